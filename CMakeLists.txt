@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.22)
+project(megalith VERSION 0.1.0 LANGUAGES CXX)
+
+option(MEGALITH_CUDA "Build the CUDA device" OFF)
+option(MEGALITH_TESTS "Build the tests and the micro-benchmarks" OFF)
+option(MEGALITH_WERROR "Treat compiler warnings as errors" OFF)
+
+include(cmake/Compiler.cmake)
+include(cmake/Layer.cmake)
+find_package(PkgConfig REQUIRED)
+
+# Each folder of src/ is one library, which may use only those that come before it.
+foreach(layer base data text device kernels params tape ops models optim checkpoint monitor infer
+              train config cli)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+    add_subdirectory(src/${layer})
+  endif()
+endforeach()
+
+if(MEGALITH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,38 @@
+// The two ways to fail. A message gives the rule, the values at fault and a way out.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <utility>
+
+namespace megalith {
+
+/// A failure that is not the fault of the input: exit status 1.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A bad flag, file or value: exit status 2.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(fmt::format(format, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  throw InputError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Checks a contract between two parts of the engine, in every build.
+inline void expect(bool holds, const char* rule) {
+  if (!holds) fail("internal error: expected that {}", rule);
+}
+
+}  // namespace megalith

@@ -1,0 +1,141 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "base/error.h"
+#include "base/unicode.h"
+
+namespace megalith {
+namespace {
+
+[[noreturn]] void refuse_to_read(const Path& path) {
+  refuse("cannot read {}: {}", path.string(), system_reason());
+}
+
+/// An open file or folder, for reading.
+class Descriptor {
+ public:
+  explicit Descriptor(const Path& path) : number_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (number_ < 0) refuse_to_read(path);
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { close(number_); }
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+}  // namespace
+
+std::string system_reason() { return std::generic_category().message(errno); }
+
+MappedFile::MappedFile(const Path& path) {
+  const Descriptor file(path);
+  struct stat status{};
+  if (fstat(file.number(), &status) != 0) refuse_to_read(path);
+  if (!S_ISREG(status.st_mode)) refuse("cannot read {}: it is not a regular file", path.string());
+  if (status.st_size == 0) return;
+  void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.number(), 0);
+  if (start == MAP_FAILED) fail("cannot map {}: {}", path.string(), system_reason());
+  bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
+}
+
+MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+
+MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
+  std::swap(bytes_, other.bytes_);
+  return *this;
+}
+
+MappedFile::~MappedFile() {
+  if (!bytes_.empty()) munmap(const_cast<char*>(bytes_.data()), bytes_.size());
+}
+
+std::string read_file(const Path& path) {
+  const Descriptor file(path);
+  std::string bytes;
+  std::array<char, 65536> block{};
+  while (const ssize_t count = read(file.number(), block.data(), block.size())) {
+    if (count < 0 && errno != EINTR) refuse_to_read(path);
+    if (count > 0) bytes.append(block.data(), count);
+  }
+  return bytes;
+}
+
+std::string read_text_file(const Path& path) {
+  std::string bytes = read_file(path);
+  const ByteOrderMark mark = find_byte_order_mark(bytes);
+  bytes.erase(0, mark.length);
+  if (mark.encoding == Encoding::kUtf8) return bytes;
+  std::string text;
+  if (append_utf16(bytes, mark.encoding, text) != bytes.size()) {
+    refuse("{} ends in the middle of a UTF-16 character", path.string());
+  }
+  return text;
+}
+
+AtomicFile::AtomicFile(Path path)
+    : path_(std::move(path)),
+      partial_path_(fmt::format("{}.{}.partial", path_.string(), getpid())) {
+  if (std::error_code ignored; std::filesystem::is_directory(path_, ignored)) {
+    refuse("cannot write {}: it is a folder", path_.string());
+  }
+  file_ = std::fopen(partial_path_.c_str(), "wbe");
+  if (file_ != nullptr) return;
+  if (errno == ENOSPC || errno == EDQUOT) fail_to_write();
+  refuse("cannot write {}: {}", path_.string(), system_reason());
+}
+
+AtomicFile::~AtomicFile() {
+  if (file_ != nullptr) std::fclose(file_);
+  unlink(partial_path_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) {
+  if (bytes.empty()) return;
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) fail_to_write();
+}
+
+void AtomicFile::commit() {
+  if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0) fail_to_write();
+  if (std::fclose(std::exchange(file_, nullptr)) != 0) fail_to_write();
+  if (std::rename(partial_path_.c_str(), path_.c_str()) != 0) fail_to_write();
+  sync_folder(std::filesystem::absolute(path_).parent_path());
+}
+
+void AtomicFile::fail_to_write() const {
+  fail("cannot write {}: {}", path_.string(), system_reason());
+}
+
+void write_file(const Path& path, std::string_view bytes) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
+void make_folder(const Path& folder) {
+  if (folder.empty()) return;
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) refuse("cannot create the folder {}: {}", folder.string(), error.message());
+}
+
+void sync_folder(const Path& folder) {
+  // Some network file systems cannot sync a folder, and say so with EINVAL.
+  if (fsync(Descriptor(folder).number()) != 0 && errno != EINVAL) {
+    fail("cannot sync {}: {}", folder.string(), system_reason());
+  }
+}
+
+}  // namespace megalith

@@ -1,0 +1,68 @@
+// Reading and writing files. A file that cannot be opened is bad input; a write that fails
+// later (a full disk) is a plain failure. Both name the path and the system's reason.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace megalith {
+
+using Path = std::filesystem::path;
+
+/// A whole file, mapped read-only. It keeps no descriptor open.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+  MappedFile(MappedFile&& other) noexcept;
+  MappedFile& operator=(MappedFile&& other) noexcept;
+  ~MappedFile();
+
+  std::string_view bytes() const { return bytes_; }
+
+ private:
+  std::string_view bytes_;
+};
+
+/// The bytes of a file or a pipe, unchanged.
+std::string read_file(const Path& path);
+
+/// A text file as editors save it: UTF-8 with or without a byte-order mark, or UTF-16 with one.
+/// The result is UTF-8 without the mark.
+std::string read_text_file(const Path& path);
+
+/// A file that appears whole or not at all: it is written beside `path`, then synced and renamed
+/// by commit(). Without a commit the destructor removes it.
+class AtomicFile {
+ public:
+  explicit AtomicFile(Path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::string_view bytes);
+  void commit();
+
+ private:
+  [[noreturn]] void fail_to_write() const;
+
+  Path path_;
+  Path partial_path_;
+  std::FILE* file_ = nullptr;
+};
+
+/// Writes a small file through AtomicFile.
+void write_file(const Path& path, std::string_view bytes);
+
+/// Creates a folder and its parents, unless it exists.
+void make_folder(const Path& folder);
+
+/// Makes the renames inside a folder durable.
+void sync_folder(const Path& folder);
+
+/// The system's text for the current errno.
+std::string system_reason();
+
+}  // namespace megalith

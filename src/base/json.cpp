@@ -1,0 +1,52 @@
+#include "base/json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+constexpr int kDeepestNesting = 64;
+
+/// Copying and printing a value recurse, so its depth must be bounded before it is built.
+void check_nesting(std::string_view text, std::string_view source) {
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') {
+      in_string = !in_string;
+    } else if (in_string) {
+      i += c == '\\' ? 1 : 0;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    } else if ((c == '[' || c == '{') && ++depth > kDeepestNesting) {
+      refuse("{} nests JSON deeper than {} levels", source, kDeepestNesting);
+    }
+  }
+}
+
+}  // namespace
+
+Json parse_json(std::string_view text, std::string_view source) {
+  check_nesting(text, source);
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();  // "[json.exception.name] reason"
+    refuse("{} is not valid JSON: {}", source, reason.substr(reason.find(' ') + 1));
+  }
+}
+
+Json read_json_file(const Path& path) { return parse_json(read_text_file(path), path.string()); }
+
+std::string to_json_line(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::string to_json_text(const Json& value) {
+  return value.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace megalith

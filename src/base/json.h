@@ -1,0 +1,23 @@
+// JSON, declared only: include <nlohmann/json.hpp> in the source files that look inside a value.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+#include "base/files.h"
+
+namespace megalith {
+
+using Json = nlohmann::json;
+
+/// Refuses broken or absurdly nested JSON, naming `source` and the place.
+Json parse_json(std::string_view text, std::string_view source);
+
+Json read_json_file(const Path& path);
+
+/// One line, or indented text. Floats round-trip, and bytes that are not UTF-8 become U+FFFD.
+std::string to_json_line(const Json& value);
+std::string to_json_text(const Json& value);
+
+}  // namespace megalith

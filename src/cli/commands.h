@@ -1,0 +1,12 @@
+// The commands of the program, one source file each. They report failure by throwing.
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace megalith::cli {
+
+/// The words after the command's name.
+using Arguments = std::span<const std::string>;
+
+}  // namespace megalith::cli

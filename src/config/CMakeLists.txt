@@ -1,0 +1,1 @@
+megalith_layer(config megalith_base)

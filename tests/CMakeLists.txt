@@ -1,0 +1,17 @@
+find_package(GTest REQUIRED)
+
+add_library(test_support INTERFACE)
+target_include_directories(test_support INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_support INTERFACE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(test_support INTERFACE GTest::gtest_main)
+# The tests' own code needs no speed, and compiles in half the time without.
+target_compile_options(test_support INTERFACE -O0)
+
+# unit/<layer>/ becomes the program <layer>_test.
+file(GLOB layers RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/unit CONFIGURE_DEPENDS unit/*)
+foreach(layer ${layers})
+  file(GLOB sources CONFIGURE_DEPENDS unit/${layer}/*.cpp)
+  add_executable(${layer}_test ${sources})
+  target_link_libraries(${layer}_test PRIVATE megalith_${layer} test_support)
+  add_test(NAME ${layer} COMMAND ${layer}_test)
+endforeach()

@@ -1,0 +1,33 @@
+"""Runs the built program as a user would."""
+
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+MEGALITH = Path(os.environ.get("MEGALITH", ROOT / "build" / "megalith"))
+
+
+def command(*arguments):
+    """The command line; lists among the arguments are flattened."""
+    words = [str(MEGALITH)]
+    for argument in arguments:
+        words += map(str, argument) if isinstance(argument, list) else [str(argument)]
+    return words
+
+
+def run(*arguments, status=0, **options):
+    """Runs the program and asserts its exit status."""
+    done = subprocess.run(
+        command(*arguments), capture_output=True, encoding="utf-8", timeout=600, **options
+    )
+    assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout}{done.stderr}"
+    return done
+
+
+def refused(*arguments, naming, **options):
+    """Asserts exit status 2 and one error message that holds every string of `naming`."""
+    errors = run(*arguments, status=2, **options).stderr.split("megalith: error: ")[1:]
+    assert len(errors) == 1, errors
+    for part in [naming] if isinstance(naming, str) else naming:
+        assert str(part) in errors[0], errors[0]
