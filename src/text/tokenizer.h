@@ -1,0 +1,110 @@
+// Text to token ids and back, and the three places that a tokenizer comes from: flags, a
+// checkpoint and a Hugging Face folder. Every method of a Tokenizer is safe on many threads.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/files.h"
+
+namespace megalith {
+
+/// The tokenizer flags, as they were given.
+struct TokenizerSettings {
+  std::string type;  ///< One of tokenizer_types(), or empty.
+  Path model;
+  Path vocab_file;
+  Path merge_file;
+  std::optional<int64_t> vocab_size;
+};
+
+/// File name -> bytes.
+using FileContents = std::map<std::string, std::string>;
+
+/// All that is needed to build a tokenizer again. The names are plain, without folders.
+struct TokenizerFiles {
+  std::string type;
+  FileContents contents;
+};
+
+class Tokenizer {
+ public:
+  Tokenizer(const Tokenizer&) = delete;
+  Tokenizer& operator=(const Tokenizer&) = delete;
+  virtual ~Tokenizer() = default;
+
+  /// The ids of a text, with the marks that this type puts around it (Llama's begin mark).
+  /// Bytes that are not UTF-8 are read as U+FFFD.
+  std::vector<int32_t> encode(std::string_view text) const;
+
+  /// Appends the ids of valid UTF-8, without any marks.
+  virtual void append_ids(std::string_view text, std::vector<int32_t>& ids) const = 0;
+
+  /// Valid UTF-8, with special tokens spelt out. An id that the tokenizer lacks and a character
+  /// that is cut off both become U+FFFD. A leading space depends on what comes before, so decode a
+  /// continuation together with its prompt.
+  std::string decode(std::span<const int32_t> ids) const;
+
+  /// The largest possible id plus one, added tokens included.
+  int64_t size() const { return vocabulary_.size; }
+
+  /// The tokens that end and begin a document, where there are any.
+  std::optional<int32_t> eod() const { return vocabulary_.eod; }
+  std::optional<int32_t> bos() const { return vocabulary_.bos; }
+
+  /// What encode() puts before and after a text.
+  std::span<const int32_t> begin_marks() const { return vocabulary_.begin_marks; }
+  std::span<const int32_t> end_marks() const { return vocabulary_.end_marks; }
+
+  /// A hash of which token each id stands for, whatever the form of the files.
+  uint64_t fingerprint() const { return vocabulary_.fingerprint; }
+
+  const TokenizerFiles& files() const { return files_; }
+
+  /// The files with which `AutoTokenizer.from_pretrained` gives the ids of encode(); none for the
+  /// null tokenizer. Refuses a tokenizer that Hugging Face's format cannot express.
+  virtual FileContents hugging_face_files() const = 0;
+
+ protected:
+  struct Vocabulary {
+    int64_t size = 0;
+    uint64_t fingerprint = 0;
+    std::optional<int32_t> eod;
+    std::optional<int32_t> bos;
+    std::vector<int32_t> begin_marks;
+    std::vector<int32_t> end_marks;
+  };
+
+  explicit Tokenizer(TokenizerFiles files) : files_(std::move(files)) {}
+
+  /// A constructor ends with this, once it has read the files.
+  void set_vocabulary(Vocabulary vocabulary) { vocabulary_ = std::move(vocabulary); }
+
+  /// As decode(), but the result need not be UTF-8.
+  virtual std::string decode_bytes(std::span<const int32_t> ids) const = 0;
+
+ private:
+  TokenizerFiles files_;
+  Vocabulary vocabulary_;
+};
+
+/// Megatron's names for the types that are built in.
+std::vector<std::string> tokenizer_types();
+
+/// Null if the settings name neither a type nor a file. `vocab_size` alone is the caller's to use;
+/// beside a type it must agree with the tokenizer (NullTokenizer adds one id to it, for eod).
+std::unique_ptr<Tokenizer> load_tokenizer(const TokenizerSettings& settings);
+
+std::unique_ptr<Tokenizer> load_tokenizer(TokenizerFiles files);
+
+/// The tokenizer of a Hugging Face model folder, or null if it has none.
+std::unique_ptr<Tokenizer> load_hugging_face_tokenizer(const Path& folder);
+
+}  // namespace megalith
