@@ -1,0 +1,49 @@
+#include "device/arena.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "base/integers.h"
+
+namespace megalith {
+
+Arena::Arena(Reserve reserve, int64_t chunk_bytes)
+    : reserve_(std::move(reserve)), chunk_bytes_(chunk_bytes) {}
+
+std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
+  bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
+  auto gap = std::ranges::find_if(gaps_, [&](const Span& span) { return span.bytes >= bytes; });
+  if (gap == gaps_.end()) {
+    const int64_t size = std::max(bytes, chunk_bytes_);
+    chunks_.push_back(reserve_(size));
+    use_.reserved += size;
+    gap = gaps_.insert(gap, {chunks_.size() - 1, 0, size});
+  }
+  const Span block{gap->chunk, gap->offset, bytes};
+  gap->offset += bytes;
+  gap->bytes -= bytes;
+  if (gap->bytes == 0) gaps_.erase(gap);
+  use_.allocated += bytes;
+  use_.peak = std::max(use_.peak, use_.allocated);
+  return {chunks_[block.chunk].get() + block.offset, [this, block](std::byte*) { release(block); }};
+}
+
+void Arena::release(const Span& block) {
+  use_.allocated -= block.bytes;
+  const auto comes_before = [](const Span& a, const Span& b) {
+    return std::tie(a.chunk, a.offset) < std::tie(b.chunk, b.offset);
+  };
+  const auto join_with_next = [this](std::vector<Span>::iterator gap) {
+    const auto next = gap + 1;
+    if (next == gaps_.end() || next->chunk != gap->chunk) return;
+    if (next->offset != gap->offset + gap->bytes) return;
+    gap->bytes += next->bytes;
+    gaps_.erase(next);
+  };
+  const auto gap = gaps_.insert(std::ranges::lower_bound(gaps_, block, comes_before), block);
+  join_with_next(gap);
+  if (gap != gaps_.begin()) join_with_next(gap - 1);
+}
+
+}  // namespace megalith

@@ -1,0 +1,92 @@
+#include "device/cpu/cpu_device.h"
+
+#include <omp.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/integers.h"
+#include "base/machine.h"
+
+namespace megalith {
+namespace {
+
+// Pages become resident only when they are first written, so a large chunk costs nothing.
+constexpr int64_t kChunkBytes = 512 * kMiB;
+constexpr int64_t kPageFloats = 4 * kKiB / sizeof(float);
+
+std::shared_ptr<std::byte> reserve_pages(int64_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) {
+    fail(
+        "out of memory: cannot get another {} MiB ({}); try a smaller --micro-batch-size or "
+        "--recompute-granularity full",
+        divide_up(bytes, kMiB), system_reason());
+  }
+  madvise(start, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(start), [bytes](std::byte* pages) { munmap(pages, bytes); }};
+}
+
+/// Treats numbers below 1e-38 as zero while it lives. Softmax makes many of them, and x86
+/// processors take up to a hundred times longer over each.
+class FlushDenormals {
+#ifdef __SSE__
+ public:
+  FlushDenormals() { _mm_setcsr(saved_ | kFlushOutputs | kFlushInputs); }
+  FlushDenormals(const FlushDenormals&) = delete;
+  FlushDenormals& operator=(const FlushDenormals&) = delete;
+  ~FlushDenormals() { _mm_setcsr(saved_); }
+
+ private:
+  static constexpr unsigned kFlushOutputs = 0x8000;
+  static constexpr unsigned kFlushInputs = 0x0040;
+  unsigned saved_ = _mm_getcsr();
+#endif
+};
+
+}  // namespace
+
+CpuDevice::CpuDevice(int threads)
+    : Device(DeviceKind::kCpu, reserve_pages, kChunkBytes), threads_(threads) {}
+
+std::string CpuDevice::description() const {
+  return fmt::format("cpu ({} thread{})", threads_, threads_ == 1 ? "" : "s");
+}
+
+int64_t CpuDevice::capacity_bytes() const { return usable_memory_bytes(); }
+
+void CpuDevice::upload(const void* from, const Tensor& to) {
+  expect(to.is_contiguous(), "uploads go to contiguous tensors");
+  if (to.size() > 0) std::memcpy(to.data(), from, to.bytes());
+}
+
+void CpuDevice::download(const Tensor& from, void* to) {
+  expect(from.is_contiguous(), "downloads come from contiguous tensors");
+  if (from.size() > 0) std::memcpy(to, from.data(), from.bytes());
+}
+
+void CpuDevice::run_erased(int64_t count, int64_t scratch_floats, const void* body, Call call) {
+  const int64_t share = round_up(scratch_floats, kPageFloats);
+  const int64_t workers = std::min<int64_t>(threads_, count);
+  auto* scratch = static_cast<float*>(workspace(workers * share * size_of(DType::kF32)));
+  // Each thread starts with the task of its own number, and then takes the next that is left.
+  std::atomic<int64_t> taken = 0;
+#pragma omp parallel num_threads(threads_) if (count > 1)
+  {
+    [[maybe_unused]] const FlushDenormals flush;
+    const int64_t thread = omp_get_thread_num();
+    for (int64_t task = thread; task < count; task = omp_get_num_threads() + taken++) {
+      call(body, task, scratch + thread * share);
+    }
+  }
+}
+
+}  // namespace megalith

@@ -1,0 +1,36 @@
+// The host's cores as a device. Its work is done by the time that a launch returns.
+#pragma once
+
+#include "device/device.h"
+
+namespace megalith {
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(int threads);
+
+  std::string description() const override;
+  int64_t capacity_bytes() const override;
+  void upload(const void* from, const Tensor& to) override;
+  void download(const Tensor& from, void* to) override;
+
+  int threads() const { return threads_; }
+
+  /// Calls `body(task, scratch)` for every task below `count`, on all threads and in any order.
+  /// `scratch` is `scratch_floats` of the workspace for that thread alone. `body` must not throw.
+  template <class Body>
+  void run_tasks(int64_t count, int64_t scratch_floats, const Body& body) {
+    run_erased(count, scratch_floats, &body, [](const void* erased, int64_t task, float* scratch) {
+      (*static_cast<const Body*>(erased))(task, scratch);
+    });
+  }
+
+ private:
+  using Call = void (*)(const void* body, int64_t task, float* scratch);
+
+  void run_erased(int64_t count, int64_t scratch_floats, const void* body, Call call);
+
+  int threads_;
+};
+
+}  // namespace megalith

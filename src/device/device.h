@@ -1,0 +1,56 @@
+// A processor with its memory and one ordered queue of work. It must outlive its tensors.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "device/arena.h"
+#include "device/tensor.h"
+
+namespace megalith {
+
+enum class DeviceKind { kCpu, kCuda };
+
+inline constexpr bool kCudaIsBuilt = MEGALITH_CUDA;
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  DeviceKind kind() const { return kind_; }
+
+  /// For people: "cpu (2 threads)".
+  virtual std::string description() const = 0;
+
+  /// The most memory that this device could ever give us.
+  virtual int64_t capacity_bytes() const = 0;
+
+  /// A tensor from the arena, with undefined contents.
+  Tensor empty(DType type, Shape shape);
+  Tensor empty_like(const Tensor& other) { return empty(other.type(), other.shape()); }
+
+  /// Queues a copy from host memory to a contiguous tensor without waiting for earlier work. The
+  /// host memory is free again on return.
+  virtual void upload(const void* from, const Tensor& to) = 0;
+
+  /// Waits for all earlier work, and copies a contiguous tensor to host memory.
+  virtual void download(const Tensor& from, void* to) = 0;
+
+  /// A new int64 tensor that holds `values`, `columns` to a row.
+  Tensor indices(std::span<const int64_t> values, int64_t columns = 1);
+
+  /// Scratch memory for one kernel, valid until the next call. It grows to the largest request.
+  void* workspace(int64_t bytes);
+
+  const MemoryUse& memory() const { return arena_.use(); }
+
+ protected:
+  Device(DeviceKind kind, Arena::Reserve reserve, int64_t chunk_bytes);
+
+ private:
+  DeviceKind kind_;
+  Arena arena_;
+  Tensor workspace_;
+};
+
+}  // namespace megalith

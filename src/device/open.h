@@ -1,0 +1,26 @@
+// Chooses and opens the device of this process.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "device/device.h"
+
+namespace megalith {
+
+struct DeviceSettings {
+  std::optional<DeviceKind> kind;  ///< None: a GPU if the machine has one, or else the CPU.
+  int64_t threads = 0;             ///< 0: every core that this process may use.
+};
+
+struct OpenedDevice {
+  std::unique_ptr<Device> device;
+  std::string reason;  ///< Why this one, for people.
+};
+
+/// Left to choose, it refuses a machine with a GPU that cannot be used, rather than spend the
+/// allocation on CPUs.
+OpenedDevice open_device(const DeviceSettings& settings);
+
+}  // namespace megalith

@@ -1,0 +1,43 @@
+// Filling and copying.
+#pragma once
+
+#include "base/random.h"
+#include "kernels/launch.h"
+
+namespace megalith {
+
+/// Sets every element.
+struct Fill {
+  Tensor out;
+  float value = 0;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+};
+
+/// Element (i, j) becomes `deviation` times number `first + i * row_step + j` of the stream's
+/// random_normals(), so a box of a tensor gets the same values as it would within the whole.
+struct FillNormal {
+  Tensor out;  ///< fp32; may have a stride.
+  RandomStream stream;
+  int64_t first = 0;
+  int64_t row_step = 0;
+  float deviation = 1;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+};
+
+/// Copies or adds, from any compute type to any. Both may have a stride.
+struct Copy {
+  Tensor from;
+  Destination to;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+};
+
+}  // namespace megalith

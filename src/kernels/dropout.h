@@ -1,0 +1,58 @@
+// Dropout. A mask is a pure function of the site's stream, the sample, the token's place in the
+// sample and the feature, so batching, recomputation and the device do not change it.
+#pragma once
+
+#include "base/random.h"
+#include "kernels/launch.h"
+
+namespace megalith {
+
+struct DropoutMask {
+  float probability = 0;  ///< Of dropping; below 1. With 0 the other fields are not used.
+  RandomStream stream;
+  Tensor origins;  ///< int64 [tokens, 2]: each token's sample number, and its place in the sample.
+
+  explicit operator bool() const { return probability > 0; }
+};
+
+/// Decides which elements survive, eight at a time.
+class DropoutDraw {
+ public:
+  static constexpr int kGroup = 8;
+
+  explicit DropoutDraw(const DropoutMask& mask)
+      : stream_(mask.stream),
+        threshold_(static_cast<uint32_t>(std::lround(mask.probability * 0x1p16F))),
+        scale_(1 / (1 - mask.probability)) {}
+
+  /// The factors, 0 or 1 / (1 - probability), of a token's features 8 * group to 8 * group + 7.
+  /// In attention the features are the places of the keys in the sample; elsewhere `head` is 0.
+  MEGALITH_HOST_DEVICE void factors(int64_t sample, int64_t place, int64_t head, int64_t group,
+                                    float* out) const {
+    const RandomBits bits = random_bits(stream_, static_cast<uint64_t>(sample) << 16 | head,
+                                        static_cast<uint64_t>(place) << 32 | group);
+    for (int i = 0; i < kGroup; ++i) {
+      const uint32_t draw = bits.words[i / 2] >> (i % 2 * 16) & 0xffff;
+      out[i] = static_cast<float>(draw >= threshold_) * scale_;
+    }
+  }
+
+ private:
+  RandomStream stream_;
+  uint32_t threshold_;
+  float scale_;
+};
+
+/// out = x * factor + residual. Without a residual it is also its own backward pass.
+struct Dropout {
+  DropoutMask mask;
+  Tensor x;         ///< [tokens, features]
+  Tensor residual;  ///< Optional.
+  Tensor out;       ///< May be x.
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+};
+
+}  // namespace megalith

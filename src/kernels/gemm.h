@@ -1,0 +1,25 @@
+// Matrix products.
+#pragma once
+
+#include "kernels/launch.h"
+
+namespace megalith {
+
+/// c = a · b + bias + residual, summed in fp32. Every matrix may have a stride.
+struct Gemm {
+  Tensor a;  ///< [m, k], or [k, m] if transposed.
+  bool transpose_a = false;
+  Tensor b;  ///< [k, n], or [n, k] if transposed.
+  bool transpose_b = false;
+  Destination c;    ///< [m, n], of a's type or fp32.
+  Tensor bias;      ///< Optional [1, n], of c's type.
+  Tensor residual;  ///< Optional [m, n], of c's type; not when c is added to.
+
+  int64_t depth() const { return transpose_a ? a.rows() : a.columns(); }
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+};
+
+}  // namespace megalith

@@ -1,0 +1,40 @@
+// LayerNorm and RMSNorm over the features of each token.
+#pragma once
+
+#include "kernels/launch.h"
+
+namespace megalith {
+
+enum class NormKind { kLayer, kRms };
+
+/// out = (x - mean) / sqrt(variance + epsilon) * gain + bias; RMSNorm takes the mean to be 0.
+struct Norm {
+  NormKind kind = NormKind::kLayer;
+  float epsilon = 0;
+  Tensor x;     ///< [tokens, hidden]
+  Tensor gain;  ///< [1, hidden]
+  Tensor bias;  ///< Optional [1, hidden].
+  Tensor out;
+  Tensor statistics;  ///< Written: [tokens, 2], the mean and 1 / sqrt(variance + epsilon).
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+};
+
+struct NormBackward {
+  NormKind kind = NormKind::kLayer;
+  Tensor x;
+  Tensor gain;
+  Tensor statistics;
+  Tensor out_gradient;
+  Destination x_gradient;
+  Destination gain_gradient;
+  Destination bias_gradient;  ///< Optional.
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+};
+
+}  // namespace megalith
