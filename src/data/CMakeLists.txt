@@ -1,0 +1,1 @@
+megalith_layer(data megalith_base)

@@ -1,0 +1,49 @@
+// Samples packed for the model, on the host.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "data/data_position.h"
+#include "data/data_settings.h"
+
+namespace megalith {
+
+/// The label of a position that has no target.
+inline constexpr int64_t kNoLabel = -100;
+
+/// One micro-batch: its samples back to back.
+struct HostBatch {
+  std::vector<int64_t> tokens;     // [tokens]
+  std::vector<int64_t> labels;     // [tokens]
+  std::vector<int64_t> positions;  // [tokens]
+  /// [tokens, 2]: the sample's number in its stream and the token's offset in the sample.
+  std::vector<int64_t> origins;
+  /// [segments + 1]: the ranges of tokens within which attention works.
+  std::vector<int64_t> offsets = {0};
+  /// How many labels are not kNoLabel.
+  int64_t targets = 0;
+
+  /// Empties the batch and keeps its memory.
+  void clear();
+
+  /// Adds a sample whose inputs are all of `text` but the last token, and whose labels are all but
+  /// the first.
+  void append(std::span<const int64_t> text, int64_t sample_number, std::optional<int64_t> eod,
+              EodRules rules);
+
+  bool operator==(const HostBatch&) const = default;
+};
+
+/// The samples of one update.
+struct GlobalBatch {
+  std::vector<HostBatch> micro_batches;
+  int64_t samples = 0;
+  int64_t tokens = 0;
+  int64_t targets = 0;
+  /// Where the stream stands after this batch.
+  DataPosition position;
+};
+
+}  // namespace megalith

@@ -1,0 +1,37 @@
+// What the reader and the writer of token files share. docs/data.md gives the layout.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <string_view>
+
+#include "base/files.h"
+
+namespace megalith {
+
+static_assert(std::endian::native == std::endian::little, "token files are little-endian");
+
+enum class TokenType : uint8_t { kU8 = 1, kI8 = 2, kI16 = 3, kI32 = 4, kI64 = 5, kU16 = 8 };
+
+inline constexpr std::string_view kIndexMagic{"MMIDIDX\0\0", 9};
+inline constexpr uint64_t kIndexVersion = 1;
+
+/// What follows the magic.
+struct [[gnu::packed]] IndexHeader {
+  uint64_t version = kIndexVersion;
+  TokenType type = TokenType::kU16;
+  int64_t sequences = 0;
+  int64_t document_entries = 0;
+};
+
+inline Path tokens_path(const Path& prefix) { return prefix.string() + ".bin"; }
+inline Path index_path(const Path& prefix) { return prefix.string() + ".idx"; }
+inline Path stamp_path(const Path& prefix) { return prefix.string() + ".stamp.json"; }
+
+/// Bytes per token, or 0 for a code that is no integer type.
+int64_t width_of(TokenType type);
+
+/// Identifies a pair of files by their sizes and up to 256 KiB of each.
+uint64_t fingerprint_of(std::string_view index, std::string_view tokens);
+
+}  // namespace megalith
