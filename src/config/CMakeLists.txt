@@ -1,1 +1,1 @@
-megalith_layer(config megalith_base)
+megalith_layer(config megalith_base megalith_data)

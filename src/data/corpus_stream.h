@@ -11,6 +11,7 @@
 #include <span>
 #include <vector>
 
+#include "base/random.h"
 #include "data/data_position.h"
 #include "data/data_settings.h"
 #include "data/token_file.h"
@@ -50,7 +51,8 @@ class CorpusStream {
   int64_t epoch_windows_;
   int64_t seq_length_;
   int64_t vocabulary_size_;
-  uint64_t seed_;
+  RandomStream document_order_;
+  RandomStream cell_order_;
   CorpusCursor cursor_;
   std::vector<Document> window_;
   int64_t longest_document_ = 0;

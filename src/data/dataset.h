@@ -31,6 +31,7 @@ class Dataset {
   const std::vector<Corpus>& corpora() const { return corpora_; }
 
   Interval sequences_of(const Corpus& corpus, Split split) const;
+  int64_t token_count(const Corpus& corpus, Split split) const;
   int64_t token_count(Split split) const;
 
   /// Whether the split has a token to predict. Validation and test data may well be absent.

@@ -1,0 +1,32 @@
+#include "data/batch.h"
+
+namespace megalith {
+
+void HostBatch::clear() {
+  tokens.clear();
+  labels.clear();
+  positions.clear();
+  origins.clear();
+  offsets.assign(1, 0);
+  targets = 0;
+}
+
+void HostBatch::append(std::span<const int64_t> text, int64_t sample_number,
+                       std::optional<int64_t> eod, EodRules rules) {
+  const int64_t length = std::ssize(text) - 1;
+  int64_t position = 0;
+  for (int64_t i = 0; i < length; ++i) {
+    const bool is_eod = text[i] == eod;
+    const bool has_target = !(is_eod && rules.mask_loss);
+    tokens.push_back(text[i]);
+    labels.push_back(has_target ? text[i + 1] : kNoLabel);
+    targets += has_target ? 1 : 0;
+    positions.push_back(position);
+    position = is_eod && rules.reset_positions ? 0 : position + 1;
+    origins.push_back(sample_number);
+    origins.push_back(i);
+    if (i == length - 1 || (is_eod && rules.reset_attention)) offsets.push_back(std::ssize(tokens));
+  }
+}
+
+}  // namespace megalith

@@ -1,0 +1,118 @@
+#include "data/dataset.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace megalith {
+namespace {
+
+/// Checking this many takes a few milliseconds, and finds a wrong vocabulary before the run starts.
+constexpr int64_t kTokensCheckedAtOpening = 4 * kMiB;
+
+bool is_same_file(const TokenFile& a, const TokenFile& b) {
+  std::error_code ignored;
+  return std::filesystem::equivalent(tokens_path(a.prefix()), tokens_path(b.prefix()), ignored);
+}
+
+std::vector<Corpus> open_corpora(const std::vector<WeightedPath>& paths) {
+  std::vector<Corpus> corpora;
+  std::unordered_map<uint64_t, size_t> by_content;
+  for (const auto& [prefix, weight] : paths) {
+    if (weight == 0.0) continue;
+    TokenFile file(prefix);
+    const auto [entry, is_new] = by_content.try_emplace(file.fingerprint(), corpora.size());
+    if (is_new || !is_same_file(corpora[entry->second].file, file)) {
+      corpora.push_back({std::move(file), weight});
+    } else if (weight) {
+      *corpora[entry->second].weight += *weight;
+    }
+  }
+  if (corpora.empty()) refuse("--data-path must name a token file whose weight is above 0");
+  return corpora;
+}
+
+/// The stamp of the stamped files, which must agree with each other and with the run's tokenizer.
+std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
+                                           const std::optional<std::string>& tokenizer) {
+  const TokenFile* first = nullptr;
+  for (const auto& [file, weight] : corpora) {
+    if (!file.stamp()) continue;
+    const TokenizerStamp& stamp = *file.stamp();
+    if (tokenizer && stamp.fingerprint != *tokenizer) {
+      refuse(
+          "{} was made by another tokenizer ({}, {} ids) than this run's ({}); use that "
+          "tokenizer, or preprocess the text again with this one",
+          file.prefix().string(), stamp.fingerprint, stamp.vocabulary_size, *tokenizer);
+    }
+    if (first == nullptr) first = &file;
+    if (stamp.fingerprint != first->stamp()->fingerprint) {
+      refuse("{} and {} were made by different tokenizers; preprocess both with the same one",
+             first->prefix().string(), file.prefix().string());
+    }
+  }
+  return first == nullptr ? std::nullopt : first->stamp();
+}
+
+void require_eod(const DataSettings& settings) {
+  for (const auto& [is_set, flag] :
+       {std::pair{settings.eod_rules.mask_loss, "--eod-mask-loss"},
+        std::pair{settings.eod_rules.reset_positions, "--reset-position-ids"},
+        std::pair{settings.eod_rules.reset_attention, "--reset-attention-mask"}}) {
+    if (!is_set || settings.eod) continue;
+    refuse(
+        "{} needs an end-of-document token, and none is known for {}; give a tokenizer that has "
+        "one, or leave the flag out",
+        flag, settings.paths.front().prefix.string());
+  }
+}
+
+void check_first_ids(const TokenFile& file, int64_t count, int64_t vocabulary_size) {
+  count = std::min(count, file.token_count());
+  std::array<int64_t, 1024> block{};
+  for (int64_t first = 0; first < count; first += std::ssize(block)) {
+    const int64_t size = std::min(std::ssize(block), count - first);
+    file.read(first, std::span(block).first(size), vocabulary_size);
+  }
+}
+
+}  // namespace
+
+Dataset::Dataset(DataSettings settings)
+    : settings_(std::move(settings)), corpora_(open_corpora(settings_.paths)) {
+  expect(settings_.seq_length > 0 && settings_.vocabulary_size > 0, "the data's sizes are set");
+  const auto stamp = common_stamp(corpora_, settings_.tokenizer_fingerprint);
+  if (stamp && !settings_.eod) settings_.eod = stamp->eod;
+  require_eod(settings_);
+  for (const Corpus& corpus : corpora_) {
+    check_first_ids(corpus.file, kTokensCheckedAtOpening / std::ssize(corpora_),
+                    settings_.vocabulary_size);
+  }
+}
+
+Interval Dataset::sequences_of(const Corpus& corpus, Split split) const {
+  return split_interval(settings_.split, split, corpus.file.sequence_count());
+}
+
+int64_t Dataset::token_count(const Corpus& corpus, Split split) const {
+  return corpus.file.tokens_of(sequences_of(corpus, split)).size();
+}
+
+int64_t Dataset::token_count(Split split) const {
+  int64_t count = 0;
+  for (const Corpus& corpus : corpora_) count += token_count(corpus, split);
+  return count;
+}
+
+std::vector<std::string> Dataset::warnings() const {
+  std::vector<std::string> all;
+  for (const Corpus& corpus : corpora_) {
+    for (std::string& warning : corpus.file.warnings()) all.push_back(std::move(warning));
+  }
+  return all;
+}
+
+}  // namespace megalith
