@@ -1,0 +1,106 @@
+#include "kernels/activation.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/activation.cpp"
+#include "kernels/cpu/targets.h"
+
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace megalith::HWY_NAMESPACE {
+namespace {
+
+/// A function's value and slope. The forward pass drops the slope, and the compiler its work.
+struct Point {
+  Floats value;
+  Floats slope;
+};
+
+/// x * sigmoid(u), given du/dx. It takes e^-|u|, which cannot overflow.
+HWY_INLINE Point times_sigmoid(Floats x, Floats u, Floats u_slope) {
+  const Floats small = exponential(hn::Neg(hn::Abs(u)));
+  const Floats upper = splat(1) / (splat(1) + small);
+  const Floats lower = small * upper;
+  const Floats sigmoid = hn::IfThenElse(u < splat(0), lower, upper);
+  return {x * sigmoid, hn::MulAdd(upper * lower * x, u_slope, sigmoid)};
+}
+
+// 0.5 (1 + tanh(u)) = sigmoid(2u), with u = sqrt(2 / pi) (x + 0.044715 x^3).
+HWY_INLINE Point gelu_tanh(Floats x) {
+  constexpr float kLinear = 2 * 0.7978845608F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const Floats square = x * x;
+  return times_sigmoid(x, x * hn::MulAdd(square, splat(kCubic), splat(kLinear)),
+                       hn::MulAdd(square, splat(3 * kCubic), splat(kLinear)));
+}
+
+// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8.
+HWY_INLINE Point gelu_erf(Floats x) {
+  const Floats density = splat(0.3989422804F) * exponential(splat(-0.5F) * x * x);
+  const Floats t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.2316419F), splat(1));
+  Floats series = splat(1.330274429F);
+  for (const float coefficient : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
+    series = hn::MulAdd(series, t, splat(coefficient));
+  }
+  const Floats tail = density * series * t;
+  const Floats below = hn::IfThenElse(x < splat(0), tail, splat(1) - tail);
+  return {x * below, hn::MulAdd(x, density, below)};
+}
+
+HWY_INLINE Point squared_relu(Floats x) {
+  const Floats positive = hn::IfThenZeroElse(x < splat(0), x);
+  return {positive * positive, positive + positive};
+}
+
+/// For SwiGLU this is the gate's function, SiLU.
+HWY_INLINE Point evaluate(Activation kind, Floats x) {
+  if (kind == Activation::kSwiglu) return times_sigmoid(x, x, splat(1));
+  if (kind == Activation::kGeluTanh) return gelu_tanh(x);
+  return kind == Activation::kGeluErf ? gelu_erf(x) : squared_relu(x);
+}
+
+/// The second half of a gated activation's input, or no row.
+Row gated_half(Activation kind, const Tensor& x, int64_t token, int64_t width) {
+  return inputs_per_output(kind) == 2 ? Row(x, token, width, width) : Row();
+}
+
+void activate(CpuDevice& device, const Activate& call) {
+  for_rows(device, call.out.shape(), [&](int64_t token) HWY_ATTR {
+    const Row out(call.out, token);
+    const Row x(call.x, token, 0, out.size());
+    const Row up = gated_half(call.kind, call.x, token, out.size());
+    for (int64_t i = 0; i < out.size(); i += kLanes) {
+      const Floats value = evaluate(call.kind, x.load(i)).value;
+      out.store(i, up ? value * up.load(i) : value);
+    }
+  });
+}
+
+void activate_backward(CpuDevice& device, const ActivateBackward& call) {
+  for_rows(device, call.gradient_then_out.shape(), [&](int64_t token) HWY_ATTR {
+    const Row out(call.gradient_then_out, token);
+    const Row x(call.x_then_gradient, token, 0, out.size());
+    const Row up = gated_half(call.kind, call.x_then_gradient, token, out.size());
+    for (int64_t i = 0; i < out.size(); i += kLanes) {
+      const Point point = evaluate(call.kind, x.load(i));
+      const Floats gradient = out.load(i);
+      const Floats factor = up ? up.load(i) : splat(1);
+      x.store(i, gradient * factor * point.slope);
+      if (up) up.store(i, gradient * point.value);
+      out.store(i, point.value * factor);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace megalith::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace megalith {
+MEGALITH_DISPATCH(Activate, activate)
+MEGALITH_DISPATCH(ActivateBackward, activate_backward)
+}  // namespace megalith
+#endif

@@ -1,0 +1,53 @@
+#include "kernels/copy.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/copy.cpp"
+#include "kernels/cpu/targets.h"
+
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace megalith::HWY_NAMESPACE {
+namespace {
+
+void fill(CpuDevice& device, const Fill& call) {
+  for_pieces(device, call.out.size(), 4 * kTaskElements,
+             [&](int64_t first, int64_t count) HWY_ATTR {
+               const Row out(call.out, 0, first, count);
+               for (int64_t i = 0; i < count; i += kLanes) out.store(i, splat(call.value));
+             });
+}
+
+void fill_normal(CpuDevice& device, const FillNormal& call) {
+  for_runs(device, call.out.shape(), [&](int64_t row, int64_t first, int64_t count) HWY_ATTR {
+    auto* out = call.out.data<float>(row, first);
+    FourNormals normals{};
+    for (int64_t i = 0, number = call.first + row * call.row_step + first; i < count;
+         ++i, ++number) {
+      if (i == 0 || number % 4 == 0) normals = random_normals(call.stream, number / 4);
+      out[i] = call.deviation * normals.values[number % 4];
+    }
+  });
+}
+
+void copy(CpuDevice& device, const Copy& call) {
+  for_runs(device, call.from.shape(), [&](int64_t row, int64_t first, int64_t count) HWY_ATTR {
+    const Row from(call.from, row, first, count);
+    const Row to(call.to.tensor, row, first, count);
+    for (int64_t i = 0; i < count; i += kLanes) to.store(i, from.load(i), call.to.write);
+  });
+}
+
+}  // namespace
+}  // namespace megalith::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace megalith {
+MEGALITH_DISPATCH(Fill, fill)
+MEGALITH_DISPATCH(FillNormal, fill_normal)
+MEGALITH_DISPATCH(Copy, copy)
+}  // namespace megalith
+#endif

@@ -1,0 +1,283 @@
+// The result is cut into one block for each task, and no two tasks share anything. A task walks
+// the depth in slices: it packs its slice of b as fp32 panels that stay in the L2 cache, and runs
+// strips of a past them from the L1 cache. Packing also widens 16-bit operands.
+#include "kernels/gemm.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/gemm.cpp"
+#include "kernels/cpu/targets.h"
+
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/tiles-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace megalith::HWY_NAMESPACE {
+namespace {
+
+constexpr int kTileRows = kHas32Registers ? 12 : 6;
+constexpr int64_t kSliceDepth = 256;
+constexpr int64_t kBlockColumns = kLanes >= 16 ? 512 : 256;  // Half of the usual L2 cache.
+constexpr int64_t kBlockRows = 1536;
+constexpr int64_t kStripRows = 48;  // Of a, packed at a time.
+
+// A task's scratch memory. The spare floats keep rows and panels in different cache sets.
+constexpr int64_t kPackedRow = kSliceDepth + 16;
+constexpr int64_t kPackedPanel = kSliceDepth * kPanel + 16;
+constexpr int64_t kPackedA = kStripRows * kPackedRow;
+constexpr int64_t kPackedB = kBlockColumns / kPanel * kPackedPanel;
+
+/// The block shape that lets the slowest thread finish first. Packing costs about as much as 24
+/// more rows and 24 more columns.
+Shape choose_block(Shape c, int64_t threads) {
+  const int64_t fewest_down = divide_up(c.rows, kBlockRows);
+  const int64_t fewest_across = divide_up(c.columns, kBlockColumns);
+  Shape best;
+  int64_t best_time = 0;
+  for (int64_t across = fewest_across; across < fewest_across + threads; ++across) {
+    for (int64_t down = fewest_down; down < fewest_down + threads; ++down) {
+      const Shape block{round_up(divide_up(c.rows, down), 4),
+                        round_up(divide_up(c.columns, across), kPanel)};
+      const int64_t tasks = divide_up(c.rows, block.rows) * divide_up(c.columns, block.columns);
+      const int64_t time = divide_up(tasks, threads) * (block.rows + 24) * (block.columns + 24);
+      if (best_time == 0 || time < best_time) {
+        best = block;
+        best_time = time;
+      }
+      if (tasks >= 4 * threads) break;
+    }
+  }
+  return best;
+}
+
+/// Asks for a box of a tensor a few cache lines at a time, between tiles, so that it has arrived
+/// by the time that it is packed.
+class Prefetcher {
+ public:
+  Prefetcher(const Tensor& tensor, const Box& box)
+      : row_(tensor.data<char>(box.row, box.column)),
+        stride_(tensor.data<char>(1) - tensor.data<char>()),
+        row_bytes_(tensor.data<char>(0, box.shape.columns) - tensor.data<char>()),
+        rows_left_(box.shape.rows) {}
+
+  HWY_INLINE void fetch_rows(int64_t count) {
+    for (; count > 0 && rows_left_ > 0; --count, --rows_left_, row_ += stride_) {
+      for (int64_t at = 0; at < row_bytes_; at += 64) __builtin_prefetch(row_ + at, 0, 2);
+    }
+  }
+
+ private:
+  const char* row_;
+  int64_t stride_;
+  int64_t row_bytes_;
+  int64_t rows_left_;
+};
+
+/// Writes the sums of a run of one row to c, with the bias and the residual.
+void finish_row(const Gemm& call, const Box& run, const float* sums) {
+  const int64_t count = run.shape.columns;
+  const Row c(call.c.tensor, run.row, run.column, count);
+  const Row bias(call.bias, 0, run.column, count);
+  const Row residual(call.residual, run.row, run.column, count);
+  for (int64_t j = 0; j < count; j += kLanes) {
+    Floats value = load(sums + j);
+    if (bias) value += bias.load(j);
+    if (residual) value += residual.load(j);
+    c.store(j, value, call.c.write);
+  }
+}
+
+class BlockProduct {
+ public:
+  /// Tiles write fp32 in whole panels. Any other block is summed in scratch memory first.
+  static bool is_staged(const Tensor& c, int64_t columns) {
+    return c.type() != DType::kF32 || columns % kPanel != 0;
+  }
+
+  BlockProduct(const Gemm& call, const Box& block, float* scratch)
+      : call_(call),
+        block_(block),
+        panels_(divide_up(block.shape.columns, kPanel)),
+        packed_a_(scratch),
+        packed_b_(scratch + kPackedA),
+        stage_(is_staged(call.c.tensor, block.shape.columns) ? packed_b_ + kPackedB : nullptr) {}
+
+  void run() {
+    const int64_t depth = call_.depth();
+    const int64_t slice =
+        std::min(kSliceDepth, round_up(divide_up(depth, divide_up(depth, kSliceDepth)), 16));
+    for (first_ = 0; first_ < depth; first_ += slice) {
+      depth_ = std::min(slice, depth - first_);
+      pack_b();
+      for (int64_t row = 0; row < block_.shape.rows; row += kStripRows) {
+        pack_a(row);
+        call_.transpose_a ? multiply_strip<true>(row) : multiply_strip<false>(row);
+      }
+    }
+    if (stage_ != nullptr) write_stage();
+  }
+
+ private:
+  int64_t strip_rows(int64_t row) const {
+    return std::clamp<int64_t>(block_.shape.rows - row, 0, kStripRows);
+  }
+
+  /// Where in a the strip from this row of the block lies.
+  Box strip_box(int64_t row) const {
+    if (call_.transpose_a) return {first_, block_.row + row, {depth_, strip_rows(row)}};
+    return {block_.row + row, first_, {strip_rows(row), depth_}};
+  }
+
+  void pack_b() const {
+    const int64_t columns = block_.shape.columns;
+    if (call_.transpose_b) {
+      for (int64_t j = 0; j < columns; j += kPanel) {
+        pack_transposed(call_.b,
+                        {block_.column + j, first_, {std::min(kPanel, columns - j), depth_}},
+                        packed_b_ + j / kPanel * kPackedPanel);
+      }
+      return;
+    }
+    for (int64_t p = 0; p < depth_; ++p) {
+      const Row b(call_.b, first_ + p, block_.column, columns);
+      float* to = packed_b_ + p * kPanel;
+      for (int64_t j = 0; j < columns; j += kPanel, to += kPackedPanel) {
+        store(b.load(j), to);
+        store(b.load(j + kLanes), to + kLanes);
+      }
+    }
+  }
+
+  /// Keeps a's orientation: rows of kPackedRow, or for each tile [depth, kTileRows].
+  void pack_a(int64_t row) const {
+    const Box box = strip_box(row);
+    for (int64_t i = 0; i < box.shape.rows; ++i) {
+      const Row a(call_.a, box.row + i, box.column, box.shape.columns);
+      if (!call_.transpose_a) {
+        a.widen_to(packed_a_ + i * kPackedRow, round_up(depth_, kLanes));
+        continue;
+      }
+      float spare[kStripRows];
+      const float* from = spare;
+      if (a.size() == kStripRows) {
+        from = a.as_floats(spare);
+      } else {
+        a.widen_to(spare, kStripRows);
+      }
+#pragma GCC unroll 8
+      for (int64_t tile = 0; tile < kStripRows; tile += kTileRows) {
+        std::memcpy(packed_a_ + tile * kPackedRow + i * kTileRows, from + tile,
+                    kTileRows * sizeof(float));
+      }
+    }
+  }
+
+  /// Where the first panel of a row of the block is summed, and from what it starts.
+  PanelProduct outputs(int64_t row) const {
+    PanelProduct product;
+    const Tensor& c = call_.c.tensor;
+    product.out_stride = stage_ != nullptr ? panels_ * kPanel : c.stride();
+    product.out = stage_ != nullptr ? stage_ + row * product.out_stride
+                                    : c.data<float>(block_.row + row, block_.column);
+    if (first_ > 0 || (stage_ == nullptr && call_.c.adds())) {
+      product.start = product.out;
+      product.start_stride = product.out_stride;
+    } else if (stage_ == nullptr) {
+      product.start = call_.residual.data<float>(block_.row + row, block_.column);
+      product.start_stride = call_.residual.stride();
+    }
+    if (first_ == 0 && stage_ == nullptr) product.bias = call_.bias.data<float>(0, block_.column);
+    return product;
+  }
+
+  template <bool TransposeA>
+  void multiply_strip(int64_t strip) const {
+    const Box next = strip_box(strip + kStripRows);
+    Prefetcher next_strip(call_.a, next);
+    const int64_t rows_per_tile = divide_up(next.shape.rows, kStripRows / kTileRows * panels_);
+    for (int64_t row = 0; row < strip_rows(strip); row += kTileRows) {
+      const int64_t rows = std::min<int64_t>(kTileRows, strip_rows(strip) - row);
+      PanelProduct product = outputs(strip + row);
+      product.depth = depth_;
+      product.a = packed_a_ + row * kPackedRow;
+      product.a_row = TransposeA ? 1 : kPackedRow;
+      product.a_step = TransposeA ? kTileRows : 1;
+      product.b = packed_b_;
+      product.b_stride = kPanel;
+      for (int64_t panel = 0; panel < panels_; ++panel) {
+        next_strip.fetch_rows(rows_per_tile);
+        for (int64_t i = 0; i < rows; ++i) {
+          for (int64_t j = 0; j < kPanel; j += 16) {
+            __builtin_prefetch(product.out + i * product.out_stride + j, 1, 2);
+          }
+        }
+        multiply_panel<kTileRows>(product, 0, rows);
+        product.b += kPackedPanel;
+        product.out += kPanel;
+        if (product.start != nullptr) product.start += kPanel;
+        if (product.bias != nullptr) product.bias += kPanel;
+      }
+    }
+  }
+
+  void write_stage() const {
+    for (int64_t row = 0; row < block_.shape.rows; ++row) {
+      finish_row(call_, {block_.row + row, block_.column, {1, block_.shape.columns}},
+                 stage_ + row * panels_ * kPanel);
+    }
+  }
+
+  const Gemm& call_;
+  Box block_;
+  int64_t panels_;
+  float* packed_a_;
+  float* packed_b_;
+  float* stage_;
+  int64_t first_ = 0;  // The slice of the depth that is packed.
+  int64_t depth_ = 0;
+};
+
+/// One row times a transposed matrix, as in generation: each weight is used once, so packing it
+/// would only add work.
+void multiply_one_row(CpuDevice& device, const Gemm& call) {
+  constexpr int64_t kColumns = 64;
+  const Row a(call.a, 0);
+  for_pieces(device, call.b.rows(), kColumns, [&](int64_t first, int64_t count) HWY_ATTR {
+    float sums[kColumns] = {};
+    for (int64_t j = 0; j < count; ++j) {
+      const Row b(call.b, first + j);
+      Floats even = splat(0);
+      Floats odd = splat(0);
+      for (int64_t p = 0; p < a.size(); p += kPanel) {
+        even = hn::MulAdd(a.load(p), b.load(p), even);
+        odd = hn::MulAdd(a.load(p + kLanes), b.load(p + kLanes), odd);
+      }
+      sums[j] = sum_of(even + odd);
+    }
+    finish_row(call, {0, first, {1, count}}, sums);
+  });
+}
+
+void gemm(CpuDevice& device, const Gemm& call) {
+  const Shape c = call.c.tensor.shape();
+  if (c.rows == 1 && !call.transpose_a && call.transpose_b) return multiply_one_row(device, call);
+  const Shape block = choose_block(c, device.threads());
+  const int64_t down = divide_up(c.rows, block.rows);
+  const int64_t stage = BlockProduct::is_staged(call.c.tensor, c.columns) ? block.size() : 0;
+  const auto multiply = [&](int64_t task, float* scratch) HWY_ATTR {
+    const Box box{task % down * block.rows, task / down * block.columns, block};
+    BlockProduct(call, intersect(box, {0, 0, c}), scratch).run();
+  };
+  device.run_tasks(down * divide_up(c.columns, block.columns), kPackedA + kPackedB + stage,
+                   multiply);
+}
+
+}  // namespace
+}  // namespace megalith::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace megalith {
+MEGALITH_DISPATCH(Gemm, gemm)
+}  // namespace megalith
+#endif
