@@ -72,16 +72,23 @@ void CorpusStream::skip(int64_t samples) {
 void CorpusStream::load_window() {
   const Permutation order(documents_.size(), document_order_, cursor_.window / epoch_windows_);
   const int64_t first = cursor_.window % epoch_windows_ * kWindowDocuments;
-  window_.resize(std::min(kWindowDocuments, documents_.size() - first));
+  const int64_t count = std::min(kWindowDocuments, documents_.size() - first);
+
+  // Nearly every look-up in a large index misses the cache. In loops of their own, they overlap.
+  std::vector<int64_t> documents(count);
+  for (int64_t i = 0; i < count; ++i) documents[i] = documents_.begin + order[first + i];
+  std::vector<Interval> sequences(count);
+  for (int64_t i = 0; i < count; ++i) sequences[i] = file_->sequences_of(documents[i]);
+
+  window_.clear();
   longest_document_ = 0;
   int64_t end = cursor_.window_start;
-  for (int64_t i = 0; i < std::ssize(window_); ++i) {
-    const Interval whole = file_->sequences_of(documents_.begin + order[first + i]);
+  for (const Interval whole : sequences) {
     const Interval tokens =
         file_->tokens_of({std::clamp(whole.begin, sequences_.begin, sequences_.end),
                           std::clamp(whole.end, sequences_.begin, sequences_.end)});
     end += tokens.size();
-    window_[i] = {end, tokens.end};
+    window_.push_back({end, tokens.end});
     longest_document_ = std::max(longest_document_, tokens.size());
   }
 }

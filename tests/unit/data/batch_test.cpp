@@ -1,0 +1,125 @@
+#include "data/batch.h"
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+
+#include "corpora.h"
+#include "data/batch_loader.h"
+#include "data/full_pass.h"
+#include "support/refusal.h"
+#include "support/scratch_folder.h"
+
+namespace megalith {
+namespace {
+
+HostBatch two_samples(EodRules rules) {
+  HostBatch batch;
+  batch.append(Ids{1, 9, 2, 3, 9}, 40, 9, rules);
+  batch.append(Ids{9, 9, 4, 9, 5}, 41, 9, rules);
+  return batch;
+}
+
+TEST(HostBatch, PacksSamples) {
+  EXPECT_EQ(two_samples({}),
+            (HostBatch{.tokens = {1, 9, 2, 3, 9, 9, 4, 9},
+                       .labels = {9, 2, 3, 9, 9, 4, 9, 5},
+                       .positions = {0, 1, 2, 3, 0, 1, 2, 3},
+                       .origins = {40, 0, 40, 1, 40, 2, 40, 3, 41, 0, 41, 1, 41, 2, 41, 3},
+                       .offsets = {0, 4, 8},
+                       .targets = 8}));
+}
+
+TEST(HostBatch, AppliesEachEodRuleAlone) {
+  HostBatch expected = two_samples({});
+  expected.labels = {9, kNoLabel, 3, 9, kNoLabel, kNoLabel, 9, kNoLabel};
+  expected.targets = 4;
+  EXPECT_EQ(two_samples({.mask_loss = true}), expected);
+
+  expected = two_samples({});
+  expected.positions = {0, 1, 0, 1, 0, 0, 0, 1};
+  EXPECT_EQ(two_samples({.reset_positions = true}), expected);
+
+  expected = two_samples({});
+  expected.offsets = {0, 2, 4, 5, 6, 8};
+  EXPECT_EQ(two_samples({.reset_attention = true}), expected);
+}
+
+TEST(BatchLoader, GivesTheStreamWhateverTheMicroBatchSize) {
+  DataSettings settings = settings_for({{golden("corpus_a_text_document")}}, 8);
+  settings.eod = 1000;
+  settings.eod_rules.mask_loss = true;
+  const Dataset dataset(settings);
+  for (const int64_t micro_batch_size : {1, 3, 4, 6}) {
+    SampleStream stream(dataset, Split::kTrain);
+    BatchLoader loader(stream, 6, micro_batch_size);
+    for (int step = 0; step < 20; ++step) {
+      const GlobalBatch& batch = loader.next();
+      int64_t left = 6;
+      int64_t targets = 48;
+      for (const HostBatch& micro_batch : batch.micro_batches) {
+        ASSERT_EQ(micro_batch, take(stream, std::min(left, micro_batch_size)));
+        left -= micro_batch_size;
+        targets -= std::ranges::count(micro_batch.tokens, 1000);
+      }
+      EXPECT_EQ((Ids{batch.samples, batch.tokens, batch.targets}), (Ids{6, 48, targets}));
+      ASSERT_EQ(batch.position, stream.position());
+    }
+  }
+}
+
+TEST(BatchLoader, ThrowsOnlyForTheBatchThatFailed) {
+  const ScratchFolder folder;
+  const Path prefix = write_numbered(folder / "a", Ids(20, 4));
+  const Dataset dataset(settings_for({{prefix}}, 4));
+  SampleStream stream(dataset, Split::kTrain);
+  // The file is mapped, so this spoils the fourth batch after the checks at opening.
+  const int64_t place = first_samples(dataset.settings(), 7).tokens.back();
+  std::fstream(tokens_path(prefix)).seekp(4 * place) << bytes_of<int32_t>({kVocabulary});
+
+  BatchLoader loader(std::move(stream), 2, 1);
+  for (int step = 1; step <= 3; ++step) EXPECT_EQ(loader.next().position.samples, 2 * step);
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_TRUE(is_refused([&] { loader.next(); }, {"a.bin", "id 1000000"}));
+  }
+}
+
+TEST(FullPass, ScoresEveryTokenButTheFirstOnce) {
+  const ScratchFolder folder;
+  for (const int64_t seq_length : {1, 7, 25, 99, 100, 128}) {
+    DataSettings settings = settings_for({{write_numbered(folder / "a", {30, 0, 71})}}, seq_length);
+    settings.split = {1, 1, 1};
+    settings.eod = 29;
+    settings.eod_rules.mask_loss = true;
+    const Dataset dataset(settings);
+    for (const int64_t micro_batch_size : {1, 3, 200}) {
+      FullPass pass(dataset, micro_batch_size);
+      HostBatch all;
+      for (HostBatch batch; pass.next(batch);) {
+        EXPECT_LE(std::ssize(batch.offsets) - 1, micro_batch_size);
+        all.tokens = joined(all.tokens, batch.tokens);
+        all.labels = joined(all.labels, batch.labels);
+        all.positions = joined(all.positions, batch.positions);
+      }
+      EXPECT_EQ(pass.targets(), 100);
+      ASSERT_EQ(all.tokens, numbers(0, 100));
+      EXPECT_EQ(all.labels, numbers(1, 100));
+      for (int64_t i = 0; i < 100; ++i) ASSERT_EQ(all.positions[i], i % seq_length);
+    }
+  }
+}
+
+TEST(FullPass, TakesFilesInTurnAndNeedsATarget) {
+  const ScratchFolder folder;
+  const Path lone = write_numbered(folder / "lone", {1});
+  const Dataset dataset(settings_for(
+      {{write_numbered(folder / "a", {4})}, {lone}, {write_numbered(folder / "b", {3}, 10)}}, 2));
+  HostBatch batch;
+  ASSERT_TRUE(FullPass(dataset, 8).next(batch));
+  EXPECT_EQ(batch.labels, (Ids{1, 2, 3, 11, 12}));
+  EXPECT_EQ(batch.offsets, (Ids{0, 2, 3, 5}));
+  EXPECT_TRUE(is_refused([&] { FullPass(Dataset(settings_for({{lone}}, 2)), 1); }, {"lone"}));
+}
+
+}  // namespace
+}  // namespace megalith
