@@ -34,6 +34,15 @@ struct TokenizerFiles {
   FileContents contents;
 };
 
+/// Encodes many texts on one thread, and remembers their words. It must not outlive its tokenizer.
+class Encoder {
+ public:
+  virtual ~Encoder() = default;
+
+  /// Appends the ids of valid UTF-8, without any marks.
+  virtual void append_ids(std::string_view text, std::vector<int32_t>& ids) = 0;
+};
+
 class Tokenizer {
  public:
   Tokenizer(const Tokenizer&) = delete;
@@ -44,12 +53,11 @@ class Tokenizer {
   /// Bytes that are not UTF-8 are read as U+FFFD.
   std::vector<int32_t> encode(std::string_view text) const;
 
-  /// Appends the ids of valid UTF-8, without any marks.
-  virtual void append_ids(std::string_view text, std::vector<int32_t>& ids) const = 0;
+  virtual std::unique_ptr<Encoder> make_encoder() const = 0;
 
-  /// Valid UTF-8, with special tokens spelt out. An id that the tokenizer lacks and a character
-  /// that is cut off both become U+FFFD. A leading space depends on what comes before, so decode a
-  /// continuation together with its prompt.
+  /// Valid UTF-8, with special tokens spelt out, except for the begin marks at the very start. An
+  /// id that the tokenizer lacks and a character that is cut off both become U+FFFD. A leading
+  /// space depends on what comes before, so decode a continuation together with its prompt.
   std::string decode(std::span<const int32_t> ids) const;
 
   /// The largest possible id plus one, added tokens included.

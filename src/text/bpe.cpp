@@ -1,0 +1,130 @@
+#include "text/bpe.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <functional>
+
+#include "text/utf8.h"
+
+namespace megalith {
+namespace {
+
+constexpr int kCacheBits = 16;  // 4 MiB a thread.
+constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+
+}  // namespace
+
+MergeTable::MergeTable(std::span<const Merge> merges)
+    : slots_(std::bit_ceil(2 * merges.size() + 1)) {
+  for (const Merge& merge : merges) slots_[slot(merge.left, merge.right)] = merge;
+}
+
+size_t MergeTable::slot(int32_t left, int32_t right) const {
+  const uint64_t pair = static_cast<uint64_t>(left) << 25 | static_cast<uint32_t>(right);
+  for (size_t index = pair * kGoldenRatio >> 32;; ++index) {
+    index &= slots_.size() - 1;
+    const Merge& merge = slots_[index];
+    if (merge.result < 0 || (merge.left == left && merge.right == right)) return index;
+  }
+}
+
+WordEncoder::WordEncoder(const BpeModel& model) : model_(model), cache_(size_t{1} << kCacheBits) {
+  for (int value = 0; value < 256; ++value) {
+    const std::string byte(1, static_cast<char>(value));
+    byte_ids_[value] = model.tokens.find(model.byte_level ? spell_bytes(byte) : byte).value_or(-1);
+  }
+}
+
+void WordEncoder::append_ids(std::string_view word, std::vector<int32_t>& ids) {
+  if (word.size() >= sizeof(Key)) return append_uncached(word, ids);
+  Key key{};
+  std::memcpy(key.data(), word.data(), word.size());
+  reinterpret_cast<uint8_t*>(key.data())[sizeof(Key) - 1] = word.size();
+  uint64_t hash = 0;
+  for (const uint64_t part : key) hash = (std::rotl(hash, 29) ^ part) * kGoldenRatio;
+  CachedWord& cached = cache_[hash >> (64 - kCacheBits)];
+  if (cached.key == key) {
+    for (int32_t i = 0; i < cached.count; ++i) ids.push_back(cached.ids[i]);
+    return;
+  }
+  const size_t start = ids.size();
+  append_uncached(word, ids);
+  const auto fresh = std::span(ids).subspan(start);
+  if (fresh.size() > cached.ids.size()) return;
+  cached.key = key;
+  cached.count = static_cast<int32_t>(fresh.size());
+  std::ranges::copy(fresh, cached.ids.begin());
+}
+
+void WordEncoder::append_uncached(std::string_view word, std::vector<int32_t>& ids) {
+  if (model_.ignore_merges) {
+    const auto whole = model_.tokens.find(model_.byte_level ? spell_bytes(word) : word);
+    if (whole) return ids.push_back(*whole);
+  }
+  start_symbols(word);
+  merge_symbols();
+  for (int32_t at = 0; at < std::ssize(symbols_); at = symbols_[at].next) {
+    ids.push_back(symbols_[at].id);
+  }
+}
+
+void WordEncoder::start_symbols(std::string_view word) {
+  symbols_.clear();
+  while (!word.empty()) {
+    const std::string_view unit = model_.byte_level ? word.substr(0, 1) : first_character(word);
+    word.remove_prefix(unit.size());
+    const int32_t id = unit.size() == 1 ? byte_ids_[static_cast<uint8_t>(unit[0])]
+                                        : model_.tokens.find(unit).value_or(-1);
+    if (id < 0 && model_.byte_fallback) {
+      for (const char byte : unit) push_symbol(model_.tokens.find(fallback_token(byte)).value_or(-1));
+    } else {
+      push_symbol(id);
+    }
+  }
+}
+
+void WordEncoder::push_symbol(int32_t id) {
+  if (id < 0) {
+    if (!model_.unknown) return;
+    id = *model_.unknown;
+    if (model_.fuse_unknown && !symbols_.empty() && symbols_.back().id == id) return;
+  }
+  const auto position = static_cast<int32_t>(symbols_.size());
+  symbols_.push_back({.id = id, .previous = position - 1, .next = position + 1});
+}
+
+void WordEncoder::queue_pair(int32_t left) {
+  if (left < 0 || symbols_[left].next == std::ssize(symbols_)) return;
+  const Merge& merge = model_.merges.find(symbols_[left].id, symbols_[symbols_[left].next].id);
+  if (merge.result < 0) return;
+  queue_.push_back(static_cast<uint64_t>(merge.rank) << 32 | static_cast<uint32_t>(left));
+  std::ranges::push_heap(queue_, std::greater());
+}
+
+void WordEncoder::merge_symbols() {
+  const auto count = static_cast<int32_t>(symbols_.size());
+  for (int32_t left = 0; left < count; ++left) queue_pair(left);
+  while (!queue_.empty()) {
+    std::ranges::pop_heap(queue_, std::greater());
+    const auto rank = static_cast<int32_t>(queue_.back() >> 32);
+    const auto position = static_cast<int32_t>(queue_.back() & UINT32_MAX);
+    queue_.pop_back();
+
+    // An entry is stale if an earlier merge changed either side of its pair.
+    Symbol& left = symbols_[position];
+    if (left.id < 0 || left.next == count) continue;
+    Symbol& right = symbols_[left.next];
+    const Merge& merge = model_.merges.find(left.id, right.id);
+    if (merge.result < 0 || merge.rank != rank) continue;
+
+    left.id = merge.result;
+    left.next = right.next;
+    right.id = -1;
+    if (left.next < count) symbols_[left.next].previous = position;
+    queue_pair(left.previous);
+    queue_pair(position);
+  }
+}
+
+}  // namespace megalith

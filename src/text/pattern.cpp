@@ -1,0 +1,83 @@
+#include "text/pattern.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include <array>
+#include <new>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+/// Oniguruma's \s. PCRE2's own also holds U+180E.
+constexpr std::string_view kSpaces = R"(\x09-\x0D\x{85}\p{Z})";
+
+
+std::string translate(std::string_view expression) {
+  std::string result;
+  bool in_class = false;
+  while (!expression.empty()) {
+    const std::string_view item = expression.substr(0, expression[0] == '\\' ? 2 : 1);
+    if (in_class && (item == "[" || expression.starts_with("&&"))) {
+      refuse("a pattern with nested character classes is not supported, at '{}'", expression);
+    }
+    if (item == "[" || item == "]") in_class = item == "[";
+    if (item == "\\s") {
+      result += in_class ? std::string(kSpaces) : fmt::format("[{}]", kSpaces);
+    } else if (item == "\\S" && !in_class) {
+      result += fmt::format("[^{}]", kSpaces);
+    } else {
+      result += item;
+    }
+    expression.remove_prefix(item.size());
+  }
+  return result;
+}
+
+std::string describe(int error) {
+  std::array<PCRE2_UCHAR, 256> text{};
+  pcre2_get_error_message(error, text.data(), text.size());
+  return reinterpret_cast<const char*>(text.data());
+}
+
+}  // namespace
+
+std::string escape_pattern(std::string_view text) {
+  std::string expression;
+  for (const char byte : text) {
+    if (std::string_view(R"(\^$.|?*+()[]{})").find(byte) != std::string_view::npos) {
+      expression += '\\';
+    }
+    expression += byte;
+  }
+  return expression;
+}
+
+Pattern::Pattern(std::string_view expression) {
+  const std::string source = translate(expression);
+  int error = 0;
+  size_t offset = 0;
+  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
+                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE, &error, &offset, nullptr),
+              pcre2_code_free);
+  if (!code_) refuse("the pattern '{}' is not supported: {}", expression, describe(error));
+  is_compiled_to_machine_code_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
+}
+
+Matcher::Matcher() : data_(pcre2_match_data_create(1, nullptr), pcre2_match_data_free) {
+  if (!data_) throw std::bad_alloc();
+  offsets_ = pcre2_get_ovector_pointer(data_.get());
+}
+
+Matcher::Match Matcher::find(const Pattern& pattern, std::string_view text, size_t from) {
+  const auto match = pattern.is_compiled_to_machine_code_ ? pcre2_jit_match : pcre2_match;
+  const int result = match(pattern.code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
+                           text.size(), from, PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, data_.get(), nullptr);
+  if (result == PCRE2_ERROR_NOMATCH) return {text.size(), text.size()};
+  if (result < 0) refuse("the tokenizer's pattern cannot split this text: {}", describe(result));
+  return {offsets_[0], offsets_[1]};
+}
+
+}  // namespace megalith

@@ -1,0 +1,143 @@
+// Megatron's three uses of a SentencePiece model. GPTSentencePieceTokenizer adds nothing, and
+// Llama2Tokenizer the begin mark. SentencePieceTokenizer appends special tokens to the vocabulary,
+// and is the only one that recognises special tokens in a text.
+#include <sentencepiece_processor.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/bpe_pipeline.h"
+#include "text/sentencepiece_export.h"
+#include "text/tokenizer_kinds.h"
+
+namespace megalith {
+namespace {
+
+using sentencepiece::SentencePieceProcessor;
+
+class LibraryEncoder : public Encoder {
+ public:
+  LibraryEncoder(const SentencePieceProcessor& library, const AddedTokens& special_tokens)
+      : library_(library), special_tokens_(special_tokens) {}
+
+  void append_ids(std::string_view text, std::vector<int32_t>& ids) override {
+    special_tokens_.split(text, ids, [&](std::string_view plain) {
+      const auto status = library_.Encode(plain, &plain_ids_);
+      if (!status.ok()) refuse("SentencePiece cannot encode this text: {}", status.message());
+      ids.insert(ids.end(), plain_ids_.begin(), plain_ids_.end());
+    });
+  }
+
+ private:
+  const SentencePieceProcessor& library_;
+  const AddedTokens& special_tokens_;
+  std::vector<int32_t> plain_ids_;
+};
+
+/// For a model like Llama's, our BPE gives the library's ids many times faster.
+std::optional<BpePipeline> equal_pipeline(const SentencePieceModel& model,
+                                          const AddedTokens& special_tokens) {
+  using enum SentencePieceModel::PieceType;
+  if (model.algorithm != SentencePieceModel::Algorithm::kBpe || !model.character_map.empty() ||
+      model.removes_extra_spaces || !model.has_usual_spaces || model.has_pieces_of(kUserDefined) ||
+      model.has_pieces_of(kUnused)) {
+    return std::nullopt;
+  }
+  BpePipeline pipeline{.raw_tokens = special_tokens,
+                       .model = {.tokens = model.tokens,
+                                 .merges = MergeTable(model.merges()),
+                                 .byte_fallback = model.byte_fallback,
+                                 .fuse_unknown = true,
+                                 .unknown = model.unknown}};
+  const std::string space(kMetaspace);
+  if (model.prefixes_space) pipeline.normalizers.push_back({Normalizer::Kind::kPrepend, space});
+  pipeline.normalizers.push_back({Normalizer::Kind::kReplace, space, " "});
+  pipeline.split_at_spaces_if_exact();
+  return pipeline;
+}
+
+class SentencePieceTokenizer : public Tokenizer {
+ public:
+  explicit SentencePieceTokenizer(TokenizerFiles source)
+      : Tokenizer(std::move(source)),
+        model_(required_file(files(), kModelFile)),
+        tokens_(model_.tokens) {
+    const auto status = library_.LoadFromSerializedProto(required_file(files(), kModelFile));
+    if (!status.ok()) refuse("SentencePiece cannot load it: {}", status.message());
+    Vocabulary vocabulary =
+        files().type == kSentencePieceType ? add_megatron_tokens() : use_own_tokens();
+    vocabulary.size = tokens_.size();
+    vocabulary.fingerprint = tokens_.fingerprint();
+    set_vocabulary(std::move(vocabulary));
+    pipeline_ = equal_pipeline(model_, recognised_);
+  }
+
+  std::unique_ptr<Encoder> make_encoder() const override {
+    if (pipeline_) return pipeline_->make_encoder();
+    return std::make_unique<LibraryEncoder>(library_, recognised_);
+  }
+
+  FileContents hugging_face_files() const override {
+    const Json config = {{kExportedTypeKey, files().type},
+                         {"split_special_tokens", files().type != kSentencePieceType}};
+    const auto begin_mark = begin_marks().empty() ? std::nullopt : bos();
+    return {{kModelFile, required_file(files(), kModelFile)},
+            {kJsonFile, to_tokenizer_json(model_, special_tokens_, begin_mark)},
+            {kConfigFile, exported_config(config, tokens_.token(bos().value_or(-1)),
+                                          tokens_.token(eod().value_or(-1)))}};
+  }
+
+ protected:
+  std::string decode_bytes(std::span<const int32_t> ids) const override {
+    return tokens_.decode_metaspace(ids, model_.prefixes_space);
+  }
+
+ private:
+  Vocabulary use_own_tokens() {
+    Vocabulary vocabulary;
+    if (library_.eos_id() >= 0) vocabulary.eod = library_.eos_id();
+    if (library_.bos_id() >= 0) vocabulary.bos = library_.bos_id();
+    for (const int32_t id : {library_.unk_id(), library_.bos_id(), library_.eos_id()}) {
+      if (id >= 0) special_tokens_[id] = tokens_.token(id);
+    }
+    if (files().type == kLlama2Type) {
+      if (!vocabulary.bos) {
+        refuse("the model has no begin token for {} to add; use {}", kLlama2Type, kGptSentencePieceType);
+      }
+      vocabulary.begin_marks = {*vocabulary.bos};
+    }
+    return vocabulary;
+  }
+
+  Vocabulary add_megatron_tokens() {
+    const auto add = [&](const char* name, int32_t own_id = -1) {
+      const int32_t id = own_id >= 0 ? own_id : tokens_.find_or_append(name);
+      recognised_.add(special_tokens_[id] = tokens_.token(id), {.id = id});
+      return id;
+    };
+    Vocabulary vocabulary;
+    add("<CLS>");
+    add("<SEP>");
+    vocabulary.eod = add("<EOD>");
+    add("<MASK>");
+    add("<PAD>", library_.pad_id());
+    vocabulary.bos = add("<BOS>", library_.bos_id());
+    add("<EOS>", library_.eos_id());
+    return vocabulary;
+  }
+
+  SentencePieceModel model_;
+  TokenTable tokens_;  // The model's, and those that the type appends.
+  std::map<int32_t, std::string> special_tokens_;
+  AddedTokens recognised_;
+  SentencePieceProcessor library_;
+  std::optional<BpePipeline> pipeline_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> make_sentencepiece_tokenizer(TokenizerFiles files) {
+  return std::make_unique<SentencePieceTokenizer>(std::move(files));
+}
+
+}  // namespace megalith

@@ -1,0 +1,58 @@
+// The tokens of a vocabulary as its files spell them, and the text for which they stand.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace megalith {
+
+/// What SentencePiece writes for a space.
+inline constexpr std::string_view kMetaspace = "\u2581";
+
+/// GPT-2 spells every byte as one printable character: a space is U+0120.
+std::string spell_bytes(std::string_view bytes);
+
+/// SentencePiece's token for a byte of a character that it lacks: <0x0A>.
+std::string fallback_token(uint8_t byte);
+
+/// A map from strings that can be searched with a string_view.
+struct StringHash : std::hash<std::string_view> {
+  using is_transparent = void;
+};
+template <class Value>
+using StringMap = std::unordered_map<std::string, Value, StringHash, std::equal_to<>>;
+
+class TokenTable {
+ public:
+  /// Ids may leave gaps. Refuses an empty token, a token or id that is taken, and an absurd id.
+  void add(std::string_view token, int64_t id);
+
+  /// The token's id, which is a new last one if the table lacks it.
+  int32_t find_or_append(std::string_view token);
+
+  std::optional<int32_t> find(std::string_view token) const;
+
+  /// Empty for an id that has no token.
+  std::string_view token(int64_t id) const;
+
+  int64_t size() const { return std::ssize(tokens_); }
+  uint64_t fingerprint() const;
+
+  /// The bytes of GPT-2's tokens. Ids from `first_added` on are added tokens, spelt as they are.
+  std::string decode_byte_level(std::span<const int32_t> ids, int64_t first_added) const;
+
+  /// The bytes of SentencePiece's tokens, without the space that the encoder put first, if it did.
+  std::string decode_metaspace(std::span<const int32_t> ids, bool has_prefix) const;
+
+ private:
+  std::vector<std::string> tokens_;
+  StringMap<int32_t> ids_;
+};
+
+}  // namespace megalith

@@ -1,0 +1,146 @@
+#include "text/utf8.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+const uint8_t* unsigned_bytes(std::string_view text) {
+  return reinterpret_cast<const uint8_t*>(text.data());
+}
+
+bool is_ascii(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](char byte) { return (byte & 0x80) == 0; });
+}
+
+/// The length of the valid text with which the bytes start.
+size_t valid_length(std::string_view bytes) {
+  size_t length = 0;
+  while (length < bytes.size()) {
+    if ((bytes[length] & 0x80) == 0) {
+      ++length;
+      continue;
+    }
+    int32_t ignored = 0;
+    const auto used =
+        utf8proc_iterate(unsigned_bytes(bytes) + length, std::ssize(bytes) - length, &ignored);
+    if (used < 0) break;
+    length += used;
+  }
+  return length;
+}
+
+/// Of bytes that start with no valid character: the longest start that could have become one.
+size_t broken_length(std::string_view bytes) {
+  for (size_t length = std::min<size_t>(bytes.size(), 3); length > 1; --length) {
+    if (valid_length(std::string(bytes.substr(0, length)) + "\x80\x80") > length) return length;
+  }
+  return 1;
+}
+
+bool is_space(std::string_view character) {
+  const auto value = static_cast<int32_t>(code_point(character));
+  if (value < 0x80) return value == ' ' || (value >= '\t' && value <= '\r');
+  const auto category = utf8proc_category(value);
+  return value == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view bytes) { return valid_length(bytes) == bytes.size(); }
+
+std::string repair_utf8(std::string_view bytes) {
+  std::string text;
+  while (true) {
+    const size_t valid = valid_length(bytes);
+    text += bytes.substr(0, valid);
+    if (valid == bytes.size()) return text;
+    text += kReplacementCharacter;
+    bytes.remove_prefix(valid + broken_length(bytes.substr(valid)));
+  }
+}
+
+std::string_view first_character(std::string_view text) {
+  size_t end = 1;
+  while (end < text.size() && is_continuation(text[end])) ++end;
+  return text.substr(0, end);
+}
+
+std::string_view last_character(std::string_view text) {
+  size_t start = text.size();
+  while (start > 0 && is_continuation(text[--start])) continue;
+  return text.substr(start);
+}
+
+char32_t code_point(std::string_view character) {
+  int32_t value = 0;
+  utf8proc_iterate(unsigned_bytes(character), std::ssize(character), &value);
+  return value;
+}
+
+std::string to_utf8(char32_t code_point) {
+  std::array<uint8_t, 4> bytes{};
+  const auto length = utf8proc_encode_char(static_cast<int32_t>(code_point), bytes.data());
+  return {bytes.begin(), bytes.begin() + length};
+}
+
+bool is_lower_case(std::string_view character) {
+  return utf8proc_category(static_cast<int32_t>(code_point(character))) == UTF8PROC_CATEGORY_LL;
+}
+
+std::string_view trim_start(std::string_view text) {
+  while (!text.empty() && is_space(first_character(text))) {
+    text.remove_prefix(first_character(text).size());
+  }
+  return text;
+}
+
+std::string_view trim_end(std::string_view text) {
+  while (!text.empty() && is_space(last_character(text))) {
+    text.remove_suffix(last_character(text).size());
+  }
+  return text;
+}
+
+std::string_view leading_words(std::string_view text, size_t most) {
+  if (text.size() <= most) return text;
+  const size_t half = most / 2;
+  for (const char boundary : {'\n', ' '}) {
+    const size_t found = text.substr(half, most - half + 1).rfind(boundary);
+    if (found != std::string_view::npos) return text.substr(0, half + found);
+  }
+  size_t end = most;
+  while (end > most - 3 && is_continuation(text[end])) --end;
+  return text.substr(0, end);
+}
+
+std::string compose(std::string_view text, bool compatibility) {
+  if (is_ascii(text)) return std::string(text);
+  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE |
+                                                      (compatibility ? UTF8PROC_COMPAT : 0));
+  uint8_t* composed = nullptr;
+  const auto length = utf8proc_map(unsigned_bytes(text), std::ssize(text), &composed, options);
+  const std::unique_ptr<uint8_t, void (*)(void*)> owner(composed, std::free);
+  if (length < 0) fail("cannot normalise a text: {}", utf8proc_errmsg(length));
+  return {composed, composed + length};
+}
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
+  std::string result;
+  result.reserve(text.size());
+  for (size_t found = 0; (found = text.find(from)) != std::string_view::npos;) {
+    result.append(text.substr(0, found)).append(to);
+    text.remove_prefix(found + from.size());
+  }
+  return result += text;
+}
+
+}  // namespace megalith

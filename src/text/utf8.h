@@ -1,0 +1,42 @@
+// Characters of UTF-8 text. Only the first two functions take bytes that may be invalid.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace megalith {
+
+inline constexpr std::string_view kReplacementCharacter = "\uFFFD";
+
+bool is_utf8(std::string_view bytes);
+
+/// Puts U+FFFD for each broken or cut character, as Python's errors="replace" does.
+std::string repair_utf8(std::string_view bytes);
+
+constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+/// The bytes of the first and of the last character; empty for an empty text.
+std::string_view first_character(std::string_view text);
+std::string_view last_character(std::string_view text);
+
+char32_t code_point(std::string_view character);
+std::string to_utf8(char32_t code_point);
+
+bool is_lower_case(std::string_view character);
+
+/// The text without the Unicode white space at its start, or at its end.
+std::string_view trim_start(std::string_view text);
+std::string_view trim_end(std::string_view text);
+
+/// The longest start of at most `most` bytes (4 or more) that ends before a space or a line end,
+/// or, if its second half has none, between two characters. A short text is returned whole.
+std::string_view leading_words(std::string_view text, size_t most);
+
+/// Unicode's NFC, or NFKC with `compatibility`.
+std::string compose(std::string_view text, bool compatibility);
+
+/// `from` must not be empty.
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+}  // namespace megalith
