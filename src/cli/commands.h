@@ -9,4 +9,7 @@ namespace megalith::cli {
 /// The words after the command's name.
 using Arguments = std::span<const std::string>;
 
+void run_tokenizer(Arguments arguments);
+void run_preprocess(Arguments arguments);
+
 }  // namespace megalith::cli

@@ -21,7 +21,10 @@ struct Command {
   std::string_view job;
 };
 
-const std::vector<Command> kCommands = {};
+const std::vector<Command> kCommands = {
+    {"tokenizer", run_tokenizer, "Train a SentencePiece model"},
+    {"preprocess", run_preprocess, "Turn text into token files"},
+};
 
 std::string usage() {
   std::string text = "Usage: megalith COMMAND [flags]\n\nPre-trains transformers.\n\nCommands:\n";

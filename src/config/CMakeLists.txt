@@ -1,1 +1,1 @@
-megalith_layer(config megalith_base megalith_data)
+megalith_layer(config megalith_base megalith_data megalith_text)

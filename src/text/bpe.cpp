@@ -77,7 +77,8 @@ void WordEncoder::start_symbols(std::string_view word) {
     const int32_t id = unit.size() == 1 ? byte_ids_[static_cast<uint8_t>(unit[0])]
                                         : model_.tokens.find(unit).value_or(-1);
     if (id < 0 && model_.byte_fallback) {
-      for (const char byte : unit) push_symbol(model_.tokens.find(fallback_token(byte)).value_or(-1));
+      for (const char byte : unit)
+        push_symbol(model_.tokens.find(fallback_token(byte)).value_or(-1));
     } else {
       push_symbol(id);
     }

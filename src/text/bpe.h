@@ -23,7 +23,8 @@ struct Merge {
 /// Finds a merge by its pair, in one flat table. Of two merges of the same pair the later counts.
 class MergeTable {
  public:
-  explicit MergeTable(std::span<const Merge> merges = {});
+  MergeTable() = default;
+  explicit MergeTable(std::span<const Merge> merges);
 
   /// Its result is negative if the pair does not merge.
   const Merge& find(int32_t left, int32_t right) const { return slots_[slot(left, right)]; }
@@ -31,16 +32,16 @@ class MergeTable {
  private:
   size_t slot(int32_t left, int32_t right) const;
 
-  std::vector<Merge> slots_;
+  std::vector<Merge> slots_ = std::vector<Merge>(1);  // A power of two, never full.
 };
 
 struct BpeModel {
   TokenTable tokens;
   MergeTable merges;
-  bool byte_level = false;     ///< Words start as GPT-2's bytes, not as characters.
-  bool byte_fallback = false;  ///< A character without a token becomes those of its bytes.
-  bool ignore_merges = false;  ///< A word that is a token is taken whole.
-  bool fuse_unknown = false;   ///< A run of unknown characters gives one id.
+  bool byte_level = false;         ///< Words start as GPT-2's bytes, not as characters.
+  bool byte_fallback = false;      ///< A character without a token becomes those of its bytes.
+  bool ignore_merges = false;      ///< A word that is a token is taken whole.
+  bool fuse_unknown = false;       ///< A run of unknown characters gives one id.
   std::optional<int32_t> unknown;  ///< Without it, unknown characters are dropped.
 };
 

@@ -7,7 +7,7 @@
 namespace megalith {
 namespace {
 
-class PipelineEncoder : public Encoder {
+class PipelineEncoder : public TextEncoder {
  public:
   explicit PipelineEncoder(const BpePipeline& pipeline)
       : pipeline_(pipeline), words_(pipeline.model) {}
@@ -60,8 +60,10 @@ class PipelineEncoder : public Encoder {
 
 std::string normalized(const Normalizer& normalizer, std::string_view text) {
   using enum Normalizer::Kind;
-  if (normalizer.kind == kReplace) return replace_all(text, normalizer.replaced, normalizer.content);
-  if (normalizer.kind == kPrepend) return text.empty() ? "" : normalizer.content + std::string(text);
+  if (normalizer.kind == kReplace)
+    return replace_all(text, normalizer.replaced, normalizer.content);
+  if (normalizer.kind == kPrepend)
+    return text.empty() ? "" : normalizer.content + std::string(text);
   return compose(text, normalizer.kind == kNfkc);
 }
 
@@ -88,7 +90,7 @@ void BpePipeline::split_at_spaces_if_exact() {
   steps.emplace_back(SplitStep{Pattern(fmt::format("{0}++[^{0}]*+", kMetaspace))});
 }
 
-std::unique_ptr<Encoder> BpePipeline::make_encoder() const {
+std::unique_ptr<TextEncoder> BpePipeline::make_encoder() const {
   return std::make_unique<PipelineEncoder>(*this);
 }
 

@@ -50,7 +50,7 @@ struct BpePipeline {
   /// cuts before each run of spaces, if the model is such that the ids stay the same.
   void split_at_spaces_if_exact();
 
-  std::unique_ptr<Encoder> make_encoder() const;
+  std::unique_ptr<TextEncoder> make_encoder() const;
 };
 
 }  // namespace megalith

@@ -64,7 +64,9 @@ Json read_config(const TokenizerFiles& files) {
 }
 
 /// The config writes a token as a string or as an object.
-std::string token_name(const Json& token) { return token.is_object() ? token.at("content") : token; }
+std::string token_name(const Json& token) {
+  return token.is_object() ? token.at("content") : token;
+}
 
 /// Like transformers, adds the tokens that only the config knows.
 void add_config_tokens(const Json& config, Json& added_tokens) {
@@ -106,14 +108,17 @@ class BpeTokenizer : public Tokenizer {
     });
   }
 
-  std::unique_ptr<Encoder> make_encoder() const override { return parts_.pipeline.make_encoder(); }
+  std::unique_ptr<TextEncoder> make_encoder() const override {
+    return parts_.pipeline.make_encoder();
+  }
 
   FileContents hugging_face_files() const override {
     FileContents contents = files().contents;
     if (files().type == kGpt2Type) contents[kJsonFile] = to_json_line(gpt2_document(files()));
     contents.erase(kSpecialTokensFile);
-    contents[kConfigFile] = exported_config(read_config(files()), tokens().token(bos().value_or(-1)),
-                                            tokens().token(eod().value_or(-1)));
+    contents[kConfigFile] =
+        exported_config(read_config(files()), tokens().token(bos().value_or(-1)),
+                        tokens().token(eod().value_or(-1)));
     return contents;
   }
 

@@ -19,7 +19,7 @@ std::optional<int32_t> read_id(std::string_view word, int32_t most) {
   return id;
 }
 
-class NumberEncoder : public Encoder {
+class NumberEncoder : public TextEncoder {
  public:
   explicit NumberEncoder(int32_t largest_id) : largest_id_(largest_id) {}
 
@@ -47,11 +47,12 @@ class NullTokenizer : public Tokenizer {
     const std::string& number = required_file(files(), kVocabSizeFile);
     const auto end_token = read_id(number, kMost);
     if (!end_token) refuse("NullTokenizer takes at most {} ids, not '{}'", kMost, number);
-    set_vocabulary(
-        {.size = *end_token + 1, .fingerprint = hash_bytes(kNullType, *end_token), .eod = end_token});
+    set_vocabulary({.size = *end_token + 1,
+                    .fingerprint = hash_bytes(kNullType, *end_token),
+                    .eod = end_token});
   }
 
-  std::unique_ptr<Encoder> make_encoder() const override {
+  std::unique_ptr<TextEncoder> make_encoder() const override {
     return std::make_unique<NumberEncoder>(*eod());
   }
 

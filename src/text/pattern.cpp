@@ -14,7 +14,6 @@ namespace {
 /// Oniguruma's \s. PCRE2's own also holds U+180E.
 constexpr std::string_view kSpaces = R"(\x09-\x0D\x{85}\p{Z})";
 
-
 std::string translate(std::string_view expression) {
   std::string result;
   bool in_class = false;
@@ -73,8 +72,9 @@ Matcher::Matcher() : data_(pcre2_match_data_create(1, nullptr), pcre2_match_data
 
 Matcher::Match Matcher::find(const Pattern& pattern, std::string_view text, size_t from) {
   const auto match = pattern.is_compiled_to_machine_code_ ? pcre2_jit_match : pcre2_match;
-  const int result = match(pattern.code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
-                           text.size(), from, PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, data_.get(), nullptr);
+  const int result =
+      match(pattern.code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
+            PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, data_.get(), nullptr);
   if (result == PCRE2_ERROR_NOMATCH) return {text.size(), text.size()};
   if (result < 0) refuse("the tokenizer's pattern cannot split this text: {}", describe(result));
   return {offsets_[0], offsets_[1]};

@@ -24,8 +24,10 @@ std::string to_base64(std::string_view bytes) {
   for (size_t start = 0; start < bytes.size(); start += 3) {
     const std::string_view group = bytes.substr(start, 3);
     uint32_t bits = 0;
-    for (size_t i = 0; i < group.size(); ++i) bits |= static_cast<uint8_t>(group[i]) << (16 - 8 * i);
-    for (size_t i = 0; i < 4; ++i) text += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
+    for (size_t i = 0; i < group.size(); ++i)
+      bits |= static_cast<uint8_t>(group[i]) << (16 - 8 * i);
+    for (size_t i = 0; i < 4; ++i)
+      text += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
   }
   return text;
 }
@@ -35,13 +37,17 @@ Json replace(const char* kind, std::string_view pattern, std::string_view conten
 }
 
 Json split(const std::string& expression, const char* behavior) {
-  return {{"type", "Split"}, {"pattern", {{"Regex", expression}}}, {"behavior", behavior}, {"invert", false}};
+  return {{"type", "Split"},
+          {"pattern", {{"Regex", expression}}},
+          {"behavior", behavior},
+          {"invert", false}};
 }
 
 Json normalizer(const SentencePieceModel& model) {
   Json steps = Json::array();
   if (!model.character_map.empty()) {
-    steps.push_back({{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(model.character_map)}});
+    steps.push_back(
+        {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(model.character_map)}});
   }
   if (model.removes_extra_spaces) {
     steps.push_back(replace("Regex", " {2,}", " "));
@@ -134,7 +140,8 @@ Json bpe_model(const SentencePieceModel& model) {
 
 Json unigram_model(const SentencePieceModel& model) {
   Json vocabulary = Json::array();
-  for (const auto& piece : model.pieces) vocabulary.push_back(Json::array({piece.text, piece.score}));
+  for (const auto& piece : model.pieces)
+    vocabulary.push_back(Json::array({piece.text, piece.score}));
   return {{"type", "Unigram"},
           {"unk_id", model.unknown},
           {"byte_fallback", model.byte_fallback},
@@ -169,8 +176,9 @@ std::string to_tokenizer_json(const SentencePieceModel& model,
                               std::optional<int32_t> begin_mark) {
   const bool is_bpe = model.algorithm == Algorithm::kBpe;
   if ((!is_bpe && model.algorithm != Algorithm::kUnigram) || !model.has_usual_spaces) {
-    refuse("Hugging Face's format cannot express this SentencePiece model: it must be BPE or "
-           "unigram, with spaces at the start of its pieces");
+    refuse(
+        "Hugging Face's format cannot express this SentencePiece model: it must be BPE or "
+        "unigram, with spaces at the start of its pieces");
   }
   Json document = {{"version", "1.0"},
                    {"added_tokens", Json::array()},

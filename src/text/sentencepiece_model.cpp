@@ -25,11 +25,17 @@ Model::Piece read_piece(pbf_reader message) {
   Model::Piece piece;
   while (message.next()) {
     switch (message.tag_and_type()) {
-      case bytes_field(1): piece.text = message.get_string(); break;
+      case bytes_field(1):
+        piece.text = message.get_string();
+        break;
       case protozero::tag_and_type(2, protozero::pbf_wire_type::fixed32):
-        piece.score = message.get_float(); break;
-      case number_field(3): piece.type = static_cast<Model::PieceType>(message.get_enum()); break;
-      default: message.skip();
+        piece.score = message.get_float();
+        break;
+      case number_field(3):
+        piece.type = static_cast<Model::PieceType>(message.get_enum());
+        break;
+      default:
+        message.skip();
     }
   }
   if (!is_utf8(piece.text) || std::isnan(piece.score)) refuse("the SentencePiece model is damaged");
@@ -39,10 +45,17 @@ Model::Piece read_piece(pbf_reader message) {
 void read_trainer_spec(pbf_reader message, Model& model) {
   while (message.next()) {
     switch (message.tag_and_type()) {
-      case number_field(3): model.algorithm = static_cast<Model::Algorithm>(message.get_enum()); break;
-      case number_field(24): model.has_usual_spaces &= message.get_enum() == 0; break;  // As suffix.
-      case number_field(35): model.byte_fallback = message.get_enum() != 0; break;
-      default: message.skip();
+      case number_field(3):
+        model.algorithm = static_cast<Model::Algorithm>(message.get_enum());
+        break;
+      case number_field(24):
+        model.has_usual_spaces &= message.get_enum() == 0;
+        break;  // As suffix.
+      case number_field(35):
+        model.byte_fallback = message.get_enum() != 0;
+        break;
+      default:
+        message.skip();
     }
   }
 }
@@ -50,11 +63,20 @@ void read_trainer_spec(pbf_reader message, Model& model) {
 void read_normalizer_spec(pbf_reader message, Model& model) {
   while (message.next()) {
     switch (message.tag_and_type()) {
-      case bytes_field(2): model.character_map = message.get_string(); break;
-      case number_field(3): model.prefixes_space = message.get_enum() != 0; break;
-      case number_field(4): model.removes_extra_spaces = message.get_enum() != 0; break;
-      case number_field(5): model.has_usual_spaces &= message.get_enum() != 0; break;  // Escaped.
-      default: message.skip();
+      case bytes_field(2):
+        model.character_map = message.get_string();
+        break;
+      case number_field(3):
+        model.prefixes_space = message.get_enum() != 0;
+        break;
+      case number_field(4):
+        model.removes_extra_spaces = message.get_enum() != 0;
+        break;
+      case number_field(5):
+        model.has_usual_spaces &= message.get_enum() != 0;
+        break;  // Escaped.
+      default:
+        message.skip();
     }
   }
 }
@@ -64,10 +86,18 @@ bool read_model(pbf_reader message, Model& model) {
   bool has_normalizer = false;
   while (message.next()) {
     switch (message.tag_and_type()) {
-      case bytes_field(1): model.pieces.push_back(read_piece(message.get_message())); break;
-      case bytes_field(2): read_trainer_spec(message.get_message(), model); break;
-      case bytes_field(3): read_normalizer_spec(message.get_message(), model); has_normalizer = true; break;
-      default: message.skip();
+      case bytes_field(1):
+        model.pieces.push_back(read_piece(message.get_message()));
+        break;
+      case bytes_field(2):
+        read_trainer_spec(message.get_message(), model);
+        break;
+      case bytes_field(3):
+        read_normalizer_spec(message.get_message(), model);
+        has_normalizer = true;
+        break;
+      default:
+        message.skip();
     }
   }
   return has_normalizer;
@@ -83,8 +113,9 @@ SentencePieceModel::SentencePieceModel(std::string_view bytes) {
     is_whole = false;
   }
   if (!is_whole) {
-    refuse("it is not a SentencePiece model, or is cut short; a tokenizer.json needs "
-           "--tokenizer-type HFTokenizer");
+    refuse(
+        "it is not a SentencePiece model, or is cut short; a tokenizer.json needs "
+        "--tokenizer-type HFTokenizer");
   }
   for (const Piece& piece : pieces) {
     if (piece.type == PieceType::kUnknown) unknown = static_cast<int32_t>(tokens.size());

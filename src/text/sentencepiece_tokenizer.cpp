@@ -15,7 +15,7 @@ namespace {
 
 using sentencepiece::SentencePieceProcessor;
 
-class LibraryEncoder : public Encoder {
+class LibraryEncoder : public TextEncoder {
  public:
   LibraryEncoder(const SentencePieceProcessor& library, const AddedTokens& special_tokens)
       : library_(library), special_tokens_(special_tokens) {}
@@ -72,7 +72,7 @@ class SentencePieceTokenizer : public Tokenizer {
     pipeline_ = equal_pipeline(model_, recognised_);
   }
 
-  std::unique_ptr<Encoder> make_encoder() const override {
+  std::unique_ptr<TextEncoder> make_encoder() const override {
     if (pipeline_) return pipeline_->make_encoder();
     return std::make_unique<LibraryEncoder>(library_, recognised_);
   }
@@ -102,7 +102,8 @@ class SentencePieceTokenizer : public Tokenizer {
     }
     if (files().type == kLlama2Type) {
       if (!vocabulary.bos) {
-        refuse("the model has no begin token for {} to add; use {}", kLlama2Type, kGptSentencePieceType);
+        refuse("the model has no begin token for {} to add; use {}", kLlama2Type,
+               kGptSentencePieceType);
       }
       vocabulary.begin_marks = {*vocabulary.bos};
     }

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "text/tokenizer_kinds.h"
 #include "text/utf8.h"
 
@@ -35,7 +36,8 @@ auto naming(const std::string& source, Load load) {
 }
 
 TokenizerFiles gpt2_files(const Path& vocabulary, const Path& merges) {
-  return {kGpt2Type, {{kVocabFile, read_text_file(vocabulary)}, {kMergesFile, read_text_file(merges)}}};
+  return {kGpt2Type,
+          {{kVocabFile, read_text_file(vocabulary)}, {kMergesFile, read_text_file(merges)}}};
 }
 
 void add_companions(const Path& folder, TokenizerFiles& files) {
@@ -48,7 +50,8 @@ void add_companions(const Path& folder, TokenizerFiles& files) {
 std::unique_ptr<Tokenizer> load_own_export(const Path& folder, const TokenizerFiles& files) {
   const Json type = optional_json(files, kConfigFile)[kExportedTypeKey];
   if (!type.is_string() || !is_present(folder / kModelFile)) return nullptr;
-  auto tokenizer = load_tokenizer(TokenizerFiles{type, {{kModelFile, read_file(folder / kModelFile)}}});
+  auto tokenizer =
+      load_tokenizer(TokenizerFiles{type, {{kModelFile, read_file(folder / kModelFile)}}});
   FileContents exported = tokenizer->hugging_face_files();
   exported.erase(kModelFile);
   return exported == files.contents ? std::move(tokenizer) : nullptr;
@@ -75,8 +78,9 @@ std::unique_ptr<Tokenizer> load_old_folder(const Path& folder) {
       config["added_tokens_decoder"].contains(std::to_string(tokenizer->size())) ||
       config["add_eos_token"] == true ||
       (is_gpt2 && (config["add_bos_token"] == true || config["add_prefix_space"] == true))) {
-    refuse("a tokenizer that adds tokens or marks needs its tokenizer.json; write one with "
-           "transformers: AutoTokenizer.from_pretrained(folder).save_pretrained(folder)");
+    refuse(
+        "a tokenizer that adds tokens or marks needs its tokenizer.json; write one with "
+        "transformers: AutoTokenizer.from_pretrained(folder).save_pretrained(folder)");
   }
   return tokenizer;
 }
@@ -110,10 +114,11 @@ std::string check_flags(const TokenizerSettings& settings, const std::string& ty
   };
   const std::string size = settings.vocab_size ? std::to_string(*settings.vocab_size) : "";
   std::vector<std::string> used;
-  for (const Flag& flag : {Flag{"--vocab-file", settings.vocab_file, type == kGpt2Type},
-                           Flag{"--merge-file", settings.merge_file, type == kGpt2Type},
-                           Flag{"--tokenizer-model", settings.model, type != kGpt2Type && type != kNullType},
-                           Flag{"--vocab-size", type == kNullType ? size : "", type == kNullType}}) {
+  for (const Flag& flag :
+       {Flag{"--vocab-file", settings.vocab_file, type == kGpt2Type},
+        Flag{"--merge-file", settings.merge_file, type == kGpt2Type},
+        Flag{"--tokenizer-model", settings.model, type != kGpt2Type && type != kNullType},
+        Flag{"--vocab-size", type == kNullType ? size : "", type == kNullType}}) {
     if (flag.is_needed) {
       if (flag.value.empty()) refuse("--tokenizer-type {} needs {}", type, flag.name);
       used.push_back(fmt::format("{} {}", flag.name, flag.value));
@@ -126,9 +131,11 @@ std::string check_flags(const TokenizerSettings& settings, const std::string& ty
 
 std::unique_ptr<Tokenizer> load_type(const TokenizerSettings& settings, const std::string& type) {
   if (type == kHuggingFaceType) return load_file_or_folder(settings.model);
-  if (type == kGpt2Type) return load_tokenizer(gpt2_files(settings.vocab_file, settings.merge_file));
+  if (type == kGpt2Type)
+    return load_tokenizer(gpt2_files(settings.vocab_file, settings.merge_file));
   if (type == kNullType) {
-    return load_tokenizer(TokenizerFiles{type, {{kVocabSizeFile, std::to_string(*settings.vocab_size)}}});
+    return load_tokenizer(
+        TokenizerFiles{type, {{kVocabSizeFile, std::to_string(*settings.vocab_size)}}});
   }
   return load_tokenizer(TokenizerFiles{type, {{kModelFile, read_file(settings.model)}}});
 }
@@ -149,6 +156,8 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   return repair_utf8(decode_bytes(ids));
 }
 
+TokenizerStamp Tokenizer::stamp() const { return {to_hex(fingerprint()), size(), eod()}; }
+
 std::vector<std::string> tokenizer_types() {
   return {kGpt2Type,   kGptSentencePieceType, kSentencePieceType,
           kLlama2Type, kHuggingFaceType,      kNullType};
@@ -156,9 +165,10 @@ std::vector<std::string> tokenizer_types() {
 
 std::unique_ptr<Tokenizer> load_tokenizer(const TokenizerSettings& settings) {
   if (settings.type.empty() && !settings.model.empty()) {
-    refuse("--tokenizer-model needs --tokenizer-type: {} or {} (which adds a begin mark) for a "
-           "SentencePiece model, {} for a tokenizer.json or its folder",
-           kGptSentencePieceType, kLlama2Type, kHuggingFaceType);
+    refuse(
+        "--tokenizer-model needs --tokenizer-type: {} or {} (which adds a begin mark) for a "
+        "SentencePiece model, {} for a tokenizer.json or its folder",
+        kGptSentencePieceType, kLlama2Type, kHuggingFaceType);
   }
   if (settings.type.empty() && settings.vocab_file.empty() && settings.merge_file.empty()) {
     return nullptr;

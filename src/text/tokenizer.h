@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "data/tokenizer_stamp.h"
 
 namespace megalith {
 
@@ -35,9 +36,9 @@ struct TokenizerFiles {
 };
 
 /// Encodes many texts on one thread, and remembers their words. It must not outlive its tokenizer.
-class Encoder {
+class TextEncoder {
  public:
-  virtual ~Encoder() = default;
+  virtual ~TextEncoder() = default;
 
   /// Appends the ids of valid UTF-8, without any marks.
   virtual void append_ids(std::string_view text, std::vector<int32_t>& ids) = 0;
@@ -53,7 +54,7 @@ class Tokenizer {
   /// Bytes that are not UTF-8 are read as U+FFFD.
   std::vector<int32_t> encode(std::string_view text) const;
 
-  virtual std::unique_ptr<Encoder> make_encoder() const = 0;
+  virtual std::unique_ptr<TextEncoder> make_encoder() const = 0;
 
   /// Valid UTF-8, with special tokens spelt out, except for the begin marks at the very start. An
   /// id that the tokenizer lacks and a character that is cut off both become U+FFFD. A leading
@@ -73,6 +74,9 @@ class Tokenizer {
 
   /// A hash of which token each id stands for, whatever the form of the files.
   uint64_t fingerprint() const { return vocabulary_.fingerprint; }
+
+  /// What token files record of the tokenizer that made them.
+  TokenizerStamp stamp() const;
 
   const TokenizerFiles& files() const { return files_; }
 

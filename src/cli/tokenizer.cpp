@@ -1,0 +1,40 @@
+// megalith tokenizer: trains a SentencePiece model.
+#include <fmt/core.h>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "config/corpus_flags.h"
+#include "text/sentencepiece_training.h"
+
+namespace megalith::cli {
+
+void run_tokenizer(Arguments arguments) {
+  // Three marks and 256 bytes come before any character.
+  constexpr Range kVocabSizes{.least = 260, .most = 1 << 24};
+  TokenizerTrainingSettings settings;
+  Options options(
+      "tokenizer",
+      "Trains a SentencePiece model like Llama's: BPE with byte fallback, which keeps "
+      "every space and line end.",
+      "megalith tokenizer --input corpus.jsonl --vocab-size 32000 --output tokenizer.model");
+  add_corpus_flags(options, settings.corpus);
+  options.section("Model");
+  options.add("--output", settings.output, "The model file to write.");
+  options.add("--vocab-size", settings.vocab_size, kVocabSizes,
+              "The number of tokens, with <unk>, <s>, </s> and the 256 bytes.");
+  options.toggle("--allow-fewer", settings.allow_fewer,
+                 "Accept a smaller vocabulary if the text is too short for --vocab-size.");
+  options.add("--sample-bytes", settings.sample_bytes, {.least = 64 * kKiB},
+              "Learn from an even sample of this size if there is more text.");
+  options.require({"--output", "--vocab-size"});
+  options.parse(arguments);
+  check_corpus_flags(options, settings.corpus);
+  for (const std::string& input : settings.corpus.paths) {
+    if (std::error_code ignored; std::filesystem::equivalent(input, settings.output, ignored)) {
+      refuse("--output {} would overwrite the input; choose another name", input);
+    }
+  }
+  fmt::print("{}", train_tokenizer(settings));
+}
+
+}  // namespace megalith::cli

@@ -1,0 +1,150 @@
+#include "text/preprocess.h"
+
+#include <algorithm>
+#include <deque>
+
+#include "base/error.h"
+#include "data/token_file_writer.h"
+#include "text/sentences.h"
+
+namespace megalith {
+namespace {
+
+/// The documents of one key in one batch.
+struct TokenBatch {
+  std::vector<int32_t> ids;
+  std::vector<size_t> sequence_ends;  // In ids.
+  std::vector<size_t> document_ends;  // In sequences.
+
+  /// Forgets everything after the first `documents`.
+  void keep(size_t documents) {
+    document_ends.resize(documents);
+    sequence_ends.resize(document_ends.empty() ? 0 : document_ends.back());
+    ids.resize(sequence_ends.empty() ? 0 : sequence_ends.back());
+  }
+
+  void write_to(TokenFileWriter& writer) const {
+    size_t sequence = 0;
+    size_t start = 0;
+    for (const size_t document_end : document_ends) {
+      for (; sequence < document_end; start = sequence_ends[sequence++]) {
+        writer.append(std::span(ids).subspan(start, sequence_ends[sequence] - start));
+        writer.end_sequence();
+      }
+      writer.end_document();
+    }
+  }
+};
+
+class TokenSink : public DocumentSink {
+ public:
+  TokenSink(const PreprocessSettings& settings, const Tokenizer& tokenizer,
+            std::deque<TokenFileWriter>& writers)
+      : settings_(settings),
+        writers_(writers),
+        encoder_(tokenizer.make_encoder()),
+        opening_(tokenizer.begin_marks()),
+        closing_(tokenizer.end_marks().begin(), tokenizer.end_marks().end()),
+        batches_(writers.size()) {
+    if (settings.append_eod && (closing_.empty() || closing_.back() != tokenizer.eod())) {
+      closing_.push_back(*tokenizer.eod());
+    }
+  }
+
+  void add(const Document& document) override {
+    const size_t earlier_documents = batches_[0].document_ends.size();
+    try {
+      for (size_t key = 0; key < batches_.size(); ++key) add_texts(document[key], batches_[key]);
+    } catch (const InputError&) {
+      for (TokenBatch& batch : batches_) batch.keep(earlier_documents);
+      throw;
+    }
+  }
+
+  void flush() override {
+    const TokenFileWriter& first = writers_[0];
+    const int64_t earlier_intervals = first.document_count() / settings_.log_interval;
+    for (size_t key = 0; key < batches_.size(); ++key) {
+      batches_[key].write_to(writers_[key]);
+      batches_[key].keep(0);
+    }
+    if (first.document_count() / settings_.log_interval > earlier_intervals) {
+      fmt::print(stderr, "so far: {} documents, {} tokens\n", first.document_count(),
+                 first.token_count());
+    }
+  }
+
+ private:
+  void add_texts(const std::vector<std::string_view>& texts, TokenBatch& batch) {
+    const size_t earlier_sequences = batch.sequence_ends.size();
+    batch.ids.insert(batch.ids.end(), opening_.begin(), opening_.end());
+    for (const std::string_view text : texts) {
+      if (!settings_.split_sentences) {
+        add_sequence(text, batch);
+        continue;
+      }
+      for (const std::string_view sentence : split_sentences(text, settings_.keep_newlines)) {
+        add_sequence(sentence, batch);
+      }
+    }
+    if (batch.sequence_ends.size() == earlier_sequences) {
+      batch.ids.resize(batch.ids.size() - opening_.size());
+    } else {
+      batch.ids.insert(batch.ids.end(), closing_.begin(), closing_.end());
+      batch.sequence_ends.back() = batch.ids.size();
+    }
+    batch.document_ends.push_back(batch.sequence_ends.size());
+  }
+
+  void add_sequence(std::string_view text, TokenBatch& batch) {
+    const size_t start = batch.ids.size();
+    encoder_->append_ids(text, batch.ids);
+    if (batch.ids.size() > start) batch.sequence_ends.push_back(batch.ids.size());
+  }
+
+  const PreprocessSettings& settings_;
+  std::deque<TokenFileWriter>& writers_;
+  std::unique_ptr<TextEncoder> encoder_;
+  std::span<const int32_t> opening_;
+  std::vector<int32_t> closing_;
+  std::vector<TokenBatch> batches_;
+};
+
+std::deque<TokenFileWriter> open_writers(const PreprocessSettings& settings,
+                                         const Tokenizer& tokenizer) {
+  make_folder(settings.output_prefix.parent_path());
+  std::deque<TokenFileWriter> writers;
+  for (const std::string& key : settings.corpus.json_keys) {
+    writers.emplace_back(fmt::format("{}_{}_{}", settings.output_prefix.string(), key,
+                                     settings.split_sentences ? "sentence" : "document"),
+                         tokenizer.stamp());
+  }
+  return writers;
+}
+
+}  // namespace
+
+std::string preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
+  if (settings.append_eod && !tokenizer.eod()) {
+    refuse(
+        "--append-eod needs an end token, and this {} defines none; leave the flag out or use "
+        "another tokenizer",
+        tokenizer.files().type);
+  }
+  std::deque<TokenFileWriter> writers = open_writers(settings, tokenizer);
+  std::string summary = read_corpus(settings.corpus, settings.workers, [&] {
+    return std::make_unique<TokenSink>(settings, tokenizer, writers);
+  });
+  if (std::ranges::all_of(writers, [](const auto& writer) { return writer.token_count() == 0; })) {
+    refuse_empty_corpus(settings.corpus);
+  }
+  for (TokenFileWriter& writer : writers) {
+    writer.commit();
+    summary += fmt::format("wrote {}.{{bin,idx}}: {} documents, {} sequences, {} tokens\n",
+                           writer.prefix().string(), writer.document_count(),
+                           writer.sequence_count(), writer.token_count());
+  }
+  return summary;
+}
+
+}  // namespace megalith

@@ -1,0 +1,28 @@
+// Text to token files: <output_prefix>_<key>_document.{bin,idx} for each key, or ..._sentence.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/files.h"
+#include "text/corpus.h"
+#include "text/tokenizer.h"
+
+namespace megalith {
+
+struct PreprocessSettings {
+  CorpusSettings corpus;
+  Path output_prefix;
+  int64_t workers = 1;
+  bool append_eod = false;
+  bool split_sentences = false;
+  bool keep_newlines = false;
+  int64_t log_interval = 1'000'000;  ///< Documents between lines of progress on standard error.
+};
+
+/// Each string of a list, or each sentence, is one sequence. The tokenizer's marks and the end
+/// token go around a whole document, once; a document without tokens stays empty. Returns a
+/// summary.
+std::string preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer);
+
+}  // namespace megalith
