@@ -15,6 +15,18 @@ MEGALITH_HOST_DEVICE constexpr int64_t round_up(int64_t value, int64_t multiple)
   return divide_up(value, multiple) * multiple;
 }
 
+/// The divisor of `value` that is nearest to `wanted`, for a message that offers a size that fits.
+constexpr int64_t nearest_divisor(int64_t value, int64_t wanted) {
+  const auto distance = [&](int64_t x) { return x > wanted ? x - wanted : wanted - x; };
+  int64_t nearest = 1;
+  for (int64_t low = 1; low <= value / low; ++low) {
+    if (value % low != 0) continue;
+    if (distance(low) < distance(nearest)) nearest = low;
+    if (distance(value / low) < distance(nearest)) nearest = value / low;
+  }
+  return nearest;
+}
+
 inline constexpr int64_t kKiB = 1024;
 inline constexpr int64_t kMiB = 1024 * kKiB;
 inline constexpr int64_t kGiB = 1024 * kMiB;

@@ -1,0 +1,1 @@
+megalith_layer(models megalith_ops)

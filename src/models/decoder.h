@@ -1,0 +1,29 @@
+// The pre-norm decoder of GPT-2 and Llama.
+//
+// Its parameters, with matrices [outputs, inputs], vectors [1, size], and each bias optional:
+//   embedding.words, embedding.positions
+//   layers.<i>.attention_norm.{gain,bias}
+//   layers.<i>.attention.qkv.{weight,bias}     all the query rows, then the keys', then the values'
+//   layers.<i>.attention.output.{weight,bias}
+//   layers.<i>.mlp_norm.{gain,bias}
+//   layers.<i>.mlp.up.{weight,bias}            with SwiGLU, the gate's rows and then the others
+//   layers.<i>.mlp.down.{weight,bias}
+//   final_norm.{gain,bias}
+//   head.weight                                unless it is tied to embedding.words
+#pragma once
+
+#include "models/decoder_settings.h"
+#include "models/model.h"
+
+namespace megalith {
+
+/// The parameters are declared, and have no memory yet. The model takes positions below `longest`.
+/// `seed` decides its dropout masks.
+Model make_decoder(Device& device, const DecoderSettings& settings, int64_t longest,
+                   uint64_t seed = 0);
+
+/// Floating-point operations of a forward and backward pass, for one token of a sequence of
+/// `length`. It counts the half of attention that is not masked, and no recomputation.
+double training_flops_per_token(const DecoderSettings& settings, int64_t length);
+
+}  // namespace megalith

@@ -1,0 +1,132 @@
+#include "models/decoder_settings.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace megalith {
+namespace {
+
+// Far above any real model, and low enough that no product of two sizes overflows.
+constexpr int64_t kLargestSize = int64_t{1} << 24;
+constexpr int64_t kMostLayers = 1 << 14;
+constexpr int64_t kMostHeads = 1 << 16;  // A dropout mask has 16 bits for the head.
+
+void check_size(std::string_view flag, int64_t value, int64_t most = kLargestSize) {
+  if (value < 1 || value > most) refuse("{} must be between 1 and {}, not {}", flag, most, value);
+}
+
+void check_probability(std::string_view flag, double value) {
+  if (value < 0 || value >= 1) refuse("{} must be at least 0 and below 1, not {}", flag, value);
+}
+
+void check_rotary(const RotarySettings& rotary) {
+  if (rotary.base <= 0) {
+    refuse("--rotary-position-embeddings-theta must be above 0, not {}", rotary.base);
+  }
+  if (rotary.fraction <= 0 || rotary.fraction > 1) {
+    refuse("--rotary-percent must be above 0 and at most 1, not {}", rotary.fraction);
+  }
+  if (const auto& scaling = rotary.scaling;
+      scaling && (scaling->factor <= 0 || scaling->original_positions < 1 ||
+                  scaling->high_frequency_factor <= scaling->low_frequency_factor)) {
+    refuse(
+        "rotary scaling needs a factor above 0, an original context, and a high frequency "
+        "factor above the low one");
+  }
+}
+
+/// An enumeration as one of the words that name its values, in order.
+template <class Enum>
+struct Word {
+  Enum& value;
+  std::vector<std::string> words;
+};
+
+template <class Enum>
+void to_json(Json& json, const Word<Enum>& word) {
+  json = word.words.at(static_cast<size_t>(word.value));
+}
+
+template <class Enum>
+void from_json(const Json& json, Word<Enum>& word) {
+  const auto found = std::ranges::find(word.words, json.get<std::string>());
+  if (found == word.words.end()) refuse("{} is not known", json.dump());
+  word.value = static_cast<Enum>(found - word.words.begin());
+}
+
+/// Calls `field(key, value)` for everything that is stored, for both directions.
+template <class Field>
+void for_fields(DecoderSettings& settings, const Field& field) {
+  field("layers", settings.layers);
+  field("hidden", settings.hidden);
+  field("heads", settings.heads.queries);
+  field("key_value_heads", settings.heads.key_values);
+  field("head_size", settings.heads.size);
+  field("mlp_width", settings.mlp_width);
+  field("vocabulary", settings.vocabulary);
+  field("max_positions", settings.max_positions);
+  field("positions", Word<Positions>{settings.positions, {"learned", "rotary", "none"}});
+  field("rotary_base", settings.rotary.base);
+  field("rotary_fraction", settings.rotary.fraction);
+  if (auto& scaling = settings.rotary.scaling) {
+    field("rotary_scaling_factor", scaling->factor);
+    field("rotary_low_frequency_factor", scaling->low_frequency_factor);
+    field("rotary_high_frequency_factor", scaling->high_frequency_factor);
+    field("rotary_original_positions", scaling->original_positions);
+  }
+  field("norm", Word<NormKind>{settings.norm, {"layernorm", "rmsnorm"}});
+  field("norm_epsilon", settings.norm_epsilon);
+  field("activation",
+        Word<Activation>{settings.activation, {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu"}});
+  field("biases", settings.has_biases);
+  field("tied", settings.is_tied);
+  field("hidden_dropout", settings.hidden_dropout);
+  field("attention_dropout", settings.attention_dropout);
+  field("start_deviation", settings.start_deviation);
+  field("vocabulary_multiple", settings.vocabulary_multiple);
+}
+
+}  // namespace
+
+void DecoderSettings::check() const {
+  check_size("--num-layers", layers, kMostLayers);
+  check_size("--hidden-size", hidden);
+  check_size("--num-attention-heads", heads.queries, kMostHeads);
+  check_size("--num-key-value-heads", heads.key_values, kMostHeads);
+  check_size("--kv-channels", heads.size, kLargestSize / heads.queries);
+  check_size("--ffn-hidden-size", mlp_width);
+  check_size("--vocab-size", vocabulary);
+  check_size("--max-position-embeddings", max_positions, 64 * kLargestSize);
+  check_size("--make-vocab-size-divisible-by", vocabulary_multiple);
+  if (heads.queries % heads.key_values != 0) {
+    refuse("--num-key-value-heads {} must divide --num-attention-heads {}; try {}",
+           heads.key_values, heads.queries, nearest_divisor(heads.queries, heads.key_values));
+  }
+  if (norm_epsilon <= 0) refuse("--layernorm-epsilon must be above 0, not {}", norm_epsilon);
+  check_probability("--hidden-dropout", hidden_dropout);
+  check_probability("--attention-dropout", attention_dropout);
+  check_rotary(rotary);
+}
+
+Json to_json(const DecoderSettings& settings) {
+  Json json;
+  DecoderSettings copy = settings;
+  for_fields(copy, [&](const char* key, const auto& value) { json[key] = value; });
+  return json;
+}
+
+DecoderSettings decoder_settings_from(const Json& json, std::string_view source) {
+  DecoderSettings settings;
+  if (json.contains("rotary_scaling_factor")) settings.rotary.scaling = RotaryScaling{};
+  try {
+    for_fields(settings, [&](const char* key, auto&& value) { json.at(key).get_to(value); });
+    settings.check();
+  } catch (const std::exception& error) {
+    refuse("{} does not describe a model: {}", source, error.what());
+  }
+  return settings;
+}
+
+}  // namespace megalith

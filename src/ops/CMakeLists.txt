@@ -1,0 +1,1 @@
+megalith_layer(ops megalith_tape megalith_data)

@@ -1,0 +1,25 @@
+// Dropout, as a site in a model and as an op of its own.
+#pragma once
+
+#include "ops/batch.h"
+#include "tape/context.h"
+
+namespace megalith {
+
+/// One place in a model where values are dropped.
+struct DropoutSite {
+  float probability = 0;
+  RandomStream stream;
+
+  /// No mask outside training.
+  DropoutMask mask(const Context& context, const Batch& batch) const {
+    return {context.is_training ? probability : 0, stream, batch.origins};
+  }
+};
+
+Value dropout(Context& context, const Value& x, const DropoutMask& mask);
+
+/// The masked copy of a tensor, or the tensor itself when there is no mask.
+Tensor masked(Device& device, const Tensor& x, const DropoutMask& mask);
+
+}  // namespace megalith

@@ -1,0 +1,66 @@
+#include "ops/rotary.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "kernels/rotary.h"
+
+namespace megalith {
+namespace {
+
+double scaled(double frequency, const RotaryScaling& scaling) {
+  const double turns =
+      static_cast<double>(scaling.original_positions) * frequency / (2 * std::numbers::pi);
+  const double kept = std::clamp((turns - scaling.low_frequency_factor) /
+                                     (scaling.high_frequency_factor - scaling.low_frequency_factor),
+                                 0.0, 1.0);
+  return std::lerp(frequency / scaling.factor, frequency, kept);
+}
+
+}  // namespace
+
+int64_t RotarySettings::pairs(int64_t head_size) const {
+  return static_cast<int64_t>(static_cast<double>(head_size) * fraction) / 2;
+}
+
+Tensor rotary_table(Device& device, const RotarySettings& settings, int64_t head_size,
+                    int64_t positions) {
+  const int64_t pairs = settings.pairs(head_size);
+  if (pairs == 0) return {};
+  std::vector<float> values(positions * 2 * pairs);
+  for (int64_t j = 0; j < pairs; ++j) {
+    double frequency =
+        std::pow(settings.base, -static_cast<double>(j) / static_cast<double>(pairs));
+    if (settings.scaling) frequency = scaled(frequency, *settings.scaling);
+    for (int64_t position = 0; position < positions; ++position) {
+      const double angle = static_cast<double>(position) * frequency;
+      values[position * 2 * pairs + j] = static_cast<float>(std::cos(angle));
+      values[position * 2 * pairs + pairs + j] = static_cast<float>(std::sin(angle));
+    }
+  }
+  Tensor table = device.empty(DType::kF32, {positions, 2 * pairs});
+  device.upload(values.data(), table);
+  return table;
+}
+
+Value rotary(Context& context, const Batch& batch, Value qkv, const Heads& heads,
+             const Tensor& table) {
+  Device& device = context.device;
+  const auto turn = [&device, heads, table, positions = batch.positions](Tensor x, bool inverse) {
+    x = own(device, std::move(x));
+    launch(device, Rotate{.x = x.column_range(0, heads.query_width() + heads.key_width()),
+                          .head_size = heads.size,
+                          .positions = positions,
+                          .table = table,
+                          .inverse = inverse});
+    return x;
+  };
+  Value out{turn(std::move(qkv.tensor), false)};
+  context.tape.record(out, [&device, turn, slot = qkv.slot](Tensor gradient) {
+    slot->give(device, turn(std::move(gradient), true));
+  });
+  return out;
+}
+
+}  // namespace megalith

@@ -1,0 +1,1 @@
+megalith_layer(params megalith_kernels)

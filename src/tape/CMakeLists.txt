@@ -1,0 +1,1 @@
+megalith_layer(tape megalith_params)

@@ -1,0 +1,40 @@
+#include "tape/tape.h"
+
+namespace megalith {
+
+void Tape::record(std::function<void()> backward) {
+  ++ops_;
+  if (records_) nodes_.push_back(std::move(backward));
+}
+
+void Tape::unwind_to(size_t size) {
+  while (nodes_.size() > size) {
+    const std::function<void()> node = std::move(nodes_.back());
+    nodes_.pop_back();
+    node();
+  }
+}
+
+Values Tape::recompute(Device& device, const Values& inputs, Region region) {
+  if (!records_) return region(inputs);
+  const int64_t first_op = ops_;
+  records_ = false;
+  Values outputs = region(inputs);
+  records_ = true;
+
+  std::vector<Slot> slots;
+  for (const Value& output : outputs) slots.push_back(output.slot);
+  record([this, &device, inputs, slots, region = std::move(region), ops = ops_ - first_op] {
+    const size_t start = nodes_.size();
+    end_of_replay_ = ops_ + ops;
+    Values replayed = region(inputs);
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (Tensor gradient = slots[i]->take()) replayed[i].slot->give(device, std::move(gradient));
+    }
+    replayed.clear();
+    unwind_to(start);
+  });
+  return outputs;
+}
+
+}  // namespace megalith

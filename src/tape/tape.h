@@ -1,0 +1,54 @@
+// Orders the backward passes of ops and ends the lifetimes of what they saved.
+//
+// Every op calls record() exactly once, with a function that holds what it needs. The tape runs
+// these last to first, and drops each as soon as it has run.
+#pragma once
+
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "tape/value.h"
+
+namespace megalith {
+
+class Tape {
+ public:
+  /// A tape that does not record lets every activation go at once: evaluation and generation.
+  explicit Tape(bool records) : records_(records) {}
+
+  bool records() const { return records_; }
+
+  /// `backward(gradient)` will get the gradient of `out`, if it has one.
+  template <class Backward>
+  void record(const Value& out, Backward backward) {
+    record([slot = out.slot, backward = std::move(backward)]() mutable {
+      if (Tensor gradient = slot->take()) backward(std::move(gradient));
+    });
+  }
+
+  /// For an op that needs no gradient from later ones: a loss.
+  void record(std::function<void()> backward);
+
+  /// Runs everything that was recorded.
+  void backward() { unwind_to(0); }
+
+  using Region = std::function<Values(const Values&)>;
+
+  /// Runs `region` keeping only its inputs, and again before its backward pass. No bit changes.
+  Values recompute(Device& device, const Values& inputs, Region region);
+
+  /// False in the last op of a region that is being run again, whose result nobody will read. That
+  /// op need only compute what it saves.
+  bool needs_result() const { return ops_ + 1 != end_of_replay_; }
+
+ private:
+  void unwind_to(size_t size);
+
+  bool records_;
+  std::vector<std::function<void()>> nodes_;
+  int64_t ops_ = 0;  // Calls of record() so far.
+  int64_t end_of_replay_ = 0;
+};
+
+}  // namespace megalith

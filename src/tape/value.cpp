@@ -1,0 +1,31 @@
+#include "tape/value.h"
+
+#include "kernels/copy.h"
+
+namespace megalith {
+
+Destination GradientSlot::destination(Device& device, const Tensor& value) {
+  if (!sum_) {
+    sum_ = device.empty_like(value);
+    return {sum_, Write::kOverwrite};
+  }
+  sum_ = own(device, take());
+  return {sum_, Write::kAdd};
+}
+
+void GradientSlot::give(Device& device, Tensor term) {
+  if (sum_) {
+    launch(device, Copy{.from = term, .to = destination(device, term)});
+  } else {
+    sum_ = std::move(term);
+  }
+}
+
+Tensor own(Device& device, Tensor tensor) {
+  if (tensor.is_sole_owner()) return tensor;
+  Tensor copy = device.empty_like(tensor);
+  launch(device, Copy{.from = tensor, .to = {copy}});
+  return copy;
+}
+
+}  // namespace megalith

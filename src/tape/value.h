@@ -1,0 +1,43 @@
+// An activation, and the slot in which its gradient gathers.
+//
+// The two are apart so that an op saves only what its backward pass reads: holding a slot keeps no
+// activation alive.
+#pragma once
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "kernels/launch.h"
+
+namespace megalith {
+
+class GradientSlot {
+ public:
+  /// Where a kernel puts its term: a new tensor like `value` to overwrite, or the sum so far.
+  Destination destination(Device& device, const Tensor& value);
+
+  /// Adds a finished term. The first one is kept as it is, without a copy.
+  void give(Device& device, Tensor term);
+
+  /// Empties the slot. There is no tensor if the value had no use.
+  Tensor take() { return std::exchange(sum_, {}); }
+
+ private:
+  Tensor sum_;
+};
+
+using Slot = std::shared_ptr<GradientSlot>;
+
+/// A [tokens, features] tensor in the compute type.
+struct Value {
+  Tensor tensor;
+  Slot slot = std::make_shared<GradientSlot>();
+};
+
+using Values = std::vector<Value>;
+
+/// The tensor itself if nothing else holds its storage, or else a copy: safe to change in place.
+Tensor own(Device& device, Tensor tensor);
+
+}  // namespace megalith
