@@ -1,1 +1,1 @@
-megalith_layer(config megalith_base megalith_data megalith_text)
+megalith_layer(config megalith_base megalith_data megalith_text megalith_device)

@@ -1,0 +1,57 @@
+// One checkpoint: a folder with manifest.json, safetensors files and the tokenizer's files. The
+// manifest says which box of which global tensor each stored tensor is, and has every checksum.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "base/json.h"
+#include "checkpoint/tensor_source.h"
+#include "models/decoder_settings.h"
+#include "text/tokenizer.h"
+
+namespace megalith {
+
+inline constexpr const char* kManifestFile = "manifest.json";
+
+struct CheckpointContents {
+  int64_t iteration = 0;
+  const DecoderSettings& model;
+  const Json& training;                       ///< Settings and counters, stored as they are.
+  const TokenizerFiles* tokenizer = nullptr;  ///< Optional.
+  std::span<const PlacedTensor> weights;
+  std::span<const PlacedTensor> optimizer_state;  ///< May be empty.
+};
+
+/// Fills an empty folder; SaveFolder makes that atomic. Fails if a weight is not finite.
+void write_checkpoint(Device& device, const Path& folder, const CheckpointContents& contents);
+
+/// Opening checks the manifest alone. Each part is checked when it is asked for, so a load needs
+/// only the files that it uses. A missing, cut or damaged file is refused by name.
+class Checkpoint {
+ public:
+  explicit Checkpoint(Path folder);
+
+  const Path& folder() const { return folder_; }
+  int64_t iteration() const { return iteration_; }
+  const DecoderSettings& model() const { return model_; }
+  const Json& training() const;
+
+  std::optional<TokenizerFiles> tokenizer() const;
+  TensorSource weights() const;
+
+  bool has_optimizer_state() const;
+  TensorSource optimizer_state() const;
+
+ private:
+  TensorSource open_tensors(const char* group) const;
+  void verify(const std::string& name, const MappedFile& file) const;
+
+  Path folder_;
+  std::shared_ptr<const Json> manifest_;
+  int64_t iteration_ = 0;
+  DecoderSettings model_;
+};
+
+}  // namespace megalith

@@ -1,0 +1,78 @@
+// The safetensors format: the length of a JSON header in eight bytes, the header, and then the
+// tensors' bytes back to back, row-major and little-endian.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "base/files.h"
+#include "base/hash.h"
+
+namespace megalith {
+
+using Extents = std::vector<int64_t>;
+
+/// A tensor in a mapped file.
+struct StoredTensor {
+  std::string type_name;
+  std::optional<DType> type;  ///< None unless it is F32, BF16 or F16; only those can be read.
+  Extents extents;
+  std::string_view bytes;
+};
+
+class SafetensorsFile {
+ public:
+  /// Refuses a file whose header is broken or does not account for exactly the bytes that follow.
+  explicit SafetensorsFile(Path path);
+
+  const Path& path() const { return path_; }
+  const MappedFile& mapping() const { return mapping_; }
+  const std::map<std::string, StoredTensor>& tensors() const { return tensors_; }
+
+  /// Refuses a tensor that is missing, cannot be read, or has other extents.
+  const StoredTensor& tensor(const std::string& key, const Extents& extents) const;
+
+ private:
+  Path path_;
+  MappedFile mapping_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+struct TensorHeading {
+  std::string key;
+  DType type = DType::kF32;
+  Extents extents;
+
+  int64_t bytes() const;
+};
+
+struct FileDigest {
+  int64_t bytes = 0;
+  uint64_t hash = 0;  ///< XXH3
+};
+
+/// Streams tensors to a file, which appears only on commit().
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const Path& path, std::span<const TensorHeading> headings);
+
+  /// The next bytes of the tensors, in the order of their headings.
+  void write(std::string_view bytes);
+
+  FileDigest commit();
+
+ private:
+  AtomicFile file_;
+  Hasher hasher_;
+  int64_t written_ = 0;
+  int64_t promised_ = 0;
+};
+
+/// `folder / name` for a name that the file `index` lists. Refuses one that leaves the folder.
+Path listed_path(const Path& index, const std::string& name);
+
+}  // namespace megalith

@@ -1,0 +1,47 @@
+// The --save folder: iter_0000200/ for each checkpoint, and latest_checkpointed_iteration.txt.
+// Wherever a job is killed, every folder with such a name is whole, and the latest can be found.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <optional>
+
+#include "checkpoint/checkpoint.h"
+
+namespace megalith {
+
+/// Which checkpoints survive pruning.
+struct Retention {
+  std::optional<int64_t> last;   ///< So many, counting back from the latest; without it, all.
+  std::optional<int64_t> every;  ///< And the iterations that are multiples of this.
+};
+
+/// The right to write checkpoints to a folder, which one job at a time has.
+class SaveFolder {
+ public:
+  /// Creates the folder and clears away what a killed job left. Refuses one that cannot be written
+  /// or that a running job holds. Clearing can move a checkpoint, so call find_checkpoint() after.
+  explicit SaveFolder(Path path);
+
+  const Path& path() const { return path_; }
+
+  /// Writes a checkpoint, in place of any of the same iteration, makes it the latest and returns
+  /// its folder. A failure leaves the earlier checkpoints as they were, and nothing of this one.
+  Path save(Device& device, const CheckpointContents& contents) const;
+
+  /// Removes checkpoints that are older than the latest, and never any other.
+  void prune(const Retention& retention) const;
+
+ private:
+  void lock();
+  void clear_leftovers() const;
+
+  Path path_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_file_;
+};
+
+/// The latest checkpoint of a --save folder, or `path` itself if that is a checkpoint. Nothing if
+/// there is none; but a folder whose latest checkpoint has been lost is refused.
+std::optional<Path> find_checkpoint(const Path& path);
+
+}  // namespace megalith

@@ -1,0 +1,35 @@
+#include "config/device_flags.h"
+
+#include <fmt/core.h>
+
+#include "base/error.h"
+
+namespace megalith {
+
+void add_device_flags(Options& options, DeviceSettings& settings) {
+  options.section("Device");
+  options.choice("--device", settings.kind,
+                 {{"auto", std::nullopt}, {"cpu", DeviceKind::kCpu}, {"cuda", DeviceKind::kCuda}},
+                 "auto takes a GPU if the machine has one, and refuses one that cannot be used.");
+  options.add("--threads", settings.threads, {.least = 0, .most = 1024},
+              "CPU threads; 0 means every core that this process may use.");
+}
+
+std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
+  OpenedDevice opened = open_device(settings);
+  fmt::print(stderr, "device: {}: {}\n", opened.device->description(), opened.reason);
+  return std::move(opened.device);
+}
+
+DType PrecisionFlags::type() const {
+  if (bf16 && fp16) refuse("--bf16 and --fp16 exclude each other; give one, or neither for fp32");
+  if (bf16) return DType::kBF16;
+  return fp16 ? DType::kF16 : DType::kF32;
+}
+
+void add_precision_flags(Options& options, PrecisionFlags& flags) {
+  options.toggle("--bf16", flags.bf16, "Compute in bfloat16 instead of fp32.");
+  options.toggle("--fp16", flags.fp16, "Compute in half precision instead of fp32.");
+}
+
+}  // namespace megalith
