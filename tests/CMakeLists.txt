@@ -15,3 +15,9 @@ foreach(layer ${layers})
   target_link_libraries(${layer}_test PRIVATE megalith_${layer} test_support)
   add_test(NAME ${layer} COMMAND ${layer}_test)
 endforeach()
+
+# The kernels' references and comparisons do need speed.
+set_source_files_properties(unit/kernels/harness.cpp unit/kernels/matrix.cpp
+                            PROPERTIES COMPILE_OPTIONS -O3)
+# They run more threads than a small machine has cores, where spinning wastes whole time slices.
+set_tests_properties(kernels PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)

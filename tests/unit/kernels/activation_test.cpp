@@ -1,0 +1,92 @@
+#include "kernels/activation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "harness.h"
+
+namespace megalith {
+namespace {
+
+struct Curve {
+  const char* name;
+  Activation kind;
+  double (*at)(double x);
+};
+
+constexpr Curve kCurves[] = {
+    {"tanh GELU", Activation::kGeluTanh,
+     [](double x) { return 0.5 * x * (1 + std::tanh(0.79788456 * x * (1 + 0.044715 * x * x))); }},
+    {"erf GELU", Activation::kGeluErf,
+     [](double x) { return 0.5 * x * (1 + std::erf(x / std::numbers::sqrt2)); }},
+    {"squared ReLU", Activation::kSquaredRelu, [](double x) { return x > 0 ? x * x : 0; }},
+    {"SwiGLU", Activation::kSwiglu, [](double x) { return x / (1 + std::exp(-x)); }}};
+
+/// A curve is x times a gate, whose error is absolute until the gate has closed.
+Matrix values(const Curve& curve, const Matrix& x) {
+  return {x.shape(), [&](int64_t i, int64_t j) {
+            const double point = x(i, j).value;
+            const double value = curve.at(point);
+            return Number{value,
+                          2 * kStepError * (std::abs(value) + std::min(std::abs(point), 8.0))};
+          }};
+}
+
+/// By differences, so that no derivative is worked out twice in the same wrong way. The gate's
+/// error comes back multiplied by the steepness of its argument.
+Matrix slopes(const Curve& curve, const Matrix& x) {
+  return {x.shape(), [&](int64_t i, int64_t j) {
+            const double point = x(i, j).value;
+            const double step = 1e-7 * std::max(1.0, std::abs(point));
+            const double slope = (curve.at(point + step) - curve.at(point - step)) / (2 * step);
+            return Number{slope,
+                          2 * kStepError * (std::abs(slope) + 1 + std::min(std::abs(point), 8.0))};
+          }};
+}
+
+class ActivationTest : public KernelTest {
+ protected:
+  void check(const Curve& curve, const Matrix& points) {
+    SCOPED_TRACE(curve.name);
+    const Matrix out_gradient = random(points.shape());
+    Matrix x = points;
+    Matrix out = values(curve, points);
+    Matrix x_gradient = out_gradient * slopes(curve, points);
+    if (curve.kind == Activation::kSwiglu) {
+      const Matrix second_half = random(points.shape());
+      x = side_by_side(points, second_half);
+      x_gradient = side_by_side(x_gradient * second_half, out_gradient * out);
+      out = out * second_half;
+    }
+
+    const Activate forward{curve.kind, input(x), output(out.shape())};
+    run(forward);
+    EXPECT_TRUE(holds(forward.out, out));
+
+    const ActivateBackward backward{curve.kind, in_place(x), in_place(out_gradient)};
+    run(backward);
+    EXPECT_TRUE(holds(backward.x_then_gradient, x_gradient));
+    EXPECT_TRUE(holds(backward.gradient_then_out, out));
+  }
+
+  void check_every_curve(const Matrix& points) {
+    for (const Curve& curve : kCurves) check(curve, points);
+  }
+};
+
+TEST_P(ActivationTest, MatchesTheReference) {
+  for_each_shape([&](Shape shape) { check_every_curve(random(shape, 2)); });
+}
+
+TEST_P(ActivationTest, IsRightFromTinyToHuge) {
+  std::vector<double> magnitudes = {0, 1e-20, 1e4, 6e4};
+  for (int i = -400; i <= 400; ++i) magnitudes.push_back(std::pow(10, i / 100.0));
+  check_every_curve(
+      rounded(Matrix::row_of(magnitudes) * transposed(Matrix::row_of({1, -1})), type()));
+}
+
+RUN_IN_ALL_TYPES(ActivationTest);
+
+}  // namespace
+}  // namespace megalith

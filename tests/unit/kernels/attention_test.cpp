@@ -1,0 +1,307 @@
+#include "kernels/attention.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "harness.h"
+
+namespace megalith {
+namespace {
+
+constexpr RandomStream kStream = {0x5eed0fa77e2710};
+
+using Lengths = std::vector<int64_t>;
+
+struct Case {
+  Lengths lengths;  ///< Of the segments of queries.
+  int64_t heads = 1;
+  int64_t key_value_heads = 1;
+  int64_t head_size = 0;
+  Lengths key_lengths = lengths;
+  float dropout = 0;
+  int64_t sample_length = 1;  ///< Segments that lie in one sample continue its places.
+
+  int64_t sample_of(int64_t token) const { return 5'000'000'000 + token / sample_length; }
+  int64_t place_of(int64_t token) const { return token % sample_length; }
+};
+
+std::vector<int64_t> offsets_of(const Lengths& lengths) {
+  std::vector<int64_t> offsets = {0};
+  std::partial_sum(lengths.begin(), lengths.end(), std::back_inserter(offsets));
+  return offsets;
+}
+
+struct Inputs {
+  Matrix q;
+  Matrix k;
+  Matrix v;
+  Matrix out_gradient;
+};
+
+struct Results {
+  Matrix out;
+  Matrix log_sums;
+  Matrix q_gradient;
+  Matrix k_gradient;
+  Matrix v_gradient;
+};
+
+/// The textbook's formulas. A kernel may round the probabilities and the scores' gradients to the
+/// compute type before it multiplies by them, as tensor cores must.
+class Reference {
+ public:
+  Reference(const Case& sizes, const Inputs& inputs, DType type)
+      : sizes_(sizes), inputs_(inputs), type_(type) {
+    results_.out = results_.q_gradient = Matrix(inputs.q.shape(), 0.0);
+    results_.k_gradient = results_.v_gradient = Matrix(inputs.k.shape(), 0.0);
+    results_.log_sums = Matrix({inputs.q.rows(), sizes.heads}, 0.0);
+    const std::vector<int64_t> queries = offsets_of(sizes.lengths);
+    const std::vector<int64_t> keys = offsets_of(sizes.key_lengths);
+    for (size_t end = 1; end < queries.size(); ++end) {
+      for (int64_t first = queries[end - 1]; first < queries[end]; first += kQueriesAtOnce) {
+        const int64_t count = std::min(kQueriesAtOnce, queries[end] - first);
+        const int64_t later = queries[end] - first - count;
+        for (int64_t head = 0; head < sizes.heads; ++head) {
+          const int64_t width = sizes.head_size;
+          const int64_t shared_head = head / (sizes.heads / sizes.key_value_heads);
+          attend(head, {first, head * width, {count, width}},
+                 {keys[end - 1], shared_head * width, {keys[end] - later - keys[end - 1], width}});
+        }
+      }
+    }
+  }
+
+  const Results& results() const { return results_; }
+
+ private:
+  static constexpr int64_t kQueriesAtOnce = 48;
+
+  /// The last of the queries lines up with the last of the keys.
+  void attend(int64_t head, const Box& queries, const Box& keys) {
+    const Matrix q = inputs_.q.slice(queries);
+    const Matrix k = inputs_.k.slice(keys);
+    const Matrix v = inputs_.v.slice(keys);
+    const double scale = 1 / std::sqrt(sizes_.head_size);
+    const Matrix scores = causal(product(q * scale, transposed(k)));
+    const Matrix log_sums = row_log_sum_exp(scores);
+    const Matrix softmax = exp(scores - log_sums);
+    const Matrix factors = dropout_factors(head, queries, keys);
+    const Matrix weights = perhaps_rounded(softmax * factors, type_);
+    const Matrix out = transposed(product(transposed(v), transposed(weights)));
+    results_.out.paste(queries.row, queries.column, out);
+    results_.log_sums.paste(queries.row, head, log_sums);
+
+    const Matrix out_gradient = inputs_.out_gradient.slice(queries);
+    const Matrix softmax_gradient = product(out_gradient, transposed(v)) * factors;
+    const Matrix mean_gradient = row_sums(out_gradient * stored(out));
+    const Matrix score_gradient =
+        perhaps_rounded(softmax * (softmax_gradient - mean_gradient) * scale, type_);
+    add(results_.q_gradient, queries, product(score_gradient, k));
+    add(results_.k_gradient, keys, transposed(product(transposed(q), score_gradient)));
+    add(results_.v_gradient, keys, transposed(product(transposed(out_gradient), weights)));
+  }
+
+  /// The backward pass is given the true result, whose only error is that of storing it.
+  Matrix stored(const Matrix& out) const {
+    return perhaps_rounded(rounded(out, DType::kF64), type_);
+  }
+
+  static Matrix causal(Matrix scores) {
+    const auto [queries, keys] = scores.shape();
+    for (int64_t i = 0; i < queries; ++i) {
+      for (int64_t j = keys - queries + i + 1; j < keys; ++j) scores(i, j) = {-1e30};
+    }
+    return scores;
+  }
+
+  Matrix dropout_factors(int64_t head, const Box& queries, const Box& keys) const {
+    if (sizes_.dropout == 0) return 1;
+    const DropoutDraw draw({sizes_.dropout, kStream});
+    return {{queries.shape.rows, keys.shape.rows}, [&](int64_t i, int64_t j) {
+              const int64_t query = queries.row + i;
+              const int64_t feature = sizes_.place_of(keys.row + j);
+              float group[DropoutDraw::kGroup];
+              draw.factors(sizes_.sample_of(query), sizes_.place_of(query), head,
+                           feature / DropoutDraw::kGroup, group);
+              return Number{group[feature % DropoutDraw::kGroup]};
+            }};
+  }
+
+  static void add(Matrix& sum, const Box& box, const Matrix& part) {
+    sum.paste(box.row, box.column, sum.slice(box) + part);
+  }
+
+  const Case& sizes_;
+  const Inputs& inputs_;
+  DType type_;
+  Results results_;
+};
+
+class AttentionTest : public KernelTest {
+ protected:
+  Inputs random_inputs(const Case& sizes, double deviation = 1) {
+    const Shape queries = {offsets_of(sizes.lengths).back(), sizes.heads * sizes.head_size};
+    const Shape keys = {offsets_of(sizes.key_lengths).back(),
+                        sizes.key_value_heads * sizes.head_size};
+    return {random(queries, deviation), random(keys, deviation), random(keys), random(queries)};
+  }
+
+  Segments segments(const Lengths& lengths) {
+    return {indices(offsets_of(lengths)), std::ranges::max(lengths)};
+  }
+
+  DropoutMask mask(const Case& sizes, int64_t tokens) {
+    if (sizes.dropout == 0) return {};
+    std::vector<int64_t> origins;
+    for (int64_t token = 0; token < tokens; ++token) {
+      origins.insert(origins.end(), {sizes.sample_of(token), sizes.place_of(token)});
+    }
+    return {sizes.dropout, kStream, indices(origins, 2)};
+  }
+
+  /// No one stride serves for q, k and v.
+  AttentionOperands operands(const Case& sizes, const Inputs& inputs) {
+    return {input(inputs.q, strided()),  input(inputs.k),
+            input(inputs.v, strided()),  sizes.head_size,
+            segments(sizes.lengths),     segments(sizes.key_lengths),
+            mask(sizes, inputs.q.rows())};
+  }
+
+  AttentionOperands forward(const Case& sizes, const Inputs& inputs) {
+    AttentionOperands all = operands(sizes, inputs);
+    all.out = output(inputs.q.shape());
+    all.log_sums = output({inputs.q.rows(), sizes.heads}, kFloats);
+    run(Attention{all});
+    return all;
+  }
+
+  AttentionBackward backward(const Case& sizes, const Inputs& inputs, const Matrix& out,
+                             const Matrix& log_sums) {
+    AttentionBackward kernel{operands(sizes, inputs), input(inputs.out_gradient),
+                             output(inputs.q.shape()), output(inputs.k.shape(), strided()),
+                             output(inputs.v.shape())};
+    kernel.operands.out = input(out);
+    kernel.operands.log_sums = input(log_sums, kFloats);
+    run(kernel);
+    return kernel;
+  }
+
+  AttentionBackward both_passes(const Case& sizes, const Inputs& inputs) {
+    const AttentionOperands first = forward(sizes, inputs);
+    return backward(sizes, inputs, read(first.out), read(first.log_sums));
+  }
+
+  void check(const Case& sizes, double deviation = 1) {
+    SCOPED_TRACE(fmt::format("queries {}, keys {}, heads {} over {} of size {}",
+                             fmt::join(sizes.lengths, "+"), fmt::join(sizes.key_lengths, "+"),
+                             sizes.heads, sizes.key_value_heads, sizes.head_size));
+    const Inputs inputs = random_inputs(sizes, deviation);
+    const Results expected = Reference(sizes, inputs, type()).results();
+    const AttentionOperands actual = forward(sizes, inputs);
+    EXPECT_TRUE(holds(actual.out, expected.out));
+    EXPECT_TRUE(holds(actual.log_sums, expected.log_sums));
+    if (sizes.lengths != sizes.key_lengths) return;
+
+    const AttentionBackward gradients = backward(sizes, inputs, expected.out, expected.log_sums);
+    EXPECT_TRUE(holds(gradients.q_gradient, expected.q_gradient));
+    EXPECT_TRUE(holds(gradients.k_gradient, expected.k_gradient));
+    EXPECT_TRUE(holds(gradients.v_gradient, expected.v_gradient));
+  }
+
+  /// The inputs with other, larger values for some tokens.
+  Inputs edited(Inputs inputs, int64_t first, int64_t count) {
+    for (Matrix* matrix : {&inputs.q, &inputs.k, &inputs.v, &inputs.out_gradient}) {
+      matrix->paste(first, 0, random({count, matrix->columns()}, 5));
+    }
+    return inputs;
+  }
+
+  testing::AssertionResult same_rows(const Tensor& a, const Tensor& b, int64_t first,
+                                     int64_t count) {
+    return holds(a.row_range(first, count), read(b.row_range(first, count)));
+  }
+};
+
+TEST_P(AttentionTest, TakesAnyHeadSize) {
+  for_each_alignment([&] {
+    for (const int64_t head_size : {1, 6, 8, 33, 64, 128, 160}) check({{17, 35}, 2, 2, head_size});
+  });
+}
+
+TEST_P(AttentionTest, TakesAnyLength) {
+  for (const int64_t length : {1, 2, 64, 127, 257}) check({{length}, 1, 1, 64});
+  check({{2049}, 1, 1, 2});
+}
+
+TEST_P(AttentionTest, SharesKeysAndValuesWithinAGroupOfHeads) {
+  for_each_alignment([&] {
+    check({{70, 70}, 6, 2, 8});
+    check({{33}, 5, 1, 33});
+  });
+  check({{64}, 4, 2, 64});
+}
+
+TEST_P(AttentionTest, TakesRaggedSegments) {
+  check({{1, 127, 2, 17, 1, 65, 1}, 2, 1, 32});
+  check({Lengths(70, 1), 2, 1, 8});
+}
+
+TEST_P(AttentionTest, ReachesBackIntoACache) {
+  for_each_alignment([&] {
+    check({{1}, 4, 2, 64, {127}});
+    check({{1}, 2, 1, 6, {2049}});
+    check({{17}, 2, 2, 33, {18}});
+    check({{70}, 2, 1, 8, {301}});
+    check({{1, 5, 17, 1}, 2, 1, 128, {40, 5, 70, 1}});
+  });
+}
+
+TEST_P(AttentionTest, DropsByThePlacesInTheSample) {
+  const auto with_dropout = [](Case sizes, float probability, int64_t sample_length) {
+    sizes.dropout = probability;
+    sizes.sample_length = sample_length;
+    return sizes;
+  };
+  check(with_dropout({{64, 64}, 2, 2, 64}, 0.1F, 64));
+  check(with_dropout({{270}, 1, 1, 6}, 0.5F, 270));
+  // Most of these segments start in the middle of a sample, and of a group of draws.
+  check(with_dropout({{3, 97, 1, 13, 8, 80}, 2, 1, 8}, 0.3F, 101));
+  check(with_dropout({{5, 12}, 2, 1, 33}, 0.9F, 17));
+}
+
+TEST_P(AttentionTest, LargeScoresDoNotOverflow) {
+  check({{150}, 2, 1, 8}, 6);
+  // Scores of 100,000 are beyond fp16, and beyond the -10,000 with which Megatron masks.
+  check({{17, 70}, 1, 1, 8}, 200);
+}
+
+TEST_P(AttentionTest, LaterTokensDoNotChangeEarlierOnes) {
+  const Case sizes = {{150}, 2, 1, 64};
+  const Inputs inputs = random_inputs(sizes);
+  const AttentionOperands before = forward(sizes, inputs);
+  for (const int64_t kept : {1, 17, 64, 149}) {
+    const AttentionOperands after = forward(sizes, edited(inputs, kept, 150 - kept));
+    EXPECT_TRUE(same_rows(after.out, before.out, 0, kept));
+    EXPECT_TRUE(same_rows(after.log_sums, before.log_sums, 0, kept));
+    EXPECT_FALSE(same_rows(after.out, before.out, kept, 1));
+  }
+}
+
+TEST_P(AttentionTest, SegmentsDoNotChangeEachOther) {
+  const Case sizes = {{37, 70, 21}, 2, 1, 64};
+  const Inputs inputs = random_inputs(sizes);
+  const AttentionBackward before = both_passes(sizes, inputs);
+  const AttentionBackward after = both_passes(sizes, edited(edited(inputs, 0, 37), 107, 21));
+  EXPECT_TRUE(same_rows(after.operands.out, before.operands.out, 37, 70));
+  EXPECT_TRUE(same_rows(after.q_gradient, before.q_gradient, 37, 70));
+  EXPECT_TRUE(same_rows(after.k_gradient, before.k_gradient, 37, 70));
+  EXPECT_TRUE(same_rows(after.v_gradient, before.v_gradient, 37, 70));
+}
+
+RUN_IN_ALL_TYPES(AttentionTest);
+
+}  // namespace
+}  // namespace megalith

@@ -1,0 +1,117 @@
+#include "kernels/cross_entropy.h"
+
+#include <cmath>
+
+#include "harness.h"
+
+namespace megalith {
+namespace {
+
+constexpr int64_t kNoLabel = -1;
+
+class CrossEntropyTest : public KernelTest {
+ protected:
+  /// Labels at both ends of the classes and between them, and some rows without one.
+  std::vector<int64_t> mixed_labels(Shape shape) {
+    std::vector<int64_t> labels = random_indices(shape.rows, shape.columns);
+    labels.front() = 0;
+    labels.back() = shape.columns - 1;
+    for (int64_t token = 1; token < shape.rows - 1; token += 5) labels[token] = -token;
+    return labels;
+  }
+
+  static Matrix with_junk(const Matrix& logits, int64_t padding) {
+    if (padding == 0) return logits;
+    return side_by_side(logits, {{logits.rows(), padding}, [](int64_t i, int64_t j) {
+                                   constexpr double kJunk[] = {kNan, 6e4, kInfinity, -kInfinity};
+                                   return Number{kJunk[(i + j) % 4]};
+                                 }});
+  }
+
+  void check(const Matrix& logits, const std::vector<int64_t>& labels, int64_t padding,
+             float weight = 0.37F) {
+    const auto [tokens, classes] = logits.shape();
+    const Matrix log_sums = row_log_sum_exp(logits);
+    const Matrix probabilities = exp(logits - log_sums);
+    Matrix losses({tokens, 1}, 0.0);
+    Matrix gradient({tokens, classes + padding}, 0.0);
+    for (int64_t token = 0; token < tokens; ++token) {
+      const int64_t label = labels[token];
+      if (label < 0) continue;
+      Matrix target({1, classes}, 0.0);
+      target(0, label) = {1};
+      losses.paste(token, 0, log_sums.row_range(token, 1) - logits(token, label).value);
+      gradient.paste(token, 0, (probabilities.row_range(token, 1) - target) * weight);
+    }
+
+    const Matrix padded = with_junk(logits, padding);
+    const CrossEntropy training{in_place(padded), classes, indices(labels), input(weight, kFloats),
+                                output({tokens, 1}, kFloats)};
+    run(training);
+    EXPECT_TRUE(holds(training.losses, losses));
+    EXPECT_TRUE(holds(training.logits, gradient));
+
+    const CrossEntropy scoring{
+        in_place(padded), classes, indices(labels), {}, output({tokens, 1}, kFloats)};
+    run(scoring);
+    EXPECT_TRUE(holds(scoring.losses, losses));
+  }
+};
+
+TEST_P(CrossEntropyTest, MatchesTheReference) {
+  for_each_shape([&](Shape shape) { check(random(shape, 3), mixed_labels(shape), 0); });
+}
+
+TEST_P(CrossEntropyTest, IgnoresJunkInThePadding) {
+  for_each_alignment([&] {
+    for (const auto& [classes, padding] : {std::pair{1, 127}, {7, 1}, {96, 32}, {1001, 23}}) {
+      const Shape shape = {9, classes};
+      check(random(shape, 3), mixed_labels(shape), padding);
+    }
+  });
+}
+
+TEST_P(CrossEntropyTest, TakesGpt2sVocabularyAndALossScale) {
+  check(random({2, 50'257}, 3), {50'256, 17}, 47, 4096);
+}
+
+TEST_P(CrossEntropyTest, ZeroLogitsGiveTheLogarithmOfTheClassCount) {
+  for (const int64_t classes : {1, 2, 1001, 32'000}) {
+    const CrossEntropy loss{in_place(Matrix({1, classes + 5}, 0.0)),
+                            classes,
+                            indices({0}),
+                            {},
+                            output({1, 1}, kFloats)};
+    run(loss);
+    EXPECT_FLOAT_EQ(read(loss.losses)(0, 0).value, std::log(classes));
+  }
+}
+
+TEST_P(CrossEntropyTest, LargeLogitsDoNotOverflow) {
+  const Shape shape = {9, 127};
+  check(random(shape, 1e4), mixed_labels(shape), 1);
+  check(random(shape, 3, 200), mixed_labels(shape), 1);
+  check(random(shape, 3, -3e4), mixed_labels(shape), 1);
+}
+
+TEST_P(CrossEntropyTest, RowsWithoutALabelGiveZeroWhateverTheyHold) {
+  check(with_junk(random({3, 40}), 4), {kNoLabel, kNoLabel, kNoLabel}, 4);
+}
+
+TEST_P(CrossEntropyTest, ALogitThatOverflowedSpoilsTheLossAndTheGradient) {
+  // The loss scale relies on it.
+  for (const double value : {kInfinity, kNan}) {
+    Matrix logits = random({1, 127});
+    logits(0, 50) = {value};
+    const CrossEntropy loss{in_place(logits), 127, indices({3}), input(1, kFloats),
+                            output({1, 1}, kFloats)};
+    run(loss);
+    EXPECT_FALSE(std::isfinite(read(loss.losses)(0, 0).value)) << value;
+    EXPECT_FALSE(std::isfinite(row_sums(read(loss.logits))(0, 0).value)) << value;
+  }
+}
+
+RUN_IN_ALL_TYPES(CrossEntropyTest);
+
+}  // namespace
+}  // namespace megalith

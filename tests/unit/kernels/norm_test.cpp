@@ -1,0 +1,106 @@
+#include "kernels/norm.h"
+
+#include "harness.h"
+
+namespace megalith {
+namespace {
+
+constexpr float kEpsilon = 1e-5F;
+
+struct Statistics {
+  Matrix mean;
+  Matrix scale;
+
+  Statistics(NormKind kind, const Matrix& x)
+      : mean(kind == NormKind::kLayer ? row_means(x) : Matrix({x.rows(), 1}, 0.0)),
+        scale(1 / sqrt(row_means((x - mean) * (x - mean)) + kEpsilon)) {}
+};
+
+class NormTest : public KernelTest {
+ protected:
+  void check_forward(NormKind kind, const Matrix& x) {
+    const Matrix gain = random({1, x.columns()});
+    const Matrix bias = random(gain.shape());
+    const auto [mean, scale] = Statistics(kind, x);
+    const Matrix unbiased = (x - mean) * scale * gain;
+    for (const bool biased : {false, true}) {
+      const Norm norm{kind,
+                      kEpsilon,
+                      input(x),
+                      input(gain),
+                      biased ? input(bias) : Tensor(),
+                      output(x.shape()),
+                      output({x.rows(), 2}, kFloats)};
+      run(norm);
+      EXPECT_TRUE(holds(norm.out, biased ? unbiased + bias : unbiased));
+      EXPECT_TRUE(holds(norm.statistics, side_by_side(mean, scale)));
+    }
+  }
+
+  void check_backward(NormKind kind, const Matrix& x) {
+    const Matrix gain = random({1, x.columns()});
+    const Matrix out_gradient = random(x.shape());
+    const Statistics statistics(kind, x);
+    const Matrix mean = rounded(statistics.mean, DType::kF32);
+    const Matrix scale = rounded(statistics.scale, DType::kF32);
+
+    const Matrix normed = (x - mean) * scale;
+    const Matrix pull = out_gradient * gain;
+    const Matrix centred = kind == NormKind::kLayer ? pull - row_means(pull) : pull;
+    const Matrix x_gradient = (centred - normed * row_means(pull * normed)) * scale;
+    const Matrix gain_gradient = column_sums(out_gradient * normed);
+
+    const Matrix x_before = random(x.shape());
+    const Matrix row_before = random(gain.shape());
+    // Each destination has its own mode, so no two go together throughout.
+    using enum Write;
+    const std::vector<Write> cases[] = {
+        {kOverwrite, kOverwrite, kAdd}, {kAdd, kOverwrite, kOverwrite}, {kOverwrite, kAdd}};
+    for (const std::vector<Write>& writes : cases) {
+      NormBackward backward{kind,
+                            input(x),
+                            input(gain),
+                            input(side_by_side(mean, scale), kFloats),
+                            input(out_gradient),
+                            destination(writes[0], x_before, plain()),
+                            destination(writes[1], row_before, kFloats)};
+      const bool biased = writes.size() > 2;
+      if (biased) backward.bias_gradient = destination(writes[2], row_before, kFloats);
+      run(backward);
+      EXPECT_TRUE(holds(backward.x_gradient, x_before, x_gradient));
+      EXPECT_TRUE(holds(backward.gain_gradient, row_before, gain_gradient));
+      if (biased) {
+        EXPECT_TRUE(holds(backward.bias_gradient, row_before, column_sums(out_gradient)));
+      }
+    }
+  }
+
+  void check(NormKind kind, const Matrix& x) {
+    SCOPED_TRACE(kind == NormKind::kLayer ? "LayerNorm" : "RMSNorm");
+    check_forward(kind, x);
+    check_backward(kind, x);
+  }
+
+  void check_both_kinds(const Matrix& x) {
+    check(NormKind::kLayer, x);
+    check(NormKind::kRms, x);
+  }
+};
+
+TEST_P(NormTest, MatchesTheReference) {
+  for_each_shape([&](Shape shape) { check_both_kinds(random(shape, 2, 0.5)); });
+}
+
+TEST_P(NormTest, ALargeMeanDoesNotSwampTheVariance) { check_both_kinds(random({5, 96}, 2, 1000)); }
+
+TEST_P(NormTest, SquaresBeyondFp16AreSummedInFp32) { check_both_kinds(random({5, 96}, 1e4)); }
+
+TEST_P(NormTest, EpsilonIsInsideTheRoot) {
+  check_both_kinds(random({5, 96}, 3e-3));
+  check_both_kinds(Matrix({2, 7}, 0.0));
+}
+
+RUN_IN_ALL_TYPES(NormTest);
+
+}  // namespace
+}  // namespace megalith

@@ -1,0 +1,39 @@
+#include "platforms.h"
+
+#include "device/open.h"
+#include "kernels/cpu/targets.h"
+
+// After the kernels' choice of targets, so that it lists the same ones.
+#include <hwy/targets.h>
+
+namespace megalith {
+namespace {
+
+Devices open_cpus(int64_t instruction_set) {
+  hwy::SetSupportedTargetsForTest(instruction_set);
+  Devices devices;
+  for (const int threads : {1, 2, 3}) {
+    devices.push_back(open_device({DeviceKind::kCpu, threads}).device);
+  }
+  return devices;
+}
+
+/// The one GPU is listed twice, so that it has to repeat itself.
+Devices open_gpu() {
+  const std::shared_ptr<Device> gpu = open_device({DeviceKind::kCuda}).device;
+  return {gpu, gpu};
+}
+
+}  // namespace
+
+std::vector<Platform> platforms() {
+  std::vector<Platform> all;
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    all.push_back({hwy::TargetName(target), [target] { return open_cpus(target); }});
+  }
+  // Left to choose, it throws for a GPU that is there but broken, which must not pass for none.
+  if (open_device({}).device->kind() == DeviceKind::kCuda) all.push_back({"CUDA", open_gpu});
+  return all;
+}
+
+}  // namespace megalith
