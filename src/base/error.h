@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <cstdio>
 #include <stdexcept>
 #include <utility>
 
@@ -28,6 +29,12 @@ template <class... Args>
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
   throw InputError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+/// Tells the user something on standard error. It cannot fail.
+template <class... Args>
+void note(fmt::format_string<Args...> format, Args&&... args) {
+  std::fprintf(stderr, "%s\n", fmt::format(format, std::forward<Args>(args)...).c_str());
 }
 
 /// Checks a contract between two parts of the engine, in every build.

@@ -1,0 +1,1 @@
+megalith_layer(monitor megalith_base)

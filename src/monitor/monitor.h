@@ -1,0 +1,37 @@
+// Everything that a run reports, and where: Megatron's lines to standard output, the metrics file,
+// and the progress bar. A sink that fails never stops the run.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "monitor/log_lines.h"
+#include "monitor/metrics_file.h"
+#include "monitor/progress_bar.h"
+
+namespace megalith {
+
+struct MonitorSettings {
+  int64_t log_interval = 100;
+  Path metrics_file;  ///< Empty for none.
+};
+
+class Monitor {
+ public:
+  /// The run stands at `iteration`.
+  Monitor(const MonitorSettings& settings, const RunShape& run, int64_t iteration);
+
+  void print(std::string_view line);
+  void add(const IterationRecord& record);
+  void add(const EvaluationRecord& record);
+  void end(RunStatus status, std::string_view reason = {});
+
+ private:
+  int64_t log_interval_;
+  int64_t iteration_;
+  IterationLine line_;
+  ProgressBar bar_;
+  std::optional<MetricsFile> metrics_;
+};
+
+}  // namespace megalith

@@ -1,0 +1,39 @@
+// What a run reports.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace megalith {
+
+struct IterationRecord {
+  int64_t iteration = 0;  ///< From 1.
+  int64_t samples = 0;    ///< Of this iteration.
+  int64_t tokens = 0;
+  int64_t consumed_samples = 0;  ///< Of the whole run.
+  int64_t consumed_tokens = 0;
+  double loss = 0;
+  double gradient_norm = 0;  ///< Before clipping.
+  double learning_rate = 0;  ///< That this update used.
+  double next_learning_rate = 0;
+  double loss_scale = 1;  ///< That this update used.
+  double next_loss_scale = 1;
+  bool skipped = false;
+  double seconds = 0;
+  int64_t peak_memory_bytes = 0;
+};
+
+struct EvaluationRecord {
+  std::string split;  ///< "validation" or "test".
+  int64_t iteration = 0;
+  int64_t samples = 0;
+  bool is_final = false;
+  double loss = 0;
+
+  /// Capped as in Megatron.
+  double perplexity() const;
+};
+
+enum class RunStatus { kFinished, kPaused, kFailed };
+
+}  // namespace megalith

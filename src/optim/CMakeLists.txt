@@ -1,0 +1,1 @@
+megalith_layer(optim megalith_params)

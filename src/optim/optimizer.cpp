@@ -1,0 +1,80 @@
+#include "optim/optimizer.h"
+
+#include <cmath>
+
+#include "kernels/sum.h"
+
+namespace megalith {
+
+std::vector<std::string_view> state_names(OptimizerKind kind) {
+  if (kind == OptimizerKind::kSgd) return {".velocity"};
+  return {".first_moment", ".second_moment"};
+}
+
+Optimizer::Optimizer(Device& device, ParameterStore& parameters, const OptimizerSettings& settings)
+    : device_(device),
+      parameters_(parameters),
+      settings_(settings),
+      scalars_(device.empty(DType::kU8, {1, sizeof(UpdateScalars)})) {
+  for (const Unit& unit : parameters.units()) {
+    for (Tensor& buffer : state_.emplace_back(state_names(settings.kind).size())) {
+      buffer = unit.zeros(device);
+    }
+  }
+}
+
+void Optimizer::step(const Update& update, const Tensor& squared_norm) {
+  const auto correction = [&](double beta) {
+    return static_cast<float>(1 / (1 - std::pow(beta, static_cast<double>(update.number))));
+  };
+  const UpdateScalars scalars{.learning_rate = static_cast<float>(update.learning_rate),
+                              .weight_decay = static_cast<float>(settings_.weight_decay),
+                              .first_correction = correction(settings_.beta1),
+                              .second_correction = correction(settings_.beta2),
+                              .loss_scale = static_cast<float>(update.loss_scale),
+                              .clip = static_cast<float>(settings_.clip)};
+  device_.upload(&scalars, scalars_);
+  for (Unit& unit : parameters_.units()) {
+    unit.finish_gradients(device_);
+    launch(device_, SumAll{.x = unit.gradient(), .squares = true, .total = squared_norm});
+  }
+  for (size_t i = 0; i < state_.size(); ++i) {
+    const Unit& unit = parameters_.units()[i];
+    apply({.scalars = scalars_,
+           .squared_norm = squared_norm,
+           .gradient = unit.gradient(),
+           .master = unit.master(),
+           .rounded = unit.rounded(),
+           .decayed = unit.decayed_size()},
+          state_[i]);
+  }
+}
+
+void Optimizer::apply(const UpdateOperands& operands, const std::vector<Tensor>& state) const {
+  switch (settings_.kind) {
+    case OptimizerKind::kAdamW:
+      return launch(device_, AdamUpdate{.operands = operands,
+                                        .first_moment = state[0],
+                                        .second_moment = state[1],
+                                        .beta1 = settings_.beta1,
+                                        .beta2 = settings_.beta2,
+                                        .epsilon = static_cast<float>(settings_.epsilon)});
+    case OptimizerKind::kSgd:
+      return launch(device_, SgdUpdate{.operands = operands,
+                                       .velocity = state[0],
+                                       .momentum = static_cast<float>(settings_.momentum)});
+  }
+}
+
+std::vector<PlacedTensor> Optimizer::state() const {
+  const std::vector<std::string_view> names = state_names(settings_.kind);
+  std::vector<PlacedTensor> tensors;
+  for (size_t i = 0; i < state_.size(); ++i) {
+    for (size_t j = 0; j < names.size(); ++j) {
+      parameters_.units()[i].list(state_[i][j], names[j], tensors);
+    }
+  }
+  return tensors;
+}
+
+}  // namespace megalith

@@ -1,0 +1,54 @@
+// Turns the gradients of a step into new weights, without waiting for the host: the device itself
+// finds the gradient norm, clips by it, and leaves everything alone if it is not finite.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "kernels/update.h"
+#include "params/store.h"
+
+namespace megalith {
+
+enum class OptimizerKind { kAdamW, kSgd };
+
+struct OptimizerSettings {
+  OptimizerKind kind = OptimizerKind::kAdamW;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double momentum = 0.9;
+  double weight_decay = 0.01;
+  double clip = 1;  ///< The limit of the gradient norm; 0 for none.
+};
+
+/// The fp32 buffers that an optimizer keeps beside the weights, as the endings of their names.
+std::vector<std::string_view> state_names(OptimizerKind kind);
+
+struct Update {
+  int64_t number = 1;  ///< Among those that were applied, from 1.
+  double learning_rate = 0;
+  double loss_scale = 1;  ///< By which the gradients are too large.
+};
+
+class Optimizer {
+ public:
+  Optimizer(Device& device, ParameterStore& parameters, const OptimizerSettings& settings);
+
+  /// Adds the squares of all gradients to `squared_norm`, an fp64 zero, and queues the update.
+  void step(const Update& update, const Tensor& squared_norm);
+
+  /// For checkpoints.
+  std::vector<PlacedTensor> state() const;
+
+ private:
+  void apply(const UpdateOperands& operands, const std::vector<Tensor>& state) const;
+
+  Device& device_;
+  ParameterStore& parameters_;
+  OptimizerSettings settings_;
+  Tensor scalars_;
+  std::vector<std::vector<Tensor>> state_;  // By unit, then as in state_names().
+};
+
+}  // namespace megalith
