@@ -6,7 +6,8 @@
 namespace megalith {
 
 /// losses[t] = log(sum(exp(logits[t]))) - logits[t][labels[t]], or 0 where the label is negative.
-/// Columns from `classes` on are padding, and never count.
+/// Columns from `classes` on are padding, and never count. In a row with a label, an infinite or
+/// NaN logit makes the loss and the gradient not finite.
 ///
 /// With a `weight`, the logits are replaced by the gradient of weight * sum(losses), which is 0 for
 /// padding and for rows without a label. Without one they are left undefined.

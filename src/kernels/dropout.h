@@ -26,7 +26,7 @@ class DropoutDraw {
         scale_(1 / (1 - mask.probability)) {}
 
   /// The factors, 0 or 1 / (1 - probability), of a token's features 8 * group to 8 * group + 7.
-  /// In attention the features are the places of the keys in the sample; elsewhere `head` is 0.
+  /// In attention the features are the keys' places and `head` is the query's; elsewhere it is 0.
   MEGALITH_HOST_DEVICE void factors(int64_t sample, int64_t place, int64_t head, int64_t group,
                                     float* out) const {
     const RandomBits bits = random_bits(stream_, static_cast<uint64_t>(sample) << 16 | head,

@@ -89,9 +89,9 @@ void finish_row(const Gemm& call, const Box& run, const float* sums) {
 
 class BlockProduct {
  public:
-  /// Tiles write fp32 in whole panels. Any other block is summed in scratch memory first.
-  static bool is_staged(const Tensor& c, int64_t columns) {
-    return c.type() != DType::kF32 || columns % kPanel != 0;
+  /// Tiles write fp32 in whole panels. Any other result is summed in scratch memory first.
+  static bool is_staged(const Tensor& c) {
+    return c.type() != DType::kF32 || c.columns() % kPanel != 0;
   }
 
   BlockProduct(const Gemm& call, const Box& block, float* scratch)
@@ -100,7 +100,7 @@ class BlockProduct {
         panels_(divide_up(block.shape.columns, kPanel)),
         packed_a_(scratch),
         packed_b_(scratch + kPackedA),
-        stage_(is_staged(call.c.tensor, block.shape.columns) ? packed_b_ + kPackedB : nullptr) {}
+        stage_(is_staged(call.c.tensor) ? packed_b_ + kPackedB : nullptr) {}
 
   void run() {
     const int64_t depth = call_.depth();
@@ -263,7 +263,7 @@ void gemm(CpuDevice& device, const Gemm& call) {
   if (c.rows == 1 && !call.transpose_a && call.transpose_b) return multiply_one_row(device, call);
   const Shape block = choose_block(c, device.threads());
   const int64_t down = divide_up(c.rows, block.rows);
-  const int64_t stage = BlockProduct::is_staged(call.c.tensor, c.columns) ? block.size() : 0;
+  const int64_t stage = BlockProduct::is_staged(call.c.tensor) ? block.size() : 0;
   const auto multiply = [&](int64_t task, float* scratch) HWY_ATTR {
     const Box box{task % down * block.rows, task / down * block.columns, block};
     BlockProduct(call, intersect(box, {0, 0, c}), scratch).run();
