@@ -73,6 +73,8 @@ void CpuDevice::download(const Tensor& from, void* to) {
   if (from.size() > 0) std::memcpy(to, from.data(), from.bytes());
 }
 
+void CpuDevice::lend_threads() const { omp_set_num_threads(threads_); }
+
 void CpuDevice::run_erased(int64_t count, int64_t scratch_floats, const void* body, Call call) {
   const int64_t share = round_up(scratch_floats, kPageFloats);
   const int64_t workers = std::min<int64_t>(threads_, count);

@@ -16,6 +16,9 @@ class CpuDevice final : public Device {
 
   int threads() const { return threads_; }
 
+  /// Makes a library's next OpenMP regions run on this device's threads.
+  void lend_threads() const;
+
   /// Calls `body(task, scratch)` for every task below `count`, on all threads and in any order.
   /// `scratch` is `scratch_floats` of the workspace for that thread alone. `body` must not throw.
   template <class Body>

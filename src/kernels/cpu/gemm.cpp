@@ -3,6 +3,8 @@
 // strips of a past them from the L1 cache. Packing also widens 16-bit operands.
 #include "kernels/gemm.h"
 
+#include "kernels/cpu/onednn.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemm.cpp"
 #include "kernels/cpu/targets.h"
@@ -261,6 +263,7 @@ void multiply_one_row(CpuDevice& device, const Gemm& call) {
 void gemm(CpuDevice& device, const Gemm& call) {
   const Shape c = call.c.tensor.shape();
   if (c.rows == 1 && !call.transpose_a && call.transpose_b) return multiply_one_row(device, call);
+  if (multiply_in_onednn(device, call)) return;
   const Shape block = choose_block(c, device.threads());
   const int64_t down = divide_up(c.rows, block.rows);
   const int64_t stage = BlockProduct::is_staged(call.c.tensor) ? block.size() : 0;
