@@ -22,6 +22,9 @@ class MappedFile {
 
   std::string_view bytes() const { return bytes_; }
 
+  /// Takes the pages that were read out of this process's memory. They come back if read again.
+  void release_pages() const;
+
  private:
   std::string_view bytes_;
 };

@@ -46,7 +46,9 @@ class Checkpoint {
 
  private:
   TensorSource open_tensors(const char* group) const;
-  void verify(const std::string& name, const MappedFile& file) const;
+
+  /// The path of a listed file, once its size and checksum are found to be right.
+  Path verified(const std::string& name) const;
 
   Path folder_;
   std::shared_ptr<const Json> manifest_;

@@ -72,7 +72,7 @@ class SafetensorsWriter {
   int64_t promised_ = 0;
 };
 
-/// `folder / name` for a name that the file `index` lists. Refuses one that leaves the folder.
+/// The path of a file that `index` lists. Refuses a name that leaves the index's folder.
 Path listed_path(const Path& index, const std::string& name);
 
 }  // namespace megalith

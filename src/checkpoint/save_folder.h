@@ -26,7 +26,7 @@ class SaveFolder {
   const Path& path() const { return path_; }
 
   /// Writes a checkpoint, in place of any of the same iteration, makes it the latest and returns
-  /// its folder. A failure leaves the earlier checkpoints as they were, and nothing of this one.
+  /// its folder. A failure leaves the earlier checkpoints as they were, and nothing half-written.
   Path save(Device& device, const CheckpointContents& contents) const;
 
   /// Removes checkpoints that are older than the latest, and never any other.

@@ -4,9 +4,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <vector>
+#include <string_view>
 
 #include "checkpoint/tensor_source.h"
+#include "hugging_face/config.h"
 #include "models/decoder_settings.h"
 #include "models/model.h"
 #include "text/tokenizer.h"
@@ -21,9 +22,7 @@ struct SavedModel {
   /// Gives null if the model has no tokenizer, and refuses one that is damaged or not supported.
   std::function<std::unique_ptr<Tokenizer>()> load_tokenizer;
 
-  /// The ids that begin and end a document, as far as a Hugging Face folder's configs name them.
-  std::optional<int32_t> bos;
-  std::vector<int32_t> eods;
+  DocumentMarks marks;  ///< As far as a Hugging Face folder's configs name them.
 
   /// The sequence length of training, which only a checkpoint knows.
   std::optional<int64_t> seq_length;
@@ -31,6 +30,20 @@ struct SavedModel {
 
 /// Refuses a path that holds no model, in the name of `flag`.
 SavedModel open_model(const Path& path, std::string_view flag = "--load");
+
+/// The model's tokenizer; null if it has none, or, with a warning, if that is not supported.
+std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved);
+
+/// The tokenizer that the flags name, which must fit the model, or else the model's own, if any.
+std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
+                                            const TokenizerSettings& flags);
+
+/// The marks that the model's folder names, or else the tokenizer's, which may be null.
+DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer);
+
+/// Refuses `length` positions if the model's learned table has fewer, and warns if another kind of
+/// model was built for fewer. `request` says in the user's words what asks for them.
+void check_positions(const DecoderSettings& settings, int64_t length, std::string_view request);
 
 /// The model with its weights in `type`, for inference at positions below `longest`.
 Model load_model(Device& device, const SavedModel& saved, DType type, int64_t longest);

@@ -1,0 +1,1 @@
+megalith_layer(checkpoint megalith_models megalith_text)

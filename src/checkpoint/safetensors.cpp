@@ -1,0 +1,158 @@
+#include "checkpoint/safetensors.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/json.h"
+
+namespace megalith {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "tensors are stored as in memory");
+
+constexpr uint64_t kLongestHeader = 100'000'000;  // The limit of the format's own library.
+constexpr const char* kMetadataKey = "__metadata__";
+
+using TypeName = std::pair<DType, std::string_view>;
+constexpr std::array<TypeName, 3> kTypeNames = {
+    {{DType::kF32, "F32"}, {DType::kBF16, "BF16"}, {DType::kF16, "F16"}}};
+
+/// Splits a file into its header and the tensors' bytes.
+std::pair<std::string_view, std::string_view> split(std::string_view bytes, const Path& path) {
+  if (bytes.starts_with("version https://git-lfs")) {
+    refuse("{} is only a Git LFS pointer; fetch the file with git lfs pull", path.string());
+  }
+  uint64_t length = 0;
+  if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
+  if (length == 0 || length > kLongestHeader || length > bytes.size() - sizeof length) {
+    refuse("{} is cut short or is not a safetensors file", path.string());
+  }
+  return {bytes.substr(sizeof length, length), bytes.substr(sizeof length + length)};
+}
+
+/// Throws a Json exception or a refusal, without the file's name.
+StoredTensor read_entry(const Json& entry, std::string_view data) {
+  StoredTensor tensor{.type_name = entry.at("dtype"), .extents = entry.at("shape").get<Extents>()};
+  const auto [begin, end] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+  if (begin > end) refuse("it ends before it begins");
+  if (end > data.size()) refuse("the file is cut short, by {} bytes or more", end - data.size());
+  tensor.bytes = data.substr(begin, end - begin);
+  const auto* known = std::ranges::find(kTypeNames, tensor.type_name, &TypeName::second);
+  if (known == kTypeNames.end()) return tensor;
+  tensor.type = known->first;
+  int64_t bytes = size_of(known->first);
+  bool is_valid = true;
+  for (const int64_t extent : tensor.extents) {
+    is_valid = is_valid && extent >= 0 && !__builtin_mul_overflow(bytes, extent, &bytes);
+  }
+  if (!is_valid || bytes != std::ssize(tensor.bytes)) {
+    refuse("its shape {} does not fit its {} bytes", tensor.extents, tensor.bytes.size());
+  }
+  return tensor;
+}
+
+bool lie_back_to_back(const std::map<std::string, StoredTensor>& tensors, std::string_view data) {
+  std::vector<std::pair<const char*, size_t>> spans;
+  spans.reserve(tensors.size());
+  for (const auto& [key, tensor] : tensors) {
+    spans.emplace_back(tensor.bytes.data(), tensor.bytes.size());
+  }
+  std::ranges::sort(spans);
+  const char* next = data.data();
+  for (const auto& [start, size] : spans) {
+    if (start != next) return false;
+    next += size;
+  }
+  return next == data.data() + data.size();
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(Path path) : path_(std::move(path)), mapping_(path_) {
+  const auto [text, data] = split(mapping_.bytes(), path_);
+  const Json header = parse_json(text, "the header of " + path_.string());
+  for (const auto& [key, entry] : header.items()) {
+    if (key == kMetadataKey) continue;
+    try {
+      tensors_[key] = read_entry(entry, data);
+    } catch (const std::exception& error) {
+      refuse("{} is damaged at the tensor {}: {}", path_.string(), key, error.what());
+    }
+  }
+  if (!lie_back_to_back(tensors_, data)) {
+    refuse("{} is damaged: its tensors overlap or leave bytes over", path_.string());
+  }
+}
+
+const StoredTensor& SafetensorsFile::tensor(const std::string& key, const Extents& extents) const {
+  const auto found = tensors_.find(key);
+  if (found == tensors_.end()) refuse("{} lacks the tensor {}", path_.string(), key);
+  const StoredTensor& stored = found->second;
+  if (!stored.type) {
+    refuse("the tensor {} in {} is {}; only F32, BF16 and F16 can be read", key, path_.string(),
+           stored.type_name);
+  }
+  if (stored.extents != extents) {
+    refuse("the tensor {} in {} has the shape {}, but the model needs {}", key, path_.string(),
+           stored.extents, extents);
+  }
+  return stored;
+}
+
+int64_t TensorHeading::bytes() const {
+  int64_t product = size_of(type);
+  for (const int64_t extent : extents) product *= extent;
+  return product;
+}
+
+SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorHeading> headings)
+    : file_(path) {
+  Json header;
+  header[kMetadataKey]["format"] = "pt";  // transformers 4 insists on it.
+  for (const TensorHeading& heading : headings) {
+    expect(is_compute_type(heading.type), "stored tensors have compute types");
+    expect(!header.contains(heading.key), "stored tensors have names of their own");
+    header[heading.key] = {
+        {"dtype", std::ranges::find(kTypeNames, heading.type, &TypeName::first)->second},
+        {"shape", heading.extents},
+        {"data_offsets", {promised_, promised_ + heading.bytes()}}};
+    promised_ += heading.bytes();
+  }
+  std::string text = to_json_line(header);
+  const int64_t length = round_up(std::ssize(text), sizeof(int64_t));  // Aligns the tensors.
+  text.resize(length, ' ');
+  write({reinterpret_cast<const char*>(&length), sizeof length});
+  write(text);
+  promised_ += written_;
+}
+
+void SafetensorsWriter::write(std::string_view bytes) {
+  file_.write(bytes);
+  hasher_.add(bytes);
+  written_ += std::ssize(bytes);
+}
+
+FileDigest SafetensorsWriter::commit() {
+  expect(written_ == promised_, "a safetensors file gets the bytes that its header promises");
+  file_.commit();
+  return {written_, hasher_.value()};
+}
+
+Path listed_path(const Path& index, const std::string& name) {
+  const Path relative(name);
+  if (relative.empty() || relative.is_absolute() || name.find('\0') != std::string::npos ||
+      std::ranges::count(relative, Path("..")) > 0) {
+    refuse("{} lists the file '{}', which is not inside its folder", index.string(), name);
+  }
+  return index.parent_path() / relative;
+}
+
+}  // namespace megalith

@@ -1,0 +1,127 @@
+#include "checkpoint/tensor_source.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace megalith {
+namespace {
+
+constexpr int64_t kBandElements = kMiB;
+
+bool lies_within(const Box& box, Shape shape) {
+  return box.row >= 0 && box.column >= 0 && box.shape.rows > 0 && box.shape.columns > 0 &&
+         box.row <= shape.rows && box.shape.rows <= shape.rows - box.row &&
+         box.column <= shape.columns && box.shape.columns <= shape.columns - box.column;
+}
+
+/// For boxes in the order of their first rows.
+bool tile(std::span<const StoredBox> boxes, Shape shape) {
+  if (!std::ranges::all_of(boxes, [&](const auto& one) { return lies_within(one.box, shape); })) {
+    return false;
+  }
+  int64_t area = 0;
+  for (size_t i = 0; i < boxes.size(); ++i) {
+    const Box& box = boxes[i].box;
+    for (size_t j = i + 1; j < boxes.size() && boxes[j].box.row < box.row + box.shape.rows; ++j) {
+      if (intersect(box, boxes[j].box).shape.size() > 0) return false;
+    }
+    area += box.shape.size();
+  }
+  int64_t size = 0;
+  return !__builtin_mul_overflow(shape.rows, shape.columns, &size) && area == size;
+}
+
+/// Copies `part` of the global tensor, which `stored` holds, to rows that are `stride` apart.
+void read_part(const StoredBox& stored, const Box& part, float* out, int64_t stride) {
+  const DType type = *stored.tensor->type;
+  const auto element = [&](int64_t index) {
+    return stored.tensor->bytes.data() + index * size_of(type);
+  };
+  const int64_t row = part.row - stored.box.row;
+  const int64_t column = part.column - stored.box.column;
+  const auto [rows, columns] = part.shape;
+  if (!stored.is_transposed) {
+    for (int64_t i = 0; i < rows; ++i) {
+      widen(element((row + i) * stored.box.shape.columns + column), type, out + i * stride,
+            columns);
+    }
+    return;
+  }
+  std::vector<float> line(rows);
+  for (int64_t j = 0; j < columns; ++j) {
+    widen(element((column + j) * stored.box.shape.rows + row), type, line.data(), rows);
+    for (int64_t i = 0; i < rows; ++i) out[i * stride + j] = line[i];
+  }
+}
+
+void upload_rows(Device& device, const std::byte* from, const Tensor& to) {
+  if (to.is_contiguous()) return device.upload(from, to);
+  for (int64_t i = 0; i < to.rows(); ++i) {
+    device.upload(from + i * to.columns() * size_of(to.type()), to.row_range(i, 1));
+  }
+}
+
+}  // namespace
+
+void TensorSource::add(const std::string& name, Shape shape, std::vector<StoredBox> boxes) {
+  std::ranges::sort(boxes, {}, [](const StoredBox& stored) { return stored.box.row; });
+  if (!tile(boxes, shape)) {
+    refuse("{} is damaged: the boxes of the tensor {} do not cover it exactly once", origin_, name);
+  }
+  tensors_[name] = {shape, std::move(boxes)};
+}
+
+void TensorSource::require(const std::string& name, Shape shape) const {
+  if (!has(name)) refuse("{} lacks the tensor {}", origin_, name);
+  const Shape stored = tensors_.at(name).shape;
+  if (stored != shape) {
+    refuse("the tensor {} of {} has the shape [{}, {}], but the model needs [{}, {}]", name,
+           origin_, stored.rows, stored.columns, shape.rows, shape.columns);
+  }
+}
+
+void TensorSource::read(const std::string& name, const Box& box, float* out) const {
+  expect(has(name) && lies_within(box, tensors_.at(name).shape), "a box lies in a stored tensor");
+  for (const StoredBox& stored : tensors_.at(name).boxes) {
+    const Box part = intersect(box, stored.box);
+    if (part.shape.size() == 0) continue;
+    const int64_t stride = box.shape.columns;
+    read_part(stored, part, out + (part.row - box.row) * stride + (part.column - box.column),
+              stride);
+    stored.file->mapping().release_pages();
+  }
+}
+
+void load_tensors(Device& device, const TensorSource& source,
+                  std::span<const PlacedTensor> tensors) {
+  for (const PlacedTensor& tensor : tensors) source.require(tensor.name, tensor.placement.global);
+  std::vector<float> values;
+  std::vector<std::byte> bytes;
+  for (const auto& [name, placement, local] : tensors) {
+    for (const Piece& piece : placement.pieces) {
+      for (const Box& band : bands_of(piece.global)) {
+        const Tensor to =
+            local.slice(piece.local).row_range(band.row - piece.global.row, band.shape.rows);
+        values.resize(to.size());
+        bytes.resize(to.bytes());
+        source.read(name, band, values.data());
+        narrow(values.data(), bytes.data(), to.type(), to.size());
+        upload_rows(device, bytes.data(), to);
+      }
+    }
+  }
+}
+
+std::vector<Box> bands_of(const Box& box) {
+  const auto [rows, columns] = box.shape;
+  const int64_t most = divide_up(kBandElements, columns);
+  std::vector<Box> bands;
+  for (int64_t done = 0; done < rows; done += most) {
+    bands.push_back({box.row + done, box.column, {std::min(most, rows - done), columns}});
+  }
+  return bands;
+}
+
+}  // namespace megalith

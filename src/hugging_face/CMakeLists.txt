@@ -1,0 +1,1 @@
+megalith_layer(hugging_face megalith_checkpoint)

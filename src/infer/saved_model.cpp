@@ -1,0 +1,112 @@
+#include "infer/saved_model.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "checkpoint/save_folder.h"
+#include "hugging_face/import.h"
+#include "models/decoder.h"
+
+namespace megalith {
+namespace {
+
+SavedModel open_checkpoint(const Path& folder) {
+  const Checkpoint checkpoint(folder);
+  SavedModel saved{
+      folder, checkpoint.model(), checkpoint.weights(),
+      [files = checkpoint.tokenizer()] { return files ? load_tokenizer(*files) : nullptr; }};
+  const Json& training = checkpoint.training();
+  if (const auto length = training.find("seq_length");
+      length != training.end() && length->is_number_integer() && *length > 0) {
+    saved.seq_length = length->get<int64_t>();
+  }
+  return saved;
+}
+
+SavedModel open_hugging_face(const Path& folder) {
+  const DecoderSettings settings = read_model_config(folder);
+  return {folder, settings, import_weights(folder, settings),
+          [folder] { return load_hugging_face_tokenizer(folder); },
+          read_document_marks(folder, settings.vocabulary)};
+}
+
+}  // namespace
+
+SavedModel open_model(const Path& path, std::string_view flag) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(path, ignored)) {
+    refuse("{} {}: there is no such folder, and nothing is ever downloaded", flag, path.string());
+  }
+  // A --save folder may hold a DeepSpeed config.json, and a model's folder some manifest.json.
+  const bool has_config = std::filesystem::exists(path / kModelConfigFile, ignored);
+  const std::optional<Path> checkpoint = find_checkpoint(path);
+  if (checkpoint && !(has_config && *checkpoint == path)) return open_checkpoint(*checkpoint);
+  if (has_config) return open_hugging_face(path);
+  refuse("{} {} holds no model: no iter_ folder, no {} and no {}", flag, path.string(),
+         kManifestFile, kModelConfigFile);
+}
+
+std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved) {
+  try {
+    return saved.load_tokenizer();
+  } catch (const InputError& error) {
+    fmt::print(stderr, "warning: going on without the model's tokenizer: {}\n", error.what());
+    return nullptr;
+  }
+}
+
+std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
+                                            const TokenizerSettings& flags) {
+  auto given = load_tokenizer(flags);
+  if (!given) {
+    if (flags.vocab_size) fmt::print(stderr, "no effect without --tokenizer-type: --vocab-size\n");
+    return saved.load_tokenizer();
+  }
+  if (const auto own = supported_tokenizer(saved);
+      own && own->fingerprint() != given->fingerprint()) {
+    refuse("the tokenizer flags name another tokenizer than that of {}; leave them out",
+           saved.folder.string());
+  }
+  if (given->size() > saved.settings.vocabulary) {
+    refuse("the tokenizer of the flags has {} ids, but the model {} has only {}", given->size(),
+           saved.folder.string(), saved.settings.vocabulary);
+  }
+  return given;
+}
+
+DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer) {
+  DocumentMarks marks = saved.marks;
+  if (tokenizer == nullptr) return marks;
+  const auto is_known = [&](std::optional<int32_t> id) {
+    return id && *id < saved.settings.vocabulary;
+  };
+  if (!marks.bos && is_known(tokenizer->bos())) marks.bos = tokenizer->bos();
+  if (marks.eods.empty() && is_known(tokenizer->eod())) marks.eods = {*tokenizer->eod()};
+  return marks;
+}
+
+void check_positions(const DecoderSettings& settings, int64_t length, std::string_view request) {
+  if (length <= settings.max_positions) return;
+  if (settings.positions == Positions::kLearned) {
+    refuse("{} needs {} positions, but the model has learned only {}; ask for {} fewer", request,
+           length, settings.max_positions, length - settings.max_positions);
+  }
+  fmt::print(stderr, "warning: {} needs {} positions, and the model was built for {}\n", request,
+             length, settings.max_positions);
+}
+
+Model load_model(Device& device, const SavedModel& saved, DType type, int64_t longest) {
+  Model model = make_decoder(device, saved.settings, longest);
+  const int64_t bytes = model.parameters.stored_size() * size_of(type);
+  if (bytes > device.capacity_bytes()) {
+    refuse("the weights of {} take {} MiB in {}, but {} has {} MiB{}", saved.folder.string(),
+           bytes / kMiB, name_of(type), device.description(), device.capacity_bytes() / kMiB,
+           type == DType::kF32 ? "; try --bf16" : "");
+  }
+  model.parameters.allocate(device, type, Purpose::kInference);
+  load_tensors(device, saved.weights, model.parameters.weights());
+  return model;
+}
+
+}  // namespace megalith
