@@ -21,3 +21,6 @@ set_source_files_properties(unit/kernels/harness.cpp unit/kernels/matrix.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
 # They run more threads than a small machine has cores, where spinning wastes whole time slices.
 set_tests_properties(kernels PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
+
+add_executable(export_tokenizer support/export_tokenizer.cpp)
+target_link_libraries(export_tokenizer PRIVATE megalith_config)

@@ -43,7 +43,8 @@ class AddedTokens {
 
   std::optional<Match> find(std::string_view text) const;
 
-  StringMap<Token> tokens_;
+  TokenTable texts_;
+  std::vector<Token> tokens_;                     // In the order of texts_.
   std::array<std::vector<size_t>, 256> lengths_;  // By first byte, longest first.
 };
 

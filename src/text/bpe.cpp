@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <functional>
 
 #include "text/utf8.h"
@@ -10,7 +9,6 @@
 namespace megalith {
 namespace {
 
-constexpr int kCacheBits = 16;  // 4 MiB a thread.
 constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
 
 }  // namespace
@@ -29,32 +27,11 @@ size_t MergeTable::slot(int32_t left, int32_t right) const {
   }
 }
 
-WordEncoder::WordEncoder(const BpeModel& model) : model_(model), cache_(size_t{1} << kCacheBits) {
+WordEncoder::WordEncoder(const BpeModel& model) : model_(model) {
   for (int value = 0; value < 256; ++value) {
     const std::string byte(1, static_cast<char>(value));
     byte_ids_[value] = model.tokens.find(model.byte_level ? spell_bytes(byte) : byte).value_or(-1);
   }
-}
-
-void WordEncoder::append_ids(std::string_view word, std::vector<int32_t>& ids) {
-  if (word.size() >= sizeof(Key)) return append_uncached(word, ids);
-  Key key{};
-  std::memcpy(key.data(), word.data(), word.size());
-  reinterpret_cast<uint8_t*>(key.data())[sizeof(Key) - 1] = word.size();
-  uint64_t hash = 0;
-  for (const uint64_t part : key) hash = (std::rotl(hash, 29) ^ part) * kGoldenRatio;
-  CachedWord& cached = cache_[hash >> (64 - kCacheBits)];
-  if (cached.key == key) {
-    for (int32_t i = 0; i < cached.count; ++i) ids.push_back(cached.ids[i]);
-    return;
-  }
-  const size_t start = ids.size();
-  append_uncached(word, ids);
-  const auto fresh = std::span(ids).subspan(start);
-  if (fresh.size() > cached.ids.size()) return;
-  cached.key = key;
-  cached.count = static_cast<int32_t>(fresh.size());
-  std::ranges::copy(fresh, cached.ids.begin());
 }
 
 void WordEncoder::append_uncached(std::string_view word, std::vector<int32_t>& ids) {

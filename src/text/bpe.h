@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "text/token_table.h"
+#include "text/word_cache.h"
 
 namespace megalith {
 
@@ -51,18 +52,11 @@ class WordEncoder {
   explicit WordEncoder(const BpeModel& model);
 
   /// The word must not be empty.
-  void append_ids(std::string_view word, std::vector<int32_t>& ids);
+  void append_ids(std::string_view word, std::vector<int32_t>& ids) {
+    cache_.append_ids(word, ids, [&] { append_uncached(word, ids); });
+  }
 
  private:
-  /// A word's bytes, padded with zeros, with their count in the last byte.
-  using Key = std::array<uint64_t, 3>;
-
-  struct alignas(64) CachedWord {
-    Key key{};
-    int32_t count = 0;
-    std::array<int32_t, 9> ids{};
-  };
-
   /// A link in the list of a word's tokens. One that was merged into its left neighbour has id -1.
   struct Symbol {
     int32_t id;
@@ -78,7 +72,7 @@ class WordEncoder {
 
   const BpeModel& model_;
   std::array<int32_t, 256> byte_ids_{};  // The token of each byte that stands alone, or -1.
-  std::vector<CachedWord> cache_;
+  WordCache cache_;
   std::vector<Symbol> symbols_;
   std::vector<uint64_t> queue_;  // A heap of rank << 32 | position of the left symbol.
 };

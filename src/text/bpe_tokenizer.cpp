@@ -5,53 +5,36 @@
 #include "base/error.h"
 #include "text/tokenizer_json.h"
 #include "text/tokenizer_kinds.h"
-#include "text/utf8.h"
 
 namespace megalith {
 namespace {
 
 constexpr const char* kEndOfText = "<|endoftext|>";
 
-Json read_merges(std::string_view text) {
-  if (!is_utf8(text)) refuse("the list of merges is not UTF-8 text");
-  Json merges = Json::array();
-  while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (!trim_end(line).empty() && !line.starts_with("#version")) merges.push_back(trim_end(line));
-  }
-  return merges;
-}
-
-/// A list of merges that was cut short would still encode, but to other ids.
-void check_merges_are_complete(const Json& vocabulary, const Json& merges) {
-  constexpr int64_t kBytes = 256;
-  const int64_t unexplained = std::ssize(vocabulary) - kBytes - std::ssize(merges);
-  if (unexplained > std::max(kBytes, std::ssize(vocabulary) / 50)) {
-    refuse("{} merges are too few for {} tokens: the list is cut short or is another vocabulary's",
-           merges.size(), vocabulary.size());
-  }
-}
-
-Json gpt2_document(const TokenizerFiles& files) {
+/// Reads GPT-2's two files as read_json_tables() would read the tokenizer.json made of them.
+BpeTables read_gpt2_files(const TokenizerFiles& files, Json& rest) {
+  BpeTables tables =
+      read_gpt2_tables(required_file(files, kVocabFile), required_file(files, kMergesFile));
   const Json byte_level = {{"type", "ByteLevel"},
                            {"add_prefix_space", false},
                            {"trim_offsets", true},
                            {"use_regex", true}};
-  Json document = {{"version", "1.0"},
-                   {"added_tokens", Json::array()},
-                   {"pre_tokenizer", byte_level},
-                   {"decoder", byte_level},
-                   {"model", {{"type", "BPE"}}}};
-  const Json& merges = document["model"]["merges"] = read_merges(required_file(files, kMergesFile));
-  const Json& vocabulary = document["model"]["vocab"] =
-      parse_json(required_file(files, kVocabFile), "the vocabulary");
-  if (!vocabulary.is_object()) refuse("the vocabulary must be a JSON object of tokens and ids");
-  check_merges_are_complete(vocabulary, merges);
-  if (vocabulary.contains(kEndOfText)) {
-    document["added_tokens"].push_back(special_token_entry(kEndOfText, vocabulary[kEndOfText]));
+  rest = {{"version", "1.0"},
+          {"added_tokens", Json::array()},
+          {"pre_tokenizer", byte_level},
+          {"decoder", byte_level},
+          {"model", Json::object()}};
+  if (const auto id = tables.tokens.find(kEndOfText)) {
+    rest["added_tokens"].push_back(special_token_entry(kEndOfText, *id));
   }
-  return document;
+  return tables;
+}
+
+std::string gpt2_tokenizer_json(const TokenizerFiles& files) {
+  Json document;
+  const BpeTables tables = read_gpt2_files(files, document);
+  document["model"] = to_json_model(tables.tokens, tables.merges);
+  return to_json_line(document);
 }
 
 /// tokenizer_config.json, with the special tokens that older folders keep in a file of their own.
@@ -93,11 +76,13 @@ class BpeTokenizer : public Tokenizer {
  public:
   explicit BpeTokenizer(TokenizerFiles source) : Tokenizer(std::move(source)) {
     const Json config = read_config(files());
-    Json document = files().type == kGpt2Type
-                        ? gpt2_document(files())
-                        : parse_json(required_file(files(), kJsonFile), kJsonFile);
+    Json document;
+    BpeTables tables = files().type == kGpt2Type
+                           ? read_gpt2_files(files(), document)
+                           : read_json_tables(required_file(files(), kJsonFile), document);
     add_config_tokens(config, document["added_tokens"]);
-    parts_ = read_tokenizer_json(document, config.value("split_special_tokens", false));
+    parts_ = read_tokenizer_json(document, std::move(tables),
+                                 config.value("split_special_tokens", false));
     set_vocabulary({
         .size = tokens().size(),
         .fingerprint = tokens().fingerprint(),
@@ -114,7 +99,7 @@ class BpeTokenizer : public Tokenizer {
 
   FileContents hugging_face_files() const override {
     FileContents contents = files().contents;
-    if (files().type == kGpt2Type) contents[kJsonFile] = to_json_line(gpt2_document(files()));
+    if (files().type == kGpt2Type) contents[kJsonFile] = gpt2_tokenizer_json(files());
     contents.erase(kSpecialTokensFile);
     contents[kConfigFile] =
         exported_config(read_config(files()), tokens().token(bos().value_or(-1)),

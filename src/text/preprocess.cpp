@@ -125,12 +125,7 @@ std::deque<TokenFileWriter> open_writers(const PreprocessSettings& settings,
 }  // namespace
 
 std::string preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
-  if (settings.append_eod && !tokenizer.eod()) {
-    refuse(
-        "--append-eod needs an end token, and this {} defines none; leave the flag out or use "
-        "another tokenizer",
-        tokenizer.files().type);
-  }
+  expect(!settings.append_eod || tokenizer.eod(), "there is an end token to append");
   std::deque<TokenFileWriter> writers = open_writers(settings, tokenizer);
   std::string summary = read_corpus(settings.corpus, settings.workers, [&] {
     return std::make_unique<TokenSink>(settings, tokenizer, writers);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
@@ -39,8 +40,15 @@ bool looks_like_json(std::string_view start) {
   return opening.starts_with("{\"") || opening == "[{\"";
 }
 
+/// Text may have a stray NUL, or bytes that are not UTF-8; it hardly has both, or many NULs.
+bool looks_binary(std::string_view start) {
+  const std::string_view sample = leading_words(start, 4 * kKiB);
+  const int64_t nuls = std::ranges::count(sample, '\0');
+  return nuls > std::ssize(sample) / 20 || (nuls > 0 && !is_utf8(sample));
+}
+
 InputFormat detect_format(const std::string& path, std::string_view start) {
-  if (start.substr(0, 4 * kKiB).find('\0') != std::string_view::npos || start.starts_with("BZh9")) {
+  if (looks_binary(start)) {
     refuse(
         "{} is not text: it is binary, UTF-16 without a byte-order mark, or packed with "
         "something other than gzip or zstd. Convert it, or insist with --input-format",
@@ -98,11 +106,14 @@ std::optional<Record> RecordReader::next_json() {
 
 std::optional<Record> RecordReader::next_text() {
   while (!is_at_end_of_file_ || !text_.empty()) {
-    if (text_.empty()) is_text_complete_ = false;
+    if (is_text_complete_ && text_.empty()) is_text_complete_ = is_text_begun_ = false;
     while (!is_text_complete_ && std::ssize(text_) <= settings_.max_document_bytes) {
       is_text_complete_ = !gather_text();
     }
-    if (Record record = take_text(); !record.bytes.empty()) return record;
+    Record record = take_text();
+    if (record.bytes.empty()) continue;
+    if (std::exchange(is_text_begun_, true)) ++counts_.cuts;
+    return record;
   }
   return std::nullopt;
 }
@@ -112,13 +123,12 @@ bool RecordReader::gather_text() {
   const auto piece = lines_->next(kTextPieceBytes);
   is_at_end_of_file_ = !piece;
   if (!piece) return false;
-  const bool has_separator = !settings_.separator.empty();
   if (piece->starts_line && piece->ends_line) {
     const std::string_view content = without_trailing_blanks(piece->text);
     if (content.empty()) {
       ++counts_.blank_lines;
+      if (settings_.separator.empty() && settings_.text_unit != TextUnit::kFile) return false;
       if (text_.empty()) return true;
-      if (!has_separator && settings_.text_unit != TextUnit::kFile) return false;
     } else if (content == without_trailing_blanks(settings_.separator)) {
       ++counts_.separator_lines;
       return false;
@@ -142,7 +152,6 @@ Record RecordReader::take_text() {
   size_t used = head.size();
   if (used < text_.size() && (text_[used] == ' ' || text_[used] == '\n')) ++used;
   if (used < text_.size()) {
-    ++counts_.cuts;
     text_line_ += std::ranges::count(std::string_view(text_).substr(0, used), '\n');
   }
   text_.erase(0, used);

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "text/bpe_tables.h"
 #include "text/pattern.h"
 #include "text/tokenizer_kinds.h"
 #include "text/utf8.h"
@@ -123,19 +124,12 @@ Json pre_tokenizer(const SentencePieceModel& model) {
 }
 
 Json bpe_model(const SentencePieceModel& model) {
-  Json vocabulary = Json::object();
-  for (size_t id = 0; id < model.pieces.size(); ++id) vocabulary[model.pieces[id].text] = id;
-  Json merges = Json::array();
-  for (const Merge& merge : model.merges()) {
-    merges.push_back(Json::array({model.pieces[merge.left].text, model.pieces[merge.right].text}));
-  }
-  return {{"type", "BPE"},
-          {"unk_token", model.pieces[model.unknown].text},
-          {"fuse_unk", true},
-          {"byte_fallback", model.byte_fallback},
-          {"ignore_merges", model.has_pieces_of(PieceType::kUserDefined)},
-          {"vocab", std::move(vocabulary)},
-          {"merges", std::move(merges)}};
+  Json part = to_json_model(model.tokens, model.merges());
+  part["unk_token"] = model.tokens.token(model.unknown);
+  part["fuse_unk"] = true;
+  part["byte_fallback"] = model.byte_fallback;
+  part["ignore_merges"] = model.has_pieces_of(PieceType::kUserDefined);
+  return part;
 }
 
 Json unigram_model(const SentencePieceModel& model) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
 
 #include "base/error.h"
@@ -62,8 +63,25 @@ void TokenTable::add(std::string_view token, int64_t id) {
   if (token.empty()) refuse("the token with id {} is empty", id);
   if (id >= size()) tokens_.resize(id + 1);
   if (!tokens_[id].empty()) refuse("the tokens '{}' and '{}' share id {}", tokens_[id], token, id);
-  if (!ids_.emplace(token, id).second) refuse("the token '{}' is listed twice", token);
+  if (std::ssize(slots_) < 2 * size()) grow_slots();
+  int32_t& place = slots_[slot(token)];
+  if (place >= 0) refuse("the token '{}' is listed twice", token);
+  place = static_cast<int32_t>(id);
   tokens_[id] = token;
+}
+
+size_t TokenTable::slot(std::string_view token) const {
+  for (size_t index = hash_bytes(token);; ++index) {
+    index &= slots_.size() - 1;
+    if (slots_[index] < 0 || tokens_[slots_[index]] == token) return index;
+  }
+}
+
+void TokenTable::grow_slots() {
+  slots_.assign(std::bit_ceil(4 * tokens_.size()), -1);
+  for (int32_t id = 0; id < size(); ++id) {
+    if (!tokens_[id].empty()) slots_[slot(tokens_[id])] = id;
+  }
 }
 
 int32_t TokenTable::find_or_append(std::string_view token) {
@@ -72,8 +90,8 @@ int32_t TokenTable::find_or_append(std::string_view token) {
 }
 
 std::optional<int32_t> TokenTable::find(std::string_view token) const {
-  const auto found = ids_.find(token);
-  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  const int32_t id = slots_[slot(token)];
+  return id < 0 ? std::nullopt : std::optional(id);
 }
 
 std::string_view TokenTable::token(int64_t id) const {

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 namespace megalith {
@@ -20,13 +18,6 @@ std::string spell_bytes(std::string_view bytes);
 
 /// SentencePiece's token for a byte of a character that it lacks: <0x0A>.
 std::string fallback_token(uint8_t byte);
-
-/// A map from strings that can be searched with a string_view.
-struct StringHash : std::hash<std::string_view> {
-  using is_transparent = void;
-};
-template <class Value>
-using StringMap = std::unordered_map<std::string, Value, StringHash, std::equal_to<>>;
 
 class TokenTable {
  public:
@@ -51,8 +42,12 @@ class TokenTable {
   std::string decode_metaspace(std::span<const int32_t> ids, bool has_prefix) const;
 
  private:
+  /// The slot that holds this token's id, or the free one where it would go.
+  size_t slot(std::string_view token) const;
+  void grow_slots();
+
   std::vector<std::string> tokens_;
-  StringMap<int32_t> ids_;
+  std::vector<int32_t> slots_ = {-1};  // A hash table of ids: a power of two, at most half full.
 };
 
 }  // namespace megalith

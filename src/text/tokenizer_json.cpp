@@ -31,45 +31,15 @@ void for_each_part(const Json& document, const char* key, const char* members_ke
   if (has(document, key)) visit(document.at(key));
 }
 
-int32_t id_of(const TokenTable& tokens, std::string_view token) {
-  const auto id = tokens.find(token);
-  if (!id) refuse("the token '{}' is used but is not in the vocabulary", token);
-  return *id;
-}
-
-/// A merge is written "left right" or ["left", "right"].
-Merge read_merge(const Json& entry, const TokenTable& tokens, int32_t rank) {
-  const auto merge_of = [&](std::string_view left, std::string_view right) {
-    return Merge{id_of(tokens, left), id_of(tokens, right),
-                 id_of(tokens, std::string(left).append(right)), rank};
-  };
-  if (!entry.is_string()) return merge_of(text_of(entry.at(0)), text_of(entry.at(1)));
-  const std::string_view pair = text_of(entry);
-  const size_t space = pair.find(' ');
-  if (space == std::string_view::npos) refuse("the merge '{:.60}' is not a pair of tokens", pair);
-  return merge_of(pair.substr(0, space), pair.substr(space + 1));
-}
-
-BpeModel read_model(const Json& part) {
-  // Files from before 2021 name no type.
-  const Json type = part.value("type", Json(part.contains("merges") ? "BPE" : "without merges"));
-  if (type != "BPE") refuse_part("model", type);
+BpeModel read_model(const Json& part, BpeTables tables) {
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     if (has(part, key) && part.at(key) != "" && part.at(key) != 0) refuse_part("BPE option", key);
   }
-  BpeModel model{.byte_fallback = part.value("byte_fallback", false),
+  BpeModel model{.tokens = std::move(tables.tokens),
+                 .merges = MergeTable(tables.merges),
+                 .byte_fallback = part.value("byte_fallback", false),
                  .ignore_merges = part.value("ignore_merges", false),
                  .fuse_unknown = part.value("fuse_unk", false)};
-  for (const auto& [token, id] : part.at("vocab").get_ref<const Json::object_t&>()) {
-    if (!id.is_number_integer()) refuse("the vocabulary gives '{}' no whole number as id", token);
-    model.tokens.add(token, id.get<int64_t>());
-  }
-  if (model.tokens.size() == 0) refuse("the vocabulary is empty");
-  std::vector<Merge> merges;
-  for (const Json& entry : part.at("merges")) {
-    merges.push_back(read_merge(entry, model.tokens, static_cast<int32_t>(merges.size())));
-  }
-  model.merges = MergeTable(merges);
   if (has(part, "unk_token")) model.unknown = model.tokens.find(text_of(part.at("unk_token")));
   return model;
 }
@@ -178,8 +148,9 @@ void read_post_processor(const Json& part, TokenizerJson& result) {
 
 }  // namespace
 
-TokenizerJson read_tokenizer_json(const Json& document, bool special_tokens_are_text) {
-  TokenizerJson result{.pipeline = {.model = read_model(document.at("model"))}};
+TokenizerJson read_tokenizer_json(const Json& document, BpeTables tables,
+                                  bool special_tokens_are_text) {
+  TokenizerJson result{.pipeline = {.model = read_model(document.at("model"), std::move(tables))}};
   result.first_added_id = result.pipeline.model.tokens.size();
   for_each_part(document, "normalizer", "normalizers",
                 [&](const Json& part) { read_normalizer(part, result); });

@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "text/bpe_pipeline.h"
+#include "text/bpe_tables.h"
 
 namespace megalith {
 
@@ -19,6 +20,7 @@ struct TokenizerJson {
 };
 
 /// With `special_tokens_are_text`, special tokens are not looked for in a text.
-TokenizerJson read_tokenizer_json(const Json& document, bool special_tokens_are_text);
+TokenizerJson read_tokenizer_json(const Json& document, BpeTables tables,
+                                  bool special_tokens_are_text);
 
 }  // namespace megalith

@@ -1,0 +1,54 @@
+// The ids of the words that one thread has seen, in at most 9 MiB: a full cache starts afresh.
+// Words lie in the order of their first use, so the frequent ones share cache lines and pages.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/hash.h"
+
+namespace megalith {
+
+class WordCache {
+ public:
+  /// Appends the ids of a word. If they are not known, `encode()` must append them.
+  template <class Encode>
+  void append_ids(std::string_view word, std::vector<int32_t>& ids, Encode encode) {
+    if (word.size() > kLongestWord) return encode();
+    if (word_count_ == kSlots / 2 || entries_.size() > kEntryCells) clear();
+    const uint64_t hash = hash_bytes(word);
+    const auto tag = static_cast<uint32_t>(hash >> 32) & ~kOffsetMask;
+    size_t slot = hash % kSlots;
+    for (; slots_[slot] != 0; slot = (slot + 1) % kSlots) {
+      if ((slots_[slot] & ~kOffsetMask) != tag) continue;
+      const int32_t* entry = &entries_[slots_[slot] & kOffsetMask];
+      const int32_t count = entry[1];
+      if (word != std::string_view(reinterpret_cast<const char*>(entry + 2 + count), entry[0]))
+        continue;
+      for (int32_t i = 0; i < count; ++i) ids.push_back(entry[2 + i]);
+      return;
+    }
+    const size_t start = ids.size();
+    encode();
+    slots_[slot] = tag | store(word, std::span(ids).subspan(start));
+  }
+
+ private:
+  static constexpr size_t kLongestWord = 128;
+  static constexpr size_t kSlots = 1 << 18;
+  static constexpr uint32_t kOffsetMask = (1 << 21) - 1;
+  static constexpr size_t kEntryCells = kOffsetMask - 2 * kLongestWord;  // One more word fits.
+
+  uint32_t store(std::string_view word, std::span<const int32_t> ids);
+  void clear();
+
+  // A slot holds bits of a word's hash above the offset of its entry; 0 is a free slot. An entry is
+  // the count of bytes, the count of ids, the ids and the bytes.
+  std::vector<uint32_t> slots_ = std::vector<uint32_t>(kSlots);
+  std::vector<int32_t> entries_ = {0};
+  size_t word_count_ = 0;
+};
+
+}  // namespace megalith

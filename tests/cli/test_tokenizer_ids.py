@@ -1,0 +1,254 @@
+"""Our ids are those of the reference libraries, and an exported tokenizer gives ours."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import transformers
+from program import MEGALITH, refused, run
+from sentencepiece import SentencePieceProcessor
+from text_tools import (
+    FOREIGN_MODELS,
+    FORTUNES,
+    LLAMA_OPTIONS,
+    assert_same_ids,
+    encode,
+    fortunes,
+    gpt2_flags,
+    gpt2_folder,
+    model_flags,
+    train_foreign_model,
+    trial_texts,
+    write_jsonl,
+)
+from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
+from tokenizers import pre_tokenizers as pre
+
+TEXTS = trial_texts()
+LLAMA3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def stamp(folder):
+    """What the last encode() recorded of its tokenizer."""
+    return json.loads((folder / "ids_text_document.stamp.json").read_text())
+
+
+def check_export(folder, flags, bos, eos, texts=TEXTS):
+    """The exported files give our ids: in transformers, beside either model, and here again."""
+    ours = encode(folder, texts, flags)
+    our_stamp = stamp(folder)
+    exported = folder / "exported"
+    program = MEGALITH.parent / "tests" / "export_tokenizer"
+    subprocess.run([program, *flags, "--output", exported], check=True)
+    for model_type in ["gpt2", "llama"]:
+        (exported / "config.json").write_text(json.dumps({"model_type": model_type}))
+        theirs = transformers.AutoTokenizer.from_pretrained(exported)
+        assert (theirs.bos_token_id, theirs.eos_token_id) == (bos, eos)
+        assert len(theirs) == our_stamp["vocabulary_size"]
+        assert_same_ids(texts, ours, theirs.encode)
+    assert encode(folder, texts, model_flags("HFTokenizer", exported)) == ours
+    assert stamp(folder) == our_stamp
+    return theirs
+
+
+@pytest.fixture(scope="module")
+def own_model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("own") / "tokenizer.model"
+    run("tokenizer", "--input", FORTUNES / "computers", "--vocab-size", 2000, "--output", path)
+    return path
+
+
+def test_gpt2_in_either_form(tmp_path):
+    reference = transformers.AutoTokenizer.from_pretrained(gpt2_folder())
+    stamps = []
+    for flags in [gpt2_flags(), gpt2_flags()[2:], model_flags("HFTokenizer", gpt2_folder())]:
+        assert_same_ids(TEXTS, encode(tmp_path, TEXTS, flags), reference.encode)
+        stamps.append(stamp(tmp_path))
+    assert stamps[0] == stamps[1] == stamps[2]
+    check_export(tmp_path, gpt2_flags(), bos=50256, eos=50256)
+
+
+def test_more_words_than_the_cache_holds_and_one_of_a_million_letters(tmp_path):
+    reference = Tokenizer.from_file(str(gpt2_folder() / "tokenizer.json"))
+    texts = [" ".join(map(str, range(140_000))), "ab" * 500_000, " " * 100_000 + "x", "1 2 3"]
+    ours = encode(tmp_path, texts, gpt2_flags(), "--workers", 1)
+    assert ours == [reference.encode(text).ids for text in texts]
+
+
+def test_own_model_with_and_without_begin_mark(tmp_path, own_model):
+    reference = SentencePieceProcessor(model_file=str(own_model))
+    for kind, begin in [("GPTSentencePieceTokenizer", []), ("Llama2Tokenizer", [1])]:
+        flags = model_flags(kind, own_model)
+        expected = [[*begin, *ids, 2] for ids in reference.encode(TEXTS)]
+        assert encode(tmp_path, TEXTS, flags, "--append-eod") == expected
+        theirs = check_export(tmp_path, flags, bos=1, eos=2)
+        assert theirs.decode(theirs.encode("  é\n🙂 "), skip_special_tokens=True) == "  é\n🙂 "
+
+
+def test_megatrons_extra_special_tokens(tmp_path, own_model):
+    piece_ids = SentencePieceProcessor(model_file=str(own_model)).encode
+    flags = model_flags("SentencePieceTokenizer", own_model)
+    cls, eod, pad = 2000, 2002, 2004
+    assert encode(tmp_path, ["<CLS>one</s> two<PAD>"], flags, "--append-eod") == [
+        [cls, *piece_ids("one"), 2, *piece_ids(" two"), pad, eod]
+    ]
+    check_export(tmp_path, flags, bos=1, eos=eod)
+
+
+@pytest.mark.parametrize("name", FOREIGN_MODELS)
+def test_foreign_sentencepiece_models(tmp_path, name):
+    reference = train_foreign_model(tmp_path / "m", **FOREIGN_MODELS[name])
+    flags = model_flags("GPTSentencePieceTokenizer", tmp_path / "m")
+    assert_same_ids(TEXTS, encode(tmp_path, TEXTS, flags), reference.encode)
+    check_export(tmp_path, flags, bos=1, eos=2)
+
+
+def test_llama_folders_of_transformers(tmp_path, own_model):
+    old, new = tmp_path / "old", tmp_path / "new"
+    old.mkdir()
+    shutil.copy(own_model, old)
+    assert encode(tmp_path, TEXTS, model_flags("HFTokenizer", old)) == (
+        SentencePieceProcessor(model_file=str(own_model)).encode(TEXTS, add_bos=True)
+    )
+    fingerprint = stamp(tmp_path)["tokenizer"]
+
+    reference = transformers.LlamaTokenizer.from_pretrained(old, add_bos_token=True)
+    reference.save_pretrained(new)
+    flags = model_flags("HFTokenizer", new)
+    assert_same_ids(TEXTS, encode(tmp_path, TEXTS, flags), reference.encode)
+    assert stamp(tmp_path)["tokenizer"] == fingerprint
+
+    reference.add_tokens(["two"])
+    reference.add_special_tokens({"eos_token": "<|endoftext|>"})
+    reference.save_pretrained(new)
+    assert_same_ids(TEXTS, encode(tmp_path, TEXTS, flags), reference.encode)
+    check_export(tmp_path, flags, bos=1, eos=reference.eos_token_id)
+
+
+def byte_level(*steps, use_regex=False, add_prefix_space=False):
+    last = pre.ByteLevel(add_prefix_space=add_prefix_space, use_regex=use_regex)
+    return pre.Sequence([*steps, last])
+
+
+# A normaliser, a pre-tokenizer and the options of the model, as in these families.
+PIPELINES = {
+    "llama3": (None, byte_level(pre.Split(Regex(LLAMA3_WORDS), "isolated")), {"ignore_merges": True}),
+    "qwen": (
+        normalizers.NFC(),
+        byte_level(pre.Split(Regex(LLAMA3_WORDS.replace("{1,3}", "")), "isolated")),
+        {},
+    ),
+    "olmo": (None, byte_level(pre.Split(Regex(LLAMA3_WORDS), "removed", invert=True)), {}),
+    "smollm": (None, byte_level(pre.Digits(individual_digits=True), use_regex=True), {}),
+    "prefixed": (normalizers.NFKC(), byte_level(pre.Digits(), use_regex=True, add_prefix_space=True), {}),
+    "llama2": (
+        normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]),
+        None,
+        {"unk_token": "<unk>", "fuse_unk": True},
+    ),
+    "metaspace": (None, pre.Metaspace(), {"unk_token": "<unk>"}),
+}
+
+
+def train_json_tokenizer(normalizer, pre_tokenizer, options):
+    tokenizer = Tokenizer(models.BPE(**options))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
+    trainer = trainers.BpeTrainer(vocab_size=900, special_tokens=["<unk>", "<s>", "</s>"])
+    tokenizer.train_from_iterator(fortunes("pets") + TEXTS[:13], trainer)
+    return tokenizer
+
+
+@pytest.mark.parametrize("name", PIPELINES)
+def test_tokenizer_json(tmp_path, name):
+    reference = train_json_tokenizer(*PIPELINES[name])
+    reference.add_tokens([AddedToken("<sep>", lstrip=True, rstrip=True, normalized=False), "café"])
+    reference.add_special_tokens(["<|endof", "<|endoftext|>"])
+    reference.post_processor = processors.Sequence(
+        [
+            processors.ByteLevel(),
+            processors.TemplateProcessing("<s> $A </s>", special_tokens=[("<s>", 1), ("</s>", 2)]),
+        ]
+    )
+    reference.save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "tokenizer_config.json").write_text('{"bos_token": "<s>", "eos_token": "</s>"}')
+    flags = model_flags("HFTokenizer", tmp_path / "tokenizer.json")
+    texts = [text for text in TEXTS if reference.encode(text, add_special_tokens=False).ids]
+    # The template ends in the end token already, so --append-eod must not add another.
+    ours = encode(tmp_path, texts, flags, "--append-eod")
+    assert_same_ids(texts, ours, lambda text: reference.encode(text).ids)
+    check_export(tmp_path, flags, bos=1, eos=2, texts=texts)
+
+
+def test_added_tokens_widen_the_ids(tmp_path):
+    reference = Tokenizer.from_file(str(gpt2_folder() / "tokenizer.json"))
+    reference.add_tokens([f"<{number}>" for number in range(50_257, 70_001)])
+    reference.save(str(tmp_path / "wide.json"))
+    flags = model_flags("HFTokenizer", tmp_path / "wide.json")
+    assert encode(tmp_path, ["<65535><65536>a<70000>"], flags) == [[65_535, 65_536, 64, 70_000]]
+
+
+def refuse_tokenizer(folder, *flags, naming):
+    source = write_jsonl(folder / "texts.jsonl", ["text"])
+    refused("preprocess", "--input", source, "--output-prefix", folder / "ids", *flags, naming=naming)
+    assert not list(folder.glob("ids*"))
+
+
+@pytest.mark.parametrize(
+    ("part", "value", "name"),
+    [
+        ("model", {"type": "WordPiece", "vocab": {}}, "WordPiece"),
+        ("model", {"type": "BPE", "vocab": {"a": 0}, "merges": [], "dropout": 0.1}, "dropout"),
+        ("model", {"type": "BPE", "vocab": {"a": 0, "b": 0}, "merges": []}, "share id 0"),
+        ("model", {"type": "BPE", "vocab": {"a": 2**40}, "merges": []}, str(2**40)),
+        ("model", {"type": "BPE", "vocab": {"a": 0}, "merges": ["a a"]}, "'aa'"),
+        ("normalizer", {"type": "Lowercase"}, "Lowercase"),
+        ("normalizer", 7, "tokenizer"),
+        ("pre_tokenizer", {"type": "Whitespace"}, "Whitespace"),
+        ("pre_tokenizer", {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a"}}, "(a"),
+        ("post_processor", {"type": "RobertaProcessing"}, "RobertaProcessing"),
+        ("added_tokens", [{"id": 9, "content": "<x>"}], "<x>"),
+    ],
+)
+def test_what_is_not_built_in_is_refused_by_name(tmp_path, part, value, name):
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps({"model": {"vocab": {"a": 0}, "merges": []}} | {part: value}))
+    refuse_tokenizer(tmp_path, model_flags("HFTokenizer", path), naming=[path, name])
+
+
+def test_cut_files_are_refused(tmp_path, own_model):
+    cut = tmp_path / "cut"
+    for whole, flags in [
+        (own_model, model_flags("Llama2Tokenizer", cut)),
+        (gpt2_folder() / "tokenizer.json", model_flags("HFTokenizer", cut)),
+        (gpt2_folder() / "vocab.json", [*gpt2_flags(), "--vocab-file", cut]),
+        (gpt2_folder() / "merges.txt", [*gpt2_flags(), "--merge-file", cut]),
+    ]:
+        for length in [0, 14, whole.stat().st_size // 2]:
+            cut.write_bytes(whole.read_bytes()[:length])
+            refuse_tokenizer(tmp_path, flags, naming=[cut])
+
+
+def test_missing_marks_are_refused_only_where_needed(tmp_path):
+    path = tmp_path / "m"
+    reference = train_foreign_model(path, **LLAMA_OPTIONS, bos_id=-1, eos_id=-1)
+    flags = model_flags("GPTSentencePieceTokenizer", path)
+    refuse_tokenizer(tmp_path, flags, "--append-eod", naming=["--append-eod", path])
+    refuse_tokenizer(tmp_path, model_flags("Llama2Tokenizer", path), naming=["begin token", path])
+    assert encode(tmp_path, ["text"], flags) == [reference.encode("text")]
+
+
+def test_flags_that_do_not_fit_together(tmp_path, own_model):
+    refuse_tokenizer(tmp_path, naming="--tokenizer-type")
+    refuse_tokenizer(tmp_path, "--tokenizer-model", own_model, naming="--tokenizer-type")
+    refuse_tokenizer(tmp_path, "--tokenizer-type", "NullTokenizer", naming="--vocab-size")
+    refuse_tokenizer(tmp_path, gpt2_flags()[:4], naming="--merge-file")
+    refuse_tokenizer(tmp_path, model_flags("HFTokenizer", "a/hub-name"), naming="a/hub-name")
+    flags = model_flags("Llama2Tokenizer", own_model)
+    refuse_tokenizer(tmp_path, flags, "--vocab-size", 99, naming=["--vocab-size 99", "2000"])
+    files = ["--input", tmp_path / "texts.jsonl", "--output-prefix", tmp_path / "ids"]
+    done = run("preprocess", files, flags, "--vocab-file", "unused")
+    assert done.stderr == "no effect with --tokenizer-type Llama2Tokenizer: --vocab-file\n"
