@@ -64,8 +64,10 @@ void run_preprocess(Arguments arguments) {
   if (!tokenizer) refuse("preprocess needs --tokenizer-type; see megalith preprocess --help");
   if (settings.append_eod && !tokenizer->eod()) {
     const Path& model = tokenizer_settings.model;
-    refuse("--append-eod needs an end token, and {} defines none; leave the flag out or use another tokenizer",
-           (model.empty() ? tokenizer_settings.vocab_file : model).string());
+    refuse(
+        "--append-eod needs an end token, and {} defines none; leave the flag out or use another "
+        "tokenizer",
+        (model.empty() ? tokenizer_settings.vocab_file : model).string());
   }
   fmt::print("{}", preprocess(settings, *tokenizer));
 }

@@ -41,7 +41,8 @@ std::string_view explain(simdjson::error_code error) {
     case simdjson::UNCLOSED_STRING:
       return "a string is not closed";
     default:
-      return "it is not one whole JSON object (JSON Lines has one on each line; jq -c '.[]' makes that of an array)";
+      return "it is not one whole JSON object (JSON Lines has one on each line; jq -c '.[]' makes "
+             "that of an array)";
   }
 }
 

@@ -57,7 +57,7 @@ class RecordReader {
   std::string text_;  // The part of a plain text document that is read and not yet given out.
   int64_t text_line_ = 0;
   bool is_text_complete_ = false;  // Its end has been read.
-  bool is_text_begun_ = false;  // A part of it has been given out.
+  bool is_text_begun_ = false;     // A part of it has been given out.
 };
 
 }  // namespace megalith

@@ -136,7 +136,11 @@ def byte_level(*steps, use_regex=False, add_prefix_space=False):
 
 # A normaliser, a pre-tokenizer and the options of the model, as in these families.
 PIPELINES = {
-    "llama3": (None, byte_level(pre.Split(Regex(LLAMA3_WORDS), "isolated")), {"ignore_merges": True}),
+    "llama3": (
+        None,
+        byte_level(pre.Split(Regex(LLAMA3_WORDS), "isolated")),
+        {"ignore_merges": True},
+    ),
     "qwen": (
         normalizers.NFC(),
         byte_level(pre.Split(Regex(LLAMA3_WORDS.replace("{1,3}", "")), "isolated")),
@@ -144,7 +148,11 @@ PIPELINES = {
     ),
     "olmo": (None, byte_level(pre.Split(Regex(LLAMA3_WORDS), "removed", invert=True)), {}),
     "smollm": (None, byte_level(pre.Digits(individual_digits=True), use_regex=True), {}),
-    "prefixed": (normalizers.NFKC(), byte_level(pre.Digits(), use_regex=True, add_prefix_space=True), {}),
+    "prefixed": (
+        normalizers.NFKC(),
+        byte_level(pre.Digits(), use_regex=True, add_prefix_space=True),
+        {},
+    ),
     "llama2": (
         normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]),
         None,
@@ -193,7 +201,9 @@ def test_added_tokens_widen_the_ids(tmp_path):
 
 def refuse_tokenizer(folder, *flags, naming):
     source = write_jsonl(folder / "texts.jsonl", ["text"])
-    refused("preprocess", "--input", source, "--output-prefix", folder / "ids", *flags, naming=naming)
+    refused(
+        "preprocess", "--input", source, "--output-prefix", folder / "ids", *flags, naming=naming
+    )
     assert not list(folder.glob("ids*"))
 
 
@@ -208,7 +218,11 @@ def refuse_tokenizer(folder, *flags, naming):
         ("normalizer", {"type": "Lowercase"}, "Lowercase"),
         ("normalizer", 7, "tokenizer"),
         ("pre_tokenizer", {"type": "Whitespace"}, "Whitespace"),
-        ("pre_tokenizer", {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a"}}, "(a"),
+        (
+            "pre_tokenizer",
+            {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a"}},
+            "(a",
+        ),
         ("post_processor", {"type": "RobertaProcessing"}, "RobertaProcessing"),
         ("added_tokens", [{"id": 9, "content": "<x>"}], "<x>"),
     ],
@@ -230,6 +244,15 @@ def test_cut_files_are_refused(tmp_path, own_model):
         for length in [0, 14, whole.stat().st_size // 2]:
             cut.write_bytes(whole.read_bytes()[:length])
             refuse_tokenizer(tmp_path, flags, naming=[cut])
+
+
+def test_a_damaged_table_of_normalisation_is_refused(tmp_path):
+    path = tmp_path / "m"
+    train_foreign_model(path, model_type="bpe")
+    damaged = bytearray(path.read_bytes())
+    damaged[-200_000:-199_000] = b"\x7f" * 1000
+    path.write_bytes(damaged)
+    refuse_tokenizer(tmp_path, model_flags("Llama2Tokenizer", path), naming=["damaged", path])
 
 
 def test_missing_marks_are_refused_only_where_needed(tmp_path):

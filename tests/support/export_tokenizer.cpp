@@ -15,7 +15,8 @@ int main(int count, char** words) try {
   // Through the form that a checkpoint stores, as an export goes.
   const auto tokenizer = load_tokenizer(load_tokenizer(settings)->files());
   make_folder(folder);
-  for (const auto& [name, bytes] : tokenizer->hugging_face_files()) write_file(folder / name, bytes);
+  for (const auto& [name, bytes] : tokenizer->hugging_face_files())
+    write_file(folder / name, bytes);
   return 0;
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);

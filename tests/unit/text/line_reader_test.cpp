@@ -30,7 +30,8 @@ TEST(LineReader, GivesALongLineInPieces) {
   LineReader reader(folder / "text");
   std::string seen;
   while (const auto piece = reader.next(4)) {
-    seen += fmt::format("{}{}{}", piece->starts_line ? "[" : "|", piece->text, piece->ends_line ? "]" : "");
+    seen += fmt::format("{}{}{}", piece->starts_line ? "[" : "|", piece->text,
+                        piece->ends_line ? "]" : "");
   }
   EXPECT_EQ(seen, "[abcd|efgh][][abcd|e]");
 }

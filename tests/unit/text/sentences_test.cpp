@@ -11,7 +11,8 @@ TEST(Sentences, EndAtStopsAndBlankLines) {
   EXPECT_EQ(split_sentences(" One.  \"Two?!\" Élan… 4 more\nlines\n \ntitle ", false),
             (Texts{"One.", "\"Two?!\"", "Élan…", "4 more\nlines", "title"}));
   EXPECT_EQ(split_sentences("你好。「再见！」好", false), (Texts{"你好。", "「再见！」", "好"}));
-  EXPECT_EQ(split_sentences("So do I. I can't. No.", false), (Texts{"So do I.", "I can't.", "No."}));
+  EXPECT_EQ(split_sentences("So do I. I can't. No.", false),
+            (Texts{"So do I.", "I can't.", "No."}));
   EXPECT_EQ(split_sentences(" \n", false), Texts{});
 }
 
@@ -21,7 +22,8 @@ TEST(Sentences, GoOnThroughAbbreviationsAndNumbers) {
 }
 
 TEST(Sentences, KeepLineEndsOnRequest) {
-  EXPECT_EQ(split_sentences("One. \n\n  Two. Three.\n", true), (Texts{"One. \n\n", "Two.", "Three.\n"}));
+  EXPECT_EQ(split_sentences("One. \n\n  Two. Three.\n", true),
+            (Texts{"One. \n\n", "Two.", "Three.\n"}));
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ TokenizerFiles gpt2_files(std::string vocabulary) {
 
 std::unique_ptr<Tokenizer> train_llama(const ScratchFolder& folder) {
   write_file(folder / "text", "the cat sat on the mat, and the dog sat on the log");
-  train_tokenizer({.corpus = {.paths = {folder / "text"}}, .output = folder / "model", .vocab_size = 285});
+  train_tokenizer(
+      {.corpus = {.paths = {folder / "text"}}, .output = folder / "model", .vocab_size = 285});
   return load_tokenizer(TokenizerSettings{.type = "Llama2Tokenizer", .model = folder / "model"});
 }
 
@@ -78,7 +79,8 @@ TEST(Tokenizer, NullTokenizerIsRebuiltFromItsFiles) {
 TEST(Tokenizer, ASizeAloneIsNoTokenizerAndDamagedFilesAreRefused) {
   EXPECT_EQ(load_tokenizer(TokenizerSettings{.vocab_size = 10}), nullptr);
   EXPECT_TRUE(is_refused([] { load_tokenizer(TokenizerFiles{"Morse"}); }, {"Morse"}));
-  EXPECT_TRUE(is_refused([] { load_tokenizer(TokenizerFiles{"HFTokenizer"}); }, {"tokenizer.json"}));
+  EXPECT_TRUE(
+      is_refused([] { load_tokenizer(TokenizerFiles{"HFTokenizer"}); }, {"tokenizer.json"}));
 }
 
 }  // namespace
