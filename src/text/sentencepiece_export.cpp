@@ -73,6 +73,7 @@ std::string user_defined_pattern(const SentencePieceModel& model) {
     if (piece.type == PieceType::kUserDefined) texts.insert(piece.text);
   }
   std::vector<std::string> choices;
+  choices.reserve(texts.size());
   for (const std::string& text : texts) choices.push_back(escape_pattern(text));
   return fmt::format("{}", fmt::join(choices, "|"));
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <protozero/pbf_reader.hpp>
+#include <tuple>
 
 #include "base/error.h"
 #include "text/utf8.h"
@@ -168,8 +169,8 @@ std::vector<Merge> SentencePieceModel::merges() const {
   }
   // Where ranks cannot be shared, as in tokenizer.json, the longer left side stands in for the
   // leftmost pair: a run of spaces then still grows from its start.
-  std::ranges::stable_sort(list, std::greater(), [&](const Merge& merge) {
-    return std::pair(pieces[merge.result].score, pieces[merge.left].text.size());
+  std::ranges::sort(list, std::greater(), [&](const Merge& merge) {
+    return std::tuple(pieces[merge.result].score, pieces[merge.left].text.size(), -merge.result);
   });
   for (size_t i = 1; i < list.size(); ++i) {
     const bool ties = pieces[list[i].result].score == pieces[list[i - 1].result].score;

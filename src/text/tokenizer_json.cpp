@@ -33,7 +33,8 @@ void for_each_part(const Json& document, const char* key, const char* members_ke
 
 BpeModel read_model(const Json& part, BpeTables tables) {
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (has(part, key) && part.at(key) != "" && part.at(key) != 0) refuse_part("BPE option", key);
+    if (has(part, key) && part.at(key) != Json("") && part.at(key) != 0)
+      refuse_part("BPE option", key);
   }
   BpeModel model{.tokens = std::move(tables.tokens),
                  .merges = MergeTable(tables.merges),

@@ -75,8 +75,9 @@ std::string_view first_character(std::string_view text) {
 }
 
 std::string_view last_character(std::string_view text) {
-  size_t start = text.size();
-  while (start > 0 && is_continuation(text[--start])) continue;
+  if (text.empty()) return text;
+  size_t start = text.size() - 1;
+  while (start > 0 && is_continuation(text[start])) --start;
   return text.substr(start);
 }
 

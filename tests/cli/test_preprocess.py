@@ -35,7 +35,7 @@ def zstd(content):
 def test_boundaries_with_two_keys(tmp_path):
     lines = [
         '{"a": "", "b": "7"}',
-        '{"b": ["8", "", "9 10"], "more": {"a": NaN, "id": 123456789012345678901234567890}, "a": "1 2 3"}',
+        '{"b": ["8", "", "9 10"], "more": {"a": NaN, "id": ' + "9" * 40 + '}, "a": "1 2 3"}',
         '{"a": "0", "\\u0061": "4 5", "b": []}',
     ]
     run(arguments(tmp_path, "\n".join(lines)), NULL, "--json-keys", "a", "b", "--append-eod")
