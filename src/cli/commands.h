@@ -11,5 +11,7 @@ using Arguments = std::span<const std::string>;
 
 void run_tokenizer(Arguments arguments);
 void run_preprocess(Arguments arguments);
+void run_train(Arguments arguments);
+void run_samples(Arguments arguments);
 
 }  // namespace megalith::cli

@@ -24,6 +24,8 @@ struct Command {
 const std::vector<Command> kCommands = {
     {"tokenizer", run_tokenizer, "Train a SentencePiece model"},
     {"preprocess", run_preprocess, "Turn text into token files"},
+    {"train", run_train, "Pre-train a model, or continue one"},
+    {"samples", run_samples, "Print training samples exactly as train consumes them"},
 };
 
 std::string usage() {

@@ -1,1 +1,1 @@
-megalith_layer(config megalith_base megalith_data megalith_text megalith_device)
+megalith_layer(config megalith_infer megalith_train)

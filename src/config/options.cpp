@@ -169,6 +169,15 @@ void Options::require(std::initializer_list<std::string_view> names) {
 
 bool Options::given(std::string_view name) const { return flags_.at(find(name).value()).was_given; }
 
+void Options::report_idle(std::initializer_list<std::string_view> names,
+                          std::string_view when) const {
+  Words idle;
+  for (const std::string_view name : names) {
+    if (given(name)) idle.emplace_back(name);
+  }
+  if (!idle.empty()) note("no effect {}: {}", when, fmt::join(idle, " "));
+}
+
 std::optional<size_t> Options::find(std::string_view name) const {
   const auto found = std::ranges::find(flags_, name, &Flag::name);
   if (found == flags_.end()) return std::nullopt;
@@ -220,7 +229,7 @@ void Options::finish_parsing() const {
   if (!missing.empty()) {
     refuse("{} needs {}; see megalith {} --help", command_, fmt::join(missing, ", "), command_);
   }
-  if (!idle.empty()) fmt::print(stderr, "no effect here: {}\n", fmt::join(idle, " "));
+  if (!idle.empty()) note("no effect here: {}", fmt::join(idle, " "));
 }
 
 std::string Options::help() const {

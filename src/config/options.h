@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "base/files.h"
 
 namespace megalith {
@@ -79,6 +80,9 @@ class Options {
   /// Whether the command line had this flag.
   bool given(std::string_view name) const;
 
+  /// Says which of these flags were given, and have no effect `when` ("without --fp16").
+  void report_idle(std::initializer_list<std::string_view> names, std::string_view when) const;
+
   std::string help() const;
 
  private:
@@ -114,6 +118,13 @@ class Options {
   std::string section_ = "Options";
   std::vector<Flag> flags_;
 };
+
+/// The value of a flag that only some uses of a command need.
+template <class Value>
+Value required(const std::optional<Value>& value, std::string_view flag) {
+  if (!value) refuse("{} is needed", flag);
+  return *value;
+}
 
 /// Reads a whole word as a finite int64_t or double, or refuses it in the name of `flag`.
 template <class Number>

@@ -132,13 +132,4 @@ Model make_decoder(Device& device, const DecoderSettings& settings, int64_t long
   return model;
 }
 
-double training_flops_per_token(const DecoderSettings& settings, int64_t length) {
-  const Heads& heads = settings.heads;
-  const int64_t mlp = settings.mlp_width * (inputs_per_output(settings.activation) + 1);
-  const int64_t block = settings.hidden * (heads.fused_width() + heads.query_width() + mlp) +
-                        length * heads.query_width();
-  return 6 * (static_cast<double>(settings.layers) * static_cast<double>(block) +
-              static_cast<double>(settings.vocabulary * settings.hidden));
-}
-
 }  // namespace megalith

@@ -22,8 +22,4 @@ namespace megalith {
 Model make_decoder(Device& device, const DecoderSettings& settings, int64_t longest,
                    uint64_t seed = 0);
 
-/// Floating-point operations of a forward and backward pass, for one token of a sequence of
-/// `length`. It counts the half of attention that is not masked, and no recomputation.
-double training_flops_per_token(const DecoderSettings& settings, int64_t length);
-
 }  // namespace megalith

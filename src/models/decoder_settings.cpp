@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "base/json_word.h"
 
 namespace megalith {
 namespace {
@@ -35,25 +36,6 @@ void check_rotary(const RotarySettings& rotary) {
         "rotary scaling needs a factor above 0, an original context, and a high frequency "
         "factor above the low one");
   }
-}
-
-/// An enumeration as one of the words that name its values, in order.
-template <class Enum>
-struct Word {
-  Enum& value;
-  std::vector<std::string> words;
-};
-
-template <class Enum>
-void to_json(Json& json, const Word<Enum>& word) {
-  json = word.words.at(static_cast<size_t>(word.value));
-}
-
-template <class Enum>
-void from_json(const Json& json, Word<Enum>& word) {
-  const auto found = std::ranges::find(word.words, json.get<std::string>());
-  if (found == word.words.end()) refuse("{} is not known", json.dump());
-  word.value = static_cast<Enum>(found - word.words.begin());
 }
 
 /// Calls `field(key, value)` for everything that is stored, for both directions.

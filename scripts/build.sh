@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# Usage: scripts/build.sh [CMAKE_OPTION...]
+# Installs what is missing and builds build/megalith, with CUDA where nvcc is found.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+install_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
+  libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev libprotozero-dev librandom123-dev \
+  libsentencepiece-dev libsimdjson-dev libutf8proc-dev libxxhash-dev libzstd-dev \
+  nlohmann-json3-dev zlib1g-dev
+
+options=(-DMEGALITH_CUDA=OFF)
+nvcc=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v "${CUDACXX:-nvcc}" || true)
+if [[ -n $nvcc && " $* " != *" -DMEGALITH_CUDA=OFF "* ]]; then
+  export CUDACXX=$nvcc
+  options=(-DMEGALITH_CUDA=ON)
+  python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
+  scripts/fetch_cudnn_frontend.sh build || echo "Going on without cuDNN's front end." >&2
+fi
+
+step "Building build/megalith"
+cmake -B build -G Ninja --log-level=WARNING "${options[@]}" "$@"
+cmake --build build --target megalith --parallel "$(nproc)"

@@ -1,0 +1,44 @@
+# What the scripts share. It is sourced, and leaves the shell in the root of the repository.
+# shellcheck shell=bash
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+step() { printf '\n==> %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "$0" "$*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+is_installed() { [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]; }
+
+# Installs those of the Debian packages that are missing.
+install_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt here, so these must be present under other names: $*" >&2
+    return
+  fi
+  local package missing=()
+  for package in "$@"; do is_installed "$package" || missing+=("$package"); done
+  ((${#missing[@]} > 0)) || return 0
+  ((EUID == 0)) || command -v sudo >/dev/null || die "ask for these packages: ${missing[*]}"
+  step "Installing ${missing[*]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# Makes .venv with everything that the tests and benchmarks import, and activates it.
+use_python_environment() {
+  install_packages python3 python3-dev python3-venv
+  if ! cmp -s tests/requirements.txt .venv/requirements.txt; then
+    step "Installing the Python packages of the tests"
+    [[ -x .venv/bin/pip ]] || python3 -m venv .venv
+    .venv/bin/pip install --quiet --requirement tests/requirements.txt
+    cp tests/requirements.txt .venv/requirements.txt
+  fi
+  PATH=$PWD/.venv/bin:$PATH
+}

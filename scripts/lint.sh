@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Checks the format and the static rules of every source file. Run scripts/test.sh first, which
+# leaves the compile commands in build/.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+# Formats differ between versions, and earlier ones spend minutes inside the system's headers.
+llvm=22
+install_packages git shellcheck "clang-format-$llvm" "clang-tidy-$llvm" "libomp-$llvm-dev"
+use_python_environment
+
+sources() { git ls-files -z --cached --others --exclude-standard "$@"; }
+
+step "clang-format"
+sources '*.h' '*.cpp' '*.cuh' '*.cu' | xargs -0 "clang-format-$llvm" --dry-run --Werror
+step "ruff, mypy and shellcheck"
+ruff format --check .
+ruff check .
+mypy bench
+sources '*.sh' .ci/run | xargs -0 shellcheck
+step "clang-tidy"
+sources '*.cpp' | xargs -0 -n 1 -P "$(nproc)" "clang-tidy-$llvm" -p build --quiet

@@ -1,0 +1,52 @@
+#!/usr/bin/env bash
+# Usage: scripts/quickstart.sh [TEXT...]
+# Installs, builds, and trains a small Llama: on Debian's fortunes, or on your own files or folders
+# of plain text or JSON Lines. Each run leaves its results in a new folder under quickstart/.
+texts=()
+for path in "$@"; do
+  [[ -e $path ]] || { echo "$0: there is no file or folder $path" >&2 && exit 2; }
+  mapfile -d '' -O "${#texts[@]}" texts < <(
+    find -L "$(realpath -- "$path")" -mindepth 1 -name '.*' -prune -o -type f -print0 | sort -z)
+  [[ -d $path ]] || texts+=("$(realpath -- "$path")")
+done
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+# Short documents, so that even a single paragraph leaves some text for validation.
+reading=(--max-document-bytes 2048)
+if (($# == 0)); then
+  install_packages fortunes
+  # Of each collection there is also an index (.dat) and a link (.u8).
+  mapfile -t texts < <(find /usr/share/games/fortunes -maxdepth 1 -type f ! -name '*.*' | sort)
+  reading+=(--document-separator %)
+fi
+((${#texts[@]} > 0)) || die "there is no text in ${*:-/usr/share/games/fortunes}"
+scripts/build.sh
+
+mkdir -p quickstart
+out=$(mktemp -d "quickstart/$(date +%Y%m%d-%H%M%S)-XXX")
+bytes=$(cat "${texts[@]}" | head -c 1000000 | wc -c)
+vocabulary=$((bytes < 300000 ? 512 + bytes / 200 : 2048))
+tokenizer=(--tokenizer-type GPTSentencePieceTokenizer --tokenizer-model "$out/tokenizer.model")
+
+step "Training a tokenizer of $vocabulary ids"
+build/megalith tokenizer --input "${texts[@]}" "${reading[@]}" \
+  --vocab-size "$vocabulary" --output "$out/tokenizer.model"
+
+step "Turning the text into token files"
+build/megalith preprocess --input "${texts[@]}" "${reading[@]}" "${tokenizer[@]}" \
+  --append-eod --output-prefix "$out/corpus"
+
+step "Training the model"
+build/megalith train "${tokenizer[@]}" --data-path "$out/corpus_text_document" --split 95,5,0 \
+  --num-layers 4 --hidden-size 128 --num-attention-heads 4 --num-key-value-heads 2 \
+  --swiglu --normalization rmsnorm --disable-bias-linear --use-rotary-position-embeddings \
+  --hidden-dropout 0 --attention-dropout 0 --seq-length 128 --micro-batch-size 16 \
+  --train-iters 600 --lr 4e-3 --min-lr 2e-4 --lr-decay-style cosine --lr-warmup-iters 40 \
+  --adam-beta2 0.95 --weight-decay 0.1 --eval-interval 100 --eval-iters 8 \
+  --exit-duration-in-mins 1.9 --save "$out/model"
+
+step "Generating text"
+generate=(build/megalith generate --load "$out/model" --max-new-tokens 60 --temperature 0.7 --top-k 40)
+printf 'The model is in %s. To ask it for more:\n  %s --prompt "The"\n\n' "$out/model" "${generate[*]}" >&2
+for prompt in "The best way to" "If you" "A man"; do "${generate[@]}" --prompt "$prompt"; done

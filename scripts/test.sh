@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Usage: scripts/test.sh [CMAKE_OPTION...]
+# Installs what is missing, builds, and runs every test.
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+install_packages fortunes libgmock-dev libgtest-dev
+use_python_environment
+scripts/build.sh -DMEGALITH_TESTS=ON "$@"
+cmake --build build --parallel "$(nproc)"
+
+# The tests run more threads than there are cores, and a thread that spins would starve the rest.
+export OMP_WAIT_POLICY=passive
+
+step "Testing the parts"
+ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)"
+step "Testing the program"
+pytest --quiet

@@ -1,0 +1,89 @@
+#include "config/origin.h"
+
+#include "base/error.h"
+#include "checkpoint/save_folder.h"
+
+namespace megalith {
+namespace {
+
+bool is_same_place(const Path& a, const Path& b) {
+  const auto resolved = [](const Path& path) {
+    std::error_code ignored;
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path), ignored) / "";
+  };
+  return !a.empty() && !b.empty() && resolved(a) == resolved(b);
+}
+
+void find_model(const OriginFlags& flags, Origin& origin) {
+  if (flags.finetune && flags.load.empty()) refuse("--finetune needs --load");
+  const std::optional<Path> checkpoint =
+      flags.load.empty() ? std::nullopt : find_checkpoint(flags.load);
+  if (checkpoint) {
+    origin.model = open_model(*checkpoint);
+    if (!flags.finetune) origin.resumed.emplace(*checkpoint);
+  } else if (!flags.load.empty() && !is_same_place(flags.load, flags.save)) {
+    origin.model = open_model(flags.load);  // A Hugging Face folder, or else refused.
+  }
+  if (flags.init_from.empty() || origin.resumed) return;
+  if (origin.model) refuse("--init-from and --load both name weights to start from; give one");
+  origin.model = open_model(flags.init_from, "--init-from");
+}
+
+void check_same_tokenizer(const Tokenizer& given, const SavedModel& model) {
+  std::unique_ptr<Tokenizer> saved;
+  try {
+    saved = model.load_tokenizer();
+  } catch (const InputError& error) {
+    note("the tokenizer of the flags stands in for the model's own: {}", error.what());
+  }
+  if (saved && saved->fingerprint() != given.fingerprint()) {
+    refuse("--tokenizer-type and its files give another tokenizer than that of {}; leave them out",
+           model.folder.string());
+  }
+}
+
+}  // namespace
+
+Origin find_origin(const OriginFlags& flags) {
+  Origin origin;
+  find_model(flags, origin);
+  origin.tokenizer = load_tokenizer(flags.tokenizer);
+  const std::optional<int64_t> size = flags.tokenizer.vocab_size;
+  if (!origin.model) {
+    if (!origin.tokenizer && !size) {
+      refuse(
+          "the size of the vocabulary is needed: give --tokenizer-type with its files, "
+          "--vocab-size, or --init-from");
+    }
+    origin.vocabulary = origin.tokenizer ? origin.tokenizer->size() : *size;
+    return origin;
+  }
+
+  const std::string source = origin.model->folder.string();
+  origin.vocabulary = origin.model->settings.vocabulary;
+  if (origin.tokenizer) {
+    check_same_tokenizer(*origin.tokenizer, *origin.model);
+  } else if (size && *size != origin.vocabulary) {
+    refuse("--vocab-size {} contradicts {}, which has {}", *size, source, origin.vocabulary);
+  } else {
+    origin.tokenizer = origin.model->load_tokenizer();
+  }
+  if (origin.tokenizer && origin.tokenizer->size() > origin.vocabulary) {
+    refuse("the tokenizer has {} ids, but the vocabulary of {} has only {}",
+           origin.tokenizer->size(), source, origin.vocabulary);
+  }
+  return origin;
+}
+
+void protect_saved_work(const OriginFlags& flags, const Origin& origin) {
+  if (flags.save.empty()) return;
+  if (origin.resumed && is_same_place(origin.resumed->folder() / "..", flags.save)) return;
+  if (const std::optional<Path> checkpoint = find_checkpoint(flags.save)) {
+    refuse(
+        "--save {0} already holds the checkpoint {1}; resume it with --load {0}{2}, or save to "
+        "another folder",
+        flags.save.string(), checkpoint->string(), flags.finetune ? " and no --finetune" : "");
+  }
+}
+
+}  // namespace megalith

@@ -1,0 +1,56 @@
+// Everything that a training run is given, checked and with nothing left to decide.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/save_folder.h"
+#include "checkpoint/tensor_source.h"
+#include "data/data_settings.h"
+#include "monitor/monitor.h"
+#include "text/tokenizer.h"
+#include "train/progress.h"
+#include "train/recipe.h"
+#include "train/trainer.h"
+
+namespace megalith {
+
+/// How long a run is, and what happens when. An interval counts iterations from the very start.
+struct Timetable {
+  int64_t iterations = 0;
+  int64_t evaluation_interval = 1000;
+  int64_t evaluation_batches = 100;
+  std::optional<int64_t> save_interval;
+  std::optional<int64_t> exit_interval;
+  std::optional<double> exit_minutes;  ///< Counted from `start`.
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+};
+
+/// What a run starts from. Without weights it starts from random ones.
+struct Start {
+  Path folder;
+  std::optional<TensorSource> weights;
+  std::optional<TensorSource> optimizer_state;  ///< Only a resumed run has it.
+  Progress progress;
+};
+
+struct Job {
+  TrainerSettings trainer;
+  Recipe recipe;
+  LossScaling loss_scaling;
+  DataSettings data;
+  int64_t global_batch_size = 0;
+  int64_t micro_batch_size = 0;
+  Timetable timetable;
+  Path save_folder;  ///< Empty for none.
+  Retention retention;
+  MonitorSettings monitor;
+  std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
+  Start start;
+  std::vector<std::string> arguments;  ///< As they were typed; checkpoints keep them.
+};
+
+}  // namespace megalith

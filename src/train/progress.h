@@ -1,0 +1,29 @@
+// Where a run stands. Randomness and the data order are pure functions of these counters, so with
+// the weights and the optimizer's state they are all that resuming needs.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "base/json.h"
+#include "data/data_position.h"
+#include "optim/loss_scale.h"
+
+namespace megalith {
+
+struct Progress {
+  int64_t iteration = 0;
+  int64_t consumed_tokens = 0;
+  int64_t applied_updates = 0;  ///< A skipped iteration moves neither this nor the next.
+  int64_t applied_samples = 0;
+  std::optional<LossScale> loss_scale;  ///< Only where it is dynamic.
+  DataPosition training_data;
+  DataPosition validation_data;
+};
+
+Json to_json(const Progress& progress);
+
+/// `source` names the file in a refusal.
+Progress progress_from(const Json& json, std::string_view source);
+
+}  // namespace megalith

@@ -1,0 +1,235 @@
+#include "train/run.h"
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+#include "data/batch_loader.h"
+#include "train/flops.h"
+
+namespace megalith {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// Skipped iterations in a row that end a run, not counting those that lowered the loss scale.
+constexpr int64_t kMostSkips = 20;
+
+bool is_due(int64_t iteration, std::optional<int64_t> interval) {
+  return interval && iteration % *interval == 0;
+}
+
+std::optional<std::string> reason_to_pause(const Timetable& timetable, int64_t iteration) {
+  if (iteration == timetable.iterations) return std::nullopt;
+  const double minutes = std::chrono::duration<double>(Clock::now() - timetable.start).count() / 60;
+  if (timetable.exit_minutes && minutes > *timetable.exit_minutes)
+    return fmt::format("after {} minutes", minutes);
+  if (is_due(iteration, timetable.exit_interval)) return fmt::format("at iteration {}", iteration);
+  return std::nullopt;
+}
+
+class Run {
+ public:
+  Run(Device& device, Job job, std::optional<SaveFolder> save_folder)
+      : device_(device),
+        job_(std::move(job)),
+        progress_(job_.start.progress),
+        dataset_(job_.data),
+        batches_(load(Split::kTrain, progress_.training_data)),
+        trainer_(device, job_.trainer, job_.recipe.optimizer),
+        save_folder_(std::move(save_folder)) {
+    for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
+    if (evaluates(Split::kValidation)) {
+      validation_batches_ = load(Split::kValidation, progress_.validation_data);
+    } else if (job_.timetable.evaluation_batches > 0) {
+      note("there is no validation: --split leaves it no data");
+    }
+    set_weights(std::exchange(job_.start, {}));
+    start_loss_scale();
+    if (!save_folder_ && !job_.save_folder.empty()) save_folder_.emplace(job_.save_folder);
+    const RunShape shape{job_.timetable.iterations, job_.data.seq_length,
+                         megatron_flops_per_token(job_.trainer)};
+    monitor_.emplace(job_.monitor, shape, progress_.iteration);
+  }
+
+  void run() {
+    try {
+      monitor_->end(train());
+    } catch (const std::exception& error) {
+      monitor_->end(RunStatus::kFailed, error.what());
+      throw;
+    }
+  }
+
+ private:
+  bool evaluates(Split split) const {
+    return job_.timetable.evaluation_batches > 0 && dataset_.has(split);
+  }
+
+  std::unique_ptr<BatchLoader> load(Split split, const DataPosition& position) const {
+    SampleStream stream(dataset_, split, position);
+    for (const std::string& change : stream.changes()) note("{}", change);
+    return std::make_unique<BatchLoader>(std::move(stream), job_.global_batch_size,
+                                         job_.micro_batch_size);
+  }
+
+  void set_weights(const Start& start) {
+    ParameterStore& parameters = trainer_.parameters();
+    fmt::print(" > number of parameters: {}\n", parameters.count());
+    if (!start.weights) return parameters.initialise(device_, job_.trainer.seed);
+    load_tensors(device_, *start.weights, parameters.weights());
+    parameters.round_weights(device_);
+    if (!start.optimizer_state)
+      return fmt::print("  loaded weights from {}\n", start.folder.string());
+    load_tensors(device_, *start.optimizer_state, trainer_.optimizer().state());
+    saved_iteration_ = progress_.iteration;
+    fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
+               progress_.iteration);
+  }
+
+  void start_loss_scale() {
+    if (!job_.loss_scaling.is_dynamic) {
+      progress_.loss_scale.reset();
+    } else if (!progress_.loss_scale) {
+      progress_.loss_scale = {.value = job_.loss_scaling.initial};
+    }
+  }
+
+  double loss_scale() const {
+    return progress_.loss_scale ? progress_.loss_scale->value : job_.loss_scaling.initial;
+  }
+
+  double learning_rate() const { return job_.recipe.schedule.rate(progress_.applied_samples); }
+
+  RunStatus train() {
+    const Timetable& timetable = job_.timetable;
+    monitor_->print(milestone_line("before the start of training step"));
+    while (progress_.iteration < timetable.iterations) {
+      step();
+      const int64_t iteration = progress_.iteration;
+      if (is_due(iteration, timetable.evaluation_interval)) validate(false);
+      if (is_due(iteration, timetable.save_interval)) save();
+      if (const auto reason = reason_to_pause(timetable, iteration)) {
+        save();
+        monitor_->print(milestone_line("exiting program " + *reason));
+        return RunStatus::kPaused;
+      }
+    }
+    monitor_->print(milestone_line("after training is done"));
+    save();
+    validate(true);
+    if (evaluates(Split::kTest)) evaluate(Split::kTest, *load(Split::kTest, {}), true);
+    return RunStatus::kFinished;
+  }
+
+  void step() {
+    const Clock::time_point start = Clock::now();
+    const GlobalBatch& batch = batches_->next();
+    const Update update{progress_.applied_updates + 1, learning_rate(), loss_scale()};
+    const StepResult result = trainer_.step(batch, update);
+    advance(batch, result.skipped);
+    monitor_->add(
+        IterationRecord{.iteration = progress_.iteration,
+                        .samples = batch.samples,
+                        .tokens = batch.tokens,
+                        .consumed_samples = batch.position.samples,
+                        .consumed_tokens = progress_.consumed_tokens,
+                        .loss = result.loss,
+                        .gradient_norm = result.gradient_norm,
+                        .learning_rate = update.learning_rate,
+                        .next_learning_rate = learning_rate(),
+                        .loss_scale = update.loss_scale,
+                        .next_loss_scale = loss_scale(),
+                        .skipped = result.skipped,
+                        .seconds = std::chrono::duration<double>(Clock::now() - start).count(),
+                        .peak_memory_bytes = device_.memory().peak});
+    if (skips_ >= kMostSkips) {
+      fail(
+          "the gradient was not finite in {} iterations in a row, up to iteration {}; try a lower "
+          "--lr{}",
+          skips_, progress_.iteration,
+          job_.trainer.precision == DType::kF16 ? ", a lower loss scale, or --bf16" : "");
+    }
+  }
+
+  void advance(const GlobalBatch& batch, bool skipped) {
+    ++progress_.iteration;
+    progress_.consumed_tokens += batch.tokens;
+    progress_.training_data = batch.position;
+    std::optional<LossScale>& scale = progress_.loss_scale;
+    if (!skipped) {
+      ++progress_.applied_updates;
+      progress_.applied_samples += batch.samples;
+      skips_ = 0;
+    } else if (!scale || !scale->can_fall(job_.loss_scaling)) {
+      ++skips_;
+    }
+    if (scale) scale->update(job_.loss_scaling, skipped);
+  }
+
+  void validate(bool is_final) {
+    if (!validation_batches_) return;
+    progress_.validation_data = evaluate(Split::kValidation, *validation_batches_, is_final);
+  }
+
+  /// Returns where the batches stand afterwards.
+  DataPosition evaluate(Split split, BatchLoader& batches, bool is_final) {
+    EvaluationRecord record{.split = std::string(name_of(split)),
+                            .iteration = progress_.iteration,
+                            .is_final = is_final};
+    int64_t targets = 0;
+    DataPosition position;
+    for (int64_t i = 0; i < job_.timetable.evaluation_batches; ++i) {
+      const GlobalBatch& batch = batches.next();
+      record.loss += trainer_.evaluate(batch);
+      record.samples += batch.samples;
+      targets += batch.targets;
+      position = batch.position;
+    }
+    record.loss /= static_cast<double>(std::max<int64_t>(targets, 1));
+    monitor_->add(record);
+    return position;
+  }
+
+  void save() {
+    const int64_t iteration = progress_.iteration;
+    if (!save_folder_ || saved_iteration_ == iteration) return;
+    const std::string where =
+        fmt::format("at iteration {:7} to {}", iteration, save_folder_->path().string());
+    monitor_->print("saving checkpoint " + where);
+    const Json training{{"arguments", job_.arguments},
+                        {"seq_length", job_.data.seq_length},
+                        {"recipe", to_json(job_.recipe)},
+                        {"progress", to_json(progress_)}};
+    save_folder_->save(device_, {.iteration = iteration,
+                                 .model = job_.trainer.model,
+                                 .training = training,
+                                 .tokenizer = job_.tokenizer ? &job_.tokenizer->files() : nullptr,
+                                 .weights = trainer_.parameters().weights(),
+                                 .optimizer_state = trainer_.optimizer().state()});
+    saved_iteration_ = iteration;
+    monitor_->print("  successfully saved checkpoint " + where);
+    save_folder_->prune(job_.retention);
+  }
+
+  Device& device_;
+  Job job_;
+  Progress progress_;
+  Dataset dataset_;
+  std::unique_ptr<BatchLoader> batches_;
+  std::unique_ptr<BatchLoader> validation_batches_;
+  Trainer trainer_;
+  std::optional<SaveFolder> save_folder_;
+  std::optional<Monitor> monitor_;
+  std::optional<int64_t> saved_iteration_;
+  int64_t skips_ = 0;
+};
+
+}  // namespace
+
+void run_job(Device& device, Job job, std::optional<SaveFolder> save_folder) {
+  Run(device, std::move(job), std::move(save_folder)).run();
+}
+
+}  // namespace megalith

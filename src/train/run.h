@@ -1,0 +1,14 @@
+// The training loop: after each update it logs, evaluates, saves and pauses, in that order.
+#pragma once
+
+#include <optional>
+
+#include "train/job.h"
+
+namespace megalith {
+
+/// `save_folder` is the job's if that exists already. A new one is created only once the data and
+/// the model have been accepted, so that a refused job leaves nothing behind.
+void run_job(Device& device, Job job, std::optional<SaveFolder> save_folder);
+
+}  // namespace megalith

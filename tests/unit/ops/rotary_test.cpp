@@ -1,0 +1,43 @@
+#include "ops/rotary.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "device/cpu/cpu_device.h"
+#include "support/host_values.h"
+
+namespace megalith {
+namespace {
+
+// bf16 cannot tell 256 from 257, and fp32 loses three digits of an angle near 32,767.
+TEST(Rotary, RoundsOnlyTheFinalValuesInBf16) {
+  constexpr int64_t kPairs = 8;
+  const std::vector<int64_t> positions = {256, 257, 32767};
+  const Heads heads{.queries = 1, .key_values = 1, .size = 2 * kPairs};
+  CpuDevice device(1);
+  Context context(device, Purpose::kInference);
+
+  // Turning (1, 0) gives the cosine and the sine themselves.
+  std::vector<float> units(3 * heads.fused_width());
+  for (size_t i = 0; i < units.size(); ++i) units[i] = i % heads.size < kPairs ? 1 : 0;
+  const Value turned = rotary(context, {.positions = device.indices(positions)},
+                              {tensor_of(device, units, {3, heads.fused_width()}, DType::kBF16)},
+                              heads, rotary_table(device, {}, heads.size, 32768));
+
+  const auto rounded = [](double x) { return from_bf16(to_bf16(static_cast<float>(x))); };
+  for (int64_t token = 0; token < 3; ++token) {
+    const std::vector<float> row = values_of(device, turned.tensor.row_range(token, 1));
+    for (int64_t j = 0; j < kPairs; ++j) {
+      const double angle = positions[token] * std::pow(10000.0, -static_cast<double>(j) / kPairs);
+      for (const int64_t head : {int64_t{0}, heads.size}) {
+        EXPECT_EQ(row[head + j], rounded(std::cos(angle)));
+        EXPECT_EQ(row[head + kPairs + j], rounded(std::sin(angle)));
+      }
+      EXPECT_EQ(row[2 * heads.size + j], 1) << "values do not turn";
+    }
+  }
+}
+
+}  // namespace
+}  // namespace megalith

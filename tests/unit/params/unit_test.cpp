@@ -1,0 +1,49 @@
+#include "params/unit.h"
+
+#include <gtest/gtest.h>
+
+#include "device/cpu/cpu_device.h"
+#include "kernels/copy.h"
+#include "support/host_values.h"
+
+namespace megalith {
+namespace {
+
+std::vector<float> start_values(const std::string& name, const Placement& placement,
+                                uint64_t seed) {
+  CpuDevice device(1);
+  Unit unit;
+  const Parameter* parameter = unit.add({name, placement, {.deviation = 1}});
+  unit.allocate(device, DType::kF32, Purpose::kTraining);
+  unit.initialise(device, seed);
+  return values_of(device, parameter->value());
+}
+
+TEST(Unit, StartValuesDependOnSeedNameAndGlobalPlaceAlone) {
+  const Placement whole = Placement::whole({3, 5});
+  const std::vector<float> all = start_values("a", whole, 1);
+  EXPECT_NE(start_values("b", whole, 1), all);
+  EXPECT_NE(start_values("a", whole, 2), all);
+
+  const Placement corner{{3, 5}, {3, 2}, {{{1, 3, {2, 2}}, {0, 0, {2, 2}}}}};
+  EXPECT_EQ(start_values("a", corner, 1),
+            (std::vector<float>{all[8], all[9], all[13], all[14], 0, 0}));
+}
+
+TEST(Unit, AParameterWithoutAGradientGetsZerosNotTheLastStep) {
+  CpuDevice device(1);
+  Unit unit;
+  Parameter* parameter = unit.add({"a", Placement::whole({1, 2})});
+  unit.allocate(device, DType::kBF16, Purpose::kTraining);
+  const Destination first = parameter->gradient();
+  EXPECT_FALSE(first.adds());
+  EXPECT_TRUE(parameter->gradient().adds());
+  launch(device, Fill{first.tensor, 7});
+  unit.finish_gradients(device);
+  EXPECT_EQ(values_of(device, first.tensor), (std::vector<float>{7, 7}));
+  unit.finish_gradients(device);
+  EXPECT_EQ(values_of(device, first.tensor), (std::vector<float>{0, 0}));
+}
+
+}  // namespace
+}  // namespace megalith

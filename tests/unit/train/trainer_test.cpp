@@ -1,0 +1,77 @@
+#include "train/trainer.h"
+
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+
+#include "device/cpu/cpu_device.h"
+#include "support/refusal.h"
+
+namespace megalith {
+namespace {
+
+TrainerSettings small_model(int64_t seq_length, DType precision = DType::kF32) {
+  return {.model = {.layers = 2,
+                    .hidden = 48,
+                    .heads = {4, 2, 12},
+                    .mlp_width = 96,
+                    .vocabulary = 257,
+                    .max_positions = seq_length,
+                    .positions = Positions::kRotary},
+          .precision = precision,
+          .seq_length = seq_length};
+}
+
+GlobalBatch two_samples(int64_t seq_length) {
+  std::vector<int64_t> text(seq_length + 1);
+  for (size_t i = 0; i < text.size(); ++i) text[i] = static_cast<int64_t>(i * i % 257);
+  GlobalBatch batch{.micro_batches = {{}, {}}, .targets = 2 * seq_length};
+  for (int64_t i = 0; i < 2; ++i) batch.micro_batches[i].append(text, i, {}, {});
+  return batch;
+}
+
+int64_t page_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt;
+}
+
+TEST(Trainer, TakesNothingFromTheSystemOnceItIsWarm) {
+  for (const DType precision : {DType::kF32, DType::kBF16, DType::kF16}) {
+    CpuDevice device(1);
+    Trainer trainer(device, small_model(512, precision), {});
+    trainer.parameters().initialise(device, 1);
+    const GlobalBatch batch = two_samples(512);
+    const auto train = [&](int steps) {
+      for (int i = 0; i < steps; ++i) EXPECT_FALSE(trainer.step(batch, {1, 1e-3}).skipped);
+    };
+    train(3);
+    const MemoryUse before = device.memory();
+    const int64_t faults_before = page_faults();
+    train(20);
+    EXPECT_LT(page_faults() - faults_before, 20) << "a new page in every step";
+    EXPECT_EQ(device.memory().reserved, before.reserved);
+    EXPECT_EQ(device.memory().peak, before.peak);
+    EXPECT_EQ(device.memory().allocated, before.allocated);
+  }
+}
+
+TEST(Trainer, MemoryIsLinearInTheSequenceLength) {
+  const auto peak_at = [](int64_t seq_length) {
+    CpuDevice device(1);
+    TrainerSettings settings = small_model(seq_length);
+    settings.model.attention_dropout = 0;
+    Trainer(device, settings, {}).step(two_samples(seq_length), {});
+    return device.memory().peak;
+  };
+  EXPECT_LE(peak_at(8192), 8 * peak_at(1024));
+}
+
+TEST(Trainer, RefusesAModelThatCannotFitBeforeTouchingMemory) {
+  CpuDevice device(1);
+  TrainerSettings settings = small_model(8);
+  settings.model.hidden = settings.model.mlp_width = 1 << 22;
+  EXPECT_TRUE(is_refused([&] { Trainer(device, settings, {}); }, {"GiB", "--hidden-size"}));
+}
+
+}  // namespace
+}  // namespace megalith
