@@ -1,0 +1,1 @@
+megalith_layer(comm megalith_kernels)

@@ -1,0 +1,84 @@
+#include "comm/group.h"
+
+#include <exception>
+#include <utility>
+
+#include "base/error.h"
+#include "kernels/copy.h"
+
+namespace megalith {
+namespace {
+
+bool is_part_of(const Tensor& part, const Tensor& whole, int parts) {
+  return part.type() == whole.type() && part.size() * parts == whole.size();
+}
+
+}  // namespace
+
+Pending::Pending(Message message, std::unique_ptr<Transfer> transfer)
+    : message_(std::move(message)), transfer_(std::move(transfer)) {}
+
+Pending& Pending::operator=(Pending&& other) noexcept(false) {
+  wait();
+  message_ = std::move(other.message_);
+  transfer_ = std::move(other.transfer_);
+  return *this;
+}
+
+Pending::~Pending() noexcept(false) {
+  // After a failure the other ranks may never answer.
+  if (std::uncaught_exceptions() == 0) wait();
+}
+
+Tensor Pending::wait() {
+  if (const auto transfer = std::move(transfer_)) transfer->wait();
+  return std::exchange(message_, {}).to;
+}
+
+Group::Group(Device& device, int size, int rank, std::unique_ptr<Link> link)
+    : device_(device), size_(size), rank_(rank), link_(std::move(link)) {}
+
+Pending Group::all_reduce(const Tensor& x) {
+  return start({Collective::kAllReduce, x, x}, 2 * share_of_others(x));
+}
+
+Pending Group::all_gather(const Tensor& part, const Tensor& whole) {
+  expect(is_part_of(part, whole, size_), "all_gather joins equal parts");
+  return start({Collective::kAllGather, part, whole}, share_of_others(whole));
+}
+
+Pending Group::reduce_scatter(const Tensor& whole, const Tensor& part) {
+  expect(is_part_of(part, whole, size_), "reduce_scatter gives equal parts");
+  return start({Collective::kReduceScatter, whole, part}, share_of_others(whole));
+}
+
+Pending Group::all_to_all(const Tensor& from, const Tensor& to) {
+  expect(is_part_of(from, to, 1) && from.size() % size_ == 0, "all_to_all swaps equal parts");
+  return start({Collective::kAllToAll, from, to}, share_of_others(from));
+}
+
+Pending Group::send(const Tensor& x, int peer, int lane) {
+  expect(peer != rank_, "a rank sends to another");
+  return start({.kind = Collective::kSend, .from = x, .peer = peer, .lane = lane}, x.bytes());
+}
+
+Pending Group::receive(const Tensor& x, int peer, int lane) {
+  expect(peer != rank_, "a rank receives from another");
+  return start({.kind = Collective::kReceive, .to = x, .peer = peer, .lane = lane}, 0);
+}
+
+Pending Group::start(Message message, int64_t bytes_sent) {
+  const auto& [kind, from, to, peer, lane] = message;
+  expect(from.is_contiguous() && to.is_contiguous(), "messages are contiguous");
+  if (size_ == 1) {
+    if (from.data() != to.data()) launch(device_, Copy{.from = from.view(to.shape()), .to = {to}});
+    return {std::move(message), nullptr};
+  }
+  Traffic& traffic = traffic_.at(static_cast<size_t>(kind));
+  ++traffic.calls;
+  traffic.bytes += bytes_sent;
+  std::unique_ptr<Transfer> transfer = link_ ? link_->start(message) : nullptr;
+  return {std::move(message), std::move(transfer)};
+}
+
+}  // namespace megalith

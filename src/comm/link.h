@@ -1,0 +1,42 @@
+// What a transport must do for one group of ranks.
+#pragma once
+
+#include <memory>
+
+#include "device/tensor.h"
+
+namespace megalith {
+
+enum class Collective { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kSend, kReceive };
+
+/// Group documents each kind. Reductions are sums, and give every rank the same bits.
+struct Message {
+  Collective kind = Collective::kAllReduce;
+  Tensor from;  ///< None when receiving.
+  Tensor to;    ///< None when sending.
+  int peer = 0;
+  int lane = 0;
+};
+
+/// Messages between two ranks arrive in order within a lane, and lanes never wait for each other.
+inline constexpr int kMessageLanes = 3;
+
+/// A message under way.
+class Transfer {
+ public:
+  virtual ~Transfer() = default;
+
+  /// Work that is queued on the device after this call sees the result, and may reuse the memory.
+  virtual void wait() = 0;
+};
+
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  /// Starts after the work that is queued on the device so far, and runs beside later work. It
+  /// never waits for another rank, and several transfers may be under way at once.
+  virtual std::unique_ptr<Transfer> start(const Message& message) = 0;
+};
+
+}  // namespace megalith

@@ -1,0 +1,28 @@
+#include "comm/mesh.h"
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+/// The group of `size` ranks that lie `step` apart, and of which this rank is one.
+Group group_along(World& world, Device& device, int64_t step, int64_t size) {
+  const auto place = static_cast<int>(world.rank() / step % size);
+  const auto first = static_cast<int>(world.rank() - place * step);
+  return {device, static_cast<int>(size), place,
+          size > 1 ? world.connect(device, first, place) : nullptr};
+}
+
+}  // namespace
+
+Mesh::Mesh(World& of, Device& device, const MeshShape& shape)
+    : world(of),
+      tensor(group_along(of, device, 1, shape.tensor)),
+      sequence(group_along(of, device, shape.tensor, shape.sequence)),
+      replicas(group_along(of, device, shape.tensor, shape.sequence * shape.data)),
+      pipeline(group_along(of, device, shape.ranks() / shape.pipeline, shape.pipeline)),
+      all(group_along(of, device, 1, shape.ranks())) {
+  expect(shape.ranks() == of.size(), "a mesh covers its world");
+}
+
+}  // namespace megalith
