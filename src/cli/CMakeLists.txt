@@ -1,5 +1,5 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(megalith ${sources})
-target_link_libraries(megalith PRIVATE megalith_config)
+target_link_libraries(megalith PRIVATE megalith_config megalith_infer)
 target_compile_definitions(megalith PRIVATE MEGALITH_VERSION="${PROJECT_VERSION}")
 set_target_properties(megalith PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

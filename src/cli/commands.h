@@ -13,5 +13,8 @@ void run_tokenizer(Arguments arguments);
 void run_preprocess(Arguments arguments);
 void run_train(Arguments arguments);
 void run_samples(Arguments arguments);
+void run_eval(Arguments arguments);
+void run_generate(Arguments arguments);
+void run_export(Arguments arguments);
 
 }  // namespace megalith::cli

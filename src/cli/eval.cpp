@@ -1,0 +1,70 @@
+// megalith eval: loss and perplexity over whole token files.
+#include <fmt/core.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "config/data_flags.h"
+#include "config/device_flags.h"
+#include "config/load_flag.h"
+#include "infer/score.h"
+
+namespace megalith::cli {
+namespace {
+
+void add_sample_flags(Options& options, ScoringSettings& settings) {
+  constexpr Range kSizes{.least = 1, .most = 1 << 30};
+  options.section("Samples");
+  options.add("--seq-length", settings.seq_length, kSizes,
+              "Tokens per sample. By default that of training; for a Hugging Face folder, the "
+              "model's positions, up to 4096.");
+  options.add(
+      "--micro-batch-size", settings.micro_batch_size, kSizes,
+      "Samples at a time; the result does not depend on it. By default 4096 tokens' worth.");
+  options.toggle("--reset-position-ids", settings.eod_rules.reset_positions,
+                 "Count positions from 0 again after an end-of-document token.");
+  options.toggle("--reset-attention-mask", settings.eod_rules.reset_attention,
+                 "Keep attention from reaching back past an end-of-document token.");
+}
+
+void print_score(const Score& result, bool as_json) {
+  const double perplexity = std::exp(result.loss);
+  if (as_json) {
+    return fmt::print("{}\n", to_json_line({{"loss", result.loss},
+                                            {"perplexity", perplexity},
+                                            {"tokens", result.tokens},
+                                            {"seq_length", result.seq_length}}));
+  }
+  fmt::print("loss {:.6f} | perplexity {:.4f} | tokens {} | sequence length {}\n", result.loss,
+             perplexity, result.tokens, result.seq_length);
+}
+
+}  // namespace
+
+void run_eval(Arguments arguments) {
+  Path folder;
+  DataFlags data;
+  bool as_json = false;
+  ScoringSettings settings;
+  DeviceSettings device;
+  PrecisionFlags precision;
+  Options options("eval", "Gives a model's loss and perplexity over every token of token files.",
+                  "megalith eval --load checkpoints --data-path held_out_text_document --json");
+  add_load_flag(options, folder);
+  options.add("--data-path", data.paths, "The prefixes of one or more token files.");
+  options.require({"--data-path"});
+  options.toggle("--json", as_json, "Print one JSON object.");
+  add_sample_flags(options, settings);
+  add_device_flags(options, device);
+  add_precision_flags(options, precision);
+  options.parse(arguments);
+  settings.paths = to_data_settings(data).paths;
+  settings.type = precision.type();
+
+  const SavedModel saved = open_model(folder);
+  const auto tokenizer = supported_tokenizer(saved);
+  print_score(score(*open_and_announce(device), saved, tokenizer.get(), settings), as_json);
+}
+
+}  // namespace megalith::cli

@@ -1,0 +1,25 @@
+// Continues a prompt, one token at a time.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "infer/sampler.h"
+#include "infer/saved_model.h"
+
+namespace megalith {
+
+struct GenerationSettings {
+  std::string prompt;
+  int64_t max_new_tokens = 64;
+  SamplingSettings sampling;
+  DType type = DType::kF32;
+};
+
+/// Gives `write` the prompt and then the continuation as it comes, which ends before any end
+/// token. Everything that can be refused is refused before the first call.
+void generate(Device& device, const SavedModel& saved, const Tokenizer& tokenizer,
+              const GenerationSettings& settings,
+              const std::function<void(std::string_view)>& write);
+
+}  // namespace megalith

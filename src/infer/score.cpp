@@ -1,0 +1,62 @@
+#include "infer/score.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "data/full_pass.h"
+
+namespace megalith {
+namespace {
+
+/// For a model whose trained length is not known. Some allow 131,072 positions, and attention over
+/// so many would take hours.
+constexpr int64_t kLongestDefault = 4096;
+
+constexpr int64_t kTokensPerBatch = 4096;
+
+DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
+                           const ScoringSettings& settings) {
+  const int64_t usual =
+      saved.seq_length.value_or(std::min(saved.settings.max_positions, kLongestDefault));
+  DataSettings data{.paths = settings.paths,
+                    .eod_rules = settings.eod_rules,
+                    .seq_length = settings.seq_length.value_or(usual),
+                    .vocabulary_size = saved.settings.vocabulary};
+  if (tokenizer != nullptr) {
+    data.eod = tokenizer->eod();
+    data.tokenizer_fingerprint = tokenizer->stamp().fingerprint;
+  }
+  if (!data.eod && !saved.marks.eods.empty()) data.eod = saved.marks.eods.front();
+  return data;
+}
+
+double sum_losses(Device& device, const Model& model, FullPass& pass) {
+  Context context(device, Purpose::kInference);
+  double sum = 0;
+  context.loss_sum = device.empty(DType::kF64, {1, 1});
+  device.upload(&sum, context.loss_sum);
+  for (HostBatch batch; pass.next(batch);) model.forward(context, upload(device, batch));
+  device.download(context.loss_sum, &sum);
+  return sum;
+}
+
+}  // namespace
+
+Score score(Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
+            const ScoringSettings& settings) {
+  const Dataset dataset(data_settings(saved, tokenizer, settings));
+  for (const std::string& line : dataset.warnings()) fmt::print(stderr, "warning: {}\n", line);
+  const int64_t length = dataset.settings().seq_length;
+  check_positions(saved.settings, length, fmt::format("--seq-length {}", length));
+  FullPass pass(dataset, settings.micro_batch_size.value_or(divide_up(kTokensPerBatch, length)));
+  const Model model = load_model(device, saved, settings.type, std::min(length, pass.targets()));
+  const double loss = sum_losses(device, model, pass) / static_cast<double>(pass.targets());
+  if (!std::isfinite(loss)) {
+    fail("the loss is not finite: the model's weights are broken, or overflow under --fp16");
+  }
+  return {loss, pass.targets(), length};
+}
+
+}  // namespace megalith

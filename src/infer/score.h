@@ -1,0 +1,30 @@
+// The loss of a saved model over every token of some token files.
+#pragma once
+
+#include <optional>
+
+#include "data/data_settings.h"
+#include "infer/saved_model.h"
+
+namespace megalith {
+
+struct ScoringSettings {
+  std::vector<WeightedPath> paths;
+  EodRules eod_rules;
+  std::optional<int64_t> seq_length;        ///< By default that of training.
+  std::optional<int64_t> micro_batch_size;  ///< By default enough to keep the device busy.
+  DType type = DType::kF32;
+};
+
+struct Score {
+  double loss = 0;  ///< The mean over the targets, in nats.
+  int64_t tokens = 0;
+  int64_t seq_length = 0;
+};
+
+/// Refuses files of another tokenizer or with ids that the model lacks. Fails if the loss is not
+/// finite. `tokenizer` may be null.
+Score score(Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
+            const ScoringSettings& settings);
+
+}  // namespace megalith

@@ -1,0 +1,29 @@
+#include "infer/sequence.h"
+
+#include <numeric>
+
+#include "base/error.h"
+
+namespace megalith {
+
+Sequence::Sequence(Device& device, const Model& model, int64_t capacity)
+    : device_(device), model_(model), cache_{.capacity = capacity} {}
+
+std::vector<float> Sequence::extend(std::span<const int32_t> tokens) {
+  const int64_t count = std::ssize(tokens);
+  expect(count > 0 && cache_.length + count <= cache_.capacity, "the tokens fit their cache");
+  HostBatch host{.tokens = {tokens.begin(), tokens.end()},
+                 .positions = std::vector<int64_t>(count),
+                 .offsets = {0, count}};
+  std::iota(host.positions.begin(), host.positions.end(), cache_.length);
+  Batch batch = upload(device_, host);
+  batch.cache = &cache_;
+  Context context(device_, Purpose::kInference);
+  const Tensor on_device = model_.forward(context, batch).at(0).tensor;
+  cache_.length += count;
+  std::vector<float> logits(on_device.size());
+  device_.download(on_device, logits.data());
+  return logits;
+}
+
+}  // namespace megalith
