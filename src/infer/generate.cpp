@@ -25,6 +25,16 @@ std::vector<int32_t> encode_prompt(const Tokenizer& tokenizer, const std::string
   return ids;
 }
 
+/// Published models often have more ids than their tokenizers.
+std::vector<int32_t> ids_with_tokens(const Tokenizer& tokenizer, int64_t vocabulary) {
+  std::vector<int32_t> ids;
+  for (int32_t id = 0; id < std::min(vocabulary, tokenizer.size()); ++id) {
+    if (tokenizer.has_token(id)) ids.push_back(id);
+  }
+  if (ids.empty()) refuse("the tokenizer has none of the model's {} ids", vocabulary);
+  return ids;
+}
+
 void check_cache_fits(const Device& device, const DecoderSettings& model, DType type,
                       int64_t length, std::string_view request) {
   const int64_t token_bytes = model.layers * 2 * model.heads.key_width() * size_of(type);
@@ -50,13 +60,15 @@ void generate(Device& device, const SavedModel& saved, const Tokenizer& tokenize
   check_positions(saved.settings, length, request);
   const Model model = load_model(device, saved, settings.type, length);
 
+  const std::vector<int32_t> choices = ids_with_tokens(tokenizer, vocabulary);
+  std::vector<float> scores(choices.size());
   Sequence sequence(device, model, length);
   TextStream text(tokenizer, fresh);
   write(repair_utf8(settings.prompt));
   for (int64_t draw = 0; draw < settings.max_new_tokens; ++draw) {
-    std::vector<float> logits = sequence.extend(fresh);
-    logits.resize(std::min(vocabulary, tokenizer.size()));  // Published models often pad theirs.
-    const int32_t id = sample(logits, settings.sampling, draw);
+    const std::vector<float> logits = sequence.extend(fresh);
+    std::ranges::transform(choices, scores.begin(), [&](int32_t id) { return logits[id]; });
+    const int32_t id = choices[sample(scores, settings.sampling, draw)];
     if (std::ranges::count(marks.eods, id) > 0) break;
     write(text.add(id));
     fresh = {id};

@@ -97,6 +97,8 @@ class BpeTokenizer : public Tokenizer {
     return parts_.pipeline.make_encoder();
   }
 
+  bool has_token(int32_t id) const override { return !tokens().token(id).empty(); }
+
   FileContents hugging_face_files() const override {
     FileContents contents = files().contents;
     if (files().type == kGpt2Type) contents[kJsonFile] = gpt2_tokenizer_json(files());

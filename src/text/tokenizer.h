@@ -64,6 +64,9 @@ class Tokenizer {
   /// The largest possible id plus one, added tokens included.
   int64_t size() const { return vocabulary_.size; }
 
+  /// Whether an id below size() has a token: a tokenizer.json may leave gaps.
+  virtual bool has_token(int32_t /*id*/) const { return true; }
+
   /// The tokens that end and begin a document, where there are any.
   std::optional<int32_t> eod() const { return vocabulary_.eod; }
   std::optional<int32_t> bos() const { return vocabulary_.bos; }

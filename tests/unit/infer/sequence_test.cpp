@@ -1,0 +1,42 @@
+#include "infer/sequence.h"
+
+#include <gtest/gtest.h>
+
+#include "device/cpu/cpu_device.h"
+#include "models/decoder.h"
+
+namespace megalith {
+namespace {
+
+TEST(Sequence, GivesTheLogitsOfAWholePassHoweverItGrows) {
+  constexpr int64_t kLength = 150;
+  std::vector<int32_t> ids(kLength);
+  for (int32_t i = 0; i < kLength; ++i) ids[i] = i * i % 257;
+  for (const Positions positions : {Positions::kLearned, Positions::kRotary}) {
+    CpuDevice device(1);
+    Model model = make_decoder(device,
+                               {.layers = 2,
+                                .hidden = 24,
+                                .heads = {4, 2, 6},
+                                .mlp_width = 31,
+                                .vocabulary = 257,
+                                .max_positions = kLength,
+                                .positions = positions,
+                                .start_deviation = 0.3},
+                               kLength);
+    model.parameters.allocate(device, DType::kF32, Purpose::kInference);
+    model.parameters.initialise(device, 1);
+    Sequence growing(device, model, kLength);
+    int64_t length = 0;
+    for (const int64_t added : {5, 1, 1, 70, 1, 71, 1}) {
+      const std::vector<float> logits = growing.extend(std::span(ids).subspan(length, added));
+      length += added;
+      const auto whole = Sequence(device, model, length).extend(std::span(ids).first(length));
+      ASSERT_EQ(logits.size(), 257);
+      for (size_t id = 0; id < logits.size(); ++id) ASSERT_NEAR(logits[id], whole[id], 1e-4);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace megalith
