@@ -49,12 +49,10 @@ TEST_F(Checkpoints, GiveBackWhatWasSaved) {
 }
 
 TEST_F(Checkpoints, LoadIntoAnyPlacementAndType) {
-  const Placement columns{{5, 6},
-                          {6, 8},
-                          {{{0, 4, {5, 2}}, {1, 0, {5, 2}}}, {{0, 0, {5, 4}}, {0, 3, {5, 4}}}}};
-  const Placement corners{{5, 6},
-                          {4, 5},
-                          {{{3, 1, {2, 5}}, {0, 0, {2, 5}}}, {{0, 3, {2, 2}}, {2, 1, {2, 2}}}}};
+  const Placement columns{
+      {5, 6}, {6, 8}, {{{0, 4, {5, 2}}, {1, 0, {5, 2}}}, {{0, 0, {5, 4}}, {0, 3, {5, 4}}}}};
+  const Placement corners{
+      {5, 6}, {4, 5}, {{{3, 1, {2, 5}}, {0, 0, {2, 5}}}, {{0, 3, {2, 2}}, {2, 1, {2, 2}}}}};
   weights = {place("w", columns, numbered(columns), DType::kBF16)};
   write();
   for (const Placement& placement : {padded, columns, corners, Placement::whole({5, 6}, 128)}) {

@@ -12,7 +12,8 @@ namespace megalith {
 
 inline constexpr float kPadding = -1;
 
-/// What a local tensor holds if element i of the global one is `first + i`, and padding is kPadding.
+/// What a local tensor holds if element i of the global one is `first + i`, and padding is
+/// kPadding.
 inline std::vector<float> numbered(const Placement& placement, float first = 0) {
   std::vector<float> values(placement.local.size(), kPadding);
   for (const auto& [global, local] : placement.pieces) {

@@ -24,7 +24,8 @@ TEST(Safetensors, RefusesBrokenFilesByName) {
   const auto one = [](const char* shape, const char* offsets, size_t bytes) {
     return file_bytes("{" + entry("t", "F32", shape, offsets) + "}", bytes);
   };
-  const std::string twins = entry("a", "F32", "[1]", "[0,4]") + "," + entry("b", "U8", "[4]", "[0,4]");
+  const std::string twins =
+      entry("a", "F32", "[1]", "[0,4]") + "," + entry("b", "U8", "[4]", "[0,4]");
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "cut short"},
       {"1234567", "cut short"},
