@@ -39,6 +39,15 @@ bool spans(const Tensor& vector, DType type, const Tensor& x) {
   return is(vector, type, {1, x.columns()});
 }
 
+/// Any number of rows as wide as those of x.
+bool is_table(const Tensor& table, DType type, const Tensor& x) {
+  return table.rows() == 0 || is(table, type, {table.rows(), x.columns()});
+}
+
+bool are_labelled(const Tensor& logits, int64_t classes, const Tensor& labels) {
+  return is_real(logits) && classes >= 0 && classes <= logits.columns() && indexes(labels, logits);
+}
+
 bool fits(const DropoutMask& mask, const Tensor& x) {
   return !mask || (mask.probability < 1 && is(mask.origins, kI64, {x.rows(), 2}));
 }
@@ -83,7 +92,7 @@ void SumAll::check() const {
 
 void Embed::check() const {
   const auto looks_up = [&](const Tensor& keys, const Tensor& rows) {
-    return indexes(keys, out) && is(rows, out.type(), {rows.rows(), out.columns()});
+    return indexes(keys, out) && is_table(rows, out.type(), out);
   };
   expect(is_real(out) && looks_up(ids, table) &&
              (!position_table || looks_up(positions, position_table)),
@@ -92,7 +101,7 @@ void Embed::check() const {
 
 void EmbedBackward::check() const {
   expect(is_real(out_gradient) && indexes(ids, out_gradient) &&
-             is(table_gradient, kF32, {table_gradient.rows(), out_gradient.columns()}),
+             is_table(table_gradient, kF32, out_gradient),
          "EmbedBackward adds to one fp32 row for each token");
 }
 
@@ -153,10 +162,19 @@ void AttentionBackward::check() const {
          "attention's gradients are like their tensors");
 }
 
+void SummariseLogits::check() const {
+  expect(are_labelled(logits, classes, labels) && is(summary, kF32, {logits.rows(), kColumns}),
+         "SummariseLogits' operands agree");
+}
+
 void CrossEntropy::check() const {
-  expect(is_real(logits) && classes > 0 && classes <= logits.columns() && indexes(labels, logits) &&
-             (!weight || is(weight, kF32, {1, 1})) && is(losses, kF32, {logits.rows(), 1}),
+  expect(are_labelled(logits, classes, labels) && (!weight || is(weight, kF32, {1, 1})) &&
+             is(losses, kF32, {logits.rows(), 1}),
          "CrossEntropy's operands agree");
+  expect(summaries ? is(summaries, kF32, {summaries.rows(), SummariseLogits::kColumns}) &&
+                         summaries.rows() % logits.rows() == 0
+                   : classes > 0 && first_class == 0,
+         "CrossEntropy has all the classes, or every rank's summary of each token");
 }
 
 void UpdateOperands::check() const {

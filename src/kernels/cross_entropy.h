@@ -1,9 +1,53 @@
-// Softmax, loss and gradient in one kernel.
+// Softmax, loss and gradient in one kernel. Where the classes are split over ranks, each rank first
+// summarises its logits, and the summaries of all ranks stand in for the logits that it lacks.
 #pragma once
 
+#include <cfloat>
+#include <cmath>
+
+#include "base/host_device.h"
 #include "kernels/launch.h"
 
 namespace megalith {
+
+/// What a token's loss needs to know of some of its logits.
+struct LogitSummary {
+  float largest = -FLT_MAX;
+  float sum = 0;          ///< Of exp(logit - largest).
+  float label_logit = 0;  ///< 0 if the label is not among these classes.
+
+  MEGALITH_HOST_DEVICE float loss() const { return logf(sum) + (largest - label_logit); }
+
+  /// The summary of all `count` parts, which lie `stride` apart.
+  MEGALITH_HOST_DEVICE static LogitSummary merge(const LogitSummary* parts, int64_t count,
+                                                 int64_t stride) {
+    LogitSummary whole;
+    for (int64_t i = 0; i < count; ++i) {
+      whole.largest = fmaxf(whole.largest, parts[i * stride].largest);
+    }
+    for (int64_t i = 0; i < count; ++i) {
+      const LogitSummary& part = parts[i * stride];
+      whole.sum = fmaf(part.sum, expf(part.largest - whole.largest), whole.sum);
+      whole.label_logit += part.label_logit;
+    }
+    return whole;
+  }
+};
+
+/// Writes each token's LogitSummary; one without a label gets that of no logits.
+struct SummariseLogits {
+  static constexpr int64_t kColumns = sizeof(LogitSummary) / sizeof(float);
+
+  Tensor logits;            ///< [tokens, padded classes]
+  int64_t classes = 0;      ///< 0 on a rank that holds nothing but padding.
+  int64_t first_class = 0;  ///< The label of column 0.
+  Tensor labels;
+  Tensor summary;  ///< fp32 [tokens, kColumns]
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+};
 
 /// losses[t] = log(sum(exp(logits[t]))) - logits[t][labels[t]], or 0 where the label is negative.
 /// Columns from `classes` on are padding, and never count. In a row with a label, an infinite or
@@ -11,12 +55,17 @@ namespace megalith {
 ///
 /// With a `weight`, the logits are replaced by the gradient of weight * sum(losses), which is 0 for
 /// padding and for rows without a label. Without one they are left undefined.
+///
+/// With `summaries`, the losses are those of all ranks' classes, with the same bits on every rank,
+/// and the gradient is this rank's part.
 struct CrossEntropy {
   Tensor logits;  ///< [tokens, padded classes]
   int64_t classes = 0;
   Tensor labels;
   Tensor weight;  ///< Optional fp32 [1, 1].
   Tensor losses;  ///< fp32 [tokens, 1]
+  int64_t first_class = 0;
+  Tensor summaries;  ///< Optional fp32 [ranks * tokens, kColumns], one rank after another.
 
   void check() const;
   void run(CpuDevice& device) const;

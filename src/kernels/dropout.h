@@ -11,6 +11,7 @@ struct DropoutMask {
   float probability = 0;  ///< Of dropping; below 1. With 0 the other fields are not used.
   RandomStream stream;
   Tensor origins;  ///< int64 [tokens, 2]: each token's sample number, and its place in the sample.
+  int64_t first_head = 0;  ///< Among all ranks' heads, the number of attention's head 0.
 
   explicit operator bool() const { return probability > 0; }
 };
@@ -22,6 +23,7 @@ class DropoutDraw {
 
   explicit DropoutDraw(const DropoutMask& mask)
       : stream_(mask.stream),
+        first_head_(mask.first_head),
         threshold_(static_cast<uint32_t>(std::lround(mask.probability * 0x1p16F))),
         scale_(1 / (1 - mask.probability)) {}
 
@@ -29,8 +31,9 @@ class DropoutDraw {
   /// In attention the features are the keys' places and `head` is the query's; elsewhere it is 0.
   MEGALITH_HOST_DEVICE void factors(int64_t sample, int64_t place, int64_t head, int64_t group,
                                     float* out) const {
-    const RandomBits bits = random_bits(stream_, static_cast<uint64_t>(sample) << 16 | head,
-                                        static_cast<uint64_t>(place) << 32 | group);
+    const RandomBits bits =
+        random_bits(stream_, static_cast<uint64_t>(sample) << 16 | (first_head_ + head),
+                    static_cast<uint64_t>(place) << 32 | group);
     for (int i = 0; i < kGroup; ++i) {
       const uint32_t draw = bits.words[i / 2] >> (i % 2 * 16) & 0xffff;
       out[i] = static_cast<float>(draw >= threshold_) * scale_;
@@ -39,6 +42,7 @@ class DropoutDraw {
 
  private:
   RandomStream stream_;
+  int64_t first_head_;
   uint32_t threshold_;
   float scale_;
 };

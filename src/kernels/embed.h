@@ -1,28 +1,31 @@
-// Table look-ups. The ids are known to lie inside their tables.
+// Table look-ups. A table may be one rank's rows of a larger one, even none: row 0 is that of
+// `first_id`, and the ids of other ranks' rows give zeros and add nothing.
 #pragma once
 
 #include "kernels/launch.h"
 
 namespace megalith {
 
-/// out[t] = table[ids[t]] + position_table[positions[t]]
+/// out[t] = table[ids[t] - first_id] + position_table[positions[t]]
 struct Embed {
   Tensor ids;
   Tensor table;           ///< [vocabulary, hidden]
   Tensor positions;       ///< Needed only with a position table.
-  Tensor position_table;  ///< Optional [positions, hidden].
+  Tensor position_table;  ///< Optional [positions, hidden], which holds every position.
   Tensor out;             ///< [tokens, hidden]
+  int64_t first_id = 0;
 
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
 };
 
-/// table_gradient[ids[t]] += out_gradient[t], for one table.
+/// table_gradient[ids[t] - first_id] += out_gradient[t], for one table.
 struct EmbedBackward {
   Tensor ids;
   Tensor out_gradient;
   Tensor table_gradient;
+  int64_t first_id = 0;
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -40,34 +40,68 @@ void clear(const Row& row) {
   for (int64_t i = 0; i < row.size(); i += kLanes) row.store(i, splat(0));
 }
 
+/// Leaves the exponentials in `powers`. The label is a column, which may lie outside the row.
+LogitSummary summarise(const Row& logits, int64_t label, float* powers) {
+  if (logits.size() == 0) return {};
+  const float largest = largest_of(logits);
+  return {largest, exponentiate(logits, largest, powers),
+          label >= 0 && label < logits.size() ? logits.get(label) : 0};
+}
+
+/// The same for the classes of all ranks; the exponentials are needed only for a gradient.
+LogitSummary summarise_all(const CrossEntropy& call, int64_t token, const Row& logits,
+                           float* powers) {
+  const int64_t tokens = call.logits.rows();
+  const LogitSummary whole = LogitSummary::merge(call.summaries.data<LogitSummary>(token),
+                                                 call.summaries.rows() / tokens, tokens);
+  if (call.weight) exponentiate(logits, whole.largest, powers);
+  return whole;
+}
+
 float score_token(const CrossEntropy& call, int64_t token, float* powers) {
   const int64_t label = *call.labels.data<int64_t>(token);
   if (label < 0) {
     clear(Row(call.logits, token));
     return 0;
   }
+  const int64_t column = label - call.first_class;
   const Row logits(call.logits, token, 0, call.classes);
-  const float largest = largest_of(logits);
-  const float sum = exponentiate(logits, largest, powers);
-  const float loss = std::log(sum) + (largest - logits.get(label));
+  const LogitSummary summary = call.summaries ? summarise_all(call, token, logits, powers)
+                                              : summarise(logits, column, powers);
   if (call.weight) {
-    const Floats factor = splat(*call.weight.data<float>() / sum);
-    powers[label] -= sum;
+    const Floats factor = splat(*call.weight.data<float>() / summary.sum);
+    if (column >= 0 && column < call.classes) powers[column] -= summary.sum;
     for (int64_t i = 0; i < logits.size(); i += kLanes) logits.store(i, load(powers + i) * factor);
     clear(Row(call.logits, token, call.classes, call.logits.columns() - call.classes));
   }
-  return loss;
+  return summary.loss();
+}
+
+/// Calls `body(token, powers)` on all threads, with room for one token's exponentials.
+template <class Body>
+void for_tokens(CpuDevice& device, const Tensor& logits, const Body& body) {
+  const auto [tokens, columns] = logits.shape();
+  const int64_t step = divide_up(2 * kTaskElements, columns);
+  const auto run_task = [&](int64_t task, float* powers) HWY_ATTR {
+    for (int64_t token = task * step; token < std::min(tokens, (task + 1) * step); ++token) {
+      body(token, powers);
+    }
+  };
+  device.run_tasks(divide_up(tokens, step), round_up(columns, kLanes), run_task);
+}
+
+void summarise_logits(CpuDevice& device, const SummariseLogits& call) {
+  for_tokens(device, call.logits, [&](int64_t token, float* powers) HWY_ATTR {
+    const int64_t label = *call.labels.data<int64_t>(token);
+    const Row logits(call.logits, token, 0, label < 0 ? 0 : call.classes);
+    *call.summary.data<LogitSummary>(token) = summarise(logits, label - call.first_class, powers);
+  });
 }
 
 void cross_entropy(CpuDevice& device, const CrossEntropy& call) {
-  const int64_t tokens = call.logits.rows();
-  const int64_t step = divide_up(2 * kTaskElements, call.classes);
-  const auto score = [&](int64_t task, float* powers) HWY_ATTR {
-    for (int64_t token = task * step; token < std::min(tokens, (task + 1) * step); ++token) {
-      *call.losses.data<float>(token) = score_token(call, token, powers);
-    }
-  };
-  device.run_tasks(divide_up(tokens, step), round_up(call.classes, kLanes), score);
+  for_tokens(device, call.logits, [&](int64_t token, float* powers) HWY_ATTR {
+    *call.losses.data<float>(token) = score_token(call, token, powers);
+  });
 }
 
 }  // namespace
@@ -76,6 +110,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace megalith {
+MEGALITH_DISPATCH(SummariseLogits, summarise_logits)
 MEGALITH_DISPATCH(CrossEntropy, cross_entropy)
 }  // namespace megalith
 #endif

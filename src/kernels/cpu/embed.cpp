@@ -15,12 +15,14 @@ namespace {
 void embed(CpuDevice& device, const Embed& call) {
   for_rows(device, call.out.shape(), [&](int64_t token) HWY_ATTR {
     const Row out(call.out, token);
-    const Row word(call.table, *call.ids.data<int64_t>(token));
+    const int64_t row = *call.ids.data<int64_t>(token) - call.first_id;
+    const Row word = row >= 0 && row < call.table.rows() ? Row(call.table, row) : Row();
     const Row place = call.position_table
                           ? Row(call.position_table, *call.positions.data<int64_t>(token))
                           : Row();
     for (int64_t i = 0; i < out.size(); i += kLanes) {
-      out.store(i, place ? word.load(i) + place.load(i) : word.load(i));
+      const Floats value = word ? word.load(i) : splat(0);
+      out.store(i, place ? value + place.load(i) : value);
     }
   });
 }
@@ -30,10 +32,10 @@ void embed_backward(CpuDevice& device, const EmbedBackward& call) {
   const int64_t owners = device.threads();
   device.run_tasks(owners, 0, [&](int64_t owner, float*) HWY_ATTR {
     for (int64_t token = 0; token < call.ids.rows(); ++token) {
-      const int64_t id = *call.ids.data<int64_t>(token);
-      if (id % owners != owner) continue;
+      const int64_t row = *call.ids.data<int64_t>(token) - call.first_id;
+      if (row < 0 || row >= call.table_gradient.rows() || row % owners != owner) continue;
       const Row from(call.out_gradient, token);
-      const Row to(call.table_gradient, id);
+      const Row to(call.table_gradient, row);
       for (int64_t i = 0; i < to.size(); i += kLanes) to.store(i, from.load(i), Write::kAdd);
     }
   });

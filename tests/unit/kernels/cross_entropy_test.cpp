@@ -1,5 +1,6 @@
 #include "kernels/cross_entropy.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "harness.h"
@@ -8,6 +9,7 @@ namespace megalith {
 namespace {
 
 constexpr int64_t kNoLabel = -1;
+constexpr float kWeight = 0.37F;
 
 class CrossEntropyTest : public KernelTest {
  protected:
@@ -28,8 +30,10 @@ class CrossEntropyTest : public KernelTest {
                                  }});
   }
 
-  void check(const Matrix& logits, const std::vector<int64_t>& labels, int64_t padding,
-             float weight = 0.37F) {
+  /// The losses, and the gradient of their weighted sum.
+  static std::pair<Matrix, Matrix> reference(const Matrix& logits,
+                                             const std::vector<int64_t>& labels, int64_t padding,
+                                             float weight) {
     const auto [tokens, classes] = logits.shape();
     const Matrix log_sums = row_log_sum_exp(logits);
     const Matrix probabilities = exp(logits - log_sums);
@@ -43,7 +47,13 @@ class CrossEntropyTest : public KernelTest {
       losses.paste(token, 0, log_sums.row_range(token, 1) - logits(token, label).value);
       gradient.paste(token, 0, (probabilities.row_range(token, 1) - target) * weight);
     }
+    return {losses, gradient};
+  }
 
+  void check(const Matrix& logits, const std::vector<int64_t>& labels, int64_t padding,
+             float weight = kWeight) {
+    const auto [tokens, classes] = logits.shape();
+    const auto [losses, gradient] = reference(logits, labels, padding, weight);
     const Matrix padded = with_junk(logits, padding);
     const CrossEntropy training{in_place(padded), classes, indices(labels), input(weight, kFloats),
                                 output({tokens, 1}, kFloats)};
@@ -55,6 +65,39 @@ class CrossEntropyTest : public KernelTest {
         in_place(padded), classes, indices(labels), {}, output({tokens, 1}, kFloats)};
     run(scoring);
     EXPECT_TRUE(holds(scoring.losses, losses));
+  }
+
+  /// Gives each rank `width` columns, so that the last ranks have some padding, or nothing else.
+  void check_split(const Matrix& logits, int64_t ranks, int64_t width) {
+    const auto [tokens, classes] = logits.shape();
+    const std::vector<int64_t> labels = mixed_labels(logits.shape());
+    const auto [losses, gradient] = reference(logits, labels, ranks * width - classes, kWeight);
+    const Matrix padded = with_junk(logits, ranks * width - classes);
+    const auto own = [&](int64_t first) { return std::clamp<int64_t>(classes - first, 0, width); };
+
+    Matrix summaries({ranks * tokens, SummariseLogits::kColumns}, 0.0);
+    for (int64_t first = 0; first < ranks * width; first += width) {
+      const SummariseLogits part{input(padded.column_range(first, width)), own(first), first,
+                                 indices(labels),
+                                 output({tokens, SummariseLogits::kColumns}, kFloats)};
+      run(part);
+      summaries.paste(first / width * tokens, 0, read(part.summary));
+    }
+
+    Matrix agreed = losses;
+    for (int64_t first = 0; first < ranks * width; first += width) {
+      const CrossEntropy part{in_place(padded.column_range(first, width)),
+                              own(first),
+                              indices(labels),
+                              input(kWeight, kFloats),
+                              output({tokens, 1}, kFloats),
+                              first,
+                              input(summaries, kFloats)};
+      run(part);
+      EXPECT_TRUE(holds(part.losses, agreed));
+      EXPECT_TRUE(holds(part.logits, gradient.column_range(first, width)));
+      agreed = read(part.losses);
+    }
   }
 };
 
@@ -109,6 +152,16 @@ TEST_P(CrossEntropyTest, ALogitThatOverflowedSpoilsTheLossAndTheGradient) {
     EXPECT_FALSE(std::isfinite(read(loss.losses)(0, 0).value)) << value;
     EXPECT_FALSE(std::isfinite(row_sums(read(loss.logits))(0, 0).value)) << value;
   }
+}
+
+TEST_P(CrossEntropyTest, RanksWithPartsOfTheClassesAgreeWithTheWhole) {
+  for_each_alignment([&] {
+    check_split(random({9, 127}, 3), 1, 128);
+    check_split(random({33, 1001}, 3), 3, 335);
+    check_split(random({9, 100}, 3), 4, 64);
+    check_split(random({9, 127}, 1e4), 2, 64);
+    check_split(random({9, 127}, 3, -3e4), 3, 64);
+  });
 }
 
 RUN_IN_ALL_TYPES(CrossEntropyTest);

@@ -97,6 +97,19 @@ TEST_P(DropoutTest, BatchingChangesNothing) {
   }
 }
 
+TEST(DropoutDrawTest, NumbersHeadsFromTheMasksFirst) {
+  const auto draw = [](int64_t first_head, int64_t head) {
+    std::vector<float> out(64);
+    const DropoutDraw from({0.5F, kStream, {}, first_head});
+    for (int64_t group = 0; group < 8; ++group) {
+      from.factors(kFirstSample, 3, head, group, &out[group * DropoutDraw::kGroup]);
+    }
+    return out;
+  };
+  EXPECT_EQ(draw(3, 1), draw(0, 4));
+  EXPECT_NE(draw(3, 1), draw(0, 1));
+}
+
 RUN_IN_ALL_TYPES(DropoutTest);
 
 }  // namespace

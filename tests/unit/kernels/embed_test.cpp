@@ -23,9 +23,28 @@ TEST_P(EmbedTest, LooksUpRows) {
   });
 }
 
+TEST_P(EmbedTest, GivesZerosForOtherRanksRows) {
+  const Matrix table = random({11, 37});
+  const Matrix places = random({5, 37});
+  const std::vector<int64_t> ids = {0, 3, 4, 6, 7, 10};
+  const std::vector<int64_t> positions = random_indices(6, places.rows());
+  for (const int64_t count : {3, 0}) {
+    Matrix own(table.shape(), 0.0);
+    if (count > 0) own.paste(4, 0, table.row_range(4, count));
+    const Embed part{indices(ids),       input(table).row_range(4, count),
+                     indices(positions), input(places),
+                     output({6, 37}),    4};
+    run(part);
+    EXPECT_TRUE(holds(part.out, rows_at(own, ids) + rows_at(places, positions)));
+  }
+}
+
 class EmbedBackwardTest : public KernelTest {
  protected:
-  void check(Shape shape, int64_t vocabulary) {
+  void check(Shape shape, int64_t vocabulary) { check(shape, vocabulary, 0, vocabulary); }
+
+  /// On a rank that has `count` rows of the table.
+  void check(Shape shape, int64_t vocabulary, int64_t first_id, int64_t count) {
     const std::vector<int64_t> ids = random_indices(shape.rows, vocabulary);
     const Matrix out_gradient = random(shape);
     const Matrix before = random({vocabulary, shape.columns});
@@ -38,9 +57,12 @@ class EmbedBackwardTest : public KernelTest {
     for (const int64_t id : ids) {
       for (int64_t j = 0; j < shape.columns; ++j) expected(id, j).error += kStepError;
     }
-    const EmbedBackward backward{indices(ids), input(out_gradient), in_place(before, kFloats)};
-    run(backward);
-    EXPECT_TRUE(holds(backward.table_gradient, expected));
+    const Tensor table = in_place(before, kFloats);
+    run(EmbedBackward{indices(ids), input(out_gradient), table.row_range(first_id, count),
+                      first_id});
+    Matrix after = before;
+    if (count > 0) after.paste(first_id, 0, expected.row_range(first_id, count));
+    EXPECT_TRUE(holds(table, after));
   }
 };
 
@@ -51,6 +73,12 @@ TEST_P(EmbedBackwardTest, AddsUpRepeatedIds) {
 TEST_P(EmbedBackwardTest, TakesOneIdForAllTokens) { check({127, 96}, 1); }
 
 TEST_P(EmbedBackwardTest, LeavesOtherRowsAlone) { check({2049, 2}, 70'001); }
+
+TEST_P(EmbedBackwardTest, AddsNothingForOtherRanksRows) {
+  for (const auto& [first_id, count] : {std::pair{0, 4}, {4, 3}, {7, 4}, {5, 0}}) {
+    check({127, 37}, 11, first_id, count);
+  }
+}
 
 RUN_IN_ALL_TYPES(EmbedTest);
 RUN_IN_ALL_TYPES(EmbedBackwardTest);
