@@ -13,11 +13,16 @@ enum class DeviceKind { kCpu, kCuda };
 
 inline constexpr bool kCudaIsBuilt = MEGALITH_CUDA;
 
+class DryDevice;
+
 class Device {
  public:
   virtual ~Device() = default;
 
   DeviceKind kind() const { return kind_; }
+
+  /// Null for a real device.
+  virtual DryDevice* as_dry() { return nullptr; }
 
   /// For people: "cpu (2 threads)".
   virtual std::string description() const = 0;
@@ -41,6 +46,7 @@ class Device {
 
   /// Scratch memory for one kernel, valid until the next call. It grows to the largest request.
   void* workspace(int64_t bytes);
+  int64_t workspace_bytes() const { return workspace_.bytes(); }
 
   const MemoryUse& memory() const { return arena_.use(); }
 

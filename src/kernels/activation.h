@@ -18,6 +18,7 @@ struct Activate {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 /// Works in place, and rebuilds the forward result on the way so that nobody need keep it.
@@ -29,6 +30,7 @@ struct ActivateBackward {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

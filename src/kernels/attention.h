@@ -42,6 +42,7 @@ struct Attention {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 /// Overwrites the three gradients, which may have strides. Queries and keys are the same tokens.
@@ -55,6 +56,7 @@ struct AttentionBackward {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

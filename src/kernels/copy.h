@@ -14,6 +14,7 @@ struct Fill {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 /// Element (i, j) becomes `deviation` times number `first + i * row_step + j` of the stream's
@@ -28,6 +29,7 @@ struct FillNormal {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 /// Copies or adds, from any compute type to any. Both may have a stride.
@@ -38,6 +40,7 @@ struct Copy {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

@@ -47,6 +47,7 @@ struct SummariseLogits {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 /// losses[t] = log(sum(exp(logits[t]))) - logits[t][labels[t]], or 0 where the label is negative.
@@ -70,6 +71,7 @@ struct CrossEntropy {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

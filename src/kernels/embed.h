@@ -18,6 +18,7 @@ struct Embed {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 /// table_gradient[ids[t] - first_id] += out_gradient[t], for one table.
@@ -30,6 +31,7 @@ struct EmbedBackward {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

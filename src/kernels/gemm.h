@@ -20,6 +20,7 @@ struct Gemm {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

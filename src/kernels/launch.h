@@ -1,6 +1,6 @@
-// A kernel is a struct of its operands with three members: check(), which holds the shape rules
-// once for all devices, and a run() for each device, defined in the file of the same name under
-// cpu/ and cuda/.
+// A kernel is a struct of its operands with check(), which holds the shape rules once for all
+// devices, and a run() for each device, defined in the file of the same name under cpu/ and cuda/.
+// On the dry device it only counts its cost, in costs.cpp.
 //
 // Unless a kernel says otherwise:
 // - activations and weights have one compute type (fp32, bf16 or fp16), and the arithmetic is fp32;
@@ -10,7 +10,7 @@
 // - its sums have a fixed order, so that the same operands give the same bits.
 #pragma once
 
-#include "device/device.h"
+#include "device/dry_device.h"
 
 namespace megalith {
 
@@ -33,6 +33,7 @@ CudaDevice& as_cuda(Device& device);
 template <class Kernel>
 void launch(Device& device, const Kernel& kernel) {
   kernel.check();
+  if (DryDevice* dry = device.as_dry()) return kernel.run(*dry);
   if constexpr (kCudaIsBuilt) {
     if (device.kind() == DeviceKind::kCuda) return kernel.run(as_cuda(device));
   }

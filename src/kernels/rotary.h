@@ -17,6 +17,7 @@ struct Rotate {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

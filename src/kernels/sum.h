@@ -13,6 +13,7 @@ struct SumColumns {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 /// Adds all the elements, or their squares, to a total. Infinities and NaN reach the total.
@@ -24,6 +25,7 @@ struct SumAll {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

@@ -52,6 +52,7 @@ struct AdamUpdate {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 /// b = momentum b + g + decay p;  p = p - rate b
@@ -63,6 +64,7 @@ struct SgdUpdate {
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
 };
 
 }  // namespace megalith

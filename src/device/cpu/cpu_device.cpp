@@ -75,10 +75,14 @@ void CpuDevice::download(const Tensor& from, void* to) {
 
 void CpuDevice::lend_threads() const { omp_set_num_threads(threads_); }
 
+int64_t CpuDevice::scratch_bytes(int64_t count, int64_t scratch_floats) const {
+  const int64_t workers = std::min<int64_t>(threads_, count);
+  return workers * round_up(scratch_floats, kPageFloats) * size_of(DType::kF32);
+}
+
 void CpuDevice::run_erased(int64_t count, int64_t scratch_floats, const void* body, Call call) {
   const int64_t share = round_up(scratch_floats, kPageFloats);
-  const int64_t workers = std::min<int64_t>(threads_, count);
-  auto* scratch = static_cast<float*>(workspace(workers * share * size_of(DType::kF32)));
+  auto* scratch = static_cast<float*>(workspace(scratch_bytes(count, scratch_floats)));
   // Each thread starts with the task of its own number, and then takes the next that is left.
   std::atomic<int64_t> taken = 0;
 #pragma omp parallel num_threads(threads_) if (count > 1)

@@ -28,6 +28,9 @@ class CpuDevice final : public Device {
     });
   }
 
+  /// The workspace that run_tasks() takes.
+  int64_t scratch_bytes(int64_t count, int64_t scratch_floats) const;
+
  private:
   using Call = void (*)(const void* body, int64_t task, float* scratch);
 

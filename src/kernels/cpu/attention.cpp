@@ -5,6 +5,8 @@
 
 #include <limits>
 
+#include "kernels/cpu/workspace.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
 #include "kernels/cpu/targets.h"
@@ -335,11 +337,19 @@ class HeadGroup {
   Box key_box_;
 };
 
+int64_t head_groups(const AttentionOperands& operands) {
+  return operands.query_segments.count() * operands.key_value_heads();
+}
+
+int64_t attention_workspace(const CpuDevice& device, const AttentionOperands& operands,
+                            bool backward) {
+  return device.scratch_bytes(head_groups(operands), Scratch(operands, backward, nullptr).size);
+}
+
 template <class Body>
 void for_head_groups(CpuDevice& device, const AttentionOperands& operands, bool backward,
                      const Body& body) {
-  device.run_tasks(operands.query_segments.count() * operands.key_value_heads(),
-                   Scratch(operands, backward, nullptr).size,
+  device.run_tasks(head_groups(operands), Scratch(operands, backward, nullptr).size,
                    [&](int64_t task, float* memory)
                        HWY_ATTR { body(HeadGroup(operands, task, backward, memory)); });
 }
@@ -362,5 +372,10 @@ HWY_AFTER_NAMESPACE();
 namespace megalith {
 MEGALITH_DISPATCH(Attention, attention)
 MEGALITH_DISPATCH(AttentionBackward, attention_backward)
+
+HWY_EXPORT(attention_workspace);
+int64_t workspace_bytes(const CpuDevice& device, const AttentionOperands& operands, bool backward) {
+  return HWY_DYNAMIC_DISPATCH(attention_workspace)(device, operands, backward);
+}
 }  // namespace megalith
 #endif

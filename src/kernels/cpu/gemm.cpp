@@ -4,6 +4,7 @@
 #include "kernels/gemm.h"
 
 #include "kernels/cpu/onednn.h"
+#include "kernels/cpu/workspace.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemm.cpp"
@@ -260,19 +261,41 @@ void multiply_one_row(CpuDevice& device, const Gemm& call) {
   });
 }
 
+bool is_one_row(const Gemm& call) {
+  return call.c.tensor.rows() == 1 && !call.transpose_a && call.transpose_b;
+}
+
+/// How the result is cut into tasks.
+struct Blocks {
+  Blocks(const Tensor& c, int64_t threads)
+      : shape(choose_block(c.shape(), threads)),
+        down(divide_up(c.rows(), shape.rows)),
+        count(down * divide_up(c.columns(), shape.columns)),
+        scratch_floats(kPackedA + kPackedB + (BlockProduct::is_staged(c) ? shape.size() : 0)) {}
+
+  Shape shape;
+  int64_t down;
+  int64_t count;
+  int64_t scratch_floats;
+};
+
 void gemm(CpuDevice& device, const Gemm& call) {
-  const Shape c = call.c.tensor.shape();
-  if (c.rows == 1 && !call.transpose_a && call.transpose_b) return multiply_one_row(device, call);
+  if (is_one_row(call)) return multiply_one_row(device, call);
   if (multiply_in_onednn(device, call)) return;
-  const Shape block = choose_block(c, device.threads());
-  const int64_t down = divide_up(c.rows, block.rows);
-  const int64_t stage = BlockProduct::is_staged(call.c.tensor) ? block.size() : 0;
+  const Blocks blocks(call.c.tensor, device.threads());
   const auto multiply = [&](int64_t task, float* scratch) HWY_ATTR {
-    const Box box{task % down * block.rows, task / down * block.columns, block};
-    BlockProduct(call, intersect(box, {0, 0, c}), scratch).run();
+    const Box box{task % blocks.down * blocks.shape.rows, task / blocks.down * blocks.shape.columns,
+                  blocks.shape};
+    BlockProduct(call, intersect(box, {0, 0, call.c.tensor.shape()}), scratch).run();
   };
-  device.run_tasks(down * divide_up(c.columns, block.columns), kPackedA + kPackedB + stage,
-                   multiply);
+  device.run_tasks(blocks.count, blocks.scratch_floats, multiply);
+}
+
+int64_t gemm_workspace(const CpuDevice& device, const Gemm& call) {
+  if (is_one_row(call)) return 0;
+  if (const std::optional<int64_t> bytes = onednn_workspace(device, call)) return *bytes;
+  const Blocks blocks(call.c.tensor, device.threads());
+  return device.scratch_bytes(blocks.count, blocks.scratch_floats);
 }
 
 }  // namespace
@@ -282,5 +305,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace megalith {
 MEGALITH_DISPATCH(Gemm, gemm)
+
+HWY_EXPORT(gemm_workspace);
+int64_t workspace_bytes(const CpuDevice& device, const Gemm& call) {
+  return HWY_DYNAMIC_DISPATCH(gemm_workspace)(device, call);
+}
 }  // namespace megalith
 #endif

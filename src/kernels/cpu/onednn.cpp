@@ -46,20 +46,36 @@ dnnl::matmul::primitive_desc plan_product(const dnnl::engine& engine, const Gemm
 #endif
 }
 
+bool is_worth_a_plan(const Gemm& call) {
+  return call.a.type() == DType::kBF16 && multiplies_bf16() &&
+         static_cast<double>(call.c.tensor.size()) * static_cast<double>(call.depth()) >=
+             kLeastMultiplications;
+}
+
+/// Its other implementations are slower than ours, and allocate.
+bool is_fast(const dnnl::matmul::primitive_desc& plan) {
+  return plan && std::string_view(plan.impl_info_str()).starts_with("brg");
+}
+
 }  // namespace
 
-bool multiply_in_onednn(CpuDevice& device, const Gemm& call) {
-  const Tensor& c = call.c.tensor;
-  if (call.a.type() != DType::kBF16 || !multiplies_bf16() ||
-      static_cast<double>(c.size()) * static_cast<double>(call.depth()) < kLeastMultiplications) {
-    return false;
-  }
+std::optional<int64_t> onednn_workspace(const CpuDevice& device, const Gemm& call) {
+  if (!is_worth_a_plan(call)) return std::nullopt;
   device.lend_threads();
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const dnnl::matmul::primitive_desc plan = plan_product(engine, call);
-  // Its other implementations are slower than ours, and allocate.
-  if (!plan || !std::string_view(plan.impl_info_str()).starts_with("brg")) return false;
+  if (!is_fast(plan)) return std::nullopt;
+  return plan.scratchpad_desc().get_size();
+}
 
+bool multiply_in_onednn(CpuDevice& device, const Gemm& call) {
+  if (!is_worth_a_plan(call)) return false;
+  device.lend_threads();
+  const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  const dnnl::matmul::primitive_desc plan = plan_product(engine, call);
+  if (!is_fast(plan)) return false;
+
+  const Tensor& c = call.c.tensor;
   if (call.residual) Copy{.from = call.residual, .to = {c}}.run(device);
   void* scratch = device.workspace(static_cast<int64_t>(plan.scratchpad_desc().get_size()));
   std::unordered_map<int, memory> operands{

@@ -1,0 +1,81 @@
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "device/cpu/cpu_device.h"
+#include "kernels/attention.h"
+#include "kernels/copy.h"
+#include "kernels/gemm.h"
+
+namespace megalith {
+namespace {
+
+Tensor zeros(Device& device, DType type, Shape shape) {
+  Tensor x = device.empty(type, shape);
+  launch(device, Fill{x});
+  return x;
+}
+
+void multiply(Device& device, DType type, Shape c, int64_t depth) {
+  launch(device, Gemm{.a = zeros(device, type, {c.rows, depth}),
+                      .b = zeros(device, type, {depth, c.columns}),
+                      .c = {device.empty(type, c)}});
+}
+
+/// Both passes over one sequence, with two heads of 8.
+void attend(Device& device, int64_t length) {
+  const auto tensor = [&] { return zeros(device, DType::kF32, {length, 16}); };
+  const Segments segments{device.indices(std::vector<int64_t>{0, length}), length};
+  const AttentionOperands operands{tensor(), tensor(), tensor(),
+                                   8,        segments, segments,
+                                   {},       tensor(), device.empty(DType::kF32, {length, 2})};
+  launch(device, Attention{operands});
+  launch(device, AttentionBackward{operands, tensor(), tensor(), tensor(), tensor()});
+}
+
+void expect_the_real_peak(const std::function<void(Device&)>& work) {
+  for (const int threads : {1, 3}) {
+    CpuDevice real(threads);
+    DryDevice dry({.threads = threads});
+    work(real);
+    work(dry);
+    EXPECT_EQ(dry.memory().peak, real.memory().peak) << threads << " threads";
+  }
+}
+
+TEST(DryDevice, TakesAsMuchMemoryAsTheCpu) {
+  for (const DType type : {DType::kF32, DType::kBF16}) {
+    expect_the_real_peak([&](Device& device) { multiply(device, type, {7, 33}, 5); });
+    expect_the_real_peak([&](Device& device) { multiply(device, type, {256, 256}, 256); });
+  }
+  expect_the_real_peak([](Device& device) { attend(device, 300); });
+}
+
+TEST(DryDevice, CountsAProductThatNoMachineCouldHold) {
+  constexpr int64_t kSide = 1 << 22;
+  DryDevice device({.kind = DeviceKind::kCuda});
+  multiply(device, DType::kBF16, {kSide, kSide}, kSide);
+  EXPECT_EQ(device.kind(), DeviceKind::kCuda);
+  EXPECT_EQ(device.memory().peak, 3 * 2 * kSide * kSide + 32 * kMiB);
+  EXPECT_EQ(device.work().launches, 3);
+  EXPECT_EQ(device.work().flops, 2.0 * kSide * kSide * kSide);
+  EXPECT_EQ(device.work().bytes, 5.0 * 2 * kSide * kSide);
+}
+
+TEST(DryDevice, CountsOnlyTheScoresThatAreSeen) {
+  DryDevice device({});
+  attend(device, 4);
+  EXPECT_EQ(device.work().flops, (2 + 5) * (1 + 2 + 3 + 4) * 2 * 16);
+}
+
+TEST(DryDevice, ChecksOperands) {
+  DryDevice device({});
+  EXPECT_THROW(
+      launch(device, Copy{device.empty(DType::kF32, {2, 3}), {device.empty(DType::kF32, {3, 2})}}),
+      Error);
+}
+
+}  // namespace
+}  // namespace megalith
