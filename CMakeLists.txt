@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.22)
 project(megalith VERSION 0.1.0 LANGUAGES CXX)
 
 option(MEGALITH_CUDA "Build the CUDA device" OFF)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+option(MEGALITH_MPI "Build for many ranks" ${MPI_CXX_FOUND})
 option(MEGALITH_TESTS "Build the tests and the micro-benchmarks" OFF)
 option(MEGALITH_WERROR "Treat compiler warnings as errors" OFF)
 

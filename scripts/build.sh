@@ -9,6 +9,11 @@ install_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
   libsentencepiece-dev libsimdjson-dev libutf8proc-dev libxxhash-dev libzstd-dev \
   nlohmann-json3-dev zlib1g-dev
 
+# A cluster's own MPI, as its modules put it on the PATH, comes before Debian's.
+if [[ " $* " != *" -DMEGALITH_MPI=OFF "* ]] && ! command -v mpicxx >/dev/null; then
+  install_packages libopenmpi-dev openmpi-bin
+fi
+
 options=(-DMEGALITH_CUDA=OFF)
 nvcc=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v "${CUDACXX:-nvcc}" || true)
 if [[ -n $nvcc && " $* " != *" -DMEGALITH_CUDA=OFF "* ]]; then
@@ -19,5 +24,5 @@ if [[ -n $nvcc && " $* " != *" -DMEGALITH_CUDA=OFF "* ]]; then
 fi
 
 step "Building build/megalith"
-cmake -B build -G Ninja --log-level=WARNING "${options[@]}" "$@"
+cmake -B build -G Ninja --log-level=WARNING -DMEGALITH_MPI=ON "${options[@]}" "$@"
 cmake --build build --target megalith --parallel "$(nproc)"

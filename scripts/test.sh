@@ -4,7 +4,8 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-install_packages fortunes libgmock-dev libgtest-dev
+install_packages fortunes libgmock-dev libgtest-dev \
+  libmpich-dev mpich libopenmpi-dev openmpi-bin
 use_python_environment
 scripts/build.sh -DMEGALITH_TESTS=ON "$@"
 cmake --build build --parallel "$(nproc)"

@@ -2,8 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 namespace megalith {
+
+std::string host_name();
+
+/// The numbers of the cores in the affinity mask.
+std::vector<int> allowed_cores();
+
+/// The cores that all processes of this container have together: the machine's, or its CPU quota.
+int core_quota();
 
 /// The cores of the affinity mask, or fewer where a container's CPU quota says so.
 int usable_cores();

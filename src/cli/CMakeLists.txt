@@ -1,5 +1,8 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(megalith ${sources})
-target_link_libraries(megalith PRIVATE megalith_config megalith_infer)
-target_compile_definitions(megalith PRIVATE MEGALITH_VERSION="${PROJECT_VERSION}")
+add_library(megalith_cli OBJECT ${sources})
+target_link_libraries(megalith_cli PUBLIC megalith_config)
+target_compile_definitions(megalith_cli PRIVATE MEGALITH_VERSION="${PROJECT_VERSION}")
+
+add_executable(megalith)
+target_link_libraries(megalith PRIVATE megalith_cli megalith_mpi)
 set_target_properties(megalith PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

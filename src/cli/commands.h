@@ -1,8 +1,13 @@
 // The commands of the program, one source file each. They report failure by throwing.
+// One that takes the World runs on every rank, and any other on the first rank alone.
 #pragma once
 
 #include <span>
 #include <string>
+
+namespace megalith {
+class World;
+}
 
 namespace megalith::cli {
 

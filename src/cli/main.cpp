@@ -3,21 +3,26 @@
 
 #include <csignal>
 #include <cstdio>
-#include <new>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "base/error.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
+#include "comm/failure.h"
+#include "comm/launcher.h"
 #include "config/options.h"
 
 namespace megalith::cli {
 namespace {
 
+using OnOneRank = void (*)(Arguments);
+using OnAllRanks = void (*)(Arguments, World&);
+
 struct Command {
   std::string_view name;
-  void (*run)(Arguments);
+  std::variant<OnOneRank, OnAllRanks> run;
   std::string_view job;
 };
 
@@ -39,24 +44,37 @@ std::string usage() {
   return text + "\nmegalith COMMAND --help lists a command's flags, with an example.\n";
 }
 
-void dispatch(Arguments arguments) {
+void run(const Command& command, Arguments arguments, World& world) {
+  if (const auto* on_all = std::get_if<OnAllRanks>(&command.run))
+    return (*on_all)(arguments, world);
+  if (world.size() > 1) {
+    note("{} needs one process: the first of the {} ranks does the work", command.name,
+         world.size());
+  }
+  if (world.is_first()) std::get<OnOneRank>(command.run)(arguments);
+}
+
+void dispatch(Arguments arguments, World& world) {
   if (arguments.empty()) refuse("a command is needed\n\n{}", usage());
   const std::string& name = arguments[0];
   if (name == "--help" || name == "-h" || name == "help") throw HelpRequest{usage()};
   if (name == "--version") return fmt::print("megalith {}\n", MEGALITH_VERSION);
   std::vector<std::string> names;
   for (const Command& command : kCommands) {
-    if (command.name == name) return command.run(arguments.subspan(1));
+    if (command.name == name) return run(command, arguments.subspan(1), world);
     names.emplace_back(command.name);
   }
   const std::string hint = suggest(name, names);
   refuse("unknown command {}{}", name, hint.empty() ? "; see megalith --help" : hint);
 }
 
-int report(const char* message, int status) {
-  std::fflush(stdout);
-  std::fprintf(stderr, "megalith: error: %s\n", message);
-  return status;
+void answer(Arguments arguments, World& world) {
+  try {
+    dispatch(arguments, world);
+  } catch (const HelpRequest& help) {
+    std::fputs(help.text.c_str(), stdout);
+  }
+  if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", system_reason());
 }
 
 }  // namespace
@@ -66,17 +84,10 @@ int main(int count, char** words) {
   using namespace megalith;
   // A file that outgrows its limit is then a failed write with a message, not a dead process.
   std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    cli::dispatch(std::vector<std::string>(words + 1, words + count));
-    if (std::fflush(stdout) != 0) fail("cannot write to standard output: {}", system_reason());
-  } catch (const HelpRequest& help) {
-    std::fputs(help.text.c_str(), stdout);
-  } catch (const InputError& error) {
-    return cli::report(error.what(), 2);
-  } catch (const std::bad_alloc&) {
-    return cli::report("out of memory", 1);
-  } catch (const std::exception& error) {
-    return cli::report(error.what(), 1);
-  }
-  return 0;
+  auto world = std::make_unique<World>();
+  const Failure failure = attempt([&] {
+    world = join_world();
+    cli::answer(std::vector<std::string>(words + 1, words + count), *world);
+  });
+  return end_job(*world, failure);
 }

@@ -18,6 +18,10 @@ struct Message {
   int lane = 0;
 };
 
+inline bool is_for_one_peer(const Message& message) {
+  return message.kind == Collective::kSend || message.kind == Collective::kReceive;
+}
+
 /// Messages between two ranks arrive in order within a lane, and lanes never wait for each other.
 inline constexpr int kMessageLanes = 3;
 

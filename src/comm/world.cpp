@@ -1,25 +1,17 @@
 #include "comm/world.h"
 
 #include "base/error.h"
+#include "comm/failure.h"
 
 namespace megalith {
 
 void World::together(const std::function<void()>& action) {
   if (size_ == 1) return action();
-  // The exit status, then the message.
-  std::string failure;
-  try {
-    action();
-  } catch (const InputError& error) {
-    failure = fmt::format("2{}", error.what());
-  } catch (const std::exception& error) {
-    failure = fmt::format("1{}", error.what());
-  }
-  if (sum(failure.empty() ? 0 : 1) == 0) return;
-  for (const std::string& first : exchange(failure)) {
-    if (first.starts_with('2')) throw InputError(first.substr(1));
-    if (first.starts_with('1')) throw Error(first.substr(1));
-  }
+  const Failure own = attempt(action);
+  if (sum(own ? 1 : 0) == 0) return;
+  const Failure first = failure_of_job(exchange(to_text(own)));
+  if (first.status == kBadInputStatus) throw InputError(first.message);
+  throw Error(first.message);
 }
 
 }  // namespace megalith

@@ -41,12 +41,26 @@ class World {
   /// Lets transfers advance, for transports that work only when they are called.
   virtual void poll() {}
 
+  /// Makes later links carry a GPU's tensors by NCCL, instead of through the host.
+  void use_nccl() { uses_nccl_ = true; }
+  bool uses_nccl() const { return uses_nccl_; }
+
+  /// The last exchange, which a rank may enter from anywhere. One that has a failure to tell waits
+  /// only a few seconds for the others, and gets nothing if they do not come.
+  virtual std::vector<std::string> last_words(const std::string& failure) {
+    return exchange(failure);
+  }
+
+  /// Ends every rank at once.
+  virtual void abort(int /*status*/) {}
+
   /// Runs `action` here. If it throws on any rank, every rank throws the first such error.
   void together(const std::function<void()>& action);
 
  private:
   int size_;
   int rank_;
+  bool uses_nccl_ = false;
 };
 
 }  // namespace megalith

@@ -20,7 +20,7 @@ constexpr Group kWithoutEffect[] = {
      "--no-query-key-layer-scaling --attention-softmax-in-fp32 "
      "--accumulate-allreduce-grads-in-fp32"},
     {"it tunes PyTorch's or DeepSpeed's plumbing.",
-     "--distributed-backend= --distributed-timeout-minutes= --DDP-impl= --local_rank= "
+     "--distributed-timeout-minutes= --DDP-impl= --local_rank= "
      "--local-rank= "
      "--no-pipeline-parallel --no-async-tensor-model-parallel-allreduce "
      "--no-scatter-gather-tensors-in-pipeline --no-contiguous-buffers-in-local-ddp "

@@ -112,6 +112,7 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_recompute_flags(options, flags.recompute);
   add_checkpoint_flags(options, flags);
   add_device_flags(options, flags.device);
+  add_backend_flag(options, flags.backend);
   add_foreign_flags(options);
   options.require({"--data-path"});
 }

@@ -10,6 +10,7 @@
 #include "config/origin.h"
 #include "config/recipe_flags.h"
 #include "config/recompute_flags.h"
+#include "config/world_flags.h"
 #include "train/job.h"
 
 namespace megalith {
@@ -22,6 +23,7 @@ struct TrainFlags {
   RecomputeFlags recompute;
   OriginFlags origin;
   DeviceSettings device;
+  std::string backend;
   PrecisionFlags precision;
   std::optional<int64_t> seq_length;
   std::optional<int64_t> micro_batch_size;

@@ -1,0 +1,17 @@
+// How this process was started: alone, or by mpiexec or srun as one rank of a job.
+#pragma once
+
+#include <memory>
+
+#include "comm/world.h"
+
+namespace megalith {
+
+/// Starts MPI only under a launcher of several ranks. Refuses if MPI then joins no others, where
+/// each process would otherwise run the whole job by itself.
+///
+/// On all ranks but the first, `stdout` and `stderr` lead nowhere from then on. Descriptor 2 stays
+/// as it is, for failures and for the last words of libraries.
+std::unique_ptr<World> join_world();
+
+}  // namespace megalith

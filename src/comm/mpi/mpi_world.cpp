@@ -1,0 +1,129 @@
+// Only MPI's non-blocking calls are used, since the blocking ones spin on a core that another rank
+// may need, and would hold up the transfers that are under way.
+#include <algorithm>
+#include <array>
+
+#include <numeric>
+#include <sstream>
+#include <utility>
+
+#include "base/error.h"
+#include "comm/mpi/mpi_link.h"
+#include "comm/mpi/start.h"
+
+namespace megalith {
+namespace {
+
+using Deadline = Progress::Clock::time_point;
+
+class MpiWorld final : public World {
+ public:
+  MpiWorld(int size, int rank) : World(size, rank), for_last_words_(duplicate_world()) {}
+  ~MpiWorld() override { MPI_Finalize(); }
+
+  std::unique_ptr<Link> connect(Device& /*device*/, int colour, int rank_in_group) override {
+    const std::array<int, 2> own = {colour, rank_in_group};
+    std::vector<std::array<int, 2>> all(size());
+    complete("form a group", MPI_Iallgather, own.data(), 2, MPI_INT, all.data(), 2, MPI_INT,
+             MPI_COMM_WORLD);
+    // MPI_Comm_split has no form that does not block.
+    Peers peers{.communicator = duplicate_world(), .own = rank_in_group};
+    peers.ranks.resize(std::ranges::count(all, colour, [](const auto& entry) { return entry[0]; }));
+    for (int rank = 0; rank < size(); ++rank) {
+      if (all[rank][0] == colour) peers.ranks.at(all[rank][1]) = rank;
+    }
+    return std::make_unique<MpiLink>(progress_, std::move(peers));
+  }
+
+  std::vector<std::string> exchange(const std::string& text) override {
+    return gather_texts(text, MPI_COMM_WORLD, Deadline::max());
+  }
+
+  int64_t sum(int64_t number) override {
+    complete("add up a number", MPI_Iallreduce, MPI_IN_PLACE, &number, 1, MPI_INT64_T, MPI_SUM,
+             MPI_COMM_WORLD);
+    return number;
+  }
+
+  void poll() override { progress_.poll(); }
+
+  std::vector<std::string> last_words(const std::string& failure) override {
+    if (progress_.is_stranded()) return {};
+    return gather_texts(
+        failure, for_last_words_,
+        failure.empty() ? Deadline::max() : Progress::Clock::now() + Progress::kPatience);
+  }
+
+  void abort(int status) override { MPI_Abort(MPI_COMM_WORLD, status); }
+
+ private:
+  /// Makes a non-blocking call, and waits for it.
+  template <class Call, class... Arguments>
+  void complete(const char* action, Call call, Arguments... arguments) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    check_mpi(call(arguments..., &request), action);
+    progress_.wait_until([&] { return test(request); });
+  }
+
+  MPI_Comm duplicate_world() {
+    MPI_Comm copy = MPI_COMM_NULL;
+    complete("make a communicator", MPI_Comm_idup, MPI_COMM_WORLD, &copy);
+    return copy;
+  }
+
+  /// None if some rank has not begun by the deadline.
+  std::vector<std::string> gather_texts(const std::string& text, MPI_Comm ranks,
+                                        Deadline deadline) {
+    lengths_.assign(size(), static_cast<int>(text.size()));
+    MPI_Request request = MPI_REQUEST_NULL;
+    check_mpi(
+        MPI_Iallgather(MPI_IN_PLACE, 1, MPI_INT, lengths_.data(), 1, MPI_INT, ranks, &request),
+        "exchange texts");
+    if (!progress_.wait_until([&] { return test(request); }, deadline)) return {};
+
+    const int64_t total = std::reduce(lengths_.begin(), lengths_.end(), int64_t{0});
+    expect(std::in_range<int>(total), "the texts of all ranks take less than 2 GiB");
+    std::vector<int> starts(size());
+    std::exclusive_scan(lengths_.begin(), lengths_.end(), starts.begin(), 0);
+    std::string joined(total, '\0');
+    complete("exchange texts", MPI_Iallgatherv, text.data(), lengths_[rank()], MPI_CHAR,
+             joined.data(), lengths_.data(), starts.data(), MPI_CHAR, ranks);
+    std::vector<std::string> texts(size());
+    for (int rank = 0; rank < size(); ++rank)
+      texts[rank].assign(joined, starts[rank], lengths_[rank]);
+    return texts;
+  }
+
+  Progress progress_;
+  MPI_Comm for_last_words_;   // Apart, since the other ranks may be anywhere when one fails.
+  std::vector<int> lengths_;  // Outlives an exchange that was given up.
+};
+
+}  // namespace
+
+std::string mpi_library() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  // Its first clause: "Open MPI v4.1.4, package: ..." or "MPICH Version:\t4.0.2\n...".
+  const std::string whole = text.data();
+  std::istringstream words(whole.substr(0, whole.find_first_of(",\n")));
+  std::string name;
+  for (std::string word; words >> word;) {
+    if (word != "Version:") name += (name.empty() ? "" : " ") + word;
+  }
+  return name;
+}
+
+std::unique_ptr<World> start_mpi() {
+  int granted = 0;
+  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &granted), "start");
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  int size = 0;
+  int rank = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  return std::make_unique<MpiWorld>(size, rank);
+}
+
+}  // namespace megalith

@@ -1,0 +1,67 @@
+// MPI moves data only inside its own calls. Progress makes them, for every exchange of this process
+// at once: a rank that waits for one exchange may be holding up its peers in another.
+#pragma once
+
+#include <mpi.h>
+
+#include <chrono>
+#include <functional>
+#include <vector>
+
+#include "device/arena.h"
+
+namespace megalith {
+
+/// Throws "MPI cannot <action>: ..." unless all is well.
+void check_mpi(int status, const char* action);
+
+/// Whether the request is complete.
+bool test(MPI_Request& request);
+
+enum class Advance { kNone, kSome, kFinished };
+
+class Progress {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  /// How long a rank that has failed waits to see whether the others fail with it.
+  static constexpr std::chrono::seconds kPatience{5};
+
+  class Task {
+   public:
+    virtual ~Task() = default;
+
+    /// Does what can be done without waiting.
+    virtual Advance advance() = 0;
+  };
+
+  Progress();
+
+  /// Advances the task from now on, until it has finished.
+  void add(Task& task);
+  void finish(const Task& task);
+
+  /// For a task that is dropped after a failure. If it cannot be finished soon, this rank is
+  /// stranded: MPI holds addresses that are about to be freed, and may only be told to abort.
+  void abandon(const Task& task) noexcept;
+  bool is_stranded() const { return is_stranded_; }
+
+  /// Advances every task. Returns whether any got further.
+  bool poll();
+
+  /// Polls until `is_over`, and leaves the core to others meanwhile. False if time ran out.
+  bool wait_until(const std::function<bool()>& is_over,
+                  Clock::time_point deadline = Clock::time_point::max());
+
+  /// Host memory for data in passing.
+  Arena& scratch() { return scratch_; }
+
+ private:
+  bool has_finished(const Task& task) const;
+
+  std::vector<Task*> tasks_;
+  bool is_stranded_ = false;
+  Arena scratch_;
+};
+
+}  // namespace megalith

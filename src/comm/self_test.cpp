@@ -1,0 +1,192 @@
+#include "comm/self_test.h"
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstring>
+#include <functional>
+#include <vector>
+
+namespace megalith {
+namespace {
+
+using Values = std::function<float(int64_t index)>;
+
+/// What a rank contributes. Its period is prime, so that a misplaced part shows. Only the first
+/// ranks give much, so that every sum, in any order, is exact even in bf16.
+float value_of(int64_t rank, int64_t index) {
+  if (rank < 8) return static_cast<float>((index + 5 * rank) % 29 * (rank + 1) % 29);
+  return index % 1021 == rank % 1021 ? 1 : 0;
+}
+
+std::vector<std::byte> encode(DType type, int64_t count, const Values& values) {
+  std::vector<std::byte> bytes(count * size_of(type));
+  std::vector<float> floats(count);
+  for (int64_t index = 0; index < count; ++index) floats[index] = values(index);
+  if (type == DType::kF64) {
+    std::ranges::copy(floats, reinterpret_cast<double*>(bytes.data()));
+  } else if (count > 0) {
+    narrow(floats.data(), bytes.data(), type, count);
+  }
+  return bytes;
+}
+
+/// Transfers under way, each with the values that it should give.
+class Trial {
+ public:
+  Trial(Group& group, Device& device, DType type, int64_t part)
+      : group_(group), device_(device), type_(type), part_(part), whole_(part * group.size()) {}
+
+  void start(Collective kind) {
+    switch (kind) {
+      case Collective::kAllReduce:
+        // Also a size that the ranks do not divide.
+        expect(group_.all_reduce(own(whole_)), sums_from(0));
+        return expect(group_.all_reduce(own(whole_ + 1)), sums_from(0));
+      case Collective::kAllGather:
+        return start_gathers();
+      case Collective::kReduceScatter:
+        return start_scatters();
+      case Collective::kAllToAll:
+        return expect(group_.all_to_all(own(whole_), blank(whole_)), parts_from(own_first()));
+      case Collective::kSend:
+      case Collective::kReceive:
+        return start_ring();
+    }
+  }
+
+  /// Odd ranks wait in the opposite order, which must make no difference.
+  bool ends_well() {
+    if (group_.rank() % 2 == 1) std::ranges::reverse(expectations_);
+    bool is_right = true;
+    for (auto& [pending, values] : expectations_) {
+      const Tensor result = pending->wait();
+      std::vector<std::byte> bytes(result.bytes());
+      if (result) device_.download(result, bytes.data());
+      is_right &= bytes == encode(type_, result.size(), values);
+    }
+    return is_right;
+  }
+
+ private:
+  void start_gathers() {
+    expect(group_.all_gather(own(part_), blank(whole_)), parts_from(0));
+    const Tensor whole = blank(whole_);
+    fill(own_place(whole), values_of(group_.rank()));
+    expect(group_.all_gather(own_place(whole), whole), parts_from(0));
+  }
+
+  void start_scatters() {
+    expect(group_.reduce_scatter(own(whole_), blank(part_)), sums_from(own_first()));
+    const Tensor whole = own(whole_);
+    expect(group_.reduce_scatter(whole, own_place(whole)), sums_from(own_first()));
+  }
+
+  /// Two messages on each lane, in the directions in which a pipeline uses them.
+  void start_ring() {
+    if (group_.size() == 1) return;
+    const auto neighbour = [&](int lane, int side) {
+      return (group_.rank() + group_.size() + (lane == 1 ? -side : side)) % group_.size();
+    };
+    for (int message = 0; message < 2 * kMessageLanes; ++message) {
+      const int lane = message / 2;
+      const Tensor x = fill(blank(part_), values_of(group_.rank(), message));
+      expect(group_.send(x, neighbour(lane, 1), lane), {});
+    }
+    for (int lane = kMessageLanes - 1; lane >= 0; --lane) {
+      const int peer = neighbour(lane, -1);
+      for (const int message : {2 * lane, 2 * lane + 1}) {
+        expect(group_.receive(blank(part_), peer, lane), values_of(peer, message));
+      }
+    }
+  }
+
+  static Values values_of(int rank, int64_t first = 0) {
+    return [=](int64_t index) { return value_of(rank, first + index); };
+  }
+
+  Values parts_from(int64_t first) const {
+    return [=, this](int64_t index) { return value_of(index / part_, first + index % part_); };
+  }
+
+  Values sums_from(int64_t first) const {
+    return [=, this](int64_t index) {
+      float sum = 0;
+      for (int rank = 0; rank < group_.size(); ++rank) sum += value_of(rank, first + index);
+      return sum;
+    };
+  }
+
+  Tensor fill(const Tensor& x, const Values& values) {
+    device_.upload(encode(type_, x.size(), values).data(), x);
+    return x;
+  }
+  Tensor blank(int64_t count) {
+    return fill(device_.empty(type_, {1, count}), [](int64_t) { return -1.0F; });
+  }
+  Tensor own(int64_t count) {
+    return fill(device_.empty(type_, {1, count}), values_of(group_.rank()));
+  }
+  int64_t own_first() const { return group_.rank() * part_; }
+  Tensor own_place(const Tensor& whole) const { return whole.view({1, part_}, own_first()); }
+
+  void expect(Pending pending, Values values) {
+    expectations_.emplace_back(std::make_unique<Pending>(std::move(pending)), std::move(values));
+  }
+
+  Group& group_;
+  Device& device_;
+  DType type_;
+  int64_t part_;
+  int64_t whole_;
+  std::vector<std::pair<std::unique_ptr<Pending>, Values>> expectations_;
+};
+
+void run(Group& group, Collective kind, const Tensor& from, const Tensor& to) {
+  const Shape part = {1, from.size() / group.size()};
+  if (kind == Collective::kAllReduce) group.all_reduce(from).wait();
+  if (kind == Collective::kAllGather) group.all_gather(from.view(part), to).wait();
+  if (kind == Collective::kReduceScatter) group.reduce_scatter(from, to.view(part)).wait();
+  if (kind == Collective::kAllToAll) group.all_to_all(from, to).wait();
+  if (kind == Collective::kSend) {
+    const Pending sent = group.send(from, (group.rank() + 1) % group.size(), 0);
+    group.receive(to, (group.rank() + group.size() - 1) % group.size(), 0).wait();
+  }
+}
+
+}  // namespace
+
+std::string_view name_of(Collective kind) {
+  constexpr std::array<std::string_view, 6> kNames = {
+      "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_receive", "send_receive"};
+  return kNames.at(static_cast<size_t>(kind));
+}
+
+bool gives_right_values(Group& group, Device& device, Collective kind, DType type, int64_t part) {
+  Trial trial(group, device, type, part);
+  trial.start(kind);
+  return trial.ends_well();
+}
+
+double measure_bandwidth(Group& group, Device& device, Collective kind, DType type, int64_t bytes) {
+  constexpr int kRepeats = 4;  // The fastest counts, and the first has to touch the memory.
+  const Shape shape = {1, bytes / size_of(type) / group.size() * group.size()};
+  const Tensor from = device.empty(type, shape);
+  const Tensor to = device.empty(type, shape);
+  device.upload(std::vector<std::byte>(from.bytes()).data(), from);
+  double best = 0;
+  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    double ignored = 0;
+    device.download(group.all_reduce(from.view({1, 1})).wait(), &ignored);
+    const int64_t sent_before = group.traffic(kind).bytes;
+    const auto start = std::chrono::steady_clock::now();
+    run(group, kind, from, to);
+    device.download(to.view({1, 1}), &ignored);
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    best =
+        std::max(best, static_cast<double>(group.traffic(kind).bytes - sent_before) / time.count());
+  }
+  return best;
+}
+
+}  // namespace megalith

@@ -1,0 +1,35 @@
+#include "config/world_flags.h"
+
+#include "base/error.h"
+#include "comm/seat.h"
+#include "config/device_flags.h"
+
+namespace megalith {
+
+void add_backend_flag(Options& options, std::string& backend) {
+  std::vector<std::pair<std::string, std::string>> choices = {{"auto", ""}};
+  for (const char* name : {"nccl", "mpi", "gloo", "ccl", "xccl", "hccl"}) {
+    choices.emplace_back(name, name);
+  }
+  options.choice("--distributed-backend", backend, std::move(choices),
+                 "auto takes NCCL between GPUs and MPI otherwise, as does any that is absent.");
+}
+
+std::unique_ptr<Device> open_rank(World& world, DeviceSettings settings,
+                                  const std::string& backend) {
+  if (world.size() == 1) {
+    if (!backend.empty()) note("no effect with one rank: --distributed-backend {}", backend);
+    return open_and_announce(settings);
+  }
+  const Seat seat = take_seat(world);
+  if (settings.threads == 0) settings.threads = seat.cores;
+  std::unique_ptr<Device> device;
+  world.together([&] { device = open_and_announce(settings); });
+  if (!backend.empty() && backend != "mpi") {
+    note("--distributed-backend {} is not available; falling back to MPI", backend);
+  }
+  note("ranks: {} on {} host{}, over MPI", world.size(), seat.hosts, seat.hosts == 1 ? "" : "s");
+  return device;
+}
+
+}  // namespace megalith

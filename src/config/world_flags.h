@@ -1,0 +1,21 @@
+// Makes this process a rank: its device, and the transport between it and the others.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "comm/world.h"
+#include "config/options.h"
+#include "device/open.h"
+
+namespace megalith {
+
+/// Adds --distributed-backend to the current section. Empty means that it is left to us.
+void add_backend_flag(Options& options, std::string& backend);
+
+/// Every rank calls it, before it makes a Mesh. It opens the rank's GPU or its share of the cores,
+/// chooses the transport, and says on standard error what it chose and why.
+std::unique_ptr<Device> open_rank(World& world, DeviceSettings settings,
+                                  const std::string& backend);
+
+}  // namespace megalith

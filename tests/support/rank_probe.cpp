@@ -1,0 +1,137 @@
+// Plays one scene on real ranks, for tests/cli/test_transport.py: rank_probe SCENE
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "comm/failure.h"
+#include "comm/launcher.h"
+#include "comm/mesh.h"
+#include "comm/self_test.h"
+#include "device/cpu/cpu_device.h"
+
+namespace megalith {
+namespace {
+
+void check_group(Group& group, Device& device) {
+  for (const Collective kind : kCollectives) {
+    for (const DType type : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
+      // The last is more than one piece of fp32, and more than two of fp64.
+      for (const int64_t part : {0, 1, 1031, 140001}) {
+        if (!gives_right_values(group, device, kind, type, part)) {
+          fail("{} of {} x {} is wrong", name_of(kind), part, name_of(type));
+        }
+      }
+    }
+  }
+}
+
+void collectives(Mesh& mesh, Device& device) { check_group(mesh.all, device); }
+
+void axes(Mesh& whole, Device& device) {
+  World& world = whole.world;
+  Mesh mesh(world, device, {.tensor = 2, .pipeline = world.size() / 2});
+  const auto sum_of_ranks = [&](Group& group) {
+    auto value = static_cast<double>(world.rank());
+    const Tensor x = device.empty(DType::kF64, {1, 1});
+    device.upload(&value, x);
+    return group.all_reduce(x);
+  };
+  Pending tensor = sum_of_ranks(mesh.tensor);
+  Pending pipeline = sum_of_ranks(mesh.pipeline);
+  const double along_pipeline = *pipeline.wait().data<double>();
+  const std::string own = fmt::format("{} {}", *tensor.wait().data<double>(), along_pipeline);
+  for (const std::string& line : world.exchange(own)) fmt::print("{}\n", line);
+}
+
+/// In bf16, 256 + 1 is 256.
+void rounding(Mesh& mesh, Device& device) {
+  const Tensor x = device.empty(DType::kBF16, {1, 1});
+  *x.data<uint16_t>() = to_bf16(mesh.world.is_first() ? 256 : 1);
+  fmt::print("{}\n", from_bf16(*mesh.all.all_reduce(x).wait().data<uint16_t>()));
+}
+
+/// Pages that are never written take no memory, so only the receiver needs 2 GiB.
+void huge_message(Mesh& mesh, Device& device) {
+  const Tensor x = device.empty(DType::kF16, {1, kGiB + 3});
+  uint16_t* last = x.data<uint16_t>(0, x.size() - 1);
+  if (mesh.world.is_first()) {
+    mesh.all.receive(x, 1, 0).wait();
+    fmt::print("{}\n", from_f16(*last));
+  } else {
+    *last = to_f16(7);
+    mesh.all.send(x, 0, 0).wait();
+  }
+}
+
+void bandwidth(Mesh& mesh, Device& device) {
+  for (const Collective kind : kCollectives) {
+    for (const DType type : {DType::kF32, DType::kBF16}) {
+      fmt::print("{} {} {:.2f}\n", name_of(kind), name_of(type),
+                 measure_bandwidth(mesh.all, device, kind, type, 64 * kMiB) / 1e9);
+    }
+  }
+}
+
+void chatter(Mesh& mesh, Device& /*device*/) {
+  fmt::print("output of rank {}\n", mesh.world.rank());
+  note("note of rank {}", mesh.world.rank());
+}
+
+Pending start_large_sum(Mesh& mesh, Device& device) {
+  return mesh.all.all_reduce(device.empty(DType::kF32, {1, kMiB}));
+}
+
+void all_fail_in_flight(Mesh& mesh, Device& device) {
+  const Pending sum = start_large_sum(mesh, device);
+  fail("the planted failure");
+}
+
+void one_fails_while_others_wait(Mesh& mesh, Device& device) {
+  if (mesh.world.rank() == 1) refuse("the planted failure");
+  start_large_sum(mesh, device).wait();
+}
+
+void one_fails_in_flight(Mesh& mesh, Device& device) {
+  if (mesh.world.rank() == 1) all_fail_in_flight(mesh, device);
+  mesh.world.sum(1);
+}
+
+void one_fails_last(Mesh& mesh, Device& /*device*/) {
+  if (mesh.world.rank() == 1) refuse("the planted failure");
+}
+
+void one_fails_together(Mesh& mesh, Device& device) {
+  mesh.world.together([&] { one_fails_last(mesh, device); });
+  fmt::print("went on\n");
+}
+
+const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
+    {"collectives", collectives},
+    {"axes", axes},
+    {"rounding", rounding},
+    {"huge_message", huge_message},
+    {"bandwidth", bandwidth},
+    {"chatter", chatter},
+    {"all_fail_in_flight", all_fail_in_flight},
+    {"one_fails_while_others_wait", one_fails_while_others_wait},
+    {"one_fails_in_flight", one_fails_in_flight},
+    {"one_fails_last", one_fails_last},
+    {"one_fails_together", one_fails_together},
+};
+
+}  // namespace
+}  // namespace megalith
+
+int main(int count, char** words) {
+  using namespace megalith;
+  auto world = std::make_unique<World>();
+  const Failure failure = attempt([&] {
+    world = join_world();
+    CpuDevice device(1);
+    Mesh mesh(*world, device, {.data = world->size()});
+    kScenes.at(words[count - 1])(mesh, device);
+  });
+  return end_job(*world, failure);
+}
