@@ -47,8 +47,6 @@ uint64_t hash_file(const MappedFile& file) {
   return hasher.value();
 }
 
-Shape to_shape(const Json& pair) { return {pair.at(0), pair.at(1)}; }
-
 }  // namespace
 
 Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
@@ -79,30 +77,44 @@ std::optional<TokenizerFiles> Checkpoint::tokenizer() const {
   });
 }
 
-TensorSource Checkpoint::weights() const { return open_tensors(kWeightsGroup); }
+TensorSource Checkpoint::weights(World& world) const { return open_tensors(world, kWeightsGroup); }
 
 bool Checkpoint::has_optimizer_state() const { return manifest_->contains(kOptimizerGroup); }
 
-TensorSource Checkpoint::optimizer_state() const { return open_tensors(kOptimizerGroup); }
+TensorSource Checkpoint::optimizer_state(World& world) const {
+  return open_tensors(world, kOptimizerGroup);
+}
 
-TensorSource Checkpoint::open_tensors(const char* group) const {
+TensorSource Checkpoint::open_tensors(World& world, const char* group) const {
   TensorSource source(folder_.string());
   if (!manifest_->contains(group)) return source;
-  std::map<std::string, std::shared_ptr<const SafetensorsFile>> files;
-  const auto open_box = [&](const Json& entry) {
-    auto& file = files[entry.at("file")];
-    if (!file) file = std::make_shared<SafetensorsFile>(verified(entry.at("file")));
-    const Box box{entry.at("start").at(0), entry.at("start").at(1), to_shape(entry.at("shape"))};
-    return StoredBox{box, file,
-                     &file->tensor(entry.at("key"), {box.shape.rows, box.shape.columns})};
+  // The files are dealt to the ranks in the order in which the manifest first names them.
+  struct DealtFile {
+    std::shared_ptr<TensorFile> file;
+    bool is_checked_here = false;
   };
-  reading_manifest(folder_, [&] {
+  std::map<std::string, DealtFile> files;
+  const auto open_box = [&](const Json& entry) {
+    const std::string name = entry.at("file");
+    auto& [file, is_checked_here] = files[name];
+    if (!file) {
+      is_checked_here = (std::ssize(files) - 1) % world.size() == world.rank();
+      file = std::make_shared<TensorFile>(
+          is_checked_here ? verified(name) : listed_path(folder_ / kManifestFile, name));
+    }
+    StoredBox stored{box_of(entry), file, entry.at("key")};
+    const auto [rows, columns] = stored.box.shape;
+    if (is_checked_here) file->open().tensor(stored.key, {rows, columns});
+    return stored;
+  };
+  const auto add_tensors = [&] {
     for (const auto& [name, tensor] : manifest_->at(group).items()) {
       std::vector<StoredBox> boxes;
       for (const Json& entry : tensor.at("boxes")) boxes.push_back(open_box(entry));
-      source.add(name, to_shape(tensor.at("shape")), std::move(boxes));
+      source.add(name, shape_of(tensor), std::move(boxes));
     }
-  });
+  };
+  world.together([&] { reading_manifest(folder_, add_tensors); });
   return source;
 }
 

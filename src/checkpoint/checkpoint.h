@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "checkpoint/tensor_source.h"
+#include "comm/world.h"
 #include "models/decoder_settings.h"
 #include "text/tokenizer.h"
 
@@ -15,6 +16,8 @@ namespace megalith {
 
 inline constexpr const char* kManifestFile = "manifest.json";
 
+/// The tensors are those that this rank alone writes: a name may come many times, with different
+/// boxes, or not at all. The rest is taken from the first rank.
 struct CheckpointContents {
   int64_t iteration = 0;
   const DecoderSettings& model;
@@ -24,11 +27,14 @@ struct CheckpointContents {
   std::span<const PlacedTensor> optimizer_state;  ///< May be empty.
 };
 
-/// Fills an empty folder; SaveFolder makes that atomic. Fails if a weight is not finite.
-void write_checkpoint(Device& device, const Path& folder, const CheckpointContents& contents);
+/// All ranks fill an empty folder, each with files of its own; SaveFolder makes that atomic. All
+/// fail if a weight is not finite, or if their boxes do not cover each tensor exactly once.
+void write_checkpoint(World& world, Device& device, const Path& folder,
+                      const CheckpointContents& contents);
 
 /// Opening checks the manifest alone. Each part is checked when it is asked for, so a load needs
-/// only the files that it uses. A missing, cut or damaged file is refused by name.
+/// only the files that it uses. A missing, cut or damaged file is refused by name. The ranks
+/// of a `world` share the checking, and refuse together.
 class Checkpoint {
  public:
   explicit Checkpoint(Path folder);
@@ -39,13 +45,13 @@ class Checkpoint {
   const Json& training() const;
 
   std::optional<TokenizerFiles> tokenizer() const;
-  TensorSource weights() const;
+  TensorSource weights(World& world) const;
 
   bool has_optimizer_state() const;
-  TensorSource optimizer_state() const;
+  TensorSource optimizer_state(World& world) const;
 
  private:
-  TensorSource open_tensors(const char* group) const;
+  TensorSource open_tensors(World& world, const char* group) const;
 
   /// The path of a listed file, once its size and checksum are found to be right.
   Path verified(const std::string& name) const;

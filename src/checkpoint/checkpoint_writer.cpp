@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/tiling.h"
 
 namespace megalith {
 namespace {
@@ -23,18 +24,17 @@ std::string key_of(const PlacedTensor& tensor, const Box& box) {
   return fmt::format("{}@{},{}", tensor.name, box.row, box.column);
 }
 
-class CheckpointWriter {
+/// Writes the files of one rank, and describes them in a part of the manifest.
+class PartWriter {
  public:
-  CheckpointWriter(Device& device, Path folder, const CheckpointContents& contents)
-      : device_(device),
-        folder_(std::move(folder)),
-        manifest_({{"format_version", kFormatVersion},
-                   {"iteration", contents.iteration},
-                   {"model", to_json(contents.model)},
-                   {"training", contents.training}}) {}
+  PartWriter(Device& device, Path folder, int rank)
+      : device_(device), folder_(std::move(folder)), rank_(rank) {}
+
+  const Json& manifest() const { return manifest_; }
 
   void write_group(const std::string& group, std::span<const PlacedTensor> tensors) {
-    const std::string file = group + "-00000.safetensors";
+    if (tensors.empty()) return;
+    const std::string file = fmt::format("{}-{:05}.safetensors", group, rank_);
     SafetensorsWriter writer(folder_ / file, list_boxes(group, file, tensors));
     for (const auto& [name, placement, local] : tensors) {
       for (const Piece& piece : placement.pieces) {
@@ -61,12 +61,6 @@ class CheckpointWriter {
     }
   }
 
-  void write_manifest() {
-    const std::string checksum = manifest_checksum(manifest_);
-    manifest_["checksum"] = checksum;
-    write_file(folder_ / kManifestFile, to_json_text(manifest_));
-  }
-
  private:
   std::vector<TensorHeading> list_boxes(const std::string& group, const std::string& file,
                                         std::span<const PlacedTensor> tensors) {
@@ -74,6 +68,7 @@ class CheckpointWriter {
     for (const PlacedTensor& tensor : tensors) {
       Json& entry = manifest_[group][tensor.name];
       entry["shape"] = {tensor.placement.global.rows, tensor.placement.global.columns};
+      entry.emplace("boxes", Json::array());
       for (const Piece& piece : tensor.placement.pieces) {
         const Box& box = piece.global;
         const TensorHeading& heading = headings.emplace_back(TensorHeading{
@@ -102,21 +97,69 @@ class CheckpointWriter {
 
   Device& device_;
   Path folder_;
-  Json manifest_;
+  int rank_;
+  Json manifest_ = Json::object();
   std::string bytes_;
   std::vector<float> values_;
 };
 
+/// Joins objects key by key, and a tensor's boxes end to end.
+void merge(Json& whole, Json&& part) {
+  for (const auto& [key, value] : part.items()) {
+    Json& merged = whole[key];
+    if (merged.is_null()) {
+      merged = std::move(value);
+    } else if (key == "boxes" && value.is_array()) {
+      for (Json& box : value) merged.push_back(std::move(box));
+    } else if (value.is_object()) {
+      merge(merged, std::move(value));
+    } else {
+      expect(merged == value, "the ranks agree on the shapes of their tensors");
+    }
+  }
+}
+
+void check_tiling(const Json& tensors) {
+  for (const auto& [name, tensor] : tensors.items()) {
+    std::vector<Box> boxes;
+    for (const Json& entry : tensor.at("boxes")) boxes.push_back(box_of(entry));
+    if (!is_tiling(boxes, shape_of(tensor))) {
+      fail("the ranks' boxes of the tensor {} do not cover it exactly once", name);
+    }
+  }
+}
+
+void write_manifest(const Path& path, const CheckpointContents& contents,
+                    std::span<const std::string> parts) {
+  Json manifest{{"format_version", kFormatVersion},
+                {"iteration", contents.iteration},
+                {"model", to_json(contents.model)},
+                {"training", contents.training}};
+  for (const std::string& part : parts) merge(manifest, parse_json(part, path.string()));
+  for (const char* group : {kWeightsGroup, kOptimizerGroup}) {
+    if (manifest.contains(group)) check_tiling(manifest[group]);
+  }
+  const std::string checksum = manifest_checksum(manifest);
+  manifest["checksum"] = checksum;
+  write_file(path, to_json_text(manifest));
+}
+
 }  // namespace
 
-void write_checkpoint(Device& device, const Path& folder, const CheckpointContents& contents) {
-  CheckpointWriter writer(device, folder, contents);
-  writer.write_group(kWeightsGroup, contents.weights);
-  if (!contents.optimizer_state.empty()) {
+void write_checkpoint(World& world, Device& device, const Path& folder,
+                      const CheckpointContents& contents) {
+  PartWriter writer(device, folder, world.rank());
+  world.together([&] {
+    writer.write_group(kWeightsGroup, contents.weights);
     writer.write_group(kOptimizerGroup, contents.optimizer_state);
-  }
-  if (contents.tokenizer != nullptr) writer.write_tokenizer(*contents.tokenizer);
-  writer.write_manifest();
+    if (world.is_first() && contents.tokenizer != nullptr) {
+      writer.write_tokenizer(*contents.tokenizer);
+    }
+  });
+  const std::vector<std::string> parts = world.exchange(to_json_line(writer.manifest()));
+  world.together([&] {
+    if (world.is_first()) write_manifest(folder / kManifestFile, contents, parts);
+  });
 }
 
 }  // namespace megalith

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "base/hash.h"
 #include "base/json.h"
+#include "base/shape.h"
 
 namespace megalith {
 
@@ -16,9 +16,11 @@ inline constexpr const char* kOptimizerGroup = "optimizer";
 
 inline constexpr const char* kTokenizerFolder = "tokenizer/";
 
+/// Of an entry with a "shape": a tensor, or one of its boxes.
+Shape shape_of(const Json& entry);
+Box box_of(const Json& entry);
+
 /// Of a manifest without its own checksum. It covers the values, however they are indented.
-inline std::string manifest_checksum(const Json& manifest) {
-  return to_hex(hash_bytes(to_json_line(manifest)));
-}
+std::string manifest_checksum(const Json& manifest);
 
 }  // namespace megalith

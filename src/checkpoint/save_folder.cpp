@@ -88,13 +88,41 @@ void settle_replacement(const Path& save, int64_t iteration) {
   fs::rename(replaced, folder_of(save, iteration));
 }
 
+void remove_old_checkpoints(const Path& save, const Retention& retention) {
+  const std::optional<int64_t> latest = read_tracker(save);
+  if (!retention.last || !latest) return;
+  int64_t newer = 1;
+  const std::set<int64_t> iterations = list_iterations(save);
+  for (const int64_t iteration : std::views::reverse(iterations)) {
+    // A folder without a manifest is another program's.
+    if (iteration >= *latest || !is_there(folder_of(save, iteration) / kManifestFile)) continue;
+    const bool is_recent = newer++ < *retention.last;
+    const bool is_milestone = retention.every && iteration % *retention.every == 0;
+    if (!is_recent && !is_milestone) remove_checkpoint(save, iteration);
+  }
+}
+
 }  // namespace
 
-SaveFolder::SaveFolder(Path path) : path_(std::move(path)), lock_file_(nullptr, std::fclose) {
-  make_folder(path_);
-  lock();
-  clear_leftovers();
-  const DraftFolder trial(folder_of(path_, 0, kPartial));
+SaveFolder::SaveFolder(World& world, Path path)
+    : world_(&world), path_(std::move(path)), lock_file_(nullptr, std::fclose) {
+  on_first_rank([&] {
+    make_folder(path_);
+    lock();
+    clear_leftovers();
+    const DraftFolder trial(folder_of(path_, 0, kPartial));
+  });
+  world.together([&] {
+    if (is_there(path_ / kLockFile)) return;
+    refuse("rank {} does not see --save {}; choose a folder that all hosts share", world.rank(),
+           path_.string());
+  });
+}
+
+void SaveFolder::on_first_rank(const std::function<void()>& action) const {
+  world_->together([&] {
+    if (world_->is_first()) action();
+  });
 }
 
 void SaveFolder::lock() {
@@ -124,31 +152,27 @@ void SaveFolder::clear_leftovers() const {
 Path SaveFolder::save(Device& device, const CheckpointContents& contents) const {
   const int64_t iteration = contents.iteration;
   Path target = folder_of(path_, iteration);
+  const Path partial = folder_of(path_, iteration, kPartial);
+  std::optional<DraftFolder> draft;
   try {
-    const DraftFolder draft(folder_of(path_, iteration, kPartial));
-    write_checkpoint(device, draft.path(), contents);
-    if (is_there(target)) fs::rename(target, folder_of(path_, iteration, kReplaced));
-    draft.commit_as(target);
-    write_file(path_ / kTrackerFile, std::to_string(iteration));
-    settle_replacement(path_, iteration);
+    on_first_rank([&] { draft.emplace(partial); });
+    write_checkpoint(*world_, device, partial, contents);
+    on_first_rank([&] {
+      if (is_there(target)) fs::rename(target, folder_of(path_, iteration, kReplaced));
+      draft->commit_as(target);
+      write_file(path_ / kTrackerFile, std::to_string(iteration));
+      settle_replacement(path_, iteration);
+    });
   } catch (const std::runtime_error& error) {
+    // The others wait for this, because a launcher kills the whole job once one rank has exited.
+    on_first_rank([&] { draft.reset(); });
     fail("cannot save {}: {}", target.string(), error.what());
   }
   return target;
 }
 
 void SaveFolder::prune(const Retention& retention) const {
-  const std::optional<int64_t> latest = read_tracker(path_);
-  if (!retention.last || !latest) return;
-  int64_t newer = 1;
-  const std::set<int64_t> iterations = list_iterations(path_);
-  for (const int64_t iteration : std::views::reverse(iterations)) {
-    // A folder without a manifest is another program's.
-    if (iteration >= *latest || !is_there(folder_of(path_, iteration) / kManifestFile)) continue;
-    const bool is_recent = newer++ < *retention.last;
-    const bool is_milestone = retention.every && iteration % *retention.every == 0;
-    if (!is_recent && !is_milestone) remove_checkpoint(path_, iteration);
-  }
+  on_first_rank([&] { remove_old_checkpoints(path_, retention); });
 }
 
 std::optional<Path> find_checkpoint(const Path& path) {
@@ -164,6 +188,13 @@ std::optional<Path> find_checkpoint(const Path& path) {
   if (iterations.empty()) return is_there(path / kManifestFile) ? path : std::optional<Path>();
   const int64_t latest = tracked.value_or(*iterations.rbegin());
   return folder_of(path, latest, is_there(folder_of(path, latest)) ? "" : kReplaced);
+}
+
+std::optional<Path> find_checkpoint(World& world, const Path& path) {
+  Path found;
+  world.together([&] { found = find_checkpoint(path).value_or(""); });
+  found = world.exchange(found).front();
+  return found.empty() ? std::optional<Path>() : found;
 }
 
 }  // namespace megalith

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -16,12 +17,13 @@ struct Retention {
   std::optional<int64_t> every;  ///< And the iterations that are multiples of this.
 };
 
-/// The right to write checkpoints to a folder, which one job at a time has.
+/// The right to write checkpoints to a folder, which one job at a time has. All its ranks make the
+/// same calls and fail together; the first holds the lock, and alone moves and removes folders.
 class SaveFolder {
  public:
   /// Creates the folder and clears away what a killed job left. Refuses one that cannot be written
   /// or that a running job holds. Clearing can move a checkpoint, so call find_checkpoint() after.
-  explicit SaveFolder(Path path);
+  SaveFolder(World& world, Path path);
 
   const Path& path() const { return path_; }
 
@@ -33,9 +35,11 @@ class SaveFolder {
   void prune(const Retention& retention) const;
 
  private:
+  void on_first_rank(const std::function<void()>& action) const;
   void lock();
   void clear_leftovers() const;
 
+  World* world_;
   Path path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_file_;
 };
@@ -43,5 +47,8 @@ class SaveFolder {
 /// The latest checkpoint of a --save folder, or `path` itself if that is a checkpoint. Nothing if
 /// there is none; but a folder whose latest checkpoint has been lost is refused.
 std::optional<Path> find_checkpoint(const Path& path);
+
+/// Gives all ranks the first one's answer, since another job may save a newer checkpoint meanwhile.
+std::optional<Path> find_checkpoint(World& world, const Path& path);
 
 }  // namespace megalith

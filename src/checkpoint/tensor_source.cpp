@@ -4,41 +4,18 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "checkpoint/tiling.h"
 
 namespace megalith {
 namespace {
 
 constexpr int64_t kBandElements = kMiB;
 
-bool lies_within(const Box& box, Shape shape) {
-  return box.row >= 0 && box.column >= 0 && box.shape.rows > 0 && box.shape.columns > 0 &&
-         box.row <= shape.rows && box.shape.rows <= shape.rows - box.row &&
-         box.column <= shape.columns && box.shape.columns <= shape.columns - box.column;
-}
-
-/// For boxes in the order of their first rows.
-bool tile(std::span<const StoredBox> boxes, Shape shape) {
-  if (!std::ranges::all_of(boxes, [&](const auto& one) { return lies_within(one.box, shape); })) {
-    return false;
-  }
-  int64_t area = 0;
-  for (size_t i = 0; i < boxes.size(); ++i) {
-    const Box& box = boxes[i].box;
-    for (size_t j = i + 1; j < boxes.size() && boxes[j].box.row < box.row + box.shape.rows; ++j) {
-      if (intersect(box, boxes[j].box).shape.size() > 0) return false;
-    }
-    area += box.shape.size();
-  }
-  int64_t size = 0;
-  return !__builtin_mul_overflow(shape.rows, shape.columns, &size) && area == size;
-}
-
 /// Copies `part` of the global tensor, which `stored` holds, to rows that are `stride` apart.
 void read_part(const StoredBox& stored, const Box& part, float* out, int64_t stride) {
-  const DType type = *stored.tensor->type;
-  const auto element = [&](int64_t index) {
-    return stored.tensor->bytes.data() + index * size_of(type);
-  };
+  const StoredTensor& tensor = stored.tensor();
+  const DType type = *tensor.type;
+  const auto element = [&](int64_t index) { return tensor.bytes.data() + index * size_of(type); };
   const int64_t row = part.row - stored.box.row;
   const int64_t column = part.column - stored.box.column;
   const auto [rows, columns] = part.shape;
@@ -67,10 +44,17 @@ void upload_rows(Device& device, const std::byte* from, const Tensor& to) {
 
 void TensorSource::add(const std::string& name, Shape shape, std::vector<StoredBox> boxes) {
   std::ranges::sort(boxes, {}, [](const StoredBox& stored) { return stored.box.row; });
-  if (!tile(boxes, shape)) {
+  std::vector<Box> tiles(boxes.size());
+  std::ranges::transform(boxes, tiles.begin(), &StoredBox::box);
+  if (!is_tiling(tiles, shape)) {
     refuse("{} is damaged: the boxes of the tensor {} do not cover it exactly once", origin_, name);
   }
-  tensors_[name] = {shape, std::move(boxes)};
+  std::vector<int64_t> reach;
+  reach.reserve(tiles.size());
+  for (const Box& tile : tiles) {
+    reach.push_back(std::max(reach.empty() ? 0 : reach.back(), tile.row + tile.shape.rows));
+  }
+  tensors_[name] = {shape, std::move(boxes), std::move(reach)};
 }
 
 void TensorSource::require(const std::string& name, Shape shape) const {
@@ -84,13 +68,16 @@ void TensorSource::require(const std::string& name, Shape shape) const {
 
 void TensorSource::read(const std::string& name, const Box& box, float* out) const {
   expect(has(name) && lies_within(box, tensors_.at(name).shape), "a box lies in a stored tensor");
-  for (const StoredBox& stored : tensors_.at(name).boxes) {
+  const Tiled& tiled = tensors_.at(name);
+  const auto first = std::ranges::upper_bound(tiled.reach, box.row) - tiled.reach.begin();
+  for (const StoredBox& stored : std::span(tiled.boxes).subspan(first)) {
+    if (stored.box.row >= box.row + box.shape.rows) break;
     const Box part = intersect(box, stored.box);
     if (part.shape.size() == 0) continue;
     const int64_t stride = box.shape.columns;
     read_part(stored, part, out + (part.row - box.row) * stride + (part.column - box.column),
               stride);
-    stored.file->mapping().release_pages();
+    stored.release_pages();
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,15 +16,32 @@
 
 namespace megalith {
 
-/// A box of a global tensor, and the stored tensor that holds exactly that box.
-struct StoredBox {
-  Box box;
-  std::shared_ptr<const SafetensorsFile> file;
-  const StoredTensor* tensor = nullptr;
-  bool is_transposed = false;
+/// A file that is opened when it is first used, since a rank needs few of a large job's files.
+/// From then on it stays readable even if it is deleted.
+class TensorFile {
+ public:
+  explicit TensorFile(Path path) : path_(std::move(path)) {}
+
+  const Path& path() const { return path_; }
+  const SafetensorsFile& open() { return file_ ? *file_ : file_.emplace(path_); }
+
+ private:
+  Path path_;
+  std::optional<SafetensorsFile> file_;
 };
 
-/// Copies share the mapped files, which stay readable even if they are deleted.
+/// A box of a global tensor, and the stored tensor that is known to hold exactly that box.
+struct StoredBox {
+  Box box;
+  std::shared_ptr<TensorFile> file;
+  std::string key;
+  bool is_transposed = false;
+
+  const StoredTensor& tensor() const { return file->open().tensors().at(key); }
+  void release_pages() const { file->open().mapping().release_pages(); }
+};
+
+/// Copies share the files.
 class TensorSource {
  public:
   /// `origin` names the source in refusals.
@@ -43,7 +61,8 @@ class TensorSource {
  private:
   struct Tiled {
     Shape shape;
-    std::vector<StoredBox> boxes;
+    std::vector<StoredBox> boxes;  ///< In the order of their first rows.
+    std::vector<int64_t> reach;    ///< The row at which all the boxes up to each have ended.
   };
 
   std::string origin_;
@@ -51,7 +70,7 @@ class TensorSource {
 };
 
 /// Fills the pieces of every tensor, in its own type, and leaves padding alone. It first refuses
-/// any tensor that the source lacks or has in another shape.
+/// any tensor that the source lacks or has in another shape. Names and boxes may be repeated.
 void load_tensors(Device& device, const TensorSource& source,
                   std::span<const PlacedTensor> tensors);
 

@@ -62,7 +62,8 @@ void run_eval(Arguments arguments) {
   settings.paths = to_data_settings(data).paths;
   settings.type = precision.type();
 
-  const SavedModel saved = open_model(folder);
+  World world;
+  const SavedModel saved = open_model(world, folder);
   const auto tokenizer = supported_tokenizer(saved);
   print_score(score(*open_and_announce(device), saved, tokenizer.get(), settings), as_json);
 }

@@ -27,7 +27,8 @@ void run_export(Arguments arguments) {
   add_tokenizer_flags(options, tokenizer_flags);
   options.parse(arguments);
 
-  const SavedModel saved = open_model(folder);
+  World world;
+  const SavedModel saved = open_model(world, folder);
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   const ExportedModel model{saved.settings, saved.weights, document_marks(saved, tokenizer.get()),
                             tokenizer ? tokenizer->hugging_face_files() : FileContents()};

@@ -51,7 +51,8 @@ void run_generate(Arguments arguments) {
   options.parse(arguments);
   settings.type = precision.type();
 
-  const SavedModel saved = open_model(folder);
+  World world;
+  const SavedModel saved = open_model(world, folder);
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   if (!tokenizer) {
     refuse(

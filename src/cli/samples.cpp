@@ -39,7 +39,8 @@ void run_samples(Arguments arguments) {
   add_train_flags(options, flags);
   options.parse(arguments);
 
-  const Origin origin = find_origin(flags.origin);
+  World world;
+  const Origin origin = find_origin(world, flags.origin);
   if (wants_text && !origin.tokenizer) refuse("--text needs --tokenizer-type and its files");
   const Dataset dataset(to_data_settings(flags, origin));
   for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);

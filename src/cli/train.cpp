@@ -17,18 +17,20 @@ void run_train(Arguments arguments) {
   // A log reader that goes away must not take the run with it.
   std::signal(SIGPIPE, SIG_IGN);
 
+  World world;
   std::optional<SaveFolder> save_folder;
-  if (std::error_code ignored; std::filesystem::exists(flags.origin.save, ignored)) {
-    save_folder.emplace(flags.origin.save);
+  std::error_code ignored;
+  if (world.sum(std::filesystem::exists(flags.origin.save, ignored) ? 1 : 0) > 0) {
+    save_folder.emplace(world, flags.origin.save);
   }
   Job job = [&] {
-    const Origin origin = find_origin(flags.origin);
+    const Origin origin = find_origin(world, flags.origin);
     protect_saved_work(flags.origin, origin);
-    return to_job(options, flags, origin);
+    return to_job(world, options, flags, origin);
   }();
   job.arguments.assign(arguments.begin(), arguments.end());
   const std::unique_ptr<Device> device = open_and_announce(flags.device);
-  run_job(*device, std::move(job), std::move(save_folder));
+  run_job(world, *device, std::move(job), std::move(save_folder));
 }
 
 }  // namespace megalith::cli

@@ -38,8 +38,8 @@ constexpr Group kRefused[] = {
      "--use-distributed-optimizer --num-layers-per-virtual-pipeline-stage --enable-zbh1-pipeline"},
     {"DeepSpeed's JSON is not built; give its settings as flags", "--deepspeed --deepspeed_config"},
     {"this is not built",
-     "--train-samples --train-tokens --rampup-batch-size --lr-decay-samples --lr-decay-tokens "
-     "--lr-warmup-samples --lr-warmup-tokens --data-file-list --train-data-path --valid-data-path "
+     "--train-tokens --lr-decay-tokens "
+     "--lr-warmup-tokens --data-file-list --train-data-path --valid-data-path "
      "--test-data-path --num-experts --fp8 --cpu-optimizer --offload-optimizer --offload-param "
      "--tensorboard-dir --wandb-project --exit-signal-handler "
      "--kill-switch-file --no-load-optim --no-save-optim"},

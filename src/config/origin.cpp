@@ -14,19 +14,19 @@ bool is_same_place(const Path& a, const Path& b) {
   return !a.empty() && !b.empty() && resolved(a) == resolved(b);
 }
 
-void find_model(const OriginFlags& flags, Origin& origin) {
+void find_model(World& world, const OriginFlags& flags, Origin& origin) {
   if (flags.finetune && flags.load.empty()) refuse("--finetune needs --load");
   const std::optional<Path> checkpoint =
-      flags.load.empty() ? std::nullopt : find_checkpoint(flags.load);
+      flags.load.empty() ? std::nullopt : find_checkpoint(world, flags.load);
   if (checkpoint) {
-    origin.model = open_model(*checkpoint);
+    origin.model = open_model(world, *checkpoint);
     if (!flags.finetune) origin.resumed.emplace(*checkpoint);
   } else if (!flags.load.empty() && !is_same_place(flags.load, flags.save)) {
-    origin.model = open_model(flags.load);  // A Hugging Face folder, or else refused.
+    origin.model = open_model(world, flags.load);  // A Hugging Face folder, or else refused.
   }
   if (flags.init_from.empty() || origin.resumed) return;
   if (origin.model) refuse("--init-from and --load both name weights to start from; give one");
-  origin.model = open_model(flags.init_from, "--init-from");
+  origin.model = open_model(world, flags.init_from, "--init-from");
 }
 
 void check_same_tokenizer(const Tokenizer& given, const SavedModel& model) {
@@ -44,9 +44,9 @@ void check_same_tokenizer(const Tokenizer& given, const SavedModel& model) {
 
 }  // namespace
 
-Origin find_origin(const OriginFlags& flags) {
+Origin find_origin(World& world, const OriginFlags& flags) {
   Origin origin;
-  find_model(flags, origin);
+  find_model(world, flags, origin);
   origin.tokenizer = load_tokenizer(flags.tokenizer);
   const std::optional<int64_t> size = flags.tokenizer.vocab_size;
   if (!origin.model) {

@@ -29,7 +29,7 @@ struct Origin {
 
 /// A checkpoint under --load comes first, then --init-from. A --load without a checkpoint is
 /// refused unless it is the --save folder, so that one command line can start a run and resume it.
-Origin find_origin(const OriginFlags& flags);
+Origin find_origin(World& world, const OriginFlags& flags);
 
 /// Refuses a --save folder that holds checkpoints which this run does not continue.
 void protect_saved_work(const OriginFlags& flags, const Origin& origin);

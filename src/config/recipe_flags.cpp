@@ -43,8 +43,12 @@ void add_schedule_flags(Options& options, RecipeFlags& flags) {
               "The iteration at which the decay ends. Default: --train-iters.");
   options.add("--lr-warmup-iters", flags.warmup_iterations, kNotNegative,
               "Iterations of a linear rise from 0.");
+  options.add("--lr-decay-samples", flags.decay_samples, kPositive,
+              "With --train-samples, the sample at which the decay ends. Default: the last.");
+  options.add("--lr-warmup-samples", flags.warmup_samples, kNotNegative,
+              "With --train-samples, the samples of a linear rise from 0.");
   options.add("--lr-warmup-fraction", flags.warmup_fraction, kFraction,
-              "The same, as a share of --lr-decay-iters.");
+              "The rise as a share of the time until the decay ends.");
   options.toggle("--override-opt_param-scheduler", flags.prefers_flags,
                  "On resuming, follow the flags where the optimizer or schedule differs from the "
                  "checkpoint's.");
@@ -65,21 +69,47 @@ void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
               "From this overflow on since it last doubled, each one halves it.");
 }
 
-Schedule to_schedule(const RecipeFlags& flags, int64_t iterations, int64_t global_batch_size) {
-  if (flags.warmup_fraction && flags.warmup_iterations > 0) {
-    refuse("give --lr-warmup-fraction or --lr-warmup-iters, not both");
+/// The schedule's flags in the unit in which the length of the run was given.
+struct ScheduleLengths {
+  const char* unit;  ///< As the flags' names end.
+  int64_t unit_samples;
+  int64_t run;
+  std::optional<int64_t> decay;
+  int64_t warmup;
+};
+
+ScheduleLengths lengths_of(const RecipeFlags& flags, const BatchFlags& run,
+                           int64_t global_batch_size) {
+  const auto forbid = [](bool is_given, const char* part, const char* wrong, const char* right) {
+    if (!is_given) return;
+    refuse("--lr-{0}-{1} goes with --train-{1}; with --train-{2} give --lr-{0}-{2}", part, wrong,
+           right);
+  };
+  if (run.samples) {
+    forbid(flags.decay_iterations.has_value(), "decay", "iters", "samples");
+    forbid(flags.warmup_iterations > 0, "warmup", "iters", "samples");
+    return {"samples", 1, *run.samples, flags.decay_samples, flags.warmup_samples};
   }
-  const auto batch = static_cast<double>(global_batch_size);
-  const double decay = static_cast<double>(flags.decay_iterations.value_or(iterations)) * batch;
-  const double warmup = flags.warmup_fraction
-                            ? *flags.warmup_fraction * decay
-                            : static_cast<double>(flags.warmup_iterations) * batch;
+  forbid(flags.decay_samples.has_value(), "decay", "samples", "iters");
+  forbid(flags.warmup_samples > 0, "warmup", "samples", "iters");
+  return {"iters", global_batch_size, required(run.iterations, "--train-iters"),
+          flags.decay_iterations, flags.warmup_iterations};
+}
+
+Schedule to_schedule(const RecipeFlags& flags, const ScheduleLengths& lengths) {
+  if (flags.warmup_fraction && lengths.warmup > 0) {
+    refuse("give --lr-warmup-fraction or --lr-warmup-{}, not both", lengths.unit);
+  }
+  const auto unit = static_cast<double>(lengths.unit_samples);
+  const double decay = static_cast<double>(lengths.decay.value_or(lengths.run)) * unit;
+  const double warmup = flags.warmup_fraction ? *flags.warmup_fraction * decay
+                                              : static_cast<double>(lengths.warmup) * unit;
   const double peak = required(flags.peak, "--lr");
   if (flags.floor > peak) refuse("--min-lr {} must not be above --lr {}", flags.floor, peak);
   if (flags.style != DecayStyle::kConstant && warmup > 0 && warmup >= decay) {
-    refuse("the warm-up ({}: {} iterations) must end before the decay does ({}: {})",
-           flags.warmup_fraction ? "--lr-warmup-fraction" : "--lr-warmup-iters", warmup / batch,
-           flags.decay_iterations ? "--lr-decay-iters" : "--train-iters", decay / batch);
+    refuse("the warm-up (--lr-warmup-{}: until {}) must end before the decay does ({}-{}: {})",
+           flags.warmup_fraction ? "fraction" : lengths.unit, warmup / unit,
+           lengths.decay ? "--lr-decay" : "--train", lengths.unit, decay / unit);
   }
   return {flags.style, peak, flags.floor, warmup, decay};
 }
@@ -92,7 +122,7 @@ void add_recipe_flags(Options& options, RecipeFlags& flags) {
   add_loss_scale_flags(options, flags);
 }
 
-Recipe to_recipe(const Options& options, const RecipeFlags& flags, int64_t iterations,
+Recipe to_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
                  int64_t global_batch_size) {
   const OptimizerSettings& optimizer = flags.optimizer;
   if (optimizer.beta1 == 1) refuse("--adam-beta1 must be below 1");
@@ -104,7 +134,7 @@ Recipe to_recipe(const Options& options, const RecipeFlags& flags, int64_t itera
   }
   if (flags.style == DecayStyle::kConstant)
     options.report_idle({"--min-lr"}, "with a constant rate");
-  return {optimizer, to_schedule(flags, iterations, global_batch_size)};
+  return {optimizer, to_schedule(flags, lengths_of(flags, run, global_batch_size))};
 }
 
 RecipeSource to_recipe_source(const RecipeFlags& flags) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "config/batch_flags.h"
 #include "config/options.h"
 #include "optim/loss_scale.h"
 #include "train/recipe.h"
@@ -17,6 +18,8 @@ struct RecipeFlags {
   double floor = 0;
   std::optional<int64_t> decay_iterations;
   int64_t warmup_iterations = 0;
+  std::optional<int64_t> decay_samples;
+  int64_t warmup_samples = 0;
   std::optional<double> warmup_fraction;
   bool prefers_flags = false;
   bool prefers_checkpoint = false;
@@ -26,7 +29,7 @@ struct RecipeFlags {
 
 void add_recipe_flags(Options& options, RecipeFlags& flags);
 
-Recipe to_recipe(const Options& options, const RecipeFlags& flags, int64_t iterations,
+Recipe to_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
                  int64_t global_batch_size);
 RecipeSource to_recipe_source(const RecipeFlags& flags);
 LossScaling to_loss_scaling(const Options& options, const RecipeFlags& flags, DType precision);

@@ -3,26 +3,17 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/integers.h"
 #include "config/foreign_flags.h"
 #include "config/tokenizer_flags.h"
 
 namespace megalith {
 namespace {
 
-// Far above real use, and low enough that their products cannot overflow.
-constexpr Range kLength{.least = 1, .most = 1 << 30};
-
 void add_run_flags(Options& options, TrainFlags& flags) {
   options.section("Run");
-  options.add("--seq-length", flags.seq_length, kLength,
+  options.add("--seq-length", flags.seq_length, kSize,
               "Tokens in a sample. Required, unless a checkpoint gives it.");
-  options.add("--micro-batch-size", flags.micro_batch_size, kLength,
-              "Samples in one pass. Required.");
-  options.add("--global-batch-size", flags.global_batch_size, kLength,
-              "Samples in one update, a multiple of --micro-batch-size. Default: the same.");
-  options.add("--train-iters", flags.iterations, kNotNegative,
-              "Updates in the whole run. Required.");
+  add_batch_flags(options, flags.batch);
   options.add("--seed", flags.seed, kPositive,
               "Decides the initial weights, the order of the data and dropout.");
   add_precision_flags(options, flags.precision);
@@ -77,15 +68,11 @@ DecoderSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t 
   return model;
 }
 
-void set_batch_sizes(const TrainFlags& flags, Job& job) {
-  const int64_t micro = required(flags.micro_batch_size, "--micro-batch-size");
-  const int64_t global = flags.global_batch_size.value_or(micro);
-  if (global % micro != 0) {
-    refuse("--micro-batch-size {} must divide --global-batch-size {}; try {}", micro, global,
-           nearest_divisor(global, micro));
-  }
-  job.micro_batch_size = micro;
-  job.global_batch_size = global;
+/// A length in samples counts on from where the run stands, as its batches may have had other
+/// sizes.
+int64_t iterations_of(const BatchFlags& flags, const BatchSizes& sizes, const Progress& progress) {
+  if (!flags.samples) return required(flags.iterations, "--train-iters");
+  return progress.iteration + sizes.batches_between(progress.training_data.samples, *flags.samples);
 }
 
 void set_outputs(const Options& options, const TrainFlags& flags, Job& job) {
@@ -135,7 +122,8 @@ Progress starting_progress(const Origin& origin) {
                        origin.resumed->folder().string());
 }
 
-Job to_job(const Options& options, const TrainFlags& flags, const Origin& origin) {
+Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin,
+           int64_t data_ranks) {
   Job job{.data = to_data_settings(flags, origin),
           .timetable = flags.timetable,
           .tokenizer = origin.tokenizer};
@@ -148,10 +136,9 @@ Job to_job(const Options& options, const TrainFlags& flags, const Origin& origin
     options.report_idle({"--reset-position-ids"}, "without a learned position table");
     job.data.eod_rules.reset_positions = false;
   }
-  set_batch_sizes(flags, job);
+  job.batch_sizes = to_batch_sizes(flags.batch, data_ranks);
   set_outputs(options, flags, job);
-  job.timetable.iterations = required(flags.iterations, "--train-iters");
-  job.recipe = to_recipe(options, flags.recipe, job.timetable.iterations, job.global_batch_size);
+  job.recipe = to_recipe(options, flags.recipe, flags.batch, job.batch_sizes.global);
   job.loss_scaling = to_loss_scaling(options, flags.recipe, job.trainer.precision);
 
   const RecipeSource source = to_recipe_source(flags.recipe);
@@ -159,9 +146,10 @@ Job to_job(const Options& options, const TrainFlags& flags, const Origin& origin
   if (const std::optional<Checkpoint>& resumed = origin.resumed) {
     job.recipe = resume_recipe(job.recipe, resumed->training().at("recipe"), source,
                                resumed->folder().string());
-    job.start.optimizer_state = resumed->optimizer_state();
+    job.start.optimizer_state = resumed->optimizer_state(world);
     job.start.progress = starting_progress(origin);
   }
+  job.timetable.iterations = iterations_of(flags.batch, job.batch_sizes, job.start.progress);
   return job;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 
+#include "config/batch_flags.h"
 #include "config/data_flags.h"
 #include "config/device_flags.h"
 #include "config/model_flags.h"
@@ -19,6 +20,7 @@ namespace megalith {
 struct TrainFlags {
   ModelFlags model;
   DataFlags data;
+  BatchFlags batch;
   RecipeFlags recipe;
   RecomputeFlags recompute;
   OriginFlags origin;
@@ -26,9 +28,6 @@ struct TrainFlags {
   std::string backend;
   PrecisionFlags precision;
   std::optional<int64_t> seq_length;
-  std::optional<int64_t> micro_batch_size;
-  std::optional<int64_t> global_batch_size;
-  std::optional<int64_t> iterations;
   int64_t seed = 1234;
   Timetable timetable;
   Retention retention;
@@ -42,6 +41,8 @@ DataSettings to_data_settings(const TrainFlags& flags, const Origin& origin);
 /// Zero, unless the run is resumed.
 Progress starting_progress(const Origin& origin);
 
-Job to_job(const Options& options, const TrainFlags& flags, const Origin& origin);
+/// `data_ranks` of the world's ranks read different samples.
+Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin,
+           int64_t data_ranks = 1);
 
 }  // namespace megalith

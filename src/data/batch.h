@@ -36,12 +36,12 @@ struct HostBatch {
   bool operator==(const HostBatch&) const = default;
 };
 
-/// The samples of one update.
+/// The samples of one update, as one rank sees them.
 struct GlobalBatch {
-  std::vector<HostBatch> micro_batches;
-  int64_t samples = 0;
-  int64_t tokens = 0;
-  int64_t targets = 0;
+  std::vector<HostBatch> micro_batches;  ///< This rank's.
+  int64_t targets = 0;                   ///< In those micro-batches.
+  int64_t samples = 0;                   ///< Of all ranks.
+  int64_t tokens = 0;                    ///< Of all ranks.
   /// Where the stream stands after this batch.
   DataPosition position;
 };

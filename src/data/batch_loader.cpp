@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "base/integers.h"
 
 namespace megalith {
 
-BatchLoader::BatchLoader(SampleStream stream, int64_t global_batch_size, int64_t micro_batch_size)
+BatchLoader::BatchLoader(SampleStream stream, const BatchSizes& sizes, int64_t data_rank)
     : stream_(std::move(stream)),
-      global_batch_size_(global_batch_size),
-      micro_batch_size_(micro_batch_size),
+      sizes_(sizes),
+      data_rank_(data_rank),
       thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
 const GlobalBatch& BatchLoader::next() {
@@ -42,18 +43,23 @@ void BatchLoader::work(const std::stop_token& stop) {
 }
 
 void BatchLoader::fill(GlobalBatch& batch, const std::stop_token& stop) {
-  batch.micro_batches.resize(divide_up(global_batch_size_, micro_batch_size_));
-  batch.samples = batch.tokens = batch.targets = 0;
+  batch.samples = sizes_.after(stream_.consumed_samples());
+  expect(batch.samples % sizes_.data_ranks == 0, "the ranks have equal shares of a batch");
+  const int64_t share = batch.samples / sizes_.data_ranks;
+  batch.micro_batches.resize(divide_up(share, sizes_.micro));
+  batch.tokens = batch.targets = 0;
+  stream_.skip(data_rank_ * share);
+  int64_t taken = 0;
   for (HostBatch& micro_batch : batch.micro_batches) {
     micro_batch.clear();
-    const int64_t end = std::min(batch.samples + micro_batch_size_, global_batch_size_);
-    for (; batch.samples < end; ++batch.samples) {
+    for (const int64_t end = std::min(taken + sizes_.micro, share); taken < end; ++taken) {
       if (stop.stop_requested()) return;
       stream_.append_next(micro_batch);
     }
-    batch.tokens += std::ssize(micro_batch.tokens);
+    batch.tokens += std::ssize(micro_batch.tokens) * sizes_.data_ranks;
     batch.targets += micro_batch.targets;
   }
+  stream_.skip(batch.samples - (data_rank_ + 1) * share);
   batch.position = stream_.position();
 }
 

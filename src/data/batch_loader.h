@@ -1,4 +1,5 @@
-// Builds global batches on a thread of its own, two ahead of the one in use.
+// Builds one rank's share of each global batch on a thread of its own, two ahead of the one in use.
+// The shares are equal runs of samples, in the order of the ranks. The others' are never read.
 #pragma once
 
 #include <array>
@@ -9,14 +10,15 @@
 #include <thread>
 
 #include "data/batch.h"
+#include "data/batch_sizes.h"
 #include "data/sample_stream.h"
 
 namespace megalith {
 
 class BatchLoader {
  public:
-  /// Sizes are in samples. If they do not divide, the last micro-batch is smaller.
-  BatchLoader(SampleStream stream, int64_t global_batch_size, int64_t micro_batch_size);
+  /// If the micro-batch size does not divide a share, its last micro-batch is smaller.
+  BatchLoader(SampleStream stream, const BatchSizes& sizes, int64_t data_rank = 0);
 
   /// The next batch, valid until the next call. A failure to read a batch is thrown by the call
   /// that asks for it, and by every later one.
@@ -27,8 +29,8 @@ class BatchLoader {
   void fill(GlobalBatch& batch, const std::stop_token& stop);
 
   SampleStream stream_;
-  int64_t global_batch_size_;
-  int64_t micro_batch_size_;
+  BatchSizes sizes_;
+  int64_t data_rank_;
   std::array<GlobalBatch, 3> ring_;
 
   std::mutex mutex_;

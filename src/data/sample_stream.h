@@ -29,6 +29,9 @@ class SampleStream {
 
   DataPosition position() const;
 
+  /// Those that were read or skipped since the start of the run.
+  int64_t consumed_samples() const { return position_.samples; }
+
   /// Lines for the user about how the data differs from that of the starting position.
   const std::vector<std::string>& changes() const { return changes_; }
 

@@ -12,7 +12,7 @@ namespace megalith {
 namespace {
 
 /// The file that holds each tensor, by its key.
-using Holders = std::map<std::string, std::shared_ptr<const SafetensorsFile>>;
+using Holders = std::map<std::string, std::shared_ptr<TensorFile>>;
 
 std::vector<Path> list_shards(const Path& index) {
   const Json json = read_json_file(index);
@@ -50,8 +50,8 @@ bool is_buffer(std::string_view key) {
 Holders open_files(const Path& folder) {
   Holders holders;
   for (const Path& path : list_weight_files(folder)) {
-    const auto file = std::make_shared<const SafetensorsFile>(path);
-    for (const auto& [key, tensor] : file->tensors()) {
+    const auto file = std::make_shared<TensorFile>(path);
+    for (const auto& [key, tensor] : file->open().tensors()) {
       if (is_buffer(key) || holders.emplace(key, file).second) continue;
       refuse("{} and {} both hold the tensor {}", holders[key]->path().string(), path.string(),
              key);
@@ -63,7 +63,8 @@ Holders open_files(const Path& folder) {
 /// Takes the tensor `key` out of those that are left.
 StoredBox take(Holders& holders, const std::string& key, const MappedTensor& tensor) {
   const auto file = holders.extract(key).mapped();
-  return {tensor.box, file, &file->tensor(key, tensor.extents), tensor.is_transposed};
+  file->open().tensor(key, tensor.extents);
+  return {tensor.box, file, key, tensor.is_transposed};
 }
 
 /// The key under which the folder has a tensor, if it has it at all.
@@ -79,9 +80,9 @@ std::string find_key(const Holders& holders, const MappedTensor& tensor,
 }
 
 bool are_equal(const StoredBox& a, const StoredBox& b) {
-  const bool equal = a.tensor->type == b.tensor->type && a.tensor->bytes == b.tensor->bytes;
-  a.file->mapping().release_pages();
-  b.file->mapping().release_pages();
+  const bool equal = a.tensor().type == b.tensor().type && a.tensor().bytes == b.tensor().bytes;
+  a.release_pages();
+  b.release_pages();
   return equal;
 }
 

@@ -11,10 +11,10 @@
 namespace megalith {
 namespace {
 
-SavedModel open_checkpoint(const Path& folder) {
+SavedModel open_checkpoint(World& world, const Path& folder) {
   const Checkpoint checkpoint(folder);
   SavedModel saved{
-      folder, checkpoint.model(), checkpoint.weights(),
+      folder, checkpoint.model(), checkpoint.weights(world),
       [files = checkpoint.tokenizer()] { return files ? load_tokenizer(*files) : nullptr; }};
   const Json& training = checkpoint.training();
   if (const auto length = training.find("seq_length");
@@ -33,15 +33,16 @@ SavedModel open_hugging_face(const Path& folder) {
 
 }  // namespace
 
-SavedModel open_model(const Path& path, std::string_view flag) {
+SavedModel open_model(World& world, const Path& path, std::string_view flag) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(path, ignored)) {
     refuse("{} {}: there is no such folder, and nothing is ever downloaded", flag, path.string());
   }
   // A --save folder may hold a DeepSpeed config.json, and a model's folder some manifest.json.
   const bool has_config = std::filesystem::exists(path / kModelConfigFile, ignored);
-  const std::optional<Path> checkpoint = find_checkpoint(path);
-  if (checkpoint && !(has_config && *checkpoint == path)) return open_checkpoint(*checkpoint);
+  const std::optional<Path> checkpoint = find_checkpoint(world, path);
+  if (checkpoint && !(has_config && *checkpoint == path))
+    return open_checkpoint(world, *checkpoint);
   if (has_config) return open_hugging_face(path);
   refuse("{} {} holds no model: no iter_ folder, no {} and no {}", flag, path.string(),
          kManifestFile, kModelConfigFile);

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "checkpoint/tensor_source.h"
+#include "comm/world.h"
 #include "hugging_face/config.h"
 #include "models/decoder_settings.h"
 #include "models/model.h"
@@ -29,7 +30,7 @@ struct SavedModel {
 };
 
 /// Refuses a path that holds no model, in the name of `flag`.
-SavedModel open_model(const Path& path, std::string_view flag = "--load");
+SavedModel open_model(World& world, const Path& path, std::string_view flag = "--load");
 
 /// The model's tokenizer; null if it has none, or, with a warning, if that is not supported.
 std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved);

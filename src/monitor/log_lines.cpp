@@ -26,7 +26,8 @@ std::string IterationLine::take() {
   const Totals totals = std::exchange(totals_, {});
   const auto applied = static_cast<double>(totals.iterations - totals.skipped);
   const double samples_per_second = static_cast<double>(totals.samples) / totals.seconds;
-  const double tokens_per_second = samples_per_second * static_cast<double>(run_.seq_length);
+  const double tokens_per_rank_second =
+      samples_per_second * static_cast<double>(run_.seq_length) / static_cast<double>(run_.ranks);
 
   std::string line;
   const auto field = [&](const std::string& text) { line += " " + text + " |"; };
@@ -44,8 +45,8 @@ std::string IterationLine::take() {
   field(fmt::format("number of skipped iterations: {:3}", totals.skipped));
   field(fmt::format("number of nan iterations: {:3}", totals.not_finite));
   field(fmt::format("samples per second: {:.3f}", samples_per_second));
-  field(fmt::format("tokens per gpu per second (tgs): {:.3f}", tokens_per_second));
-  field(fmt::format("TFLOPs: {:.2f}", tokens_per_second * run_.flops_per_token / 1e12));
+  field(fmt::format("tokens per gpu per second (tgs): {:.3f}", tokens_per_rank_second));
+  field(fmt::format("TFLOPs: {:.2f}", tokens_per_rank_second * run_.flops_per_token / 1e12));
   return line;
 }
 

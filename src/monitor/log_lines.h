@@ -13,6 +13,7 @@ struct RunShape {
   int64_t iterations = 0;
   int64_t seq_length = 0;
   double flops_per_token = 0;  ///< As Megatron counts them.
+  int64_t ranks = 1;
 };
 
 /// Gathers iterations, and sums them up in a line.

@@ -18,8 +18,8 @@ struct MonitorSettings {
 
 class Monitor {
  public:
-  /// The run stands at `iteration`.
-  Monitor(const MonitorSettings& settings, const RunShape& run, int64_t iteration);
+  /// The run stands at `iteration`. All ranks but one are silent: they print and write nothing.
+  Monitor(const MonitorSettings& settings, const RunShape& run, int64_t iteration, bool is_silent);
 
   void print(std::string_view line);
   void add(const IterationRecord& record);
@@ -27,6 +27,7 @@ class Monitor {
   void end(RunStatus status, std::string_view reason = {});
 
  private:
+  bool is_silent_;
   int64_t log_interval_;
   int64_t iteration_;
   IterationLine line_;

@@ -9,6 +9,7 @@
 
 #include "checkpoint/save_folder.h"
 #include "checkpoint/tensor_source.h"
+#include "data/batch_sizes.h"
 #include "data/data_settings.h"
 #include "monitor/monitor.h"
 #include "text/tokenizer.h"
@@ -42,8 +43,7 @@ struct Job {
   Recipe recipe;
   LossScaling loss_scaling;
   DataSettings data;
-  int64_t global_batch_size = 0;
-  int64_t micro_batch_size = 0;
+  BatchSizes batch_sizes;
   Timetable timetable;
   Path save_folder;  ///< Empty for none.
   Retention retention;

@@ -26,9 +26,12 @@ void for_fields(Recipe& recipe, const Field& field) {
   const bool decays = schedule.style != DecayStyle::kConstant;
   field("peak_rate", "--lr", schedule.peak);
   field("floor_rate", only_if(decays, "--min-lr"), schedule.floor);
-  field("warmup_samples", "the warm-up in samples (--lr-warmup-iters)", schedule.warmup_samples);
+  field("warmup_samples", "the warm-up in samples (--lr-warmup-iters or --lr-warmup-samples)",
+        schedule.warmup_samples);
   field("decay_samples",
-        only_if(decays, "the decay in samples (--lr-decay-iters, or else --train-iters)"),
+        only_if(decays,
+                "the decay in samples (--lr-decay-iters or --lr-decay-samples, or else "
+                "--train-iters or --train-samples)"),
         schedule.decay_samples);
 }
 

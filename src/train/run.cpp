@@ -20,19 +20,23 @@ bool is_due(int64_t iteration, std::optional<int64_t> interval) {
   return interval && iteration % *interval == 0;
 }
 
-std::optional<std::string> reason_to_pause(const Timetable& timetable, int64_t iteration) {
+std::optional<std::string> reason_to_pause(World& world, const Timetable& timetable,
+                                           int64_t iteration) {
   if (iteration == timetable.iterations) return std::nullopt;
   const double minutes = std::chrono::duration<double>(Clock::now() - timetable.start).count() / 60;
-  if (timetable.exit_minutes && minutes > *timetable.exit_minutes)
+  // The ranks' clocks differ, and all must stop at the same iteration.
+  if (timetable.exit_minutes && world.sum(minutes > *timetable.exit_minutes ? 1 : 0) > 0) {
     return fmt::format("after {} minutes", minutes);
+  }
   if (is_due(iteration, timetable.exit_interval)) return fmt::format("at iteration {}", iteration);
   return std::nullopt;
 }
 
 class Run {
  public:
-  Run(Device& device, Job job, std::optional<SaveFolder> save_folder)
-      : device_(device),
+  Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder)
+      : world_(world),
+        device_(device),
         job_(std::move(job)),
         progress_(job_.start.progress),
         dataset_(job_.data),
@@ -47,10 +51,11 @@ class Run {
     }
     set_weights(std::exchange(job_.start, {}));
     start_loss_scale();
-    if (!save_folder_ && !job_.save_folder.empty()) save_folder_.emplace(job_.save_folder);
+    if (!save_folder_ && !job_.save_folder.empty()) save_folder_.emplace(world_, job_.save_folder);
     const RunShape shape{job_.timetable.iterations, job_.data.seq_length,
-                         megatron_flops_per_token(job_.trainer)};
-    monitor_.emplace(job_.monitor, shape, progress_.iteration);
+                         megatron_flops_per_token(job_.trainer), world_.size()};
+    world_.together(
+        [&] { monitor_.emplace(job_.monitor, shape, progress_.iteration, !world_.is_first()); });
   }
 
   void run() {
@@ -70,19 +75,21 @@ class Run {
   std::unique_ptr<BatchLoader> load(Split split, const DataPosition& position) const {
     SampleStream stream(dataset_, split, position);
     for (const std::string& change : stream.changes()) note("{}", change);
-    return std::make_unique<BatchLoader>(std::move(stream), job_.global_batch_size,
-                                         job_.micro_batch_size);
+    BatchSizes sizes = job_.batch_sizes;
+    if (split != Split::kTrain) sizes.ramp.reset();
+    return std::make_unique<BatchLoader>(std::move(stream), sizes);
   }
 
   void set_weights(const Start& start) {
     ParameterStore& parameters = trainer_.parameters();
     fmt::print(" > number of parameters: {}\n", parameters.count());
     if (!start.weights) return parameters.initialise(device_, job_.trainer.seed);
-    load_tensors(device_, *start.weights, parameters.weights());
+    world_.together([&] { load_tensors(device_, *start.weights, parameters.weights()); });
     parameters.round_weights(device_);
     if (!start.optimizer_state)
       return fmt::print("  loaded weights from {}\n", start.folder.string());
-    load_tensors(device_, *start.optimizer_state, trainer_.optimizer().state());
+    world_.together(
+        [&] { load_tensors(device_, *start.optimizer_state, trainer_.optimizer().state()); });
     saved_iteration_ = progress_.iteration;
     fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
                progress_.iteration);
@@ -110,7 +117,7 @@ class Run {
       const int64_t iteration = progress_.iteration;
       if (is_due(iteration, timetable.evaluation_interval)) validate(false);
       if (is_due(iteration, timetable.save_interval)) save();
-      if (const auto reason = reason_to_pause(timetable, iteration)) {
+      if (const auto reason = reason_to_pause(world_, timetable, iteration)) {
         save();
         monitor_->print(milestone_line("exiting program " + *reason));
         return RunStatus::kPaused;
@@ -213,6 +220,7 @@ class Run {
     save_folder_->prune(job_.retention);
   }
 
+  World& world_;
   Device& device_;
   Job job_;
   Progress progress_;
@@ -228,8 +236,8 @@ class Run {
 
 }  // namespace
 
-void run_job(Device& device, Job job, std::optional<SaveFolder> save_folder) {
-  Run(device, std::move(job), std::move(save_folder)).run();
+void run_job(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder) {
+  Run(world, device, std::move(job), std::move(save_folder)).run();
 }
 
 }  // namespace megalith

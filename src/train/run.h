@@ -9,6 +9,6 @@ namespace megalith {
 
 /// `save_folder` is the job's if that exists already. A new one is created only once the data and
 /// the model have been accepted, so that a refused job leaves nothing behind.
-void run_job(Device& device, Job job, std::optional<SaveFolder> save_folder);
+void run_job(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder);
 
 }  // namespace megalith

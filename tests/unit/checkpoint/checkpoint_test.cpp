@@ -12,13 +12,13 @@ namespace {
 
 class Checkpoints : public testing::Test, protected CheckpointFixture {
  protected:
-  void write() { write_checkpoint(device, folder.path(), contents(7)); }
+  void write() { write_checkpoint(world, device, folder.path(), contents(7)); }
   Checkpoint open() const { return Checkpoint(folder.path()); }
 
   void read_everything() const {
     const Checkpoint checkpoint = open();
-    checkpoint.weights();
-    checkpoint.optimizer_state();
+    checkpoint.weights(world);
+    checkpoint.optimizer_state(world);
     checkpoint.tokenizer();
   }
 
@@ -44,8 +44,8 @@ TEST_F(Checkpoints, GiveBackWhatWasSaved) {
   EXPECT_EQ(checkpoint.training(), training);
   EXPECT_EQ(checkpoint.tokenizer()->type, tokenizer.type);
   EXPECT_EQ(checkpoint.tokenizer()->contents, tokenizer.contents);
-  EXPECT_EQ(loaded(checkpoint.weights(), "w", padded), numbered(padded));
-  EXPECT_EQ(loaded(checkpoint.optimizer_state(), "w.moment", padded), numbered(padded, 100));
+  EXPECT_EQ(loaded(checkpoint.weights(world), "w", padded), numbered(padded));
+  EXPECT_EQ(loaded(checkpoint.optimizer_state(world), "w.moment", padded), numbered(padded, 100));
 }
 
 TEST_F(Checkpoints, LoadIntoAnyPlacementAndType) {
@@ -57,7 +57,7 @@ TEST_F(Checkpoints, LoadIntoAnyPlacementAndType) {
   write();
   for (const Placement& placement : {padded, columns, corners, Placement::whole({5, 6}, 128)}) {
     for (const DType type : {DType::kF32, DType::kBF16, DType::kF16}) {
-      EXPECT_EQ(loaded(open().weights(), "w", placement, type), numbered(placement));
+      EXPECT_EQ(loaded(open().weights(world), "w", placement, type), numbered(placement));
     }
   }
 }
@@ -67,39 +67,35 @@ TEST_F(Checkpoints, PassLargeTensorsThroughSeveralBands) {
   ASSERT_GT(bands_of(large.pieces[0].global).size(), 1);
   weights = {place("w", large, numbered(large))};
   write();
-  EXPECT_TRUE(loaded(open().weights(), "w", large) == numbered(large));
+  EXPECT_TRUE(loaded(open().weights(world), "w", large) == numbered(large));
 }
 
-TEST_F(Checkpoints, JoinATensorFromSeveralFiles) {
+TEST_F(Checkpoints, RefuseBoxesThatOverlapOrLeaveAGap) {
   const Placement top{{5, 6}, {2, 6}, {{{0, 0, {2, 6}}, {0, 0, {2, 6}}}}};
   const Placement bottom{{5, 6}, {3, 6}, {{{2, 0, {3, 6}}, {0, 0, {3, 6}}}}};
-  weights = {place("w", bottom, numbered(bottom))};
-  optimizer_state = {place("w", top, numbered(top))};
+  weights = {place("w", bottom, numbered(bottom)), place("w", top, numbered(top))};
   write();
-  EXPECT_TRUE(is_refused([&] { open().weights(); }, {"tensor w", "exactly once"}));
-  rewrite_manifest([](Json& manifest) {
-    manifest["weights"]["w"]["boxes"].push_back(manifest["optimizer"]["w"]["boxes"][0]);
-  });
-  EXPECT_EQ(loaded(open().weights(), "w", padded), numbered(padded));
+  EXPECT_EQ(loaded(open().weights(world), "w", padded), numbered(padded));
   rewrite_manifest([](Json& manifest) { manifest["weights"]["w"]["boxes"][0]["start"][0] = 1; });
-  EXPECT_TRUE(is_refused([&] { open().weights(); }, {"tensor w", "exactly once"}));
+  EXPECT_TRUE(is_refused([&] { open().weights(world); }, {"tensor w", "exactly once"}));
 }
 
 TEST_F(Checkpoints, NameATensorThatIsMissingOrMisshapen) {
   write();
-  EXPECT_TRUE(is_refused([&] { loaded(open().weights(), "other", padded); }, {"tensor other"}));
-  EXPECT_TRUE(is_refused([&] { loaded(open().weights(), "w", Placement::whole({6, 5})); },
+  EXPECT_TRUE(
+      is_refused([&] { loaded(open().weights(world), "other", padded); }, {"tensor other"}));
+  EXPECT_TRUE(is_refused([&] { loaded(open().weights(world), "w", Placement::whole({6, 5})); },
                          {"tensor w", "[5, 6]", "[6, 5]"}));
 }
 
 TEST_F(Checkpoints, GiveWeightsWithoutTheOptimizersFile) {
   write();
   ASSERT_TRUE(std::filesystem::remove(folder / "optimizer-00000.safetensors"));
-  EXPECT_EQ(loaded(open().weights(), "w", padded), numbered(padded));
+  EXPECT_EQ(loaded(open().weights(world), "w", padded), numbered(padded));
 }
 
 TEST_F(Checkpoints, NeedNoTokenizerOrOptimizerState) {
-  write_checkpoint(device, folder.path(), {0, model, training, nullptr, weights});
+  write_checkpoint(world, device, folder.path(), {0, model, training, nullptr, weights});
   EXPECT_FALSE(open().tokenizer());
   EXPECT_FALSE(open().has_optimizer_state());
 }
@@ -138,7 +134,7 @@ TEST_F(Checkpoints, RefuseANewerFormat) {
 TEST_F(Checkpoints, RefuseAFileOutsideTheFolder) {
   write();
   rewrite_manifest([](Json& manifest) { manifest["weights"]["w"]["boxes"][0]["file"] = "../w"; });
-  EXPECT_TRUE(is_refused([&] { open().weights(); }, {"../w", "not inside"}));
+  EXPECT_TRUE(is_refused([&] { open().weights(world); }, {"../w", "not inside"}));
 }
 
 }  // namespace

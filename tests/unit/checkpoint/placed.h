@@ -50,6 +50,7 @@ class CheckpointFixture {
     return {iteration, model, training, &tokenizer, weights, optimizer_state};
   }
 
+  mutable World world;
   CpuDevice device{1};
   const Placement padded = Placement::whole({5, 6}, 4);
   DecoderSettings model{.layers = 1,

@@ -22,7 +22,7 @@ constexpr const char* kTracker = "latest_checkpointed_iteration.txt";
 class Saving : public testing::Test, protected CheckpointFixture {
  protected:
   void save(std::initializer_list<int64_t> iterations, const Retention& retention = {}) {
-    const SaveFolder folder(path);
+    const SaveFolder folder(world, path);
     for (const int64_t iteration : iterations) folder.save(device, contents(iteration));
     folder.prune(retention);
   }
@@ -37,7 +37,7 @@ class Saving : public testing::Test, protected CheckpointFixture {
   }
 
   std::vector<float> latest_weights() {
-    return loaded(Checkpoint(find_checkpoint(path).value()).weights(), "w", padded);
+    return loaded(Checkpoint(find_checkpoint(path).value()).weights(world), "w", padded);
   }
 
   ScratchFolder scratch;
@@ -129,7 +129,7 @@ TEST_F(Saving, PrunesOnlyOlderCheckpoints) {
 
 TEST_F(Saving, BelongsToOneJobAtATime) {
   {
-    const SaveFolder held(path);
+    const SaveFolder held(world, path);
     EXPECT_TRUE(is_refused([&] { save({1}); }, {"another job", path.string()}));
   }
   save({1});

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <deque>
 #include <fstream>
 
 #include "corpora.h"
@@ -52,7 +53,7 @@ TEST(BatchLoader, GivesTheStreamWhateverTheMicroBatchSize) {
   const Dataset dataset(settings);
   for (const int64_t micro_batch_size : {1, 3, 4, 6}) {
     SampleStream stream(dataset, Split::kTrain);
-    BatchLoader loader(stream, 6, micro_batch_size);
+    BatchLoader loader(stream, {6, micro_batch_size});
     for (int step = 0; step < 20; ++step) {
       const GlobalBatch& batch = loader.next();
       int64_t left = 6;
@@ -68,6 +69,39 @@ TEST(BatchLoader, GivesTheStreamWhateverTheMicroBatchSize) {
   }
 }
 
+TEST(BatchLoader, GivesEachRankItsRunOfAGrowingBatch) {
+  const Dataset dataset(settings_for(
+      {{golden("corpus_a_text_document"), 3}, {golden("corpus_b_text_document"), 1}}, 8));
+  const BatchSizes sizes{.global = 24, .micro = 2, .data_ranks = 3, .ramp = {{6, 6, 60}}};
+  SampleStream stream(dataset, Split::kTrain);
+  std::deque<BatchLoader> ranks;
+  for (int64_t rank = 0; rank < 3; ++rank) ranks.emplace_back(stream, sizes, rank);
+  Ids expected_sizes = {6, 6, 6, 6, 12, 12, 18};
+  expected_sizes.resize(200, 24);
+  for (const int64_t size : expected_sizes) {
+    std::vector<DataPosition> positions;
+    for (BatchLoader& rank : ranks) {
+      const GlobalBatch& batch = rank.next();
+      ASSERT_EQ((Ids{batch.samples, batch.tokens, batch.targets, std::ssize(batch.micro_batches)}),
+                (Ids{size, 8 * size, 8 * size / 3, size / 6}));
+      for (const HostBatch& micro_batch : batch.micro_batches)
+        ASSERT_EQ(micro_batch, take(stream, 2));
+      positions.push_back(batch.position);
+    }
+    for (const DataPosition& position : positions) ASSERT_EQ(position, stream.position());
+  }
+}
+
+TEST(BatchSizes, CountTheBatchesThatFitFromAnyPoint) {
+  const BatchSizes sizes{.global = 32, .micro = 4, .ramp = {{8, 8, 100}}};
+  // 5 of 8 samples, 2 of 16, 2 of 24, which end at 120, and then full ones.
+  EXPECT_EQ(sizes.batches_between(0, 119), 8);
+  EXPECT_EQ(sizes.batches_between(0, 1000), 5 + 2 + 2 + 27);
+  EXPECT_EQ(sizes.batches_between(40, 1000), 2 + 2 + 27);
+  EXPECT_EQ(sizes.batches_between(2000, 1000), 0);
+  EXPECT_EQ((BatchSizes{.global = 32, .ramp = {{32, 8, 100}}}.batches_between(0, 1000)), 31);
+}
+
 TEST(BatchLoader, ThrowsOnlyForTheBatchThatFailed) {
   const ScratchFolder folder;
   const Path prefix = write_numbered(folder / "a", Ids(20, 4));
@@ -77,7 +111,7 @@ TEST(BatchLoader, ThrowsOnlyForTheBatchThatFailed) {
   const int64_t place = first_samples(dataset.settings(), 7).tokens.back();
   std::fstream(tokens_path(prefix)).seekp(4 * place) << bytes_of<int32_t>({kVocabulary});
 
-  BatchLoader loader(std::move(stream), 2, 1);
+  BatchLoader loader(std::move(stream), {2, 1});
   for (int step = 1; step <= 3; ++step) EXPECT_EQ(loader.next().position.samples, 2 * step);
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_TRUE(is_refused([&] { loader.next(); }, {"a.bin", "id 1000000"}));
