@@ -13,7 +13,7 @@ include(cmake/Layer.cmake)
 find_package(PkgConfig REQUIRED)
 
 # Each folder of src/ is one library, which may use only those that come before it.
-foreach(layer base data text device kernels comm params tape ops models optim checkpoint hugging_face
+foreach(layer base data text device kernels comm params tape ops models zero pipeline optim checkpoint hugging_face
               monitor infer train config cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
     add_subdirectory(src/${layer})

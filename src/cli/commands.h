@@ -16,7 +16,7 @@ using Arguments = std::span<const std::string>;
 
 void run_tokenizer(Arguments arguments);
 void run_preprocess(Arguments arguments);
-void run_train(Arguments arguments);
+void run_train(Arguments arguments, World& world);
 void run_samples(Arguments arguments);
 void run_eval(Arguments arguments);
 void run_generate(Arguments arguments);

@@ -2,11 +2,12 @@
 
 #include "cli/commands.h"
 #include "config/train_flags.h"
+#include "config/world_flags.h"
 #include "train/run.h"
 
 namespace megalith::cli {
 
-void run_train(Arguments arguments) {
+void run_train(Arguments arguments, World& world) {
   Options options("train", "Pre-trains a model, or continues one, with Megatron-DeepSpeed's flags.",
                   "megalith train --num-layers 4 --hidden-size 256 --num-attention-heads 8 \\\n"
                   "    --seq-length 256 --micro-batch-size 8 --train-iters 1000 --lr 1e-3 \\\n"
@@ -17,7 +18,6 @@ void run_train(Arguments arguments) {
   // A log reader that goes away must not take the run with it.
   std::signal(SIGPIPE, SIG_IGN);
 
-  World world;
   std::optional<SaveFolder> save_folder;
   std::error_code ignored;
   if (world.sum(std::filesystem::exists(flags.origin.save, ignored) ? 1 : 0) > 0) {
@@ -29,7 +29,7 @@ void run_train(Arguments arguments) {
     return to_job(world, options, flags, origin);
   }();
   job.arguments.assign(arguments.begin(), arguments.end());
-  const std::unique_ptr<Device> device = open_and_announce(flags.device);
+  const std::unique_ptr<Device> device = open_rank(world, flags.device, flags.backend);
   run_job(world, *device, std::move(job), std::move(save_folder));
 }
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <memory>
 
+#include "base/share.h"
 #include "comm/link.h"
 #include "device/device.h"
 
@@ -40,6 +41,7 @@ class Group {
 
   int size() const { return size_; }
   int rank() const { return rank_; }
+  Share share() const { return {rank_, size_}; }
 
   /// In place.
   Pending all_reduce(const Tensor& x);

@@ -22,7 +22,8 @@ constexpr Group kWithoutEffect[] = {
     {"it tunes PyTorch's or DeepSpeed's plumbing.",
      "--distributed-timeout-minutes= --DDP-impl= --local_rank= "
      "--local-rank= "
-     "--no-pipeline-parallel --no-async-tensor-model-parallel-allreduce "
+     "--zero-reduce-scatter --zero-contigious-gradients --zero-reduce-bucket-size= "
+     "--zero-allgather-bucket-size= --no-async-tensor-model-parallel-allreduce "
      "--no-scatter-gather-tensors-in-pipeline --no-contiguous-buffers-in-local-ddp "
      "--overlap-p2p-communication --use-cpu-initialization --empty-unused-memory-level= "
      "--deepspeed-activation-checkpointing --synchronize-each-layer --profile-backward "
@@ -33,9 +34,6 @@ constexpr Group kWithoutEffect[] = {
 constexpr Group kRefused[] = {
     {"use --micro-batch-size", "--batch-size"},
     {"use --lr-warmup-fraction", "--warmup"},
-    {"training on several ranks is not built",
-     "--model-parallel-size --ds-sequence-parallel-size --sequence-parallel --zero-stage "
-     "--use-distributed-optimizer --num-layers-per-virtual-pipeline-stage --enable-zbh1-pipeline"},
     {"DeepSpeed's JSON is not built; give its settings as flags", "--deepspeed --deepspeed_config"},
     {"this is not built",
      "--train-tokens --lr-decay-tokens "

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/options.h"
-#include "models/model.h"
+#include "pipeline/layout.h"
 
 namespace megalith {
 

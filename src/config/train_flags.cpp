@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "config/foreign_flags.h"
 #include "config/tokenizer_flags.h"
+#include "config/world_flags.h"
 
 namespace megalith {
 namespace {
@@ -96,6 +97,9 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_data_flags(options, flags.data);
   add_tokenizer_flags(options, flags.origin.tokenizer);
   add_recipe_flags(options, flags.recipe);
+  add_layout_flags(options, flags.layout);
+  options.add("--audit-interval", flags.timetable.audit_interval, kPositive,
+              "Iterations between checks that all copies of a tensor have the same bits.");
   add_recompute_flags(options, flags.recompute);
   add_checkpoint_flags(options, flags);
   add_device_flags(options, flags.device);
@@ -122,21 +126,23 @@ Progress starting_progress(const Origin& origin) {
                        origin.resumed->folder().string());
 }
 
-Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin,
-           int64_t data_ranks) {
+Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
   Job job{.data = to_data_settings(flags, origin),
           .timetable = flags.timetable,
           .tokenizer = origin.tokenizer};
   job.trainer = {.model = model_of(flags, origin, job.data.seq_length),
                  .precision = flags.precision.type(),
                  .seq_length = job.data.seq_length,
-                 .seed = job.data.seed,
-                 .recomputation = to_recomputation(options, flags.recompute)};
+                 .seed = job.data.seed};
+  Layout& layout = job.trainer.layout;
+  layout = to_layout(flags.layout, job.trainer.model, world.size());
+  layout.recomputation = to_recomputation(options, flags.recompute);
+  report_idle_layout_flags(options, layout);
   if (job.trainer.model.positions != Positions::kLearned) {
     options.report_idle({"--reset-position-ids"}, "without a learned position table");
     job.data.eod_rules.reset_positions = false;
   }
-  job.batch_sizes = to_batch_sizes(flags.batch, data_ranks);
+  job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
   set_outputs(options, flags, job);
   job.recipe = to_recipe(options, flags.recipe, flags.batch, job.batch_sizes.global);
   job.loss_scaling = to_loss_scaling(options, flags.recipe, job.trainer.precision);

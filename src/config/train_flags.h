@@ -7,6 +7,7 @@
 #include "config/batch_flags.h"
 #include "config/data_flags.h"
 #include "config/device_flags.h"
+#include "config/layout_flags.h"
 #include "config/model_flags.h"
 #include "config/origin.h"
 #include "config/recipe_flags.h"
@@ -22,6 +23,7 @@ struct TrainFlags {
   DataFlags data;
   BatchFlags batch;
   RecipeFlags recipe;
+  LayoutFlags layout;
   RecomputeFlags recompute;
   OriginFlags origin;
   DeviceSettings device;
@@ -41,8 +43,6 @@ DataSettings to_data_settings(const TrainFlags& flags, const Origin& origin);
 /// Zero, unless the run is resumed.
 Progress starting_progress(const Origin& origin);
 
-/// `data_ranks` of the world's ranks read different samples.
-Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin,
-           int64_t data_ranks = 1);
+Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin);
 
 }  // namespace megalith

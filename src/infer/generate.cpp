@@ -58,11 +58,13 @@ void generate(Device& device, const SavedModel& saved, const Tokenizer& tokenize
                                           settings.max_new_tokens, fresh.size());
   check_cache_fits(device, saved.settings, settings.type, length, request);
   check_positions(saved.settings, length, request);
-  const Model model = load_model(device, saved, settings.type, length);
+  World alone;
+  Mesh mesh(alone, device, {});
+  const auto model = load_model(device, mesh, saved, settings.type, length);
 
   const std::vector<int32_t> choices = ids_with_tokens(tokenizer, vocabulary);
   std::vector<float> scores(choices.size());
-  Sequence sequence(device, model, length);
+  Sequence sequence(device, *model, length);
   TextStream text(tokenizer, fresh);
   write(repair_utf8(settings.prompt));
   for (int64_t draw = 0; draw < settings.max_new_tokens; ++draw) {

@@ -3,10 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/integers.h"
 #include "checkpoint/save_folder.h"
 #include "hugging_face/import.h"
-#include "models/decoder.h"
 
 namespace megalith {
 namespace {
@@ -97,17 +95,13 @@ void check_positions(const DecoderSettings& settings, int64_t length, std::strin
              length, settings.max_positions);
 }
 
-Model load_model(Device& device, const SavedModel& saved, DType type, int64_t longest) {
-  Model model = make_decoder(device, saved.settings, longest);
-  const int64_t bytes = model.parameters.stored_size() * size_of(type);
-  if (bytes > device.capacity_bytes()) {
-    refuse("the weights of {} take {} MiB in {}, but {} has {} MiB{}", saved.folder.string(),
-           bytes / kMiB, name_of(type), device.description(), device.capacity_bytes() / kMiB,
-           type == DType::kF32 ? "; try --bf16" : "");
-  }
-  model.parameters.allocate(device, type, Purpose::kInference);
-  load_tensors(device, saved.weights, model.parameters.weights());
-  return model;
+std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel& saved, DType type,
+                                   int64_t longest, const Layout& layout) {
+  const EngineSettings settings{
+      .model = saved.settings, .precision = type, .seq_length = longest, .layout = layout};
+  auto engine = std::make_unique<Engine>(device, mesh, settings, Purpose::kInference);
+  load_tensors(device, saved.weights, engine->weights().list(Holding::kHeld));
+  return engine;
 }
 
 }  // namespace megalith

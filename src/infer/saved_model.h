@@ -10,7 +10,7 @@
 #include "comm/world.h"
 #include "hugging_face/config.h"
 #include "models/decoder_settings.h"
-#include "models/model.h"
+#include "pipeline/engine.h"
 #include "text/tokenizer.h"
 
 namespace megalith {
@@ -47,6 +47,7 @@ DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer
 void check_positions(const DecoderSettings& settings, int64_t length, std::string_view request);
 
 /// The model with its weights in `type`, for inference at positions below `longest`.
-Model load_model(Device& device, const SavedModel& saved, DType type, int64_t longest);
+std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel& saved, DType type,
+                                   int64_t longest, const Layout& layout = {});
 
 }  // namespace megalith

@@ -32,13 +32,12 @@ DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
   return data;
 }
 
-double sum_losses(Device& device, const Model& model, FullPass& pass) {
-  Context context(device, Purpose::kInference);
+double sum_losses(Device& device, Engine& model, FullPass& pass) {
   double sum = 0;
-  context.loss_sum = device.empty(DType::kF64, {1, 1});
-  device.upload(&sum, context.loss_sum);
-  for (HostBatch batch; pass.next(batch);) model.forward(context, upload(device, batch));
-  device.download(context.loss_sum, &sum);
+  const Tensor total = device.empty(DType::kF64, {1, 1});
+  device.upload(&sum, total);
+  for (HostBatch batch; pass.next(batch);) model.evaluate({&batch, 1}, total);
+  device.download(total, &sum);
   return sum;
 }
 
@@ -51,8 +50,11 @@ Score score(Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
   const int64_t length = dataset.settings().seq_length;
   check_positions(saved.settings, length, fmt::format("--seq-length {}", length));
   FullPass pass(dataset, settings.micro_batch_size.value_or(divide_up(kTokensPerBatch, length)));
-  const Model model = load_model(device, saved, settings.type, std::min(length, pass.targets()));
-  const double loss = sum_losses(device, model, pass) / static_cast<double>(pass.targets());
+  World alone;
+  Mesh mesh(alone, device, {});
+  const auto model =
+      load_model(device, mesh, saved, settings.type, std::min(length, pass.targets()));
+  const double loss = sum_losses(device, *model, pass) / static_cast<double>(pass.targets());
   if (!std::isfinite(loss)) {
     fail("the loss is not finite: the model's weights are broken, or overflow under --fp16");
   }

@@ -6,7 +6,7 @@
 
 namespace megalith {
 
-Sequence::Sequence(Device& device, const Model& model, int64_t capacity)
+Sequence::Sequence(Device& device, Engine& model, int64_t capacity)
     : device_(device), model_(model), cache_{.capacity = capacity} {}
 
 std::vector<float> Sequence::extend(std::span<const int32_t> tokens) {
@@ -16,10 +16,7 @@ std::vector<float> Sequence::extend(std::span<const int32_t> tokens) {
                  .positions = std::vector<int64_t>(count),
                  .offsets = {0, count}};
   std::iota(host.positions.begin(), host.positions.end(), cache_.length);
-  Batch batch = upload(device_, host);
-  batch.cache = &cache_;
-  Context context(device_, Purpose::kInference);
-  const Tensor on_device = model_.forward(context, batch).at(0).tensor;
+  const Tensor on_device = model_.next_logits(host, cache_);
   cache_.length += count;
   std::vector<float> logits(on_device.size());
   device_.download(on_device, logits.data());

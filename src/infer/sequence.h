@@ -4,21 +4,21 @@
 #include <span>
 #include <vector>
 
-#include "models/model.h"
+#include "pipeline/engine.h"
 
 namespace megalith {
 
 class Sequence {
  public:
   /// It holds up to `capacity` tokens. The device and the model must outlive it.
-  Sequence(Device& device, const Model& model, int64_t capacity);
+  Sequence(Device& device, Engine& model, int64_t capacity);
 
   /// Appends tokens, and gives the logits that follow the last of them, without padding.
   std::vector<float> extend(std::span<const int32_t> tokens);
 
  private:
   Device& device_;
-  const Model& model_;
+  Engine& model_;
   KeyValueCache cache_;
 };
 

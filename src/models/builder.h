@@ -1,32 +1,73 @@
-// Declares the parts of a layer in a unit, under a common prefix. Matrices decay; vectors do not.
+// Declares the parts of a layer in a unit, under a common prefix, and decides which of each
+// parameter this rank holds along the tensor axis. Matrices decay; vectors do not.
 #pragma once
 
 #include <string>
 #include <string_view>
 
-#include "ops/dropout.h"
+#include "ops/attention.h"
 #include "ops/linear.h"
+#include "ops/mlp.h"
 #include "ops/norm.h"
 #include "params/unit.h"
 
 namespace megalith {
 
+/// What a model is built for, beside its architecture.
+struct ModelSetup {
+  int64_t longest = 0;  ///< It takes positions below this.
+  uint64_t seed = 0;    ///< Of its dropout masks.
+  Share tensor;
+  bool shards_tokens = false;  ///< As in PassSettings.
+};
+
+/// How the linear layers of a block start, and whether they have biases.
+struct LinearStyle {
+  double deviation = 0;
+  double stream_deviation = 0;  ///< Of those that write to the residual stream.
+  bool has_biases = true;
+};
+
+/// An attention layer with its two projections.
+struct AttentionParts {
+  Linear qkv;
+  SelfAttention core;
+  Linear output;
+};
+
 class Builder {
  public:
-  Builder(Unit& unit, std::string prefix, uint64_t seed);
+  Builder(Unit& unit, std::string prefix, const ModelSetup& setup);
 
-  Parameter* matrix(std::string_view name, Shape shape, double deviation,
-                    int64_t row_multiple = 1) const;
-  Linear linear(std::string_view name, Shape shape, double deviation, bool has_bias) const;
+  Unit* unit() const { return &unit_; }
+
+  /// Whole on every rank.
+  Parameter* table(std::string_view name, Shape shape, double deviation) const;
+
+  /// Split by rows, each rank's padded to a multiple.
+  Parameter* vocabulary(std::string_view name, Shape shape, double deviation,
+                        int64_t multiple) const;
+
   Normalization norm(std::string_view name, int64_t size, NormKind kind, double epsilon) const;
   DropoutSite dropout(std::string_view name, double probability) const;
+  AttentionParts attention(int64_t layer, int64_t hidden, const Heads& heads, double probability,
+                           const LinearStyle& style) const;
+  Mlp mlp(int64_t hidden, int64_t width, Activation activation, const LinearStyle& style) const;
 
  private:
-  Parameter* vector(std::string_view name, int64_t size, float value) const;
+  Placement replicated(Shape shape) const {
+    return Placement::whole(shape, setup_.tensor.index > 0);
+  }
+  Parameter* matrix(std::string_view name, Placement placement, double deviation) const;
+  Parameter* vector(std::string_view name, Placement placement, float value) const;
+  Linear from_stream(const std::string& name, Shape shape, const std::vector<Band>& outputs,
+                     const Extent& partial, const LinearStyle& style) const;
+  Linear into_stream(const std::string& name, Shape shape, const Extent& inputs,
+                     const LinearStyle& style) const;
 
   Unit& unit_;
   std::string prefix_;
-  uint64_t seed_;
+  ModelSetup setup_;
 };
 
 }  // namespace megalith

@@ -12,14 +12,12 @@
 //   head.weight                                unless it is tied to embedding.words
 #pragma once
 
+#include "models/builder.h"
 #include "models/decoder_settings.h"
 #include "models/model.h"
 
 namespace megalith {
 
-/// The parameters are declared, and have no memory yet. The model takes positions below `longest`.
-/// `seed` decides its dropout masks.
-Model make_decoder(Device& device, const DecoderSettings& settings, int64_t longest,
-                   uint64_t seed = 0);
+Model make_decoder(Device& device, const DecoderSettings& settings, const ModelSetup& setup);
 
 }  // namespace megalith

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/copy.h"
+#include "ops/ulysses.h"
 
 namespace megalith {
 namespace {
@@ -37,11 +38,13 @@ void use_cache(Device& device, KeyValueCache& cache, int64_t layer, AttentionOpe
   operands.key_segments = {device.indices(std::array<int64_t, 2>{0, length}), length};
 }
 
-}  // namespace
-
-Value attention(Context& context, const Batch& batch, const Value& qkv, const Heads& heads,
-                const DropoutMask& dropout, int64_t layer) {
+/// On all the tokens of some heads.
+Value attend(Context& context, const Batch& batch, const Value& qkv, const SelfAttention& site) {
   Device& device = context.device;
+  const Heads& heads = site.heads;
+  DropoutMask dropout = site.dropout.mask(context, batch);
+  dropout.origins = batch.origins;
+  dropout.first_head = site.first_head;
   const auto [q, k, v] = split(qkv.tensor, heads);
   AttentionOperands operands{.q = q,
                              .k = k,
@@ -52,7 +55,7 @@ Value attention(Context& context, const Batch& batch, const Value& qkv, const He
                              .dropout = dropout,
                              .out = device.empty_like(q),
                              .log_sums = device.empty(DType::kF32, {q.rows(), heads.queries})};
-  if (batch.cache != nullptr) use_cache(device, *batch.cache, layer, operands);
+  if (batch.cache != nullptr) use_cache(device, *batch.cache, site.layer, operands);
   launch(device, Attention{operands});
 
   Value out{operands.out};
@@ -67,6 +70,16 @@ Value attention(Context& context, const Batch& batch, const Value& qkv, const He
     qkv.slot->give(device, std::move(qkv_gradient));
   });
   return out;
+}
+
+}  // namespace
+
+Value attention(Context& context, const Batch& batch, const Value& qkv, const SelfAttention& site) {
+  if (context.mesh.sequence.size() == 1) return attend(context, batch, qkv, site);
+  const HeadShare share(site.heads, context.mesh.sequence.share());
+  return share_tokens(context,
+                      attend(context, batch, share_heads(context, qkv, site.heads),
+                             {share.heads, site.first_head + share.first_query, site.dropout}));
 }
 
 }  // namespace megalith

@@ -1,8 +1,12 @@
 // A micro-batch on the device. Sequences are packed back to back, with no padding between them.
+//
+// Ranks that share a micro-batch's tokens take equal runs of it: first along the sequence axis, and
+// with sequence parallelism each of those runs again along the tensor axis.
 #pragma once
 
 #include <vector>
 
+#include "comm/mesh.h"
 #include "data/batch.h"
 #include "kernels/attention.h"
 
@@ -17,15 +21,21 @@ struct KeyValueCache {
 
 /// Each tensor is int64 with a row for every token, as in HostBatch.
 struct Batch {
+  // This rank's run along the sequence axis.
   Tensor tokens;
   Tensor labels;  ///< Without them a model gives the last token's logits instead of a loss.
   Tensor positions;
-  Tensor origins;  ///< Only dropout needs them.
+
+  // The whole micro-batch, as attention sees it.
   Segments segments;
+  Tensor origins;  ///< Only dropout needs them.
   KeyValueCache* cache = nullptr;
+
+  Extent stream;  ///< The tokens for which this rank holds the residual stream.
 };
 
-/// Labels and origins that are empty are left out.
-Batch upload(Device& device, const HostBatch& host);
+/// Labels and origins that are empty are left out. Tokens that do not divide among the ranks get a
+/// last segment of filling, which has no targets.
+Batch upload(Device& device, const Mesh& mesh, bool shards_tokens, const HostBatch& host);
 
 }  // namespace megalith

@@ -11,9 +11,10 @@ struct DropoutSite {
   float probability = 0;
   RandomStream stream;
 
-  /// No mask outside training.
+  /// For this rank's tokens of the residual stream. There is no mask outside training.
   DropoutMask mask(const Context& context, const Batch& batch) const {
-    return {context.is_training ? probability : 0, stream, batch.origins};
+    if (!context.is_training()) return {};
+    return {probability, stream, batch.origins.row_range(batch.stream.first, batch.stream.count)};
   }
 };
 

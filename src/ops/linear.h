@@ -1,4 +1,7 @@
-// x · transpose(weight) + bias, with the residual connection that may follow it.
+// x · transpose(weight) + bias, out of the residual stream and back into it.
+//
+// Along the tensor axis, a layer that reads the stream is split by its outputs and one that writes
+// to it by its inputs (Megatron's column and row parallelism), so a pair needs one sum.
 #pragma once
 
 #include "kernels/dropout.h"
@@ -11,22 +14,34 @@ struct Linear {
   Parameter* bias = nullptr;    ///< Optional [1, outputs].
 };
 
-/// Turns an op's result y into stream + dropout(y). Without dropout the matrix product adds it.
+/// Turns a result y into stream + dropout(y). Where it can, the matrix product adds it.
 struct Residual {
   Value stream;
   DropoutMask dropout;
 };
 
-Value linear(Context& context, const Value& x, const Linear& weights,
-             const Residual& residual = {});
+/// Out of the stream.
+Value linear(Context& context, const Value& x, const Linear& weights);
 
-// The three products of a linear layer, for ops that hold one.
+/// Into the stream.
+Value linear(Context& context, const Value& x, const Linear& weights, const Residual& residual);
 
-Tensor project(Device& device, const Tensor& x, const Linear& weights,
-               const Residual& residual = {});
-void input_gradient(Device& device, const Tensor& gradient, const Linear& weights,
-                    const Destination& x_gradient);
-void weight_gradients(Device& device, const Tensor& gradient, const Tensor& x,
+// The parts of those two, for ops that hold a linear layer.
+
+Tensor project_from_stream(Context& context, const Tensor& x, const Linear& weights);
+void project_from_stream_backward(Context& context, const Tensor& gradient, const Value& x,
+                                  const Linear& weights);
+Tensor project_into_stream(Context& context, const Tensor& x, const Linear& weights,
+                           const Residual& residual);
+
+/// Hands the stream's gradient on, and returns that of the result which was added to it.
+Tensor residual_backward(Context& context, const Tensor& gradient, const Slot& stream,
+                         const DropoutMask& dropout);
+
+Tensor input_gradient(Context& context, const Tensor& gradient, const Linear& weights);
+
+/// The tape may put these off.
+void weight_gradients(Context& context, const Tensor& gradient, const Tensor& x,
                       const Linear& weights);
 
 }  // namespace megalith

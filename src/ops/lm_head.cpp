@@ -6,51 +6,76 @@
 #include "kernels/cross_entropy.h"
 #include "kernels/gemm.h"
 #include "kernels/sum.h"
-#include "ops/linear.h"
+#include "ops/embed.h"
+#include "ops/tensor_axis.h"
 
 namespace megalith {
 namespace {
 
 /// Every chunk reads the whole weight and adds to its whole gradient, so it must be long. On the
-/// CPU it should also stay in the last cache if it can.
-int64_t chunk_tokens(const Device& device, Shape logits) {
-  const int64_t elements = device.kind() == DeviceKind::kCpu ? 4 << 20 : 512 << 20;
-  const int64_t most = std::max<int64_t>(1024, elements / logits.columns);
-  return round_up(divide_up(logits.rows, divide_up(logits.rows, most)), 64);
+/// CPU it should also stay in the last cache if it can. All ranks of the tensor axis get one
+/// answer.
+int64_t chunk_tokens(const Context& context, int64_t tokens, const Parameter& weight) {
+  const int64_t classes =
+      divide_up(weight.spec().placement.global.rows, context.mesh.tensor.size());
+  const int64_t elements = context.device.kind() == DeviceKind::kCpu ? 4 << 20 : 512 << 20;
+  const int64_t most = std::max<int64_t>(1024, elements / classes);
+  return round_up(divide_up(tokens, divide_up(tokens, most)), 64);
 }
 
-int64_t vocabulary_of(const Parameter* weight) { return weight->spec().placement.global.rows; }
+/// What the softmax needs to know of the logits on all ranks; nothing if there is only one.
+Tensor gather_summaries(Context& context, const Tensor& logits, const Extent& ids,
+                        const Tensor& labels) {
+  Group& ranks = context.mesh.tensor;
+  if (ranks.size() == 1) return {};
+  const int64_t tokens = logits.rows();
+  const Tensor all =
+      context.device.empty(DType::kF32, {ranks.size() * tokens, SummariseLogits::kColumns});
+  const Tensor own = all.row_range(ranks.rank() * tokens, tokens);
+  launch(context.device, SummariseLogits{.logits = logits,
+                                         .classes = ids.count,
+                                         .first_class = ids.first,
+                                         .labels = labels,
+                                         .summary = own});
+  return ranks.all_gather(own, all).wait();
+}
 
 }  // namespace
 
 void lm_loss(Context& context, const Batch& batch, const Value& x, Parameter* weight) {
   Device& device = context.device;
-  const Linear head{weight};
-  const int64_t tokens = x.tensor.rows();
-  const int64_t chunk = chunk_tokens(device, {tokens, weight->value().rows()});
+  const Tensor head = weight->value();
+  const Extent ids = ids_of(*weight);
+  const Tensor all_of_x = gather_tokens(context, x.tensor).wait();
+  const int64_t tokens = all_of_x.rows();
+  const int64_t chunk = chunk_tokens(context, tokens, *weight);
   const Tensor losses = device.empty(DType::kF32, {tokens, 1});
-  Tensor x_gradient = context.tape.records() ? device.empty_like(x.tensor) : Tensor();
+  const Tensor x_gradient = context.is_training() ? device.empty_like(all_of_x) : Tensor();
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
-    const Tensor hidden = x.tensor.row_range(first, count);
-    const Tensor logits = project(device, hidden, head);
+    const Tensor hidden = all_of_x.row_range(first, count);
+    const Tensor labels = batch.labels.row_range(first, count);
+    const Tensor logits = device.empty(head.type(), {count, head.rows()});
+    launch(device, Gemm{.a = hidden, .b = head, .transpose_b = true, .c = {logits}});
     launch(device, CrossEntropy{.logits = logits,
-                                .classes = vocabulary_of(weight),
-                                .labels = batch.labels.row_range(first, count),
-                                .weight = x_gradient ? context.loss_weight : Tensor(),
-                                .losses = losses.row_range(first, count)});
+                                .classes = ids.count,
+                                .labels = labels,
+                                .weight = context.loss_weight,
+                                .losses = losses.row_range(first, count),
+                                .first_class = ids.first,
+                                .summaries = gather_summaries(context, logits, ids, labels)});
     if (!x_gradient) continue;
-    input_gradient(device, logits, head, {x_gradient.row_range(first, count)});
-    weight_gradients(device, logits, hidden, head);
+    launch(device, Gemm{.a = logits, .b = head, .c = {x_gradient.row_range(first, count)}});
+    launch(device, Gemm{.a = logits, .transpose_a = true, .b = hidden, .c = weight->gradient()});
   }
-  launch(device, SumAll{.x = losses, .total = context.loss_sum});
-  context.tape.record([&device, slot = x.slot, x_gradient = std::move(x_gradient)] {
-    slot->give(device, x_gradient);
+  if (once(context, losses)) launch(device, SumAll{.x = losses, .total = context.loss_sum});
+  context.tape.record([&context, slot = x.slot, x_gradient] {
+    slot->give(context.device, sum_into_stream(context, x_gradient).wait());
   });
 }
 
 Value last_logits(Context& context, const Value& x, const Parameter* weight) {
-  const int64_t vocabulary = vocabulary_of(weight);
+  const int64_t vocabulary = ids_of(*weight).count;
   Value logits{context.device.empty(DType::kF32, {1, vocabulary})};
   launch(context.device, Gemm{.a = x.tensor.row_range(x.tensor.rows() - 1, 1),
                               .b = weight->value().row_range(0, vocabulary),

@@ -3,7 +3,9 @@
 
 #include <optional>
 
-#include "ops/attention.h"
+#include "ops/batch.h"
+#include "ops/heads.h"
+#include "tape/context.h"
 
 namespace megalith {
 

@@ -11,14 +11,23 @@ std::vector<std::string_view> state_names(OptimizerKind kind) {
   return {".first_moment", ".second_moment"};
 }
 
-Optimizer::Optimizer(Device& device, ParameterStore& parameters, const OptimizerSettings& settings)
+Optimizer::Optimizer(Device& device, std::span<const Shard> shards,
+                     const OptimizerSettings& settings)
     : device_(device),
-      parameters_(parameters),
+      shards_(shards),
       settings_(settings),
       scalars_(device.empty(DType::kU8, {1, sizeof(UpdateScalars)})) {
-  for (const Unit& unit : parameters.units()) {
+  for (const Shard& shard : shards) {
     for (Tensor& buffer : state_.emplace_back(state_names(settings.kind).size())) {
-      buffer = unit.zeros(device);
+      buffer = flat_zeros(device, DType::kF32, shard.held.count);
+    }
+  }
+}
+
+void Optimizer::add_squared_norm(const Tensor& total) const {
+  for (const Shard& shard : shards_) {
+    for (const Tensor& part : shard.owned_gradients()) {
+      launch(device_, SumAll{.x = part, .squares = true, .total = total});
     }
   }
 }
@@ -34,18 +43,14 @@ void Optimizer::step(const Update& update, const Tensor& squared_norm) {
                               .loss_scale = static_cast<float>(update.loss_scale),
                               .clip = static_cast<float>(settings_.clip)};
   device_.upload(&scalars, scalars_);
-  for (Unit& unit : parameters_.units()) {
-    unit.finish_gradients(device_);
-    launch(device_, SumAll{.x = unit.gradient(), .squares = true, .total = squared_norm});
-  }
   for (size_t i = 0; i < state_.size(); ++i) {
-    const Unit& unit = parameters_.units()[i];
+    const Shard& shard = shards_[i];
     apply({.scalars = scalars_,
            .squared_norm = squared_norm,
-           .gradient = unit.gradient(),
-           .master = unit.master(),
-           .rounded = unit.rounded(),
-           .decayed = unit.decayed_size()},
+           .gradient = shard.gradient,
+           .master = shard.master,
+           .rounded = shard.rounded,
+           .decayed = shard.decayed()},
           state_[i]);
   }
 }
@@ -66,12 +71,12 @@ void Optimizer::apply(const UpdateOperands& operands, const std::vector<Tensor>&
   }
 }
 
-std::vector<PlacedTensor> Optimizer::state() const {
+std::vector<PlacedTensor> Optimizer::list_state(Holding holding) const {
   const std::vector<std::string_view> names = state_names(settings_.kind);
   std::vector<PlacedTensor> tensors;
   for (size_t i = 0; i < state_.size(); ++i) {
     for (size_t j = 0; j < names.size(); ++j) {
-      parameters_.units()[i].list(state_[i][j], names[j], tensors);
+      shards_[i].list(state_[i][j], names[j], holding, tensors);
     }
   }
   return tensors;

@@ -1,12 +1,13 @@
 // Turns the gradients of a step into new weights, without waiting for the host: the device itself
-// finds the gradient norm, clips by it, and leaves everything alone if it is not finite.
+// clips by the gradient norm, and leaves everything alone if that is not finite.
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "kernels/update.h"
-#include "params/store.h"
+#include "params/shard.h"
 
 namespace megalith {
 
@@ -33,22 +34,25 @@ struct Update {
 
 class Optimizer {
  public:
-  Optimizer(Device& device, ParameterStore& parameters, const OptimizerSettings& settings);
+  /// It refers to the shards.
+  Optimizer(Device& device, std::span<const Shard> shards, const OptimizerSettings& settings);
 
-  /// Adds the squares of all gradients to `squared_norm`, an fp64 zero, and queues the update.
+  /// Adds the squares of the gradients that this rank owns to an fp64 total.
+  void add_squared_norm(const Tensor& total) const;
+
+  /// `squared_norm` is the sum of those totals over all ranks.
   void step(const Update& update, const Tensor& squared_norm);
 
-  /// For checkpoints.
-  std::vector<PlacedTensor> state() const;
+  std::vector<PlacedTensor> list_state(Holding holding) const;
 
  private:
   void apply(const UpdateOperands& operands, const std::vector<Tensor>& state) const;
 
   Device& device_;
-  ParameterStore& parameters_;
+  std::span<const Shard> shards_;
   OptimizerSettings settings_;
   Tensor scalars_;
-  std::vector<std::vector<Tensor>> state_;  // By unit, then as in state_names().
+  std::vector<std::vector<Tensor>> state_;  // By shard, then as in state_names().
 };
 
 }  // namespace megalith

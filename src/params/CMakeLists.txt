@@ -1,1 +1,1 @@
-megalith_layer(params megalith_kernels)
+megalith_layer(params megalith_comm)

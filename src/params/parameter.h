@@ -1,5 +1,5 @@
-// One trainable tensor. Ops hold it by pointer and ask for its value when they run, so its storage
-// may change between a forward and a backward pass.
+// One trainable tensor. Ops hold it by pointer and ask for its value when they run, because its
+// storage may come and go between a forward and a backward pass.
 #pragma once
 
 #include <string>
@@ -9,6 +9,8 @@
 #include "params/placement.h"
 
 namespace megalith {
+
+class Unit;
 
 /// Start values: normal around 0 if there is a deviation, or else a constant.
 struct StartValues {
@@ -25,28 +27,28 @@ struct ParameterSpec {
 
 class Parameter {
  public:
-  explicit Parameter(ParameterSpec spec) : spec_(std::move(spec)) {}
+  Parameter(Unit& unit, ParameterSpec spec, int64_t offset_in_group)
+      : unit_(&unit), spec_(std::move(spec)), offset_in_group_(offset_in_group) {}
 
   const ParameterSpec& spec() const { return spec_; }
 
   /// The weights in the compute type.
-  const Tensor& value() const { return value_; }
+  Tensor value() const;
 
-  /// Where the next term of the fp32 gradient goes: the first of a step overwrites, the rest add.
-  Destination gradient() {
-    return {gradient_, std::exchange(has_gradient_, true) ? Write::kAdd : Write::kOverwrite};
-  }
+  /// Where the next term of the fp32 gradient goes: the first overwrites, and the rest add.
+  Destination gradient();
 
-  /// This parameter's part of a flat buffer that is laid out like its unit's.
-  Tensor within(const Tensor& flat) const { return flat.view(spec_.placement.local, offset_); }
+  /// Where it starts in a flat buffer of its unit.
+  int64_t offset() const;
+
+  Tensor within(const Tensor& flat) const { return flat.view(spec_.placement.local, offset()); }
 
  private:
   friend class Unit;
 
+  Unit* unit_;
   ParameterSpec spec_;
-  int64_t offset_ = 0;
-  Tensor value_;
-  Tensor gradient_;
+  int64_t offset_in_group_;  // Among the unit's parameters that decay, or among those that do not.
   bool has_gradient_ = false;
 };
 

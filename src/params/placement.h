@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/shape.h"
+#include "base/share.h"
 #include "device/tensor.h"
 
 namespace megalith {
@@ -16,18 +17,35 @@ namespace megalith {
 struct Piece {
   Box global;
   Box local;
+  bool is_copy = false;  ///< Of one along the tensor axis that is saved and counted in its stead.
 };
 
+/// Some rows or columns of a global tensor.
+struct Band {
+  Extent extent;
+  bool is_copy = false;
+};
+
+/// Each piece is one unbroken run of the local tensor's elements.
 struct Placement {
   Shape global;
   Shape local;  ///< What no piece covers is padding, and stays zero.
   std::vector<Piece> pieces;
 
-  /// The whole tensor, with its rows padded to a multiple.
-  static Placement whole(Shape shape, int64_t row_multiple = 1);
+  /// The part of the global tensor for which each copy gets only some of the gradient, so that the
+  /// copies must be summed along the tensor axis. Elsewhere every copy gets all of it.
+  Box partial;
+
+  static Placement whole(Shape shape, bool is_copy = false);
+
+  /// These bands one under another, padded to a multiple of rows.
+  static Placement rows(Shape global, const std::vector<Band>& bands, int64_t row_multiple = 1);
+
+  /// Rows and columns swapped: of one band of rows, or of a single column.
+  Placement transposed() const;
 };
 
-/// This rank's part of a named global tensor: weights, or an optimizer's state for them.
+/// A part of a named global tensor: weights, or an optimizer's state for them.
 struct PlacedTensor {
   std::string name;
   Placement placement;

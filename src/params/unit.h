@@ -1,10 +1,8 @@
-// Parameters that are used together, such as a block's, in flat buffers: fp32 master weights, the
-// weights in the compute type, and fp32 gradients. An optimizer takes a unit in one pass.
+// Parameters that are used together, such as a block's, laid out in one flat buffer. A unit is what
+// ZeRO gathers and reduces in one message, and what an optimizer takes in one pass.
 #pragma once
 
 #include <deque>
-#include <string_view>
-#include <vector>
 
 #include "params/parameter.h"
 
@@ -13,47 +11,45 @@ namespace megalith {
 /// Only training needs gradients, and master weights beside 16-bit ones.
 enum class Purpose { kTraining, kInference };
 
+/// A new [1, size] tensor of zeros.
+Tensor flat_zeros(Device& device, DType type, int64_t size);
+
 class Unit {
  public:
-  /// The parameter keeps its address. It has no memory until allocate().
+  static constexpr int64_t kAlignment = 128;  ///< Of each parameter, in elements.
+
+  Unit() = default;
+  Unit(const Unit&) = delete;
+  Unit& operator=(const Unit&) = delete;
+
+  /// The parameter keeps its address.
   Parameter* add(ParameterSpec spec);
 
   const std::deque<Parameter>& parameters() const { return parameters_; }
 
-  /// Elements in each flat buffer, with padding; those that decay come first.
+  /// Elements, with the padding between parameters; those that decay come first.
   int64_t size() const { return decayed_size_ + undecayed_size_; }
   int64_t decayed_size() const { return decayed_size_; }
 
-  /// Takes the buffers from the device, filled with zeros.
-  void allocate(Device& device, DType type, Purpose purpose);
+  /// Lets the unit take a gradient buffer of `size` elements from the device when it needs one.
+  void accept_gradients(Device& device, int64_t size);
 
-  /// A new fp32 buffer of zeros with this unit's layout.
-  Tensor zeros(Device& device) const;
+  /// The fp32 buffer in which the gradients gather.
+  const Tensor& gradient();
 
-  /// Gives every parameter its start values, which depend on the seed and its name alone.
-  void initialise(Device& device, uint64_t seed);
+  /// That buffer, with zeros for whatever got no gradient. The next terms start a new sum: in the
+  /// same buffer if `keep`, or else in one that is taken only when they come.
+  Tensor finish_gradient(bool keep);
 
-  /// Brings the 16-bit weights up to date after the master weights were set from outside.
-  void round_weights(Device& device) const;
-
-  /// Ends a step's backward passes: what got no gradient gets zeros, and the next term overwrites.
-  void finish_gradients(Device& device);
-
-  /// The parameters' parts of a buffer with this unit's layout, named `<parameter><suffix>`.
-  void list(const Tensor& flat, std::string_view suffix, std::vector<PlacedTensor>& out) const;
-
-  /// The most precise weights that are kept.
-  const Tensor& master() const { return master_; }
-  /// The weights in the compute type, if that is another.
-  const Tensor& rounded() const { return rounded_; }
-  const Tensor& gradient() const { return gradient_; }
+  /// In the compute type. Whoever runs the unit's layer puts them here for that time.
+  Tensor weights;
 
  private:
   std::deque<Parameter> parameters_;
   int64_t decayed_size_ = 0;
   int64_t undecayed_size_ = 0;
-  Tensor master_;
-  Tensor rounded_;
+  Device* device_ = nullptr;
+  int64_t gradient_size_ = 0;
   Tensor gradient_;
 };
 

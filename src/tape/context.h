@@ -1,24 +1,39 @@
-// What one pass over a model runs on. Nothing of it is global, so a process may hold several.
+// What a pass over some layers runs on. Nothing of it is global, so a process may hold several. Ops
+// refer to it until their backward pass is over.
 #pragma once
 
+#include "comm/mesh.h"
 #include "params/unit.h"
 #include "tape/tape.h"
 
 namespace megalith {
 
-struct Context {
-  Context(Device& on, Purpose purpose)
-      : device(on), is_training(purpose == Purpose::kTraining), tape(is_training) {}
+struct PassSettings {
+  Purpose purpose = Purpose::kInference;
 
-  Device& device;
-  bool is_training;  ///< Whether dropout is on and gradients are wanted.
-  Tape tape;
+  /// Megatron's sequence parallelism: between the blocks' matrix products, each rank of the tensor
+  /// axis holds only its part of the tokens.
+  bool shards_tokens = false;
 
   /// Selective recomputation: attention's output is not kept for the backward pass.
   bool recomputes_attention = false;
 
-  Tensor loss_sum;     ///< fp64 [1, 1], to which the loss of every target is added.
+  Tensor loss_sum;     ///< fp64 [1, 1]; over all ranks, each target's loss is added once.
   Tensor loss_weight;  ///< fp32 [1, 1], in training: the gradient is that of weight * sum.
+};
+
+struct Context : PassSettings {
+  Context(Device& on, Mesh& ranks, const PassSettings& settings)
+      : PassSettings(settings), device(on), mesh(ranks), tape(is_training()) {}
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  /// Whether dropout is on and gradients are wanted.
+  bool is_training() const { return purpose == Purpose::kTraining; }
+
+  Device& device;
+  Mesh& mesh;
+  Tape tape;
 };
 
 }  // namespace megalith

@@ -7,6 +7,21 @@ void Tape::record(std::function<void()> backward) {
   if (records_) nodes_.push_back(std::move(backward));
 }
 
+void Tape::backward(bool defers) {
+  defers_ = defers;
+  unwind_to(0);
+}
+
+void Tape::run_or_defer(std::function<void()> work) {
+  if (!defers_) return work();
+  deferred_.push_back(std::move(work));
+}
+
+void Tape::run_deferred() {
+  for (std::function<void()>& work : deferred_) std::exchange(work, nullptr)();
+  deferred_.clear();
+}
+
 void Tape::unwind_to(size_t size) {
   while (nodes_.size() > size) {
     const std::function<void()> node = std::move(nodes_.back());
@@ -22,8 +37,7 @@ Values Tape::recompute(Device& device, const Values& inputs, Region region) {
   Values outputs = region(inputs);
   records_ = true;
 
-  std::vector<Slot> slots;
-  for (const Value& output : outputs) slots.push_back(output.slot);
+  std::vector<Slot> slots = slots_of(outputs);
   record([this, &device, inputs, slots, region = std::move(region), ops = ops_ - first_op] {
     const size_t start = nodes_.size();
     end_of_replay_ = ops_ + ops;

@@ -17,8 +17,6 @@ class Tape {
   /// A tape that does not record lets every activation go at once: evaluation and generation.
   explicit Tape(bool records) : records_(records) {}
 
-  bool records() const { return records_; }
-
   /// `backward(gradient)` will get the gradient of `out`, if it has one.
   template <class Backward>
   void record(const Value& out, Backward backward) {
@@ -30,8 +28,13 @@ class Tape {
   /// For an op that needs no gradient from later ones: a loss.
   void record(std::function<void()> backward);
 
-  /// Runs everything that was recorded.
-  void backward() { unwind_to(0); }
+  /// Runs everything that was recorded. If it `defers`, work that no other gradient depends on is
+  /// left for run_deferred().
+  void backward(bool defers = false);
+
+  /// For such work: the gradients of weights.
+  void run_or_defer(std::function<void()> work);
+  void run_deferred();
 
   using Region = std::function<Values(const Values&)>;
 
@@ -46,7 +49,9 @@ class Tape {
   void unwind_to(size_t size);
 
   bool records_;
+  bool defers_ = false;
   std::vector<std::function<void()>> nodes_;
+  std::vector<std::function<void()>> deferred_;
   int64_t ops_ = 0;  // Calls of record() so far.
   int64_t end_of_replay_ = 0;
 };

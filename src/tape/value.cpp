@@ -21,6 +21,13 @@ void GradientSlot::give(Device& device, Tensor term) {
   }
 }
 
+std::vector<Slot> slots_of(const Values& values) {
+  std::vector<Slot> slots;
+  slots.reserve(values.size());
+  for (const Value& value : values) slots.push_back(value.slot);
+  return slots;
+}
+
 Tensor own(Device& device, Tensor tensor) {
   if (tensor.is_sole_owner()) return tensor;
   Tensor copy = device.empty_like(tensor);

@@ -37,6 +37,8 @@ struct Value {
 
 using Values = std::vector<Value>;
 
+std::vector<Slot> slots_of(const Values& values);
+
 /// The tensor itself if nothing else holds its storage, or else a copy: safe to change in place.
 Tensor own(Device& device, Tensor tensor);
 

@@ -4,7 +4,7 @@
 
 namespace megalith {
 
-double megatron_flops_per_token(const TrainerSettings& settings) {
+double megatron_flops_per_token(const EngineSettings& settings) {
   using enum Recomputation::Granularity;
   const DecoderSettings& model = settings.model;
   const int64_t key_value_matrices = 2 / (model.heads.queries / model.heads.key_values);
@@ -13,7 +13,7 @@ double megatron_flops_per_token(const TrainerSettings& settings) {
                         mlp_matrices * model.mlp_width;
   const int64_t forward =
       2 * (model.layers * block + round_up(model.vocabulary, model.vocabulary_multiple));
-  const auto granularity = settings.recomputation.granularity;
+  const auto granularity = settings.layout.recomputation.granularity;
   const int64_t passes = granularity == kFull ? 4 : 3;
   const int64_t selective = granularity == kSelective ? 4 * model.layers * settings.seq_length : 0;
   return static_cast<double>(model.hidden) * static_cast<double>(passes * forward + selective);

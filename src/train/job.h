@@ -25,6 +25,7 @@ struct Timetable {
   int64_t evaluation_interval = 1000;
   int64_t evaluation_batches = 100;
   std::optional<int64_t> save_interval;
+  std::optional<int64_t> audit_interval;
   std::optional<int64_t> exit_interval;
   std::optional<double> exit_minutes;  ///< Counted from `start`.
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
@@ -39,7 +40,7 @@ struct Start {
 };
 
 struct Job {
-  TrainerSettings trainer;
+  EngineSettings trainer;
   Recipe recipe;
   LossScaling loss_scaling;
   DataSettings data;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "data/batch_loader.h"
+#include "train/audit.h"
 #include "train/flops.h"
 
 namespace megalith {
@@ -38,10 +39,11 @@ class Run {
       : world_(world),
         device_(device),
         job_(std::move(job)),
+        mesh_(world, device, job_.trainer.layout.mesh),
         progress_(job_.start.progress),
         dataset_(job_.data),
         batches_(load(Split::kTrain, progress_.training_data)),
-        trainer_(device, job_.trainer, job_.recipe.optimizer),
+        trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
         save_folder_(std::move(save_folder)) {
     for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
     if (evaluates(Split::kValidation)) {
@@ -77,19 +79,21 @@ class Run {
     for (const std::string& change : stream.changes()) note("{}", change);
     BatchSizes sizes = job_.batch_sizes;
     if (split != Split::kTrain) sizes.ramp.reset();
-    return std::make_unique<BatchLoader>(std::move(stream), sizes);
+    return std::make_unique<BatchLoader>(std::move(stream), sizes, mesh_.data_rank());
   }
 
   void set_weights(const Start& start) {
-    ParameterStore& parameters = trainer_.parameters();
-    fmt::print(" > number of parameters: {}\n", parameters.count());
-    if (!start.weights) return parameters.initialise(device_, job_.trainer.seed);
-    world_.together([&] { load_tensors(device_, *start.weights, parameters.weights()); });
-    parameters.round_weights(device_);
+    Weights& weights = trainer_.weights();
+    fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
+    if (!start.weights) return weights.initialise(job_.trainer.seed);
+    world_.together([&] { load_tensors(device_, *start.weights, weights.list(Holding::kHeld)); });
+    weights.round();
     if (!start.optimizer_state)
       return fmt::print("  loaded weights from {}\n", start.folder.string());
-    world_.together(
-        [&] { load_tensors(device_, *start.optimizer_state, trainer_.optimizer().state()); });
+    world_.together([&] {
+      load_tensors(device_, *start.optimizer_state,
+                   trainer_.optimizer().list_state(Holding::kHeld));
+    });
     saved_iteration_ = progress_.iteration;
     fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
                progress_.iteration);
@@ -115,6 +119,7 @@ class Run {
     while (progress_.iteration < timetable.iterations) {
       step();
       const int64_t iteration = progress_.iteration;
+      if (is_due(iteration, timetable.audit_interval)) audit();
       if (is_due(iteration, timetable.evaluation_interval)) validate(false);
       if (is_due(iteration, timetable.save_interval)) save();
       if (const auto reason = reason_to_pause(world_, timetable, iteration)) {
@@ -150,7 +155,7 @@ class Run {
                         .next_loss_scale = loss_scale(),
                         .skipped = result.skipped,
                         .seconds = std::chrono::duration<double>(Clock::now() - start).count(),
-                        .peak_memory_bytes = device_.memory().peak});
+                        .peak_memory_bytes = peak_memory_bytes()});
     if (skips_ >= kMostSkips) {
       fail(
           "the gradient was not finite in {} iterations in a row, up to iteration {}; try a lower "
@@ -158,6 +163,15 @@ class Run {
           skips_, progress_.iteration,
           job_.trainer.precision == DType::kF16 ? ", a lower loss scale, or --bf16" : "");
     }
+  }
+
+  /// Of the fullest rank.
+  int64_t peak_memory_bytes() const {
+    int64_t peak = 0;
+    for (const std::string& bytes : world_.exchange(std::to_string(device_.memory().peak))) {
+      peak = std::max<int64_t>(peak, std::stoll(bytes));
+    }
+    return peak;
   }
 
   void advance(const GlobalBatch& batch, bool skipped) {
@@ -175,6 +189,11 @@ class Run {
     if (scale) scale->update(job_.loss_scaling, skipped);
   }
 
+  void audit() {
+    audit_copies(device_, world_, trainer_.weights().list(Holding::kHeld));
+    audit_copies(device_, world_, trainer_.optimizer().list_state(Holding::kHeld));
+  }
+
   void validate(bool is_final) {
     if (!validation_batches_) return;
     progress_.validation_data = evaluate(Split::kValidation, *validation_batches_, is_final);
@@ -189,9 +208,10 @@ class Run {
     DataPosition position;
     for (int64_t i = 0; i < job_.timetable.evaluation_batches; ++i) {
       const GlobalBatch& batch = batches.next();
-      record.loss += trainer_.evaluate(batch);
+      const LossSum sum = trainer_.evaluate(batch);
+      record.loss += sum.loss;
       record.samples += batch.samples;
-      targets += batch.targets;
+      targets += sum.targets;
       position = batch.position;
     }
     record.loss /= static_cast<double>(std::max<int64_t>(targets, 1));
@@ -209,12 +229,13 @@ class Run {
                         {"seq_length", job_.data.seq_length},
                         {"recipe", to_json(job_.recipe)},
                         {"progress", to_json(progress_)}};
-    save_folder_->save(device_, {.iteration = iteration,
-                                 .model = job_.trainer.model,
-                                 .training = training,
-                                 .tokenizer = job_.tokenizer ? &job_.tokenizer->files() : nullptr,
-                                 .weights = trainer_.parameters().weights(),
-                                 .optimizer_state = trainer_.optimizer().state()});
+    save_folder_->save(device_,
+                       {.iteration = iteration,
+                        .model = job_.trainer.model,
+                        .training = training,
+                        .tokenizer = job_.tokenizer ? &job_.tokenizer->files() : nullptr,
+                        .weights = trainer_.weights().list(Holding::kOwned),
+                        .optimizer_state = trainer_.optimizer().list_state(Holding::kOwned)});
     saved_iteration_ = iteration;
     monitor_->print("  successfully saved checkpoint " + where);
     save_folder_->prune(job_.retention);
@@ -223,6 +244,7 @@ class Run {
   World& world_;
   Device& device_;
   Job job_;
+  Mesh mesh_;
   Progress progress_;
   Dataset dataset_;
   std::unique_ptr<BatchLoader> batches_;

@@ -1,21 +1,12 @@
-// A model with its optimizer on a device: one update, or one evaluation, at a time.
+// A rank's part of a model with its optimizer: one update, or one evaluation, at a time. All ranks
+// call it together, and get the same results.
 #pragma once
 
-#include <optional>
-
 #include "data/batch.h"
-#include "models/decoder.h"
 #include "optim/optimizer.h"
+#include "pipeline/engine.h"
 
 namespace megalith {
-
-struct TrainerSettings {
-  DecoderSettings model;
-  DType precision = DType::kF32;
-  int64_t seq_length = 0;
-  uint64_t seed = 0;
-  Recomputation recomputation;
-};
 
 struct StepResult {
   double loss = 0;           ///< The mean over the targets of the global batch.
@@ -23,19 +14,25 @@ struct StepResult {
   bool skipped = false;      ///< The gradient was not finite, so nothing has changed.
 };
 
+struct LossSum {
+  double loss = 0;
+  int64_t targets = 0;
+};
+
 class Trainer {
  public:
-  /// The weights are zero until they are initialised or loaded. Refuses a model whose state alone
-  /// is larger than the device.
-  Trainer(Device& device, const TrainerSettings& settings, const OptimizerSettings& optimizer);
+  /// The weights are zero until they are initialised or loaded.
+  Trainer(Device& device, Mesh& mesh, const EngineSettings& settings,
+          const OptimizerSettings& optimizer);
 
   /// Queues all the passes and the update, and waits once, at the end, for two numbers.
   StepResult step(const GlobalBatch& batch, const Update& update);
 
-  /// The sum of the targets' losses, without dropout.
-  double evaluate(const GlobalBatch& batch);
+  /// Over the global batch, without dropout.
+  LossSum evaluate(const GlobalBatch& batch);
 
-  ParameterStore& parameters() { return model_.parameters; }
+  const Model& model() const { return engine_.model(); }
+  Weights& weights() { return engine_.weights(); }
   const Optimizer& optimizer() const { return optimizer_; }
 
  private:
@@ -44,12 +41,13 @@ class Trainer {
     double squared_norm = 0;
   };
 
-  void run_passes(Context& context, const GlobalBatch& batch);
+  /// Clears the totals, and returns the global batch's count of targets.
+  int64_t start(const GlobalBatch& batch);
   Totals read_totals();
 
   Device& device_;
-  Recomputation recomputation_;
-  Model model_;
+  Mesh& mesh_;
+  Engine engine_;
   Optimizer optimizer_;
   Tensor totals_;  // As Totals.
   Tensor loss_weight_;

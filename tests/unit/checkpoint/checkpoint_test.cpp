@@ -55,7 +55,8 @@ TEST_F(Checkpoints, LoadIntoAnyPlacementAndType) {
       {5, 6}, {4, 5}, {{{3, 1, {2, 5}}, {0, 0, {2, 5}}}, {{0, 3, {2, 2}}, {2, 1, {2, 2}}}}};
   weights = {place("w", columns, numbered(columns), DType::kBF16)};
   write();
-  for (const Placement& placement : {padded, columns, corners, Placement::whole({5, 6}, 128)}) {
+  for (const Placement& placement :
+       {padded, columns, corners, Placement::rows({5, 6}, {{{0, 5}}}, 128)}) {
     for (const DType type : {DType::kF32, DType::kBF16, DType::kF16}) {
       EXPECT_EQ(loaded(open().weights(world), "w", placement, type), numbered(placement));
     }
@@ -63,7 +64,7 @@ TEST_F(Checkpoints, LoadIntoAnyPlacementAndType) {
 }
 
 TEST_F(Checkpoints, PassLargeTensorsThroughSeveralBands) {
-  const Placement large = Placement::whole({1100, 1001}, 128);
+  const Placement large = Placement::rows({1100, 1001}, {{{0, 1100}}}, 128);
   ASSERT_GT(bands_of(large.pieces[0].global).size(), 1);
   weights = {place("w", large, numbered(large))};
   write();

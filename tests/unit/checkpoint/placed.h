@@ -52,7 +52,7 @@ class CheckpointFixture {
 
   mutable World world;
   CpuDevice device{1};
-  const Placement padded = Placement::whole({5, 6}, 4);
+  const Placement padded = Placement::rows({5, 6}, {{{0, 5}}}, 4);
   DecoderSettings model{.layers = 1,
                         .hidden = 6,
                         .heads = {2, 1, 3},

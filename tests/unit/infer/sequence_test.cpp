@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include "device/cpu/cpu_device.h"
-#include "models/decoder.h"
 
 namespace megalith {
 namespace {
@@ -14,18 +13,20 @@ TEST(Sequence, GivesTheLogitsOfAWholePassHoweverItGrows) {
   for (int32_t i = 0; i < kLength; ++i) ids[i] = i * i % 257;
   for (const Positions positions : {Positions::kLearned, Positions::kRotary}) {
     CpuDevice device(1);
-    Model model = make_decoder(device,
-                               {.layers = 2,
-                                .hidden = 24,
-                                .heads = {4, 2, 6},
-                                .mlp_width = 31,
-                                .vocabulary = 257,
-                                .max_positions = kLength,
-                                .positions = positions,
-                                .start_deviation = 0.3},
-                               kLength);
-    model.parameters.allocate(device, DType::kF32, Purpose::kInference);
-    model.parameters.initialise(device, 1);
+    World alone;
+    Mesh mesh(alone, device, {});
+    Engine model(device, mesh,
+                 {.model = {.layers = 2,
+                            .hidden = 24,
+                            .heads = {4, 2, 6},
+                            .mlp_width = 31,
+                            .vocabulary = 257,
+                            .max_positions = kLength,
+                            .positions = positions,
+                            .start_deviation = 0.3},
+                  .seq_length = kLength},
+                 Purpose::kInference);
+    model.weights().initialise(1);
     Sequence growing(device, model, kLength);
     int64_t length = 0;
     for (const int64_t added : {5, 1, 1, 70, 1, 71, 1}) {

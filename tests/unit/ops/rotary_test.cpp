@@ -16,7 +16,9 @@ TEST(Rotary, RoundsOnlyTheFinalValuesInBf16) {
   const std::vector<int64_t> positions = {256, 257, 32767};
   const Heads heads{.queries = 1, .key_values = 1, .size = 2 * kPairs};
   CpuDevice device(1);
-  Context context(device, Purpose::kInference);
+  World alone;
+  Mesh mesh(alone, device, {});
+  Context context(device, mesh, {});
 
   // Turning (1, 0) gives the cosine and the sine themselves.
   std::vector<float> units(3 * heads.fused_width());

@@ -4,6 +4,7 @@
 
 #include "device/cpu/cpu_device.h"
 #include "kernels/copy.h"
+#include "params/shard.h"
 #include "support/host_values.h"
 
 namespace megalith {
@@ -14,9 +15,11 @@ std::vector<float> start_values(const std::string& name, const Placement& placem
   CpuDevice device(1);
   Unit unit;
   const Parameter* parameter = unit.add({name, placement, {.deviation = 1}});
-  unit.allocate(device, DType::kF32, Purpose::kTraining);
-  unit.initialise(device, seed);
-  return values_of(device, parameter->value());
+  const Shard shard{.unit = &unit,
+                    .held = {0, unit.size()},
+                    .master = flat_zeros(device, DType::kF32, unit.size())};
+  shard.initialise(device, seed);
+  return values_of(device, parameter->within(shard.master));
 }
 
 TEST(Unit, StartValuesDependOnSeedNameAndGlobalPlaceAlone) {
@@ -34,14 +37,14 @@ TEST(Unit, AParameterWithoutAGradientGetsZerosNotTheLastStep) {
   CpuDevice device(1);
   Unit unit;
   Parameter* parameter = unit.add({"a", Placement::whole({1, 2})});
-  unit.allocate(device, DType::kBF16, Purpose::kTraining);
+  unit.accept_gradients(device, unit.size());
   const Destination first = parameter->gradient();
   EXPECT_FALSE(first.adds());
   EXPECT_TRUE(parameter->gradient().adds());
   launch(device, Fill{first.tensor, 7});
-  unit.finish_gradients(device);
+  unit.finish_gradient(true);
   EXPECT_EQ(values_of(device, first.tensor), (std::vector<float>{7, 7}));
-  unit.finish_gradients(device);
+  unit.finish_gradient(true);
   EXPECT_EQ(values_of(device, first.tensor), (std::vector<float>{0, 0}));
 }
 

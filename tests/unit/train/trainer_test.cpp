@@ -9,7 +9,7 @@
 namespace megalith {
 namespace {
 
-TrainerSettings small_model(int64_t seq_length, DType precision = DType::kF32) {
+EngineSettings small_model(int64_t seq_length, DType precision = DType::kF32) {
   return {.model = {.layers = 2,
                     .hidden = 48,
                     .heads = {4, 2, 12},
@@ -38,8 +38,10 @@ int64_t page_faults() {
 TEST(Trainer, TakesNothingFromTheSystemOnceItIsWarm) {
   for (const DType precision : {DType::kF32, DType::kBF16, DType::kF16}) {
     CpuDevice device(1);
-    Trainer trainer(device, small_model(512, precision), {});
-    trainer.parameters().initialise(device, 1);
+    World alone;
+    Mesh mesh(alone, device, {});
+    Trainer trainer(device, mesh, small_model(512, precision), {});
+    trainer.weights().initialise(1);
     const GlobalBatch batch = two_samples(512);
     const auto train = [&](int steps) {
       for (int i = 0; i < steps; ++i) EXPECT_FALSE(trainer.step(batch, {1, 1e-3}).skipped);
@@ -58,9 +60,11 @@ TEST(Trainer, TakesNothingFromTheSystemOnceItIsWarm) {
 TEST(Trainer, MemoryIsLinearInTheSequenceLength) {
   const auto peak_at = [](int64_t seq_length) {
     CpuDevice device(1);
-    TrainerSettings settings = small_model(seq_length);
+    World alone;
+    Mesh mesh(alone, device, {});
+    EngineSettings settings = small_model(seq_length);
     settings.model.attention_dropout = 0;
-    Trainer(device, settings, {}).step(two_samples(seq_length), {});
+    Trainer(device, mesh, settings, {}).step(two_samples(seq_length), {});
     return device.memory().peak;
   };
   EXPECT_LE(peak_at(8192), 8 * peak_at(1024));
@@ -68,9 +72,11 @@ TEST(Trainer, MemoryIsLinearInTheSequenceLength) {
 
 TEST(Trainer, RefusesAModelThatCannotFitBeforeTouchingMemory) {
   CpuDevice device(1);
-  TrainerSettings settings = small_model(8);
+  World alone;
+  Mesh mesh(alone, device, {});
+  EngineSettings settings = small_model(8);
   settings.model.hidden = settings.model.mlp_width = 1 << 22;
-  EXPECT_TRUE(is_refused([&] { Trainer(device, settings, {}); }, {"GiB", "--hidden-size"}));
+  EXPECT_TRUE(is_refused([&] { Trainer(device, mesh, settings, {}); }, {"GiB", "--hidden-size"}));
 }
 
 }  // namespace

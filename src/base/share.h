@@ -1,0 +1,37 @@
+// Dividing things among ranks.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace megalith {
+
+/// `count` consecutive things.
+struct Extent {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  int64_t end() const { return first + count; }
+  bool operator==(const Extent&) const = default;
+};
+
+/// What two extents share; its count is 0 if they are apart.
+inline Extent overlap(const Extent& a, const Extent& b) {
+  const int64_t first = std::max(a.first, b.first);
+  return {first, std::max<int64_t>(std::min(a.end(), b.end()) - first, 0)};
+}
+
+/// One of several takers.
+struct Share {
+  int64_t index = 0;
+  int64_t parts = 1;
+
+  /// Its part of `total` things. Where they do not divide, the earlier parts get one more.
+  Extent of(int64_t total) const {
+    const int64_t extra = total % parts;
+    return {index * (total / parts) + std::min(index, extra),
+            total / parts + (index < extra ? 1 : 0)};
+  }
+};
+
+}  // namespace megalith

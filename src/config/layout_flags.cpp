@@ -1,0 +1,134 @@
+#include "config/layout_flags.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace megalith {
+namespace {
+
+constexpr Range kRanks{.least = 1, .most = 1 << 20};
+constexpr const char* kTensor = "--tensor-model-parallel-size";
+constexpr const char* kPipeline = "--pipeline-model-parallel-size";
+constexpr const char* kUlysses = "--ds-sequence-parallel-size";
+
+/// "1, 2 or 4": the divisors of `value` up to `most`.
+std::string divisors_of(int64_t value, int64_t most) {
+  std::vector<int64_t> divisors;
+  for (int64_t divisor = 1; divisor <= std::min(value, most); ++divisor) {
+    if (value % divisor == 0) divisors.push_back(divisor);
+  }
+  const int64_t last = divisors.back();
+  divisors.pop_back();
+  return divisors.empty() ? "1" : fmt::format("{} or {}", fmt::join(divisors, ", "), last);
+}
+
+void check_model_divides(const LayoutFlags& flags, const DecoderSettings& model, int64_t ranks) {
+  const int64_t heads = model.heads.queries;
+  const int64_t narrowest = std::min(model.mlp_width, model.vocabulary);
+  const std::string tensor_sizes = divisors_of(std::gcd(heads, ranks), narrowest);
+  if (heads % flags.tensor != 0) {
+    refuse("{} {} must divide --num-attention-heads {}; try {}", kTensor, flags.tensor, heads,
+           tensor_sizes);
+  }
+  if (flags.tensor > narrowest) {
+    refuse("{} {} must not be above --ffn-hidden-size {} or the vocabulary of {}; try {}", kTensor,
+           flags.tensor, model.mlp_width, model.vocabulary, tensor_sizes);
+  }
+  if (const int64_t own = heads / flags.tensor; own % flags.ulysses != 0) {
+    refuse(
+        "{} {} must divide the {} heads that --num-attention-heads {} leaves each tensor rank; try "
+        "{}",
+        kUlysses, flags.ulysses, own, heads, divisors_of(std::gcd(own, ranks), own));
+  }
+  if (flags.pipeline > model.layers) {
+    refuse("{} {} must not be above --num-layers {}; try {}", kPipeline, flags.pipeline,
+           model.layers, divisors_of(ranks, model.layers));
+  }
+}
+
+int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
+  const int64_t per_copy = flags.tensor * flags.pipeline * flags.ulysses;
+  if (ranks % per_copy == 0) return ranks / per_copy;
+  std::vector<std::string> factors;
+  for (const auto& [flag, size] :
+       {std::pair{kTensor, flags.tensor}, {kPipeline, flags.pipeline}, {kUlysses, flags.ulysses}}) {
+    if (size > 1) factors.push_back(fmt::format("{} {}", flag, size));
+  }
+  refuse(
+      "{} needs a multiple of {} ranks, but the job has {}; start {} (mpiexec -n), or use sizes "
+      "whose product is {}",
+      fmt::join(factors, " with "), per_copy, ranks, round_up(ranks, per_copy),
+      divisors_of(ranks, ranks));
+}
+
+int64_t zero_stage(const LayoutFlags& flags) {
+  if (flags.distributed_optimizer && flags.zero_stage.value_or(1) != 1) {
+    refuse("--use-distributed-optimizer is ZeRO stage 1, which contradicts --zero-stage {}",
+           *flags.zero_stage);
+  }
+  return flags.zero_stage.value_or(flags.distributed_optimizer ? 1 : 0);
+}
+
+/// As many as give chunks of at most the wanted size, so long as every chunk gets a block.
+int64_t chunks_per_stage(const LayoutFlags& flags, int64_t layers) {
+  if (!flags.layers_per_chunk || flags.pipeline == 1) return 1;
+  return std::min(divide_up(layers, flags.pipeline * *flags.layers_per_chunk),
+                  layers / flags.pipeline);
+}
+
+}  // namespace
+
+void add_layout_flags(Options& options, LayoutFlags& flags) {
+  options.section(
+      "Layout, which changes no result (the ranks that are left over read other samples)");
+  options.add(kTensor, flags.tensor, kRanks,
+              "Ranks that share every matrix; it must divide the heads.");
+  options.toggle("--sequence-parallel", flags.sequence_parallel,
+                 "Those ranks also share the tokens between the matrices.");
+  options.add(kPipeline, flags.pipeline, kRanks, "Stages that share the layers.");
+  options.add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk, kRanks,
+              "Deals the layers to the stages in chunks of this many, which shrinks the bubble.");
+  options.toggle("--enable-zbh1-pipeline", flags.zero_bubble, "The zero-bubble schedule.");
+  options.toggle("--no-pipeline-parallel", flags.no_pipeline, "Insists on a single stage.");
+  options.add(kUlysses, flags.ulysses, kRanks,
+              "Ranks that share each sequence, and in attention its heads (Ulysses).");
+  options.add("--zero-stage", flags.zero_stage, {.least = 0, .most = 3},
+              "What ranks with the same weights shard: 1 the optimizer's state, 2 also gradients, "
+              "3 also the weights. Default: 0.");
+  options.toggle("--use-distributed-optimizer", flags.distributed_optimizer,
+                 "The same as --zero-stage 1.");
+  options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
+}
+
+Layout to_layout(const LayoutFlags& flags, const DecoderSettings& model, int64_t ranks) {
+  if (flags.no_pipeline && flags.pipeline > 1)
+    refuse("--no-pipeline-parallel contradicts {} {}", kPipeline, flags.pipeline);
+  check_model_divides(flags, model, ranks);
+  const MeshShape mesh{flags.tensor, flags.ulysses, data_ranks(flags, ranks), flags.pipeline};
+  const int64_t stage = zero_stage(flags);
+  return {.mesh = mesh,
+          .shards_tokens = flags.sequence_parallel && mesh.tensor > 1,
+          .zero_stage = mesh.sequence * mesh.data > 1 ? stage : 0,
+          .chunks = chunks_per_stage(flags, model.layers),
+          .zero_bubble = flags.zero_bubble && mesh.pipeline > 1};
+}
+
+void report_idle_layout_flags(const Options& options, const Layout& layout) {
+  const MeshShape& mesh = layout.mesh;
+  if (mesh.tensor == 1) options.report_idle({"--sequence-parallel"}, "without tensor parallelism");
+  if (mesh.pipeline == 1) options.report_idle({"--enable-zbh1-pipeline"}, "without a pipeline");
+  if (layout.chunks == 1)
+    options.report_idle({"--num-layers-per-virtual-pipeline-stage"}, "with one chunk to a stage");
+  if (mesh.sequence * mesh.data == 1) {
+    options.report_idle({"--zero-stage", "--use-distributed-optimizer"},
+                        "with one copy of the weights");
+  }
+}
+
+}  // namespace megalith

@@ -1,0 +1,34 @@
+// The flags that spread a model over ranks.
+#pragma once
+
+#include <optional>
+
+#include "config/options.h"
+#include "models/decoder_settings.h"
+#include "pipeline/layout.h"
+
+namespace megalith {
+
+/// The flags' values as they were typed.
+struct LayoutFlags {
+  int64_t tensor = 1;
+  int64_t pipeline = 1;
+  int64_t ulysses = 1;
+  bool sequence_parallel = false;
+  std::optional<int64_t> layers_per_chunk;
+  bool zero_bubble = false;
+  bool no_pipeline = false;
+  std::optional<int64_t> zero_stage;
+  bool distributed_optimizer = false;
+};
+
+void add_layout_flags(Options& options, LayoutFlags& flags);
+
+/// The ranks that the flags leave over are the data axis. Refuses what is impossible, with sizes
+/// that fit. It sets no recomputation.
+Layout to_layout(const LayoutFlags& flags, const DecoderSettings& model, int64_t ranks);
+
+/// Says which of the flags mean nothing in this layout.
+void report_idle_layout_flags(const Options& options, const Layout& layout);
+
+}  // namespace megalith

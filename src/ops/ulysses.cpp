@@ -1,0 +1,81 @@
+#include "ops/ulysses.h"
+
+#include "kernels/copy.h"
+
+namespace megalith {
+namespace {
+
+/// Which of `width` columns each rank gets. Scattering and collecting are each other's backward
+/// pass.
+struct Deal {
+  int64_t width = 0;
+  int64_t width_each = 0;
+  std::vector<std::vector<Band>> columns;
+
+  /// Calls `visit(columns of wide, their place in stacked)`; `stacked` has a block of rows per
+  /// rank.
+  template <class Visit>
+  void for_bands(const Tensor& wide, const Tensor& stacked, const Visit& visit) const {
+    int64_t row = 0;
+    for (const std::vector<Band>& bands : columns) {
+      int64_t column = 0;
+      for (const auto& [extent, is_copy] : bands) {
+        visit(wide.column_range(extent.first, extent.count),
+              stacked.slice({row, column, {wide.rows(), extent.count}}));
+        column += extent.count;
+      }
+      row += wide.rows();
+    }
+  }
+
+  Tensor scatter(Context& context, const Tensor& wide) const {
+    Device& device = context.device;
+    const Tensor stacked =
+        device.empty(wide.type(), {wide.rows() * std::ssize(columns), width_each});
+    for_bands(wide, stacked, [&](const Tensor& from, const Tensor& to) {
+      launch(device, Copy{.from = from, .to = {to}});
+    });
+    return context.mesh.sequence.all_to_all(stacked, device.empty_like(stacked)).wait();
+  }
+
+  /// Columns that went to several ranks come back summed.
+  Tensor collect(Context& context, const Tensor& narrow) const {
+    Device& device = context.device;
+    const Tensor stacked =
+        context.mesh.sequence.all_to_all(narrow, device.empty_like(narrow)).wait();
+    Tensor wide = device.empty(narrow.type(), {narrow.rows() / std::ssize(columns), width});
+    launch(device, Fill{.out = wide});
+    for_bands(wide, stacked, [&](const Tensor& to, const Tensor& from) {
+      launch(device, Copy{.from = from, .to = {to, Write::kAdd}});
+    });
+    return wide;
+  }
+};
+
+}  // namespace
+
+Value share_heads(Context& context, const Value& qkv, const Heads& heads) {
+  const int64_t ranks = context.mesh.sequence.size();
+  Deal deal{heads.fused_width(), HeadShare(heads, {0, ranks}).heads.fused_width()};
+  for (int64_t rank = 0; rank < ranks; ++rank)
+    deal.columns.push_back(HeadShare(heads, {rank, ranks}).columns);
+  Value out{deal.scatter(context, qkv.tensor)};
+  context.tape.record(out, [&context, deal, slot = qkv.slot](const Tensor& gradient) {
+    slot->give(context.device, deal.collect(context, gradient));
+  });
+  return out;
+}
+
+Value share_tokens(Context& context, const Value& mixed) {
+  const int64_t ranks = context.mesh.sequence.size();
+  Deal deal{mixed.tensor.columns() * ranks, mixed.tensor.columns()};
+  for (int64_t rank = 0; rank < ranks; ++rank)
+    deal.columns.push_back({{Share{rank, ranks}.of(deal.width)}});
+  Value out{deal.collect(context, mixed.tensor)};
+  context.tape.record(out, [&context, deal, slot = mixed.slot](const Tensor& gradient) {
+    slot->give(context.device, deal.scatter(context, gradient));
+  });
+  return out;
+}
+
+}  // namespace megalith

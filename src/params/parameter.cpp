@@ -1,0 +1,18 @@
+#include "params/parameter.h"
+
+#include "params/unit.h"
+
+namespace megalith {
+
+Tensor Parameter::value() const { return within(unit_->weights); }
+
+Destination Parameter::gradient() {
+  return {within(unit_->gradient()),
+          std::exchange(has_gradient_, true) ? Write::kAdd : Write::kOverwrite};
+}
+
+int64_t Parameter::offset() const {
+  return offset_in_group_ + (spec_.decays ? 0 : unit_->decayed_size());
+}
+
+}  // namespace megalith

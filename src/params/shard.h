@@ -1,0 +1,39 @@
+// The elements of a unit whose master weights and optimizer state live on this rank: all of them,
+// or one ZeRO rank's equal part, which may begin and end in the middle of a parameter's row.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "params/unit.h"
+
+namespace megalith {
+
+/// Every element of a model is held by one rank or more, and owned by exactly one, which saves it
+/// and counts it in the gradient norm.
+enum class Holding { kHeld, kOwned };
+
+struct Shard {
+  const Unit* unit = nullptr;
+  Extent held;      ///< In the unit's flat buffer. The tensors below are [1, held.count].
+  Extent owned;     ///< Within what is held; apart from the pieces that are copies.
+  Tensor master;    ///< The most precise weights that are kept.
+  Tensor rounded;   ///< The weights in the compute type, if that is another.
+  Tensor gradient;  ///< Summed over all passes and ranks by the time of an update.
+
+  /// How many leading elements decay.
+  int64_t decayed() const;
+
+  /// The parts of `gradient` that are owned.
+  std::vector<Tensor> owned_gradients() const;
+
+  /// Appends the boxes that lie in a buffer like `master`, named `<parameter><suffix>`.
+  void list(const Tensor& flat, std::string_view suffix, Holding holding,
+            std::vector<PlacedTensor>& out) const;
+
+  /// Sets the master weights to start values, which depend on the seed, the parameter's name and
+  /// the place in its global tensor alone.
+  void initialise(Device& device, uint64_t seed) const;
+};
+
+}  // namespace megalith

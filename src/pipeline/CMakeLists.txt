@@ -1,0 +1,1 @@
+megalith_layer(pipeline megalith_models megalith_zero)

@@ -1,0 +1,172 @@
+#include "pipeline/engine.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace megalith {
+namespace {
+
+Weights allocate(Device& device, Mesh& mesh, const StagePart& part, const ZeroSettings& settings,
+                 int64_t state_buffers) {
+  const double needed = Weights::bytes_needed(mesh, part.units, settings, state_buffers);
+  if (const auto capacity = static_cast<double>(device.capacity_bytes()); needed > capacity) {
+    const bool trains = settings.purpose == Purpose::kTraining;
+    refuse("the model's weights{} take {:.1f} GiB in {}, but {} has {:.1f} GiB; {}",
+           trains ? ", gradients and optimizer state" : "", needed / kGiB, name_of(settings.type),
+           device.description(), capacity / kGiB,
+           trains ? "lower --num-layers or --hidden-size, or let megalith plan --search find a "
+                    "layout on more ranks"
+                  : "try --bf16, or more ranks");
+  }
+  return {device, mesh, part.units, settings};
+}
+
+}  // namespace
+
+Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpose purpose,
+               int64_t state_buffers)
+    : device_(device),
+      mesh_(mesh),
+      settings_(settings),
+      pipeline_{settings.layout.mesh.pipeline, settings.layout.chunks, settings.layout.zero_bubble},
+      model_(make_decoder(device, settings.model,
+                          {settings.seq_length, settings.seed, mesh.tensor.share(),
+                           settings.layout.shards_tokens})),
+      part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
+      weights_(allocate(device, mesh, part_,
+                        {settings.layout.zero_stage, settings.precision, purpose}, state_buffers)),
+      reducer_(device, mesh, part_.units, weights_.shards(), settings.layout.zero_stage) {}
+
+void Engine::train(std::span<const HostBatch> micro_batches, const Tensor& loss_sum,
+                   const Tensor& loss_weight) {
+  const Layout& layout = settings_.layout;
+  run(training_schedule(pipeline_, mesh_.pipeline.rank(), std::ssize(micro_batches)), micro_batches,
+      {.purpose = Purpose::kTraining,
+       .shards_tokens = layout.shards_tokens,
+       .recomputes_attention =
+           layout.recomputation.granularity == Recomputation::Granularity::kSelective,
+       .loss_sum = loss_sum,
+       .loss_weight = loss_weight});
+  reducer_.finish();
+}
+
+void Engine::evaluate(std::span<const HostBatch> micro_batches, const Tensor& loss_sum) {
+  run(inference_schedule(pipeline_, std::ssize(micro_batches)), micro_batches,
+      {.shards_tokens = settings_.layout.shards_tokens, .loss_sum = loss_sum});
+}
+
+Tensor Engine::next_logits(const HostBatch& tokens, KeyValueCache& cache) {
+  expect(mesh_.all.size() == 1, "one process generates");
+  Pass pass{upload(device_, mesh_, false, tokens)};
+  pass.batch.cache = &cache;
+  return run_segments(part_.chunks.front(), pass, {}, {}).front().tensor;
+}
+
+void Engine::run(const std::vector<Task>& tasks, std::span<const HostBatch> micro_batches,
+                 const PassSettings& settings) {
+  std::map<std::pair<int64_t, int64_t>, Pass> passes;
+  for (const Task& task : tasks) {
+    const Chunk& chunk = part_.chunks[task.chunk];
+    const bool is_last = task.micro_batch + 1 == std::ssize(micro_batches);
+    Pass& pass = passes[{task.micro_batch, task.chunk}];
+    bool is_over = true;
+    switch (task.kind) {
+      case Task::Kind::kForward:
+        pass.batch =
+            upload(device_, mesh_, settings.shards_tokens, micro_batches[task.micro_batch]);
+        forward(chunk, pass, settings);
+        is_over = settings.purpose == Purpose::kInference;
+        break;
+      case Task::Kind::kBackward:
+        backward(chunk, pass, is_last);
+        is_over = !pipeline_.defers_weights(mesh_.pipeline.rank());
+        break;
+      case Task::Kind::kWeightGradients:
+        finish_weight_gradients(chunk, pass, is_last);
+        break;
+    }
+    if (is_over) passes.erase({task.micro_batch, task.chunk});
+  }
+  for (std::deque<Pending>& lane : sends_) {
+    for (; !lane.empty(); lane.pop_front()) lane.front().wait();
+  }
+}
+
+void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
+  weights_.prefetch(chunk.segments.front().units);
+  Values values;
+  if (!chunk.starts_model) {
+    for (const int64_t width : model_.widths)
+      values.push_back({receive(pass, width, kActivations)});
+  }
+  pass.inputs = slots_of(values);
+  values = run_segments(chunk, pass, settings, std::move(values));
+  pass.outputs = slots_of(values);
+  for (const Value& value : values) send(value.tensor, kActivations);
+}
+
+Values Engine::run_segments(const Chunk& chunk, Pass& pass, const PassSettings& settings,
+                            Values values) {
+  for (size_t i = 0; i < chunk.segments.size(); ++i) {
+    const Segment& segment = chunk.segments[i];
+    weights_.acquire(segment.units);
+    if (i + 1 < chunk.segments.size()) weights_.prefetch(chunk.segments[i + 1].units);
+    Context& context = pass.contexts.emplace_back(device_, mesh_, settings);
+    const auto run_layers = [&context, &pass, &segment](Values flowing) {
+      for (const Layer& layer : segment.layers)
+        flowing = layer.forward(context, pass.batch, flowing);
+      return flowing;
+    };
+    values = segment.is_recomputed ? context.tape.recompute(device_, values, run_layers)
+                                   : run_layers(std::move(values));
+    weights_.release(segment.units);
+    mesh_.world.poll();
+  }
+  return values;
+}
+
+void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
+  const bool defers = pipeline_.defers_weights(mesh_.pipeline.rank());
+  weights_.prefetch(chunk.segments.back().units);
+  for (size_t i = 0; i < pass.outputs.size(); ++i) {
+    pass.outputs[i]->give(device_, receive(pass, model_.widths[i], kGradients));
+  }
+  for (size_t i = chunk.segments.size(); i-- > 0;) {
+    const Segment& segment = chunk.segments[i];
+    weights_.acquire(segment.units);
+    if (i > 0) weights_.prefetch(chunk.segments[i - 1].units);
+    pass.contexts[i].tape.backward(defers);
+    weights_.release(segment.units);
+    if (!defers) reducer_.reduce(segment.finished_units, is_last);
+    mesh_.world.poll();
+  }
+  for (const Slot& input : pass.inputs) send(input->take(), kGradients);
+}
+
+void Engine::finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last) {
+  for (size_t i = chunk.segments.size(); i-- > 0;) {
+    pass.contexts[i].tape.run_deferred();
+    reducer_.reduce(chunk.segments[i].finished_units, is_last);
+    mesh_.world.poll();
+  }
+}
+
+int Engine::neighbour(int steps) const {
+  return (mesh_.pipeline.rank() + steps + mesh_.pipeline.size()) % mesh_.pipeline.size();
+}
+
+void Engine::send(const Tensor& x, Lane lane) {
+  std::deque<Pending>& sends = sends_[lane];
+  sends.push_back(mesh_.pipeline.send(x, neighbour(lane == kActivations ? 1 : -1), lane));
+  if (std::ssize(sends) > pipeline_.sends_under_way() * std::ssize(model_.widths)) {
+    sends.front().wait();
+    sends.pop_front();
+  }
+}
+
+Tensor Engine::receive(const Pass& pass, int64_t width, Lane lane) {
+  const Tensor x = device_.empty(settings_.precision, {pass.batch.stream.count, width});
+  return mesh_.pipeline.receive(x, neighbour(lane == kActivations ? -1 : 1), lane).wait();
+}
+
+}  // namespace megalith

@@ -1,0 +1,78 @@
+// This rank's part of a model, with its weights, and the one interpreter that runs every schedule.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <span>
+#include <utility>
+
+#include "models/decoder.h"
+#include "pipeline/partition.h"
+#include "pipeline/schedule.h"
+#include "zero/reducer.h"
+
+namespace megalith {
+
+struct EngineSettings {
+  DecoderSettings model;
+  DType precision = DType::kF32;
+  int64_t seq_length = 0;  ///< The most tokens in a sequence.
+  uint64_t seed = 0;
+  Layout layout;
+};
+
+class Engine {
+ public:
+  /// The mesh has the layout's shape. The weights are zero until they are initialised or loaded.
+  /// Refuses a model that would not fit on the device with `state_buffers` of an optimizer's.
+  Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpose purpose,
+         int64_t state_buffers = 0);
+
+  const Model& model() const { return model_; }
+  Weights& weights() { return weights_; }
+
+  /// Adds the losses to `loss_sum`, and leaves the gradient of loss_weight * (the sum over all
+  /// ranks) in the shards. Ranks that differ only along the data axis give different micro-batches,
+  /// but equally many.
+  void train(std::span<const HostBatch> micro_batches, const Tensor& loss_sum,
+             const Tensor& loss_weight);
+
+  /// The same without dropout or gradients.
+  void evaluate(std::span<const HostBatch> micro_batches, const Tensor& loss_sum);
+
+  /// In one process: the fp32 logits [1, vocabulary] that follow a batch without labels.
+  Tensor next_logits(const HostBatch& tokens, KeyValueCache& cache);
+
+ private:
+  /// A micro-batch in one chunk, from its forward task to its last.
+  struct Pass {
+    Batch batch;
+    std::deque<Context> contexts;  // One for each segment.
+    std::vector<Slot> inputs;
+    std::vector<Slot> outputs;
+  };
+
+  enum Lane { kActivations, kGradients };
+
+  void run(const std::vector<Task>& tasks, std::span<const HostBatch> micro_batches,
+           const PassSettings& settings);
+  void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
+  void backward(const Chunk& chunk, Pass& pass, bool is_last);
+  void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);
+  Values run_segments(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
+  void send(const Tensor& x, Lane lane);
+  Tensor receive(const Pass& pass, int64_t width, Lane lane);
+  int neighbour(int steps) const;
+
+  Device& device_;
+  Mesh& mesh_;
+  EngineSettings settings_;
+  PipelineShape pipeline_;
+  Model model_;
+  StagePart part_;
+  Weights weights_;
+  Reducer reducer_;
+  std::deque<Pending> sends_[2];  // By lane.
+};
+
+}  // namespace megalith

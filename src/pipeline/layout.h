@@ -1,0 +1,30 @@
+// How a run is spread over its ranks. It changes the speed and the memory, never the run.
+#pragma once
+
+#include "comm/mesh.h"
+
+namespace megalith {
+
+/// Which activations a backward pass computes again instead of keeping them.
+struct Recomputation {
+  enum class Granularity { kNone, kSelective, kFull };
+  enum class Method {
+    kUniform,  ///< All blocks, in groups of `layers`.
+    kBlock,    ///< The first `layers` blocks of each chunk, one by one.
+  };
+
+  Granularity granularity = Granularity::kNone;
+  Method method = Method::kUniform;
+  int64_t layers = 1;
+};
+
+struct Layout {
+  MeshShape mesh;
+  bool shards_tokens = false;  ///< Megatron's sequence parallelism; only with a tensor axis.
+  int64_t zero_stage = 0;      ///< Above 0 only with more than one replica.
+  int64_t chunks = 1;          ///< Of the model on each pipeline stage; more than one interleave.
+  bool zero_bubble = false;
+  Recomputation recomputation;
+};
+
+}  // namespace megalith

@@ -1,0 +1,71 @@
+#include "pipeline/partition.h"
+
+#include <algorithm>
+
+namespace megalith {
+namespace {
+
+/// The layers of one of the model's chunks.
+std::span<const Layer> layers_of(const Model& model, Share chunk) {
+  const std::span<const Layer> all = model.layers;
+  const int64_t before_blocks = std::ranges::find(all, true, &Layer::is_block) - all.begin();
+  const Extent blocks = chunk.of(std::ranges::count(all, true, &Layer::is_block));
+  const int64_t first = chunk.index == 0 ? 0 : before_blocks + blocks.first;
+  const int64_t end =
+      chunk.index + 1 == chunk.parts ? std::ssize(all) : before_blocks + blocks.end();
+  return all.subspan(first, end - first);
+}
+
+/// How many of the layers ahead are recomputed together, after `groups` earlier groups.
+int64_t recomputed_ahead(std::span<const Layer> ahead, int64_t groups,
+                         const Recomputation& settings) {
+  if (settings.granularity != Recomputation::Granularity::kFull) return 0;
+  const int64_t blocks = std::ranges::find(ahead, false, &Layer::is_block) - ahead.begin();
+  if (settings.method == Recomputation::Method::kUniform) return std::min(blocks, settings.layers);
+  return blocks > 0 && groups < settings.layers ? 1 : 0;
+}
+
+std::vector<Segment> segments_of(std::span<const Layer> ahead, const Recomputation& settings) {
+  std::vector<Segment> segments;
+  for (int64_t groups = 0; !ahead.empty(); ahead = ahead.subspan(segments.back().layers.size())) {
+    const int64_t recomputed = recomputed_ahead(ahead, groups, settings);
+    groups += recomputed > 0 ? 1 : 0;
+    Segment& segment = segments.emplace_back(
+        Segment{ahead.first(std::max<int64_t>(recomputed, 1)), recomputed > 0});
+    for (const Layer& layer : segment.layers) {
+      segment.units.insert(segment.units.end(), layer.units.begin(), layer.units.end());
+    }
+  }
+  return segments;
+}
+
+/// Only the two ends of a model share units.
+std::optional<int> twin_stage(const Model& model, const Unit* unit, int64_t stage, int64_t stages) {
+  const auto is_in = [&](const Layer& layer) { return std::ranges::count(layer.units, unit) > 0; };
+  if (stages == 1 || !is_in(model.layers.front()) || !is_in(model.layers.back()))
+    return std::nullopt;
+  return stages - 1 - stage;
+}
+
+}  // namespace
+
+StagePart part_of_stage(const Model& model, const Layout& layout, int64_t stage) {
+  const int64_t stages = layout.mesh.pipeline;
+  const int64_t chunks = stages * layout.chunks;
+  StagePart part;
+  for (int64_t index = stage; index < chunks; index += stages) {
+    Chunk& chunk = part.chunks.emplace_back(
+        Chunk{segments_of(layers_of(model, {index, chunks}), layout.recomputation), index == 0,
+              index + 1 == chunks});
+    for (Segment& segment : chunk.segments) {
+      for (Unit* unit : segment.units) {
+        if (std::ranges::count(part.units, unit, &HeldUnit::unit) > 0) continue;
+        part.units.push_back({unit, twin_stage(model, unit, stage, stages)});
+        segment.finished_units.push_back(unit);
+      }
+    }
+  }
+  return part;
+}
+
+}  // namespace megalith

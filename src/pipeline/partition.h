@@ -1,0 +1,36 @@
+// Which layers a pipeline stage runs. Blocks are dealt as evenly as they go, and none is dropped;
+// the embedding goes with the first chunk and the head with the last.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "models/model.h"
+#include "pipeline/layout.h"
+#include "zero/weights.h"
+
+namespace megalith {
+
+/// Layers that run as one: a single layer, or blocks that are recomputed together.
+struct Segment {
+  std::span<const Layer> layers;
+  bool is_recomputed = false;
+  std::vector<Unit*> units;
+  std::vector<Unit*> finished_units;  ///< Those that no earlier layer of the stage uses.
+};
+
+struct Chunk {
+  std::vector<Segment> segments;
+  bool starts_model = false;
+  bool ends_model = false;
+};
+
+/// It refers to the model.
+struct StagePart {
+  std::vector<Chunk> chunks;
+  std::vector<HeldUnit> units;
+};
+
+StagePart part_of_stage(const Model& model, const Layout& layout, int64_t stage);
+
+}  // namespace megalith

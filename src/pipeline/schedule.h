@@ -1,0 +1,42 @@
+// The order in which one pipeline stage works, as data. One stage alone is a pipeline too.
+//
+// The model is cut into stages * chunks pieces, dealt to the stages in turn. A stage starts with as
+// many forward passes as it takes for the first gradient to come back, and then alternates (1F1B).
+// The zero-bubble form (ZB-H1) puts stage s's weight gradients off by s passes: they then fill the
+// time in which the last gradients travel to the first stage.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace megalith {
+
+struct Task {
+  enum class Kind { kForward, kBackward, kWeightGradients };
+
+  Kind kind = Kind::kForward;
+  int64_t micro_batch = 0;
+  int64_t chunk = 0;  ///< Among this stage's.
+
+  bool operator==(const Task&) const = default;
+};
+
+struct PipelineShape {
+  int64_t stages = 1;
+  int64_t chunks = 1;
+  bool zero_bubble = false;
+
+  /// Whether a stage's backward tasks leave the weight gradients to tasks of their own.
+  bool defers_weights(int64_t stage) const { return zero_bubble && stage > 0; }
+
+  /// How many sends in one direction a stage leaves under way, before it waits for the oldest.
+  int64_t sends_under_way() const { return chunks > 1 ? 2 * stages : 2; }
+};
+
+std::vector<Task> training_schedule(const PipelineShape& shape, int64_t stage,
+                                    int64_t micro_batches);
+
+/// Forward tasks alone, the same on every stage.
+std::vector<Task> inference_schedule(const PipelineShape& shape, int64_t micro_batches);
+
+}  // namespace megalith

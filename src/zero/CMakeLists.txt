@@ -1,0 +1,1 @@
+megalith_layer(zero megalith_params)

@@ -1,0 +1,83 @@
+// The weights of the units that this rank runs, and what ZeRO shards of them over the replicas:
+//
+//   stage   optimizer state and master weights   gradients   compute weights
+//   0       whole                                whole       whole
+//   1       sharded                              whole       whole
+//   2       sharded                              sharded     whole
+//   3       sharded                              sharded     sharded
+//
+// From stage 1 on, a unit's compute weights are gathered just before their first use after an
+// update, while the layer before it runs. Stage 3 drops them after every use.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "comm/mesh.h"
+#include "params/shard.h"
+
+namespace megalith {
+
+struct HeldUnit {
+  Unit* unit = nullptr;
+  /// The other pipeline stage that holds it too, as the first and the last do a tied embedding.
+  std::optional<int> twin_stage;
+};
+
+struct ZeroSettings {
+  int64_t stage = 0;
+  DType type = DType::kF32;
+  Purpose purpose = Purpose::kTraining;
+};
+
+class Weights {
+ public:
+  /// They are zero until they are initialised or loaded.
+  Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
+          const ZeroSettings& settings);
+
+  /// What the constructor would take from the device, with `state_buffers` more of an optimizer's.
+  static double bytes_needed(const Mesh& mesh, std::span<const HeldUnit> units,
+                             const ZeroSettings& settings, int64_t state_buffers);
+
+  /// In the order of the units.
+  const std::vector<Shard>& shards() const { return shards_; }
+
+  void initialise(uint64_t seed);
+
+  /// The master weights. Call round() after writing to them.
+  std::vector<PlacedTensor> list(Holding holding) const;
+
+  /// Makes the compute weights follow master weights that were set from outside.
+  void round();
+
+  /// Says that each rank has changed its own part of the compute weights, as an optimizer does.
+  void invalidate();
+
+  /// Starts gathering units that will soon be acquired.
+  void prefetch(std::span<Unit* const> units);
+
+  /// Puts the units' weights in place, until release().
+  void acquire(std::span<Unit* const> units);
+  void release(std::span<Unit* const> units);
+
+ private:
+  struct Buffers {
+    Tensor part;   // This rank's compute weights.
+    Tensor whole;  // In stage 3, only while they are in use.
+    bool is_current = false;
+    Pending gathering;
+  };
+
+  Shard allocate(const HeldUnit& held, const ZeroSettings& settings);
+
+  Device& device_;
+  Mesh& mesh_;
+  int64_t stage_;
+  std::vector<Shard> shards_;
+  std::map<const Unit*, Buffers> buffers_;
+};
+
+}  // namespace megalith

@@ -1,0 +1,122 @@
+#include "pipeline/schedule.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <optional>
+
+namespace megalith {
+namespace {
+
+using enum Task::Kind;
+
+/// Plays all the stages against each other. A message moves only while its receiver asks for it,
+/// and a stage with too many sends under way waits. Forward, backward and weight gradients each
+/// take one unit of time.
+class Playback {
+ public:
+  Playback(const PipelineShape& shape, int64_t micro_batches, bool trains) : shape_(shape) {
+    for (int64_t stage = 0; stage < shape.stages; ++stage) {
+      stages_.push_back({trains ? training_schedule(shape, stage, micro_batches)
+                                : inference_schedule(shape, micro_batches)});
+    }
+  }
+
+  /// When the last stage is done; nothing if they wait for each other for ever.
+  std::optional<int64_t> finish() {
+    for (bool moved = true; moved;) {
+      moved = false;
+      for (int64_t stage = 0; stage < shape_.stages; ++stage) moved |= advance(stage);
+    }
+    int64_t end = 0;
+    for (const Stage& stage : stages_) {
+      if (stage.done < stage.tasks.size()) return std::nullopt;
+      end = std::max(end, stage.clock);
+    }
+    return end;
+  }
+
+ private:
+  struct Sent {
+    int64_t micro_batch;
+    int64_t to_chunk;  // Of the whole model.
+    int64_t time;
+  };
+
+  struct Stage {
+    std::vector<Task> tasks;
+    size_t done = 0;
+    int64_t clock = 0;
+    std::array<std::deque<Sent>, 2> sends;  // Forward and backward.
+  };
+
+  bool advance(int64_t index) {
+    Stage& stage = stages_[index];
+    const auto is_full = [&](const auto& lane) {
+      return std::ssize(lane) > shape_.sends_under_way();
+    };
+    if (stage.done == stage.tasks.size() || std::ranges::any_of(stage.sends, is_full)) return false;
+    const Task task = stage.tasks[stage.done];
+    const int64_t chunk = task.chunk * shape_.stages + index;
+    const int64_t step = task.kind == kForward ? 1 : -1;
+    const size_t lane = task.kind == kForward ? 0 : 1;
+    const auto talks_to = [&](int64_t other) {
+      return task.kind != kWeightGradients && other >= 0 && other < shape_.stages * shape_.chunks;
+    };
+    if (talks_to(chunk - step)) {
+      std::deque<Sent>& incoming = stages_[(chunk - step) % shape_.stages].sends[lane];
+      if (incoming.empty()) return false;
+      EXPECT_EQ(incoming.front().micro_batch, task.micro_batch);
+      EXPECT_EQ(incoming.front().to_chunk, chunk);
+      stage.clock = std::max(stage.clock, incoming.front().time);
+      incoming.pop_front();
+    }
+    stage.clock += task.kind == kBackward && !shape_.defers_weights(index) ? 2 : 1;
+    if (talks_to(chunk + step))
+      stage.sends[lane].push_back({task.micro_batch, chunk + step, stage.clock});
+    ++stage.done;
+    return true;
+  }
+
+  PipelineShape shape_;
+  std::vector<Stage> stages_;
+};
+
+void expect_each_task_once_and_in_order(const PipelineShape& shape, int64_t stage,
+                                        int64_t micro_batches) {
+  const int64_t kinds = shape.defers_weights(stage) ? 3 : 2;
+  std::vector<int64_t> seen(micro_batches * shape.chunks);
+  for (const Task& task : training_schedule(shape, stage, micro_batches)) {
+    EXPECT_EQ(seen.at(task.micro_batch * shape.chunks + task.chunk)++, static_cast<int>(task.kind));
+  }
+  EXPECT_EQ(seen, std::vector<int64_t>(seen.size(), kinds));
+}
+
+TEST(Schedule, NeverDeadlocksOrMixesUpMessages) {
+  for (int64_t stages = 1; stages <= 8; ++stages) {
+    for (int64_t chunks = 1; chunks <= (stages > 1 ? 4 : 1); ++chunks) {
+      for (int64_t count = 1; count <= 3 * stages + 1; ++count) {
+        SCOPED_TRACE(testing::Message() << stages << " stages, " << chunks << " chunks, " << count);
+        ASSERT_TRUE(Playback({stages, chunks}, count, false).finish());
+        for (const bool zero_bubble : {false, true}) {
+          ASSERT_TRUE(Playback({stages, chunks, zero_bubble}, count, true).finish());
+          expect_each_task_once_and_in_order({stages, chunks, zero_bubble}, stages - 1, count);
+        }
+      }
+    }
+  }
+}
+
+TEST(Schedule, HasTheBubblesOfThePapers) {
+  const auto idle_time = [](const PipelineShape& shape) {
+    return Playback(shape, 16, true).finish().value() - 3 * shape.chunks * 16;
+  };
+  EXPECT_EQ(idle_time({4, 1}), 3 * (4 - 1));
+  EXPECT_EQ(idle_time({4, 2}), 3 * (4 - 1)) << "in passes of chunks that are half the size";
+  EXPECT_EQ(idle_time({4, 1, true}), 4 - 1) << "a third of 1F1B's";
+}
+
+}  // namespace
+}  // namespace megalith
