@@ -22,7 +22,7 @@ constexpr int kTileRows = kHas32Registers ? 12 : 6;
 constexpr int64_t kSliceDepth = 256;
 constexpr int64_t kBlockColumns = kLanes >= 16 ? 512 : 256;  // Half of the usual L2 cache.
 constexpr int64_t kBlockRows = 1536;
-constexpr int64_t kStripRows = 48;  // Of a, packed at a time.
+constexpr int64_t kStripRows = 96;  // Of a, packed at a time.
 
 // A task's scratch memory. The spare floats keep rows and panels in different cache sets.
 constexpr int64_t kPackedRow = kSliceDepth + 16;
