@@ -13,14 +13,13 @@ include(cmake/Layer.cmake)
 find_package(PkgConfig REQUIRED)
 
 # Each folder of src/ is one library, which may use only those that come before it.
-foreach(layer base data text device kernels comm params tape ops models zero pipeline optim checkpoint hugging_face
-              monitor infer train config cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-    add_subdirectory(src/${layer})
-  endif()
+foreach(layer base data text device kernels comm params tape ops models zero pipeline optim
+              checkpoint hugging_face monitor infer train config cli)
+  add_subdirectory(src/${layer})
 endforeach()
 
 if(MEGALITH_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()
