@@ -7,7 +7,9 @@
 #include "cli/commands.h"
 #include "config/data_flags.h"
 #include "config/device_flags.h"
+#include "config/layout_flags.h"
 #include "config/load_flag.h"
+#include "config/world_flags.h"
 #include "infer/score.h"
 
 namespace megalith::cli {
@@ -19,9 +21,9 @@ void add_sample_flags(Options& options, ScoringSettings& settings) {
   options.add("--seq-length", settings.seq_length, kSizes,
               "Tokens per sample. By default that of training; for a Hugging Face folder, the "
               "model's positions, up to 4096.");
-  options.add(
-      "--micro-batch-size", settings.micro_batch_size, kSizes,
-      "Samples at a time; the result does not depend on it. By default 4096 tokens' worth.");
+  options.add("--micro-batch-size", settings.micro_batch_size, kSizes,
+              "Samples at a time on a rank; the result does not depend on it. By default 4096 "
+              "tokens' worth.");
   options.toggle("--reset-position-ids", settings.eod_rules.reset_positions,
                  "Count positions from 0 again after an end-of-document token.");
   options.toggle("--reset-attention-mask", settings.eod_rules.reset_attention,
@@ -42,13 +44,15 @@ void print_score(const Score& result, bool as_json) {
 
 }  // namespace
 
-void run_eval(Arguments arguments) {
+void run_eval(Arguments arguments, World& world) {
   Path folder;
   DataFlags data;
   bool as_json = false;
   ScoringSettings settings;
   DeviceSettings device;
+  std::string backend;
   PrecisionFlags precision;
+  LayoutFlags layout;
   Options options("eval", "Gives a model's loss and perplexity over every token of token files.",
                   "megalith eval --load checkpoints --data-path held_out_text_document --json");
   add_load_flag(options, folder);
@@ -57,15 +61,24 @@ void run_eval(Arguments arguments) {
   options.toggle("--json", as_json, "Print one JSON object.");
   add_sample_flags(options, settings);
   add_device_flags(options, device);
+  add_backend_flag(options, backend);
   add_precision_flags(options, precision);
+  add_layout_flags(options, layout);
   options.parse(arguments);
   settings.paths = to_data_settings(data).paths;
   settings.type = precision.type();
 
-  World world;
   const SavedModel saved = open_model(world, folder);
+  settings.layout = to_layout(layout, saved.settings, world.size());
+  report_idle_layout_flags(options, settings.layout);
+  if (settings.layout.zero_bubble) options.report_idle({"--enable-zbh1-pipeline"}, "in eval");
+  if (const int64_t stage = settings.layout.zero_stage; stage == 1 || stage == 2) {
+    note("no effect in eval: ZeRO stage {}; only --zero-stage 3 shards the weights", stage);
+    settings.layout.zero_stage = 0;
+  }
   const auto tokenizer = supported_tokenizer(saved);
-  print_score(score(*open_and_announce(device), saved, tokenizer.get(), settings), as_json);
+  print_score(score(world, *open_rank(world, device, backend), saved, tokenizer.get(), settings),
+              as_json);
 }
 
 }  // namespace megalith::cli

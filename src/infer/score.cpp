@@ -16,6 +16,9 @@ constexpr int64_t kLongestDefault = 4096;
 
 constexpr int64_t kTokensPerBatch = 4096;
 
+/// Run at a time, so that a pipeline spends little of it filling and draining.
+constexpr int64_t kBatchesPerStage = 16;
+
 DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
                            const ScoringSettings& settings) {
   const int64_t usual =
@@ -32,29 +35,35 @@ DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
   return data;
 }
 
-double sum_losses(Device& device, Engine& model, FullPass& pass) {
+double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass) {
   double sum = 0;
   const Tensor total = device.empty(DType::kF64, {1, 1});
   device.upload(&sum, total);
-  for (HostBatch batch; pass.next(batch);) model.evaluate({&batch, 1}, total);
+  std::vector<HostBatch> batches(kBatchesPerStage * mesh.pipeline.size());
+  for (size_t count = batches.size(); count == batches.size();) {
+    count = 0;
+    while (count < batches.size() && pass.next(batches[count])) ++count;
+    if (count > 0) model.evaluate(std::span(batches).first(count), total);
+  }
+  mesh.all.all_reduce(total).wait();
   device.download(total, &sum);
   return sum;
 }
 
 }  // namespace
 
-Score score(Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
+Score score(World& world, Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
             const ScoringSettings& settings) {
   const Dataset dataset(data_settings(saved, tokenizer, settings));
   for (const std::string& line : dataset.warnings()) fmt::print(stderr, "warning: {}\n", line);
   const int64_t length = dataset.settings().seq_length;
   check_positions(saved.settings, length, fmt::format("--seq-length {}", length));
-  FullPass pass(dataset, settings.micro_batch_size.value_or(divide_up(kTokensPerBatch, length)));
-  World alone;
-  Mesh mesh(alone, device, {});
-  const auto model =
-      load_model(device, mesh, saved, settings.type, std::min(length, pass.targets()));
-  const double loss = sum_losses(device, *model, pass) / static_cast<double>(pass.targets());
+  Mesh mesh(world, device, settings.layout.mesh);
+  FullPass pass(dataset, settings.micro_batch_size.value_or(divide_up(kTokensPerBatch, length)),
+                mesh.data_size(), mesh.data_rank());
+  const auto model = load_model(device, mesh, saved, settings.type,
+                                std::min(length, pass.targets()), settings.layout);
+  const double loss = sum_losses(device, mesh, *model, pass) / static_cast<double>(pass.targets());
   if (!std::isfinite(loss)) {
     fail("the loss is not finite: the model's weights are broken, or overflow under --fp16");
   }

@@ -14,6 +14,7 @@ struct ScoringSettings {
   std::optional<int64_t> seq_length;        ///< By default that of training.
   std::optional<int64_t> micro_batch_size;  ///< By default enough to keep the device busy.
   DType type = DType::kF32;
+  Layout layout;
 };
 
 struct Score {
@@ -23,8 +24,8 @@ struct Score {
 };
 
 /// Refuses files of another tokenizer or with ids that the model lacks. Fails if the loss is not
-/// finite. `tokenizer` may be null.
-Score score(Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
+/// finite. `tokenizer` may be null. All ranks call it, and get the same score.
+Score score(World& world, Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
             const ScoringSettings& settings);
 
 }  // namespace megalith
