@@ -12,11 +12,15 @@ namespace megalith {
 
 inline constexpr float kPadding = -1;
 
+inline Placement with_padding(Shape shape, int64_t row_multiple) {
+  return Placement::rows(shape, {{{0, shape.rows}}}, row_multiple);
+}
+
 /// What a local tensor holds if element i of the global one is `first + i`, and padding is
 /// kPadding.
 inline std::vector<float> numbered(const Placement& placement, float first = 0) {
   std::vector<float> values(placement.local.size(), kPadding);
-  for (const auto& [global, local] : placement.pieces) {
+  for (const auto& [global, local, is_copy] : placement.pieces) {
     for (int64_t i = 0; i < global.shape.rows; ++i) {
       for (int64_t j = 0; j < global.shape.columns; ++j) {
         values[(local.row + i) * placement.local.columns + local.column + j] =
