@@ -12,9 +12,7 @@ namespace {
 /// Typed access to a JSON object. A key that is null counts as absent.
 class Fields {
  public:
-  explicit Fields(const Json& object) : object_(object) {
-    if (!object.is_object()) refuse("{:.60} must be a JSON object", to_json_line(object));
-  }
+  explicit Fields(const Json& object) : object_(object) {}
 
   bool has(const char* key) const { return object_.contains(key) && !object_.at(key).is_null(); }
 
@@ -26,6 +24,12 @@ class Fields {
     } catch (const Json::exception&) {
       refuse("{} must be a {}, not {}", key, Json(fallback).type_name(), text(key));
     }
+  }
+
+  /// An empty object if the key is absent.
+  Json object(const char* key) const {
+    if (has(key) && !object_.at(key).is_object()) unsupported(key, "an object");
+    return get(key, Json::object());
   }
 
   int64_t size(const char* key, int64_t fallback) const {
@@ -82,8 +86,8 @@ DecoderSettings read_gpt2(const Fields& config) {
 }
 
 RotarySettings read_rotary(const Fields& config, int64_t max_positions) {
-  Json parameters = config.get("rope_scaling", Json::object());
-  if (parameters.empty()) parameters = config.get("rope_parameters", Json::object());
+  Json parameters = config.object("rope_scaling");
+  if (parameters.empty()) parameters = config.object("rope_parameters");
   const Fields rope(parameters);
   config.only("partial_rotary_factor", 1);
   rope.only("partial_rotary_factor", 1);

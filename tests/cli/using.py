@@ -49,8 +49,8 @@ def assert_same_loss(folder, model):
 
 def generate(folder, prompt, count, *flags):
     """Greedy, unless the flags say otherwise."""
-    request = ["--prompt", prompt, "--max-new-tokens", count, "--temperature", 0, *flags]
-    return run("generate", "--load", folder, request).stdout.removesuffix("\n")
+    request = ["--prompt", prompt, "--max-new-tokens", count, "--temperature", 0]
+    return run("generate", "--load", folder, request, *flags).stdout.removesuffix("\n")
 
 
 def export(source, output, *flags):
