@@ -26,10 +26,17 @@ void read_part(const StoredBox& stored, const Box& part, float* out, int64_t str
     }
     return;
   }
-  std::vector<float> line(rows);
-  for (int64_t j = 0; j < columns; ++j) {
-    widen(element((column + j) * stored.box.shape.rows + row), type, line.data(), rows);
-    for (int64_t i = 0; i < rows; ++i) out[i * stride + j] = line[i];
+  constexpr int64_t kStrip = 16;  // Columns at a time, so that whole cache lines are written.
+  std::vector<float> strip(kStrip * rows);
+  for (int64_t first = 0; first < columns; first += kStrip) {
+    const int64_t width = std::min(kStrip, columns - first);
+    for (int64_t j = 0; j < width; ++j) {
+      widen(element((column + first + j) * stored.box.shape.rows + row), type, &strip[j * rows],
+            rows);
+    }
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < width; ++j) out[i * stride + first + j] = strip[j * rows + i];
+    }
   }
 }
 
