@@ -54,8 +54,8 @@ class Options {
 
   /// A flag whose value is one of a few words, each of which stands for a value of the target.
   template <class Target, class Value = Target>
-  void choice(std::string name, Target& target, std::vector<std::pair<std::string, Value>> choices,
-              std::string help) {
+  void choice(std::string name, Target& target,
+              const std::vector<std::pair<std::string, Value>>& choices, std::string help) {
     std::vector<std::string> words;
     std::string default_word;
     for (const auto& [word, value] : choices) {

@@ -7,7 +7,7 @@ void add_tokenizer_flags(Options& options, TokenizerSettings& settings) {
   for (const std::string& type : tokenizer_types()) types.emplace_back(type, type);
   options.section("Tokenizer");
   options.choice(
-      "--tokenizer-type", settings.type, std::move(types),
+      "--tokenizer-type", settings.type, types,
       "How text becomes ids. --vocab-file and --merge-file alone mean GPT2BPETokenizer.");
   options.add("--tokenizer-model", settings.model,
               "A SentencePiece model or, for HFTokenizer, a tokenizer.json or its folder.");
