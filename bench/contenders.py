@@ -1,0 +1,77 @@
+"""The command lines that train one shape, on the same random tokens, in each engine."""
+
+import json
+import random
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from shapes import CLIP, LEARNING_RATE, SHAPES, WEIGHT_DECAY, Shape
+
+OURS = "Megalith"
+LLAMA_FLAGS = """--swiglu --normalization rmsnorm --disable-bias-linear
+    --use-rotary-position-embeddings --untie-embeddings-and-output-weights"""
+
+
+def train_flags(shape: Shape) -> list[str]:
+    return f"""
+        --num-layers {shape.layers} --hidden-size {shape.hidden} --ffn-hidden-size {shape.mlp}
+        --num-attention-heads {shape.heads} --num-key-value-heads {shape.key_value_heads}
+        --vocab-size {shape.vocabulary} --max-position-embeddings {shape.positions}
+        --seq-length {shape.length} --micro-batch-size {shape.batch}
+        --hidden-dropout 0 --attention-dropout 0 {LLAMA_FLAGS if shape.is_llama else ""}
+        --lr {LEARNING_RATE} --lr-decay-style constant --weight-decay {WEIGHT_DECAY}
+        --clip-grad {CLIP} --split 1 --eval-iters 0 --log-interval 1 --device cpu""".split()
+
+
+@dataclass(frozen=True)
+class Contest:
+    """One shape, with its data in a scratch folder."""
+
+    name: str
+    program: Path
+    threads: int
+    folder: Path
+
+    @property
+    def shape(self) -> Shape:
+        return SHAPES[self.name]
+
+    def write_data(self, steps: int) -> None:
+        """A token file for us, and for PyTorch the samples that we draw from it."""
+        generator = random.Random(0)
+        text = self.folder / "random.jsonl"
+        with text.open("w") as file:
+            for _ in range(steps * self.shape.batch + 1):
+                ids = generator.choices(range(self.shape.vocabulary - 1), k=self.shape.length)
+                print(json.dumps({"text": " ".join(map(str, ids))}), file=file)
+        # The null tokenizer reads ids as they are written, and adds one of its own.
+        preprocess = ["preprocess", "--input", text, "--output-prefix", self.folder / "random"]
+        preprocess += ["--tokenizer-type", "NullTokenizer"]
+        self.write_output(
+            [*preprocess, "--vocab-size", self.shape.vocabulary - 1], "preprocess.log"
+        )
+        count = steps * self.shape.batch
+        self.write_output(["samples", *self.our_flags(steps), "--count", count], "samples.jsonl")
+
+    def write_output(self, arguments: list[object], name: str) -> None:
+        with (self.folder / name).open("w") as file:
+            command = [str(self.program), *map(str, arguments)]
+            done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True)
+        if done.returncode != 0:
+            sys.exit(done.stderr)
+
+    def our_flags(self, steps: int) -> list[str]:
+        data = self.folder / "random_text_document"
+        return [*train_flags(self.shape), f"--data-path={data}", f"--train-iters={steps}"]
+
+    def commands(self, steps: int) -> dict[str, list[str]]:
+        threads = f"--threads={self.threads}"
+        torch = [sys.executable, str(Path(__file__).with_name("torch_train.py")), self.name]
+        torch += [f"--samples={self.folder / 'samples.jsonl'}", f"--steps={steps}", threads]
+        return {
+            OURS: [str(self.program), "train", *self.our_flags(steps), threads],
+            "PyTorch eager": torch,
+            "torch.compile": [*torch, "--compile"],
+        }

@@ -1,0 +1,94 @@
+"""GPT-2 and Llama as lean as PyTorch has them: fused projections and its own attention kernel."""
+
+import torch
+from shapes import Shape
+from torch import Tensor, nn
+from torch.nn import functional
+
+# Rows of logits then start on cache lines. The padding stays in the softmax, which is cheapest.
+VOCABULARY_MULTIPLE = 16
+
+
+def make_norm(shape: Shape) -> nn.Module:
+    return (nn.RMSNorm if shape.is_llama else nn.LayerNorm)(shape.hidden, eps=1e-5)
+
+
+class Rotary(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        speeds = 10000 ** (-torch.arange(0, shape.head_size, 2) / shape.head_size)
+        angles = torch.outer(torch.arange(shape.length), speeds)[:, None]
+        self.cos = nn.Buffer(torch.cat([angles.cos(), angles.cos()], -1))
+        self.sin = nn.Buffer(torch.cat([-angles.sin(), angles.sin()], -1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        first, second = x.chunk(2, -1)
+        return torch.addcmul(x * self.cos, torch.cat([second, first], -1), self.sin)
+
+
+class Block(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        bias = not shape.is_llama
+        self.attention_norm = make_norm(shape)
+        self.qkv = nn.Linear(shape.hidden, shape.fused_width, bias)
+        self.rotary = Rotary(shape) if shape.is_llama else nn.Identity()
+        self.output = nn.Linear(shape.hidden, shape.hidden, bias)
+        self.mlp_norm = make_norm(shape)
+        self.up = nn.Linear(shape.hidden, shape.mlp * (2 if shape.is_llama else 1), bias)
+        self.down = nn.Linear(shape.mlp, shape.hidden, bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = torch.add(x, self.output(self.attend(self.qkv(self.attention_norm(x)))))
+        return torch.add(x, self.down(self.activate(self.up(self.mlp_norm(x)))))
+
+    def attend(self, fused: Tensor) -> Tensor:
+        heads, groups = self.shape.heads, self.shape.key_value_heads
+        by_head = fused.view(self.shape.batch, self.shape.length, -1, self.shape.head_size)
+        queries, keys, values = torch.split(by_head, [heads, groups, groups], 2)
+        mixed = functional.scaled_dot_product_attention(
+            self.rotary(queries).transpose(1, 2),
+            self.rotary(keys).transpose(1, 2),
+            values.transpose(1, 2),
+            is_causal=True,
+            enable_gqa=groups < heads,
+        )
+        return mixed.transpose(1, 2).flatten(2)
+
+    def activate(self, x: Tensor) -> Tensor:
+        if not self.shape.is_llama:
+            return functional.gelu(x, approximate="tanh")
+        gate, up = x.chunk(2, -1)
+        return functional.silu(gate) * up
+
+
+class Decoder(nn.Module):
+    """Its forward pass returns the loss, so that torch.compile fuses that too."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.padding = -shape.vocabulary % VOCABULARY_MULTIPLE
+        self.words = nn.Parameter(torch.empty(shape.vocabulary + self.padding, shape.hidden))
+        if shape.is_llama:
+            self.head = nn.Parameter(torch.empty_like(self.words))
+        else:
+            self.head = self.words
+            self.positions = nn.Parameter(torch.empty(shape.positions, shape.hidden))
+        self.blocks = nn.Sequential(*(Block(shape) for _ in range(shape.layers)))
+        self.final_norm = make_norm(shape)
+        for parameter in self.parameters():
+            if parameter.dim() > 1:
+                nn.init.normal_(parameter, std=0.02)
+
+    def count_unpadded_parameters(self) -> int:
+        padding = self.padding * self.shape.hidden * (1 if self.head is self.words else 2)
+        return sum(parameter.numel() for parameter in self.parameters()) - padding
+
+    def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        x = functional.embedding(inputs, self.words)
+        if not self.shape.is_llama:
+            x = x + self.positions[: self.shape.length]
+        logits = functional.linear(self.final_norm(self.blocks(x)), self.head)
+        return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
