@@ -107,6 +107,7 @@ void remove_old_checkpoints(const Path& save, const Retention& retention) {
 SaveFolder::SaveFolder(World& world, Path path)
     : world_(&world), path_(std::move(path)), lock_file_(nullptr, std::fclose) {
   on_first_rank([&] {
+    is_new_ = !is_there(path_);
     make_folder(path_);
     lock();
     clear_leftovers();
@@ -123,6 +124,16 @@ void SaveFolder::on_first_rank(const std::function<void()>& action) const {
   world_->together([&] {
     if (world_->is_first()) action();
   });
+}
+
+SaveFolder::~SaveFolder() {
+  if (!lock_file_ || !is_new_) return;
+  std::error_code error;
+  for (fs::directory_iterator entry(path_, error), end; entry != end; entry.increment(error)) {
+    if (entry->path().filename() != kLockFile) return;
+  }
+  fs::remove(path_ / kLockFile, error);
+  fs::remove(path_, error);
 }
 
 void SaveFolder::lock() {

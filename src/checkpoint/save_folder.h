@@ -24,6 +24,10 @@ class SaveFolder {
   /// Creates the folder and clears away what a killed job left. Refuses one that cannot be written
   /// or that a running job holds. Clearing can move a checkpoint, so call find_checkpoint() after.
   SaveFolder(World& world, Path path);
+  SaveFolder(SaveFolder&&) = default;
+
+  /// Takes away a folder that it created and that got nothing, as when the job is refused.
+  ~SaveFolder();
 
   const Path& path() const { return path_; }
 
@@ -41,6 +45,7 @@ class SaveFolder {
 
   World* world_;
   Path path_;
+  bool is_new_ = false;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_file_;
 };
 
