@@ -1,0 +1,25 @@
+"""Fixtures that several files of tests share."""
+
+import random
+
+import pytest
+from token_files import preprocess_ids
+from training import EOD, Trainer
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """Short documents that a tiny model can learn: each token has one of three successors."""
+    generator = random.Random(1)
+    documents = []
+    for _ in range(1000):
+        document = [generator.randrange(EOD)]
+        for _ in range(generator.randrange(40)):
+            document.append((5 * document[-1] + generator.randrange(3)) % EOD)
+        documents.append([*document, EOD])
+    return preprocess_ids(tmp_path_factory.mktemp("corpus") / "chain", documents, EOD)
+
+
+@pytest.fixture
+def trainer(tmp_path, corpus):
+    return Trainer(tmp_path, corpus)
