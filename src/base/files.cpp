@@ -112,10 +112,23 @@ void AtomicFile::write(std::string_view bytes) {
 }
 
 void AtomicFile::commit() {
+  finish();
+  publish();
+  sync_folder(std::filesystem::absolute(path_).parent_path());
+}
+
+MappedFile AtomicFile::read_back() {
+  if (file_ != nullptr && std::fflush(file_) != 0) fail_to_write();
+  return MappedFile(partial_path_);
+}
+
+void AtomicFile::finish() {
   if (std::fflush(file_) != 0 || fsync(fileno(file_)) != 0) fail_to_write();
   if (std::fclose(std::exchange(file_, nullptr)) != 0) fail_to_write();
+}
+
+void AtomicFile::publish() {
   if (std::rename(partial_path_.c_str(), path_.c_str()) != 0) fail_to_write();
-  sync_folder(std::filesystem::absolute(path_).parent_path());
 }
 
 void AtomicFile::fail_to_write() const {

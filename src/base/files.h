@@ -48,6 +48,14 @@ class AtomicFile {
   void write(std::string_view bytes);
   void commit();
 
+  /// What has been written so far.
+  MappedFile read_back();
+
+  /// The steps of commit(), so that several files can be made durable before any of them replaces
+  /// an older one. The renaming by publish() is durable only after sync_folder().
+  void finish();
+  void publish();
+
  private:
   [[noreturn]] void fail_to_write() const;
 

@@ -36,13 +36,19 @@ std::vector<Corpus> open_corpora(const std::vector<WeightedPath>& paths) {
 }
 
 /// The stamp of the stamped files, which must agree with each other and with the run's tokenizer.
+/// One that agrees with any is given only if there is no other.
 std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
                                            const std::optional<std::string>& tokenizer) {
   const TokenFile* first = nullptr;
+  std::optional<TokenizerStamp> wildcard;
   for (const auto& [file, weight] : corpora) {
     if (!file.stamp()) continue;
     const TokenizerStamp& stamp = *file.stamp();
-    if (tokenizer && stamp.fingerprint != *tokenizer) {
+    if (stamp.fingerprint == kAnyTokenizer) {
+      if (!wildcard) wildcard = stamp;
+      continue;
+    }
+    if (tokenizer && tokenizer != kAnyTokenizer && stamp.fingerprint != *tokenizer) {
       refuse(
           "{} was made by another tokenizer ({}, {} ids) than this run's ({}); use that "
           "tokenizer, or preprocess the text again with this one",
@@ -54,7 +60,7 @@ std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
              first->prefix().string(), file.prefix().string());
     }
   }
-  return first == nullptr ? std::nullopt : first->stamp();
+  return first == nullptr ? wildcard : first->stamp();
 }
 
 void require_eod(const DataSettings& settings) {

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "data/draft_file.h"
+#include "base/integers.h"
 #include "data/token_format.h"
 
 namespace megalith {
@@ -18,8 +18,22 @@ TokenType type_for(const TokenizerStamp& stamp) {
   return stamp.vocabulary_size < 65500 ? TokenType::kU16 : TokenType::kI32;
 }
 
+template <class Value>
+void write_value(AtomicFile& file, const Value& value) {
+  file.write({reinterpret_cast<const char*>(&value), sizeof(value)});
+}
+
+void append_file(AtomicFile& file, AtomicFile& part) {
+  constexpr size_t kBlockBytes = kMiB;
+  const MappedFile written = part.read_back();
+  for (size_t done = 0; done < written.bytes().size(); done += kBlockBytes) {
+    file.write(written.bytes().substr(done, kBlockBytes));
+    written.release_pages();
+  }
+}
+
 template <class Stored>
-void write_ids(std::span<const int32_t> ids, DraftFile& file) {
+void write_ids(std::span<const int32_t> ids, AtomicFile& file) {
   std::array<Stored, 4096> block;
   while (!ids.empty()) {
     const size_t count = std::min(ids.size(), block.size());
@@ -41,19 +55,19 @@ struct TokenFileWriter::Drafts {
         offsets(index_path(prefix) += ".offsets"),
         documents(index_path(prefix) += ".documents") {}
 
-  DraftFile tokens;
-  DraftFile index;
-  DraftFile stamp;
-  DraftFile lengths;
-  DraftFile offsets;
-  DraftFile documents;
+  AtomicFile tokens;
+  AtomicFile index;
+  AtomicFile stamp;
+  AtomicFile lengths;
+  AtomicFile offsets;
+  AtomicFile documents;
 };
 
 TokenFileWriter::TokenFileWriter(Path prefix, TokenizerStamp stamp)
     : prefix_(std::move(prefix)),
       stamp_(std::move(stamp)),
       drafts_(std::make_unique<Drafts>(prefix_)) {
-  drafts_->documents.write_value(int64_t{0});
+  write_value(drafts_->documents, int64_t{0});
 }
 
 TokenFileWriter::~TokenFileWriter() = default;
@@ -78,37 +92,37 @@ void TokenFileWriter::append(std::span<const int32_t> ids) {
 
 void TokenFileWriter::end_sequence() {
   if (token_count_ == sequence_start_) return;
-  drafts_->lengths.write_value(static_cast<int32_t>(token_count_ - sequence_start_));
-  drafts_->offsets.write_value(sequence_start_ * width_of(type_for(stamp_)));
+  write_value(drafts_->lengths, static_cast<int32_t>(token_count_ - sequence_start_));
+  write_value(drafts_->offsets, sequence_start_ * width_of(type_for(stamp_)));
   sequence_start_ = token_count_;
   ++sequence_count_;
 }
 
 void TokenFileWriter::end_document() {
   end_sequence();
-  drafts_->documents.write_value(sequence_count_);
+  write_value(drafts_->documents, sequence_count_);
   document_start_ = token_count_;
   ++document_count_;
 }
 
 void TokenFileWriter::write_index() {
-  DraftFile& index = drafts_->index;
+  AtomicFile& index = drafts_->index;
   index.write(kIndexMagic);
-  index.write_value(IndexHeader{.type = type_for(stamp_),
-                                .sequences = sequence_count_,
-                                .document_entries = document_count_ + 1});
-  drafts_->lengths.copy_to(index);
-  drafts_->offsets.copy_to(index);
-  drafts_->documents.copy_to(index);
+  write_value(index, IndexHeader{.type = type_for(stamp_),
+                                 .sequences = sequence_count_,
+                                 .document_entries = document_count_ + 1});
+  append_file(index, drafts_->lengths);
+  append_file(index, drafts_->offsets);
+  append_file(index, drafts_->documents);
 }
 
 void TokenFileWriter::commit() {
   expect(document_start_ == token_count_, "the last document is ended before the commit");
   write_index();
-  const MappedFile index = drafts_->index.finish();
-  const MappedFile tokens = drafts_->tokens.finish();
+  const MappedFile index = drafts_->index.read_back();
+  const MappedFile tokens = drafts_->tokens.read_back();
   drafts_->stamp.write(format_stamp(stamp_, fingerprint_of(index.bytes(), tokens.bytes())));
-  drafts_->stamp.finish();
+  for (AtomicFile* file : {&drafts_->tokens, &drafts_->index, &drafts_->stamp}) file->finish();
 
   // The index goes first and comes back last: without it, nothing reads the other two.
   const Path folder = std::filesystem::absolute(prefix_).parent_path();

@@ -9,6 +9,9 @@
 
 namespace megalith {
 
+/// The fingerprint of NullTokenizer, whose ids come from elsewhere: it agrees with every other.
+inline constexpr const char* kAnyTokenizer = "any";
+
 struct TokenizerStamp {
   /// Equal for tokenizers that give the same ids.
   std::string fingerprint;

@@ -156,7 +156,9 @@ std::string Tokenizer::decode(std::span<const int32_t> ids) const {
   return repair_utf8(decode_bytes(ids));
 }
 
-TokenizerStamp Tokenizer::stamp() const { return {to_hex(fingerprint()), size(), eod()}; }
+TokenizerStamp Tokenizer::stamp() const {
+  return {files().type == kNullType ? kAnyTokenizer : to_hex(fingerprint()), size(), eod()};
+}
 
 std::vector<std::string> tokenizer_types() {
   return {kGpt2Type,   kGptSentencePieceType, kSentencePieceType,

@@ -217,6 +217,19 @@ TEST_F(Samples, NeedOneTokenizer) {
   EXPECT_TRUE(is_refused([&] { Dataset{settings}; }, {"/a was made by another tokenizer"}));
 }
 
+TEST_F(Samples, LetTheNullTokenizerAgreeWithAny) {
+  const Path ids = write_documents(folder / "ids", {{1, 2, 3}}, {kAnyTokenizer, 100, 99});
+  const Path text = write_documents(folder / "text", {{4, 5, 6}}, {"first", 100, 7});
+  DataSettings settings = settings_for({{ids}, {text}}, 2);
+  for (const char* tokenizer : {"first", kAnyTokenizer}) {
+    settings.tokenizer_fingerprint = tokenizer;
+    EXPECT_EQ(Dataset(settings).settings().eod, 7);
+  }
+  EXPECT_EQ(Dataset(settings_for({{ids}}, 2)).settings().eod, 99);
+  settings.tokenizer_fingerprint = "second";
+  EXPECT_TRUE(is_refused([&] { Dataset{settings}; }, {"/text was made by another tokenizer"}));
+}
+
 TEST_F(Samples, NeedAnEodForItsRules) {
   DataSettings settings = numbered({10}, 2);
   settings.eod_rules.reset_positions = true;
