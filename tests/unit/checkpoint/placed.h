@@ -12,10 +12,6 @@ namespace megalith {
 
 inline constexpr float kPadding = -1;
 
-inline Placement with_padding(Shape shape, int64_t row_multiple) {
-  return Placement::rows(shape, {{{0, shape.rows}}}, row_multiple);
-}
-
 /// What a local tensor holds if element i of the global one is `first + i`, and padding is
 /// kPadding.
 inline std::vector<float> numbered(const Placement& placement, float first = 0) {
