@@ -5,7 +5,7 @@
 source "$(dirname "$0")/common.sh"
 
 install_packages fortunes libgmock-dev libgtest-dev \
-  libmpich-dev mpich libopenmpi-dev openmpi-bin
+  iproute2 libmpich-dev mpich libopenmpi-dev openmpi-bin
 use_python_environment
 scripts/build.sh -DMEGALITH_TESTS=ON "$@"
 cmake --build build --parallel "$(nproc)"

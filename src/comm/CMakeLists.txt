@@ -1,5 +1,8 @@
 megalith_layer(comm megalith_kernels)
 set_source_files_properties(host_memory.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
+if(MEGALITH_CUDA)
+  add_subdirectory(nccl)
+endif()
 
 # megalith_mpi_part(name library) compiles all that depends on which MPI a program links.
 function(megalith_mpi_part name library)

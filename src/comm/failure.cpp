@@ -13,6 +13,8 @@
 namespace megalith {
 namespace {
 
+constexpr int kBadInputStatus = 2;
+
 // A text is the digit of the status, the host, a line break, and the message.
 
 std::string_view host_in(std::string_view text) { return text.substr(1, text.find('\n') - 1); }
@@ -41,6 +43,11 @@ Failure attempt(const std::function<void()>& action) {
   } catch (const std::exception& error) {
     return {1, error.what()};
   }
+}
+
+void raise_again(const Failure& failure) {
+  if (failure.status == kBadInputStatus) throw InputError(failure.message);
+  throw Error(failure.message);
 }
 
 std::string to_text(const Failure& failure) {

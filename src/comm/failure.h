@@ -9,8 +9,6 @@
 
 namespace megalith {
 
-inline constexpr int kBadInputStatus = 2;
-
 struct Failure {
   int status = 0;  ///< 0: there was none.
   std::string message;
@@ -20,6 +18,9 @@ struct Failure {
 
 /// Runs `action`, and returns what it threw.
 Failure attempt(const std::function<void()>& action);
+
+/// Throws it again.
+[[noreturn]] void raise_again(const Failure& failure);
 
 /// What a rank tells the others; empty for no failure.
 std::string to_text(const Failure& failure);

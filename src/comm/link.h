@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "device/tensor.h"
 
@@ -25,6 +26,18 @@ inline bool is_for_one_peer(const Message& message) {
 /// Messages between two ranks arrive in order within a lane, and lanes never wait for each other.
 inline constexpr int kMessageLanes = 3;
 
+struct Route {
+  int lane;
+  int from;
+  int to;
+
+  bool operator==(const Route&) const = default;
+};
+
+/// The ways that a message may take in a group, which are those of a pipeline: lane 0 to the next
+/// rank of a ring, lane 1 to the one before, and lane 2 between the first and the last.
+std::vector<Route> routes_among(int size);
+
 /// A message under way.
 class Transfer {
  public:
@@ -37,6 +50,9 @@ class Transfer {
 class Link {
  public:
   virtual ~Link() = default;
+
+  /// All ranks call it before the first send or receive.
+  virtual void open_routes() {}
 
   /// Starts after the work that is queued on the device so far, and runs beside later work. It
   /// never waits for another rank, and several transfers may be under way at once.

@@ -30,7 +30,7 @@ class Mesh {
   Group tensor;
   Group sequence;
   Group replicas;  ///< The sequence and data axes together: the ranks with the same weights.
-  Group pipeline;
+  Group pipeline;  ///< The only one that sends and receives.
   Group all;
 };
 

@@ -3,18 +3,24 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cstring>
 #include <functional>
 #include <vector>
+
+#include "kernels/gemm.h"
 
 namespace megalith {
 namespace {
 
 using Values = std::function<float(int64_t index)>;
 
-/// What a rank contributes. Its period is prime, so that a misplaced part shows. Only the first
-/// ranks give much, so that every sum, in any order, is exact even in bf16.
+// What a rank contributes has a prime period, so that a misplaced part shows.
+
 float value_of(int64_t rank, int64_t index) {
+  return static_cast<float>((index + 31 * rank) % 251);
+}
+
+/// Only the first ranks give much, so that every sum, in any order, is exact even in bf16.
+float term_of(int64_t rank, int64_t index) {
   if (rank < 8) return static_cast<float>((index + 5 * rank) % 29 * (rank + 1) % 29);
   return index % 1021 == rank % 1021 ? 1 : 0;
 }
@@ -41,17 +47,17 @@ class Trial {
     switch (kind) {
       case Collective::kAllReduce:
         // Also a size that the ranks do not divide.
-        expect(group_.all_reduce(own(whole_)), sums_from(0));
-        return expect(group_.all_reduce(own(whole_ + 1)), sums_from(0));
+        watch(group_.all_reduce(terms(whole_)), sums_from(0));
+        return watch(group_.all_reduce(terms(whole_ + 1)), sums_from(0));
       case Collective::kAllGather:
         return start_gathers();
       case Collective::kReduceScatter:
         return start_scatters();
       case Collective::kAllToAll:
-        return expect(group_.all_to_all(own(whole_), blank(whole_)), parts_from(own_first()));
+        return watch(group_.all_to_all(own(whole_), blank(whole_)), parts_from(own_first()));
       case Collective::kSend:
       case Collective::kReceive:
-        return start_ring();
+        return start_messages();
     }
   }
 
@@ -70,33 +76,31 @@ class Trial {
 
  private:
   void start_gathers() {
-    expect(group_.all_gather(own(part_), blank(whole_)), parts_from(0));
+    watch(group_.all_gather(own(part_), blank(whole_)), parts_from(0));
     const Tensor whole = blank(whole_);
     fill(own_place(whole), values_of(group_.rank()));
-    expect(group_.all_gather(own_place(whole), whole), parts_from(0));
+    watch(group_.all_gather(own_place(whole), whole), parts_from(0));
   }
 
   void start_scatters() {
-    expect(group_.reduce_scatter(own(whole_), blank(part_)), sums_from(own_first()));
-    const Tensor whole = own(whole_);
-    expect(group_.reduce_scatter(whole, own_place(whole)), sums_from(own_first()));
+    watch(group_.reduce_scatter(terms(whole_), blank(part_)), sums_from(own_first()));
+    const Tensor whole = terms(whole_);
+    watch(group_.reduce_scatter(whole, own_place(whole)), sums_from(own_first()));
   }
 
-  /// Two messages on each lane, in the directions in which a pipeline uses them.
-  void start_ring() {
-    if (group_.size() == 1) return;
-    const auto neighbour = [&](int lane, int side) {
-      return (group_.rank() + group_.size() + (lane == 1 ? -side : side)) % group_.size();
-    };
-    for (int message = 0; message < 2 * kMessageLanes; ++message) {
-      const int lane = message / 2;
-      const Tensor x = fill(blank(part_), values_of(group_.rank(), message));
-      expect(group_.send(x, neighbour(lane, 1), lane), {});
-    }
-    for (int lane = kMessageLanes - 1; lane >= 0; --lane) {
-      const int peer = neighbour(lane, -1);
+  /// Two messages on each route. The lanes are received in another order than they are sent.
+  void start_messages() {
+    const std::vector<Route> routes = routes_among(group_.size());
+    for (const auto& [lane, from, to] : routes) {
+      if (from != group_.rank()) continue;
       for (const int message : {2 * lane, 2 * lane + 1}) {
-        expect(group_.receive(blank(part_), peer, lane), values_of(peer, message));
+        watch(group_.send(fill(blank(part_), values_of(from, message)), to, lane), {});
+      }
+    }
+    for (const auto& [lane, from, to] : std::vector(routes.rbegin(), routes.rend())) {
+      if (to != group_.rank()) continue;
+      for (const int message : {2 * lane, 2 * lane + 1}) {
+        watch(group_.receive(blank(part_), from, lane), values_of(from, message));
       }
     }
   }
@@ -112,7 +116,7 @@ class Trial {
   Values sums_from(int64_t first) const {
     return [=, this](int64_t index) {
       float sum = 0;
-      for (int rank = 0; rank < group_.size(); ++rank) sum += value_of(rank, first + index);
+      for (int rank = 0; rank < group_.size(); ++rank) sum += term_of(rank, first + index);
       return sum;
     };
   }
@@ -127,10 +131,14 @@ class Trial {
   Tensor own(int64_t count) {
     return fill(device_.empty(type_, {1, count}), values_of(group_.rank()));
   }
+  Tensor terms(int64_t count) {
+    return fill(device_.empty(type_, {1, count}),
+                [&](int64_t index) { return term_of(group_.rank(), index); });
+  }
   int64_t own_first() const { return group_.rank() * part_; }
   Tensor own_place(const Tensor& whole) const { return whole.view({1, part_}, own_first()); }
 
-  void expect(Pending pending, Values values) {
+  void watch(Pending pending, Values values) {
     expectations_.emplace_back(std::make_unique<Pending>(std::move(pending)), std::move(values));
   }
 
@@ -141,6 +149,30 @@ class Trial {
   int64_t whole_;
   std::vector<std::pair<std::unique_ptr<Pending>, Values>> expectations_;
 };
+
+Tensor zeros(Device& device, DType type, Shape shape) {
+  Tensor x = device.empty(type, shape);
+  device.upload(std::vector<std::byte>(x.bytes()).data(), x);
+  return x;
+}
+
+constexpr int kRepeats = 5;
+
+/// The fastest of a few runs, each until the device has finished.
+double best_seconds(Device& device, const Tensor& result, const std::function<void()>& prepare,
+                    const std::function<void()>& work) {
+  auto best = std::chrono::duration<double>::max();
+  for (int repeat = 0; repeat < kRepeats; ++repeat) {
+    double ignored = 0;
+    prepare();
+    device.download(result.view({1, 1}), &ignored);
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    device.download(result.view({1, 1}), &ignored);
+    best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
+  }
+  return best.count();
+}
 
 void run(Group& group, Collective kind, const Tensor& from, const Tensor& to) {
   const Shape part = {1, from.size() / group.size()};
@@ -156,6 +188,16 @@ void run(Group& group, Collective kind, const Tensor& from, const Tensor& to) {
 
 }  // namespace
 
+std::vector<int> find_slow(std::span<const double> speeds, double fraction) {
+  std::vector<double> sorted(speeds.begin(), speeds.end());
+  std::ranges::sort(sorted);
+  std::vector<int> slow;
+  for (int i = 0; i < std::ssize(speeds); ++i) {
+    if (speeds[i] < fraction * sorted[sorted.size() / 2]) slow.push_back(i);
+  }
+  return slow;
+}
+
 std::string_view name_of(Collective kind) {
   constexpr std::array<std::string_view, 6> kNames = {
       "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_receive", "send_receive"};
@@ -169,24 +211,23 @@ bool gives_right_values(Group& group, Device& device, Collective kind, DType typ
 }
 
 double measure_bandwidth(Group& group, Device& device, Collective kind, DType type, int64_t bytes) {
-  constexpr int kRepeats = 4;  // The fastest counts, and the first has to touch the memory.
   const Shape shape = {1, bytes / size_of(type) / group.size() * group.size()};
-  const Tensor from = device.empty(type, shape);
+  const Tensor from = zeros(device, type, shape);
   const Tensor to = device.empty(type, shape);
-  device.upload(std::vector<std::byte>(from.bytes()).data(), from);
-  double best = 0;
-  for (int repeat = 0; repeat < kRepeats; ++repeat) {
-    double ignored = 0;
-    device.download(group.all_reduce(from.view({1, 1})).wait(), &ignored);
-    const int64_t sent_before = group.traffic(kind).bytes;
-    const auto start = std::chrono::steady_clock::now();
-    run(group, kind, from, to);
-    device.download(to.view({1, 1}), &ignored);
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    best =
-        std::max(best, static_cast<double>(group.traffic(kind).bytes - sent_before) / time.count());
-  }
-  return best;
+  const int64_t sent_before = group.traffic(kind).bytes;
+  const double seconds = best_seconds(
+      device, to, [&] { group.all_reduce(from.view({1, 1})).wait(); },
+      [&] { run(group, kind, from, to); });
+  return static_cast<double>(group.traffic(kind).bytes - sent_before) / kRepeats / seconds;
+}
+
+double measure_flops(Device& device, DType type, int64_t side) {
+  const Tensor factor = zeros(device, type, {side, side});
+  const Tensor product = device.empty_like(factor);
+  const double seconds = best_seconds(
+      device, product, [] {},
+      [&] { launch(device, Gemm{.a = factor, .b = factor, .c = {product}}); });
+  return 2 * static_cast<double>(side * side * side) / seconds;
 }
 
 }  // namespace megalith

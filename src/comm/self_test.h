@@ -1,7 +1,9 @@
-// Checks and times a group's collectives. Every rank of the group calls these together.
+// Checks and times a pipeline group's collectives, which all its ranks do together, and a device.
 #pragma once
 
+#include <span>
 #include <string_view>
+#include <vector>
 
 #include "comm/group.h"
 
@@ -21,5 +23,11 @@ bool gives_right_values(Group& group, Device& device, Collective kind, DType typ
 
 /// The bytes per second that this rank sends, counted as in a ring, for a tensor of about `bytes`.
 double measure_bandwidth(Group& group, Device& device, Collective kind, DType type, int64_t bytes);
+
+/// Of a product of square matrices, on this rank alone.
+double measure_flops(Device& device, DType type, int64_t side);
+
+/// The places of the speeds that are below a `fraction` of the median.
+std::vector<int> find_slow(std::span<const double> speeds, double fraction);
 
 }  // namespace megalith

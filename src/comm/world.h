@@ -5,12 +5,22 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "comm/link.h"
 #include "device/device.h"
 
 namespace megalith {
+
+/// Makes a link for a device's tensors from one for host memory, among `size` ranks.
+using Carrier = std::function<std::unique_ptr<Link>(Device& device, std::unique_ptr<Link> host,
+                                                    int size, int rank)>;
+
+struct Transport {
+  std::string name = "none";  ///< For people.
+  Carrier carrier;            ///< None for tensors in host memory.
+};
 
 class World {
  public:
@@ -41,9 +51,9 @@ class World {
   /// Lets transfers advance, for transports that work only when they are called.
   virtual void poll() {}
 
-  /// Makes later links carry a GPU's tensors by NCCL, instead of through the host.
-  void use_nccl() { uses_nccl_ = true; }
-  bool uses_nccl() const { return uses_nccl_; }
+  /// That of later links.
+  const Transport& transport() const { return transport_; }
+  void use(Transport transport) { transport_ = std::move(transport); }
 
   /// The last exchange, which a rank may enter from anywhere. One that has a failure to tell waits
   /// only a few seconds for the others, and gets nothing if they do not come.
@@ -60,7 +70,7 @@ class World {
  private:
   int size_;
   int rank_;
-  bool uses_nccl_ = false;
+  Transport transport_;
 };
 
 }  // namespace megalith

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "comm/seat.h"
+#include "comm/transport.h"
 #include "config/device_flags.h"
 
 namespace megalith {
@@ -25,10 +26,15 @@ std::unique_ptr<Device> open_rank(World& world, DeviceSettings settings,
   if (settings.threads == 0) settings.threads = seat.cores;
   std::unique_ptr<Device> device;
   world.together([&] { device = open_and_announce(settings); });
-  if (!backend.empty() && backend != "mpi") {
-    note("--distributed-backend {} is not available; falling back to MPI", backend);
+  choose_transport(world, *device, backend);
+  note("ranks: {} on {} host{}, over {}", world.size(), seat.hosts, seat.hosts == 1 ? "" : "s",
+       world.transport().name);
+  if (device->kind() == DeviceKind::kCpu && seat.idle_cores > 0) {
+    note(
+        "the ranks are bound to cores that leave {} of this host's idle; mpiexec --bind-to none "
+        "frees them",
+        seat.idle_cores);
   }
-  note("ranks: {} on {} host{}, over MPI", world.size(), seat.hosts, seat.hosts == 1 ? "" : "s");
   return device;
 }
 

@@ -21,6 +21,10 @@ def test_every_collective_gives_exact_values(count, mpi):
     assert probe(count, "collectives", mpi).stderr == ""
 
 
+def test_collectives_that_are_staged_in_host_memory_give_exact_values():
+    assert probe(3, "staged_collectives", "openmpi").stderr == ""
+
+
 @with_each_mpi
 def test_groups_are_the_axes_of_the_mesh(mpi):
     sums = probe(6, "axes", mpi).stdout.splitlines()

@@ -1,14 +1,14 @@
 // Plays one scene on real ranks, for tests/cli/test_transport.py: rank_probe SCENE
-#include <algorithm>
-#include <cstring>
 #include <map>
 
 #include "base/error.h"
 #include "base/integers.h"
 #include "comm/failure.h"
+#include "comm/host_memory.h"
 #include "comm/launcher.h"
 #include "comm/mesh.h"
 #include "comm/self_test.h"
+#include "comm/staged_link.h"
 #include "device/cpu/cpu_device.h"
 
 namespace megalith {
@@ -27,7 +27,14 @@ void check_group(Group& group, Device& device) {
   }
 }
 
-void collectives(Mesh& mesh, Device& device) { check_group(mesh.all, device); }
+void collectives(Mesh& mesh, Device& device) { check_group(mesh.pipeline, device); }
+
+/// The way of a GPU's tensors without NCCL.
+void staged_collectives(Mesh& direct, Device& device) {
+  direct.world.use({.carrier = through_host(reserve_host_memory)});
+  Mesh mesh(direct.world, device, {.pipeline = direct.world.size()});
+  check_group(mesh.pipeline, device);
+}
 
 void axes(Mesh& whole, Device& device) {
   World& world = whole.world;
@@ -49,28 +56,19 @@ void axes(Mesh& whole, Device& device) {
 void rounding(Mesh& mesh, Device& device) {
   const Tensor x = device.empty(DType::kBF16, {1, 1});
   *x.data<uint16_t>() = to_bf16(mesh.world.is_first() ? 256 : 1);
-  fmt::print("{}\n", from_bf16(*mesh.all.all_reduce(x).wait().data<uint16_t>()));
+  fmt::print("{}\n", from_bf16(*mesh.pipeline.all_reduce(x).wait().data<uint16_t>()));
 }
 
-/// Pages that are never written take no memory, so only the receiver needs 2 GiB.
+/// Pages that are never written take no memory, so only the receiver needs its 2 GiB.
 void huge_message(Mesh& mesh, Device& device) {
   const Tensor x = device.empty(DType::kF16, {1, kGiB + 3});
   uint16_t* last = x.data<uint16_t>(0, x.size() - 1);
   if (mesh.world.is_first()) {
-    mesh.all.receive(x, 1, 0).wait();
+    mesh.pipeline.receive(x, 1, 0).wait();
     fmt::print("{}\n", from_f16(*last));
   } else {
     *last = to_f16(7);
-    mesh.all.send(x, 0, 0).wait();
-  }
-}
-
-void bandwidth(Mesh& mesh, Device& device) {
-  for (const Collective kind : kCollectives) {
-    for (const DType type : {DType::kF32, DType::kBF16}) {
-      fmt::print("{} {} {:.2f}\n", name_of(kind), name_of(type),
-                 measure_bandwidth(mesh.all, device, kind, type, 64 * kMiB) / 1e9);
-    }
+    mesh.pipeline.send(x, 0, 0).wait();
   }
 }
 
@@ -80,7 +78,7 @@ void chatter(Mesh& mesh, Device& /*device*/) {
 }
 
 Pending start_large_sum(Mesh& mesh, Device& device) {
-  return mesh.all.all_reduce(device.empty(DType::kF32, {1, kMiB}));
+  return mesh.pipeline.all_reduce(device.empty(DType::kF32, {1, kMiB}));
 }
 
 void all_fail_in_flight(Mesh& mesh, Device& device) {
@@ -109,10 +107,10 @@ void one_fails_together(Mesh& mesh, Device& device) {
 
 const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
     {"collectives", collectives},
+    {"staged_collectives", staged_collectives},
     {"axes", axes},
     {"rounding", rounding},
     {"huge_message", huge_message},
-    {"bandwidth", bandwidth},
     {"chatter", chatter},
     {"all_fail_in_flight", all_fail_in_flight},
     {"one_fails_while_others_wait", one_fails_while_others_wait},
@@ -130,7 +128,7 @@ int main(int count, char** words) {
   const Failure failure = attempt([&] {
     world = join_world();
     CpuDevice device(1);
-    Mesh mesh(*world, device, {.data = world->size()});
+    Mesh mesh(*world, device, {.pipeline = world->size()});
     kScenes.at(words[count - 1])(mesh, device);
   });
   return end_job(*world, failure);

@@ -21,7 +21,7 @@ class MpiWorld final : public World {
   MpiWorld(int size, int rank) : World(size, rank), for_last_words_(duplicate_world()) {}
   ~MpiWorld() override { MPI_Finalize(); }
 
-  std::unique_ptr<Link> connect(Device& /*device*/, int colour, int rank_in_group) override {
+  std::unique_ptr<Link> connect(Device& device, int colour, int rank_in_group) override {
     const std::array<int, 2> own = {colour, rank_in_group};
     std::vector<std::array<int, 2>> all(size());
     complete("form a group", MPI_Iallgather, own.data(), 2, MPI_INT, all.data(), 2, MPI_INT,
@@ -32,7 +32,9 @@ class MpiWorld final : public World {
     for (int rank = 0; rank < size(); ++rank) {
       if (all[rank][0] == colour) peers.ranks.at(all[rank][1]) = rank;
     }
-    return std::make_unique<MpiLink>(progress_, std::move(peers));
+    auto host = std::make_unique<MpiLink>(progress_, peers);
+    if (!transport().carrier) return host;
+    return transport().carrier(device, std::move(host), peers.size(), peers.own);
   }
 
   std::vector<std::string> exchange(const std::string& text) override {

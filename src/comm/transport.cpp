@@ -1,0 +1,67 @@
+#include "comm/transport.h"
+
+#include <set>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "comm/mpi/start.h"
+#include "comm/nccl/gpus.h"
+#include "comm/staged_link.h"
+
+namespace megalith {
+namespace {
+
+OpenedNccl try_nccl() {
+  if constexpr (kCudaIsBuilt) return open_nccl();
+  return {.state = "this build has no CUDA"};
+}
+
+/// NCCL only if every rank has it, and a card to itself.
+OpenedNccl agree_on_nccl(World& world, const std::string& card) {
+  const std::vector<std::string> cards = world.exchange(host_name() + ' ' + card);
+  if (std::set(cards.begin(), cards.end()).size() < cards.size()) {
+    return {.state = "NCCL does not let ranks share a card"};
+  }
+  OpenedNccl nccl;
+  world.together([&] { nccl = try_nccl(); });
+  for (const std::string& problem : world.exchange(nccl.carrier ? "" : nccl.state)) {
+    if (!problem.empty()) return {.state = problem};
+  }
+  return nccl;
+}
+
+Transport choose(World& world, const Device& device, bool may_use_nccl) {
+  if constexpr (kCudaIsBuilt) {
+    if (device.kind() == DeviceKind::kCuda) {
+      const OpenedNccl nccl =
+          may_use_nccl ? agree_on_nccl(world, gpu_address()) : OpenedNccl{.state = "as asked"};
+      if (nccl.carrier) return {nccl.state, nccl.carrier};
+      return {fmt::format("{}, through host memory ({})", mpi_library(), nccl.state),
+              through_host(reserve_pinned_memory)};
+    }
+  }
+  return {mpi_library()};
+}
+
+}  // namespace
+
+std::string nccl_state() { return try_nccl().state; }
+
+void choose_transport(World& world, const Device& device, std::string_view backend) {
+  const int64_t gpus = world.sum(device.kind() == DeviceKind::kCuda ? 1 : 0);
+  if (gpus != 0 && gpus != world.size()) {
+    refuse(
+        "only {} of the {} ranks found a GPU; --device cuda says which did not, and --device cpu "
+        "needs none",
+        gpus, world.size());
+  }
+  world.use(choose(world, device, backend != "mpi"));
+  const std::string& choice = world.transport().name;
+  const bool is_as_asked =
+      backend.empty() || backend == "mpi" || (backend == "nccl" && choice.starts_with("NCCL"));
+  if (!is_as_asked) {
+    note("--distributed-backend {} is not available here; falling back to {}", backend, choice);
+  }
+}
+
+}  // namespace megalith
