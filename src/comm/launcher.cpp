@@ -53,6 +53,13 @@ std::string why_mpi_joined_nobody() {
       mpi_library());
 }
 
+std::unique_ptr<World> start_ranks() {
+  // NCCL's streams block each other if they share a queue of the GPU, and Megatron's scripts ask
+  // for a single one. CUDA reads this as it starts, which may be inside MPI.
+  if (kCudaIsBuilt) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+  return start_mpi();
+}
+
 void fall_silent() {
   FILE* nowhere = std::fopen("/dev/null", "w");
   if (nowhere == nullptr || std::freopen("/dev/null", "w", stdout) == nullptr) {
@@ -65,7 +72,7 @@ void fall_silent() {
 
 std::unique_ptr<World> join_world() {
   const auto [variable, has_others, may_have_others] = read_launch();
-  std::unique_ptr<World> world = may_have_others ? start_mpi() : std::make_unique<World>();
+  std::unique_ptr<World> world = may_have_others ? start_ranks() : std::make_unique<World>();
   if (world->size() == 1 && has_others) refuse_to_run_alone(variable, why_mpi_joined_nobody());
   if (world->size() == 1 && is_started_for_pytorch()) {
     refuse_to_run_alone("WORLD_SIZE",

@@ -1,0 +1,129 @@
+#include "comm/nccl/channel.h"
+
+#include <exception>
+#include <thread>
+#include <utility>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+ncclDataType_t type_of(const Tensor& x) {
+  if (x.type() == DType::kBF16) return ncclBfloat16;
+  if (x.type() == DType::kF16) return ncclFloat16;
+  return x.type() == DType::kF64 ? ncclFloat64 : ncclFloat32;
+}
+
+/// A transfer that queues behind a matrix product holds up other ranks too.
+Owned<cudaStream_t> create_urgent_stream() {
+  int highest = 0;
+  check_cuda(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "create a stream");
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, highest),
+             "create a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+}  // namespace
+
+void Nccl::check(ncclResult_t status, const char* action) const {
+  if (status == ncclSuccess) return;
+  fail(
+      "NCCL cannot {}: {} ({}); NCCL_DEBUG=INFO says more, and --distributed-backend mpi avoids it",
+      action, error_name(status), last_error(nullptr));
+}
+
+void Nccl::abort_all() {
+  // At once, because each abort frees memory, which waits for the kernels of the others.
+  std::vector<std::jthread> threads;
+  for (ncclComm_t communicator : std::exchange(communicators, {})) {
+    threads.emplace_back(abort, communicator);
+  }
+}
+
+class Channel::Queued final : public Transfer {
+ public:
+  explicit Queued(Channel& channel)
+      : channel_(channel), end_(channel.record(channel.stream_.get())) {}
+
+  void wait() override { channel_.await(channel_.compute_, std::move(end_)); }
+
+ private:
+  Channel& channel_;
+  Event end_;
+};
+
+Channel::Channel(Nccl& nccl, cudaStream_t compute, const ncclUniqueId& id, int size, int rank)
+    : nccl_(nccl), compute_(compute), size_(size), rank_(rank), stream_(create_urgent_stream()) {
+  nccl_.check(nccl_.join(&communicator_, size, id, rank), "join the other ranks");
+  nccl_.communicators.push_back(communicator_);
+}
+
+Channel::~Channel() {
+  if (std::uncaught_exceptions() > 0) nccl_.abort_all();
+  if (std::erase(nccl_.communicators, communicator_) == 0) return;
+  cudaStreamSynchronize(stream_.get());
+  nccl_.destroy(communicator_);
+}
+
+std::unique_ptr<Transfer> Channel::start(const Message& message) {
+  await(stream_.get(), record(compute_));
+  queue(message);
+  return std::make_unique<Queued>(*this);
+}
+
+void Channel::queue(const Message& message) {
+  const Tensor& from = message.from;
+  const Tensor& to = message.to;
+  const auto call = [&](auto* function, auto... arguments) {
+    nccl_.check(function(arguments..., communicator_, stream_.get()), "start a transfer");
+  };
+  switch (message.kind) {
+    case Collective::kAllReduce:
+      return call(nccl_.all_reduce, from.data(), to.data(), to.size(), type_of(to), ncclSum);
+    case Collective::kReduceScatter:
+      return call(nccl_.reduce_scatter, from.data(), to.data(), to.size(), type_of(to), ncclSum);
+    case Collective::kAllGather:
+      return call(nccl_.all_gather, from.data(), to.data(), from.bytes(), ncclUint8);
+    case Collective::kAllToAll:
+      return queue_all_to_all(from, to);
+    case Collective::kSend:
+      return call(nccl_.send, from.data(), from.bytes(), ncclUint8, 1 - rank_);
+    case Collective::kReceive:
+      return call(nccl_.receive, to.data(), to.bytes(), ncclUint8, 1 - rank_);
+  }
+}
+
+void Channel::queue_all_to_all(const Tensor& from, const Tensor& to) {
+  const int64_t part = from.bytes() / size_;
+  nccl_.check(nccl_.group_start(), "start an all-to-all");
+  for (int peer = 0; peer < size_; ++peer) {
+    // The end of the group reports their errors.
+    nccl_.send(from.data<std::byte>() + peer * part, part, ncclUint8, peer, communicator_,
+               stream_.get());
+    nccl_.receive(to.data<std::byte>() + peer * part, part, ncclUint8, peer, communicator_,
+                  stream_.get());
+  }
+  nccl_.check(nccl_.group_end(), "start an all-to-all");
+}
+
+Channel::Event Channel::record(cudaStream_t stream) {
+  if (spare_events_.empty()) {
+    cudaEvent_t created = nullptr;
+    check_cuda(cudaEventCreateWithFlags(&created, cudaEventDisableTiming), "create an event");
+    spare_events_.emplace_back(created, cudaEventDestroy);
+  }
+  Event event = std::move(spare_events_.back());
+  spare_events_.pop_back();
+  check_cuda(cudaEventRecord(event.get(), stream), "record an event");
+  return event;
+}
+
+// A stream waits for what the event holds at this moment, so the event is free again at once.
+void Channel::await(cudaStream_t stream, Event event) {
+  check_cuda(cudaStreamWaitEvent(stream, event.get(), 0), "order two streams");
+  spare_events_.push_back(std::move(event));
+}
+
+}  // namespace megalith

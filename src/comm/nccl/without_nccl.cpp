@@ -1,0 +1,7 @@
+#include "comm/nccl/gpus.h"
+
+namespace megalith {
+
+OpenedNccl open_nccl() { return {.state = "this build has no NCCL; rebuild with -DNCCL_ROOT="}; }
+
+}  // namespace megalith
