@@ -21,5 +21,6 @@ void run_samples(Arguments arguments);
 void run_eval(Arguments arguments, World& world);
 void run_generate(Arguments arguments);
 void run_export(Arguments arguments);
+void run_doctor(Arguments arguments, World& world);
 
 }  // namespace megalith::cli

@@ -34,6 +34,7 @@ const std::vector<Command> kCommands = {
     {"eval", run_eval, "Give a model's loss and perplexity on token files"},
     {"generate", run_generate, "Continue a prompt"},
     {"export", run_export, "Write a Hugging Face folder"},
+    {"doctor", run_doctor, "Check what is built in and what works here, also on many ranks"},
 };
 
 std::string usage() {

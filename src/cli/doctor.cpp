@@ -1,0 +1,231 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/integers.h"
+#include "base/machine.h"
+#include "cli/commands.h"
+#include "comm/failure.h"
+#include "comm/mpi/start.h"
+#include "comm/self_test.h"
+#include "comm/transport.h"
+#include "config/device_flags.h"
+#include "config/world_flags.h"
+#include "kernels/cpu/libraries.h"
+#include "train/layout_trial.h"
+
+namespace megalith::cli {
+namespace {
+
+// Below these fractions of the median, a rank is called slow. Links vary more than processors.
+constexpr double kSlowCompute = 0.7;
+constexpr double kSlowLink = 0.4;
+
+constexpr double kGiga = 1e9;
+
+/// Text is printed as it is found, so that a job which gets stuck shows where.
+class Report {
+ public:
+  explicit Report(bool as_json) : as_json_(as_json) {}
+
+  void line(std::string_view subject, std::string_view text) const {
+    if (!as_json_) fmt::print("  {:<16}{}\n", subject, text);
+    std::fflush(stdout);
+  }
+
+  void section(std::string_view title) const {
+    if (!as_json_) fmt::print("{}\n", title);
+  }
+
+  void fact(const std::string& key, const std::string& text) {
+    json[key] = text;
+    line(key, text);
+  }
+
+  /// `failure` is what cut the checks short, if anything did.
+  void finish(const Failure& failure) {
+    if (failure) problems.push_back(failure.message);
+    json["ok"] = problems.empty();
+    json["problems"] = problems;
+    if (as_json_) fmt::print("{}\n", to_json_line(json));
+    if (!problems.empty())
+      raise_again({std::max(failure.status, 1), fmt::to_string(fmt::join(problems, "; "))});
+    section("Every check passed.");
+  }
+
+  Json json = {
+      {"collectives", Json::array()}, {"layouts", Json::array()}, {"slow_ranks", Json::array()}};
+  std::vector<std::string> problems;
+
+ private:
+  bool as_json_;
+};
+
+void describe_build(Report& report) {
+  report.section("Built in");
+  report.fact("version", MEGALITH_VERSION);
+  report.fact("compiler", __VERSION__);
+  report.fact("cpu", cpu_libraries());
+  report.fact("cuda", kCudaIsBuilt ? "built" : "not built");
+  report.fact("mpi", mpi_library().empty() ? "not built" : mpi_library());
+  report.fact("nccl", nccl_state());
+}
+
+class Examination {
+ public:
+  Examination(World& world, Device& device, Report& report)
+      : world_(world), device_(device), report_(report), hosts_(world.exchange(host_name())) {}
+
+  void check_collectives(Group& ring) {
+    report_.section("Collectives (GB/s that the slowest rank sends)");
+    for (const Collective kind : kCollectives) {
+      const std::string_view name = name_of(kind);
+      const bool is_right = holds_everywhere(all_types_are_right(ring, kind),
+                                             fmt::format("{} gave wrong values", name));
+      const std::vector<double> speeds = from_all(
+          measure_bandwidth(ring, device_, kind, DType::kF32, (is_gpu() ? 256 : 16) * kMiB));
+      const double least = std::ranges::min(speeds);
+      report_.json["collectives"].push_back(
+          {{"name", name}, {"ok", is_right}, {"bytes_per_second", least}});
+      report_.line(name, fmt::format("{:<8}{:.2f}", verdict(is_right), least / kGiga));
+      if (kind == Collective::kSend) link_speeds_ = speeds;
+    }
+  }
+
+  void compare_ranks() {
+    report_.section("Ranks");
+    const DType type = is_gpu() ? DType::kBF16 : DType::kF32;
+    const std::vector<double> flops = from_all(measure_flops(device_, type, is_gpu() ? 8192 : 512));
+    const std::vector<std::string> devices = world_.exchange(device_.description());
+    for (int rank = 0; rank < world_.size(); ++rank) {
+      report_.json["ranks"].push_back(
+          {{"host", hosts_[rank]}, {"device", devices[rank]}, {"flops_per_second", flops[rank]}});
+    }
+    const auto [least, most] = std::ranges::minmax(flops);
+    report_.line("matrix product", fmt::format("{:.0f} to {:.0f} GFLOP/s in {}", least / kGiga,
+                                               most / kGiga, name_of(type)));
+    for (const int rank : find_slow(flops, kSlowCompute)) {
+      report_slow(rank, fmt::format("multiplies at {:.0f} GFLOP/s", flops[rank] / kGiga));
+    }
+    compare_links(false);
+    compare_links(true);
+    if (report_.json["slow_ranks"].empty()) report_.line("slow", "none");
+  }
+
+  void check_layouts() {
+    report_.section("Training, against one plain process (relative difference in loss and norm)");
+    World alone;
+    const std::vector<StepResult> reference = run_trial(alone, device_, {}, world_.size());
+    for (const auto& [name, layout] : trial_layouts(world_.size())) {
+      const double own = difference(run_trial(world_, device_, layout, world_.size()), reference);
+      const double largest = std::ranges::max(from_all(own));
+      const bool is_right = holds_everywhere(own <= kLayoutTolerance,
+                                             fmt::format("training with {} went astray", name));
+      report_.json["layouts"].push_back(
+          {{"name", name}, {"ok", is_right}, {"difference", largest}});
+      report_.line(fmt::format("{:<8}{:.0e}", verdict(is_right), largest), name);
+    }
+  }
+
+ private:
+  static std::string_view verdict(bool is_right) { return is_right ? "ok" : "FAILED"; }
+  bool is_gpu() const { return device_.kind() == DeviceKind::kCuda; }
+
+  bool all_types_are_right(Group& ring, Collective kind) {
+    bool is_right = true;
+    for (const DType type : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
+      // Libraries treat small and large messages differently.
+      for (const int64_t part : {int64_t{3}, 100'000 / world_.size() + int64_t{1}}) {
+        is_right &= gives_right_values(ring, device_, kind, type, part);
+      }
+    }
+    return is_right;
+  }
+
+  /// Ranks with a neighbour on another host are compared only with each other.
+  void compare_links(bool across_hosts) {
+    std::vector<int> ranks;
+    std::vector<double> speeds;
+    for (int rank = 0; rank < std::ssize(link_speeds_); ++rank) {
+      const auto is_away = [&](int step) {
+        return hosts_[(rank + step) % world_.size()] != hosts_[rank];
+      };
+      if ((is_away(1) || is_away(world_.size() - 1)) != across_hosts) continue;
+      ranks.push_back(rank);
+      speeds.push_back(link_speeds_[rank]);
+    }
+    for (const int place : find_slow(speeds, kSlowLink)) {
+      report_slow(ranks[place],
+                  fmt::format("reaches its neighbours at {:.2f} GB/s", speeds[place] / kGiga));
+    }
+  }
+
+  void report_slow(int rank, const std::string& finding) {
+    report_.json["slow_ranks"].push_back(
+        {{"rank", rank}, {"host", hosts_[rank]}, {"finding", finding}});
+    report_.line("SLOW", fmt::format("rank {} on {} {}", rank, hosts_[rank], finding));
+  }
+
+  bool holds_everywhere(bool holds, std::string_view problem) {
+    const std::vector<double> all = from_all(holds ? 1 : 0);
+    const int64_t rank = std::ranges::find(all, 0) - all.begin();
+    if (rank == world_.size()) return true;
+    report_.problems.push_back(
+        fmt::format("{}, first on rank {} of {}", problem, rank, hosts_[rank]));
+    return false;
+  }
+
+  std::vector<double> from_all(double own) {
+    std::vector<double> numbers;
+    for (const std::string& text : world_.exchange(fmt::to_string(own))) {
+      numbers.push_back(std::strtod(text.c_str(), nullptr));
+    }
+    return numbers;
+  }
+
+  World& world_;
+  Device& device_;
+  Report& report_;
+  std::vector<std::string> hosts_;
+  std::vector<double> link_speeds_;
+};
+
+void examine(World& world, Device& device, Report& report) {
+  report.section("In use");
+  report.fact("device", device.description());
+  report.fact("transport", world.transport().name);
+  Examination examination(world, device, report);
+  if (world.size() > 1) {
+    Mesh ring(world, device, {.pipeline = world.size()});
+    examination.check_collectives(ring.pipeline);
+  }
+  examination.compare_ranks();
+  examination.check_layouts();
+}
+
+}  // namespace
+
+void run_doctor(Arguments arguments, World& world) {
+  Options options(
+      "doctor",
+      "Says what is built in and what works here. On several ranks it checks and times\n"
+      "every collective, looks for slow ranks, and trains a tiny model on several layouts.",
+      "mpiexec -n 8 megalith doctor");
+  bool as_json = false;
+  DeviceSettings device;
+  std::string backend;
+  options.toggle("--json", as_json, "Print one JSON object.");
+  add_device_flags(options, device);
+  add_backend_flag(options, backend);
+  options.parse(arguments);
+
+  Report report(as_json);
+  describe_build(report);
+  const Failure failure =
+      attempt([&] { examine(world, *open_rank(world, device, backend), report); });
+  report.finish(failure);
+}
+
+}  // namespace megalith::cli
