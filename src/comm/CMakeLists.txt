@@ -1,5 +1,4 @@
 megalith_layer(comm megalith_kernels)
-set_source_files_properties(host_memory.cpp PROPERTIES COMPILE_OPTIONS -fopenmp-simd)
 if(MEGALITH_CUDA)
   add_subdirectory(nccl)
 endif()

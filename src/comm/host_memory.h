@@ -1,20 +1,17 @@
-// Host memory for data on its way between ranks, and the sum that a reduction takes of it.
+// Host memory for data on its way between ranks.
 #pragma once
 
-#include <cstddef>
-#include <memory>
-#include <span>
+#include <new>
 
-#include "base/dtype.h"
+#include "device/arena.h"
 
 namespace megalith {
 
 /// For an Arena.
-std::shared_ptr<std::byte> reserve_host_memory(int64_t bytes);
-
-/// Adds `count` elements of each term in the order given, in fp32 (fp64 for fp64), and rounds once.
-/// `sum` may be one of the terms.
-void add_in_order(std::span<const std::byte* const> terms, std::byte* sum, DType type,
-                  int64_t count);
+inline std::shared_ptr<std::byte> reserve_host_memory(int64_t bytes) {
+  static constexpr std::align_val_t kAlignment{Arena::kAlignment};
+  return {static_cast<std::byte*>(operator new(bytes, kAlignment)),
+          [](std::byte* memory) { operator delete(memory, kAlignment); }};
+}
 
 }  // namespace megalith

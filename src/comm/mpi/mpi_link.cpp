@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/integers.h"
-#include "comm/host_memory.h"
+#include "kernels/cpu/add_in_order.h"
 
 namespace megalith {
 namespace {
@@ -188,10 +188,10 @@ class MpiTransfer final : public Transfer, Progress::Task {
 
   // Of a reduction, whose terms arrive one piece at a time, in a slot for each rank.
   Bytes sum_left_;
-  const std::byte* own_term_ = nullptr;
+  std::byte* own_term_ = nullptr;
   std::shared_ptr<std::byte> slots_;
   int64_t slot_bytes_ = 0;
-  std::vector<const std::byte*> terms_;
+  std::vector<std::byte*> terms_;
   bool must_gather_ = false;
 };
 
