@@ -8,7 +8,7 @@
 #include "checkpoint/tiling.h"
 #include "placed.h"
 #include "support/scratch_folder.h"
-#include "thread_world.h"
+#include "support/thread_world.h"
 
 namespace megalith {
 namespace {
