@@ -2,10 +2,13 @@
 
 import json
 from dataclasses import dataclass
+from functools import cache, partial
 
 import pytest
 import torch
 from program import refused, run
+from ranks import refused as refused_on_ranks
+from ranks import run as run_on_ranks
 from safetensors.torch import load_file
 
 VOCABULARY = 257
@@ -46,17 +49,24 @@ def latest(folder):
     return folder / f"iter_{iteration:07}"
 
 
-def weights(folder):
-    """The weights of the latest checkpoint by name, each put together from its boxes."""
-    checkpoint = latest(folder)
-    files = {path.name: load_file(path) for path in checkpoint.glob("weights*.safetensors")}
+def assembled(folder, part):
+    """The latest checkpoint's "weights" or "optimizer", by name. Each element is stored once."""
+    read = cache(lambda name: load_file(latest(folder) / name))
     tensors = {}
-    for name, entry in json.loads((checkpoint / "manifest.json").read_text())["weights"].items():
-        tensors[name] = torch.full(entry["shape"], torch.nan)
+    for name, entry in json.loads((latest(folder) / "manifest.json").read_text())[part].items():
+        whole = tensors[name] = torch.zeros(entry["shape"])
+        copies = torch.zeros(entry["shape"])
         for box in entry["boxes"]:
-            (top, left), (rows, columns) = box["start"], box["shape"]
-            tensors[name][top : top + rows, left : left + columns] = files[box["file"]][box["key"]]
+            (row, column), (rows, columns) = box["start"], box["shape"]
+            place = slice(row, row + rows), slice(column, column + columns)
+            whole[place] = read(box["file"])[box["key"]]
+            copies[place] += 1
+        assert (copies == 1).all(), name
     return tensors
+
+
+def weights(folder):
+    return assembled(folder, "weights")
 
 
 def stored_bytes(folder):
@@ -101,23 +111,26 @@ class Trainer:
     def __init__(self, folder, corpus):
         self.folder = folder
         self.corpus = corpus
+        self.defaults = DEFAULTS
         self.runs = 0
 
     def arguments(self, *flags):
-        return list(words(DEFAULTS, "--data-path", self.corpus, flags))
+        return list(words(self.defaults, "--data-path", self.corpus, flags))
 
-    def train(self, *flags, status=0):
+    def train(self, *flags, status=0, ranks=1, mpi="openmpi"):
         self.runs += 1
         metrics = self.folder / f"metrics_{self.runs}.jsonl"
-        done = run("train", self.arguments(flags, "--metrics-file", metrics), status=status)
+        start = run if ranks == 1 else partial(run_on_ranks, ranks, mpi=mpi)
+        done = start("train", self.arguments(flags, "--metrics-file", metrics), status=status)
         return Log.read(metrics, done.stdout, done.stderr)
 
     def samples(self, *flags):
         printed = run("samples", self.arguments(flags)).stdout
         return [json.loads(line) for line in printed.splitlines()]
 
-    def refused(self, *flags, naming):
+    def refused(self, *flags, naming, ranks=1):
         """Also asserts that nothing was written."""
         before = set(self.folder.rglob("*"))
-        refused("train", self.arguments(saving(self.folder / "refused"), flags), naming=naming)
+        start = refused if ranks == 1 else partial(refused_on_ranks, ranks)
+        start("train", self.arguments(saving(self.folder / "refused"), flags), naming=naming)
         assert set(self.folder.rglob("*")) == before
