@@ -29,49 +29,23 @@ void find_model(World& world, const OriginFlags& flags, Origin& origin) {
   origin.model = open_model(world, flags.init_from, "--init-from");
 }
 
-void check_same_tokenizer(const Tokenizer& given, const SavedModel& model) {
-  std::unique_ptr<Tokenizer> saved;
-  try {
-    saved = model.load_tokenizer();
-  } catch (const InputError& error) {
-    note("the tokenizer of the flags stands in for the model's own: {}", error.what());
-  }
-  if (saved && saved->fingerprint() != given.fingerprint()) {
-    refuse("--tokenizer-type and its files give another tokenizer than that of {}; leave them out",
-           model.folder.string());
-  }
-}
-
 }  // namespace
 
 Origin find_origin(World& world, const OriginFlags& flags) {
   Origin origin;
   find_model(world, flags, origin);
-  origin.tokenizer = load_tokenizer(flags.tokenizer);
-  const std::optional<int64_t> size = flags.tokenizer.vocab_size;
-  if (!origin.model) {
-    if (!origin.tokenizer && !size) {
-      refuse(
-          "the size of the vocabulary is needed: give --tokenizer-type with its files, "
-          "--vocab-size, or --init-from");
-    }
-    origin.vocabulary = origin.tokenizer ? origin.tokenizer->size() : *size;
+  if (origin.model) {
+    origin.tokenizer = choose_tokenizer(*origin.model, flags.tokenizer);
+    origin.vocabulary = origin.model->settings.vocabulary;
     return origin;
   }
-
-  const std::string source = origin.model->folder.string();
-  origin.vocabulary = origin.model->settings.vocabulary;
-  if (origin.tokenizer) {
-    check_same_tokenizer(*origin.tokenizer, *origin.model);
-  } else if (size && *size != origin.vocabulary) {
-    refuse("--vocab-size {} contradicts {}, which has {}", *size, source, origin.vocabulary);
-  } else {
-    origin.tokenizer = origin.model->load_tokenizer();
+  origin.tokenizer = load_tokenizer(flags.tokenizer);
+  if (!origin.tokenizer && !flags.tokenizer.vocab_size) {
+    refuse(
+        "the size of the vocabulary is needed: give --tokenizer-type with its files, "
+        "--vocab-size, or --init-from");
   }
-  if (origin.tokenizer && origin.tokenizer->size() > origin.vocabulary) {
-    refuse("the tokenizer has {} ids, but the vocabulary of {} has only {}",
-           origin.tokenizer->size(), source, origin.vocabulary);
-  }
+  origin.vocabulary = origin.tokenizer ? origin.tokenizer->size() : *flags.tokenizer.vocab_size;
   return origin;
 }
 

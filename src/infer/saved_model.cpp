@@ -59,12 +59,15 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
                                             const TokenizerSettings& flags) {
   auto given = load_tokenizer(flags);
   if (!given) {
-    if (flags.vocab_size) fmt::print(stderr, "no effect without --tokenizer-type: --vocab-size\n");
+    if (flags.vocab_size && *flags.vocab_size != saved.settings.vocabulary) {
+      refuse("--vocab-size {} contradicts {}, which has {}", *flags.vocab_size,
+             saved.folder.string(), saved.settings.vocabulary);
+    }
     return saved.load_tokenizer();
   }
   if (const auto own = supported_tokenizer(saved);
       own && own->fingerprint() != given->fingerprint()) {
-    refuse("the tokenizer flags name another tokenizer than that of {}; leave them out",
+    refuse("--tokenizer-type and its files give another tokenizer than that of {}; leave them out",
            saved.folder.string());
   }
   if (given->size() > saved.settings.vocabulary) {
