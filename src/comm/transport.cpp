@@ -17,8 +17,10 @@ OpenedNccl try_nccl() {
 }
 
 /// NCCL only if every rank has it, and a card to itself.
-OpenedNccl agree_on_nccl(World& world, const std::string& card) {
-  const std::vector<std::string> cards = world.exchange(host_name() + ' ' + card);
+OpenedNccl agree_on_nccl(World& world) {
+  std::string card = host_name();
+  if constexpr (kCudaIsBuilt) card += ' ' + gpu_address();
+  const std::vector<std::string> cards = world.exchange(card);
   if (std::set(cards.begin(), cards.end()).size() < cards.size()) {
     return {.state = "NCCL does not let ranks share a card"};
   }
@@ -31,16 +33,12 @@ OpenedNccl agree_on_nccl(World& world, const std::string& card) {
 }
 
 Transport choose(World& world, const Device& device, bool may_use_nccl) {
-  if constexpr (kCudaIsBuilt) {
-    if (device.kind() == DeviceKind::kCuda) {
-      const OpenedNccl nccl =
-          may_use_nccl ? agree_on_nccl(world, gpu_address()) : OpenedNccl{.state = "as asked"};
-      if (nccl.carrier) return {nccl.state, nccl.carrier};
-      return {fmt::format("{}, through host memory ({})", mpi_library(), nccl.state),
-              through_host(reserve_pinned_memory)};
-    }
-  }
-  return {mpi_library()};
+  if (device.kind() != DeviceKind::kCuda) return {mpi_library()};
+  const OpenedNccl nccl = may_use_nccl ? agree_on_nccl(world) : OpenedNccl{.state = "as asked"};
+  if (nccl.carrier) return {nccl.state, nccl.carrier};
+  Transport staged{fmt::format("{}, through host memory ({})", mpi_library(), nccl.state)};
+  if constexpr (kCudaIsBuilt) staged.carrier = through_host(reserve_pinned_memory);
+  return staged;
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ void add_backend_flag(Options& options, std::string& backend) {
   for (const char* name : {"nccl", "mpi", "gloo", "ccl", "xccl", "hccl"}) {
     choices.emplace_back(name, name);
   }
-  options.choice("--distributed-backend", backend, std::move(choices),
+  options.choice("--distributed-backend", backend, choices,
                  "auto takes NCCL between GPUs and MPI otherwise, as does any that is absent.");
 }
 
