@@ -8,23 +8,16 @@ The first step is timed from the launch, with the files of the program and of to
 import argparse
 import json
 import os
-import sys
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
 from contenders import Contest
-from measure import WARM_UP_STEPS, Measurement, measure
 from report import Result, describe_setup, markdown, summarize
 from shapes import SHAPES
+from tournament import compete, parse_with_common_flags
 
 DEFAULT_SHAPES = ["llama", "gpt2", "tiny"]
-
-
-def positive(word: str) -> int:
-    if int(word) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(word)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -41,32 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
         help=f"from the list below, or all (default: {' '.join(DEFAULT_SHAPES)})",
     )
-    parser.add_argument(
-        "--rounds", type=positive, default=1, help="turns for each engine; more even out noise"
-    )
-    parser.add_argument("--steps", type=positive, help="timed steps a turn (default: by shape)")
-    parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
-    program = Path(__file__).resolve().parents[1] / "build" / "megalith"
-    parser.add_argument("--megalith", type=Path, default=program, help="the program to measure")
-    arguments = parser.parse_args()
-    if not arguments.megalith.is_file():
-        parser.error(f"there is no {arguments.megalith}; run scripts/build.sh")
-    return arguments
-
-
-def compete(contest: Contest, steps: int, rounds: int) -> list[Result]:
-    contest.write_data(steps)
-    print(f"{contest.name}: filling caches", file=sys.stderr)
-    counts = {engine: measure(line).parameters for engine, line in contest.commands(1).items()}
-    if len(set(counts.values())) != 1:
-        sys.exit(f"The engines built models of different sizes: {counts}")
-
-    runs: dict[str, list[Measurement]] = {}
-    for number in range(1, rounds + 1):
-        for engine, command in contest.commands(steps).items():
-            print(f"{contest.name}: round {number} of {rounds}, {engine}", file=sys.stderr)
-            runs.setdefault(engine, []).append(measure(command))
-    return summarize(contest.name, runs)
+    return parse_with_common_flags(parser)
 
 
 def main() -> None:
@@ -77,8 +45,7 @@ def main() -> None:
     for name in SHAPES if "all" in arguments.shapes else arguments.shapes:
         with tempfile.TemporaryDirectory() as folder:
             contest = Contest(name, program, len(os.sched_getaffinity(0)), Path(folder))
-            steps = WARM_UP_STEPS + (arguments.steps or contest.shape.steps)
-            results += compete(contest, steps, arguments.rounds)
+            results += summarize(name, compete(contest, arguments.steps, arguments.rounds))
     if arguments.json:
         print(json.dumps({**setup, "results": [asdict(result) for result in results]}, indent=2))
     else:

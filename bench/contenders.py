@@ -66,12 +66,18 @@ class Contest:
         data = self.folder / "random_text_document"
         return [*train_flags(self.shape), f"--data-path={data}", f"--train-iters={steps}"]
 
+    def our_command(self, steps: int) -> list[str]:
+        return [str(self.program), "train", *self.our_flags(steps), f"--threads={self.threads}"]
+
+    def torch_command(self, script: str, steps: int) -> list[str]:
+        flags = [f"--samples={self.folder / 'samples.jsonl'}", f"--steps={steps}"]
+        flags += [f"--threads={self.threads}"]
+        return [sys.executable, str(Path(__file__).with_name(script)), self.name, *flags]
+
     def commands(self, steps: int) -> dict[str, list[str]]:
-        threads = f"--threads={self.threads}"
-        torch = [sys.executable, str(Path(__file__).with_name("torch_train.py")), self.name]
-        torch += [f"--samples={self.folder / 'samples.jsonl'}", f"--steps={steps}", threads]
+        torch = self.torch_command("torch_train.py", steps)
         return {
-            OURS: [str(self.program), "train", *self.our_flags(steps), threads],
+            OURS: self.our_command(steps),
             "PyTorch eager": torch,
             "torch.compile": [*torch, "--compile"],
         }

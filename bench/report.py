@@ -69,14 +69,17 @@ def describe_setup(program: Path, rounds: int) -> dict[str, str | int]:
     }
 
 
-def table_row(result: Result) -> str:
-    speeds = result.tokens_per_second_by_round
+def median_and_spread(speeds: list[float]) -> str:
     spread = f" ({min(speeds):,.0f}–{max(speeds):,.0f})" if len(speeds) > 1 else ""
+    return f"{median(speeds):,.0f}{spread}"
+
+
+def table_row(result: Result) -> str:
     ratio = f"{result.ratio_to_faster_pytorch:.2f}×"
     cells = [
         f"`{result.shape}`" if result.engine == OURS else "",
         result.engine,
-        f"{result.tokens_per_second:,.0f}{spread}",
+        median_and_spread(result.tokens_per_second_by_round),
         f"{result.gflops:.0f}",
         f"{result.peak_resident_bytes / 2**20:,.0f}",
         f"{result.first_step_seconds:.2f}",

@@ -2,15 +2,20 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from shapes import CLIP, LEARNING_RATE, SHAPES, WEIGHT_DECAY
-from torch import Tensor
+from torch import Tensor, nn
 from torch_model import Decoder
 
+Batch = tuple[Tensor, Tensor]
+Step = Callable[[Batch], Tensor]
+"""One update, which returns the loss."""
 
-def read_batches(path: Path, size: int) -> list[tuple[Tensor, Tensor]]:
+
+def read_batches(path: Path, size: int) -> list[Batch]:
     samples = [json.loads(line) for line in path.read_text().splitlines()]
     inputs, labels = (
         torch.tensor([sample[key] for sample in samples]).view(len(samples) // size, size, -1)
@@ -19,7 +24,7 @@ def read_batches(path: Path, size: int) -> list[tuple[Tensor, Tensor]]:
     return list(zip(inputs, labels, strict=True))
 
 
-def make_optimizer(model: Decoder) -> torch.optim.Optimizer:
+def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:
     matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
     vectors = [parameter for parameter in model.parameters() if parameter.dim() == 1]
     optimizer = torch.optim.AdamW(matrices, LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
@@ -27,30 +32,52 @@ def make_optimizer(model: Decoder) -> torch.optim.Optimizer:
     return optimizer
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("--samples", type=Path, required=True)
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--compile", action="store_true")
-    arguments = parser.parse_args()
+    return parser
 
+
+def make_model(arguments: argparse.Namespace) -> Decoder:
     torch.set_num_threads(arguments.threads)
     torch.set_flush_denormal(True)
-    shape = SHAPES[arguments.shape]
-    model = Decoder(shape)
+    model = Decoder(SHAPES[arguments.shape])
     print(f" > number of parameters: {model.count_unpadded_parameters()}", flush=True)
+    if arguments.compile:
+        model.compile(fullgraph=True, dynamic=False)
+    return model
+
+
+def plain_step(model: nn.Module) -> Step:
     optimizer = make_optimizer(model)
-    forward = torch.compile(model, fullgraph=True, dynamic=False) if arguments.compile else model
-    batches = read_batches(arguments.samples, shape.batch)[: arguments.steps]
-    for iteration, batch in enumerate(batches, 1):
-        loss = forward(*batch)
+
+    def step(batch: Batch) -> Tensor:
+        loss = model(*batch)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
-        print(f" iteration {iteration}/{len(batches)} | lm loss: {loss.item():.6E} |", flush=True)
+        return torch.detach(loss)
+
+    return step
+
+
+def train(step: Step, arguments: argparse.Namespace, rank: int = 0, ranks: int = 1) -> None:
+    all_batches = read_batches(arguments.samples, SHAPES[arguments.shape].batch)
+    batches = all_batches[rank::ranks][: arguments.steps]
+    for iteration, batch in enumerate(batches, 1):
+        loss = step(batch).item()
+        if rank == 0:
+            print(f" iteration {iteration}/{len(batches)} | lm loss: {loss:.6E} |", flush=True)
+
+
+def main() -> None:
+    arguments = make_parser(__doc__).parse_args()
+    train(plain_step(make_model(arguments)), arguments)
 
 
 if __name__ == "__main__":

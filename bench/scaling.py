@@ -1,0 +1,135 @@
+"""Compares data-parallel ranks in Megalith, PyTorch DDP and DeepSpeed, on one model.
+
+Each rank has one core of those that this process may use (choose them with taskset), and the same
+tokens in a step as the single rank that all are measured against. All run in fp32. Memory is the
+peak resident size of the fullest rank. DeepSpeed comes from bench/requirements.txt.
+"""
+
+import argparse
+import json
+import os
+import tempfile
+import uuid
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from statistics import median
+
+from contenders import OURS, Contest
+from measure import Measurement
+from report import describe_setup, median_and_spread
+from shapes import SHAPES
+from tournament import compete, parse_with_common_flags, positive
+
+ALONE = f"{OURS}, one rank"
+# Lets Open MPI run in a container, and count hardware threads as cores. MPICH needs neither.
+MPIEXEC = """env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 mpiexec --bind-to none"""
+
+
+@dataclass(frozen=True)
+class RankContest(Contest):
+    cores: list[int]
+
+    def write_data(self, steps: int) -> None:
+        super().write_data(steps * len(self.cores))
+
+    def pinned(self, rank: int, command: list[str]) -> list[str]:
+        return ["taskset", "--cpu-list", str(self.cores[rank]), *command]
+
+    def on_ranks(self, command: list[str]) -> list[str]:
+        words = MPIEXEC.split()
+        for rank in range(len(self.cores)):
+            place = [f"RANK={rank}", f"LOCAL_RANK={rank}", f"WORLD_SIZE={len(self.cores)}"]
+            words += ["-n", "1", "env", *place, *self.pinned(rank, command), ":"]
+        return words[:-1]
+
+    def commands(self, steps: int) -> dict[str, list[str]]:
+        def ours(stage: int) -> list[str]:
+            return self.on_ranks([*self.our_command(steps), f"--zero-stage={stage}"])
+
+        def torch(*flags: str) -> list[str]:
+            meeting = f"--meeting={self.folder / uuid.uuid4().hex}"
+            return self.on_ranks([*self.torch_command("torch_ranks.py", steps), meeting, *flags])
+
+        return {
+            ALONE: self.pinned(0, self.our_command(steps)),
+            **{f"{OURS}, ZeRO-{stage}": ours(stage) for stage in (0, 1, 3)},
+            "PyTorch DDP, eager": torch(),
+            "PyTorch DDP, compiled": torch("--compile"),
+            **{f"DeepSpeed ZeRO-{stage}": torch(f"--zero-stage={stage}") for stage in (1, 3)},
+        }
+
+
+@dataclass(frozen=True)
+class Result:
+    engine: str
+    ranks: int
+    tokens_per_second_by_round: list[float]
+    peak_resident_bytes: int
+
+    @property
+    def speed(self) -> float:
+        return median(self.tokens_per_second_by_round)
+
+
+def summarize(contest: RankContest, engine: str, runs: list[Measurement]) -> Result:
+    ranks = 1 if engine == ALONE else len(contest.cores)
+    speeds = [ranks * contest.shape.tokens / run.step_seconds for run in runs]
+    return Result(engine, ranks, speeds, max(run.peak_resident_bytes for run in runs))
+
+
+def markdown(setup: dict[str, str | int], results: list[Result]) -> str:
+    heading = (
+        "Megalith {megalith}, PyTorch {torch} and DeepSpeed {deepspeed} in fp32 on {processor}. "
+        "Rounds: {rounds}. Each rank: one core; {shape}."
+    )
+    alone = next(result for result in results if result.engine == ALONE)
+    to_beat = max(result.speed for result in results if not result.engine.startswith(OURS))
+    lines = [
+        heading.format_map(setup),
+        "",
+        "| Engine | Ranks | Tokens/s | To one rank | To the fastest other | Peak MiB |",
+        "|---|--:|--:|--:|--:|--:|",
+    ]
+    lines += (
+        f"| {result.engine} | {result.ranks} "
+        f"| {median_and_spread(result.tokens_per_second_by_round)} "
+        f"| {result.speed / alone.speed:.2f}× | {result.speed / to_beat:.2f}× "
+        f"| {result.peak_resident_bytes / 2**20:,.0f} |"
+        for result in results
+    )
+    return "\n".join(lines)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", choices=SHAPES, default="llama", help="default: llama")
+    parser.add_argument("--ranks", type=positive, default=2, help="default: 2")
+    arguments = parse_with_common_flags(parser)
+    if arguments.ranks > (cores := len(os.sched_getaffinity(0))):
+        parser.error(f"--ranks {arguments.ranks} needs as many cores, and there are {cores}")
+    if not find_spec("deepspeed"):
+        parser.error("DeepSpeed is missing; run pip install -r bench/requirements.txt")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    program = arguments.megalith.resolve()
+    cores = sorted(os.sched_getaffinity(0))[: arguments.ranks]
+    setup = describe_setup(program, arguments.rounds)
+    setup |= {"deepspeed": version("deepspeed"), "shape": str(SHAPES[arguments.shape])}
+    with tempfile.TemporaryDirectory() as folder:
+        contest = RankContest(arguments.shape, program, 1, Path(folder), cores)
+        rounds = compete(contest, arguments.steps, arguments.rounds)
+    results = [summarize(contest, engine, runs) for engine, runs in rounds.items()]
+    if arguments.json:
+        print(json.dumps({**setup, "results": [asdict(result) for result in results]}, indent=2))
+    else:
+        print(markdown(setup, results))
+
+
+if __name__ == "__main__":
+    main()

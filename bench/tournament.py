@@ -1,0 +1,44 @@
+"""What the benchmarks share: their common flags, and the engines' turns."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from contenders import Contest
+from measure import WARM_UP_STEPS, Measurement, measure
+
+
+def positive(word: str) -> int:
+    if int(word) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(word)
+
+
+def parse_with_common_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    parser.add_argument(
+        "--rounds", type=positive, default=1, help="turns for each engine; more even out noise"
+    )
+    parser.add_argument("--steps", type=positive, help="timed steps a turn (default: by shape)")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
+    program = Path(__file__).resolve().parents[1] / "build" / "megalith"
+    parser.add_argument("--megalith", type=Path, default=program, help="the program to measure")
+    arguments = parser.parse_args()
+    if not arguments.megalith.is_file():
+        parser.error(f"there is no {arguments.megalith}; run scripts/build.sh")
+    return arguments
+
+
+def compete(contest: Contest, timed_steps: int | None, rounds: int) -> dict[str, list[Measurement]]:
+    steps = WARM_UP_STEPS + (timed_steps or contest.shape.steps)
+    contest.write_data(steps)
+    print(f"{contest.name}: filling caches", file=sys.stderr)
+    counts = {engine: measure(line).parameters for engine, line in contest.commands(1).items()}
+    if len(set(counts.values())) != 1:
+        sys.exit(f"The engines built models of different sizes: {counts}")
+
+    runs: dict[str, list[Measurement]] = {}
+    for number in range(1, rounds + 1):
+        for engine, command in contest.commands(steps).items():
+            print(f"{contest.name}: round {number} of {rounds}, {engine}", file=sys.stderr)
+            runs.setdefault(engine, []).append(measure(command))
+    return runs
