@@ -45,6 +45,7 @@ std::vector<std::string> run_ranks(int size, const Action& action) {
   ThreadWorld::Board board(size);
   std::vector<std::string> failures(size);
   std::vector<std::jthread> threads;
+  threads.reserve(size);
   for (int rank = 0; rank < size; ++rank) {
     threads.emplace_back([&, rank] {
       try {
