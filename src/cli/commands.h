@@ -18,6 +18,7 @@ void run_tokenizer(Arguments arguments);
 void run_preprocess(Arguments arguments);
 void run_train(Arguments arguments, World& world);
 void run_samples(Arguments arguments);
+void run_plan(Arguments arguments);
 void run_eval(Arguments arguments, World& world);
 void run_generate(Arguments arguments);
 void run_export(Arguments arguments);

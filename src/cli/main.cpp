@@ -31,6 +31,7 @@ const std::vector<Command> kCommands = {
     {"preprocess", run_preprocess, "Turn text into token files"},
     {"train", run_train, "Pre-train a model, or continue one"},
     {"samples", run_samples, "Print training samples exactly as train consumes them"},
+    {"plan", run_plan, "Check and size a job without running it, or search for its layout"},
     {"eval", run_eval, "Give a model's loss and perplexity on token files"},
     {"generate", run_generate, "Continue a prompt"},
     {"export", run_export, "Write a Hugging Face folder"},

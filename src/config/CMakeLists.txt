@@ -1,1 +1,1 @@
-megalith_layer(config megalith_infer megalith_train)
+megalith_layer(config megalith_infer megalith_plan)

@@ -91,7 +91,7 @@ void set_outputs(const Options& options, const TrainFlags& flags, Job& job) {
 
 }  // namespace
 
-void add_train_flags(Options& options, TrainFlags& flags) {
+void add_train_flags(Options& options, TrainFlags& flags, bool needs_data) {
   add_run_flags(options, flags);
   add_model_flags(options, flags.model);
   add_data_flags(options, flags.data);
@@ -105,7 +105,7 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_device_flags(options, flags.device);
   add_backend_flag(options, flags.backend);
   add_foreign_flags(options);
-  options.require({"--data-path"});
+  if (needs_data) options.require({"--data-path"});
 }
 
 DataSettings to_data_settings(const TrainFlags& flags, const Origin& origin) {

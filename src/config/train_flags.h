@@ -36,7 +36,7 @@ struct TrainFlags {
   MonitorSettings monitor;
 };
 
-void add_train_flags(Options& options, TrainFlags& flags);
+void add_train_flags(Options& options, TrainFlags& flags, bool needs_data = true);
 
 DataSettings to_data_settings(const TrainFlags& flags, const Origin& origin);
 

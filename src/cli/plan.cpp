@@ -1,0 +1,106 @@
+// megalith plan: checks and sizes a job without running it, or searches for its layout.
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "config/cluster_flags.h"
+#include "config/layout_choices.h"
+#include "config/train_flags.h"
+#include "plan/report.h"
+
+namespace megalith::cli {
+namespace {
+
+bool is_absent(const Path& path) {
+  std::error_code ignored;
+  return !path.empty() && !std::filesystem::exists(path, ignored);
+}
+
+/// With --vocab-size, a job can be planned far from its tokenizer and its token files.
+void drop_absent_files(TrainFlags& flags) {
+  TokenizerSettings& tokenizer = flags.origin.tokenizer;
+  if (!tokenizer.vocab_size) return;
+  for (const Path& file : {tokenizer.model, tokenizer.vocab_file}) {
+    if (!is_absent(file)) continue;
+    note("{} is not here; --vocab-size stands in for the tokenizer", file.string());
+    tokenizer = {.vocab_size = tokenizer.vocab_size};
+  }
+  for (const WeightedPath& path : to_data_settings(flags.data).paths) {
+    if (!is_absent(path.prefix.string() + ".idx")) continue;
+    note("{}.idx is not here; the data is not checked, and no epochs are counted",
+         path.prefix.string());
+    return flags.data.paths.clear();
+  }
+}
+
+Job checked_job(const Options& options, const TrainFlags& flags, int64_t ranks) {
+  World world(static_cast<int>(ranks));
+  const Origin origin = find_origin(world, flags.origin);
+  try {
+    protect_saved_work(flags.origin, origin);
+  } catch (const InputError& error) {
+    note("warning: train would refuse to start: {}", error.what());
+  }
+  return to_job(world, options, flags, origin);
+}
+
+Workload workload_of(const Job& job) {
+  return {job.trainer, job.recipe.optimizer, job.batch_sizes.global, job.batch_sizes.micro};
+}
+
+Json plan_job(const Options& options, const TrainFlags& flags, const ClusterFlags& cluster_flags) {
+  const Job job = checked_job(options, flags, cluster_flags.ranks);
+  const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);
+  const double samples = flags.batch.samples ? static_cast<double>(*flags.batch.samples)
+                                             : static_cast<double>(job.timetable.iterations) *
+                                                   static_cast<double>(job.batch_sizes.global);
+  const auto corpora =
+      job.data.paths.empty() ? std::vector<CorpusUse>() : corpus_uses(job.data, samples);
+  Rehearser rehearser(cluster.rank);
+  return plan_report(job, make_plan(rehearser, workload_of(job), cluster.speeds), cluster, corpora);
+}
+
+Json search_layouts(TrainFlags flags, const ClusterFlags& cluster_flags) {
+  if (!flags.batch.global_size) refuse("--search needs --global-batch-size, which it keeps");
+  // The job is checked on one rank. That would leave the layout flags idle, so none counts as
+  // given.
+  Options none_given("plan", "", "");
+  add_train_flags(none_given, flags);
+  flags.layout = {};
+  flags.batch.micro_size = 1;
+  const Job job = checked_job(none_given, flags, 1);
+  const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);
+  const std::vector<Choice> choices =
+      layout_choices(job.trainer.model, job.batch_sizes, cluster_flags.ranks);
+  return search_report(search(workload_of(job), choices, cluster), cluster);
+}
+
+}  // namespace
+
+void run_plan(Arguments arguments) {
+  Options options(
+      "plan",
+      "Checks a job and sizes it without running it: memory, work, traffic and a "
+      "predicted time. It takes all the flags of train, needs no GPU, and with "
+      "--vocab-size no data.",
+      "megalith plan --num-layers 32 --hidden-size 4096 --num-attention-heads 32 \\\n"
+      "    --seq-length 4096 --vocab-size 32000 --bf16 --lr 3e-4 --train-iters 1000 \\\n"
+      "    --global-batch-size 512 --device cuda --world-size 64 --search");
+  bool as_json = false;
+  bool searches = false;
+  options.toggle("--json", as_json, "Print one JSON object.");
+  options.toggle("--search", searches,
+                 "Rank the layouts that fit, and print the flags to give in place of your own for "
+                 "the layout, the micro-batch size and recomputation.");
+  ClusterFlags cluster;
+  add_cluster_flags(options, cluster);
+  TrainFlags flags;
+  add_train_flags(options, flags, /*needs_data=*/false);
+  options.parse(arguments);
+  drop_absent_files(flags);
+
+  const Json report = searches ? search_layouts(flags, cluster) : plan_job(options, flags, cluster);
+  if (as_json) return fmt::print("{}\n", to_json_line(report));
+  fmt::print("{}", searches ? search_text(report) : plan_text(report));
+}
+
+}  // namespace megalith::cli

@@ -1,0 +1,114 @@
+#include "config/layout_choices.h"
+
+#include <numeric>
+
+#include "base/integers.h"
+#include "config/layout_flags.h"
+
+namespace megalith {
+namespace {
+
+using Granularity = Recomputation::Granularity;
+
+constexpr int64_t kMicroBatchSizes[] = {1, 2, 3, 4, 8, 16};
+
+constexpr std::pair<Granularity, const char*> kRecomputations[] = {
+    {Granularity::kNone, ""},
+    {Granularity::kSelective, " --recompute-granularity selective"},
+    {Granularity::kFull, " --recompute-granularity full"}};
+
+std::vector<int64_t> divisors(int64_t value, int64_t most) {
+  std::vector<int64_t> found;
+  for (int64_t divisor = 1; divisor <= std::min(value, most); ++divisor) {
+    if (value % divisor == 0) found.push_back(divisor);
+  }
+  return found;
+}
+
+/// A tensor axis always shares the tokens too, which saves memory at little cost.
+std::vector<LayoutFlags> meshes(const DecoderSettings& model, int64_t ranks) {
+  const int64_t heads = model.heads.queries;
+  std::vector<LayoutFlags> found;
+  for (const int64_t tensor :
+       divisors(std::gcd(ranks, heads), std::min(model.mlp_width, model.vocabulary))) {
+    for (const int64_t ulysses : divisors(std::gcd(ranks, heads) / tensor, heads)) {
+      for (const int64_t pipeline : divisors(ranks / tensor / ulysses, model.layers)) {
+        found.push_back({tensor, pipeline, ulysses, tensor > 1});
+      }
+    }
+  }
+  return found;
+}
+
+/// 1F1B, zero-bubble, and interleaving with about two and four chunks to a stage.
+std::vector<LayoutFlags> schedules(const LayoutFlags& mesh, int64_t layers) {
+  std::vector<LayoutFlags> found = {mesh};
+  if (mesh.pipeline == 1) return found;
+  found.emplace_back(mesh).zero_bubble = true;
+  for (const int64_t chunks : {2, 4}) {
+    if (mesh.pipeline * chunks > layers) break;
+    found.emplace_back(mesh).layers_per_chunk = divide_up(layers, mesh.pipeline * chunks);
+  }
+  return found;
+}
+
+std::string words_of(const LayoutFlags& flags) {
+  std::string words;
+  const auto add = [&](const char* flag, int64_t value, int64_t usual) {
+    if (value != usual) words += fmt::format(" {} {}", flag, value);
+  };
+  add("--tensor-model-parallel-size", flags.tensor, 1);
+  if (flags.sequence_parallel) words += " --sequence-parallel";
+  add("--pipeline-model-parallel-size", flags.pipeline, 1);
+  add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk.value_or(0), 0);
+  if (flags.zero_bubble) words += " --enable-zbh1-pipeline";
+  add("--ds-sequence-parallel-size", flags.ulysses, 1);
+  add("--zero-stage", flags.zero_stage.value_or(0), 0);
+  return words;
+}
+
+/// Every global batch of the run is a multiple of this.
+int64_t batch_unit(const BatchSizes& batch) {
+  if (!batch.ramp || batch.ramp->start == batch.global) return batch.global;
+  return std::gcd(batch.ramp->start, batch.ramp->step);
+}
+
+/// With each recomputation and each micro-batch size that divides the batch.
+void add_choices(const LayoutFlags& flags, Layout layout, int64_t batch_unit,
+                 std::vector<Choice>& out) {
+  for (const auto& [granularity, recompute_words] : kRecomputations) {
+    layout.recomputation.granularity = granularity;
+    for (const int64_t micro : kMicroBatchSizes) {
+      if (batch_unit % (micro * layout.mesh.data) != 0) continue;
+      out.push_back(
+          {layout, micro,
+           fmt::format("--micro-batch-size {}{}{}", micro, words_of(flags), recompute_words)});
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Choice> layout_choices(const DecoderSettings& model, const BatchSizes& batch,
+                                   int64_t ranks) {
+  std::vector<Choice> choices;
+  for (const LayoutFlags& mesh : meshes(model, ranks)) {
+    // ZeRO-1 sends no more than stage 0 does, and holds less.
+    const bool has_replicas = mesh.tensor * mesh.pipeline < ranks;
+    for (LayoutFlags& flags : schedules(mesh, model.layers)) {
+      for (int64_t stage = has_replicas ? 1 : 0; stage <= (has_replicas ? 3 : 0); ++stage) {
+        flags.zero_stage = stage;
+        add_choices(flags, to_layout(flags, model, ranks), batch_unit(batch), choices);
+      }
+    }
+  }
+  if (choices.empty()) {
+    refuse(
+        "no layout of --world-size {} divides this model and --global-batch-size {}; try a batch "
+        "of {}",
+        ranks, batch.global, round_up(batch.global, ranks));
+  }
+  return choices;
+}
+
+}  // namespace megalith

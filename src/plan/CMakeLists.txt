@@ -1,0 +1,1 @@
+megalith_layer(plan megalith_train)

@@ -1,0 +1,26 @@
+#include "plan/plan.h"
+
+#include <algorithm>
+
+#include "plan/bubble.h"
+
+namespace megalith {
+
+Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& speeds) {
+  const MeshShape& mesh = workload.mesh();
+  Plan plan{workload};
+  double passage = 0;  // Of one micro-batch through all the stages.
+  for (int64_t stage = 0; stage < mesh.pipeline; ++stage) {
+    const Rehearsal& rank = plan.stages.emplace_back(rehearser.rehearse(workload, stage));
+    plan.peak_memory_bytes = std::max(plan.peak_memory_bytes, rank.memory.peak);
+    plan.time =
+        std::ranges::max(plan.time, time_of(rank.update, mesh, speeds), {}, &StepTime::total);
+    passage += time_of(rank.micro_batch, mesh, speeds).total();
+  }
+  const double idle = idle_micro_batches(workload.engine.layout, workload.micro_batches());
+  plan.bubble = idle / (idle + static_cast<double>(workload.micro_batches()));
+  plan.time.bubble = idle * passage / static_cast<double>(mesh.pipeline);
+  return plan;
+}
+
+}  // namespace megalith

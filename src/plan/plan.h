@@ -1,0 +1,26 @@
+// What an update would take on every rank of a cluster, found without running it.
+#pragma once
+
+#include <vector>
+
+#include "plan/prediction.h"
+#include "plan/rehearsal.h"
+
+namespace megalith {
+
+struct Cluster {
+  Hardware rank;
+  Speeds speeds;
+};
+
+struct Plan {
+  Workload workload;
+  std::vector<Rehearsal> stages;
+  int64_t peak_memory_bytes = 0;  ///< Of the fullest rank.
+  double bubble = 0;              ///< The share of an update for which equal stages would wait.
+  StepTime time;                  ///< That of the slowest stage, with the bubble.
+};
+
+Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& speeds);
+
+}  // namespace megalith

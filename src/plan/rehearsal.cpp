@@ -1,0 +1,155 @@
+#include "plan/rehearsal.h"
+
+#include <algorithm>
+#include <functional>
+#include <utility>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+/// The host keeps 40 bytes for each.
+constexpr int64_t kMostTokens = 1 << 26;
+
+constexpr std::pair<Collective, std::string_view> kCollectives[] = {
+    {Collective::kAllReduce, "all_reduce"},
+    {Collective::kAllGather, "all_gather"},
+    {Collective::kReduceScatter, "reduce_scatter"},
+    {Collective::kAllToAll, "all_to_all"},
+    {Collective::kSend, "send"}};
+
+Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
+  Costs costs{device.work()};
+  size_t next = 0;
+  const auto add = [&](std::string_view name, const Group& group, int64_t step) {
+    for (const auto& [kind, collective] : kCollectives) {
+      const auto [calls, bytes] = group.traffic(kind);
+      costs.flows.at(next++) = {.group = name,
+                                .collective = collective,
+                                .ranks = kind == Collective::kSend ? 2 : group.size(),
+                                .reach = step * group.size(),
+                                .calls = static_cast<double>(calls),
+                                .bytes = static_cast<double>(bytes)};
+    }
+  };
+  add("tensor", mesh.tensor, 1);
+  add("sequence", mesh.sequence, mesh.tensor.size());
+  add("replicas", mesh.replicas, mesh.tensor.size());
+  add("pipeline", mesh.pipeline, mesh.all.size() / mesh.pipeline.size());
+  add("all", mesh.all, 1);
+  return costs;
+}
+
+/// The costs whose every count is `formula(a's, b's)`.
+template <class Formula>
+Costs combine(Costs a, const Costs& b, const Formula& formula) {
+  a.work = {formula(a.work.launches, b.work.launches), formula(a.work.flops, b.work.flops),
+            formula(a.work.bytes, b.work.bytes)};
+  for (size_t i = 0; i < a.flows.size(); ++i) {
+    a.flows.at(i).calls = formula(a.flows.at(i).calls, b.flows.at(i).calls);
+    a.flows.at(i).bytes = formula(a.flows.at(i).bytes, b.flows.at(i).bytes);
+  }
+  return a;
+}
+
+/// By then the pipeline and the sends under way are full, and more would take no more memory.
+int64_t micro_batches_to_fill(const Layout& layout) {
+  const int64_t stages = layout.mesh.pipeline;
+  if (stages == 1) return 2;
+  return layout.chunks > 1 ? 4 * stages : stages + 3;
+}
+
+RankMemory memory_by_kind(const Device& device, const Workload& workload,
+                          const std::vector<Shard>& shards) {
+  int64_t held = 0;
+  for (const Shard& shard : shards) held += shard.held.count;
+  const int64_t stage = workload.engine.layout.zero_stage;
+  const int64_t whole = stage == 0 ? held : held * workload.mesh().sequence * workload.mesh().data;
+  const DType type = workload.engine.precision;
+  const int64_t fp32 = size_of(DType::kF32);
+  RankMemory memory{
+      .weights = (stage < 3 ? whole : held) * size_of(type),
+      .master_weights = type == DType::kF32 ? 0 : held * fp32,
+      .gradients = (stage < 2 ? whole : held) * fp32,
+      .optimizer_state = held * fp32 * std::ssize(state_names(workload.optimizer.kind)),
+      .workspace = device.workspace_bytes(),
+      .peak = device.memory().peak};
+  memory.activations = memory.peak - memory.weights - memory.master_weights - memory.gradients -
+                       memory.optimizer_state - memory.workspace;
+  return memory;
+}
+
+/// The host would take longer over a rotary table than over all the rest. So the engine is left
+/// one row of it to compute, and the tensor that is returned stands in for the others.
+Tensor shorten_rotary_table(Device& device, EngineSettings& settings) {
+  const DecoderSettings& model = settings.model;
+  if (model.positions != Positions::kRotary) return {};
+  const int64_t rows = std::exchange(settings.seq_length, 1) - 1;
+  return device.empty(DType::kF32, {rows, 2 * model.rotary.pairs(model.heads.size)});
+}
+
+HostBatch blank_micro_batch(int64_t samples, int64_t length) {
+  const std::vector<int64_t> text(length + 1);
+  HostBatch batch;
+  for (int64_t sample = 0; sample < samples; ++sample) batch.append(text, sample, {}, {});
+  return batch;
+}
+
+}  // namespace
+
+Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
+  const MeshShape& shape = workload.mesh();
+  const int64_t wanted = workload.micro_batches();
+  const int64_t several = std::min(wanted, micro_batches_to_fill(workload.engine.layout));
+  if (workload.micro_batch_size * workload.engine.seq_length > kMostTokens / several) {
+    refuse(
+        "--micro-batch-size {} times --seq-length {} is too large to plan: the {} micro-batches "
+        "under way may hold {} tokens",
+        workload.micro_batch_size, workload.engine.seq_length, several, kMostTokens);
+  }
+
+  DryDevice device(hardware_);
+  World world(static_cast<int>(shape.ranks()),
+              static_cast<int>(stage * shape.ranks() / shape.pipeline));
+  Mesh mesh(world, device, shape);
+  EngineSettings settings = workload.engine;
+  const Tensor rest_of_table = shorten_rotary_table(device, settings);
+  Trainer trainer(device, mesh, settings, workload.optimizer);
+  const auto costs_of_update = [&](int64_t micro_batches) {
+    const Costs before = costs_so_far(device, mesh);
+    update(trainer, workload, micro_batches);
+    return combine(costs_so_far(device, mesh), before, std::minus());
+  };
+
+  // Every micro-batch costs the same, so two updates give the line on which all others lie.
+  const Costs of_one = costs_of_update(1);
+  const Costs of_several = costs_of_update(several);
+  const RankMemory memory = memory_by_kind(device, workload, trainer.weights().shards());
+  const Costs each =
+      combine(several > 1 ? of_several : costs_of_update(2), of_one, [&](double more, double one) {
+        return (more - one) / static_cast<double>(std::max<int64_t>(several - 1, 1));
+      });
+  return {.parameters = trainer.model().parameter_count(),
+          .memory = memory,
+          .update = combine(of_several, each,
+                            [&](double some, double one) {
+                              return some + one * static_cast<double>(wanted - several);
+                            }),
+          .micro_batch = each};
+}
+
+void Rehearser::update(Trainer& trainer, const Workload& workload, int64_t micro_batches) {
+  std::vector<HostBatch>& stock = micro_batches_[workload.micro_batch_size];
+  if (stock.empty()) {
+    stock.push_back(blank_micro_batch(workload.micro_batch_size, workload.engine.seq_length));
+  }
+  while (std::ssize(stock) < micro_batches) stock.push_back(stock.front());
+  GlobalBatch batch;
+  batch.micro_batches.resize(micro_batches);
+  std::ranges::swap_ranges(batch.micro_batches, stock);
+  trainer.step(batch, {});
+  std::ranges::swap_ranges(batch.micro_batches, stock);
+}
+
+}  // namespace megalith

@@ -1,0 +1,127 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/integers.h"
+#include "plan/report.h"
+
+namespace megalith {
+namespace {
+
+constexpr size_t kLineWidth = 100;
+
+/// As 1,234,567.
+std::string grouped(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  return digits;
+}
+
+std::string mebibytes(int64_t bytes) {
+  if (bytes >= 100 * kMiB) return grouped(divide_up(bytes, kMiB));
+  return fmt::format("{:.2f}", static_cast<double>(bytes) / kMiB);
+}
+
+/// "title  key=value key=value", over as many lines as it takes.
+std::string pairs_text(std::string_view title, const Json& object) {
+  std::string text;
+  std::string line = fmt::format("  {:<7}", title);
+  const size_t indent = line.size();
+  for (const auto& [key, value] : object.items()) {
+    const std::string pair =
+        fmt::format(" {}={}", key, value.is_string() ? value.get<std::string>() : value.dump());
+    if (line.size() + pair.size() > kLineWidth) {
+      text += std::exchange(line, std::string(indent, ' ')) + "\n";
+    }
+    line += pair;
+  }
+  return text + line + "\n";
+}
+
+std::string memory_text(const Json& report) {
+  constexpr std::string_view kRow = "  {:>5} {:>9} {:>9} {:>10} {:>10} {:>12} {:>10} {:>9}\n";
+  std::string text =
+      "\nMemory of a rank, in MiB\n" + fmt::format(kRow, "stage", "weights", "masters", "gradients",
+                                                   "optimizer", "activations", "workspace", "peak");
+  for (const auto& [stage, rank] : report["stages"].items()) {
+    const auto kind = [&bytes = rank["memory_bytes"]](const char* key) {
+      return mebibytes(bytes[key]);
+    };
+    text += fmt::format(kRow, stage, kind("weights"), kind("master_weights"), kind("gradients"),
+                        kind("optimizer_state"), kind("activations"), kind("workspace"),
+                        mebibytes(rank["peak_memory_bytes"]));
+  }
+  return text + fmt::format("  The fullest rank takes {} MiB, which {} in {} MiB (--memory-gib).\n",
+                            mebibytes(report["peak_memory_bytes"]),
+                            report["fits"] ? "fits" : "DOES NOT FIT",
+                            mebibytes(report["available_memory_bytes"]));
+}
+
+std::string traffic_text(const Json& report) {
+  constexpr std::string_view kRow = "  {:>5}  {:<9} {:<15} {:>9} {:>12}\n";
+  std::string rows;
+  for (const auto& [stage, rank] : report["stages"].items()) {
+    for (const Json& flow : rank["traffic"]) {
+      rows += fmt::format(kRow, stage, flow["group"].get<std::string>(),
+                          flow["collective"].get<std::string>(), grouped(flow["calls"]),
+                          mebibytes(flow["bytes"]));
+    }
+  }
+  if (rows.empty()) return {};
+  return "\nSent by a rank in one step\n" +
+         fmt::format(kRow, "stage", "group", "collective", "calls", "MiB") + rows;
+}
+
+std::string corpora_text(const Json& corpora) {
+  std::string text = corpora.empty() ? "" : "\nEpochs over the whole run\n";
+  for (const Json& corpus : corpora) {
+    text += fmt::format("  {:>9.4g}  {} ({} training tokens, {:.3g}% of the samples)\n",
+                        corpus["epochs"].get<double>(), corpus["path"].get<std::string>(),
+                        grouped(corpus["tokens"]), 100 * corpus["share"].get<double>());
+  }
+  return text;
+}
+
+std::string speeds_text(const Json& report) {
+  return "\nPredicted, not measured, from these speeds\n" + pairs_text("speeds", report["speeds"]);
+}
+
+std::string prediction_text(const Json& prediction) {
+  const auto seconds = [&](const char* key) { return prediction[key].get<double>(); };
+  return fmt::format(
+      "{:.3g} s a step (compute {:.3g}, communication {:.3g}, bubble {:.3g}), {} tokens/s",
+      seconds("step_seconds"), seconds("compute_seconds"), seconds("communication_seconds"),
+      seconds("bubble_seconds"), grouped(prediction["tokens_per_second"]));
+}
+
+}  // namespace
+
+std::string plan_text(const Json& report) {
+  std::string text = "Settings\n";
+  for (const char* title : {"run", "layout", "model", "recipe"}) {
+    text += pairs_text(title, report["settings"][title]);
+  }
+  text += fmt::format(
+      "\nParameters: {}\nFLOPs in one step, on all ranks: {:.4g}\nPipeline bubble: {:.1f}%\n",
+      grouped(report["parameters"]), report["flops_per_step"].get<double>(),
+      100 * report["pipeline_bubble"].get<double>());
+  return text + memory_text(report) + traffic_text(report) + corpora_text(report["corpora"]) +
+         speeds_text(report) + fmt::format("  {}\n", prediction_text(report["prediction"]));
+}
+
+std::string search_text(const Json& report) {
+  std::string text =
+      fmt::format("The best layouts for {} parameters in {} MiB a rank\n",
+                  grouped(report["parameters"]), mebibytes(report["available_memory_bytes"]));
+  text += speeds_text(report);
+  int place = 0;
+  for (const Json& layout : report["layouts"]) {
+    text +=
+        fmt::format("\n{}. {} MiB, {}\n   {}\n", ++place, mebibytes(layout["peak_memory_bytes"]),
+                    prediction_text(layout["prediction"]), layout["flags"].get<std::string>());
+  }
+  return text;
+}
+
+}  // namespace megalith

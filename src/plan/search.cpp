@@ -1,0 +1,187 @@
+// There are far too many choices to plan them all. So they are taken in the order of a time that
+// none can beat, until that is no better than what has been found; and before a choice is planned,
+// leaner forms of it, which many choices share, must fit.
+#include "plan/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <map>
+#include <tuple>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "plan/bubble.h"
+
+namespace megalith {
+namespace {
+
+constexpr size_t kFindings = 5;
+constexpr double kNever = std::numeric_limits<double>::infinity();
+
+auto key_of(const MeshShape& mesh) { return std::tuple(mesh.tensor, mesh.sequence, mesh.pipeline); }
+
+/// Everything that a search varies but the schedule.
+auto key_of(const Workload& workload) {
+  const Layout& layout = workload.engine.layout;
+  return std::tuple(key_of(layout.mesh), layout.zero_stage, layout.recomputation.granularity,
+                    workload.micro_batch_size);
+}
+
+using Key = decltype(key_of(Workload()));
+
+Workload with_choice(Workload workload, const Choice& choice) {
+  workload.engine.layout = choice.layout;
+  workload.micro_batch_size = choice.micro_batch_size;
+  return workload;
+}
+
+/// With the schedule that holds the fewest activations, then also with micro-batches of one, and
+/// then also with all the sharding and recomputation that there is. The leanest comes first.
+std::array<Workload, 3> leaner_forms(Workload workload) {
+  std::array<Workload, 3> forms;
+  Layout& layout = workload.engine.layout;
+  layout.chunks = 1;
+  layout.zero_bubble = false;
+  forms[2] = workload;
+  workload.micro_batch_size = 1;
+  forms[1] = workload;
+  if (layout.zero_stage > 0) layout.zero_stage = 3;
+  layout.recomputation.granularity = Recomputation::Granularity::kFull;
+  forms[0] = workload;
+  return forms;
+}
+
+/// Without the sharding and the recomputation that cost time.
+Workload fastest_form(Workload workload) {
+  Layout& layout = workload.engine.layout;
+  layout.zero_stage = std::min<int64_t>(layout.zero_stage, 1);
+  layout.recomputation = {};
+  return workload;
+}
+
+/// The value under `key`, which is computed the first time.
+template <class Map, class Compute>
+auto remembered(Map& known, const typename Map::key_type& key, const Compute& compute) {
+  auto place = known.find(key);
+  if (place == known.end()) place = known.emplace(key, compute()).first;
+  return place->second;
+}
+
+class Search {
+ public:
+  explicit Search(const Cluster& cluster) : cluster_(cluster), rehearser_(cluster.rank) {}
+
+  /// The time if the stages were all alike, and their messages to each other took none.
+  double least_time(const Workload& workload) {
+    const auto [update, micro_batch] =
+        remembered(whole_models_, key_of(workload), [&] { return time_whole_model(workload); });
+    return (update + idle_time(workload) * micro_batch) /
+           static_cast<double>(workload.mesh().pipeline);
+  }
+
+  /// Keeps the choice if it fits and is among the best so far.
+  void consider(const Workload& workload, const std::string& flags) {
+    const auto rival = std::ranges::find(
+        findings_, key_of(workload.mesh()),
+        [](const Finding& finding) { return key_of(finding.plan.workload.mesh()); });
+    const double to_beat = rival == findings_.end() ? slowest_time() : time_of_finding(*rival);
+    if (least_time(workload) >= to_beat || !may_fit(workload) || !may_win(workload, to_beat))
+      return;
+    Plan plan = make_plan(rehearser_, workload, cluster_.speeds);
+    if (!fits(plan.peak_memory_bytes) || plan.time.total() >= to_beat) return;
+    if (rival != findings_.end()) findings_.erase(rival);
+    findings_.push_back({flags, std::move(plan)});
+    std::ranges::stable_sort(findings_, {}, time_of_finding);
+    if (findings_.size() > kFindings) findings_.pop_back();
+  }
+
+  /// What a choice on another mesh has to beat.
+  double slowest_time() const {
+    return findings_.size() < kFindings ? kNever : time_of_finding(findings_.back());
+  }
+
+  const std::vector<Finding>& findings() const { return findings_; }
+
+ private:
+  struct Seconds {
+    double update = 0;
+    double micro_batch = 0;
+  };
+
+  static double time_of_finding(const Finding& finding) { return finding.plan.time.total(); }
+
+  bool fits(int64_t bytes) const { return bytes <= cluster_.rank.memory_bytes; }
+
+  Seconds seconds_of(const Rehearsal& rank, const MeshShape& mesh) const {
+    return {time_of(rank.update, mesh, cluster_.speeds).total(),
+            time_of(rank.micro_batch, mesh, cluster_.speeds).total()};
+  }
+
+  double idle_time(const Workload& workload) {
+    const Layout& layout = workload.engine.layout;
+    const int64_t count = workload.micro_batches();
+    return remembered(idle_times_, {layout.mesh.pipeline, layout.chunks, layout.zero_bubble, count},
+                      [&] { return idle_micro_batches(layout, count); });
+  }
+
+  /// On a single stage, from models of one and of two blocks.
+  Seconds time_whole_model(const Workload& workload) {
+    Workload small = leaner_forms(workload).back();
+    small.engine.layout.mesh.pipeline = 1;
+    const auto with_blocks = [&](int64_t blocks) {
+      small.engine.model.layers = blocks;
+      return seconds_of(rehearser_.rehearse(small, 0), workload.mesh());
+    };
+    const Seconds one = with_blocks(1);
+    const Seconds two = with_blocks(2);
+    const auto more = static_cast<double>(workload.engine.model.layers - 1);
+    return {std::lerp(one.update, two.update, more),
+            std::lerp(one.micro_batch, two.micro_batch, more)};
+  }
+
+  bool may_fit(const Workload& workload) {
+    return std::ranges::all_of(leaner_forms(workload), [&](const Workload& form) {
+      return remembered(first_stage_fits_, key_of(form),
+                        [&] { return fits(rehearser_.rehearse(form, 0).memory.peak); });
+    });
+  }
+
+  /// The last stage has the head, and so is most often the slowest.
+  bool may_win(const Workload& workload, double to_beat) {
+    const Rehearsal last = rehearser_.rehearse(workload, workload.mesh().pipeline - 1);
+    return fits(last.memory.peak) && seconds_of(last, workload.mesh()).update < to_beat;
+  }
+
+  Cluster cluster_;
+  Rehearser rehearser_;
+  std::map<Key, Seconds> whole_models_;
+  std::map<std::tuple<int64_t, int64_t, bool, int64_t>, double> idle_times_;
+  std::map<Key, bool> first_stage_fits_;
+  std::vector<Finding> findings_;
+};
+
+}  // namespace
+
+std::vector<Finding> search(const Workload& workload, std::span<const Choice> choices,
+                            const Cluster& cluster) {
+  Search best(cluster);
+  std::vector<std::pair<double, const Choice*>> queue;
+  for (const Choice& choice : choices) {
+    queue.emplace_back(best.least_time(fastest_form(with_choice(workload, choice))), &choice);
+  }
+  std::ranges::sort(queue);
+  for (const auto& [least_time, choice] : queue) {
+    if (least_time >= best.slowest_time()) break;
+    best.consider(with_choice(workload, *choice), choice->flags);
+  }
+  if (best.findings().empty()) {
+    refuse(
+        "no layout of --world-size {} fits --memory-gib {:.4g}; try more ranks, more memory or a "
+        "shorter --seq-length",
+        choices.front().layout.mesh.ranks(), static_cast<double>(cluster.rank.memory_bytes) / kGiB);
+  }
+  return best.findings();
+}
+
+}  // namespace megalith
