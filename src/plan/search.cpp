@@ -92,7 +92,7 @@ class Search {
     if (!fits(plan.peak_memory_bytes) || plan.time.total() >= to_beat) return;
     if (rival != findings_.end()) findings_.erase(rival);
     findings_.push_back({flags, std::move(plan)});
-    std::ranges::stable_sort(findings_, {}, time_of_finding);
+    std::ranges::sort(findings_, {}, time_of_finding);
     if (findings_.size() > kFindings) findings_.pop_back();
   }
 
