@@ -10,6 +10,9 @@ option(MEGALITH_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Compiler.cmake)
 include(cmake/Layer.cmake)
+if(MEGALITH_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
 find_package(PkgConfig REQUIRED)
 
 # Each folder of src/ is one library, which may use only those that come before it.

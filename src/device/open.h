@@ -12,6 +12,8 @@ namespace megalith {
 struct DeviceSettings {
   std::optional<DeviceKind> kind;  ///< None: a GPU if the machine has one, or else the CPU.
   int64_t threads = 0;             ///< 0: every core that this process may use.
+  /// Lets cuDNN's backward pass add with atomics. Reruns and resumes then differ by rounding.
+  bool fast_attention = false;
 };
 
 struct OpenedDevice {

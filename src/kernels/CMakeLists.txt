@@ -10,3 +10,6 @@ target_link_libraries(megalith_kernels PUBLIC PkgConfig::HIGHWAY PRIVATE ${ONEDN
 target_include_directories(megalith_kernels SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 # Only the fused multiply-adds that the kernels spell out, so that every inlined copy rounds alike.
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+if(MEGALITH_CUDA)
+  add_subdirectory(cuda)
+endif()

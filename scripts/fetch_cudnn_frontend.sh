@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Usage: scripts/fetch_cudnn_frontend.sh [BUILD_FOLDER]
+# Puts the headers of cuDNN's front end where CMake looks for them. NVIDIA publishes them in a
+# Python wheel, so this needs pip; nothing is installed.
+set -euo pipefail
+
+version=1.18.0
+target=${1:-$(dirname "$0")/../build}/cudnn-frontend
+[[ -f $target/version && $(<"$target/version") == "$version" ]] && exit 0
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# Every wheel of a version has the same headers, so one serves all machines.
+"${PYTHON:-python3}" -m pip download --quiet --disable-pip-version-check --no-deps \
+  --only-binary :all: --python-version 3.11 --platform manylinux_2_28_x86_64 --dest "$scratch" \
+  "nvidia-cudnn-frontend==$version"
+"${PYTHON:-python3}" -m zipfile --extract "$scratch"/*.whl "$scratch/wheel"
+
+rm -rf "$target"
+mkdir -p "$target"
+mv "$scratch/wheel/include" "$target"
+echo "$version" >"$target/version"

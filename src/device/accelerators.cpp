@@ -1,0 +1,116 @@
+#include "device/accelerators.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <vector>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+constexpr unsigned kNvidia = 0x10de;
+constexpr unsigned kAmd = 0x1002;
+constexpr unsigned kIntel = 0x8086;
+constexpr unsigned kDisplayClass = 0x03;
+constexpr unsigned kAcceleratorClass = 0x12;
+
+/// The entries of a folder whose names begin with `prefix`; none if it cannot be read.
+std::vector<Path> entries(const Path& folder, std::string_view prefix = "") {
+  std::vector<Path> found;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+    if (entry.path().filename().string().starts_with(prefix)) found.push_back(entry.path());
+  }
+  std::ranges::sort(found);
+  return found;
+}
+
+/// 0 if the file cannot be read.
+unsigned read_hexadecimal(const Path& file) {
+  unsigned value = 0;
+  std::ifstream(file) >> std::hex >> value;
+  return value;
+}
+
+/// Also false where a control group denies the device.
+bool may_use(const Path& node) { return access(node.c_str(), R_OK | W_OK) == 0; }
+
+/// A device's folder under /sys/bus/pci/devices.
+class PciDevice {
+ public:
+  explicit PciDevice(Path folder) : folder_(std::move(folder)) {}
+
+  std::string address() const { return folder_.filename(); }
+
+  /// One with the right driver is known by its node under /dev; one with vfio-pci is a guest's.
+  bool is_nvidia_gpu_without_driver() const {
+    std::error_code ignored;
+    const Path driver = std::filesystem::read_symlink(folder_ / "driver", ignored).filename();
+    return is(kNvidia, kDisplayClass) && driver != "nvidia" && driver != "vfio-pci";
+  }
+
+  /// Integrated graphics have no memory of their own, so the driver names no maker for it.
+  bool is_amd_gpu() const {
+    return is(kAmd, kAcceleratorClass) ||
+           (is(kAmd, kDisplayClass) && !entries(folder_, "mem_info_vram_vendor").empty());
+  }
+
+  /// Integrated graphics sit on bus 0.
+  bool is_intel_gpu() const {
+    return is(kIntel, kDisplayClass) && !address().starts_with("0000:00:");
+  }
+
+  bool has_render_node_in(const Path& nodes) const {
+    return std::ranges::any_of(entries(folder_ / "drm", "renderD"),
+                               [&](const Path& node) { return may_use(nodes / node.filename()); });
+  }
+
+ private:
+  bool is(unsigned vendor, unsigned base_class) const {
+    return read_hexadecimal(folder_ / "vendor") == vendor &&
+           read_hexadecimal(folder_ / "class") >> 16 == base_class;
+  }
+
+  Path folder_;
+};
+
+[[noreturn]] void refuse_gpu(std::string_view maker, const std::string& place,
+                             std::string_view problem) {
+  refuse(
+      "--device auto found an {} GPU ({}) that it cannot use: {}. To run on the CPUs instead, "
+      "pass --device cpu",
+      maker, place, problem);
+}
+
+}  // namespace
+
+bool hides_all_gpus(const char* visible_devices) {
+  if (visible_devices == nullptr) return false;
+  // Slurm writes NoDevFiles for a job that has no GPU.
+  const std::string_view list = visible_devices;
+  return list.empty() || list.starts_with('-') || list == "NoDevFiles";
+}
+
+void refuse_unused_gpu(const Path& root, std::string_view cuda_problem) {
+  constexpr std::string_view kUnsupported = "only NVIDIA GPUs are supported";
+  for (const Path& node : entries(root / "dev", "nvidia")) {
+    // Cards are nvidia0, nvidia1, ...; nvidiactl and the like belong to the driver.
+    const bool is_card = std::isdigit(node.string().back()) != 0 &&
+                         node.filename().string().find('-') == std::string::npos;
+    if (is_card && may_use(node)) refuse_gpu("NVIDIA", node, cuda_problem);
+  }
+  for (const Path& folder : entries(root / "sys/bus/pci/devices")) {
+    const PciDevice device(folder);
+    const std::string place = "PCI " + device.address();
+    if (device.is_nvidia_gpu_without_driver()) refuse_gpu("NVIDIA", place, cuda_problem);
+    if (device.is_amd_gpu() && may_use(root / "dev/kfd")) refuse_gpu("AMD", place, kUnsupported);
+    if (device.is_intel_gpu() && device.has_render_node_in(root / "dev/dri")) {
+      refuse_gpu("Intel", place, kUnsupported);
+    }
+  }
+}
+
+}  // namespace megalith

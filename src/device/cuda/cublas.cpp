@@ -1,0 +1,221 @@
+// cuBLASLt is column-major, so it sees each of our matrices transposed. It is therefore asked for
+// outᵀ = bᵀ · aᵀ: our b is its A, our a is its B, and our bias runs down the rows of its D.
+#include "device/cuda/cublas.h"
+
+#include <cublasLt.h>
+#include <dlfcn.h>
+
+#include <map>
+#include <optional>
+
+#include "base/error.h"
+#include "device/cuda/shared_library.h"
+
+namespace megalith {
+namespace {
+
+void* load_cublas() {
+  const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
+  void* library = load_library(name);
+  if (library == nullptr) {
+    refuse("the GPU needs {} ({}); put CUDA {}'s lib64 on LD_LIBRARY_PATH, or pass --device cpu",
+           name, dlerror(), kCudaMajorVersion);
+  }
+  return library;
+}
+
+// A member that holds the function which the header declares, taken from the loaded library.
+#define MEGALITH_IMPORT(name, function)   \
+  std::decay_t<decltype(function)> name = \
+      reinterpret_cast<decltype(name)>(find_symbol(library, #function))
+
+struct Functions {
+  void* library = load_cublas();
+  MEGALITH_IMPORT(create, cublasLtCreate);
+  MEGALITH_IMPORT(destroy, cublasLtDestroy);
+  MEGALITH_IMPORT(status_string, cublasLtGetStatusString);
+  MEGALITH_IMPORT(create_layout, cublasLtMatrixLayoutCreate);
+  MEGALITH_IMPORT(destroy_layout, cublasLtMatrixLayoutDestroy);
+  MEGALITH_IMPORT(create_operation, cublasLtMatmulDescCreate);
+  MEGALITH_IMPORT(destroy_operation, cublasLtMatmulDescDestroy);
+  MEGALITH_IMPORT(set_operation, cublasLtMatmulDescSetAttribute);
+  MEGALITH_IMPORT(create_preference, cublasLtMatmulPreferenceCreate);
+  MEGALITH_IMPORT(destroy_preference, cublasLtMatmulPreferenceDestroy);
+  MEGALITH_IMPORT(set_preference, cublasLtMatmulPreferenceSetAttribute);
+  MEGALITH_IMPORT(heuristic, cublasLtMatmulAlgoGetHeuristic);
+  MEGALITH_IMPORT(matmul, cublasLtMatmul);
+};
+
+template <class Handle>
+using OwnedByCublas = Owned<Handle, cublasStatus_t>;
+
+/// All that the choice of an algorithm knows about a matrix; zeros for none.
+struct MatrixForm {
+  DType type = DType::kF32;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t stride = 0;
+  uint32_t alignment = 0;  ///< Of its address, up to the 256 bytes beyond which nothing changes.
+
+  auto operator<=>(const MatrixForm&) const = default;
+};
+
+MatrixForm form_of(const Tensor& matrix) {
+  if (!matrix) return {};
+  const uintptr_t address = reinterpret_cast<uintptr_t>(matrix.data()) | 256;
+  return {matrix.type(), matrix.rows(), matrix.columns(), matrix.stride(),
+          static_cast<uint32_t>(address & -address)};
+}
+
+struct ProductForm {
+  MatrixForm a, b, addend, bias, out;
+  bool transpose_a, transpose_b;
+
+  auto operator<=>(const ProductForm&) const = default;
+};
+
+cudaDataType_t cuda_type(DType type) {
+  if (type == DType::kF32) return CUDA_R_32F;
+  return type == DType::kBF16 ? CUDA_R_16BF : CUDA_R_16F;
+}
+
+struct Plan {
+  OwnedByCublas<cublasLtMatmulDesc_t> operation;
+  OwnedByCublas<cublasLtMatrixLayout_t> a, b, out;
+  OwnedByCublas<cublasLtMatrixLayout_t> addend;  ///< Null if it has the layout of `out`.
+  std::optional<cublasLtMatmulAlgo_t> algorithm;
+
+  /// A product in place must give one descriptor for both.
+  cublasLtMatrixLayout_t addend_layout() const { return addend ? addend.get() : out.get(); }
+};
+
+class LoadedCublas final : public Cublas {
+ public:
+  explicit LoadedCublas(cudaStream_t stream)
+      : stream_(stream), handle_(create(lt_.create, lt_.destroy)) {}
+
+  bool try_multiply(const CublasProduct& product, void* workspace) override {
+    const Plan& plan = plan_for(product);
+    if (!plan.algorithm) return false;
+    point_to_bias(plan, product.bias);
+    // With a beta of 0 the library does not read C, so `out` may hold anything.
+    const float alpha = 1;
+    const float beta = product.addend ? 1 : 0;
+    const Tensor& addend = product.addend ? product.addend : product.out;
+    check(lt_.matmul(handle_.get(), plan.operation.get(), &alpha, product.b.data(), plan.b.get(),
+                     product.a.data(), plan.a.get(), &beta, addend.data(), plan.addend_layout(),
+                     product.out.data(), plan.out.get(), &*plan.algorithm, workspace,
+                     kWorkspaceBytes, stream_));
+    return true;
+  }
+
+ private:
+  void check(cublasStatus_t status) const {
+    if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt failed: {}", lt_.status_string(status));
+  }
+
+  template <class Handle, class... Parameters>
+  OwnedByCublas<Handle> create(cublasStatus_t (*make)(Handle*, Parameters...),
+                               cublasStatus_t (*destroy)(Handle),
+                               std::type_identity_t<Parameters>... arguments) const {
+    Handle handle = nullptr;
+    check(make(&handle, arguments...));
+    return {handle, destroy};
+  }
+
+  /// The library checks the size of each attribute, so callers name the type.
+  template <class Value>
+  void set(const Plan& plan, cublasLtMatmulDescAttributes_t attribute, Value value) const {
+    check(lt_.set_operation(plan.operation.get(), attribute, static_cast<const void*>(&value),
+                            sizeof value));
+  }
+
+  void point_to_bias(const Plan& plan, const Tensor& bias) const {
+    if (bias) set<const void*>(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.data());
+  }
+
+  OwnedByCublas<cublasLtMatrixLayout_t> layout_of(const MatrixForm& matrix) const {
+    return create(lt_.create_layout, lt_.destroy_layout, cuda_type(matrix.type), matrix.columns,
+                  matrix.rows, matrix.stride);
+  }
+
+  const Plan& plan_for(const CublasProduct& product) {
+    const ProductForm form = {form_of(product.a),    form_of(product.b),   form_of(product.addend),
+                              form_of(product.bias), form_of(product.out), product.transpose_a,
+                              product.transpose_b};
+    if (const auto known = plans_.find(form); known != plans_.end()) return known->second;
+    Plan plan = describe(form);
+    point_to_bias(plan, product.bias);  // The heuristic takes the bias's alignment from this.
+    plan.algorithm = first_algorithm(plan, form);
+    return plans_.emplace(form, std::move(plan)).first->second;
+  }
+
+  /// CUBLAS_COMPUTE_32F sums in fp32, and never rounds fp32 operands to TF32.
+  Plan describe(const ProductForm& form) const {
+    Plan plan = {.operation = create(lt_.create_operation, lt_.destroy_operation,
+                                     CUBLAS_COMPUTE_32F, CUDA_R_32F),
+                 .a = layout_of(form.a),
+                 .b = layout_of(form.b),
+                 .out = layout_of(form.out),
+                 .addend = {nullptr, lt_.destroy_layout}};
+    if (form.addend.rows > 0 && form.addend.stride != form.out.stride) {
+      plan.addend = layout_of(form.addend);
+    }
+    set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSA, form.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSB, form.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+    // The bias has the type of D unless the library is told otherwise.
+    if (form.bias.rows > 0) {
+      set<uint32_t>(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    }
+    return plan;
+  }
+
+  OwnedByCublas<cublasLtMatmulPreference_t> preference_for(const ProductForm& form) const {
+    auto preference = create(lt_.create_preference, lt_.destroy_preference);
+    const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+      check(lt_.set_preference(preference.get(), attribute, &value, sizeof value));
+    };
+    const MatrixForm& addend = form.addend.rows > 0 ? form.addend : form.out;
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
+    // The other ways to split a sum round its parts to the type of the result.
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+           uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, form.b.alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, form.a.alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, addend.alignment);
+    prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, form.out.alignment);
+    return preference;
+  }
+
+  std::optional<cublasLtMatmulAlgo_t> first_algorithm(const Plan& plan,
+                                                      const ProductForm& form) const {
+    cublasLtMatmulHeuristicResult_t result{};
+    int count = 0;
+    const cublasStatus_t status = lt_.heuristic(handle_.get(), plan.operation.get(), plan.b.get(),
+                                                plan.a.get(), plan.addend_layout(), plan.out.get(),
+                                                preference_for(form).get(), 1, &result, &count);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
+    if (count == 0 || result.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
+    return result.algo;
+  }
+
+  cudaStream_t stream_;
+  Functions lt_;
+  OwnedByCublas<cublasLtHandle_t> handle_;
+  std::map<ProductForm, Plan> plans_;
+};
+
+}  // namespace
+
+void Cublas::multiply(const CublasProduct& product, void* workspace) {
+  if (try_multiply(product, workspace)) return;
+  fail("cuBLASLt has no algorithm for {} matrices of {} x {} and {} x {}; try sizes that 8 divides",
+       name_of(product.a.type()), product.a.rows(), product.a.columns(), product.b.rows(),
+       product.b.columns());
+}
+
+std::unique_ptr<Cublas> open_cublas(cudaStream_t stream) {
+  return std::make_unique<LoadedCublas>(stream);
+}
+
+}  // namespace megalith

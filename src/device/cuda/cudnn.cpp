@@ -1,0 +1,219 @@
+// The only file that includes cuDNN's front end, which is slow to compile.
+#include "device/cuda/cudnn.h"
+
+#include <dlfcn.h>
+
+#include <cmath>
+#include <map>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "base/error.h"
+#include "device/cuda/shared_library.h"
+
+// The front end calls cuDNN through the handle below, and leaves out its copy of nlohmann's JSON
+// library, which would clash with ours.
+#define NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING
+#define CUDNN_FRONTEND_SKIP_JSON_LIB
+
+namespace cudnn_frontend {
+
+void* cudnn_dlhandle = nullptr;
+
+namespace detail {
+
+/// Hides ::dlopen from the front end. That tries the runtimes of both CUDA 12 and 13, and gives up
+/// on a machine that has the two; this way it finds just the one that we were built with.
+static void* dlopen(std::string_view name, int /*flags*/) {
+  const std::string ours = fmt::format("libcudart.so.{}", megalith::kCudaMajorVersion);
+  if (name.starts_with("libcudart") && name != ours) return nullptr;
+  return megalith::load_library(std::string(name));
+}
+
+}  // namespace detail
+}  // namespace cudnn_frontend
+
+#include <cudnn_frontend.h>
+
+namespace megalith {
+namespace {
+
+namespace frontend = cudnn_frontend;
+using frontend::graph::Graph;
+using Node = std::shared_ptr<frontend::graph::Tensor_attributes>;
+
+/// The names by which a graph knows its tensors.
+enum Uid : int64_t {
+  kQ = 1,
+  kK,
+  kV,
+  kOut,
+  kOutGradient,
+  kQGradient,
+  kKGradient,
+  kVGradient,
+  kLogSums
+};
+
+std::map<Uid, const Tensor*> tensors_of(const CudnnAttention& call) {
+  std::map<Uid, const Tensor*> tensors = {
+      {kQ, &call.q}, {kK, &call.k}, {kV, &call.v}, {kOut, &call.out}};
+  if (call.is_backward()) {
+    tensors.insert({{kOutGradient, &call.out_gradient},
+                    {kQGradient, &call.q_gradient},
+                    {kKGradient, &call.k_gradient},
+                    {kVGradient, &call.v_gradient}});
+  }
+  return tensors;
+}
+
+/// All that a graph knows about a call.
+std::vector<int64_t> form_of(const CudnnAttention& call) {
+  std::vector<int64_t> form = {static_cast<int64_t>(call.q.type()), call.sequences(), call.length,
+                               call.head_size};
+  for (const auto& [uid, tensor] : tensors_of(call)) {
+    form.insert(form.end(), {tensor->columns(), tensor->stride()});
+  }
+  return form;
+}
+
+class GraphWriter {
+ public:
+  GraphWriter(Graph& graph, const CudnnAttention& call) : graph_(graph), call_(call) {
+    const bool is_bf16 = call.q.type() == DType::kBF16;
+    graph.set_io_data_type(is_bf16 ? frontend::DataType_t::BFLOAT16 : frontend::DataType_t::HALF)
+        .set_intermediate_data_type(frontend::DataType_t::FLOAT)
+        .set_compute_data_type(frontend::DataType_t::FLOAT);
+  }
+
+  void write_forward() {
+    auto options = causal<frontend::graph::SDPA_attributes>().set_generate_stats(true);
+    const auto [out, log_sums] = graph_.sdpa(input(kQ), input(kK), input(kV), options);
+    describe(out->set_output(true), kOut);
+    describe(log_sums->set_output(true), kLogSums);
+  }
+
+  void write_backward(bool repeatable) {
+    auto options =
+        causal<frontend::graph::SDPA_backward_attributes>().set_deterministic_algorithm(repeatable);
+    const auto [q, k, v] = graph_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut),
+                                                input(kOutGradient), input(kLogSums), options);
+    describe(q->set_output(true), kQGradient);
+    describe(k->set_output(true), kKGradient);
+    describe(v->set_output(true), kVGradient);
+  }
+
+ private:
+  template <class Options>
+  Options causal() const {
+    Options options;
+    options.set_attn_scale(1 / std::sqrt(static_cast<float>(call_.head_size)))
+        .set_diagonal_alignment(frontend::DiagonalAlignment_t::TOP_LEFT)
+        .set_diagonal_band_right_bound(0);
+    return options;
+  }
+
+  /// cuDNN orders dimensions as [sequences, heads, length, channels], whatever their strides.
+  void describe(frontend::graph::Tensor_attributes& node, Uid uid) const {
+    const int64_t length = call_.length;
+    const int64_t head_size = call_.head_size;
+    node.set_uid(uid);
+    if (uid == kLogSums) {
+      node.set_dim({call_.sequences(), call_.heads(), length, 1})
+          .set_stride({call_.heads() * length, length, 1, 1})
+          .set_data_type(frontend::DataType_t::FLOAT);
+    } else {
+      const Tensor& tensor = *tensors_of(call_).at(uid);
+      node.set_dim({call_.sequences(), tensor.columns() / head_size, length, head_size})
+          .set_stride({length * tensor.stride(), head_size, tensor.stride(), 1});
+    }
+  }
+
+  Node input(Uid uid) {
+    frontend::graph::Tensor_attributes node;
+    describe(node, uid);
+    return graph_.tensor(node);
+  }
+
+  Graph& graph_;
+  const CudnnAttention& call_;
+};
+
+class LoadedCudnn final : public Cudnn {
+ public:
+  LoadedCudnn(Owned<cudnnHandle_t, cudnnStatus_t> handle, bool repeatable)
+      : handle_(std::move(handle)), repeatable_(repeatable) {}
+
+  std::optional<int64_t> prepare(const CudnnAttention& call) override {
+    const auto [place, is_new] = graphs_.try_emplace(form_of(call));
+    if (is_new) place->second = build(call);
+    if (!place->second) return std::nullopt;
+    return place->second->get_workspace_size();
+  }
+
+  void run(const CudnnAttention& call, float* log_sums, void* workspace) override {
+    std::unordered_map<int64_t, void*> addresses = {{kLogSums, log_sums}};
+    for (const auto& [uid, tensor] : tensors_of(call)) addresses[uid] = tensor->data();
+    auto status = graphs_.at(form_of(call))->execute(handle_.get(), addresses, workspace);
+    if (status.is_bad()) fail("cuDNN's attention failed: {}", status.get_message());
+  }
+
+ private:
+  /// Takes the first plan of cuDNN's heuristic that builds; nothing is timed.
+  std::unique_ptr<Graph> build(const CudnnAttention& call) {
+    auto graph = std::make_unique<Graph>();
+    GraphWriter writer(*graph, call);
+    if (call.is_backward()) {
+      writer.write_backward(repeatable_);
+    } else {
+      writer.write_forward();
+    }
+    try {
+      auto status = graph->build(handle_.get(), {frontend::HeurMode_t::A});
+      if (status.is_good()) return graph;
+      report_refusal(call, status.get_message());
+    } catch (const std::runtime_error& error) {
+      report_refusal(call, error.what());
+    }
+    return nullptr;
+  }
+
+  /// A broken installation would otherwise show only as a slow run.
+  void report_refusal(const CudnnAttention& call, std::string_view reason) {
+    if (std::exchange(has_refused_, true)) return;
+    fmt::print(stderr,
+               "note: attention over {} tokens with heads of {} runs on a slower kernel, as cuDNN "
+               "refuses it: {:.400}\n",
+               call.length, call.head_size, reason);
+  }
+
+  Owned<cudnnHandle_t, cudnnStatus_t> handle_;
+  bool repeatable_;
+  bool has_refused_ = false;
+  std::map<std::vector<int64_t>, std::unique_ptr<Graph>> graphs_;  // Null for a refused form.
+};
+
+}  // namespace
+
+OpenedCudnn open_cudnn(cudaStream_t stream, bool repeatable) {
+  const std::string name = fmt::format("libcudnn.so.{}", CUDNN_MAJOR);
+  const std::string advice =
+      fmt::format("put cuDNN {} for CUDA {} on LD_LIBRARY_PATH", CUDNN_MAJOR, kCudaMajorVersion);
+  frontend::cudnn_dlhandle = load_library(name);
+  if (frontend::cudnn_dlhandle == nullptr) {
+    return {.state = fmt::format("{} cannot be loaded; {}", name, advice)};
+  }
+  cudnnHandle_t created = nullptr;
+  cudnnStatus_t status = frontend::detail::create_handle(&created);
+  Owned<cudnnHandle_t, cudnnStatus_t> handle(created, frontend::detail::destroy_handle);
+  if (status == CUDNN_STATUS_SUCCESS) status = frontend::detail::set_stream(created, stream);
+  if (status != CUDNN_STATUS_SUCCESS) {
+    return {.state = fmt::format("cuDNN does not start ({}); {}",
+                                 frontend::detail::get_error_string(status), advice)};
+  }
+  return {std::make_unique<LoadedCudnn>(std::move(handle), repeatable),
+          "cuDNN " + frontend::detail::get_backend_version_string()};
+}
+
+}  // namespace megalith

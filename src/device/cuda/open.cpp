@@ -1,0 +1,53 @@
+#include "device/cuda/open.h"
+
+#include <cstdlib>
+
+#include "base/error.h"
+#include "device/cuda/cuda_device.h"
+
+namespace megalith {
+namespace {
+
+constexpr int kAmpere = 8;
+
+std::string driver_problem() {
+  int version = 0;
+  cudaDriverGetVersion(&version);
+  if (version == 0) {
+    return fmt::format("no NVIDIA driver is installed; this build needs one for CUDA {}",
+                       kCudaMajorVersion);
+  }
+  return fmt::format(
+      "the NVIDIA driver is for CUDA {0}.{1}, and this build needs CUDA {2}; update the driver, or "
+      "rebuild with a CUDA {0} toolkit (12 at least)",
+      version / 1000, version % 1000 / 10, kCudaMajorVersion);
+}
+
+std::string problem_of(cudaError_t status) {
+  if (status == cudaErrorInsufficientDriver) return driver_problem();
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return fmt::format("CUDA reports \"{}\"; check {}that nvidia-smi lists the card",
+                     cudaGetErrorString(status),
+                     visible ? fmt::format("CUDA_VISIBLE_DEVICES=\"{}\", and ", visible) : "");
+}
+
+}  // namespace
+
+OpenedGpu open_gpu(bool fast_attention) {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    return {.problem = problem_of(status)};
+  }
+  cudaDeviceProp card{};
+  check_cuda(cudaGetDeviceProperties(&card, 0), "read the card's properties");
+  if (card.major < kAmpere) {
+    refuse(
+        "the GPU ({}) has compute capability {}.{}, and {}.0 (Ampere) or later is needed; choose "
+        "another with CUDA_VISIBLE_DEVICES, or pass --device cpu",
+        card.name, card.major, card.minor, kAmpere);
+  }
+  check_cuda(cudaSetDevice(0), "open the GPU");
+  return {std::make_unique<CudaDevice>(card, fast_attention)};
+}
+
+}  // namespace megalith

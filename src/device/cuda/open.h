@@ -1,0 +1,19 @@
+// The way into the CUDA device from code that knows no vendor header.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "device/device.h"
+
+namespace megalith {
+
+struct OpenedGpu {
+  std::unique_ptr<Device> device;  ///< None if CUDA sees no card.
+  std::string problem;             ///< Why it sees none, and what to change.
+};
+
+/// Opens the first visible card. It refuses one that is too old, or that lacks its libraries.
+OpenedGpu open_gpu(bool fast_attention);
+
+}  // namespace megalith

@@ -1,0 +1,29 @@
+#include "device/cuda/runtime.h"
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+const char* advice_for(cudaError_t status) {
+  switch (status) {
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorUnsupportedPtxVersion:
+      return "; this build has no code for the card, so rebuild with "
+             "-DCMAKE_CUDA_ARCHITECTURES=<its compute capability, such as 90>";
+    case cudaErrorMemoryAllocation:
+    case cudaErrorDevicesUnavailable:
+      return "; see with nvidia-smi whether another process holds the card";
+    default:
+      return "";
+  }
+}
+
+}  // namespace
+
+void check_cuda(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  fail("CUDA cannot {}: {}{}", action, cudaGetErrorString(status), advice_for(status));
+}
+
+}  // namespace megalith

@@ -1,0 +1,47 @@
+#include "kernels/gemm.h"
+
+#include "device/cuda/cublas.h"
+#include "kernels/cuda/grid.h"
+
+namespace megalith {
+namespace {
+
+using namespace gpu;
+
+template <class T>
+void finish(CudaDevice& device, const Tensor& unbiased, const CublasProduct& product) {
+  const auto sums = matrix<float>(unbiased);
+  const auto bias = matrix<T>(product.bias);
+  const auto addend = matrix<T>(product.addend);
+  const auto out = matrix<T>(product.out);
+  for_each_group(device, product.out.shape(), [=] __device__(int64_t row, int64_t column) {
+    const Group biased = sums.load(row, column) + bias.load(0, column);
+    out.store(row, column, addend ? biased + addend.load(row, column) : biased);
+  });
+}
+
+/// Takes the bare product through fp32 in the workspace, so that the result is still rounded once.
+void multiply_then_add(CudaDevice& device, const CublasProduct& product) {
+  const int64_t bytes = product.out.size() * size_of(DType::kF32);
+  auto* workspace = static_cast<std::byte*>(device.workspace(Cublas::kWorkspaceBytes + bytes));
+  const std::shared_ptr<std::byte> borrowed(workspace + Cublas::kWorkspaceBytes, [](std::byte*) {});
+  CublasProduct bare = {product.a, product.transpose_a, product.b, product.transpose_b};
+  bare.out = Tensor(borrowed, DType::kF32, product.out.shape());
+  device.cublas().multiply(bare, workspace);
+  with_type(product.out.type(), [&]<class T>(T) { finish<T>(device, bare.out, product); });
+}
+
+}  // namespace
+
+void Gemm::run(CudaDevice& device) const {
+  const Tensor& addend = c.adds() ? c.tensor : residual;
+  const CublasProduct product = {a, transpose_a, b, transpose_b, addend, bias, c.tensor};
+  void* workspace = device.workspace(Cublas::kWorkspaceBytes);
+  if (!bias) return device.cublas().multiply(product, workspace);
+  // Some of the library's kernels read the bias in vectors whatever its address, and some forms
+  // have no kernel with a bias at all.
+  if (is_vector_aligned(bias.data()) && device.cublas().try_multiply(product, workspace)) return;
+  multiply_then_add(device, product);
+}
+
+}  // namespace megalith

@@ -1,0 +1,96 @@
+#include "device/accelerators.h"
+
+#include <gtest/gtest.h>
+
+#include "support/refusal.h"
+#include "support/scratch_folder.h"
+
+namespace megalith {
+namespace {
+
+/// A machine with a network card and a management controller's graphics, as servers have.
+class MockMachine : public testing::Test {
+ protected:
+  MockMachine() {
+    add_card("0000:01:00.0", "0x8086", "0x020000", "i40e");
+    add_card("0000:02:00.0", "0x1a03", "0x030000", "ast");
+  }
+
+  void add_file(const Path& path, const std::string& text = "") {
+    make_folder((root_ / path).parent_path());
+    write_file(root_ / path, text + "\n");
+  }
+
+  Path add_card(const char* address, const char* vendor, const char* kind, const Path& driver) {
+    Path folder = Path("sys/bus/pci/devices") / address;
+    add_file(folder / "vendor", vendor);
+    add_file(folder / "class", kind);
+    if (!driver.empty()) create_symlink("../../drivers" / driver, root_ / folder / "driver");
+    return folder;
+  }
+
+  void look() const { refuse_unused_gpu(root_.path(), "the driver is too old"); }
+
+  testing::AssertionResult refuses(std::initializer_list<std::string_view> parts) const {
+    return is_refused([this] { look(); }, parts);
+  }
+
+ private:
+  ScratchFolder root_;
+};
+
+TEST_F(MockMachine, WithoutAGpuIsAccepted) {
+  EXPECT_NO_THROW(look());
+  EXPECT_NO_THROW(refuse_unused_gpu("/no/such/root", ""));
+}
+
+TEST_F(MockMachine, RefusesAnNvidiaCardOnceWeMayUseIt) {
+  add_card("0000:17:00.0", "0x10de", "0x030200", "nvidia");
+  for (const char* node : {"dev/nvidiactl", "dev/nvidia-uvm", "dev/nvidia-fs0"}) add_file(node);
+  EXPECT_NO_THROW(look());
+  add_file("dev/nvidia3");
+  EXPECT_TRUE(refuses({"NVIDIA", "dev/nvidia3", "the driver is too old", "--device cpu"}));
+}
+
+TEST_F(MockMachine, RefusesAnNvidiaCardWithoutItsDriver) {
+  add_card("0000:17:00.0", "0x10de", "0x030200", "vfio-pci");
+  add_card("0000:18:00.0", "0x10de", "0x060400", "pcieport");
+  EXPECT_NO_THROW(look());
+  add_card("0000:65:00.0", "0x10de", "0x030000", "nouveau");
+  EXPECT_TRUE(refuses({"NVIDIA", "0000:65:00.0"}));
+  add_card("0000:19:00.0", "0x10de", "0x030200", "");
+  EXPECT_TRUE(refuses({"NVIDIA", "0000:19:00.0"}));
+}
+
+TEST_F(MockMachine, RefusesAnAmdAcceleratorOnceWeMayUseIt) {
+  add_card("0000:0c:00.0", "0x1002", "0x120000", "amdgpu");
+  EXPECT_NO_THROW(look());
+  add_file("dev/kfd");
+  EXPECT_TRUE(refuses({"AMD", "0000:0c:00.0", "only NVIDIA", "--device cpu"}));
+}
+
+TEST_F(MockMachine, TellsAnAmdCardFromIntegratedGraphics) {
+  add_file("dev/kfd");
+  add_card("0000:04:00.0", "0x1002", "0x030000", "amdgpu");
+  EXPECT_NO_THROW(look());
+  add_file(add_card("0000:c1:00.0", "0x1002", "0x038000", "amdgpu") / "mem_info_vram_vendor");
+  EXPECT_TRUE(refuses({"AMD", "0000:c1:00.0"}));
+}
+
+TEST_F(MockMachine, TellsAnIntelCardFromIntegratedGraphics) {
+  add_file(add_card("0000:00:02.0", "0x8086", "0x030000", "i915") / "drm/renderD128");
+  add_file("dev/dri/renderD128");
+  add_file(add_card("0000:29:00.0", "0x8086", "0x038000", "i915") / "drm/renderD129");
+  EXPECT_NO_THROW(look());
+  add_file("dev/dri/renderD129");
+  EXPECT_TRUE(refuses({"Intel", "0000:29:00.0"}));
+}
+
+TEST(VisibleDevices, CanAskForNoGpu) {
+  for (const char* none : {"", "-1", "NoDevFiles"}) EXPECT_TRUE(hides_all_gpus(none)) << none;
+  for (const char* some : {"0", "2,-1", "GPU-8932f937"}) EXPECT_FALSE(hides_all_gpus(some)) << some;
+  EXPECT_FALSE(hides_all_gpus(nullptr));
+}
+
+}  // namespace
+}  // namespace megalith
