@@ -1,0 +1,201 @@
+// A naive libcublasLt, which holds its callers to the rules of the manual.
+#include <cublasLt.h>
+
+#include <bit>
+#include <map>
+#include <vector>
+
+#include "machine.h"
+
+namespace {
+
+struct Layout {
+  cudaDataType type;
+  int64_t rows;
+  int64_t columns;
+  int64_t leading;
+};
+
+/// An operation's or a preference's attributes.
+using Attributes = std::map<int, uint64_t>;
+
+template <class Ours, class Handle>
+Ours& from(Handle handle) {
+  return *reinterpret_cast<Ours*>(handle);
+}
+
+template <class Ours, class Handle>
+cublasStatus_t create(Handle* handle, Ours value) {
+  *handle = reinterpret_cast<Handle>(new Ours(std::move(value)));
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+template <class Ours, class Handle>
+cublasStatus_t destroy(Handle handle) {
+  delete &from<Ours>(handle);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t set(Attributes& attributes, int name, const void* value, size_t bytes,
+                   bool is_wide) {
+  if (bytes != (is_wide ? 8 : 4)) return CUBLAS_STATUS_INVALID_VALUE;
+  attributes[name] =
+      is_wide ? *static_cast<const uint64_t*>(value) : *static_cast<const uint32_t*>(value);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+/// A column-major matrix, after its operation.
+struct Operand {
+  const void* data;
+  Layout layout;
+  bool transposed = false;
+
+  int64_t rows() const { return transposed ? layout.columns : layout.rows; }
+  int64_t columns() const { return transposed ? layout.rows : layout.columns; }
+
+  /// Calls `body` with a reference to an element, of its own type.
+  template <class Body>
+  void visit(int64_t i, int64_t j, const Body& body) const {
+    const int64_t at = transposed ? j + i * layout.leading : i + j * layout.leading;
+    void* elements = const_cast<void*>(data);
+    if (layout.type == CUDA_R_16BF) return body(static_cast<__nv_bfloat16*>(elements)[at]);
+    if (layout.type == CUDA_R_16F) return body(static_cast<__half*>(elements)[at]);
+    body(static_cast<float*>(elements)[at]);
+  }
+
+  std::vector<float> column(int64_t j) const {
+    std::vector<float> values(rows());
+    for (int64_t i = 0; i < rows(); ++i) visit(i, j, [&](float value) { values[i] = value; });
+    return values;
+  }
+};
+
+/// D = alpha A B + beta C + bias, where C is not read if beta is 0.
+void multiply(float alpha, const Operand& a, const Operand& b, float beta, const Operand& c,
+              const Operand& bias, const Operand& d) {
+  std::vector<std::vector<float>> a_columns(a.columns());
+  for (int64_t k = 0; k < a.columns(); ++k) a_columns[k] = a.column(k);
+  for (int64_t j = 0; j < d.columns(); ++j) {
+    std::vector<float> sums(d.rows());
+    const auto add = [&](const std::vector<float>& values, float factor) {
+      for (size_t i = 0; i < sums.size(); ++i) sums[i] += factor * values[i];
+    };
+    const std::vector<float> factors = b.column(j);
+    for (size_t k = 0; k < factors.size(); ++k) add(a_columns[k], alpha * factors[k]);
+    if (beta != 0) add(c.column(j), beta);
+    if (bias.data != nullptr) add(bias.column(0), 1);
+    for (int64_t i = 0; i < d.rows(); ++i) d.visit(i, j, [&](auto& to) { to = sums[i]; });
+  }
+}
+
+bool agree(const Operand& a, const Operand& b, const Operand& c, const Operand& d) {
+  const auto has_result_form = [&](const Operand& x) {
+    return x.rows() == a.rows() && x.columns() == b.columns() && x.layout.type == d.layout.type;
+  };
+  return a.columns() == b.rows() && a.layout.type == b.layout.type && has_result_form(c) &&
+         has_result_form(d) && (d.layout.type == a.layout.type || d.layout.type == CUDA_R_32F);
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's are not in our style.
+
+const char* cublasLtGetStatusString(cublasStatus_t /*status*/) { return "a rule was broken"; }
+
+cublasStatus_t cublasLtCreate(cublasLtHandle_t* handle) { return create(handle, 0); }
+cublasStatus_t cublasLtDestroy(cublasLtHandle_t handle) { return destroy<int>(handle); }
+
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* layout, cudaDataType type,
+                                          uint64_t rows, uint64_t columns, int64_t leading) {
+  const Layout ours = {type, static_cast<int64_t>(rows), static_cast<int64_t>(columns), leading};
+  return leading < ours.rows ? CUBLAS_STATUS_INVALID_VALUE : create(layout, ours);
+}
+
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
+  return destroy<Layout>(layout);
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* operation,
+                                        cublasComputeType_t compute, cudaDataType_t scale) {
+  if (compute != CUBLAS_COMPUTE_32F || scale != CUDA_R_32F) return CUBLAS_STATUS_NOT_SUPPORTED;
+  return create(operation, Attributes());
+}
+
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t operation) {
+  return destroy<Attributes>(operation);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation,
+                                              cublasLtMatmulDescAttributes_t name,
+                                              const void* value, size_t bytes) {
+  return set(from<Attributes>(operation), name, value, bytes,
+             name == CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* preference) {
+  return create(preference, Attributes());
+}
+
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t preference) {
+  return destroy<Attributes>(preference);
+}
+
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t preference,
+                                                    cublasLtMatmulPreferenceAttributes_t name,
+                                                    const void* value, size_t bytes) {
+  return set(from<Attributes>(preference), name, value, bytes,
+             name == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+}
+
+/// Offers an algorithm that needs all the alignment that it was promised. Like the real one, it has
+/// none for some products with a bias: here, those of an odd height.
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t /*a*/,
+    cublasLtMatrixLayout_t /*b*/, cublasLtMatrixLayout_t /*c*/, cublasLtMatrixLayout_t d,
+    cublasLtMatmulPreference_t preference, int /*wanted*/, cublasLtMatmulHeuristicResult_t* results,
+    int* count) {
+  if (from<Attributes>(operation)[CUBLASLT_MATMUL_DESC_EPILOGUE] == CUBLASLT_EPILOGUE_BIAS &&
+      from<Layout>(d).rows % 2 == 1) {
+    return CUBLAS_STATUS_NOT_SUPPORTED;
+  }
+  *results = {.state = CUBLAS_STATUS_SUCCESS};
+  for (int i = 0; i < 4; ++i) {
+    const int name = CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i;
+    results->algo.data[i] = from<Attributes>(preference).try_emplace(name, 256).first->second;
+  }
+  *count = 1;
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation,
+                              const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
+                              const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
+                              const void* c, cublasLtMatrixLayout_t c_layout, void* d,
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                              size_t /*workspace_bytes*/, cudaStream_t stream) {
+  auto& attributes = from<Attributes>(operation);
+  const Operand operands[] = {
+      {a, from<Layout>(a_layout), attributes[CUBLASLT_MATMUL_DESC_TRANSA] == CUBLAS_OP_T},
+      {b, from<Layout>(b_layout), attributes[CUBLASLT_MATMUL_DESC_TRANSB] == CUBLAS_OP_T},
+      {c, from<Layout>(c_layout)},
+      {d, from<Layout>(d_layout)}};
+  Operand bias = {nullptr, operands[3].layout};
+  if (attributes[CUBLASLT_MATMUL_DESC_EPILOGUE] == CUBLASLT_EPILOGUE_BIAS) {
+    bias.data = std::bit_cast<const void*>(attributes[CUBLASLT_MATMUL_DESC_BIAS_POINTER]);
+  }
+  bool valid = agree(operands[0], operands[1], operands[2], operands[3]) &&
+               (c != d || c_layout == d_layout) &&
+               reinterpret_cast<uintptr_t>(workspace) % 256 == 0;
+  for (int i = 0; i < 4; ++i) {
+    valid = valid && reinterpret_cast<uintptr_t>(operands[i].data) % algorithm->data[i] == 0;
+  }
+  if (!valid) return CUBLAS_STATUS_INVALID_VALUE;
+  stream->queue.emplace_back(
+      [=, alpha = *static_cast<const float*>(alpha), beta = *static_cast<const float*>(beta)] {
+        multiply(alpha, operands[0], operands[1], beta, operands[2], bias, operands[3]);
+      });
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

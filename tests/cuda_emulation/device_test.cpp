@@ -1,0 +1,139 @@
+// The CUDA device itself, and its choice between cuDNN and our kernels.
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "device/open.h"
+#include "kernels/attention.h"
+#include "kernels/copy.h"
+#include "machine.h"
+#include "support/refusal.h"
+
+namespace megalith {
+namespace {
+
+using emulation::Machine;
+using emulation::machine;
+
+std::unique_ptr<Device> open_on(const Machine& found, bool fast_attention = false) {
+  machine() = found;
+  return open_device({.kind = DeviceKind::kCuda, .fast_attention = fast_attention}).device;
+}
+
+TEST(CudaDevice, SaysWhatItFound) {
+  EXPECT_EQ(open_on({})->description(), "cuda (Emulated GPU, 80 GiB, emulated cuDNN)");
+  EXPECT_EQ(open_on({.has_cudnn = false})->description(),
+            "cuda (Emulated GPU, 80 GiB, slower attention, as cuDNN is missing)");
+}
+
+TEST(CudaDevice, IsChosenUnlessItIsHidden) {
+  machine() = {};
+  setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  EXPECT_EQ(open_device({}).device->kind(), DeviceKind::kCpu);
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  EXPECT_EQ(open_device({}).device->kind(), DeviceKind::kCuda);
+  EXPECT_EQ(open_device({DeviceKind::kCpu}).device->kind(), DeviceKind::kCpu);
+}
+
+TEST(CudaDevice, NamesWhatIsMissingOrTooOld) {
+  EXPECT_TRUE(is_refused([] { open_on({.driver_version = 0}); }, {"--device cuda", "no NVIDIA"}));
+  EXPECT_TRUE(is_refused([] { open_on({.driver_version = 11040}); }, {"11.4", "update the"}));
+  EXPECT_TRUE(is_refused([] { open_on({.cards = 0}); }, {"no CUDA-capable", "nvidia-smi"}));
+  EXPECT_TRUE(is_refused([] { open_on({.capability = 75}); }, {"7.5", "8.0", "--device cpu"}));
+}
+
+TEST(CudaDevice, SaysHowMuchMemoryItLacks) {
+  try {
+    open_on({.memory_bytes = kGiB})->empty(DType::kU8, {3, kGiB});
+    FAIL() << "it fitted";
+  } catch (const Error& error) {
+    for (const char* part : {"another 3072 MiB", "1024 MiB", "--micro-batch-size"}) {
+      EXPECT_NE(std::string_view(error.what()).find(part), std::string::npos) << error.what();
+    }
+  }
+}
+
+TEST(CudaDevice, UploadsWithoutWaiting) {
+  const auto device = open_on({});
+  const Tensor tensor = device->indices(std::vector<int64_t>{1});
+  int64_t value = 0;
+  device->download(tensor, &value);
+  for (value = 2; value <= 10'000; ++value) device->upload(&value, tensor);
+  EXPECT_EQ(*tensor.data<int64_t>(), 1) << "the emulation runs a copy only when it is waited for";
+  device->download(tensor, &value);
+  EXPECT_EQ(value, 10'000);
+}
+
+TEST(CudaDevice, UploadsMoreThanTheStagingRingHolds) {
+  const auto device = open_on({});
+  std::vector<int64_t> values(9'000'001);
+  std::iota(values.begin(), values.end(), 0);
+  device->indices(std::span(values).first(3));
+  std::vector<int64_t> back(values.size());
+  device->download(device->indices(values), back.data());
+  EXPECT_TRUE(back == values);
+}
+
+struct Passes {
+  std::vector<int64_t> cudnn_batches;
+  std::vector<float> k_gradient;
+};
+
+/// Both passes over six sequences, with 4 heads over 2.
+Passes attend(Device& device, DType type, int64_t length, int64_t head_size) {
+  const int64_t tokens = 6 * length;
+  uint64_t draws = 0;
+  const auto random = [&](int64_t heads) {
+    const Tensor floats = device.empty(DType::kF32, {tokens, heads * head_size});
+    Tensor rounded = device.empty(type, floats.shape());
+    launch(device, FillNormal{floats, {++draws}, 0, floats.columns()});
+    launch(device, Copy{floats, {rounded}});
+    return rounded;
+  };
+  std::vector<int64_t> offsets;
+  for (int64_t first = 0; first <= tokens; first += length) offsets.push_back(first);
+  const Segments segments = {device.indices(offsets), length};
+  const Tensor log_sums = device.empty(DType::kF32, {tokens, 4});
+  const AttentionBackward backward = {
+      {random(4), random(2), random(2), head_size, segments, segments, {}, random(4), log_sums},
+      random(4),
+      random(4),
+      random(2),
+      random(2)};
+  launch(device, Attention{backward.operands});
+  launch(device, backward);
+  const Tensor result = device.empty(DType::kF32, backward.k_gradient.shape());
+  launch(device, Copy{backward.k_gradient, {result}});
+  std::vector<float> values(result.size());
+  device.download(result, values.data());
+  return {machine().cudnn_batches, values};
+}
+
+using Batches = std::vector<int64_t>;
+
+TEST(CudaAttention, GivesCudnnOnlyWhatSuitsIt) {
+  EXPECT_EQ(attend(*open_on({}), DType::kBF16, 64, 8).cudnn_batches, (Batches{6, 6}));
+  EXPECT_EQ(attend(*open_on({}), DType::kBF16, 64, 136).cudnn_batches, Batches{6});
+  EXPECT_EQ(attend(*open_on({}), DType::kF32, 64, 8).cudnn_batches, Batches{});
+  EXPECT_EQ(attend(*open_on({}), DType::kBF16, 17, 8).cudnn_batches, Batches{});
+  EXPECT_EQ(attend(*open_on({}), DType::kBF16, 64, 6).cudnn_batches, Batches{});
+}
+
+TEST(CudaAttention, BoundsTheScoresThatCudnnKeeps) {
+  constexpr int64_t kScoreBytes = int64_t{4} * 64 * 64 * 2;
+  const auto attend_with_room_for = [](int64_t sequences, bool fast_attention = false) {
+    const auto device = open_on({.memory_bytes = 16 * sequences * kScoreBytes}, fast_attention);
+    machine() = {};  // The arena's chunks are larger than such a card.
+    return attend(*device, DType::kF16, 64, 8);
+  };
+  const Passes whole = attend_with_room_for(6);
+  const Passes halves = attend_with_room_for(5);
+  EXPECT_EQ(whole.cudnn_batches, (Batches{6, 6}));
+  EXPECT_EQ(halves.cudnn_batches, (Batches{6, 3, 3}));
+  EXPECT_TRUE(halves.k_gradient == whole.k_gradient);
+  EXPECT_EQ(attend_with_room_for(0).cudnn_batches, Batches{6});
+  EXPECT_EQ(attend_with_room_for(0, true).cudnn_batches, (Batches{6, 6}));
+}
+
+}  // namespace
+}  // namespace megalith

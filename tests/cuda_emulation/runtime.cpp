@@ -1,0 +1,114 @@
+// The calls of the CUDA runtime that the engine makes. Device memory is host memory.
+#include <cstdlib>
+#include <cstring>
+
+#include "machine.h"
+
+struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name.
+  cudaStream_t stream = nullptr;
+  size_t follows = 0;
+};
+
+namespace megalith::emulation {
+
+Machine& machine() {
+  static Machine the_machine;
+  return the_machine;
+}
+
+}  // namespace megalith::emulation
+
+using megalith::emulation::machine;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's are not in our style.
+
+const char* cudaGetErrorString(cudaError_t status) {
+  return status == cudaErrorNoDevice ? "no CUDA-capable device is detected" : "an emulated error";
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = machine().driver_version;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (machine().driver_version / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
+  *count = machine().cards;
+  return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int /*device*/) {
+  *card = {.name = "Emulated GPU"};
+  card->major = machine().capability / 10;
+  card->minor = machine().capability % 10;
+  card->totalGlobalMem = machine().memory_bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
+
+cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
+  *free_bytes = *total_bytes = machine().memory_bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocHost(void** memory, size_t bytes) {
+  *memory = std::aligned_alloc(256, bytes);
+  return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void** memory, size_t bytes) {
+  if (static_cast<int64_t>(bytes) > machine().memory_bytes) return cudaErrorMemoryAllocation;
+  return cudaMallocHost(memory, bytes);
+}
+
+cudaError_t cudaFreeHost(void* memory) {
+  std::free(memory);
+  return cudaSuccess;
+}
+
+cudaError_t cudaFree(void* memory) { return cudaFreeHost(memory); }
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  *stream = new CUstream_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  stream->finish(stream->submitted());
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  cudaStreamSynchronize(stream);
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/,
+                            cudaStream_t stream) {
+  stream->queue.emplace_back([=] { std::memcpy(to, from, bytes); });
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new CUevent_st;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  *event = {stream, stream->submitted()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  if (event->stream != nullptr) event->stream->finish(event->follows);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  delete event;
+  return cudaSuccess;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
