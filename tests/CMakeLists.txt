@@ -47,6 +47,7 @@ if(MEGALITH_MPI AND OTHER_MPI_FOUND)
   set_target_properties(megalith-${other} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
   add_executable(rank_probe-${other})
   target_link_libraries(rank_probe-${other} PRIVATE rank_probe_main other_mpi)
+endif()
 
 if(MEGALITH_CUDA)
   add_subdirectory(cuda_emulation)

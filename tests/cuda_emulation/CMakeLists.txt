@@ -31,7 +31,5 @@ add_test(NAME cuda_emulation_cudnn
          COMMAND cuda_emulation_test --gtest_filter=Attention*/WithCudnn_bf16-*TakesAnyLength*)
 
 # For cli/test_cuda.py.
-add_executable(megalith_emulated $<TARGET_OBJECTS:megalith>)
-target_link_libraries(megalith_emulated PRIVATE emulated_gpu
-                                                $<TARGET_PROPERTY:megalith,LINK_LIBRARIES>)
-add_dependencies(megalith_emulated megalith)
+add_executable(megalith_emulated)
+target_link_libraries(megalith_emulated PRIVATE emulated_gpu megalith_cli megalith_mpi)

@@ -24,26 +24,32 @@ void* load_cublas() {
   return library;
 }
 
-// A member that holds the function which the header declares, taken from the loaded library.
-#define MEGALITH_IMPORT(name, function)   \
-  std::decay_t<decltype(function)> name = \
-      reinterpret_cast<decltype(name)>(find_symbol(library, #function))
+/// The function that the header declares, taken from the loaded library.
+#define MEGALITH_IMPORT(function) \
+  reinterpret_cast<decltype(&(function))>(find_symbol(library, #function))
 
 struct Functions {
   void* library = load_cublas();
-  MEGALITH_IMPORT(create, cublasLtCreate);
-  MEGALITH_IMPORT(destroy, cublasLtDestroy);
-  MEGALITH_IMPORT(status_string, cublasLtGetStatusString);
-  MEGALITH_IMPORT(create_layout, cublasLtMatrixLayoutCreate);
-  MEGALITH_IMPORT(destroy_layout, cublasLtMatrixLayoutDestroy);
-  MEGALITH_IMPORT(create_operation, cublasLtMatmulDescCreate);
-  MEGALITH_IMPORT(destroy_operation, cublasLtMatmulDescDestroy);
-  MEGALITH_IMPORT(set_operation, cublasLtMatmulDescSetAttribute);
-  MEGALITH_IMPORT(create_preference, cublasLtMatmulPreferenceCreate);
-  MEGALITH_IMPORT(destroy_preference, cublasLtMatmulPreferenceDestroy);
-  MEGALITH_IMPORT(set_preference, cublasLtMatmulPreferenceSetAttribute);
-  MEGALITH_IMPORT(heuristic, cublasLtMatmulAlgoGetHeuristic);
-  MEGALITH_IMPORT(matmul, cublasLtMatmul);
+  decltype(&cublasLtCreate) create = MEGALITH_IMPORT(cublasLtCreate);
+  decltype(&cublasLtDestroy) destroy = MEGALITH_IMPORT(cublasLtDestroy);
+  decltype(&cublasLtGetStatusString) status_string = MEGALITH_IMPORT(cublasLtGetStatusString);
+  decltype(&cublasLtMatrixLayoutCreate) create_layout = MEGALITH_IMPORT(cublasLtMatrixLayoutCreate);
+  decltype(&cublasLtMatrixLayoutDestroy) destroy_layout =
+      MEGALITH_IMPORT(cublasLtMatrixLayoutDestroy);
+  decltype(&cublasLtMatmulDescCreate) create_operation = MEGALITH_IMPORT(cublasLtMatmulDescCreate);
+  decltype(&cublasLtMatmulDescDestroy) destroy_operation =
+      MEGALITH_IMPORT(cublasLtMatmulDescDestroy);
+  decltype(&cublasLtMatmulDescSetAttribute) set_operation =
+      MEGALITH_IMPORT(cublasLtMatmulDescSetAttribute);
+  decltype(&cublasLtMatmulPreferenceCreate) create_preference =
+      MEGALITH_IMPORT(cublasLtMatmulPreferenceCreate);
+  decltype(&cublasLtMatmulPreferenceDestroy) destroy_preference =
+      MEGALITH_IMPORT(cublasLtMatmulPreferenceDestroy);
+  decltype(&cublasLtMatmulPreferenceSetAttribute) set_preference =
+      MEGALITH_IMPORT(cublasLtMatmulPreferenceSetAttribute);
+  decltype(&cublasLtMatmulAlgoGetHeuristic) heuristic =
+      MEGALITH_IMPORT(cublasLtMatmulAlgoGetHeuristic);
+  decltype(&cublasLtMatmul) matmul = MEGALITH_IMPORT(cublasLtMatmul);
 };
 
 template <class Handle>
