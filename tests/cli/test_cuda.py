@@ -1,48 +1,25 @@
 """The program with CUDA: on a machine without a GPU, and on the GPU of tests/cuda_emulation."""
 
-import json
-import os
-import random
 import subprocess
 
 import pytest
-from program import MEGALITH, refused, run
+from program import MEGALITH
+from training import DROPOUT, EOD_FLAGS, GPT2, LLAMA
 
 EMULATED = MEGALITH.parent / "tests" / "cuda_emulation" / "megalith_emulated"
 needs_cuda = pytest.mark.skipif(
     b"libcublasLt" not in MEGALITH.read_bytes(), reason="this build has no CUDA"
 )
 
-GPT2 = "--hidden-dropout 0.1 --attention-dropout 0.1 --reset-attention-mask --eod-mask-loss"
-LLAMA = """--num-key-value-heads 1 --swiglu --normalization rmsnorm --disable-bias-linear
-    --use-rotary-position-embeddings --hidden-dropout 0 --attention-dropout 0"""
+# Long enough for two tiles of attention, and for cuDNN.
+SHORT_RUN = """--num-layers 1 --hidden-size 32 --num-attention-heads 4 --seq-length 72
+    --micro-batch-size 1 --global-batch-size 2 --train-iters 3"""
 
 
-@pytest.fixture(scope="module")
-def training(tmp_path_factory):
-    """The arguments of a short run."""
-    folder = tmp_path_factory.mktemp("ids")
-    generator = random.Random(1)
-    texts = [" ".join(map(str, generator.choices(range(50), k=45))) for _ in range(100)]
-    (folder / "ids.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    tokenizer = ["--tokenizer-type", "NullTokenizer", "--vocab-size", "50"]
-    files = ["--input", folder / "ids.jsonl", "--output-prefix", folder / "ids"]
-    run("preprocess", files, tokenizer, "--append-eod")
-    flags = """--num-layers 1 --hidden-size 32 --num-attention-heads 2 --seq-length 72 --lr 1e-2
-        --max-position-embeddings 72 --micro-batch-size 2 --global-batch-size 4 --train-iters 3
-        --split 1 --eval-iters 0"""
-    return ["train", "--data-path", str(folder / "ids_text_document"), *tokenizer, *flags.split()]
-
-
-def curve(metrics):
-    lines = map(json.loads, metrics.read_text().splitlines())
-    return [line[key] for line in lines if "event" not in line for key in ("lm_loss", "grad_norm")]
-
-
-def test_a_hidden_gpu_means_the_cpu_unless_cuda_is_asked_for(training):
-    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    assert "CUDA_VISIBLE_DEVICES names no GPU" in run(training, env=hidden).stderr
-    refused(training, "--device", "cuda", naming="--device cuda", env=hidden)
+def test_a_hidden_gpu_means_the_cpu_unless_cuda_is_asked_for(trainer, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "CUDA_VISIBLE_DEVICES names no GPU" in trainer.train(GPT2, SHORT_RUN).stderr
+    trainer.refused(GPT2, "--device cuda", naming="--device cuda")
 
 
 @needs_cuda
@@ -53,11 +30,11 @@ def test_nvidias_libraries_are_not_loaded_at_launch():
 
 
 @needs_cuda
-@pytest.mark.parametrize("family", [GPT2, LLAMA], ids=["gpt2", "llama"])
+@pytest.mark.parametrize("model", [[GPT2, DROPOUT, EOD_FLAGS], LLAMA], ids=["gpt2", "llama"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("", 1e-5), ("--bf16", 1e-2)])
-def test_the_emulated_gpu_trains_like_the_cpu(training, tmp_path, family, precision, tolerance):
-    flags = [*training, *family.split(), *precision.split(), "--metrics-file"]
-    run(flags, tmp_path / "cpu", "--device", "cpu")
-    subprocess.run([EMULATED, *flags, tmp_path / "gpu", "--device", "cuda"], check=True)
-    assert len(curve(tmp_path / "cpu")) == 6
-    assert curve(tmp_path / "gpu") == pytest.approx(curve(tmp_path / "cpu"), rel=tolerance)
+def test_the_emulated_gpu_trains_like_the_cpu(trainer, monkeypatch, model, precision, tolerance):
+    cpu = trainer.train(model, SHORT_RUN, precision, "--device cpu")
+    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    gpu = trainer.train(model, SHORT_RUN, precision, "--device cuda")
+    assert "Emulated GPU" in gpu.stderr
+    assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)

@@ -47,6 +47,16 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int /*device*/) {
 
 cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
 
+cudaError_t cudaGetDevice(int* device) {
+  *device = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* address, int bytes, int /*device*/) {
+  std::strncpy(address, "0000:01:00.0", bytes);
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   *free_bytes = *total_bytes = machine().memory_bytes;
   return cudaSuccess;
@@ -72,6 +82,15 @@ cudaError_t cudaFree(void* memory) { return cudaFreeHost(memory); }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
   *stream = new CUstream_st;
   return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int* /*lowest*/, int* highest) {
+  *highest = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  return cudaStreamCreateWithFlags(stream, flags);
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -103,6 +122,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   if (event->stream != nullptr) event->stream->finish(event->follows);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  stream->queue.emplace_back([recorded = *event]() mutable { cudaEventSynchronize(&recorded); });
   return cudaSuccess;
 }
 
