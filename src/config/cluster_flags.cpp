@@ -53,8 +53,9 @@ Cluster to_cluster(const ClusterFlags& flags, const DeviceSettings& device, DTyp
   return {
       .rank = {.kind = kind,
                .threads = threads,
-               .memory_bytes = flags.memory_gib ? static_cast<int64_t>(*flags.memory_gib * kGiB)
-                                                : usual_memory},
+               .memory_bytes =
+                   flags.memory_gib ? static_cast<int64_t>(*flags.memory_gib * kGiB) : usual_memory,
+               .fast_attention = device.fast_attention},
       .speeds = {.gemm_tflops = flags.gemm_tflops.value_or(is_gpu ? gpu_tflops : threads / 20.0),
                  .memory_gb_per_s = flags.memory_gb_per_s.value_or(is_gpu ? 1500 : 20),
                  .link_gb_per_s = flags.link_gb_per_s.value_or(is_gpu ? 200 : 5),
