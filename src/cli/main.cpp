@@ -13,6 +13,7 @@
 #include "comm/failure.h"
 #include "comm/launcher.h"
 #include "config/options.h"
+#include "device/cpu/spinning.h"
 
 namespace megalith::cli {
 namespace {
@@ -84,6 +85,7 @@ void answer(Arguments arguments, World& world) {
 
 int main(int count, char** words) {
   using namespace megalith;
+  limit_spinning(words);
   // A file that outgrows its limit is then a failed write with a message, not a dead process.
   std::signal(SIGXFSZ, SIG_IGN);
   auto world = std::make_unique<World>();

@@ -182,10 +182,10 @@ class LoadedCudnn final : public Cudnn {
   /// A broken installation would otherwise show only as a slow run.
   void report_refusal(const CudnnAttention& call, std::string_view reason) {
     if (std::exchange(has_refused_, true)) return;
-    fmt::print(stderr,
-               "note: attention over {} tokens with heads of {} runs on a slower kernel, as cuDNN "
-               "refuses it: {:.400}\n",
-               call.length, call.head_size, reason);
+    note(
+        "note: attention over {} tokens with heads of {} runs on a slower kernel, as cuDNN "
+        "refuses it: {:.400}",
+        call.length, call.head_size, reason);
   }
 
   Owned<cudnnHandle_t, cudnnStatus_t> handle_;
