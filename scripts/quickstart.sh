@@ -25,13 +25,13 @@ scripts/build.sh
 
 mkdir -p quickstart
 out=$(mktemp -d "quickstart/$(date +%Y%m%d-%H%M%S)-XXX")
-bytes=$(cat "${texts[@]}" | head -c 1000000 | wc -c)
+bytes=$(du --bytes --total --dereference "${texts[@]}" | tail -n 1 | cut -f 1)
 vocabulary=$((bytes < 300000 ? 512 + bytes / 200 : 2048))
 tokenizer=(--tokenizer-type GPTSentencePieceTokenizer --tokenizer-model "$out/tokenizer.model")
 
 step "Training a tokenizer of $vocabulary ids"
 build/megalith tokenizer --input "${texts[@]}" "${reading[@]}" \
-  --vocab-size "$vocabulary" --output "$out/tokenizer.model"
+  --vocab-size "$vocabulary" --allow-fewer --output "$out/tokenizer.model"
 
 step "Turning the text into token files"
 build/megalith preprocess --input "${texts[@]}" "${reading[@]}" "${tokenizer[@]}" \

@@ -1,0 +1,19 @@
+"""The README's first command."""
+
+import re
+import shutil
+import subprocess
+
+from program import ROOT
+
+
+def test_it_learns_english_and_ends_with_text():
+    script = ROOT / "scripts" / "quickstart.sh"
+    done = subprocess.run([script], capture_output=True, encoding="utf-8", timeout=1800)
+    assert done.returncode == 0, done.stdout + done.stderr
+    shutil.rmtree(ROOT / re.search(r"The model is in (quickstart/\S+)/model", done.stderr)[1])
+
+    losses = [float(loss) for loss in re.findall(r"lm loss value: (\S+)", done.stdout)]
+    assert losses[-1] < losses[0] - 0.3
+    text = done.stdout[done.stdout.index("The best way to") :]
+    assert len(text.split()) > 20
