@@ -58,7 +58,7 @@ void run_preprocess(Arguments arguments) {
   options.parse(arguments);
   check_corpus_flags(options, settings.corpus);
   if (settings.keep_newlines && !settings.split_sentences) {
-    fmt::print(stderr, "no effect without --split-sentences: --keep-newlines\n");
+    note("no effect without --split-sentences: --keep-newlines");
   }
   const auto tokenizer = load_tokenizer(tokenizer_settings);
   if (!tokenizer) refuse("preprocess needs --tokenizer-type; see megalith preprocess --help");

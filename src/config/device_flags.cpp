@@ -17,7 +17,7 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
 
 std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
   OpenedDevice opened = open_device(settings);
-  fmt::print(stderr, "device: {}: {}\n", opened.device->description(), opened.reason);
+  note("device: {}: {}", opened.device->description(), opened.reason);
   return std::move(opened.device);
 }
 

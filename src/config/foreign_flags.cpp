@@ -20,14 +20,23 @@ constexpr Group kWithoutEffect[] = {
      "--no-query-key-layer-scaling --attention-softmax-in-fp32 "
      "--accumulate-allreduce-grads-in-fp32"},
     {"it tunes PyTorch's or DeepSpeed's plumbing.",
-     "--distributed-timeout-minutes= --DDP-impl= --local_rank= "
-     "--local-rank= "
-     "--zero-reduce-scatter --zero-contigious-gradients --zero-reduce-bucket-size= "
-     "--zero-allgather-bucket-size= --no-async-tensor-model-parallel-allreduce "
-     "--no-scatter-gather-tensors-in-pipeline --no-contiguous-buffers-in-local-ddp "
-     "--overlap-p2p-communication --use-cpu-initialization --empty-unused-memory-level= "
-     "--deepspeed-activation-checkpointing --synchronize-each-layer --profile-backward "
-     "--use-pin-memory --remote-device= --multiprocessing-context= --trust-remote-code"},
+     "--distributed-timeout-minutes= --DDP-impl= --local_rank= --local-rank= --zero-reduce-scatter "
+     "--zero-contigious-gradients --zero-reduce-bucket-size= --zero-allgather-bucket-size= "
+     "--no-async-tensor-model-parallel-allreduce --no-scatter-gather-tensors-in-pipeline "
+     "--no-contiguous-buffers-in-local-ddp --overlap-p2p-communication --use-cpu-initialization "
+     "--empty-unused-memory-level= --deepspeed-activation-checkpointing --synchronize-each-layer "
+     "--profile-backward --use-pin-memory --remote-device= --multiprocessing-context= "
+     "--trust-remote-code --create-moe-param-group --trace-dir= --schedulefree-for-each"},
+    {"what recomputation keeps stays on the device; --sequence-parallel shards it.",
+     "--partition-activations --distribute-saved-activations --checkpoint-in-cpu "
+     "--contigious-checkpointing"},
+    {"there are no timers and no TensorBoard files.",
+     "--timing-log-level= --timing-log-option= --tensorboard-log-interval= "
+     "--tensorboard-queue-size= --log-timers-to-tensorboard --log-batch-size-to-tensorboard "
+     "--log-validation-ppl-to-tensorboard --log-optimizer-states-to-tensorboard "
+     "--log-memory-to-tensorboard --log-world-size-to-tensorboard"},
+    {"Megatron's GPT does not read it either.",
+     "--adjust-word-embedding-init --word-embedding-init-std="},
     {"random numbers have no state to store.", "--no-save-rng --no-load-rng"},
 };
 

@@ -21,7 +21,7 @@ void find_model(World& world, const OriginFlags& flags, Origin& origin) {
   if (checkpoint) {
     origin.model = open_model(world, *checkpoint);
     if (!flags.finetune) origin.resumed.emplace(*checkpoint);
-  } else if (!flags.load.empty() && !is_same_place(flags.load, flags.save)) {
+  } else if (!flags.load.empty() && (flags.finetune || !is_same_place(flags.load, flags.save))) {
     origin.model = open_model(world, flags.load);  // A Hugging Face folder, or else refused.
   }
   if (flags.init_from.empty() || origin.resumed) return;

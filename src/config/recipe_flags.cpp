@@ -132,8 +132,11 @@ Recipe to_recipe(const Options& options, const RecipeFlags& flags, const BatchFl
   } else {
     options.report_idle({"--sgd-momentum"}, "with Adam");
   }
-  if (flags.style == DecayStyle::kConstant)
+  if (flags.style == DecayStyle::kConstant) {
     options.report_idle({"--min-lr"}, "with a constant rate");
+    if (!flags.warmup_fraction)
+      options.report_idle({"--lr-decay-iters", "--lr-decay-samples"}, "with a constant rate");
+  }
   return {optimizer, to_schedule(flags, lengths_of(flags, run, global_batch_size))};
 }
 

@@ -142,6 +142,9 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
     options.report_idle({"--reset-position-ids"}, "without a learned position table");
     job.data.eod_rules.reset_positions = false;
   }
+  if (origin.model) options.report_idle({"--init-method-std"}, "with loaded weights");
+  if (job.timetable.evaluation_batches == 0)
+    options.report_idle({"--eval-interval"}, "with --eval-iters 0");
   job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
   set_outputs(options, flags, job);
   job.recipe = to_recipe(options, flags.recipe, flags.batch, job.batch_sizes.global);
@@ -154,6 +157,9 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
                                resumed->folder().string());
     job.start.optimizer_state = resumed->optimizer_state(world);
     job.start.progress = starting_progress(origin);
+    // Dropout keeps the run's seed, as the data does.
+    const DataPosition& position = job.start.progress.training_data;
+    if (position.samples > 0) job.trainer.seed = position.seed;
   }
   job.timetable.iterations = iterations_of(flags.batch, job.batch_sizes, job.start.progress);
   return job;

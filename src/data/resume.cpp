@@ -61,7 +61,7 @@ std::vector<std::string> resume(DataPosition& position, const DataPosition& save
   std::vector<std::string> changes;
   if (saved.corpora.empty()) return changes;
   if (position.seed != saved.seed) {
-    changes.push_back(fmt::format("the data keeps the order of --seed {}", saved.seed));
+    changes.push_back(fmt::format("the run keeps its --seed {}", saved.seed));
   }
   position.seed = saved.seed;
   position.samples = saved.samples;

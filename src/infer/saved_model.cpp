@@ -50,7 +50,7 @@ std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved) {
   try {
     return saved.load_tokenizer();
   } catch (const InputError& error) {
-    fmt::print(stderr, "warning: going on without the model's tokenizer: {}\n", error.what());
+    note("warning: going on without the model's tokenizer: {}", error.what());
     return nullptr;
   }
 }
@@ -94,8 +94,8 @@ void check_positions(const DecoderSettings& settings, int64_t length, std::strin
     refuse("{} needs {} positions, but the model has learned only {}; ask for {} fewer", request,
            length, settings.max_positions, length - settings.max_positions);
   }
-  fmt::print(stderr, "warning: {} needs {} positions, and the model was built for {}\n", request,
-             length, settings.max_positions);
+  note("warning: {} needs {} positions, and the model was built for {}", request, length,
+       settings.max_positions);
 }
 
 std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel& saved, DType type,

@@ -27,6 +27,10 @@ DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
                     .eod_rules = settings.eod_rules,
                     .seq_length = settings.seq_length.value_or(usual),
                     .vocabulary_size = saved.settings.vocabulary};
+  if (data.eod_rules.reset_positions && saved.settings.positions != Positions::kLearned) {
+    note("no effect without a learned position table: --reset-position-ids");
+    data.eod_rules.reset_positions = false;
+  }
   if (tokenizer != nullptr) {
     data.eod = tokenizer->eod();
     data.tokenizer_fingerprint = tokenizer->stamp().fingerprint;
@@ -55,7 +59,7 @@ double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass) {
 Score score(World& world, Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
             const ScoringSettings& settings) {
   const Dataset dataset(data_settings(saved, tokenizer, settings));
-  for (const std::string& line : dataset.warnings()) fmt::print(stderr, "warning: {}\n", line);
+  for (const std::string& line : dataset.warnings()) note("warning: {}", line);
   const int64_t length = dataset.settings().seq_length;
   check_positions(saved.settings, length, fmt::format("--seq-length {}", length));
   Mesh mesh(world, device, settings.layout.mesh);

@@ -107,16 +107,16 @@ class CorpusScan {
 
   void flush(const Batch& batch, DocumentSink& sink) {
     for (const std::string& problem : batch.bad_lines) {
-      if (++skipped_ <= kMostBadLinesNamed) fmt::print(stderr, "skipped {}\n", problem);
-      if (skipped_ == kMostBadLinesNamed + 1) fmt::print(stderr, "more are only counted\n");
+      if (++skipped_ <= kMostBadLinesNamed) note("skipped {}", problem);
+      if (skipped_ == kMostBadLinesNamed + 1) note("more are only counted");
     }
     for (const Record* record : batch.repaired) {
       ++repaired_;
       if (!repaired_files_.insert(record->file).second) continue;
-      fmt::print(stderr,
-                 "warning: the document at {} has bytes that are not UTF-8, which become "
-                 "U+FFFD; if the file has another encoding, convert it with iconv\n",
-                 place(*record));
+      note(
+          "warning: the document at {} has bytes that are not UTF-8, which become "
+          "U+FFFD; if the file has another encoding, convert it with iconv",
+          place(*record));
     }
     sink.flush();
   }

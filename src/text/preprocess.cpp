@@ -69,8 +69,7 @@ class TokenSink : public DocumentSink {
       batches_[key].keep(0);
     }
     if (first.document_count() / settings_.log_interval > earlier_intervals) {
-      fmt::print(stderr, "so far: {} documents, {} tokens\n", first.document_count(),
-                 first.token_count());
+      note("so far: {} documents, {} tokens", first.document_count(), first.token_count());
     }
   }
 

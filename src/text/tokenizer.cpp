@@ -123,7 +123,7 @@ std::string check_flags(const TokenizerSettings& settings, const std::string& ty
       if (flag.value.empty()) refuse("--tokenizer-type {} needs {}", type, flag.name);
       used.push_back(fmt::format("{} {}", flag.name, flag.value));
     } else if (!flag.value.empty()) {
-      fmt::print(stderr, "no effect with --tokenizer-type {}: {}\n", type, flag.name);
+      note("no effect with --tokenizer-type {}: {}", type, flag.name);
     }
   }
   return fmt::format("{}", fmt::join(used, " "));

@@ -11,6 +11,7 @@ Json to_json(const Progress& progress) {
             {"consumed_tokens", progress.consumed_tokens},
             {"applied_updates", progress.applied_updates},
             {"applied_samples", progress.applied_samples},
+            {"skips", progress.skips},
             {"training_data", to_json(progress.training_data)},
             {"validation_data", to_json(progress.validation_data)}};
   if (progress.loss_scale) json["loss_scale"] = *progress.loss_scale;
@@ -22,6 +23,7 @@ Progress progress_from(const Json& json, std::string_view source) {
                     .consumed_tokens = json.at("consumed_tokens"),
                     .applied_updates = json.at("applied_updates"),
                     .applied_samples = json.at("applied_samples"),
+                    .skips = json.at("skips"),
                     .training_data = data_position_from_json(json.at("training_data"), source),
                     .validation_data = data_position_from_json(json.at("validation_data"), source)};
   if (json.contains("loss_scale")) progress.loss_scale = json["loss_scale"].get<LossScale>();

@@ -16,6 +16,7 @@ struct Progress {
   int64_t consumed_tokens = 0;
   int64_t applied_updates = 0;  ///< A skipped iteration moves neither this nor the next.
   int64_t applied_samples = 0;
+  int64_t skips = 0;                    ///< In a row, without those that lowered the loss scale.
   std::optional<LossScale> loss_scale;  ///< Only where it is dynamic.
   DataPosition training_data;
   DataPosition validation_data;

@@ -20,7 +20,7 @@ void for_fields(Recipe& recipe, const Field& field) {
   field("epsilon", only_if(is_adam, "--adam-eps"), optimizer.epsilon);
   field("momentum", only_if(!is_adam, "--sgd-momentum"), optimizer.momentum);
   field("weight_decay", "--weight-decay", optimizer.weight_decay);
-  field("clip", nullptr, optimizer.clip);
+  field("clip", "--clip-grad", optimizer.clip);
   field("decay_style", "--lr-decay-style",
         Word<DecayStyle>{schedule.style, {"constant", "linear", "cosine", "inverse-square-root"}});
   const bool decays = schedule.style != DecayStyle::kConstant;

@@ -20,7 +20,6 @@ enum class RecipeSource { kBothAlike, kFlags, kCheckpoint };
 Json to_json(const Recipe& recipe);
 
 /// Refuses a difference that `source` does not settle, and another kind of optimizer in any case.
-/// Clipping always follows the flags.
 Recipe resume_recipe(const Recipe& from_flags, const Json& saved, RecipeSource source,
                      std::string_view checkpoint);
 

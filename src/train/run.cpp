@@ -14,7 +14,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Skipped iterations in a row that end a run, not counting those that lowered the loss scale.
+/// So many of Progress::skips end a run.
 constexpr int64_t kMostSkips = 20;
 
 bool is_due(int64_t iteration, std::optional<int64_t> interval) {
@@ -135,9 +135,16 @@ class Run {
     return RunStatus::kFinished;
   }
 
+  /// Only the rank that reads a damaged sample notices it, and all must stop.
+  const GlobalBatch& next_of(BatchLoader& batches) const {
+    const GlobalBatch* batch = nullptr;
+    world_.together([&] { batch = &batches.next(); });
+    return *batch;
+  }
+
   void step() {
     const Clock::time_point start = Clock::now();
-    const GlobalBatch& batch = batches_->next();
+    const GlobalBatch& batch = next_of(*batches_);
     const Update update{progress_.applied_updates + 1, learning_rate(), loss_scale()};
     const StepResult result = trainer_.step(batch, update);
     advance(batch, result.skipped);
@@ -156,11 +163,11 @@ class Run {
                         .skipped = result.skipped,
                         .seconds = std::chrono::duration<double>(Clock::now() - start).count(),
                         .peak_memory_bytes = peak_memory_bytes()});
-    if (skips_ >= kMostSkips) {
+    if (progress_.skips >= kMostSkips) {
       fail(
           "the gradient was not finite in {} iterations in a row, up to iteration {}; try a lower "
           "--lr{}",
-          skips_, progress_.iteration,
+          progress_.skips, progress_.iteration,
           job_.trainer.precision == DType::kF16 ? ", a lower loss scale, or --bf16" : "");
     }
   }
@@ -182,9 +189,9 @@ class Run {
     if (!skipped) {
       ++progress_.applied_updates;
       progress_.applied_samples += batch.samples;
-      skips_ = 0;
+      progress_.skips = 0;
     } else if (!scale || !scale->can_fall(job_.loss_scaling)) {
-      ++skips_;
+      ++progress_.skips;
     }
     if (scale) scale->update(job_.loss_scaling, skipped);
   }
@@ -207,7 +214,7 @@ class Run {
     int64_t targets = 0;
     DataPosition position;
     for (int64_t i = 0; i < job_.timetable.evaluation_batches; ++i) {
-      const GlobalBatch& batch = batches.next();
+      const GlobalBatch& batch = next_of(batches);
       const LossSum sum = trainer_.evaluate(batch);
       record.loss += sum.loss;
       record.samples += batch.samples;
@@ -253,7 +260,6 @@ class Run {
   std::optional<SaveFolder> save_folder_;
   std::optional<Monitor> monitor_;
   std::optional<int64_t> saved_iteration_;
-  int64_t skips_ = 0;
 };
 
 }  // namespace

@@ -48,6 +48,13 @@ def test_documents_can_be_kept_apart(folder, tmp_path):
     assert result["loss"] == pytest.approx(loss, rel=1e-6)
 
 
+def test_rotary_positions_are_never_reset_just_as_in_training(tmp_path):
+    folder = tmp_path / "llama"
+    random_models.llama().save_pretrained(folder)
+    data = preprocess_ids(tmp_path / "two", [[5, 6, EOD, 7, 8, 9, EOD]], EOD)
+    assert evaluate(folder, data, "--reset-position-ids") == evaluate(folder, data)
+
+
 @pytest.mark.parametrize(("flag", "tolerance"), [("--bf16", 4e-3), ("--fp16", 5e-4)])
 def test_16_bits_stay_within_their_rounding(folder, data, flag, tolerance):
     exact, rounded = evaluate(folder, data)["loss"], evaluate(folder, data, flag)["loss"]

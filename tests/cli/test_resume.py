@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 from token_files import write_tokens
 from training import (
     DROPOUT,
+    GPT2,
     LLAMA,
     Log,
     each_family,
@@ -204,3 +205,23 @@ def test_a_cut_checkpoint_is_refused(trainer, tmp_path, name):
 def test_flags_that_contradict_the_checkpoint_are_refused(trainer, tmp_path, change):
     trainer.train(LLAMA, saving(tmp_path / "run"), "--exit-interval 1")
     trainer.refused(LLAMA, "--load", tmp_path / "run", change, naming=change.split()[0])
+
+
+def test_a_forgotten_seed_changes_neither_data_nor_dropout(trainer, tmp_path):
+    job = [GPT2, DROPOUT, "--train-iters 4"]
+    whole = trainer.train(job, "--seed 7")
+    resumable = [job, "--save", tmp_path / "run", "--load", tmp_path / "run"]
+    trainer.train(resumable, "--seed 7 --exit-interval 2")
+    assert trainer.train(resumable).column("lm_loss") == whole.column("lm_loss")[2:]
+
+
+def test_pauses_do_not_hide_a_run_of_skips(trainer, tmp_path):
+    job = [GPT2, "--fp16 --loss-scale 1e30 --train-iters 30 --exit-interval 15"]
+    job += ["--save", tmp_path / "run", "--load", tmp_path / "run"]
+    trainer.train(job)
+    assert trainer.train(job, status=1).column("iteration") == [16, 17, 18, 19, 20]
+
+
+def test_finetune_never_starts_from_random_weights(trainer, tmp_path):
+    folder = tmp_path / "run"
+    trainer.refused(GPT2, "--finetune --save", folder, "--load", folder, naming=str(folder))

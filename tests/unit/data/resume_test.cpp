@@ -80,7 +80,7 @@ TEST_F(Resuming, FindsMovedFilesAndKeepsTheSeed) {
   DataSettings settings = settings_for({{moved}}, 8);
   settings.seed = 5;
   EXPECT_EQ(joined(before, run(settings, 20)), unbroken);
-  EXPECT_EQ(changes, std::vector<std::string>{"the data keeps the order of --seed 1234"});
+  EXPECT_EQ(changes, std::vector<std::string>{"the run keeps its --seed 1234"});
 }
 
 TEST_F(Resuming, TellsCopiesOfOneFileApart) {
