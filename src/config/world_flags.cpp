@@ -23,6 +23,7 @@ std::unique_ptr<Device> open_rank(World& world, DeviceSettings settings,
     return open_and_announce(settings);
   }
   const Seat seat = take_seat(world);
+  settings.local_rank = seat.local_rank;
   if (settings.threads == 0) settings.threads = seat.cores;
   std::unique_ptr<Device> device;
   world.together([&] { device = open_and_announce(settings); });

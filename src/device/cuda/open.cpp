@@ -33,20 +33,21 @@ std::string problem_of(cudaError_t status) {
 
 }  // namespace
 
-OpenedGpu open_gpu(bool fast_attention) {
+OpenedGpu open_gpu(int local_rank, bool fast_attention) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     return {.problem = problem_of(status)};
   }
+  const int number = local_rank % count;
   cudaDeviceProp card{};
-  check_cuda(cudaGetDeviceProperties(&card, 0), "read the card's properties");
+  check_cuda(cudaGetDeviceProperties(&card, number), "read the card's properties");
   if (card.major < kAmpere) {
     refuse(
         "the GPU ({}) has compute capability {}.{}, and {}.0 (Ampere) or later is needed; choose "
         "another with CUDA_VISIBLE_DEVICES, or pass --device cpu",
         card.name, card.major, card.minor, kAmpere);
   }
-  check_cuda(cudaSetDevice(0), "open the GPU");
+  check_cuda(cudaSetDevice(number), "open the GPU");
   return {std::make_unique<CudaDevice>(card, fast_attention)};
 }
 

@@ -13,7 +13,7 @@ struct OpenedGpu {
   std::string problem;             ///< Why it sees none, and what to change.
 };
 
-/// Opens the first visible card. It refuses one that is too old, or that lacks its libraries.
-OpenedGpu open_gpu(bool fast_attention);
+/// Opens the visible card whose turn it is. It refuses one that is too old, or lacks its libraries.
+OpenedGpu open_gpu(int local_rank, bool fast_attention);
 
 }  // namespace megalith
