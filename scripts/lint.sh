@@ -19,4 +19,11 @@ ruff check .
 mypy bench
 sources '*.sh' .ci/run | xargs -0 shellcheck
 step "clang-tidy"
-sources '*.cpp' | xargs -0 -n 1 -P "$(nproc)" "clang-tidy-$llvm" -p build --quiet
+# The .cu files are read as the C++ that the emulation compiles. They and their neighbours need the
+# toolkit's headers.
+files=('*.cpp' '*.cu')
+if ! grep -q '^MEGALITH_CUDA:BOOL=ON' build/CMakeCache.txt; then
+  echo "This build has no CUDA, so its files are left out." >&2
+  files+=(':!*cuda*' ':!*/nccl/*')
+fi
+sources "${files[@]}" | xargs -0 -n 1 -P "$(nproc)" "clang-tidy-$llvm" -p build --quiet

@@ -1,7 +1,5 @@
 #include "config/device_flags.h"
 
-#include <fmt/core.h>
-
 #include "base/error.h"
 
 namespace megalith {
@@ -13,11 +11,18 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
                  "auto takes a GPU if the machine has one, and refuses one that cannot be used.");
   options.add("--threads", settings.threads, {.least = 0, .most = 1024},
               "CPU threads; 0 means every core that this process may use.");
+  options.toggle(
+      "--fast-attention", settings.fast_attention,
+      "On a GPU, lets cuDNN's backward pass add with atomics: it is faster and needs less "
+      "memory, but reruns and resumes then differ by rounding.");
 }
 
 std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
   OpenedDevice opened = open_device(settings);
   note("device: {}: {}", opened.device->description(), opened.reason);
+  if (settings.fast_attention && opened.device->kind() == DeviceKind::kCpu) {
+    note("no effect on the CPU: --fast-attention");
+  }
   return std::move(opened.device);
 }
 

@@ -28,6 +28,8 @@ Tensor rotary_table(Device& device, const RotarySettings& settings, int64_t head
                     int64_t positions) {
   const int64_t pairs = settings.pairs(head_size);
   if (pairs == 0) return {};
+  Tensor table = device.empty(DType::kF32, {positions, 2 * pairs});
+  if (device.as_dry() != nullptr) return table;  // The sines would take longer than a whole plan.
   std::vector<float> values(positions * 2 * pairs);
   for (int64_t j = 0; j < pairs; ++j) {
     double frequency =
@@ -39,7 +41,6 @@ Tensor rotary_table(Device& device, const RotarySettings& settings, int64_t head
       values[position * 2 * pairs + pairs + j] = static_cast<float>(std::sin(angle));
     }
   }
-  Tensor table = device.empty(DType::kF32, {positions, 2 * pairs});
   device.upload(values.data(), table);
   return table;
 }

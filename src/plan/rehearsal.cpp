@@ -80,15 +80,6 @@ RankMemory memory_by_kind(const Device& device, const Workload& workload,
   return memory;
 }
 
-/// The host would take longer over a rotary table than over all the rest. So the engine is left
-/// one row of it to compute, and the tensor that is returned stands in for the others.
-Tensor shorten_rotary_table(Device& device, EngineSettings& settings) {
-  const DecoderSettings& model = settings.model;
-  if (model.positions != Positions::kRotary) return {};
-  const int64_t rows = std::exchange(settings.seq_length, 1) - 1;
-  return device.empty(DType::kF32, {rows, 2 * model.rotary.pairs(model.heads.size)});
-}
-
 HostBatch blank_micro_batch(int64_t samples, int64_t length) {
   const std::vector<int64_t> text(length + 1);
   HostBatch batch;
@@ -113,9 +104,7 @@ Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
   World world(static_cast<int>(shape.ranks()),
               static_cast<int>(stage * shape.ranks() / shape.pipeline));
   Mesh mesh(world, device, shape);
-  EngineSettings settings = workload.engine;
-  const Tensor rest_of_table = shorten_rotary_table(device, settings);
-  Trainer trainer(device, mesh, settings, workload.optimizer);
+  Trainer trainer(device, mesh, workload.engine, workload.optimizer);
   const auto costs_of_update = [&](int64_t micro_batches) {
     const Costs before = costs_so_far(device, mesh);
     update(trainer, workload, micro_batches);
