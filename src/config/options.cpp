@@ -74,11 +74,11 @@ void Options::add_number(std::string name, Target& target, Range range, std::str
   auto store = [&target, name, range](const Words& words) {
     target = parse_number<Number>(name, words[0], range);
   };
-  add_flag({.name = std::move(name),
-            .placeholder = std::is_integral_v<Number> ? "N" : "X",
-            .default_text = has_default ? fmt::to_string(*start) : "",
-            .help = std::move(help),
-            .store = std::move(store)});
+  Flag flag{.name = std::move(name), .placeholder = std::is_integral_v<Number> ? "N" : "X"};
+  if (has_default) flag.default_text = fmt::to_string(*start);
+  flag.help = std::move(help);
+  flag.store = std::move(store);
+  add_flag(std::move(flag));
 }
 
 void Options::add(std::string name, int64_t& target, Range range, std::string help) {

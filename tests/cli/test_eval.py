@@ -6,6 +6,7 @@ import pytest
 import random_models
 import torch
 from program import refused, run
+from text_tools import FORTUNES
 from token_files import preprocess_ids, write_tokens
 from training import EOD, GPT2, LLAMA, VOCABULARY, latest, saving
 from using import IDS, edit_json, evaluate, export, load_alone, saved, summed_loss
@@ -82,9 +83,17 @@ def test_a_damaged_checkpoint_is_named(trainer, tmp_path, data):
 
 
 def test_data_of_another_tokenizer_is_refused(trainer, tmp_path):
-    numbers = f"--tokenizer-type NullTokenizer --vocab-size {EOD}"
-    trainer.train(GPT2, numbers, "--train-iters 1", saving(tmp_path / "runs"))
-    data = preprocess_ids(tmp_path / "other", [[1, 2, 3]], 99)
+    def tokenize(name):
+        text = ["--input", FORTUNES / name]
+        model = tmp_path / f"{name}.model"
+        run("tokenizer", text, "--vocab-size", 300, "--output", model)
+        flags = ["--tokenizer-type=GPTSentencePieceTokenizer", "--tokenizer-model", model]
+        run("preprocess", text, flags, "--output-prefix", tmp_path / name)
+        return flags, tmp_path / f"{name}_text_document"
+
+    (flags, own), (_, data) = tokenize("pets"), tokenize("magic")
+    job = [GPT2, flags, "--vocab-size 300 --train-iters 1 --data-path", own]
+    trainer.train(job, saving(tmp_path / "runs"))
     refused("eval", "--load", tmp_path / "runs", "--data-path", data, naming=[data, "tokenizer"])
 
 

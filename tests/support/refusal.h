@@ -12,7 +12,8 @@ namespace megalith {
 
 /// Succeeds if `action` throws an InputError whose message holds every one of `parts`.
 template <class Action>
-testing::AssertionResult is_refused(Action action, std::initializer_list<std::string_view> parts) {
+testing::AssertionResult is_refused(const Action& action,
+                                    std::initializer_list<std::string_view> parts) {
   try {
     action();
   } catch (const InputError& error) {

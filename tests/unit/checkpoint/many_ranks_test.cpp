@@ -138,7 +138,7 @@ TEST_F(ManyRanks, OpenOnlyTheFilesThatTheyCheckOrRead) {
 }
 
 TEST(Tiling, AgreesWithCountingEachElement) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
   int tilings = 0;
   for (int trial = 0; trial < 20000; ++trial) {

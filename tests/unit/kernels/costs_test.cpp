@@ -58,7 +58,7 @@ TEST(DryDevice, CountsAProductThatNoMachineCouldHold) {
   DryDevice device({.kind = DeviceKind::kCuda});
   multiply(device, DType::kBF16, {kSide, kSide}, kSide);
   EXPECT_EQ(device.kind(), DeviceKind::kCuda);
-  EXPECT_EQ(device.memory().peak, 3 * 2 * kSide * kSide + 32 * kMiB);
+  EXPECT_EQ(device.memory().peak, kSide * kSide * 2 * 3 + 32 * kMiB);
   EXPECT_EQ(device.work().launches, 3);
   EXPECT_EQ(device.work().flops, 2.0 * kSide * kSide * kSide);
   EXPECT_EQ(device.work().bytes, 5.0 * 2 * kSide * kSide);
