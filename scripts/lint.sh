@@ -5,6 +5,7 @@
 source "$(dirname "$0")/common.sh"
 
 # Formats differ between versions, and earlier ones spend minutes inside the system's headers.
+# Debian 12 has this version among its security updates.
 llvm=22
 install_packages git shellcheck "clang-format-$llvm" "clang-tidy-$llvm" "libomp-$llvm-dev"
 use_python_environment

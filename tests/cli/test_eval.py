@@ -86,13 +86,13 @@ def test_data_of_another_tokenizer_is_refused(trainer, tmp_path):
     def tokenize(name):
         text = ["--input", FORTUNES / name]
         model = tmp_path / f"{name}.model"
-        run("tokenizer", text, "--vocab-size", 300, "--output", model)
+        run("tokenizer", text, "--vocab-size", 500, "--output", model)
         flags = ["--tokenizer-type=GPTSentencePieceTokenizer", "--tokenizer-model", model]
         run("preprocess", text, flags, "--output-prefix", tmp_path / name)
         return flags, tmp_path / f"{name}_text_document"
 
     (flags, own), (_, data) = tokenize("pets"), tokenize("magic")
-    job = [GPT2, flags, "--vocab-size 300 --train-iters 1 --data-path", own]
+    job = [GPT2, flags, "--vocab-size 500 --train-iters 1 --data-path", own]
     trainer.train(job, saving(tmp_path / "runs"))
     refused("eval", "--load", tmp_path / "runs", "--data-path", data, naming=[data, "tokenizer"])
 
