@@ -14,6 +14,7 @@ struct DropoutMask {
   int64_t first_head = 0;  ///< Among all ranks' heads, the number of attention's head 0.
 
   explicit operator bool() const { return probability > 0; }
+  bool fits(const Tensor& x) const;
 };
 
 /// Decides which elements survive, eight at a time.

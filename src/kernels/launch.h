@@ -1,6 +1,7 @@
 // A kernel is a struct of its operands with check(), which holds the shape rules once for all
 // devices, and a run() for each device, defined in the file of the same name under cpu/ and cuda/.
-// On the dry device it only counts its cost, in costs.cpp.
+// On the dry device it only counts its cost: bytes, the FLOPs of matrix products, and any workspace
+// that is large enough to matter. That and check() are in the .cpp file beside the header.
 //
 // Unless a kernel says otherwise:
 // - activations and weights have one compute type (fp32, bf16 or fp16), and the arithmetic is fp32;

@@ -1,0 +1,86 @@
+#include "kernels/attention.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "device/cpu/cpu_device.h"
+#include "kernels/cpu/workspace.h"
+#include "kernels/operands.h"
+
+namespace megalith {
+
+using namespace operand_rules;
+
+namespace {
+
+double bytes_of(const AttentionOperands& all) {
+  return bytes(all.q, all.k, all.v, all.out, all.log_sums);
+}
+
+/// Of one product of queries and keys, with every segment as long as the longest.
+double score_flops(const AttentionOperands& operands) {
+  const int64_t twice_the_mean_keys =
+      2 * operands.key_segments.longest - operands.query_segments.longest + 1;
+  return static_cast<double>(operands.q.size()) * static_cast<double>(twice_the_mean_keys);
+}
+
+/// An allowance, since only cuDNN knows: its fp32 sums, and the scores that its repeatable backward
+/// pass keeps for as many sequences as fit in a sixteenth of the card.
+int64_t cuda_workspace(const Hardware& card, const AttentionOperands& operands, bool backward) {
+  const int64_t sums = operands.log_sums.bytes();
+  if (!backward || operands.q.type() == DType::kF32 || operands.dropout) return sums;
+  const int64_t sums_of_gradients = 2 * sums + operands.q.size() * size_of(DType::kF32);
+  if (card.fast_attention) return sums_of_gradients;
+  const int64_t length = operands.query_segments.longest;
+  const int64_t row_bytes = operands.heads() * length * size_of(operands.q.type());
+  const int64_t sequences =
+      std::min(operands.query_segments.count(), card.memory_bytes / 16 / length / row_bytes);
+  return sums_of_gradients + sequences * length * row_bytes;
+}
+
+void take_workspace(DryDevice& device, const AttentionOperands& operands, bool backward) {
+  const Hardware& hardware = device.hardware();
+  device.workspace(hardware.kind == DeviceKind::kCpu
+                       ? workspace_bytes(CpuDevice(hardware.threads), operands, backward)
+                       : cuda_workspace(hardware, operands, backward));
+}
+
+}  // namespace
+
+void AttentionOperands::check() const {
+  expect(is_real_view(q) && is_view(k, q.type(), v.shape()) && is_view(v, q.type(), k.shape()),
+         "attention's keys and values are alike, and of the queries' type");
+  expect(head_size > 0 && k.columns() % head_size == 0 && q.columns() % k.columns() == 0,
+         "attention's key/value heads divide its query heads");
+  expect(query_segments.count() > 0 && query_segments.count() == key_segments.count() &&
+             q.rows() <= k.rows(),
+         "attention has keys for each segment of queries");
+  expect(dropout.fits(q) && (!dropout || q.rows() == k.rows()), "attention's dropout fits");
+  expect(is_like(out, q) && is(log_sums, kF32, {q.rows(), heads()}), "attention's results fit");
+}
+
+void Attention::check() const { operands.check(); }
+
+void Attention::run(DryDevice& device) const {
+  take_workspace(device, operands, false);
+  device.count_launch(bytes_of(operands), 2 * score_flops(operands));
+}
+
+void AttentionBackward::check() const {
+  operands.check();
+  const Tensor& q = operands.q;
+  const Shape keys = operands.k.shape();
+  expect(q.rows() == keys.rows && is_like(out_gradient, q) &&
+             is_view(q_gradient, q.type(), q.shape()) && is_view(k_gradient, q.type(), keys) &&
+             is_view(v_gradient, q.type(), keys),
+         "attention's gradients are like their tensors");
+}
+
+void AttentionBackward::run(DryDevice& device) const {
+  take_workspace(device, operands, true);
+  // The scores again, and four gradients.
+  device.count_launch(bytes_of(operands) + bytes(out_gradient, q_gradient, k_gradient, v_gradient),
+                      5 * score_flops(operands));
+}
+
+}  // namespace megalith

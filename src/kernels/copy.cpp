@@ -1,0 +1,27 @@
+#include "kernels/copy.h"
+
+#include "base/error.h"
+#include "kernels/operands.h"
+
+namespace megalith {
+
+using namespace operand_rules;
+
+void Fill::check() const { expect(is_real(out), "Fill writes a compute type"); }
+
+void Fill::run(DryDevice& device) const { device.count_launch(bytes(out)); }
+
+void FillNormal::check() const {
+  expect(is_view(out, kF32, out.shape()) && first >= 0, "FillNormal writes fp32");
+}
+
+void FillNormal::run(DryDevice& device) const { device.count_launch(bytes(out)); }
+
+void Copy::check() const {
+  expect(is_real_view(from) && is_real_view(to.tensor) && from.shape() == to.tensor.shape(),
+         "Copy keeps the shape");
+}
+
+void Copy::run(DryDevice& device) const { device.count_launch(bytes(from, to)); }
+
+}  // namespace megalith
