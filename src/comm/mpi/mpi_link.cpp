@@ -54,9 +54,9 @@ class Requests {
   size_t completed_ = 0;
 };
 
-class MpiTransfer final : public Transfer, Progress::Task {
+class MpiTransfer final : public Transfer, ProgressThread::Task {
  public:
-  MpiTransfer(Progress& progress, const Peers& peers, const Message& message, int tag)
+  MpiTransfer(ProgressThread& progress, const Peers& peers, const Message& message, int tag)
       : progress_(progress),
         peers_(peers),
         tag_(tag),
@@ -176,7 +176,7 @@ class MpiTransfer final : public Transfer, Progress::Task {
   Bytes next_piece() const { return clip(sum_left_, 0, kPieceBytes); }
   std::byte* slot(int peer) const { return slots_.get() + peer * slot_bytes_; }
 
-  Progress& progress_;
+  ProgressThread& progress_;
   const Peers& peers_;
   int tag_;
   DType type_;
@@ -197,7 +197,8 @@ class MpiTransfer final : public Transfer, Progress::Task {
 
 }  // namespace
 
-MpiLink::MpiLink(Progress& progress, Peers peers) : progress_(progress), peers_(std::move(peers)) {}
+MpiLink::MpiLink(ProgressThread& progress, Peers peers)
+    : progress_(progress), peers_(std::move(peers)) {}
 
 MpiLink::~MpiLink() {
   if (!progress_.is_stranded()) MPI_Comm_free(&peers_.communicator);

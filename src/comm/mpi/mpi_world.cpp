@@ -14,7 +14,7 @@
 namespace megalith {
 namespace {
 
-using Deadline = Progress::Clock::time_point;
+using Deadline = ProgressThread::Clock::time_point;
 
 class MpiWorld final : public World {
  public:
@@ -51,9 +51,9 @@ class MpiWorld final : public World {
 
   std::vector<std::string> last_words(const std::string& failure) override {
     if (progress_.is_stranded()) return {};
-    return gather_texts(
-        failure, for_last_words_,
-        failure.empty() ? Deadline::max() : Progress::Clock::now() + Progress::kPatience);
+    return gather_texts(failure, for_last_words_,
+                        failure.empty() ? Deadline::max()
+                                        : ProgressThread::Clock::now() + ProgressThread::kPatience);
   }
 
   void abort(int status) override { MPI_Abort(MPI_COMM_WORLD, status); }
@@ -96,7 +96,7 @@ class MpiWorld final : public World {
     return texts;
   }
 
-  Progress progress_;
+  ProgressThread progress_;
   MPI_Comm for_last_words_;   // Apart, since the other ranks may be anywhere when one fails.
   std::vector<int> lengths_;  // Outlives an exchange that was given up.
 };

@@ -15,9 +15,9 @@ using namespace std::chrono_literals;
 
 /// Most waits are short, and even the shortest sleep takes about 0.1 ms. Longer ones are slept
 /// through in steps that overshoot by a sixteenth at most, so that ranks can share a core.
-void pause(Progress::Clock::duration idle) {
+void pause(ProgressThread::Clock::duration idle) {
   if (idle < 200us) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::min<Progress::Clock::duration>(idle / 16, 2ms));
+  std::this_thread::sleep_for(std::min<ProgressThread::Clock::duration>(idle / 16, 2ms));
 }
 
 }  // namespace
@@ -36,15 +36,15 @@ bool test(MPI_Request& request) {
   return is_complete != 0;
 }
 
-Progress::Progress() : scratch_(reserve_host_memory, 16 * kMiB) {}
+ProgressThread::ProgressThread() : scratch_(reserve_host_memory, 16 * kMiB) {}
 
-void Progress::add(Task& task) { tasks_.push_back(&task); }
+void ProgressThread::add(Task& task) { tasks_.push_back(&task); }
 
-void Progress::finish(const Task& task) {
+void ProgressThread::finish(const Task& task) {
   wait_until([&] { return has_finished(task); });
 }
 
-void Progress::abandon(const Task& task) noexcept {
+void ProgressThread::abandon(const Task& task) noexcept {
   try {
     if (is_stranded_ || wait_until([&] { return has_finished(task); }, Clock::now() + kPatience)) {
       return;
@@ -54,7 +54,7 @@ void Progress::abandon(const Task& task) noexcept {
   is_stranded_ = true;
 }
 
-bool Progress::poll() {
+bool ProgressThread::poll() {
   expect(!is_stranded_, "no transfer follows one that was abandoned");
   bool got_further = false;
   for (auto task = tasks_.begin(); task != tasks_.end();) {
@@ -65,7 +65,7 @@ bool Progress::poll() {
   return got_further;
 }
 
-bool Progress::wait_until(const std::function<bool()>& is_over, Clock::time_point deadline) {
+bool ProgressThread::wait_until(const std::function<bool()>& is_over, Clock::time_point deadline) {
   for (Clock::time_point idle_since = Clock::now(); !is_over();) {
     const bool got_further = poll();
     const Clock::time_point now = Clock::now();
@@ -80,7 +80,7 @@ bool Progress::wait_until(const std::function<bool()>& is_over, Clock::time_poin
   return true;
 }
 
-bool Progress::has_finished(const Task& task) const {
+bool ProgressThread::has_finished(const Task& task) const {
   return std::ranges::find(tasks_, &task) == tasks_.end();
 }
 

@@ -1,5 +1,5 @@
-// MPI moves data only inside its own calls. Progress makes them, for every exchange of this process
-// at once: a rank that waits for one exchange may be holding up its peers in another.
+// MPI moves data only inside its own calls. ProgressThread makes them, for every exchange of this
+// process at once: a rank that waits for one exchange may be holding up its peers in another.
 #pragma once
 
 #include <mpi.h>
@@ -20,7 +20,7 @@ bool test(MPI_Request& request);
 
 enum class Advance { kNone, kSome, kFinished };
 
-class Progress {
+class ProgressThread {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -35,7 +35,7 @@ class Progress {
     virtual Advance advance() = 0;
   };
 
-  Progress();
+  ProgressThread();
 
   /// Advances the task from now on, until it has finished.
   void add(Task& task);
