@@ -54,7 +54,7 @@ Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
   reading_manifest(folder_, [&] {
     manifest_ = std::make_shared<const Json>(read_manifest(path));
     iteration_ = manifest_->at("iteration");
-    model_ = decoder_settings_from(manifest_->at("model"), path.string());
+    model_ = model_settings_from(manifest_->at("model"), path.string());
   });
 }
 

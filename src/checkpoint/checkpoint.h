@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
-#include "models/decoder_settings.h"
+#include "models/model_settings.h"
 #include "text/tokenizer.h"
 
 namespace megalith {
@@ -20,7 +20,7 @@ inline constexpr const char* kManifestFile = "manifest.json";
 /// boxes, or not at all. The rest is taken from the first rank.
 struct CheckpointContents {
   int64_t iteration = 0;
-  const DecoderSettings& model;
+  const ModelSettings& model;
   const Json& training;                       ///< Settings and counters, stored as they are.
   const TokenizerFiles* tokenizer = nullptr;  ///< Optional.
   std::span<const PlacedTensor> weights;
@@ -41,7 +41,7 @@ class Checkpoint {
 
   const Path& folder() const { return folder_; }
   int64_t iteration() const { return iteration_; }
-  const DecoderSettings& model() const { return model_; }
+  const ModelSettings& model() const { return model_; }
   const Json& training() const;
 
   std::optional<TokenizerFiles> tokenizer() const;
@@ -59,7 +59,7 @@ class Checkpoint {
   Path folder_;
   std::shared_ptr<const Json> manifest_;
   int64_t iteration_ = 0;
-  DecoderSettings model_;
+  ModelSettings model_;
 };
 
 }  // namespace megalith

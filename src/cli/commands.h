@@ -15,7 +15,7 @@ namespace megalith::cli {
 using Arguments = std::span<const std::string>;
 
 void run_tokenizer(Arguments arguments);
-void run_preprocess(Arguments arguments);
+void run_preprocess(Arguments arguments, World& world);
 void run_train(Arguments arguments, World& world);
 void run_samples(Arguments arguments);
 void run_plan(Arguments arguments);

@@ -3,8 +3,8 @@
 
 #include "cli/commands.h"
 #include "config/cluster_flags.h"
+#include "config/job_from_flags.h"
 #include "config/layout_choices.h"
-#include "config/train_flags.h"
 #include "plan/report.h"
 
 namespace megalith::cli {

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "cli/commands.h"
+#include "comm/world.h"
 #include "config/corpus_flags.h"
 #include "config/tokenizer_flags.h"
 
@@ -43,7 +44,7 @@ void add_megatron_flags(Options& options, std::string& dataset_impl) {
 
 }  // namespace
 
-void run_preprocess(Arguments arguments) {
+void run_preprocess(Arguments arguments, World& world) {
   PreprocessSettings settings{.workers = usable_cores()};
   TokenizerSettings tokenizer_settings;
   std::string dataset_impl = "mmap";
@@ -69,7 +70,7 @@ void run_preprocess(Arguments arguments) {
         "tokenizer",
         (model.empty() ? tokenizer_settings.vocab_file : model).string());
   }
-  fmt::print("{}", preprocess(settings, *tokenizer));
+  if (world.is_first()) fmt::print("{}", preprocess(settings, *tokenizer));
 }
 
 }  // namespace megalith::cli

@@ -2,7 +2,8 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
-#include "config/train_flags.h"
+#include "config/job_data.h"
+#include "config/job_from_flags.h"
 #include "data/sample_stream.h"
 
 namespace megalith::cli {
@@ -42,7 +43,7 @@ void run_samples(Arguments arguments) {
   World world;
   const Origin origin = find_origin(world, flags.origin);
   if (wants_text && !origin.tokenizer) refuse("--text needs --tokenizer-type and its files");
-  const Dataset dataset(to_data_settings(flags, origin));
+  const Dataset dataset(to_data_settings(options, flags, origin));
   for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);
   const DataPosition saved = starting_progress(origin).training_data;
   SampleStream stream = stream_at(dataset, saved, start.value_or(saved.samples));

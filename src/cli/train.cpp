@@ -1,7 +1,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
-#include "config/train_flags.h"
+#include "config/job_from_flags.h"
 #include "config/world_flags.h"
 #include "train/run.h"
 

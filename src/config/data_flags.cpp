@@ -58,6 +58,8 @@ void add_data_flags(Options& options, DataFlags& flags) {
   options.add("--data-path", flags.paths,
               "The prefix of a token file, or a blend: `weight prefix` pairs, or several prefixes "
               "that count by their sizes");
+  options.add("--seq-length", flags.seq_length, {.least = 1, .most = 1 << 30},
+              "Tokens in a sample. Required, unless a checkpoint gives it.");
   options.add("--split", flags.split,
               "The shares of each file's documents for training, validation and test");
   options.add("--data-order", flags.order,

@@ -12,6 +12,7 @@ namespace megalith {
 /// The flags' values as they were typed.
 struct DataFlags {
   std::vector<std::string> paths;
+  std::optional<int64_t> seq_length;
   std::string split = "969,30,1";
   std::string order = "stream";
   EodRules eod_rules;

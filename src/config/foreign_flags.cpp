@@ -64,11 +64,13 @@ void add_foreign_flags(Options& options) {
   options.section("Accepted from Megatron-DeepSpeed");
   for (const Group& group : kWithoutEffect) {
     for_flags(group, [&](const std::string& flag, bool takes_value) {
-      options.no_effect(flag, takes_value, group.reason);
+      if (!options.has(flag)) options.no_effect(flag, takes_value, group.reason);
     });
   }
   for (const Group& group : kRefused) {
-    for_flags(group, [&](const std::string& flag, bool) { options.refused(flag, group.reason); });
+    for_flags(group, [&](const std::string& flag, bool) {
+      if (!options.has(flag)) options.refused(flag, group.reason);
+    });
   }
 }
 

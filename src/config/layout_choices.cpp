@@ -26,13 +26,13 @@ std::vector<int64_t> divisors(int64_t value, int64_t most) {
 }
 
 /// A tensor axis always shares the tokens too, which saves memory at little cost.
-std::vector<LayoutFlags> meshes(const DecoderSettings& model, int64_t ranks) {
+std::vector<LayoutFlags> meshes(const ModelSettings& model, int64_t ranks) {
   const int64_t heads = model.heads.queries;
   std::vector<LayoutFlags> found;
   for (const int64_t tensor :
        divisors(std::gcd(ranks, heads), std::min(model.mlp_width, model.vocabulary))) {
     for (const int64_t ulysses : divisors(std::gcd(ranks, heads) / tensor, heads)) {
-      for (const int64_t pipeline : divisors(ranks / tensor / ulysses, model.layers)) {
+      for (const int64_t pipeline : divisors(ranks / tensor / ulysses, model.blocks())) {
         found.push_back({tensor, pipeline, ulysses, tensor > 1});
       }
     }
@@ -89,13 +89,13 @@ void add_choices(const LayoutFlags& flags, Layout layout, int64_t batch_unit,
 
 }  // namespace
 
-std::vector<Choice> layout_choices(const DecoderSettings& model, const BatchSizes& batch,
+std::vector<Choice> layout_choices(const ModelSettings& model, const BatchSizes& batch,
                                    int64_t ranks) {
   std::vector<Choice> choices;
   for (const LayoutFlags& mesh : meshes(model, ranks)) {
     // ZeRO-1 sends no more than stage 0 does, and holds less.
     const bool has_replicas = mesh.tensor * mesh.pipeline < ranks;
-    for (LayoutFlags& flags : schedules(mesh, model.layers)) {
+    for (LayoutFlags& flags : schedules(mesh, model.blocks())) {
       for (int64_t stage = has_replicas ? 1 : 0; stage <= (has_replicas ? 3 : 0); ++stage) {
         flags.zero_stage = stage;
         add_choices(flags, to_layout(flags, model, ranks), batch_unit(batch), choices);

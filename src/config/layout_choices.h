@@ -9,7 +9,7 @@
 namespace megalith {
 
 /// Training accepts all of them. Refuses a number of ranks that leaves none.
-std::vector<Choice> layout_choices(const DecoderSettings& model, const BatchSizes& batch,
+std::vector<Choice> layout_choices(const ModelSettings& model, const BatchSizes& batch,
                                    int64_t ranks);
 
 }  // namespace megalith

@@ -28,7 +28,7 @@ std::string divisors_of(int64_t value, int64_t most) {
   return divisors.empty() ? "1" : fmt::format("{} or {}", fmt::join(divisors, ", "), last);
 }
 
-void check_model_divides(const LayoutFlags& flags, const DecoderSettings& model, int64_t ranks) {
+void check_model_divides(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks) {
   const int64_t heads = model.heads.queries;
   const int64_t narrowest = std::min(model.mlp_width, model.vocabulary);
   const std::string tensor_sizes = divisors_of(std::gcd(heads, ranks), narrowest);
@@ -46,9 +46,9 @@ void check_model_divides(const LayoutFlags& flags, const DecoderSettings& model,
         "{}",
         kUlysses, flags.ulysses, own, heads, divisors_of(std::gcd(own, ranks), own));
   }
-  if (flags.pipeline > model.layers) {
+  if (flags.pipeline > model.blocks()) {
     refuse("{} {} must not be above --num-layers {}; try {}", kPipeline, flags.pipeline,
-           model.layers, divisors_of(ranks, model.layers));
+           model.blocks(), divisors_of(ranks, model.blocks()));
   }
 }
 
@@ -106,7 +106,7 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
 }
 
-Layout to_layout(const LayoutFlags& flags, const DecoderSettings& model, int64_t ranks) {
+Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks) {
   if (flags.no_pipeline && flags.pipeline > 1)
     refuse("--no-pipeline-parallel contradicts {} {}", kPipeline, flags.pipeline);
   check_model_divides(flags, model, ranks);
@@ -115,7 +115,7 @@ Layout to_layout(const LayoutFlags& flags, const DecoderSettings& model, int64_t
   return {.mesh = mesh,
           .shards_tokens = flags.sequence_parallel && mesh.tensor > 1,
           .zero_stage = mesh.sequence * mesh.data > 1 ? stage : 0,
-          .chunks = chunks_per_stage(flags, model.layers),
+          .chunks = chunks_per_stage(flags, model.blocks()),
           .zero_bubble = flags.zero_bubble && mesh.pipeline > 1};
 }
 

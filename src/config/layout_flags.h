@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "config/options.h"
-#include "models/decoder_settings.h"
+#include "models/model_settings.h"
 #include "pipeline/layout.h"
 
 namespace megalith {
@@ -26,7 +26,7 @@ void add_layout_flags(Options& options, LayoutFlags& flags);
 
 /// The ranks that the flags leave over are the data axis. Refuses what is impossible, with sizes
 /// that fit. It sets no recomputation.
-Layout to_layout(const LayoutFlags& flags, const DecoderSettings& model, int64_t ranks);
+Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks);
 
 /// Says which of the flags mean nothing in this layout.
 void report_idle_layout_flags(const Options& options, const Layout& layout);

@@ -9,7 +9,15 @@ namespace megalith {
 namespace {
 
 void add_size_flags(Options& options, ModelFlags& flags) {
-  options.add("--model", flags.family, "The family; Llama is gpt with the flags below.");
+  options.choice<std::optional<Family>, Family>(
+      "--model", flags.family,
+      {{"gpt", Family::kGpt},
+       {"bert", Family::kBert},
+       {"t5", Family::kT5},
+       {"bart", Family::kBart}},
+      "The family; Llama is gpt with the flags below. Default: gpt.");
+  options.toggle("--bert-no-binary-head", flags.no_sentence_head,
+                 "No pooler, and no loss on pairs of sentences.");
   options.add("--num-layers", flags.layers, kPositive, "Transformer blocks.");
   options.add("--hidden-size", flags.hidden, kPositive, "The model's width.");
   options.add("--num-attention-heads", flags.heads, kPositive, "Query heads.");
@@ -95,8 +103,8 @@ Heads heads_of(const ModelFlags& flags) {
 }
 
 /// What new and saved models have in common.
-DecoderSettings finish(const ModelFlags& flags, DecoderSettings model) {
-  if (flags.family != "gpt") refuse("--model {}: only gpt is built", flags.family);
+ModelSettings finish(const ModelFlags& flags, ModelSettings model) {
+  if (task_of(flags, &model).family != Family::kGpt) refuse("--model: only gpt is built");
   model.hidden_dropout = flags.hidden_dropout.value_or(model.hidden_dropout);
   model.attention_dropout = flags.attention_dropout.value_or(model.attention_dropout);
   model.start_deviation = flags.start_deviation.value_or(model.start_deviation);
@@ -118,15 +126,21 @@ void add_model_flags(Options& options, ModelFlags& flags) {
   add_block_flags(options, flags);
 }
 
-DecoderSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length) {
-  DecoderSettings model{.layers = required(flags.layers, "--num-layers"),
-                        .hidden = required(flags.hidden, "--hidden-size"),
-                        .vocabulary = vocabulary,
-                        .max_positions = flags.max_positions.value_or(seq_length),
-                        .norm = flags.norm.value_or(NormKind::kLayer),
-                        .activation = activation_of(flags),
-                        .has_biases = !flags.no_biases,
-                        .is_tied = !flags.untied};
+ModelTask task_of(const ModelFlags& flags, const ModelSettings* saved) {
+  const Family family = flags.family.value_or(saved != nullptr ? saved->family : Family::kGpt);
+  const bool has_head = saved != nullptr ? saved->has_sentence_head : family == Family::kBert;
+  return {family, has_head && !flags.no_sentence_head};
+}
+
+ModelSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length) {
+  ModelSettings model{.layers = required(flags.layers, "--num-layers"),
+                      .hidden = required(flags.hidden, "--hidden-size"),
+                      .vocabulary = vocabulary,
+                      .max_positions = flags.max_positions.value_or(seq_length),
+                      .norm = flags.norm.value_or(NormKind::kLayer),
+                      .activation = activation_of(flags),
+                      .has_biases = !flags.no_biases,
+                      .is_tied = !flags.untied};
   required(flags.heads, "--num-attention-heads");
   model.heads = heads_of(flags);
   const int64_t gated_width = std::max<int64_t>(8 * model.hidden / 3 / 64, 1) * 64;
@@ -141,8 +155,8 @@ DecoderSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t s
   return finish(flags, model);
 }
 
-DecoderSettings continued_model(const ModelFlags& flags, DecoderSettings saved,
-                                std::string_view source) {
+ModelSettings continued_model(const ModelFlags& flags, ModelSettings saved,
+                              std::string_view source) {
   const auto same = [&](std::string_view flag, const auto& given, auto actual) {
     if (given && *given != actual)
       refuse("{} {} contradicts {}, which has {}", flag, *given, source, actual);

@@ -5,13 +5,14 @@
 #include <string>
 
 #include "config/options.h"
-#include "models/decoder_settings.h"
+#include "models/model_settings.h"
 
 namespace megalith {
 
 /// The flags' values as they were typed.
 struct ModelFlags {
-  std::string family = "gpt";
+  std::optional<Family> family;
+  bool no_sentence_head = false;
   std::optional<int64_t> layers;
   std::optional<int64_t> hidden;
   std::optional<int64_t> heads;
@@ -41,12 +42,21 @@ struct ModelFlags {
 
 void add_model_flags(Options& options, ModelFlags& flags);
 
+/// What the samples of a model depend on, which needs no flag for its size.
+struct ModelTask {
+  Family family = Family::kGpt;
+  bool has_sentence_head = false;
+};
+
+/// `saved` is the model that the run starts from, if any.
+ModelTask task_of(const ModelFlags& flags, const ModelSettings* saved);
+
 /// A model from the flags alone, with Megatron's defaults.
-DecoderSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length);
+ModelSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length);
 
 /// A saved model, with the dropout and padding of the flags. Refuses any other flag that
 /// contradicts it, naming `source`.
-DecoderSettings continued_model(const ModelFlags& flags, DecoderSettings saved,
-                                std::string_view source);
+ModelSettings continued_model(const ModelFlags& flags, ModelSettings saved,
+                              std::string_view source);
 
 }  // namespace megalith

@@ -77,6 +77,8 @@ class Options {
 
   void parse(std::span<const std::string> arguments);
 
+  bool has(std::string_view name) const { return find(name).has_value(); }
+
   /// Whether the command line had this flag.
   bool given(std::string_view name) const;
 

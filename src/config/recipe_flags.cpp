@@ -1,5 +1,7 @@
 #include "config/recipe_flags.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 
 namespace megalith {
@@ -114,14 +116,6 @@ Schedule to_schedule(const RecipeFlags& flags, const ScheduleLengths& lengths) {
   return {flags.style, peak, flags.floor, warmup, decay};
 }
 
-}  // namespace
-
-void add_recipe_flags(Options& options, RecipeFlags& flags) {
-  add_optimizer_flags(options, flags.optimizer);
-  add_schedule_flags(options, flags);
-  add_loss_scale_flags(options, flags);
-}
-
 Recipe to_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
                  int64_t global_batch_size) {
   const OptimizerSettings& optimizer = flags.optimizer;
@@ -163,6 +157,24 @@ LossScaling to_loss_scaling(const Options& options, const RecipeFlags& flags, DT
            dynamic.least);
   }
   return dynamic;
+}
+
+}  // namespace
+
+void add_recipe_flags(Options& options, RecipeFlags& flags) {
+  add_optimizer_flags(options, flags.optimizer);
+  add_schedule_flags(options, flags);
+  add_loss_scale_flags(options, flags);
+}
+
+void set_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
+                const std::optional<Checkpoint>& resumed, Job& job) {
+  job.recipe = to_recipe(options, flags, run, job.batch_sizes.global);
+  job.loss_scaling = to_loss_scaling(options, flags, job.trainer.precision);
+  const RecipeSource source = to_recipe_source(flags);
+  if (!resumed) return;
+  job.recipe = resume_recipe(job.recipe, resumed->training().at("recipe"), source,
+                             resumed->folder().string());
 }
 
 }  // namespace megalith

@@ -5,8 +5,7 @@
 
 #include "config/batch_flags.h"
 #include "config/options.h"
-#include "optim/loss_scale.h"
-#include "train/recipe.h"
+#include "train/job.h"
 
 namespace megalith {
 
@@ -29,9 +28,8 @@ struct RecipeFlags {
 
 void add_recipe_flags(Options& options, RecipeFlags& flags);
 
-Recipe to_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
-                 int64_t global_batch_size);
-RecipeSource to_recipe_source(const RecipeFlags& flags);
-LossScaling to_loss_scaling(const Options& options, const RecipeFlags& flags, DType precision);
+/// Sets the recipe and the loss scaling of a job that has its batch sizes, data and precision.
+void set_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
+                const std::optional<Checkpoint>& resumed, Job& job);
 
 }  // namespace megalith

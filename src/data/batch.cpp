@@ -2,18 +2,35 @@
 
 namespace megalith {
 
-void HostBatch::clear() {
+void PackedTokens::add_segment(std::span<const int64_t> ids, int64_t sample_number) {
+  tokens.insert(tokens.end(), ids.begin(), ids.end());
+  for (int64_t place = 0; place < std::ssize(ids); ++place) {
+    positions.push_back(place);
+    origins.insert(origins.end(), {sample_number, place});
+  }
+  offsets.push_back(std::ssize(tokens));
+}
+
+void PackedTokens::clear() {
   tokens.clear();
-  labels.clear();
   positions.clear();
   origins.clear();
   offsets.assign(1, 0);
-  targets = 0;
+}
+
+void HostBatch::clear() {
+  PackedTokens::clear();
+  labels.clear();
+  token_types.clear();
+  sentence_labels.clear();
+  source.clear();
+  samples = targets = 0;
 }
 
 void HostBatch::append(std::span<const int64_t> text, int64_t sample_number,
                        std::optional<int64_t> eod, EodRules rules) {
   const int64_t length = std::ssize(text) - 1;
+  ++samples;
   int64_t position = 0;
   for (int64_t i = 0; i < length; ++i) {
     const bool is_eod = text[i] == eod;

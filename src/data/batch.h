@@ -13,17 +13,33 @@ namespace megalith {
 /// The label of a position that has no target.
 inline constexpr int64_t kNoLabel = -100;
 
-/// One micro-batch: its samples back to back.
-struct HostBatch {
+/// Sequences back to back, without padding.
+struct PackedTokens {
   std::vector<int64_t> tokens;     // [tokens]
-  std::vector<int64_t> labels;     // [tokens]
   std::vector<int64_t> positions;  // [tokens]
   /// [tokens, 2]: the sample's number in its stream and the token's offset in the sample.
   std::vector<int64_t> origins;
   /// [segments + 1]: the ranges of tokens within which attention works.
   std::vector<int64_t> offsets = {0};
-  /// How many labels are not kNoLabel.
-  int64_t targets = 0;
+
+  /// Adds a whole sample as one segment. It must not be empty.
+  void add_segment(std::span<const int64_t> ids, int64_t sample_number);
+
+  /// Empties it and keeps its memory.
+  void clear();
+
+  bool operator==(const PackedTokens&) const = default;
+};
+
+/// One micro-batch. Its own tokens are those at which the model predicts: all there are for GPT and
+/// BERT, and the decoder's for T5 and BART.
+struct HostBatch : PackedTokens {
+  std::vector<int64_t> labels;           // [tokens]
+  std::vector<int64_t> token_types;      // [tokens], for BERT alone
+  std::vector<int64_t> sentence_labels;  // [samples], for BERT with its sentence head alone
+  PackedTokens source;                   // The encoder's, with a segment for each sample.
+  int64_t samples = 0;
+  int64_t targets = 0;  ///< How many labels are not kNoLabel.
 
   /// Empties the batch and keeps its memory.
   void clear();
@@ -41,7 +57,7 @@ struct GlobalBatch {
   std::vector<HostBatch> micro_batches;  ///< This rank's.
   int64_t targets = 0;                   ///< In those micro-batches.
   int64_t samples = 0;                   ///< Of all ranks.
-  int64_t tokens = 0;                    ///< Of all ranks.
+  int64_t tokens = 0;                    ///< Of all ranks, with each sample at full length.
   /// Where the stream stands after this batch.
   DataPosition position;
 };

@@ -24,6 +24,9 @@ struct EodRules {
   bool reset_attention = false;
 };
 
+/// What a sample teaches: GPT's, BERT's, T5's and BART's task.
+enum class Objective { kNextToken, kMaskedTokens, kSpans, kInfilling };
+
 struct DataSettings {
   std::vector<WeightedPath> paths;
   SplitShares split = {1, 0, 0};
@@ -31,6 +34,8 @@ struct DataSettings {
   uint64_t seed = 0;
   int64_t seq_length = 0;
   int64_t vocabulary_size = 0;
+  Objective objective = Objective::kNextToken;
+  int64_t decoder_length = 0;  ///< For T5 and BART, whose encoder has `seq_length`.
   /// These two come from the run's tokenizer, if it has one.
   std::optional<int64_t> eod;
   std::optional<std::string> tokenizer_fingerprint;

@@ -32,11 +32,8 @@ bool FullPass::next(HostBatch& batch) {
     ++samples_;
   }
   if (batch.tokens.empty()) {
-    batch = {.tokens = {0},
-             .labels = {kNoLabel},
-             .positions = {0},
-             .origins = {0, 0},
-             .offsets = {0, 1}};
+    batch.add_segment(std::vector<int64_t>{0}, 0);
+    batch.labels = {kNoLabel};
   }
   return true;
 }

@@ -6,7 +6,7 @@
 
 #include "base/dtype.h"
 #include "base/json.h"
-#include "models/decoder_settings.h"
+#include "models/model_settings.h"
 
 namespace megalith {
 
@@ -20,19 +20,19 @@ struct DocumentMarks {
 };
 
 /// Which of the two model types a decoder is written as.
-inline bool is_llama(const DecoderSettings& settings) {
+inline bool is_llama(const ModelSettings& settings) {
   return settings.positions == Positions::kRotary;
 }
 
 /// Reads the spellings of transformers 4 and 5, with their defaults. Refuses a setting that would
 /// change the result and that the decoder lacks.
-DecoderSettings read_model_config(const Path& folder);
+ModelSettings read_model_config(const Path& folder);
 
 /// From config.json and generation_config.json, without ids from `vocabulary` on.
 DocumentMarks read_document_marks(const Path& folder, int64_t vocabulary);
 
 /// In the spelling that both versions read. Refuses a decoder that neither model type can express.
-Json make_model_config(const DecoderSettings& settings, const DocumentMarks& marks, DType type);
+Json make_model_config(const ModelSettings& settings, const DocumentMarks& marks, DType type);
 
 Json make_generation_config(const DocumentMarks& marks);
 

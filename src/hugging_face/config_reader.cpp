@@ -57,7 +57,7 @@ class Fields {
   const Json& object_;
 };
 
-DecoderSettings read_gpt2(const Fields& config) {
+ModelSettings read_gpt2(const Fields& config) {
   config.only("scale_attn_weights", true);
   config.only("scale_attn_by_inverse_layer_idx", false);
   config.only("add_cross_attention", false);
@@ -108,7 +108,7 @@ RotarySettings read_rotary(const Fields& config, int64_t max_positions) {
   return rotary;
 }
 
-DecoderSettings read_llama(const Fields& config) {
+ModelSettings read_llama(const Fields& config) {
   const auto activation = config.get<std::string>("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") config.unsupported("hidden_act", "silu");
   const bool has_biases = config.get("attention_bias", false);
@@ -152,7 +152,7 @@ std::vector<int32_t> read_ids(const Json& config, const char* key, int64_t vocab
 
 }  // namespace
 
-DecoderSettings read_model_config(const Path& folder) {
+ModelSettings read_model_config(const Path& folder) {
   const Path path = folder / kModelConfigFile;
   const Json json = read_json_file(path);
   try {
@@ -163,7 +163,7 @@ DecoderSettings read_model_config(const Path& folder) {
       refuse("it has a quantization_config; use the model's unquantized weights");
     }
     config.only("is_causal", true);
-    const DecoderSettings settings = type == "gpt2" ? read_gpt2(config) : read_llama(config);
+    const ModelSettings settings = type == "gpt2" ? read_gpt2(config) : read_llama(config);
     settings.check();
     return settings;
   } catch (const InputError& error) {

@@ -27,7 +27,7 @@ void refuse_obstacles(std::string_view rule, std::initializer_list<Obstacle> obs
          fmt::join(present, " and no "));
 }
 
-Json gpt2_config(const DecoderSettings& settings) {
+Json gpt2_config(const ModelSettings& settings) {
   const Heads& heads = settings.heads;
   refuse_obstacles(
       "without rotary positions it would be a gpt2",
@@ -51,7 +51,7 @@ Json gpt2_config(const DecoderSettings& settings) {
           {"attn_pdrop", settings.attention_dropout}};
 }
 
-Json llama_config(const DecoderSettings& settings) {
+Json llama_config(const ModelSettings& settings) {
   const Heads& heads = settings.heads;
   refuse_obstacles(
       "with rotary positions it would be a llama",
@@ -93,7 +93,7 @@ std::string_view torch_name(DType type) {
 
 }  // namespace
 
-Json make_model_config(const DecoderSettings& settings, const DocumentMarks& marks, DType type) {
+Json make_model_config(const ModelSettings& settings, const DocumentMarks& marks, DType type) {
   Json config = is_llama(settings) ? llama_config(settings) : gpt2_config(settings);
   config["vocab_size"] = settings.vocabulary;
   config["tie_word_embeddings"] = settings.is_tied;

@@ -14,7 +14,7 @@ struct ExportSettings {
 };
 
 struct ExportedModel {
-  const DecoderSettings& settings;
+  const ModelSettings& settings;
   const TensorSource& weights;
   DocumentMarks marks;
   FileContents tokenizer_files;

@@ -69,7 +69,7 @@ StoredBox take(Holders& holders, const std::string& key, const MappedTensor& ten
 
 /// The key under which the folder has a tensor, if it has it at all.
 std::string find_key(const Holders& holders, const MappedTensor& tensor,
-                     const DecoderSettings& settings) {
+                     const ModelSettings& settings) {
   std::vector<std::string> keys = {tensor.key};
   if (const std::string_view prefix = body_prefix(settings); tensor.key.starts_with(prefix)) {
     keys.push_back(tensor.key.substr(prefix.size()));
@@ -88,7 +88,7 @@ bool are_equal(const StoredBox& a, const StoredBox& b) {
 
 }  // namespace
 
-TensorSource import_weights(const Path& folder, const DecoderSettings& settings) {
+TensorSource import_weights(const Path& folder, const ModelSettings& settings) {
   Holders holders = open_files(folder);
   const std::vector<MappedTensor> tensors = map_tensors(settings);
   std::map<std::string, std::vector<StoredBox>> boxes;

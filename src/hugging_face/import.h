@@ -2,12 +2,12 @@
 #pragma once
 
 #include "checkpoint/tensor_source.h"
-#include "models/decoder_settings.h"
+#include "models/model_settings.h"
 
 namespace megalith {
 
 /// `settings` are those of the folder's config. Refuses a tensor that is missing, misshapen or
 /// left over, by its name in the folder.
-TensorSource import_weights(const Path& folder, const DecoderSettings& settings);
+TensorSource import_weights(const Path& folder, const ModelSettings& settings);
 
 }  // namespace megalith

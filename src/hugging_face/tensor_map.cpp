@@ -28,7 +28,7 @@ struct Names {
   std::vector<LinearNames> linears;
 };
 
-Names gpt2_names(const DecoderSettings& settings) {
+Names gpt2_names(const ModelSettings& settings) {
   const int64_t hidden = settings.hidden;
   return {.words = "wte",
           .layers = "h",
@@ -41,7 +41,7 @@ Names gpt2_names(const DecoderSettings& settings) {
                       {"mlp.down", settings.mlp_width, {{"mlp.c_proj", hidden}}}}};
 }
 
-Names llama_names(const DecoderSettings& settings) {
+Names llama_names(const ModelSettings& settings) {
   const int64_t hidden = settings.hidden;
   const int64_t inner = settings.mlp_width;
   const Heads& heads = settings.heads;
@@ -62,7 +62,7 @@ Names llama_names(const DecoderSettings& settings) {
 
 /// Adds the tensors of modules that share a prefix on each side.
 struct Scope {
-  const DecoderSettings& settings;
+  const ModelSettings& settings;
   std::vector<MappedTensor>& tensors;
   std::string theirs;
   std::string ours;
@@ -108,7 +108,7 @@ struct Scope {
 
 }  // namespace
 
-std::vector<MappedTensor> map_tensors(const DecoderSettings& settings) {
+std::vector<MappedTensor> map_tensors(const ModelSettings& settings) {
   const Names names = is_llama(settings) ? llama_names(settings) : gpt2_names(settings);
   std::vector<MappedTensor> tensors;
   const Scope body{settings, tensors, std::string(body_prefix(settings))};
@@ -130,7 +130,7 @@ std::vector<MappedTensor> map_tensors(const DecoderSettings& settings) {
   return tensors;
 }
 
-std::string_view body_prefix(const DecoderSettings& settings) {
+std::string_view body_prefix(const ModelSettings& settings) {
   return is_llama(settings) ? "model." : "transformer.";
 }
 

@@ -8,7 +8,7 @@
 
 #include "base/shape.h"
 #include "checkpoint/safetensors.h"
-#include "models/decoder_settings.h"
+#include "models/model_settings.h"
 
 namespace megalith {
 
@@ -27,9 +27,9 @@ struct MappedTensor {
 };
 
 /// The word embedding comes first. A tied head is left out.
-std::vector<MappedTensor> map_tensors(const DecoderSettings& settings);
+std::vector<MappedTensor> map_tensors(const ModelSettings& settings);
 
 /// What stands before every key but the head's, unless the model was saved without a head.
-std::string_view body_prefix(const DecoderSettings& settings);
+std::string_view body_prefix(const ModelSettings& settings);
 
 }  // namespace megalith

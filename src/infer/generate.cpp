@@ -35,8 +35,8 @@ std::vector<int32_t> ids_with_tokens(const Tokenizer& tokenizer, int64_t vocabul
   return ids;
 }
 
-void check_cache_fits(const Device& device, const DecoderSettings& model, DType type,
-                      int64_t length, std::string_view request) {
+void check_cache_fits(const Device& device, const ModelSettings& model, DType type, int64_t length,
+                      std::string_view request) {
   const int64_t token_bytes = model.layers * 2 * model.heads.key_width() * size_of(type);
   if (length > device.capacity_bytes() / token_bytes) {
     refuse("{} needs more memory for keys and values than the {} MiB of {}; ask for fewer", request,

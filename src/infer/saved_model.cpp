@@ -23,7 +23,7 @@ SavedModel open_checkpoint(World& world, const Path& folder) {
 }
 
 SavedModel open_hugging_face(const Path& folder) {
-  const DecoderSettings settings = read_model_config(folder);
+  const ModelSettings settings = read_model_config(folder);
   return {folder, settings, import_weights(folder, settings),
           [folder] { return load_hugging_face_tokenizer(folder); },
           read_document_marks(folder, settings.vocabulary)};
@@ -88,7 +88,7 @@ DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer
   return marks;
 }
 
-void check_positions(const DecoderSettings& settings, int64_t length, std::string_view request) {
+void check_positions(const ModelSettings& settings, int64_t length, std::string_view request) {
   if (length <= settings.max_positions) return;
   if (settings.positions == Positions::kLearned) {
     refuse("{} needs {} positions, but the model has learned only {}; ask for {} fewer", request,

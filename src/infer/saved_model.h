@@ -9,7 +9,7 @@
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
 #include "hugging_face/config.h"
-#include "models/decoder_settings.h"
+#include "models/model_settings.h"
 #include "pipeline/engine.h"
 #include "text/tokenizer.h"
 
@@ -17,7 +17,7 @@ namespace megalith {
 
 struct SavedModel {
   Path folder;  ///< Of the checkpoint itself, if a --save folder was named.
-  DecoderSettings settings;
+  ModelSettings settings;
   TensorSource weights;
 
   /// Gives null if the model has no tokenizer, and refuses one that is damaged or not supported.
@@ -44,7 +44,7 @@ DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer
 
 /// Refuses `length` positions if the model's learned table has fewer, and warns if another kind of
 /// model was built for fewer. `request` says in the user's words what asks for them.
-void check_positions(const DecoderSettings& settings, int64_t length, std::string_view request);
+void check_positions(const ModelSettings& settings, int64_t length, std::string_view request);
 
 /// The model with its weights in `type`, for inference at positions below `longest`.
 std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel& saved, DType type,

@@ -12,9 +12,8 @@ Sequence::Sequence(Device& device, Engine& model, int64_t capacity)
 std::vector<float> Sequence::extend(std::span<const int32_t> tokens) {
   const int64_t count = std::ssize(tokens);
   expect(count > 0 && cache_.length + count <= cache_.capacity, "the tokens fit their cache");
-  HostBatch host{.tokens = {tokens.begin(), tokens.end()},
-                 .positions = std::vector<int64_t>(count),
-                 .offsets = {0, count}};
+  HostBatch host;
+  host.add_segment(std::vector<int64_t>(tokens.begin(), tokens.end()), 0);
   std::iota(host.positions.begin(), host.positions.end(), cache_.length);
   const Tensor on_device = model_.next_logits(host, cache_);
   cache_.length += count;

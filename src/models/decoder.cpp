@@ -56,11 +56,11 @@ struct Head {
   }
 };
 
-Normalization add_norm(const Builder& add, std::string_view name, const DecoderSettings& settings) {
+Normalization add_norm(const Builder& add, std::string_view name, const ModelSettings& settings) {
   return add.norm(name, settings.hidden, settings.norm, settings.norm_epsilon);
 }
 
-Block make_block(const Builder& add, const DecoderSettings& settings, int64_t index,
+Block make_block(const Builder& add, const ModelSettings& settings, int64_t index,
                  const Tensor& angles) {
   // What is added to the stream starts smaller, so that the stream does not grow with depth.
   const LinearStyle style{settings.start_deviation,
@@ -78,7 +78,7 @@ Block make_block(const Builder& add, const DecoderSettings& settings, int64_t in
 
 }  // namespace
 
-Model make_decoder(Device& device, const DecoderSettings& settings, const ModelSetup& setup) {
+Model make_decoder(Device& device, const ModelSettings& settings, const ModelSetup& setup) {
   Model model{.widths = {settings.hidden}};
   const auto new_unit = [&](std::string prefix) {
     return Builder(model.units.emplace_back(), std::move(prefix), setup);

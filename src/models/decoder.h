@@ -13,11 +13,11 @@
 #pragma once
 
 #include "models/builder.h"
-#include "models/decoder_settings.h"
 #include "models/model.h"
+#include "models/model_settings.h"
 
 namespace megalith {
 
-Model make_decoder(Device& device, const DecoderSettings& settings, const ModelSetup& setup);
+Model make_decoder(Device& device, const ModelSettings& settings, const ModelSetup& setup);
 
 }  // namespace megalith

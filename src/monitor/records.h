@@ -2,9 +2,20 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 namespace megalith {
+
+struct LossRecord {
+  double lm = 0;              ///< The mean over targets.
+  std::optional<double> sop;  ///< BERT's loss on pairs of sentences, a mean over samples.
+  std::optional<double> moe;  ///< The balance loss, times its coefficient.
+
+  /// For each block that has experts, the tokens that chose each of them.
+  std::vector<std::vector<int64_t>> expert_loads;
+};
 
 struct IterationRecord {
   int64_t iteration = 0;  ///< From 1.

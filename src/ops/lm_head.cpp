@@ -60,7 +60,7 @@ void lm_loss(Context& context, const Batch& batch, const Value& x, Parameter* we
     launch(device, CrossEntropy{.logits = logits,
                                 .classes = ids.count,
                                 .labels = labels,
-                                .weight = context.loss_weight,
+                                .weight = context.losses.tokens.weight,
                                 .losses = losses.row_range(first, count),
                                 .first_class = ids.first,
                                 .summaries = gather_summaries(context, logits, ids, labels)});
@@ -68,7 +68,8 @@ void lm_loss(Context& context, const Batch& batch, const Value& x, Parameter* we
     launch(device, Gemm{.a = logits, .b = head, .c = {x_gradient.row_range(first, count)}});
     launch(device, Gemm{.a = logits, .transpose_a = true, .b = hidden, .c = weight->gradient()});
   }
-  if (once(context, losses)) launch(device, SumAll{.x = losses, .total = context.loss_sum});
+  if (once(context, losses))
+    launch(device, SumAll{.x = losses, .total = context.losses.tokens.sum});
   context.tape.record([&context, slot = x.slot, x_gradient] {
     slot->give(context.device, sum_into_stream(context, x_gradient).wait());
   });

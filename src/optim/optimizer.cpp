@@ -11,7 +11,7 @@ std::vector<std::string_view> state_names(OptimizerKind kind) {
   return {".first_moment", ".second_moment"};
 }
 
-Optimizer::Optimizer(Device& device, std::span<const Shard> shards,
+Optimizer::Optimizer(Device& device, Mesh& /*mesh*/, std::span<const Shard> shards,
                      const OptimizerSettings& settings)
     : device_(device),
       shards_(shards),

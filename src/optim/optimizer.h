@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "comm/mesh.h"
 #include "kernels/update.h"
 #include "params/shard.h"
 
@@ -35,7 +36,8 @@ struct Update {
 class Optimizer {
  public:
   /// It refers to the shards.
-  Optimizer(Device& device, std::span<const Shard> shards, const OptimizerSettings& settings);
+  Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
+            const OptimizerSettings& settings);
 
   /// Adds the squares of the gradients that this rank owns to an fp64 total.
   void add_squared_norm(const Tensor& total) const;

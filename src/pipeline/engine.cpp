@@ -37,22 +37,20 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
                         {settings.layout.zero_stage, settings.precision, purpose}, state_buffers)),
       reducer_(device, mesh, part_.units, weights_.shards(), settings.layout.zero_stage) {}
 
-void Engine::train(std::span<const HostBatch> micro_batches, const Tensor& loss_sum,
-                   const Tensor& loss_weight) {
+void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const Layout& layout = settings_.layout;
   run(training_schedule(pipeline_, mesh_.pipeline.rank(), std::ssize(micro_batches)), micro_batches,
       {.purpose = Purpose::kTraining,
        .shards_tokens = layout.shards_tokens,
        .recomputes_attention =
            layout.recomputation.granularity == Recomputation::Granularity::kSelective,
-       .loss_sum = loss_sum,
-       .loss_weight = loss_weight});
+       .losses = losses});
   reducer_.finish();
 }
 
-void Engine::evaluate(std::span<const HostBatch> micro_batches, const Tensor& loss_sum) {
+void Engine::evaluate(std::span<const HostBatch> micro_batches, const Losses& losses) {
   run(inference_schedule(pipeline_, std::ssize(micro_batches)), micro_batches,
-      {.shards_tokens = settings_.layout.shards_tokens, .loss_sum = loss_sum});
+      {.shards_tokens = settings_.layout.shards_tokens, .losses = losses});
 }
 
 Tensor Engine::next_logits(const HostBatch& tokens, KeyValueCache& cache) {

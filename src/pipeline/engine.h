@@ -14,7 +14,7 @@
 namespace megalith {
 
 struct EngineSettings {
-  DecoderSettings model;
+  ModelSettings model;
   DType precision = DType::kF32;
   int64_t seq_length = 0;  ///< The most tokens in a sequence.
   uint64_t seed = 0;
@@ -31,14 +31,13 @@ class Engine {
   const Model& model() const { return model_; }
   Weights& weights() { return weights_; }
 
-  /// Adds the losses to `loss_sum`, and leaves the gradient of loss_weight * (the sum over all
-  /// ranks) in the shards. Ranks that differ only along the data axis give different micro-batches,
-  /// but equally many.
-  void train(std::span<const HostBatch> micro_batches, const Tensor& loss_sum,
-             const Tensor& loss_weight);
+  /// Adds to the losses, and leaves the gradient of their weighted sums over all ranks in the
+  /// shards. Ranks that differ only along the data axis give different micro-batches, but equally
+  /// many.
+  void train(std::span<const HostBatch> micro_batches, const Losses& losses);
 
   /// The same without dropout or gradients.
-  void evaluate(std::span<const HostBatch> micro_batches, const Tensor& loss_sum);
+  void evaluate(std::span<const HostBatch> micro_batches, const Losses& losses);
 
   /// In one process: the fp32 logits [1, vocabulary] that follow a batch without labels.
   Tensor next_logits(const HostBatch& tokens, KeyValueCache& cache);

@@ -8,6 +8,16 @@
 
 namespace megalith {
 
+struct LossTerm {
+  Tensor sum;     ///< fp64 [1, 1]; over all ranks, everything is added once.
+  Tensor weight;  ///< fp32 [1, 1], in training: the gradient is that of weight * sum.
+};
+
+struct Losses {
+  LossTerm tokens;     ///< A sum over targets.
+  LossTerm sentences;  ///< BERT's, a sum over samples.
+};
+
 struct PassSettings {
   Purpose purpose = Purpose::kInference;
 
@@ -18,8 +28,7 @@ struct PassSettings {
   /// Selective recomputation: attention's output is not kept for the backward pass.
   bool recomputes_attention = false;
 
-  Tensor loss_sum;     ///< fp64 [1, 1]; over all ranks, each target's loss is added once.
-  Tensor loss_weight;  ///< fp32 [1, 1], in training: the gradient is that of weight * sum.
+  Losses losses;
 };
 
 struct Context : PassSettings {

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "data/token_roles.h"
 #include "data/tokenizer_stamp.h"
 
 namespace megalith {
@@ -70,6 +71,8 @@ class Tokenizer {
   /// The tokens that end and begin a document, where there are any.
   std::optional<int32_t> eod() const { return vocabulary_.eod; }
   std::optional<int32_t> bos() const { return vocabulary_.bos; }
+
+  virtual TokenRoles roles() const { return {.bos = bos(), .eos = eod()}; }
 
   /// What encode() puts before and after a text.
   std::span<const int32_t> begin_marks() const { return vocabulary_.begin_marks; }

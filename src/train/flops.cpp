@@ -6,7 +6,7 @@ namespace megalith {
 
 double megatron_flops_per_token(const EngineSettings& settings) {
   using enum Recomputation::Granularity;
-  const DecoderSettings& model = settings.model;
+  const ModelSettings& model = settings.model;
   const int64_t key_value_matrices = 2 / (model.heads.queries / model.heads.key_values);
   const int64_t mlp_matrices = inputs_per_output(model.activation) + 1;
   const int64_t block = (2 + key_value_matrices) * model.hidden + 2 * settings.seq_length +

@@ -99,8 +99,9 @@ std::vector<StepResult> run_trial(World& world, Device& device, const Layout& la
 double difference(const std::vector<StepResult>& steps, const std::vector<StepResult>& reference) {
   double largest = 0;
   for (size_t i = 0; i < steps.size(); ++i) {
-    for (const auto number : {&StepResult::loss, &StepResult::gradient_norm}) {
-      const double relative = std::abs(steps[i].*number / reference[i].*number - 1);
+    for (const double ratio : {steps[i].losses.lm / reference[i].losses.lm,
+                               steps[i].gradient_norm / reference[i].gradient_norm}) {
+      const double relative = std::abs(ratio - 1);
       if (!std::isfinite(relative)) return std::numeric_limits<double>::infinity();
       largest = std::max(largest, relative);
     }

@@ -6,6 +6,33 @@ namespace megalith {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, clean_steps, overflows)
 
+void Progress::start(const LossScaling& scaling) {
+  if (!scaling.is_dynamic) {
+    loss_scale.reset();
+  } else if (!loss_scale) {
+    loss_scale = {.value = scaling.initial};
+  }
+}
+
+Update Progress::next_update(const Recipe& recipe, const LossScaling& scaling) const {
+  return {applied_updates + 1, recipe.schedule.rate(applied_samples),
+          loss_scale ? loss_scale->value : scaling.initial};
+}
+
+void Progress::advance(const GlobalBatch& batch, const LossScaling& scaling, bool overflowed) {
+  ++iteration;
+  consumed_tokens += batch.tokens;
+  training_data = batch.position;
+  if (!overflowed) {
+    ++applied_updates;
+    applied_samples += batch.samples;
+    skips = 0;
+  } else if (!loss_scale || !loss_scale->can_fall(scaling)) {
+    ++skips;
+  }
+  if (loss_scale) loss_scale->update(scaling, overflowed);
+}
+
 Json to_json(const Progress& progress) {
   Json json{{"iteration", progress.iteration},
             {"consumed_tokens", progress.consumed_tokens},

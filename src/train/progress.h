@@ -6,8 +6,9 @@
 #include <string_view>
 
 #include "base/json.h"
-#include "data/data_position.h"
+#include "data/batch.h"
 #include "optim/loss_scale.h"
+#include "train/recipe.h"
 
 namespace megalith {
 
@@ -20,6 +21,14 @@ struct Progress {
   std::optional<LossScale> loss_scale;  ///< Only where it is dynamic.
   DataPosition training_data;
   DataPosition validation_data;
+
+  /// Before the first update of a job, whose rule may differ from that of its checkpoint.
+  void start(const LossScaling& scaling);
+
+  Update next_update(const Recipe& recipe, const LossScaling& scaling) const;
+
+  /// After an iteration on `batch`, which was skipped if its gradient overflowed.
+  void advance(const GlobalBatch& batch, const LossScaling& scaling, bool overflowed);
 };
 
 Json to_json(const Progress& progress);

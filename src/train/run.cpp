@@ -52,7 +52,7 @@ class Run {
       note("there is no validation: --split leaves it no data");
     }
     set_weights(std::exchange(job_.start, {}));
-    start_loss_scale();
+    progress_.start(job_.loss_scaling);
     if (!save_folder_ && !job_.save_folder.empty()) save_folder_.emplace(world_, job_.save_folder);
     const RunShape shape{job_.timetable.iterations, job_.data.seq_length,
                          megatron_flops_per_token(job_.trainer), world_.size()};
@@ -99,19 +99,7 @@ class Run {
                progress_.iteration);
   }
 
-  void start_loss_scale() {
-    if (!job_.loss_scaling.is_dynamic) {
-      progress_.loss_scale.reset();
-    } else if (!progress_.loss_scale) {
-      progress_.loss_scale = {.value = job_.loss_scaling.initial};
-    }
-  }
-
-  double loss_scale() const {
-    return progress_.loss_scale ? progress_.loss_scale->value : job_.loss_scaling.initial;
-  }
-
-  double learning_rate() const { return job_.recipe.schedule.rate(progress_.applied_samples); }
+  Update next_update() const { return progress_.next_update(job_.recipe, job_.loss_scaling); }
 
   RunStatus train() {
     const Timetable& timetable = job_.timetable;
@@ -145,21 +133,22 @@ class Run {
   void step() {
     const Clock::time_point start = Clock::now();
     const GlobalBatch& batch = next_of(*batches_);
-    const Update update{progress_.applied_updates + 1, learning_rate(), loss_scale()};
+    const Update update = next_update();
     const StepResult result = trainer_.step(batch, update);
-    advance(batch, result.skipped);
+    progress_.advance(batch, job_.loss_scaling, result.skipped);
+    const Update next = next_update();
     monitor_->add(
         IterationRecord{.iteration = progress_.iteration,
                         .samples = batch.samples,
                         .tokens = batch.tokens,
                         .consumed_samples = batch.position.samples,
                         .consumed_tokens = progress_.consumed_tokens,
-                        .loss = result.loss,
+                        .loss = result.losses.lm,
                         .gradient_norm = result.gradient_norm,
                         .learning_rate = update.learning_rate,
-                        .next_learning_rate = learning_rate(),
+                        .next_learning_rate = next.learning_rate,
                         .loss_scale = update.loss_scale,
-                        .next_loss_scale = loss_scale(),
+                        .next_loss_scale = next.loss_scale,
                         .skipped = result.skipped,
                         .seconds = std::chrono::duration<double>(Clock::now() - start).count(),
                         .peak_memory_bytes = peak_memory_bytes()});
@@ -181,21 +170,6 @@ class Run {
     return peak;
   }
 
-  void advance(const GlobalBatch& batch, bool skipped) {
-    ++progress_.iteration;
-    progress_.consumed_tokens += batch.tokens;
-    progress_.training_data = batch.position;
-    std::optional<LossScale>& scale = progress_.loss_scale;
-    if (!skipped) {
-      ++progress_.applied_updates;
-      progress_.applied_samples += batch.samples;
-      progress_.skips = 0;
-    } else if (!scale || !scale->can_fall(job_.loss_scaling)) {
-      ++progress_.skips;
-    }
-    if (scale) scale->update(job_.loss_scaling, skipped);
-  }
-
   void audit() {
     audit_copies(device_, world_, trainer_.weights().list(Holding::kHeld));
     audit_copies(device_, world_, trainer_.optimizer().list_state(Holding::kHeld));
@@ -211,17 +185,15 @@ class Run {
     EvaluationRecord record{.split = std::string(name_of(split)),
                             .iteration = progress_.iteration,
                             .is_final = is_final};
-    int64_t targets = 0;
+    LossSums sums;
     DataPosition position;
     for (int64_t i = 0; i < job_.timetable.evaluation_batches; ++i) {
       const GlobalBatch& batch = next_of(batches);
-      const LossSum sum = trainer_.evaluate(batch);
-      record.loss += sum.loss;
-      record.samples += batch.samples;
-      targets += sum.targets;
+      sums += trainer_.evaluate(batch);
       position = batch.position;
     }
-    record.loss /= static_cast<double>(std::max<int64_t>(targets, 1));
+    record.loss = sums.means().lm;
+    record.samples = sums.samples;
     monitor_->add(record);
     return position;
   }

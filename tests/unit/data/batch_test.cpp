@@ -22,13 +22,14 @@ HostBatch two_samples(EodRules rules) {
 }
 
 TEST(HostBatch, PacksSamples) {
-  EXPECT_EQ(two_samples({}),
-            (HostBatch{.tokens = {1, 9, 2, 3, 9, 9, 4, 9},
-                       .labels = {9, 2, 3, 9, 9, 4, 9, 5},
-                       .positions = {0, 1, 2, 3, 0, 1, 2, 3},
-                       .origins = {40, 0, 40, 1, 40, 2, 40, 3, 41, 0, 41, 1, 41, 2, 41, 3},
-                       .offsets = {0, 4, 8},
-                       .targets = 8}));
+  const HostBatch batch = two_samples({});
+  EXPECT_EQ(static_cast<const PackedTokens&>(batch),
+            (PackedTokens{.tokens = {1, 9, 2, 3, 9, 9, 4, 9},
+                          .positions = {0, 1, 2, 3, 0, 1, 2, 3},
+                          .origins = {40, 0, 40, 1, 40, 2, 40, 3, 41, 0, 41, 1, 41, 2, 41, 3},
+                          .offsets = {0, 4, 8}}));
+  EXPECT_EQ(batch.labels, (std::vector<int64_t>{9, 2, 3, 9, 9, 4, 9, 5}));
+  EXPECT_EQ(batch.targets, 8);
 }
 
 TEST(HostBatch, AppliesEachEodRuleAlone) {

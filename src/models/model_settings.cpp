@@ -1,4 +1,4 @@
-#include "models/decoder_settings.h"
+#include "models/model_settings.h"
 
 #include <nlohmann/json.hpp>
 
@@ -40,7 +40,7 @@ void check_rotary(const RotarySettings& rotary) {
 
 /// Calls `field(key, value)` for everything that is stored, for both directions.
 template <class Field>
-void for_fields(DecoderSettings& settings, const Field& field) {
+void for_fields(ModelSettings& settings, const Field& field) {
   field("layers", settings.layers);
   field("hidden", settings.hidden);
   field("heads", settings.heads.queries);
@@ -72,7 +72,7 @@ void for_fields(DecoderSettings& settings, const Field& field) {
 
 }  // namespace
 
-void DecoderSettings::check() const {
+void ModelSettings::check() const {
   check_size("--num-layers", layers, kMostLayers);
   check_size("--hidden-size", hidden);
   check_size("--num-attention-heads", heads.queries, kMostHeads);
@@ -92,15 +92,15 @@ void DecoderSettings::check() const {
   check_rotary(rotary);
 }
 
-Json to_json(const DecoderSettings& settings) {
+Json to_json(const ModelSettings& settings) {
   Json json;
-  DecoderSettings copy = settings;
+  ModelSettings copy = settings;
   for_fields(copy, [&](const char* key, const auto& value) { json[key] = value; });
   return json;
 }
 
-DecoderSettings decoder_settings_from(const Json& json, std::string_view source) {
-  DecoderSettings settings;
+ModelSettings model_settings_from(const Json& json, std::string_view source) {
+  ModelSettings settings;
   if (json.contains("rotary_scaling_factor")) settings.rotary.scaling = RotaryScaling{};
   try {
     for_fields(settings, [&](const char* key, auto&& value) { json.at(key).get_to(value); });

@@ -1,0 +1,61 @@
+#include "config/job_from_flags.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "config/job_data.h"
+
+namespace megalith {
+namespace {
+
+ModelSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t seq_length) {
+  const ModelSettings model = origin.model ? continued_model(flags.model, origin.model->settings,
+                                                             origin.model->folder.string())
+                                           : new_model(flags.model, origin.vocabulary, seq_length);
+  if (seq_length > model.max_positions) {
+    refuse("--seq-length {} must not be above --max-position-embeddings, which is {}", seq_length,
+           model.max_positions);
+  }
+  return model;
+}
+
+}  // namespace
+
+Progress starting_progress(const Origin& origin) {
+  if (!origin.resumed) return {};
+  return progress_from(origin.resumed->training().at("progress"),
+                       origin.resumed->folder().string());
+}
+
+Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
+  Job job{.data = to_data_settings(options, flags, origin),
+          .save_folder = flags.origin.save,
+          .tokenizer = origin.tokenizer};
+  job.trainer = {.model = model_of(flags, origin, job.data.seq_length),
+                 .precision = flags.precision.type(),
+                 .seq_length = job.data.seq_length,
+                 .seed = job.data.seed};
+  Layout& layout = job.trainer.layout;
+  layout = to_layout(flags.layout, job.trainer.model, world.size());
+  layout.recomputation = to_recomputation(options, flags.recompute);
+  report_idle_layout_flags(options, layout);
+  if (job.trainer.model.positions != Positions::kLearned) {
+    options.report_idle({"--reset-position-ids"}, "without a learned position table");
+    job.data.eod_rules.reset_positions = false;
+  }
+  if (origin.model) options.report_idle({"--init-method-std"}, "with loaded weights");
+  job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
+  if (origin.model) job.start = {origin.model->folder, origin.model->weights};
+  if (const std::optional<Checkpoint>& resumed = origin.resumed) {
+    job.start.optimizer_state = resumed->optimizer_state(world);
+    job.start.progress = starting_progress(origin);
+    // Dropout keeps the run's seed, as the data does.
+    const DataPosition& position = job.start.progress.training_data;
+    if (position.samples > 0) job.trainer.seed = position.seed;
+  }
+  set_recipe(options, flags.recipe, flags.batch, origin.resumed, job);
+  set_run(options, flags.run, flags.batch, job);
+  return job;
+}
+
+}  // namespace megalith

@@ -1,0 +1,22 @@
+// The flags that say when a run validates, saves and pauses, and what it reports.
+#pragma once
+
+#include "config/batch_flags.h"
+#include "config/options.h"
+#include "train/job.h"
+
+namespace megalith {
+
+/// The flags' values as they were typed.
+struct RunFlags {
+  Timetable timetable;
+  Retention retention;
+  MonitorSettings monitor;
+};
+
+void add_run_flags(Options& options, RunFlags& flags);
+
+/// Sets the timetable and the outputs of a job that has everything else.
+void set_run(const Options& options, const RunFlags& flags, const BatchFlags& length, Job& job);
+
+}  // namespace megalith
