@@ -1,5 +1,7 @@
 #include "config/run_flags.h"
 
+#include "config/monitor_flags.h"
+
 namespace megalith {
 namespace {
 
@@ -12,14 +14,12 @@ int64_t iterations_of(const BatchFlags& flags, const BatchSizes& sizes, const Pr
 
 void set_outputs(const Options& options, const RunFlags& flags, Job& job) {
   job.retention = flags.retention;
-  job.monitor = flags.monitor;
+  job.monitor = to_monitor_settings(options, flags.monitor, job.save_folder);
   if (job.save_folder.empty()) {
     options.report_idle({"--save-interval", "--keep-last", "--keep-every"}, "without --save");
     return;
   }
   if (!job.retention.last) options.report_idle({"--keep-every"}, "without --keep-last");
-  if (job.monitor.metrics_file.empty())
-    job.monitor.metrics_file = job.save_folder / "metrics.jsonl";
 }
 
 }  // namespace
@@ -42,10 +42,7 @@ void add_run_flags(Options& options, RunFlags& flags) {
               "Iterations between validations.");
   options.add("--eval-iters", flags.timetable.evaluation_batches, kNotNegative,
               "Global batches in one validation; 0 for none.");
-  options.add("--log-interval", flags.monitor.log_interval, kPositive,
-              "Iterations between log lines.");
-  options.add("--metrics-file", flags.monitor.metrics_file,
-              "JSON Lines, one for each iteration. Default: metrics.jsonl in the --save folder.");
+  add_monitor_flags(options, flags.monitor);
 }
 
 void set_run(const Options& options, const RunFlags& flags, const BatchFlags& length, Job& job) {

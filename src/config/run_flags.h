@@ -12,6 +12,8 @@ struct RunFlags {
   Timetable timetable;
   Retention retention;
   MonitorSettings monitor;
+  bool saves_optimizer = true;
+  std::vector<std::string> skipped_ranges;
 };
 
 void add_run_flags(Options& options, RunFlags& flags);

@@ -15,11 +15,13 @@ void IterationLine::add(const IterationRecord& record) {
   totals_.samples += record.samples;
   totals_.seconds += record.seconds;
   if (!record.skipped) {
-    totals_.loss += record.loss;
+    std::vector<NamedLoss> losses = named_losses(record.losses);
+    for (size_t i = 0; i < totals_.losses.size(); ++i) losses[i].value += totals_.losses[i].value;
+    totals_.losses = std::move(losses);
     return;
   }
   ++totals_.skipped;
-  if (!std::isfinite(record.loss)) ++totals_.not_finite;
+  if (!std::isfinite(record.losses.lm)) ++totals_.not_finite;
 }
 
 std::string IterationLine::take() {
@@ -38,7 +40,8 @@ std::string IterationLine::take() {
                     1000 * totals.seconds / static_cast<double>(totals.iterations)));
   field(fmt::format("learning rate: {:.3E}", last_.next_learning_rate));
   field(fmt::format("global batch size: {:5}", last_.samples));
-  if (applied > 0) field(fmt::format("lm loss: {:.6E}", totals.loss / applied));
+  for (const auto& [name, sum] : totals.losses)
+    field(fmt::format("{} loss: {:.6E}", name, sum / applied));
   field(fmt::format("loss scale: {:.1f}", last_.next_loss_scale));
   if (!last_.skipped) field(fmt::format("grad norm: {:.3f}", last_.gradient_norm));
   field(fmt::format("actual seqlen: {:5}", run_.seq_length));
@@ -55,9 +58,11 @@ std::string evaluation_lines(const EvaluationRecord& record) {
   if (record.is_final) {
     where += fmt::format(" on {}-sample draw from {} set", record.samples, record.split);
   }
-  const std::string line =
-      fmt::format(" validation loss at {} | lm loss value: {:.6E} | lm loss PPL: {:.6E} | ", where,
-                  record.loss, record.perplexity());
+  std::string line = fmt::format(" validation loss at {} | ", where);
+  for (const auto& [name, loss] : named_losses(record.losses)) {
+    line += fmt::format("{0} loss value: {1:.6E} | {0} loss PPL: {2:.6E} | ", name, loss,
+                        perplexity(loss));
+  }
   return fmt::format("{0}\n{1}\n{0}", std::string(line.size() + 1, '-'), line);
 }
 

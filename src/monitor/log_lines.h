@@ -32,7 +32,7 @@ class IterationLine {
     int64_t skipped = 0;
     int64_t not_finite = 0;
     int64_t samples = 0;
-    double loss = 0;
+    std::vector<NamedLoss> losses;  // Of the iterations that were not skipped.
     double seconds = 0;
   };
 

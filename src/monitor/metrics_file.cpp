@@ -18,6 +18,11 @@ size_t whole_lines(const Path& path) {
   return file.bytes().rfind('\n') + 1;
 }
 
+void add_losses(nlohmann::ordered_json& line, const LossRecord& losses) {
+  for (const auto& [name, loss] : named_losses(losses)) line[name + "_loss"] = loss;
+  if (!losses.expert_loads.empty()) line["expert_loads"] = losses.expert_loads;
+}
+
 }  // namespace
 
 MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) {
@@ -32,25 +37,25 @@ MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) 
 }
 
 void MetricsFile::add(const IterationRecord& record) {
-  write({{"iteration", record.iteration},
-         {"lm_loss", record.loss},
-         {"grad_norm", record.gradient_norm},
-         {"learning_rate", record.learning_rate},
-         {"loss_scale", record.loss_scale},
-         {"skipped", record.skipped},
-         {"consumed_samples", record.consumed_samples},
-         {"consumed_tokens", record.consumed_tokens},
-         {"elapsed_ms", 1000 * record.seconds},
-         {"tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
-         {"peak_memory_bytes", record.peak_memory_bytes}});
+  nlohmann::ordered_json line{{"iteration", record.iteration}};
+  add_losses(line, record.losses);
+  line.update({{"grad_norm", record.gradient_norm},
+               {"learning_rate", record.learning_rate},
+               {"loss_scale", record.loss_scale},
+               {"skipped", record.skipped},
+               {"consumed_samples", record.consumed_samples},
+               {"consumed_tokens", record.consumed_tokens},
+               {"elapsed_ms", 1000 * record.seconds},
+               {"tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
+               {"peak_memory_bytes", record.peak_memory_bytes}});
+  write(line);
 }
 
 void MetricsFile::add(const EvaluationRecord& record) {
-  write({{"event", record.split},
-         {"iteration", record.iteration},
-         {"lm_loss", record.loss},
-         {"perplexity", record.perplexity()},
-         {"samples", record.samples}});
+  nlohmann::ordered_json line{{"event", record.split}, {"iteration", record.iteration}};
+  add_losses(line, record.losses);
+  line.update({{"perplexity", perplexity(record.losses.lm)}, {"samples", record.samples}});
+  write(line);
 }
 
 void MetricsFile::end(RunStatus status, int64_t iteration, std::string_view reason) {

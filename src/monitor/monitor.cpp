@@ -28,7 +28,8 @@ void Monitor::add(const IterationRecord& record) {
   if (metrics_) metrics_->add(record);
   line_.add(record);
   if (record.iteration % log_interval_ == 0) print(line_.take());
-  bar_.show(record.iteration, record.loss, static_cast<double>(record.tokens) / record.seconds);
+  bar_.show(record.iteration, record.losses.lm,
+            static_cast<double>(record.tokens) / record.seconds);
 }
 
 void Monitor::add(const EvaluationRecord& record) {

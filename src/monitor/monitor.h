@@ -7,14 +7,10 @@
 
 #include "monitor/log_lines.h"
 #include "monitor/metrics_file.h"
+#include "monitor/monitor_settings.h"
 #include "monitor/progress_bar.h"
 
 namespace megalith {
-
-struct MonitorSettings {
-  int64_t log_interval = 100;
-  Path metrics_file;  ///< Empty for none.
-};
 
 class Monitor {
  public:

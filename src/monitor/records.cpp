@@ -5,6 +5,13 @@
 
 namespace megalith {
 
-double EvaluationRecord::perplexity() const { return std::exp(std::min(loss, 20.0)); }
+std::vector<NamedLoss> named_losses(const LossRecord& losses) {
+  std::vector<NamedLoss> named{{"lm", losses.lm}};
+  if (losses.sop) named.push_back({"sop", *losses.sop});
+  if (losses.moe) named.push_back({"moe", *losses.moe});
+  return named;
+}
+
+double perplexity(double loss) { return std::exp(std::min(loss, 20.0)); }
 
 }  // namespace megalith

@@ -17,13 +17,21 @@ struct LossRecord {
   std::vector<std::vector<int64_t>> expert_loads;
 };
 
+struct NamedLoss {
+  std::string name;  ///< "lm", "sop" or "moe".
+  double value = 0;
+};
+
+/// Those that the model has.
+std::vector<NamedLoss> named_losses(const LossRecord& losses);
+
 struct IterationRecord {
   int64_t iteration = 0;  ///< From 1.
   int64_t samples = 0;    ///< Of this iteration.
   int64_t tokens = 0;
   int64_t consumed_samples = 0;  ///< Of the whole run.
   int64_t consumed_tokens = 0;
-  double loss = 0;
+  LossRecord losses;
   double gradient_norm = 0;  ///< Before clipping.
   double learning_rate = 0;  ///< That this update used.
   double next_learning_rate = 0;
@@ -39,11 +47,11 @@ struct EvaluationRecord {
   int64_t iteration = 0;
   int64_t samples = 0;
   bool is_final = false;
-  double loss = 0;
-
-  /// Capped as in Megatron.
-  double perplexity() const;
+  LossRecord losses;
 };
+
+/// Capped as in Megatron.
+double perplexity(double loss);
 
 enum class RunStatus { kFinished, kPaused, kFailed };
 

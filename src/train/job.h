@@ -11,7 +11,7 @@
 #include "checkpoint/tensor_source.h"
 #include "data/batch_sizes.h"
 #include "data/data_settings.h"
-#include "monitor/monitor.h"
+#include "monitor/monitor_settings.h"
 #include "text/tokenizer.h"
 #include "train/progress.h"
 #include "train/recipe.h"
@@ -19,15 +19,25 @@
 
 namespace megalith {
 
+/// Iterations, from 1, with both ends.
+struct IterationRange {
+  int64_t first = 0;
+  int64_t last = 0;
+};
+
 /// How long a run is, and what happens when. An interval counts iterations from the very start.
 struct Timetable {
   int64_t iterations = 0;
+  bool skips_training = false;
+  std::vector<IterationRange> skipped_ranges;  ///< Their data is consumed without an update.
   int64_t evaluation_interval = 1000;
   int64_t evaluation_batches = 100;
   std::optional<int64_t> save_interval;
   std::optional<int64_t> audit_interval;
   std::optional<int64_t> exit_interval;
-  std::optional<double> exit_minutes;  ///< Counted from `start`.
+  std::optional<double> exit_minutes;         ///< Counted from `start`.
+  Path kill_switch;                           ///< Empty for none.
+  std::optional<double> exit_margin_minutes;  ///< Kept free before the scheduler's time limit.
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 };
 
@@ -48,10 +58,12 @@ struct Job {
   Timetable timetable;
   Path save_folder;  ///< Empty for none.
   Retention retention;
+  bool saves_optimizer = true;
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   Start start;
-  std::vector<std::string> arguments;  ///< As they were typed; checkpoints keep them.
+  std::vector<std::string> arguments;      ///< As they were typed; checkpoints keep them.
+  std::vector<EffectiveSetting> settings;  ///< For checkpoints, TensorBoard and Weights & Biases.
 };
 
 }  // namespace megalith

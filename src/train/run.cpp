@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "data/batch_loader.h"
+#include "monitor/monitor.h"
 #include "train/audit.h"
 #include "train/flops.h"
 
@@ -143,7 +144,7 @@ class Run {
                         .tokens = batch.tokens,
                         .consumed_samples = batch.position.samples,
                         .consumed_tokens = progress_.consumed_tokens,
-                        .loss = result.losses.lm,
+                        .losses = result.losses,
                         .gradient_norm = result.gradient_norm,
                         .learning_rate = update.learning_rate,
                         .next_learning_rate = next.learning_rate,
@@ -192,7 +193,7 @@ class Run {
       sums += trainer_.evaluate(batch);
       position = batch.position;
     }
-    record.loss = sums.means().lm;
+    record.losses = sums.means();
     record.samples = sums.samples;
     monitor_->add(record);
     return position;
@@ -204,7 +205,11 @@ class Run {
     const std::string where =
         fmt::format("at iteration {:7} to {}", iteration, save_folder_->path().string());
     monitor_->print("saving checkpoint " + where);
+    Json settings = Json::object();
+    for (const auto& [name, value, source] : job_.settings)
+      settings[name] = {{"value", value}, {"source", source}};
     const Json training{{"arguments", job_.arguments},
+                        {"settings", settings},
                         {"seq_length", job_.data.seq_length},
                         {"recipe", to_json(job_.recipe)},
                         {"progress", to_json(progress_)}};

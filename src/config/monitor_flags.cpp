@@ -1,0 +1,138 @@
+#include "config/monitor_flags.h"
+
+#include <cstdlib>
+
+namespace megalith {
+namespace {
+
+void add_log_flags(Options& options, MonitorSettings& flags) {
+  using enum TimerSettings::Report;
+  options.section("Logs");
+  options.add("--log-interval", flags.log_interval, kPositive, "Iterations between log lines.");
+  options.add("--metrics-file", flags.metrics_file,
+              "JSON Lines, one for each iteration. Default: metrics.jsonl in the --save folder.");
+  options.toggle("--log-params-norm", flags.has_weight_norm, "Logs the norm of the weights.");
+  options.toggle("--log-num-zeros-in-grad", flags.has_zero_count,
+                 "Logs how many elements of the gradient are zero.");
+  options.add("--timing-log-level", flags.timers.level, {.least = 0, .most = 2},
+              "1 times the parts of an iteration, 2 also those of each micro-batch.");
+  options.choice("--timing-log-option", flags.timers.report,
+                 {{"max", kMax}, {"minmax", kMinMax}, {"all", kAll}},
+                 "Which ranks' times the timers print.");
+}
+
+void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
+  options.section("TensorBoard");
+  options.add("--tensorboard-dir", flags.folder, "Gets event files with Megatron's tags.");
+  options.add("--tensorboard-log-interval", flags.interval, kPositive,
+              "Iterations between points, also for Weights & Biases.");
+  options.no_effect("--tensorboard-queue-size", true, "events are written as they happen.");
+  options.toggle("--log-timers-to-tensorboard", flags.has_timers,
+                 "Adds the timers and the time per iteration.");
+  options.toggle("--log-batch-size-to-tensorboard", flags.has_batch_size, "Adds the batch size.");
+  options.toggle("--log-world-size-to-tensorboard", flags.has_world_size,
+                 "Adds the number of ranks.");
+  options.toggle("--log-memory-to-tensorboard", flags.has_memory, "Adds the device's memory.");
+  options.toggle("--log-validation-ppl-to-tensorboard", flags.has_perplexity,
+                 "Adds the perplexity of each evaluation.");
+  options.toggle("--log-optimizer-states-to-tensorboard", flags.has_optimizer_states,
+                 "Adds norms of the weights and of the optimizer's moments.");
+  options.toggle("--no-log-loss-scale-to-tensorboard", flags.has_loss_scale,
+                 "Leaves out the loss scale.", false);
+  options.toggle("--no-log-learnig-rate-to-tensorboard", flags.has_learning_rate,
+                 "Leaves out the learning rate. The spelling is Megatron's.", false);
+}
+
+void add_wandb_flags(Options& options, WandbSettings& flags) {
+  options.section("Weights & Biases");
+  options.add("--wandb-project", flags.project,
+              "Sends the run to this project, through Python's wandb. Default: $WANDB_PROJECT.");
+  options.add("--wandb-exp-name", flags.name, "The run's name.");
+  options.add("--wandb-group", flags.group, "The run's group.");
+  options.add("--wandb-team", flags.team, "The team or user that owns the project.");
+  options.add("--wandb-save-dir", flags.folder,
+              "Gets the client's wandb folder. Default: $WANDB_DIR, or the --save folder.");
+}
+
+void add_deepspeed_flags(Options& options, DeepSpeedReports& flags) {
+  options.section("DeepSpeed's reports");
+  options.add("--ds-tensorboard-dir", flags.tensorboard_folder,
+              "Gets event files with DeepSpeed's tags.");
+  options.add("--ds-csv-dir", flags.csv_folder, "Gets a CSV file for each of those tags.");
+  options.add("--steps-per-print", flags.print_interval, kPositive,
+              "Iterations between DeepSpeed's progress lines.");
+  options.toggle("--wall-clock-breakdown", flags.has_breakdown,
+                 "Prints the times of the forward pass, the backward pass and the update.");
+  options.add("--flops-profile-step", flags.profile_step, kPositive,
+              "Reports the parameters, FLOPs and times of this iteration of the job.");
+  options.add("--flops-profile-file", flags.profile_file,
+              "Gets that report, in place of standard output.");
+  options.toggle("--log-communication", flags.has_communication,
+                 "Ends with a table of the first rank's collectives.");
+  options.toggle("--log-communication-verbose", flags.has_each_message,
+                 "Also prints that table with each log line.");
+}
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool is_wandb_disabled() {
+  const std::string word = variable("WANDB_DISABLED");
+  const bool says_no = word.empty() || word == "0" || word == "false" || word == "False";
+  return !says_no || variable("WANDB_MODE") == "disabled";
+}
+
+WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
+                                const Path& save_folder) {
+  const std::initializer_list<std::string_view> names = {
+      "--wandb-project", "--wandb-exp-name", "--wandb-group", "--wandb-team", "--wandb-save-dir"};
+  if (is_wandb_disabled()) {
+    options.report_idle(names, "with WANDB_DISABLED or WANDB_MODE=disabled");
+    return {};
+  }
+  if (flags.project.empty()) flags.project = variable("WANDB_PROJECT");
+  if (flags.project.empty()) options.report_idle(names, "without a project");
+  if (flags.folder.empty()) flags.folder = variable("WANDB_DIR");
+  if (flags.folder.empty()) flags.folder = save_folder;
+  return flags;
+}
+
+void report_idle_flags(const Options& options, const MonitorSettings& settings) {
+  if (settings.tensorboard.folder.empty() && settings.wandb.project.empty()) {
+    options.report_idle(
+        {"--tensorboard-log-interval", "--log-timers-to-tensorboard",
+         "--log-batch-size-to-tensorboard", "--log-world-size-to-tensorboard",
+         "--log-memory-to-tensorboard", "--log-validation-ppl-to-tensorboard",
+         "--log-optimizer-states-to-tensorboard", "--no-log-loss-scale-to-tensorboard",
+         "--no-log-learnig-rate-to-tensorboard"},
+        "without --tensorboard-dir or Weights & Biases");
+  }
+  if (settings.timers.level == 0)
+    options.report_idle({"--timing-log-option"}, "with --timing-log-level 0");
+  if (!settings.deepspeed.profile_step)
+    options.report_idle({"--flops-profile-file"}, "without --flops-profile-step");
+  if (!settings.deepspeed.has_communication)
+    options.report_idle({"--log-communication-verbose"}, "without --log-communication");
+}
+
+}  // namespace
+
+void add_monitor_flags(Options& options, MonitorSettings& flags) {
+  add_log_flags(options, flags);
+  add_tensorboard_flags(options, flags.tensorboard);
+  add_wandb_flags(options, flags.wandb);
+  add_deepspeed_flags(options, flags.deepspeed);
+}
+
+MonitorSettings to_monitor_settings(const Options& options, MonitorSettings flags,
+                                    const Path& save_folder) {
+  if (flags.metrics_file.empty() && !save_folder.empty())
+    flags.metrics_file = save_folder / "metrics.jsonl";
+  flags.wandb = to_wandb_settings(options, flags.wandb, save_folder);
+  report_idle_flags(options, flags);
+  return flags;
+}
+
+}  // namespace megalith

@@ -1,0 +1,71 @@
+// What a run reports, and where. An empty path or name turns its sink off.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/files.h"
+
+namespace megalith {
+
+/// A setting as the run uses it.
+struct EffectiveSetting {
+  std::string name;  ///< "--lr".
+  std::string value;
+  std::string source;  ///< For people: "command line", "default", or a file and its key.
+};
+
+struct TimerSettings {
+  enum class Report { kMax, kMinMax, kAll };
+
+  int64_t level = 0;
+  Report report = Report::kMinMax;
+};
+
+/// Megatron's tags.
+struct TensorBoardSettings {
+  Path folder;
+  int64_t interval = 1;
+  bool has_learning_rate = true;
+  bool has_loss_scale = true;
+  bool has_timers = false;
+  bool has_batch_size = false;
+  bool has_world_size = false;
+  bool has_memory = false;
+  bool has_perplexity = false;
+  bool has_optimizer_states = false;
+};
+
+struct WandbSettings {
+  std::string project;
+  std::string name;
+  std::string group;
+  std::string team;
+  Path folder;
+};
+
+/// What DeepSpeed reports beside Megatron.
+struct DeepSpeedReports {
+  Path tensorboard_folder;
+  Path csv_folder;
+  std::optional<int64_t> print_interval;
+  bool has_breakdown = false;
+  std::optional<int64_t> profile_step;  ///< Among this job's iterations, from 1.
+  Path profile_file;                    ///< Empty for standard output.
+  bool has_communication = false;
+  bool has_each_message = false;
+};
+
+struct MonitorSettings {
+  int64_t log_interval = 100;
+  bool has_weight_norm = false;
+  bool has_zero_count = false;
+  Path metrics_file;
+  TimerSettings timers;
+  TensorBoardSettings tensorboard;
+  WandbSettings wandb;
+  DeepSpeedReports deepspeed;
+};
+
+}  // namespace megalith
