@@ -5,10 +5,13 @@
 
 namespace megalith {
 
-enum class Activation { kGeluTanh, kGeluErf, kSquaredRelu, kSwiglu };
+enum class Activation { kGeluTanh, kGeluErf, kSquaredRelu, kSwiglu, kRelu, kGeglu, kTanh };
 
-/// SwiGLU reads two values for each that it writes: silu(first half) * (second half).
-constexpr int64_t inputs_per_output(Activation kind) { return kind == Activation::kSwiglu ? 2 : 1; }
+/// A gated activation reads two values for each that it writes: f(first half) * (second half). In
+/// SwiGLU f is SiLU, and in GeGLU it is the tanh form of GELU.
+constexpr int64_t inputs_per_output(Activation kind) {
+  return kind == Activation::kSwiglu || kind == Activation::kGeglu ? 2 : 1;
+}
 
 struct Activate {
   Activation kind = Activation::kGeluTanh;

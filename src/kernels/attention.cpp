@@ -14,14 +14,23 @@ using namespace operand_rules;
 namespace {
 
 double bytes_of(const AttentionOperands& all) {
-  return bytes(all.q, all.k, all.v, all.out, all.log_sums);
+  return bytes(all.q, all.k, all.v, all.distance_bias, all.out, all.log_sums);
+}
+
+double mean_keys_seen(const AttentionOperands& operands) {
+  const auto keys = static_cast<double>(operands.key_segments.longest);
+  if (!operands.sight.is_causal) return keys;
+  const auto queries = static_cast<double>(operands.query_segments.longest);
+  const auto window = static_cast<double>(operands.sight.window);
+  const double most = window > 0 ? std::min(window, keys) : keys;
+  // The first query falls so many keys short of that, and each of the next one fewer.
+  const double shortfall = std::max(0.0, most - (keys - queries + 1));
+  return most - shortfall * (shortfall + 1) / 2 / queries;
 }
 
 /// Of one product of queries and keys, with every segment as long as the longest.
 double score_flops(const AttentionOperands& operands) {
-  const int64_t twice_the_mean_keys =
-      2 * operands.key_segments.longest - operands.query_segments.longest + 1;
-  return static_cast<double>(operands.q.size()) * static_cast<double>(twice_the_mean_keys);
+  return 2 * static_cast<double>(operands.q.size()) * mean_keys_seen(operands);
 }
 
 /// An allowance, since only cuDNN knows: its fp32 sums, and the scores that its repeatable backward
@@ -53,9 +62,13 @@ void AttentionOperands::check() const {
   expect(head_size > 0 && k.columns() % head_size == 0 && q.columns() % k.columns() == 0,
          "attention's key/value heads divide its query heads");
   expect(query_segments.count() > 0 && query_segments.count() == key_segments.count() &&
-             q.rows() <= k.rows(),
+             (!sight.is_causal || q.rows() <= k.rows()),
          "attention has keys for each segment of queries");
-  expect(dropout.fits(q) && (!dropout || q.rows() == k.rows()), "attention's dropout fits");
+  expect(sight.window == 0 || (sight.window > 0 && sight.is_causal), "a window looks back");
+  expect(dropout.fits(q) && (!dropout || !sight.is_causal || q.rows() == k.rows()),
+         "attention's dropout fits");
+  expect(!distance_bias || is_view(distance_bias, kF32, {distance_bias.rows() | 1, heads()}),
+         "attention's bias reaches equally far both ways, for each head");
   expect(is_like(out, q) && is(log_sums, kF32, {q.rows(), heads()}), "attention's results fit");
 }
 
@@ -70,17 +83,21 @@ void AttentionBackward::check() const {
   operands.check();
   const Tensor& q = operands.q;
   const Shape keys = operands.k.shape();
-  expect(q.rows() == keys.rows && is_like(out_gradient, q) &&
-             is_view(q_gradient, q.type(), q.shape()) && is_view(k_gradient, q.type(), keys) &&
-             is_view(v_gradient, q.type(), keys),
+  expect(!operands.sight.is_causal || q.rows() == keys.rows, "a key/value cache has no gradient");
+  expect(
+      !bias_gradient.tensor || is_view(bias_gradient.tensor, kF32, operands.distance_bias.shape()),
+      "the gradient of attention's bias is like the bias");
+  expect(is_like(out_gradient, q) && is_view(q_gradient, q.type(), q.shape()) &&
+             is_view(k_gradient, q.type(), keys) && is_view(v_gradient, q.type(), keys),
          "attention's gradients are like their tensors");
 }
 
 void AttentionBackward::run(DryDevice& device) const {
   take_workspace(device, operands, true);
   // The scores again, and four gradients.
-  device.count_launch(bytes_of(operands) + bytes(out_gradient, q_gradient, k_gradient, v_gradient),
-                      5 * score_flops(operands));
+  device.count_launch(
+      bytes_of(operands) + bytes(out_gradient, q_gradient, k_gradient, v_gradient, bias_gradient),
+      5 * score_flops(operands));
 }
 
 }  // namespace megalith

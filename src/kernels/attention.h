@@ -1,8 +1,8 @@
-// Causal attention over packed sequences, in memory that is linear in their length.
+// Attention over packed sequences, in memory that is linear in their length.
 //
-// out = dropout(softmax(q · k / sqrt(head_size))) · v within each segment. Query head i uses
-// key/value head i / (heads / key_value_heads). The last query of a segment lines up with its last
-// key, so the keys may reach further back than the queries: that is a key/value cache.
+// out = dropout(softmax(scale * q · k + bias)) · v within each segment. Query head i uses key/value
+// head i / (heads / key_value_heads). The last query of a segment lines up with its last key, so
+// the keys may reach further back than the queries: that is a key/value cache.
 #pragma once
 
 #include "kernels/dropout.h"
@@ -18,17 +18,30 @@ struct Segments {
   int64_t count() const { return offsets.rows() - 1; }
 };
 
+/// Which keys of its segment a query sees.
+struct Sight {
+  bool is_causal = true;  ///< Otherwise it sees all, and there may be more queries than keys.
+  int64_t window = 0;     ///< With causality: only so many, its own the last. 0 for no limit.
+};
+
 /// What the two passes share. q, k and v may have strides.
 struct AttentionOperands {
   Tensor q;  ///< [queries, heads * head_size]
   Tensor k;  ///< [keys, key_value_heads * head_size]
   Tensor v;  ///< As k.
   int64_t head_size = 0;
+  Sight sight;
+  float scale = 0;  ///< The factor on q · k.
   Segments query_segments;
   Segments key_segments;
-  DropoutMask dropout;  ///< Only where queries and keys are the same tokens.
-  Tensor out;           ///< [queries, heads * head_size]
-  Tensor log_sums;      ///< fp32 [queries, heads]: the logarithm of each softmax's denominator.
+  /// The origins are the queries'. With causality the keys must be the same tokens, and have the
+  /// same places; without it a key's place is counted from the start of its segment.
+  DropoutMask dropout;
+  /// Optional: fp32 [2 * reach + 1, heads], which may have a stride. A score's bias is in row
+  /// reach + clamp(key's place - query's place, -reach, reach).
+  Tensor distance_bias;
+  Tensor out;       ///< [queries, heads * head_size]
+  Tensor log_sums;  ///< fp32 [queries, heads]: the logarithm of each softmax's denominator.
 
   int64_t heads() const { return q.columns() / head_size; }
   int64_t key_value_heads() const { return k.columns() / head_size; }
@@ -45,13 +58,15 @@ struct Attention {
   void run(DryDevice& device) const;
 };
 
-/// Overwrites the three gradients, which may have strides. Queries and keys are the same tokens.
+/// Overwrites the gradients of q, k and v. All gradients but out's may have strides. With
+/// causality, queries and keys are the same tokens.
 struct AttentionBackward {
   AttentionOperands operands;
   Tensor out_gradient;
   Tensor q_gradient;
   Tensor k_gradient;
   Tensor v_gradient;
+  Destination bias_gradient;  ///< Optional; like the distance bias.
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -32,10 +32,11 @@ struct FillNormal {
   void run(DryDevice& device) const;
 };
 
-/// Copies or adds, from any compute type to any. Both may have a stride.
+/// Copies or adds scale * from, from any compute type to any. Both may have a stride.
 struct Copy {
   Tensor from;
   Destination to;
+  float scale = 1;
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -33,13 +33,20 @@ class DropoutDraw {
   MEGALITH_HOST_DEVICE void factors(int64_t sample, int64_t place, int64_t head, int64_t group,
                                     float* out) const {
     const RandomBits bits =
-        random_bits(stream_, static_cast<uint64_t>(sample) << 16 | (first_head_ + head),
-                    static_cast<uint64_t>(place) << 32 | group);
+        random_bits(stream_, sequence(sample, head), static_cast<uint64_t>(place) << 32 | group);
     for (int i = 0; i < kGroup; ++i) {
       const uint32_t draw = bits.words[i / 2] >> (i % 2 * 16) & 0xffff;
       out[i] = static_cast<float>(draw >= threshold_) * scale_;
     }
   }
+
+  /// For those who draw many groups at once: the high half of a group's place in the stream, the
+  /// least 16-bit draw that survives, and a survivor's factor.
+  MEGALITH_HOST_DEVICE uint64_t sequence(int64_t sample, int64_t head) const {
+    return static_cast<uint64_t>(sample) << 16 | (first_head_ + head);
+  }
+  uint32_t threshold() const { return threshold_; }
+  float scale() const { return scale_; }
 
  private:
   RandomStream stream_;

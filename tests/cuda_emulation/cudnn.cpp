@@ -52,7 +52,8 @@ class EmulatedCudnn final : public Cudnn {
     for (int64_t i = 0; i <= call.sequences(); ++i) offsets.push_back(i * call.length);
     const Segments segments = {cpu_.indices(offsets), call.length};
     const Tensor log_sums = cpu_.empty(DType::kF32, {call.q.rows(), call.heads()});
-    return {call.q, call.k, call.v, call.head_size, segments, segments, {}, call.out, log_sums};
+    return {call.q,   call.k, call.v, call.head_size, {},      0, segments,
+            segments, {},     {},     call.out,       log_sums};
   }
 
   cudaStream_t stream_;

@@ -94,12 +94,22 @@ Passes attend(Device& device, DType type, int64_t length, int64_t head_size) {
   for (int64_t first = 0; first <= tokens; first += length) offsets.push_back(first);
   const Segments segments = {device.indices(offsets), length};
   const Tensor log_sums = device.empty(DType::kF32, {tokens, 4});
-  const AttentionBackward backward = {
-      {random(4), random(2), random(2), head_size, segments, segments, {}, random(4), log_sums},
-      random(4),
-      random(4),
-      random(2),
-      random(2)};
+  const AttentionBackward backward = {{random(4),
+                                       random(2),
+                                       random(2),
+                                       head_size,
+                                       {},
+                                       0.25F,
+                                       segments,
+                                       segments,
+                                       {},
+                                       {},
+                                       random(4),
+                                       log_sums},
+                                      random(4),
+                                      random(4),
+                                      random(2),
+                                      random(2)};
   launch(device, Attention{backward.operands});
   launch(device, backward);
   const Tensor result = device.empty(DType::kF32, backward.k_gradient.shape());

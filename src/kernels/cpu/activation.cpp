@@ -54,11 +54,22 @@ HWY_INLINE Point squared_relu(Floats x) {
   return {positive * positive, positive + positive};
 }
 
-/// For SwiGLU this is the gate's function, SiLU.
+HWY_INLINE Point relu(Floats x) {
+  return {hn::IfThenZeroElse(x < splat(0), x), hn::IfThenElseZero(x > splat(0), splat(1))};
+}
+
+HWY_INLINE Point hyperbolic_tangent(Floats x) {
+  const Floats value = hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kFloats, x));
+  return {value, hn::NegMulAdd(value, value, splat(1))};
+}
+
+/// For a gated activation this is the gate's function.
 HWY_INLINE Point evaluate(Activation kind, Floats x) {
+  if (kind == Activation::kGeluErf) return gelu_erf(x);
+  if (kind == Activation::kGeluTanh || kind == Activation::kGeglu) return gelu_tanh(x);
   if (kind == Activation::kSwiglu) return times_sigmoid(x, x, splat(1));
-  if (kind == Activation::kGeluTanh) return gelu_tanh(x);
-  return kind == Activation::kGeluErf ? gelu_erf(x) : squared_relu(x);
+  if (kind == Activation::kSquaredRelu) return squared_relu(x);
+  return kind == Activation::kRelu ? relu(x) : hyperbolic_tangent(x);
 }
 
 /// The second half of a gated activation's input, or no row.

@@ -36,7 +36,11 @@ void copy(CpuDevice& device, const Copy& call) {
   for_runs(device, call.from.shape(), [&](int64_t row, int64_t first, int64_t count) HWY_ATTR {
     const Row from(call.from, row, first, count);
     const Row to(call.to.tensor, row, first, count);
-    for (int64_t i = 0; i < count; i += kLanes) to.store(i, from.load(i), call.to.write);
+    const Floats scale = splat(call.scale);
+    for (int64_t i = 0; i < count; i += kLanes) {
+      // Even a factor of 1 would turn subnormal numbers into zeros.
+      to.store(i, call.scale == 1 ? from.load(i) : from.load(i) * scale, call.to.write);
+    }
   });
 }
 

@@ -7,6 +7,9 @@ namespace {
 
 using namespace gpu;
 
+template <Activation kKind>
+constexpr bool kIsGated = inputs_per_output(kKind) == 2;
+
 struct Point {
   float value;
   float slope;
@@ -18,10 +21,10 @@ __device__ Point times_sigmoid(float x, float u, float u_slope) {
   return {x * sigmoid, sigmoid + x * sigmoid * (1 - sigmoid) * u_slope};
 }
 
-/// For SwiGLU, the function of its first half.
+/// For a gated activation, the function of its first half.
 template <Activation kKind>
 __device__ Point evaluate(float x) {
-  if constexpr (kKind == Activation::kGeluTanh) {
+  if constexpr (kKind == Activation::kGeluTanh || kKind == Activation::kGeglu) {
     // (1 + tanh(u)) / 2 = sigmoid(2 u), which loses nothing in the negative tail.
     constexpr float kLinear = 1.5957691216F;  // 2 sqrt(2 / pi)
     constexpr float kCubic = kLinear * 0.044715F;
@@ -34,6 +37,11 @@ __device__ Point evaluate(float x) {
   } else if constexpr (kKind == Activation::kSquaredRelu) {
     const float positive = x < 0 ? 0 : x;  // Keeps NaN, as fmaxf would not.
     return {positive * positive, 2 * positive};
+  } else if constexpr (kKind == Activation::kRelu) {
+    return {x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F};
+  } else if constexpr (kKind == Activation::kTanh) {
+    const float value = tanhf(x);
+    return {value, 1 - value * value};
   } else {
     return times_sigmoid(x, x, 1);
   }
@@ -42,12 +50,12 @@ __device__ Point evaluate(float x) {
 template <class T, Activation kKind>
 struct Forward {
   Matrix<T> x;
-  Matrix<T> second_half;  ///< For SwiGLU.
+  Matrix<T> second_half;  ///< Of a gated activation.
   Matrix<T> out;
 
   __device__ void operator()(int64_t token, int64_t column) const {
     Group values = map([](float in) { return evaluate<kKind>(in).value; }, x.load(token, column));
-    if constexpr (kKind == Activation::kSwiglu) values = values * second_half.load(token, column);
+    if constexpr (kIsGated<kKind>) values = values * second_half.load(token, column);
     out.store(token, column, values);
   }
 };
@@ -68,7 +76,7 @@ struct Backward {
       values[i] = point.value;
       slopes[i] = point.slope;
     }
-    if constexpr (kKind == Activation::kSwiglu) {
+    if constexpr (kIsGated<kKind>) {
       const Group second = second_half.load(token, column);
       second_half.store(token, column, gradient * values);
       gradient = gradient * second;
@@ -101,6 +109,12 @@ void run_pass(CudaDevice& device, Activation kind, const Tensor& x, const Tensor
       return run_pass<Pass, Activation::kSquaredRelu>(device, x, out);
     case Activation::kSwiglu:
       return run_pass<Pass, Activation::kSwiglu>(device, x, out);
+    case Activation::kRelu:
+      return run_pass<Pass, Activation::kRelu>(device, x, out);
+    case Activation::kGeglu:
+      return run_pass<Pass, Activation::kGeglu>(device, x, out);
+    case Activation::kTanh:
+      return run_pass<Pass, Activation::kTanh>(device, x, out);
   }
 }
 

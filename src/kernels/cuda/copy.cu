@@ -40,8 +40,9 @@ void copy(CudaDevice& device, const Copy& kernel) {
   const auto from = matrix<From>(kernel.from);
   const auto to = matrix<To>(kernel.to.tensor);
   const bool adds = kernel.to.adds();
+  const float scale = kernel.scale;
   for_each_group(device, kernel.from.shape(), [=] __device__(int64_t row, int64_t column) {
-    to.write(row, column, from.load(row, column), adds);
+    to.write(row, column, from.load(row, column) * scale, adds);
   });
 }
 

@@ -164,9 +164,14 @@ class AttentionTest : public KernelTest {
 
   /// No one stride serves for q, k and v.
   AttentionOperands operands(const Case& sizes, const Inputs& inputs) {
-    return {input(inputs.q, strided()),  input(inputs.k),
-            input(inputs.v, strided()),  sizes.head_size,
-            segments(sizes.lengths),     segments(sizes.key_lengths),
+    return {input(inputs.q, strided()),
+            input(inputs.k),
+            input(inputs.v, strided()),
+            sizes.head_size,
+            {},
+            0,
+            segments(sizes.lengths),
+            segments(sizes.key_lengths),
             mask(sizes, inputs.q.rows())};
   }
 

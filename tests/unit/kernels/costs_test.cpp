@@ -25,12 +25,19 @@ void multiply(Device& device, DType type, Shape c, int64_t depth) {
 }
 
 /// Both passes over one sequence, with two heads of 8.
-void attend(Device& device, int64_t length) {
+void attend(Device& device, int64_t length, Sight sight = {}) {
   const auto tensor = [&] { return zeros(device, DType::kF32, {length, 16}); };
   const Segments segments{device.indices(std::vector<int64_t>{0, length}), length};
-  const AttentionOperands operands{tensor(), tensor(), tensor(),
-                                   8,        segments, segments,
-                                   {},       tensor(), device.empty(DType::kF32, {length, 2})};
+  const AttentionOperands operands{.q = tensor(),
+                                   .k = tensor(),
+                                   .v = tensor(),
+                                   .head_size = 8,
+                                   .sight = sight,
+                                   .scale = 1,
+                                   .query_segments = segments,
+                                   .key_segments = segments,
+                                   .out = tensor(),
+                                   .log_sums = device.empty(DType::kF32, {length, 2})};
   launch(device, Attention{operands});
   launch(device, AttentionBackward{operands, tensor(), tensor(), tensor(), tensor()});
 }
@@ -65,9 +72,15 @@ TEST(DryDevice, CountsAProductThatNoMachineCouldHold) {
 }
 
 TEST(DryDevice, CountsOnlyTheScoresThatAreSeen) {
-  DryDevice device({});
-  attend(device, 4);
-  EXPECT_EQ(device.work().flops, (2 + 5) * (1 + 2 + 3 + 4) * 2 * 16);
+  const auto scores = [](Sight sight) {
+    DryDevice device({});
+    attend(device, 4, sight);
+    return device.work().flops / ((2 + 5) * 2 * 16);
+  };
+  EXPECT_EQ(scores({}), 1 + 2 + 3 + 4);
+  EXPECT_EQ(scores({.window = 3}), 1 + 2 + 3 + 3);
+  EXPECT_EQ(scores({.window = 9}), 1 + 2 + 3 + 4);
+  EXPECT_EQ(scores({.is_causal = false}), 4 * 4);
 }
 
 TEST(DryDevice, ChecksOperands) {
