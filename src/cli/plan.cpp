@@ -94,7 +94,7 @@ void run_plan(Arguments arguments) {
   ClusterFlags cluster;
   add_cluster_flags(options, cluster);
   TrainFlags flags;
-  add_train_flags(options, flags, /*needs_data=*/false);
+  add_train_flags(options, flags);
   options.parse(arguments);
   drop_absent_files(flags);
 

@@ -45,7 +45,7 @@ constexpr Group kRefused[] = {
     {"use --lr-warmup-fraction", "--warmup"},
     {"DeepSpeed's JSON is not built; give its settings as flags", "--deepspeed --deepspeed_config"},
     {"this is not built",
-     "--train-tokens --lr-decay-tokens "
+     "--lr-decay-tokens "
      "--lr-warmup-tokens --data-file-list --train-data-path --valid-data-path "
      "--test-data-path --num-experts --fp8 --cpu-optimizer --offload-optimizer --offload-param "
      "--tensorboard-dir --wandb-project --exit-signal-handler "

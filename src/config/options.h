@@ -1,8 +1,9 @@
 // The option table of a command: each flag's name, default, limits and help in one place.
 //
 // It parses as Megatron does: `--flag value` or `--flag=value`, the last of a repeated flag wins,
-// a list takes words up to the next flag, and nothing is abbreviated. A flag writes straight into
-// its target, which must outlive the table; the target's first value is the default.
+// and a list takes words up to the next flag. `@file` stands for the words of that file. A flag
+// writes straight into its target, which must outlive the table; the target's first value is the
+// default. The table remembers where each value came from.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +18,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/setting.h"
 
 namespace megalith {
 
@@ -36,6 +38,8 @@ struct HelpRequest {
 
 class Options {
  public:
+  using Words = std::vector<std::string>;
+
   Options(std::string command, std::string summary, std::string example);
 
   /// The flags that follow stand under this heading in the help.
@@ -56,15 +60,16 @@ class Options {
   template <class Target, class Value = Target>
   void choice(std::string name, Target& target,
               const std::vector<std::pair<std::string, Value>>& choices, std::string help) {
-    std::vector<std::string> words;
-    std::string default_word;
-    for (const auto& [word, value] : choices) {
-      words.push_back(word);
-      if (default_word.empty() && target == value) default_word = word;
-    }
-    add_choice(std::move(name), std::move(words), std::move(default_word), std::move(help),
-               [&target, choices](size_t index) { target = choices[index].second; });
+    Words words;
+    for (const auto& choice : choices) words.push_back(choice.first);
+    add_choice(
+        std::move(name), std::move(words), std::move(help),
+        [&target, choices](size_t index) { target = choices[index].second; },
+        [&target, choices](size_t index) { return target == choices[index].second; });
   }
+
+  /// Another spelling of the flag `name`.
+  void alias(std::string spelling, std::string_view name);
 
   /// A flag of Megatron's that means nothing here, with or without a value. parse() says so.
   void no_effect(std::string name, bool takes_value, std::string reason);
@@ -75,50 +80,88 @@ class Options {
   /// parse() refuses a command line that lacks any of these flags.
   void require(std::initializer_list<std::string_view> names);
 
+  /// parse() then takes any beginning of a flag that no other flag shares.
+  void allow_abbreviations() { allows_abbreviations_ = true; }
+
+  /// parse() calls this once it has read the command line, so that a file which a flag names can
+  /// set() others.
+  void after_parsing(std::function<void(Options&)> hook) { hooks_.push_back(std::move(hook)); }
+
   void parse(std::span<const std::string> arguments);
+
+  /// Gives a flag its value from `source` ("KEY in FILE"); a toggle takes "true" or "false".
+  /// Refuses a value that differs from one already given, naming both sources.
+  void set(std::string_view name, const std::string& word, const std::string& source);
+
+  /// Replaces the default of a flag, which still does not count as given.
+  void set_default(std::string_view name, const std::string& word, const std::string& source);
+
+  /// Adds a setting that no flag stands for to parse()'s list of those without effect.
+  void list_as_idle(std::string setting) { idle_settings_.push_back(std::move(setting)); }
 
   bool has(std::string_view name) const { return find(name).has_value(); }
 
-  /// Whether the command line had this flag.
-  bool given(std::string_view name) const;
+  /// Whether the command line, a flag file or set() gave this flag.
+  bool given(std::string_view name) const { return at(name).was_given; }
 
   /// Says which of these flags were given, and have no effect `when` ("without --fp16").
   void report_idle(std::initializer_list<std::string_view> names, std::string_view when) const;
 
+  /// `message`, and the source of each flag in it that the user did not write as a flag.
+  std::string with_sources(std::string_view message) const;
+
+  /// Every flag that has an effect, in the order of the table.
+  std::vector<Setting> settings() const;
+  Setting setting(std::string_view name) const;
+
+  /// For --help, and for --help=markdown, which also lists the flags that are refused.
   std::string help() const;
+  std::string reference_page() const;
 
  private:
   enum class Arity { kNone, kOne, kMany };
-  using Words = std::vector<std::string>;
 
   struct Flag {
     std::string name;
     Arity arity = Arity::kOne;
     std::string placeholder;
-    std::string default_text;
     std::string help;
     std::function<void(const Words&)> store;
-    std::string section;
+    std::function<SettingValue()> value;
     bool has_effect = true;
     bool is_refused = false;
     bool is_required = false;
+    Words aliases;
+    std::string section;
+    std::string default_text;
+    std::string source = "default";
     bool was_given = false;
+    bool was_set = false;  ///< By set() or set_default(), so the user knows it by another name.
   };
 
   template <class Number, class Target>
   void add_number(std::string name, Target& target, Range range, std::string help);
-  void add_choice(std::string name, Words words, std::string default_word, std::string help,
-                  std::function<void(size_t)> store);
+  void add_choice(std::string name, Words words, std::string help,
+                  std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen);
   void add_flag(Flag flag);
   std::optional<size_t> find(std::string_view name) const;
-  Flag& find_or_refuse(std::string_view name);
+  size_t index_of(std::string_view name) const;
+  const Flag& at(std::string_view name) const { return flags_[index_of(name)]; }
+  std::optional<size_t> find_abbreviated(std::string_view name) const;
+  Flag& find_or_refuse(std::string_view name, std::string_view source);
   void finish_parsing() const;
+  static void store_from(Flag& flag, const std::string& word, const std::string& source);
+  static std::string label_of(const Flag& flag);
+  static std::string description_of(const Flag& flag);
 
   std::string command_;
   std::string summary_;
   std::string example_;
   std::string section_ = "Options";
   std::vector<Flag> flags_;
+  std::vector<std::function<void(Options&)>> hooks_;
+  Words idle_settings_;
+  bool allows_abbreviations_ = false;
 };
 
 /// The value of a flag that only some uses of a command need.

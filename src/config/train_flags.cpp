@@ -31,7 +31,7 @@ void add_checkpoint_flags(Options& options, TrainFlags& flags) {
 
 }  // namespace
 
-void add_train_flags(Options& options, TrainFlags& flags, bool needs_data) {
+void add_train_flags(Options& options, TrainFlags& flags) {
   add_step_flags(options, flags);
   add_model_flags(options, flags.model);
   add_data_flags(options, flags.data);
@@ -44,7 +44,6 @@ void add_train_flags(Options& options, TrainFlags& flags, bool needs_data) {
   add_device_flags(options, flags.device);
   add_backend_flag(options, flags.backend);
   add_foreign_flags(options);
-  if (needs_data) options.require({"--data-path"});
 }
 
 }  // namespace megalith

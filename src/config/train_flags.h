@@ -32,6 +32,6 @@ struct TrainFlags {
   RunFlags run;
 };
 
-void add_train_flags(Options& options, TrainFlags& flags, bool needs_data = true);
+void add_train_flags(Options& options, TrainFlags& flags);
 
 }  // namespace megalith

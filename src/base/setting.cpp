@@ -1,0 +1,36 @@
+#include "base/setting.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+
+namespace megalith {
+namespace {
+
+struct AsText {
+  std::string operator()(std::monostate /*unset*/) const { return ""; }
+  std::string operator()(const std::vector<std::string>& words) const {
+    return fmt::to_string(fmt::join(words, " "));
+  }
+  std::string operator()(const auto& value) const { return fmt::format("{}", value); }
+};
+
+struct AsJson {
+  Json operator()(std::monostate /*unset*/) const { return nullptr; }
+  Json operator()(const auto& value) const { return value; }
+};
+
+}  // namespace
+
+std::string to_text(const SettingValue& value) { return std::visit(AsText(), value); }
+
+Json settings_to_json(const std::vector<Setting>& settings) {
+  Json json = Json::object();
+  for (const auto& [name, value, source] : settings) {
+    json[name] = {{"value", std::visit(AsJson(), value)}, {"source", source}};
+  }
+  return json;
+}
+
+}  // namespace megalith

@@ -1,0 +1,170 @@
+// Giving the flags their values: from the command line, its flag files, and other sources.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "base/spelling.h"
+#include "config/flag_file.h"
+#include "config/options.h"
+
+namespace megalith {
+namespace {
+
+constexpr const char* kCommandLine = "command line";
+constexpr int kMostFlagFiles = 256;
+
+bool is_flag(std::string_view word) {
+  return word.starts_with("--") && word.substr(0, word.find('=')).find(' ') == std::string::npos;
+}
+
+/// " in @FILE", or nothing for the command line.
+std::string place_of(std::string_view source) {
+  return source == kCommandLine ? "" : fmt::format(" in {}", source);
+}
+
+/// The words that are still to be parsed.
+class PendingWords {
+ public:
+  struct Entry {
+    std::string text;
+    std::string source;
+  };
+
+  explicit PendingWords(std::span<const std::string> arguments) {
+    for (const std::string& argument : arguments) words_.push_back({argument, kCommandLine});
+  }
+
+  bool empty() const { return words_.empty(); }
+  bool has_value() const { return !empty() && !is_flag(words_.front().text); }
+
+  Entry take() {
+    Entry word = std::move(words_.front());
+    words_.pop_front();
+    return word;
+  }
+
+  /// While the next word is `@file`, puts the file's words in its place.
+  void open_files() {
+    while (!empty() && words_.front().text.starts_with('@')) {
+      const std::string name = take().text;
+      if (++files_ > kMostFlagFiles) refuse("{} includes itself, or too many other files", name);
+      std::vector<std::string> inner = read_flag_file(name.substr(1));
+      for (; !inner.empty(); inner.pop_back()) words_.push_front({std::move(inner.back()), name});
+    }
+  }
+
+  /// Adds the words up to the next flag to `list`.
+  void take_list(std::vector<std::string>& list) {
+    for (open_files(); has_value(); open_files()) list.push_back(take().text);
+  }
+
+ private:
+  std::deque<Entry> words_;
+  int files_ = 0;
+};
+
+}  // namespace
+
+std::optional<size_t> Options::find_abbreviated(std::string_view name) const {
+  if (!allows_abbreviations_ || !name.starts_with("--") || name.size() == 2) return std::nullopt;
+  Words matches;
+  for (const Flag& flag : flags_) {
+    if (flag.name.starts_with(name)) matches.push_back(flag.name);
+  }
+  if (matches.size() > 1) refuse("{} is ambiguous: {}", name, fmt::join(matches, " or "));
+  return matches.empty() ? std::nullopt : find(matches[0]);
+}
+
+Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view source) {
+  if (const auto index = has(name) ? find(name) : find_abbreviated(name)) {
+    Flag& flag = flags_[*index];
+    if (flag.is_refused) refuse("{}{}: {}", flag.name, place_of(source), flag.help);
+    return flag;
+  }
+  Words known;
+  for (const Flag& flag : flags_) known.push_back(flag.name);
+  const std::string hint = suggest(name, known);
+  refuse("unknown {} {}{}{}", name.starts_with('-') ? "flag" : "argument", name, place_of(source),
+         hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
+}
+
+void Options::parse(std::span<const std::string> arguments) {
+  PendingWords pending(arguments);
+  for (pending.open_files(); !pending.empty(); pending.open_files()) {
+    const auto [argument, source] = pending.take();
+    if (argument == "--help" || argument == "-h") throw HelpRequest{help()};
+    if (argument == "--help=markdown") throw HelpRequest{reference_page()};
+    const size_t equals = argument.find('=');
+    Flag& flag = find_or_refuse(std::string_view(argument).substr(0, equals), source);
+    Words words;
+    if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
+    if (flag.arity == Arity::kMany) pending.take_list(words);
+    // A lone value may begin with @, as a prompt does.
+    if (flag.arity == Arity::kOne && words.empty() && pending.has_value()) {
+      words.push_back(pending.take().text);
+    }
+    try {
+      if (flag.arity == Arity::kNone && !words.empty()) refuse("{} takes no value", flag.name);
+      if (flag.arity != Arity::kNone && words.empty()) refuse("{} needs a value", flag.name);
+      flag.store(words);
+    } catch (const InputError& error) {
+      refuse("{}{}", error.what(), place_of(source));
+    }
+    flag.was_given = true;
+    flag.source = source;
+  }
+  for (const auto& hook : hooks_) hook(*this);
+  finish_parsing();
+}
+
+void Options::finish_parsing() const {
+  Words missing;
+  Words idle;
+  for (const Flag& flag : flags_) {
+    if (flag.is_required && !flag.was_given) missing.push_back(flag.name);
+    if (flag.was_given && !flag.has_effect) idle.push_back(label_of(flag));
+  }
+  if (!missing.empty()) {
+    refuse("{} needs {}; see megalith {} --help", command_, fmt::join(missing, ", "), command_);
+  }
+  idle.insert(idle.end(), idle_settings_.begin(), idle_settings_.end());
+  if (!idle.empty()) note("no effect here: {}", fmt::join(idle, " "));
+}
+
+void Options::store_from(Flag& flag, const std::string& word, const std::string& source) {
+  try {
+    if (flag.is_refused) refuse("{}", flag.help);
+    flag.store({word});
+  } catch (const InputError& error) {
+    refuse("{}: {}", source, error.what());
+  }
+}
+
+void Options::set(std::string_view name, const std::string& word, const std::string& source) {
+  Flag& flag = flags_[index_of(name)];
+  const Setting before = setting(name);
+  const bool is_off = (flag.arity == Arity::kNone || flag.is_refused) && word == "false";
+  if (!is_off) store_from(flag, word, source);
+  if (!flag.was_given) {
+    // A toggle that is left off is not given, but its source is worth knowing.
+    flag.was_given = flag.was_set = !is_off;
+    flag.source = source;
+  } else if (flag.has_effect && (is_off || flag.value() != before.value)) {
+    const std::string value = flag.arity == Arity::kNone ? "" : " " + to_text(before.value);
+    refuse("{}{} ({}) contradicts {}, which gives {}; give it once, or the same in both", flag.name,
+           value, before.source, source, is_off ? "it as off" : word);
+  }
+}
+
+void Options::set_default(std::string_view name, const std::string& word,
+                          const std::string& source) {
+  Flag& flag = flags_[index_of(name)];
+  if (flag.was_given) return;
+  store_from(flag, word, source);
+  flag.source = source;
+  flag.was_set = true;
+}
+
+}  // namespace megalith
