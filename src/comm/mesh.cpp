@@ -23,8 +23,12 @@ Mesh::Mesh(World& of, Device& device, const MeshShape& shape)
       sequence(group_along(of, device, shape.tensor, shape.sequence)),
       replicas(group_along(of, device, shape.tensor, shape.sequence * shape.data)),
       pipeline(group_along(of, device, shape.ranks() / shape.pipeline, shape.pipeline, true)),
-      all(group_along(of, device, 1, shape.ranks())) {
+      all(group_along(of, device, 1, shape.ranks())),
+      experts(group_along(of, device, shape.tensor, shape.experts)),
+      expert_replicas(group_along(of, device, shape.tensor * shape.experts,
+                                  shape.experts > 1 ? replicas.size() / shape.experts : 1)) {
   expect(shape.ranks() == of.size(), "a mesh covers its world");
+  expect(replicas.size() % shape.experts == 0, "the expert axis divides the replicas");
 }
 
 }  // namespace megalith

@@ -16,6 +16,7 @@ constexpr Range kRanks{.least = 1, .most = 1 << 20};
 constexpr const char* kTensor = "--tensor-model-parallel-size";
 constexpr const char* kPipeline = "--pipeline-model-parallel-size";
 constexpr const char* kUlysses = "--ds-sequence-parallel-size";
+constexpr const char* kExperts = "--moe-expert-parallel-size";
 
 /// "1, 2 or 4": the divisors of `value` up to `most`.
 std::string divisors_of(int64_t value, int64_t most) {
@@ -67,6 +68,21 @@ int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
       divisors_of(ranks, ranks));
 }
 
+/// Experts need not divide among the ranks, but each rank needs one in every mixture.
+int64_t expert_ranks(const LayoutFlags& flags, const ExpertSettings& experts, int64_t replicas) {
+  if (!experts.any()) return 1;
+  const int64_t fewest = std::ranges::min(experts.mixtures());
+  if (flags.experts > fewest) {
+    refuse("{} {} must not be above --num-experts {}; try {}", kExperts, flags.experts, fewest,
+           divisors_of(replicas, fewest));
+  }
+  if (replicas % flags.experts != 0) {
+    refuse("{} {} must divide the number of ranks over the tensor and pipeline sizes, {}; try {}",
+           kExperts, flags.experts, replicas, divisors_of(replicas, fewest));
+  }
+  return flags.experts;
+}
+
 int64_t zero_stage(const LayoutFlags& flags) {
   if (flags.distributed_optimizer && flags.zero_stage.value_or(1) != 1) {
     refuse("--use-distributed-optimizer is ZeRO stage 1, which contradicts --zero-stage {}",
@@ -98,11 +114,17 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.toggle("--no-pipeline-parallel", flags.no_pipeline, "Insists on a single stage.");
   options.add(kUlysses, flags.ulysses, kRanks,
               "Ranks that share each sequence, and in attention its heads (Ulysses).");
+  options.add(kExperts, flags.experts, kRanks,
+              "How many of the data and Ulysses ranks share out the experts of each layer.");
   options.add("--zero-stage", flags.zero_stage, {.least = 0, .most = 3},
               "What ranks with the same weights shard: 1 the optimizer's state, 2 also gradients, "
               "3 also the weights. Default: 0.");
   options.toggle("--use-distributed-optimizer", flags.distributed_optimizer,
                  "The same as --zero-stage 1.");
+  options.no_effect("--enable-expert-tensor-parallelism", false,
+                    "tensor parallelism always splits the experts too.");
+  options.no_effect("--find-unused-parameters", false,
+                    "any parameter may go without a gradient, and one that always does is named.");
   options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
 }
 
@@ -110,7 +132,8 @@ Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t r
   if (flags.no_pipeline && flags.pipeline > 1)
     refuse("--no-pipeline-parallel contradicts {} {}", kPipeline, flags.pipeline);
   check_model_divides(flags, model, ranks);
-  const MeshShape mesh{flags.tensor, flags.ulysses, data_ranks(flags, ranks), flags.pipeline};
+  MeshShape mesh{flags.tensor, flags.ulysses, data_ranks(flags, ranks), flags.pipeline};
+  mesh.experts = expert_ranks(flags, model.experts, mesh.sequence * mesh.data);
   const int64_t stage = zero_stage(flags);
   return {.mesh = mesh,
           .shards_tokens = flags.sequence_parallel && mesh.tensor > 1,
@@ -123,6 +146,7 @@ void report_idle_layout_flags(const Options& options, const Layout& layout) {
   const MeshShape& mesh = layout.mesh;
   if (mesh.tensor == 1) options.report_idle({"--sequence-parallel"}, "without tensor parallelism");
   if (mesh.pipeline == 1) options.report_idle({"--enable-zbh1-pipeline"}, "without a pipeline");
+  if (mesh.experts == 1) options.report_idle({kExperts}, "without experts to share out");
   if (layout.chunks == 1)
     options.report_idle({"--num-layers-per-virtual-pipeline-stage"}, "with one chunk to a stage");
   if (mesh.sequence * mesh.data == 1) {

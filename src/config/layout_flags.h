@@ -20,6 +20,7 @@ struct LayoutFlags {
   bool no_pipeline = false;
   std::optional<int64_t> zero_stage;
   bool distributed_optimizer = false;
+  int64_t experts = 1;
 };
 
 void add_layout_flags(Options& options, LayoutFlags& flags);

@@ -7,6 +7,7 @@ namespace megalith {
 Tensor Parameter::value() const { return within(unit_->weights); }
 
 Destination Parameter::gradient() {
+  was_used_ = true;
   return {within(unit_->gradient()),
           std::exchange(has_gradient_, true) ? Write::kAdd : Write::kOverwrite};
 }

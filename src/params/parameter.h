@@ -38,6 +38,9 @@ class Parameter {
   /// Where the next term of the fp32 gradient goes: the first overwrites, and the rest add.
   Destination gradient();
 
+  /// Whether it has ever had one on this rank.
+  bool was_used() const { return was_used_; }
+
   /// Where it starts in a flat buffer of its unit.
   int64_t offset() const;
 
@@ -50,6 +53,7 @@ class Parameter {
   ParameterSpec spec_;
   int64_t offset_in_group_;  // Among the unit's parameters that decay, or among those that do not.
   bool has_gradient_ = false;
+  bool was_used_ = false;
 };
 
 /// For a parameter that a model may not have: no tensor then.

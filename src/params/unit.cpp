@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/integers.h"
+#include "comm/mesh.h"
 #include "kernels/copy.h"
 
 namespace megalith {
@@ -39,6 +40,10 @@ Tensor Unit::finish_gradient(bool keep) {
   }
   if (!keep) gradient_ = {};
   return sum;
+}
+
+Group& replicas_of(Mesh& mesh, const Unit& unit) {
+  return unit.holds_experts && mesh.experts.size() > 1 ? mesh.expert_replicas : mesh.replicas;
 }
 
 }  // namespace megalith

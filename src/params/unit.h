@@ -8,6 +8,9 @@
 
 namespace megalith {
 
+class Group;
+class Mesh;
+
 /// Only training needs gradients, and master weights beside 16-bit ones.
 enum class Purpose { kTraining, kInference };
 
@@ -44,6 +47,9 @@ class Unit {
   /// In the compute type. Whoever runs the unit's layer puts them here for that time.
   Tensor weights;
 
+  /// Whether the other ranks of the expert axis have other parameters in its place.
+  bool holds_experts = false;
+
  private:
   std::deque<Parameter> parameters_;
   int64_t decayed_size_ = 0;
@@ -52,5 +58,8 @@ class Unit {
   int64_t gradient_size_ = 0;
   Tensor gradient_;
 };
+
+/// The ranks that hold the same parameters in this unit, over which ZeRO shards it.
+Group& replicas_of(Mesh& mesh, const Unit& unit);
 
 }  // namespace megalith

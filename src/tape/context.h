@@ -16,6 +16,11 @@ struct LossTerm {
 struct Losses {
   LossTerm tokens;     ///< A sum over targets.
   LossTerm sentences;  ///< BERT's, a sum over samples.
+
+  /// The routers', with its coefficient: each micro-batch's counts once for each of its samples.
+  /// It may be left out, together with the loads.
+  LossTerm balance;
+  Tensor expert_loads;  ///< fp64 [1, the experts of all blocks]: the tokens that chose each.
 };
 
 struct PassSettings {
@@ -39,6 +44,9 @@ struct Context : PassSettings {
 
   /// Whether dropout is on and gradients are wanted.
   bool is_training() const { return purpose == Purpose::kTraining; }
+
+  /// Whether the model is asked for predictions, and not for a loss.
+  bool is_generating() const { return !losses.tokens.sum; }
 
   Device& device;
   Mesh& mesh;

@@ -45,6 +45,9 @@ class Tape {
   /// op need only compute what it saves.
   bool needs_result() const { return ops_ + 1 != end_of_replay_; }
 
+  /// Whether a region is being run again, so that an op must not add to a total a second time.
+  bool is_replaying() const { return ops_ < end_of_replay_; }
+
  private:
   void unwind_to(size_t size);
 

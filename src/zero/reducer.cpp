@@ -33,27 +33,30 @@ void for_partial_pieces(const Unit& unit, const Tensor& gradient, const Tensor& 
 
 Reducer::Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
                  std::span<const Shard> shards, int64_t stage)
-    : device_(device), mesh_(mesh), units_(units), stage_(stage) {
-  for (const Shard& shard : shards) targets_[shard.unit] = {shard.gradient};
+    : device_(device), mesh_(mesh), units_(units) {
+  for (const Shard& shard : shards)
+    targets_[shard.unit] = {shard.gradient, zero_stage_of(mesh, *shard.unit, stage)};
 }
 
 void Reducer::reduce(std::span<Unit* const> units, bool is_last_micro_batch) {
-  if (stage_ < 2 && !is_last_micro_batch) return;
-  for (Unit* unit : units) start(*unit);
+  for (Unit* unit : units) {
+    if (is_last_micro_batch || targets_.at(unit).stage >= 2) start(*unit);
+  }
 }
 
 void Reducer::start(Unit& unit) {
-  const Tensor whole = unit.finish_gradient(stage_ < 2);
+  Target& target = targets_.at(&unit);
+  const Tensor whole = unit.finish_gradient(target.stage < 2);
   sum_partial(unit, whole);
   complete();
-  Target& target = targets_.at(&unit);
-  if (stage_ == 0) {
-    reduction_ = mesh_.replicas.all_reduce(whole);
+  Group& replicas = replicas_of(mesh_, unit);
+  if (target.stage == 0) {
+    reduction_ = replicas.all_reduce(whole);
   } else if (std::exchange(target.has_terms, true)) {
     add_to_ = target.gradient;
-    reduction_ = mesh_.replicas.reduce_scatter(whole, device_.empty_like(add_to_));
+    reduction_ = replicas.reduce_scatter(whole, device_.empty_like(add_to_));
   } else {
-    reduction_ = mesh_.replicas.reduce_scatter(whole, target.gradient);
+    reduction_ = replicas.reduce_scatter(whole, target.gradient);
   }
 }
 

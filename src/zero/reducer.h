@@ -25,6 +25,7 @@ class Reducer {
  private:
   struct Target {
     Tensor gradient;
+    int64_t stage = 0;
     bool has_terms = false;
   };
 
@@ -36,7 +37,6 @@ class Reducer {
   Device& device_;
   Mesh& mesh_;
   std::span<const HeldUnit> units_;
-  int64_t stage_;
   std::map<const Unit*, Target> targets_;
   Pending reduction_;  // One at a time, which bounds the buffers that wait for one.
   Tensor add_to_;      // Where its result is to be added, unless it lands in place.

@@ -7,8 +7,8 @@ namespace megalith {
 namespace {
 
 /// The size of each replica's equal part. The last parts may be padding alone.
-int64_t part_size(const Unit& unit, const Mesh& mesh) {
-  return round_up(divide_up(unit.size(), mesh.replicas.size()), Unit::kAlignment);
+int64_t part_size(const Unit& unit, const Group& replicas) {
+  return round_up(divide_up(unit.size(), replicas.size()), Unit::kAlignment);
 }
 
 Tensor within(const Tensor& flat, const Extent& extent) {
@@ -17,40 +17,50 @@ Tensor within(const Tensor& flat, const Extent& extent) {
 
 }  // namespace
 
+int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage) {
+  return replicas_of(mesh, unit).size() > 1 ? stage : 0;
+}
+
 Weights::Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
                  const ZeroSettings& settings)
-    : device_(device), mesh_(mesh), stage_(settings.stage) {
+    : device_(device), mesh_(mesh) {
   for (const HeldUnit& held : units) shards_.push_back(allocate(held, settings));
 }
 
-double Weights::bytes_needed(const Mesh& mesh, std::span<const HeldUnit> units,
+double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
                              const ZeroSettings& settings, int64_t state_buffers) {
-  const auto copies = [&](int64_t sharded_from) {
-    return settings.stage < sharded_from ? mesh.replicas.size() : 1;
-  };
-  int64_t bytes_each = size_of(settings.type) * copies(3);
-  if (settings.purpose == Purpose::kTraining) {
-    const int64_t masters = settings.type == DType::kF32 ? 0 : 1;
-    bytes_each += size_of(DType::kF32) * (copies(2) + (masters + state_buffers) * copies(1));
+  double bytes = 0;
+  for (const HeldUnit& held : units) {
+    const Group& replicas = replicas_of(mesh, *held.unit);
+    const auto copies = [&](int64_t sharded_from) {
+      return settings.stage < sharded_from ? replicas.size() : 1;
+    };
+    int64_t bytes_each = size_of(settings.type) * copies(3);
+    if (settings.purpose == Purpose::kTraining) {
+      const int64_t masters = settings.type == DType::kF32 ? 0 : 1;
+      bytes_each += size_of(DType::kF32) * (copies(2) + (masters + state_buffers) * copies(1));
+    }
+    bytes += static_cast<double>(part_size(*held.unit, replicas)) * static_cast<double>(bytes_each);
   }
-  double elements = 0;
-  for (const HeldUnit& held : units) elements += static_cast<double>(part_size(*held.unit, mesh));
-  return elements * static_cast<double>(bytes_each);
+  return bytes;
 }
 
 Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   Unit& unit = *held.unit;
-  const int64_t count = part_size(unit, mesh_);
-  const Extent part{mesh_.replicas.rank() * count, count};
-  const Extent all{0, mesh_.replicas.size() * count};
+  const Group& replicas = replicas_of(mesh_, unit);
+  const int64_t stage = zero_stage_of(mesh_, unit, settings.stage);
+  const int64_t count = part_size(unit, replicas);
+  const Extent part{replicas.rank() * count, count};
+  const Extent all{0, replicas.size() * count};
   const bool is_twins_copy = held.twin_stage && *held.twin_stage < mesh_.pipeline.rank();
   Shard shard{
-      .unit = &unit, .held = stage_ == 0 ? all : part, .owned = is_twins_copy ? Extent() : part};
+      .unit = &unit, .held = stage == 0 ? all : part, .owned = is_twins_copy ? Extent() : part};
 
   Buffers& buffers = buffers_[&unit];
-  if (stage_ < 3) buffers.whole = flat_zeros(device_, settings.type, all.count);
+  buffers.stage = stage;
+  if (stage < 3) buffers.whole = flat_zeros(device_, settings.type, all.count);
   buffers.part =
-      stage_ < 3 ? within(buffers.whole, shard.held) : flat_zeros(device_, settings.type, count);
+      stage < 3 ? within(buffers.whole, shard.held) : flat_zeros(device_, settings.type, count);
   shard.master = buffers.part;
   if (settings.purpose == Purpose::kInference) return shard;
 
@@ -60,7 +70,7 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   }
   unit.accept_gradients(device_, all.count);
   shard.gradient =
-      stage_ < 2 ? within(unit.gradient(), shard.held) : flat_zeros(device_, DType::kF32, count);
+      stage < 2 ? within(unit.gradient(), shard.held) : flat_zeros(device_, DType::kF32, count);
   return shard;
 }
 
@@ -87,15 +97,15 @@ void Weights::invalidate() {
 }
 
 void Weights::prefetch(std::span<Unit* const> units) {
-  if (stage_ == 0) return;
   for (const Unit* unit : units) {
     Buffers& buffers = buffers_.at(unit);
-    if (std::exchange(buffers.is_current, true)) continue;
+    if (buffers.stage == 0 || std::exchange(buffers.is_current, true)) continue;
+    Group& replicas = replicas_of(mesh_, *unit);
     if (!buffers.whole) {
       buffers.whole =
-          device_.empty(buffers.part.type(), {1, buffers.part.size() * mesh_.replicas.size()});
+          device_.empty(buffers.part.type(), {1, buffers.part.size() * replicas.size()});
     }
-    buffers.gathering = mesh_.replicas.all_gather(buffers.part, buffers.whole);
+    buffers.gathering = replicas.all_gather(buffers.part, buffers.whole);
   }
 }
 
@@ -111,8 +121,8 @@ void Weights::acquire(std::span<Unit* const> units) {
 void Weights::release(std::span<Unit* const> units) {
   for (Unit* unit : units) {
     unit->weights = {};
-    if (stage_ < 3) continue;
     Buffers& buffers = buffers_.at(unit);
+    if (buffers.stage < 3) continue;
     buffers.whole = {};
     buffers.is_current = false;
   }

@@ -7,7 +7,8 @@
 //   3       sharded                              sharded     sharded
 //
 // From stage 1 on, a unit's compute weights are gathered just before their first use after an
-// update, while the layer before it runs. Stage 3 drops them after every use.
+// update, while the layer before it runs. Stage 3 drops them after every use. Experts are
+// sharded over the replicas that have the same ones.
 #pragma once
 
 #include <map>
@@ -32,6 +33,9 @@ struct ZeroSettings {
   Purpose purpose = Purpose::kTraining;
 };
 
+/// The stage that applies to a unit. There is nothing to shard if this rank alone holds it.
+int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage);
+
 class Weights {
  public:
   /// They are zero until they are initialised or loaded.
@@ -39,7 +43,7 @@ class Weights {
           const ZeroSettings& settings);
 
   /// What the constructor would take from the device, with `state_buffers` more of an optimizer's.
-  static double bytes_needed(const Mesh& mesh, std::span<const HeldUnit> units,
+  static double bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
                              const ZeroSettings& settings, int64_t state_buffers);
 
   /// In the order of the units.
@@ -65,6 +69,7 @@ class Weights {
 
  private:
   struct Buffers {
+    int64_t stage = 0;
     Tensor part;   // This rank's compute weights.
     Tensor whole;  // In stage 3, only while they are in use.
     bool is_current = false;
@@ -75,7 +80,6 @@ class Weights {
 
   Device& device_;
   Mesh& mesh_;
-  int64_t stage_;
   std::vector<Shard> shards_;
   std::map<const Unit*, Buffers> buffers_;
 };
