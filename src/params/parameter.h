@@ -23,6 +23,7 @@ struct ParameterSpec {
   Placement placement;
   StartValues start;
   bool decays = false;
+  bool is_table = false;  ///< A row for each word, place or expert, which Muon leaves to Adam.
 };
 
 class Parameter {
