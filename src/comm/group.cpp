@@ -54,7 +54,24 @@ Pending Group::reduce_scatter(const Tensor& whole, const Tensor& part) {
 
 Pending Group::all_to_all(const Tensor& from, const Tensor& to) {
   expect(is_part_of(from, to, 1) && from.size() % size_ == 0, "all_to_all swaps equal parts");
-  return start({Collective::kAllToAll, from, to}, share_of_others(from));
+  std::vector<Parcel> parts(size_);
+  for (int peer = 0; peer < size_; ++peer) parts[peer] = {peer, Share{peer, size_}.of(from.size())};
+  return all_to_all(from, parts, to, parts);
+}
+
+Pending Group::all_to_all(const Tensor& from, std::vector<Parcel> sent, const Tensor& to,
+                          std::vector<Parcel> received) {
+  expect(from.type() == to.type(), "all_to_all keeps the type");
+  int64_t bytes = 0;
+  for (const auto& [peer, elements] : sent) {
+    if (peer != rank_) bytes += elements.count * size_of(from.type());
+  }
+  return start({.kind = Collective::kAllToAll,
+                .from = from,
+                .to = to,
+                .sent = std::move(sent),
+                .received = std::move(received)},
+               bytes);
 }
 
 Pending Group::send(const Tensor& x, int peer, int lane) {
@@ -68,7 +85,7 @@ Pending Group::receive(const Tensor& x, int peer, int lane) {
 }
 
 Pending Group::start(Message message, int64_t bytes_sent) {
-  const auto& [kind, from, to, peer, lane] = message;
+  const auto& [kind, from, to, peer, lane, sent, received] = message;
   expect(from.is_contiguous() && to.is_contiguous(), "messages are contiguous");
   if (size_ == 1) {
     if (from.data() != to.data()) launch(device_, Copy{.from = from.view(to.shape()), .to = {to}});

@@ -53,6 +53,10 @@ class Group {
   /// The i-th equal part of `from` goes to rank i, and the i-th of `to` comes from it.
   Pending all_to_all(const Tensor& from, const Tensor& to);
 
+  /// The same in parcels of any size, on which sender and receiver agree.
+  Pending all_to_all(const Tensor& from, std::vector<Parcel> sent, const Tensor& to,
+                     std::vector<Parcel> received);
+
   Pending send(const Tensor& x, int peer, int lane);
   Pending receive(const Tensor& x, int peer, int lane);
 

@@ -4,11 +4,18 @@
 #include <memory>
 #include <vector>
 
+#include "base/share.h"
 #include "device/tensor.h"
 
 namespace megalith {
 
 enum class Collective { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kSend, kReceive };
+
+/// Elements that go to one rank, or come from it. Between two ranks, parcels arrive in order.
+struct Parcel {
+  int peer = 0;
+  Extent elements;
+};
 
 /// Group documents each kind. Reductions are sums, and give every rank the same bits.
 struct Message {
@@ -17,6 +24,8 @@ struct Message {
   Tensor to;    ///< None when sending.
   int peer = 0;
   int lane = 0;
+  std::vector<Parcel> sent;      ///< In an all-to-all, of `from`.
+  std::vector<Parcel> received;  ///< And of `to`.
 };
 
 inline bool is_for_one_peer(const Message& message) {

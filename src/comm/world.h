@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -47,6 +48,11 @@ class World {
 
   /// The sum of every rank's number.
   virtual int64_t sum(int64_t number) { return number * size_; }
+
+  /// Replaces each number by its sum over the ranks.
+  virtual void add_up(std::span<double> numbers) {
+    for (double& number : numbers) number *= size_;
+  }
 
   /// Lets transfers advance, for transports that work only when they are called.
   virtual void poll() {}

@@ -69,7 +69,7 @@ void add_deepspeed_flags(Options& options, DeepSpeedReports& flags) {
               "Gets that report, in place of standard output.");
   options.toggle("--log-communication", flags.has_communication,
                  "Ends with a table of the first rank's collectives.");
-  options.toggle("--log-communication-verbose", flags.has_each_message,
+  options.toggle("--log-communication-verbose", flags.has_communication_often,
                  "Also prints that table with each log line.");
 }
 

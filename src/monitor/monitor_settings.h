@@ -9,12 +9,8 @@
 
 namespace megalith {
 
-/// A setting as the run uses it.
-struct EffectiveSetting {
-  std::string name;  ///< "--lr".
-  std::string value;
-  std::string source;  ///< For people: "command line", "default", or a file and its key.
-};
+/// Which of upstream's three counts the log line's TFLOPs use.
+enum class FlopsFormula { kGqaFixed, kOld, kLm };
 
 struct TimerSettings {
   enum class Report { kMax, kMinMax, kAll };
@@ -43,6 +39,7 @@ struct WandbSettings {
   std::string group;
   std::string team;
   Path folder;
+  double patience_seconds = 30;  ///< At the end of the run.
 };
 
 /// What DeepSpeed reports beside Megatron.
@@ -54,11 +51,12 @@ struct DeepSpeedReports {
   std::optional<int64_t> profile_step;  ///< Among this job's iterations, from 1.
   Path profile_file;                    ///< Empty for standard output.
   bool has_communication = false;
-  bool has_each_message = false;
+  bool has_communication_often = false;  ///< With each log line.
 };
 
 struct MonitorSettings {
   int64_t log_interval = 100;
+  FlopsFormula flops_formula = FlopsFormula::kGqaFixed;
   bool has_weight_norm = false;
   bool has_zero_count = false;
   Path metrics_file;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/setting.h"
 #include "checkpoint/save_folder.h"
 #include "checkpoint/tensor_source.h"
 #include "data/batch_sizes.h"
@@ -28,6 +29,7 @@ struct IterationRange {
 /// How long a run is, and what happens when. An interval counts iterations from the very start.
 struct Timetable {
   int64_t iterations = 0;
+  std::optional<int64_t> tokens;  ///< The run also ends once it has consumed so many.
   bool skips_training = false;
   std::vector<IterationRange> skipped_ranges;  ///< Their data is consumed without an update.
   int64_t evaluation_interval = 1000;
@@ -62,8 +64,8 @@ struct Job {
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   Start start;
-  std::vector<std::string> arguments;      ///< As they were typed; checkpoints keep them.
-  std::vector<EffectiveSetting> settings;  ///< For checkpoints, TensorBoard and Weights & Biases.
+  std::vector<std::string> arguments;  ///< As they were typed; checkpoints keep them.
+  std::vector<Setting> settings;       ///< For checkpoints, TensorBoard and Weights & Biases.
 };
 
 }  // namespace megalith

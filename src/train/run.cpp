@@ -205,11 +205,8 @@ class Run {
     const std::string where =
         fmt::format("at iteration {:7} to {}", iteration, save_folder_->path().string());
     monitor_->print("saving checkpoint " + where);
-    Json settings = Json::object();
-    for (const auto& [name, value, source] : job_.settings)
-      settings[name] = {{"value", value}, {"source", source}};
     const Json training{{"arguments", job_.arguments},
-                        {"settings", settings},
+                        {"settings", settings_to_json(job_.settings)},
                         {"seq_length", job_.data.seq_length},
                         {"recipe", to_json(job_.recipe)},
                         {"progress", to_json(progress_)}};

@@ -125,6 +125,13 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return cudaSuccess;
 }
 
+/// One millisecond for each piece of work between the two, which must be over.
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (end->stream->finished < end->follows) return cudaErrorNotReady;
+  *milliseconds = static_cast<float>(end->follows - start->follows);
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   stream->queue.emplace_back([recorded = *event]() mutable { cudaEventSynchronize(&recorded); });
   return cudaSuccess;

@@ -47,6 +47,11 @@ class MpiWorld final : public World {
     return number;
   }
 
+  void add_up(std::span<double> numbers) override {
+    complete("add up numbers", MPI_Iallreduce, MPI_IN_PLACE, numbers.data(),
+             static_cast<int>(numbers.size()), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+  }
+
   void poll() override { progress_.poll(); }
 
   std::vector<std::string> last_words(const std::string& failure) override {
