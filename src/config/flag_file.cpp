@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "config/settings_file.h"
 
 namespace megalith {
 namespace {
@@ -18,7 +19,6 @@ class WordSplitter {
       : text_(text), rest_(text), name_(std::move(name)) {}
 
   std::vector<std::string> split() {
-    if (text_.find('\0') != std::string_view::npos) refuse("{} is not a text file", name_);
     std::vector<std::string> words;
     while (!rest_.empty()) {
       if (rest_.starts_with('#')) {
@@ -111,7 +111,7 @@ class WordSplitter {
 
 std::vector<std::string> read_flag_file(const Path& path) {
   if (path.empty()) refuse("@ needs the name of a file of flags, as in @job.args");
-  const std::string text = read_text_file(path);
+  const std::string text = read_settings_file(path);
   return WordSplitter(text, path.string()).split();
 }
 

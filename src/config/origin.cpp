@@ -1,5 +1,7 @@
 #include "config/origin.h"
 
+#include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
 
@@ -14,22 +16,96 @@ bool is_same_place(const Path& a, const Path& b) {
   return !a.empty() && !b.empty() && resolved(a) == resolved(b);
 }
 
+/// A tag is global_step200, global_step200_universal, iter_0000200 or 200.
+Path tagged_checkpoint(const OriginFlags& flags) {
+  constexpr const char* kDigits = "0123456789";
+  std::string digits = flags.load_tag;
+  digits.erase(0, digits.find_first_of(kDigits));
+  digits = digits.substr(0, digits.find_first_not_of(kDigits));
+  if (digits.empty()) {
+    refuse("--load-tag {} must name an iteration, as global_step200 does", flags.load_tag);
+  }
+  return flags.load / fmt::format("iter_{:07}", parse_number<int64_t>("--load-tag", digits));
+}
+
+std::optional<Path> checkpoint_to_load(World& world, const OriginFlags& flags) {
+  if (flags.load.empty()) {
+    if (flags.finetune) refuse("--finetune needs --load");
+    if (!flags.load_tag.empty()) refuse("--load-tag needs --load");
+    return std::nullopt;
+  }
+  const bool has_tag = !flags.load_tag.empty();
+  const Path place = has_tag ? tagged_checkpoint(flags) : flags.load;
+  std::optional<Path> checkpoint = find_checkpoint(world, place);
+  if (!checkpoint && has_tag) {
+    refuse("--load-tag {}: there is no checkpoint {}", flags.load_tag, place.string());
+  }
+  if (!checkpoint && flags.needs_checkpoint && is_same_place(flags.load, flags.save)) {
+    refuse("--load {} holds no checkpoint; leave out --exit-on-missing-checkpoint to start afresh",
+           flags.load.string());
+  }
+  return checkpoint;
+}
+
+/// The counters of a run are its place in the data, and the optimizer's.
+void resume(const OriginFlags& flags, const Checkpoint& checkpoint, Origin& origin) {
+  const Progress saved =
+      progress_from(checkpoint.training().at("progress"), checkpoint.folder().string());
+  if (!flags.drops_optimizer) {
+    if (!checkpoint.has_optimizer_state()) {
+      refuse(
+          "{} has no optimizer state; add --no-load-optim to go on with a new optimizer, or "
+          "--finetune to start at iteration 0",
+          checkpoint.folder().string());
+    }
+    origin.optimizer = checkpoint;
+    origin.progress = saved;
+  }
+  if (!flags.resets_iteration) origin.resumed = checkpoint;
+  const Progress place = flags.resets_iteration ? Progress() : saved;
+  origin.progress.iteration = place.iteration;
+  origin.progress.consumed_tokens = place.consumed_tokens;
+  origin.progress.training_data = place.training_data;
+  origin.progress.validation_data = place.validation_data;
+}
+
 void find_model(World& world, const OriginFlags& flags, Origin& origin) {
-  if (flags.finetune && flags.load.empty()) refuse("--finetune needs --load");
-  const std::optional<Path> checkpoint =
-      flags.load.empty() ? std::nullopt : find_checkpoint(world, flags.load);
-  if (checkpoint) {
+  if (const std::optional<Path> checkpoint = checkpoint_to_load(world, flags)) {
     origin.model = open_model(world, *checkpoint);
-    if (!flags.finetune) origin.resumed.emplace(*checkpoint);
+    if (!flags.finetune) resume(flags, Checkpoint(*checkpoint), origin);
   } else if (!flags.load.empty() && (flags.finetune || !is_same_place(flags.load, flags.save))) {
     origin.model = open_model(world, flags.load);  // A Hugging Face folder, or else refused.
   }
-  if (flags.init_from.empty() || origin.resumed) return;
+  if (flags.init_from.empty() || origin.resumed || origin.optimizer) return;
   if (origin.model) refuse("--init-from and --load both name weights to start from; give one");
   origin.model = open_model(world, flags.init_from, "--init-from");
 }
 
 }  // namespace
+
+void add_origin_flags(Options& options, OriginFlags& flags) {
+  options.section("Checkpoints");
+  options.add("--save", flags.save, "The folder for checkpoints. One is always saved at the end.");
+  options.add("--load", flags.load,
+              "Resumes from a --save folder or one checkpoint. The run's own --save folder may "
+              "still be empty.");
+  options.add(
+      "--load-tag", flags.load_tag,
+      "The checkpoint to take in place of the latest: global_step200, iter_0000200 or 200.");
+  options.toggle("--exit-on-missing-checkpoint", flags.needs_checkpoint,
+                 "Refuses a --load folder without a checkpoint even if it is the --save folder.");
+  options.toggle("--finetune", flags.finetune,
+                 "Takes only the weights from --load, and starts at iteration 0.");
+  options.toggle("--no-load-optim", flags.drops_optimizer,
+                 "Resumes at the checkpoint's iteration and place in the data, but starts the "
+                 "optimizer, its schedule and the loss scale afresh.");
+  options.toggle("--reset-iteration", flags.resets_iteration,
+                 "Starts the iterations and the data at 0, but keeps the checkpoint's optimizer "
+                 "and its place in the schedule.");
+  options.add("--init-from", flags.init_from,
+              "Starts with the architecture, weights and tokenizer of a Hugging Face folder, "
+              "unless --load finds a checkpoint.");
+}
 
 Origin find_origin(World& world, const OriginFlags& flags) {
   Origin origin;
@@ -49,14 +125,24 @@ Origin find_origin(World& world, const OriginFlags& flags) {
   return origin;
 }
 
+void report_idle_origin_flags(const Options& options, const Origin& origin) {
+  if (!options.given("--load"))
+    options.report_idle({"--exit-on-missing-checkpoint"}, "without --load");
+  if (!origin.model || options.given("--finetune")) {
+    options.report_idle({"--no-load-optim", "--reset-iteration"}, "when no run is resumed");
+  }
+}
+
 void protect_saved_work(const OriginFlags& flags, const Origin& origin) {
   if (flags.save.empty()) return;
   if (origin.resumed && is_same_place(origin.resumed->folder() / "..", flags.save)) return;
   if (const std::optional<Path> checkpoint = find_checkpoint(flags.save)) {
+    const char* restart = flags.finetune ? " and no --finetune" : " and no --reset-iteration";
     refuse(
         "--save {0} already holds the checkpoint {1}; resume it with --load {0}{2}, or save to "
         "another folder",
-        flags.save.string(), checkpoint->string(), flags.finetune ? " and no --finetune" : "");
+        flags.save.string(), checkpoint->string(),
+        flags.finetune || flags.resets_iteration ? restart : "");
   }
 }
 

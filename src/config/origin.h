@@ -8,6 +8,7 @@
 #include "checkpoint/checkpoint.h"
 #include "config/options.h"
 #include "infer/saved_model.h"
+#include "train/progress.h"
 
 namespace megalith {
 
@@ -16,20 +17,31 @@ struct OriginFlags {
   Path save;
   Path load;
   Path init_from;
+  std::string load_tag;
   bool finetune = false;
+  bool drops_optimizer = false;
+  bool resets_iteration = false;
+  bool needs_checkpoint = false;
   TokenizerSettings tokenizer;
 };
 
 struct Origin {
   std::optional<SavedModel> model;
   std::optional<Checkpoint> resumed;           ///< The model's own checkpoint, if its run goes on.
+  std::optional<Checkpoint> optimizer;         ///< The same, if its optimizer and schedule go on.
+  Progress progress;                           ///< Zero, but for what goes on.
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   int64_t vocabulary = 0;
 };
 
+void add_origin_flags(Options& options, OriginFlags& flags);
+
 /// A checkpoint under --load comes first, then --init-from. A --load without a checkpoint is
 /// refused unless it is the --save folder, so that one command line can start a run and resume it.
 Origin find_origin(World& world, const OriginFlags& flags);
+
+/// Says which of the flags mean nothing for this start.
+void report_idle_origin_flags(const Options& options, const Origin& origin);
 
 /// Refuses a --save folder that holds checkpoints which this run does not continue.
 void protect_saved_work(const OriginFlags& flags, const Origin& origin);

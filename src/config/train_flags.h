@@ -5,6 +5,7 @@
 
 #include "config/batch_flags.h"
 #include "config/data_flags.h"
+#include "config/deepspeed_config.h"
 #include "config/device_flags.h"
 #include "config/layout_flags.h"
 #include "config/model_flags.h"
@@ -30,6 +31,7 @@ struct TrainFlags {
   PrecisionFlags precision;
   int64_t seed = 1234;
   RunFlags run;
+  DeepSpeedFlags deepspeed;
 };
 
 void add_train_flags(Options& options, TrainFlags& flags);
