@@ -49,7 +49,7 @@ void set_optimizer_defaults(JsonSettings& json, const std::string& type) {
 void read_optimizer(JsonSettings& json) {
   json.section("optimizer");
   const std::string type = lower_case(json.word("type").value_or(""));
-  if (json.has("type") && !type.empty()) json.set("type", "--optimizer", type);
+  if (!type.empty()) json.set("type", "--optimizer", type);
   json.idle({"legacy_fusion"});
   json.section("optimizer.params");
   json.map("lr", "--lr");
@@ -105,7 +105,6 @@ void read_fp16(JsonSettings& json) {
     json.set(power_key, "--initial-loss-scale", fmt::to_string(std::exp2(power)));
   }
   json.fall_back(power_key, "--initial-loss-scale", "65536");
-  json.fall_back("rule", "--loss-scale-rule", "deepspeed");
   json.map("loss_scale_window", "--loss-scale-window");
   json.map("hysteresis", "--hysteresis");
   json.map_toggle("consecutive_hysteresis", "--consecutive-hysteresis");
@@ -240,6 +239,7 @@ void read_config(Options& options, const DeepSpeedFlags& flags) {
     read(json);
   }
   json.finish();
+  if (options.given("--fp16")) options.set_default("--loss-scale-rule", "deepspeed", "--deepspeed");
 }
 
 }  // namespace

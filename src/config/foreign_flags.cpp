@@ -16,9 +16,11 @@ constexpr Group kWithoutEffect[] = {
      "--use-flash-attn-builder --no-masked-softmax-fusion --no-bias-dropout-fusion "
      "--no-gradient-accumulation-fusion --no-persist-layer-norm --disable-mem-efficient-ln "
      "--use-tutel --cpu_torch_adam --ds_fused_adam --transformer-impl="},
-    {"softmax and gradient sums are always in fp32.",
-     "--no-query-key-layer-scaling --attention-softmax-in-fp32 "
+    {"softmax, the loss and gradient sums are always in fp32.",
+     "--no-query-key-layer-scaling --attention-softmax-in-fp32 --fp16-lm-cross-entropy "
      "--accumulate-allreduce-grads-in-fp32"},
+    {"activations always have the compute type.",
+     "--fp32-residual-connection --embedding-weights-in-fp32"},
     {"it tunes PyTorch's or DeepSpeed's plumbing.",
      "--distributed-timeout-minutes= --DDP-impl= --local_rank= --local-rank= --zero-reduce-scatter "
      "--zero-contigious-gradients --zero-reduce-bucket-size= --zero-allgather-bucket-size= "
@@ -26,30 +28,57 @@ constexpr Group kWithoutEffect[] = {
      "--no-contiguous-buffers-in-local-ddp --overlap-p2p-communication --use-cpu-initialization "
      "--empty-unused-memory-level= --deepspeed-activation-checkpointing --synchronize-each-layer "
      "--profile-backward --use-pin-memory --remote-device= --multiprocessing-context= "
-     "--trust-remote-code --create-moe-param-group --trace-dir= --schedulefree-for-each"},
+     "--trust-remote-code --create-moe-param-group --schedulefree-for-each --deepspeed_mpi "
+     "--use-ring-exchange-p2p --lazy-mpu-init= --use-mics --force-ds-sequence-parallel "
+     "--scattered-embeddings --split-transformers --memory-centric-tiled-linear --tile-factor= "
+     "--no-initialization --no-barrier-with-level-1-timing"},
+    {"there is no PyTorch to profile; --timing-log-level times the parts of an iteration.",
+     "--profile= --profile_steps= --trace-dir="},
     {"what recomputation keeps stays on the device; --sequence-parallel shards it.",
      "--partition-activations --distribute-saved-activations --checkpoint-in-cpu "
-     "--contigious-checkpointing"},
-    {"there are no timers and no TensorBoard files.",
-     "--timing-log-level= --timing-log-option= --tensorboard-log-interval= "
-     "--tensorboard-queue-size= --log-timers-to-tensorboard --log-batch-size-to-tensorboard "
-     "--log-validation-ppl-to-tensorboard --log-optimizer-states-to-tensorboard "
-     "--log-memory-to-tensorboard --log-world-size-to-tensorboard"},
+     "--distribute-checkpointed-activations --contigious-checkpointing"},
+    {"attention's memory already grows only linearly with the sequence.",
+     "--ds-sequence-parallel-fpdt --ds-sequence-parallel-fpdt-chunk-size= "
+     "--ds-sequence-parallel-fpdt-offloading"},
+    {"the stages are cut by their work, and no schedule changes a result.",
+     "--pipeline-model-parallel-split-rank= --standalone-embedding-stage "
+     "--enable-zbh1-exact-semantics"},
     {"Megatron's GPT does not read it either.",
      "--adjust-word-embedding-init --word-embedding-init-std="},
     {"random numbers have no state to store.", "--no-save-rng --no-load-rng"},
+    {"any checkpoint loads on any layout, and brings its own architecture.",
+     "--universal-checkpoint --use-checkpoint-args"},
+    {"the data always goes on into its next epoch.", "--repeated-dataloader"},
+    {"the optimizer that it tunes is not built.",
+     "--sophiag-beta1= --sophiag-beta2= --sophiag-rho= --muonclip-t= --muonclip-alpha="},
 };
 
 constexpr Group kRefused[] = {
     {"use --micro-batch-size", "--batch-size"},
     {"use --lr-warmup-fraction", "--warmup"},
-    {"DeepSpeed's JSON is not built; give its settings as flags", "--deepspeed --deepspeed_config"},
+    {"use --recompute-granularity full and --recompute-method", "--activations-checkpoint-method"},
+    {"use --recompute-num-layers", "--activations-checkpoint-num-layers"},
+    {"use --train-range-to-skip", "--train-iters-to-skip"},
+    {"use --num-experts", "--num-experts-switch"},
+    {"use --override-opt_param-scheduler or --no-load-optim", "--no-load-lr-state"},
+    {"use megalith generate, megalith eval or --skip-train", "--inference --ds-inference"},
+    {"this is a launcher's flag; start the ranks with mpiexec, srun or megalith launch",
+     "--nproc_per_node --nnodes --node_rank --master_addr --master_port --hostfile --num_nodes "
+     "--num_gpus --launcher --force_multi"},
+    {"offloading is not built; --zero-stage 3 and recomputation save memory",
+     "--cpu-optimizer --offload-optimizer --offload-param --nvme-path"},
+    {"FP8 is not built; use --bf16",
+     "--fp8 --fp8-e4m3 --fp8-hybrid --no-fp8-wgrad --fp8-margin --fp8-interval "
+     "--fp8-amax-history-len --fp8-amax-compute-algo"},
+    {"distillation is not built",
+     "--mos --kd --kd-alpha-ce --kd-beta-ce --kd-temp --load-teacher --num-layers-teacher "
+     "--hidden-size-teacher --num-attention-heads-teacher --num-experts-teacher"},
     {"this is not built",
-     "--lr-decay-tokens "
-     "--lr-warmup-tokens --data-file-list --train-data-path --valid-data-path "
-     "--test-data-path --num-experts --fp8 --cpu-optimizer --offload-optimizer --offload-param "
-     "--tensorboard-dir --wandb-project --exit-signal-handler "
-     "--kill-switch-file --no-load-optim --no-save-optim"},
+     "--lr-finder --random-ltd --data-efficiency-curriculum-learning --data-parallel-random-init "
+     "--onnx-safe --adlr-autoresume --retro-add-retriever --vision-pretraining --train-idx-path "
+     "--train-desc-path --train-doc-idx-path --train-sample-idx-path --train-shuffle-idx-path "
+     "--apply-layernorm-1p --apply-residual-connection-post-layernorm "
+     "--init-method-xavier-uniform"},
 };
 
 template <class Add>

@@ -153,8 +153,8 @@ void Options::set(std::string_view name, const std::string& word, const std::str
     flag.source = source;
   } else if (flag.has_effect && (is_off || flag.value() != before.value)) {
     const std::string value = flag.arity == Arity::kNone ? "" : " " + to_text(before.value);
-    refuse("{}{} ({}) contradicts {}, which gives {}; give it once, or the same in both", flag.name,
-           value, before.source, source, is_off ? "it as off" : word);
+    refuse("{}{} ({}) contradicts {}, which {}; give it once, or the same in both", flag.name,
+           value, before.source, source, is_off ? "turns that flag off" : "gives " + word);
   }
 }
 
