@@ -1,25 +1,22 @@
-// The flags of the optimizer, its schedule and the loss scale.
+// The flags of the optimizer, its schedules and the loss scale.
 #pragma once
 
 #include <optional>
 
 #include "config/batch_flags.h"
-#include "config/options.h"
+#include "config/optimizer_flags.h"
+#include "config/schedule_flags.h"
 #include "train/job.h"
 
 namespace megalith {
 
 /// The flags' values as they were typed.
 struct RecipeFlags {
-  OptimizerSettings optimizer;
-  DecayStyle style = DecayStyle::kLinear;
-  std::optional<double> peak;
-  double floor = 0;
-  std::optional<int64_t> decay_iterations;
-  int64_t warmup_iterations = 0;
-  std::optional<int64_t> decay_samples;
-  int64_t warmup_samples = 0;
-  std::optional<double> warmup_fraction;
+  OptimizerFlags optimizer;
+  ScheduleFlags schedule;
+  WeightDecay weight_decay;
+  std::optional<double> start_weight_decay;
+  std::optional<double> end_weight_decay;
   bool prefers_flags = false;
   bool prefers_checkpoint = false;
   std::optional<double> fixed_loss_scale;

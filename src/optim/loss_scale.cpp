@@ -2,16 +2,28 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace megalith {
 
-void LossScale::update(const LossScaling& rule, bool overflowed) {
-  if (!rule.is_dynamic) return;
-  if (overflowed) {
-    clean_steps = 0;
-    if (++overflows >= rule.hysteresis) value = std::max(value / 2, rule.least);
-  } else if (++clean_steps >= rule.window) {
-    *this = {.value = value * 2};
+void LossScale::update(const LossScaling& scaling, bool overflowed) {
+  if (!scaling.is_dynamic) return;
+  const bool is_deepspeed = scaling.rule == LossScaleRule::kDeepSpeed;
+  if (!overflowed) {
+    if (scaling.counts_consecutive_overflows) overflows = 0;
+    const int64_t delay = is_deepspeed ? 1 : 0;
+    if (++clean_steps - delay >= scaling.window) *this = {value * 2, delay};
+    return;
   }
+  clean_steps = 0;
+  if (++overflows < scaling.hysteresis) return;
+  if (is_deepspeed && !can_fall(scaling)) {
+    fail(
+        "the gradient overflows at the least loss scale, {}; try a lower --min-loss-scale, a lower "
+        "--lr, or --bf16",
+        value);
+  }
+  value = std::max(value / 2, scaling.least);
 }
 
 }  // namespace megalith

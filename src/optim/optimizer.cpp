@@ -2,14 +2,10 @@
 
 #include <cmath>
 
+#include "base/error.h"
 #include "kernels/sum.h"
 
 namespace megalith {
-
-std::vector<std::string_view> state_names(OptimizerKind kind) {
-  if (kind == OptimizerKind::kSgd) return {".velocity"};
-  return {".first_moment", ".second_moment"};
-}
 
 Optimizer::Optimizer(Device& device, Mesh& /*mesh*/, std::span<const Shard> shards,
                      const OptimizerSettings& settings)
@@ -34,10 +30,11 @@ void Optimizer::add_squared_norm(const Tensor& total) const {
 
 void Optimizer::step(const Update& update, const Tensor& squared_norm) {
   const auto correction = [&](double beta) {
+    if (!settings_.corrects_bias) return 1.0F;
     return static_cast<float>(1 / (1 - std::pow(beta, static_cast<double>(update.number))));
   };
   const UpdateScalars scalars{.learning_rate = static_cast<float>(update.learning_rate),
-                              .weight_decay = static_cast<float>(settings_.weight_decay),
+                              .weight_decay = static_cast<float>(update.weight_decay),
                               .first_correction = correction(settings_.beta1),
                               .second_correction = correction(settings_.beta2),
                               .loss_scale = static_cast<float>(update.loss_scale),
@@ -57,7 +54,7 @@ void Optimizer::step(const Update& update, const Tensor& squared_norm) {
 
 void Optimizer::apply(const UpdateOperands& operands, const std::vector<Tensor>& state) const {
   switch (settings_.kind) {
-    case OptimizerKind::kAdamW:
+    case OptimizerKind::kAdam:
       return launch(device_, AdamUpdate{.operands = operands,
                                         .first_moment = state[0],
                                         .second_moment = state[1],
@@ -68,6 +65,8 @@ void Optimizer::apply(const UpdateOperands& operands, const std::vector<Tensor>&
       return launch(device_, SgdUpdate{.operands = operands,
                                        .velocity = state[0],
                                        .momentum = static_cast<float>(settings_.momentum)});
+    default:
+      fail("this optimizer is not built");
   }
 }
 

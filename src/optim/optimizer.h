@@ -3,35 +3,14 @@
 #pragma once
 
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "comm/mesh.h"
 #include "kernels/update.h"
+#include "optim/optimizer_settings.h"
 #include "params/shard.h"
 
 namespace megalith {
-
-enum class OptimizerKind { kAdamW, kSgd };
-
-struct OptimizerSettings {
-  OptimizerKind kind = OptimizerKind::kAdamW;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double momentum = 0.9;
-  double weight_decay = 0.01;
-  double clip = 1;  ///< The limit of the gradient norm; 0 for none.
-};
-
-/// The fp32 buffers that an optimizer keeps beside the weights, as the endings of their names.
-std::vector<std::string_view> state_names(OptimizerKind kind);
-
-struct Update {
-  int64_t number = 1;  ///< Among those that were applied, from 1.
-  double learning_rate = 0;
-  double loss_scale = 1;  ///< By which the gradients are too large.
-};
 
 class Optimizer {
  public:

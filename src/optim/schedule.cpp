@@ -5,20 +5,95 @@
 #include <numbers>
 
 namespace megalith {
+namespace {
 
-double Schedule::rate(int64_t samples) const {
-  const auto n = static_cast<double>(samples);
-  if (warmup_samples > 0 && n <= warmup_samples) return peak * n / warmup_samples;
-  if (style == DecayStyle::kConstant) return peak;
-  if (n > decay_samples) return floor;
-  if (style == DecayStyle::kInverseSquareRoot) {
-    return std::max(floor,
-                    peak * std::sqrt(std::max(warmup_samples, 1.0)) / std::sqrt(std::max(n, 1.0)));
+/// From 1 at 0 to 0 at 1.
+double half_cosine(double done) { return 0.5 * (std::cos(std::numbers::pi * done) + 1); }
+
+/// The present, the end of the warm-up and the end of the decay, in samples or in tokens.
+struct Clock {
+  double now;
+  double warmup;
+  double decay;
+};
+
+double inverse_square_root(double peak, const Clock& clock) {
+  return peak * std::sqrt(std::max(clock.warmup, 1.0)) / std::sqrt(std::max(clock.now, 1.0));
+}
+
+/// The share of the way from the peak to the plateau that is left.
+double descent_left(const Schedule& schedule, double done) {
+  if (schedule.style == DecayStyle::kInfiniteCosine) return half_cosine(done);
+  const auto fall = [&](double x) { return 1 / std::sqrt(1 + schedule.plateau.timescale * x) - 1; };
+  return 1 - fall(done) / fall(1);
+}
+
+double infinite_rate(const Schedule& schedule, const Clock& clock) {
+  const Plateau& plateau = schedule.plateau;
+  const double descent = plateau.descent_fraction * clock.decay;
+  if (const double since = clock.now - clock.warmup; since < descent) {
+    return plateau.rate + (schedule.peak - plateau.rate) * descent_left(schedule, since / descent);
   }
-  const double done = (n - warmup_samples) / (decay_samples - warmup_samples);
-  const double left =
-      style == DecayStyle::kLinear ? 1 - done : 0.5 * (std::cos(std::numbers::pi * done) + 1);
-  return floor + left * (peak - floor);
+  const double plateau_end = clock.warmup + descent + plateau.fraction * clock.decay;
+  if (clock.now <= plateau_end) return plateau.rate;
+  const double done = (clock.now - plateau_end) / (clock.decay - plateau_end);
+  return plateau.rate * std::pow(schedule.floor / plateau.rate, done);
+}
+
+/// The share of the way from the peak to the floor that is left.
+double decay_left(const Schedule& schedule, const Clock& clock) {
+  if (schedule.style == DecayStyle::kConstant) {
+    const double length = schedule.cooldown_fraction * clock.decay;
+    return 1 - std::sqrt(std::clamp((clock.now - (clock.decay - length)) / length, 0.0, 1.0));
+  }
+  const double done = (clock.now - clock.warmup) / (clock.decay - clock.warmup);
+  return schedule.style == DecayStyle::kLinear ? 1 - done : half_cosine(done);
+}
+
+}  // namespace
+
+double Schedule::rate(const SchedulePosition& position) const {
+  const Clock samples{static_cast<double>(position.samples), warmup_samples, decay_samples};
+  const Clock tokens{
+      static_cast<double>(position.tokens),
+      warmup_tokens > 0 ? warmup_tokens : static_cast<double>(position.tokens_in_warmup),
+      decay_tokens};
+  const Clock& rise = warmup_tokens > 0 ? tokens : samples;
+  const Clock& fall = decay_tokens > 0 ? tokens : samples;
+  if (rise.warmup > 0 && rise.now <= rise.warmup) return peak * rise.now / rise.warmup;
+  if (!decays()) return peak;
+  if (fall.now > fall.decay || fall.warmup >= fall.decay) return floor;
+  if (style == DecayStyle::kInverseSquareRoot) {
+    const bool counts_tokens = warmup_tokens > 0 || (decay_tokens > 0 && tokens.warmup > 0);
+    return std::max(floor, inverse_square_root(peak, counts_tokens ? tokens : samples));
+  }
+  if (has_plateau()) return infinite_rate(*this, fall);
+  return floor + decay_left(*this, fall) * (peak - floor);
+}
+
+double DeepSpeedSchedule::rate(const SchedulePosition& position) const {
+  // DeepSpeed's counter starts at -1, so its first two updates have the same rate.
+  const auto step = static_cast<double>(std::max<int64_t>(position.iterations - 1, 0));
+  const auto warmup = static_cast<double>(std::max<int64_t>(warmup_steps, 2));
+  if (step < warmup) {
+    const double done =
+        rise == Rise::kLinear ? step / warmup : std::log(step + 1) / std::log(warmup);
+    return start + (peak - start) * done;
+  }
+  if (kind == Kind::kWarmup) return peak;
+  const auto total = static_cast<double>(total_steps);
+  const double length = std::max(total - warmup, 1.0);
+  const double left = kind == Kind::kWarmupDecay
+                          ? std::max((total - step) / length, 0.0)
+                          : half_cosine(std::min((step - warmup + 1) / length, 1.0));
+  return end + (peak - end) * left;
+}
+
+double WeightDecay::at(const SchedulePosition& position) const {
+  const auto now = static_cast<double>(position.samples);
+  if (style == Style::kConstant || now >= samples) return end;
+  const double done = now / samples;
+  return start + (style == Style::kLinear ? done : half_cosine(1 - done)) * (end - start);
 }
 
 }  // namespace megalith

@@ -1,21 +1,78 @@
-// The learning rate as a function of the samples in the updates that were applied so far.
+// The learning rate and the weight decay of an update, as functions of how far the run has come.
 #pragma once
 
 #include <cstdint>
 
 namespace megalith {
 
-enum class DecayStyle { kConstant, kLinear, kCosine, kInverseSquareRoot };
+/// What has been counted when an update begins. An iteration that overflowed does not count.
+struct SchedulePosition {
+  int64_t iterations = 0;
+  int64_t samples = 0;
+  int64_t tokens = 0;  ///< All that were consumed *before* the last of them: Megatron's lag.
+  int64_t tokens_in_warmup = 0;  ///< What `tokens` was at the end of a warm-up in samples.
+};
 
+enum class DecayStyle {
+  kConstant,
+  kLinear,
+  kCosine,
+  kInverseSquareRoot,
+  kInfiniteCosine,
+  kInfiniteInverseSquareRoot
+};
+
+/// The infinite styles descend from the peak to a plateau, stay there, and then fall exponentially
+/// to the floor. The fractions are of the time until the decay ends.
+struct Plateau {
+  double rate = 1.1e-4;
+  double descent_fraction = 0.65;
+  double fraction = 0.001;
+  double timescale = 10;  ///< How steeply the inverse square root starts.
+};
+
+/// Megatron's formulas, in its order of operations: the digits equal those in its logs.
 struct Schedule {
   DecayStyle style = DecayStyle::kLinear;
   double peak = 0;
   double floor = 0;
   double warmup_samples = 0;  ///< Not a whole number if it was given as a fraction.
   double decay_samples = 0;   ///< From the start, so the warm-up is part of it.
+  double warmup_tokens = 0;   ///< Each of these two, unless 0, replaces its length in samples.
+  double decay_tokens = 0;
+  double cooldown_fraction = 0;  ///< At the end of the constant style.
+  Plateau plateau;
 
-  /// Megatron's formulas, in its order of operations: the digits equal those in its logs.
-  double rate(int64_t samples) const;
+  bool has_plateau() const { return style >= DecayStyle::kInfiniteCosine; }
+  bool decays() const { return style != DecayStyle::kConstant || cooldown_fraction > 0; }
+  double rate(const SchedulePosition& position) const;
+};
+
+/// DeepSpeed's WarmupLR, WarmupDecayLR and WarmupCosineLR, which count iterations.
+struct DeepSpeedSchedule {
+  enum class Kind { kNone, kWarmup, kWarmupDecay, kWarmupCosine };
+  enum class Rise { kLogarithmic, kLinear };
+
+  Kind kind = Kind::kNone;
+  Rise rise = Rise::kLogarithmic;
+  double start = 0;  ///< The rates at the start, after the warm-up, and at the end.
+  double peak = 0;
+  double end = 0;
+  int64_t warmup_steps = 1000;
+  int64_t total_steps = 0;
+
+  double rate(const SchedulePosition& position) const;
+};
+
+struct WeightDecay {
+  enum class Style { kConstant, kLinear, kCosine };
+
+  Style style = Style::kConstant;
+  double start = 0;  ///< Of a ramp.
+  double end = 0.01;
+  double samples = 0;  ///< The length of a ramp.
+
+  double at(const SchedulePosition& position) const;
 };
 
 }  // namespace megalith

@@ -15,11 +15,12 @@ enum class Holding { kHeld, kOwned };
 
 struct Shard {
   const Unit* unit = nullptr;
-  Extent held;      ///< In the unit's flat buffer. The tensors below are [1, held.count].
-  Extent owned;     ///< Within what is held; apart from the pieces that are copies.
-  Tensor master;    ///< The most precise weights that are kept.
-  Tensor rounded;   ///< The weights in the compute type, if that is another.
-  Tensor gradient;  ///< Summed over all passes and ranks by the time of an update.
+  Extent held;            ///< In the unit's flat buffer. The tensors below are [1, held.count].
+  Extent owned;           ///< Within what is held; apart from the pieces that are copies.
+  bool is_whole = false;  ///< Whether every replica holds the whole unit, as without ZeRO.
+  Tensor master;          ///< The most precise weights that are kept.
+  Tensor rounded;         ///< The weights in the compute type, if that is another.
+  Tensor gradient;        ///< Summed over all passes and ranks by the time of an update.
 
   /// How many leading elements decay.
   int64_t decayed() const;

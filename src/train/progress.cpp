@@ -6,6 +6,16 @@ namespace megalith {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, clean_steps, overflows)
 
+namespace {
+
+void consume(Progress& progress, const GlobalBatch& batch) {
+  ++progress.iteration;
+  progress.consumed_tokens += batch.tokens;
+  progress.training_data = batch.position;
+}
+
+}  // namespace
+
 void Progress::start(const LossScaling& scaling) {
   if (!scaling.is_dynamic) {
     loss_scale.reset();
@@ -15,30 +25,45 @@ void Progress::start(const LossScaling& scaling) {
 }
 
 Update Progress::next_update(const Recipe& recipe, const LossScaling& scaling) const {
-  return {applied_updates + 1, recipe.schedule.rate(applied_samples),
-          loss_scale ? loss_scale->value : scaling.initial};
+  return {.number = applied_updates + 1,
+          .learning_rate = recipe.rate(schedule),
+          .loss_scale = loss_scale ? loss_scale->value : scaling.initial,
+          .weight_decay = recipe.weight_decay.at(schedule)};
 }
 
-void Progress::advance(const GlobalBatch& batch, const LossScaling& scaling, bool overflowed) {
-  ++iteration;
-  consumed_tokens += batch.tokens;
-  training_data = batch.position;
-  if (!overflowed) {
+void Progress::advance(const GlobalBatch& batch, const Recipe& recipe, const LossScaling& scaling,
+                       bool overflowed) {
+  if (overflowed) {
+    consume(*this, batch);
+    if (!loss_scale || !loss_scale->can_fall(scaling)) ++skips;
+  } else {
+    pass_over(batch, recipe);
     ++applied_updates;
-    applied_samples += batch.samples;
     skips = 0;
-  } else if (!loss_scale || !loss_scale->can_fall(scaling)) {
-    ++skips;
   }
   if (loss_scale) loss_scale->update(scaling, overflowed);
+}
+
+void Progress::pass_over(const GlobalBatch& batch, const Recipe& recipe) {
+  ++schedule.iterations;
+  schedule.samples += batch.samples;
+  schedule.tokens = consumed_tokens;
+  if (static_cast<double>(schedule.samples) <= recipe.schedule.warmup_samples) {
+    schedule.tokens_in_warmup = schedule.tokens;
+  }
+  consume(*this, batch);
 }
 
 Json to_json(const Progress& progress) {
   Json json{{"iteration", progress.iteration},
             {"consumed_tokens", progress.consumed_tokens},
             {"applied_updates", progress.applied_updates},
-            {"applied_samples", progress.applied_samples},
+            {"applied_samples", progress.schedule.samples},
+            {"schedule_iterations", progress.schedule.iterations},
+            {"schedule_tokens", progress.schedule.tokens},
+            {"tokens_in_warmup", progress.schedule.tokens_in_warmup},
             {"skips", progress.skips},
+            {"owes_validation", progress.owes_validation},
             {"training_data", to_json(progress.training_data)},
             {"validation_data", to_json(progress.validation_data)}};
   if (progress.loss_scale) json["loss_scale"] = *progress.loss_scale;
@@ -49,10 +74,14 @@ Progress progress_from(const Json& json, std::string_view source) {
   Progress progress{.iteration = json.at("iteration"),
                     .consumed_tokens = json.at("consumed_tokens"),
                     .applied_updates = json.at("applied_updates"),
-                    .applied_samples = json.at("applied_samples"),
                     .skips = json.at("skips"),
                     .training_data = data_position_from_json(json.at("training_data"), source),
                     .validation_data = data_position_from_json(json.at("validation_data"), source)};
+  progress.owes_validation = json.value("owes_validation", false);
+  progress.schedule = {.iterations = json.value("schedule_iterations", progress.applied_updates),
+                       .samples = json.at("applied_samples"),
+                       .tokens = json.value("schedule_tokens", progress.consumed_tokens),
+                       .tokens_in_warmup = json.value("tokens_in_warmup", int64_t{0})};
   if (json.contains("loss_scale")) progress.loss_scale = json["loss_scale"].get<LossScale>();
   return progress;
 }

@@ -15,12 +15,13 @@ namespace megalith {
 struct Progress {
   int64_t iteration = 0;
   int64_t consumed_tokens = 0;
-  int64_t applied_updates = 0;  ///< A skipped iteration moves neither this nor the next.
-  int64_t applied_samples = 0;
+  int64_t applied_updates = 0;
+  SchedulePosition schedule;
   int64_t skips = 0;                    ///< In a row, without those that lowered the loss scale.
   std::optional<LossScale> loss_scale;  ///< Only where it is dynamic.
   DataPosition training_data;
   DataPosition validation_data;
+  bool owes_validation = false;  ///< A stop cut short the validation of this iteration.
 
   /// Before the first update of a job, whose rule may differ from that of its checkpoint.
   void start(const LossScaling& scaling);
@@ -28,12 +29,20 @@ struct Progress {
   Update next_update(const Recipe& recipe, const LossScaling& scaling) const;
 
   /// After an iteration on `batch`, which was skipped if its gradient overflowed.
-  void advance(const GlobalBatch& batch, const LossScaling& scaling, bool overflowed);
+  void advance(const GlobalBatch& batch, const Recipe& recipe, const LossScaling& scaling,
+               bool overflowed);
+  void advance(const GlobalBatch& batch, const LossScaling& scaling, bool overflowed) {
+    advance(batch, {}, scaling, overflowed);
+  }
+
+  /// After an iteration that was left out on request: it uses up its batch and its part of the
+  /// schedule.
+  void pass_over(const GlobalBatch& batch, const Recipe& recipe);
 };
 
 Json to_json(const Progress& progress);
 
-/// `source` names the file in a refusal.
+/// `source` names the file in a refusal. What only some schedules need may be missing.
 Progress progress_from(const Json& json, std::string_view source);
 
 }  // namespace megalith

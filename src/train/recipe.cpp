@@ -8,31 +8,107 @@
 namespace megalith {
 namespace {
 
-/// Calls `field(key, name, value)` for all that is stored. Only what shapes the run has a name.
+// These call `field(key, name, value)` for each setting that shapes the run. `field` may change the
+// value, and with it which of the later ones do.
+
 template <class Field>
-void for_fields(Recipe& recipe, const Field& field) {
-  auto& [optimizer, schedule] = recipe;
-  const auto only_if = [](bool matters, const char* name) { return matters ? name : nullptr; };
-  field("optimizer", "--optimizer", Word<OptimizerKind>{optimizer.kind, {"adam", "sgd"}});
-  const bool is_adam = optimizer.kind == OptimizerKind::kAdamW;
-  field("beta1", only_if(is_adam, "--adam-beta1"), optimizer.beta1);
-  field("beta2", only_if(is_adam, "--adam-beta2"), optimizer.beta2);
-  field("epsilon", only_if(is_adam, "--adam-eps"), optimizer.epsilon);
-  field("momentum", only_if(!is_adam, "--sgd-momentum"), optimizer.momentum);
-  field("weight_decay", "--weight-decay", optimizer.weight_decay);
+void for_fields(OptimizerSettings& optimizer, const Field& field) {
+  using enum OptimizerKind;
+  field("optimizer", "--optimizer",
+        Word<OptimizerKind>{optimizer.kind, {"adam", "sgd", "lamb", "lion", "adagrad", "muon"}});
   field("clip", "--clip-grad", optimizer.clip);
+  const OptimizerKind kind = optimizer.kind;
+  const bool is_muon = kind == kMuon;
+  if (kind != kSgd && kind != kAdagrad) {
+    field("beta1", is_muon ? "--muonadamw-beta1" : "--adam-beta1", optimizer.beta1);
+    field("beta2", is_muon ? "--muonadamw-beta2" : "--adam-beta2", optimizer.beta2);
+  }
+  if (kind != kSgd && kind != kLion) {
+    field("epsilon", is_muon ? "--muonadamw-eps" : "--adam-eps", optimizer.epsilon);
+  }
+  if (kind == kAdam || kind == kLamb) {
+    field("corrects_bias", "bias correction (--no-bias-correction)", optimizer.corrects_bias);
+  }
+  if (kind == kAdam) field("l2_decay", "--adam-l2-decay", optimizer.has_l2_decay);
+  if (kind == kSgd) field("momentum", "--sgd-momentum", optimizer.momentum);
+  if (kind == kLamb) {
+    field("least_trust", "--lamb-min-trust", optimizer.least_trust);
+    field("most_trust", "--lamb-max-trust", optimizer.most_trust);
+    field("epsilon_inside_root", "--lamb-eps-inside-sqrt", optimizer.has_epsilon_inside_root);
+  }
+  if (is_muon) {
+    field("momentum", "--muon-momentum", optimizer.momentum);
+    field("nesterov", "--muon-nesterov", optimizer.is_nesterov);
+    field("newton_schulz_steps", "--muon-ns-steps", optimizer.newton_schulz_steps);
+  }
+}
+
+template <class Field>
+void for_fields(Schedule& schedule, const Field& field) {
   field("decay_style", "--lr-decay-style",
-        Word<DecayStyle>{schedule.style, {"constant", "linear", "cosine", "inverse-square-root"}});
-  const bool decays = schedule.style != DecayStyle::kConstant;
+        Word<DecayStyle>{schedule.style,
+                         {"constant", "linear", "cosine", "inverse-square-root", "infinite-cosine",
+                          "infinite-inv-square-root"}});
   field("peak_rate", "--lr", schedule.peak);
-  field("floor_rate", only_if(decays, "--min-lr"), schedule.floor);
+  field("warmup_tokens", "--lr-warmup-tokens", schedule.warmup_tokens);
   field("warmup_samples", "the warm-up in samples (--lr-warmup-iters or --lr-warmup-samples)",
         schedule.warmup_samples);
-  field("decay_samples",
-        only_if(decays,
-                "the decay in samples (--lr-decay-iters or --lr-decay-samples, or else "
-                "--train-iters or --train-samples)"),
-        schedule.decay_samples);
+  if (schedule.style == DecayStyle::kConstant) {
+    field("cooldown_fraction", "the cool-down (--lr_constant_plus_cooldown_frac)",
+          schedule.cooldown_fraction);
+  }
+  if (!schedule.decays()) return;
+  field("floor_rate", "--min-lr", schedule.floor);
+  field("decay_tokens", "--lr-decay-tokens", schedule.decay_tokens);
+  if (schedule.decay_tokens == 0) {
+    field("decay_samples",
+          "the decay in samples (--lr-decay-iters or --lr-decay-samples, or else --train-iters or "
+          "--train-samples)",
+          schedule.decay_samples);
+  }
+  if (!schedule.has_plateau()) return;
+  field("plateau_rate", "--constant-lr", schedule.plateau.rate);
+  field("descent_fraction", "--lr-cooldown-fraction", schedule.plateau.descent_fraction);
+  field("plateau_fraction", "--lr-constant-fraction", schedule.plateau.fraction);
+  if (schedule.style == DecayStyle::kInfiniteInverseSquareRoot) {
+    field("timescale", "--timescale", schedule.plateau.timescale);
+  }
+}
+
+template <class Field>
+void for_fields(DeepSpeedSchedule& schedule, const Field& field) {
+  using Kind = DeepSpeedSchedule::Kind;
+  field("deepspeed_scheduler", "--ds-scheduler",
+        Word<Kind>{schedule.kind, {"none", "WarmupLR", "WarmupDecayLR", "WarmupCosineLR"}});
+  if (schedule.kind == Kind::kNone) return;
+  field("warmup_type", "--warmup-type",
+        Word<DeepSpeedSchedule::Rise>{schedule.rise, {"log", "linear"}});
+  field("warmup_steps", "--warmup-num-steps", schedule.warmup_steps);
+  field("peak_rate", "the highest rate (--warmup-max-lr or --lr)", schedule.peak);
+  field("start_rate", "the first rate (--warmup-min-lr or --warmup-min-ratio)", schedule.start);
+  if (schedule.kind == Kind::kWarmup) return;
+  field("floor_rate", "the last rate (--warmup-min-lr or --cos-min-ratio)", schedule.end);
+  field("total_steps", "--total-num-steps", schedule.total_steps);
+}
+
+template <class Field>
+void for_fields(WeightDecay& decay, const Field& field) {
+  field("weight_decay_style", "--weight-decay-incr-style",
+        Word<WeightDecay::Style>{decay.style, {"constant", "linear", "cosine"}});
+  const bool is_ramp = decay.style != WeightDecay::Style::kConstant;
+  field("weight_decay", is_ramp ? "--end-weight-decay" : "--weight-decay", decay.end);
+  if (!is_ramp) return;
+  field("start_weight_decay", "--start-weight-decay", decay.start);
+  field("weight_decay_samples",
+        "the weight decay's ramp in samples (--train-iters or --train-samples)", decay.samples);
+}
+
+template <class Field>
+void for_fields(Recipe& recipe, const Field& field) {
+  for_fields(recipe.optimizer, field);
+  for_fields(recipe.deepspeed_schedule, field);
+  if (!recipe.follows_deepspeed()) for_fields(recipe.schedule, field);
+  for_fields(recipe.weight_decay, field);
 }
 
 }  // namespace
@@ -44,25 +120,39 @@ Json to_json(const Recipe& recipe) {
   return json;
 }
 
+std::vector<Setting> recipe_settings(const Recipe& recipe) {
+  std::vector<Setting> settings;
+  Recipe copy = recipe;
+  for_fields(copy, [&]<class Value>(const char*, const char* name, const Value& value) {
+    if constexpr (std::is_arithmetic_v<Value>) {
+      settings.push_back({name, value});
+    } else {
+      settings.push_back({name, Json(value).get<std::string>()});
+    }
+  });
+  return settings;
+}
+
 Recipe resume_recipe(const Recipe& from_flags, const Json& saved, RecipeSource source,
                      std::string_view checkpoint) {
-  const Json asked = to_json(from_flags);
-  if (asked["optimizer"] != saved.at("optimizer")) {
-    refuse(
-        "--optimizer is {}, but {} holds the state of {}; add --finetune to take its weights alone",
-        asked["optimizer"].dump(), checkpoint, saved["optimizer"].dump());
-  }
   Recipe recipe = from_flags;
-  for_fields(recipe, [&](const char* key, const char* name, auto&& value) {
-    if (name == nullptr || source == RecipeSource::kFlags || asked[key] == saved.at(key)) return;
+  for_fields(recipe, [&](std::string_view key, const char* name, auto&& value) {
+    const Json asked = value;
+    const auto stored = saved.find(key);
+    if (stored == saved.end() || *stored == asked) return;
+    if (key == "optimizer") {
+      refuse("{} is {}, but {} holds the state of {}; add --finetune to take its weights alone",
+             name, asked.dump(), checkpoint, stored->dump());
+    }
+    if (source == RecipeSource::kFlags) return;
     if (source == RecipeSource::kBothAlike) {
       refuse(
           "{} is {}, but {} has {}; add --override-opt_param-scheduler to follow the flags, or "
           "--use-checkpoint-opt_param-scheduler to follow the checkpoint",
-          name, asked[key].dump(), checkpoint, saved[key].dump());
+          name, asked.dump(), checkpoint, stored->dump());
     }
-    note("{} is {}, from the checkpoint", name, saved[key].dump());
-    saved[key].get_to(value);
+    note("{} is {}, from the checkpoint", name, stored->dump());
+    stored->get_to(value);
   });
   return recipe;
 }

@@ -1,0 +1,43 @@
+// What an optimizer is told: once, and for each update.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+namespace megalith {
+
+enum class OptimizerKind { kAdam, kSgd, kLamb, kLion, kAdagrad, kMuon };
+
+struct OptimizerSettings {
+  OptimizerKind kind = OptimizerKind::kAdam;
+  double clip = 1;     ///< The limit of the gradient norm; 0 for none.
+  double beta1 = 0.9;  ///< Under Muon, these three are those of the Adam beside it.
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  bool corrects_bias = true;  ///< Adam's and LAMB's.
+  bool has_l2_decay = false;  ///< Adam adds the weight decay to the gradient.
+  double momentum = 0.9;      ///< SGD's and Muon's.
+
+  // LAMB's.
+  double least_trust = 0.01;
+  double most_trust = 10;
+  bool has_epsilon_inside_root = false;
+
+  // Muon's.
+  bool is_nesterov = true;
+  int64_t newton_schulz_steps = 6;
+};
+
+/// The fp32 buffers that an optimizer keeps beside the weights, as the endings of their names. What
+/// Muon leaves to Adam has Adam's.
+std::vector<std::string_view> state_names(OptimizerKind kind);
+
+struct Update {
+  int64_t number = 1;  ///< Among those that were applied, from 1.
+  double learning_rate = 0;
+  double loss_scale = 1;  ///< By which the gradients are too large.
+  double weight_decay = 0;
+};
+
+}  // namespace megalith
