@@ -73,8 +73,13 @@ std::optional<size_t> Options::find_abbreviated(std::string_view name) const {
   for (const Flag& flag : flags_) {
     if (flag.name.starts_with(name)) matches.push_back(flag.name);
   }
-  if (matches.size() > 1) refuse("{} is ambiguous: {}", name, fmt::join(matches, " or "));
-  return matches.empty() ? std::nullopt : find(matches[0]);
+  if (matches.empty()) return std::nullopt;
+  // A new flag such as --input-format must not take --inp away from --input.
+  std::ranges::sort(matches);
+  if (!matches.back().starts_with(matches.front())) {
+    refuse("{} is ambiguous: {}", name, fmt::join(matches, " or "));
+  }
+  return find(matches.front());
 }
 
 Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view source) {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "support/refusal.h"
+#include "support/scratch_folder.h"
 
 namespace megalith {
 namespace {
@@ -21,6 +22,7 @@ struct Table {
     options.toggle("--no-bias", bias, "No bias.", false);
     options.choice("--style", style, {{"flat", 0}, {"steep", 1}}, "Style.");
     options.add("--data-path", paths, "Paths.");
+    options.alias("--depth", "--num-layers");
     options.refused("--warmup", "use --lr-warmup-fraction");
     options.parse(arguments);
   }
@@ -51,6 +53,69 @@ TEST(Options, NameWhatIsWrong) {
   EXPECT_TRUE(is_refused(parsing({"--no-bias=0"}), {"takes no value"}));
   EXPECT_TRUE(is_refused(parsing({"--style", "round"}), {"flat, steep", "round"}));
   EXPECT_TRUE(is_refused(parsing({"--warmup", "1"}), {"--lr-warmup-fraction"}));
+}
+
+TEST(Options, TakeAbbreviationsOnlyWhenAllowed) {
+  const auto parsed = [](const std::vector<std::string>& words) {
+    std::string input;
+    std::string format;
+    bool is_indexed = false;
+    Options options("try", "Tries.", "megalith try");
+    options.add("--input-format", format, "Format.");
+    options.add("--input", input, "Input.");
+    options.toggle("--index", is_indexed, "Index.");
+    options.allow_abbreviations();
+    options.parse(words);
+    return input + "," + format;
+  };
+  EXPECT_EQ(parsed({"--inp", "a", "--input-f=b", "--ind"}), "a,b");
+  EXPECT_TRUE(is_refused([&] { parsed({"--in", "a"}); }, {"ambiguous", "--index", "--input"}));
+  EXPECT_EQ(Table({"--depth", "5"}).layers, 5);
+}
+
+class FlagFile : public testing::Test {
+ protected:
+  /// The argument that names a new file with this text.
+  std::string file(const std::string& name, std::string_view text) const {
+    write_file(folder_.path() / name, text);
+    return "@" + (folder_.path() / name).string();
+  }
+
+ private:
+  ScratchFolder folder_;
+};
+
+TEST_F(FlagFile, IsSplitAsAShellWould) {
+  const Table table({file("a",
+                          "\xEF\xBB\xBF# the job\r\n--num-layers\t3 \\ \r\n\r\n"
+                          "  --data-path 'a b' \"c \\\"d\\\"\" e\\ f g#h '$HOME' # it's all\r\n"
+                          "--lr=\"2\"")});
+  EXPECT_EQ(table.layers, 3);
+  EXPECT_EQ(table.rate, 2);
+  EXPECT_EQ(table.paths, (std::vector<std::string>{"a b", "c \"d\"", "e f", "g#h", "$HOME"}));
+}
+
+TEST_F(FlagFile, StandsWhereItIsNamed) {
+  const std::string inner = file("inner", "--lr 2 --style steep");
+  const std::string outer = file("outer", "--num-layers 3 " + inner);
+  const Table table({"--lr", "1", "--data-path", "a", file("list", "b\nc"), outer, "--depth", "4"});
+  EXPECT_EQ(table.paths, (std::vector<std::string>{"a", "b", "c"}));
+  EXPECT_EQ(table.rate, 2);
+  EXPECT_EQ(table.layers, 4);
+  EXPECT_EQ(table.options.setting("--lr").source, inner);
+  EXPECT_EQ(table.options.setting("--num-layers").source, "command line");
+}
+
+TEST_F(FlagFile, IsNamedInEachRefusal) {
+  const auto reading = [&](std::string_view text) {
+    return [argument = file("bad", text)] { const Table table({argument}); };
+  };
+  EXPECT_TRUE(is_refused(reading("--lr 1\n--data-path 'a"), {"bad, line 2", "quote"}));
+  EXPECT_TRUE(is_refused(reading("--data-path ${DATA}/a"), {"bad, line 1", "variables"}));
+  EXPECT_TRUE(is_refused(reading("--lr fast"), {"--lr", "fast", "/bad"}));
+  EXPECT_TRUE(is_refused(reading("--num-layer 2"), {"/bad", "did you mean --num-layers?"}));
+  EXPECT_TRUE(is_refused(reading(file("bad", "")), {"/bad includes itself"}));
+  EXPECT_TRUE(is_refused([] { const Table table({"--style", "@x"}); }, {"not '@x'"}));
 }
 
 }  // namespace
