@@ -33,11 +33,16 @@ double score_flops(const AttentionOperands& operands) {
   return 2 * static_cast<double>(operands.q.size()) * mean_keys_seen(operands);
 }
 
+int64_t cuda_workspace(const Hardware& /*card*/, const Attention& pass) {
+  return pass.operands.log_sums.bytes();
+}
+
 /// An allowance, since only cuDNN knows: its fp32 sums, and the scores that its repeatable backward
 /// pass keeps for as many sequences as fit in a sixteenth of the card.
-int64_t cuda_workspace(const Hardware& card, const AttentionOperands& operands, bool backward) {
+int64_t cuda_workspace(const Hardware& card, const AttentionBackward& pass) {
+  const AttentionOperands& operands = pass.operands;
   const int64_t sums = operands.log_sums.bytes();
-  if (!backward || operands.q.type() == DType::kF32 || operands.dropout) return sums;
+  if (operands.q.type() == DType::kF32 || operands.dropout) return sums;
   const int64_t sums_of_gradients = 2 * sums + operands.q.size() * size_of(DType::kF32);
   if (card.fast_attention) return sums_of_gradients;
   const int64_t length = operands.query_segments.longest;
@@ -47,11 +52,12 @@ int64_t cuda_workspace(const Hardware& card, const AttentionOperands& operands, 
   return sums_of_gradients + sequences * length * row_bytes;
 }
 
-void take_workspace(DryDevice& device, const AttentionOperands& operands, bool backward) {
+template <class Pass>
+void take_workspace(DryDevice& device, const Pass& pass) {
   const Hardware& hardware = device.hardware();
   device.workspace(hardware.kind == DeviceKind::kCpu
-                       ? workspace_bytes(CpuDevice(hardware.threads), operands, backward)
-                       : cuda_workspace(hardware, operands, backward));
+                       ? workspace_bytes(CpuDevice(hardware.threads), pass)
+                       : cuda_workspace(hardware, pass));
 }
 
 }  // namespace
@@ -75,7 +81,7 @@ void AttentionOperands::check() const {
 void Attention::check() const { operands.check(); }
 
 void Attention::run(DryDevice& device) const {
-  take_workspace(device, operands, false);
+  take_workspace(device, *this);
   device.count_launch(bytes_of(operands), 2 * score_flops(operands));
 }
 
@@ -93,7 +99,7 @@ void AttentionBackward::check() const {
 }
 
 void AttentionBackward::run(DryDevice& device) const {
-  take_workspace(device, operands, true);
+  take_workspace(device, *this);
   // The scores again, and four gradients.
   device.count_launch(
       bytes_of(operands) + bytes(out_gradient, q_gradient, k_gradient, v_gradient, bias_gradient),

@@ -41,6 +41,7 @@ HWY_INLINE Point gelu_erf(Floats x) {
   const Floats density = splat(0.3989422804F) * exponential(splat(-0.5F) * x * x);
   const Floats t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.2316419F), splat(1));
   Floats series = splat(1.330274429F);
+#pragma GCC unroll 4
   for (const float coefficient : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F}) {
     series = hn::MulAdd(series, t, splat(coefficient));
   }

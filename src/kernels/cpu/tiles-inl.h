@@ -32,7 +32,8 @@ struct PanelProduct {
   const float* bias = nullptr;  ///< Optional, for every row.
 };
 
-template <int Rows>
+/// With one of the two `Vectors` it leaves the right half of the panel alone.
+template <int Rows, int Vectors = 2>
 HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row) {
   Floats left[Rows];
   Floats right[Rows];
@@ -64,15 +65,15 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row) {
     }
     float* out = product.out + (first_row + i) * product.out_stride;
     store(left[i], out);
-    store(right[i], out + kLanes);
+    if constexpr (Vectors == 2) store(right[i], out + kLanes);
   }
 }
 
 /// Covers rows `first` to `end` with tiles of `Rows`, and what remains with smaller ones.
-template <int Rows>
+template <int Rows, int Vectors = 2>
 HWY_INLINE void multiply_panel(const PanelProduct& product, int64_t first, int64_t end) {
-  for (; first + Rows <= end; first += Rows) multiply_tile<Rows>(product, first);
-  if constexpr (Rows > 1) multiply_panel<(Rows > 4 ? 4 : Rows / 2)>(product, first, end);
+  for (; first + Rows <= end; first += Rows) multiply_tile<Rows, Vectors>(product, first);
+  if constexpr (Rows > 1) multiply_panel<(Rows > 4 ? 4 : Rows / 2), Vectors>(product, first, end);
 }
 
 /// to[j][i] = from[i][j], for four rows i and `columns` columns j.

@@ -8,6 +8,7 @@
 namespace megalith {
 
 int64_t workspace_bytes(const CpuDevice& device, const Gemm& call);
-int64_t workspace_bytes(const CpuDevice& device, const AttentionOperands& operands, bool backward);
+int64_t workspace_bytes(const CpuDevice& device, const Attention& call);
+int64_t workspace_bytes(const CpuDevice& device, const AttentionBackward& call);
 
 }  // namespace megalith

@@ -15,13 +15,19 @@ struct Curve {
   double (*at)(double x);
 };
 
+double gelu_tanh(double x) {
+  return 0.5 * x * (1 + std::tanh(0.79788456 * x * (1 + 0.044715 * x * x)));
+}
+
 constexpr Curve kCurves[] = {
-    {"tanh GELU", Activation::kGeluTanh,
-     [](double x) { return 0.5 * x * (1 + std::tanh(0.79788456 * x * (1 + 0.044715 * x * x))); }},
+    {"tanh GELU", Activation::kGeluTanh, gelu_tanh},
     {"erf GELU", Activation::kGeluErf,
      [](double x) { return 0.5 * x * (1 + std::erf(x / std::numbers::sqrt2)); }},
     {"squared ReLU", Activation::kSquaredRelu, [](double x) { return x > 0 ? x * x : 0; }},
-    {"SwiGLU", Activation::kSwiglu, [](double x) { return x / (1 + std::exp(-x)); }}};
+    {"SwiGLU", Activation::kSwiglu, [](double x) { return x / (1 + std::exp(-x)); }},
+    {"ReLU", Activation::kRelu, [](double x) { return x > 0 ? x : 0; }},
+    {"GeGLU", Activation::kGeglu, gelu_tanh},
+    {"tanh", Activation::kTanh, [](double x) { return std::tanh(x); }}};
 
 /// A curve is x times a gate, whose error is absolute until the gate has closed.
 Matrix values(const Curve& curve, const Matrix& x) {
@@ -38,6 +44,7 @@ Matrix values(const Curve& curve, const Matrix& x) {
 Matrix slopes(const Curve& curve, const Matrix& x) {
   return {x.shape(), [&](int64_t i, int64_t j) {
             const double point = x(i, j).value;
+            if (curve.kind == Activation::kRelu) return Number{point > 0 ? 1.0 : 0.0};  // A corner.
             const double step = 1e-7 * std::max(1.0, std::abs(point));
             const double slope = (curve.at(point + step) - curve.at(point - step)) / (2 * step);
             return Number{slope,
@@ -53,7 +60,7 @@ class ActivationTest : public KernelTest {
     Matrix x = points;
     Matrix out = values(curve, points);
     Matrix x_gradient = out_gradient * slopes(curve, points);
-    if (curve.kind == Activation::kSwiglu) {
+    if (curve.kind == Activation::kSwiglu || curve.kind == Activation::kGeglu) {
       const Matrix second_half = random(points.shape());
       x = side_by_side(points, second_half);
       x_gradient = side_by_side(x_gradient * second_half, out_gradient * out);
@@ -84,6 +91,15 @@ TEST_P(ActivationTest, IsRightFromTinyToHuge) {
   for (int i = -400; i <= 400; ++i) magnitudes.push_back(std::pow(10, i / 100.0));
   check_every_curve(
       rounded(Matrix::row_of(magnitudes) * transposed(Matrix::row_of({1, -1})), type()));
+}
+
+TEST_P(ActivationTest, KeepsNan) {
+  for (const Curve& curve : kCurves) {
+    const Activate forward{curve.kind, input(Matrix({1, 19 * inputs_per_output(curve.kind)}, kNan)),
+                           output({1, 19})};
+    run(forward);
+    EXPECT_TRUE(holds(forward.out, Matrix({1, 19}, kNan))) << curve.name;
+  }
 }
 
 RUN_IN_ALL_TYPES(ActivationTest);

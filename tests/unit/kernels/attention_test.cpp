@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <type_traits>
 
 #include "harness.h"
 
@@ -21,8 +22,26 @@ struct Case {
   int64_t key_value_heads = 1;
   int64_t head_size = 0;
   Lengths key_lengths = lengths;
+  Sight sight;
+  float scale = 1 / std::sqrt(static_cast<float>(head_size));
+  int64_t bias_rows = 0;
+  Write bias_write = Write::kOverwrite;
   float dropout = 0;
   int64_t sample_length = 1;  ///< Segments that lie in one sample continue its places.
+
+  Case seeing_all() const { return with(&Case::sight, {.is_causal = false}); }
+  Case with_window(int64_t window) const { return with(&Case::sight, {.window = window}); }
+  Case with_bias(int64_t reach) const { return with(&Case::bias_rows, 2 * reach + 1); }
+  Case with_dropout(float probability, int64_t length) const {
+    return with(&Case::dropout, probability).with(&Case::sample_length, length);
+  }
+
+  template <class Field>
+  Case with(Field Case::* field, std::type_identity_t<Field> value) const {
+    Case changed = *this;
+    changed.*field = value;
+    return changed;
+  }
 
   int64_t sample_of(int64_t token) const { return 5'000'000'000 + token / sample_length; }
   int64_t place_of(int64_t token) const { return token % sample_length; }
@@ -39,6 +58,7 @@ struct Inputs {
   Matrix k;
   Matrix v;
   Matrix out_gradient;
+  Matrix bias;
 };
 
 struct Results {
@@ -47,6 +67,7 @@ struct Results {
   Matrix q_gradient;
   Matrix k_gradient;
   Matrix v_gradient;
+  Matrix bias_gradient;
 };
 
 /// The textbook's formulas. A kernel may round the probabilities and the scores' gradients to the
@@ -58,17 +79,20 @@ class Reference {
     results_.out = results_.q_gradient = Matrix(inputs.q.shape(), 0.0);
     results_.k_gradient = results_.v_gradient = Matrix(inputs.k.shape(), 0.0);
     results_.log_sums = Matrix({inputs.q.rows(), sizes.heads}, 0.0);
+    results_.bias_gradient = Matrix(inputs.bias.shape(), 0.0);
     const std::vector<int64_t> queries = offsets_of(sizes.lengths);
     const std::vector<int64_t> keys = offsets_of(sizes.key_lengths);
     for (size_t end = 1; end < queries.size(); ++end) {
       for (int64_t first = queries[end - 1]; first < queries[end]; first += kQueriesAtOnce) {
         const int64_t count = std::min(kQueriesAtOnce, queries[end] - first);
-        const int64_t later = queries[end] - first - count;
+        const int64_t all_keys = keys[end] - keys[end - 1];
+        const int64_t own_key = all_keys - (queries[end] - first);
+        const int64_t seen = sizes.sight.is_causal ? own_key + count : all_keys;
         for (int64_t head = 0; head < sizes.heads; ++head) {
           const int64_t width = sizes.head_size;
           const int64_t shared_head = head / (sizes.heads / sizes.key_value_heads);
           attend(head, {first, head * width, {count, width}},
-                 {keys[end - 1], shared_head * width, {keys[end] - later - keys[end - 1], width}});
+                 {keys[end - 1], shared_head * width, {seen, width}}, own_key);
         }
       }
     }
@@ -79,13 +103,13 @@ class Reference {
  private:
   static constexpr int64_t kQueriesAtOnce = 48;
 
-  /// The last of the queries lines up with the last of the keys.
-  void attend(int64_t head, const Box& queries, const Box& keys) {
+  /// The keys start with their segment, and the first query lines up with `own_key`.
+  void attend(int64_t head, const Box& queries, const Box& keys, int64_t own_key) {
     const Matrix q = inputs_.q.slice(queries);
     const Matrix k = inputs_.k.slice(keys);
     const Matrix v = inputs_.v.slice(keys);
-    const double scale = 1 / std::sqrt(sizes_.head_size);
-    const Matrix scores = causal(product(q * scale, transposed(k)));
+    const double scale = sizes_.scale;
+    const Matrix scores = masked(biased(product(q * scale, transposed(k)), head, own_key), own_key);
     const Matrix log_sums = row_log_sum_exp(scores);
     const Matrix softmax = exp(scores - log_sums);
     const Matrix factors = dropout_factors(head, queries, keys);
@@ -97,8 +121,9 @@ class Reference {
     const Matrix out_gradient = inputs_.out_gradient.slice(queries);
     const Matrix softmax_gradient = product(out_gradient, transposed(v)) * factors;
     const Matrix mean_gradient = row_sums(out_gradient * stored(out));
-    const Matrix score_gradient =
-        perhaps_rounded(softmax * (softmax_gradient - mean_gradient) * scale, type_);
+    const Matrix unscaled_gradient = softmax * (softmax_gradient - mean_gradient);
+    if (sizes_.bias_rows > 0) add_to_bias_gradient(unscaled_gradient, head, own_key);
+    const Matrix score_gradient = perhaps_rounded(unscaled_gradient * scale, type_);
     add(results_.q_gradient, queries, product(score_gradient, k));
     add(results_.k_gradient, keys, transposed(product(transposed(q), score_gradient)));
     add(results_.v_gradient, keys, transposed(product(transposed(out_gradient), weights)));
@@ -109,12 +134,38 @@ class Reference {
     return perhaps_rounded(rounded(out, DType::kF64), type_);
   }
 
-  static Matrix causal(Matrix scores) {
-    const auto [queries, keys] = scores.shape();
-    for (int64_t i = 0; i < queries; ++i) {
-      for (int64_t j = keys - queries + i + 1; j < keys; ++j) scores(i, j) = {-1e30};
+  Matrix masked(Matrix scores, int64_t own_key) const {
+    const auto [is_causal, window] = sizes_.sight;
+    for (int64_t i = 0; is_causal && i < scores.rows(); ++i) {
+      for (int64_t j = 0; j < scores.columns(); ++j) {
+        const int64_t age = own_key + i - j;
+        if (age < 0 || (window > 0 && age >= window)) scores(i, j) = {-1e30};
+      }
     }
     return scores;
+  }
+
+  int64_t bias_row(int64_t query_place, int64_t key_place) const {
+    const int64_t reach = sizes_.bias_rows / 2;
+    return reach + std::clamp(key_place - query_place, -reach, reach);
+  }
+
+  Matrix biased(const Matrix& scores, int64_t head, int64_t own_key) const {
+    if (sizes_.bias_rows == 0) return scores;
+    return scores + Matrix(scores.shape(), [&](int64_t i, int64_t j) {
+             return inputs_.bias(bias_row(own_key + i, j), head);
+           });
+  }
+
+  void add_to_bias_gradient(const Matrix& score_gradient, int64_t head, int64_t own_key) {
+    for (int64_t i = 0; i < score_gradient.rows(); ++i) {
+      for (int64_t j = 0; j < score_gradient.columns(); ++j) {
+        const Number term = score_gradient(i, j);
+        Number& sum = results_.bias_gradient(bias_row(own_key + i, j), head);
+        sum.value += term.value;
+        sum.error += term.error + kStepError * std::abs(term.value);
+      }
+    }
   }
 
   Matrix dropout_factors(int64_t head, const Box& queries, const Box& keys) const {
@@ -122,7 +173,7 @@ class Reference {
     const DropoutDraw draw({sizes_.dropout, kStream});
     return {{queries.shape.rows, keys.shape.rows}, [&](int64_t i, int64_t j) {
               const int64_t query = queries.row + i;
-              const int64_t feature = sizes_.place_of(keys.row + j);
+              const int64_t feature = sizes_.sight.is_causal ? sizes_.place_of(keys.row + j) : j;
               float group[DropoutDraw::kGroup];
               draw.factors(sizes_.sample_of(query), sizes_.place_of(query), head,
                            feature / DropoutDraw::kGroup, group);
@@ -142,11 +193,14 @@ class Reference {
 
 class AttentionTest : public KernelTest {
  protected:
+  static constexpr Form kStridedFloats = {DType::kF32, true};
+
   Inputs random_inputs(const Case& sizes, double deviation = 1) {
     const Shape queries = {offsets_of(sizes.lengths).back(), sizes.heads * sizes.head_size};
     const Shape keys = {offsets_of(sizes.key_lengths).back(),
                         sizes.key_value_heads * sizes.head_size};
-    return {random(queries, deviation), random(keys, deviation), random(keys), random(queries)};
+    return {random(queries, deviation), random(keys, deviation), random(keys), random(queries),
+            sizes.bias_rows > 0 ? random({sizes.bias_rows, sizes.heads}, 2) : 0};
   }
 
   Segments segments(const Lengths& lengths) {
@@ -164,15 +218,16 @@ class AttentionTest : public KernelTest {
 
   /// No one stride serves for q, k and v.
   AttentionOperands operands(const Case& sizes, const Inputs& inputs) {
-    return {input(inputs.q, strided()),
-            input(inputs.k),
-            input(inputs.v, strided()),
-            sizes.head_size,
-            {},
-            0,
-            segments(sizes.lengths),
-            segments(sizes.key_lengths),
-            mask(sizes, inputs.q.rows())};
+    return {.q = input(inputs.q, strided()),
+            .k = input(inputs.k),
+            .v = input(inputs.v, strided()),
+            .head_size = sizes.head_size,
+            .sight = sizes.sight,
+            .scale = sizes.scale,
+            .query_segments = segments(sizes.lengths),
+            .key_segments = segments(sizes.key_lengths),
+            .dropout = mask(sizes, inputs.q.rows()),
+            .distance_bias = sizes.bias_rows > 0 ? input(inputs.bias, kStridedFloats) : Tensor()};
   }
 
   AttentionOperands forward(const Case& sizes, const Inputs& inputs) {
@@ -190,6 +245,9 @@ class AttentionTest : public KernelTest {
                              output(inputs.v.shape())};
     kernel.operands.out = input(out);
     kernel.operands.log_sums = input(log_sums, kFloats);
+    if (sizes.bias_rows > 0) {
+      kernel.bias_gradient = destination(sizes.bias_write, inputs.bias, kStridedFloats);
+    }
     run(kernel);
     return kernel;
   }
@@ -200,20 +258,23 @@ class AttentionTest : public KernelTest {
   }
 
   void check(const Case& sizes, double deviation = 1) {
-    SCOPED_TRACE(fmt::format("queries {}, keys {}, heads {} over {} of size {}",
+    SCOPED_TRACE(fmt::format("queries {}, keys {}, heads {} over {} of size {}, window {}",
                              fmt::join(sizes.lengths, "+"), fmt::join(sizes.key_lengths, "+"),
-                             sizes.heads, sizes.key_value_heads, sizes.head_size));
+                             sizes.heads, sizes.key_value_heads, sizes.head_size,
+                             sizes.sight.window));
     const Inputs inputs = random_inputs(sizes, deviation);
     const Results expected = Reference(sizes, inputs, type()).results();
     const AttentionOperands actual = forward(sizes, inputs);
     EXPECT_TRUE(holds(actual.out, expected.out));
     EXPECT_TRUE(holds(actual.log_sums, expected.log_sums));
-    if (sizes.lengths != sizes.key_lengths) return;
+    if (sizes.sight.is_causal && sizes.lengths != sizes.key_lengths) return;
 
     const AttentionBackward gradients = backward(sizes, inputs, expected.out, expected.log_sums);
     EXPECT_TRUE(holds(gradients.q_gradient, expected.q_gradient));
     EXPECT_TRUE(holds(gradients.k_gradient, expected.k_gradient));
     EXPECT_TRUE(holds(gradients.v_gradient, expected.v_gradient));
+    if (sizes.bias_rows == 0) return;
+    EXPECT_TRUE(holds(gradients.bias_gradient, inputs.bias, expected.bias_gradient));
   }
 
   /// The inputs with other, larger values for some tokens.
@@ -265,16 +326,50 @@ TEST_P(AttentionTest, ReachesBackIntoACache) {
 }
 
 TEST_P(AttentionTest, DropsByThePlacesInTheSample) {
-  const auto with_dropout = [](Case sizes, float probability, int64_t sample_length) {
-    sizes.dropout = probability;
-    sizes.sample_length = sample_length;
-    return sizes;
-  };
-  check(with_dropout({{64, 64}, 2, 2, 64}, 0.1F, 64));
-  check(with_dropout({{270}, 1, 1, 6}, 0.5F, 270));
+  check(Case{{64, 64}, 2, 2, 64}.with_dropout(0.1F, 64));
+  check(Case{{270}, 1, 1, 6}.with_dropout(0.5F, 270));
   // Most of these segments start in the middle of a sample, and of a group of draws.
-  check(with_dropout({{3, 97, 1, 13, 8, 80}, 2, 1, 8}, 0.3F, 101));
-  check(with_dropout({{5, 12}, 2, 1, 33}, 0.9F, 17));
+  check(Case{{3, 97, 1, 13, 8, 80}, 2, 1, 8}.with_dropout(0.3F, 101));
+  check(Case{{5, 12}, 2, 1, 33}.with_dropout(0.9F, 17));
+}
+
+TEST_P(AttentionTest, SeesAWholeSegment) {
+  check(Case{{64, 64}, 2, 1, 8}.seeing_all());
+  check(Case{{1, 150, 2, 17, 65}, 2, 1, 8}.seeing_all());
+  check(Case{{70, 33}, 1, 1, 8}.seeing_all().with_dropout(0.3F, 70));
+}
+
+TEST_P(AttentionTest, SeesAnotherSequence) {
+  for_each_alignment([&] { check(Case{{70, 1, 9}, 2, 1, 8, {3, 150, 1}}.seeing_all()); });
+  check(Case{{130}, 1, 1, 33, {20}}.seeing_all());
+  check(Case{{64, 64}, 1, 1, 8, {80, 80}}.seeing_all());
+  // As many queries as keys in all, but not in each segment.
+  check(Case{{150, 11}, 1, 1, 8, {11, 150}}.seeing_all().with_dropout(0.3F, 150));
+}
+
+TEST_P(AttentionTest, TakesTheOddShapesOfBert) {
+  check(Case{{19}, 1, 1, 800}.seeing_all());
+  check(Case{{51, 54}, 2, 2, 80}.seeing_all());
+  check(Case{Lengths(20, 10), 1, 1, 64}.seeing_all());
+}
+
+TEST_P(AttentionTest, SeesOnlyItsWindow) {
+  for (const int64_t window : {1, 5, 64, 65, 150}) check(Case{{200}, 1, 1, 8}.with_window(window));
+  check(Case{{3, 140}, 2, 1, 8}.with_window(21).with_dropout(0.3F, 143));
+  check(Case{{1, 70, 2}, 2, 1, 8, {300, 201, 3}}.with_window(40));
+}
+
+TEST_P(AttentionTest, AddsABiasByDistance) {
+  const auto like_t5 = [](const Case& sizes, int64_t reach) {
+    return sizes.with_bias(reach).with(&Case::scale, 1);
+  };
+  for_each_alignment([&] { check(like_t5({{9, 70}, 2, 1, 8}, 5).seeing_all()); });
+  check(like_t5({{150, 3}, 2, 2, 6}, 128).seeing_all().with(&Case::bias_write, Write::kAdd));
+  check(like_t5({{200}, 1, 1, 8}, 20).with_dropout(0.3F, 200));
+  check(like_t5({{1, 5}, 2, 1, 8, {150, 9}}, 20));
+  check(Case{{70, 5}, 1, 1, 80, {9, 80}}.with_bias(30).seeing_all());
+  check(Case{{200}, 1, 1, 8}.with_bias(9).with_window(40));
+  check(Case{{17}, 1, 1, 8}.with_bias(0));
 }
 
 TEST_P(AttentionTest, LargeScoresDoNotOverflow) {

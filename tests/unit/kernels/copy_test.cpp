@@ -50,6 +50,16 @@ TEST_P(CopyTest, FollowsStrides) {
   });
 }
 
+TEST_P(CopyTest, ScalesWhatItCopiesButNotWhatItAddsTo) {
+  const Matrix from = random({17, 43});
+  const Matrix before = random(from.shape());
+  for (const Write write : kWrites) {
+    const Copy copy{input(from), destination(write, before, plain()), -0.3F};
+    run(copy);
+    EXPECT_TRUE(holds(copy.to, before, from * -0.3F));
+  }
+}
+
 TEST_P(CopyTest, RoundsEdgesAsTheHostDoes) {
   const Matrix edges = Matrix::row_of(
       {kInfinity, kNan,        3.4e38,     1e5,       65520,     65519,     65504,  // Overflow.

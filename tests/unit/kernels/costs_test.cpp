@@ -25,8 +25,9 @@ void multiply(Device& device, DType type, Shape c, int64_t depth) {
 }
 
 /// Both passes over one sequence, with two heads of 8.
-void attend(Device& device, int64_t length, Sight sight = {}) {
+void attend(Device& device, int64_t length, Sight sight = {}, bool has_bias = false) {
   const auto tensor = [&] { return zeros(device, DType::kF32, {length, 16}); };
+  const auto bias = [&] { return has_bias ? zeros(device, DType::kF32, {999, 2}) : Tensor(); };
   const Segments segments{device.indices(std::vector<int64_t>{0, length}), length};
   const AttentionOperands operands{.q = tensor(),
                                    .k = tensor(),
@@ -36,10 +37,11 @@ void attend(Device& device, int64_t length, Sight sight = {}) {
                                    .scale = 1,
                                    .query_segments = segments,
                                    .key_segments = segments,
+                                   .distance_bias = bias(),
                                    .out = tensor(),
                                    .log_sums = device.empty(DType::kF32, {length, 2})};
   launch(device, Attention{operands});
-  launch(device, AttentionBackward{operands, tensor(), tensor(), tensor(), tensor()});
+  launch(device, AttentionBackward{operands, tensor(), tensor(), tensor(), tensor(), {bias()}});
 }
 
 void expect_the_real_peak(const std::function<void(Device&)>& work) {
@@ -58,6 +60,7 @@ TEST(DryDevice, TakesAsMuchMemoryAsTheCpu) {
     expect_the_real_peak([&](Device& device) { multiply(device, type, {256, 256}, 256); });
   }
   expect_the_real_peak([](Device& device) { attend(device, 300); });
+  expect_the_real_peak([](Device& device) { attend(device, 300, {.is_causal = false}, true); });
 }
 
 TEST(DryDevice, CountsAProductThatNoMachineCouldHold) {
