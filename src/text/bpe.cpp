@@ -27,16 +27,17 @@ size_t MergeTable::slot(int32_t left, int32_t right) const {
   }
 }
 
-WordEncoder::WordEncoder(const BpeModel& model) : model_(model) {
+BpeEncoder::BpeEncoder(const BpeModel& model, const TokenTable& tokens)
+    : model_(model), tokens_(tokens) {
   for (int value = 0; value < 256; ++value) {
     const std::string byte(1, static_cast<char>(value));
-    byte_ids_[value] = model.tokens.find(model.byte_level ? spell_bytes(byte) : byte).value_or(-1);
+    byte_ids_[value] = tokens.find(model.byte_level ? spell_bytes(byte) : byte).value_or(-1);
   }
 }
 
-void WordEncoder::append_uncached(std::string_view word, std::vector<int32_t>& ids) {
+void BpeEncoder::append_ids(std::string_view word, std::vector<int32_t>& ids) {
   if (model_.ignore_merges) {
-    const auto whole = model_.tokens.find(model_.byte_level ? spell_bytes(word) : word);
+    const auto whole = tokens_.find(model_.byte_level ? spell_bytes(word) : word);
     if (whole) return ids.push_back(*whole);
   }
   start_symbols(word);
@@ -46,23 +47,22 @@ void WordEncoder::append_uncached(std::string_view word, std::vector<int32_t>& i
   }
 }
 
-void WordEncoder::start_symbols(std::string_view word) {
+void BpeEncoder::start_symbols(std::string_view word) {
   symbols_.clear();
   while (!word.empty()) {
     const std::string_view unit = model_.byte_level ? word.substr(0, 1) : first_character(word);
     word.remove_prefix(unit.size());
     const int32_t id = unit.size() == 1 ? byte_ids_[static_cast<uint8_t>(unit[0])]
-                                        : model_.tokens.find(unit).value_or(-1);
+                                        : tokens_.find(unit).value_or(-1);
     if (id < 0 && model_.byte_fallback) {
-      for (const char byte : unit)
-        push_symbol(model_.tokens.find(fallback_token(byte)).value_or(-1));
+      for (const char byte : unit) push_symbol(tokens_.find(fallback_token(byte)).value_or(-1));
     } else {
       push_symbol(id);
     }
   }
 }
 
-void WordEncoder::push_symbol(int32_t id) {
+void BpeEncoder::push_symbol(int32_t id) {
   if (id < 0) {
     if (!model_.unknown) return;
     id = *model_.unknown;
@@ -72,7 +72,7 @@ void WordEncoder::push_symbol(int32_t id) {
   symbols_.push_back({.id = id, .previous = position - 1, .next = position + 1});
 }
 
-void WordEncoder::queue_pair(int32_t left) {
+void BpeEncoder::queue_pair(int32_t left) {
   if (left < 0 || symbols_[left].next == std::ssize(symbols_)) return;
   const Merge& merge = model_.merges.find(symbols_[left].id, symbols_[symbols_[left].next].id);
   if (merge.result < 0) return;
@@ -80,7 +80,7 @@ void WordEncoder::queue_pair(int32_t left) {
   std::ranges::push_heap(queue_, std::greater());
 }
 
-void WordEncoder::merge_symbols() {
+void BpeEncoder::merge_symbols() {
   const auto count = static_cast<int32_t>(symbols_.size());
   for (int32_t left = 0; left < count; ++left) queue_pair(left);
   while (!queue_.empty()) {

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "text/token_table.h"
-#include "text/word_cache.h"
 
 namespace megalith {
 
@@ -37,7 +36,6 @@ class MergeTable {
 };
 
 struct BpeModel {
-  TokenTable tokens;
   MergeTable merges;
   bool byte_level = false;         ///< Words start as GPT-2's bytes, not as characters.
   bool byte_fallback = false;      ///< A character without a token becomes those of its bytes.
@@ -46,15 +44,13 @@ struct BpeModel {
   std::optional<int32_t> unknown;  ///< Without it, unknown characters are dropped.
 };
 
-/// Encodes words on one thread, through a cache of fixed size.
-class WordEncoder {
+/// Encodes words on one thread.
+class BpeEncoder {
  public:
-  explicit WordEncoder(const BpeModel& model);
+  BpeEncoder(const BpeModel& model, const TokenTable& tokens);
 
   /// The word must not be empty.
-  void append_ids(std::string_view word, std::vector<int32_t>& ids) {
-    cache_.append_ids(word, ids, [&] { append_uncached(word, ids); });
-  }
+  void append_ids(std::string_view word, std::vector<int32_t>& ids);
 
  private:
   /// A link in the list of a word's tokens. One that was merged into its left neighbour has id -1.
@@ -64,15 +60,14 @@ class WordEncoder {
     int32_t next;
   };
 
-  void append_uncached(std::string_view word, std::vector<int32_t>& ids);
   void start_symbols(std::string_view word);
   void push_symbol(int32_t id);
   void queue_pair(int32_t left);
   void merge_symbols();
 
   const BpeModel& model_;
+  const TokenTable& tokens_;
   std::array<int32_t, 256> byte_ids_{};  // The token of each byte that stands alone, or -1.
-  WordCache cache_;
   std::vector<Symbol> symbols_;
   std::vector<uint64_t> queue_;  // A heap of rank << 32 | position of the left symbol.
 };

@@ -54,7 +54,7 @@ std::string escape_pattern(std::string_view text) {
   return expression;
 }
 
-Pattern::Pattern(std::string_view expression) {
+Pattern::Pattern(std::string_view expression, Shortcut shortcut) : shortcut_(shortcut) {
   const std::string source = translate(expression);
   int error = 0;
   size_t offset = 0;
@@ -70,7 +70,7 @@ Matcher::Matcher() : data_(pcre2_match_data_create(1, nullptr), pcre2_match_data
   offsets_ = pcre2_get_ovector_pointer(data_.get());
 }
 
-Matcher::Match Matcher::find(const Pattern& pattern, std::string_view text, size_t from) {
+Matcher::Match Matcher::search(const Pattern& pattern, std::string_view text, size_t from) {
   const auto match = pattern.is_compiled_to_machine_code_ ? pcre2_jit_match : pcre2_match;
   const int result =
       match(pattern.code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,

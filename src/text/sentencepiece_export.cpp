@@ -7,9 +7,10 @@
 #include <set>
 
 #include "base/error.h"
-#include "text/bpe_tables.h"
+#include "text/base64.h"
+#include "text/model_tables.h"
 #include "text/pattern.h"
-#include "text/tokenizer_kinds.h"
+#include "text/tokenizer_export.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -17,21 +18,6 @@ namespace {
 
 using Algorithm = SentencePieceModel::Algorithm;
 using PieceType = SentencePieceModel::PieceType;
-
-std::string to_base64(std::string_view bytes) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (size_t start = 0; start < bytes.size(); start += 3) {
-    const std::string_view group = bytes.substr(start, 3);
-    uint32_t bits = 0;
-    for (size_t i = 0; i < group.size(); ++i)
-      bits |= static_cast<uint8_t>(group[i]) << (16 - 8 * i);
-    for (size_t i = 0; i < 4; ++i)
-      text += i <= group.size() ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
-  }
-  return text;
-}
 
 Json replace(const char* kind, std::string_view pattern, std::string_view content) {
   return {{"type", "Replace"}, {"pattern", {{kind, pattern}}}, {"content", content}};
@@ -46,10 +32,7 @@ Json split(const std::string& expression, const char* behavior) {
 
 Json normalizer(const SentencePieceModel& model) {
   Json steps = Json::array();
-  if (!model.character_map.empty()) {
-    steps.push_back(
-        {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(model.character_map)}});
-  }
+  if (!model.character_map.empty()) steps.push_back(precompiled_json(model));
   if (model.removes_extra_spaces) {
     steps.push_back(replace("Regex", " {2,}", " "));
     steps.push_back(replace("Regex", fmt::format(R"([ {}]+\z)", kMetaspace), ""));
@@ -133,28 +116,6 @@ Json bpe_model(const SentencePieceModel& model) {
   return part;
 }
 
-Json unigram_model(const SentencePieceModel& model) {
-  Json vocabulary = Json::array();
-  for (const auto& piece : model.pieces)
-    vocabulary.push_back(Json::array({piece.text, piece.score}));
-  return {{"type", "Unigram"},
-          {"unk_id", model.unknown},
-          {"byte_fallback", model.byte_fallback},
-          {"vocab", std::move(vocabulary)}};
-}
-
-Json begin_mark_processor(const std::string& name, int32_t id) {
-  const auto item = [](const char* kind, std::string_view item_name, int type_id) {
-    return Json{{kind, {{"id", item_name}, {"type_id", type_id}}}};
-  };
-  const Json mark = {{"id", name}, {"ids", Json::array({id})}, {"tokens", Json::array({name})}};
-  return {{"type", "TemplateProcessing"},
-          {"single", Json::array({item("SpecialToken", name, 0), item("Sequence", "A", 0)})},
-          {"pair", Json::array({item("SpecialToken", name, 0), item("Sequence", "A", 0),
-                                item("SpecialToken", name, 1), item("Sequence", "B", 1)})},
-          {"special_tokens", {{name, mark}}}};
-}
-
 Json decoder(const SentencePieceModel& model) {
   Json steps = Json::array(
       {replace("String", kMetaspace, " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}});
@@ -165,6 +126,20 @@ Json decoder(const SentencePieceModel& model) {
 }
 
 }  // namespace
+
+Json precompiled_json(const SentencePieceModel& model) {
+  return {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(model.character_map)}};
+}
+
+Json unigram_json(const SentencePieceModel& model) {
+  Json vocabulary = Json::array();
+  for (const auto& piece : model.pieces)
+    vocabulary.push_back(Json::array({piece.text, piece.score}));
+  return {{"type", "Unigram"},
+          {"unk_id", model.unknown},
+          {"byte_fallback", model.byte_fallback},
+          {"vocab", std::move(vocabulary)}};
+}
 
 std::string to_tokenizer_json(const SentencePieceModel& model,
                               const std::map<int32_t, std::string>& special_tokens,
@@ -180,13 +155,11 @@ std::string to_tokenizer_json(const SentencePieceModel& model,
                    {"normalizer", normalizer(model)},
                    {"pre_tokenizer", pre_tokenizer(model)},
                    {"decoder", decoder(model)}};
-  document["model"] = is_bpe ? bpe_model(model) : unigram_model(model);
+  document["model"] = is_bpe ? bpe_model(model) : unigram_json(model);
   for (const auto& [id, name] : special_tokens) {
     document["added_tokens"].push_back(special_token_entry(name, id));
   }
-  if (begin_mark) {
-    document["post_processor"] = begin_mark_processor(special_tokens.at(*begin_mark), *begin_mark);
-  }
+  if (begin_mark) set_post_processor(document, {.begin = {*begin_mark}});
   return to_json_line(document);
 }
 

@@ -7,9 +7,14 @@
 #include <optional>
 #include <string>
 
+#include "base/json.h"
 #include "text/sentencepiece_model.h"
 
 namespace megalith {
+
+/// Two parts of a tokenizer.json: the rules of normalisation, and a unigram model.
+Json precompiled_json(const SentencePieceModel& model);
+Json unigram_json(const SentencePieceModel& model);
 
 /// `begin_mark`, one of the special tokens, is put before each text.
 std::string to_tokenizer_json(const SentencePieceModel& model,

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <protozero/pbf_reader.hpp>
 #include <tuple>
 
 #include "base/error.h"
+#include "text/character_map.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -83,30 +83,6 @@ void read_normalizer_spec(pbf_reader message, Model& model) {
   }
 }
 
-/// The library follows the links of this table unchecked. It holds the size of a darts-clone trie,
-/// the trie's 32-bit units in blocks of 256, and the replacement strings to which its leaves point.
-bool is_sound_character_map(std::string_view map) {
-  const auto word = [&](size_t index) {
-    uint32_t value = 0;
-    std::memcpy(&value, map.data() + 4 * index, 4);
-    return value;
-  };
-  if (map.size() < 4 || word(0) == 0 || word(0) % 1024 != 0 || word(0) > map.size() - 4)
-    return false;
-  const size_t units = word(0) / 4;
-  const size_t string_bytes = map.size() - 4 - word(0);
-  constexpr uint32_t kIsLeaf = 1U << 31;
-  constexpr uint32_t kHasLeaf = 1U << 8;
-  for (size_t index = 0; index < units; ++index) {
-    const uint32_t unit = word(1 + index);
-    if (index > 0 && (unit & kIsLeaf) != 0) continue;
-    const size_t children = index ^ (unit >> 10 << ((unit & 1U << 9) >> 6));
-    if (children >= units) return false;
-    if ((unit & kHasLeaf) != 0 && (word(1 + children) & ~kIsLeaf) >= string_bytes) return false;
-  }
-  return true;
-}
-
 /// Whether the message is whole: the normaliser comes after the pieces and the trainer's settings.
 bool read_model(pbf_reader message, Model& model) {
   bool has_normalizer = false;
@@ -143,9 +119,8 @@ SentencePieceModel::SentencePieceModel(std::string_view bytes) {
         "it is not a SentencePiece model, or is cut short; a tokenizer.json needs "
         "--tokenizer-type HFTokenizer");
   }
-  if (!character_map.empty() && !is_sound_character_map(character_map)) {
-    refuse("the SentencePiece model's rules of normalisation are damaged");
-  }
+  // The library would follow the links of a damaged table unchecked.
+  if (!character_map.empty()) static_cast<void>(CharacterMap(character_map));
   for (const Piece& piece : pieces) {
     if (piece.type == PieceType::kUnknown) unknown = static_cast<int32_t>(tokens.size());
     tokens.add(piece.text, tokens.size());

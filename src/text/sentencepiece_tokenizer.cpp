@@ -6,9 +6,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "text/bpe_pipeline.h"
 #include "text/sentencepiece_export.h"
+#include "text/text_pipeline.h"
+#include "text/tokenizer_export.h"
 #include "text/tokenizer_kinds.h"
+#include "text/vocabulary_roles.h"
 
 namespace megalith {
 namespace {
@@ -35,23 +37,23 @@ class LibraryEncoder : public TextEncoder {
 };
 
 /// For a model like Llama's, our BPE gives the library's ids many times faster.
-std::optional<BpePipeline> equal_pipeline(const SentencePieceModel& model,
-                                          const AddedTokens& special_tokens) {
+std::optional<TextPipeline> equal_pipeline(const SentencePieceModel& model,
+                                           const AddedTokens& special_tokens) {
   using enum SentencePieceModel::PieceType;
   if (model.algorithm != SentencePieceModel::Algorithm::kBpe || !model.character_map.empty() ||
       model.removes_extra_spaces || !model.has_usual_spaces || model.has_pieces_of(kUserDefined) ||
       model.has_pieces_of(kUnused)) {
     return std::nullopt;
   }
-  BpePipeline pipeline{.raw_tokens = special_tokens,
-                       .model = {.tokens = model.tokens,
-                                 .merges = MergeTable(model.merges()),
-                                 .byte_fallback = model.byte_fallback,
-                                 .fuse_unknown = true,
-                                 .unknown = model.unknown}};
+  TextPipeline pipeline{.tokens = model.tokens,
+                        .raw_tokens = special_tokens,
+                        .model = BpeModel{.merges = MergeTable(model.merges()),
+                                          .byte_fallback = model.byte_fallback,
+                                          .fuse_unknown = true,
+                                          .unknown = model.unknown}};
   const std::string space(kMetaspace);
-  if (model.prefixes_space) pipeline.normalizers.push_back({Normalizer::Kind::kPrepend, space});
-  pipeline.normalizers.push_back({Normalizer::Kind::kReplace, space, " "});
+  if (model.prefixes_space) pipeline.normalizers.push_back(prepending(space));
+  pipeline.normalizers.push_back(replacing(" ", space));
   pipeline.split_at_spaces_if_exact();
   return pipeline;
 }
@@ -66,6 +68,7 @@ class SentencePieceTokenizer : public Tokenizer {
     if (!status.ok()) refuse("SentencePiece cannot load it: {}", status.message());
     Vocabulary vocabulary =
         files().type == kSentencePieceType ? add_megatron_tokens() : use_own_tokens();
+    vocabulary.unknown = model_.unknown;
     vocabulary.size = tokens_.size();
     vocabulary.fingerprint = tokens_.fingerprint();
     set_vocabulary(std::move(vocabulary));
@@ -77,14 +80,25 @@ class SentencePieceTokenizer : public Tokenizer {
     return std::make_unique<LibraryEncoder>(library_, recognised_);
   }
 
+  TokenRoles roles() const override {
+    TokenRoles roles = roles_;
+    roles.sentinels = find_sentinels(tokens_);
+    roles.continues_word = find_word_continuations(
+        size(), [&](int32_t id) { return tokens_.decode_metaspace({&id, 1}, false); });
+    return roles;
+  }
+
   FileContents hugging_face_files() const override {
-    const Json config = {{kExportedTypeKey, files().type},
-                         {"split_special_tokens", files().type != kSentencePieceType}};
+    Json config = {{kExportedTypeKey, files().type},
+                   {"clean_up_tokenization_spaces", false},
+                   {"split_special_tokens", files().type != kSentencePieceType}};
+    if (const size_t count = extra_tokens(files()).size(); count > 0) config["extra_ids"] = count;
+    TokenRoles named = roles_;
+    named.eos = eod();
     const auto begin_mark = begin_marks().empty() ? std::nullopt : bos();
     return {{kModelFile, required_file(files(), kModelFile)},
             {kJsonFile, to_tokenizer_json(model_, special_tokens_, begin_mark)},
-            {kConfigFile, exported_config(config, tokens_.token(bos().value_or(-1)),
-                                          tokens_.token(eod().value_or(-1)))}};
+            {kConfigFile, exported_config(config, tokens_, named)}};
   }
 
  protected:
@@ -94,12 +108,24 @@ class SentencePieceTokenizer : public Tokenizer {
 
  private:
   Vocabulary use_own_tokens() {
-    Vocabulary vocabulary;
-    if (library_.eos_id() >= 0) vocabulary.eod = library_.eos_id();
-    if (library_.bos_id() >= 0) vocabulary.bos = library_.bos_id();
-    for (const int32_t id : {library_.unk_id(), library_.bos_id(), library_.eos_id()}) {
-      if (id >= 0) special_tokens_[id] = tokens_.token(id);
+    const auto own = [&](int32_t id) -> std::optional<int32_t> {
+      if (id < 0) return std::nullopt;
+      special_tokens_[id] = tokens_.token(id);
+      return id;
+    };
+    const auto named = [&](const char* name, const char* other_name) {
+      return own(tokens_.find(name).value_or(tokens_.find(other_name).value_or(-1)));
+    };
+    own(library_.unk_id());
+    roles_ = {.pad = own(library_.pad_id()),
+              .bos = own(library_.bos_id()),
+              .eos = own(library_.eos_id())};
+    roles_.mask = named("[MASK]", "<mask>");
+    if (roles_.mask) {
+      roles_.cls = named("[CLS]", "<cls>");
+      roles_.sep = named("[SEP]", "<sep>");
     }
+    Vocabulary vocabulary{.eod = roles_.eos, .bos = roles_.bos};
     if (files().type == kLlama2Type) {
       if (!vocabulary.bos) {
         refuse("the model has no begin token for {} to add; use {}", kLlama2Type,
@@ -111,28 +137,30 @@ class SentencePieceTokenizer : public Tokenizer {
   }
 
   Vocabulary add_megatron_tokens() {
-    const auto add = [&](const char* name, int32_t own_id = -1) {
+    const auto add = [&](std::string_view name, int32_t own_id = -1) {
       const int32_t id = own_id >= 0 ? own_id : tokens_.find_or_append(name);
       recognised_.add(special_tokens_[id] = tokens_.token(id), {.id = id});
       return id;
     };
     Vocabulary vocabulary;
-    add("<CLS>");
-    add("<SEP>");
+    roles_.cls = add("<CLS>");
+    roles_.sep = add("<SEP>");
     vocabulary.eod = add("<EOD>");
-    add("<MASK>");
-    add("<PAD>", library_.pad_id());
-    vocabulary.bos = add("<BOS>", library_.bos_id());
-    add("<EOS>", library_.eos_id());
+    roles_.mask = add("<MASK>");
+    roles_.pad = add("<PAD>", library_.pad_id());
+    roles_.bos = vocabulary.bos = add("<BOS>", library_.bos_id());
+    roles_.eos = add("<EOS>", library_.eos_id());
+    for (const std::string& sentinel : extra_tokens(files())) add(sentinel);
     return vocabulary;
   }
 
   SentencePieceModel model_;
   TokenTable tokens_;  // The model's, and those that the type appends.
   std::map<int32_t, std::string> special_tokens_;
+  TokenRoles roles_;
   AddedTokens recognised_;
   SentencePieceProcessor library_;
-  std::optional<BpePipeline> pipeline_;
+  std::optional<TextPipeline> pipeline_;
 };
 
 }  // namespace

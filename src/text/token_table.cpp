@@ -46,6 +46,10 @@ std::optional<uint8_t> fallback_byte(std::string_view token) {
   return token == fallback_token(byte) ? std::optional(byte) : std::nullopt;
 }
 
+bool is_only_for_samples(std::string_view token) {
+  return token == "[BOS]" || token == "[EOS]" || token.starts_with("<extra_id_");
+}
+
 }  // namespace
 
 std::string spell_bytes(std::string_view bytes) {
@@ -68,6 +72,7 @@ void TokenTable::add(std::string_view token, int64_t id) {
   if (place >= 0) refuse("the token '{}' is listed twice", token);
   place = static_cast<int32_t>(id);
   tokens_[id] = token;
+  longest_ = std::max(longest_, token.size());
 }
 
 size_t TokenTable::slot(std::string_view token) const {
@@ -99,8 +104,10 @@ std::string_view TokenTable::token(int64_t id) const {
 }
 
 uint64_t TokenTable::fingerprint() const {
+  std::span<const std::string> own = tokens_;
+  while (!own.empty() && is_only_for_samples(own.back())) own = own.first(own.size() - 1);
   Hasher hasher;
-  for (const std::string& token : tokens_) {
+  for (const std::string& token : own) {
     hasher.add(token);
     hasher.add("\xFF");  // No UTF-8 holds this byte.
   }

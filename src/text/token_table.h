@@ -33,6 +33,12 @@ class TokenTable {
   std::string_view token(int64_t id) const;
 
   int64_t size() const { return std::ssize(tokens_); }
+
+  /// The bytes of the longest token.
+  size_t longest() const { return longest_; }
+
+  /// Leaves out the [BOS], [EOS] and sentinels at the end. Only samples hold them, so a token file
+  /// fits a tokenizer with any number of them.
   uint64_t fingerprint() const;
 
   /// The bytes of GPT-2's tokens. Ids from `first_added` on are added tokens, spelt as they are.
@@ -47,6 +53,7 @@ class TokenTable {
   void grow_slots();
 
   std::vector<std::string> tokens_;
+  size_t longest_ = 0;
   std::vector<int32_t> slots_ = {-1};  // A hash table of ids: a power of two, at most half full.
 };
 

@@ -25,6 +25,7 @@ struct TokenizerSettings {
   Path vocab_file;
   Path merge_file;
   std::optional<int64_t> vocab_size;
+  int64_t extra_ids = 0;  ///< How many sentinels to append.
 };
 
 /// File name -> bytes.
@@ -72,13 +73,18 @@ class Tokenizer {
   std::optional<int32_t> eod() const { return vocabulary_.eod; }
   std::optional<int32_t> bos() const { return vocabulary_.bos; }
 
+  /// The token for text that has no other.
+  std::optional<int32_t> unknown() const { return vocabulary_.unknown; }
+
+  /// Reads the whole vocabulary, so keep the result.
   virtual TokenRoles roles() const { return {.bos = bos(), .eos = eod()}; }
 
   /// What encode() puts before and after a text.
   std::span<const int32_t> begin_marks() const { return vocabulary_.begin_marks; }
   std::span<const int32_t> end_marks() const { return vocabulary_.end_marks; }
 
-  /// A hash of which token each id stands for, whatever the form of the files.
+  /// A hash of which token each id stands for, whatever the form of the files. The [BOS], [EOS] and
+  /// sentinels at the end do not count.
   uint64_t fingerprint() const { return vocabulary_.fingerprint; }
 
   /// What token files record of the tokenizer that made them.
@@ -96,6 +102,7 @@ class Tokenizer {
     uint64_t fingerprint = 0;
     std::optional<int32_t> eod;
     std::optional<int32_t> bos;
+    std::optional<int32_t> unknown;
     std::vector<int32_t> begin_marks;
     std::vector<int32_t> end_marks;
   };

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "text/vocabulary_roles.h"
 
 namespace megalith {
 
@@ -19,21 +20,23 @@ Json optional_json(const TokenizerFiles& files, const std::string& name) {
   return value;
 }
 
-Json special_token_entry(std::string_view content, int32_t id) {
-  return {{"id", id},        {"content", content},  {"single_word", false}, {"lstrip", false},
-          {"rstrip", false}, {"normalized", false}, {"special", true}};
+std::vector<std::string> extra_tokens(const TokenizerFiles& files) {
+  if (!files.contents.contains(kExtraIdsFile)) return {};
+  const Json count = parse_json(files.contents.at(kExtraIdsFile), kExtraIdsFile);
+  if (!count.is_number_unsigned() || count > kMostExtraIds) refuse("{} is damaged", kExtraIdsFile);
+  std::vector<std::string> tokens(count.get<size_t>());
+  for (int64_t number = 0; number < std::ssize(tokens); ++number)
+    tokens[number] = sentinel_token(number);
+  return tokens;
 }
 
-std::string exported_config(Json config, std::string_view bos_name, std::string_view eos_name) {
-  for (const char* key : {"auto_map", "add_prefix_space", "add_bos_token", "add_eos_token"}) {
-    config.erase(key);
+std::unique_ptr<Tokenizer> checking_json(const std::function<std::unique_ptr<Tokenizer>()>& load) {
+  try {
+    return load();
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();
+    refuse("this JSON does not describe a tokenizer: {}", reason.substr(reason.find(' ') + 1));
   }
-  config["tokenizer_class"] = "PreTrainedTokenizerFast";
-  config["model_input_names"] = {"input_ids", "attention_mask"};
-  config["clean_up_tokenization_spaces"] = false;
-  config["bos_token"] = bos_name.empty() ? Json() : Json(bos_name);
-  config["eos_token"] = eos_name.empty() ? Json() : Json(eos_name);
-  return to_json_text(config);
 }
 
 }  // namespace megalith

@@ -2,10 +2,10 @@
 // function that builds each kind. Their refusals leave it to the caller to say where the files lie.
 #pragma once
 
+#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
-#include <string_view>
+#include <vector>
 
 #include "base/json.h"
 #include "text/tokenizer.h"
@@ -17,21 +17,28 @@ inline constexpr const char* kGptSentencePieceType = "GPTSentencePieceTokenizer"
 inline constexpr const char* kSentencePieceType = "SentencePieceTokenizer";
 inline constexpr const char* kLlama2Type = "Llama2Tokenizer";
 inline constexpr const char* kHuggingFaceType = "HFTokenizer";
+inline constexpr const char* kUncasedType = "BertWordPieceLowerCase";
+inline constexpr const char* kCasedType = "BertWordPieceCase";
+inline constexpr const char* kSmilesType = "SmilesTokenizer";
 inline constexpr const char* kNullType = "NullTokenizer";
 
 inline constexpr const char* kVocabFile = "vocab.json";
 inline constexpr const char* kMergesFile = "merges.txt";
+inline constexpr const char* kWordListFile = "vocab.txt";
 inline constexpr const char* kModelFile = "tokenizer.model";
 inline constexpr const char* kJsonFile = "tokenizer.json";
 inline constexpr const char* kConfigFile = "tokenizer_config.json";
 inline constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
 inline constexpr const char* kVocabSizeFile = "vocab_size.txt";
+inline constexpr const char* kExtraIdsFile = "extra_ids.txt";
+
+inline constexpr int64_t kMostExtraIds = 1 << 16;
 
 /// The key under which an exported tokenizer_config.json names the type of its tokenizer.model.
 inline constexpr const char* kExportedTypeKey = "megalith_tokenizer_type";
 
-/// GPT2BPETokenizer and HFTokenizer.
-std::unique_ptr<Tokenizer> make_bpe_tokenizer(TokenizerFiles files);
+/// HFTokenizer, and the types whose files can be put into its form.
+std::unique_ptr<Tokenizer> make_pipeline_tokenizer(TokenizerFiles files);
 
 /// The three types that read a SentencePiece model.
 std::unique_ptr<Tokenizer> make_sentencepiece_tokenizer(TokenizerFiles files);
@@ -44,11 +51,10 @@ const std::string& required_file(const TokenizerFiles& files, const std::string&
 /// The object in a JSON file; an empty one if the file is absent.
 Json optional_json(const TokenizerFiles& files, const std::string& name);
 
-/// A special token, as an entry of `added_tokens` in tokenizer.json.
-Json special_token_entry(std::string_view content, int32_t id);
+/// The sentinels that --vocab-extra-ids asked for.
+std::vector<std::string> extra_tokens(const TokenizerFiles& files);
 
-/// Completes a tokenizer_config.json so that transformers takes the tokenizer.json beside it as it
-/// is: the classes named after models rebuild it by rules of their own. A name may be empty.
-std::string exported_config(Json config, std::string_view bos_name, std::string_view eos_name);
+/// Runs `load`, and refuses JSON of the wrong shape.
+std::unique_ptr<Tokenizer> checking_json(const std::function<std::unique_ptr<Tokenizer>()>& load);
 
 }  // namespace megalith

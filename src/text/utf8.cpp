@@ -5,20 +5,13 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
-
-#include "base/error.h"
+#include <utility>
 
 namespace megalith {
 namespace {
 
 const uint8_t* unsigned_bytes(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());
-}
-
-bool is_ascii(std::string_view bytes) {
-  return std::ranges::all_of(bytes, [](char byte) { return (byte & 0x80) == 0; });
 }
 
 /// The length of the valid text with which the bytes start.
@@ -46,14 +39,11 @@ size_t broken_length(std::string_view bytes) {
   return 1;
 }
 
-bool is_space(std::string_view character) {
-  const auto value = static_cast<int32_t>(code_point(character));
-  if (value < 0x80) return value == ' ' || (value >= '\t' && value <= '\r');
-  const auto category = utf8proc_category(value);
-  return value == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
-}
-
 }  // namespace
+
+bool is_ascii(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](char byte) { return (byte & 0x80) == 0; });
+}
 
 bool is_utf8(std::string_view bytes) { return valid_length(bytes) == bytes.size(); }
 
@@ -81,6 +71,20 @@ std::string_view last_character(std::string_view text) {
   return text.substr(start);
 }
 
+std::string_view first_grapheme(std::string_view text) {
+  if (text.size() > 1 && text[0] != '\r' && is_ascii(text.substr(0, 2))) return text.substr(0, 1);
+  int32_t state = 0;
+  std::string_view last = first_character(text);
+  size_t end = last.size();
+  for (; end < text.size(); end += last.size()) {
+    const auto before = static_cast<int32_t>(code_point(last));
+    last = first_character(text.substr(end));
+    if (utf8proc_grapheme_break_stateful(before, static_cast<int32_t>(code_point(last)), &state))
+      break;
+  }
+  return text.substr(0, end);
+}
+
 char32_t code_point(std::string_view character) {
   int32_t value = 0;
   utf8proc_iterate(unsigned_bytes(character), std::ssize(character), &value);
@@ -95,6 +99,31 @@ std::string to_utf8(char32_t code_point) {
 
 bool is_lower_case(std::string_view character) {
   return utf8proc_category(static_cast<int32_t>(code_point(character))) == UTF8PROC_CATEGORY_LL;
+}
+
+bool is_space(std::string_view character) {
+  const auto value = static_cast<int32_t>(code_point(character));
+  if (value < 0x80) return value == ' ' || (value >= '\t' && value <= '\r');
+  const auto category = utf8proc_category(value);
+  return value == 0x85 || (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+}
+
+bool is_alphanumeric(std::string_view character) {
+  const auto category = utf8proc_category(static_cast<int32_t>(code_point(character)));
+  return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NO;
+}
+
+bool is_ideograph(std::string_view character) {
+  constexpr std::array<std::pair<char32_t, char32_t>, 7> kBlocks = {{{0x3400, 0x4DBF},
+                                                                     {0x4E00, 0x9FFF},
+                                                                     {0xF900, 0xFAFF},
+                                                                     {0x20000, 0x2A6DF},
+                                                                     {0x2A700, 0x2B81F},
+                                                                     {0x2B920, 0x2CEAF},
+                                                                     {0x2F800, 0x2FA1F}}};
+  const char32_t value = code_point(character);
+  return std::ranges::any_of(
+      kBlocks, [&](const auto& block) { return value >= block.first && value <= block.second; });
 }
 
 std::string_view trim_start(std::string_view text) {
@@ -123,15 +152,10 @@ std::string_view leading_words(std::string_view text, size_t most) {
   return text.substr(0, end);
 }
 
-std::string compose(std::string_view text, bool compatibility) {
-  if (is_ascii(text)) return std::string(text);
-  const auto options = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE |
-                                                      (compatibility ? UTF8PROC_COMPAT : 0));
-  uint8_t* composed = nullptr;
-  const auto length = utf8proc_map(unsigned_bytes(text), std::ssize(text), &composed, options);
-  const std::unique_ptr<uint8_t, void (*)(void*)> owner(composed, std::free);
-  if (length < 0) fail("cannot normalise a text: {}", utf8proc_errmsg(length));
-  return {composed, composed + length};
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
 }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {

@@ -1,4 +1,4 @@
-// Characters of UTF-8 text. Only the first two functions take bytes that may be invalid.
+// Characters of UTF-8 text. Only the first three functions take bytes that may be invalid.
 #pragma once
 
 #include <cstddef>
@@ -9,6 +9,7 @@ namespace megalith {
 
 inline constexpr std::string_view kReplacementCharacter = "\uFFFD";
 
+bool is_ascii(std::string_view bytes);
 bool is_utf8(std::string_view bytes);
 
 /// Puts U+FFFD for each broken or cut character, as Python's errors="replace" does.
@@ -20,10 +21,29 @@ constexpr bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
 std::string_view first_character(std::string_view text);
 std::string_view last_character(std::string_view text);
 
+/// The first character with the marks and joined characters that belong to it.
+std::string_view first_grapheme(std::string_view text);
+
+template <class Visit>
+void for_each_character(std::string_view text, Visit visit) {
+  while (!text.empty()) {
+    const std::string_view character = first_character(text);
+    visit(character);
+    text.remove_prefix(character.size());
+  }
+}
+
 char32_t code_point(std::string_view character);
 std::string to_utf8(char32_t code_point);
 
 bool is_lower_case(std::string_view character);
+bool is_space(std::string_view character);
+
+/// A letter, a mark or a number.
+bool is_alphanumeric(std::string_view character);
+
+/// In one of the blocks of CJK ideographs that BERT knows.
+bool is_ideograph(std::string_view character);
 
 /// The text without the Unicode white space at its start, or at its end.
 std::string_view trim_start(std::string_view text);
@@ -33,8 +53,8 @@ std::string_view trim_end(std::string_view text);
 /// or, if its second half has none, between two characters. A short text is returned whole.
 std::string_view leading_words(std::string_view text, size_t most);
 
-/// Unicode's NFC, or NFKC with `compatibility`.
-std::string compose(std::string_view text, bool compatibility);
+/// Removes the first line from `text`, and returns it without its LF.
+std::string_view take_line(std::string_view& text);
 
 /// `from` must not be empty.
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);

@@ -1,5 +1,5 @@
 // The stages by which Hugging Face's `tokenizers` takes a text to ids: find added tokens,
-// normalise, find more added tokens, split into words, merge each word.
+// normalise, find more added tokens, split into words, and give each word to the model.
 #pragma once
 
 #include <memory>
@@ -10,23 +10,20 @@
 
 #include "text/added_tokens.h"
 #include "text/bpe.h"
+#include "text/normalizers.h"
 #include "text/pattern.h"
 #include "text/tokenizer.h"
+#include "text/unigram.h"
+#include "text/wordpiece.h"
 
 namespace megalith {
 
-struct Normalizer {
-  enum class Kind { kNfc, kNfkc, kPrepend, kReplace };
-
-  Kind kind = Kind::kNfc;
-  std::string content;   ///< What is prepended, or put in.
-  std::string replaced;  ///< What is taken out; never empty.
-};
-
-/// Makes a word of each match, and of each gap between matches unless those are dropped.
+/// Cuts a word into the matches of a pattern and the gaps between them.
 struct SplitStep {
+  enum class Words { kBoth, kMatches, kGaps, kGapWithMatch };
+
   Pattern pattern;
-  bool drops_gaps = false;
+  Words words = Words::kBoth;
 };
 
 /// Writes `space` for each space, and puts one before the words that lack it.
@@ -37,17 +34,19 @@ struct SpaceStep {
   Prefix prefix = Prefix::kNever;
 };
 
-struct BpePipeline {
+struct TextPipeline {
+  TokenTable tokens;  ///< The model's, and then the added ones.
   AddedTokens raw_tokens;
   std::vector<Normalizer> normalizers;
   AddedTokens normalized_tokens;
   std::vector<std::variant<SplitStep, SpaceStep>> steps;
-  BpeModel model;
+  std::variant<BpeModel, UnigramModel, WordPieceModel> model;
 
+  bool is_byte_level() const;
   std::string normalize(std::string_view text) const;
 
-  /// SentencePiece merges a whole text as one word, which no cache can help with. This last step
-  /// cuts before each run of spaces, if the model is such that the ids stay the same.
+  /// SentencePiece's BPE merges a whole text as one word, which no cache can help with. This last
+  /// step cuts before each run of spaces, if the model is such that the ids stay the same.
   void split_at_spaces_if_exact();
 
   std::unique_ptr<TextEncoder> make_encoder() const;

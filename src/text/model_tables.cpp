@@ -1,4 +1,4 @@
-#include "text/bpe_tables.h"
+#include "text/model_tables.h"
 
 #include <simdjson.h>
 
@@ -21,7 +21,22 @@ void read_tokens(dom::object vocabulary, TokenTable& tokens) {
   if (tokens.size() == 0) refuse("the vocabulary is empty");
 }
 
-void add_merge(std::string_view left, std::string_view right, BpeTables& tables) {
+void read_scored_tokens(dom::array vocabulary, ModelTables& tables) {
+  for (const dom::element entry : vocabulary) {
+    tables.tokens.add(entry.at(0), tables.tokens.size());
+    tables.scores.push_back(entry.at(1));
+  }
+  if (tables.scores.empty()) refuse("the vocabulary is empty");
+}
+
+/// Files from before 2021 name no type.
+const char* implied_type(dom::object model) {
+  if (model["merges"].is_array()) return "BPE";
+  if (model["vocab"].is_array()) return "Unigram";
+  return model["max_input_chars_per_word"].is_number() ? "WordPiece" : "WordLevel";
+}
+
+void add_merge(std::string_view left, std::string_view right, ModelTables& tables) {
   const auto id_of = [&](std::string_view token) {
     const auto id = tables.tokens.find(token);
     if (!id)
@@ -32,7 +47,7 @@ void add_merge(std::string_view left, std::string_view right, BpeTables& tables)
                            static_cast<int32_t>(tables.merges.size())});
 }
 
-void add_merge(std::string_view pair, BpeTables& tables) {
+void add_merge(std::string_view pair, ModelTables& tables) {
   const size_t space = pair.find(' ');
   if (space == std::string_view::npos) {
     refuse("the merge '{}' is not a pair of tokens", leading_words(pair, 60));
@@ -41,7 +56,7 @@ void add_merge(std::string_view pair, BpeTables& tables) {
 }
 
 /// A list of merges that was cut short would still encode, but to other ids.
-void check_merges_are_complete(const BpeTables& tables) {
+void check_merges_are_complete(const ModelTables& tables) {
   constexpr int64_t kBytes = 256;
   const int64_t unexplained = tables.tokens.size() - kBytes - std::ssize(tables.merges);
   if (unexplained > std::max(kBytes, tables.tokens.size() / 50)) {
@@ -62,8 +77,8 @@ Json short_members(dom::object object) {
 
 }  // namespace
 
-BpeTables read_gpt2_tables(const std::string& vocabulary, std::string_view merges) {
-  BpeTables tables;
+ModelTables read_gpt2_tables(const std::string& vocabulary, std::string_view merges) {
+  ModelTables tables;
   dom::parser parser;
   dom::object root;
   if (parser.parse(vocabulary).get(root) != simdjson::SUCCESS) {
@@ -72,27 +87,31 @@ BpeTables read_gpt2_tables(const std::string& vocabulary, std::string_view merge
   read_tokens(root, tables.tokens);
   if (!is_utf8(merges)) refuse("the list of merges is not UTF-8 text");
   while (!merges.empty()) {
-    const std::string_view line = merges.substr(0, merges.find('\n'));
-    merges.remove_prefix(std::min(line.size() + 1, merges.size()));
+    const std::string_view line = take_line(merges);
     if (!trim_end(line).empty() && !line.starts_with("#version")) add_merge(trim_end(line), tables);
   }
   check_merges_are_complete(tables);
   return tables;
 }
 
-BpeTables read_json_tables(const std::string& text, Json& rest) try {
+ModelTables read_json_tables(const std::string& text, Json& rest) try {
   dom::parser parser;
   const dom::object root = parser.parse(text);
   const dom::object model = root["model"];
   rest = short_members(root);
   rest["model"] = short_members(model);
-  // Files from before 2021 name no type.
-  const bool has_merges = model["merges"].is_array();
-  const std::string type = rest["model"].value("type", has_merges ? "BPE" : "without merges");
-  if (type != "BPE") refuse("the model {} is not supported; only BPE is", type);
+  const std::string type = rest["model"].value("type", implied_type(model));
+  rest["model"]["type"] = type;
 
-  BpeTables tables;
-  read_tokens(model["vocab"], tables.tokens);
+  ModelTables tables;
+  if (type == "Unigram") {
+    read_scored_tokens(model["vocab"], tables);
+  } else if (type == "BPE" || type == "WordPiece") {
+    read_tokens(model["vocab"], tables.tokens);
+  } else {
+    refuse("the model {} is not supported; BPE, Unigram and WordPiece are", type);
+  }
+  if (type != "BPE") return tables;
   for (const dom::element merge : model["merges"]) {
     if (merge.is_string()) {
       add_merge(merge, tables);

@@ -1,0 +1,39 @@
+#include "text/hub_cache.h"
+
+#include <cstdlib>
+#include <utility>
+
+#include "text/utf8.h"
+
+namespace megalith {
+namespace {
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace
+
+Path hub_cache_folder() {
+  for (const auto& [name, below] : {std::pair{"HF_HUB_CACHE", ""},
+                                    {"HUGGINGFACE_HUB_CACHE", ""},
+                                    {"HF_HOME", "hub"},
+                                    {"XDG_CACHE_HOME", "huggingface/hub"}}) {
+    std::string folder = variable(name);
+    if (folder.starts_with("~/")) folder.replace(0, 1, variable("HOME"));
+    if (!folder.empty()) return Path(folder) / below;
+  }
+  return Path(variable("HOME")) / ".cache/huggingface/hub";
+}
+
+std::optional<Path> find_in_hub_cache(const std::string& name) {
+  const Path model = hub_cache_folder() / ("models--" + replace_all(name, "/", "--"));
+  std::error_code ignored;
+  if (!std::filesystem::exists(model / "refs/main", ignored)) return std::nullopt;
+  const std::string commit = repair_utf8(read_file(model / "refs/main"));
+  const Path snapshot = model / "snapshots" / trim_end(commit);
+  return std::filesystem::is_directory(snapshot, ignored) ? std::optional(snapshot) : std::nullopt;
+}
+
+}  // namespace megalith

@@ -1,0 +1,85 @@
+#include "text/tokenizer_export.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/tokenizer_kinds.h"
+
+namespace megalith {
+namespace {
+
+std::string added_token(const Json& document, int32_t id) {
+  for (const Json& entry : document.at("added_tokens")) {
+    if (entry.at("id") == id) return entry.at("content");
+  }
+  refuse("Hugging Face's format cannot mark a text with id {}, which is no special token", id);
+}
+
+void set_input_names(Json& config, bool has_token_types) {
+  config["model_input_names"] = Json::array({"input_ids", "attention_mask"});
+  if (has_token_types) config["model_input_names"].push_back("token_type_ids");
+}
+
+}  // namespace
+
+Json special_token_entry(std::string_view content, int32_t id) {
+  return {{"id", id},        {"content", content},  {"single_word", false}, {"lstrip", false},
+          {"rstrip", false}, {"normalized", false}, {"special", true}};
+}
+
+void set_post_processor(Json& document, const TextMarks& marks) {
+  Json items = Json::array();
+  Json tokens = Json::object();
+  const auto add_marks = [&](const std::vector<int32_t>& ids, int type) {
+    for (const int32_t id : ids) {
+      const std::string name = added_token(document, id);
+      items.push_back({{"SpecialToken", {{"id", name}, {"type_id", type}}}});
+      tokens[name] = {{"id", name}, {"ids", Json::array({id})}, {"tokens", Json::array({name})}};
+    }
+  };
+  const auto add_text = [&](const char* name, int type) {
+    items.push_back({{"Sequence", {{"id", name}, {"type_id", type}}}});
+    add_marks(marks.end, type);
+  };
+  add_marks(marks.begin, 0);
+  add_text("A", 0);
+  const Json single = items;
+  if (marks.end.empty()) add_marks(marks.begin, 1);
+  add_text("B", 1);
+  document["post_processor"] = {{"type", "TemplateProcessing"},
+                                {"single", single},
+                                {"pair", items},
+                                {"special_tokens", tokens}};
+}
+
+std::string exported_config(Json config, const TokenTable& tokens, const TokenRoles& roles,
+                            bool has_token_types) {
+  for (const char* key : {"auto_map", "add_prefix_space", "add_bos_token", "add_eos_token"}) {
+    config.erase(key);
+  }
+  config["tokenizer_class"] = "PreTrainedTokenizerFast";
+  set_input_names(config, has_token_types);
+  const auto set_role = [&](const char* key, std::optional<int32_t> id) {
+    config[key] = id ? Json(tokens.token(*id)) : Json();
+  };
+  set_role("bos_token", roles.bos);
+  set_role("eos_token", roles.eos);
+  set_role("pad_token", roles.pad);
+  set_role("cls_token", roles.cls);
+  set_role("sep_token", roles.sep);
+  set_role("mask_token", roles.mask);
+  return to_json_text(config);
+}
+
+void set_exported_marks(FileContents& files, const TextMarks& marks) {
+  if (!files.contains(kJsonFile)) return;
+  Json document = parse_json(files.at(kJsonFile), kJsonFile);
+  set_post_processor(document, marks);
+  files[kJsonFile] = to_json_line(document);
+  Json config = parse_json(files.at(kConfigFile), kConfigFile);
+  set_input_names(config, marks.has_token_types);
+  files[kConfigFile] = to_json_text(config);
+}
+
+}  // namespace megalith
