@@ -1,5 +1,6 @@
 #include "config/layout_choices.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/integers.h"
@@ -28,12 +29,14 @@ std::vector<int64_t> divisors(int64_t value, int64_t most) {
 /// A tensor axis always shares the tokens too, which saves memory at little cost.
 std::vector<LayoutFlags> meshes(const ModelSettings& model, int64_t ranks) {
   const int64_t heads = model.heads.queries;
+  const int64_t experts = model.experts.any() ? std::ranges::min(model.experts.mixtures()) : 1;
   std::vector<LayoutFlags> found;
   for (const int64_t tensor :
        divisors(std::gcd(ranks, heads), std::min(model.mlp_width, model.vocabulary))) {
     for (const int64_t ulysses : divisors(std::gcd(ranks, heads) / tensor, heads)) {
       for (const int64_t pipeline : divisors(ranks / tensor / ulysses, model.blocks())) {
-        found.push_back({tensor, pipeline, ulysses, tensor > 1});
+        for (const int64_t holders : divisors(ranks / tensor / pipeline, experts))
+          found.emplace_back(LayoutFlags{tensor, pipeline, ulysses, tensor > 1}).experts = holders;
       }
     }
   }
@@ -63,6 +66,7 @@ std::string words_of(const LayoutFlags& flags) {
   add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk.value_or(0), 0);
   if (flags.zero_bubble) words += " --enable-zbh1-pipeline";
   add("--ds-sequence-parallel-size", flags.ulysses, 1);
+  add("--moe-expert-parallel-size", flags.experts, 1);
   add("--zero-stage", flags.zero_stage.value_or(0), 0);
   return words;
 }

@@ -9,13 +9,10 @@ namespace {
 
 Json to_json(const Layout& layout) {
   Recomputation recomputation = layout.recomputation;
-  Json json{{"tensor", layout.mesh.tensor},
-            {"ulysses", layout.mesh.sequence},
-            {"data", layout.mesh.data},
-            {"pipeline", layout.mesh.pipeline},
-            {"sequence_parallel", layout.shards_tokens},
-            {"zero_stage", layout.zero_stage},
-            {"chunks_per_stage", layout.chunks},
+  Json json{{"tensor", layout.mesh.tensor},     {"ulysses", layout.mesh.sequence},
+            {"data", layout.mesh.data},         {"pipeline", layout.mesh.pipeline},
+            {"experts", layout.mesh.experts},   {"sequence_parallel", layout.shards_tokens},
+            {"zero_stage", layout.zero_stage},  {"chunks_per_stage", layout.chunks},
             {"zero_bubble", layout.zero_bubble}};
   json["recompute"] =
       Word<Recomputation::Granularity>{recomputation.granularity, {"none", "selective", "full"}};

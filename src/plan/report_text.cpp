@@ -59,7 +59,7 @@ std::string memory_text(const Json& report) {
 }
 
 std::string traffic_text(const Json& report) {
-  constexpr std::string_view kRow = "  {:>5}  {:<9} {:<15} {:>9} {:>12}\n";
+  constexpr std::string_view kRow = "  {:>5}  {:<15} {:<15} {:>9} {:>12}\n";
   std::string rows;
   for (const auto& [stage, rank] : report["stages"].items()) {
     for (const Json& flow : rank["traffic"]) {

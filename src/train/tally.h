@@ -13,6 +13,8 @@ namespace megalith {
 struct LossSums {
   double tokens = 0;
   std::optional<double> sentences;
+  std::optional<double> balance;
+  std::vector<std::vector<int64_t>> expert_loads;
   int64_t targets = 0;
   int64_t samples = 0;
 
@@ -45,7 +47,8 @@ class Tally {
   Device& device_;
   Mesh& mesh_;
   bool has_sentences_;
-  Tensor sums_;
+  std::vector<int64_t> mixtures_;  // The experts of each block that has any.
+  Tensor sums_;                    // Their loads come last.
   Tensor weights_;
   int64_t targets_ = 0;
   int64_t samples_ = 0;

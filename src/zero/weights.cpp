@@ -53,8 +53,10 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   const Extent part{replicas.rank() * count, count};
   const Extent all{0, replicas.size() * count};
   const bool is_twins_copy = held.twin_stage && *held.twin_stage < mesh_.pipeline.rank();
-  Shard shard{
-      .unit = &unit, .held = stage == 0 ? all : part, .owned = is_twins_copy ? Extent() : part};
+  Shard shard{.unit = &unit,
+              .held = stage == 0 ? all : part,
+              .owned = is_twins_copy ? Extent() : part,
+              .is_whole = stage == 0};
 
   Buffers& buffers = buffers_[&unit];
   buffers.stage = stage;

@@ -83,8 +83,7 @@ class MpiTransfer final : public Transfer, ProgressThread::Task {
         part_bytes_ = std::ssize(from_);
         return gather(from_);
       case Collective::kAllToAll:
-        part_bytes_ = std::ssize(from_) / peers_.size();
-        return swap_parts();
+        return swap_parcels(message);
       case Collective::kReduceScatter:
         part_bytes_ = std::ssize(to_);
         return reduce(to_);
@@ -117,10 +116,25 @@ class MpiTransfer final : public Transfer, ProgressThread::Task {
     keep(own);
   }
 
-  void swap_parts() {
-    for_others([&](int peer) { receive(part(to_, peer), peer); });
-    for_others([&](int peer) { send(part(from_, peer), peer); });
-    keep(part(from_, peers_.own));
+  void swap_parcels(const Message& message) {
+    const auto bytes = [&](Bytes whole, const Parcel& parcel) {
+      return whole.subspan(parcel.elements.first * size_of(type_),
+                           parcel.elements.count * size_of(type_));
+    };
+    for (const Parcel& parcel : message.received) {
+      if (parcel.peer != peers_.own) receive(bytes(to_, parcel), parcel.peer);
+    }
+    for_others([&](int peer) {
+      for (const Parcel& parcel : message.sent) {
+        if (parcel.peer == peer) send(bytes(from_, parcel), peer);
+      }
+    });
+    auto place = message.received.begin();
+    for (const Parcel& parcel : message.sent) {
+      if (parcel.peer != peers_.own) continue;
+      while (place->peer != peers_.own) ++place;
+      std::ranges::copy(bytes(from_, parcel), bytes(to_, *place++).begin());
+    }
   }
 
   void keep(Bytes own) {

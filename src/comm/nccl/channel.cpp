@@ -55,7 +55,7 @@ class Channel::Queued final : public Transfer {
 };
 
 Channel::Channel(Nccl& nccl, cudaStream_t compute, const ncclUniqueId& id, int size, int rank)
-    : nccl_(nccl), compute_(compute), size_(size), rank_(rank), stream_(create_urgent_stream()) {
+    : nccl_(nccl), compute_(compute), rank_(rank), stream_(create_urgent_stream()) {
   nccl_.check(nccl_.join(&communicator_, size, id, rank), "join the other ranks");
   nccl_.communicators.push_back(communicator_);
 }
@@ -87,7 +87,7 @@ void Channel::queue(const Message& message) {
     case Collective::kAllGather:
       return call(nccl_.all_gather, from.data(), to.data(), from.bytes(), ncclUint8);
     case Collective::kAllToAll:
-      return queue_all_to_all(from, to);
+      return queue_all_to_all(message);
     case Collective::kSend:
       return call(nccl_.send, from.data(), from.bytes(), ncclUint8, 1 - rank_);
     case Collective::kReceive:
@@ -95,16 +95,17 @@ void Channel::queue(const Message& message) {
   }
 }
 
-void Channel::queue_all_to_all(const Tensor& from, const Tensor& to) {
-  const int64_t part = from.bytes() / size_;
+void Channel::queue_all_to_all(const Message& message) {
+  const auto queue_parcels = [&](auto* function, const Tensor& x, const auto& parcels) {
+    for (const auto& [peer, elements] : parcels) {
+      const Tensor part = x.view({1, elements.count}, elements.first);
+      // The end of the group reports their errors.
+      function(part.data(), part.bytes(), ncclUint8, peer, communicator_, stream_.get());
+    }
+  };
   nccl_.check(nccl_.group_start(), "start an all-to-all");
-  for (int peer = 0; peer < size_; ++peer) {
-    // The end of the group reports their errors.
-    nccl_.send(from.data<std::byte>() + peer * part, part, ncclUint8, peer, communicator_,
-               stream_.get());
-    nccl_.receive(to.data<std::byte>() + peer * part, part, ncclUint8, peer, communicator_,
-                  stream_.get());
-  }
+  queue_parcels(nccl_.send, message.from, message.sent);
+  queue_parcels(nccl_.receive, message.to, message.received);
   nccl_.check(nccl_.group_end(), "start an all-to-all");
 }
 

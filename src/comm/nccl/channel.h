@@ -61,13 +61,12 @@ class Channel {
   class Queued;
 
   void queue(const Message& message);
-  void queue_all_to_all(const Tensor& from, const Tensor& to);
+  void queue_all_to_all(const Message& message);
   Event record(cudaStream_t stream);
   void await(cudaStream_t stream, Event event);
 
   Nccl& nccl_;
   cudaStream_t compute_;
-  int size_;
   int rank_;
   Owned<cudaStream_t> stream_;
   ncclComm_t communicator_ = nullptr;

@@ -19,17 +19,29 @@ constexpr unsigned char kTinyByte = 0x01;
 
 std::vector<unsigned char> encode(const Matrix& values, DType type) {
   std::vector<unsigned char> bytes(values.shape().size() * size_of(type));
-  if (type == DType::kF64) {
-    std::memcpy(bytes.data(), &values(0, 0).value, sizeof(double));  // Only totals have this type.
-    return bytes;
-  }
-  std::vector<float> floats;
-  floats.reserve(values.shape().size());
+  std::vector<double> numbers;
+  numbers.reserve(values.shape().size());
   for (int64_t i = 0; i < values.rows(); ++i) {
-    for (int64_t j = 0; j < values.columns(); ++j) floats.push_back(values(i, j).value);
+    for (int64_t j = 0; j < values.columns(); ++j) numbers.push_back(values(i, j).value);
   }
-  narrow(floats.data(), bytes.data(), type, std::ssize(floats));
+  if (type == DType::kF64) {
+    std::memcpy(bytes.data(), numbers.data(), bytes.size());
+  } else if (type == DType::kI64) {
+    std::memcpy(bytes.data(), std::vector<int64_t>(numbers.begin(), numbers.end()).data(),
+                bytes.size());
+  } else {
+    narrow(std::vector<float>(numbers.begin(), numbers.end()).data(), bytes.data(), type,
+           std::ssize(numbers));
+  }
   return bytes;
+}
+
+template <class T>
+Matrix matrix_of(const void* elements, Shape shape) {
+  return {
+      shape, [&](int64_t i, int64_t j) {
+        return Number{static_cast<double>(static_cast<const T*>(elements)[i * shape.columns + j])};
+      }};
 }
 
 bool admits(Number expected, double actual, DType type) {
@@ -185,15 +197,11 @@ void KernelTest::run_on_each(const std::function<void(Device&)>& launch_on) {
 
 Matrix KernelTest::read(const Tensor& tensor) {
   const Bytes bytes = download(tensor);
-  if (tensor.type() == DType::kF64) {
-    double total = 0;
-    std::memcpy(&total, bytes.data(), sizeof total);
-    return total;
-  }
+  if (tensor.type() == DType::kF64) return matrix_of<double>(bytes.data(), tensor.shape());
+  if (tensor.type() == DType::kI64) return matrix_of<int64_t>(bytes.data(), tensor.shape());
   std::vector<float> floats(tensor.size());
   widen(bytes.data(), tensor.type(), floats.data(), tensor.size());
-  return {tensor.shape(),
-          [&](int64_t i, int64_t j) { return Number{floats[i * tensor.columns() + j]}; }};
+  return matrix_of<float>(floats.data(), tensor.shape());
 }
 
 testing::AssertionResult KernelTest::holds(const Tensor& tensor, const Matrix& expected) {

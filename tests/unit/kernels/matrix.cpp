@@ -173,6 +173,7 @@ Matrix row_log_sum_exp(const Matrix& x) {
 
 double rounded(double value, DType type) {
   if (type == DType::kF64) return value;
+  if (type == DType::kI64) return std::round(value);
   const auto single = static_cast<float>(value);
   if (type == DType::kBF16) return from_bf16(to_bf16(single));
   return type == DType::kF16 ? from_f16(to_f16(single)) : single;

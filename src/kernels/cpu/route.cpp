@@ -1,0 +1,62 @@
+#include "kernels/route.h"
+
+#include <algorithm>
+
+#include "base/integers.h"
+#include "device/cpu/cpu_device.h"
+#include "kernels/route_tokens.h"
+
+namespace megalith {
+namespace {
+
+template <class Body>
+void for_tokens(CpuDevice& device, int64_t tokens, const Body& body) {
+  constexpr int64_t kStep = 256;
+  device.run_tasks(divide_up(tokens, kStep), 0, [&](int64_t task, float*) {
+    const int64_t end = std::min(tokens, (task + 1) * kStep);
+    for (int64_t token = task * kStep; token < end; ++token) body(token);
+  });
+}
+
+}  // namespace
+
+void ChooseExperts::run(CpuDevice& device) const {
+  for_tokens(device, logits.rows(), per_token::Choose(*this));
+}
+
+void CountChoices::run(CpuDevice& /*device*/) const {
+  auto* out = counts.tensor.data<double>();
+  if (!counts.adds()) std::fill_n(out, counts.tensor.size(), 0.0);
+  for (int64_t token = 0; token < choices.rows(); ++token) {
+    for (const int64_t expert : std::span(choices.data<int64_t>(token), choices.columns())) {
+      if (expert != kDropped) ++out[expert];
+    }
+  }
+}
+
+void DropOverflow::run(CpuDevice& device) const {
+  const per_token::Turn turn(*this);
+  auto* chosen = choices.data<int64_t>();
+  auto* turns = static_cast<uint64_t*>(device.workspace(workspace_bytes()));
+  for (int64_t expert = 0; expert < experts; ++expert) {
+    if (std::count(chosen, chosen + choices.size(), expert) <= capacity) continue;
+    uint64_t* end = turns;
+    for (int64_t i = 0; i < choices.size(); ++i) {
+      if (chosen[i] == expert) *end++ = turn(i);
+    }
+    std::nth_element(turns, turns + capacity, end);
+    for (int64_t i = 0; i < choices.size(); ++i) {
+      if (chosen[i] == expert && turn(i) >= turns[capacity]) chosen[i] = kDropped;
+    }
+  }
+}
+
+void WeighChoices::run(CpuDevice& device) const {
+  for_tokens(device, gates.rows(), per_token::Weigh(*this));
+}
+
+void RouteBackward::run(CpuDevice& device) const {
+  for_tokens(device, gate_gradient.rows(), per_token::Backward(*this));
+}
+
+}  // namespace megalith

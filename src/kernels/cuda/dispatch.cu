@@ -1,0 +1,91 @@
+#include "kernels/dispatch.h"
+
+#include "kernels/cuda/reduce.h"
+
+namespace megalith {
+namespace {
+
+using namespace gpu;
+
+/// A block takes one expert, and each of its threads a run of the choices.
+__global__ void place_choices(const int64_t* choices, int64_t size, int64_t rows_each,
+                              int64_t* places) {
+  __shared__ int64_t counts[kBlockThreads];
+  const int64_t expert = block_in_grid();
+  const int64_t length = divide_up(size, kBlockThreads);
+  const int64_t first = thread_in_block() * length;
+  const int64_t end = smaller(size, first + length);
+  int64_t of_earlier_experts = 0;
+  int64_t own = 0;
+  for (int64_t i = first; i < end; ++i) {
+    of_earlier_experts += choices[i] != kDropped && choices[i] < expert ? 1 : 0;
+    own += choices[i] == expert ? 1 : 0;
+  }
+  counts[thread_in_block()] = own;
+  of_earlier_experts = reduce_block(of_earlier_experts, Plus{});  // Also waits for all the counts.
+  int64_t next = rows_each > 0 ? expert * rows_each : of_earlier_experts;
+  for (int thread = 0; thread < thread_in_block(); ++thread) next += counts[thread];
+  for (int64_t i = first; i < end; ++i) {
+    if (choices[i] == expert) places[i] = next++;
+    if (choices[i] == kDropped && expert == 0) places[i] = kDropped;
+  }
+}
+
+template <class T>
+void combine_rows(CudaDevice& device, const CombineRows& kernel) {
+  const auto rows = matrix<T>(kernel.rows);
+  const auto places = matrix<int64_t>(kernel.places);
+  const auto gates = matrix<float>(kernel.gates);
+  const auto out = matrix<T>(kernel.out.tensor);
+  const bool adds = kernel.out.adds();
+  for_each_group(device, kernel.out.tensor.shape(), [=] __device__(int64_t token, int64_t column) {
+    Group total = {};
+    for (int64_t j = 0; j < places.columns; ++j) {
+      const int64_t place = places.at(token, j);
+      if (place == kDropped) continue;
+      total = total + rows.load(place, column) * (gates ? gates.at(token, j) : 1.0F);
+    }
+    out.write(token, column, total, adds);
+  });
+}
+
+template <class T>
+void spread_rows(CudaDevice& device, const SpreadRows& kernel) {
+  const auto x = matrix<T>(kernel.x);
+  const auto rows = matrix<T>(kernel.rows);
+  const auto combined = matrix<T>(kernel.combined);
+  const auto* places = kernel.places.data<int64_t>();
+  const auto* gates = kernel.gates.data<float>();
+  auto* gate_gradient = kernel.gate_gradient.data<float>();
+  const int64_t top_k = kernel.places.columns();
+  for_each_warp(device, kernel.places.size(), [=] __device__(int64_t choice) {
+    const int64_t place = places[choice];
+    const float gate = gates != nullptr ? gates[choice] : 1.0F;
+    float dot = 0;
+    walk_row(place == kDropped ? 0 : x.columns, [&](int64_t column) {
+      const Group values = x.load(choice / top_k, column);
+      if (combined) dot += sum(values * combined.load(place, column));
+      rows.store(place, column, values * gate);
+    });
+    if (gates == nullptr) return;
+    dot = reduce_lanes(dot, Plus{});
+    if (lane() == 0) gate_gradient[choice] = dot;
+  });
+}
+
+}  // namespace
+
+void PlaceChoices::run(CudaDevice& device) const {
+  launch_grid(device, {experts}, place_choices, choices.data<int64_t>(), choices.size(), rows_each,
+              places.data<int64_t>());
+}
+
+void CombineRows::run(CudaDevice& device) const {
+  with_type(out.tensor.type(), [&]<class T>(T) { combine_rows<T>(device, *this); });
+}
+
+void SpreadRows::run(CudaDevice& device) const {
+  with_type(x.type(), [&]<class T>(T) { spread_rows<T>(device, *this); });
+}
+
+}  // namespace megalith

@@ -1,0 +1,53 @@
+// Between tokens and rows that are sorted by expert. `places` is int64 [tokens, top_k]: the row of
+// each choice, or kDropped. No two choices have the same row, and there may be no rows at all.
+#pragma once
+
+#include "kernels/route.h"
+
+namespace megalith {
+
+/// Gives the experts their rows in turn, and each one's to its tokens in their order.
+struct PlaceChoices {
+  Tensor choices;
+  int64_t experts = 0;
+  int64_t rows_each = 0;  ///< At least any expert's count; or 0 for just as many as each needs.
+  Tensor places;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// out[t] = Σ gates[t, j] * rows[places[t, j]], in the order of the choices.
+struct CombineRows {
+  Tensor rows;
+  Tensor places;
+  Tensor gates;     ///< Optional fp32 [tokens, top_k]; without them, all are 1.
+  Destination out;  ///< [tokens, features]
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// rows[places[t, j]] = gates[t, j] * x[t]; other rows are left alone. This is CombineRows'
+/// backward pass, as that is this one's.
+struct SpreadRows {
+  Tensor x;
+  Tensor places;
+  Tensor rows;
+
+  // All three, or none.
+  Tensor gates;
+  Tensor combined;       ///< The rows that were combined.
+  Tensor gate_gradient;  ///< Written: x[t] · combined[places[t, j]], or 0 for a dropped choice.
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+}  // namespace megalith

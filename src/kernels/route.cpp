@@ -1,0 +1,81 @@
+#include "kernels/route.h"
+
+#include "base/error.h"
+#include "kernels/operands.h"
+
+namespace megalith {
+
+using namespace operand_rules;
+
+namespace {
+
+bool is_floats(const Tensor& x) { return is(x, kF32, x.shape()); }
+
+/// Some experts for each row of `x`.
+bool chooses_among(const Tensor& choices, const Tensor& x) {
+  return is(choices, kI64, {x.rows(), choices.columns()}) && choices.columns() <= x.columns();
+}
+
+bool names_rows(const TokenDraws& draws, const Tensor& x) {
+  return is(draws.origins, kI64, {x.rows(), 2});
+}
+
+}  // namespace
+
+void ChooseExperts::check() const {
+  expect(is_floats(logits) && is_like(probabilities, logits) && chooses_among(choices, logits) &&
+             (!noise.origins || names_rows(noise, logits)),
+         "ChooseExperts has a row of each operand for each token");
+}
+
+void ChooseExperts::run(DryDevice& device) const {
+  device.count_launch(bytes(logits, probabilities, choices));
+}
+
+void CountChoices::check() const {
+  expect(
+      is_view(choices, kI64, choices.shape()) && is(counts.tensor, kF64, {1, counts.tensor.size()}),
+      "CountChoices writes one fp64 row");
+}
+
+void CountChoices::run(DryDevice& device) const { device.count_launch(bytes(choices, counts)); }
+
+int64_t DropOverflow::workspace_bytes() const { return choices.bytes() + experts * size_of(kI64); }
+
+void DropOverflow::check() const {
+  expect(is(choices, kI64, choices.shape()) && choices.columns() <= 2 &&
+             choices.rows() < INT32_MAX && names_rows(draws, choices) && experts > 0,
+         "DropOverflow takes one or two choices for each token");
+}
+
+void DropOverflow::run(DryDevice& device) const {
+  device.workspace(workspace_bytes());
+  device.count_launch(2 * bytes(choices));
+}
+
+bool GateOperands::fits(const Tensor& gates) const {
+  return is_floats(probabilities) && chooses_among(choices, probabilities) &&
+         is(gates, kF32, choices.shape()) && (!counts || spans(counts, kF64, probabilities));
+}
+
+void WeighChoices::check() const {
+  expect(operands.fits(gates) && (!operands.counts || is(balance_terms, kF32, {gates.rows(), 1})),
+         "WeighChoices has a gate for each choice");
+}
+
+void WeighChoices::run(DryDevice& device) const {
+  device.count_launch(bytes(operands.probabilities, operands.choices, gates));
+}
+
+void RouteBackward::check() const {
+  expect(operands.fits(gate_gradient) && is_like(logit_gradient, operands.probabilities) &&
+             (!operands.counts || is(balance_weight, kF32, {1, 1})),
+         "RouteBackward's operands agree");
+}
+
+void RouteBackward::run(DryDevice& device) const {
+  device.count_launch(
+      bytes(operands.probabilities, operands.choices, gate_gradient, logit_gradient));
+}
+
+}  // namespace megalith

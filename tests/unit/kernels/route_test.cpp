@@ -1,0 +1,236 @@
+#include "kernels/route.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <tuple>
+
+#include "choices.h"
+
+namespace megalith {
+namespace {
+
+struct Sizes {
+  int64_t tokens;
+  int64_t experts;
+  int64_t top_k;
+};
+
+constexpr Sizes kSizes[] = {{1, 2, 1}, {17, 2, 2}, {300, 5, 2}, {33, 67, 8}};
+
+Matrix softmax(const Matrix& logits) { return exp(logits - row_log_sum_exp(logits)); }
+
+Matrix counts_of(const Matrix& choices, int64_t experts) {
+  Matrix counts({1, experts}, 0.0);
+  for (int64_t j = 0; j < choices.columns(); ++j)
+    counts = counts + column_sums(one_hot(choices, j, experts));
+  return rounded(counts, DType::kF64);
+}
+
+class RouteTest : public KernelTest {
+ protected:
+  /// Samples of `length` tokens, numbered from `first_sample`.
+  TokenDraws draws(int64_t tokens, int64_t length, int64_t first_sample = 0, uint64_t key = 1) {
+    std::vector<int64_t> origins;
+    for (int64_t token = 0; token < tokens; ++token)
+      origins.insert(origins.end(), {first_sample + token / length, token % length});
+    return {{key}, indices(origins, 2)};
+  }
+
+  ChooseExperts choose(const Matrix& logits, int64_t top_k, int64_t real_tokens,
+                       const TokenDraws& noise = {}) {
+    const ChooseExperts kernel{input(logits, kFloats), real_tokens, noise,
+                               output(logits.shape(), kFloats),
+                               output({logits.rows(), top_k}, kIntegers)};
+    run(kernel);
+    return kernel;
+  }
+
+  Matrix drop(const Matrix& choices, const TokenDraws& from, int64_t experts, int64_t capacity) {
+    const DropOverflow kernel{in_place(choices, kIntegers), from, experts, capacity};
+    run(kernel);
+    return read(kernel.choices);
+  }
+};
+
+TEST_P(RouteTest, ChoosesTheBestExpertsForRealTokens) {
+  for (const auto& [tokens, experts, top_k] : kSizes) {
+    const Matrix logits = random({tokens, experts}, 3, 100);
+    const int64_t real = tokens - tokens / 8;
+    Matrix probabilities(logits.shape(), 0.0);
+    probabilities.paste(0, 0, softmax(logits.row_range(0, real)));
+    Matrix choices({tokens, top_k}, double{kDropped});
+    for (int64_t token = 0; token < real; ++token) {
+      std::vector<int64_t> order(experts);
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, {}, [&](int64_t e) { return -logits(token, e).value; });
+      for (int64_t j = 0; j < top_k; ++j) choices(token, j).value = static_cast<double>(order[j]);
+    }
+    const ChooseExperts kernel = choose(logits, top_k, real);
+    EXPECT_TRUE(holds(kernel.probabilities, probabilities));
+    EXPECT_TRUE(holds(kernel.choices, choices));
+  }
+}
+
+TEST_P(RouteTest, EqualOrBrokenLogitsStillChooseDifferentExperts) {
+  for (const double logit : {0.0, kNan, kInfinity}) {
+    const ChooseExperts kernel = choose(Matrix({1, 4}, logit), 3, 1);
+    EXPECT_TRUE(holds(kernel.choices, Matrix::row_of({0, 1, 2})));
+    EXPECT_TRUE(holds(kernel.probabilities, Matrix({1, 4}, logit == 0 ? 0.25 : kNan)));
+  }
+}
+
+// Gumbel noise makes the second choice a draw from the softmax of the other experts.
+TEST_P(RouteTest, DrawsSecondChoicesInProportion) {
+  constexpr int64_t kTokens = 4000;
+  const Matrix weights = Matrix::row_of({1, 20, 3, 6});
+  const Matrix logits = rounded(Matrix({kTokens, 1}, 0.0) + log(weights), DType::kF32);
+  const Matrix choices = read(choose(logits, 2, kTokens, draws(kTokens, 50)).choices);
+  EXPECT_EQ(counts_of(choices.column_range(0, 1), 4)(0, 1).value, kTokens);
+  const Matrix seconds = counts_of(choices.column_range(1, 1), 4);
+  for (const auto& [expert, share] : {std::pair{0, 0.1}, {1, 0.0}, {2, 0.3}, {3, 0.6}}) {
+    EXPECT_NEAR(seconds(0, expert).value, share * kTokens,
+                4 * std::sqrt(kTokens * share * (1 - share)));
+  }
+  const Matrix later = logits.row_range(0, 100);
+  EXPECT_TRUE(holds(choose(later, 2, 100, draws(100, 50, 7)).choices, choices.row_range(350, 100)));
+  EXPECT_FALSE(
+      holds(choose(later, 2, 100, draws(100, 50, 0, 2)).choices, choices.row_range(0, 100)));
+}
+
+TEST_P(RouteTest, CountsChoices) {
+  for (const auto& [tokens, experts, top_k] : kSizes) {
+    for (const Write write : kWrites) {
+      const Matrix choices = random_choices({tokens, top_k}, experts);
+      const Matrix before({1, experts}, 5.0);
+      const CountChoices kernel{input(choices, {DType::kI64, true}),
+                                destination(write, before, {DType::kF64})};
+      run(kernel);
+      EXPECT_TRUE(holds(kernel.counts, before, counts_of(choices, experts)));
+    }
+  }
+}
+
+TEST_P(RouteTest, SeatsFirstChoicesAndEarlyPlacesFirst) {
+  constexpr int64_t kSamples = 3;
+  constexpr int64_t kLength = 100;
+  constexpr int64_t kExperts = 5;
+  const Matrix choices = random_choices({kSamples * kLength, 2}, kExperts);
+  for (const int64_t capacity : {1, 40, 115, 300}) {
+    Matrix expected = choices;
+    std::vector<int64_t> taken(kExperts);
+    for (int64_t j = 0; j < 2; ++j) {
+      for (int64_t i = 0; i < choices.rows(); ++i) {
+        const int64_t token = i % kSamples * kLength + i / kSamples;
+        const int64_t expert = index_at(choices, token, j);
+        if (expert != kDropped && ++taken[expert] > capacity) expected(token, j).value = kDropped;
+      }
+    }
+    const DropOverflow kernel{in_place(choices, kIntegers), draws(choices.rows(), kLength),
+                              kExperts, capacity};
+    run(kernel);
+    EXPECT_TRUE(holds(kernel.choices, expected)) << "capacity " << capacity;
+  }
+}
+
+TEST_P(RouteTest, DropsSingleChoicesAtRandom) {
+  constexpr int64_t kTokens = 2000;
+  constexpr int64_t kCapacity = 300;
+  const Matrix choices = random_choices({kTokens, 1}, 3, 0);
+  const Matrix kept = drop(choices, draws(kTokens, 500), 3, kCapacity);
+  const Matrix other = drop(choices, draws(kTokens, 500, 4), 3, kCapacity);
+  const Matrix counts = counts_of(kept, 3);
+  EXPECT_EQ(std::tuple(counts(0, 0).value, counts(0, 1).value, counts(0, 2).value),
+            std::tuple(kCapacity, kCapacity, 0));
+  int early_samples = 0;
+  int early_places = 0;
+  int in_both = 0;
+  for (int64_t token = 0; token < kTokens; ++token) {
+    if (index_at(kept, token, 0) == kDropped) continue;
+    EXPECT_EQ(index_at(kept, token, 0), index_at(choices, token, 0));
+    early_samples += token < kTokens / 2 ? 1 : 0;
+    early_places += token % 500 < 250 ? 1 : 0;
+    in_both += index_at(other, token, 0) != kDropped ? 1 : 0;
+  }
+  // Each has a standard deviation of about 10.
+  EXPECT_NEAR(early_samples, kCapacity, 40);
+  EXPECT_NEAR(early_places, kCapacity, 40);
+  EXPECT_NEAR(in_both, 180, 40);
+}
+
+struct GateCase {
+  Matrix probabilities;
+  Matrix choices;
+  bool normalises;
+  Matrix slopes;  // Of the balance loss, or zeros.
+
+  Matrix hot(int64_t j) const { return one_hot(choices, j, probabilities.columns()); }
+
+  Matrix chosen() const {
+    Matrix all(choices.shape(), 0.0);
+    for (int64_t j = 0; j < all.columns(); ++j) all.paste(0, j, row_sums(hot(j) * probabilities));
+    return all;
+  }
+
+  /// 1 for a token whose choices were all dropped.
+  Matrix divisor() const {
+    Matrix sums = row_sums(chosen());
+    for (int64_t token = 0; token < sums.rows(); ++token) {
+      if (!normalises || sums(token, 0).value == 0) sums(token, 0) = {1};
+    }
+    return sums;
+  }
+};
+
+class GateTest : public KernelTest {
+ protected:
+  template <class Body>
+  void for_each_case(const Body& body) {
+    for (const auto& [tokens, experts, top_k] : kSizes) {
+      for (const int form : {0, 1, 2, 3}) {
+        const Matrix choices = random_choices({tokens, top_k}, experts);
+        const Matrix counts = counts_of(choices, experts);
+        const bool balances = form / 2 == 1;
+        const GateCase gates{rounded(softmax(random({tokens, experts})), DType::kF32), choices,
+                             form % 2 == 1, counts * (balances ? 0.125 : 0.0)};
+        body(gates, GateOperands{input(gates.probabilities, kFloats), input(choices, kIntegers),
+                                 gates.normalises,
+                                 balances ? input(counts, {DType::kF64}) : Tensor(), 0.125F});
+      }
+    }
+  }
+};
+
+TEST_P(GateTest, WeighsChoices) {
+  for_each_case([&](const GateCase& gates, const GateOperands& operands) {
+    const WeighChoices kernel{operands, output(gates.choices.shape(), kFloats),
+                              output({gates.choices.rows(), 1}, kFloats)};
+    run(kernel);
+    EXPECT_TRUE(holds(kernel.gates, gates.chosen() / gates.divisor()));
+    if (!operands.counts) return;
+    EXPECT_TRUE(holds(kernel.balance_terms, row_sums(gates.probabilities * gates.slopes)));
+  });
+}
+
+TEST_P(GateTest, GoesBackThroughTheSoftmax) {
+  for_each_case([&](const GateCase& gates, const GateOperands& operands) {
+    const Matrix& p = gates.probabilities;
+    const Matrix gradient = random(gates.choices.shape());
+    const Matrix sum = gates.divisor();
+    const Matrix shared = gates.normalises ? row_sums(gradient * gates.chosen() / sum) : Matrix(0);
+    const Matrix of_chosen = (gradient - shared) / sum;
+    Matrix of_p = Matrix(p.shape(), 0.0) + gates.slopes * 3;
+    for (int64_t j = 0; j < gradient.columns(); ++j)
+      of_p = of_p + gates.hot(j) * of_chosen.column_range(j, 1);
+    const RouteBackward kernel{operands, input(gradient, kFloats), input(3, kFloats),
+                               output(p.shape(), kFloats)};
+    run(kernel);
+    EXPECT_TRUE(holds(kernel.logit_gradient, p * (of_p - row_sums(p * of_p))));
+  });
+}
+
+RUN_IN_TYPES(RouteTest, DType::kF32);
+RUN_IN_TYPES(GateTest, DType::kF32);
+
+}  // namespace
+}  // namespace megalith
