@@ -3,20 +3,54 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "config/job_data.h"
-#include "config/job_from_flags.h"
 #include "data/sample_stream.h"
 
 namespace megalith::cli {
 namespace {
 
+using Ids = std::vector<int64_t>;
+
 /// Sample numbers count from the start of the run. With --load the stream goes on from the
 /// checkpoint, whose blend may differ from the flags'; what came before it is replayed.
-SampleStream stream_at(const Dataset& dataset, const DataPosition& saved, int64_t start) {
-  const DataPosition from = start >= saved.samples ? saved : DataPosition{};
+SampleStream stream_at(const Dataset& dataset, DataPosition from, int64_t start) {
+  if (start < from.samples) from = {.megatron = {from.megatron.planned_samples}};
   SampleStream stream(dataset, Split::kTrain, from);
   for (const std::string& change : stream.changes()) note("{}", change);
   stream.skip(start - from.samples);
   return stream;
+}
+
+Ids padded(Ids ids, int64_t length, int64_t padding) {
+  ids.resize(length, padding);
+  return ids;
+}
+
+/// The tokens that `input_ids` stands for.
+const Ids& inputs_of(const HostBatch& sample) {
+  return sample.source.tokens.empty() ? sample.tokens : sample.source.tokens;
+}
+
+Json to_json(const HostBatch& sample, const DataSettings& settings) {
+  const int64_t pad = settings.roles.pad.value_or(0);
+  const int64_t length = settings.seq_length;
+  const Ids& inputs = inputs_of(sample);
+  const bool has_decoder = !sample.source.tokens.empty();
+  Json line{
+      {"input_ids", padded(inputs, length, pad)},
+      {"labels", padded(sample.labels, has_decoder ? settings.decoder_length : length, kNoLabel)}};
+  if (settings.objective == Objective::kNextToken) return line;
+  line["attention_mask"] = padded(Ids(inputs.size(), 1), length, 0);
+  if (has_decoder) {
+    line["decoder_input_ids"] = padded(sample.tokens, settings.decoder_length, pad);
+  } else {
+    line["token_type_ids"] = padded(sample.token_types, length, 0);
+    line["sop_label"] = sample.sentence_labels.empty() ? 0 : sample.sentence_labels.front();
+  }
+  return line;
+}
+
+std::string decoded(const Tokenizer& tokenizer, const Ids& ids) {
+  return tokenizer.decode(std::vector<int32_t>(ids.begin(), ids.end()));
 }
 
 }  // namespace
@@ -34,7 +68,8 @@ void run_samples(Arguments arguments) {
   options.add("--start", start, {.least = 0, .most = 1e15},
               "The number of the first, counted from the start of the run. Default: 0, or with "
               "--load the next that the run would use.");
-  options.toggle("--text", wants_text, "Adds each sample's decoded inputs as `text`.");
+  options.toggle("--text", wants_text,
+                 "Adds each sample's decoded inputs as `text`, and a decoder's as `decoder_text`.");
   options.require({"--count"});
   TrainFlags flags;
   add_train_flags(options, flags);
@@ -43,19 +78,22 @@ void run_samples(Arguments arguments) {
   World world;
   const Origin origin = find_origin(world, flags.origin);
   if (wants_text && !origin.tokenizer) refuse("--text needs --tokenizer-type and its files");
-  const Dataset dataset(to_data_settings(options, flags, origin));
+  const DataPosition& saved = origin.progress.training_data;
+  const int64_t first = start.value_or(saved.samples);
+  DataSettings settings = to_data_settings(options, flags, origin);
+  if (first < saved.samples) settings.seed = saved.seed;
+  const Dataset dataset(settings);
   for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);
-  const DataPosition saved = starting_progress(origin).training_data;
-  SampleStream stream = stream_at(dataset, saved, start.value_or(saved.samples));
+  SampleStream stream = stream_at(dataset, saved, first);
 
   HostBatch sample;
   for (int64_t i = 0; i < count; ++i) {
     sample.clear();
     stream.append_next(sample);
-    Json line{{"input_ids", sample.tokens}, {"labels", sample.labels}};
-    if (wants_text) {
-      line["text"] = origin.tokenizer->decode(
-          std::vector<int32_t>(sample.tokens.begin(), sample.tokens.end()));
+    Json line = to_json(sample, settings);
+    if (wants_text) line["text"] = decoded(*origin.tokenizer, inputs_of(sample));
+    if (wants_text && !sample.source.tokens.empty()) {
+      line["decoder_text"] = decoded(*origin.tokenizer, sample.tokens);
     }
     fmt::print("{}\n", to_json_line(line));
   }

@@ -1,9 +1,11 @@
 // The flags that say what to train on.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
+#include "config/noise_flags.h"
 #include "config/options.h"
 #include "data/data_settings.h"
 
@@ -12,16 +14,29 @@ namespace megalith {
 /// The flags' values as they were typed.
 struct DataFlags {
   std::vector<std::string> paths;
+  Path list;
+  std::array<std::vector<std::string>, 3> split_paths;  ///< In the order of Split.
   std::optional<int64_t> seq_length;
+  std::optional<int64_t> encoder_length;
   std::string split = "969,30,1";
-  std::string order = "stream";
+  DataOrder order = DataOrder::kStream;
+  bool is_cyclic = false;
+  MegatronSettings megatron;
   EodRules eod_rules;
+  NoiseFlags noise;
 };
 
 void add_data_flags(Options& options, DataFlags& flags);
 
-/// Checks the flags, and fills in the paths, the split and the eod rules. The seed, the sequence
-/// length and what comes from the tokenizer are the caller's to add.
+/// Checks the flags, and fills in the paths, the split, the order and the eod rules. job_data.h
+/// adds the rest.
 DataSettings to_data_settings(const DataFlags& flags);
+
+/// Says which flags mean nothing for the final settings.
+void report_idle_data_flags(const Options& options, const DataFlags& flags,
+                            const DataSettings& data);
+
+/// For planning far from the data: if a file is absent, says so and forgets them all.
+void drop_absent_data(DataFlags& flags);
 
 }  // namespace megalith

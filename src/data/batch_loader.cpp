@@ -47,7 +47,8 @@ void BatchLoader::fill(GlobalBatch& batch, const std::stop_token& stop) {
   expect(batch.samples % sizes_.data_ranks == 0, "the ranks have equal shares of a batch");
   const int64_t share = batch.samples / sizes_.data_ranks;
   batch.micro_batches.resize(divide_up(share, sizes_.micro));
-  batch.tokens = batch.targets = 0;
+  batch.tokens = batch.samples * stream_.seq_length();
+  batch.targets = 0;
   stream_.skip(data_rank_ * share);
   int64_t taken = 0;
   for (HostBatch& micro_batch : batch.micro_batches) {
@@ -56,7 +57,6 @@ void BatchLoader::fill(GlobalBatch& batch, const std::stop_token& stop) {
       if (stop.stop_requested()) return;
       stream_.append_next(micro_batch);
     }
-    batch.tokens += std::ssize(micro_batch.tokens) * sizes_.data_ranks;
     batch.targets += micro_batch.targets;
   }
   stream_.skip(batch.samples - (data_rank_ + 1) * share);

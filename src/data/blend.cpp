@@ -42,7 +42,8 @@ size_t Blend::next() {
   return corpus;
 }
 
-void Blend::skip(int64_t samples) {
+std::vector<int64_t> Blend::skip(int64_t samples) {
+  std::vector<int64_t> taken = draws_;
   // The schedule forgets its past. Two runs that differ in which open draws they have taken agree
   // once all those are due, which takes at most the gap between two draws of the rarest corpus.
   // So any plausible state that far before the end leads to the true one.
@@ -55,6 +56,8 @@ void Blend::skip(int64_t samples) {
     restart();
   }
   while (time_ < end) next();
+  std::ranges::transform(draws_, taken, taken.begin(), std::minus());
+  return taken;
 }
 
 }  // namespace megalith

@@ -27,8 +27,9 @@ class Blend {
   /// The corpus of the next sample.
   size_t next();
 
-  /// As that many calls of next(), in about 1 / (the smallest share) steps at most.
-  void skip(int64_t samples);
+  /// As that many calls of next(), in about 1 / (the smallest share) steps at most. Returns how
+  /// many of them chose each corpus.
+  std::vector<int64_t> skip(int64_t samples);
 
   /// How often each corpus has been chosen.
   const std::vector<int64_t>& draws() const { return draws_; }

@@ -1,44 +1,27 @@
 #include "data/corpus_stream.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/integers.h"
 #include "data/permutation.h"
 
 namespace megalith {
 namespace {
 
-// A change to either of these changes the order, and so breaks the resuming of saved runs.
-constexpr int64_t kWindowDocuments = 1024;
+// A change to this changes the order, and so breaks the resuming of saved runs.
 constexpr int64_t kSamplesOfLongDocument = 32;
-
-/// The documents that have a part in `sequences`.
-Interval documents_of(const TokenFile& file, Interval sequences) {
-  const auto count_while = [&](auto holds) {
-    const auto all = std::views::iota(int64_t{0}, file.document_count());
-    return std::ranges::partition_point(all, holds) - all.begin();
-  };
-  const auto ends_before = [&](int64_t i) { return file.sequences_of(i).end <= sequences.begin; };
-  const auto starts_in_time = [&](int64_t i) { return file.sequences_of(i).begin < sequences.end; };
-  return {static_cast<int64_t>(count_while(ends_before)),
-          static_cast<int64_t>(count_while(starts_in_time))};
-}
 
 }  // namespace
 
 CorpusStream::CorpusStream(const TokenFile& file, Interval sequences, const DataSettings& settings,
                            uint64_t seed, CorpusCursor cursor)
     : file_(&file),
-      sequences_(sequences),
-      documents_(documents_of(file, sequences)),
+      settings_(&settings),
+      windows_(file, sequences, seed),
       epoch_tokens_(file.tokens_of(sequences).size()),
-      epoch_windows_(divide_up(documents_.size(), kWindowDocuments)),
+      epoch_windows_(windows_.per_epoch()),
       seq_length_(settings.seq_length),
-      vocabulary_size_(settings.vocabulary_size),
-      document_order_(random_stream(seed, "document order")),
       cell_order_(random_stream(seed, "cell order")),
       cursor_(cursor) {
   const int64_t epoch = cursor_.token / epoch_tokens_;
@@ -48,6 +31,13 @@ CorpusStream::CorpusStream(const TokenFile& file, Interval sequences, const Data
   if (cursor_.token == cursor_.cell_start) cursor_.cell_length = seq_length_;
 }
 
+void CorpusStream::append_next(HostBatch& batch, int64_t sample_number) {
+  std::vector<int64_t> text(seq_length_ + 1);
+  read(text);
+  batch.append(text, sample_number, settings_->eod, settings_->eod_rules);
+}
+
+/// A sample's inputs and the token that follows them.
 void CorpusStream::read(std::span<int64_t> text) {
   move_to(cursor_.token, cursor_.token);
   const int64_t end = cursor_.token + seq_length_;
@@ -70,23 +60,11 @@ void CorpusStream::skip(int64_t samples) {
 }
 
 void CorpusStream::load_window() {
-  const Permutation order(documents_.size(), document_order_, cursor_.window / epoch_windows_);
-  const int64_t first = cursor_.window % epoch_windows_ * kWindowDocuments;
-  const int64_t count = std::min(kWindowDocuments, documents_.size() - first);
-
-  // Nearly every look-up in a large index misses the cache. In loops of their own, they overlap.
-  std::vector<int64_t> documents(count);
-  for (int64_t i = 0; i < count; ++i) documents[i] = documents_.begin + order[first + i];
-  std::vector<Interval> sequences(count);
-  for (int64_t i = 0; i < count; ++i) sequences[i] = file_->sequences_of(documents[i]);
-
   window_.clear();
   longest_document_ = 0;
   int64_t end = cursor_.window_start;
-  for (const Interval whole : sequences) {
-    const Interval tokens =
-        file_->tokens_of({std::clamp(whole.begin, sequences_.begin, sequences_.end),
-                          std::clamp(whole.end, sequences_.begin, sequences_.end)});
+  for (const Interval document : windows_.documents(cursor_.window)) {
+    const Interval tokens = file_->tokens_of(document);
     end += tokens.size();
     window_.push_back({end, tokens.end});
     longest_document_ = std::max(longest_document_, tokens.size());
@@ -131,7 +109,7 @@ void CorpusStream::copy(int64_t token, std::span<int64_t> ids) const {
   for (; !ids.empty(); ++document) {
     const int64_t left = document->end - token;
     const int64_t count = std::min(left, std::ssize(ids));
-    file_->read(document->source - left, ids.first(count), vocabulary_size_);
+    file_->read(document->source - left, ids.first(count), settings_->vocabulary_size);
     ids = ids.subspan(count);
     token += count;
   }

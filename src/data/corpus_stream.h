@@ -1,10 +1,10 @@
 // The endless text of one split of one token file, read a sample at a time.
 //
-// Each epoch lays the documents back to back in a fresh order. The epoch is handled in *windows*
-// of 1,024 documents, so that memory is constant. A window with a very long document would give
-// many samples in a row from it, so such a window is cut into *cells*, one per sample, which are
-// read in shuffled order. If the sequence length changes inside the window, it keeps its cells
-// and samples are joined from those not yet read: no token is lost or read twice.
+// Each epoch lays the documents back to back, in the order of document_windows.h. A window with a
+// very long document would give many samples in a row from it, so such a window is cut into
+// *cells*, one per sample, which are read in shuffled order. If the sequence length changes inside
+// the window, it keeps its cells and samples are joined from those not yet read: no token is lost
+// or read twice.
 #pragma once
 
 #include <cstdint>
@@ -12,9 +12,8 @@
 #include <vector>
 
 #include "base/random.h"
-#include "data/data_position.h"
-#include "data/data_settings.h"
-#include "data/token_file.h"
+#include "data/batch.h"
+#include "data/document_windows.h"
 
 namespace megalith {
 
@@ -24,8 +23,7 @@ class CorpusStream {
   CorpusStream(const TokenFile& file, Interval sequences, const DataSettings& settings,
                uint64_t seed, CorpusCursor cursor);
 
-  /// Fills `text` with a sample's seq_length inputs and the token that follows them.
-  void read(std::span<int64_t> text);
+  void append_next(HostBatch& batch, int64_t sample_number);
 
   /// Passes over whole epochs at once, and over the rest by adding up documents' lengths.
   void skip(int64_t samples);
@@ -39,19 +37,18 @@ class CorpusStream {
   };
 
   int64_t window_end() const { return window_.back().end; }
+  void read(std::span<int64_t> text);
   void load_window();
   void move_to(int64_t token, int64_t sample_start);
   Interval text_at_cursor() const;
   void copy(int64_t token, std::span<int64_t> ids) const;
 
   const TokenFile* file_;
-  Interval sequences_;
-  Interval documents_;
+  const DataSettings* settings_;
+  DocumentWindows windows_;
   int64_t epoch_tokens_;
   int64_t epoch_windows_;
   int64_t seq_length_;
-  int64_t vocabulary_size_;
-  RandomStream document_order_;
   RandomStream cell_order_;
   CorpusCursor cursor_;
   std::vector<Document> window_;

@@ -23,12 +23,14 @@ class Fields {
     return value;
   }
 
- private:
+  bool has(const char* key) const { return object_.contains(key); }
+
   void check(bool holds, const char* key) const {
     if (!holds)
       refuse("the data position in {} is damaged: '{}' is missing or wrong", source_, key);
   }
 
+ private:
   const Json& object_;
   std::string_view source_;
 };
@@ -36,6 +38,7 @@ class Fields {
 Json corpus_to_json(const CorpusPosition& corpus) {
   return {{"fingerprint", corpus.fingerprint},
           {"path", corpus.path},
+          {"group", corpus.group},
           {"first_sequence", corpus.sequences.begin},
           {"end_sequence", corpus.sequences.end},
           {"share", corpus.share},
@@ -52,6 +55,7 @@ CorpusPosition read_corpus(const Fields& fields, int64_t most_draws) {
   const int64_t window_start = fields.count("window_start", 0, token);
   return {.fingerprint = fields.get("fingerprint", &Json::is_string),
           .path = fields.get("path", &Json::is_string),
+          .group = fields.get("group", &Json::is_string),
           .sequences = {fields.count("first_sequence"), fields.count("end_sequence")},
           .share = fields.get("share", &Json::is_number),
           .draws = fields.count("draws", 0, most_draws),
@@ -62,18 +66,49 @@ CorpusPosition read_corpus(const Fields& fields, int64_t most_draws) {
                      .cell_length = fields.count("cell_length", 1)}};
 }
 
+MegatronPosition read_megatron(const Fields& fields, int64_t samples) {
+  MegatronPosition position;
+  if (fields.has("planned_samples")) position.planned_samples = fields.count("planned_samples");
+  if (fields.has("digest")) position.digest = fields.get("digest", &Json::is_string);
+  if (!fields.has("draws")) return position;
+  for (const Json& draws : fields.get("draws", &Json::is_array)) {
+    fields.check(draws.is_number_integer() && draws >= 0 && draws <= samples, "draws");
+    position.draws.push_back(draws);
+    samples -= position.draws.back();
+  }
+  fields.check(samples == 0, "draws");
+  return position;
+}
+
 }  // namespace
 
 Json to_json(const DataPosition& position) {
-  Json corpora = Json::array();
+  Json json{{"order", position.order == DataOrder::kStream ? "stream" : "megatron"},
+            {"seed", position.seed},
+            {"samples", position.samples}};
+  if (position.order == DataOrder::kMegatron) {
+    const auto& [planned_samples, digest, draws] = position.megatron;
+    if (planned_samples) json["planned_samples"] = *planned_samples;
+    if (!digest.empty()) json["digest"] = digest;
+    if (!draws.empty()) json["draws"] = draws;
+    return json;
+  }
+  Json& corpora = json["corpora"] = Json::array();
   for (const CorpusPosition& corpus : position.corpora) corpora.push_back(corpus_to_json(corpus));
-  return {{"seed", position.seed}, {"samples", position.samples}, {"corpora", std::move(corpora)}};
+  return json;
 }
 
 DataPosition data_position_from_json(const Json& json, std::string_view source) {
   const Fields fields(json, source);
   DataPosition position{.seed = fields.get("seed", &Json::is_number_unsigned),
                         .samples = fields.count("samples")};
+  const std::string order = fields.get("order", &Json::is_string);
+  if (order == "megatron") {
+    position.order = DataOrder::kMegatron;
+    position.megatron = read_megatron(fields, position.samples);
+    return position;
+  }
+  fields.check(order == "stream", "order");
   int64_t draws_left = position.samples;
   for (const Json& corpus : fields.get("corpora", &Json::is_array)) {
     position.corpora.push_back(read_corpus(Fields(corpus, source), draws_left));

@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "base/json.h"
+#include "data/data_settings.h"
 #include "data/token_file.h"
 
 namespace megalith {
 
-/// A place in the endless text of one corpus; corpus_stream.h explains the terms.
+/// A place in the endless text of one corpus; corpus_stream.h explains the terms. For BERT, T5 and
+/// BART the unit is a passage in place of a token.
 struct CorpusCursor {
   int64_t token = 0;
   // The window that holds that token, so that resuming need not search for it.
@@ -28,6 +30,7 @@ struct CorpusPosition {
   std::string fingerprint;
   /// The absolute prefix, only to notice a file that has changed under its name.
   std::string path;
+  std::string group;
   Interval sequences;
   /// Its part of the blend: 0 for a corpus that an earlier part of the run used.
   double share = 0;
@@ -38,11 +41,27 @@ struct CorpusPosition {
   bool operator==(const CorpusPosition&) const = default;
 };
 
+/// What the `megatron` order keeps. A converted checkpoint may lack any of it.
+struct MegatronPosition {
+  /// The number of samples for which the order was made.
+  std::optional<int64_t> planned_samples;
+  /// Of everything else that the order depends on.
+  std::string digest;
+  /// The samples that each part of the blend has given, which spares resuming a replay.
+  std::vector<int64_t> draws;
+
+  bool operator==(const MegatronPosition&) const = default;
+};
+
 /// The default value is the start of any stream.
 struct DataPosition {
   uint64_t seed = 0;
   int64_t samples = 0;
-  std::vector<CorpusPosition> corpora;
+  DataOrder order = DataOrder::kStream;
+  std::vector<CorpusPosition> corpora;  ///< In the `stream` order.
+  MegatronPosition megatron;
+
+  bool has_begun() const { return samples > 0 || !corpora.empty(); }
 
   bool operator==(const DataPosition&) const = default;
 };
@@ -50,6 +69,8 @@ struct DataPosition {
 /// No counter passes this, which leaves room for sums.
 inline constexpr int64_t kLargestPosition = int64_t{1} << 61;
 
+/// The least that stands for N samples of Megatron's own run is
+/// {"order": "megatron", "seed": S, "samples": N}, to which "planned_samples" may be added.
 Json to_json(const DataPosition& position);
 
 /// Refuses anything that to_json() could not have written, naming `source`.

@@ -1,11 +1,13 @@
 #include "data/dataset.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "data/objective.h"
 
 namespace megalith {
 namespace {
@@ -18,20 +20,27 @@ bool is_same_file(const TokenFile& a, const TokenFile& b) {
   return std::filesystem::equivalent(tokens_path(a.prefix()), tokens_path(b.prefix()), ignored);
 }
 
-std::vector<Corpus> open_corpora(const std::vector<WeightedPath>& paths) {
+std::vector<Corpus> open_corpora(const DataSettings& settings) {
+  if (settings.paths.empty()) {
+    refuse("the data is needed: give --data-path, --data-file-list or --train-data-path");
+  }
   std::vector<Corpus> corpora;
-  std::unordered_map<uint64_t, size_t> by_content;
-  for (const auto& [prefix, weight] : paths) {
+  std::map<std::pair<uint64_t, std::optional<Split>>, size_t> by_content;
+  for (const auto& [prefix, weight, group, split] : settings.paths) {
     if (weight == 0.0) continue;
     TokenFile file(prefix);
-    const auto [entry, is_new] = by_content.try_emplace(file.fingerprint(), corpora.size());
-    if (is_new || !is_same_file(corpora[entry->second].file, file)) {
-      corpora.push_back({std::move(file), weight});
+    const auto [entry, is_new] =
+        by_content.try_emplace({file.fingerprint(), split}, corpora.size());
+    if (is_new || settings.order == DataOrder::kMegatron ||
+        !is_same_file(corpora[entry->second].file, file)) {
+      corpora.push_back({std::move(file), weight, group, split});
     } else if (weight) {
       *corpora[entry->second].weight += *weight;
     }
   }
-  if (corpora.empty()) refuse("--data-path must name a token file whose weight is above 0");
+  if (corpora.empty()) {
+    refuse("--data-path or --data-file-list must name a token file whose weight is above 0");
+  }
   return corpora;
 }
 
@@ -41,7 +50,8 @@ std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
                                            const std::optional<std::string>& tokenizer) {
   const TokenFile* first = nullptr;
   std::optional<TokenizerStamp> wildcard;
-  for (const auto& [file, weight] : corpora) {
+  for (const Corpus& corpus : corpora) {
+    const TokenFile& file = corpus.file;
     if (!file.stamp()) continue;
     const TokenizerStamp& stamp = *file.stamp();
     if (stamp.fingerprint == kAnyTokenizer) {
@@ -88,11 +98,12 @@ void check_first_ids(const TokenFile& file, int64_t count, int64_t vocabulary_si
 }  // namespace
 
 Dataset::Dataset(DataSettings settings)
-    : settings_(std::move(settings)), corpora_(open_corpora(settings_.paths)) {
+    : settings_(std::move(settings)), corpora_(open_corpora(settings_)) {
   expect(settings_.seq_length > 0 && settings_.vocabulary_size > 0, "the data's sizes are set");
   const auto stamp = common_stamp(corpora_, settings_.tokenizer_fingerprint);
   if (stamp && !settings_.eod) settings_.eod = stamp->eod;
   require_eod(settings_);
+  check_objective(settings_);
   for (const Corpus& corpus : corpora_) {
     check_first_ids(corpus.file, kTokensCheckedAtOpening / std::ssize(corpora_),
                     settings_.vocabulary_size);
@@ -100,7 +111,14 @@ Dataset::Dataset(DataSettings settings)
 }
 
 Interval Dataset::sequences_of(const Corpus& corpus, Split split) const {
-  return split_interval(settings_.split, split, corpus.file.sequence_count());
+  const TokenFile& file = corpus.file;
+  if (corpus.split) return {0, corpus.split == split ? file.sequence_count() : 0};
+  if (settings_.objective == Objective::kNextToken) {
+    return split_interval(settings_.split, split, file.sequence_count());
+  }
+  const Interval documents = split_interval(settings_.split, split, file.document_count());
+  if (documents.size() == 0) return {};
+  return {file.sequences_of(documents.begin).begin, file.sequences_of(documents.end - 1).end};
 }
 
 int64_t Dataset::token_count(const Corpus& corpus, Split split) const {
@@ -113,10 +131,55 @@ int64_t Dataset::token_count(Split split) const {
   return count;
 }
 
+double Dataset::weight_of(const Corpus& corpus, Split split) const {
+  return corpus.weight.value_or(token_count(corpus, split));
+}
+
+std::vector<const Corpus*> Dataset::members_of(Split split) const {
+  std::vector<const Corpus*> members;
+  for (const Corpus& corpus : corpora_) {
+    if (token_count(corpus, split) == 0) continue;
+    if (!lack_of(corpus.file, sequences_of(corpus, split), settings_)) members.push_back(&corpus);
+  }
+  return members;
+}
+
+void Dataset::check_training_data() const {
+  std::vector<std::string> names;
+  for (const Corpus& corpus : corpora_) {
+    if (corpus.split.value_or(Split::kTrain) != Split::kTrain) continue;
+    const TokenFile& file = corpus.file;
+    names.push_back(file.prefix().string());
+    if (token_count(corpus, Split::kTrain) == 0) {
+      refuse("{} has no training data: it holds {} tokens in {} sequences{}", names.back(),
+             file.token_count(), file.sequence_count(),
+             file.token_count() > 0 ? ", and --split leaves none" : "");
+    }
+    if (const auto lack = lack_of(file, sequences_of(corpus, Split::kTrain), settings_)) {
+      refuse("the training data of {} has {}", names.back(), *lack);
+    }
+  }
+  if (names.empty()) refuse("--train-data-path must name a token file whose weight is above 0");
+  const int64_t tokens = token_count(Split::kTrain);
+  if (tokens > (settings_.objective == Objective::kNextToken ? settings_.seq_length : 1)) return;
+  refuse(
+      "the training split of {}{} has {} tokens, too few for one sample of --seq-length {} and "
+      "its last label; use more text, a shorter --seq-length or another --split",
+      names.front(), names.size() > 1 ? " and the other files" : "", tokens, settings_.seq_length);
+}
+
 std::vector<std::string> Dataset::warnings() const {
-  std::vector<std::string> all;
+  std::vector<std::string> all = objective_warnings(settings_);
+  std::set<uint64_t> trained_on;
+  for (const Corpus& corpus : corpora_) {
+    if (corpus.split == Split::kTrain) trained_on.insert(corpus.file.fingerprint());
+  }
   for (const Corpus& corpus : corpora_) {
     for (std::string& warning : corpus.file.warnings()) all.push_back(std::move(warning));
+    if (corpus.split > Split::kTrain && trained_on.contains(corpus.file.fingerprint())) {
+      all.push_back(fmt::format("{} is {} data and also training data",
+                                corpus.file.prefix().string(), name_of(*corpus.split)));
+    }
   }
   return all;
 }

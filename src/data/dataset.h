@@ -14,12 +14,15 @@ namespace megalith {
 struct Corpus {
   TokenFile file;
   std::optional<double> weight;
+  std::string group;           ///< As in WeightedPath,
+  std::optional<Split> split;  ///< and so is this.
 };
 
 class Dataset {
  public:
-  /// Refuses files that are missing, damaged or made by another tokenizer, and eod rules without
-  /// an eod. Small data is searched for ids outside the vocabulary now, large data as it is read.
+  /// Refuses files that are missing, damaged or made by another tokenizer, and settings for which a
+  /// special token is lacking. Small data is searched for ids outside the vocabulary now, large
+  /// data as it is read.
   explicit Dataset(DataSettings settings);
   Dataset(const Dataset&) = delete;
   Dataset& operator=(const Dataset&) = delete;
@@ -27,17 +30,26 @@ class Dataset {
   /// As given, with the eod of the files' stamps if there was none.
   const DataSettings& settings() const { return settings_; }
 
-  /// A file that is listed twice appears once, with both weights; one of weight 0 is left out.
+  /// A file of weight 0 is left out. In the `stream` order, one that is listed twice appears once,
+  /// with both weights.
   const std::vector<Corpus>& corpora() const { return corpora_; }
 
   Interval sequences_of(const Corpus& corpus, Split split) const;
   int64_t token_count(const Corpus& corpus, Split split) const;
   int64_t token_count(Split split) const;
 
-  /// Whether the split has a token to predict. Validation and test data may well be absent.
-  bool has(Split split) const { return token_count(split) > 1; }
+  double weight_of(const Corpus& corpus, Split split) const;
 
-  /// Lines for the user about files that look wrong.
+  /// The files from which samples of the split can be made.
+  std::vector<const Corpus*> members_of(Split split) const;
+
+  /// Whether the split has a token to predict. Validation and test data may well be absent.
+  bool has(Split split) const { return token_count(split) > 1 && !members_of(split).empty(); }
+
+  /// Refuses a file that gives no training sample, and data that is too small for one.
+  void check_training_data() const;
+
+  /// Lines for the user about files and settings that look wrong.
   std::vector<std::string> warnings() const;
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "data/objective.h"
 
 namespace megalith {
 
@@ -11,10 +12,8 @@ FullPass::FullPass(const Dataset& dataset, int64_t micro_batch_size, int64_t dat
     : dataset_(&dataset),
       micro_batch_size_(micro_batch_size),
       data_ranks_(data_ranks),
-      data_rank_(data_rank) {
-  for (const Corpus& corpus : dataset.corpora()) {
-    targets_ += std::max<int64_t>(corpus.file.token_count() - 1, 0);
-  }
+      data_rank_(data_rank),
+      targets_(count_targets()) {
   if (targets_ == 0) {
     refuse("{} has fewer than two tokens, so there is nothing to score",
            dataset.corpora().front().file.prefix().string());
@@ -23,36 +22,80 @@ FullPass::FullPass(const Dataset& dataset, int64_t micro_batch_size, int64_t dat
 
 bool FullPass::next(HostBatch& batch) {
   batch.clear();
-  if (find_sample() == 0) return false;
-  for (int64_t i = 0; i < micro_batch_size_ * data_ranks_; ++i) {
-    const int64_t length = find_sample();
-    if (length == 0) break;
-    if (i / micro_batch_size_ == data_rank_) append_sample(length, batch);
-    token_ += length;
-    ++samples_;
+  if (!find_sample()) return false;
+  for (int64_t i = 0; i < micro_batch_size_ * data_ranks_ && find_sample(); ++i) {
+    pass_sample(i / micro_batch_size_ == data_rank_ ? &batch : nullptr);
   }
-  if (batch.tokens.empty()) {
-    batch.add_segment(std::vector<int64_t>{0}, 0);
-    batch.labels = {kNoLabel};
-  }
+  if (batch.samples == 0) batch = idle_micro_batch(dataset_->settings());
   return true;
 }
 
-int64_t FullPass::find_sample() {
-  for (; corpus_ < dataset_->corpora().size(); ++corpus_, token_ = 0) {
-    const int64_t left = dataset_->corpora()[corpus_].file.token_count() - 1 - token_;
-    if (left > 0) return std::min(dataset_->settings().seq_length, left);
+int64_t FullPass::count_targets() {
+  const DataSettings& settings = dataset_->settings();
+  int64_t targets = 0;
+  for (const Corpus& corpus : dataset_->corpora()) {
+    const TokenFile& file = corpus.file;
+    if (file.token_count() == 0) continue;
+    if (const auto lack = lack_of(file, {0, file.sequence_count()}, settings)) {
+      refuse("{} has {}", file.prefix().string(), *lack);
+    }
+    targets += file.token_count() - 1;
   }
-  return 0;
+  if (settings.objective == Objective::kNextToken) return targets;
+  // Only the noise tells, and making it costs little beside scoring it.
+  targets = 0;
+  for (HostBatch sample; find_sample(); sample.clear()) {
+    pass_sample(&sample);
+    targets += sample.targets;
+  }
+  place_ = {};
+  return targets;
 }
 
-void FullPass::append_sample(int64_t length, HostBatch& batch) {
+/// Makes sure that a sample is waiting, unless the pass has ended.
+bool FullPass::find_sample() {
+  const bool is_gpt = dataset_->settings().objective == Objective::kNextToken;
+  for (; place_.corpus < dataset_->corpora().size(); ++place_.corpus, place_.next = 0) {
+    const TokenFile& file = dataset_->corpora()[place_.corpus].file;
+    const int64_t end = is_gpt ? file.token_count() - 1 : file.document_count();
+    while (place_.waiting.empty() && place_.next < end) cut_more(file);
+    if (!place_.waiting.empty()) return true;
+  }
+  return false;
+}
+
+void FullPass::cut_more(const TokenFile& file) {
   const DataSettings& settings = dataset_->settings();
+  if (settings.objective == Objective::kNextToken) {
+    const int64_t end = std::min(place_.next + settings.seq_length + 1, file.token_count());
+    place_.waiting.push_back({{place_.next, end}});
+    place_.next = end - 1;
+    return;
+  }
+  passages_of(file).cut(file.sequences_of(place_.next++), text_room(settings), place_.waiting);
+  std::ranges::reverse(place_.waiting);
+}
+
+/// Appends the waiting sample to `batch`, if there is one.
+void FullPass::pass_sample(HostBatch* batch) {
+  const Passage passage = place_.waiting.back();
+  place_.waiting.pop_back();
+  const int64_t number = place_.samples++;
+  if (batch == nullptr) return;
+  const DataSettings& settings = dataset_->settings();
+  const TokenFile& file = dataset_->corpora()[place_.corpus].file;
+  if (settings.objective != Objective::kNextToken) {
+    return passages_of(file).append_sample(passage, 0, number, *batch);
+  }
   EodRules rules = settings.eod_rules;
   rules.mask_loss = false;
-  text_.resize(length + 1);
-  dataset_->corpora()[corpus_].file.read(token_, text_, settings.vocabulary_size);
-  batch.append(text_, samples_, settings.eod, rules);
+  std::vector<int64_t> text(passage.tokens.size());
+  file.read(passage.tokens.begin, text, settings.vocabulary_size);
+  batch->append(text, number, settings.eod, rules);
+}
+
+Passages FullPass::passages_of(const TokenFile& file) const {
+  return {file, {0, file.sequence_count()}, dataset_->settings(), dataset_->settings().seed};
 }
 
 }  // namespace megalith

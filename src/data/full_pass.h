@@ -1,7 +1,10 @@
-// One pass over whole token files, for `eval`: every token but the first of each file is a target
-// exactly once, in file order, in samples of seq_length of which a file's last may be shorter.
-// Splits, weights and the rule that masks the loss after an eod do not apply.
+// One pass over whole token files, for `eval`, in file order. Splits and weights do not apply.
 // Micro-batches are dealt to the data ranks in turn.
+//
+// For GPT, every token but the first of each file is a target exactly once, in samples of
+// seq_length of which a file's last may be shorter; the rule that masks the loss after an eod does
+// not apply. For the other objectives each passage is one sample, with noise that depends only on
+// the seed and the passage.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +12,7 @@
 
 #include "data/batch.h"
 #include "data/dataset.h"
+#include "data/passages.h"
 
 namespace megalith {
 
@@ -22,24 +26,29 @@ class FullPass {
   int64_t targets() const { return targets_; }
 
   /// Replaces `batch` by this rank's next micro-batch; false once no rank has one. Ranks must make
-  /// equally many passes, so one that is left out of the last round gets a token without a target.
+  /// equally many passes, so one that is left out of the last round gets idle_micro_batch().
   bool next(HostBatch& batch);
 
  private:
-  /// The length of the sample at the current place, moving on to the next file if need be. 0 at the
-  /// end.
-  int64_t find_sample();
-  void append_sample(int64_t length, HostBatch& batch);
+  struct Place {
+    size_t corpus = 0;
+    int64_t next = 0;              // GPT's token, or the others' document.
+    std::vector<Passage> waiting;  // Last first.
+    int64_t samples = 0;
+  };
+
+  int64_t count_targets();
+  bool find_sample();
+  void cut_more(const TokenFile& file);
+  void pass_sample(HostBatch* batch);
+  Passages passages_of(const TokenFile& file) const;
 
   const Dataset* dataset_;
   int64_t micro_batch_size_;
   int64_t data_ranks_;
   int64_t data_rank_;
-  int64_t targets_ = 0;
-  size_t corpus_ = 0;
-  int64_t token_ = 0;
-  int64_t samples_ = 0;
-  std::vector<int64_t> text_;
+  Place place_;
+  int64_t targets_;
 };
 
 }  // namespace megalith

@@ -60,12 +60,6 @@ void check_unchanged(const CorpusPosition& corpus, const CorpusPosition* past,
 std::vector<std::string> resume(DataPosition& position, const DataPosition& saved, Split split) {
   std::vector<std::string> changes;
   if (saved.corpora.empty()) return changes;
-  if (position.seed != saved.seed) {
-    changes.push_back(fmt::format("the run keeps its --seed {}", saved.seed));
-  }
-  position.seed = saved.seed;
-  position.samples = saved.samples;
-
   Unclaimed unclaimed;
   for (const CorpusPosition& corpus : saved.corpora) unclaimed.push_back(&corpus);
   const auto pasts = find_pasts(position.corpora, unclaimed);
@@ -81,7 +75,7 @@ std::vector<std::string> resume(DataPosition& position, const DataPosition& save
     }
     corpus.cursor = past->cursor;
     corpus.draws = past->draws;
-    is_same_blend = is_same_blend && past->share == corpus.share;
+    is_same_blend = is_same_blend && past->share == corpus.share && past->group == corpus.group;
   }
   for (const CorpusPosition* past : unclaimed) {
     if (past->share > 0) changes.push_back(fmt::format("{} is no longer read", past->path));

@@ -10,8 +10,9 @@
 
 namespace megalith {
 
-/// Gives `position`, which stands at the start of its corpora, the counters of `saved`, and appends
-/// the saved corpora that it lacks, in case they return. Returns lines that tell what has changed.
+/// Gives `position`, which stands at the start of its corpora, their counters in `saved`, and
+/// appends the saved corpora that it lacks, in case they return. Returns lines that tell what has
+/// changed.
 ///
 /// A corpus cannot go on if its content or its split has changed. For training data that is
 /// refused; validation and test data start again.

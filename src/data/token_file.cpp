@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -61,6 +62,9 @@ TokenFile::TokenFile(const Path& prefix)
   measure_tokens();
   fingerprint_ = fingerprint_of(index_.bytes(), tokens_.bytes());
   stamp_ = read_stamp(stamp_path(prefix_), fingerprint_);
+  // The probes of thousands of files would add up to gigabytes.
+  index_.release_pages();
+  tokens_.release_pages();
 }
 
 void TokenFile::read_header() {
@@ -130,8 +134,9 @@ std::vector<std::string> TokenFile::warnings() const {
   if (index_omits_eod()) {
     warnings.push_back(fmt::format(
         "{} leaves out each document's eod, a defect of Megatron-DeepSpeed's --append-eod, so "
-        "documents are cut in the wrong places; preprocess the text again to mend it",
-        index_path(prefix_).string()));
+        "documents are cut in the wrong places; mend it with `megalith preprocess --repair --input "
+        "{}`",
+        index_path(prefix_).string(), prefix_.string()));
   } else if (surplus_bytes() > 0) {
     warnings.push_back(fmt::format("{} has {} bytes more than its index lists; they are not used",
                                    tokens_path(prefix_).string(), surplus_bytes()));
@@ -152,6 +157,15 @@ Interval TokenFile::sequences_of(int64_t document) const {
     refuse_index(fmt::format("is damaged at document {}", document));
   }
   return sequences;
+}
+
+Interval TokenFile::documents_of(Interval sequences) const {
+  const auto count_while = [&](auto holds) {
+    const auto all = std::views::iota(int64_t{0}, document_count());
+    return static_cast<int64_t>(std::ranges::partition_point(all, holds) - all.begin());
+  };
+  return {count_while([&](int64_t i) { return sequences_of(i).end <= sequences.begin; }),
+          count_while([&](int64_t i) { return sequences_of(i).begin < sequences.end; })};
 }
 
 int64_t TokenFile::start_of(int64_t sequence) const {

@@ -51,6 +51,10 @@ class TokenFile {
 
   Interval sequences_of(int64_t document) const;
   Interval tokens_of(Interval sequences) const;
+  int64_t length_of(int64_t sequence) const { return tokens_of({sequence, sequence + 1}).size(); }
+
+  /// The documents that have a part in `sequences`.
+  Interval documents_of(Interval sequences) const;
 
   /// Copies the ids from token `first` on, refusing any outside [0, vocabulary_size).
   void read(int64_t first, std::span<int64_t> ids, int64_t vocabulary_size) const;

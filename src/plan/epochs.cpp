@@ -8,13 +8,16 @@ namespace megalith {
 std::vector<CorpusUse> corpus_uses(const DataSettings& settings, double samples) {
   const Dataset dataset(settings);
   for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);
-  const DataPosition start = SampleStream(dataset, Split::kTrain, {}).position();
+  const SampleStream checked(dataset, Split::kTrain);
+  const std::vector<const Corpus*> members = dataset.members_of(Split::kTrain);
+  double total = 0;
+  for (const Corpus* corpus : members) total += dataset.weight_of(*corpus, Split::kTrain);
   const double run_tokens = samples * static_cast<double>(settings.seq_length);
   std::vector<CorpusUse> uses;
-  for (const Corpus& corpus : dataset.corpora()) {
-    const int64_t tokens = dataset.token_count(corpus, Split::kTrain);
-    const double share = start.corpora.at(uses.size()).share;
-    uses.push_back({corpus.file.prefix().string(), tokens, share,
+  for (const Corpus* corpus : members) {
+    const int64_t tokens = dataset.token_count(*corpus, Split::kTrain);
+    const double share = dataset.weight_of(*corpus, Split::kTrain) / total;
+    uses.push_back({corpus->file.prefix().string(), tokens, share,
                     run_tokens * share / static_cast<double>(tokens)});
   }
   return uses;

@@ -49,7 +49,6 @@ TEST(DataFlags, RefuseWhatMakesNoSense) {
       {{"--split", "0,0,0"}, "above 0"},
       {{"--split", "90,-10"}, "at least 0"},
       {{"--split", "90,ten"}, "'ten'"},
-      {{"--data-order", "megatron"}, "not built"},
       {{"--data-order", "random"}, "'random'"}};
   for (const auto& [arguments, reason] : cases) {
     EXPECT_TRUE(is_refused([&] { parse_data(arguments); }, {arguments[0], reason}));
