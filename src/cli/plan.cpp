@@ -5,6 +5,7 @@
 #include "config/cluster_flags.h"
 #include "config/job_from_flags.h"
 #include "config/layout_choices.h"
+#include "config/with_sources.h"
 #include "plan/report.h"
 
 namespace megalith::cli {
@@ -67,6 +68,7 @@ Json search_layouts(TrainFlags flags, const ClusterFlags& cluster_flags) {
   add_train_flags(none_given, flags);
   flags.layout = {};
   flags.batch.micro_size = 1;
+  flags.batch.accumulation_steps.reset();
   const Job job = checked_job(none_given, flags, 1);
   const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);
   const std::vector<Choice> choices =
@@ -98,7 +100,9 @@ void run_plan(Arguments arguments) {
   options.parse(arguments);
   drop_absent_files(flags);
 
-  const Json report = searches ? search_layouts(flags, cluster) : plan_job(options, flags, cluster);
+  const Json report = with_sources(options, [&] {
+    return searches ? search_layouts(flags, cluster) : plan_job(options, flags, cluster);
+  });
   if (as_json) return fmt::print("{}\n", to_json_line(report));
   fmt::print("{}", searches ? search_text(report) : plan_text(report));
 }

@@ -1,11 +1,40 @@
 #include <csignal>
+#include <cstdio>
 
 #include "cli/commands.h"
+#include "config/effective_settings.h"
 #include "config/job_from_flags.h"
+#include "config/with_sources.h"
 #include "config/world_flags.h"
 #include "train/run.h"
 
 namespace megalith::cli {
+namespace {
+
+Job checked_job(World& world, const Options& options, const TrainFlags& flags) {
+  const Origin origin = find_origin(world, flags.origin);
+  protect_saved_work(flags.origin, origin);
+  Job job = to_job(world, options, flags, origin);
+  job.settings = effective_settings(options, origin, job);
+  return job;
+}
+
+void train(World& world, const Options& options, const TrainFlags& flags, Arguments arguments) {
+  std::optional<SaveFolder> save_folder;
+  std::error_code ignored;
+  if (world.sum(std::filesystem::exists(flags.origin.save, ignored) ? 1 : 0) > 0) {
+    save_folder.emplace(world, flags.origin.save);
+  }
+  Job job = checked_job(world, options, flags);
+  job.arguments.assign(arguments.begin(), arguments.end());
+  DeviceSettings chosen = flags.device;
+  const std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);
+  add_chosen_device(job.settings, chosen);
+  std::fputs(settings_text(job.settings).c_str(), stdout);
+  run_job(world, *device, std::move(job), std::move(save_folder));
+}
+
+}  // namespace
 
 void run_train(Arguments arguments, World& world) {
   Options options("train", "Pre-trains a model, or continues one, with Megatron-DeepSpeed's flags.",
@@ -18,19 +47,7 @@ void run_train(Arguments arguments, World& world) {
   // A log reader that goes away must not take the run with it.
   std::signal(SIGPIPE, SIG_IGN);
 
-  std::optional<SaveFolder> save_folder;
-  std::error_code ignored;
-  if (world.sum(std::filesystem::exists(flags.origin.save, ignored) ? 1 : 0) > 0) {
-    save_folder.emplace(world, flags.origin.save);
-  }
-  Job job = [&] {
-    const Origin origin = find_origin(world, flags.origin);
-    protect_saved_work(flags.origin, origin);
-    return to_job(world, options, flags, origin);
-  }();
-  job.arguments.assign(arguments.begin(), arguments.end());
-  const std::unique_ptr<Device> device = open_rank(world, flags.device, flags.backend);
-  run_job(world, *device, std::move(job), std::move(save_folder));
+  with_sources(options, [&] { train(world, options, flags, arguments); });
 }
 
 }  // namespace megalith::cli

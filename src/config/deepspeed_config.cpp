@@ -42,7 +42,6 @@ void set_optimizer_defaults(JsonSettings& json, const std::string& type) {
   const bool is_torch_adamw = is_decoupled && json.truth("torch_adam").value_or(false);
   json.fall_back("lr", "--lr", type == "adagrad" ? "1e-2" : "1e-3");
   json.fall_back("weight_decay", "--weight-decay", is_torch_adamw ? "0.01" : "0");
-  if (type == "adagrad") json.fall_back("eps", "--adam-eps", "1e-10");
   if (type == "sgd") json.fall_back("momentum", "--sgd-momentum", "0");
 }
 

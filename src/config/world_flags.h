@@ -14,8 +14,9 @@ namespace megalith {
 void add_backend_flag(Options& options, std::string& backend);
 
 /// Every rank calls it, before it makes a Mesh. It opens the rank's GPU or its share of the cores,
-/// chooses the transport, and says on standard error what it chose and why.
-std::unique_ptr<Device> open_rank(World& world, DeviceSettings settings,
+/// chooses the transport, and says on standard error what it chose and why. `settings` then holds
+/// the choices.
+std::unique_ptr<Device> open_rank(World& world, DeviceSettings& settings,
                                   const std::string& backend);
 
 }  // namespace megalith

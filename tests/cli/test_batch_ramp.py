@@ -55,7 +55,7 @@ def test_a_ramp_moves_from_three_ranks_to_one(unbroken, corpus, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "naming"),
     [
-        ("", "--train-iters or --train-samples"),
+        ("", "--train-iters, --train-samples or --train-tokens"),
         ("--train-iters 5 --train-samples 99", "not both"),
         ("--train-samples 23", ["--train-samples 23", "24"]),
         ("--train-iters 5 --rampup-batch-size 6 6 60", "needs --train-samples"),
