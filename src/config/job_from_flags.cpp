@@ -1,9 +1,11 @@
 #include "config/job_from_flags.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "config/job_data.h"
+#include "config/model_from_flags.h"
 
 namespace megalith {
 namespace {
@@ -12,9 +14,10 @@ ModelSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t se
   const ModelSettings model = origin.model ? continued_model(flags.model, origin.model->settings,
                                                              origin.model->folder.string())
                                            : new_model(flags.model, origin.vocabulary, seq_length);
-  if (seq_length > model.max_positions) {
-    refuse("--seq-length {} must not be above --max-position-embeddings, which is {}", seq_length,
-           model.max_positions);
+  if (seq_length > model.max_positions && model.positions != Positions::kRelative) {
+    refuse("{} {} must not be above --max-position-embeddings, which is {}",
+           model.has_two_stacks() ? "--encoder-seq-length or --decoder-seq-length" : "--seq-length",
+           seq_length, model.max_positions);
   }
   return model;
 }
@@ -31,10 +34,12 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   Job job{.data = to_data_settings(options, flags, origin),
           .save_folder = flags.origin.save,
           .tokenizer = origin.tokenizer};
-  job.trainer = {.model = model_of(flags, origin, job.data.seq_length),
+  const int64_t longest = std::max(job.data.seq_length, job.data.decoder_length);
+  job.trainer = {.model = model_of(flags, origin, longest),
                  .precision = flags.precision.type(),
-                 .seq_length = job.data.seq_length,
+                 .seq_length = longest,
                  .seed = job.data.seed};
+  report_idle_model_flags(options, job.trainer.model);
   Layout& layout = job.trainer.layout;
   layout = to_layout(flags.layout, job.trainer.model, world.size());
   layout.recomputation = to_recomputation(options, flags.recompute);
@@ -43,7 +48,8 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
     options.report_idle({"--reset-position-ids"}, "without a learned position table");
     job.data.eod_rules.reset_positions = false;
   }
-  if (origin.model) options.report_idle({"--init-method-std"}, "with loaded weights");
+  if (origin.model)
+    options.report_idle({"--init-method-std", "--no-adjust-init-range"}, "with loaded weights");
   job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
   if (origin.model) job.start = {origin.model->folder, origin.model->weights};
   if (const std::optional<Checkpoint>& resumed = origin.resumed) {

@@ -1,14 +1,9 @@
 #include "config/model_flags.h"
 
-#include <algorithm>
-
-#include "base/error.h"
-#include "base/integers.h"
-
 namespace megalith {
 namespace {
 
-void add_size_flags(Options& options, ModelFlags& flags) {
+void add_family_flags(Options& options, ModelFlags& flags) {
   options.choice<std::optional<Family>, Family>(
       "--model", flags.family,
       {{"gpt", Family::kGpt},
@@ -18,7 +13,18 @@ void add_size_flags(Options& options, ModelFlags& flags) {
       "The family; Llama is gpt with the flags below. Default: gpt.");
   options.toggle("--bert-no-binary-head", flags.no_sentence_head,
                  "No pooler, and no loss on pairs of sentences.");
-  options.add("--num-layers", flags.layers, kPositive, "Transformer blocks.");
+  options.choice<std::optional<Form>, Form>(
+      "--model-form", flags.form, {{"megatron", Form::kMegatron}, {"original", Form::kOriginal}},
+      "Megatron's BERT, T5 and BART are made of GPT-2's parts. The original ones are those of the "
+      "papers and of Hugging Face. Default: megatron, but original for bart.");
+}
+
+void add_size_flags(Options& options, ModelFlags& flags) {
+  options.add("--num-layers", flags.layers, kPositive,
+              "Transformer blocks; in T5 and BART, of each stack.");
+  options.add("--encoder-num-layers", flags.encoder_layers, kPositive, "The same as --num-layers.");
+  options.add("--decoder-num-layers", flags.decoder_layers, kPositive,
+              "For T5 and BART. Default: as many as the encoder has.");
   options.add("--hidden-size", flags.hidden, kPositive, "The model's width.");
   options.add("--num-attention-heads", flags.heads, kPositive, "Query heads.");
   options.add("--num-key-value-heads", flags.key_value_heads, kPositive,
@@ -44,6 +50,12 @@ void add_position_flags(Options& options, ModelFlags& flags) {
   options.toggle("--use-rope-scaling", flags.rotary_scaling, "Llama 3's rotary scaling.");
   options.add("--rope-scaling-factor", flags.rotary_scaling_factor, {}, "Its factor. Default: 8.");
   options.toggle("--no-position-embedding", flags.no_position_table, "No learned position table.");
+  options.add("--relative-attention-num-buckets", flags.relative_buckets, kPositive,
+              "The distances that the original T5 tells apart. Default: 32.");
+  options.add("--relative-attention-max-distance", flags.relative_distance, kPositive,
+              "From here on they are all the same. Default: 128.");
+  options.add("--sliding-window", flags.window, kPositive,
+              "A token sees only this many, itself included, as in Mistral.");
 }
 
 void add_block_flags(Options& options, ModelFlags& flags) {
@@ -51,13 +63,20 @@ void add_block_flags(Options& options, ModelFlags& flags) {
       "--normalization", flags.norm, {{"layernorm", NormKind::kLayer}, {"rmsnorm", NormKind::kRms}},
       "Default: layernorm.");
   options.add("--layernorm-epsilon", flags.norm_epsilon, {}, "For either norm. Default: 1e-05.");
+  options.toggle("--apply-residual-connection-post-layernorm", flags.normed_residual,
+                 "Adds each branch to its norm's output instead of to its input.");
+  options.toggle("--qk-layernorm", flags.head_norms, "A norm on each query and key, as in Qwen3.");
   options.toggle("--swiglu", flags.swiglu, "A gated MLP with SiLU.");
+  options.toggle("--geglu", flags.geglu, "A gated MLP with GELU, as in T5 1.1.");
+  options.toggle("--relu", flags.relu, "ReLU in place of GELU; the default of the original T5.");
   options.toggle("--squared-relu", flags.squared_relu, "Squared ReLU in place of GELU.");
   options.toggle("--no-bias-gelu-fusion", flags.unfused_gelu,
                  "As in Megatron, the exact GELU in place of the tanh form.");
   options.toggle(
       "--disable-bias-linear", flags.no_biases,
       "No biases in attention and the MLP. As in Megatron, it also selects the exact GELU.");
+  options.toggle("--add-qkv-bias", flags.qkv_biases,
+                 "Keeps the biases of queries, keys and values, as in Qwen2.");
   options.toggle("--openai-gelu", flags.openai_gelu,
                  "The tanh form of GELU, despite those two flags.");
   options.toggle("--untie-embeddings-and-output-weights", flags.untied,
@@ -68,129 +87,61 @@ void add_block_flags(Options& options, ModelFlags& flags) {
               "On attention's probabilities. Default: 0.1.");
   options.add("--init-method-std", flags.start_deviation, kNotNegative,
               "The standard deviation of the initial weights. Default: 0.02.");
+  options.toggle("--no-adjust-init-range", flags.even_start,
+                 "The matrices that write to the residual stream start like the others, not "
+                 "smaller by the root of twice the layers. So they do in the original forms.");
 }
 
-Activation activation_of(const ModelFlags& flags) {
-  if (int{flags.swiglu} + int{flags.squared_relu} + int{flags.openai_gelu} > 1) {
-    refuse("give only one of --swiglu, --squared-relu and --openai-gelu");
-  }
-  if (flags.swiglu) return Activation::kSwiglu;
-  if (flags.squared_relu) return Activation::kSquaredRelu;
-  const bool is_exact = !flags.openai_gelu && (flags.unfused_gelu || flags.no_biases);
-  return is_exact ? Activation::kGeluErf : Activation::kGeluTanh;
-}
-
-RotarySettings rotary_of(const ModelFlags& flags) {
-  RotarySettings rotary;
-  rotary.base = flags.rotary_base.value_or(rotary.base);
-  rotary.fraction = flags.rotary_fraction.value_or(rotary.fraction);
-  if (flags.rotary_scaling) {
-    rotary.scaling = {.factor = flags.rotary_scaling_factor.value_or(RotaryScaling().factor)};
-  } else if (flags.rotary_scaling_factor) {
-    refuse("--rope-scaling-factor needs --use-rope-scaling");
-  }
-  return rotary;
-}
-
-Heads heads_of(const ModelFlags& flags) {
-  const int64_t hidden = *flags.hidden;
-  const int64_t heads = *flags.heads;
-  if (!flags.head_size && hidden % heads != 0) {
-    refuse("--num-attention-heads {} must divide --hidden-size {}; try {}, or give --kv-channels",
-           heads, hidden, nearest_divisor(hidden, heads));
-  }
-  return {heads, flags.key_value_heads.value_or(heads), flags.head_size.value_or(hidden / heads)};
-}
-
-/// What new and saved models have in common.
-ModelSettings finish(const ModelFlags& flags, ModelSettings model) {
-  if (task_of(flags, &model).family != Family::kGpt) refuse("--model: only gpt is built");
-  model.hidden_dropout = flags.hidden_dropout.value_or(model.hidden_dropout);
-  model.attention_dropout = flags.attention_dropout.value_or(model.attention_dropout);
-  model.start_deviation = flags.start_deviation.value_or(model.start_deviation);
-  model.vocabulary_multiple = flags.vocabulary_multiple.value_or(model.vocabulary_multiple);
-  model.check();
-  if (model.positions != Positions::kRotary &&
-      (flags.rotary_base || flags.rotary_fraction || flags.rotary_scaling)) {
-    note("no effect without --use-rotary-position-embeddings: the other rotary flags");
-  }
-  return model;
+void add_fused_layer_flags(Options& options) {
+  options.no_effect("--deepspeed_transformer_kernel", false, "the kernels are always fused.");
+  for (const char* flag : {"--gelu_checkpoint", "--attention_dropout_checkpoint"})
+    options.no_effect(flag, false, "that value is always computed again, and never kept.");
+  options.no_effect("--normalize_invertible", false,
+                    "a norm keeps its input; see --recompute-granularity.");
+  options.no_effect("--stochastic_mode", false, "runs repeat bit for bit; see --fast-attention.");
 }
 
 }  // namespace
 
 void add_model_flags(Options& options, ModelFlags& flags) {
   options.section("Model (a loaded model gives its own architecture)");
+  add_family_flags(options, flags);
   add_size_flags(options, flags);
   add_position_flags(options, flags);
   add_block_flags(options, flags);
+  add_fused_layer_flags(options);
+  options.no_effect("--apply-layernorm-1p", false,
+                    "gains never decay, so it only changes how they are stored.");
+  options.no_effect("--pipeline-model-parallel-split-rank", true,
+                    "the blocks of both stacks are dealt evenly to the stages.");
+  add_expert_flags(options, flags.experts);
+}
+
+void report_idle_model_flags(const Options& options, const ModelSettings& model) {
+  if (model.positions != Positions::kRotary) {
+    options.report_idle({"--rotary-position-embeddings-theta", "--rotary-percent",
+                         "--use-rope-scaling", "--rope-scaling-factor"},
+                        "without --use-rotary-position-embeddings");
+  }
+  if (model.positions != Positions::kRelative) {
+    options.report_idle({"--relative-attention-num-buckets", "--relative-attention-max-distance"},
+                        "without --model t5 --model-form original");
+  }
+  if (model.family != Family::kBert)
+    options.report_idle({"--bert-no-binary-head"}, "without --model bert");
+  if (model.family == Family::kGpt) options.report_idle({"--model-form"}, "with --model gpt");
+  if (!model.has_two_stacks())
+    options.report_idle({"--decoder-num-layers"}, "without --model t5 or bart");
+  if (model.is_post_norm())
+    options.report_idle({"--apply-residual-connection-post-layernorm"},
+                        "where the norm follows the sum");
+  report_idle_expert_flags(options, model.experts);
 }
 
 ModelTask task_of(const ModelFlags& flags, const ModelSettings* saved) {
   const Family family = flags.family.value_or(saved != nullptr ? saved->family : Family::kGpt);
   const bool has_head = saved != nullptr ? saved->has_sentence_head : family == Family::kBert;
   return {family, has_head && !flags.no_sentence_head};
-}
-
-ModelSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length) {
-  ModelSettings model{.layers = required(flags.layers, "--num-layers"),
-                      .hidden = required(flags.hidden, "--hidden-size"),
-                      .vocabulary = vocabulary,
-                      .max_positions = flags.max_positions.value_or(seq_length),
-                      .norm = flags.norm.value_or(NormKind::kLayer),
-                      .activation = activation_of(flags),
-                      .has_biases = !flags.no_biases,
-                      .is_tied = !flags.untied};
-  required(flags.heads, "--num-attention-heads");
-  model.heads = heads_of(flags);
-  const int64_t gated_width = std::max<int64_t>(8 * model.hidden / 3 / 64, 1) * 64;
-  model.mlp_width = flags.mlp_width.value_or(flags.swiglu ? gated_width : 4 * model.hidden);
-  model.norm_epsilon = flags.norm_epsilon.value_or(model.norm_epsilon);
-  if (flags.rotary) {
-    model.positions = Positions::kRotary;
-    model.rotary = rotary_of(flags);
-  } else if (flags.no_position_table) {
-    model.positions = Positions::kNone;
-  }
-  return finish(flags, model);
-}
-
-ModelSettings continued_model(const ModelFlags& flags, ModelSettings saved,
-                              std::string_view source) {
-  const auto same = [&](std::string_view flag, const auto& given, auto actual) {
-    if (given && *given != actual)
-      refuse("{} {} contradicts {}, which has {}", flag, *given, source, actual);
-  };
-  const auto agrees = [&](std::string_view flag, bool given, bool holds) {
-    if (given && !holds) refuse("{} contradicts the model in {}; leave it out", flag, source);
-  };
-  const auto& scaling = saved.rotary.scaling;
-  same("--num-layers", flags.layers, saved.layers);
-  same("--hidden-size", flags.hidden, saved.hidden);
-  same("--num-attention-heads", flags.heads, saved.heads.queries);
-  same("--num-key-value-heads", flags.key_value_heads, saved.heads.key_values);
-  same("--kv-channels", flags.head_size, saved.heads.size);
-  same("--ffn-hidden-size", flags.mlp_width, saved.mlp_width);
-  same("--max-position-embeddings", flags.max_positions, saved.max_positions);
-  same("--layernorm-epsilon", flags.norm_epsilon, saved.norm_epsilon);
-  agrees("--use-rotary-position-embeddings", flags.rotary, saved.positions == Positions::kRotary);
-  agrees("--no-position-embedding", flags.no_position_table,
-         saved.positions != Positions::kLearned);
-  if (saved.positions == Positions::kRotary) {
-    same("--rotary-position-embeddings-theta", flags.rotary_base, saved.rotary.base);
-    same("--rotary-percent", flags.rotary_fraction, saved.rotary.fraction);
-    agrees("--use-rope-scaling", flags.rotary_scaling, scaling.has_value());
-    same("--rope-scaling-factor", flags.rotary_scaling_factor, scaling ? scaling->factor : 1);
-  }
-  agrees("--normalization", flags.norm.has_value(), flags.norm == saved.norm);
-  agrees("--swiglu", flags.swiglu, saved.activation == Activation::kSwiglu);
-  agrees("--squared-relu", flags.squared_relu, saved.activation == Activation::kSquaredRelu);
-  agrees("--openai-gelu", flags.openai_gelu, saved.activation == Activation::kGeluTanh);
-  agrees("--no-bias-gelu-fusion", flags.unfused_gelu && !flags.openai_gelu,
-         saved.activation != Activation::kGeluTanh);
-  agrees("--disable-bias-linear", flags.no_biases, !saved.has_biases);
-  agrees("--untie-embeddings-and-output-weights", flags.untied, !saved.is_tied);
-  return finish(flags, saved);
 }
 
 }  // namespace megalith

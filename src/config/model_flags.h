@@ -2,8 +2,8 @@
 #pragma once
 
 #include <optional>
-#include <string>
 
+#include "config/expert_flags.h"
 #include "config/options.h"
 #include "models/model_settings.h"
 
@@ -12,8 +12,11 @@ namespace megalith {
 /// The flags' values as they were typed.
 struct ModelFlags {
   std::optional<Family> family;
+  std::optional<Form> form;
   bool no_sentence_head = false;
   std::optional<int64_t> layers;
+  std::optional<int64_t> encoder_layers;
+  std::optional<int64_t> decoder_layers;
   std::optional<int64_t> hidden;
   std::optional<int64_t> heads;
   std::optional<int64_t> key_value_heads;
@@ -26,18 +29,28 @@ struct ModelFlags {
   std::optional<double> rotary_fraction;
   bool rotary_scaling = false;
   std::optional<double> rotary_scaling_factor;
+  std::optional<int64_t> relative_buckets;
+  std::optional<int64_t> relative_distance;
+  std::optional<int64_t> window;
   std::optional<NormKind> norm;
   std::optional<double> norm_epsilon;
+  bool normed_residual = false;
+  bool head_norms = false;
   bool swiglu = false;
+  bool geglu = false;
+  bool relu = false;
   bool squared_relu = false;
   bool openai_gelu = false;
   bool unfused_gelu = false;
   bool no_biases = false;
+  bool qkv_biases = false;
   bool untied = false;
   std::optional<double> hidden_dropout;
   std::optional<double> attention_dropout;
   std::optional<double> start_deviation;
+  bool even_start = false;
   std::optional<int64_t> vocabulary_multiple;
+  ExpertFlags experts;
 };
 
 void add_model_flags(Options& options, ModelFlags& flags);
@@ -51,12 +64,7 @@ struct ModelTask {
 /// `saved` is the model that the run starts from, if any.
 ModelTask task_of(const ModelFlags& flags, const ModelSettings* saved);
 
-/// A model from the flags alone, with Megatron's defaults.
-ModelSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length);
-
-/// A saved model, with the dropout and padding of the flags. Refuses any other flag that
-/// contradicts it, naming `source`.
-ModelSettings continued_model(const ModelFlags& flags, ModelSettings saved,
-                              std::string_view source);
+/// Says which of the flags mean nothing for this model.
+void report_idle_model_flags(const Options& options, const ModelSettings& model);
 
 }  // namespace megalith

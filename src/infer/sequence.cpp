@@ -15,7 +15,7 @@ std::vector<float> Sequence::extend(std::span<const int32_t> tokens) {
   HostBatch host;
   host.add_segment(std::vector<int64_t>(tokens.begin(), tokens.end()), 0);
   std::iota(host.positions.begin(), host.positions.end(), cache_.length);
-  const Tensor on_device = model_.next_logits(host, cache_);
+  const Tensor on_device = model_.logits(host, &cache_);
   cache_.length += count;
   std::vector<float> logits(on_device.size());
   device_.download(on_device, logits.data());

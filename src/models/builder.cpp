@@ -11,11 +11,22 @@ namespace megalith {
 Builder::Builder(Unit& unit, std::string prefix, const ModelSetup& setup)
     : unit_(unit), prefix_(std::move(prefix)), setup_(setup) {}
 
+ParameterSpec Builder::matrix_spec(std::string_view name, Placement placement,
+                                   double deviation) const {
+  return {.name = prefix_ + std::string(name),
+          .placement = std::move(placement),
+          .start = {.deviation = static_cast<float>(deviation)},
+          .decays = true};
+}
+
 Parameter* Builder::matrix(std::string_view name, Placement placement, double deviation) const {
-  return unit_.add({.name = prefix_ + std::string(name),
-                    .placement = std::move(placement),
-                    .start = {.deviation = static_cast<float>(deviation)},
-                    .decays = true});
+  return unit_.add(matrix_spec(name, std::move(placement), deviation));
+}
+
+Parameter* Builder::table(std::string_view name, Placement placement, double deviation) const {
+  ParameterSpec spec = matrix_spec(name, std::move(placement), deviation);
+  spec.is_table = true;
+  return unit_.add(std::move(spec));
 }
 
 Parameter* Builder::vector(std::string_view name, Placement placement, float value) const {
@@ -24,20 +35,18 @@ Parameter* Builder::vector(std::string_view name, Placement placement, float val
                     .start = {.constant = value}});
 }
 
-Parameter* Builder::table(std::string_view name, Shape shape, double deviation) const {
-  return matrix(name, replicated(shape), deviation);
+Placement Builder::on_stream(Shape shape) const {
+  Placement placement = replicated(shape);
+  if (setup_.shards_tokens) placement.partial = {0, 0, shape};
+  return placement;
 }
 
-Parameter* Builder::vocabulary(std::string_view name, Shape shape, double deviation,
-                               int64_t multiple) const {
-  return matrix(name, Placement::rows(shape, {{setup_.tensor.of(shape.rows)}}, multiple),
-                deviation);
+Placement Builder::split_rows(Shape shape, int64_t multiple) const {
+  return Placement::rows(shape, {{setup_.tensor.of(shape.rows)}}, multiple);
 }
 
-Normalization Builder::norm(std::string_view name, int64_t size, NormKind kind,
+Normalization Builder::norm(std::string_view name, const Placement& placement, NormKind kind,
                             double epsilon) const {
-  Placement placement = replicated({1, size});
-  if (setup_.shards_tokens) placement.partial = {0, 0, placement.global};
   return {kind, static_cast<float>(epsilon), vector(fmt::format("{}.gain", name), placement, 1),
           kind == NormKind::kLayer ? vector(fmt::format("{}.bias", name), placement, 0) : nullptr};
 }
@@ -65,16 +74,26 @@ Linear Builder::into_stream(const std::string& name, Shape shape, const Extent& 
           style.has_biases ? vector(name + ".bias", replicated({1, shape.rows}), 0) : nullptr};
 }
 
-AttentionParts Builder::attention(int64_t layer, int64_t hidden, const Heads& heads,
-                                  double probability, const LinearStyle& style) const {
+Linear Builder::dense(const std::string& name, Shape shape, double deviation) const {
+  return {matrix(name + ".weight", on_stream(shape), deviation),
+          vector(name + ".bias", on_stream({1, shape.rows}), 0)};
+}
+
+Linear Builder::to_heads(const std::string& name, int64_t hidden, const Heads& heads,
+                         Projection projection, const LinearStyle& style) const {
   const HeadShare share(heads, setup_.tensor);
+  const int64_t width = heads.width(projection);
   // Each copy of a key/value head gets the gradient of its own queries.
-  const Extent partial{heads.query_width(), share.copies_key_values ? 2 * heads.key_width() : 0};
-  return {
-      from_stream("attention.qkv", {heads.fused_width(), hidden}, share.columns, partial, style),
-      {share.heads, share.first_query, dropout("attention.scores", probability), layer},
-      into_stream("attention.output", {hidden, heads.query_width()}, share.columns.front().extent,
-                  style)};
+  const bool has_copies = share.copies_key_values && projection != Projection::kQueries;
+  const int64_t copied = has_copies ? 2 * heads.key_width() : 0;
+  return from_stream(name, {width, hidden}, share.columns(projection), {width - copied, copied},
+                     style);
+}
+
+Linear Builder::from_heads(const std::string& name, int64_t hidden, const Heads& heads,
+                           const LinearStyle& style) const {
+  const Band own = HeadShare(heads, setup_.tensor).columns(Projection::kQueries).front();
+  return into_stream(name, {hidden, heads.query_width()}, own.extent, style);
 }
 
 Mlp Builder::mlp(int64_t hidden, int64_t width, Activation activation,

@@ -19,6 +19,7 @@ struct ModelSetup {
   uint64_t seed = 0;    ///< Of its dropout masks.
   Share tensor;
   bool shards_tokens = false;  ///< As in PassSettings.
+  Share experts;
 };
 
 /// How the linear layers of a block start, and whether they have biases.
@@ -28,38 +29,46 @@ struct LinearStyle {
   bool has_biases = true;
 };
 
-/// An attention layer with its two projections.
-struct AttentionParts {
-  Linear qkv;
-  SelfAttention core;
-  Linear output;
-};
-
 class Builder {
  public:
   Builder(Unit& unit, std::string prefix, const ModelSetup& setup);
 
   Unit* unit() const { return &unit_; }
+  const std::string& prefix() const { return prefix_; }
+  const ModelSetup& setup() const { return setup_; }
 
-  /// Whole on every rank.
-  Parameter* table(std::string_view name, Shape shape, double deviation) const;
+  Parameter* matrix(std::string_view name, Placement placement, double deviation) const;
+  Parameter* table(std::string_view name, Placement placement, double deviation) const;
+  Parameter* vector(std::string_view name, Placement placement, float value) const;
 
-  /// Split by rows, each rank's padded to a multiple.
-  Parameter* vocabulary(std::string_view name, Shape shape, double deviation,
-                        int64_t multiple) const;
-
-  Normalization norm(std::string_view name, int64_t size, NormKind kind, double epsilon) const;
-  DropoutSite dropout(std::string_view name, double probability) const;
-  AttentionParts attention(int64_t layer, int64_t hidden, const Heads& heads, double probability,
-                           const LinearStyle& style) const;
-  Mlp mlp(int64_t hidden, int64_t width, Activation activation, const LinearStyle& style) const;
-
- private:
+  /// Whole on every rank, each of which gets all of the gradient.
   Placement replicated(Shape shape) const {
     return Placement::whole(shape, setup_.tensor.index > 0);
   }
-  Parameter* matrix(std::string_view name, Placement placement, double deviation) const;
-  Parameter* vector(std::string_view name, Placement placement, float value) const;
+
+  /// The same for a parameter that works on the stream, of which a rank may see only a part.
+  Placement on_stream(Shape shape) const;
+
+  /// Split by rows, each rank's padded to a multiple.
+  Placement split_rows(Shape shape, int64_t multiple = 1) const;
+
+  Normalization norm(std::string_view name, const Placement& placement, NormKind kind,
+                     double epsilon) const;
+  DropoutSite dropout(std::string_view name, double probability) const;
+
+  /// For dense(), with a bias.
+  Linear dense(const std::string& name, Shape shape, double deviation) const;
+
+  /// From the stream to this rank's heads, and from them back to it.
+  Linear to_heads(const std::string& name, int64_t hidden, const Heads& heads,
+                  Projection projection, const LinearStyle& style) const;
+  Linear from_heads(const std::string& name, int64_t hidden, const Heads& heads,
+                    const LinearStyle& style) const;
+
+  Mlp mlp(int64_t hidden, int64_t width, Activation activation, const LinearStyle& style) const;
+
+ private:
+  ParameterSpec matrix_spec(std::string_view name, Placement placement, double deviation) const;
   Linear from_stream(const std::string& name, Shape shape, const std::vector<Band>& outputs,
                      const Extent& partial, const LinearStyle& style) const;
   Linear into_stream(const std::string& name, Shape shape, const Extent& inputs,

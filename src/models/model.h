@@ -11,19 +11,34 @@
 
 namespace megalith {
 
+/// A value that one layer hands to the next, as a pipeline stage must know it to receive it.
+struct Carried {
+  enum class Kind {
+    kStream,        ///< The residual stream of the batch's tokens.
+    kSourceStream,  ///< That of its source.
+    kTable,         ///< fp32, with `rows` of its own.
+  };
+
+  Kind kind = Kind::kStream;
+  int64_t columns = 0;
+  int64_t rows = 0;
+};
+
 struct Layer {
-  /// The last layer adds the batch's loss to the context; or, for a batch without labels, gives the
-  /// logits that follow its last token.
-  std::function<Values(Context&, const Batch&, const Values&)> forward;
-  std::vector<Unit*> units;  ///< Whose parameters it uses.
-  bool is_block = false;     ///< One of the repeated layers between the embedding and the head.
+  using Forward = std::function<Values(Context&, const Batch&, const Values&)>;
+
+  /// The last layer adds the batch's loss to the context; or gives the logits that generation
+  /// needs.
+  Forward forward;
+  std::vector<Unit*> units;     ///< Whose parameters it uses.
+  bool is_block = false;        ///< One of the repeated layers between the embedding and the head.
+  std::vector<Carried> inputs;  ///< Of a block. Each must get a gradient.
 };
 
 /// Every rank declares the whole list, with its own part of each parameter and no memory for any.
 struct Model {
   std::deque<Unit> units;
   std::vector<Layer> layers;
-  std::vector<int64_t> widths;  ///< Of the values between two blocks, each with a row per token.
 
   /// On all ranks together, without padding, and tied parameters once.
   int64_t parameter_count() const;

@@ -1,5 +1,6 @@
 #include "models/model_settings.h"
 
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -8,6 +9,8 @@
 
 namespace megalith {
 namespace {
+
+constexpr std::array kFamilies = {"gpt", "bert", "t5", "bart"};
 
 // Far above any real model, and low enough that no product of two sizes overflows.
 constexpr int64_t kLargestSize = int64_t{1} << 24;
@@ -38,10 +41,23 @@ void check_rotary(const RotarySettings& rotary) {
   }
 }
 
+void check_relative(const RelativeSettings& relative) {
+  check_size("--relative-attention-max-distance", relative.max_distance, 1 << 16);
+  if (relative.buckets < 4 || relative.buckets / 2 >= relative.max_distance) {
+    refuse(
+        "--relative-attention-num-buckets {} must be at least 4, and below twice "
+        "--relative-attention-max-distance {}",
+        relative.buckets, relative.max_distance);
+  }
+}
+
 /// Calls `field(key, value)` for everything that is stored, for both directions.
 template <class Field>
 void for_fields(ModelSettings& settings, const Field& field) {
+  field("family", Word<Family>{settings.family, {kFamilies.begin(), kFamilies.end()}});
+  field("form", Word<Form>{settings.form, {"megatron", "original"}});
   field("layers", settings.layers);
+  if (settings.has_two_stacks()) field("decoder_layers", settings.decoder_layers);
   field("hidden", settings.hidden);
   field("heads", settings.heads.queries);
   field("key_value_heads", settings.heads.key_values);
@@ -49,7 +65,8 @@ void for_fields(ModelSettings& settings, const Field& field) {
   field("mlp_width", settings.mlp_width);
   field("vocabulary", settings.vocabulary);
   field("max_positions", settings.max_positions);
-  field("positions", Word<Positions>{settings.positions, {"learned", "rotary", "none"}});
+  field("positions",
+        Word<Positions>{settings.positions, {"learned", "rotary", "none", "relative"}});
   field("rotary_base", settings.rotary.base);
   field("rotary_fraction", settings.rotary.fraction);
   if (auto& scaling = settings.rotary.scaling) {
@@ -58,16 +75,33 @@ void for_fields(ModelSettings& settings, const Field& field) {
     field("rotary_high_frequency_factor", scaling->high_frequency_factor);
     field("rotary_original_positions", scaling->original_positions);
   }
+  if (settings.positions == Positions::kRelative) {
+    field("relative_buckets", settings.relative.buckets);
+    field("relative_max_distance", settings.relative.max_distance);
+  }
   field("norm", Word<NormKind>{settings.norm, {"layernorm", "rmsnorm"}});
   field("norm_epsilon", settings.norm_epsilon);
   field("activation",
-        Word<Activation>{settings.activation, {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu"}});
+        Word<Activation>{settings.activation,
+                         {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu", "relu", "geglu"}});
   field("biases", settings.has_biases);
   field("tied", settings.is_tied);
+  if (settings.family == Family::kBert) {
+    field("sentence_head", settings.has_sentence_head);
+    field("token_types", settings.token_types);
+  }
+  field("qkv_biases", settings.has_qkv_biases);
+  field("head_norms", settings.has_head_norms);
+  field("normed_residual", settings.has_normed_residual);
+  if (settings.has_two_stacks()) field("scales_output", settings.scales_output);
+  field("experts", settings.experts);
+  field("window", settings.window);
   field("hidden_dropout", settings.hidden_dropout);
   field("attention_dropout", settings.attention_dropout);
   field("start_deviation", settings.start_deviation);
   field("vocabulary_multiple", settings.vocabulary_multiple);
+  field("shrinks_with_depth", settings.shrinks_with_depth);
+  if (settings.padding_id) field("padding_id", *settings.padding_id);
 }
 
 }  // namespace
@@ -90,7 +124,19 @@ void ModelSettings::check() const {
   check_probability("--hidden-dropout", hidden_dropout);
   check_probability("--attention-dropout", attention_dropout);
   check_rotary(rotary);
+  check_relative(relative);
+  experts.check(blocks());
+  if (has_two_stacks()) check_size("--decoder-num-layers", decoder_layers, kMostLayers);
+  if (token_types != 0) check_size("the number of token types", token_types);
+  if (window != 0) check_size("--sliding-window", window, 64 * kLargestSize);
+  if ((positions == Positions::kRelative) != is_original(Family::kT5))
+    refuse(
+        "the original form of T5 has relative positions and no others, and no other model has "
+        "them");
+  if (window != 0 && family != Family::kGpt) refuse("--sliding-window is for --model gpt alone");
 }
+
+std::string_view name_of(Family family) { return kFamilies.at(static_cast<size_t>(family)); }
 
 Json to_json(const ModelSettings& settings) {
   Json json;
@@ -102,6 +148,7 @@ Json to_json(const ModelSettings& settings) {
 ModelSettings model_settings_from(const Json& json, std::string_view source) {
   ModelSettings settings;
   if (json.contains("rotary_scaling_factor")) settings.rotary.scaling = RotaryScaling{};
+  if (json.contains("padding_id")) settings.padding_id = 0;
   try {
     for_fields(settings, [&](const char* key, auto&& value) { json.at(key).get_to(value); });
     settings.check();

@@ -4,6 +4,7 @@
 // with sequence parallelism each of those runs again along the tensor axis.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "comm/mesh.h"
@@ -17,14 +18,19 @@ struct KeyValueCache {
   int64_t capacity = 0;        ///< In tokens.
   int64_t length = 0;          ///< The tokens before the current batch; the caller moves it on.
   std::vector<Tensor> layers;  ///< [capacity, keys then values]; attention adds them as needed.
+
+  // The same of an encoder's output, which come with the first batch.
+  std::vector<Tensor> source_layers;
+  Segments source_segments;
 };
 
 /// Each tensor is int64 with a row for every token, as in HostBatch.
 struct Batch {
   // This rank's run along the sequence axis.
   Tensor tokens;
-  Tensor labels;  ///< Without them a model gives the last token's logits instead of a loss.
+  Tensor labels;
   Tensor positions;
+  Tensor token_types;
 
   // The whole micro-batch, as attention sees it.
   Segments segments;
@@ -32,10 +38,15 @@ struct Batch {
   KeyValueCache* cache = nullptr;
 
   Extent stream;  ///< The tokens for which this rank holds the residual stream.
+  int64_t samples = 0;
+  int64_t real_tokens = 0;  ///< Those before the filling.
+
+  std::shared_ptr<const Batch> source;  ///< What an encoder reads, if there is any.
+  const HostBatch* host = nullptr;      ///< For ops that pick tokens by their labels.
 };
 
-/// Labels and origins that are empty are left out. Tokens that do not divide among the ranks get a
-/// last segment of filling, which has no targets.
+/// Whatever is empty is left out. Tokens that do not divide among the ranks get a last segment of
+/// filling, which has no targets. The result refers to `host`.
 Batch upload(Device& device, const Mesh& mesh, bool shards_tokens, const HostBatch& host);
 
 }  // namespace megalith

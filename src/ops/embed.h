@@ -1,6 +1,8 @@
 // Token ids to vectors in the residual stream.
 #pragma once
 
+#include <optional>
+
 #include "ops/batch.h"
 #include "tape/context.h"
 
@@ -9,6 +11,9 @@ namespace megalith {
 struct Embeddings {
   Parameter* words = nullptr;      ///< [vocabulary, hidden], split by rows along the tensor axis.
   Parameter* positions = nullptr;  ///< Optional [positions, hidden], whole on every rank.
+  Parameter* types = nullptr;      ///< Optional [token types, hidden], likewise.
+  int64_t first_position = 0;      ///< The row of position 0; BART never uses the first two.
+  std::optional<int64_t> padding_id;  ///< Looking it up gives no gradient, as in PyTorch.
 };
 
 Value embed(Context& context, const Batch& batch, const Embeddings& tables);

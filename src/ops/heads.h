@@ -7,7 +7,10 @@
 
 namespace megalith {
 
-/// The columns of a fused projection are all the queries, then all the keys, then all the values.
+/// Self-attention has one projection, whose columns are all the queries, then all the keys, then
+/// all the values. Cross-attention has the same columns in two.
+enum class Projection { kFused, kQueries, kKeysAndValues };
+
 struct Heads {
   int64_t queries = 0;
   int64_t key_values = 0;
@@ -16,6 +19,7 @@ struct Heads {
   int64_t query_width() const { return queries * size; }
   int64_t key_width() const { return key_values * size; }
   int64_t fused_width() const { return query_width() + 2 * key_width(); }
+  int64_t width(Projection projection) const;
 };
 
 /// One rank's equal run of the query heads, with the key/value heads that they use. A key/value
@@ -23,10 +27,15 @@ struct Heads {
 struct HeadShare {
   HeadShare(const Heads& all, Share share);
 
+  /// Those of the whole projection, in the order of this rank's.
+  std::vector<Band> columns(Projection projection) const;
+
   Heads heads;
   int64_t first_query = 0;
   bool copies_key_values = false;
-  std::vector<Band> columns;  ///< Of the whole fused projection, in the order of this rank's.
+
+ private:
+  Heads all_;
 };
 
 }  // namespace megalith

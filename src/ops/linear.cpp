@@ -40,13 +40,17 @@ void project_from_stream_backward(Context& context, const Tensor& gradient, cons
 Tensor project_into_stream(Context& context, const Tensor& x, const Linear& weights,
                            const Residual& residual) {
   Device& device = context.device;
-  const Tensor& stream = residual.stream.tensor;
   const Tensor weight = weights.weight->value();
   const Tensor bias = once(context, value_of(weights.bias));
   if (!residual.dropout && context.mesh.tensor.size() == 1)
-    return project(device, x, weight, bias, stream);
+    return project(device, x, weight, bias, residual.stream.tensor);
+  return add_to_stream(context, project(device, x, weight, bias), residual);
+}
 
-  Tensor out = sum_into_stream(context, project(device, x, weight, bias)).wait();
+Tensor add_to_stream(Context& context, const Tensor& terms, const Residual& residual) {
+  Device& device = context.device;
+  const Tensor& stream = residual.stream.tensor;
+  Tensor out = sum_into_stream(context, terms).wait();
   if (residual.dropout) {
     launch(device, Dropout{.mask = residual.dropout, .x = out, .residual = stream, .out = out});
   } else {
@@ -93,6 +97,15 @@ Value linear(Context& context, const Value& x, const Linear& weights, const Resi
   context.tape.record(out, [&context, x, weights, stream = residual.stream.slot,
                             dropout = residual.dropout](const Tensor& out_gradient) {
     const Tensor gradient = residual_backward(context, out_gradient, stream, dropout);
+    x.slot->give(context.device, input_gradient(context, gradient, weights));
+    weight_gradients(context, gradient, x.tensor, weights);
+  });
+  return out;
+}
+
+Value dense(Context& context, const Value& x, const Linear& weights) {
+  Value out{project(context.device, x.tensor, weights.weight->value(), value_of(weights.bias))};
+  context.tape.record(out, [&context, x, weights](const Tensor& gradient) {
     x.slot->give(context.device, input_gradient(context, gradient, weights));
     weight_gradients(context, gradient, x.tensor, weights);
   });

@@ -26,13 +26,19 @@ Value linear(Context& context, const Value& x, const Linear& weights);
 /// Into the stream.
 Value linear(Context& context, const Value& x, const Linear& weights, const Residual& residual);
 
-// The parts of those two, for ops that hold a linear layer.
+/// Within the stream, with weights that are whole on every rank.
+Value dense(Context& context, const Value& x, const Linear& weights);
+
+// The parts of the first two, for ops that hold a linear layer.
 
 Tensor project_from_stream(Context& context, const Tensor& x, const Linear& weights);
 void project_from_stream_backward(Context& context, const Tensor& gradient, const Value& x,
                                   const Linear& weights);
 Tensor project_into_stream(Context& context, const Tensor& x, const Linear& weights,
                            const Residual& residual);
+
+/// Sums the terms of all ranks of the tensor axis, perhaps in place, and adds the residual.
+Tensor add_to_stream(Context& context, const Tensor& terms, const Residual& residual);
 
 /// Hands the stream's gradient on, and returns that of the result which was added to it.
 Tensor residual_backward(Context& context, const Tensor& gradient, const Slot& stream,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/integers.h"
+#include "kernels/copy.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/gemm.h"
 #include "kernels/sum.h"
@@ -42,21 +43,25 @@ Tensor gather_summaries(Context& context, const Tensor& logits, const Extent& id
 
 }  // namespace
 
-void lm_loss(Context& context, const Batch& batch, const Value& x, Parameter* weight) {
+void lm_loss(Context& context, const Value& x, const Tensor& all_labels, const Linear& head) {
   Device& device = context.device;
-  const Tensor head = weight->value();
-  const Extent ids = ids_of(*weight);
+  const Tensor weight = head.weight->value();
+  const Extent ids = ids_of(*head.weight);
   const Tensor all_of_x = gather_tokens(context, x.tensor).wait();
   const int64_t tokens = all_of_x.rows();
-  const int64_t chunk = chunk_tokens(context, tokens, *weight);
+  const int64_t chunk = chunk_tokens(context, tokens, *head.weight);
   const Tensor losses = device.empty(DType::kF32, {tokens, 1});
   const Tensor x_gradient = context.is_training() ? device.empty_like(all_of_x) : Tensor();
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
     const Tensor hidden = all_of_x.row_range(first, count);
-    const Tensor labels = batch.labels.row_range(first, count);
-    const Tensor logits = device.empty(head.type(), {count, head.rows()});
-    launch(device, Gemm{.a = hidden, .b = head, .transpose_b = true, .c = {logits}});
+    const Tensor labels = all_labels.row_range(first, count);
+    const Tensor logits = device.empty(weight.type(), {count, weight.rows()});
+    launch(device, Gemm{.a = hidden,
+                        .b = weight,
+                        .transpose_b = true,
+                        .c = {logits},
+                        .bias = value_of(head.bias)});
     launch(device, CrossEntropy{.logits = logits,
                                 .classes = ids.count,
                                 .labels = labels,
@@ -65,8 +70,11 @@ void lm_loss(Context& context, const Batch& batch, const Value& x, Parameter* we
                                 .first_class = ids.first,
                                 .summaries = gather_summaries(context, logits, ids, labels)});
     if (!x_gradient) continue;
-    launch(device, Gemm{.a = logits, .b = head, .c = {x_gradient.row_range(first, count)}});
-    launch(device, Gemm{.a = logits, .transpose_a = true, .b = hidden, .c = weight->gradient()});
+    launch(device, Gemm{.a = logits, .b = weight, .c = {x_gradient.row_range(first, count)}});
+    launch(device,
+           Gemm{.a = logits, .transpose_a = true, .b = hidden, .c = head.weight->gradient()});
+    if (head.bias != nullptr)
+      launch(device, SumColumns{.x = logits, .sums = head.bias->gradient()});
   }
   if (once(context, losses))
     launch(device, SumAll{.x = losses, .total = context.losses.tokens.sum});
@@ -75,14 +83,28 @@ void lm_loss(Context& context, const Batch& batch, const Value& x, Parameter* we
   });
 }
 
-Value last_logits(Context& context, const Value& x, const Parameter* weight) {
-  const int64_t vocabulary = ids_of(*weight).count;
-  Value logits{context.device.empty(DType::kF32, {1, vocabulary})};
-  launch(context.device, Gemm{.a = x.tensor.row_range(x.tensor.rows() - 1, 1),
-                              .b = weight->value().row_range(0, vocabulary),
-                              .transpose_b = true,
-                              .c = {logits.tensor}});
+Value logits_of(Context& context, const Tensor& x, const Linear& head) {
+  Device& device = context.device;
+  const int64_t vocabulary = ids_of(*head.weight).count;
+  Tensor bias;
+  if (head.bias != nullptr) {
+    bias = device.empty(DType::kF32, {1, vocabulary});
+    launch(device, Copy{.from = head.bias->value().column_range(0, vocabulary), .to = {bias}});
+  }
+  Value logits{device.empty(DType::kF32, {x.rows(), vocabulary})};
+  launch(device, Gemm{.a = x,
+                      .b = head.weight->value().row_range(0, vocabulary),
+                      .transpose_b = true,
+                      .c = {logits.tensor},
+                      .bias = bias});
   return logits;
+}
+
+Values predict_next(Context& context, const Batch& batch, const Value& x, const Linear& head) {
+  if (wants_logits(context))
+    return {logits_of(context, x.tensor.row_range(x.tensor.rows() - 1, 1), head)};
+  lm_loss(context, x, batch.labels, head);
+  return {};
 }
 
 }  // namespace megalith

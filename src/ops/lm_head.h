@@ -1,17 +1,23 @@
-// From hidden states to the vocabulary.
+// From hidden states to the vocabulary. The head's outputs are split like a word embedding's rows,
+// and their padding takes no part.
 #pragma once
 
 #include "ops/batch.h"
-#include "tape/context.h"
+#include "ops/linear.h"
 
 namespace megalith {
 
-/// Adds the cross-entropy of every target to the context's loss. The head, the loss and both
+/// Adds the cross-entropy of every target to the context's loss. The head, the loss and the
 /// gradients run on a chunk of tokens at a time, so the logits of a whole batch never exist.
-/// `weight` is split like a word embedding; its padding takes no part.
-void lm_loss(Context& context, const Batch& batch, const Value& x, Parameter* weight);
+void lm_loss(Context& context, const Value& x, const Tensor& all_labels, const Linear& head);
 
-/// The fp32 logits [1, vocabulary] that follow the last token, in one process and with no gradient.
-Value last_logits(Context& context, const Value& x, const Parameter* weight);
+/// Without a loss to add to, a model gives logits instead.
+inline bool wants_logits(const Context& context) { return !context.losses.tokens.sum; }
+
+/// fp32 [rows of x, vocabulary], in one process and with no gradient.
+Value logits_of(Context& context, const Tensor& x, const Linear& head);
+
+/// How a decoder ends: with the loss, or with the logits that follow its last token.
+Values predict_next(Context& context, const Batch& batch, const Value& x, const Linear& head);
 
 }  // namespace megalith

@@ -1,28 +1,83 @@
 #include "ops/norm.h"
 
+#include "kernels/copy.h"
+
 namespace megalith {
+namespace {
+
+/// Returns the statistics.
+Tensor normalise(Device& device, const Tensor& x, const Normalization& weights, const Tensor& out) {
+  Tensor statistics = device.empty(DType::kF32, {x.rows(), 2});
+  launch(device, Norm{.kind = weights.kind,
+                      .epsilon = weights.epsilon,
+                      .x = x,
+                      .gain = weights.gain->value(),
+                      .bias = value_of(weights.bias),
+                      .out = out,
+                      .statistics = statistics});
+  return statistics;
+}
+
+void normalise_backward(Device& device, const Tensor& x, const Normalization& weights,
+                        const Tensor& statistics, const Tensor& gradient,
+                        const Destination& x_gradient) {
+  launch(device, NormBackward{.kind = weights.kind,
+                              .x = x,
+                              .gain = weights.gain->value(),
+                              .statistics = statistics,
+                              .out_gradient = gradient,
+                              .x_gradient = x_gradient,
+                              .gain_gradient = weights.gain->gradient(),
+                              .bias_gradient = gradient_of(weights.bias)});
+}
+
+/// Some columns of a tensor, copied to and from a tensor with a row for each head.
+struct HeadRows {
+  Extent columns;
+  int64_t size;
+
+  Tensor take(Device& device, const Tensor& from) const {
+    const Tensor part = device.empty(from.type(), {from.rows(), columns.count});
+    launch(device, Copy{.from = from.column_range(columns.first, columns.count), .to = {part}});
+    return part.view({part.size() / size, size});
+  }
+
+  void put(Device& device, const Tensor& rows, const Tensor& to) const {
+    launch(device, Copy{.from = rows.view({to.rows(), columns.count}),
+                        .to = {to.column_range(columns.first, columns.count)}});
+  }
+};
+
+}  // namespace
 
 Value norm(Context& context, const Value& x, const Normalization& weights) {
   Device& device = context.device;
   Value out{device.empty_like(x.tensor)};
-  const Tensor statistics = device.empty(DType::kF32, {x.tensor.rows(), 2});
-  launch(device, Norm{.kind = weights.kind,
-                      .epsilon = weights.epsilon,
-                      .x = x.tensor,
-                      .gain = weights.gain->value(),
-                      .bias = value_of(weights.bias),
-                      .out = out.tensor,
-                      .statistics = statistics});
+  const Tensor statistics = normalise(device, x.tensor, weights, out.tensor);
   context.tape.record(out, [&device, x, weights, statistics](const Tensor& gradient) {
-    launch(device, NormBackward{.kind = weights.kind,
-                                .x = x.tensor,
-                                .gain = weights.gain->value(),
-                                .statistics = statistics,
-                                .out_gradient = gradient,
-                                .x_gradient = x.slot->destination(device, x.tensor),
-                                .gain_gradient = weights.gain->gradient(),
-                                .bias_gradient = gradient_of(weights.bias)});
+    normalise_backward(device, x.tensor, weights, statistics, gradient,
+                       x.slot->destination(device, x.tensor));
   });
+  return out;
+}
+
+Value norm_heads(Context& context, Value x, const Extent& columns, const Normalization& weights) {
+  Device& device = context.device;
+  const HeadRows heads{columns, weights.gain->spec().placement.local.columns};
+  Value out{own(device, std::move(x.tensor))};
+  const Tensor rows = heads.take(device, out.tensor);
+  const Tensor normed = device.empty_like(rows);
+  const Tensor statistics = normalise(device, rows, weights, normed);
+  heads.put(device, normed, out.tensor);
+  context.tape.record(out,
+                      [&device, slot = x.slot, heads, rows, weights, statistics](Tensor gradient) {
+                        gradient = own(device, std::move(gradient));
+                        const Tensor rows_gradient = device.empty_like(rows);
+                        normalise_backward(device, rows, weights, statistics,
+                                           heads.take(device, gradient), {rows_gradient});
+                        heads.put(device, rows_gradient, gradient);
+                        slot->give(device, std::move(gradient));
+                      });
   return out;
 }
 

@@ -15,4 +15,8 @@ struct Normalization {
 
 Value norm(Context& context, const Value& x, const Normalization& weights);
 
+/// Normalises each head in some columns of x by itself, as Qwen3 does its queries and its keys. A
+/// head is as wide as the gain. Works in place if `x` is moved in.
+Value norm_heads(Context& context, Value x, const Extent& columns, const Normalization& weights);
+
 }  // namespace megalith

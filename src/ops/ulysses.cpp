@@ -54,13 +54,14 @@ struct Deal {
 
 }  // namespace
 
-Value share_heads(Context& context, const Value& qkv, const Heads& heads) {
+Value share_heads(Context& context, const Value& x, const Heads& heads, Projection projection) {
   const int64_t ranks = context.mesh.sequence.size();
-  Deal deal{heads.fused_width(), HeadShare(heads, {0, ranks}).heads.fused_width()};
+  if (ranks == 1) return x;
+  Deal deal{heads.width(projection), HeadShare(heads, {0, ranks}).heads.width(projection)};
   for (int64_t rank = 0; rank < ranks; ++rank)
-    deal.columns.push_back(HeadShare(heads, {rank, ranks}).columns);
-  Value out{deal.scatter(context, qkv.tensor)};
-  context.tape.record(out, [&context, deal, slot = qkv.slot](const Tensor& gradient) {
+    deal.columns.push_back(HeadShare(heads, {rank, ranks}).columns(projection));
+  Value out{deal.scatter(context, x.tensor)};
+  context.tape.record(out, [&context, deal, slot = x.slot](const Tensor& gradient) {
     slot->give(context.device, deal.collect(context, gradient));
   });
   return out;
@@ -68,6 +69,7 @@ Value share_heads(Context& context, const Value& qkv, const Heads& heads) {
 
 Value share_tokens(Context& context, const Value& mixed) {
   const int64_t ranks = context.mesh.sequence.size();
+  if (ranks == 1) return mixed;
   Deal deal{mixed.tensor.columns() * ranks, mixed.tensor.columns()};
   for (int64_t rank = 0; rank < ranks; ++rank)
     deal.columns.push_back({{Share{rank, ranks}.of(deal.width)}});

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "models/families.h"
 
 namespace megalith {
 namespace {
@@ -21,6 +22,12 @@ Weights allocate(Device& device, Mesh& mesh, const StagePart& part, const ZeroSe
   return {device, mesh, part.units, settings};
 }
 
+void wait_until_left(std::deque<std::vector<Pending>>& sends, int64_t left) {
+  for (; std::ssize(sends) > left; sends.pop_front()) {
+    for (Pending& send : sends.front()) send.wait();
+  }
+}
+
 }  // namespace
 
 Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpose purpose,
@@ -29,9 +36,9 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
       mesh_(mesh),
       settings_(settings),
       pipeline_{settings.layout.mesh.pipeline, settings.layout.chunks, settings.layout.zero_bubble},
-      model_(make_decoder(device, settings.model,
-                          {settings.seq_length, settings.seed, mesh.tensor.share(),
-                           settings.layout.shards_tokens})),
+      model_(make_model(device, settings.model,
+                        {settings.seq_length, settings.seed, mesh.tensor.share(),
+                         settings.layout.shards_tokens, mesh.experts.share()})),
       part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
       weights_(allocate(device, mesh, part_,
                         {settings.layout.zero_stage, settings.precision, purpose}, state_buffers)),
@@ -45,6 +52,7 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
        .recomputes_attention =
            layout.recomputation.granularity == Recomputation::Granularity::kSelective,
        .losses = losses});
+  const auto lap = timers_.time(Phase::kReduction);
   reducer_.finish();
 }
 
@@ -53,10 +61,10 @@ void Engine::evaluate(std::span<const HostBatch> micro_batches, const Losses& lo
       {.shards_tokens = settings_.layout.shards_tokens, .losses = losses});
 }
 
-Tensor Engine::next_logits(const HostBatch& tokens, KeyValueCache& cache) {
+Tensor Engine::logits(const HostBatch& tokens, KeyValueCache* cache) {
   expect(mesh_.all.size() == 1, "one process generates");
   Pass pass{upload(device_, mesh_, false, tokens)};
-  pass.batch.cache = &cache;
+  pass.batch.cache = cache;
   return run_segments(part_.chunks.front(), pass, {}, {}).front().tensor;
 }
 
@@ -85,22 +93,21 @@ void Engine::run(const std::vector<Task>& tasks, std::span<const HostBatch> micr
     }
     if (is_over) passes.erase({task.micro_batch, task.chunk});
   }
-  for (std::deque<Pending>& lane : sends_) {
-    for (; !lane.empty(); lane.pop_front()) lane.front().wait();
-  }
+  for (auto& lane : sends_) wait_until_left(lane, 0);
 }
 
 void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
   weights_.prefetch(chunk.segments.front().units);
   Values values;
-  if (!chunk.starts_model) {
-    for (const int64_t width : model_.widths)
-      values.push_back({receive(pass, width, kActivations)});
-  }
+  for (const Carried& value : chunk.inputs)
+    values.push_back({receive(pass.batch, value, kActivations)});
   pass.inputs = slots_of(values);
   values = run_segments(chunk, pass, settings, std::move(values));
   pass.outputs = slots_of(values);
-  for (const Value& value : values) send(value.tensor, kActivations);
+  std::vector<Tensor> outputs;
+  outputs.reserve(values.size());
+  for (const Value& value : values) outputs.push_back(value.tensor);
+  send(outputs, kActivations);
 }
 
 Values Engine::run_segments(const Chunk& chunk, Pass& pass, const PassSettings& settings,
@@ -115,8 +122,11 @@ Values Engine::run_segments(const Chunk& chunk, Pass& pass, const PassSettings& 
         flowing = layer.forward(context, pass.batch, flowing);
       return flowing;
     };
-    values = segment.is_recomputed ? context.tape.recompute(device_, values, run_layers)
-                                   : run_layers(std::move(values));
+    {
+      const auto lap = timers_.time(Phase::kForward);
+      values = segment.is_recomputed ? context.tape.recompute(device_, values, run_layers)
+                                     : run_layers(std::move(values));
+    }
     weights_.release(segment.units);
     mesh_.world.poll();
   }
@@ -127,23 +137,32 @@ void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
   const bool defers = pipeline_.defers_weights(mesh_.pipeline.rank());
   weights_.prefetch(chunk.segments.back().units);
   for (size_t i = 0; i < pass.outputs.size(); ++i) {
-    pass.outputs[i]->give(device_, receive(pass, model_.widths[i], kGradients));
+    pass.outputs[i]->give(device_, receive(pass.batch, chunk.outputs[i], kGradients));
   }
   for (size_t i = chunk.segments.size(); i-- > 0;) {
     const Segment& segment = chunk.segments[i];
     weights_.acquire(segment.units);
     if (i > 0) weights_.prefetch(chunk.segments[i - 1].units);
-    pass.contexts[i].tape.backward(defers);
+    {
+      const auto lap = timers_.time(Phase::kBackward);
+      pass.contexts[i].tape.backward(defers);
+    }
     weights_.release(segment.units);
     if (!defers) reducer_.reduce(segment.finished_units, is_last);
     mesh_.world.poll();
   }
-  for (const Slot& input : pass.inputs) send(input->take(), kGradients);
+  std::vector<Tensor> gradients;
+  gradients.reserve(pass.inputs.size());
+  for (const Slot& input : pass.inputs) gradients.push_back(input->take());
+  send(gradients, kGradients);
 }
 
 void Engine::finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last) {
   for (size_t i = chunk.segments.size(); i-- > 0;) {
-    pass.contexts[i].tape.run_deferred();
+    {
+      const auto lap = timers_.time(Phase::kBackward);
+      pass.contexts[i].tape.run_deferred();
+    }
     reducer_.reduce(chunk.segments[i].finished_units, is_last);
     mesh_.world.poll();
   }
@@ -153,17 +172,21 @@ int Engine::neighbour(int steps) const {
   return (mesh_.pipeline.rank() + steps + mesh_.pipeline.size()) % mesh_.pipeline.size();
 }
 
-void Engine::send(const Tensor& x, Lane lane) {
-  std::deque<Pending>& sends = sends_[lane];
-  sends.push_back(mesh_.pipeline.send(x, neighbour(lane == kActivations ? 1 : -1), lane));
-  if (std::ssize(sends) > pipeline_.sends_under_way() * std::ssize(model_.widths)) {
-    sends.front().wait();
-    sends.pop_front();
-  }
+void Engine::send(const std::vector<Tensor>& tensors, Lane lane) {
+  if (tensors.empty()) return;
+  std::vector<Pending>& sends = sends_[lane].emplace_back();
+  for (const Tensor& x : tensors)
+    sends.push_back(mesh_.pipeline.send(x, neighbour(lane == kActivations ? 1 : -1), lane));
+  wait_until_left(sends_[lane], pipeline_.sends_under_way());
 }
 
-Tensor Engine::receive(const Pass& pass, int64_t width, Lane lane) {
-  const Tensor x = device_.empty(settings_.precision, {pass.batch.stream.count, width});
+Tensor Engine::receive(const Batch& batch, const Carried& value, Lane lane) {
+  const Batch& owner = value.kind == Carried::Kind::kSourceStream ? *batch.source : batch;
+  const Tensor x = value.kind == Carried::Kind::kTable
+                       ? device_.empty(DType::kF32, {value.rows, value.columns})
+                       : device_.empty(settings_.precision, {owner.stream.count, value.columns});
+  const auto lap =
+      timers_.time(lane == kActivations ? Phase::kReceiveActivations : Phase::kReceiveGradients);
   return mesh_.pipeline.receive(x, neighbour(lane == kActivations ? -1 : 1), lane).wait();
 }
 

@@ -6,7 +6,8 @@
 #include <span>
 #include <utility>
 
-#include "models/decoder.h"
+#include "device/timers.h"
+#include "models/model_settings.h"
 #include "pipeline/partition.h"
 #include "pipeline/schedule.h"
 #include "zero/reducer.h"
@@ -30,6 +31,7 @@ class Engine {
 
   const Model& model() const { return model_; }
   Weights& weights() { return weights_; }
+  Timers& timers() { return timers_; }
 
   /// Adds to the losses, and leaves the gradient of their weighted sums over all ranks in the
   /// shards. Ranks that differ only along the data axis give different micro-batches, but equally
@@ -39,8 +41,9 @@ class Engine {
   /// The same without dropout or gradients.
   void evaluate(std::span<const HostBatch> micro_batches, const Losses& losses);
 
-  /// In one process: the fp32 logits [1, vocabulary] that follow a batch without labels.
-  Tensor next_logits(const HostBatch& tokens, KeyValueCache& cache);
+  /// In one process: the fp32 logits [1, vocabulary] that follow a decoder's batch, or BERT's for
+  /// each token that has a label. Only a decoder takes a cache.
+  Tensor logits(const HostBatch& tokens, KeyValueCache* cache);
 
  private:
   /// A micro-batch in one chunk, from its forward task to its last.
@@ -59,8 +62,8 @@ class Engine {
   void backward(const Chunk& chunk, Pass& pass, bool is_last);
   void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);
   Values run_segments(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
-  void send(const Tensor& x, Lane lane);
-  Tensor receive(const Pass& pass, int64_t width, Lane lane);
+  void send(const std::vector<Tensor>& tensors, Lane lane);
+  Tensor receive(const Batch& batch, const Carried& value, Lane lane);
   int neighbour(int steps) const;
 
   Device& device_;
@@ -71,7 +74,8 @@ class Engine {
   StagePart part_;
   Weights weights_;
   Reducer reducer_;
-  std::deque<Pending> sends_[2];  // By lane.
+  Timers timers_;
+  std::deque<std::vector<Pending>> sends_[2];  // By lane, then by task.
 };
 
 }  // namespace megalith

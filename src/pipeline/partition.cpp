@@ -54,9 +54,10 @@ StagePart part_of_stage(const Model& model, const Layout& layout, int64_t stage)
   const int64_t chunks = stages * layout.chunks;
   StagePart part;
   for (int64_t index = stage; index < chunks; index += stages) {
+    const std::span<const Layer> layers = layers_of(model, {index, chunks});
     Chunk& chunk = part.chunks.emplace_back(
-        Chunk{segments_of(layers_of(model, {index, chunks}), layout.recomputation), index == 0,
-              index + 1 == chunks});
+        Chunk{segments_of(layers, layout.recomputation), layers.front().inputs});
+    if (index + 1 < chunks) chunk.outputs = std::next(&layers.back())->inputs;
     for (Segment& segment : chunk.segments) {
       for (Unit* unit : segment.units) {
         if (std::ranges::count(part.units, unit, &HeldUnit::unit) > 0) continue;

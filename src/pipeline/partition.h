@@ -21,8 +21,8 @@ struct Segment {
 
 struct Chunk {
   std::vector<Segment> segments;
-  bool starts_model = false;
-  bool ends_model = false;
+  std::span<const Carried> inputs;   ///< None at the start of the model.
+  std::span<const Carried> outputs;  ///< None at its end.
 };
 
 /// It refers to the model.

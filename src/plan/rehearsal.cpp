@@ -37,6 +37,8 @@ Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
   add("sequence", mesh.sequence, mesh.tensor.size());
   add("replicas", mesh.replicas, mesh.tensor.size());
   add("pipeline", mesh.pipeline, mesh.all.size() / mesh.pipeline.size());
+  add("experts", mesh.experts, mesh.tensor.size());
+  add("expert_replicas", mesh.expert_replicas, mesh.tensor.size() * mesh.experts.size());
   add("all", mesh.all, 1);
   return costs;
 }
@@ -60,12 +62,15 @@ int64_t micro_batches_to_fill(const Layout& layout) {
   return layout.chunks > 1 ? 4 * stages : stages + 3;
 }
 
-RankMemory memory_by_kind(const Device& device, const Workload& workload,
+RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& workload,
                           const std::vector<Shard>& shards) {
-  int64_t held = 0;
-  for (const Shard& shard : shards) held += shard.held.count;
   const int64_t stage = workload.engine.layout.zero_stage;
-  const int64_t whole = stage == 0 ? held : held * workload.mesh().sequence * workload.mesh().data;
+  int64_t held = 0;
+  int64_t whole = 0;
+  for (const Shard& shard : shards) {
+    held += shard.held.count;
+    whole += shard.held.count * (stage == 0 ? 1 : replicas_of(mesh, *shard.unit).size());
+  }
   const DType type = workload.engine.precision;
   const int64_t fp32 = size_of(DType::kF32);
   RankMemory memory{
@@ -114,7 +119,7 @@ Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
   // Every micro-batch costs the same, so two updates give the line on which all others lie.
   const Costs of_one = costs_of_update(1);
   const Costs of_several = costs_of_update(several);
-  const RankMemory memory = memory_by_kind(device, workload, trainer.weights().shards());
+  const RankMemory memory = memory_by_kind(device, mesh, workload, trainer.weights().shards());
   const Costs each =
       combine(several > 1 ? of_several : costs_of_update(2), of_one, [&](double more, double one) {
         return (more - one) / static_cast<double>(std::max<int64_t>(several - 1, 1));

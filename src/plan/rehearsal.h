@@ -36,7 +36,7 @@ struct Flow {
 
 struct Costs {
   Work work;
-  std::array<Flow, 25> flows;  ///< Always in the same order.
+  std::array<Flow, 35> flows;  ///< Always in the same order.
 };
 
 /// In bytes, at the peak.
