@@ -1,7 +1,6 @@
 #include "config/job_from_flags.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "config/job_data.h"
@@ -24,11 +23,7 @@ ModelSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t se
 
 }  // namespace
 
-Progress starting_progress(const Origin& origin) {
-  if (!origin.resumed) return {};
-  return progress_from(origin.resumed->training().at("progress"),
-                       origin.resumed->folder().string());
-}
+Progress starting_progress(const Origin& origin) { return origin.progress; }
 
 Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
   Job job{.data = to_data_settings(options, flags, origin),
@@ -52,14 +47,13 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
     options.report_idle({"--init-method-std", "--no-adjust-init-range"}, "with loaded weights");
   job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
   if (origin.model) job.start = {origin.model->folder, origin.model->weights};
-  if (const std::optional<Checkpoint>& resumed = origin.resumed) {
-    job.start.optimizer_state = resumed->optimizer_state(world);
-    job.start.progress = starting_progress(origin);
-    // Dropout keeps the run's seed, as the data does.
-    const DataPosition& position = job.start.progress.training_data;
-    if (position.samples > 0) job.trainer.seed = position.seed;
-  }
-  set_recipe(options, flags.recipe, flags.batch, origin.resumed, job);
+  if (origin.optimizer) job.start.optimizer_state = origin.optimizer->optimizer_state(world);
+  job.start.progress = origin.progress;
+  // Dropout keeps the run's seed, as the data does.
+  const DataPosition& position = origin.progress.training_data;
+  if (position.samples > 0) job.trainer.seed = position.seed;
+  report_idle_origin_flags(options, origin);
+  set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job);
   set_run(options, flags.run, flags.batch, job);
   return job;
 }

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import pytest
 import torch
@@ -51,17 +51,18 @@ def latest(folder):
 
 def assembled(folder, part):
     """The latest checkpoint's "weights" or "optimizer", by name. Each element is stored once."""
-    read = cache(lambda name: load_file(latest(folder) / name))
-    tensors = {}
-    for name, entry in json.loads((latest(folder) / "manifest.json").read_text())[part].items():
-        whole = tensors[name] = torch.zeros(entry["shape"])
-        copies = torch.zeros(entry["shape"])
-        for box in entry["boxes"]:
-            (row, column), (rows, columns) = box["start"], box["shape"]
-            place = slice(row, row + rows), slice(column, column + columns)
-            whole[place] = read(box["file"])[box["key"]]
-            copies[place] += 1
-        assert (copies == 1).all(), name
+    listed = json.loads((latest(folder) / "manifest.json").read_text())[part]
+    tensors = {name: torch.zeros(entry["shape"]) for name, entry in listed.items()}
+    copies = {name: torch.zeros(entry["shape"]) for name, entry in listed.items()}
+    for path in latest(folder).glob(f"{part}-*.safetensors"):
+        for key, box in load_file(path).items():
+            name, _, start = key.partition("@")
+            row, column = map(int, (start or "0,0").split(","))
+            place = slice(row, row + box.shape[0]), slice(column, column + box.shape[1])
+            tensors[name][place] = box
+            copies[name][place] += 1
+    for name, count in copies.items():
+        assert (count == 1).all(), name
     return tensors
 
 
