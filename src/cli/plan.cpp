@@ -25,12 +25,7 @@ void drop_absent_files(TrainFlags& flags) {
     note("{} is not here; --vocab-size stands in for the tokenizer", file.string());
     tokenizer = {.vocab_size = tokenizer.vocab_size};
   }
-  for (const WeightedPath& path : to_data_settings(flags.data).paths) {
-    if (!is_absent(path.prefix.string() + ".idx")) continue;
-    note("{}.idx is not here; the data is not checked, and no epochs are counted",
-         path.prefix.string());
-    return flags.data.paths.clear();
-  }
+  drop_absent_data(flags.data);
 }
 
 Job checked_job(const Options& options, const TrainFlags& flags, int64_t ranks) {
@@ -51,9 +46,8 @@ Workload workload_of(const Job& job) {
 Json plan_job(const Options& options, const TrainFlags& flags, const ClusterFlags& cluster_flags) {
   const Job job = checked_job(options, flags, cluster_flags.ranks);
   const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);
-  const double samples = flags.batch.samples ? static_cast<double>(*flags.batch.samples)
-                                             : static_cast<double>(job.timetable.iterations) *
-                                                   static_cast<double>(job.batch_sizes.global);
+  const auto samples =
+      static_cast<double>(to_run_length(flags.batch, job.batch_sizes, job.data.seq_length).samples);
   const auto corpora =
       job.data.paths.empty() ? std::vector<CorpusUse>() : corpus_uses(job.data, samples);
   Rehearser rehearser(cluster.rank);
