@@ -14,9 +14,23 @@ void SumColumns::check() const {
 void SumColumns::run(DryDevice& device) const { device.count_launch(bytes(x, sums)); }
 
 void SumAll::check() const {
-  expect(is(x, kF32, x.shape()) && is(total, kF64, {1, 1}), "SumAll adds fp32 to one fp64");
+  expect(is_real(x) && is(total, kF64, {1, 1}), "SumAll adds to one fp64");
 }
 
 void SumAll::run(DryDevice& device) const { device.count_launch(bytes(x)); }
+
+void SumMagnitudes::check() const {
+  expect(is(x, kF32, x.shape()) && is(totals, kF64, {1, kTotals}),
+         "SumMagnitudes adds fp32 to a row of fp64");
+}
+
+void SumMagnitudes::run(DryDevice& device) const { device.count_launch(bytes(x)); }
+
+void SumTable::check() const {
+  expect(is(table, kF64, table.shape()) && spans(sums, kF64, table),
+         "SumTable writes one fp64 row");
+}
+
+void SumTable::run(DryDevice& device) const { device.count_launch(bytes(table, sums)); }
 
 }  // namespace megalith

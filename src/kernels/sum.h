@@ -18,9 +18,34 @@ struct SumColumns {
 
 /// Adds all the elements, or their squares, to a total. Infinities and NaN reach the total.
 struct SumAll {
-  Tensor x;  ///< fp32
+  Tensor x;
   bool squares = false;
   Tensor total;  ///< fp64 [1, 1]
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// Adds what describes the size of the elements to a row of totals.
+struct SumMagnitudes {
+  /// The last is not a sum but a maximum.
+  enum Total { kSquares, kMagnitudes, kRoots, kNonZeros, kLargest, kTotals };
+
+  Tensor x;       ///< fp32
+  Tensor totals;  ///< fp64 [1, kTotals]
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// The sum of each column of a small table, from the first row to the last.
+struct SumTable {
+  Tensor table;  ///< fp64 [rows, columns]
+  Tensor sums;   ///< fp64 [1, columns]
 
   void check() const;
   void run(CpuDevice& device) const;

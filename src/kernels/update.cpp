@@ -7,14 +7,6 @@ namespace megalith {
 
 using namespace operand_rules;
 
-namespace {
-
-double bytes_of(const UpdateOperands& all) {
-  return bytes(all.gradient, all.rounded) + 2 * bytes(all.master);
-}
-
-}  // namespace
-
 void UpdateOperands::check() const {
   expect(is(scalars, kU8, {1, sizeof(UpdateScalars)}) && is(squared_norm, kF64, {1, 1}),
          "an update has its scalars");
@@ -23,6 +15,8 @@ void UpdateOperands::check() const {
          "an update's buffers are flat and of one size");
 }
 
+double UpdateOperands::bytes_moved() const { return bytes(gradient, rounded) + 2 * bytes(master); }
+
 void AdamUpdate::check() const {
   operands.check();
   expect(is_like(first_moment, operands.master) && is_like(second_moment, operands.master),
@@ -30,7 +24,7 @@ void AdamUpdate::check() const {
 }
 
 void AdamUpdate::run(DryDevice& device) const {
-  device.count_launch(bytes_of(operands) + 2 * bytes(first_moment, second_moment));
+  device.count_launch(operands.bytes_moved() + 2 * bytes(first_moment, second_moment));
 }
 
 void SgdUpdate::check() const {
@@ -39,7 +33,25 @@ void SgdUpdate::check() const {
 }
 
 void SgdUpdate::run(DryDevice& device) const {
-  device.count_launch(bytes_of(operands) + 2 * bytes(velocity));
+  device.count_launch(operands.bytes_moved() + 2 * bytes(velocity));
+}
+
+void LionUpdate::check() const {
+  operands.check();
+  expect(is_like(first_moment, operands.master), "Lion's moment is like the weights");
+}
+
+void LionUpdate::run(DryDevice& device) const {
+  device.count_launch(operands.bytes_moved() + 2 * bytes(first_moment));
+}
+
+void AdagradUpdate::check() const {
+  operands.check();
+  expect(is_like(second_moment, operands.master), "Adagrad's sum is like the weights");
+}
+
+void AdagradUpdate::run(DryDevice& device) const {
+  device.count_launch(operands.bytes_moved() + 2 * bytes(second_moment));
 }
 
 }  // namespace megalith

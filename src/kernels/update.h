@@ -1,6 +1,6 @@
 // Optimizer steps. One pass over a flat buffer unscales and clips the gradient, updates the state
 // and the fp32 master weights, and rounds the weights to the compute type. If the gradient norm is
-// not finite, the pass changes nothing.
+// not finite, the pass changes nothing. The buffers may be any range of a shard's.
 #pragma once
 
 #include <cmath>
@@ -37,6 +37,7 @@ struct UpdateOperands {
   int64_t decayed = 0;  ///< Weight decay applies to this many leading elements.
 
   void check() const;
+  double bytes_moved() const;
 };
 
 /// m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2;
@@ -48,6 +49,7 @@ struct AdamUpdate {
   double beta1 = 0;  ///< Doubles, since 1 - beta must be taken before rounding.
   double beta2 = 0;
   float epsilon = 0;
+  bool has_l2_decay = false;  ///< decay p is added to g first, and p does not shrink.
 
   void check() const;
   void run(CpuDevice& device) const;
@@ -60,6 +62,32 @@ struct SgdUpdate {
   UpdateOperands operands;
   Tensor velocity;
   float momentum = 0;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// p = p (1 - rate decay) - rate sign(beta1 m + (1 - beta1) g);  m = beta2 m + (1 - beta2) g
+/// The sign of 0 is 0, so that what never gets a gradient only decays.
+struct LionUpdate {
+  UpdateOperands operands;
+  Tensor first_moment;
+  double beta1 = 0;
+  double beta2 = 0;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// h = g + decay p;  v = v + h^2;  p = p - rate h / (sqrt(v) + epsilon)
+struct AdagradUpdate {
+  UpdateOperands operands;
+  Tensor second_moment;
+  float epsilon = 0;
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -6,9 +6,8 @@
 #include <vector>
 
 #include "comm/mesh.h"
-#include "kernels/update.h"
-#include "optim/optimizer_settings.h"
-#include "params/shard.h"
+#include "optim/portion.h"
+#include "optim/statistics.h"
 
 namespace megalith {
 
@@ -21,19 +20,26 @@ class Optimizer {
   /// Adds the squares of the gradients that this rank owns to an fp64 total.
   void add_squared_norm(const Tensor& total) const;
 
-  /// `squared_norm` is the sum of those totals over all ranks.
+  /// `squared_norm` is the sum of those totals over all ranks, which call this together.
   void step(const Update& update, const Tensor& squared_norm);
 
   std::vector<PlacedTensor> list_state(Holding holding) const;
+  int64_t state_bytes() const;
+
+  /// Between a step and the next pass. All ranks call it together, and it waits for the device.
+  ModelStatistics statistics(bool with_state) const {
+    return measure_model(device_, mesh_.all, portions_, with_state);
+  }
 
  private:
-  void apply(const UpdateOperands& operands, const std::vector<Tensor>& state) const;
+  void update_each_element(const Portion& portion, const StepScalars& step) const;
 
   Device& device_;
+  Mesh& mesh_;
   std::span<const Shard> shards_;
   OptimizerSettings settings_;
   Tensor scalars_;
-  std::vector<std::vector<Tensor>> state_;  // By shard, then as in state_names().
+  std::vector<Portion> portions_;
 };
 
 }  // namespace megalith

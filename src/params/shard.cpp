@@ -8,13 +8,6 @@
 namespace megalith {
 namespace {
 
-/// A piece's elements in the flat buffer.
-Extent run_of(const Parameter& parameter, const Piece& piece) {
-  const int64_t stride = parameter.spec().placement.local.columns;
-  return {parameter.offset() + piece.local.row * stride + piece.local.column,
-          piece.local.shape.size()};
-}
-
 /// Calls `visit(spec, global box, its elements in flat)` for all that a shard holds or owns. A run
 /// of a piece's elements is up to three boxes: the end of a row, whole rows, and the start of a
 /// row.
@@ -24,7 +17,7 @@ void for_boxes(const Shard& shard, const Tensor& flat, Holding holding, const Vi
   for (const Parameter& parameter : shard.unit->parameters()) {
     for (const Piece& piece : parameter.spec().placement.pieces) {
       if (owned_only && piece.is_copy) continue;
-      const Extent run = run_of(parameter, piece);
+      const Extent run = extent_of(parameter, piece);
       const Extent wanted = overlap(run, owned_only ? shard.owned : shard.held);
       const int64_t width = piece.global.shape.columns;
       for (int64_t at = wanted.first; at < wanted.end();) {
@@ -43,13 +36,35 @@ void for_boxes(const Shard& shard, const Tensor& flat, Holding holding, const Vi
 
 }  // namespace
 
+Extent extent_of(const Parameter& parameter) {
+  return {parameter.offset(), parameter.spec().placement.local.size()};
+}
+
+Extent extent_of(const Parameter& parameter, const Piece& piece) {
+  const int64_t stride = parameter.spec().placement.local.columns;
+  return {parameter.offset() + piece.local.row * stride + piece.local.column,
+          piece.local.shape.size()};
+}
+
 int64_t Shard::decayed() const { return overlap(held, {0, unit->decayed_size()}).count; }
 
-std::vector<Tensor> Shard::owned_gradients() const {
+Tensor Shard::within(const Tensor& flat, const Extent& extent) const {
+  return flat ? flat.view({1, extent.count}, extent.first - held.first) : Tensor();
+}
+
+Shard Shard::part(const Extent& extent) const {
+  Shard cut = *this;
+  cut.held = extent;
+  cut.owned = overlap(owned, extent);
+  for (Tensor* flat : {&cut.master, &cut.rounded, &cut.gradient}) *flat = within(*flat, extent);
+  return cut;
+}
+
+std::vector<Tensor> Shard::owned_parts(const Tensor& flat) const {
   std::vector<Extent> copies;
   for (const Parameter& parameter : unit->parameters()) {
     for (const Piece& piece : parameter.spec().placement.pieces) {
-      if (piece.is_copy) copies.push_back(run_of(parameter, piece));
+      if (piece.is_copy) copies.push_back(extent_of(parameter, piece));
     }
   }
   std::ranges::sort(copies, {}, &Extent::first);
@@ -59,11 +74,19 @@ std::vector<Tensor> Shard::owned_gradients() const {
   std::vector<Tensor> parts;
   int64_t start = 0;
   for (const Extent& copy : copies) {
-    const Extent part = overlap(owned, {start, copy.first - start});
-    if (part.count > 0) parts.push_back(gradient.view({1, part.count}, part.first - held.first));
+    const Extent between = overlap(owned, {start, copy.first - start});
+    if (between.count > 0) parts.push_back(within(flat, between));
     start = copy.end();
   }
   return parts;
+}
+
+int64_t Shard::owned_count() const {
+  int64_t count = 0;
+  for_boxes(
+      *this, master, Holding::kOwned,
+      [&](const ParameterSpec&, const Box& box, const Tensor&) { count += box.shape.size(); });
+  return count;
 }
 
 void Shard::list(const Tensor& flat, std::string_view suffix, Holding holding,

@@ -13,6 +13,10 @@ namespace megalith {
 /// and counts it in the gradient norm.
 enum class Holding { kHeld, kOwned };
 
+/// Where a parameter's elements, or a piece's, lie in the flat buffer of its unit.
+Extent extent_of(const Parameter& parameter);
+Extent extent_of(const Parameter& parameter, const Piece& piece);
+
 struct Shard {
   const Unit* unit = nullptr;
   Extent held;            ///< In the unit's flat buffer. The tensors below are [1, held.count].
@@ -25,8 +29,17 @@ struct Shard {
   /// How many leading elements decay.
   int64_t decayed() const;
 
-  /// The parts of `gradient` that are owned.
-  std::vector<Tensor> owned_gradients() const;
+  /// The elements of a buffer like `master` that lie in an extent within what is held.
+  Tensor within(const Tensor& flat, const Extent& extent) const;
+
+  /// The same shard, cut down to an extent within what is held.
+  Shard part(const Extent& extent) const;
+
+  /// The parts of a buffer like `master` that are owned, with some padding, which is zero.
+  std::vector<Tensor> owned_parts(const Tensor& flat) const;
+
+  /// How many elements are owned, without padding.
+  int64_t owned_count() const;
 
   /// Appends the boxes that lie in a buffer like `master`, named `<parameter><suffix>`.
   void list(const Tensor& flat, std::string_view suffix, Holding holding,

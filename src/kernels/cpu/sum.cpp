@@ -7,6 +7,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/cpu/row_sums-inl.h"
+#include "kernels/cpu/totals-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE {
@@ -33,18 +34,32 @@ float sum_run(const Row& x, bool squares) {
 }
 
 void sum_all(CpuDevice& device, const SumAll& call) {
-  constexpr int64_t kRun = 64 * kLanes;
-  constexpr int64_t kMostParts = 256;
-  const int64_t length = round_up(divide_up(call.x.size(), kMostParts), kTaskElements);
-  double parts[kMostParts] = {};
-  for_pieces(device, call.x.size(), length, [&](int64_t first, int64_t count) HWY_ATTR {
-    double sum = 0;
-    for (int64_t i = 0; i < count; i += kRun) {
-      sum += sum_run(Row(call.x, 0, first + i, std::min(kRun, count - i)), call.squares);
+  const auto terms = [&](int64_t first, int64_t count) HWY_ATTR {
+    return std::array{sum_run(Row(call.x, 0, first, count), call.squares)};
+  };
+  add_to_totals<1>(device, call.x.size(), call.total.data<double>(), terms);
+}
+
+void sum_magnitudes(CpuDevice& device, const SumMagnitudes& call) {
+  const auto terms = [&](int64_t first, int64_t count) HWY_ATTR {
+    const Row x(call.x, 0, first, count);
+    Floats squares = splat(0);
+    Floats magnitudes = splat(0);
+    Floats roots = splat(0);
+    Floats non_zeros = splat(0);
+    Floats largest = splat(0);
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const Floats magnitude = hn::Abs(x.load(i));
+      squares = hn::MulAdd(magnitude, magnitude, squares);
+      magnitudes = magnitudes + magnitude;
+      roots = roots + hn::Sqrt(magnitude);
+      non_zeros = non_zeros + hn::IfThenZeroElse(hn::Eq(magnitude, splat(0)), splat(1));
+      largest = hn::Max(largest, magnitude);
     }
-    parts[first / length] = sum;
-  });
-  for (const double part : parts) *call.total.data<double>() += part;
+    return std::array{sum_of(squares), sum_of(magnitudes), sum_of(roots), sum_of(non_zeros),
+                      max_of(largest)};
+  };
+  add_to_totals<SumMagnitudes::kLargest>(device, call.x.size(), call.totals.data<double>(), terms);
 }
 
 }  // namespace
@@ -55,5 +70,15 @@ HWY_AFTER_NAMESPACE();
 namespace megalith {
 MEGALITH_DISPATCH(SumColumns, sum_columns)
 MEGALITH_DISPATCH(SumAll, sum_all)
+MEGALITH_DISPATCH(SumMagnitudes, sum_magnitudes)
+
+void SumTable::run(CpuDevice& /*device*/) const {
+  auto* totals = sums.data<double>();
+  std::fill_n(totals, sums.size(), 0.0);
+  for (int64_t row = 0; row < table.rows(); ++row) {
+    for (int64_t i = 0; i < sums.size(); ++i) totals[i] += *table.data<double>(row, i);
+  }
+}
+
 }  // namespace megalith
 #endif

@@ -1,30 +1,20 @@
 #include "kernels/sum.h"
 
-#include "kernels/cuda/reduce.h"
+#include "kernels/cuda/totals.h"
 
 namespace megalith {
 namespace {
 
 using namespace gpu;
 
-constexpr int64_t kMostBlocks = 1024;
-
-/// Each block sums its share of the one row of `x`.
-__global__ void sum_shares(Matrix<float> x, bool squares, double* shares) {
-  const int64_t step = int64_t{gridDim.x} * blockDim.x * kGroup;
-  double total = 0;
-  for (int64_t column = thread_in_grid() * kGroup; column < x.columns; column += step) {
-    for (const double value : x.load(0, column).values) total += squares ? value * value : value;
-  }
-  total = reduce_block(total, Plus{});
-  if (thread_in_block() == 0) shares[block_in_grid()] = total;
-}
-
-__global__ void add_shares(const double* shares, int64_t count, double* total) {
-  double value = 0;
-  for (int64_t i = thread_in_block(); i < count; i += blockDim.x) value += shares[i];
-  value = reduce_block(value, Plus{});
-  if (thread_in_block() == 0) *total += value;
+template <class T>
+void sum_all(CudaDevice& device, const SumAll& call) {
+  const auto x = matrix<T>(call.x.view({1, call.x.size()}));
+  const bool squares = call.squares;
+  const auto terms = [=] __device__(int64_t at, double* total) {
+    for (const double value : x.load(0, at).values) *total += squares ? value * value : value;
+  };
+  add_to_totals<1>(device, x.columns, call.total.data<double>(), terms);
 }
 
 }  // namespace
@@ -35,11 +25,32 @@ void SumColumns::run(CudaDevice& device) const {
 }
 
 void SumAll::run(CudaDevice& device) const {
-  const int64_t blocks =
-      std::min(divide_up(x.size(), int64_t{kBlockThreads} * kGroup), kMostBlocks);
-  auto* shares = static_cast<double*>(device.workspace(blocks * size_of(DType::kF64)));
-  launch_grid(device, {blocks}, sum_shares, matrix<float>(x.view({1, x.size()})), squares, shares);
-  launch_grid(device, {1}, add_shares, shares, blocks, total.data<double>());
+  with_type(x.type(), [&]<class T>(T) { sum_all<T>(device, *this); });
+}
+
+void SumMagnitudes::run(CudaDevice& device) const {
+  const auto flat = matrix<float>(x.view({1, x.size()}));
+  const auto terms = [=] __device__(int64_t at, double* own) {
+    for (const float value : flat.load(0, at).values) {
+      const double magnitude = fabsf(value);
+      own[kSquares] += magnitude * magnitude;
+      own[kMagnitudes] += magnitude;
+      own[kRoots] += sqrtf(fabsf(value));
+      own[kNonZeros] += value == 0 ? 0 : 1;
+      own[kLargest] = fmax(own[kLargest], magnitude);
+    }
+  };
+  add_to_totals<kLargest, kTotals>(device, flat.columns, totals.data<double>(), terms);
+}
+
+void SumTable::run(CudaDevice& device) const {
+  const auto terms = matrix<double>(table);
+  auto* totals = sums.data<double>();
+  for_each_thread(device, terms.columns, [=] __device__(int64_t column) {
+    double total = 0;
+    for (int64_t row = 0; row < terms.rows; ++row) total += terms.at(row, column);
+    totals[column] = total;
+  });
 }
 
 }  // namespace megalith

@@ -1,34 +1,32 @@
 #include "kernels/update.h"
 
-#include <cfloat>
-
-#include "kernels/cuda/grid.h"
+#include "kernels/cuda/update_rule.h"
 
 namespace megalith {
 namespace {
 
 using namespace gpu;
 
-// A rule is given a group of weights, their unscaled and clipped gradients, and their weight decay.
-// It brings its own state up to date, and returns the new weights.
-
 struct AdamRule {
   Matrix<float> first_moment;
   Matrix<float> second_moment;
-  float beta1, one_minus_beta1;
-  float beta2, one_minus_beta2;
+  Average mean;
+  Average mean_square;
   float epsilon;
+  bool has_l2_decay;
 
   __device__ Group operator()(const UpdateScalars& scalars, int64_t at, const Group& weights,
                               const Group& gradient, const Group& decay) const {
-    const Group first = first_moment.load(0, at) * beta1 + gradient * one_minus_beta1;
-    const Group second = second_moment.load(0, at) * beta2 + gradient * gradient * one_minus_beta2;
+    const Group pulled = has_l2_decay ? gradient + decay * weights : gradient;
+    const Group first = mean(first_moment.load(0, at), pulled);
+    const Group second = mean_square(second_moment.load(0, at), pulled * pulled);
     first_moment.store(0, at, first);
     second_moment.store(0, at, second);
     const float rate = scalars.learning_rate;
-    const auto step = [&](float weight, float own_decay, float mean, float square) {
-      const float spread = sqrtf(square * scalars.second_correction) + epsilon;
-      return weight * (1 - rate * own_decay) - rate * scalars.first_correction * mean / spread;
+    const float decay_rate = has_l2_decay ? 0 : rate;
+    const auto step = [&](float weight, float own_decay, float m, float v) {
+      const float spread = sqrtf(v * scalars.second_correction) + epsilon;
+      return weight * (1 - decay_rate * own_decay) - rate * scalars.first_correction * m / spread;
     };
     return map(step, weights, decay, first, second);
   }
@@ -46,45 +44,56 @@ struct SgdRule {
   }
 };
 
-template <class Rounded, class Rule>
-void update(CudaDevice& device, const UpdateOperands& operands, const Rule& rule) {
-  const auto* stored_scalars = operands.scalars.data<UpdateScalars>();
-  const auto* squared_norm = operands.squared_norm.data<double>();
-  const auto gradient = matrix<float>(operands.gradient);
-  const auto master = matrix<float>(operands.master);
-  const auto rounded = matrix<Rounded>(operands.rounded);
-  const int64_t decayed = operands.decayed;
-  for_each_group(device, operands.master.shape(), [=] __device__(int64_t, int64_t at) {
-    const bool is_finite = *squared_norm <= DBL_MAX;
-    if (!is_finite) return;
-    const UpdateScalars scalars = *stored_scalars;
-    Group decay;
-#pragma unroll
-    for (int i = 0; i < kGroup; ++i) decay[i] = at + i < decayed ? scalars.weight_decay : 0;
-    const Group clipped = gradient.load(0, at) * scalars.gradient_factor(*squared_norm);
-    const Group weights = rule(scalars, at, master.load(0, at), clipped, decay);
-    master.store(0, at, weights);
-    if (rounded) rounded.store(0, at, weights);
-  });
-}
+struct LionRule {
+  Matrix<float> first_moment;
+  Average blend;
+  Average mean;
 
-template <class Rule>
-void apply(CudaDevice& device, const UpdateOperands& operands, const Rule& rule) {
-  if (operands.rounded.type() == DType::kF16) return update<__half>(device, operands, rule);
-  update<__nv_bfloat16>(device, operands, rule);  // Or none.
-}
+  __device__ Group operator()(const UpdateScalars& scalars, int64_t at, const Group& weights,
+                              const Group& gradient, const Group& decay) const {
+    const Group moment = first_moment.load(0, at);
+    first_moment.store(0, at, mean(moment, gradient));
+    const float rate = scalars.learning_rate;
+    const auto step = [&](float weight, float own_decay, float direction) {
+      return weight * (1 - rate * own_decay) - (direction == 0 ? 0 : copysignf(rate, direction));
+    };
+    return map(step, weights, decay, blend(moment, gradient));
+  }
+};
+
+struct AdagradRule {
+  Matrix<float> second_moment;
+  float epsilon;
+
+  __device__ Group operator()(const UpdateScalars& scalars, int64_t at, const Group& weights,
+                              const Group& gradient, const Group& decay) const {
+    const Group pulled = gradient + decay * weights;
+    const Group squares = second_moment.load(0, at) + pulled * pulled;
+    second_moment.store(0, at, squares);
+    const auto step = [&](float g, float v) { return g / (sqrtf(v) + epsilon); };
+    return weights - map(step, pulled, squares) * scalars.learning_rate;
+  }
+};
 
 }  // namespace
 
 void AdamUpdate::run(CudaDevice& device) const {
-  apply(device, operands,
-        AdamRule{matrix<float>(first_moment), matrix<float>(second_moment),
-                 static_cast<float>(beta1), static_cast<float>(1 - beta1),
-                 static_cast<float>(beta2), static_cast<float>(1 - beta2), epsilon});
+  apply_rule(device, operands,
+             AdamRule{matrix<float>(first_moment), matrix<float>(second_moment), Average(beta1),
+                      Average(beta2), epsilon, has_l2_decay});
 }
 
 void SgdUpdate::run(CudaDevice& device) const {
-  apply(device, operands, SgdRule{matrix<float>(velocity), momentum});
+  apply_rule(device, operands, SgdRule{matrix<float>(velocity), momentum});
+}
+
+void LionUpdate::run(CudaDevice& device) const {
+  apply_rule(device, operands,
+             LionRule{matrix<float>(first_moment), Average(beta1), Average(beta2)});
+}
+
+void AdagradUpdate::run(CudaDevice& device) const {
+  apply_rule(device, operands, AdagradRule{matrix<float>(second_moment), epsilon});
 }
 
 }  // namespace megalith

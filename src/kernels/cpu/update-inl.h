@@ -1,0 +1,73 @@
+// What the optimizers' kernels share.
+#if defined(MEGALITH_UPDATE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef MEGALITH_UPDATE_INL
+#undef MEGALITH_UPDATE_INL
+#else
+#define MEGALITH_UPDATE_INL
+#endif
+
+#include <optional>
+
+#include "kernels/cpu/vectors-inl.h"
+#include "kernels/update.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace megalith::HWY_NAMESPACE {
+
+inline UpdateScalars read_scalars(const UpdateOperands& operands) {
+  UpdateScalars scalars;
+  std::memcpy(&scalars, operands.scalars.data(), sizeof scalars);
+  return scalars;
+}
+
+/// What the stored gradients are multiplied by; nothing if the update is to be left out.
+inline std::optional<float> gradient_factor(const UpdateOperands& operands) {
+  const double squared_norm = *operands.squared_norm.data<double>();
+  if (!std::isfinite(squared_norm)) return std::nullopt;
+  return read_scalars(operands).gradient_factor(squared_norm);
+}
+
+/// A moving average, which keeps a share `beta` of itself in each step.
+class Average {
+ public:
+  explicit Average(double beta)
+      : kept_(static_cast<float>(beta)), taken_(static_cast<float>(1 - beta)) {}
+
+  HWY_INLINE Floats operator()(Floats average, Floats value) const {
+    return hn::MulAdd(splat(kept_), average, splat(taken_) * value);
+  }
+
+ private:
+  float kept_;
+  float taken_;
+};
+
+/// What every optimizer does around its rule. `rule_for(first, count, decay)` gives the function
+/// from (offset, weights, gradient) to new weights for one run of elements.
+template <class RuleFor>
+void update(CpuDevice& device, const UpdateOperands& operands, const RuleFor& rule_for) {
+  const std::optional<float> found = gradient_factor(operands);
+  if (!found) return;
+  const float factor = *found;
+  const auto update_range = [&](int64_t start, int64_t end, float decay) HWY_ATTR {
+    for_pieces(device, end - start, 4 * kTaskElements, [&](int64_t offset, int64_t count) HWY_ATTR {
+      const int64_t first = start + offset;
+      const Row gradient(operands.gradient.data<float>(0, first), count);
+      const Row master(operands.master.data<float>(0, first), count);
+      const Row rounded(operands.rounded, 0, first, count);
+      const auto rule = rule_for(first, count, decay);
+      for (int64_t i = 0; i < count; i += kLanes) {
+        const Floats weights = rule(i, master.load(i), gradient.load(i) * splat(factor));
+        master.store(i, weights);
+        if (rounded) rounded.store(i, weights);
+      }
+    });
+  };
+  update_range(0, operands.decayed, read_scalars(operands).weight_decay);
+  update_range(operands.decayed, operands.master.size(), 0);
+}
+
+}  // namespace megalith::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

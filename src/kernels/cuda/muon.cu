@@ -1,0 +1,81 @@
+#include "kernels/muon.h"
+
+#include "kernels/cuda/update_rule.h"
+
+namespace megalith {
+namespace {
+
+using namespace gpu;
+
+template <class T>
+void muon_momentum(CudaDevice& device, const MuonMomentum& call) {
+  const ClippedGradient gradient(call.operands);
+  const auto first_moment = matrix<float>(call.first_moment);
+  const auto direction = matrix<T>(call.direction);
+  const Average mean(call.momentum);
+  const bool is_nesterov = call.is_nesterov;
+  for_each_group(device, call.direction.shape(), [=] __device__(int64_t, int64_t at) {
+    if (!gradient.is_finite()) return;
+    const Group g = gradient.load(at);
+    const Group moment = mean(first_moment.load(0, at), g);
+    first_moment.store(0, at, moment);
+    direction.store(0, at, is_nesterov ? mean(moment, g) : moment);
+  });
+}
+
+template <class T>
+void divide_by_norm(CudaDevice& device, const DivideByNorm& call) {
+  const auto x = matrix<T>(call.x);
+  const auto* squared_norm = call.squared_norm.data<double>();
+  for_each_group(device, call.x.shape(), [=] __device__(int64_t row, int64_t column) {
+    const auto factor = static_cast<float>(1 / (sqrt(*squared_norm) + DivideByNorm::kEpsilon));
+    x.store(row, column, x.load(row, column) * factor);
+  });
+}
+
+template <class T>
+void matrix_polynomial(CudaDevice& device, const MatrixPolynomial& call) {
+  const auto x = matrix<T>(call.x);
+  const auto square = matrix<float>(call.square);
+  const float constant = call.constant;
+  const float linear = call.linear;
+  const float quadratic = call.quadratic;
+  for_each_group(device, call.x.shape(), [=] __device__(int64_t row, int64_t column) {
+    Group diagonal;
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) diagonal[i] = column + i == row ? constant : 0;
+    x.store(row, column,
+            diagonal + x.load(row, column) * linear + square.load(row, column) * quadratic);
+  });
+}
+
+template <class T>
+struct MuonRule {
+  Matrix<T> direction;
+
+  __device__ Group operator()(const UpdateScalars& scalars, int64_t at, const Group& weights,
+                              const Group& /*gradient*/, const Group& decay) const {
+    return weights - (decay * weights + direction.load(0, at)) * scalars.learning_rate;
+  }
+};
+
+}  // namespace
+
+void MuonMomentum::run(CudaDevice& device) const {
+  with_type(direction.type(), [&]<class T>(T) { muon_momentum<T>(device, *this); });
+}
+
+void DivideByNorm::run(CudaDevice& device) const {
+  with_type(x.type(), [&]<class T>(T) { divide_by_norm<T>(device, *this); });
+}
+
+void MatrixPolynomial::run(CudaDevice& device) const {
+  with_type(x.type(), [&]<class T>(T) { matrix_polynomial<T>(device, *this); });
+}
+
+void MuonUpdate::run(CudaDevice& device) const {
+  with_type(direction.type(),
+            [&]<class T>(T) { apply_rule(device, operands, MuonRule<T>{matrix<T>(direction)}); });
+}
+
+}  // namespace megalith

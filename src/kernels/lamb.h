@@ -1,0 +1,61 @@
+// LAMB as DeepSpeed defines it, in two passes over a range of one tensor. Between them the ranks
+// sum the tensor's norms. Like every update, both do nothing if the gradient norm is not finite.
+#pragma once
+
+#include "kernels/update.h"
+
+namespace megalith {
+
+/// The direction is u = m / (sqrt(v) + epsilon) + decay p. Each pass works it out anew, which moves
+/// no more memory than keeping it would.
+struct LambOperands {
+  UpdateOperands update;
+  Tensor first_moment;
+  Tensor second_moment;
+  float epsilon = 0;
+  bool has_epsilon_inside_root = false;
+
+  void check() const;
+};
+
+/// m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2
+struct LambMoments {
+  LambOperands operands;
+  double beta1 = 0;
+  double beta2 = 0;
+  Tensor squared_norms;  ///< Optional fp64 [1, 2]; the squares of p and of u are added to it.
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+struct TrustLimits {
+  float least = 0;
+  float most = 0;
+
+  /// What u is multiplied by: the bias-corrected rate times the trust ratio |p| / |u|.
+  MEGALITH_HOST_DEVICE float step(const UpdateScalars& scalars, const double* squared_norms) const {
+    const bool has_ratio = squared_norms[0] > 0 && squared_norms[1] > 0;
+    const float ratio =
+        has_ratio ? sqrtf(static_cast<float>(squared_norms[0] / squared_norms[1])) : 0;
+    const float trust = has_ratio ? fminf(fmaxf(ratio, least), most) : 1;
+    return trust * scalars.learning_rate * scalars.first_correction /
+           sqrtf(scalars.second_correction);
+  }
+};
+
+/// p = p - step u
+struct LambUpdate {
+  LambOperands operands;
+  Tensor squared_norms;  ///< Of the whole tensor.
+  TrustLimits limits;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+}  // namespace megalith

@@ -1,0 +1,62 @@
+// Muon's passes over flat ranges, and those between the matrix products that orthogonalise a
+// direction. If the gradient norm is not finite, the first and the last write nothing.
+#pragma once
+
+#include "kernels/update.h"
+
+namespace megalith {
+
+/// m = momentum m + (1 - momentum) g. The direction is m, or by Nesterov's rule the same step from
+/// there once more.
+struct MuonMomentum {
+  UpdateOperands operands;
+  Tensor first_moment;
+  Tensor direction;  ///< [1, size], of any compute type.
+  double momentum = 0;
+  bool is_nesterov = false;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// x = x / (norm + kEpsilon), which leaves no singular value above 1.
+struct DivideByNorm {
+  static constexpr double kEpsilon = 1e-7;
+
+  Tensor x;
+  Tensor squared_norm;  ///< fp64 [1, 1]
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// x = constant I + linear x + quadratic square
+struct MatrixPolynomial {
+  Tensor x;       ///< [n, n]
+  Tensor square;  ///< fp32 [n, n]
+  float constant = 0;
+  float linear = 0;
+  float quadratic = 0;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// p = p (1 - rate decay) - rate direction
+struct MuonUpdate {
+  UpdateOperands operands;
+  Tensor direction;  ///< [1, size], of any compute type.
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+}  // namespace megalith

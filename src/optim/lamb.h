@@ -1,0 +1,16 @@
+// LAMB with a trust ratio for each whole parameter, however it is cut among ranks. An update takes
+// two small collectives, over the replicas and along the tensor axis, and two more with experts.
+#pragma once
+
+#include <span>
+
+#include "comm/mesh.h"
+#include "optim/portion.h"
+
+namespace megalith {
+
+/// All ranks call it together, each with one portion for each of its shards.
+void lamb_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
+               const StepScalars& step, std::span<const Portion> portions);
+
+}  // namespace megalith

@@ -1,0 +1,205 @@
+#include "optim/muon.h"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "kernels/copy.h"
+#include "kernels/muon.h"
+#include "optim/newton_schulz.h"
+
+namespace megalith {
+namespace {
+
+/// One matrix's update.
+struct Direction {
+  const Shard* shard;
+  const Parameter* parameter;
+  Tensor local;  ///< This rank's part along the tensor axis, once it has been gathered.
+
+  const Placement& placement() const { return parameter->spec().placement; }
+  double cost() const { return newton_schulz_cost(placement().global); }
+};
+
+/// Units with the same replicas, and their matrices.
+struct Round {
+  std::vector<const Shard*> shards;
+  std::vector<Direction> directions;
+
+  void add(const Shard& shard) {
+    const size_t before = directions.size();
+    for (const Parameter& parameter : shard.unit->parameters()) {
+      if (is_muon_matrix(parameter)) directions.push_back({&shard, &parameter});
+    }
+    if (directions.size() > before) shards.push_back(&shard);
+  }
+};
+
+/// Deals the matrices, dearest first, each to the replica with the least work. Returns this one's.
+std::vector<Direction> deal(std::vector<Direction> directions, const Group& replicas) {
+  std::ranges::stable_sort(directions, std::greater(), &Direction::cost);
+  std::vector<double> work(std::min<size_t>(replicas.size(), directions.size()));
+  std::vector<Direction> own;
+  for (const Direction& direction : directions) {
+    const auto least = std::ranges::min_element(work);
+    *least += direction.cost();
+    if (least - work.begin() == replicas.rank()) own.push_back(direction);
+  }
+  return own;
+}
+
+/// It gives the update the root mean square that Adam's typically has, so that both take one rate.
+double adams_size(Shape shape) {
+  return 0.2 * std::sqrt(static_cast<double>(std::max(shape.rows, shape.columns)));
+}
+
+/// fp16 lacks the range for a direction.
+DType direction_type(const Shard& shard) { return shard.rounded ? DType::kBF16 : DType::kF32; }
+
+class Muon {
+ public:
+  Muon(Device& device, Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
+       std::span<const Portion> portions)
+      : device_(device), mesh_(mesh), settings_(settings), step_(step), portions_(portions) {}
+
+  bool is_full(const Round& round) const {
+    if (round.shards.empty()) return false;
+    const int replicas = replicas_of(*round.shards.front()).size();
+    return std::ssize(round.shards) >= replicas &&
+           std::ssize(round.directions) >= int64_t{replicas} * mesh_.tensor.size();
+  }
+
+  void run(const Round& round) const {
+    if (round.shards.empty()) return;
+    std::vector<Direction> own = deal(round.directions, replicas_of(*round.shards.front()));
+    for (const Shard* shard : round.shards) gather(*shard, own);
+    const auto ranks = static_cast<size_t>(mesh_.tensor.size());
+    for (size_t first = 0; first < own.size(); first += ranks) {
+      orthogonalise_one_each(std::span(own).subspan(first, std::min(ranks, own.size() - first)));
+    }
+    for (const Shard* shard : round.shards) apply(*shard, scatter(*shard, own));
+  }
+
+ private:
+  Group& replicas_of(const Shard& shard) const { return megalith::replicas_of(mesh_, *shard.unit); }
+
+  int64_t whole_size(const Shard& shard) const {
+    return shard.held.count * (shard.is_whole ? 1 : replicas_of(shard).size());
+  }
+
+  template <class Visit>
+  void for_portions(const Shard& shard, const Visit& visit) const {
+    for (const Portion& portion : portions_) {
+      if (portion.shard.unit == shard.unit && portion.rule == OptimizerKind::kMuon) visit(portion);
+    }
+  }
+
+  /// Moves a shard's momentum on, and fills those of `own` that lie in its unit.
+  void gather(const Shard& shard, std::span<Direction> own) const {
+    // A skipped update writes no direction, and the products should not run on stale memory.
+    const Tensor whole = flat_zeros(device_, direction_type(shard), whole_size(shard));
+    for_portions(shard, [&](const Portion& portion) {
+      const Extent& held = portion.shard.held;
+      launch(device_, MuonMomentum{.operands = portion.operands(step_),
+                                   .first_moment = portion.state[0],
+                                   .direction = whole.view({1, held.count}, held.first),
+                                   .momentum = settings_.momentum,
+                                   .is_nesterov = settings_.is_nesterov});
+    });
+    if (!shard.is_whole) {
+      const Tensor part = whole.view({1, shard.held.count}, shard.held.first);
+      replicas_of(shard).all_gather(part, whole).wait();
+    }
+    for (Direction& direction : own) {
+      if (direction.shard != &shard) continue;
+      direction.local = device_.empty(whole.type(), direction.placement().local);
+      launch(device_, Copy{.from = direction.parameter->within(whole), .to = {direction.local}});
+    }
+  }
+
+  /// The i-th direction is the work of the i-th rank along the tensor axis.
+  void orthogonalise_one_each(std::span<const Direction> directions) const {
+    const auto rank = static_cast<size_t>(mesh_.tensor.rank());
+    Tensor own;
+    for (size_t i = 0; i < directions.size(); ++i) {
+      const Tensor global = join(directions[i]);
+      if (i == rank) own = global;
+    }
+    if (own) {
+      const double scale = adams_size(own.shape());
+      own = orthogonalise(device_, std::move(own), settings_.newton_schulz_steps, scale);
+    }
+    for (size_t i = 0; i < directions.size(); ++i) {
+      split(i == rank ? own : zero_global(directions[i]), directions[i]);
+    }
+  }
+
+  Tensor zero_global(const Direction& direction) const {
+    const Shape shape = direction.placement().global;
+    return flat_zeros(device_, direction.local.type(), shape.size()).view(shape);
+  }
+
+  Tensor join(const Direction& direction) const {
+    const Tensor global = zero_global(direction);
+    for (const Piece& piece : direction.placement().pieces) {
+      if (piece.is_copy) continue;
+      launch(device_,
+             Copy{.from = direction.local.slice(piece.local), .to = {global.slice(piece.global)}});
+    }
+    return mesh_.tensor.all_reduce(global).wait();
+  }
+
+  /// `global` is zero on all ranks but one.
+  void split(const Tensor& global, const Direction& direction) const {
+    mesh_.tensor.all_reduce(global).wait();
+    for (const Piece& piece : direction.placement().pieces) {
+      launch(device_,
+             Copy{.from = global.slice(piece.global), .to = {direction.local.slice(piece.local)}});
+    }
+  }
+
+  /// Returns the directions of all that the shard holds.
+  Tensor scatter(const Shard& shard, std::span<Direction> own) const {
+    const Tensor whole = flat_zeros(device_, direction_type(shard), whole_size(shard));
+    for (Direction& direction : own) {
+      if (direction.shard != &shard) continue;
+      launch(device_, Copy{.from = direction.local, .to = {direction.parameter->within(whole)}});
+      direction.local = {};
+    }
+    Group& replicas = replicas_of(shard);
+    if (shard.is_whole) return replicas.all_reduce(whole).wait();
+    return replicas.reduce_scatter(whole, device_.empty(whole.type(), shard.master.shape())).wait();
+  }
+
+  void apply(const Shard& shard, const Tensor& directions) const {
+    for_portions(shard, [&](const Portion& portion) {
+      launch(device_,
+             MuonUpdate{portion.operands(step_), shard.within(directions, portion.shard.held)});
+    });
+  }
+
+  Device& device_;
+  Mesh& mesh_;
+  const OptimizerSettings& settings_;
+  const StepScalars& step_;
+  std::span<const Portion> portions_;
+};
+
+}  // namespace
+
+void muon_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
+               const StepScalars& step, std::span<const Shard> shards,
+               std::span<const Portion> portions) {
+  const Muon muon(device, mesh, settings, step, portions);
+  for (const bool of_experts : {false, true}) {
+    Round round;
+    for (const Shard& shard : shards) {
+      if (shard.unit->holds_experts == of_experts) round.add(shard);
+      if (muon.is_full(round)) muon.run(std::exchange(round, {}));
+    }
+    muon.run(round);
+  }
+}
+
+}  // namespace megalith

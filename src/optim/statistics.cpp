@@ -1,0 +1,89 @@
+#include "optim/statistics.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "kernels/sum.h"
+
+namespace megalith {
+namespace {
+
+using enum SumMagnitudes::Total;
+
+enum Quantity { kWeights, kGradient, kFirstMoment, kSecondMoment, kQuantities };
+
+/// What is known of one quantity: SumMagnitudes' totals, and the count of elements.
+constexpr int kCount = kTotals;
+using Row = std::array<double, kCount + 1>;
+using Table = std::array<Row, kQuantities>;
+
+template <class Visit>
+void for_buffers(std::span<const Portion> portions, bool with_state, const Visit& visit) {
+  for (const Portion& portion : portions) {
+    visit(kWeights, portion.shard, portion.shard.master);
+    visit(kGradient, portion.shard, portion.shard.gradient);
+    if (!with_state) continue;
+    const std::vector<std::string_view> names = state_names(portion.rule);
+    for (size_t i = 0; i < names.size(); ++i) {
+      visit(names[i] == ".second_moment" ? kSecondMoment : kFirstMoment, portion.shard,
+            portion.state[i]);
+    }
+  }
+}
+
+Tensor measure_own(Device& device, std::span<const Portion> portions, bool with_state) {
+  Table counts{};
+  for_buffers(portions, with_state, [&](Quantity quantity, const Shard& shard, const Tensor&) {
+    counts.at(quantity)[kCount] += static_cast<double>(shard.owned_count());
+  });
+  Tensor table = device.empty(DType::kF64, {kQuantities, kCount + 1});
+  device.upload(counts.data(), table);
+  for_buffers(portions, with_state, [&](Quantity quantity, const Shard& shard, const Tensor& flat) {
+    for (const Tensor& part : shard.owned_parts(flat)) {
+      launch(device, SumMagnitudes{part, table.slice({quantity, 0, {1, kTotals}})});
+    }
+  });
+  return table;
+}
+
+Row join(const std::vector<Table>& tables, Quantity quantity) {
+  Row joined{};
+  for (const Table& table : tables) {
+    for (size_t i = 0; i < joined.size(); ++i) {
+      const double term = table.at(quantity).at(i);
+      joined.at(i) = i == kLargest ? std::max(joined.at(i), term) : joined.at(i) + term;
+    }
+  }
+  return joined;
+}
+
+Magnitudes magnitudes_of(const Row& row) {
+  return {std::sqrt(row[kSquares]), row[kMagnitudes], row[kLargest]};
+}
+
+}  // namespace
+
+ModelStatistics measure_model(Device& device, Group& all, std::span<const Portion> portions,
+                              bool with_state) {
+  const Tensor own = measure_own(device, portions, with_state);
+  const Tensor gathered = device.empty(DType::kF64, {all.size(), own.size()});
+  std::vector<Table> tables(all.size());
+  device.download(all.all_gather(own, gathered).wait(), tables.data());
+
+  const Row gradient = join(tables, kGradient);
+  ModelStatistics statistics{
+      .weights = magnitudes_of(join(tables, kWeights)),
+      .zero_gradients = static_cast<int64_t>(gradient[kCount] - gradient[kNonZeros])};
+  if (const Row first = join(tables, kFirstMoment); first[kCount] > 0) {
+    statistics.first_moment = magnitudes_of(first);
+  }
+  if (const Row second = join(tables, kSecondMoment); second[kCount] > 0) {
+    statistics.second_moment = magnitudes_of(second);
+    statistics.second_moment_root =
+        Magnitudes{std::sqrt(second[kMagnitudes]), second[kRoots], std::sqrt(second[kLargest])};
+  }
+  return statistics;
+}
+
+}  // namespace megalith

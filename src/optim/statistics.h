@@ -1,0 +1,33 @@
+// Numbers that describe the whole model. Every element counts once, so they are the same on every
+// layout.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "comm/group.h"
+#include "optim/portion.h"
+
+namespace megalith {
+
+struct Magnitudes {
+  double l2 = 0;
+  double l1 = 0;
+  double largest = 0;
+};
+
+struct ModelStatistics {
+  Magnitudes weights;          ///< Of the master weights.
+  int64_t zero_gradients = 0;  ///< Elements of the last gradient.
+
+  /// Where the optimizer has them. SGD's velocity is a first moment, and Adagrad's sum a second.
+  std::optional<Magnitudes> first_moment;
+  std::optional<Magnitudes> second_moment;
+  std::optional<Magnitudes> second_moment_root;
+};
+
+/// All ranks of the job call it together, and it waits for the device.
+ModelStatistics measure_model(Device& device, Group& all, std::span<const Portion> portions,
+                              bool with_state);
+
+}  // namespace megalith
