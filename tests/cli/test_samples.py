@@ -7,17 +7,15 @@ import numpy as np
 import pytest
 import sentencepiece
 from program import refused, run
-from token_files import preprocess_ids, preprocess_texts, write_index, write_tokens
+from token_files import (
+    first_ids,
+    numbered,
+    preprocess_ids,
+    preprocess_texts,
+    write_index,
+    write_tokens,
+)
 from training import EOD, GPT2, NO_TARGET
-
-
-def numbered(prefix, numbers, id_type=np.uint16):
-    """Each document is one sample long, and holds nothing but its number."""
-    return write_tokens(prefix, [[number] * 32 for number in numbers], id_type)
-
-
-def first_ids(samples):
-    return [sample["input_ids"][0] for sample in samples]
 
 
 def test_standard_output_is_one_object_for_each_sample(trainer):

@@ -54,7 +54,8 @@ TEST(BatchLoader, GivesTheStreamWhateverTheMicroBatchSize) {
   const Dataset dataset(settings);
   for (const int64_t micro_batch_size : {1, 3, 4, 6}) {
     SampleStream stream(dataset, Split::kTrain);
-    BatchLoader loader(stream, {6, micro_batch_size});
+    BatchLoader loader(SampleStream(dataset, Split::kTrain, stream.position()),
+                       {6, micro_batch_size});
     for (int step = 0; step < 20; ++step) {
       const GlobalBatch& batch = loader.next();
       int64_t left = 6;
@@ -76,7 +77,9 @@ TEST(BatchLoader, GivesEachRankItsRunOfAGrowingBatch) {
   const BatchSizes sizes{.global = 24, .micro = 2, .data_ranks = 3, .ramp = {{6, 6, 60}}};
   SampleStream stream(dataset, Split::kTrain);
   std::deque<BatchLoader> ranks;
-  for (int64_t rank = 0; rank < 3; ++rank) ranks.emplace_back(stream, sizes, rank);
+  for (int64_t rank = 0; rank < 3; ++rank) {
+    ranks.emplace_back(SampleStream(dataset, Split::kTrain, stream.position()), sizes, rank);
+  }
   Ids expected_sizes = {6, 6, 6, 6, 12, 12, 18};
   expected_sizes.resize(200, 24);
   for (const int64_t size : expected_sizes) {
