@@ -1,4 +1,4 @@
-"""Data lists and files for each split: the mixture, changes on resuming, validation and start-up."""
+"""Data lists and files for each split: the mixture, resuming, validation and start-up."""
 
 import json
 import shutil

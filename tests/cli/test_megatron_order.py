@@ -103,7 +103,7 @@ def test_ties_in_a_blend_of_many_files_fall_as_in_numpy(tmp_path, count):
 
 
 def test_the_number_of_epochs_can_be_forced(tmp_path):
-    # This run is 4 epochs long of itself, and shuffles them together. So does a longer one, if told.
+    # This run shuffles its 4 epochs together. So does a longer one that is told to make 4.
     case = golden("gpt_single_joint_last_epoch")
     longer = [flags_of(case["settings"], tmp_path), "--count 40 --train-iters 100"]
     assert texts(samples(longer)) != case["first_40_train_samples"]
