@@ -42,11 +42,16 @@ int64_t cuda_workspace(const Hardware& /*card*/, const Attention& pass) {
 int64_t cuda_workspace(const Hardware& card, const AttentionBackward& pass) {
   const AttentionOperands& operands = pass.operands;
   const int64_t sums = operands.log_sums.bytes();
-  if (operands.q.type() == DType::kF32 || operands.dropout) return sums;
+  if (operands.q.type() == DType::kF32 || operands.dropout || operands.distance_bias) {
+    // Our own kernels keep a part of the bias's gradient for each tile of 64 queries.
+    const int64_t tiles = operands.q.rows() / 64 + operands.query_segments.count();
+    return sums + tiles * pass.bias_gradient.tensor.bytes();
+  }
   const int64_t sums_of_gradients = 2 * sums + operands.q.size() * size_of(DType::kF32);
   if (card.fast_attention) return sums_of_gradients;
   const int64_t length = operands.query_segments.longest;
-  const int64_t row_bytes = operands.heads() * length * size_of(operands.q.type());
+  const int64_t row_bytes =
+      operands.heads() * operands.key_segments.longest * size_of(operands.q.type());
   const int64_t sequences =
       std::min(operands.query_segments.count(), card.memory_bytes / 16 / length / row_bytes);
   return sums_of_gradients + sequences * length * row_bytes;

@@ -8,6 +8,9 @@
 namespace megalith {
 namespace {
 
+using enum CudnnAttention::Role;
+using enum CudnnAttention::TableRow;
+
 class EmulatedCudnn final : public Cudnn {
  public:
   explicit EmulatedCudnn(cudaStream_t stream) : stream_(stream) {}
@@ -18,42 +21,66 @@ class EmulatedCudnn final : public Cudnn {
     return kWorkspaceBytes;
   }
 
-  void run(const CudnnAttention& call, float* log_sums, void* workspace) override {
-    emulation::machine().cudnn_batches.push_back(call.sequences());
+  void run(const CudnnAttention& call, float* log_sums, int32_t* table, void* workspace) override {
+    emulation::machine().cudnn_batches.push_back(call.sequences);
     // The queue must not keep the tensors alive, so the work is done at once.
     cudaStreamSynchronize(stream_);
     std::fill_n(static_cast<unsigned char*>(workspace), kWorkspaceBytes, 0xff);
-    const AttentionOperands operands = operands_of(call);
-    const auto for_each_sum = [&](const auto& body) {
-      float* theirs = log_sums;
-      for (int64_t first = 0; first < call.q.rows(); first += call.length) {
-        for (int64_t head = 0; head < call.heads(); ++head) {
-          for (int64_t token = first; token < first + call.length; ++token) {
-            body(*operands.log_sums.data<float>(token, head), *theirs++);
-          }
-        }
-      }
-    };
-    if (call.is_backward()) {
-      for_each_sum([](float& ours, float theirs) { ours = theirs; });
-      launch(cpu_, AttentionBackward{operands, call.out_gradient, call.q_gradient, call.k_gradient,
-                                     call.v_gradient});
-    } else {
-      launch(cpu_, Attention{operands});
-      for_each_sum([](float ours, float& theirs) { theirs = ours; });
+    for (int64_t i = 0; i < call.sequences; ++i) {
+      attend(call, sequence_of(call, table, i), log_sums + i * call.heads() * call.query_length);
     }
   }
 
  private:
+  using Tensors = std::array<Tensor, kRoles>;
+
   static constexpr int64_t kWorkspaceBytes = 1000;
 
-  AttentionOperands operands_of(const CudnnAttention& call) {
-    std::vector<int64_t> offsets;
-    for (int64_t i = 0; i <= call.sequences(); ++i) offsets.push_back(i * call.length);
-    const Segments segments = {cpu_.indices(offsets), call.length};
-    const Tensor log_sums = cpu_.empty(DType::kF32, {call.q.rows(), call.heads()});
-    return {call.q,   call.k, call.v, call.head_size, {},      0, segments,
-            segments, {},     {},     call.out,       log_sums};
+  static Tensors sequence_of(const CudnnAttention& call, const int32_t* table, int64_t i) {
+    const auto entry = [&](int row) { return table[row * call.table_stride() + i]; };
+    Tensors tensors = call.tensors;
+    for (int role = 0; role < kRoles; ++role) {
+      Tensor& tensor = tensors[role];
+      if (!tensor) continue;
+      const int64_t length = call.length_of(role);
+      tensor = call.is_ragged ? tensor.row_range(entry(role) / tensor.stride(),
+                                                 entry(role < kK ? kQueryLengths : kKeyLengths))
+                              : tensor.row_range(i * length, length);
+    }
+    return tensors;
+  }
+
+  Segments whole(const Tensor& tensor) {
+    return {cpu_.indices(std::array<int64_t, 2>{0, tensor.rows()}), tensor.rows()};
+  }
+
+  void attend(const CudnnAttention& call, const Tensors& tensors, float* log_sums) {
+    const Tensor ours = cpu_.empty(DType::kF32, {tensors[kQ].rows(), call.heads()});
+    const AttentionOperands operands = {.q = tensors[kQ],
+                                        .k = tensors[kK],
+                                        .v = tensors[kV],
+                                        .head_size = call.head_size,
+                                        .sight = {call.is_causal, call.window},
+                                        .scale = call.scale,
+                                        .query_segments = whole(tensors[kQ]),
+                                        .key_segments = whole(tensors[kK]),
+                                        .out = tensors[kOut],
+                                        .log_sums = ours};
+    const auto for_each_sum = [&](const auto& body) {
+      for (int64_t head = 0; head < call.heads(); ++head) {
+        for (int64_t token = 0; token < ours.rows(); ++token) {
+          body(*ours.data<float>(token, head), log_sums[head * call.query_length + token]);
+        }
+      }
+    };
+    if (call.is_backward()) {
+      for_each_sum([](float& own, float theirs) { own = theirs; });
+      launch(cpu_, AttentionBackward{operands, tensors[kOutGradient], tensors[kQGradient],
+                                     tensors[kKGradient], tensors[kVGradient]});
+    } else {
+      launch(cpu_, Attention{operands});
+      for_each_sum([](float own, float& theirs) { theirs = own; });
+    }
   }
 
   cudaStream_t stream_;

@@ -79,9 +79,10 @@ struct Passes {
   std::vector<float> k_gradient;
 };
 
-/// Both passes over six sequences, with 4 heads over 2.
-Passes attend(Device& device, DType type, int64_t length, int64_t head_size) {
-  const int64_t tokens = 6 * length;
+/// Both passes over six sequences, with 4 heads over 2. The last may lack some tokens.
+Passes attend(Device& device, DType type, int64_t length, int64_t head_size, Sight sight = {},
+              int64_t lacking = 0) {
+  const int64_t tokens = 6 * length - lacking;
   uint64_t draws = 0;
   const auto random = [&](int64_t heads) {
     const Tensor floats = device.empty(DType::kF32, {tokens, heads * head_size});
@@ -91,14 +92,15 @@ Passes attend(Device& device, DType type, int64_t length, int64_t head_size) {
     return rounded;
   };
   std::vector<int64_t> offsets;
-  for (int64_t first = 0; first <= tokens; first += length) offsets.push_back(first);
+  for (int64_t first = 0; first < tokens; first += length) offsets.push_back(first);
+  offsets.push_back(tokens);
   const Segments segments = {device.indices(offsets), length};
   const Tensor log_sums = device.empty(DType::kF32, {tokens, 4});
   const AttentionBackward backward = {{random(4),
                                        random(2),
                                        random(2),
                                        head_size,
-                                       {},
+                                       sight,
                                        0.25F,
                                        segments,
                                        segments,
@@ -127,6 +129,15 @@ TEST(CudaAttention, GivesCudnnOnlyWhatSuitsIt) {
   EXPECT_EQ(attend(*open_on({}), DType::kF32, 64, 8).cudnn_batches, Batches{});
   EXPECT_EQ(attend(*open_on({}), DType::kBF16, 17, 8).cudnn_batches, Batches{});
   EXPECT_EQ(attend(*open_on({}), DType::kBF16, 64, 6).cudnn_batches, Batches{});
+}
+
+TEST(CudaAttention, GivesCudnnUnequalLengthsOnlyWithoutCausality) {
+  const auto batches = [](Sight sight, int64_t lacking) {
+    return attend(*open_on({}), DType::kBF16, 64, 8, sight, lacking).cudnn_batches;
+  };
+  EXPECT_EQ(batches({.is_causal = false}, 9), (Batches{6, 6}));
+  EXPECT_EQ(batches({.window = 20}, 0), (Batches{6, 6}));
+  EXPECT_EQ(batches({}, 9), Batches{});
 }
 
 TEST(CudaAttention, BoundsTheScoresThatCudnnKeeps) {

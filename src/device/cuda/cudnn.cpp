@@ -3,7 +3,7 @@
 
 #include <dlfcn.h>
 
-#include <cmath>
+#include <bit>
 #include <map>
 #include <string_view>
 #include <unordered_map>
@@ -41,39 +41,29 @@ namespace {
 
 namespace frontend = cudnn_frontend;
 using frontend::graph::Graph;
-using Node = std::shared_ptr<frontend::graph::Tensor_attributes>;
+using Attributes = frontend::graph::Tensor_attributes;
+using Node = std::shared_ptr<Attributes>;
+using enum CudnnAttention::Role;
+using enum CudnnAttention::TableRow;
 
-/// The names by which a graph knows its tensors.
-enum Uid : int64_t {
-  kQ = 1,
-  kK,
-  kV,
-  kOut,
-  kOutGradient,
-  kQGradient,
-  kKGradient,
-  kVGradient,
-  kLogSums
-};
-
-std::map<Uid, const Tensor*> tensors_of(const CudnnAttention& call) {
-  std::map<Uid, const Tensor*> tensors = {
-      {kQ, &call.q}, {kK, &call.k}, {kV, &call.v}, {kOut, &call.out}};
-  if (call.is_backward()) {
-    tensors.insert({{kOutGradient, &call.out_gradient},
-                    {kQGradient, &call.q_gradient},
-                    {kKGradient, &call.k_gradient},
-                    {kVGradient, &call.v_gradient}});
-  }
-  return tensors;
-}
+// The numbers by which a graph knows its tensors.
+constexpr int64_t kLogSumsUid = 1;
+int64_t uid_of_tensor(int role) { return 100 + role; }
+int64_t uid_of_table_row(int row) { return 200 + row; }
 
 /// All that a graph knows about a call.
 std::vector<int64_t> form_of(const CudnnAttention& call) {
-  std::vector<int64_t> form = {static_cast<int64_t>(call.q.type()), call.sequences(), call.length,
-                               call.head_size};
-  for (const auto& [uid, tensor] : tensors_of(call)) {
-    form.insert(form.end(), {tensor->columns(), tensor->stride()});
+  std::vector<int64_t> form = {static_cast<int64_t>(call.tensors[kQ].type()),
+                               call.sequences,
+                               call.query_length,
+                               call.key_length,
+                               call.is_ragged,
+                               call.head_size,
+                               std::bit_cast<int32_t>(call.scale),
+                               call.is_causal,
+                               call.window};
+  for (const Tensor& tensor : call.tensors) {
+    if (tensor) form.insert(form.end(), {tensor.columns(), tensor.stride()});
   }
   return form;
 }
@@ -81,24 +71,28 @@ std::vector<int64_t> form_of(const CudnnAttention& call) {
 class GraphWriter {
  public:
   GraphWriter(Graph& graph, const CudnnAttention& call) : graph_(graph), call_(call) {
-    const bool is_bf16 = call.q.type() == DType::kBF16;
+    const bool is_bf16 = call.tensors[kQ].type() == DType::kBF16;
     graph.set_io_data_type(is_bf16 ? frontend::DataType_t::BFLOAT16 : frontend::DataType_t::HALF)
         .set_intermediate_data_type(frontend::DataType_t::FLOAT)
         .set_compute_data_type(frontend::DataType_t::FLOAT);
   }
 
   void write_forward() {
-    auto options = causal<frontend::graph::SDPA_attributes>().set_generate_stats(true);
+    auto options = options_of<frontend::graph::SDPA_attributes>().set_generate_stats(true);
     const auto [out, log_sums] = graph_.sdpa(input(kQ), input(kK), input(kV), options);
     describe(out->set_output(true), kOut);
-    describe(log_sums->set_output(true), kLogSums);
+    describe_log_sums(log_sums->set_output(true));
   }
 
   void write_backward(bool repeatable) {
     auto options =
-        causal<frontend::graph::SDPA_backward_attributes>().set_deterministic_algorithm(repeatable);
-    const auto [q, k, v] = graph_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut),
-                                                input(kOutGradient), input(kLogSums), options);
+        options_of<frontend::graph::SDPA_backward_attributes>().set_deterministic_algorithm(
+            repeatable);
+    Attributes log_sums;
+    describe_log_sums(log_sums);
+    const auto [q, k, v] =
+        graph_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut), input(kOutGradient),
+                             graph_.tensor(log_sums), options);
     describe(q->set_output(true), kQGradient);
     describe(k->set_output(true), kKGradient);
     describe(v->set_output(true), kVGradient);
@@ -106,34 +100,53 @@ class GraphWriter {
 
  private:
   template <class Options>
-  Options causal() const {
+  Options options_of() {
     Options options;
-    options.set_attn_scale(1 / std::sqrt(static_cast<float>(call_.head_size)))
-        .set_diagonal_alignment(frontend::DiagonalAlignment_t::TOP_LEFT)
-        .set_diagonal_band_right_bound(0);
+    options.set_attn_scale(call_.scale);
+    if (call_.is_causal) {
+      options.set_diagonal_alignment(frontend::DiagonalAlignment_t::TOP_LEFT)
+          .set_diagonal_band_right_bound(0);
+    }
+    if (call_.window > 0) options.set_diagonal_band_left_bound(static_cast<int>(call_.window));
+    if (call_.is_ragged) {
+      options.set_padding_mask(true)
+          .set_seq_len_q(table_row(kQueryLengths, call_.sequences))
+          .set_seq_len_kv(table_row(kKeyLengths, call_.sequences));
+    }
     return options;
   }
 
   /// cuDNN orders dimensions as [sequences, heads, length, channels], whatever their strides.
-  void describe(frontend::graph::Tensor_attributes& node, Uid uid) const {
-    const int64_t length = call_.length;
+  void describe(Attributes& node, int role) {
+    const Tensor& tensor = call_.tensors[role];
+    const int64_t length = call_.length_of(role);
     const int64_t head_size = call_.head_size;
-    node.set_uid(uid);
-    if (uid == kLogSums) {
-      node.set_dim({call_.sequences(), call_.heads(), length, 1})
-          .set_stride({call_.heads() * length, length, 1, 1})
-          .set_data_type(frontend::DataType_t::FLOAT);
-    } else {
-      const Tensor& tensor = *tensors_of(call_).at(uid);
-      node.set_dim({call_.sequences(), tensor.columns() / head_size, length, head_size})
-          .set_stride({length * tensor.stride(), head_size, tensor.stride(), 1});
-    }
+    node.set_uid(uid_of_tensor(role))
+        .set_dim({call_.sequences, tensor.columns() / head_size, length, head_size})
+        .set_stride({length * tensor.stride(), head_size, tensor.stride(), 1});
+    if (call_.is_ragged) node.set_ragged_offset(table_row(role, call_.sequences + 1));
   }
 
-  Node input(Uid uid) {
-    frontend::graph::Tensor_attributes node;
-    describe(node, uid);
+  void describe_log_sums(Attributes& node) const {
+    const int64_t length = call_.query_length;
+    node.set_uid(kLogSumsUid)
+        .set_dim({call_.sequences, call_.heads(), length, 1})
+        .set_stride({call_.heads() * length, length, 1, 1})
+        .set_data_type(frontend::DataType_t::FLOAT);
+  }
+
+  Node input(int role) {
+    Attributes node;
+    describe(node, role);
     return graph_.tensor(node);
+  }
+
+  Node table_row(int row, int64_t size) {
+    return graph_.tensor(Attributes()
+                             .set_uid(uid_of_table_row(row))
+                             .set_dim({size, 1, 1, 1})
+                             .set_stride({1, 1, 1, 1})
+                             .set_data_type(frontend::DataType_t::INT32));
   }
 
   Graph& graph_;
@@ -152,9 +165,13 @@ class LoadedCudnn final : public Cudnn {
     return place->second->get_workspace_size();
   }
 
-  void run(const CudnnAttention& call, float* log_sums, void* workspace) override {
-    std::unordered_map<int64_t, void*> addresses = {{kLogSums, log_sums}};
-    for (const auto& [uid, tensor] : tensors_of(call)) addresses[uid] = tensor->data();
+  void run(const CudnnAttention& call, float* log_sums, int32_t* table, void* workspace) override {
+    std::unordered_map<int64_t, void*> addresses = {{kLogSumsUid, log_sums}};
+    for (int row = 0; row < kTableRows; ++row) {
+      if (row < kRoles && !call.tensors[row]) continue;
+      if (row < kRoles) addresses[uid_of_tensor(row)] = call.tensors[row].data();
+      if (call.is_ragged) addresses[uid_of_table_row(row)] = table + row * call.table_stride();
+    }
     auto status = graphs_.at(form_of(call))->execute(handle_.get(), addresses, workspace);
     if (status.is_bad()) fail("cuDNN's attention failed: {}", status.get_message());
   }
@@ -185,7 +202,7 @@ class LoadedCudnn final : public Cudnn {
     note(
         "note: attention over {} tokens with heads of {} runs on a slower kernel, as cuDNN "
         "refuses it: {:.400}",
-        call.length, call.head_size, reason);
+        call.key_length, call.head_size, reason);
   }
 
   Owned<cudnnHandle_t, cudnnStatus_t> handle_;

@@ -1,27 +1,42 @@
-// Causal attention through cuDNN, for sequences of one length that lie one after the other.
+// Attention through cuDNN, for sequences that lie one after the other.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "base/integers.h"
 #include "device/cuda/runtime.h"
 #include "device/tensor.h"
 
 namespace megalith {
 
-/// The tensors are bf16 or fp16 [sequences * length, heads * head_size], and each of their rows
-/// starts on a multiple of 16 bytes.
+/// The tensors are bf16 or fp16 [tokens, heads * head_size], and each of their rows starts on a
+/// multiple of 16 bytes.
 struct CudnnAttention {
-  int64_t length = 0;
-  int64_t head_size = 0;
-  Tensor q, k, v, out;
-  /// With these it is the backward pass, which reads `out` and the log sums.
-  Tensor out_gradient, q_gradient, k_gradient, v_gradient;
+  /// The first four have a row for each query, and the others for each key. With the gradients it
+  /// is the backward pass, which reads the output and the log sums.
+  enum Role { kQ, kOut, kOutGradient, kQGradient, kK, kV, kKGradient, kVGradient, kRoles };
 
-  int64_t sequences() const { return q.rows() / length; }
-  int64_t heads() const { return q.columns() / head_size; }
-  bool is_backward() const { return static_cast<bool>(out_gradient); }
+  /// Ragged sequences come with a table of int32. Its row for a role has the element at which each
+  /// sequence starts, and the end of the last. These rows follow.
+  enum TableRow { kQueryLengths = kRoles, kKeyLengths, kTableRows };
+
+  int64_t sequences = 0;
+  int64_t query_length = 0;
+  int64_t key_length = 0;
+  bool is_ragged = false;  ///< The two lengths are then only upper bounds.
+  int64_t head_size = 0;
+  float scale = 0;
+  bool is_causal = false;  ///< The two lengths are then the same.
+  int64_t window = 0;      ///< The keys that a causal query sees, with its own; 0 for all.
+  std::array<Tensor, kRoles> tensors;
+
+  int64_t heads() const { return tensors[kQ].columns() / head_size; }
+  int64_t length_of(int role) const { return role < kK ? query_length : key_length; }
+  bool is_backward() const { return static_cast<bool>(tensors[kOutGradient]); }
+  int64_t table_stride() const { return round_up(sequences + 1, 4); }
 };
 
 class Cudnn {
@@ -32,9 +47,10 @@ class Cudnn {
   /// of workspace that it needs, or nothing if cuDNN refuses the form.
   virtual std::optional<int64_t> prepare(const CudnnAttention& call) = 0;
 
-  /// `log_sums` is [sequences, heads, length]. Before version 9.26 cuDNN accepts other strides, but
-  /// some of its backward kernels ignore them.
-  virtual void run(const CudnnAttention& call, float* log_sums, void* workspace) = 0;
+  /// `log_sums` is [sequences, heads, query_length]. Before version 9.26 cuDNN accepts other
+  /// strides, but some of its backward kernels ignore them.
+  virtual void run(const CudnnAttention& call, float* log_sums, int32_t* table,
+                   void* workspace) = 0;
 };
 
 struct OpenedCudnn {

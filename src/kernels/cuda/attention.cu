@@ -2,7 +2,7 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
 
 #include "device/cuda/cudnn.h"
 #include "kernels/cuda/grid.h"
@@ -12,6 +12,8 @@ namespace megalith {
 namespace {
 
 using namespace gpu;
+using enum CudnnAttention::Role;
+using enum CudnnAttention::TableRow;
 
 /// Shorter sequences fit one of our tiles, and are not worth a plan.
 constexpr int64_t kShortestForCudnn = 64;
@@ -20,56 +22,111 @@ constexpr int64_t kShortestForCudnn = 64;
 /// of what is free would make the choice, and so the bits, differ from run to run.
 constexpr int64_t kPartsOfCard = 16;
 
-std::array<Tensor*, 8> tensors_of(CudnnAttention& call) {
-  return {&call.q,          &call.k,          &call.v,         &call.out, &call.out_gradient,
-          &call.q_gradient, &call.k_gradient, &call.v_gradient};
-}
+/// The bound on ragged lengths is rounded up to this, so that a run needs few plans.
+constexpr int64_t kLengthStep = 128;
 
 /// cuDNN reads whole vectors, and some of its kernels count elements in 32 bits.
-bool suits_cudnn(const Tensor* tensor) {
-  return !*tensor || (is_vector_aligned(tensor->data()) && tensor->stride() % kGroup == 0 &&
-                      tensor->rows() * tensor->stride() <= INT32_MAX);
+bool is_readable(const Tensor& tensor) {
+  return !tensor || (is_vector_aligned(tensor.data()) && tensor.stride() % kGroup == 0 &&
+                     tensor.rows() * tensor.stride() <= INT32_MAX);
 }
 
-/// Dropout stays with us: cuDNN's mask would change with the batching.
+bool is_ragged(const AttentionOperands& operands) {
+  const int64_t count = operands.query_segments.count();
+  return count * operands.query_segments.longest != operands.q.rows() ||
+         count * operands.key_segments.longest != operands.k.rows();
+}
+
+/// Dropout stays with us: cuDNN's mask would change with the batching. So does a bias, which it
+/// takes only for every pair of places; and so do causal documents, of which each micro-batch has
+/// another number, and would need another plan.
 bool suits_cudnn(const AttentionOperands& operands) {
-  const Segments& segments = operands.query_segments;
-  const auto is_regular = [&](const Segments& some) {
-    return some.longest == segments.longest && some.count() * some.longest == operands.k.rows();
-  };
-  return operands.q.type() != DType::kF32 && !operands.dropout &&
-         operands.head_size % kGroup == 0 && segments.longest >= kShortestForCudnn &&
-         operands.q.rows() == operands.k.rows() && is_regular(segments) &&
-         is_regular(operands.key_segments);
+  if (operands.sight.is_causal && (is_ragged(operands) || operands.q.rows() != operands.k.rows()))
+    return false;
+  return operands.q.type() != DType::kF32 && !operands.dropout && !operands.distance_bias &&
+         operands.head_size % kGroup == 0 &&
+         std::min(operands.query_segments.longest, operands.key_segments.longest) >=
+             kShortestForCudnn;
+}
+
+CudnnAttention call_of(const AttentionBackward& pass) {
+  const AttentionOperands& operands = pass.operands;
+  const int64_t step = is_ragged(operands) ? kLengthStep : 1;
+  const int64_t window = operands.sight.window;
+  return {.sequences = operands.query_segments.count(),
+          .query_length = round_up(operands.query_segments.longest, step),
+          .key_length = round_up(operands.key_segments.longest, step),
+          .is_ragged = is_ragged(operands),
+          .head_size = operands.head_size,
+          .scale = operands.scale != 0 ? operands.scale
+                                       : 1 / std::sqrt(static_cast<float>(operands.head_size)),
+          .is_causal = operands.sight.is_causal,
+          .window = window < operands.key_segments.longest ? window : 0,
+          .tensors = {operands.q, operands.out, pass.out_gradient, pass.q_gradient, operands.k,
+                      operands.v, pass.k_gradient, pass.v_gradient}};
 }
 
 /// How many sequences cuDNN is given at once: a divisor, so that one plan serves. 0 if none fits.
+/// Ragged ones go together or not at all, as only the device knows where they start.
 int64_t sequences_at_once(const CudaDevice& device, const CudnnAttention& call) {
-  if (!call.is_backward() || device.allows_fast_attention()) return call.sequences();
-  const int64_t score_bytes = call.heads() * call.length * call.length * size_of(call.q.type());
-  int64_t count = std::min(call.sequences(), device.capacity_bytes() / kPartsOfCard / score_bytes);
-  while (count > 0 && call.sequences() % count != 0) --count;
+  if (!call.is_backward() || device.allows_fast_attention()) return call.sequences;
+  const int64_t score_bytes =
+      call.heads() * call.query_length * call.key_length * size_of(call.tensors[kQ].type());
+  int64_t count = std::min(call.sequences, device.capacity_bytes() / kPartsOfCard / score_bytes);
+  if (call.is_ragged && count < call.sequences) return 0;
+  while (count > 0 && call.sequences % count != 0) --count;
   return count;
 }
 
-CudnnAttention rows_of(CudnnAttention call, int64_t first, int64_t count) {
-  for (Tensor* tensor : tensors_of(call)) {
-    if (*tensor) *tensor = tensor->row_range(first, count);
+CudnnAttention part_of(CudnnAttention call, int64_t first, int64_t count) {
+  if (count == call.sequences) return call;
+  call.sequences = count;
+  for (int role = 0; role < kRoles; ++role) {
+    Tensor& tensor = call.tensors[role];
+    if (tensor)
+      tensor = tensor.row_range(first * call.length_of(role), count * call.length_of(role));
   }
   return call;
 }
 
-/// Copies between our [sequences * length, heads] and cuDNN's [sequences, heads, length].
-void exchange_log_sums(CudaDevice& device, const Tensor& tensor, float* theirs, int64_t length,
-                       bool to_cudnn) {
-  const auto ours = matrix<float>(tensor);
-  for_each_thread(device, tensor.size(), [=] __device__(int64_t i) {
+struct Strides {
+  int64_t of[kRoles];
+};
+
+void write_table(CudaDevice& device, const AttentionOperands& operands, const CudnnAttention& call,
+                 int32_t* table) {
+  Strides strides = {};
+  for (int role = 0; role < kRoles; ++role) strides.of[role] = call.tensors[role].stride();
+  const int64_t* queries = operands.query_segments.offsets.data<int64_t>();
+  const int64_t* keys = operands.key_segments.offsets.data<int64_t>();
+  const Matrix<int32_t> out = {table, kTableRows, call.sequences + 1, call.table_stride()};
+  for_each_thread(device, out.columns, [=] __device__(int64_t i) {
+    for (int role = 0; role < kRoles; ++role) {
+      out.at(role, i) = static_cast<int32_t>((role < kK ? queries : keys)[i] * strides.of[role]);
+    }
+    if (i + 1 == out.columns) return;
+    out.at(kQueryLengths, i) = static_cast<int32_t>(queries[i + 1] - queries[i]);
+    out.at(kKeyLengths, i) = static_cast<int32_t>(keys[i + 1] - keys[i]);
+  });
+}
+
+/// Copies between our [tokens, heads] and cuDNN's [sequences, heads, length], for the sequences of
+/// a call, from the segment `first` on.
+void exchange_log_sums(CudaDevice& device, const AttentionOperands& operands,
+                       const CudnnAttention& call, int64_t first, float* theirs) {
+  const auto ours = matrix<float>(operands.log_sums);
+  const int64_t* offsets = operands.query_segments.offsets.data<int64_t>(first);
+  const int64_t length = call.query_length;
+  const bool to_cudnn = call.is_backward();
+  for_each_thread(device, call.sequences * ours.columns * length, [=] __device__(int64_t i) {
     const int64_t sequence = i / length / ours.columns;
-    float& own = ours.at(sequence * length + i % length, i / length % ours.columns);
+    const int64_t head = i / length % ours.columns;
+    const int64_t token = offsets[sequence] + i % length;
+    const bool exists = token < offsets[sequence + 1];
     if (to_cudnn) {
-      theirs[i] = own;
-    } else {
-      own = theirs[i];
+      theirs[i] = exists ? ours.at(token, head) : 0;
+    } else if (exists) {
+      ours.at(token, head) = theirs[i];
     }
   });
 }
@@ -79,32 +136,25 @@ void exchange_log_sums(CudaDevice& device, const Tensor& tensor, float* theirs, 
 bool try_cudnn(CudaDevice& device, const AttentionBackward& pass) {
   const AttentionOperands& operands = pass.operands;
   if (device.cudnn() == nullptr || !suits_cudnn(operands)) return false;
-  CudnnAttention whole = {operands.query_segments.longest,
-                          operands.head_size,
-                          operands.q,
-                          operands.k,
-                          operands.v,
-                          operands.out,
-                          pass.out_gradient,
-                          pass.q_gradient,
-                          pass.k_gradient,
-                          pass.v_gradient};
-  for (const Tensor* tensor : tensors_of(whole)) {
-    if (!suits_cudnn(tensor)) return false;
-  }
-  const int64_t rows = sequences_at_once(device, whole) * whole.length;
-  if (rows == 0) return false;
-  const std::optional<int64_t> needed = device.cudnn()->prepare(rows_of(whole, 0, rows));
+  const CudnnAttention whole = call_of(pass);
+  if (!std::ranges::all_of(whole.tensors, is_readable)) return false;
+  const int64_t count = sequences_at_once(device, whole);
+  if (count == 0) return false;
+  const std::optional<int64_t> needed = device.cudnn()->prepare(part_of(whole, 0, count));
   if (!needed) return false;
 
-  const int64_t sums_bytes = round_up(operands.log_sums.bytes(), Arena::kAlignment);
-  auto* workspace = static_cast<std::byte*>(device.workspace(sums_bytes + *needed));
-  auto* theirs = reinterpret_cast<float*>(workspace);
-  for (int64_t first = 0; first < whole.q.rows(); first += rows) {
-    const Tensor ours = operands.log_sums.row_range(first, rows);
-    if (whole.is_backward()) exchange_log_sums(device, ours, theirs, whole.length, true);
-    device.cudnn()->run(rows_of(whole, first, rows), theirs, workspace + sums_bytes);
-    if (!whole.is_backward()) exchange_log_sums(device, ours, theirs, whole.length, false);
+  const auto bytes_of_words = [](int64_t words) { return round_up(4 * words, Arena::kAlignment); };
+  const int64_t sums_bytes = bytes_of_words(count * whole.heads() * whole.query_length);
+  const int64_t own_bytes = sums_bytes + bytes_of_words(kTableRows * whole.table_stride());
+  auto* workspace = static_cast<std::byte*>(device.workspace(own_bytes + *needed));
+  auto* sums = reinterpret_cast<float*>(workspace);
+  auto* table = reinterpret_cast<int32_t*>(workspace + sums_bytes);
+  if (whole.is_ragged) write_table(device, operands, whole, table);
+  for (int64_t first = 0; first < whole.sequences; first += count) {
+    const CudnnAttention part = part_of(whole, first, count);
+    if (part.is_backward()) exchange_log_sums(device, operands, part, first, sums);
+    device.cudnn()->run(part, sums, table, workspace + own_bytes);
+    if (!part.is_backward()) exchange_log_sums(device, operands, part, first, sums);
   }
   return true;
 }

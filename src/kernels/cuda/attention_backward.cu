@@ -1,6 +1,7 @@
 // With p the softmax, f dropout's factors, and d = out · out_gradient for each query:
 //   the scores' gradient is  s' = p * (f * (out_gradient · vᵀ) - d),
-//   q' = scale * s' · k,   k' = scale * s'ᵀ · q,   v' = (p * f)ᵀ · out_gradient.
+//   q' = scale * s' · k,   k' = scale * s'ᵀ · q,   v' = (p * f)ᵀ · out_gradient,
+// and a row of the bias gets the sum of the s' at its distances.
 #include "kernels/cuda/attention_tiles.h"
 #include "kernels/cuda/reduce.h"
 #include "kernels/cuda/tiled_attention.h"
@@ -11,7 +12,8 @@ namespace {
 template <class T>
 struct BackwardView : AttentionView<T> {
   Matrix<T> out_gradient, q_gradient, k_gradient, v_gradient;
-  Matrix<float> out_dots;  ///< d, laid out like the log sums.
+  Matrix<float> out_dots;    ///< d, laid out like the log sums.
+  Matrix<float> bias_parts;  ///< Optional: [places of query tiles * heads, rows of the bias].
 };
 
 template <class T>
@@ -21,6 +23,15 @@ struct Shared {
   KeptBits kept;
   float binary_log_sums[kTile];
   float out_dots[kTile];
+  Diagonals biases;
+};
+
+/// Only a pass that finds the bias's gradient asks for this much.
+template <class T>
+struct SharedForBias {
+  Shared<T> common;
+  float score_gradients[kTile][kTile + 1];
+  Diagonals sums;
 };
 
 template <class T>
@@ -42,10 +53,7 @@ void write_out_dots(CudaDevice& device, const BackwardView<T>& view) {
   });
 }
 
-struct Step {
-  Tokens queries;
-  Tokens keys;
-  int64_t head;
+struct Step : Meeting {
   int64_t slice;
   bool is_first;
 };
@@ -73,28 +81,63 @@ __device__ __forceinline__ StepResult take_step(const BackwardView<T>& view, con
                                                 Shared<T>& shared) {
   __syncthreads();
   load_statistics(view, step, shared);
-  view.dropout.draw(shared.kept, step.queries, step.keys.first, step.head);
+  view.dropout.draw(shared.kept, step);
+  view.load_biases(shared.biases, step);
   const auto dot = [&](TilePair<T>& tiles, const Matrix<T>& by_query, const Matrix<T>& by_key) {
     const Matrix<T> queries = view.part(by_query, step.queries, step.head);
     const Matrix<T> keys = view.part(by_key, step.keys, step.head / view.heads_per_key);
     return tiles.dot_products(kOwnsKeys ? keys : queries, kOwnsKeys ? queries : keys, step.slice,
                               step.is_first);
   };
-  const TileSums scores = dot(shared.scores, view.q, view.k);
+  TileSums scores = dot(shared.scores, view.q, view.k);
   const TileSums weight_gradients = dot(shared.weights, view.out_gradient, view.v);
-  const int lead = lead_of(step.queries.first, step.keys.first);
+  if (view.bias) {
+    for_each_place([&](TileSums::Place place) {
+      scores[place] += shared.biases[kOwnsKeys ? diagonal_of(place.column(), place.row())
+                                               : diagonal_of(place.row(), place.column())];
+    });
+  }
+  const Band band = view.band(step);
   const float rate = view.scale * kLog2OfE;
   StepResult result;
   for_each_place([&](TileSums::Place place) {
     const int query = kOwnsKeys ? place.column() : place.row();
     const int key = kOwnsKeys ? place.row() : place.column();
     const float p =
-        key <= query + lead ? exp2f(scores[place] * rate - shared.binary_log_sums[query]) : 0;
+        band.holds(query, key) ? exp2f(scores[place] * rate - shared.binary_log_sums[query]) : 0;
     const float factor = view.dropout.factor(shared.kept, query, key);
     result.weights[place] = p * factor;
     result.score_gradients[place] = p * (factor * weight_gradients[place] - shared.out_dots[query]);
   });
   return result;
+}
+
+/// Sums a tile of s' along its diagonals, and adds those to the block's part of the bias's
+/// gradient.
+template <class T>
+__device__ __forceinline__ void add_to_bias(const Matrix<float>& part, const Step& step,
+                                            const TileSums& score_gradients) {
+  auto& shared = shared_memory<SharedForBias<T>>();
+  for_each_place([&](TileSums::Place place) {
+    shared.score_gradients[place.row()][place.column()] = score_gradients[place];
+  });
+  __syncthreads();
+  const int diagonal = thread_in_block();
+  float total = 0;
+  for (int query = 0; query < kTile; ++query) {
+    const int key = query + diagonal - diagonal_of(0, 0);
+    if (key >= 0 && key < kTile) total += shared.score_gradients[query][key];
+  }
+  shared.sums[diagonal] = total;
+  __syncthreads();
+  // Far diagonals share a row, which the first of them writes.
+  const auto row_of = [&](int some) { return bias_row(part.columns, step, some); };
+  const int64_t row = row_of(diagonal);
+  if (diagonal > 0 && row_of(diagonal - 1) == row) return;
+  for (int next = diagonal + 1; next < kTileThreads && row_of(next) == row; ++next) {
+    total += shared.sums[next];
+  }
+  part.at(0, row) += total;
 }
 
 template <class T>
@@ -104,11 +147,16 @@ __global__ void __launch_bounds__(kTileThreads)
   const BlockTask task = plan.task(/*late_first=*/true);
   const Tokens queries = task.tokens;
   if (queries.count() <= 0) return;
-  Step step = {queries, {plan.offsets[task.segment], queries.end}, task.head, task.slice, true};
+  const Segment segment = view.segment(task.segment);
+  Step step = {{segment, queries, view.keys_seen(segment, queries), task.head}, task.slice, true};
   TileSums gradient;
-  for (; step.keys.first <= queries.first; step.keys.first += kTile) {
-    add_product(gradient, take_step<false>(view, step, shared).score_gradients,
-                shared.scores.other);
+  for (; step.keys.count() > 0; step.keys.first += kTile) {
+    const TileSums score_gradients = take_step<false>(view, step, shared).score_gradients;
+    add_product(gradient, score_gradients, shared.scores.other);
+    if (view.bias_parts && task.slice == 0) {
+      add_to_bias<T>(view.bias_parts.row_range(task.place * plan.heads + task.head, 1), step,
+                     score_gradients);
+    }
     step.is_first = false;
   }
   gradient.store(from_slice(view.part(view.q_gradient, queries, task.head), task.slice),
@@ -123,11 +171,13 @@ __global__ void __launch_bounds__(kTileThreads)
   const BlockTask task = plan.task(/*late_first=*/false);
   const Tokens keys = task.tokens;
   if (keys.count() <= 0) return;
-  Step step = {keys, keys, task.head * view.heads_per_key, task.slice, true};
+  const Segment segment = view.segment(task.segment);
+  const Tokens seeing = view.queries_seeing(segment, keys);
+  Step step = {{segment, seeing, keys, task.head * view.heads_per_key}, task.slice, true};
   TileSums key_gradient;
   TileSums value_gradient;
   for (; step.head < (task.head + 1) * view.heads_per_key; ++step.head) {
-    for (step.queries = keys; step.queries.count() > 0; step.queries.first += kTile) {
+    for (step.queries = seeing; step.queries.count() > 0; step.queries.first += kTile) {
       const StepResult result = take_step<true>(view, step, shared);
       add_product(value_gradient, result.weights, shared.weights.other);
       add_product(key_gradient, result.score_gradients, shared.scores.other);
@@ -139,22 +189,50 @@ __global__ void __launch_bounds__(kTileThreads)
   value_gradient.store(from_slice(view.part(view.v_gradient, keys, task.head), task.slice));
 }
 
+void clear(CudaDevice& device, const Matrix<float>& parts) {
+  for_each_thread(device, parts.rows * parts.columns,
+                  [=] __device__(int64_t i) { parts.data[i] = 0; });
+}
+
+void sum_bias_parts(CudaDevice& device, const Matrix<float>& parts, const Destination& gradient) {
+  const auto out = matrix<float>(gradient.tensor);
+  const bool adds = gradient.adds();
+  for_each_thread(device, gradient.tensor.size(), [=] __device__(int64_t i) {
+    const int64_t row = i % out.rows;
+    const int64_t head = i / out.rows;
+    float total = 0;
+    for (int64_t part = head; part < parts.rows; part += out.columns) total += parts.at(part, row);
+    out.at(row, head) = adds ? out.at(row, head) + total : total;
+  });
+}
+
 }  // namespace
 
 void attend_backward_in_tiles(CudaDevice& device, const AttentionBackward& kernel) {
   const AttentionOperands& operands = kernel.operands;
   const BlockPlan by_query(operands.query_segments, operands.q.shape(), operands.head_size);
   const BlockPlan by_key(operands.key_segments, operands.k.shape(), operands.head_size);
-  const Matrix<float> out_dots = {static_cast<float*>(device.workspace(operands.log_sums.bytes())),
-                                  operands.q.rows(), operands.heads(), operands.heads()};
+  const Tensor& bias = kernel.bias_gradient.tensor;
+  auto* workspace = static_cast<float*>(
+      device.workspace(operands.log_sums.bytes() + by_query.places * bias.bytes()));
+  const Matrix<float> out_dots = {workspace, operands.q.rows(), operands.heads(), operands.heads()};
+  const Matrix<float> bias_parts = {bias ? workspace + operands.log_sums.size() : nullptr,
+                                    by_query.places * by_query.heads, bias.rows(), bias.rows()};
+  if (bias) clear(device, bias_parts);
   with_type(operands.q.type(), [&]<class T>(T) {
-    const BackwardView<T> view = {AttentionView<T>(operands),   matrix<T>(kernel.out_gradient),
-                                  matrix<T>(kernel.q_gradient), matrix<T>(kernel.k_gradient),
-                                  matrix<T>(kernel.v_gradient), out_dots};
+    const BackwardView<T> view = {AttentionView<T>(operands),
+                                  matrix<T>(kernel.out_gradient),
+                                  matrix<T>(kernel.q_gradient),
+                                  matrix<T>(kernel.k_gradient),
+                                  matrix<T>(kernel.v_gradient),
+                                  out_dots,
+                                  bias_parts};
     write_out_dots(device, view);
-    launch_grid(device, by_query.grid<Shared<T>>(), write_query_gradient<T>, view, by_query);
+    launch_grid(device, bias ? by_query.grid<SharedForBias<T>>() : by_query.grid<Shared<T>>(),
+                write_query_gradient<T>, view, by_query);
     launch_grid(device, by_key.grid<Shared<T>>(), write_key_and_value_gradients<T>, view, by_key);
   });
+  if (bias) sum_bias_parts(device, bias_parts, kernel.bias_gradient);
 }
 
 }  // namespace megalith::gpu

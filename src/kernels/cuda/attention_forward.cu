@@ -10,6 +10,7 @@ struct Shared {
   TilePair<T> queries_and_keys;
   Tile<T> values;
   KeptBits kept;
+  Diagonals biases;
 };
 
 /// The softmax of a thread's two queries over the keys that they have met so far.
@@ -18,7 +19,7 @@ class RunningSoftmax {
   __device__ explicit RunningSoftmax(float scale) : scale_(scale) {}
 
   /// Turns dot products into weights relative to the largest so far, and rescales `out` to match.
-  /// Every query sees the first key of its segment, so its largest is finite from the first tile.
+  /// Every query sees a key of its first tile, so its largest is finite from then on.
   __device__ __forceinline__ void absorb(TileSums& scores, TileSums& out) {
     const float rate = scale_ * kLog2OfE;
     float largest[2] = {largest_[0], largest_[1]};
@@ -67,23 +68,28 @@ __global__ void __launch_bounds__(kTileThreads) attend(AttentionView<T> view, Bl
   const Tokens queries = task.tokens;
   if (queries.count() <= 0) return;
   const int64_t key_head = task.head / view.heads_per_key;
-  const Tokens all_keys = {view.key_offsets[task.segment], view.key_offsets[task.segment + 1]};
-  // The key that lines up with the tile's first query.
-  const int64_t own_key = all_keys.end - queries.count();
+  const Segment segment = view.segment(task.segment);
+  const Tokens seen = view.keys_seen(segment, queries);
 
   RunningSoftmax softmax(view.scale);
   TileSums out;
-  for (Tokens keys = all_keys; keys.first < smaller(keys.end, own_key + kTile);
-       keys.first += kTile) {
+  for (Tokens keys = seen; keys.count() > 0; keys.first += kTile) {
+    const Meeting tiles = {segment, queries, keys, task.head};
     __syncthreads();
     shared.values.start_load(from_slice(view.part(view.v, keys, key_head), task.slice));
-    view.dropout.draw(shared.kept, queries, keys.first, task.head);
-    TileSums scores = shared.queries_and_keys.dot_products(
-        view.part(view.q, queries, task.head), view.part(view.k, keys, key_head), task.slice,
-        keys.first == all_keys.first);
-    const int lead = lead_of(own_key, keys.first);
+    view.dropout.draw(shared.kept, tiles);
+    view.load_biases(shared.biases, tiles);
+    TileSums scores = shared.queries_and_keys.dot_products(view.part(view.q, queries, task.head),
+                                                           view.part(view.k, keys, key_head),
+                                                           task.slice, keys.first == seen.first);
+    if (view.bias) {
+      for_each_place([&](TileSums::Place place) {
+        scores[place] += shared.biases[diagonal_of(place.row(), place.column())];
+      });
+    }
+    const Band band = view.band(tiles);
     for_each_place([&](TileSums::Place place) {
-      if (place.column() > place.row() + lead) scores[place] = -INFINITY;
+      if (!band.holds(place.row(), place.column())) scores[place] = -INFINITY;
     });
     softmax.absorb(scores, out);
     for_each_place([&](TileSums::Place place) {
