@@ -1,4 +1,10 @@
 // The second half of a block in any family: a plain MLP, or a mixture of experts.
+//
+// Its parameters, under the block's prefix:
+//   mlp.{up,down}.{weight,bias}               plain, or beside the experts in the residual form
+//   router.weight                             [experts, hidden]
+//   experts.<e>.mlp.{up,down}.{weight,bias}
+//   mixer.{weight,bias}                       the residual form's two logits, the experts' first
 #pragma once
 
 #include <functional>

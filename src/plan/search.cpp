@@ -4,7 +4,6 @@
 #include "plan/search.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <map>
 #include <tuple>
@@ -19,7 +18,9 @@ namespace {
 constexpr size_t kFindings = 5;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
-auto key_of(const MeshShape& mesh) { return std::tuple(mesh.tensor, mesh.sequence, mesh.pipeline); }
+auto key_of(const MeshShape& mesh) {
+  return std::tuple(mesh.tensor, mesh.sequence, mesh.pipeline, mesh.experts);
+}
 
 /// Everything that a search varies but the schedule.
 auto key_of(const Workload& workload) {
@@ -58,6 +59,35 @@ Workload fastest_form(Workload workload) {
   layout.zero_stage = std::min<int64_t>(layout.zero_stage, 1);
   layout.recomputation = {};
   return workload;
+}
+
+/// Whether a block is in the second of two stacks, and its experts. Such blocks cost the same.
+using BlockKind = std::pair<bool, int64_t>;
+
+/// With one plain block in each stack.
+ModelSettings smallest_form(ModelSettings model) {
+  model.layers = 1;
+  model.decoder_layers = model.has_two_stacks() ? 1 : 0;
+  model.experts.counts.clear();
+  return model;
+}
+
+ModelSettings with_block(ModelSettings smallest, const BlockKind& kind) {
+  const auto [is_second, experts] = kind;
+  ++(is_second ? smallest.decoder_layers : smallest.layers);
+  if (experts == 1) return smallest;
+  smallest.experts.counts.assign(smallest.blocks(), 1);
+  smallest.experts.counts[is_second ? 1 : 0] = experts;
+  return smallest;
+}
+
+/// By kind; -1 for a plain block that the smallest form has and this model lacks.
+std::map<BlockKind, double> blocks_beyond_smallest(const ModelSettings& model) {
+  std::map<BlockKind, double> counts = {{{false, 1}, -1}};
+  if (model.has_two_stacks()) counts[{true, 1}] = -1;
+  for (int64_t block = 0; block < model.blocks(); ++block)
+    ++counts[{block >= model.layers, model.experts.count_in(block)}];
+  return counts;
 }
 
 /// The value under `key`, which is computed the first time.
@@ -125,19 +155,23 @@ class Search {
                       [&] { return idle_micro_batches(layout, count); });
   }
 
-  /// On a single stage, from models of one and of two blocks.
+  /// On a single stage, from the smallest model and what one block of each kind adds to that.
   Seconds time_whole_model(const Workload& workload) {
     Workload small = leaner_forms(workload).back();
     small.engine.layout.mesh.pipeline = 1;
-    const auto with_blocks = [&](int64_t blocks) {
-      small.engine.model.layers = blocks;
+    const auto seconds_for = [&](const ModelSettings& model) {
+      small.engine.model = model;
       return seconds_of(rehearser_.rehearse(small, 0), workload.mesh());
     };
-    const Seconds one = with_blocks(1);
-    const Seconds two = with_blocks(2);
-    const auto more = static_cast<double>(workload.engine.model.layers - 1);
-    return {std::lerp(one.update, two.update, more),
-            std::lerp(one.micro_batch, two.micro_batch, more)};
+    const ModelSettings least = smallest_form(workload.engine.model);
+    const Seconds base = seconds_for(least);
+    Seconds whole = base;
+    for (const auto& [kind, count] : blocks_beyond_smallest(workload.engine.model)) {
+      const Seconds more = seconds_for(with_block(least, kind));
+      whole.update += count * (more.update - base.update);
+      whole.micro_batch += count * (more.micro_batch - base.micro_batch);
+    }
+    return whole;
   }
 
   bool may_fit(const Workload& workload) {

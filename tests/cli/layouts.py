@@ -21,6 +21,7 @@ class Layout:
     ulysses: int = 1
     data: int = 1
     zero: int = 0
+    experts: int = 1
 
     @property
     def ranks(self):
@@ -39,6 +40,8 @@ class Layout:
             flags.append(f"--num-layers-per-virtual-pipeline-stage {self.layers_per_chunk}")
         if self.zero_bubble:
             flags.append("--enable-zbh1-pipeline")
+        if self.experts > 1:
+            flags.append(f"--moe-expert-parallel-size {self.experts}")
         return flags
 
     def train(self, trainer, *flags, **options):

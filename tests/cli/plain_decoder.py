@@ -63,6 +63,13 @@ class PlainDecoder:
         )
         return mixed.transpose(1, 2).flatten(2)
 
+    def mlp(self, x, name):
+        inner = self.linear(x, f"{name}.mlp.up")
+        return self.linear(ACTIVATIONS[self.activation](inner), f"{name}.mlp.down")
+
+    def feed_forward(self, x, name):
+        return self.mlp(x, name)
+
     def __call__(self, ids, position_ids, attention_mask):
         words = self.weights["embedding.words"]
         x = words[ids]
@@ -73,7 +80,6 @@ class PlainDecoder:
             fused = self.linear(self.norm(x, f"{at}.attention_norm"), f"{at}.attention.qkv")
             mixed = self.attend(fused, position_ids, attention_mask)
             x = x + self.linear(mixed, f"{at}.attention.output")
-            inner = self.linear(self.norm(x, f"{at}.mlp_norm"), f"{at}.mlp.up")
-            x = x + self.linear(ACTIVATIONS[self.activation](inner), f"{at}.mlp.down")
+            x = x + self.feed_forward(self.norm(x, f"{at}.mlp_norm"), at)
         head = self.weights.get("head.weight", words)
         return SimpleNamespace(logits=self.norm(x, "final_norm") @ head.T)
