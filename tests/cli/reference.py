@@ -54,21 +54,29 @@ class Recipe:
     eod_flags: str = ""
 
     @property
-    def flags(self):
+    def optimizer_flags(self):
         tuning = {
             "adam": "--adam-beta1 0.8 --adam-beta2 0.95 --adam-eps 1e-7",
             "sgd": "--sgd-momentum 0.7",
         }
-        return f"""--optimizer {self.optimizer} {tuning[self.optimizer]} {self.schedule.flags}
+        return f"--optimizer {self.optimizer} {tuning[self.optimizer]}"
+
+    @property
+    def flags(self):
+        return f"""{self.optimizer_flags} {self.schedule.flags}
             --weight-decay 0.3 --clip-grad {self.clip} --train-iters {self.updates}
             --seq-length {self.length} --global-batch-size {self.batch}
             --micro-batch-size {self.micro_batch} {self.eod_flags}"""
 
-    def make_optimizer(self, model):
-        groups = [
+    @staticmethod
+    def groups(model):
+        return [
             {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": 0.3},
             {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0},
         ]
+
+    def make_optimizer(self, model):
+        groups = self.groups(model)
         if self.optimizer == "sgd":
             return torch.optim.SGD(groups, momentum=0.7)
         return torch.optim.AdamW(groups, betas=(0.8, 0.95), eps=1e-7)
@@ -86,29 +94,41 @@ class Recipe:
             "attention_mask": torch.where(visible, 0.0, -math.inf)[:, None],
         }
 
-    def train(self, model, samples):
-        """Trains on whole batches, and returns the losses followed by the gradient norms."""
-        inputs, labels = (
-            torch.tensor([sample[key] for sample in samples]).view(self.updates, self.batch, -1)
-            for key in ("input_ids", "labels")
-        )
+    def follow(self, model, samples, losses_of):
+        """Trains on whole batches, on the sum of the named losses of `losses_of(model, batch)`.
+
+        Returns each update's losses and "grad_norm", as lists by name.
+        """
         optimizer = self.make_optimizer(model)
-        losses, norms = [], []
+        columns = {}
         for update in range(self.updates):
-            logits = model(inputs[update], **self.layout(inputs[update])).logits
-            loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels[update].flatten())
+            losses = losses_of(model, samples[update * self.batch : (update + 1) * self.batch])
             optimizer.zero_grad()
-            loss.backward()
-            gradients = [parameter.grad.double() for parameter in model.parameters()]
+            sum(losses.values()).backward()
+            gradients = [p.grad.double() for p in model.parameters() if p.grad is not None]
             norm = torch.nn.utils.get_total_norm(gradients)
             if self.clip:
                 torch.nn.utils.clip_grads_with_norm_(model.parameters(), self.clip, norm.float())
             for group in optimizer.param_groups:
                 group["lr"] = self.schedule.rate(update)
             optimizer.step()
-            losses.append(loss.item())
-            norms.append(norm.item())
-        return losses + norms
+            for name, value in {**losses, "grad_norm": norm}.items():
+                columns.setdefault(name, []).append(value.item())
+        return columns
+
+    def decoder_losses(self, model, batch):
+        inputs, labels = (
+            torch.tensor([sample[key] for sample in batch]) for key in ("input_ids", "labels")
+        )
+        # A mask of ours would replace the sliding window of a model from transformers.
+        layout = {} if hasattr(model, "config") and not self.eod_flags else self.layout(inputs)
+        logits = model(inputs, **layout).logits.flatten(0, 1)
+        return {"lm_loss": torch.nn.functional.cross_entropy(logits, labels.flatten())}
+
+    def train(self, model, samples):
+        """Trains a decoder, and returns the losses followed by the gradient norms."""
+        columns = self.follow(model, samples, self.decoder_losses)
+        return columns["lm_loss"] + columns["grad_norm"]
 
 
 def assert_trains_alike(trainer, recipe, model, *flags, tolerance=TOLERANCE):
