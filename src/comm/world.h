@@ -46,6 +46,9 @@ class World {
     return std::vector<std::string>(size_, text);
   }
 
+  /// The same on the first rank; the others may get nothing.
+  virtual std::vector<std::string> gather(const std::string& text) { return exchange(text); }
+
   /// The sum of every rank's number.
   virtual int64_t sum(int64_t number) { return number * size_; }
 

@@ -6,6 +6,7 @@ namespace megalith {
 namespace {
 
 void add_log_flags(Options& options, MonitorSettings& flags) {
+  using enum FlopsFormula;
   using enum TimerSettings::Report;
   options.section("Logs");
   options.add("--log-interval", flags.log_interval, kPositive, "Iterations between log lines.");
@@ -14,6 +15,9 @@ void add_log_flags(Options& options, MonitorSettings& flags) {
   options.toggle("--log-params-norm", flags.has_weight_norm, "Logs the norm of the weights.");
   options.toggle("--log-num-zeros-in-grad", flags.has_zero_count,
                  "Logs how many elements of the gradient are zero.");
+  options.choice("--tflops-formula", flags.flops_formula,
+                 {{"gqa-fixed", kGqaFixed}, {"old", kOld}, {"lm", kLm}},
+                 "The count behind TFLOPs: Megatron-DeepSpeed's, its older one, or ALCF's.");
   options.add("--timing-log-level", flags.timers.level, {.least = 0, .most = 2},
               "1 times the parts of an iteration, 2 also those of each micro-batch.");
   options.choice("--timing-log-option", flags.timers.report,
@@ -52,6 +56,8 @@ void add_wandb_flags(Options& options, WandbSettings& flags) {
   options.add("--wandb-team", flags.team, "The team or user that owns the project.");
   options.add("--wandb-save-dir", flags.folder,
               "Gets the client's wandb folder. Default: $WANDB_DIR, or the --save folder.");
+  options.add("--wandb-wait-seconds", flags.patience_seconds, {.least = 0, .most = 86400},
+              "How long the end of a job waits for the client.");
 }
 
 void add_deepspeed_flags(Options& options, DeepSpeedReports& flags) {
@@ -87,7 +93,8 @@ bool is_wandb_disabled() {
 WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
                                 const Path& save_folder) {
   const std::initializer_list<std::string_view> names = {
-      "--wandb-project", "--wandb-exp-name", "--wandb-group", "--wandb-team", "--wandb-save-dir"};
+      "--wandb-project", "--wandb-exp-name", "--wandb-group",
+      "--wandb-team",    "--wandb-save-dir", "--wandb-wait-seconds"};
   if (is_wandb_disabled()) {
     options.report_idle(names, "with WANDB_DISABLED or WANDB_MODE=disabled");
     return {};
@@ -100,7 +107,7 @@ WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
 }
 
 void report_idle_flags(const Options& options, const MonitorSettings& settings) {
-  if (settings.tensorboard.folder.empty() && settings.wandb.project.empty()) {
+  if (!settings.has_charts()) {
     options.report_idle(
         {"--tensorboard-log-interval", "--log-timers-to-tensorboard",
          "--log-batch-size-to-tensorboard", "--log-world-size-to-tensorboard",

@@ -7,24 +7,33 @@
 #include <ctime>
 #include <utility>
 
+#include "base/integers.h"
+
 namespace megalith {
 
 void IterationLine::add(const IterationRecord& record) {
   last_ = record;
   ++totals_.iterations;
-  totals_.samples += record.samples;
+  // Samples that were passed over took no work, and would flatter the rates.
+  if (record.was_run) totals_.samples += record.samples;
+  totals_.model_flops += record.flops.in_training();
   totals_.seconds += record.seconds;
   if (!record.skipped) {
-    std::vector<NamedLoss> losses = named_losses(record.losses);
+    std::vector<NamedValue> losses = named_losses(record.losses);
     for (size_t i = 0; i < totals_.losses.size(); ++i) losses[i].value += totals_.losses[i].value;
     totals_.losses = std::move(losses);
     return;
   }
   ++totals_.skipped;
-  if (!std::isfinite(record.losses.lm)) ++totals_.not_finite;
+  if (record.was_run && !std::isfinite(record.losses.lm)) ++totals_.not_finite;
+}
+
+double IterationLine::seconds_per_iteration() const {
+  return totals_.seconds / static_cast<double>(totals_.iterations);
 }
 
 std::string IterationLine::take() {
+  const double milliseconds = 1000 * seconds_per_iteration();
   const Totals totals = std::exchange(totals_, {});
   const auto applied = static_cast<double>(totals.iterations - totals.skipped);
   const double samples_per_second = static_cast<double>(totals.samples) / totals.seconds;
@@ -33,27 +42,34 @@ std::string IterationLine::take() {
 
   std::string line;
   const auto field = [&](const std::string& text) { line += " " + text + " |"; };
-  field(fmt::format("iteration {:8}/{:8}", last_.iteration, run_.iterations));
-  field(fmt::format("consumed samples: {:12}", last_.consumed_samples));
-  field(fmt::format("consumed tokens: {:12}", last_.consumed_tokens));
-  field(fmt::format("elapsed time per iteration (ms): {:.1f}",
-                    1000 * totals.seconds / static_cast<double>(totals.iterations)));
+  field(fmt::format("iteration {:8}/{:8}", last_.end.iteration, run_.iterations));
+  field(fmt::format("consumed samples: {:12}", last_.end.samples));
+  field(fmt::format("consumed tokens: {:12}", last_.end.tokens));
+  field(fmt::format("elapsed time per iteration (ms): {:.1f}", milliseconds));
   field(fmt::format("learning rate: {:.3E}", last_.next_learning_rate));
   field(fmt::format("global batch size: {:5}", last_.samples));
   for (const auto& [name, sum] : totals.losses)
     field(fmt::format("{} loss: {:.6E}", name, sum / applied));
   field(fmt::format("loss scale: {:.1f}", last_.next_loss_scale));
   if (!last_.skipped) field(fmt::format("grad norm: {:.3f}", last_.gradient_norm));
+  if (last_.zero_gradients) field(fmt::format("num zeros: {}.0", *last_.zero_gradients));
+  if (last_.weight_norm) field(fmt::format("params norm: {:.3f}", *last_.weight_norm));
   field(fmt::format("actual seqlen: {:5}", run_.seq_length));
   field(fmt::format("number of skipped iterations: {:3}", totals.skipped));
   field(fmt::format("number of nan iterations: {:3}", totals.not_finite));
   field(fmt::format("samples per second: {:.3f}", samples_per_second));
   field(fmt::format("tokens per gpu per second (tgs): {:.3f}", tokens_per_rank_second));
   field(fmt::format("TFLOPs: {:.2f}", tokens_per_rank_second * run_.flops_per_token / 1e12));
+  field(fmt::format("model TFLOP/s: {:.3f}",
+                    totals.model_flops / totals.seconds / static_cast<double>(run_.ranks) / 1e12));
   return line;
 }
 
 std::string evaluation_lines(const EvaluationRecord& record) {
+  if (!record.corpus.empty()) {
+    return fmt::format("  corpus {} after {} steps | loss: {:.6E} | PPL: {:.6E} |", record.corpus,
+                       record.iteration, record.losses.lm, perplexity(record.losses.lm));
+  }
   std::string where = fmt::format("iteration {}", record.iteration);
   if (record.is_final) {
     where += fmt::format(" on {}-sample draw from {} set", record.samples, record.split);
@@ -64,6 +80,22 @@ std::string evaluation_lines(const EvaluationRecord& record) {
                         perplexity(loss));
   }
   return fmt::format("{0}\n{1}\n{0}", std::string(line.size() + 1, '-'), line);
+}
+
+std::string memory_line(int64_t rank, int64_t iteration, int64_t allocated_bytes,
+                        int64_t peak_bytes, int64_t reserved_bytes) {
+  const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / kMiB; };
+  // The arena never gives memory back, so what it has reserved is also the most.
+  return fmt::format(
+      "[Rank {0}] (after {1} iterations) memory (MB) | allocated: {2} | max allocated: {3} | "
+      "reserved: {4} | max reserved: {4}",
+      rank, iteration, python_float(megabytes(allocated_bytes)),
+      python_float(megabytes(peak_bytes)), python_float(megabytes(reserved_bytes)));
+}
+
+std::string python_float(double number) {
+  const std::string text = fmt::format("{}", number);
+  return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }
 
 std::string milestone_line(std::string_view event) {

@@ -3,25 +3,21 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "monitor/records.h"
 
 namespace megalith {
 
-/// What the iteration line needs to know of the run.
-struct RunShape {
-  int64_t iterations = 0;
-  int64_t seq_length = 0;
-  double flops_per_token = 0;  ///< As Megatron counts them.
-  int64_t ranks = 1;
-};
-
 /// Gathers iterations, and sums them up in a line.
 class IterationLine {
  public:
-  explicit IterationLine(const RunShape& run) : run_(run) {}
+  explicit IterationLine(RunShape run) : run_(std::move(run)) {}
 
   void add(const IterationRecord& record);
+
+  double seconds_per_iteration() const;
 
   /// The line for the iterations that were added since the last one.
   std::string take();
@@ -32,7 +28,8 @@ class IterationLine {
     int64_t skipped = 0;
     int64_t not_finite = 0;
     int64_t samples = 0;
-    std::vector<NamedLoss> losses;  // Of the iterations that were not skipped.
+    std::vector<NamedValue> losses;  // Of the iterations that were not skipped.
+    double model_flops = 0;
     double seconds = 0;
   };
 
@@ -41,8 +38,15 @@ class IterationLine {
   IterationRecord last_;
 };
 
-/// Three lines: the result between two rules.
+/// The result between two rules; or one line for a single corpus, which a script that looks for
+/// Megatron's line does not match.
 std::string evaluation_lines(const EvaluationRecord& record);
+
+std::string memory_line(int64_t rank, int64_t iteration, int64_t allocated_bytes,
+                        int64_t peak_bytes, int64_t reserved_bytes);
+
+/// The shortest text that reads back as the number, as Python prints it.
+std::string python_float(double number);
 
 /// "[event] datetime: 2025-01-31 12:00:00"
 std::string milestone_line(std::string_view event);

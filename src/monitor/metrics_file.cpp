@@ -37,22 +37,28 @@ MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) 
 }
 
 void MetricsFile::add(const IterationRecord& record) {
-  nlohmann::ordered_json line{{"iteration", record.iteration}};
+  nlohmann::ordered_json line{{"iteration", record.end.iteration}};
   add_losses(line, record.losses);
   line.update({{"grad_norm", record.gradient_norm},
                {"learning_rate", record.learning_rate},
                {"loss_scale", record.loss_scale},
                {"skipped", record.skipped},
-               {"consumed_samples", record.consumed_samples},
-               {"consumed_tokens", record.consumed_tokens},
+               {"consumed_samples", record.end.samples},
+               {"consumed_tokens", record.end.tokens},
                {"elapsed_ms", 1000 * record.seconds},
                {"tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
-               {"peak_memory_bytes", record.peak_memory_bytes}});
+               {"peak_memory_bytes", record.peak_memory_bytes},
+               {"model_flops", record.flops.in_training()}});
+  if (!record.was_run) line["lm_loss"] = line["grad_norm"] = line["tokens_per_second"] = nullptr;
+  if (record.weight_norm) line["params_norm"] = *record.weight_norm;
+  if (record.zero_gradients) line["num_zeros"] = *record.zero_gradients;
   write(line);
 }
 
 void MetricsFile::add(const EvaluationRecord& record) {
   nlohmann::ordered_json line{{"event", record.split}, {"iteration", record.iteration}};
+  if (!record.corpus.empty())
+    line.update({{"event", "corpus_" + record.split}, {"corpus", record.corpus}});
   add_losses(line, record.losses);
   line.update({{"perplexity", perplexity(record.losses.lm)}, {"samples", record.samples}});
   write(line);

@@ -19,7 +19,7 @@ class MetricsFile {
   void add(const IterationRecord& record);
   void add(const EvaluationRecord& record);
 
-  /// `reason` is for a failure.
+  /// `reason` says why the run paused or failed.
   void end(RunStatus status, int64_t iteration, std::string_view reason);
 
  private:

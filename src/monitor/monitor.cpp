@@ -2,44 +2,85 @@
 
 #include <cstdio>
 
-namespace megalith {
+#include "base/error.h"
+#include "monitor/deepspeed_lines.h"
+#include "monitor/timer_lines.h"
 
-Monitor::Monitor(const MonitorSettings& settings, const RunShape& run, int64_t iteration,
-                 bool is_silent)
-    : is_silent_(is_silent),
-      log_interval_(settings.log_interval),
-      iteration_(iteration),
-      line_(run),
-      bar_(iteration, run.iterations) {
-  if (is_silent) return;
-  if (!settings.metrics_file.empty()) metrics_.emplace(settings.metrics_file, iteration);
+namespace megalith {
+namespace {
+
+std::optional<MetricsFile> open_metrics(const Path& path, int64_t iteration) {
+  if (path.empty()) return std::nullopt;
+  return MetricsFile(path, iteration);
 }
 
+}  // namespace
+
+Monitor::Monitor(const MonitorSettings& settings, const RunShape& run, const RunStart& start)
+    : settings_(settings),
+      run_(run),
+      iteration_(start.moment.iteration),
+      line_(run),
+      bar_(iteration_, run.iterations),
+      metrics_(open_metrics(settings.metrics_file, iteration_)),
+      dashboards_(settings, run, start) {}
+
 void Monitor::print(std::string_view line) {
-  if (is_silent_) return;
   bar_.hide();
   std::printf("%.*s\n", static_cast<int>(line.size()), line.data());
   std::fflush(stdout);
 }
 
 void Monitor::add(const IterationRecord& record) {
-  if (is_silent_) return;
-  iteration_ = record.iteration;
+  iteration_ = record.end.iteration;
   if (metrics_) metrics_->add(record);
+  dashboards_.add(record);
+  print_deepspeed_lines(record);
   line_.add(record);
-  if (record.iteration % log_interval_ == 0) print(line_.take());
-  bar_.show(record.iteration, record.losses.lm,
-            static_cast<double>(record.tokens) / record.seconds);
+  if (settings_.logs(iteration_)) {
+    dashboards_.add_iteration_time(line_.seconds_per_iteration());
+    print(line_.take());
+  }
+  bar_.show(iteration_, record.losses.lm, static_cast<double>(record.tokens) / record.seconds);
 }
 
 void Monitor::add(const EvaluationRecord& record) {
   if (metrics_) metrics_->add(record);
+  dashboards_.add(record);
   print(evaluation_lines(record));
+}
+
+void Monitor::add(std::span<const RankTimes> ranks) {
+  dashboards_.add(ranks);
+  if (settings_.logs(iteration_)) print(timer_lines(settings_.timers, ranks));
 }
 
 void Monitor::end(RunStatus status, std::string_view reason) {
   bar_.hide();
   if (metrics_) metrics_->end(status, iteration_, reason);
+  dashboards_.end(status);
+}
+
+void Monitor::print_deepspeed_lines(const IterationRecord& record) {
+  const DeepSpeedReports& reports = settings_.deepspeed;
+  if (reports.print_interval && iteration_ % *reports.print_interval == 0)
+    print(deepspeed_progress_line(run_, record));
+  if (!record.was_run) return;
+  if (reports.has_breakdown) print(breakdown_line(record.phases));
+  if (++iterations_run_ == reports.profile_step) report_profile(record);
+}
+
+void Monitor::report_profile(const IterationRecord& record) {
+  const std::string report = profile_lines(run_, record);
+  const Path& path = settings_.deepspeed.profile_file;
+  if (path.empty()) return print(report);
+  try {
+    make_folder(path.parent_path());
+    write_file(path, report + "\n");
+  } catch (const Error& error) {
+    note("warning: {}; the FLOP profile goes to standard output", error.what());
+    print(report);
+  }
 }
 
 }  // namespace megalith

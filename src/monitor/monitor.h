@@ -1,34 +1,45 @@
-// Everything that a run reports, and where: Megatron's lines to standard output, the metrics file,
-// and the progress bar. A sink that fails never stops the run.
+// Everything that a run reports, and where: Megatron's and DeepSpeed's lines to standard output,
+// the metrics file, the dashboards and the progress bar. One rank has it. A sink that fails never
+// stops the run.
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string_view>
 
+#include "monitor/dashboards.h"
 #include "monitor/log_lines.h"
 #include "monitor/metrics_file.h"
-#include "monitor/monitor_settings.h"
 #include "monitor/progress_bar.h"
 
 namespace megalith {
 
 class Monitor {
  public:
-  /// The run stands at `iteration`. All ranks but one are silent: they print and write nothing.
-  Monitor(const MonitorSettings& settings, const RunShape& run, int64_t iteration, bool is_silent);
+  Monitor(const MonitorSettings& settings, const RunShape& run, const RunStart& start);
 
   void print(std::string_view line);
   void add(const IterationRecord& record);
   void add(const EvaluationRecord& record);
-  void end(RunStatus status, std::string_view reason = {});
+
+  /// After the iteration at which they were read.
+  void add(std::span<const RankTimes> ranks);
+
+  /// `reason` says why the run paused or failed.
+  void end(RunStatus status, std::string_view reason);
 
  private:
-  bool is_silent_;
-  int64_t log_interval_;
+  void print_deepspeed_lines(const IterationRecord& record);
+  void report_profile(const IterationRecord& record);
+
+  MonitorSettings settings_;
+  RunShape run_;
   int64_t iteration_;
+  int64_t iterations_run_ = 0;
   IterationLine line_;
   ProgressBar bar_;
   std::optional<MetricsFile> metrics_;
+  Dashboards dashboards_;  // Last, so that a refused metrics file leaves nothing behind.
 };
 
 }  // namespace megalith

@@ -64,6 +64,14 @@ struct MonitorSettings {
   TensorBoardSettings tensorboard;
   WandbSettings wandb;
   DeepSpeedReports deepspeed;
+
+  bool has_charts() const { return !tensorboard.folder.empty() || !wandb.project.empty(); }
+
+  /// Whether that iteration gets a log line, and points in Megatron's charts.
+  bool logs(int64_t iteration) const { return iteration % log_interval == 0; }
+  bool charts(int64_t iteration) const {
+    return has_charts() && iteration % tensorboard.interval == 0;
+  }
 };
 
 }  // namespace megalith

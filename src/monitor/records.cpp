@@ -5,8 +5,8 @@
 
 namespace megalith {
 
-std::vector<NamedLoss> named_losses(const LossRecord& losses) {
-  std::vector<NamedLoss> named{{"lm", losses.lm}};
+std::vector<NamedValue> named_losses(const LossRecord& losses) {
+  std::vector<NamedValue> named{{"lm", losses.lm}};
   if (losses.sop) named.push_back({"sop", *losses.sop});
   if (losses.moe) named.push_back({"moe", *losses.moe});
   return named;

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/phases.h"
+
 namespace megalith {
 
 struct LossRecord {
@@ -15,43 +17,92 @@ struct LossRecord {
 
   /// For each block that has experts, the tokens that chose each of them.
   std::vector<std::vector<int64_t>> expert_loads;
+
+  double total() const { return lm + sop.value_or(0) + moe.value_or(0); }
 };
 
-struct NamedLoss {
-  std::string name;  ///< "lm", "sop" or "moe".
+struct NamedValue {
+  std::string name;
   double value = 0;
 };
 
-/// Those that the model has.
-std::vector<NamedLoss> named_losses(const LossRecord& losses);
+/// Those that the model has: "lm", "sop" and "moe".
+std::vector<NamedValue> named_losses(const LossRecord& losses);
+
+/// Capped as in Megatron.
+double perplexity(double loss);
+
+/// The FLOPs of the matrix products that a forward pass needs.
+struct ForwardFlops {
+  double projections = 0;  ///< Into and out of attention.
+  double attention = 0;
+  double mlps = 0;
+  double heads = 0;
+
+  double total() const { return projections + attention + mlps + heads; }
+
+  /// With the backward pass, which takes twice as many.
+  double in_training() const { return 3 * total(); }
+};
+
+/// Where a run stands, on each axis that a chart can have.
+struct Moment {
+  int64_t iteration = 0;
+  int64_t samples = 0;
+  int64_t tokens = 0;
+};
 
 struct IterationRecord {
-  int64_t iteration = 0;  ///< From 1.
-  int64_t samples = 0;    ///< Of this iteration.
+  Moment end;           ///< Of this iteration, which is the first if `end.iteration` is 1.
+  int64_t samples = 0;  ///< Of this iteration alone.
   int64_t tokens = 0;
-  int64_t consumed_samples = 0;  ///< Of the whole run.
-  int64_t consumed_tokens = 0;
+  bool was_run = true;  ///< Otherwise it is skipped as asked, and has no losses and no gradient.
+  bool skipped = false;
+  int64_t skipped_so_far = 0;
   LossRecord losses;
   double gradient_norm = 0;  ///< Before clipping.
   double learning_rate = 0;  ///< That this update used.
   double next_learning_rate = 0;
   double loss_scale = 1;  ///< That this update used.
   double next_loss_scale = 1;
-  bool skipped = false;
+
+  ForwardFlops flops;  ///< Of all ranks.
   double seconds = 0;
-  int64_t peak_memory_bytes = 0;
+  PhaseTimes phases;              ///< Of this rank, if its timers are on.
+  int64_t peak_memory_bytes = 0;  ///< Of the fullest rank.
+  int64_t allocated_bytes = 0;    ///< Of this rank, as is the next.
+  int64_t reserved_bytes = 0;
+
+  // Only in the iterations that report them.
+  std::optional<double> weight_norm;
+  std::optional<int64_t> zero_gradients;
+  std::vector<NamedValue> optimizer_states;  ///< "variance_l2", ...
+};
+
+struct RankTimes {
+  std::string host;
+  PhaseTimes phases;  ///< For one iteration, as a mean since the last log line.
 };
 
 struct EvaluationRecord {
-  std::string split;  ///< "validation" or "test".
+  std::string split;   ///< "validation" or "test".
+  std::string corpus;  ///< Empty for the whole blend.
   int64_t iteration = 0;
   int64_t samples = 0;
   bool is_final = false;
   LossRecord losses;
 };
 
-/// Capped as in Megatron.
-double perplexity(double loss);
+/// What stays the same through a run.
+struct RunShape {
+  int64_t iterations = 0;
+  int64_t seq_length = 0;
+  double flops_per_token = 0;  ///< As Megatron counts them.
+  int64_t ranks = 1;
+  int64_t parameters = 0;
+  bool is_fp16 = false;
+  std::vector<double> momentums;  ///< The optimizer's two betas, or its one momentum.
+};
 
 enum class RunStatus { kFinished, kPaused, kFailed };
 

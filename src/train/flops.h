@@ -1,12 +1,20 @@
-// The count behind the log line's TFLOPs.
+// The counts behind the log line's two FLOP rates.
 #pragma once
 
+#include <span>
+
+#include "monitor/monitor_settings.h"
+#include "monitor/records.h"
 #include "pipeline/engine.h"
 
 namespace megalith {
 
-/// Megatron-DeepSpeed's formula, kept so that logs can be compared. It is not the true work: it
-/// counts masked attention and recomputation, and rounds the key/value projections down.
-double megatron_flops_per_token(const EngineSettings& settings);
+/// Megatron-DeepSpeed's formulas, kept so that logs can be compared. None is the true work: all
+/// count masked attention and padding, and take every model for a GPT.
+double upstream_flops_per_token(FlopsFormula formula, const EngineSettings& settings);
+
+/// What the model needs, whatever the layout: no recomputation, no padding, no masked scores, the
+/// head only where there is a target, and each token in the experts that it chooses.
+ForwardFlops forward_flops(const ModelSettings& model, std::span<const HostBatch> micro_batches);
 
 }  // namespace megalith

@@ -1,7 +1,6 @@
 // Everything that a training run is given, checked and with nothing left to decide.
 #pragma once
 
-#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,32 +15,10 @@
 #include "text/tokenizer.h"
 #include "train/progress.h"
 #include "train/recipe.h"
+#include "train/timetable.h"
 #include "train/trainer.h"
 
 namespace megalith {
-
-/// Iterations, from 1, with both ends.
-struct IterationRange {
-  int64_t first = 0;
-  int64_t last = 0;
-};
-
-/// How long a run is, and what happens when. An interval counts iterations from the very start.
-struct Timetable {
-  int64_t iterations = 0;
-  std::optional<int64_t> tokens;  ///< The run also ends once it has consumed so many.
-  bool skips_training = false;
-  std::vector<IterationRange> skipped_ranges;  ///< Their data is consumed without an update.
-  int64_t evaluation_interval = 1000;
-  int64_t evaluation_batches = 100;
-  std::optional<int64_t> save_interval;
-  std::optional<int64_t> audit_interval;
-  std::optional<int64_t> exit_interval;
-  std::optional<double> exit_minutes;         ///< Counted from `start`.
-  Path kill_switch;                           ///< Empty for none.
-  std::optional<double> exit_margin_minutes;  ///< Kept free before the scheduler's time limit.
-  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
-};
 
 /// What a run starts from. Without weights it starts from random ones.
 struct Start {

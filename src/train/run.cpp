@@ -1,14 +1,15 @@
 #include "train/run.h"
 
 #include <chrono>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
-#include "data/batch_loader.h"
-#include "monitor/monitor.h"
 #include "train/audit.h"
+#include "train/evaluator.h"
 #include "train/flops.h"
+#include "train/saver.h"
+#include "train/stop_signals.h"
+#include "train/unused_parameters.h"
 
 namespace megalith {
 namespace {
@@ -18,20 +19,16 @@ using Clock = std::chrono::steady_clock;
 /// So many of Progress::skips end a run.
 constexpr int64_t kMostSkips = 20;
 
-bool is_due(int64_t iteration, std::optional<int64_t> interval) {
-  return interval && iteration % *interval == 0;
+/// A parameter that has had no gradient in so many updates is named.
+constexpr int64_t kUpdatesToUseAll = 100;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-std::optional<std::string> reason_to_pause(World& world, const Timetable& timetable,
-                                           int64_t iteration) {
-  if (iteration == timetable.iterations) return std::nullopt;
-  const double minutes = std::chrono::duration<double>(Clock::now() - timetable.start).count() / 60;
-  // The ranks' clocks differ, and all must stop at the same iteration.
-  if (timetable.exit_minutes && world.sum(minutes > *timetable.exit_minutes ? 1 : 0) > 0) {
-    return fmt::format("after {} minutes", minutes);
-  }
-  if (is_due(iteration, timetable.exit_interval)) return fmt::format("at iteration {}", iteration);
-  return std::nullopt;
+std::unique_ptr<TrafficLog> log_traffic(World& world, Device& device, const Job& job) {
+  if (!job.monitor.deepspeed.has_communication) return nullptr;
+  return std::make_unique<TrafficLog>(world, device);
 }
 
 class Run {
@@ -40,119 +37,93 @@ class Run {
       : world_(world),
         device_(device),
         job_(std::move(job)),
+        stop_rules_(job_, world.is_first()),
+        roll_call_(world, device, stop_rules_),
+        traffic_(log_traffic(world, device, job_)),
         mesh_(world, device, job_.trainer.layout.mesh),
         progress_(job_.start.progress),
         dataset_(job_.data),
-        batches_(load(Split::kTrain, progress_.training_data)),
         trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
-        save_folder_(std::move(save_folder)) {
+        evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
     for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
-    if (evaluates(Split::kValidation)) {
-      validation_batches_ = load(Split::kValidation, progress_.validation_data);
-    } else if (job_.timetable.evaluation_batches > 0) {
-      note("there is no validation: --split leaves it no data");
+    if (!job_.timetable.skips_training) {
+      batches_ = open_batches(dataset_, Split::kTrain, progress_.training_data, job_.batch_sizes,
+                              mesh_.data_rank());
     }
-    set_weights(std::exchange(job_.start, {}));
+    fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
+    load_start(world, device, job_.start, job_.trainer.seed, trainer_);
     progress_.start(job_.loss_scaling);
-    if (!save_folder_ && !job_.save_folder.empty()) save_folder_.emplace(world_, job_.save_folder);
-    const RunShape shape{job_.timetable.iterations, job_.data.seq_length,
-                         megatron_flops_per_token(job_.trainer), world_.size()};
-    world_.together(
-        [&] { monitor_.emplace(job_.monitor, shape, progress_.iteration, !world_.is_first()); });
+    saver_.emplace(world, device, job_, std::move(save_folder));
+    reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
+    job_.start = {};  // Its files need not stay mapped.
   }
 
   void run() {
     try {
-      monitor_->end(train());
+      reporter_->milestone("after dataloaders are built");
+      const bool has_trained = job_.timetable.skips_training || train();
+      if (updates_ > 0 && updates_ < kUpdatesToUseAll) report_unused();
+      if (has_trained && evaluator_.validate(progress_, true, *reporter_) &&
+          evaluator_.test(progress_.iteration, *reporter_)) {
+        return reporter_->end(RunStatus::kFinished);
+      }
+      const std::string reason = roll_call_.stop().value_or(Stop()).message;
+      reporter_->milestone(reason);
+      reporter_->end(RunStatus::kPaused, reason);
     } catch (const std::exception& error) {
-      monitor_->end(RunStatus::kFailed, error.what());
+      reporter_->end(RunStatus::kFailed, error.what());
       throw;
     }
   }
 
  private:
-  bool evaluates(Split split) const {
-    return job_.timetable.evaluation_batches > 0 && dataset_.has(split);
-  }
-
-  std::unique_ptr<BatchLoader> load(Split split, const DataPosition& position) const {
-    SampleStream stream(dataset_, split, position);
-    for (const std::string& change : stream.changes()) note("{}", change);
-    BatchSizes sizes = job_.batch_sizes;
-    if (split != Split::kTrain) sizes.ramp.reset();
-    return std::make_unique<BatchLoader>(std::move(stream), sizes, mesh_.data_rank());
-  }
-
-  void set_weights(const Start& start) {
-    Weights& weights = trainer_.weights();
-    fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
-    if (!start.weights) return weights.initialise(job_.trainer.seed);
-    world_.together([&] { load_tensors(device_, *start.weights, weights.list(Holding::kHeld)); });
-    weights.round();
-    if (!start.optimizer_state)
-      return fmt::print("  loaded weights from {}\n", start.folder.string());
-    world_.together([&] {
-      load_tensors(device_, *start.optimizer_state,
-                   trainer_.optimizer().list_state(Holding::kHeld));
-    });
-    saved_iteration_ = progress_.iteration;
-    fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
-               progress_.iteration);
-  }
-
-  Update next_update() const { return progress_.next_update(job_.recipe, job_.loss_scaling); }
-
-  RunStatus train() {
+  /// False if the run pauses. Either way its state is saved.
+  bool train() {
     const Timetable& timetable = job_.timetable;
-    monitor_->print(milestone_line("before the start of training step"));
-    while (progress_.iteration < timetable.iterations) {
-      step();
+    reporter_->milestone("before the start of training step");
+    fetch_batch();
+    if (roll_call_.stop() && !timetable.is_over(progress_)) return false;
+    validate_if_owed();
+    while (!timetable.is_over(progress_) && !roll_call_.stop()) {
+      iterate();
       const int64_t iteration = progress_.iteration;
       if (is_due(iteration, timetable.audit_interval)) audit();
-      if (is_due(iteration, timetable.evaluation_interval)) validate(false);
+      progress_.owes_validation = is_due(iteration, timetable.evaluation_interval);
+      validate_if_owed();
       if (is_due(iteration, timetable.save_interval)) save();
-      if (const auto reason = reason_to_pause(world_, timetable, iteration)) {
-        save();
-        monitor_->print(milestone_line("exiting program " + *reason));
-        return RunStatus::kPaused;
-      }
     }
-    monitor_->print(milestone_line("after training is done"));
+    const bool is_done = timetable.is_over(progress_) && !progress_.owes_validation;
+    if (is_done) reporter_->milestone("after training is done");
     save();
-    validate(true);
-    if (evaluates(Split::kTest)) evaluate(Split::kTest, *load(Split::kTest, {}), true);
-    return RunStatus::kFinished;
+    return is_done;
   }
 
-  /// Only the rank that reads a damaged sample notices it, and all must stop.
-  const GlobalBatch& next_of(BatchLoader& batches) const {
-    const GlobalBatch* batch = nullptr;
-    world_.together([&] { batch = &batches.next(); });
-    return *batch;
+  /// Only the rank that reads a damaged sample notices it, and all must stop: not now, but when the
+  /// batch is due. Returns the sum of the ranks' `flops`.
+  ForwardFlops fetch_batch(const ForwardFlops& flops = {}) {
+    const auto fetch = [&] {
+      const auto lap = trainer_.timers().time(Phase::kBatch);
+      batch_ = &batches_->next();
+    };
+    RollCall::Answer answer = roll_call_.call(progress_.iteration, fetch, flops);
+    batch_failure_ = std::move(answer.failure);
+    return answer.flops;
   }
 
-  void step() {
+  void iterate() {
+    if (batch_failure_) raise_again(batch_failure_);
     const Clock::time_point start = Clock::now();
-    const GlobalBatch& batch = next_of(*batches_);
-    const Update update = next_update();
-    const StepResult result = trainer_.step(batch, update);
-    progress_.advance(batch, job_.loss_scaling, result.skipped);
-    const Update next = next_update();
-    monitor_->add(
-        IterationRecord{.iteration = progress_.iteration,
-                        .samples = batch.samples,
-                        .tokens = batch.tokens,
-                        .consumed_samples = batch.position.samples,
-                        .consumed_tokens = progress_.consumed_tokens,
-                        .losses = result.losses,
-                        .gradient_norm = result.gradient_norm,
-                        .learning_rate = update.learning_rate,
-                        .next_learning_rate = next.learning_rate,
-                        .loss_scale = update.loss_scale,
-                        .next_loss_scale = next.loss_scale,
-                        .skipped = result.skipped,
-                        .seconds = std::chrono::duration<double>(Clock::now() - start).count(),
-                        .peak_memory_bytes = peak_memory_bytes()});
+    IterationRecord record = learn_from(*batch_);
+    // Of the ranks that read the same samples, one counts their work.
+    const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
+                        mesh_.pipeline.rank() == 0;
+    record.flops = fetch_batch(counts ? forward_flops(job_.trainer.model, batch_->micro_batches)
+                                      : ForwardFlops());
+    record.seconds = seconds_since(start);
+    record.peak_memory_bytes = roll_call_.peak_memory_bytes();
+    stop_rules_.allow_for_iteration(record.seconds);
+    reporter_->add(record);
+    if (record.was_run && ++updates_ == kUpdatesToUseAll) report_unused();
     if (progress_.skips >= kMostSkips) {
       fail(
           "the gradient was not finite in {} iterations in a row, up to iteration {}; try a lower "
@@ -162,13 +133,42 @@ class Run {
     }
   }
 
-  /// Of the fullest rank.
-  int64_t peak_memory_bytes() const {
-    int64_t peak = 0;
-    for (const std::string& bytes : world_.exchange(std::to_string(device_.memory().peak))) {
-      peak = std::max<int64_t>(peak, std::stoll(bytes));
+  IterationRecord learn_from(const GlobalBatch& batch) {
+    const Update update = progress_.next_update(job_.recipe, job_.loss_scaling);
+    const bool runs = !job_.timetable.passes_over(progress_.iteration + 1);
+    const StepResult result = runs ? trainer_.step(batch, update) : StepResult{.skipped = true};
+    if (runs) {
+      progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped);
+    } else {
+      progress_.pass_over(batch, job_.recipe);
     }
-    return peak;
+    const Update next = progress_.next_update(job_.recipe, job_.loss_scaling);
+    return {.end = moment_of(progress_),
+            .samples = batch.samples,
+            .tokens = batch.tokens,
+            .was_run = runs,
+            .skipped = result.skipped,
+            .skipped_so_far = progress_.iteration - progress_.applied_updates,
+            .losses = result.losses,
+            .gradient_norm = result.gradient_norm,
+            .learning_rate = update.learning_rate,
+            .next_learning_rate = next.learning_rate,
+            .loss_scale = update.loss_scale,
+            .next_loss_scale = next.loss_scale};
+  }
+
+  /// One that is cut short stays owed, in the checkpoint too, and the next job begins with it.
+  void validate_if_owed() {
+    if (progress_.owes_validation)
+      progress_.owes_validation = !evaluator_.validate(progress_, false, *reporter_);
+  }
+
+  void save() {
+    const Clock::time_point start = Clock::now();
+    saver_->save(trainer_, progress_, *reporter_);
+    stop_rules_.allow_for_save(seconds_since(start));
+    // A signal that came meanwhile need not wait for another iteration and another save.
+    roll_call_.call(progress_.iteration, [] {});
   }
 
   void audit() {
@@ -176,69 +176,33 @@ class Run {
     audit_copies(device_, world_, trainer_.optimizer().list_state(Holding::kHeld));
   }
 
-  void validate(bool is_final) {
-    if (!validation_batches_) return;
-    progress_.validation_data = evaluate(Split::kValidation, *validation_batches_, is_final);
-  }
-
-  /// Returns where the batches stand afterwards.
-  DataPosition evaluate(Split split, BatchLoader& batches, bool is_final) {
-    EvaluationRecord record{.split = std::string(name_of(split)),
-                            .iteration = progress_.iteration,
-                            .is_final = is_final};
-    LossSums sums;
-    DataPosition position;
-    for (int64_t i = 0; i < job_.timetable.evaluation_batches; ++i) {
-      const GlobalBatch& batch = next_of(batches);
-      sums += trainer_.evaluate(batch);
-      position = batch.position;
-    }
-    record.losses = sums.means();
-    record.samples = sums.samples;
-    monitor_->add(record);
-    return position;
-  }
-
-  void save() {
-    const int64_t iteration = progress_.iteration;
-    if (!save_folder_ || saved_iteration_ == iteration) return;
-    const std::string where =
-        fmt::format("at iteration {:7} to {}", iteration, save_folder_->path().string());
-    monitor_->print("saving checkpoint " + where);
-    const Json training{{"arguments", job_.arguments},
-                        {"settings", settings_to_json(job_.settings)},
-                        {"seq_length", job_.data.seq_length},
-                        {"recipe", to_json(job_.recipe)},
-                        {"progress", to_json(progress_)}};
-    save_folder_->save(device_,
-                       {.iteration = iteration,
-                        .model = job_.trainer.model,
-                        .training = training,
-                        .tokenizer = job_.tokenizer ? &job_.tokenizer->files() : nullptr,
-                        .weights = trainer_.weights().list(Holding::kOwned),
-                        .optimizer_state = trainer_.optimizer().list_state(Holding::kOwned)});
-    saved_iteration_ = iteration;
-    monitor_->print("  successfully saved checkpoint " + where);
-    save_folder_->prune(job_.retention);
-  }
+  void report_unused() { report_unused_parameters(world_, trainer_.weights().shards(), updates_); }
 
   World& world_;
   Device& device_;
   Job job_;
+  StopRules stop_rules_;
+  RollCall roll_call_;
+  std::unique_ptr<TrafficLog> traffic_;
   Mesh mesh_;
   Progress progress_;
   Dataset dataset_;
-  std::unique_ptr<BatchLoader> batches_;
-  std::unique_ptr<BatchLoader> validation_batches_;
   Trainer trainer_;
-  std::optional<SaveFolder> save_folder_;
-  std::optional<Monitor> monitor_;
-  std::optional<int64_t> saved_iteration_;
+  Evaluator evaluator_;
+  std::unique_ptr<BatchLoader> batches_;
+  const GlobalBatch* batch_ = nullptr;  // The next one, unless reading it has failed.
+  Failure batch_failure_;
+  int64_t updates_ = 0;  // That this job has tried.
+  // These two write, so they come only once the job has been accepted. The reporter ends first, as
+  // it may write to the folder that the saver holds.
+  std::optional<Saver> saver_;
+  std::optional<Reporter> reporter_;
 };
 
 }  // namespace
 
 void run_job(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder) {
+  catch_stop_signals();
   Run(world, device, std::move(job), std::move(save_folder)).run();
 }
 

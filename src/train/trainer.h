@@ -28,10 +28,14 @@ class Trainer {
   LossSums evaluate(const GlobalBatch& batch);
 
   const Model& model() const { return engine_.model(); }
+  Timers& timers() { return engine_.timers(); }
   Weights& weights() { return engine_.weights(); }
   const Optimizer& optimizer() const { return optimizer_; }
 
  private:
+  void run_passes(const GlobalBatch& batch, double loss_scale);
+  void update_weights(const Update& update);
+
   Engine engine_;
   Optimizer optimizer_;
   Tally tally_;

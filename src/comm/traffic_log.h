@@ -1,0 +1,44 @@
+// Counts the messages of every link that the world makes while this exists, and times how long the
+// device waits for them. What a transfer overlaps costs nothing, and is not timed.
+#pragma once
+
+#include <map>
+#include <string>
+#include <utility>
+
+#include "comm/world.h"
+#include "device/stopwatch.h"
+
+namespace megalith {
+
+/// It must outlive those links.
+class TrafficLog {
+ public:
+  TrafficLog(World& world, Device& device);
+  TrafficLog(const TrafficLog&) = delete;
+  TrafficLog& operator=(const TrafficLog&) = delete;
+  ~TrafficLog();
+
+  /// Waits for the device, so call it where that is idle anyway.
+  void settle() { stopwatch_->settle(); }
+
+  /// A row for each kind of message and size of group, up to the last settle().
+  std::string table() const;
+
+ private:
+  class LoggedLink;
+  class LoggedTransfer;
+
+  struct Row {
+    int64_t calls = 0;
+    int64_t bytes = 0;
+    double waited_seconds = 0;
+  };
+
+  World& world_;
+  Transport plain_;
+  std::unique_ptr<Stopwatch> stopwatch_;
+  std::map<std::pair<Collective, int>, Row> rows_;
+};
+
+}  // namespace megalith

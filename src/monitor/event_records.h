@@ -1,0 +1,28 @@
+// TensorBoard's file format: tensorflow.Event messages, each framed by its length and checksums.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "monitor/records.h"
+
+namespace megalith {
+
+/// The first of a file.
+std::string version_event();
+
+std::string scalars_event(int64_t step, std::span<const NamedValue> scalars);
+
+/// Shown as it is, and not as Markdown.
+std::string text_event(int64_t step, std::string_view tag, std::string_view text);
+
+/// An event with nothing but a step, which readers pass over. The events after it belong to that
+/// iteration, whatever their own steps count.
+std::string iteration_mark(int64_t iteration);
+
+/// How many bytes of a file come before the first mark of a later iteration.
+size_t bytes_up_to(std::string_view file, int64_t iteration);
+
+}  // namespace megalith

@@ -1,0 +1,74 @@
+#include "monitor/wandb_sink.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/child_process.h"
+#include "base/error.h"
+#include "wandb_bridge.h"
+
+namespace megalith {
+namespace {
+
+Json opening(const WandbSettings& settings, const RunStart& start) {
+  Json values = Json::object();
+  Json sources = Json::object();
+  const Json all = settings_to_json(start.settings);
+  for (const auto& [flag, setting] : all.items()) {
+    values[argument_name(flag)] = setting.at("value");
+    sources[argument_name(flag)] = setting.at("source");
+  }
+  values["sources"] = sources;
+  return {{"project", settings.project},
+          {"name", settings.name},
+          {"group", settings.group},
+          {"team", settings.team},
+          {"folder", settings.folder.string()},
+          {"save_folder", start.save_folder.string()},
+          {"resumed_folder", start.resumed_folder.string()},
+          {"config", values}};
+}
+
+class WandbSink final : public Sink {
+ public:
+  WandbSink(const WandbSettings& settings, const RunStart& start)
+      : opening_(opening(settings, start)), bridge_({"python3", "-c", kWandbBridge}) {}
+
+  void open() override { send(opening_); }
+
+  void add(const ChartUpdate& update) override {
+    Json row{{"iteration", update.moment.iteration},
+             {"consumed_samples", update.moment.samples},
+             {"consumed_tokens", update.moment.tokens}};
+    for (const auto& [tag, value, axis] : update.points) {
+      if (axis == ChartAxis::kIterations) row[tag] = value;
+    }
+    send({{"row", row}});
+  }
+
+  void close(RunStatus status) override {
+    send({{"exit_code", status == RunStatus::kFailed ? 1 : 0}});
+    if (const std::string reason = last_words(); !reason.empty()) fail("{}", reason);
+  }
+
+  void give_up() override { bridge_.kill(); }
+
+ private:
+  void send(const Json& message) const {
+    if (bridge_.write(to_json_line(message) + "\n")) return;
+    const std::string reason = last_words();
+    fail("{}", reason.empty() ? "its Python process has ended" : reason);
+  }
+
+  std::string last_words() const { return bridge_.finish().value_or(""); }
+
+  Json opening_;
+  ChildProcess bridge_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sink> make_wandb_sink(const WandbSettings& settings, const RunStart& start) {
+  return std::make_unique<WandbSink>(settings, start);
+}
+
+}  // namespace megalith

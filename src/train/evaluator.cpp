@@ -1,0 +1,80 @@
+#include "train/evaluator.h"
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace megalith {
+
+std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
+                                          const DataPosition& position, const BatchSizes& sizes,
+                                          int64_t data_rank) {
+  SampleStream stream(dataset, split, position);
+  for (const std::string& change : stream.changes()) note("{}", change);
+  return std::make_unique<BatchLoader>(std::move(stream), sizes, data_rank);
+}
+
+Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
+                     RollCall& roll_call)
+    : dataset_(dataset),
+      trainer_(trainer),
+      roll_call_(roll_call),
+      batches_(job.timetable.evaluation_batches),
+      sizes_(job.batch_sizes),
+      data_rank_(mesh.data_rank()) {
+  sizes_.ramp.reset();
+  if (!evaluates(Split::kValidation)) {
+    if (batches_ > 0) note("there is no validation: --split leaves it no data");
+    return;
+  }
+  validation_ = open_batches(dataset, Split::kValidation, job.start.progress.validation_data,
+                             sizes_, data_rank_);
+  corpora_ = validation_sets(dataset, batches_);
+}
+
+bool Evaluator::validate(Progress& progress, bool is_final, Reporter& reporter) {
+  if (!validation_) return true;
+  const EvaluationRecord blank{.split = std::string(name_of(Split::kValidation)),
+                               .iteration = progress.iteration,
+                               .is_final = is_final};
+  std::vector<EvaluationRecord> records = {blank};
+  std::optional<DataPosition> position = measure(*validation_, batches_, records.back());
+  if (!position) return false;
+  for (const ValidationSet& corpus : corpora_) {
+    BatchLoader loader(corpus.samples(dataset_), sizes_, data_rank_);
+    records.emplace_back(blank).corpus = corpus.name;
+    if (!measure(loader, corpus.batches, records.back())) return false;
+  }
+  progress.validation_data = std::move(*position);
+  for (const EvaluationRecord& record : records) reporter.add(record);
+  return true;
+}
+
+bool Evaluator::test(int64_t iteration, Reporter& reporter) {
+  if (!evaluates(Split::kTest)) return true;
+  EvaluationRecord record{
+      .split = std::string(name_of(Split::kTest)), .iteration = iteration, .is_final = true};
+  if (!measure(*open_batches(dataset_, Split::kTest, {}, sizes_, data_rank_), batches_, record))
+    return false;
+  reporter.add(record);
+  return true;
+}
+
+std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batches,
+                                               EvaluationRecord& record) {
+  LossSums sums;
+  const GlobalBatch* batch = nullptr;
+  for (int64_t i = 0; i < batches; ++i) {
+    const Failure failure =
+        roll_call_.call(record.iteration, [&] { batch = &loader.next(); }).failure;
+    if (roll_call_.must_hurry()) return std::nullopt;
+    if (failure) raise_again(failure);
+    sums += trainer_.evaluate(*batch);
+  }
+  expect(batch != nullptr, "an evaluation has a batch");
+  record.losses = sums.means();
+  record.samples = sums.samples;
+  return batch->position;
+}
+
+}  // namespace megalith

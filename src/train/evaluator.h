@@ -1,0 +1,49 @@
+// A run's evaluations: of the validation split, as a blend and for each corpus, and of the test
+// split. They change nothing that training reads. All ranks call it together.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "data/batch_loader.h"
+#include "data/validation_sets.h"
+#include "train/reporter.h"
+#include "train/roll_call.h"
+
+namespace megalith {
+
+/// Also notes how the stream differs from the one that stood at `position`.
+std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
+                                          const DataPosition& position, const BatchSizes& sizes,
+                                          int64_t data_rank);
+
+class Evaluator {
+ public:
+  /// It refers to all of these but the job.
+  Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
+            RollCall& roll_call);
+
+  /// False if an urgent stop cut it short. It has then reported nothing and left `progress` alone,
+  /// and must not be called again.
+  bool validate(Progress& progress, bool is_final, Reporter& reporter);
+  bool test(int64_t iteration, Reporter& reporter);
+
+ private:
+  bool evaluates(Split split) const { return batches_ > 0 && dataset_.has(split); }
+
+  /// Fills in the record's losses and samples, and returns where the batches stand afterwards.
+  std::optional<DataPosition> measure(BatchLoader& loader, int64_t batches,
+                                      EvaluationRecord& record);
+
+  const Dataset& dataset_;
+  Trainer& trainer_;
+  RollCall& roll_call_;
+  int64_t batches_;
+  BatchSizes sizes_;
+  int64_t data_rank_;
+  std::unique_ptr<BatchLoader> validation_;
+  std::vector<ValidationSet> corpora_;
+};
+
+}  // namespace megalith

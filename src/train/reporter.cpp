@@ -1,0 +1,116 @@
+#include "train/reporter.h"
+
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/machine.h"
+#include "monitor/monitor.h"
+#include "train/flops.h"
+
+namespace megalith {
+namespace {
+
+std::vector<double> momentums_of(const OptimizerSettings& optimizer) {
+  if (optimizer.kind == OptimizerKind::kSgd) return {optimizer.momentum};
+  return {optimizer.beta1, optimizer.beta2};
+}
+
+RunShape shape_of(const Job& job, const Trainer& trainer) {
+  return {.iterations = job.timetable.iterations,
+          .seq_length = job.data.seq_length,
+          .flops_per_token = upstream_flops_per_token(job.monitor.flops_formula, job.trainer),
+          .ranks = job.trainer.layout.mesh.ranks(),
+          .parameters = trainer.model().parameter_count(),
+          .is_fp16 = job.trainer.precision == DType::kF16,
+          .momentums = momentums_of(job.recipe.optimizer)};
+}
+
+RunStart start_of(const Job& job) {
+  const Progress& progress = job.start.progress;
+  return {.moment = moment_of(progress),
+          .trains = !job.timetable.is_over(progress),
+          .settings = job.settings,
+          .save_folder = job.save_folder,
+          .resumed_folder = progress.iteration > 0 ? job.start.folder.parent_path() : Path()};
+}
+
+}  // namespace
+
+Reporter::Reporter(Device& device, Mesh& mesh, const Job& job, Trainer& trainer,
+                   TrafficLog* traffic)
+    : device_(device), mesh_(mesh), settings_(job.monitor), trainer_(trainer), traffic_(traffic) {
+  const DeepSpeedReports& deepspeed = settings_.deepspeed;
+  if (settings_.timers.level > 0 || deepspeed.has_breakdown || deepspeed.profile_step)
+    trainer.timers().turn_on(device);
+  mesh.world.together([&] {
+    if (mesh.world.is_first())
+      monitor_ = std::make_unique<Monitor>(settings_, shape_of(job, trainer), start_of(job));
+  });
+}
+
+Reporter::~Reporter() = default;
+
+void Reporter::print(std::string_view line) {
+  if (monitor_) monitor_->print(line);
+}
+
+void Reporter::milestone(std::string_view event) { print(milestone_line(event)); }
+
+void Reporter::add(IterationRecord record) {
+  record.phases = trainer_.timers().take();
+  record.allocated_bytes = device_.memory().allocated;
+  record.reserved_bytes = device_.memory().reserved;
+  if (traffic_ != nullptr) traffic_->settle();
+  if (monitor_) monitor_->add(record);
+  const bool logs = settings_.logs(record.end.iteration);
+  if (logs && !std::exchange(has_reported_memory_, true)) report_memory(record.end.iteration);
+  if (settings_.timers.level > 0) report_timers(record);
+  if (logs && traffic_ != nullptr && settings_.deepspeed.has_communication_often)
+    print(traffic_->table());
+}
+
+void Reporter::add(const EvaluationRecord& record) {
+  if (traffic_ != nullptr) traffic_->settle();
+  if (monitor_) monitor_->add(record);
+}
+
+void Reporter::end(RunStatus status, std::string_view reason) {
+  if (traffic_ != nullptr) print(traffic_->table());
+  if (monitor_) monitor_->end(status, reason);
+}
+
+void Reporter::report_timers(const IterationRecord& record) {
+  ++timed_iterations_;
+  PhaseTimes means;
+  for (size_t i = 0; i < means.seconds.size(); ++i) {
+    phase_totals_.seconds[i] += record.phases.seconds[i];
+    means.seconds[i] = phase_totals_.seconds[i] / static_cast<double>(timed_iterations_);
+  }
+  if (settings_.logs(record.end.iteration)) {
+    phase_totals_ = {};
+    timed_iterations_ = 0;
+  } else if (!settings_.tensorboard.has_timers || !settings_.charts(record.end.iteration)) {
+    return;
+  }
+  const std::vector<std::string> texts =
+      mesh_.world.gather(to_json_line({{"host", host_name()}, {"seconds", means.seconds}}));
+  if (!monitor_) return;
+  std::vector<RankTimes> ranks;
+  for (const std::string& text : texts) {
+    const Json told = Json::parse(text);
+    RankTimes& rank = ranks.emplace_back(RankTimes{.host = told.at("host")});
+    told.at("seconds").get_to(rank.phases.seconds);
+  }
+  monitor_->add(ranks);
+}
+
+/// Of one replica, as in Megatron.
+void Reporter::report_memory(int64_t iteration) {
+  const auto [allocated, peak, reserved] = device_.memory();
+  const std::string own = memory_line(mesh_.world.rank(), iteration, allocated, peak, reserved);
+  for (const std::string& line : mesh_.world.gather(mesh_.data_rank() == 0 ? own : "")) {
+    if (!line.empty()) print(line);
+  }
+}
+
+}  // namespace megalith

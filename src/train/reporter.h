@@ -1,0 +1,47 @@
+// Takes the measurements that the flags ask for, on all ranks, and hands them to the first rank's
+// monitor. All ranks call it together. It changes nothing that training reads.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "comm/traffic_log.h"
+#include "train/job.h"
+
+namespace megalith {
+
+class Monitor;
+
+class Reporter {
+ public:
+  /// It refers to all of these. `traffic` may be null.
+  Reporter(Device& device, Mesh& mesh, const Job& job, Trainer& trainer, TrafficLog* traffic);
+  ~Reporter();
+
+  void print(std::string_view line);
+  void milestone(std::string_view event);
+
+  /// Fills in the times of the phases, this rank's memory, and the statistics of the model.
+  void add(IterationRecord record);
+  void add(const EvaluationRecord& record);
+
+  /// A rank may call this one alone.
+  void end(RunStatus status, std::string_view reason = {});
+
+ private:
+  void report_timers(const IterationRecord& record);
+  void report_memory(int64_t iteration);
+
+  Device& device_;
+  Mesh& mesh_;
+  const MonitorSettings& settings_;
+  Trainer& trainer_;
+  TrafficLog* traffic_;
+  std::unique_ptr<Monitor> monitor_;
+  PhaseTimes phase_totals_;  // Since the last log line.
+  int64_t timed_iterations_ = 0;
+  bool has_reported_memory_ = false;
+};
+
+}  // namespace megalith

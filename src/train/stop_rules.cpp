@@ -1,0 +1,67 @@
+#include "train/stop_rules.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "train/stop_signals.h"
+#include "train/time_limit.h"
+
+namespace megalith {
+
+StopRules::StopRules(const Job& job, bool is_first_rank)
+    : timetable_(job.timetable),
+      first_iteration_(job.start.progress.iteration),
+      is_first_rank_(is_first_rank) {
+  // A job that saves nothing gains nothing by stopping early.
+  if (is_first_rank && !job.save_folder.empty() && !timetable_.skips_training) set_deadline();
+}
+
+void StopRules::set_deadline() {
+  const std::optional<TimeLimit> limit = find_time_limit();
+  if (!limit) return;
+  const double left = limit->left.count();
+  if (left <= 0) {
+    return note("warning: {} gives a time limit that has passed, so this job goes without one",
+                limit->source);
+  }
+  const double margin = timetable_.exit_margin_minutes ? 60 * *timetable_.exit_margin_minutes
+                                                       : std::clamp(left / 10, 2.0, 300.0);
+  deadline_ = Clock::now() - timetable_.start + Seconds(left - margin);
+  note("{} leaves this job {:.1f} minutes; it will save and stop {:.1f} minutes before that",
+       limit->source, left / 60, margin / 60);
+}
+
+bool StopRules::is_out_of_time() const {
+  // A periodic save may come before the next iteration, and so before the last save.
+  const Seconds needed(iteration_seconds_ + 2 * save_seconds_);
+  return deadline_ && Clock::now() - timetable_.start + needed > *deadline_;
+}
+
+std::optional<Stop> StopRules::check(int64_t iteration) const {
+  using enum StopCause;
+  if (const std::string_view name = caught_stop_signal(); !name.empty())
+    return Stop{kSignal, fmt::format("exiting program after receiving {}.", name)};
+  if (iteration > first_iteration_) {
+    if (is_out_of_time()) return Stop{kTimeLimit, "exiting program before the job's time limit"};
+    const double minutes = Seconds(Clock::now() - timetable_.start).count() / 60;
+    if (timetable_.exit_minutes && minutes > *timetable_.exit_minutes)
+      return Stop{kDuration, fmt::format("exiting program after {} minutes", minutes)};
+    if (is_due(iteration, timetable_.exit_interval))
+      return Stop{kInterval, fmt::format("exiting program at iteration {}", iteration)};
+  }
+  std::error_code ignored;
+  if (is_first_rank_ && !timetable_.kill_switch.empty() &&
+      std::filesystem::exists(timetable_.kill_switch, ignored)) {
+    return Stop{kKillSwitch, fmt::format("Detected kill switch at {}, iteration={}. Exiting",
+                                         timetable_.kill_switch.string(), iteration)};
+  }
+  return std::nullopt;
+}
+
+void StopRules::allow_for_iteration(double seconds) {
+  iteration_seconds_ = std::max(iteration_seconds_, seconds);
+}
+
+void StopRules::allow_for_save(double seconds) { save_seconds_ = std::max(save_seconds_, seconds); }
+
+}  // namespace megalith

@@ -1,0 +1,26 @@
+#include "train/timetable.h"
+
+#include <algorithm>
+
+namespace megalith {
+
+bool Timetable::is_over(const Progress& progress) const {
+  return skips_training || progress.iteration >= iterations ||
+         (tokens && progress.consumed_tokens >= *tokens);
+}
+
+bool Timetable::passes_over(int64_t iteration) const {
+  return std::ranges::any_of(skipped_ranges, [&](const IterationRange& range) {
+    return range.first <= iteration && iteration <= range.last;
+  });
+}
+
+bool is_due(int64_t iteration, std::optional<int64_t> interval) {
+  return interval && iteration % *interval == 0;
+}
+
+Moment moment_of(const Progress& progress) {
+  return {progress.iteration, progress.training_data.samples, progress.consumed_tokens};
+}
+
+}  // namespace megalith
