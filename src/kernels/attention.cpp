@@ -75,6 +75,7 @@ void AttentionOperands::check() const {
   expect(query_segments.count() > 0 && query_segments.count() == key_segments.count() &&
              (!sight.is_causal || q.rows() <= k.rows()),
          "attention has keys for each segment of queries");
+  expect(scale > 0, "attention is given a scale");
   expect(sight.window == 0 || (sight.window > 0 && sight.is_causal), "a window looks back");
   expect(dropout.fits(q) && (!dropout || !sight.is_causal || q.rows() == k.rows()),
          "attention's dropout fits");

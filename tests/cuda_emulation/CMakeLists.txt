@@ -24,11 +24,12 @@ target_link_libraries(cuda_emulation_test PRIVATE emulated_gpu test_support
   "$<FILTER:$<TARGET_OBJECTS:kernels_test>,EXCLUDE,platforms.cpp>")
 add_dependencies(cuda_emulation_test kernels_test)
 # Attention takes most of the time. Its longest case walks the same tiles in both 16-bit types and
-# never reaches cuDNN, which no other kernel uses. Run the program alone to leave nothing out.
+# never reaches cuDNN, which no other kernel uses; a thousand segments are too slow in any type.
+# Run the program alone to leave nothing out.
 add_test(NAME cuda_emulation
-         COMMAND cuda_emulation_test --gtest_filter=-*/WithCudnn*:*TakesAnyLength/*fp16)
+         COMMAND cuda_emulation_test --gtest_filter=-*/WithCudnn*:*TakesAnyLength/*fp16:*AThousand*)
 add_test(NAME cuda_emulation_cudnn
-         COMMAND cuda_emulation_test --gtest_filter=Attention*/WithCudnn_bf16-*TakesAnyLength*)
+         COMMAND cuda_emulation_test --gtest_filter=Attention*/WithCudnn_bf16-*AnyLength*:*AThousand*)
 
 # For cli/test_cuda.py.
 add_executable(megalith_emulated)

@@ -101,7 +101,6 @@ class HeadGroup {
             const Scratch& scratch)
       : in_(operands),
         size_(operands.head_size),
-        scale_(in_.scale != 0 ? in_.scale : 1 / std::sqrt(static_cast<float>(size_))),
         segment_(segment),
         group_(group),
         scratch_(scratch) {
@@ -120,7 +119,6 @@ class HeadGroup {
   const Scratch& scratch() const { return scratch_; }
   const Box& key_box() const { return key_box_; }
   int64_t segment() const { return segment_; }
-  float scale() const { return scale_; }
   DistanceLine line_in(float* memory) const {
     return {memory, queries_, key_box_.shape.rows, kPanel};
   }
@@ -141,7 +139,7 @@ class HeadGroup {
       const Box box{first_query_ + done, head * size_, {std::min(kPanel, queries_ - done), size_}};
       pack_transposed(in_.q, box, scratch_.queries);
       for (int64_t i = 0; i < size_ * kPanel; i += kLanes) {
-        store(load(scratch_.queries + i) * splat(scale_), scratch_.queries + i);
+        store(load(scratch_.queries + i) * splat(in_.scale), scratch_.queries + i);
       }
       body(Queries{head, box, key_box_.shape.rows - queries_ + done});
     }
@@ -282,7 +280,6 @@ class HeadGroup {
 
   const AttentionOperands& in_;
   int64_t size_;
-  float scale_;
   int64_t segment_;
   int64_t group_;
   Scratch scratch_;

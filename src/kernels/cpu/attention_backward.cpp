@@ -42,7 +42,7 @@ class BackwardTask {
       if (!bias) return;
       // The line holds the gradients of q · k, which is scaled on its way into the scores.
       bias_line_.fold(bias_parts + group_.segment() * bias.size() + head * bias.rows(), bias.rows(),
-                      1 / group_.scale());
+                      1 / call_.operands.scale);
     });
     group_.scatter(scratch_.key_gradients, call_.k_gradient, group_.key_box());
     group_.scatter(scratch_.value_gradients, call_.v_gradient, group_.key_box());
@@ -90,7 +90,7 @@ class BackwardTask {
     float* scores = scratch_.scores + lane;
     float* gradients = scratch_.score_gradients + lane;
     const float* factors = scratch_.factors;
-    const Floats scale = splat(group_.scale());
+    const Floats scale = splat(call_.operands.scale);
     for (int64_t i = 0; i < keys.count * kPanel; i += kPanel) {
       const Floats weight = exponential(load(scores + i) - log_sum);
       const Floats factor = factors != nullptr ? load(factors + lane + i) : splat(1);

@@ -2,7 +2,6 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "device/cuda/cudnn.h"
 #include "kernels/cuda/grid.h"
@@ -58,8 +57,7 @@ CudnnAttention call_of(const AttentionBackward& pass) {
           .key_length = round_up(operands.key_segments.longest, step),
           .is_ragged = is_ragged(operands),
           .head_size = operands.head_size,
-          .scale = operands.scale != 0 ? operands.scale
-                                       : 1 / std::sqrt(static_cast<float>(operands.head_size)),
+          .scale = operands.scale,
           .is_causal = operands.sight.is_causal,
           .window = window < operands.key_segments.longest ? window : 0,
           .tensors = {operands.q, operands.out, pass.out_gradient, pass.q_gradient, operands.k,

@@ -202,7 +202,7 @@ struct AttentionView {
         head_size(operands.head_size),
         heads_per_key(operands.heads() / operands.key_value_heads()),
         sight(operands.sight),
-        scale(operands.scale != 0 ? operands.scale : 1 / std::sqrt(static_cast<float>(head_size))),
+        scale(operands.scale),
         dropout(operands.dropout, sight) {}
 
   __device__ Segment segment(int64_t number) const {

@@ -353,6 +353,10 @@ TEST_P(AttentionTest, TakesTheOddShapesOfBert) {
   check(Case{Lengths(20, 10), 1, 1, 64}.seeing_all());
 }
 
+TEST_P(AttentionTest, TakesAThousandSegments) {
+  check(Case{Lengths(1024, 10), 1, 1, 4}.seeing_all());
+}
+
 TEST_P(AttentionTest, SeesOnlyItsWindow) {
   for (const int64_t window : {1, 5, 64, 65, 150}) check(Case{{200}, 1, 1, 8}.with_window(window));
   check(Case{{3, 140}, 2, 1, 8}.with_window(21).with_dropout(0.3F, 143));
