@@ -22,8 +22,8 @@ void add_sample_flags(Options& options, ScoringSettings& settings) {
               "Tokens per sample. By default that of training; for a Hugging Face folder, the "
               "model's positions, up to 4096.");
   options.add("--micro-batch-size", settings.micro_batch_size, kSizes,
-              "Samples at a time on a rank; the result does not depend on it. By default 4096 "
-              "tokens' worth.");
+              "Samples at a time on a rank, which matters only to experts with a capacity. By "
+              "default 4096 tokens' worth.");
   options.toggle("--reset-position-ids", settings.eod_rules.reset_positions,
                  "Count positions from 0 again after an end-of-document token.");
   options.toggle("--reset-attention-mask", settings.eod_rules.reset_attention,

@@ -3,12 +3,26 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "cli/commands.h"
 #include "config/load_flag.h"
 #include "config/tokenizer_flags.h"
 #include "infer/saved_model.h"
 
 namespace megalith::cli {
+namespace {
+
+FileContents tokenizer_files(const SavedModel& saved, const Tokenizer& tokenizer) {
+  FileContents files = tokenizer.hugging_face_files();
+  const TextMarks marks = input_marks(saved, tokenizer);
+  const bool adds_them = std::ranges::equal(marks.begin, tokenizer.begin_marks()) &&
+                         std::ranges::equal(marks.end, tokenizer.end_marks());
+  if (!adds_them) set_exported_marks(files, marks);
+  return files;
+}
+
+}  // namespace
 
 void run_export(Arguments arguments) {
   Path folder;
@@ -31,11 +45,11 @@ void run_export(Arguments arguments) {
   const SavedModel saved = open_model(world, folder);
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   const ExportedModel model{saved.settings, saved.weights, document_marks(saved, tokenizer.get()),
-                            tokenizer ? tokenizer->hugging_face_files() : FileContents()};
-  export_model(model, settings);
+                            tokenizer ? tokenizer_files(saved, *tokenizer) : FileContents()};
+  const std::string type = export_model(model, settings);
   fmt::print("wrote {} from {}: {} in {}, {} a tokenizer\n", settings.output.string(),
-             saved.folder.string(), is_llama(saved.settings) ? "llama" : "gpt2",
-             name_of(settings.type), model.tokenizer_files.empty() ? "without" : "with");
+             saved.folder.string(), type, name_of(settings.type),
+             model.tokenizer_files.empty() ? "without" : "with");
 }
 
 }  // namespace megalith::cli

@@ -37,7 +37,9 @@ void run_generate(Arguments arguments) {
   TokenizerSettings tokenizer_flags;
   DeviceSettings device;
   PrecisionFlags precision;
-  Options options("generate", "Prints a prompt and a model's continuation of it.",
+  Options options("generate",
+                  "Prints a prompt and a model's continuation of it. T5 and BART answer on the "
+                  "next line, and BERT prints the prompt with each [MASK] filled.",
                   "megalith generate --load checkpoints --prompt 'Once upon a time' \\\n"
                   "    --max-new-tokens 100 --temperature 0.8 --top-p 0.95");
   add_load_flag(options, folder);

@@ -37,6 +37,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   report_idle_model_flags(options, job.trainer.model);
   Layout& layout = job.trainer.layout;
   layout = to_layout(flags.layout, job.trainer.model, world.size());
+  set_data_ranks(flags, layout.mesh.data, job.data);
   layout.recomputation = to_recomputation(options, flags.recompute);
   report_idle_layout_flags(options, layout);
   if (job.trainer.model.positions != Positions::kLearned) {

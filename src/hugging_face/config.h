@@ -1,4 +1,4 @@
-// config.json of the model types `gpt2` and `llama`, in both directions.
+// config.json and generation_config.json, in both directions.
 #pragma once
 
 #include <optional>
@@ -17,21 +17,16 @@ inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 struct DocumentMarks {
   std::optional<int32_t> bos;
   std::vector<int32_t> eods;
+  std::optional<int32_t> pad;
+  std::vector<int32_t> decoder_start;  ///< For T5 and BART: one token, and perhaps a forced second.
 };
 
-/// Which of the two model types a decoder is written as.
-inline bool is_llama(const ModelSettings& settings) {
-  return settings.positions == Positions::kRotary;
-}
-
-/// Reads the spellings of transformers 4 and 5, with their defaults. Refuses a setting that would
-/// change the result and that the decoder lacks.
 ModelSettings read_model_config(const Path& folder);
 
-/// From config.json and generation_config.json, without ids from `vocabulary` on.
+/// From both files, without ids from `vocabulary` on.
 DocumentMarks read_document_marks(const Path& folder, int64_t vocabulary);
 
-/// In the spelling that both versions read. Refuses a decoder that neither model type can express.
+/// Refuses a model that no model type can express.
 Json make_model_config(const ModelSettings& settings, const DocumentMarks& marks, DType type);
 
 Json make_generation_config(const DocumentMarks& marks);

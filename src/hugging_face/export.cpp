@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "checkpoint/draft_folder.h"
-#include "hugging_face/tensor_map.h"
+#include "hugging_face/model_type.h"
 
 namespace megalith {
 namespace {
@@ -118,7 +118,7 @@ void move_files(const Path& from, const Path& to) {
 
 }  // namespace
 
-void export_model(const ExportedModel& model, const ExportSettings& settings) {
+std::string export_model(const ExportedModel& model, const ExportSettings& settings) {
   const Json config = make_model_config(model.settings, model.marks, settings.type);
   const std::vector<Shard> shards = plan_shards(model, settings);
   Path output = settings.output;
@@ -132,8 +132,12 @@ void export_model(const ExportedModel& model, const ExportSettings& settings) {
   write_file(draft.path() / kGenerationConfigFile,
              to_json_text(make_generation_config(model.marks)));
   write_file(draft.path() / kModelConfigFile, to_json_text(config));
-  if (exists) return move_files(draft.path(), output);
-  draft.commit_as(output);
+  if (exists) {
+    move_files(draft.path(), output);
+  } else {
+    draft.commit_as(output);
+  }
+  return config.at("model_type");
 }
 
 }  // namespace megalith

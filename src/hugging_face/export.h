@@ -20,7 +20,8 @@ struct ExportedModel {
   FileContents tokenizer_files;
 };
 
-/// The output must be a new or an empty folder. A failure leaves nothing in it.
-void export_model(const ExportedModel& model, const ExportSettings& settings);
+/// The output must be a new or an empty folder. A failure leaves nothing in it. Returns the
+/// model type.
+std::string export_model(const ExportedModel& model, const ExportSettings& settings);
 
 }  // namespace megalith

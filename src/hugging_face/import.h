@@ -1,4 +1,4 @@
-// The weights of a Hugging Face folder, whole or sharded, under the names of our parameters.
+// A Hugging Face folder as one of our models.
 #pragma once
 
 #include "checkpoint/tensor_source.h"
@@ -6,8 +6,12 @@
 
 namespace megalith {
 
-/// `settings` are those of the folder's config. Refuses a tensor that is missing, misshapen or
-/// left over, by its name in the folder.
-TensorSource import_weights(const Path& folder, const ModelSettings& settings);
+struct ImportedModel {
+  ModelSettings settings;
+  TensorSource weights;  ///< Under the names of our parameters.
+};
+
+/// Refuses a tensor that is missing, misshapen or left over, by its name in the folder.
+ImportedModel import_model(const Path& folder);
 
 }  // namespace megalith

@@ -11,19 +11,8 @@
 namespace megalith {
 namespace {
 
-std::vector<int32_t> encode_prompt(const Tokenizer& tokenizer, const std::string& prompt,
-                                   const DocumentMarks& marks, int64_t vocabulary) {
-  std::vector<int32_t> ids = tokenizer.encode(prompt);
-  ids.resize(ids.size() - tokenizer.end_marks().size());  // The text is to go on.
-  // Where no begin mark was put before documents, each one followed the end of another.
-  if (ids.empty() && !marks.eods.empty()) ids = {marks.eods.front()};
-  if (ids.empty() && marks.bos) ids = {*marks.bos};
-  if (ids.empty()) refuse("--prompt needs some text: the model has no begin or end token");
-  if (const int32_t largest = std::ranges::max(ids); largest >= vocabulary) {
-    refuse("--prompt holds the token {}, but the model has only {} ids", largest, vocabulary);
-  }
-  return ids;
-}
+using Ids = std::vector<int32_t>;
+using Printer = std::function<void(std::string_view)>;
 
 /// Published models often have more ids than their tokenizers.
 std::vector<int32_t> ids_with_tokens(const Tokenizer& tokenizer, int64_t vocabulary) {
@@ -37,45 +26,149 @@ std::vector<int32_t> ids_with_tokens(const Tokenizer& tokenizer, int64_t vocabul
 
 void check_cache_fits(const Device& device, const ModelSettings& model, DType type, int64_t length,
                       std::string_view request) {
-  const int64_t token_bytes = model.layers * 2 * model.heads.key_width() * size_of(type);
+  const int64_t layers = model.has_two_stacks() ? model.decoder_layers : model.layers;
+  const int64_t token_bytes = layers * 2 * model.heads.key_width() * size_of(type);
   if (length > device.capacity_bytes() / token_bytes) {
     refuse("{} needs more memory for keys and values than the {} MiB of {}; ask for fewer", request,
            device.capacity_bytes() / kMiB, device.description());
   }
 }
 
+class Generator {
+ public:
+  Generator(Device& device, const SavedModel& saved, const Tokenizer& tokenizer,
+            const GenerationSettings& settings)
+      : device_(device),
+        saved_(saved),
+        tokenizer_(tokenizer),
+        settings_(settings),
+        marks_(document_marks(saved, &tokenizer)),
+        around_(input_marks(saved, tokenizer)),
+        choices_(ids_with_tokens(tokenizer, saved.settings.vocabulary)),
+        mesh_(alone_, device, {}) {}
+
+  void continue_prompt(const Printer& write) {
+    Ids prompt = encode({});  // The text is to go on.
+    // Where no begin mark was put before documents, each one followed the end of another.
+    if (prompt.empty() && !marks_.eods.empty()) prompt = {marks_.eods.front()};
+    if (prompt.empty() && marks_.bos) prompt = {*marks_.bos};
+    if (prompt.empty()) refuse("--prompt needs some text: the model has no begin or end token");
+    const int64_t length =
+        length_after(prompt, fmt::format("a --prompt of {} tokens", prompt.size()));
+    Sequence sequence(device_, load(length), length);
+    TextStream text(tokenizer_, prompt);
+    write(repair_utf8(settings_.prompt));
+    extend(sequence, prompt, [&](int32_t id) { write(text.add(id)); });
+    write(text.finish());
+  }
+
+  /// It is decoded whole, because T5's tokenizer tidies spaces that it has already given.
+  void answer_prompt(const Printer& write) {
+    const Ids source = encode_whole();
+    if (marks_.decoder_start.empty())
+      refuse("the model names no token with which its decoder starts");
+    const int64_t length = length_after(marks_.decoder_start, "the decoder's start");
+    Sequence sequence(device_, load(std::max(length, std::ssize(source))), length, source);
+    write(repair_utf8(settings_.prompt) + "\n");
+    Ids answer;
+    extend(sequence, marks_.decoder_start, [&](int32_t id) { answer.push_back(id); });
+    write(tokenizer_.decode(answer));
+  }
+
+  /// All masks at once, each without knowing what the others become.
+  void fill_masks(const Printer& write) {
+    Ids ids = encode_whole();
+    const std::optional<int32_t> mask = tokenizer_.roles().mask;
+    if (!mask) refuse("BERT fills masks, and the model's tokenizer has no mask token");
+    if (std::ranges::count(ids, *mask) == 0)
+      refuse("BERT fills masks, so --prompt needs a {}", tokenizer_.decode(Ids{*mask}));
+    HostBatch batch{pack(ids)};
+    for (const int32_t id : ids) batch.labels.push_back(id == mask ? id : kNoLabel);
+    batch.token_types.resize(ids.size());
+    batch.samples = 1;
+    const Tensor logits = load(std::ssize(ids)).logits(batch, nullptr);
+    std::vector<float> row(logits.columns());
+    for (int64_t draw = 0; int32_t& id : ids) {
+      if (id != mask) continue;
+      device_.download(logits.row_range(draw, 1), row.data());
+      id = choose(row, draw++);
+    }
+    write(tokenizer_.decode(
+        std::span(ids).first(ids.size() - around_.end.size()).subspan(around_.begin.size())));
+  }
+
+ private:
+  Ids encode(const Ids& end_marks) const {
+    Ids ids = around_.begin;
+    tokenizer_.make_encoder()->append_ids(repair_utf8(settings_.prompt), ids);
+    ids.insert(ids.end(), end_marks.begin(), end_marks.end());
+    for (const int32_t id : ids) {
+      if (id >= saved_.settings.vocabulary)
+        refuse("--prompt holds the token {}, but the model has only {} ids", id,
+               saved_.settings.vocabulary);
+    }
+    return ids;
+  }
+
+  /// For an encoder.
+  Ids encode_whole() const {
+    Ids ids = encode(around_.end);
+    if (ids.empty()) refuse("--prompt needs some text for the encoder");
+    check_positions(saved_.settings, std::ssize(ids), "--prompt");
+    return ids;
+  }
+
+  /// The positions that a decoder needs. Its last new token is never fed back.
+  int64_t length_after(const Ids& start, std::string_view name) const {
+    const int64_t length = std::ssize(start) + std::max<int64_t>(settings_.max_new_tokens - 1, 0);
+    const std::string request =
+        fmt::format("--max-new-tokens {} after {}", settings_.max_new_tokens, name);
+    check_cache_fits(device_, saved_.settings, settings_.type, length, request);
+    check_positions(saved_.settings, length, request);
+    return length;
+  }
+
+  Engine& load(int64_t longest) {
+    model_ = load_model(device_, mesh_, saved_, settings_.type, longest);
+    return *model_;
+  }
+
+  int32_t choose(const std::vector<float>& logits, int64_t draw) const {
+    std::vector<float> scores(choices_.size());
+    std::ranges::transform(choices_, scores.begin(), [&](int32_t id) { return logits[id]; });
+    return choices_[sample(scores, settings_.sampling, draw)];
+  }
+
+  void extend(Sequence& sequence, Ids fresh, const std::function<void(int32_t)>& take) const {
+    for (int64_t draw = 0; draw < settings_.max_new_tokens; ++draw) {
+      const int32_t id = choose(sequence.extend(fresh), draw);
+      if (std::ranges::count(marks_.eods, id) > 0) return;
+      take(id);
+      fresh = {id};
+    }
+  }
+
+  Device& device_;
+  const SavedModel& saved_;
+  const Tokenizer& tokenizer_;
+  const GenerationSettings& settings_;
+  DocumentMarks marks_;
+  TextMarks around_;
+  Ids choices_;
+  World alone_;
+  Mesh mesh_;
+  std::unique_ptr<Engine> model_;
+};
+
 }  // namespace
 
 void generate(Device& device, const SavedModel& saved, const Tokenizer& tokenizer,
               const GenerationSettings& settings,
               const std::function<void(std::string_view)>& write) {
-  const DocumentMarks marks = document_marks(saved, &tokenizer);
-  const int64_t vocabulary = saved.settings.vocabulary;
-  std::vector<int32_t> fresh = encode_prompt(tokenizer, settings.prompt, marks, vocabulary);
-  // The last new token is never fed back, so it needs no position.
-  const int64_t length = std::ssize(fresh) + std::max<int64_t>(settings.max_new_tokens - 1, 0);
-  const std::string request = fmt::format("--max-new-tokens {} after a --prompt of {} tokens",
-                                          settings.max_new_tokens, fresh.size());
-  check_cache_fits(device, saved.settings, settings.type, length, request);
-  check_positions(saved.settings, length, request);
-  World alone;
-  Mesh mesh(alone, device, {});
-  const auto model = load_model(device, mesh, saved, settings.type, length);
-
-  const std::vector<int32_t> choices = ids_with_tokens(tokenizer, vocabulary);
-  std::vector<float> scores(choices.size());
-  Sequence sequence(device, *model, length);
-  TextStream text(tokenizer, fresh);
-  write(repair_utf8(settings.prompt));
-  for (int64_t draw = 0; draw < settings.max_new_tokens; ++draw) {
-    const std::vector<float> logits = sequence.extend(fresh);
-    std::ranges::transform(choices, scores.begin(), [&](int32_t id) { return logits[id]; });
-    const int32_t id = choices[sample(scores, settings.sampling, draw)];
-    if (std::ranges::count(marks.eods, id) > 0) break;
-    write(text.add(id));
-    fresh = {id};
-  }
-  write(text.finish());
+  Generator generator(device, saved, tokenizer, settings);
+  if (saved.settings.family == Family::kBert) return generator.fill_masks(write);
+  if (saved.settings.has_two_stacks()) return generator.answer_prompt(write);
+  generator.continue_prompt(write);
 }
 
 }  // namespace megalith

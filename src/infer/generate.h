@@ -1,4 +1,4 @@
-// Continues a prompt, one token at a time.
+// Text from a model: GPT continues a prompt, T5 and BART answer it, and BERT fills its masks.
 #pragma once
 
 #include <functional>
@@ -17,7 +17,8 @@ struct GenerationSettings {
 };
 
 /// Gives `write` the prompt and then the continuation as it comes, which ends before any end
-/// token. Everything that can be refused is refused before the first call.
+/// token. An answer has a line of its own; BERT gives the filled prompt alone. Everything that can
+/// be refused is refused before the first call.
 void generate(Device& device, const SavedModel& saved, const Tokenizer& tokenizer,
               const GenerationSettings& settings,
               const std::function<void(std::string_view)>& write);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
 #include "hugging_face/import.h"
+#include "text/hub_cache.h"
 
 namespace megalith {
 namespace {
@@ -14,6 +15,7 @@ SavedModel open_checkpoint(World& world, const Path& folder) {
   SavedModel saved{
       folder, checkpoint.model(), checkpoint.weights(world),
       [files = checkpoint.tokenizer()] { return files ? load_tokenizer(*files) : nullptr; }};
+  saved.is_checkpoint = true;
   const Json& training = checkpoint.training();
   if (const auto length = training.find("seq_length");
       length != training.end() && length->is_number_integer() && *length > 0) {
@@ -23,9 +25,8 @@ SavedModel open_checkpoint(World& world, const Path& folder) {
 }
 
 SavedModel open_hugging_face(const Path& folder) {
-  const ModelSettings settings = read_model_config(folder);
-  return {folder, settings, import_weights(folder, settings),
-          [folder] { return load_hugging_face_tokenizer(folder); },
+  const auto [settings, weights] = import_model(folder);
+  return {folder, settings, weights, [folder] { return load_hugging_face_tokenizer(folder); },
           read_document_marks(folder, settings.vocabulary)};
 }
 
@@ -34,6 +35,8 @@ SavedModel open_hugging_face(const Path& folder) {
 SavedModel open_model(World& world, const Path& path, std::string_view flag) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(path, ignored)) {
+    if (const std::optional<Path> cached = find_in_hub_cache(path.string()))
+      return open_hugging_face(*cached);
     refuse("{} {}: there is no such folder, and nothing is ever downloaded", flag, path.string());
   }
   // A --save folder may hold a DeepSpeed config.json, and a model's folder some manifest.json.
@@ -65,10 +68,14 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
     }
     return saved.load_tokenizer();
   }
-  if (const auto own = supported_tokenizer(saved);
-      own && own->fingerprint() != given->fingerprint()) {
-    refuse("--tokenizer-type and its files give another tokenizer than that of {}; leave them out",
-           saved.folder.string());
+  if (auto own = supported_tokenizer(saved)) {
+    if (own->fingerprint() != given->fingerprint()) {
+      refuse(
+          "--tokenizer-type and its files give another tokenizer than that of {}; leave them out",
+          saved.folder.string());
+    }
+    // Megatron's WordPiece appends tokens that a published model lacks.
+    if (given->size() > saved.settings.vocabulary) return own;
   }
   if (given->size() > saved.settings.vocabulary) {
     refuse("the tokenizer of the flags has {} ids, but the model {} has only {}", given->size(),
@@ -79,17 +86,39 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
 
 DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer) {
   DocumentMarks marks = saved.marks;
+  if (saved.settings.padding_id) marks.pad = saved.settings.padding_id;
   if (tokenizer == nullptr) return marks;
+  const TokenRoles roles = tokenizer->roles();
   const auto is_known = [&](std::optional<int32_t> id) {
     return id && *id < saved.settings.vocabulary;
   };
-  if (!marks.bos && is_known(tokenizer->bos())) marks.bos = tokenizer->bos();
-  if (marks.eods.empty() && is_known(tokenizer->eod())) marks.eods = {*tokenizer->eod()};
+  if (!marks.bos && is_known(roles.bos)) marks.bos = roles.bos;
+  if (marks.eods.empty() && is_known(roles.eos)) marks.eods = {*roles.eos};
+  // Only these families are trained on padded samples there.
+  if (!marks.pad && saved.settings.family != Family::kGpt && is_known(roles.pad))
+    marks.pad = roles.pad;
+  if (marks.decoder_start.empty() && saved.settings.has_two_stacks() &&
+      is_known(roles.decoder_start()))
+    marks.decoder_start = {*roles.decoder_start()};
   return marks;
 }
 
+TextMarks input_marks(const SavedModel& saved, const Tokenizer& tokenizer) {
+  const TokenRoles roles = tokenizer.roles();
+  const Family family = saved.settings.family;
+  if (family == Family::kBert && roles.cls && roles.sep) return {{*roles.cls}, {*roles.sep}, true};
+  if (saved.is_checkpoint && saved.settings.has_two_stacks()) {
+    const bool is_googles = family == Family::kT5 && !roles.bos && roles.eos;
+    return is_googles ? TextMarks{.end = {*roles.eos}} : TextMarks();
+  }
+  const auto copy = [](std::span<const int32_t> ids) {
+    return std::vector(ids.begin(), ids.end());
+  };
+  return {copy(tokenizer.begin_marks()), copy(tokenizer.end_marks())};
+}
+
 void check_positions(const ModelSettings& settings, int64_t length, std::string_view request) {
-  if (length <= settings.max_positions) return;
+  if (length <= settings.max_positions || settings.positions == Positions::kRelative) return;
   if (settings.positions == Positions::kLearned) {
     refuse("{} needs {} positions, but the model has learned only {}; ask for {} fewer", request,
            length, settings.max_positions, length - settings.max_positions);

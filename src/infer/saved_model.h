@@ -12,6 +12,7 @@
 #include "models/model_settings.h"
 #include "pipeline/engine.h"
 #include "text/tokenizer.h"
+#include "text/tokenizer_export.h"
 
 namespace megalith {
 
@@ -27,9 +28,12 @@ struct SavedModel {
 
   /// The sequence length of training, which only a checkpoint knows.
   std::optional<int64_t> seq_length;
+
+  bool is_checkpoint = false;
 };
 
-/// Refuses a path that holds no model, in the name of `flag`.
+/// `path` may also be the name of a model in the local Hugging Face cache. Refuses one that holds
+/// no model, in the name of `flag`.
 SavedModel open_model(World& world, const Path& path, std::string_view flag = "--load");
 
 /// The model's tokenizer; null if it has none, or, with a warning, if that is not supported.
@@ -41,6 +45,10 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
 
 /// The marks that the model's folder names, or else the tokenizer's, which may be null.
 DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer);
+
+/// What stood around the text that the model's first stack read in training. Where that is not
+/// known, it is what the tokenizer adds.
+TextMarks input_marks(const SavedModel& saved, const Tokenizer& tokenizer);
 
 /// Refuses `length` positions if the model's learned table has fewer, and warns if another kind of
 /// model was built for fewer. `request` says in the user's words what asks for them.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "data/full_pass.h"
+#include "models/objective_of.h"
 
 namespace megalith {
 namespace {
@@ -26,7 +27,15 @@ DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
   DataSettings data{.paths = settings.paths,
                     .eod_rules = settings.eod_rules,
                     .seq_length = settings.seq_length.value_or(usual),
-                    .vocabulary_size = saved.settings.vocabulary};
+                    .vocabulary_size = saved.settings.vocabulary,
+                    .objective = objective_of(saved.settings.family),
+                    .noise = {.short_probability = 0}};
+  if (saved.settings.has_two_stacks()) data.decoder_length = data.seq_length;
+  if (data.objective != Objective::kNextToken &&
+      (data.eod_rules.reset_positions || data.eod_rules.reset_attention)) {
+    note("no effect without --model gpt: --reset-position-ids, --reset-attention-mask");
+    data.eod_rules = {};
+  }
   if (data.eod_rules.reset_positions && saved.settings.positions != Positions::kLearned) {
     note("no effect without a learned position table: --reset-position-ids");
     data.eod_rules.reset_positions = false;
@@ -34,6 +43,7 @@ DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
   if (tokenizer != nullptr) {
     data.eod = tokenizer->eod();
     data.tokenizer_fingerprint = tokenizer->stamp().fingerprint;
+    data.roles = tokenizer->roles();
   }
   if (!data.eod && !saved.marks.eods.empty()) data.eod = saved.marks.eods.front();
   return data;
@@ -65,8 +75,10 @@ Score score(World& world, Device& device, const SavedModel& saved, const Tokeniz
   Mesh mesh(world, device, settings.layout.mesh);
   FullPass pass(dataset, settings.micro_batch_size.value_or(divide_up(kTokensPerBatch, length)),
                 mesh.data_size(), mesh.data_rank());
-  const auto model = load_model(device, mesh, saved, settings.type,
-                                std::min(length, pass.targets()), settings.layout);
+  const bool is_gpt = saved.settings.family == Family::kGpt;
+  const auto model =
+      load_model(device, mesh, saved, settings.type,
+                 is_gpt ? std::min(length, pass.targets()) : length, settings.layout);
   const double loss = sum_losses(device, mesh, *model, pass) / static_cast<double>(pass.targets());
   if (!std::isfinite(loss)) {
     fail("the loss is not finite: the model's weights are broken, or overflow under --fp16");

@@ -1,19 +1,27 @@
 #include "infer/sequence.h"
 
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 
 namespace megalith {
 
-Sequence::Sequence(Device& device, Engine& model, int64_t capacity)
-    : device_(device), model_(model), cache_{.capacity = capacity} {}
+PackedTokens pack(std::span<const int32_t> ids) {
+  PackedTokens packed;
+  if (!ids.empty()) packed.add_segment(std::vector<int64_t>(ids.begin(), ids.end()), 0);
+  return packed;
+}
+
+Sequence::Sequence(Device& device, Engine& model, int64_t capacity, std::span<const int32_t> source)
+    : device_(device), model_(model), cache_{.capacity = capacity}, source_(pack(source)) {}
 
 std::vector<float> Sequence::extend(std::span<const int32_t> tokens) {
   const int64_t count = std::ssize(tokens);
   expect(count > 0 && cache_.length + count <= cache_.capacity, "the tokens fit their cache");
-  HostBatch host;
-  host.add_segment(std::vector<int64_t>(tokens.begin(), tokens.end()), 0);
+  HostBatch host{pack(tokens)};
+  host.source = std::exchange(source_, {});
+  host.samples = 1;
   std::iota(host.positions.begin(), host.positions.end(), cache_.length);
   const Tensor on_device = model_.logits(host, &cache_);
   cache_.length += count;

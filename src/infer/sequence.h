@@ -8,10 +8,14 @@
 
 namespace megalith {
 
+/// One segment of one sample.
+PackedTokens pack(std::span<const int32_t> ids);
+
 class Sequence {
  public:
-  /// It holds up to `capacity` tokens. The device and the model must outlive it.
-  Sequence(Device& device, Engine& model, int64_t capacity);
+  /// It holds up to `capacity` tokens, beside the `source` that an encoder reads. The device and
+  /// the model must outlive it.
+  Sequence(Device& device, Engine& model, int64_t capacity, std::span<const int32_t> source = {});
 
   /// Appends tokens, and gives the logits that follow the last of them, without padding.
   std::vector<float> extend(std::span<const int32_t> tokens);
@@ -20,6 +24,7 @@ class Sequence {
   Device& device_;
   Engine& model_;
   KeyValueCache cache_;
+  PackedTokens source_;
 };
 
 }  // namespace megalith

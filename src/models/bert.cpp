@@ -37,7 +37,7 @@ struct Output {
     x = norm(context, activate(context, x, activation), head_norm);
     if (wants_logits(context)) return {logits_of(context, x.tensor, head)};
     lm_loss(context, x, labels, head);
-    if (sentences) judge_sentences(context, batch, in[0]);
+    if (sentences && context.losses.sentences.sum) judge_sentences(context, batch, in[0]);
     return {};
   }
 

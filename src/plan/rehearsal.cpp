@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "data/objective.h"
 
 namespace megalith {
 namespace {
@@ -85,13 +86,6 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
   return memory;
 }
 
-HostBatch blank_micro_batch(int64_t samples, int64_t length) {
-  const std::vector<int64_t> text(length + 1);
-  HostBatch batch;
-  for (int64_t sample = 0; sample < samples; ++sample) batch.append(text, sample, {}, {});
-  return batch;
-}
-
 }  // namespace
 
 Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
@@ -136,7 +130,7 @@ Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
 void Rehearser::update(Trainer& trainer, const Workload& workload, int64_t micro_batches) {
   std::vector<HostBatch>& stock = micro_batches_[workload.micro_batch_size];
   if (stock.empty()) {
-    stock.push_back(blank_micro_batch(workload.micro_batch_size, workload.engine.seq_length));
+    stock.push_back(largest_micro_batch(workload.samples, workload.micro_batch_size));
   }
   while (std::ssize(stock) < micro_batches) stock.push_back(stock.front());
   GlobalBatch batch;

@@ -17,6 +17,8 @@ struct Workload {
   OptimizerSettings optimizer;
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
+  DataSettings samples = {
+      .seq_length = engine.seq_length};  ///< Only their objective, lengths and noise count.
 
   const MeshShape& mesh() const { return engine.layout.mesh; }
 

@@ -23,7 +23,7 @@ def gpt2(**changes):
     return randomize(transformers.GPT2LMHeadModel(config))
 
 
-def llama(**changes):
+def llama_like(kind, **changes):
     sizes = {
         "num_hidden_layers": 2,
         "hidden_size": 64,
@@ -32,8 +32,12 @@ def llama(**changes):
         "intermediate_size": 176,
         "max_position_embeddings": 4096,
     }
-    config = transformers.LlamaConfig(**COMMON | sizes | changes)
-    return randomize(transformers.LlamaForCausalLM(config))
+    config = transformers.AutoConfig.for_model(kind, **COMMON | sizes | changes)
+    return randomize(transformers.AutoModelForCausalLM.from_config(config))
+
+
+def llama(**changes):
+    return llama_like("llama", **changes)
 
 
 def starting_from(model, folder):

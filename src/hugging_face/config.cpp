@@ -1,0 +1,131 @@
+#include "hugging_face/config.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "hugging_face/model_type.h"
+
+namespace megalith {
+namespace {
+
+ModelSettings read_config(const Json& json) {
+  const ConfigFields config(json);
+  if (config.has("quantization_config"))
+    refuse("it has a quantization_config; use the model's unquantized weights");
+  const std::string name = config.word("model_type", "");
+  std::vector<std::string_view> names;
+  for (const ModelType& type : {gpt2_type(), llama_type(), bert_type(), t5_type(), bart_type()}) {
+    if (std::ranges::count(type.names, name) > 0) {
+      ModelSettings settings = type.read(config);
+      settings.check();
+      return settings;
+    }
+    names.insert(names.end(), type.names.begin(), type.names.end());
+  }
+  config.unsupported("model_type", fmt::format("one of {}", fmt::join(names, ", ")));
+}
+
+/// Where a model differs from the one that its config describes. What zeros can stand for, and what
+/// only training reads, does not count.
+std::vector<std::string_view> differences(const ModelSettings& ours, const ModelSettings& theirs) {
+  if (ours.form != theirs.form) return {"Megatron's form (it needs --model-form original)"};
+  const bool is_gated = inputs_per_output(theirs.activation) > 1;
+  const ExpertSettings& experts = ours.experts;
+  const std::pair<bool, std::string_view> candidates[] = {
+      {ours.norm != theirs.norm, ours.norm == NormKind::kRms
+                                     ? "RMSNorm (--normalization rmsnorm)"
+                                     : "LayerNorm (it needs --normalization rmsnorm)"},
+      {ours.norm_epsilon != theirs.norm_epsilon, "choice of --layernorm-epsilon"},
+      {ours.activation != theirs.activation,
+       is_gated ? "MLP but SwiGLU (it needs --swiglu)"
+                : "such activation (SwiGLU, or a GELU other than that of --no-bias-gelu-fusion)"},
+      {ours.heads.key_values != theirs.heads.key_values, "grouped heads (--num-key-value-heads)"},
+      {ours.heads.size != theirs.heads.size, "head size of its own (--kv-channels)"},
+      {ours.positions == Positions::kRotary && theirs.positions != ours.positions,
+       "rotary positions"},
+      {ours.rotary.pairs(ours.heads.size) != theirs.rotary.pairs(ours.heads.size),
+       "channels that do not turn (--rotary-percent)"},
+      {ours.has_biases && !theirs.has_biases, "biases (it needs --disable-bias-linear)"},
+      {ours.has_qkv_biases && !theirs.has_qkv_biases && !theirs.has_biases, "--add-qkv-bias"},
+      {ours.has_head_norms != theirs.has_head_norms, "--qk-layernorm"},
+      {ours.has_normed_residual, "--apply-residual-connection-post-layernorm"},
+      {ours.window != theirs.window, "--sliding-window"},
+      {experts.counts != theirs.experts.counts ||
+           (experts.any() && (!experts.is_dropless || experts.is_residual)),
+       "experts but Mixtral's (dropless, equally many in every block, and no MLP beside them)"}};
+  std::vector<std::string_view> found;
+  for (const auto& [differs, words] : candidates) {
+    if (differs) found.push_back(words);
+  }
+  return found;
+}
+
+std::string_view torch_name(DType type) {
+  if (type == DType::kBF16) return "bfloat16";
+  return type == DType::kF16 ? "float16" : "float32";
+}
+
+}  // namespace
+
+ModelSettings read_model_config(const Path& folder) {
+  const Path path = folder / kModelConfigFile;
+  const Json json = read_json_file(path);
+  try {
+    return read_config(json);
+  } catch (const InputError& error) {
+    refuse("{}: {}", path.string(), error.what());
+  }
+}
+
+DocumentMarks read_document_marks(const Path& folder, int64_t vocabulary) {
+  DocumentMarks marks;
+  for (const char* name : {kModelConfigFile, kGenerationConfigFile}) {  // The later wins.
+    if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
+    const Json json = read_json_file(folder / name);
+    const auto read = [&](const char* key) { return ConfigFields(json).ids(key, vocabulary); };
+    if (auto ids = read("bos_token_id"); !ids.empty()) marks.bos = ids[0];
+    if (auto ids = read("eos_token_id"); !ids.empty()) marks.eods = ids;
+    if (auto ids = read("pad_token_id"); !ids.empty()) marks.pad = ids[0];
+    if (auto ids = read("decoder_start_token_id"); !ids.empty()) {
+      marks.decoder_start = {ids[0]};
+      if (ids = read("forced_bos_token_id"); !ids.empty()) marks.decoder_start.push_back(ids[0]);
+    }
+  }
+  return marks;
+}
+
+Json make_model_config(const ModelSettings& settings, const DocumentMarks& marks, DType type) {
+  try {
+    Json config = type_of(settings).write(settings);
+    config["vocab_size"] = settings.vocabulary;
+    config["tie_word_embeddings"] = settings.is_tied;
+    config["dtype"] = config["torch_dtype"] = torch_name(type);
+    config.update(make_generation_config(marks));
+    config.erase("forced_bos_token_id");  // transformers 5 takes it from the other file alone.
+    if (const auto found = differences(settings, read_config(config)); !found.empty()) {
+      refuse("it would be a {}, which has no {}", config["model_type"].get<std::string>(),
+             fmt::join(found, " and no "));
+    }
+    return config;
+  } catch (const InputError& error) {
+    refuse("Hugging Face cannot express this model: {}", error.what());
+  }
+}
+
+Json make_generation_config(const DocumentMarks& marks) {
+  // Null rather than absent, which would mean the ids of the published models.
+  Json config = {{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
+  if (marks.bos) config["bos_token_id"] = *marks.bos;
+  if (marks.eods.size() == 1) config["eos_token_id"] = marks.eods[0];
+  if (marks.eods.size() > 1) config["eos_token_id"] = marks.eods;
+  if (marks.pad) config["pad_token_id"] = *marks.pad;
+  if (!marks.decoder_start.empty()) config["decoder_start_token_id"] = marks.decoder_start[0];
+  if (marks.decoder_start.size() > 1) config["forced_bos_token_id"] = marks.decoder_start[1];
+  return config;
+}
+
+}  // namespace megalith

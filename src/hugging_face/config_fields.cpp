@@ -1,0 +1,113 @@
+#include "hugging_face/config_fields.h"
+
+#include <algorithm>
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+struct ActivationName {
+  std::string_view name;
+  Activation activation;
+};
+
+/// The first name of each is the one that is written.
+constexpr std::array kActivationNames = {
+    ActivationName{"gelu", Activation::kGeluErf},
+    ActivationName{"gelu_python", Activation::kGeluErf},
+    ActivationName{"gelu_new", Activation::kGeluTanh},
+    ActivationName{"gelu_pytorch_tanh", Activation::kGeluTanh},
+    ActivationName{"gelu_python_tanh", Activation::kGeluTanh},
+    ActivationName{"gelu_fast", Activation::kGeluTanh},
+    ActivationName{"gelu_accurate", Activation::kGeluTanh},
+    ActivationName{"relu", Activation::kRelu},
+    ActivationName{"relu2", Activation::kSquaredRelu},
+};
+
+}  // namespace
+
+bool ConfigFields::has(const char* key) const { return object_.contains(key) && !is_null(key); }
+
+bool ConfigFields::is_null(const char* key) const {
+  return object_.contains(key) && object_.at(key).is_null();
+}
+
+template <class Value>
+Value ConfigFields::get(const char* key, Value fallback) const {
+  if (!has(key)) return fallback;
+  try {
+    return object_.at(key).get<Value>();
+  } catch (const Json::exception&) {
+    refuse("{} must be a {}, not {}", key, Json(fallback).type_name(), text(key));
+  }
+}
+
+bool ConfigFields::flag(const char* key, bool fallback) const { return get(key, fallback); }
+
+double ConfigFields::number(const char* key, double fallback) const { return get(key, fallback); }
+
+std::string ConfigFields::word(const char* key, const std::string& fallback) const {
+  return get(key, fallback);
+}
+
+int64_t ConfigFields::size(const char* key, int64_t fallback) const {
+  const double value = number(key, static_cast<double>(fallback));
+  if (value < 1 || value > INT32_MAX || value != static_cast<int32_t>(value)) {
+    refuse("{} must be a whole number from 1 to {}, not {}", key, INT32_MAX, value);
+  }
+  return static_cast<int64_t>(value);
+}
+
+Activation ConfigFields::activation(const char* key, const std::string& fallback) const {
+  const auto* found =
+      std::ranges::find(kActivationNames, word(key, fallback), &ActivationName::name);
+  if (found == kActivationNames.end()) unsupported(key, "gelu, gelu_new, relu or relu2");
+  return found->activation;
+}
+
+Json ConfigFields::object(const char* key) const {
+  if (has(key) && !object_.at(key).is_object()) unsupported(key, "an object");
+  return get(key, Json::object());
+}
+
+std::vector<int32_t> ConfigFields::ids(const char* key, int64_t vocabulary) const {
+  std::vector<int32_t> known;
+  if (!has(key)) return known;
+  for (const Json& id : object_.at(key)) {
+    if (id.is_number_integer() && id >= 0 && id < vocabulary) known.push_back(id);
+  }
+  return known;
+}
+
+std::optional<int64_t> ConfigFields::padding_id(std::optional<int64_t> fallback) const {
+  if (!object_.contains("pad_token_id")) return fallback;
+  const std::vector<int32_t> found = ids("pad_token_id", INT32_MAX);
+  return found.empty() ? std::nullopt : std::optional<int64_t>(found.front());
+}
+
+void ConfigFields::only(const char* key, const Json& value) const {
+  if (has(key) && object_.at(key) != value) unsupported(key, to_json_line(value));
+}
+
+void ConfigFields::unsupported(const char* key, std::string_view supported) const {
+  refuse("{} is {}, and only {} is supported", key, text(key), supported);
+}
+
+std::string ConfigFields::text(const char* key) const {
+  return has(key) ? fmt::format("{:.60}", to_json_line(object_.at(key))) : "missing";
+}
+
+Heads equal_heads(const char* heads_key, int64_t heads, const char* width_key, int64_t width) {
+  if (width % heads != 0) refuse("{} {} must divide {} {}", heads_key, heads, width_key, width);
+  return {heads, heads, width / heads};
+}
+
+std::string_view config_name(Activation activation) {
+  const auto* found = std::ranges::find(kActivationNames, activation, &ActivationName::activation);
+  return (found != kActivationNames.end() ? *found : kActivationNames.front()).name;
+}
+
+}  // namespace megalith

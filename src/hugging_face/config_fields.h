@@ -1,0 +1,59 @@
+// Typed access to config.json or an object in it. A key that is null counts as absent.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "kernels/activation.h"
+#include "ops/heads.h"
+
+namespace megalith {
+
+class ConfigFields {
+ public:
+  explicit ConfigFields(const Json& object) : object_(object) {}
+
+  bool has(const char* key) const;
+  bool is_null(const char* key) const;
+
+  bool flag(const char* key, bool fallback) const;
+  double number(const char* key, double fallback) const;
+  std::string word(const char* key, const std::string& fallback) const;
+  int64_t size(const char* key, int64_t fallback) const;
+  Activation activation(const char* key, const std::string& fallback) const;
+
+  /// An empty object if the key is absent.
+  Json object(const char* key) const;
+
+  /// The ids under a key that holds one, a list of them or none, as far as they are in the
+  /// vocabulary.
+  std::vector<int32_t> ids(const char* key, int64_t vocabulary) const;
+
+  /// Where null means none, and no key the fallback.
+  std::optional<int64_t> padding_id(std::optional<int64_t> fallback) const;
+
+  /// For a key of which we have only one value, its default.
+  void only(const char* key, const Json& value) const;
+
+  [[noreturn]] void unsupported(const char* key, std::string_view supported) const;
+
+  const Json& json() const { return object_; }
+
+ private:
+  template <class Value>
+  Value get(const char* key, Value fallback) const;
+  std::string text(const char* key) const;
+
+  const Json& object_;
+};
+
+/// Of heads that share a width equally. The keys are for the refusal if they cannot.
+Heads equal_heads(const char* heads_key, int64_t heads, const char* width_key, int64_t width);
+
+/// Their name for an activation without a gate; that of the exact GELU for any other.
+std::string_view config_name(Activation activation);
+
+}  // namespace megalith
