@@ -9,6 +9,10 @@ namespace {
 
 constexpr const char* kSentenceClasses = "cls.seq_relationship";
 
+// transformers 5 ties these two only along with the weights, and then uses the second alone.
+constexpr const char* kHeadBias = "cls.predictions.bias";
+constexpr const char* kDecoderBias = "cls.predictions.decoder.bias";
+
 ModelSettings read_bert(const ConfigFields& config) {
   config.only("is_decoder", false);
   config.only("add_cross_attention", false);
@@ -62,7 +66,13 @@ void map_heads(const TensorMap& root) {
   const TensorMap head = root.within("head.", "cls.predictions.");
   head.linear("dense", hidden, {{"transform.dense", hidden}}, true);
   head.norm("norm", "transform.LayerNorm");
-  head.vector("bias", "bias", root.settings.vocabulary).twins = {"cls.predictions.decoder.bias"};
+  const int64_t words = root.settings.vocabulary;
+  if (root.settings.is_tied) {
+    head.vector("bias", "bias", words).twins = {kDecoderBias};
+  } else {
+    head.vector("bias", "decoder.bias", words).twins = {kHeadBias};
+    head.vector("bias", "bias", words).is_absent = true;
+  }
   if (!root.settings.has_sentence_head) return;
   root.linear("sentence_head.pooler", hidden, {{"bert.pooler.dense", hidden}}, true);
   root.linear("sentence_head.classes", hidden, {{kSentenceClasses, 2}}, true);
@@ -95,6 +105,7 @@ void map_bert(const TensorMap& root) {
 /// The published models have both heads, whatever their configs call them. A pooler without its
 /// classes has no loss, and is left behind.
 void settle_bert(WeightFiles& files, ModelSettings& settings) {
+  if (!settings.is_tied && files.contains(kDecoderBias)) files.erase(kHeadBias);
   settings.has_sentence_head = files.contains(std::string(kSentenceClasses) + ".weight");
   if (!settings.has_sentence_head)
     std::erase_if(files, [](const auto& entry) { return entry.first.starts_with("bert.pooler."); });

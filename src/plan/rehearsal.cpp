@@ -64,23 +64,22 @@ int64_t micro_batches_to_fill(const Layout& layout) {
 }
 
 RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& workload,
-                          const std::vector<Shard>& shards) {
+                          Trainer& trainer) {
   const int64_t stage = workload.engine.layout.zero_stage;
   int64_t held = 0;
   int64_t whole = 0;
-  for (const Shard& shard : shards) {
+  for (const Shard& shard : trainer.weights().shards()) {
     held += shard.held.count;
     whole += shard.held.count * (stage == 0 ? 1 : replicas_of(mesh, *shard.unit).size());
   }
   const DType type = workload.engine.precision;
   const int64_t fp32 = size_of(DType::kF32);
-  RankMemory memory{
-      .weights = (stage < 3 ? whole : held) * size_of(type),
-      .master_weights = type == DType::kF32 ? 0 : held * fp32,
-      .gradients = (stage < 2 ? whole : held) * fp32,
-      .optimizer_state = held * fp32 * std::ssize(state_names(workload.optimizer.kind)),
-      .workspace = device.workspace_bytes(),
-      .peak = device.memory().peak};
+  RankMemory memory{.weights = (stage < 3 ? whole : held) * size_of(type),
+                    .master_weights = type == DType::kF32 ? 0 : held * fp32,
+                    .gradients = (stage < 2 ? whole : held) * fp32,
+                    .optimizer_state = trainer.optimizer().state_bytes(),
+                    .workspace = device.workspace_bytes(),
+                    .peak = device.memory().peak};
   memory.activations = memory.peak - memory.weights - memory.master_weights - memory.gradients -
                        memory.optimizer_state - memory.workspace;
   return memory;
@@ -113,7 +112,7 @@ Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
   // Every micro-batch costs the same, so two updates give the line on which all others lie.
   const Costs of_one = costs_of_update(1);
   const Costs of_several = costs_of_update(several);
-  const RankMemory memory = memory_by_kind(device, mesh, workload, trainer.weights().shards());
+  const RankMemory memory = memory_by_kind(device, mesh, workload, trainer);
   const Costs each =
       combine(several > 1 ? of_several : costs_of_update(2), of_one, [&](double more, double one) {
         return (more - one) / static_cast<double>(std::max<int64_t>(several - 1, 1));

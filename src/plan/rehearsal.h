@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "device/dry_device.h"
+#include "models/objective_of.h"
 #include "train/trainer.h"
 
 namespace megalith {
@@ -17,8 +18,10 @@ struct Workload {
   OptimizerSettings optimizer;
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
-  DataSettings samples = {
-      .seq_length = engine.seq_length};  ///< Only their objective, lengths and noise count.
+  /// Only their objective, lengths and noise count.
+  DataSettings samples = {.seq_length = engine.seq_length,
+                          .objective = objective_of(engine.model.family),
+                          .decoder_length = engine.seq_length};
 
   const MeshShape& mesh() const { return engine.layout.mesh; }
 

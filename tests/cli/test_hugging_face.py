@@ -102,8 +102,8 @@ def test_a_tied_head_that_was_saved_too_or_instead(tmp_path):
 @pytest.mark.parametrize(
     ("make", "key", "value"),
     [
-        (gpt2, "model_type", "mistral"),
-        (gpt2, "activation_function", "relu"),
+        (gpt2, "model_type", "falcon"),
+        (gpt2, "activation_function", "mish"),
         (gpt2, "scale_attn_weights", False),
         (gpt2, "scale_attn_by_inverse_layer_idx", True),
         (gpt2, "add_cross_attention", True),

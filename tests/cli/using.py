@@ -58,10 +58,8 @@ def export(source, output, *flags):
     return output
 
 
-def load_alone(folder, **options):
+def load_alone(folder, kind=transformers.AutoModelForCausalLM, **options):
     """The model, which must have needed and used every tensor of the folder."""
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, output_loading_info=True, **options
-    )
+    model, report = kind.from_pretrained(folder, output_loading_info=True, **options)
     assert not any(report.values()), report
     return model

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Usage: examples/bert.sh FOLDER [TRAIN FLAGS...]
+# Trains a tiny BERT on Debian's fortunes, and lets it fill a mask. Run scripts/build.sh first.
+# shellcheck source=examples/common.sh
+source "$(dirname "$0")/common.sh"
+
+prepare_fortunes SentencePieceTokenizer --split-sentences
+"$megalith" train --model bert --masking whole-word --max-predictions-per-seq 10 \
+  "${tokenizer[@]}" --data-path "$out/corpus_text_sentence" "${small_job[@]}"
+"$megalith" generate --load "$out/model" --prompt "It is<MASK> good thing." --temperature 0
