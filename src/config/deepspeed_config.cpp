@@ -48,7 +48,7 @@ void set_optimizer_defaults(JsonSettings& json, const std::string& type) {
 void read_optimizer(JsonSettings& json) {
   json.section("optimizer");
   const std::string type = lower_case(json.word("type").value_or(""));
-  if (!type.empty()) json.set("type", "--optimizer", type);
+  if (json.word("type")) json.set("type", "--optimizer", type);
   json.idle({"legacy_fusion"});
   json.section("optimizer.params");
   json.map("lr", "--lr");

@@ -35,6 +35,7 @@ std::string word_for(Enum value, std::initializer_list<const char*> words) {
 
 void resolve_sizes(const Resolver& resolve, const ModelSettings& model) {
   resolve("--num-layers", model.layers);
+  if (model.has_two_stacks()) resolve("--decoder-num-layers", model.decoder_layers);
   resolve("--hidden-size", model.hidden);
   resolve("--num-attention-heads", model.heads.queries);
   resolve("--num-key-value-heads", model.heads.key_values);
@@ -45,17 +46,32 @@ void resolve_sizes(const Resolver& resolve, const ModelSettings& model) {
 }
 
 void resolve_form(const Resolver& resolve, const ModelSettings& model) {
-  resolve("--model", word_for(model.family, {"gpt", "bert", "t5", "bart"}));
+  resolve("--model", std::string(name_of(model.family)));
+  resolve("--model-form", word_for(model.form, {"megatron", "original"}));
   resolve("--normalization", word_for(model.norm, {"layernorm", "rmsnorm"}));
   resolve("--layernorm-epsilon", model.norm_epsilon);
   resolve("--swiglu", model.activation == Activation::kSwiglu);
+  resolve("--geglu", model.activation == Activation::kGeglu);
+  resolve("--relu", model.activation == Activation::kRelu);
   resolve("--squared-relu", model.activation == Activation::kSquaredRelu);
   resolve("--disable-bias-linear", !model.has_biases);
+  resolve("--add-qkv-bias", model.has_qkv_biases);
+  resolve("--qk-layernorm", model.has_head_norms);
+  resolve("--apply-residual-connection-post-layernorm", model.has_normed_residual);
   resolve("--untie-embeddings-and-output-weights", !model.is_tied);
   resolve("--hidden-dropout", model.hidden_dropout);
   resolve("--attention-dropout", model.attention_dropout);
   resolve("--init-method-std", model.start_deviation);
   resolve("--make-vocab-size-divisible-by", model.vocabulary_multiple);
+}
+
+void resolve_positions(const Resolver& resolve, const ModelSettings& model) {
+  if (model.window > 0) resolve("--sliding-window", model.window);
+  if (model.positions == Positions::kNone) resolve("--no-position-embedding", true);
+  if (model.positions == Positions::kRelative) {
+    resolve("--relative-attention-num-buckets", model.relative.buckets);
+    resolve("--relative-attention-max-distance", model.relative.max_distance);
+  }
   resolve("--use-rotary-position-embeddings", model.positions == Positions::kRotary);
   if (model.positions != Positions::kRotary) return;
   resolve("--rotary-position-embeddings-theta", model.rotary.base);
@@ -74,6 +90,18 @@ void resolve_experts(const Resolver& resolve, const ExpertSettings& experts) {
   resolve("--moe-train-capacity-factor", experts.training_capacity);
   resolve("--moe-eval-capacity-factor", experts.evaluation_capacity);
   resolve("--moe-min-capacity", experts.least_capacity);
+}
+
+void resolve_samples(const Resolver& resolve, const DataSettings& data) {
+  resolve("--seq-length", data.seq_length);
+  if (data.decoder_length > 0) resolve("--decoder-seq-length", data.decoder_length);
+  if (data.objective != Objective::kNextToken) resolve("--mask-prob", data.noise.mask_probability);
+}
+
+/// What a resumed run keeps, whatever its flags say.
+void resolve_order(const Resolver& resolve, const Job& job) {
+  resolve("--seed", static_cast<int64_t>(job.trainer.seed));
+  resolve("--data-order", word_for(job.data.order, {"stream", "megatron"}));
 }
 
 void resolve_run(const Resolver& resolve, const Job& job) {
@@ -126,9 +154,11 @@ std::vector<Setting> effective_settings(const Options& options, const Origin& or
   const ModelSettings& model = job.trainer.model;
   resolve_sizes({settings, source_or(kDerived)}, model);
   resolve_form({settings, source_or(kDefault)}, model);
+  resolve_positions({settings, source_or(kDefault)}, model);
   resolve_experts({settings, source_or(kDefault)}, model.experts);
-  Resolver(settings, source_or(kDerived))("--seq-length", job.data.seq_length);
-  Resolver(settings, kCheckpoint)("--seed", static_cast<int64_t>(job.trainer.seed));
+  const bool has_length = options.given("--seq-length") || options.given("--encoder-seq-length");
+  resolve_samples({settings, has_length ? kDerived : kCheckpoint}, job.data);
+  resolve_order({settings, kCheckpoint}, job);
   resolve_run({settings, kDerived}, job);
   const bool follows_checkpoint =
       origin.optimizer && options.given("--use-checkpoint-opt_param-scheduler");
