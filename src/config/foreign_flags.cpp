@@ -41,7 +41,7 @@ constexpr Group kWithoutEffect[] = {
      "--ds-sequence-parallel-fpdt --ds-sequence-parallel-fpdt-chunk-size= "
      "--ds-sequence-parallel-fpdt-offloading"},
     {"the stages are cut by their work, and no schedule changes a result.",
-     "--pipeline-model-parallel-split-rank= --standalone-embedding-stage "
+     "--standalone-embedding-stage "
      "--enable-zbh1-exact-semantics"},
     {"Megatron's GPT does not read it either.",
      "--adjust-word-embedding-init --word-embedding-init-std="},
@@ -49,8 +49,6 @@ constexpr Group kWithoutEffect[] = {
     {"any checkpoint loads on any layout, and brings its own architecture.",
      "--universal-checkpoint --use-checkpoint-args"},
     {"the data always goes on into its next epoch.", "--repeated-dataloader"},
-    {"the optimizer that it tunes is not built.",
-     "--sophiag-beta1= --sophiag-beta2= --sophiag-rho= --muonclip-t= --muonclip-alpha="},
 };
 
 constexpr Group kRefused[] = {
@@ -74,10 +72,10 @@ constexpr Group kRefused[] = {
      "--mos --kd --kd-alpha-ce --kd-beta-ce --kd-temp --load-teacher --num-layers-teacher "
      "--hidden-size-teacher --num-attention-heads-teacher --num-experts-teacher"},
     {"this is not built",
-     "--lr-finder --random-ltd --data-efficiency-curriculum-learning --data-parallel-random-init "
+     "--random-ltd --data-efficiency-curriculum-learning --data-parallel-random-init "
      "--onnx-safe --adlr-autoresume --retro-add-retriever --vision-pretraining --train-idx-path "
      "--train-desc-path --train-doc-idx-path --train-sample-idx-path --train-shuffle-idx-path "
-     "--apply-layernorm-1p --apply-residual-connection-post-layernorm "
+     ""
      "--init-method-xavier-uniform"},
 };
 
@@ -93,13 +91,11 @@ void add_foreign_flags(Options& options) {
   options.section("Accepted from Megatron-DeepSpeed");
   for (const Group& group : kWithoutEffect) {
     for_flags(group, [&](const std::string& flag, bool takes_value) {
-      if (!options.has(flag)) options.no_effect(flag, takes_value, group.reason);
+      options.no_effect(flag, takes_value, group.reason);
     });
   }
   for (const Group& group : kRefused) {
-    for_flags(group, [&](const std::string& flag, bool) {
-      if (!options.has(flag)) options.refused(flag, group.reason);
-    });
+    for_flags(group, [&](const std::string& flag, bool) { options.refused(flag, group.reason); });
   }
 }
 
