@@ -40,7 +40,15 @@ Job checked_job(const Options& options, const TrainFlags& flags, int64_t ranks) 
 }
 
 Workload workload_of(const Job& job) {
-  return {job.trainer, job.recipe.optimizer, job.batch_sizes.global, job.batch_sizes.micro};
+  const DataSettings& data = job.data;
+  return {job.trainer,
+          job.recipe.optimizer,
+          job.batch_sizes.global,
+          job.batch_sizes.micro,
+          {.seq_length = data.seq_length,
+           .objective = data.objective,
+           .decoder_length = data.decoder_length,
+           .noise = data.noise}};
 }
 
 Json plan_job(const Options& options, const TrainFlags& flags, const ClusterFlags& cluster_flags) {

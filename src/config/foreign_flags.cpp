@@ -75,7 +75,6 @@ constexpr Group kRefused[] = {
      "--random-ltd --data-efficiency-curriculum-learning --data-parallel-random-init "
      "--onnx-safe --adlr-autoresume --retro-add-retriever --vision-pretraining --train-idx-path "
      "--train-desc-path --train-doc-idx-path --train-sample-idx-path --train-shuffle-idx-path "
-     ""
      "--init-method-xavier-uniform"},
 };
 
