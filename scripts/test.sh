@@ -7,6 +7,8 @@ source "$(dirname "$0")/common.sh"
 install_packages fortunes libgmock-dev libgtest-dev \
   iproute2 libmpich-dev mpich libopenmpi-dev openmpi-bin
 use_python_environment
+# Only a machine without micromamba may go on without Arrow. Its tests of Parquet are then skipped.
+scripts/fetch_arrow.sh || (($? == 3))
 scripts/build.sh -DMEGALITH_TESTS=ON "$@"
 cmake --build build --parallel "$(nproc)"
 

@@ -3,21 +3,38 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "base/machine.h"
 #include "cli/commands.h"
+#include "comm/seat.h"
 #include "comm/world.h"
 #include "config/corpus_flags.h"
 #include "config/tokenizer_flags.h"
+#include "text/preprocess_each.h"
+#include "text/repair.h"
+#include "text/tokenizer_kinds.h"
 
 namespace megalith::cli {
 namespace {
 
-void add_output_flags(Options& options, PreprocessSettings& settings) {
+struct PreprocessFlags {
+  PreprocessSettings settings;
+  TokenizerSettings tokenizer;
+  bool per_file = false;
+  bool repair = false;
+  std::string dataset_impl = "mmap";
+};
+
+void add_output_flags(Options& options, PreprocessFlags& flags) {
+  PreprocessSettings& settings = flags.settings;
   options.section("Output");
   options.add("--output-prefix", settings.output_prefix,
               "Each key gives PATH_<key>_document.bin and .idx; train takes that name without the "
-              "extension.");
+              "extension. Required, except with --repair.");
+  options.toggle("--per-file", flags.per_file,
+                 "Write token files for each input, skip those already finished, and end with a "
+                 "data list weighted by tokens. Several inputs on several ranks imply it.");
   options.toggle("--append-eod", settings.append_eod, "End each document with the end token.");
   options.toggle("--split-sentences", settings.split_sentences,
                  "Make each sentence a sequence, and name the files _sentence. Rules find the "
@@ -25,10 +42,12 @@ void add_output_flags(Options& options, PreprocessSettings& settings) {
   options.toggle("--keep-newlines", settings.keep_newlines,
                  "With --split-sentences, a sentence keeps the line ends that follow it.");
   options.add("--workers", settings.workers, {.least = 1, .most = 1024},
-              "Threads; the output does not depend on them.");
+              "Threads of each rank; the output does not depend on them.");
   options.add("--log-interval", settings.log_interval, kPositive,
               "Documents between lines of progress.");
-  options.require({"--output-prefix"});
+  options.toggle("--repair", flags.repair,
+                 "Instead, take --input for token files, and mend each index that "
+                 "Megatron-DeepSpeed's --append-eod left without the end tokens.");
 }
 
 void add_megatron_flags(Options& options, std::string& dataset_impl) {
@@ -42,35 +61,90 @@ void add_megatron_flags(Options& options, std::string& dataset_impl) {
   options.no_effect("--trust-remote-code", false, "no code of a tokenizer is ever run.");
 }
 
-}  // namespace
+/// `--repair PREFIX` is short for `--repair --input PREFIX`.
+std::vector<std::string> with_input_flag(Arguments arguments) {
+  std::vector<std::string> words(arguments.begin(), arguments.end());
+  const auto found = std::ranges::adjacent_find(words, [](const auto& word, const auto& next) {
+    return word == "--repair" && !next.starts_with('-');
+  });
+  if (found != words.end()) words.insert(found + 1, "--input");
+  return words;
+}
 
-void run_preprocess(Arguments arguments, World& world) {
-  PreprocessSettings settings{.workers = usable_cores()};
-  TokenizerSettings tokenizer_settings;
-  std::string dataset_impl = "mmap";
-  Options options(
-      "preprocess", "Turns JSON Lines or plain text into Megatron's .bin and .idx token files.",
-      "megalith preprocess --input corpus.jsonl --output-prefix corpus --append-eod \\\n"
-      "    --tokenizer-type GPTSentencePieceTokenizer --tokenizer-model tokenizer.model");
-  add_corpus_flags(options, settings.corpus);
-  add_tokenizer_flags(options, tokenizer_settings);
-  add_output_flags(options, settings);
-  add_megatron_flags(options, dataset_impl);
-  options.parse(arguments);
-  check_corpus_flags(options, settings.corpus);
-  if (settings.keep_newlines && !settings.split_sentences) {
-    note("no effect without --split-sentences: --keep-newlines");
+void repair(const Options& options, const std::vector<std::string>& prefixes) {
+  for (const Setting& setting : options.settings()) {
+    if (setting.name == "--repair" || setting.name == "--input") continue;
+    options.report_idle({setting.name}, "with --repair");
   }
-  const auto tokenizer = load_tokenizer(tokenizer_settings);
+  for (const std::string& prefix : prefixes) fmt::print("{}", repair_index(prefix));
+}
+
+std::unique_ptr<Tokenizer> open_tokenizer(const PreprocessFlags& flags) {
+  auto tokenizer = load_tokenizer(flags.tokenizer);
   if (!tokenizer) refuse("preprocess needs --tokenizer-type; see megalith preprocess --help");
-  if (settings.append_eod && !tokenizer->eod()) {
-    const Path& model = tokenizer_settings.model;
+  if (flags.settings.append_eod && !tokenizer->eod()) {
+    const Path& model = flags.tokenizer.model;
     refuse(
         "--append-eod needs an end token, and {} defines none; leave the flag out or use another "
         "tokenizer",
-        (model.empty() ? tokenizer_settings.vocab_file : model).string());
+        (model.empty() ? flags.tokenizer.vocab_file : model).string());
   }
-  if (world.is_first()) fmt::print("{}", preprocess(settings, *tokenizer));
+  return tokenizer;
+}
+
+void write_one_output(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
+  const PreprocessCounts counts = preprocess(settings, tokenizer);
+  fmt::print("{}", counts.input.summary());
+  for (size_t key = 0; key < counts.outputs.size(); ++key) {
+    fmt::print("wrote {}.{{bin,idx}}: {}\n",
+               token_prefix(settings, settings.corpus.json_keys[key]).string(),
+               counts.outputs[key].summary());
+  }
+}
+
+Crew crew_of(World& world) {
+  return {{world.rank(), world.size()}, [&world](const std::function<std::string()>& work) {
+            std::string result;
+            world.together([&] { result = work(); });
+            return world.exchange(result);
+          }};
+}
+
+}  // namespace
+
+void run_preprocess(Arguments arguments, World& world) {
+  PreprocessFlags flags{.settings = {.workers = take_seat(world).cores}};
+  PreprocessSettings& settings = flags.settings;
+  Options options(
+      "preprocess", "Turns text into Megatron's .bin and .idx token files.",
+      "megalith preprocess --input corpus.jsonl --output-prefix corpus --append-eod \\\n"
+      "    --tokenizer-type GPTSentencePieceTokenizer --tokenizer-model tokenizer.model");
+  add_corpus_flags(options, settings.corpus);
+  add_tokenizer_flags(options, flags.tokenizer);
+  add_output_flags(options, flags);
+  add_megatron_flags(options, flags.dataset_impl);
+  options.allow_abbreviations();
+  options.parse(with_input_flag(arguments));
+  finish_corpus_flags(options, settings.corpus);
+  if (flags.repair) {
+    if (world.is_first()) repair(options, settings.corpus.paths);
+    return;
+  }
+  if (!options.given("--output-prefix"))
+    refuse("preprocess needs --output-prefix; see megalith preprocess --help");
+  if (!settings.split_sentences)
+    options.report_idle({"--keep-newlines"}, "without --split-sentences");
+  const auto tokenizer = open_tokenizer(flags);
+  settings.corpus.text_is_smiles = tokenizer->files().type == kSmilesType &&
+                                   !options.given("--text-unit") &&
+                                   !options.given("--document-separator");
+  if (flags.per_file || (world.size() > 1 && settings.corpus.paths.size() > 1)) {
+    fmt::print("{}", preprocess_each(settings, *tokenizer, crew_of(world)));
+  } else if (world.is_first()) {
+    if (world.size() > 1)
+      note("there is one input: the first of the {} ranks does the work", world.size());
+    write_one_output(settings, *tokenizer);
+  }
 }
 
 }  // namespace megalith::cli

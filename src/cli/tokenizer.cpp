@@ -28,7 +28,7 @@ void run_tokenizer(Arguments arguments) {
               "Learn from an even sample of this size if there is more text.");
   options.require({"--output", "--vocab-size"});
   options.parse(arguments);
-  check_corpus_flags(options, settings.corpus);
+  finish_corpus_flags(options, settings.corpus);
   for (const std::string& input : settings.corpus.paths) {
     if (std::error_code ignored; std::filesystem::equivalent(input, settings.output, ignored)) {
       refuse("--output {} would overwrite the input; choose another name", input);

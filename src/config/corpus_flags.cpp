@@ -3,22 +3,26 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "text/input_patterns.h"
 
 namespace megalith {
 
 void add_corpus_flags(Options& options, CorpusSettings& settings) {
   options.section("Input");
-  options.add("--input", settings.paths,
-              "Files of JSON Lines or plain text, which may be packed with gzip or zstd; - is "
-              "standard input.");
-  options.choice(
-      "--input-format", settings.format,
-      {{"auto", InputFormat::kAuto},
-       {"jsonl", InputFormat::kJsonLines},
-       {"text", InputFormat::kText}},
-      "auto takes a file for JSON Lines if it is named so or starts with a JSON object.");
+  options.add(
+      "--input", settings.paths,
+      "Files of JSON Lines, plain text or SMILES, which may be packed with gzip or zstd, or "
+      "of Parquet. A pattern in quotes, such as 'data/**/*.gz', stands for its files, and - "
+      "for standard input.");
+  options.choice("--input-format", settings.format,
+                 {{"auto", InputFormat::kAuto},
+                  {"jsonl", InputFormat::kJsonLines},
+                  {"text", InputFormat::kText},
+                  {"parquet", InputFormat::kParquet},
+                  {"smiles", InputFormat::kSmiles}},
+                 "auto goes by each file's name and first bytes.");
   options.add("--json-keys", settings.json_keys,
-              "The keys that hold the text, as a string or as a list of sentences.");
+              "The keys or columns that hold the text, as a string or as a list of sentences.");
   options.toggle("--skip-bad-lines", settings.skip_bad_lines,
                  "Name a broken line and go on, rather than stop.");
   options.choice(
@@ -34,7 +38,8 @@ void add_corpus_flags(Options& options, CorpusSettings& settings) {
   options.require({"--input"});
 }
 
-void check_corpus_flags(const Options& options, const CorpusSettings& settings) {
+void finish_corpus_flags(const Options& options, CorpusSettings& settings) {
+  settings.paths = expand_patterns(settings.paths);
   if (options.given("--document-separator")) {
     if (options.given("--text-unit")) {
       refuse("--document-separator and --text-unit both say what a document is; give one of them");

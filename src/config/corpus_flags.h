@@ -9,7 +9,7 @@ namespace megalith {
 /// Adds a section of its own, in which --input is required.
 void add_corpus_flags(Options& options, CorpusSettings& settings);
 
-/// After parsing: refuses flags that contradict each other.
-void check_corpus_flags(const Options& options, const CorpusSettings& settings);
+/// After parsing: expands the patterns of --input, and refuses flags that contradict each other.
+void finish_corpus_flags(const Options& options, CorpusSettings& settings);
 
 }  // namespace megalith

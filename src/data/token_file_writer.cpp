@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "data/token_format.h"
 
 namespace megalith {
 namespace {
@@ -45,30 +44,48 @@ void write_ids(std::span<const int32_t> ids, AtomicFile& file) {
 
 }  // namespace
 
-/// The index's three arrays grow on disk, and are joined once their sizes are known.
+IndexWriter::IndexWriter(const Path& path, TokenType type)
+    : header_{.type = type},
+      index_(path),
+      lengths_(path.string() + ".lengths"),
+      offsets_(path.string() + ".offsets"),
+      documents_(path.string() + ".documents") {
+  end_document();  // The table of documents starts with 0.
+}
+
+void IndexWriter::add_sequence(int64_t length) {
+  expect(length <= kLongestSequence, "a sequence's length fits the index");
+  write_value(lengths_, static_cast<int32_t>(length));
+  write_value(offsets_, token_count_ * width_of(header_.type));
+  token_count_ += length;
+  ++header_.sequences;
+}
+
+void IndexWriter::end_document() {
+  write_value(documents_, int64_t{header_.sequences});
+  ++header_.document_entries;
+}
+
+AtomicFile& IndexWriter::join() {
+  index_.write(kIndexMagic);
+  write_value(index_, header_);
+  for (AtomicFile* part : {&lengths_, &offsets_, &documents_}) append_file(index_, *part);
+  return index_;
+}
+
 struct TokenFileWriter::Drafts {
-  explicit Drafts(const Path& prefix)
-      : tokens(tokens_path(prefix)),
-        index(index_path(prefix)),
-        stamp(stamp_path(prefix)),
-        lengths(index_path(prefix) += ".lengths"),
-        offsets(index_path(prefix) += ".offsets"),
-        documents(index_path(prefix) += ".documents") {}
+  Drafts(const Path& prefix, TokenType type)
+      : tokens(tokens_path(prefix)), index(index_path(prefix), type), stamp(stamp_path(prefix)) {}
 
   AtomicFile tokens;
-  AtomicFile index;
+  IndexWriter index;
   AtomicFile stamp;
-  AtomicFile lengths;
-  AtomicFile offsets;
-  AtomicFile documents;
 };
 
 TokenFileWriter::TokenFileWriter(Path prefix, TokenizerStamp stamp)
     : prefix_(std::move(prefix)),
       stamp_(std::move(stamp)),
-      drafts_(std::make_unique<Drafts>(prefix_)) {
-  write_value(drafts_->documents, int64_t{0});
-}
+      drafts_(std::make_unique<Drafts>(prefix_, type_for(stamp_))) {}
 
 TokenFileWriter::~TokenFileWriter() = default;
 
@@ -92,37 +109,25 @@ void TokenFileWriter::append(std::span<const int32_t> ids) {
 
 void TokenFileWriter::end_sequence() {
   if (token_count_ == sequence_start_) return;
-  write_value(drafts_->lengths, static_cast<int32_t>(token_count_ - sequence_start_));
-  write_value(drafts_->offsets, sequence_start_ * width_of(type_for(stamp_)));
+  drafts_->index.add_sequence(token_count_ - sequence_start_);
   sequence_start_ = token_count_;
   ++sequence_count_;
 }
 
 void TokenFileWriter::end_document() {
   end_sequence();
-  write_value(drafts_->documents, sequence_count_);
+  drafts_->index.end_document();
   document_start_ = token_count_;
   ++document_count_;
 }
 
-void TokenFileWriter::write_index() {
-  AtomicFile& index = drafts_->index;
-  index.write(kIndexMagic);
-  write_value(index, IndexHeader{.type = type_for(stamp_),
-                                 .sequences = sequence_count_,
-                                 .document_entries = document_count_ + 1});
-  append_file(index, drafts_->lengths);
-  append_file(index, drafts_->offsets);
-  append_file(index, drafts_->documents);
-}
-
 void TokenFileWriter::commit() {
   expect(document_start_ == token_count_, "the last document is ended before the commit");
-  write_index();
-  const MappedFile index = drafts_->index.read_back();
+  AtomicFile& index_draft = drafts_->index.join();
+  const MappedFile index = index_draft.read_back();
   const MappedFile tokens = drafts_->tokens.read_back();
   drafts_->stamp.write(format_stamp(stamp_, fingerprint_of(index.bytes(), tokens.bytes())));
-  for (AtomicFile* file : {&drafts_->tokens, &drafts_->index, &drafts_->stamp}) file->finish();
+  for (AtomicFile* file : {&drafts_->tokens, &index_draft, &drafts_->stamp}) file->finish();
 
   // The index goes first and comes back last: without it, nothing reads the other two.
   const Path folder = std::filesystem::absolute(prefix_).parent_path();
@@ -133,7 +138,7 @@ void TokenFileWriter::commit() {
   drafts_->tokens.publish();
   drafts_->stamp.publish();
   sync_folder(folder);
-  drafts_->index.publish();
+  index_draft.publish();
   sync_folder(folder);
   drafts_.reset();
 }

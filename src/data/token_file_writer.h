@@ -9,9 +9,33 @@
 #include <span>
 
 #include "base/files.h"
+#include "data/token_format.h"
 #include "data/tokenizer_stamp.h"
 
 namespace megalith {
+
+/// An index alone. Its three arrays grow on disk, and are joined once their sizes are known.
+class IndexWriter {
+ public:
+  IndexWriter(const Path& path, TokenType type);
+
+  /// The sequence starts where the one before it ends.
+  void add_sequence(int64_t length);
+  void end_document();
+
+  /// The whole index, which is the caller's to commit.
+  AtomicFile& join();
+
+  int64_t token_count() const { return token_count_; }
+
+ private:
+  IndexHeader header_;
+  int64_t token_count_ = 0;
+  AtomicFile index_;
+  AtomicFile lengths_;
+  AtomicFile offsets_;
+  AtomicFile documents_;
+};
 
 class TokenFileWriter {
  public:
@@ -38,8 +62,6 @@ class TokenFileWriter {
 
  private:
   struct Drafts;
-
-  void write_index();
 
   Path prefix_;
   TokenizerStamp stamp_;

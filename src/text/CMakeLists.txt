@@ -10,3 +10,5 @@ megalith_layer(text megalith_data)
 target_link_libraries(megalith_text PRIVATE simdjson::simdjson ZLIB::ZLIB PkgConfig::PCRE2
                       PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC PkgConfig::ZSTD)
 target_include_directories(megalith_text SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+
+add_subdirectory(parquet)

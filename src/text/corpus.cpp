@@ -54,23 +54,13 @@ class CorpusScan {
     }
   }
 
-  /// Once every thread has ended: the summary, or the first failure.
-  std::string finish() const {
+  /// Once every thread has ended: the counts, or the first failure.
+  CorpusCounts finish() const {
     if (failure_) std::rethrow_exception(failure_);
-    const InputCounts& counts = reader_.counts();
-    const int64_t used = counts.lines - counts.blank_lines - counts.separator_lines - skipped_;
-    std::string summary = fmt::format(
-        "files: {} of JSON Lines, {} of plain text\n"
-        "lines: {} read = {} used + {} blank + {} separators + {} skipped\n",
-        counts.json_files, counts.text_files, counts.lines, used, counts.blank_lines,
-        counts.separator_lines, skipped_);
-    if (counts.cuts > 0) {
-      summary += fmt::format("cuts in documents over --max-document-bytes: {}\n", counts.cuts);
-    }
-    if (repaired_ > 0) {
-      summary += fmt::format("documents with U+FFFD for bytes that are not UTF-8: {}\n", repaired_);
-    }
-    return summary;
+    CorpusCounts counts = reader_.counts();
+    counts.skipped_lines = skipped_;
+    counts.repaired = repaired_;
+    return counts;
   }
 
  private:
@@ -122,7 +112,8 @@ class CorpusScan {
   }
 
   std::string place(const Record& record) const {
-    return fmt::format("{}, line {}", input_name(settings_.paths[record.file]), record.line);
+    return fmt::format("{}, {} {}", input_name(settings_.paths[record.file]),
+                       record.is_row ? "row" : "line", record.line);
   }
 
   const CorpusSettings& settings_;
@@ -143,8 +134,8 @@ class CorpusScan {
 
 }  // namespace
 
-std::string read_corpus(const CorpusSettings& settings, int64_t threads,
-                        const std::function<std::unique_ptr<DocumentSink>()>& make_sink) {
+CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
+                         const std::function<std::unique_ptr<DocumentSink>()>& make_sink) {
   CorpusScan scan(settings);
   std::vector<std::jthread> workers;
   workers.reserve(threads);

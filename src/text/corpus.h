@@ -1,5 +1,5 @@
-// Streams the documents of JSON Lines and plain text files through many threads, in memory that
-// does not grow with the text. What comes out, and which error, does not depend on their number.
+// Streams the documents of the input files through many threads, in memory that does not grow with
+// the text. What comes out, and which error, does not depend on their number.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +10,10 @@
 #include <vector>
 
 #include "base/integers.h"
+#include "text/corpus_counts.h"
+#include "text/input_format.h"
 
 namespace megalith {
-
-enum class InputFormat { kAuto, kJsonLines, kText };
 
 /// What a document of plain text is, unless a separator is given.
 enum class TextUnit { kParagraph, kLine, kFile };
@@ -21,6 +21,7 @@ enum class TextUnit { kParagraph, kLine, kFile };
 struct CorpusSettings {
   std::vector<std::string> paths;
   InputFormat format = InputFormat::kAuto;
+  bool text_is_smiles = false;  ///< Whether kAuto takes plain text for molecules.
   std::vector<std::string> json_keys = {"text"};
   bool skip_bad_lines = false;
   TextUnit text_unit = TextUnit::kParagraph;
@@ -43,10 +44,10 @@ class DocumentSink {
   virtual void flush() = 0;
 };
 
-/// Returns a summary that accounts for every line. A bad line is refused with its file and number
-/// or, if the settings say so, named on standard error and skipped.
-std::string read_corpus(const CorpusSettings& settings, int64_t threads,
-                        const std::function<std::unique_ptr<DocumentSink>()>& make_sink);
+/// A bad line is refused with its file and number or, if the settings say so, named on standard
+/// error and skipped.
+CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
+                         const std::function<std::unique_ptr<DocumentSink>()>& make_sink);
 
 [[noreturn]] void refuse_empty_corpus(const CorpusSettings& settings);
 

@@ -7,8 +7,8 @@
 
 namespace megalith {
 
-LineReader::LineReader(const std::string& path)
-    : name_(input_name(path)), source_(open_bytes(path)) {
+LineReader::LineReader(const std::string& path, std::unique_ptr<ByteSource> source)
+    : name_(input_name(path)), source_(std::move(source)) {
   const std::string_view start = source_->next();
   const ByteOrderMark mark = find_byte_order_mark(start);
   encoding_ = mark.encoding;

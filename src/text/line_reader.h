@@ -22,7 +22,8 @@ class LineReader {
     bool ends_line = true;
   };
 
-  explicit LineReader(const std::string& path);
+  explicit LineReader(const std::string& path) : LineReader(path, open_bytes(path)) {}
+  LineReader(const std::string& path, std::unique_ptr<ByteSource> source);
 
   /// Before the first next(): how the text starts.
   std::string_view preview() const { return text_; }

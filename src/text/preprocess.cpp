@@ -10,6 +10,13 @@
 namespace megalith {
 namespace {
 
+struct Output {
+  Output(const Path& prefix, const Tokenizer& tokenizer) : writer(prefix, tokenizer.stamp()) {}
+
+  TokenFileWriter writer;
+  int64_t unknown_tokens = 0;
+};
+
 /// The documents of one key in one batch.
 struct TokenBatch {
   std::vector<int32_t> ids;
@@ -39,13 +46,14 @@ struct TokenBatch {
 class TokenSink : public DocumentSink {
  public:
   TokenSink(const PreprocessSettings& settings, const Tokenizer& tokenizer,
-            std::deque<TokenFileWriter>& writers)
+            std::deque<Output>& outputs)
       : settings_(settings),
-        writers_(writers),
+        outputs_(outputs),
+        unknown_(tokenizer.unknown()),
         encoder_(tokenizer.make_encoder()),
         opening_(tokenizer.begin_marks()),
         closing_(tokenizer.end_marks().begin(), tokenizer.end_marks().end()),
-        batches_(writers.size()) {
+        batches_(outputs.size()) {
     if (settings.append_eod && (closing_.empty() || closing_.back() != tokenizer.eod())) {
       closing_.push_back(*tokenizer.eod());
     }
@@ -62,10 +70,12 @@ class TokenSink : public DocumentSink {
   }
 
   void flush() override {
-    const TokenFileWriter& first = writers_[0];
+    const TokenFileWriter& first = outputs_[0].writer;
     const int64_t earlier_intervals = first.document_count() / settings_.log_interval;
     for (size_t key = 0; key < batches_.size(); ++key) {
-      batches_[key].write_to(writers_[key]);
+      batches_[key].write_to(outputs_[key].writer);
+      if (unknown_)
+        outputs_[key].unknown_tokens += std::ranges::count(batches_[key].ids, *unknown_);
       batches_[key].keep(0);
     }
     if (first.document_count() / settings_.log_interval > earlier_intervals) {
@@ -102,43 +112,38 @@ class TokenSink : public DocumentSink {
   }
 
   const PreprocessSettings& settings_;
-  std::deque<TokenFileWriter>& writers_;
+  std::deque<Output>& outputs_;
+  std::optional<int32_t> unknown_;
   std::unique_ptr<TextEncoder> encoder_;
   std::span<const int32_t> opening_;
   std::vector<int32_t> closing_;
   std::vector<TokenBatch> batches_;
 };
 
-std::deque<TokenFileWriter> open_writers(const PreprocessSettings& settings,
-                                         const Tokenizer& tokenizer) {
-  make_folder(settings.output_prefix.parent_path());
-  std::deque<TokenFileWriter> writers;
-  for (const std::string& key : settings.corpus.json_keys) {
-    writers.emplace_back(fmt::format("{}_{}_{}", settings.output_prefix.string(), key,
-                                     settings.split_sentences ? "sentence" : "document"),
-                         tokenizer.stamp());
-  }
-  return writers;
-}
-
 }  // namespace
 
-std::string preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
+Path token_prefix(const PreprocessSettings& settings, const std::string& key) {
+  return fmt::format("{}_{}_{}", settings.output_prefix.string(), key,
+                     settings.split_sentences ? "sentence" : "document");
+}
+
+PreprocessCounts preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
   expect(!settings.append_eod || tokenizer.eod(), "there is an end token to append");
-  std::deque<TokenFileWriter> writers = open_writers(settings, tokenizer);
-  std::string summary = read_corpus(settings.corpus, settings.workers, [&] {
-    return std::make_unique<TokenSink>(settings, tokenizer, writers);
-  });
-  if (std::ranges::all_of(writers, [](const auto& writer) { return writer.token_count() == 0; })) {
-    refuse_empty_corpus(settings.corpus);
+  make_folder(settings.output_prefix.parent_path());
+  std::deque<Output> outputs;
+  for (const std::string& key : settings.corpus.json_keys) {
+    outputs.emplace_back(token_prefix(settings, key), tokenizer);
   }
-  for (TokenFileWriter& writer : writers) {
-    writer.commit();
-    summary += fmt::format("wrote {}.{{bin,idx}}: {} documents, {} sequences, {} tokens\n",
-                           writer.prefix().string(), writer.document_count(),
-                           writer.sequence_count(), writer.token_count());
+  PreprocessCounts counts{.input = read_corpus(settings.corpus, settings.workers, [&] {
+                            return std::make_unique<TokenSink>(settings, tokenizer, outputs);
+                          })};
+  for (const auto& [writer, unknown_tokens] : outputs) {
+    counts.outputs.push_back(
+        {writer.document_count(), writer.sequence_count(), writer.token_count(), unknown_tokens});
   }
-  return summary;
+  if (!counts.has_tokens() && !settings.allows_no_text) refuse_empty_corpus(settings.corpus);
+  for (Output& output : outputs) output.writer.commit();
+  return counts;
 }
 
 }  // namespace megalith

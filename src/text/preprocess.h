@@ -6,6 +6,7 @@
 
 #include "base/files.h"
 #include "text/corpus.h"
+#include "text/preprocess_counts.h"
 #include "text/tokenizer.h"
 
 namespace megalith {
@@ -17,12 +18,15 @@ struct PreprocessSettings {
   bool append_eod = false;
   bool split_sentences = false;
   bool keep_newlines = false;
+  bool allows_no_text = false;
   int64_t log_interval = 1'000'000;  ///< Documents between lines of progress on standard error.
 };
 
+/// The name of a key's token files, without the extension.
+Path token_prefix(const PreprocessSettings& settings, const std::string& key);
+
 /// Each string of a list, or each sentence, is one sequence. The tokenizer's marks and the end
-/// token go around a whole document, once; a document without tokens stays empty. Returns a
-/// summary.
-std::string preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer);
+/// token go around a whole document, once; a document without tokens stays empty.
+PreprocessCounts preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer);
 
 }  // namespace megalith

@@ -59,9 +59,7 @@ RecordParser::RecordParser(const std::vector<std::string>& keys)
 RecordParser::~RecordParser() = default;
 
 const Document& RecordParser::parse(Record& record) {
-  if (record.kind == Record::Kind::kOversizedJson) {
-    refuse("the line is longer than {} MiB", kLongestJsonLine / kMiB);
-  }
+  if (record.kind == Record::Kind::kBad) refuse("{}", record.bytes);
   const bool is_text = record.kind == Record::Kind::kText;
   has_repaired_ = is_text && !simdjson::validate_utf8(record.bytes);
   if (has_repaired_) record.bytes = repair_utf8(record.bytes);

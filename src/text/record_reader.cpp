@@ -1,12 +1,10 @@
 #include "text/record_reader.h"
 
 #include <algorithm>
-#include <cctype>
-#include <set>
 #include <utility>
 
 #include "base/error.h"
-#include "base/files.h"
+#include "text/parquet_source.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -14,6 +12,9 @@ namespace {
 
 constexpr std::string_view kBlanks = " \t\n\v\f";
 constexpr size_t kTextPieceBytes = 64 * kKiB;
+
+/// A longer line is a bad one, so that a file without line ends cannot use up the memory.
+constexpr int64_t kLongestLine = 256 * kMiB;
 
 bool is_blank(std::string_view text) {
   return text.find_first_not_of(kBlanks) == std::string_view::npos;
@@ -23,52 +24,23 @@ std::string_view without_trailing_blanks(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
-bool has_json_name(std::string path) {
-  for (char& letter : path) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
-  Path name = path;
-  if (std::set<Path>{".gz", ".zst", ".zstd"}.contains(name.extension())) name = name.stem();
-  return std::set<Path>{".json", ".jsonl", ".ndjson"}.contains(name.extension());
-}
-
-/// An array of objects counts too: it is better refused than taken for prose.
-bool looks_like_json(std::string_view start) {
-  std::string opening;
-  for (const char byte : start) {
-    if (kBlanks.find(byte) == std::string_view::npos) opening += byte;
-    if (opening.size() == 3) break;
-  }
-  return opening.starts_with("{\"") || opening == "[{\"";
-}
-
-/// Text may have a stray NUL, or bytes that are not UTF-8; it hardly has both, or many NULs.
-bool looks_binary(std::string_view start) {
-  const std::string_view sample = leading_words(start, 4 * kKiB);
-  const int64_t nuls = std::ranges::count(sample, '\0');
-  return nuls > std::ssize(sample) / 20 || (nuls > 0 && !is_utf8(sample));
-}
-
-InputFormat detect_format(const std::string& path, std::string_view start) {
-  if (looks_binary(start)) {
-    refuse(
-        "{} is not text: it is binary, UTF-16 without a byte-order mark, or packed with "
-        "something other than gzip or zstd. Convert it, or insist with --input-format",
-        input_name(path));
-  }
-  return has_json_name(path) || looks_like_json(start) ? InputFormat::kJsonLines
-                                                       : InputFormat::kText;
-}
-
 }  // namespace
 
 RecordReader::RecordReader(const CorpusSettings& settings) : settings_(settings) {
   // A mistyped last name should not come to light after hours.
-  for (const std::string& path : settings.paths) check_readable(path);
+  for (const std::string& path : settings.paths) {
+    check_readable(path);
+    const bool is_detected = settings.format == InputFormat::kAuto;
+    if ((is_detected ? format_by_name(path) : settings.format) == InputFormat::kParquet) {
+      check_parquet_is_readable(path);
+    }
+  }
 }
 
 std::optional<Record> RecordReader::next() {
   for (; file_ < settings_.paths.size(); ++file_) {
     if (!lines_) open_file();
-    if (auto record = is_json_ ? next_json() : next_text()) return record;
+    if (auto record = format_ == InputFormat::kText ? next_text() : next_line()) return record;
     counts_.lines += lines_->line_number();
     lines_.reset();
   }
@@ -76,14 +48,18 @@ std::optional<Record> RecordReader::next() {
 }
 
 void RecordReader::open_file() {
+  using enum InputFormat;
   const std::string& path = settings_.paths[file_];
-  const std::string_view start = lines_.emplace(path).preview();
-  const bool is_detected = settings_.format == InputFormat::kAuto;
-  is_json_ =
-      (is_detected ? detect_format(path, start) : settings_.format) == InputFormat::kJsonLines;
+  format_ = open_lines(path);
   is_at_end_of_file_ = false;
-  ++(is_json_ ? counts_.json_files : counts_.text_files);
-  if (!is_json_ && !is_blank(start) && settings_.json_keys != CorpusSettings().json_keys) {
+  molecules_ = {};
+  counts_ += {.json_files = format_ == kJsonLines,
+              .text_files = format_ == kText,
+              .parquet_files = format_ == kParquet,
+              .smiles_files = format_ == kSmiles};
+  const bool has_keys = format_ == kJsonLines || format_ == kParquet;
+  if (!has_keys && !is_blank(lines_->preview()) &&
+      settings_.json_keys != CorpusSettings().json_keys) {
     refuse(
         "--json-keys cannot apply to {}, which is read as plain text; if it is JSON Lines, say "
         "--input-format jsonl",
@@ -91,17 +67,52 @@ void RecordReader::open_file() {
   }
 }
 
-std::optional<Record> RecordReader::next_json() {
-  while (const auto piece = lines_->next(kLongestJsonLine)) {
+InputFormat RecordReader::open_lines(const std::string& path) {
+  using enum InputFormat;
+  const std::string_view start = lines_.emplace(path).preview();
+  if (settings_.format != kAuto && settings_.format != kParquet) return settings_.format;
+  const InputFormat format = settings_.format == kAuto ? detect_format(path, start) : kParquet;
+  if (format == kParquet) lines_.emplace(path, open_parquet(path, settings_.json_keys));
+  return format == kText && settings_.text_is_smiles ? kSmiles : format;
+}
+
+std::optional<Record> RecordReader::next_line() {
+  while (const auto piece = lines_->next(kLongestLine)) {
     if (!piece->starts_line) continue;
-    if (!piece->ends_line)
-      return Record{Record::Kind::kOversizedJson, "", file_, lines_->line_number()};
-    if (!is_blank(piece->text)) {
-      return Record{Record::Kind::kJson, std::string(piece->text), file_, lines_->line_number()};
+    if (!piece->ends_line) {
+      return whole_line(Record::Kind::kBad,
+                        fmt::format("it is longer than {} MiB", kLongestLine / kMiB));
     }
-    ++counts_.blank_lines;
+    if (is_blank(piece->text)) {
+      ++counts_.blank_lines;
+    } else if (format_ != InputFormat::kSmiles) {
+      return whole_line(Record::Kind::kJson, std::string(piece->text));
+    } else if (auto record = read_molecule(piece->text)) {
+      return record;
+    }
   }
   return std::nullopt;
+}
+
+std::optional<Record> RecordReader::read_molecule(std::string_view line) {
+  // A spreadsheet saves an empty row as its separators.
+  if (line.find_first_not_of(" \t,;\"") == std::string_view::npos) {
+    ++counts_.blank_lines;
+  } else if (const auto molecule = molecules_.molecule_of(line); !molecule) {
+    ++counts_.heading_lines;
+  } else if (looks_like_smiles(*molecule)) {
+    return whole_line(Record::Kind::kText, *molecule);
+  } else {
+    return whole_line(Record::Kind::kBad,
+                      fmt::format("'{}' is not SMILES (a molecule comes first on its line, or "
+                                  "under the heading smiles)",
+                                  leading_words(*molecule, 60)));
+  }
+  return std::nullopt;
+}
+
+Record RecordReader::whole_line(Record::Kind kind, std::string bytes) const {
+  return {kind, std::move(bytes), file_, lines_->line_number(), format_ == InputFormat::kParquet};
 }
 
 std::optional<Record> RecordReader::next_text() {

@@ -1,5 +1,5 @@
 // Cuts the input files into records, each of which will be one document: a line of JSON, not yet
-// parsed, or a stretch of plain text.
+// parsed, a molecule, or a stretch of plain text. Parquet comes as JSON.
 #pragma once
 
 #include <cstdint>
@@ -8,28 +8,18 @@
 
 #include "text/corpus.h"
 #include "text/line_reader.h"
+#include "text/smiles_table.h"
 
 namespace megalith {
 
 struct Record {
-  enum class Kind { kText, kJson, kOversizedJson };
+  enum class Kind { kText, kJson, kBad };
 
   Kind kind = Kind::kText;
-  std::string bytes;
-  size_t file = 0;   ///< An index into the paths.
-  int64_t line = 0;  ///< Where it starts.
-};
-
-/// A longer line of JSON is a bad one, so that a file without line ends cannot use up the memory.
-inline constexpr int64_t kLongestJsonLine = 256 * kMiB;
-
-struct InputCounts {
-  int64_t json_files = 0;
-  int64_t text_files = 0;
-  int64_t lines = 0;
-  int64_t blank_lines = 0;
-  int64_t separator_lines = 0;
-  int64_t cuts = 0;  ///< Of plain text documents that were too long.
+  std::string bytes;    ///< Of a bad line, what is wrong with it.
+  size_t file = 0;      ///< An index into the paths.
+  int64_t line = 0;     ///< Where it starts.
+  bool is_row = false;  ///< Of a table, which has no lines.
 };
 
 class RecordReader {
@@ -38,20 +28,24 @@ class RecordReader {
 
   std::optional<Record> next();
 
-  const InputCounts& counts() const { return counts_; }
+  const CorpusCounts& counts() const { return counts_; }
 
  private:
   void open_file();
-  std::optional<Record> next_json();
+  InputFormat open_lines(const std::string& path);
+  std::optional<Record> next_line();
+  std::optional<Record> read_molecule(std::string_view line);
+  Record whole_line(Record::Kind kind, std::string bytes) const;
   std::optional<Record> next_text();
   bool gather_text();
   Record take_text();
 
   const CorpusSettings& settings_;
-  InputCounts counts_;
+  CorpusCounts counts_;
   size_t file_ = 0;
   std::optional<LineReader> lines_;
-  bool is_json_ = false;
+  InputFormat format_ = InputFormat::kText;
+  SmilesTable molecules_;
   bool is_at_end_of_file_ = false;
 
   std::string text_;  // The part of a plain text document that is read and not yet given out.

@@ -125,8 +125,9 @@ std::string train_tokenizer(const TokenizerTrainingSettings& settings) {
   make_folder(settings.output.parent_path());
   AtomicFile output(settings.output);
   Sample sample(settings.sample_bytes);
-  const std::string summary =
-      read_corpus(settings.corpus, 1, [&] { return std::make_unique<SampleSink>(sample); });
+  const std::string summary = read_corpus(settings.corpus, 1, [&] {
+                                return std::make_unique<SampleSink>(sample);
+                              }).summary();
   const auto is_blank = [](const auto& passage) { return trim_start(passage.second).empty(); };
   if (std::ranges::all_of(sample.passages(), is_blank)) refuse_empty_corpus(settings.corpus);
 

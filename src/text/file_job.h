@@ -1,0 +1,39 @@
+// The work on one input of a corpus that is preprocessed file by file.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "text/preprocess.h"
+
+namespace megalith {
+
+class FileJob {
+ public:
+  /// `recipe` is recipe_of() these settings.
+  FileJob(PreprocessSettings shared, const std::string& input, Path output_prefix, uint64_t recipe);
+
+  const PreprocessSettings& settings() const { return settings_; }
+  int64_t input_bytes() const { return input_bytes_; }
+
+  /// The counts of an earlier run, if that read this very file with the same recipe, and its
+  /// token files are still whole.
+  std::optional<PreprocessCounts> finished() const;
+
+  PreprocessCounts run(const Tokenizer& tokenizer) const;
+
+ private:
+  Path record_path() const { return settings_.output_prefix.string() + ".done.json"; }
+  Json identity() const;
+
+  PreprocessSettings settings_;
+  uint64_t recipe_;
+  int64_t input_bytes_ = 0;
+  int64_t input_time_ = 0;
+};
+
+/// A hash of all that decides which tokens a file gives.
+uint64_t recipe_of(const PreprocessSettings& settings, const Tokenizer& tokenizer);
+
+}  // namespace megalith

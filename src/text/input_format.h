@@ -1,0 +1,22 @@
+// Tells the kinds of input file apart, by their names and their first bytes.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "base/files.h"
+
+namespace megalith {
+
+enum class InputFormat { kAuto, kJsonLines, kText, kParquet, kSmiles };
+
+/// The name without the extension of gzip or zstd.
+Path unpacked_name(const Path& path);
+
+/// kAuto if the name does not tell.
+InputFormat format_by_name(const Path& path);
+
+/// `start` is how the unpacked text begins. Refuses a binary file of no known kind.
+InputFormat detect_format(const std::string& path, std::string_view start);
+
+}  // namespace megalith
