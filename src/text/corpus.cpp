@@ -2,7 +2,10 @@
 // thread holds one batch at most, and results and errors appear in the order of the input.
 #include "text/corpus.h"
 
+#include <unistd.h>
+
 #include <condition_variable>
+#include <cstdio>
 #include <exception>
 #include <mutex>
 #include <set>
@@ -97,16 +100,16 @@ class CorpusScan {
 
   void flush(const Batch& batch, DocumentSink& sink) {
     for (const std::string& problem : batch.bad_lines) {
-      if (++skipped_ <= kMostBadLinesNamed) note("skipped {}", problem);
-      if (skipped_ == kMostBadLinesNamed + 1) note("more are only counted");
+      if (++skipped_ <= kMostBadLinesNamed) note_from_any_rank("skipped " + problem);
+      if (skipped_ == kMostBadLinesNamed + 1) note_from_any_rank("more are only counted");
     }
     for (const Record* record : batch.repaired) {
       ++repaired_;
       if (!repaired_files_.insert(record->file).second) continue;
-      note(
-          "warning: the document at {} has bytes that are not UTF-8, which become "
-          "U+FFFD; if the file has another encoding, convert it with iconv",
-          place(*record));
+      note_from_any_rank(
+          fmt::format("warning: the document at {} has bytes that are not UTF-8, which become "
+                      "U+FFFD; if the file has another encoding, convert it with iconv",
+                      place(*record)));
     }
     sink.flush();
   }
@@ -146,6 +149,8 @@ CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
   workers.clear();
   return scan.finish();
 }
+
+void note_from_any_rank(const std::string& line) { dprintf(STDERR_FILENO, "%s\n", line.c_str()); }
 
 void refuse_empty_corpus(const CorpusSettings& settings) {
   refuse("--input holds no text: there is none in {}{}", input_name(settings.paths.at(0)),

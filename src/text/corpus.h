@@ -49,6 +49,9 @@ class DocumentSink {
 CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
                          const std::function<std::unique_ptr<DocumentSink>()>& make_sink);
 
+/// As note(), which only the first rank's user sees; but each rank reads files of its own.
+void note_from_any_rank(const std::string& line);
+
 [[noreturn]] void refuse_empty_corpus(const CorpusSettings& settings);
 
 }  // namespace megalith

@@ -88,7 +88,7 @@ class CorpusJob {
     Results results;
     for (const size_t i : share) {
       results[i] = files_[i].run(tokenizer_);
-      note("finished {}", inputs_[i]);
+      note_from_any_rank("finished " + inputs_[i]);
     }
     return results;
   }

@@ -2,22 +2,23 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 import transformers
-from program import MEGALITH, refused, run
+from program import refused, run
 from sentencepiece import SentencePieceProcessor
 from text_tools import (
     FOREIGN_MODELS,
     FORTUNES,
     LLAMA_OPTIONS,
     assert_same_ids,
+    check_export,
     encode,
     fortunes,
     gpt2_flags,
     gpt2_folder,
     model_flags,
+    stamp,
     train_foreign_model,
     trial_texts,
     write_jsonl,
@@ -30,29 +31,6 @@ LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-
-
-def stamp(folder):
-    """What the last encode() recorded of its tokenizer."""
-    return json.loads((folder / "ids_text_document.stamp.json").read_text())
-
-
-def check_export(folder, flags, bos, eos, texts=TEXTS):
-    """The exported files give our ids: in transformers, beside either model, and here again."""
-    ours = encode(folder, texts, flags)
-    our_stamp = stamp(folder)
-    exported = folder / "exported"
-    program = MEGALITH.parent / "tests" / "export_tokenizer"
-    subprocess.run([program, *flags, "--output", exported], check=True)
-    for model_type in ["gpt2", "llama"]:
-        (exported / "config.json").write_text(json.dumps({"model_type": model_type}))
-        theirs = transformers.AutoTokenizer.from_pretrained(exported)
-        assert (theirs.bos_token_id, theirs.eos_token_id) == (bos, eos)
-        assert len(theirs) == our_stamp["vocabulary_size"]
-        assert_same_ids(texts, ours, theirs.encode)
-    assert encode(folder, texts, model_flags("HFTokenizer", exported)) == ours
-    assert stamp(folder) == our_stamp
-    return theirs
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +83,11 @@ def test_foreign_sentencepiece_models(tmp_path, name):
     flags = model_flags("GPTSentencePieceTokenizer", tmp_path / "m")
     assert_same_ids(TEXTS, encode(tmp_path, TEXTS, flags), reference.encode)
     check_export(tmp_path, flags, bos=1, eos=2)
+
+    # Without the original model beside it, the exported tokenizer.json is all that is read.
+    (tmp_path / "exported" / "tokenizer.model").unlink()
+    ours = encode(tmp_path, TEXTS, model_flags("HFTokenizer", tmp_path / "exported"))
+    assert_same_ids(TEXTS, ours, reference.encode)
 
 
 def test_llama_folders_of_transformers(tmp_path, own_model):
@@ -210,20 +193,24 @@ def refuse_tokenizer(folder, *flags, naming):
 @pytest.mark.parametrize(
     ("part", "value", "name"),
     [
-        ("model", {"type": "WordPiece", "vocab": {}}, "WordPiece"),
+        ("model", {"type": "WordLevel", "vocab": {}}, "WordLevel"),
+        ("model", {"type": "WordPiece", "vocab": {"a": 0}, "unk_token": "?"}, "unknown words"),
+        ("model", {"type": "Unigram", "vocab": []}, "empty"),
         ("model", {"type": "BPE", "vocab": {"a": 0}, "merges": [], "dropout": 0.1}, "dropout"),
         ("model", {"type": "BPE", "vocab": {"a": 0, "b": 0}, "merges": []}, "share id 0"),
         ("model", {"type": "BPE", "vocab": {"a": 2**40}, "merges": []}, str(2**40)),
         ("model", {"type": "BPE", "vocab": {"a": 0}, "merges": ["a a"]}, "'aa'"),
-        ("normalizer", {"type": "Lowercase"}, "Lowercase"),
+        ("normalizer", {"type": "Nmt"}, "Nmt"),
+        ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "AAAA"}, "damaged"),
         ("normalizer", 7, "tokenizer"),
-        ("pre_tokenizer", {"type": "Whitespace"}, "Whitespace"),
+        ("pre_tokenizer", {"type": "UnicodeScripts"}, "UnicodeScripts"),
         (
             "pre_tokenizer",
             {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": "(a"}},
             "(a",
         ),
-        ("post_processor", {"type": "RobertaProcessing"}, "RobertaProcessing"),
+        ("post_processor", {"type": "Reverse"}, "Reverse"),
+        ("decoder", {"type": "CTC"}, "CTC"),
         ("added_tokens", [{"id": 9, "content": "<x>"}], "<x>"),
     ],
 )

@@ -5,11 +5,12 @@ import io
 import json
 import random
 import struct
+import subprocess
 from pathlib import Path
 
 import sentencepiece
 from huggingface_hub import snapshot_download
-from program import run
+from program import MEGALITH, run
 
 FORTUNES = Path("/usr/share/games/fortunes")
 
@@ -86,6 +87,46 @@ def assert_same_ids(texts, ours, reference):
 
 def model_flags(kind, path):
     return ["--tokenizer-type", kind, "--tokenizer-model", path]
+
+
+def stamp(folder):
+    """What the last encode() recorded of its tokenizer."""
+    return json.loads((folder / "ids_text_document.stamp.json").read_text())
+
+
+def run_export_tokenizer(*flags):
+    words = [MEGALITH.parent / "tests" / "export_tokenizer", *map(str, flags)]
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout
+
+
+def describe(folder, flags, id_lists=()):
+    """A tokenizer's roles, and under "texts" what it decodes each list of ids to."""
+    (folder / "ids.json").write_text(json.dumps(id_lists))
+    return json.loads(run_export_tokenizer(*flags, "--decode", folder / "ids.json"))
+
+
+def export(folder, flags, family):
+    """What transformers makes of the exported tokenizer, beside a model of this family."""
+    from transformers import AutoTokenizer  # Slow, and most users of this module need none of it.
+
+    run_export_tokenizer(*flags, "--output", folder / "exported")
+    (folder / "exported" / "config.json").write_text(json.dumps({"model_type": family}))
+    return AutoTokenizer.from_pretrained(folder / "exported")
+
+
+def check_export(folder, flags, bos, eos, texts=None, families=("gpt2", "llama")):
+    """The exported files give our ids: in transformers, beside each model, and here again."""
+    texts = texts or trial_texts()
+    ours = encode(folder, texts, flags)
+    our_stamp = stamp(folder)
+    for family in families:
+        theirs = export(folder, flags, family)
+        assert (theirs.bos_token_id, theirs.eos_token_id) == (bos, eos)
+        assert len(theirs) == our_stamp["vocabulary_size"]
+        assert_same_ids(texts, ours, theirs.encode)
+    assert encode(folder, texts, model_flags("HFTokenizer", folder / "exported")) == ours
+    assert stamp(folder) == our_stamp
+    return theirs
 
 
 @functools.cache
