@@ -48,7 +48,7 @@ void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
 ScheduledRun scheduled_run(const BatchFlags& flags, const Job& job) {
   const BatchSizes& sizes = job.batch_sizes;
   const RunLength length = to_run_length(flags, sizes, job.data.seq_length);
-  return {static_cast<double>(length.samples),
+  return {length.iterations, static_cast<double>(length.samples),
           flags.iterations ? std::optional(sizes.global) : std::nullopt};
 }
 
@@ -67,7 +67,8 @@ WeightDecay to_weight_decay(const Options& options, const RecipeFlags& flags, do
 
 Recipe to_recipe(const Options& options, const RecipeFlags& flags, const ScheduledRun& run) {
   return {to_optimizer_settings(options, flags.optimizer),
-          to_schedule(options, flags.schedule, run), to_deepspeed_schedule(options, flags.schedule),
+          to_schedule(options, flags.schedule, run),
+          to_deepspeed_schedule(options, flags.schedule, run),
           to_weight_decay(options, flags, run.samples)};
 }
 

@@ -51,16 +51,15 @@ void add_deepspeed_flags(Options& options, ScheduleFlags& flags) {
                   {"WarmupDecayLR", Kind::kWarmupDecay},
                   {"WarmupCosineLR", Kind::kWarmupCosine}},
                  "Replaces --lr-decay-style and its lengths.");
-  options.add("--warmup-num-steps", flags.deepspeed.warmup_steps, kNotNegative,
-              "Iterations of the rise; at least 2 are taken.");
+  options.add("--warmup-num-steps", flags.warmup_steps, kNotNegative,
+              "Iterations of the rise; at least 2 are taken. Default: --lr-warmup-iters, or 1000.");
   options.choice("--warmup-type", flags.deepspeed.rise,
                  {{"log", kLogarithmic}, {"linear", kLinear}}, "The curve of the rise.");
   options.add("--total-num-steps", flags.total_steps, kPositive,
-              "The iteration at which the decay ends. WarmupDecayLR and WarmupCosineLR need it.");
+              "The iteration at which the decay ends. Default: the last.");
   options.add("--warmup-min-lr", flags.deepspeed.start, kRate,
               "The first rate of WarmupLR, and the first and last of WarmupDecayLR.");
-  options.add("--warmup-max-lr", flags.deepspeed_peak, kRate,
-              "Their highest rate. Default: --lr in WarmupLR, and 0.001 in WarmupDecayLR.");
+  options.add("--warmup-max-lr", flags.deepspeed_peak, kRate, "Their highest rate. Default: --lr.");
   options.add("--warmup-min-ratio", flags.start_ratio, kShare,
               "The first rate of WarmupCosineLR, as a share of --lr.");
   options.add("--cos-min-ratio", flags.end_ratio, kShare, "Its last rate, likewise.");
@@ -180,9 +179,9 @@ Schedule to_schedule(const Options& options, const ScheduleFlags& flags, const S
   if (flags.deepspeed.kind != Kind::kNone) {
     options.report_idle(
         {"--min-lr", "--lr-decay-style", "--lr-decay-iters", "--lr-decay-samples",
-         "--lr-decay-tokens", "--lr-warmup-iters", "--lr-warmup-samples", "--lr-warmup-tokens",
-         "--lr-warmup-fraction", "--lr_constant_plus_cooldown", "--lr_constant_plus_cooldown_frac",
-         "--constant-lr", "--lr-cooldown-fraction", "--lr-constant-fraction", "--timescale"},
+         "--lr-decay-tokens", "--lr-warmup-samples", "--lr-warmup-tokens", "--lr-warmup-fraction",
+         "--lr_constant_plus_cooldown", "--lr_constant_plus_cooldown_frac", "--constant-lr",
+         "--lr-cooldown-fraction", "--lr-constant-fraction", "--timescale"},
         "with --ds-scheduler");
     return {};
   }
@@ -201,7 +200,8 @@ Schedule to_schedule(const Options& options, const ScheduleFlags& flags, const S
   return schedule;
 }
 
-DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags) {
+DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags,
+                                        const ScheduledRun& run) {
   DeepSpeedSchedule schedule = flags.deepspeed;
   if (schedule.kind == Kind::kNone) {
     options.report_idle(
@@ -210,12 +210,12 @@ DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFl
         "without --ds-scheduler");
     return {};
   }
+  if (flags.warmup_steps) options.report_idle({"--lr-warmup-iters"}, "with --warmup-num-steps");
+  schedule.warmup_steps =
+      flags.warmup_steps.value_or(flags.warmup.iterations.value_or(schedule.warmup_steps));
+  schedule.total_steps = flags.total_steps.value_or(run.iterations);
   constexpr const char* kWhen = "with this --ds-scheduler";
-  if (schedule.kind == Kind::kWarmup) {
-    options.report_idle({"--total-num-steps"}, kWhen);
-  } else {
-    schedule.total_steps = required(flags.total_steps, "--total-num-steps");
-  }
+  if (schedule.kind == Kind::kWarmup) options.report_idle({"--total-num-steps"}, kWhen);
   if (schedule.kind == Kind::kWarmupCosine) {
     options.report_idle({"--warmup-min-lr", "--warmup-max-lr"}, kWhen);
     schedule.peak = required(flags.peak, "--lr");
@@ -224,9 +224,8 @@ DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFl
     return schedule;
   }
   options.report_idle({"--warmup-min-ratio", "--cos-min-ratio"}, kWhen);
-  schedule.peak = schedule.kind == Kind::kWarmup && !flags.deepspeed_peak
-                      ? required(flags.peak, "--lr or --warmup-max-lr")
-                      : flags.deepspeed_peak.value_or(1e-3);
+  schedule.peak =
+      required(flags.deepspeed_peak ? flags.deepspeed_peak : flags.peak, "--lr or --warmup-max-lr");
   schedule.end = schedule.start;
   if (flags.peak != schedule.peak) {
     options.report_idle({"--lr"}, fmt::format("where --warmup-max-lr is {}", schedule.peak));

@@ -29,6 +29,7 @@ struct ScheduleFlags {
 
   DeepSpeedSchedule deepspeed;
   std::optional<double> deepspeed_peak;
+  std::optional<int64_t> warmup_steps;
   std::optional<int64_t> total_steps;
   double start_ratio = 0;
   double end_ratio = 1e-4;
@@ -36,6 +37,7 @@ struct ScheduleFlags {
 
 /// The length of a run, and the unit in which its schedule's lengths must be given.
 struct ScheduledRun {
+  int64_t iterations = 0;
   double samples = 0;
   std::optional<int64_t> samples_per_iteration;  ///< If that unit is the iteration.
 };
@@ -44,6 +46,7 @@ void add_schedule_flags(Options& options, ScheduleFlags& flags);
 
 /// Each is empty if the flags choose the other.
 Schedule to_schedule(const Options& options, const ScheduleFlags& flags, const ScheduledRun& run);
-DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags);
+DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags,
+                                        const ScheduledRun& run);
 
 }  // namespace megalith

@@ -19,6 +19,21 @@ def megatron_scales(skips, scale, window, hysteresis):
             clean, patience, scale = 0, hysteresis, scale * 2
 
 
+def deepspeed_scales(skips, scale, window, hysteresis, consecutive):
+    """The same by the rule that DeepSpeed has under ZeRO."""
+    last_overflow, patience = -1, hysteresis
+    for step, skipped in enumerate(skips):
+        yield scale
+        calm = step - last_overflow - 1
+        if skipped:
+            last_overflow = step
+            scale, patience = (scale / 2, 1) if patience == 1 else (scale, patience - 1)
+        elif calm > 0 and calm % window == 0:
+            scale, patience = scale * 2, hysteresis
+        elif consecutive:
+            patience = hysteresis
+
+
 @each_family
 @pytest.mark.parametrize(
     ("precision", "tolerance"),
@@ -79,6 +94,19 @@ def test_the_dynamic_scale_falls_and_grows_as_megatrons(trainer, window, hystere
     assert log.column("consumed_samples") == list(range(8, 488, 8))
     rates = [schedule.rate(skips[:step].count(False)) for step in range(60)]
     assert log.column("learning_rate") == pytest.approx(rates, rel=1e-12)
+
+
+@pytest.mark.parametrize("consecutive", ["", "--consecutive-hysteresis"])
+def test_deepspeeds_rule_for_the_scale(trainer, consecutive):
+    job = [LLAMA, "--num-layers 1 --train-iters 60 --fp16 --loss-scale-rule deepspeed"]
+    log = trainer.train(job, "--initial-loss-scale", 2**22, "--loss-scale-window 2", consecutive)
+    skips, scales = log.column("skipped"), log.column("loss_scale")
+    assert scales == list(deepspeed_scales(skips, 2**22, 2, 2, consecutive))
+    assert any(skips[skips.index(False) :])
+
+    stuck = trainer.train(job, "--min-loss-scale", 2**31, status=1)
+    assert stuck.column("loss_scale") == [2**32, 2**32]
+    assert "--min-loss-scale" in stuck.stderr
 
 
 def test_skipped_steps_leave_no_trace_in_the_weights(trainer, tmp_path):

@@ -1,5 +1,8 @@
 #include "kernels/sum.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "harness.h"
 
 namespace megalith {
@@ -57,8 +60,40 @@ TEST_P(SumAllTest, InfinityAndNanReachTheTotal) {
   EXPECT_TRUE(holds(total(finite, true, kNan), kNan));
 }
 
+using TotalsTest = KernelTest;
+
+TEST_P(TotalsTest, MagnitudesAreAddedAndTheLargestIsKept) {
+  for (const int64_t size : {1, 17, 40'001}) {
+    Matrix x = random({1, size});
+    Matrix magnitudes = x;
+    double largest = 2;
+    double non_zeros = 0;
+    for (int64_t i = 0; i < size; ++i) {
+      if (i % 3 == 1) x(0, i) = {0};
+      magnitudes(0, i) = {std::abs(x(0, i).value)};
+      largest = std::max(largest, magnitudes(0, i).value);
+      non_zeros += x(0, i).value != 0 ? 1 : 0;
+    }
+    Matrix expected = Matrix::row_of({0, 0, 0, 2 + non_zeros, largest});
+    expected.paste(0, SumMagnitudes::kSquares, row_sums(x * x) + 2);
+    expected.paste(0, SumMagnitudes::kMagnitudes, row_sums(magnitudes) + 2);
+    expected.paste(0, SumMagnitudes::kRoots, row_sums(sqrt(magnitudes)) + 2);
+    const SumMagnitudes sum{input(x), in_place(Matrix(expected.shape(), 2.0), {DType::kF64})};
+    run(sum);
+    EXPECT_TRUE(holds(sum.totals, expected));
+  }
+}
+
+TEST_P(TotalsTest, ATableIsSummedOverItsRows) {
+  const Matrix table = random({5, 301});
+  const SumTable sum{input(table, {DType::kF64}), output({1, 301}, {DType::kF64})};
+  run(sum);
+  EXPECT_TRUE(holds(sum.sums, column_sums(table)));
+}
+
 RUN_IN_ALL_TYPES(SumColumnsTest);
-RUN_IN_TYPES(SumAllTest, DType::kF32);
+RUN_IN_TYPES(SumAllTest, DType::kF32, DType::kBF16);
+RUN_IN_TYPES(TotalsTest, DType::kF32);
 
 }  // namespace
 }  // namespace megalith
