@@ -32,19 +32,18 @@ void for_buffers(std::span<const Portion> portions, bool with_state, const Visit
   }
 }
 
-Tensor measure_own(Device& device, std::span<const Portion> portions, bool with_state) {
+void measure_own(Device& device, std::span<const Portion> portions, bool with_state,
+                 const Tensor& table) {
   Table counts{};
   for_buffers(portions, with_state, [&](Quantity quantity, const Shard& shard, const Tensor&) {
     counts.at(quantity)[kCount] += static_cast<double>(shard.owned_count());
   });
-  Tensor table = device.empty(DType::kF64, {kQuantities, kCount + 1});
   device.upload(counts.data(), table);
   for_buffers(portions, with_state, [&](Quantity quantity, const Shard& shard, const Tensor& flat) {
     for (const Tensor& part : shard.owned_parts(flat)) {
       launch(device, SumMagnitudes{part, table.slice({quantity, 0, {1, kTotals}})});
     }
   });
-  return table;
 }
 
 Row join(const std::vector<Table>& tables, Quantity quantity) {
@@ -66,8 +65,10 @@ Magnitudes magnitudes_of(const Row& row) {
 
 ModelStatistics measure_model(Device& device, Group& all, std::span<const Portion> portions,
                               bool with_state) {
-  const Tensor own = measure_own(device, portions, with_state);
-  const Tensor gathered = device.empty(DType::kF64, {all.size(), own.size()});
+  constexpr Shape kTable{kQuantities, kCount + 1};
+  const Tensor gathered = device.empty(DType::kF64, {all.size(), kQuantities * kTable.columns});
+  const Tensor own = gathered.row_range(all.rank(), 1).view(kTable);
+  measure_own(device, portions, with_state, own);
   std::vector<Table> tables(all.size());
   device.download(all.all_gather(own, gathered).wait(), tables.data());
 

@@ -31,9 +31,6 @@ struct Progress {
   /// After an iteration on `batch`, which was skipped if its gradient overflowed.
   void advance(const GlobalBatch& batch, const Recipe& recipe, const LossScaling& scaling,
                bool overflowed);
-  void advance(const GlobalBatch& batch, const LossScaling& scaling, bool overflowed) {
-    advance(batch, {}, scaling, overflowed);
-  }
 
   /// After an iteration that was left out on request: it uses up its batch and its part of the
   /// schedule.
