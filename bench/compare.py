@@ -17,7 +17,7 @@ from report import Result, describe_setup, markdown, summarize
 from shapes import SHAPES
 from tournament import compete, parse_with_common_flags
 
-DEFAULT_SHAPES = ["llama", "gpt2", "tiny"]
+DEFAULT_SHAPES = ["llama", "gpt2", "bert", "tiny"]
 
 
 def parse_arguments() -> argparse.Namespace:

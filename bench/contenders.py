@@ -1,4 +1,4 @@
-"""The command lines that train one shape, on the same random tokens, in each engine."""
+"""The command lines that train one shape, on the same samples, in each engine."""
 
 import json
 import random
@@ -7,11 +7,16 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from shapes import CLIP, LEARNING_RATE, SHAPES, WEIGHT_DECAY, Shape
+from shapes import CLIP, LEARNING_RATE, MASKED_SHARE, SHAPES, WEIGHT_DECAY, Shape
 
 OURS = "Megalith"
-LLAMA_FLAGS = """--swiglu --normalization rmsnorm --disable-bias-linear
-    --use-rotary-position-embeddings --untie-embeddings-and-output-weights"""
+FAMILY_FLAGS = {
+    "GPT-2": "",
+    "Llama": """--swiglu --normalization rmsnorm --disable-bias-linear
+        --use-rotary-position-embeddings --untie-embeddings-and-output-weights""",
+    "BERT": f"--model bert --model-form original --mask-prob {MASKED_SHARE}",
+}
+FORTUNES = Path("/usr/share/games/fortunes")
 
 
 def train_flags(shape: Shape) -> list[str]:
@@ -20,7 +25,7 @@ def train_flags(shape: Shape) -> list[str]:
         --num-attention-heads {shape.heads} --num-key-value-heads {shape.key_value_heads}
         --vocab-size {shape.vocabulary} --max-position-embeddings {shape.positions}
         --seq-length {shape.length} --micro-batch-size {shape.batch}
-        --hidden-dropout 0 --attention-dropout 0 {LLAMA_FLAGS if shape.is_llama else ""}
+        --hidden-dropout 0 --attention-dropout 0 {FAMILY_FLAGS[shape.family]}
         --lr {LEARNING_RATE} --lr-decay-style constant --weight-decay {WEIGHT_DECAY}
         --clip-grad {CLIP} --split 1 --eval-iters 0 --log-interval 1 --device cpu""".split()
 
@@ -40,6 +45,28 @@ class Contest:
 
     def write_data(self, steps: int) -> None:
         """A token file for us, and for PyTorch the samples that we draw from it."""
+        if self.shape.family == "BERT":
+            self.write_sentences()
+        else:
+            self.write_random_tokens(steps)
+        count = steps * self.shape.batch
+        self.write_output(["samples", *self.our_flags(steps), "--count", count], "samples.jsonl")
+
+    def write_sentences(self) -> None:
+        """Each collection of fortunes is one long document, which leaves little padding."""
+        hub = Path(sys.executable).with_name("hf")
+        words = ["google-bert/bert-base-uncased", "vocab.txt", f"--local-dir={self.folder}"]
+        subprocess.check_output([hub, "download", "--quiet", *words])
+        text = self.folder / "fortunes.jsonl"
+        with text.open("w") as file:
+            for name in ["computers", "literature", "people", "politics", "science", "work"]:
+                document = (FORTUNES / name).read_text().replace("\n%\n", "\n\n")
+                print(json.dumps({"text": document}), file=file)
+        preprocess = ["preprocess", "--input", text, "--output-prefix", self.folder / "fortunes"]
+        preprocess += ["--vocab-file", self.folder / "vocab.txt", "--split-sentences"]
+        self.write_output([*preprocess], "preprocess.log")
+
+    def write_random_tokens(self, steps: int) -> None:
         generator = random.Random(0)
         text = self.folder / "random.jsonl"
         with text.open("w") as file:
@@ -52,8 +79,6 @@ class Contest:
         self.write_output(
             [*preprocess, "--vocab-size", self.shape.vocabulary - 1], "preprocess.log"
         )
-        count = steps * self.shape.batch
-        self.write_output(["samples", *self.our_flags(steps), "--count", count], "samples.jsonl")
 
     def write_output(self, arguments: list[object], name: str) -> None:
         with (self.folder / name).open("w") as file:
@@ -63,8 +88,11 @@ class Contest:
             sys.exit(done.stderr)
 
     def our_flags(self, steps: int) -> list[str]:
-        data = self.folder / "random_text_document"
-        return [*train_flags(self.shape), f"--data-path={data}", f"--train-iters={steps}"]
+        data = [f"--data-path={self.folder / 'random_text_document'}"]
+        if self.shape.family == "BERT":
+            data = [f"--data-path={self.folder / 'fortunes_text_sentence'}"]
+            data += [f"--vocab-file={self.folder / 'vocab.txt'}"]
+        return [*train_flags(self.shape), *data, f"--train-iters={steps}"]
 
     def our_command(self, steps: int) -> list[str]:
         return [str(self.program), "train", *self.our_flags(steps), f"--threads={self.threads}"]

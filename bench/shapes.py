@@ -1,17 +1,19 @@
 """The models and batches that the benchmark trains, and the settings that all contenders share."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 LEARNING_RATE = 3e-4
 WEIGHT_DECAY = 0.1
 CLIP = 1.0
+MASKED_SHARE = 0.15
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Llama has rotary positions, RMSNorm, SwiGLU and its own head; GPT-2 is as published."""
+    """Llama has rotary positions, RMSNorm, SwiGLU and its own head; the others are as published."""
 
-    is_llama: bool
+    family: Literal["Llama", "GPT-2", "BERT"]
     layers: int
     hidden: int
     heads: int
@@ -24,6 +26,10 @@ class Shape:
     """Timed steps in a run, unless --steps says otherwise."""
 
     @property
+    def is_llama(self) -> bool:
+        return self.family == "Llama"
+
+    @property
     def head_size(self) -> int:
         return self.hidden // self.heads
 
@@ -33,7 +39,7 @@ class Shape:
 
     @property
     def positions(self) -> int:
-        return self.length if self.is_llama else max(self.length, 1024)
+        return max(self.length, {"Llama": 0, "GPT-2": 1024, "BERT": 512}[self.family])
 
     @property
     def tokens(self) -> int:
@@ -41,28 +47,37 @@ class Shape:
 
     @property
     def flops_per_token(self) -> int:
-        """Of the matrix products, forward and backward, with the unmasked half of attention."""
+        """Of the matrix products, forward and backward, with the unmasked half of attention.
+
+        BERT's padding counts as tokens.
+        """
         mlp = self.mlp * (3 if self.is_llama else 2)
         block = self.fused_width + self.hidden + mlp + self.length
-        return 6 * self.hidden * (self.layers * block + self.vocabulary)
+        head = self.vocabulary
+        if self.family == "BERT":
+            block += self.length
+            head = round(MASKED_SHARE * (self.hidden + self.vocabulary))
+        return 6 * self.hidden * (self.layers * block + head)
 
     def __str__(self) -> str:
         return (
-            f"{'Llama' if self.is_llama else 'GPT-2'}, {self.layers} layers, hidden {self.hidden}, "
+            f"{self.family}, {self.layers} layers, hidden {self.hidden}, "
             f"{self.heads} heads, {self.key_value_heads} key/value, MLP {self.mlp}, "
             f"{self.vocabulary:,} ids, {self.batch} × {self.length} tokens"
         )
 
 
 SHAPES = {
-    "llama": Shape(True, 4, 256, 8, 4, 704, 8192, batch=8, length=256, steps=20),
-    "llama-narrow": Shape(True, 4, 128, 4, 2, 352, 4096, batch=16, length=128, steps=40),
-    "llama-wide": Shape(True, 4, 512, 8, 4, 1408, 8192, batch=8, length=256, steps=8),
-    "llama-long": Shape(True, 4, 256, 8, 4, 704, 8192, batch=2, length=1024, steps=20),
-    "llama-single": Shape(True, 4, 256, 8, 4, 704, 8192, batch=1, length=256, steps=80),
-    "llama-odd": Shape(True, 3, 300, 6, 2, 811, 7919, batch=7, length=251, steps=20),
-    "gpt2": Shape(False, 12, 768, 12, 12, 3072, 50257, batch=4, length=256, steps=5),
-    "gpt2-long": Shape(False, 12, 768, 12, 12, 3072, 50257, batch=1, length=1024, steps=5),
-    "gpt2-narrow": Shape(False, 6, 384, 6, 6, 1536, 50257, batch=8, length=256, steps=6),
-    "tiny": Shape(True, 4, 64, 8, 2, 128, 257, batch=8, length=32, steps=200),
+    "llama": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=8, length=256, steps=20),
+    "llama-narrow": Shape("Llama", 4, 128, 4, 2, 352, 4096, batch=16, length=128, steps=40),
+    "llama-wide": Shape("Llama", 4, 512, 8, 4, 1408, 8192, batch=8, length=256, steps=8),
+    "llama-long": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=2, length=1024, steps=20),
+    "llama-single": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=1, length=256, steps=80),
+    "llama-odd": Shape("Llama", 3, 300, 6, 2, 811, 7919, batch=7, length=251, steps=20),
+    "gpt2": Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=4, length=256, steps=5),
+    "gpt2-long": Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=1, length=1024, steps=5),
+    "gpt2-narrow": Shape("GPT-2", 6, 384, 6, 6, 1536, 50257, batch=8, length=256, steps=6),
+    "bert": Shape("BERT", 4, 256, 4, 4, 1024, 30524, batch=16, length=128, steps=20),
+    "bert-long": Shape("BERT", 4, 256, 4, 4, 1024, 30524, batch=4, length=512, steps=20),
+    "tiny": Shape("Llama", 4, 64, 8, 2, 128, 257, batch=8, length=32, steps=200),
 }

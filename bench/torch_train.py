@@ -8,20 +8,23 @@ from pathlib import Path
 import torch
 from shapes import CLIP, LEARNING_RATE, SHAPES, WEIGHT_DECAY
 from torch import Tensor, nn
+from torch_bert import Bert, to_batches
 from torch_model import Decoder
 
-Batch = tuple[Tensor, Tensor]
+Batch = tuple[Tensor, ...]
 Step = Callable[[Batch], Tensor]
 """One update, which returns the loss."""
 
 
 def read_batches(path: Path, size: int) -> list[Batch]:
     samples = [json.loads(line) for line in path.read_text().splitlines()]
-    inputs, labels = (
-        torch.tensor([sample[key] for sample in samples]).view(len(samples) // size, size, -1)
-        for key in ("input_ids", "labels")
-    )
-    return list(zip(inputs, labels, strict=True))
+    columns = {
+        key: torch.tensor([sample[key] for sample in samples]).view(len(samples) // size, size, -1)
+        for key in samples[0]
+    }
+    if "sop_label" in columns:
+        return to_batches(columns)
+    return list(zip(columns["input_ids"], columns["labels"], strict=True))
 
 
 def make_optimizer(model: nn.Module) -> torch.optim.Optimizer:
@@ -42,10 +45,11 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def make_model(arguments: argparse.Namespace) -> Decoder:
+def make_model(arguments: argparse.Namespace) -> nn.Module:
     torch.set_num_threads(arguments.threads)
     torch.set_flush_denormal(True)
-    model = Decoder(SHAPES[arguments.shape])
+    shape = SHAPES[arguments.shape]
+    model = Bert(shape) if shape.family == "BERT" else Decoder(shape)
     print(f" > number of parameters: {model.count_unpadded_parameters()}", flush=True)
     if arguments.compile:
         model.compile(fullgraph=True, dynamic=False)
