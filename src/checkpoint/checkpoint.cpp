@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "checkpoint/box_index.h"
 #include "checkpoint/manifest.h"
 
 namespace megalith {
@@ -47,6 +48,50 @@ uint64_t hash_file(const MappedFile& file) {
   return hasher.value();
 }
 
+/// The files of one group, which its tensors share.
+class GroupFiles {
+ public:
+  GroupFiles(Path folder, std::string group)
+      : folder_(std::move(folder)), group_(std::move(group)), index_(folder_ / index_file(group_)) {}
+
+  /// Of a tensor's entry in the manifest.
+  std::span<const IndexedBox> boxes_of(const Json& entry) const {
+    const std::span all(reinterpret_cast<const IndexedBox*>(index_.bytes().data()),
+                        index_.bytes().size() / sizeof(IndexedBox));
+    const size_t first = entry.at("first_box");
+    const size_t count = entry.at("boxes");
+    if (first > all.size() || count > all.size() - first) refuse_index("it is cut short");
+    return all.subspan(first, count);
+  }
+
+  const std::shared_ptr<TensorFile>& file(const std::string& name) {
+    std::shared_ptr<TensorFile>& known = files_[name];
+    if (!known) known = std::make_shared<TensorFile>(folder_ / name);
+    return known;
+  }
+
+  std::vector<StoredBox> open(const std::string& tensor, Shape shape,
+                              const std::vector<IndexedBox>& entries) {
+    std::vector<StoredBox> boxes;
+    for (const auto& [box, holder, reach] : entries) {
+      const StoredBox& stored = boxes.emplace_back(
+          StoredBox{box, file(part_file(group_, holder)), key_of(tensor, shape, box)});
+      stored.file->open().tensor(stored.key, {box.shape.rows, box.shape.columns});
+    }
+    return boxes;
+  }
+
+  [[noreturn]] void refuse_index(std::string_view reason) const {
+    refuse("{} is damaged: {}; {}", (folder_ / index_file(group_)).string(), reason, kWayOut);
+  }
+
+ private:
+  Path folder_;
+  std::string group_;
+  MappedFile index_;
+  std::map<std::string, std::shared_ptr<TensorFile>> files_;
+};
+
 }  // namespace
 
 Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
@@ -88,34 +133,47 @@ TensorSource Checkpoint::optimizer_state(World& world) const {
 TensorSource Checkpoint::open_tensors(World& world, const char* group) const {
   TensorSource source(folder_.string());
   if (!manifest_->contains(group)) return source;
-  // The files are dealt to the ranks in the order in which the manifest first names them.
-  struct DealtFile {
-    std::shared_ptr<TensorFile> file;
-    bool is_checked_here = false;
-  };
-  std::map<std::string, DealtFile> files;
-  const auto open_box = [&](const Json& entry) {
-    const std::string name = entry.at("file");
-    auto& [file, is_checked_here] = files[name];
-    if (!file) {
-      is_checked_here = (std::ssize(files) - 1) % world.size() == world.rank();
-      file = std::make_shared<TensorFile>(
-          is_checked_here ? verified(name) : listed_path(folder_ / kManifestFile, name));
+  // The checks of the files, and then those of the tensors, are dealt to the ranks in turn.
+  int64_t checks = 0;
+  const auto is_ours = [&] { return checks++ % world.size() == world.rank(); };
+  std::shared_ptr<GroupFiles> files;
+  const auto check_files = [&] {
+    files = std::make_shared<GroupFiles>(folder_, group);
+    for (const auto& [name, entry] : manifest_->at("files").items()) {
+      if (!name.starts_with(group) || !is_ours()) continue;
+      verified(name);
+      if (name != index_file(group)) files->file(name)->open();
     }
-    StoredBox stored{box_of(entry), file, entry.at("key")};
-    const auto [rows, columns] = stored.box.shape;
-    if (is_checked_here) file->open().tensor(stored.key, {rows, columns});
-    return stored;
   };
   const auto add_tensors = [&] {
-    for (const auto& [name, tensor] : manifest_->at(group).items()) {
-      std::vector<StoredBox> boxes;
-      for (const Json& entry : tensor.at("boxes")) boxes.push_back(open_box(entry));
-      source.add(name, shape_of(tensor), std::move(boxes));
+    for (const auto& [key, entry] : manifest_->at(group).items()) {
+      const Shape shape = shape_of(entry);
+      const std::span<const IndexedBox> boxes = files->boxes_of(entry);
+      if (is_ours() && !is_tiling(boxes, shape)) {
+        files->refuse_index(fmt::format("the boxes of the tensor {} do not cover it exactly once", key));
+      }
+      source.add(key, shape, [files, name = key, shape, boxes](const Box& wanted) {
+        return files->open(name, shape, boxes_touching(boxes, wanted));
+      });
     }
   };
+  world.together([&] { reading_manifest(folder_, check_files); });
   world.together([&] { reading_manifest(folder_, add_tensors); });
   return source;
+}
+
+std::vector<std::string> Checkpoint::find_damage() const {
+  std::vector<std::string> damage;
+  reading_manifest(folder_, [&] {
+    for (const auto& file : manifest_->at("files").items()) {
+      try {
+        verified(file.key());
+      } catch (const InputError& error) {
+        damage.emplace_back(error.what());
+      }
+    }
+  });
+  return damage;
 }
 
 Path Checkpoint::verified(const std::string& name) const {

@@ -1,10 +1,12 @@
 // One checkpoint: a folder with manifest.json, safetensors files and the tokenizer's files. The
-// manifest says which box of which global tensor each stored tensor is, and has every checksum.
+// manifest has the tensors' shapes and every checksum, and an index says which rank's file holds
+// which box of a tensor.
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "base/json.h"
 #include "checkpoint/tensor_source.h"
@@ -49,6 +51,12 @@ class Checkpoint {
 
   bool has_optimizer_state() const;
   TensorSource optimizer_state(World& world) const;
+
+  /// Without its checksum; docs/checkpoints.md describes it.
+  const Json& manifest() const { return *manifest_; }
+
+  /// Reads every file, and gives a refusal's message for each that is missing or damaged.
+  std::vector<std::string> find_damage() const;
 
  private:
   TensorSource open_tensors(World& world, const char* group) const;

@@ -1,12 +1,13 @@
 // The writing half of checkpoint.h.
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "checkpoint/box_index.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/manifest.h"
-#include "checkpoint/tiling.h"
 
 namespace megalith {
 namespace {
@@ -18,13 +19,18 @@ void download_rows(Device& device, const Tensor& from, char* to) {
   }
 }
 
-/// A whole tensor keeps its plain name, for the sake of other readers of the file.
-std::string key_of(const PlacedTensor& tensor, const Box& box) {
-  if (box.shape == tensor.placement.global) return tensor.name;
-  return fmt::format("{}@{},{}", tensor.name, box.row, box.column);
+Json describe_file(const FileDigest& digest) {
+  return {{"bytes", digest.bytes}, {"xxh3", to_hex(digest.hash)}};
 }
 
-/// Writes the files of one rank, and describes them in a part of the manifest.
+/// Writes a small file, and lists it.
+void add_file(const Path& folder, const std::string& name, std::string_view bytes, Json& manifest) {
+  write_file(folder / name, bytes);
+  manifest["files"][name] = describe_file({std::ssize(bytes), hash_bytes(bytes)});
+}
+
+/// Writes the files of one rank, and describes them for the first. The description is like a manifest,
+/// but has four numbers for each of a tensor's boxes: its row, its column and its shape.
 class PartWriter {
  public:
   PartWriter(Device& device, Path folder, int rank)
@@ -34,8 +40,8 @@ class PartWriter {
 
   void write_group(const std::string& group, std::span<const PlacedTensor> tensors) {
     if (tensors.empty()) return;
-    const std::string file = fmt::format("{}-{:05}.safetensors", group, rank_);
-    SafetensorsWriter writer(folder_ / file, list_boxes(group, file, tensors));
+    const std::string file = part_file(group, rank_);
+    SafetensorsWriter writer(folder_ / file, list_boxes(group, tensors));
     for (const auto& [name, placement, local] : tensors) {
       for (const Piece& piece : placement.pieces) {
         for (const Box& band : bands_of(piece.local)) {
@@ -47,22 +53,20 @@ class PartWriter {
         }
       }
     }
-    list_file(file, writer.commit());
+    manifest_["files"][file] = describe_file(writer.commit());
   }
 
   void write_tokenizer(const TokenizerFiles& tokenizer) {
     make_folder(folder_ / kTokenizerFolder);
     manifest_["tokenizer"] = {{"type", tokenizer.type}, {"files", Json::array()}};
     for (const auto& [name, bytes] : tokenizer.contents) {
-      const std::string file = kTokenizerFolder + name;
-      write_file(folder_ / file, bytes);
-      list_file(file, {std::ssize(bytes), hash_bytes(bytes)});
+      add_file(folder_, kTokenizerFolder + name, bytes, manifest_);
       manifest_["tokenizer"]["files"].push_back(name);
     }
   }
 
  private:
-  std::vector<TensorHeading> list_boxes(const std::string& group, const std::string& file,
+  std::vector<TensorHeading> list_boxes(const std::string& group,
                                         std::span<const PlacedTensor> tensors) {
     std::vector<TensorHeading> headings;
     for (const PlacedTensor& tensor : tensors) {
@@ -71,19 +75,12 @@ class PartWriter {
       entry.emplace("boxes", Json::array());
       for (const Piece& piece : tensor.placement.pieces) {
         const Box& box = piece.global;
-        const TensorHeading& heading = headings.emplace_back(TensorHeading{
-            key_of(tensor, box), tensor.local.type(), {box.shape.rows, box.shape.columns}});
-        entry["boxes"].push_back({{"file", file},
-                                  {"key", heading.key},
-                                  {"start", {box.row, box.column}},
-                                  {"shape", heading.extents}});
+        const auto [rows, columns] = box.shape;
+        headings.push_back({key_of(tensor.name, tensor.placement.global, box), tensor.local.type(), {rows, columns}});
+        for (const int64_t number : {box.row, box.column, rows, columns}) entry["boxes"].push_back(number);
       }
     }
     return headings;
-  }
-
-  void list_file(const std::string& name, const FileDigest& digest) {
-    manifest_["files"][name] = {{"bytes", digest.bytes}, {"xxh3", to_hex(digest.hash)}};
   }
 
   /// A model that has diverged must not become the latest checkpoint, and have the others pruned.
@@ -103,45 +100,66 @@ class PartWriter {
   std::vector<float> values_;
 };
 
-/// Joins objects key by key, and a tensor's boxes end to end.
-void merge(Json& whole, Json&& part) {
-  for (const auto& [key, value] : part.items()) {
-    Json& merged = whole[key];
-    if (merged.is_null()) {
-      merged = std::move(value);
-    } else if (key == "boxes" && value.is_array()) {
-      for (Json& box : value) merged.push_back(std::move(box));
-    } else if (value.is_object()) {
-      merge(merged, std::move(value));
-    } else {
-      expect(merged == value, "the ranks agree on the shapes of their tensors");
+/// The boxes of one group's tensors, from all ranks.
+class GroupIndex {
+ public:
+  void add(const Json& tensors, int64_t rank) {
+    for (const auto& [name, entry] : tensors.items()) {
+      auto& [shape, boxes] = tensors_.try_emplace(name, Tiles{shape_of(entry)}).first->second;
+      expect(shape == shape_of(entry), "the ranks agree on the shapes of their tensors");
+      const auto numbers = entry.at("boxes").get<std::vector<int64_t>>();
+      for (size_t i = 0; i < numbers.size(); i += 4) {
+        boxes.push_back({{numbers[i], numbers[i + 1], {numbers[i + 2], numbers[i + 3]}}, rank});
+      }
     }
   }
-}
 
-void check_tiling(const Json& tensors) {
-  for (const auto& [name, tensor] : tensors.items()) {
-    std::vector<Box> boxes;
-    for (const Json& entry : tensor.at("boxes")) boxes.push_back(box_of(entry));
-    if (!is_tiling(boxes, shape_of(tensor))) {
-      fail("the ranks' boxes of the tensor {} do not cover it exactly once", name);
+  void write(const Path& folder, const std::string& group, Json& manifest) {
+    std::vector<IndexedBox> all;
+    for (auto& [name, tiles] : tensors_) {
+      auto& [shape, boxes] = tiles;
+      if (!is_tiling(boxes, shape)) {
+        fail("the ranks' boxes of the tensor {} do not cover it exactly once", name);
+      }
+      order_boxes(boxes);
+      manifest[group][name] = {
+          {"shape", {shape.rows, shape.columns}}, {"first_box", all.size()}, {"boxes", boxes.size()}};
+      all.insert(all.end(), boxes.begin(), boxes.end());
     }
+    const std::string_view bytes(reinterpret_cast<const char*>(all.data()), std::span(all).size_bytes());
+    add_file(folder, index_file(group), bytes, manifest);
   }
-}
 
-void write_manifest(const Path& path, const CheckpointContents& contents,
+ private:
+  struct Tiles {
+    Shape shape;
+    std::vector<IndexedBox> boxes;
+  };
+
+  std::map<std::string, Tiles> tensors_;
+};
+
+void write_manifest(const Path& folder, const CheckpointContents& contents,
                     std::span<const std::string> parts) {
   Json manifest{{"format_version", kFormatVersion},
                 {"iteration", contents.iteration},
                 {"model", to_json(contents.model)},
                 {"training", contents.training}};
-  for (const std::string& part : parts) merge(manifest, parse_json(part, path.string()));
-  for (const char* group : {kWeightsGroup, kOptimizerGroup}) {
-    if (manifest.contains(group)) check_tiling(manifest[group]);
+  std::map<std::string, GroupIndex> indices;
+  for (int64_t rank = 0; rank < std::ssize(parts); ++rank) {
+    const Json part = parse_json(parts[rank], "a rank's part of the manifest");
+    for (const auto& [key, value] : part.items()) {
+      if (key == kWeightsGroup || key == kOptimizerGroup) {
+        indices[key].add(value, rank);
+      } else {
+        manifest[key].update(value);
+      }
+    }
   }
+  for (auto& [group, index] : indices) index.write(folder, group, manifest);
   const std::string checksum = manifest_checksum(manifest);
   manifest["checksum"] = checksum;
-  write_file(path, to_json_text(manifest));
+  write_file(folder / kManifestFile, to_json_text(manifest));
 }
 
 }  // namespace
@@ -158,7 +176,7 @@ void write_checkpoint(World& world, Device& device, const Path& folder,
   });
   const std::vector<std::string> parts = world.exchange(to_json_line(writer.manifest()));
   world.together([&] {
-    if (world.is_first()) write_manifest(folder / kManifestFile, contents, parts);
+    if (world.is_first()) write_manifest(folder, contents, parts);
   });
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "base/json.h"
 #include "base/shape.h"
@@ -16,9 +17,15 @@ inline constexpr const char* kOptimizerGroup = "optimizer";
 
 inline constexpr const char* kTokenizerFolder = "tokenizer/";
 
-/// Of an entry with a "shape": a tensor, or one of its boxes.
+/// The file in which a rank stores its boxes of a group, and the one that lists those of all ranks.
+std::string part_file(std::string_view group, int64_t rank);
+std::string index_file(std::string_view group);
+
+/// A box's key in its file. A whole tensor keeps its plain name, for the sake of other readers.
+std::string key_of(const std::string& tensor, Shape shape, const Box& box);
+
+/// Of a tensor's entry.
 Shape shape_of(const Json& entry);
-Box box_of(const Json& entry);
 
 /// Of a manifest without its own checksum. It covers the values, however they are indented.
 std::string manifest_checksum(const Json& manifest);

@@ -186,10 +186,15 @@ void SaveFolder::prune(const Retention& retention) const {
   on_first_rank([&] { remove_old_checkpoints(path_, retention); });
 }
 
+std::set<int64_t> saved_iterations(const Path& save) {
+  std::set<int64_t> iterations = list_iterations(save);
+  iterations.merge(list_iterations(save, kReplaced));
+  return iterations;
+}
+
 std::optional<Path> find_checkpoint(const Path& path) {
   if (!is_there(path)) return std::nullopt;
-  std::set<int64_t> iterations = list_iterations(path);
-  iterations.merge(list_iterations(path, kReplaced));
+  const std::set<int64_t> iterations = saved_iterations(path);
   const std::optional<int64_t> tracked = read_tracker(path);
   if (tracked && !iterations.contains(*tracked)) {
     refuse("{} names iteration {}, but {} is missing; restore it, or remove that file to load {}",

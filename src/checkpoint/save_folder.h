@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "checkpoint/checkpoint.h"
 
@@ -48,6 +49,9 @@ class SaveFolder {
   bool is_new_ = false;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_file_;
 };
+
+/// Those of the checkpoints in a --save folder.
+std::set<int64_t> saved_iterations(const Path& save);
 
 /// The latest checkpoint of a --save folder, or `path` itself if that is a checkpoint. Nothing if
 /// there is none; but a folder whose latest checkpoint has been lost is refused.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "checkpoint/box_index.h"
 #include "checkpoint/tiling.h"
 
 namespace megalith {
@@ -50,18 +51,22 @@ void upload_rows(Device& device, const std::byte* from, const Tensor& to) {
 }  // namespace
 
 void TensorSource::add(const std::string& name, Shape shape, std::vector<StoredBox> boxes) {
-  std::ranges::sort(boxes, {}, [](const StoredBox& stored) { return stored.box.row; });
-  std::vector<Box> tiles(boxes.size());
-  std::ranges::transform(boxes, tiles.begin(), &StoredBox::box);
-  if (!is_tiling(tiles, shape)) {
+  std::vector<IndexedBox> index;
+  index.reserve(boxes.size());
+  for (const StoredBox& stored : boxes) index.push_back({stored.box, std::ssize(index)});
+  if (!is_tiling(index, shape)) {
     refuse("{} is damaged: the boxes of the tensor {} do not cover it exactly once", origin_, name);
   }
-  std::vector<int64_t> reach;
-  reach.reserve(tiles.size());
-  for (const Box& tile : tiles) {
-    reach.push_back(std::max(reach.empty() ? 0 : reach.back(), tile.row + tile.shape.rows));
-  }
-  tensors_[name] = {shape, std::move(boxes), std::move(reach)};
+  order_boxes(index);
+  add(name, shape, [all = std::move(boxes), ordered = std::move(index)](const Box& wanted) {
+    std::vector<StoredBox> found;
+    for (const IndexedBox& entry : boxes_touching(ordered, wanted)) found.push_back(all[entry.holder]);
+    return found;
+  });
+}
+
+void TensorSource::add(const std::string& name, Shape shape, Finder find) {
+  tensors_[name] = {shape, std::move(find)};
 }
 
 void TensorSource::require(const std::string& name, Shape shape) const {
@@ -75,12 +80,8 @@ void TensorSource::require(const std::string& name, Shape shape) const {
 
 void TensorSource::read(const std::string& name, const Box& box, float* out) const {
   expect(has(name) && lies_within(box, tensors_.at(name).shape), "a box lies in a stored tensor");
-  const Tiled& tiled = tensors_.at(name);
-  const auto first = std::ranges::upper_bound(tiled.reach, box.row) - tiled.reach.begin();
-  for (const StoredBox& stored : std::span(tiled.boxes).subspan(first)) {
-    if (stored.box.row >= box.row + box.shape.rows) break;
+  for (const StoredBox& stored : tensors_.at(name).find(box)) {
     const Box part = intersect(box, stored.box);
-    if (part.shape.size() == 0) continue;
     const int64_t stride = box.shape.columns;
     read_part(stored, part, out + (part.row - box.row) * stride + (part.column - box.column),
               stride);

@@ -2,6 +2,7 @@
 // safetensors files, so a checkpoint of any layout and a Hugging Face folder are read alike.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -50,6 +51,12 @@ class TensorSource {
   /// Refuses boxes that do not cover the tensor exactly once.
   void add(const std::string& name, Shape shape, std::vector<StoredBox> boxes);
 
+  /// Gives the stored boxes that touch a box of one tensor.
+  using Finder = std::function<std::vector<StoredBox>(const Box&)>;
+
+  /// For a tensor that is known to be tiled, and whose boxes are too many to list on every rank.
+  void add(const std::string& name, Shape shape, Finder find);
+
   bool has(const std::string& name) const { return tensors_.contains(name); }
 
   /// Refuses a tensor that is missing or has another shape.
@@ -61,8 +68,7 @@ class TensorSource {
  private:
   struct Tiled {
     Shape shape;
-    std::vector<StoredBox> boxes;  ///< In the order of their first rows.
-    std::vector<int64_t> reach;    ///< The row at which all the boxes up to each have ended.
+    Finder find;
   };
 
   std::string origin_;

@@ -77,8 +77,10 @@ TEST_F(Checkpoints, RefuseBoxesThatOverlapOrLeaveAGap) {
   weights = {place("w", bottom, numbered(bottom)), place("w", top, numbered(top))};
   write();
   EXPECT_EQ(loaded(open().weights(world), "w", padded), numbered(padded));
-  rewrite_manifest([](Json& manifest) { manifest["weights"]["w"]["boxes"][0]["start"][0] = 1; });
+  rewrite_manifest([](Json& manifest) { manifest["weights"]["w"]["boxes"] = 1; });
   EXPECT_TRUE(is_refused([&] { open().weights(world); }, {"tensor w", "exactly once"}));
+  rewrite_manifest([](Json& manifest) { manifest["weights"]["w"]["boxes"] = 3; });
+  EXPECT_TRUE(is_refused([&] { open().weights(world); }, {"weights.index", "cut short"}));
 }
 
 TEST_F(Checkpoints, NameATensorThatIsMissingOrMisshapen) {
@@ -103,7 +105,7 @@ TEST_F(Checkpoints, NeedNoTokenizerOrOptimizerState) {
 
 TEST_F(Checkpoints, NameAFileThatIsFlippedCutOrMissing) {
   write();
-  for (const char* name : {"weights-00000.safetensors", "optimizer-00000.safetensors",
+  for (const char* name : {"weights-00000.safetensors", "optimizer-00000.safetensors", "weights.index", "optimizer.index",
                            "tokenizer/tokenizer.model", kManifestFile}) {
     const std::string whole = read_file(folder / name);
     std::string flipped = whole;
@@ -134,7 +136,7 @@ TEST_F(Checkpoints, RefuseANewerFormat) {
 
 TEST_F(Checkpoints, RefuseAFileOutsideTheFolder) {
   write();
-  rewrite_manifest([](Json& manifest) { manifest["weights"]["w"]["boxes"][0]["file"] = "../w"; });
+  rewrite_manifest([](Json& manifest) { manifest["files"]["weights/../../w"] = Json::object(); });
   EXPECT_TRUE(is_refused([&] { open().weights(world); }, {"../w", "not inside"}));
 }
 

@@ -89,7 +89,7 @@ TEST_F(ManyRanks, WriteTheirOwnFilesForAnyNumberOfReaders) {
   expect_only("iter_0000002");
   EXPECT_EQ(
       names_in(scratch / "iter_0000002"),
-      (Names{"manifest.json", "tokenizer", "weights-00001.safetensors", "weights-00002.safetensors",
+      (Names{"manifest.json", "tokenizer", "weights.index", "optimizer.index", "weights-00001.safetensors", "weights-00002.safetensors",
              "weights-00003.safetensors", "optimizer-00001.safetensors",
              "optimizer-00002.safetensors", "optimizer-00003.safetensors"}));
   for (const int ranks : {1, 2, 7}) EXPECT_EQ(load(ranks), Failures(ranks));
@@ -117,7 +117,7 @@ TEST_F(ManyRanks, AllRefuseAFolderThatAnotherJobHolds) {
 TEST_F(ManyRanks, AllRefuseAnyDamagedFile) {
   ASSERT_EQ(save(1), Failures(4));
   for (const std::string& name : names_in(scratch / "iter_0000001")) {
-    if (!name.ends_with(".safetensors")) continue;
+    if (!name.ends_with(".safetensors") && !name.ends_with(".index")) continue;
     const Path path = scratch / "iter_0000001" / name;
     std::string bytes = read_file(path);
     bytes.back() ^= 1;
@@ -132,9 +132,21 @@ TEST_F(ManyRanks, OpenOnlyTheFilesThatTheyCheckOrRead) {
   ASSERT_EQ(save(1), Failures(4));
   const Path folder = scratch / "iter_0000001";
   std::filesystem::remove(folder / "weights-00002.safetensors");
-  World first_of_three(3, 0);
+  World first_of_four(4, 0);
   const Placement mine = part({3, 0, {2, 6}});
-  EXPECT_EQ(Rank().loaded(Checkpoint(folder).weights(first_of_three), "w", mine), numbered(mine));
+  EXPECT_EQ(Rank().loaded(Checkpoint(folder).weights(first_of_four), "w", mine), numbered(mine));
+}
+
+TEST_F(ManyRanks, ListTheirBoxesOutsideTheManifest) {
+  ASSERT_EQ(save(1), Failures(4));
+  boxes[1].clear();
+  for (int64_t i = 0; i < 10; ++i) boxes[1].push_back({i / 2, i % 2, {1, 1}});
+  const auto bytes_of = [&](const char* file) { return std::ssize(read_file(scratch / file)); };
+  const int64_t before = bytes_of("iter_0000001/manifest.json");
+  ASSERT_EQ(save(2), Failures(4));
+  EXPECT_LT(bytes_of("iter_0000002/manifest.json") - before, 18) << "a byte for each new box";
+  EXPECT_EQ(bytes_of("iter_0000002/weights.index"), 14 * 48);
+  EXPECT_EQ(load(3), Failures(3));
 }
 
 TEST(Tiling, AgreesWithCountingEachElement) {
