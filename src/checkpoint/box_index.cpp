@@ -10,8 +10,9 @@ namespace megalith {
 static_assert(sizeof(IndexedBox) == 6 * sizeof(int64_t), "checkpoints store six numbers a box");
 
 void order_boxes(std::span<IndexedBox> boxes) {
-  std::ranges::sort(boxes, {},
-                    [](const IndexedBox& entry) { return std::pair(entry.box.row, entry.box.column); });
+  std::ranges::sort(boxes, {}, [](const IndexedBox& entry) {
+    return std::pair(entry.box.row, entry.box.column);
+  });
   int64_t reach = 0;
   for (IndexedBox& entry : boxes) {
     entry.reach = reach = std::max(reach, entry.box.row + entry.box.shape.rows);

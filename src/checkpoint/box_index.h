@@ -1,5 +1,6 @@
 // The boxes of one tensor, ordered so that those which touch some rows are found by bisection.
-// A checkpoint stores the entries as they lie in memory, so a rank reads only the few that it needs.
+// A checkpoint stores the entries as they lie in memory, so a rank reads only the few that it
+// needs.
 #pragma once
 
 #include <span>

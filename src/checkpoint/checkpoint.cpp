@@ -52,7 +52,9 @@ uint64_t hash_file(const MappedFile& file) {
 class GroupFiles {
  public:
   GroupFiles(Path folder, std::string group)
-      : folder_(std::move(folder)), group_(std::move(group)), index_(folder_ / index_file(group_)) {}
+      : folder_(std::move(folder)),
+        group_(std::move(group)),
+        index_(folder_ / index_file(group_)) {}
 
   /// Of a tensor's entry in the manifest.
   std::span<const IndexedBox> boxes_of(const Json& entry) const {
@@ -150,7 +152,8 @@ TensorSource Checkpoint::open_tensors(World& world, const char* group) const {
       const Shape shape = shape_of(entry);
       const std::span<const IndexedBox> boxes = files->boxes_of(entry);
       if (is_ours() && !is_tiling(boxes, shape)) {
-        files->refuse_index(fmt::format("the boxes of the tensor {} do not cover it exactly once", key));
+        files->refuse_index(
+            fmt::format("the boxes of the tensor {} do not cover it exactly once", key));
       }
       source.add(key, shape, [files, name = key, shape, boxes](const Box& wanted) {
         return files->open(name, shape, boxes_touching(boxes, wanted));

@@ -29,8 +29,8 @@ void add_file(const Path& folder, const std::string& name, std::string_view byte
   manifest["files"][name] = describe_file({std::ssize(bytes), hash_bytes(bytes)});
 }
 
-/// Writes the files of one rank, and describes them for the first. The description is like a manifest,
-/// but has four numbers for each of a tensor's boxes: its row, its column and its shape.
+/// Writes the files of one rank, and describes them for the first. The description is like a
+/// manifest, but has four numbers for each of a tensor's boxes: its row, its column and its shape.
 class PartWriter {
  public:
   PartWriter(Device& device, Path folder, int rank)
@@ -76,8 +76,11 @@ class PartWriter {
       for (const Piece& piece : tensor.placement.pieces) {
         const Box& box = piece.global;
         const auto [rows, columns] = box.shape;
-        headings.push_back({key_of(tensor.name, tensor.placement.global, box), tensor.local.type(), {rows, columns}});
-        for (const int64_t number : {box.row, box.column, rows, columns}) entry["boxes"].push_back(number);
+        headings.push_back({key_of(tensor.name, tensor.placement.global, box),
+                            tensor.local.type(),
+                            {rows, columns}});
+        for (const int64_t number : {box.row, box.column, rows, columns})
+          entry["boxes"].push_back(number);
       }
     }
     return headings;
@@ -122,11 +125,13 @@ class GroupIndex {
         fail("the ranks' boxes of the tensor {} do not cover it exactly once", name);
       }
       order_boxes(boxes);
-      manifest[group][name] = {
-          {"shape", {shape.rows, shape.columns}}, {"first_box", all.size()}, {"boxes", boxes.size()}};
+      manifest[group][name] = {{"shape", {shape.rows, shape.columns}},
+                               {"first_box", all.size()},
+                               {"boxes", boxes.size()}};
       all.insert(all.end(), boxes.begin(), boxes.end());
     }
-    const std::string_view bytes(reinterpret_cast<const char*>(all.data()), std::span(all).size_bytes());
+    const std::string_view bytes(reinterpret_cast<const char*>(all.data()),
+                                 std::span(all).size_bytes());
     add_file(folder, index_file(group), bytes, manifest);
   }
 

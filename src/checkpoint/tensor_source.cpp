@@ -60,7 +60,8 @@ void TensorSource::add(const std::string& name, Shape shape, std::vector<StoredB
   order_boxes(index);
   add(name, shape, [all = std::move(boxes), ordered = std::move(index)](const Box& wanted) {
     std::vector<StoredBox> found;
-    for (const IndexedBox& entry : boxes_touching(ordered, wanted)) found.push_back(all[entry.holder]);
+    for (const IndexedBox& entry : boxes_touching(ordered, wanted))
+      found.push_back(all[entry.holder]);
     return found;
   });
 }

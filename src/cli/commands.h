@@ -17,11 +17,13 @@ using Arguments = std::span<const std::string>;
 void run_tokenizer(Arguments arguments);
 void run_preprocess(Arguments arguments, World& world);
 void run_train(Arguments arguments, World& world);
+void run_launch(Arguments arguments, World& world);
 void run_samples(Arguments arguments);
 void run_plan(Arguments arguments);
 void run_eval(Arguments arguments, World& world);
 void run_generate(Arguments arguments);
 void run_export(Arguments arguments);
+void run_inspect(Arguments arguments);
 void run_doctor(Arguments arguments, World& world);
 
 }  // namespace megalith::cli

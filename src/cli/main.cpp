@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
+#include "comm/agreement.h"
 #include "comm/failure.h"
 #include "comm/launcher.h"
 #include "config/options.h"
@@ -31,11 +32,13 @@ const std::vector<Command> kCommands = {
     {"tokenizer", run_tokenizer, "Train a SentencePiece model"},
     {"preprocess", run_preprocess, "Turn text into token files"},
     {"train", run_train, "Pre-train a model, or continue one"},
+    {"launch", run_launch, "Start a job on this allocation, a host file or this machine"},
     {"samples", run_samples, "Print training samples exactly as train consumes them"},
     {"plan", run_plan, "Check and size a job without running it, or search for its layout"},
     {"eval", run_eval, "Give a model's loss and perplexity on token files"},
     {"generate", run_generate, "Continue a prompt"},
     {"export", run_export, "Write a Hugging Face folder"},
+    {"inspect", run_inspect, "Describe and verify a checkpoint or a token file"},
     {"doctor", run_doctor, "Check what is built in and what works here, also on many ranks"},
 };
 
@@ -60,6 +63,8 @@ void run(const Command& command, Arguments arguments, World& world) {
 void dispatch(Arguments arguments, World& world) {
   if (arguments.empty()) refuse("a command is needed\n\n{}", usage());
   const std::string& name = arguments[0];
+  require_same(world, "command", {{"the command", name}});
+  if (name == "train") refuse_to_train_alone(world);
   if (name == "--help" || name == "-h" || name == "help") throw HelpRequest{usage()};
   if (name == "--version") return fmt::print("megalith {}\n", MEGALITH_VERSION);
   std::vector<std::string> names;

@@ -2,18 +2,17 @@
 
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "comm/mpi/start.h"
+#include "comm/start_guard.h"
 
 namespace megalith {
 namespace {
 
-bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
-
-int64_t number_in(const char* variable) {
-  return is_set(variable) ? std::strtoll(std::getenv(variable), nullptr, 10) : 0;
-}
+constexpr const char* kNotForPytorch =
+    "ranks are started by megalith launch, mpiexec or srun, not by torchrun or deepspeed";
 
 struct Launch {
   const char* variable = nullptr;  ///< The one that tells.
@@ -25,24 +24,26 @@ Launch read_launch() {
   // The innermost launcher first. Slurm's count is that of a step, which a batch script lacks.
   for (const char* size :
        {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (is_set(size)) return {size, number_in(size) > 1, number_in(size) > 1};
+    if (has_variable(size)) return {size, number_in(size) > 1, number_in(size) > 1};
   }
   // Others tell only the rank.
   for (const char* rank : {"PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID"}) {
-    if (is_set(rank)) return {rank, number_in(rank) > 0, true};
+    if (has_variable(rank)) return {rank, number_in(rank) > 0, true};
+  }
+  if (number_in("SLURM_PROCID") > 0) return {"SLURM_PROCID", true, true};
+  return {};
+}
+
+std::string_view own_rank() {
+  for (const char* rank : {"PMIX_RANK", "PALS_RANKID", "PMI_RANK", "SLURM_PROCID"}) {
+    if (has_variable(rank)) return text_in(rank);
   }
   return {};
 }
 
-/// torchrun and deepspeed set RANK too. Without it, a batch script is only planning ahead.
-bool is_started_for_pytorch() {
-  const bool is_batch_script = (is_set("SLURM_JOB_ID") || is_set("PBS_JOBID")) && !is_set("RANK");
-  return number_in("WORLD_SIZE") > 1 && !is_batch_script;
-}
-
 [[noreturn]] void refuse_to_run_alone(const char* variable, std::string_view reason) {
   refuse("{}={} says that this is one of several ranks, but {}. To run one process, unset {}",
-         variable, std::getenv(variable), reason, variable);
+         variable, text_in(variable), reason, variable);
 }
 
 std::string why_mpi_joined_nobody() {
@@ -57,6 +58,7 @@ std::unique_ptr<World> start_ranks() {
   // NCCL's streams block each other if they share a queue of the GPU, and Megatron's scripts ask
   // for a single one. CUDA reads this as it starts, which may be inside MPI.
   if (kCudaIsBuilt) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+  const StartGuard guard(own_rank());
   return start_mpi();
 }
 
@@ -71,15 +73,29 @@ void fall_silent() {
 }  // namespace
 
 std::unique_ptr<World> join_world() {
+  // Under srun or mpiexec, all the processes of one torchrun would claim its rank.
+  if (has_variable("TORCHELASTIC_RUN_ID") && number_in("LOCAL_WORLD_SIZE") > 1) {
+    refuse_to_run_alone("LOCAL_WORLD_SIZE", kNotForPytorch);
+  }
   const auto [variable, has_others, may_have_others] = read_launch();
   std::unique_ptr<World> world = may_have_others ? start_ranks() : std::make_unique<World>();
   if (world->size() == 1 && has_others) refuse_to_run_alone(variable, why_mpi_joined_nobody());
-  if (world->size() == 1 && is_started_for_pytorch()) {
-    refuse_to_run_alone("WORLD_SIZE",
-                        "ranks are started by mpiexec or srun, not by torchrun or deepspeed");
+  // Job scripts export WORLD_SIZE for their sums, and only PyTorch's launchers add LOCAL_RANK.
+  if (world->size() == 1 && number_in("WORLD_SIZE") > 1 && has_variable("LOCAL_RANK")) {
+    refuse_to_run_alone("WORLD_SIZE", kNotForPytorch);
   }
   if (!world->is_first()) fall_silent();
   return world;
+}
+
+void refuse_to_train_alone(const World& world) {
+  if (world.size() > 1) return;
+  constexpr const char* kReason = "megalith launch, mpiexec or srun did not start any other";
+  if (number_in("WORLD_SIZE") > 1) refuse_to_run_alone("WORLD_SIZE", kReason);
+  const bool has_launcher = read_launch().variable != nullptr;
+  if (!has_launcher && has_variable("SLURM_PROCID") && number_in("SLURM_NTASKS") > 1) {
+    refuse_to_run_alone("SLURM_NTASKS", kReason);
+  }
 }
 
 }  // namespace megalith

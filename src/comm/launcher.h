@@ -14,4 +14,8 @@ namespace megalith {
 /// as it is, for failures and for the last words of libraries.
 std::unique_ptr<World> join_world();
 
+/// Refuses a world of one process where the environment plans for more, as in a job script that
+/// forgets its launcher. Other commands than `train` may well run alone there.
+void refuse_to_train_alone(const World& world);
+
 }  // namespace megalith

@@ -94,14 +94,20 @@ bool hides_all_gpus(const char* visible_devices) {
   return list.empty() || list.starts_with('-') || list == "NoDevFiles";
 }
 
-void refuse_unused_gpu(const Path& root, std::string_view cuda_problem) {
-  constexpr std::string_view kUnsupported = "only NVIDIA GPUs are supported";
-  for (const Path& node : entries(root / "dev", "nvidia")) {
+std::vector<Path> usable_nvidia_cards(const Path& root) {
+  std::vector<Path> nodes = entries(root / "dev", "nvidia");
+  std::erase_if(nodes, [](const Path& node) {
     // Cards are nvidia0, nvidia1, ...; nvidiactl and the like belong to the driver.
     const bool is_card = std::isdigit(node.string().back()) != 0 &&
                          node.filename().string().find('-') == std::string::npos;
-    if (is_card && may_use(node)) refuse_gpu("NVIDIA", node, cuda_problem);
-  }
+    return !is_card || !may_use(node);
+  });
+  return nodes;
+}
+
+void refuse_unused_gpu(const Path& root, std::string_view cuda_problem) {
+  constexpr std::string_view kUnsupported = "only NVIDIA GPUs are supported";
+  for (const Path& node : usable_nvidia_cards(root)) refuse_gpu("NVIDIA", node, cuda_problem);
   for (const Path& folder : entries(root / "sys/bus/pci/devices")) {
     const PciDevice device(folder);
     const std::string place = "PCI " + device.address();

@@ -105,8 +105,9 @@ TEST_F(Checkpoints, NeedNoTokenizerOrOptimizerState) {
 
 TEST_F(Checkpoints, NameAFileThatIsFlippedCutOrMissing) {
   write();
-  for (const char* name : {"weights-00000.safetensors", "optimizer-00000.safetensors", "weights.index", "optimizer.index",
-                           "tokenizer/tokenizer.model", kManifestFile}) {
+  for (const char* name :
+       {"weights-00000.safetensors", "optimizer-00000.safetensors", "weights.index",
+        "optimizer.index", "tokenizer/tokenizer.model", kManifestFile}) {
     const std::string whole = read_file(folder / name);
     std::string flipped = whole;
     flipped[whole.size() - 2] ^= 1;

@@ -87,11 +87,11 @@ TEST_F(ManyRanks, WriteTheirOwnFilesForAnyNumberOfReaders) {
   ASSERT_EQ(save(1), Failures(4));
   ASSERT_EQ(save(2), Failures(4));
   expect_only("iter_0000002");
-  EXPECT_EQ(
-      names_in(scratch / "iter_0000002"),
-      (Names{"manifest.json", "tokenizer", "weights.index", "optimizer.index", "weights-00001.safetensors", "weights-00002.safetensors",
-             "weights-00003.safetensors", "optimizer-00001.safetensors",
-             "optimizer-00002.safetensors", "optimizer-00003.safetensors"}));
+  EXPECT_EQ(names_in(scratch / "iter_0000002"),
+            (Names{"manifest.json", "tokenizer", "weights.index", "optimizer.index",
+                   "weights-00001.safetensors", "weights-00002.safetensors",
+                   "weights-00003.safetensors", "optimizer-00001.safetensors",
+                   "optimizer-00002.safetensors", "optimizer-00003.safetensors"}));
   for (const int ranks : {1, 2, 7}) EXPECT_EQ(load(ranks), Failures(ranks));
 }
 

@@ -1,0 +1,24 @@
+// The variables of this process's environment.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <string_view>
+
+namespace megalith {
+
+inline bool has_variable(const char* name) { return std::getenv(name) != nullptr; }
+
+/// Empty if it is not set.
+inline std::string_view text_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? value : "";
+}
+
+/// The whole number with which it begins, or else 0.
+inline int64_t number_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr ? std::strtoll(value, nullptr, 10) : 0;
+}
+
+}  // namespace megalith

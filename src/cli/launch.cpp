@@ -1,0 +1,126 @@
+// megalith launch: becomes mpiexec or srun, so that signals and the exit status are theirs.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
+#include "cli/commands.h"
+#include "comm/launch/starter_words.h"
+#include "comm/mpi/start.h"
+#include "config/options.h"
+
+namespace megalith::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+struct LaunchFlags {
+  RankWishes wishes;
+  std::string launcher;
+  std::string launcher_words;
+  bool is_dry = false;
+};
+
+void add_launch_flags(Options& options, LaunchFlags& flags) {
+  constexpr Range kRanks{.least = 1, .most = 1 << 20};
+  options.add("-n", flags.wishes.ranks, kRanks,
+              "The ranks of the job. Default: one for each slot of the host file, or else for each "
+              "GPU, or else for each task of the allocation.");
+  options.alias("-np", "-n");
+  options.add("--ranks-per-node", flags.wishes.ranks_per_host, kRanks,
+              "The ranks of each host, in place of its slots or GPUs.");
+  options.alias("-ppn", "--ranks-per-node");
+  options.add("--hostfile", flags.wishes.host_file,
+              "Lines of 'HOST slots=N', 'HOST:N' or 'HOST'. Default: the hosts of the Slurm or PBS "
+              "job, or else this machine.");
+  options.add("--launcher", flags.launcher,
+              "srun, mpiexec, or the path of one. Default: srun in a Slurm job, or else the "
+              "mpiexec of the MPI that is built in.");
+  options.add("--launcher-args", flags.launcher_words,
+              "More words for the launcher, separated by spaces.");
+  options.toggle("--dry-run", flags.is_dry, "Print the line for a shell, and start nothing.");
+}
+
+/// Takes our own flags off the front. Each is joined to its value, which may look like a flag.
+Words take_own_flags(Arguments& arguments) {
+  Words own;
+  while (!arguments.empty() && arguments.front().starts_with('-')) {
+    std::string flag = arguments.front();
+    arguments = arguments.subspan(1);
+    if (flag == "--") break;
+    const bool is_whole = flag == "--dry-run" || flag == "-h" || flag == "--help" ||
+                          flag.find('=') != std::string::npos;
+    if (!is_whole && !arguments.empty()) {
+      flag += "=" + arguments.front();
+      arguments = arguments.subspan(1);
+    }
+    own.push_back(std::move(flag));
+  }
+  return own;
+}
+
+bool asks_for_cpus(Arguments command) {
+  bool asks = false;
+  for (size_t i = 1; i < command.size(); ++i) {
+    if (command[i - 1] == "--device") asks = command[i] == "cpu";
+    if (command[i].starts_with("--device=")) asks = command[i] == "--device=cpu";
+  }
+  return asks;
+}
+
+/// None for a single rank on this machine.
+Words words_before_program(const LaunchFlags& flags, const Allocation& allocation) {
+  const bool is_plain = flags.launcher.empty() && flags.launcher_words.empty();
+  if (is_plain && allocation.source == HostSource::kThisMachine && allocation.ranks() == 1)
+    return {};
+  const std::string library = mpi_library();
+  if (library.empty()) refuse("launch needs a build with MPI; rebuild with -DMEGALITH_MPI=ON");
+  const char* usual = allocation.source == HostSource::kSlurm ? "srun" : "mpiexec";
+  const Starter starter = find_starter(flags.launcher.empty() ? usual : flags.launcher, library);
+  Words words = starter_words(starter, allocation, library);
+  std::istringstream more(flags.launcher_words);
+  words.insert(words.end(), std::istream_iterator<std::string>(more), {});
+  return words;
+}
+
+[[noreturn]] void become(Words words) {
+  std::vector<char*> pointers;
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  execvp(pointers.front(), pointers.data());
+  fail("cannot start {}: {}", words.front(), system_reason());
+}
+
+}  // namespace
+
+void run_launch(Arguments arguments, World& world) {
+  Options options(
+      "launch",
+      "Starts a command, which follows these flags, on the hosts and GPUs of the current "
+      "Slurm or PBS allocation, a host file, or this machine.",
+      "megalith launch -n 8 train --num-layers 32 ...");
+  LaunchFlags flags;
+  add_launch_flags(options, flags);
+  Arguments command = arguments;
+  options.parse(take_own_flags(command));
+  if (world.size() > 1) refuse("launch starts the ranks itself; run it without mpiexec or srun");
+  if (command.empty()) refuse("launch needs a command, as in: megalith launch -n 8 train ...");
+  if (std::ranges::count(command, ":") > 0) {
+    refuse("mpiexec starts another program at a lone ':'; join it to its flag, as in --flag=:");
+  }
+  flags.wishes.wants_gpus = !asks_for_cpus(command);
+  const Allocation allocation = find_allocation(flags.wishes);
+
+  Words words = words_before_program(flags, allocation);
+  words.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  words.insert(words.end(), command.begin(), command.end());
+  note("launch: {}", allocation.description());
+  if (!flags.is_dry) become(std::move(words));
+  std::ranges::transform(words, words.begin(), shell_word);
+  fmt::print("{}\n", fmt::join(words, " "));
+}
+
+}  // namespace megalith::cli

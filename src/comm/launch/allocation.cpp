@@ -1,0 +1,143 @@
+#include "comm/launch/allocation.h"
+
+#include <algorithm>
+#include <span>
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/machine.h"
+#include "comm/launch/host_list.h"
+#include "device/accelerators.h"
+
+namespace megalith {
+namespace {
+
+/// What is there, before any ranks are dealt out.
+struct Resources {
+  HostSource source = HostSource::kThisMachine;
+  std::vector<ListedHost> hosts;
+  int64_t gpus = 0;
+  int64_t cores = 0;
+};
+
+int64_t gpus_here() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible == nullptr) return std::ssize(usable_nvidia_cards("/"));
+  if (hides_all_gpus(visible)) return 0;
+  const std::string_view list = visible;
+  return std::ranges::count(list, ',') + (list.ends_with(',') ? 0 : 1);
+}
+
+/// Slurm writes a request as `4` or as `a100:4`.
+int64_t slurm_gpus(const char* variable) {
+  const std::string request(text_in(variable));
+  return std::strtoll(request.substr(request.rfind(':') + 1).c_str(), nullptr, 10);
+}
+
+Resources of_slurm() {
+  Resources found{HostSource::kSlurm};
+  const char* list = has_variable("SLURM_JOB_NODELIST") ? "SLURM_JOB_NODELIST" : "SLURM_NODELIST";
+  const std::vector<int64_t> tasks = expand_counts(text_in("SLURM_TASKS_PER_NODE"));
+  for (std::string& name : expand_host_ranges(text_in(list))) {
+    // Unless the job asks for tasks, Slurm counts one for each core.
+    const size_t place = found.hosts.size();
+    const bool has_tasks = has_variable("SLURM_NTASKS") && place < tasks.size();
+    found.hosts.push_back({.name = std::move(name), .mentions = has_tasks ? tasks[place] : 1});
+  }
+  for (const int64_t gpus : {slurm_gpus("SLURM_GPUS_ON_NODE"), slurm_gpus("SLURM_GPUS_PER_NODE"),
+                             slurm_gpus("SLURM_GPUS") / std::ssize(found.hosts), gpus_here()}) {
+    if (found.gpus <= 0) found.gpus = gpus;
+  }
+  const std::vector<int64_t> cores = expand_counts(text_in("SLURM_JOB_CPUS_PER_NODE"));
+  if (!cores.empty()) found.cores = std::ranges::min(cores);
+  return found;
+}
+
+Resources of_pbs() {
+  // A job with fewer cores than it can see shares the host, and which are its own is unknown.
+  const int64_t cores = std::ssize(allowed_cores());
+  const bool is_shared = has_variable("NCPUS") && number_in("NCPUS") < cores;
+  return {HostSource::kPbs, read_host_file(text_in("PBS_NODEFILE")), gpus_here(),
+          is_shared ? 0 : cores};
+}
+
+Resources find_resources(const Path& host_file) {
+  if (!host_file.empty()) return {HostSource::kHostFile, read_host_file(host_file), gpus_here()};
+  if (has_variable("SLURM_JOB_NODELIST") || has_variable("SLURM_NODELIST")) return of_slurm();
+  if (!text_in("PBS_NODEFILE").empty()) return of_pbs();
+  return {HostSource::kThisMachine, {{"localhost"}}, gpus_here()};
+}
+
+/// Whether more ranks than the hosts would get unasked do no harm.
+bool has_room_for_any(const Resources& found) {
+  const auto has_slots = [](const ListedHost& host) { return host.slots.has_value(); };
+  return found.source == HostSource::kThisMachine ||
+         (found.gpus == 0 && std::ranges::none_of(found.hosts, has_slots));
+}
+
+void keep_first_ranks(std::vector<HostRanks>& hosts, int64_t ranks) {
+  for (HostRanks& host : hosts) {
+    host.ranks = std::min(host.ranks, ranks);
+    ranks -= host.ranks;
+  }
+  std::erase_if(hosts, [](const HostRanks& host) { return host.ranks == 0; });
+}
+
+std::string counted(int64_t count, std::string_view thing) {
+  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+int64_t Allocation::ranks() const {
+  int64_t sum = 0;
+  for (const HostRanks& host : hosts) sum += host.ranks;
+  return sum;
+}
+
+int64_t Allocation::most_ranks_per_host() const {
+  return std::ranges::max_element(hosts, {}, &HostRanks::ranks)->ranks;
+}
+
+bool Allocation::is_even() const {
+  const int64_t most = most_ranks_per_host();
+  return std::ranges::all_of(std::span(hosts).first(hosts.size() - 1),
+                             [&](const HostRanks& host) { return host.ranks == most; });
+}
+
+std::string Allocation::description() const {
+  const std::string cards = gpus > 0 ? counted(gpus, "GPU") : "no GPU";
+  if (source == HostSource::kThisMachine) {
+    return fmt::format("{} on this machine, with {}", counted(ranks(), "rank"), cards);
+  }
+  const char* job = source == HostSource::kPbs ? "PBS job" : "Slurm job";
+  const std::string text = fmt::format("{} on {} of the {}", counted(ranks(), "rank"),
+                                       counted(std::ssize(hosts), "host"),
+                                       source == HostSource::kHostFile ? "host file" : job);
+  return source == HostSource::kHostFile ? text : fmt::format("{}, with {} each", text, cards);
+}
+
+Allocation find_allocation(const RankWishes& wishes) {
+  Resources found = find_resources(wishes.host_file);
+  if (!wishes.wants_gpus) found.gpus = 0;
+  Allocation allocation{.source = found.source, .gpus = found.gpus, .cores = found.cores};
+  for (const ListedHost& host : found.hosts) {
+    const int64_t usual = host.slots.value_or(found.gpus > 0 ? found.gpus : host.mentions);
+    allocation.hosts.push_back({host.name, wishes.ranks_per_host.value_or(usual)});
+  }
+  const int64_t ranks = wishes.ranks.value_or(allocation.ranks());
+  if (ranks > allocation.ranks()) {
+    const int64_t needed = divide_up(ranks, std::ssize(found.hosts));
+    if (wishes.ranks_per_host || !has_room_for_any(found)) {
+      refuse("-n {} is more than the {}; lower it, or give --ranks-per-node {}", ranks,
+             allocation.description(), needed);
+    }
+    for (HostRanks& host : allocation.hosts) host.ranks = needed;
+  }
+  keep_first_ranks(allocation.hosts, ranks);
+  if (allocation.hosts.empty()) refuse("SLURM_TASKS_PER_NODE gives no host a task");
+  return allocation;
+}
+
+}  // namespace megalith
