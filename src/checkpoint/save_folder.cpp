@@ -2,6 +2,7 @@
 
 #include <sys/file.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <charconv>
 #include <ranges>
@@ -68,6 +69,21 @@ std::optional<int64_t> read_tracker(const Path& save) {
            path.string(), leading_words(word, 40));
   }
   return iteration;
+}
+
+/// Starting afresh beside them, or saving among them, would lose the run that they hold.
+void refuse_upstreams_checkpoints(const Path& folder) {
+  for (const Path& entry : list_folder(folder)) {
+    const std::string name = entry.filename();
+    if (!name.starts_with("global_step") && !name.starts_with("mp_rank_") &&
+        !is_there(entry / "mp_rank_00") && !is_there(entry / "mp_rank_00_000")) {
+      continue;
+    }
+    refuse(
+        "{0} is Megatron-DeepSpeed's; convert the run with 'python tools/convert_checkpoint.py {1} "
+        "NEW', and give the folder NEW in place of {1}",
+        entry.string(), folder.string());
+  }
 }
 
 /// It loses its name first, so that no half-removed folder looks like a checkpoint.
@@ -195,6 +211,10 @@ std::set<int64_t> saved_iterations(const Path& save) {
 std::optional<Path> find_checkpoint(const Path& path) {
   if (!is_there(path)) return std::nullopt;
   const std::set<int64_t> iterations = saved_iterations(path);
+  const auto is_ours = [&](int64_t iteration) {
+    return is_there(folder_of(path, iteration) / kManifestFile);
+  };
+  if (std::ranges::none_of(iterations, is_ours)) refuse_upstreams_checkpoints(path);
   const std::optional<int64_t> tracked = read_tracker(path);
   if (tracked && !iterations.contains(*tracked)) {
     refuse("{} names iteration {}, but {} is missing; restore it, or remove that file to load {}",

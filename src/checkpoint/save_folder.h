@@ -54,7 +54,8 @@ class SaveFolder {
 std::set<int64_t> saved_iterations(const Path& save);
 
 /// The latest checkpoint of a --save folder, or `path` itself if that is a checkpoint. Nothing if
-/// there is none; but a folder whose latest checkpoint has been lost is refused.
+/// there is none; but a folder whose latest checkpoint has been lost is refused, and so is one that
+/// has only Megatron-DeepSpeed's.
 std::optional<Path> find_checkpoint(const Path& path);
 
 /// Gives all ranks the first one's answer, since another job may save a newer checkpoint meanwhile.

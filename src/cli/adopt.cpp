@@ -1,0 +1,128 @@
+// megalith adopt: makes a checkpoint of tensors that another program sends, so that a converter
+// need know nothing of our files.
+#include <cstdio>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/integers.h"
+#include "checkpoint/save_folder.h"
+#include "cli/commands.h"
+#include "config/model_from_flags.h"
+#include "config/origin.h"
+#include "config/tokenizer_flags.h"
+#include "device/dry_device.h"
+#include "pipeline/engine.h"
+#include "train/progress.h"
+
+namespace megalith::cli {
+namespace {
+
+/// The values of whatever tensor is asked for are the next bytes of standard input.
+class PipedDevice final : public Device {
+ public:
+  PipedDevice() : Device(DeviceKind::kCpu, nullptr, kMiB) {}
+
+  std::string description() const override { return "standard input"; }
+  int64_t capacity_bytes() const override { return 0; }
+  void upload(const void* /*from*/, const Tensor& /*to*/) override {}
+
+  void download(const Tensor& from, void* to) override {
+    if (std::fread(to, from.bytes(), 1, stdin) != 1)
+      refuse("the tensors on standard input end early");
+  }
+};
+
+/// Each of the model's parameters in one piece, with addresses on the dry device.
+std::vector<PlacedTensor> whole_weights(DryDevice& dry, const ModelSettings& model,
+                                        int64_t length) {
+  World world;
+  Mesh mesh(world, dry, {});
+  Engine engine(dry, mesh, {.model = model, .seq_length = length}, Purpose::kInference);
+  std::vector<PlacedTensor> weights;
+  std::set<std::string> names;
+  for (const PlacedTensor& part : engine.weights().list(Holding::kOwned)) {
+    if (!names.insert(part.name).second) continue;
+    const Shape shape = part.placement.global;
+    weights.push_back({part.name, Placement::whole(shape), dry.empty(DType::kF32, shape)});
+  }
+  return weights;
+}
+
+std::vector<PlacedTensor> states_of(const std::vector<PlacedTensor>& weights,
+                                    const std::vector<std::string>& endings) {
+  std::vector<PlacedTensor> states;
+  for (const std::string& ending : endings) {
+    for (const auto& [name, placement, local] : weights) {
+      states.push_back({name + ending, placement, local});
+    }
+  }
+  return states;
+}
+
+void ask_for(const std::vector<PlacedTensor>& weights) {
+  Json list = Json::array();
+  for (const auto& [name, placement, local] : weights) {
+    list.push_back({{"name", name}, {"shape", {local.rows(), local.columns()}}});
+  }
+  fmt::print("{}\n", to_json_line(list));
+  std::fflush(stdout);
+}
+
+/// With the counters as a resumed run would store them.
+Json read_training(const std::string& text, int64_t seq_length) {
+  const Json given = parse_json(text, "--training");
+  try {
+    return {{"seq_length", seq_length},
+            {"recipe", given.at("recipe")},
+            {"progress", to_json(progress_from(given.at("progress"), "--training"))}};
+  } catch (const Json::exception& error) {
+    refuse("--training lacks what a checkpoint needs: {}", error.what());
+  }
+}
+
+}  // namespace
+
+void run_adopt(Arguments arguments) {
+  Options options(
+      "adopt",
+      "Writes a checkpoint for a converter. It prints the names and shapes of the model's "
+      "parameters as a line of JSON, and then reads from standard input their fp32 "
+      "values in that order: first all weights, then each --state of all.",
+      "python tools/convert_checkpoint.py old/checkpoints checkpoints  # runs adopt");
+  OriginFlags files;
+  ModelFlags architecture;
+  int64_t seq_length = 0;
+  std::string training_text;
+  std::vector<std::string> endings;
+  options.add("--save", files.save, "The folder that gets the checkpoint. It must have no other.");
+  options.add("--seq-length", seq_length, kPositive, "That of the run.");
+  options.add("--training", training_text, "The JSON of the run's recipe and progress.");
+  options.add("--state", endings, "The endings of the optimizer's tensors, as in .first_moment.");
+  add_model_flags(options, architecture);
+  add_tokenizer_flags(options, files.tokenizer);
+  options.require({"--save", "--seq-length", "--training"});
+  options.parse(arguments);
+
+  World world;
+  const Origin origin = find_origin(world, files);
+  const ModelSettings model = new_model(architecture, origin.vocabulary, seq_length);
+  const Json training = read_training(training_text, seq_length);
+  if (const std::optional<Path> checkpoint = find_checkpoint(files.save)) {
+    refuse("{} is already there; convert into a new folder", checkpoint->string());
+  }
+  const SaveFolder folder(world, files.save);
+  DryDevice dry({});
+  const std::vector<PlacedTensor> weights = whole_weights(dry, model, seq_length);
+  ask_for(weights);
+  PipedDevice input;
+  const Path saved =
+      folder.save(input, {.iteration = training["progress"]["iteration"],
+                          .model = model,
+                          .training = training,
+                          .tokenizer = origin.tokenizer ? &origin.tokenizer->files() : nullptr,
+                          .weights = weights,
+                          .optimizer_state = states_of(weights, endings)});
+  note("wrote {}", saved.string());
+}
+
+}  // namespace megalith::cli
