@@ -6,6 +6,7 @@ import re
 import pytest
 import ranks
 import torch
+from families import ORIGINAL_BERT, T5, sentence_trainer
 from layouts import (
     ALONE,
     SGD,
@@ -58,8 +59,16 @@ def test_routing_does_not_depend_on_the_layout(trainer, job, layout):
     assert_routes_alike(layout.train(trainer, job, VALIDATED), trainer.train(job, VALIDATED))
 
 
+@pytest.mark.parametrize("family", [f"{ORIGINAL_BERT} --num-layers 2", T5], ids=["bert", "t5"])
+def test_other_families_have_experts_though_their_batches_differ_in_length(tmp_path, family):
+    trainer = sentence_trainer(tmp_path)
+    job = [family, "--num-experts 3 --topk 2 --micro-batch-size 2 --train-iters 4"]
+    layout = Layout(tensor=2, sequence_parallel=True, data=2, experts=2)
+    assert_routes_alike(layout.train(trainer, job), trainer.train(job))
+
+
 def test_one_plain_step_gives_the_same_weights_at_each_zero_stage(trainer):
-    job = [TOP_2, ONE_PLAIN_STEP, "--global-batch-size 16 --micro-batch-size 1"]
+    job = [TOP_2, ONE_PLAIN_STEP, "--global-batch-size 16 --micro-batch-size 1 --num-layers 1"]
     start, alone = weights_after(trainer, ALONE, job, "--lr 0"), weights_after(trainer, ALONE, job)
     assert not any(torch.equal(alone[name], start[name]) for name in start)
     for stage in range(4):
@@ -93,14 +102,15 @@ def test_eval_shares_out_the_experts(trainer, tmp_path):
     # One rank is left without a sample in the last round.
     data = write_tokens(tmp_path / "ids", [IDS[:80].numpy()])
     job = ["--load", tmp_path / "model", "--data-path", data, "--json --micro-batch-size 1"]
-    done = ranks.run(2, "eval", list(words(job, TWO_HOLDERS.flags)), mpi="mpich")
+    done = ranks.run(2, "eval", list(words(job, TWO_HOLDERS.flags)))
     alone = evaluate(tmp_path / "model", data, "--micro-batch-size", 1)
     assert json.loads(done.stdout) == pytest.approx(alone, rel=1e-6)
 
 
 def test_plan_knows_the_memory_of_dropless_experts(trainer):
-    measured, planned = measured_and_planned(trainer, 2, DROPLESS, "--zero-stage 2")
-    assert planned == pytest.approx(measured, rel=0.02)
+    # At this width the workspace of a product does not depend on its rows.
+    measured, planned = measured_and_planned(trainer, 2, DROPLESS, "--ffn-hidden-size 64")
+    assert planned == measured
 
 
 MIXTRAL = """--num-layers 32 --hidden-size 4096 --ffn-hidden-size 14336 --num-attention-heads 32

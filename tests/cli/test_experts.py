@@ -1,7 +1,6 @@
 """Mixtures of experts in one process, against plain PyTorch."""
 
 import os
-import re
 import subprocess
 
 import pytest
@@ -12,7 +11,7 @@ from program import MEGALITH, ROOT
 from reference import Recipe, assert_trains_alike
 from test_cuda import EMULATED, SHORT_RUN, needs_cuda
 from token_files import write_tokens
-from training import DROPOUT, GPT2, LLAMA, saving, stored_bytes, weights
+from training import DROPOUT, GPT2, LLAMA, Log, saving, stored_bytes, weights
 from using import IDS, NUMBERS, evaluate, generate
 
 SMALL = "--num-layers 2 --hidden-size 32 --ffn-hidden-size 48 --init-method-std 0.2"
@@ -167,7 +166,8 @@ def test_the_example_learns_with_all_its_experts(tmp_path):
         timeout=600,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    losses = [float(loss) for loss in re.findall(r"lm loss: (\S+)", done.stdout)]
+    log = Log.read(tmp_path / "run" / "model" / "metrics.jsonl")
+    losses = log.column("lm_loss")
     assert losses[-1] < losses[0] - 0.2
-    assert "got no gradient" not in done.stderr
+    assert torch.tensor(log.column("expert_loads")).sum(0).min() > 0
     assert "The best way to" in done.stdout
