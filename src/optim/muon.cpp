@@ -38,7 +38,7 @@ struct Round {
 
 /// Deals the matrices, dearest first, each to the replica with the least work. Returns this one's.
 std::vector<Direction> deal(std::vector<Direction> directions, const Group& replicas) {
-  std::ranges::stable_sort(directions, std::greater(), &Direction::cost);
+  std::ranges::sort(directions, std::greater(), &Direction::cost);
   std::vector<double> work(std::min<size_t>(replicas.size(), directions.size()));
   std::vector<Direction> own;
   for (const Direction& direction : directions) {
