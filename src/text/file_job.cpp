@@ -41,7 +41,7 @@ Json FileJob::identity() const {
 std::optional<PreprocessCounts> FileJob::finished() const {
   try {
     const Json record = read_json_file(record_path());
-    const auto counts = record.at("counts").get<PreprocessCounts>();
+    auto counts = record.at("counts").get<PreprocessCounts>();
     const bool is_acceptable = counts.input.skipped_lines == 0 || settings_.corpus.skip_bad_lines;
     if (is_acceptable && record.at("identity") == identity()) return counts;
     return std::nullopt;

@@ -87,7 +87,8 @@ class ParquetSource : public ByteSource {
 
   void check_status(int status) {
     if (status == 0) return;
-    std::rewind(errors_.get());
+    if (std::fseek(errors_.get(), 0, SEEK_SET) != 0)
+      fail("cannot read {}: {}", path_, system_reason());
     const std::string reason(trim_end(repair_utf8(read_block(errors_.get()))));
     if (WIFEXITED(status) && WEXITSTATUS(status) == 2) refuse("cannot read {}: {}", path_, reason);
     fail("{} failed on {}: {}", reader_program().string(), path_,

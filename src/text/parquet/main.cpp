@@ -104,6 +104,7 @@ class Column {
 void print_rows(parquet::RowGroupReader& group, std::span<const std::string> names,
                 std::span<const int> leaves) {
   std::vector<Column> columns;
+  columns.reserve(leaves.size());
   for (const int leaf : leaves) columns.emplace_back(group.Column(leaf));
   std::string line;
   for (int64_t row = 0; row < group.metadata()->num_rows(); ++row) {
@@ -125,6 +126,7 @@ void print_file(const std::string& path, std::span<const std::string> names) {
   properties.set_page_checksum_verification(true);
   const auto file = parquet::ParquetFileReader::OpenFile(path, false, properties);
   std::vector<int> leaves;
+  leaves.reserve(names.size());
   for (const std::string& name : names)
     leaves.push_back(find_column(*file->metadata()->schema(), name));
   for (int group = 0; group < file->metadata()->num_row_groups(); ++group) {
