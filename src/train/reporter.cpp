@@ -11,7 +11,9 @@ namespace megalith {
 namespace {
 
 std::vector<double> momentums_of(const OptimizerSettings& optimizer) {
-  if (optimizer.kind == OptimizerKind::kSgd) return {optimizer.momentum};
+  using enum OptimizerKind;
+  if (optimizer.kind == kSgd || optimizer.kind == kMuon) return {optimizer.momentum};
+  if (optimizer.kind == kAdagrad) return {0.0};
   return {optimizer.beta1, optimizer.beta2};
 }
 
@@ -32,6 +34,14 @@ RunStart start_of(const Job& job) {
           .settings = job.settings,
           .save_folder = job.save_folder,
           .resumed_folder = progress.iteration > 0 ? job.start.folder.parent_path() : Path()};
+}
+
+void add_magnitudes(std::vector<NamedValue>& values, const std::string& name,
+                    const std::optional<Magnitudes>& magnitudes) {
+  if (!magnitudes) return;
+  values.push_back({name + "_l2", magnitudes->l2});
+  values.push_back({name + "_l1", magnitudes->l1});
+  values.push_back({name + "_abs_max", magnitudes->largest});
 }
 
 }  // namespace
@@ -60,6 +70,7 @@ void Reporter::add(IterationRecord record) {
   record.phases = trainer_.timers().take();
   record.allocated_bytes = device_.memory().allocated;
   record.reserved_bytes = device_.memory().reserved;
+  add_statistics(record);
   if (traffic_ != nullptr) traffic_->settle();
   if (monitor_) monitor_->add(record);
   const bool logs = settings_.logs(record.end.iteration);
@@ -77,6 +88,23 @@ void Reporter::add(const EvaluationRecord& record) {
 void Reporter::end(RunStatus status, std::string_view reason) {
   if (traffic_ != nullptr) print(traffic_->table());
   if (monitor_) monitor_->end(status, reason);
+}
+
+void Reporter::add_statistics(IterationRecord& record) const {
+  const bool charts = settings_.charts(record.end.iteration);
+  const bool is_shown = charts || settings_.logs(record.end.iteration);
+  const bool with_norm = is_shown && settings_.has_weight_norm;
+  const bool with_zeros = is_shown && settings_.has_zero_count && record.was_run;
+  const bool with_state = charts && settings_.tensorboard.has_optimizer_states;
+  if (!with_norm && !with_zeros && !with_state) return;
+  const ModelStatistics statistics = trainer_.optimizer().statistics(with_state);
+  if (with_norm) record.weight_norm = statistics.weights.l2;
+  if (with_zeros) record.zero_gradients = statistics.zero_gradients;
+  if (!with_state) return;
+  add_magnitudes(record.optimizer_states, "variance", statistics.second_moment);
+  add_magnitudes(record.optimizer_states, "variance_sqrt", statistics.second_moment_root);
+  add_magnitudes(record.optimizer_states, "momentum", statistics.first_moment);
+  add_magnitudes(record.optimizer_states, "weight", statistics.weights);
 }
 
 void Reporter::report_timers(const IterationRecord& record) {

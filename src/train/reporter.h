@@ -30,6 +30,7 @@ class Reporter {
   void end(RunStatus status, std::string_view reason = {});
 
  private:
+  void add_statistics(IterationRecord& record) const;
   void report_timers(const IterationRecord& record);
   void report_memory(int64_t iteration);
 

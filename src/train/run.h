@@ -1,4 +1,5 @@
-// The training loop: after each update it logs, evaluates, saves and pauses, in that order.
+// The training loop: after each update it logs, evaluates, saves and pauses, in that order. From
+// its start on, the process takes the signals of stop_signals.h as a request to pause.
 #pragma once
 
 #include <optional>

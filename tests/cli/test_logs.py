@@ -11,7 +11,7 @@ from statistics import mean
 import pytest
 from program import command, run
 from reference import Schedule
-from training import LLAMA, saving
+from training import LLAMA, saving, weights
 
 STEP_KEYS = {
     "iteration",
@@ -25,6 +25,7 @@ STEP_KEYS = {
     "elapsed_ms",
     "tokens_per_second",
     "peak_memory_bytes",
+    "model_flops",
 }
 
 
@@ -60,7 +61,9 @@ def test_the_iteration_line_is_megatrons(trainer):
         ]
         start = "".join(f" {field} |" for field in expected)
         assert line[: len(start)] == start
-        assert re.fullmatch(r" TFLOPs: \d+\.\d\d \|", line[len(start) :])
+        rate = re.escape(f"{steps[0]['model_flops'] / seconds / 1e12:.3f}")
+        ending = rf" TFLOPs: \d+\.\d\d \| model TFLOP/s: {rate} \|"
+        assert re.fullmatch(ending, line[len(start) :])
 
 
 def test_skipped_iterations_are_counted_and_left_out_of_the_loss(trainer):
@@ -105,6 +108,7 @@ def test_saving_pausing_and_loading_are_announced(trainer, tmp_path):
     assert f"\n  successfully saved checkpoint at iteration {6:7} to {folder}\n" in paused
     assert f"successfully loaded checkpoint from {folder}/iter_0000006 at iteration 6\n" in finished
     date = r"datetime: \d{4}-\d\d-\d\d \d\d:\d\d:\d\d"
+    assert re.search(rf"\[after dataloaders are built\] {date}", paused)
     assert re.search(rf"\[before the start of training step\] {date}", paused)
     assert re.search(rf"\[exiting program at iteration 6\] {date}", paused)
     assert re.search(rf"\[after training is done\] {date}", finished)
@@ -121,6 +125,79 @@ def test_the_metrics_have_a_line_for_each_iteration_and_an_end(trainer):
         assert step["tokens_per_second"] * step["elapsed_ms"] == pytest.approx(256_000)
     assert log.events("end") == log.lines[-1:]
     assert log.lines[-1]["status"] == "finished"
+
+
+@pytest.mark.parametrize(
+    ("layout", "ranks"),
+    [("", 1), ("--recompute-granularity full --tensor-model-parallel-size 2", 4)],
+)
+def test_the_counts_of_tokens_and_flops_are_the_models(trainer, layout, ranks):
+    flags = "--ffn-hidden-size 96 --train-iters 2 --flops-profile-step 2"
+    log = trainer.train(LLAMA, flags, layout, ranks=ranks)
+    # Grouped keys and values are 16 wide. Each sample has 32 * 33 / 2 scores in each head.
+    matrices = 4 * 64 * (64 + 16 + 16 + 64 + 3 * 96) + 64 * 257
+    forward = 2 * 256 * matrices + 4 * 8 * 4 * 64 * (32 * 33 // 2)
+    assert log.column("model_flops") == [3 * forward] * 2
+    assert log.column("consumed_tokens") == [256, 512]
+    assert re.search(rf"at step 2:\n(.*\n)*fwd flops of model: +{forward}\n", log.stdout)
+
+
+def test_the_norm_of_the_weights_and_the_zeros_of_the_gradient(trainer, tmp_path):
+    flags = [LLAMA, "--train-iters 1 --log-interval 1 --log-params-norm --log-num-zeros-in-grad"]
+    log = trainer.train(flags, saving(tmp_path / "run"))
+    norm = math.hypot(*(x.norm() for x in weights(tmp_path / "run").values()))
+    seen = {token for row in trainer.samples(flags, "--count 8") for token in row["input_ids"]}
+    expected = f"| num zeros: {64 * (257 - len(seen))}.0 | params norm: {norm:.3f} | actual seqlen"
+    assert expected in log.stdout
+
+
+def test_timers_and_memory_cover_every_rank(trainer):
+    flags = "--timing-log-level 2 --log-interval 5 --pipeline-model-parallel-size 2"
+    printed = trainer.train(LLAMA, flags, ranks=2).stdout
+    names = """forward-backward forward-compute backward-compute batch-generator forward-recv
+        backward-recv grads-all-reduce optimizer"""
+    rows = "".join(rf"    {name + ' ':\0<48}: \((\S+), (\S+)\)\n" for name in names.split())
+    table = r"\(min, max\) time across ranks \(ms\):\n" + rows.replace("\0", r"\.")
+    tables = re.findall(table + r"slowest rank: [01] on \S+ \| busy", printed)
+    assert len(tables) == 2
+    least_total, most_total, _, most_forward = map(float, tables[0][:4])
+    assert 0 < least_total <= most_total > most_forward > 0
+    sizes = r" \| ".join(
+        rf"{a}{b}: \d+\.\d+" for b in ["allocated", "reserved"] for a in ["", "max "]
+    )
+    lines = re.findall(rf"\[Rank (\d)\] \(after 5 iterations\) memory \(MB\) \| {sizes}\n", printed)
+    assert lines == ["0", "1"]
+    assert printed.count("memory (MB)") == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "pattern"),
+    [
+        ("--timing-log-option max", r"max time across ranks \(ms\):\n    forward-backward \.+: \d"),
+        ("--timing-log-option all", r"ranks \(ms\):\n  forward-backward:\n     rank  0: \d"),
+    ],
+)
+def test_the_timers_other_forms(trainer, flags, pattern):
+    printed = trainer.train(LLAMA, "--timing-log-level 1 --log-interval 10", flags).stdout
+    assert re.search(pattern, printed)
+    assert "forward-compute" not in printed
+
+
+def test_deepspeeds_lines(trainer):
+    flags = """--steps-per-print 2 --wall-clock-breakdown --log-communication --train-iters 4
+        --lr-decay-style constant --lr 1e-5 --train-range-to-skip 3 3"""
+    printed = trainer.train(LLAMA, flags, ranks=2).stdout
+    rest = "lr=[1e-05, 1e-05], mom=[(0.9, 0.999), (0.9, 0.999)]"
+    assert re.findall(r"\[Rank 0\] step=.*", printed) == [
+        f"[Rank 0] step=2, skipped=0, {rest}",
+        f"[Rank 0] step=4, skipped=1, {rest}",
+    ]
+    parts = "".join(rf" \| {name}: \S+" for name in ["fwd", "bwd", "bwd_inner", "bwd_allreduce", "step"])
+    assert len(re.findall(rf"\[Rank 0\] time \(ms\){parts}\n", printed)) == 3
+    parameters = int(re.search(r"number of parameters: (\d+)", printed)[1])
+    megabytes = float(re.search(r"\nall_reduce +2 +\d+ +(\S+) +\S+\n", printed)[1])
+    # Three sums of the fp32 gradients, with the padding of the vocabulary.
+    assert megabytes == pytest.approx(3 * 4 * (parameters + 2 * 127 * 64) / 2**20, rel=0.01)
 
 
 def test_memory_holds_the_model_and_does_not_grow(trainer):
