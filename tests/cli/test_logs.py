@@ -156,8 +156,10 @@ def test_timers_and_memory_cover_every_rank(trainer):
     printed = trainer.train(LLAMA, flags, ranks=2).stdout
     names = """forward-backward forward-compute backward-compute batch-generator forward-recv
         backward-recv grads-all-reduce optimizer"""
-    rows = "".join(rf"    {name + ' ':\0<48}: \((\S+), (\S+)\)\n" for name in names.split())
-    table = r"\(min, max\) time across ranks \(ms\):\n" + rows.replace("\0", r"\.")
+    rows = "".join(
+        rf"    {name} \.{{{47 - len(name)}}}: \((\S+), (\S+)\)\n" for name in names.split()
+    )
+    table = r"\(min, max\) time across ranks \(ms\):\n" + rows
     tables = re.findall(table + r"slowest rank: [01] on \S+ \| busy", printed)
     assert len(tables) == 2
     least_total, most_total, _, most_forward = map(float, tables[0][:4])
@@ -192,7 +194,8 @@ def test_deepspeeds_lines(trainer):
         f"[Rank 0] step=2, skipped=0, {rest}",
         f"[Rank 0] step=4, skipped=1, {rest}",
     ]
-    parts = "".join(rf" \| {name}: \S+" for name in ["fwd", "bwd", "bwd_inner", "bwd_allreduce", "step"])
+    phases = ["fwd", "bwd", "bwd_inner", "bwd_allreduce", "step"]
+    parts = "".join(rf" \| {name}: \S+" for name in phases)
     assert len(re.findall(rf"\[Rank 0\] time \(ms\){parts}\n", printed)) == 3
     parameters = int(re.search(r"number of parameters: (\d+)", printed)[1])
     megabytes = float(re.search(r"\nall_reduce +2 +\d+ +(\S+) +\S+\n", printed)[1])

@@ -1,4 +1,4 @@
-"""Signals, time limits and the exit flags: all ranks save one step, and resuming changes nothing."""
+"""Signals, time limits and the exit flags: all ranks save one step, and resume unchanged."""
 
 import os
 import re
