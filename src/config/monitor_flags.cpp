@@ -1,5 +1,9 @@
 #include "config/monitor_flags.h"
 
+#include <strings.h>
+
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 
 namespace megalith {
@@ -86,7 +90,9 @@ std::string variable(const char* name) {
 
 bool is_wandb_disabled() {
   const std::string word = variable("WANDB_DISABLED");
-  const bool says_no = word.empty() || word == "0" || word == "false" || word == "False";
+  const bool says_no =
+      std::ranges::any_of(std::array{"", "0", "false", "no", "off"},
+                          [&](const char* no) { return strcasecmp(word.c_str(), no) == 0; });
   return !says_no || variable("WANDB_MODE") == "disabled";
 }
 

@@ -21,6 +21,8 @@ void add_timetable_flags(Options& options, RunFlags& flags) {
               "Iterations between validations.");
   options.add("--eval-iters", flags.timetable.evaluation_batches, kNotNegative,
               "Global batches in one validation; 0 for none.");
+  options.add("--eval-micro-batch-size", flags.timetable.evaluation_micro_size, kSize,
+              "Samples in a micro-batch of those. Default: --micro-batch-size.");
   options.toggle("--skip-train", flags.timetable.skips_training,
                  "Only evaluates the validation and test splits.");
   options.add("--train-range-to-skip", flags.skipped_ranges,
@@ -58,7 +60,7 @@ std::vector<IterationRange> to_ranges(const std::vector<std::string>& words) {
 
 void report_idle_flags(const Options& options, const Job& job) {
   if (job.timetable.evaluation_batches == 0)
-    options.report_idle({"--eval-interval"}, "with --eval-iters 0");
+    options.report_idle({"--eval-interval", "--eval-micro-batch-size"}, "with --eval-iters 0");
   if (job.timetable.skips_training) {
     options.report_idle({"--train-range-to-skip", "--exit-interval", "--exit-duration-in-mins",
                          "--kill-switch-file", "--audit-interval"},

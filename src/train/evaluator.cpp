@@ -23,6 +23,7 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
       sizes_(job.batch_sizes),
       data_rank_(mesh.data_rank()) {
   sizes_.ramp.reset();
+  sizes_.micro = job.timetable.evaluation_micro_size.value_or(sizes_.micro);
   if (!evaluates(Split::kValidation)) {
     if (batches_ > 0) note("there is no validation: --split leaves it no data");
     return;

@@ -24,6 +24,7 @@ struct Timetable {
   std::vector<IterationRange> skipped_ranges;  ///< Their data is consumed without an update.
   int64_t evaluation_interval = 1000;
   int64_t evaluation_batches = 100;
+  std::optional<int64_t> evaluation_micro_size;  ///< Without it, that of training.
   std::optional<int64_t> save_interval;
   std::optional<int64_t> audit_interval;
   std::optional<int64_t> exit_interval;

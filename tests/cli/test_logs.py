@@ -94,6 +94,16 @@ def test_the_validation_lines_are_megatrons(trainer):
     assert events[2]["lm_loss"] < events[0]["lm_loss"]
 
 
+@pytest.mark.parametrize("size", [3, 100])
+def test_another_micro_batch_gives_the_same_evaluation(trainer, size):
+    job = [LLAMA, "--split 8,1,1 --train-iters 2 --eval-interval 1 --eval-iters 1"]
+    job += ["--micro-batch-size 1"]
+    logs = trainer.train(job), trainer.train(job, "--eval-micro-batch-size", size)
+    plain, other = ([line["lm_loss"] for line in log.lines[:-1]] for log in logs)
+    assert other == pytest.approx(plain, rel=1e-6)
+    assert logs[1].curve == logs[0].curve
+
+
 def test_an_empty_split_is_reported_and_left_out(trainer):
     log = trainer.train(LLAMA, "--split 1,0,0 --eval-interval 5 --eval-iters 1")
     assert "validation" in log.stderr
