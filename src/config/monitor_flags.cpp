@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
+
+#include "base/environment.h"
 
 namespace megalith {
 namespace {
@@ -83,17 +84,12 @@ void add_deepspeed_flags(Options& options, DeepSpeedReports& flags) {
                  "Also prints that table with each log line.");
 }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 bool is_wandb_disabled() {
-  const std::string word = variable("WANDB_DISABLED");
+  const std::string word(text_in("WANDB_DISABLED"));
   const bool says_no =
       std::ranges::any_of(std::array{"", "0", "false", "no", "off"},
                           [&](const char* no) { return strcasecmp(word.c_str(), no) == 0; });
-  return !says_no || variable("WANDB_MODE") == "disabled";
+  return !says_no || text_in("WANDB_MODE") == "disabled";
 }
 
 WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
@@ -105,9 +101,9 @@ WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
     options.report_idle(names, "with WANDB_DISABLED or WANDB_MODE=disabled");
     return {};
   }
-  if (flags.project.empty()) flags.project = variable("WANDB_PROJECT");
+  if (flags.project.empty()) flags.project = text_in("WANDB_PROJECT");
   if (flags.project.empty()) options.report_idle(names, "without a project");
-  if (flags.folder.empty()) flags.folder = variable("WANDB_DIR");
+  if (flags.folder.empty()) flags.folder = text_in("WANDB_DIR");
   if (flags.folder.empty()) flags.folder = save_folder;
   return flags;
 }

@@ -7,6 +7,7 @@
 #include "train/audit.h"
 #include "train/evaluator.h"
 #include "train/flops.h"
+#include "train/same_data.h"
 #include "train/saver.h"
 #include "train/stop_signals.h"
 #include "train/unused_parameters.h"
@@ -45,6 +46,7 @@ class Run {
         dataset_(job_.data),
         trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
         evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
+    require_same_data(world, dataset_);
     for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
     if (!job_.timetable.skips_training) {
       batches_ = open_batches(dataset_, Split::kTrain, progress_.training_data, job_.batch_sizes,

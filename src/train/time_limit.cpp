@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/child_process.h"
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace megalith {
@@ -82,8 +83,7 @@ std::optional<TimeLimit> ask_pbs(const char* job) {
   const std::string report = output_of({"qstat", "-f", job});
   if (const auto limit = duration_in(attribute(report, "Resource_List.walltime")))
     return TimeLimit{*limit - time_used(report), "qstat"};
-  const char* walltime = std::getenv("PBS_WALLTIME");
-  if (const auto limit = duration_in(walltime != nullptr ? walltime : ""))
+  if (const auto limit = duration_in(std::string(text_in("PBS_WALLTIME"))))
     return TimeLimit{*limit - age_of_node_file(), "PBS_WALLTIME"};
   if (report.empty()) note("warning: qstat does not tell the time limit of job {}", job);
   return std::nullopt;
