@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "choices.h"
 
@@ -63,7 +64,8 @@ TEST_P(RouteTest, ChoosesTheBestExpertsForRealTokens) {
     for (int64_t token = 0; token < real; ++token) {
       std::vector<int64_t> order(experts);
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, {}, [&](int64_t e) { return -logits(token, e).value; });
+      std::ranges::sort(order, {},
+                        [&](int64_t e) { return std::pair(-logits(token, e).value, e); });
       for (int64_t j = 0; j < top_k; ++j) choices(token, j).value = static_cast<double>(order[j]);
     }
     const ChooseExperts kernel = choose(logits, top_k, real);
