@@ -11,19 +11,16 @@ void PackedTokens::add_segment(std::span<const int64_t> ids, int64_t sample_numb
   offsets.push_back(std::ssize(tokens));
 }
 
-void PackedTokens::clear() {
-  tokens.clear();
-  positions.clear();
-  origins.clear();
-  offsets.assign(1, 0);
-}
-
 void HostBatch::clear() {
-  PackedTokens::clear();
+  for (PackedTokens* packed : {static_cast<PackedTokens*>(this), &source}) {
+    packed->tokens.clear();
+    packed->positions.clear();
+    packed->origins.clear();
+    packed->offsets.assign(1, 0);
+  }
   labels.clear();
   token_types.clear();
   sentence_labels.clear();
-  source.clear();
   samples = targets = 0;
 }
 

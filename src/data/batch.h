@@ -25,9 +25,6 @@ struct PackedTokens {
   /// Adds a whole sample as one segment. It must not be empty.
   void add_segment(std::span<const int64_t> ids, int64_t sample_number);
 
-  /// Empties it and keeps its memory.
-  void clear();
-
   bool operator==(const PackedTokens&) const = default;
 };
 

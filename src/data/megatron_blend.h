@@ -2,6 +2,7 @@
 // out in Megatron's floating point, which decides the ties.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 

@@ -44,7 +44,7 @@ class NumpyRandom {
   int64_t poisson(double mean) {
     const double least = std::exp(-mean);
     int64_t count = 0;
-    for (double product = real(); product > least; product *= real()) ++count;
+    for (double product = real(); product > least; ++count) product *= real();
     return count;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 
@@ -39,11 +40,11 @@ std::vector<ValidationSet> named_sets(const Members& members) {
 }
 
 void join_lightest(const Dataset& dataset, std::vector<ValidationSet>& sets) {
-  std::ranges::stable_sort(sets, std::greater(), [&](const ValidationSet& set) {
+  std::ranges::sort(sets, std::greater(), [&](const ValidationSet& set) {
     double weight = 0;
     for (const Corpus* corpus : set.members)
       weight += dataset.weight_of(*corpus, Split::kValidation);
-    return weight;
+    return std::pair(weight, set.name);
   });
   ValidationSet others{fmt::format("{} others", sets.size() + 1 - kMostValidationSets)};
   for (; sets.size() >= kMostValidationSets; sets.pop_back()) {

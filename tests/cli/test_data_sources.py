@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 
 import pytest
+import ranks
 from program import command, run
 from token_files import first_ids, numbered, write_list, write_tokens
 from training import Log, saving
@@ -191,6 +193,44 @@ def test_whole_files_for_each_split_equal_a_split_file(trainer, tmp_path):
     shutil.copy(tmp_path / "train.bin", tmp_path / "valid.bin")
     shutil.copy(tmp_path / "train.idx", tmp_path / "valid.idx")
     assert "also training data" in train_on_splits(trainer, tmp_path, job, flags).stderr
+
+
+def test_each_corpus_is_validated_apart_on_text_that_is_not_trained_on(trainer, tmp_path):
+    # Each file has 127 samples for validation, of one number. The last has none.
+    rows = [
+        (1, numbered(tmp_path / name, [*range(first, first + 127), *[first + 127] * 127]), name)
+        for name, first in (("books", 0), ("web", 1000))
+    ]
+    rows.append((1, numbered(tmp_path / "tiny", [2000]), "tiny"))
+    job = [TINY, "--split 1,1 --train-iters 2 --global-batch-size 16", listing(tmp_path, rows)]
+    assert not {127, 1127} & set(first_ids(trainer.samples(job, "--count 400")))
+
+    validating = [job, "--eval-iters 4 --eval-interval 1"]
+    log = trainer.train(validating, saving(tmp_path / "run"))
+    assert log.curve == trainer.train(job).curve
+    reported = log.events("corpus_validation")
+    assert [line["corpus"] for line in reported] == ["books", "web"] * 3
+    on_two_ranks = trainer.train(validating, ranks=2).events("corpus_validation")
+    losses = [line["lm_loss"] for line in reported]
+    assert [line["lm_loss"] for line in on_two_ranks] == pytest.approx(losses, rel=1e-5)
+
+    # A full pass over the same text, in batches that do not come out even, and over one target.
+    scoring = [
+        "eval",
+        "--json",
+        "--load",
+        tmp_path / "run",
+        "--micro-batch-size",
+        16,
+        "--data-path",
+    ]
+    for number, loss in zip((127, 1127), losses[-2:], strict=True):
+        text = write_tokens(tmp_path / "held_out", [[number] * (127 * 32 + 1)])
+        start = run if number == 127 else partial(ranks.run, 2)
+        score = json.loads(start(*scoring, text).stdout)
+        assert (score["tokens"], score["loss"]) == (127 * 32, pytest.approx(loss, rel=1e-5))
+    answer = write_tokens(tmp_path / "answer", [[1, 2]])
+    assert json.loads(run(*scoring, answer).stdout)["tokens"] == 1
 
 
 def test_sources_that_are_passed_over_are_reported(trainer, tmp_path, rows):
