@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "models/objective_of.h"
 
 namespace megalith {
 namespace {
@@ -14,20 +15,6 @@ int64_t seq_length_of(const DataFlags& flags, const Origin& origin) {
   }
   const std::optional<int64_t> given = flags.seq_length ? flags.seq_length : flags.encoder_length;
   return required(!given && origin.model ? origin.model->seq_length : given, "--seq-length");
-}
-
-Objective objective_of(Family family) {
-  switch (family) {
-    case Family::kGpt:
-      break;
-    case Family::kBert:
-      return Objective::kMaskedTokens;
-    case Family::kT5:
-      return Objective::kSpans;
-    case Family::kBart:
-      return Objective::kInfilling;
-  }
-  return Objective::kNextToken;
 }
 
 DataOrder order_of(const Options& options, const DataFlags& flags, const DataPosition& saved) {
