@@ -28,7 +28,7 @@ class HjsonParser {
   }
 
  private:
-  int64_t line() const { return 1 + std::count(text_.data(), rest_.data(), '\n'); }
+  int64_t line() const { return 1 + std::count(text_.begin(), text_.end() - rest_.size(), '\n'); }
 
   [[noreturn]] void refuse_here(std::string_view problem) const {
     refuse("{} is not valid JSON: line {}: {}", source_, line(), problem);
@@ -48,7 +48,7 @@ class HjsonParser {
 
   /// Skips spaces and comments, and tells whether a line ended among them.
   bool skip_blanks() {
-    const char* start = rest_.data();
+    const std::string_view start = rest_;
     while (true) {
       take(rest_.find_first_not_of(" \t\r\n"));
       if (skip("#") || skip("//")) {
@@ -60,7 +60,7 @@ class HjsonParser {
         break;
       }
     }
-    return std::string_view(start, rest_.data()).find_first_of(kLineEnds) != std::string_view::npos;
+    return start.find_first_of(kLineEnds) < start.size() - rest_.size();
   }
 
   /// Calls `read` for each item up to `closer`, or if that is empty to the end of the text.

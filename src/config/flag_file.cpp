@@ -32,7 +32,7 @@ class WordSplitter {
 
  private:
   [[noreturn]] void refuse_here(std::string_view problem) const {
-    const auto line = 1 + std::count(text_.data(), rest_.data(), '\n');
+    const auto line = 1 + std::count(text_.begin(), text_.end() - rest_.size(), '\n');
     refuse("{}, line {}: {}", name_, line, problem);
   }
 

@@ -71,11 +71,11 @@ void Options::add_number(std::string name, Target& target, Range range, std::str
     const bool is_set = number && static_cast<double>(*number) >= range.least;
     return is_set ? SettingValue(*number) : SettingValue();
   };
-  add_flag({.name = std::move(name),
-            .placeholder = std::is_integral_v<Number> ? "N" : "X",
-            .help = std::move(help),
-            .store = std::move(store),
-            .value = std::move(value)});
+  Flag flag{.name = std::move(name), .placeholder = std::is_integral_v<Number> ? "N" : "X"};
+  flag.help = std::move(help);
+  flag.store = std::move(store);
+  flag.value = std::move(value);
+  add_flag(std::move(flag));
 }
 
 void Options::add(std::string name, int64_t& target, Range range, std::string help) {
@@ -211,7 +211,7 @@ std::string Options::with_sources(std::string_view message) const {
   std::string text(message);
   for (const Flag& flag : flags_) {
     if (!flag.was_set || !mentions(message, flag.name)) continue;
-    text += fmt::format("\n  {} is {}", flag.name, flag.source);
+    text += fmt::format("\n  {} comes from {}", flag.name, flag.source);
   }
   return text;
 }

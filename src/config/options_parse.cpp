@@ -160,6 +160,9 @@ void Options::set(std::string_view name, const std::string& word, const std::str
     const std::string value = flag.arity == Arity::kNone ? "" : " " + to_text(before.value);
     refuse("{}{} ({}) contradicts {}, which {}; give it once, or the same in both", flag.name,
            value, before.source, source, is_off ? "turns that flag off" : "gives " + word);
+  } else if (!is_off) {
+    flag.source += " and " + source;
+    flag.was_set = true;
   }
 }
 
