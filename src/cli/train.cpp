@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "config/effective_settings.h"
 #include "config/job_from_flags.h"
+#include "config/rank_agreement.h"
 #include "config/with_sources.h"
 #include "config/world_flags.h"
 #include "train/run.h"
@@ -44,6 +45,7 @@ void run_train(Arguments arguments, World& world) {
   TrainFlags flags;
   add_train_flags(options, flags);
   options.parse(arguments);
+  require_same_settings(world, options);
   // A log reader that goes away must not take the run with it.
   std::signal(SIGPIPE, SIG_IGN);
 
