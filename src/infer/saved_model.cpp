@@ -1,5 +1,6 @@
 #include "infer/saved_model.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -28,6 +29,18 @@ SavedModel open_hugging_face(const Path& folder) {
   const auto [settings, weights] = import_model(folder);
   return {folder, settings, weights, [folder] { return load_hugging_face_tokenizer(folder); },
           read_document_marks(folder, settings.vocabulary)};
+}
+
+/// Megatron's WordPiece appends a decoder's marks and sentinels, for which BERT needs no rows.
+int64_t ids_in_use(const Tokenizer& tokenizer, Family family) {
+  int64_t count = tokenizer.size();
+  if (family != Family::kBert) return count;
+  const TokenRoles roles = tokenizer.roles();
+  const auto is_spare = [&](int64_t id) {
+    return id == roles.bos || id == roles.eos || std::ranges::count(roles.sentinels, id) > 0;
+  };
+  while (is_spare(count - 1)) --count;
+  return count;
 }
 
 }  // namespace
@@ -74,10 +87,9 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
           "--tokenizer-type and its files give another tokenizer than that of {}; leave them out",
           saved.folder.string());
     }
-    // Megatron's WordPiece appends tokens that a published model lacks.
     if (given->size() > saved.settings.vocabulary) return own;
   }
-  if (given->size() > saved.settings.vocabulary) {
+  if (ids_in_use(*given, saved.settings.family) > saved.settings.vocabulary) {
     refuse("the tokenizer of the flags has {} ids, but the model {} has only {}", given->size(),
            saved.folder.string(), saved.settings.vocabulary);
   }

@@ -9,6 +9,7 @@ from families import (
     ORIGINAL_BERT,
     ORIGINAL_T5,
     T5,
+    WORDS,
     bart,
     bert,
     losses_of,
@@ -82,6 +83,15 @@ def test_a_relative_of_llama_trains_as_in_transformers_and_comes_back(trainer, t
 def test_an_untied_bert_has_the_bias_of_its_own_head(sentences, tmp_path):
     model = bert(tie_word_embeddings=False)
     assert_follows_transformers(sentences, model, starting_from(model, tmp_path))
+
+
+def test_bert_needs_no_rows_for_the_tokens_that_megatron_appends(sentences, tmp_path):
+    words = len(WORDS.read_text().splitlines())
+    model = bert(vocab_size=words)
+    assert_follows_transformers(sentences, model, starting_from(model, tmp_path))
+    sentences.refused(
+        starting_from(bert(vocab_size=words - 1), tmp_path), naming=f"only {words - 1}"
+    )
 
 
 def test_no_binary_head_drops_only_the_pooler_and_its_loss(sentences, tmp_path):
