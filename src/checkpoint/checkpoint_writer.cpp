@@ -179,7 +179,7 @@ void write_checkpoint(World& world, Device& device, const Path& folder,
       writer.write_tokenizer(*contents.tokenizer);
     }
   });
-  const std::vector<std::string> parts = world.exchange(to_json_line(writer.manifest()));
+  const std::vector<std::string> parts = world.gather(to_json_line(writer.manifest()));
   world.together([&] {
     if (world.is_first()) write_manifest(folder, contents, parts);
   });
