@@ -13,7 +13,10 @@
 #include "comm/transport.h"
 #include "config/device_flags.h"
 #include "config/world_flags.h"
+#include "device/cpu/cpu_device.h"
 #include "kernels/cpu/libraries.h"
+#include "text/libraries.h"
+#include "text/parquet_source.h"
 #include "train/layout_trial.h"
 
 namespace megalith::cli {
@@ -24,6 +27,10 @@ constexpr double kSlowCompute = 0.7;
 constexpr double kSlowLink = 0.4;
 
 constexpr double kGiga = 1e9;
+
+/// How far a few updates in each may be from the CPU's in fp32.
+constexpr std::pair<DType, double> kPrecisions[] = {
+    {DType::kF32, 1e-4}, {DType::kBF16, 5e-2}, {DType::kF16, 1e-2}};
 
 /// Text is printed as it is found, so that a job which gets stuck shows where.
 class Report {
@@ -71,6 +78,10 @@ void describe_build(Report& report) {
   report.fact("cuda", kCudaIsBuilt ? "built" : "not built");
   report.fact("mpi", mpi_library().empty() ? "not built" : mpi_library());
   report.fact("nccl", nccl_state());
+  report.fact("text", text_libraries());
+  // Any regular file passes if the reader is there.
+  const Failure parquet = attempt([] { check_parquet_is_readable("/proc/self/exe"); });
+  report.fact("parquet", parquet ? "not built" : "built");
 }
 
 class Examination {
@@ -114,22 +125,36 @@ class Examination {
     if (report_.json["slow_ranks"].empty()) report_.line("slow", "none");
   }
 
+  void check_precisions() {
+    report_.section("Arithmetic, against the CPU in fp32 (relative difference in loss and norm)");
+    World alone;
+    CpuDevice cpu(1);
+    const std::vector<StepResult> reference = run_trial(alone, cpu, {}, 1);
+    for (const auto& [type, tolerance] : kPrecisions) {
+      const double own = difference(run_trial(alone, device_, {}, 1, type), reference);
+      judge_trial("precisions", std::string(name_of(type)), own, tolerance);
+    }
+  }
+
   void check_layouts() {
     report_.section("Training, against one plain process (relative difference in loss and norm)");
     World alone;
     const std::vector<StepResult> reference = run_trial(alone, device_, {}, world_.size());
     for (const auto& [name, layout] : trial_layouts(world_.size())) {
       const double own = difference(run_trial(world_, device_, layout, world_.size()), reference);
-      const double largest = std::ranges::max(from_all(own));
-      const bool is_right = holds_everywhere(own <= kLayoutTolerance,
-                                             fmt::format("training with {} went astray", name));
-      report_.json["layouts"].push_back(
-          {{"name", name}, {"ok", is_right}, {"difference", largest}});
-      report_.line(fmt::format("{:<8}{:.0e}", verdict(is_right), largest), name);
+      judge_trial("layouts", name, own, kLayoutTolerance);
     }
   }
 
  private:
+  void judge_trial(const char* key, const std::string& name, double own, double tolerance) {
+    const double largest = std::ranges::max(from_all(own));
+    const bool is_right =
+        holds_everywhere(own <= tolerance, fmt::format("training with {} went astray", name));
+    report_.json[key].push_back({{"name", name}, {"ok", is_right}, {"difference", largest}});
+    report_.line(fmt::format("{:<8}{:.0e}", verdict(is_right), largest), name);
+  }
+
   static std::string_view verdict(bool is_right) { return is_right ? "ok" : "FAILED"; }
   bool is_gpu() const { return device_.kind() == DeviceKind::kCuda; }
 
@@ -202,6 +227,7 @@ void examine(World& world, Device& device, Report& report) {
     examination.check_collectives(ring.pipeline);
   }
   examination.compare_ranks();
+  examination.check_precisions();
   examination.check_layouts();
 }
 

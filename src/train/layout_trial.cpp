@@ -81,9 +81,10 @@ std::vector<TrialLayout> trial_layouts(int64_t ranks) {
   return layouts;
 }
 
-std::vector<StepResult> run_trial(World& world, Device& device, const Layout& layout,
-                                  int64_t ranks) {
-  const EngineSettings settings = tiny_model(parts_for(ranks), layout);
+std::vector<StepResult> run_trial(World& world, Device& device, const Layout& layout, int64_t ranks,
+                                  DType precision) {
+  EngineSettings settings = tiny_model(parts_for(ranks), layout);
+  settings.precision = precision;
   Mesh mesh(world, device, layout.mesh);
   Trainer trainer(device, mesh, settings, {});
   trainer.weights().initialise(kSeed);

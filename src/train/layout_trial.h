@@ -20,8 +20,8 @@ struct TrialLayout {
 std::vector<TrialLayout> trial_layouts(int64_t ranks);
 
 /// A few updates with dropout. The model and the samples depend only on `ranks`, not on the world.
-std::vector<StepResult> run_trial(World& world, Device& device, const Layout& layout,
-                                  int64_t ranks);
+std::vector<StepResult> run_trial(World& world, Device& device, const Layout& layout, int64_t ranks,
+                                  DType precision = DType::kF32);
 
 /// The largest relative difference; infinite if a number is not finite.
 double difference(const std::vector<StepResult>& steps, const std::vector<StepResult>& reference);

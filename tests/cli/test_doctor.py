@@ -31,9 +31,11 @@ def healthy(done):
 
 def test_one_process_says_what_is_built_in():
     text = program.run(DOCTOR).stdout
-    assert all(part in text for part in ["oneDNN", "MPI", "GFLOP/s", "Every check passed."])
+    assert all(part in text for part in ["oneDNN", "MPI", "zstd", "GFLOP/s", "Every check passed."])
     report = json.loads(program.run(DOCTOR, "--json").stdout)
     assert report["ok"] and report["transport"] == "none"
+    differences = {each["name"]: each["difference"] for each in report["precisions"]}
+    assert differences["fp32"] == 0 and differences["bf16"] > 0 and differences["fp16"] > 0
     assert [rank["host"] for rank in report["ranks"]] == [socket.gethostname()]
 
 

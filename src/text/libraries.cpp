@@ -1,0 +1,16 @@
+#include "text/libraries.h"
+
+#include <fmt/core.h>
+#include <utf8proc.h>
+#include <zlib.h>
+#include <zstd.h>
+
+namespace megalith {
+
+std::string text_libraries() {
+  return fmt::format("SentencePiece, PCRE2, simdjson, utf8proc {} (Unicode {}), zlib {}, zstd {}",
+                     utf8proc_version(), utf8proc_unicode_version(), zlibVersion(),
+                     ZSTD_versionString());
+}
+
+}  // namespace megalith
