@@ -18,6 +18,7 @@ step "ruff, mypy and shellcheck"
 ruff format --check .
 ruff check .
 mypy bench
+mypy tools src
 sources '*.sh' .ci/run | xargs -0 shellcheck
 step "clang-tidy"
 # The .cu files are read as the C++ that the emulation compiles. They and their neighbours need the
@@ -27,4 +28,5 @@ if ! grep -q '^MEGALITH_CUDA:BOOL=ON' build/CMakeCache.txt; then
   echo "This build has no CUDA, so its files are left out." >&2
   files+=(':!*cuda*' ':!*/nccl/*')
 fi
+[[ -x build/megalith-parquet ]] || files+=(':!src/text/parquet/*') # Arrow is optional.
 sources "${files[@]}" | xargs -0 -n 1 -P "$(nproc)" "clang-tidy-$llvm" -p build --quiet

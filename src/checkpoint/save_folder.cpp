@@ -73,6 +73,10 @@ std::optional<int64_t> read_tracker(const Path& save) {
 
 /// Starting afresh beside them, or saving among them, would lose the run that they hold.
 void refuse_upstreams_checkpoints(const Path& folder) {
+  const auto is_ours = [&](int64_t iteration) {
+    return is_there(folder_of(folder, iteration) / kManifestFile);
+  };
+  if (std::ranges::any_of(list_iterations(folder), is_ours)) return;
   for (const Path& entry : list_folder(folder)) {
     const std::string name = entry.filename();
     if (!name.starts_with("global_step") && !name.starts_with("mp_rank_") &&
@@ -125,6 +129,7 @@ SaveFolder::SaveFolder(World& world, Path path)
   on_first_rank([&] {
     is_new_ = !is_there(path_);
     make_folder(path_);
+    refuse_upstreams_checkpoints(path_);
     lock();
     clear_leftovers();
     const DraftFolder trial(folder_of(path_, 0, kPartial));
@@ -211,10 +216,7 @@ std::set<int64_t> saved_iterations(const Path& save) {
 std::optional<Path> find_checkpoint(const Path& path) {
   if (!is_there(path)) return std::nullopt;
   const std::set<int64_t> iterations = saved_iterations(path);
-  const auto is_ours = [&](int64_t iteration) {
-    return is_there(folder_of(path, iteration) / kManifestFile);
-  };
-  if (std::ranges::none_of(iterations, is_ours)) refuse_upstreams_checkpoints(path);
+  refuse_upstreams_checkpoints(path);
   const std::optional<int64_t> tracked = read_tracker(path);
   if (tracked && !iterations.contains(*tracked)) {
     refuse("{} names iteration {}, but {} is missing; restore it, or remove that file to load {}",

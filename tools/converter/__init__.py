@@ -1,0 +1,1 @@
+"""Reads Megatron-DeepSpeed's checkpoints, for convert_checkpoint.py."""

@@ -1,0 +1,173 @@
+"""The old run's architecture as flags, and its recipe and counters as a checkpoint keeps them."""
+
+from .archive import Fields, Refusal
+from .old_checkpoint import WAY_OUT, OldCheckpoint, OptimizerFacts
+
+# Upstream's `args` whose flag has the same name.
+VALUES = [
+    "num_layers",
+    "hidden_size",
+    "num_attention_heads",
+    "num_key_value_heads",
+    "kv_channels",
+    "ffn_hidden_size",
+    "max_position_embeddings",
+    "seq_length",
+    "normalization",
+    "layernorm_epsilon",
+    "hidden_dropout",
+    "attention_dropout",
+    "init_method_std",
+    "make_vocab_size_divisible_by",
+]
+SWITCHES = [
+    "use_rotary_position_embeddings",
+    "untie_embeddings_and_output_weights",
+    "apply_residual_connection_post_layernorm",
+]
+
+OPTIMIZERS = {
+    **dict.fromkeys(["adam", "adamw", "apex.adam"], "adam"),
+    **dict.fromkeys(["sgd", "apex.sgd"], "sgd"),
+    **dict.fromkeys(["ds.fusedlamb", "ipex.lamb", "ipex.fusedlamb"], "lamb"),
+}
+
+# Our endings for an optimizer's tensors, and PyTorch's keys.
+MOMENTS = {".first_moment": "exp_avg", ".second_moment": "exp_avg_sq"}
+STATES = {"adam": MOMENTS, "lamb": MOMENTS, "sgd": {".velocity": "momentum_buffer"}}
+
+# The keys of our recipe, and those of the scheduler's state.
+SCHEDULE = {
+    "peak_rate": "max_lr",
+    "floor_rate": "min_lr",
+    "decay_style": "lr_decay_style",
+    "warmup_samples": "lr_warmup_steps",
+    "decay_samples": "lr_decay_steps",
+    "weight_decay_style": "wd_incr_style",
+    "weight_decay": "end_wd",
+    "start_weight_decay": "start_wd",
+    "weight_decay_samples": "wd_incr_steps",
+}
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _activation_flags(args: Fields) -> list[str]:
+    """In upstream's order of priority."""
+    if args.get("openai_gelu"):
+        return ["--openai-gelu"]
+    for name in ("swiglu", "squared_relu"):
+        if args.get(name) and not args.get("onnx_safe"):
+            return [_flag(name)]
+    return [] if args.get("bias_gelu_fusion", True) else ["--no-bias-gelu-fusion"]
+
+
+def model_flags(args: Fields, family: str) -> list[str]:
+    flags = [f"--model={family}"]
+    flags += [f"{_flag(name)}={args[name]}" for name in VALUES if args.get(name) is not None]
+    flags += [_flag(name) for name in SWITCHES if args.get(name)]
+    flags += _activation_flags(args)
+    if family == "t5" and args.get("decoder_num_layers"):
+        flags.append(f"--decoder-num-layers={args['decoder_num_layers']}")
+    if family == "bert" and not args.get("bert_binary_head", True):
+        flags.append("--bert-no-binary-head")
+    if not args.get("add_bias_linear", True):
+        flags.append("--disable-bias-linear")
+    if args.get("use_rotary_position_embeddings"):
+        flags.append(f"--rotary-position-embeddings-theta={args.get('rope_theta', 10000)}")
+        flags.append(f"--rotary-percent={args.get('rotary_percent', 1)}")
+    elif not args.get("add_position_embedding", True):
+        flags.append("--no-position-embedding")
+    return flags
+
+
+def optimizer_kind(args: Fields) -> str:
+    name = str(args.get("optimizer", "adam"))
+    if name.lower() not in OPTIMIZERS:
+        raise Refusal(f"the state of --optimizer {name} is not converted; {WAY_OUT}")
+    return OPTIMIZERS[name.lower()]
+
+
+def _scheduler(old: OldCheckpoint) -> Fields:
+    return old.header.get("opt_param_scheduler") or old.header.get("lr_scheduler") or {}
+
+
+def _has_l2_decay(args: Fields, group: Fields) -> bool:
+    """Of all that `adam` may mean, only torch.optim.Adam adds the decay to the gradient."""
+    is_pytorchs = args.get("optimizer") == "adam" and "maximize" in group
+    is_decoupled = group.get("decoupled_weight_decay", args.get("cpu_optimizer"))
+    return is_pytorchs and not is_decoupled and bool(group.get("weight_decay"))
+
+
+def _recipe(old: OldCheckpoint, optimizer: OptimizerFacts) -> Fields:
+    args, scheduler, group = old.args, _scheduler(old), optimizer.group
+    recipe = {ours: scheduler[theirs] for ours, theirs in SCHEDULE.items() if theirs in scheduler}
+    # DeepSpeed clips by its JSON alone.
+    json = old.header.get("ds_config")
+    beta1, beta2 = group.get("betas", (args.get("adam_beta1"), args.get("adam_beta2")))
+    recipe |= {
+        "optimizer": optimizer_kind(args),
+        "clip": json.get("gradient_clipping", 0)
+        if isinstance(json, dict)
+        else args.get("clip_grad"),
+        "beta1": beta1,
+        "beta2": beta2,
+        "epsilon": group.get("eps", args.get("adam_eps")),
+        "momentum": group.get("momentum"),
+        "l2_decay": _has_l2_decay(args, group),
+        "warmup_tokens": args.get("lr_warmup_tokens") or 0,
+        "decay_tokens": scheduler.get("lr_decay_tokens") or 0,
+    }
+    return {key: value for key, value in recipe.items() if value is not None}
+
+
+def _data_positions(args: Fields) -> Fields:
+    """Upstream's order depends on how many samples the run was planned for."""
+    batch, iterations = args["global_batch_size"], args.get("train_iters") or 0
+    evaluations = iterations // (args.get("eval_interval") or 1) + 1
+    splits = {
+        "training_data": (
+            "consumed_train_samples",
+            args.get("train_samples") or iterations * batch,
+        ),
+        "validation_data": ("consumed_valid_samples", evaluations * args["eval_iters"] * batch),
+    }
+    return {
+        split: {"order": "megatron", "seed": args["seed"], "samples": args.get(consumed, 0)}
+        | ({"planned_samples": planned} if planned else {})
+        for split, (consumed, planned) in splits.items()
+    }
+
+
+def _progress(old: OldCheckpoint) -> Fields:
+    args, header, scheduler = old.args, old.header, _scheduler(old)
+    iteration = header["iteration"] if isinstance(header["iteration"], int) else 0  # Or "release".
+    samples = args.get("consumed_train_samples", 0)
+    tokens = header.get("tokens", samples * args["seq_length"])
+    updates = old.optimizer.updates if old.optimizer else None
+    progress = {
+        "iteration": iteration,
+        "consumed_tokens": tokens,
+        "applied_updates": iteration - header.get("skipped_steps", 0)
+        if updates is None
+        else updates,
+        "applied_samples": scheduler.get("num_steps", samples),
+        "schedule_tokens": scheduler.get("num_tokens", tokens),
+        "tokens_in_warmup": scheduler.get("lr_warmup_tokens") or 0,
+        "skips": 0,
+        **_data_positions(args),
+    }
+    if args.get("fp16") and old.optimizer and old.optimizer.loss_scale:
+        progress["loss_scale"] = {
+            "value": old.optimizer.loss_scale,
+            "clean_steps": 0,
+            "overflows": 0,
+        }
+    return progress
+
+
+def training_state(old: OldCheckpoint) -> Fields:
+    recipe = _recipe(old, old.optimizer) if old.optimizer else {}
+    return {"recipe": recipe, "progress": _progress(old)}
