@@ -22,6 +22,7 @@ struct LaunchFlags {
   std::string launcher;
   std::string launcher_words;
   bool is_dry = false;
+  bool only_counts = false;
 };
 
 void add_launch_flags(Options& options, LaunchFlags& flags) {
@@ -42,6 +43,8 @@ void add_launch_flags(Options& options, LaunchFlags& flags) {
   options.add("--launcher-args", flags.launcher_words,
               "More words for the launcher, separated by spaces.");
   options.toggle("--dry-run", flags.is_dry, "Print the line for a shell, and start nothing.");
+  options.toggle("--count-ranks", flags.only_counts,
+                 "Print the number of ranks, and start nothing.");
 }
 
 /// Takes our own flags off the front. Each is joined to its value, which may look like a flag.
@@ -51,8 +54,8 @@ Words take_own_flags(Arguments& arguments) {
     std::string flag = arguments.front();
     arguments = arguments.subspan(1);
     if (flag == "--") break;
-    const bool is_whole = flag == "--dry-run" || flag == "-h" || flag == "--help" ||
-                          flag.find('=') != std::string::npos;
+    const bool is_whole = flag == "--dry-run" || flag == "--count-ranks" || flag == "-h" ||
+                          flag == "--help" || flag.find('=') != std::string::npos;
     if (!is_whole && !arguments.empty()) {
       flag += "=" + arguments.front();
       arguments = arguments.subspan(1);
@@ -113,6 +116,7 @@ void run_launch(Arguments arguments, World& world) {
   }
   flags.wishes.wants_gpus = !asks_for_cpus(command);
   const Allocation allocation = find_allocation(flags.wishes);
+  if (flags.only_counts) return fmt::print("{}\n", allocation.ranks());
 
   Words words = words_before_program(flags, allocation);
   words.push_back(std::filesystem::read_symlink("/proc/self/exe"));

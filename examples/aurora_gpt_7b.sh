@@ -1,0 +1,220 @@
+#!/usr/bin/env bash
+# Pre-trains AuroraGPT-7B under PBS, under Slurm or on one machine. It takes the variables of ALCF's
+# train_aGPT_7B.sh, which docs/clusters.md lists, and passes its own arguments on to `train`.
+#
+#   qsub -A PROJECT -q QUEUE -l select=8 -v DATA_FILE_LIST=dolma.txt examples/aurora_gpt_7b.sh
+#   DATA_FILE_LIST=dolma.txt sbatch --nodes 8 --gpus-per-node 4 examples/aurora_gpt_7b.sh
+#   DATA_FILE_LIST=dolma.txt NLAYERS=2 HIDDEN=256 SEQ=256 TRAIN_ITER=20 examples/aurora_gpt_7b.sh
+#
+#PBS -N aurora-gpt-7b
+#PBS -l walltime=06:00:00
+#PBS -j oe
+#SBATCH --job-name=aurora-gpt-7b
+#SBATCH --time=06:00:00
+#SBATCH --exclusive
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+script=$(realpath "$0")
+# PBS starts a job in the home folder. An interactive one stays where its user is.
+if [[ ${PBS_ENVIRONMENT:-} == PBS_BATCH ]]; then cd "$PBS_O_WORKDIR"; fi
+
+refuse() {
+  echo "aurora_gpt_7b.sh: $1" >&2
+  exit 2
+}
+
+# The shell would run a command that it finds in the value of a variable inside $((...)).
+require_counts() {
+  for variable; do
+    [[ ${!variable} =~ ^[1-9][0-9]*$ ]] || refuse "$variable must be a count, not '${!variable}'"
+  done
+}
+
+find_program() {
+  for candidate in "${script%/*}/../build/megalith" build/megalith; do
+    if [[ -x $candidate ]]; then : "${MEGALITH:=$candidate}"; fi
+  done
+  command -v "${MEGALITH:=megalith}" >/dev/null || refuse "set MEGALITH to the program's path"
+}
+
+choose_model() {
+  case ${MODEL_ARCH:=7B} in
+    2B) set -- 12 2048 16 4 11008 8192 ;;
+    7B) set -- 32 4096 32 8 11008 4096 ;;
+    70B) set -- 80 8192 64 8 28672 8192 ;;
+    *) refuse "MODEL_ARCH is 2B, 7B or 70B, not $MODEL_ARCH; set NLAYERS, HIDDEN, ... for others" ;;
+  esac
+  : "${NLAYERS:=${NUM_LAYERS:-$1}}" "${HIDDEN:=$2}" "${HEADS:=${NHEADS:-$3}}"
+  : "${NUM_KV_HEAD:=$4}" "${FFN_HIDDEN_SIZE:=$5}" "${SEQ:=$6}"
+  require_counts HIDDEN SEQ
+  # The root of 2 / (5 HIDDEN), cut to six decimals.
+  local deviation
+  deviation=$(LC_ALL=C awk "BEGIN { printf \"%.6f\", int(1e6 * sqrt(0.4 / $HIDDEN)) / 1e6 }")
+  flags+=(
+    --num-layers "$NLAYERS" --hidden-size "$HIDDEN" --ffn-hidden-size "$FFN_HIDDEN_SIZE"
+    --num-attention-heads "$HEADS" --num-key-value-heads "$NUM_KV_HEAD"
+    --seq-length "$SEQ" --max-position-embeddings $((16 * SEQ)) --init-method-std "$deviation"
+  )
+  if [[ -n ${NO_LLAMA:-} ]]; then
+    flags+=(--no-bias-gelu-fusion)
+    return
+  fi
+  flags+=(
+    --swiglu --normalization rmsnorm --disable-bias-linear --untie-embeddings-and-output-weights
+    --use-rotary-position-embeddings --rotary-position-embeddings-theta "${ROPE_THETA:-50000}"
+    --hidden-dropout 0 --attention-dropout 0
+  )
+}
+
+choose_layout() {
+  : "${TP:=1}" "${PP:=1}" "${SP:=1}" "${ZERO_STAGE:=1}" "${DTYPE:=bf16}"
+  flags+=(
+    --tensor-model-parallel-size "$TP" --pipeline-model-parallel-size "$PP"
+    --ds-sequence-parallel-size "$SP" --zero-stage "$ZERO_STAGE"
+  )
+  case $DTYPE in
+    bf16 | fp16) flags+=("--$DTYPE") ;;
+    fp32) ;;
+    *) refuse "DTYPE is bf16, fp16 or fp32, not $DTYPE" ;;
+  esac
+  if [[ -n ${CPU_OPTIMIZER:-} ]]; then flags+=(--offload-optimizer cpu); fi
+  if [[ -n ${NO_FLASH_ATTN:-} ]]; then echo "no effect: NO_FLASH_ATTN" >&2; fi
+  if [[ ${USE_ACTIVATION_CHECKPOINTING:-} =~ ^(1|true)$ ]]; then
+    flags+=(--checkpoint-activations --checkpoint-num-layers "${ACT_CKPT_NUM_LAYERS:-1}")
+  fi
+}
+
+choose_batch() {
+  launch=("$MEGALITH" launch)
+  if [[ -n ${HOSTFILE:-} ]]; then launch+=(--hostfile "$HOSTFILE"); fi
+  if [[ -n ${NGPU_PER_HOST:-} ]]; then launch+=(--ranks-per-node "$NGPU_PER_HOST"); fi
+  if [[ -n ${WORLD_SIZE:-} ]]; then launch+=(-n "$WORLD_SIZE"); fi
+  ranks=$("${launch[@]}" --count-ranks train "$@")
+  : "${MICRO_BATCH:=1}" "${GRAD_ACC_STEPS:=8}"
+  require_counts TP PP SP MICRO_BATCH GRAD_ACC_STEPS
+  ((ranks % (TP * PP * SP) == 0)) || refuse "TP $TP x PP $PP x SP $SP must divide $ranks ranks"
+  : "${GLOBAL_BATCH:=$((ranks * MICRO_BATCH * GRAD_ACC_STEPS / (TP * PP * SP)))}"
+  require_counts GLOBAL_BATCH
+  local iterations=${TRAIN_ITERS:-${TRAIN_ITER:-}} tokens=${TRAIN_TOKENS:-}
+  if [[ -n $tokens ]]; then require_counts TRAIN_TOKENS; fi
+  if [[ -n $tokens || -z $iterations ]]; then
+    iterations=$((${tokens:-4673780159710} / SEQ / GLOBAL_BATCH))
+  fi
+  flags+=(
+    --micro-batch-size "$MICRO_BATCH" --global-batch-size "$GLOBAL_BATCH"
+    --train-iters "$iterations"
+  )
+}
+
+choose_recipe() {
+  : "${OPT:=${OPTIMIZER:-${OPTIM:-adamw}}}" "${LR:=0.0002}" "${LR_WARMUP_FRAC:=0.05}"
+  flags+=(
+    --optimizer "$OPT" --adam-beta1 "${ADAM_BETA1:-0.9}" --adam-beta2 "${ADAM_BETA2:-0.95}"
+    --adam-eps "${ADAM_EPS:-1e-5}" --weight-decay "${WEIGHT_DECAY:-0.1}"
+    --clip-grad "${CLIP_GRAD:-1.0}" --lr "$LR" --lr-decay-style "${LR_DECAY_STYLE:-cosine}"
+    --lr-warmup-fraction "$LR_WARMUP_FRAC"
+  )
+  if [[ -n ${LR_DECAY_ITERS:-} ]]; then flags+=(--lr-decay-iters "$LR_DECAY_ITERS"); fi
+  if [[ -z ${OVERRIDE_CKPT_OPT_PARAM:-} ]]; then flags+=(--use-checkpoint-opt_param-scheduler); fi
+}
+
+choose_data() {
+  [[ -n ${DATA_FILE_LIST:-} ]] || refuse "set DATA_FILE_LIST to a file of 'WEIGHT PREFIX [CORPUS]'"
+  : "${TOKENIZER_TYPE:=HFTokenizer}"
+  flags+=(
+    --data-file-list "$DATA_FILE_LIST" --shuffle-sample-in-corpus
+    --split "${TRAIN_SPLIT:-990},${VAL_SPLIT:-10},${TEST_SPLIT:-0}"
+    --tokenizer-type "$TOKENIZER_TYPE"
+  )
+  if [[ $TOKENIZER_TYPE == HFTokenizer ]]; then : "${TOKENIZER_MODEL:=google/gemma-7B}"; fi
+  if [[ -n ${TOKENIZER_MODEL:-} ]]; then flags+=(--tokenizer-model "$TOKENIZER_MODEL"); fi
+}
+
+# The name leaves out the layout, since a checkpoint goes on under any other.
+choose_folder() {
+  local list=${DATA_FILE_LIST##*/} tokenizer=${TOKENIZER_MODEL:-$TOKENIZER_TYPE}
+  local name=nl${NLAYERS}_hs${HIDDEN}_nh${HEADS}_kv${NUM_KV_HEAD}_ff${FFN_HIDDEN_SIZE}_seq$SEQ
+  name+=_gb${GLOBAL_BATCH}_${DTYPE}_opt${OPT}_lr${LR}_lwf${LR_WARMUP_FRAC}${NO_LLAMA:+_gpt}
+  name+=_${tokenizer##*/}_${list%.*}
+  : "${CKPT_DIR:=checkpoints/${name//[^A-Za-z0-9._+-]/-}}" "${SAVE:=$CKPT_DIR}"
+  : "${LOAD:=$SAVE}"
+  # LOAD says where the run starts. From its first checkpoint on, it resumes itself.
+  if [[ -f $SAVE/latest_checkpointed_iteration.txt ]]; then LOAD=$SAVE; fi
+  metrics=$SAVE/metrics.jsonl
+  flags+=(
+    --save "$SAVE" --load "$LOAD" --save-interval "${SAVE_INTERVAL:-50}"
+    --eval-iters "${EVAL_ITERS:-20}" --eval-interval "${EVAL_INTERVAL:-100}"
+    --log-interval "${LOG_INTERVAL:-1}" --timing-log-level "${TIMING_LOG_LEVEL:-1}"
+    --kill-switch-file "$SAVE/stop"
+  )
+  if [[ -z ${NO_TENSORBOARD:-} ]]; then
+    flags+=(--tensorboard-dir "$SAVE/tensorboard")
+    flags+=(--log-timers-to-tensorboard --log-optimizer-states-to-tensorboard)
+  fi
+}
+
+# qstat breaks long values over lines that begin with a tab.
+pbs_value() {
+  qstat -f "$PBS_JOBID" | sed -z 's/\n\t//g' | sed -n "s/^ *$1 = //p"
+}
+
+# Leaves out whatever may be a secret: by its name, or as the password in an address.
+print_environment() {
+  for variable in $(compgen -e); do
+    case ${variable^^} in
+      TOKENIZER_TYPE | TOKENIZER_MODEL | TRAIN_TOKENS) ;;
+      *KEY* | *TOKEN* | *SECRET* | *PASS* | *CRED* | *AUTH* | *COOKIE* | *JWT* | *HOOK*) continue ;;
+      *_PAT | *_PWD | *DSN* | *SESSION* | *PRIVATE* | *CONNECTION_STR* | *EXPORT*) continue ;;
+    esac
+    [[ ${!variable:-} =~ ://[^/]*@ ]] || printf '%s=%q\n' "$variable" "${!variable:-}"
+  done
+}
+
+was_paused() {
+  [[ -f $metrics && ! -e $SAVE/stop ]] && tail -n 1 "$metrics" | grep -q '"status": *"paused"'
+}
+
+# The next job has the same resources, variables and arguments.
+resubmit() {
+  if [[ -n ${SLURM_JOB_ID:-} && ! -t 0 ]]; then
+    scontrol requeue "$SLURM_JOB_ID"
+  elif [[ ${PBS_ENVIRONMENT:-} == PBS_BATCH ]]; then
+    local next=(qsub -V -j oe -N "$PBS_JOBNAME" -q "$PBS_O_QUEUE" -W "depend=afterany:$PBS_JOBID")
+    local value
+    value=$(pbs_value Account_Name) && next+=(${value:+-A "$value"})
+    for resource in select place walltime filesystems; do
+      value=$(pbs_value "Resource_List.$resource") && next+=(${value:+-l "$resource=$value"})
+    done
+    # qsub gives a script no arguments, so it gets one that holds them.
+    cp "$script" "$SAVE/job.sh.new" && mv "$SAVE/job.sh.new" "$SAVE/job.sh"
+    { echo '#!/usr/bin/env bash' && printf '%q ' exec bash "$(realpath "$SAVE/job.sh")" "$@"; } |
+      env -u HOSTFILE "${next[@]}"
+  else
+    echo "The run is paused. The same command resumes it."
+  fi
+}
+
+flags=()
+find_program
+choose_model
+choose_layout
+choose_batch "$@"
+choose_recipe
+choose_data
+choose_folder
+words=("${launch[@]}" train "${flags[@]}" "$@")
+
+record=$SAVE/logs/$(date +%Y%m%d-%H%M%S)-${SLURM_JOB_ID:-${PBS_JOBID:-$$}}
+mkdir -p "$record"
+print_environment >"$record/environment.txt"
+printf '%q ' "${words[@]}" >"$record/command.txt"
+echo "The log is $record/train.log"
+
+# At a signal to the whole job, the log and this script stay until the ranks have saved.
+# SIGTERM and SIGINT come from someone who wants the run to end.
+trap : USR1
+trap NO_RESUBMIT=1 TERM INT
+"${words[@]}" 2>&1 | (trap '' TERM INT USR1 && exec tee "$record/train.log")
+if [[ -z ${NO_RESUBMIT:-} ]] && was_paused; then resubmit "$@"; fi
