@@ -32,6 +32,7 @@ void train(World& world, const Options& options, const TrainFlags& flags, Argume
   const std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);
   add_chosen_device(job.settings, chosen);
   std::fputs(settings_text(job.settings).c_str(), stdout);
+  std::fflush(stdout);  // A job's log has both streams, and a note must not land inside a line.
   run_job(world, *device, std::move(job), std::move(save_folder));
 }
 

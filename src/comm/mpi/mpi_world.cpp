@@ -16,6 +16,26 @@ namespace {
 
 using Deadline = ProgressThread::Clock::time_point;
 
+/// Room for texts of known lengths, end to end.
+struct JoinedTexts {
+  explicit JoinedTexts(const std::vector<int>& lengths) : starts(lengths.size() + 1) {
+    const int64_t total = std::reduce(lengths.begin(), lengths.end(), int64_t{0});
+    expect(std::in_range<int>(total), "the texts of all ranks take less than 2 GiB");
+    std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
+    bytes.resize(total);
+  }
+
+  std::vector<std::string> split() const {
+    std::vector<std::string> texts(starts.size() - 1);
+    for (size_t i = 0; i < texts.size(); ++i)
+      texts[i].assign(bytes, starts[i], starts[i + 1] - starts[i]);
+    return texts;
+  }
+
+  std::vector<int> starts;
+  std::string bytes;
+};
+
 class MpiWorld final : public World {
  public:
   MpiWorld(int size, int rank) : World(size, rank), for_last_words_(duplicate_world()) {}
@@ -39,6 +59,17 @@ class MpiWorld final : public World {
 
   std::vector<std::string> exchange(const std::string& text) override {
     return gather_texts(text, MPI_COMM_WORLD, Deadline::max());
+  }
+
+  std::vector<std::string> gather(const std::string& text) override {
+    const int length = static_cast<int>(text.size());
+    std::vector<int> lengths(is_first() ? size() : 0);
+    complete("gather texts", MPI_Igather, &length, 1, MPI_INT, lengths.data(), 1, MPI_INT, 0,
+             MPI_COMM_WORLD);
+    JoinedTexts all(lengths);
+    complete("gather texts", MPI_Igatherv, text.data(), length, MPI_CHAR, all.bytes.data(),
+             lengths.data(), all.starts.data(), MPI_CHAR, 0, MPI_COMM_WORLD);
+    return all.split();
   }
 
   int64_t sum(int64_t number) override {
@@ -88,17 +119,10 @@ class MpiWorld final : public World {
         "exchange texts");
     if (!progress_.wait_until([&] { return test(request); }, deadline)) return {};
 
-    const int64_t total = std::reduce(lengths_.begin(), lengths_.end(), int64_t{0});
-    expect(std::in_range<int>(total), "the texts of all ranks take less than 2 GiB");
-    std::vector<int> starts(size());
-    std::exclusive_scan(lengths_.begin(), lengths_.end(), starts.begin(), 0);
-    std::string joined(total, '\0');
+    JoinedTexts all(lengths_);
     complete("exchange texts", MPI_Iallgatherv, text.data(), lengths_[rank()], MPI_CHAR,
-             joined.data(), lengths_.data(), starts.data(), MPI_CHAR, ranks);
-    std::vector<std::string> texts(size());
-    for (int rank = 0; rank < size(); ++rank)
-      texts[rank].assign(joined, starts[rank], lengths_[rank]);
-    return texts;
+             all.bytes.data(), lengths_.data(), all.starts.data(), MPI_CHAR, ranks);
+    return all.split();
   }
 
   ProgressThread progress_;
