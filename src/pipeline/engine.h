@@ -6,6 +6,7 @@
 #include <span>
 #include <utility>
 
+#include "device/host_link.h"
 #include "device/timers.h"
 #include "models/model_settings.h"
 #include "pipeline/partition.h"
@@ -32,6 +33,9 @@ class Engine {
   const Model& model() const { return model_; }
   Weights& weights() { return weights_; }
   Timers& timers() { return timers_; }
+
+  /// For all that this rank offloads.
+  HostLink& host() { return *host_; }
 
   /// Adds to the losses, and leaves the gradient of their weighted sums over all ranks in the
   /// shards. Ranks that differ only along the data axis give different micro-batches, but equally
@@ -68,6 +72,7 @@ class Engine {
 
   Device& device_;
   Mesh& mesh_;
+  std::unique_ptr<HostLink> host_ = make_host_link(device_);
   EngineSettings settings_;
   PipelineShape pipeline_;
   Model model_;

@@ -26,12 +26,6 @@ std::shared_ptr<std::byte> reserve_on_gpu(int64_t bytes) {
   return {static_cast<std::byte*>(start), cudaFree};
 }
 
-Owned<cudaStream_t> create_stream() {
-  cudaStream_t stream = nullptr;
-  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return {stream, cudaStreamDestroy};
-}
-
 }  // namespace
 
 CudaDevice::CudaDevice(const cudaDeviceProp& card, bool fast_attention)

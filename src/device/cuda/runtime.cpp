@@ -26,4 +26,10 @@ void check_cuda(cudaError_t status, const char* action) {
   fail("CUDA cannot {}: {}{}", action, cudaGetErrorString(status), advice_for(status));
 }
 
+Owned<cudaStream_t> create_stream() {
+  cudaStream_t stream = nullptr;
+  check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return {stream, cudaStreamDestroy};
+}
+
 }  // namespace megalith

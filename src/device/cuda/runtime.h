@@ -17,4 +17,7 @@ void check_cuda(cudaError_t status, const char* action);
 template <class Handle, class Status = cudaError_t>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>;
 
+/// One that does not wait for the default stream.
+Owned<cudaStream_t> create_stream();
+
 }  // namespace megalith

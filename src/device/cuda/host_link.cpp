@@ -1,0 +1,73 @@
+#include "device/cuda/host_link.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "device/cuda/cuda_device.h"
+
+namespace megalith {
+namespace {
+
+constexpr int64_t kChunkBytes = 512 * kMiB;
+
+std::shared_ptr<std::byte> reserve_pinned(int64_t bytes) {
+  void* start = nullptr;
+  const cudaError_t status = cudaMallocHost(&start, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    fail("out of host memory: cannot pin another {} MiB; megalith plan tells what offloading needs",
+         divide_up(bytes, kMiB));
+  }
+  check_cuda(status, "pin host memory");
+  return {static_cast<std::byte*>(start), cudaFreeHost};
+}
+
+/// An event after all that the stream has been given. It may be destroyed before it has happened.
+Owned<cudaEvent_t> mark(cudaStream_t stream) {
+  cudaEvent_t created = nullptr;
+  check_cuda(cudaEventCreateWithFlags(&created, cudaEventDisableTiming), "create an event");
+  Owned<cudaEvent_t> event{created, cudaEventDestroy};
+  check_cuda(cudaEventRecord(event.get(), stream), "record an event");
+  return event;
+}
+
+class CopyEnd final : public Transit::End {
+ public:
+  CopyEnd(cudaStream_t copies, cudaStream_t work) : event_(mark(copies)), work_(work) {}
+
+  // A stream that cannot wait is broken for good, so its next use reports it.
+  void hold_device() noexcept override { cudaStreamWaitEvent(work_, event_.get(), 0); }
+  void hold_host() override { check_cuda(cudaEventSynchronize(event_.get()), "finish a copy"); }
+
+ private:
+  Owned<cudaEvent_t> event_;
+  cudaStream_t work_;
+};
+
+class GpuLink final : public HostLink {
+ public:
+  explicit GpuLink(cudaStream_t work) : HostLink(reserve_pinned, kChunkBytes), work_(work) {}
+
+  // Every transit has been waited for, so this ends the copies that still use the pinned memory.
+  ~GpuLink() override { cudaStreamSynchronize(work_); }
+
+ private:
+  std::unique_ptr<Transit::End> start(const Tensor& from, const Tensor& to,
+                                      Direction direction) override {
+    cudaStream_t copies = copies_[direction].get();
+    const auto kind = direction == kToHost ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
+    check_cuda(cudaStreamWaitEvent(copies, mark(work_).get(), 0), "order a copy");
+    check_cuda(cudaMemcpyAsync(to.data(), from.data(), from.bytes(), kind, copies),
+               "copy between the host and the GPU");
+    return std::make_unique<CopyEnd>(copies, work_);
+  }
+
+  cudaStream_t work_;
+  Owned<cudaStream_t> copies_[2] = {create_stream(), create_stream()};  // By direction.
+};
+
+}  // namespace
+
+std::unique_ptr<HostLink> make_gpu_link(Device& gpu) {
+  return std::make_unique<GpuLink>(static_cast<CudaDevice&>(gpu).stream());
+}
+
+}  // namespace megalith

@@ -1,0 +1,110 @@
+#include "device/host_link.h"
+
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <utility>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "device/cuda/host_link.h"
+
+namespace megalith {
+namespace {
+
+class CpuLink final : public HostLink {
+ public:
+  CpuLink() : HostLink(reserve, 256 * kMiB) {}
+
+ private:
+  static std::shared_ptr<std::byte> reserve(int64_t bytes) {
+    constexpr int64_t kPageBytes = 4 * kKiB;
+    void* pages = std::aligned_alloc(kPageBytes, round_up(bytes, kPageBytes));
+    if (pages == nullptr)
+      fail("out of memory: cannot get another {} MiB to offload to", divide_up(bytes, kMiB));
+    return {static_cast<std::byte*>(pages), [](std::byte* first) { std::free(first); }};
+  }
+
+  std::unique_ptr<Transit::End> start(const Tensor& from, const Tensor& to,
+                                      Direction /*direction*/) override {
+    std::memcpy(to.data(), from.data(), from.bytes());
+    return nullptr;
+  }
+};
+
+/// Like the dry device, it hands out addresses that no processor maps.
+class DryLink final : public HostLink {
+ public:
+  DryLink() : HostLink(reserve, kChunkBytes) {}
+
+ private:
+  static constexpr int64_t kChunkBytes = int64_t{1} << 60;
+
+  static std::shared_ptr<std::byte> reserve(int64_t /*bytes*/) {
+    return {std::bit_cast<std::byte*>(2 * kChunkBytes), [](std::byte*) {}};
+  }
+
+  std::unique_ptr<Transit::End> start(const Tensor& /*from*/, const Tensor& /*to*/,
+                                      Direction /*direction*/) override {
+    return nullptr;
+  }
+};
+
+}  // namespace
+
+Transit::Transit(Tensor from, Tensor to, std::unique_ptr<End> end)
+    : from_(std::move(from)), to_(std::move(to)), end_(std::move(end)) {}
+
+Transit& Transit::operator=(Transit&& other) noexcept {
+  wait();
+  from_ = std::exchange(other.from_, {});
+  to_ = std::exchange(other.to_, {});
+  end_ = std::move(other.end_);
+  return *this;
+}
+
+Tensor Transit::wait() noexcept {
+  if (end_) end_->hold_device();
+  end_ = nullptr;
+  from_ = {};
+  return std::exchange(to_, {});
+}
+
+Tensor Transit::finish() {
+  if (end_) end_->hold_host();
+  end_ = nullptr;
+  return wait();
+}
+
+HostLink::HostLink(Arena::Reserve reserve, int64_t chunk_bytes)
+    : arena_(std::move(reserve), chunk_bytes) {}
+
+Tensor HostLink::empty(DType type, Shape shape) {
+  return {arena_.allocate(shape.size() * size_of(type)), type, shape};
+}
+
+Transit HostLink::to_host(const Tensor& from, const Tensor& to) {
+  traffic_.to_host += from.bytes();
+  return copy(from, to, kToHost);
+}
+
+Transit HostLink::to_device(const Tensor& from, const Tensor& to) {
+  traffic_.to_device += from.bytes();
+  return copy(from, to, kToDevice);
+}
+
+Transit HostLink::copy(const Tensor& from, const Tensor& to, Direction direction) {
+  expect(from.is_contiguous() && to.is_contiguous() && from.bytes() == to.bytes(),
+         "the host exchanges contiguous tensors of one size");
+  return {from, to, from.size() > 0 ? start(from, to, direction) : nullptr};
+}
+
+std::unique_ptr<HostLink> make_host_link(Device& device) {
+  if (device.as_dry() != nullptr) return std::make_unique<DryLink>();
+  if constexpr (kCudaIsBuilt) {
+    if (device.kind() == DeviceKind::kCuda) return make_gpu_link(device);
+  }
+  return std::make_unique<CpuLink>();
+}
+
+}  // namespace megalith
