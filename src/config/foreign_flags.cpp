@@ -34,12 +34,7 @@ constexpr Group kWithoutEffect[] = {
      "--no-initialization --no-barrier-with-level-1-timing"},
     {"there is no PyTorch to profile; --timing-log-level times the parts of an iteration.",
      "--profile= --profile_steps= --trace-dir="},
-    {"what recomputation keeps stays on the device; --sequence-parallel shards it.",
-     "--partition-activations --distribute-saved-activations --checkpoint-in-cpu "
-     "--distribute-checkpointed-activations --contigious-checkpointing"},
-    {"attention's memory already grows only linearly with the sequence.",
-     "--ds-sequence-parallel-fpdt --ds-sequence-parallel-fpdt-chunk-size= "
-     "--ds-sequence-parallel-fpdt-offloading"},
+    {"all activations already come from one arena.", "--contigious-checkpointing"},
     {"the stages are cut by their work, and no schedule changes a result.",
      "--standalone-embedding-stage "
      "--enable-zbh1-exact-semantics"},

@@ -39,6 +39,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   layout = to_layout(flags.layout, job.trainer.model, world.size());
   set_data_ranks(flags, layout.mesh.data, job.data);
   layout.recomputation = to_recomputation(options, flags.recompute);
+  set_long_sequences(options, flags.recompute.long_sequences, job.trainer);
   report_idle_layout_flags(options, layout);
   if (job.trainer.model.positions != Positions::kLearned) {
     options.report_idle({"--reset-position-ids"}, "without a learned position table");

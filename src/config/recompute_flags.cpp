@@ -23,6 +23,7 @@ void add_recompute_flags(Options& options, RecomputeFlags& flags) {
                  "The same as --recompute-granularity full.");
   options.add("--checkpoint-num-layers", flags.full_layers, kPositive,
               "The same as --recompute-num-layers.");
+  add_long_sequence_flags(options, flags.long_sequences);
 }
 
 Recomputation to_recomputation(const Options& options, const RecomputeFlags& flags) {

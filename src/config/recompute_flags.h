@@ -1,6 +1,7 @@
 // The flags that trade time for memory, in both of Megatron's spellings.
 #pragma once
 
+#include "config/long_sequence_flags.h"
 #include "config/options.h"
 #include "pipeline/layout.h"
 
@@ -12,6 +13,7 @@ struct RecomputeFlags {
   bool full = false;
   int64_t full_layers = 1;
   bool selective = false;
+  LongSequenceFlags long_sequences;
 };
 
 void add_recompute_flags(Options& options, RecomputeFlags& flags);

@@ -35,13 +35,15 @@ struct AttentionOperands {
   Segments query_segments;
   Segments key_segments;
   /// The origins are the queries'. With causality the keys must be the same tokens, and have the
-  /// same places; without it a key's place is counted from the start of its segment.
+  /// same places; without it a key's place is counted from the start of its segment, which
+  /// has `first_key_place`.
   DropoutMask dropout;
   /// Optional: fp32 [2 * reach + 1, heads], which may have a stride. A score's bias is in row
   /// reach + clamp(key's place - query's place, -reach, reach).
   Tensor distance_bias;
   Tensor out;       ///< [queries, heads * head_size]
   Tensor log_sums;  ///< fp32 [queries, heads]: the logarithm of each softmax's denominator.
+  int64_t first_key_place = 0;
 
   int64_t heads() const { return q.columns() / head_size; }
   int64_t key_value_heads() const { return k.columns() / head_size; }

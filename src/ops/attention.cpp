@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/copy.h"
+#include "ops/chunk_history.h"
 #include "ops/sum_so_far.h"
 #include "ops/ulysses.h"
 
@@ -49,14 +50,14 @@ AttentionOperands operands_of(Context& context, const Batch& batch, const Parts&
           .log_sums = context.device.empty(DType::kF32, {parts.q.rows(), site.heads.queries})};
 }
 
-void run_backward(Device& device, const AttentionOperands& operands, const Tensor& gradient,
-                  const Parts& gradients, const Destination& bias_gradient = {}) {
-  launch(device, AttentionBackward{.operands = operands,
-                                   .out_gradient = gradient,
-                                   .q_gradient = gradients.q,
-                                   .k_gradient = gradients.k,
-                                   .v_gradient = gradients.v,
-                                   .bias_gradient = bias_gradient});
+AttentionBackward backward_of(const AttentionOperands& operands, const Tensor& gradient,
+                              const Parts& gradients, const Destination& bias_gradient = {}) {
+  return {.operands = operands,
+          .out_gradient = gradient,
+          .q_gradient = gradients.q,
+          .k_gradient = gradients.k,
+          .v_gradient = gradients.v,
+          .bias_gradient = bias_gradient};
 }
 
 /// Where the gradient of some heads' bias is added. The other heads get none here.
@@ -95,13 +96,24 @@ Value attention(Context& context, const Batch& batch, const Value& qkv, const Va
       operands_of(context, batch, split(x.tensor, x.tensor, own.heads), batch.segments, own);
   if (bias.tensor) operands.distance_bias = bias.tensor.column_range(heads.first, heads.count);
   if (batch.cache != nullptr) use_cache(device, *batch.cache, site.layer, operands);
-  launch(device, Attention{operands});
+  if (batch.history) {
+    batch.history->attend(batch.place, operands);
+  } else {
+    launch(device, Attention{operands});
+  }
 
   const Value out{operands.out};
-  context.tape.record(out, [&device, x, bias, own, heads, operands](const Tensor& gradient) {
+  context.tape.record(out, [&device, x, bias, own, heads, operands, history = batch.history,
+                            place = batch.place](const Tensor& gradient) {
     Tensor x_gradient = device.empty_like(x.tensor);
-    run_backward(device, operands, gradient, split(x_gradient, x_gradient, own.heads),
-                 gradient_of_heads(device, bias, heads));
+    const AttentionBackward pass =
+        backward_of(operands, gradient, split(x_gradient, x_gradient, own.heads),
+                    gradient_of_heads(device, bias, heads));
+    if (history) {
+      history->attend_backward(place, pass);
+    } else {
+      launch(device, pass);
+    }
     x.slot->give(device, std::move(x_gradient));
   });
   return share_tokens(context, out);
@@ -128,7 +140,7 @@ Value cross_attention(Context& context, const Batch& batch, const Value& queries
   context.tape.record(out, [&device, q, kv, own, operands](const Tensor& gradient) {
     Tensor q_gradient = device.empty_like(q.tensor);
     Tensor kv_gradient = device.empty_like(kv.tensor);
-    run_backward(device, operands, gradient, split(q_gradient, kv_gradient, own.heads));
+    launch(device, backward_of(operands, gradient, split(q_gradient, kv_gradient, own.heads)));
     q.slot->give(device, std::move(q_gradient));
     kv.slot->give(device, std::move(kv_gradient));
   });

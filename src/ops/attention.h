@@ -16,7 +16,7 @@ struct AttentionSite {
 };
 
 /// `bias` is that of relative_bias(), or has no tensor. With a cache in the batch, the new keys and
-/// values join those that it holds.
+/// values join those that it holds. A batch that is a chunk also attends to those before it.
 Value attention(Context& context, const Batch& batch, const Value& qkv, const Value& bias,
                 const AttentionSite& site);
 

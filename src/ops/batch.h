@@ -24,6 +24,16 @@ struct KeyValueCache {
   Segments source_segments;
 };
 
+class ChunkHistory;
+
+/// Where a chunk lies in its micro-batch. Only its first segment can have begun before it.
+struct ChunkPlace {
+  int64_t index = 0;
+  int64_t reach = 0;       ///< That segment's tokens in earlier chunks.
+  int64_t continuing = 0;  ///< And in this one.
+  int64_t in_sample = 0;   ///< The place of the chunk's first token in its sample.
+};
+
 /// Each tensor is int64 with a row for every token, as in HostBatch.
 struct Batch {
   // This rank's run along the sequence axis.
@@ -43,6 +53,12 @@ struct Batch {
 
   std::shared_ptr<const Batch> source;  ///< What an encoder reads, if there is any.
   const HostBatch* host = nullptr;      ///< For ops that pick tokens by their labels.
+
+  std::vector<Batch> chunks;  ///< What the blocks run on instead, if any; see chunked_batch.h.
+
+  // Of such a chunk.
+  ChunkPlace place;
+  std::shared_ptr<ChunkHistory> history;  ///< That of the block which is running.
 };
 
 /// Whatever is empty is left out. Tokens that do not divide among the ranks get a last segment of

@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "models/families.h"
+#include "ops/chunked_batch.h"
+#include "pipeline/in_chunks.h"
 
 namespace megalith {
 namespace {
@@ -78,8 +80,7 @@ void Engine::run(const std::vector<Task>& tasks, std::span<const HostBatch> micr
     bool is_over = true;
     switch (task.kind) {
       case Task::Kind::kForward:
-        pass.batch =
-            upload(device_, mesh_, settings.shards_tokens, micro_batches[task.micro_batch]);
+        pass = begin_pass(micro_batches[task.micro_batch]);
         forward(chunk, pass, settings);
         is_over = settings.purpose == Purpose::kInference;
         break;
@@ -94,6 +95,15 @@ void Engine::run(const std::vector<Task>& tasks, std::span<const HostBatch> micr
     if (is_over) passes.erase({task.micro_batch, task.chunk});
   }
   for (auto& lane : sends_) wait_until_left(lane, 0);
+}
+
+Engine::Pass Engine::begin_pass(const HostBatch& micro_batch) {
+  const bool shards_tokens = settings_.layout.shards_tokens;
+  const Recomputation& kept = settings_.layout.recomputation;
+  return {kept.chunk_tokens > 0
+              ? upload_in_chunks(device_, mesh_, shards_tokens, micro_batch, kept.chunk_tokens)
+              : upload(device_, mesh_, shards_tokens, micro_batch),
+          Shelf(kept.offloads ? host_.get() : nullptr, kept.partitions)};
 }
 
 void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
@@ -117,20 +127,28 @@ Values Engine::run_segments(const Chunk& chunk, Pass& pass, const PassSettings& 
     weights_.acquire(segment.units);
     if (i + 1 < chunk.segments.size()) weights_.prefetch(chunk.segments[i + 1].units);
     Context& context = pass.contexts.emplace_back(device_, mesh_, settings);
-    const auto run_layers = [&context, &pass, &segment](Values flowing) {
-      for (const Layer& layer : segment.layers)
-        flowing = layer.forward(context, pass.batch, flowing);
+    const auto run_layers = [this, &context, &pass, &segment](Values flowing) {
+      for (const Layer& layer : segment.layers) flowing = run_layer(layer, context, pass, flowing);
       return flowing;
     };
     {
       const auto lap = timers_.time(Phase::kForward);
-      values = segment.is_recomputed ? context.tape.recompute(device_, values, run_layers)
-                                     : run_layers(std::move(values));
+      values =
+          segment.is_recomputed
+              ? pass.shelf.recompute(context, values, segment.layers.front().inputs, run_layers)
+              : run_layers(std::move(values));
     }
     weights_.release(segment.units);
     mesh_.world.poll();
   }
   return values;
+}
+
+Values Engine::run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs) {
+  if (!layer.is_block || pass.batch.chunks.empty())
+    return layer.forward(context, pass.batch, inputs);
+  HostLink* host = settings_.layout.recomputation.offloads_chunks ? host_.get() : nullptr;
+  return {run_in_chunks(context, pass.batch, layer, inputs.front(), pass.shelf, host)};
 }
 
 void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {

@@ -11,6 +11,7 @@
 #include "models/model_settings.h"
 #include "pipeline/partition.h"
 #include "pipeline/schedule.h"
+#include "pipeline/shelf.h"
 #include "zero/reducer.h"
 
 namespace megalith {
@@ -53,6 +54,7 @@ class Engine {
   /// A micro-batch in one chunk, from its forward task to its last.
   struct Pass {
     Batch batch;
+    Shelf shelf;
     std::deque<Context> contexts;  // One for each segment.
     std::vector<Slot> inputs;
     std::vector<Slot> outputs;
@@ -62,10 +64,12 @@ class Engine {
 
   void run(const std::vector<Task>& tasks, std::span<const HostBatch> micro_batches,
            const PassSettings& settings);
+  Pass begin_pass(const HostBatch& micro_batch);
   void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
   void backward(const Chunk& chunk, Pass& pass, bool is_last);
   void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);
   Values run_segments(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
+  Values run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs);
   void send(const std::vector<Tensor>& tensors, Lane lane);
   Tensor receive(const Batch& batch, const Carried& value, Lane lane);
   int neighbour(int steps) const;

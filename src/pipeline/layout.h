@@ -16,6 +16,14 @@ struct Recomputation {
   Granularity granularity = Granularity::kNone;
   Method method = Method::kUniform;
   int64_t layers = 1;
+
+  /// FPDT: a block runs on so many tokens at a time, and recomputes them likewise. 0 for all.
+  int64_t chunk_tokens = 0;
+  bool offloads_chunks = false;  ///< What their attention keeps waits in host memory.
+
+  // Of the inputs that are kept, whether of whole blocks or of chunks.
+  bool offloads = false;    ///< They wait in host memory.
+  bool partitions = false;  ///< They are split over a tensor axis that does not shard tokens.
 };
 
 struct Layout {

@@ -31,11 +31,10 @@ void Tape::unwind_to(size_t size) {
 }
 
 Values Tape::recompute(Device& device, const Values& inputs, Region region) {
-  if (!records_) return region(inputs);
   const int64_t first_op = ops_;
-  records_ = false;
+  const bool recorded = std::exchange(records_, false);
   Values outputs = region(inputs);
-  records_ = true;
+  records_ = recorded;
 
   std::vector<Slot> slots = slots_of(outputs);
   record([this, &device, inputs, slots, region = std::move(region), ops = ops_ - first_op] {

@@ -17,6 +17,9 @@ class Tape {
   /// A tape that does not record lets every activation go at once: evaluation and generation.
   explicit Tape(bool records) : records_(records) {}
 
+  /// False too while a region runs for the first time.
+  bool records() const { return records_; }
+
   /// `backward(gradient)` will get the gradient of `out`, if it has one.
   template <class Backward>
   void record(const Value& out, Backward backward) {
@@ -39,6 +42,7 @@ class Tape {
   using Region = std::function<Values(const Values&)>;
 
   /// Runs `region` keeping only its inputs, and again before its backward pass. No bit changes.
+  /// Regions may nest.
   Values recompute(Device& device, const Values& inputs, Region region);
 
   /// False in the last op of a region that is being run again, whose result nobody will read. That

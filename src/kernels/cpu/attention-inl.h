@@ -242,7 +242,8 @@ class HeadGroup {
     const DropoutDraw draw(in_.dropout);
     const Tensor& origins = in_.dropout.origins;
     const int64_t first_place =
-        keys.first + (in_.sight.is_causal ? *origins.data<int64_t>(first_query_, 1) : 0);
+        keys.first +
+        (in_.sight.is_causal ? *origins.data<int64_t>(first_query_, 1) : in_.first_key_place);
     const int64_t skipped = first_place % kGroup;
     uint64_t high[kPanel];
     uint64_t low[kPanel];

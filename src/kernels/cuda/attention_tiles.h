@@ -115,11 +115,12 @@ using KeptBits = uint32_t[kTile][kTile / 32];
 
 class TileDropout {
  public:
-  TileDropout(const DropoutMask& mask, Sight sight)
+  TileDropout(const DropoutMask& mask, Sight sight, int64_t first_key_place)
       : draw_(mask),
         origins_(matrix<int64_t>(mask ? mask.origins : Tensor())),
         scale_(draw_.scale()),
-        keys_continue_sample_(sight.is_causal) {}
+        keys_continue_sample_(sight.is_causal),
+        first_key_place_(first_key_place) {}
 
   /// Each thread draws one word. A segment's tokens follow each other in their sample.
   __device__ void draw(KeptBits& kept, const Meeting& tiles) const {
@@ -127,7 +128,8 @@ class TileDropout {
     const int word = thread_in_block() % 2;
     if (!origins_ || query >= tiles.queries.count()) return;
     const int64_t token = tiles.queries.first + query;
-    const int64_t start = keys_continue_sample_ ? origins_.at(tiles.segment.queries.first, 1) : 0;
+    const int64_t start =
+        keys_continue_sample_ ? origins_.at(tiles.segment.queries.first, 1) : first_key_place_;
     const int64_t key_place =
         start + tiles.keys.first - tiles.segment.keys.first + int64_t{32} * word;
     uint64_t bits = 0;
@@ -154,6 +156,7 @@ class TileDropout {
   Matrix<int64_t> origins_;
   float scale_;
   bool keys_continue_sample_;
+  int64_t first_key_place_;
 };
 
 /// Which keys of a tile the queries of a tile see.
@@ -203,7 +206,7 @@ struct AttentionView {
         heads_per_key(operands.heads() / operands.key_value_heads()),
         sight(operands.sight),
         scale(operands.scale),
-        dropout(operands.dropout, sight) {}
+        dropout(operands.dropout, sight, operands.first_key_place) {}
 
   __device__ Segment segment(int64_t number) const {
     return {{query_offsets[number], query_offsets[number + 1]},
