@@ -5,6 +5,7 @@
 
 #include "base/integers.h"
 #include "config/layout_flags.h"
+#include "config/long_sequence_flags.h"
 
 namespace megalith {
 namespace {
@@ -17,6 +18,13 @@ constexpr std::pair<Granularity, const char*> kRecomputations[] = {
     {Granularity::kNone, ""},
     {Granularity::kSelective, " --recompute-granularity selective"},
     {Granularity::kFull, " --recompute-granularity full"}};
+
+/// For when nothing else fits, in the order in which they are tried.
+constexpr Recomputation kResorts[] = {
+    {.granularity = Granularity::kFull, .offloads = true},
+    {.chunk_tokens = 65536, .offloads_chunks = true, .offloads = true},
+    {.chunk_tokens = 8192, .offloads_chunks = true, .offloads = true},
+    {.granularity = Granularity::kFull, .chunk_tokens = 2048}};
 
 std::vector<int64_t> divisors(int64_t value, int64_t most) {
   std::vector<int64_t> found;
@@ -71,6 +79,14 @@ std::string words_of(const LayoutFlags& flags) {
   return words;
 }
 
+std::string words_of(const Recomputation& resort) {
+  constexpr const char* kFpdt = " --ds-sequence-parallel-fpdt";
+  std::string words = resort.granularity == Granularity::kFull ? kRecomputations[2].second : "";
+  if (resort.chunk_tokens == 0) return words + " --checkpoint-in-cpu";
+  words += fmt::format("{0}{0}-chunk-size {1}", kFpdt, resort.chunk_tokens);
+  return resort.offloads_chunks ? words + kFpdt + "-offloading" : words;
+}
+
 /// Every global batch of the run is a multiple of this.
 int64_t batch_unit(const BatchSizes& batch) {
   if (!batch.ramp || batch.ramp->start == batch.global) return batch.global;
@@ -91,6 +107,20 @@ void add_choices(const LayoutFlags& flags, Layout layout, int64_t batch_unit,
   }
 }
 
+/// With micro-batches of one.
+void add_resorts(const LayoutFlags& flags, EngineSettings engine, int64_t batch_unit,
+                 std::vector<Choice>& out) {
+  if (batch_unit % engine.layout.mesh.data != 0) return;
+  int rank = 0;
+  for (const Recomputation& resort : kResorts) {
+    ++rank;
+    if (resort.chunk_tokens > 0 && obstacle_to_fpdt(engine) != nullptr) continue;
+    engine.layout.recomputation = resort;
+    out.push_back(
+        {engine.layout, 1, "--micro-batch-size 1" + words_of(flags) + words_of(resort), rank});
+  }
+}
+
 }  // namespace
 
 std::vector<Choice> layout_choices(const ModelSettings& model, const BatchSizes& batch,
@@ -102,7 +132,10 @@ std::vector<Choice> layout_choices(const ModelSettings& model, const BatchSizes&
     for (LayoutFlags& flags : schedules(mesh, model.blocks())) {
       for (int64_t stage = has_replicas ? 1 : 0; stage <= (has_replicas ? 3 : 0); ++stage) {
         flags.zero_stage = stage;
-        add_choices(flags, to_layout(flags, model, ranks), batch_unit(batch), choices);
+        const Layout layout = to_layout(flags, model, ranks);
+        add_choices(flags, layout, batch_unit(batch), choices);
+        add_resorts(flags, {.model = model, .seq_length = model.max_positions, .layout = layout},
+                    batch_unit(batch), choices);
       }
     }
   }

@@ -13,6 +13,7 @@ Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& spe
   for (int64_t stage = 0; stage < mesh.pipeline; ++stage) {
     const Rehearsal& rank = plan.stages.emplace_back(rehearser.rehearse(workload, stage));
     plan.peak_memory_bytes = std::max(plan.peak_memory_bytes, rank.memory.peak);
+    plan.host_memory_bytes = std::max(plan.host_memory_bytes, rank.memory.host);
     plan.time =
         std::ranges::max(plan.time, time_of(rank.update, mesh, speeds), {}, &StepTime::total);
     passage += time_of(rank.micro_batch, mesh, speeds).total();

@@ -79,7 +79,8 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
                     .gradients = (stage < 2 ? whole : held) * fp32,
                     .optimizer_state = trainer.optimizer().state_bytes(),
                     .workspace = device.workspace_bytes(),
-                    .peak = device.memory().peak};
+                    .peak = device.memory().peak,
+                    .host = trainer.host().memory().peak};
   memory.activations = memory.peak - memory.weights - memory.master_weights - memory.gradients -
                        memory.optimizer_state - memory.workspace;
   return memory;

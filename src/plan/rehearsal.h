@@ -53,6 +53,7 @@ struct RankMemory {
   int64_t workspace = 0;
   int64_t activations = 0;  ///< With everything else that lives no longer than an update.
   int64_t peak = 0;         ///< Their sum.
+  int64_t host = 0;         ///< Beside that: the most that is ever offloaded.
 };
 
 struct Rehearsal {

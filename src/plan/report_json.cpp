@@ -21,6 +21,12 @@ Json to_json(const Layout& layout) {
         Word<Recomputation::Method>{recomputation.method, {"uniform", "block"}};
     json["recompute_layers"] = recomputation.layers;
   }
+  if (recomputation.offloads) json["checkpoint_in_cpu"] = true;
+  if (recomputation.partitions) json["partition_activations"] = true;
+  if (recomputation.chunk_tokens > 0) {
+    json["fpdt_chunk_size"] = recomputation.chunk_tokens;
+    json["fpdt_offloading"] = recomputation.offloads_chunks;
+  }
   return json;
 }
 
@@ -41,6 +47,7 @@ Json to_json(const Rehearsal& rank) {
   }
   const RankMemory& memory = rank.memory;
   return {{"peak_memory_bytes", memory.peak},
+          {"host_memory_bytes", memory.host},
           {"memory_bytes",
            {{"weights", memory.weights},
             {"master_weights", memory.master_weights},
@@ -98,7 +105,10 @@ Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
   Json report = outline(plan, cluster);
   report["settings"] = settings_of(job, workload, cluster.rank);
   report["peak_memory_bytes"] = plan.peak_memory_bytes;
-  report["fits"] = plan.peak_memory_bytes <= cluster.rank.memory_bytes;
+  report["host_memory_bytes"] = plan.host_memory_bytes;
+  // A CPU offloads to its own memory.
+  const int64_t shared = cluster.rank.kind == DeviceKind::kCpu ? plan.host_memory_bytes : 0;
+  report["fits"] = plan.peak_memory_bytes + shared <= cluster.rank.memory_bytes;
   report["pipeline_bubble"] = plan.bubble;
   report["prediction"] = prediction_of(plan);
   double flops = 0;
@@ -122,6 +132,7 @@ Json search_report(std::span<const Finding> findings, const Cluster& cluster) {
     report["layouts"].push_back({{"flags", flags},
                                  {"layout", to_json(plan.workload.engine.layout)},
                                  {"peak_memory_bytes", plan.peak_memory_bytes},
+                                 {"host_memory_bytes", plan.host_memory_bytes},
                                  {"prediction", prediction_of(plan)}});
   }
   return report;

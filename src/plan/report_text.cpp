@@ -39,6 +39,13 @@ std::string pairs_text(std::string_view title, const Json& object) {
   return text + line + "\n";
 }
 
+/// Of a plan, or of a layout that a search has found.
+std::string host_text(const Json& plan) {
+  const int64_t bytes = plan["host_memory_bytes"];
+  if (bytes == 0) return {};
+  return fmt::format("  A rank also offloads up to {} MiB to host memory.\n", mebibytes(bytes));
+}
+
 std::string memory_text(const Json& report) {
   constexpr std::string_view kRow = "  {:>5} {:>9} {:>9} {:>10} {:>10} {:>12} {:>10} {:>9}\n";
   std::string text =
@@ -52,10 +59,12 @@ std::string memory_text(const Json& report) {
                         kind("optimizer_state"), kind("activations"), kind("workspace"),
                         mebibytes(rank["peak_memory_bytes"]));
   }
-  return text + fmt::format("  The fullest rank takes {} MiB, which {} in {} MiB (--memory-gib).\n",
-                            mebibytes(report["peak_memory_bytes"]),
-                            report["fits"] ? "fits" : "DOES NOT FIT",
-                            mebibytes(report["available_memory_bytes"]));
+  return text +
+         fmt::format("  The fullest rank takes {} MiB, which {} in {} MiB (--memory-gib).\n",
+                     mebibytes(report["peak_memory_bytes"]),
+                     report["fits"] ? "fits" : "DOES NOT FIT",
+                     mebibytes(report["available_memory_bytes"])) +
+         host_text(report);
 }
 
 std::string traffic_text(const Json& report) {
@@ -120,6 +129,7 @@ std::string search_text(const Json& report) {
     text +=
         fmt::format("\n{}. {} MiB, {}\n   {}\n", ++place, mebibytes(layout["peak_memory_bytes"]),
                     prediction_text(layout["prediction"]), layout["flags"].get<std::string>());
+    if (const std::string host = host_text(layout); !host.empty()) text += " " + host;
   }
   return text;
 }

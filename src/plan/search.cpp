@@ -26,6 +26,7 @@ auto key_of(const MeshShape& mesh) {
 auto key_of(const Workload& workload) {
   const Layout& layout = workload.engine.layout;
   return std::tuple(key_of(layout.mesh), layout.zero_stage, layout.recomputation.granularity,
+                    layout.recomputation.offloads, layout.recomputation.chunk_tokens,
                     workload.micro_batch_size);
 }
 
@@ -48,7 +49,8 @@ std::array<Workload, 3> leaner_forms(Workload workload) {
   workload.micro_batch_size = 1;
   forms[1] = workload;
   if (layout.zero_stage > 0) layout.zero_stage = 3;
-  layout.recomputation.granularity = Recomputation::Granularity::kFull;
+  if (layout.recomputation.chunk_tokens == 0)
+    layout.recomputation.granularity = Recomputation::Granularity::kFull;
   forms[0] = workload;
   return forms;
 }
@@ -195,19 +197,36 @@ class Search {
   std::vector<Finding> findings_;
 };
 
-}  // namespace
+/// Offloading frees nothing on a CPU, nor does a chunk that holds a whole sequence.
+bool may_help(const Recomputation& settings, const Workload& workload, const Hardware& hardware) {
+  return (!settings.offloads || hardware.kind != DeviceKind::kCpu) &&
+         settings.chunk_tokens < workload.engine.seq_length;
+}
 
-std::vector<Finding> search(const Workload& workload, std::span<const Choice> choices,
-                            const Cluster& cluster) {
-  Search best(cluster);
+void consider_all(Search& best, const Workload& workload, std::span<const Choice* const> choices) {
   std::vector<std::pair<double, const Choice*>> queue;
-  for (const Choice& choice : choices) {
-    queue.emplace_back(best.least_time(fastest_form(with_choice(workload, choice))), &choice);
+  for (const Choice* choice : choices) {
+    queue.emplace_back(best.least_time(fastest_form(with_choice(workload, *choice))), choice);
   }
   std::ranges::sort(queue);
   for (const auto& [least_time, choice] : queue) {
     if (least_time >= best.slowest_time()) break;
     best.consider(with_choice(workload, *choice), choice->flags);
+  }
+}
+
+}  // namespace
+
+std::vector<Finding> search(const Workload& workload, std::span<const Choice> choices,
+                            const Cluster& cluster) {
+  std::map<int, std::vector<const Choice*>> resorts;
+  for (const Choice& choice : choices) {
+    if (may_help(choice.layout.recomputation, workload, cluster.rank))
+      resorts[choice.resort].push_back(&choice);
+  }
+  Search best(cluster);
+  for (const auto& [resort, group] : resorts) {
+    if (best.findings().empty()) consider_all(best, workload, group);
   }
   if (best.findings().empty()) {
     refuse(

@@ -14,6 +14,7 @@ struct Choice {
   Layout layout;
   int64_t micro_batch_size = 0;
   std::string flags;
+  int resort = 0;  ///< It is tried only if no choice with a lower number fits.
 };
 
 struct Finding {

@@ -1,0 +1,37 @@
+#include "kernels/merge_attention.h"
+
+#include "harness.h"
+
+namespace megalith {
+namespace {
+
+using MergeAttentionTest = KernelTest;
+
+TEST_P(MergeAttentionTest, WeighsEachSideByItsShareOfTheSum) {
+  constexpr int64_t kQueries = 67;
+  constexpr int64_t kHeads = 3;
+  constexpr int64_t kHeadSize = 5;
+  const auto by_channel = [](const Matrix& by_head) {
+    return Matrix({kQueries, kHeads * kHeadSize},
+                  [&](int64_t query, int64_t j) { return by_head(query, j / kHeadSize); });
+  };
+  // The exponentials of the larger log sums are beyond fp32.
+  for (const double mean : {0.0, 100.0}) {
+    const Matrix out = random({kQueries, kHeads * kHeadSize});
+    const Matrix other_out = random(out.shape());
+    const Matrix log_sums = random({kQueries, kHeads}, 3, mean);
+    const Matrix other_log_sums = random(log_sums.shape(), 3, mean);
+    const MergeAttention kernel{in_place(out), in_place(log_sums), input(other_out),
+                                input(other_log_sums)};
+    run(kernel);
+    const Matrix total = log(exp(log_sums) + exp(other_log_sums));
+    EXPECT_TRUE(holds(kernel.log_sums, total));
+    EXPECT_TRUE(holds(kernel.out, out * by_channel(exp(log_sums - total)) +
+                                      other_out * by_channel(exp(other_log_sums - total))));
+  }
+}
+
+RUN_IN_TYPES(MergeAttentionTest, DType::kF32);
+
+}  // namespace
+}  // namespace megalith
