@@ -12,6 +12,7 @@ HostBatch filled(HostBatch host, int64_t multiple) {
   const int64_t real = std::ssize(host.tokens);
   const int64_t size = round_up(real, multiple);
   if (size > real) host.add_segment(std::vector<int64_t>(size - real), 0);
+  std::fill(host.positions.begin() + real, host.positions.end(), 0);
   host.labels.resize(size, kNoLabel);
   return host;
 }

@@ -91,7 +91,11 @@ CHANGE_THE_PLAN = {
         --num-layers-per-virtual-pipeline-stage 1""",
     f"{USUAL} --num-experts 4": "--moe-expert-parallel-size 2",
     f"{USUAL} --checkpoint-activations": """--checkpoint-num-layers 2 --recompute-num-layers 2
-        --recompute-method block""",
+        --recompute-method block --checkpoint-in-cpu --ds-sequence-parallel-fpdt""",
+    f"{USUAL} --checkpoint-activations --tensor-model-parallel-size 2": """--partition-activations
+        --distribute-saved-activations --distribute-checkpointed-activations""",
+    f"{USUAL} --ds-sequence-parallel-fpdt": """--ds-sequence-parallel-fpdt-chunk-size 3
+        --ds-sequence-parallel-fpdt-offloading""",
 }
 
 # These decide whether the job on the left starts.
@@ -123,10 +127,8 @@ WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --u
     --schedulefree-for-each --adjust-word-embedding-init --word-embedding-init-std .6
     --profile_steps 2,3 --apply-layernorm-1p --no-load-rng --no-save-rng --universal-checkpoint
     --accumulate-allreduce-grads-in-fp32 --fp32-residual-connection --attention-softmax-in-fp32
-    --fp16-lm-cross-entropy --ds-sequence-parallel-fpdt --ds-sequence-parallel-fpdt-chunk-size 8
-    --ds-sequence-parallel-fpdt-offloading --pipeline-model-parallel-split-rank 1
-    --enable-expert-tensor-parallelism --partition-activations --checkpoint-in-cpu
-    --contigious-checkpointing --distribute-saved-activations --data-cache-path cache
+    --fp16-lm-cross-entropy --pipeline-model-parallel-split-rank 1
+    --enable-expert-tensor-parallelism --contigious-checkpointing --data-cache-path cache
     --tensorboard-queue-size 1 --sophiag-beta1 .9 --sophiag-beta2 .9 --sophiag-rho .1
     --muonclip-t 100 --muonclip-alpha .5"""
 

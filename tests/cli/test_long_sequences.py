@@ -47,7 +47,7 @@ def assert_all_follow(trainer, job, modes):
 def test_one_rank_follows_the_plain_run(trainer, model):
     modes = [
         FPDT,
-        chunks(1),
+        chunks(3),
         chunks(31),
         f"{chunks(7)} {OFFLOAD}",
         f"{chunks(40)} {IN_CPU}",

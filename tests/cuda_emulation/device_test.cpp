@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "device/open.h"
+#include "device/timers.h"
 #include "kernels/attention.h"
 #include "kernels/copy.h"
 #include "machine.h"
@@ -51,6 +52,22 @@ TEST(CudaDevice, SaysHowMuchMemoryItLacks) {
       EXPECT_NE(std::string_view(error.what()).find(part), std::string::npos) << error.what();
     }
   }
+}
+
+TEST(CudaDevice, IsTimedWithoutWaiting) {
+  const auto device = open_on({});
+  const Tensor tensor = device->indices(std::vector<int64_t>{1});
+  int64_t value = 0;
+  device->download(tensor, &value);
+  Timers timers;
+  timers.turn_on(*device);
+  for (const int64_t next : {2, 3}) {
+    const auto lap = timers.time(Phase::kForward);
+    device->upload(&next, tensor);
+  }
+  EXPECT_EQ(*tensor.data<int64_t>(), 1);
+  EXPECT_DOUBLE_EQ(timers.take()[Phase::kForward], 0.002);
+  EXPECT_EQ(*tensor.data<int64_t>(), 3);
 }
 
 TEST(CudaDevice, UploadsWithoutWaiting) {
