@@ -5,6 +5,7 @@
 
 #include <numeric>
 #include <sstream>
+#include <thread>
 #include <utility>
 
 #include "base/error.h"
@@ -39,7 +40,14 @@ struct JoinedTexts {
 class MpiWorld final : public World {
  public:
   MpiWorld(int size, int rank) : World(size, rank), for_last_words_(duplicate_world()) {}
-  ~MpiWorld() override { MPI_Finalize(); }
+  ~MpiWorld() override {
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
+    // A rank that has closed its connections answers no more, and one that starts closing after
+    // that waits for ever. No rank can get so far ahead once all have left their last collective.
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+#endif
+    MPI_Finalize();
+  }
 
   std::unique_ptr<Link> connect(Device& device, int colour, int rank_in_group) override {
     const std::array<int, 2> own = {colour, rank_in_group};
