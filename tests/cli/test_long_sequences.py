@@ -9,7 +9,8 @@ from layouts import ALONE, Layout, assert_follows
 from program import command
 from test_cuda import EMULATED, SHORT_RUN, needs_cuda
 from test_plan import AURORA, plan
-from training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, Log, saving, stored_bytes
+from token_files import preprocess_ids
+from training import DROPOUT, EOD, EOD_FLAGS, GPT2, LLAMA, Log, saving, stored_bytes
 
 MIB, GIB = 2**20, 2**30
 FULL = "--recompute-granularity full"
@@ -204,6 +205,7 @@ def test_kept_inputs_leave_the_device():
 
 
 def test_memory_is_linear_in_the_length(trainer, tmp_path):
+    trainer.corpus = preprocess_ids(tmp_path / "long", [[*range(EOD + 1)]] * 200, EOD)
     narrow = f"""{LLAMA} --num-layers 1 --hidden-size 48 --num-attention-heads 1
         --num-key-value-heads 1 --max-position-embeddings 32768 --micro-batch-size 1
         --global-batch-size 1 --train-iters 1"""
