@@ -6,7 +6,7 @@ source "$(dirname "$0")/common.sh"
 
 install_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
   libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev libprotozero-dev librandom123-dev \
-  libsentencepiece-dev libsimdjson-dev libutf8proc-dev libxxhash-dev libzstd-dev \
+  libsentencepiece-dev libsimdjson-dev liburing-dev libutf8proc-dev libxxhash-dev libzstd-dev \
   nlohmann-json3-dev zlib1g-dev
 
 # A cluster's own MPI, as its modules put it on the PATH, comes before Debian's.

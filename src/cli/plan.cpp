@@ -94,7 +94,7 @@ void run_plan(Arguments arguments) {
   options.toggle("--json", as_json, "Print one JSON object.");
   options.toggle("--search", searches,
                  "Rank the layouts that fit, and print the flags to give in place of your own for "
-                 "the layout, the micro-batch size and recomputation.");
+                 "the layout, the micro-batch size, recomputation and offloading.");
   ClusterFlags cluster;
   add_cluster_flags(options, cluster);
   TrainFlags flags;

@@ -30,6 +30,7 @@ void train(World& world, const Options& options, const TrainFlags& flags, Argume
   job.arguments.assign(arguments.begin(), arguments.end());
   DeviceSettings chosen = flags.device;
   const std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);
+  job.trainer.layout.offload.threads = chosen.threads;
   add_chosen_device(job.settings, chosen);
   std::fputs(settings_text(job.settings).c_str(), stdout);
   std::fflush(stdout);  // A job's log has both streams, and a note must not land inside a line.

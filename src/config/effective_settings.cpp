@@ -113,6 +113,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
   resolve("--train-iters", job.timetable.iterations);
   resolve("data-parallel ranks", sizes.data_ranks);
   resolve("--zero-stage", layout.zero_stage);
+  resolve("--offload-optimizer", word_for(layout.offload.optimizer, {"", "cpu", "nvme"}));
   resolve("--sequence-parallel", layout.shards_tokens);
   resolve("--enable-zbh1-pipeline", layout.zero_bubble);
   resolve("--recompute-granularity",

@@ -56,6 +56,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   if (position.samples > 0) job.trainer.seed = position.seed;
   report_idle_origin_flags(options, origin);
   set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job);
+  check_offload(options, layout.offload, job.recipe.optimizer.kind);
   set_run(options, flags.run, flags.batch, job);
   return job;
 }

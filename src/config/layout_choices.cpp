@@ -26,6 +26,20 @@ constexpr Recomputation kResorts[] = {
     {.chunk_tokens = 8192, .offloads_chunks = true, .offloads = true},
     {.granularity = Granularity::kFull, .chunk_tokens = 2048}};
 
+struct Offloading {
+  Tier optimizer;
+  Tier parameters;
+  const char* words;
+};
+
+/// Each is tried only if the one before it fits with none of the resorts.
+constexpr Offloading kOffloadings[] = {
+    {Tier::kDevice, Tier::kDevice, ""},
+    {Tier::kHost, Tier::kDevice, " --offload-optimizer cpu"},
+    {Tier::kHost, Tier::kHost, " --offload-optimizer cpu --offload-param cpu"},
+    {Tier::kDisk, Tier::kDevice, " --offload-optimizer nvme --nvme-path ."},
+    {Tier::kDisk, Tier::kDisk, " --offload-optimizer nvme --offload-param nvme --nvme-path ."}};
+
 std::vector<int64_t> divisors(int64_t value, int64_t most) {
   std::vector<int64_t> found;
   for (int64_t divisor = 1; divisor <= std::min(value, most); ++divisor) {
@@ -121,6 +135,24 @@ void add_resorts(const LayoutFlags& flags, EngineSettings engine, int64_t batch_
   }
 }
 
+/// Each choice, with every way of offloading that its ZeRO stage allows.
+std::vector<Choice> with_offloadings(std::span<const Choice> choices) {
+  std::vector<Choice> out;
+  int first_resort = 0;
+  for (const auto& [optimizer, parameters, words] : kOffloadings) {
+    for (Choice choice : choices) {
+      const int64_t stage = choice.layout.zero_stage;
+      if (parameters != Tier::kDevice && stage != 0 && stage != 3) continue;
+      choice.layout.offload = {optimizer, parameters};
+      choice.flags += words;
+      choice.resort += first_resort;
+      out.push_back(std::move(choice));
+    }
+    first_resort += static_cast<int>(std::size(kResorts)) + 1;
+  }
+  return out;
+}
+
 }  // namespace
 
 std::vector<Choice> layout_choices(const ModelSettings& model, const BatchSizes& batch,
@@ -145,7 +177,7 @@ std::vector<Choice> layout_choices(const ModelSettings& model, const BatchSizes&
         "of {}",
         ranks, batch.global, round_up(batch.global, ranks));
   }
-  return choices;
+  return with_offloadings(choices);
 }
 
 }  // namespace megalith

@@ -83,12 +83,13 @@ int64_t expert_ranks(const LayoutFlags& flags, const ExpertSettings& experts, in
   return flags.experts;
 }
 
-int64_t zero_stage(const LayoutFlags& flags) {
+/// The one that was asked for, if any.
+std::optional<int64_t> zero_stage(const LayoutFlags& flags) {
   if (flags.distributed_optimizer && flags.zero_stage.value_or(1) != 1) {
     refuse("--use-distributed-optimizer is ZeRO stage 1, which contradicts --zero-stage {}",
            *flags.zero_stage);
   }
-  return flags.zero_stage.value_or(flags.distributed_optimizer ? 1 : 0);
+  return flags.distributed_optimizer ? 1 : flags.zero_stage;
 }
 
 /// As many as give chunks of at most the wanted size, so long as every chunk gets a block.
@@ -121,6 +122,7 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
               "3 also the weights. Default: 0.");
   options.toggle("--use-distributed-optimizer", flags.distributed_optimizer,
                  "The same as --zero-stage 1.");
+  add_offload_flags(options, flags.offload);
   options.no_effect("--enable-expert-tensor-parallelism", false,
                     "tensor parallelism always splits the experts too.");
   options.no_effect("--find-unused-parameters", false,
@@ -134,12 +136,14 @@ Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t r
   check_model_divides(flags, model, ranks);
   MeshShape mesh{flags.tensor, flags.ulysses, data_ranks(flags, ranks), flags.pipeline};
   mesh.experts = expert_ranks(flags, model.experts, mesh.sequence * mesh.data);
-  const int64_t stage = zero_stage(flags);
+  const OffloadSettings offload = to_offload(flags.offload, zero_stage(flags));
+  const int64_t stage = zero_stage(flags).value_or(offload.parameters == Tier::kDevice ? 0 : 3);
   return {.mesh = mesh,
           .shards_tokens = flags.sequence_parallel && mesh.tensor > 1,
           .zero_stage = mesh.sequence * mesh.data > 1 ? stage : 0,
           .chunks = chunks_per_stage(flags, model.blocks()),
-          .zero_bubble = flags.zero_bubble && mesh.pipeline > 1};
+          .zero_bubble = flags.zero_bubble && mesh.pipeline > 1,
+          .offload = offload};
 }
 
 void report_idle_layout_flags(const Options& options, const Layout& layout) {
@@ -149,7 +153,7 @@ void report_idle_layout_flags(const Options& options, const Layout& layout) {
   if (mesh.experts == 1) options.report_idle({kExperts}, "without experts to share out");
   if (layout.chunks == 1)
     options.report_idle({"--num-layers-per-virtual-pipeline-stage"}, "with one chunk to a stage");
-  if (mesh.sequence * mesh.data == 1) {
+  if (mesh.sequence * mesh.data == 1 && layout.offload.parameters == Tier::kDevice) {
     options.report_idle({"--zero-stage", "--use-distributed-optimizer"},
                         "with one copy of the weights");
   }

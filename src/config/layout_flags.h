@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "config/offload_flags.h"
 #include "config/options.h"
 #include "models/model_settings.h"
 #include "pipeline/layout.h"
@@ -21,6 +22,7 @@ struct LayoutFlags {
   std::optional<int64_t> zero_stage;
   bool distributed_optimizer = false;
   int64_t experts = 1;
+  OffloadFlags offload;
 };
 
 void add_layout_flags(Options& options, LayoutFlags& flags);

@@ -1,1 +1,1 @@
-megalith_layer(optim megalith_params)
+megalith_layer(optim megalith_offload)

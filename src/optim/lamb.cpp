@@ -1,17 +1,13 @@
 #include "optim/lamb.h"
 
+#include <map>
+
 #include "kernels/lamb.h"
 #include "kernels/sum.h"
 #include "optim/totals.h"
 
 namespace megalith {
 namespace {
-
-/// A parameter, of which this rank may hold nothing.
-struct Entry {
-  const Parameter* parameter;
-  const Portion* portion;
-};
 
 /// An all-reduce adds in an order of its own choice. This one gives the same bits in every group
 /// that has the same terms, as the two stages with a tied embedding do.
@@ -24,67 +20,88 @@ Tensor sum_in_rank_order(Device& device, Group& group, const Tensor& terms) {
   return sums;
 }
 
+/// For the units that hold experts, or for all others: those have the same replicas.
 class Lamb {
  public:
-  Lamb(Device& device, const OptimizerSettings& settings, const StepScalars& step)
-      : device_(device), settings_(settings), step_(step) {}
-
-  /// Of parameters that have the same replicas.
-  void update(Mesh& mesh, const std::vector<Entry>& entries) const {
-    Tensor norms = zero_totals(device_, {std::ssize(entries), 2});
-    for (int64_t i = 0; i < norms.rows(); ++i) update_moments(entries[i], norms.row_range(i, 1));
-    if (const Shard& shard = entries.front().portion->shard; !shard.is_whole) {
-      norms = sum_in_rank_order(device_, replicas_of(mesh, *shard.unit), norms);
+  Lamb(const Portions& portions, const OptimizerSettings& settings, const StepScalars& step,
+       bool of_experts)
+      : portions_(portions), settings_(settings), step_(step) {
+    for (const Portion& portion : portions.all()) {
+      if (portion.shard.unit->holds_experts != of_experts) continue;
+      any_shard_ = &portion.shard;
+      for (const Parameter& parameter : portion.shard.unit->parameters())
+        rows_.emplace(&parameter, std::ssize(rows_));
     }
-    norms = sum_in_rank_order(device_, mesh.tensor, norms);
-    for (int64_t i = 0; i < norms.rows(); ++i) update_weights(entries[i], norms.row_range(i, 1));
+  }
+
+  void update(Mesh& mesh) const {
+    if (rows_.empty()) return;
+    Device& device = portions_.device();
+    Tensor norms = zero_totals(device, {std::ssize(rows_), 2});
+    const Tensor worked = portions_.to_worker(norms);
+    run({.master = Access::kRead, .gradient = Access::kRead, .state = Access::kUpdate},
+        &Lamb::update_moments, worked);
+    portions_.to_device(worked, norms);
+    if (!any_shard_->is_whole)
+      norms = sum_in_rank_order(device, replicas_of(mesh, *any_shard_->unit), norms);
+    norms = sum_in_rank_order(device, mesh.tensor, norms);
+    run({.master = Access::kUpdate, .state = Access::kRead, .rounds = true}, &Lamb::update_weights,
+        portions_.to_worker(norms));
   }
 
  private:
+  using Pass = void (Lamb::*)(const Parameter&, const Portion&, const Tensor&) const;
+
+  void run(const Accesses& accesses, Pass pass, const Tensor& norms) const {
+    portions_.visit(
+        accesses,
+        [&](const Portion& part) {
+          for (const Parameter& parameter : part.shard.unit->parameters())
+            (this->*pass)(parameter, part, norms.row_range(rows_.at(&parameter), 1));
+        },
+        [&](const Unit& unit) { return unit.holds_experts == any_shard_->unit->holds_experts; });
+  }
+
   LambOperands operands(const Portion& part) const {
     return {part.operands(step_), part.state[0], part.state[1],
             static_cast<float>(settings_.epsilon), settings_.has_epsilon_inside_root};
   }
 
-  void update_moments(const Entry& entry, const Tensor& norms) const {
-    for (const Piece& piece : entry.parameter->spec().placement.pieces) {
-      const Extent held = overlap(extent_of(*entry.parameter, piece), entry.portion->shard.held);
+  void update_moments(const Parameter& parameter, const Portion& portion,
+                      const Tensor& norms) const {
+    for (const Piece& piece : parameter.spec().placement.pieces) {
+      const Extent held = overlap(extent_of(parameter, piece), portion.shard.held);
       if (held.count == 0) continue;
-      launch(device_, LambMoments{.operands = operands(entry.portion->part(held)),
-                                  .beta1 = settings_.beta1,
-                                  .beta2 = settings_.beta2,
-                                  .squared_norms = piece.is_copy ? Tensor() : norms});
+      launch(portions_.worker(), LambMoments{.operands = operands(portion.part(held)),
+                                             .beta1 = settings_.beta1,
+                                             .beta2 = settings_.beta2,
+                                             .squared_norms = piece.is_copy ? Tensor() : norms});
     }
   }
 
-  void update_weights(const Entry& entry, const Tensor& norms) const {
-    const Extent held = overlap(extent_of(*entry.parameter), entry.portion->shard.held);
+  void update_weights(const Parameter& parameter, const Portion& portion,
+                      const Tensor& norms) const {
+    const Extent held = overlap(extent_of(parameter), portion.shard.held);
     if (held.count == 0) return;
-    launch(device_, LambUpdate{.operands = operands(entry.portion->part(held)),
-                               .squared_norms = norms,
-                               .limits = {static_cast<float>(settings_.least_trust),
-                                          static_cast<float>(settings_.most_trust)}});
+    launch(portions_.worker(), LambUpdate{.operands = operands(portion.part(held)),
+                                          .squared_norms = norms,
+                                          .limits = {static_cast<float>(settings_.least_trust),
+                                                     static_cast<float>(settings_.most_trust)}});
   }
 
-  Device& device_;
+  const Portions& portions_;
   const OptimizerSettings& settings_;
   const StepScalars& step_;
+  const Shard* any_shard_ = nullptr;
+  std::map<const Parameter*, int64_t> rows_;  // In the table of norms.
 };
 
 }  // namespace
 
-void lamb_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
-               const StepScalars& step, std::span<const Portion> portions) {
-  for (const bool of_experts : {false, true}) {
-    std::vector<Entry> entries;
-    for (const Portion& portion : portions) {
-      const Unit& unit = *portion.shard.unit;
-      if (unit.holds_experts != of_experts) continue;
-      for (const Parameter& parameter : unit.parameters())
-        entries.push_back({&parameter, &portion});
-    }
-    if (!entries.empty()) Lamb(device, settings, step).update(mesh, entries);
-  }
+void lamb_step(Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
+               const Portions& portions) {
+  for (const bool of_experts : {false, true})
+    Lamb(portions, settings, step, of_experts).update(mesh);
 }
 
 }  // namespace megalith

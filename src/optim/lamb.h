@@ -2,15 +2,13 @@
 // two small collectives, over the replicas and along the tensor axis, and two more with experts.
 #pragma once
 
-#include <span>
-
 #include "comm/mesh.h"
 #include "optim/portion.h"
 
 namespace megalith {
 
 /// All ranks call it together, each with one portion for each of its shards.
-void lamb_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
-               const StepScalars& step, std::span<const Portion> portions);
+void lamb_step(Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
+               const Portions& portions);
 
 }  // namespace megalith

@@ -25,52 +25,67 @@ UpdateScalars scalars_of(const OptimizerSettings& settings, const Update& update
 }  // namespace
 
 Optimizer::Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
-                     const OptimizerSettings& settings)
+                     const OptimizerSettings& settings, Depot* depot)
     : device_(device),
       mesh_(mesh),
       shards_(shards),
       settings_(settings),
-      scalars_(device.empty(DType::kU8, {1, sizeof(UpdateScalars)})) {
-  for (const Shard& shard : shards) {
-    const std::vector<Portion> more = make_portions(device, shard, settings.kind);
-    portions_.insert(portions_.end(), more.begin(), more.end());
-  }
-}
+      scalars_(device.empty(DType::kU8, {1, sizeof(UpdateScalars)})),
+      portions_(device, depot, shards, settings.kind) {}
 
 void Optimizer::add_squared_norm(const Tensor& total) const {
-  for (const Shard& shard : shards_) {
+  const Tensor worked = portions_.to_worker(total);
+  const auto add = [&](const Shard& shard) {
     for (const Tensor& part : shard.owned_parts(shard.gradient)) {
-      launch(device_, SumAll{.x = part, .squares = true, .total = total});
+      launch(portions_.worker(), SumAll{.x = part, .squares = true, .total = worked});
     }
+  };
+  if (portions_.are_offloaded()) {
+    portions_.visit({.gradient = Access::kRead}, [&](const Portion& part) { add(part.shard); });
+  } else {
+    for (const Shard& shard : shards_) add(shard);
   }
+  portions_.to_device(worked, total);
+}
+
+bool Optimizer::is_finite(const Tensor& squared_norm) const {
+  double value = 0;
+  device_.download(squared_norm, &value);
+  return std::isfinite(value);
 }
 
 void Optimizer::step(const Update& update, const Tensor& squared_norm) {
+  // Kernels that skip the update would leave nothing to write back.
+  if (portions_.are_offloaded() && !is_finite(squared_norm)) return;
   const UpdateScalars scalars = scalars_of(settings_, update);
   device_.upload(&scalars, scalars_);
-  const StepScalars shared{scalars_, squared_norm};
-  for (const Portion& portion : portions_) update_each_element(portion, shared);
-  if (settings_.kind == OptimizerKind::kLamb) {
-    lamb_step(device_, mesh_, settings_, shared, portions_);
-  } else if (settings_.kind == OptimizerKind::kMuon) {
-    muon_step(device_, mesh_, settings_, shared, shards_, portions_);
+  const StepScalars shared{portions_.to_worker(scalars_), portions_.to_worker(squared_norm)};
+  if (settings_.kind == OptimizerKind::kLamb) return lamb_step(mesh_, settings_, shared, portions_);
+  portions_.visit({.master = Access::kUpdate,
+                   .gradient = Access::kRead,
+                   .state = Access::kUpdate,
+                   .rounds = true},
+                  [&](const Portion& part) { update_each_element(part, shared); });
+  if (settings_.kind == OptimizerKind::kMuon) {
+    muon_step(device_, mesh_, settings_, shared, shards_, portions_.all());
   }
 }
 
 void Optimizer::update_each_element(const Portion& portion, const StepScalars& step) const {
+  Device& worker = portions_.worker();
   const UpdateOperands operands = portion.operands(step);
   const std::vector<Tensor>& state = portion.state;
   const auto epsilon = static_cast<float>(settings_.epsilon);
   switch (portion.rule) {
     case OptimizerKind::kAdam:
-      return launch(device_, AdamUpdate{operands, state[0], state[1], settings_.beta1,
-                                        settings_.beta2, epsilon, settings_.has_l2_decay});
+      return launch(worker, AdamUpdate{operands, state[0], state[1], settings_.beta1,
+                                       settings_.beta2, epsilon, settings_.has_l2_decay});
     case OptimizerKind::kSgd:
-      return launch(device_, SgdUpdate{operands, state[0], static_cast<float>(settings_.momentum)});
+      return launch(worker, SgdUpdate{operands, state[0], static_cast<float>(settings_.momentum)});
     case OptimizerKind::kLion:
-      return launch(device_, LionUpdate{operands, state[0], settings_.beta1, settings_.beta2});
+      return launch(worker, LionUpdate{operands, state[0], settings_.beta1, settings_.beta2});
     case OptimizerKind::kAdagrad:
-      return launch(device_, AdagradUpdate{operands, state[0], epsilon});
+      return launch(worker, AdagradUpdate{operands, state[0], epsilon});
     case OptimizerKind::kLamb:
     case OptimizerKind::kMuon:
       return;  // They need whole tensors.
@@ -79,7 +94,7 @@ void Optimizer::update_each_element(const Portion& portion, const StepScalars& s
 
 std::vector<PlacedTensor> Optimizer::list_state(Holding holding) const {
   std::vector<PlacedTensor> tensors;
-  for (const Portion& portion : portions_) {
+  for (const Portion& portion : portions_.all()) {
     const std::vector<std::string_view> names = state_names(portion.rule);
     for (size_t i = 0; i < names.size(); ++i) {
       portion.shard.list(portion.state[i], names[i], holding, tensors);
@@ -90,7 +105,7 @@ std::vector<PlacedTensor> Optimizer::list_state(Holding holding) const {
 
 int64_t Optimizer::state_bytes() const {
   int64_t bytes = 0;
-  for (const Portion& portion : portions_) {
+  for (const Portion& portion : portions_.all()) {
     for (const Tensor& flat : portion.state) bytes += flat.bytes();
   }
   return bytes;

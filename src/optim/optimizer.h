@@ -1,5 +1,6 @@
 // Turns the gradients of a step into new weights, without waiting for the host: the device itself
-// clips by the gradient norm, and leaves everything alone if that is not finite.
+// clips by the gradient norm, and leaves everything alone if that is not finite. An offloaded one
+// waits for that norm, and then runs the same kernels on the host.
 #pragma once
 
 #include <span>
@@ -13,9 +14,9 @@ namespace megalith {
 
 class Optimizer {
  public:
-  /// It refers to the shards.
+  /// It refers to the shards, and to their depot if they have one. Muon takes none.
   Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
-            const OptimizerSettings& settings);
+            const OptimizerSettings& settings, Depot* depot = nullptr);
 
   /// Adds the squares of the gradients that this rank owns to an fp64 total.
   void add_squared_norm(const Tensor& total) const;
@@ -28,10 +29,11 @@ class Optimizer {
 
   /// Between a step and the next pass. All ranks call it together, and it waits for the device.
   ModelStatistics statistics(bool with_state) const {
-    return measure_model(device_, mesh_.all, portions_, with_state);
+    return measure_model(mesh_.all, portions_, with_state);
   }
 
  private:
+  bool is_finite(const Tensor& squared_norm) const;
   void update_each_element(const Portion& portion, const StepScalars& step) const;
 
   Device& device_;
@@ -39,7 +41,7 @@ class Optimizer {
   std::span<const Shard> shards_;
   OptimizerSettings settings_;
   Tensor scalars_;
-  std::vector<Portion> portions_;
+  Portions portions_;
 };
 
 }  // namespace megalith

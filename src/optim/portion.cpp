@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "offload/depot.h"
+
 namespace megalith {
 namespace {
 
@@ -36,8 +38,12 @@ bool is_muon_matrix(const Parameter& parameter) {
   return parameter.spec().decays && !parameter.spec().is_table;
 }
 
-std::vector<Portion> make_portions(Device& device, const Shard& shard, OptimizerKind kind) {
-  std::vector<Portion> portions;
+Portions::Portions(Device& device, Depot* depot, std::span<const Shard> shards, OptimizerKind kind)
+    : device_(device), depot_(depot) {
+  for (const Shard& shard : shards) add(shard, kind);
+}
+
+void Portions::add(const Shard& shard, OptimizerKind kind) {
   const std::map<int64_t, OptimizerKind> rules = rules_of(*shard.unit, kind);
   for (auto next = rules.begin(); next != rules.end();) {
     const auto [first, rule] = *next;
@@ -45,10 +51,44 @@ std::vector<Portion> make_portions(Device& device, const Shard& shard, Optimizer
     const int64_t end = next != rules.end() ? next->first : shard.held.end();
     const Extent extent = overlap(shard.held, {first, end - first});
     if (extent.count == 0) continue;
-    portions.push_back({shard.part(extent), rule, std::vector<Tensor>(state_names(rule).size())});
-    for (Tensor& flat : portions.back().state) flat = flat_zeros(device, DType::kF32, extent.count);
+    portions_.push_back({shard.part(extent), rule, std::vector<Tensor>(state_names(rule).size())});
+    for (Tensor& flat : portions_.back().state) {
+      flat = are_offloaded()
+                 ? depot_->zeros(depot_->settings().optimizer, DType::kF32, extent.count)
+                 : flat_zeros(device_, DType::kF32, extent.count);
+    }
   }
-  return portions;
+}
+
+Device& Portions::worker() const { return are_offloaded() ? depot_->worker() : device_; }
+
+void Portions::visit(const Accesses& accesses, const std::function<void(const Portion&)>& visitor,
+                     const std::function<bool(const Unit&)>& wanted) const {
+  std::vector<ShardWithState> offloaded;
+  for (const Portion& portion : portions_) {
+    if (wanted && !wanted(*portion.shard.unit)) continue;
+    if (are_offloaded()) {
+      offloaded.push_back({portion.shard, portion.state});
+    } else {
+      visitor(portion);
+    }
+  }
+  if (offloaded.empty()) return;
+  // Without Muon there is one rule.
+  sweep(*depot_, offloaded, accesses, [&](const ShardWithState& window) {
+    visitor({window.shard, portions_.front().rule, window.state});
+  });
+}
+
+Tensor Portions::to_worker(const Tensor& numbers) const {
+  if (&worker() == &device_) return numbers;
+  Tensor copy = worker().empty_like(numbers);
+  if (device_.as_dry() == nullptr) device_.download(numbers, copy.data());
+  return copy;
+}
+
+void Portions::to_device(const Tensor& worked, const Tensor& numbers) const {
+  if (&worker() != &device_) device_.upload(worked.data(), numbers);
 }
 
 }  // namespace megalith

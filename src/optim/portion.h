@@ -1,9 +1,12 @@
 // A range of a shard that one rule updates, with that rule's state.
 #pragma once
 
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "kernels/update.h"
+#include "offload/sweep.h"
 #include "optim/optimizer_settings.h"
 #include "params/shard.h"
 
@@ -29,7 +32,38 @@ struct Portion {
 /// Muon takes the matrices between hidden features, and leaves tables and vectors to Adam.
 bool is_muon_matrix(const Parameter& parameter);
 
-/// The portions of a shard, with a state of zeros. Only Muon has more than one.
-std::vector<Portion> make_portions(Device& device, const Shard& shard, OptimizerKind kind);
+/// All the portions of a rank, on the device or offloaded. Only Muon has more than one to a shard.
+class Portions {
+ public:
+  /// With a state of zeros. The depot is that of the shards, if they have one.
+  Portions(Device& device, Depot* depot, std::span<const Shard> shards, OptimizerKind kind);
+
+  /// Kernels may touch their buffers only if they are not offloaded.
+  const std::vector<Portion>& all() const { return portions_; }
+  bool are_offloaded() const { return depot_ != nullptr; }
+
+  Device& device() const { return device_; }
+
+  /// The device that runs the kernels of a visit().
+  Device& worker() const;
+
+  /// Calls `visitor` for parts that cover them, in order and within the worker's reach: all of
+  /// them, or those of the `wanted` units.
+  void visit(const Accesses& accesses, const std::function<void(const Portion&)>& visitor,
+             const std::function<bool(const Unit&)>& wanted = nullptr) const;
+
+  /// A few numbers of the device's, where the worker can use them: the tensor itself, or a copy.
+  Tensor to_worker(const Tensor& numbers) const;
+
+  /// Brings what the worker has made of them back.
+  void to_device(const Tensor& worked, const Tensor& numbers) const;
+
+ private:
+  void add(const Shard& shard, OptimizerKind kind);
+
+  Device& device_;
+  Depot* depot_;
+  std::vector<Portion> portions_;
+};
 
 }  // namespace megalith

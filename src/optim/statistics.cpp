@@ -19,31 +19,34 @@ using Row = std::array<double, kCount + 1>;
 using Table = std::array<Row, kQuantities>;
 
 template <class Visit>
-void for_buffers(std::span<const Portion> portions, bool with_state, const Visit& visit) {
-  for (const Portion& portion : portions) {
-    visit(kWeights, portion.shard, portion.shard.master);
-    visit(kGradient, portion.shard, portion.shard.gradient);
-    if (!with_state) continue;
-    const std::vector<std::string_view> names = state_names(portion.rule);
-    for (size_t i = 0; i < names.size(); ++i) {
-      visit(names[i] == ".second_moment" ? kSecondMoment : kFirstMoment, portion.shard,
-            portion.state[i]);
-    }
+void for_buffers(const Portion& portion, bool with_state, const Visit& visit) {
+  visit(kWeights, portion.shard.master);
+  visit(kGradient, portion.shard.gradient);
+  if (!with_state) return;
+  const std::vector<std::string_view> names = state_names(portion.rule);
+  for (size_t i = 0; i < names.size(); ++i) {
+    visit(names[i] == ".second_moment" ? kSecondMoment : kFirstMoment, portion.state[i]);
   }
 }
 
-void measure_own(Device& device, std::span<const Portion> portions, bool with_state,
-                 const Tensor& table) {
+void measure_own(const Portions& portions, bool with_state, const Tensor& table) {
   Table counts{};
-  for_buffers(portions, with_state, [&](Quantity quantity, const Shard& shard, const Tensor&) {
-    counts.at(quantity)[kCount] += static_cast<double>(shard.owned_count());
+  for (const Portion& portion : portions.all()) {
+    for_buffers(portion, with_state, [&](Quantity quantity, const Tensor&) {
+      counts.at(quantity)[kCount] += static_cast<double>(portion.shard.owned_count());
+    });
+  }
+  portions.device().upload(counts.data(), table);
+  const Tensor worked = portions.to_worker(table);
+  const Accesses reading{Access::kRead, Access::kRead, with_state ? Access::kRead : Access::kNone};
+  portions.visit(reading, [&](const Portion& portion) {
+    for_buffers(portion, with_state, [&](Quantity quantity, const Tensor& flat) {
+      for (const Tensor& part : portion.shard.owned_parts(flat)) {
+        launch(portions.worker(), SumMagnitudes{part, worked.slice({quantity, 0, {1, kTotals}})});
+      }
+    });
   });
-  device.upload(counts.data(), table);
-  for_buffers(portions, with_state, [&](Quantity quantity, const Shard& shard, const Tensor& flat) {
-    for (const Tensor& part : shard.owned_parts(flat)) {
-      launch(device, SumMagnitudes{part, table.slice({quantity, 0, {1, kTotals}})});
-    }
-  });
+  portions.to_device(worked, table);
 }
 
 Row join(const std::vector<Table>& tables, Quantity quantity) {
@@ -63,12 +66,12 @@ Magnitudes magnitudes_of(const Row& row) {
 
 }  // namespace
 
-ModelStatistics measure_model(Device& device, Group& all, std::span<const Portion> portions,
-                              bool with_state) {
+ModelStatistics measure_model(Group& all, const Portions& portions, bool with_state) {
+  Device& device = portions.device();
   constexpr Shape kTable{kQuantities, kCount + 1};
   const Tensor gathered = device.empty(DType::kF64, {all.size(), kQuantities * kTable.columns});
   const Tensor own = gathered.row_range(all.rank(), 1).view(kTable);
-  measure_own(device, portions, with_state, own);
+  measure_own(portions, with_state, own);
   std::vector<Table> tables(all.size());
   device.download(all.all_gather(own, gathered).wait(), tables.data());
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "comm/group.h"
 #include "optim/portion.h"
@@ -27,7 +26,6 @@ struct ModelStatistics {
 };
 
 /// All ranks of the job call it together, and it waits for the device.
-ModelStatistics measure_model(Device& device, Group& all, std::span<const Portion> portions,
-                              bool with_state);
+ModelStatistics measure_model(Group& all, const Portions& portions, bool with_state);
 
 }  // namespace megalith

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "base/machine.h"
 #include "models/families.h"
 #include "ops/chunked_batch.h"
 #include "pipeline/in_chunks.h"
@@ -9,16 +10,35 @@
 namespace megalith {
 namespace {
 
+std::unique_ptr<Depot> make_depot(Device& device, const OffloadSettings& settings) {
+  return settings.any() ? std::make_unique<Depot>(device, settings) : nullptr;
+}
+
+void require_host_memory(double needed) {
+  if (const auto capacity = static_cast<double>(usable_memory_bytes()); needed > capacity) {
+    refuse(
+        "offloading to the cpu takes {:.1f} GiB of host memory, but there are {:.1f} GiB; try "
+        "--offload-optimizer nvme, or more hosts",
+        needed / kGiB, capacity / kGiB);
+  }
+}
+
 Weights allocate(Device& device, Mesh& mesh, const StagePart& part, const ZeroSettings& settings,
                  int64_t state_buffers) {
-  const double needed = Weights::bytes_needed(mesh, part.units, settings, state_buffers);
+  const auto needed_in = [&](Tier tier) {
+    return Weights::bytes_needed(mesh, part.units, settings, state_buffers, tier);
+  };
+  const double on_host = needed_in(Tier::kHost);
+  if (on_host > 0 && device.as_dry() == nullptr) require_host_memory(on_host);
+  const double needed =
+      needed_in(Tier::kDevice) + (device.kind() == DeviceKind::kCpu ? on_host : 0);
   if (const auto capacity = static_cast<double>(device.capacity_bytes()); needed > capacity) {
     const bool trains = settings.purpose == Purpose::kTraining;
     refuse("the model's weights{} take {:.1f} GiB in {}, but {} has {:.1f} GiB; {}",
            trains ? ", gradients and optimizer state" : "", needed / kGiB, name_of(settings.type),
            device.description(), capacity / kGiB,
            trains ? "lower --num-layers or --hidden-size, or let megalith plan --search find a "
-                    "layout on more ranks"
+                    "layout that offloads or has more ranks"
                   : "try --bf16, or more ranks");
   }
   return {device, mesh, part.units, settings};
@@ -42,9 +62,11 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
                         {settings.seq_length, settings.seed, mesh.tensor.share(),
                          settings.layout.shards_tokens, mesh.experts.share()})),
       part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
+      depot_(make_depot(device, settings.layout.offload)),
       weights_(allocate(device, mesh, part_,
-                        {settings.layout.zero_stage, settings.precision, purpose}, state_buffers)),
-      reducer_(device, mesh, part_.units, weights_.shards(), settings.layout.zero_stage) {}
+                        {settings.layout.zero_stage, settings.precision, purpose, depot()},
+                        state_buffers)),
+      reducer_(device, mesh, part_.units, weights_, settings.layout.zero_stage, depot()) {}
 
 void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const Layout& layout = settings_.layout;

@@ -35,8 +35,11 @@ class Engine {
   Weights& weights() { return weights_; }
   Timers& timers() { return timers_; }
 
-  /// For all that this rank offloads.
+  /// For the activations that this rank offloads.
   HostLink& host() { return *host_; }
+
+  /// For its optimizer and weights; null if they stay on the device. Open it before any use.
+  Depot* depot() { return depot_.get(); }
 
   /// Adds to the losses, and leaves the gradient of their weighted sums over all ranks in the
   /// shards. Ranks that differ only along the data axis give different micro-batches, but equally
@@ -81,6 +84,7 @@ class Engine {
   PipelineShape pipeline_;
   Model model_;
   StagePart part_;
+  std::unique_ptr<Depot> depot_;
   Weights weights_;
   Reducer reducer_;
   Timers timers_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "comm/mesh.h"
+#include "offload/offload_settings.h"
 
 namespace megalith {
 
@@ -33,6 +34,7 @@ struct Layout {
   int64_t chunks = 1;          ///< Of the model on each pipeline stage; more than one interleave.
   bool zero_bubble = false;
   Recomputation recomputation;
+  OffloadSettings offload;
 };
 
 }  // namespace megalith

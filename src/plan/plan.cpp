@@ -14,6 +14,7 @@ Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& spe
     const Rehearsal& rank = plan.stages.emplace_back(rehearser.rehearse(workload, stage));
     plan.peak_memory_bytes = std::max(plan.peak_memory_bytes, rank.memory.peak);
     plan.host_memory_bytes = std::max(plan.host_memory_bytes, rank.memory.host);
+    plan.disk_bytes = std::max(plan.disk_bytes, rank.memory.disk);
     plan.time =
         std::ranges::max(plan.time, time_of(rank.update, mesh, speeds), {}, &StepTime::total);
     passage += time_of(rank.micro_batch, mesh, speeds).total();

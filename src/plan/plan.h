@@ -17,9 +17,10 @@ struct Plan {
   Workload workload;
   std::vector<Rehearsal> stages;
   int64_t peak_memory_bytes = 0;  ///< Of the fullest rank.
-  int64_t host_memory_bytes = 0;  ///< The most that a rank offloads.
-  double bubble = 0;              ///< The share of an update for which equal stages would wait.
-  StepTime time;                  ///< That of the slowest stage, with the bubble.
+  int64_t host_memory_bytes = 0;  ///< The most that a rank offloads to the host.
+  int64_t disk_bytes = 0;
+  double bubble = 0;  ///< The share of an update for which equal stages would wait.
+  StepTime time;      ///< That of the slowest stage, with the bubble.
 };
 
 Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& speeds);

@@ -81,6 +81,13 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
                     .workspace = device.workspace_bytes(),
                     .peak = device.memory().peak,
                     .host = trainer.host().memory().peak};
+  if (const Depot* depot = trainer.depot()) {
+    memory.master_weights = memory.optimizer_state = 0;
+    if (depot->settings().parameters != Tier::kDevice) memory.weights = 0;
+    if (depot->settings().moves_gradients()) memory.gradients = 0;
+    memory.host += depot->host_bytes();
+    memory.disk = depot->disk_bytes();
+  }
   memory.activations = memory.peak - memory.weights - memory.master_weights - memory.gradients -
                        memory.optimizer_state - memory.workspace;
   return memory;

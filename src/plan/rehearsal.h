@@ -53,7 +53,8 @@ struct RankMemory {
   int64_t workspace = 0;
   int64_t activations = 0;  ///< With everything else that lives no longer than an update.
   int64_t peak = 0;         ///< Their sum.
-  int64_t host = 0;         ///< Beside that: the most that is ever offloaded.
+  int64_t host = 0;         ///< Beside that: the most that is ever offloaded to the host.
+  int64_t disk = 0;
 };
 
 struct Rehearsal {

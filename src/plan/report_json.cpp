@@ -27,6 +27,10 @@ Json to_json(const Layout& layout) {
     json["fpdt_chunk_size"] = recomputation.chunk_tokens;
     json["fpdt_offloading"] = recomputation.offloads_chunks;
   }
+  if (OffloadSettings offload = layout.offload; offload.any()) {
+    json["offload_optimizer"] = Word<Tier>{offload.optimizer, {"none", "cpu", "nvme"}};
+    json["offload_param"] = Word<Tier>{offload.parameters, {"none", "cpu", "nvme"}};
+  }
   return json;
 }
 
@@ -48,6 +52,7 @@ Json to_json(const Rehearsal& rank) {
   const RankMemory& memory = rank.memory;
   return {{"peak_memory_bytes", memory.peak},
           {"host_memory_bytes", memory.host},
+          {"disk_bytes", memory.disk},
           {"memory_bytes",
            {{"weights", memory.weights},
             {"master_weights", memory.master_weights},
@@ -106,6 +111,7 @@ Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
   report["settings"] = settings_of(job, workload, cluster.rank);
   report["peak_memory_bytes"] = plan.peak_memory_bytes;
   report["host_memory_bytes"] = plan.host_memory_bytes;
+  report["disk_bytes"] = plan.disk_bytes;
   // A CPU offloads to its own memory.
   const int64_t shared = cluster.rank.kind == DeviceKind::kCpu ? plan.host_memory_bytes : 0;
   report["fits"] = plan.peak_memory_bytes + shared <= cluster.rank.memory_bytes;
@@ -133,6 +139,7 @@ Json search_report(std::span<const Finding> findings, const Cluster& cluster) {
                                  {"layout", to_json(plan.workload.engine.layout)},
                                  {"peak_memory_bytes", plan.peak_memory_bytes},
                                  {"host_memory_bytes", plan.host_memory_bytes},
+                                 {"disk_bytes", plan.disk_bytes},
                                  {"prediction", prediction_of(plan)}});
   }
   return report;

@@ -41,9 +41,14 @@ std::string pairs_text(std::string_view title, const Json& object) {
 
 /// Of a plan, or of a layout that a search has found.
 std::string host_text(const Json& plan) {
-  const int64_t bytes = plan["host_memory_bytes"];
-  if (bytes == 0) return {};
-  return fmt::format("  A rank also offloads up to {} MiB to host memory.\n", mebibytes(bytes));
+  std::string places;
+  for (const auto& [key, place] :
+       {std::pair{"host_memory_bytes", "host memory"}, {"disk_bytes", "--nvme-path"}}) {
+    if (const int64_t bytes = plan[key]; bytes > 0)
+      places +=
+          fmt::format("{}{} MiB to {}", places.empty() ? "" : " and ", mebibytes(bytes), place);
+  }
+  return places.empty() ? "" : fmt::format("  A rank also offloads up to {}.\n", places);
 }
 
 std::string memory_text(const Json& report) {

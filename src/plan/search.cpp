@@ -27,7 +27,7 @@ auto key_of(const Workload& workload) {
   const Layout& layout = workload.engine.layout;
   return std::tuple(key_of(layout.mesh), layout.zero_stage, layout.recomputation.granularity,
                     layout.recomputation.offloads, layout.recomputation.chunk_tokens,
-                    workload.micro_batch_size);
+                    layout.offload.optimizer, layout.offload.parameters, workload.micro_batch_size);
 }
 
 using Key = decltype(key_of(Workload()));
@@ -55,11 +55,12 @@ std::array<Workload, 3> leaner_forms(Workload workload) {
   return forms;
 }
 
-/// Without the sharding and the recomputation that cost time.
+/// Without the sharding, recomputation and offloading that cost time.
 Workload fastest_form(Workload workload) {
   Layout& layout = workload.engine.layout;
   layout.zero_stage = std::min<int64_t>(layout.zero_stage, 1);
   layout.recomputation = {};
+  layout.offload = {};
   return workload;
 }
 
@@ -118,8 +119,8 @@ class Search {
         findings_, key_of(workload.mesh()),
         [](const Finding& finding) { return key_of(finding.plan.workload.mesh()); });
     const double to_beat = rival == findings_.end() ? slowest_time() : time_of_finding(*rival);
-    if (least_time(workload) >= to_beat || !may_fit(workload) || !may_win(workload, to_beat))
-      return;
+    if (to_beat < kNever && least_time(workload) >= to_beat) return;
+    if (!may_fit(workload) || !may_win(workload, to_beat)) return;
     Plan plan = make_plan(rehearser_, workload, cluster_.speeds);
     if (!fits(plan.peak_memory_bytes) || plan.time.total() >= to_beat) return;
     if (rival != findings_.end()) findings_.erase(rival);
@@ -197,10 +198,14 @@ class Search {
   std::vector<Finding> findings_;
 };
 
-/// Offloading frees nothing on a CPU, nor does a chunk that holds a whole sequence.
-bool may_help(const Recomputation& settings, const Workload& workload, const Hardware& hardware) {
-  return (!settings.offloads || hardware.kind != DeviceKind::kCpu) &&
-         settings.chunk_tokens < workload.engine.seq_length;
+/// The host's memory frees nothing on a CPU, and a disk frees no more than that does on a GPU. Nor
+/// does a chunk help that holds a whole sequence.
+bool may_help(const Layout& layout, const Workload& workload, const Hardware& hardware) {
+  const bool uses_host = layout.recomputation.offloads || layout.offload.uses(Tier::kHost);
+  if (hardware.kind == DeviceKind::kCpu ? uses_host : layout.offload.uses(Tier::kDisk))
+    return false;
+  if (layout.offload.any() && workload.optimizer.kind == OptimizerKind::kMuon) return false;
+  return layout.recomputation.chunk_tokens < workload.engine.seq_length;
 }
 
 void consider_all(Search& best, const Workload& workload, std::span<const Choice* const> choices) {
@@ -221,8 +226,7 @@ std::vector<Finding> search(const Workload& workload, std::span<const Choice> ch
                             const Cluster& cluster) {
   std::map<int, std::vector<const Choice*>> resorts;
   for (const Choice& choice : choices) {
-    if (may_help(choice.layout.recomputation, workload, cluster.rank))
-      resorts[choice.resort].push_back(&choice);
+    if (may_help(choice.layout, workload, cluster.rank)) resorts[choice.resort].push_back(&choice);
   }
   Search best(cluster);
   for (const auto& [resort, group] : resorts) {

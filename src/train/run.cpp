@@ -36,7 +36,6 @@ class Run {
  public:
   Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder)
       : world_(world),
-        device_(device),
         job_(std::move(job)),
         stop_rules_(job_, world.is_first()),
         roll_call_(world, device, stop_rules_),
@@ -53,9 +52,9 @@ class Run {
                               mesh_.data_rank());
     }
     fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
-    load_start(world, device, job_.start, job_.trainer.seed, trainer_);
+    load_start(world, job_.start, job_.trainer.seed, trainer_);
     progress_.start(job_.loss_scaling);
-    saver_.emplace(world, device, job_, std::move(save_folder));
+    saver_.emplace(world, job_, std::move(save_folder));
     reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
     job_.start = {};  // Its files need not stay mapped.
   }
@@ -174,14 +173,14 @@ class Run {
   }
 
   void audit() {
-    audit_copies(device_, world_, trainer_.weights().list(Holding::kHeld));
-    audit_copies(device_, world_, trainer_.optimizer().list_state(Holding::kHeld));
+    Device& holder = trainer_.weights().holder();
+    audit_copies(holder, world_, trainer_.weights().list(Holding::kHeld));
+    audit_copies(holder, world_, trainer_.optimizer().list_state(Holding::kHeld));
   }
 
   void report_unused() { report_unused_parameters(world_, trainer_.weights().shards(), updates_); }
 
   World& world_;
-  Device& device_;
   Job job_;
   StopRules stop_rules_;
   RollCall roll_call_;

@@ -7,9 +7,10 @@
 
 namespace megalith {
 
-void load_start(World& world, Device& device, const Start& start, uint64_t seed, Trainer& trainer) {
+void load_start(World& world, const Start& start, uint64_t seed, Trainer& trainer) {
   Weights& weights = trainer.weights();
   if (!start.weights) return weights.initialise(seed);
+  Device& device = weights.holder();
   world.together([&] { load_tensors(device, *start.weights, weights.list(Holding::kHeld)); });
   weights.round();
   if (!start.optimizer_state && start.progress.iteration == 0)
@@ -23,8 +24,8 @@ void load_start(World& world, Device& device, const Start& start, uint64_t seed,
              start.progress.iteration);
 }
 
-Saver::Saver(World& world, Device& device, const Job& job, std::optional<SaveFolder> folder)
-    : device_(device), job_(job), folder_(std::move(folder)) {
+Saver::Saver(World& world, const Job& job, std::optional<SaveFolder> folder)
+    : job_(job), folder_(std::move(folder)) {
   if (!folder_ && !job.save_folder.empty()) folder_.emplace(world, job.save_folder);
   if (job.start.optimizer_state) saved_iteration_ = job.start.progress.iteration;
 }
@@ -42,12 +43,13 @@ void Saver::save(Trainer& trainer, const Progress& progress, Reporter& reporter)
                       {"progress", to_json(progress)}};
   std::vector<PlacedTensor> optimizer_state;
   if (job_.saves_optimizer) optimizer_state = trainer.optimizer().list_state(Holding::kOwned);
-  folder_->save(device_, {.iteration = iteration,
-                          .model = job_.trainer.model,
-                          .training = training,
-                          .tokenizer = job_.tokenizer ? &job_.tokenizer->files() : nullptr,
-                          .weights = trainer.weights().list(Holding::kOwned),
-                          .optimizer_state = optimizer_state});
+  folder_->save(trainer.weights().holder(),
+                {.iteration = iteration,
+                 .model = job_.trainer.model,
+                 .training = training,
+                 .tokenizer = job_.tokenizer ? &job_.tokenizer->files() : nullptr,
+                 .weights = trainer.weights().list(Holding::kOwned),
+                 .optimizer_state = optimizer_state});
   saved_iteration_ = iteration;
   reporter.print("  successfully saved checkpoint " + where);
   folder_->prune(job_.retention);

@@ -9,18 +9,17 @@
 namespace megalith {
 
 /// Gives the trainer the weights and the optimizer's state of `start`, or random weights.
-void load_start(World& world, Device& device, const Start& start, uint64_t seed, Trainer& trainer);
+void load_start(World& world, const Start& start, uint64_t seed, Trainer& trainer);
 
 class Saver {
  public:
   /// It refers to the job. `folder` is the job's if that exists already; otherwise it is created.
-  Saver(World& world, Device& device, const Job& job, std::optional<SaveFolder> folder);
+  Saver(World& world, const Job& job, std::optional<SaveFolder> folder);
 
   /// Does nothing without a folder, or if this job saved that iteration or resumed from it.
   void save(Trainer& trainer, const Progress& progress, Reporter& reporter);
 
  private:
-  Device& device_;
   const Job& job_;
   std::optional<SaveFolder> folder_;
   std::optional<int64_t> saved_iteration_;

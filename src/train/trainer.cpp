@@ -7,8 +7,10 @@ namespace megalith {
 Trainer::Trainer(Device& device, Mesh& mesh, const EngineSettings& settings,
                  const OptimizerSettings& optimizer)
     : engine_(device, mesh, settings, Purpose::kTraining, std::ssize(state_names(optimizer.kind))),
-      optimizer_(device, mesh, engine_.weights().shards(), optimizer),
-      tally_(device, mesh, settings.model) {}
+      optimizer_(device, mesh, engine_.weights().shards(), optimizer, engine_.depot()),
+      tally_(device, mesh, settings.model) {
+  if (Depot* depot = engine_.depot()) mesh.world.together([&] { depot->open(); });
+}
 
 void Trainer::run_passes(const GlobalBatch& batch, double loss_scale) {
   const Losses losses = tally_.start(batch, loss_scale);

@@ -30,6 +30,7 @@ class Trainer {
   const Model& model() const { return engine_.model(); }
   Timers& timers() { return engine_.timers(); }
   HostLink& host() { return engine_.host(); }
+  const Depot* depot() { return engine_.depot(); }
   Weights& weights() { return engine_.weights(); }
   const Optimizer& optimizer() const { return optimizer_; }
 

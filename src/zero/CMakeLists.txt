@@ -1,1 +1,1 @@
-megalith_layer(zero megalith_params)
+megalith_layer(zero megalith_offload)

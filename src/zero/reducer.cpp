@@ -32,37 +32,55 @@ void for_partial_pieces(const Unit& unit, const Tensor& gradient, const Tensor& 
 }  // namespace
 
 Reducer::Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
-                 std::span<const Shard> shards, int64_t stage)
+                 const Weights& weights, int64_t stage, Depot* depot)
     : device_(device), mesh_(mesh), units_(units) {
-  for (const Shard& shard : shards)
-    targets_[shard.unit] = {shard.gradient, zero_stage_of(mesh, *shard.unit, stage)};
+  if (depot != nullptr) deposit_.emplace(*depot);
+  for (size_t i = 0; i < units.size(); ++i) {
+    const Unit& unit = *units[i].unit;
+    const Tensor& sum = weights.gradient_sum(unit);
+    targets_[&unit] = {.shard = &weights.shards()[i],
+                       .sum = sum,
+                       .keeps_whole = sum && zero_stage_of(mesh, unit, stage) < 2,
+                       .has_twin = units[i].twin_stage.has_value()};
+  }
 }
 
 void Reducer::reduce(std::span<Unit* const> units, bool is_last_micro_batch) {
   for (Unit* unit : units) {
-    if (is_last_micro_batch || targets_.at(unit).stage >= 2) start(*unit);
+    if (is_last_micro_batch || !targets_.at(unit).keeps_whole) start(*unit, is_last_micro_batch);
   }
 }
 
-void Reducer::start(Unit& unit) {
+void Reducer::start(Unit& unit, bool is_last) {
   Target& target = targets_.at(&unit);
-  const Tensor whole = unit.finish_gradient(target.stage < 2);
+  const Tensor whole = unit.finish_gradient(target.keeps_whole);
   sum_partial(unit, whole);
   complete();
   Group& replicas = replicas_of(mesh_, unit);
-  if (target.stage == 0) {
-    reduction_ = replicas.all_reduce(whole);
-  } else if (std::exchange(target.has_terms, true)) {
-    add_to_ = target.gradient;
-    reduction_ = replicas.reduce_scatter(whole, device_.empty_like(add_to_));
+  const bool adds = std::exchange(target.has_terms, true);
+  reduction_ = {
+      .target = &target, .write = adds ? Write::kAdd : Write::kOverwrite, .is_last = is_last};
+  if (target.shard->is_whole) {
+    reduction_.result = replicas.all_reduce(whole);
   } else {
-    reduction_ = replicas.reduce_scatter(whole, target.gradient);
+    const bool lands_in_place = target.sum && !adds;
+    reduction_.result = replicas.reduce_scatter(
+        whole, lands_in_place ? target.sum : device_.empty_like(target.shard->gradient));
   }
 }
 
 void Reducer::complete() {
-  const Tensor sum = reduction_.wait();
-  if (add_to_) launch(device_, Copy{.from = sum, .to = {std::exchange(add_to_, {}), Write::kAdd}});
+  const Target* target = std::exchange(reduction_.target, nullptr);
+  if (target == nullptr) return;
+  const Tensor term = reduction_.result.wait();
+  if (target->sum && reduction_.write == Write::kAdd)
+    launch(device_, Copy{.from = term, .to = {target->sum, Write::kAdd}});
+  if (!deposit_) return;
+  if (!target->sum) {
+    deposit_->start(term, *target->shard, reduction_.write);
+  } else if (reduction_.is_last && !target->has_twin) {
+    deposit_->start(target->sum, *target->shard, Write::kOverwrite);
+  }
 }
 
 void Reducer::sum_partial(const Unit& unit, const Tensor& gradient) {
@@ -85,8 +103,11 @@ void Reducer::finish() {
   for (const HeldUnit& held : units_) {
     Target& target = targets_.at(held.unit);
     target.has_terms = false;
-    if (held.twin_stage) sum_with_twin(target.gradient, *held.twin_stage);
+    if (!held.twin_stage) continue;
+    sum_with_twin(target.sum, *held.twin_stage);
+    if (deposit_) deposit_->start(target.sum, *target.shard, Write::kOverwrite);
   }
+  if (deposit_) deposit_->finish();
 }
 
 // Both sides add the same two numbers, and so get the same bits.

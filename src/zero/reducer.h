@@ -3,20 +3,23 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <span>
 
+#include "offload/deposit.h"
 #include "zero/weights.h"
 
 namespace megalith {
 
 class Reducer {
  public:
-  /// `shards` are those of `units`.
-  Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
-          std::span<const Shard> shards, int64_t stage);
+  /// `weights` are those of `units`, and have the same depot.
+  Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units, const Weights& weights,
+          int64_t stage, Depot* depot);
 
   /// A micro-batch has written these units' gradients. Stages 0 and 1 let them gather until the
-  /// last one; the others reduce them each time, and free the whole buffer.
+  /// last one; the others reduce them each time, and free the whole buffer. So does a
+  /// unit whose gradient does not gather on the device.
   void reduce(std::span<Unit* const> units, bool is_last_micro_batch);
 
   /// Waits until every shard has the gradient of the whole step.
@@ -24,12 +27,21 @@ class Reducer {
 
  private:
   struct Target {
-    Tensor gradient;
-    int64_t stage = 0;
+    const Shard* shard = nullptr;
+    Tensor sum;  // See Weights::gradient_sum().
+    bool keeps_whole = false;
+    bool has_twin = false;
     bool has_terms = false;
   };
 
-  void start(Unit& unit);
+  struct Reduction {
+    Pending result;
+    const Target* target = nullptr;
+    Write write = Write::kOverwrite;
+    bool is_last = false;
+  };
+
+  void start(Unit& unit, bool is_last);
   void complete();
   void sum_partial(const Unit& unit, const Tensor& gradient);
   void sum_with_twin(const Tensor& gradient, int stage);
@@ -38,8 +50,8 @@ class Reducer {
   Mesh& mesh_;
   std::span<const HeldUnit> units_;
   std::map<const Unit*, Target> targets_;
-  Pending reduction_;  // One at a time, which bounds the buffers that wait for one.
-  Tensor add_to_;      // Where its result is to be added, unless it lands in place.
+  Reduction reduction_;  // One at a time, which bounds the buffers that wait for one.
+  std::optional<Deposit> deposit_;
 };
 
 }  // namespace megalith

@@ -2,6 +2,7 @@
 
 #include "base/integers.h"
 #include "kernels/copy.h"
+#include "offload/sweep.h"
 
 namespace megalith {
 namespace {
@@ -15,6 +16,21 @@ Tensor within(const Tensor& flat, const Extent& extent) {
   return flat.view({1, extent.count}, extent.first);
 }
 
+OffloadSettings tiers_of(const Depot* depot) {
+  return depot != nullptr ? depot->settings() : OffloadSettings();
+}
+
+/// Whether the master weights are others than the compute weights.
+bool has_masters(const ZeroSettings& settings) {
+  const OffloadSettings tiers = tiers_of(settings.depot);
+  return settings.type != DType::kF32 || tiers.optimizer != tiers.parameters;
+}
+
+/// Twins exchange their sums on the device, once all passes are over.
+bool gathers_on_device(const HeldUnit& held, const OffloadSettings& tiers) {
+  return !tiers.moves_gradients() || held.twin_stage.has_value();
+}
+
 }  // namespace
 
 int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage) {
@@ -23,22 +39,26 @@ int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage) {
 
 Weights::Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
                  const ZeroSettings& settings)
-    : device_(device), mesh_(mesh) {
+    : device_(device), mesh_(mesh), depot_(settings.depot) {
   for (const HeldUnit& held : units) shards_.push_back(allocate(held, settings));
 }
 
 double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
-                             const ZeroSettings& settings, int64_t state_buffers) {
+                             const ZeroSettings& settings, int64_t state_buffers, Tier tier) {
+  const OffloadSettings tiers = tiers_of(settings.depot);
   double bytes = 0;
   for (const HeldUnit& held : units) {
     const Group& replicas = replicas_of(mesh, *held.unit);
     const auto copies = [&](int64_t sharded_from) {
       return settings.stage < sharded_from ? replicas.size() : 1;
     };
-    int64_t bytes_each = size_of(settings.type) * copies(3);
+    int64_t bytes_each = tier == tiers.parameters ? size_of(settings.type) * copies(3) : 0;
     if (settings.purpose == Purpose::kTraining) {
-      const int64_t masters = settings.type == DType::kF32 ? 0 : 1;
-      bytes_each += size_of(DType::kF32) * (copies(2) + (masters + state_buffers) * copies(1));
+      const int64_t buffers =
+          (has_masters(settings) ? 1 : 0) + (tiers.any() ? 1 : 0) + state_buffers;
+      if (tier == tiers.optimizer) bytes_each += size_of(DType::kF32) * buffers * copies(1);
+      if (tier == Tier::kDevice && gathers_on_device(held, tiers))
+        bytes_each += size_of(DType::kF32) * copies(2);
     }
     bytes += static_cast<double>(part_size(*held.unit, replicas)) * static_cast<double>(bytes_each);
   }
@@ -58,27 +78,36 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
               .owned = is_twins_copy ? Extent() : part,
               .is_whole = stage == 0};
 
+  const OffloadSettings tiers = tiers_of(depot_);
   Buffers& buffers = buffers_[&unit];
   buffers.stage = stage;
-  if (stage < 3) buffers.whole = flat_zeros(device_, settings.type, all.count);
-  buffers.part =
-      stage < 3 ? within(buffers.whole, shard.held) : flat_zeros(device_, settings.type, count);
+  buffers.is_resident = stage < 3 && tiers.parameters == Tier::kDevice;
+  if (buffers.is_resident) buffers.whole = flat_zeros(device_, settings.type, all.count);
+  buffers.part = buffers.is_resident ? within(buffers.whole, shard.held)
+                                     : zeros(tiers.parameters, settings.type, count);
   shard.master = buffers.part;
   if (settings.purpose == Purpose::kInference) return shard;
 
-  if (settings.type != DType::kF32) {
+  if (has_masters(settings)) {
     shard.rounded = buffers.part;
-    shard.master = flat_zeros(device_, DType::kF32, shard.held.count);
+    shard.master = zeros(tiers.optimizer, DType::kF32, shard.held.count);
   }
   unit.accept_gradients(device_, all.count);
+  if (gathers_on_device(held, tiers)) {
+    buffers.gradient_sum =
+        stage < 2 ? within(unit.gradient(), shard.held) : flat_zeros(device_, DType::kF32, count);
+  }
   shard.gradient =
-      stage < 2 ? within(unit.gradient(), shard.held) : flat_zeros(device_, DType::kF32, count);
+      tiers.any() ? zeros(tiers.optimizer, DType::kF32, shard.held.count) : buffers.gradient_sum;
   return shard;
 }
 
+Tensor Weights::zeros(Tier tier, DType type, int64_t size) {
+  return tier == Tier::kDevice ? flat_zeros(device_, type, size) : depot_->zeros(tier, type, size);
+}
+
 void Weights::initialise(uint64_t seed) {
-  for (const Shard& shard : shards_) shard.initialise(device_, seed);
-  round();
+  set_masters([&](Device& device, const Shard& shard) { shard.initialise(device, seed); });
 }
 
 std::vector<PlacedTensor> Weights::list(Holding holding) const {
@@ -87,9 +116,22 @@ std::vector<PlacedTensor> Weights::list(Holding holding) const {
   return tensors;
 }
 
-void Weights::round() {
-  for (const Shard& shard : shards_) {
-    if (shard.rounded) launch(device_, Copy{.from = shard.master, .to = {shard.rounded}});
+void Weights::round() { set_masters(nullptr); }
+
+/// Without `set` they stay as they are. The compute weights follow.
+void Weights::set_masters(const std::function<void(Device&, const Shard&)>& set) {
+  const auto visit = [&](Device& device, const Shard& shard) {
+    if (set) set(device, shard);
+    if (shard.rounded) launch(device, Copy{.from = shard.master, .to = {shard.rounded}});
+  };
+  if (depot_ == nullptr) {
+    for (const Shard& shard : shards_) visit(device_, shard);
+  } else {
+    std::vector<ShardWithState> all;
+    all.reserve(shards_.size());
+    for (const Shard& shard : shards_) all.push_back({shard});
+    sweep(*depot_, all, {.master = set ? Access::kUpdate : Access::kRead, .rounds = true},
+          [&](const ShardWithState& window) { visit(depot_->worker(), window.shard); });
   }
   invalidate();
 }
@@ -101,13 +143,19 @@ void Weights::invalidate() {
 void Weights::prefetch(std::span<Unit* const> units) {
   for (const Unit* unit : units) {
     Buffers& buffers = buffers_.at(unit);
-    if (buffers.stage == 0 || std::exchange(buffers.is_current, true)) continue;
+    if (buffers.stage == 0 && buffers.is_resident) continue;
+    if (std::exchange(buffers.is_current, true)) continue;
     Group& replicas = replicas_of(mesh_, *unit);
     if (!buffers.whole) {
       buffers.whole =
           device_.empty(buffers.part.type(), {1, buffers.part.size() * replicas.size()});
     }
-    buffers.gathering = replicas.all_gather(buffers.part, buffers.whole);
+    if (depot_ == nullptr || depot_->settings().parameters == Tier::kDevice) {
+      buffers.gathering = replicas.all_gather(buffers.part, buffers.whole);
+    } else {
+      const Extent own = replicas.share().of(buffers.whole.size());
+      buffers.arrival = Arrival(*depot_, buffers.part, within(buffers.whole, own));
+    }
   }
 }
 
@@ -115,6 +163,8 @@ void Weights::acquire(std::span<Unit* const> units) {
   prefetch(units);
   for (Unit* unit : units) {
     Buffers& buffers = buffers_.at(unit);
+    if (const Tensor own = buffers.arrival.wait())
+      buffers.gathering = replicas_of(mesh_, *unit).all_gather(own, buffers.whole);
     buffers.gathering.wait();
     unit->weights = buffers.whole;
   }
@@ -124,7 +174,7 @@ void Weights::release(std::span<Unit* const> units) {
   for (Unit* unit : units) {
     unit->weights = {};
     Buffers& buffers = buffers_.at(unit);
-    if (buffers.stage < 3) continue;
+    if (buffers.is_resident) continue;
     buffers.whole = {};
     buffers.is_current = false;
   }

@@ -9,14 +9,19 @@
 // From stage 1 on, a unit's compute weights are gathered just before their first use after an
 // update, while the layer before it runs. Stage 3 drops them after every use. Experts are
 // sharded over the replicas that have the same ones.
+//
+// With a depot, the shards' buffers lie in its tiers. Compute weights that are offloaded come and
+// go as in stage 3, on a lone rank too.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "comm/mesh.h"
+#include "offload/depot.h"
 #include "params/shard.h"
 
 namespace megalith {
@@ -31,6 +36,7 @@ struct ZeroSettings {
   int64_t stage = 0;
   DType type = DType::kF32;
   Purpose purpose = Purpose::kTraining;
+  Depot* depot = nullptr;  ///< Null if nothing is offloaded.
 };
 
 /// The stage that applies to a unit. There is nothing to shard if this rank alone holds it.
@@ -42,12 +48,19 @@ class Weights {
   Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
           const ZeroSettings& settings);
 
-  /// What the constructor would take from the device, with `state_buffers` more of an optimizer's.
+  /// What the constructor would take in a tier, with `state_buffers` more of an optimizer's.
   static double bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
-                             const ZeroSettings& settings, int64_t state_buffers);
+                             const ZeroSettings& settings, int64_t state_buffers, Tier tier);
 
   /// In the order of the units.
   const std::vector<Shard>& shards() const { return shards_; }
+
+  /// Where the terms of a unit's gradient gather on the device: the shard's own gradient, unless
+  /// that is offloaded. None if each term leaves the device.
+  const Tensor& gradient_sum(const Unit& unit) const { return buffers_.at(&unit).gradient_sum; }
+
+  /// Uploads and downloads the master weights and the optimizer's state.
+  Device& holder() const { return depot_ != nullptr ? depot_->holder() : device_; }
 
   void initialise(uint64_t seed);
 
@@ -70,16 +83,22 @@ class Weights {
  private:
   struct Buffers {
     int64_t stage = 0;
+    bool is_resident = true;
     Tensor part;   // This rank's compute weights.
-    Tensor whole;  // In stage 3, only while they are in use.
+    Tensor whole;  // Unless they are resident, only while they are in use.
+    Tensor gradient_sum;
     bool is_current = false;
+    Arrival arrival;
     Pending gathering;
   };
 
   Shard allocate(const HeldUnit& held, const ZeroSettings& settings);
+  Tensor zeros(Tier tier, DType type, int64_t size);
+  void set_masters(const std::function<void(Device&, const Shard&)>& set);
 
   Device& device_;
   Mesh& mesh_;
+  Depot* depot_;
   std::vector<Shard> shards_;
   std::map<const Unit*, Buffers> buffers_;
 };

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -23,6 +24,15 @@ def run(*arguments, status=0, **options):
     )
     assert done.returncode == status, f"exit status {done.returncode}\n{done.stdout}{done.stderr}"
     return done
+
+
+def peak_resident_bytes(*arguments):
+    """Through a small process, since Linux starts a child's peak from its parent's."""
+    watcher = """import resource, subprocess, sys
+subprocess.check_call(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+    printed = subprocess.check_output([sys.executable, "-c", watcher, *command(*arguments)])
+    return 1024 * int(printed.split()[-1])
 
 
 def refused(*arguments, naming, **options):

@@ -198,7 +198,7 @@ WRONG_KEYS = [
     ({"scheduler": {"type": "OneCycle", "params": {"cycle_min_lr": 0}}}, ["OneCycle", "WarmupLR"]),
     ({"curriculum_learning": {"enabled": True}}, ["curriculum_learning", "not built"]),
     ({"zero_optimization": {"zero_quantized_weights": True}}, ["zero_quantized_weights"]),
-    ({"zero_optimization": {"offload_optimizer": {"device": "cpu"}}}, ["offload_optimizer.device"]),
+    ({"zero_optimization": {"offload_optimizer": {"device": "ssd"}}}, ["offload_optimizer.device"]),
     ('{\n  "train_batch_size": GBSIZE,\n}', [GLOBAL, "GBSIZE"]),
     ('{\n  "a": 1\n  "b" 2}', ["line 3"]),
     ("", ["empty"]),

@@ -87,6 +87,7 @@ CHANGE_THE_PLAN = {
         --ds-sequence-parallel-size 2 --use-distributed-optimizer --checkpoint-activations
         --recompute-granularity full --recompute-activations --make-vocab-size-divisible-by 1""",
     f"{USUAL} --tensor-model-parallel-size 2": "--sequence-parallel",
+    f"{USUAL} --nvme-path disk": "--cpu-optimizer --offload-optimizer nvme --offload-param cpu",
     f"{USUAL} --num-layers 4 --pipeline-model-parallel-size 2 --global-batch-size 8": """
         --num-layers-per-virtual-pipeline-stage 1""",
     f"{USUAL} --num-experts 4": "--moe-expert-parallel-size 2",
@@ -108,9 +109,9 @@ CHANGE_THE_VERDICT = {
     USUAL: "--encoder-num-layers 1 --encoder-seq-length 4",
 }
 
-# These need a signal, a client or a tokenizer's files, which other files of tests have.
+# These need a signal, a client, a disk or a tokenizer's files, which other files of tests have.
 TESTED_ELSEWHERE = """--exit-signal-handler --wandb-project --wandb-exp-name --wandb-save-dir
-    --tokenizer-type --tokenizer-model --vocab-file --merge-file --vocab-extra-ids"""
+    --tokenizer-type --tokenizer-model --vocab-file --merge-file --vocab-extra-ids --nvme-path"""
 
 WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --use-flash-attn-triton
     --use-flash-attn-builder --no-masked-softmax-fusion --no-bias-dropout-fusion
@@ -133,7 +134,7 @@ WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --u
     --muonclip-t 100 --muonclip-alpha .5"""
 
 REFUSED = {
-    "not built": """--init-method-xavier-uniform --lr-finder --cpu-optimizer --mos --kd
+    "not built": """--init-method-xavier-uniform --lr-finder --mos --kd
         --kd-beta-ce 1 --load-teacher old --num-layers-teacher 2 --hidden-size-teacher 8
         --num-attention-heads-teacher 2 --num-experts-teacher 2""",
     "use --": """--batch-size 2 --warmup .1 --model-parallel-size 1

@@ -1,12 +1,9 @@
 """FPDT, and offloading and partitioning what recomputation keeps: the plain run, in less memory."""
 
-import subprocess
-import sys
-
 import pytest
 from families import ORIGINAL_T5, sentence_trainer
 from layouts import ALONE, Layout, assert_follows
-from program import command
+from program import peak_resident_bytes
 from test_cuda import EMULATED, SHORT_RUN, needs_cuda
 from test_plan import AURORA, plan
 from token_files import preprocess_ids
@@ -28,10 +25,6 @@ MODELS = {
     "llama": f"{LLAMA} --qk-layernorm",
 }
 each_model = pytest.mark.parametrize("model", MODELS.values(), ids=MODELS)
-
-PEAK_OF_CHILD = """import resource, subprocess, sys
-subprocess.check_call(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def chunks(tokens):
@@ -214,11 +207,8 @@ def test_memory_is_linear_in_the_length(trainer, tmp_path):
         """Of the arena, and of the resident memory."""
         metrics = tmp_path / f"{length}.jsonl"
         arguments = trainer.arguments(narrow, "--seq-length", length, "--metrics-file", metrics)
-        # A child's peak starts at its parent's size, so a small process starts the program.
-        report = subprocess.check_output(
-            [sys.executable, "-c", PEAK_OF_CHILD, *command("train", arguments)], encoding="utf-8"
-        )
-        return Log.read(metrics).column("peak_memory_bytes")[-1], int(report.split()[-1]) * 1024
+        resident = peak_resident_bytes("train", arguments)
+        return Log.read(metrics).column("peak_memory_bytes")[-1], resident
 
     (usual, _), (tenfold, resident) = peaks(3277), peaks(32768)
     assert 4 * usual < tenfold <= 10 * usual
