@@ -46,6 +46,7 @@ Tensor gather_summaries(Context& context, const Tensor& logits, const Extent& id
 void lm_loss(Context& context, const Value& x, const Tensor& all_labels, const Linear& head) {
   Device& device = context.device;
   const Tensor weight = head.weight->value();
+  const Tensor bias = value_of(head.bias);
   const Extent ids = ids_of(*head.weight);
   const Tensor all_of_x = gather_tokens(context, x.tensor).wait();
   const int64_t tokens = all_of_x.rows();
@@ -57,11 +58,8 @@ void lm_loss(Context& context, const Value& x, const Tensor& all_labels, const L
     const Tensor hidden = all_of_x.row_range(first, count);
     const Tensor labels = all_labels.row_range(first, count);
     const Tensor logits = device.empty(weight.type(), {count, weight.rows()});
-    launch(device, Gemm{.a = hidden,
-                        .b = weight,
-                        .transpose_b = true,
-                        .c = {logits},
-                        .bias = value_of(head.bias)});
+    launch(device,
+           Gemm{.a = hidden, .b = weight, .transpose_b = true, .c = {logits}, .bias = bias});
     launch(device, CrossEntropy{.logits = logits,
                                 .classes = ids.count,
                                 .labels = labels,

@@ -22,11 +22,8 @@ Tensor converted(Device& device, const Tensor& x, DType type) {
 Tensor logits_of(Device& device, const Tensor& x, const Linear& weights) {
   const Tensor weight = weights.weight->value();
   Tensor logits = device.empty(DType::kF32, {x.rows(), weight.rows()});
-  launch(device, Gemm{.a = x,
-                      .b = weight,
-                      .transpose_b = true,
-                      .c = {logits},
-                      .bias = converted(device, value_of(weights.bias), DType::kF32)});
+  const Tensor bias = converted(device, value_of(weights.bias), DType::kF32);
+  launch(device, Gemm{.a = x, .b = weight, .transpose_b = true, .c = {logits}, .bias = bias});
   return logits;
 }
 
