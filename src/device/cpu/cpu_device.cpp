@@ -24,6 +24,7 @@ constexpr int64_t kChunkBytes = 512 * kMiB;
 constexpr int64_t kPageFloats = 4 * kKiB / sizeof(float);
 
 std::shared_ptr<std::byte> reserve_pages(int64_t bytes) {
+  bytes += 2 * kMiB;  // Keeps neighbouring chunks from a round distance, as the arena does blocks.
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) {
     fail(

@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include "base/error.h"
 #include "base/random.h"
+
+#include "device/cpu/cpu_device.h"
 
 namespace megalith {
 namespace {
@@ -125,6 +128,18 @@ TEST_F(ArenaTest, GoesOnAfterTheSystemRefuses) {
   EXPECT_EQ(arena.use().peak, kUnit);
   EXPECT_EQ(arena.use().reserved, kChunk);
   EXPECT_EQ(arena.allocate(kChunk - kUnit).get(), held.get() + kUnit);
+}
+
+TEST(Arena, KeepsLargeBlocksFromRoundDistances) {
+  constexpr int64_t kRound = int64_t{1} << 28;
+  CpuDevice device(1);
+  std::vector<Tensor> blocks;
+  std::set<uintptr_t> places;
+  for (int i = 0; i < 4; ++i) {
+    blocks.push_back(device.empty(DType::kU8, {1, kRound}));
+    places.insert(reinterpret_cast<uintptr_t>(blocks.back().data()) % kRound);
+  }
+  EXPECT_EQ(places.size(), blocks.size());
 }
 
 }  // namespace
