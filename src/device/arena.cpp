@@ -13,9 +13,6 @@ Arena::Arena(Reserve reserve, int64_t chunk_bytes)
 
 std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
-  // AMD's first cache cannot hold two lines that lie a multiple of 256 MiB apart. Buffers that do,
-  // and are read side by side as an optimizer's are, ran at a third of the speed.
-  if (bytes % (64 * kMiB) == 0) bytes += 4 * kKiB;
   auto gap = std::ranges::find_if(gaps_, [&](const Span& span) { return span.bytes >= bytes; });
   if (gap == gaps_.end()) {
     const int64_t size = std::max(bytes, chunk_bytes_);

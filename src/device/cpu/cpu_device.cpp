@@ -19,13 +19,16 @@
 namespace megalith {
 namespace {
 
-// Pages become resident only when they are first written, so a large chunk costs nothing.
-constexpr int64_t kChunkBytes = 512 * kMiB;
+// Pages become resident only when they are first written, so a large chunk costs nothing. But AMD's
+// first cache cannot hold two lines that lie a multiple of 256 MiB apart, and an optimizer whose
+// buffers do runs at a third of its speed. So a chunk is no larger, and has a gap behind it.
+constexpr int64_t kChunkBytes = 256 * kMiB;
+constexpr int64_t kGapBytes = 2 * kMiB;
 constexpr int64_t kPageFloats = 4 * kKiB / sizeof(float);
 
 std::shared_ptr<std::byte> reserve_pages(int64_t bytes) {
-  bytes += 2 * kMiB;  // Keeps neighbouring chunks from a round distance, as the arena does blocks.
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const int64_t mapped = bytes + kGapBytes;
+  void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) {
     fail(
         "out of memory: cannot get another {} MiB ({}); try a smaller --micro-batch-size or "
@@ -33,7 +36,7 @@ std::shared_ptr<std::byte> reserve_pages(int64_t bytes) {
         divide_up(bytes, kMiB), system_reason());
   }
   madvise(start, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(start), [bytes](std::byte* pages) { munmap(pages, bytes); }};
+  return {static_cast<std::byte*>(start), [mapped](std::byte* pages) { munmap(pages, mapped); }};
 }
 
 /// Treats numbers below 1e-38 as zero while it lives. Softmax makes many of them, and x86

@@ -130,7 +130,7 @@ TEST_F(ArenaTest, GoesOnAfterTheSystemRefuses) {
   EXPECT_EQ(arena.allocate(kChunk - kUnit).get(), held.get() + kUnit);
 }
 
-TEST(Arena, KeepsLargeBlocksFromRoundDistances) {
+TEST(CpuDevice, KeepsLargeBlocksFromRoundDistances) {
   constexpr int64_t kRound = int64_t{1} << 28;
   CpuDevice device(1);
   std::vector<Tensor> blocks;
