@@ -1,6 +1,6 @@
 """Times an fp32 AdamW step on the CPU: ours, PyTorch's fused one and DeepSpeed's CPU Adam.
 
-A step reads 16 bytes for each parameter and writes 12. The machine's bandwidth is that of adding
+A step reads 16 bytes for each parameter and writes 12. The machine's bandwidth is the best of adding
 one buffer to another in place, which reads and writes in nearly the same proportion.
 """
 
@@ -44,7 +44,7 @@ def weights(elements: int) -> list[torch.Tensor]:
 
 def bandwidth(elements: int) -> float:
     total, term = torch.ones(2 * elements), torch.ones(2 * elements)
-    return ADD_BYTES * len(total) / warm_median(time_steps(lambda: total.add_(term)))
+    return ADD_BYTES * len(total) / min(time_steps(lambda: total.add_(term)))
 
 
 def megalith(elements: int) -> list[float]:

@@ -38,8 +38,8 @@ class EncoderBlock(nn.Module):
         queries, keys, values = (part.transpose(1, 2) for part in by_head.unbind(2))
         mixed = functional.scaled_dot_product_attention(queries, keys, values, is_key)
         x = self.attention_norm(x + self.output(mixed.transpose(1, 2).flatten(2)))
-        x = self.mlp_norm(x + self.down(functional.gelu(self.up(x))))
-        return x
+        out: Tensor = self.mlp_norm(x + self.down(functional.gelu(self.up(x))))
+        return out
 
 
 class Bert(nn.Module):

@@ -7,17 +7,18 @@ import torch
 from shapes import CLIP
 from torch import Tensor, distributed
 from torch.nn.parallel import DistributedDataParallel
+from torch_bert import Bert
 from torch_model import Decoder
 from torch_train import Batch, Step, make_model, make_optimizer, make_parser, plain_step, train
 
 
-def ddp_step(model: Decoder) -> Step:
+def ddp_step(model: Bert | Decoder) -> Step:
     return plain_step(
         DistributedDataParallel(model, forward_sync_buffers=False, gradient_as_bucket_view=True)
     )
 
 
-def deepspeed_step(model: Decoder, stage: int) -> Step:
+def deepspeed_step(model: Bert | Decoder, stage: int) -> Step:
     os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed  # It chooses its device as it loads.
 

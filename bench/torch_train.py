@@ -45,7 +45,7 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def make_model(arguments: argparse.Namespace) -> nn.Module:
+def make_model(arguments: argparse.Namespace) -> Bert | Decoder:
     torch.set_num_threads(arguments.threads)
     torch.set_flush_denormal(True)
     shape = SHAPES[arguments.shape]
