@@ -1,7 +1,7 @@
 """Times an fp32 AdamW step on the CPU: ours, PyTorch's fused one and DeepSpeed's CPU Adam.
 
-A step reads 16 bytes for each parameter and writes 12. The machine's bandwidth is the best of adding
-one buffer to another in place, which reads and writes in nearly the same proportion.
+A step reads 16 bytes for each parameter and writes 12. The machine's bandwidth is the best of
+adding one buffer to another in place, which reads and writes in nearly the same proportion.
 """
 
 import argparse

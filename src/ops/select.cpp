@@ -73,6 +73,7 @@ Selected select_targets(Context& context, const Batch& batch, const Value& x) {
 
 Selected select_first_tokens(Context& context, const Batch& batch, const Value& x) {
   std::vector<Pick> picks;
+  picks.reserve(batch.samples);
   for (const int64_t label : batch.host->sentence_labels)
     picks.push_back({batch.host->offsets[picks.size()], label});
   return select(context, batch, x, picks);

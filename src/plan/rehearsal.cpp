@@ -39,7 +39,7 @@ Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
   add("replicas", mesh.replicas, mesh.tensor.size());
   add("pipeline", mesh.pipeline, mesh.all.size() / mesh.pipeline.size());
   add("experts", mesh.experts, mesh.tensor.size());
-  add("expert_replicas", mesh.expert_replicas, mesh.tensor.size() * mesh.experts.size());
+  add("expert_replicas", mesh.expert_replicas, int64_t{mesh.tensor.size()} * mesh.experts.size());
   add("all", mesh.all, 1);
   return costs;
 }

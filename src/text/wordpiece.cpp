@@ -35,9 +35,12 @@ std::string decode_word_pieces(const TokenTable& tokens, std::span<const int32_t
   std::string text;
   for (const int32_t id : ids) {
     std::string piece(tokens.token(id).empty() ? kReplacementCharacter : tokens.token(id));
-    if (!text.empty())
-      piece = piece.starts_with(prefix) ? piece.substr(prefix.size()) : " " + piece;
-    text += tidies ? tidy_spaces(std::move(piece)) : piece;
+    if (!text.empty() && piece.starts_with(prefix)) {
+      piece.erase(0, prefix.size());
+    } else if (!text.empty()) {
+      piece.insert(0, " ");
+    }
+    text += tidies ? tidy_spaces(piece) : piece;
   }
   return text;
 }

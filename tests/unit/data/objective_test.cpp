@@ -120,6 +120,7 @@ TEST(FullPass, GivesEachPassageOnceWithTheSameNoiseOnAnyLayout) {
   EXPECT_EQ(words_of(whole.labels), numbers(kFirstWord, 135));
 
   std::vector<FullPass> ranks;
+  ranks.reserve(3);
   for (int64_t rank = 0; rank < 3; ++rank) ranks.emplace_back(dataset, 2, 3, rank);
   Ids source;
   int64_t targets = 0;
