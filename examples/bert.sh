@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: examples/bert.sh FOLDER [TRAIN FLAGS...]
-# Trains a tiny BERT on Debian's fortunes, and lets it fill a mask. Run scripts/build.sh first.
+# Trains a tiny BERT on Debian's fortunes, and lets it fill a mask.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,11 +1,39 @@
-# What the small examples share. They source it with their own arguments, FOLDER [TRAIN FLAGS...].
+# What the examples share. A script sources it with its own arguments, which its second line names:
+# FOLDER, any others that it needs, and then flags that go to `train` last.
 # shellcheck shell=bash
 set -euo pipefail
-(($# > 0)) || { echo "usage: $0 FOLDER [TRAIN FLAGS...]" >&2 && exit 2; }
+usage=$(sed -n '2s/^# //p' "$0")
+read -ra needed <<<"$(sed 's/.*\.sh //; s/\[.*//' <<<"$usage")"
+for ((place = 1; place <= ${#needed[@]}; ++place)); do
+  [[ ${!place:--} != -* ]] || { echo "$usage" >&2 && exit 2; }
+done
 out=$1
-extra_flags=("${@:2}")
-megalith=${MEGALITH:-$(dirname "$0")/../build/megalith}
+extra_flags=("${@:place}")
+examples=$(dirname "$0")
+
+# The checkout's own build comes before an installed program.
+if [[ -x $examples/../build/megalith ]]; then : "${MEGALITH:=$examples/../build/megalith}"; fi
+megalith=$(command -v "${MEGALITH:-megalith}") ||
+  { echo "$0: run scripts/build.sh first, or set MEGALITH to the program's path" >&2 && exit 2; }
 mkdir -p "$out"
+
+# Usage: prepare_text TEXT HUGGING_FACE_MODEL
+# Makes the token files that $data_list names, and leaves the tokenizer's flags in `tokenizer`.
+# Files that an earlier run has made are kept.
+prepare_text() {
+  tokenizer=(--tokenizer-type HFTokenizer --tokenizer-model "$2")
+  data_list=$out/tokens/corpus_text_document_list.txt
+  "$megalith" preprocess --input "$1" "${tokenizer[@]}" --append-eod --per-file \
+    --output-prefix "$out/tokens/corpus"
+}
+
+# Usage: train_on_text TRAIN FLAGS...
+# Trains on all the GPUs that there are, or resumes, and lets the model write.
+train_on_text() {
+  "$megalith" launch train "$@" --data-file-list "$data_list" \
+    --save "$out/model" --load "$out/model" "${extra_flags[@]}"
+  "$megalith" generate --load "$out/model" --prompt "The" --max-new-tokens 40 --temperature 0.7
+}
 
 # Usage: prepare_fortunes TOKENIZER_TYPE [PREPROCESS FLAGS...]
 # Makes $out/corpus_text_* from Debian's fortunes, and leaves the tokenizer's flags in `tokenizer`.
