@@ -10,6 +10,19 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# Most of a file's compile time goes into the headers that all files share, so each library is
+# compiled as one. Names that are local to a file must therefore be unique in its folder.
+option(CMAKE_UNITY_BUILD "Compile each library as one file; without it an edit rebuilds sooner" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
+set(MEGALITH_SANITIZE "" CACHE STRING "The sanitizers to build with: address,undefined or thread")
+if(MEGALITH_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-Og -g1 -D_GLIBCXX_ASSERTIONS")
+  set(sanitizers -fsanitize=${MEGALITH_SANITIZE} -fno-sanitize-recover=all)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers}>")
+  add_link_options(${sanitizers})
+endif()
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})

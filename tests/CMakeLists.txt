@@ -19,6 +19,8 @@ endforeach()
 # The kernels' references and comparisons do need speed.
 set_source_files_properties(unit/kernels/harness.cpp unit/kernels/matrix.cpp
                             PROPERTIES COMPILE_OPTIONS -O3)
+# The emulation of a GPU takes the kernels' tests without this file.
+set_source_files_properties(unit/kernels/platforms.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # They run more threads than a small machine has cores, where spinning wastes whole time slices.
 set_tests_properties(kernels PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 

@@ -8,7 +8,7 @@
 namespace megalith {
 namespace {
 
-constexpr int kDeepestNesting = 32;
+constexpr int kDeepestHjson = 32;
 constexpr std::string_view kLineEnds = "\r\n";
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 
@@ -66,8 +66,8 @@ class HjsonParser {
   /// Calls `read` for each item up to `closer`, or if that is empty to the end of the text.
   template <class Read>
   void items(std::string_view closer, int depth, const Read& read) {
-    if (depth > kDeepestNesting) {
-      refuse("{} nests JSON deeper than {} levels", source_, kDeepestNesting);
+    if (depth > kDeepestHjson) {
+      refuse("{} nests JSON deeper than {} levels", source_, kDeepestHjson);
     }
     skip_blanks();
     for (bool is_separated = true; closer.empty() ? !rest_.empty() : !skip(closer);) {

@@ -8,7 +8,7 @@
 namespace megalith {
 namespace {
 
-constexpr Range kRanks{.least = 1, .most = 1 << 20};
+constexpr Range kRankCounts{.least = 1, .most = 1 << 20};
 constexpr Range kAmount{.least = 1e-6, .most = 1e6};
 
 DeviceKind kind_of(const DeviceSettings& settings) {
@@ -24,8 +24,9 @@ DeviceKind kind_of(const DeviceSettings& settings) {
 
 void add_cluster_flags(Options& options, ClusterFlags& flags) {
   options.section("Cluster (the defaults for cuda are about an A100 of 80 GB)");
-  options.add("--world-size", flags.ranks, kRanks, "The ranks of the job: one for each card.");
-  options.add("--ranks-per-node", flags.ranks_per_node, kRanks, "Ranks that share the fast links.");
+  options.add("--world-size", flags.ranks, kRankCounts, "The ranks of the job: one for each card.");
+  options.add("--ranks-per-node", flags.ranks_per_node, kRankCounts,
+              "Ranks that share the fast links.");
   options.add(
       "--memory-gib", flags.memory_gib, kAmount,
       "What one rank may allocate. Default: 76 on cuda, or a rank's share of this machine.");

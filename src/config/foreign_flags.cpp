@@ -5,12 +5,12 @@
 namespace megalith {
 namespace {
 
-struct Group {
+struct FlagGroup {
   const char* reason;
   const char* flags;  ///< Separated by spaces. One that takes a value ends with "=".
 };
 
-constexpr Group kWithoutEffect[] = {
+constexpr FlagGroup kWithoutEffect[] = {
     {"the kernels are always fused.",
      "--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --use-flash-attn-triton "
      "--use-flash-attn-builder --no-masked-softmax-fusion --no-bias-dropout-fusion "
@@ -46,7 +46,7 @@ constexpr Group kWithoutEffect[] = {
     {"the data always goes on into its next epoch.", "--repeated-dataloader"},
 };
 
-constexpr Group kRefused[] = {
+constexpr FlagGroup kRefused[] = {
     {"use --micro-batch-size", "--batch-size"},
     {"use --lr-warmup-fraction", "--warmup"},
     {"use --recompute-granularity full and --recompute-method", "--activations-checkpoint-method"},
@@ -72,7 +72,7 @@ constexpr Group kRefused[] = {
 };
 
 template <class Add>
-void for_flags(const Group& group, const Add& add) {
+void for_flags(const FlagGroup& group, const Add& add) {
   std::istringstream words(group.flags);
   for (std::string flag; words >> flag;) add(flag.substr(0, flag.find('=')), flag.ends_with('='));
 }
@@ -81,12 +81,12 @@ void for_flags(const Group& group, const Add& add) {
 
 void add_foreign_flags(Options& options) {
   options.section("Accepted from Megatron-DeepSpeed");
-  for (const Group& group : kWithoutEffect) {
+  for (const FlagGroup& group : kWithoutEffect) {
     for_flags(group, [&](const std::string& flag, bool takes_value) {
       options.no_effect(flag, takes_value, group.reason);
     });
   }
-  for (const Group& group : kRefused) {
+  for (const FlagGroup& group : kRefused) {
     for_flags(group, [&](const std::string& flag, bool) { options.refused(flag, group.reason); });
   }
 }

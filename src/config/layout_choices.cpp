@@ -10,21 +10,19 @@
 namespace megalith {
 namespace {
 
-using Granularity = Recomputation::Granularity;
-
 constexpr int64_t kMicroBatchSizes[] = {1, 2, 3, 4, 8, 16};
 
-constexpr std::pair<Granularity, const char*> kRecomputations[] = {
-    {Granularity::kNone, ""},
-    {Granularity::kSelective, " --recompute-granularity selective"},
-    {Granularity::kFull, " --recompute-granularity full"}};
+constexpr std::pair<Recomputation::Granularity, const char*> kRecomputations[] = {
+    {Recomputation::Granularity::kNone, ""},
+    {Recomputation::Granularity::kSelective, " --recompute-granularity selective"},
+    {Recomputation::Granularity::kFull, " --recompute-granularity full"}};
 
 /// For when nothing else fits, in the order in which they are tried.
 constexpr Recomputation kResorts[] = {
-    {.granularity = Granularity::kFull, .offloads = true},
+    {.granularity = Recomputation::Granularity::kFull, .offloads = true},
     {.chunk_tokens = 65536, .offloads_chunks = true, .offloads = true},
     {.chunk_tokens = 8192, .offloads_chunks = true, .offloads = true},
-    {.granularity = Granularity::kFull, .chunk_tokens = 2048}};
+    {.granularity = Recomputation::Granularity::kFull, .chunk_tokens = 2048}};
 
 struct Offloading {
   Tier optimizer;
@@ -95,7 +93,8 @@ std::string words_of(const LayoutFlags& flags) {
 
 std::string words_of(const Recomputation& resort) {
   constexpr const char* kFpdt = " --ds-sequence-parallel-fpdt";
-  std::string words = resort.granularity == Granularity::kFull ? kRecomputations[2].second : "";
+  std::string words =
+      resort.granularity == Recomputation::Granularity::kFull ? kRecomputations[2].second : "";
   if (resort.chunk_tokens == 0) return words + " --checkpoint-in-cpu";
   words += fmt::format("{0}{0}-chunk-size {1}", kFpdt, resort.chunk_tokens);
   return resort.offloads_chunks ? words + kFpdt + "-offloading" : words;

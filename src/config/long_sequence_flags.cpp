@@ -6,8 +6,6 @@
 namespace megalith {
 namespace {
 
-using Granularity = Recomputation::Granularity;
-
 constexpr const char* kOffload = "--checkpoint-in-cpu";
 constexpr const char* kPartition = "--partition-activations";
 constexpr const char* kDistribute = "--distribute-saved-activations";
@@ -26,15 +24,15 @@ void set_chunks(const Options& options, const LongSequenceFlags& flags, EngineSe
   Recomputation& settings = engine.layout.recomputation;
   settings.chunk_tokens = flags.chunk_tokens;
   settings.offloads_chunks = flags.offloads_chunks;
-  if (settings.granularity != Granularity::kSelective) return;
-  settings.granularity = Granularity::kNone;
+  if (settings.granularity != Recomputation::Granularity::kSelective) return;
+  settings.granularity = Recomputation::Granularity::kNone;
   options.report_idle({"--recompute-granularity", "--recompute-activations"},
                       "with --ds-sequence-parallel-fpdt, which already recomputes each chunk");
 }
 
 void set_shelf(const Options& options, const LongSequenceFlags& flags, Layout& layout) {
   Recomputation& settings = layout.recomputation;
-  if (settings.granularity != Granularity::kFull && !flags.fpdt) {
+  if (settings.granularity != Recomputation::Granularity::kFull && !flags.fpdt) {
     return options.report_idle({kOffload, kPartition, kDistribute, kOldDistribute},
                                "without full recomputation");
   }

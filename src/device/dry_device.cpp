@@ -10,22 +10,22 @@ namespace {
 
 /// The size and the start of the only chunk. No processor maps these addresses, so code that does
 /// touch one fails at once.
-constexpr int64_t kChunkBytes = int64_t{1} << 60;
+constexpr int64_t kEndlessChunkBytes = int64_t{1} << 60;
 
 Arena::Reserve reserve_once() {
   return [is_taken = false](int64_t bytes) mutable -> std::shared_ptr<std::byte> {
-    if (is_taken || bytes > kChunkBytes) {
+    if (is_taken || bytes > kEndlessChunkBytes) {
       refuse("one rank would need more than an exbibyte; check the sizes of the model and batch");
     }
     is_taken = true;
-    return {std::bit_cast<std::byte*>(kChunkBytes), [](std::byte*) {}};
+    return {std::bit_cast<std::byte*>(kEndlessChunkBytes), [](std::byte*) {}};
   };
 }
 
 }  // namespace
 
 DryDevice::DryDevice(const Hardware& hardware)
-    : Device(hardware.kind, reserve_once(), kChunkBytes), hardware_(hardware) {}
+    : Device(hardware.kind, reserve_once(), kEndlessChunkBytes), hardware_(hardware) {}
 
 std::string DryDevice::description() const {
   if (kind() == DeviceKind::kCuda) return "cuda";

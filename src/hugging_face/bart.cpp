@@ -62,7 +62,7 @@ Json write_bart(const ModelSettings& settings) {
           {"forced_eos_token_id", nullptr}};
 }
 
-void map_stack(const TensorMap& stack, int64_t layers, bool is_decoder) {
+void map_bart_stack(const TensorMap& stack, int64_t layers, bool is_decoder) {
   const ModelSettings& settings = stack.settings;
   const AttentionModules modules{"q_proj", "k_proj", "v_proj", "out_proj"};
   stack
@@ -88,8 +88,8 @@ void map_bart(const TensorMap& root) {
   const ModelSettings& settings = root.settings;
   root.vocabulary("model.shared", "lm_head",
                   {"model.encoder.embed_tokens", "model.decoder.embed_tokens"});
-  map_stack(root.within("encoder.", "model.encoder."), settings.layers, false);
-  map_stack(root.within("decoder.", "model.decoder."), settings.decoder_layers, true);
+  map_bart_stack(root.within("encoder.", "model.encoder."), settings.layers, false);
+  map_bart_stack(root.within("decoder.", "model.decoder."), settings.decoder_layers, true);
   // They store it, but never train it.
   MappedTensor& bias = root.vector("head.bias", "final_logits_bias", settings.vocabulary);
   bias.extents = {1, settings.vocabulary};

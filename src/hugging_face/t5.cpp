@@ -74,7 +74,7 @@ Json write_t5(const ModelSettings& settings) {
           {"dropout_rate", settings.hidden_dropout}};
 }
 
-void map_stack(const TensorMap& stack, int64_t layers, bool is_decoder) {
+void map_t5_stack(const TensorMap& stack, int64_t layers, bool is_decoder) {
   const ModelSettings& settings = stack.settings;
   const AttentionModules modules{"q", "k", "v", "o"};
   stack.matrix("embedding.distances", "block.0.layer.0.SelfAttention.relative_attention_bias",
@@ -99,8 +99,8 @@ void map_stack(const TensorMap& stack, int64_t layers, bool is_decoder) {
 
 void map_t5(const TensorMap& root) {
   root.vocabulary("shared", "lm_head", {"encoder.embed_tokens", "decoder.embed_tokens"});
-  map_stack(root.within("encoder.", "encoder."), root.settings.layers, false);
-  map_stack(root.within("decoder.", "decoder."), root.settings.decoder_layers, true);
+  map_t5_stack(root.within("encoder.", "encoder."), root.settings.layers, false);
+  map_t5_stack(root.within("decoder.", "decoder."), root.settings.decoder_layers, true);
 }
 
 /// transformers 5 calls every T5 tied, and goes by whether the folder has a head of its own.

@@ -23,7 +23,7 @@ struct SentenceHead {
 };
 
 /// Only the tokens that are predicted come this far.
-struct Output {
+struct MaskedHead {
   OptionalNorm final_norm;
   Linear transform;
   Activation activation;
@@ -49,16 +49,16 @@ struct Output {
   }
 };
 
-Output make_output(const Parts& parts, const Builder& add, Parameter* words) {
+MaskedHead make_output(const Parts& parts, const Builder& add, Parameter* words) {
   const ModelSettings& settings = parts.settings;
   const auto add_dense = [&](const std::string& name, int64_t outputs) {
     return add.dense(name, {outputs, settings.hidden}, settings.start_deviation);
   };
-  Output output{.final_norm = parts.final_norm(add),
-                .transform = add_dense("head.dense", settings.hidden),
-                .activation = settings.head_activation(),
-                .head_norm = parts.norm(add, "head.norm"),
-                .head = parts.head(add, words, true)};
+  MaskedHead output{.final_norm = parts.final_norm(add),
+                    .transform = add_dense("head.dense", settings.hidden),
+                    .activation = settings.head_activation(),
+                    .head_norm = parts.norm(add, "head.norm"),
+                    .head = parts.head(add, words, true)};
   if (settings.has_sentence_head) {
     output.sentences = {add_dense("sentence_head.pooler", settings.hidden),
                         add_dense("sentence_head.classes", 2)};

@@ -8,7 +8,7 @@
 namespace megalith {
 namespace {
 
-constexpr std::string_view kBlanks = " \t";
+constexpr std::string_view kSpaceAndTab = " \t";
 
 /// Quotes protect separators, and are dropped. Where spaces separate, a run of them counts once.
 std::vector<std::string> fields_of(std::string_view line, std::string_view separators) {
@@ -31,7 +31,7 @@ std::string_view separators_of(std::string_view heading) {
   for (const std::string_view separator : {"\t", ",", ";"}) {
     if (heading.find(separator) != std::string_view::npos) return separator;
   }
-  return kBlanks;
+  return kSpaceAndTab;
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ std::optional<std::string> SmilesTable::molecule_of(std::string_view line) {
   if (text.starts_with('#') || read_heading(text)) return std::nullopt;
   const std::vector<std::string> fields = fields_of(text, separators_);
   if (column_ >= fields.size()) return "";
-  return fields[column_].substr(0, fields[column_].find_first_of(kBlanks));
+  return fields[column_].substr(0, fields[column_].find_first_of(kSpaceAndTab));
 }
 
 bool SmilesTable::read_heading(std::string_view line) {

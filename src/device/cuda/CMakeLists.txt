@@ -15,6 +15,9 @@ if(MEGALITH_CUDNN)
   list(APPEND folders ${cudnn_folder})
 else()
   target_sources(megalith_device PRIVATE without_cudnn.cpp)
+  # The emulation of a GPU links its own in place of this object.
+  set_source_files_properties(without_cudnn.cpp TARGET_DIRECTORY megalith_device
+                              PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 list(REMOVE_DUPLICATES folders)
 list(TRANSFORM folders REPLACE "(.+)" "\"\\1/\"")

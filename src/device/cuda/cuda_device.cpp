@@ -8,7 +8,7 @@
 namespace megalith {
 namespace {
 
-constexpr int64_t kChunkBytes = 512 * kMiB;
+constexpr int64_t kCardChunkBytes = 512 * kMiB;
 
 std::shared_ptr<std::byte> reserve_on_gpu(int64_t bytes) {
   void* start = nullptr;
@@ -29,7 +29,7 @@ std::shared_ptr<std::byte> reserve_on_gpu(int64_t bytes) {
 }  // namespace
 
 CudaDevice::CudaDevice(const cudaDeviceProp& card, bool fast_attention)
-    : Device(DeviceKind::kCuda, reserve_on_gpu, kChunkBytes),
+    : Device(DeviceKind::kCuda, reserve_on_gpu, kCardChunkBytes),
       name_(card.name),
       capacity_bytes_(static_cast<int64_t>(card.totalGlobalMem)),
       fast_attention_(fast_attention),

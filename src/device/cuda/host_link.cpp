@@ -7,7 +7,7 @@
 namespace megalith {
 namespace {
 
-constexpr int64_t kChunkBytes = 512 * kMiB;
+constexpr int64_t kPinnedChunkBytes = 512 * kMiB;
 
 std::shared_ptr<std::byte> reserve_pinned(int64_t bytes) {
   void* start = nullptr;
@@ -44,7 +44,7 @@ class CopyEnd final : public Transit::End {
 
 class GpuLink final : public HostLink {
  public:
-  explicit GpuLink(cudaStream_t work) : HostLink(reserve_pinned, kChunkBytes), work_(work) {}
+  explicit GpuLink(cudaStream_t work) : HostLink(reserve_pinned, kPinnedChunkBytes), work_(work) {}
 
   // Every transit has been waited for, so this ends the copies that still use the pinned memory.
   ~GpuLink() override { cudaStreamSynchronize(work_); }

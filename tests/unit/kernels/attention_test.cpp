@@ -12,7 +12,7 @@
 namespace megalith {
 namespace {
 
-constexpr RandomStream kStream = {0x5eed0fa77e2710};
+constexpr RandomStream kAttentionStream = {0x5eed0fa77e2710};
 
 using Lengths = std::vector<int64_t>;
 
@@ -170,7 +170,7 @@ class Reference {
 
   Matrix dropout_factors(int64_t head, const Box& queries, const Box& keys) const {
     if (sizes_.dropout == 0) return 1;
-    const DropoutDraw draw({sizes_.dropout, kStream});
+    const DropoutDraw draw({sizes_.dropout, kAttentionStream});
     return {{queries.shape.rows, keys.shape.rows}, [&](int64_t i, int64_t j) {
               const int64_t query = queries.row + i;
               const int64_t feature = sizes_.sight.is_causal ? sizes_.place_of(keys.row + j) : j;
@@ -213,7 +213,7 @@ class AttentionTest : public KernelTest {
     for (int64_t token = 0; token < tokens; ++token) {
       origins.insert(origins.end(), {sizes.sample_of(token), sizes.place_of(token)});
     }
-    return {sizes.dropout, kStream, indices(origins, 2)};
+    return {sizes.dropout, kAttentionStream, indices(origins, 2)};
   }
 
   /// No one stride serves for q, k and v.

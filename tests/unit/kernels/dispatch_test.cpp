@@ -5,12 +5,12 @@
 namespace megalith {
 namespace {
 
-constexpr int64_t kExperts = 5;
+constexpr int64_t kReceivers = 5;
 
 Matrix places_of(const Matrix& choices, int64_t rows_each = 0) {
   Matrix places(choices.shape(), double{kDropped});
   int64_t next = 0;
-  for (int64_t expert = 0; expert < kExperts; ++expert) {
+  for (int64_t expert = 0; expert < kReceivers; ++expert) {
     if (rows_each > 0) next = expert * rows_each;
     for (int64_t token = 0; token < choices.rows(); ++token) {
       for (int64_t j = 0; j < choices.columns(); ++j) {
@@ -35,8 +35,8 @@ using PlaceTest = KernelTest;
 TEST_P(PlaceTest, SortsByExpertAndKeepsTheOrder) {
   for (const Shape shape : {Shape{1, 1}, {17, 3}, {701, 2}}) {
     for (const int64_t rows_each : {int64_t{0}, shape.rows}) {
-      const Matrix choices = random_choices(shape, kExperts);
-      const PlaceChoices kernel{input(choices, kIntegers), kExperts, rows_each,
+      const Matrix choices = random_choices(shape, kReceivers);
+      const PlaceChoices kernel{input(choices, kIntegers), kReceivers, rows_each,
                                 output(shape, kIntegers)};
       run(kernel);
       EXPECT_TRUE(holds(kernel.places, places_of(choices, rows_each)));
@@ -53,7 +53,7 @@ class DispatchTest : public KernelTest {
     for_each_shape([&](Shape shape) {
       const Shape choices = {std::min<int64_t>(shape.rows, 300), 1 + cases % 3};
       const bool has_gates = ++cases % 2 == 1;
-      body(shape.columns, places_of(random_choices(choices, kExperts)),
+      body(shape.columns, places_of(random_choices(choices, kReceivers)),
            has_gates ? random(choices) : Matrix(choices, 1.0), has_gates);
     });
   }

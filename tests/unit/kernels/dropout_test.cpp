@@ -7,7 +7,7 @@
 namespace megalith {
 namespace {
 
-constexpr RandomStream kStream = {0xfeedfacecafebeef};
+constexpr RandomStream kMaskStream = {0xfeedfacecafebeef};
 constexpr int64_t kFirstSample = 5'000'000'000;  // Beyond 32 bits.
 constexpr int64_t kSampleLength = 13;
 
@@ -21,7 +21,7 @@ std::vector<int64_t> origins_of(int64_t first, int64_t count) {
 }
 
 Matrix factors(float probability, const std::vector<int64_t>& origins, Shape shape) {
-  const DropoutDraw draw({probability, kStream});
+  const DropoutDraw draw({probability, kMaskStream});
   float group[DropoutDraw::kGroup];
   return {shape, [&](int64_t token, int64_t feature) {
             const auto [number, member] = std::div(feature, int64_t{DropoutDraw::kGroup});
@@ -34,7 +34,7 @@ Matrix factors(float probability, const std::vector<int64_t>& origins, Shape sha
 class DropoutTest : public KernelTest {
  protected:
   Tensor drop(const Matrix& x, int64_t first_token, float probability,
-              RandomStream stream = kStream) {
+              RandomStream stream = kMaskStream) {
     const Dropout dropout{{probability, stream, indices(origins_of(first_token, x.rows()), 2)},
                           input(x),
                           {},
@@ -45,7 +45,7 @@ class DropoutTest : public KernelTest {
 
   /// 1 where an element survives, and 0 elsewhere.
   Matrix survivors(Shape shape, int64_t first_token, float probability,
-                   RandomStream stream = kStream) {
+                   RandomStream stream = kMaskStream) {
     const double scale = rounded(1 / (1 - probability), type());
     return read(drop(Matrix(shape, 1.0), first_token, probability, stream)) / scale;
   }
@@ -67,7 +67,7 @@ TEST_P(DropoutTest, AppliesTheMaskAndAddsTheResidual) {
     EXPECT_TRUE(holds(drop(x, 4, kProbability), dropped));
 
     const Tensor both = in_place(x);
-    run(Dropout{{kProbability, kStream, indices(origins, 2)}, both, input(residual), both});
+    run(Dropout{{kProbability, kMaskStream, indices(origins, 2)}, both, input(residual), both});
     EXPECT_TRUE(holds(both, dropped + residual));
   });
 }
@@ -81,7 +81,7 @@ TEST_P(DropoutTest, DropsAtItsRate) {
 TEST_P(DropoutTest, StreamsSamplesPlacesAndFeaturesAreIndependent) {
   const Shape shape = {52, 400};
   const Matrix kept = survivors(shape, 0, 0.5F);
-  expect_rate(kept * survivors(shape, 0, 0.5F, {kStream.key + 1}), 0.25);
+  expect_rate(kept * survivors(shape, 0, 0.5F, {kMaskStream.key + 1}), 0.25);
   expect_rate(kept * survivors(shape, kSampleLength, 0.5F), 0.25);
   expect_rate(kept * survivors(shape, 1, 0.5F), 0.25);
   for (const int64_t distance : {1, 2, 8}) {
@@ -100,7 +100,7 @@ TEST_P(DropoutTest, BatchingChangesNothing) {
 TEST(DropoutDrawTest, NumbersHeadsFromTheMasksFirst) {
   const auto draw = [](int64_t first_head, int64_t head) {
     std::vector<float> out(64);
-    const DropoutDraw from({0.5F, kStream, {}, first_head});
+    const DropoutDraw from({0.5F, kMaskStream, {}, first_head});
     for (int64_t group = 0; group < 8; ++group) {
       from.factors(kFirstSample, 3, head, group, &out[group * DropoutDraw::kGroup]);
     }

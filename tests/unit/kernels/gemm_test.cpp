@@ -7,7 +7,7 @@
 namespace megalith {
 namespace {
 
-struct Sizes {
+struct ProductSizes {
   int64_t m;
   int64_t n;
   int64_t k;
@@ -41,13 +41,13 @@ class GemmTest : public KernelTest {
     });
   }
 
-  void check_product(Sizes sizes, Form form) {
+  void check_product(ProductSizes sizes, Form form) {
     const Matrix a = random({sizes.m, sizes.k});
     check_product(a, random({sizes.k, sizes.n}), form);
   }
 
   /// Every way to finish a product: with or without a bias, onto nothing, a residual or c itself.
-  void check_endings(Sizes sizes, Form result) {
+  void check_endings(ProductSizes sizes, Form result) {
     const Matrix a = random({sizes.m, sizes.k});
     const Matrix b = random({sizes.k, sizes.n});
     const Matrix bias = random({1, sizes.n});
@@ -78,8 +78,8 @@ class GemmTest : public KernelTest {
 TEST_P(GemmTest, MultipliesAFewRows) {
   align(Alignment::kUnaligned);
   for (int64_t m = 1; m <= 5; ++m) {
-    for (const Sizes sizes :
-         {Sizes{m, 1, 1}, {m, 7, 96}, {m, 127, 33}, {m, 9, 1600}, {m, 1031, 7}}) {
+    for (const ProductSizes sizes :
+         {ProductSizes{m, 1, 1}, {m, 7, 96}, {m, 127, 33}, {m, 9, 1600}, {m, 1031, 7}}) {
       check_product(sizes, m % 2 == 0 ? plain() : strided());
     }
   }
@@ -87,12 +87,12 @@ TEST_P(GemmTest, MultipliesAFewRows) {
 
 TEST_P(GemmTest, MultipliesOddSizes) {
   for_each_alignment([&] {
-    for (const Sizes sizes : {Sizes{17, 1, 127},
-                              {17, 96, 1},
-                              {127, 33, 7},
-                              {2049, 7, 17},
-                              {7, 17, 2049},
-                              {8, 2048, 8}}) {
+    for (const ProductSizes sizes : {ProductSizes{17, 1, 127},
+                                     {17, 96, 1},
+                                     {127, 33, 7},
+                                     {2049, 7, 17},
+                                     {7, 17, 2049},
+                                     {8, 2048, 8}}) {
       check_product(sizes, strided());
     }
     check_product({64, 96, 128}, plain());
@@ -103,7 +103,8 @@ TEST_P(GemmTest, CrossesBlocksInEveryDirection) { check_product({523, 531, 517},
 
 TEST_P(GemmTest, AddsBiasAndResidual) {
   for_each_alignment([&] {
-    for (const Sizes sizes : {Sizes{1, 40, 24}, {3, 7, 5}, {24, 72, 16}, {17, 35, 9}}) {
+    for (const ProductSizes sizes :
+         {ProductSizes{1, 40, 24}, {3, 7, 5}, {24, 72, 16}, {17, 35, 9}}) {
       check_endings(sizes, plain());
       check_endings(sizes, {DType::kF32, true});
     }
@@ -111,8 +112,8 @@ TEST_P(GemmTest, AddsBiasAndResidual) {
 }
 
 TEST_P(GemmTest, AddsThemOnceHoweverManyBlocksThereAre) {
-  for (const Sizes sizes :
-       {Sizes{2, 9, 1100}, {3, 70, 300}, {13, 9, 1100}, {531, 9, 3}, {13, 531, 3}}) {
+  for (const ProductSizes sizes :
+       {ProductSizes{2, 9, 1100}, {3, 70, 300}, {13, 9, 1100}, {531, 9, 3}, {13, 531, 3}}) {
     check_endings(sizes, strided());
   }
 }

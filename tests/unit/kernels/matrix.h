@@ -3,6 +3,7 @@
 // follows: it is wide where terms cancel, and nothing where a value is only moved.
 #pragma once
 
+#include <cmath>
 #include <functional>
 #include <vector>
 
@@ -54,6 +55,7 @@ Matrix operator*(const Matrix& a, const Matrix& b);
 Matrix operator/(const Matrix& a, const Matrix& b);
 Matrix exp(Matrix x);
 Matrix log(Matrix x);
+using std::sqrt;  // Or the next line would hide it from the kernels' headers.
 Matrix sqrt(Matrix x);
 
 Matrix transposed(const Matrix& x);

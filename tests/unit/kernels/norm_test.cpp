@@ -5,7 +5,7 @@
 namespace megalith {
 namespace {
 
-constexpr float kEpsilon = 1e-5F;
+constexpr float kNormEpsilon = 1e-5F;
 
 struct Statistics {
   Matrix mean;
@@ -13,7 +13,7 @@ struct Statistics {
 
   Statistics(NormKind kind, const Matrix& x)
       : mean(kind == NormKind::kLayer ? row_means(x) : Matrix({x.rows(), 1}, 0.0)),
-        scale(1 / sqrt(row_means((x - mean) * (x - mean)) + kEpsilon)) {}
+        scale(1 / sqrt(row_means((x - mean) * (x - mean)) + kNormEpsilon)) {}
 };
 
 class NormTest : public KernelTest {
@@ -25,7 +25,7 @@ class NormTest : public KernelTest {
     const Matrix unbiased = (x - mean) * scale * gain;
     for (const bool biased : {false, true}) {
       const Norm norm{kind,
-                      kEpsilon,
+                      kNormEpsilon,
                       input(x),
                       input(gain),
                       biased ? input(bias) : Tensor(),

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kPositions = 67;
 
-struct Case {
+struct RotaryCase {
   int64_t tokens;
   int64_t heads;
   int64_t head_size;
@@ -27,7 +27,7 @@ Matrix angle_table(int64_t pairs) {
 }
 
 /// `angles` has the table's row for each token.
-Matrix rotated(Matrix x, const Case& sizes, const Matrix& angles, bool inverse) {
+Matrix rotated(Matrix x, const RotaryCase& sizes, const Matrix& angles, bool inverse) {
   const Matrix cosines = angles.column_range(0, sizes.pairs);
   const Matrix sines = angles.column_range(sizes.pairs, sizes.pairs) * (inverse ? -1 : 1);
   for (int64_t first = 0; first < x.columns(); first += sizes.head_size) {
@@ -40,7 +40,7 @@ Matrix rotated(Matrix x, const Case& sizes, const Matrix& angles, bool inverse) 
 
 class RotateTest : public KernelTest {
  protected:
-  void check(const Case& sizes, Form form) {
+  void check(const RotaryCase& sizes, Form form) {
     SCOPED_TRACE(fmt::format("head size {}, {} pairs", sizes.head_size, sizes.pairs));
     const Matrix x = random({sizes.tokens, sizes.heads * sizes.head_size});
     const Matrix table = angle_table(sizes.pairs);
@@ -56,12 +56,12 @@ class RotateTest : public KernelTest {
 
 TEST_P(RotateTest, TurnsWholeHeads) {
   for_each_alignment([&] {
-    for (const Case& sizes : {Case{1, 1, 2, 1},
-                              {2049, 1, 6, 3},
-                              {127, 3, 8, 4},
-                              {17, 25, 64, 32},
-                              {5, 16, 128, 64},
-                              {17, 2, 160, 80}}) {
+    for (const RotaryCase& sizes : {RotaryCase{1, 1, 2, 1},
+                                    {2049, 1, 6, 3},
+                                    {127, 3, 8, 4},
+                                    {17, 25, 64, 32},
+                                    {5, 16, 128, 64},
+                                    {17, 2, 160, 80}}) {
       check(sizes, sizes.heads % 2 == 0 ? plain() : strided());
     }
   });
@@ -69,7 +69,7 @@ TEST_P(RotateTest, TurnsWholeHeads) {
 
 TEST_P(RotateTest, LeavesTheLastChannelsOfAHeadAlone) {
   for_each_alignment([&] {
-    for (const Case& sizes : {Case{17, 3, 33, 16}, {17, 2, 64, 8}, {5, 3, 160, 21}}) {
+    for (const RotaryCase& sizes : {RotaryCase{17, 3, 33, 16}, {17, 2, 64, 8}, {5, 3, 160, 21}}) {
       check(sizes, strided());
     }
   });

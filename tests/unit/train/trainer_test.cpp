@@ -21,7 +21,7 @@ EngineSettings small_model(int64_t seq_length, DType precision = DType::kF32) {
           .seq_length = seq_length};
 }
 
-GlobalBatch two_samples(int64_t seq_length) {
+GlobalBatch global_batch(int64_t seq_length) {
   std::vector<int64_t> text(seq_length + 1);
   for (size_t i = 0; i < text.size(); ++i) text[i] = static_cast<int64_t>(i * i % 257);
   GlobalBatch batch{.micro_batches = {{}, {}}, .targets = 2 * seq_length};
@@ -42,7 +42,7 @@ TEST(Trainer, TakesNothingFromTheSystemOnceItIsWarm) {
     Mesh mesh(alone, device, {});
     Trainer trainer(device, mesh, small_model(512, precision), {});
     trainer.weights().initialise(1);
-    const GlobalBatch batch = two_samples(512);
+    const GlobalBatch batch = global_batch(512);
     const auto train = [&](int steps) {
       for (int i = 0; i < steps; ++i) EXPECT_FALSE(trainer.step(batch, {1, 1e-3}).skipped);
     };
@@ -64,7 +64,7 @@ TEST(Trainer, MemoryIsLinearInTheSequenceLength) {
     Mesh mesh(alone, device, {});
     EngineSettings settings = small_model(seq_length);
     settings.model.attention_dropout = 0;
-    Trainer(device, mesh, settings, {}).step(two_samples(seq_length), {});
+    Trainer(device, mesh, settings, {}).step(global_batch(seq_length), {});
     return device.memory().peak;
   };
   EXPECT_LE(peak_at(8192), 8 * peak_at(1024));
