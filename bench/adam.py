@@ -1,7 +1,8 @@
 """Times an fp32 AdamW step on the CPU: ours, PyTorch's fused one and DeepSpeed's CPU Adam.
 
-A step reads 16 bytes for each parameter and writes 12. The machine's bandwidth is the best of
-adding one buffer to another in place, which reads and writes in nearly the same proportion.
+A step reads 16 bytes for each parameter and writes 12. The machine's bandwidth is that of adding
+one buffer to another in place, which reads and writes in nearly the same proportion. It drifts on a
+shared host, so all take turns for several rounds.
 """
 
 import argparse
@@ -20,7 +21,9 @@ PROGRAM = Path(__file__).resolve().parents[1] / "build" / "bench" / "adam_bench"
 STEP_BYTES = 28
 ADD_BYTES = 12
 WARM_UP_STEPS = 2
-STEPS = 12
+STEPS = 8
+
+Turn = Callable[[], list[float]]  # Takes some steps, and gives the seconds of each.
 
 
 def time_steps(step: Callable[[], object]) -> list[float]:
@@ -42,53 +45,61 @@ def weights(elements: int) -> list[torch.Tensor]:
     return [tensor]
 
 
-def bandwidth(elements: int) -> float:
+def addition(elements: int) -> Turn:
     total, term = torch.ones(2 * elements), torch.ones(2 * elements)
-    return ADD_BYTES * len(total) / min(time_steps(lambda: total.add_(term)))
+    return lambda: time_steps(lambda: total.add_(term))
 
 
-def megalith(elements: int) -> list[float]:
-    command = [PROGRAM, elements, torch.get_num_threads(), STEPS]
-    return [float(word) for word in subprocess.check_output(list(map(str, command))).split()]
+def megalith(elements: int) -> Turn:
+    command = list(map(str, [PROGRAM, elements, torch.get_num_threads(), STEPS]))
+    return lambda: [float(word) for word in subprocess.check_output(command).split()]
 
 
-def pytorch(elements: int) -> list[float]:
-    return time_steps(torch.optim.AdamW(weights(elements), weight_decay=0.1, fused=True).step)
+def pytorch(elements: int) -> Turn:
+    optimizer = torch.optim.AdamW(weights(elements), weight_decay=0.1, fused=True)
+    return lambda: time_steps(optimizer.step)
 
 
-def deepspeed(elements: int) -> list[float]:
+def deepspeed(elements: int) -> Turn:
     """Its first use compiles it."""
     os.environ.setdefault("DS_ACCELERATOR", "cpu")
     adam = importlib.import_module("deepspeed.ops.adam").DeepSpeedCPUAdam
-    return time_steps(adam(weights(elements), weight_decay=0.1).step)
+    optimizer = adam(weights(elements), weight_decay=0.1)
+    return lambda: time_steps(optimizer.step)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parameters", type=int, default=2**26)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=int, default=9)
     options = parser.parse_args()
     if not PROGRAM.exists():
         sys.exit(f"{PROGRAM} is missing; run scripts/test.sh, which builds it.")
     torch.set_num_threads(options.threads)
+    elements = options.parameters
 
-    limit = bandwidth(options.parameters)
-    rows = []
-    for name, contender in [
-        ("Megalith", megalith),
-        ("PyTorch, fused", pytorch),
-        ("DeepSpeed CPU Adam", deepspeed),
-    ]:
-        try:
-            seconds = warm_median(contender(options.parameters))
-        except (ImportError, RuntimeError) as error:
-            print(f"{name} did not run: {error}", file=sys.stderr)
-            rows.append(f"| {name} | did not run | | |")
-            continue
-        rate = STEP_BYTES * options.parameters / seconds
-        rows.append(f"| {name} | {1e3 * seconds:.1f} | {rate / 1e9:.1f} | {rate / limit:.0%} |")
-    print(f"{options.parameters:,} parameters, {options.threads} threads, {limit / 1e9:.1f} GB/s\n")
-    print("| AdamW step | ms | GB/s | Of the bandwidth |\n|---|---|---|---|", *rows, sep="\n")
+    turns = {"Megalith": megalith(elements), "PyTorch, fused": pytorch(elements)}
+    try:
+        turns["DeepSpeed's CPU Adam"] = deepspeed(elements)
+    except (ImportError, RuntimeError) as error:
+        print(f"DeepSpeed's CPU Adam did not run: {error}", file=sys.stderr)
+    add = addition(elements)
+    additions: list[float] = []
+    rounds: dict[str, list[float]] = {name: [] for name in turns}
+    for _ in range(options.rounds):
+        additions.append(warm_median(add()))
+        for name, turn in turns.items():
+            rounds[name].append(warm_median(turn()))
+
+    limit = ADD_BYTES * 2 * elements / statistics.median(additions)
+    print(f"{elements:,} parameters, {options.threads} threads, {limit / 1e9:.1f} GB/s\n")
+    print("| Engine | ms | GB/s | Of the bandwidth |\n|---|--:|--:|--:|")
+    for name, seconds in rounds.items():
+        median = statistics.median(seconds)
+        rate = STEP_BYTES * elements / median
+        spread = f"{1e3 * min(seconds):.1f}–{1e3 * max(seconds):.1f}"
+        print(f"| {name} | {1e3 * median:.1f} ({spread}) | {rate / 1e9:.1f} | {rate / limit:.0%} |")
 
 
 if __name__ == "__main__":

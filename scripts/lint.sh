@@ -29,4 +29,10 @@ if ! grep -q '^MEGALITH_CUDA:BOOL=ON' build/CMakeCache.txt; then
   files+=(':!*cuda*' ':!*/nccl/*')
 fi
 [[ -x build/megalith-parquet ]] || files+=(':!src/text/parquet/*') # Arrow is optional.
-sources "${files[@]}" | xargs -0 -n 1 -P "$(nproc)" "clang-tidy-$llvm" -p build --quiet
+# Files that the build compiles as one are read as one, which is several times sooner.
+mapfile -t units < <(sed -n 's|.*"file": "\(.*/Unity/.*\)".*|\1|p' build/compile_commands.json)
+joined=$(sed -n "s|^#include \"$PWD/\(.*\)\"|\1|p" "${units[@]}" </dev/null)
+{
+  ((${#units[@]} == 0)) || printf '%s\0' "${units[@]}"
+  sources "${files[@]}" | grep --null-data -vxF -e "$joined"
+} | xargs -0 -n 1 -P "$(nproc)" "clang-tidy-$llvm" -p build --quiet
