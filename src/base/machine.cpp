@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "base/integers.h"
+#include "base/memory_limits.h"
 
 namespace megalith {
 
@@ -43,11 +44,9 @@ int core_quota() {
 int usable_cores() { return std::min(static_cast<int>(allowed_cores().size()), core_quota()); }
 
 int64_t usable_memory_bytes() {
-  struct sysinfo system{};
-  sysinfo(&system);
-  auto bytes = static_cast<int64_t>((system.totalram + system.totalswap) * system.mem_unit);
-  if (int64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) {
-    bytes = std::min(bytes, limit);
+  int64_t bytes = INT64_MAX;
+  for (const MemoryLimit& limit : memory_limits()) {
+    if (limit.is_shared) bytes = std::min(bytes, limit.bytes);
   }
   return bytes;
 }

@@ -39,18 +39,6 @@ Job checked_job(const Options& options, const TrainFlags& flags, int64_t ranks) 
   return to_job(world, options, flags, origin);
 }
 
-Workload workload_of(const Job& job) {
-  const DataSettings& data = job.data;
-  return {job.trainer,
-          job.recipe.optimizer,
-          job.batch_sizes.global,
-          job.batch_sizes.micro,
-          {.seq_length = data.seq_length,
-           .objective = data.objective,
-           .decoder_length = data.decoder_length,
-           .noise = data.noise}};
-}
-
 Json plan_job(const Options& options, const TrainFlags& flags, const ClusterFlags& cluster_flags) {
   const Job job = checked_job(options, flags, cluster_flags.ranks);
   const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);

@@ -7,6 +7,8 @@
 #include "config/rank_agreement.h"
 #include "config/with_sources.h"
 #include "config/world_flags.h"
+#include "plan/fit.h"
+#include "plan/plan.h"
 #include "train/run.h"
 
 namespace megalith::cli {
@@ -21,6 +23,8 @@ Job checked_job(World& world, const Options& options, const TrainFlags& flags) {
 }
 
 void train(World& world, const Options& options, const TrainFlags& flags, Arguments arguments) {
+  // Before a checkpoint is mapped, which takes its addresses only while it is loaded.
+  const std::vector<MemoryLimit> limits = memory_limits();
   std::optional<SaveFolder> save_folder;
   std::error_code ignored;
   if (world.sum(std::filesystem::exists(flags.origin.save, ignored) ? 1 : 0) > 0) {
@@ -31,6 +35,11 @@ void train(World& world, const Options& options, const TrainFlags& flags, Argume
   DeviceSettings chosen = flags.device;
   const std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);
   job.trainer.layout.offload.threads = chosen.threads;
+  if (flags.run.checks_memory && !job.timetable.is_over(job.start.progress)) {
+    const Hardware hardware{device->kind(), static_cast<int>(chosen.threads),
+                            device->capacity_bytes(), chosen.fast_attention};
+    require_fit(world, workload_of(job), hardware, limits);
+  }
   add_chosen_device(job.settings, chosen);
   std::fputs(settings_text(job.settings).c_str(), stdout);
   std::fflush(stdout);  // A job's log has both streams, and a note must not land inside a line.

@@ -78,6 +78,9 @@ void report_idle_flags(const Options& options, const Job& job) {
 }  // namespace
 
 void add_run_flags(Options& options, RunFlags& flags) {
+  options.section("Memory");
+  options.toggle("--skip-memory-check", flags.checks_memory,
+                 "Starts a job even if plan's figures say that it cannot fit.", false);
   add_timetable_flags(options, flags);
   add_stop_flags(options, flags.timetable);
   add_monitor_flags(options, flags.monitor);

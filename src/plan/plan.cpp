@@ -6,6 +6,18 @@
 
 namespace megalith {
 
+Workload workload_of(const Job& job) {
+  const DataSettings& data = job.data;
+  return {job.trainer,
+          job.recipe.optimizer,
+          job.batch_sizes.global,
+          job.batch_sizes.micro,
+          {.seq_length = data.seq_length,
+           .objective = data.objective,
+           .decoder_length = data.decoder_length,
+           .noise = data.noise}};
+}
+
 Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& speeds) {
   const MeshShape& mesh = workload.mesh();
   Plan plan{workload};

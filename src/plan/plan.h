@@ -5,6 +5,7 @@
 
 #include "plan/prediction.h"
 #include "plan/rehearsal.h"
+#include "train/job.h"
 
 namespace megalith {
 
@@ -22,6 +23,8 @@ struct Plan {
   double bubble = 0;  ///< The share of an update for which equal stages would wait.
   StepTime time;      ///< That of the slowest stage, with the bubble.
 };
+
+Workload workload_of(const Job& job);
 
 Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& speeds);
 

@@ -11,6 +11,9 @@
 
 namespace megalith {
 
+/// The number alone: "17,399" or "7.37".
+std::string mebibytes(int64_t bytes);
+
 Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
                  std::span<const CorpusUse> corpora);
 std::string plan_text(const Json& report);

@@ -18,11 +18,6 @@ std::string grouped(int64_t number) {
   return digits;
 }
 
-std::string mebibytes(int64_t bytes) {
-  if (bytes >= 100 * kMiB) return grouped(divide_up(bytes, kMiB));
-  return fmt::format("{:.2f}", static_cast<double>(bytes) / kMiB);
-}
-
 /// "title  key=value key=value", over as many lines as it takes.
 std::string pairs_text(std::string_view title, const Json& object) {
   std::string text;
@@ -110,6 +105,11 @@ std::string prediction_text(const Json& prediction) {
 }
 
 }  // namespace
+
+std::string mebibytes(int64_t bytes) {
+  if (bytes >= 100 * kMiB) return grouped(divide_up(bytes, kMiB));
+  return fmt::format("{:.2f}", static_cast<double>(bytes) / kMiB);
+}
 
 std::string plan_text(const Json& report) {
   std::string text = "Settings\n";

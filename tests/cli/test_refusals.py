@@ -101,7 +101,7 @@ def test_a_flag_without_effect_is_reported_instead(trainer, flags):
 
 
 def test_a_model_too_large_for_the_machine(trainer):
-    trainer.refused(GPT2, "--num-layers 1000 --hidden-size 65536", naming=["GiB", "--hidden-size"])
+    trainer.refused(GPT2, "--num-layers 1000 --hidden-size 65536", naming=["MiB", "--hidden-size"])
 
 
 @pytest.mark.parametrize(
