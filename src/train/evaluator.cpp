@@ -53,12 +53,19 @@ bool Evaluator::validate(Progress& progress, bool is_final, Reporter& reporter) 
 
 bool Evaluator::test(int64_t iteration, Reporter& reporter) {
   if (!evaluates(Split::kTest)) return true;
-  EvaluationRecord record{
-      .split = std::string(name_of(Split::kTest)), .iteration = iteration, .is_final = true};
-  if (!measure(*open_batches(dataset_, Split::kTest, {}, sizes_, data_rank_), batches_, record))
-    return false;
-  reporter.add(record);
+  std::optional<EvaluationRecord> record = first_batches(Split::kTest, iteration);
+  if (!record) return false;
+  record->is_final = true;
+  reporter.add(*record);
   return true;
+}
+
+std::optional<EvaluationRecord> Evaluator::first_batches(Split split, int64_t iteration) {
+  if (!evaluates(split)) return std::nullopt;
+  EvaluationRecord record{.split = std::string(name_of(split)), .iteration = iteration};
+  if (!measure(*open_batches(dataset_, split, {}, sizes_, data_rank_), batches_, record))
+    return std::nullopt;
+  return record;
 }
 
 std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batches,

@@ -29,6 +29,10 @@ class Evaluator {
   bool validate(Progress& progress, bool is_final, Reporter& reporter);
   bool test(int64_t iteration, Reporter& reporter);
 
+  /// Over the same samples at each call. Nothing if the split is not evaluated, or after an urgent
+  /// stop.
+  std::optional<EvaluationRecord> first_batches(Split split, int64_t iteration);
+
  private:
   bool evaluates(Split split) const { return batches_ > 0 && dataset_.has(split); }
 

@@ -5,10 +5,8 @@
 
 #include "base/error.h"
 #include "train/audit.h"
-#include "train/evaluator.h"
 #include "train/flops.h"
 #include "train/same_data.h"
-#include "train/saver.h"
 #include "train/stop_signals.h"
 #include "train/unused_parameters.h"
 
@@ -32,179 +30,182 @@ std::unique_ptr<TrafficLog> log_traffic(World& world, Device& device, const Job&
   return std::make_unique<TrafficLog>(world, device);
 }
 
-class Run {
- public:
-  Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder)
-      : world_(world),
-        job_(std::move(job)),
-        stop_rules_(job_, world.is_first()),
-        roll_call_(world, device, stop_rules_),
-        traffic_(log_traffic(world, device, job_)),
-        mesh_(world, device, job_.trainer.layout.mesh),
-        progress_(job_.start.progress),
-        dataset_(job_.data),
-        trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
-        evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
-    require_same_data(world, dataset_);
-    for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
-    if (!job_.timetable.skips_training) {
-      batches_ = open_batches(dataset_, Split::kTrain, progress_.training_data, job_.batch_sizes,
-                              mesh_.data_rank());
-    }
-    fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
-    load_start(world, job_.start, job_.trainer.seed, trainer_);
-    progress_.start(job_.loss_scaling);
-    saver_.emplace(world, job_, std::move(save_folder));
-    reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
-    job_.start = {};  // Its files need not stay mapped.
-  }
-
-  void run() {
-    try {
-      reporter_->milestone("after dataloaders are built");
-      const bool has_trained = job_.timetable.skips_training || train();
-      if (updates_ > 0 && updates_ < kUpdatesToUseAll) report_unused();
-      if (has_trained && evaluator_.validate(progress_, true, *reporter_) &&
-          evaluator_.test(progress_.iteration, *reporter_)) {
-        return reporter_->end(RunStatus::kFinished);
-      }
-      const std::string reason = roll_call_.stop().value_or(Stop()).message;
-      reporter_->milestone(reason);
-      reporter_->end(RunStatus::kPaused, reason);
-    } catch (const std::exception& error) {
-      reporter_->end(RunStatus::kFailed, error.what());
-      throw;
-    }
-  }
-
- private:
-  /// False if the run pauses. Either way its state is saved.
-  bool train() {
-    const Timetable& timetable = job_.timetable;
-    reporter_->milestone("before the start of training step");
-    fetch_batch();
-    if (roll_call_.stop() && !timetable.is_over(progress_)) return false;
-    validate_if_owed();
-    while (!timetable.is_over(progress_) && !roll_call_.stop()) {
-      iterate();
-      const int64_t iteration = progress_.iteration;
-      if (is_due(iteration, timetable.audit_interval)) audit();
-      progress_.owes_validation = is_due(iteration, timetable.evaluation_interval);
-      validate_if_owed();
-      if (is_due(iteration, timetable.save_interval)) save();
-    }
-    const bool is_done = timetable.is_over(progress_) && !progress_.owes_validation;
-    if (is_done) reporter_->milestone("after training is done");
-    save();
-    return is_done;
-  }
-
-  /// Only the rank that reads a damaged sample notices it, and all must stop: not now, but when the
-  /// batch is due. Returns the sum of the ranks' `flops`.
-  ForwardFlops fetch_batch(const ForwardFlops& flops = {}) {
-    const auto fetch = [&] {
-      const auto lap = trainer_.timers().time(Phase::kBatch);
-      batch_ = &batches_->next();
-    };
-    RollCall::Answer answer = roll_call_.call(progress_.iteration, fetch, flops);
-    batch_failure_ = std::move(answer.failure);
-    return answer.flops;
-  }
-
-  void iterate() {
-    if (batch_failure_) raise_again(batch_failure_);
-    const Clock::time_point start = Clock::now();
-    IterationRecord record = learn_from(*batch_);
-    // Of the ranks that read the same samples, one counts their work.
-    const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
-                        mesh_.pipeline.rank() == 0;
-    record.flops = fetch_batch(counts ? forward_flops(job_.trainer.model, batch_->micro_batches)
-                                      : ForwardFlops());
-    record.seconds = seconds_since(start);
-    record.peak_memory_bytes = roll_call_.peak_memory_bytes();
-    stop_rules_.allow_for_iteration(record.seconds);
-    reporter_->add(record);
-    if (record.was_run && ++updates_ == kUpdatesToUseAll) report_unused();
-    if (progress_.skips >= kMostSkips) {
-      fail(
-          "the gradient was not finite in {} iterations in a row, up to iteration {}; try a lower "
-          "--lr{}",
-          progress_.skips, progress_.iteration,
-          job_.trainer.precision == DType::kF16 ? ", a lower loss scale, or --bf16" : "");
-    }
-  }
-
-  IterationRecord learn_from(const GlobalBatch& batch) {
-    const Update update = progress_.next_update(job_.recipe, job_.loss_scaling);
-    const bool runs = !job_.timetable.passes_over(progress_.iteration + 1);
-    const StepResult result = runs ? trainer_.step(batch, update) : StepResult{.skipped = true};
-    if (runs) {
-      progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped);
-    } else {
-      progress_.pass_over(batch, job_.recipe);
-    }
-    const Update next = progress_.next_update(job_.recipe, job_.loss_scaling);
-    return {.end = moment_of(progress_),
-            .samples = batch.samples,
-            .tokens = batch.tokens,
-            .was_run = runs,
-            .skipped = result.skipped,
-            .skipped_so_far = progress_.iteration - progress_.applied_updates,
-            .losses = result.losses,
-            .gradient_norm = result.gradient_norm,
-            .learning_rate = update.learning_rate,
-            .next_learning_rate = next.learning_rate,
-            .loss_scale = update.loss_scale,
-            .next_loss_scale = next.loss_scale};
-  }
-
-  /// One that is cut short stays owed, in the checkpoint too, and the next job begins with it.
-  void validate_if_owed() {
-    if (progress_.owes_validation)
-      progress_.owes_validation = !evaluator_.validate(progress_, false, *reporter_);
-  }
-
-  void save() {
-    const Clock::time_point start = Clock::now();
-    saver_->save(trainer_, progress_, *reporter_);
-    stop_rules_.allow_for_save(seconds_since(start));
-    // A signal that came meanwhile need not wait for another iteration and another save.
-    roll_call_.call(progress_.iteration, [] {});
-  }
-
-  void audit() {
-    Device& holder = trainer_.weights().holder();
-    audit_copies(holder, world_, trainer_.weights().list(Holding::kHeld));
-    audit_copies(holder, world_, trainer_.optimizer().list_state(Holding::kHeld));
-  }
-
-  void report_unused() { report_unused_parameters(world_, trainer_.weights().shards(), updates_); }
-
-  World& world_;
-  Job job_;
-  StopRules stop_rules_;
-  RollCall roll_call_;
-  std::unique_ptr<TrafficLog> traffic_;
-  Mesh mesh_;
-  Progress progress_;
-  Dataset dataset_;
-  Trainer trainer_;
-  Evaluator evaluator_;
-  std::unique_ptr<BatchLoader> batches_;
-  const GlobalBatch* batch_ = nullptr;  // The next one, unless reading it has failed.
-  Failure batch_failure_;
-  int64_t updates_ = 0;  // That this job has tried.
-  // These two write, so they come only once the job has been accepted. The reporter ends first, as
-  // it may write to the folder that the saver holds.
-  std::optional<Saver> saver_;
-  std::optional<Reporter> reporter_;
-};
-
 }  // namespace
+
+Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder)
+    : world_(world),
+      job_(std::move(job)),
+      stop_rules_(job_, world.is_first()),
+      roll_call_(world, device, stop_rules_),
+      traffic_(log_traffic(world, device, job_)),
+      mesh_(world, device, job_.trainer.layout.mesh),
+      progress_(job_.start.progress),
+      dataset_(job_.data),
+      trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
+      evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
+  require_same_data(world, dataset_);
+  for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
+  if (!job_.timetable.skips_training) {
+    batches_ = open_batches(dataset_, Split::kTrain, progress_.training_data, job_.batch_sizes,
+                            mesh_.data_rank());
+  }
+  fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
+  load_start(world, job_.start, job_.trainer.seed, trainer_);
+  progress_.start(job_.loss_scaling);
+  saver_.emplace(world, job_, std::move(save_folder));
+  reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
+  job_.start = {};  // Its files need not stay mapped.
+}
+
+void Run::start() {
+  reporter_->milestone("after dataloaders are built");
+  if (job_.timetable.skips_training) return;
+  reporter_->milestone("before the start of training step");
+  fetch_batch();
+  is_training_ = !roll_call_.stop() || job_.timetable.is_over(progress_);
+  if (is_training_) validate_if_owed();
+}
+
+std::optional<IterationRecord> Run::step() {
+  const Timetable& timetable = job_.timetable;
+  if (!is_training_ || timetable.is_over(progress_) || roll_call_.stop()) return std::nullopt;
+  IterationRecord record = iterate();
+  const int64_t iteration = progress_.iteration;
+  if (is_due(iteration, timetable.audit_interval)) audit();
+  progress_.owes_validation = is_due(iteration, timetable.evaluation_interval);
+  validate_if_owed();
+  if (is_due(iteration, timetable.save_interval)) save();
+  return record;
+}
+
+RunStatus Run::finish() {
+  const bool has_trained = job_.timetable.skips_training || end_training();
+  if (updates_ > 0 && updates_ < kUpdatesToUseAll) report_unused();
+  if (has_trained && evaluator_.validate(progress_, true, *reporter_) &&
+      evaluator_.test(progress_.iteration, *reporter_)) {
+    reporter_->end(RunStatus::kFinished);
+    return RunStatus::kFinished;
+  }
+  const std::string reason =
+      roll_call_.stop() ? roll_call_.stop()->message : "exiting as the calling program asks";
+  reporter_->milestone(reason);
+  reporter_->end(RunStatus::kPaused, reason);
+  return RunStatus::kPaused;
+}
+
+void Run::report_failure(const std::exception& error) {
+  reporter_->end(RunStatus::kFailed, error.what());
+}
+
+std::optional<EvaluationRecord> Run::evaluate(Split split) {
+  return evaluator_.first_batches(split, progress_.iteration);
+}
+
+/// False if the run pauses. Either way its state is saved.
+bool Run::end_training() {
+  if (!is_training_) return false;
+  const bool is_done = job_.timetable.is_over(progress_) && !progress_.owes_validation;
+  if (is_done) reporter_->milestone("after training is done");
+  save();
+  return is_done;
+}
+
+/// Only the rank that reads a damaged sample notices it, and all must stop: not now, but when the
+/// batch is due. Returns the sum of the ranks' `flops`.
+ForwardFlops Run::fetch_batch(const ForwardFlops& flops) {
+  const auto fetch = [&] {
+    const auto lap = trainer_.timers().time(Phase::kBatch);
+    batch_ = &batches_->next();
+  };
+  RollCall::Answer answer = roll_call_.call(progress_.iteration, fetch, flops);
+  batch_failure_ = std::move(answer.failure);
+  return answer.flops;
+}
+
+IterationRecord Run::iterate() {
+  if (batch_failure_) raise_again(batch_failure_);
+  const Clock::time_point start = Clock::now();
+  IterationRecord record = learn_from(*batch_);
+  // Of the ranks that read the same samples, one counts their work.
+  const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
+                      mesh_.pipeline.rank() == 0;
+  record.flops = fetch_batch(counts ? forward_flops(job_.trainer.model, batch_->micro_batches)
+                                    : ForwardFlops());
+  record.seconds = seconds_since(start);
+  record.peak_memory_bytes = roll_call_.peak_memory_bytes();
+  stop_rules_.allow_for_iteration(record.seconds);
+  reporter_->add(record);
+  if (record.was_run && ++updates_ == kUpdatesToUseAll) report_unused();
+  if (progress_.skips >= kMostSkips) {
+    fail(
+        "the gradient was not finite in {} iterations in a row, up to iteration {}; try a lower "
+        "--lr{}",
+        progress_.skips, progress_.iteration,
+        job_.trainer.precision == DType::kF16 ? ", a lower loss scale, or --bf16" : "");
+  }
+  return record;
+}
+
+IterationRecord Run::learn_from(const GlobalBatch& batch) {
+  const Update update = progress_.next_update(job_.recipe, job_.loss_scaling);
+  const bool runs = !job_.timetable.passes_over(progress_.iteration + 1);
+  const StepResult result = runs ? trainer_.step(batch, update) : StepResult{.skipped = true};
+  if (runs) {
+    progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped);
+  } else {
+    progress_.pass_over(batch, job_.recipe);
+  }
+  const Update next = progress_.next_update(job_.recipe, job_.loss_scaling);
+  return {.end = moment_of(progress_),
+          .samples = batch.samples,
+          .tokens = batch.tokens,
+          .was_run = runs,
+          .skipped = result.skipped,
+          .skipped_so_far = progress_.iteration - progress_.applied_updates,
+          .losses = result.losses,
+          .gradient_norm = result.gradient_norm,
+          .learning_rate = update.learning_rate,
+          .next_learning_rate = next.learning_rate,
+          .loss_scale = update.loss_scale,
+          .next_loss_scale = next.loss_scale};
+}
+
+/// One that is cut short stays owed, in the checkpoint too, and the next job begins with it.
+void Run::validate_if_owed() {
+  if (progress_.owes_validation)
+    progress_.owes_validation = !evaluator_.validate(progress_, false, *reporter_);
+}
+
+void Run::save() {
+  const Clock::time_point start = Clock::now();
+  saver_->save(trainer_, progress_, *reporter_);
+  stop_rules_.allow_for_save(seconds_since(start));
+  // A signal that came meanwhile need not wait for another iteration and another save.
+  roll_call_.call(progress_.iteration, [] {});
+}
+
+void Run::audit() {
+  Device& holder = trainer_.weights().holder();
+  audit_copies(holder, world_, trainer_.weights().list(Holding::kHeld));
+  audit_copies(holder, world_, trainer_.optimizer().list_state(Holding::kHeld));
+}
+
+void Run::report_unused() {
+  report_unused_parameters(world_, trainer_.weights().shards(), updates_);
+}
 
 void run_job(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder) {
   catch_stop_signals();
-  Run(world, device, std::move(job), std::move(save_folder)).run();
+  Run run(world, device, std::move(job), std::move(save_folder));
+  try {
+    run.start();
+    while (run.step()) {
+    }
+    run.finish();
+  } catch (const std::exception& error) {
+    run.report_failure(error);
+    throw;
+  }
 }
 
 }  // namespace megalith
