@@ -23,19 +23,63 @@ auto reading_manifest(const Path& folder, Read read) {
   }
 }
 
+[[noreturn]] void refuse_damaged(const Path& path, std::string_view reason) {
+  throw DamageError(fmt::format("{} is damaged: {}", path.string(), reason), kWayOut);
+}
+
+/// Runs `read`, whose refusals are damage.
+template <class Read>
+auto reading_file(Read read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw DamageError(error.what(), kWayOut);
+  }
+}
+
+/// The text that the writer hashed. It is cut from the file and not printed anew, because another
+/// version of the JSON library may print a number with other digits.
+std::string hashed_text(std::string_view text, const std::string& checksum) {
+  std::string compact;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == '"') in_string = !in_string;
+    if (in_string || letter > ' ') compact += letter;
+    if (letter == '\\') compact += text.at(++i);
+  }
+  const std::string member = fmt::format(R"("checksum":"{}")", checksum);
+  if (const size_t at = compact.find(member); at != std::string::npos)
+    compact.erase(compact[at - 1] == ',' ? at - 1 : at, member.size() + 1);
+  return compact;
+}
+
 Json read_manifest(const Path& path) {
-  Json manifest = read_json_file(path);
+  const std::string text = reading_file([&] { return read_text_file(path); });
+  Json manifest = reading_file([&] { return parse_json(text, path.string()); });
+  const auto member = [&](const char* key) { return manifest.contains(key) ? manifest[key] : Json(); };
   // The version comes first, because another one may have another kind of checksum.
-  if (const Json& version = manifest.at("format_version"); version != kFormatVersion) {
+  const Json version = member("format_version");
+  if (version.is_number_integer() && version > kFormatVersion) {
     refuse("{} has format version {}, and this build reads version {}; use a newer megalith",
            path.string(), to_json_line(version), kFormatVersion);
   }
-  const std::string checksum = manifest.at("checksum");
-  manifest.erase("checksum");
-  if (checksum != manifest_checksum(manifest)) {
-    refuse("{} is damaged or was edited: its checksum differs; {}", path.string(), kWayOut);
+  if (version != kFormatVersion) refuse_damaged(path, "it names no known format version");
+  const Json checksum = member("checksum");
+  if (!checksum.is_string() ||
+      checksum != to_hex(hash_bytes(hashed_text(text, checksum.get<std::string>())))) {
+    refuse_damaged(path, "its checksum differs, as it also does after an edit");
   }
+  manifest.erase("checksum");
   return manifest;
+}
+
+/// A file that the manifest lists with this entry.
+MappedFile map_listed_file(const Path& path, const Json& entry) {
+  MappedFile file = reading_file([&] { return MappedFile(path); });
+  if (const int64_t bytes = entry.at("bytes"); std::ssize(file.bytes()) != bytes)
+    refuse_damaged(path, fmt::format("it has {} bytes instead of {}", file.bytes().size(), bytes));
+  return file;
 }
 
 uint64_t hash_file(const MappedFile& file) {
@@ -84,7 +128,7 @@ class GroupFiles {
   }
 
   [[noreturn]] void refuse_index(std::string_view reason) const {
-    refuse("{} is damaged: {}; {}", (folder_ / index_file(group_)).string(), reason, kWayOut);
+    refuse_damaged(folder_ / index_file(group_), reason);
   }
 
  private:
@@ -143,7 +187,7 @@ TensorSource Checkpoint::open_tensors(World& world, const char* group) const {
     files = std::make_shared<GroupFiles>(folder_, group);
     for (const auto& [name, entry] : manifest_->at("files").items()) {
       if (!name.starts_with(group) || !is_ours()) continue;
-      verified(name);
+      if (!verified_groups_.contains(group)) verified(name);
       if (name != index_file(group)) files->file(name)->open();
     }
   };
@@ -179,17 +223,30 @@ std::vector<std::string> Checkpoint::find_damage() const {
   return damage;
 }
 
+void Checkpoint::verify_share(const World& world, bool with_optimizer_state) {
+  int64_t checks = 0;
+  reading_manifest(folder_, [&] {
+    for (const auto& file : manifest_->at("files").items()) {
+      if (!with_optimizer_state && file.key().starts_with(kOptimizerGroup)) continue;
+      if (checks++ % world.size() == world.rank()) verified(file.key());
+    }
+  });
+  verified_groups_.insert(kWeightsGroup);
+  if (with_optimizer_state) verified_groups_.insert(kOptimizerGroup);
+}
+
+void Checkpoint::check_sizes() const {
+  reading_manifest(folder_, [&] {
+    for (const auto& file : manifest_->at("files").items())
+      map_listed_file(listed_path(folder_ / kManifestFile, file.key()), file.value());
+  });
+}
+
 Path Checkpoint::verified(const std::string& name) const {
   Path path = listed_path(folder_ / kManifestFile, name);
   const Json& entry = manifest_->at("files").at(name);
-  const MappedFile file(path);
-  if (const int64_t bytes = entry.at("bytes"); std::ssize(file.bytes()) != bytes) {
-    refuse("{} is damaged: it has {} bytes instead of {}; {}", path.string(), file.bytes().size(),
-           bytes, kWayOut);
-  }
-  if (entry.at("xxh3") != to_hex(hash_file(file))) {
-    refuse("{} is damaged: its checksum differs; {}", path.string(), kWayOut);
-  }
+  const MappedFile file = map_listed_file(path, entry);
+  if (entry.at("xxh3") != to_hex(hash_file(file))) refuse_damaged(path, "its checksum differs");
   return path;
 }
 

@@ -5,9 +5,12 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/json.h"
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
@@ -17,6 +20,18 @@
 namespace megalith {
 
 inline constexpr const char* kManifestFile = "manifest.json";
+
+/// The refusal of a file that is missing, or is no longer as it was written.
+class DamageError : public InputError {
+ public:
+  DamageError(const std::string& problem, const std::string& way_out)
+      : InputError(problem + "; " + way_out), problem_length_(problem.size()) {}
+
+  std::string problem() const { return {what(), problem_length_}; }
+
+ private:
+  size_t problem_length_;
+};
 
 /// The tensors are those that this rank alone writes: a name may come many times, with different
 /// boxes, or not at all. The rest is taken from the first rank.
@@ -58,6 +73,13 @@ class Checkpoint {
   /// Reads every file, and gives a refusal's message for each that is missing or damaged.
   std::vector<std::string> find_damage() const;
 
+  /// Checks now this rank's share of all the files that a run needs, without a word to the others.
+  /// Once all ranks have passed, loading does not check those files again.
+  void verify_share(const World& world, bool with_optimizer_state);
+
+  /// Finds a file that is missing or cut, without reading any.
+  void check_sizes() const;
+
  private:
   TensorSource open_tensors(World& world, const char* group) const;
 
@@ -68,6 +90,7 @@ class Checkpoint {
   std::shared_ptr<const Json> manifest_;
   int64_t iteration_ = 0;
   ModelSettings model_;
+  std::set<std::string> verified_groups_;
 };
 
 }  // namespace megalith

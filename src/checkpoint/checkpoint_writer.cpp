@@ -1,23 +1,18 @@
-// The writing half of checkpoint.h.
+#include "checkpoint/checkpoint_writer.h"
+
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "checkpoint/box_index.h"
-#include "checkpoint/checkpoint.h"
 #include "checkpoint/manifest.h"
+#include "device/cpu/cpu_device.h"
 
 namespace megalith {
 namespace {
-
-void download_rows(Device& device, const Tensor& from, char* to) {
-  if (from.is_contiguous()) return device.download(from, to);
-  for (int64_t i = 0; i < from.rows(); ++i) {
-    device.download(from.row_range(i, 1), to + i * from.columns() * size_of(from.type()));
-  }
-}
 
 Json describe_file(const FileDigest& digest) {
   return {{"bytes", digest.bytes}, {"xxh3", to_hex(digest.hash)}};
@@ -33,8 +28,8 @@ void add_file(const Path& folder, const std::string& name, std::string_view byte
 /// manifest, but has four numbers for each of a tensor's boxes: its row, its column and its shape.
 class PartWriter {
  public:
-  PartWriter(Device& device, Path folder, int rank)
-      : device_(device), folder_(std::move(folder)), rank_(rank) {}
+  PartWriter(Device& device, Path folder, int rank, std::stop_token stop)
+      : device_(device), folder_(std::move(folder)), rank_(rank), stop_(std::move(stop)) {}
 
   const Json& manifest() const { return manifest_; }
 
@@ -45,11 +40,10 @@ class PartWriter {
     for (const auto& [name, placement, local] : tensors) {
       for (const Piece& piece : placement.pieces) {
         for (const Box& band : bands_of(piece.local)) {
-          const Tensor from = local.slice(band);
-          bytes_.resize(from.bytes());
-          download_rows(device_, from, bytes_.data());
-          if (group == kWeightsGroup) check_finite(name, from);
-          writer.write(bytes_);
+          if (stop_.stop_requested()) fail("the save was given up");
+          const std::string_view bytes = bytes_of(local.slice(band));
+          if (group == kWeightsGroup) check_finite(name, local.type(), bytes);
+          writer.write(bytes);
         }
       }
     }
@@ -86,10 +80,22 @@ class PartWriter {
     return headings;
   }
 
+  /// Until the next call.
+  std::string_view bytes_of(const Tensor& band) {
+    if (band.is_contiguous() && dynamic_cast<CpuDevice*>(&device_) != nullptr)
+      return {band.data<char>(), static_cast<size_t>(band.bytes())};
+    bytes_.resize(band.bytes());
+    const int64_t rows_at_once = band.is_contiguous() ? band.rows() : 1;
+    const int64_t row_bytes = band.columns() * size_of(band.type());
+    for (int64_t row = 0; row < band.rows(); row += rows_at_once)
+      device_.download(band.row_range(row, rows_at_once), &bytes_[row * row_bytes]);
+    return bytes_;
+  }
+
   /// A model that has diverged must not become the latest checkpoint, and have the others pruned.
-  void check_finite(const std::string& name, const Tensor& downloaded) {
-    values_.resize(downloaded.size());
-    widen(bytes_.data(), downloaded.type(), values_.data(), downloaded.size());
+  void check_finite(const std::string& name, DType type, std::string_view bytes) {
+    values_.resize(std::ssize(bytes) / size_of(type));
+    widen(bytes.data(), type, values_.data(), std::ssize(values_));
     if (!std::ranges::all_of(values_, [](float value) { return std::isfinite(value); })) {
       fail("the weights {} are not finite", name);
     }
@@ -98,6 +104,7 @@ class PartWriter {
   Device& device_;
   Path folder_;
   int rank_;
+  std::stop_token stop_;
   Json manifest_ = Json::object();
   std::string bytes_;
   std::vector<float> values_;
@@ -144,6 +151,17 @@ class GroupIndex {
   std::map<std::string, Tiles> tensors_;
 };
 
+}  // namespace
+
+std::string write_part(Device& device, const Path& folder, int rank,
+                       const CheckpointContents& contents, const std::stop_token& stop) {
+  PartWriter writer(device, folder, rank, stop);
+  writer.write_group(kWeightsGroup, contents.weights);
+  writer.write_group(kOptimizerGroup, contents.optimizer_state);
+  if (rank == 0 && contents.tokenizer != nullptr) writer.write_tokenizer(*contents.tokenizer);
+  return to_json_line(writer.manifest());
+}
+
 void write_manifest(const Path& folder, const CheckpointContents& contents,
                     std::span<const std::string> parts) {
   Json manifest{{"format_version", kFormatVersion},
@@ -167,19 +185,11 @@ void write_manifest(const Path& folder, const CheckpointContents& contents,
   write_file(folder / kManifestFile, to_json_text(manifest));
 }
 
-}  // namespace
-
 void write_checkpoint(World& world, Device& device, const Path& folder,
                       const CheckpointContents& contents) {
-  PartWriter writer(device, folder, world.rank());
-  world.together([&] {
-    writer.write_group(kWeightsGroup, contents.weights);
-    writer.write_group(kOptimizerGroup, contents.optimizer_state);
-    if (world.is_first() && contents.tokenizer != nullptr) {
-      writer.write_tokenizer(*contents.tokenizer);
-    }
-  });
-  const std::vector<std::string> parts = world.gather(to_json_line(writer.manifest()));
+  std::string part;
+  world.together([&] { part = write_part(device, folder, world.rank(), contents); });
+  const std::vector<std::string> parts = world.gather(part);
   world.together([&] {
     if (world.is_first()) write_manifest(folder, contents, parts);
   });

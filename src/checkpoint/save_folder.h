@@ -2,13 +2,14 @@
 // Wherever a job is killed, every folder with such a name is whole, and the latest can be found.
 #pragma once
 
-#include <cstdio>
 #include <functional>
-#include <memory>
 #include <optional>
-#include <set>
+#include <span>
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/draft_folder.h"
+#include "checkpoint/folder_lock.h"
+#include "checkpoint/recovery.h"
 
 namespace megalith {
 
@@ -16,6 +17,8 @@ namespace megalith {
 struct Retention {
   std::optional<int64_t> last;   ///< So many, counting back from the latest; without it, all.
   std::optional<int64_t> every;  ///< And the iterations that are multiples of this.
+
+  bool is_milestone(int64_t iteration) const { return every && iteration % *every == 0; }
 };
 
 /// The right to write checkpoints to a folder, which one job at a time has. All its ranks make the
@@ -24,11 +27,8 @@ class SaveFolder {
  public:
   /// Creates the folder and clears away what a killed job left. Refuses one that cannot be written
   /// or that a running job holds. Clearing can move a checkpoint, so call find_checkpoint() after.
+  /// A job that saves nothing leaves nothing, and not even a folder that it created.
   SaveFolder(World& world, Path path);
-  SaveFolder(SaveFolder&&) = default;
-
-  /// Takes away a folder that it created and that got nothing, as when the job is refused.
-  ~SaveFolder();
 
   const Path& path() const { return path_; }
 
@@ -36,22 +36,32 @@ class SaveFolder {
   /// its folder. A failure leaves the earlier checkpoints as they were, and nothing half-written.
   Path save(Device& device, const CheckpointContents& contents) const;
 
-  /// Removes checkpoints that are older than the latest, and never any other.
+  /// Removes checkpoints that are older than the latest, and never any other. One that it can tell
+  /// to be damaged does not count as kept. What it cannot remove earns only a warning.
   void prune(const Retention& retention) const;
 
+  /// If the run goes on from a checkpoint of this folder, makes that the latest, and renames those
+  /// that were passed over, so that they never count again.
+  void set_aside(std::span<const Damage> damage, const Path& resumed) const;
+
  private:
+  friend class BackgroundSave;
+
   void on_first_rank(const std::function<void()>& action) const;
-  void lock();
   void clear_leftovers() const;
+
+  /// Runs steps of a save that fail on all ranks or on none. A failure removes the draft.
+  void saving(int64_t iteration, std::optional<DraftFolder>& draft,
+              const std::function<void()>& steps) const;
+
+  // These two are for any thread of the first rank.
+  void commit(const DraftFolder& draft, int64_t iteration) const;
+  void remove_old(const Retention& retention) const;
 
   World* world_;
   Path path_;
-  bool is_new_ = false;
-  std::unique_ptr<std::FILE, int (*)(std::FILE*)> lock_file_;
+  std::optional<FolderLock> lock_;
 };
-
-/// Those of the checkpoints in a --save folder.
-std::set<int64_t> saved_iterations(const Path& save);
 
 /// The latest checkpoint of a --save folder, or `path` itself if that is a checkpoint. Nothing if
 /// there is none; but a folder whose latest checkpoint has been lost is refused, and so is one that

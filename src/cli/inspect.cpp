@@ -10,6 +10,7 @@
 #include "base/integers.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/save_folder.h"
+#include "checkpoint/save_layout.h"
 #include "cli/commands.h"
 #include "config/options.h"
 #include "data/token_file.h"

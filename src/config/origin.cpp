@@ -1,6 +1,7 @@
 #include "config/origin.h"
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
@@ -69,13 +70,34 @@ void resume(const OriginFlags& flags, const Checkpoint& checkpoint, Origin& orig
   origin.progress.validation_data = place.validation_data;
 }
 
-void find_model(World& world, const OriginFlags& flags, Origin& origin) {
+/// False unless --load is a --save folder from which the run goes on at the latest checkpoint.
+/// Those who name a checkpoint, or take its weights for a new run, want that one or none.
+bool resume_latest(World& world, const OriginFlags& flags, Origin& origin) {
+  if (flags.load.empty() || flags.finetune || !flags.load_tag.empty()) return false;
+  Recovery recovery = recover(world, flags.load, !flags.drops_optimizer);
+  if (!recovery.checkpoint) return false;
+  origin.damage = std::move(recovery.damage);
+  for (const Damage& damage : origin.damage) note("warning: {}", damage.problem);
+  if (!origin.damage.empty()) {
+    note("warning: going on from {}, the newest checkpoint that is whole",
+         recovery.checkpoint->folder().string());
+  }
+  origin.model = open_model(world, recovery.checkpoint->folder());
+  resume(flags, *recovery.checkpoint, origin);
+  return true;
+}
+
+void find_named_model(World& world, const OriginFlags& flags, Origin& origin) {
   if (const std::optional<Path> checkpoint = checkpoint_to_load(world, flags)) {
     origin.model = open_model(world, *checkpoint);
     if (!flags.finetune) resume(flags, Checkpoint(*checkpoint), origin);
   } else if (!flags.load.empty() && (flags.finetune || !is_same_place(flags.load, flags.save))) {
     origin.model = open_model(world, flags.load);  // A Hugging Face folder, or else refused.
   }
+}
+
+void find_model(World& world, const OriginFlags& flags, Origin& origin) {
+  if (!resume_latest(world, flags, origin)) find_named_model(world, flags, origin);
   if (flags.init_from.empty() || origin.resumed || origin.optimizer) return;
   if (origin.model) refuse("--init-from and --load both name weights to start from; give one");
   origin.model = open_model(world, flags.init_from, "--init-from");

@@ -4,8 +4,9 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/recovery.h"
 #include "config/options.h"
 #include "infer/saved_model.h"
 #include "train/progress.h"
@@ -32,12 +33,14 @@ struct Origin {
   Progress progress;                           ///< Zero, but for what goes on.
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   int64_t vocabulary = 0;
+  std::vector<Damage> damage;  ///< What was passed over on the way to the checkpoint.
 };
 
 void add_origin_flags(Options& options, OriginFlags& flags);
 
 /// A checkpoint under --load comes first, then --init-from. A --load without a checkpoint is
 /// refused unless it is the --save folder, so that one command line can start a run and resume it.
+/// A run that resumes passes over damaged checkpoints, unless it names one.
 Origin find_origin(World& world, const OriginFlags& flags);
 
 /// Says which of the flags mean nothing for this start.

@@ -15,6 +15,9 @@ void add_timetable_flags(Options& options, RunFlags& flags) {
               "Spares those whose iteration is a multiple of this.");
   options.toggle("--no-save-optim", flags.saves_optimizer,
                  "Leaves the optimizer's state out of checkpoints.", false);
+  options.toggle("--no-async-save", flags.saves_in_background,
+                 "Makes training wait for each save, which spares a copy in host memory.", false);
+  options.no_effect("--async-save", false, "Saves go to disk in the background by default.");
   options.add("--audit-interval", flags.timetable.audit_interval, kPositive,
               "Iterations between checks that all copies of a tensor have the same bits.");
   options.add("--eval-interval", flags.timetable.evaluation_interval, kPositive,
@@ -68,7 +71,7 @@ void report_idle_flags(const Options& options, const Job& job) {
   }
   if (job.save_folder.empty() || job.timetable.skips_training) {
     options.report_idle({"--save-interval", "--keep-last", "--keep-every", "--no-save-optim",
-                         "--exit-margin-in-mins"},
+ "--no-async-save", "--exit-margin-in-mins"},
                         job.save_folder.empty() ? "without --save" : "with --skip-train");
   } else if (!job.retention.last) {
     options.report_idle({"--keep-every"}, "without --keep-last");
@@ -96,6 +99,7 @@ void set_run(const Options& options, const RunFlags& flags, const BatchFlags& le
   job.timetable.skipped_ranges = to_ranges(flags.skipped_ranges);
   job.retention = flags.retention;
   job.saves_optimizer = flags.saves_optimizer;
+  job.saves_in_background = flags.saves_in_background;
   job.monitor = to_monitor_settings(options, flags.monitor, job.save_folder);
   report_idle_flags(options, job);
 }

@@ -13,6 +13,7 @@ struct RunFlags {
   Retention retention;
   MonitorSettings monitor;
   bool saves_optimizer = true;
+  bool saves_in_background = true;
   bool checks_memory = true;
   std::vector<std::string> skipped_ranges;
 };

@@ -1,21 +1,42 @@
 #include "monitor/metrics_file.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
+#include <cerrno>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
+#include "base/integers.h"
 
 namespace megalith {
 namespace {
 
-/// The length of the file's whole lines. A kill can leave half of one after them.
-size_t whole_lines(const Path& path) {
-  const MappedFile file(path);
-  if (!file.bytes().empty() && !file.bytes().starts_with('{')) {
+/// Lines are dropped once so much waits for a full disk.
+constexpr size_t kMostUnwritten = 16 * kMiB;
+
+/// Standard output may be the metrics file, and is not ours to cut or to sync.
+bool is_stored_file(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) &&
+         (!path.string().starts_with("/dev/") || path.string().starts_with("/dev/shm/"));
+}
+
+/// The bytes to keep. A kill can leave half a line after them, and a host that fails leaves zeros
+/// in place of what it had not synced.
+std::string_view whole_lines(std::string_view bytes, const Path& path) {
+  const std::string_view text = bytes.substr(0, bytes.find('\0'));
+  const auto begins_with = [&](std::string_view key) {
+    return !text.empty() && key.starts_with(text.substr(0, key.size()));
+  };
+  if (!begins_with(R"({"iteration")") && !begins_with(R"({"event")") &&
+      bytes.find_first_not_of('\0') != std::string_view::npos) {
     refuse("--metrics-file {} exists and is not a metrics file", path.string());
   }
-  return file.bytes().rfind('\n') + 1;
+  const size_t last_line = text.rfind('\n') + 1;
+  return Json::accept(text.substr(last_line)) ? text : text.substr(0, last_line);
 }
 
 void add_losses(nlohmann::ordered_json& line, const LossRecord& losses) {
@@ -29,11 +50,13 @@ MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) 
   make_folder(path_.parent_path());
   file_.reset(std::fopen(path_.c_str(), "ae"));
   if (!file_) refuse("cannot write the metrics file {}: {}", path_.string(), system_reason());
-  // Standard output may be the metrics file, and is not ours to cut.
-  if (!std::filesystem::is_regular_file(path_) || path_.string().starts_with("/dev/")) return;
-  const size_t kept = whole_lines(path_);
-  std::filesystem::resize_file(path_, kept);
-  if (kept > 0) write({{"event", "restart"}, {"after_iteration", iteration}});
+  if (!is_stored_file(path_)) return;
+  const MappedFile earlier(path_);
+  if (earlier.bytes().empty()) return;
+  const std::string_view kept = whole_lines(earlier.bytes(), path_);
+  if (!kept.empty() && !kept.ends_with('\n')) unwritten_ = "\n";
+  std::filesystem::resize_file(path_, kept.size());
+  write({{"event", "restart"}, {"after_iteration", iteration}});
 }
 
 void MetricsFile::add(const IterationRecord& record) {
@@ -64,6 +87,10 @@ void MetricsFile::add(const EvaluationRecord& record) {
   write(line);
 }
 
+void MetricsFile::add_damage(const Path& path, std::string_view problem) {
+  write({{"event", "damaged_checkpoint"}, {"path", path.string()}, {"problem", problem}});
+}
+
 void MetricsFile::end(RunStatus status, int64_t iteration, std::string_view reason) {
   constexpr std::array kNames = {"finished", "paused", "failed"};
   nlohmann::ordered_json line{{"event", "end"},
@@ -74,10 +101,26 @@ void MetricsFile::end(RunStatus status, int64_t iteration, std::string_view reas
 }
 
 void MetricsFile::write(const nlohmann::ordered_json& line) {
-  const std::string text = line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-  if (std::fputs(text.c_str(), file_.get()) >= 0 && std::fflush(file_.get()) == 0) return;
-  if (!std::exchange(has_failed_, true)) {
+  if (unwritten_.size() < kMostUnwritten)
+    unwritten_ += line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  while (!unwritten_.empty()) {
+    const ssize_t count = ::write(fileno(file_.get()), unwritten_.data(), unwritten_.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) break;
+    unwritten_.erase(0, count);
+  }
+  if (!unwritten_.empty() && !std::exchange(has_failed_, true)) {
     note("warning: cannot write {}: {}; training goes on", path_.string(), system_reason());
+  }
+}
+
+void sync_metrics_file(const Path& path) {
+  if (!is_stored_file(path)) return;
+  for (const Path& part : {path, path.parent_path() / "."}) {
+    const int descriptor = open(part.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor < 0) continue;
+    fsync(descriptor);
+    close(descriptor);
   }
 }
 

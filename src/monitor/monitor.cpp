@@ -23,7 +23,11 @@ Monitor::Monitor(const MonitorSettings& settings, const RunShape& run, const Run
       line_(run),
       bar_(iteration_, run.iterations),
       metrics_(open_metrics(settings.metrics_file, iteration_)),
-      dashboards_(settings, run, start) {}
+      dashboards_(settings, run, start) {
+  for (const auto& [path, problem] : start.damage) {
+    if (metrics_) metrics_->add_damage(path, problem);
+  }
+}
 
 void Monitor::print(std::string_view line) {
   bar_.hide();

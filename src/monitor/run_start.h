@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/files.h"
@@ -17,6 +18,7 @@ struct RunStart {
   std::vector<Setting> settings;
   Path save_folder;     ///< Empty for none.
   Path resumed_folder;  ///< The --save folder of the job that this one continues, if any.
+  std::vector<std::pair<Path, std::string>> damage;  ///< What it has passed over, and why.
 };
 
 /// Megatron's name for a flag's value: "num_layers" for "--num-layers".

@@ -26,6 +26,7 @@ struct Start {
   std::optional<TensorSource> weights;
   std::optional<TensorSource> optimizer_state;  ///< Only a resumed run has it.
   Progress progress;
+  std::vector<Damage> damage;  ///< What was passed over on the way to the folder.
 };
 
 struct Job {
@@ -38,6 +39,7 @@ struct Job {
   Path save_folder;  ///< Empty for none.
   Retention retention;
   bool saves_optimizer = true;
+  bool saves_in_background = true;
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   Start start;

@@ -52,7 +52,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
   fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
   load_start(world, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
-  saver_.emplace(world, job_, std::move(save_folder));
+  saver_.emplace(world, job_, trainer_, std::move(save_folder));
   reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
   job_.start = {};  // Its files need not stay mapped.
 }
@@ -74,7 +74,7 @@ std::optional<IterationRecord> Run::step() {
   if (is_due(iteration, timetable.audit_interval)) audit();
   progress_.owes_validation = is_due(iteration, timetable.evaluation_interval);
   validate_if_owed();
-  if (is_due(iteration, timetable.save_interval)) save();
+  if (is_due(iteration, timetable.save_interval)) begin_save();
   return record;
 }
 
@@ -94,6 +94,8 @@ RunStatus Run::finish() {
 }
 
 void Run::report_failure(const std::exception& error) {
+  // Other ranks may be anywhere, and a commit needs them all.
+  if (world_.size() == 1) saver_->salvage(*reporter_);
   reporter_->end(RunStatus::kFailed, error.what());
 }
 
@@ -134,9 +136,11 @@ IterationRecord Run::iterate() {
   record.seconds = seconds_since(start);
   record.peak_memory_bytes = roll_call_.peak_memory_bytes();
   stop_rules_.allow_for_iteration(record.seconds);
+  stop_rules_.allow_for_save(saver_->longest_save_seconds());
   reporter_->add(record);
   if (record.was_run && ++updates_ == kUpdatesToUseAll) report_unused();
   if (progress_.skips >= kMostSkips) {
+    saver_->salvage(*reporter_);
     fail(
         "the gradient was not finite in {} iterations in a row, up to iteration {}; try a lower "
         "--lr{}",
@@ -177,14 +181,24 @@ void Run::validate_if_owed() {
 }
 
 void Run::save() {
-  const Clock::time_point start = Clock::now();
-  saver_->save(trainer_, progress_, *reporter_);
-  stop_rules_.allow_for_save(seconds_since(start));
-  // A signal that came meanwhile need not wait for another iteration and another save.
+  saver_->save(progress_, *reporter_);
+  call_roll_after_save();
+}
+
+void Run::begin_save() {
+  if (batch_failure_) return save();  // The next iteration will end the run.
+  saver_->begin_save(progress_, *reporter_);
+  call_roll_after_save();
+}
+
+/// A signal that came meanwhile need not wait for another iteration and another save.
+void Run::call_roll_after_save() {
+  stop_rules_.allow_for_save(saver_->longest_save_seconds());
   roll_call_.call(progress_.iteration, [] {});
 }
 
 void Run::audit() {
+  saver_->finish(*reporter_);  // A run that the audit ends must not lose that save.
   Device& holder = trainer_.weights().holder();
   audit_copies(holder, world_, trainer_.weights().list(Holding::kHeld));
   audit_copies(holder, world_, trainer_.optimizer().list_state(Holding::kHeld));

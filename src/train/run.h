@@ -46,6 +46,8 @@ class Run {
   IterationRecord iterate();
   IterationRecord learn_from(const GlobalBatch& batch);
   void validate_if_owed();
+  void begin_save();
+  void call_roll_after_save();
   void audit();
   void report_unused();
 

@@ -2,10 +2,27 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/free_memory.h"
+#include "checkpoint/background_save.h"
+#include "checkpoint/save_layout.h"
+#include "checkpoint/snapshot.h"
+#include "comm/failure.h"
+#include "monitor/metrics_file.h"
+#include "train/save_room.h"
+
 namespace megalith {
+namespace {
+
+std::vector<PlacedTensor> optimizer_state_to_save(const Job& job, const Trainer& trainer) {
+  if (!job.saves_optimizer) return {};
+  return trainer.optimizer().list_state(Holding::kOwned);
+}
+
+}  // namespace
 
 void load_start(World& world, const Start& start, uint64_t seed, Trainer& trainer) {
   Weights& weights = trainer.weights();
@@ -24,35 +41,132 @@ void load_start(World& world, const Start& start, uint64_t seed, Trainer& traine
              start.progress.iteration);
 }
 
-Saver::Saver(World& world, const Job& job, std::optional<SaveFolder> folder)
-    : job_(job), folder_(std::move(folder)) {
-  if (!folder_ && !job.save_folder.empty()) folder_.emplace(world, job.save_folder);
-  if (job.start.optimizer_state) saved_iteration_ = job.start.progress.iteration;
+/// One checkpoint's contents, with all that they refer to.
+struct Saver::Save {
+  Save(const Job& job, Trainer& trainer, const Progress& progress)
+      : training{{"arguments", job.arguments},
+                 {"settings", settings_to_json(job.settings)},
+                 {"seq_length", job.data.seq_length},
+                 {"recipe", to_json(job.recipe)},
+                 {"progress", to_json(progress)}},
+        weights(trainer.weights().list(Holding::kOwned)),
+        optimizer_state(optimizer_state_to_save(job, trainer)),
+        contents{.iteration = progress.iteration,
+                 .model = job.trainer.model,
+                 .training = training,
+                 .tokenizer = job.tokenizer ? &job.tokenizer->files() : nullptr,
+                 .weights = weights,
+                 .optimizer_state = optimizer_state},
+        place(fmt::format("at iteration {:7} to {}", progress.iteration, job.save_folder.string())) {}
+
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
+
+  Clock::time_point start = Clock::now();
+  Json training;
+  std::vector<PlacedTensor> weights;
+  std::vector<PlacedTensor> optimizer_state;
+  CheckpointContents contents;
+  std::string place;
+  std::optional<BackgroundSave> background;
+};
+
+Saver::Saver(World& world, const Job& job, Trainer& trainer, std::optional<SaveFolder> folder)
+    : world_(world),
+      job_(job),
+      trainer_(trainer),
+      folder_(std::move(folder)),
+      may_copy_(job.saves_in_background) {
+  if (job.start.optimizer_state) latest_ = {job.start.progress.iteration, job.start.folder};
+  if (job.save_folder.empty()) return;
+  if (!folder_) folder_.emplace(world, job.save_folder);
+  folder_->set_aside(job.start.damage, job.start.folder);
+  const int64_t bytes = world.sum(stored_bytes(trainer.weights().list(Holding::kOwned)) +
+                                  stored_bytes(optimizer_state_to_save(job, trainer)));
+  world.together([&] {
+    if (world.is_first()) check_save_room(job, bytes);
+  });
 }
 
-void Saver::save(Trainer& trainer, const Progress& progress, Reporter& reporter) {
-  const int64_t iteration = progress.iteration;
-  if (!folder_ || saved_iteration_ == iteration) return;
-  const std::string where =
-      fmt::format("at iteration {:7} to {}", iteration, folder_->path().string());
-  reporter.print("saving checkpoint " + where);
-  const Json training{{"arguments", job_.arguments},
-                      {"settings", settings_to_json(job_.settings)},
-                      {"seq_length", job_.data.seq_length},
-                      {"recipe", to_json(job_.recipe)},
-                      {"progress", to_json(progress)}};
-  std::vector<PlacedTensor> optimizer_state;
-  if (job_.saves_optimizer) optimizer_state = trainer.optimizer().list_state(Holding::kOwned);
-  folder_->save(trainer.weights().holder(),
-                {.iteration = iteration,
-                 .model = job_.trainer.model,
-                 .training = training,
-                 .tokenizer = job_.tokenizer ? &job_.tokenizer->files() : nullptr,
-                 .weights = trainer.weights().list(Holding::kOwned),
-                 .optimizer_state = optimizer_state});
-  saved_iteration_ = iteration;
-  reporter.print("  successfully saved checkpoint " + where);
-  folder_->prune(job_.retention);
+Saver::~Saver() = default;
+
+void Saver::save(const Progress& progress, Reporter& reporter) {
+  if (const std::unique_ptr<Save> next = prepare(progress, reporter)) stream(*next, reporter);
 }
+
+void Saver::begin_save(const Progress& progress, Reporter& reporter) {
+  std::unique_ptr<Save> next = prepare(progress, reporter);
+  if (!next) return;
+  if (!has_snapshot_for(next->contents)) return stream(*next, reporter);
+  next->background.emplace(*folder_, snapshot_->holder(), snapshot_->take(next->contents),
+                           job_.retention, [this] { sync_metrics(); });
+  under_way_ = std::move(next);
+}
+
+bool Saver::is_busy() const { return under_way_ && under_way_->background->is_busy(); }
+
+void Saver::go_on(Reporter& reporter) {
+  std::unique_ptr<Save> current = std::move(under_way_);  // One that fails is over.
+  if (!current) return;
+  if (current->background->go_on()) return record(*current, reporter);
+  under_way_ = std::move(current);
+}
+
+std::optional<Path> Saver::finish(Reporter& reporter) {
+  while (under_way_) go_on(reporter);
+  return latest_ ? latest_->folder : std::optional<Path>();
+}
+
+void Saver::salvage(Reporter& reporter) {
+  if (const Failure failure = attempt([&] { finish(reporter); }))
+    note("warning: {}", failure.message);
+}
+
+double Saver::longest_save_seconds() const {
+  return std::max(longest_seconds_, under_way_ ? under_way_->seconds() : 0);
+}
+
+std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& reporter) {
+  finish(reporter);
+  if (!folder_ || (latest_ && latest_->iteration == progress.iteration)) return nullptr;
+  auto next = std::make_unique<Save>(job_, trainer_, progress);
+  reporter.print("saving checkpoint " + next->place);
+  return next;
+}
+
+/// The first save decides, as only then has a step taken its own memory.
+bool Saver::has_snapshot_for(const CheckpointContents& contents) {
+  if (snapshot_ || !may_copy_) return may_copy_;
+  const auto take_memory = [&] {
+    if (trainer_.depot() != nullptr) fail("the state is offloaded");
+    const int64_t bytes = stored_bytes(contents.weights) + stored_bytes(contents.optimizer_state);
+    const std::string lack = lack_of_memory(world_, bytes, free_memory_bytes());
+    if (!lack.empty()) fail("{}", lack);
+    world_.together(
+        [&] { snapshot_ = std::make_unique<Snapshot>(trainer_.weights().holder(), contents); });
+  };
+  if (const Failure failure = attempt(take_memory)) {
+    note("training waits for each save: {}", failure.message);
+    snapshot_.reset();
+    may_copy_ = false;
+  }
+  return may_copy_;
+}
+
+void Saver::stream(const Save& next, Reporter& reporter) {
+  if (world_.is_first()) sync_metrics();
+  folder_->save(trainer_.weights().holder(), next.contents);
+  folder_->prune(job_.retention);
+  record(next, reporter);
+}
+
+void Saver::record(const Save& done, Reporter& reporter) {
+  const int64_t iteration = done.contents.iteration;
+  latest_ = {iteration, folder_of(folder_->path(), iteration)};
+  longest_seconds_ = std::max(longest_seconds_, done.seconds());
+  reporter.print("  successfully saved checkpoint " + done.place);
+}
+
+/// If the host then fails, the run must not go on from beyond the file's last line.
+void Saver::sync_metrics() const { sync_metrics_file(job_.monitor.metrics_file); }
 
 }  // namespace megalith

@@ -73,7 +73,7 @@ class ManyRanks : public testing::Test {
 
   void expect_only(const std::string& checkpoint) {
     EXPECT_EQ(names_in(scratch.path()),
-              (Names{".lock", checkpoint, "latest_checkpointed_iteration.txt"}));
+              (Names{checkpoint, "latest_checkpointed_iteration.txt"}));
   }
 
   ScratchFolder scratch;

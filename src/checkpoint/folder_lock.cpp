@@ -1,0 +1,62 @@
+#include "checkpoint/folder_lock.h"
+
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/save_layout.h"
+
+namespace megalith {
+namespace {
+
+bool is_named(std::FILE* file, const Path& path) {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(fileno(file), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+         opened.st_ino == named.st_ino;
+}
+
+/// Without a slash at its end, so that its parent is the folder above.
+Path plain_path(const Path& folder) {
+  const Path path = std::filesystem::absolute(folder);
+  return path.has_filename() ? path : path.parent_path();
+}
+
+}  // namespace
+
+FolderLock::FolderLock(Path folder) : folder_(std::move(folder)) {
+  for (Path above = plain_path(folder_); above.has_filename() && !is_there(above);
+       above = above.parent_path()) {
+    ++new_folders_;
+  }
+  const Path path = folder_ / kLockFile;
+  // A job that ends between our opening and our locking takes the file's name with it.
+  constexpr int kMostTries = 3;
+  for (int tries = 0; tries < kMostTries && !(file_ && is_named(file_.get(), path)); ++tries) {
+    make_folder(folder_);
+    file_.reset();
+    file_.reset(std::fopen(path.c_str(), "ae"));
+    if (!file_) refuse("cannot write to --save {}: {}", folder_.string(), system_reason());
+    // Any other error means that the file system has no locks, as Lustre may not.
+    if (flock(fileno(file_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      refuse("another job is writing to --save {}; stop it, or choose another folder",
+             folder_.string());
+    }
+  }
+}
+
+FolderLock::~FolderLock() {
+  if (!file_) return;
+  std::error_code ignored;
+  std::filesystem::remove(folder_ / kLockFile, ignored);
+  file_.reset();  // Until then a network file system keeps it under another name.
+  Path above = folder_.has_filename() ? folder_ : folder_.parent_path();
+  for (int left = new_folders_; left > 0 && std::filesystem::remove(above, ignored); --left) {
+    above = above.parent_path();
+  }
+}
+
+}  // namespace megalith

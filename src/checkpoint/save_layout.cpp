@@ -1,0 +1,116 @@
+#include "checkpoint/save_layout.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/manifest.h"
+#include "text/utf8.h"
+
+namespace megalith {
+
+Path folder_of(const Path& save, int64_t iteration, FolderState state) {
+  const std::string name = fmt::format("iter_{:07}", iteration);
+  if (state == FolderState::kCommitted) return save / name;
+  if (state == FolderState::kDamaged) return save / ("damaged_" + name);
+  return save / (name + (state == FolderState::kPartial ? ".partial" : ".replaced"));
+}
+
+std::optional<int64_t> iteration_of(const Path& folder, FolderState state) {
+  const std::string name = folder.filename();
+  const size_t digits = std::min(name.find_first_of("0123456789"), name.size());
+  int64_t iteration = 0;
+  std::from_chars(name.data() + digits, name.data() + name.size(), iteration);
+  if (name != folder_of("", iteration, state).string()) return std::nullopt;
+  return iteration;
+}
+
+std::set<int64_t> list_iterations(const Path& save, FolderState state) {
+  std::set<int64_t> iterations;
+  for (const Path& entry : list_folder(save)) {
+    if (const std::optional<int64_t> iteration = iteration_of(entry, state))
+      iterations.insert(*iteration);
+  }
+  return iterations;
+}
+
+std::set<int64_t> saved_iterations(const Path& save) {
+  std::set<int64_t> iterations = list_iterations(save);
+  iterations.merge(list_iterations(save, FolderState::kReplaced));
+  return iterations;
+}
+
+Path saved_folder(const Path& save, int64_t iteration) {
+  const Path committed = folder_of(save, iteration);
+  return is_there(committed) ? committed : folder_of(save, iteration, FolderState::kReplaced);
+}
+
+std::optional<int64_t> read_tracker(const Path& save, const std::set<int64_t>& saved) {
+  const Path path = save / kTrackerFile;
+  if (!is_there(path)) return std::nullopt;
+  const std::string way_out =
+      fmt::format("remove that file to load {}",
+                  saved.empty() ? "nothing" : saved_folder(save, *saved.rbegin()).string());
+  std::string text;
+  try {
+    text = repair_utf8(read_text_file(path));
+  } catch (const InputError& error) {
+    throw DamageError(error.what(), way_out);
+  }
+  const std::string_view word = trim_end(trim_start(text));
+  int64_t iteration = 0;
+  const auto [end, error] = std::from_chars(word.begin(), word.end(), iteration);
+  if (error != std::errc() || end != word.end() || iteration < 0) {
+    std::string shown(leading_words(word, 40));
+    std::ranges::replace(shown, '\0', '?');  // A host that crashes leaves these.
+    throw DamageError(fmt::format("{} must hold an iteration, not '{}'", path.string(), shown),
+                      way_out);
+  }
+  if (!saved.contains(iteration)) {
+    throw DamageError(fmt::format("{} names iteration {}, but {} is missing", path.string(),
+                                  iteration, folder_of(save, iteration).string()),
+                      "restore it, or " + way_out);
+  }
+  return iteration;
+}
+
+void write_tracker(const Path& save, int64_t iteration) {
+  write_file(save / kTrackerFile, std::to_string(iteration));
+}
+
+bool is_our_checkpoint(const Path& folder) {
+  return is_there(folder / kManifestFile) || is_there(folder / index_file(kWeightsGroup));
+}
+
+void refuse_upstreams_checkpoints(const Path& save) {
+  const auto is_ours = [&](int64_t iteration) {
+    return is_our_checkpoint(folder_of(save, iteration));
+  };
+  if (std::ranges::any_of(list_iterations(save), is_ours)) return;
+  for (const Path& entry : list_folder(save)) {
+    const std::string name = entry.filename();
+    if (!name.starts_with("global_step") && !name.starts_with("mp_rank_") &&
+        !is_there(entry / "mp_rank_00") && !is_there(entry / "mp_rank_00_000")) {
+      continue;
+    }
+    refuse(
+        "{0} is Megatron-DeepSpeed's; convert the run with 'python tools/convert_checkpoint.py {1} "
+        "NEW', and give the folder NEW in place of {1}",
+        entry.string(), save.string());
+  }
+}
+
+bool is_there(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
+std::vector<Path> list_folder(const Path& folder) {
+  std::error_code error;
+  const std::filesystem::directory_iterator entries(folder, error);
+  if (error) refuse("cannot read the folder {}: {}", folder.string(), error.message());
+  return {begin(entries), end(entries)};
+}
+
+}  // namespace megalith

@@ -1,0 +1,50 @@
+// The names inside a --save folder, and what can be told from them without reading a checkpoint.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+
+namespace megalith {
+
+/// What the name of an iteration's folder says.
+enum class FolderState {
+  kCommitted,  ///< iter_0000200
+  kPartial,    ///< It is being written or removed.
+  /// It is whole, and another of its iteration is taking its place. Network file systems cannot
+  /// swap two folders in one step, so it stands in between the two renames.
+  kReplaced,
+  kDamaged,  ///< A run has passed it over.
+};
+
+inline constexpr const char* kTrackerFile = "latest_checkpointed_iteration.txt";
+
+Path folder_of(const Path& save, int64_t iteration, FolderState state = FolderState::kCommitted);
+
+/// The reverse: nothing unless the folder has the name of that state.
+std::optional<int64_t> iteration_of(const Path& folder, FolderState state = FolderState::kCommitted);
+
+std::set<int64_t> list_iterations(const Path& save, FolderState state = FolderState::kCommitted);
+
+/// Those that can be loaded, and the folder from which one of them is.
+std::set<int64_t> saved_iterations(const Path& save);
+Path saved_folder(const Path& save, int64_t iteration);
+
+/// The iteration that the tracker names, if there is one. It is a DamageError if that is not among
+/// the `saved` ones.
+std::optional<int64_t> read_tracker(const Path& save, const std::set<int64_t>& saved);
+void write_tracker(const Path& save, int64_t iteration);
+
+/// Whether we wrote this folder, even if one of its files is lost. Megatron's have the same names.
+bool is_our_checkpoint(const Path& folder);
+
+/// Starting afresh beside them, or saving among them, would lose the run that they hold.
+void refuse_upstreams_checkpoints(const Path& save);
+
+bool is_there(const Path& path);
+std::vector<Path> list_folder(const Path& folder);
+
+}  // namespace megalith

@@ -1,0 +1,131 @@
+#include "checkpoint/snapshot.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <tuple>
+
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/machine.h"
+
+namespace megalith {
+namespace {
+
+/// The rest is for the pages that wait for the disk, and for whatever else grows.
+constexpr double kShareOfFreeMemory = 0.8;
+
+struct Stretch {
+  const char* from = nullptr;
+  char* to = nullptr;  ///< On a boundary of 16 bytes.
+  int64_t bytes = 0;
+};
+
+/// An ordinary store first reads the line that it overwrites. memcpy avoids that only for blocks
+/// that are larger than most tensors.
+void copy_past_cache(const Stretch& stretch) {
+  const auto [from, to, bytes] = stretch;
+  int64_t done = 0;
+#ifdef __SSE2__
+  constexpr int64_t kWordBytes = sizeof(__m128i);
+#pragma GCC unroll 4
+  for (; done + kWordBytes <= bytes; done += kWordBytes) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + done),
+                     _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done)));
+  }
+  _mm_sfence();
+#endif
+  std::memcpy(to + done, from + done, bytes - done);
+}
+
+}  // namespace
+
+int64_t stored_bytes(std::span<const PlacedTensor> tensors) {
+  int64_t bytes = 0;
+  for (const PlacedTensor& tensor : tensors) {
+    for (const Piece& piece : tensor.placement.pieces)
+      bytes += piece.local.shape.size() * size_of(tensor.local.type());
+  }
+  return bytes;
+}
+
+std::string lack_of_memory(World& world, int64_t bytes, int64_t free_bytes) {
+  struct Host {
+    int64_t needed = 0;
+    int64_t free = 0;
+  };
+  using Report = std::tuple<std::string, int64_t, int64_t>;
+  std::map<std::string, Host> hosts;
+  for (const std::string& text :
+       world.exchange(to_json_line(Report(host_name(), bytes, free_bytes)))) {
+    const auto [name, needed, free] = Json::parse(text).get<Report>();
+    Host& host = hosts.try_emplace(name, Host{.free = free}).first->second;
+    host = {host.needed + needed, std::min(host.free, free)};
+  }
+  for (const auto& [name, host] : hosts) {
+    if (static_cast<double>(host.needed) <= kShareOfFreeMemory * static_cast<double>(host.free))
+      continue;
+    return fmt::format("a copy of the state takes {} MiB on {}, which has {} MiB of memory free",
+                       divide_up(host.needed, kMiB), name, host.free / kMiB);
+  }
+  return {};
+}
+
+Snapshot::Snapshot(Device& device, const CheckpointContents& like)
+    : device_(device),
+      pinned_(device.kind() == DeviceKind::kCpu ? nullptr : make_host_link(device)),
+      weights_(room_for(like.weights)),
+      optimizer_state_(room_for(like.optimizer_state)) {}
+
+std::vector<PlacedTensor> Snapshot::room_for(std::span<const PlacedTensor> tensors) {
+  std::vector<PlacedTensor> copies;
+  for (const auto& [name, placement, local] : tensors) {
+    for (const Piece& piece : placement.pieces) {
+      const Shape shape = piece.global.shape;
+      copies.push_back(
+          {name,
+           {placement.global, shape, {{piece.global, {0, 0, shape}}}},
+           pinned_ ? pinned_->empty(local.type(), shape) : host_.empty(local.type(), shape)});
+    }
+  }
+  return copies;
+}
+
+CheckpointContents Snapshot::take(const CheckpointContents& contents) {
+  copy(contents.weights, weights_);
+  copy(contents.optimizer_state, optimizer_state_);
+  CheckpointContents copied = contents;
+  copied.weights = weights_;
+  copied.optimizer_state = optimizer_state_;
+  return copied;
+}
+
+void Snapshot::copy(std::span<const PlacedTensor> tensors, std::span<const PlacedTensor> copies) {
+  auto* cores = dynamic_cast<CpuDevice*>(&device_);
+  std::vector<Stretch> stretches;
+  size_t next = 0;
+  for (const PlacedTensor& tensor : tensors) {
+    for (const Piece& piece : tensor.placement.pieces) {
+      const Tensor from = tensor.local.slice(piece.local);
+      expect(next < copies.size() && from.is_contiguous() &&
+                 from.bytes() == copies[next].local.bytes(),
+             "a snapshot takes the same unbroken pieces each time");
+      char* to = copies[next++].local.data<char>();
+      if (cores == nullptr) device_.download(from, to);
+      for (int64_t done = 0; cores != nullptr && done < from.bytes(); done += kMiB) {
+        stretches.push_back(
+            {from.data<char>() + done, to + done, std::min(kMiB, from.bytes() - done)});
+      }
+    }
+  }
+  if (cores == nullptr) return;
+  cores->run_tasks(std::ssize(stretches), 0,
+                   [&](int64_t task, float* /*scratch*/) { copy_past_cache(stretches[task]); });
+}
+
+}  // namespace megalith
