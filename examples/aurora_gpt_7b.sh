@@ -91,6 +91,7 @@ choose_batch() {
   if [[ -n ${HOSTFILE:-} ]]; then launch+=(--hostfile "$HOSTFILE"); fi
   if [[ -n ${NGPU_PER_HOST:-} ]]; then launch+=(--ranks-per-node "$NGPU_PER_HOST"); fi
   if [[ -n ${WORLD_SIZE:-} ]]; then launch+=(-n "$WORLD_SIZE"); fi
+  if [[ -n ${MAX_RESTARTS:-} ]]; then launch+=(--max-restarts "$MAX_RESTARTS"); fi
   ranks=$("${launch[@]}" --count-ranks train "$@")
   : "${MICRO_BATCH:=1}" "${GRAD_ACC_STEPS:=8}"
   require_counts TP PP SP MICRO_BATCH GRAD_ACC_STEPS

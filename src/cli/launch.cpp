@@ -1,16 +1,21 @@
-// megalith launch: becomes mpiexec or srun, so that signals and the exit status are theirs.
+// megalith launch: becomes mpiexec or srun, so that signals and the exit status are theirs. With
+// --max-restarts it stays, and passes both on.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <iterator>
+#include <optional>
 #include <sstream>
 
 #include "cli/commands.h"
+#include "cli/restarts.h"
 #include "comm/launch/starter_words.h"
+#include "comm/launch/supervisor.h"
 #include "comm/mpi/start.h"
 #include "config/options.h"
+#include "config/typed_value.h"
 
 namespace megalith::cli {
 namespace {
@@ -21,6 +26,7 @@ struct LaunchFlags {
   RankWishes wishes;
   std::string launcher;
   std::string launcher_words;
+  int64_t most_restarts = 0;
   bool is_dry = false;
   bool only_counts = false;
 };
@@ -42,6 +48,9 @@ void add_launch_flags(Options& options, LaunchFlags& flags) {
               "mpiexec of the MPI that is built in.");
   options.add("--launcher-args", flags.launcher_words,
               "More words for the launcher, separated by spaces.");
+  options.add("--max-restarts", flags.most_restarts, kNotNegative,
+              "Starts a failed train again from its last checkpoint, at most this often. It needs "
+              "--save.");
   options.toggle("--dry-run", flags.is_dry, "Print the line for a shell, and start nothing.");
   options.toggle("--count-ranks", flags.only_counts,
                  "Print the number of ranks, and start nothing.");
@@ -65,15 +74,6 @@ Words take_own_flags(Arguments& arguments) {
   return own;
 }
 
-bool asks_for_cpus(Arguments command) {
-  bool asks = false;
-  for (size_t i = 1; i < command.size(); ++i) {
-    if (command[i - 1] == "--device") asks = command[i] == "cpu";
-    if (command[i].starts_with("--device=")) asks = command[i] == "--device=cpu";
-  }
-  return asks;
-}
-
 /// None for a single rank on this machine.
 Words words_before_program(const LaunchFlags& flags, const Allocation& allocation) {
   const bool is_plain = flags.launcher.empty() && flags.launcher_words.empty();
@@ -87,14 +87,6 @@ Words words_before_program(const LaunchFlags& flags, const Allocation& allocatio
   std::istringstream more(flags.launcher_words);
   words.insert(words.end(), std::istream_iterator<std::string>(more), {});
   return words;
-}
-
-[[noreturn]] void become(Words words) {
-  std::vector<char*> pointers;
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  execvp(pointers.front(), pointers.data());
-  fail("cannot start {}: {}", words.front(), system_reason());
 }
 
 }  // namespace
@@ -114,7 +106,9 @@ void run_launch(Arguments arguments, World& world) {
   if (std::ranges::count(command, ":") > 0) {
     refuse("mpiexec starts another program at a lone ':'; join it to its flag, as in --flag=:");
   }
-  flags.wishes.wants_gpus = !asks_for_cpus(command);
+  std::optional<Restarts> restarts;
+  if (flags.most_restarts > 0 && !flags.only_counts) restarts.emplace(flags.most_restarts, command);
+  flags.wishes.wants_gpus = typed_value(command, "--device") != "cpu";
   const Allocation allocation = find_allocation(flags.wishes);
   if (flags.only_counts) return fmt::print("{}\n", allocation.ranks());
 
@@ -122,6 +116,7 @@ void run_launch(Arguments arguments, World& world) {
   words.push_back(std::filesystem::read_symlink("/proc/self/exe"));
   words.insert(words.end(), command.begin(), command.end());
   note("launch: {}", allocation.description());
+  if (!flags.is_dry && restarts) std::exit(restarts->run(words));
   if (!flags.is_dry) become(std::move(words));
   std::ranges::transform(words, words.begin(), shell_word);
   fmt::print("{}\n", fmt::join(words, " "));

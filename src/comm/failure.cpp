@@ -3,32 +3,34 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <new>
-#include <thread>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "comm/pulse.h"
 
 namespace megalith {
 namespace {
 
-constexpr int kBadInputStatus = 2;
+/// A text is the digit of the status, then the rest with line breaks between.
+struct ToldFailure {
+  explicit ToldFailure(std::string_view text) : status(text.front() - '0') {
+    const size_t first = text.find('\n');
+    const size_t second = text.find('\n', first + 1);
+    host = text.substr(1, first - 1);
+    during = text.substr(first + 1, second - first - 1);
+    message = text.substr(second + 1);
+  }
 
-// A text is the digit of the status, the host, a line break, and the message.
+  Failure of_rank(int64_t rank) const {
+    return {status, with_activity(fmt::format("rank {} on {}: {}", rank, host, message), during)};
+  }
 
-std::string_view host_in(std::string_view text) { return text.substr(1, text.find('\n') - 1); }
-std::string_view message_in(std::string_view text) { return text.substr(text.find('\n') + 1); }
-
-std::string located(int64_t rank, std::string_view host, std::string_view message) {
-  return fmt::format("rank {} on {}: {}", rank, host, message);
-}
-
-/// On the descriptor, because `stderr` is silent on most ranks.
-void print_error(const std::string& message) {
-  std::fflush(stdout);
-  dprintf(STDERR_FILENO, "megalith: error: %s\n", message.c_str());
-}
+  int status;
+  std::string_view host;
+  std::string_view during;
+  std::string_view message;
+};
 
 }  // namespace
 
@@ -50,35 +52,47 @@ void raise_again(const Failure& failure) {
   throw Error(failure.message);
 }
 
-std::string to_text(const Failure& failure) {
-  return failure ? fmt::format("{}{}\n{}", failure.status, host_name(), failure.message) : "";
+std::string to_text(const Failure& failure, const World& world) {
+  if (!failure) return "";
+  return fmt::format("{}{}\n{}\n{}", failure.status, host_name(), world.pulse().during(),
+                     failure.message);
 }
 
 Failure failure_of_job(std::span<const std::string> texts) {
   const auto first = std::ranges::find_if_not(texts, &std::string::empty);
   if (first == texts.end()) return {};
-  const std::string_view message = message_in(*first);
-  const bool all_met_it = std::ranges::all_of(
-      texts, [&](const std::string& text) { return !text.empty() && message_in(text) == message; });
-  return {first->front() - '0', all_met_it
-                                    ? std::string(message)
-                                    : located(first - texts.begin(), host_in(*first), message)};
+  const ToldFailure told(*first);
+  const bool all_met_it = std::ranges::all_of(texts, [&](const std::string& text) {
+    return !text.empty() && ToldFailure(text).message == told.message;
+  });
+  return all_met_it ? Failure{told.status, std::string(told.message)}
+                    : told.of_rank(first - texts.begin());
 }
 
 int end_job(World& world, const Failure& own) {
   std::vector<std::string> texts;
-  const Failure of_mpi = attempt([&] { texts = world.last_words(to_text(own)); });
+  const Failure of_mpi = attempt([&] { texts = world.last_words(to_text(own, world)); });
+  std::fflush(stdout);
   if (!texts.empty()) {
     const Failure failure = failure_of_job(texts);
     if (failure && world.is_first()) print_error(failure.message);
     return failure.status;
   }
-  const Failure& failure = own ? own : of_mpi;
-  print_error(located(world.rank(), host_name(), failure.message));
-  // A launcher that is told to abort drops the output that it has not passed on yet.
-  std::this_thread::sleep_for(std::chrono::milliseconds(200));
-  world.abort(std::max(failure.status, 1));
+  const Failure failure = ToldFailure(to_text(own ? own : of_mpi, world)).of_rank(world.rank());
+  world.abort(failure);
   return failure.status;
+}
+
+std::string with_activity(std::string_view message, std::string_view during) {
+  return during.empty() ? std::string(message) : fmt::format("{} ({})", message, during);
+}
+
+std::string error_line(std::string_view message) {
+  return fmt::format("megalith: error: {}", message);
+}
+
+void print_error(std::string_view message) {
+  dprintf(STDERR_FILENO, "%s\n", error_line(message).c_str());
 }
 
 }  // namespace megalith

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "comm/mpi/start.h"
+#include "comm/pulse.h"
 #include "comm/start_guard.h"
 
 namespace megalith {
@@ -54,12 +55,18 @@ std::string why_mpi_joined_nobody() {
       mpi_library());
 }
 
-std::unique_ptr<World> start_ranks() {
+std::unique_ptr<World> start_ranks(std::optional<double> timeout_minutes) {
   // NCCL's streams block each other if they share a queue of the GPU, and Megatron's scripts ask
   // for a single one. CUDA reads this as it starts, which may be inside MPI.
   if (kCudaIsBuilt) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
-  const StartGuard guard(own_rank());
-  return start_mpi();
+  const auto pulse = std::make_shared<Pulse>();
+  if (timeout_minutes) {
+    pulse->set_timeout(*timeout_minutes);
+    pulse->enter(Activity::kStartUp);
+  }
+  pulse->call_witness(own_rank());
+  const StartGuard guard(own_rank(), *pulse);
+  return start_mpi(pulse);
 }
 
 void fall_silent() {
@@ -72,13 +79,13 @@ void fall_silent() {
 
 }  // namespace
 
-std::unique_ptr<World> join_world() {
+std::unique_ptr<World> join_world(std::optional<double> timeout_minutes) {
   // Under srun or mpiexec, all the processes of one torchrun would claim its rank.
   if (has_variable("TORCHELASTIC_RUN_ID") && number_in("LOCAL_WORLD_SIZE") > 1) {
     refuse_to_run_alone("LOCAL_WORLD_SIZE", kNotForPytorch);
   }
   const auto [variable, has_others, may_have_others] = read_launch();
-  std::unique_ptr<World> world = may_have_others ? start_ranks() : std::make_unique<World>();
+  std::unique_ptr<World> world = may_have_others ? start_ranks(timeout_minutes) : std::make_unique<World>();
   if (world->size() == 1 && has_others) refuse_to_run_alone(variable, why_mpi_joined_nobody());
   // Job scripts export WORLD_SIZE for their sums, and only PyTorch's launchers add LOCAL_RANK.
   if (world->size() == 1 && number_in("WORLD_SIZE") > 1 && has_variable("LOCAL_RANK")) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "comm/world.h"
 
@@ -12,7 +13,9 @@ namespace megalith {
 ///
 /// On all ranks but the first, `stdout` and `stderr` lead nowhere from then on. Descriptor 2 stays
 /// as it is, for failures and for the last words of libraries.
-std::unique_ptr<World> join_world();
+///
+/// A job that gives a timeout is in its start-up from here on, and must make progress.
+std::unique_ptr<World> join_world(std::optional<double> timeout_minutes = {});
 
 /// Refuses a world of one process where the environment plans for more, as in a job script that
 /// forgets its launcher. Other commands than `train` may well run alone there.

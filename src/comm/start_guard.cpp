@@ -4,22 +4,20 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <chrono>
-#include <condition_variable>
 #include <filesystem>
-#include <mutex>
 
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/machine.h"
+#include "comm/failure.h"
 
 namespace megalith {
 namespace {
 
 constexpr const char* kTimeoutVariable = "MEGALITH_START_TIMEOUT";
-constexpr int64_t kUsualSeconds = 600;
 
 /// Hydra gives a job no name, but its ranks on one host all have a line to the same process.
 std::string hydra_job() {
@@ -66,31 +64,30 @@ std::FILE* claim(std::string_view rank) {
   return fdopen(number, "r");
 }
 
-void watch(const std::stop_token& stop, int64_t seconds) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any().wait_for(lock, stop, std::chrono::seconds(seconds),
-                                         [] { return false; });
-  if (stop.stop_requested()) return;
-  note(
-      "megalith: error: on {}, the ranks had not all joined after {} s: one was not started, was "
-      "started twice, or cannot be reached. {} sets this limit",
-      host_name(), seconds, kTimeoutVariable);
-  _exit(1);
-}
-
-int64_t seconds_allowed() {
-  if (text_in(kTimeoutVariable).empty()) return kUsualSeconds;
+double seconds_allowed(const Pulse& pulse) {
+  if (text_in(kTimeoutVariable).empty()) return seconds_to_join(pulse);
   const int64_t seconds = number_in(kTimeoutVariable);
   if (seconds < 1 || seconds > INT32_MAX || std::to_string(seconds) != text_in(kTimeoutVariable)) {
     refuse("{} must be a number of seconds, not '{}'", kTimeoutVariable, text_in(kTimeoutVariable));
   }
-  return seconds;
+  return static_cast<double>(seconds);
+}
+
+[[noreturn]] void give_up_start(Pulse& pulse) {
+  pulse.dismiss_witness();
+  print_error(fmt::format(
+      "on {}, the ranks had not all joined after {:g} s of start-up: one was not started, was "
+      "started twice, is frozen or cannot be reached. {} sets this limit",
+      host_name(), seconds_allowed(pulse), kTimeoutVariable));
+  _exit(1);
 }
 
 }  // namespace
 
-StartGuard::StartGuard(std::string_view rank)
-    : claim_(claim(rank), std::fclose), watchdog_(watch, seconds_allowed()) {}
+double seconds_to_join(const Pulse& pulse) { return std::max(pulse.timeout_seconds(), 10.0); }
+
+StartGuard::StartGuard(std::string_view rank, Pulse& pulse)
+    : claim_(claim(rank), std::fclose),
+      fuse_(seconds_allowed(pulse), [&pulse] { give_up_start(pulse); }) {}
 
 }  // namespace megalith

@@ -5,19 +5,25 @@
 #include <cstdio>
 #include <memory>
 #include <string_view>
-#include <thread>
+
+#include "comm/fuse.h"
+#include "comm/pulse.h"
 
 namespace megalith {
+
+/// For MPI to start or to end. That shows no progress meanwhile, so a short timeout is lengthened.
+double seconds_to_join(const Pulse& pulse);
 
 class StartGuard {
  public:
   /// Refuses if another process of this host is starting as the same `rank` of the same job. Ends
-  /// the process, with a message, if the guard lives for MEGALITH_START_TIMEOUT seconds.
-  explicit StartGuard(std::string_view rank);
+  /// the process, with a message, if the guard lives for MEGALITH_START_TIMEOUT seconds, or without
+  /// that for seconds_to_join().
+  StartGuard(std::string_view rank, Pulse& pulse);
 
  private:
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> claim_;
-  std::jthread watchdog_;
+  Fuse fuse_;
 };
 
 }  // namespace megalith

@@ -6,6 +6,7 @@
 #include "base/machine.h"
 #include "comm/mpi/start.h"
 #include "comm/nccl/gpus.h"
+#include "comm/pulse.h"
 #include "comm/staged_link.h"
 
 namespace megalith {
@@ -53,6 +54,7 @@ void choose_transport(World& world, const Device& device, std::string_view backe
         "needs none",
         gpus, world.size());
   }
+  if (gpus > 0) world.pulse().set_spinning();
   world.use(choose(world, device, backend != "mpi"));
   const std::string& choice = world.transport().name;
   const bool is_as_asked =

@@ -14,6 +14,9 @@
 
 namespace megalith {
 
+class Pulse;
+struct Failure;
+
 /// Makes a link for a device's tensors from one for host memory, among `size` ranks.
 using Carrier = std::function<std::unique_ptr<Link>(Device& device, std::unique_ptr<Link> host,
                                                     int size, int rank)>;
@@ -25,7 +28,8 @@ struct Transport {
 
 class World {
  public:
-  explicit World(int size = 1, int rank = 0) : size_(size), rank_(rank) {}
+  explicit World(int size = 1, int rank = 0);
+  World(int size, int rank, std::shared_ptr<Pulse> pulse);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   virtual ~World() = default;
@@ -35,6 +39,9 @@ class World {
 
   /// The rank that speaks for the job.
   bool is_first() const { return rank_ == 0; }
+
+  /// Where this rank tells the watchdog what it is doing.
+  Pulse& pulse() const { return *pulse_; }
 
   /// A link among the ranks that give the same `colour`, numbered by `rank_in_group`.
   virtual std::unique_ptr<Link> connect(Device& /*device*/, int /*colour*/, int /*rank_in_group*/) {
@@ -70,8 +77,8 @@ class World {
     return exchange(failure);
   }
 
-  /// Ends every rank at once.
-  virtual void abort(int /*status*/) {}
+  /// Ends every rank at once, with that message and status.
+  virtual void abort(const Failure& /*failure*/) {}
 
   /// Runs `action` here. If it throws on any rank, every rank throws the first such error.
   void together(const std::function<void()>& action);
@@ -79,6 +86,7 @@ class World {
  private:
   int size_;
   int rank_;
+  std::shared_ptr<Pulse> pulse_;
   Transport transport_;
 };
 

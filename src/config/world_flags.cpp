@@ -2,11 +2,20 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "comm/failure.h"
+#include "comm/pulse.h"
 #include "comm/seat.h"
 #include "comm/transport.h"
 #include "config/device_flags.h"
+#include "config/typed_value.h"
 
 namespace megalith {
+namespace {
+
+constexpr const char* kTimeoutFlag = "--distributed-timeout-minutes";
+constexpr Range kTimeoutRange{.least = 0.01};
+
+}  // namespace
 
 void add_backend_flag(Options& options, std::string& backend) {
   std::vector<std::pair<std::string, std::string>> choices = {{"auto", ""}};
@@ -15,6 +24,23 @@ void add_backend_flag(Options& options, std::string& backend) {
   }
   options.choice("--distributed-backend", backend, choices,
                  "auto takes NCCL between GPUs and MPI otherwise, as does any that is absent.");
+}
+
+void add_timeout_flag(Options& options, double& minutes) {
+  minutes = kUsualTimeoutMinutes;
+  options.add(kTimeoutFlag, minutes, kTimeoutRange,
+              "A rank that is dead, frozen or stuck ends the job within this time. Work that makes "
+              "progress may take longer.");
+}
+
+std::optional<double> early_timeout_minutes(std::span<const std::string> words) {
+  if (words.empty() || words.front() != "train") return std::nullopt;
+  double minutes = kUsualTimeoutMinutes;
+  attempt([&] {
+    if (const auto word = typed_value(words, kTimeoutFlag))
+      minutes = parse_number<double>(kTimeoutFlag, *word, kTimeoutRange);
+  });
+  return minutes;
 }
 
 std::unique_ptr<Device> open_rank(World& world, DeviceSettings& settings,

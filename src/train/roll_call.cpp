@@ -24,7 +24,7 @@ bool RollCall::is_news(const std::optional<Stop>& stop) const {
 }
 
 Failure RollCall::share_news(const Failure& failure, const std::optional<Stop>& stop) {
-  Json own{{"failure", to_text(failure)}, {"peak", device_.memory().peak}};
+  Json own{{"failure", to_text(failure, world_)}, {"peak", device_.memory().peak}};
   if (stop) own.update({{"cause", stop->cause}, {"message", stop->message}});
   std::vector<std::string> failures;
   for (const std::string& text : world_.exchange(to_json_line(own))) {

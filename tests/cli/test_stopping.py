@@ -6,9 +6,11 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 import ranks
+from jobs import eventually
 from program import command, run
 from training import DROPOUT, LLAMA, Log, latest, saving, stored_bytes, weights
 
@@ -92,8 +94,9 @@ def assert_resumes_unchanged(trainer, job, folder, count=1):
         ("SIGINT", "", 1, [0], "saving checkpoint"),
         ("SIGUSR1", "", 2, [1], " iteration "),
         ("SIGTERM", "", 2, [0, 1], "saving checkpoint"),
+        ("SIGINT", "", 2, [0, 1], " iteration "),
     ],
-    ids=["step", "Ctrl-C in a save", "one rank in a step", "all ranks in a save"],
+    ids=["step", "Ctrl-C in a save", "one rank in a step", "all ranks in a save", "Ctrl-C to all"],
 )
 def test_a_signal_saves_and_pauses(trainer, tmp_path, name, flag, count, targets, moment):
     folder = tmp_path / "run"
@@ -144,6 +147,28 @@ def test_the_kill_switch_pauses_a_run_and_keeps_it_paused(trainer, tmp_path):
     again = trainer.train(flags)
     assert again.steps == []
     assert re.search(re.escape(message) + DATE, again.stdout)
+
+
+@pytest.mark.parametrize("cause", ["--kill-switch-file stop", "--exit-duration-in-mins 0.005"])
+def test_a_cause_that_ranks_see_apart_stops_all_at_one_step(trainer, tmp_path, cause):
+    with running(trainer, ENDLESS, saving(tmp_path / "run"), cause, count=2) as job:
+        job.wait_for(" iteration ")
+        (tmp_path / "stop").touch()
+        job.finish()
+    assert_resumes_unchanged(trainer, ENDLESS, tmp_path / "run", count=2)
+
+
+def test_a_second_ctrl_c_ends_a_run_that_cannot_pause(trainer, tmp_path):
+    os.mkfifo(tmp_path / "unread")
+    with running(trainer, ENDLESS, "--metrics-file unread") as job:
+        job.wait_for("end of arguments")
+        status = Path(f"/proc/{job.process.pid}/status")
+        eventually(lambda: re.search(r"SigCgt:.*[2367abef]\n", status.read_text()))  # Bit 1 is SIGINT.
+        job.signal(signal.SIGINT, rank=0)
+        time.sleep(2)
+        assert job.process.poll() is None
+        job.signal(signal.SIGINT, rank=0)
+        assert job.process.wait(60) == -signal.SIGINT
 
 
 def test_the_steps_after_an_iteration_come_in_megatrons_order(trainer, tmp_path):

@@ -1,5 +1,9 @@
-// Plays one scene on real ranks, for tests/cli/test_transport.py: rank_probe SCENE
+// Plays one scene on real ranks, for tests/cli/test_transport.py and test_watchdog.py:
+// rank_probe SCENE
+#include <chrono>
+#include <fstream>
 #include <map>
+#include <thread>
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -7,12 +11,15 @@
 #include "comm/host_memory.h"
 #include "comm/launcher.h"
 #include "comm/mesh.h"
+#include "comm/pulse.h"
 #include "comm/self_test.h"
 #include "comm/staged_link.h"
 #include "device/cpu/cpu_device.h"
 
 namespace megalith {
 namespace {
+
+using namespace std::chrono_literals;
 
 void check_group(Group& group, Device& device) {
   for (const Collective kind : kCollectives) {
@@ -105,6 +112,50 @@ void one_fails_together(Mesh& mesh, Device& device) {
   fmt::print("went on\n");
 }
 
+/// It uses processor time, but little.
+void keep_busy(std::chrono::milliseconds time) {
+  const auto end = std::chrono::steady_clock::now() + time;
+  while (std::chrono::steady_clock::now() < end) std::this_thread::sleep_for(5ms);
+}
+
+/// Rank 4 stops first, and the news must climb two levels of the watchdog's tree.
+void deadlock(Mesh& mesh, Device& device) {
+  Pulse& pulse = mesh.world.pulse();
+  pulse.set_timeout(0.05);
+  pulse.enter(Activity::kStep, 6);
+  if (mesh.world.rank() != 4) keep_busy(1s);
+  const int next = (mesh.world.rank() + 1) % mesh.world.size();
+  mesh.pipeline.receive(device.empty(DType::kF32, {1, 1}), next, 0).wait();
+}
+
+/// As in CUDA's driver, behind a collective of NCCL's that never ends.
+void spin_on_a_gpu(Mesh& mesh, Device& /*device*/) {
+  Pulse& pulse = mesh.world.pulse();
+  pulse.set_timeout(0.05);
+  pulse.set_spinning();
+  pulse.enter(Activity::kStep, 6);
+  keep_busy(10min);
+}
+
+/// Each kind of progress alone, for longer than the timeout and far from the root of the tree.
+void slow_work(Mesh& mesh, Device& /*device*/) {
+  World& world = mesh.world;
+  world.pulse().set_timeout(0.04);
+  world.pulse().enter(Activity::kSave);
+  if (world.rank() == 3) {
+    keep_busy(2500ms);
+    std::jthread([] {
+      const std::string bytes(kMiB, 'x');
+      for (int i = 0; i < 25; ++i, std::this_thread::sleep_for(100ms)) {
+        std::ofstream("/dev/null") << bytes;
+      }
+    }).join();
+    world.pulse().set_spinning();
+    for (int layer = 0; layer < 25; ++layer, world.poll()) keep_busy(100ms);
+  }
+  fmt::print("{}\n", world.sum(1));
+}
+
 const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
     {"collectives", collectives},
     {"staged_collectives", staged_collectives},
@@ -117,6 +168,9 @@ const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
     {"one_fails_in_flight", one_fails_in_flight},
     {"one_fails_last", one_fails_last},
     {"one_fails_together", one_fails_together},
+    {"deadlock", deadlock},
+    {"spin_on_a_gpu", spin_on_a_gpu},
+    {"slow_work", slow_work},
 };
 
 }  // namespace

@@ -63,6 +63,7 @@ class MpiTransfer final : public Transfer, ProgressThread::Task {
         type_(message.from.type()),
         from_(bytes_of(message.from)),
         to_(bytes_of(message.to)) {
+    const auto turn = progress_.take_turn();
     begin(message);
     progress_.add(*this);
   }
@@ -215,6 +216,7 @@ MpiLink::MpiLink(ProgressThread& progress, Peers peers)
     : progress_(progress), peers_(std::move(peers)) {}
 
 MpiLink::~MpiLink() {
+  const auto turn = progress_.take_turn();
   if (!progress_.is_stranded()) MPI_Comm_free(&peers_.communicator);
 }
 

@@ -1,16 +1,22 @@
 // Only MPI's non-blocking calls are used, since the blocking ones spin on a core that another rank
 // may need, and would hold up the transfers that are under way.
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
-
 #include <numeric>
+#include <optional>
 #include <sstream>
 #include <thread>
 #include <utility>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "comm/mpi/mpi_link.h"
+#include "comm/mpi/mpi_mailbox.h"
 #include "comm/mpi/start.h"
+#include "comm/start_guard.h"
+#include "comm/watchdog.h"
 
 namespace megalith {
 namespace {
@@ -39,8 +45,20 @@ struct JoinedTexts {
 
 class MpiWorld final : public World {
  public:
-  MpiWorld(int size, int rank) : World(size, rank), for_last_words_(duplicate_world()) {}
+  MpiWorld(int size, int rank, const std::shared_ptr<Pulse>& pulse)
+      : World(size, rank, pulse), progress_(*pulse), apart_(duplicate_world()) {
+    pulse->call_witness(std::to_string(rank));
+    watchdog_.emplace(*pulse, open_mailbox(progress_, apart_), rank,
+                      gather_texts(host_name(), MPI_COMM_WORLD, Deadline::max()));
+  }
   ~MpiWorld() override {
+    pulse().dismiss_witness();
+    const Fuse fuse(seconds_to_join(pulse()), [] {
+      print_error(fmt::format("on {}, the ranks could not leave MPI: one is frozen or cut off",
+                              host_name()));
+      _exit(1);
+    });
+    watchdog_.reset();
 #if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
     // A rank that has closed its connections answers no more, and one that starts closing after
     // that waits for ever. No rank can get so far ahead once all have left their last collective.
@@ -91,23 +109,34 @@ class MpiWorld final : public World {
              static_cast<int>(numbers.size()), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
   }
 
-  void poll() override { progress_.poll(); }
+  void poll() override {
+    pulse().tick();
+    progress_.poll();
+  }
 
   std::vector<std::string> last_words(const std::string& failure) override {
     if (progress_.is_stranded()) return {};
-    return gather_texts(failure, for_last_words_,
-                        failure.empty() ? Deadline::max()
-                                        : ProgressThread::Clock::now() + ProgressThread::kPatience);
+    return gather_texts(failure, apart_, failure.empty() ? Deadline::max() : progress_.end_of_patience());
   }
 
-  void abort(int status) override { MPI_Abort(MPI_COMM_WORLD, status); }
+  void abort(const Failure& failure) override {
+    if (watchdog_) watchdog_->end_all(failure);
+  }
 
  private:
-  /// Makes a non-blocking call, and waits for it.
+  /// Makes a non-blocking call.
   template <class Call, class... Arguments>
-  void complete(const char* action, Call call, Arguments... arguments) {
+  MPI_Request begin(const char* action, Call call, Arguments... arguments) {
+    const auto turn = progress_.take_turn();
     MPI_Request request = MPI_REQUEST_NULL;
     check_mpi(call(arguments..., &request), action);
+    return request;
+  }
+
+  /// And waits for it.
+  template <class Call, class... Arguments>
+  void complete(const char* action, Call call, Arguments... arguments) {
+    MPI_Request request = begin(action, call, arguments...);
     progress_.wait_until([&] { return test(request); });
   }
 
@@ -121,10 +150,8 @@ class MpiWorld final : public World {
   std::vector<std::string> gather_texts(const std::string& text, MPI_Comm ranks,
                                         Deadline deadline) {
     lengths_.assign(size(), static_cast<int>(text.size()));
-    MPI_Request request = MPI_REQUEST_NULL;
-    check_mpi(
-        MPI_Iallgather(MPI_IN_PLACE, 1, MPI_INT, lengths_.data(), 1, MPI_INT, ranks, &request),
-        "exchange texts");
+    MPI_Request request = begin("exchange texts", MPI_Iallgather, MPI_IN_PLACE, 1, MPI_INT,
+                                lengths_.data(), 1, MPI_INT, ranks);
     if (!progress_.wait_until([&] { return test(request); }, deadline)) return {};
 
     JoinedTexts all(lengths_);
@@ -134,8 +161,9 @@ class MpiWorld final : public World {
   }
 
   ProgressThread progress_;
-  MPI_Comm for_last_words_;   // Apart, since the other ranks may be anywhere when one fails.
+  MPI_Comm apart_;  // For last words and letters, since the other ranks may be anywhere.
   std::vector<int> lengths_;  // Outlives an exchange that was given up.
+  std::optional<Watchdog> watchdog_;
 };
 
 }  // namespace
@@ -154,15 +182,19 @@ std::string mpi_library() {
   return name;
 }
 
-std::unique_ptr<World> start_mpi() {
+std::unique_ptr<World> start_mpi(const std::shared_ptr<Pulse>& pulse) {
   int granted = 0;
-  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &granted), "start");
+  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted), "start");
+  if (granted < MPI_THREAD_SERIALIZED) {
+    fail("{} lets no second thread call it, as the watchdog must; use an MPI with "
+         "MPI_THREAD_SERIALIZED", mpi_library());
+  }
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   int size = 0;
   int rank = 0;
   MPI_Comm_size(MPI_COMM_WORLD, &size);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  return std::make_unique<MpiWorld>(size, rank);
+  return std::make_unique<MpiWorld>(size, rank, pulse);
 }
 
 }  // namespace megalith

@@ -20,6 +20,20 @@ void pause(ProgressThread::Clock::duration idle) {
   std::this_thread::sleep_for(std::min<ProgressThread::Clock::duration>(idle / 16, 2ms));
 }
 
+class Waiting {
+ public:
+  explicit Waiting(Pulse& pulse) : pulse_(pulse) {
+    pulse_.tick();
+    pulse_.set_waiting(true);
+  }
+  Waiting(const Waiting&) = delete;
+  Waiting& operator=(const Waiting&) = delete;
+  ~Waiting() { pulse_.set_waiting(false); }
+
+ private:
+  Pulse& pulse_;
+};
+
 }  // namespace
 
 void check_mpi(int status, const char* action) {
@@ -36,7 +50,16 @@ bool test(MPI_Request& request) {
   return is_complete != 0;
 }
 
-ProgressThread::ProgressThread() : scratch_(reserve_host_memory, 16 * kMiB) {}
+ProgressThread::ProgressThread(Pulse& pulse)
+    : pulse_(pulse), scratch_(reserve_host_memory, 16 * kMiB) {}
+
+ProgressThread::Turn ProgressThread::try_turn() { return {mutex_, 100ms}; }
+
+ProgressThread::Clock::time_point ProgressThread::end_of_patience() const {
+  // A rank may wait twice, and must still be heard before the watchdog takes it for a deadlock.
+  const std::chrono::duration<double> patience(std::min(5.0, pulse_.timeout_seconds() / 4));
+  return Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
+}
 
 void ProgressThread::add(Task& task) { tasks_.push_back(&task); }
 
@@ -46,33 +69,41 @@ void ProgressThread::finish(const Task& task) {
 
 void ProgressThread::abandon(const Task& task) noexcept {
   try {
-    if (is_stranded_ || wait_until([&] { return has_finished(task); }, Clock::now() + kPatience)) {
+    if (is_stranded_ || wait_until([&] { return has_finished(task); }, end_of_patience())) {
       return;
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an earlier error is on its way
   }
+  const Turn turn = take_turn();
   is_stranded_ = true;
 }
 
 bool ProgressThread::poll() {
   expect(!is_stranded_, "no transfer follows one that was abandoned");
+  const Turn turn = take_turn();
   bool got_further = false;
   for (auto task = tasks_.begin(); task != tasks_.end();) {
     const Advance advance = (*task)->advance();
     got_further |= advance != Advance::kNone;
     task = advance == Advance::kFinished ? tasks_.erase(task) : task + 1;
   }
+  if (got_further) pulse_.tick();
   return got_further;
 }
 
 bool ProgressThread::wait_until(const std::function<bool()>& is_over, Clock::time_point deadline) {
-  for (Clock::time_point idle_since = Clock::now(); !is_over();) {
+  const Waiting waiting(pulse_);
+  const auto has_ended = [&] {
+    const Turn turn = take_turn();
+    return is_over();
+  };
+  for (Clock::time_point idle_since = Clock::now(); !has_ended();) {
     const bool got_further = poll();
     const Clock::time_point now = Clock::now();
     if (got_further) {
       idle_since = now;
     } else if (now > deadline) {
-      return is_over();
+      return has_ended();
     } else {
       pause(now - idle_since);
     }

@@ -4,10 +4,13 @@
 
 #include <mpi.h>
 
+#include <atomic>
 #include <chrono>
 #include <functional>
+#include <mutex>
 #include <vector>
 
+#include "comm/pulse.h"
 #include "device/arena.h"
 
 namespace megalith {
@@ -24,9 +27,6 @@ class ProgressThread {
  public:
   using Clock = std::chrono::steady_clock;
 
-  /// How long a rank that has failed waits to see whether the others fail with it.
-  static constexpr std::chrono::seconds kPatience{5};
-
   class Task {
    public:
     virtual ~Task() = default;
@@ -35,7 +35,19 @@ class ProgressThread {
     virtual Advance advance() = 0;
   };
 
-  ProgressThread();
+  /// It shows its waits and its progress on the pulse.
+  explicit ProgressThread(Pulse& pulse);
+
+  /// The watchdog's thread calls MPI too, so every call needs the turn. Tasks and the conditions of
+  /// waits have it already.
+  using Turn = std::unique_lock<std::timed_mutex>;
+  Turn take_turn() { return Turn(mutex_); }
+
+  /// It is false if the turn does not come soon.
+  Turn try_turn();
+
+  /// Until when a rank that has failed waits to see whether the others fail with it.
+  Clock::time_point end_of_patience() const;
 
   /// Advances the task from now on, until it has finished.
   void add(Task& task);
@@ -59,8 +71,10 @@ class ProgressThread {
  private:
   bool has_finished(const Task& task) const;
 
+  Pulse& pulse_;
+  std::timed_mutex mutex_;
   std::vector<Task*> tasks_;
-  bool is_stranded_ = false;
+  std::atomic<bool> is_stranded_ = false;
   Arena scratch_;
 };
 

@@ -3,6 +3,7 @@
 
 #include "base/machine.h"
 #include "comm/failure.h"
+#include "comm/pulse.h"
 #include "comm/seat.h"
 #include "comm/self_test.h"
 #include "device/cpu/cpu_device.h"
@@ -37,12 +38,14 @@ TEST(Seat, AQuotaIsSharedTooAndLeavesEachRankOneCore) {
 }
 
 TEST(Failure, NamesItsRankUnlessAllMetIt) {
-  const std::string bad = to_text({2, "bad\nflag"});
+  const World world;
+  world.pulse().enter(Activity::kSave, 7);
+  const std::string bad = to_text({2, "bad\nflag"}, world);
   EXPECT_FALSE(failure_of_job(std::vector<std::string>(2)));
   EXPECT_EQ(failure_of_job(std::vector{bad, bad}).message, "bad\nflag");
-  const Failure first = failure_of_job(std::vector{std::string(), bad, to_text({1, "other"})});
+  const Failure first = failure_of_job(std::vector{std::string(), bad, to_text({1, "other"}, world)});
   EXPECT_EQ(first.status, 2);
-  EXPECT_EQ(first.message, "rank 1 on " + host_name() + ": bad\nflag");
+  EXPECT_EQ(first.message, "rank 1 on " + host_name() + ": bad\nflag (during the save at iteration 7)");
 }
 
 TEST(SelfTest, NoticesATransportThatDeliversNothing) {
