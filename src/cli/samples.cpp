@@ -11,9 +11,17 @@ namespace {
 using Ids = std::vector<int64_t>;
 
 /// Sample numbers count from the start of the run. With --load the stream goes on from the
-/// checkpoint, whose blend may differ from the flags'; what came before it is replayed.
-SampleStream stream_at(const Dataset& dataset, DataPosition from, int64_t start) {
-  if (start < from.samples) from = {.megatron = {from.megatron.planned_samples}};
+/// checkpoint, whose blend may differ from the flags'. What came before it is replayed: from the
+/// place that was kept for the samples of a spike, or else from the start.
+DataPosition position_before(const Progress& saved, int64_t start) {
+  if (start >= saved.training_data.samples) return saved.training_data;
+  for (const Spike& spike : saved.spikes) {
+    if (start >= spike.first_sample && start - spike.first_sample < spike.samples) return spike.data;
+  }
+  return {.megatron = {saved.training_data.megatron.planned_samples}};
+}
+
+SampleStream stream_at(const Dataset& dataset, const DataPosition& from, int64_t start) {
   SampleStream stream(dataset, Split::kTrain, from);
   for (const std::string& change : stream.changes()) note("{}", change);
   stream.skip(start - from.samples);
@@ -84,7 +92,7 @@ void run_samples(Arguments arguments) {
   if (first < saved.samples) settings.seed = saved.seed;
   const Dataset dataset(settings);
   for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);
-  SampleStream stream = stream_at(dataset, saved, first);
+  SampleStream stream = stream_at(dataset, position_before(origin.progress, first), first);
 
   HostBatch sample;
   for (int64_t i = 0; i < count; ++i) {

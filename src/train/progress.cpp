@@ -5,6 +5,8 @@
 namespace megalith {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, clean_steps, overflows)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeDetector, losses, norms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookout, detector, refuges)
 
 namespace {
 
@@ -12,6 +14,21 @@ void consume(Progress& progress, const GlobalBatch& batch) {
   ++progress.iteration;
   progress.consumed_tokens += batch.tokens;
   progress.training_data = batch.position;
+}
+
+Json spike_to_json(const Spike& spike) {
+  return {{"first_iteration", spike.iterations.first},
+          {"iteration", spike.iterations.last},
+          {"first_sample", spike.first_sample},
+          {"samples", spike.samples},
+          {"training_data", to_json(spike.data)}};
+}
+
+Spike spike_from(const Json& json, std::string_view source) {
+  return {.iterations = {json.at("first_iteration"), json.at("iteration")},
+          .first_sample = json.at("first_sample"),
+          .samples = json.at("samples"),
+          .data = data_position_from_json(json.at("training_data"), source)};
 }
 
 }  // namespace
@@ -67,6 +84,8 @@ Json to_json(const Progress& progress) {
             {"training_data", to_json(progress.training_data)},
             {"validation_data", to_json(progress.validation_data)}};
   if (progress.loss_scale) json["loss_scale"] = *progress.loss_scale;
+  for (const Spike& spike : progress.spikes) json["spikes"].push_back(spike_to_json(spike));
+  if (!progress.lookout.refuges.empty()) json["lookout"] = progress.lookout;
   return json;
 }
 
@@ -83,6 +102,9 @@ Progress progress_from(const Json& json, std::string_view source) {
                        .tokens = json.value("schedule_tokens", progress.consumed_tokens),
                        .tokens_in_warmup = json.value("tokens_in_warmup", int64_t{0})};
   if (json.contains("loss_scale")) progress.loss_scale = json["loss_scale"].get<LossScale>();
+  for (const Json& spike : json.value("spikes", Json::array()))
+    progress.spikes.push_back(spike_from(spike, source));
+  if (json.contains("lookout")) progress.lookout = json["lookout"].get<Lookout>();
   return progress;
 }
 

@@ -4,13 +4,39 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "base/json.h"
 #include "data/batch.h"
 #include "optim/loss_scale.h"
 #include "train/recipe.h"
+#include "train/spike_detector.h"
 
 namespace megalith {
+
+/// Iterations, from 1, with both ends.
+struct IterationRange {
+  int64_t first = 0;
+  int64_t last = 0;
+
+  bool holds(int64_t iteration) const { return first <= iteration && iteration <= last; }
+};
+
+/// What the run passes over because of a spike in the last of those iterations.
+struct Spike {
+  IterationRange iterations;
+  int64_t first_sample = 0;
+  int64_t samples = 0;
+  DataPosition data;  ///< At or before them, so that they can be found after the blend has changed.
+};
+
+/// What the guard against spikes knows. Empty in a run without one.
+struct Lookout {
+  SpikeDetector detector;
+  /// The iterations of the checkpoints that a roll-back may want, the oldest first. Others in the
+  /// folder may be those of a course that the run has left.
+  std::vector<int64_t> refuges;
+};
 
 struct Progress {
   int64_t iteration = 0;
@@ -22,6 +48,8 @@ struct Progress {
   DataPosition training_data;
   DataPosition validation_data;
   bool owes_validation = false;  ///< A stop cut short the validation of this iteration.
+  std::vector<Spike> spikes;
+  Lookout lookout;
 
   /// Before the first update of a job, whose rule may differ from that of its checkpoint.
   void start(const LossScaling& scaling);

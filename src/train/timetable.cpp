@@ -9,10 +9,10 @@ bool Timetable::is_over(const Progress& progress) const {
          (tokens && progress.consumed_tokens >= *tokens);
 }
 
-bool Timetable::passes_over(int64_t iteration) const {
-  return std::ranges::any_of(skipped_ranges, [&](const IterationRange& range) {
-    return range.first <= iteration && iteration <= range.last;
-  });
+bool Timetable::passes_over_next(const Progress& progress) const {
+  const auto holds = [&](const IterationRange& range) { return range.holds(progress.iteration + 1); };
+  return std::ranges::any_of(skipped_ranges, holds) ||
+         std::ranges::any_of(progress.spikes, holds, &Spike::iterations);
 }
 
 bool is_due(int64_t iteration, std::optional<int64_t> interval) {

@@ -11,17 +11,12 @@
 
 namespace megalith {
 
-/// Iterations, from 1, with both ends.
-struct IterationRange {
-  int64_t first = 0;
-  int64_t last = 0;
-};
-
 struct Timetable {
   int64_t iterations = 0;
   std::optional<int64_t> tokens;  ///< The run also ends once it has consumed so many.
   bool skips_training = false;
   std::vector<IterationRange> skipped_ranges;  ///< Their data is consumed without an update.
+  SpikeRule spike_rule;
   int64_t evaluation_interval = 1000;
   int64_t evaluation_batches = 100;
   std::optional<int64_t> evaluation_micro_size;  ///< Without it, that of training.
@@ -35,7 +30,9 @@ struct Timetable {
 
   /// Whether nothing is left to train.
   bool is_over(const Progress& progress) const;
-  bool passes_over(int64_t iteration) const;
+
+  /// Whether the next iteration is left out, as asked or because of a spike.
+  bool passes_over_next(const Progress& progress) const;
 };
 
 bool is_due(int64_t iteration, std::optional<int64_t> interval);
