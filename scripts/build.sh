@@ -4,10 +4,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-install_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
-  libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev libprotozero-dev librandom123-dev \
-  libsentencepiece-dev libsimdjson-dev liburing-dev libutf8proc-dev libxxhash-dev libzstd-dev \
-  nlohmann-json3-dev zlib1g-dev
+install_build_packages
 
 # A cluster's own MPI, as its modules put it on the PATH, comes before Debian's.
 if [[ " $* " != *" -DMEGALITH_MPI=OFF "* ]] && ! command -v mpicxx >/dev/null; then

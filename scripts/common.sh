@@ -31,6 +31,13 @@ install_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 
+install_build_packages() {
+  install_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
+    libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev libprotozero-dev librandom123-dev \
+    libsentencepiece-dev libsimdjson-dev liburing-dev libutf8proc-dev libxxhash-dev libzstd-dev \
+    nlohmann-json3-dev zlib1g-dev
+}
+
 # Makes .venv with everything that the tests and benchmarks import, and activates it.
 use_python_environment() {
   install_packages python3 python3-dev python3-venv

@@ -10,7 +10,10 @@
 #include <system_error>
 #include <utility>
 
+#include <algorithm>
+#include <optional>
 #include "base/error.h"
+#include "base/settings_file.h"
 #include "base/unicode.h"
 
 namespace megalith {
@@ -23,7 +26,8 @@ namespace {
 /// An open file or folder, for reading.
 class Descriptor {
  public:
-  explicit Descriptor(const Path& path) : number_(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+  explicit Descriptor(const Path& path, int flags = 0)
+      : number_(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags)) {
     if (number_ < 0) refuse_to_read(path);
   }
   Descriptor(const Descriptor&) = delete;
@@ -32,23 +36,61 @@ class Descriptor {
 
   int number() const { return number_; }
 
+  /// Nothing for what is not a regular file.
+  std::optional<int64_t> size() const {
+    struct stat status{};
+    if (fstat(number_, &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+    return status.st_size;
+  }
+
  private:
   int number_;
 };
+
+std::string read_at_most(const Path& path, int64_t most_bytes) {
+  const Descriptor file(path);
+  const std::optional<int64_t> size = file.size();
+  if (!size) most_bytes = std::min(most_bytes, kMostPipedBytes);
+  const auto check = [&](int64_t count) {
+    if (count <= most_bytes) return;
+    refuse("{} has more than the {} MiB that such a {} may have; check that it is the right one",
+           path.string(), most_bytes / kMiB, size ? "file" : "pipe or device");
+  };
+  check(size.value_or(0));
+  std::string bytes;
+  bytes.reserve(size.value_or(most_bytes));
+  std::array<char, 65536> block{};
+  while (const ssize_t count = read(file.number(), block.data(), block.size())) {
+    if (count < 0 && errno != EINTR) refuse_to_read(path);
+    check(std::ssize(bytes) + count);
+    if (count > 0) bytes.append(block.data(), count);
+  }
+  return bytes;
+}
+
+std::string as_utf8(std::string bytes, const Path& path) {
+  const ByteOrderMark mark = find_byte_order_mark(bytes);
+  bytes.erase(0, mark.length);
+  if (mark.encoding == Encoding::kUtf8) return bytes;
+  std::string text;
+  if (append_utf16(bytes, mark.encoding, text) != bytes.size()) {
+    refuse("{} ends in the middle of a UTF-16 character", path.string());
+  }
+  return text;
+}
 
 }  // namespace
 
 std::string system_reason() { return std::generic_category().message(errno); }
 
 MappedFile::MappedFile(const Path& path) {
-  const Descriptor file(path);
-  struct stat status{};
-  if (fstat(file.number(), &status) != 0) refuse_to_read(path);
-  if (!S_ISREG(status.st_mode)) refuse("cannot read {}: it is not a regular file", path.string());
-  if (status.st_size == 0) return;
-  void* start = mmap(nullptr, status.st_size, PROT_READ, MAP_SHARED, file.number(), 0);
+  const Descriptor file(path, O_NONBLOCK);  // A named pipe would wait for a writer.
+  const std::optional<int64_t> size = file.size();
+  if (!size) refuse("cannot read {}: it is not a regular file", path.string());
+  if (*size == 0) return;
+  void* start = mmap(nullptr, *size, PROT_READ, MAP_SHARED, file.number(), 0);
   if (start == MAP_FAILED) fail("cannot map {}: {}", path.string(), system_reason());
-  bytes_ = {static_cast<const char*>(start), static_cast<size_t>(status.st_size)};
+  bytes_ = {static_cast<const char*>(start), static_cast<size_t>(*size)};
 }
 
 MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
@@ -66,25 +108,17 @@ void MappedFile::release_pages() const {
   if (!bytes_.empty()) madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
 }
 
-std::string read_file(const Path& path) {
-  const Descriptor file(path);
-  std::string bytes;
-  std::array<char, 65536> block{};
-  while (const ssize_t count = read(file.number(), block.data(), block.size())) {
-    if (count < 0 && errno != EINTR) refuse_to_read(path);
-    if (count > 0) bytes.append(block.data(), count);
-  }
-  return bytes;
-}
+std::string read_file(const Path& path) { return read_at_most(path, kMostFileBytes); }
 
-std::string read_text_file(const Path& path) {
-  std::string bytes = read_file(path);
-  const ByteOrderMark mark = find_byte_order_mark(bytes);
-  bytes.erase(0, mark.length);
-  if (mark.encoding == Encoding::kUtf8) return bytes;
-  std::string text;
-  if (append_utf16(bytes, mark.encoding, text) != bytes.size()) {
-    refuse("{} ends in the middle of a UTF-16 character", path.string());
+std::string read_text_file(const Path& path) { return as_utf8(read_file(path), path); }
+
+std::string read_settings_file(const Path& path, int64_t most_bytes) {
+  std::string text = as_utf8(read_at_most(path, most_bytes), path);
+  if (text.find('\0') != std::string::npos) {
+    refuse("{} is not text in UTF-8, or in UTF-16 with a byte-order mark", path.string());
+  }
+  if (std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r')) > kMostLines) {
+    refuse("{} has more than the {} lines that such a file may have", path.string(), kMostLines);
   }
   return text;
 }

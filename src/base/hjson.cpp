@@ -4,11 +4,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace megalith {
 namespace {
 
-constexpr int kDeepestHjson = 32;
 constexpr std::string_view kLineEnds = "\r\n";
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 
@@ -60,14 +60,15 @@ class HjsonParser {
         break;
       }
     }
-    return start.find_first_of(kLineEnds) < start.size() - rest_.size();
+    const std::string_view skipped = start.substr(0, start.size() - rest_.size());
+    return skipped.find_first_of(kLineEnds) != std::string_view::npos;
   }
 
   /// Calls `read` for each item up to `closer`, or if that is empty to the end of the text.
   template <class Read>
   void items(std::string_view closer, int depth, const Read& read) {
-    if (depth > kDeepestHjson) {
-      refuse("{} nests JSON deeper than {} levels", source_, kDeepestHjson);
+    if (depth > kMostJsonLevels) {
+      refuse("{} nests JSON deeper than {} levels", source_, kMostJsonLevels);
     }
     skip_blanks();
     for (bool is_separated = true; closer.empty() ? !rest_.empty() : !skip(closer);) {

@@ -3,11 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace megalith {
 namespace {
-
-constexpr int kDeepestNesting = 64;
 
 /// Copying and printing a value recurse, so its depth must be bounded before it is built.
 void check_nesting(std::string_view text, std::string_view source) {
@@ -21,8 +20,8 @@ void check_nesting(std::string_view text, std::string_view source) {
       i += c == '\\' ? 1 : 0;
     } else if (c == ']' || c == '}') {
       --depth;
-    } else if ((c == '[' || c == '{') && ++depth > kDeepestNesting) {
-      refuse("{} nests JSON deeper than {} levels", source, kDeepestNesting);
+    } else if ((c == '[' || c == '{') && ++depth > kMostJsonLevels) {
+      refuse("{} nests JSON deeper than {} levels", source, kMostJsonLevels);
     }
   }
 }
@@ -35,7 +34,7 @@ Json parse_json(std::string_view text, std::string_view source) {
     return Json::parse(text);
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();  // "[json.exception.name] reason"
-    refuse("{} is not valid JSON: {}", source, reason.substr(reason.find(' ') + 1));
+    refuse("{} is not valid JSON: {:.300}", source, reason.substr(reason.find(' ') + 1));
   }
 }
 

@@ -19,6 +19,15 @@ void order_boxes(std::span<IndexedBox> boxes) {
   }
 }
 
+bool are_ordered(std::span<const IndexedBox> boxes) {
+  int64_t row = 0;
+  int64_t reach = 0;
+  return std::ranges::all_of(boxes, [&](const IndexedBox& entry) {
+    reach = std::max(reach, entry.box.row + entry.box.shape.rows);
+    return std::exchange(row, entry.box.row) <= entry.box.row && entry.reach == reach;
+  });
+}
+
 std::vector<IndexedBox> boxes_touching(std::span<const IndexedBox> boxes, const Box& wanted) {
   std::vector<IndexedBox> found;
   for (auto entry = std::ranges::upper_bound(boxes, wanted.row, {}, &IndexedBox::reach);

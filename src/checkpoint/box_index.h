@@ -19,6 +19,9 @@ struct IndexedBox {
 /// Sorts them by their first rows, and sets the reaches.
 void order_boxes(std::span<IndexedBox> boxes);
 
+/// Whether boxes that lie within a tensor are as order_boxes() leaves them, so that each is found.
+bool are_ordered(std::span<const IndexedBox> boxes);
+
 /// Those of some ordered boxes that share an element with `wanted`.
 std::vector<IndexedBox> boxes_touching(std::span<const IndexedBox> boxes, const Box& wanted);
 

@@ -4,7 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include "base/hash.h"
+#include "base/json_number.h"
 
 namespace megalith {
 
@@ -18,7 +20,31 @@ std::string key_of(const std::string& tensor, Shape shape, const Box& box) {
   return box.shape == shape ? tensor : fmt::format("{}@{},{}", tensor, box.row, box.column);
 }
 
-Shape shape_of(const Json& entry) { return {entry.at("shape").at(0), entry.at("shape").at(1)}; }
+Shape shape_of(const Json& entry) {
+  const int64_t rows = whole_number(entry.at("shape").at(0));
+  return {rows,
+          whole_number(entry.at("shape").at(1), 0, kMostCounted / std::max<int64_t>(rows, 1))};
+}
+
+void check_manifest(const Json& manifest) {
+  const auto members = [&](const char* key) -> const Json::object_t& {
+    return manifest.at(key).get_ref<const Json::object_t&>();
+  };
+  whole_number(manifest.at("iteration"));
+  int64_t bytes = 0;
+  for (const auto& [name, file] : members("files")) {
+    bytes += whole_number(file.at("bytes"), 0, kMostCounted - bytes);
+  }
+  for (const char* group : {kWeightsGroup, kOptimizerGroup}) {
+    if (!manifest.contains(group)) continue;
+    int64_t elements = 0;
+    for (const auto& [name, tensor] : members(group)) {
+      elements += whole_number(shape_of(tensor).size(), 0, kMostCounted - elements);
+      whole_number(tensor.at("first_box"));
+      whole_number(tensor.at("boxes"));
+    }
+  }
+}
 
 std::string manifest_checksum(const Json& manifest) {
   return to_hex(hash_bytes(to_json_line(manifest)));

@@ -27,6 +27,9 @@ std::string key_of(const std::string& tensor, Shape shape, const Box& box);
 /// Of a tensor's entry.
 Shape shape_of(const Json& entry);
 
+/// Throws a Json::exception unless its counts and sizes are whole numbers that can be added up.
+void check_manifest(const Json& manifest);
+
 /// Of a manifest without its own checksum. It covers the values, however they are indented.
 std::string manifest_checksum(const Json& manifest);
 

@@ -12,13 +12,13 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/json.h"
+#include "base/json_number.h"
 
 namespace megalith {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "tensors are stored as in memory");
 
-constexpr uint64_t kLongestHeader = 100'000'000;  // The limit of the format's own library.
 constexpr const char* kMetadataKey = "__metadata__";
 
 using TypeName = std::pair<DType, std::string_view>;
@@ -32,16 +32,21 @@ std::pair<std::string_view, std::string_view> split(std::string_view bytes, cons
   }
   uint64_t length = 0;
   if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
-  if (length == 0 || length > kLongestHeader || length > bytes.size() - sizeof length) {
+  if (length == 0 || length > bytes.size() - sizeof length) {
     refuse("{} is cut short or is not a safetensors file", path.string());
+  }
+  if (length > kMostSafetensorsHeaderBytes) {
+    refuse("{} is not a safetensors file: its header has {} bytes, and the format allows {}",
+           path.string(), length, kMostSafetensorsHeaderBytes);
   }
   return {bytes.substr(sizeof length, length), bytes.substr(sizeof length + length)};
 }
 
 /// Throws a Json exception or a refusal, without the file's name.
 StoredTensor read_entry(const Json& entry, std::string_view data) {
-  StoredTensor tensor{.type_name = entry.at("dtype"), .extents = entry.at("shape").get<Extents>()};
-  const auto [begin, end] = entry.at("data_offsets").get<std::pair<uint64_t, uint64_t>>();
+  StoredTensor tensor{.type_name = entry.at("dtype"), .extents = whole_numbers(entry.at("shape"))};
+  const size_t begin = whole_number(entry.at("data_offsets").at(0));
+  const size_t end = whole_number(entry.at("data_offsets").at(1));
   if (begin > end) refuse("it ends before it begins");
   if (end > data.size()) refuse("the file is cut short, by {} bytes or more", end - data.size());
   tensor.bytes = data.substr(begin, end - begin);
@@ -51,7 +56,7 @@ StoredTensor read_entry(const Json& entry, std::string_view data) {
   int64_t bytes = size_of(known->first);
   bool is_valid = true;
   for (const int64_t extent : tensor.extents) {
-    is_valid = is_valid && extent >= 0 && !__builtin_mul_overflow(bytes, extent, &bytes);
+    is_valid = is_valid && !__builtin_mul_overflow(bytes, extent, &bytes);
   }
   if (!is_valid || bytes != std::ssize(tensor.bytes)) {
     refuse("its shape {} does not fit its {} bytes", tensor.extents, tensor.bytes.size());
@@ -74,11 +79,22 @@ bool lie_back_to_back(const std::map<std::string, StoredTensor>& tensors, std::s
   return next == data.data() + data.size();
 }
 
+/// Whether no link among the folders of `below` leads out. The file itself may be a link to
+/// anywhere, as each is in the Hugging Face cache.
+bool stays_inside(const Path& folder, const Path& below) {
+  std::error_code ignored;
+  const Path top = std::filesystem::weakly_canonical(folder / ".", ignored);
+  const Path reached = std::filesystem::weakly_canonical(top / below, ignored);
+  const Path way = reached.lexically_relative(top);
+  return !way.empty() && *way.begin() != "..";
+}
+
 }  // namespace
 
 SafetensorsFile::SafetensorsFile(Path path) : path_(std::move(path)), mapping_(path_) {
   const auto [text, data] = split(mapping_.bytes(), path_);
   const Json header = parse_json(text, "the header of " + path_.string());
+  if (!header.is_object()) refuse("{} is damaged: its header is no JSON object", path_.string());
   for (const auto& [key, entry] : header.items()) {
     if (key == kMetadataKey) continue;
     try {
@@ -148,11 +164,13 @@ FileDigest SafetensorsWriter::commit() {
 
 Path listed_path(const Path& index, const std::string& name) {
   const Path relative(name);
+  const Path folder = index.parent_path();
   if (relative.empty() || relative.is_absolute() || name.find('\0') != std::string::npos ||
-      std::ranges::count(relative, Path("..")) > 0) {
+      std::ranges::count(relative, Path("..")) > 0 ||
+      (relative.has_parent_path() && !stays_inside(folder, relative.parent_path()))) {
     refuse("{} lists the file '{}', which is not inside its folder", index.string(), name);
   }
-  return index.parent_path() / relative;
+  return folder / relative;
 }
 
 }  // namespace megalith

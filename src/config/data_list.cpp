@@ -5,9 +5,12 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/settings_file.h"
 
 namespace megalith {
 namespace {
+
+constexpr size_t kMostFields = 3;
 
 /// A line ends with LF, CRLF or CR.
 std::vector<std::string> lines_of(const std::string& text) {
@@ -27,6 +30,7 @@ std::vector<std::string> fields_of(const std::string& line) {
   std::istringstream words(line);
   for (std::string field; (words >> std::ws).peek() != '#' && words >> std::quoted(field);) {
     fields.push_back(field);
+    if (fields.size() > kMostFields) break;
   }
   return fields;
 }
@@ -34,10 +38,7 @@ std::vector<std::string> fields_of(const std::string& line) {
 }  // namespace
 
 std::vector<WeightedPath> read_data_list(const Path& file) {
-  const std::string text = read_text_file(file);
-  if (text.find('\0') != std::string::npos) {
-    refuse("--data-file-list {} is not text; save it as UTF-8", file.string());
-  }
+  const std::string text = read_settings_file(file, kMostListBytes);
   std::vector<WeightedPath> paths;
   int64_t number = 0;
   for (const std::string& line : lines_of(text)) {
@@ -45,12 +46,12 @@ std::vector<WeightedPath> read_data_list(const Path& file) {
         fmt::format("line {} of --data-file-list {}", ++number, file.string());
     std::vector<std::string> fields = fields_of(line);
     if (fields.empty()) continue;
-    if (fields.size() < 2 || fields.size() > 3 || fields[1].empty()) {
+    if (fields.size() < 2 || fields.size() > kMostFields || fields[1].empty()) {
       refuse(
           "{} must be `weight prefix` or `weight prefix corpus`, parted by spaces, not '{:.200}'",
           place, line);
     }
-    fields.resize(3);
+    fields.resize(kMostFields);
     if (!paths.empty() && paths.front().group.empty() != fields[2].empty()) {
       refuse("{} names {} corpus, unlike the lines before it; name one on every line or on none",
              place, fields[2].empty() ? "no" : "a");

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "config/settings_file.h"
+#include "base/settings_file.h"
 
 namespace megalith {
 namespace {
@@ -25,6 +25,9 @@ class WordSplitter {
         rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
       } else if (!skip_space() && !skip_continuation()) {
         words.push_back(take_word());
+        if (std::ssize(words) > kMostFlagWords) {
+          refuse_here(fmt::format("a file of flags may have at most {} words", kMostFlagWords));
+        }
       }
     }
     return words;

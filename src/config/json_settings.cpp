@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hjson.h"
+#include "base/settings_file.h"
 #include "base/spelling.h"
-#include "config/settings_file.h"
 
 namespace megalith {
 namespace {

@@ -1,6 +1,6 @@
 #include "config/tokenizer_flags.h"
 
-#include "text/tokenizer_kinds.h"
+#include "base/limits.h"
 
 namespace megalith {
 

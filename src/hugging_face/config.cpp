@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/settings_file.h"
 #include "hugging_face/model_type.h"
 
 namespace megalith {
@@ -73,7 +74,7 @@ std::string_view torch_name(DType type) {
 
 ModelSettings read_model_config(const Path& folder) {
   const Path path = folder / kModelConfigFile;
-  const Json json = read_json_file(path);
+  const Json json = parse_json(read_settings_file(path), path.string());
   try {
     return read_config(json);
   } catch (const InputError& error) {
@@ -85,7 +86,7 @@ DocumentMarks read_document_marks(const Path& folder, int64_t vocabulary) {
   DocumentMarks marks;
   for (const char* name : {kModelConfigFile, kGenerationConfigFile}) {  // The later wins.
     if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
-    const Json json = read_json_file(folder / name);
+    const Json json = parse_json(read_settings_file(folder / name), (folder / name).string());
     const auto read = [&](const char* key) { return ConfigFields(json).ids(key, vocabulary); };
     if (auto ids = read("bos_token_id"); !ids.empty()) marks.bos = ids[0];
     if (auto ids = read("eos_token_id"); !ids.empty()) marks.eods = ids;

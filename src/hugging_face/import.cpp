@@ -41,6 +41,14 @@ void check_copies(const Path& folder, const MappedTensor& tensor,
   }
 }
 
+/// A wrong config could ask for more tensors than memory can list.
+void check_tensor_count(const Path& folder, const ModelSettings& settings, int64_t tensors) {
+  const int64_t parts = settings.blocks() + settings.experts.count_before(settings.blocks());
+  if (parts <= tensors) return;
+  refuse("{} has {} tensors, too few for the {} blocks and experts of its {}", folder.string(),
+         tensors, parts, kModelConfigFile);
+}
+
 }  // namespace
 
 ImportedModel import_model(const Path& folder) {
@@ -48,6 +56,7 @@ ImportedModel import_model(const Path& folder) {
   WeightFiles files = open_weight_files(folder);
   const ModelType type = type_of(model.settings);
   if (type.settle != nullptr) type.settle(files, model.settings);
+  check_tensor_count(folder, model.settings, std::ssize(files));
   std::map<std::string, std::pair<Shape, std::vector<StoredBox>>> parameters;
   for (const MappedTensor& tensor : map_tensors(model.settings)) {
     const std::vector<StoredBox> copies = take(files, tensor, type.body_prefix);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_number.h"
 
 namespace megalith {
 namespace {
@@ -72,7 +73,7 @@ void to_json(Json& json, const ExpertSettings& settings) {
 }
 
 void from_json(const Json& json, ExpertSettings& settings) {
-  for_fields(settings, [&](const char* key, auto& value) { json.at(key).get_to(value); });
+  for_fields(settings, [&](const char* key, auto& value) { read_value(json.at(key), value); });
 }
 
 }  // namespace megalith

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "base/json_number.h"
 #include "base/json_word.h"
 
 namespace megalith {
@@ -150,7 +151,7 @@ ModelSettings model_settings_from(const Json& json, std::string_view source) {
   if (json.contains("rotary_scaling_factor")) settings.rotary.scaling = RotaryScaling{};
   if (json.contains("padding_id")) settings.padding_id = 0;
   try {
-    for_fields(settings, [&](const char* key, auto&& value) { json.at(key).get_to(value); });
+    for_fields(settings, [&](const char* key, auto&& value) { read_value(json.at(key), value); });
     settings.check();
   } catch (const std::exception& error) {
     refuse("{} does not describe a model: {}", source, error.what());

@@ -59,17 +59,20 @@ std::string event(int64_t step, const Fill& fill) {
   return length + bytes_of(masked_checksum(length)) + message + bytes_of(masked_checksum(message));
 }
 
-std::optional<int64_t> marked_iteration(std::string_view message) {
+/// Nothing for another event, or for a damaged one.
+std::optional<int64_t> marked_iteration(std::string_view message) try {
   std::optional<int64_t> step;
   for (protozero::pbf_reader reader(message.data(), message.size()); reader.next();) {
     if (reader.tag() > kStep) return std::nullopt;
-    if (reader.tag() == kStep) {
+    if (reader.tag() == kStep && reader.wire_type() == protozero::pbf_wire_type::varint) {
       step = reader.get_int64();
     } else {
       reader.skip();
     }
   }
   return step;
+} catch (const protozero::exception&) {
+  return std::nullopt;
 }
 
 /// Markdown leaves indented lines alone.

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/integers.h"
+#include "base/limits.h"
 
 namespace megalith {
 namespace {
@@ -124,8 +125,7 @@ class ZstdUnpacker : public Unpacker {
  public:
   explicit ZstdUnpacker(std::unique_ptr<FileSource> file) : Unpacker(std::move(file)) {
     if (!context_) throw std::bad_alloc();
-    // Large corpora are often packed with `zstd --long=31`.
-    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, 31);
+    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, kMostZstdWindowBits);
   }
 
  protected:

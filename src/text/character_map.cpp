@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -35,6 +36,8 @@ bool CharacterMap::is_sound() const {
     if ((units_[unit] & kHasLeaf) == 0) continue;
     const size_t start = units_[children(unit)] & ~kIsLeaf;
     if (start >= replacements_.size() || is_continuation(replacements_[start])) return false;
+    if (strnlen(&replacements_[start], kMostReplacementBytes + 1) > kMostReplacementBytes)
+      return false;
   }
   return !units_.empty() && is_utf8(replacements_);
 }

@@ -5,6 +5,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
+#include "base/json_number.h"
 
 namespace megalith {
 namespace {
@@ -51,7 +52,7 @@ void to_json(Json& json, const CorpusCounts& counts) {
 }
 
 void from_json(const Json& json, CorpusCounts& counts) {
-  for (const auto& [name, count] : kCounts) counts.*count = json.at(name);
+  for (const auto& [name, count] : kCounts) counts.*count = whole_number(json.at(name));
 }
 
 }  // namespace megalith

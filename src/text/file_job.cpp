@@ -42,6 +42,7 @@ std::optional<PreprocessCounts> FileJob::finished() const {
   try {
     const Json record = read_json_file(record_path());
     auto counts = record.at("counts").get<PreprocessCounts>();
+    if (counts.outputs.size() != settings_.corpus.json_keys.size()) return std::nullopt;
     const bool is_acceptable = counts.input.skipped_lines == 0 || settings_.corpus.skip_bad_lines;
     if (is_acceptable && record.at("identity") == identity()) return counts;
     return std::nullopt;

@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "base/error.h"
+#include "base/settings_file.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -31,7 +33,10 @@ std::optional<Path> find_in_hub_cache(const std::string& name) {
   const Path model = hub_cache_folder() / ("models--" + replace_all(name, "/", "--"));
   std::error_code ignored;
   if (!std::filesystem::exists(model / "refs/main", ignored)) return std::nullopt;
-  const std::string commit = repair_utf8(read_file(model / "refs/main"));
+  const std::string commit = repair_utf8(read_settings_file(model / "refs/main"));
+  if (commit.find_first_of("./") != std::string::npos) {
+    refuse("{} must hold the hash of a commit", (model / "refs/main").string());
+  }
   const Path snapshot = model / "snapshots" / trim_end(commit);
   return std::filesystem::is_directory(snapshot, ignored) ? std::optional(snapshot) : std::nullopt;
 }

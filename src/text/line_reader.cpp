@@ -4,8 +4,14 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/integers.h"
 
 namespace megalith {
+namespace {
+
+constexpr size_t kLongLineBytes = 16 * kMiB;
+
+}  // namespace
 
 LineReader::LineReader(const std::string& path, std::unique_ptr<ByteSource> source)
     : name_(input_name(path)), source_(std::move(source)) {
@@ -19,6 +25,8 @@ std::optional<LineReader::Piece> LineReader::next(size_t most) {
   size_t end = text_.find('\n', position_);
   while (end == std::string::npos && text_.size() - position_ <= most) {
     const size_t searched = text_.size() - position_;
+    // Growing by doubling would hold a very long line twice.
+    if (searched > kLongLineBytes) text_.reserve(most + kLongLineBytes);
     if (!read_more()) break;
     end = text_.find('\n', searched);
   }

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -16,6 +17,10 @@ namespace dom = simdjson::dom;
 void read_tokens(dom::object vocabulary, TokenTable& tokens) {
   for (const auto [token, id] : vocabulary) {
     if (!id.is_int64()) refuse("the vocabulary gives '{}' no whole number as its id", token);
+    if (int64_t(id) >= static_cast<int64_t>(vocabulary.size()) + kMostUnusedIds) {
+      refuse("the token '{}' has id {}, but the {} tokens may leave only {} ids unused",
+             leading_words(token, 60), int64_t(id), vocabulary.size(), kMostUnusedIds);
+    }
     tokens.add(token, id.get_int64());
   }
   if (tokens.size() == 0) refuse("the vocabulary is empty");

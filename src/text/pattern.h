@@ -7,6 +7,7 @@
 #include <string_view>
 
 struct pcre2_real_code_8;
+struct pcre2_real_match_context_8;
 struct pcre2_real_match_data_8;
 
 namespace megalith {
@@ -41,7 +42,8 @@ class Matcher {
   Matcher();
 
   /// The first match at or after `from` in valid UTF-8 that is not empty. Without one, both of its
-  /// ends are the end of the text, before which `from` must lie.
+  /// ends are the end of the text, before which `from` must lie. Refuses a search that
+  /// backtracks far more than the length of the text explains.
   Match find(const Pattern& pattern, std::string_view text, size_t from) {
     const size_t length = pattern.shortcut_ != nullptr ? pattern.shortcut_(text.substr(from)) : 0;
     return length > 0 ? Match{from, from + length} : search(pattern, text, from);
@@ -51,6 +53,7 @@ class Matcher {
   Match search(const Pattern& pattern, std::string_view text, size_t from);
 
   std::unique_ptr<pcre2_real_match_data_8, void (*)(pcre2_real_match_data_8*)> data_;
+  std::unique_ptr<pcre2_real_match_context_8, void (*)(pcre2_real_match_context_8*)> context_;
   const size_t* offsets_ = nullptr;
 };
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/json_number.h"
 #include "text/smiles_tokenizer.h"
 #include "text/tokenizer_export.h"
 #include "text/tokenizer_json.h"
@@ -74,7 +75,7 @@ void add_config_tokens(const Json& config, Json& added_tokens) {
   };
   std::map<int64_t, Json> by_id;
   for (const auto& [id, token] : config.value("added_tokens_decoder", Json::object_t())) {
-    by_id[Json::parse(id)] = token;
+    by_id[whole_number(parse_json(id, "a key of added_tokens_decoder"))] = token;
   }
   for (const auto& [id, token] : by_id) add(token);
   for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {

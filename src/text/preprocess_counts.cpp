@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include "base/json_number.h"
 
 namespace megalith {
 
@@ -41,8 +42,9 @@ void to_json(Json& json, const PreprocessCounts& counts) {
 void from_json(const Json& json, PreprocessCounts& counts) {
   counts = {.input = json.at("input")};
   for (const Json& output : json.at("outputs")) {
-    counts.outputs.push_back({output.at("documents"), output.at("sequences"), output.at("tokens"),
-                              output.at("unknown_tokens")});
+    const auto count = [&](const char* key) { return whole_number(output.at(key)); };
+    counts.outputs.push_back(
+        {count("documents"), count("sequences"), count("tokens"), count("unknown_tokens")});
   }
 }
 

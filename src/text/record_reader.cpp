@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "text/parquet_source.h"
 #include "text/utf8.h"
 
@@ -12,9 +13,6 @@ namespace {
 
 constexpr std::string_view kBlanks = " \t\n\v\f";
 constexpr size_t kTextPieceBytes = 64 * kKiB;
-
-/// A longer line is a bad one, so that a file without line ends cannot use up the memory.
-constexpr int64_t kLongestLine = 256 * kMiB;
 
 bool is_blank(std::string_view text) {
   return text.find_first_not_of(kBlanks) == std::string_view::npos;
@@ -38,7 +36,7 @@ RecordReader::RecordReader(const CorpusSettings& settings) : settings_(settings)
 }
 
 std::optional<Record> RecordReader::next() {
-  for (; file_ < settings_.paths.size(); ++file_) {
+  for (; file_ < settings_.paths.size() && !has_given_up_; ++file_) {
     if (!lines_) open_file();
     if (auto record = format_ == InputFormat::kText ? next_text() : next_line()) return record;
     counts_.lines += lines_->line_number();
@@ -77,11 +75,13 @@ InputFormat RecordReader::open_lines(const std::string& path) {
 }
 
 std::optional<Record> RecordReader::next_line() {
-  while (const auto piece = lines_->next(kLongestLine)) {
+  while (const auto piece = lines_->next(kMostLineBytes)) {
     if (!piece->starts_line) continue;
     if (!piece->ends_line) {
+      // Unless it is skipped, it ends the run; and its own end may never come.
+      has_given_up_ = !settings_.skip_bad_lines;
       return whole_line(Record::Kind::kBad,
-                        fmt::format("it is longer than {} MiB", kLongestLine / kMiB));
+                        fmt::format("it is longer than {} MiB", kMostLineBytes / kMiB));
     }
     if (is_blank(piece->text)) {
       ++counts_.blank_lines;

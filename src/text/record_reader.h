@@ -47,6 +47,7 @@ class RecordReader {
   InputFormat format_ = InputFormat::kText;
   SmilesTable molecules_;
   bool is_at_end_of_file_ = false;
+  bool has_given_up_ = false;
 
   std::string text_;  // The part of a plain text document that is read and not yet given out.
   int64_t text_line_ = 0;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
+#include "base/limits.h"
 #include "text/utf8.h"
 #include "text/word_cache.h"
 
@@ -89,7 +91,13 @@ bool TextPipeline::is_byte_level() const {
 
 std::string TextPipeline::normalize(std::string_view text) const {
   std::string result(text);
-  for (const Normalizer& normalizer : normalizers) result = normalizer(result);
+  for (const Normalizer& normalizer : normalizers) {
+    result = normalizer(result);
+    if (std::ssize(result) > kMostTextGrowth * std::ssize(text) + kMostReplacementBytes) {
+      refuse("the tokenizer's normalizers make this text more than {} times as long",
+             kMostTextGrowth);
+    }
+  }
   return result;
 }
 

@@ -7,13 +7,11 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "text/utf8.h"
 
 namespace megalith {
 namespace {
-
-/// Far above any real vocabulary; it keeps a damaged file from asking for gigabytes.
-constexpr int64_t kLargestId = 1 << 24;
 
 /// Printable Latin-1 stands for itself; the other bytes take the characters from U+0100 on.
 constexpr std::array<char32_t, 256> kByteCharacters = [] {
@@ -61,8 +59,11 @@ std::string spell_bytes(std::string_view bytes) {
 std::string fallback_token(uint8_t byte) { return fmt::format("<0x{:02X}>", byte); }
 
 void TokenTable::add(std::string_view token, int64_t id) {
-  if (id < 0 || id > kLargestId) {
-    refuse("the token '{}' has id {}, which is not between 0 and {}", token, id, kLargestId);
+  if (std::ssize(token) > kMostTokenBytes) {
+    refuse("the token with id {} is longer than {} bytes", id, kMostTokenBytes);
+  }
+  if (id < 0 || id >= kMostTokens) {
+    refuse("the token '{}' has id {}, which is not between 0 and {}", token, id, kMostTokens - 1);
   }
   if (token.empty()) refuse("the token with id {} is empty", id);
   if (id >= size()) tokens_.resize(id + 1);

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_number.h"
 #include "text/hub_cache.h"
 #include "text/tokenizer_kinds.h"
 #include "text/tokenizer_recipes.h"
@@ -83,7 +84,7 @@ Json convert_old_files(const Path& folder, const Json& config) {
   if (is_present(folder / kT5File)) {
     if (!is_among({"", "t5", "mt5"})) refuse_without_json("the tokenizer of " + family);
     return t5_json(SentencePieceModel(read_file(folder / kT5File)),
-                   std::min(config.value("extra_ids", int64_t{100}), kMostExtraIds));
+                   whole_number(config.value("extra_ids", Json(100)), 0, kMostExtraIds));
   }
   if (!is_present(folder / kVocabFile) || !is_among({"bart", "roberta"})) return nullptr;
   return roberta_json(read_text_file(folder / kVocabFile), read_text_file(folder / kMergesFile),
@@ -96,9 +97,9 @@ std::map<int64_t, Json> read_added_tokens(const Path& folder) {
   if (!is_present(folder / "added_tokens.json")) return entries;
   for (const auto& [token, id] :
        read_json_file(folder / "added_tokens.json").get<Json::object_t>()) {
-    entries[id] = {{"id", id},        {"content", token}, {"single_word", false},
-                   {"lstrip", false}, {"rstrip", false},  {"normalized", true},
-                   {"special", false}};
+    entries[whole_number(id)] = {{"id", id},        {"content", token}, {"single_word", false},
+                                 {"lstrip", false}, {"rstrip", false},  {"normalized", true},
+                                 {"special", false}};
   }
   return entries;
 }
@@ -150,7 +151,7 @@ std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder) {
     return checking_json([&] { return load_old_folder(folder, std::move(files)); });
   }
   files.contents[kJsonFile] = read_text_file(folder / kJsonFile);
-  if (auto tokenizer = load_own_export(folder, files)) return tokenizer;
+  if (auto own = checking_json([&] { return load_own_export(folder, files); })) return own;
   return load_tokenizer(std::move(files));
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/json_number.h"
 #include "text/base64.h"
 #include "text/character_map.h"
 #include "text/gpt2_words.h"
@@ -22,8 +23,9 @@ constexpr std::string_view kWordCharacters =
     R"(\x{1F130}-\x{1F149}\x{1F150}-\x{1F169}\x{1F170}-\x{1F189})";
 
 [[noreturn]] void refuse_part(std::string_view kind, const Json& value) {
-  refuse("the {} {} is not supported; docs/text.md lists the parts of a tokenizer.json that are",
-         kind, to_json_line(value));
+  refuse(
+      "the {} {:.200} is not supported; docs/text.md lists the parts of a tokenizer.json that are",
+      kind, to_json_line(value));
 }
 
 std::string_view text_of(const Json& value) { return value.get_ref<const std::string&>(); }
@@ -35,7 +37,10 @@ bool has(const Json& object, const char* key) {
 /// Calls `read` on the part under `key`, or on each member if it is a Sequence.
 void for_each_part(const Json& document, const char* key, const char* members_key,
                    const std::function<void(const Json&)>& read) {
+  int64_t steps = 0;
   const std::function<void(const Json&)> visit = [&](const Json& part) {
+    if (++steps > kMostTokenizerSteps)
+      refuse("the {} has more than {} steps", key, kMostTokenizerSteps);
     if (part.at("type") != "Sequence") return read(part);
     for (const Json& member : part.at(members_key)) visit(member);
   };
@@ -45,7 +50,7 @@ void for_each_part(const Json& document, const char* key, const char* members_ke
 std::optional<int32_t> read_unknown(const Json& part, const TokenTable& tokens) {
   if (has(part, "unk_token")) return tokens.find(text_of(part.at("unk_token")));
   if (!has(part, "unk_id")) return std::nullopt;
-  return tokens.find(tokens.token(part.at("unk_id").get<int64_t>()));
+  return tokens.find(tokens.token(whole_number(part.at("unk_id"))));
 }
 
 BpeModel read_bpe(const Json& part, const ModelTables& tables, std::optional<int32_t> unknown) {
@@ -70,7 +75,7 @@ void read_model(const Json& part, ModelTables tables, TokenizerJson& result) {
     if (!result.unknown) refuse("the WordPiece vocabulary lacks its token for unknown words");
     const WordPieceModel pieces{tables.tokens.size(), *result.unknown,
                                 part.value("continuing_subword_prefix", "##"),
-                                part.value("max_input_chars_per_word", int64_t{100})};
+                                whole_number(part.value("max_input_chars_per_word", Json(100)))};
     result.word_pieces = {.prefix = pieces.prefix, .tidies = false};
     model = pieces;
   } else {
@@ -84,9 +89,16 @@ Pattern read_pattern(const Json& pattern) {
                                            : escape_pattern(text_of(pattern.at("String"))));
 }
 
+std::string read_replacement(const Json& text) {
+  if (std::ssize(text_of(text)) > kMostReplacementBytes) {
+    refuse("a normalizer puts in a text of more than {} bytes", kMostReplacementBytes);
+  }
+  return text;
+}
+
 Normalizer read_replace(const Json& part) {
   const Json& pattern = part.at("pattern");
-  const std::string content = part.at("content");
+  const std::string content = read_replacement(part.at("content"));
   if (pattern.contains("Regex")) return replacing(read_pattern(pattern), content);
   const std::string replaced = pattern.at("String");
   if (replaced.empty()) refuse_part("normalizer", part);
@@ -107,7 +119,7 @@ Normalizer read_normalizer(const Json& part) {
       {"NFC", kNfc}, {"NFD", kNfd}, {"NFKC", kNfkc}, {"NFKD", kNfkd}};
   const std::string type = part.at("type");
   if (forms.contains(type)) return unicode_normalizer(forms.at(type));
-  if (type == "Prepend") return prepending(part.at("prepend"));
+  if (type == "Prepend") return prepending(read_replacement(part.at("prepend")));
   if (type == "Replace") return read_replace(part);
   if (type == "Strip") return stripping(part.at("strip_left"), part.at("strip_right"));
   if (type == "Lowercase") return to_lower_case;
@@ -178,7 +190,7 @@ void read_added_token(const Json& entry, bool special_tokens_are_text, TextPipel
   const std::string content = entry.at("content");
   if (entry.value("single_word", false)) refuse_part("single_word token", content);
   const int32_t id = pipeline.tokens.find_or_append(content);
-  if (entry.value("id", int64_t{id}) != id) {
+  if (entry.value("id", Json(id)) != id) {
     refuse("the added token '{}' claims id {}, but its place in the vocabulary is {}", content,
            to_json_line(entry.at("id")), id);
   }
@@ -193,7 +205,8 @@ void read_added_token(const Json& entry, bool special_tokens_are_text, TextPipel
 }
 
 void read_post_processor(const Json& part, TokenizerJson& result) {
-  const auto mark = [&](const std::string& name, int64_t id) {
+  const auto mark = [&](const std::string& name, const Json& number) {
+    const int64_t id = whole_number(number);
     if (result.pipeline.tokens.token(id).empty()) {
       refuse("the post-processor adds '{}' as id {}, which is not in the vocabulary", name, id);
     }
@@ -213,7 +226,7 @@ void read_post_processor(const Json& part, TokenizerJson& result) {
       continue;
     }
     const std::string name = item.at("SpecialToken").at("id");
-    for (const int64_t id : part.at("special_tokens").at(name).at("ids")) {
+    for (const Json& id : part.at("special_tokens").at(name).at("ids")) {
       marks->push_back(mark(name, id));
     }
   }

@@ -32,8 +32,6 @@ inline constexpr const char* kSpecialTokensFile = "special_tokens_map.json";
 inline constexpr const char* kVocabSizeFile = "vocab_size.txt";
 inline constexpr const char* kExtraIdsFile = "extra_ids.txt";
 
-inline constexpr int64_t kMostExtraIds = 1 << 16;
-
 /// The key under which an exported tokenizer_config.json names the type of its tokenizer.model.
 inline constexpr const char* kExportedTypeKey = "megalith_tokenizer_type";
 

@@ -1,13 +1,18 @@
 #include "train/progress.h"
 
 #include <nlohmann/json.hpp>
+#include "base/error.h"
+#include "base/json_number.h"
 
 namespace megalith {
 
+<<<<<<< HEAD
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, clean_steps, overflows)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeDetector, losses, norms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookout, detector, refuges)
 
+=======
+>>>>>>> inputs
 namespace {
 
 void consume(Progress& progress, const GlobalBatch& batch) {
@@ -83,20 +88,32 @@ Json to_json(const Progress& progress) {
             {"owes_validation", progress.owes_validation},
             {"training_data", to_json(progress.training_data)},
             {"validation_data", to_json(progress.validation_data)}};
+<<<<<<< HEAD
   if (progress.loss_scale) json["loss_scale"] = *progress.loss_scale;
   for (const Spike& spike : progress.spikes) json["spikes"].push_back(spike_to_json(spike));
   if (!progress.lookout.refuges.empty()) json["lookout"] = progress.lookout;
+=======
+  if (const auto& scale = progress.loss_scale) {
+    json["loss_scale"] = {{"value", scale->value},
+                          {"clean_steps", scale->clean_steps},
+                          {"overflows", scale->overflows}};
+  }
+>>>>>>> inputs
   return json;
 }
 
-Progress progress_from(const Json& json, std::string_view source) {
-  Progress progress{.iteration = json.at("iteration"),
-                    .consumed_tokens = json.at("consumed_tokens"),
-                    .applied_updates = json.at("applied_updates"),
-                    .skips = json.at("skips"),
+Progress progress_from(const Json& json, std::string_view source) try {
+  const auto count = [&](const char* key, std::optional<int64_t> fallback = {}) {
+    return fallback && !json.contains(key) ? *fallback : whole_number(json.at(key));
+  };
+  Progress progress{.iteration = count("iteration"),
+                    .consumed_tokens = count("consumed_tokens"),
+                    .applied_updates = count("applied_updates"),
+                    .skips = count("skips"),
                     .training_data = data_position_from_json(json.at("training_data"), source),
                     .validation_data = data_position_from_json(json.at("validation_data"), source)};
   progress.owes_validation = json.value("owes_validation", false);
+<<<<<<< HEAD
   progress.schedule = {.iterations = json.value("schedule_iterations", progress.applied_updates),
                        .samples = json.at("applied_samples"),
                        .tokens = json.value("schedule_tokens", progress.consumed_tokens),
@@ -105,7 +122,19 @@ Progress progress_from(const Json& json, std::string_view source) {
   for (const Json& spike : json.value("spikes", Json::array()))
     progress.spikes.push_back(spike_from(spike, source));
   if (json.contains("lookout")) progress.lookout = json["lookout"].get<Lookout>();
+=======
+  progress.schedule = {.iterations = count("schedule_iterations", progress.applied_updates),
+                       .samples = count("applied_samples"),
+                       .tokens = count("schedule_tokens", progress.consumed_tokens),
+                       .tokens_in_warmup = count("tokens_in_warmup", 0)};
+  if (const auto scale = json.find("loss_scale"); scale != json.end()) {
+    progress.loss_scale = {scale->at("value"), whole_number(scale->at("clean_steps")),
+                           whole_number(scale->at("overflows"))};
+  }
+>>>>>>> inputs
   return progress;
+} catch (const Json::exception& error) {
+  refuse("the counters of the run in {} are damaged: {}", source, error.what());
 }
 
 }  // namespace megalith

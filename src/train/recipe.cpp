@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_number.h"
 #include "base/json_word.h"
 
 namespace megalith {
@@ -152,7 +153,11 @@ Recipe resume_recipe(const Recipe& from_flags, const Json& saved, RecipeSource s
           name, asked.dump(), checkpoint, stored->dump());
     }
     note("{} is {}, from the checkpoint", name, stored->dump());
-    stored->get_to(value);
+    try {
+      read_value(*stored, value);
+    } catch (const Json::exception& error) {
+      refuse("the {} in {} is damaged: {}", key, checkpoint, error.what());
+    }
   });
   return recipe;
 }

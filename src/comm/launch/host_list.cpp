@@ -7,11 +7,10 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/settings_file.h"
 
 namespace megalith {
 namespace {
-
-constexpr int64_t kMostHosts = 1 << 20;
 
 std::optional<int64_t> to_count(std::string_view digits) {
   int64_t count = 0;
@@ -22,7 +21,8 @@ std::optional<int64_t> to_count(std::string_view digits) {
 
 /// A launcher must not be able to take it for a flag, a list or a count.
 bool is_host_name(std::string_view name) {
-  return !name.empty() && !name.starts_with('-') && std::ranges::all_of(name, [](char letter) {
+  if (name.empty() || name.starts_with('-') || std::ssize(name) > kMostHostNameBytes) return false;
+  return std::ranges::all_of(name, [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
            std::string_view("-._@").find(letter) != std::string_view::npos;
   });
@@ -30,13 +30,14 @@ bool is_host_name(std::string_view name) {
 
 /// Without its comment, and with `slots = 4` as three words like `slots=4`.
 std::vector<std::string> words_of(std::string line) {
+  constexpr size_t kMostWords = 5;  // One more shows that the line is wrong.
   line.erase(std::min(line.find('#'), line.size()));
   for (size_t at = 0; (at = line.find("\u00A0", at)) != std::string::npos;)
-    line.replace(at, 2, " ");
+    line.replace(at, 2, "  ");
   std::ranges::replace(line, '=', ' ');
   std::istringstream text(line);
   std::vector<std::string> words;
-  for (std::string word; text >> word;) words.push_back(word);
+  for (std::string word; words.size() <= kMostWords && text >> word;) words.push_back(word);
   return words;
 }
 
@@ -74,14 +75,19 @@ std::vector<std::string_view> items_of(std::string_view list) {
   return items;
 }
 
+void check_host_count(int64_t count) {
+  if (count > kMostHosts) refuse("the job's list names more than {} hosts", kMostHosts);
+}
+
 /// Adds `start` followed by each expansion of `rest`. False if that is no pattern of names.
 bool expand(const std::string& start, std::string_view rest, std::vector<std::string>& names) {
   const size_t open = rest.find('[');
   const std::string stem = start + std::string(rest.substr(0, open));
   if (open == std::string_view::npos) {
     names.push_back(stem);
-    return is_host_name(stem) && std::ssize(names) <= kMostHosts;
+    return is_host_name(stem);
   }
+  if (std::ssize(stem) > kMostHostNameBytes) return false;
   const size_t close = rest.find(']', open);
   if (close == std::string_view::npos) return false;
   for (const std::string_view range : items_of(rest.substr(open + 1, close - open - 1))) {
@@ -89,6 +95,7 @@ bool expand(const std::string& start, std::string_view rest, std::vector<std::st
     const auto first = to_count(low);
     const auto last = low == range ? first : to_count(range.substr(low.size() + 1));
     if (!first || !last || *last < *first) return false;
+    check_host_count(std::ssize(names) + *last - *first + 1);
     for (int64_t number = *first; number <= *last; ++number) {
       const std::string longer = fmt::format("{}{:0{}}", stem, number, low.size());
       if (!expand(longer, rest.substr(close + 1), names)) return false;
@@ -100,7 +107,7 @@ bool expand(const std::string& start, std::string_view rest, std::vector<std::st
 }  // namespace
 
 std::vector<ListedHost> read_host_file(const Path& path) {
-  std::string text = read_text_file(path);
+  std::string text = read_settings_file(path, kMostListBytes);
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::istringstream lines(text);
   std::vector<ListedHost> hosts;
@@ -118,6 +125,7 @@ std::vector<ListedHost> read_host_file(const Path& path) {
     const auto [place, is_new] = places.emplace(host->name, hosts.size());
     if (is_new) {
       hosts.push_back(*host);
+      check_host_count(std::ssize(hosts));
       continue;
     }
     ListedHost& known = hosts[place->second];
@@ -134,7 +142,7 @@ std::vector<ListedHost> read_host_file(const Path& path) {
 std::vector<std::string> expand_host_ranges(std::string_view list) {
   std::vector<std::string> names;
   for (const std::string_view item : items_of(list)) {
-    if (!expand("", item, names)) refuse("cannot read '{}' in Slurm's list of hosts", item);
+    if (!expand("", item, names)) refuse("cannot read '{:.200}' in Slurm's list of hosts", item);
   }
   return names;
 }
@@ -148,7 +156,7 @@ std::vector<int64_t> expand_counts(std::string_view list) {
     const auto repeats = open == std::string_view::npos
                              ? 1
                              : to_count(item.substr(open + 2, item.size() - open - 3));
-    if (!count || !repeats || *repeats > kMostHosts) {
+    if (!count || !repeats || *repeats > kMostHosts - std::ssize(counts)) {
       refuse("cannot read '{}' in Slurm's list of counts", item);
     }
     counts.insert(counts.end(), *repeats, *count);
