@@ -5,3 +5,14 @@ function(megalith_layer name)
   add_library(megalith_${name} STATIC ${sources})
   target_link_libraries(megalith_${name} PUBLIC ${ARGN})
 endfunction()
+
+# megalith_embed(name file constant) gives the layer a header, "embedded/<file's name>.h", in which
+# the constant is the file's text. The program then needs nothing installed beside it.
+function(megalith_embed name file constant)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  cmake_path(GET file FILENAME header)
+  file(CONFIGURE OUTPUT embedded/${header}.h @ONLY CONTENT
+       "#pragma once\ninline constexpr const char* @constant@ = R\"embedded(@text@)embedded\";\n")
+  target_include_directories(megalith_${name} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()

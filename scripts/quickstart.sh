@@ -48,5 +48,9 @@ build/megalith train "${tokenizer[@]}" --data-path "$out/corpus_text_document" -
 
 step "Generating text"
 generate=(build/megalith generate --load "$out/model" --max-new-tokens 60 --temperature 0.7 --top-k 40)
-printf 'The model is in %s. To ask it for more:\n  %s --prompt "The"\n\n' "$out/model" "${generate[*]}" >&2
 for prompt in "The best way to" "If you" "A man"; do "${generate[@]}" --prompt "$prompt"; done
+
+step "Plotting the run"
+build/megalith report "$out/model" --names "Quick start" --output "$out/report.html" >/dev/null
+printf 'The model is in %s. To ask it for more:\n  %s --prompt "The"\n' "$out/model" "${generate[*]}" >&2
+printf 'Open %s in a browser to see how it learned.\n' "$PWD/$out/report.html" >&2

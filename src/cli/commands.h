@@ -24,6 +24,7 @@ void run_eval(Arguments arguments, World& world);
 void run_generate(Arguments arguments);
 void run_export(Arguments arguments);
 void run_inspect(Arguments arguments);
+void run_report(Arguments arguments);
 void run_adopt(Arguments arguments);
 void run_doctor(Arguments arguments, World& world);
 

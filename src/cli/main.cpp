@@ -39,6 +39,7 @@ const std::vector<Command> kCommands = {
     {"generate", run_generate, "Continue a prompt"},
     {"export", run_export, "Write a Hugging Face folder"},
     {"inspect", run_inspect, "Describe and verify a checkpoint or a token file"},
+    {"report", run_report, "Plot runs from their metrics files, as one HTML page"},
     {"adopt", run_adopt, "Write a checkpoint for tools/convert_checkpoint.py"},
     {"doctor", run_doctor, "Check what is built in and what works here, also on many ranks"},
 };

@@ -4,7 +4,7 @@
 
 #include "base/child_process.h"
 #include "base/error.h"
-#include "wandb_bridge.h"
+#include "embedded/wandb_bridge.py.h"
 
 namespace megalith {
 namespace {

@@ -3,17 +3,23 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
+import pytest
+from pages import Page
 from program import ROOT
 
 
-def test_it_learns_english_and_ends_with_text():
+def test_it_learns_english_and_ends_with_text_and_a_report():
     script = ROOT / "scripts" / "quickstart.sh"
     done = subprocess.run([script], capture_output=True, encoding="utf-8", timeout=1800)
     assert done.returncode == 0, done.stdout + done.stderr
+    page = Path(re.search(r"Open (.+) in a browser.*\n$", done.stderr)[1]).read_text("utf-8")
     shutil.rmtree(ROOT / re.search(r"The model is in (quickstart/\S+)/model", done.stderr)[1])
 
     losses = [float(loss) for loss in re.findall(r"lm loss value: (\S+)", done.stdout)]
     assert losses[-1] < losses[0] - 0.3
     text = done.stdout[done.stdout.index("The best way to") :]
     assert len(text.split()) > 20
+    (plotted,) = Page(page).runs
+    assert plotted["summary"]["best_validation"] == pytest.approx(min(losses), rel=1e-5)

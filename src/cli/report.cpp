@@ -1,0 +1,115 @@
+// megalith report: plots runs from their metrics files, on one page.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "cli/commands.h"
+#include "config/options.h"
+#include "report/digest.h"
+#include "report/page.h"
+#include "report/run_names.h"
+
+namespace megalith::cli {
+namespace {
+
+constexpr const char* kMetricsFile = "metrics.jsonl";
+
+/// Gathers the words that are neither flags nor their values behind one --input.
+std::vector<std::string> with_named_inputs(Arguments arguments) {
+  std::vector<std::string> words;
+  std::vector<std::string> inputs;
+  bool takes_value = false;
+  bool takes_list = false;
+  for (const std::string& word : arguments) {
+    const bool is_flag = word.starts_with("--") || word == "-h";
+    const bool is_input = !is_flag && !takes_value && !takes_list && !word.starts_with('@');
+    takes_value = word == "--output" || word == "--max-points";
+    if (is_flag) takes_list = word == "--names";
+    if (word != "--input") (is_input ? inputs : words).push_back(word);
+  }
+  if (!inputs.empty()) words.emplace_back("--input");
+  words.insert(words.end(), inputs.begin(), inputs.end());
+  return words;
+}
+
+Path metrics_file_of(const Path& input) {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(input, ignored)) return input;
+  if (!std::filesystem::exists(input / kMetricsFile, ignored)) {
+    refuse("{} holds no {}; give a --save folder or a metrics file", input.string(), kMetricsFile);
+  }
+  return input / kMetricsFile;
+}
+
+/// The file that the page becomes, behind any link. It may replace a page, and nothing else.
+Path place_of_page(const Path& output, const std::vector<Path>& files) {
+  std::error_code ignored;
+  if (!output.has_filename()) refuse("--output '{}' must name a file", output.string());
+  if (!std::filesystem::exists(output, ignored)) return output;
+  for (const Path& file : files) {
+    if (std::filesystem::equivalent(file, output, ignored)) {
+      refuse("--output {} is the input {}; choose another name", output.string(), file.string());
+    }
+  }
+  char first = '<';
+  if (!std::filesystem::is_regular_file(output, ignored) ||
+      (std::ifstream(output) >> first && first != '<')) {
+    refuse("--output {} exists and is not an HTML page; choose another name", output.string());
+  }
+  return std::filesystem::canonical(output);
+}
+
+/// Finer than any screen for a few runs, and coarser for many, so that the page stays small.
+int64_t default_points(int64_t runs) { return std::clamp<int64_t>(32768 / runs, 512, 4096); }
+
+Json digest_of_file(const Path& file, int64_t most_points) {
+  LineReader lines(file);
+  const History history = read_history(lines, input_name(file));
+  if (history.steps.empty()) note("{} has no iterations yet", input_name(file));
+  return digest_of(history, most_points);
+}
+
+}  // namespace
+
+void run_report(Arguments arguments) {
+  Options options("report",
+                  "Plots runs from their metrics files, as one HTML page that opens offline. A run "
+                  "may still be going on.",
+                  "megalith report baseline/ wider/metrics.jsonl --output report.html");
+  std::vector<std::string> inputs;
+  std::vector<std::string> names;
+  Path output;
+  std::optional<int64_t> most_points;
+  options.add("--input", inputs,
+              "Metrics files or --save folders, one for each run; the flag itself may be left out.");
+  options.add("--output", output, "The page to write. An older page there is replaced.");
+  options.require({"--output"});
+  options.add("--names", names, "A name for each run. Default: the end of its path.");
+  options.add("--max-points", most_points, kPositive,
+              "A longer curve is cut into this many stretches, each with its mean and its extremes. "
+              "Default: 4096, and fewer for more than 8 runs.");
+  options.parse(with_named_inputs(arguments));
+  if (inputs.empty()) refuse("report needs a metrics file or a --save folder");
+  if (!names.empty() && names.size() != inputs.size()) {
+    refuse("--names needs one name for each run: it has {} for {}", names.size(), inputs.size());
+  }
+
+  std::vector<Path> files(inputs.size());
+  std::ranges::transform(inputs, files.begin(), metrics_file_of);
+  const Path page = place_of_page(output, files);
+  Json runs;
+  for (const Path& file : files) {
+    runs.push_back(digest_of_file(file, most_points.value_or(default_points(std::ssize(files)))));
+  }
+  names = names.empty() ? names_from_paths(files, kMetricsFile) : distinct_names(names);
+  for (size_t run = 0; run < names.size(); ++run) runs[run]["name"] = names[run];
+
+  make_folder(page.parent_path());
+  write_file(page, report_page(runs));
+  fmt::print("wrote {}\n", output.string());
+}
+
+}  // namespace megalith::cli

@@ -1,0 +1,13 @@
+find_package(simdjson REQUIRED)
+
+megalith_layer(report megalith_text)
+target_link_libraries(megalith_report PRIVATE simdjson::simdjson)
+megalith_embed(report page/page.html kPageHtml)
+megalith_embed(report page/page.css kPageStyle)
+megalith_embed(report page/axes.js kAxesScript)
+megalith_embed(report page/curve.js kCurveScript)
+megalith_embed(report page/elements.js kElementsScript)
+megalith_embed(report page/tooltip.js kTooltipScript)
+megalith_embed(report page/download.js kDownloadScript)
+megalith_embed(report page/chart.js kChartScript)
+megalith_embed(report page/page.js kPageScript)

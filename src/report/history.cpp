@@ -1,0 +1,194 @@
+#include "report/history.h"
+
+#include <fmt/core.h>
+#include <simdjson.h>
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "text/utf8.h"
+
+namespace megalith {
+namespace {
+
+using Fields = simdjson::dom::object;
+
+constexpr size_t kLongestMetricsLine = 64 * kMiB;
+constexpr double kLargestIteration = 0x1p53;  // The page counts in doubles.
+
+/// Python's `json` writes NaN and Infinity, which JSON does not have.
+std::string with_nulls(std::string_view line) {
+  constexpr std::array<std::string_view, 3> kWords = {"NaN", "Infinity", "-Infinity"};
+  std::string mended;
+  bool in_string = false;
+  while (!line.empty()) {
+    const auto word = std::ranges::find_if(
+        kWords, [&](std::string_view each) { return !in_string && line.starts_with(each); });
+    const bool is_word = word != kWords.end();
+    const std::string_view taken = line.substr(0, is_word ? word->size() : line[0] == '\\' ? 2 : 1);
+    if (taken == "\"") in_string = !in_string;
+    mended += is_word ? "null" : taken;
+    line.remove_prefix(taken.size());
+  }
+  return mended;
+}
+
+template <class Value>
+std::optional<Value> optional_field(Fields line, std::string_view key, std::string_view kind) {
+  simdjson::dom::element field;
+  if (line[key].get(field) != simdjson::SUCCESS || field.is_null()) return std::nullopt;
+  Value value;
+  if (field.get(value) != simdjson::SUCCESS) {
+    refuse("\"{}\" must be {}, not {:.60}", key, kind, simdjson::minify(field));
+  }
+  return value;
+}
+
+std::string text_field(Fields line, std::string_view key) {
+  return std::string(optional_field<std::string_view>(line, key, "a string").value_or(""));
+}
+
+int64_t iteration_field(Fields line, std::string_view key) {
+  const auto number = optional_field<double>(line, key, "a number");
+  if (!number) refuse("there is no \"{}\"; give a metrics file that megalith train wrote", key);
+  if (*number < 0 || *number > kLargestIteration || *number != std::floor(*number)) {
+    refuse("\"{}\" must be a whole number from 0 to 2^53, not {}", key, *number);
+  }
+  return static_cast<int64_t>(*number);
+}
+
+Reading reading_of(Fields line) {
+  Reading reading;
+  reading.iteration = iteration_field(line, "iteration");
+  reading.skipped = optional_field<bool>(line, "skipped", "true or false").value_or(false);
+  for (size_t i = 0; i < kMetricKeys.size(); ++i) {
+    if (const auto value = optional_field<double>(line, kMetricKeys[i], "a number or null")) {
+      reading.values[i] = *value;
+    }
+  }
+  return reading;
+}
+
+std::string describe_spike(Fields line) {
+  const auto number = [&](std::string_view key) {
+    return optional_field<double>(line, key, "a number or null").value_or(NAN);
+  };
+  return fmt::format("{} was {:.4g} at iteration {}, against a median of {:.4g}",
+                     text_field(line, "measure"), number("value"),
+                     iteration_field(line, "iteration"), number("median"));
+}
+
+Readings::iterator first_from(Readings& readings, int64_t iteration) {
+  return std::ranges::lower_bound(readings, iteration, {}, &Reading::iteration);
+}
+
+class HistoryBuilder {
+ public:
+  void add(Fields line) {
+    const std::string event = text_field(line, "event");
+    if (event.empty()) return add_step(reading_of(line));
+    if (event == "validation") return add_evaluation(history_.validations, line);
+    if (event == "test") return add_evaluation(history_.tests, line);
+    if (event == "corpus_validation") {
+      return add_evaluation(history_.corpora[text_field(line, "corpus")], line);
+    }
+    if (event == "restart") return add_seam(line);
+    if (event == "spike") spike_ = describe_spike(line);
+    if (event == "end") {
+      spike_.clear();
+      history_.status = text_field(line, "status");
+      history_.reason = text_field(line, "reason");
+    }
+  }
+
+  History take() { return std::move(history_); }
+
+ private:
+  /// The older course ends only when a step replaces it: a job that merely evaluates an earlier
+  /// checkpoint takes nothing away.
+  void add_step(const Reading& step) {
+    if (step.iteration <= furthest_) forget_from(step.iteration);
+    furthest_ = reached_ = step.iteration;
+    history_.steps.push_back(step);
+  }
+
+  void add_evaluation(Readings& readings, Fields line) {
+    const Reading reading = reading_of(line);
+    furthest_ = std::max(furthest_, reading.iteration);
+    const auto place = first_from(readings, reading.iteration);
+    if (place != readings.end() && place->iteration == reading.iteration) {
+      *place = reading;
+    } else {
+      readings.insert(place, reading);
+    }
+  }
+
+  void add_seam(Fields line) {
+    const int64_t iteration = iteration_field(line, "after_iteration");
+    furthest_ = std::max(furthest_, iteration);
+    const bool is_rollback = !spike_.empty();
+    history_.seams.push_back(
+        {is_rollback, iteration, reached_, is_rollback ? spike_ : history_.reason});
+    reached_ = iteration;
+    spike_ = history_.status = history_.reason = "";
+  }
+
+  void forget_from(int64_t iteration) {
+    const auto cut = [&](Readings& kept) { kept.erase(first_from(kept, iteration), kept.end()); };
+    cut(history_.steps);
+    cut(history_.validations);
+    cut(history_.tests);
+    for (auto& corpus : history_.corpora) cut(corpus.second);
+    std::erase_if(history_.corpora, [](const auto& corpus) { return corpus.second.empty(); });
+    std::erase_if(history_.seams,
+                  [&](const Seam& seam) { return seam.after_iteration >= iteration; });
+  }
+
+  History history_;
+  int64_t furthest_ = -1;  // No iteration in the history is later.
+  int64_t reached_ = 0;    // By the latest job.
+  std::string spike_;      // It makes the next restart a roll-back.
+};
+
+/// Valid until the parser's next use.
+std::optional<Fields> parse_fields(simdjson::dom::parser& parser, std::string_view line) {
+  Fields fields;
+  if (parser.parse(line.data(), line.size()).get(fields) == simdjson::SUCCESS) return fields;
+  const std::string mended = with_nulls(repair_utf8(line));
+  if (parser.parse(mended).get(fields) == simdjson::SUCCESS) return fields;
+  return std::nullopt;
+}
+
+/// After a crash, a file system can also leave zeros in the place of the last bytes.
+bool is_half_written(std::string_view line) {
+  return (line.starts_with('{') || line.starts_with('\0')) && !line.ends_with('}');
+}
+
+}  // namespace
+
+History read_history(LineReader& lines, std::string_view file) {
+  simdjson::dom::parser parser;
+  HistoryBuilder builder;
+  while (const auto line = lines.next(kLongestMetricsLine)) {
+    if (line->text.find_first_not_of(" \t") == std::string_view::npos) continue;
+    const int64_t number = lines.line_number();
+    const std::optional<Fields> fields = parse_fields(parser, line->text);
+    if (!fields && is_half_written(line->text) && !lines.next(1)) {
+      note("{}, line {}: the last line is only half written, and is left out", file, number);
+      break;
+    }
+    try {
+      if (!fields) refuse("it is not one whole JSON object, as each line of a metrics file is");
+      builder.add(*fields);
+    } catch (const InputError& error) {
+      refuse("{}, line {}: {}", file, number, error.what());
+    }
+  }
+  return builder.take();
+}
+
+}  // namespace megalith

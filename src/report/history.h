@@ -1,0 +1,72 @@
+// What a metrics file says about its run. Where the run went back, after a restart or a roll-back,
+// only its newer course is kept.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/line_reader.h"
+
+namespace megalith {
+
+/// The numbers that a line can hold, and their keys in the same order.
+enum class Metric {
+  kLmLoss,
+  kSopLoss,
+  kMoeLoss,
+  kGradientNorm,
+  kWeightNorm,
+  kLearningRate,
+  kLossScale,
+  kTokensPerSecond,
+  kPeakMemory,
+  kElapsedMs,
+  kConsumedTokens,
+};
+inline constexpr std::array<std::string_view, 11> kMetricKeys = {
+    "lm_loss",           "sop_loss",      "moe_loss",       "grad_norm",
+    "params_norm",       "learning_rate", "loss_scale",     "tokens_per_second",
+    "peak_memory_bytes", "elapsed_ms",    "consumed_tokens"};
+
+/// One iteration, or one evaluation. A number that is absent or null is NaN, and any other finite.
+struct Reading {
+  int64_t iteration = 0;
+  bool skipped = false;
+  std::array<double, kMetricKeys.size()> values;
+
+  Reading() { values.fill(std::numeric_limits<double>::quiet_NaN()); }
+  double operator[](Metric metric) const { return values[static_cast<size_t>(metric)]; }
+};
+
+/// By rising iteration, at most one for each.
+using Readings = std::vector<Reading>;
+
+/// A place where the run was taken up again.
+struct Seam {
+  bool is_rollback = false;  ///< Otherwise a new job began here.
+  int64_t after_iteration = 0;
+  int64_t reached = 0;  ///< How far the run had come.
+  std::string reason;   ///< For the roll-back, or for the end of the job before.
+};
+
+/// All its text is valid UTF-8.
+struct History {
+  Readings steps;
+  Readings validations;
+  Readings tests;
+  std::map<std::string, Readings> corpora;
+  std::vector<Seam> seams;
+  std::string status;  ///< Of the last job; empty while it runs, or if it was killed.
+  std::string reason;
+};
+
+/// Refuses a bad line in the name of `file`. Half a line at the end, as a running or a killed job
+/// leaves it, is left out with a note. Unknown keys and events are passed over.
+History read_history(LineReader& lines, std::string_view file);
+
+}  // namespace megalith
