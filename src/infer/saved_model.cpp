@@ -50,7 +50,10 @@ SavedModel open_model(World& world, const Path& path, std::string_view flag) {
   if (!std::filesystem::is_directory(path, ignored)) {
     if (const std::optional<Path> cached = find_in_hub_cache(path.string()))
       return open_hugging_face(*cached);
-    refuse("{} {}: there is no such folder, and nothing is ever downloaded", flag, path.string());
+    refuse(
+        "{} {}: there is no such folder, and nothing is ever downloaded; `hf download NAME` "
+        "fetches a published model",
+        flag, path.string());
   }
   // A --save folder may hold a DeepSpeed config.json, and a model's folder some manifest.json.
   const bool has_config = std::filesystem::exists(path / kModelConfigFile, ignored);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iomanip>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -52,11 +54,20 @@ std::vector<std::string> output_names(const std::vector<std::string>& inputs) {
 
 /// The list has full paths, so that it works from any folder.
 Path listed_prefix(const Path& prefix) {
-  for (const Path& path : {std::filesystem::absolute(prefix), prefix}) {
-    if (path.string().find_first_of(" \t\r\n") == std::string::npos) return path;
+  Path path = std::filesystem::absolute(prefix);
+  if (path.string().find_first_of("\r\n") != std::string::npos) {
+    refuse("a data list cannot name --output-prefix {}, which has a line end; choose another",
+           path.string());
   }
-  refuse("a data list cannot name --output-prefix {}, which has white space; choose another",
-         prefix.string());
+  return path;
+}
+
+/// In quotes only where it must be, since Megatron reads none.
+std::string list_field(const std::string& text) {
+  if (text.find_first_of(" \t\v\f#\"") == std::string::npos) return text;
+  std::ostringstream field;
+  field << std::quoted(text);
+  return field.str();
 }
 
 class CorpusJob {
@@ -104,9 +115,9 @@ class CorpusJob {
       std::string lines;
       for (const auto& [i, counts] : results) {
         if (counts.outputs[key].tokens == 0) continue;
-        lines +=
-            fmt::format("{} {} {}\n", counts.outputs[key].tokens,
-                        token_prefix(files_[i].settings(), name).string(), folder_name(inputs_[i]));
+        lines += fmt::format("{} {} {}\n", counts.outputs[key].tokens,
+                             list_field(token_prefix(files_[i].settings(), name)),
+                             list_field(folder_name(inputs_[i])));
       }
       const std::string path = token_prefix(settings_, name).string() + "_list.txt";
       write_file(path, lines);
