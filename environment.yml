@@ -1,0 +1,26 @@
+# The compiler and the libraries, for a machine on which you are not root (docs/install.md):
+#
+#   micromamba create --file environment.yml && micromamba activate megalith && scripts/build.sh
+#
+# MPI, CUDA and NCCL are left out on purpose. Only the site's own know its network and its driver.
+name: megalith
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx=13
+  - cmake>=3.22
+  - ninja
+  - pkg-config
+  - fmt
+  - libhwy
+  - libsentencepiece
+  - liburing
+  - libutf8proc
+  - nlohmann_json
+  - onednn=*=omp*
+  - pcre2
+  - simdjson
+  - xxhash
+  - zlib
+  - zstd
