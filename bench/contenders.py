@@ -13,7 +13,7 @@ OURS = "Megalith"
 FAMILY_FLAGS = {
     "GPT-2": "",
     "Llama": """--swiglu --normalization rmsnorm --disable-bias-linear
-        --use-rotary-position-embeddings --untie-embeddings-and-output-weights""",
+        --use-rotary-position-embeddings""",
     "BERT": f"--model bert --model-form original --mask-prob {MASKED_SHARE}",
 }
 FORTUNES = Path("/usr/share/games/fortunes")
@@ -26,6 +26,7 @@ def train_flags(shape: Shape) -> list[str]:
         --vocab-size {shape.vocabulary} --max-position-embeddings {shape.positions}
         --seq-length {shape.length} --micro-batch-size {shape.batch}
         --hidden-dropout 0 --attention-dropout 0 {FAMILY_FLAGS[shape.family]}
+        {"--untie-embeddings-and-output-weights" if shape.has_own_head else ""}
         --lr {LEARNING_RATE} --lr-decay-style constant --weight-decay {WEIGHT_DECAY}
         --clip-grad {CLIP} --split 1 --eval-iters 0 --log-interval 1 --device cpu""".split()
 
@@ -43,26 +44,34 @@ class Contest:
     def shape(self) -> Shape:
         return SHAPES[self.name]
 
+    @property
+    def samples_per_update(self) -> int:
+        return self.shape.batch
+
     def write_data(self, steps: int) -> None:
         """A token file for us, and for PyTorch the samples that we draw from it."""
         if self.shape.family == "BERT":
-            self.write_sentences()
+            self.write_sentences(steps)
         else:
             self.write_random_tokens(steps)
-        count = steps * self.shape.batch
+        count = steps * self.samples_per_update
         self.write_output(["samples", *self.our_flags(steps), "--count", count], "samples.jsonl")
 
-    def write_sentences(self) -> None:
-        """Each collection of fortunes is one long document, which leaves little padding."""
+    def write_documents(self, steps: int) -> list[str]:
+        """Writes BERT's vocab.txt. Each collection of fortunes is one long document, which leaves
+        little padding."""
         hub = Path(sys.executable).with_name("hf")
         words = ["google-bert/bert-base-uncased", "vocab.txt", f"--local-dir={self.folder}"]
         subprocess.check_output([hub, "download", "--quiet", *words])
-        text = self.folder / "fortunes.jsonl"
+        names = ["computers", "literature", "people", "politics", "science", "work"]
+        return [(FORTUNES / name).read_text().replace("\n%\n", "\n\n") for name in names]
+
+    def write_sentences(self, steps: int) -> None:
+        text = self.folder / "prose.jsonl"
         with text.open("w") as file:
-            for name in ["computers", "literature", "people", "politics", "science", "work"]:
-                document = (FORTUNES / name).read_text().replace("\n%\n", "\n\n")
+            for document in self.write_documents(steps):
                 print(json.dumps({"text": document}), file=file)
-        preprocess = ["preprocess", "--input", text, "--output-prefix", self.folder / "fortunes"]
+        preprocess = ["preprocess", "--input", text, "--output-prefix", self.folder / "prose"]
         preprocess += ["--vocab-file", self.folder / "vocab.txt", "--split-sentences"]
         self.write_output([*preprocess], "preprocess.log")
 
@@ -70,7 +79,7 @@ class Contest:
         generator = random.Random(0)
         text = self.folder / "random.jsonl"
         with text.open("w") as file:
-            for _ in range(steps * self.shape.batch + 1):
+            for _ in range(steps * self.samples_per_update + 1):
                 ids = generator.choices(range(self.shape.vocabulary - 1), k=self.shape.length)
                 print(json.dumps({"text": " ".join(map(str, ids))}), file=file)
         # The null tokenizer reads ids as they are written, and adds one of its own.
@@ -90,7 +99,7 @@ class Contest:
     def our_flags(self, steps: int) -> list[str]:
         data = [f"--data-path={self.folder / 'random_text_document'}"]
         if self.shape.family == "BERT":
-            data = [f"--data-path={self.folder / 'fortunes_text_sentence'}"]
+            data = [f"--data-path={self.folder / 'prose_text_sentence'}"]
             data += [f"--vocab-file={self.folder / 'vocab.txt'}"]
         return [*train_flags(self.shape), *data, f"--train-iters={steps}"]
 

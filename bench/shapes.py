@@ -11,7 +11,7 @@ MASKED_SHARE = 0.15
 
 @dataclass(frozen=True)
 class Shape:
-    """Llama has rotary positions, RMSNorm, SwiGLU and its own head; the others are as published."""
+    """Llama has rotary positions, RMSNorm and SwiGLU; the others are as published."""
 
     family: Literal["Llama", "GPT-2", "BERT"]
     layers: int
@@ -24,10 +24,16 @@ class Shape:
     length: int
     steps: int
     """Timed steps in a run, unless --steps says otherwise."""
+    ties_head: bool = False
+    """A Llama's head is its embedding, as the other families' always is."""
 
     @property
     def is_llama(self) -> bool:
         return self.family == "Llama"
+
+    @property
+    def has_own_head(self) -> bool:
+        return self.is_llama and not self.ties_head
 
     @property
     def head_size(self) -> int:
@@ -81,3 +87,15 @@ SHAPES = {
     "bert-long": Shape("BERT", 4, 256, 4, 4, 1024, 30524, batch=4, length=512, steps=20),
     "tiny": Shape("Llama", 4, 64, 8, 2, 128, 257, batch=8, length=32, steps=200),
 }
+CPU_SHAPES = list(SHAPES)
+GPU_SHAPES = {
+    "gpt2-124m": Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=64, length=1024, steps=20),
+    "llama-1b": Shape("Llama", 16, 2048, 32, 8, 8192, 128256, 8, 2048, steps=12, ties_head=True),
+    "aurora-10": Shape("Llama", 10, 4096, 32, 8, 11008, 32000, batch=2, length=4096, steps=12),
+    "bert-large": Shape("BERT", 24, 1024, 16, 16, 4096, 30524, batch=64, length=512, steps=15),
+}
+REHEARSAL_SHAPES = {
+    "tied-tiny": Shape("Llama", 1, 32, 4, 2, 48, 257, batch=4, length=32, steps=3, ties_head=True),
+    "bert-tiny": Shape("BERT", 1, 32, 2, 2, 64, 300, batch=4, length=32, steps=3),
+}
+SHAPES |= GPU_SHAPES | REHEARSAL_SHAPES

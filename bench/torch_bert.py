@@ -4,7 +4,7 @@ import torch
 from shapes import Shape
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_model import VOCABULARY_MULTIPLE
+from torch_model import vocabulary_padding
 
 NO_TARGET = -100
 
@@ -16,6 +16,8 @@ def to_batches(columns: dict[str, Tensor]) -> list[tuple[Tensor, ...]]:
     places = is_masked.int().argsort(dim=1, descending=True, stable=True)
     places = places[:, : int(is_masked.sum(1).max())]
     keys = columns["attention_mask"].bool()[:, :, None, None]
+    if keys.all():
+        keys = keys[..., :0]  # No mask, which would keep out the fastest attention kernels.
     inputs = columns["input_ids"], columns["token_type_ids"], keys
     return list(
         zip(*inputs, places, labels.gather(1, places), columns["sop_label"][..., 0], strict=True)
@@ -33,7 +35,7 @@ class EncoderBlock(nn.Module):
         self.down = nn.Linear(shape.mlp, shape.hidden)
         self.mlp_norm = nn.LayerNorm(shape.hidden, 1e-12)
 
-    def forward(self, x: Tensor, is_key: Tensor) -> Tensor:
+    def forward(self, x: Tensor, is_key: Tensor | None) -> Tensor:
         by_head = self.qkv(x).view(*x.shape[:2], 3, self.shape.heads, self.shape.head_size)
         queries, keys, values = (part.transpose(1, 2) for part in by_head.unbind(2))
         mixed = functional.scaled_dot_product_attention(queries, keys, values, is_key)
@@ -48,7 +50,7 @@ class Bert(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
-        self.padding = -shape.vocabulary % VOCABULARY_MULTIPLE
+        self.padding = vocabulary_padding(shape)
         self.words = nn.Parameter(torch.empty(shape.vocabulary + self.padding, shape.hidden))
         self.positions = nn.Parameter(torch.empty(shape.positions, shape.hidden))
         self.types = nn.Parameter(torch.empty(2, shape.hidden))
@@ -81,7 +83,7 @@ class Bert(nn.Module):
         x = functional.embedding(ids, self.words) + functional.embedding(types, self.types)
         x = self.norm(x + self.positions[: self.shape.length])
         for block in self.blocks:
-            x = block(x, is_key)
+            x = block(x, is_key if is_key.numel() else None)
         masked = self.transform(x.flatten(0, 1).index_select(0, places))
         logits = functional.linear(masked, self.words, self.bias)
         return functional.cross_entropy(logits, labels) + functional.cross_entropy(

@@ -5,8 +5,10 @@ from shapes import Shape
 from torch import Tensor, nn
 from torch.nn import functional
 
-# Rows of logits then start on cache lines. The padding stays in the softmax, which is cheapest.
-VOCABULARY_MULTIPLE = 16
+
+def vocabulary_padding(shape: Shape) -> int:
+    """Up to cache lines on a CPU, and tiles on a GPU. It is cheapest left in the softmax."""
+    return -shape.vocabulary % (128 if torch.get_default_device().type == "cuda" else 16)
 
 
 def make_norm(shape: Shape) -> nn.Module:
@@ -45,7 +47,7 @@ class Block(nn.Module):
 
     def attend(self, fused: Tensor) -> Tensor:
         heads, groups = self.shape.heads, self.shape.key_value_heads
-        by_head = fused.view(self.shape.batch, self.shape.length, -1, self.shape.head_size)
+        by_head = fused.view(*fused.shape[:2], -1, self.shape.head_size)
         queries, keys, values = torch.split(by_head, [heads, groups, groups], 2)
         mixed = functional.scaled_dot_product_attention(
             self.rotary(queries).transpose(1, 2),
@@ -69,12 +71,10 @@ class Decoder(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
-        self.padding = -shape.vocabulary % VOCABULARY_MULTIPLE
+        self.padding = vocabulary_padding(shape)
         self.words = nn.Parameter(torch.empty(shape.vocabulary + self.padding, shape.hidden))
-        if shape.is_llama:
-            self.head = nn.Parameter(torch.empty_like(self.words))
-        else:
-            self.head = self.words
+        self.head = nn.Parameter(torch.empty_like(self.words)) if shape.has_own_head else self.words
+        if not shape.is_llama:
             self.positions = nn.Parameter(torch.empty(shape.positions, shape.hidden))
         self.blocks = nn.Sequential(*(Block(shape) for _ in range(shape.layers)))
         self.final_norm = make_norm(shape)

@@ -41,19 +41,30 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--samples", type=Path, required=True)
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--threads", type=int, required=True)
-    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--compile", nargs="?", const="default", metavar="MODE")
     return parser
 
 
-def make_model(arguments: argparse.Namespace) -> Bert | Decoder:
+def make_model(arguments: argparse.Namespace, device: str = "cpu") -> Bert | Decoder:
     torch.set_num_threads(arguments.threads)
     torch.set_flush_denormal(True)
     shape = SHAPES[arguments.shape]
-    model = Bert(shape) if shape.family == "BERT" else Decoder(shape)
+    with torch.device(device):
+        model = Bert(shape) if shape.family == "BERT" else Decoder(shape)
     print(f" > number of parameters: {model.count_unpadded_parameters()}", flush=True)
     if arguments.compile:
-        model.compile(fullgraph=True, dynamic=False)
+        model.compile(fullgraph=True, dynamic=False, mode=arguments.compile)
     return model
+
+
+def update(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def log_step(iteration: int, iterations: int, loss: float) -> None:
+    print(f" iteration {iteration}/{iterations} | lm loss: {loss:.6E} |", flush=True)
 
 
 def plain_step(model: nn.Module) -> Step:
@@ -62,9 +73,7 @@ def plain_step(model: nn.Module) -> Step:
     def step(batch: Batch) -> Tensor:
         loss = model(*batch)
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
-        optimizer.step()
-        optimizer.zero_grad()
+        update(model, optimizer)
         return torch.detach(loss)
 
     return step
@@ -76,7 +85,7 @@ def train(step: Step, arguments: argparse.Namespace, rank: int = 0, ranks: int =
     for iteration, batch in enumerate(batches, 1):
         loss = step(batch).item()
         if rank == 0:
-            print(f" iteration {iteration}/{len(batches)} | lm loss: {loss:.6E} |", flush=True)
+            log_step(iteration, len(batches), loss)
 
 
 def main() -> None:

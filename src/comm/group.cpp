@@ -1,9 +1,11 @@
 #include "comm/group.h"
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
 #include "base/error.h"
+#include "device/profile.h"
 #include "kernels/copy.h"
 
 namespace megalith {
@@ -11,6 +13,35 @@ namespace {
 
 bool is_part_of(const Tensor& part, const Tensor& whole, int parts) {
   return part.type() == whole.type() && part.size() * parts == whole.size();
+}
+
+/// A profile counts what starting a transfer and waiting for it hold up, not what runs meanwhile.
+class ProfiledTransfer final : public Transfer {
+ public:
+  ProfiledTransfer(Device& device, Link& link, const Message& message, int ranks)
+      : device_(device), name_(operation_of(message.kind)), form_(fmt::format("{} ranks", ranks)) {
+    const auto bytes = static_cast<double>(std::max(message.from.bytes(), message.to.bytes()));
+    const auto span = device.profile()->time(name_, form_, {.launches = 1, .bytes = bytes});
+    transfer_ = link.start(message);
+  }
+
+  void wait() override {
+    Profile* profile = device_.profile();
+    const auto span = profile != nullptr ? profile->time(name_, form_, {}) : Profile::Span();
+    if (transfer_) transfer_->wait();
+  }
+
+ private:
+  Device& device_;
+  std::string name_;
+  std::string form_;
+  std::unique_ptr<Transfer> transfer_;
+};
+
+std::unique_ptr<Transfer> start_transfer(Device& device, Link& link, const Message& message,
+                                         int ranks) {
+  if (device.profile() == nullptr) return link.start(message);
+  return std::make_unique<ProfiledTransfer>(device, link, message, ranks);
 }
 
 }  // namespace
@@ -94,7 +125,8 @@ Pending Group::start(Message message, int64_t bytes_sent) {
   Traffic& traffic = traffic_.at(static_cast<size_t>(kind));
   ++traffic.calls;
   traffic.bytes += bytes_sent;
-  std::unique_ptr<Transfer> transfer = link_ ? link_->start(message) : nullptr;
+  std::unique_ptr<Transfer> transfer =
+      link_ ? start_transfer(device_, *link_, message, size_) : nullptr;
   return {std::move(message), std::move(transfer)};
 }
 

@@ -1,6 +1,14 @@
 #include "comm/link.h"
 
+#include <array>
+
 namespace megalith {
+
+const char* operation_of(Collective kind) {
+  constexpr std::array kNames = {"all_reduce", "all_gather", "reduce_scatter",
+                                 "all_to_all", "send",       "recv"};
+  return kNames.at(static_cast<size_t>(kind));
+}
 
 std::vector<Route> routes_among(int size) {
   if (size == 1) return {};

@@ -11,6 +11,9 @@ namespace megalith {
 
 enum class Collective { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kSend, kReceive };
 
+/// As DeepSpeed's logs have it: "all_reduce", "recv".
+const char* operation_of(Collective kind);
+
 /// Elements that go to one rank, or come from it. Between two ranks, parcels arrive in order.
 struct Parcel {
   int peer = 0;

@@ -199,9 +199,7 @@ std::vector<int> find_slow(std::span<const double> speeds, double fraction) {
 }
 
 std::string_view name_of(Collective kind) {
-  constexpr std::array<std::string_view, 6> kNames = {
-      "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_receive", "send_receive"};
-  return kNames.at(static_cast<size_t>(kind));
+  return kind == Collective::kSend ? "send_receive" : operation_of(kind);
 }
 
 bool gives_right_values(Group& group, Device& device, Collective kind, DType type, int64_t part) {

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "base/integers.h"
 
@@ -56,14 +55,12 @@ TrafficLog::TrafficLog(World& world, Device& device)
 TrafficLog::~TrafficLog() { world_.use(std::move(plain_)); }
 
 std::string TrafficLog::table() const {
-  constexpr std::array kNames = {"all_reduce", "all_gather", "reduce_scatter",
-                                 "all_to_all", "send",       "recv"};
   std::string lines = fmt::format("{:<16}{:>6}{:>12}{:>16}{:>16}", "Comm. Op", "Ranks", "Count",
                                   "Total (MiB)", "Waited (ms)");
   for (const auto& [key, row] : rows_) {
-    lines += fmt::format("\n{:<16}{:>6}{:>12}{:>16.3f}{:>16.2f}",
-                         kNames.at(static_cast<size_t>(key.first)), key.second, row.calls,
-                         static_cast<double>(row.bytes) / kMiB, 1000 * row.waited_seconds);
+    lines +=
+        fmt::format("\n{:<16}{:>6}{:>12}{:>16.3f}{:>16.2f}", operation_of(key.first), key.second,
+                    row.calls, static_cast<double>(row.bytes) / kMiB, 1000 * row.waited_seconds);
   }
   return lines;
 }

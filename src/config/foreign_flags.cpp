@@ -32,8 +32,7 @@ constexpr FlagGroup kWithoutEffect[] = {
      "--use-ring-exchange-p2p --lazy-mpu-init= --use-mics --force-ds-sequence-parallel "
      "--scattered-embeddings --split-transformers --memory-centric-tiled-linear --tile-factor= "
      "--no-initialization --no-barrier-with-level-1-timing"},
-    {"there is no PyTorch to profile; --timing-log-level times the parts of an iteration.",
-     "--profile= --profile_steps= --trace-dir="},
+    {"there are no traces of PyTorch's; see --profile and --profile-file.", "--trace-dir="},
     {"all activations already come from one arena.", "--contigious-checkpointing"},
     {"the stages are cut by their work, and no schedule changes a result.",
      "--standalone-embedding-stage "

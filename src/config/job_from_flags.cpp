@@ -57,6 +57,8 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   report_idle_origin_flags(options, origin);
   set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job);
   check_offload(options, layout.offload, job.recipe.optimizer.kind);
+  job.trainer.master_type =
+      to_master_type(flags.recipe.optimizer, job.trainer.precision, layout.offload.any());
   set_run(options, flags.run, flags.batch, job);
   return job;
 }

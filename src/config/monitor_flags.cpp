@@ -30,6 +30,31 @@ void add_log_flags(Options& options, MonitorSettings& flags) {
                  "Which ranks' times the timers print.");
 }
 
+void add_profile_flags(Options& options, ProfileSettings& flags) {
+  options.toggle("--profile", flags.is_on,
+                 "Prints the first rank's time by kernel and collective, and marks each with an "
+                 "NVTX range. A value, such as Megatron-DeepSpeed's pt, is ignored.");
+  options.ignore_value("--profile");
+  options.add("--profile_steps", flags.window,
+              "FIRST,LAST of this job's updates to profile. Default: all but the first.");
+  options.add("--profile-file", flags.file, "Also gets the profile, as JSON.");
+}
+
+ProfileSettings to_profile_settings(const Options& options, ProfileSettings flags) {
+  if (!flags.is_on) options.report_idle({"--profile_steps", "--profile-file"}, "without --profile");
+  if (!flags.is_on || flags.window.empty()) return flags;
+  const std::string_view window = flags.window;
+  const size_t comma = window.find(',');
+  if (comma == std::string_view::npos)
+    refuse("--profile_steps takes FIRST,LAST, such as 2,3, not '{}'", window);
+  // Upstream's scripts may start at 0.
+  flags.first = std::max<int64_t>(
+      1, parse_number<int64_t>("--profile_steps", window.substr(0, comma), kNotNegative));
+  flags.last = parse_number<int64_t>("the LAST of --profile_steps", window.substr(comma + 1),
+                                     {.least = static_cast<double>(flags.first)});
+  return flags;
+}
+
 void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
   options.section("TensorBoard");
   options.add("--tensorboard-dir", flags.folder, "Gets event files with Megatron's tags.");
@@ -130,6 +155,7 @@ void report_idle_flags(const Options& options, const MonitorSettings& settings) 
 
 void add_monitor_flags(Options& options, MonitorSettings& flags) {
   add_log_flags(options, flags);
+  add_profile_flags(options, flags.profile);
   add_tensorboard_flags(options, flags.tensorboard);
   add_wandb_flags(options, flags.wandb);
   add_deepspeed_flags(options, flags.deepspeed);
@@ -140,6 +166,7 @@ MonitorSettings to_monitor_settings(const Options& options, MonitorSettings flag
   if (flags.metrics_file.empty() && !save_folder.empty())
     flags.metrics_file = save_folder / "metrics.jsonl";
   flags.wandb = to_wandb_settings(options, flags.wandb, save_folder);
+  flags.profile = to_profile_settings(options, flags.profile);
   report_idle_flags(options, flags);
   return flags;
 }

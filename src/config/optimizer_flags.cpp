@@ -85,6 +85,9 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
                  "Adam adds the weight decay to the gradient, as torch.optim.Adam does.");
   options.toggle("--no-bias-correction", settings.corrects_bias,
                  "Adam and LAMB do not make up for moments that start at zero.", false);
+  options.toggle("--bf16-optimizer-state", flags.has_bf16_state,
+                 "With --bf16, Adam keeps its moments in bf16 and no fp32 weights, and rounds at "
+                 "random: 10 bytes a parameter instead of 18.");
   options.add("--sgd-momentum", settings.momentum, kShare, "SGD's momentum.");
   options.add("--lamb-min-trust", settings.least_trust, kRate, "LAMB's lowest trust ratio.");
   options.add("--lamb-max-trust", settings.most_trust, kRate, "LAMB's highest trust ratio.");
@@ -113,6 +116,20 @@ OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerF
     settings.momentum = flags.muon_momentum;
   }
   return settings;
+}
+
+DType to_master_type(const OptimizerFlags& flags, DType precision, bool is_offloaded) {
+  if (!flags.has_bf16_state) return DType::kF32;
+  if (precision != DType::kBF16)
+    refuse("--bf16-optimizer-state needs --bf16, and this run is in {}", name_of(precision));
+  if (flags.choice.kind != kAdam)
+    refuse("--bf16-optimizer-state needs --optimizer adam; the others keep their state in fp32");
+  if (is_offloaded) {
+    refuse(
+        "--bf16-optimizer-state is for state that stays on the device; leave out either it, or "
+        "--offload-optimizer, --cpu-optimizer and --offload-param");
+  }
+  return DType::kBF16;
 }
 
 }  // namespace megalith

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "base/dtype.h"
 #include "config/options.h"
 #include "optim/optimizer_settings.h"
 
@@ -24,6 +25,7 @@ struct OptimizerFlags {
 
   Choice choice;
   OptimizerSettings settings;
+  bool has_bf16_state = false;
   std::optional<double> epsilon;
   double muon_momentum = 0.95;
   double muon_beta1 = 0.9;
@@ -34,5 +36,8 @@ struct OptimizerFlags {
 void add_optimizer_flags(Options& options, OptimizerFlags& flags);
 
 OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerFlags& flags);
+
+/// The type of the master weights and the optimizer's state in a run of that precision.
+DType to_master_type(const OptimizerFlags& flags, DType precision, bool is_offloaded);
 
 }  // namespace megalith

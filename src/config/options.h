@@ -68,6 +68,9 @@ class Options {
         [&target, choices](size_t index) { return target == choices[index].second; });
   }
 
+  /// Lets the toggle `name` be followed by a value, which parse() lists as having no effect.
+  void ignore_value(std::string_view name) { flags_[index_of(name)].ignores_value = true; }
+
   /// Another spelling of the flag `name`.
   void alias(std::string spelling, std::string_view name);
 
@@ -131,6 +134,7 @@ class Options {
     bool has_effect = true;
     bool is_refused = false;
     bool is_required = false;
+    bool ignores_value = false;
     Words aliases;
     std::string section;
     std::string default_text;

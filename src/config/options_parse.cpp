@@ -106,6 +106,12 @@ void Options::parse(std::span<const std::string> arguments) {
     Words words;
     if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
     if (flag.arity == Arity::kMany) pending.take_list(words);
+    if (flag.ignores_value) {
+      pending.open_files();
+      if (words.empty() && pending.has_value()) words.push_back(pending.take().text);
+      if (!words.empty()) list_as_idle(fmt::format("the '{}' after {}", words[0], flag.name));
+      words.clear();
+    }
     // A lone value may begin with @, as a prompt does.
     if (flag.arity == Arity::kOne && words.empty() && pending.has_value()) {
       words.push_back(pending.take().text);

@@ -12,6 +12,7 @@ Arena::Arena(Reserve reserve, int64_t chunk_bytes)
     : reserve_(std::move(reserve)), chunk_bytes_(chunk_bytes) {}
 
 std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
+  if (chunk_bytes_ == 0) return allocate_apart(std::max<int64_t>(bytes, 1));
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   auto gap = std::ranges::find_if(gaps_, [&](const Span& span) { return span.bytes >= bytes; });
   if (gap == gaps_.end()) {
@@ -27,6 +28,14 @@ std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
   use_.allocated += bytes;
   use_.peak = std::max(use_.peak, use_.allocated);
   return {chunks_[block.chunk].get() + block.offset, [this, block](std::byte*) { release(block); }};
+}
+
+std::shared_ptr<std::byte> Arena::allocate_apart(int64_t bytes) {
+  const std::shared_ptr<std::byte> block = reserve_(bytes);
+  use_.reserved = use_.allocated += bytes;
+  use_.peak = std::max(use_.peak, use_.allocated);
+  return {block.get(),
+          [this, block, bytes](std::byte*) { use_.reserved = use_.allocated -= bytes; }};
 }
 
 void Arena::release(const Span& block) {

@@ -27,6 +27,8 @@ class Arena {
   /// Takes that many aligned bytes from the system, or throws.
   using Reserve = std::function<std::shared_ptr<std::byte>(int64_t bytes)>;
 
+  /// With `chunk_bytes` 0 it keeps nothing: each block comes from the system at its exact size,
+  /// and goes back there. That is slow, but lets a memory checker see where each one ends.
   Arena(Reserve reserve, int64_t chunk_bytes);
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
@@ -43,6 +45,7 @@ class Arena {
     int64_t bytes;
   };
 
+  std::shared_ptr<std::byte> allocate_apart(int64_t bytes);
   void release(const Span& block);
 
   Reserve reserve_;

@@ -14,6 +14,7 @@ enum class DeviceKind { kCpu, kCuda };
 inline constexpr bool kCudaIsBuilt = MEGALITH_CUDA;
 
 class DryDevice;
+class Profile;
 
 class Device {
  public:
@@ -50,13 +51,19 @@ class Device {
 
   const MemoryUse& memory() const { return arena_.use(); }
 
+  /// Null unless it is being profiled.
+  Profile* profile() const { return profile_; }
+
  protected:
   Device(DeviceKind kind, Arena::Reserve reserve, int64_t chunk_bytes);
 
  private:
+  friend class Profile;
+
   DeviceKind kind_;
   Arena arena_;
   Tensor workspace_;
+  Profile* profile_ = nullptr;
 };
 
 }  // namespace megalith

@@ -2,6 +2,8 @@
 // never touched, and counts what the kernels would do instead of running them.
 #pragma once
 
+#include <utility>
+
 #include "device/device.h"
 
 namespace megalith {
@@ -36,8 +38,9 @@ class DryDevice final : public Device {
 
   void count_launch(double bytes, double flops = 0);
 
-  /// Since the start.
+  /// Since the start, or since it was last taken.
   const Work& work() const { return work_; }
+  Work take_work() { return std::exchange(work_, {}); }
 
  private:
   Hardware hardware_;

@@ -12,7 +12,7 @@ void Fill::check() const { expect(is_real(out), "Fill writes a compute type"); }
 void Fill::run(DryDevice& device) const { device.count_launch(bytes(out)); }
 
 void FillNormal::check() const {
-  expect(is_view(out, kF32, out.shape()) && first >= 0, "FillNormal writes fp32");
+  expect(is_real_view(out) && first >= 0, "FillNormal writes a compute type");
 }
 
 void FillNormal::run(DryDevice& device) const { device.count_launch(bytes(out)); }

@@ -20,7 +20,7 @@ struct Fill {
 /// Element (i, j) becomes `deviation` times number `first + i * row_step + j` of the stream's
 /// random_normals(), so a box of a tensor gets the same values as it would within the whole.
 struct FillNormal {
-  Tensor out;  ///< fp32; may have a stride.
+  Tensor out;  ///< May have a stride.
   RandomStream stream;
   int64_t first = 0;
   int64_t row_step = 0;

@@ -16,6 +16,12 @@ constexpr int64_t kCublasAllowance = 32 * kMiB;
 
 }  // namespace
 
+std::string Gemm::form() const {
+  const Shape weight = transpose_a ? c.tensor.shape() : b.shape();
+  return fmt::format("{}{} {}x{}", transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N', weight.rows,
+                     weight.columns);
+}
+
 void Gemm::check() const {
   const auto [m, n] = c.tensor.shape();
   const int64_t k = depth();

@@ -17,6 +17,10 @@ struct Gemm {
 
   int64_t depth() const { return transpose_a ? a.rows() : a.columns(); }
 
+  /// For a profile: which operands are transposed, and the shape of the one that a linear layer's
+  /// weight, or its gradient, would be. That does not vary with the number of tokens.
+  std::string form() const;
+
   void check() const;
   void run(CpuDevice& device) const;
   void run(CudaDevice& device) const;

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "device/dry_device.h"
+#include "device/profile.h"
 
 namespace megalith {
 
@@ -32,13 +33,20 @@ CpuDevice& as_cpu(Device& device);
 CudaDevice& as_cuda(Device& device);
 
 template <class Kernel>
-void launch(Device& device, const Kernel& kernel) {
-  kernel.check();
-  if (DryDevice* dry = device.as_dry()) return kernel.run(*dry);
+void run_on(Device& device, const Kernel& kernel) {
   if constexpr (kCudaIsBuilt) {
     if (device.kind() == DeviceKind::kCuda) return kernel.run(as_cuda(device));
   }
   kernel.run(as_cpu(device));
+}
+
+template <class Kernel>
+void launch(Device& device, const Kernel& kernel) {
+  kernel.check();
+  if (DryDevice* dry = device.as_dry()) return kernel.run(*dry);
+  if (device.profile() == nullptr) return run_on(device, kernel);
+  const Profile::Span span = device.profile()->time(kernel);
+  run_on(device, kernel);
 }
 
 }  // namespace megalith

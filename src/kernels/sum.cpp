@@ -20,8 +20,7 @@ void SumAll::check() const {
 void SumAll::run(DryDevice& device) const { device.count_launch(bytes(x)); }
 
 void SumMagnitudes::check() const {
-  expect(is(x, kF32, x.shape()) && is(totals, kF64, {1, kTotals}),
-         "SumMagnitudes adds fp32 to a row of fp64");
+  expect(is_real(x) && is(totals, kF64, {1, kTotals}), "SumMagnitudes adds to a row of fp64");
 }
 
 void SumMagnitudes::run(DryDevice& device) const { device.count_launch(bytes(x)); }

@@ -33,7 +33,7 @@ struct SumMagnitudes {
   /// The last is not a sum but a maximum.
   enum Total { kSquares, kMagnitudes, kRoots, kNonZeros, kLargest, kTotals };
 
-  Tensor x;       ///< fp32
+  Tensor x;
   Tensor totals;  ///< fp64 [1, kTotals]
 
   void check() const;

@@ -18,6 +18,7 @@ struct UpdateScalars {
   float second_correction = 1;  ///< Adam's 1 / (1 - beta2^t).
   float loss_scale = 1;         ///< By which the stored gradients are too large.
   float clip = 0;               ///< The limit of the gradient norm; 0 for none.
+  uint32_t number = 0;          ///< Of the update, for the random numbers of its rounding.
 
   /// What a stored gradient is multiplied by, given the finite sum of the squares of them all.
   MEGALITH_HOST_DEVICE float gradient_factor(double squared_norm) const {

@@ -19,6 +19,16 @@ struct TimerSettings {
   Report report = Report::kMinMax;
 };
 
+/// Time by kernel and collective.
+struct ProfileSettings {
+  bool is_on = false;
+  std::string window;  ///< As it was typed: "FIRST,LAST".
+  /// Among this job's updates, from 1. The very first also makes the libraries' plans.
+  int64_t first = 2;
+  int64_t last = INT64_MAX;
+  Path file;
+};
+
 /// Megatron's tags.
 struct TensorBoardSettings {
   Path folder;
@@ -61,6 +71,7 @@ struct MonitorSettings {
   bool has_zero_count = false;
   Path metrics_file;
   TimerSettings timers;
+  ProfileSettings profile;
   TensorBoardSettings tensorboard;
   WandbSettings wandb;
   DeepSpeedReports deepspeed;

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "base/hash.h"
+#include "kernels/bf16_adam.h"
 #include "kernels/sum.h"
 #include "optim/lamb.h"
 #include "optim/muon.h"
@@ -19,17 +21,19 @@ UpdateScalars scalars_of(const OptimizerSettings& settings, const Update& update
           .first_correction = correction(settings.beta1),
           .second_correction = correction(settings.beta2),
           .loss_scale = static_cast<float>(update.loss_scale),
-          .clip = static_cast<float>(settings.clip)};
+          .clip = static_cast<float>(settings.clip),
+          .number = static_cast<uint32_t>(update.number)};
 }
 
 }  // namespace
 
 Optimizer::Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
-                     const OptimizerSettings& settings, Depot* depot)
+                     const OptimizerSettings& settings, Depot* depot, uint64_t seed)
     : device_(device),
       mesh_(mesh),
       shards_(shards),
       settings_(settings),
+      seed_(seed),
       scalars_(device.empty(DType::kU8, {1, sizeof(UpdateScalars)})),
       portions_(device, depot, shards, settings.kind) {}
 
@@ -78,6 +82,7 @@ void Optimizer::update_each_element(const Portion& portion, const StepScalars& s
   const auto epsilon = static_cast<float>(settings_.epsilon);
   switch (portion.rule) {
     case OptimizerKind::kAdam:
+      if (operands.master.type() == DType::kBF16) return update_in_bf16(portion, step);
       return launch(worker, AdamUpdate{operands, state[0], state[1], settings_.beta1,
                                        settings_.beta2, epsilon, settings_.has_l2_decay});
     case OptimizerKind::kSgd:
@@ -89,6 +94,26 @@ void Optimizer::update_each_element(const Portion& portion, const StepScalars& s
     case OptimizerKind::kLamb:
     case OptimizerKind::kMuon:
       return;  // They need whole tensors.
+  }
+}
+
+void Optimizer::update_in_bf16(const Portion& portion, const StepScalars& step) const {
+  const Shard& shard = portion.shard;
+  for (const ShardBox& box : shard.boxes(Holding::kHeld)) {
+    launch(device_, Bf16AdamUpdate{.scalars = step.scalars,
+                                   .squared_norm = step.squared_norm,
+                                   .gradient = box.within(shard.gradient),
+                                   .weights = box.within(shard.master),
+                                   .first_moment = box.within(portion.state[0]),
+                                   .second_moment = box.within(portion.state[1]),
+                                   .decays = box.spec->decays,
+                                   .beta1 = settings_.beta1,
+                                   .beta2 = settings_.beta2,
+                                   .epsilon = static_cast<float>(settings_.epsilon),
+                                   .has_l2_decay = settings_.has_l2_decay,
+                                   .stream = random_stream(seed_, "rounding of " + box.spec->name),
+                                   .first = box.first(),
+                                   .row_step = box.row_step()});
   }
 }
 

@@ -14,9 +14,10 @@ namespace megalith {
 
 class Optimizer {
  public:
-  /// It refers to the shards, and to their depot if they have one. Muon takes none.
+  /// It refers to the shards, and to their depot if they have one. Muon takes none. Its state has
+  /// the type of their master weights; only Adam takes bf16 ones, and rounds them by `seed`.
   Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
-            const OptimizerSettings& settings, Depot* depot = nullptr);
+            const OptimizerSettings& settings, Depot* depot = nullptr, uint64_t seed = 0);
 
   /// Adds the squares of the gradients that this rank owns to an fp64 total.
   void add_squared_norm(const Tensor& total) const;
@@ -35,11 +36,13 @@ class Optimizer {
  private:
   bool is_finite(const Tensor& squared_norm) const;
   void update_each_element(const Portion& portion, const StepScalars& step) const;
+  void update_in_bf16(const Portion& portion, const StepScalars& step) const;
 
   Device& device_;
   Mesh& mesh_;
   std::span<const Shard> shards_;
   OptimizerSettings settings_;
+  uint64_t seed_;
   Tensor scalars_;
   Portions portions_;
 };

@@ -53,9 +53,9 @@ void Portions::add(const Shard& shard, OptimizerKind kind) {
     if (extent.count == 0) continue;
     portions_.push_back({shard.part(extent), rule, std::vector<Tensor>(state_names(rule).size())});
     for (Tensor& flat : portions_.back().state) {
-      flat = are_offloaded()
-                 ? depot_->zeros(depot_->settings().optimizer, DType::kF32, extent.count)
-                 : flat_zeros(device_, DType::kF32, extent.count);
+      const DType type = shard.master.type();
+      flat = are_offloaded() ? depot_->zeros(depot_->settings().optimizer, type, extent.count)
+                             : flat_zeros(device_, type, extent.count);
     }
   }
 }

@@ -6,35 +6,6 @@
 #include "kernels/copy.h"
 
 namespace megalith {
-namespace {
-
-/// Calls `visit(spec, global box, its elements in flat)` for all that a shard holds or owns. A run
-/// of a piece's elements is up to three boxes: the end of a row, whole rows, and the start of a
-/// row.
-template <class Visit>
-void for_boxes(const Shard& shard, const Tensor& flat, Holding holding, const Visit& visit) {
-  const bool owned_only = holding == Holding::kOwned;
-  for (const Parameter& parameter : shard.unit->parameters()) {
-    for (const Piece& piece : parameter.spec().placement.pieces) {
-      if (owned_only && piece.is_copy) continue;
-      const Extent run = extent_of(parameter, piece);
-      const Extent wanted = overlap(run, owned_only ? shard.owned : shard.held);
-      const int64_t width = piece.global.shape.columns;
-      for (int64_t at = wanted.first; at < wanted.end();) {
-        const int64_t row = (at - run.first) / width;
-        const int64_t column = (at - run.first) % width;
-        const int64_t left = wanted.end() - at;
-        const Shape shape = column == 0 && left >= width ? Shape{left / width, width}
-                                                         : Shape{1, std::min(left, width - column)};
-        visit(parameter.spec(), Box{piece.global.row + row, piece.global.column + column, shape},
-              flat.view(shape, at - shard.held.first));
-        at += shape.size();
-      }
-    }
-  }
-}
-
-}  // namespace
 
 Extent extent_of(const Parameter& parameter) {
   return {parameter.offset(), parameter.spec().placement.local.size()};
@@ -81,35 +52,60 @@ std::vector<Tensor> Shard::owned_parts(const Tensor& flat) const {
   return parts;
 }
 
+// A run of a piece's elements is up to three boxes: the end of a row, whole rows, and the start of
+// a row.
+std::vector<ShardBox> Shard::boxes(Holding holding) const {
+  const bool owned_only = holding == Holding::kOwned;
+  std::vector<ShardBox> found;
+  for (const Parameter& parameter : unit->parameters()) {
+    for (const Piece& piece : parameter.spec().placement.pieces) {
+      if (owned_only && piece.is_copy) continue;
+      const Extent run = extent_of(parameter, piece);
+      const Extent wanted = overlap(run, owned_only ? owned : held);
+      const int64_t width = piece.global.shape.columns;
+      for (int64_t at = wanted.first; at < wanted.end();) {
+        const int64_t row = (at - run.first) / width;
+        const int64_t column = (at - run.first) % width;
+        const int64_t left = wanted.end() - at;
+        const Shape shape = column == 0 && left >= width ? Shape{left / width, width}
+                                                         : Shape{1, std::min(left, width - column)};
+        const Box global{piece.global.row + row, piece.global.column + column, shape};
+        found.push_back({&parameter.spec(), global, at - held.first});
+        at += shape.size();
+      }
+    }
+  }
+  return found;
+}
+
 int64_t Shard::owned_count() const {
   int64_t count = 0;
-  for_boxes(
-      *this, master, Holding::kOwned,
-      [&](const ParameterSpec&, const Box& box, const Tensor&) { count += box.shape.size(); });
+  for (const ShardBox& box : boxes(Holding::kOwned)) count += box.global.shape.size();
   return count;
 }
 
 void Shard::list(const Tensor& flat, std::string_view suffix, Holding holding,
                  std::vector<PlacedTensor>& out) const {
-  for_boxes(
-      *this, flat, holding, [&](const ParameterSpec& spec, const Box& box, const Tensor& local) {
-        const Placement placement{spec.placement.global, box.shape, {{box, {0, 0, box.shape}}}};
-        out.push_back({spec.name + std::string(suffix), placement, local});
-      });
+  for (const ShardBox& box : boxes(holding)) {
+    const Shape shape = box.global.shape;
+    const Placement placement{box.spec->placement.global, shape, {{box.global, {0, 0, shape}}}};
+    out.push_back({box.spec->name + std::string(suffix), placement, box.within(flat)});
+  }
 }
 
 void Shard::initialise(Device& device, uint64_t seed) const {
-  for_boxes(*this, master, Holding::kHeld,
-            [&](const ParameterSpec& spec, const Box& box, const Tensor& local) {
-              if (spec.start.deviation == 0)
-                return launch(device, Fill{.out = local, .value = spec.start.constant});
-              const int64_t row_step = spec.placement.global.columns;
-              launch(device, FillNormal{.out = local,
-                                        .stream = random_stream(seed, spec.name),
-                                        .first = box.row * row_step + box.column,
-                                        .row_step = row_step,
-                                        .deviation = spec.start.deviation});
-            });
+  for (const ShardBox& box : boxes(Holding::kHeld)) {
+    const auto [deviation, constant] = box.spec->start;
+    if (deviation == 0) {
+      launch(device, Fill{.out = box.within(master), .value = constant});
+    } else {
+      launch(device, FillNormal{.out = box.within(master),
+                                .stream = random_stream(seed, box.spec->name),
+                                .first = box.first(),
+                                .row_step = box.row_step(),
+                                .deviation = deviation});
+    }
+  }
 }
 
 }  // namespace megalith

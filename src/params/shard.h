@@ -17,6 +17,19 @@ enum class Holding { kHeld, kOwned };
 Extent extent_of(const Parameter& parameter);
 Extent extent_of(const Parameter& parameter, const Piece& piece);
 
+/// A box of a parameter's global tensor, whose elements lie side by side in a shard.
+struct ShardBox {
+  const ParameterSpec* spec = nullptr;
+  Box global;
+  int64_t offset = 0;  ///< In a buffer like the shard's master weights.
+
+  Tensor within(const Tensor& flat) const { return flat.view(global.shape, offset); }
+
+  /// Its element (i, j) is number `first() + i * row_step() + j` of the global tensor.
+  int64_t first() const { return global.row * row_step() + global.column; }
+  int64_t row_step() const { return spec->placement.global.columns; }
+};
+
 struct Shard {
   const Unit* unit = nullptr;
   Extent held;            ///< In the unit's flat buffer. The tensors below are [1, held.count].
@@ -40,6 +53,9 @@ struct Shard {
 
   /// How many elements are owned, without padding.
   int64_t owned_count() const;
+
+  /// They cover all that it holds or owns, without padding.
+  std::vector<ShardBox> boxes(Holding holding) const;
 
   /// Appends the boxes that lie in a buffer like `master`, named `<parameter><suffix>`.
   void list(const Tensor& flat, std::string_view suffix, Holding holding,

@@ -63,9 +63,10 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
                          settings.layout.shards_tokens, mesh.experts.share()})),
       part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
       depot_(make_depot(device, settings.layout.offload)),
-      weights_(allocate(device, mesh, part_,
-                        {settings.layout.zero_stage, settings.precision, purpose, depot()},
-                        state_buffers)),
+      weights_(allocate(
+          device, mesh, part_,
+          {settings.layout.zero_stage, settings.precision, purpose, depot(), settings.master_type},
+          state_buffers)),
       reducer_(device, mesh, part_.units, weights_, settings.layout.zero_stage, depot()) {}
 
 void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losses) {

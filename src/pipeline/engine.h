@@ -22,6 +22,8 @@ struct EngineSettings {
   int64_t seq_length = 0;  ///< The most tokens in a sequence.
   uint64_t seed = 0;
   Layout layout;
+  /// Of the most precise weights and the optimizer's state: fp32, or bf16 in a bf16 run.
+  DType master_type = DType::kF32;
 };
 
 class Engine {

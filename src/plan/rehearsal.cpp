@@ -75,7 +75,7 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
   const DType type = workload.engine.precision;
   const int64_t fp32 = size_of(DType::kF32);
   RankMemory memory{.weights = (stage < 3 ? whole : held) * size_of(type),
-                    .master_weights = type == DType::kF32 ? 0 : held * fp32,
+                    .master_weights = type == workload.engine.master_type ? 0 : held * fp32,
                     .gradients = (stage < 2 ? whole : held) * fp32,
                     .optimizer_state = trainer.optimizer().state_bytes(),
                     .workspace = device.workspace_bytes(),

@@ -204,7 +204,9 @@ bool may_help(const Layout& layout, const Workload& workload, const Hardware& ha
   const bool uses_host = layout.recomputation.offloads || layout.offload.uses(Tier::kHost);
   if (hardware.kind == DeviceKind::kCpu ? uses_host : layout.offload.uses(Tier::kDisk))
     return false;
-  if (layout.offload.any() && workload.optimizer.kind == OptimizerKind::kMuon) return false;
+  const bool stays_on_device =
+      workload.optimizer.kind == OptimizerKind::kMuon || workload.engine.master_type != DType::kF32;
+  if (layout.offload.any() && stays_on_device) return false;
   return layout.recomputation.chunk_tokens < workload.engine.seq_length;
 }
 

@@ -52,6 +52,7 @@ Reporter::Reporter(Device& device, Mesh& mesh, const Job& job, Trainer& trainer,
   const DeepSpeedReports& deepspeed = settings_.deepspeed;
   if (settings_.timers.level > 0 || deepspeed.has_breakdown || deepspeed.profile_step)
     trainer.timers().turn_on(device);
+  if (mesh.world.is_first()) trainer.profiler().follow(settings_.profile);
   mesh.world.together([&] {
     if (mesh.world.is_first())
       monitor_ = std::make_unique<Monitor>(settings_, shape_of(job, trainer), start_of(job));
@@ -78,6 +79,7 @@ void Reporter::add(IterationRecord record) {
   if (settings_.timers.level > 0) report_timers(record);
   if (logs && traffic_ != nullptr && settings_.deepspeed.has_communication_often)
     print(traffic_->table());
+  if (trainer_.profiler().is_due(false)) print(trainer_.profiler().report());
 }
 
 void Reporter::add(const EvaluationRecord& record) {
@@ -87,6 +89,7 @@ void Reporter::add(const EvaluationRecord& record) {
 
 void Reporter::end(RunStatus status, std::string_view reason) {
   if (traffic_ != nullptr) print(traffic_->table());
+  if (trainer_.profiler().is_due(true)) print(trainer_.profiler().report());
   if (monitor_) monitor_->end(status, reason);
 }
 

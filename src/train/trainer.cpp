@@ -7,8 +7,10 @@ namespace megalith {
 Trainer::Trainer(Device& device, Mesh& mesh, const EngineSettings& settings,
                  const OptimizerSettings& optimizer)
     : engine_(device, mesh, settings, Purpose::kTraining, std::ssize(state_names(optimizer.kind))),
-      optimizer_(device, mesh, engine_.weights().shards(), optimizer, engine_.depot()),
-      tally_(device, mesh, settings.model) {
+      optimizer_(device, mesh, engine_.weights().shards(), optimizer, engine_.depot(),
+                 settings.seed),
+      tally_(device, mesh, settings.model),
+      profiler_(device) {
   if (Depot* depot = engine_.depot()) mesh.world.together([&] { depot->open(); });
 }
 
@@ -27,12 +29,16 @@ void Trainer::update_weights(const Update& update) {
 }
 
 StepResult Trainer::step(const GlobalBatch& batch, const Update& update) {
-  run_passes(batch, update.loss_scale);
-  update_weights(update);
-  const auto [losses, squared_norm] = tally_.read();
-  return {.losses = losses.means(),
-          .gradient_norm = std::sqrt(squared_norm) / update.loss_scale,
-          .skipped = !std::isfinite(squared_norm)};
+  StepResult result;
+  profiler_.run([&] {
+    run_passes(batch, update.loss_scale);
+    update_weights(update);
+    const auto [losses, squared_norm] = tally_.read();
+    result = {.losses = losses.means(),
+              .gradient_norm = std::sqrt(squared_norm) / update.loss_scale,
+              .skipped = !std::isfinite(squared_norm)};
+  });
+  return result;
 }
 
 LossSums Trainer::evaluate(const GlobalBatch& batch) {

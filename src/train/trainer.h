@@ -5,6 +5,7 @@
 #include "data/batch.h"
 #include "optim/optimizer.h"
 #include "pipeline/engine.h"
+#include "train/profiler.h"
 #include "train/tally.h"
 
 namespace megalith {
@@ -29,6 +30,7 @@ class Trainer {
 
   const Model& model() const { return engine_.model(); }
   Timers& timers() { return engine_.timers(); }
+  Profiler& profiler() { return profiler_; }
   HostLink& host() { return engine_.host(); }
   const Depot* depot() { return engine_.depot(); }
   Weights& weights() { return engine_.weights(); }
@@ -41,6 +43,7 @@ class Trainer {
   Engine engine_;
   Optimizer optimizer_;
   Tally tally_;
+  Profiler profiler_;
 };
 
 }  // namespace megalith

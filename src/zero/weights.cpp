@@ -23,7 +23,7 @@ OffloadSettings tiers_of(const Depot* depot) {
 /// Whether the master weights are others than the compute weights.
 bool has_masters(const ZeroSettings& settings) {
   const OffloadSettings tiers = tiers_of(settings.depot);
-  return settings.type != DType::kF32 || tiers.optimizer != tiers.parameters;
+  return settings.type != settings.master_type || tiers.optimizer != tiers.parameters;
 }
 
 /// Twins exchange their sums on the device, once all passes are over.
@@ -54,9 +54,10 @@ double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
     };
     int64_t bytes_each = tier == tiers.parameters ? size_of(settings.type) * copies(3) : 0;
     if (settings.purpose == Purpose::kTraining) {
-      const int64_t buffers =
-          (has_masters(settings) ? 1 : 0) + (tiers.any() ? 1 : 0) + state_buffers;
-      if (tier == tiers.optimizer) bytes_each += size_of(DType::kF32) * buffers * copies(1);
+      const int64_t like_masters = (has_masters(settings) ? 1 : 0) + state_buffers;
+      const int64_t with_optimizer =
+          size_of(settings.master_type) * like_masters + (tiers.any() ? size_of(DType::kF32) : 0);
+      if (tier == tiers.optimizer) bytes_each += with_optimizer * copies(1);
       if (tier == Tier::kDevice && gathers_on_device(held, tiers))
         bytes_each += size_of(DType::kF32) * copies(2);
     }
@@ -90,7 +91,7 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
 
   if (has_masters(settings)) {
     shard.rounded = buffers.part;
-    shard.master = zeros(tiers.optimizer, DType::kF32, shard.held.count);
+    shard.master = zeros(tiers.optimizer, settings.master_type, shard.held.count);
   }
   unit.accept_gradients(device_, all.count);
   if (gathers_on_device(held, tiers)) {

@@ -36,7 +36,8 @@ struct ZeroSettings {
   int64_t stage = 0;
   DType type = DType::kF32;
   Purpose purpose = Purpose::kTraining;
-  Depot* depot = nullptr;  ///< Null if nothing is offloaded.
+  Depot* depot = nullptr;           ///< Null if nothing is offloaded.
+  DType master_type = DType::kF32;  ///< And that of the optimizer's state.
 };
 
 /// The stage that applies to a unit. There is nothing to shard if this rank alone holds it.

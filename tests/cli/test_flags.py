@@ -38,6 +38,7 @@ CHANGE_THE_RUN = {
         --train-range-to-skip 2 3 --save run --exit-interval 2 --exit-duration-in-mins 0
         --kill-switch-file ../list.txt --skip-train --log-interval 2 --timing-log-level 1
         --log-params-norm --log-num-zeros-in-grad --tensorboard-dir board --load ../old""",
+    f"{USUAL} --bf16": "--bf16-optimizer-state",
     f"{USUAL} --no-bias-gelu-fusion": "--openai-gelu",
     f"{USUAL} --use-rotary-position-embeddings": """--rotary-position-embeddings-theta 10
         --rotary-percent .5""",
@@ -111,7 +112,8 @@ CHANGE_THE_VERDICT = {
 
 # These need a signal, a client, a disk or a tokenizer's files, which other files of tests have.
 TESTED_ELSEWHERE = """--exit-signal-handler --wandb-project --wandb-exp-name --wandb-save-dir
-    --tokenizer-type --tokenizer-model --vocab-file --merge-file --vocab-extra-ids --nvme-path"""
+    --tokenizer-type --tokenizer-model --vocab-file --merge-file --vocab-extra-ids --nvme-path
+    --profile --profile-file"""
 
 WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --use-flash-attn-triton
     --use-flash-attn-builder --no-masked-softmax-fusion --no-bias-dropout-fusion

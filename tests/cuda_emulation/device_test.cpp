@@ -43,15 +43,53 @@ TEST(CudaDevice, NamesWhatIsMissingOrTooOld) {
   EXPECT_TRUE(is_refused([] { open_on({.capability = 75}); }, {"7.5", "8.0", "--device cpu"}));
 }
 
-TEST(CudaDevice, SaysHowMuchMemoryItLacks) {
+void expect_no_room(const Machine& found, std::initializer_list<const char*> parts) {
   try {
-    open_on({.memory_bytes = kGiB})->empty(DType::kU8, {3, kGiB});
+    const auto device = open_on(found);
+    const Tensor first = device->empty(DType::kU8, {1, 1});
+    device->empty(DType::kU8, {3, kGiB});
     FAIL() << "it fitted";
   } catch (const Error& error) {
-    for (const char* part : {"another 3072 MiB", "1024 MiB", "--micro-batch-size"}) {
+    for (const char* part : parts) {
       EXPECT_NE(std::string_view(error.what()).find(part), std::string::npos) << error.what();
     }
   }
+}
+
+TEST(CudaDevice, SaysHowMuchMemoryItLacks) {
+  expect_no_room({.memory_bytes = kGiB},
+                 {"holds 512 MiB", "another 3072 MiB", "1024 MiB", "--micro-batch-size"});
+  expect_no_room({.taken_bytes = 78 * kGiB}, {"2048 of", "something else holds", "nvidia-smi"});
+}
+
+TEST(CudaDevice, CanGiveEachTensorMemoryOfItsOwn) {
+  setenv("MEGALITH_SEPARATE_TENSORS", "1", 1);
+  const auto device = open_on({});
+  unsetenv("MEGALITH_SEPARATE_TENSORS");
+  const Tensor kept = device->empty(DType::kF32, {1, 3});
+  {
+    const Tensor passing = device->empty_like(kept);
+    launch(*device, Fill{passing, 7});
+    launch(*device, Copy{passing, {kept}});
+    EXPECT_EQ(device->memory().reserved, 24);
+  }
+  EXPECT_EQ(device->memory().reserved, 12);
+  EXPECT_EQ(*kept.data<float>(0, 2), 7) << "the work ends before its memory is freed";
+}
+
+TEST(CudaDevice, IsProfiledWithoutWaiting) {
+  const auto device = open_on({});
+  const Tensor tensor = device->empty(DType::kF32, {1, 1});
+  *tensor.data<float>() = 0;
+  Profile::Rows rows;
+  Profile profile(*device, rows);
+  for (const float value : {1.0F, 2.0F}) launch(*device, Fill{tensor, value});
+  EXPECT_EQ(*tensor.data<float>(), 0);
+  profile.settle();
+  const Profile::Row& row = rows.at({"Fill", ""});
+  EXPECT_EQ(row.calls, 2);
+  EXPECT_EQ(row.bytes, 8);
+  EXPECT_DOUBLE_EQ(row.seconds, 0.002);
 }
 
 TEST(CudaDevice, IsTimedWithoutWaiting) {

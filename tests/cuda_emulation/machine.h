@@ -38,6 +38,7 @@ struct Machine {
   int cards = 1;
   int capability = 90;
   int64_t memory_bytes = 80 * kGiB;
+  int64_t taken_bytes = 0;  ///< By other processes.
   bool has_cudnn = true;
 
   /// Written: how many sequences each call of cuDNN had.

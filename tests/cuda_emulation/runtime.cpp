@@ -1,6 +1,7 @@
 // The calls of the CUDA runtime that the engine makes. Device memory is host memory.
 #include <cstdlib>
 #include <cstring>
+#include <set>
 
 #include "machine.h"
 
@@ -19,6 +20,15 @@ Machine& machine() {
 }  // namespace megalith::emulation
 
 using megalith::emulation::machine;
+
+namespace {
+
+std::set<cudaStream_t>& open_streams() {
+  static std::set<cudaStream_t> streams;
+  return streams;
+}
+
+}  // namespace
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's are not in our style.
 
@@ -58,17 +68,19 @@ cudaError_t cudaDeviceGetPCIBusId(char* address, int bytes, int /*device*/) {
 }
 
 cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
-  *free_bytes = *total_bytes = machine().memory_bytes;
+  *total_bytes = machine().memory_bytes;
+  *free_bytes = machine().memory_bytes - machine().taken_bytes;
   return cudaSuccess;
 }
 
 cudaError_t cudaMallocHost(void** memory, size_t bytes) {
-  *memory = std::aligned_alloc(256, bytes);
+  *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
-  if (static_cast<int64_t>(bytes) > machine().memory_bytes) return cudaErrorMemoryAllocation;
+  if (static_cast<int64_t>(bytes) > machine().memory_bytes - machine().taken_bytes)
+    return cudaErrorMemoryAllocation;
   return cudaMallocHost(memory, bytes);
 }
 
@@ -81,6 +93,7 @@ cudaError_t cudaFree(void* memory) { return cudaFreeHost(memory); }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
   *stream = new CUstream_st;
+  open_streams().insert(*stream);
   return cudaSuccess;
 }
 
@@ -98,8 +111,14 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaDeviceSynchronize() {
+  for (cudaStream_t stream : open_streams()) cudaStreamSynchronize(stream);
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   cudaStreamSynchronize(stream);
+  open_streams().erase(stream);
   delete stream;
   return cudaSuccess;
 }

@@ -117,7 +117,12 @@ class LoadedCublas final : public Cublas {
 
  private:
   void check(cublasStatus_t status) const {
-    if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLASLt failed: {}", lt_.status_string(status));
+    if (status == CUBLAS_STATUS_SUCCESS) return;
+    fail("cuBLASLt failed: {}{}", lt_.status_string(status),
+         status == CUBLAS_STATUS_ALLOC_FAILED
+             ? "; the card is full, so try a smaller --micro-batch-size, and see with nvidia-smi "
+               "whether another process holds it"
+             : "");
   }
 
   template <class Handle, class... Parameters>

@@ -1,5 +1,6 @@
 #include "device/cuda/cuda_device.h"
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "device/cuda/cublas.h"
@@ -8,28 +9,50 @@
 namespace megalith {
 namespace {
 
-constexpr int64_t kCardChunkBytes = 512 * kMiB;
+/// compute-sanitizer knows the bounds of what cudaMalloc gives, but not of the tensors in a chunk.
+int64_t gpu_chunk_bytes() { return text_in("MEGALITH_SEPARATE_TENSORS").empty() ? 512 * kMiB : 0; }
 
-std::shared_ptr<std::byte> reserve_on_gpu(int64_t bytes) {
+/// More than CUDA and its libraries take for one process, beside the arena.
+constexpr int64_t kMostOverheadBytes = 3 * kGiB;
+
+[[noreturn]] void fail_for_memory(int64_t wanted, int64_t held) {
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  cudaMemGetInfo(&free_bytes, &total_bytes);
+  const int64_t elsewhere = static_cast<int64_t>(total_bytes - free_bytes) - held;
+  const std::string advice =
+      elsewhere > kMostOverheadBytes
+          ? fmt::format(
+                "something else holds {} MiB, so see with nvidia-smi whether another job or rank "
+                "is on this card",
+                elsewhere / kMiB)
+          : "try a smaller --micro-batch-size, --recompute-granularity full, --bf16, "
+            "--bf16-optimizer-state or --offload-optimizer cpu; megalith plan --device cuda sizes "
+            "a job without running it";
+  fail(
+      "out of GPU memory: this rank holds {} MiB, another {} MiB are needed, and {} of the card's "
+      "{} MiB are free; {}",
+      held / kMiB, divide_up(wanted, kMiB), free_bytes / kMiB, total_bytes / kMiB, advice);
+}
+
+std::shared_ptr<std::byte> reserve_on_gpu(int64_t bytes, int64_t held) {
   void* start = nullptr;
   const cudaError_t status = cudaMalloc(&start, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    cudaMemGetInfo(&free_bytes, &total_bytes);
-    fail(
-        "out of GPU memory: another {} MiB are needed, and {} of the card's {} MiB are free; try a "
-        "smaller --micro-batch-size, --recompute-granularity full or --bf16",
-        divide_up(bytes, kMiB), free_bytes / kMiB, total_bytes / kMiB);
-  }
+  if (status == cudaErrorMemoryAllocation) fail_for_memory(bytes, held);
   check_cuda(status, "allocate memory");
-  return {static_cast<std::byte*>(start), cudaFree};
+  return {static_cast<std::byte*>(start), [](std::byte* memory) {
+            cudaDeviceSynchronize();  // Queued work may still use it.
+            cudaFree(memory);
+          }};
 }
 
 }  // namespace
 
 CudaDevice::CudaDevice(const cudaDeviceProp& card, bool fast_attention)
-    : Device(DeviceKind::kCuda, reserve_on_gpu, kCardChunkBytes),
+    : Device(
+          DeviceKind::kCuda,
+          [this](int64_t bytes) { return reserve_on_gpu(bytes, memory().reserved); },
+          gpu_chunk_bytes()),
       name_(card.name),
       capacity_bytes_(static_cast<int64_t>(card.totalGlobalMem)),
       fast_attention_(fast_attention),

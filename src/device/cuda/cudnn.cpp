@@ -200,9 +200,14 @@ class LoadedCudnn final : public Cudnn {
   void report_refusal(const CudnnAttention& call, std::string_view reason) {
     if (std::exchange(has_refused_, true)) return;
     note(
-        "note: attention over {} tokens with heads of {} runs on a slower kernel, as cuDNN "
-        "refuses it: {:.400}",
-        call.key_length, call.head_size, reason);
+        "note: attention over {} tokens with heads of {} runs on a slower kernel, as cuDNN {} "
+        "refuses it: {:.400}{}",
+        call.key_length, call.head_size, frontend::detail::get_backend_version_string(), reason,
+        frontend::detail::get_backend_version() < CUDNN_VERSION
+            ? fmt::format("; this build was made with the newer cuDNN {}.{}.{}, so put that on "
+                          "LD_LIBRARY_PATH",
+                          CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL)
+            : "");
   }
 
   Owned<cudnnHandle_t, cudnnStatus_t> handle_;
@@ -219,6 +224,7 @@ OpenedCudnn open_cudnn(cudaStream_t stream, bool repeatable) {
       fmt::format("put cuDNN {} for CUDA {} on LD_LIBRARY_PATH", CUDNN_MAJOR, kCudaMajorVersion);
   frontend::cudnn_dlhandle = load_library(name);
   if (frontend::cudnn_dlhandle == nullptr) {
+    if (load_library("libcudnn.so.8") != nullptr) return {.state = "cuDNN 8 is too old; " + advice};
     return {.state = fmt::format("{} cannot be loaded; {}", name, advice)};
   }
   cudnnHandle_t created = nullptr;

@@ -10,21 +10,31 @@ namespace {
 
 constexpr int kAmpere = 8;
 
+/// The first release of the driver for each major version of CUDA.
+constexpr const char* kDriverRelease = kCudaMajorVersion == 12   ? " (release 525 or later)"
+                                       : kCudaMajorVersion == 13 ? " (release 580 or later)"
+                                                                 : "";
+
 std::string driver_problem() {
   int version = 0;
   cudaDriverGetVersion(&version);
   if (version == 0) {
-    return fmt::format("no NVIDIA driver is installed; this build needs one for CUDA {}",
-                       kCudaMajorVersion);
+    return fmt::format("no NVIDIA driver is installed; this build needs one for CUDA {}{}",
+                       kCudaMajorVersion, kDriverRelease);
   }
   return fmt::format(
-      "the NVIDIA driver is for CUDA {0}.{1}, and this build needs CUDA {2}; update the driver, or "
+      "the NVIDIA driver is for CUDA {0}.{1}, and this build needs CUDA {2}; update the driver{3}, "
+      "or "
       "rebuild with a CUDA {0} toolkit (12 at least)",
-      version / 1000, version % 1000 / 10, kCudaMajorVersion);
+      version / 1000, version % 1000 / 10, kCudaMajorVersion, kDriverRelease);
 }
 
 std::string problem_of(cudaError_t status) {
   if (status == cudaErrorInsufficientDriver) return driver_problem();
+  if (status == cudaErrorSystemDriverMismatch) {
+    return "the NVIDIA driver's library and its kernel module differ in version; restart the "
+           "machine after an update, or take the other libcuda off LD_LIBRARY_PATH";
+  }
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   return fmt::format("CUDA reports \"{}\"; check {}that nvidia-smi lists the card",
                      cudaGetErrorString(status),

@@ -11,6 +11,9 @@ const char* advice_for(cudaError_t status) {
     case cudaErrorUnsupportedPtxVersion:
       return "; this build has no code for the card, so rebuild with "
              "-DCMAKE_CUDA_ARCHITECTURES=<its compute capability, such as 90>";
+    case cudaErrorCallRequiresNewerDriver:
+      return "; the driver is older than this build's CUDA toolkit, so update it, or rebuild with "
+             "the CUDA version that nvidia-smi names";
     case cudaErrorMemoryAllocation:
     case cudaErrorDevicesUnavailable:
       return "; see with nvidia-smi whether another process holds the card";

@@ -22,13 +22,14 @@ void fill(CpuDevice& device, const Fill& call) {
 
 void fill_normal(CpuDevice& device, const FillNormal& call) {
   for_runs(device, call.out.shape(), [&](int64_t row, int64_t first, int64_t count) HWY_ATTR {
-    auto* out = call.out.data<float>(row, first);
+    float out[kTaskElements];
     FourNormals normals{};
     for (int64_t i = 0, number = call.first + row * call.row_step + first; i < count;
          ++i, ++number) {
       if (i == 0 || number % 4 == 0) normals = random_normals(call.stream, number / 4);
       out[i] = call.deviation * normals.values[number % 4];
     }
+    narrow(out, call.out.data(row, first), call.out.type(), count);
   });
 }
 

@@ -15,8 +15,9 @@ void fill(CudaDevice& device, const Tensor& tensor, float value) {
   });
 }
 
+template <class T>
 void fill_normal(CudaDevice& device, const FillNormal& kernel) {
-  const auto out = matrix<float>(kernel.out);
+  const auto out = matrix<T>(kernel.out);
   const RandomStream stream = kernel.stream;
   const int64_t first = kernel.first;
   const int64_t row_step = kernel.row_step;
@@ -30,7 +31,8 @@ void fill_normal(CudaDevice& device, const FillNormal& kernel) {
     const FourNormals normals = random_normals(stream, four);
     for (int i = 0; i < 4; ++i) {
       const int64_t column = four * 4 + i - row_start;
-      if (column >= 0 && column < out.columns) out.at(row, column) = deviation * normals.values[i];
+      if (column < 0 || column >= out.columns) continue;
+      out.at(row, column) = static_cast<T>(deviation * normals.values[i]);
     }
   });
 }
@@ -52,7 +54,9 @@ void Fill::run(CudaDevice& device) const {
   with_type(out.type(), [&]<class T>(T) { fill<T>(device, out, value); });
 }
 
-void FillNormal::run(CudaDevice& device) const { fill_normal(device, *this); }
+void FillNormal::run(CudaDevice& device) const {
+  with_type(out.type(), [&]<class T>(T) { fill_normal<T>(device, *this); });
+}
 
 void Copy::run(CudaDevice& device) const {
   with_type(from.type(), [&]<class From>(From) {

@@ -17,6 +17,23 @@ void sum_all(CudaDevice& device, const SumAll& call) {
   add_to_totals<1>(device, x.columns, call.total.data<double>(), terms);
 }
 
+template <class T>
+void sum_magnitudes(CudaDevice& device, const SumMagnitudes& call) {
+  using enum SumMagnitudes::Total;
+  const auto flat = matrix<T>(call.x.view({1, call.x.size()}));
+  const auto terms = [=] __device__(int64_t at, double* own) {
+    for (const float value : flat.load(0, at).values) {
+      const double magnitude = fabsf(value);
+      own[kSquares] += magnitude * magnitude;
+      own[kMagnitudes] += magnitude;
+      own[kRoots] += sqrtf(fabsf(value));
+      own[kNonZeros] += value == 0 ? 0 : 1;
+      own[kLargest] = fmax(own[kLargest], magnitude);
+    }
+  };
+  add_to_totals<kLargest, kTotals>(device, flat.columns, call.totals.data<double>(), terms);
+}
+
 }  // namespace
 
 void SumColumns::run(CudaDevice& device) const {
@@ -29,18 +46,7 @@ void SumAll::run(CudaDevice& device) const {
 }
 
 void SumMagnitudes::run(CudaDevice& device) const {
-  const auto flat = matrix<float>(x.view({1, x.size()}));
-  const auto terms = [=] __device__(int64_t at, double* own) {
-    for (const float value : flat.load(0, at).values) {
-      const double magnitude = fabsf(value);
-      own[kSquares] += magnitude * magnitude;
-      own[kMagnitudes] += magnitude;
-      own[kRoots] += sqrtf(fabsf(value));
-      own[kNonZeros] += value == 0 ? 0 : 1;
-      own[kLargest] = fmax(own[kLargest], magnitude);
-    }
-  };
-  add_to_totals<kLargest, kTotals>(device, flat.columns, totals.data<double>(), terms);
+  with_type(x.type(), [&]<class T>(T) { sum_magnitudes<T>(device, *this); });
 }
 
 void SumTable::run(CudaDevice& device) const {

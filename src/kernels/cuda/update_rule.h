@@ -16,8 +16,8 @@ struct ClippedGradient {
         stored(matrix<float>(operands.gradient)) {}
 
   __device__ bool is_finite() const { return *squared_norm <= DBL_MAX; }
-  __device__ Group load(int64_t at) const {
-    return stored.load(0, at) * scalars->gradient_factor(*squared_norm);
+  __device__ Group load(int64_t column, int64_t row = 0) const {
+    return stored.load(row, column) * scalars->gradient_factor(*squared_norm);
   }
 
   const UpdateScalars* scalars;

@@ -102,7 +102,9 @@ class FillNormalTest : public KernelTest {
   }
 };
 
-TEST_P(FillNormalTest, DrawsTheNumbersOfItsStream) {
+class RoundedNormalTest : public FillNormalTest {};
+
+TEST_P(RoundedNormalTest, DrawsTheNumbersOfItsStream) {
   constexpr int64_t kFirst = (int64_t{1} << 35) + 3;
   constexpr float kDeviation = 0.02F;
   for_each_shape([&](Shape shape) {
@@ -150,6 +152,7 @@ TEST_P(FillNormalTest, HasTheMomentsOfIndependentNormals) {
 
 RUN_IN_ALL_TYPES(FillTest);
 RUN_IN_ALL_TYPES(CopyTest);
+RUN_IN_ALL_TYPES(RoundedNormalTest);
 RUN_IN_TYPES(FillNormalTest, DType::kF32);
 
 }  // namespace

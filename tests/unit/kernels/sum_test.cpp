@@ -93,7 +93,7 @@ TEST_P(TotalsTest, ATableIsSummedOverItsRows) {
 
 RUN_IN_ALL_TYPES(SumColumnsTest);
 RUN_IN_TYPES(SumAllTest, DType::kF32, DType::kBF16);
-RUN_IN_TYPES(TotalsTest, DType::kF32);
+RUN_IN_TYPES(TotalsTest, DType::kF32, DType::kBF16);
 
 }  // namespace
 }  // namespace megalith

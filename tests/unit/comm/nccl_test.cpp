@@ -1,0 +1,54 @@
+// The real NCCL, as far as one card allows: it refuses two ranks on one, and a Group of one rank
+// never reaches its link. This needs a GPU, so it is disabled until tests/check_gpu.py asks for it.
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <numeric>
+
+#include "comm/nccl/gpus.h"
+#include "device/open.h"
+#include "support/host_values.h"
+
+namespace megalith {
+namespace {
+
+/// The host's link in a group of one, over which NCCL's id is gathered.
+class LoneHostLink final : public Link {
+ public:
+  std::unique_ptr<Transfer> start(const Message& message) override {
+    std::memcpy(message.to.data(), message.from.data(), message.from.bytes());
+    return std::make_unique<Done>();
+  }
+
+ private:
+  struct Done final : Transfer {
+    void wait() override {}
+  };
+};
+
+TEST(Nccl, DISABLED_GivesALoneRankItsOwnValues) {
+  const auto gpu = open_device({DeviceKind::kCuda}).device;
+  OpenedNccl nccl;
+  if constexpr (kCudaIsBuilt) nccl = open_nccl();
+  ASSERT_TRUE(nccl.carrier) << nccl.state;
+  const auto link = nccl.carrier(*gpu, std::make_unique<LoneHostLink>(), 1, 0);
+  constexpr Shape kShape = {1, 251};
+  std::vector<float> values(kShape.size());
+  std::iota(values.begin(), values.end(), 1.0F);
+  const std::vector<Parcel> all = {{0, {0, kShape.size()}}};
+  using enum Collective;
+  for (const DType type : {DType::kF32, DType::kBF16, DType::kF16}) {
+    for (const Collective kind : {kAllReduce, kAllGather, kReduceScatter, kAllToAll}) {
+      const Tensor from = tensor_of(*gpu, values, kShape, type);
+      const Tensor to = kind == kAllReduce
+                            ? from
+                            : tensor_of(*gpu, std::vector<float>(values.size()), kShape, type);
+      const Message message{.kind = kind, .from = from, .to = to, .sent = all, .received = all};
+      link->start(message)->wait();
+      EXPECT_EQ(values_of(*gpu, to), values) << operation_of(kind) << " in " << name_of(type);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace megalith
