@@ -57,7 +57,9 @@ std::string hashed_text(std::string_view text, const std::string& checksum) {
 Json read_manifest(const Path& path) {
   const std::string text = reading_file([&] { return read_text_file(path); });
   Json manifest = reading_file([&] { return parse_json(text, path.string()); });
-  const auto member = [&](const char* key) { return manifest.contains(key) ? manifest[key] : Json(); };
+  const auto member = [&](const char* key) {
+    return manifest.contains(key) ? manifest[key] : Json();
+  };
   // The version comes first, because another one may have another kind of checksum.
   const Json version = member("format_version");
   if (version.is_number_integer() && version > kFormatVersion) {

@@ -1,5 +1,6 @@
 #include "checkpoint/save_folder.h"
 
+#include <algorithm>
 #include <ranges>
 #include <set>
 
@@ -51,7 +52,8 @@ void remove_old_checkpoints(const Path& save, const Retention& retention) {
     if (iteration >= *latest || !is_our_checkpoint(folder)) continue;
     if (kept < retention.last) {
       if (looks_whole(folder)) ++kept;
-    } else if (!retention.is_milestone(iteration)) {
+    } else if (!retention.is_milestone(iteration) &&
+               std::ranges::count(retention.spared, iteration) == 0) {
       remove_checkpoint(save, iteration);
     }
   }
@@ -144,6 +146,18 @@ void SaveFolder::remove_old(const Retention& retention) const {
   } catch (const std::runtime_error& error) {
     note("warning: cannot prune {}: {}; training goes on", path_.string(), error.what());
   }
+}
+
+void SaveFolder::discard(std::span<const int64_t> iterations) const {
+  on_first_rank([&] {
+    for (const int64_t iteration : iterations) {
+      try {
+        if (is_there(folder_of(path_, iteration))) remove_checkpoint(path_, iteration);
+      } catch (const fs::filesystem_error& error) {
+        note("warning: cannot remove an abandoned checkpoint: {}", error.what());
+      }
+    }
+  });
 }
 
 void SaveFolder::set_aside(std::span<const Damage> damage, const Path& resumed) const {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/draft_folder.h"
@@ -17,6 +18,7 @@ namespace megalith {
 struct Retention {
   std::optional<int64_t> last;   ///< So many, counting back from the latest; without it, all.
   std::optional<int64_t> every;  ///< And the iterations that are multiples of this.
+  std::vector<int64_t> spared;   ///< And these.
 
   bool is_milestone(int64_t iteration) const { return every && iteration % *every == 0; }
 };
@@ -39,6 +41,9 @@ class SaveFolder {
   /// Removes checkpoints that are older than the latest, and never any other. One that it can tell
   /// to be damaged does not count as kept. What it cannot remove earns only a warning.
   void prune(const Retention& retention) const;
+
+  /// Removes these, which lie beyond the latest. What it cannot remove earns only a warning.
+  void discard(std::span<const int64_t> iterations) const;
 
   /// If the run goes on from a checkpoint of this folder, makes that the latest, and renames those
   /// that were passed over, so that they never count again.

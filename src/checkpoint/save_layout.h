@@ -25,7 +25,8 @@ inline constexpr const char* kTrackerFile = "latest_checkpointed_iteration.txt";
 Path folder_of(const Path& save, int64_t iteration, FolderState state = FolderState::kCommitted);
 
 /// The reverse: nothing unless the folder has the name of that state.
-std::optional<int64_t> iteration_of(const Path& folder, FolderState state = FolderState::kCommitted);
+std::optional<int64_t> iteration_of(const Path& folder,
+                                    FolderState state = FolderState::kCommitted);
 
 std::set<int64_t> list_iterations(const Path& save, FolderState state = FolderState::kCommitted);
 

@@ -14,6 +14,7 @@
 #include "comm/failure.h"
 #include "comm/launcher.h"
 #include "config/options.h"
+#include "config/world_flags.h"
 #include "device/cpu/spinning.h"
 
 namespace megalith::cli {
@@ -97,8 +98,9 @@ int main(int count, char** words) {
   std::signal(SIGXFSZ, SIG_IGN);
   auto world = std::make_unique<World>();
   const Failure failure = attempt([&] {
-    world = join_world();
-    cli::answer(std::vector<std::string>(words + 1, words + count), *world);
+    const std::vector<std::string> arguments(words + 1, words + count);
+    world = join_world(early_timeout_minutes(arguments));
+    cli::answer(arguments, *world);
   });
   return end_job(*world, failure);
 }

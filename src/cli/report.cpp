@@ -83,14 +83,16 @@ void run_report(Arguments arguments) {
   std::vector<std::string> names;
   Path output;
   std::optional<int64_t> most_points;
-  options.add("--input", inputs,
-              "Metrics files or --save folders, one for each run; the flag itself may be left out.");
+  options.add(
+      "--input", inputs,
+      "Metrics files or --save folders, one for each run; the flag itself may be left out.");
   options.add("--output", output, "The page to write. An older page there is replaced.");
   options.require({"--output"});
   options.add("--names", names, "A name for each run. Default: the end of its path.");
-  options.add("--max-points", most_points, kPositive,
-              "A longer curve is cut into this many stretches, each with its mean and its extremes. "
-              "Default: 4096, and fewer for more than 8 runs.");
+  options.add(
+      "--max-points", most_points, kPositive,
+      "A longer curve is cut into this many stretches, each with its mean and its extremes. "
+      "Default: 4096, and fewer for more than 8 runs.");
   options.parse(with_named_inputs(arguments));
   if (inputs.empty()) refuse("report needs a metrics file or a --save folder");
   if (!names.empty() && names.size() != inputs.size()) {

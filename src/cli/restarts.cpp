@@ -16,7 +16,8 @@ Restarts::Restarts(int64_t most, Arguments command) : most_(most) {
   TrainFlags flags;
   add_train_flags(options, flags);
   options.parse(command.subspan(1));
-  if (flags.origin.save.empty()) refuse("--max-restarts needs --save, for checkpoints to go on from");
+  if (flags.origin.save.empty())
+    refuse("--max-restarts needs --save, for checkpoints to go on from");
   if (!flags.run.saves_optimizer) {
     refuse("--max-restarts cannot go on from checkpoints of --no-save-optim; leave one flag out");
   }
@@ -32,7 +33,8 @@ int Restarts::run(const std::vector<std::string>& line) {
     const int status = supervisor_.run(words);
     if (status == 0 || status == kBadInputStatus || supervisor_.was_signalled()) return status;
     if (restart > most_) {
-      note("launch: the job failed with status {}, and --max-restarts {} is used up", status, most_);
+      note("launch: the job failed with status {}, and --max-restarts {} is used up", status,
+           most_);
       return status;
     }
     const bool has_saved = time_of_last_save() != earlier_save;

@@ -16,7 +16,8 @@ using Ids = std::vector<int64_t>;
 DataPosition position_before(const Progress& saved, int64_t start) {
   if (start >= saved.training_data.samples) return saved.training_data;
   for (const Spike& spike : saved.spikes) {
-    if (start >= spike.first_sample && start - spike.first_sample < spike.samples) return spike.data;
+    if (start >= spike.first_sample && start - spike.first_sample < spike.samples)
+      return spike.data;
   }
   return {.megatron = {saved.training_data.megatron.planned_samples}};
 }

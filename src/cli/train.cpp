@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "cli/commands.h"
+#include "comm/pulse.h"
 #include "config/effective_settings.h"
 #include "config/job_from_flags.h"
 #include "config/rank_agreement.h"
@@ -56,6 +57,8 @@ void run_train(Arguments arguments, World& world) {
   TrainFlags flags;
   add_train_flags(options, flags);
   options.parse(arguments);
+  world.pulse().set_timeout(flags.timeout_minutes);
+  if (world.size() == 1) options.report_idle({"--distributed-timeout-minutes"}, "with one process");
   require_same_settings(world, options);
   // A log reader that goes away must not take the run with it.
   std::signal(SIGPIPE, SIG_IGN);

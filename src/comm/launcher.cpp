@@ -85,7 +85,8 @@ std::unique_ptr<World> join_world(std::optional<double> timeout_minutes) {
     refuse_to_run_alone("LOCAL_WORLD_SIZE", kNotForPytorch);
   }
   const auto [variable, has_others, may_have_others] = read_launch();
-  std::unique_ptr<World> world = may_have_others ? start_ranks(timeout_minutes) : std::make_unique<World>();
+  std::unique_ptr<World> world =
+      may_have_others ? start_ranks(timeout_minutes) : std::make_unique<World>();
   if (world->size() == 1 && has_others) refuse_to_run_alone(variable, why_mpi_joined_nobody());
   // Job scripts export WORLD_SIZE for their sums, and only PyTorch's launchers add LOCAL_RANK.
   if (world->size() == 1 && number_in("WORLD_SIZE") > 1 && has_variable("LOCAL_RANK")) {

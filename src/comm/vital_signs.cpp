@@ -43,8 +43,8 @@ VitalSigns::VitalSigns(const Pulse& pulse) : pulse_(pulse) {
 VitalSigns::Change VitalSigns::look() {
   const Reading before = std::exchange(last_, read());
   const bool has_run = last_.processor_nanoseconds != before.processor_nanoseconds;
-  const int64_t bytes = last_.file_bytes - before.file_bytes +
-                        std::abs(last_.resident_bytes - before.resident_bytes);
+  const int64_t bytes =
+      last_.file_bytes - before.file_bytes + std::abs(last_.resident_bytes - before.resident_bytes);
   return {.has_worked = last_.ticks != before.ticks || bytes >= kLeastBytesOfWork ||
                         (has_run && !pulse_.may_be_waiting()),
           .has_run = has_run};

@@ -122,7 +122,9 @@ const Watchdog::Neighbour* Watchdog::silent_for(double seconds) const {
 void Watchdog::judge() {
   const double kept = seconds_kept(pulse_.timeout_seconds());
   const double limit = pulse_.timeout_seconds() - kept;
-  const auto lasting = [&](const char* fault) { return fmt::format("{} for {:g} s", fault, limit); };
+  const auto lasting = [&](const char* fault) {
+    return fmt::format("{} for {:g} s", fault, limit);
+  };
   if (const Neighbour* silent = silent_for(limit)) {
     accuse(silent->rank, lasting("is frozen, dead or cut off: it has been silent"));
   }

@@ -54,7 +54,8 @@ Witness::~Witness() {
 
 void Witness::leave(std::string_view message, const Path& file, std::string_view line) const {
   const bool fits_a_line = file.native().find('\n') == std::string::npos;
-  const std::string text = fmt::format("{}\n{}\n{}\n", message, fits_a_line ? file.c_str() : "", line);
+  const std::string text =
+      fmt::format("{}\n{}\n{}\n", message, fits_a_line ? file.c_str() : "", line);
   std::ignore = pwrite(words_, text.data(), text.size(), 0);
 }
 

@@ -22,7 +22,7 @@ constexpr FlagGroup kWithoutEffect[] = {
     {"activations always have the compute type.",
      "--fp32-residual-connection --embedding-weights-in-fp32"},
     {"it tunes PyTorch's or DeepSpeed's plumbing.",
-     "--distributed-timeout-minutes= --DDP-impl= --local_rank= --local-rank= --zero-reduce-scatter "
+     "--DDP-impl= --local_rank= --local-rank= --zero-reduce-scatter "
      "--zero-contigious-gradients --zero-reduce-bucket-size= --zero-allgather-bucket-size= "
      "--no-async-tensor-model-parallel-allreduce --no-scatter-gather-tensors-in-pipeline "
      "--no-contiguous-buffers-in-local-ddp --overlap-p2p-communication --use-cpu-initialization "

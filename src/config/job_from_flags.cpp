@@ -51,6 +51,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   if (origin.model) job.start = {origin.model->folder, origin.model->weights};
   if (origin.optimizer) job.start.optimizer_state = origin.optimizer->optimizer_state(world);
   job.start.progress = origin.progress;
+  job.start.damage = origin.damage;
   // Dropout keeps the run's seed, as the data does.
   const DataPosition& position = origin.progress.training_data;
   if (position.samples > 0) job.trainer.seed = position.seed;

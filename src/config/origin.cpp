@@ -68,6 +68,9 @@ void resume(const OriginFlags& flags, const Checkpoint& checkpoint, Origin& orig
   origin.progress.consumed_tokens = place.consumed_tokens;
   origin.progress.training_data = place.training_data;
   origin.progress.validation_data = place.validation_data;
+  origin.progress.spikes = place.spikes;
+  // A roll-back must not undo what these two flags do.
+  if (flags.drops_optimizer || flags.resets_iteration) origin.progress.lookout = {};
 }
 
 /// False unless --load is a --save folder from which the run goes on at the latest checkpoint.
@@ -97,6 +100,8 @@ void find_named_model(World& world, const OriginFlags& flags, Origin& origin) {
 }
 
 void find_model(World& world, const OriginFlags& flags, Origin& origin) {
+  if (flags.resumes && flags.save.empty()) refuse("--resume needs --save");
+  if (flags.resumes && resume_latest(world, {.load = flags.save}, origin)) return;
   if (!resume_latest(world, flags, origin)) find_named_model(world, flags, origin);
   if (flags.init_from.empty() || origin.resumed || origin.optimizer) return;
   if (origin.model) refuse("--init-from and --load both name weights to start from; give one");
@@ -111,6 +116,9 @@ void add_origin_flags(Options& options, OriginFlags& flags) {
   options.add("--load", flags.load,
               "Resumes from a --save folder or one checkpoint. The run's own --save folder may "
               "still be empty.");
+  options.toggle("--resume", flags.resumes,
+                 "Goes on from --save if that holds a checkpoint. The flags that say where to "
+                 "start then count for the first job alone.");
   options.add(
       "--load-tag", flags.load_tag,
       "The checkpoint to take in place of the latest: global_step200, iter_0000200 or 200.");

@@ -19,6 +19,7 @@ struct OriginFlags {
   Path load;
   Path init_from;
   std::string load_tag;
+  bool resumes = false;
   bool finetune = false;
   bool drops_optimizer = false;
   bool resets_iteration = false;

@@ -1,6 +1,7 @@
 #include "config/run_flags.h"
 
 #include "config/monitor_flags.h"
+#include "config/spike_flags.h"
 
 namespace megalith {
 namespace {
@@ -71,7 +72,7 @@ void report_idle_flags(const Options& options, const Job& job) {
   }
   if (job.save_folder.empty() || job.timetable.skips_training) {
     options.report_idle({"--save-interval", "--keep-last", "--keep-every", "--no-save-optim",
- "--no-async-save", "--exit-margin-in-mins"},
+                         "--no-async-save", "--exit-margin-in-mins"},
                         job.save_folder.empty() ? "without --save" : "with --skip-train");
   } else if (!job.retention.last) {
     options.report_idle({"--keep-every"}, "without --keep-last");
@@ -86,6 +87,7 @@ void add_run_flags(Options& options, RunFlags& flags) {
                  "Starts a job even if plan's figures say that it cannot fit.", false);
   add_timetable_flags(options, flags);
   add_stop_flags(options, flags.timetable);
+  add_spike_flags(options, flags.timetable.spike_rule);
   add_monitor_flags(options, flags.monitor);
 }
 
@@ -101,6 +103,7 @@ void set_run(const Options& options, const RunFlags& flags, const BatchFlags& le
   job.saves_optimizer = flags.saves_optimizer;
   job.saves_in_background = flags.saves_in_background;
   job.monitor = to_monitor_settings(options, flags.monitor, job.save_folder);
+  settle_spike_rule(options, job);
   report_idle_flags(options, job);
 }
 

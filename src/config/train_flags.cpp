@@ -29,6 +29,7 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_run_flags(options, flags.run);
   add_device_flags(options, flags.device);
   add_backend_flag(options, flags.backend);
+  add_timeout_flag(options, flags.timeout_minutes);
   add_deepspeed_config_flags(options, flags.deepspeed);
   add_foreign_flags(options);
 }

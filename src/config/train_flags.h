@@ -28,6 +28,7 @@ struct TrainFlags {
   OriginFlags origin;
   DeviceSettings device;
   std::string backend;
+  double timeout_minutes = 0;
   PrecisionFlags precision;
   int64_t seed = 1234;
   RunFlags run;

@@ -82,6 +82,14 @@ std::string evaluation_lines(const EvaluationRecord& record) {
   return fmt::format("{0}\n{1}\n{0}", std::string(line.size() + 1, '-'), line);
 }
 
+std::string spike_lines(const SpikeRecord& record) {
+  return fmt::format(
+      "spike at iteration {0}: {1} {2:.3g}, from a median of {3:.3g}; rolling back to iteration "
+      "{4} and skipping {5} to {0}\n  their samples: {6}",
+      record.iteration, record.measure, record.value, record.median, record.checkpoint.iteration,
+      record.first_iteration, record.command);
+}
+
 std::string memory_line(int64_t rank, int64_t iteration, int64_t allocated_bytes,
                         int64_t peak_bytes, int64_t reserved_bytes) {
   const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / kMiB; };

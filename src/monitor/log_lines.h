@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "monitor/records.h"
+#include "monitor/spike_record.h"
 
 namespace megalith {
 
@@ -41,6 +42,8 @@ class IterationLine {
 /// The result between two rules; or one line for a single corpus, which a script that looks for
 /// Megatron's line does not match.
 std::string evaluation_lines(const EvaluationRecord& record);
+
+std::string spike_lines(const SpikeRecord& record);
 
 std::string memory_line(int64_t rank, int64_t iteration, int64_t allocated_bytes,
                         int64_t peak_bytes, int64_t reserved_bytes);

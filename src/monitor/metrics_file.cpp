@@ -44,6 +44,19 @@ void add_losses(nlohmann::ordered_json& line, const LossRecord& losses) {
   if (!losses.expert_loads.empty()) line["expert_loads"] = losses.expert_loads;
 }
 
+nlohmann::ordered_json end_line(RunStatus status, int64_t iteration, std::string_view reason) {
+  constexpr std::array kNames = {"finished", "paused", "failed"};
+  nlohmann::ordered_json line{{"event", "end"},
+                              {"status", kNames.at(static_cast<size_t>(status))},
+                              {"after_iteration", iteration}};
+  if (!reason.empty()) line["reason"] = reason;
+  return line;
+}
+
+std::string line_text(const nlohmann::ordered_json& line) {
+  return line.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 }  // namespace
 
 MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) {
@@ -56,6 +69,10 @@ MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) 
   const std::string_view kept = whole_lines(earlier.bytes(), path_);
   if (!kept.empty() && !kept.ends_with('\n')) unwritten_ = "\n";
   std::filesystem::resize_file(path_, kept.size());
+  mark_restart(iteration);
+}
+
+void MetricsFile::mark_restart(int64_t iteration) {
   write({{"event", "restart"}, {"after_iteration", iteration}});
 }
 
@@ -87,22 +104,29 @@ void MetricsFile::add(const EvaluationRecord& record) {
   write(line);
 }
 
+void MetricsFile::add(const SpikeRecord& record) {
+  write({{"event", "spike"},
+         {"iteration", record.iteration},
+         {"measure", record.measure},
+         {"value", record.value},
+         {"median", record.median},
+         {"first_iteration", record.first_iteration},
+         {"first_sample", record.first_sample},
+         {"samples", record.samples},
+         {"command", record.command}});
+  mark_restart(record.checkpoint.iteration);
+}
+
 void MetricsFile::add_damage(const Path& path, std::string_view problem) {
   write({{"event", "damaged_checkpoint"}, {"path", path.string()}, {"problem", problem}});
 }
 
 void MetricsFile::end(RunStatus status, int64_t iteration, std::string_view reason) {
-  constexpr std::array kNames = {"finished", "paused", "failed"};
-  nlohmann::ordered_json line{{"event", "end"},
-                              {"status", kNames.at(static_cast<size_t>(status))},
-                              {"after_iteration", iteration}};
-  if (!reason.empty()) line["reason"] = reason;
-  write(line);
+  write(end_line(status, iteration, reason));
 }
 
 void MetricsFile::write(const nlohmann::ordered_json& line) {
-  if (unwritten_.size() < kMostUnwritten)
-    unwritten_ += line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  if (unwritten_.size() < kMostUnwritten) unwritten_ += line_text(line) + "\n";
   while (!unwritten_.empty()) {
     const ssize_t count = ::write(fileno(file_.get()), unwritten_.data(), unwritten_.size());
     if (count < 0 && errno == EINTR) continue;
@@ -112,6 +136,10 @@ void MetricsFile::write(const nlohmann::ordered_json& line) {
   if (!unwritten_.empty() && !std::exchange(has_failed_, true)) {
     note("warning: cannot write {}: {}; training goes on", path_.string(), system_reason());
   }
+}
+
+std::string failed_run_line(int64_t iteration, std::string_view reason) {
+  return line_text(end_line(RunStatus::kFailed, iteration, reason));
 }
 
 void sync_metrics_file(const Path& path) {

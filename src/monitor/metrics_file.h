@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "monitor/records.h"
+#include "monitor/spike_record.h"
 
 namespace megalith {
 
@@ -21,6 +22,9 @@ class MetricsFile {
   void add(const IterationRecord& record);
   void add(const EvaluationRecord& record);
 
+  /// And the `restart` that follows.
+  void add(const SpikeRecord& record);
+
   /// The job has passed over the checkpoint at `path`, or the file that names the latest.
   void add_damage(const Path& path, std::string_view problem);
 
@@ -31,11 +35,16 @@ class MetricsFile {
   /// A failed write is reported once, does not stop the run, and is made up for with the next line.
   void write(const nlohmann::ordered_json& line);
 
+  void mark_restart(int64_t iteration);
+
   Path path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
   std::string unwritten_;
   bool has_failed_ = false;
 };
+
+/// What end() writes for a failure, without its line break, for another process to add.
+std::string failed_run_line(int64_t iteration, std::string_view reason);
 
 /// Makes the lines that have been written so far outlast a failure of the host. Any thread may call
 /// it, and it cannot fail.

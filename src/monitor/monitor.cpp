@@ -1,6 +1,7 @@
 #include "monitor/monitor.h"
 
 #include <cstdio>
+#include <utility>
 
 #include "base/error.h"
 #include "monitor/deepspeed_lines.h"
@@ -19,11 +20,12 @@ std::optional<MetricsFile> open_metrics(const Path& path, int64_t iteration) {
 Monitor::Monitor(const MonitorSettings& settings, const RunShape& run, const RunStart& start)
     : settings_(settings),
       run_(run),
+      start_(start),
       iteration_(start.moment.iteration),
       line_(run),
       bar_(iteration_, run.iterations),
       metrics_(open_metrics(settings.metrics_file, iteration_)),
-      dashboards_(settings, run, start) {
+      dashboards_(std::in_place, settings, run, start) {
   for (const auto& [path, problem] : start.damage) {
     if (metrics_) metrics_->add_damage(path, problem);
   }
@@ -38,11 +40,11 @@ void Monitor::print(std::string_view line) {
 void Monitor::add(const IterationRecord& record) {
   iteration_ = record.end.iteration;
   if (metrics_) metrics_->add(record);
-  dashboards_.add(record);
+  dashboards_->add(record);
   print_deepspeed_lines(record);
   line_.add(record);
   if (settings_.logs(iteration_)) {
-    dashboards_.add_iteration_time(line_.seconds_per_iteration());
+    dashboards_->add_iteration_time(line_.seconds_per_iteration());
     print(line_.take());
   }
   bar_.show(iteration_, record.losses.lm, static_cast<double>(record.tokens) / record.seconds);
@@ -50,19 +52,31 @@ void Monitor::add(const IterationRecord& record) {
 
 void Monitor::add(const EvaluationRecord& record) {
   if (metrics_) metrics_->add(record);
-  dashboards_.add(record);
+  dashboards_->add(record);
   print(evaluation_lines(record));
 }
 
+void Monitor::add(const SpikeRecord& record) {
+  print(spike_lines(record));
+  if (metrics_) metrics_->add(record);
+  iteration_ = record.checkpoint.iteration;
+  line_ = IterationLine(run_);
+  bar_.restart_at(iteration_);
+  start_.moment = record.checkpoint;
+  start_.resumed_folder = start_.save_folder;
+  dashboards_->end(RunStatus::kPaused);
+  dashboards_.emplace(settings_, run_, start_);
+}
+
 void Monitor::add(std::span<const RankTimes> ranks) {
-  dashboards_.add(ranks);
+  dashboards_->add(ranks);
   if (settings_.logs(iteration_)) print(timer_lines(settings_.timers, ranks));
 }
 
 void Monitor::end(RunStatus status, std::string_view reason) {
   bar_.hide();
   if (metrics_) metrics_->end(status, iteration_, reason);
-  dashboards_.end(status);
+  dashboards_->end(status);
 }
 
 void Monitor::print_deepspeed_lines(const IterationRecord& record) {

@@ -11,6 +11,7 @@
 #include "monitor/log_lines.h"
 #include "monitor/metrics_file.h"
 #include "monitor/progress_bar.h"
+#include "monitor/spike_record.h"
 
 namespace megalith {
 
@@ -21,6 +22,9 @@ class Monitor {
   void print(std::string_view line);
   void add(const IterationRecord& record);
   void add(const EvaluationRecord& record);
+
+  /// The charts go back to its checkpoint, as they do for a job that starts there.
+  void add(const SpikeRecord& record);
 
   /// After the iteration at which they were read.
   void add(std::span<const RankTimes> ranks);
@@ -34,12 +38,14 @@ class Monitor {
 
   MonitorSettings settings_;
   RunShape run_;
+  RunStart start_;
   int64_t iteration_;
   int64_t iterations_run_ = 0;
   IterationLine line_;
   ProgressBar bar_;
   std::optional<MetricsFile> metrics_;
-  Dashboards dashboards_;  // Last, so that a refused metrics file leaves nothing behind.
+  std::optional<Dashboards>
+      dashboards_;  // Last, so that a refused metrics file leaves nothing behind.
 };
 
 }  // namespace megalith

@@ -14,6 +14,11 @@ class ProgressBar {
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar() { hide(); }
 
+  void restart_at(int64_t first) {
+    first_ = first;
+    start_ = Clock::now();
+  }
+
   void show(int64_t iteration, double loss, double tokens_per_second);
 
   /// Frees the line for other output, until the next show().

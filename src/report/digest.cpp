@@ -20,11 +20,10 @@ using Stretch = std::span<const Reading>;
 
 constexpr int64_t kMostSeams = 1000;
 constexpr int64_t kFewestCorpusPoints = 32;
-constexpr std::array kDrawnMetrics = {Metric::kLmLoss,       Metric::kSopLoss,
-                                      Metric::kMoeLoss,      Metric::kGradientNorm,
-                                      Metric::kWeightNorm,   Metric::kLearningRate,
-                                      Metric::kLossScale,    Metric::kTokensPerSecond,
-                                      Metric::kPeakMemory};
+constexpr std::array kDrawnMetrics = {
+    Metric::kLmLoss,       Metric::kSopLoss,         Metric::kMoeLoss,
+    Metric::kGradientNorm, Metric::kWeightNorm,      Metric::kLearningRate,
+    Metric::kLossScale,    Metric::kTokensPerSecond, Metric::kPeakMemory};
 
 /// The finite values of one metric. If there is none, its numbers are NaN, which JSON makes null.
 struct Spread {

@@ -18,7 +18,8 @@ namespace megalith {
 std::string report_page(const Json& runs) {
   // Only a "<" can end a script element or change how it is read, and JSON has it only in strings.
   const std::string data = replace_all(to_json_line(runs), "<", "\\u003c");
-  const std::string script = std::string(kAxesScript) + kCurveScript + kElementsScript + kTooltipScript + kDownloadScript + kChartScript + kPageScript;
+  const std::string script = std::string(kAxesScript) + kCurveScript + kElementsScript +
+                             kTooltipScript + kDownloadScript + kChartScript + kPageScript;
   return fmt::format(fmt::runtime(kPageHtml), fmt::arg("style", kPageStyle), fmt::arg("data", data),
                      fmt::arg("script", script));
 }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/pulse.h"
 
 namespace megalith {
 
@@ -19,6 +20,7 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
     : dataset_(dataset),
       trainer_(trainer),
       roll_call_(roll_call),
+      pulse_(mesh.world.pulse()),
       batches_(job.timetable.evaluation_batches),
       sizes_(job.batch_sizes),
       data_rank_(mesh.data_rank()) {
@@ -28,9 +30,14 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
     if (batches_ > 0) note("there is no validation: --split leaves it no data");
     return;
   }
-  validation_ = open_batches(dataset, Split::kValidation, job.start.progress.validation_data,
-                             sizes_, data_rank_);
+  go_to(job.start.progress);
   corpora_ = validation_sets(dataset, batches_);
+}
+
+void Evaluator::go_to(const Progress& progress) {
+  if (!evaluates(Split::kValidation)) return;
+  validation_ =
+      open_batches(dataset_, Split::kValidation, progress.validation_data, sizes_, data_rank_);
 }
 
 bool Evaluator::validate(Progress& progress, bool is_final, Reporter& reporter) {
@@ -70,11 +77,11 @@ std::optional<EvaluationRecord> Evaluator::first_batches(Split split, int64_t it
 
 std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batches,
                                                EvaluationRecord& record) {
+  pulse_.enter(Activity::kEvaluation, record.iteration);
   LossSums sums;
   const GlobalBatch* batch = nullptr;
   for (int64_t i = 0; i < batches; ++i) {
-    const Failure failure =
-        roll_call_.call(record.iteration, [&] { batch = &loader.next(); }).failure;
+    const Failure failure = roll_call_.call(record.iteration, [&] { batch = &loader.next(); });
     if (roll_call_.must_hurry()) return std::nullopt;
     if (failure) raise_again(failure);
     sums += trainer_.evaluate(*batch);

@@ -24,6 +24,9 @@ class Evaluator {
   Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
             RollCall& roll_call);
 
+  /// The next validation begins where that of `progress` would.
+  void go_to(const Progress& progress);
+
   /// False if an urgent stop cut it short. It has then reported nothing and left `progress` alone,
   /// and must not be called again.
   bool validate(Progress& progress, bool is_final, Reporter& reporter);
@@ -43,6 +46,7 @@ class Evaluator {
   const Dataset& dataset_;
   Trainer& trainer_;
   RollCall& roll_call_;
+  Pulse& pulse_;
   int64_t batches_;
   BatchSizes sizes_;
   int64_t data_rank_;

@@ -1,18 +1,12 @@
 #include "train/progress.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+
 #include "base/error.h"
 #include "base/json_number.h"
 
 namespace megalith {
-
-<<<<<<< HEAD
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossScale, value, clean_steps, overflows)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SpikeDetector, losses, norms)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Lookout, detector, refuges)
-
-=======
->>>>>>> inputs
 namespace {
 
 void consume(Progress& progress, const GlobalBatch& batch) {
@@ -30,10 +24,11 @@ Json spike_to_json(const Spike& spike) {
 }
 
 Spike spike_from(const Json& json, std::string_view source) {
-  return {.iterations = {json.at("first_iteration"), json.at("iteration")},
-          .first_sample = json.at("first_sample"),
-          .samples = json.at("samples"),
-          .data = data_position_from_json(json.at("training_data"), source)};
+  return {
+      .iterations = {whole_number(json.at("first_iteration")), whole_number(json.at("iteration"))},
+      .first_sample = whole_number(json.at("first_sample")),
+      .samples = whole_number(json.at("samples")),
+      .data = data_position_from_json(json.at("training_data"), source)};
 }
 
 }  // namespace
@@ -88,17 +83,15 @@ Json to_json(const Progress& progress) {
             {"owes_validation", progress.owes_validation},
             {"training_data", to_json(progress.training_data)},
             {"validation_data", to_json(progress.validation_data)}};
-<<<<<<< HEAD
-  if (progress.loss_scale) json["loss_scale"] = *progress.loss_scale;
-  for (const Spike& spike : progress.spikes) json["spikes"].push_back(spike_to_json(spike));
-  if (!progress.lookout.refuges.empty()) json["lookout"] = progress.lookout;
-=======
   if (const auto& scale = progress.loss_scale) {
     json["loss_scale"] = {{"value", scale->value},
                           {"clean_steps", scale->clean_steps},
                           {"overflows", scale->overflows}};
   }
->>>>>>> inputs
+  for (const Spike& spike : progress.spikes) json["spikes"].push_back(spike_to_json(spike));
+  if (const auto& [detector, refuges] = progress.lookout; !refuges.empty())
+    json["lookout"] = {
+        {"losses", detector.losses}, {"norms", detector.norms}, {"refuges", refuges}};
   return json;
 }
 
@@ -113,16 +106,6 @@ Progress progress_from(const Json& json, std::string_view source) try {
                     .training_data = data_position_from_json(json.at("training_data"), source),
                     .validation_data = data_position_from_json(json.at("validation_data"), source)};
   progress.owes_validation = json.value("owes_validation", false);
-<<<<<<< HEAD
-  progress.schedule = {.iterations = json.value("schedule_iterations", progress.applied_updates),
-                       .samples = json.at("applied_samples"),
-                       .tokens = json.value("schedule_tokens", progress.consumed_tokens),
-                       .tokens_in_warmup = json.value("tokens_in_warmup", int64_t{0})};
-  if (json.contains("loss_scale")) progress.loss_scale = json["loss_scale"].get<LossScale>();
-  for (const Json& spike : json.value("spikes", Json::array()))
-    progress.spikes.push_back(spike_from(spike, source));
-  if (json.contains("lookout")) progress.lookout = json["lookout"].get<Lookout>();
-=======
   progress.schedule = {.iterations = count("schedule_iterations", progress.applied_updates),
                        .samples = count("applied_samples"),
                        .tokens = count("schedule_tokens", progress.consumed_tokens),
@@ -131,7 +114,14 @@ Progress progress_from(const Json& json, std::string_view source) try {
     progress.loss_scale = {scale->at("value"), whole_number(scale->at("clean_steps")),
                            whole_number(scale->at("overflows"))};
   }
->>>>>>> inputs
+  for (const Json& spike : json.value("spikes", Json::array()))
+    progress.spikes.push_back(spike_from(spike, source));
+  if (const auto lookout = json.find("lookout"); lookout != json.end()) {
+    lookout->at("losses").get_to(progress.lookout.detector.losses);
+    lookout->at("norms").get_to(progress.lookout.detector.norms);
+    progress.lookout.refuges = whole_numbers(lookout->at("refuges"));
+    std::ranges::sort(progress.lookout.refuges);
+  }
   return progress;
 } catch (const Json::exception& error) {
   refuse("the counters of the run in {} are damaged: {}", source, error.what());

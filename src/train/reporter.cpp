@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/machine.h"
+#include "comm/pulse.h"
 #include "monitor/monitor.h"
 #include "train/flops.h"
 
@@ -29,11 +30,14 @@ RunShape shape_of(const Job& job, const Trainer& trainer) {
 
 RunStart start_of(const Job& job) {
   const Progress& progress = job.start.progress;
-  return {.moment = moment_of(progress),
-          .trains = !job.timetable.is_over(progress),
-          .settings = job.settings,
-          .save_folder = job.save_folder,
-          .resumed_folder = progress.iteration > 0 ? job.start.folder.parent_path() : Path()};
+  RunStart start{
+      .moment = moment_of(progress),
+      .trains = !job.timetable.is_over(progress),
+      .settings = job.settings,
+      .save_folder = job.save_folder,
+      .resumed_folder = progress.iteration > 0 ? job.start.folder.parent_path() : Path()};
+  for (const auto& [path, problem] : job.start.damage) start.damage.emplace_back(path, problem);
+  return start;
 }
 
 void add_magnitudes(std::vector<NamedValue>& values, const std::string& name,
@@ -57,6 +61,7 @@ Reporter::Reporter(Device& device, Mesh& mesh, const Job& job, Trainer& trainer,
     if (mesh.world.is_first())
       monitor_ = std::make_unique<Monitor>(settings_, shape_of(job, trainer), start_of(job));
   });
+  mesh.world.pulse().set_obituary({settings_.metrics_file, failed_run_line});
 }
 
 Reporter::~Reporter() = default;
@@ -87,7 +92,15 @@ void Reporter::add(const EvaluationRecord& record) {
   if (monitor_) monitor_->add(record);
 }
 
+void Reporter::add(const SpikeRecord& record) {
+  if (monitor_) monitor_->add(record);
+}
+
 void Reporter::end(RunStatus status, std::string_view reason) {
+  // A rank that fails alone may yet have to write the last line, and to say what it was doing.
+  Pulse& pulse = mesh_.world.pulse();
+  if (monitor_ || status != RunStatus::kFailed) pulse.set_obituary({});
+  if (status != RunStatus::kFailed) pulse.leave();
   if (traffic_ != nullptr) print(traffic_->table());
   if (trainer_.profiler().is_due(true)) print(trainer_.profiler().report());
   if (monitor_) monitor_->end(status, reason);

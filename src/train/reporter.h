@@ -12,6 +12,7 @@
 namespace megalith {
 
 class Monitor;
+struct SpikeRecord;
 
 class Reporter {
  public:
@@ -25,6 +26,7 @@ class Reporter {
   /// Fills in the times of the phases, this rank's memory, and the statistics of the model.
   void add(IterationRecord record);
   void add(const EvaluationRecord& record);
+  void add(const SpikeRecord& record);
 
   /// A rank may call this one alone.
   void end(RunStatus status, std::string_view reason = {});

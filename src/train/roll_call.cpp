@@ -7,16 +7,17 @@
 namespace megalith {
 
 RollCall::Answer RollCall::call(int64_t iteration, const std::function<void()>& action,
-                                const ForwardFlops& flops) {
+                                const Work& work) {
   const Failure failure = attempt(action);
   const std::optional<Stop> stop = rules_.check(iteration);
   const bool has_news = failure || is_news(stop) || device_.memory().peak > peak_memory_bytes_;
-  std::array sums{flops.projections, flops.attention, flops.mlps, flops.heads,
-                  has_news ? 1.0 : 0.0};
+  const ForwardFlops& flops = work.flops;
+  std::array sums{flops.projections,          flops.attention,     flops.mlps, flops.heads,
+                  work.is_saving ? 1.0 : 0.0, has_news ? 1.0 : 0.0};
   world_.add_up(sums);
-  const auto [projections, attention, mlps, heads, ranks_with_news] = sums;
+  const auto [projections, attention, mlps, heads, ranks_saving, ranks_with_news] = sums;
   return {ranks_with_news > 0 ? share_news(failure, stop) : Failure(),
-          {projections, attention, mlps, heads}};
+          {{projections, attention, mlps, heads}, ranks_saving > 0}};
 }
 
 bool RollCall::is_news(const std::optional<Stop>& stop) const {

@@ -17,14 +17,21 @@ class RollCall {
   RollCall(World& world, const Device& device, const StopRules& rules)
       : world_(world), device_(device), rules_(rules) {}
 
+  struct Work {
+    ForwardFlops flops;
+    bool is_saving = false;
+  };
+
   struct Answer {
-    Failure failure;     ///< Of the action, on any rank.
-    ForwardFlops flops;  ///< Of all ranks.
+    Failure failure;  ///< Of the action, on any rank.
+    Work work;        ///< Of all ranks.
   };
 
   /// All ranks call it together, when the run stands at `iteration`.
-  Answer call(int64_t iteration, const std::function<void()>& action,
-              const ForwardFlops& flops = {});
+  Answer call(int64_t iteration, const std::function<void()>& action, const Work& work);
+  Failure call(int64_t iteration, const std::function<void()>& action) {
+    return call(iteration, action, {}).failure;
+  }
 
   // As of the last call, and the same on all ranks.
   const std::optional<Stop>& stop() const { return stop_; }

@@ -4,9 +4,11 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/pulse.h"
 #include "train/audit.h"
 #include "train/flops.h"
 #include "train/same_data.h"
+#include "train/spike_guard.h"
 #include "train/stop_signals.h"
 #include "train/unused_parameters.h"
 
@@ -45,13 +47,11 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
       evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
   require_same_data(world, dataset_);
   for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
-  if (!job_.timetable.skips_training) {
-    batches_ = open_batches(dataset_, Split::kTrain, progress_.training_data, job_.batch_sizes,
-                            mesh_.data_rank());
-  }
+  if (!job_.timetable.skips_training) open_training_data();
   fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
   load_start(world, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
+  start_lookout(job_, progress_);
   saver_.emplace(world, job_, trainer_, std::move(save_folder));
   reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
   job_.start = {};  // Its files need not stay mapped.
@@ -63,18 +63,24 @@ void Run::start() {
   reporter_->milestone("before the start of training step");
   fetch_batch();
   is_training_ = !roll_call_.stop() || job_.timetable.is_over(progress_);
-  if (is_training_) validate_if_owed();
+  if (!is_training_) return;
+  validate_if_owed();
+  if (lacks_refuge(progress_)) save_again();
 }
 
 std::optional<IterationRecord> Run::step() {
   const Timetable& timetable = job_.timetable;
   if (!is_training_ || timetable.is_over(progress_) || roll_call_.stop()) return std::nullopt;
   IterationRecord record = iterate();
+  if (const std::optional<Leap> leap = look_for_spike(job_, record, progress_)) {
+    roll_back(*leap);
+    return record;
+  }
   const int64_t iteration = progress_.iteration;
   if (is_due(iteration, timetable.audit_interval)) audit();
   progress_.owes_validation = is_due(iteration, timetable.evaluation_interval);
   validate_if_owed();
-  if (is_due(iteration, timetable.save_interval)) begin_save();
+  if (is_due(iteration, timetable.save_interval) || lacks_refuge(progress_)) begin_save();
   return record;
 }
 
@@ -112,32 +118,43 @@ bool Run::end_training() {
   return is_done;
 }
 
+void Run::open_training_data() {
+  batches_ = open_batches(dataset_, Split::kTrain, progress_.training_data, job_.batch_sizes,
+                          mesh_.data_rank());
+}
+
 /// Only the rank that reads a damaged sample notices it, and all must stop: not now, but when the
-/// batch is due. Returns the sum of the ranks' `flops`.
-ForwardFlops Run::fetch_batch(const ForwardFlops& flops) {
+/// batch is due. Returns the work of all ranks, with the sum of their `flops`.
+RollCall::Work Run::fetch_batch(const ForwardFlops& flops) {
   const auto fetch = [&] {
     const auto lap = trainer_.timers().time(Phase::kBatch);
     batch_ = &batches_->next();
   };
-  RollCall::Answer answer = roll_call_.call(progress_.iteration, fetch, flops);
+  RollCall::Answer answer = roll_call_.call(progress_.iteration, fetch, {flops, saver_->is_busy()});
   batch_failure_ = std::move(answer.failure);
-  return answer.flops;
+  return answer.work;
 }
 
 IterationRecord Run::iterate() {
-  if (batch_failure_) raise_again(batch_failure_);
+  if (batch_failure_) {
+    saver_->salvage(*reporter_);
+    raise_again(batch_failure_);
+  }
+  world_.pulse().enter(Activity::kStep, progress_.iteration);
   const Clock::time_point start = Clock::now();
   IterationRecord record = learn_from(*batch_);
   // Of the ranks that read the same samples, one counts their work.
   const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
                       mesh_.pipeline.rank() == 0;
-  record.flops = fetch_batch(counts ? forward_flops(job_.trainer.model, batch_->micro_batches)
-                                    : ForwardFlops());
+  const RollCall::Work work = fetch_batch(
+      counts ? forward_flops(job_.trainer.model, batch_->micro_batches) : ForwardFlops());
+  record.flops = work.flops;
   record.seconds = seconds_since(start);
   record.peak_memory_bytes = roll_call_.peak_memory_bytes();
   stop_rules_.allow_for_iteration(record.seconds);
   stop_rules_.allow_for_save(saver_->longest_save_seconds());
   reporter_->add(record);
+  if (!work.is_saving) saver_->go_on(*reporter_);
   if (record.was_run && ++updates_ == kUpdatesToUseAll) report_unused();
   if (progress_.skips >= kMostSkips) {
     saver_->salvage(*reporter_);
@@ -152,7 +169,7 @@ IterationRecord Run::iterate() {
 
 IterationRecord Run::learn_from(const GlobalBatch& batch) {
   const Update update = progress_.next_update(job_.recipe, job_.loss_scaling);
-  const bool runs = !job_.timetable.passes_over(progress_.iteration + 1);
+  const bool runs = !job_.timetable.passes_over_next(progress_);
   const StepResult result = runs ? trainer_.step(batch, update) : StepResult{.skipped = true};
   if (runs) {
     progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped);
@@ -180,13 +197,35 @@ void Run::validate_if_owed() {
     progress_.owes_validation = !evaluator_.validate(progress_, false, *reporter_);
 }
 
+void Run::roll_back(const Leap& leap) {
+  saver_->finish(*reporter_);
+  RollBack back = plan_roll_back(world_, job_, progress_, leap);
+  reporter_->add(back.record);
+  load_start(world_, back.start, job_.trainer.seed, trainer_);
+  progress_ = std::exchange(back.start, {}).progress;
+  progress_.start(job_.loss_scaling);
+  stop_rules_.restart_at(progress_.iteration);
+  save_again();
+  saver_->discard(back.abandoned);
+  open_training_data();
+  evaluator_.go_to(progress_);
+  fetch_batch();
+  validate_if_owed();
+}
+
 void Run::save() {
+  add_refuge(job_, progress_);
   saver_->save(progress_, *reporter_);
   call_roll_after_save();
 }
 
+void Run::save_again() {
+  saver_->forget_latest();
+  save();
+}
+
 void Run::begin_save() {
-  if (batch_failure_) return save();  // The next iteration will end the run.
+  add_refuge(job_, progress_);
   saver_->begin_save(progress_, *reporter_);
   call_roll_after_save();
 }

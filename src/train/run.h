@@ -42,10 +42,13 @@ class Run {
 
  private:
   bool end_training();
-  ForwardFlops fetch_batch(const ForwardFlops& flops = {});
+  void open_training_data();
+  RollCall::Work fetch_batch(const ForwardFlops& flops = {});
   IterationRecord iterate();
   IterationRecord learn_from(const GlobalBatch& batch);
   void validate_if_owed();
+  void roll_back(const Leap& leap);
+  void save_again();
   void begin_save();
   void call_roll_after_save();
   void audit();

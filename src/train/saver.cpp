@@ -8,9 +8,9 @@
 
 #include "base/free_memory.h"
 #include "checkpoint/background_save.h"
-#include "checkpoint/save_layout.h"
 #include "checkpoint/snapshot.h"
 #include "comm/failure.h"
+#include "comm/pulse.h"
 #include "monitor/metrics_file.h"
 #include "train/save_room.h"
 
@@ -57,7 +57,10 @@ struct Saver::Save {
                  .tokenizer = job.tokenizer ? &job.tokenizer->files() : nullptr,
                  .weights = weights,
                  .optimizer_state = optimizer_state},
-        place(fmt::format("at iteration {:7} to {}", progress.iteration, job.save_folder.string())) {}
+        place(fmt::format("at iteration {:7} to {}", progress.iteration, job.save_folder.string())),
+        retention(job.retention) {
+    retention.spared = progress.lookout.refuges;
+  }
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
@@ -67,6 +70,7 @@ struct Saver::Save {
   std::vector<PlacedTensor> optimizer_state;
   CheckpointContents contents;
   std::string place;
+  Retention retention;
   std::optional<BackgroundSave> background;
 };
 
@@ -76,7 +80,7 @@ Saver::Saver(World& world, const Job& job, Trainer& trainer, std::optional<SaveF
       trainer_(trainer),
       folder_(std::move(folder)),
       may_copy_(job.saves_in_background) {
-  if (job.start.optimizer_state) latest_ = {job.start.progress.iteration, job.start.folder};
+  if (job.start.optimizer_state) latest_ = job.start.progress.iteration;
   if (job.save_folder.empty()) return;
   if (!folder_) folder_.emplace(world, job.save_folder);
   folder_->set_aside(job.start.damage, job.start.folder);
@@ -98,7 +102,7 @@ void Saver::begin_save(const Progress& progress, Reporter& reporter) {
   if (!next) return;
   if (!has_snapshot_for(next->contents)) return stream(*next, reporter);
   next->background.emplace(*folder_, snapshot_->holder(), snapshot_->take(next->contents),
-                           job_.retention, [this] { sync_metrics(); });
+                           next->retention, [this] { sync_metrics(); });
   under_way_ = std::move(next);
 }
 
@@ -111,9 +115,8 @@ void Saver::go_on(Reporter& reporter) {
   under_way_ = std::move(current);
 }
 
-std::optional<Path> Saver::finish(Reporter& reporter) {
+void Saver::finish(Reporter& reporter) {
   while (under_way_) go_on(reporter);
-  return latest_ ? latest_->folder : std::optional<Path>();
 }
 
 void Saver::salvage(Reporter& reporter) {
@@ -121,13 +124,19 @@ void Saver::salvage(Reporter& reporter) {
     note("warning: {}", failure.message);
 }
 
+void Saver::discard(std::span<const int64_t> iterations) {
+  if (folder_) folder_->discard(iterations);
+}
+
 double Saver::longest_save_seconds() const {
   return std::max(longest_seconds_, under_way_ ? under_way_->seconds() : 0);
 }
 
 std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& reporter) {
+  if (!folder_) return nullptr;
+  world_.pulse().enter(Activity::kSave, progress.iteration);
   finish(reporter);
-  if (!folder_ || (latest_ && latest_->iteration == progress.iteration)) return nullptr;
+  if (latest_ == progress.iteration) return nullptr;
   auto next = std::make_unique<Save>(job_, trainer_, progress);
   reporter.print("saving checkpoint " + next->place);
   return next;
@@ -155,13 +164,12 @@ bool Saver::has_snapshot_for(const CheckpointContents& contents) {
 void Saver::stream(const Save& next, Reporter& reporter) {
   if (world_.is_first()) sync_metrics();
   folder_->save(trainer_.weights().holder(), next.contents);
-  folder_->prune(job_.retention);
+  folder_->prune(next.retention);
   record(next, reporter);
 }
 
 void Saver::record(const Save& done, Reporter& reporter) {
-  const int64_t iteration = done.contents.iteration;
-  latest_ = {iteration, folder_of(folder_->path(), iteration)};
+  latest_ = done.contents.iteration;
   longest_seconds_ = std::max(longest_seconds_, done.seconds());
   reporter.print("  successfully saved checkpoint " + done.place);
 }

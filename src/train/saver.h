@@ -39,12 +39,17 @@ class Saver {
   /// Takes the save that is under way, if any, to its next stage. Fails if that save has failed.
   void go_on(Reporter& reporter);
 
-  /// Waits for the save that is under way. Returns the newest checkpoint that this job has
-  /// committed or resumed from.
-  std::optional<Path> finish(Reporter& reporter);
+  /// Waits for the save that is under way.
+  void finish(Reporter& reporter);
 
   /// The same for a run that all its ranks know to be failing. A second failure is only a warning.
   void salvage(Reporter& reporter);
+
+  /// The next save is written even if its iteration has a checkpoint. None may be under way.
+  void forget_latest() { latest_.reset(); }
+
+  /// Removes the checkpoints of a course that the run has left.
+  void discard(std::span<const int64_t> iterations);
 
   /// From the start of a save to the end of its pruning, the one under way included.
   double longest_save_seconds() const;
@@ -52,11 +57,6 @@ class Saver {
  private:
   using Clock = std::chrono::steady_clock;
   struct Save;
-
-  struct Saved {
-    int64_t iteration = 0;
-    Path folder;
-  };
 
   /// Waits for the last save, and says that another begins. Null if none is needed.
   std::unique_ptr<Save> prepare(const Progress& progress, Reporter& reporter);
@@ -69,7 +69,7 @@ class Saver {
   const Job& job_;
   Trainer& trainer_;
   std::optional<SaveFolder> folder_;
-  std::optional<Saved> latest_;
+  std::optional<int64_t> latest_;  // The iteration that this job has committed or resumed from.
   double longest_seconds_ = 0;
   bool may_copy_;
   std::unique_ptr<Snapshot> snapshot_;

@@ -1,5 +1,6 @@
 // Tells when the loss or the gradient norm leaps above its recent median. It is a pure function of
-// the numbers that it is given, so all ranks agree, and so does a run that resumes with its history.
+// the numbers that it is given, so all ranks agree, and so does a run that resumes with its
+// history.
 #pragma once
 
 #include <cstdint>

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/save_layout.h"
 #include "comm/launch/starter.h"
 
 namespace megalith {
@@ -29,7 +30,7 @@ Start open_best_refuge(World& world, const Job& job, const Progress& progress) {
   for (auto refuge = refuge_for(job.timetable.spike_rule, refuges, progress.iteration);
        refuge != refuges.end(); ++refuge) {
     try {
-      return open_refuge(world, checkpoint_folder(job.save_folder, *refuge));
+      return open_refuge(world, saved_folder(job.save_folder, *refuge));
     } catch (const InputError& error) {
       note("warning: cannot roll back to iteration {}: {}", *refuge, error.what());
     }

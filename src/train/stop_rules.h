@@ -27,6 +27,9 @@ class StopRules {
 
   std::optional<Stop> check(int64_t iteration) const;
 
+  /// The run has gone back, and again makes one iteration before its time counts as a reason.
+  void restart_at(int64_t iteration) { first_iteration_ = iteration; }
+
   /// The time limit leaves room for the slowest iteration and the slowest save so far.
   void allow_for_iteration(double seconds);
   void allow_for_save(double seconds);

@@ -10,7 +10,9 @@ bool Timetable::is_over(const Progress& progress) const {
 }
 
 bool Timetable::passes_over_next(const Progress& progress) const {
-  const auto holds = [&](const IterationRange& range) { return range.holds(progress.iteration + 1); };
+  const auto holds = [&](const IterationRange& range) {
+    return range.holds(progress.iteration + 1);
+  };
   return std::ranges::any_of(skipped_ranges, holds) ||
          std::ranges::any_of(progress.spikes, holds, &Spike::iterations);
 }

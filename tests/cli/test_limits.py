@@ -68,7 +68,11 @@ READERS = {
     "data list": (["samples", *JOB, "--data-file-list", "big"], "big", 64),
     "hosts": (["launch", "--dry-run", "--hostfile", "big", "train"], "big", 64),
     "tokenizer": ([*WITH_JSON, "big"], "big", 256),
-    "sentencepiece": ([*PREPROCESS, "--tokenizer-type=Llama2Tokenizer", "--tokenizer-model=big"], "big", 256),
+    "sentencepiece": (
+        [*PREPROCESS, "--tokenizer-type=Llama2Tokenizer", "--tokenizer-model=big"],
+        "big",
+        256,
+    ),
     "words": ([*PREPROCESS, "--vocab-file", "big"], "big", 256),
     "config": (EXPORT, "config.json", 16),
     "manifest": (EXPORT, "manifest.json", 256),
@@ -173,7 +177,9 @@ def test_counts_that_exceed_their_files(folder):
     sparse(weights, 2**33, struct.pack("<Q", 2**32))
     refused_cheaply(EXPORT, naming=[weights.name, "100000000"])
     for shape in [[2**40, 2**40], [1e300], [0.5], [2**64 - 1]]:
-        weights.write_bytes(safetensors({"w": {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}}))
+        weights.write_bytes(
+            safetensors({"w": {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}})
+        )
         refused_cheaply(EXPORT, naming=[weights.name, "tensor w"])
 
     weights.write_bytes(safetensors({}))
@@ -189,7 +195,9 @@ def test_a_named_pipe_in_place_of_a_token_file(folder):
 
 
 def test_an_index_stays_in_its_folder_but_its_files_may_be_links(folder):
-    sizes = "--num-layers 1 --hidden-size 8 --num-attention-heads 1 --seq-length 4 --vocab-size 1000"
+    sizes = (
+        "--num-layers 1 --hidden-size 8 --num-attention-heads 1 --seq-length 4 --vocab-size 1000"
+    )
     run("train", sizes.split(), "--micro-batch-size=1", "--train-iters=1", "--lr=1e-3",
         "--data-path", CORPUS, "--split=1", "--save=run")  # fmt: skip
     run("export", "--load", "run", "--output", "snapshot")

@@ -29,10 +29,12 @@ CORPUS = {
     "web/part-0.json.gz": [[7, 8]],
 }
 
+
 def write_documents(path, documents):
     path.parent.mkdir(parents=True, exist_ok=True)
     lines = "".join(json.dumps({"text": " ".join(map(str, ids))}) + "\n" for ids in documents)
     path.write_bytes(gzip.compress(lines.encode()) if path.suffix == ".gz" else lines.encode())
+
 
 @pytest.fixture
 def start(tmp_path):
@@ -41,11 +43,14 @@ def start(tmp_path):
     files = ["--input", tmp_path / "in/**/*.json*", "--output-prefix", tmp_path / "out/all"]
     return ["preprocess", *files, *NULL, "--append-eod"]
 
+
 def with_eod(documents):
     return [[[*ids, EOD]] for ids in documents]
 
+
 def outputs(folder):
     return {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
+
 
 def test_patterns_give_their_files_once_and_in_order(tmp_path, start):
     (tmp_path / "in/web/again").symlink_to(tmp_path / "in/web/2020")
@@ -58,6 +63,7 @@ def test_patterns_give_their_files_once_and_in_order(tmp_path, start):
     run(start, "--input", tmp_path / "a[1].jsonl", tmp_path / "in/{web,none}/part-?.*")
     assert read_documents(tmp_path / "out/all_text_document") == with_eod([[9], [7, 8]])
 
+
 def test_upstreams_abbreviations(tmp_path):
     write_documents(tmp_path / "a.jsonl", [[1]])
     files = ["--inp", tmp_path / "a.jsonl", "--out", tmp_path / "a"]
@@ -65,6 +71,7 @@ def test_upstreams_abbreviations(tmp_path):
     run("preprocess", files, flags)
     assert read_documents(tmp_path / "a_text_document") == with_eod([[1]])
     refused("preprocess", files, "--tokenizer", "x", naming=["--tokenizer-type", "-model"])
+
 
 def test_ranks_share_the_files_out(tmp_path, start):
     done = ranks.run(3, start)
@@ -91,6 +98,7 @@ def test_ranks_share_the_files_out(tmp_path, start):
     samples = run("samples", model, NULL, "--data-file-list", listing, "--count", 9).stdout
     assert len(samples.splitlines()) == 9
 
+
 def test_only_unfinished_files_are_done_again(tmp_path, start):
     def redone(*flags):
         lines = run(start, "--per-file", *flags).stderr.splitlines()
@@ -110,6 +118,7 @@ def test_only_unfinished_files_are_done_again(tmp_path, start):
     assert redone() == ["books/long.jsonl"]
     assert len(redone("--vocab-size", 100)) == 4
 
+
 def test_a_bad_file_stops_the_list_but_not_the_other_ranks(tmp_path, start):
     (tmp_path / "in/web/zbad.jsonl").write_text('{"text": "1"}\n' * 99 + "{\n")
     ranks.refused(2, start, naming="zbad.jsonl, line 100")
@@ -126,6 +135,7 @@ def test_a_bad_file_stops_the_list_but_not_the_other_ranks(tmp_path, start):
     refused(start, "--per-file", "--input", "-", naming="standard input")
     refused(start, "--per-file", "--output-prefix", tmp_path / "a\nb", naming="line end")
 
+
 def test_the_list_names_any_folder(tmp_path):
     source = tmp_path / "#1" / "ids.jsonl"
     source.parent.mkdir()
@@ -136,6 +146,7 @@ def test_the_list_names_any_folder(tmp_path):
     assert listed.read_text().endswith(' "#1"\n')
     wanted = ["--split", 1, "--seq-length", 4, "--count", 1]
     assert "[1,2,3,4]" in run("samples", "--data-file-list", listed, NULL, wanted).stdout
+
 
 @needs_arrow
 @pytest.mark.parametrize(
@@ -155,6 +166,7 @@ def test_parquet_gives_the_tokens_of_json(tmp_path, kind, compression):
     assert f"1 of Parquet\nlines: {len(texts)} read = {len(texts)} used" in done.stdout
     expected = [[ids] if ids else [] for ids in encode(tmp_path, texts, gpt2_flags())]
     assert read_documents(tmp_path / "out_text_document") == expected
+
 
 @needs_arrow
 def test_parquet_with_lists_nulls_and_damage(tmp_path):
@@ -181,11 +193,13 @@ def test_parquet_with_lists_nulls_and_damage(tmp_path):
     path.write_bytes(path.read_bytes()[:-20])
     refused(start, "--skip-bad-lines", naming=["cannot read", path])
 
+
 def test_a_build_without_arrow_says_what_parquet_needs(tmp_path):
     alone = shutil.copy(MEGALITH, tmp_path)
     parquet.write_table(pyarrow.table({"text": ["1"]}), tmp_path / "a.parquet")
     flags = ["--input", tmp_path / "a.parquet", "--output-prefix", tmp_path / "out", *NULL]
     refused("preprocess", flags, executable=alone, naming=["a.parquet", "scripts/fetch_arrow.sh"])
+
 
 def write_as_upstream(prefix, documents, letter, end_tokens):
     """The end tokens go into the .bin file, and the index does not count them."""
@@ -199,6 +213,7 @@ def write_as_upstream(prefix, documents, letter, end_tokens):
     for document, end in zip(filter(None, documents), end_tokens, strict=True):
         tokens += [token for ids in document for token in ids] + end
     Path(f"{prefix}.bin").write_bytes(struct.pack(f"<{len(tokens)}{letter}", *tokens))
+
 
 @pytest.mark.parametrize("letter", "Hi")
 def test_repair(tmp_path, letter):

@@ -67,7 +67,9 @@ def test_a_job_that_has_saved_nothing_starts_as_it_was_typed(trainer, tmp_path):
 def test_the_duration_counts_from_the_first_start(trainer, tmp_path):
     flags = [saving(tmp_path / "run"), "--exit-duration-in-mins 60"]
     _, starts = stand_in(trainer, "sleep 0.3; exit 1", flags, status=1)
-    second, third = (60 * float(start.rpartition("--exit-duration-in-mins=")[2]) for start in starts[1:])
+    second, third = (
+        60 * float(start.rpartition("--exit-duration-in-mins=")[2]) for start in starts[1:]
+    )
     assert 3000 < third <= second - 0.3 <= 3600 - 0.6
 
 

@@ -108,7 +108,9 @@ def test_a_folder_without_room_is_refused_at_the_start(trainer, tmp_path):
     size = sum(map(len, stored_bytes(deep).values()))
     told = re.search(r"warning: .* for 1000000000 more checkpoints of (\S+) KiB", log.stderr)
     assert float(told[1]) * 1024 == pytest.approx(size, rel=0.01)
-    assert " free" not in trainer.train(job, "--exit-interval 2 --keep-last 3", resuming(deep)).stderr
+    assert (
+        " free" not in trainer.train(job, "--exit-interval 2 --keep-last 3", resuming(deep)).stderr
+    )
 
 
 def test_a_refused_job_leaves_nothing_in_a_folder_that_was_there(trainer, tmp_path):

@@ -86,7 +86,8 @@ def test_a_roll_back_gives_the_run_that_skips_those_iterations(
 
 
 @pytest.mark.parametrize(
-    ("flag", "measure"), [("--spike-loss-factor", "lm_loss"), ("--spike-grad-norm-factor", "grad_norm")]
+    ("flag", "measure"),
+    [("--spike-loss-factor", "lm_loss"), ("--spike-grad-norm-factor", "grad_norm")],
 )
 def test_the_rule_is_a_factor_on_the_median_of_the_window(trainer, tmp_path, flag, measure):
     job = spiking(trainer, 20)

@@ -27,7 +27,8 @@ class MpiMailbox final : public Mailbox {
     if (!turn || progress_.is_stranded()) return std::nullopt;
     outgoing_.remove_if([](Outgoing& letter) {
       int has_left = 0;
-      return MPI_Test(&letter.request, &has_left, MPI_STATUS_IGNORE) != MPI_SUCCESS || has_left != 0;
+      return MPI_Test(&letter.request, &has_left, MPI_STATUS_IGNORE) != MPI_SUCCESS ||
+             has_left != 0;
     });
     std::vector<Letter> letters;
     // A probe that finds nothing may have brought something in for the next.

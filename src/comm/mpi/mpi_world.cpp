@@ -116,7 +116,8 @@ class MpiWorld final : public World {
 
   std::vector<std::string> last_words(const std::string& failure) override {
     if (progress_.is_stranded()) return {};
-    return gather_texts(failure, apart_, failure.empty() ? Deadline::max() : progress_.end_of_patience());
+    return gather_texts(failure, apart_,
+                        failure.empty() ? Deadline::max() : progress_.end_of_patience());
   }
 
   void abort(const Failure& failure) override {
@@ -161,7 +162,7 @@ class MpiWorld final : public World {
   }
 
   ProgressThread progress_;
-  MPI_Comm apart_;  // For last words and letters, since the other ranks may be anywhere.
+  MPI_Comm apart_;            // For last words and letters, since the other ranks may be anywhere.
   std::vector<int> lengths_;  // Outlives an exchange that was given up.
   std::optional<Watchdog> watchdog_;
 };
@@ -186,8 +187,10 @@ std::unique_ptr<World> start_mpi(const std::shared_ptr<Pulse>& pulse) {
   int granted = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted), "start");
   if (granted < MPI_THREAD_SERIALIZED) {
-    fail("{} lets no second thread call it, as the watchdog must; use an MPI with "
-         "MPI_THREAD_SERIALIZED", mpi_library());
+    fail(
+        "{} lets no second thread call it, as the watchdog must; use an MPI with "
+        "MPI_THREAD_SERIALIZED",
+        mpi_library());
   }
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   int size = 0;

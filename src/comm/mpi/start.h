@@ -11,7 +11,8 @@ namespace megalith {
 /// The name and version of the library; empty in a build without MPI.
 std::string mpi_library();
 
-/// Starts MPI, and a watchdog over `pulse`, which end with the world. A build without MPI gives a world of one process.
+/// Starts MPI, and a watchdog over `pulse`, which end with the world. A build without MPI gives a
+/// world of one process.
 std::unique_ptr<World> start_mpi(const std::shared_ptr<Pulse>& pulse);
 
 }  // namespace megalith

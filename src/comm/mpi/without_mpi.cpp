@@ -4,6 +4,8 @@ namespace megalith {
 
 std::string mpi_library() { return {}; }
 
-std::unique_ptr<World> start_mpi(const std::shared_ptr<Pulse>& pulse) { return std::make_unique<World>(1, 0, pulse); }
+std::unique_ptr<World> start_mpi(const std::shared_ptr<Pulse>& pulse) {
+  return std::make_unique<World>(1, 0, pulse);
+}
 
 }  // namespace megalith

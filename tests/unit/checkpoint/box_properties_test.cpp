@@ -14,14 +14,16 @@ constexpr Shape kGrid{12, 9};
 Box random_box(Dice& dice) {
   const int64_t row = dice.between(0, kGrid.rows - 1);
   const int64_t column = dice.between(0, kGrid.columns - 1);
-  return {row, column, {dice.between(0, kGrid.rows - row), dice.between(0, kGrid.columns - column)}};
+  return {
+      row, column, {dice.between(0, kGrid.rows - row), dice.between(0, kGrid.columns - column)}};
 }
 
 /// In the order of the grid.
 std::vector<int64_t> cells_of(const Box& box) {
   std::vector<int64_t> cells;
   for (int64_t i = 0; i < box.shape.size(); ++i) {
-    cells.push_back((box.row + i / box.shape.columns) * kGrid.columns + box.column + i % box.shape.columns);
+    cells.push_back((box.row + i / box.shape.columns) * kGrid.columns + box.column +
+                    i % box.shape.columns);
   }
   return cells;
 }

@@ -72,8 +72,7 @@ class ManyRanks : public testing::Test {
   }
 
   void expect_only(const std::string& checkpoint) {
-    EXPECT_EQ(names_in(scratch.path()),
-              (Names{checkpoint, "latest_checkpointed_iteration.txt"}));
+    EXPECT_EQ(names_in(scratch.path()), (Names{checkpoint, "latest_checkpointed_iteration.txt"}));
   }
 
   ScratchFolder scratch;

@@ -43,9 +43,11 @@ TEST(Failure, NamesItsRankUnlessAllMetIt) {
   const std::string bad = to_text({2, "bad\nflag"}, world);
   EXPECT_FALSE(failure_of_job(std::vector<std::string>(2)));
   EXPECT_EQ(failure_of_job(std::vector{bad, bad}).message, "bad\nflag");
-  const Failure first = failure_of_job(std::vector{std::string(), bad, to_text({1, "other"}, world)});
+  const Failure first =
+      failure_of_job(std::vector{std::string(), bad, to_text({1, "other"}, world)});
   EXPECT_EQ(first.status, 2);
-  EXPECT_EQ(first.message, "rank 1 on " + host_name() + ": bad\nflag (during the save at iteration 7)");
+  EXPECT_EQ(first.message,
+            "rank 1 on " + host_name() + ": bad\nflag (during the save at iteration 7)");
 }
 
 TEST(SelfTest, NoticesATransportThatDeliversNothing) {

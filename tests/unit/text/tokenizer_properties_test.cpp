@@ -23,13 +23,14 @@ std::string random_text(Dice& dice, const Strings& pieces, int64_t most) {
 }
 
 const Strings kWordPieces = {"a", "b", "c", "ab", "'s", "7", ".", "é", "好", "🙂", "e\u0301"};
-const Strings kAnyPieces = {"a",  "b", "c",  "ab",     " ",  "  ",  "\n",  "\r\n",       "\t",
-                            "'s", "7", "🙂", "\u00A0", "好", "\1",  "<s>", "<|endoftext|>"};
+const Strings kAnyPieces = {"a",  "b", "c",  "ab",     " ",  "  ", "\n",  "\r\n",         "\t",
+                            "'s", "7", "🙂", "\u00A0", "好", "\1", "<s>", "<|endoftext|>"};
 
 /// GPT-2's kind, with random merges among a few bytes.
 struct RandomMerges {
   explicit RandomMerges(Dice& dice) {
-    for (int byte = 0; byte < 256; ++byte) ids[spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
+    for (int byte = 0; byte < 256; ++byte)
+      ids[spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
     Strings known = {"a", "b", "c", spell_bytes(" ")};
     std::string lines;
     for (int tries = 0; tries < 40; ++tries) {
@@ -41,7 +42,8 @@ struct RandomMerges {
       lines += fmt::format("{} {}\n", left, right);
     }
     ids.emplace("<|endoftext|>", ids.size());
-    tokenizer = load_tokenizer(TokenizerFiles{"GPT2BPETokenizer", {{"vocab.json", to_json_line(ids)}, {"merges.txt", lines}}});
+    tokenizer = load_tokenizer(TokenizerFiles{
+        "GPT2BPETokenizer", {{"vocab.json", to_json_line(ids)}, {"merges.txt", lines}}});
   }
 
   /// The definition: each merge in turn, from the left.
@@ -70,14 +72,18 @@ std::unique_ptr<Tokenizer> llama_of_random_text(Dice& dice) {
   std::string text;
   for (int word = 0; word < 300; ++word) text += random_text(dice, kWordPieces, 4) + " ";
   write_file(folder / "text", text);
-  train_tokenizer({.corpus = {.paths = {folder / "text"}}, .output = folder / "model", .vocab_size = 300});
-  return load_tokenizer(TokenizerSettings{.type = "GPTSentencePieceTokenizer", .model = folder / "model"});
+  train_tokenizer(
+      {.corpus = {.paths = {folder / "text"}}, .output = folder / "model", .vocab_size = 300});
+  return load_tokenizer(
+      TokenizerSettings{.type = "GPTSentencePieceTokenizer", .model = folder / "model"});
 }
 
 /// WordPiece and Unigram, each with a few tokens.
 std::unique_ptr<Tokenizer> word_tokenizer(bool is_bert) {
   if (is_bert) {
-    return load_tokenizer(TokenizerFiles{"BertWordPieceLowerCase", {{"vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\nab\n##a\n##b\n##bc\n.\n好"}}});
+    return load_tokenizer(TokenizerFiles{
+        "BertWordPieceLowerCase",
+        {{"vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\nab\n##a\n##b\n##bc\n.\n好"}}});
   }
   return load_tokenizer(TokenizerFiles{"HFTokenizer", {{"tokenizer.json", R"({
     "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}, "model": {"unk_id": 0,
@@ -108,7 +114,8 @@ TEST(TokenizerProperty, DecodingUndoesEncoding) {
 // One encoder gets all the chunks, so its cache of words must not show either.
 TEST(TokenizerProperty, CuttingATextBetweenWordsChangesNoId) {
   for_seeds(4, [](Dice& dice) {
-    for (const auto& tokenizer : {RandomMerges(dice).tokenizer, llama_of_random_text(dice), word_tokenizer(true), word_tokenizer(false)}) {
+    for (const auto& tokenizer : {RandomMerges(dice).tokenizer, llama_of_random_text(dice),
+                                  word_tokenizer(true), word_tokenizer(false)}) {
       // SentencePiece puts a space before each chunk itself.
       const bool adds_space = tokenizer->files().type == "GPTSentencePieceTokenizer";
       const auto encoder = tokenizer->make_encoder();
@@ -116,11 +123,13 @@ TEST(TokenizerProperty, CuttingATextBetweenWordsChangesNoId) {
       std::vector<int32_t> ids;
       for (int turn = 0; turn < 100; ++turn) {
         std::string chunk;
-        for (int64_t words = dice.between(1, 5); words > 0; --words) chunk += " " + random_text(dice, kWordPieces, 4);
+        for (int64_t words = dice.between(1, 5); words > 0; --words)
+          chunk += " " + random_text(dice, kWordPieces, 4);
         encoder->append_ids(chunk.substr(adds_space ? 1 : 0), ids);
         whole += chunk;
       }
-      ASSERT_EQ(ids, tokenizer->encode(whole.substr(adds_space ? 1 : 0))) << tokenizer->files().type;
+      ASSERT_EQ(ids, tokenizer->encode(whole.substr(adds_space ? 1 : 0)))
+          << tokenizer->files().type;
     }
   });
 }
