@@ -10,6 +10,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
+# The layers also go into the shared library, which shows only what its public header declares.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
 # Most of a file's compile time goes into the headers that all files share, so each library is
 # compiled as one. Names that are local to a file must therefore be unique in its folder.
 option(CMAKE_UNITY_BUILD "Compile each library as one file; without it an edit rebuilds sooner" ON)

@@ -5,13 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <optional>
 #include <system_error>
 #include <utility>
 
-#include <algorithm>
-#include <optional>
 #include "base/error.h"
 #include "base/settings_file.h"
 #include "base/unicode.h"

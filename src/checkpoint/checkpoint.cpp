@@ -146,6 +146,7 @@ Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
   const Path path = folder_ / kManifestFile;
   reading_manifest(folder_, [&] {
     manifest_ = std::make_shared<const Json>(read_manifest(path));
+    check_manifest(*manifest_);
     iteration_ = manifest_->at("iteration");
     model_ = model_settings_from(manifest_->at("model"), path.string());
   });
@@ -197,7 +198,7 @@ TensorSource Checkpoint::open_tensors(World& world, const char* group) const {
     for (const auto& [key, entry] : manifest_->at(group).items()) {
       const Shape shape = shape_of(entry);
       const std::span<const IndexedBox> boxes = files->boxes_of(entry);
-      if (is_ours() && !is_tiling(boxes, shape)) {
+      if (is_ours() && !(is_tiling(boxes, shape) && are_ordered(boxes))) {
         files->refuse_index(
             fmt::format("the boxes of the tensor {} do not cover it exactly once", key));
       }

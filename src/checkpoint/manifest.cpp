@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include <algorithm>
 #include "base/hash.h"
 #include "base/json_number.h"
 
@@ -31,6 +31,7 @@ void check_manifest(const Json& manifest) {
     return manifest.at(key).get_ref<const Json::object_t&>();
   };
   whole_number(manifest.at("iteration"));
+  members("training");
   int64_t bytes = 0;
   for (const auto& [name, file] : members("files")) {
     bytes += whole_number(file.at("bytes"), 0, kMostCounted - bytes);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "base/limits.h"
 #include "base/spelling.h"
 #include "config/flag_file.h"
 #include "config/options.h"
@@ -13,7 +14,6 @@ namespace megalith {
 namespace {
 
 constexpr const char* kCommandLine = "command line";
-constexpr int kMostFlagFiles = 256;
 
 bool is_flag(std::string_view word) {
   return word.starts_with("--") && word.substr(0, word.find('=')).find(' ') == std::string::npos;
@@ -30,6 +30,7 @@ class PendingWords {
   struct Entry {
     std::string text;
     std::string source;
+    int level = 0;  ///< How many files deep it lies.
   };
 
   explicit PendingWords(std::span<const std::string> arguments) {
@@ -48,10 +49,15 @@ class PendingWords {
   /// While the next word is `@file`, puts the file's words in its place.
   void open_files() {
     while (!empty() && words_.front().text.starts_with('@')) {
-      const std::string name = take().text;
-      if (++files_ > kMostFlagFiles) refuse("{} includes itself, or too many other files", name);
+      const auto [name, source, level] = take();
+      if (++files_ > kMostFlagFiles || level >= kMostFlagFileLevels)
+        refuse("{} includes itself, or too many other files", name);
       std::vector<std::string> inner = read_flag_file(name.substr(1));
-      for (; !inner.empty(); inner.pop_back()) words_.push_front({std::move(inner.back()), name});
+      words_read_ += std::ssize(inner);
+      if (words_read_ > kMostFlagWords)
+        refuse("with {}, the files of flags have more than {} words", name, kMostFlagWords);
+      for (; !inner.empty(); inner.pop_back())
+        words_.push_front({std::move(inner.back()), name, level + 1});
     }
   }
 
@@ -63,6 +69,7 @@ class PendingWords {
  private:
   std::deque<Entry> words_;
   int files_ = 0;
+  int64_t words_read_ = 0;
 };
 
 }  // namespace
@@ -91,14 +98,14 @@ Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view s
   Words known;
   for (const Flag& flag : flags_) known.push_back(flag.name);
   const std::string hint = suggest(name, known);
-  refuse("unknown {} {}{}{}", name.starts_with('-') ? "flag" : "argument", name, place_of(source),
-         hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
+  refuse("unknown {} {:.200}{}{}", name.starts_with('-') ? "flag" : "argument", name,
+         place_of(source), hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
 }
 
 void Options::parse(std::span<const std::string> arguments) {
   PendingWords pending(arguments);
   for (pending.open_files(); !pending.empty(); pending.open_files()) {
-    const auto [argument, source] = pending.take();
+    const auto [argument, source, level] = pending.take();
     if (argument == "--help" || argument == "-h") throw HelpRequest{help()};
     if (argument == "--help=markdown") throw HelpRequest{reference_page()};
     const size_t equals = argument.find('=');

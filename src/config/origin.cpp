@@ -51,7 +51,7 @@ std::optional<Path> checkpoint_to_load(World& world, const OriginFlags& flags) {
 /// The counters of a run are its place in the data, and the optimizer's.
 void resume(const OriginFlags& flags, const Checkpoint& checkpoint, Origin& origin) {
   const Progress saved =
-      progress_from(checkpoint.training().at("progress"), checkpoint.folder().string());
+      progress_from(checkpoint.training().value("progress", Json()), checkpoint.folder().string());
   if (!flags.drops_optimizer) {
     if (!checkpoint.has_optimizer_state()) {
       refuse(

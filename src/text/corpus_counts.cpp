@@ -5,6 +5,7 @@
 #include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
+
 #include "base/json_number.h"
 
 namespace megalith {

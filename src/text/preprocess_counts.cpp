@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+
 #include "base/json_number.h"
 
 namespace megalith {

@@ -21,7 +21,7 @@ Start open_refuge(World& world, const Path& folder) {
   std::optional<Checkpoint> checkpoint;
   world.together([&] { checkpoint.emplace(folder); });
   return {folder, checkpoint->weights(world), checkpoint->optimizer_state(world),
-          progress_from(checkpoint->training().at("progress"), folder.string())};
+          progress_from(checkpoint->training().value("progress", Json()), folder.string())};
 }
 
 /// If the right one is lost, a later one still undoes the spike itself.

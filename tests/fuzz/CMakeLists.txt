@@ -5,7 +5,7 @@ list(TRANSFORM subjects APPEND .cpp OUTPUT_VARIABLE sources)
 add_library(fuzz_targets STATIC fuzz.cpp ${sources})
 target_include_directories(fuzz_targets PUBLIC ..)
 target_include_directories(fuzz_targets SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(fuzz_targets PUBLIC megalith_config)
+target_link_libraries(fuzz_targets PUBLIC megalith_config megalith_report)
 
 if(NOT MEGALITH_FUZZ)
   target_compile_options(fuzz_targets PRIVATE -O0)
@@ -25,7 +25,7 @@ endif()
 set(checks -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
            -D_GLIBCXX_ASSERTIONS)
 set(guided ${checks} -fsanitize=fuzzer-no-link)
-foreach(layer base data text checkpoint hugging_face config)
+foreach(layer base data text checkpoint hugging_face config report)
   target_compile_options(megalith_${layer} PRIVATE ${guided})
 endforeach()
 foreach(file comm/launch/host_list models/expert_settings models/model_settings

@@ -1,5 +1,6 @@
 // What a scheduler tells a job, and what the job before it left: hosts, times and logs.
 #include <cmath>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -9,6 +10,7 @@
 #include "monitor/event_records.h"
 #include "monitor/file_sinks.h"
 #include "monitor/metrics_file.h"
+#include "report/digest.h"
 #include "train/scheduler_times.h"
 
 namespace megalith::fuzz {
@@ -70,12 +72,21 @@ void continue_metrics(std::string_view input) {
   const MetricsFile file("metrics.jsonl", 2);
 }
 
+void plot_metrics(std::string_view input) {
+  if (!input.starts_with('{')) return;  // Packed files are the subject "text".
+  put("metrics.jsonl", input);
+  LineReader lines("metrics.jsonl");
+  digest_of(read_history(lines, "metrics.jsonl"), 2);
+}
+
 Inputs metrics_seeds() {
   return {R"({"iteration":1,"lm_loss":2.5,"grad_norm":1.0,"skipped":false,"consumed_tokens":64}
 {"event":"validation","iteration":1,"lm_loss":2.4}
 {"event":"end","status":"paused","after_iteration":1}
 {"event":"restart","after_iteration":1}
 {"iteration":2,"lm_loss":null,"learning_rate":0.001,"elapsed_ms":3.5,"tokens_per_second":9}
+{"event":"spike","iteration":2,"measure":"lm_loss","value":NaN,"median":2.5}
+{"event":"corpus_validation","iteration":2,"corpus":"web","lm_loss":2.4}
 {"iteration":3,"lm)"};
 }
 
@@ -93,7 +104,8 @@ Subject cluster_parsers() {
   return {{'h', read_hosts, host_seeds},          {'r', read_host_ranges, range_seeds},
           {'n', read_counts, count_seeds},        {'t', read_times, time_seeds},
           {'e', read_events, event_seeds},        {'c', read_csv, csv_seeds},
-          {'m', continue_metrics, metrics_seeds}, {'l', read_latest, latest_seeds}};
+          {'m', continue_metrics, metrics_seeds}, {'l', read_latest, latest_seeds},
+          {'p', plot_metrics, metrics_seeds}};
 }
 
 }  // namespace megalith::fuzz

@@ -142,7 +142,10 @@ Inputs saved_settings_seeds() {
   mixture.padding_id = 0;
   Recipe recipe;
   recipe.deepspeed_schedule.kind = DeepSpeedSchedule::Kind::kWarmup;
-  const Progress progress{.iteration = 3, .loss_scale = LossScale()};
+  const Progress progress{.iteration = 3,
+                          .loss_scale = LossScale(),
+                          .spikes = {Spike()},
+                          .lookout = {{{2.5}, {1}}, {2}}};
   return {
       to_json_line(Json::array({to_json(tiny_model()), to_json(Progress()), to_json(Recipe())})),
       to_json_line(Json::array({to_json(mixture), to_json(progress), to_json(recipe)}))};

@@ -78,7 +78,7 @@ std::string seed_of(const std::string& type, Files files) {
   return static_cast<char>(std::ranges::find(types, type) - types.begin()) + joined(files);
 }
 
-constexpr const char* kByteLevelJson = R"json({"normalizer": {"type": "NFC"},
+constexpr const char* kByteLevelJson = R"data({"normalizer": {"type": "NFC"},
 "added_tokens": [{"id": 4, "content": "<s>", "special": true, "lstrip": true}],
 "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits"}, {"type": "Split",
 "pattern": {"Regex": "(?i:'s)|[^\\s\\p{N}]+|\\s+(?!\\S)"
@@ -95,7 +95,7 @@ constexpr const char* kByteLevelJson = R"json({"normalizer": {"type": "NFC"},
                                  "model" : {
   "vocab" : {"a" : 0, "b" : 1, "ab" : 2, "Ġ" : 3}, "merges" : [[ "a", "b" ]], "ignore_merges" : true
 }
-})";
+})data";
 
 constexpr const char* kFallbackJson = R"({"normalizer": {"type": "Sequence", "normalizers": [
 {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]},
