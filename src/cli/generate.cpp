@@ -1,27 +1,13 @@
 // megalith generate: prints a prompt and its continuation.
-#include "infer/generate.h"
-
 #include <cstdio>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "cli/commands.h"
-#include "config/device_flags.h"
-#include "config/load_flag.h"
-#include "config/tokenizer_flags.h"
+#include "config/generate_command.h"
 
 namespace megalith::cli {
 namespace {
-
-void add_sampling_flags(Options& options, SamplingSettings& settings) {
-  options.section("Sampling");
-  options.add("--temperature", settings.temperature, kNotNegative,
-              "Divides the logits; 0 always takes the likeliest token.");
-  options.add("--top-k", settings.top_k, kNotNegative,
-              "Draw from so many of the likeliest tokens; 0 means all.");
-  options.add("--top-p", settings.top_p, {.least = 0, .most = 1},
-              "Draw from the fewest tokens that have this much probability together.");
-  options.add("--seed", settings.seed, kNotNegative, "The same seed gives the same text.");
-}
 
 void print_now(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -32,37 +18,7 @@ void print_now(std::string_view text) {
 }  // namespace
 
 void run_generate(Arguments arguments) {
-  Path folder;
-  GenerationSettings settings;
-  TokenizerSettings tokenizer_flags;
-  DeviceSettings device;
-  PrecisionFlags precision;
-  Options options("generate",
-                  "Prints a prompt and a model's continuation of it. T5 and BART answer on the "
-                  "next line, and BERT prints the prompt with each [MASK] filled.",
-                  "megalith generate --load checkpoints --prompt 'Once upon a time' \\\n"
-                  "    --max-new-tokens 100 --temperature 0.8 --top-p 0.95");
-  add_load_flag(options, folder);
-  options.add("--prompt", settings.prompt, "The text to continue; without one, a new document.");
-  options.add("--max-new-tokens", settings.max_new_tokens, {.least = 0, .most = 1 << 20},
-              "Stop after so many tokens, unless the document ends sooner.");
-  add_sampling_flags(options, settings.sampling);
-  add_device_flags(options, device);
-  add_precision_flags(options, precision);
-  add_tokenizer_flags(options, tokenizer_flags);
-  options.parse(arguments);
-  settings.type = precision.type();
-
-  World world;
-  const SavedModel saved = open_model(world, folder);
-  const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
-  if (!tokenizer) {
-    refuse(
-        "{} has no tokenizer; name one with --tokenizer-type, or work in ids with "
-        "--tokenizer-type NullTokenizer --vocab-size {}",
-        saved.folder.string(), saved.settings.vocabulary - 1);
-  }
-  generate(*open_and_announce(device), saved, *tokenizer, settings, print_now);
+  generate_from_flags(arguments, print_now);
   print_now("\n");
 }
 

@@ -220,6 +220,7 @@ void Run::save() {
 }
 
 void Run::save_again() {
+  saver_->finish(*reporter_);
   saver_->forget_latest();
   save();
 }

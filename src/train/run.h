@@ -30,15 +30,14 @@ class Run {
   /// Ends the logs instead, after a call has thrown. A rank may call this one alone.
   void report_failure(const std::exception& error);
 
-  /// Does nothing without a folder, or if this iteration is saved.
-  void save();
+  /// Writes this iteration to the job's folder, even if the run has resumed from it or saved it.
+  void save_again();
 
   /// See Evaluator::first_batches. It reports nothing.
   std::optional<EvaluationRecord> evaluate(Split split);
 
   const Job& job() const { return job_; }
   const Progress& progress() const { return progress_; }
-  Trainer& trainer() { return trainer_; }
 
  private:
   bool end_training();
@@ -48,7 +47,7 @@ class Run {
   IterationRecord learn_from(const GlobalBatch& batch);
   void validate_if_owed();
   void roll_back(const Leap& leap);
-  void save_again();
+  void save();
   void begin_save();
   void call_roll_after_save();
   void audit();

@@ -1,0 +1,42 @@
+# What `cmake --install` and `cpack` put where. docs/install.md has the layout.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# The tarball brings the libraries along, in this folder. The old kind of search path also serves
+# their own needs, and the new kind does not.
+set(bundle ${CMAKE_INSTALL_LIBDIR}/megalith)
+set_target_properties(megalith megalith_library PROPERTIES
+                      INSTALL_RPATH "$ORIGIN/../${bundle}" INSTALL_RPATH_USE_LINK_PATH ON)
+target_link_options(megalith PRIVATE LINKER:--disable-new-dtags)
+target_link_options(megalith_library PRIVATE LINKER:--disable-new-dtags)
+
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME core)
+install(TARGETS megalith RUNTIME_DEPENDENCY_SET libraries)
+install(TARGETS megalith_library EXPORT megalith INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/ TYPE INCLUDE)
+install(DIRECTORY examples tools DESTINATION ${CMAKE_INSTALL_DATADIR}/megalith
+        USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY docs TYPE DOC)
+install(FILES README.md LICENSE TYPE DOC)
+
+set(package ${CMAKE_INSTALL_LIBDIR}/cmake/megalith)
+install(EXPORT megalith NAMESPACE megalith:: FILE megalith-config.cmake DESTINATION ${package})
+write_basic_package_version_file(megalith-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/megalith-config-version.cmake DESTINATION ${package})
+
+# It needs Arrow where the build found it, so the tarball goes without.
+if(TARGET megalith-parquet)
+  set_target_properties(megalith-parquet PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS megalith-parquet COMPONENT parquet)
+endif()
+
+# MPI must be the site's own, and the C library the system's.
+install(RUNTIME_DEPENDENCY_SET libraries DESTINATION ${bundle} COMPONENT bundle EXCLUDE_FROM_ALL
+        PRE_EXCLUDE_REGEXES "^libmpi" "^ld-linux" "^lib(c|m|dl|rt|pthread)[.]so"
+        POST_EXCLUDE_REGEXES "^(/usr)?/lib.*/lib(stdc[+][+]|gcc_s)[.]so")
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME megalith-${PROJECT_VERSION}-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} megalith core /
+                                 ${PROJECT_BINARY_DIR} megalith bundle /)
+include(CPack)

@@ -1,0 +1,59 @@
+#include "config/generate_command.h"
+
+#include "base/error.h"
+#include "config/device_flags.h"
+#include "config/load_flag.h"
+#include "config/tokenizer_flags.h"
+#include "infer/generate.h"
+
+namespace megalith {
+namespace {
+
+void add_sampling_flags(Options& options, SamplingSettings& settings) {
+  options.section("Sampling");
+  options.add("--temperature", settings.temperature, kNotNegative,
+              "Divides the logits; 0 always takes the likeliest token.");
+  options.add("--top-k", settings.top_k, kNotNegative,
+              "Draw from so many of the likeliest tokens; 0 means all.");
+  options.add("--top-p", settings.top_p, {.least = 0, .most = 1},
+              "Draw from the fewest tokens that have this much probability together.");
+  options.add("--seed", settings.seed, kNotNegative, "The same seed gives the same text.");
+}
+
+}  // namespace
+
+void generate_from_flags(std::span<const std::string> arguments, const std::function<void(std::string_view)>& write) {
+  Path folder;
+  GenerationSettings settings;
+  TokenizerSettings tokenizer_flags;
+  DeviceSettings device;
+  PrecisionFlags precision;
+  Options options("generate",
+                  "Prints a prompt and a model's continuation of it. T5 and BART answer on the "
+                  "next line, and BERT prints the prompt with each [MASK] filled.",
+                  "megalith generate --load checkpoints --prompt 'Once upon a time' \\\n"
+                  "    --max-new-tokens 100 --temperature 0.8 --top-p 0.95");
+  add_load_flag(options, folder);
+  options.add("--prompt", settings.prompt, "The text to continue; without one, a new document.");
+  options.add("--max-new-tokens", settings.max_new_tokens, {.least = 0, .most = 1 << 20},
+              "Stop after so many tokens, unless the document ends sooner.");
+  add_sampling_flags(options, settings.sampling);
+  add_device_flags(options, device);
+  add_precision_flags(options, precision);
+  add_tokenizer_flags(options, tokenizer_flags);
+  options.parse(arguments);
+  settings.type = precision.type();
+
+  World world;
+  const SavedModel saved = open_model(world, folder);
+  const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
+  if (!tokenizer) {
+    refuse(
+        "{} has no tokenizer; name one with --tokenizer-type, or work in ids with "
+        "--tokenizer-type NullTokenizer --vocab-size {}",
+        saved.folder.string(), saved.settings.vocabulary - 1);
+  }
+  generate(*open_and_announce(device), saved, *tokenizer, settings, write);
+}
+
+}  // namespace megalith
