@@ -33,9 +33,8 @@ install_packages() {
 
 install_build_packages() {
   install_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
-    libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev libprotozero-dev librandom123-dev \
-    libsentencepiece-dev libsimdjson-dev liburing-dev libutf8proc-dev libxxhash-dev libzstd-dev \
-    nlohmann-json3-dev zlib1g-dev
+    libdnnl-dev libfmt-dev libhwy-dev libpcre2-dev libsentencepiece-dev libsimdjson-dev \
+    liburing-dev libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
 }
 
 # Makes .venv with everything that the tests and benchmarks import, and activates it.

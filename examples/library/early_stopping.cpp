@@ -25,7 +25,8 @@ std::string train(const megalith::Flags& flags) {
     best_loss = loss;
     best = training.save();
   }
-  std::cout << (training.finish() ? "finished" : "stopped early") << "; the best is " << best << '\n';
+  std::cout << (training.finish() ? "finished" : "stopped early") << "; the best is " << best
+            << '\n';
   return best;
 }
 

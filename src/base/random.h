@@ -2,8 +2,6 @@
 // nothing depends on the order in which threads or ranks ask.
 #pragma once
 
-#include <Random123/philox.h>
-
 #include <cmath>
 #include <cstdint>
 
@@ -20,16 +18,33 @@ struct RandomBits {
   uint32_t words[4];
 };
 
-/// The 128 bits at a 128-bit place. Seven rounds are the fewest with which Philox passes BigCrush.
+/// Philox 4x32, of Salmon and others (2011). Seven rounds are the fewest that pass BigCrush.
+struct Philox {
+  static constexpr uint32_t kRounds = 7;
+  static constexpr uint32_t kFirstFactor = 0xD2511F53;
+  static constexpr uint32_t kSecondFactor = 0xCD9E8D57;
+  static constexpr uint32_t kLowKeyStep = 0x9E3779B9;
+  static constexpr uint32_t kHighKeyStep = 0xBB67AE85;
+};
+
+/// The 128 bits at a 128-bit place.
 MEGALITH_HOST_DEVICE inline RandomBits random_bits(RandomStream stream, uint64_t high,
                                                    uint64_t low) {
-  const philox4x32_ctr_t counter = {{static_cast<uint32_t>(low), static_cast<uint32_t>(low >> 32),
-                                     static_cast<uint32_t>(high),
-                                     static_cast<uint32_t>(high >> 32)}};
-  const philox4x32_key_t key = {
-      {static_cast<uint32_t>(stream.key), static_cast<uint32_t>(stream.key >> 32)}};
-  const philox4x32_ctr_t bits = philox4x32_R(7, counter, key);
-  return {{bits.v[0], bits.v[1], bits.v[2], bits.v[3]}};
+  const auto lower = [](uint64_t pair) { return static_cast<uint32_t>(pair); };
+  const auto upper = [](uint64_t pair) { return static_cast<uint32_t>(pair >> 32); };
+  RandomBits bits = {{lower(low), upper(low), lower(high), upper(high)}};
+#ifndef __CUDACC__
+#pragma GCC unroll 7
+#endif
+  for (uint32_t round = 0; round < Philox::kRounds; ++round) {
+    const uint64_t first = uint64_t{bits.words[0]} * Philox::kFirstFactor;
+    const uint64_t second = uint64_t{bits.words[2]} * Philox::kSecondFactor;
+    const uint32_t low_key = lower(stream.key) + round * Philox::kLowKeyStep;
+    const uint32_t high_key = upper(stream.key) + round * Philox::kHighKeyStep;
+    bits = {{upper(second) ^ bits.words[1] ^ low_key, lower(second),
+             upper(first) ^ bits.words[3] ^ high_key, lower(first)}};
+  }
+  return bits;
 }
 
 /// Uniform in the open interval (0, 1).

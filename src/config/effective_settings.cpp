@@ -47,7 +47,7 @@ void resolve_sizes(const Resolver& resolve, const ModelSettings& model) {
 
 void resolve_form(const Resolver& resolve, const ModelSettings& model) {
   resolve("--model", std::string(name_of(model.family)));
-  resolve("--model-form", word_for(model.form, {"megatron", "original"}));
+  resolve("--model-form", form_names().at(static_cast<size_t>(model.form)));
   resolve("--normalization", word_for(model.norm, {"layernorm", "rmsnorm"}));
   resolve("--layernorm-epsilon", model.norm_epsilon);
   resolve("--swiglu", model.activation == Activation::kSwiglu);

@@ -22,7 +22,8 @@ void add_sampling_flags(Options& options, SamplingSettings& settings) {
 
 }  // namespace
 
-void generate_from_flags(std::span<const std::string> arguments, const std::function<void(std::string_view)>& write) {
+void generate_from_flags(std::span<const std::string> arguments,
+                         const std::function<void(std::string_view)>& write) {
   Path folder;
   GenerationSettings settings;
   TokenizerSettings tokenizer_flags;

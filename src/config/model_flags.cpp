@@ -13,8 +13,11 @@ void add_family_flags(Options& options, ModelFlags& flags) {
       "The family; Llama is gpt with the flags below. Default: gpt.");
   options.toggle("--bert-no-binary-head", flags.no_sentence_head,
                  "No pooler, and no loss on pairs of sentences.");
+  std::vector<std::pair<std::string, Form>> forms;
+  for (const std::string& name : form_names())
+    forms.emplace_back(name, static_cast<Form>(forms.size()));
   options.choice<std::optional<Form>, Form>(
-      "--model-form", flags.form, {{"megatron", Form::kMegatron}, {"original", Form::kOriginal}},
+      "--model-form", flags.form, forms,
       "Megatron's BERT, T5 and BART are made of GPT-2's parts. The original ones are those of the "
       "papers and of Hugging Face. Default: megatron, but original for bart.");
 }
@@ -129,7 +132,8 @@ void report_idle_model_flags(const Options& options, const ModelSettings& model)
   }
   if (model.family != Family::kBert)
     options.report_idle({"--bert-no-binary-head"}, "without --model bert");
-  if (model.family == Family::kGpt) options.report_idle({"--model-form"}, "with --model gpt");
+  if (model.family == Family::kGpt && model.form == Form::kMegatron)
+    options.report_idle({"--model-form"}, "with --model gpt");
   if (!model.has_two_stacks())
     options.report_idle({"--decoder-num-layers"}, "without --model t5 or bart");
   if (model.is_post_norm())

@@ -8,12 +8,18 @@
 namespace megalith {
 namespace {
 
+/// Megatron's GPT is the original one.
+Form form_of(const ModelFlags& flags, Family family) {
+  const Form form =
+      flags.form.value_or(family == Family::kBart ? Form::kOriginal : Form::kMegatron);
+  return family == Family::kGpt && form == Form::kOriginal ? Form::kMegatron : form;
+}
+
 /// What a family has in one of its forms where no flag says otherwise.
 ModelSettings defaults_of(const ModelFlags& flags) {
   const auto [family, has_sentence_head] = task_of(flags, nullptr);
-  ModelSettings model{.family = family, .has_sentence_head = has_sentence_head};
-  if (family != Family::kGpt)
-    model.form = flags.form.value_or(family == Family::kBart ? Form::kOriginal : Form::kMegatron);
+  ModelSettings model{
+      .family = family, .form = form_of(flags, family), .has_sentence_head = has_sentence_head};
   if (has_sentence_head || model.is_original(Family::kBert)) model.token_types = 2;
   if (model.is_post_norm()) model.activation = Activation::kGeluErf;
   if (model.is_original(Family::kBert)) model.norm_epsilon = 1e-12;
@@ -139,7 +145,7 @@ ModelSettings continued_model(const ModelFlags& flags, ModelSettings saved,
   if (flags.family && flags.family != saved.family)
     refuse("--model {} contradicts {}, which is {}", name_of(*flags.family), source,
            name_of(saved.family));
-  agrees("--model-form", flags.form && saved.family != Family::kGpt, flags.form == saved.form);
+  agrees("--model-form", flags.form.has_value(), form_of(flags, saved.family) == saved.form);
   same("--num-layers", flags.layers, saved.layers);
   same("--encoder-num-layers", flags.encoder_layers, saved.layers);
   if (saved.has_two_stacks())

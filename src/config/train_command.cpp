@@ -23,7 +23,8 @@ Job checked_job(World& world, const Options& options, const TrainFlags& flags) {
   return job;
 }
 
-ReadyJob ready_job(World& world, const Options& options, const TrainFlags& flags, std::span<const std::string> arguments) {
+ReadyJob ready_job(World& world, const Options& options, const TrainFlags& flags,
+                   std::span<const std::string> arguments) {
   // Before a checkpoint is mapped, which takes its addresses only while it is loaded.
   const std::vector<MemoryLimit> limits = memory_limits();
   std::optional<SaveFolder> save_folder;
@@ -49,7 +50,8 @@ ReadyJob ready_job(World& world, const Options& options, const TrainFlags& flags
 
 }  // namespace
 
-void train_from_flags(World& world, std::span<const std::string> arguments, const std::function<void(ReadyJob)>& train) {
+void train_from_flags(World& world, std::span<const std::string> arguments,
+                      const std::function<void(ReadyJob)>& train) {
   Options options("train", "Pre-trains a model, or continues one, with Megatron-DeepSpeed's flags.",
                   "megalith train --num-layers 4 --hidden-size 256 --num-attention-heads 8 \\\n"
                   "    --seq-length 256 --micro-batch-size 8 --train-iters 1000 --lr 1e-3 \\\n"

@@ -33,7 +33,7 @@ ModelSettings read_config(const Json& json) {
 /// Where a model differs from the one that its config describes. What zeros can stand for, and what
 /// only training reads, does not count.
 std::vector<std::string_view> differences(const ModelSettings& ours, const ModelSettings& theirs) {
-  if (ours.form != theirs.form) return {"Megatron's form (it needs --model-form original)"};
+  if (ours.form != theirs.form) return {"this form (it needs --model-form original)"};
   const bool is_gated = inputs_per_output(theirs.activation) > 1;
   const ExpertSettings& experts = ours.experts;
   const std::pair<bool, std::string_view> candidates[] = {

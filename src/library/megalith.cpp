@@ -144,7 +144,8 @@ Metrics Training::evaluate() {
   State::drive(state_.get(), [&](Run& run) { record = run.evaluate(Split::kValidation); });
   if (record) return numbers_of(metrics_line(*record));
   throw std::invalid_argument(
-      "evaluate() needs --eval-iters above 0, validation data in --split, and time left to the job");
+      "evaluate() needs --eval-iters above 0, validation data in --split, and time left to the "
+      "job");
 }
 
 std::string Training::save() {

@@ -5,16 +5,13 @@
 
 namespace megalith {
 
+/// The embedding and the head that predicts the next token, around what `add_layers` adds.
+void build_decoder(const Parts& parts, const std::function<void()>& add_layers);
+
 void build_gpt(const Parts& parts);
 void build_bert(const Parts& parts);
 void build_encoder_decoder(const Parts& parts);
 
-inline Model make_model(Device& device, const ModelSettings& settings, const ModelSetup& setup) {
-  Model model;
-  const auto build_one_stack = settings.family == Family::kBert ? build_bert : build_gpt;
-  (settings.has_two_stacks() ? build_encoder_decoder
-                             : build_one_stack)({device, settings, setup, model});
-  return model;
-}
+Model make_model(Device& device, const ModelSettings& settings, const ModelSetup& setup);
 
 }  // namespace megalith

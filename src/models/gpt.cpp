@@ -10,14 +10,14 @@
 
 namespace megalith {
 
-void build_gpt(const Parts& parts) {
+void build_decoder(const Parts& parts, const std::function<void()>& add_layers) {
   Parameter* words = parts.words();
   const Input input = parts.input(parts.new_unit("embedding."), words);
   parts.begin([input](Context& context, const Batch& batch, const Values& /*none*/) -> Values {
     return {input(context, batch)};
   });
 
-  add_blocks(parts, {.window = parts.settings.window});
+  add_layers();
 
   const Builder add = parts.new_unit("");
   const OptionalNorm final_norm = parts.final_norm(add);
@@ -26,6 +26,10 @@ void build_gpt(const Parts& parts) {
     return predict_next(context, batch, final_norm(context, in[0]), head);
   };
   parts.end(output, add);
+}
+
+void build_gpt(const Parts& parts) {
+  build_decoder(parts, [&] { add_blocks(parts, {.window = parts.settings.window}); });
 }
 
 }  // namespace megalith

@@ -56,7 +56,7 @@ void check_relative(const RelativeSettings& relative) {
 template <class Field>
 void for_fields(ModelSettings& settings, const Field& field) {
   field("family", Word<Family>{settings.family, {kFamilies.begin(), kFamilies.end()}});
-  field("form", Word<Form>{settings.form, {"megatron", "original"}});
+  field("form", Word<Form>{settings.form, form_names()});
   field("layers", settings.layers);
   if (settings.has_two_stacks()) field("decoder_layers", settings.decoder_layers);
   field("hidden", settings.hidden);
@@ -136,6 +136,8 @@ void ModelSettings::check() const {
         "them");
   if (window != 0 && family != Family::kGpt) refuse("--sliding-window is for --model gpt alone");
 }
+
+std::vector<std::string> form_names() { return {"megatron", "original"}; }
 
 std::string_view name_of(Family family) { return kFamilies.at(static_cast<size_t>(family)); }
 

@@ -71,6 +71,9 @@ struct ModelSettings {
   void check() const;
 };
 
+/// As --model-form spells them, in the order of their values.
+std::vector<std::string> form_names();
+
 /// As --model spells it.
 std::string_view name_of(Family family);
 

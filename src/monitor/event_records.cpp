@@ -5,13 +5,14 @@
 #include <chrono>
 #include <cstring>
 #include <optional>
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
+
+#include "base/protobuf.h"
 
 namespace megalith {
 namespace {
 
-using protozero::pbf_writer;
+using protobuf::bytes_field;
+using protobuf::integer_field;
 
 // Field numbers of event.proto, summary.proto and tensor.proto.
 enum EventField { kWallTime = 1, kStep, kFileVersion, kSummary = 5 };
@@ -46,33 +47,22 @@ std::string bytes_of(Number number) {
   return {reinterpret_cast<const char*>(&number), sizeof number};
 }
 
-/// `fill` adds the event's contents.
-template <class Fill>
-std::string event(int64_t step, const Fill& fill) {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  std::string message;
-  pbf_writer writer(message);
-  writer.add_double(kWallTime, std::chrono::duration<double>(now).count());
-  writer.add_int64(kStep, step);
-  fill(writer);
+std::string event(int64_t step, const std::string& contents) {
+  const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+  const std::string message =
+      protobuf::double_field(kWallTime, now.count()) + integer_field(kStep, step) + contents;
   const std::string length = bytes_of<uint64_t>(message.size());
   return length + bytes_of(masked_checksum(length)) + message + bytes_of(masked_checksum(message));
 }
 
 /// Nothing for another event, or for a damaged one.
-std::optional<int64_t> marked_iteration(std::string_view message) try {
+std::optional<int64_t> marked_iteration(std::string_view message) {
   std::optional<int64_t> step;
-  for (protozero::pbf_reader reader(message.data(), message.size()); reader.next();) {
-    if (reader.tag() > kStep) return std::nullopt;
-    if (reader.tag() == kStep && reader.wire_type() == protozero::pbf_wire_type::varint) {
-      step = reader.get_int64();
-    } else {
-      reader.skip();
-    }
+  while (const auto field = protobuf::take_field(message)) {
+    if (field->number > kStep) return std::nullopt;
+    if (field->number == kStep) step = field->integer;
   }
-  return step;
-} catch (const protozero::exception&) {
-  return std::nullopt;
+  return message.empty() ? step : std::nullopt;
 }
 
 /// Markdown leaves indented lines alone.
@@ -87,39 +77,28 @@ std::string indented(std::string_view text) {
 
 }  // namespace
 
-std::string version_event() {
-  return event(0, [](pbf_writer& writer) { writer.add_string(kFileVersion, "brain.Event:2"); });
-}
+std::string version_event() { return event(0, bytes_field(kFileVersion, "brain.Event:2")); }
 
 std::string scalars_event(int64_t step, std::span<const NamedValue> scalars) {
-  return event(step, [&](pbf_writer& writer) {
-    pbf_writer summary(writer, kSummary);
-    for (const auto& [tag, number] : scalars) {
-      pbf_writer value(summary, kValue);
-      value.add_string(kTag, tag);
-      value.add_float(kSimpleValue, static_cast<float>(number));
-    }
-  });
+  std::string summary;
+  for (const auto& [tag, number] : scalars) {
+    summary +=
+        bytes_field(kValue, bytes_field(kTag, tag) +
+                                protobuf::float_field(kSimpleValue, static_cast<float>(number)));
+  }
+  return event(step, bytes_field(kSummary, summary));
 }
 
 std::string text_event(int64_t step, std::string_view tag, std::string_view text) {
-  return event(step, [&](pbf_writer& writer) {
-    pbf_writer summary(writer, kSummary);
-    pbf_writer value(summary, kValue);
-    value.add_string(kTag, std::string(tag) + "/text_summary");
-    {
-      pbf_writer metadata(value, kMetadata);
-      pbf_writer(metadata, kPluginData).add_string(kPluginName, "text");
-    }
-    pbf_writer tensor(value, kTensor);
-    tensor.add_enum(kDType, kStringType);
-    tensor.add_string(kStrings, indented(text));
-  });
+  const std::string value =
+      bytes_field(kTag, std::string(tag) + "/text_summary") +
+      bytes_field(kMetadata, bytes_field(kPluginData, bytes_field(kPluginName, "text"))) +
+      bytes_field(kTensor,
+                  integer_field(kDType, kStringType) + bytes_field(kStrings, indented(text)));
+  return event(step, bytes_field(kSummary, bytes_field(kValue, value)));
 }
 
-std::string iteration_mark(int64_t iteration) {
-  return event(iteration, [](pbf_writer& /*writer*/) {});
-}
+std::string iteration_mark(int64_t iteration) { return event(iteration, ""); }
 
 size_t bytes_up_to(std::string_view file, int64_t iteration) {
   size_t at = 0;

@@ -59,6 +59,34 @@ std::string line_text(const nlohmann::ordered_json& line) {
 
 }  // namespace
 
+nlohmann::ordered_json metrics_line(const IterationRecord& record) {
+  nlohmann::ordered_json line{{"iteration", record.end.iteration}};
+  add_losses(line, record.losses);
+  line.update({{"grad_norm", record.gradient_norm},
+               {"learning_rate", record.learning_rate},
+               {"loss_scale", record.loss_scale},
+               {"skipped", record.skipped},
+               {"consumed_samples", record.end.samples},
+               {"consumed_tokens", record.end.tokens},
+               {"elapsed_ms", 1000 * record.seconds},
+               {"tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
+               {"peak_memory_bytes", record.peak_memory_bytes},
+               {"model_flops", record.flops.in_training()}});
+  if (!record.was_run) line["lm_loss"] = line["grad_norm"] = line["tokens_per_second"] = nullptr;
+  if (record.weight_norm) line["params_norm"] = *record.weight_norm;
+  if (record.zero_gradients) line["num_zeros"] = *record.zero_gradients;
+  return line;
+}
+
+nlohmann::ordered_json metrics_line(const EvaluationRecord& record) {
+  nlohmann::ordered_json line{{"event", record.split}, {"iteration", record.iteration}};
+  if (!record.corpus.empty())
+    line.update({{"event", "corpus_" + record.split}, {"corpus", record.corpus}});
+  add_losses(line, record.losses);
+  line.update({{"perplexity", perplexity(record.losses.lm)}, {"samples", record.samples}});
+  return line;
+}
+
 MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) {
   make_folder(path_.parent_path());
   file_.reset(std::fopen(path_.c_str(), "ae"));
@@ -76,33 +104,9 @@ void MetricsFile::mark_restart(int64_t iteration) {
   write({{"event", "restart"}, {"after_iteration", iteration}});
 }
 
-void MetricsFile::add(const IterationRecord& record) {
-  nlohmann::ordered_json line{{"iteration", record.end.iteration}};
-  add_losses(line, record.losses);
-  line.update({{"grad_norm", record.gradient_norm},
-               {"learning_rate", record.learning_rate},
-               {"loss_scale", record.loss_scale},
-               {"skipped", record.skipped},
-               {"consumed_samples", record.end.samples},
-               {"consumed_tokens", record.end.tokens},
-               {"elapsed_ms", 1000 * record.seconds},
-               {"tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
-               {"peak_memory_bytes", record.peak_memory_bytes},
-               {"model_flops", record.flops.in_training()}});
-  if (!record.was_run) line["lm_loss"] = line["grad_norm"] = line["tokens_per_second"] = nullptr;
-  if (record.weight_norm) line["params_norm"] = *record.weight_norm;
-  if (record.zero_gradients) line["num_zeros"] = *record.zero_gradients;
-  write(line);
-}
+void MetricsFile::add(const IterationRecord& record) { write(metrics_line(record)); }
 
-void MetricsFile::add(const EvaluationRecord& record) {
-  nlohmann::ordered_json line{{"event", record.split}, {"iteration", record.iteration}};
-  if (!record.corpus.empty())
-    line.update({{"event", "corpus_" + record.split}, {"corpus", record.corpus}});
-  add_losses(line, record.losses);
-  line.update({{"perplexity", perplexity(record.losses.lm)}, {"samples", record.samples}});
-  write(line);
-}
+void MetricsFile::add(const EvaluationRecord& record) { write(metrics_line(record)); }
 
 void MetricsFile::add(const SpikeRecord& record) {
   write({{"event", "spike"},

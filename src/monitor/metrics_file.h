@@ -43,6 +43,10 @@ class MetricsFile {
   bool has_failed_ = false;
 };
 
+/// What add() writes.
+nlohmann::ordered_json metrics_line(const IterationRecord& record);
+nlohmann::ordered_json metrics_line(const EvaluationRecord& record);
+
 /// What end() writes for a failure, without its line break, for another process to add.
 std::string failed_run_line(int64_t iteration, std::string_view reason);
 

@@ -4,11 +4,9 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(SENTENCEPIECE REQUIRED IMPORTED_TARGET sentencepiece)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 megalith_layer(text megalith_data)
 target_link_libraries(megalith_text PRIVATE simdjson::simdjson ZLIB::ZLIB PkgConfig::PCRE2
                       PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC PkgConfig::ZSTD)
-target_include_directories(megalith_text SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 
 add_subdirectory(parquet)

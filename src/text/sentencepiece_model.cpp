@@ -2,123 +2,76 @@
 
 #include <algorithm>
 #include <cmath>
-#include <protozero/pbf_reader.hpp>
 #include <tuple>
 
 #include "base/error.h"
+#include "base/protobuf.h"
 #include "text/character_map.h"
 #include "text/utf8.h"
 
 namespace megalith {
 namespace {
 
-using protozero::pbf_reader;
 using Model = SentencePieceModel;
 
-constexpr uint32_t bytes_field(uint32_t number) {
-  return protozero::tag_and_type(number, protozero::pbf_wire_type::length_delimited);
+// Field numbers of sentencepiece_model.proto.
+enum ModelField { kPiece = 1, kTrainerSpec, kNormalizerSpec };
+enum PieceField { kPieceText = 1, kPieceScore, kPieceType };
+enum TrainerField { kModelType = 3, kSpaceAsSuffix = 24, kByteFallback = 35 };
+enum NormalizerField { kCharsMap = 2, kDummyPrefix, kRemoveExtraSpaces, kEscapeSpaces };
+
+[[noreturn]] void refuse_as_model() {
+  refuse(
+      "it is not a SentencePiece model, or is cut short; a tokenizer.json needs "
+      "--tokenizer-type HFTokenizer");
 }
 
-constexpr uint32_t number_field(uint32_t number) {
-  return protozero::tag_and_type(number, protozero::pbf_wire_type::varint);
+std::optional<protobuf::Field> next_field(std::string_view& message) {
+  const auto field = protobuf::take_field(message);
+  if (!field && !message.empty()) refuse_as_model();
+  return field;
 }
 
-Model::Piece read_piece(pbf_reader message) {
+Model::Piece read_piece(std::string_view message) {
   Model::Piece piece;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes_field(1):
-        piece.text = message.get_string();
-        break;
-      case protozero::tag_and_type(2, protozero::pbf_wire_type::fixed32):
-        piece.score = message.get_float();
-        break;
-      case number_field(3):
-        piece.type = static_cast<Model::PieceType>(message.get_enum());
-        break;
-      default:
-        message.skip();
-    }
+  while (const auto field = next_field(message)) {
+    if (field->number == kPieceText) piece.text = field->bytes;
+    if (field->number == kPieceScore) piece.score = field->real;
+    if (field->number == kPieceType) piece.type = static_cast<Model::PieceType>(field->integer);
   }
   if (!is_utf8(piece.text) || std::isnan(piece.score)) refuse("the SentencePiece model is damaged");
   return piece;
 }
 
-void read_trainer_spec(pbf_reader message, Model& model) {
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case number_field(3):
-        model.algorithm = static_cast<Model::Algorithm>(message.get_enum());
-        break;
-      case number_field(24):
-        model.has_usual_spaces &= message.get_enum() == 0;
-        break;  // As suffix.
-      case number_field(35):
-        model.byte_fallback = message.get_enum() != 0;
-        break;
-      default:
-        message.skip();
-    }
+void read_trainer_spec(std::string_view message, Model& model) {
+  while (const auto field = next_field(message)) {
+    if (field->number == kModelType)
+      model.algorithm = static_cast<Model::Algorithm>(field->integer);
+    if (field->number == kSpaceAsSuffix) model.has_usual_spaces &= field->integer == 0;
+    if (field->number == kByteFallback) model.byte_fallback = field->integer != 0;
   }
 }
 
-void read_normalizer_spec(pbf_reader message, Model& model) {
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes_field(2):
-        model.character_map = message.get_string();
-        break;
-      case number_field(3):
-        model.prefixes_space = message.get_enum() != 0;
-        break;
-      case number_field(4):
-        model.removes_extra_spaces = message.get_enum() != 0;
-        break;
-      case number_field(5):
-        model.has_usual_spaces &= message.get_enum() != 0;
-        break;  // Escaped.
-      default:
-        message.skip();
-    }
+void read_normalizer_spec(std::string_view message, Model& model) {
+  while (const auto field = next_field(message)) {
+    if (field->number == kCharsMap) model.character_map = field->bytes;
+    if (field->number == kDummyPrefix) model.prefixes_space = field->integer != 0;
+    if (field->number == kRemoveExtraSpaces) model.removes_extra_spaces = field->integer != 0;
+    if (field->number == kEscapeSpaces) model.has_usual_spaces &= field->integer != 0;
   }
-}
-
-/// Whether the message is whole: the normaliser comes after the pieces and the trainer's settings.
-bool read_model(pbf_reader message, Model& model) {
-  bool has_normalizer = false;
-  while (message.next()) {
-    switch (message.tag_and_type()) {
-      case bytes_field(1):
-        model.pieces.push_back(read_piece(message.get_message()));
-        break;
-      case bytes_field(2):
-        read_trainer_spec(message.get_message(), model);
-        break;
-      case bytes_field(3):
-        read_normalizer_spec(message.get_message(), model);
-        has_normalizer = true;
-        break;
-      default:
-        message.skip();
-    }
-  }
-  return has_normalizer;
 }
 
 }  // namespace
 
 SentencePieceModel::SentencePieceModel(std::string_view bytes) {
-  bool is_whole = false;
-  try {
-    is_whole = read_model(pbf_reader(bytes.data(), bytes.size()), *this);
-  } catch (const protozero::exception&) {
-    is_whole = false;
+  bool is_whole = false;  // The normaliser comes after the pieces and the trainer's settings.
+  while (const auto field = next_field(bytes)) {
+    if (field->number == kPiece) pieces.push_back(read_piece(field->bytes));
+    if (field->number == kTrainerSpec) read_trainer_spec(field->bytes, *this);
+    if (field->number == kNormalizerSpec) read_normalizer_spec(field->bytes, *this);
+    is_whole |= field->number == kNormalizerSpec;
   }
-  if (!is_whole) {
-    refuse(
-        "it is not a SentencePiece model, or is cut short; a tokenizer.json needs "
-        "--tokenizer-type HFTokenizer");
-  }
+  if (!is_whole) refuse_as_model();
   // The library would follow the links of a damaged table unchecked.
   if (!character_map.empty()) static_cast<void>(CharacterMap(character_map));
   for (const Piece& piece : pieces) {

@@ -4,7 +4,6 @@ set(subjects cluster models settings text tokenizers tokens)
 list(TRANSFORM subjects APPEND .cpp OUTPUT_VARIABLE sources)
 add_library(fuzz_targets STATIC fuzz.cpp ${sources})
 target_include_directories(fuzz_targets PUBLIC ..)
-target_include_directories(fuzz_targets SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(fuzz_targets PUBLIC megalith_config megalith_report)
 
 if(NOT MEGALITH_FUZZ)

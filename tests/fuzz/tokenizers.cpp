@@ -2,9 +2,9 @@
 // The text to encode travels as one more file.
 #include <algorithm>
 #include <array>
-#include <protozero/pbf_writer.hpp>
 
 #include "base/error.h"
+#include "base/protobuf.h"
 #include "fuzz/fuzz.h"
 #include "text/base64.h"
 #include "text/character_map.h"
@@ -38,8 +38,8 @@ std::string small_character_map() {
 
 std::string sentencepiece_model(SentencePieceModel::Algorithm algorithm, const std::string& map) {
   using enum SentencePieceModel::PieceType;
-  std::string bytes;
-  protozero::pbf_writer model(bytes);
+  using namespace protobuf;
+  std::string model;
   float score = 0;
   for (const auto& [text, type] : {std::pair{"<unk>", kUnknown},
                                    {"<s>", kControl},
@@ -49,18 +49,11 @@ std::string sentencepiece_model(SentencePieceModel::Algorithm algorithm, const s
                                    {"▁", kNormal},
                                    {"a", kNormal},
                                    {"b", kNormal}}) {
-    protozero::pbf_writer piece(model, 1);
-    piece.add_string(1, text);
-    piece.add_float(2, --score);
-    piece.add_enum(3, static_cast<int32_t>(type));
+    model += bytes_field(1, bytes_field(1, text) + float_field(2, --score) +
+                                integer_field(3, static_cast<int>(type)));
   }
-  protozero::pbf_writer(model, 2).add_enum(3, static_cast<int32_t>(algorithm));
-  {
-    protozero::pbf_writer normalizer(model, 3);
-    if (!map.empty()) normalizer.add_bytes(2, map);
-    normalizer.add_bool(4, !map.empty());
-  }
-  return bytes;
+  model += bytes_field(2, integer_field(3, static_cast<int>(algorithm)));
+  return model + bytes_field(3, bytes_field(2, map) + integer_field(4, map.empty() ? 0 : 1));
 }
 
 /// As a checkpoint holds them. The first byte chooses the type.

@@ -22,18 +22,18 @@ struct LaneBits {
   Longs words[4];
 };
 
-/// random_bits() in every lane; Random123 has no vector form of Philox.
+/// random_bits() in every lane.
 HWY_INLINE LaneBits random_lanes(RandomStream stream, Longs high, Longs low) {
   const auto times = [](Longs word, uint32_t factor) HWY_ATTR {
     return hn::MulEven(hn::BitCast(kWords, word), hn::Set(kWords, factor));
   };
   LaneBits bits = {{low, hn::ShiftRight<32>(low), high, hn::ShiftRight<32>(high)}};
 #pragma GCC unroll 7
-  for (uint64_t round = 0; round < 7; ++round) {
-    const Longs first = times(bits.words[0], PHILOX_M4x32_0);
-    const Longs second = times(bits.words[2], PHILOX_M4x32_1);
-    const Longs low_key = hn::Set(kLongs, stream.key + round * PHILOX_W32_0);
-    const Longs high_key = hn::Set(kLongs, (stream.key >> 32) + round * PHILOX_W32_1);
+  for (uint64_t round = 0; round < Philox::kRounds; ++round) {
+    const Longs first = times(bits.words[0], Philox::kFirstFactor);
+    const Longs second = times(bits.words[2], Philox::kSecondFactor);
+    const Longs low_key = hn::Set(kLongs, stream.key + round * Philox::kLowKeyStep);
+    const Longs high_key = hn::Set(kLongs, (stream.key >> 32) + round * Philox::kHighKeyStep);
     bits = {{hn::Xor(hn::ShiftRight<32>(second), hn::Xor(bits.words[1], low_key)), second,
              hn::Xor(hn::ShiftRight<32>(first), hn::Xor(bits.words[3], high_key)), first}};
   }
