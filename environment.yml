@@ -11,6 +11,7 @@ dependencies:
   - gxx=13
   - cmake>=3.22
   - ninja
+  - pip
   - pkg-config
   - fmt
   - libhwy

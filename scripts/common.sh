@@ -25,10 +25,23 @@ install_packages() {
   local package missing=()
   for package in "$@"; do is_installed "$package" || missing+=("$package"); done
   ((${#missing[@]} > 0)) || return 0
-  ((EUID == 0)) || command -v sudo >/dev/null || die "ask for these packages: ${missing[*]}"
+  ((EUID == 0)) || command -v sudo >/dev/null ||
+    die "ask for these packages, or see docs/install.md for a way without root: ${missing[*]}"
   step "Installing ${missing[*]}"
   as_root apt-get update -qq
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# Whether the active conda environment has all of environment.yml. If not, it says what is missing.
+has_conda_environment() {
+  [[ -n ${CONDA_PREFIX:-} ]] || return 1
+  local package missing=()
+  while read -r package; do
+    compgen -G "$CONDA_PREFIX/conda-meta/$package-[0-9]*" >/dev/null || missing+=("$package")
+  done < <(sed -n '/^dependencies:/,$ s/^  - \([a-z0-9_-]*\).*/\1/p' environment.yml)
+  ((${#missing[@]} > 0)) || return 0
+  echo "Not using the environment $CONDA_PREFIX, which lacks: ${missing[*]}" >&2
+  return 1
 }
 
 install_build_packages() {

@@ -13,6 +13,9 @@ foreach(layer ${layers})
   file(GLOB sources CONFIGURE_DEPENDS unit/${layer}/*.cpp)
   add_executable(${layer}_test ${sources})
   target_link_libraries(${layer}_test PRIVATE megalith_${layer} test_support)
+  if(NOT layer MATCHES "^(base|data|text|device|kernels|monitor)$")
+    target_link_libraries(${layer}_test PRIVATE megalith_without_mpi)
+  endif()
   add_test(NAME ${layer} COMMAND ${layer}_test)
 endforeach()
 
@@ -28,7 +31,11 @@ add_subdirectory(fuzz)
 add_subdirectory(new_model)
 
 add_executable(export_tokenizer support/export_tokenizer.cpp)
-target_link_libraries(export_tokenizer PRIVATE megalith_config)
+target_link_libraries(export_tokenizer PRIVATE megalith_config megalith_without_mpi)
+
+# tests/cli/test_install.py builds it against an installed package. This is for the linters.
+add_library(library_example OBJECT ${PROJECT_SOURCE_DIR}/examples/library/early_stopping.cpp)
+target_link_libraries(library_example PRIVATE megalith_library)
 
 add_library(rank_probe_main OBJECT support/rank_probe.cpp)
 target_link_libraries(rank_probe_main PUBLIC megalith_comm)

@@ -14,10 +14,13 @@ function(megalith_mpi_part name library)
   target_compile_definitions(${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 endfunction()
 
+# The unit tests always take this one; their ranks are threads.
+add_library(megalith_without_mpi OBJECT mpi/without_mpi.cpp)
+target_link_libraries(megalith_without_mpi PUBLIC megalith_comm)
+
 if(MEGALITH_MPI)
   find_package(MPI 3.0 REQUIRED COMPONENTS CXX)
   megalith_mpi_part(megalith_mpi MPI::MPI_CXX)
 else()
-  add_library(megalith_mpi OBJECT mpi/without_mpi.cpp)
-  target_link_libraries(megalith_mpi PUBLIC megalith_comm)
+  add_library(megalith_mpi ALIAS megalith_without_mpi)
 endif()

@@ -6,7 +6,6 @@
 #include "tape/parked.h"
 
 namespace megalith {
-namespace {
 
 class KeptStream {
  public:
@@ -42,8 +41,6 @@ class KeptStream {
   bool is_split_;
   Parked parked_;
 };
-
-}  // namespace
 
 struct Shelf::Kept {
   std::vector<KeptStream> streams;

@@ -9,7 +9,7 @@ target_link_libraries(fuzz_targets PUBLIC megalith_config megalith_report)
 if(NOT MEGALITH_FUZZ)
   target_compile_options(fuzz_targets PRIVATE -O0)
   add_executable(fuzz_test replay_test.cpp)
-  target_link_libraries(fuzz_test PRIVATE fuzz_targets test_support)
+  target_link_libraries(fuzz_test PRIVATE fuzz_targets test_support megalith_without_mpi)
   target_compile_definitions(fuzz_test PRIVATE FUZZ_FINDS="${CMAKE_CURRENT_SOURCE_DIR}/finds")
   add_test(NAME fuzz COMMAND fuzz_test)
 
@@ -43,7 +43,7 @@ set_property(SOURCE ${cpu_kernels} TARGET_DIRECTORY megalith_kernels PROPERTY HE
 foreach(subject ${subjects})
   # The linker keeps the first copy of a template, and that of the JSON parser must be a guided one.
   add_executable(fuzz_${subject} $<TARGET_OBJECTS:megalith_base> entry.cpp)
-  target_link_libraries(fuzz_${subject} PRIVATE fuzz_targets)
+  target_link_libraries(fuzz_${subject} PRIVATE fuzz_targets megalith_without_mpi)
   target_compile_definitions(fuzz_${subject} PRIVATE FUZZ_SUBJECT="${subject}")
   target_link_options(fuzz_${subject} PRIVATE -fsanitize=fuzzer,address,undefined -fuse-ld=lld
                       -no-pie LINKER:--unresolved-symbols=ignore-all)

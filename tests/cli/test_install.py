@@ -1,0 +1,97 @@
+"""An installed Megalith works without its checkout, as a program and as a C++ library."""
+
+import re
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+import ranks
+from program import MEGALITH, run
+from training import DROPOUT, LLAMA, VOCABULARY, Log, saving, stored_bytes, words
+
+BUILD = MEGALITH.parent
+JOB = [
+    LLAMA.replace(f"--vocab-size {VOCABULARY}", f"--vocab-size {VOCABULARY - 1}"),
+    DROPOUT,
+    "--tokenizer-type NullTokenizer --split 9,1 --eval-iters 2 --eval-interval 100",
+]
+
+
+def call(*arguments, **options):
+    return ranks.launch([str(word) for word in arguments], **options).stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    call("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
+
+
+@pytest.fixture(scope="module")
+def early_stopping(prefix):
+    folder = prefix.parent / "early"
+    example = prefix / "share" / "megalith" / "examples" / "library"
+    call("cmake", "-G", "Ninja", "-S", example, "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}")
+    call("cmake", "--build", folder)
+    return folder / "early_stopping"
+
+
+def assert_trains(program, trainer):
+    metrics = trainer.folder / "installed.jsonl"
+    call(program, "train", *trainer.arguments(JOB), "--metrics-file", metrics, cwd="/")
+    assert Log.read(metrics).curve == trainer.train(JOB).curve
+    assert str(BUILD) not in call("ldd", program)
+
+
+def test_the_installed_program_trains(prefix, trainer):
+    assert_trains(prefix / "bin" / "megalith", trainer)
+    assert re.fullmatch(r"megalith \d+\.\d+\.\d+\n", call(prefix / "bin" / "megalith", "--version"))
+
+
+def test_the_tarball_brings_its_libraries(trainer):
+    call("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", trainer.folder)
+    (tarball,) = trainer.folder.glob("*.tar.gz")
+    with tarfile.open(tarball) as packed:
+        packed.extractall(trainer.folder / "unpacked")
+    (program,) = trainer.folder.glob("unpacked/*/bin/megalith")
+    assert_trains(program, trainer)
+    found = dict(re.findall(r"(lib\w+)\.so\S* => (\S+)", call("ldd", program)))
+    assert all("unpacked" in found[name] for name in ["libdnnl", "libfmt", "libsentencepiece"])
+    shutil.rmtree(trainer.folder / "_CPack_Packages")
+
+
+def test_the_library_shows_only_its_header(prefix):
+    (library,) = prefix.glob("**/libmegalith.so")
+    symbols = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
+    assert set(re.findall(r" T megalith::(\w+)", symbols)) == {"Training", "generate"}
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_library_gives_the_run_of_the_program(early_stopping, trainer, count):
+    ours, theirs = trainer.folder / "library", trainer.folder / "program"
+    job = [JOB, "--zero-stage 1 --threads 1"]
+    printed = ranks.run(count, "1 2", trainer.arguments(job, saving(ours)), path=early_stopping)
+    log = trainer.train(job, saving(theirs), ranks=count)
+    assert Log.read(ours / "metrics.jsonl").curve == log.curve
+    assert stored_bytes(ours) == stored_bytes(theirs)
+
+    loss = float(re.search(r"after 10: training (\S+),", printed.stdout)[1])
+    assert loss == pytest.approx(log.column("lm_loss")[-1], rel=1e-5)
+    text = run("generate", "--load", theirs, "--prompt", "1 2", "--temperature", 0).stdout
+    assert f"finished; the best is {ours / 'iter_0000010'}\n{text}" in printed.stdout
+
+
+def test_a_run_that_its_caller_stops_resumes(early_stopping, trainer):
+    folder = trainer.folder / "run"
+    job = [JOB, "--lr 0 --train-iters 8", saving(folder)]
+    assert "stopped early" in call(early_stopping, "1", *trainer.arguments(job))
+    (end,) = Log.read(folder / "metrics.jsonl").events("end")
+    assert (end["status"], end["after_iteration"]) == ("paused", 5)
+    assert trainer.train(job, "--load", folder).column("iteration") == [6, 7, 8]
+
+
+def test_a_bad_flag_is_an_exception(early_stopping):
+    refusal = ranks.launch([early_stopping, "1", *words("--num-layer 2")], status=2)
+    assert "--num-layers" in refusal.stderr
