@@ -28,13 +28,17 @@ void check_nesting(std::string_view text, std::string_view source) {
 
 }  // namespace
 
+std::string_view reason_of(const std::exception& error) {
+  const std::string_view text = error.what();
+  return text.starts_with("[json.") ? text.substr(text.find(' ') + 1) : text;
+}
+
 Json parse_json(std::string_view text, std::string_view source) {
   check_nesting(text, source);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
-    const std::string_view reason = error.what();  // "[json.exception.name] reason"
-    refuse("{} is not valid JSON: {:.300}", source, reason.substr(reason.find(' ') + 1));
+    refuse("{} is not valid JSON: {:.300}", source, reason_of(error));
   }
 }
 

@@ -1,6 +1,7 @@
 // JSON, declared only: include <nlohmann/json.hpp> in the source files that look inside a value.
 #pragma once
 
+#include <exception>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
@@ -15,6 +16,9 @@ using Json = nlohmann::json;
 Json parse_json(std::string_view text, std::string_view source);
 
 Json read_json_file(const Path& path);
+
+/// What an exception says, without the "[json.exception.name]" that the library puts first.
+std::string_view reason_of(const std::exception& error);
 
 /// One line, or indented text. Floats round-trip, and bytes that are not UTF-8 become U+FFFD.
 std::string to_json_line(const Json& value);

@@ -17,8 +17,7 @@ namespace megalith {
 
 class WrongNumber : public Json::exception {
  public:
-  explicit WrongNumber(const std::string& reason)
-      : Json::exception(0, ("[json.exception.wrong_number] " + reason).c_str()) {}
+  explicit WrongNumber(const std::string& reason) : Json::exception(0, reason.c_str()) {}
 };
 
 /// Python writes some whole numbers as 100.0.

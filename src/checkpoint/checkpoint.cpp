@@ -19,7 +19,7 @@ auto reading_manifest(const Path& folder, Read read) {
     return read();
   } catch (const Json::exception& error) {
     refuse("{} is not a checkpoint's manifest: {}", (folder / kManifestFile).string(),
-           error.what());
+           reason_of(error));
   }
 }
 

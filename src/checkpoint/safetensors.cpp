@@ -100,7 +100,7 @@ SafetensorsFile::SafetensorsFile(Path path) : path_(std::move(path)), mapping_(p
     try {
       tensors_[key] = read_entry(entry, data);
     } catch (const std::exception& error) {
-      refuse("{} is damaged at the tensor {}: {}", path_.string(), key, error.what());
+      refuse("{} is damaged at the tensor {}: {}", path_.string(), key, reason_of(error));
     }
   }
   if (!lie_back_to_back(tensors_, data)) {

@@ -76,7 +76,7 @@ Json read_training(const std::string& text, int64_t seq_length) {
             {"recipe", given.at("recipe")},
             {"progress", to_json(progress_from(given.at("progress"), "--training"))}};
   } catch (const Json::exception& error) {
-    refuse("--training lacks what a checkpoint needs: {}", error.what());
+    refuse("--training lacks what a checkpoint needs: {}", reason_of(error));
   }
 }
 

@@ -16,7 +16,7 @@ std::vector<Path> list_shards(const Path& index) {
   try {
     for (const Json& name : json.at("weight_map")) paths.insert(listed_path(index, name));
   } catch (const Json::exception& error) {
-    refuse("{} is not an index of shards: {}", index.string(), error.what());
+    refuse("{} is not an index of shards: {}", index.string(), reason_of(error));
   }
   return {paths.begin(), paths.end()};
 }

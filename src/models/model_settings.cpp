@@ -156,7 +156,7 @@ ModelSettings model_settings_from(const Json& json, std::string_view source) {
     for_fields(settings, [&](const char* key, auto&& value) { read_value(json.at(key), value); });
     settings.check();
   } catch (const std::exception& error) {
-    refuse("{} does not describe a model: {}", source, error.what());
+    refuse("{} does not describe a model: {}", source, reason_of(error));
   }
   return settings;
 }

@@ -90,7 +90,7 @@ Tensor Engine::logits(const HostBatch& tokens, KeyValueCache* cache) {
   expect(mesh_.all.size() == 1, "one process generates");
   Pass pass{upload(device_, mesh_, false, tokens)};
   pass.batch.cache = cache;
-  return run_segments(part_.chunks.front(), pass, {}, {}).front().tensor;
+  return run_stretches(part_.chunks.front(), pass, {}, {}).front().tensor;
 }
 
 void Engine::run(const std::vector<Task>& tasks, std::span<const HostBatch> micro_batches,
@@ -130,12 +130,12 @@ Engine::Pass Engine::begin_pass(const HostBatch& micro_batch) {
 }
 
 void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
-  weights_.prefetch(chunk.segments.front().units);
+  weights_.prefetch(chunk.stretches.front().units);
   Values values;
   for (const Carried& value : chunk.inputs)
     values.push_back({receive(pass.batch, value, kActivations)});
   pass.inputs = slots_of(values);
-  values = run_segments(chunk, pass, settings, std::move(values));
+  values = run_stretches(chunk, pass, settings, std::move(values));
   pass.outputs = slots_of(values);
   std::vector<Tensor> outputs;
   outputs.reserve(values.size());
@@ -143,25 +143,25 @@ void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& setting
   send(outputs, kActivations);
 }
 
-Values Engine::run_segments(const Chunk& chunk, Pass& pass, const PassSettings& settings,
-                            Values values) {
-  for (size_t i = 0; i < chunk.segments.size(); ++i) {
-    const Segment& segment = chunk.segments[i];
-    weights_.acquire(segment.units);
-    if (i + 1 < chunk.segments.size()) weights_.prefetch(chunk.segments[i + 1].units);
+Values Engine::run_stretches(const Chunk& chunk, Pass& pass, const PassSettings& settings,
+                             Values values) {
+  for (size_t i = 0; i < chunk.stretches.size(); ++i) {
+    const Stretch& stretch = chunk.stretches[i];
+    weights_.acquire(stretch.units);
+    if (i + 1 < chunk.stretches.size()) weights_.prefetch(chunk.stretches[i + 1].units);
     Context& context = pass.contexts.emplace_back(device_, mesh_, settings);
-    const auto run_layers = [this, &context, &pass, &segment](Values flowing) {
-      for (const Layer& layer : segment.layers) flowing = run_layer(layer, context, pass, flowing);
+    const auto run_layers = [this, &context, &pass, &stretch](Values flowing) {
+      for (const Layer& layer : stretch.layers) flowing = run_layer(layer, context, pass, flowing);
       return flowing;
     };
     {
       const auto lap = timers_.time(Phase::kForward);
       values =
-          segment.is_recomputed
-              ? pass.shelf.recompute(context, values, segment.layers.front().inputs, run_layers)
+          stretch.is_recomputed
+              ? pass.shelf.recompute(context, values, stretch.layers.front().inputs, run_layers)
               : run_layers(std::move(values));
     }
-    weights_.release(segment.units);
+    weights_.release(stretch.units);
     mesh_.world.poll();
   }
   return values;
@@ -176,20 +176,20 @@ Values Engine::run_layer(const Layer& layer, Context& context, Pass& pass, const
 
 void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
   const bool defers = pipeline_.defers_weights(mesh_.pipeline.rank());
-  weights_.prefetch(chunk.segments.back().units);
+  weights_.prefetch(chunk.stretches.back().units);
   for (size_t i = 0; i < pass.outputs.size(); ++i) {
     pass.outputs[i]->give(device_, receive(pass.batch, chunk.outputs[i], kGradients));
   }
-  for (size_t i = chunk.segments.size(); i-- > 0;) {
-    const Segment& segment = chunk.segments[i];
-    weights_.acquire(segment.units);
-    if (i > 0) weights_.prefetch(chunk.segments[i - 1].units);
+  for (size_t i = chunk.stretches.size(); i-- > 0;) {
+    const Stretch& stretch = chunk.stretches[i];
+    weights_.acquire(stretch.units);
+    if (i > 0) weights_.prefetch(chunk.stretches[i - 1].units);
     {
       const auto lap = timers_.time(Phase::kBackward);
       pass.contexts[i].tape.backward(defers);
     }
-    weights_.release(segment.units);
-    if (!defers) reducer_.reduce(segment.finished_units, is_last);
+    weights_.release(stretch.units);
+    if (!defers) reducer_.reduce(stretch.finished_units, is_last);
     mesh_.world.poll();
   }
   std::vector<Tensor> gradients;
@@ -199,12 +199,12 @@ void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
 }
 
 void Engine::finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last) {
-  for (size_t i = chunk.segments.size(); i-- > 0;) {
+  for (size_t i = chunk.stretches.size(); i-- > 0;) {
     {
       const auto lap = timers_.time(Phase::kBackward);
       pass.contexts[i].tape.run_deferred();
     }
-    reducer_.reduce(chunk.segments[i].finished_units, is_last);
+    reducer_.reduce(chunk.stretches[i].finished_units, is_last);
     mesh_.world.poll();
   }
 }

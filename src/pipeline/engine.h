@@ -60,7 +60,7 @@ class Engine {
   struct Pass {
     Batch batch;
     Shelf shelf;
-    std::deque<Context> contexts;  // One for each segment.
+    std::deque<Context> contexts;  // One for each stretch.
     std::vector<Slot> inputs;
     std::vector<Slot> outputs;
   };
@@ -73,7 +73,7 @@ class Engine {
   void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
   void backward(const Chunk& chunk, Pass& pass, bool is_last);
   void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);
-  Values run_segments(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
+  Values run_stretches(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
   Values run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs);
   void send(const std::vector<Tensor>& tensors, Lane lane);
   Tensor receive(const Batch& batch, const Carried& value, Lane lane);

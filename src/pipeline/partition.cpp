@@ -25,18 +25,18 @@ int64_t recomputed_ahead(std::span<const Layer> ahead, int64_t groups,
   return blocks > 0 && groups < settings.layers ? 1 : 0;
 }
 
-std::vector<Segment> segments_of(std::span<const Layer> ahead, const Recomputation& settings) {
-  std::vector<Segment> segments;
-  for (int64_t groups = 0; !ahead.empty(); ahead = ahead.subspan(segments.back().layers.size())) {
+std::vector<Stretch> stretches_of(std::span<const Layer> ahead, const Recomputation& settings) {
+  std::vector<Stretch> stretches;
+  for (int64_t groups = 0; !ahead.empty(); ahead = ahead.subspan(stretches.back().layers.size())) {
     const int64_t recomputed = recomputed_ahead(ahead, groups, settings);
     groups += recomputed > 0 ? 1 : 0;
-    Segment& segment = segments.emplace_back(
-        Segment{ahead.first(std::max<int64_t>(recomputed, 1)), recomputed > 0});
-    for (const Layer& layer : segment.layers) {
-      segment.units.insert(segment.units.end(), layer.units.begin(), layer.units.end());
+    Stretch& stretch = stretches.emplace_back(
+        Stretch{ahead.first(std::max<int64_t>(recomputed, 1)), recomputed > 0});
+    for (const Layer& layer : stretch.layers) {
+      stretch.units.insert(stretch.units.end(), layer.units.begin(), layer.units.end());
     }
   }
-  return segments;
+  return stretches;
 }
 
 /// Only the two ends of a model share units.
@@ -56,13 +56,13 @@ StagePart part_of_stage(const Model& model, const Layout& layout, int64_t stage)
   for (int64_t index = stage; index < chunks; index += stages) {
     const std::span<const Layer> layers = layers_of(model, {index, chunks});
     Chunk& chunk = part.chunks.emplace_back(
-        Chunk{segments_of(layers, layout.recomputation), layers.front().inputs});
+        Chunk{stretches_of(layers, layout.recomputation), layers.front().inputs});
     if (index + 1 < chunks) chunk.outputs = std::next(&layers.back())->inputs;
-    for (Segment& segment : chunk.segments) {
-      for (Unit* unit : segment.units) {
+    for (Stretch& stretch : chunk.stretches) {
+      for (Unit* unit : stretch.units) {
         if (std::ranges::count(part.units, unit, &HeldUnit::unit) > 0) continue;
         part.units.push_back({unit, twin_stage(model, unit, stage, stages)});
-        segment.finished_units.push_back(unit);
+        stretch.finished_units.push_back(unit);
       }
     }
   }

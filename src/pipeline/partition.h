@@ -12,7 +12,7 @@
 namespace megalith {
 
 /// Layers that run as one: a single layer, or blocks that are recomputed together.
-struct Segment {
+struct Stretch {
   std::span<const Layer> layers;
   bool is_recomputed = false;
   std::vector<Unit*> units;
@@ -20,7 +20,7 @@ struct Segment {
 };
 
 struct Chunk {
-  std::vector<Segment> segments;
+  std::vector<Stretch> stretches;
   std::span<const Carried> inputs;   ///< None at the start of the model.
   std::span<const Carried> outputs;  ///< None at its end.
 };

@@ -35,8 +35,7 @@ std::unique_ptr<Tokenizer> checking_json(const std::function<std::unique_ptr<Tok
   try {
     return load();
   } catch (const Json::exception& error) {
-    const std::string_view reason = error.what();
-    refuse("this JSON does not describe a tokenizer: {}", reason.substr(reason.find(' ') + 1));
+    refuse("this JSON does not describe a tokenizer: {}", reason_of(error));
   }
 }
 

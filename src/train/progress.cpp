@@ -124,7 +124,7 @@ Progress progress_from(const Json& json, std::string_view source) try {
   }
   return progress;
 } catch (const Json::exception& error) {
-  refuse("the counters of the run in {} are damaged: {}", source, error.what());
+  refuse("the counters of the run in {} are damaged: {}", source, reason_of(error));
 }
 
 }  // namespace megalith

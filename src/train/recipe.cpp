@@ -156,7 +156,7 @@ Recipe resume_recipe(const Recipe& from_flags, const Json& saved, RecipeSource s
     try {
       read_value(*stored, value);
     } catch (const Json::exception& error) {
-      refuse("the {} in {} is damaged: {}", key, checkpoint, error.what());
+      refuse("the {} in {} is damaged: {}", key, checkpoint, reason_of(error));
     }
   });
   return recipe;

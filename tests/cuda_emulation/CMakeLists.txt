@@ -6,7 +6,7 @@ target_link_libraries(emulated_cublas PRIVATE CUDA::toolkit)
 target_include_directories(emulated_cublas PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_options(emulated_cublas INTERFACE LINKER:--no-as-needed)
 target_compile_options(emulated_cublas PRIVATE -O3)
-set_target_properties(emulated_cublas PROPERTIES OUTPUT_NAME cublasLt
+set_target_properties(emulated_cublas PROPERTIES OUTPUT_NAME cublasLt CXX_VISIBILITY_PRESET default
                                                  SOVERSION ${CUDAToolkit_VERSION_MAJOR})
 
 # These objects come ahead of the engine's libraries, so the linker takes neither the real runtime,

@@ -49,7 +49,7 @@ Inputs flag_seeds() {
       "@small --swiglu --normalization rmsnorm --use-rotary-position-embeddings --bf16 "
       "--num-key-value-heads 2 --tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
       "--lr-decay-style cosine --lr-warmup-iters 2 --min-lr 0 --global-batch-size 8",
-      "@small --rampup-batch-size 8 8 100 --global-batch-size 32 --data-order megatron "
+      "@small --global-batch-size 32 --data-order megatron "
       "--data-path 1 a 2 b --eval-iters 2 --eval-interval 5 --fp16 --zero-stage 3 "
       "--offload-optimizer cpu --checkpoint-activations --checkpoint-num-layers 2",
       "@small --num-experts 4 --topk 2 --moe-expert-parallel-size 2 --expert-interval 2 "

@@ -137,7 +137,8 @@ TEST_F(Checkpoints, RefuseANewerFormat) {
 
 TEST_F(Checkpoints, RefuseAFileOutsideTheFolder) {
   write();
-  rewrite_manifest([](Json& manifest) { manifest["files"]["weights/../../w"] = Json::object(); });
+  rewrite_manifest(
+      [](Json& manifest) { manifest["files"]["weights/../../w"] = manifest["files"].front(); });
   EXPECT_TRUE(is_refused([&] { open().weights(world); }, {"../w", "not inside"}));
 }
 
