@@ -1,32 +1,24 @@
 #include "text/hub_cache.h"
 
-#include <cstdlib>
 #include <utility>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/settings_file.h"
 #include "text/utf8.h"
 
 namespace megalith {
-namespace {
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-}  // namespace
 
 Path hub_cache_folder() {
   for (const auto& [name, below] : {std::pair{"HF_HUB_CACHE", ""},
                                     {"HUGGINGFACE_HUB_CACHE", ""},
                                     {"HF_HOME", "hub"},
                                     {"XDG_CACHE_HOME", "huggingface/hub"}}) {
-    std::string folder = variable(name);
-    if (folder.starts_with("~/")) folder.replace(0, 1, variable("HOME"));
+    std::string folder(text_in(name));
+    if (folder.starts_with("~/")) folder.replace(0, 1, text_in("HOME"));
     if (!folder.empty()) return Path(folder) / below;
   }
-  return Path(variable("HOME")) / ".cache/huggingface/hub";
+  return Path(text_in("HOME")) / ".cache/huggingface/hub";
 }
 
 std::optional<Path> find_in_hub_cache(const std::string& name) {

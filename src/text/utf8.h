@@ -1,4 +1,5 @@
-// Characters of UTF-8 text. Only the first three functions take bytes that may be invalid.
+// Characters of UTF-8 text. The functions that check, repair or merely cut take any bytes; those
+// that ask what a character is need valid ones.
 #pragma once
 
 #include <cstddef>

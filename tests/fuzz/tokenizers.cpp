@@ -74,21 +74,11 @@ std::string seed_of(const std::string& type, Files files) {
 constexpr const char* kByteLevelJson = R"data({"normalizer": {"type": "NFC"},
 "added_tokens": [{"id": 4, "content": "<s>", "special": true, "lstrip": true}],
 "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits"}, {"type": "Split",
-"pattern": {"Regex": "(?i:'s)|[^\\s\\p{N}]+|\\s+(?!\\S)"
-}
-, "behavior" : "Isolated"
-}, {"type": "ByteLevel"}]
-}
-, "post_processor" : {
-  "type" : "TemplateProcessing",
-  "single" : [ {"SpecialToken" : {"id" : "<s>"}}, {"Sequence" : {}} ],
-  "special_tokens" : {"<s>" : {"ids" : [4]}}
-},
-                     "decoder" : {"type" : "ByteLevel"},
-                                 "model" : {
-  "vocab" : {"a" : 0, "b" : 1, "ab" : 2, "Ġ" : 3}, "merges" : [[ "a", "b" ]], "ignore_merges" : true
-}
-})data";
+"pattern": {"Regex": "(?i:'s)|[^\\s\\p{N}]+|\\s+(?!\\S)"}, "behavior": "Isolated"},
+{"type": "ByteLevel"}]}, "decoder": {"type": "ByteLevel"},
+"post_processor": {"type": "TemplateProcessing", "special_tokens": {"<s>": {"ids": [4]}},
+"single": [{"SpecialToken": {"id": "<s>"}}, {"Sequence": {}}]}, "model":
+{"vocab": {"a": 0, "b": 1, "ab": 2, "Ġ": 3}, "merges": [["a", "b"]], "ignore_merges": true}})data";
 
 constexpr const char* kFallbackJson = R"({"normalizer": {"type": "Sequence", "normalizers": [
 {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]},
