@@ -1,4 +1,4 @@
-// Dividing things among ranks.
+// Runs of consecutive things, and dividing them among ranks.
 #pragma once
 
 #include <algorithm>
@@ -10,6 +10,9 @@ namespace megalith {
 struct Extent {
   int64_t first = 0;
   int64_t count = 0;
+
+  /// From `begin` up to but not including `after`.
+  static Extent between(int64_t begin, int64_t after) { return {begin, after - begin}; }
 
   int64_t end() const { return first + count; }
   bool operator==(const Extent&) const = default;

@@ -14,12 +14,12 @@ constexpr int64_t kSamplesOfLongDocument = 32;
 
 }  // namespace
 
-CorpusStream::CorpusStream(const TokenFile& file, Interval sequences, const DataSettings& settings,
+CorpusStream::CorpusStream(const TokenFile& file, Extent sequences, const DataSettings& settings,
                            uint64_t seed, CorpusCursor cursor)
     : file_(&file),
       settings_(&settings),
       windows_(file, sequences, seed),
-      epoch_tokens_(file.tokens_of(sequences).size()),
+      epoch_tokens_(file.tokens_of(sequences).count),
       epoch_windows_(windows_.per_epoch()),
       seq_length_(settings.seq_length),
       cell_order_(random_stream(seed, "cell order")),
@@ -43,11 +43,11 @@ void CorpusStream::read(std::span<int64_t> text) {
   const int64_t end = cursor_.token + seq_length_;
   int64_t following = 0;
   while (cursor_.token < end) {
-    const Interval run = text_at_cursor();
-    const int64_t count = std::min(run.size(), end - cursor_.token);
-    copy(run.begin, text.first(count));
+    const Extent run = text_at_cursor();
+    const int64_t count = std::min(run.count, end - cursor_.token);
+    copy(run.first, text.first(count));
     text = text.subspan(count);
-    following = run.begin + count;
+    following = run.first + count;
     move_to(cursor_.token + count, end);
   }
   copy(following, text);
@@ -63,11 +63,11 @@ void CorpusStream::load_window() {
   window_.clear();
   longest_document_ = 0;
   int64_t end = cursor_.window_start;
-  for (const Interval document : windows_.documents(cursor_.window)) {
-    const Interval tokens = file_->tokens_of(document);
-    end += tokens.size();
-    window_.push_back({end, tokens.end});
-    longest_document_ = std::max(longest_document_, tokens.size());
+  for (const Extent document : windows_.documents(cursor_.window)) {
+    const Extent tokens = file_->tokens_of(document);
+    end += tokens.count;
+    window_.push_back({end, tokens.end()});
+    longest_document_ = std::max(longest_document_, tokens.count);
   }
 }
 
@@ -92,16 +92,16 @@ void CorpusStream::move_to(int64_t token, int64_t sample_start) {
 
 /// The unbroken text that is read from the cursor on. Text before the first cell and after the last
 /// stays in place, so a sample that reaches into the next epoch is the last of its own.
-Interval CorpusStream::text_at_cursor() const {
+Extent CorpusStream::text_at_cursor() const {
   const auto [token, window, window_start, cell_start, cell_length] = cursor_;
-  if (token < cell_start) return {token, std::min(cell_start, window_end())};
+  if (token < cell_start) return Extent::between(token, std::min(cell_start, window_end()));
   // The token after a cell is its last label, and must lie in the window too.
   const int64_t cells = (window_end() - 1 - cell_start) / cell_length;
   const int64_t cell = (token - cell_start) / cell_length;
   const bool is_shuffled = longest_document_ / cell_length >= kSamplesOfLongDocument;
-  if (!is_shuffled || cell >= cells) return {token, window_end()};
+  if (!is_shuffled || cell >= cells) return Extent::between(token, window_end());
   const int64_t start = cell_start + Permutation(cells, cell_order_, window)[cell] * cell_length;
-  return {start + (token - cell_start) % cell_length, start + cell_length};
+  return Extent::between(start + (token - cell_start) % cell_length, start + cell_length);
 }
 
 void CorpusStream::copy(int64_t token, std::span<int64_t> ids) const {

@@ -20,8 +20,8 @@ namespace megalith {
 class CorpusStream {
  public:
   /// `sequences` hold at least one token. Nothing is read until the first sample.
-  CorpusStream(const TokenFile& file, Interval sequences, const DataSettings& settings,
-               uint64_t seed, CorpusCursor cursor);
+  CorpusStream(const TokenFile& file, Extent sequences, const DataSettings& settings, uint64_t seed,
+               CorpusCursor cursor);
 
   void append_next(HostBatch& batch, int64_t sample_number);
 
@@ -40,7 +40,7 @@ class CorpusStream {
   void read(std::span<int64_t> text);
   void load_window();
   void move_to(int64_t token, int64_t sample_start);
-  Interval text_at_cursor() const;
+  Extent text_at_cursor() const;
   void copy(int64_t token, std::span<int64_t> ids) const;
 
   const TokenFile* file_;

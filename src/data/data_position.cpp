@@ -39,8 +39,8 @@ Json corpus_to_json(const CorpusPosition& corpus) {
   return {{"fingerprint", corpus.fingerprint},
           {"path", corpus.path},
           {"group", corpus.group},
-          {"first_sequence", corpus.sequences.begin},
-          {"end_sequence", corpus.sequences.end},
+          {"first_sequence", corpus.sequences.first},
+          {"end_sequence", corpus.sequences.end()},
           {"share", corpus.share},
           {"draws", corpus.draws},
           {"token", corpus.cursor.token},
@@ -53,10 +53,11 @@ Json corpus_to_json(const CorpusPosition& corpus) {
 CorpusPosition read_corpus(const Fields& fields, int64_t most_draws) {
   const int64_t token = fields.count("token");
   const int64_t window_start = fields.count("window_start", 0, token);
+  const int64_t first_sequence = fields.count("first_sequence");
   return {.fingerprint = fields.get("fingerprint", &Json::is_string),
           .path = fields.get("path", &Json::is_string),
           .group = fields.get("group", &Json::is_string),
-          .sequences = {fields.count("first_sequence"), fields.count("end_sequence")},
+          .sequences = Extent::between(first_sequence, fields.count("end_sequence")),
           .share = fields.get("share", &Json::is_number),
           .draws = fields.count("draws", 0, most_draws),
           .cursor = {.token = token,

@@ -2,13 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/json.h"
+#include "base/limits.h"
+#include "base/share.h"
 #include "data/data_settings.h"
-#include "data/token_file.h"
 
 namespace megalith {
 
@@ -31,7 +33,7 @@ struct CorpusPosition {
   /// The absolute prefix, only to notice a file that has changed under its name.
   std::string path;
   std::string group;
-  Interval sequences;
+  Extent sequences;
   /// Its part of the blend: 0 for a corpus that an earlier part of the run used.
   double share = 0;
   /// The samples that it has given since the blend last changed.
@@ -66,8 +68,8 @@ struct DataPosition {
   bool operator==(const DataPosition&) const = default;
 };
 
-/// No counter passes this, which leaves room for sums.
-inline constexpr int64_t kLargestPosition = int64_t{1} << 61;
+/// No counter passes this.
+inline constexpr int64_t kLargestPosition = kMostCounted;
 
 /// The least that stands for N samples of Megatron's own run is
 /// {"order": "megatron", "seed": S, "samples": N}, to which "planned_samples" may be added.

@@ -110,19 +110,20 @@ Dataset::Dataset(DataSettings settings)
   }
 }
 
-Interval Dataset::sequences_of(const Corpus& corpus, Split split) const {
+Extent Dataset::sequences_of(const Corpus& corpus, Split split) const {
   const TokenFile& file = corpus.file;
   if (corpus.split) return {0, corpus.split == split ? file.sequence_count() : 0};
   if (settings_.objective == Objective::kNextToken) {
-    return split_interval(settings_.split, split, file.sequence_count());
+    return extent_of_split(settings_.split, split, file.sequence_count());
   }
-  const Interval documents = split_interval(settings_.split, split, file.document_count());
-  if (documents.size() == 0) return {};
-  return {file.sequences_of(documents.begin).begin, file.sequences_of(documents.end - 1).end};
+  const Extent documents = extent_of_split(settings_.split, split, file.document_count());
+  if (documents.count == 0) return {};
+  return Extent::between(file.sequences_of(documents.first).first,
+                         file.sequences_of(documents.end() - 1).end());
 }
 
 int64_t Dataset::token_count(const Corpus& corpus, Split split) const {
-  return corpus.file.tokens_of(sequences_of(corpus, split)).size();
+  return corpus.file.tokens_of(sequences_of(corpus, split)).count;
 }
 
 int64_t Dataset::token_count(Split split) const {

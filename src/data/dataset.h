@@ -34,7 +34,7 @@ class Dataset {
   /// with both weights.
   const std::vector<Corpus>& corpora() const { return corpora_; }
 
-  Interval sequences_of(const Corpus& corpus, Split split) const;
+  Extent sequences_of(const Corpus& corpus, Split split) const;
   int64_t token_count(const Corpus& corpus, Split split) const;
   int64_t token_count(Split split) const;
 

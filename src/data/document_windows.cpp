@@ -14,29 +14,29 @@ constexpr int64_t kWindowDocuments = 1024;
 
 }  // namespace
 
-DocumentWindows::DocumentWindows(const TokenFile& file, Interval sequences, uint64_t seed)
+DocumentWindows::DocumentWindows(const TokenFile& file, Extent sequences, uint64_t seed)
     : file_(&file),
       sequences_(sequences),
       documents_(file.documents_of(sequences)),
       order_(random_stream(seed, "document order")) {}
 
-int64_t DocumentWindows::per_epoch() const {
-  return divide_up(documents_.size(), kWindowDocuments);
-}
+int64_t DocumentWindows::per_epoch() const { return divide_up(documents_.count, kWindowDocuments); }
 
-std::vector<Interval> DocumentWindows::documents(int64_t window) const {
-  const Permutation order(documents_.size(), order_, window / per_epoch());
+std::vector<Extent> DocumentWindows::documents(int64_t window) const {
+  const Permutation order(documents_.count, order_, window / per_epoch());
   const int64_t first = window % per_epoch() * kWindowDocuments;
-  const int64_t count = std::min(kWindowDocuments, documents_.size() - first);
+  const int64_t count = std::min(kWindowDocuments, documents_.count - first);
 
   // Nearly every look-up in a large index misses the cache. In loops of their own, they overlap.
   std::vector<int64_t> numbers(count);
-  for (int64_t i = 0; i < count; ++i) numbers[i] = documents_.begin + order[first + i];
-  std::vector<Interval> documents(count);
+  for (int64_t i = 0; i < count; ++i) numbers[i] = documents_.first + order[first + i];
+  std::vector<Extent> documents(count);
   for (int64_t i = 0; i < count; ++i) documents[i] = file_->sequences_of(numbers[i]);
-  for (Interval& document : documents) {
-    document = {std::clamp(document.begin, sequences_.begin, sequences_.end),
-                std::clamp(document.end, sequences_.begin, sequences_.end)};
+  for (Extent& document : documents) {
+    const auto inside = [&](int64_t one) {
+      return std::clamp(one, sequences_.first, sequences_.end());
+    };
+    document = Extent::between(inside(document.first), inside(document.end()));
   }
   return documents;
 }

@@ -12,18 +12,18 @@ namespace megalith {
 
 class DocumentWindows {
  public:
-  DocumentWindows(const TokenFile& file, Interval sequences, uint64_t seed);
+  DocumentWindows(const TokenFile& file, Extent sequences, uint64_t seed);
 
   int64_t per_epoch() const;
 
   /// The sequences of each document, as far as they lie in the split. Windows are numbered through
   /// all epochs.
-  std::vector<Interval> documents(int64_t window) const;
+  std::vector<Extent> documents(int64_t window) const;
 
  private:
   const TokenFile* file_;
-  Interval sequences_;
-  Interval documents_;
+  Extent sequences_;
+  Extent documents_;
   RandomStream order_;
 };
 

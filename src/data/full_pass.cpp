@@ -68,7 +68,7 @@ void FullPass::cut_more(const TokenFile& file) {
   const DataSettings& settings = dataset_->settings();
   if (settings.objective == Objective::kNextToken) {
     const int64_t end = std::min(place_.next + settings.seq_length + 1, file.token_count());
-    place_.waiting.push_back({{place_.next, end}});
+    place_.waiting.push_back({Extent::between(place_.next, end)});
     place_.next = end - 1;
     return;
   }
@@ -89,9 +89,7 @@ void FullPass::pass_sample(HostBatch* batch) {
   }
   EodRules rules = settings.eod_rules;
   rules.mask_loss = false;
-  std::vector<int64_t> text(passage.tokens.size());
-  file.read(passage.tokens.begin, text, settings.vocabulary_size);
-  batch->append(text, number, settings.eod, rules);
+  batch->append(file.ids_of(passage.tokens, settings.vocabulary_size), number, settings.eod, rules);
 }
 
 Passages FullPass::passages_of(const TokenFile& file) const {

@@ -25,11 +25,12 @@ class GptItems final : public MegatronItems {
   GptItems(const ItemSource& source, std::optional<int64_t> epochs)
       : source_(source),
         length_(source.settings->seq_length),
-        tokens_(source.file->tokens_of(source.sequences).size()) {
-    check_size(static_cast<double>(source.wanted));
+        tokens_(source.file->tokens_of(source.sequences).count) {
+    source.check_index_size(static_cast<double>(source.wanted));
     epochs_ = epochs.value_or(divide_up(source.wanted * length_ + 1, tokens_));
-    check_size(static_cast<double>(epochs_) * static_cast<double>(source.sequences.size()));
-    check_size(static_cast<double>(epochs_) * static_cast<double>(tokens_) / length_);
+    source.check_index_size(static_cast<double>(epochs_) *
+                            static_cast<double>(source.sequences.count));
+    source.check_index_size(static_cast<double>(epochs_) * static_cast<double>(tokens_) / length_);
     if (samples_in(epochs_) > 0) return;
     refuse("--train-data-exact-num-epochs {} gives {} too few tokens for one sample; give more",
            epochs_, source.file->prefix().string());
@@ -41,9 +42,9 @@ class GptItems final : public MegatronItems {
     std::vector<int64_t> text(length_ + 1);
     auto [entry, offset] = starts_[samples_[item % std::ssize(samples_)]];
     for (std::span<int64_t> rest = text; !rest.empty(); ++entry, offset = 0) {
-      const Interval tokens = tokens_at(entry);
-      const int64_t count = std::min(tokens.size() - offset, std::ssize(rest));
-      source_.file->read(tokens.begin + offset, rest.first(count), settings.vocabulary_size);
+      const Extent tokens = tokens_at(entry);
+      const int64_t count = std::min(tokens.count - offset, std::ssize(rest));
+      source_.file->read(tokens.first + offset, rest.first(count), settings.vocabulary_size);
       rest = rest.subspan(count);
     }
     batch.append(text, sample_number, settings.eod, settings.eod_rules);
@@ -55,19 +56,10 @@ class GptItems final : public MegatronItems {
     uint32_t offset;
   };
 
-  void check_size(double entries) const {
-    if (entries <= UINT32_MAX) return;
-    refuse(
-        "--data-order megatron would need an index of {:.0f} entries for {}; use --data-order "
-        "stream, or a shorter run",
-        entries, source_.file->prefix().string());
-  }
-
   int64_t samples_in(int64_t epochs) const { return (epochs * tokens_ - 1) / length_; }
 
-  Interval tokens_at(size_t entry) const {
-    const int64_t sequence = source_.sequences.begin + sequences_[entry];
-    return source_.file->tokens_of({sequence, sequence + 1});
+  Extent tokens_at(size_t entry) const {
+    return source_.file->tokens_of({source_.sequences.first + sequences_[entry], 1});
   }
 
   void build_index() {
@@ -76,7 +68,7 @@ class GptItems final : public MegatronItems {
                            static_cast<int64_t>(kShareOfJoinedEpoch * samples_in(1));
     const int64_t joined = is_last_apart ? epochs_ - 1 : epochs_;
     NumpyRandom random(source_.seed);
-    const int64_t count = source_.sequences.size();
+    const int64_t count = source_.sequences.count;
     sequences_.resize(epochs_ * count);
     for (auto copy = sequences_.begin(); copy != sequences_.end(); copy += count) {
       std::iota(copy, copy + count, 0);
@@ -92,9 +84,9 @@ class GptItems final : public MegatronItems {
     starts_.resize(samples_in(epochs_));
     uint32_t entry = 0;
     int64_t offset = 0;
-    int64_t size = tokens_at(entry).size();
+    int64_t size = tokens_at(entry).count;
     for (Start& start : starts_) {
-      for (; offset >= size; size = tokens_at(++entry).size()) offset -= size;
+      for (; offset >= size; size = tokens_at(++entry).count) offset -= size;
       start = {entry, static_cast<uint32_t>(offset)};
       offset += length_;
     }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/error.h"
 #include "data/batch.h"
 #include "data/token_file.h"
 
@@ -21,10 +22,19 @@ class MegatronItems {
 
 struct ItemSource {
   const TokenFile* file = nullptr;
-  Interval sequences;
+  Extent sequences;
   const DataSettings* settings = nullptr;
   uint64_t seed = 0;
   int64_t wanted = 0;
+
+  /// The entries of an index are numbered with 32 bits.
+  void check_index_size(double entries) const {
+    if (entries <= UINT32_MAX) return;
+    refuse(
+        "--data-order megatron would need an index of {:.0f} entries for {}; use --data-order "
+        "stream, or a shorter run",
+        entries, file->prefix().string());
+  }
 };
 
 /// `epochs` overrides the number that the wanted items take.

@@ -117,9 +117,9 @@ std::string digest_of(const OrderSource& source) {
                          settings.megatron.training_epochs.value_or(0),
                          settings.megatron.blends_groups, settings.megatron.shuffles_groups));
   for (const Corpus* corpus : source.members) {
-    const Interval sequences = source.dataset.sequences_of(*corpus, source.split);
-    hasher.add(fmt::format("{} {} {} {} {}\n", corpus->file.fingerprint(), sequences.begin,
-                           sequences.end, corpus->weight.value_or(0), corpus->group));
+    const Extent sequences = source.dataset.sequences_of(*corpus, source.split);
+    hasher.add(fmt::format("{} {} {} {} {}\n", corpus->file.fingerprint(), sequences.first,
+                           sequences.end(), corpus->weight.value_or(0), corpus->group));
   }
   return to_hex(hasher.value());
 }

@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "base/error.h"
 #include "data/megatron_items.h"
 #include "data/noise.h"
 #include "data/objective.h"
@@ -18,11 +17,7 @@ class SentenceItems final : public MegatronItems {
  public:
   explicit SentenceItems(const ItemSource& source)
       : source_(source), file_(*source.file), settings_(*source.settings) {
-    if (source.wanted <= UINT32_MAX) return;
-    refuse(
-        "--data-order megatron would need an index of {} entries for {}; use --data-order stream, "
-        "or a shorter run",
-        source.wanted, file_.prefix().string());
+    source.check_index_size(static_cast<double>(source.wanted));
   }
 
   void append(int64_t item, int64_t sample_number, HostBatch& batch) override {
@@ -30,49 +25,38 @@ class SentenceItems final : public MegatronItems {
     const auto [sentences, target] = groups_[item % std::ssize(groups_)];
     NumpyRandom random(source_.seed + item);
     CleanText text{.target_length = target};
-    Interval first = file_.tokens_of(sentences);
-    Interval second;
+    Extent first = file_.tokens_of(sentences);
+    Extent second;
     if (fewest_sentences(settings_) > 1) {
-      const int64_t middle = sentences.begin + 1 + random.up_to(sentences.size() - 2);
-      second = file_.tokens_of({middle, sentences.end});
-      first.end = second.begin;
+      const int64_t middle = sentences.first + 1 + random.up_to(sentences.count - 2);
+      second = file_.tokens_of(Extent::between(middle, sentences.end()));
+      first.count -= second.count;
       text.sentence_label = random.real() < 0.5 ? 1 : 0;
       if (text.sentence_label == 1) std::swap(first, second);
     }
-    if (settings_.objective == Objective::kSpans) {
-      first.end = std::min(first.end, first.begin + target);
+    if (settings_.objective == Objective::kSpans) first.count = std::min(first.count, target);
+    while (first.count + second.count > target) {
+      Extent& longer = first.count > second.count ? first : second;
+      if (random.real() < 0.5) ++longer.first;  // Its first token goes, or else its last.
+      --longer.count;
     }
-    while (first.size() + second.size() > target) {
-      Interval& longer = first.size() > second.size() ? first : second;
-      if (random.real() < 0.5) {
-        ++longer.begin;
-      } else {
-        --longer.end;
-      }
-    }
-    text.first = read(first);
-    text.second = read(second);
+    text.first = file_.ids_of(first, settings_.vocabulary_size);
+    text.second = file_.ids_of(second, settings_.vocabulary_size);
     append_noisy(text, settings_, random, sample_number, batch);
   }
 
  private:
   struct Group {
-    Interval sentences;
+    Extent sentences;
     int64_t target = 0;
   };
 
-  std::vector<int64_t> read(Interval tokens) const {
-    std::vector<int64_t> ids(tokens.size());
-    file_.read(tokens.begin, ids, settings_.vocabulary_size);
-    return ids;
-  }
-
   void build_index() {
     std::mt19937 lengths(static_cast<uint32_t>(source_.seed));
-    const Interval documents = file_.documents_of(source_.sequences);
+    const Extent documents = file_.documents_of(source_.sequences);
     while (std::ssize(groups_) < source_.wanted) {
-      for (int64_t number = documents.begin; number < documents.end; ++number) {
-        const Interval document = file_.sequences_of(number);
+      for (int64_t number = documents.first; number < documents.end(); ++number) {
+        const Extent document = file_.sequences_of(number);
         if (megatron_uses(file_, document, settings_)) add_groups(document, lengths);
       }
     }
@@ -81,16 +65,17 @@ class SentenceItems final : public MegatronItems {
       std::swap(groups_[i], groups_[order() % (i + 1)]);
   }
 
-  void add_groups(Interval document, std::mt19937& lengths) {
+  void add_groups(Extent document, std::mt19937& lengths) {
     const int64_t fewest = fewest_sentences(settings_);
-    Group group{{document.begin, document.begin}, draw_target(lengths)};
-    while (group.sentences.end < document.end) {
-      const int64_t left = document.end - ++group.sentences.end;
-      const bool is_full = file_.tokens_of(group.sentences).size() >= group.target &&
-                           group.sentences.size() >= fewest;
+    Group group{{document.first, 0}, draw_target(lengths)};
+    while (group.sentences.end() < document.end()) {
+      ++group.sentences.count;
+      const int64_t left = document.end() - group.sentences.end();
+      const bool is_full =
+          file_.tokens_of(group.sentences).count >= group.target && group.sentences.count >= fewest;
       if (left > 0 && (left == 1 || !is_full)) continue;
       groups_.push_back(group);
-      group = {{group.sentences.end, group.sentences.end}, draw_target(lengths)};
+      group = {{group.sentences.end(), 0}, draw_target(lengths)};
     }
   }
 

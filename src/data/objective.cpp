@@ -124,28 +124,28 @@ std::vector<std::string> objective_warnings(const DataSettings& settings) {
 
 int64_t fewest_sentences(const DataSettings& settings) { return has_pairs(settings) ? 2 : 1; }
 
-bool megatron_uses(const TokenFile& file, Interval document, const DataSettings& settings) {
-  if (document.size() < fewest_sentences(settings)) return false;
-  for (int64_t sentence = document.begin; sentence < document.end; ++sentence) {
+bool megatron_uses(const TokenFile& file, Extent document, const DataSettings& settings) {
+  if (document.count < fewest_sentences(settings)) return false;
+  for (int64_t sentence = document.first; sentence < document.end(); ++sentence) {
     const int64_t length = file.length_of(sentence);
-    if (length == 0 || (document.size() > 1 && length > kLongestSentenceOfMegatron)) return false;
+    if (length == 0 || (document.count > 1 && length > kLongestSentenceOfMegatron)) return false;
   }
   return true;
 }
 
-std::optional<std::string> lack_of(const TokenFile& file, Interval sequences,
+std::optional<std::string> lack_of(const TokenFile& file, Extent sequences,
                                    const DataSettings& settings) {
   if (settings.objective == Objective::kNextToken) return std::nullopt;
   const bool is_megatron = settings.order == DataOrder::kMegatron;
   const int64_t fewest = fewest_sentences(settings);
-  const Interval documents = file.documents_of(sequences);
+  const Extent documents = file.documents_of(sequences);
   bool has_enough_sentences = false;
-  for (int64_t number = documents.begin; number < documents.end; ++number) {
-    const Interval document = file.sequences_of(number);
-    if (document.size() < fewest || file.tokens_of(document).size() < fewest) continue;
+  for (int64_t number = documents.first; number < documents.end(); ++number) {
+    const Extent document = file.sequences_of(number);
+    if (document.count < fewest || file.tokens_of(document).count < fewest) continue;
     has_enough_sentences = true;
     if (is_megatron && !megatron_uses(file, document, settings)) continue;
-    const bool is_alone = file.tokens_of(document).size() == file.tokens_of(sequences).size();
+    const bool is_alone = file.tokens_of(document).count == file.tokens_of(sequences).count;
     if (!is_alone || settings.noise.sentence_task != SentenceTask::kNext) return std::nullopt;
     return "one document, and --bert-sentence-task next needs a second; give more, or use order";
   }

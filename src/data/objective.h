@@ -25,10 +25,10 @@ std::vector<std::string> objective_warnings(const DataSettings& settings);
 int64_t fewest_sentences(const DataSettings& settings);
 
 /// Whether Megatron makes samples of the document with these sequences.
-bool megatron_uses(const TokenFile& file, Interval document, const DataSettings& settings);
+bool megatron_uses(const TokenFile& file, Extent document, const DataSettings& settings);
 
 /// Why sequences that hold some tokens give no sample, and a way out; nothing if they give one.
-std::optional<std::string> lack_of(const TokenFile& file, Interval sequences,
+std::optional<std::string> lack_of(const TokenFile& file, Extent sequences,
                                    const DataSettings& settings);
 
 /// Made-up samples with as many tokens and targets as real ones can have. It needs the objective,

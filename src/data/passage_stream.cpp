@@ -6,8 +6,8 @@
 
 namespace megalith {
 
-PassageStream::PassageStream(const TokenFile& file, Interval sequences,
-                             const DataSettings& settings, uint64_t seed, CorpusCursor cursor)
+PassageStream::PassageStream(const TokenFile& file, Extent sequences, const DataSettings& settings,
+                             uint64_t seed, CorpusCursor cursor)
     : windows_(file, sequences, seed),
       passages_(file, sequences, settings, seed),
       room_(text_room(settings)),
@@ -44,7 +44,7 @@ void PassageStream::move_to(int64_t passage) {
 
 void PassageStream::load_window() {
   std::vector<Passage>& window = window_.emplace();
-  for (const Interval document : windows_.documents(cursor_.window)) {
+  for (const Extent document : windows_.documents(cursor_.window)) {
     passages_.cut(document, cursor_.cell_length, window);
   }
 }

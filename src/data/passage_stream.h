@@ -17,7 +17,7 @@ namespace megalith {
 class PassageStream {
  public:
   /// `sequences` are whole documents, and give a sample. Nothing is read until the first.
-  PassageStream(const TokenFile& file, Interval sequences, const DataSettings& settings,
+  PassageStream(const TokenFile& file, Extent sequences, const DataSettings& settings,
                 uint64_t seed, CorpusCursor cursor);
 
   void append_next(HostBatch& batch, int64_t sample_number);

@@ -51,7 +51,7 @@ void check_unchanged(const CorpusPosition& corpus, const CorpusPosition* past,
     refuse(
         "--split has changed: the checkpoint trained on {} sequences of {} and this run would "
         "use {}; give the --split that the run began with",
-        past->sequences.size(), corpus.path, corpus.sequences.size());
+        past->sequences.count, corpus.path, corpus.sequences.count);
   }
 }
 

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "data/token_file.h"
+#include "base/share.h"
 
 namespace megalith {
 
@@ -18,6 +18,6 @@ using SplitShares = std::array<double, 3>;
 std::string_view name_of(Split split);
 
 /// The sequences of one split, out of `count`. Splits are contiguous and may be empty.
-Interval split_interval(const SplitShares& shares, Split split, int64_t count);
+Extent extent_of_split(const SplitShares& shares, Split split, int64_t count);
 
 }  // namespace megalith

@@ -148,24 +148,26 @@ std::vector<std::string> TokenFile::warnings() const {
   return warnings;
 }
 
-Interval TokenFile::sequences_of(int64_t document) const {
+Extent TokenFile::sequences_of(int64_t document) const {
   expect(document >= 0 && document < document_count(), "a document lies inside its file");
-  if (documents_ == nullptr) return {document, document + 1};
-  const Interval sequences{load<int64_t>(documents_, document),
-                           load<int64_t>(documents_, document + 1)};
-  if (sequences.begin < 0 || sequences.end < sequences.begin || sequences.end > sequence_count()) {
+  if (documents_ == nullptr) return {document, 1};
+  const auto first = load<int64_t>(documents_, document);
+  const auto end = load<int64_t>(documents_, document + 1);
+  if (first < 0 || end < first || end > sequence_count()) {
     refuse_index(fmt::format("is damaged at document {}", document));
   }
-  return sequences;
+  return Extent::between(first, end);
 }
 
-Interval TokenFile::documents_of(Interval sequences) const {
+Extent TokenFile::documents_of(Extent sequences) const {
   const auto count_while = [&](auto holds) {
     const auto all = std::views::iota(int64_t{0}, document_count());
     return static_cast<int64_t>(std::ranges::partition_point(all, holds) - all.begin());
   };
-  return {count_while([&](int64_t i) { return sequences_of(i).end <= sequences.begin; }),
-          count_while([&](int64_t i) { return sequences_of(i).begin < sequences.end; })};
+  const auto ends_before = [&](int64_t i) { return sequences_of(i).end() <= sequences.first; };
+  const auto has_begun = [&](int64_t i) { return sequences_of(i).first < sequences.end(); };
+  const int64_t first = count_while(ends_before);
+  return Extent::between(first, count_while(has_begun));
 }
 
 int64_t TokenFile::start_of(int64_t sequence) const {
@@ -182,11 +184,12 @@ int64_t TokenFile::start_of(int64_t sequence) const {
   return offset / width_;
 }
 
-Interval TokenFile::tokens_of(Interval sequences) const {
-  expect(sequences.begin >= 0 && sequences.size() >= 0 && sequences.end <= sequence_count(),
+Extent TokenFile::tokens_of(Extent sequences) const {
+  expect(sequences.first >= 0 && sequences.count >= 0 && sequences.end() <= sequence_count(),
          "sequences lie inside their file");
-  const Interval tokens{start_of(sequences.begin), start_of(sequences.end)};
-  if (tokens.size() < 0) refuse_index(fmt::format("is damaged before sequence {}", sequences.end));
+  const int64_t first = start_of(sequences.first);
+  const Extent tokens = Extent::between(first, start_of(sequences.end()));
+  if (tokens.count < 0) refuse_index(fmt::format("is damaged before sequence {}", sequences.end()));
   return tokens;
 }
 
@@ -200,6 +203,12 @@ void TokenFile::read(int64_t first, std::span<int64_t> ids, int64_t vocabulary_s
       "{} holds the id {} at token {}, outside the vocabulary of {} ids; use the tokenizer or the "
       "--vocab-size that the file was made with",
       tokens_path(prefix_).string(), *stray, first + (stray - ids.begin()), vocabulary_size);
+}
+
+std::vector<int64_t> TokenFile::ids_of(Extent tokens, int64_t vocabulary_size) const {
+  std::vector<int64_t> ids(tokens.count);
+  read(tokens.first, ids, vocabulary_size);
+  return ids;
 }
 
 void TokenFile::refuse_index(const std::string& reason) const {

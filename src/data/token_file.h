@@ -12,19 +12,11 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/share.h"
 #include "data/token_format.h"
 #include "data/tokenizer_stamp.h"
 
 namespace megalith {
-
-/// The tokens, sequences or documents from `begin` up to but not including `end`.
-struct Interval {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-  bool operator==(const Interval&) const = default;
-};
 
 class TokenFile {
  public:
@@ -35,6 +27,7 @@ class TokenFile {
   int64_t token_count() const { return token_count_; }
   int64_t sequence_count() const { return header_.sequences; }
   int64_t document_count() const;
+  TokenType token_type() const { return header_.type; }
   int64_t token_bytes() const { return width_; }
 
   /// Recognises the content wherever the files are moved; see fingerprint_of().
@@ -49,15 +42,16 @@ class TokenFile {
   /// What the user should know about a file that can be read but looks wrong.
   std::vector<std::string> warnings() const;
 
-  Interval sequences_of(int64_t document) const;
-  Interval tokens_of(Interval sequences) const;
-  int64_t length_of(int64_t sequence) const { return tokens_of({sequence, sequence + 1}).size(); }
+  Extent sequences_of(int64_t document) const;
+  Extent tokens_of(Extent sequences) const;
+  int64_t length_of(int64_t sequence) const { return tokens_of({sequence, 1}).count; }
 
   /// The documents that have a part in `sequences`.
-  Interval documents_of(Interval sequences) const;
+  Extent documents_of(Extent sequences) const;
 
   /// Copies the ids from token `first` on, refusing any outside [0, vocabulary_size).
   void read(int64_t first, std::span<int64_t> ids, int64_t vocabulary_size) const;
+  std::vector<int64_t> ids_of(Extent tokens, int64_t vocabulary_size) const;
 
  private:
   void read_header();

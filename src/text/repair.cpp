@@ -1,20 +1,11 @@
 #include "text/repair.h"
 
-#include <cstring>
-
 #include "base/error.h"
 #include "data/token_file.h"
 #include "data/token_file_writer.h"
 
 namespace megalith {
 namespace {
-
-TokenType type_of(const TokenFile& file) {
-  IndexHeader header;
-  const MappedFile index(index_path(file.prefix()));
-  std::memcpy(&header, index.bytes().data() + kIndexMagic.size(), sizeof(header));
-  return header.type;
-}
 
 [[noreturn]] void refuse_repair(const TokenFile& file, std::string_view reason) {
   refuse(
@@ -29,13 +20,13 @@ int64_t list_with_end_tokens(const TokenFile& file, const MappedFile& tokens, In
   std::string end_token;
   int64_t added = 0;
   for (int64_t document = 0; document < file.document_count(); ++document) {
-    const Interval sequences = file.sequences_of(document);
-    for (int64_t sequence = sequences.begin; sequence < sequences.end; ++sequence) {
-      const bool is_last = sequence + 1 == sequences.end;
-      index.add_sequence(file.tokens_of({sequence, sequence + 1}).size() + (is_last ? 1 : 0));
+    const Extent sequences = file.sequences_of(document);
+    for (int64_t sequence = sequences.first; sequence < sequences.end(); ++sequence) {
+      const bool is_last = sequence + 1 == sequences.end();
+      index.add_sequence(file.length_of(sequence) + (is_last ? 1 : 0));
     }
     index.end_document();
-    if (sequences.size() == 0) continue;
+    if (sequences.count == 0) continue;
     const int64_t end = index.token_count() * width;
     if (end > std::ssize(tokens.bytes())) refuse_repair(file, "it lacks a token for each document");
     const std::string_view last = tokens.bytes().substr(end - width, width);
@@ -61,7 +52,7 @@ std::string repair_index(const Path& prefix) {
   if (std::ssize(tokens.bytes()) == file.token_count() * file.token_bytes()) {
     return fmt::format("{} lists every token and needs no repair\n", path.string());
   }
-  IndexWriter index(path, type_of(file));
+  IndexWriter index(path, file.token_type());
   const int64_t added = list_with_end_tokens(file, tokens, index);
   const std::string kept = path.string() + ".unrepaired";
   write_file(kept, MappedFile(path).bytes());

@@ -111,9 +111,9 @@ void read_split_and_paths(std::string_view input) {
   const SplitShares shares = to_data_settings(flags).split;
   int64_t end = 0;
   for (const Split split : {Split::kTrain, Split::kValidation, Split::kTest}) {
-    const Interval part = split_interval(shares, split, 1001);
-    expect(part.begin == end && part.size() >= 0, "splits follow each other");
-    end = part.end;
+    const Extent part = extent_of_split(shares, split, 1001);
+    expect(part.first == end && part.count >= 0, "splits follow each other");
+    end = part.end();
   }
   expect(end == 1001, "splits cover a file");
 }

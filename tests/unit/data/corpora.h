@@ -74,12 +74,6 @@ inline std::string make_index(char type_code, int64_t width, const std::vector<i
          bytes_of(numbers(0, count + 1));
 }
 
-inline Ids read_tokens(const TokenFile& file, Interval tokens) {
-  Ids ids(tokens.size());
-  file.read(tokens.begin, ids, kVocabulary);
-  return ids;
-}
-
 inline DataSettings settings_for(std::vector<WeightedPath> paths, int64_t seq_length) {
   return {.paths = std::move(paths),
           .seed = 1234,

@@ -16,9 +16,9 @@ namespace {
 Ids split_ends(const SplitShares& shares, int64_t count) {
   Ids ends;
   for (const Split split : {Split::kTrain, Split::kValidation, Split::kTest}) {
-    const Interval interval = split_interval(shares, split, count);
-    EXPECT_EQ(interval.begin, ends.empty() ? 0 : ends.back());
-    ends.push_back(interval.end);
+    const Extent part = extent_of_split(shares, split, count);
+    EXPECT_EQ(part.first, ends.empty() ? 0 : ends.back());
+    ends.push_back(part.end());
   }
   return ends;
 }

@@ -108,6 +108,8 @@ TEST_F(Resuming, StartsAChangedValidationSplitAgain) {
   DataSettings settings = settings_for({{a}}, 8);
   settings.split = {8, 1, 1};
   run(settings, 3, Split::kValidation);
+  EXPECT_EQ(saved["corpora"][0]["first_sequence"], 40);
+  EXPECT_EQ(saved["corpora"][0]["end_sequence"], 45);
   settings.split = {8, 2, 0};
   EXPECT_EQ(sorted(run(settings, 10, Split::kValidation)), numbers(320, 80));
 }

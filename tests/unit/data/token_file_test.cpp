@@ -41,9 +41,9 @@ Documents read_source(const GoldenFile& file) {
 Documents read_documents(const TokenFile& file) {
   Documents documents(file.document_count());
   for (int64_t document = 0; document < file.document_count(); ++document) {
-    const Interval sequences = file.sequences_of(document);
-    for (int64_t i = sequences.begin; i < sequences.end; ++i) {
-      documents[document].push_back(read_tokens(file, file.tokens_of({i, i + 1})));
+    const Extent sequences = file.sequences_of(document);
+    for (int64_t i = sequences.first; i < sequences.end(); ++i) {
+      documents[document].push_back(file.ids_of(file.tokens_of({i, 1}), kVocabulary));
     }
   }
   return documents;
@@ -191,7 +191,7 @@ TEST_F(TokenFiles, AreReadPast4GiB) {
   std::ofstream(tokens_path(prefix)).seekp(int64_t{4} * kLong) << bytes_of<uint16_t>({7, 8, 9});
   const TokenFile file(prefix);
   EXPECT_EQ(file.token_count(), 4'000'000'003);
-  EXPECT_EQ(read_tokens(file, file.tokens_of({2, 3})), (Ids{7, 8, 9}));
+  EXPECT_EQ(file.ids_of(file.tokens_of({2, 1}), kVocabulary), (Ids{7, 8, 9}));
 }
 
 TEST_F(TokenFiles, SurviveAWriterThatNeverCommits) {
