@@ -83,7 +83,7 @@ std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batc
   for (int64_t i = 0; i < batches; ++i) {
     const Failure failure = roll_call_.call(record.iteration, [&] { batch = &loader.next(); });
     if (roll_call_.must_hurry()) return std::nullopt;
-    if (failure) raise_again(failure);
+    if (failure) roll_call_.fail_together(failure);
     sums += trainer_.evaluate(*batch);
   }
   expect(batch != nullptr, "an evaluation has a batch");

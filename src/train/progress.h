@@ -56,7 +56,8 @@ struct Progress {
 
   Update next_update(const Recipe& recipe, const LossScaling& scaling) const;
 
-  /// After an iteration on `batch`, which was skipped if its gradient overflowed.
+  /// After an iteration on `batch`, which was skipped if its gradient overflowed. It fails where
+  /// the rule of the loss scale ends the run.
   void advance(const GlobalBatch& batch, const Recipe& recipe, const LossScaling& scaling,
                bool overflowed);
 

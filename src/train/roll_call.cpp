@@ -20,6 +20,11 @@ RollCall::Answer RollCall::call(int64_t iteration, const std::function<void()>& 
           {{projections, attention, mlps, heads}, ranks_saving > 0}};
 }
 
+void RollCall::fail_together(const Failure& failure) {
+  has_failed_together_ = true;
+  raise_again(failure);
+}
+
 bool RollCall::is_news(const std::optional<Stop>& stop) const {
   return stop && (!stop_ || stop->cause < stop_->cause);
 }

@@ -33,6 +33,10 @@ class RollCall {
     return call(iteration, action, {}).failure;
   }
 
+  /// Throws a failure that every rank meets at this point, so that they can still act together.
+  [[noreturn]] void fail_together(const Failure& failure);
+  bool has_failed_together() const { return has_failed_together_; }
+
   // As of the last call, and the same on all ranks.
   const std::optional<Stop>& stop() const { return stop_; }
   bool must_hurry() const { return stop_ && stop_->is_urgent(); }
@@ -47,6 +51,7 @@ class RollCall {
   const StopRules& rules_;
   std::optional<Stop> stop_;
   int64_t peak_memory_bytes_ = 0;
+  bool has_failed_together_ = false;
 };
 
 }  // namespace megalith

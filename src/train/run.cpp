@@ -27,6 +27,13 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
+Failure too_many_skips(const Progress& progress, DType precision) {
+  return {1, fmt::format("the gradient was not finite in {} iterations in a row, up to iteration "
+                         "{}; try a lower --lr{}",
+                         progress.skips, progress.iteration,
+                         precision == DType::kF16 ? ", a lower loss scale, or --bf16" : "")};
+}
+
 std::unique_ptr<TrafficLog> log_traffic(World& world, Device& device, const Job& job) {
   if (!job.monitor.deepspeed.has_communication) return nullptr;
   return std::make_unique<TrafficLog>(world, device);
@@ -100,8 +107,8 @@ RunStatus Run::finish() {
 }
 
 void Run::report_failure(const std::exception& error) {
-  // Other ranks may be anywhere, and a commit needs them all.
-  if (world_.size() == 1) saver_->salvage(*reporter_);
+  // A commit needs all ranks, and after any other failure they may be anywhere.
+  if (world_.size() == 1 || roll_call_.has_failed_together()) saver_->salvage(*reporter_);
   reporter_->end(RunStatus::kFailed, error.what());
 }
 
@@ -136,10 +143,7 @@ RollCall::Work Run::fetch_batch(const ForwardFlops& flops) {
 }
 
 IterationRecord Run::iterate() {
-  if (batch_failure_) {
-    saver_->salvage(*reporter_);
-    raise_again(batch_failure_);
-  }
+  if (batch_failure_) roll_call_.fail_together(batch_failure_);
   world_.pulse().enter(Activity::kStep, progress_.iteration);
   const Clock::time_point start = Clock::now();
   IterationRecord record = learn_from(*batch_);
@@ -156,14 +160,8 @@ IterationRecord Run::iterate() {
   reporter_->add(record);
   if (!work.is_saving) saver_->go_on(*reporter_);
   if (record.was_run && ++updates_ == kUpdatesToUseAll) report_unused();
-  if (progress_.skips >= kMostSkips) {
-    saver_->salvage(*reporter_);
-    fail(
-        "the gradient was not finite in {} iterations in a row, up to iteration {}; try a lower "
-        "--lr{}",
-        progress_.skips, progress_.iteration,
-        job_.trainer.precision == DType::kF16 ? ", a lower loss scale, or --bf16" : "");
-  }
+  if (progress_.skips >= kMostSkips)
+    roll_call_.fail_together(too_many_skips(progress_, job_.trainer.precision));
   return record;
 }
 
@@ -172,7 +170,9 @@ IterationRecord Run::learn_from(const GlobalBatch& batch) {
   const bool runs = !job_.timetable.passes_over_next(progress_);
   const StepResult result = runs ? trainer_.step(batch, update) : StepResult{.skipped = true};
   if (runs) {
-    progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped);
+    const Failure failure =
+        attempt([&] { progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped); });
+    if (failure) roll_call_.fail_together(failure);
   } else {
     progress_.pass_over(batch, job_.recipe);
   }

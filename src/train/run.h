@@ -27,7 +27,8 @@ class Run {
   /// Saves, makes the last evaluations if training is over, and ends the logs.
   RunStatus finish();
 
-  /// Ends the logs instead, after a call has thrown. A rank may call this one alone.
+  /// Instead, after a call has thrown: commits the save under way if all ranks have failed
+  /// together, and ends the logs. A rank that has failed alone calls it alone.
   void report_failure(const std::exception& error);
 
   /// Writes this iteration to the job's folder, even if the run has resumed from it or saved it.

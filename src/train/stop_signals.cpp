@@ -9,8 +9,8 @@
 namespace megalith {
 namespace {
 
-// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): a handler can reach nothing
-// else.
+// A handler can reach nothing but globals.
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
 std::atomic<int> last_signal = 0;
 std::atomic<int64_t> first_interrupt_ms = 0;
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
