@@ -73,7 +73,8 @@ class Training::State {
     refuse_to_train_alone(world);
     train_from_flags(world, flags, [&](ReadyJob ready) {
       device_ = std::move(ready.device);
-      run_.emplace(world, *device_, std::move(ready.job), std::move(ready.save_folder));
+      run_ = std::make_unique<Run>(world, *device_, std::move(ready.job),
+                                   std::move(ready.save_folder));
     });
   }
 
@@ -88,15 +89,20 @@ class Training::State {
 
   /// A failure ends the run.
   static void drive(State* state, const std::function<void(Run&)>& action) {
-    Run& run = open_run(state);
+    open_run(state);
     among_ranks([&](World& /*world*/) {
+      // Held here, they end while the exception is on its way. Only then do the run's transfers
+      // not wait for ranks that may never answer.
+      std::unique_ptr<Device> device = std::move(state->device_);
+      std::unique_ptr<Run> run = std::move(state->run_);
       try {
-        action(run);
+        action(*run);
       } catch (const std::exception& error) {
-        run.report_failure(error);
-        state->end();
+        run->report_failure(error);
         throw;
       }
+      state->device_ = std::move(device);
+      state->run_ = std::move(run);
     });
   }
 
@@ -109,7 +115,7 @@ class Training::State {
  private:
   int exceptions_ = std::uncaught_exceptions();
   std::unique_ptr<Device> device_;
-  std::optional<Run> run_;
+  std::unique_ptr<Run> run_;
 };
 
 Training::Training(const Flags& flags) {
