@@ -50,6 +50,9 @@ class Pulse {
   void set_spinning() { spins_ = true; }
   bool may_be_waiting() const { return is_waiting_ || spins_; }
 
+  /// Outside any activity, and not waiting for other ranks: they may then wait for it for ever.
+  bool is_excused() const { return !is_waiting_ && during().empty(); }
+
   /// An empty one takes it back.
   void set_obituary(Obituary obituary);
   void write_obituary(std::string_view reason) const;

@@ -78,8 +78,9 @@ void Watchdog::stop_watching() {
 
 void Watchdog::beat() {
   const auto [has_worked, has_run] = signs_.look();
-  if (has_worked) worked_at_ = clock_.seconds();
-  if (has_worked || has_run) ran_at_ = clock_.seconds();
+  const bool gets_on = has_worked || pulse_.is_excused();
+  if (gets_on) worked_at_ = clock_.seconds();
+  if (gets_on || has_run) ran_at_ = clock_.seconds();
   const auto [least, most, first_to_stop] = idleness();
   const std::string text = fmt::format("{}{} {} {}", kHeartbeat, least, most, first_to_stop);
   for (const Neighbour& neighbour : neighbours_) mailbox_->send(neighbour.rank, text);

@@ -50,6 +50,17 @@ TEST(Failure, NamesItsRankUnlessAllMetIt) {
             "rank 1 on " + host_name() + ": bad\nflag (during the save at iteration 7)");
 }
 
+TEST(Pulse, ExcusesARankOutsideAnyActivityUnlessItWaitsForOthers) {
+  Pulse pulse;
+  pulse.set_spinning();
+  pulse.enter(Activity::kStep);
+  EXPECT_FALSE(pulse.is_excused());
+  pulse.leave();
+  EXPECT_TRUE(pulse.is_excused());
+  pulse.set_waiting(true);
+  EXPECT_FALSE(pulse.is_excused());
+}
+
 TEST(SelfTest, NoticesATransportThatDeliversNothing) {
   CpuDevice device(1);
   Group group(device, 3, 1, nullptr);
