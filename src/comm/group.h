@@ -30,8 +30,8 @@ class [[nodiscard]] Pending {
 
 struct Traffic {
   int64_t calls = 0;
-  int64_t bytes =
-      0;  ///< That this rank sends, as in a ring: 2 (n - 1) / n of an all-reduce's tensor.
+  /// That this rank sends, as in a ring: 2 (n - 1) / n of an all-reduce's tensor.
+  int64_t bytes = 0;
 };
 
 class Group {

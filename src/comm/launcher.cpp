@@ -50,8 +50,7 @@ std::string_view own_rank() {
 std::string why_mpi_joined_nobody() {
   if (mpi_library().empty()) return "this build has no MPI; rebuild with -DMEGALITH_MPI=ON";
   return fmt::format(
-      "{} finds no others; use that library's own mpiexec, or srun --mpi=pmix "
-      "(or pmi2)",
+      "{} finds no others; use that library's own mpiexec, or srun --mpi=pmix (or pmi2)",
       mpi_library());
 }
 

@@ -29,8 +29,8 @@ struct OptimizerSettings {
   int64_t newton_schulz_steps = 6;
 };
 
-/// The fp32 buffers that an optimizer keeps beside the weights, as the endings of their names. What
-/// Muon leaves to Adam has Adam's.
+/// The buffers that an optimizer keeps beside the weights, as the endings of their names. What Muon
+/// leaves to Adam has Adam's.
 std::vector<std::string_view> state_names(OptimizerKind kind);
 
 struct Update {

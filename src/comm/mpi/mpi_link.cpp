@@ -19,8 +19,7 @@ constexpr int64_t kPieceBytes = 512 * kKiB;
 // A small all-reduce is summed by a few ranks only, which saves messages.
 constexpr int64_t kLeastPartBytes = 4 * kKiB;
 
-// The lanes are the first tags, and collectives take turns with the rest of those that MPI
-// promises.
+// The lanes are the first of the tags that MPI promises, and collectives take turns with the rest.
 constexpr int kCollectiveTags = 32767 - kMessageLanes;
 
 Bytes bytes_of(const Tensor& x) { return {x.data<std::byte>(), static_cast<size_t>(x.bytes())}; }
@@ -54,9 +53,9 @@ class Requests {
   size_t completed_ = 0;
 };
 
-class MpiTransfer final : public Transfer, ProgressThread::Task {
+class MpiTransfer final : public Transfer, MpiProgress::Task {
  public:
-  MpiTransfer(ProgressThread& progress, const Peers& peers, const Message& message, int tag)
+  MpiTransfer(MpiProgress& progress, const Peers& peers, const Message& message, int tag)
       : progress_(progress),
         peers_(peers),
         tag_(tag),
@@ -191,7 +190,7 @@ class MpiTransfer final : public Transfer, ProgressThread::Task {
   Bytes next_piece() const { return clip(sum_left_, 0, kPieceBytes); }
   std::byte* slot(int peer) const { return slots_.get() + peer * slot_bytes_; }
 
-  ProgressThread& progress_;
+  MpiProgress& progress_;
   const Peers& peers_;
   int tag_;
   DType type_;
@@ -212,7 +211,7 @@ class MpiTransfer final : public Transfer, ProgressThread::Task {
 
 }  // namespace
 
-MpiLink::MpiLink(ProgressThread& progress, Peers peers)
+MpiLink::MpiLink(MpiProgress& progress, Peers peers)
     : progress_(progress), peers_(std::move(peers)) {}
 
 MpiLink::~MpiLink() {

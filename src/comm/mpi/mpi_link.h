@@ -23,7 +23,7 @@ struct Peers {
 class MpiLink final : public Link {
  public:
   /// Takes over the communicator.
-  MpiLink(ProgressThread& progress, Peers peers);
+  MpiLink(MpiProgress& progress, Peers peers);
   MpiLink(const MpiLink&) = delete;
   MpiLink& operator=(const MpiLink&) = delete;
   ~MpiLink() override;
@@ -31,7 +31,7 @@ class MpiLink final : public Link {
   std::unique_ptr<Transfer> start(const Message& message) override;
 
  private:
-  ProgressThread& progress_;
+  MpiProgress& progress_;
   Peers peers_;
   int64_t collectives_ = 0;
 };

@@ -10,7 +10,7 @@ namespace {
 // Errors are ignored: a rank that cannot be reached falls silent, which says more.
 class MpiMailbox final : public Mailbox {
  public:
-  MpiMailbox(ProgressThread& progress, MPI_Comm communicator)
+  MpiMailbox(MpiProgress& progress, MPI_Comm communicator)
       : progress_(progress), communicator_(communicator) {}
 
   bool send(int rank, std::string text) override {
@@ -65,14 +65,14 @@ class MpiMailbox final : public Mailbox {
     return true;
   }
 
-  ProgressThread& progress_;
+  MpiProgress& progress_;
   MPI_Comm communicator_;
   std::list<Outgoing> outgoing_;
 };
 
 }  // namespace
 
-std::unique_ptr<Mailbox> open_mailbox(ProgressThread& progress, MPI_Comm communicator) {
+std::unique_ptr<Mailbox> open_mailbox(MpiProgress& progress, MPI_Comm communicator) {
   return std::make_unique<MpiMailbox>(progress, communicator);
 }
 

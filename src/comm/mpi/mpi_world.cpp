@@ -21,7 +21,7 @@
 namespace megalith {
 namespace {
 
-using Deadline = ProgressThread::Clock::time_point;
+using Deadline = MpiProgress::Clock::time_point;
 
 /// Room for texts of known lengths, end to end.
 struct JoinedTexts {
@@ -161,7 +161,7 @@ class MpiWorld final : public World {
     return all.split();
   }
 
-  ProgressThread progress_;
+  MpiProgress progress_;
   MPI_Comm apart_;            // For last words and letters, since the other ranks may be anywhere.
   std::vector<int> lengths_;  // Outlives an exchange that was given up.
   std::optional<Watchdog> watchdog_;

@@ -15,9 +15,9 @@ using namespace std::chrono_literals;
 
 /// Most waits are short, and even the shortest sleep takes about 0.1 ms. Longer ones are slept
 /// through in steps that overshoot by a sixteenth at most, so that ranks can share a core.
-void pause(ProgressThread::Clock::duration idle) {
+void pause(MpiProgress::Clock::duration idle) {
   if (idle < 200us) return std::this_thread::yield();
-  std::this_thread::sleep_for(std::min<ProgressThread::Clock::duration>(idle / 16, 2ms));
+  std::this_thread::sleep_for(std::min<MpiProgress::Clock::duration>(idle / 16, 2ms));
 }
 
 class Waiting {
@@ -50,24 +50,23 @@ bool test(MPI_Request& request) {
   return is_complete != 0;
 }
 
-ProgressThread::ProgressThread(Pulse& pulse)
-    : pulse_(pulse), scratch_(reserve_host_memory, 16 * kMiB) {}
+MpiProgress::MpiProgress(Pulse& pulse) : pulse_(pulse), scratch_(reserve_host_memory, 16 * kMiB) {}
 
-ProgressThread::Turn ProgressThread::try_turn() { return {mutex_, 100ms}; }
+MpiProgress::Turn MpiProgress::try_turn() { return {mutex_, 100ms}; }
 
-ProgressThread::Clock::time_point ProgressThread::end_of_patience() const {
+MpiProgress::Clock::time_point MpiProgress::end_of_patience() const {
   // A rank may wait twice, and must still be heard before the watchdog takes it for a deadlock.
   const std::chrono::duration<double> patience(std::min(5.0, pulse_.timeout_seconds() / 4));
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
 }
 
-void ProgressThread::add(Task& task) { tasks_.push_back(&task); }
+void MpiProgress::add(Task& task) { tasks_.push_back(&task); }
 
-void ProgressThread::finish(const Task& task) {
+void MpiProgress::finish(const Task& task) {
   wait_until([&] { return has_finished(task); });
 }
 
-void ProgressThread::abandon(const Task& task) noexcept {
+void MpiProgress::abandon(const Task& task) noexcept {
   try {
     if (is_stranded_ || wait_until([&] { return has_finished(task); }, end_of_patience())) {
       return;
@@ -78,7 +77,7 @@ void ProgressThread::abandon(const Task& task) noexcept {
   is_stranded_ = true;
 }
 
-bool ProgressThread::poll() {
+bool MpiProgress::poll() {
   expect(!is_stranded_, "no transfer follows one that was abandoned");
   const Turn turn = take_turn();
   bool got_further = false;
@@ -91,7 +90,7 @@ bool ProgressThread::poll() {
   return got_further;
 }
 
-bool ProgressThread::wait_until(const std::function<bool()>& is_over, Clock::time_point deadline) {
+bool MpiProgress::wait_until(const std::function<bool()>& is_over, Clock::time_point deadline) {
   const Waiting waiting(pulse_);
   const auto has_ended = [&] {
     const Turn turn = take_turn();
@@ -111,7 +110,7 @@ bool ProgressThread::wait_until(const std::function<bool()>& is_over, Clock::tim
   return true;
 }
 
-bool ProgressThread::has_finished(const Task& task) const {
+bool MpiProgress::has_finished(const Task& task) const {
   return std::ranges::find(tasks_, &task) == tasks_.end();
 }
 

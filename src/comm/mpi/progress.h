@@ -1,4 +1,4 @@
-// MPI moves data only inside its own calls. ProgressThread makes them, for every exchange of this
+// MPI moves data only inside its own calls. MpiProgress makes them, for every exchange of this
 // process at once: a rank that waits for one exchange may be holding up its peers in another.
 #pragma once
 
@@ -23,7 +23,7 @@ bool test(MPI_Request& request);
 
 enum class Advance { kNone, kSome, kFinished };
 
-class ProgressThread {
+class MpiProgress {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -36,7 +36,7 @@ class ProgressThread {
   };
 
   /// It shows its waits and its progress on the pulse.
-  explicit ProgressThread(Pulse& pulse);
+  explicit MpiProgress(Pulse& pulse);
 
   /// The watchdog's thread calls MPI too, so every call needs the turn. Tasks and the conditions of
   /// waits have it already.
