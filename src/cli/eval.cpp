@@ -30,6 +30,20 @@ void add_sample_flags(Options& options, ScoringSettings& settings) {
                  "Keep attention from reaching back past an end-of-document token.");
 }
 
+/// Says which of the layout's flags mean nothing, most of them for lack of a backward pass.
+Layout without_training(const Options& options, Layout layout) {
+  report_idle_layout_flags(options, layout);
+  if (layout.zero_bubble) options.report_idle({"--enable-zbh1-pipeline"}, "in eval");
+  options.report_idle({"--offload-optimizer", "--cpu-optimizer"}, "in eval");
+  if (layout.offload.parameters != Tier::kDisk)
+    options.report_idle({"--nvme-path"}, "without --offload-param nvme");
+  if (const int64_t stage = layout.zero_stage; stage == 1 || stage == 2) {
+    note("no effect in eval: ZeRO stage {}; only --zero-stage 3 shards the weights", stage);
+    layout.zero_stage = 0;
+  }
+  return layout;
+}
+
 void print_score(const Score& result, bool as_json) {
   const double perplexity = std::exp(result.loss);
   if (as_json) {
@@ -69,13 +83,7 @@ void run_eval(Arguments arguments, World& world) {
   settings.type = precision.type();
 
   const SavedModel saved = open_model(world, folder);
-  settings.layout = to_layout(layout, saved.settings, world.size());
-  report_idle_layout_flags(options, settings.layout);
-  if (settings.layout.zero_bubble) options.report_idle({"--enable-zbh1-pipeline"}, "in eval");
-  if (const int64_t stage = settings.layout.zero_stage; stage == 1 || stage == 2) {
-    note("no effect in eval: ZeRO stage {}; only --zero-stage 3 shards the weights", stage);
-    settings.layout.zero_stage = 0;
-  }
+  settings.layout = without_training(options, to_layout(layout, saved.settings, world.size()));
   const auto tokenizer = supported_tokenizer(saved);
   print_score(score(world, *open_rank(world, device, backend), saved, tokenizer.get(), settings),
               as_json);

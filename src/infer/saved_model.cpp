@@ -144,10 +144,14 @@ void check_positions(const ModelSettings& settings, int64_t length, std::string_
 
 std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel& saved, DType type,
                                    int64_t longest, const Layout& layout) {
-  const EngineSettings settings{
+  EngineSettings settings{
       .model = saved.settings, .precision = type, .seq_length = longest, .layout = layout};
+  // The compute weights are their own masters, which are loaded through the optimizer's tier.
+  settings.layout.offload.optimizer = layout.offload.parameters;
   auto engine = std::make_unique<Engine>(device, mesh, settings, Purpose::kInference);
-  load_tensors(device, saved.weights, engine->weights().list(Holding::kHeld));
+  if (Depot* depot = engine->depot()) mesh.world.together([&] { depot->open(); });
+  const Weights& weights = engine->weights();
+  load_tensors(weights.holder(), saved.weights, weights.list(Holding::kHeld));
   return engine;
 }
 

@@ -54,7 +54,8 @@ TextMarks input_marks(const SavedModel& saved, const Tokenizer& tokenizer);
 /// model was built for fewer. `request` says in the user's words what asks for them.
 void check_positions(const ModelSettings& settings, int64_t length, std::string_view request);
 
-/// The model with its weights in `type`, for inference at positions below `longest`.
+/// The model with its weights in `type`, for inference at positions below `longest`. All ranks of
+/// the mesh call it.
 std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel& saved, DType type,
                                    int64_t longest, const Layout& layout = {});
 
