@@ -131,22 +131,6 @@ void print_text(const Findings& findings, size_t indent = 0) {
   }
 }
 
-/// Moves the one word that is neither a flag nor a flag's value behind --load.
-std::vector<std::string> with_named_path(Arguments arguments) {
-  std::vector<std::string> words;
-  for (const std::string& word : arguments) {
-    const bool is_value =
-        !words.empty() && (words.back() == "--load" || words.back() == "--vocab-size");
-    if (!is_value && !word.starts_with('-')) {
-      if (std::ranges::count(words, "--load") > 0)
-        refuse("inspect takes one path, not also {}", word);
-      words.emplace_back("--load");
-    }
-    words.push_back(word);
-  }
-  return words;
-}
-
 }  // namespace
 
 void run_inspect(Arguments arguments) {
@@ -159,10 +143,11 @@ void run_inspect(Arguments arguments) {
   std::optional<int64_t> vocabulary;
   bool as_json = false;
   options.add("--load", path, "What to inspect; the flag itself may be left out.");
+  options.take_bare_words("--load");
   options.add("--vocab-size", vocabulary, kPositive,
               "A token file's ids must be below this. Default: what its tokenizer had, if known.");
   options.toggle("--json", as_json, "Print one JSON object.");
-  options.parse(with_named_path(arguments));
+  options.parse(arguments);
   if (path.empty()) refuse("inspect needs the path of a checkpoint or a token file");
   if (path.filename() == kManifestFile) path = std::filesystem::absolute(path).parent_path();
 

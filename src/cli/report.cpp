@@ -17,24 +17,6 @@ namespace {
 
 constexpr const char* kMetricsFile = "metrics.jsonl";
 
-/// Gathers the words that are neither flags nor their values behind one --input.
-std::vector<std::string> with_named_inputs(Arguments arguments) {
-  std::vector<std::string> words;
-  std::vector<std::string> inputs;
-  bool takes_value = false;
-  bool takes_list = false;
-  for (const std::string& word : arguments) {
-    const bool is_flag = word.starts_with("--") || word == "-h";
-    const bool is_input = !is_flag && !takes_value && !takes_list && !word.starts_with('@');
-    takes_value = word == "--output" || word == "--max-points";
-    if (is_flag) takes_list = word == "--names";
-    if (word != "--input") (is_input ? inputs : words).push_back(word);
-  }
-  if (!inputs.empty()) words.emplace_back("--input");
-  words.insert(words.end(), inputs.begin(), inputs.end());
-  return words;
-}
-
 Path metrics_file_of(const Path& input) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(input, ignored)) return input;
@@ -86,6 +68,7 @@ void run_report(Arguments arguments) {
   options.add(
       "--input", inputs,
       "Metrics files or --save folders, one for each run; the flag itself may be left out.");
+  options.take_bare_words("--input");
   options.add("--output", output, "The page to write. An older page there is replaced.");
   options.require({"--output"});
   options.add("--names", names, "A name for each run. Default: the end of its path.");
@@ -93,7 +76,7 @@ void run_report(Arguments arguments) {
       "--max-points", most_points, kPositive,
       "A longer curve is cut into this many stretches, each with its mean and its extremes. "
       "Default: 4096, and fewer for more than 8 runs.");
-  options.parse(with_named_inputs(arguments));
+  options.parse(arguments);
   if (inputs.empty()) refuse("report needs a metrics file or a --save folder");
   if (!names.empty() && names.size() != inputs.size()) {
     refuse("--names needs one name for each run: it has {} for {}", names.size(), inputs.size());

@@ -71,6 +71,10 @@ class Options {
   /// Lets the toggle `name` be followed by a value, which parse() lists as having no effect.
   void ignore_value(std::string_view name) { flags_[index_of(name)].ignores_value = true; }
 
+  /// Words that are neither flags nor their values go to `name`, a flag for one path or a list of
+  /// them. None of its values replaces another: a list gathers them, and a second path is refused.
+  void take_bare_words(std::string_view name) { flags_[index_of(name)].takes_bare_words = true; }
+
   /// Another spelling of the flag `name`.
   void alias(std::string spelling, std::string_view name);
 
@@ -135,6 +139,7 @@ class Options {
     bool is_refused = false;
     bool is_required = false;
     bool ignores_value = false;
+    bool takes_bare_words = false;
     Words aliases;
     std::string section;
     std::string default_text;
@@ -153,6 +158,7 @@ class Options {
   const Flag& at(std::string_view name) const { return flags_[index_of(name)]; }
   std::optional<size_t> find_abbreviated(std::string_view name) const;
   Flag& find_or_refuse(std::string_view name, std::string_view source);
+  Flag* taker_of_bare(std::string_view word);
   void finish_parsing() const;
   static void store_from(Flag& flag, const std::string& word, const std::string& source);
   static std::string label_of(const Flag& flag);

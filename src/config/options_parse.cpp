@@ -102,17 +102,30 @@ Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view s
          place_of(source), hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
 }
 
+/// Null unless the word is bare and a flag takes it. A lone "-" is a path: standard input.
+Options::Flag* Options::taker_of_bare(std::string_view word) {
+  if (word.starts_with('-') && word != "-") return nullptr;
+  const auto taker = std::ranges::find(flags_, true, &Flag::takes_bare_words);
+  return taker == flags_.end() ? nullptr : &*taker;
+}
+
 void Options::parse(std::span<const std::string> arguments) {
   PendingWords pending(arguments);
+  Words paths;  // Of the flag that takes bare words.
   for (pending.open_files(); !pending.empty(); pending.open_files()) {
     const auto [argument, source, level] = pending.take();
     if (argument == "--help" || argument == "-h") throw HelpRequest{help()};
     if (argument == "--help=markdown") throw HelpRequest{reference_page()};
     const size_t equals = argument.find('=');
-    Flag& flag = find_or_refuse(std::string_view(argument).substr(0, equals), source);
+    Flag* const taker = taker_of_bare(argument);
+    Flag& flag = taker != nullptr ? *taker : find_or_refuse(argument.substr(0, equals), source);
     Words words;
-    if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
-    if (flag.arity == Arity::kMany) pending.take_list(words);
+    if (taker != nullptr) {
+      words.push_back(argument);
+    } else {
+      if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
+      if (flag.arity == Arity::kMany) pending.take_list(words);
+    }
     if (flag.ignores_value) {
       pending.open_files();
       if (words.empty() && pending.has_value()) words.push_back(pending.take().text);
@@ -126,7 +139,12 @@ void Options::parse(std::span<const std::string> arguments) {
     try {
       if (flag.arity == Arity::kNone && !words.empty()) refuse("{} takes no value", flag.name);
       if (flag.arity != Arity::kNone && words.empty()) refuse("{} needs a value", flag.name);
-      flag.store(words);
+      if (flag.takes_bare_words) {
+        if (flag.arity == Arity::kOne && !paths.empty())
+          refuse("{} takes one path, not also {}", command_, words[0]);
+        paths.insert(paths.end(), words.begin(), words.end());
+      }
+      flag.store(flag.takes_bare_words ? paths : words);
     } catch (const InputError& error) {
       refuse("{}{}", error.what(), place_of(source));
     }

@@ -73,6 +73,25 @@ TEST(Options, TakeAbbreviationsOnlyWhenAllowed) {
   EXPECT_EQ(Table({"--depth", "5"}).layers, 5);
 }
 
+TEST(Options, LoseNoBareWord) {
+  using Words = Options::Words;
+  const auto parsed = [](auto target, const Words& words) {
+    std::string output;
+    Options options("try", "Tries.", "megalith try");
+    options.add("--input", target, "Input.");
+    options.add("--output", output, "Output.");
+    options.take_bare_words("--input");
+    options.parse(words);
+    return target;
+  };
+  EXPECT_EQ(parsed(Words(), {"lr=1", "--output", "x", "-", "--input=c", "d"}),
+            (Words{"lr=1", "-", "c", "d"}));
+  EXPECT_EQ(parsed(Path(), {"--output", "x", "a"}), Path("a"));
+  EXPECT_TRUE(is_refused([&] { parsed(Path(), {"--input=a", "b"}); }, {"one path, not also b"}));
+  EXPECT_TRUE(is_refused([&] { parsed(Words(), {"a", "-o", "x"}); }, {"unknown flag -o"}));
+  EXPECT_TRUE(is_refused([] { const Table table({"--no-bias", "a"}); }, {"unknown argument a"}));
+}
+
 class FlagFile : public testing::Test {
  protected:
   /// The argument that names a new file with this text.
