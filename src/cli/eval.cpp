@@ -16,18 +16,14 @@ namespace megalith::cli {
 namespace {
 
 void add_sample_flags(Options& options, ScoringSettings& settings) {
-  constexpr Range kSizes{.least = 1, .most = 1 << 30};
   options.section("Samples");
-  options.add("--seq-length", settings.seq_length, kSizes,
+  options.add("--seq-length", settings.seq_length, kSize,
               "Tokens per sample. By default that of training; for a Hugging Face folder, the "
               "model's positions, up to 4096.");
-  options.add("--micro-batch-size", settings.micro_batch_size, kSizes,
+  options.add("--micro-batch-size", settings.micro_batch_size, kSize,
               "Samples at a time on a rank, which matters only to experts with a capacity. By "
               "default 4096 tokens' worth.");
-  options.toggle("--reset-position-ids", settings.eod_rules.reset_positions,
-                 "Count positions from 0 again after an end-of-document token.");
-  options.toggle("--reset-attention-mask", settings.eod_rules.reset_attention,
-                 "Keep attention from reaching back past an end-of-document token.");
+  add_reset_flags(options, settings.eod_rules);
 }
 
 /// Says which of the layout's flags mean nothing, most of them for lack of a backward pass.

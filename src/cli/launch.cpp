@@ -32,12 +32,11 @@ struct LaunchFlags {
 };
 
 void add_launch_flags(Options& options, LaunchFlags& flags) {
-  constexpr Range kRanks{.least = 1, .most = 1 << 20};
-  options.add("-n", flags.wishes.ranks, kRanks,
+  options.add("-n", flags.wishes.ranks, kRankCounts,
               "The ranks of the job. Default: one for each slot of the host file, or else for each "
               "GPU, or else for each task of the allocation.");
   options.alias("-np", "-n");
-  options.add("--ranks-per-node", flags.wishes.ranks_per_host, kRanks,
+  options.add("--ranks-per-node", flags.wishes.ranks_per_host, kRankCounts,
               "The ranks of each host, in place of its slots or GPUs.");
   options.alias("-ppn", "--ranks-per-node");
   options.add("--hostfile", flags.wishes.host_file,

@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "config/options.h"
+#include "monitor/monitor_settings.h"
 #include "report/digest.h"
 #include "report/page.h"
 #include "report/run_names.h"
@@ -15,15 +16,14 @@
 namespace megalith::cli {
 namespace {
 
-constexpr const char* kMetricsFile = "metrics.jsonl";
-
 Path metrics_file_of(const Path& input) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(input, ignored)) return input;
-  if (!std::filesystem::exists(input / kMetricsFile, ignored)) {
-    refuse("{} holds no {}; give a --save folder or a metrics file", input.string(), kMetricsFile);
+  if (!std::filesystem::exists(input / kMetricsFileName, ignored)) {
+    refuse("{} holds no {}; give a --save folder or a metrics file", input.string(),
+           kMetricsFileName);
   }
-  return input / kMetricsFile;
+  return input / kMetricsFileName;
 }
 
 /// The file that the page becomes, behind any link. It may replace a page, and nothing else.
@@ -89,7 +89,7 @@ void run_report(Arguments arguments) {
   for (const Path& file : files) {
     runs.push_back(digest_of_file(file, most_points.value_or(default_points(std::ssize(files)))));
   }
-  names = names.empty() ? names_from_paths(files, kMetricsFile) : distinct_names(names);
+  names = names.empty() ? names_from_paths(files, kMetricsFileName) : distinct_names(names);
   for (size_t run = 0; run < names.size(); ++run) runs[run]["name"] = names[run];
 
   make_folder(page.parent_path());

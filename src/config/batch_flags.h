@@ -10,9 +10,6 @@
 
 namespace megalith {
 
-/// Far above real use, and low enough that products of such sizes cannot overflow.
-inline constexpr Range kSize{.least = 1, .most = 1 << 30};
-
 /// The flags' values as they were typed.
 struct BatchFlags {
   std::optional<int64_t> micro_size;

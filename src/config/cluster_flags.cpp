@@ -8,7 +8,6 @@
 namespace megalith {
 namespace {
 
-constexpr Range kRankCounts{.least = 1, .most = 1 << 20};
 constexpr Range kAmount{.least = 1e-6, .most = 1e6};
 
 DeviceKind kind_of(const DeviceSettings& settings) {

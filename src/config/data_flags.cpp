@@ -5,7 +5,6 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "config/batch_flags.h"
 #include "config/data_list.h"
 #include "data/token_format.h"
 
@@ -117,6 +116,13 @@ std::optional<Path> find_absent_file(const DataFlags& flags) {
 
 }  // namespace
 
+void add_reset_flags(Options& options, EodRules& rules) {
+  options.toggle("--reset-position-ids", rules.reset_positions,
+                 "Count positions from 0 again after an end-of-document token.");
+  options.toggle("--reset-attention-mask", rules.reset_attention,
+                 "Keep attention from reaching back past an end-of-document token.");
+}
+
 void add_data_flags(Options& options, DataFlags& flags) {
   options.section("Data");
   add_source_flags(options, flags);
@@ -126,10 +132,7 @@ void add_data_flags(Options& options, DataFlags& flags) {
   add_order_flags(options, flags);
   options.toggle("--eod-mask-loss", flags.eod_rules.mask_loss,
                  "Do not score the guess that follows an end-of-document token.");
-  options.toggle("--reset-position-ids", flags.eod_rules.reset_positions,
-                 "Count positions from 0 again after an end-of-document token.");
-  options.toggle("--reset-attention-mask", flags.eod_rules.reset_attention,
-                 "Keep attention from reaching back past an end-of-document token.");
+  add_reset_flags(options, flags.eod_rules);
   options.no_effect("--data-impl", true, "token files are always memory-mapped.");
   options.no_effect("--num-workers", true, "one thread reads ahead of training.");
   options.no_effect("--mmap-warmup", false, "token files are read as they are needed.");

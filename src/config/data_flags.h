@@ -28,6 +28,9 @@ struct DataFlags {
 
 void add_data_flags(Options& options, DataFlags& flags);
 
+/// Two of those, which `eval` takes too: --reset-position-ids and --reset-attention-mask.
+void add_reset_flags(Options& options, EodRules& rules);
+
 /// Checks the flags, and fills in the paths, the split, the order and the eod rules. job_data.h
 /// adds the rest.
 DataSettings to_data_settings(const DataFlags& flags);

@@ -15,7 +15,7 @@ void add_sampling_flags(Options& options, SamplingSettings& settings) {
               "Divides the logits; 0 always takes the likeliest token.");
   options.add("--top-k", settings.top_k, kNotNegative,
               "Draw from so many of the likeliest tokens; 0 means all.");
-  options.add("--top-p", settings.top_p, {.least = 0, .most = 1},
+  options.add("--top-p", settings.top_p, kShare,
               "Draw from the fewest tokens that have this much probability together.");
   options.add("--seed", settings.seed, kNotNegative, "The same seed gives the same text.");
 }

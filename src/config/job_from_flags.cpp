@@ -23,8 +23,6 @@ ModelSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t se
 
 }  // namespace
 
-Progress starting_progress(const Origin& origin) { return origin.progress; }
-
 Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
   Job job{.data = to_data_settings(options, flags, origin),
           .save_folder = flags.origin.save,

@@ -6,9 +6,6 @@
 
 namespace megalith {
 
-/// Zero, unless the run is resumed.
-Progress starting_progress(const Origin& origin);
-
 Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin);
 
 }  // namespace megalith

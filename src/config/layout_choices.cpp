@@ -38,14 +38,6 @@ constexpr Offloading kOffloadings[] = {
     {Tier::kDisk, Tier::kDevice, " --offload-optimizer nvme --nvme-path ."},
     {Tier::kDisk, Tier::kDisk, " --offload-optimizer nvme --offload-param nvme --nvme-path ."}};
 
-std::vector<int64_t> divisors(int64_t value, int64_t most) {
-  std::vector<int64_t> found;
-  for (int64_t divisor = 1; divisor <= std::min(value, most); ++divisor) {
-    if (value % divisor == 0) found.push_back(divisor);
-  }
-  return found;
-}
-
 /// A tensor axis always shares the tokens too, which saves memory at little cost.
 std::vector<LayoutFlags> meshes(const ModelSettings& model, int64_t ranks) {
   const int64_t heads = model.heads.queries;

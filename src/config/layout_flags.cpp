@@ -12,7 +12,6 @@
 namespace megalith {
 namespace {
 
-constexpr Range kRanks{.least = 1, .most = 1 << 20};
 constexpr const char* kTensor = "--tensor-model-parallel-size";
 constexpr const char* kPipeline = "--pipeline-model-parallel-size";
 constexpr const char* kUlysses = "--ds-sequence-parallel-size";
@@ -20,13 +19,10 @@ constexpr const char* kExperts = "--moe-expert-parallel-size";
 
 /// "1, 2 or 4": the divisors of `value` up to `most`.
 std::string divisors_of(int64_t value, int64_t most) {
-  std::vector<int64_t> divisors;
-  for (int64_t divisor = 1; divisor <= std::min(value, most); ++divisor) {
-    if (value % divisor == 0) divisors.push_back(divisor);
-  }
-  const int64_t last = divisors.back();
-  divisors.pop_back();
-  return divisors.empty() ? "1" : fmt::format("{} or {}", fmt::join(divisors, ", "), last);
+  std::vector<int64_t> sizes = divisors(value, most);
+  const int64_t last = sizes.back();
+  sizes.pop_back();
+  return sizes.empty() ? "1" : fmt::format("{} or {}", fmt::join(sizes, ", "), last);
 }
 
 void check_model_divides(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks) {
@@ -101,21 +97,29 @@ int64_t chunks_per_stage(const LayoutFlags& flags, int64_t layers) {
 
 }  // namespace
 
+std::vector<int64_t> divisors(int64_t value, int64_t most) {
+  std::vector<int64_t> found;
+  for (int64_t divisor = 1; divisor <= std::min(value, most); ++divisor) {
+    if (value % divisor == 0) found.push_back(divisor);
+  }
+  return found;
+}
+
 void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.section(
       "Layout, which changes no result (the ranks that are left over read other samples)");
-  options.add(kTensor, flags.tensor, kRanks,
+  options.add(kTensor, flags.tensor, kRankCounts,
               "Ranks that share every matrix; it must divide the heads.");
   options.toggle("--sequence-parallel", flags.sequence_parallel,
                  "Those ranks also share the tokens between the matrices.");
-  options.add(kPipeline, flags.pipeline, kRanks, "Stages that share the layers.");
-  options.add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk, kRanks,
+  options.add(kPipeline, flags.pipeline, kRankCounts, "Stages that share the layers.");
+  options.add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk, kRankCounts,
               "Deals the layers to the stages in chunks of this many, which shrinks the bubble.");
   options.toggle("--enable-zbh1-pipeline", flags.zero_bubble, "The zero-bubble schedule.");
   options.toggle("--no-pipeline-parallel", flags.no_pipeline, "Insists on a single stage.");
-  options.add(kUlysses, flags.ulysses, kRanks,
+  options.add(kUlysses, flags.ulysses, kRankCounts,
               "Ranks that share each sequence, and in attention its heads (Ulysses).");
-  options.add(kExperts, flags.experts, kRanks,
+  options.add(kExperts, flags.experts, kRankCounts,
               "How many of the data and Ulysses ranks share out the experts of each layer.");
   options.add("--zero-stage", flags.zero_stage, {.least = 0, .most = 3},
               "What ranks with the same weights shard: 1 the optimizer's state, 2 also gradients, "

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "config/offload_flags.h"
 #include "config/options.h"
@@ -24,6 +25,9 @@ struct LayoutFlags {
   int64_t experts = 1;
   OffloadFlags offload;
 };
+
+/// The sizes up to `most` that an axis can have if it must divide `value`, from 1 upwards.
+std::vector<int64_t> divisors(int64_t value, int64_t most);
 
 void add_layout_flags(Options& options, LayoutFlags& flags);
 

@@ -164,7 +164,7 @@ void add_monitor_flags(Options& options, MonitorSettings& flags) {
 MonitorSettings to_monitor_settings(const Options& options, MonitorSettings flags,
                                     const Path& save_folder) {
   if (flags.metrics_file.empty() && !save_folder.empty())
-    flags.metrics_file = save_folder / "metrics.jsonl";
+    flags.metrics_file = save_folder / kMetricsFileName;
   flags.wandb = to_wandb_settings(options, flags.wandb, save_folder);
   flags.profile = to_profile_settings(options, flags.profile);
   report_idle_flags(options, flags);

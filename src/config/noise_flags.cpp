@@ -1,12 +1,10 @@
 #include "config/noise_flags.h"
 
 #include "base/error.h"
-#include "config/batch_flags.h"
 
 namespace megalith {
 namespace {
 
-constexpr Range kProbability{.least = 0, .most = 1};
 constexpr double kMaskProbabilityOfMolecules = 0.1;
 
 void report_idle_flags(const Options& options, const DataSettings& data) {
@@ -54,7 +52,7 @@ void add_noise_flags(Options& options, NoiseFlags& flags) {
   options.section("Samples of BERT, T5 and BART");
   options.add("--decoder-seq-length", flags.decoder_length, kSize,
               "The most tokens that the decoder reads. Default: --seq-length.");
-  options.add("--mask-prob", flags.mask_probability, kProbability,
+  options.add("--mask-prob", flags.mask_probability, kShare,
               "The share of tokens that is hidden. Default: 0.15. With --masking megamolbart, the "
               "chance that a span starts at a token. Default: 0.1.");
   options.choice(
@@ -67,13 +65,13 @@ void add_noise_flags(Options& options, NoiseFlags& flags) {
       "for T5 and BART.");
   options.add("--max-predictions-per-seq", flags.noise.most_masked, kSize,
               "The most tokens that a sample hides.");
-  options.add("--short-seq-prob", flags.noise.short_probability, kProbability,
+  options.add("--short-seq-prob", flags.noise.short_probability, kShare,
               "The share of samples that aim at a random length below the full one.");
   options.choice("--bert-sentence-task", flags.noise.sentence_task,
                  {{"order", SentenceTask::kOrder}, {"next", SentenceTask::kNext}},
                  "The sentence head tells whether two segments were swapped, or whether the second "
                  "comes from another document. --bert-no-binary-head gives neither.");
-  options.add("--delete-mask-prob", flags.noise.delete_probability, kProbability,
+  options.add("--delete-mask-prob", flags.noise.delete_probability, kShare,
               "The chance that a span of BART's leaves no mask behind.");
   options.add("--span-lambda", flags.noise.mean_span, {.least = 0.1, .most = 100},
               "The mean length of MegaMolBART's spans, in tokens.");

@@ -12,7 +12,6 @@ namespace megalith {
 /// Far above real use, and within what fp32 holds.
 inline constexpr Range kRate{.least = 0, .most = 1e30};
 inline constexpr Range kScale{.least = 1e-30, .most = 1e30};
-inline constexpr Range kShare{.least = 0, .most = 1};
 
 /// The flags' values as they were typed.
 struct OptimizerFlags {

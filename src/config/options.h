@@ -30,6 +30,11 @@ struct Range {
 
 inline constexpr Range kPositive{.least = 1};
 inline constexpr Range kNotNegative{.least = 0};
+inline constexpr Range kShare{.least = 0, .most = 1};
+
+/// Far above real use, and low enough that products of such sizes cannot overflow.
+inline constexpr Range kSize{.least = 1, .most = 1 << 30};
+inline constexpr Range kRankCounts{.least = 1, .most = 1 << 20};
 
 /// Thrown by parse() for --help; the program prints the text and exits with status 0.
 struct HelpRequest {

@@ -7,7 +7,7 @@ namespace megalith {
 void require_same_settings(World& world, const Options& options) {
   Facts facts;
   for (const Setting& setting : options.settings()) facts[setting.name] = to_text(setting.value);
-  for (const char* own : {"--threads", "--data-cache-path", "--nvme-path"}) facts.erase(own);
+  for (const char* own : {"--threads", "--nvme-path"}) facts.erase(own);
   require_same(world, "settings", facts);
 }
 

@@ -9,6 +9,9 @@
 
 namespace megalith {
 
+/// In the --save folder, unless --metrics-file names another.
+inline constexpr const char* kMetricsFileName = "metrics.jsonl";
+
 /// Which of upstream's three counts the log line's TFLOPs use.
 enum class FlopsFormula { kGqaFixed, kOld, kLm };
 
