@@ -1,3 +1,4 @@
+// megalith doctor: says what is built in, and tries the device, the links and the layouts.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -62,8 +63,12 @@ class Report {
     section("Every check passed.");
   }
 
-  Json json = {
-      {"collectives", Json::array()}, {"layouts", Json::array()}, {"slow_ranks", Json::array()}};
+  /// Every list is there, however early the checks end.
+  Json json = {{"collectives", Json::array()},
+               {"ranks", Json::array()},
+               {"slow_ranks", Json::array()},
+               {"precisions", Json::array()},
+               {"layouts", Json::array()}};
   std::vector<std::string> problems;
 
  private:
@@ -236,7 +241,7 @@ void examine(World& world, Device& device, Report& report) {
 void run_doctor(Arguments arguments, World& world) {
   Options options(
       "doctor",
-      "Says what is built in and what works here. On several ranks it checks and times\n"
+      "Says what is built in and what works here. On several ranks it checks and times "
       "every collective, looks for slow ranks, and trains a tiny model on several layouts.",
       "mpiexec -n 8 megalith doctor");
   bool as_json = false;

@@ -1,3 +1,4 @@
+// megalith samples: prints training samples exactly as train consumes them.
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"

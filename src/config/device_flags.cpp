@@ -10,7 +10,7 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
                  {{"auto", std::nullopt}, {"cpu", DeviceKind::kCpu}, {"cuda", DeviceKind::kCuda}},
                  "auto takes a GPU if the machine has one, and refuses one that cannot be used.");
   options.add("--threads", settings.threads, {.least = 0, .most = 1024},
-              "CPU threads; 0 means every core that this process may use.");
+              "CPU threads of each rank; 0 means its share of the cores that it may use.");
   options.toggle(
       "--fast-attention", settings.fast_attention,
       "On a GPU, lets cuDNN's backward pass add with atomics: it is faster and needs less "

@@ -6,7 +6,7 @@
 
 namespace megalith {
 
-/// Adds a section of its own, with --device and --threads.
+/// Adds a section of its own.
 void add_device_flags(Options& options, DeviceSettings& settings);
 
 /// Opens the device, and says on standard error which it is and why.

@@ -35,8 +35,7 @@ constexpr FlagGroup kWithoutEffect[] = {
     {"there are no traces of PyTorch's; see --profile and --profile-file.", "--trace-dir="},
     {"all activations already come from one arena.", "--contigious-checkpointing"},
     {"the stages are cut by their work, and no schedule changes a result.",
-     "--standalone-embedding-stage "
-     "--enable-zbh1-exact-semantics"},
+     "--standalone-embedding-stage --enable-zbh1-exact-semantics"},
     {"Megatron's GPT does not read it either.",
      "--adjust-word-embedding-init --word-embedding-init-std="},
     {"random numbers have no state to store.", "--no-save-rng --no-load-rng"},

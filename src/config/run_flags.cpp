@@ -18,7 +18,7 @@ void add_timetable_flags(Options& options, RunFlags& flags) {
                  "Leaves the optimizer's state out of checkpoints.", false);
   options.toggle("--no-async-save", flags.saves_in_background,
                  "Makes training wait for each save, which spares a copy in host memory.", false);
-  options.no_effect("--async-save", false, "Saves go to disk in the background by default.");
+  options.no_effect("--async-save", false, "saves go to disk in the background by default.");
   options.add("--audit-interval", flags.timetable.audit_interval, kPositive,
               "Iterations between checks that all copies of a tensor have the same bits.");
   options.add("--eval-interval", flags.timetable.evaluation_interval, kPositive,

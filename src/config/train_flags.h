@@ -1,4 +1,4 @@
-// The whole command line of `train`, which `samples` takes too.
+// The whole command line of `train`, which `samples` and `plan` take too.
 #pragma once
 
 #include <string>

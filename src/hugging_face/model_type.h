@@ -12,8 +12,9 @@ namespace megalith {
 
 struct ModelType {
   std::vector<std::string_view> names;  ///< As `model_type` spells it and its close relatives.
-  std::string_view
-      body_prefix;  ///< Of every key but the head's, unless it was saved without a head.
+
+  /// Of every key but the head's, unless it was saved without a head.
+  std::string_view body_prefix;
 
   /// Takes the spellings of transformers 4 and 5, with their defaults. Refuses a setting that would
   /// change the result and that we lack.

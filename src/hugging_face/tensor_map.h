@@ -21,8 +21,8 @@ struct MappedTensor {
   Box box;      ///< The part of it that their tensor is.
   bool is_transposed = false;
   bool is_absent = false;  ///< We have no such parameter, and zeros do the same.
-  std::vector<std::string>
-      twins;  ///< Other keys of the same tensor; a folder may have any of them.
+  /// Other keys of the same tensor; a folder may have any of them.
+  std::vector<std::string> twins;
 };
 
 /// Their linear layer, as so many rows of one of ours.

@@ -44,8 +44,8 @@ class Monitor {
   IterationLine line_;
   ProgressBar bar_;
   std::optional<MetricsFile> metrics_;
-  std::optional<Dashboards>
-      dashboards_;  // Last, so that a refused metrics file leaves nothing behind.
+  // Last, so that a refused metrics file leaves nothing behind.
+  std::optional<Dashboards> dashboards_;
 };
 
 }  // namespace megalith
