@@ -7,6 +7,7 @@
 #include <map>
 #include <string_view>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -216,6 +217,19 @@ class LoadedCudnn final : public Cudnn {
   std::map<std::vector<int64_t>, std::unique_ptr<Graph>> graphs_;  // Null for a refused form.
 };
 
+/// cuDNN compiles attention with NVRTC, which in turn needs its built-ins. Each is asked for by its
+/// bare name, so in a toolkit that is not on the loader's path it is found only if already loaded.
+void preload_runtime_compiler() {
+  void* nvrtc = load_library(fmt::format("libnvrtc.so.{}", kCudaMajorVersion));
+  if (nvrtc == nullptr) return;  // cuDNN may have a copy beside it.
+  int major_version = 0;
+  int minor_version = 0;
+  const auto get_version =
+      reinterpret_cast<int (*)(int*, int*)>(find_symbol(nvrtc, "nvrtcVersion"));
+  get_version(&major_version, &minor_version);
+  load_library(fmt::format("libnvrtc-builtins.so.{}.{}", major_version, minor_version));
+}
+
 }  // namespace
 
 OpenedCudnn open_cudnn(cudaStream_t stream, bool repeatable) {
@@ -227,6 +241,7 @@ OpenedCudnn open_cudnn(cudaStream_t stream, bool repeatable) {
     if (load_library("libcudnn.so.8") != nullptr) return {.state = "cuDNN 8 is too old; " + advice};
     return {.state = fmt::format("{} cannot be loaded; {}", name, advice)};
   }
+  preload_runtime_compiler();
   cudnnHandle_t created = nullptr;
   cudnnStatus_t status = frontend::detail::create_handle(&created);
   Owned<cudnnHandle_t, cudnnStatus_t> handle(created, frontend::detail::destroy_handle);
