@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "device/cpu/cpu_device.h"
 
 namespace megalith {
 namespace {
@@ -28,8 +29,7 @@ DryDevice::DryDevice(const Hardware& hardware)
     : Device(hardware.kind, reserve_once(), kEndlessChunkBytes), hardware_(hardware) {}
 
 std::string DryDevice::description() const {
-  if (kind() == DeviceKind::kCuda) return "cuda";
-  return fmt::format("cpu ({} thread{})", hardware_.threads, hardware_.threads == 1 ? "" : "s");
+  return kind() == DeviceKind::kCuda ? "cuda" : CpuDevice(hardware_.threads).description();
 }
 
 void DryDevice::download(const Tensor& from, void* to) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "device/cpu/cpu_device.h"
+#include "device/cuda/workspaces.h"
 #include "kernels/cpu/workspace.h"
 #include "kernels/operands.h"
 
@@ -38,7 +39,7 @@ int64_t cuda_workspace(const Hardware& /*card*/, const Attention& pass) {
 }
 
 /// An allowance, since only cuDNN knows: its fp32 sums, and the scores that its repeatable backward
-/// pass keeps for as many sequences as fit in a sixteenth of the card.
+/// pass keeps for as many sequences as it has room for.
 int64_t cuda_workspace(const Hardware& card, const AttentionBackward& pass) {
   const AttentionOperands& operands = pass.operands;
   const int64_t sums = operands.log_sums.bytes();
@@ -53,7 +54,8 @@ int64_t cuda_workspace(const Hardware& card, const AttentionBackward& pass) {
   const int64_t row_bytes =
       operands.heads() * operands.key_segments.longest * size_of(operands.q.type());
   const int64_t sequences =
-      std::min(operands.query_segments.count(), card.memory_bytes / 16 / length / row_bytes);
+      std::min(operands.query_segments.count(),
+               most_cudnn_score_bytes(card.memory_bytes) / length / row_bytes);
   return sums_of_gradients + sequences * length * row_bytes;
 }
 

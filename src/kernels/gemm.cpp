@@ -1,20 +1,14 @@
 #include "kernels/gemm.h"
 
 #include "base/error.h"
-#include "base/integers.h"
 #include "device/cpu/cpu_device.h"
+#include "device/cuda/workspaces.h"
 #include "kernels/cpu/workspace.h"
 #include "kernels/operands.h"
 
 namespace megalith {
 
 using namespace operand_rules;
-
-namespace {
-
-constexpr int64_t kCublasAllowance = 32 * kMiB;
-
-}  // namespace
 
 std::string Gemm::form() const {
   const Shape weight = transpose_a ? c.tensor.shape() : b.shape();
@@ -38,7 +32,7 @@ void Gemm::check() const {
 void Gemm::run(DryDevice& device) const {
   device.workspace(device.kind() == DeviceKind::kCpu
                        ? workspace_bytes(CpuDevice(device.hardware().threads), *this)
-                       : kCublasAllowance);
+                       : kCublasWorkspaceBytes);
   device.count_launch(bytes(a, b, c, bias, residual),
                       2 * static_cast<double>(c.tensor.size()) * static_cast<double>(depth()));
 }

@@ -111,7 +111,7 @@ class LoadedCublas final : public Cublas {
     check(lt_.matmul(handle_.get(), plan.operation.get(), &alpha, product.b.data(), plan.b.get(),
                      product.a.data(), plan.a.get(), &beta, addend.data(), plan.addend_layout(),
                      product.out.data(), plan.out.get(), &*plan.algorithm, workspace,
-                     kWorkspaceBytes, stream_));
+                     kCublasWorkspaceBytes, stream_));
     return true;
   }
 
@@ -187,7 +187,7 @@ class LoadedCublas final : public Cublas {
       check(lt_.set_preference(preference.get(), attribute, &value, sizeof value));
     };
     const MatrixForm& addend = form.addend.rows > 0 ? form.addend : form.out;
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kWorkspaceBytes});
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kCublasWorkspaceBytes});
     // The other ways to split a sum round its parts to the type of the result.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});

@@ -7,8 +7,8 @@
 
 #include <memory>
 
-#include "base/integers.h"
 #include "device/cuda/runtime.h"
+#include "device/cuda/workspaces.h"
 #include "device/tensor.h"
 
 namespace megalith {
@@ -26,12 +26,10 @@ struct CublasProduct {
 
 class Cublas {
  public:
-  /// What NVIDIA recommends for Hopper.
-  static constexpr int64_t kWorkspaceBytes = 32 * kMiB;
-
   virtual ~Cublas() = default;
 
-  /// Returns false, with nothing queued, if the library has no algorithm for the product.
+  /// `workspace` has kCublasWorkspaceBytes. Returns false, with nothing queued, if the library has
+  /// no algorithm for the product.
   [[nodiscard]] virtual bool try_multiply(const CublasProduct& product, void* workspace) = 0;
 
   /// Throws in that case.

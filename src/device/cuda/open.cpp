@@ -24,8 +24,7 @@ std::string driver_problem() {
   }
   return fmt::format(
       "the NVIDIA driver is for CUDA {0}.{1}, and this build needs CUDA {2}; update the driver{3}, "
-      "or "
-      "rebuild with a CUDA {0} toolkit (12 at least)",
+      "or rebuild with a CUDA {0} toolkit (12 at least)",
       version / 1000, version % 1000 / 10, kCudaMajorVersion, kDriverRelease);
 }
 

@@ -10,8 +10,6 @@ namespace megalith {
 
 class DistanceLine {
  public:
-  DistanceLine() = default;
-
   /// The last of the `queries` lines up with the last of the `keys`; `spare` more may follow it.
   DistanceLine(float* memory, int64_t queries, int64_t keys, int64_t spare)
       : memory_(memory), least_lead_(1 - queries), size_(queries + keys + spare) {}
@@ -35,9 +33,9 @@ class DistanceLine {
     return std::clamp<int64_t>(rows / 2 - (least_lead_ + index), 0, rows - 1);
   }
 
-  float* memory_ = nullptr;
-  int64_t least_lead_ = 0;
-  int64_t size_ = 0;
+  float* memory_;
+  int64_t least_lead_;
+  int64_t size_;
 };
 
 }  // namespace megalith

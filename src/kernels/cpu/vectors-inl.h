@@ -109,8 +109,6 @@ class Row {
     return value;
   }
 
-  void set(int64_t at, float value) const { narrow(&value, address(at), type_, 1); }
-
   /// Fills `count` floats, a whole number of vectors, with this row and then zeros.
   HWY_INLINE void widen_to(float* to, int64_t count) const {
     for (int64_t i = 0; i < count; i += kLanes) hn::StoreU(load(i), kFloats, to + i);

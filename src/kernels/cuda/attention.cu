@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "device/cuda/cudnn.h"
+#include "device/cuda/workspaces.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/tiled_attention.h"
 
@@ -16,10 +17,6 @@ using enum CudnnAttention::TableRow;
 
 /// Shorter sequences fit one of our tiles, and are not worth a plan.
 constexpr int64_t kShortestForCudnn = 64;
-
-/// cuDNN's repeatable backward pass may fill one part in this many of the card with scores. A share
-/// of what is free would make the choice, and so the bits, differ from run to run.
-constexpr int64_t kPartsOfCard = 16;
 
 /// The bound on ragged lengths is rounded up to this, so that a run needs few plans.
 constexpr int64_t kLengthStep = 128;
@@ -70,7 +67,8 @@ int64_t sequences_at_once(const CudaDevice& device, const CudnnAttention& call) 
   if (!call.is_backward() || device.allows_fast_attention()) return call.sequences;
   const int64_t score_bytes =
       call.heads() * call.query_length * call.key_length * size_of(call.tensors[kQ].type());
-  int64_t count = std::min(call.sequences, device.capacity_bytes() / kPartsOfCard / score_bytes);
+  int64_t count =
+      std::min(call.sequences, most_cudnn_score_bytes(device.capacity_bytes()) / score_bytes);
   if (call.is_ragged && count < call.sequences) return 0;
   while (count > 0 && call.sequences % count != 0) --count;
   return count;

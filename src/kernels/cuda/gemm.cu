@@ -23,8 +23,8 @@ void finish(CudaDevice& device, const Tensor& unbiased, const CublasProduct& pro
 /// Takes the bare product through fp32 in the workspace, so that the result is still rounded once.
 void multiply_then_add(CudaDevice& device, const CublasProduct& product) {
   const int64_t bytes = product.out.size() * size_of(DType::kF32);
-  auto* workspace = static_cast<std::byte*>(device.workspace(Cublas::kWorkspaceBytes + bytes));
-  const std::shared_ptr<std::byte> borrowed(workspace + Cublas::kWorkspaceBytes, [](std::byte*) {});
+  auto* workspace = static_cast<std::byte*>(device.workspace(kCublasWorkspaceBytes + bytes));
+  const std::shared_ptr<std::byte> borrowed(workspace + kCublasWorkspaceBytes, [](std::byte*) {});
   CublasProduct bare = {product.a, product.transpose_a, product.b, product.transpose_b};
   bare.out = Tensor(borrowed, DType::kF32, product.out.shape());
   device.cublas().multiply(bare, workspace);
@@ -36,7 +36,7 @@ void multiply_then_add(CudaDevice& device, const CublasProduct& product) {
 void Gemm::run(CudaDevice& device) const {
   const Tensor& addend = c.adds() ? c.tensor : residual;
   const CublasProduct product = {a, transpose_a, b, transpose_b, addend, bias, c.tensor};
-  void* workspace = device.workspace(Cublas::kWorkspaceBytes);
+  void* workspace = device.workspace(kCublasWorkspaceBytes);
   if (!bias) return device.cublas().multiply(product, workspace);
   // Some of the library's kernels read the bias in vectors whatever its address, and some forms
   // have no kernel with a bias at all.
