@@ -35,7 +35,7 @@ struct MaskedHead {
     const auto [masked, labels] = select_targets(context, batch, in[0]);
     Value x = dense(context, final_norm(context, masked), transform);
     x = norm(context, activate(context, x, activation), head_norm);
-    if (wants_logits(context)) return {logits_of(context, x.tensor, head)};
+    if (context.is_generating()) return {logits_of(context, x.tensor, head)};
     lm_loss(context, x, labels, head);
     if (sentences && context.losses.sentences.sum) judge_sentences(context, batch, in[0]);
     return {};

@@ -100,10 +100,8 @@ std::optional<Normalization> make_head_norm(const Parts& parts, const Builder& a
                                             std::string_view name) {
   const ModelSettings& settings = parts.settings;
   if (!settings.has_head_norms) return std::nullopt;
-  Placement placement = add.replicated({1, settings.heads.size});
   // Each rank gets the gradient of its own heads.
-  if (parts.setup.tensor.parts > 1) placement.partial = {0, 0, placement.global};
-  return add.norm(name, placement, settings.norm, settings.norm_epsilon);
+  return add.norm(name, add.summed({1, settings.heads.size}), settings.norm, settings.norm_epsilon);
 }
 
 SelfAttention make_self_attention(const Parts& parts, const Builder& add, const Stack& stack,

@@ -35,10 +35,14 @@ Parameter* Builder::vector(std::string_view name, Placement placement, float val
                     .start = {.constant = value}});
 }
 
-Placement Builder::on_stream(Shape shape) const {
+Placement Builder::summed(Shape shape) const {
   Placement placement = replicated(shape);
-  if (setup_.shards_tokens) placement.partial = {0, 0, shape};
+  if (setup_.tensor.parts > 1) placement.partial = {0, 0, shape};
   return placement;
+}
+
+Placement Builder::on_stream(Shape shape) const {
+  return setup_.shards_tokens ? summed(shape) : replicated(shape);
 }
 
 Placement Builder::split_rows(Shape shape, int64_t multiple) const {

@@ -46,7 +46,10 @@ class Builder {
     return Placement::whole(shape, setup_.tensor.index > 0);
   }
 
-  /// The same for a parameter that works on the stream, of which a rank may see only a part.
+  /// Whole on every rank, each of which gets only its own term of the gradient.
+  Placement summed(Shape shape) const;
+
+  /// One or the other, for a parameter that works on the stream, of which a rank may see a part.
   Placement on_stream(Shape shape) const;
 
   /// Split by rows, each rank's padded to a multiple.

@@ -16,13 +16,8 @@ Mlp add_mlp(const Builder& add, const ModelSettings& settings, const LinearStyle
 
 /// The weights start with the deviation of PyTorch's uniform ones.
 Linear add_logits(const Builder& add, const std::string& name, Shape shape, bool has_bias) {
-  const auto place = [&](Shape whole) {
-    Placement placement = add.replicated(whole);
-    if (add.setup().tensor.parts > 1) placement.partial = {0, 0, whole};
-    return placement;
-  };
-  return {add.table(name + ".weight", place(shape), 1 / std::sqrt(3 * shape.columns)),
-          has_bias ? add.vector(name + ".bias", place({1, shape.rows}), 0) : nullptr};
+  return {add.table(name + ".weight", add.summed(shape), 1 / std::sqrt(3 * shape.columns)),
+          has_bias ? add.vector(name + ".bias", add.summed({1, shape.rows}), 0) : nullptr};
 }
 
 Router add_router(const Builder& add, const ModelSettings& settings, int64_t block) {

@@ -99,7 +99,7 @@ Value logits_of(Context& context, const Tensor& x, const Linear& head) {
 }
 
 Values predict_next(Context& context, const Batch& batch, const Value& x, const Linear& head) {
-  if (wants_logits(context))
+  if (context.is_generating())
     return {logits_of(context, x.tensor.row_range(x.tensor.rows() - 1, 1), head)};
   lm_loss(context, x, batch.labels, head);
   return {};

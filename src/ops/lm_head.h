@@ -11,9 +11,6 @@ namespace megalith {
 /// gradients run on a chunk of tokens at a time, so the logits of a whole batch never exist.
 void lm_loss(Context& context, const Value& x, const Tensor& all_labels, const Linear& head);
 
-/// Without a loss to add to, a model gives logits instead.
-inline bool wants_logits(const Context& context) { return !context.losses.tokens.sum; }
-
 /// fp32 [rows of x, vocabulary], in one process and with no gradient.
 Value logits_of(Context& context, const Tensor& x, const Linear& head);
 
