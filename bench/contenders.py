@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,7 +74,7 @@ class Contest:
                 print(json.dumps({"text": document}), file=file)
         preprocess = ["preprocess", "--input", text, "--output-prefix", self.folder / "prose"]
         preprocess += ["--vocab-file", self.folder / "vocab.txt", "--split-sentences"]
-        self.write_output([*preprocess], "preprocess.log")
+        self.write_output(preprocess, "preprocess.log")
 
     def write_random_tokens(self, steps: int) -> None:
         generator = random.Random(0)
@@ -89,7 +90,7 @@ class Contest:
             [*preprocess, "--vocab-size", self.shape.vocabulary - 1], "preprocess.log"
         )
 
-    def write_output(self, arguments: list[object], name: str) -> None:
+    def write_output(self, arguments: Sequence[object], name: str) -> None:
         with (self.folder / name).open("w") as file:
             command = [str(self.program), *map(str, arguments)]
             done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True)

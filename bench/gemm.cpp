@@ -22,7 +22,7 @@ struct Layer {
   int64_t inputs;
 };
 
-// From the two models of compare.py.
+// From the shapes `llama` and `gpt2` of shapes.py.
 constexpr Layer kLayers[] = {{2048, 512, 256},  {2048, 1408, 256}, {2048, 256, 704},
                              {1024, 8192, 256}, {1024, 2304, 768}, {1024, 768, 3072},
                              {1024, 50304, 768}};

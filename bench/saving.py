@@ -143,9 +143,8 @@ def main() -> None:
         timings = {"background": asdict(background), "blocking": asdict(blocking), "copy": copies}
         print(json.dumps({"checkpoint_bytes": size, "cores": cores, **timings}, indent=2))
     else:
-        print(
-            f"`{arguments.shape}`, {size / 2**20:,.0f} MiB, {cores} cores of {describe_processor()}\n"
-        )
+        machine = f"{cores} cores of {describe_processor()}"
+        print(f"`{arguments.shape}`, {size / 2**20:,.0f} MiB, {machine}\n")
         print(markdown(background, blocking, copies))
 
 

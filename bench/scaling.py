@@ -20,12 +20,9 @@ from contenders import OURS, Contest
 from measure import Measurement
 from report import describe_setup, median_and_spread
 from shapes import SHAPES
-from tournament import compete, parse_with_common_flags, positive
+from tournament import MPIEXEC, compete, parse_with_common_flags, positive
 
 ALONE = f"{OURS}, one rank"
-# Lets Open MPI run in a container, and count hardware threads as cores. MPICH needs neither.
-MPIEXEC = """env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-    OMPI_MCA_rmaps_base_oversubscribe=1 mpiexec --bind-to none"""
 
 
 @dataclass(frozen=True)

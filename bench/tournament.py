@@ -1,4 +1,4 @@
-"""What the benchmarks share: their common flags, and the engines' turns."""
+"""What the benchmarks share: their common flags, the launcher of ranks, and the engines' turns."""
 
 import argparse
 import sys
@@ -7,11 +7,27 @@ from pathlib import Path
 from contenders import Contest
 from measure import WARM_UP_STEPS, DoesNotFit, Measurement, measure
 
+# Lets Open MPI run in a container, and count hardware threads as cores. MPICH needs neither.
+MPIEXEC = """env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+    OMPI_MCA_rmaps_base_oversubscribe=1 mpiexec --bind-to none"""
+
 
 def positive(word: str) -> int:
     if int(word) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
     return int(word)
+
+
+def built_program(word: str) -> Path:
+    if not Path(word).is_file():
+        raise argparse.ArgumentTypeError(f"there is no {word}; run scripts/build.sh")
+    return Path(word)
+
+
+def add_program_flag(parser: argparse.ArgumentParser) -> None:
+    # As a string, the default is checked like a word of the command line.
+    built = str(Path(__file__).resolve().parents[1] / "build" / "megalith")
+    parser.add_argument("--megalith", type=built_program, default=built, help="the program to run")
 
 
 def parse_with_common_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
@@ -20,12 +36,8 @@ def parse_with_common_flags(parser: argparse.ArgumentParser) -> argparse.Namespa
     )
     parser.add_argument("--steps", type=positive, help="timed steps a turn (default: by shape)")
     parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
-    program = Path(__file__).resolve().parents[1] / "build" / "megalith"
-    parser.add_argument("--megalith", type=Path, default=program, help="the program to measure")
-    arguments = parser.parse_args()
-    if not arguments.megalith.is_file():
-        parser.error(f"there is no {arguments.megalith}; run scripts/build.sh")
-    return arguments
+    add_program_flag(parser)
+    return parser.parse_args()
 
 
 def compete(contest: Contest, timed_steps: int | None, rounds: int) -> dict[str, list[Measurement]]:
