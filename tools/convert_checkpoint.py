@@ -64,7 +64,7 @@ def has_qkv_in_blocks(args: Fields, asked: str | None) -> bool:
 
 
 def vocabulary_flags(old: OldCheckpoint, given: list[str]) -> list[str]:
-    if any(word.startswith(("--tokenizer-type", "--vocab-size")) for word in given):
+    if any(word.startswith(("--tokenizer-type", "--vocab-file", "--vocab-size")) for word in given):
         return []
     size = old.header.get("universal_checkpoint_info", {}).get("original_vocab_size")
     if size is None:
