@@ -1,6 +1,6 @@
 // Our AdamW step on the host, for adam.py. Prints the seconds of each step.
 // Usage: adam_bench ELEMENTS THREADS STEPS
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <stdexcept>

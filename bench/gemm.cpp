@@ -1,7 +1,7 @@
 // Our fp32 matrix products beside oneDNN's sgemm, on the three products of a linear layer.
 // Usage: gemm_bench [avx2]
 #include <dnnl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwy/targets.h>
 
 #include <algorithm>

@@ -3,7 +3,7 @@
 //   x + attention(norm(x)) + mlp(norm(x))
 //
 // Its parameters have the names of those in models/gpt.cpp.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

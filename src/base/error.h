@@ -1,7 +1,7 @@
 // The two ways to fail. A message gives the rule, the values at fault and a way out.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <stdexcept>

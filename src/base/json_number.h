@@ -2,7 +2,7 @@
 // undefined for 1e300. Like them, these throw a Json::exception, for the caller to name the file.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <cstdint>

@@ -1,5 +1,5 @@
 // megalith eval: loss and perplexity over whole token files.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>

@@ -1,7 +1,7 @@
 // megalith export: writes a Hugging Face folder.
 #include "hugging_face/export.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -63,11 +63,11 @@ void inspect_saved_run(const Path& path, Findings& findings) {
 
 /// A file checks each entry of its index as it is used.
 void walk_index(const TokenFile& file, Findings& findings) {
-  for (int64_t i = 0; i < file.sequence_count(); ++i) file.tokens_of({i, i + 1});
+  for (int64_t i = 0; i < file.sequence_count(); ++i) file.length_of(i);
   int64_t longest = 0;
   int64_t empty = 0;
   for (int64_t i = 0; i < file.document_count(); ++i) {
-    const int64_t length = file.tokens_of(file.sequences_of(i)).size();
+    const int64_t length = file.tokens_of(file.sequences_of(i)).count;
     longest = std::max(longest, length);
     if (length == 0) ++empty;
   }

@@ -1,5 +1,5 @@
 // Picks the command, and turns what it throws into a message and an exit status.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <cstdio>

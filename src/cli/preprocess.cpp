@@ -1,7 +1,7 @@
 // megalith preprocess: text to token files, with the flags of Megatron's preprocess_data.py.
 #include "text/preprocess.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

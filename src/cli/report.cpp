@@ -1,5 +1,5 @@
 // megalith report: plots runs from their metrics files, on one page.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <fstream>

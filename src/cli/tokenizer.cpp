@@ -1,5 +1,5 @@
 // megalith tokenizer: trains a SentencePiece model.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/error.h"
 #include "cli/commands.h"

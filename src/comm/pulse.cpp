@@ -1,6 +1,6 @@
 #include "comm/pulse.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <utility>

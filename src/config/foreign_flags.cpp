@@ -34,7 +34,7 @@ constexpr FlagGroup kWithoutEffect[] = {
      "--no-initialization --no-barrier-with-level-1-timing"},
     {"there are no traces of PyTorch's; see --profile and --profile-file.", "--trace-dir="},
     {"all activations already come from one arena.", "--contigious-checkpointing"},
-    {"the stages are cut by their work, and no schedule changes a result.",
+    {"blocks are dealt evenly to the stages, and no schedule changes a result.",
      "--standalone-embedding-stage --enable-zbh1-exact-semantics"},
     {"Megatron's GPT does not read it either.",
      "--adjust-word-embedding-init --word-embedding-init-std="},

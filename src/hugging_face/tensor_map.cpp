@@ -1,6 +1,6 @@
 #include "hugging_face/tensor_map.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace megalith {
 namespace {

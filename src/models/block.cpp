@@ -1,6 +1,6 @@
 #include "models/block.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "models/feed_forward.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 

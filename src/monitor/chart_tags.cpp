@@ -1,6 +1,6 @@
 #include "monitor/chart_tags.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

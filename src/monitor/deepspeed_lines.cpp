@@ -1,6 +1,6 @@
 #include "monitor/deepspeed_lines.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "monitor/log_lines.h"
 

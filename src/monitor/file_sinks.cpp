@@ -1,6 +1,6 @@
 #include "monitor/file_sinks.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>

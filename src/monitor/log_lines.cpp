@@ -1,7 +1,7 @@
 #include "monitor/log_lines.h"
 
 #include <fmt/chrono.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <ctime>

@@ -1,6 +1,6 @@
 #include "text/corpus_counts.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <nlohmann/json.hpp>

@@ -1,6 +1,6 @@
 #include "text/libraries.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <utf8proc.h>
 #include <zlib.h>
 #include <zstd.h>

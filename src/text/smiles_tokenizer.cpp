@@ -1,6 +1,6 @@
 #include "text/smiles_tokenizer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <nlohmann/json.hpp>
 #include <set>

@@ -1,6 +1,6 @@
 #include "text/text_pipeline.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/error.h"
 #include "base/limits.h"

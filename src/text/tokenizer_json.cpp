@@ -159,6 +159,8 @@ void read_metaspace(const Json& part, TokenizerJson& result) {
   if (text_of(part.at("replacement")) != kMetaspace) refuse_part("pre-tokenizer", part);
   const std::string scheme =
       part.value("add_prefix_space", true) ? part.value("prepend_scheme", "always") : "never";
+  if (scheme != "always" && scheme != "first" && scheme != "never")
+    refuse_part("pre-tokenizer", part);
   const auto prefix = scheme == "always" ? kEveryWord : scheme == "first" ? kFirstWord : kNever;
   result.prefixes_space |= prefix != kNever;
   result.pipeline.steps.emplace_back(SpaceStep{std::string(kMetaspace), prefix});

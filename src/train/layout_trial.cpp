@@ -1,6 +1,6 @@
 #include "train/layout_trial.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "train/same_data.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/hash.h"
 #include "comm/agreement.h"

@@ -1,6 +1,7 @@
 """Runs the built program as a user would."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -35,9 +36,16 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
     return 1024 * int(printed.split()[-1])
 
 
-def refused(*arguments, naming, **options):
-    """Asserts exit status 2 and one error message that holds every string of `naming`."""
-    errors = run(*arguments, status=2, **options).stderr.split("megalith: error: ")[1:]
+def error_naming(stderr, naming):
+    """Asserts one error message that holds every string of `naming`, and returns it."""
+    errors = stderr.split("megalith: error: ")[1:]
     assert len(errors) == 1, errors
-    for part in [naming] if isinstance(naming, str) else naming:
-        assert str(part) in errors[0], errors[0]
+    without_own_name = re.sub(r"/test_\w+", "", errors[0])  # A test's folder is named after it.
+    for part in map(str, [naming] if isinstance(naming, str) else naming):
+        assert part in (errors[0] if "/" in part else without_own_name), errors[0]
+    return errors[0]
+
+
+def refused(*arguments, naming, **options):
+    """Asserts exit status 2 and one such error message."""
+    error_naming(run(*arguments, status=2, **options).stderr, naming)

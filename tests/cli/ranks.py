@@ -67,8 +67,4 @@ def run(count, *arguments, mpi="openmpi", path=program.MEGALITH, **options):
 
 def refused(count, *arguments, naming, status=2, **options):
     """Asserts the exit status and one error message, and returns it."""
-    errors = run(count, *arguments, status=status, **options).stderr.split("megalith: error: ")[1:]
-    assert len(errors) == 1, errors
-    for part in [naming] if isinstance(naming, str) else naming:
-        assert str(part) in errors[0], errors[0]
-    return errors[0]
+    return program.error_naming(run(count, *arguments, status=status, **options).stderr, naming)

@@ -36,7 +36,7 @@ def test_lamb_trains_through_overflows_and_validation_at_another_shape(tmp_path)
     trainer = Trainer(tmp_path, tmp_path / "text_text_sentence")
     trainer.defaults = [
         "--deepspeed --deepspeed_transformer_kernel --deepspeed_config",
-        DATA / "bert-lamb.json",
+        DATA / "jobs" / "bert-lamb.json",
         tokenizer,
     ]
     job = """--model bert --num-layers 2 --hidden-size 64 --num-attention-heads 2 --seq-length 64

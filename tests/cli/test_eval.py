@@ -124,3 +124,9 @@ def test_weights_that_are_not_finite_give_no_number(tmp_path, data):
     done = run("eval", "--load", saved(model, tmp_path / "nan"), "--data-path", data, status=1)
     assert not done.stdout
     assert "not finite" in done.stderr
+
+
+@pytest.mark.parametrize("tier", ["cpu", "nvme"])
+def test_offloaded_weights_give_the_same_loss(folder, data, tmp_path, tier):
+    flags = ["--offload-param", tier, "--nvme-path", tmp_path]
+    assert evaluate(folder, data, *flags) == evaluate(folder, data)

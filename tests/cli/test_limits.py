@@ -15,8 +15,8 @@ from program import ROOT, command, refused, run
 MIB = 2**20
 CORPUS = ROOT / "tests/data/megatron/corpus_a_text_document"
 JOB = """--num-layers 1 --hidden-size 8 --num-attention-heads 1 --seq-length 4 --vocab-size 1000
---micro-batch-size 1 --train-iters 1 --lr 1e-3 --count 1""".split()
-SAMPLES = ["samples", *JOB, "--data-path", CORPUS]
+--micro-batch-size 1 --train-iters 1 --lr 1e-3 --count 1"""
+SAMPLES = ["samples", *JOB.split(), "--data-path", CORPUS]
 PREPROCESS = ["preprocess", "--input", "text", "--output-prefix", "out"]
 WITH_JSON = [*PREPROCESS, "--tokenizer-type", "HFTokenizer", "--tokenizer-model"]
 EXPORT = ["export", "--load", ".", "--output", "out"]

@@ -17,16 +17,13 @@ from training import (
     Log,
     each_family,
     latest,
+    resuming,
     saving,
     stored_bytes,
     weights,
 )
 
 TIMINGS = {"elapsed_ms", "tokens_per_second", "peak_memory_bytes"}
-
-
-def resuming(folder):
-    return [saving(folder), "--load", folder]
 
 
 def results(*logs):

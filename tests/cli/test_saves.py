@@ -100,6 +100,15 @@ def test_a_run_that_fails_still_commits_the_save_under_way(trainer, tmp_path, co
     assert latest(tmp_path / "run").name == "iter_0000019"
 
 
+@each_count
+def test_so_does_one_that_overflows_at_the_least_loss_scale(trainer, tmp_path, count):
+    scale = ["--initial-loss-scale", 2**32, "--min-loss-scale", 2**30, "--hysteresis 1"]
+    job = [SMALL, "--fp16 --loss-scale-rule deepspeed --save-interval 2", scale]
+    log = trainer.train(job, resuming(tmp_path / "run"), status=1, ranks=count)
+    assert "least loss scale" in log.lines[-1]["reason"]
+    assert names(tmp_path / "run") == folders(2)
+
+
 def test_a_folder_without_room_is_refused_at_the_start(trainer, tmp_path):
     job = [SMALL, "--train-iters 1000000000 --save-interval 1"]
     deep = tmp_path / "new" / "run"

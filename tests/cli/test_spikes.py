@@ -12,7 +12,7 @@ from planting import planted
 from program import command, run
 from test_dashboards import LOSS, charts, csv_rows, single, texts
 from token_files import numbered
-from training import DROPOUT, LLAMA, Log, latest, saving, stored_bytes
+from training import DROPOUT, LLAMA, Log, latest, resuming, saving, stored_bytes
 
 SMALL = f"""{LLAMA} {DROPOUT} --num-layers 1 --hidden-size 32 --num-attention-heads 4 --threads 1
     --tokenizer-type NullTokenizer --vocab-size 256 --micro-batch-size 2 --global-batch-size 4
@@ -27,10 +27,6 @@ def spiking(trainer, *iterations):
     """A job whose loss soon falls. Two of the four samples of those iterations are noise."""
     noise = {4 * iteration - back: NOISE for iteration in iterations for back in (1, 2)}
     return [SMALL, "--train-iters 24", planted(trainer, EASY, noise)]
-
-
-def resuming(folder, interval=10**6):
-    return ["--save", folder, "--load", folder, "--save-interval", interval]
 
 
 def results(log):

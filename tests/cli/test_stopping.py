@@ -12,16 +12,12 @@ import pytest
 import ranks
 from jobs import eventually
 from program import command, run
-from training import DROPOUT, LLAMA, Log, latest, saving, stored_bytes, weights
+from training import DROPOUT, LLAMA, Log, latest, resuming, saving, stored_bytes, weights
 
 SMALL = [LLAMA, DROPOUT, "--num-layers 1 --threads 1 --lr-decay-style constant"]
 ENDLESS = [SMALL, "--train-iters 1000000 --log-interval 1"]
 DATE = r"\] datetime: \d{4}-\d\d-\d\d \d\d:\d\d:\d\d\n"
 RESULTS = ["event", "iteration", "lm_loss", "grad_norm", "learning_rate", "consumed_samples"]
-
-
-def resuming(folder):
-    return [saving(folder), "--load", folder]
 
 
 def results(log):

@@ -67,3 +67,4 @@ def test_unusable_input_leaves_an_older_model_alone(tmp_path, content, reason):
 def test_the_input_is_not_overwritten(tmp_path):
     text = write_jsonl(tmp_path / "text", ["precious"])
     refused("tokenizer", "--input", text, "--vocab-size", 300, "--output", text, naming="--output")
+    assert "precious" in text.read_text()

@@ -1,4 +1,4 @@
-"""One of four ranks fails, in every way and at every moment: the job ends, and says who and when."""
+"""One of four ranks fails, in any way and at any moment: the job ends, and says who and when."""
 
 import fcntl
 import os

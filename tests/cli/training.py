@@ -44,6 +44,10 @@ def saving(folder):
     return ["--save", folder, "--save-interval", 10**6]
 
 
+def resuming(folder, interval=10**6):
+    return ["--save", folder, "--load", folder, "--save-interval", interval]
+
+
 def latest(folder):
     iteration = int((folder / "latest_checkpointed_iteration.txt").read_text())
     return folder / f"iter_{iteration:07}"

@@ -1,7 +1,7 @@
 #include "kernels/cpu/libraries.h"
 
 #include <dnnl.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwy/highway.h>
 
 namespace megalith {

@@ -1,5 +1,7 @@
 #include "kernels/muon.h"
 
+#include <cmath>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/muon.cpp"
 #include "kernels/cpu/targets.h"

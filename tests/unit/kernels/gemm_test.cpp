@@ -1,6 +1,6 @@
 #include "kernels/gemm.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "harness.h"
 

@@ -1,6 +1,6 @@
 #include "kernels/rotary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
