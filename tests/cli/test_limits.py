@@ -65,7 +65,7 @@ def safetensors(header):
 READERS = {
     "flags": (["train", "@big"], "big", 16),
     "deepspeed": ([*SAMPLES, "--deepspeed", "--deepspeed_config", "big"], "big", 16),
-    "data list": (["samples", *JOB, "--data-file-list", "big"], "big", 64),
+    "data list": (["samples", *JOB.split(), "--data-file-list", "big"], "big", 64),
     "hosts": (["launch", "--dry-run", "--hostfile", "big", "train"], "big", 64),
     "tokenizer": ([*WITH_JSON, "big"], "big", 256),
     "sentencepiece": (
@@ -170,7 +170,7 @@ def test_a_tokenizer_that_would_blow_up(folder, change, naming):
 def test_counts_that_exceed_their_files(folder):
     (folder / "a.bin").touch()
     (folder / "a.idx").write_bytes(b"MMIDIDX\0\0" + struct.pack("<QBqq", 1, 8, 2**60, 2**60))
-    refused_cheaply("samples", JOB, "--data-path", "a", naming=["a.idx", "cut off"])
+    refused_cheaply("samples", JOB.split(), "--data-path", "a", naming=["a.idx", "cut off"])
 
     (folder / "config.json").write_text(json.dumps(LLAMA))
     weights = folder / "model.safetensors"
@@ -191,7 +191,7 @@ def test_counts_that_exceed_their_files(folder):
 def test_a_named_pipe_in_place_of_a_token_file(folder):
     shutil.copy(f"{CORPUS}.idx", "a.idx")
     os.mkfifo("a.bin")
-    refused("samples", JOB, "--data-path", "a", naming="not a regular file")
+    refused("samples", JOB.split(), "--data-path", "a", naming="not a regular file")
 
 
 def test_an_index_stays_in_its_folder_but_its_files_may_be_links(folder):

@@ -6,6 +6,7 @@
 #define MEGALITH_UPDATE_INL
 #endif
 
+#include <cmath>
 #include <optional>
 
 #include "kernels/cpu/vectors-inl.h"
