@@ -42,7 +42,7 @@ for subject in "${subjects[@]}"; do
   folder=$PWD/build-fuzz/$subject
   mkdir -p "$folder/corpus"
   # shellcheck disable=SC2086 # The patterns are to be expanded.
-  grep -ohE '"([^"\\ {}]|\\x[0-9A-F]{2}){2,40}"' ${sources[$subject]} | sort -u >"$folder/words"
+  LC_ALL=C grep -ohE '"([]!#-[^-z|~]|\\x[0-9A-F]{2}){2,40}"' ${sources[$subject]} | sort -u >"$folder/words"
   if FUZZ_SEEDS=$folder/corpus "build-fuzz/tests/fuzz/fuzz_$subject" "$folder/corpus" \
     "-dict=$folder/words" "-artifact_prefix=$folder/" "-max_total_time=$seconds" -max_len=8192 \
     -timeout=20 -malloc_limit_mb=128 -entropic_scale_per_exec_time=1 -close_fd_mask=3 \

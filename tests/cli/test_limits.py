@@ -93,7 +93,7 @@ def test_a_huge_or_endless_file(folder, reader):
 def test_deep_nesting(folder, reader):
     arguments, name, _ = READERS[reader]
     (folder / name).write_text('{"a":' + "[" * 10**6 + "]" * 10**6 + "}")
-    refused_cheaply(arguments, naming=[name, "deep" if reader != "tokenizer" else "depth"])
+    refused_cheaply(arguments, naming=[name, "deep"])
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_a_named_pipe_in_place_of_a_token_file(folder):
 
 def test_an_index_stays_in_its_folder_but_its_files_may_be_links(folder):
     sizes = (
-        "--num-layers 1 --hidden-size 8 --num-attention-heads 1 --seq-length 4 --vocab-size 1000"
+        "--num-layers 1 --hidden-size 8 --num-attention-heads 1 --seq-length 4 --vocab-size 1024"
     )
     run("train", sizes.split(), "--micro-batch-size=1", "--train-iters=1", "--lr=1e-3",
         "--data-path", CORPUS, "--split=1", "--save=run")  # fmt: skip

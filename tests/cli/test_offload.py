@@ -82,7 +82,8 @@ def test_16_bit_ranks_follow_their_own_layout(trainer, offload, precision):
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "lamb", "lion", "adagrad"])
 def test_each_optimizer_and_its_statistics(trainer, offload, optimizer):
-    job = [JOB, WIDE, STATISTICS, "--optimizer", optimizer]
+    # The gradient of a key's bias is all rounding, so its zeros cannot be counted on.
+    job = [JOB, WIDE, STATISTICS, "--disable-bias-linear --optimizer", optimizer]
     plain, found = trainer.train(job), trainer.train(job, offload("nvme,nvme"))
     assert_follows(found, plain)
     for key in ("params_norm", "num_zeros"):
@@ -99,6 +100,7 @@ def test_one_plain_step_gives_the_same_weights(trainer, offload):
 
 def test_an_overflow_changes_nothing(trainer, offload):
     job = [GPT2, JOB, "--fp16 --initial-loss-scale 67108864 --hysteresis 1 --train-iters 8"]
+    job.append("--micro-batch-size 8")  # A disk sums several micro-batches in another order.
     plain = trainer.train(job)
     assert plain.column("skipped")[0] and not all(plain.column("skipped")[:-1])
     for mode in ("cpu", "nvme,nvme"):

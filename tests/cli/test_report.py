@@ -79,7 +79,8 @@ def test_a_resumed_run_is_plotted_from_its_save_folder(trainer, tmp_path, report
     keys = "lm_loss grad_norm learning_rate loss_scale tokens_per_second peak_memory_bytes"
     assert set(curves) == set(keys.split())
     for key, curve in curves.items():
-        assert curve["mean"] == pytest.approx(log.column(key), rel=1e-6), key
+        expected = [value and pytest.approx(value, rel=1e-6) for value in log.column(key)]
+        assert curve["mean"] == expected, key
     assert plotted["steps"]["consumed_tokens"] == log.column("consumed_tokens")
     assert plotted["steps"]["skipped"] == [0, 0, 1, 0, 0, 0]
     validations = {line["iteration"]: line["lm_loss"] for line in log.events("validation")}
@@ -214,7 +215,7 @@ def test_names_stay_text_and_the_page_loads_nothing(metrics, report, output):
 def test_bytes_that_are_not_utf8_are_replaced(metrics, report):
     line = b'{"event":"corpus_validation","iteration":1,"corpus":"caf\xe9 \\"NaN","lm_loss":NaN}'
     files = [metrics(line, name) for name in ("run\udcfe.jsonl", "run\udcff.jsonl")]
-    runs = report(files).runs
+    runs = report(files, errors="replace").runs
     assert [each["name"] for each in runs] == ["run\ufffd", "run\ufffd (2)"]
     assert runs[0]["corpora"][0]["name"] == 'caf\ufffd "NaN'
 

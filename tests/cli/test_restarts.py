@@ -25,7 +25,7 @@ def stand_in(trainer, body, *flags, status):
     launcher = trainer.folder / "launcher"
     launcher.write_text(f"""#!/bin/sh
         [ "$1" = --version ] && echo 'mpirun (Open MPI) 5.0.3' && exit
-        echo "$@"
+        printf '%s\\n' "$*"
         {body}""")
     launcher.chmod(0o755)
     line = [ranks.linked_with("openmpi", program.MEGALITH), "launch", "--launcher", launcher]
