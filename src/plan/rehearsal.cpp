@@ -11,7 +11,7 @@ namespace megalith {
 namespace {
 
 /// The host keeps 40 bytes for each.
-constexpr int64_t kMostTokens = 1 << 26;
+constexpr int64_t kMostTokensInPass = 1 << 26;
 
 constexpr std::pair<Collective, std::string_view> kCollectives[] = {
     {Collective::kAllReduce, "all_reduce"},
@@ -99,11 +99,11 @@ Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
   const MeshShape& shape = workload.mesh();
   const int64_t wanted = workload.micro_batches();
   const int64_t several = std::min(wanted, micro_batches_to_fill(workload.engine.layout));
-  if (workload.micro_batch_size * workload.engine.seq_length > kMostTokens / several) {
+  if (workload.micro_batch_size * workload.engine.seq_length > kMostTokensInPass / several) {
     refuse(
         "--micro-batch-size {} times --seq-length {} is too large to plan: the {} micro-batches "
         "under way may hold {} tokens",
-        workload.micro_batch_size, workload.engine.seq_length, several, kMostTokens);
+        workload.micro_batch_size, workload.engine.seq_length, several, kMostTokensInPass);
   }
 
   DryDevice device(hardware_);
