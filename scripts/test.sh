@@ -4,7 +4,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-install_packages fortunes libgmock-dev libgtest-dev librandom123-dev \
+install_packages chromium fortunes libgmock-dev libgtest-dev librandom123-dev \
   iproute2 patch libmpich-dev mpich libopenmpi-dev openmpi-bin
 use_python_environment
 # Only a machine without micromamba may go on without Arrow. Its tests of Parquet are then skipped.

@@ -6,7 +6,6 @@ import math
 import os
 import re
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -67,7 +66,6 @@ def test_the_tutorial_ends_with_a_model_that_transformers_runs(tutorial):
     assert printed[-1].split() == run("generate", "--load", folder / "run", greedy).stdout.split()
 
 
-@pytest.mark.skipif(not shutil.which("lm_eval"), reason="needs: pip install 'lm_eval[hf]'")
 def test_lm_eval_gives_the_log_likelihood_of_eval(tutorial):
     folder, _, harness = tutorial
     held_out = folder / "held_out.jsonl"

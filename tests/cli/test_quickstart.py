@@ -17,7 +17,8 @@ def test_it_learns_english_and_ends_with_text_and_a_report():
     page = Path(re.search(r"Open (.+) in a browser.*\n$", done.stderr)[1]).read_text("utf-8")
     shutil.rmtree(ROOT / re.search(r"The model is in (quickstart/\S+)/model", done.stderr)[1])
 
-    losses = [float(loss) for loss in re.findall(r"lm loss value: (\S+)", done.stdout)]
+    validations = dict(re.findall(r"loss at iteration (\d+).* lm loss value: (\S+)", done.stdout))
+    losses = [float(loss) for loss in validations.values()]
     assert losses[-1] < losses[0] - 0.3
     text = done.stdout[done.stdout.index("The best way to") :]
     assert len(text.split()) > 20

@@ -4,7 +4,6 @@ import gzip
 import json
 import math
 import re
-import shutil
 import statistics
 import subprocess
 
@@ -303,7 +302,6 @@ def test_bad_arguments_are_refused(metrics, tmp_path, output):
     assert not output.parent.exists()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Debian's chromium")
 def test_a_browser_draws_the_charts_and_shows_names_as_text(metrics, report, output, tmp_path):
     lines = [*steps(1, 4), event("restart", after_iteration=4), step(5, lm_loss=None, skipped=True)]
     other = metrics(lines + steps(6, 9), "other.jsonl")
