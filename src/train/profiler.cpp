@@ -29,9 +29,11 @@ std::vector<ProfiledOp> ops_of(const Profile::Rows& rows) {
              total.bytes + row.bytes};
     if (!key.second.empty()) ops.back().forms.emplace_back(key.second, row);
   }
-  std::ranges::stable_sort(ops, {}, [](const ProfiledOp& op) { return -op.total.seconds; });
+  std::ranges::sort(ops, {},
+                    [](const ProfiledOp& op) { return std::pair(-op.total.seconds, op.name); });
   for (ProfiledOp& op : ops)
-    std::ranges::stable_sort(op.forms, {}, [](const auto& form) { return -form.second.seconds; });
+    std::ranges::sort(op.forms, {},
+                      [](const auto& form) { return std::pair(-form.second.seconds, form.first); });
   return ops;
 }
 

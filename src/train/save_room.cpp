@@ -14,7 +14,7 @@ namespace {
 std::string room_text(double bytes) {
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
   size_t unit = 0;
-  for (bytes /= 1024; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024) ++unit;
+  while ((bytes /= 1024) >= 1024 && unit + 1 < kUnits.size()) ++unit;
   return fmt::format("{:.1f} {}", bytes, kUnits.at(unit));
 }
 

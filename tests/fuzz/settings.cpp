@@ -46,14 +46,14 @@ Inputs flag_seeds() {
   return {
       kSmallJob,
       "\xEF\xBB\xBF@small # comment\r\n--seed='7' \\\n --split \"9,1\" --save a\\ b --load 'a b'",
-      "@small --swiglu --normalization rmsnorm --use-rotary-position-embeddings --bf16 "
-      "--num-key-value-heads 2 --tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
-      "--lr-decay-style cosine --lr-warmup-iters 2 --min-lr 0 --global-batch-size 8",
-      "@small --global-batch-size 32 --data-order megatron "
-      "--data-path 1 a 2 b --eval-iters 2 --eval-interval 5 --fp16 --zero-stage 3 "
-      "--offload-optimizer cpu --checkpoint-activations --checkpoint-num-layers 2",
-      "@small --num-experts 4 --topk 2 --moe-expert-parallel-size 2 --expert-interval 2 "
-      "--optimizer muon --exit-interval 3 --exit-duration-in-mins 5",
+      ("@small --swiglu --normalization rmsnorm --use-rotary-position-embeddings --bf16 "
+       "--num-key-value-heads 2 --tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 "
+       "--lr-decay-style cosine --lr-warmup-iters 2 --min-lr 0 --global-batch-size 8"),
+      ("@small --global-batch-size 32 --data-order megatron "
+       "--data-path 1 a 2 b --eval-iters 2 --eval-interval 5 --fp16 --zero-stage 3 "
+       "--offload-optimizer cpu --checkpoint-activations --checkpoint-num-layers 2"),
+      ("@small --num-experts 4 --topk 2 --moe-expert-parallel-size 2 --expert-interval 2 "
+       "--optimizer muon --exit-interval 3 --exit-duration-in-mins 5"),
       "@small --model bert --mask-prob 0.2 --optimizer lamb --lr-warmup-fraction 0.1",
       "@small --model t5 --decoder-seq-length 16 --ds-sequence-parallel-size 1"};
 }

@@ -21,6 +21,7 @@ Box random_box(Dice& dice) {
 /// In the order of the grid.
 std::vector<int64_t> cells_of(const Box& box) {
   std::vector<int64_t> cells;
+  cells.reserve(box.shape.size());
   for (int64_t i = 0; i < box.shape.size(); ++i) {
     cells.push_back((box.row + i / box.shape.columns) * kGrid.columns + box.column +
                     i % box.shape.columns);
