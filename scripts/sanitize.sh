@@ -19,6 +19,8 @@ check() {
 }
 
 export OMP_WAIT_POLICY=passive
+# These two measure memory, which a sanitizer hands out in its own way. scripts/test.sh runs them.
+export GTEST_FILTER=-Trainer.TakesNothingFromTheSystem*:Trainer.MemoryIsLinear*
 mapfile -t all < <(ls tests/unit)
 check build-address address,undefined "${all[@]}"
 # OpenMP's runtime is not instrumented, so the kernels' threads are left to the tests that compare
