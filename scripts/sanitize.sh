@@ -23,6 +23,6 @@ export OMP_WAIT_POLICY=passive
 export GTEST_FILTER=-Trainer.TakesNothingFromTheSystem*:Trainer.MemoryIsLinear*
 mapfile -t all < <(ls tests/unit)
 check build-address address,undefined "${all[@]}"
-# OpenMP's runtime is not instrumented, so the kernels' threads are left to the tests that compare
-# their bits across thread counts.
-check build-thread thread checkpoint comm data offload text
+# OpenMP's runtime is not instrumented, so its barriers would look like races. The kernels' threads
+# are left to the tests that compare their bits across thread counts.
+OMP_THREAD_LIMIT=1 check build-thread thread checkpoint comm data offload text

@@ -58,14 +58,26 @@ std::optional<TextPipeline> equal_pipeline(const SentencePieceModel& model,
   return pipeline;
 }
 
+/// The library reports most damage by a status, but its trie throws.
+void load_into(sentencepiece::SentencePieceProcessor& library, std::string_view model) {
+  std::string problem;
+  try {
+    const auto status = library.LoadFromSerializedProto({model.data(), model.size()});
+    if (status.ok()) return;
+    problem = status.message();
+  } catch (const std::exception& error) {
+    problem = error.what();
+  }
+  refuse("SentencePiece cannot load it: {}", problem);
+}
+
 class SentencePieceTokenizer : public Tokenizer {
  public:
   explicit SentencePieceTokenizer(TokenizerFiles source)
       : Tokenizer(std::move(source)),
         model_(required_file(files(), kModelFile)),
         tokens_(model_.tokens) {
-    const auto status = library_.LoadFromSerializedProto(required_file(files(), kModelFile));
-    if (!status.ok()) refuse("SentencePiece cannot load it: {}", status.message());
+    load_into(library_, required_file(files(), kModelFile));
     Vocabulary vocabulary =
         files().type == kSentencePieceType ? add_megatron_tokens() : use_own_tokens();
     vocabulary.unknown = model_.unknown;
