@@ -8,7 +8,7 @@
 
 namespace megalith {
 
-const std::string& required_file(const TokenizerFiles& files, const std::string& name) {
+const std::string& required_file(const TokenizerFiles& files, const char* name) {
   const auto found = files.contents.find(name);
   if (found == files.contents.end()) refuse("the {} lacks its {}", files.type, name);
   return found->second;
@@ -24,7 +24,8 @@ Json optional_json(const TokenizerFiles& files, const std::string& name) {
 std::vector<std::string> extra_tokens(const TokenizerFiles& files) {
   if (!files.contents.contains(kExtraIdsFile)) return {};
   const Json count = parse_json(files.contents.at(kExtraIdsFile), kExtraIdsFile);
-  if (!count.is_number_unsigned() || count > kMostExtraIds) refuse("{} is damaged", kExtraIdsFile);
+  if (!count.is_number_unsigned() || count.get<size_t>() > kMostExtraIds)
+    refuse("{} is damaged", kExtraIdsFile);
   std::vector<std::string> tokens(count.get<size_t>());
   for (int64_t number = 0; number < std::ssize(tokens); ++number)
     tokens[number] = sentinel_token(number);

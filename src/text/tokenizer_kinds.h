@@ -44,7 +44,7 @@ std::unique_ptr<Tokenizer> make_sentencepiece_tokenizer(TokenizerFiles files);
 std::unique_ptr<Tokenizer> make_null_tokenizer(TokenizerFiles files);
 
 /// Refuses if the file is absent.
-const std::string& required_file(const TokenizerFiles& files, const std::string& name);
+const std::string& required_file(const TokenizerFiles& files, const char* name);
 
 /// The object in a JSON file; an empty one if the file is absent.
 Json optional_json(const TokenizerFiles& files, const std::string& name);
