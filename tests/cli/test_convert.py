@@ -29,7 +29,7 @@ WORDPIECE += ["--vocab-file", GOLDEN / "wordpiece_vocab.txt"]
 
 def unpacked(case, folder):
     with tarfile.open(DATA / "old_checkpoints" / f"{case}.tar.xz") as packed:
-        packed.extractall(folder, filter="data")
+        packed.extractall(folder)
     return folder / case
 
 
