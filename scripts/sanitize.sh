@@ -20,7 +20,7 @@ check() {
 
 export OMP_WAIT_POLICY=passive
 # These two measure memory, which a sanitizer hands out in its own way. scripts/test.sh runs them.
-export GTEST_FILTER=-Trainer.TakesNothingFromTheSystem*:Trainer.MemoryIsLinear*
+export GTEST_FILTER='-Trainer.TakesNothingFromTheSystem*:Trainer.MemoryIsLinear*'
 mapfile -t all < <(ls tests/unit)
 check build-address address,undefined "${all[@]}"
 # OpenMP's runtime is not instrumented, so its barriers would look like races. The kernels' threads
