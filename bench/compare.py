@@ -70,7 +70,8 @@ def parse_arguments() -> argparse.Namespace:
 def compare_on_gpu(arguments: argparse.Namespace, program: Path, threads: int) -> None:
     device, mode = ("cuda", "default") if arguments.device == "cuda" else ("cpu", "eager")
     setup = describe_setup(program, arguments.rounds) | gpu_contest.describe_card(device)
-    conditions = device, arguments.update_tokens, arguments.compile_modes or [mode]
+    compile_modes = arguments.compile_modes or [mode]
+    conditions = (device, arguments.update_tokens, compile_modes, bool(setup["has_fp8"]))
     results: list[gpu_contest.GpuResult] = []
     for name in arguments.shapes:
         with tempfile.TemporaryDirectory() as folder:

@@ -14,7 +14,9 @@ from measure import Measurement, measure
 from report import median_and_spread
 from shapes import SHAPES
 
-FASTEST = f"{OURS}, --fast-attention"
+FASTEST = "--fast-attention --tune-gemms"
+OUR_MODES = ["--cuda-graphs", FASTEST, f"{FASTEST} --cuda-graphs"]
+FP8_MODES = ["--fp8", f"--fp8 {FASTEST} --cuda-graphs"]
 LISTED_OPS = 12
 
 
@@ -25,6 +27,7 @@ class GpuContest(Contest):
     update_tokens: int | None
     compile_modes: list[str]
     """torch.compile's, or "eager"."""
+    has_fp8: bool
 
     @property
     def samples_per_update(self) -> int:
@@ -62,7 +65,9 @@ class GpuContest(Contest):
 
     def commands(self, steps: int) -> dict[str, list[str]]:
         ours = self.our_command(steps)
-        commands = {OURS: ours, FASTEST: [*ours, "--fast-attention"]}
+        commands = {OURS: ours}
+        for flags in OUR_MODES + (FP8_MODES if self.has_fp8 else []):
+            commands[f"{OURS}, {flags}"] = [*ours, *flags.split()]
         for engine, (mode, size) in self.torch_engines().items():
             commands[engine] = [
                 *self.torch_command("torch_gpu.py", steps),

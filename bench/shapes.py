@@ -95,7 +95,7 @@ GPU_SHAPES = {
     "bert-large": Shape("BERT", 24, 1024, 16, 16, 4096, 30524, batch=64, length=512, steps=15),
 }
 REHEARSAL_SHAPES = {
-    "tied-tiny": Shape("Llama", 1, 32, 4, 2, 48, 257, batch=4, length=32, steps=3, ties_head=True),
+    "tied-tiny": Shape("Llama", 1, 32, 2, 1, 48, 257, batch=4, length=32, steps=3, ties_head=True),
     "bert-tiny": Shape("BERT", 1, 32, 2, 2, 64, 300, batch=4, length=32, steps=3),
 }
 SHAPES |= GPU_SHAPES | REHEARSAL_SHAPES

@@ -27,6 +27,7 @@ def main() -> None:
     a, b = torch.randn(2, side, side, device=device).bfloat16()
     found = {
         "card": torch.cuda.get_device_name() if device == "cuda" else "no card (a rehearsal)",
+        "has_fp8": device != "cuda" or torch.cuda.get_device_capability() >= (8, 9),
         "torch_cuda": torch.version.cuda,
         "peak_tflops": 2 * side**3 / seconds_for(lambda: a @ b.T, repeats, device) / 1e12,
     }

@@ -68,6 +68,8 @@ def checks_for(device):
         Check("parity", ours, "test_parity"),
         Check("cudnn", ours, "test_cudnn"),
         Check("bitwise", ours, "test_repeat"),
+        Check("tuning", ours, "test_graphs or test_a_tuned"),
+        Check("fp8", ours, "test_fp8_follows"),
         Check("memory", ours, "test_planned"),
         Check("shared-card", ours, "test_ranks"),
         Check("nccl", "comm_test", "Nccl.*", needs_gpu=True),

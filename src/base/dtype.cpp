@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/integers.h"
 
 namespace megalith {
 namespace {
@@ -16,16 +17,17 @@ struct Description {
 };
 
 // In the order of DType.
-constexpr std::array<Description, 6> kTypes = {
-    {{"fp32", 4}, {"bf16", 2}, {"fp16", 2}, {"fp64", 8}, {"int64", 8}, {"uint8", 1}}};
+constexpr std::array<Description, 8> kTypes = {{{"fp32", 4},
+                                                {"bf16", 2},
+                                                {"fp16", 2},
+                                                {"fp64", 8},
+                                                {"int64", 8},
+                                                {"uint8", 1},
+                                                {"e4m3", 1},
+                                                {"e5m2", 1}}};
 
 constexpr uint32_t kSignBit = 0x80000000;
 constexpr uint32_t kExponentGap = (127U - 15U) << 23;  // Between the biases of fp32 and fp16.
-
-/// Drops the low `bits` bits, rounding to the nearest even value.
-uint32_t round_off(uint32_t value, int bits) {
-  return (value + ((1U << (bits - 1)) - 1) + ((value >> bits) & 1)) >> bits;
-}
 
 }  // namespace
 

@@ -6,7 +6,7 @@
 
 namespace megalith {
 
-enum class DType { kF32, kBF16, kF16, kF64, kI64, kU8 };
+enum class DType { kF32, kBF16, kF16, kF64, kI64, kU8, kE4M3, kE5M2 };
 
 int64_t size_of(DType type);
 

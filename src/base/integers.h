@@ -15,6 +15,11 @@ MEGALITH_HOST_DEVICE constexpr int64_t round_up(int64_t value, int64_t multiple)
   return divide_up(value, multiple) * multiple;
 }
 
+/// Drops the low `bits` bits, rounding to the nearest even value.
+constexpr uint32_t round_off(uint32_t value, int bits) {
+  return (value + ((1U << (bits - 1)) - 1) + ((value >> bits) & 1)) >> bits;
+}
+
 /// The divisor of `value` that is nearest to `wanted`, for a message that offers a size that fits.
 constexpr int64_t nearest_divisor(int64_t value, int64_t wanted) {
   const auto distance = [&](int64_t x) { return x > wanted ? x - wanted : wanted - x; };

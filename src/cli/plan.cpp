@@ -62,7 +62,7 @@ Json search_layouts(TrainFlags flags, const ClusterFlags& cluster_flags) {
   const Job job = checked_job(none_given, flags, 1);
   const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);
   const std::vector<Choice> choices =
-      layout_choices(job.trainer.model, job.batch_sizes, cluster_flags.ranks);
+      layout_choices(job.trainer, job.batch_sizes, cluster_flags.ranks);
   return search_report(search(workload_of(job), choices, cluster), cluster);
 }
 

@@ -15,13 +15,16 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
       "--fast-attention", settings.fast_attention,
       "On a GPU, lets cuDNN's backward pass add with atomics: it is faster and needs less "
       "memory, but reruns and resumes then differ by rounding.");
+  options.toggle("--cuda-graphs", settings.uses_graphs,
+                 "On a GPU, starts runs of kernels as CUDA graphs. It changes no result.");
 }
 
 std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
   OpenedDevice opened = open_device(settings);
   note("device: {}: {}", opened.device->description(), opened.reason);
-  if (settings.fast_attention && opened.device->kind() == DeviceKind::kCpu) {
-    note("no effect on the CPU: --fast-attention");
+  if (opened.device->kind() == DeviceKind::kCpu) {
+    if (settings.fast_attention) note("no effect on the CPU: --fast-attention");
+    if (settings.uses_graphs) note("no effect on the CPU: --cuda-graphs");
   }
   return std::move(opened.device);
 }

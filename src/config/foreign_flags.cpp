@@ -56,9 +56,6 @@ constexpr FlagGroup kRefused[] = {
     {"this is a launcher's flag; start the ranks with mpiexec, srun or megalith launch",
      "--nproc_per_node --nnodes --node_rank --master_addr --master_port --hostfile --num_nodes "
      "--num_gpus --launcher --force_multi"},
-    {"FP8 is not built; use --bf16",
-     "--fp8 --fp8-e4m3 --fp8-hybrid --no-fp8-wgrad --fp8-margin --fp8-interval "
-     "--fp8-amax-history-len --fp8-amax-compute-algo"},
     {"distillation is not built",
      "--mos --kd --kd-alpha-ce --kd-beta-ce --kd-temp --load-teacher --num-layers-teacher "
      "--hidden-size-teacher --num-attention-heads-teacher --num-experts-teacher"},

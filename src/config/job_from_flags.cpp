@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "config/fp8_flags.h"
 #include "config/job_data.h"
 #include "config/model_from_flags.h"
 
@@ -26,15 +27,18 @@ ModelSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t se
 Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
   Job job{.data = to_data_settings(options, flags, origin),
           .save_folder = flags.origin.save,
+          .tunes_gemms = flags.tunes_gemms,
           .tokenizer = origin.tokenizer};
   const int64_t longest = std::max(job.data.seq_length, job.data.decoder_length);
   job.trainer = {.model = model_of(flags, origin, longest),
                  .precision = flags.precision.type(),
                  .seq_length = longest,
-                 .seed = job.data.seed};
+                 .seed = job.data.seed,
+                 .trains_in_fp8 = flags.fp8};
   report_idle_model_flags(options, job.trainer.model);
   Layout& layout = job.trainer.layout;
   layout = to_layout(flags.layout, job.trainer.model, world.size());
+  check_fp8(job.trainer);
   set_data_ranks(flags, layout.mesh.data, job.data);
   layout.recomputation = to_recomputation(options, flags.recompute);
   set_long_sequences(options, flags.recompute.long_sequences, job.trainer);

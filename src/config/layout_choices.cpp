@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/integers.h"
+#include "config/fp8_flags.h"
 #include "config/layout_flags.h"
 #include "config/long_sequence_flags.h"
 
@@ -146,10 +147,12 @@ std::vector<Choice> with_offloadings(std::span<const Choice> choices) {
 
 }  // namespace
 
-std::vector<Choice> layout_choices(const ModelSettings& model, const BatchSizes& batch,
+std::vector<Choice> layout_choices(const EngineSettings& engine, const BatchSizes& batch,
                                    int64_t ranks) {
+  const ModelSettings& model = engine.model;
   std::vector<Choice> choices;
   for (const LayoutFlags& mesh : meshes(model, ranks)) {
+    if (engine.trains_in_fp8 && model.mlp_width % fp8_mlp_multiple(mesh.tensor) != 0) continue;
     // ZeRO-1 sends no more than stage 0 does, and holds less.
     const bool has_replicas = mesh.tensor * mesh.pipeline < ranks;
     for (LayoutFlags& flags : schedules(mesh, model.blocks())) {

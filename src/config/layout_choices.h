@@ -4,12 +4,13 @@
 #include <vector>
 
 #include "data/batch_sizes.h"
+#include "pipeline/engine.h"
 #include "plan/search.h"
 
 namespace megalith {
 
-/// Training accepts all of them. Refuses a number of ranks that leaves none.
-std::vector<Choice> layout_choices(const ModelSettings& model, const BatchSizes& batch,
+/// Training accepts each in place of the engine's own. Refuses a number of ranks that leaves none.
+std::vector<Choice> layout_choices(const EngineSettings& engine, const BatchSizes& batch,
                                    int64_t ranks);
 
 }  // namespace megalith

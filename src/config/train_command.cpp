@@ -5,6 +5,7 @@
 
 #include "comm/pulse.h"
 #include "config/effective_settings.h"
+#include "config/fp8_flags.h"
 #include "config/job_from_flags.h"
 #include "config/rank_agreement.h"
 #include "config/with_sources.h"
@@ -36,6 +37,7 @@ ReadyJob ready_job(World& world, const Options& options, const TrainFlags& flags
   job.arguments.assign(arguments.begin(), arguments.end());
   DeviceSettings chosen = flags.device;
   std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);
+  if (flags.fp8) world.together([&] { check_fp8_on(*device); });
   job.trainer.layout.offload.threads = chosen.threads;
   if (flags.run.checks_memory && !job.timetable.is_over(job.start.progress)) {
     const Hardware hardware{device->kind(), static_cast<int>(chosen.threads),

@@ -1,6 +1,7 @@
 #include "config/train_flags.h"
 
 #include "config/foreign_flags.h"
+#include "config/fp8_flags.h"
 #include "config/tokenizer_flags.h"
 #include "config/world_flags.h"
 
@@ -13,6 +14,7 @@ void add_step_flags(Options& options, TrainFlags& flags) {
   options.add("--seed", flags.seed, kPositive,
               "Decides the initial weights, the order of the data and dropout.");
   add_precision_flags(options, flags.precision);
+  add_fp8_flags(options, flags.fp8);
 }
 
 }  // namespace
@@ -28,6 +30,9 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_origin_flags(options, flags.origin);
   add_run_flags(options, flags.run);
   add_device_flags(options, flags.device);
+  options.toggle("--tune-gemms", flags.tunes_gemms,
+                 "On a GPU, times several algorithms for each matrix product during the first "
+                 "update. Checkpoints keep the choices, but a rerun may make others.");
   add_backend_flag(options, flags.backend);
   add_timeout_flag(options, flags.timeout_minutes);
   add_deepspeed_config_flags(options, flags.deepspeed);

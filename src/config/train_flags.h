@@ -27,9 +27,11 @@ struct TrainFlags {
   RecomputeFlags recompute;
   OriginFlags origin;
   DeviceSettings device;
+  bool tunes_gemms = false;
   std::string backend;
   double timeout_minutes = 0;
   PrecisionFlags precision;
+  bool fp8 = false;
   int64_t seed = 1234;
   RunFlags run;
   DeepSpeedFlags deepspeed;

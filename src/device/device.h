@@ -14,6 +14,7 @@ enum class DeviceKind { kCpu, kCuda };
 inline constexpr bool kCudaIsBuilt = MEGALITH_CUDA;
 
 class DryDevice;
+class GemmTuner;
 class Profile;
 
 class Device {
@@ -30,6 +31,12 @@ class Device {
 
   /// The most memory that this device could ever give us.
   virtual int64_t capacity_bytes() const = 0;
+
+  /// Whether it has instructions that multiply FP8.
+  virtual bool has_fp8() const { return false; }
+
+  /// Null if it has only one way to do each matrix product.
+  virtual GemmTuner* gemm_tuner() { return nullptr; }
 
   /// A tensor from the arena, with undefined contents.
   Tensor empty(DType type, Shape shape);

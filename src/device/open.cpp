@@ -17,7 +17,7 @@ OpenedDevice open_cpu(const DeviceSettings& settings, const char* reason) {
 }
 
 OpenedGpu try_gpu(const DeviceSettings& settings) {
-  if constexpr (kCudaIsBuilt) return open_gpu(settings.local_rank, settings.fast_attention);
+  if constexpr (kCudaIsBuilt) return open_gpu(settings);
   return {.problem = "this build has no CUDA; run scripts/build.sh with nvcc on the PATH"};
 }
 

@@ -1,6 +1,7 @@
 #include "kernels/activation.h"
 
 #include "base/error.h"
+#include "device/cpu/cpu_device.h"
 #include "kernels/operands.h"
 
 namespace megalith {
@@ -11,6 +12,17 @@ namespace {
 
 bool activates(Activation kind, const Tensor& x, const Tensor& out) {
   return is_real(out) && is(x, out.type(), {out.rows(), out.columns() * inputs_per_output(kind)});
+}
+
+Shape activated_shape(const ActivateToFp8& call) {
+  return {call.x.rows(), call.x.columns() / inputs_per_output(call.kind)};
+}
+
+template <class Cpu>
+void activate_then_cast(Cpu& device, const ActivateToFp8& call) {
+  const Tensor active = device.empty(kBF16, activated_shape(call));
+  Activate{call.kind, call.x, active}.run(device);
+  ToFp8{active, call.out}.run(device);
 }
 
 }  // namespace
@@ -25,6 +37,33 @@ void ActivateBackward::check() const {
 
 void ActivateBackward::run(DryDevice& device) const {
   device.count_launch(2 * bytes(x_then_gradient, gradient_then_out));
+}
+
+void ActivateToFp8::check() const {
+  expect(is(x, kBF16, x.shape()) && out.has_shape(activated_shape(*this)),
+         "ActivateToFp8's widths agree");
+}
+
+void ActivateToFp8::run(CpuDevice& device) const { activate_then_cast(device, *this); }
+
+void ActivateToFp8::run(DryDevice& device) const {
+  if (device.kind() == DeviceKind::kCpu) return activate_then_cast(device, *this);
+  ToFp8{x, out}.run(device);
+}
+
+void ActivateBackwardToFp8::check() const {
+  expect(x.type() == kBF16 && activates(kind, x, out_gradient) &&
+             out_gradient.columns() % kFp8Multiple == 0 && x_gradient.has_shape(x.shape()),
+         "ActivateBackwardToFp8's widths agree");
+}
+
+void ActivateBackwardToFp8::run(CpuDevice& device) const {
+  ActivateBackward{kind, x, out_gradient}.run(device);
+  ToFp8{x, x_gradient}.run(device);
+}
+
+void ActivateBackwardToFp8::run(DryDevice& device) const {
+  device.count_launch(2 * bytes(x, out_gradient) + bytes(x_gradient.values, x_gradient.transposed));
 }
 
 }  // namespace megalith

@@ -1,6 +1,7 @@
 // The non-linearity of an MLP.
 #pragma once
 
+#include "kernels/fp8.h"
 #include "kernels/launch.h"
 
 namespace megalith {
@@ -29,6 +30,30 @@ struct ActivateBackward {
   Activation kind = Activation::kGeluTanh;
   Tensor x_then_gradient;    ///< Holds x, and is left holding x's gradient.
   Tensor gradient_then_out;  ///< Holds out's gradient, and is left holding out.
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+struct ActivateToFp8 {
+  Activation kind = Activation::kGeluTanh;
+  Tensor x;  ///< bf16
+  Fp8Matrix out;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// It does not rebuild the forward result, and leaves its first two tensors undefined.
+struct ActivateBackwardToFp8 {
+  Activation kind = Activation::kGeluTanh;
+  Tensor x;  ///< bf16
+  Tensor out_gradient;
+  Fp8Matrix x_gradient;
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -1,14 +1,28 @@
 #include "kernels/gemm.h"
 
 #include "base/error.h"
+#include "base/fp8.h"
 #include "device/cpu/cpu_device.h"
 #include "device/cuda/workspaces.h"
+#include "kernels/cpu/fp8_as_bf16.h"
 #include "kernels/cpu/workspace.h"
+#include "kernels/fp8.h"
 #include "kernels/operands.h"
 
 namespace megalith {
 
 using namespace operand_rules;
+
+namespace {
+
+void check_ending(const Gemm& call) {
+  const Tensor& c = call.c.tensor;
+  expect(!call.bias || spans(call.bias, c.type(), c), "Gemm's bias is one row of its result");
+  expect(!call.residual || (is_view(call.residual, c.type(), c.shape()) && !call.c.adds()),
+         "Gemm's residual is like its result, which it overwrites");
+}
+
+}  // namespace
 
 std::string Gemm::form() const {
   const Shape weight = transpose_a ? c.tensor.shape() : b.shape();
@@ -24,9 +38,7 @@ void Gemm::check() const {
              is_view(b, a.type(), transpose_b ? Shape{n, k} : Shape{k, n}),
          "Gemm multiplies [m, k] by [k, n] of one type");
   expect(out == a.type() || out == kF32, "Gemm writes its operands' type or fp32");
-  expect(!bias || is(bias, out, {1, n}), "Gemm's bias is one row of its result");
-  expect(!residual || (is_view(residual, out, {m, n}) && !c.adds()),
-         "Gemm's residual is like its result, which it overwrites");
+  check_ending(*this);
 }
 
 void Gemm::run(DryDevice& device) const {
@@ -35,6 +47,44 @@ void Gemm::run(DryDevice& device) const {
                        : kCublasWorkspaceBytes);
   device.count_launch(bytes(a, b, c, bias, residual),
                       2 * static_cast<double>(c.tensor.size()) * static_cast<double>(depth()));
+}
+
+std::string Fp8Gemm::form() const {
+  const auto [n, k] = product.b.shape();
+  if (product.a.type() == kE4M3) return product.form();
+  if (product.c.tensor.type() == kBF16) return fmt::format("NN {}x{}", k, n);
+  return fmt::format("TN {}x{}", product.a.rows(), n);
+}
+
+void Fp8Gemm::check() const {
+  const auto& [a, transpose_a, b, transpose_b, c, bias, residual] = product;
+  const auto [m, n] = c.tensor.shape();
+  const int64_t k = a.columns();
+  expect(!transpose_a && transpose_b && is(a, a.type(), {m, k}) && is(b, b.type(), {n, k}) &&
+             n % kFp8Multiple == 0 && k % kFp8Multiple == 0,
+         "Fp8Gemm multiplies the rows of [m, k] by those of [n, k]");
+  expect(is_fp8(a.type()) && is_fp8(b.type()) && (a.type() == kE4M3 || b.type() == kE4M3) &&
+             is(a_scale, kF32, {1, 1}) && is(b_scale, kF32, {1, 1}),
+         "Fp8Gemm's factors are FP8 with a scale, and not both E5M2");
+  expect(c.tensor.type() == kBF16 || (c.tensor.type() == kF32 && !bias),
+         "Fp8Gemm writes bf16, or fp32 without a bias");
+  check_ending(product);
+}
+
+void Fp8Gemm::run(CpuDevice& device) const {
+  Gemm widened = product;
+  widened.a = fp8_as_bf16(device, product.a, a_scale);
+  widened.b = fp8_as_bf16(device, product.b, b_scale);
+  widened.run(device);
+}
+
+void Fp8Gemm::run(DryDevice& device) const {
+  Gemm counted = product;
+  if (device.kind() == DeviceKind::kCpu) {
+    counted.a = device.empty(kBF16, product.a.shape());
+    counted.b = device.empty(kBF16, product.b.shape());
+  }
+  counted.run(device);
 }
 
 }  // namespace megalith

@@ -27,4 +27,21 @@ struct Gemm {
   void run(DryDevice& device) const;
 };
 
+/// The same with the copies of two Fp8Matrix for factors: a is [m, k] and b is [n, k], and
+/// kFp8Multiple divides n and k. At most one is E5M2. The result is bf16, or fp32 without a bias.
+/// A GPU's tensor cores sum with fewer bits than fp32 has.
+struct Fp8Gemm {
+  Gemm product;
+  Tensor a_scale;
+  Tensor b_scale;
+
+  /// That of the Gemm whose place it takes in a linear layer.
+  std::string form() const;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
 }  // namespace megalith

@@ -1,19 +1,47 @@
 #include "kernels/norm.h"
 
 #include "base/error.h"
+#include "device/cpu/cpu_device.h"
 #include "kernels/operands.h"
 
 namespace megalith {
 
 using namespace operand_rules;
 
+namespace {
+
+bool agrees_but_for_out(const Norm& call) {
+  const Tensor& x = call.x;
+  return is_real(x) && spans(call.gain, x.type(), x) &&
+         (!call.bias || is_like(call.bias, call.gain)) && is(call.statistics, kF32, {x.rows(), 2});
+}
+
+template <class Cpu>
+void normalise_then_cast(Cpu& device, Norm norm, const Fp8Matrix& out) {
+  norm.out = device.empty_like(norm.x);
+  norm.run(device);
+  ToFp8{norm.out, out}.run(device);
+}
+
+}  // namespace
+
 void Norm::check() const {
-  expect(is_real(x) && is_like(out, x) && spans(gain, x.type(), x) &&
-             (!bias || is_like(bias, gain)) && is(statistics, kF32, {x.rows(), 2}),
-         "Norm's operands agree");
+  expect(agrees_but_for_out(*this) && is_like(out, x), "Norm's operands agree");
 }
 
 void Norm::run(DryDevice& device) const { device.count_launch(bytes(x, out)); }
+
+void NormToFp8::check() const {
+  expect(agrees_but_for_out(norm) && norm.x.type() == kBF16 && out.has_shape(norm.x.shape()),
+         "NormToFp8's operands agree");
+}
+
+void NormToFp8::run(CpuDevice& device) const { normalise_then_cast(device, norm, out); }
+
+void NormToFp8::run(DryDevice& device) const {
+  if (device.kind() == DeviceKind::kCpu) return normalise_then_cast(device, norm, out);
+  ToFp8{norm.x, out}.run(device);
+}
 
 void NormBackward::check() const {
   expect(is_real(x) && is_like(out_gradient, x) && is_like(x_gradient.tensor, x) &&

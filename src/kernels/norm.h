@@ -1,6 +1,7 @@
 // LayerNorm and RMSNorm over the features of each token.
 #pragma once
 
+#include "kernels/fp8.h"
 #include "kernels/launch.h"
 
 namespace megalith {
@@ -16,6 +17,16 @@ struct Norm {
   Tensor bias;  ///< Optional [1, hidden].
   Tensor out;
   Tensor statistics;  ///< Written: [tokens, 2], the mean and 1 / sqrt(variance + epsilon).
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+struct NormToFp8 {
+  Norm norm;  ///< In bf16, and without an `out`.
+  Fp8Matrix out;
 
   void check() const;
   void run(CpuDevice& device) const;

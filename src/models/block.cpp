@@ -15,7 +15,9 @@ Value run(Context& context, const Batch& batch, const Sublayer& around, const Va
   const DropoutMask mask = around.dropout.mask(context, batch);
   if (around.order == kNormLast)
     return norm(context, branch(x, Residual{x, mask}), around.normalization);
-  const Value normed = norm(context, x, around.normalization);
+  const Value normed = around.order == kNormFirst && around.starts_with_linear
+                           ? norm_for_linear(context, x, around.normalization)
+                           : norm(context, x, around.normalization);
   return branch(normed, Residual{around.order == kNormFirst ? x : normed, mask});
 }
 
@@ -141,6 +143,7 @@ Block::Block(const Parts& parts, const Stack& stack, int64_t index) {
   const int64_t before = stack.reads_encoder ? parts.settings.layers : 0;
   feed_forward_ =
       make_feed_forward(add, parts.model, parts.settings, before + index, parts.style());
+  around_mlp_.starts_with_linear = !feed_forward_.is_mixture();
 }
 
 Value Block::operator()(Context& context, const Batch& batch, const Value& x, const Value& bias,

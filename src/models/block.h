@@ -37,6 +37,7 @@ struct Sublayer {
   Order order = Order::kNormFirst;
   Normalization normalization;
   DropoutSite dropout;
+  bool starts_with_linear = true;  ///< And nothing else in the branch reads its input.
 };
 
 struct SelfAttention {

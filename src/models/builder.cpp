@@ -67,15 +67,18 @@ Linear Builder::from_stream(const std::string& name, Shape shape, const std::vec
     placement.partial = {partial.first, 0, {partial.count, inputs}};
     return placement;
   };
-  return {matrix(name + ".weight", place(shape.columns), style.deviation),
-          style.has_biases ? vector(name + ".bias", place(1).transposed(), 0) : nullptr};
+  return {.weight = matrix(name + ".weight", place(shape.columns), style.deviation),
+          .bias = style.has_biases ? vector(name + ".bias", place(1).transposed(), 0) : nullptr,
+          .allows_fp8 = true};
 }
 
 Linear Builder::into_stream(const std::string& name, Shape shape, const Extent& inputs,
                             const LinearStyle& style) const {
   const Placement placement = Placement::rows({shape.columns, shape.rows}, {{inputs}}).transposed();
-  return {matrix(name + ".weight", placement, style.stream_deviation),
-          style.has_biases ? vector(name + ".bias", replicated({1, shape.rows}), 0) : nullptr};
+  return {
+      .weight = matrix(name + ".weight", placement, style.stream_deviation),
+      .bias = style.has_biases ? vector(name + ".bias", replicated({1, shape.rows}), 0) : nullptr,
+      .allows_fp8 = true};
 }
 
 Linear Builder::dense(const std::string& name, Shape shape, double deviation) const {

@@ -20,6 +20,8 @@ struct FeedForward {
   std::function<Value(Context&, const Batch&, const Value&, const Residual&)> forward;
   std::vector<Unit*> units;  ///< The block's own, and then that of its experts if it has any.
 
+  bool is_mixture() const { return units.size() > 1; }
+
   Value operator()(Context& context, const Batch& batch, const Value& x,
                    const Residual& residual) const {
     return forward(context, batch, x, residual);

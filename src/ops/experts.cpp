@@ -1,6 +1,5 @@
 #include "ops/experts.h"
 
-#include "kernels/gemm.h"
 #include "ops/tensor_axis.h"
 
 namespace megalith {
@@ -27,11 +26,8 @@ struct GroupedLinear {
     Tensor out = context.device.empty(x.type(), {x.rows(), shape().rows});
     for_busy(x, out, [&](const Linear& linear, const Tensor& from, const Tensor& to) {
       const Tensor bias = value_of(linear.bias);
-      launch(context.device, Gemm{.a = from,
-                                  .b = linear.weight->value(),
-                                  .transpose_b = true,
-                                  .c = {to},
-                                  .bias = layer == &Mlp::down ? once(context, bias) : bias});
+      project(context, from, linear,
+              {.bias = layer == &Mlp::down ? once(context, bias) : bias, .out = to});
     });
     return out;
   }
@@ -39,7 +35,7 @@ struct GroupedLinear {
   Tensor backward(Context& context, const Tensor& gradient) const {
     Tensor out = context.device.empty(gradient.type(), {gradient.rows(), shape().columns});
     for_busy(gradient, out, [&](const Linear& linear, const Tensor& from, const Tensor& to) {
-      launch(context.device, Gemm{.a = from, .b = linear.weight->value(), .c = {to}});
+      input_gradient(context, from, linear, to);
     });
     return out;
   }

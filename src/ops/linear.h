@@ -5,14 +5,9 @@
 #pragma once
 
 #include "kernels/dropout.h"
-#include "tape/context.h"
+#include "ops/products.h"
 
 namespace megalith {
-
-struct Linear {
-  Parameter* weight = nullptr;  ///< [outputs, inputs]
-  Parameter* bias = nullptr;    ///< Optional [1, outputs].
-};
 
 /// Turns a result y into stream + dropout(y). Where it can, the matrix product adds it.
 struct Residual {
@@ -31,10 +26,10 @@ Value dense(Context& context, const Value& x, const Linear& weights);
 
 // The parts of the first two, for ops that hold a linear layer.
 
-Tensor project_from_stream(Context& context, const Tensor& x, const Linear& weights);
-void project_from_stream_backward(Context& context, const Tensor& gradient, const Value& x,
+Tensor project_from_stream(Context& context, const Value& x, const Linear& weights);
+void project_from_stream_backward(Context& context, const Factor& gradient, const Value& x,
                                   const Linear& weights);
-Tensor project_into_stream(Context& context, const Tensor& x, const Linear& weights,
+Tensor project_into_stream(Context& context, const Factor& x, const Linear& weights,
                            const Residual& residual);
 
 /// Sums the terms of all ranks of the tensor axis, perhaps in place, and adds the residual.
@@ -43,11 +38,5 @@ Tensor add_to_stream(Context& context, const Tensor& terms, const Residual& resi
 /// Hands the stream's gradient on, and returns that of the result which was added to it.
 Tensor residual_backward(Context& context, const Tensor& gradient, const Slot& stream,
                          const DropoutMask& dropout);
-
-Tensor input_gradient(Context& context, const Tensor& gradient, const Linear& weights);
-
-/// The tape may put these off.
-void weight_gradients(Context& context, const Tensor& gradient, const Tensor& x,
-                      const Linear& weights);
 
 }  // namespace megalith

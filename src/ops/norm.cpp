@@ -1,21 +1,27 @@
 #include "ops/norm.h"
 
 #include "kernels/copy.h"
+#include "ops/products.h"
 
 namespace megalith {
 namespace {
 
+/// With new statistics.
+Norm norm_kernel(Device& device, const Tensor& x, const Normalization& weights, const Tensor& out) {
+  return {.kind = weights.kind,
+          .epsilon = weights.epsilon,
+          .x = x,
+          .gain = weights.gain->value(),
+          .bias = value_of(weights.bias),
+          .out = out,
+          .statistics = device.empty(DType::kF32, {x.rows(), 2})};
+}
+
 /// Returns the statistics.
 Tensor normalise(Device& device, const Tensor& x, const Normalization& weights, const Tensor& out) {
-  Tensor statistics = device.empty(DType::kF32, {x.rows(), 2});
-  launch(device, Norm{.kind = weights.kind,
-                      .epsilon = weights.epsilon,
-                      .x = x,
-                      .gain = weights.gain->value(),
-                      .bias = value_of(weights.bias),
-                      .out = out,
-                      .statistics = statistics});
-  return statistics;
+  const Norm kernel = norm_kernel(device, x, weights, out);
+  launch(device, kernel);
+  return kernel.statistics;
 }
 
 void normalise_backward(Device& device, const Tensor& x, const Normalization& weights,
@@ -29,6 +35,15 @@ void normalise_backward(Device& device, const Tensor& x, const Normalization& we
                               .x_gradient = x_gradient,
                               .gain_gradient = weights.gain->gradient(),
                               .bias_gradient = gradient_of(weights.bias)});
+}
+
+void record_norm(Context& context, const Value& x, const Normalization& weights,
+                 const Tensor& statistics, const Value& out) {
+  Device& device = context.device;
+  context.tape.record(out, [&device, x, weights, statistics](const Tensor& gradient) {
+    normalise_backward(device, x.tensor, weights, statistics, gradient,
+                       x.slot->destination(device, x.tensor));
+  });
 }
 
 /// Some columns of a tensor, copied to and from a tensor with a row for each head.
@@ -51,13 +66,17 @@ struct HeadRows {
 }  // namespace
 
 Value norm(Context& context, const Value& x, const Normalization& weights) {
-  Device& device = context.device;
-  Value out{device.empty_like(x.tensor)};
-  const Tensor statistics = normalise(device, x.tensor, weights, out.tensor);
-  context.tape.record(out, [&device, x, weights, statistics](const Tensor& gradient) {
-    normalise_backward(device, x.tensor, weights, statistics, gradient,
-                       x.slot->destination(device, x.tensor));
-  });
+  Value out{context.device.empty_like(x.tensor)};
+  record_norm(context, x, weights, normalise(context.device, x.tensor, weights, out.tensor), out);
+  return out;
+}
+
+Value norm_for_linear(Context& context, const Value& x, const Normalization& weights) {
+  if (!context.uses_fp8 || context.shards_tokens) return norm(context, x, weights);
+  Value out{.cast = empty_fp8_input(context, x.tensor.shape())};
+  const NormToFp8 kernel{norm_kernel(context.device, x.tensor, weights, {}), out.cast};
+  launch(context.device, kernel);
+  record_norm(context, x, weights, kernel.norm.statistics, out);
   return out;
 }
 

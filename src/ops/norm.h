@@ -15,6 +15,10 @@ struct Normalization {
 
 Value norm(Context& context, const Value& x, const Normalization& weights);
 
+/// The same for a result that only one of a block's linear layers reads. In FP8 it is cast at once,
+/// unless it must first be gathered.
+Value norm_for_linear(Context& context, const Value& x, const Normalization& weights);
+
 /// Normalises each head in some columns of x by itself, as Qwen3 does its queries and its keys. A
 /// head is as wide as the gain. Works in place if `x` is moved in.
 Value norm_heads(Context& context, Value x, const Extent& columns, const Normalization& weights);

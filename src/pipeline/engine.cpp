@@ -76,6 +76,7 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
        .shards_tokens = layout.shards_tokens,
        .recomputes_attention =
            layout.recomputation.granularity == Recomputation::Granularity::kSelective,
+       .uses_fp8 = settings_.trains_in_fp8,
        .losses = losses});
   const auto lap = timers_.time(Phase::kReduction);
   reducer_.finish();

@@ -33,6 +33,9 @@ struct PassSettings {
   /// Selective recomputation: attention's output is not kept for the backward pass.
   bool recomputes_attention = false;
 
+  /// The blocks' linear layers multiply in FP8.
+  bool uses_fp8 = false;
+
   Losses losses;
 };
 

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/fp8.h"
 #include "kernels/launch.h"
 
 namespace megalith {
@@ -33,6 +34,10 @@ using Slot = std::shared_ptr<GradientSlot>;
 struct Value {
   Tensor tensor;
   Slot slot = std::make_shared<GradientSlot>();
+  Fp8Matrix cast;  ///< In place of the tensor, where only a linear layer in FP8 will read it.
+
+  /// As the backward pass of such a layer needs it.
+  Value to_save() const { return {tensor, slot, cast.without_values()}; }
 };
 
 using Values = std::vector<Value>;

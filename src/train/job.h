@@ -40,6 +40,7 @@ struct Job {
   Retention retention;
   bool saves_optimizer = true;
   bool saves_in_background = true;
+  bool tunes_gemms = false;
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   Start start;

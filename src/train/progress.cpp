@@ -92,6 +92,8 @@ Json to_json(const Progress& progress) {
   if (const auto& [detector, refuges] = progress.lookout; !refuges.empty())
     json["lookout"] = {
         {"losses", detector.losses}, {"norms", detector.norms}, {"refuges", refuges}};
+  if (const auto& [library, choices] = progress.tuned_gemms; !library.empty())
+    json["tuned_gemms"] = {{"library", library}, {"choices", choices}};
   return json;
 }
 
@@ -121,6 +123,11 @@ Progress progress_from(const Json& json, std::string_view source) try {
     lookout->at("norms").get_to(progress.lookout.detector.norms);
     progress.lookout.refuges = whole_numbers(lookout->at("refuges"));
     std::ranges::sort(progress.lookout.refuges);
+  }
+  if (const auto tuned = json.find("tuned_gemms"); tuned != json.end()) {
+    tuned->at("library").get_to(progress.tuned_gemms.library);
+    for (const auto& [form, choice] : tuned->at("choices").items())
+      progress.tuned_gemms.choices[form] = whole_number(choice);
   }
   return progress;
 } catch (const Json::exception& error) {

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "data/batch.h"
 #include "optim/loss_scale.h"
+#include "train/gemm_tuning.h"
 #include "train/recipe.h"
 #include "train/spike_detector.h"
 
@@ -50,6 +51,7 @@ struct Progress {
   bool owes_validation = false;  ///< A stop cut short the validation of this iteration.
   std::vector<Spike> spikes;
   Lookout lookout;
+  TunedGemms tuned_gemms;
 
   /// Before the first update of a job, whose rule may differ from that of its checkpoint.
   void start(const LossScaling& scaling);

@@ -51,6 +51,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
       progress_(job_.start.progress),
       dataset_(job_.data),
       trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
+      tuning_(world, device, job_.tunes_gemms),
       evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
   require_same_data(world, dataset_);
   for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
@@ -58,6 +59,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
   fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
   load_start(world, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
+  tuning_.resume(progress_.tuned_gemms);
   start_lookout(job_, progress_);
   saver_.emplace(world, job_, trainer_, std::move(save_folder));
   reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
@@ -168,8 +170,9 @@ IterationRecord Run::iterate() {
 IterationRecord Run::learn_from(const GlobalBatch& batch) {
   const Update update = progress_.next_update(job_.recipe, job_.loss_scaling);
   const bool runs = !job_.timetable.passes_over_next(progress_);
-  const StepResult result = runs ? trainer_.step(batch, update) : StepResult{.skipped = true};
+  StepResult result{.skipped = true};
   if (runs) {
+    tuning_.run([&] { result = trainer_.step(batch, update); }, progress_.tuned_gemms);
     const Failure failure =
         attempt([&] { progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped); });
     if (failure) roll_call_.fail_together(failure);
@@ -204,6 +207,7 @@ void Run::roll_back(const Leap& leap) {
   load_start(world_, back.start, job_.trainer.seed, trainer_);
   progress_ = std::exchange(back.start, {}).progress;
   progress_.start(job_.loss_scaling);
+  tuning_.resume(progress_.tuned_gemms);
   stop_rules_.restart_at(progress_.iteration);
   save_again();
   saver_->discard(back.abandoned);

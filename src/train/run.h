@@ -63,6 +63,7 @@ class Run {
   Progress progress_;
   Dataset dataset_;
   Trainer trainer_;
+  GemmTuning tuning_;
   Evaluator evaluator_;
   std::unique_ptr<BatchLoader> batches_;
   const GlobalBatch* batch_ = nullptr;  // The next one, unless reading it has failed.

@@ -15,7 +15,7 @@ from program import ROOT, run
 from random_models import gpt2, llama, starting_from
 from reference import TOLERANCE, Recipe
 from token_files import write_tokens
-from training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, each_precision, saving, stored_bytes
+from training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, each_precision, resuming, saving, stored_bytes
 
 DEVICE = os.environ["MEGALITH_CHECKED_DEVICE"]
 ON_GPU = DEVICE == "cuda"
@@ -32,6 +32,7 @@ JOBS = {
     "gpt2-fp32-dropout": f"{GPT2} {WIDE} {DROPOUT} --optimizer lamb",
     "gpt2-fp16-documents": f"{GPT2} {WIDE} {EOD_FLAGS} --fp16 --loss-scale 1024 --optimizer muon",
     "experts-bf16-state": f"{LLAMA} {WIDE} {DROPOUT} {EXPERTS} {LEAN}",
+    "llama-fp8": f"{LLAMA} {WIDE} --ffn-hidden-size 256 --bf16 --fp8",
 }
 each_job = pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
 
@@ -88,6 +89,26 @@ def test_repeat_and_resume_to_the_bit(trainer, tmp_path, job):
     assert not any(first.column("skipped"))
     for name in ["again", "halves"]:
         assert stored_bytes(tmp_path / name) == stored_bytes(tmp_path / "first"), name
+
+
+@each_job
+def test_graphs_change_no_bit(trainer, job):
+    assert trainer.train(job, "--cuda-graphs").curve == trainer.train(job).curve
+
+
+def test_a_tuned_run_resumes_to_the_bit(trainer, tmp_path):
+    job = [JOBS["llama-bf16"], "--tune-gemms"]
+    tuned = trainer.train(job, resuming(tmp_path / "whole", 4))
+    assert tuned.curve == pytest.approx(trainer.train(JOBS["llama-bf16"]).curve, rel=2**-7)
+    trainer.train(job, "--load", tmp_path / "whole" / "iter_0000004", saving(tmp_path / "resumed"))
+    assert stored_bytes(tmp_path / "resumed") == stored_bytes(tmp_path / "whole")
+
+
+def test_fp8_follows_the_cpu(trainer):
+    job = [JOBS["llama-fp8"], "--train-iters 4"]
+    found, expected = trainer.train(job), trainer.train(job, "--device cpu")
+    assert found.column("lm_loss") == pytest.approx(expected.column("lm_loss"), rel=2**-9)
+    assert found.column("grad_norm") == pytest.approx(expected.column("grad_norm"), rel=2**-5)
 
 
 @each_job

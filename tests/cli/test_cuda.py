@@ -1,10 +1,13 @@
 """The program with CUDA: on a machine without a GPU, and on the GPU of tests/cuda_emulation."""
 
+import json
 import subprocess
+from pathlib import Path
 
 import pytest
+import ranks
 from program import MEGALITH
-from training import DROPOUT, EOD_FLAGS, GPT2, LLAMA
+from training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, latest, resuming, stored_bytes
 
 EMULATED = MEGALITH.parent / "tests" / "cuda_emulation" / "megalith_emulated"
 needs_cuda = pytest.mark.skipif(
@@ -38,3 +41,90 @@ def test_the_emulated_gpu_trains_like_the_cpu(trainer, monkeypatch, model, preci
     gpu = trainer.train(model, SHORT_RUN, precision, "--device cuda")
     assert "Emulated GPU" in gpu.stderr
     assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
+
+
+@pytest.fixture
+def emulated(trainer, monkeypatch):
+    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    trainer.defaults += " --device cuda"
+    return trainer
+
+
+@needs_cuda
+@pytest.mark.parametrize("model", [GPT2, LLAMA], ids=["gpt2", "llama"])
+def test_the_emulated_gpu_trains_in_fp8_like_the_cpu(emulated, model):
+    job = [model, SHORT_RUN, "--bf16 --fp8 --num-attention-heads 2 --ffn-hidden-size 48"]
+    cpu = emulated.train(job, "--device cpu")
+    assert emulated.train(job).curve == pytest.approx(cpu.curve, rel=1e-2)
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--bf16 --fp8 --num-attention-heads 2 --ffn-hidden-size 48 --tune-gemms --profile",
+        f"{DROPOUT} --num-experts 2 --expert-interval 1 --timing-log-level 2",
+        "--offload-optimizer cpu --checkpoint-activations --checkpoint-in-cpu",
+    ],
+    ids=["fp8", "experts", "offload"],
+)
+def test_graphs_change_no_bit(emulated, flags):
+    job = [LLAMA, SHORT_RUN, flags]
+    assert emulated.train(job, "--cuda-graphs").curve == emulated.train(job).curve
+
+
+def tuning_in(folder):
+    manifest = json.loads((latest(folder) / "manifest.json").read_text())
+    return manifest["training"]["progress"]["tuned_gemms"]
+
+
+TUNED = [GPT2, SHORT_RUN, "--seq-length 16 --tune-gemms"]
+
+
+@needs_cuda
+def test_tuning_takes_the_fastest_algorithms_after_the_first_update(emulated, tmp_path):
+    plain = emulated.train(GPT2, SHORT_RUN, "--seq-length 16")
+    tuned = emulated.train(TUNED, resuming(tmp_path / "run"))
+    assert set(tuning_in(tmp_path / "run")["choices"].values()) == {2}
+    assert tuned.column("grad_norm")[0] == plain.column("grad_norm")[0]
+    assert tuned.curve != plain.curve
+    assert tuned.curve == pytest.approx(plain.curve, rel=1e-5)
+
+
+@needs_cuda
+def test_a_resumed_run_keeps_its_algorithms_and_its_bits(emulated, tmp_path, monkeypatch):
+    emulated.train(TUNED, resuming(tmp_path / "whole"))
+    emulated.train(TUNED, resuming(tmp_path / "halves"), "--exit-interval 1")
+    monkeypatch.setenv("EMULATED_FASTEST_ALGORITHM", "1")
+    emulated.train(TUNED, resuming(tmp_path / "halves"), "--exit-interval 2")
+    emulated.train(GPT2, SHORT_RUN, "--seq-length 16", resuming(tmp_path / "halves"))
+    assert stored_bytes(tmp_path / "halves") == stored_bytes(tmp_path / "whole")
+
+
+@needs_cuda
+def test_another_library_is_tuned_anew(emulated, tmp_path, monkeypatch):
+    emulated.train(TUNED, resuming(tmp_path / "run"), "--exit-interval 1")
+    monkeypatch.setenv("EMULATED_CUBLAS_VERSION", "7")
+    monkeypatch.setenv("EMULATED_FASTEST_ALGORITHM", "1")
+    log = emulated.train(TUNED, resuming(tmp_path / "run"))
+    assert "tuned for Emulated GPU, cuBLASLt 1, not Emulated GPU, cuBLASLt 7" in log.stderr
+    assert set(tuning_in(tmp_path / "run")["choices"].values()) == {1}
+
+
+@needs_cuda
+def test_ranks_that_time_differently_take_the_same_algorithms(emulated, tmp_path):
+    def train(name, fastest):
+        job = [TUNED, "--distributed-backend mpi --cuda-graphs", resuming(tmp_path / name)]
+        script = f'EMULATED_FASTEST_ALGORITHM={fastest} exec "$@"'
+        words = ["-c", script, "sh", EMULATED, "train", *emulated.arguments(job)]
+        ranks.run(2, words, path=Path("/bin/sh"))
+        return stored_bytes(tmp_path / name)
+
+    assert train("differing", "$((OMPI_COMM_WORLD_RANK + 1))") == train("alike", "1")
+    assert set(tuning_in(tmp_path / "differing")["choices"].values()) == {1}
+
+
+def test_the_cpu_says_that_it_has_no_graphs_or_tuning(trainer):
+    log = trainer.train(GPT2, SHORT_RUN, "--device cpu --cuda-graphs --tune-gemms")
+    for flag in ["--cuda-graphs", "--tune-gemms"]:
+        assert f"no effect on the CPU: {flag}" in log.stderr

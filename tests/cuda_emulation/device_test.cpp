@@ -129,6 +129,43 @@ TEST(CudaDevice, UploadsMoreThanTheStagingRingHolds) {
   EXPECT_TRUE(back == values);
 }
 
+TEST(CudaDevice, HasFp8FromAdaOn) {
+  EXPECT_FALSE(open_on({.capability = 86})->has_fp8());
+  EXPECT_TRUE(open_on({.capability = 89})->has_fp8());
+}
+
+/// Five times: sets a new tensor to the round's number, adds it to a total 60 times, and reads
+/// that.
+float sum_in_graphs(const Machine& found) {
+  machine() = found;
+  const auto device = open_device({.kind = DeviceKind::kCuda, .uses_graphs = true}).device;
+  std::vector<Tensor> terms;
+  float total = 0;
+  const Tensor sum = device->empty(DType::kF32, {1, 1});
+  device->upload(&total, sum);
+  for (const float round : {1.0F, 2.0F, 3.0F, 4.0F, 5.0F}) {
+    launch(*device, Fill{terms.emplace_back(device->empty_like(sum)), round});
+    for (int i = 0; i < 60; ++i) launch(*device, Copy{terms.back(), {sum, Write::kAdd}});
+    device->download(sum, &total);
+  }
+  return total;
+}
+
+TEST(CudaGraphs, AreMadeOnceAndTakeNewOperands) {
+  EXPECT_EQ(sum_in_graphs({}), 900);
+  EXPECT_EQ(machine().graphs_launched, 10);
+  EXPECT_EQ(machine().graphs_made, 2);
+}
+
+TEST(CudaGraphs, AreMadeAgainIfTheyCannotBeUpdated) {
+  EXPECT_EQ(sum_in_graphs({.updates_graphs = false}), 900);
+  EXPECT_EQ(machine().graphs_made, 10);
+}
+
+TEST(CudaGraphs, DoNotFailSilently) {
+  EXPECT_THROW(sum_in_graphs({.launches_graphs = false}), Error);
+}
+
 struct Passes {
   std::vector<int64_t> cudnn_batches;
   std::vector<float> k_gradient;

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "base/integers.h"
@@ -18,6 +19,7 @@
 struct CUstream_st {  // NOLINT(readability-identifier-naming): CUDA's name.
   std::deque<std::function<void()>> queue;
   size_t finished = 0;
+  std::optional<size_t> capture_start;  ///< In the queue. What follows is no work yet.
 
   size_t submitted() const { return finished + queue.size(); }
 
@@ -43,6 +45,11 @@ struct Machine {
 
   /// Written: how many sequences each call of cuDNN had.
   std::vector<int64_t> cudnn_batches;
+
+  bool updates_graphs = true;
+  bool launches_graphs = true;
+  int graphs_made = 0;  ///< These two are written.
+  int graphs_launched = 0;
 };
 
 Machine& machine();

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "machine.h"
 
@@ -9,6 +10,12 @@ struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name.
   cudaStream_t stream = nullptr;
   size_t follows = 0;
 };
+
+struct CUgraph_st {  // NOLINT(readability-identifier-naming): CUDA's name.
+  std::vector<std::function<void()>> nodes;
+};
+
+struct CUgraphExec_st : CUgraph_st {};  // NOLINT(readability-identifier-naming): CUDA's name.
 
 namespace megalith::emulation {
 
@@ -26,6 +33,11 @@ namespace {
 std::set<cudaStream_t>& open_streams() {
   static std::set<cudaStream_t> streams;
   return streams;
+}
+
+/// Only kernels may be captured. Many callers cannot report a status, so this ends the program.
+void require_no_capture(cudaStream_t stream) {
+  if (stream->capture_start) std::abort();
 }
 
 }  // namespace
@@ -107,6 +119,7 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  require_no_capture(stream);
   stream->finish(stream->submitted());
   return cudaSuccess;
 }
@@ -125,6 +138,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
+  require_no_capture(stream);
   stream->queue.emplace_back([=] { std::memcpy(to, from, bytes); });
   return cudaSuccess;
 }
@@ -135,6 +149,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  require_no_capture(stream);
   *event = {stream, stream->submitted()};
   return cudaSuccess;
 }
@@ -152,12 +167,63 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  require_no_capture(stream);
   stream->queue.emplace_back([recorded = *event]() mutable { cudaEventSynchronize(&recorded); });
   return cudaSuccess;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetLastError() { return cudaSuccess; }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
+  require_no_capture(stream);
+  stream->capture_start = stream->submitted();
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const std::optional<size_t> start = std::exchange(stream->capture_start, {});
+  if (!start) return cudaErrorIllegalState;
+  const auto first = stream->queue.begin() + static_cast<ptrdiff_t>(*start - stream->finished);
+  *graph = new CUgraph_st{{first, stream->queue.end()}};
+  stream->queue.erase(first, stream->queue.end());
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t* made, cudaGraph_t graph,
+                                 unsigned long long /*flags*/) {
+  *made = new CUgraphExec_st{*graph};
+  ++machine().graphs_made;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecUpdate(cudaGraphExec_t kept, cudaGraph_t graph,
+                                cudaGraphExecUpdateResultInfo* /*why*/) {
+  if (!machine().updates_graphs || kept->nodes.size() != graph->nodes.size())
+    return cudaErrorGraphExecUpdateFailure;
+  kept->nodes = graph->nodes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
+  require_no_capture(stream);
+  if (!machine().launches_graphs) return cudaErrorLaunchFailure;
+  stream->queue.insert(stream->queue.end(), graph->nodes.begin(), graph->nodes.end());
+  ++machine().graphs_launched;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
+  delete graph;
   return cudaSuccess;
 }
 

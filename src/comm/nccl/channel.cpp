@@ -47,14 +47,14 @@ class Channel::Queued final : public Transfer {
   explicit Queued(Channel& channel)
       : channel_(channel), end_(channel.record(channel.stream_.get())) {}
 
-  void wait() override { channel_.await(channel_.compute_, std::move(end_)); }
+  void wait() override { channel_.await(channel_.compute_.stream(), std::move(end_)); }
 
  private:
   Channel& channel_;
   Event end_;
 };
 
-Channel::Channel(Nccl& nccl, cudaStream_t compute, const ncclUniqueId& id, int size, int rank)
+Channel::Channel(Nccl& nccl, WorkQueue& compute, const ncclUniqueId& id, int size, int rank)
     : nccl_(nccl), compute_(compute), rank_(rank), stream_(create_urgent_stream()) {
   nccl_.check(nccl_.join(&communicator_, size, id, rank), "join the other ranks");
   nccl_.communicators.push_back(communicator_);
@@ -68,7 +68,7 @@ Channel::~Channel() {
 }
 
 std::unique_ptr<Transfer> Channel::start(const Message& message) {
-  await(stream_.get(), record(compute_));
+  await(stream_.get(), record(compute_.stream()));
   queue(message);
   return std::make_unique<Queued>(*this);
 }

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "comm/link.h"
-#include "device/cuda/runtime.h"
 #include "device/cuda/shared_library.h"
+#include "device/cuda/work_queue.h"
 
 namespace megalith {
 
@@ -48,7 +48,7 @@ struct Nccl {
 class Channel {
  public:
   /// Returns when all `size` ranks have come with the same id.
-  Channel(Nccl& nccl, cudaStream_t compute, const ncclUniqueId& id, int size, int rank);
+  Channel(Nccl& nccl, WorkQueue& compute, const ncclUniqueId& id, int size, int rank);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
@@ -66,7 +66,7 @@ class Channel {
   void await(cudaStream_t stream, Event event);
 
   Nccl& nccl_;
-  cudaStream_t compute_;
+  WorkQueue& compute_;
   int rank_;
   Owned<cudaStream_t> stream_;
   ncclComm_t communicator_ = nullptr;

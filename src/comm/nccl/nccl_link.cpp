@@ -30,7 +30,7 @@ class NcclLink final : public Link {
         host_(std::move(host)),
         size_(size),
         rank_(rank),
-        collectives_(nccl, device.stream(), id_of_group(), size, rank) {}
+        collectives_(nccl, device.queue(), id_of_group(), size, rank) {}
 
   void open_routes() override {
     for (const Route& route : routes_among(size_)) {
@@ -77,11 +77,11 @@ class NcclLink final : public Link {
     const Tensor id = new_id(sends);
     host_->start(message_of(id))->wait();
     routes_.push_back(
-        {route, std::make_unique<Channel>(nccl_, device_.stream(), *id.data<ncclUniqueId>(), 2,
+        {route, std::make_unique<Channel>(nccl_, device_.queue(), *id.data<ncclUniqueId>(), 2,
                                           sends ? 0 : 1)});
     const Tensor greeting = device_.empty(DType::kF32, {1, 1});
     start(message_of(greeting))->wait();
-    check_cuda(cudaStreamSynchronize(device_.stream()), "reach a neighbouring stage");
+    check_cuda(cudaStreamSynchronize(device_.queue().stream()), "reach a neighbouring stage");
   }
 
   Nccl& nccl_;

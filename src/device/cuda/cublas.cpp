@@ -5,8 +5,10 @@
 #include <cublasLt.h>
 #include <dlfcn.h>
 
+#include <array>
 #include <map>
-#include <optional>
+#include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "device/cuda/shared_library.h"
@@ -30,6 +32,7 @@ void* load_cublas() {
 
 struct Functions {
   void* library = load_cublas();
+  decltype(&cublasLtGetVersion) version = MEGALITH_IMPORT(cublasLtGetVersion);
   decltype(&cublasLtCreate) create = MEGALITH_IMPORT(cublasLtCreate);
   decltype(&cublasLtDestroy) destroy = MEGALITH_IMPORT(cublasLtDestroy);
   decltype(&cublasLtGetStatusString) status_string = MEGALITH_IMPORT(cublasLtGetStatusString);
@@ -55,41 +58,31 @@ struct Functions {
 template <class Handle>
 using OwnedByCublas = Owned<Handle, cublasStatus_t>;
 
-/// All that the choice of an algorithm knows about a matrix; zeros for none.
-struct MatrixForm {
-  DType type = DType::kF32;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  int64_t stride = 0;
-  uint32_t alignment = 0;  ///< Of its address, up to the 256 bytes beyond which nothing changes.
-
-  auto operator<=>(const MatrixForm&) const = default;
-};
-
-MatrixForm form_of(const Tensor& matrix) {
-  if (!matrix) return {};
-  const uintptr_t address = reinterpret_cast<uintptr_t>(matrix.data()) | 256;
-  return {matrix.type(), matrix.rows(), matrix.columns(), matrix.stride(),
-          static_cast<uint32_t>(address & -address)};
-}
-
-struct ProductForm {
-  MatrixForm a, b, addend, bias, out;
-  bool transpose_a, transpose_b;
-
-  auto operator<=>(const ProductForm&) const = default;
-};
-
 cudaDataType_t cuda_type(DType type) {
   if (type == DType::kF32) return CUDA_R_32F;
+  if (type == DType::kE4M3) return CUDA_R_8F_E4M3;
+  if (type == DType::kE5M2) return CUDA_R_8F_E5M2;
   return type == DType::kBF16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
+constexpr int kMostAlgorithms = 8;
+
+/// Experts and unpadded batches bring new forms for as long as a run lasts.
+constexpr size_t kMostPlans = 16384;
+
+/// A trial repeats the product, so that must not add in place. Odd sizes seldom come again.
+bool suits_trial(const CublasProduct& product) {
+  return !product.is_in_place() && product.out.rows() % 16 == 0 && product.a.rows() % 16 == 0;
+}
+
 struct Plan {
+  ProductForm form;
+  std::string name;
   OwnedByCublas<cublasLtMatmulDesc_t> operation;
   OwnedByCublas<cublasLtMatrixLayout_t> a, b, out;
   OwnedByCublas<cublasLtMatrixLayout_t> addend;  ///< Null if it has the layout of `out`.
-  std::optional<cublasLtMatmulAlgo_t> algorithm;
+  std::vector<cublasLtMatmulAlgo_t> algorithms;
+  bool has_all_algorithms = false;
 
   /// A product in place must give one descriptor for both.
   cublasLtMatrixLayout_t addend_layout() const { return addend ? addend.get() : out.get(); }
@@ -97,25 +90,44 @@ struct Plan {
 
 class LoadedCublas final : public Cublas {
  public:
-  explicit LoadedCublas(cudaStream_t stream)
-      : stream_(stream), handle_(create(lt_.create, lt_.destroy)) {}
+  LoadedCublas(CudaDevice& device, const std::string& card)
+      : device_(device),
+        handle_(create(lt_.create, lt_.destroy)),
+        tuner_(device, fmt::format("{}, cuBLASLt {}", card, lt_.version())) {}
 
   bool try_multiply(const CublasProduct& product, void* workspace) override {
-    const Plan& plan = plan_for(product);
-    if (!plan.algorithm) return false;
-    point_to_bias(plan, product.bias);
+    Plan& plan = plan_for(product);
+    if (plan.algorithms.empty()) return false;
+    point_to_operands(plan, product);
+    if (tuner_.wants_trial(plan.name) && suits_trial(product)) {
+      tuner_.try_out(plan.name, std::ssize(all_algorithms(plan)), [&](int64_t i) {
+        queue(product, plan, plan.algorithms[i], workspace, device_.queue().stream());
+      });
+    }
+    const int64_t choice = tuner_.choice(plan.name);
+    if (choice > 0 && choice >= std::ssize(all_algorithms(plan))) {
+      fail("the checkpoint names algorithm {} for the product {}, and {} has only {}", choice,
+           plan.name, tuner_.library(), plan.algorithms.size());
+    }
+    queue(product, plan, plan.algorithms[choice], workspace, device_.stream_for(this));
+    return true;
+  }
+
+  GemmTuner& tuner() override { return tuner_; }
+
+ private:
+  void queue(const CublasProduct& product, const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
+             void* workspace, cudaStream_t stream) const {
     // With a beta of 0 the library does not read C, so `out` may hold anything.
     const float alpha = 1;
     const float beta = product.addend ? 1 : 0;
     const Tensor& addend = product.addend ? product.addend : product.out;
     check(lt_.matmul(handle_.get(), plan.operation.get(), &alpha, product.b.data(), plan.b.get(),
                      product.a.data(), plan.a.get(), &beta, addend.data(), plan.addend_layout(),
-                     product.out.data(), plan.out.get(), &*plan.algorithm, workspace,
-                     kCublasWorkspaceBytes, stream_));
-    return true;
+                     product.out.data(), plan.out.get(), &algorithm, workspace,
+                     kCublasWorkspaceBytes, stream));
   }
 
- private:
   void check(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_SUCCESS) return;
     fail("cuBLASLt failed: {}{}", lt_.status_string(status),
@@ -141,8 +153,13 @@ class LoadedCublas final : public Cublas {
                             sizeof value));
   }
 
-  void point_to_bias(const Plan& plan, const Tensor& bias) const {
-    if (bias) set<const void*>(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.data());
+  void point_to_operands(const Plan& plan, const CublasProduct& product) const {
+    const auto point = [&](cublasLtMatmulDescAttributes_t attribute, const Tensor& to) {
+      if (to) set<const void*>(plan, attribute, to.data());
+    };
+    point(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+    point(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.b_scale);
+    point(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.a_scale);
   }
 
   OwnedByCublas<cublasLtMatrixLayout_t> layout_of(const MatrixForm& matrix) const {
@@ -150,20 +167,27 @@ class LoadedCublas final : public Cublas {
                   matrix.rows, matrix.stride);
   }
 
-  const Plan& plan_for(const CublasProduct& product) {
-    const ProductForm form = {form_of(product.a),    form_of(product.b),   form_of(product.addend),
-                              form_of(product.bias), form_of(product.out), product.transpose_a,
-                              product.transpose_b};
+  Plan& plan_for(const CublasProduct& product) {
+    const ProductForm form = form_of(product);
     if (const auto known = plans_.find(form); known != plans_.end()) return known->second;
+    if (plans_.size() == kMostPlans) plans_.clear();
     Plan plan = describe(form);
-    point_to_bias(plan, product.bias);  // The heuristic takes the bias's alignment from this.
-    plan.algorithm = first_algorithm(plan, form);
+    point_to_operands(plan, product);  // The heuristic takes the bias's alignment from this.
+    add_algorithms(plan, 1);
     return plans_.emplace(form, std::move(plan)).first->second;
+  }
+
+  /// The heuristic takes longer to find several, so it is asked only for a form that is tuned.
+  const std::vector<cublasLtMatmulAlgo_t>& all_algorithms(Plan& plan) const {
+    if (!std::exchange(plan.has_all_algorithms, true)) add_algorithms(plan, kMostAlgorithms);
+    return plan.algorithms;
   }
 
   /// CUBLAS_COMPUTE_32F sums in fp32, and never rounds fp32 operands to TF32.
   Plan describe(const ProductForm& form) const {
-    Plan plan = {.operation = create(lt_.create_operation, lt_.destroy_operation,
+    Plan plan = {.form = form,
+                 .name = form.name(),
+                 .operation = create(lt_.create_operation, lt_.destroy_operation,
                                      CUBLAS_COMPUTE_32F, CUDA_R_32F),
                  .a = layout_of(form.a),
                  .b = layout_of(form.b),
@@ -174,6 +198,9 @@ class LoadedCublas final : public Cublas {
     }
     set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSA, form.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSB, form.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+    // Sums stay in the tensor cores, which keep fewer bits. Gradients' are too long for that.
+    if (form.a.type == DType::kE4M3 && form.b.type == DType::kE4M3)
+      set<int8_t>(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
     // The bias has the type of D unless the library is told otherwise.
     if (form.bias.rows > 0) {
       set<uint32_t>(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
@@ -198,21 +225,22 @@ class LoadedCublas final : public Cublas {
     return preference;
   }
 
-  std::optional<cublasLtMatmulAlgo_t> first_algorithm(const Plan& plan,
-                                                      const ProductForm& form) const {
-    cublasLtMatmulHeuristicResult_t result{};
+  void add_algorithms(Plan& plan, int wanted) const {
+    std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> results{};
     int count = 0;
-    const cublasStatus_t status = lt_.heuristic(handle_.get(), plan.operation.get(), plan.b.get(),
-                                                plan.a.get(), plan.addend_layout(), plan.out.get(),
-                                                preference_for(form).get(), 1, &result, &count);
+    const cublasStatus_t status = lt_.heuristic(
+        handle_.get(), plan.operation.get(), plan.b.get(), plan.a.get(), plan.addend_layout(),
+        plan.out.get(), preference_for(plan.form).get(), wanted, results.data(), &count);
     if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status);
-    if (count == 0 || result.state != CUBLAS_STATUS_SUCCESS) return std::nullopt;
-    return result.algo;
+    for (auto i = std::ssize(plan.algorithms); i < count; ++i) {
+      if (results[i].state == CUBLAS_STATUS_SUCCESS) plan.algorithms.push_back(results[i].algo);
+    }
   }
 
-  cudaStream_t stream_;
+  CudaDevice& device_;
   Functions lt_;
   OwnedByCublas<cublasLtHandle_t> handle_;
+  GemmTuner tuner_;
   std::map<ProductForm, Plan> plans_;
 };
 
@@ -225,8 +253,8 @@ void Cublas::multiply(const CublasProduct& product, void* workspace) {
        product.b.columns());
 }
 
-std::unique_ptr<Cublas> open_cublas(cudaStream_t stream) {
-  return std::make_unique<LoadedCublas>(stream);
+std::unique_ptr<Cublas> open_cublas(CudaDevice& device, const std::string& card) {
+  return std::make_unique<LoadedCublas>(device, card);
 }
 
 }  // namespace megalith

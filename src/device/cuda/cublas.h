@@ -1,28 +1,18 @@
 // Matrix products through cuBLASLt.
 //
-// A product's algorithm is the first that the library's heuristic offers, and is kept for later
-// products of the same form. Nothing is timed, and partial sums are added in fp32 in a fixed order,
-// so a card and a library version always give the same bits.
+// A product's algorithm is one of those that the library's heuristic offers, as the tuner chooses.
+// Partial sums are added in fp32 in a fixed order, so a card, a library version and the same
+// choices always give the same bits.
 #pragma once
 
 #include <memory>
 
-#include "device/cuda/runtime.h"
+#include "device/cuda/cublas_product.h"
+#include "device/cuda/cuda_device.h"
 #include "device/cuda/workspaces.h"
-#include "device/tensor.h"
+#include "device/gemm_tuner.h"
 
 namespace megalith {
-
-/// out = a · b + addend + bias, for row-major matrices with any stride and alignment.
-struct CublasProduct {
-  Tensor a;
-  bool transpose_a = false;
-  Tensor b;
-  bool transpose_b = false;
-  Tensor addend;  ///< Optional; may be `out`.
-  Tensor bias;    ///< Optional.
-  Tensor out;
-};
 
 class Cublas {
  public:
@@ -34,9 +24,11 @@ class Cublas {
 
   /// Throws in that case.
   void multiply(const CublasProduct& product, void* workspace);
+
+  virtual GemmTuner& tuner() = 0;
 };
 
 /// Refuses a machine that lacks the library.
-std::unique_ptr<Cublas> open_cublas(cudaStream_t stream);
+std::unique_ptr<Cublas> open_cublas(CudaDevice& device, const std::string& card);
 
 }  // namespace megalith

@@ -12,6 +12,9 @@ namespace {
 /// compute-sanitizer knows the bounds of what cudaMalloc gives, but not of the tensors in a chunk.
 int64_t gpu_chunk_bytes() { return text_in("MEGALITH_SEPARATE_TENSORS").empty() ? 512 * kMiB : 0; }
 
+/// The compute capability, times ten, that brought FP8.
+constexpr int kAda = 89;
+
 /// More than CUDA and its libraries take for one process, beside the arena.
 constexpr int64_t kMostOverheadBytes = 3 * kGiB;
 
@@ -35,37 +38,48 @@ constexpr int64_t kMostOverheadBytes = 3 * kGiB;
       held / kMiB, divide_up(wanted, kMiB), free_bytes / kMiB, total_bytes / kMiB, advice);
 }
 
-std::shared_ptr<std::byte> reserve_on_gpu(int64_t bytes, int64_t held) {
+std::shared_ptr<std::byte> reserve_on_gpu(int64_t bytes, int64_t held,
+                                          const std::shared_ptr<WorkQueue>& queue) {
   void* start = nullptr;
   const cudaError_t status = cudaMalloc(&start, bytes);
   if (status == cudaErrorMemoryAllocation) fail_for_memory(bytes, held);
   check_cuda(status, "allocate memory");
-  return {static_cast<std::byte*>(start), [](std::byte* memory) {
-            cudaDeviceSynchronize();  // Queued work may still use it.
+  return {static_cast<std::byte*>(start), [queue](std::byte* memory) {
+            // Queued work may still use it.
+            cudaStreamSynchronize(queue->stream());
+            cudaDeviceSynchronize();
             cudaFree(memory);
           }};
 }
 
 }  // namespace
 
-CudaDevice::CudaDevice(const cudaDeviceProp& card, bool fast_attention)
+CudaDevice::CudaDevice(const cudaDeviceProp& card, const DeviceSettings& settings)
     : Device(
           DeviceKind::kCuda,
-          [this](int64_t bytes) { return reserve_on_gpu(bytes, memory().reserved); },
+          [this](int64_t bytes) { return reserve_on_gpu(bytes, memory().reserved, queue_); },
           gpu_chunk_bytes()),
       name_(card.name),
       capacity_bytes_(static_cast<int64_t>(card.totalGlobalMem)),
-      fast_attention_(fast_attention),
-      stream_(create_stream()),
-      staging_(stream()),
-      cublas_(open_cublas(stream())) {
-  OpenedCudnn opened = open_cudnn(stream(), !fast_attention);
+      has_fp8_(10 * card.major + card.minor >= kAda),
+      fast_attention_(settings.fast_attention),
+      queue_(std::make_shared<WorkQueue>(settings.uses_graphs)),
+      staging_(*queue_),
+      cublas_(open_cublas(*this, name_)) {
+  OpenedCudnn opened = open_cudnn(queue_->stream(), !fast_attention_);
   cudnn_ = std::move(opened.cudnn);
   cudnn_state_ = (cudnn_ ? "" : "slower attention, as ") + opened.state;
 }
 
 // Queued work still uses the staging ring and the libraries' plans.
-CudaDevice::~CudaDevice() { cudaStreamSynchronize(stream()); }
+CudaDevice::~CudaDevice() { cudaStreamSynchronize(queue_->stream()); }
+
+GemmTuner* CudaDevice::gemm_tuner() { return &cublas_->tuner(); }
+
+Cudnn* CudaDevice::cudnn() {
+  if (cudnn_) queue_->stream();
+  return cudnn_.get();
+}
 
 std::string CudaDevice::description() const {
   return fmt::format("cuda ({}, {} GiB, {})", name_, capacity_bytes_ / kGiB, cudnn_state_);
@@ -79,10 +93,11 @@ void CudaDevice::upload(const void* from, const Tensor& to) {
 void CudaDevice::download(const Tensor& from, void* to) {
   expect(from.is_contiguous(), "downloads come from contiguous tensors");
   if (from.size() > 0) {
-    check_cuda(cudaMemcpyAsync(to, from.data(), from.bytes(), cudaMemcpyDeviceToHost, stream()),
-               "copy from the GPU");
+    check_cuda(
+        cudaMemcpyAsync(to, from.data(), from.bytes(), cudaMemcpyDeviceToHost, queue_->stream()),
+        "copy from the GPU");
   }
-  check_cuda(cudaStreamSynchronize(stream()), "finish earlier work");
+  queue_->finish();
 }
 
 }  // namespace megalith

@@ -42,12 +42,12 @@ std::string problem_of(cudaError_t status) {
 
 }  // namespace
 
-OpenedGpu open_gpu(int local_rank, bool fast_attention) {
+OpenedGpu open_gpu(const DeviceSettings& settings) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     return {.problem = problem_of(status)};
   }
-  const int number = local_rank % count;
+  const int number = settings.local_rank % count;
   cudaDeviceProp card{};
   check_cuda(cudaGetDeviceProperties(&card, number), "read the card's properties");
   if (card.major < kAmpere) {
@@ -57,7 +57,7 @@ OpenedGpu open_gpu(int local_rank, bool fast_attention) {
         card.name, card.major, card.minor, kAmpere);
   }
   check_cuda(cudaSetDevice(number), "open the GPU");
-  return {std::make_unique<CudaDevice>(card, fast_attention)};
+  return {std::make_unique<CudaDevice>(card, settings)};
 }
 
 }  // namespace megalith

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "device/device.h"
+#include "device/open.h"
 
 namespace megalith {
 
@@ -14,6 +14,6 @@ struct OpenedGpu {
 };
 
 /// Opens the visible card whose turn it is. It refuses one that is too old, or lacks its libraries.
-OpenedGpu open_gpu(int local_rank, bool fast_attention);
+OpenedGpu open_gpu(const DeviceSettings& settings);
 
 }  // namespace megalith

@@ -6,13 +6,13 @@
 #include <cstdint>
 #include <vector>
 
-#include "device/cuda/runtime.h"
+#include "device/cuda/work_queue.h"
 
 namespace megalith {
 
 class StagingRing {
  public:
-  explicit StagingRing(cudaStream_t stream);
+  explicit StagingRing(WorkQueue& queue);
 
   /// `from` is free again on return.
   void upload(const std::byte* from, std::byte* to, int64_t bytes);
@@ -25,7 +25,7 @@ class StagingRing {
 
   void enter_next_section();
 
-  cudaStream_t stream_;
+  WorkQueue& queue_;
   std::vector<Section> sections_;
   size_t current_ = 0;
   int64_t used_ = 0;  // Of the current section.

@@ -1,6 +1,6 @@
 #include "kernels/activation.h"
 
-#include "kernels/cuda/grid.h"
+#include "kernels/cuda/to_fp8.h"
 
 namespace megalith {
 namespace {
@@ -47,28 +47,34 @@ __device__ Point evaluate(float x) {
   }
 }
 
+/// An activation's input, which has two halves if it is gated.
 template <class T, Activation kKind>
-struct Forward {
-  Matrix<T> x;
-  Matrix<T> second_half;  ///< Of a gated activation.
-  Matrix<T> out;
+struct Input {
+  static constexpr int kHalves = kIsGated<kKind> ? 2 : 1;
 
-  __device__ void operator()(int64_t token, int64_t column) const {
-    Group values = map([](float in) { return evaluate<kKind>(in).value; }, x.load(token, column));
-    if constexpr (kIsGated<kKind>) values = values * second_half.load(token, column);
-    out.store(token, column, values);
+  struct Backward {
+    PartGroups<kHalves> gradients;
+    Group out;
+  };
+
+  Matrix<T> halves[kHalves];
+
+  explicit Input(const Tensor& x) {
+    const int64_t width = x.columns() / kHalves;
+    for (int i = 0; i < kHalves; ++i) halves[i] = matrix<T>(x.column_range(i * width, width));
   }
-};
 
-template <class T, Activation kKind>
-struct Backward {
-  Matrix<T> x;
-  Matrix<T> second_half;
-  Matrix<T> gradient_then_out;
+  Shape half() const { return {halves[0].rows, halves[0].columns}; }
 
-  __device__ void operator()(int64_t token, int64_t column) const {
-    Group gradient = gradient_then_out.load(token, column);
-    Group values = x.load(token, column);
+  __device__ Group forward(int64_t token, int64_t column) const {
+    Group out =
+        map([](float x) { return evaluate<kKind>(x).value; }, halves[0].load(token, column));
+    if constexpr (kIsGated<kKind>) out = out * halves[1].load(token, column);
+    return out;
+  }
+
+  __device__ Backward backward(int64_t token, int64_t column, const Group& gradient) const {
+    Group values = halves[0].load(token, column);
     Group slopes;
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
@@ -77,53 +83,86 @@ struct Backward {
       slopes[i] = point.slope;
     }
     if constexpr (kIsGated<kKind>) {
-      const Group second = second_half.load(token, column);
-      second_half.store(token, column, gradient * values);
-      gradient = gradient * second;
-      values = values * second;
+      const Group second = halves[1].load(token, column);
+      return {{{gradient * second * slopes, gradient * values}}, values * second};
+    } else {
+      return {{{gradient * slopes}}, values};
     }
-    x.store(token, column, gradient * slopes);
-    gradient_then_out.store(token, column, values);
   }
 };
 
-template <template <class, Activation> class Pass, Activation kKind>
-void run_pass(CudaDevice& device, const Tensor& x, const Tensor& out) {
-  const int64_t width = out.columns();
-  with_type(x.type(), [&]<class T>(T) {
-    const Pass<T, kKind> pass = {matrix<T>(x.column_range(0, width)),
-                                 matrix<T>(x.column_range(width, x.columns() - width)),
-                                 matrix<T>(out)};
-    for_each_group(device, out.shape(), pass);
+template <class T, Activation kKind>
+void run_pass(CudaDevice& device, const Activate& call) {
+  const Input<T, kKind> x(call.x);
+  const auto out = matrix<T>(call.out);
+  for_each_group(device, x.half(), [=] __device__(int64_t token, int64_t column) {
+    out.store(token, column, x.forward(token, column));
   });
 }
 
-template <template <class, Activation> class Pass>
-void run_pass(CudaDevice& device, Activation kind, const Tensor& x, const Tensor& out) {
-  switch (kind) {
+template <class T, Activation kKind>
+void run_pass(CudaDevice& device, const ActivateBackward& call) {
+  const Input<T, kKind> x(call.x_then_gradient);
+  const auto gradient_then_out = matrix<T>(call.gradient_then_out);
+  for_each_group(device, x.half(), [=] __device__(int64_t token, int64_t column) {
+    const auto result = x.backward(token, column, gradient_then_out.load(token, column));
+    for (int i = 0; i < Input<T, kKind>::kHalves; ++i)
+      x.halves[i].store(token, column, result.gradients.of[i]);
+    gradient_then_out.store(token, column, result.out);
+  });
+}
+
+template <class T, Activation kKind>
+void run_pass(CudaDevice& device, const ActivateToFp8& call) {
+  const Input<T, kKind> x(call.x);
+  const auto source = [=] __device__(int64_t token, int64_t column) {
+    return PartGroups<1>{{x.forward(token, column)}};
+  };
+  cast_to_fp8(device, x.half(), source, call.out);
+}
+
+template <class T, Activation kKind>
+void run_pass(CudaDevice& device, const ActivateBackwardToFp8& call) {
+  const Input<T, kKind> x(call.x);
+  const auto gradient = matrix<T>(call.out_gradient);
+  const auto source = [=] __device__(int64_t token, int64_t column) {
+    return x.backward(token, column, gradient.load(token, column)).gradients;
+  };
+  cast_to_fp8(device, x.half(), source, call.x_gradient);
+}
+
+template <class T, class Call>
+void run_kind(CudaDevice& device, const Call& call) {
+  switch (call.kind) {
     case Activation::kGeluTanh:
-      return run_pass<Pass, Activation::kGeluTanh>(device, x, out);
+      return run_pass<T, Activation::kGeluTanh>(device, call);
     case Activation::kGeluErf:
-      return run_pass<Pass, Activation::kGeluErf>(device, x, out);
+      return run_pass<T, Activation::kGeluErf>(device, call);
     case Activation::kSquaredRelu:
-      return run_pass<Pass, Activation::kSquaredRelu>(device, x, out);
+      return run_pass<T, Activation::kSquaredRelu>(device, call);
     case Activation::kSwiglu:
-      return run_pass<Pass, Activation::kSwiglu>(device, x, out);
+      return run_pass<T, Activation::kSwiglu>(device, call);
     case Activation::kRelu:
-      return run_pass<Pass, Activation::kRelu>(device, x, out);
+      return run_pass<T, Activation::kRelu>(device, call);
     case Activation::kGeglu:
-      return run_pass<Pass, Activation::kGeglu>(device, x, out);
+      return run_pass<T, Activation::kGeglu>(device, call);
     case Activation::kTanh:
-      return run_pass<Pass, Activation::kTanh>(device, x, out);
+      return run_pass<T, Activation::kTanh>(device, call);
   }
 }
 
 }  // namespace
 
-void Activate::run(CudaDevice& device) const { run_pass<Forward>(device, kind, x, out); }
+void Activate::run(CudaDevice& device) const {
+  with_type(x.type(), [&]<class T>(T) { run_kind<T>(device, *this); });
+}
 
 void ActivateBackward::run(CudaDevice& device) const {
-  run_pass<Backward>(device, kind, x_then_gradient, gradient_then_out);
+  with_type(x_then_gradient.type(), [&]<class T>(T) { run_kind<T>(device, *this); });
 }
+
+void ActivateToFp8::run(CudaDevice& device) const { run_kind<Bf16>(device, *this); }
+
+void ActivateBackwardToFp8::run(CudaDevice& device) const { run_kind<Bf16>(device, *this); }
 
 }  // namespace megalith

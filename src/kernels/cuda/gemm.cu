@@ -25,17 +25,19 @@ void multiply_then_add(CudaDevice& device, const CublasProduct& product) {
   const int64_t bytes = product.out.size() * size_of(DType::kF32);
   auto* workspace = static_cast<std::byte*>(device.workspace(kCublasWorkspaceBytes + bytes));
   const std::shared_ptr<std::byte> borrowed(workspace + kCublasWorkspaceBytes, [](std::byte*) {});
-  CublasProduct bare = {product.a, product.transpose_a, product.b, product.transpose_b};
+  CublasProduct bare = product;
+  bare.addend = bare.bias = {};
   bare.out = Tensor(borrowed, DType::kF32, product.out.shape());
   device.cublas().multiply(bare, workspace);
   with_type(product.out.type(), [&]<class T>(T) { finish<T>(device, bare.out, product); });
 }
 
-}  // namespace
-
-void Gemm::run(CudaDevice& device) const {
+void multiply(CudaDevice& device, const Gemm& call, const Tensor& a_scale = {},
+              const Tensor& b_scale = {}) {
+  const auto& [a, transpose_a, b, transpose_b, c, bias, residual] = call;
   const Tensor& addend = c.adds() ? c.tensor : residual;
-  const CublasProduct product = {a, transpose_a, b, transpose_b, addend, bias, c.tensor};
+  const CublasProduct product = {a,    transpose_a, b,       transpose_b, addend,
+                                 bias, c.tensor,    a_scale, b_scale};
   void* workspace = device.workspace(kCublasWorkspaceBytes);
   if (!bias) return device.cublas().multiply(product, workspace);
   // Some of the library's kernels read the bias in vectors whatever its address, and some forms
@@ -43,5 +45,11 @@ void Gemm::run(CudaDevice& device) const {
   if (is_vector_aligned(bias.data()) && device.cublas().try_multiply(product, workspace)) return;
   multiply_then_add(device, product);
 }
+
+}  // namespace
+
+void Gemm::run(CudaDevice& device) const { multiply(device, *this); }
+
+void Fp8Gemm::run(CudaDevice& device) const { multiply(device, product, a_scale, b_scale); }
 
 }  // namespace megalith

@@ -1,6 +1,7 @@
 #include "kernels/norm.h"
 
 #include "kernels/cuda/reduce.h"
+#include "kernels/cuda/to_fp8.h"
 #include "kernels/sum.h"
 
 namespace megalith {
@@ -19,35 +20,77 @@ struct Normalized {
   }
 };
 
+struct Statistics {
+  float mean;
+  float scale;
+};
+
 /// A warp takes a token, and finds it in the cache on its later passes.
 template <class T>
-void normalize(CudaDevice& device, const Norm& kernel) {
-  const auto x = matrix<T>(kernel.x);
-  const auto gain = matrix<T>(kernel.gain);
-  const auto bias = matrix<T>(kernel.bias);
-  const auto out = matrix<T>(kernel.out);
-  const auto statistics = matrix<float>(kernel.statistics);
-  const bool centres = kernel.kind == NormKind::kLayer;
-  const float epsilon = kernel.epsilon;
-  for_each_warp(device, x.rows, [=] __device__(int64_t token) {
+struct Normalizer {
+  Matrix<T> x;
+  Matrix<T> gain;
+  Matrix<T> bias;
+  Matrix<float> statistics;
+  bool centres;
+  float epsilon;
+
+  explicit Normalizer(const Norm& kernel)
+      : x(matrix<T>(kernel.x)),
+        gain(matrix<T>(kernel.gain)),
+        bias(matrix<T>(kernel.bias)),
+        statistics(matrix<float>(kernel.statistics)),
+        centres(kernel.kind == NormKind::kLayer),
+        epsilon(kernel.epsilon) {}
+
+  /// Writes them too.
+  __device__ Statistics measure(int64_t token) const {
     const auto width = static_cast<float>(x.columns);
     const auto values = [&](int64_t column) { return x.load(token, column); };
     const float mean = centres ? sum_row(x.columns, values) / width : 0;
-    const auto centred = [&](int64_t column) { return x.load(token, column, mean) - mean; };
     const float squares = sum_row(x.columns, [&](int64_t column) {
-      const Group group = centred(column);
-      return group * group;
+      const Group centred = x.load(token, column, mean) - mean;
+      return centred * centred;
     });
     const float scale = 1 / sqrtf(squares / width + epsilon);
-    walk_row(x.columns, [&](int64_t column) {
-      const Group scaled = centred(column) * scale * gain.load(0, column);
-      out.store(token, column, bias ? scaled + bias.load(0, column) : scaled);
-    });
     if (lane() == 0) {
       statistics.at(token, 0) = mean;
       statistics.at(token, 1) = scale;
     }
+    return {mean, scale};
+  }
+
+  __device__ Group out(int64_t token, int64_t column, Statistics of) const {
+    const Group scaled = (x.load(token, column) - of.mean) * of.scale * gain.load(0, column);
+    return bias ? scaled + bias.load(0, column) : scaled;
+  }
+};
+
+template <class T>
+void normalize(CudaDevice& device, const Norm& kernel) {
+  const Normalizer<T> norm(kernel);
+  const auto out = matrix<T>(kernel.out);
+  for_each_warp(device, out.rows, [=] __device__(int64_t token) {
+    const Statistics statistics = norm.measure(token);
+    walk_row(out.columns,
+             [&](int64_t at) { out.store(token, at, norm.out(token, at, statistics)); });
   });
+}
+
+void normalize_to_fp8(CudaDevice& device, const NormToFp8& kernel) {
+  const Normalizer<Bf16> norm(kernel.norm);
+  const auto largest = [=] __device__(int64_t token) {
+    const Statistics statistics = norm.measure(token);
+    return largest_in_row(norm.x.columns, [&](int64_t column) {
+      return PartGroups<1>{{norm.out(token, column, statistics)}};
+    });
+  };
+  const auto source = [=] __device__(int64_t token, int64_t column) {
+    const Statistics statistics = {norm.statistics.at(token, 0), norm.statistics.at(token, 1)};
+    return PartGroups<1>{{norm.out(token, column, statistics)}};
+  };
+  choose_fp8_scale(device, norm.x.rows, largest, kernel.out);
+  write_fp8(device, kernel.norm.x.shape(), source, kernel.out);
 }
 
 template <class T>
@@ -95,6 +138,8 @@ void write_x_gradient(CudaDevice& device, const NormBackward& kernel) {
 void Norm::run(CudaDevice& device) const {
   with_type(x.type(), [&]<class T>(T) { normalize<T>(device, *this); });
 }
+
+void NormToFp8::run(CudaDevice& device) const { normalize_to_fp8(device, *this); }
 
 void NormBackward::run(CudaDevice& device) const {
   if (bias_gradient.tensor) SumColumns{out_gradient, bias_gradient}.run(device);

@@ -7,6 +7,8 @@
 #include <random>
 #include <utility>
 
+#include "base/fp8.h"
+
 namespace megalith {
 namespace {
 
@@ -29,6 +31,9 @@ std::vector<unsigned char> encode(const Matrix& values, DType type) {
   } else if (type == DType::kI64) {
     std::memcpy(bytes.data(), std::vector<int64_t>(numbers.begin(), numbers.end()).data(),
                 bytes.size());
+  } else if (is_fp8(type)) {
+    for (size_t i = 0; i < bytes.size(); ++i)
+      bytes[i] = to_fp8(static_cast<float>(numbers[i]), type);
   } else {
     narrow(std::vector<float>(numbers.begin(), numbers.end()).data(), bytes.data(), type,
            std::ssize(numbers));
@@ -200,7 +205,11 @@ Matrix KernelTest::read(const Tensor& tensor) {
   if (tensor.type() == DType::kF64) return matrix_of<double>(bytes.data(), tensor.shape());
   if (tensor.type() == DType::kI64) return matrix_of<int64_t>(bytes.data(), tensor.shape());
   std::vector<float> floats(tensor.size());
-  widen(bytes.data(), tensor.type(), floats.data(), tensor.size());
+  if (is_fp8(tensor.type())) {
+    for (size_t i = 0; i < bytes.size(); ++i) floats[i] = from_fp8(bytes[i], tensor.type());
+  } else {
+    widen(bytes.data(), tensor.type(), floats.data(), tensor.size());
+  }
   return matrix_of<float>(floats.data(), tensor.shape());
 }
 

@@ -1,0 +1,42 @@
+// The two 8-bit floats. E4M3 reaches 448, and E5M2, with a bit less of precision, 57,344.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "base/dtype.h"
+#include "base/host_device.h"
+
+namespace megalith {
+
+constexpr bool is_fp8(DType type) { return type == DType::kE4M3 || type == DType::kE5M2; }
+
+/// Rounds to the nearest even value. What is too large becomes the largest number, and NaN stays.
+uint8_t to_fp8(float value, DType type);
+float from_fp8(uint8_t code, DType type);
+
+/// Orders numbers by their magnitude, with NaN above infinity.
+MEGALITH_HOST_DEVICE inline uint32_t magnitude_bits(float value) {
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof bits);
+  return bits & 0x7fffffff;
+}
+
+/// The least power of two, from 2^-100 on, that divides the magnitude into the type's range. With a
+/// power of two, a number's rounding does not depend on the others unless it is far smaller. It is
+/// NaN for a magnitude that is not finite, so that no product hides that.
+MEGALITH_HOST_DEVICE inline float fp8_scale(uint32_t largest_bits, DType type) {
+  constexpr uint32_t kInfinityBits = 0x7f800000;
+  constexpr uint32_t kNanBits = 0x7fc00000;
+  constexpr uint32_t kLeastExponent = 127 - 100;
+  // Each type's largest number is 1.75 times a power of two, and this carries beyond 1.75.
+  const uint32_t exponent = (largest_bits + 0x1fffff) >> 23;
+  const uint32_t top = type == DType::kE4M3 ? 8 : 15;
+  uint32_t bits = (exponent > kLeastExponent + top ? exponent - top : kLeastExponent) << 23;
+  if (largest_bits >= kInfinityBits) bits = kNanBits;
+  float scale = 0;
+  memcpy(&scale, &bits, sizeof scale);
+  return scale;
+}
+
+}  // namespace megalith

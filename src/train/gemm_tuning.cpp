@@ -1,0 +1,44 @@
+#include "train/gemm_tuning.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+
+namespace megalith {
+
+GemmTuning::GemmTuning(World& world, Device& device, bool is_wanted)
+    : world_(world), tuner_(device.gemm_tuner()), is_wanted_(is_wanted) {
+  if (is_wanted && tuner_ == nullptr) note("no effect on the CPU: --tune-gemms");
+}
+
+void GemmTuning::resume(const TunedGemms& record) {
+  if (tuner_ == nullptr) return;
+  const bool fits = record.library == tuner_->library();
+  tuner_->follow(fits ? record.choices : GemmChoices());
+  if (!fits && !record.library.empty())
+    note("the run's matrix products were tuned for {}, not {}", record.library, tuner_->library());
+  is_due_ = is_wanted_ && world_.sum(fits ? 1 : 0) == 0;
+}
+
+void GemmTuning::run(const std::function<void()>& update, TunedGemms& record) {
+  if (!is_due_) return update();
+  tuner_->start_trials();
+  update();
+  record = agree_on(tuner_->finish_trials());
+  resume(record);
+  note("--tune-gemms: {} forms of matrix product have a faster algorithm", record.choices.size());
+}
+
+/// For the first rank's kind of card. Where ranks differ on a form, the lowest decides.
+TunedGemms GemmTuning::agree_on(const GemmChoices& own) {
+  TunedGemms all;
+  for (const std::string& text : world_.exchange(Json::array({tuner_->library(), own}).dump())) {
+    const Json theirs = Json::parse(text);
+    if (all.library.empty()) all.library = theirs[0];
+    if (theirs[0] == all.library) all.choices.merge(theirs[1].get<GemmChoices>());
+  }
+  return all;
+}
+
+}  // namespace megalith
