@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from shapes import CLIP, LEARNING_RATE, MASKED_SHARE, SHAPES, WEIGHT_DECAY, Shape
 
@@ -18,6 +19,14 @@ FAMILY_FLAGS = {
     "BERT": f"--model bert --model-form original --mask-prob {MASKED_SHARE}",
 }
 FORTUNES = Path("/usr/share/games/fortunes")
+
+
+def call(program: Path, *words: object, output: TextIO | int = subprocess.DEVNULL) -> None:
+    """If the program fails, this one ends with its message."""
+    command = [str(program), *map(str, words)]
+    done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
+    if done.returncode != 0:
+        sys.exit(done.stderr)
 
 
 def train_flags(shape: Shape) -> list[str]:
@@ -92,10 +101,7 @@ class Contest:
 
     def write_output(self, arguments: Sequence[object], name: str) -> None:
         with (self.folder / name).open("w") as file:
-            command = [str(self.program), *map(str, arguments)]
-            done = subprocess.run(command, stdout=file, stderr=subprocess.PIPE, text=True)
-        if done.returncode != 0:
-            sys.exit(done.stderr)
+            call(self.program, *arguments, output=file)
 
     def our_flags(self, steps: int) -> list[str]:
         data = [f"--data-path={self.folder / 'random_text_document'}"]

@@ -5,24 +5,16 @@ A third run, in bf16 with another seed, shows how far two runs differ anyway.
 
 import argparse
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from contenders import FORTUNES, train_flags
+from contenders import FORTUNES, call, train_flags
 from shapes import SHAPES
 from tournament import add_program_flag, positive
 
 RUNS = {"bf16": [], "FP8": ["--fp8"], "bf16, another seed": ["--seed=7"]}
 STRETCHES = 6
-
-
-def call(program: Path, *words: object) -> None:
-    done = subprocess.run([program, *map(str, words)], capture_output=True, text=True)
-    if done.returncode != 0:
-        sys.exit(done.stderr)
 
 
 def write_tokens(arguments: argparse.Namespace, folder: Path) -> Path:

@@ -14,13 +14,9 @@ bool activates(Activation kind, const Tensor& x, const Tensor& out) {
   return is_real(out) && is(x, out.type(), {out.rows(), out.columns() * inputs_per_output(kind)});
 }
 
-Shape activated_shape(const ActivateToFp8& call) {
-  return {call.x.rows(), call.x.columns() / inputs_per_output(call.kind)};
-}
-
 template <class Cpu>
 void activate_then_cast(Cpu& device, const ActivateToFp8& call) {
-  const Tensor active = device.empty(kBF16, activated_shape(call));
+  const Tensor active = device.empty(kBF16, activated_shape(call.kind, call.x));
   Activate{call.kind, call.x, active}.run(device);
   ToFp8{active, call.out}.run(device);
 }
@@ -40,7 +36,7 @@ void ActivateBackward::run(DryDevice& device) const {
 }
 
 void ActivateToFp8::check() const {
-  expect(is(x, kBF16, x.shape()) && out.has_shape(activated_shape(*this)),
+  expect(is(x, kBF16, x.shape()) && out.has_shape(activated_shape(kind, x)),
          "ActivateToFp8's widths agree");
 }
 

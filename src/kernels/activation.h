@@ -14,6 +14,11 @@ constexpr int64_t inputs_per_output(Activation kind) {
   return kind == Activation::kSwiglu || kind == Activation::kGeglu ? 2 : 1;
 }
 
+/// Of the result for this input.
+inline Shape activated_shape(Activation kind, const Tensor& x) {
+  return {x.rows(), x.columns() / inputs_per_output(kind)};
+}
+
 struct Activate {
   Activation kind = Activation::kGeluTanh;
   Tensor x;    ///< [tokens, width * inputs_per_output(kind)]

@@ -55,7 +55,7 @@ Value experts(Context& context, const Value& x, std::span<const Mlp> weights,
   const GroupedLinear up{weights, &Mlp::up, runs};
   const GroupedLinear down{weights, &Mlp::down, runs};
   const Tensor inner = up.forward(context, x.tensor);
-  const Tensor active = context.device.empty(inner.type(), {inner.rows(), down.shape().columns});
+  const Tensor active = context.device.empty(inner.type(), activated_shape(kind, inner));
   if (inner.rows() > 0) launch(context.device, Activate{.kind = kind, .x = inner, .out = active});
   Value out{down.forward(context, active)};
   context.tape.record(out, [&context, x, inner, up, down, kind](const Tensor& gradient) {

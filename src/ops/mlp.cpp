@@ -3,15 +3,11 @@
 namespace megalith {
 namespace {
 
-Shape active_shape(const Tensor& inner, Activation kind) {
-  return {inner.rows(), inner.columns() / inputs_per_output(kind)};
-}
-
 /// Keeping the activation costs a byte for each element here, and rebuilding it two more passes.
 Value fp8_mlp(Context& context, const Value& x, const Mlp& weights, const Residual& residual) {
   const Activation kind = weights.activation;
   const Tensor inner = project_from_stream(context, x, weights.up);
-  const Fp8Matrix active = empty_fp8_input(context, active_shape(inner, kind));
+  const Fp8Matrix active = empty_fp8_input(context, activated_shape(kind, inner));
   launch(context.device, ActivateToFp8{.kind = kind, .x = inner, .out = active});
   Value out;
   if (context.tape.needs_result())
@@ -41,7 +37,7 @@ Value mlp(Context& context, const Value& x, const Mlp& weights, const Residual& 
   const Tensor inner = project_from_stream(context, x, weights.up);
   Value out;
   if (context.tape.needs_result()) {
-    const Tensor active = context.device.empty(inner.type(), active_shape(inner, kind));
+    const Tensor active = context.device.empty(inner.type(), activated_shape(kind, inner));
     launch(context.device, Activate{.kind = kind, .x = inner, .out = active});
     out.tensor = project_into_stream(context, active, weights.down, residual);
   }
