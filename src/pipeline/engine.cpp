@@ -71,7 +71,8 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
 
 void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const Layout& layout = settings_.layout;
-  run(training_schedule(pipeline_, mesh_.pipeline.rank(), std::ssize(micro_batches)), micro_batches,
+  const int64_t count = std::ssize(micro_batches);
+  run([&](int64_t stage) { return training_schedule(pipeline_, stage, count); }, micro_batches,
       {.purpose = Purpose::kTraining,
        .shards_tokens = layout.shards_tokens,
        .recomputes_attention =
@@ -83,7 +84,8 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
 }
 
 void Engine::evaluate(std::span<const HostBatch> micro_batches, const Losses& losses) {
-  run(inference_schedule(pipeline_, std::ssize(micro_batches)), micro_batches,
+  const int64_t count = std::ssize(micro_batches);
+  run([&](int64_t /*stage*/) { return inference_schedule(pipeline_, count); }, micro_batches,
       {.shards_tokens = settings_.layout.shards_tokens, .losses = losses});
 }
 
@@ -94,17 +96,19 @@ Tensor Engine::logits(const HostBatch& tokens, KeyValueCache* cache) {
   return run_stretches(part_.chunks.front(), pass, {}, {}).front().tensor;
 }
 
-void Engine::run(const std::vector<Task>& tasks, std::span<const HostBatch> micro_batches,
+void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> micro_batches,
                  const PassSettings& settings) {
   std::map<std::pair<int64_t, int64_t>, Pass> passes;
-  for (const Task& task : tasks) {
+  const int64_t count = std::ssize(micro_batches);
+  for (const Task& task : with_receives(pipeline_, mesh_.pipeline.rank(), count, schedule)) {
     const Chunk& chunk = part_.chunks[task.chunk];
-    const bool is_last = task.micro_batch + 1 == std::ssize(micro_batches);
-    Pass& pass = passes[{task.micro_batch, task.chunk}];
-    bool is_over = true;
+    const bool is_last = task.micro_batch + 1 == count;
+    const auto [place, is_new] = passes.try_emplace({task.micro_batch, task.chunk});
+    Pass& pass = place->second;
+    if (is_new) pass = begin_pass(micro_batches[task.micro_batch]);
+    bool is_over = false;
     switch (task.kind) {
       case Task::Kind::kForward:
-        pass = begin_pass(micro_batches[task.micro_batch]);
         forward(chunk, pass, settings);
         is_over = settings.purpose == Purpose::kInference;
         break;
@@ -114,9 +118,16 @@ void Engine::run(const std::vector<Task>& tasks, std::span<const HostBatch> micr
         break;
       case Task::Kind::kWeightGradients:
         finish_weight_gradients(chunk, pass, is_last);
+        is_over = true;
+        break;
+      case Task::Kind::kReceiveActivations:
+        post_receives(chunk, pass, kActivations);
+        break;
+      case Task::Kind::kReceiveGradients:
+        post_receives(chunk, pass, kGradients);
         break;
     }
-    if (is_over) passes.erase({task.micro_batch, task.chunk});
+    if (is_over) passes.erase(place);
   }
   for (auto& lane : sends_) wait_until_left(lane, 0);
 }
@@ -133,8 +144,7 @@ Engine::Pass Engine::begin_pass(const HostBatch& micro_batch) {
 void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
   weights_.prefetch(chunk.stretches.front().units);
   Values values;
-  for (const Carried& value : chunk.inputs)
-    values.push_back({receive(pass.batch, value, kActivations)});
+  for (Tensor& x : receive(chunk, pass, kActivations)) values.push_back({std::move(x)});
   pass.inputs = slots_of(values);
   values = run_stretches(chunk, pass, settings, std::move(values));
   pass.outputs = slots_of(values);
@@ -178,9 +188,9 @@ Values Engine::run_layer(const Layer& layer, Context& context, Pass& pass, const
 void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
   const bool defers = pipeline_.defers_weights(mesh_.pipeline.rank());
   weights_.prefetch(chunk.stretches.back().units);
-  for (size_t i = 0; i < pass.outputs.size(); ++i) {
-    pass.outputs[i]->give(device_, receive(pass.batch, chunk.outputs[i], kGradients));
-  }
+  auto output = pass.outputs.begin();
+  for (Tensor& gradient : receive(chunk, pass, kGradients))
+    (*output++)->give(device_, std::move(gradient));
   for (size_t i = chunk.stretches.size(); i-- > 0;) {
     const Stretch& stretch = chunk.stretches[i];
     weights_.acquire(stretch.units);
@@ -222,14 +232,27 @@ void Engine::send(const std::vector<Tensor>& tensors, Lane lane) {
   wait_until_left(sends_[lane], pipeline_.sends_under_way());
 }
 
-Tensor Engine::receive(const Batch& batch, const Carried& value, Lane lane) {
-  const Batch& owner = value.kind == Carried::Kind::kSourceStream ? *batch.source : batch;
-  const Tensor x = value.kind == Carried::Kind::kTable
-                       ? device_.empty(DType::kF32, {value.rows, value.columns})
-                       : device_.empty(settings_.precision, {owner.stream.count, value.columns});
-  const auto lap =
-      timers_.time(lane == kActivations ? Phase::kReceiveActivations : Phase::kReceiveGradients);
-  return mesh_.pipeline.receive(x, neighbour(lane == kActivations ? -1 : 1), lane).wait();
+void Engine::post_receives(const Chunk& chunk, Pass& pass, Lane lane) {
+  for (const Carried& value : lane == kActivations ? chunk.inputs : chunk.outputs) {
+    const Batch& owner =
+        value.kind == Carried::Kind::kSourceStream ? *pass.batch.source : pass.batch;
+    const Tensor x = value.kind == Carried::Kind::kTable
+                         ? device_.empty(DType::kF32, {value.rows, value.columns})
+                         : device_.empty(settings_.precision, {owner.stream.count, value.columns});
+    pass.incoming.push_back(
+        mesh_.pipeline.receive(x, neighbour(lane == kActivations ? -1 : 1), lane));
+  }
+}
+
+std::vector<Tensor> Engine::receive(const Chunk& chunk, Pass& pass, Lane lane) {
+  if (pass.incoming.empty()) post_receives(chunk, pass, lane);
+  std::vector<Tensor> tensors;
+  for (Pending& message : std::exchange(pass.incoming, {})) {
+    const auto lap =
+        timers_.time(lane == kActivations ? Phase::kReceiveActivations : Phase::kReceiveGradients);
+    tensors.push_back(message.wait());
+  }
+  return tensors;
 }
 
 }  // namespace megalith

@@ -10,8 +10,8 @@
 #include "device/timers.h"
 #include "models/model_settings.h"
 #include "pipeline/partition.h"
-#include "pipeline/schedule.h"
 #include "pipeline/shelf.h"
+#include "pipeline/timeline.h"
 #include "zero/reducer.h"
 
 namespace megalith {
@@ -64,11 +64,12 @@ class Engine {
     std::deque<Context> contexts;  // One for each stretch.
     std::vector<Slot> inputs;
     std::vector<Slot> outputs;
+    std::vector<Pending> incoming;  // The activations, and later the gradients.
   };
 
   enum Lane { kActivations, kGradients };
 
-  void run(const std::vector<Task>& tasks, std::span<const HostBatch> micro_batches,
+  void run(const ScheduleOfStage& schedule, std::span<const HostBatch> micro_batches,
            const PassSettings& settings);
   Pass begin_pass(const HostBatch& micro_batch);
   void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
@@ -77,7 +78,8 @@ class Engine {
   Values run_stretches(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
   Values run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs);
   void send(const std::vector<Tensor>& tensors, Lane lane);
-  Tensor receive(const Batch& batch, const Carried& value, Lane lane);
+  void post_receives(const Chunk& chunk, Pass& pass, Lane lane);
+  std::vector<Tensor> receive(const Chunk& chunk, Pass& pass, Lane lane);
   int neighbour(int steps) const;
 
   Device& device_;

@@ -12,7 +12,8 @@
 namespace megalith {
 
 struct Task {
-  enum class Kind { kForward, kBackward, kWeightGradients };
+  /// A pass posts its own receives, unless a task of the last two kinds has (pipeline/timeline.h).
+  enum class Kind { kForward, kBackward, kWeightGradients, kReceiveActivations, kReceiveGradients };
 
   Kind kind = Kind::kForward;
   int64_t micro_batch = 0;

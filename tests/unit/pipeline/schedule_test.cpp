@@ -5,7 +5,11 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <map>
 #include <optional>
+#include <set>
+
+#include "pipeline/timeline.h"
 
 namespace megalith {
 namespace {
@@ -103,6 +107,68 @@ TEST(Schedule, NeverDeadlocksOrMixesUpMessages) {
         for (const bool zero_bubble : {false, true}) {
           ASSERT_TRUE(Playback({stages, chunks, zero_bubble}, count, true).finish());
           expect_each_task_once_and_in_order({stages, chunks, zero_bubble}, stages - 1, count);
+        }
+      }
+    }
+  }
+}
+
+/// Whether all stages finish if each waits, before any pass, until the other side of every message
+/// that it has posted is posted too. A GPU does so whenever it loads a kernel.
+bool survives_device_waits(const PipelineShape& shape, const ScheduleOfStage& schedule) {
+  using Message = std::array<int64_t, 3>;  // Direction, micro-batch, and the chunk that it goes to.
+  struct Stage {
+    std::vector<Task> tasks;
+    size_t done = 0;
+    std::set<Message> posted;
+  };
+  std::vector<Stage> stages;
+  for (int64_t i = 0; i < shape.stages; ++i) stages.push_back({schedule(i)});
+  std::map<Message, int> sides;
+  const auto advance = [&](Stage& stage, int64_t index) {
+    if (stage.done == stage.tasks.size()) return false;
+    const auto [kind, micro_batch, own_chunk] = stage.tasks[stage.done];
+    const int64_t chunk = own_chunk * shape.stages + index;
+    const int64_t step = kind == kForward || kind == kReceiveActivations ? 1 : -1;
+    const auto post = [&](int64_t from) {
+      const auto exists = [&](int64_t i) { return i >= 0 && i < shape.stages * shape.chunks; };
+      if (kind == kWeightGradients || !exists(from) || !exists(from + step)) return;
+      const Message message{step, micro_batch, from + step};
+      if (stage.posted.insert(message).second) ++sides[message];
+    };
+    post(chunk - step);
+    if (kind != kReceiveActivations && kind != kReceiveGradients) {
+      if (std::ranges::any_of(stage.posted, [&](const Message& one) { return sides[one] < 2; }))
+        return false;
+      post(chunk);
+    }
+    ++stage.done;
+    return true;
+  };
+  for (bool moved = true; moved;) {
+    moved = false;
+    for (int64_t i = 0; i < shape.stages; ++i) moved |= advance(stages[i], i);
+  }
+  return std::ranges::all_of(stages, [](const Stage& one) { return one.done == one.tasks.size(); });
+}
+
+TEST(Schedule, SurvivesAGpuThatWaitsForAllItsStreams) {
+  const PipelineShape interleaved{2, 2};
+  ASSERT_FALSE(survives_device_waits(interleaved, [&](int64_t stage) {
+    return training_schedule(interleaved, stage, 4);
+  })) << "without the receives that are posted ahead";
+  for (int64_t stages = 2; stages <= 5; ++stages) {
+    for (int64_t chunks = 1; chunks <= 3; ++chunks) {
+      for (int64_t count = 1; count <= 2 * stages + 1; ++count) {
+        for (const int form : {0, 1, 2}) {
+          const PipelineShape shape{stages, chunks, form == 1};
+          const auto plain = [&](int64_t stage) {
+            return form == 2 ? inference_schedule(shape, count)
+                             : training_schedule(shape, stage, count);
+          };
+          ASSERT_TRUE(survives_device_waits(
+              shape, [&](int64_t stage) { return with_receives(shape, stage, count, plain); }))
+              << stages << " stages, " << chunks << " chunks, " << count << ", form " << form;
         }
       }
     }
