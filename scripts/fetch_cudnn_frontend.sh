@@ -4,7 +4,7 @@
 # Python wheel, so this needs pip; nothing is installed.
 set -euo pipefail
 
-version=1.18.0
+version=1.35.1
 target=${1:-$(dirname "$0")/../build}/cudnn-frontend
 [[ -f $target/version && $(<"$target/version") == "$version" ]] && exit 0
 

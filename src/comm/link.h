@@ -43,6 +43,7 @@ struct Route {
   int from;
   int to;
 
+  bool touches(int rank) const { return from == rank || to == rank; }
   bool operator==(const Route&) const = default;
 };
 

@@ -29,6 +29,16 @@ std::string Pulse::during() const {
   return describe_activity();
 }
 
+void Pulse::set_transport_check(std::function<std::string()> check) {
+  const std::scoped_lock lock(mutex_);
+  transport_check_ = std::move(check);
+}
+
+std::string Pulse::transport_fault() const {
+  const std::scoped_lock lock(mutex_);
+  return transport_check_ ? transport_check_() : "";
+}
+
 void Pulse::set_obituary(Obituary obituary) {
   const std::scoped_lock lock(mutex_);
   obituary_ = std::move(obituary);

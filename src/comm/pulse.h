@@ -53,6 +53,11 @@ class Pulse {
   /// Outside any activity, and not waiting for other ranks: they may then wait for it for ever.
   bool is_excused() const { return !is_waiting_ && during().empty(); }
 
+  /// For a transport that can fail in the background. The check returns what this rank "has", such
+  /// as "has an NCCL error", or nothing. An empty check takes it back.
+  void set_transport_check(std::function<std::string()> check);
+  std::string transport_fault() const;
+
   /// An empty one takes it back.
   void set_obituary(Obituary obituary);
   void write_obituary(std::string_view reason) const;
@@ -75,6 +80,7 @@ class Pulse {
   mutable std::mutex mutex_;  // For the rest.
   std::optional<Activity> activity_;
   int64_t iteration_ = 0;
+  std::function<std::string()> transport_check_;
   Obituary obituary_;
   std::string who_;
   std::optional<Witness> witness_;

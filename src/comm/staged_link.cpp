@@ -53,7 +53,7 @@ class StagedLink final : public Link {
 
 Carrier through_host(Arena::Reserve reserve) {
   return [memory = std::make_shared<Arena>(std::move(reserve), kChunkBytes)](
-             Device& device, std::unique_ptr<Link> host, int /*size*/, int /*rank*/) {
+             Device& device, std::unique_ptr<Link> host, const GroupPlace& /*place*/) {
     return std::make_unique<StagedLink>(device, *memory, std::move(host));
   };
 }

@@ -46,9 +46,9 @@ class TrafficLog::LoggedLink final : public Link {
 
 TrafficLog::TrafficLog(World& world, Device& device)
     : world_(world), plain_(world.transport()), stopwatch_(make_stopwatch(device)) {
-  world.use({plain_.name, [this](Device& of, std::unique_ptr<Link> link, int size, int rank) {
-               if (plain_.carrier) link = plain_.carrier(of, std::move(link), size, rank);
-               return std::make_unique<LoggedLink>(std::move(link), *this, size);
+  world.use({plain_.name, [this](Device& of, std::unique_ptr<Link> link, const GroupPlace& place) {
+               if (plain_.carrier) link = plain_.carrier(of, std::move(link), place);
+               return std::make_unique<LoggedLink>(std::move(link), *this, place.size);
              }});
 }
 

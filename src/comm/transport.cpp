@@ -12,8 +12,8 @@
 namespace megalith {
 namespace {
 
-OpenedNccl try_nccl() {
-  if constexpr (kCudaIsBuilt) return open_nccl();
+OpenedNccl try_nccl(World& world) {
+  if constexpr (kCudaIsBuilt) return open_nccl(world);
   return {.state = "this build has no CUDA"};
 }
 
@@ -26,7 +26,7 @@ OpenedNccl agree_on_nccl(World& world) {
     return {.state = "NCCL does not let ranks share a card"};
   }
   OpenedNccl nccl;
-  world.together([&] { nccl = try_nccl(); });
+  world.together([&] { nccl = try_nccl(world); });
   for (const std::string& problem : world.exchange(nccl.carrier ? "" : nccl.state)) {
     if (!problem.empty()) return {.state = problem};
   }
@@ -44,7 +44,10 @@ Transport choose(World& world, const Device& device, bool may_use_nccl) {
 
 }  // namespace
 
-std::string nccl_state() { return try_nccl().state; }
+std::string nccl_state() {
+  World alone;
+  return try_nccl(alone).state;
+}
 
 void choose_transport(World& world, const Device& device, std::string_view backend) {
   const int64_t gpus = world.sum(device.kind() == DeviceKind::kCuda ? 1 : 0);

@@ -126,6 +126,8 @@ void Watchdog::judge() {
   const auto lasting = [&](const char* fault) {
     return fmt::format("{} for {:g} s", fault, limit);
   };
+  if (const std::string fault = pulse_.transport_fault(); !fault.empty())
+    accuse(rank_, fault, false);
   if (const Neighbour* silent = silent_for(limit)) {
     accuse(silent->rank, lasting("is frozen, dead or cut off: it has been silent"));
   }
@@ -142,11 +144,11 @@ void Watchdog::judge() {
 }
 
 /// No rank gets past the collective that another has missed, so this one's activity stands for all.
-void Watchdog::accuse(int rank, const std::string& fault) {
+void Watchdog::accuse(int rank, const std::string& fault, bool is_timeout) {
   const std::string during = pulse_.during();
   std::string message =
       with_activity(fmt::format("rank {} on {} {}", rank, hosts_.at(rank), fault), during);
-  if (!during.empty()) message += "; --distributed-timeout-minutes sets this limit";
+  if (is_timeout && !during.empty()) message += "; --distributed-timeout-minutes sets this limit";
   report({1, message}, rank == 0 && rank_ != 0 ? 1 : 0);
 }
 

@@ -1,4 +1,5 @@
 // A thread on each rank that ends the job, within the pulse's timeout, when it can go no further:
+// - NCCL reports a fault;
 // - a rank is silent, because it is dead, frozen or cut off;
 // - a rank's main thread sleeps for good, say in a file system, while its other threads live;
 // - all ranks wait, for each other or for their GPUs, and none works.
@@ -58,7 +59,7 @@ class Watchdog {
   Idleness idleness() const;
   const Neighbour* silent_for(double seconds) const;
   void judge();
-  [[noreturn]] void accuse(int rank, const std::string& fault);
+  [[noreturn]] void accuse(int rank, const std::string& fault, bool is_timeout = true);
   [[noreturn]] void report(const Failure& failure, int speaker);
   [[noreturn]] void announce(const Failure& failure);
 

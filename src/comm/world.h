@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "comm/group_place.h"
 #include "comm/link.h"
 #include "device/device.h"
 
@@ -17,9 +18,9 @@ namespace megalith {
 class Pulse;
 struct Failure;
 
-/// Makes a link for a device's tensors from one for host memory, among `size` ranks.
+/// Makes a link for a device's tensors from one for host memory.
 using Carrier = std::function<std::unique_ptr<Link>(Device& device, std::unique_ptr<Link> host,
-                                                    int size, int rank)>;
+                                                    const GroupPlace& place)>;
 
 struct Transport {
   std::string name = "none";  ///< For people.
@@ -43,8 +44,8 @@ class World {
   /// Where this rank tells the watchdog what it is doing.
   Pulse& pulse() const { return *pulse_; }
 
-  /// A link among the ranks that give the same `colour`, numbered by `rank_in_group`.
-  virtual std::unique_ptr<Link> connect(Device& /*device*/, int /*colour*/, int /*rank_in_group*/) {
+  /// A link among the ranks that give the same colour.
+  virtual std::unique_ptr<Link> connect(Device& /*device*/, const GroupPlace& /*place*/) {
     return nullptr;
   }
 

@@ -9,15 +9,18 @@
 
 namespace megalith {
 
+enum class GpuModel { kA100, kH100 };
+
 /// The flags' values as they were typed. Those left out depend on the kind of device.
 struct ClusterFlags {
+  std::optional<GpuModel> gpu;
   int64_t ranks = 1;
   int64_t ranks_per_node = 8;
   std::optional<double> memory_gib;
   std::optional<double> gemm_tflops;
   std::optional<double> memory_gb_per_s;
   std::optional<double> link_gb_per_s;
-  double network_gb_per_s = 20;
+  std::optional<double> network_gb_per_s;
   double latency_us = 5;
 };
 

@@ -15,8 +15,10 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
       "--fast-attention", settings.fast_attention,
       "On a GPU, lets cuDNN's backward pass add with atomics: it is faster and needs less "
       "memory, but reruns and resumes then differ by rounding.");
-  options.toggle("--cuda-graphs", settings.uses_graphs,
-                 "On a GPU, starts runs of kernels as CUDA graphs. It changes no result.");
+  options.toggle("--portable-dropout", settings.portable_dropout,
+                 "On a GPU, attention dropout draws the CPU's masks, which are the same on every "
+                 "layout. That takes a slower kernel than cuDNN's.");
+  options.no_effect("--cuda-graphs", false, "the host queues a whole step ahead of the GPU.");
 }
 
 std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
@@ -24,7 +26,6 @@ std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
   note("device: {}: {}", opened.device->description(), opened.reason);
   if (opened.device->kind() == DeviceKind::kCpu) {
     if (settings.fast_attention) note("no effect on the CPU: --fast-attention");
-    if (settings.uses_graphs) note("no effect on the CPU: --cuda-graphs");
   }
   return std::move(opened.device);
 }

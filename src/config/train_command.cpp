@@ -40,9 +40,11 @@ ReadyJob ready_job(World& world, const Options& options, const TrainFlags& flags
   if (flags.fp8) world.together([&] { check_fp8_on(*device); });
   job.trainer.layout.offload.threads = chosen.threads;
   if (flags.run.checks_memory && !job.timetable.is_over(job.start.progress)) {
-    const Hardware hardware{device->kind(), static_cast<int>(chosen.threads),
-                            device->capacity_bytes(), chosen.fast_attention};
-    require_fit(world, workload_of(job), hardware, limits);
+    Hardware hardware = device->hardware();
+    hardware.threads = static_cast<int>(chosen.threads);
+    const RankMemory memory = require_fit(world, workload_of(job), hardware, limits);
+    // A job that has its memory from the start cannot lose it to another process days later.
+    world.together([&] { device->reserve(memory.reserved, memory.workspace); });
   }
   add_chosen_device(job.settings, chosen);
   std::fputs(settings_text(job.settings).c_str(), stdout);

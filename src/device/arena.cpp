@@ -4,12 +4,34 @@
 #include <tuple>
 #include <utility>
 
-#include "base/integers.h"
+#include "base/error.h"
 
 namespace megalith {
+namespace {
+
+/// A range counts as one chunk of this size. It is the range that knows when memory runs out.
+constexpr int64_t kRangeBytes = int64_t{1} << 60;
+
+}  // namespace
 
 Arena::Arena(Reserve reserve, int64_t chunk_bytes)
     : reserve_(std::move(reserve)), chunk_bytes_(chunk_bytes) {}
+
+Arena::Arena(std::unique_ptr<AddressRange> range)
+    : reserve_([](int64_t /*bytes*/) -> std::shared_ptr<std::byte> {
+        refuse("one rank would need more than an exbibyte; check the sizes of the model and batch");
+      }),
+      chunk_bytes_(kRangeBytes),
+      range_(std::move(range)),
+      chunks_{{range_, range_->start()}},
+      gaps_{{0, 0, kRangeBytes}} {}
+
+void Arena::reserve(int64_t bytes) {
+  if (!range_ || bytes <= use_.reserved) return;
+  const int64_t more = round_up(bytes - use_.reserved, AddressRange::kStepBytes);
+  range_->extend(more);
+  use_.reserved += more;
+}
 
 std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
   if (chunk_bytes_ == 0) return allocate_apart(std::max<int64_t>(bytes, 1));
@@ -22,6 +44,7 @@ std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
     gap = gaps_.insert(gap, {chunks_.size() - 1, 0, size});
   }
   const Span block{gap->chunk, gap->offset, bytes};
+  reserve(block.offset + bytes);
   gap->offset += bytes;
   gap->bytes -= bytes;
   if (gap->bytes == 0) gaps_.erase(gap);

@@ -5,17 +5,23 @@
 #include <string>
 
 #include "device/arena.h"
+#include "device/hardware.h"
 #include "device/tensor.h"
 
 namespace megalith {
-
-enum class DeviceKind { kCpu, kCuda };
 
 inline constexpr bool kCudaIsBuilt = MEGALITH_CUDA;
 
 class DryDevice;
 class GemmTuner;
 class Profile;
+
+/// Where a device's memory comes from.
+struct Arenas {
+  std::unique_ptr<Arena> tensors;
+  /// Optional. In an arena of its own, the workspace grows in place and moves no tensor.
+  std::unique_ptr<Arena> workspace;
+};
 
 class Device {
  public:
@@ -31,6 +37,8 @@ class Device {
 
   /// The most memory that this device could ever give us.
   virtual int64_t capacity_bytes() const = 0;
+
+  virtual Hardware hardware() const { return {.kind = kind_, .memory_bytes = capacity_bytes()}; }
 
   /// Whether it has instructions that multiply FP8.
   virtual bool has_fp8() const { return false; }
@@ -56,19 +64,23 @@ class Device {
   void* workspace(int64_t bytes);
   int64_t workspace_bytes() const { return workspace_.bytes(); }
 
-  const MemoryUse& memory() const { return arena_.use(); }
+  /// Takes the memory for a whole job from the system now, if this device can.
+  void reserve(int64_t bytes, int64_t of_which_workspace);
+
+  MemoryUse memory() const;
 
   /// Null unless it is being profiled.
   Profile* profile() const { return profile_; }
 
  protected:
   Device(DeviceKind kind, Arena::Reserve reserve, int64_t chunk_bytes);
+  Device(DeviceKind kind, Arenas arenas);
 
  private:
   friend class Profile;
 
   DeviceKind kind_;
-  Arena arena_;
+  Arenas arenas_;
   Tensor workspace_;
   Profile* profile_ = nullptr;
 };

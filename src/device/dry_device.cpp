@@ -3,30 +3,29 @@
 #include <bit>
 #include <cstring>
 
-#include "base/error.h"
 #include "device/cpu/cpu_device.h"
 
 namespace megalith {
 namespace {
 
-/// The size and the start of the only chunk. No processor maps these addresses, so code that does
-/// touch one fails at once.
-constexpr int64_t kEndlessChunkBytes = int64_t{1} << 60;
+/// No processor maps these addresses, so code that does touch one fails at once.
+class UnmappedRange final : public AddressRange {
+ public:
+  std::byte* start() const override { return std::bit_cast<std::byte*>(int64_t{1} << 60); }
+  void extend(int64_t /*bytes*/) override {}
+};
 
-Arena::Reserve reserve_once() {
-  return [is_taken = false](int64_t bytes) mutable -> std::shared_ptr<std::byte> {
-    if (is_taken || bytes > kEndlessChunkBytes) {
-      refuse("one rank would need more than an exbibyte; check the sizes of the model and batch");
-    }
-    is_taken = true;
-    return {std::bit_cast<std::byte*>(kEndlessChunkBytes), [](std::byte*) {}};
-  };
+Arenas dry_arenas(DeviceKind kind) {
+  const auto arena = [] { return std::make_unique<Arena>(std::make_unique<UnmappedRange>()); };
+  return {arena(), kind == DeviceKind::kCpu ? nullptr : arena()};
 }
 
 }  // namespace
 
-DryDevice::DryDevice(const Hardware& hardware)
-    : Device(hardware.kind, reserve_once(), kEndlessChunkBytes), hardware_(hardware) {}
+DryDevice::DryDevice(const Hardware& hardware, bool has_ragged_batches)
+    : Device(hardware.kind, dry_arenas(hardware.kind)),
+      hardware_(hardware),
+      has_ragged_batches_(has_ragged_batches) {}
 
 std::string DryDevice::description() const {
   return kind() == DeviceKind::kCuda ? "cuda" : CpuDevice(hardware_.threads).description();

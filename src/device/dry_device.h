@@ -14,17 +14,10 @@ struct Work {
   double bytes = 0;  ///< Read and written, each operand once.
 };
 
-/// The device that is imitated.
-struct Hardware {
-  DeviceKind kind = DeviceKind::kCpu;
-  int threads = 1;
-  int64_t memory_bytes = 0;     ///< Some workspaces grow with it. It limits nothing.
-  bool fast_attention = false;  ///< See DeviceSettings.
-};
-
 class DryDevice final : public Device {
  public:
-  explicit DryDevice(const Hardware& hardware);
+  /// With `has_ragged_batches`, each micro-batch stands for all whose sequences are no longer.
+  explicit DryDevice(const Hardware& hardware, bool has_ragged_batches = false);
 
   DryDevice* as_dry() override { return this; }
   std::string description() const override;
@@ -34,7 +27,12 @@ class DryDevice final : public Device {
   /// Gives zeros.
   void download(const Tensor& from, void* to) override;
 
-  const Hardware& hardware() const { return hardware_; }
+  /// The one that it imitates. Its memory limits nothing here.
+  Hardware hardware() const override { return hardware_; }
+  bool has_ragged_batches() const { return has_ragged_batches_; }
+
+  /// Why a GPU would do some attention without cuDNN; empty if it would not.
+  std::string& attention_fallback() { return attention_fallback_; }
 
   void count_launch(double bytes, double flops = 0);
 
@@ -44,6 +42,8 @@ class DryDevice final : public Device {
 
  private:
   Hardware hardware_;
+  bool has_ragged_batches_;
+  std::string attention_fallback_;
   Work work_;
 };
 

@@ -14,8 +14,10 @@ struct DeviceSettings {
   int64_t threads = 0;             ///< 0: every core that this process may use.
   /// Lets cuDNN's backward pass add with atomics. Reruns and resumes then differ by rounding.
   bool fast_attention = false;
-  int local_rank = 0;        ///< Among the ranks of this host, which take its GPUs in turn.
-  bool uses_graphs = false;  ///< A GPU starts its kernels as CUDA graphs.
+  int local_rank = 0;  ///< Among the ranks of this host, which take its GPUs in turn.
+  /// A GPU draws the CPU's masks for attention dropout, which only our own kernels can do.
+  bool portable_dropout = false;
+  bool uses_cudnn = true;
 };
 
 struct OpenedDevice {

@@ -1,11 +1,12 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "device/cpu/cpu_device.h"
-#include "device/cuda/workspaces.h"
 #include "kernels/cpu/workspace.h"
+#include "kernels/cudnn_route.h"
 #include "kernels/operands.h"
 
 namespace megalith {
@@ -34,40 +35,47 @@ double score_flops(const AttentionOperands& operands) {
   return 2 * static_cast<double>(operands.q.size()) * mean_keys_seen(operands);
 }
 
-int64_t cuda_workspace(const Hardware& /*card*/, const Attention& pass) {
-  return pass.operands.log_sums.bytes();
+/// Our own backward kernels keep a part of the bias's gradient for each tile of 64 queries.
+int64_t own_gpu_workspace(const AttentionBackward& pass) {
+  const AttentionOperands& operands = pass.operands;
+  const int64_t tiles = operands.q.rows() / 64 + operands.query_segments.count();
+  return operands.log_sums.bytes() + tiles * pass.bias_gradient.tensor.bytes();
 }
 
-/// An allowance, since only cuDNN knows: its fp32 sums, and the scores that its repeatable backward
-/// pass keeps for as many sequences as it has room for.
-int64_t cuda_workspace(const Hardware& card, const AttentionBackward& pass) {
-  const AttentionOperands& operands = pass.operands;
-  const int64_t sums = operands.log_sums.bytes();
-  if (operands.q.type() == DType::kF32 || operands.dropout || operands.distance_bias) {
-    // Our own kernels keep a part of the bias's gradient for each tile of 64 queries.
-    const int64_t tiles = operands.q.rows() / 64 + operands.query_segments.count();
-    return sums + tiles * pass.bias_gradient.tensor.bytes();
-  }
-  const int64_t sums_of_gradients = 2 * sums + operands.q.size() * size_of(DType::kF32);
-  if (card.fast_attention) return sums_of_gradients;
-  const int64_t length = operands.query_segments.longest;
-  const int64_t row_bytes =
-      operands.heads() * operands.key_segments.longest * size_of(operands.q.type());
-  const int64_t sequences =
-      std::min(operands.query_segments.count(),
-               most_cudnn_score_bytes(card.memory_bytes) / length / row_bytes);
-  return sums_of_gradients + sequences * length * row_bytes;
+void take_gpu_workspace(DryDevice& device, const AttentionBackward& pass) {
+  const auto take = [&](const AttentionForm& form) {
+    const CudnnRoute route = route_attention(device.hardware(), form);
+    const bool uses_cudnn = pass.out_gradient ? route.has_backward : route.has_forward;
+    device.workspace(uses_cudnn ? route.workspace_bytes : own_gpu_workspace(pass));
+    if (!route.has_backward) device.attention_fallback() = route.fallback;
+  };
+  AttentionForm form = form_of(pass.operands);
+  take(form);
+  if (!device.has_ragged_batches()) return;
+  // The longest sequences may be beyond cuDNN, and then it is shorter ones that take the most.
+  form.is_ragged = true;
+  do {
+    take(form);
+    form.longest_queries = divide_up(form.longest_queries, 2);
+    form.longest_keys = divide_up(form.longest_keys, 2);
+  } while (std::min(form.longest_queries, form.longest_keys) >= kShortestForCudnn);
 }
 
 template <class Pass>
-void take_workspace(DryDevice& device, const Pass& pass) {
-  const Hardware& hardware = device.hardware();
-  device.workspace(hardware.kind == DeviceKind::kCpu
-                       ? workspace_bytes(CpuDevice(hardware.threads), pass)
-                       : cuda_workspace(hardware, pass));
+void take_workspace(DryDevice& device, const Pass& pass, const AttentionBackward& as_backward) {
+  if (device.kind() != DeviceKind::kCpu) return take_gpu_workspace(device, as_backward);
+  device.workspace(workspace_bytes(CpuDevice(device.hardware().threads), pass));
 }
 
 }  // namespace
+
+Segments Segments::upload(Device& device, std::vector<int64_t> offsets) {
+  Segments segments{device.indices(offsets)};
+  for (size_t i = 1; i < offsets.size(); ++i)
+    segments.longest = std::max(segments.longest, offsets[i] - offsets[i - 1]);
+  segments.host_offsets = std::make_shared<const std::vector<int64_t>>(std::move(offsets));
+  return segments;
+}
 
 void AttentionOperands::check() const {
   expect(is_real_view(q) && is_view(k, q.type(), v.shape()) && is_view(v, q.type(), k.shape()),
@@ -89,7 +97,7 @@ void AttentionOperands::check() const {
 void Attention::check() const { operands.check(); }
 
 void Attention::run(DryDevice& device) const {
-  take_workspace(device, *this);
+  take_workspace(device, *this, {operands});
   device.count_launch(bytes_of(operands), 2 * score_flops(operands));
 }
 
@@ -107,7 +115,7 @@ void AttentionBackward::check() const {
 }
 
 void AttentionBackward::run(DryDevice& device) const {
-  take_workspace(device, *this);
+  take_workspace(device, *this, *this);
   // The scores again, and four gradients.
   device.count_launch(
       bytes_of(operands) + bytes(out_gradient, q_gradient, k_gradient, v_gradient, bias_gradient),

@@ -5,6 +5,9 @@
 // the keys may reach further back than the queries: that is a key/value cache.
 #pragma once
 
+#include <memory>
+#include <vector>
+
 #include "kernels/dropout.h"
 #include "kernels/launch.h"
 
@@ -12,8 +15,11 @@ namespace megalith {
 
 /// Token ranges that follow each other and cover all the rows. None is empty.
 struct Segments {
-  Tensor offsets;       ///< int64 [count + 1, 1]
+  Tensor offsets;  ///< int64 [count + 1, 1]
+  std::shared_ptr<const std::vector<int64_t>> host_offsets;
   int64_t longest = 0;  ///< In tokens.
+
+  static Segments upload(Device& device, std::vector<int64_t> offsets);
 
   int64_t count() const { return offsets.rows() - 1; }
 };

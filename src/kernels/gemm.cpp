@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/fp8.h"
 #include "device/cpu/cpu_device.h"
-#include "device/cuda/workspaces.h"
 #include "kernels/cpu/fp8_as_bf16.h"
 #include "kernels/cpu/workspace.h"
 #include "kernels/fp8.h"

@@ -1,7 +1,5 @@
 #include "ops/attention.h"
 
-#include <array>
-
 #include "kernels/copy.h"
 #include "ops/chunk_history.h"
 #include "ops/sum_so_far.h"
@@ -81,7 +79,7 @@ void use_cache(Device& device, KeyValueCache& cache, int64_t layer, AttentionOpe
   };
   operands.k = append(operands.k, 0);
   operands.v = append(operands.v, width);
-  operands.key_segments = {device.indices(std::array<int64_t, 2>{0, length}), length};
+  operands.key_segments = Segments::upload(device, {0, length});
 }
 
 }  // namespace

@@ -1,18 +1,11 @@
 #include "ops/batch.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "base/integers.h"
 
 namespace megalith {
 namespace {
-
-int64_t longest_segment(const std::vector<int64_t>& offsets) {
-  int64_t longest = 0;
-  for (size_t i = 1; i < offsets.size(); ++i)
-    longest = std::max(longest, offsets[i] - offsets[i - 1]);
-  return longest;
-}
 
 /// The values of a run of tokens, which may reach into the filling.
 Tensor upload_run(Device& device, std::vector<int64_t> values, const Extent& run,
@@ -42,7 +35,7 @@ Batch upload_tokens(Device& device, const Cut& cut, const PackedTokens& host, in
   const Extent stream = cut.inner.of(run.count);
   return {.tokens = upload_run(device, host.tokens, run),
           .positions = upload_run(device, host.positions, run),
-          .segments = {device.indices(offsets), longest_segment(offsets)},
+          .segments = Segments::upload(device, std::move(offsets)),
           .origins = device.indices(origins, 2),
           .stream = {run.first + stream.first, stream.count},
           .samples = samples,

@@ -1,7 +1,6 @@
 #include "ops/chunk_history.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -27,11 +26,6 @@ Tensor zeros(Device& device, Shape shape) {
   Tensor sums = device.empty(DType::kF32, shape);
   launch(device, Fill{.out = sums});
   return sums;
-}
-
-/// The bound is a whole chunk's length, so that cuDNN needs no plan for each length of a document.
-Segments one_segment(Device& device, int64_t length, int64_t bound) {
-  return {device.indices(std::array<int64_t, 2>{0, length}), bound};
 }
 
 }  // namespace
@@ -92,7 +86,7 @@ void ChunkHistory::for_earlier(const ChunkPlace& place, const AttentionOperands&
   for (Tensor* by_query : {&pair.q, &pair.out, &pair.log_sums, &pair.dropout.origins})
     *by_query = by_query->row_range(0, place.continuing);
   pair.sight = {.is_causal = false};
-  pair.query_segments = one_segment(device_, place.continuing, own.q.rows());
+  pair.query_segments = Segments::upload(device_, {0, place.continuing});
   for (int64_t index = place.index - 1, passed = 0; passed < place.reach; --index) {
     const Tensor both = entries_[index].keys_values.fetch();
     const int64_t count = std::min(place.reach - passed, both.rows());
@@ -100,7 +94,7 @@ void ChunkHistory::for_earlier(const ChunkPlace& place, const AttentionOperands&
     passed += count;
     pair.k = keys_of(both).row_range(seen.first, count);
     pair.v = values_of(both).row_range(seen.first, count);
-    pair.key_segments = one_segment(device_, count, both.rows());
+    pair.key_segments = Segments::upload(device_, {0, count});
     pair.first_key_place = place.in_sample - passed;
     if (passed < place.reach) prefetch_keys(index - 1);
     body(entries_[index], seen, pair);

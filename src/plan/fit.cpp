@@ -56,6 +56,18 @@ const char* way_out(const RankMemory& memory, bool is_for_offloaded) {
          "or --hidden-size";
 }
 
+std::string beside_the_peak(const RankMemory& memory) {
+  std::string text;
+  if (memory.overhead > 0) {
+    text = fmt::format(
+        "; gaps between tensors add {}, and CUDA, its libraries, NCCL and other processes {}",
+        mebibytes(memory.reserved - memory.peak), mebibytes(memory.overhead));
+  }
+  if (memory.host > 0)
+    text += fmt::format("; it also offloads {} MiB to the host", mebibytes(memory.host));
+  return text;
+}
+
 void require_within(const MemoryLimit& limit, const Demand& demand, const RankMemory& memory,
                     bool is_for_offloaded) {
   if (demand.bytes <= static_cast<double>(limit.bytes)) return;
@@ -70,15 +82,13 @@ void require_within(const MemoryLimit& limit, const Demand& demand, const RankMe
       mebibytes(needed), limit.name, mebibytes(limit.bytes), mebibytes(memory.peak),
       mebibytes(memory.weights), mebibytes(memory.master_weights), mebibytes(memory.gradients),
       mebibytes(memory.optimizer_state), mebibytes(memory.activations), mebibytes(memory.workspace),
-      memory.host > 0 ? fmt::format("; it also offloads {} MiB to the host", mebibytes(memory.host))
-                      : "",
-      way_out(memory, is_for_offloaded));
+      beside_the_peak(memory), way_out(memory, is_for_offloaded));
 }
 
 }  // namespace
 
-void require_fit(World& world, const Workload& workload, const Hardware& hardware,
-                 std::span<const MemoryLimit> limits) {
+RankMemory require_fit(World& world, const Workload& workload, const Hardware& hardware,
+                       std::span<const MemoryLimit> limits) {
   RankMemory memory;
   world.together([&] {
     for (const MemoryLimit& limit : limits) require_room_for_batch(workload, limit);
@@ -91,12 +101,13 @@ void require_fit(World& world, const Workload& workload, const Hardware& hardwar
   const auto alone = [](int64_t bytes) { return Demand{1, static_cast<double>(bytes)}; };
   world.together([&] {
     if (is_gpu)
-      require_within({"its GPU", hardware.memory_bytes}, alone(memory.peak), memory, false);
+      require_within({"its GPU", hardware.memory_bytes}, alone(memory.on_device()), memory, false);
     for (const MemoryLimit& limit : limits) {
       require_within(limit, limit.is_shared ? demands.at(limit.name) : alone(on_host), memory,
                      2 * memory.host > on_host);
     }
   });
+  return memory;
 }
 
 }  // namespace megalith

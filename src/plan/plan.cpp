@@ -12,7 +12,8 @@ Workload workload_of(const Job& job) {
           job.recipe.optimizer,
           job.batch_sizes.global,
           job.batch_sizes.micro,
-          {.seq_length = data.seq_length,
+          {.eod_rules = data.eod_rules,
+           .seq_length = data.seq_length,
            .objective = data.objective,
            .decoder_length = data.decoder_length,
            .noise = data.noise}};
@@ -25,6 +26,8 @@ Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& spe
   for (int64_t stage = 0; stage < mesh.pipeline; ++stage) {
     const Rehearsal& rank = plan.stages.emplace_back(rehearser.rehearse(workload, stage));
     plan.peak_memory_bytes = std::max(plan.peak_memory_bytes, rank.memory.peak);
+    plan.device_bytes = std::max(plan.device_bytes, rank.memory.on_device());
+    if (!rank.attention_fallback.empty()) plan.attention_fallback = rank.attention_fallback;
     plan.host_memory_bytes = std::max(plan.host_memory_bytes, rank.memory.host);
     plan.disk_bytes = std::max(plan.disk_bytes, rank.memory.disk);
     plan.time =

@@ -18,10 +18,12 @@ struct Plan {
   Workload workload;
   std::vector<Rehearsal> stages;
   int64_t peak_memory_bytes = 0;  ///< Of the fullest rank.
+  int64_t device_bytes = 0;       ///< The most that a rank takes from its device.
   int64_t host_memory_bytes = 0;  ///< The most that a rank offloads to the host.
   int64_t disk_bytes = 0;
-  double bubble = 0;  ///< The share of an update for which equal stages would wait.
-  StepTime time;      ///< That of the slowest stage, with the bubble.
+  std::string attention_fallback;  ///< That of any stage.
+  double bubble = 0;               ///< The share of an update for which equal stages would wait.
+  StepTime time;                   ///< That of the slowest stage, with the bubble.
 };
 
 Workload workload_of(const Job& job);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/nccl/limits.h"
 #include "data/objective.h"
 
 namespace megalith {
@@ -19,6 +20,26 @@ constexpr std::pair<Collective, std::string_view> kCollectives[] = {
     {Collective::kReduceScatter, "reduce_scatter"},
     {Collective::kAllToAll, "all_to_all"},
     {Collective::kSend, "send"}};
+
+/// Counts what NCCL would take for the groups that a mesh asks for.
+class DryWorld final : public World {
+ public:
+  using World::World;
+
+  std::unique_ptr<Link> connect(Device& /*device*/, const GroupPlace& place) override {
+    nccl_bytes_ += nccl_bytes(place);
+    return nullptr;
+  }
+
+  int64_t transport_bytes() const { return size() > 1 ? kRootCommunicatorBytes + nccl_bytes_ : 0; }
+
+ private:
+  int64_t nccl_bytes_ = 0;
+};
+
+bool has_ragged_batches(const DataSettings& samples) {
+  return samples.objective != Objective::kNextToken || samples.eod_rules.reset_attention;
+}
 
 Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
   Costs costs{device.work()};
@@ -80,6 +101,7 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
                     .optimizer_state = trainer.optimizer().state_bytes(),
                     .workspace = device.workspace_bytes(),
                     .peak = device.memory().peak,
+                    .reserved = device.memory().peak,
                     .host = trainer.host().memory().peak};
   if (const Depot* depot = trainer.depot()) {
     memory.master_weights = memory.optimizer_state = 0;
@@ -106,9 +128,9 @@ Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
         workload.micro_batch_size, workload.engine.seq_length, several, kMostTokensInPass);
   }
 
-  DryDevice device(hardware_);
-  World world(static_cast<int>(shape.ranks()),
-              static_cast<int>(stage * shape.ranks() / shape.pipeline));
+  DryDevice device(hardware_, has_ragged_batches(workload.samples));
+  DryWorld world(static_cast<int>(shape.ranks()),
+                 static_cast<int>(stage * shape.ranks() / shape.pipeline));
   Mesh mesh(world, device, shape);
   Trainer trainer(device, mesh, workload.engine, workload.optimizer);
   const auto costs_of_update = [&](int64_t micro_batches) {
@@ -120,7 +142,11 @@ Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
   // Every micro-batch costs the same, so two updates give the line on which all others lie.
   const Costs of_one = costs_of_update(1);
   const Costs of_several = costs_of_update(several);
-  const RankMemory memory = memory_by_kind(device, mesh, workload, trainer);
+  RankMemory memory = memory_by_kind(device, mesh, workload, trainer);
+  if (hardware_.kind != DeviceKind::kCpu) {
+    memory.reserved = device.memory().reserved;
+    memory.overhead = hardware_.occupied_bytes + kCudaLibrariesBytes + world.transport_bytes();
+  }
   const Costs each =
       combine(several > 1 ? of_several : costs_of_update(2), of_one, [&](double more, double one) {
         return (more - one) / static_cast<double>(std::max<int64_t>(several - 1, 1));
@@ -131,7 +157,8 @@ Rehearsal Rehearser::rehearse(const Workload& workload, int64_t stage) {
                             [&](double some, double one) {
                               return some + one * static_cast<double>(wanted - several);
                             }),
-          .micro_batch = each};
+          .micro_batch = each,
+          .attention_fallback = device.attention_fallback()};
 }
 
 void Rehearser::update(Trainer& trainer, const Workload& workload, int64_t micro_batches) {

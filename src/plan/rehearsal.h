@@ -3,6 +3,7 @@
 
 #include <array>
 #include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,7 +19,7 @@ struct Workload {
   OptimizerSettings optimizer;
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
-  /// Only their objective, lengths and noise count.
+  /// Only their objective, lengths, noise and end-of-document rules count.
   DataSettings samples = {.seq_length = engine.seq_length,
                           .objective = objective_of(engine.model.family),
                           .decoder_length = engine.seq_length};
@@ -53,15 +54,21 @@ struct RankMemory {
   int64_t workspace = 0;
   int64_t activations = 0;  ///< With everything else that lives no longer than an update.
   int64_t peak = 0;         ///< Their sum.
+  int64_t reserved = 0;     ///< On a GPU, with the gaps between tensors.
+  int64_t overhead = 0;     ///< The rest of what is taken from a GPU: CUDA, its libraries, NCCL.
   int64_t host = 0;         ///< Beside that: the most that is ever offloaded to the host.
   int64_t disk = 0;
+
+  /// All that the rank takes from its device.
+  int64_t on_device() const { return reserved + overhead; }
 };
 
 struct Rehearsal {
   int64_t parameters = 0;  ///< Of the whole model.
   RankMemory memory;
   Costs update;
-  Costs micro_batch;  ///< What one more would add to the update.
+  Costs micro_batch;               ///< What one more would add to the update.
+  std::string attention_fallback;  ///< See DryDevice.
 };
 
 /// All its workloads have one sequence length.

@@ -51,6 +51,8 @@ Json to_json(const Rehearsal& rank) {
   }
   const RankMemory& memory = rank.memory;
   return {{"peak_memory_bytes", memory.peak},
+          {"reserved_bytes", memory.reserved},
+          {"device_bytes", memory.on_device()},
           {"host_memory_bytes", memory.host},
           {"disk_bytes", memory.disk},
           {"memory_bytes",
@@ -94,6 +96,10 @@ Json prediction_of(const Plan& plan) {
           {"tokens_per_second", tokens / plan.time.total()}};
 }
 
+const char* attention_of(const Plan& plan, const Hardware& hardware) {
+  return hardware.kind == DeviceKind::kCuda && plan.attention_fallback.empty() ? "cudnn" : "own";
+}
+
 /// What both kinds of report begin with.
 Json outline(const Plan& plan, const Cluster& cluster) {
   return {{"parameters", plan.stages.front().parameters},
@@ -110,11 +116,14 @@ Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
   Json report = outline(plan, cluster);
   report["settings"] = settings_of(job, workload, cluster.rank);
   report["peak_memory_bytes"] = plan.peak_memory_bytes;
+  report["device_bytes"] = plan.device_bytes;
   report["host_memory_bytes"] = plan.host_memory_bytes;
   report["disk_bytes"] = plan.disk_bytes;
   // A CPU offloads to its own memory.
   const int64_t shared = cluster.rank.kind == DeviceKind::kCpu ? plan.host_memory_bytes : 0;
-  report["fits"] = plan.peak_memory_bytes + shared <= cluster.rank.memory_bytes;
+  report["fits"] = plan.device_bytes + shared <= cluster.rank.memory_bytes;
+  report["attention"] = attention_of(plan, cluster.rank);
+  if (!plan.attention_fallback.empty()) report["attention_fallback"] = plan.attention_fallback;
   report["pipeline_bubble"] = plan.bubble;
   report["prediction"] = prediction_of(plan);
   double flops = 0;
@@ -138,6 +147,8 @@ Json search_report(std::span<const Finding> findings, const Cluster& cluster) {
     report["layouts"].push_back({{"flags", flags},
                                  {"layout", to_json(plan.workload.engine.layout)},
                                  {"peak_memory_bytes", plan.peak_memory_bytes},
+                                 {"device_bytes", plan.device_bytes},
+                                 {"attention", attention_of(plan, cluster.rank)},
                                  {"host_memory_bytes", plan.host_memory_bytes},
                                  {"disk_bytes", plan.disk_bytes},
                                  {"prediction", prediction_of(plan)}});

@@ -46,6 +46,23 @@ std::string host_text(const Json& plan) {
   return places.empty() ? "" : fmt::format("  A rank also offloads up to {}.\n", places);
 }
 
+std::string overhead_text(const Json& report) {
+  const int64_t extra =
+      report["device_bytes"].get<int64_t>() - report["peak_memory_bytes"].get<int64_t>();
+  if (extra == 0) return {};
+  return fmt::format(
+      "  That includes {} MiB for the CUDA context, the libraries, NCCL and gaps between "
+      "tensors.\n",
+      mebibytes(extra));
+}
+
+std::string attention_text(const Json& report) {
+  if (report["attention"] == "cudnn") return "Attention: cuDNN\n";
+  if (!report.contains("attention_fallback")) return {};
+  return fmt::format("Attention: a slower kernel than cuDNN's: {}\n",
+                     report["attention_fallback"].get<std::string>());
+}
+
 std::string memory_text(const Json& report) {
   constexpr std::string_view kRow = "  {:>5} {:>9} {:>9} {:>10} {:>10} {:>12} {:>10} {:>9}\n";
   std::string text =
@@ -61,10 +78,9 @@ std::string memory_text(const Json& report) {
   }
   return text +
          fmt::format("  The fullest rank takes {} MiB, which {} in {} MiB (--memory-gib).\n",
-                     mebibytes(report["peak_memory_bytes"]),
-                     report["fits"] ? "fits" : "DOES NOT FIT",
+                     mebibytes(report["device_bytes"]), report["fits"] ? "fits" : "DOES NOT FIT",
                      mebibytes(report["available_memory_bytes"])) +
-         host_text(report);
+         overhead_text(report) + host_text(report);
 }
 
 std::string traffic_text(const Json& report) {
@@ -120,8 +136,9 @@ std::string plan_text(const Json& report) {
       "\nParameters: {}\nFLOPs in one step, on all ranks: {:.4g}\nPipeline bubble: {:.1f}%\n",
       grouped(report["parameters"]), report["flops_per_step"].get<double>(),
       100 * report["pipeline_bubble"].get<double>());
-  return text + memory_text(report) + traffic_text(report) + corpora_text(report["corpora"]) +
-         speeds_text(report) + fmt::format("  {}\n", prediction_text(report["prediction"]));
+  return text + attention_text(report) + memory_text(report) + traffic_text(report) +
+         corpora_text(report["corpora"]) + speeds_text(report) +
+         fmt::format("  {}\n", prediction_text(report["prediction"]));
 }
 
 std::string search_text(const Json& report) {
@@ -131,9 +148,8 @@ std::string search_text(const Json& report) {
   text += speeds_text(report);
   int place = 0;
   for (const Json& layout : report["layouts"]) {
-    text +=
-        fmt::format("\n{}. {} MiB, {}\n   {}\n", ++place, mebibytes(layout["peak_memory_bytes"]),
-                    prediction_text(layout["prediction"]), layout["flags"].get<std::string>());
+    text += fmt::format("\n{}. {} MiB, {}\n   {}\n", ++place, mebibytes(layout["device_bytes"]),
+                        prediction_text(layout["prediction"]), layout["flags"].get<std::string>());
     if (const std::string host = host_text(layout); !host.empty()) text += " " + host;
   }
   return text;

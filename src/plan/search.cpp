@@ -122,7 +122,7 @@ class Search {
     if (to_beat < kNever && least_time(workload) >= to_beat) return;
     if (!may_fit(workload) || !may_win(workload, to_beat)) return;
     Plan plan = make_plan(rehearser_, workload, cluster_.speeds);
-    if (!fits(plan.peak_memory_bytes) || plan.time.total() >= to_beat) return;
+    if (!fits(plan.device_bytes) || plan.time.total() >= to_beat) return;
     if (rival != findings_.end()) findings_.erase(rival);
     findings_.push_back({flags, std::move(plan)});
     std::ranges::sort(findings_, {}, time_of_finding);
@@ -180,14 +180,14 @@ class Search {
   bool may_fit(const Workload& workload) {
     return std::ranges::all_of(leaner_forms(workload), [&](const Workload& form) {
       return remembered(first_stage_fits_, key_of(form),
-                        [&] { return fits(rehearser_.rehearse(form, 0).memory.peak); });
+                        [&] { return fits(rehearser_.rehearse(form, 0).memory.on_device()); });
     });
   }
 
   /// The last stage has the head, and so is most often the slowest.
   bool may_win(const Workload& workload, double to_beat) {
     const Rehearsal last = rehearser_.rehearse(workload, workload.mesh().pipeline - 1);
-    return fits(last.memory.peak) && seconds_of(last, workload.mesh()).update < to_beat;
+    return fits(last.memory.on_device()) && seconds_of(last, workload.mesh()).update < to_beat;
   }
 
   Cluster cluster_;

@@ -38,7 +38,7 @@ def test_nvidias_libraries_are_not_loaded_at_launch():
 def test_the_emulated_gpu_trains_like_the_cpu(trainer, monkeypatch, model, precision, tolerance):
     cpu = trainer.train(model, SHORT_RUN, precision, "--device cpu")
     monkeypatch.setattr("program.MEGALITH", EMULATED)
-    gpu = trainer.train(model, SHORT_RUN, precision, "--device cuda")
+    gpu = trainer.train(model, SHORT_RUN, precision, "--device cuda --portable-dropout")
     assert "Emulated GPU" in gpu.stderr
     assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
 
@@ -59,18 +59,15 @@ def test_the_emulated_gpu_trains_in_fp8_like_the_cpu(emulated, model):
 
 
 @needs_cuda
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "--bf16 --fp8 --num-attention-heads 2 --ffn-hidden-size 48 --tune-gemms --profile",
-        f"{DROPOUT} --num-experts 2 --expert-interval 1 --timing-log-level 2",
-        "--offload-optimizer cpu --checkpoint-activations --checkpoint-in-cpu",
-    ],
-    ids=["fp8", "experts", "offload"],
-)
-def test_graphs_change_no_bit(emulated, flags):
-    job = [LLAMA, SHORT_RUN, flags]
-    assert emulated.train(job, "--cuda-graphs").curve == emulated.train(job).curve
+def test_cudnns_dropout_is_the_same_under_recomputation_and_after_a_resume(emulated, tmp_path):
+    job = [GPT2, SHORT_RUN, DROPOUT, "--bf16 --attention-dropout 0.5"]
+    whole = emulated.train(job, resuming(tmp_path / "whole"))
+    assert "slower kernel" not in whole.stderr
+    assert whole.curve != emulated.train(job, "--portable-dropout").curve
+    halves = [job, "--recompute-granularity selective", resuming(tmp_path / "halves")]
+    emulated.train(halves, "--exit-interval 2")
+    emulated.train(halves)
+    assert stored_bytes(tmp_path / "halves") == stored_bytes(tmp_path / "whole")
 
 
 def tuning_in(folder):
@@ -114,7 +111,7 @@ def test_another_library_is_tuned_anew(emulated, tmp_path, monkeypatch):
 @needs_cuda
 def test_ranks_that_time_differently_take_the_same_algorithms(emulated, tmp_path):
     def train(name, fastest):
-        job = [TUNED, "--distributed-backend mpi --cuda-graphs", resuming(tmp_path / name)]
+        job = [TUNED, "--distributed-backend mpi", resuming(tmp_path / name)]
         script = f'EMULATED_FASTEST_ALGORITHM={fastest} exec "$@"'
         words = ["-c", script, "sh", EMULATED, "train", *emulated.arguments(job)]
         ranks.run(2, words, path=Path("/bin/sh"))
@@ -126,5 +123,5 @@ def test_ranks_that_time_differently_take_the_same_algorithms(emulated, tmp_path
 
 def test_the_cpu_says_that_it_has_no_graphs_or_tuning(trainer):
     log = trainer.train(GPT2, SHORT_RUN, "--device cpu --cuda-graphs --tune-gemms")
-    for flag in ["--cuda-graphs", "--tune-gemms"]:
-        assert f"no effect on the CPU: {flag}" in log.stderr
+    assert "--cuda-graphs" in log.stderr
+    assert "no effect on the CPU: --tune-gemms" in log.stderr

@@ -253,7 +253,7 @@ def test_the_search_prints_flags_that_plan_as_it_says(gibibytes):
 
 
 def test_the_search_finds_the_best_of_all_layouts_on_two_ranks():
-    job = [ROUND, "--global-batch-size 8 --world-size 2 --memory-gib 1.1"]
+    job = [ROUND, "--global-batch-size 8 --world-size 2 --memory-gib 2.5"]
     splits = [f"{PIPELINE} 2 {more}" for more in ["", "--enable-zbh1-pipeline"]]
     splits += [f"{PIPELINE} 2 {INTERLEAVED} {layers}" for layers in (1, 2)]
     splits += [f"{ULYSSES} {size} --zero-stage {stage}" for size in (1, 2) for stage in range(4)]

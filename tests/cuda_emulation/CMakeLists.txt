@@ -19,7 +19,7 @@ set(options -include ${CMAKE_CURRENT_SOURCE_DIR}/language.h -Wno-unknown-pragmas
             -fno-strict-aliasing -fsanitize=alignment -fsanitize-undefined-trap-on-error)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${options}")
 
-add_executable(cuda_emulation_test device_test.cpp platforms.cpp)
+add_executable(cuda_emulation_test cudnn_calls_test.cpp device_test.cpp platforms.cpp)
 target_link_libraries(cuda_emulation_test PRIVATE emulated_gpu test_support
   "$<FILTER:$<TARGET_OBJECTS:kernels_test>,EXCLUDE,platforms.cpp>")
 add_dependencies(cuda_emulation_test kernels_test)

@@ -1,8 +1,11 @@
 // Takes the place of src/device/cuda/cudnn.cpp, with the CPU's kernels behind the same contract.
 #include "device/cuda/cudnn.h"
 
+#include <cstring>
+
 #include "device/cpu/cpu_device.h"
 #include "kernels/attention.h"
+#include "kernels/copy.h"
 #include "machine.h"
 
 namespace megalith {
@@ -15,10 +18,10 @@ class EmulatedCudnn final : public Cudnn {
  public:
   explicit EmulatedCudnn(cudaStream_t stream) : stream_(stream) {}
 
-  /// Takes wider heads forwards than backwards, as on Ampere.
-  std::optional<int64_t> prepare(const CudnnAttention& call) override {
-    if (call.head_size > (call.is_backward() ? 128 : 256)) return std::nullopt;
-    return kWorkspaceBytes;
+  CudnnPlan prepare(const CudnnAttention& call) override {
+    if (call.is_backward() && call.head_size > emulation::machine().widest_cudnn_backward)
+      return {.refusal = "the emulated cuDNN refuses such heads"};
+    return {kWorkspaceBytes};
   }
 
   void run(const CudnnAttention& call, float* log_sums, int32_t* table, void* workspace) override {
@@ -27,7 +30,10 @@ class EmulatedCudnn final : public Cudnn {
     cudaStreamSynchronize(stream_);
     std::fill_n(static_cast<unsigned char*>(workspace), kWorkspaceBytes, 0xff);
     for (int64_t i = 0; i < call.sequences; ++i) {
-      attend(call, sequence_of(call, table, i), log_sums + i * call.heads() * call.query_length);
+      const Tensors tensors = sequence_of(call, table, i);
+      if (tensors[kQ].rows() == 0) continue;
+      attend(call, tensors, mask_of(call, table, i, tensors[kQ].rows()),
+             log_sums + i * call.heads() * call.query_length);
     }
   }
 
@@ -50,11 +56,30 @@ class EmulatedCudnn final : public Cudnn {
     return tensors;
   }
 
-  Segments whole(const Tensor& tensor) {
-    return {cpu_.indices(std::array<int64_t, 2>{0, tensor.rows()}), tensor.rows()};
+  /// Like cuDNN's, it changes with the seed and with each size of the call.
+  DropoutMask mask_of(const CudnnAttention& call, const int32_t* table, int64_t i,
+                      int64_t queries) {
+    if (call.dropout == 0) return {};
+    RandomStream stream;
+    std::memcpy(&stream.key, table + kSeed * call.table_stride(), sizeof stream.key);
+    for (const int64_t size : {call.sequences, call.heads(), call.query_length, call.key_length})
+      stream.key = 31 * stream.key + size;
+    std::vector<int64_t> origins;
+    for (int64_t place = 0; place < queries; ++place) origins.insert(origins.end(), {i, place});
+    return {call.dropout, stream, cpu_.indices(origins, 2)};
   }
 
-  void attend(const CudnnAttention& call, const Tensors& tensors, float* log_sums) {
+  /// The CPU's kernels take these two without a stride.
+  Tensor packed(const Tensor& tensor) {
+    Tensor copy = cpu_.empty_like(tensor);
+    launch(cpu_, Copy{tensor, {copy}});
+    return copy;
+  }
+
+  Segments whole(const Tensor& tensor) { return Segments::upload(cpu_, {0, tensor.rows()}); }
+
+  void attend(const CudnnAttention& call, const Tensors& tensors, const DropoutMask& dropout,
+              float* log_sums) {
     const Tensor ours = cpu_.empty(DType::kF32, {tensors[kQ].rows(), call.heads()});
     const AttentionOperands operands = {.q = tensors[kQ],
                                         .k = tensors[kK],
@@ -64,7 +89,8 @@ class EmulatedCudnn final : public Cudnn {
                                         .scale = call.scale,
                                         .query_segments = whole(tensors[kQ]),
                                         .key_segments = whole(tensors[kK]),
-                                        .out = tensors[kOut],
+                                        .dropout = dropout,
+                                        .out = packed(tensors[kOut]),
                                         .log_sums = ours};
     const auto for_each_sum = [&](const auto& body) {
       for (int64_t head = 0; head < call.heads(); ++head) {
@@ -75,10 +101,11 @@ class EmulatedCudnn final : public Cudnn {
     };
     if (call.is_backward()) {
       for_each_sum([](float& own, float theirs) { own = theirs; });
-      launch(cpu_, AttentionBackward{operands, tensors[kOutGradient], tensors[kQGradient],
+      launch(cpu_, AttentionBackward{operands, packed(tensors[kOutGradient]), tensors[kQGradient],
                                      tensors[kKGradient], tensors[kVGradient]});
     } else {
       launch(cpu_, Attention{operands});
+      launch(cpu_, Copy{operands.out, {tensors[kOut]}});
       for_each_sum([](float own, float& theirs) { theirs = own; });
     }
   }
@@ -89,9 +116,9 @@ class EmulatedCudnn final : public Cudnn {
 
 }  // namespace
 
-OpenedCudnn open_cudnn(cudaStream_t stream, bool /*repeatable*/) {
+OpenedCudnn open_cudnn(cudaStream_t stream, int /*capability*/) {
   if (!emulation::machine().has_cudnn) return {.state = "cuDNN is missing"};
-  return {std::make_unique<EmulatedCudnn>(stream), "emulated cuDNN"};
+  return {std::make_unique<EmulatedCudnn>(stream), "emulated cuDNN", 91900};
 }
 
 }  // namespace megalith

@@ -1,11 +1,10 @@
-// The CUDA device itself, and its choice between cuDNN and our kernels.
+// The CUDA device itself.
 #include <gtest/gtest.h>
 
 #include <numeric>
 
 #include "device/open.h"
 #include "device/timers.h"
-#include "kernels/attention.h"
 #include "kernels/copy.h"
 #include "machine.h"
 #include "support/refusal.h"
@@ -16,9 +15,9 @@ namespace {
 using emulation::Machine;
 using emulation::machine;
 
-std::unique_ptr<Device> open_on(const Machine& found, bool fast_attention = false) {
+std::unique_ptr<Device> open_on(const Machine& found) {
   machine() = found;
-  return open_device({.kind = DeviceKind::kCuda, .fast_attention = fast_attention}).device;
+  return open_device({.kind = DeviceKind::kCuda}).device;
 }
 
 TEST(CudaDevice, SaysWhatItFound) {
@@ -58,6 +57,8 @@ void expect_no_room(const Machine& found, std::initializer_list<const char*> par
 
 TEST(CudaDevice, SaysHowMuchMemoryItLacks) {
   expect_no_room({.memory_bytes = kGiB},
+                 {"holds 16 MiB", "another 3072 MiB", "1024 MiB", "--micro-batch-size"});
+  expect_no_room({.memory_bytes = kGiB, .has_virtual_memory = false},
                  {"holds 512 MiB", "another 3072 MiB", "1024 MiB", "--micro-batch-size"});
   expect_no_room({.taken_bytes = 78 * kGiB}, {"2048 of", "something else holds", "nvidia-smi"});
 }
@@ -132,120 +133,6 @@ TEST(CudaDevice, UploadsMoreThanTheStagingRingHolds) {
 TEST(CudaDevice, HasFp8FromAdaOn) {
   EXPECT_FALSE(open_on({.capability = 86})->has_fp8());
   EXPECT_TRUE(open_on({.capability = 89})->has_fp8());
-}
-
-/// Five times: sets a new tensor to the round's number, adds it to a total 60 times, and reads
-/// that.
-float sum_in_graphs(const Machine& found) {
-  machine() = found;
-  const auto device = open_device({.kind = DeviceKind::kCuda, .uses_graphs = true}).device;
-  std::vector<Tensor> terms;
-  float total = 0;
-  const Tensor sum = device->empty(DType::kF32, {1, 1});
-  device->upload(&total, sum);
-  for (const float round : {1.0F, 2.0F, 3.0F, 4.0F, 5.0F}) {
-    launch(*device, Fill{terms.emplace_back(device->empty_like(sum)), round});
-    for (int i = 0; i < 60; ++i) launch(*device, Copy{terms.back(), {sum, Write::kAdd}});
-    device->download(sum, &total);
-  }
-  return total;
-}
-
-TEST(CudaGraphs, AreMadeOnceAndTakeNewOperands) {
-  EXPECT_EQ(sum_in_graphs({}), 900);
-  EXPECT_EQ(machine().graphs_launched, 10);
-  EXPECT_EQ(machine().graphs_made, 2);
-}
-
-TEST(CudaGraphs, AreMadeAgainIfTheyCannotBeUpdated) {
-  EXPECT_EQ(sum_in_graphs({.updates_graphs = false}), 900);
-  EXPECT_EQ(machine().graphs_made, 10);
-}
-
-TEST(CudaGraphs, DoNotFailSilently) {
-  EXPECT_THROW(sum_in_graphs({.launches_graphs = false}), Error);
-}
-
-struct Passes {
-  std::vector<int64_t> cudnn_batches;
-  std::vector<float> k_gradient;
-};
-
-/// Both passes over six sequences, with 4 heads over 2. The last may lack some tokens.
-Passes attend(Device& device, DType type, int64_t length, int64_t head_size, Sight sight = {},
-              int64_t lacking = 0) {
-  const int64_t tokens = 6 * length - lacking;
-  uint64_t draws = 0;
-  const auto random = [&](int64_t heads) {
-    const Tensor floats = device.empty(DType::kF32, {tokens, heads * head_size});
-    Tensor rounded = device.empty(type, floats.shape());
-    launch(device, FillNormal{floats, {++draws}, 0, floats.columns()});
-    launch(device, Copy{floats, {rounded}});
-    return rounded;
-  };
-  std::vector<int64_t> offsets;
-  for (int64_t first = 0; first < tokens; first += length) offsets.push_back(first);
-  offsets.push_back(tokens);
-  const Segments segments = {device.indices(offsets), length};
-  const Tensor log_sums = device.empty(DType::kF32, {tokens, 4});
-  const AttentionBackward backward = {{random(4),
-                                       random(2),
-                                       random(2),
-                                       head_size,
-                                       sight,
-                                       0.25F,
-                                       segments,
-                                       segments,
-                                       {},
-                                       {},
-                                       random(4),
-                                       log_sums},
-                                      random(4),
-                                      random(4),
-                                      random(2),
-                                      random(2)};
-  launch(device, Attention{backward.operands});
-  launch(device, backward);
-  const Tensor result = device.empty(DType::kF32, backward.k_gradient.shape());
-  launch(device, Copy{backward.k_gradient, {result}});
-  std::vector<float> values(result.size());
-  device.download(result, values.data());
-  return {machine().cudnn_batches, values};
-}
-
-using Batches = std::vector<int64_t>;
-
-TEST(CudaAttention, GivesCudnnOnlyWhatSuitsIt) {
-  EXPECT_EQ(attend(*open_on({}), DType::kBF16, 64, 8).cudnn_batches, (Batches{6, 6}));
-  EXPECT_EQ(attend(*open_on({}), DType::kBF16, 64, 136).cudnn_batches, Batches{6});
-  EXPECT_EQ(attend(*open_on({}), DType::kF32, 64, 8).cudnn_batches, Batches{});
-  EXPECT_EQ(attend(*open_on({}), DType::kBF16, 17, 8).cudnn_batches, Batches{});
-  EXPECT_EQ(attend(*open_on({}), DType::kBF16, 64, 6).cudnn_batches, Batches{});
-}
-
-TEST(CudaAttention, GivesCudnnUnequalLengthsOnlyWithoutCausality) {
-  const auto batches = [](Sight sight, int64_t lacking) {
-    return attend(*open_on({}), DType::kBF16, 64, 8, sight, lacking).cudnn_batches;
-  };
-  EXPECT_EQ(batches({.is_causal = false}, 9), (Batches{6, 6}));
-  EXPECT_EQ(batches({.window = 20}, 0), (Batches{6, 6}));
-  EXPECT_EQ(batches({}, 9), Batches{});
-}
-
-TEST(CudaAttention, BoundsTheScoresThatCudnnKeeps) {
-  constexpr int64_t kScoreBytes = int64_t{4} * 64 * 64 * 2;
-  const auto attend_with_room_for = [](int64_t sequences, bool fast_attention = false) {
-    const auto device = open_on({.memory_bytes = 16 * sequences * kScoreBytes}, fast_attention);
-    machine() = {};  // The arena's chunks are larger than such a card.
-    return attend(*device, DType::kF16, 64, 8);
-  };
-  const Passes whole = attend_with_room_for(6);
-  const Passes halves = attend_with_room_for(5);
-  EXPECT_EQ(whole.cudnn_batches, (Batches{6, 6}));
-  EXPECT_EQ(halves.cudnn_batches, (Batches{6, 3, 3}));
-  EXPECT_TRUE(halves.k_gradient == whole.k_gradient);
-  EXPECT_EQ(attend_with_room_for(0).cudnn_batches, Batches{6});
-  EXPECT_EQ(attend_with_room_for(0, true).cudnn_batches, (Batches{6, 6}));
 }
 
 }  // namespace

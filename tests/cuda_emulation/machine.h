@@ -10,7 +10,6 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
-#include <optional>
 #include <vector>
 
 #include "base/integers.h"
@@ -19,7 +18,6 @@
 struct CUstream_st {  // NOLINT(readability-identifier-naming): CUDA's name.
   std::deque<std::function<void()>> queue;
   size_t finished = 0;
-  std::optional<size_t> capture_start;  ///< In the queue. What follows is no work yet.
 
   size_t submitted() const { return finished + queue.size(); }
 
@@ -40,16 +38,14 @@ struct Machine {
   int cards = 1;
   int capability = 90;
   int64_t memory_bytes = 80 * kGiB;
-  int64_t taken_bytes = 0;  ///< By other processes.
+  int64_t reported_bytes = 0;  ///< If not 0, the size in its properties, which limits nothing.
+  int64_t taken_bytes = 0;     ///< By other processes.
+  bool has_virtual_memory = true;
   bool has_cudnn = true;
+  int64_t widest_cudnn_backward = 128;  ///< It refuses wider heads, and takes them forwards.
 
   /// Written: how many sequences each call of cuDNN had.
   std::vector<int64_t> cudnn_batches;
-
-  bool updates_graphs = true;
-  bool launches_graphs = true;
-  int graphs_made = 0;  ///< These two are written.
-  int graphs_launched = 0;
 };
 
 Machine& machine();

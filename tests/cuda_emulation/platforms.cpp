@@ -10,7 +10,8 @@ namespace {
 /// The GPU is listed twice, so that it has to repeat itself, often in another order of threads.
 Devices open_emulated(bool has_cudnn) {
   emulation::machine() = {.has_cudnn = has_cudnn};
-  const std::shared_ptr<Device> gpu = open_device({DeviceKind::kCuda}).device;
+  const std::shared_ptr<Device> gpu =
+      open_device({.kind = DeviceKind::kCuda, .portable_dropout = true}).device;
   return {gpu, gpu};
 }
 

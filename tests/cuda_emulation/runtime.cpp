@@ -1,7 +1,12 @@
 // The calls of the CUDA runtime that the engine makes. Device memory is host memory.
+#include <cuda.h>
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <set>
+#include <string_view>
 #include <utility>
 
 #include "machine.h"
@@ -10,12 +15,6 @@ struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name.
   cudaStream_t stream = nullptr;
   size_t follows = 0;
 };
-
-struct CUgraph_st {  // NOLINT(readability-identifier-naming): CUDA's name.
-  std::vector<std::function<void()>> nodes;
-};
-
-struct CUgraphExec_st : CUgraph_st {};  // NOLINT(readability-identifier-naming): CUDA's name.
 
 namespace megalith::emulation {
 
@@ -35,10 +34,29 @@ std::set<cudaStream_t>& open_streams() {
   return streams;
 }
 
-/// Only kernels may be captured. Many callers cannot report a status, so this ends the program.
-void require_no_capture(cudaStream_t stream) {
-  if (stream->capture_start) std::abort();
+// The driver's virtual memory, as pages that cannot be touched until they are given access.
+
+CUresult get_attribute(int* value, CUdevice_attribute /*attribute*/, CUdevice /*device*/) {
+  *value = machine().has_virtual_memory ? 1 : 0;
+  return CUDA_SUCCESS;
 }
+
+CUresult reserve_addresses(void** start, size_t bytes) {
+  *start = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  return *start == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+CUresult create_memory(CUmemGenericAllocationHandle* /*memory*/, size_t bytes) {
+  const bool fits = std::cmp_less_equal(bytes, machine().memory_bytes - machine().taken_bytes);
+  return fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+template <int kAccess>
+CUresult set_access(void* start, size_t bytes) {
+  return mprotect(start, bytes, kAccess) == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult succeed() { return CUDA_SUCCESS; }
 
 }  // namespace
 
@@ -63,7 +81,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int /*device*/) {
   *card = {.name = "Emulated GPU"};
   card->major = machine().capability / 10;
   card->minor = machine().capability % 10;
-  card->totalGlobalMem = machine().memory_bytes;
+  card->totalGlobalMem =
+      machine().reported_bytes > 0 ? machine().reported_bytes : machine().memory_bytes;
   return cudaSuccess;
 }
 
@@ -82,6 +101,22 @@ cudaError_t cudaDeviceGetPCIBusId(char* address, int bytes, int /*device*/) {
 cudaError_t cudaMemGetInfo(size_t* free_bytes, size_t* total_bytes) {
   *total_bytes = machine().memory_bytes;
   *free_bytes = machine().memory_bytes - machine().taken_bytes;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* /*found*/) {
+  const std::map<std::string_view, void*> functions = {
+      {"cuDeviceGetAttribute", reinterpret_cast<void*>(get_attribute)},
+      {"cuMemAddressReserve", reinterpret_cast<void*>(reserve_addresses)},
+      {"cuMemCreate", reinterpret_cast<void*>(create_memory)},
+      {"cuMemMap", reinterpret_cast<void*>(succeed)},
+      {"cuMemRelease", reinterpret_cast<void*>(succeed)},
+      {"cuMemSetAccess", reinterpret_cast<void*>(set_access<PROT_READ | PROT_WRITE>)},
+      {"cuMemUnmap", reinterpret_cast<void*>(set_access<PROT_NONE>)},
+      {"cuMemAddressFree", reinterpret_cast<void*>(munmap)}};
+  *function = functions.at(name);
   return cudaSuccess;
 }
 
@@ -119,7 +154,6 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  require_no_capture(stream);
   stream->finish(stream->submitted());
   return cudaSuccess;
 }
@@ -138,7 +172,6 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind /*kind*/,
                             cudaStream_t stream) {
-  require_no_capture(stream);
   stream->queue.emplace_back([=] { std::memcpy(to, from, bytes); });
   return cudaSuccess;
 }
@@ -149,7 +182,6 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  require_no_capture(stream);
   *event = {stream, stream->submitted()};
   return cudaSuccess;
 }
@@ -167,7 +199,6 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
-  require_no_capture(stream);
   stream->queue.emplace_back([recorded = *event]() mutable { cudaEventSynchronize(&recorded); });
   return cudaSuccess;
 }
@@ -178,53 +209,5 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
-
-cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
-  require_no_capture(stream);
-  stream->capture_start = stream->submitted();
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
-  const std::optional<size_t> start = std::exchange(stream->capture_start, {});
-  if (!start) return cudaErrorIllegalState;
-  const auto first = stream->queue.begin() + static_cast<ptrdiff_t>(*start - stream->finished);
-  *graph = new CUgraph_st{{first, stream->queue.end()}};
-  stream->queue.erase(first, stream->queue.end());
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* made, cudaGraph_t graph,
-                                 unsigned long long /*flags*/) {
-  *made = new CUgraphExec_st{*graph};
-  ++machine().graphs_made;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphExecUpdate(cudaGraphExec_t kept, cudaGraph_t graph,
-                                cudaGraphExecUpdateResultInfo* /*why*/) {
-  if (!machine().updates_graphs || kept->nodes.size() != graph->nodes.size())
-    return cudaErrorGraphExecUpdateFailure;
-  kept->nodes = graph->nodes;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
-  require_no_capture(stream);
-  if (!machine().launches_graphs) return cudaErrorLaunchFailure;
-  stream->queue.insert(stream->queue.end(), graph->nodes.begin(), graph->nodes.end());
-  ++machine().graphs_launched;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  delete graph;
-  return cudaSuccess;
-}
-
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
-  delete graph;
-  return cudaSuccess;
-}
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

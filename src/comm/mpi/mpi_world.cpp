@@ -67,20 +67,20 @@ class MpiWorld final : public World {
     MPI_Finalize();
   }
 
-  std::unique_ptr<Link> connect(Device& device, int colour, int rank_in_group) override {
-    const std::array<int, 2> own = {colour, rank_in_group};
+  std::unique_ptr<Link> connect(Device& device, const GroupPlace& place) override {
+    const std::array<int, 2> own = {place.colour, place.rank};
     std::vector<std::array<int, 2>> all(size());
     complete("form a group", MPI_Iallgather, own.data(), 2, MPI_INT, all.data(), 2, MPI_INT,
              MPI_COMM_WORLD);
     // MPI_Comm_split has no form that does not block.
-    Peers peers{.communicator = duplicate_world(), .own = rank_in_group};
-    peers.ranks.resize(std::ranges::count(all, colour, [](const auto& entry) { return entry[0]; }));
+    Peers peers{.communicator = duplicate_world(), .own = place.rank};
+    peers.ranks.resize(place.size);
     for (int rank = 0; rank < size(); ++rank) {
-      if (all[rank][0] == colour) peers.ranks.at(all[rank][1]) = rank;
+      if (all[rank][0] == place.colour) peers.ranks.at(all[rank][1]) = rank;
     }
     auto host = std::make_unique<MpiLink>(progress_, peers);
     if (!transport().carrier) return host;
-    return transport().carrier(device, std::move(host), peers.size(), peers.own);
+    return transport().carrier(device, std::move(host), place);
   }
 
   std::vector<std::string> exchange(const std::string& text) override {

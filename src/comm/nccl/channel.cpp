@@ -1,10 +1,7 @@
 #include "comm/nccl/channel.h"
 
 #include <exception>
-#include <thread>
 #include <utility>
-
-#include "base/error.h"
 
 namespace megalith {
 namespace {
@@ -27,48 +24,33 @@ Owned<cudaStream_t> create_urgent_stream() {
 
 }  // namespace
 
-void Nccl::check(ncclResult_t status, const char* action) const {
-  if (status == ncclSuccess) return;
-  fail(
-      "NCCL cannot {}: {} ({}); NCCL_DEBUG=INFO says more, and --distributed-backend mpi avoids it",
-      action, error_name(status), last_error(nullptr));
-}
-
-void Nccl::abort_all() {
-  // At once, because each abort frees memory, which waits for the kernels of the others.
-  std::vector<std::jthread> threads;
-  for (ncclComm_t communicator : std::exchange(communicators, {})) {
-    threads.emplace_back(abort, communicator);
-  }
-}
-
 class Channel::Queued final : public Transfer {
  public:
   explicit Queued(Channel& channel)
       : channel_(channel), end_(channel.record(channel.stream_.get())) {}
 
-  void wait() override { channel_.await(channel_.compute_.stream(), std::move(end_)); }
+  void wait() override { channel_.await(channel_.compute_, std::move(end_)); }
 
  private:
   Channel& channel_;
   Event end_;
 };
 
-Channel::Channel(Nccl& nccl, WorkQueue& compute, const ncclUniqueId& id, int size, int rank)
-    : nccl_(nccl), compute_(compute), rank_(rank), stream_(create_urgent_stream()) {
-  nccl_.check(nccl_.join(&communicator_, size, id, rank), "join the other ranks");
-  nccl_.communicators.push_back(communicator_);
-}
+Channel::Channel(cudaStream_t compute, const Communicator& parent, int colour, int rank,
+                 int most_ctas)
+    : nccl_(parent.nccl()),
+      compute_(compute),
+      rank_(rank),
+      stream_(create_urgent_stream()),
+      communicator_(parent, colour, rank, most_ctas) {}
 
+// After a failure its work may never end, and the communicator is aborted instead.
 Channel::~Channel() {
-  if (std::uncaught_exceptions() > 0) nccl_.abort_all();
-  if (std::erase(nccl_.communicators, communicator_) == 0) return;
-  cudaStreamSynchronize(stream_.get());
-  nccl_.destroy(communicator_);
+  if (std::uncaught_exceptions() == 0) cudaStreamSynchronize(stream_.get());
 }
 
 std::unique_ptr<Transfer> Channel::start(const Message& message) {
-  await(stream_.get(), record(compute_.stream()));
+  await(stream_.get(), record(compute_));
   queue(message);
   return std::make_unique<Queued>(*this);
 }
@@ -77,7 +59,7 @@ void Channel::queue(const Message& message) {
   const Tensor& from = message.from;
   const Tensor& to = message.to;
   const auto call = [&](auto* function, auto... arguments) {
-    nccl_.check(function(arguments..., communicator_, stream_.get()), "start a transfer");
+    nccl_.check(function(arguments..., communicator_.get(), stream_.get()), "start a transfer");
   };
   switch (message.kind) {
     case Collective::kAllReduce:
@@ -100,7 +82,7 @@ void Channel::queue_all_to_all(const Message& message) {
     for (const auto& [peer, elements] : parcels) {
       const Tensor part = x.view({1, elements.count}, elements.first);
       // The end of the group reports their errors.
-      function(part.data(), part.bytes(), ncclUint8, peer, communicator_, stream_.get());
+      function(part.data(), part.bytes(), ncclUint8, peer, communicator_.get(), stream_.get());
     }
   };
   nccl_.check(nccl_.group_start(), "start an all-to-all");

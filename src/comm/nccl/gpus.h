@@ -18,7 +18,7 @@ struct OpenedNccl {
   std::string state;  ///< "NCCL 2.28.3", or why there is none.
 };
 
-/// Loads the library, which needs no GPU.
-OpenedNccl open_nccl();
+/// Loads the library, which needs no GPU. The carrier refers to the world.
+OpenedNccl open_nccl(World& world);
 
 }  // namespace megalith

@@ -1,48 +1,98 @@
 // Collectives between GPUs, ordered with the device's work by events and never by the host.
 //
+// Only one communicator, of all ranks, is set up from nothing. The others are split from it.
+//
 // NCCL runs a communicator's operations in order, and a send ends only when it is received. So each
 // route has a communicator of two ranks to itself. NCCL also connects two ranks at their first
 // message, and blocks the host until both are there, so each route is used once as it is opened.
 // The first collective of each kind may still wait for the group, whose ranks all come to it.
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
-#include "comm/host_memory.h"
 #include "comm/nccl/channel.h"
 #include "comm/nccl/gpus.h"
+#include "comm/nccl/limits.h"
+#include "comm/pulse.h"
 #include "device/cuda/cuda_device.h"
 
 namespace megalith {
 namespace {
 
-Tensor host_ids(int64_t count) {
-  constexpr auto kBytes = static_cast<int64_t>(sizeof(ncclUniqueId));
-  return {reserve_host_memory(count * kBytes), DType::kU8, {count, kBytes}};
+/// Only one rank of a communicator may make its id.
+ncclUniqueId id_of_first_rank(Nccl& nccl, World& world) {
+  ncclUniqueId id{};
+  world.together([&] {
+    if (world.is_first()) nccl.check(nccl.get_id(&id), "make an id");
+  });
+  const std::string own = world.is_first() ? std::string(id.internal, sizeof id.internal) : "";
+  world.exchange(own).front().copy(id.internal, sizeof id.internal);
+  return id;
+}
+
+/// The communicator of all ranks. While it lives, the watchdog asks NCCL for faults.
+class Root {
+ public:
+  Root(Nccl& nccl, World& world)
+      : pulse_(world.pulse()),
+        communicator_(nccl, id_of_first_rank(nccl, world), world.size(), world.rank(), kRootCtas) {
+    pulse_.set_transport_check([&nccl] { return nccl.fault(); });
+  }
+
+  Root(const Root&) = delete;
+  Root& operator=(const Root&) = delete;
+  ~Root() { pulse_.set_transport_check({}); }
+
+  const Communicator& communicator() const { return communicator_; }
+
+ private:
+  Pulse& pulse_;
+  Communicator communicator_;
+};
+
+/// Takes as many routes as share no rank, since one split can open those.
+std::vector<Route> take_disjoint(std::vector<Route>& routes) {
+  std::vector<Route> taken;
+  std::vector<Route> left;
+  std::set<int> busy;
+  for (const Route& route : routes) {
+    const bool is_free = !busy.contains(route.from) && !busy.contains(route.to);
+    if (is_free) busy.insert({route.from, route.to});
+    (is_free ? taken : left).push_back(route);
+  }
+  routes = std::move(left);
+  return taken;
 }
 
 class NcclLink final : public Link {
  public:
-  NcclLink(Nccl& nccl, CudaDevice& device, std::unique_ptr<Link> host, int size, int rank)
-      : nccl_(nccl),
+  NcclLink(std::shared_ptr<Root> root, CudaDevice& device, const GroupPlace& place)
+      : root_(std::move(root)),
         device_(device),
-        host_(std::move(host)),
-        size_(size),
-        rank_(rank),
-        collectives_(nccl, device.queue(), id_of_group(), size, rank) {}
+        place_(place),
+        collectives_(device.stream(), root_->communicator(), place.colour, place.rank,
+                     most_nccl_ctas(place.use)) {}
 
   void open_routes() override {
-    for (const Route& route : routes_among(size_)) {
-      if (route.from == rank_ || route.to == rank_) open(route);
+    for (std::vector<Route> left = routes_among(place_.size); !left.empty();) {
+      const std::vector<Route> round = take_disjoint(left);
+      const auto own = std::ranges::find_if(
+          round, [&](const Route& route) { return route.touches(place_.rank); });
+      if (own != round.end()) {
+        open(*own);
+      } else {
+        const Communicator none(collectives_.communicator(), NCCL_SPLIT_NOCOLOR, 0, kRouteCtas);
+      }
     }
   }
 
   std::unique_ptr<Transfer> start(const Message& message) override {
     if (!is_for_one_peer(message)) return collectives_.start(message);
     const Route route = message.kind == Collective::kSend
-                            ? Route{message.lane, rank_, message.peer}
-                            : Route{message.lane, message.peer, rank_};
+                            ? Route{message.lane, place_.rank, message.peer}
+                            : Route{message.lane, message.peer, place_.rank};
     const auto found = std::ranges::find(routes_, route, &OpenRoute::route);
     expect(found != routes_.end(), "a message takes an open route");
     return found->channel->start(message);
@@ -54,59 +104,41 @@ class NcclLink final : public Link {
     std::unique_ptr<Channel> channel;
   };
 
-  /// Only one rank of a communicator may make its id.
-  Tensor new_id(bool is_made_here) const {
-    const Tensor id = host_ids(1);
-    std::memset(id.data(), 0, id.bytes());
-    if (is_made_here) nccl_.check(nccl_.get_id(id.data<ncclUniqueId>()), "make an id");
-    return id;
-  }
-
-  ncclUniqueId id_of_group() {
-    const Message gather{Collective::kAllGather, new_id(rank_ == 0), host_ids(size_)};
-    host_->start(gather)->wait();
-    return *gather.to.data<ncclUniqueId>();
-  }
-
   void open(const Route& route) {
-    const bool sends = route.from == rank_;
-    const auto message_of = [&](const Tensor& x) {
-      return sends ? Message{Collective::kSend, x, {}, route.to, route.lane}
-                   : Message{Collective::kReceive, {}, x, route.from, route.lane};
-    };
-    const Tensor id = new_id(sends);
-    host_->start(message_of(id))->wait();
+    const bool sends = route.from == place_.rank;
     routes_.push_back(
-        {route, std::make_unique<Channel>(nccl_, device_.queue(), *id.data<ncclUniqueId>(), 2,
-                                          sends ? 0 : 1)});
-    const Tensor greeting = device_.empty(DType::kF32, {1, 1});
-    start(message_of(greeting))->wait();
-    check_cuda(cudaStreamSynchronize(device_.queue().stream()), "reach a neighbouring stage");
+        {route, std::make_unique<Channel>(device_.stream(), collectives_.communicator(), route.from,
+                                          sends ? 0 : 1, kRouteCtas)});
+    const Tensor x = device_.empty(DType::kF32, {1, 1});
+    start(sends ? Message{Collective::kSend, x, {}, route.to, route.lane}
+                : Message{Collective::kReceive, {}, x, route.from, route.lane})
+        ->wait();
+    check_cuda(cudaStreamSynchronize(device_.stream()), "reach a neighbouring stage");
   }
 
-  Nccl& nccl_;
+  std::shared_ptr<Root> root_;
   CudaDevice& device_;
-  std::unique_ptr<Link> host_;
-  int size_;
-  int rank_;
+  GroupPlace place_;
   Channel collectives_;
   std::vector<OpenRoute> routes_;
 };
 
 }  // namespace
 
-OpenedNccl open_nccl() {
+OpenedNccl open_nccl(World& world) {
   const std::string name = fmt::format("libnccl.so.{}", NCCL_MAJOR);
   void* library = load_library(name);
   if (library == nullptr) library = load_library(MEGALITH_NCCL_FOLDER "/" + name);
   if (library == nullptr)
     return {.state = fmt::format("{} is not on LD_LIBRARY_PATH, or cannot be loaded", name)};
-  const auto nccl = std::make_shared<Nccl>(Nccl{library});
+  const auto nccl = std::make_shared<Nccl>(library);
   int version = 0;
   nccl->check(nccl->get_version(&version), "tell its version");
-  return {[nccl](Device& device, std::unique_ptr<Link> host, int size, int rank) {
-            return std::make_unique<NcclLink>(*nccl, static_cast<CudaDevice&>(device),
-                                              std::move(host), size, rank);
+  return {[nccl, &world, shared = std::make_shared<std::weak_ptr<Root>>()](
+              Device& device, std::unique_ptr<Link> /*host*/, const GroupPlace& place) {
+            std::shared_ptr<Root> root = shared->lock();
+            if (!root) *shared = root = std::make_shared<Root>(*nccl, world);
+            return std::make_unique<NcclLink>(root, static_cast<CudaDevice&>(device), place);
           },
           fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100)};
 }

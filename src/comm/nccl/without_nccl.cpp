@@ -2,6 +2,8 @@
 
 namespace megalith {
 
-OpenedNccl open_nccl() { return {.state = "this build has no NCCL; rebuild with -DNCCL_ROOT="}; }
+OpenedNccl open_nccl(World& /*world*/) {
+  return {.state = "this build has no NCCL; rebuild with -DNCCL_ROOT="};
+}
 
 }  // namespace megalith

@@ -100,16 +100,15 @@ class LoadedCublas final : public Cublas {
     if (plan.algorithms.empty()) return false;
     point_to_operands(plan, product);
     if (tuner_.wants_trial(plan.name) && suits_trial(product)) {
-      tuner_.try_out(plan.name, std::ssize(all_algorithms(plan)), [&](int64_t i) {
-        queue(product, plan, plan.algorithms[i], workspace, device_.queue().stream());
-      });
+      tuner_.try_out(plan.name, std::ssize(all_algorithms(plan)),
+                     [&](int64_t i) { queue(product, plan, plan.algorithms[i], workspace); });
     }
     const int64_t choice = tuner_.choice(plan.name);
     if (choice > 0 && choice >= std::ssize(all_algorithms(plan))) {
       fail("the checkpoint names algorithm {} for the product {}, and {} has only {}", choice,
            plan.name, tuner_.library(), plan.algorithms.size());
     }
-    queue(product, plan, plan.algorithms[choice], workspace, device_.stream_for(this));
+    queue(product, plan, plan.algorithms[choice], workspace);
     return true;
   }
 
@@ -117,7 +116,7 @@ class LoadedCublas final : public Cublas {
 
  private:
   void queue(const CublasProduct& product, const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
-             void* workspace, cudaStream_t stream) const {
+             void* workspace) const {
     // With a beta of 0 the library does not read C, so `out` may hold anything.
     const float alpha = 1;
     const float beta = product.addend ? 1 : 0;
@@ -125,7 +124,7 @@ class LoadedCublas final : public Cublas {
     check(lt_.matmul(handle_.get(), plan.operation.get(), &alpha, product.b.data(), plan.b.get(),
                      product.a.data(), plan.a.get(), &beta, addend.data(), plan.addend_layout(),
                      product.out.data(), plan.out.get(), &algorithm, workspace,
-                     kCublasWorkspaceBytes, stream));
+                     kCublasWorkspaceBytes, device_.stream()));
   }
 
   void check(cublasStatus_t status) const {

@@ -9,7 +9,6 @@
 
 #include "device/cuda/cublas_product.h"
 #include "device/cuda/cuda_device.h"
-#include "device/cuda/workspaces.h"
 #include "device/gemm_tuner.h"
 
 namespace megalith {

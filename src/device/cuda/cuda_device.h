@@ -2,7 +2,6 @@
 #pragma once
 
 #include "device/cuda/staging_ring.h"
-#include "device/cuda/work_queue.h"
 #include "device/open.h"
 
 namespace megalith {
@@ -17,39 +16,32 @@ class CudaDevice final : public Device {
   ~CudaDevice() override;
 
   std::string description() const override;
-  int64_t capacity_bytes() const override { return capacity_bytes_; }
-  bool has_fp8() const override { return has_fp8_; }
+  int64_t capacity_bytes() const override { return hardware_.memory_bytes; }
+  Hardware hardware() const override { return hardware_; }
+  bool has_fp8() const override { return hardware_.capability >= kAda; }
   void upload(const void* from, const Tensor& to) override;
   void download(const Tensor& from, void* to) override;
 
   GemmTuner* gemm_tuner() override;
 
-  WorkQueue& queue() { return *queue_; }
-
-  /// For one launch. A kernel that is being profiled runs by itself.
-  cudaStream_t stream_for(const void* kernel) {
-    return profile() != nullptr ? queue_->stream() : queue_->stream_for(kernel);
-  }
-
+  cudaStream_t stream() const { return stream_.get(); }
   Cublas& cublas() { return *cublas_; }
 
-  /// Null without cuDNN; description() then says why. Do not keep it: its work stays out of graphs,
-  /// because it may compile a kernel on the way.
-  Cudnn* cudnn();
+  /// Null without cuDNN; description() then says why.
+  Cudnn* cudnn() { return cudnn_.get(); }
 
-  /// See DeviceSettings.
-  bool allows_fast_attention() const { return fast_attention_; }
+  /// Tells the user, the first time, why attention does without cuDNN.
+  void note_attention_fallback(const std::string& reason);
 
  private:
   std::string name_;
-  int64_t capacity_bytes_;
-  bool has_fp8_;
-  bool fast_attention_;
-  std::shared_ptr<WorkQueue> queue_;  // The arena's chunks outlive this class.
+  Hardware hardware_;
+  Owned<cudaStream_t> stream_ = create_stream();
   StagingRing staging_;
   std::unique_ptr<Cublas> cublas_;
   std::unique_ptr<Cudnn> cudnn_;
   std::string cudnn_state_;
+  bool has_noted_fallback_ = false;
 };
 
 }  // namespace megalith

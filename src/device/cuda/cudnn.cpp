@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <bit>
+#include <cstdlib>
 #include <map>
 #include <string_view>
 #include <unordered_map>
@@ -33,6 +34,20 @@ static void* dlopen(std::string_view name, int /*flags*/) {
 }
 
 }  // namespace detail
+
+namespace graph {
+
+/// Whether the graph that this thread is building asks for CudnnBackward::kOrdered.
+static thread_local bool orders_its_sums = false;
+
+/// Hides the front end's function of this name. Its only switch for that mode is a variable of the
+/// environment, which a program with threads cannot safely set.
+static const char* get_environment(const char* name) {
+  if (std::string_view(name) != "CUDNN_FRONTEND_ATTN_DP_WORKSPACE_LIMIT") return std::getenv(name);
+  return orders_its_sums ? "0" : "-1";
+}
+
+}  // namespace graph
 }  // namespace cudnn_frontend
 
 #include <cudnn_frontend.h>
@@ -62,7 +77,9 @@ std::vector<int64_t> form_of(const CudnnAttention& call) {
                                call.head_size,
                                std::bit_cast<int32_t>(call.scale),
                                call.is_causal,
-                               call.window};
+                               call.window,
+                               std::bit_cast<int32_t>(call.dropout),
+                               call.is_backward() ? static_cast<int64_t>(call.backward) : -1};
   for (const Tensor& tensor : call.tensors) {
     if (tensor) form.insert(form.end(), {tensor.columns(), tensor.stride()});
   }
@@ -85,10 +102,10 @@ class GraphWriter {
     describe_log_sums(log_sums->set_output(true));
   }
 
-  void write_backward(bool repeatable) {
+  void write_backward() {
     auto options =
         options_of<frontend::graph::SDPA_backward_attributes>().set_deterministic_algorithm(
-            repeatable);
+            call_.backward != CudnnBackward::kAtomic);
     Attributes log_sums;
     describe_log_sums(log_sums);
     const auto [q, k, v] =
@@ -113,6 +130,9 @@ class GraphWriter {
       options.set_padding_mask(true)
           .set_seq_len_q(table_row(kQueryLengths, call_.sequences))
           .set_seq_len_kv(table_row(kKeyLengths, call_.sequences));
+    }
+    if (call_.dropout > 0) {
+      options.set_dropout(call_.dropout, table_row(kSeed, 1), table_row(kSeedOffset, 1));
     }
     return options;
   }
@@ -147,7 +167,8 @@ class GraphWriter {
                              .set_uid(uid_of_table_row(row))
                              .set_dim({size, 1, 1, 1})
                              .set_stride({1, 1, 1, 1})
-                             .set_data_type(frontend::DataType_t::INT32));
+                             .set_data_type(row < kSeed ? frontend::DataType_t::INT32
+                                                        : frontend::DataType_t::INT64));
   }
 
   Graph& graph_;
@@ -156,14 +177,13 @@ class GraphWriter {
 
 class LoadedCudnn final : public Cudnn {
  public:
-  LoadedCudnn(Owned<cudnnHandle_t, cudnnStatus_t> handle, bool repeatable)
-      : handle_(std::move(handle)), repeatable_(repeatable) {}
+  LoadedCudnn(Owned<cudnnHandle_t, cudnnStatus_t> handle, int capability)
+      : handle_(std::move(handle)), capability_(capability) {}
 
-  std::optional<int64_t> prepare(const CudnnAttention& call) override {
+  CudnnPlan prepare(const CudnnAttention& call) override {
     const auto [place, is_new] = graphs_.try_emplace(form_of(call));
-    if (is_new) place->second = build(call);
-    if (!place->second) return std::nullopt;
-    return place->second->get_workspace_size();
+    if (is_new) place->second.plan = build(place->second.graph, call);
+    return place->second.plan;
   }
 
   void run(const CudnnAttention& call, float* log_sums, int32_t* table, void* workspace) override {
@@ -171,50 +191,53 @@ class LoadedCudnn final : public Cudnn {
     for (int row = 0; row < kTableRows; ++row) {
       if (row < kRoles && !call.tensors[row]) continue;
       if (row < kRoles) addresses[uid_of_tensor(row)] = call.tensors[row].data();
-      if (call.is_ragged) addresses[uid_of_table_row(row)] = table + row * call.table_stride();
+      if (row < kSeed ? call.is_ragged : call.dropout > 0)
+        addresses[uid_of_table_row(row)] = table + row * call.table_stride();
     }
-    auto status = graphs_.at(form_of(call))->execute(handle_.get(), addresses, workspace);
+    auto status = graphs_.at(form_of(call)).graph.execute(handle_.get(), addresses, workspace);
     if (status.is_bad()) fail("cuDNN's attention failed: {}", status.get_message());
   }
 
  private:
+  struct PlannedGraph {
+    Graph graph;
+    CudnnPlan plan;
+  };
+
   /// Takes the first plan of cuDNN's heuristic that builds; nothing is timed.
-  std::unique_ptr<Graph> build(const CudnnAttention& call) {
-    auto graph = std::make_unique<Graph>();
-    GraphWriter writer(*graph, call);
+  CudnnPlan build(Graph& graph, const CudnnAttention& call) {
+    GraphWriter writer(graph.set_sm_version(capability_), call);
     if (call.is_backward()) {
-      writer.write_backward(repeatable_);
+      writer.write_backward();
     } else {
       writer.write_forward();
     }
+    frontend::graph::orders_its_sums = call.backward == CudnnBackward::kOrdered;
     try {
-      auto status = graph->build(handle_.get(), {frontend::HeurMode_t::A});
-      if (status.is_good()) return graph;
-      report_refusal(call, status.get_message());
+      auto status = graph.build(handle_.get(), {frontend::HeurMode_t::A});
+      return status.is_good() ? CudnnPlan{graph.get_workspace_size()}
+                              : refusal(call, status.get_message());
     } catch (const std::runtime_error& error) {
-      report_refusal(call, error.what());
+      return refusal(call, error.what());
     }
-    return nullptr;
   }
 
-  /// A broken installation would otherwise show only as a slow run.
-  void report_refusal(const CudnnAttention& call, std::string_view reason) {
-    if (std::exchange(has_refused_, true)) return;
-    note(
-        "note: attention over {} tokens with heads of {} runs on a slower kernel, as cuDNN {} "
-        "refuses it: {:.400}{}",
-        call.key_length, call.head_size, frontend::detail::get_backend_version_string(), reason,
+  static CudnnPlan refusal(const CudnnAttention& call, std::string_view reason) {
+    const std::string advice =
         frontend::detail::get_backend_version() < CUDNN_VERSION
-            ? fmt::format("; this build was made with the newer cuDNN {}.{}.{}, so put that on "
-                          "LD_LIBRARY_PATH",
-                          CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL)
-            : "");
+            ? fmt::format(
+                  "; this build was made with the newer cuDNN {}.{}.{}, so put that on "
+                  "LD_LIBRARY_PATH",
+                  CUDNN_MAJOR, CUDNN_MINOR, CUDNN_PATCHLEVEL)
+            : "";
+    return {.refusal = fmt::format("cuDNN {} refuses {} tokens with heads of {}: {:.400}{}",
+                                   frontend::detail::get_backend_version_string(), call.key_length,
+                                   call.head_size, reason, advice)};
   }
 
   Owned<cudnnHandle_t, cudnnStatus_t> handle_;
-  bool repeatable_;
-  bool has_refused_ = false;
-  std::map<std::vector<int64_t>, std::unique_ptr<Graph>> graphs_;  // Null for a refused form.
+  int capability_;
+  std::map<std::vector<int64_t>, PlannedGraph> graphs_;
 };
 
 /// cuDNN compiles attention with NVRTC, which in turn needs its built-ins. Each is asked for by its
@@ -232,7 +255,7 @@ void preload_runtime_compiler() {
 
 }  // namespace
 
-OpenedCudnn open_cudnn(cudaStream_t stream, bool repeatable) {
+OpenedCudnn open_cudnn(cudaStream_t stream, int capability) {
   const std::string name = fmt::format("libcudnn.so.{}", CUDNN_MAJOR);
   const std::string advice =
       fmt::format("put cuDNN {} for CUDA {} on LD_LIBRARY_PATH", CUDNN_MAJOR, kCudaMajorVersion);
@@ -240,6 +263,17 @@ OpenedCudnn open_cudnn(cudaStream_t stream, bool repeatable) {
   if (frontend::cudnn_dlhandle == nullptr) {
     if (load_library("libcudnn.so.8") != nullptr) return {.state = "cuDNN 8 is too old; " + advice};
     return {.state = fmt::format("{} cannot be loaded; {}", name, advice)};
+  }
+  const auto version = static_cast<int>(frontend::detail::get_backend_version());
+  if (version == 91000 || version == 91001) {
+    return {.state =
+                "cuDNN 9.10.0 and 9.10.1 give wrong results; put 9.10.2 or later on "
+                "LD_LIBRARY_PATH"};
+  }
+  // The front end does not use the runtime that is linked into the program.
+  if (const std::string runtime = fmt::format("libcudart.so.{}", kCudaMajorVersion);
+      load_library(runtime) == nullptr) {
+    return {.state = fmt::format("cuDNN needs {}; put it on LD_LIBRARY_PATH", runtime)};
   }
   preload_runtime_compiler();
   cudnnHandle_t created = nullptr;
@@ -250,8 +284,8 @@ OpenedCudnn open_cudnn(cudaStream_t stream, bool repeatable) {
     return {.state = fmt::format("cuDNN does not start ({}); {}",
                                  frontend::detail::get_error_string(status), advice)};
   }
-  return {std::make_unique<LoadedCudnn>(std::move(handle), repeatable),
-          "cuDNN " + frontend::detail::get_backend_version_string()};
+  return {std::make_unique<LoadedCudnn>(std::move(handle), capability),
+          "cuDNN " + frontend::detail::get_backend_version_string(), version};
 }
 
 }  // namespace megalith

@@ -3,10 +3,10 @@
 
 #include <array>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "base/integers.h"
+#include "device/cuda/cudnn_backward.h"
 #include "device/cuda/runtime.h"
 #include "device/tensor.h"
 
@@ -19,9 +19,10 @@ struct CudnnAttention {
   /// is the backward pass, which reads the output and the log sums.
   enum Role { kQ, kOut, kOutGradient, kQGradient, kK, kV, kKGradient, kVGradient, kRoles };
 
-  /// Ragged sequences come with a table of int32. Its row for a role has the element at which each
-  /// sequence starts, and the end of the last. These rows follow.
-  enum TableRow { kQueryLengths = kRoles, kKeyLengths, kTableRows };
+  /// A call comes with a table of int32. For ragged sequences, its row for a role has the element
+  /// at which each sequence starts, and the end of the last, and their lengths follow. A sequence
+  /// may be empty. The last two rows each hold one int64, for dropout.
+  enum TableRow { kQueryLengths = kRoles, kKeyLengths, kSeed, kSeedOffset, kTableRows };
 
   int64_t sequences = 0;
   int64_t query_length = 0;
@@ -31,21 +32,28 @@ struct CudnnAttention {
   float scale = 0;
   bool is_causal = false;  ///< The two lengths are then the same.
   int64_t window = 0;      ///< The keys that a causal query sees, with its own; 0 for all.
+  /// The mask depends on the seed and on every size above, so both passes need the same.
+  float dropout = 0;
+  CudnnBackward backward = CudnnBackward::kKeepsScores;
   std::array<Tensor, kRoles> tensors;
 
   int64_t heads() const { return tensors[kQ].columns() / head_size; }
-  int64_t length_of(int role) const { return role < kK ? query_length : key_length; }
   bool is_backward() const { return static_cast<bool>(tensors[kOutGradient]); }
+  int64_t length_of(int role) const { return role < kK ? query_length : key_length; }
   int64_t table_stride() const { return round_up(sequences + 1, 4); }
+};
+
+struct CudnnPlan {
+  int64_t workspace_bytes = 0;
+  std::string refusal;  ///< Empty if cuDNN takes the call.
 };
 
 class Cudnn {
  public:
   virtual ~Cudnn() = default;
 
-  /// Finds a plan for calls of this form, which takes a second the first time. Returns the bytes
-  /// of workspace that it needs, or nothing if cuDNN refuses the form.
-  virtual std::optional<int64_t> prepare(const CudnnAttention& call) = 0;
+  /// Finds a plan for calls of this form, which takes a second the first time.
+  virtual CudnnPlan prepare(const CudnnAttention& call) = 0;
 
   /// `log_sums` is [sequences, heads, query_length]. Before version 9.26 cuDNN accepts other
   /// strides, but some of its backward kernels ignore them.
@@ -56,9 +64,10 @@ class Cudnn {
 struct OpenedCudnn {
   std::unique_ptr<Cudnn> cudnn;  ///< None if the library cannot be used.
   std::string state;             ///< Its version, or what is wrong and what to change.
+  int version = 0;               ///< As in Hardware.
 };
 
-/// A `repeatable` backward pass always gives the same bits, and keeps every score in its workspace.
-OpenedCudnn open_cudnn(cudaStream_t stream, bool repeatable);
+/// `capability` is the GPU's, as in Hardware.
+OpenedCudnn open_cudnn(cudaStream_t stream, int capability);
 
 }  // namespace megalith

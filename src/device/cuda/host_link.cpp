@@ -31,43 +31,43 @@ Owned<cudaEvent_t> mark(cudaStream_t stream) {
 
 class CopyEnd final : public Transit::End {
  public:
-  CopyEnd(cudaStream_t copies, WorkQueue& work) : event_(mark(copies)), work_(work) {}
+  CopyEnd(cudaStream_t copies, cudaStream_t work) : event_(mark(copies)), work_(work) {}
 
   // A stream that cannot wait is broken for good, so its next use reports it.
-  void hold_device() noexcept override { cudaStreamWaitEvent(work_.stream(), event_.get(), 0); }
+  void hold_device() noexcept override { cudaStreamWaitEvent(work_, event_.get(), 0); }
   void hold_host() override { check_cuda(cudaEventSynchronize(event_.get()), "finish a copy"); }
 
  private:
   Owned<cudaEvent_t> event_;
-  WorkQueue& work_;
+  cudaStream_t work_;
 };
 
 class GpuLink final : public HostLink {
  public:
-  explicit GpuLink(WorkQueue& work) : HostLink(reserve_pinned, kPinnedChunkBytes), work_(work) {}
+  explicit GpuLink(cudaStream_t work) : HostLink(reserve_pinned, kPinnedChunkBytes), work_(work) {}
 
   // Every transit has been waited for, so this ends the copies that still use the pinned memory.
-  ~GpuLink() override { cudaStreamSynchronize(work_.stream()); }
+  ~GpuLink() override { cudaStreamSynchronize(work_); }
 
  private:
   std::unique_ptr<Transit::End> start(const Tensor& from, const Tensor& to,
                                       Direction direction) override {
     cudaStream_t copies = copies_[direction].get();
     const auto kind = direction == kToHost ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
-    check_cuda(cudaStreamWaitEvent(copies, mark(work_.stream()).get(), 0), "order a copy");
+    check_cuda(cudaStreamWaitEvent(copies, mark(work_).get(), 0), "order a copy");
     check_cuda(cudaMemcpyAsync(to.data(), from.data(), from.bytes(), kind, copies),
                "copy between the host and the GPU");
     return std::make_unique<CopyEnd>(copies, work_);
   }
 
-  WorkQueue& work_;
+  cudaStream_t work_;
   Owned<cudaStream_t> copies_[2] = {create_stream(), create_stream()};  // By direction.
 };
 
 }  // namespace
 
 std::unique_ptr<HostLink> make_gpu_link(Device& gpu) {
-  return std::make_unique<GpuLink>(static_cast<CudaDevice&>(gpu).queue());
+  return std::make_unique<GpuLink>(static_cast<CudaDevice&>(gpu).stream());
 }
 
 }  // namespace megalith

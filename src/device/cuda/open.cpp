@@ -8,8 +8,6 @@
 namespace megalith {
 namespace {
 
-constexpr int kAmpere = 8;
-
 /// The first release of the driver for each major version of CUDA.
 constexpr const char* kDriverRelease = kCudaMajorVersion == 12   ? " (release 525 or later)"
                                        : kCudaMajorVersion == 13 ? " (release 580 or later)"
@@ -50,11 +48,11 @@ OpenedGpu open_gpu(const DeviceSettings& settings) {
   const int number = settings.local_rank % count;
   cudaDeviceProp card{};
   check_cuda(cudaGetDeviceProperties(&card, number), "read the card's properties");
-  if (card.major < kAmpere) {
+  if (10 * card.major < kAmpere) {
     refuse(
         "the GPU ({}) has compute capability {}.{}, and {}.0 (Ampere) or later is needed; choose "
         "another with CUDA_VISIBLE_DEVICES, or pass --device cpu",
-        card.name, card.major, card.minor, kAmpere);
+        card.name, card.major, card.minor, kAmpere / 10);
   }
   check_cuda(cudaSetDevice(number), "open the GPU");
   return {std::make_unique<CudaDevice>(card, settings)};

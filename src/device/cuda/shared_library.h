@@ -6,8 +6,9 @@
 
 namespace megalith {
 
-/// Searches the loader's path, then the folders in which the build found CUDA and cuDNN. Returns
-/// null if that fails, with the reason in dlerror(). A library is never unloaded.
+/// Searches the loader's path, then the folders in which the build found CUDA and cuDNN, then
+/// NVIDIA's Python packages in each environment on the PATH. Returns null if that fails, with the
+/// reason in dlerror(). A library is never unloaded.
 void* load_library(const std::string& name);
 
 /// Refuses a library that lacks the symbol.

@@ -14,7 +14,7 @@ constexpr int64_t kCopyAlignment = 256;
 
 }  // namespace
 
-StagingRing::StagingRing(WorkQueue& queue) : queue_(queue) {
+StagingRing::StagingRing(cudaStream_t stream) : stream_(stream) {
   for (int i = 0; i < kSections; ++i) {
     Section section{{nullptr, cudaFreeHost}, {nullptr, cudaEventDestroy}};
     void* memory = nullptr;
@@ -33,7 +33,7 @@ void StagingRing::upload(const std::byte* from, std::byte* to, int64_t bytes) {
     const int64_t piece = std::min(bytes - done, kSectionBytes - used_);
     std::byte* staged = static_cast<std::byte*>(sections_[current_].memory.get()) + used_;
     std::memcpy(staged, from + done, piece);
-    check_cuda(cudaMemcpyAsync(to + done, staged, piece, cudaMemcpyHostToDevice, queue_.stream()),
+    check_cuda(cudaMemcpyAsync(to + done, staged, piece, cudaMemcpyHostToDevice, stream_),
                "copy to the GPU");
     used_ += round_up(piece, kCopyAlignment);
     done += piece;
@@ -41,8 +41,7 @@ void StagingRing::upload(const std::byte* from, std::byte* to, int64_t bytes) {
 }
 
 void StagingRing::enter_next_section() {
-  check_cuda(cudaEventRecord(sections_[current_].emptied.get(), queue_.stream()),
-             "record an event");
+  check_cuda(cudaEventRecord(sections_[current_].emptied.get(), stream_), "record an event");
   current_ = (current_ + 1) % sections_.size();
   used_ = 0;
   // An event that was never recorded counts as complete.

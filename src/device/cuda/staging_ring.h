@@ -6,13 +6,13 @@
 #include <cstdint>
 #include <vector>
 
-#include "device/cuda/work_queue.h"
+#include "device/cuda/runtime.h"
 
 namespace megalith {
 
 class StagingRing {
  public:
-  explicit StagingRing(WorkQueue& queue);
+  explicit StagingRing(cudaStream_t stream);
 
   /// `from` is free again on return.
   void upload(const std::byte* from, std::byte* to, int64_t bytes);
@@ -25,7 +25,7 @@ class StagingRing {
 
   void enter_next_section();
 
-  WorkQueue& queue_;
+  cudaStream_t stream_;
   std::vector<Section> sections_;
   size_t current_ = 0;
   int64_t used_ = 0;  // Of the current section.

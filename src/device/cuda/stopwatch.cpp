@@ -16,7 +16,7 @@ Owned<cudaEvent_t> create_event() {
 
 class GpuStopwatch final : public Stopwatch {
  public:
-  explicit GpuStopwatch(WorkQueue& queue) : queue_(queue) {}
+  explicit GpuStopwatch(cudaStream_t stream) : stream_(stream) {}
 
   void settle() override {
     for (size_t i = 0; i < used_; ++i) {
@@ -40,17 +40,17 @@ class GpuStopwatch final : public Stopwatch {
   void mark_start(double& total) override {
     if (used_ == stretches_.size()) stretches_.emplace_back();
     stretches_[used_].total = &total;
-    check_cuda(cudaEventRecord(stretches_[used_].start.get(), queue_.stream()), "record an event");
+    check_cuda(cudaEventRecord(stretches_[used_].start.get(), stream_), "record an event");
     running_.push_back(used_++);
   }
 
   // A stream that cannot take an event is broken for good, so settle() reports it.
   void mark_end() noexcept override {
-    cudaEventRecord(stretches_[running_.back()].end.get(), queue_.stream());
+    cudaEventRecord(stretches_[running_.back()].end.get(), stream_);
     running_.pop_back();
   }
 
-  WorkQueue& queue_;
+  cudaStream_t stream_;
   std::vector<Stretch> stretches_;  // Their events are used again after settle().
   size_t used_ = 0;
   std::vector<size_t> running_;
@@ -59,7 +59,7 @@ class GpuStopwatch final : public Stopwatch {
 }  // namespace
 
 std::unique_ptr<Stopwatch> make_gpu_stopwatch(Device& gpu) {
-  return std::make_unique<GpuStopwatch>(static_cast<CudaDevice&>(gpu).queue());
+  return std::make_unique<GpuStopwatch>(static_cast<CudaDevice&>(gpu).stream());
 }
 
 }  // namespace megalith

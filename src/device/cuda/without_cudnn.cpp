@@ -3,7 +3,7 @@
 
 namespace megalith {
 
-OpenedCudnn open_cudnn(cudaStream_t /*stream*/, bool /*repeatable*/) {
+OpenedCudnn open_cudnn(cudaStream_t /*stream*/, int /*capability*/) {
   return {.state = "this build has no cuDNN; install version 9 or later, and build again"};
 }
 

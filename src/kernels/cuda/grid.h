@@ -33,8 +33,7 @@ void launch_grid(CudaDevice& device, Grid grid, void (*kernel)(Parameters...),
                "give a kernel its shared memory");
   }
   const cudaLaunchConfig_t config = {dim3(grid.blocks), dim3(grid.threads),
-                                     static_cast<size_t>(grid.shared_bytes),
-                                     device.stream_for(reinterpret_cast<const void*>(kernel))};
+                                     static_cast<size_t>(grid.shared_bytes), device.stream()};
   check_cuda(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
 }
 

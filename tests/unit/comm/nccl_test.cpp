@@ -1,8 +1,7 @@
 // The real NCCL, as far as one card allows: it refuses two ranks on one, and a Group of one rank
-// never reaches its link. This needs a GPU, so it is disabled until tests/check_gpu.py asks for it.
+// never reaches its link. This needs a GPU, so it is disabled until the GPU kit asks for it.
 #include <gtest/gtest.h>
 
-#include <cstring>
 #include <numeric>
 
 #include "comm/nccl/gpus.h"
@@ -12,26 +11,13 @@
 namespace megalith {
 namespace {
 
-/// The host's link in a group of one, over which NCCL's id is gathered.
-class LoneHostLink final : public Link {
- public:
-  std::unique_ptr<Transfer> start(const Message& message) override {
-    std::memcpy(message.to.data(), message.from.data(), message.from.bytes());
-    return std::make_unique<Done>();
-  }
-
- private:
-  struct Done final : Transfer {
-    void wait() override {}
-  };
-};
-
 TEST(Nccl, DISABLED_GivesALoneRankItsOwnValues) {
   const auto gpu = open_device({DeviceKind::kCuda}).device;
+  World alone;
   OpenedNccl nccl;
-  if constexpr (kCudaIsBuilt) nccl = open_nccl();
+  if constexpr (kCudaIsBuilt) nccl = open_nccl(alone);
   ASSERT_TRUE(nccl.carrier) << nccl.state;
-  const auto link = nccl.carrier(*gpu, std::make_unique<LoneHostLink>(), 1, 0);
+  const auto link = nccl.carrier(*gpu, nullptr, {});
   constexpr Shape kShape = {1, 251};
   std::vector<float> values(kShape.size());
   std::iota(values.begin(), values.end(), 1.0F);

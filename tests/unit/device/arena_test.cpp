@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <set>
 
@@ -128,6 +129,34 @@ TEST_F(ArenaTest, GoesOnAfterTheSystemRefuses) {
   EXPECT_EQ(arena.use().peak, kUnit);
   EXPECT_EQ(arena.use().reserved, kChunk);
   EXPECT_EQ(arena.allocate(kChunk - kUnit).get(), held.get() + kUnit);
+}
+
+class CountedRange final : public AddressRange {
+ public:
+  explicit CountedRange(int64_t& mapped) : mapped_(mapped) {}
+  std::byte* start() const override { return std::bit_cast<std::byte*>(kGiB); }
+  void extend(int64_t bytes) override {
+    if (mapped_ + bytes > kGiB) fail("out of memory");
+    mapped_ += bytes;
+  }
+
+ private:
+  int64_t& mapped_;
+};
+
+TEST(AddressRange, GrowsOnlyByWhatTheLastGapLacks) {
+  constexpr int64_t kStep = AddressRange::kStepBytes;
+  int64_t mapped = 0;
+  Arena arena(std::make_unique<CountedRange>(mapped));
+  const Block first = arena.allocate(1);
+  arena.allocate(3 * kStep);
+  EXPECT_EQ(arena.allocate(4 * kStep).get(), first.get() + kUnit);
+  EXPECT_EQ(mapped, 5 * kStep);
+  EXPECT_THROW(arena.allocate(kGiB), Error);
+  arena.reserve(7 * kStep);
+  EXPECT_EQ(arena.allocate(6 * kStep).get(), first.get() + kUnit);
+  EXPECT_EQ(mapped, 7 * kStep);
+  EXPECT_EQ(arena.use().reserved, mapped);
 }
 
 TEST(CpuDevice, KeepsLargeBlocksFromRoundDistances) {

@@ -205,7 +205,8 @@ class AttentionTest : public KernelTest {
   }
 
   Segments segments(const Lengths& lengths) {
-    return {indices(offsets_of(lengths)), std::ranges::max(lengths)};
+    const auto offsets = std::make_shared<const Lengths>(offsets_of(lengths));
+    return {indices(*offsets), offsets, std::ranges::max(lengths)};
   }
 
   DropoutMask mask(const Case& sizes, int64_t tokens) {

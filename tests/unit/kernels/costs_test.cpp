@@ -28,7 +28,7 @@ void multiply(Device& device, DType type, Shape c, int64_t depth) {
 void attend(Device& device, int64_t length, Sight sight = {}, bool has_bias = false) {
   const auto tensor = [&] { return zeros(device, DType::kF32, {length, 16}); };
   const auto bias = [&] { return has_bias ? zeros(device, DType::kF32, {999, 2}) : Tensor(); };
-  const Segments segments{device.indices(std::vector<int64_t>{0, length}), length};
+  const Segments segments = Segments::upload(device, {0, length});
   const AttentionOperands operands{.q = tensor(),
                                    .k = tensor(),
                                    .v = tensor(),

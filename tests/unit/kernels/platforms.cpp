@@ -20,7 +20,8 @@ Devices open_cpus(int64_t instruction_set) {
 
 /// The one GPU is listed twice, so that it has to repeat itself.
 Devices open_gpu() {
-  const std::shared_ptr<Device> gpu = open_device({DeviceKind::kCuda}).device;
+  const std::shared_ptr<Device> gpu =
+      open_device({.kind = DeviceKind::kCuda, .portable_dropout = true}).device;
   return {gpu, gpu};
 }
 

@@ -50,9 +50,11 @@ TEST(Fit, AGpuHoldsThePeakAndItsHostWhatIsOffloaded) {
     require_fit(alone, workload, {.kind = DeviceKind::kCuda, .memory_bytes = card},
                 {{MemoryLimit{"the host", host}}});
   };
-  check(memory.peak, memory.host);
-  EXPECT_TRUE(is_refused([&] { check(memory.peak - 1, kGiB); }, {"its GPU", "optimizer 0.00"}));
-  EXPECT_TRUE(is_refused([&] { check(kGiB, memory.host - 1); }, {"the host has", "nvme"}));
+  EXPECT_GT(memory.on_device(), memory.peak + kCudaContextBytes);
+  check(memory.on_device(), memory.host);
+  EXPECT_TRUE(is_refused([&] { check(memory.on_device() - 1, kGiB); },
+                         {"its GPU", "optimizer 0.00", "NCCL"}));
+  EXPECT_TRUE(is_refused([&] { check(2 * kGiB, memory.host - 1); }, {"the host has", "nvme"}));
 }
 
 }  // namespace

@@ -1,0 +1,225 @@
+#include "kernels/cudnn_route.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <tuple>
+
+namespace megalith {
+namespace {
+
+using enum CudnnBackward;
+
+constexpr int64_t kCudnnTile = 128;
+constexpr int kCudnnWithOrderedSums = 92500;
+
+/// For the table, and for what cuDNN needs whatever the sizes.
+constexpr int64_t kCudnnSpareBytes = kMiB;
+
+int64_t power_of_two_from(int64_t least) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(least)));
+}
+
+int64_t power_of_two_up_to(int64_t most) {
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
+}
+
+/// The workspace that calls are cut to: 2 GiB on a GPU of 80 GB. A share of the free memory would
+/// make the calls, and so the bits, differ from run to run.
+int64_t usual_workspace_bytes(const Hardware& gpu) {
+  return power_of_two_up_to(gpu.memory_bytes / 32);
+}
+
+/// One key/value head of one sequence cannot be cut, and may take this much.
+int64_t most_score_bytes(const Hardware& gpu) { return 4 * usual_workspace_bytes(gpu); }
+
+/// The workspace for one key/value head of one sequence. The null GPU's tests hold these formulas
+/// against what cuDNN asks for.
+class HeadCost {
+ public:
+  HeadCost(const Hardware& gpu, const AttentionForm& form, CudnnBackward backward)
+      : gpu_(gpu), form_(form), backward_(backward) {}
+
+  /// The length of a call whose longest sequence has so many tokens.
+  int64_t padded(int64_t length) const {
+    return form_.is_ragged ? power_of_two_from(std::max(length, kCudnnTile)) : length;
+  }
+
+  /// What the calls are cut by: the scores, or else the fp32 sums of the queries' gradient.
+  int64_t main_bytes(int64_t queries, int64_t keys) const {
+    const int64_t sum_bytes = gpu_.capability == kHopper ? 4 : 8;
+    return group() * tiled(queries) *
+           (backward_ == kKeepsScores ? 2 * tiled(keys) : sum_bytes * channels());
+  }
+
+  /// Two fp32 statistics, and under grouped-query attention each head's gradients of k and v.
+  int64_t other_bytes(int64_t queries, int64_t keys) const {
+    return group() * (8 * tiled(queries) + (group() > 1 ? 4 * tiled(keys) * channels() : 0));
+  }
+
+ private:
+  int64_t tiled(int64_t length) const { return round_up(padded(length), kCudnnTile); }
+  int64_t group() const { return form_.heads / form_.key_value_heads; }
+  int64_t channels() const { return round_up(form_.head_size, 64); }
+
+  const Hardware& gpu_;
+  const AttentionForm& form_;
+  CudnnBackward backward_;
+};
+
+/// Why neither pass can go to cuDNN; empty if one can.
+std::string reason_against_forward(const Hardware& gpu, const AttentionForm& form) {
+  if (gpu.cudnn_version == 0) return "there is no cuDNN";
+  if (form.type == DType::kF32) return "cuDNN has no attention in fp32; --bf16 avoids this";
+  if (form.has_bias) return "cuDNN has no relative position bias";
+  if (form.has_cache) return "it reads a KV cache";
+  if (form.head_size % 8 != 0 || form.head_size > 256) {
+    return fmt::format(
+        "cuDNN needs a head size (--kv-channels) of at most 256 that 8 divides, not {}",
+        form.head_size);
+  }
+  if (std::min(form.longest_queries, form.longest_keys) < kShortestForCudnn)
+    return fmt::format("sequences of under {} tokens gain nothing from cuDNN", kShortestForCudnn);
+  if (form.most_elements > INT32_MAX) {
+    return "its operands have over 2^31 elements; a smaller --micro-batch-size, or "
+           "--ds-sequence-parallel-fpdt, avoids this";
+  }
+  if (form.has_dropout && gpu.portable_dropout)
+    return "--portable-dropout asks for the CPU's masks; leaving it out avoids this";
+  return {};
+}
+
+/// Sets the way of the backward pass, or else the reason why there is none.
+void choose_backward(const Hardware& gpu, const AttentionForm& form, CudnnRoute& route) {
+  const int generation = gpu.capability / 10 * 10;
+  const auto not_deterministic = [&](std::string_view with, std::string_view other_way = "") {
+    route.fallback = fmt::format(
+        "on this GPU cuDNN has no deterministic backward pass with {}; --fast-attention avoids "
+        "this, at the price of bitwise resume{}",
+        with, other_way);
+  };
+  if (generation != kHopper && form.head_size > 128) {
+    route.fallback = "on this GPU cuDNN's backward pass needs a head size of at most 128";
+  } else if (gpu.fast_attention) {
+    route.backward = kAtomic;
+  } else if (form.is_ragged && generation != kHopper && generation != kBlackwell) {
+    not_deterministic("sequences of unequal lengths");
+  } else if (form.has_dropout && generation == kBlackwell) {
+    not_deterministic("dropout", ", and so does --attention-dropout 0");
+  } else if (HeadCost(gpu, form, kKeepsScores)
+                 .main_bytes(form.longest_queries, form.longest_keys) <= most_score_bytes(gpu)) {
+    route.backward = kKeepsScores;
+  } else if (generation == kHopper && gpu.cudnn_version >= kCudnnWithOrderedSums) {
+    route.backward = kOrdered;
+  } else {
+    not_deterministic(fmt::format("{} tokens", form.longest_keys),
+                      generation == kHopper ? ", and so does cuDNN 9.25 or later" : "");
+  }
+}
+
+/// How many key/value heads of how many sequences go into one call.
+struct CallSize {
+  int64_t sequences = 1;
+  int64_t heads = 0;
+};
+
+/// With as many as fit, if there is room for `room` pairs of a sequence and a head. All calls of
+/// one length have one size, so that one plan serves.
+CallSize call_size(const AttentionForm& form, int64_t sequences, int64_t room) {
+  const auto divisor_up_to = [](int64_t number, int64_t most) {
+    int64_t divisor = std::clamp<int64_t>(most, 1, number);
+    while (number % divisor != 0) --divisor;
+    return divisor;
+  };
+  const int64_t heads = divisor_up_to(form.key_value_heads, room);
+  return {divisor_up_to(form.is_ragged ? power_of_two_from(sequences) : sequences,
+                        room / form.key_value_heads),
+          heads};
+}
+
+}  // namespace
+
+AttentionForm form_of(const AttentionOperands& operands) {
+  const auto& [q, k, v] = std::tie(operands.q, operands.k, operands.v);
+  const Segments& queries = operands.query_segments;
+  const Segments& keys = operands.key_segments;
+  // Without causality, equal lengths that are not round are a coincidence, and not worth a plan.
+  const auto is_ragged = [&](const Segments& segments, const Tensor& x) {
+    return segments.count() * segments.longest != x.rows() ||
+           (!operands.sight.is_causal && segments.longest % kCudnnTile != 0);
+  };
+  return {.type = q.type(),
+          .heads = operands.heads(),
+          .key_value_heads = operands.key_value_heads(),
+          .head_size = operands.head_size,
+          .queries = q.rows(),
+          .keys = k.rows(),
+          .longest_queries = queries.longest,
+          .longest_keys = keys.longest,
+          .most_elements =
+              std::max({q.rows() * q.stride(), k.rows() * k.stride(), v.rows() * v.stride()}),
+          .is_ragged = is_ragged(queries, q) || is_ragged(keys, k),
+          .has_dropout = static_cast<bool>(operands.dropout),
+          .has_bias = static_cast<bool>(operands.distance_bias),
+          .has_cache = operands.sight.is_causal && q.rows() != k.rows()};
+}
+
+CudnnRoute route_attention(const Hardware& gpu, const AttentionForm& form) {
+  CudnnRoute route{.fallback = reason_against_forward(gpu, form)};
+  if (!route.fallback.empty()) return route;
+  choose_backward(gpu, form, route);
+  route.has_backward = route.fallback.empty();
+  // Only the kernel that drew a mask can draw it again.
+  route.has_forward = route.has_backward || !form.has_dropout;
+
+  // The largest call is that of a micro-batch whose tokens are all in sequences of the longest.
+  const HeadCost cost(gpu, form, route.backward);
+  const int64_t main_bytes = cost.main_bytes(form.longest_queries, form.longest_keys);
+  const int64_t sequences = std::max(divide_up(form.queries, cost.padded(form.longest_queries)),
+                                     divide_up(form.keys, cost.padded(form.longest_keys)));
+  const CallSize size = call_size(form, sequences, usual_workspace_bytes(gpu) / main_bytes);
+  route.workspace_bytes =
+      kCudnnSpareBytes +
+      size.sequences * size.heads *
+          (main_bytes + cost.other_bytes(form.longest_queries, form.longest_keys));
+  return route;
+}
+
+std::vector<CudnnPart> split_attention(const Hardware& gpu, const AttentionOperands& operands,
+                                       const CudnnRoute& route) {
+  const AttentionForm form = form_of(operands);
+  const HeadCost cost(gpu, form, route.backward);
+  const int64_t count = operands.query_segments.count();
+  const auto with_segment = [&](CudnnPart part, int64_t i) {
+    const auto length_in = [&](const Segments& segments) {
+      return cost.padded((*segments.host_offsets)[i + 1] - (*segments.host_offsets)[i]);
+    };
+    part.query_length = std::max(part.query_length, length_in(operands.query_segments));
+    part.key_length = std::max(part.key_length, length_in(operands.key_segments));
+    const int64_t bytes = cost.main_bytes(part.query_length, part.key_length) +
+                          cost.other_bytes(part.query_length, part.key_length);
+    const CallSize size =
+        call_size(form, count, (route.workspace_bytes - kCudnnSpareBytes) / bytes);
+    ++part.segments.count;
+    part.sequences = size.sequences;
+    part.key_value_heads.count = size.heads;
+    return part;
+  };
+  std::vector<CudnnPart> parts;
+  for (int64_t next = 0; next < count;) {
+    CudnnPart part = with_segment({.segments = {next, 0}}, next);
+    while (++next < count) {
+      const CudnnPart longer = with_segment(part, next);
+      if (longer.segments.count > longer.sequences) break;
+      part = longer;
+    }
+    for (; part.key_value_heads.first < form.key_value_heads;
+         part.key_value_heads.first += part.key_value_heads.count) {
+      parts.push_back(part);
+    }
+  }
+  return parts;
+}
+
+}  // namespace megalith

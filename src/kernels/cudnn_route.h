@@ -1,0 +1,65 @@
+// Whether a GPU gives attention to cuDNN, and in which calls. This is decided from sizes alone, so
+// `plan` and the GPU agree, and so do the two passes and a run that resumes.
+//
+// cuDNN's deterministic backward pass keeps every score of a call, as if each sequence were as long
+// as the longest. So a micro-batch is split into runs of sequences, and if need be by key/value
+// head, until each call fits the workspace. Every new form of call takes a second to compile, so
+// the number and length of ragged sequences are rounded up to powers of two.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/share.h"
+#include "device/cuda/cudnn_backward.h"
+#include "kernels/attention.h"
+
+namespace megalith {
+
+/// Shorter sequences fit one tile of our own kernels, and are not worth a plan.
+inline constexpr int64_t kShortestForCudnn = 64;
+
+/// All that the route depends on.
+struct AttentionForm {
+  DType type = DType::kBF16;
+  int64_t heads = 0;
+  int64_t key_value_heads = 0;
+  int64_t head_size = 0;
+  int64_t queries = 0;  ///< In all sequences.
+  int64_t keys = 0;
+  int64_t longest_queries = 0;
+  int64_t longest_keys = 0;
+  int64_t most_elements = 0;  ///< From the first to the last element of any one operand.
+  bool is_ragged = false;     ///< Whether the lengths differ, or may differ in the next call.
+  bool has_dropout = false;
+  bool has_bias = false;
+  bool has_cache = false;
+};
+
+AttentionForm form_of(const AttentionOperands& operands);
+
+/// Both kinds of kernel leave the same log sums, so without dropout the passes may differ.
+struct CudnnRoute {
+  bool has_forward = false;
+  bool has_backward = false;
+  std::string fallback;  ///< Why there is no backward pass, and the flag that would bring it.
+  CudnnBackward backward = CudnnBackward::kAtomic;
+  int64_t workspace_bytes = 0;  ///< Enough for any one call.
+};
+
+CudnnRoute route_attention(const Hardware& gpu, const AttentionForm& form);
+
+/// One call of cuDNN.
+struct CudnnPart {
+  Extent segments;
+  Extent key_value_heads;
+  int64_t sequences = 0;  ///< Empty ones may follow the segments.
+  int64_t query_length = 0;
+  int64_t key_length = 0;
+};
+
+/// The same for both passes. The route has a forward pass.
+std::vector<CudnnPart> split_attention(const Hardware& gpu, const AttentionOperands& operands,
+                                       const CudnnRoute& route);
+
+}  // namespace megalith
