@@ -64,3 +64,8 @@ endif()
 if(MEGALITH_CUDA)
   add_subdirectory(cuda_emulation)
 endif()
+# Its stand-ins have the signatures of CUDA 13.
+if(MEGALITH_CUDNN AND NCCL_INCLUDE_DIR AND CUDA_cuda_driver_LIBRARY
+   AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_subdirectory(null_gpu)
+endif()
