@@ -19,8 +19,7 @@ BackgroundSave::BackgroundSave(const SaveFolder& folder, Device& holder,
       before_commit_(std::move(before_commit)),
       is_last_stage_(world_.size() == 1) {  // With nobody to wait for, one thread does it all.
   const Path partial = folder_of(folder.path(), contents.iteration, FolderState::kPartial);
-  folder.saving(contents.iteration, draft_,
-                [&] { folder.on_first_rank([&] { draft_.emplace(partial); }); });
+  folder.saving(contents.iteration, draft_, [&] { folder.open_draft(contents, draft_); });
   stage_ = std::async(std::launch::async, [this, &holder, partial, commits = is_last_stage_] {
     part_ = write_part(holder, partial, world_.rank(), contents_, stop_.get_token());
     if (commits) commit({&part_, 1});
@@ -49,7 +48,7 @@ bool BackgroundSave::go_on() {
 void BackgroundSave::commit(std::span<const std::string> parts) const {
   write_manifest(draft_->path(), contents_, parts);
   before_commit_();
-  folder_.commit(*draft_, contents_.iteration);
+  folder_.commit(*draft_, contents_);
   folder_.remove_old(retention_);
 }
 

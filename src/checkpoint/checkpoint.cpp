@@ -1,5 +1,6 @@
 #include "checkpoint/checkpoint.h"
 
+#include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -27,14 +28,12 @@ auto reading_manifest(const Path& folder, Read read) {
   throw DamageError(fmt::format("{} is damaged: {}", path.string(), reason), kWayOut);
 }
 
-/// Runs `read`, whose refusals are damage.
+/// What `read` gives, under the rules of read_stored().
 template <class Read>
 auto reading_file(Read read) {
-  try {
-    return read();
-  } catch (const InputError& error) {
-    throw DamageError(error.what(), kWayOut);
-  }
+  std::optional<decltype(read())> result;
+  read_stored([&] { result.emplace(read()); }, kWayOut);
+  return std::move(*result);
 }
 
 /// The text that the writer hashed. It is cut from the file and not printed anew, because another
@@ -77,21 +76,23 @@ Json read_manifest(const Path& path) {
 }
 
 /// A file that the manifest lists with this entry.
-MappedFile map_listed_file(const Path& path, const Json& entry) {
-  MappedFile file = reading_file([&] { return MappedFile(path); });
+void check_size(const Path& path, const Json& entry) {
+  const MappedFile file = reading_file([&] { return MappedFile(path); });
   if (const int64_t bytes = entry.at("bytes"); std::ssize(file.bytes()) != bytes)
     refuse_damaged(path, fmt::format("it has {} bytes instead of {}", file.bytes().size(), bytes));
-  return file;
 }
 
-uint64_t hash_file(const MappedFile& file) {
-  constexpr size_t kBlockBytes = 8 * kMiB;
+/// It does not map the file, since an I/O error would then be a SIGBUS.
+uint64_t hash_file(const Path& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"),
+                                                             std::fclose);
   Hasher hasher;
-  for (size_t done = 0; done < file.bytes().size(); done += kBlockBytes) {
-    hasher.add(file.bytes().substr(done, kBlockBytes));
-    file.release_pages();
+  std::string block(256 * kKiB, '\0');
+  while (file && std::ferror(file.get()) == 0) {
+    hasher.add({block.data(), std::fread(block.data(), 1, block.size(), file.get())});
+    if (std::feof(file.get()) != 0) return hasher.value();
   }
-  return hasher.value();
+  refuse("cannot read {}: {}", path.string(), system_reason());
 }
 
 /// The files of one group, which its tensors share.
@@ -156,6 +157,10 @@ const Json& Checkpoint::training() const {
   return *reading_manifest(folder_, [&] { return &manifest_->at("training"); });
 }
 
+Lineage Checkpoint::lineage() const {
+  return reading_manifest(folder_, [&] { return lineage_in_manifest(*manifest_); });
+}
+
 std::optional<TokenizerFiles> Checkpoint::tokenizer() const {
   if (!manifest_->contains("tokenizer")) return std::nullopt;
   return reading_manifest(folder_, [&] {
@@ -165,7 +170,8 @@ std::optional<TokenizerFiles> Checkpoint::tokenizer() const {
       if (name.find('/') != std::string::npos) {
         refuse("the tokenizer file '{}' of {} must have a plain name", name, folder_.string());
       }
-      files.contents[name] = read_file(verified(kTokenizerFolder + name));
+      const Path path = verified(kTokenizerFolder + name);
+      files.contents[name] = reading_file([&] { return read_file(path); });
     }
     return files;
   });
@@ -187,11 +193,11 @@ TensorSource Checkpoint::open_tensors(World& world, const char* group) const {
   const auto is_ours = [&] { return checks++ % world.size() == world.rank(); };
   std::shared_ptr<GroupFiles> files;
   const auto check_files = [&] {
-    files = std::make_shared<GroupFiles>(folder_, group);
+    retry_reading([&] { files = std::make_shared<GroupFiles>(folder_, group); });
     for (const auto& [name, entry] : manifest_->at("files").items()) {
       if (!name.starts_with(group) || !is_ours()) continue;
       if (!verified_groups_.contains(group)) verified(name);
-      if (name != index_file(group)) files->file(name)->open();
+      if (name != index_file(group)) retry_reading([&file = *files->file(name)] { file.open(); });
     }
   };
   const auto add_tensors = [&] {
@@ -226,12 +232,12 @@ std::vector<std::string> Checkpoint::find_damage() const {
   return damage;
 }
 
-void Checkpoint::verify_share(const World& world, bool with_optimizer_state) {
+void Checkpoint::verify_share(int rank, int ranks, bool with_optimizer_state) {
   int64_t checks = 0;
   reading_manifest(folder_, [&] {
     for (const auto& file : manifest_->at("files").items()) {
       if (!with_optimizer_state && file.key().starts_with(kOptimizerGroup)) continue;
-      if (checks++ % world.size() == world.rank()) verified(file.key());
+      if (checks++ % ranks == rank) verified(file.key());
     }
   });
   verified_groups_.insert(kWeightsGroup);
@@ -241,16 +247,23 @@ void Checkpoint::verify_share(const World& world, bool with_optimizer_state) {
 void Checkpoint::check_sizes() const {
   reading_manifest(folder_, [&] {
     for (const auto& file : manifest_->at("files").items())
-      map_listed_file(listed_path(folder_ / kManifestFile, file.key()), file.value());
+      check_size(listed_path(folder_ / kManifestFile, file.key()), file.value());
   });
 }
 
 Path Checkpoint::verified(const std::string& name) const {
   Path path = listed_path(folder_ / kManifestFile, name);
   const Json& entry = manifest_->at("files").at(name);
-  const MappedFile file = map_listed_file(path, entry);
-  if (entry.at("xxh3") != to_hex(hash_file(file))) refuse_damaged(path, "its checksum differs");
+  check_size(path, entry);
+  if (entry.at("xxh3") != to_hex(reading_file([&] { return hash_file(path); })))
+    refuse_damaged(path, "its checksum differs");
   return path;
+}
+
+std::optional<Checkpoint> open_unless_damaged(const Path& folder) try {
+  return Checkpoint(folder);
+} catch (const DamageError&) {
+  return std::nullopt;
 }
 
 }  // namespace megalith

@@ -10,8 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "base/error.h"
 #include "base/json.h"
+#include "checkpoint/lineage.h"
+#include "checkpoint/read_errors.h"
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
 #include "models/model_settings.h"
@@ -20,18 +21,6 @@
 namespace megalith {
 
 inline constexpr const char* kManifestFile = "manifest.json";
-
-/// The refusal of a file that is missing, or is no longer as it was written.
-class DamageError : public InputError {
- public:
-  DamageError(const std::string& problem, const std::string& way_out)
-      : InputError(problem + "; " + way_out), problem_length_(problem.size()) {}
-
-  std::string problem() const { return {what(), problem_length_}; }
-
- private:
-  size_t problem_length_;
-};
 
 /// The tensors are those that this rank alone writes: a name may come many times, with different
 /// boxes, or not at all. The rest is taken from the first rank.
@@ -42,6 +31,7 @@ struct CheckpointContents {
   const TokenizerFiles* tokenizer = nullptr;  ///< Optional.
   std::span<const PlacedTensor> weights;
   std::span<const PlacedTensor> optimizer_state;  ///< May be empty.
+  const Lineage* lineage = nullptr;               ///< Optional.
 };
 
 /// All ranks fill an empty folder, each with files of its own; SaveFolder makes that atomic. All
@@ -60,6 +50,7 @@ class Checkpoint {
   int64_t iteration() const { return iteration_; }
   const ModelSettings& model() const { return model_; }
   const Json& training() const;
+  Lineage lineage() const;
 
   std::optional<TokenizerFiles> tokenizer() const;
   TensorSource weights(World& world) const;
@@ -73,9 +64,9 @@ class Checkpoint {
   /// Reads every file, and gives a refusal's message for each that is missing or damaged.
   std::vector<std::string> find_damage() const;
 
-  /// Checks now this rank's share of all the files that a run needs, without a word to the others.
+  /// Checks now one rank's share of all the files that a run needs, without a word to the others.
   /// Once all ranks have passed, loading does not check those files again.
-  void verify_share(const World& world, bool with_optimizer_state);
+  void verify_share(int rank, int ranks, bool with_optimizer_state);
 
   /// Finds a file that is missing or cut, without reading any.
   void check_sizes() const;
@@ -92,5 +83,8 @@ class Checkpoint {
   ModelSettings model_;
   std::set<std::string> verified_groups_;
 };
+
+/// Nothing if its manifest is missing or damaged.
+std::optional<Checkpoint> open_unless_damaged(const Path& folder);
 
 }  // namespace megalith

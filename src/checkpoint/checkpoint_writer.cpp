@@ -168,6 +168,7 @@ void write_manifest(const Path& folder, const CheckpointContents& contents,
                 {"iteration", contents.iteration},
                 {"model", to_json(contents.model)},
                 {"training", contents.training}};
+  if (contents.lineage != nullptr) manifest["lineage"] = to_json(*contents.lineage);
   std::map<std::string, GroupIndex> indices;
   for (int64_t rank = 0; rank < std::ssize(parts); ++rank) {
     const Json part = parse_json(parts[rank], "a rank's part of the manifest");

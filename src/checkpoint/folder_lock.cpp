@@ -16,7 +16,7 @@ bool is_named(std::FILE* file, const Path& path) {
   struct stat opened{};
   struct stat named{};
   return fstat(fileno(file), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
-         opened.st_ino == named.st_ino;
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }
 
 /// Without a slash at its end, so that its parent is the folder above.
@@ -32,27 +32,37 @@ FolderLock::FolderLock(Path folder) : folder_(std::move(folder)) {
        above = above.parent_path()) {
     ++new_folders_;
   }
+  take();
+}
+
+bool FolderLock::is_held() const {
+  return !files_.empty() && is_named(files_.back().get(), folder_ / kLockFile);
+}
+
+void FolderLock::take() {
   const Path path = folder_ / kLockFile;
   // A job that ends between our opening and our locking takes the file's name with it.
   constexpr int kMostTries = 3;
-  for (int tries = 0; tries < kMostTries && !(file_ && is_named(file_.get(), path)); ++tries) {
+  for (int tries = 0; tries < kMostTries && !is_held(); ++tries) {
+    // The folder may be back where it was.
+    std::erase_if(files_, [&](const File& file) { return is_named(file.get(), path); });
     make_folder(folder_);
-    file_.reset();
-    file_.reset(std::fopen(path.c_str(), "ae"));
-    if (!file_) refuse("cannot write to --save {}: {}", folder_.string(), system_reason());
+    File file(std::fopen(path.c_str(), "ae"), std::fclose);
+    if (!file) refuse("cannot write to --save {}: {}", folder_.string(), system_reason());
     // Any other error means that the file system has no locks, as Lustre may not.
-    if (flock(fileno(file_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (flock(fileno(file.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
       refuse("another job is writing to --save {}; stop it, or choose another folder",
              folder_.string());
     }
+    files_.push_back(std::move(file));
   }
 }
 
 FolderLock::~FolderLock() {
-  if (!file_) return;
+  if (!is_held()) return;  // What has that name now is another job's.
   std::error_code ignored;
   std::filesystem::remove(folder_ / kLockFile, ignored);
-  file_.reset();  // Until then a network file system keeps it under another name.
+  files_.clear();  // Until then a network file system keeps it under another name.
   Path above = folder_.has_filename() ? folder_ : folder_.parent_path();
   for (int left = new_folders_; left > 0 && std::filesystem::remove(above, ignored); --left) {
     above = above.parent_path();

@@ -8,45 +8,102 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "checkpoint/save_layout.h"
 
 namespace megalith {
 namespace {
 
-/// The iterations in the order in which they are tried, and what is wrong with the tracker.
-using Candidates = std::pair<std::vector<int64_t>, std::string>;
-
-Candidates list_candidates(const Path& save) {
-  if (std::error_code ignored; !std::filesystem::is_directory(save, ignored)) return {};
-  refuse_upstreams_checkpoints(save);
-  const std::set<int64_t> saved = saved_iterations(save);
-  std::vector<int64_t> order(saved.rbegin(), saved.rend());
-  try {
-    if (const std::optional<int64_t> latest = read_tracker(save, saved))
-      std::ranges::rotate(order, std::ranges::find(order, *latest));
-  } catch (const DamageError& error) {
-    if (!saved.empty()) return {order, error.problem()};
-  }
-  return {order, ""};
+/// What the first rank finds, on all ranks.
+template <class Find>
+auto found_by_first_rank(World& world, Find find) {
+  std::string found;
+  world.together([&] {
+    if (world.is_first()) found = to_json_line(find());
+  });
+  return Json::parse(world.exchange(found).front()).template get<decltype(find())>();
 }
 
-/// Opens it, unless some rank finds it damaged; then all get the first such problem.
+/// The latest iteration, or else what is wrong with the tracker; neither without checkpoints.
+std::pair<std::vector<int64_t>, std::string> find_latest(const Path& save) {
+  if (!is_there(save / ".")) return {};
+  refuse_upstreams_checkpoints(save);
+  const std::set<int64_t> saved = saved_iterations(save);
+  if (saved.empty()) return {};
+  try {
+    return {{read_tracker(save, saved).value_or(*saved.rbegin())}, ""};
+  } catch (const DamageError& error) {
+    return {{}, error.problem()};
+  }
+}
+
+/// That of the latest checkpoint: from its manifest, or else from the folder's copy.
+std::optional<Lineage> latest_lineage(const Path& save, std::optional<int64_t> latest) {
+  if (const auto checkpoint =
+          latest ? open_unless_damaged(saved_folder(save, *latest)) : std::nullopt)
+    return checkpoint->lineage();
+  try {
+    Json json;
+    retry_reading([&] { json = read_json_file(save / kLineageFile); });
+    return lineage_from(json);
+  } catch (const InputError&) {
+    return std::nullopt;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
+/// The iterations to try after the latest. Those whose manifests are damaged are among them, so
+/// that they are reported.
+std::vector<int64_t> list_fallbacks(const Path& save, std::optional<int64_t> latest) {
+  const std::optional<Lineage> line = latest_lineage(save, latest);
+  const std::set<int64_t> saved = saved_iterations(save);
+  std::vector<int64_t> order(saved.rbegin(), saved.rend());
+  std::erase_if(order, [&](int64_t iteration) {
+    if (iteration == latest) return true;
+    const std::optional<Checkpoint> other = open_unless_damaged(saved_folder(save, iteration));
+    if (!line || !other) return false;
+    return !line->descends_from(other->lineage()) && !other->lineage().descends_from(*line);
+  });
+  std::ranges::rotate(order,
+                      std::ranges::find_if(order, [&](int64_t other) { return other < latest; }));
+  return order;
+}
+
+/// Opens it, and checks the share of one rank. Empty unless that is damaged.
+std::string find_problem(const Path& folder, int rank, int ranks, bool needs_optimizer_state,
+                         std::optional<Checkpoint>& checkpoint) try {
+  checkpoint.emplace(folder).verify_share(rank, ranks, needs_optimizer_state);
+  return {};
+} catch (const DamageError& error) {
+  return error.problem();
+}
+
+/// Opens it, unless some rank finds it damaged; then all get the first such problem. The rank at
+/// the other end of the job must find damage there too, since one host's view may be stale.
 std::string open_if_whole(World& world, const Path& folder, bool needs_optimizer_state,
                           std::optional<Checkpoint>& checkpoint) {
+  const auto check_share_of = [&](int rank) {
+    return find_problem(folder, rank, world.size(), needs_optimizer_state, checkpoint);
+  };
   std::string own;
+  world.together([&] { own = check_share_of(world.rank()); });
+  const std::vector<std::string> problems = world.exchange(own);
+  const auto problem = std::ranges::find_if_not(problems, &std::string::empty);
+  if (problem == problems.end()) return {};
+
+  const int finder = static_cast<int>(problem - problems.begin());
+  const std::string host = world.exchange(host_name()).at(finder);
   world.together([&] {
-    try {
-      checkpoint.emplace(folder).verify_share(world, needs_optimizer_state);
-    } catch (const DamageError& error) {
-      own = error.problem();
-    }
+    if (world.rank() == finder || world.rank() != (finder == 0 ? world.size() - 1 : 0)) return;
+    if (!check_share_of(finder).empty()) return;
+    fail(
+        "the checkpoint is whole here, but not for rank {} on the host {}: {}; check that host's "
+        "file system, and start the job again",
+        finder, host, *problem);
   });
-  for (const std::string& problem : world.exchange(own)) {
-    if (problem.empty()) continue;
-    checkpoint.reset();
-    return problem;
-  }
-  return {};
+  checkpoint.reset();
+  return *problem;
 }
 
 [[noreturn]] void refuse_all(const Path& save, const std::vector<Damage>& damage) {
@@ -55,28 +112,30 @@ std::string open_if_whole(World& world, const Path& folder, bool needs_optimizer
   for (size_t i = 0; i < problems.size(); ++i) problems[i] = damage[i].problem;
   if (damage.size() > kMostProblems)
     problems.push_back(fmt::format("and {} more", damage.size() - kMostProblems));
-  refuse("no checkpoint in {} is whole: {}; restore one, or start afresh in another folder",
-         save.string(), fmt::join(problems, "; "));
+  refuse(
+      "no checkpoint in {} is whole among the latest and its ancestors: {}; restore one, choose "
+      "any other with --load-tag, or start afresh in another folder",
+      save.string(), fmt::join(problems, "; "));
 }
 
 }  // namespace
 
 Recovery recover(World& world, const Path& save, bool needs_optimizer_state) {
-  std::string listed;
-  world.together([&] {
-    if (world.is_first()) listed = to_json_line(list_candidates(save));
-  });
-  const auto [order, of_tracker] = Json::parse(world.exchange(listed).front()).get<Candidates>();
-
   Recovery recovery;
-  if (order.empty()) return recovery;
-  if (!of_tracker.empty()) recovery.damage.push_back({save / kTrackerFile, of_tracker});
-  for (const int64_t iteration : order) {
+  const auto opens = [&](int64_t iteration) {
     const Path folder = saved_folder(save, iteration);
     const std::string problem =
         open_if_whole(world, folder, needs_optimizer_state, recovery.checkpoint);
-    if (problem.empty()) return recovery;
-    recovery.damage.push_back({folder, problem});
+    if (!problem.empty()) recovery.damage.push_back({folder, problem});
+    return problem.empty();
+  };
+  const auto [named, of_tracker] = found_by_first_rank(world, [&] { return find_latest(save); });
+  const auto latest = named.empty() ? std::nullopt : std::optional(named.front());
+  if (latest ? opens(*latest) : of_tracker.empty()) return recovery;
+  if (!latest) recovery.damage.push_back({save / kTrackerFile, of_tracker});
+  for (const int64_t iteration :
+       found_by_first_rank(world, [&] { return list_fallbacks(save, latest); })) {
+    if (opens(iteration)) return recovery;
   }
   refuse_all(save, recovery.damage);
 }

@@ -19,8 +19,8 @@ struct Recovery {
   std::vector<Damage> damage;            ///< What was passed over on the way to it.
 };
 
-/// Tries a --save folder's latest checkpoint, then the older ones from the newest down, and last
-/// any beyond the latest. All ranks share the checking and get the same answer. They refuse if none
+/// Tries a --save folder's latest checkpoint, then its ancestors from the newest down, and last
+/// its descendants. All ranks share the checking and get the same answer. They refuse if none
 /// is whole, and at one that is not damaged and yet cannot be read, as with a newer format.
 Recovery recover(World& world, const Path& save, bool needs_optimizer_state);
 

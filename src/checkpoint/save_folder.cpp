@@ -1,7 +1,7 @@
 #include "checkpoint/save_folder.h"
 
 #include <algorithm>
-#include <ranges>
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
@@ -12,59 +12,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// It loses its name first, so that no half-removed folder looks like a checkpoint.
-void remove_checkpoint(const Path& save, int64_t iteration,
-                       FolderState state = FolderState::kCommitted) {
-  const Path doomed = folder_of(save, iteration, FolderState::kPartial);
-  fs::remove_all(doomed);
-  fs::rename(folder_of(save, iteration, state), doomed);
-  // Network file systems keep a file that is open elsewhere. The next job removes what is left.
-  std::error_code ignored;
-  fs::remove_all(doomed, ignored);
-}
+/// A link counts even if it leads nowhere.
+bool is_taken(const Path& path) { return is_there(path) || fs::is_symlink(path); }
 
 /// Ends a replacement, at whichever point it stands: the old checkpoint goes, or comes back.
 void settle_replacement(const Path& save, int64_t iteration) {
   const Path replaced = folder_of(save, iteration, FolderState::kReplaced);
-  if (!is_there(replaced)) return;
+  if (!is_taken(replaced)) return;
   if (is_there(folder_of(save, iteration)))
     return remove_checkpoint(save, iteration, FolderState::kReplaced);
   fs::rename(replaced, folder_of(save, iteration));
 }
 
-/// Its checksums would take as long to verify as a save takes.
-bool looks_whole(const Path& folder) {
-  try {
-    Checkpoint(folder).check_sizes();
-    return true;
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
-void remove_old_checkpoints(const Path& save, const Retention& retention) {
-  const std::set<int64_t> iterations = list_iterations(save);
-  const std::optional<int64_t> latest = read_tracker(save, iterations);
-  if (!latest) return;
-  int64_t kept = 1;
-  for (const int64_t iteration : std::views::reverse(iterations)) {
-    const Path folder = folder_of(save, iteration);
-    if (iteration >= *latest || !is_our_checkpoint(folder)) continue;
-    if (kept < retention.last) {
-      if (looks_whole(folder)) ++kept;
-    } else if (!retention.is_milestone(iteration) &&
-               std::ranges::count(retention.spared, iteration) == 0) {
-      remove_checkpoint(save, iteration);
-    }
-  }
-  for (const int64_t iteration : list_iterations(save, FolderState::kDamaged)) {
-    if (iteration <= *latest) remove_checkpoint(save, iteration, FolderState::kDamaged);
-  }
-}
-
 void rename_as_damaged(const Path& save, int64_t iteration) {
   const Path aside = folder_of(save, iteration, FolderState::kDamaged);
-  fs::remove_all(aside);
+  if (is_taken(aside)) remove_checkpoint(save, iteration, FolderState::kDamaged);
   fs::rename(folder_of(save, iteration), aside);
   note("the damaged checkpoint is now {}", aside.string());
 }
@@ -74,7 +36,7 @@ void rename_as_damaged(const Path& save, int64_t iteration) {
 SaveFolder::SaveFolder(World& world, Path path) : world_(&world), path_(std::move(path)) {
   on_first_rank([&] {
     if (is_there(path_) && fs::is_directory(path_)) refuse_upstreams_checkpoints(path_);
-    lock_.emplace(path_);
+    lock_ = std::make_unique<FolderLock>(path_);
     clear_leftovers();
     const DraftFolder trial(folder_of(path_, 0, FolderState::kPartial));
   });
@@ -95,7 +57,8 @@ void SaveFolder::clear_leftovers() const {
   for (const Path& entry : list_folder(path_)) {
     const std::string name = entry.filename();
     if (iteration_of(entry, FolderState::kPartial) ||
-        (name.starts_with(kTrackerFile) && name.ends_with(".partial"))) {
+        ((name.starts_with(kTrackerFile) || name.starts_with(kLineageFile)) &&
+         name.ends_with(".partial"))) {
       std::error_code ignored;
       fs::remove_all(entry, ignored);
     }
@@ -107,14 +70,32 @@ void SaveFolder::clear_leftovers() const {
 
 Path SaveFolder::save(Device& device, const CheckpointContents& contents) const {
   const int64_t iteration = contents.iteration;
-  const Path partial = folder_of(path_, iteration, FolderState::kPartial);
   std::optional<DraftFolder> draft;
   saving(iteration, draft, [&] {
-    on_first_rank([&] { draft.emplace(partial); });
-    write_checkpoint(*world_, device, partial, contents);
-    on_first_rank([&] { commit(*draft, iteration); });
+    open_draft(contents, draft);
+    write_checkpoint(*world_, device, folder_of(path_, iteration, FolderState::kPartial), contents);
+    on_first_rank([&] { commit(*draft, contents); });
   });
   return folder_of(path_, iteration);
+}
+
+void SaveFolder::lock_again(const CheckpointContents& contents) const {
+  note("warning: --save {} was moved, or has lost its lock; this job still saves under that name",
+       path_.string());
+  lock_->take();
+  const std::optional<Path> latest = find_checkpoint(path_);
+  if (latest && contents.lineage != nullptr &&
+      !contents.lineage->descends_from(Checkpoint(*latest).lineage())) {
+    fail("another job has meanwhile saved {}", latest->string());
+  }
+}
+
+void SaveFolder::open_draft(const CheckpointContents& contents,
+                            std::optional<DraftFolder>& draft) const {
+  on_first_rank([&] {
+    if (!lock_->is_held()) lock_again(contents);
+    draft.emplace(folder_of(path_, contents.iteration, FolderState::kPartial));
+  });
 }
 
 void SaveFolder::saving(int64_t iteration, std::optional<DraftFolder>& draft,
@@ -128,10 +109,17 @@ void SaveFolder::saving(int64_t iteration, std::optional<DraftFolder>& draft,
   }
 }
 
-void SaveFolder::commit(const DraftFolder& draft, int64_t iteration) const {
+void SaveFolder::commit(const DraftFolder& draft, const CheckpointContents& contents) const {
+  if (!lock_->is_held()) {
+    lock_again(contents);
+    Checkpoint(draft.path()).check_sizes();  // A move takes the files written so far with it.
+  }
+  const int64_t iteration = contents.iteration;
   const Path target = folder_of(path_, iteration);
-  if (is_there(target)) fs::rename(target, folder_of(path_, iteration, FolderState::kReplaced));
+  if (is_taken(target)) fs::rename(target, folder_of(path_, iteration, FolderState::kReplaced));
   draft.commit_as(target);
+  if (contents.lineage != nullptr)
+    write_file(path_ / kLineageFile, to_json_text(to_json(*contents.lineage)));
   write_tracker(path_, iteration);
   settle_replacement(path_, iteration);
 }
@@ -153,7 +141,7 @@ void SaveFolder::discard(std::span<const int64_t> iterations) const {
     for (const int64_t iteration : iterations) {
       try {
         if (is_there(folder_of(path_, iteration))) remove_checkpoint(path_, iteration);
-      } catch (const fs::filesystem_error& error) {
+      } catch (const std::runtime_error& error) {
         note("warning: cannot remove an abandoned checkpoint: {}", error.what());
       }
     }
@@ -181,6 +169,23 @@ std::optional<Path> find_checkpoint(const Path& path) {
   const std::optional<int64_t> tracked = read_tracker(path, iterations);
   if (iterations.empty()) return is_there(path / kManifestFile) ? path : std::optional<Path>();
   return saved_folder(path, tracked.value_or(*iterations.rbegin()));
+}
+
+std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed) {
+  const std::set<int64_t> saved = saved_iterations(save);
+  if (saved.empty()) return std::nullopt;
+  int64_t latest = *saved.rbegin();
+  try {
+    latest = read_tracker(save, saved).value_or(latest);
+  } catch (const DamageError&) {  // NOLINT(bugprone-empty-catch): the highest then stands for it.
+  }
+  const std::string run = resumed.lineage().run;
+  for (const int64_t iteration : saved) {
+    if (iteration != latest && iteration < resumed.iteration()) continue;
+    const std::optional<Checkpoint> other = open_unless_damaged(saved_folder(save, iteration));
+    if (other && other->lineage().run != run) return other->folder();
+  }
+  return std::nullopt;
 }
 
 std::optional<Path> find_checkpoint(World& world, const Path& path) {

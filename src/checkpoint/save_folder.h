@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,18 +11,10 @@
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/draft_folder.h"
 #include "checkpoint/folder_lock.h"
+#include "checkpoint/pruning.h"
 #include "checkpoint/recovery.h"
 
 namespace megalith {
-
-/// Which checkpoints survive pruning.
-struct Retention {
-  std::optional<int64_t> last;   ///< So many, counting back from the latest; without it, all.
-  std::optional<int64_t> every;  ///< And the iterations that are multiples of this.
-  std::vector<int64_t> spared;   ///< And these.
-
-  bool is_milestone(int64_t iteration) const { return every && iteration % *every == 0; }
-};
 
 /// The right to write checkpoints to a folder, which one job at a time has. All its ranks make the
 /// same calls and fail together; the first holds the lock, and alone moves and removes folders.
@@ -38,8 +31,7 @@ class SaveFolder {
   /// its folder. A failure leaves the earlier checkpoints as they were, and nothing half-written.
   Path save(Device& device, const CheckpointContents& contents) const;
 
-  /// Removes checkpoints that are older than the latest, and never any other. One that it can tell
-  /// to be damaged does not count as kept. What it cannot remove earns only a warning.
+  /// See remove_old_checkpoints(). What it cannot remove earns only a warning.
   void prune(const Retention& retention) const;
 
   /// Removes these, which lie beyond the latest. What it cannot remove earns only a warning.
@@ -55,23 +47,31 @@ class SaveFolder {
   void on_first_rank(const std::function<void()>& action) const;
   void clear_leftovers() const;
 
+  /// Creates the draft, on the first rank. A folder that was moved away is made and locked anew.
+  void open_draft(const CheckpointContents& contents, std::optional<DraftFolder>& draft) const;
+
   /// Runs steps of a save that fail on all ranks or on none. A failure removes the draft.
   void saving(int64_t iteration, std::optional<DraftFolder>& draft,
               const std::function<void()>& steps) const;
 
-  // These two are for any thread of the first rank.
-  void commit(const DraftFolder& draft, int64_t iteration) const;
+  // These are for any thread of the first rank.
+  void lock_again(const CheckpointContents& contents) const;
+  void commit(const DraftFolder& draft, const CheckpointContents& contents) const;
   void remove_old(const Retention& retention) const;
 
   World* world_;
   Path path_;
-  std::optional<FolderLock> lock_;
+  std::unique_ptr<FolderLock> lock_;
 };
 
 /// The latest checkpoint of a --save folder, or `path` itself if that is a checkpoint. Nothing if
 /// there is none; but a folder whose latest checkpoint has been lost is refused, and so is one that
 /// has only Megatron-DeepSpeed's.
 std::optional<Path> find_checkpoint(const Path& path);
+
+/// A checkpoint of `save` that belongs to another run than `resumed`, and that going on from there
+/// would displace: the latest, or one that a later save could replace.
+std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed);
 
 /// Gives all ranks the first one's answer, since another job may save a newer checkpoint meanwhile.
 std::optional<Path> find_checkpoint(World& world, const Path& path);

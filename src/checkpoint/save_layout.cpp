@@ -1,6 +1,7 @@
 #include "checkpoint/save_layout.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 
 #include "base/error.h"
@@ -37,6 +38,9 @@ std::set<int64_t> list_iterations(const Path& save, FolderState state) {
 
 std::set<int64_t> saved_iterations(const Path& save) {
   std::set<int64_t> iterations = list_iterations(save);
+  std::erase_if(iterations, [&](int64_t iteration) {
+    return is_there(folder_of(save, iteration) / kPrunedFile);
+  });
   iterations.merge(list_iterations(save, FolderState::kReplaced));
   return iterations;
 }
@@ -53,11 +57,7 @@ std::optional<int64_t> read_tracker(const Path& save, const std::set<int64_t>& s
       fmt::format("remove that file to load {}",
                   saved.empty() ? "nothing" : saved_folder(save, *saved.rbegin()).string());
   std::string text;
-  try {
-    text = repair_utf8(read_text_file(path));
-  } catch (const InputError& error) {
-    throw DamageError(error.what(), way_out);
-  }
+  read_stored([&] { text = repair_utf8(read_text_file(path)); }, way_out);
   const std::string_view word = trim_end(trim_start(text));
   int64_t iteration = 0;
   const auto [end, error] = std::from_chars(word.begin(), word.end(), iteration);
@@ -101,16 +101,41 @@ void refuse_upstreams_checkpoints(const Path& save) {
   }
 }
 
+bool lies_in(const Path& checkpoint, const Path& save) {
+  const auto is_same = [](const Path& a, const Path& b) {
+    std::error_code ignored;
+    return std::filesystem::equivalent(a, b, ignored);
+  };
+  if (is_same(checkpoint / "..", save)) return true;
+  return !save.empty() && is_there(save / ".") &&
+         std::ranges::any_of(list_folder(save), [&](const Path& entry) {
+           return iteration_of(entry) && is_same(entry, checkpoint);
+         });
+}
+
 bool is_there(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
+  bool exists = false;
+  retry_reading([&] {
+    std::error_code error;
+    exists = std::filesystem::exists(path, error);
+    if (is_io_error(error.value())) refuse("cannot read {}: {}", path.string(), error.message());
+  });
+  return exists;
 }
 
 std::vector<Path> list_folder(const Path& folder) {
-  std::error_code error;
-  const std::filesystem::directory_iterator entries(folder, error);
-  if (error) refuse("cannot read the folder {}: {}", folder.string(), error.message());
-  return {begin(entries), end(entries)};
+  std::vector<Path> entries;
+  retry_reading([&] {
+    std::error_code error;
+    entries.clear();
+    for (std::filesystem::directory_iterator entry(folder, error); entry != end(entry);
+         entry.increment(error)) {
+      entries.push_back(*entry);
+    }
+    errno = error.value();
+    if (error) refuse("cannot read the folder {}: {}", folder.string(), error.message());
+  });
+  return entries;
 }
 
 }  // namespace megalith

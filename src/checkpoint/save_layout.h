@@ -22,6 +22,12 @@ enum class FolderState {
 
 inline constexpr const char* kTrackerFile = "latest_checkpointed_iteration.txt";
 
+/// A copy of the latest checkpoint's lineage, for when its manifest is lost.
+inline constexpr const char* kLineageFile = "latest_checkpoint_lineage.json";
+
+/// It marks an iter_ folder that has been pruned, and holds only files that no save wrote.
+inline constexpr const char* kPrunedFile = "pruned.txt";
+
 Path folder_of(const Path& save, int64_t iteration, FolderState state = FolderState::kCommitted);
 
 /// The reverse: nothing unless the folder has the name of that state.
@@ -45,6 +51,10 @@ bool is_our_checkpoint(const Path& folder);
 /// Starting afresh beside them, or saving among them, would lose the run that they hold.
 void refuse_upstreams_checkpoints(const Path& save);
 
+/// Whether the checkpoint lies directly in `save`, or is linked there under its iteration's name.
+bool lies_in(const Path& checkpoint, const Path& save);
+
+/// These two try again after an I/O error, and never take one for absence.
 bool is_there(const Path& path);
 std::vector<Path> list_folder(const Path& folder);
 

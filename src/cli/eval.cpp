@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "config/data_flags.h"
 #include "config/device_flags.h"
+#include "config/inheritance.h"
 #include "config/layout_flags.h"
 #include "config/load_flag.h"
 #include "config/world_flags.h"
@@ -24,6 +25,7 @@ void add_sample_flags(Options& options, ScoringSettings& settings) {
               "Samples at a time on a rank, which matters only to experts with a capacity. By "
               "default 4096 tokens' worth.");
   add_reset_flags(options, settings.eod_rules);
+  options.on_resume(OnResume::kInherited, {"--reset-position-ids", "--reset-attention-mask"});
 }
 
 /// Says which of the layout's flags mean nothing, most of them for lack of a backward pass.
@@ -79,6 +81,7 @@ void run_eval(Arguments arguments, World& world) {
   settings.type = precision.type();
 
   const SavedModel saved = open_model(world, folder);
+  if (saved.is_checkpoint) inherit_flags(options, Checkpoint(saved.folder));
   settings.layout = without_training(options, to_layout(layout, saved.settings, world.size()));
   const auto tokenizer = supported_tokenizer(saved);
   print_score(score(world, *open_rank(world, device, backend), saved, tokenizer.get(), settings),

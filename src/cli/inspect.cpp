@@ -33,6 +33,10 @@ void inspect_checkpoint(const Path& folder, Findings& findings) {
   const Json& manifest = checkpoint.manifest();
   findings["format_version"] = manifest.at("format_version");
   findings["iteration"] = checkpoint.iteration();
+  const Lineage lineage = checkpoint.lineage();
+  findings["run"] = lineage.run;
+  findings["parent_iteration"] = nullptr;
+  if (!lineage.ancestors.empty()) findings["parent_iteration"] = lineage.ancestors.back().iteration;
   const auto take = [&](const char* key, const char* place) {
     findings[key] = manifest.value(Json::json_pointer(place), Json());
   };

@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "config/cluster_flags.h"
+#include "config/inheritance.h"
 #include "config/job_from_flags.h"
 #include "config/layout_choices.h"
 #include "config/with_sources.h"
@@ -16,21 +17,28 @@ bool is_absent(const Path& path) {
   return !path.empty() && !std::filesystem::exists(path, ignored);
 }
 
-/// With --vocab-size, a job can be planned far from its tokenizer and its token files.
-void drop_absent_files(TrainFlags& flags) {
-  TokenizerSettings& tokenizer = flags.origin.tokenizer;
+void drop_absent_tokenizer(TokenizerSettings& tokenizer) {
   if (!tokenizer.vocab_size) return;
   for (const Path& file : {tokenizer.model, tokenizer.vocab_file}) {
     if (!is_absent(file)) continue;
     note("{} is not here; --vocab-size stands in for the tokenizer", file.string());
     tokenizer = {.vocab_size = tokenizer.vocab_size};
   }
-  drop_absent_data(flags.data);
 }
 
-Job checked_job(const Options& options, const TrainFlags& flags, int64_t ranks) {
+/// With --vocab-size, a job can be planned far from its tokenizer and its token files.
+Origin planned_origin(Options& options, TrainFlags& flags, int64_t ranks) {
+  drop_absent_tokenizer(flags.origin.tokenizer);
   World world(static_cast<int>(ranks));
-  const Origin origin = find_origin(world, flags.origin);
+  Origin origin = find_origin(world, flags.origin);
+  inherit_flags(options, origin);
+  if (flags.origin.tokenizer.vocab_size) drop_absent_data(flags.data);
+  return origin;
+}
+
+Job checked_job(const Options& options, const TrainFlags& flags, const Origin& origin,
+                int64_t ranks) {
+  World world(static_cast<int>(ranks));
   try {
     protect_saved_work(flags.origin, origin);
   } catch (const InputError& error) {
@@ -39,8 +47,9 @@ Job checked_job(const Options& options, const TrainFlags& flags, int64_t ranks) 
   return to_job(world, options, flags, origin);
 }
 
-Json plan_job(const Options& options, const TrainFlags& flags, const ClusterFlags& cluster_flags) {
-  const Job job = checked_job(options, flags, cluster_flags.ranks);
+Json plan_job(const Options& options, const TrainFlags& flags, const Origin& origin,
+              const ClusterFlags& cluster_flags) {
+  const Job job = checked_job(options, flags, origin, cluster_flags.ranks);
   const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);
   const auto samples =
       static_cast<double>(to_run_length(flags.batch, job.batch_sizes, job.data.seq_length).samples);
@@ -50,7 +59,7 @@ Json plan_job(const Options& options, const TrainFlags& flags, const ClusterFlag
   return plan_report(job, make_plan(rehearser, workload_of(job), cluster.speeds), cluster, corpora);
 }
 
-Json search_layouts(TrainFlags flags, const ClusterFlags& cluster_flags) {
+Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& cluster_flags) {
   if (!flags.batch.global_size) refuse("--search needs --global-batch-size, which it keeps");
   // The job is checked on one rank. That would leave the layout flags idle, so none counts as
   // given.
@@ -59,7 +68,7 @@ Json search_layouts(TrainFlags flags, const ClusterFlags& cluster_flags) {
   flags.layout = {};
   flags.batch.micro_size = 1;
   flags.batch.accumulation_steps.reset();
-  const Job job = checked_job(none_given, flags, 1);
+  const Job job = checked_job(none_given, flags, origin, 1);
   const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);
   const std::vector<Choice> choices =
       layout_choices(job.trainer, job.batch_sizes, cluster_flags.ranks);
@@ -88,10 +97,11 @@ void run_plan(Arguments arguments) {
   TrainFlags flags;
   add_train_flags(options, flags);
   options.parse(arguments);
-  drop_absent_files(flags);
 
   const Json report = with_sources(options, [&] {
-    return searches ? search_layouts(flags, cluster) : plan_job(options, flags, cluster);
+    const Origin origin = planned_origin(options, flags, cluster.ranks);
+    return searches ? search_layouts(flags, origin, cluster)
+                    : plan_job(options, flags, origin, cluster);
   });
   if (as_json) return fmt::print("{}\n", to_json_line(report));
   fmt::print("{}", searches ? search_text(report) : plan_text(report));

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "config/inheritance.h"
 #include "config/job_data.h"
 #include "data/sample_stream.h"
 
@@ -87,6 +88,7 @@ void run_samples(Arguments arguments) {
 
   World world;
   const Origin origin = find_origin(world, flags.origin);
+  inherit_flags(options, origin);
   if (wants_text && !origin.tokenizer) refuse("--text needs --tokenizer-type and its files");
   const DataPosition& saved = origin.progress.training_data;
   const int64_t first = start.value_or(saved.samples);

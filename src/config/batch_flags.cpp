@@ -120,6 +120,8 @@ void add_batch_flags(Options& options, BatchFlags& flags) {
   options.add("--train-tokens", flags.tokens, kTokens,
               "Ends the run once it has consumed this many tokens, if another length does not end "
               "it sooner.");
+  options.on_resume(OnResume::kPerJob, {"--micro-batch-size", kStepsFlag});
+  options.alternatives({"--train-iters", "--train-samples", "--train-tokens"});
 }
 
 BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks) {

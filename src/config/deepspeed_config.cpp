@@ -244,7 +244,7 @@ void read_config(Options& options, const DeepSpeedFlags& flags) {
 }  // namespace
 
 void add_deepspeed_config_flags(Options& options, DeepSpeedFlags& flags) {
-  options.section("DeepSpeed's JSON");
+  options.section("DeepSpeed's JSON", OnResume::kPerJob);
   options.toggle("--deepspeed", flags.is_enabled, "Reads --deepspeed_config.");
   options.add("--deepspeed_config", flags.config,
               "A JSON file whose keys stand for flags. A setting that is given in both places must "

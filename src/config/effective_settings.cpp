@@ -7,10 +7,6 @@
 namespace megalith {
 namespace {
 
-constexpr const char* kDefault = "default";
-constexpr const char* kDerived = "derived";
-constexpr const char* kCheckpoint = "checkpoint";
-
 /// Lays final values over the table's. Those that differ get this resolver's source.
 class Resolver {
  public:
@@ -27,6 +23,11 @@ class Resolver {
   std::vector<Setting>& settings_;
   std::string source_;
 };
+
+/// Whether it was given or inherited.
+bool has_value(const Options& options, std::string_view flag) {
+  return options.setting(flag).value != SettingValue();
+}
 
 template <class Enum>
 std::string word_for(Enum value, std::initializer_list<const char*> words) {
@@ -127,12 +128,13 @@ void resolve_run(const Resolver& resolve, const Job& job) {
 /// What several flags decide together has a phrase for its name, with those flags in brackets.
 void resolve_recipe(const Resolver& resolve, const Options& options, const Job& job) {
   for (const auto& [name, value, source] : recipe_settings(job.recipe)) {
+    if (name == "--optimizer") continue;  // The recipe has only its rule: lion, for sophiag.
     const bool is_flag = name.starts_with("--");
     if (is_flag && to_text(value) == "0" && to_text(options.setting(name).value).empty()) continue;
     resolve(name.substr(0, name.find(" (")), value);
   }
   if (job.recipe.follows_deepspeed()) return;
-  const bool counts_iterations = options.given("--train-iters");
+  const bool counts_iterations = has_value(options, "--train-iters");
   const auto unit = static_cast<double>(counts_iterations ? job.batch_sizes.global : 1);
   const Schedule& schedule = job.recipe.schedule;
   const std::string suffix = counts_iterations ? "iters" : "samples";
@@ -149,26 +151,28 @@ std::vector<Setting> effective_settings(const Options& options, const Origin& or
   std::vector<Setting> settings = options.settings();
   const auto source_or = [&](const char* otherwise) {
     if (!origin.model) return otherwise;
-    return origin.model->folder == to_text(options.setting("--init-from").value) ? "--init-from"
-                                                                                 : kCheckpoint;
+    return origin.model->folder == to_text(options.setting("--init-from").value)
+               ? "--init-from"
+               : kCheckpointSource;
   };
   const ModelSettings& model = job.trainer.model;
-  resolve_sizes({settings, source_or(kDerived)}, model);
-  resolve_form({settings, source_or(kDefault)}, model);
-  resolve_positions({settings, source_or(kDefault)}, model);
-  resolve_experts({settings, source_or(kDefault)}, model.experts);
-  const bool has_length = options.given("--seq-length") || options.given("--encoder-seq-length");
-  resolve_samples({settings, has_length ? kDerived : kCheckpoint}, job.data);
-  resolve_order({settings, kCheckpoint}, job);
-  resolve_run({settings, kDerived}, job);
+  resolve_sizes({settings, source_or(kDerivedSource)}, model);
+  resolve_form({settings, source_or(kDefaultSource)}, model);
+  resolve_positions({settings, source_or(kDefaultSource)}, model);
+  resolve_experts({settings, source_or(kDefaultSource)}, model.experts);
+  const bool has_length =
+      has_value(options, "--seq-length") || has_value(options, "--encoder-seq-length");
+  resolve_samples({settings, has_length ? kDerivedSource : kCheckpointSource}, job.data);
+  resolve_order({settings, kCheckpointSource}, job);
+  resolve_run({settings, kDerivedSource}, job);
   const bool follows_checkpoint =
       origin.optimizer && options.given("--use-checkpoint-opt_param-scheduler");
-  resolve_recipe({settings, follows_checkpoint ? kCheckpoint : kDerived}, options, job);
+  resolve_recipe({settings, follows_checkpoint ? kCheckpointSource : kDerivedSource}, options, job);
   return settings;
 }
 
 void add_chosen_device(std::vector<Setting>& settings, const DeviceSettings& chosen) {
-  const Resolver resolve(settings, kDerived);
+  const Resolver resolve(settings, kDerivedSource);
   resolve("--device", chosen.kind == DeviceKind::kCpu ? "cpu" : "cuda");
   resolve("--threads", chosen.threads);
 }
@@ -176,7 +180,8 @@ void add_chosen_device(std::vector<Setting>& settings, const DeviceSettings& cho
 std::string settings_text(const std::vector<Setting>& settings) {
   std::string text = fmt::format("{:-^59}\n", " arguments ");
   for (const auto& [name, value, source] : settings) {
-    if (to_text(value).empty() || (value == SettingValue(false) && source == kDefault)) continue;
+    if (to_text(value).empty() || (value == SettingValue(false) && source == kDefaultSource))
+      continue;
     text += fmt::format("  {:.<48} {}  [{}]\n", name + " ", to_text(value), source);
   }
   return text + fmt::format("{:-^59}\n", " end of arguments ");

@@ -68,7 +68,7 @@ ExpertSettings tuned(const ExpertFlags& flags, ExpertSettings experts) {
 }  // namespace
 
 void add_expert_flags(Options& options, ExpertFlags& flags) {
-  options.section("Mixture of experts");
+  options.section("Mixture of experts", OnResume::kChecked);
   options.add("--num-experts", flags.counts,
               "Experts in place of an MLP: one count, or one for each such layer. Default: 1.");
   options.add("--expert-interval", flags.interval, kPositive,
@@ -92,6 +92,8 @@ void add_expert_flags(Options& options, ExpertFlags& flags) {
                  "DeepSpeed's routing without a capacity.");
   options.toggle("--disable-moe-top2-2nd-expert-sampling", flags.no_second_draw,
                  "The second choice is the second best, without noise.");
+  options.on_resume(OnResume::kInherited,
+                    {"--disable-moe-token-dropping", "--disable-moe-top2-2nd-expert-sampling"});
 }
 
 ExpertSettings new_experts(const ExpertFlags& flags, int64_t blocks) {

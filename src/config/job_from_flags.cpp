@@ -1,9 +1,11 @@
 #include "config/job_from_flags.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "config/fp8_flags.h"
+#include "config/inheritance.h"
 #include "config/job_data.h"
 #include "config/model_from_flags.h"
 
@@ -22,6 +24,19 @@ ModelSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t se
   return model;
 }
 
+/// A saved model keeps what these flags disabled, whether or not they are given again.
+void enable_routing_on_request(const Options& options, ExpertSettings& experts) {
+  if (options.is_turned_off("--disable-moe-token-dropping")) experts.drops_tokens = true;
+  if (options.is_turned_off("--disable-moe-top2-2nd-expert-sampling")) experts.draws_second = true;
+}
+
+/// A job that only evaluates must not declare the run finished, whatever length it is given.
+bool leaves_run_paused(const Origin& origin, Timetable timetable) {
+  if (!std::exchange(timetable.skips_training, false) || !origin.resumed) return false;
+  return has_work_left(*origin.resumed, origin.progress)
+      .value_or(!timetable.is_over(origin.progress));
+}
+
 }  // namespace
 
 Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
@@ -35,6 +50,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
                  .seq_length = longest,
                  .seed = job.data.seed,
                  .trains_in_fp8 = flags.fp8};
+  enable_routing_on_request(options, job.trainer.model.experts);
   report_idle_model_flags(options, job.trainer.model);
   Layout& layout = job.trainer.layout;
   layout = to_layout(flags.layout, job.trainer.model, world.size());
@@ -54,6 +70,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   if (origin.optimizer) job.start.optimizer_state = origin.optimizer->optimizer_state(world);
   job.start.progress = origin.progress;
   job.start.damage = origin.damage;
+  if (origin.resumed) job.start.lineage = origin.resumed->lineage();
   // Dropout keeps the run's seed, as the data does.
   const DataPosition& position = origin.progress.training_data;
   if (position.samples > 0) job.trainer.seed = position.seed;
@@ -63,6 +80,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   job.trainer.master_type =
       to_master_type(flags.recipe.optimizer, job.trainer.precision, layout.offload.any());
   set_run(options, flags.run, flags.batch, job);
+  job.leaves_run_paused = leaves_run_paused(origin, job.timetable);
   return job;
 }
 

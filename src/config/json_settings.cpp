@@ -123,7 +123,7 @@ void JsonSettings::map_toggle(Key key, std::string_view flag, bool is_negated) {
 }
 
 void JsonSettings::exclude(Key key, std::string_view flag) {
-  if (!options_.given(flag)) return;
+  if (!options_.given(flag)) return options_.turn_off(flag, source_of(key));
   const Setting given = options_.setting(flag);
   refuse("{} {} ({}) contradicts {}, which is {}; leave one of them out", flag,
          to_text(given.value), given.source, source_of(key), word(key).value_or(""));

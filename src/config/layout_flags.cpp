@@ -107,7 +107,8 @@ std::vector<int64_t> divisors(int64_t value, int64_t most) {
 
 void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.section(
-      "Layout, which changes no result (the ranks that are left over read other samples)");
+      "Layout, which changes no result (the ranks that are left over read other samples)",
+      OnResume::kPerJob);
   options.add(kTensor, flags.tensor, kRankCounts,
               "Ranks that share every matrix; it must divide the heads.");
   options.toggle("--sequence-parallel", flags.sequence_parallel,

@@ -107,7 +107,7 @@ void add_fused_layer_flags(Options& options) {
 }  // namespace
 
 void add_model_flags(Options& options, ModelFlags& flags) {
-  options.section("Model (a loaded model gives its own architecture)");
+  options.section("Model (a loaded model gives its own architecture)", OnResume::kChecked);
   add_family_flags(options, flags);
   add_size_flags(options, flags);
   add_position_flags(options, flags);

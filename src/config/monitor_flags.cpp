@@ -13,7 +13,7 @@ namespace {
 void add_log_flags(Options& options, MonitorSettings& flags) {
   using enum FlopsFormula;
   using enum TimerSettings::Report;
-  options.section("Logs");
+  options.section("Logs", OnResume::kPerJob);
   options.add("--log-interval", flags.log_interval, kPositive, "Iterations between log lines.");
   options.add("--metrics-file", flags.metrics_file,
               "JSON Lines, one for each iteration. Default: metrics.jsonl in the --save folder.");
@@ -56,7 +56,7 @@ ProfileSettings to_profile_settings(const Options& options, ProfileSettings flag
 }
 
 void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
-  options.section("TensorBoard");
+  options.section("TensorBoard", OnResume::kPerJob);
   options.add("--tensorboard-dir", flags.folder, "Gets event files with Megatron's tags.");
   options.add("--tensorboard-log-interval", flags.interval, kPositive,
               "Iterations between points, also for Weights & Biases.");
@@ -78,7 +78,7 @@ void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
 }
 
 void add_wandb_flags(Options& options, WandbSettings& flags) {
-  options.section("Weights & Biases");
+  options.section("Weights & Biases", OnResume::kPerJob);
   options.add("--wandb-project", flags.project,
               "Sends the run to this project, through Python's wandb. Default: $WANDB_PROJECT.");
   options.add("--wandb-exp-name", flags.name, "The run's name.");
@@ -91,7 +91,7 @@ void add_wandb_flags(Options& options, WandbSettings& flags) {
 }
 
 void add_deepspeed_flags(Options& options, DeepSpeedReports& flags) {
-  options.section("DeepSpeed's reports");
+  options.section("DeepSpeed's reports", OnResume::kPerJob);
   options.add("--ds-tensorboard-dir", flags.tensorboard_folder,
               "Gets event files with DeepSpeed's tags.");
   options.add("--ds-csv-dir", flags.csv_folder, "Gets a CSV file for each of those tags.");

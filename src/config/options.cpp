@@ -50,14 +50,18 @@ template double parse_number(std::string_view, std::string_view, Range);
 Options::Options(std::string command, std::string summary, std::string example)
     : command_(std::move(command)), summary_(std::move(summary)), example_(std::move(example)) {}
 
-void Options::section(std::string title) { section_ = std::move(title); }
+void Options::section(std::string title, std::optional<OnResume> rule) {
+  section_ = std::move(title);
+  section_rule_ = rule.value_or(usual_rule_);
+}
 
 void Options::toggle(std::string name, bool& target, std::string help, bool value) {
   add_flag({.name = std::move(name),
             .arity = Arity::kNone,
             .help = std::move(help),
             .store = [&target, value](const Words&) { target = value; },
-            .value = [&target, value] { return SettingValue(target == value); }});
+            .value = [&target, value] { return SettingValue(target == value); },
+            .reset = reset_of(target)});
 }
 
 template <class Number, class Target>
@@ -75,6 +79,7 @@ void Options::add_number(std::string name, Target& target, Range range, std::str
   flag.help = std::move(help);
   flag.store = std::move(store);
   flag.value = std::move(value);
+  flag.reset = reset_of(target);
   add_flag(std::move(flag));
 }
 
@@ -99,7 +104,8 @@ void Options::add(std::string name, std::string& target, std::string help) {
             .placeholder = "TEXT",
             .help = std::move(help),
             .store = [&target](const Words& words) { target = words[0]; },
-            .value = [&target] { return unless_empty(target); }});
+            .value = [&target] { return unless_empty(target); },
+            .reset = reset_of(target)});
 }
 
 void Options::add(std::string name, Path& target, std::string help) {
@@ -112,7 +118,8 @@ void Options::add(std::string name, Path& target, std::string help) {
             .placeholder = "PATH",
             .help = std::move(help),
             .store = std::move(store),
-            .value = [&target] { return unless_empty(target.string()); }});
+            .value = [&target] { return unless_empty(target.string()); },
+            .reset = reset_of(target)});
 }
 
 void Options::add(std::string name, std::vector<std::string>& target, std::string help) {
@@ -121,12 +128,13 @@ void Options::add(std::string name, std::vector<std::string>& target, std::strin
             .placeholder = "WORD...",
             .help = std::move(help),
             .store = [&target](const Words& words) { target = words; },
-            .value = [&target] { return unless_empty(target); }});
+            .value = [&target] { return unless_empty(target); },
+            .reset = reset_of(target)});
 }
 
 void Options::add_choice(std::string name, Words words, std::string help,
-                         std::function<void(size_t)> choose,
-                         std::function<bool(size_t)> is_chosen) {
+                         std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen,
+                         std::function<void()> reset) {
   auto store = [name, words, choose = std::move(choose)](const Words& typed) {
     const auto found = std::ranges::find(words, typed[0]);
     if (found == words.end()) {
@@ -145,7 +153,8 @@ void Options::add_choice(std::string name, Words words, std::string help,
             .placeholder = fmt::to_string(fmt::join(words, "|")),
             .help = std::move(help),
             .store = std::move(store),
-            .value = std::move(value)});
+            .value = std::move(value),
+            .reset = std::move(reset)});
 }
 
 void Options::alias(std::string spelling, std::string_view name) {
@@ -172,6 +181,7 @@ void Options::refused(std::string name, std::string reason) {
 void Options::add_flag(Flag flag) {
   if (find(flag.name)) fail("internal error: {} is declared twice", flag.name);
   flag.section = section_;
+  if (flag.has_effect) flag.on_resume = section_rule_;
   if (flag.has_effect && flag.arity != Arity::kNone) flag.default_text = to_text(flag.value());
   flags_.push_back(std::move(flag));
 }
@@ -211,7 +221,11 @@ std::string Options::with_sources(std::string_view message) const {
   std::string text(message);
   for (const Flag& flag : flags_) {
     if (!flag.was_set || !mentions(message, flag.name)) continue;
-    text += fmt::format("\n  {} comes from {}", flag.name, flag.source);
+    text += fmt::format("\n  {} comes from {}", flag.name,
+                        flag.source != kCheckpointSource
+                            ? flag.source
+                            : fmt::format("the checkpoint; give it anew, or drop it with {}",
+                                          negation_of(flag.name)));
   }
   return text;
 }

@@ -36,6 +36,25 @@ inline constexpr Range kShare{.least = 0, .most = 1};
 inline constexpr Range kSize{.least = 1, .most = 1 << 30};
 inline constexpr Range kRankCounts{.least = 1, .most = 1 << 20};
 
+/// What becomes of a flag that is left off when a run is resumed.
+enum class OnResume {
+  /// It keeps the run's value (config/inheritance.h). `--no-FLAG` takes it back to its default.
+  kInherited,
+  /// The checkpoint's model, tokenizer or schedule holds the value, and the code that reads those
+  /// takes it from there or refuses the difference.
+  kChecked,
+  /// It takes its default, because it changes no result beyond rounding.
+  kPerJob,
+};
+
+/// `--no-bf16` for `--bf16`, and `--bias-correction` for `--no-bias-correction`.
+std::string negation_of(std::string_view flag);
+
+/// Sources of a Setting that are neither the command line nor a file.
+inline constexpr const char* kDefaultSource = "default";
+inline constexpr const char* kDerivedSource = "derived";
+inline constexpr const char* kCheckpointSource = "checkpoint";
+
 /// Thrown by parse() for --help; the program prints the text and exits with status 0.
 struct HelpRequest {
   std::string text;
@@ -47,8 +66,18 @@ class Options {
 
   Options(std::string command, std::string summary, std::string example);
 
-  /// The flags that follow stand under this heading in the help.
-  void section(std::string title);
+  /// The flags that follow stand under this heading in the help, and have this rule.
+  void section(std::string title, std::optional<OnResume> rule = {});
+
+  /// For a command that resumes runs: later sections that name no rule are inherited, which is
+  /// safe for any flag. Otherwise they are per job.
+  void inherit_by_default() { usual_rule_ = OnResume::kInherited; }
+
+  /// Gives these flags another rule than their section's.
+  void on_resume(OnResume rule, std::initializer_list<std::string_view> names);
+
+  /// Ways to choose one thing. A job that gives one which its run lacked inherits none of them.
+  void alternatives(std::initializer_list<std::string_view> names);
 
   /// A flag without a value, which stores `value`.
   void toggle(std::string name, bool& target, std::string help, bool value = true);
@@ -70,7 +99,8 @@ class Options {
     add_choice(
         std::move(name), std::move(words), std::move(help),
         [&target, choices](size_t index) { target = choices[index].second; },
-        [&target, choices](size_t index) { return target == choices[index].second; });
+        [&target, choices](size_t index) { return target == choices[index].second; },
+        reset_of(target));
   }
 
   /// Lets the toggle `name` be followed by a value, which parse() lists as having no effect.
@@ -108,6 +138,19 @@ class Options {
   /// Replaces the default of a flag, which still does not count as given.
   void set_default(std::string_view name, const std::string& word, const std::string& source);
 
+  /// Takes a flag back to its default, as `source` asks, so that it is not inherited.
+  void turn_off(std::string_view name, const std::string& source);
+
+  /// Those of a run's settings that are inherited, that differ from the flags' values, and that
+  /// this job has neither given nor turned off. Derived ones are not among them.
+  std::vector<Setting> left_off(std::span<const Setting> run) const;
+
+  /// Gives a flag the value of one of those. It still does not count as given.
+  void inherit(const Setting& setting);
+
+  bool inherits(std::string_view name) const;
+  bool is_turned_off(std::string_view name) const { return at(name).was_turned_off; }
+
   /// Adds a setting that no flag stands for to parse()'s list of those without effect.
   void list_as_idle(std::string setting) { idle_settings_.push_back(std::move(setting)); }
 
@@ -140,6 +183,9 @@ class Options {
     std::string help;
     std::function<void(const Words&)> store;
     std::function<SettingValue()> value;
+    std::function<void()> reset = [] {};
+    OnResume on_resume = OnResume::kPerJob;
+    Words alternatives;
     bool has_effect = true;
     bool is_refused = false;
     bool is_required = false;
@@ -148,15 +194,22 @@ class Options {
     Words aliases;
     std::string section;
     std::string default_text;
-    std::string source = "default";
+    std::string source = kDefaultSource;
     bool was_given = false;
+    bool was_turned_off = false;
     bool was_set = false;  ///< By set() or set_default(), so the user knows it by another name.
   };
+
+  template <class Target>
+  static std::function<void()> reset_of(Target& target) {
+    return [&target, first = target] { target = first; };
+  }
 
   template <class Number, class Target>
   void add_number(std::string name, Target& target, Range range, std::string help);
   void add_choice(std::string name, Words words, std::string help,
-                  std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen);
+                  std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen,
+                  std::function<void()> reset);
   void add_flag(Flag flag);
   std::optional<size_t> find(std::string_view name) const;
   size_t index_of(std::string_view name) const;
@@ -164,6 +217,7 @@ class Options {
   std::optional<size_t> find_abbreviated(std::string_view name) const;
   Flag& find_or_refuse(std::string_view name, std::string_view source);
   Flag* taker_of_bare(std::string_view word);
+  Flag* negated_by(std::string_view word);
   void finish_parsing() const;
   static void store_from(Flag& flag, const std::string& word, const std::string& source);
   static std::string label_of(const Flag& flag);
@@ -173,6 +227,8 @@ class Options {
   std::string summary_;
   std::string example_;
   std::string section_ = "Options";
+  OnResume section_rule_ = OnResume::kPerJob;
+  OnResume usual_rule_ = OnResume::kPerJob;
   std::vector<Flag> flags_;
   std::vector<std::function<void(Options&)>> hooks_;
   Words idle_settings_;

@@ -38,6 +38,11 @@ std::string cell(std::string_view text) {
   return escaped;
 }
 
+const char* word_of(OnResume rule) {
+  if (rule == OnResume::kInherited) return "inherited";
+  return rule == OnResume::kChecked ? "checked" : "per job";
+}
+
 /// A table whose rows are the reasons, each with the flags to which it applies.
 class FlagsByReason {
  public:
@@ -68,6 +73,8 @@ std::string Options::description_of(const Flag& flag) {
   std::string text = flag.has_effect ? flag.help : "No effect: " + flag.help;
   if (!text.ends_with('.')) text += '.';
   if (!flag.aliases.empty()) text += fmt::format(" Also spelt {}.", fmt::join(flag.aliases, ", "));
+  if (flag.on_resume == OnResume::kInherited && flag.arity == Arity::kNone)
+    text += fmt::format(" {} turns it off.", negation_of(flag.name));
   if (flag.is_required) return text + " Required.";
   return flag.default_text.empty() ? text : fmt::format("{} Default: {}.", text, flag.default_text);
 }
@@ -91,6 +98,12 @@ std::string Options::reference_page() const {
       "# The flags of `megalith {0}`\n\n{1}\n```sh\n{2}\n```\n\n"
       "`megalith {0} --help=markdown` writes this page from the table that parses the flags.\n",
       command_, wrap(summary_, ""), example_);
+  const bool resumes = usual_rule_ == OnResume::kInherited;
+  if (resumes) {
+    page +=
+        "\nThe last column says what becomes of a flag that is left off when a run is\n"
+        "[resumed](training.md#what-a-resumed-run-keeps).\n";
+  }
   FlagsByReason idle;
   FlagsByReason refusals;
   std::string_view section;
@@ -102,9 +115,11 @@ std::string Options::reference_page() const {
       continue;
     }
     if (flag.section != section) {
-      page += fmt::format("\n## {}\n\n| Flag | Meaning |\n|---|---|\n", section = flag.section);
+      page += fmt::format("\n## {}\n\n| Flag | Meaning |{}\n", section = flag.section,
+                          resumes ? " On resuming |\n|---|---|---|" : "\n|---|---|");
     }
-    page += fmt::format("| {} | {} |\n", usage, cell(description_of(flag)));
+    page += fmt::format("| {} | {} |", usage, cell(description_of(flag)));
+    page += resumes ? fmt::format(" {} |\n", word_of(flag.on_resume)) : "\n";
   }
   return page + idle.text("Accepted, and reported as having no effect") + refusals.text("Refused");
 }

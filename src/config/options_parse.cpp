@@ -116,6 +116,10 @@ void Options::parse(std::span<const std::string> arguments) {
     const auto [argument, source, level] = pending.take();
     if (argument == "--help" || argument == "-h") throw HelpRequest{help()};
     if (argument == "--help=markdown") throw HelpRequest{reference_page()};
+    if (const Flag* negated = negated_by(argument)) {
+      turn_off(negated->name, source);
+      continue;
+    }
     const size_t equals = argument.find('=');
     Flag* const taker = taker_of_bare(argument);
     Flag& flag = taker != nullptr ? *taker : find_or_refuse(argument.substr(0, equals), source);
@@ -149,6 +153,7 @@ void Options::parse(std::span<const std::string> arguments) {
       refuse("{}{}", error.what(), place_of(source));
     }
     flag.was_given = true;
+    flag.was_turned_off = false;
     flag.source = source;
   }
   for (const auto& hook : hooks_) hook(*this);
@@ -182,9 +187,14 @@ void Options::set(std::string_view name, const std::string& word, const std::str
   Flag& flag = flags_[index_of(name)];
   const Setting before = setting(name);
   const bool is_off = (flag.arity == Arity::kNone || flag.is_refused) && word == "false";
+  if (flag.was_turned_off && !is_off) {
+    refuse("{} ({}) contradicts {}, which gives {}; leave one of them out", negation_of(flag.name),
+           before.source, source, word);
+  }
   if (!is_off) store_from(flag, word, source);
   if (!flag.was_given) {
-    // A toggle that is left off is not given, but its source is worth knowing.
+    // A toggle that is turned off is not given, but its source is worth knowing.
+    flag.was_turned_off = is_off;
     flag.was_given = flag.was_set = !is_off;
     flag.source = source;
   } else if (flag.has_effect && (is_off || flag.value() != before.value)) {

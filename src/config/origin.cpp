@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
+#include "checkpoint/save_layout.h"
 
 namespace megalith {
 namespace {
@@ -111,7 +112,7 @@ void find_model(World& world, const OriginFlags& flags, Origin& origin) {
 }  // namespace
 
 void add_origin_flags(Options& options, OriginFlags& flags) {
-  options.section("Checkpoints");
+  options.section("Checkpoints", OnResume::kPerJob);
   options.add("--save", flags.save, "The folder for checkpoints. One is always saved at the end.");
   options.add("--load", flags.load,
               "Resumes from a --save folder or one checkpoint. The run's own --save folder may "
@@ -165,7 +166,15 @@ void report_idle_origin_flags(const Options& options, const Origin& origin) {
 
 void protect_saved_work(const OriginFlags& flags, const Origin& origin) {
   if (flags.save.empty()) return;
-  if (origin.resumed && is_same_place(origin.resumed->folder() / "..", flags.save)) return;
+  if (origin.resumed && lies_in(origin.resumed->folder(), flags.save)) {
+    if (const std::optional<Path> other = find_other_run(flags.save, *origin.resumed)) {
+      refuse(
+          "{} belongs to another run than {}, and its saves must not replace or prune that run's; "
+          "save to another folder than --save {}",
+          origin.resumed->folder().string(), other->string(), flags.save.string());
+    }
+    return;
+  }
   if (const std::optional<Path> checkpoint = find_checkpoint(flags.save)) {
     const char* restart = flags.finetune ? " and no --finetune" : " and no --reset-iteration";
     refuse(

@@ -16,6 +16,7 @@ void add_weight_decay_flags(Options& options, RecipeFlags& flags) {
                  "The curve of a ramp of the weight decay over the whole run.");
   options.add("--start-weight-decay", flags.start_weight_decay, kRate, "Where that ramp starts.");
   options.add("--end-weight-decay", flags.end_weight_decay, kRate, "Where it ends.");
+  options.alternatives({"--weight-decay", "--weight-decay-incr-style"});
 }
 
 void add_resume_flags(Options& options, RecipeFlags& flags) {
@@ -24,6 +25,8 @@ void add_resume_flags(Options& options, RecipeFlags& flags) {
                  "checkpoint's.");
   options.toggle("--use-checkpoint-opt_param-scheduler", flags.prefers_checkpoint,
                  "On resuming, follow the checkpoint there.");
+  options.on_resume(OnResume::kPerJob,
+                    {"--override-opt_param-scheduler", "--use-checkpoint-opt_param-scheduler"});
 }
 
 void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
@@ -43,6 +46,7 @@ void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
                  {{"megatron", LossScaleRule::kMegatron}, {"deepspeed", LossScaleRule::kDeepSpeed}},
                  "DeepSpeed's waits one more iteration after an overflow before it doubles, and "
                  "ends the run where it would halve --min-loss-scale.");
+  options.alternatives({"--loss-scale", "--initial-loss-scale"});
 }
 
 ScheduledRun scheduled_run(const BatchFlags& flags, const Job& job) {

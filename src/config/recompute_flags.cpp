@@ -8,7 +8,7 @@ using Granularity = Recomputation::Granularity;
 using Method = Recomputation::Method;
 
 void add_recompute_flags(Options& options, RecomputeFlags& flags) {
-  options.section("Recomputation, which changes no result");
+  options.section("Recomputation, which changes no result", OnResume::kPerJob);
   options.choice("--recompute-granularity", flags.settings.granularity,
                  {{"full", Granularity::kFull}, {"selective", Granularity::kSelective}},
                  "What the backward pass computes again: whole blocks, or attention's output.");

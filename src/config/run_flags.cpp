@@ -31,10 +31,13 @@ void add_timetable_flags(Options& options, RunFlags& flags) {
                  "Only evaluates the validation and test splits.");
   options.add("--train-range-to-skip", flags.skipped_ranges,
               "FIRST LAST [FIRST LAST ...]: iterations that use up their data without an update.");
+  options.on_resume(OnResume::kPerJob, {"--save-interval", "--keep-last", "--keep-every",
+                                        "--no-save-optim", "--no-async-save", "--audit-interval",
+                                        "--eval-micro-batch-size", "--skip-train"});
 }
 
 void add_stop_flags(Options& options, Timetable& flags) {
-  options.section("Stopping");
+  options.section("Stopping", OnResume::kPerJob);
   options.add("--exit-interval", flags.exit_interval, kPositive,
               "Saves and pauses when the iteration is a multiple of this.");
   options.add("--exit-duration-in-mins", flags.exit_minutes, kNotNegative,
@@ -82,7 +85,7 @@ void report_idle_flags(const Options& options, const Job& job) {
 }  // namespace
 
 void add_run_flags(Options& options, RunFlags& flags) {
-  options.section("Memory");
+  options.section("Memory", OnResume::kPerJob);
   options.toggle("--skip-memory-check", flags.checks_memory,
                  "Starts a job even if plan's figures say that it cannot fit.", false);
   add_timetable_flags(options, flags);

@@ -44,7 +44,7 @@ void add_alcf_flags(Options& options, ScheduleFlags& flags) {
 
 void add_deepspeed_flags(Options& options, ScheduleFlags& flags) {
   using enum DeepSpeedSchedule::Rise;
-  options.section("Learning rate, by DeepSpeed's schedulers");
+  options.section("Learning rate, by DeepSpeed's schedulers", OnResume::kChecked);
   options.choice("--ds-scheduler", flags.deepspeed.kind,
                  {{"none", Kind::kNone},
                   {"WarmupLR", Kind::kWarmup},
@@ -159,7 +159,7 @@ void report_idle_flags(const Options& options, const ScheduleFlags& flags,
 
 void add_schedule_flags(Options& options, ScheduleFlags& flags) {
   using enum DecayStyle;
-  options.section("Learning rate");
+  options.section("Learning rate", OnResume::kChecked);
   options.add("--lr", flags.peak, kRate, "The highest rate. Required.");
   options.add("--min-lr", flags.floor, kRate, "Where the decay ends.");
   options.choice("--lr-decay-style", flags.style,

@@ -7,7 +7,7 @@ namespace megalith {
 void add_tokenizer_flags(Options& options, TokenizerSettings& settings) {
   std::vector<std::pair<std::string, std::string>> types;
   for (const std::string& type : tokenizer_types()) types.emplace_back(type, type);
-  options.section("Tokenizer");
+  options.section("Tokenizer", OnResume::kChecked);
   options.choice(
       "--tokenizer-type", settings.type, types,
       "How text becomes ids. Without it, --vocab-file and --merge-file mean GPT2BPETokenizer, and "

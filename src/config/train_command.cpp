@@ -6,6 +6,7 @@
 #include "comm/pulse.h"
 #include "config/effective_settings.h"
 #include "config/fp8_flags.h"
+#include "config/inheritance.h"
 #include "config/job_from_flags.h"
 #include "config/rank_agreement.h"
 #include "config/with_sources.h"
@@ -16,15 +17,20 @@
 namespace megalith {
 namespace {
 
-Job checked_job(World& world, const Options& options, const TrainFlags& flags) {
+/// `flags` are the targets of `options`.
+Job checked_job(World& world, Options& options, const TrainFlags& flags) {
   const Origin origin = find_origin(world, flags.origin);
-  protect_saved_work(flags.origin, origin);
+  world.together([&] {
+    if (world.is_first()) protect_saved_work(flags.origin, origin);
+  });
+  inherit_flags(options, origin);
   Job job = to_job(world, options, flags, origin);
   job.settings = effective_settings(options, origin, job);
+  note_changes(options, origin, job);
   return job;
 }
 
-ReadyJob ready_job(World& world, const Options& options, const TrainFlags& flags,
+ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
                    std::span<const std::string> arguments) {
   // Before a checkpoint is mapped, which takes its addresses only while it is loaded.
   const std::vector<MemoryLimit> limits = memory_limits();

@@ -26,7 +26,8 @@ struct Start {
   std::optional<TensorSource> weights;
   std::optional<TensorSource> optimizer_state;  ///< Only a resumed run has it.
   Progress progress;
-  std::vector<Damage> damage;  ///< What was passed over on the way to the folder.
+  std::vector<Damage> damage;      ///< What was passed over on the way to the folder.
+  std::optional<Lineage> lineage;  ///< The checkpoint's, if its run goes on.
 };
 
 struct Job {
@@ -41,6 +42,7 @@ struct Job {
   bool saves_optimizer = true;
   bool saves_in_background = true;
   bool tunes_gemms = false;
+  bool leaves_run_paused = false;  ///< It only evaluates, and the run has training left.
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   Start start;

@@ -134,6 +134,13 @@ std::vector<Setting> recipe_settings(const Recipe& recipe) {
   return settings;
 }
 
+std::map<std::string, std::string> recipe_names(const Recipe& recipe) {
+  std::map<std::string, std::string> names;
+  Recipe copy = recipe;
+  for_fields(copy, [&](const char* key, const char* name, const auto&) { names[key] = name; });
+  return names;
+}
+
 Recipe resume_recipe(const Recipe& from_flags, const Json& saved, RecipeSource source,
                      std::string_view checkpoint) {
   Recipe recipe = from_flags;

@@ -1,6 +1,8 @@
 // The optimizer and its schedules: what a resumed run must not change by accident.
 #pragma once
 
+#include <map>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -34,6 +36,9 @@ Json to_json(const Recipe& recipe);
 
 /// The same, without sources. Each is named by its flag, or by a phrase if several flags set it.
 std::vector<Setting> recipe_settings(const Recipe& recipe);
+
+/// Those names, by their keys in the JSON.
+std::map<std::string, std::string> recipe_names(const Recipe& recipe);
 
 /// Refuses a difference that `source` does not settle, and another kind of optimizer in any case.
 /// The flags decide all that `saved` does not mention, as a converted checkpoint may not.

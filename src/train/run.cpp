@@ -97,12 +97,11 @@ RunStatus Run::finish() {
   const bool has_trained = job_.timetable.skips_training || end_training();
   if (updates_ > 0 && updates_ < kUpdatesToUseAll) report_unused();
   if (has_trained && evaluator_.validate(progress_, true, *reporter_) &&
-      evaluator_.test(progress_.iteration, *reporter_)) {
+      evaluator_.test(progress_.iteration, *reporter_) && !job_.leaves_run_paused) {
     reporter_->end(RunStatus::kFinished);
     return RunStatus::kFinished;
   }
-  const std::string reason =
-      roll_call_.stop() ? roll_call_.stop()->message : "exiting as the calling program asks";
+  const std::string reason = pause_reason();
   reporter_->milestone(reason);
   reporter_->end(RunStatus::kPaused, reason);
   return RunStatus::kPaused;
@@ -116,6 +115,12 @@ void Run::report_failure(const std::exception& error) {
 
 std::optional<EvaluationRecord> Run::evaluate(Split split) {
   return evaluator_.first_batches(split, progress_.iteration);
+}
+
+std::string Run::pause_reason() const {
+  if (roll_call_.stop()) return roll_call_.stop()->message;
+  return job_.leaves_run_paused ? "exiting after --skip-train; the run has training left"
+                                : "exiting as the calling program asks";
 }
 
 /// False if the run pauses. Either way its state is saved.
@@ -205,6 +210,7 @@ void Run::roll_back(const Leap& leap) {
   RollBack back = plan_roll_back(world_, job_, progress_, leap);
   reporter_->add(back.record);
   load_start(world_, back.start, job_.trainer.seed, trainer_);
+  saver_->go_back_to(*back.start.lineage);
   progress_ = std::exchange(back.start, {}).progress;
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);

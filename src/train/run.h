@@ -5,6 +5,7 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "train/evaluator.h"
 #include "train/job.h"
@@ -41,6 +42,7 @@ class Run {
   const Progress& progress() const { return progress_; }
 
  private:
+  std::string pause_reason() const;
   bool end_training();
   void open_training_data();
   RollCall::Work fetch_batch(const ForwardFlops& flops = {});

@@ -43,12 +43,13 @@ void load_start(World& world, const Start& start, uint64_t seed, Trainer& traine
 
 /// One checkpoint's contents, with all that they refer to.
 struct Saver::Save {
-  Save(const Job& job, Trainer& trainer, const Progress& progress)
+  Save(const Job& job, Trainer& trainer, const Progress& progress, Lineage next)
       : training{{"arguments", job.arguments},
                  {"settings", settings_to_json(job.settings)},
                  {"seq_length", job.data.seq_length},
                  {"recipe", to_json(job.recipe)},
                  {"progress", to_json(progress)}},
+        lineage(std::move(next)),
         weights(trainer.weights().list(Holding::kOwned)),
         optimizer_state(optimizer_state_to_save(job, trainer)),
         contents{.iteration = progress.iteration,
@@ -56,9 +57,11 @@ struct Saver::Save {
                  .training = training,
                  .tokenizer = job.tokenizer ? &job.tokenizer->files() : nullptr,
                  .weights = weights,
-                 .optimizer_state = optimizer_state},
+                 .optimizer_state = optimizer_state,
+                 .lineage = &lineage},
         place(fmt::format("at iteration {:7} to {}", progress.iteration, job.save_folder.string())),
         retention(job.retention) {
+    lineage.id.iteration = progress.iteration;
     retention.spared = progress.lookout.refuges;
   }
 
@@ -66,6 +69,7 @@ struct Saver::Save {
 
   Clock::time_point start = Clock::now();
   Json training;
+  Lineage lineage;
   std::vector<PlacedTensor> weights;
   std::vector<PlacedTensor> optimizer_state;
   CheckpointContents contents;
@@ -87,7 +91,12 @@ Saver::Saver(World& world, const Job& job, Trainer& trainer, std::optional<SaveF
   const int64_t bytes = world.sum(stored_bytes(trainer.weights().list(Holding::kOwned)) +
                                   stored_bytes(optimizer_state_to_save(job, trainer)));
   world.together([&] {
-    if (world.is_first()) check_save_room(job, bytes);
+    if (!world.is_first()) return;
+    check_save_room(job, bytes);
+    const std::optional<Lineage>& parent = job.start.lineage;
+    const bool is_same_run = parent && !saved_iterations(job.save_folder).empty();
+    next_ = {.run = is_same_run ? parent->run : new_lineage_id(), .id = {new_lineage_id()}};
+    if (parent) next_.follow(*parent);
   });
 }
 
@@ -124,6 +133,11 @@ void Saver::salvage(Reporter& reporter) {
     note("warning: {}", failure.message);
 }
 
+void Saver::go_back_to(const Lineage& checkpoint) {
+  next_.id.segment = new_lineage_id();
+  next_.follow(checkpoint);
+}
+
 void Saver::discard(std::span<const int64_t> iterations) {
   if (folder_) folder_->discard(iterations);
 }
@@ -137,7 +151,7 @@ std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& 
   world_.pulse().enter(Activity::kSave, progress.iteration);
   finish(reporter);
   if (latest_ == progress.iteration) return nullptr;
-  auto next = std::make_unique<Save>(job_, trainer_, progress);
+  auto next = std::make_unique<Save>(job_, trainer_, progress, next_);
   reporter.print("saving checkpoint " + next->place);
   return next;
 }
@@ -170,6 +184,7 @@ void Saver::stream(const Save& next, Reporter& reporter) {
 
 void Saver::record(const Save& done, Reporter& reporter) {
   latest_ = done.contents.iteration;
+  next_.follow(done.lineage);
   longest_seconds_ = std::max(longest_seconds_, done.seconds());
   reporter.print("  successfully saved checkpoint " + done.place);
 }

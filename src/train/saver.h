@@ -48,6 +48,9 @@ class Saver {
   /// The next save is written even if its iteration has a checkpoint. None may be under way.
   void forget_latest() { latest_.reset(); }
 
+  /// The run has gone back to that checkpoint. No save may be under way.
+  void go_back_to(const Lineage& checkpoint);
+
   /// Removes the checkpoints of a course that the run has left.
   void discard(std::span<const int64_t> iterations);
 
@@ -70,6 +73,7 @@ class Saver {
   Trainer& trainer_;
   std::optional<SaveFolder> folder_;
   std::optional<int64_t> latest_;  // The iteration that this job has committed or resumed from.
+  Lineage next_;  // Of the next save, but for its iteration. Only the first rank's is stored.
   double longest_seconds_ = 0;
   bool may_copy_;
   std::unique_ptr<Snapshot> snapshot_;

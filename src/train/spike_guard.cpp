@@ -20,8 +20,12 @@ auto refuge_for(const SpikeRule& rule, const std::vector<int64_t>& refuges, int6
 Start open_refuge(World& world, const Path& folder) {
   std::optional<Checkpoint> checkpoint;
   world.together([&] { checkpoint.emplace(folder); });
-  return {folder, checkpoint->weights(world), checkpoint->optimizer_state(world),
-          progress_from(checkpoint->training().value("progress", Json()), folder.string())};
+  return {
+      .folder = folder,
+      .weights = checkpoint->weights(world),
+      .optimizer_state = checkpoint->optimizer_state(world),
+      .progress = progress_from(checkpoint->training().value("progress", Json()), folder.string()),
+      .lineage = checkpoint->lineage()};
 }
 
 /// If the right one is lost, a later one still undoes the spike itself.
@@ -61,9 +65,8 @@ std::string samples_command(const Job& job, const Spike& spike) {
 }  // namespace
 
 void start_lookout(const Job& job, Progress& progress) {
-  std::error_code ignored;
   if (!job.timetable.spike_rule.is_on()) progress.lookout = {};
-  if (!std::filesystem::equivalent(job.start.folder / "..", job.save_folder, ignored))
+  if (!progress.lookout.refuges.empty() && !lies_in(job.start.folder, job.save_folder))
     progress.lookout.refuges.clear();
 }
 

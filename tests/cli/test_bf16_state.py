@@ -53,7 +53,9 @@ def test_resuming_is_exact(trainer, tmp_path):
     assert f"params norm: {norm:.3f}" in whole.stdout
 
 
-@pytest.mark.parametrize(("first", "second"), [(LEAN, "--bf16"), ("--bf16", LEAN)])
+@pytest.mark.parametrize(
+    ("first", "second"), [(LEAN, "--no-bf16-optimizer-state"), ("--bf16", LEAN)]
+)
 def test_checkpoints_load_across_the_option(trainer, tmp_path, first, second):
     job = [LLAMA, SMALL, "--lr 3e-3"]
     trainer.train(job, first, "--exit-interval 6", saving(tmp_path / "start"))

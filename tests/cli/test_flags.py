@@ -102,7 +102,7 @@ CHANGE_THE_PLAN = {
 
 # These decide whether the job on the left starts.
 CHANGE_THE_VERDICT = {
-    f"{USUAL} --load ../old --lr .1": """--override-opt_param-scheduler
+    f"{USUAL} --load ../old --lr .1 --micro-batch-size 1": """--override-opt_param-scheduler
         --use-checkpoint-opt_param-scheduler""",
     f"{USUAL} --load new --save new": "--exit-on-missing-checkpoint",
     f"{USUAL} --pipeline-model-parallel-size 2": "--no-pipeline-parallel",

@@ -80,7 +80,7 @@ def test_resuming_and_recomputing_change_no_bit(trainer, tmp_path):
         assert trainer.train(job, "--recompute-granularity", granularity).curve == whole.curve
 
 
-@pytest.mark.parametrize(("before", "after"), [("--bf16", FP8), (FP8, "--bf16")])
+@pytest.mark.parametrize(("before", "after"), [("--bf16", FP8), (FP8, "--no-fp8")])
 def test_a_resumed_run_may_gain_or_drop_it(trainer, tmp_path, before, after):
     job = [LLAMA, SMALL, "--train-iters 6"]
     unchanged = trainer.train(job, before).column("lm_loss")[3:]

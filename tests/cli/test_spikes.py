@@ -129,7 +129,7 @@ def test_a_pause_at_the_spike_keeps_the_record_and_no_later_checkpoint(trainer, 
         trainer.train(job, GUARD, resuming(folder, 4), "--exit-interval", pause)
     assert saved(folder) == [1, 4, 8]
     # The record holds without the guard too.
-    trainer.train(job, resuming(folder))
+    trainer.train(job, resuming(folder), "--no-spike-loss-factor")
     assert stored_bytes(folder) == skipping(trainer, job, "12 14")[1]
     anew = trainer.train(job, "--reset-iteration --load", folder, "--train-iters 24")
     assert not any(anew.column("skipped"))
@@ -138,7 +138,7 @@ def test_a_pause_at_the_spike_keeps_the_record_and_no_later_checkpoint(trainer, 
 def test_a_checkpoint_of_an_abandoned_course_is_not_gone_back_to(trainer, tmp_path):
     job, folder = spiking(trainer, 14), tmp_path / "run"
     trainer.train(job, GUARD, resuming(folder, 4), "--train-range-to-skip 9 9 --exit-interval 10")
-    log = trainer.train(job, GUARD, resuming(folder, 4), "--load-tag 8")
+    log = trainer.train(job, GUARD, resuming(folder, 4), "--load-tag 8 --no-train-range-to-skip")
     assert went_back_to(log) == [8] and 10 in saved(folder)
     assert stored_bytes(folder) == skipping(trainer, job, "12 14")[1]
 

@@ -1,0 +1,43 @@
+// Which run a checkpoint belongs to, and which checkpoints it descends from.
+//
+// A run is made of segments: stretches of training that a job goes through without loading
+// anything. The checkpoints of a segment descend from one another, so naming the last ancestor in
+// each segment names them all, whichever of them have been pruned since.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace megalith {
+
+struct CheckpointId {
+  std::string segment;
+  int64_t iteration = 0;
+};
+
+struct Lineage {
+  std::string run;  ///< A run that moves on to another --save folder becomes another run.
+  CheckpointId id;
+  std::vector<CheckpointId> ancestors;  ///< The last of each segment. The parent is at the end.
+
+  /// Makes `parent` the parent, and its ancestors these.
+  void follow(const Lineage& parent);
+
+  /// Whether that is this checkpoint, or one of its ancestors in the same run.
+  bool descends_from(const Lineage& other) const;
+};
+
+/// For a new run or segment. It is random, since two jobs may have the same flags.
+std::string new_lineage_id();
+
+Json to_json(const Lineage& lineage);
+
+/// Both throw a Json::exception. A manifest without a lineage, as from a converter, gets one
+/// from its tensors' shapes and its seed: all checkpoints that share those form one segment.
+Lineage lineage_from(const Json& json);
+Lineage lineage_in_manifest(const Json& manifest);
+
+}  // namespace megalith

@@ -1,0 +1,127 @@
+#include "checkpoint/pruning.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <ranges>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/manifest.h"
+
+namespace megalith {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// For a checkpoint whose manifest cannot tell.
+bool is_named_like_a_saved_file(std::string_view name) {
+  for (const std::string group : {kWeightsGroup, kOptimizerGroup}) {
+    if (name == index_file(group)) return true;
+    if (name.starts_with(group + "-") && name.ends_with(".safetensors")) return true;
+  }
+  return name.starts_with(kTokenizerFolder);
+}
+
+struct FolderContents {
+  std::vector<Path> saved;  ///< Without the manifest and the tokenizer's folder.
+  bool has_other_files = false;
+};
+
+FolderContents sort_contents(const Path& folder) {
+  if (!is_our_checkpoint(folder)) return {.has_other_files = !fs::is_empty(folder)};
+  const std::optional<Checkpoint> checkpoint = open_unless_damaged(folder);
+  FolderContents contents;
+  for (fs::recursive_directory_iterator entry(folder); entry != end(entry); ++entry) {
+    const std::string name = entry->path().lexically_relative(folder);
+    if (name == kManifestFile || name + "/" == kTokenizerFolder) continue;
+    entry.disable_recursion_pending();
+    if (checkpoint ? checkpoint->manifest().at("files").contains(name)
+                   : is_named_like_a_saved_file(name) && entry->is_regular_file()) {
+      contents.saved.push_back(entry->path());
+    } else {
+      contents.has_other_files = true;
+    }
+  }
+  return contents;
+}
+
+/// The manifest goes last, so that a job which is killed here leaves the rest for the next.
+void remove_saved_files(const Path& folder, const std::vector<Path>& files) {
+  if (!is_our_checkpoint(folder)) return;
+  for (const Path& file : files) fs::remove(file);
+  std::error_code unless_empty;
+  fs::remove(folder / kTokenizerFolder, unless_empty);
+  fs::remove(folder / kManifestFile);
+}
+
+/// It loses its name first, so that no half-removed folder looks like a checkpoint.
+void remove_whole_folder(const Path& folder, const Path& doomed) {
+  fs::remove_all(doomed);
+  fs::rename(folder, doomed);
+  // Network file systems keep a file that is open elsewhere. The next job removes what is left.
+  std::error_code ignored;
+  fs::remove_all(doomed, ignored);
+}
+
+Path folder_for_other_files(const Path& save, int64_t iteration) {
+  const std::string name = "files_from_" + folder_of("", iteration).string();
+  Path folder = save / name;
+  for (int copy = 2; is_there(folder); ++copy) folder = save / fmt::format("{}.{}", name, copy);
+  return folder;
+}
+
+/// Its checksums would take as long to verify as a save takes.
+bool looks_whole(const Checkpoint& checkpoint) {
+  try {
+    checkpoint.check_sizes();
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+void remove_checkpoint(const Path& save, int64_t iteration, FolderState state) {
+  const Path folder = folder_of(save, iteration, state);
+  const FolderContents contents = fs::is_symlink(folder) ? FolderContents() : sort_contents(folder);
+  if (!contents.has_other_files)
+    return remove_whole_folder(folder, folder_of(save, iteration, FolderState::kPartial));
+  if (state == FolderState::kCommitted) {
+    write_file(folder / kPrunedFile, "This checkpoint was pruned. Other files were left here.\n");
+    remove_saved_files(folder, contents.saved);
+    return note("pruned {}, and left the files there that no save wrote", folder.string());
+  }
+  remove_saved_files(folder, contents.saved);
+  const Path kept = folder_for_other_files(save, iteration);
+  fs::rename(folder, kept);
+  note("the files that were put into an earlier {} are now in {}",
+       folder_of("", iteration).string(), kept.string());
+}
+
+void remove_old_checkpoints(const Path& save, const Retention& retention) {
+  const std::set<int64_t> iterations = list_iterations(save);
+  const std::optional<int64_t> latest = read_tracker(save, iterations);
+  if (!latest) return;
+  const Lineage line = Checkpoint(folder_of(save, *latest)).lineage();
+  int64_t kept = 1;
+  for (const int64_t iteration : std::views::reverse(iterations)) {
+    const Path folder = folder_of(save, iteration);
+    const bool is_spared = retention.is_milestone(iteration) || fs::is_symlink(folder) ||
+                           std::ranges::count(retention.spared, iteration) > 0;
+    const bool needs_more = kept < retention.last;
+    if (iteration >= *latest || (is_spared && !needs_more) || !is_our_checkpoint(folder)) continue;
+    const std::optional<Checkpoint> checkpoint = open_unless_damaged(folder);
+    if (checkpoint && checkpoint->lineage().run != line.run) continue;
+    const bool is_abandoned = checkpoint && !line.descends_from(checkpoint->lineage());
+    if (needs_more && !is_abandoned) {
+      if (checkpoint && looks_whole(*checkpoint)) ++kept;
+    } else if (!is_spared) {
+      remove_checkpoint(save, iteration);
+    }
+  }
+  for (const int64_t iteration : list_iterations(save, FolderState::kDamaged)) {
+    if (iteration <= *latest) remove_checkpoint(save, iteration, FolderState::kDamaged);
+  }
+}
+
+}  // namespace megalith
