@@ -9,6 +9,7 @@
 #include <optional>
 #include <sstream>
 
+#include "base/shell_word.h"
 #include "cli/commands.h"
 #include "cli/restarts.h"
 #include "comm/launch/starter_words.h"

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/shell_word.h"
 #include "checkpoint/save_layout.h"
-#include "comm/launch/starter.h"
 
 namespace megalith {
 namespace {

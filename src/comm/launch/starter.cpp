@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/shell_word.h"
 
 namespace megalith {
 namespace {
@@ -57,17 +57,6 @@ Starter find_starter(const std::string& wanted, std::string_view library) {
       "this build uses {}, and {} is missing or is not that library's launcher; load its module, "
       "or name its mpiexec with --launcher",
       library, wanted);
-}
-
-std::string shell_word(std::string_view word) {
-  const auto is_plain = [](char letter) {
-    return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
-           std::string_view("%+,-./:=@_").find(letter) != std::string_view::npos;
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
 }
 
 }  // namespace megalith

@@ -20,7 +20,4 @@ bool is_open_mpi(std::string_view library);
 /// program. A program is known by its answer to --version; one that does not suit is refused.
 Starter find_starter(const std::string& wanted, std::string_view library);
 
-/// The word as a POSIX shell must be given it.
-std::string shell_word(std::string_view word);
-
 }  // namespace megalith
