@@ -92,7 +92,7 @@ void run_samples(Arguments arguments) {
   const int64_t first = start.value_or(saved.samples);
   DataSettings settings = to_data_settings(options, flags, origin);
   if (first < saved.samples) settings.seed = saved.seed;
-  const Dataset dataset(settings);
+  const Dataset dataset(settings, saved);
   for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);
   SampleStream stream = stream_at(dataset, position_before(origin.progress, first), first);
 

@@ -34,6 +34,7 @@ CorpusStream::CorpusStream(const TokenFile& file, Extent sequences, const DataSe
 void CorpusStream::append_next(HostBatch& batch, int64_t sample_number) {
   std::vector<int64_t> text(seq_length_ + 1);
   read(text);
+  file_->check_unchanged();
   batch.append(text, sample_number, settings_->eod, settings_->eod_rules);
 }
 
@@ -69,6 +70,7 @@ void CorpusStream::load_window() {
     window_.push_back({end, tokens.end()});
     longest_document_ = std::max(longest_document_, tokens.count);
   }
+  file_->check_unchanged();
 }
 
 /// Cells line up with the samples, of which one starts at `sample_start`.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/integers.h"
 #include "data/objective.h"
 
@@ -20,7 +21,9 @@ bool is_same_file(const TokenFile& a, const TokenFile& b) {
   return std::filesystem::equivalent(tokens_path(a.prefix()), tokens_path(b.prefix()), ignored);
 }
 
-std::vector<Corpus> open_corpora(const DataSettings& settings) {
+std::vector<Corpus> open_corpora(const DataSettings& settings, const DataPosition& saved) {
+  std::set<std::string> under_way;
+  for (const CorpusPosition& corpus : saved.corpora) under_way.insert(corpus.fingerprint);
   if (settings.paths.empty()) {
     refuse("the data is needed: give --data-path, --data-file-list or --train-data-path");
   }
@@ -29,6 +32,8 @@ std::vector<Corpus> open_corpora(const DataSettings& settings) {
   for (const auto& [prefix, weight, group, split] : settings.paths) {
     if (weight == 0.0) continue;
     TokenFile file(prefix);
+    if (settings.order == DataOrder::kStream && !under_way.contains(to_hex(file.fingerprint())))
+      file.restore_eod();
     const auto [entry, is_new] =
         by_content.try_emplace({file.fingerprint(), split}, corpora.size());
     if (is_new || settings.order == DataOrder::kMegatron ||
@@ -97,8 +102,8 @@ void check_first_ids(const TokenFile& file, int64_t count, int64_t vocabulary_si
 
 }  // namespace
 
-Dataset::Dataset(DataSettings settings)
-    : settings_(std::move(settings)), corpora_(open_corpora(settings_)) {
+Dataset::Dataset(DataSettings settings, const DataPosition& saved)
+    : settings_(std::move(settings)), corpora_(open_corpora(settings_, saved)) {
   expect(settings_.seq_length > 0 && settings_.vocabulary_size > 0, "the data's sizes are set");
   const auto stamp = common_stamp(corpora_, settings_.tokenizer_fingerprint);
   if (stamp && !settings_.eod) settings_.eod = stamp->eod;

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "data/data_position.h"
 #include "data/data_settings.h"
 #include "data/token_file.h"
 
@@ -23,7 +24,10 @@ class Dataset {
   /// Refuses files that are missing, damaged or made by another tokenizer, and settings for which a
   /// special token is lacking. Small data is searched for ids outside the vocabulary now, large
   /// data as it is read.
-  explicit Dataset(DataSettings settings);
+  ///
+  /// The `stream` order restores the eods that an index omits, unless the training data of a
+  /// resumed run, which stands at `saved`, has that file without them.
+  explicit Dataset(DataSettings settings, const DataPosition& saved = {});
   Dataset(const Dataset&) = delete;
   Dataset& operator=(const Dataset&) = delete;
 

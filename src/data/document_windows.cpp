@@ -27,9 +27,11 @@ std::vector<Extent> DocumentWindows::documents(int64_t window) const {
   const int64_t first = window % per_epoch() * kWindowDocuments;
   const int64_t count = std::min(kWindowDocuments, documents_.count - first);
 
-  // Nearly every look-up in a large index misses the cache. In loops of their own, they overlap.
+  // Nearly every look-up in a large index misses the cache. Fetched in loops of their own, they
+  // overlap.
   std::vector<int64_t> numbers(count);
   for (int64_t i = 0; i < count; ++i) numbers[i] = documents_.first + order[first + i];
+  for (const int64_t number : numbers) file_->prefetch_document(number);
   std::vector<Extent> documents(count);
   for (int64_t i = 0; i < count; ++i) documents[i] = file_->sequences_of(numbers[i]);
   for (Extent& document : documents) {
@@ -38,6 +40,7 @@ std::vector<Extent> DocumentWindows::documents(int64_t window) const {
     };
     document = Extent::between(inside(document.first), inside(document.end()));
   }
+  for (const Extent document : documents) file_->prefetch_sequence(document.first);
   return documents;
 }
 

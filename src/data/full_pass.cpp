@@ -90,6 +90,7 @@ void FullPass::pass_sample(HostBatch* batch) {
   EodRules rules = settings.eod_rules;
   rules.mask_loss = false;
   batch->append(file.ids_of(passage.tokens, settings.vocabulary_size), number, settings.eod, rules);
+  file.check_unchanged();
 }
 
 Passages FullPass::passages_of(const TokenFile& file) const {

@@ -47,6 +47,7 @@ class GptItems final : public MegatronItems {
       source_.file->read(tokens.first + offset, rest.first(count), settings.vocabulary_size);
       rest = rest.subspan(count);
     }
+    source_.file->check_unchanged();
     batch.append(text, sample_number, settings.eod, settings.eod_rules);
   }
 
@@ -63,6 +64,7 @@ class GptItems final : public MegatronItems {
   }
 
   void build_index() {
+    source_.file->check_unchanged();
     const bool is_last_apart =
         epochs_ > 1 && source_.wanted - samples_in(epochs_ - 1) <
                            static_cast<int64_t>(kShareOfJoinedEpoch * samples_in(1));

@@ -42,6 +42,7 @@ class SentenceItems final : public MegatronItems {
     }
     text.first = file_.ids_of(first, settings_.vocabulary_size);
     text.second = file_.ids_of(second, settings_.vocabulary_size);
+    file_.check_unchanged();
     append_noisy(text, settings_, random, sample_number, batch);
   }
 
@@ -52,6 +53,7 @@ class SentenceItems final : public MegatronItems {
   };
 
   void build_index() {
+    file_.check_unchanged();
     std::mt19937 lengths(static_cast<uint32_t>(source_.seed));
     const Extent documents = file_.documents_of(source_.sequences);
     while (std::ssize(groups_) < source_.wanted) {

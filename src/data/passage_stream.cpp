@@ -8,7 +8,8 @@ namespace megalith {
 
 PassageStream::PassageStream(const TokenFile& file, Extent sequences, const DataSettings& settings,
                              uint64_t seed, CorpusCursor cursor)
-    : windows_(file, sequences, seed),
+    : file_(&file),
+      windows_(file, sequences, seed),
       passages_(file, sequences, settings, seed),
       room_(text_room(settings)),
       order_(random_stream(seed, "passage order")),
@@ -47,6 +48,7 @@ void PassageStream::load_window() {
   for (const Extent document : windows_.documents(cursor_.window)) {
     passages_.cut(document, cursor_.cell_length, window);
   }
+  file_->check_unchanged();
 }
 
 /// At the start of an epoch. All have as many passages as the one that has just ended.

@@ -32,6 +32,7 @@ class PassageStream {
   void load_window();
   void pass_whole_epochs(int64_t passage);
 
+  const TokenFile* file_;
   DocumentWindows windows_;
   Passages passages_;
   int64_t room_;

@@ -60,6 +60,7 @@ void Passages::append_sample(const Passage& passage, int64_t visit, int64_t samp
     text.first = read(first);
     text.second = read(second);
   }
+  file_->check_unchanged();
   append_noisy(text, *settings_, random, sample_number, batch);
 }
 

@@ -8,19 +8,13 @@
 namespace megalith {
 namespace {
 
-constexpr size_t kProbes = 8;
-constexpr size_t kProbeBytes = 32 * kKiB;
+constexpr int64_t kProbes = 8;
+constexpr int64_t kProbeBytes = 32 * kKiB;
 
-/// Adds all of a small file, or evenly spaced probes from the start to the end of a large one.
 void add_probes(std::string_view bytes, Hasher& hasher) {
   hasher.add(std::to_string(bytes.size()));
-  if (bytes.size() <= kProbes * kProbeBytes) {
-    hasher.add(bytes);
-    return;
-  }
-  for (size_t probe = 0; probe < kProbes; ++probe) {
-    hasher.add(bytes.substr((bytes.size() - kProbeBytes) * probe / (kProbes - 1), kProbeBytes));
-  }
+  for (const Extent probe : probes_of(std::ssize(bytes)))
+    hasher.add(bytes.substr(probe.first, probe.count));
 }
 
 }  // namespace
@@ -39,6 +33,15 @@ int64_t width_of(TokenType type) {
       return 8;
   }
   return 0;
+}
+
+std::vector<Extent> probes_of(int64_t size) {
+  if (size == 0) return {};
+  if (size <= kProbes * kProbeBytes) return {{0, size}};
+  std::vector<Extent> probes(kProbes);
+  for (int64_t i = 0; i < kProbes; ++i)
+    probes[i] = {(size - kProbeBytes) * i / (kProbes - 1), kProbeBytes};
+  return probes;
 }
 
 uint64_t fingerprint_of(std::string_view index, std::string_view tokens) {

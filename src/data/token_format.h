@@ -4,8 +4,10 @@
 #include <bit>
 #include <cstdint>
 #include <string_view>
+#include <vector>
 
 #include "base/files.h"
+#include "base/share.h"
 
 namespace megalith {
 
@@ -31,7 +33,11 @@ inline Path stamp_path(const Path& prefix) { return prefix.string() + ".stamp.js
 /// Bytes per token, or 0 for a code that is no integer type.
 int64_t width_of(TokenType type);
 
-/// Identifies a pair of files by their sizes and up to 256 KiB of each.
+/// All the bytes of a small file, or 256 KiB in evenly spaced pieces from a large one's start to
+/// its end.
+std::vector<Extent> probes_of(int64_t size);
+
+/// Identifies a pair of files by their sizes and their probes.
 uint64_t fingerprint_of(std::string_view index, std::string_view tokens);
 
 }  // namespace megalith

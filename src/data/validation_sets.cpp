@@ -56,8 +56,8 @@ void join_lightest(const Dataset& dataset, std::vector<ValidationSet>& sets) {
 
 }  // namespace
 
-SampleStream ValidationSet::samples(const Dataset& dataset) const {
-  return SampleStream({dataset, Split::kValidation, members, dataset.settings().seed});
+SampleStream ValidationSet::samples(const Dataset& dataset, uint64_t seed) const {
+  return SampleStream({dataset, Split::kValidation, members, seed});
 }
 
 std::vector<ValidationSet> validation_sets(const Dataset& dataset, int64_t evaluation_batches) {

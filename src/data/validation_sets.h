@@ -15,7 +15,7 @@ struct ValidationSet {
   int64_t batches = 0;  ///< Global ones, in each validation.
 
   /// Always the same samples, so that the losses of a run can be compared and nothing is saved.
-  SampleStream samples(const Dataset& dataset) const;
+  SampleStream samples(const Dataset& dataset, uint64_t seed) const;
 };
 
 inline constexpr size_t kMostValidationSets = 32;

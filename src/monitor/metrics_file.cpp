@@ -84,6 +84,7 @@ nlohmann::ordered_json metrics_line(const EvaluationRecord& record) {
     line.update({{"event", "corpus_" + record.split}, {"corpus", record.corpus}});
   add_losses(line, record.losses);
   line.update({{"perplexity", perplexity(record.losses.lm)}, {"samples", record.samples}});
+  if (record.is_final_draw) line["final_draw"] = true;
   return line;
 }
 

@@ -90,6 +90,7 @@ struct EvaluationRecord {
   int64_t iteration = 0;
   int64_t samples = 0;
   bool is_final = false;
+  bool is_final_draw = false;  ///< On samples of its own, and so no part of the validations' curve.
   LossRecord losses;
 };
 

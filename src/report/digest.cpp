@@ -108,13 +108,15 @@ double median_of(Stretch readings, Metric metric) {
 
 Json summary_of(const History& history) {
   const Readings& steps = history.steps;
+  const Readings& validations =
+      history.validations.empty() ? history.final_draws : history.validations;
   const int64_t rollbacks = std::ranges::count(history.seams, true, &Seam::is_rollback);
   return {{"status", history.status},
           {"reason", history.reason},
           {"iterations", steps.empty() ? 0 : steps.back().iteration},
           {"tokens", Spread(steps, Metric::kConsumedTokens).last},
           {"last_loss", Spread(steps, Metric::kLmLoss).last},
-          {"best_validation", Spread(history.validations, Metric::kLmLoss).low},
+          {"best_validation", Spread(validations, Metric::kLmLoss).low},
           {"tokens_per_second", median_of(steps, Metric::kTokensPerSecond)},
           {"seconds", Spread(steps, Metric::kElapsedMs).sum / 1000},
           {"peak_memory_bytes", Spread(steps, Metric::kPeakMemory).high},
@@ -129,6 +131,7 @@ Json digest_of(const History& history, int64_t most_points) {
   Json digest{{"summary", summary_of(history)},
               {"steps", table_of(history.steps, most_points)},
               {"validations", table_of(history.validations, most_points)},
+              {"final_draws", table_of(history.final_draws, most_points)},
               {"tests", table_of(history.tests, most_points)},
               {"corpora", Json::array()},
               {"seams", Json::array()}};

@@ -16,8 +16,9 @@
 
 namespace megalith {
 
-/// The tables `steps`, `validations`, `tests` and `corpora`, the latest `seams`, and a `summary`
-/// of all readings. A table has at most `most_points` rows, and the corpora share that many.
+/// The tables `steps`, `validations`, `final_draws`, `tests` and `corpora`, the latest `seams`, and
+/// a `summary` of all readings. A table has at most `most_points` rows, and the corpora share that
+/// many.
 Json digest_of(const History& history, int64_t most_points);
 
 }  // namespace megalith

@@ -91,7 +91,7 @@ class HistoryBuilder {
   void add(Fields line) {
     const std::string event = text_field(line, "event");
     if (event.empty()) return add_step(reading_of(line));
-    if (event == "validation") return add_evaluation(history_.validations, line);
+    if (event == "validation") return add_validation(line);
     if (event == "test") return add_evaluation(history_.tests, line);
     if (event == "corpus_validation") {
       return add_evaluation(history_.corpora[text_field(line, "corpus")], line);
@@ -113,7 +113,17 @@ class HistoryBuilder {
   void add_step(const Reading& step) {
     if (step.iteration <= furthest_) forget_from(step.iteration);
     furthest_ = reached_ = step.iteration;
+    validated_ = -1;
     history_.steps.push_back(step);
+  }
+
+  /// Older files have no mark on the final draw, but only it can repeat an iteration within a job.
+  void add_validation(Fields line) {
+    const int64_t iteration = iteration_field(line, "iteration");
+    const bool is_repeated = std::exchange(validated_, iteration) == iteration;
+    const bool is_marked =
+        optional_field<bool>(line, "final_draw", "true or false").value_or(false);
+    add_evaluation(is_marked || is_repeated ? history_.final_draws : history_.validations, line);
   }
 
   void add_evaluation(Readings& readings, Fields line) {
@@ -134,6 +144,7 @@ class HistoryBuilder {
     history_.seams.push_back(
         {is_rollback, iteration, reached_, is_rollback ? spike_ : history_.reason});
     reached_ = iteration;
+    validated_ = -1;
     spike_ = history_.status = history_.reason = "";
   }
 
@@ -141,6 +152,7 @@ class HistoryBuilder {
     const auto cut = [&](Readings& kept) { kept.erase(first_from(kept, iteration), kept.end()); };
     cut(history_.steps);
     cut(history_.validations);
+    cut(history_.final_draws);
     cut(history_.tests);
     for (auto& corpus : history_.corpora) cut(corpus.second);
     std::erase_if(history_.corpora, [](const auto& corpus) { return corpus.second.empty(); });
@@ -149,9 +161,10 @@ class HistoryBuilder {
   }
 
   History history_;
-  int64_t furthest_ = -1;  // No iteration in the history is later.
-  int64_t reached_ = 0;    // By the latest job.
-  std::string spike_;      // It makes the next restart a roll-back.
+  int64_t furthest_ = -1;   // No iteration in the history is later.
+  int64_t reached_ = 0;     // By the latest job.
+  int64_t validated_ = -1;  // By the latest job, since its last step.
+  std::string spike_;       // It makes the next restart a roll-back.
 };
 
 /// Valid until the parser's next use.

@@ -58,6 +58,7 @@ struct Seam {
 struct History {
   Readings steps;
   Readings validations;
+  Readings final_draws;  ///< Validations at the end of a run, on samples of their own.
   Readings tests;
   std::map<std::string, Readings> corpora;
   std::vector<Seam> seams;

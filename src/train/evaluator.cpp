@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "comm/pulse.h"
+#include "monitor/log_lines.h"
 
 namespace megalith {
 
@@ -23,7 +24,10 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
       pulse_(mesh.world.pulse()),
       batches_(job.timetable.evaluation_batches),
       sizes_(job.batch_sizes),
-      data_rank_(mesh.data_rank()) {
+      data_rank_(mesh.data_rank()),
+      seed_(job.trainer.seed) {
+  for (const Split split : {Split::kTrain, Split::kValidation, Split::kTest})
+    has_split_.at(static_cast<size_t>(split)) = batches_ > 0 && dataset.has(split);
   sizes_.ramp.reset();
   sizes_.micro = job.timetable.evaluation_micro_size.value_or(sizes_.micro);
   if (!evaluates(Split::kValidation)) {
@@ -35,25 +39,38 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
 }
 
 void Evaluator::go_to(const Progress& progress) {
-  if (!evaluates(Split::kValidation)) return;
-  validation_ =
+  latest_.reset();
+  if (!evaluates(Split::kValidation) || !is_megatron()) return;
+  megatron_validation_ =
       open_batches(dataset_, Split::kValidation, progress.validation_data, sizes_, data_rank_);
 }
 
 bool Evaluator::validate(Progress& progress, bool is_final, Reporter& reporter) {
-  if (!validation_) return true;
+  if (!evaluates(Split::kValidation)) return true;
+  const bool is_repeated = latest_ && latest_->iteration == progress.iteration;
+  if (is_repeated && !is_megatron()) {
+    latest_->is_final = is_final;
+    reporter.print(evaluation_lines(*latest_));  // Scripts look for Megatron's final line.
+    return true;
+  }
   const EvaluationRecord blank{.split = std::string(name_of(Split::kValidation)),
                                .iteration = progress.iteration,
                                .is_final = is_final};
   std::vector<EvaluationRecord> records = {blank};
-  std::optional<DataPosition> position = measure(*validation_, batches_, records.back());
+  records.back().is_final_draw = is_final && is_megatron();
+  std::optional<DataPosition> position =
+      is_megatron()
+          ? measure(*megatron_validation_, batches_, records.back())
+          : measure([&] { return start_of(Split::kValidation); }, batches_, records.back());
   if (!position) return false;
   for (const ValidationSet& corpus : corpora_) {
-    BatchLoader loader(corpus.samples(dataset_), sizes_, data_rank_);
+    if (is_repeated) break;  // A corpus has the same samples in both orders.
     records.emplace_back(blank).corpus = corpus.name;
-    if (!measure(loader, corpus.batches, records.back())) return false;
+    if (!measure([&] { return corpus.samples(dataset_, seed_); }, corpus.batches, records.back()))
+      return false;
   }
-  progress.validation_data = std::move(*position);
+  if (is_megatron()) progress.validation_data = std::move(*position);
+  latest_ = records.front();
   for (const EvaluationRecord& record : records) reporter.add(record);
   return true;
 }
@@ -70,9 +87,23 @@ bool Evaluator::test(int64_t iteration, Reporter& reporter) {
 std::optional<EvaluationRecord> Evaluator::first_batches(Split split, int64_t iteration) {
   if (!evaluates(split)) return std::nullopt;
   EvaluationRecord record{.split = std::string(name_of(split)), .iteration = iteration};
-  if (!measure(*open_batches(dataset_, split, {}, sizes_, data_rank_), batches_, record))
-    return std::nullopt;
+  if (!measure([&] { return start_of(split); }, batches_, record)) return std::nullopt;
   return record;
+}
+
+SampleStream Evaluator::start_of(Split split) const {
+  if (is_megatron()) return {dataset_, split};
+  return SampleStream({dataset_, split, dataset_.members_of(split), seed_});
+}
+
+std::optional<DataPosition> Evaluator::measure(const OpenStream& open, int64_t batches,
+                                               EvaluationRecord& record) {
+  pulse_.enter(Activity::kEvaluation, record.iteration);
+  std::optional<BatchLoader> loader;
+  const Failure failure =
+      roll_call_.call(record.iteration, [&] { loader.emplace(open(), sizes_, data_rank_); });
+  if (failure) roll_call_.fail_for_data(failure);
+  return measure(*loader, batches, record);
 }
 
 std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batches,
@@ -83,7 +114,7 @@ std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batc
   for (int64_t i = 0; i < batches; ++i) {
     const Failure failure = roll_call_.call(record.iteration, [&] { batch = &loader.next(); });
     if (roll_call_.must_hurry()) return std::nullopt;
-    if (failure) roll_call_.fail_together(failure);
+    if (failure) roll_call_.fail_for_data(failure);
     sums += trainer_.evaluate(*batch);
   }
   expect(batch != nullptr, "an evaluation has a batch");

@@ -2,6 +2,8 @@
 // split. They change nothing that training reads. All ranks call it together.
 #pragma once
 
+#include <array>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -24,9 +26,12 @@ class Evaluator {
   Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
             RollCall& roll_call);
 
-  /// The next validation begins where that of `progress` would.
+  /// The run stands at `progress` now. In the `megatron` order, the next validation begins there.
   void go_to(const Progress& progress);
 
+  /// In the `stream` order each call reads the same samples, and an iteration is reported once. In
+  /// the `megatron` order each takes the next samples, and the final one is a draw of its own.
+  ///
   /// False if an urgent stop cut it short. It has then reported nothing and left `progress` alone,
   /// and must not be called again.
   bool validate(Progress& progress, bool is_final, Reporter& reporter);
@@ -37,10 +42,16 @@ class Evaluator {
   std::optional<EvaluationRecord> first_batches(Split split, int64_t iteration);
 
  private:
-  bool evaluates(Split split) const { return batches_ > 0 && dataset_.has(split); }
+  using OpenStream = std::function<SampleStream()>;
+
+  bool evaluates(Split split) const { return has_split_.at(static_cast<size_t>(split)); }
+  bool is_megatron() const { return dataset_.settings().order == DataOrder::kMegatron; }
+  SampleStream start_of(Split split) const;
 
   /// Fills in the record's losses and samples, and returns where the batches stand afterwards.
   std::optional<DataPosition> measure(BatchLoader& loader, int64_t batches,
+                                      EvaluationRecord& record);
+  std::optional<DataPosition> measure(const OpenStream& open, int64_t batches,
                                       EvaluationRecord& record);
 
   const Dataset& dataset_;
@@ -50,7 +61,10 @@ class Evaluator {
   int64_t batches_;
   BatchSizes sizes_;
   int64_t data_rank_;
-  std::unique_ptr<BatchLoader> validation_;
+  uint64_t seed_;  // The run's own, whatever a later job's flags say.
+  std::array<bool, 3> has_split_{};
+  std::unique_ptr<BatchLoader> megatron_validation_;
+  std::optional<EvaluationRecord> latest_;  // Of the whole validation split.
   std::vector<ValidationSet> corpora_;
 };
 

@@ -25,6 +25,11 @@ void RollCall::fail_together(const Failure& failure) {
   raise_again(failure);
 }
 
+void RollCall::fail_for_data(const Failure& failure) {
+  has_failed_for_data_ = true;
+  fail_together(failure);
+}
+
 bool RollCall::is_news(const std::optional<Stop>& stop) const {
   return stop && (!stop_ || stop->cause < stop_->cause);
 }

@@ -37,6 +37,10 @@ class RollCall {
   [[noreturn]] void fail_together(const Failure& failure);
   bool has_failed_together() const { return has_failed_together_; }
 
+  /// The same for a batch that could not be read, which leaves the run's state fit to be saved.
+  [[noreturn]] void fail_for_data(const Failure& failure);
+  bool has_failed_for_data() const { return has_failed_for_data_; }
+
   // As of the last call, and the same on all ranks.
   const std::optional<Stop>& stop() const { return stop_; }
   bool must_hurry() const { return stop_ && stop_->is_urgent(); }
@@ -52,6 +56,7 @@ class RollCall {
   std::optional<Stop> stop_;
   int64_t peak_memory_bytes_ = 0;
   bool has_failed_together_ = false;
+  bool has_failed_for_data_ = false;
 };
 
 }  // namespace megalith

@@ -49,7 +49,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
       traffic_(log_traffic(world, device, job_)),
       mesh_(world, device, job_.trainer.layout.mesh),
       progress_(job_.start.progress),
-      dataset_(job_.data),
+      dataset_(job_.data, progress_.training_data),
       trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
       tuning_(world, device, job_.tunes_gemms),
       evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
@@ -111,6 +111,9 @@ RunStatus Run::finish() {
 void Run::report_failure(const std::exception& error) {
   // A commit needs all ranks, and after any other failure they may be anywhere.
   if (world_.size() == 1 || roll_call_.has_failed_together()) saver_->salvage(*reporter_);
+  if (roll_call_.has_failed_for_data() && updates_ > 0) {
+    if (const Failure failure = attempt([&] { save(); })) note("warning: {}", failure.message);
+  }
   reporter_->end(RunStatus::kFailed, error.what());
 }
 
@@ -145,7 +148,7 @@ RollCall::Work Run::fetch_batch(const ForwardFlops& flops) {
 }
 
 IterationRecord Run::iterate() {
-  if (batch_failure_) roll_call_.fail_together(batch_failure_);
+  if (batch_failure_) roll_call_.fail_for_data(batch_failure_);
   world_.pulse().enter(Activity::kStep, progress_.iteration);
   const Clock::time_point start = Clock::now();
   IterationRecord record = learn_from(*batch_);

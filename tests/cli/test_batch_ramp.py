@@ -33,7 +33,7 @@ def test_the_batch_grows_and_the_rate_follows_the_samples(unbroken):
 
 
 def test_validation_has_the_full_batch_from_the_start(unbroken):
-    assert [line["samples"] for line in unbroken.events("validation")] == [24] * 6
+    assert [line["samples"] for line in unbroken.events("validation")] == [24] * 5
 
 
 def test_resuming_within_the_ramp_changes_nothing(unbroken, corpus, tmp_path):

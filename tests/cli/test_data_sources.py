@@ -209,7 +209,7 @@ def test_each_corpus_is_validated_apart_on_text_that_is_not_trained_on(trainer, 
     log = trainer.train(validating, saving(tmp_path / "run"))
     assert log.curve == trainer.train(job).curve
     reported = log.events("corpus_validation")
-    assert [line["corpus"] for line in reported] == ["books", "web"] * 3
+    assert [line["corpus"] for line in reported] == ["books", "web"] * 2
     on_two_ranks = trainer.train(validating, ranks=2).events("corpus_validation")
     losses = [line["lm_loss"] for line in reported]
     assert [line["lm_loss"] for line in on_two_ranks] == pytest.approx(losses, rel=1e-5)

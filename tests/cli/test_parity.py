@@ -145,4 +145,4 @@ def test_validation_is_the_mean_over_targets_without_dropout(trainer, tmp_path, 
     labels = inputs.roll(-1).masked_fill(inputs == EOD, NO_TARGET)
     loss = torch.nn.functional.cross_entropy(model(inputs.view(4, 32)).logits.flatten(0, 1), labels)
     losses = [event["lm_loss"] for event in log.events("validation")]
-    assert losses == pytest.approx([loss.item()] * 2, rel=1e-5)
+    assert losses == pytest.approx([loss.item()], rel=1e-5)

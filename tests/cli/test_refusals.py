@@ -147,7 +147,7 @@ def test_an_id_that_the_first_check_cannot_see_ends_the_run(trainer, tmp_path):
     job = trainer.arguments(GPT2, "--data-path", data, saving(tmp_path / "run"))
     refused("train", job, naming=[data, "id 300 "])
     log = Log.read(tmp_path / "run" / "metrics.jsonl")
-    assert len(log.steps) == 9
+    assert len(log.steps) == 9 and (tmp_path / "run" / "iter_0000009").is_dir()
     assert log.lines[-1]["status"] == "failed"
 
 

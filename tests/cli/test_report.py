@@ -104,6 +104,16 @@ def test_a_resumed_run_is_plotted_from_its_save_folder(trainer, tmp_path, report
     }
 
 
+def test_the_final_draw_is_plotted_apart(metrics, report):
+    periodic = [*steps(1, 4), event("validation", iteration=4, lm_loss=5)]
+    for mark in [{"final_draw": True}, {}]:  # Older files have none.
+        (plotted,) = report(
+            metrics([*periodic, event("validation", iteration=4, lm_loss=3, **mark)])
+        ).runs
+        assert (losses(plotted["validations"]), losses(plotted["final_draws"])) == ({4: 5}, {4: 3})
+        assert plotted["summary"]["best_validation"] == 5
+
+
 def test_after_a_restart_each_step_has_its_newer_value(metrics, report):
     before = [
         *steps(1, 10, lm_loss=5),

@@ -16,7 +16,8 @@ class Chart {
   #dragStart = null;
 
   /**
-   * Each of `curves` is { run, points, kind }, where the kind is "training", "validation" or "test".
+   * Each of `curves` is { run, points, kind }, where the kind is "training", "validation",
+   * "final draw" or "test".
    * `view` is the state that all charts share, and `zoom` sets its range.
    */
   constructor({ title, unit = "", isLog = false, isWide = false, curves }, view, zoom) {
@@ -148,6 +149,7 @@ class Chart {
     const inside = pieces.flat().filter((point) => !point.isOutside);
     const marks = (shape) => inside.map((point) => shape(point.x, this.y.pixel(point.mean)));
     if (kind === "test") return group(path("solid", marks(diamond)));
+    if (kind === "final draw") return group(path("rings", marks(diamond)));
 
     const hasRoom = inside.length > 0 && inside.at(-1).x - inside[0].x >= RING_PIXELS * (inside.length - 1);
     const rings = path("rings", kind === "validation" && hasRoom ? marks(ring) : []);

@@ -26,7 +26,11 @@ function addMainCharts() {
   const curves = (kind, table, metric, unit) =>
     runs.map((run) => ({ run, kind, points: pointsOf(run, run[table], metric, unit) }));
   const training = (metric, unit) => curves("training", "steps", metric, unit);
-  const evaluations = (metric) => [...curves("validation", "validations", metric), ...curves("test", "tests", metric)];
+  const evaluations = (metric) => [
+    ...curves("validation", "validations", metric),
+    ...curves("final draw", "final_draws", metric),
+    ...curves("test", "tests", metric),
+  ];
   const loss = (metric) => [...training(metric), ...evaluations(metric)];
   const scales = training("loss_scale");
   const isScaled = scales.some(({ points }) => points.some((point) => point.high > 1));
@@ -170,6 +174,7 @@ function addControls() {
 const heading = runs.length === 1 ? runs[0].name : `${runs.length} runs`;
 document.querySelector("h1").textContent = heading;
 document.title = `${heading} · Megalith report`;
+byId("final-draw").hidden = !runs.some((run) => run.final_draws);
 addLegend();
 addSummary();
 addMainCharts();

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <deque>
-#include <fstream>
 
 #include "corpora.h"
 #include "data/batch_loader.h"
@@ -108,17 +107,21 @@ TEST(BatchSizes, CountTheBatchesThatFitFromAnyPoint) {
 
 TEST(BatchLoader, ThrowsOnlyForTheBatchThatFailed) {
   const ScratchFolder folder;
-  const Path prefix = write_numbered(folder / "a", Ids(20, 4));
-  const Dataset dataset(settings_for({{prefix}}, 4));
+  const Path a = write_numbered(folder / "a", Ids(20, 4));
+  const Path b = write_numbered(folder / "b", Ids(20, 4), 100);
+  const Dataset dataset(settings_for({{a, 0.93}, {b, 0.07}}, 4));
+  const Ids tokens = first_samples(dataset.settings(), 20).tokens;
+  const int64_t sound_batches =
+      (std::ranges::find_if(tokens, [](int64_t id) { return id >= 100; }) - tokens.begin()) / 8;
+  ASSERT_GT(sound_batches, 0);
   SampleStream stream(dataset, Split::kTrain);
-  // The file is mapped, so this spoils the fourth batch after the checks at opening.
-  const int64_t place = first_samples(dataset.settings(), 7).tokens.back();
-  std::fstream(tokens_path(prefix)).seekp(4 * place) << bytes_of<int32_t>({kVocabulary});
+  std::filesystem::resize_file(tokens_path(b), 0);
 
   BatchLoader loader(std::move(stream), {2, 1});
-  for (int step = 1; step <= 3; ++step) EXPECT_EQ(loader.next().position.samples, 2 * step);
+  for (int step = 1; step <= sound_batches; ++step)
+    EXPECT_EQ(loader.next().position.samples, 2 * step);
   for (int attempt = 0; attempt < 2; ++attempt) {
-    EXPECT_TRUE(is_refused([&] { loader.next(); }, {"a.bin", "id 1000000"}));
+    EXPECT_TRUE(is_refused([&] { loader.next(); }, {"b.bin", "cut from 320 to 0 bytes"}));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/hash.h"
 #include "corpora.h"
 #include "support/refusal.h"
 #include "support/scratch_folder.h"
@@ -13,8 +14,9 @@ namespace {
 class Resuming : public testing::Test {
  protected:
   Ids run(const DataSettings& settings, int64_t samples, Split split = Split::kTrain) {
-    const Dataset dataset(settings);
-    SampleStream stream(dataset, split, data_position_from_json(saved, "manifest.json"));
+    const DataPosition position = data_position_from_json(saved, "manifest.json");
+    const Dataset dataset(settings, position);
+    SampleStream stream(dataset, split, position);
     Ids tokens = take(stream, samples).tokens;
     saved = parse_json(to_json_line(to_json(stream.position())), "manifest.json");
     changes = stream.changes();
@@ -37,6 +39,27 @@ TEST_F(Resuming, AfterEverySampleGivesTheUnbrokenRun) {
     for (int i = 0; i < 300; ++i) tokens = joined(std::move(tokens), run(settings, 1));
     EXPECT_EQ(tokens, first_samples(settings, 300).tokens);
     EXPECT_EQ(saved["samples"], 300);
+    EXPECT_TRUE(changes.empty());
+  }
+}
+
+TEST_F(Resuming, ARunThatBeganOnAnIndexWithoutEodsKeepsItsReading) {
+  const Path faulty = folder / "faulty";
+  write_file(index_path(faulty), make_index(8, 2, {2, 2, 2}));
+  write_file(tokens_path(faulty), bytes_of<uint16_t>({1, 2, 99, 3, 4, 99, 5, 6, 99}));
+  const DataSettings settings = settings_for({{faulty}}, 3);
+  EXPECT_EQ(sorted(run(settings, 3)), (Ids{1, 2, 3, 4, 5, 6, 99, 99, 99}));
+
+  // As older checkpoints name the file.
+  DataPosition old{.seed = settings.seed};
+  old.corpora.push_back({.fingerprint = to_hex(fingerprint_of(read_file(index_path(faulty)),
+                                                              read_file(tokens_path(faulty)))),
+                         .path = faulty,
+                         .sequences = {0, 3},
+                         .share = 1});
+  saved = to_json(old);
+  for (int job = 0; job < 2; ++job) {
+    EXPECT_EQ(sorted(run(settings, 2)), (Ids{1, 2, 3, 4, 99, 99}));
     EXPECT_TRUE(changes.empty());
   }
 }

@@ -2,10 +2,13 @@
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 
+#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "corpora.h"
 #include "support/refusal.h"
@@ -172,6 +175,73 @@ TEST_F(TokenFiles, WhoseIndexOmitsTheEodAreReported) {
   EXPECT_EQ(read(), (Documents{{{1, 2, 3}}, {{99, 4}}, {{5, 99, 6}}}));
 }
 
+TEST_F(TokenFiles, WhoseIndexOmitsTheEodCanBeReadWithIt) {
+  write_pair(small_index, bytes_of<uint16_t>({1, 2, 3, 99, 4, 5, 99, 6, 7, 8, 99}));
+  TokenFile file(prefix);
+  file.restore_eod();
+  EXPECT_EQ(read_documents(file), (Documents{{{1, 2, 3, 99}}, {{4, 5, 99}}, {{6, 7, 8, 99}}}));
+  EXPECT_NE(file.fingerprint(), TokenFile(prefix).fingerprint());
+  EXPECT_TRUE(file.warnings().empty());
+}
+
+TEST_F(TokenFiles, WithOtherSurplusTokensAreReadAsListed) {
+  write_pair(small_index, bytes_of<uint16_t>({1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}));
+  TokenFile file(prefix);
+  file.restore_eod();
+  EXPECT_EQ(read_documents(file), (Documents{{{1, 2, 3}}, {{4, 5}}, {{6, 7, 8}}}));
+  EXPECT_NE(file.warnings().at(0).find("6 bytes more"), std::string::npos);
+}
+
+/// Files that are too large for their probes to see every byte, and were written an hour ago.
+class OpenTokenFiles : public TokenFiles {
+ protected:
+  static constexpr int32_t kLength = 1 << 19;
+
+  TokenFile open() const {
+    write_pair(make_index(8, 2, {kLength}), std::string(size_t{2} * kLength, '\0'));
+    for (const Path& path : {index_path(prefix), tokens_path(prefix)}) {
+      std::filesystem::last_write_time(
+          path, std::filesystem::last_write_time(path) - std::chrono::hours(1));
+    }
+    TokenFile file(prefix);
+    std::this_thread::sleep_for(std::chrono::milliseconds(30));  // The tick of a file's times.
+    return file;
+  }
+};
+
+TEST_F(OpenTokenFiles, ThatAreCutAreNamed) {
+  for (const Path& path : {index_path(prefix), tokens_path(prefix)}) {
+    const TokenFile file = open();
+    std::filesystem::resize_file(path, 0);
+    for (int attempt = 0; attempt < 2; ++attempt)
+      EXPECT_TRUE(is_refused([&] { read_documents(file); }, {path.string(), "to 0 bytes"}));
+  }
+}
+
+TEST_F(OpenTokenFiles, ThatAreWrittenToAnywhereAreNamed) {
+  const TokenFile file = open();
+  std::fstream(tokens_path(prefix)).seekp(100'000) << '\1';
+  EXPECT_TRUE(is_refused([&] { file.check_unchanged(); }, {"corpus.bin", "written to"}));
+}
+
+TEST_F(OpenTokenFiles, ThatAreWrittenToAndThenTouchedAreNamed) {
+  const TokenFile file = open();
+  std::fstream(tokens_path(prefix)) << '\1';
+  ASSERT_EQ(utimes(tokens_path(prefix).c_str(), nullptr), 0);
+  EXPECT_TRUE(is_refused([&] { file.check_unchanged(); }, {"corpus.bin", "written to"}));
+}
+
+TEST_F(OpenTokenFiles, MayBeTouchedProtectedReplacedAndDeleted) {
+  const TokenFile file = open();
+  ASSERT_EQ(utimes(tokens_path(prefix).c_str(), nullptr), 0);
+  std::filesystem::permissions(index_path(prefix), std::filesystem::perms::owner_read);
+  EXPECT_NO_THROW(file.check_unchanged());
+  write_file(tokens_path(prefix), "other");
+  std::filesystem::remove(index_path(prefix));
+  EXPECT_NO_THROW(file.check_unchanged());
+  EXPECT_EQ(read_documents(file), (Documents{{Ids(kLength, 0)}}));
+}
+
 TEST_F(TokenFiles, OfferTheirStampUnlessItIsStale) {
   const TokenizerStamp stamp{"abc", 100, 99};
   write_documents(prefix, {{1, 2, 3}, {4, 5}, {6, 7, 9}}, stamp);
@@ -225,7 +295,7 @@ TEST_F(TokenFiles, HaveNoIndexWhileTheyAreHalfReplaced) {
   make_folder(stamp_path(prefix));
   EXPECT_THROW(writer.commit(), Error);
   EXPECT_NE(read_file(tokens_path(prefix)), small_tokens);
-  EXPECT_TRUE(is_refused([&] { read(); }, {"corpus.idx", "No such file"}));
+  EXPECT_TRUE(is_refused([&] { read(); }, {"corpus.idx", "has no index"}));
 }
 
 }  // namespace

@@ -30,9 +30,9 @@ TEST(ValidationSets, HoldOnlyTheValidationTextOfTheirCorpus) {
   ASSERT_EQ(sets.size(), 2);
   EXPECT_EQ(sets[0].name + sets[1].name, "c0c1");
   EXPECT_EQ(sets[0].batches, 5);
-  SampleStream first = sets[0].samples(dataset);
+  SampleStream first = sets[0].samples(dataset, 1234);
   EXPECT_EQ(sorted(take(first, 4).tokens), (Ids{1, 5, 5, 5}));
-  SampleStream second = sets[1].samples(dataset);
+  SampleStream second = sets[1].samples(dataset, 1234);
   EXPECT_EQ(take(second, 2).tokens, (Ids{3, 3}));
 }
 
