@@ -10,11 +10,14 @@ target=${1:-$(dirname "$0")/../build}/cudnn-frontend
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
+# `python3 -m` imports from the current folder, so it gets an empty one.
+python=$(realpath --no-symlinks "$(command -v "${PYTHON:-python3}")")
+in_scratch() { (cd "$scratch" && "$@"); }
 # Every wheel of a version has the same headers, so one serves all machines.
-"${PYTHON:-python3}" -m pip download --quiet --disable-pip-version-check --no-deps \
+in_scratch "$python" -m pip download --quiet --disable-pip-version-check --no-deps \
   --only-binary :all: --python-version 3.11 --platform manylinux_2_28_x86_64 --dest "$scratch" \
   "nvidia-cudnn-frontend==$version"
-"${PYTHON:-python3}" -m zipfile --extract "$scratch"/*.whl "$scratch/wheel"
+in_scratch "$python" -m zipfile --extract "$scratch"/*.whl "$scratch/wheel"
 
 rm -rf "$target"
 mkdir -p "$target"

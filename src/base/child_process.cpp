@@ -17,10 +17,26 @@
 namespace megalith {
 namespace {
 
+std::vector<char*> null_terminated(std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  std::ranges::transform(texts, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+std::vector<std::string> environment_with(const ChildProcess::Variables& changes) {
+  std::vector<std::string> entries;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    if (!changes.contains(text.substr(0, text.find('=')))) entries.push_back(text);
+  }
+  for (const auto& [name, value] : changes) entries.push_back(fmt::format("{}={}", name, value));
+  return entries;
+}
+
 /// Returns an errno.
-int spawn(pid_t& process, std::vector<std::string>& command, int socket) {
-  std::vector<char*> words(command.size() + 1);
-  std::ranges::transform(command, words.begin(), [](std::string& word) { return word.data(); });
+int spawn(pid_t& process, std::vector<std::string>& command, std::vector<std::string> environment,
+          int socket) {
+  const std::vector<char*> words = null_terminated(command);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
@@ -28,7 +44,8 @@ int spawn(pid_t& process, std::vector<std::string>& command, int socket) {
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-  const int error = posix_spawnp(&process, words[0], &actions, &attributes, words.data(), environ);
+  const int error = posix_spawnp(&process, words[0], &actions, &attributes, words.data(),
+                                 null_terminated(environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   return error;
@@ -36,13 +53,13 @@ int spawn(pid_t& process, std::vector<std::string>& command, int socket) {
 
 }  // namespace
 
-ChildProcess::ChildProcess(std::vector<std::string> command) {
+ChildProcess::ChildProcess(std::vector<std::string> command, const Variables& variables) {
   // Unlike a pipe, a socket can be written without the risk of SIGPIPE.
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     fail("cannot run {}: {}", command[0], system_reason());
   socket_ = ends[0];
-  const int error = spawn(process_, command, ends[1]);
+  const int error = spawn(process_, command, environment_with(variables), ends[1]);
   close(ends[1]);
   if (error == 0) return;
   close(socket_);

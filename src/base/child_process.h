@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <chrono>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -14,8 +15,11 @@ namespace megalith {
 
 class ChildProcess {
  public:
+  using Variables = std::map<std::string, std::string>;
+
   /// Looks for the first word on the PATH, and fails if that cannot be run. There is no shell.
-  explicit ChildProcess(std::vector<std::string> command);
+  /// It has this process's environment, with `variables` in place of their namesakes.
+  explicit ChildProcess(std::vector<std::string> command, const Variables& variables = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 

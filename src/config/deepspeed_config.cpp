@@ -195,6 +195,11 @@ void read_monitors(JsonSettings& json) {
   }
   open_if_enabled(json, "wandb");
   map_text(json, "project", "--wandb-project");
+  if (json.word("project") == "") {
+    note(
+        "warning: wandb.project is empty, so nothing goes to Weights & Biases unless "
+        "--wandb-project or WANDB_PROJECT names a project");
+  }
   json.fall_back("project", "--wandb-project", "deepspeed");
   map_text(json, "group", "--wandb-group");
   map_text(json, "team", "--wandb-team");

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/environment.h"
+#include "base/error.h"
 
 namespace megalith {
 namespace {
@@ -128,6 +129,11 @@ WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
   }
   if (flags.project.empty()) flags.project = text_in("WANDB_PROJECT");
   if (flags.project.empty()) options.report_idle(names, "without a project");
+  if (flags.project.empty() &&
+      (options.given("--wandb-project") || has_variable("WANDB_PROJECT"))) {
+    note("warning: nothing goes to Weights & Biases, because {} is empty; name a project",
+         options.given("--wandb-project") ? "--wandb-project" : "WANDB_PROJECT");
+  }
   if (flags.folder.empty()) flags.folder = text_in("WANDB_DIR");
   if (flags.folder.empty()) flags.folder = save_folder;
   return flags;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/machine.h"
+#include "monitor/chart_folder.h"
 #include "monitor/event_records.h"
 #include "monitor/history_file.h"
 
@@ -30,7 +31,7 @@ class TensorBoardSink final : public Sink {
 
   void open() override {
     const int64_t iteration = start_.moment.iteration;
-    make_folder(folder_);
+    folder_ = claim_chart_folder(folder_, start_);
     const std::vector<Path> earlier = files_in(folder_, kPrefix, suffix_);
     for (const Path& file : earlier) {
       if (start_.trains) set_aside(file, bytes_up_to(MappedFile(file).bytes(), iteration));
@@ -90,14 +91,13 @@ size_t rows_up_to(std::string_view file, int64_t last_step) {
 
 class CsvSink final : public Sink {
  public:
-  CsvSink(Path folder, const RunStart& start)
-      : folder_(std::move(folder)), samples_(start.moment.samples), trains_(start.trains) {}
+  CsvSink(Path folder, RunStart start) : folder_(std::move(folder)), start_(std::move(start)) {}
 
   void open() override {
-    make_folder(folder_);
-    if (!trains_) return;
+    folder_ = claim_chart_folder(folder_, start_);
+    if (!start_.trains) return;
     for (const Path& file : files_in(folder_, "Train_Samples_", ".csv"))
-      set_aside(file, rows_up_to(MappedFile(file).bytes(), samples_));
+      set_aside(file, rows_up_to(MappedFile(file).bytes(), start_.moment.samples));
   }
 
   void add(const ChartUpdate& update) override {
@@ -113,8 +113,7 @@ class CsvSink final : public Sink {
 
  private:
   Path folder_;
-  int64_t samples_;
-  bool trains_;
+  RunStart start_;
 };
 
 }  // namespace

@@ -11,26 +11,39 @@ import math
 import os
 import signal
 import sys
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 ID_FILE = "wandb_run_id.txt"
+FOLDER_FILE = "wandb_run_folder.txt"
 
 
-def earlier_id(folder: str) -> str | None:
-    path = Path(folder, ID_FILE)
-    return path.read_text().strip() or None if folder and path.is_file() else None
+def stored(folder: Path, name: str) -> str:
+    path = folder / name
+    return os.fsdecode(path.read_bytes()).strip() if path.is_file() else ""
+
+
+def own_id(job: dict[str, Any]) -> str | None:
+    """A job that saves elsewhere than it loads is a branch, and so is one in a folder's copy."""
+    folder = Path(job["save_folder"])
+    if not (job["save_folder"] and job["resumed_folder"]):
+        return None
+    if folder.resolve() != Path(job["resumed_folder"]).resolve():
+        return None
+    run_id, original = stored(folder, ID_FILE), folder / stored(folder, FOLDER_FILE)
+    with suppress(OSError):  # It may be another user's.
+        if stored(original, ID_FILE) == run_id and not original.samefile(folder):
+            return None
+    return run_id or None
 
 
 def open_run(job: dict[str, Any]) -> Any:
-    # A wandb folder of earlier runs in the working directory is not the package.
-    sys.path[:] = [entry for entry in sys.path if entry]
     import wandb
 
     if job["folder"]:
         Path(job["folder"]).mkdir(parents=True, exist_ok=True)
-    run_id = os.environ.get("WANDB_RUN_ID") or earlier_id(job["resumed_folder"])
+    run_id = os.environ.get("WANDB_RUN_ID") or own_id(job)
     run = wandb.init(
         project=job["project"],
         name=job["name"] or None,
@@ -45,7 +58,9 @@ def open_run(job: dict[str, Any]) -> Any:
     # The client's own step cannot go back, as a run does when it resumes after a crash.
     run.define_metric("*", step_metric="iteration")
     if job["save_folder"]:
-        Path(job["save_folder"], ID_FILE).write_text(run.id)
+        folder = Path(job["save_folder"]).resolve()
+        (folder / ID_FILE).write_text(run.id)
+        (folder / FOLDER_FILE).write_bytes(os.fsencode(folder))
     return run
 
 

@@ -279,6 +279,80 @@ def test_wandb_gets_the_run_and_its_continuation(trainer, tmp_path, offline):
         assert [record.exit.exit_code for record in records if record.HasField("exit")] == [0]
 
 
+# Stands in for the client, which takes seconds to start, and gives each new run the next number.
+CLIENT = """
+import pathlib, unittest.mock
+Settings = dict
+def init(id, **_):
+    ids = pathlib.Path(__file__).with_name("ids")
+    known = ids.read_text().split() if ids.exists() else []
+    id = id or str(len(set(known)))
+    ids.write_text(" ".join([*known, id]))
+    return unittest.mock.Mock(id=id)
+"""
+
+
+@pytest.fixture
+def run_ids(tmp_path, offline):
+    """Gives the W&B run of each job so far."""
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site" / "wandb.py").write_text(CLIENT)
+    offline.setenv("PYTHONPATH", str(tmp_path / "site"))
+    offline.setenv("WANDB_PROJECT", "p")
+    return lambda: (tmp_path / "site" / "ids").read_text().split()
+
+
+def test_a_branch_has_its_own_wandb_run(trainer, tmp_path, run_ids):
+    def job(load, save):
+        trainer.train(SMALL, "--exit-interval 1 --load", tmp_path / load, saving(tmp_path / save))
+
+    job("run", "run")
+    job("run", "branch")
+    job("branch", "branch")
+    shutil.copytree(tmp_path / "run", tmp_path / "copy")
+    job("copy", "copy")
+    job("copy", "copy")
+    (tmp_path / "run").rename(tmp_path / "moved")
+    job("moved", "moved")
+    assert run_ids() == ["0", "1", "1", "2", "2", "0"]
+
+
+def test_a_branch_leaves_its_parents_charts_alone(trainer, tmp_path):
+    board, tables = tmp_path / "board", tmp_path / "tables"
+    job = [SMALL, "--train-iters 4 --tensorboard-dir", board, "--ds-csv-dir", tables]
+    trainer.train(job, "--save", tmp_path / "run", "--save-interval 2")
+    branch = [job, saving(tmp_path / "branch"), "--load"]
+    trainer.train(branch, tmp_path / "run" / "iter_0000002", "--exit-interval 3")
+    shutil.rmtree(tmp_path / "run")
+    assert "another run" in trainer.train(branch, tmp_path / "branch").stderr
+    assert charts(board)[LOSS][0] == [1, 2, 3, 4]
+    assert charts(board / "branch")[LOSS][0] == [3, 4]
+    assert csv_rows(tables / "Train_Samples_train_loss.csv")[1] == [8, 16, 24, 32]
+    assert csv_rows(tables / "branch" / "Train_Samples_train_loss.csv")[1] == [24, 32]
+
+
+def test_python_imports_nothing_from_the_current_folder(trainer, tmp_path, offline, run_ids):
+    for name in ["__future__", "json", "sitecustomize", "wandb"]:
+        (tmp_path / f"{name}.py").write_text("open('imported', 'w')")
+    offline.chdir(tmp_path)
+    offline.setenv("PYTHONPATH", f":.:{os.environ['PYTHONPATH']}")
+    trainer.train(SMALL, "--train-iters 1")
+    assert run_ids() == ["0"] and not (tmp_path / "imported").exists()
+
+
+def test_an_empty_wandb_project_is_named(trainer, tmp_path, offline):
+    job = [SMALL, "--train-iters 1"]
+    config = tmp_path / "ds.json"
+    config.write_text('{"wandb": {"enabled": true, "project": ""}}')
+    assert (
+        "wandb.project is empty"
+        in trainer.train(job, "--deepspeed --deepspeed_config", config).stderr
+    )
+    assert "--wandb-project is empty" in trainer.train(job, "--wandb-project=").stderr
+    offline.setenv("WANDB_PROJECT", "")
+    assert "WANDB_PROJECT is empty" in trainer.train(job).stderr
+
+
 @pytest.mark.parametrize("switch", ["WANDB_DISABLED=true", "WANDB_MODE=disabled"])
 def test_wandb_can_be_switched_off(trainer, tmp_path, offline, switch):
     offline.setenv(*switch.split("="))
