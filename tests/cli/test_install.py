@@ -1,9 +1,11 @@
 """An installed Megalith works without its checkout, as a program and as a C++ library."""
 
+import os
 import re
 import shutil
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 import ranks
@@ -60,6 +62,30 @@ def test_the_tarball_brings_its_libraries(trainer):
     found = dict(re.findall(r"(lib\w+)\.so\S* => (\S+)", call("ldd", program)))
     assert all("unpacked" in found[name] for name in ["libdnnl", "libfmt", "libsentencepiece"])
     shutil.rmtree(trainer.folder / "_CPack_Packages")
+
+
+def search_paths(folder):
+    """The entries of the RPATH or RUNPATH of each program and library directly in the folder."""
+    found = {}
+    for path in folder.iterdir():
+        if path.is_file() and (os.access(path, os.X_OK) or ".so" in path.suffixes):
+            shown = subprocess.run(["readelf", "-d", path], capture_output=True, text=True).stdout
+            lists = re.findall(r"Library r(?:un)?path: \[(.*)\]", shown)
+            found[path] = [entry for entries in lists for entry in entries.split(":")]
+    return found
+
+
+def test_libraries_come_neither_from_the_current_folder_nor_from_cudas(prefix):
+    (library,) = prefix.glob("**/libmegalith.so")
+    folders = [BUILD, BUILD / "to_install", BUILD / "src" / "library", BUILD / "tests"]
+    folders += [BUILD / "bench", prefix / "bin", library.parent]
+    found = {path: entries for folder in folders for path, entries in search_paths(folder).items()}
+    assert found[prefix / "bin" / "megalith"] and found[library]
+    for path, entries in found.items():
+        for entry in entries:
+            assert entry.startswith(("/", "$ORIGIN/")), (path, entries)
+            assert not list(Path(entry).glob("libcudart_static.a")), (path, entries)
+    assert all(entry.startswith("/") for entry in found[MEGALITH])
 
 
 def test_the_library_shows_only_its_header(prefix):
