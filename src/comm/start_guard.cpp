@@ -1,7 +1,8 @@
 #include "comm/start_guard.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
-#include <sys/un.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/hash.h"
 #include "base/machine.h"
 #include "comm/failure.h"
@@ -41,27 +43,43 @@ std::string job_name() {
   return fmt::format("{} {}.{}", name, text_in("SLURM_JOB_ID"), text_in("SLURM_STEP_ID"));
 }
 
-/// The claim is a name in Linux's abstract namespace of sockets, which leaves no file behind,
-/// however the process ends. Nothing ever connects to it.
+/// An empty file that no other user can open, and so lock. Null if someone has taken its names:
+/// the start then goes without this check, and nobody can make it fail.
+std::FILE* open_lock_file() {
+  for (const Path folder : {text_in("XDG_RUNTIME_DIR"), std::string_view("/tmp")}) {
+    if (!folder.is_absolute()) continue;
+    const Path path = folder / fmt::format("megalith-{}-ranks.lock", geteuid());
+    const int number = open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
+                            S_IRUSR | S_IWUSR);
+    if (number < 0) continue;
+    struct stat status{};
+    if (fstat(number, &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == geteuid() &&
+        (status.st_mode & (S_IRWXG | S_IRWXO)) == 0) {
+      return fdopen(number, "r+");
+    }
+    close(number);
+  }
+  return nullptr;
+}
+
+/// The claim is a lock on one byte of that file, which ends with the process, however that ends.
 std::FILE* claim(std::string_view rank) {
   const std::string job = job_name();
   if (job.empty() || rank.empty()) return nullptr;
-  // Launchers name jobs after process ids, and containers that share a network repeat those.
+  std::FILE* file = open_lock_file();
+  if (file == nullptr) return nullptr;
+  // Launchers name jobs after process ids, which hosts and containers that share the file repeat.
   std::error_code ignored;
   const std::string container = std::filesystem::read_symlink("/proc/self/ns/pid", ignored);
-  const std::string name =
-      "megalith-" + to_hex(hash_bytes(fmt::format("{} {} {}", container, job, rank)));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  name.copy(&address.sun_path[1], name.size());
-  const int number = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (number < 0) return nullptr;
-  if (bind(number, reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 &&
-      errno == EADDRINUSE) {
-    close(number);
-    refuse("two processes on {} were started as rank {}; let the launcher start megalith itself",
-           host_name(), rank);
-  }
-  return fdopen(number, "r");
+  const uint64_t place = hash_bytes(fmt::format("{} {} {} {}", host_name(), container, job, rank));
+  struct flock byte{};
+  byte.l_type = F_WRLCK;
+  byte.l_start = static_cast<off_t>(place >> 2);
+  byte.l_len = 1;
+  if (fcntl(fileno(file), F_OFD_SETLK, &byte) == 0 || errno != EAGAIN) return file;
+  std::fclose(file);
+  refuse("two processes on {} were started as rank {}; let the launcher start megalith itself",
+         host_name(), rank);
 }
 
 double seconds_allowed(const Pulse& pulse) {

@@ -1,5 +1,6 @@
 """Ranks that were started wrongly form no job, and say why."""
 
+import fcntl
 import os
 import shlex
 import shutil
@@ -81,6 +82,21 @@ def test_a_duplicate_rank_is_named(mpi, variable):
     environment = {**os.environ, **ranks.SETTINGS, "MEGALITH_START_TIMEOUT": "3"}
     done = subprocess.run(words, capture_output=True, text=True, timeout=60, env=environment)
     assert done.returncode != 0 and "were started as rank 0" in done.stderr
+
+
+@pytest.mark.parametrize(("mode", "is_refused"), [(0o600, True), (0o666, False)])
+def test_only_a_private_file_can_claim_a_rank(tmp_path, mode, is_refused):
+    lock = tmp_path / f"megalith-{os.geteuid()}-ranks.lock"
+    environment = {**os.environ, "XDG_RUNTIME_DIR": str(tmp_path)}
+    with lock.open("w") as file:
+        lock.chmod(mode)
+        fcntl.lockf(file, fcntl.LOCK_EX)  # Every rank of every job.
+        words = ranks.command(2, "train", "--no-such-flag")
+        done = subprocess.run(
+            words, capture_output=True, text=True, timeout=120, env=ranks.SETTINGS | environment
+        )
+    assert ("were started as rank" in done.stderr) == is_refused
+    assert ("--no-such-flag" in done.stderr) != is_refused
 
 
 def test_a_rank_that_never_comes_ends_the_job_in_time():
