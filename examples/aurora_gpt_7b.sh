@@ -16,6 +16,19 @@
 #SBATCH --open-mode=append
 set -euo pipefail
 
+# The variables that this script reads, but for HOSTFILE, which holds for one job only.
+settings=(
+  MEGALITH MODEL_ARCH NLAYERS NUM_LAYERS HIDDEN HEADS NHEADS NUM_KV_HEAD FFN_HIDDEN_SIZE SEQ
+  ROPE_THETA NO_LLAMA TP PP SP ZERO_STAGE DTYPE CPU_OPTIMIZER NO_FLASH_ATTN
+  USE_ACTIVATION_CHECKPOINTING ACT_CKPT_NUM_LAYERS NGPU_PER_HOST WORLD_SIZE MAX_RESTARTS
+  MICRO_BATCH GRAD_ACC_STEPS GLOBAL_BATCH TRAIN_ITERS TRAIN_ITER TRAIN_TOKENS
+  OPT OPTIMIZER OPTIM ADAM_BETA1 ADAM_BETA2 ADAM_EPS WEIGHT_DECAY CLIP_GRAD
+  LR LR_DECAY_STYLE LR_WARMUP_FRAC LR_DECAY_ITERS OVERRIDE_CKPT_OPT_PARAM
+  DATA_FILE_LIST TRAIN_SPLIT VAL_SPLIT TEST_SPLIT TOKENIZER_TYPE TOKENIZER_MODEL
+  CKPT_DIR SAVE LOAD SAVE_INTERVAL EVAL_ITERS EVAL_INTERVAL LOG_INTERVAL TIMING_LOG_LEVEL
+  NO_TENSORBOARD NO_RESUBMIT EXTRA_VARIABLES
+)
+
 script=$(realpath "$0")
 # PBS starts a job in the home folder. An interactive one stays where its user is.
 if [[ ${PBS_ENVIRONMENT:-} == PBS_BATCH ]]; then cd "$PBS_O_WORKDIR"; fi
@@ -96,8 +109,12 @@ choose_batch() {
   : "${MICRO_BATCH:=1}" "${GRAD_ACC_STEPS:=8}"
   require_counts TP PP SP MICRO_BATCH GRAD_ACC_STEPS
   ((ranks % (TP * PP * SP) == 0)) || refuse "TP $TP x PP $PP x SP $SP must divide $ranks ranks"
+  chosen_batch=${GLOBAL_BATCH:-}
   : "${GLOBAL_BATCH:=$((ranks * MICRO_BATCH * GRAD_ACC_STEPS / (TP * PP * SP)))}"
   require_counts GLOBAL_BATCH
+}
+
+choose_length() {
   local iterations=${TRAIN_ITERS:-${TRAIN_ITER:-}} tokens=${TRAIN_TOKENS:-}
   if [[ -n $tokens ]]; then require_counts TRAIN_TOKENS; fi
   if [[ -n $tokens || -z $iterations ]]; then
@@ -133,16 +150,45 @@ choose_data() {
   if [[ -n ${TOKENIZER_MODEL:-} ]]; then flags+=(--tokenizer-model "$TOKENIZER_MODEL"); fi
 }
 
+has_checkpoint() { [[ -f $1/latest_checkpointed_iteration.txt ]]; }
+
 # The name leaves out the layout, since a checkpoint goes on under any other.
-choose_folder() {
+name_folder() {
   local list=${DATA_FILE_LIST##*/} tokenizer=${TOKENIZER_MODEL:-$TOKENIZER_TYPE}
-  local name=nl${NLAYERS}_hs${HIDDEN}_nh${HEADS}_kv${NUM_KV_HEAD}_ff${FFN_HIDDEN_SIZE}_seq$SEQ
-  name+=_gb${GLOBAL_BATCH}_${DTYPE}_opt${OPT}_lr${LR}_lwf${LR_WARMUP_FRAC}${NO_LLAMA:+_gpt}
-  name+=_${tokenizer##*/}_${list%.*}
-  : "${CKPT_DIR:=checkpoints/${name//[^A-Za-z0-9._+-]/-}}" "${SAVE:=$CKPT_DIR}"
+  local before=nl${NLAYERS}_hs${HIDDEN}_nh${HEADS}_kv${NUM_KV_HEAD}_ff${FFN_HIDDEN_SIZE}
+  before+=_seq${SEQ}_gb
+  local after=_${DTYPE}_opt${OPT}_lr${LR}_lwf${LR_WARMUP_FRAC}${NO_LLAMA:+_gpt}
+  after+=_${tokenizer##*/}_${list%.*}
+  before=checkpoints/${before//[^A-Za-z0-9._+-]/-} after=${after//[^A-Za-z0-9._+-]/-}
+  CKPT_DIR=$before$GLOBAL_BATCH$after
+  if [[ -n $chosen_batch ]] || has_checkpoint "$CKPT_DIR"; then return; fi
+  # The default batch follows the number of nodes, which must not start the run again unasked.
+  local other batch
+  for other in "$before"*"$after"; do
+    batch=${other#"$before"} && batch=${batch%"$after"}
+    if ! has_checkpoint "$other"; then continue; fi
+    refuse "$other holds this run with a global batch of $batch, and these $ranks ranks give \
+$GLOBAL_BATCH; set GLOBAL_BATCH=$batch to go on with it or GLOBAL_BATCH=$GLOBAL_BATCH to start anew"
+  done
+}
+
+# The batch decides the run's length and schedule, so another number of nodes does not change it.
+keep_batch() {
+  if [[ -n $chosen_batch || ! -f $SAVE/global_batch.txt ]]; then return; fi
+  local batch
+  batch=$(<"$SAVE/global_batch.txt")
+  if [[ $batch == "$GLOBAL_BATCH" ]]; then return; fi
+  GLOBAL_BATCH=$batch
+  require_counts GLOBAL_BATCH
+  echo "The run keeps its global batch of $batch. Set GLOBAL_BATCH to change it." >&2
+}
+
+choose_folder() {
+  if [[ -z ${SAVE:-${CKPT_DIR:-}} ]]; then name_folder; fi
+  : "${SAVE:=$CKPT_DIR}"
   : "${LOAD:=$SAVE}"
   # LOAD says where the run starts. From its first checkpoint on, it resumes itself.
-  if [[ -f $SAVE/latest_checkpointed_iteration.txt ]]; then LOAD=$SAVE; fi
+  if has_checkpoint "$SAVE"; then LOAD=$SAVE && keep_batch; fi
   metrics=$SAVE/metrics.jsonl
   flags+=(
     --save "$SAVE" --load "$LOAD" --save-interval "${SAVE_INTERVAL:-50}"
@@ -161,28 +207,70 @@ pbs_value() {
   qstat -f "$PBS_JOBID" | sed -z 's/\n\t//g' | sed -n "s/^ *$1 = //p"
 }
 
-# Leaves out whatever may be a secret: by its name, or as the password in an address.
+# Other users can read a PBS job's variables, and often a run's folder. So both get only the
+# variables that are known to hold no secret, and those that EXTRA_VARIABLES names.
+is_public() {
+  local extra=${EXTRA_VARIABLES:-}
+  if [[ " ${settings[*]} ${extra//[,:+]/ } " == *" $1 "* ]]; then return; fi
+  case $1 in
+    *KEY* | *TOKEN* | *SECRET* | *PASSW* | *AUTH*) return 1 ;;
+    # An address may carry a password or a signature.
+    http_proxy | https_proxy | HTTP_PROXY | HTTPS_PROXY | WANDB_BASE_URL) [[ ${!1} != *[@?]* ]] ;;
+    NCCL_* | CUDA_* | CUBLAS_* | CUDNN_* | UCX_* | FI_* | MPICH_* | I_MPI_* | OMPI_MCA_* | OMP_* | \
+      MEGALITH_*) [[ ${!1} != *://* ]] ;;
+    PATH | LD_LIBRARY_PATH | PYTHONPATH | VIRTUAL_ENV | CONDA_PREFIX | no_proxy | NO_PROXY) ;;
+    HF_HOME | HF_HUB_CACHE | HUGGINGFACE_HUB_CACHE | XDG_CACHE_HOME) ;;
+    WANDB_PROJECT | WANDB_ENTITY | WANDB_NAME | WANDB_RUN_GROUP | WANDB_RUN_ID | WANDB_TAGS) ;;
+    WANDB_MODE | WANDB_DISABLED | WANDB_DIR) ;;
+    *) return 1 ;;
+  esac
+}
+
+# What the scheduler and the site set anew for each job.
+describes_this_job() {
+  case $1 in
+    HOSTFILE | CUDA_VISIBLE_DEVICES | LOADEDMODULES | NCPUS) ;;
+    PBS_JOBID | PBS_JOBNAME | PBS_QUEUE | PBS_NODEFILE | PBS_O_WORKDIR) ;;
+    SLURM_JOB_ID | SLURM_JOB_NAME | SLURM_JOB_PARTITION | SLURM_JOB_NODELIST) ;;
+    SLURM_JOB_NUM_NODES | SLURM_NTASKS | SLURM_GPUS_ON_NODE | SLURM_RESTART_COUNT) ;;
+    *) return 1 ;;
+  esac
+}
+
 print_environment() {
   for variable in $(compgen -e); do
-    case ${variable^^} in
-      TOKENIZER_TYPE | TOKENIZER_MODEL | TRAIN_TOKENS) ;;
-      *KEY* | *TOKEN* | *SECRET* | *PASS* | *CRED* | *AUTH* | *COOKIE* | *JWT* | *HOOK*) continue ;;
-      *_PAT | *_PWD | *DSN* | *SESSION* | *PRIVATE* | *CONNECTION_STR* | *EXPORT*) continue ;;
-    esac
-    [[ ${!variable:-} =~ ://[^/]*@ ]] || printf '%s=%q\n' "$variable" "${!variable:-}"
+    if is_public "$variable" || describes_this_job "$variable"; then
+      printf '%s=%q\n' "$variable" "${!variable}"
+    fi
   done
+}
+
+# For `qsub -v`, which takes the value of a bare name from its environment. Each must be set there.
+variables_to_pass_on() {
+  local names=()
+  for variable in $(compgen -e); do
+    if describes_this_job "$variable"; then continue; fi
+    if is_public "$variable"; then
+      names+=("$variable")
+    elif [[ $variable == WANDB_* || ${variable,,} == http*_proxy ]]; then
+      echo "$variable may hold a secret, so the next job gets it only from your login files." >&2
+    fi
+  done
+  (IFS=, && echo "${names[*]}")
 }
 
 was_paused() {
   [[ -f $metrics && ! -e $SAVE/stop ]] && tail -n 1 "$metrics" | grep -q '"status": *"paused"'
 }
 
-# The next job has the same resources, variables and arguments.
+# The next job has the same resources, settings and arguments. Slurm keeps a requeued job's
+# environment itself.
 resubmit() {
   if [[ -n ${SLURM_JOB_ID:-} && ! -t 0 ]]; then
     scontrol requeue "$SLURM_JOB_ID"
   elif [[ ${PBS_ENVIRONMENT:-} == PBS_BATCH ]]; then
-    local next=(qsub -V -j oe -N "$PBS_JOBNAME" -q "$PBS_O_QUEUE" -W "depend=afterany:$PBS_JOBID")
+    local next=(qsub -j oe -N "$PBS_JOBNAME" -q "$PBS_O_QUEUE" -W "depend=afterany:$PBS_JOBID")
+    next+=(-v "$(variables_to_pass_on)")
     local value
     value=$(pbs_value Account_Name) && next+=(${value:+-A "$value"})
     for resource in select place walltime filesystems; do
@@ -191,7 +279,7 @@ resubmit() {
     # qsub gives a script no arguments, so it gets one that holds them.
     cp "$script" "$SAVE/job.sh.new" && mv "$SAVE/job.sh.new" "$SAVE/job.sh"
     { echo '#!/usr/bin/env bash' && printf '%q ' exec bash "$(realpath "$SAVE/job.sh")" "$@"; } |
-      env -u HOSTFILE "${next[@]}"
+      "${next[@]}"
   else
     echo "The run is paused. The same command resumes it."
   fi
@@ -205,12 +293,14 @@ choose_batch "$@"
 choose_recipe
 choose_data
 choose_folder
+choose_length
 words=("${launch[@]}" train "${flags[@]}" "$@")
 
 record=$SAVE/logs/$(date +%Y%m%d-%H%M%S)-${SLURM_JOB_ID:-${PBS_JOBID:-$$}}
 mkdir -p "$record"
 print_environment >"$record/environment.txt"
 printf '%q ' "${words[@]}" >"$record/command.txt"
+if ! has_checkpoint "$SAVE"; then echo "$GLOBAL_BATCH" >"$SAVE/global_batch.txt"; fi
 echo "The log is $record/train.log"
 
 # At a signal to the whole job, the log and this script stay until the ranks have saved.
@@ -218,4 +308,6 @@ echo "The log is $record/train.log"
 trap : USR1
 trap NO_RESUBMIT=1 TERM INT
 "${words[@]}" 2>&1 | (trap '' TERM INT USR1 && exec tee "$record/train.log")
+# Only now is it certain that `train` has accepted a batch that was changed on purpose.
+echo "$GLOBAL_BATCH" >"$SAVE/global_batch.txt"
 if [[ -z ${NO_RESUBMIT:-} ]] && was_paused; then resubmit "$@"; fi

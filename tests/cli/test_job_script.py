@@ -22,10 +22,10 @@ QSTAT = """Job Id: 7.server
     Resource_List.walltime = 02:30:00
 """
 
-# Counts 8 ranks, and otherwise keeps its words and ends as $ENDING says.
-MEGALITH = """case "$*" in *--count-ranks*) echo 8; exit;; esac
+# Counts $RANKS or 8 ranks, and otherwise keeps its words and ends as $ENDING says.
+MEGALITH = """case "$*" in *--count-ranks*) echo "${RANKS:-8}"; exit;; esac
 printf '%s\\0' "$@" > words
-echo "{\\"event\\":\\"end\\",\\"status\\":\\"$ENDING\\"}" >> "$CKPT_DIR/metrics.jsonl"
+echo "{\\"event\\":\\"end\\",\\"status\\":\\"$ENDING\\"}" >> "${CKPT_DIR:-.}/metrics.jsonl"
 [ -z "$CANCELLED" ] || kill -TERM $PPID
 [ "$ENDING" != failed ]"""
 
@@ -60,6 +60,9 @@ def test_it_trains_pauses_and_resumes_on_this_machine(tmp_path, corpus):
         "WANDB_API_KEY": "hunter2",
         "HF_TOKEN": "hunter2",
         "PROXY": "http://me:hunter2@proxy",
+        "https_proxy": "me:hunter2@proxy:3128",
+        "SLACK_URL": "https://hooks.example/hunter2",
+        "DATA_URL": "https://store.example/data?sig=hunter2",
     }
     environment = {**os.environ, **SMALL, **secrets, "MEGALITH": str(program.MEGALITH)}
     environment |= {"DATA_FILE_LIST": "my list.txt", "TOKENIZER_TYPE": "NullTokenizer"}
@@ -102,12 +105,50 @@ def test_a_paused_pbs_job_submits_the_next(submit, tmp_path):
     submit(**job, ENDING="paused", NO_RESUBMIT="1")
     assert not (tmp_path / "resubmitted").exists()
     submit("--wandb-exp-name", "it's $(mine)", **job, ENDING="paused")
-    assert (tmp_path / "resubmitted").read_text() == (
-        "-V -j oe -N name -q prod -W depend=afterany:7.server -A Project "
+    assert re.sub(r" -v \S+", "", (tmp_path / "resubmitted").read_text()) == (
+        "-j oe -N name -q prod -W depend=afterany:7.server -A Project "
         "-l select=2:ncpus=64:ngpus=4:system=polaris -l walltime=02:30:00 "
         "-l filesystems=home:eagle\n"
     )
     assert submit(script="next.sh", **job)["--wandb-exp-name"] == "it's $(mine)"
+
+
+def test_the_next_pbs_job_gets_the_settings_and_no_secret(submit, tmp_path):
+    job = {"PBS_JOBID": "7.server", "PBS_ENVIRONMENT": "PBS_BATCH", "PBS_JOBNAME": "name"}
+    job |= {"PBS_O_WORKDIR": str(tmp_path), "PBS_O_QUEUE": "prod", "ENDING": "paused"}
+    public = {"LR": "1e-4", "TRAIN_TOKENS": "1000000", "NCCL_IB_HCA": "a,b", "MINE": "1"}
+    public |= {"EXTRA_VARIABLES": "MINE", "http_proxy": "http://proxy:3128", "WANDB_MODE": "online"}
+    secret = {"WANDB_API_KEY": "k", "SLACK_URL": "https://hooks.example/k", "https_proxy": "a:b@c"}
+    submit(**job, **public, **secret, HOSTFILE="hosts", CUDA_VISIBLE_DEVICES="GPU-1")
+    names = re.search(r" -v (\S+)", (tmp_path / "resubmitted").read_text())[1].split(",")
+    names = {name for name in names if not name.startswith(("OMP", "UCX_"))}
+    assert names == {*public, "PATH", "MEGALITH", "DATA_FILE_LIST", "CKPT_DIR"}
+
+
+def test_every_variable_that_it_reads_is_passed_on():
+    text = SCRIPT.read_text()
+    listed = set(re.search(r"settings=\((.*?)\)", text, re.S)[1].split())
+    read = set(re.findall(r"\$\{?([A-Z][A-Z_0-9]*)", text))
+    assert {name for name in read if not name.startswith(("PBS_", "SLURM_"))} == {
+        *listed,
+        "HOSTFILE",
+    }
+
+
+def test_another_number_of_nodes_starts_no_other_run(submit, tmp_path):
+    def with_checkpoint(flags):
+        (tmp_path / flags["--save"] / "latest_checkpointed_iteration.txt").write_text("50")
+        return flags
+
+    first = with_checkpoint(submit(CKPT_DIR=""))
+    assert "GLOBAL_BATCH=64 to go on" in submit(CKPT_DIR="", RANKS="4", status=2)
+    assert submit(CKPT_DIR="", RANKS="4", GLOBAL_BATCH="64") == first == submit(CKPT_DIR="")
+    assert submit(CKPT_DIR="", RANKS="4", GLOBAL_BATCH="32")["--save"] != first["--save"]
+
+    named = with_checkpoint(submit())
+    assert submit(RANKS="4") == named
+    assert submit(RANKS="4", GLOBAL_BATCH="32")["--global-batch-size"] == "32"
+    assert submit()["--global-batch-size"] == "32"
 
 
 def test_a_paused_slurm_job_is_requeued_unless_it_was_told_to_stop(submit, tmp_path):
