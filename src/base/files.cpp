@@ -12,7 +12,9 @@
 #include <system_error>
 #include <utility>
 
+#include "base/drafts.h"
 #include "base/error.h"
+#include "base/output.h"
 #include "base/settings_file.h"
 #include "base/unicode.h"
 
@@ -123,21 +125,23 @@ std::string read_settings_file(const Path& path, int64_t most_bytes) {
   return text;
 }
 
-AtomicFile::AtomicFile(Path path)
-    : path_(std::move(path)),
-      partial_path_(fmt::format("{}.{}.partial", path_.string(), getpid())) {
+AtomicFile::AtomicFile(Path path) : path_(std::move(path)), partial_path_(draft_path_of(path_)) {
   if (std::error_code ignored; std::filesystem::is_directory(path_, ignored)) {
     refuse("cannot write {}: it is a folder", path_.string());
   }
-  file_ = std::fopen(partial_path_.c_str(), "wbe");
-  if (file_ != nullptr) return;
-  if (errno == ENOSPC || errno == EDQUOT) fail_to_write();
-  refuse("cannot write {}: {}", path_.string(), system_reason());
+  if (is_stream(path_)) refuse("cannot write {}: it is a device or a pipe", path_.string());
+  create_draft(partial_path_, [&] {
+    file_ = std::fopen(partial_path_.c_str(), "wbe");
+    if (file_ != nullptr) return;
+    if (errno == ENOSPC || errno == EDQUOT) fail_to_write();
+    refuse("cannot write {}: {}", path_.string(), system_reason());
+  });
 }
 
 AtomicFile::~AtomicFile() {
   if (file_ != nullptr) std::fclose(file_);
   unlink(partial_path_.c_str());
+  forget_draft(partial_path_);
 }
 
 void AtomicFile::write(std::string_view bytes) {
@@ -162,7 +166,9 @@ void AtomicFile::finish() {
 }
 
 void AtomicFile::publish() {
-  if (std::rename(partial_path_.c_str(), path_.c_str()) != 0) fail_to_write();
+  publish_drafts([&] {
+    if (std::rename(partial_path_.c_str(), path_.c_str()) != 0) fail_to_write();
+  });
 }
 
 void AtomicFile::fail_to_write() const {

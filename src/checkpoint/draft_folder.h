@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/drafts.h"
 #include "base/files.h"
 
 namespace megalith {
@@ -14,17 +15,20 @@ class DraftFolder {
  public:
   explicit DraftFolder(Path path) : path_(std::move(path)) {
     remove();
-    make_folder(path_);
+    create_draft(path_, [&] { make_folder(path_); });
   }
   DraftFolder(const DraftFolder&) = delete;
   DraftFolder& operator=(const DraftFolder&) = delete;
-  ~DraftFolder() { remove(); }
+  ~DraftFolder() {
+    remove();
+    forget_draft(path_);
+  }
 
   const Path& path() const { return path_; }
 
   /// The files inside must have been synced, as AtomicFile does.
   void commit_as(const Path& target) const {
-    std::filesystem::rename(path_, target);
+    publish_drafts([&] { std::filesystem::rename(path_, target); });
     sync_folder(std::filesystem::absolute(target).parent_path());
   }
 

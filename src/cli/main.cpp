@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/drafts.h"
 #include "base/error.h"
 #include "base/spelling.h"
 #include "cli/commands.h"
@@ -96,6 +97,7 @@ int main(int count, char** words) {
   limit_spinning(words);
   // A file that outgrows its limit is then a failed write with a message, not a dead process.
   std::signal(SIGXFSZ, SIG_IGN);
+  remove_drafts_on_signals();
   auto world = std::make_unique<World>();
   const Failure failure = attempt([&] {
     const std::vector<std::string> arguments(words + 1, words + count);

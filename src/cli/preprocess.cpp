@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/drafts.h"
 #include "base/error.h"
 #include "cli/commands.h"
 #include "comm/seat.h"
@@ -93,6 +94,8 @@ std::unique_ptr<Tokenizer> open_tokenizer(const PreprocessFlags& flags) {
 }
 
 void write_one_output(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
+  for (const std::string& key : settings.corpus.json_keys)
+    remove_abandoned_drafts(token_prefix(settings, key));
   const PreprocessCounts counts = preprocess(settings, tokenizer);
   fmt::print("{}", counts.input.summary());
   for (size_t key = 0; key < counts.outputs.size(); ++key) {

@@ -2,12 +2,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "base/output.h"
 #include "cli/commands.h"
-#include "config/options.h"
+#include "config/output_flags.h"
 #include "monitor/monitor_settings.h"
 #include "report/digest.h"
 #include "report/page.h"
@@ -26,22 +26,9 @@ Path metrics_file_of(const Path& input) {
   return input / kMetricsFileName;
 }
 
-/// The file that the page becomes, behind any link. It may replace a page, and nothing else.
-Path place_of_page(const Path& output, const std::vector<Path>& files) {
-  std::error_code ignored;
-  if (!output.has_filename()) refuse("--output '{}' must name a file", output.string());
-  if (!std::filesystem::exists(output, ignored)) return output;
-  for (const Path& file : files) {
-    if (std::filesystem::equivalent(file, output, ignored)) {
-      refuse("--output {} is the input {}; choose another name", output.string(), file.string());
-    }
-  }
-  char first = '<';
-  if (!std::filesystem::is_regular_file(output, ignored) ||
-      (std::ifstream(output) >> first && first != '<')) {
-    refuse("--output {} exists and is not an HTML page; choose another name", output.string());
-  }
-  return std::filesystem::canonical(output);
+bool is_report(std::string_view page) {
+  return page.starts_with("<!doctype html>") &&
+         page.substr(0, 4096).find("<title>Megalith report</title>") != std::string_view::npos;
 }
 
 /// Finer than any screen for a few runs, and coarser for many, so that the page stays small.
@@ -64,12 +51,14 @@ void run_report(Arguments arguments) {
   std::vector<std::string> inputs;
   std::vector<std::string> names;
   Path output;
+  bool overwrites = false;
   std::optional<int64_t> most_points;
   options.add(
       "--input", inputs,
       "Metrics files or --save folders, one for each run; the flag itself may be left out.");
   options.take_bare_words("--input");
-  options.add("--output", output, "The page to write. An older page there is replaced.");
+  options.add("--output", output, "The page to write. An earlier report there is replaced.");
+  add_overwrite_flag(options, overwrites);
   options.require({"--output"});
   options.add("--names", names, "A name for each run. Default: the end of its path.");
   options.add(
@@ -84,7 +73,8 @@ void run_report(Arguments arguments) {
 
   std::vector<Path> files(inputs.size());
   std::ranges::transform(inputs, files.begin(), metrics_file_of);
-  const Path page = place_of_page(output, files);
+  const Path page =
+      claim_output({"--output", output, overwrites, files}, FileKind{"a report", is_report});
   Json runs;
   for (const Path& file : files) {
     runs.push_back(digest_of_file(file, most_points.value_or(default_points(std::ssize(files)))));

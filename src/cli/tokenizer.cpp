@@ -1,9 +1,10 @@
 // megalith tokenizer: trains a SentencePiece model.
 #include <fmt/format.h>
 
-#include "base/error.h"
+#include "base/output.h"
 #include "cli/commands.h"
 #include "config/corpus_flags.h"
+#include "config/output_flags.h"
 #include "text/sentencepiece_training.h"
 
 namespace megalith::cli {
@@ -12,6 +13,7 @@ void run_tokenizer(Arguments arguments) {
   // Three marks and 256 bytes come before any character.
   constexpr Range kVocabSizes{.least = 260, .most = 1 << 24};
   TokenizerTrainingSettings settings;
+  bool overwrites = false;
   Options options(
       "tokenizer",
       "Trains a SentencePiece model like Llama's: BPE with byte fallback, which keeps "
@@ -20,6 +22,7 @@ void run_tokenizer(Arguments arguments) {
   add_corpus_flags(options, settings.corpus);
   options.section("Model");
   options.add("--output", settings.output, "The model file to write.");
+  add_overwrite_flag(options, overwrites);
   options.add("--vocab-size", settings.vocab_size, kVocabSizes,
               "The number of tokens, with <unk>, <s>, </s> and the 256 bytes.");
   options.toggle("--allow-fewer", settings.allow_fewer,
@@ -29,11 +32,10 @@ void run_tokenizer(Arguments arguments) {
   options.require({"--output", "--vocab-size"});
   options.parse(arguments);
   finish_corpus_flags(options, settings.corpus);
-  for (const std::string& input : settings.corpus.paths) {
-    if (std::error_code ignored; std::filesystem::equivalent(input, settings.output, ignored)) {
-      refuse("--output {} would overwrite the input; choose another name", input);
-    }
-  }
+  const std::vector<Path> inputs(settings.corpus.paths.begin(), settings.corpus.paths.end());
+  settings.output =
+      claim_output({"--output", settings.output, overwrites, inputs},
+                   FileKind{"a model that this command trained", is_trained_tokenizer});
   fmt::print("{}", train_tokenizer(settings));
 }
 

@@ -7,6 +7,7 @@
 #include "config/effective_settings.h"
 #include "config/fp8_flags.h"
 #include "config/job_from_flags.h"
+#include "config/output_flags.h"
 #include "config/rank_agreement.h"
 #include "config/with_sources.h"
 #include "config/world_flags.h"
@@ -44,6 +45,9 @@ ReadyJob ready_job(World& world, const Options& options, const TrainFlags& flags
                             device->capacity_bytes(), chosen.fast_attention};
     require_fit(world, workload_of(job), hardware, limits);
   }
+  world.together([&] {
+    if (world.is_first()) claim_run_outputs(job.monitor, flags.overwrites);
+  });
   add_chosen_device(job.settings, chosen);
   std::fputs(settings_text(job.settings).c_str(), stdout);
   std::fflush(stdout);  // A job's log has both streams, and a note must not land inside a line.

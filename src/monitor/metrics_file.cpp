@@ -26,15 +26,8 @@ bool is_stored_file(const Path& path) {
 
 /// The bytes to keep. A kill can leave half a line after them, and a host that fails leaves zeros
 /// in place of what it had not synced.
-std::string_view whole_lines(std::string_view bytes, const Path& path) {
+std::string_view whole_lines(std::string_view bytes) {
   const std::string_view text = bytes.substr(0, bytes.find('\0'));
-  const auto begins_with = [&](std::string_view key) {
-    return !text.empty() && key.starts_with(text.substr(0, key.size()));
-  };
-  if (!begins_with(R"({"iteration")") && !begins_with(R"({"event")") &&
-      bytes.find_first_not_of('\0') != std::string_view::npos) {
-    refuse("--metrics-file {} exists and is not a metrics file", path.string());
-  }
   const size_t last_line = text.rfind('\n') + 1;
   return Json::accept(text.substr(last_line)) ? text : text.substr(0, last_line);
 }
@@ -94,7 +87,7 @@ MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) 
   if (!is_stored_file(path_)) return;
   const MappedFile earlier(path_);
   if (earlier.bytes().empty()) return;
-  const std::string_view kept = whole_lines(earlier.bytes(), path_);
+  const std::string_view kept = whole_lines(earlier.bytes());
   if (!kept.empty() && !kept.ends_with('\n')) unwritten_ = "\n";
   std::filesystem::resize_file(path_, kept.size());
   mark_restart(iteration);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/protobuf.h"
 #include "text/sentencepiece_model.h"
 #include "text/utf8.h"
 
@@ -143,6 +144,19 @@ std::string train_tokenizer(const TokenizerTrainingSettings& settings) {
   output.commit();
   return fmt::format("{}wrote {}: {} tokens, learnt from {} of {} bytes of text\n", summary,
                      settings.output.string(), size, sample.bytes(), sample.offered_bytes());
+}
+
+bool is_trained_tokenizer(std::string_view model) {
+  // A model records the options of its training. The numbers are sentencepiece_model.proto's.
+  enum { kInput = 1, kTrainer = 2, kThreads = 16, kHardVocabLimit = 33, kByteFallback = 35 };
+  std::map<uint64_t, uint64_t> options;
+  while (auto field = protobuf::take_field(model)) {
+    if (field->number != kTrainer) continue;
+    while (const auto option = protobuf::take_field(field->bytes))
+      options[option->number] = option->integer;
+  }
+  return model.empty() && !options.contains(kInput) && options.contains(kHardVocabLimit) &&
+         options[kThreads] == 1 && options[kByteFallback] == 1;
 }
 
 }  // namespace megalith

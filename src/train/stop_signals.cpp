@@ -6,6 +6,8 @@
 #include <ctime>
 #include <initializer_list>
 
+#include "base/drafts.h"
+
 namespace megalith {
 namespace {
 
@@ -26,9 +28,7 @@ bool is_second_interrupt() {
 
 void on_signal(int number) {
   last_signal = number;
-  if (number != SIGINT || !is_second_interrupt()) return;
-  std::signal(SIGINT, SIG_DFL);
-  std::raise(SIGINT);
+  if (number == SIGINT && is_second_interrupt()) end_by_signal(SIGINT);
 }
 
 }  // namespace

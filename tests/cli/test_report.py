@@ -287,8 +287,8 @@ def test_the_page_replaces_no_other_file(metrics, tmp_path):
     (tmp_path / "link.html").symlink_to(path)
     for output in (path, tmp_path / "link.html"):
         refused("report", tmp_path, "--output", output, naming=f"is the input {path}")
-    for output in (other, tmp_path):
-        refused("report", path, "--output", output, naming="is not an HTML page")
+    refused("report", path, "--output", other, naming="is not a report")
+    refused("report", path, "--output", tmp_path, naming="is a folder")
     assert path.read_text() == other.read_text() == text_of([step(1)])
 
 

@@ -1,0 +1,56 @@
+#include "monitor/output_kinds.h"
+
+#include <algorithm>
+
+#include "base/integers.h"
+
+namespace megalith {
+namespace {
+
+/// Enough of a file to tell its kind.
+std::string_view opening_of(std::string_view contents) { return contents.substr(0, 64 * kKiB); }
+
+bool mentions(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
+/// A kill can leave half a line, and a host that fails leaves zeros in place of what it had not
+/// synced.
+bool log_starts_with(std::string_view contents, std::string_view start) {
+  const std::string_view text = contents.substr(0, std::min(start.size(), contents.find('\0')));
+  if (text.empty()) return contents.find_first_not_of('\0') == std::string_view::npos;
+  return start.starts_with(text);
+}
+
+bool is_metrics_file(std::string_view contents) {
+  if (!log_starts_with(contents, R"({"iteration")") && !log_starts_with(contents, R"({"event")"))
+    return false;
+  // Other programs' logs have those two keys as well.
+  const std::string_view opening = opening_of(contents);
+  const auto own_words = {R"("lm_loss")", R"("after_iteration")", R"("damaged_checkpoint")"};
+  return !mentions(opening, "}") ||
+         std::ranges::any_of(own_words, [&](const char* word) { return mentions(opening, word); });
+}
+
+bool is_csv_log(std::string_view contents) { return log_starts_with(contents, "step,"); }
+
+bool is_profile(std::string_view contents) {
+  return contents.starts_with('{') && mentions(opening_of(contents), R"("first_update":)") &&
+         mentions(opening_of(contents), R"("ops":)");
+}
+
+bool is_flops_profile(std::string_view contents) {
+  // DeepSpeed's own has an empty line before the heading.
+  const std::string_view opening = opening_of(contents);
+  const std::string_view heading = opening.substr(0, opening.find('\n', 1));
+  return mentions(heading, " Flops Profiler ---");
+}
+
+}  // namespace
+
+const FileKind kMetricsFileKind{"a metrics file", is_metrics_file};
+const FileKind kCsvLogKind{"a log of the CSV monitor", is_csv_log};
+const FileKind kProfileKind{"a profile", is_profile};
+const FileKind kFlopsProfileKind{"a FLOP profile", is_flops_profile};
+
+}  // namespace megalith
