@@ -11,6 +11,11 @@
 namespace megalith {
 namespace {
 
+std::string lower_case(std::string word) {
+  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
+  return word;
+}
+
 void read_batch(JsonSettings& json) {
   json.section("");
   json.map("train_batch_size", "--global-batch-size");
@@ -27,13 +32,13 @@ void read_gradients(JsonSettings& json) {
   // Gradients are always summed and sent in fp32.
   json.idle({"prescale_gradients", "gradient_predivide_factor", "communication_data_type",
              "seq_parallel_communication_data_type", "sparse_gradients", "disable_allgather"});
+  json.idle({"fp32_allreduce", "managed_gradient_accumulation"});
+  if (lower_case(json.word("gradient_allreduce_op").value_or("mean")) != "mean")
+    json.refuse_key("gradient_allreduce_op", "must be mean; a sum over the ranks is not built");
   json.section("data_types");
-  json.idle({"grad_accum_dtype"});
-}
-
-std::string lower_case(std::string word) {
-  std::ranges::transform(word, word.begin(), [](unsigned char c) { return std::tolower(c); });
-  return word;
+  // DeepSpeed's param_dtype must agree with its fp16 and bf16 sections, which are read.
+  json.idle({"grad_accum_dtype", "param_dtype", "buffer_dtype"});
+  json.unbuilt({"keep_in_fp32_modules"});
 }
 
 /// Where DeepSpeed's optimizers start from other values than the flags do.
@@ -63,7 +68,7 @@ void read_optimizer(JsonSettings& json) {
   json.map("min_coeff", "--lamb-min-trust");
   json.map("max_coeff", "--lamb-max-trust");
   json.idle({"torch_adam", "fused", "foreach", "set_grad_none", "fp32_optimizer_states"});
-  json.unbuilt({"amsgrad", "nesterov", "dampening", "lr_decay", "maximize"});
+  json.unbuilt({"amsgrad", "nesterov", "dampening", "lr_decay", "maximize", "per_head_muon"});
   json.unbuilt({"max_grad_norm"}, "use gradient_clipping");
   if (!type.empty()) set_optimizer_defaults(json, type);
   json.only_if(type != "adamw");
@@ -119,6 +124,7 @@ void read_bf16(JsonSettings& json) {
     json.map_toggle("enabled", "--bf16");
     json.idle({"immediate_grad_update", "check_grad_overflow", "auto_cast", "loss_scale",
                "initial_scale_power", "loss_scale_window", "hysteresis", "min_loss_scale"});
+    json.idle({"check_overflow", "bf16_master_weights_and_grads", "bf16_optimizer_states"});
   }
 }
 
@@ -131,14 +137,38 @@ void read_offload(JsonSettings& json, const char* section, const char* flag) {
     json.map("device", flag);
   }
   json.idle({"ratio", "pin_memory", "buffer_count", "buffer_size", "max_in_cpu", "pipeline_read",
-             "pipeline_write", "fast_init"});
+             "pipeline_write", "fast_init", "super_offload", "cpuadam_cores_perc"});
   json.only_if(to_text(json.options().setting(flag).value) == "nvme");
   json.map("nvme_path", "--nvme-path");
 }
 
+/// The keys of `zero_optimization` that change only speed, memory or DeepSpeed's own files.
+void skip_zero_tuning(JsonSettings& json) {
+  json.idle({"reduce_bucket_size", "allgather_bucket_size", "reduce_scatter", "overlap_comm",
+             "allgather_partitions", "contiguous_gradients", "round_robin_gradients",
+             "sub_group_size", "parameter_alignment", "retain_gpu_grad_partition_until_step"});
+  for (const std::string key : {"max_live_parameters", "max_reuse_distance", "prefetch_bucket_size",
+                                "param_persistence_threshold", "model_persistence_threshold",
+                                "module_granularity_threshold", "use_all_reduce_for_fetch_params",
+                                "allgather_sequential", "gather_16bit_weights_on_model_save"}) {
+    json.idle({key, "stage3_" + key});
+  }
+  json.idle({"zero_hpz_partition_size", "mics_shard_size", "mics_hierarchical_params_gather",
+             "memory_efficient_linear", "use_multi_rank_bucket_allreduce", "leaf_module", "reflow",
+             "zeropp_loco_param", "save_muon_momentum_buffer_in_memory"});
+  json.idle({"cpu_offload_use_pin_memory", "ignore_unused_parameters", "legacy_stage1",
+             "override_module_apply", "compute_grad_norm", "enable_sanity_checks",
+             "log_trace_cache_warnings"});
+  json.idle({"elastic_checkpoint", "load_from_fp32_weights", "pipeline_loading_checkpoint",
+             "stage3_gather_fp16_weights_on_model_save"});
+}
+
 void read_zero(JsonSettings& json) {
   json.section("");
-  json.idle({"zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer", "aio"});
+  json.idle(
+      {"zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer", "allgather_size", "aio"});
+  if (const char* key = "zero_optimization"; json.holds_boolean(key))  // Its oldest form.
+    return json.set(key, "--zero-stage", json.truth(key) == true ? "1" : "0");
   json.section("zero_optimization");
   json.map("stage", "--zero-stage");
   for (const auto& [key, flag] : {std::pair{"cpu_offload", "--offload-optimizer"},
@@ -146,20 +176,31 @@ void read_zero(JsonSettings& json) {
                                   {"cpu_offload_params", "--offload-param"}}) {
     if (json.truth(key) == true) json.set(key, flag, "cpu");
   }
-  json.idle({"reduce_bucket_size", "allgather_bucket_size", "reduce_scatter", "overlap_comm",
-             "allgather_partitions", "contiguous_gradients", "round_robin_gradients"});
-  json.idle({"sub_group_size", "stage3_max_live_parameters", "stage3_max_reuse_distance",
-             "stage3_prefetch_bucket_size", "stage3_param_persistence_threshold",
-             "stage3_model_persistence_threshold", "stage3_gather_16bit_weights_on_model_save",
-             "stage3_gather_fp16_weights_on_model_save"});
-  json.idle({"zero_hpz_partition_size", "mics_shard_size", "mics_hierarchical_params_gather",
-             "memory_efficient_linear", "use_multi_rank_bucket_allreduce"});
-  json.idle({"cpu_offload_use_pin_memory", "ignore_unused_parameters", "elastic_checkpoint",
-             "load_from_fp32_weights", "legacy_stage1"});
+  skip_zero_tuning(json);
   json.unbuilt({"zero_quantized_weights", "zero_quantized_gradients",
                 "zero_quantized_nontrainable_weights"});
+  json.unbuilt_if_present({"zenflow"});
   read_offload(json, "offload_optimizer", "--offload-optimizer");
   read_offload(json, "offload_param", "--offload-param");
+}
+
+/// A size of 0 or 1 means that DeepSpeed does not split the model, which Megatron's flag still may.
+void map_parallel_size(JsonSettings& json, const char* key, const char* flag) {
+  if (const std::string size = json.word(key).value_or("1"); size != "0" && size != "1")
+    json.set(key, flag, size);
+}
+
+void read_parallelism(JsonSettings& json) {
+  json.section("");
+  map_parallel_size(json, "sequence_parallel_size", "--ds-sequence-parallel-size");
+  json.idle({"data_parallel_size", "pipeline", "use_data_before_expert_parallelism"});
+  json.unbuilt({"expert_parallel"}, "use --moe-expert-parallel-size");
+  json.section("tensor_parallel");
+  map_parallel_size(json, "autotp_size", "--tensor-model-parallel-size");
+  json.idle({"dtype", "tp", "tensor_parallel", "tp_overlap_comm", "vocab_parallel_lm_head",
+             "vocab_parallel_ce_backend", "vocab_parallel_embedding", "injection_policy_tuple",
+             "partition_config", "preset_model", "keep_module_on_host", "kernel_inject",
+             "replace_with_kernel_inject"});
 }
 
 void read_checkpointing(JsonSettings& json) {
@@ -169,7 +210,8 @@ void read_checkpointing(JsonSettings& json) {
   json.idle({"contiguous_memory_optimization", "synchronize_checkpoint_boundary", "profile",
              "number_checkpoints"});
   json.section("checkpoint");
-  json.idle({"load_universal", "tag_validation", "use_node_local_storage", "parallel_write"});
+  json.idle({"load_universal", "tag_validation", "use_node_local_storage", "parallel_write",
+             "universal_skip_expert_fp32", "checkpoint_serialization", "writer"});
 }
 
 /// Opens a section whose keys count only if it is enabled, and tells whether it is.
@@ -204,7 +246,7 @@ void read_reports(JsonSettings& json) {
   json.section("");
   json.map("steps_per_print", "--steps-per-print");
   json.map_toggle("wall_clock_breakdown", "--wall-clock-breakdown");
-  json.idle({"dump_state", "memory_breakdown", "timers"});
+  json.idle({"dump_state", "memory_breakdown", "timers", "log_level"});
   open_if_enabled(json, "flops_profiler");
   json.map("profile_step", "--flops-profile-step");
   json.fall_back("profile_step", "--flops-profile-step", "1");
@@ -219,13 +261,15 @@ void read_reports(JsonSettings& json) {
 
 void read_other_features(JsonSettings& json) {
   json.section("");
-  json.idle({"pipeline", "use_data_before_expert_parallelism", "dataloader_drop_last", "compile",
-             "graph_harvesting"});
+  json.idle({"dataloader_drop_last", "compile", "graph_harvesting", "disable_python_gc",
+             "deterministic_mode", "datastates_ckpt", "vocabulary_size"});
+  json.unbuilt({"torch_autocast"}, "enable bf16 or fp16 instead");
+  json.unbuilt({"quantization", "hifloat8"}, "disable it, and see --fp8");
   json.unbuilt({"curriculum_learning", "data_efficiency", "compression_training", "amp",
                 "quantize_training", "progressive_layer_drop", "eigenvalue", "elasticity",
                 "autotuning", "hybrid_engine", "nebula", "comet"},
                "disable it");
-  if (json.has("sparse_attention")) json.refuse_key("sparse_attention", "is not built");
+  json.unbuilt_if_present({"sparse_attention", "weight_quantization"});
 }
 
 void read_config(Options& options, const DeepSpeedFlags& flags) {
@@ -234,7 +278,7 @@ void read_config(Options& options, const DeepSpeedFlags& flags) {
   JsonSettings json(options, flags.config);
   for (const auto read :
        {read_batch, read_gradients, read_optimizer, read_scheduler, read_fp16, read_bf16, read_zero,
-        read_checkpointing, read_monitors, read_reports, read_other_features}) {
+        read_parallelism, read_checkpointing, read_monitors, read_reports, read_other_features}) {
     read(json);
   }
   json.finish();

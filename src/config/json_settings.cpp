@@ -39,6 +39,12 @@ bool has_enabled_part(const Json& object) {
       object, [](const Json& part) { return part.is_object() && has_enabled_part(part); });
 }
 
+/// JSON has no comments, so people write them as keys, which DeepSpeed ignores.
+bool is_comment(std::string_view key) {
+  return key.starts_with('_') || key.starts_with('#') || key.starts_with("//") ||
+         key.starts_with("comment") || key == "$schema";
+}
+
 std::string last_name_of(const std::string& path) { return path.substr(path.rfind('.') + 1); }
 
 }  // namespace
@@ -68,6 +74,10 @@ const Json* JsonSettings::find(const std::string& path) const {
 }
 
 bool JsonSettings::has(Key key) const { return find(path_of(key)) != nullptr; }
+
+bool JsonSettings::holds_boolean(Key key) const {
+  return has(key) && find(path_of(key))->is_boolean();
+}
 
 void JsonSettings::section(std::string path) {
   section_ = std::move(path);
@@ -152,6 +162,12 @@ void JsonSettings::unbuilt(Keys keys, std::string_view way_out) {
   }
 }
 
+void JsonSettings::unbuilt_if_present(Keys keys) {
+  for (const Key key : keys) {
+    if (take(key) != nullptr) refuse_key(key, "is not built; leave it out");
+  }
+}
+
 /// The nearest key of the same section, or else one that was put into the wrong section.
 std::string JsonSettings::hint_for(const std::string& prefix, const std::string& key) const {
   std::vector<std::string> neighbours;
@@ -167,6 +183,7 @@ std::string JsonSettings::hint_for(const std::string& prefix, const std::string&
 
 void JsonSettings::check_known(const Json& object, const std::string& prefix) const {
   for (const auto& [key, value] : object.items()) {
+    if (is_comment(key)) continue;
     const std::string path = prefix + key;
     if (key.find('.') != std::string::npos || !known_.contains(path)) {
       refuse("unknown key {} in {}{}", path, file_, hint_for(prefix, key));

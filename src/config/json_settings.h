@@ -1,8 +1,9 @@
 // A JSON file of settings, whose keys are passed on to the flags of an option table. The flags
 // parse and check the values, and refuse one that contradicts the command line.
 //
-// Every key must be asked for, since finish() refuses the rest. A key that is null or "auto" gives
-// no value; "auto" also keeps the flag's own default.
+// Every key must be asked for, since finish() refuses the rest, but for comments such as
+// "_comment". A key that is null or "auto" gives no value; "auto" also keeps the flag's own
+// default.
 #pragma once
 
 #include <initializer_list>
@@ -33,6 +34,7 @@ class JsonSettings {
   void only_if(bool is_active) { is_active_ = is_active_ && is_active; }
 
   bool has(Key key) const;
+  bool holds_boolean(Key key) const;
 
   /// The value as it would be typed. A float that is whole becomes an integer.
   std::optional<std::string> word(Key key);
@@ -58,6 +60,9 @@ class JsonSettings {
   /// Keys of what is not built. They are refused unless they are off: false, 0, or an object in
   /// which nothing is `enabled`.
   void unbuilt(Keys keys, std::string_view way_out = "");
+
+  /// The same for sections that have no `enabled`, and are on if they are there.
+  void unbuilt_if_present(Keys keys);
 
   [[noreturn]] void refuse_key(Key key, std::string_view problem) const;
   std::string source_of(Key key) const;

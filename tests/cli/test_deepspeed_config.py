@@ -157,6 +157,8 @@ CONFLICTS = [
     ("--bf16", {"bf16": {"enabled": False}}, "bf16.enabled"),
     ("--bf16", {"fp16": {"enabled": True}}, "fp16.enabled"),
     ("--loss-scale 8 --fp16", {"fp16": {"loss_scale": 0}}, "fp16.loss_scale"),
+    ("--tensor-model-parallel-size 1", {"tensor_parallel": {"autotp_size": 2}}, "autotp_size"),
+    ("--ds-sequence-parallel-size 1", {"sequence_parallel_size": 2}, "sequence_parallel_size"),
     ("--zero-stage 1", {"zero_optimization": {"stage": 2}}, "zero_optimization.stage"),
     ("--use-distributed-optimizer", {"zero_optimization": {"stage": 2}}, "zero_optimization.stage"),
 ]
@@ -198,6 +200,11 @@ WRONG_KEYS = [
     ({"scheduler": {"type": "OneCycle", "params": {"cycle_min_lr": 0}}}, ["OneCycle", "WarmupLR"]),
     ({"curriculum_learning": {"enabled": True}}, ["curriculum_learning", "not built"]),
     ({"zero_optimization": {"zero_quantized_weights": True}}, ["zero_quantized_weights"]),
+    ({"zero_optimization": {"zenflow": {"topk_ratio": 0.1}}}, ["zenflow", "not built"]),
+    ({"torch_autocast": {"enabled": True}}, ["torch_autocast", "bf16"]),
+    ({"quantization": {"torchao": {"fp8": {"enabled": True}}}}, ["quantization", "--fp8"]),
+    ({"expert_parallel": {"enabled": True}}, ["expert_parallel", "--moe-expert-parallel-size"]),
+    ({"gradient_allreduce_op": "sum"}, ["gradient_allreduce_op", "mean"]),
     ({"zero_optimization": {"offload_optimizer": {"device": "ssd"}}}, ["offload_optimizer.device"]),
     ('{\n  "train_batch_size": GBSIZE,\n}', [GLOBAL, "GBSIZE"]),
     ('{\n  "a": 1\n  "b" 2}', ["line 3"]),
@@ -296,3 +303,15 @@ def test_a_users_lamb_configuration(job):
     first = log.steps[0]
     assert (first["learning_rate"], first["loss_scale"]) == (0.0019, 2**20)
     assert first["consumed_samples"] == 64
+
+
+def test_every_key_of_deepspeeds_schema_is_known(job, config):
+    """The file has the fields, aliases and defaults of DeepSpeed's config classes and constants."""
+    defaults = json.loads((JOBS.parent / "deepspeed-0.20.4-defaults.json").read_text())
+    comments = {"_comment": "why", "fp16": defaults["fp16"] | {"// note": ["a", "b"]}}
+    assert job.train(USUAL, config(defaults | comments)).curve == job.train(USUAL).curve
+
+
+def test_the_oldest_form_of_the_zero_section(job, config):
+    log = job.train(USUAL, config({"zero_optimization": True}))
+    assert printed_settings(log)["--zero-stage"][0] == "1"
