@@ -7,8 +7,10 @@
 
 #include "cli/commands.h"
 #include "config/load_flag.h"
+#include "config/output_flags.h"
 #include "config/tokenizer_flags.h"
 #include "infer/saved_model.h"
+#include "text/chat_templates.h"
 
 namespace megalith::cli {
 namespace {
@@ -19,6 +21,7 @@ FileContents tokenizer_files(const SavedModel& saved, const Tokenizer& tokenizer
   const bool adds_them = std::ranges::equal(marks.begin, tokenizer.begin_marks()) &&
                          std::ranges::equal(marks.end, tokenizer.end_marks());
   if (!adds_them) set_exported_marks(files, marks);
+  export_chat_templates(tokenizer.files(), files);
   return files;
 }
 
@@ -31,7 +34,9 @@ void run_export(Arguments arguments) {
   Options options("export", "Writes a model and its tokenizer as a Hugging Face folder.",
                   "megalith export --load checkpoints --output my-model --dtype bf16");
   add_load_flag(options, folder);
-  options.add("--output", settings.output, "The folder to write: a new or an empty one.");
+  options.add("--output", settings.output.path,
+              "The folder to write: a new one, an empty one or an earlier export.");
+  add_overwrite_flag(options, settings.output.overwrites);
   options.require({"--output"});
   options.choice("--dtype", settings.type,
                  {{"fp32", DType::kF32}, {"bf16", DType::kBF16}, {"fp16", DType::kF16}},
@@ -43,11 +48,13 @@ void run_export(Arguments arguments) {
 
   World world;
   const SavedModel saved = open_model(world, folder);
+  settings.output.inputs = {saved.folder};
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   const ExportedModel model{saved.settings, saved.weights, document_marks(saved, tokenizer.get()),
+                            saved.generation_config.get(),
                             tokenizer ? tokenizer_files(saved, *tokenizer) : FileContents()};
   const std::string type = export_model(model, settings);
-  fmt::print("wrote {} from {}: {} in {}, {} a tokenizer\n", settings.output.string(),
+  fmt::print("wrote {} from {}: {} in {}, {} a tokenizer\n", settings.output.path.string(),
              saved.folder.string(), type, name_of(settings.type),
              model.tokenizer_files.empty() ? "without" : "with");
 }

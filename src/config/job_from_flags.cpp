@@ -36,6 +36,9 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
                  .seed = job.data.seed,
                  .trains_in_fp8 = flags.fp8};
   report_idle_model_flags(options, job.trainer.model);
+  if (origin.model) job.generation_config = origin.model->generation_config;
+  if (origin.model && !origin.model->is_checkpoint && !options.given("--hidden-dropout"))
+    check_dropout_is_built(origin.model->folder);
   Layout& layout = job.trainer.layout;
   layout = to_layout(flags.layout, job.trainer.model, world.size());
   check_fp8(job.trainer);

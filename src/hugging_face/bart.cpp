@@ -21,12 +21,25 @@ ModelSettings read_bart(const ConfigFields& config) {
   config.only("scale_embedding", false);
   config.only("encoder_layerdrop", 0);
   config.only("decoder_layerdrop", 0);
-  const int64_t hidden = config.size("d_model", 1024);
+  config.only("is_decoder", false);
+  // transformers 3 had these to tell BART from its relatives.
+  config.only("add_bias_logits", false);
+  config.only("add_final_layer_norm", false);
+  config.only("do_blenderbot_90_layernorm", false);
+  config.only("extra_pos_embeddings", 2);
+  config.only("normalize_before", false);
+  config.only("normalize_embedding", true);
+  config.only("static_position_embeddings", false);
+  config.harmless({"classif_dropout", "replacing_rate"});
+  config.harmless({"activation_dropout"});  // But see unbuilt_bart_dropout().
+  // The usual names of the sizes are aliases, which win.
+  const int64_t hidden = config.size("hidden_size", config.size("d_model", 1024));
   const int64_t heads =
       shared_size(config, "encoder_attention_heads", "decoder_attention_heads", 16);
+  config.only("num_attention_heads", heads);
   return {.family = Family::kBart,
           .form = Form::kOriginal,
-          .layers = config.size("encoder_layers", 12),
+          .layers = config.size("num_hidden_layers", config.size("encoder_layers", 12)),
           .decoder_layers = config.size("decoder_layers", 12),
           .hidden = hidden,
           .heads = equal_heads("encoder_attention_heads", heads, "d_model", hidden),
@@ -39,6 +52,11 @@ ModelSettings read_bart(const ConfigFields& config) {
           .attention_dropout = config.number("attention_dropout", 0),
           .start_deviation = config.number("init_std", 0.02),
           .padding_id = config.padding_id(1)};
+}
+
+std::string unbuilt_bart_dropout(const ConfigFields& config) {
+  if (config.number("activation_dropout", 0) == 0) return "";
+  return "activation_dropout is not 0, and dropout inside the MLP is not built";
 }
 
 Json write_bart(const ModelSettings& settings) {
@@ -98,6 +116,8 @@ void map_bart(const TensorMap& root) {
 
 }  // namespace
 
-ModelType bart_type() { return {{"bart"}, "model.", read_bart, write_bart, map_bart}; }
+ModelType bart_type() {
+  return {{"bart"}, "model.", read_bart, write_bart, map_bart, nullptr, unbuilt_bart_dropout};
+}
 
 }  // namespace megalith

@@ -15,8 +15,11 @@ constexpr const char* kDecoderBias = "cls.predictions.decoder.bias";
 
 ModelSettings read_bert(const ConfigFields& config) {
   config.only("is_decoder", false);
-  config.only("add_cross_attention", false);
   config.only("position_embedding_type", "absolute");
+  // Left by Google's and NVIDIA's converters, and read by nothing.
+  config.harmless({"directionality", "pooler_fc_size", "pooler_num_attention_heads",
+                   "pooler_num_fc_layers", "pooler_size_per_head", "pooler_type",
+                   "tokenizer_type"});
   const bool is_original = config.word("model_type", "") == "bert";
   const int64_t hidden = config.size("hidden_size", is_original ? 768 : 1024);
   const int64_t heads = config.size("num_attention_heads", is_original ? 12 : 16);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/settings_file.h"
+#include "hugging_face/common_keys.h"
 #include "hugging_face/model_type.h"
 
 namespace megalith {
@@ -22,6 +23,8 @@ ModelSettings read_config(const Json& json) {
   for (const ModelType& type : {gpt2_type(), llama_type(), bert_type(), t5_type(), bart_type()}) {
     if (std::ranges::count(type.names, name) > 0) {
       ModelSettings settings = type.read(config);
+      read_common_keys(config, settings.has_two_stacks());
+      config.refuse_unknown_keys(name);
       settings.check();
       return settings;
     }
@@ -82,21 +85,15 @@ ModelSettings read_model_config(const Path& folder) {
   }
 }
 
-DocumentMarks read_document_marks(const Path& folder, int64_t vocabulary) {
-  DocumentMarks marks;
-  for (const char* name : {kModelConfigFile, kGenerationConfigFile}) {  // The later wins.
-    if (std::error_code ignored; !std::filesystem::exists(folder / name, ignored)) continue;
-    const Json json = parse_json(read_settings_file(folder / name), (folder / name).string());
-    const auto read = [&](const char* key) { return ConfigFields(json).ids(key, vocabulary); };
-    if (auto ids = read("bos_token_id"); !ids.empty()) marks.bos = ids[0];
-    if (auto ids = read("eos_token_id"); !ids.empty()) marks.eods = ids;
-    if (auto ids = read("pad_token_id"); !ids.empty()) marks.pad = ids[0];
-    if (auto ids = read("decoder_start_token_id"); !ids.empty()) {
-      marks.decoder_start = {ids[0]};
-      if (ids = read("forced_bos_token_id"); !ids.empty()) marks.decoder_start.push_back(ids[0]);
-    }
+void check_dropout_is_built(const Path& folder) {
+  const Path path = folder / kModelConfigFile;
+  const Json json = parse_json(read_settings_file(path), path.string());
+  const auto unbuilt_dropout = type_of(read_config(json)).unbuilt_dropout;
+  if (unbuilt_dropout == nullptr) return;
+  if (const std::string problem = unbuilt_dropout(ConfigFields(json)); !problem.empty()) {
+    refuse("{}: {}; give --hidden-dropout to train with our dropout in place of the config's",
+           path.string(), problem);
   }
-  return marks;
 }
 
 Json make_model_config(const ModelSettings& settings, const DocumentMarks& marks, DType type) {
@@ -105,7 +102,10 @@ Json make_model_config(const ModelSettings& settings, const DocumentMarks& marks
     config["vocab_size"] = settings.vocabulary;
     config["tie_word_embeddings"] = settings.is_tied;
     config["dtype"] = config["torch_dtype"] = torch_name(type);
-    config.update(make_generation_config(marks));
+    set_marks(config, marks);
+    // Here the id also stops its embedding's gradient, which generation's padding must not do.
+    if (settings.padding_id || settings.positions == Positions::kRotary)
+      config["pad_token_id"] = settings.padding_id ? Json(*settings.padding_id) : Json();
     config.erase("forced_bos_token_id");  // transformers 5 takes it from the other file alone.
     if (const auto found = differences(settings, read_config(config)); !found.empty()) {
       refuse("it would be a {}, which has no {}", config["model_type"].get<std::string>(),
@@ -115,18 +115,6 @@ Json make_model_config(const ModelSettings& settings, const DocumentMarks& marks
   } catch (const InputError& error) {
     refuse("Hugging Face cannot express this model: {}", error.what());
   }
-}
-
-Json make_generation_config(const DocumentMarks& marks) {
-  // Null rather than absent, which would mean the ids of the published models.
-  Json config = {{"bos_token_id", nullptr}, {"eos_token_id", nullptr}, {"pad_token_id", nullptr}};
-  if (marks.bos) config["bos_token_id"] = *marks.bos;
-  if (marks.eods.size() == 1) config["eos_token_id"] = marks.eods[0];
-  if (marks.eods.size() > 1) config["eos_token_id"] = marks.eods;
-  if (marks.pad) config["pad_token_id"] = *marks.pad;
-  if (!marks.decoder_start.empty()) config["decoder_start_token_id"] = marks.decoder_start[0];
-  if (marks.decoder_start.size() > 1) config["forced_bos_token_id"] = marks.decoder_start[1];
-  return config;
 }
 
 }  // namespace megalith

@@ -1,5 +1,7 @@
 #include "hugging_face/config_fields.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
@@ -29,9 +31,10 @@ constexpr std::array kActivationNames = {
 
 }  // namespace
 
-bool ConfigFields::has(const char* key) const { return object_.contains(key) && !is_null(key); }
+bool ConfigFields::has(const char* key) const { return !is_null(key) && object_.contains(key); }
 
 bool ConfigFields::is_null(const char* key) const {
+  known_keys_.insert(key);
   return object_.contains(key) && object_.at(key).is_null();
 }
 
@@ -90,6 +93,22 @@ std::optional<int64_t> ConfigFields::padding_id(std::optional<int64_t> fallback)
 
 void ConfigFields::only(const char* key, const Json& value) const {
   if (has(key) && object_.at(key) != value) unsupported(key, to_json_line(value));
+}
+
+void ConfigFields::harmless(std::initializer_list<std::string_view> keys) const {
+  for (const std::string_view key : keys) known_keys_.emplace(key);
+}
+
+void ConfigFields::refuse_unknown_keys(std::string_view owner) const {
+  std::vector<std::string> unknown;
+  for (const auto& [key, value] : object_.items()) {
+    if (!value.is_null() && !known_keys_.contains(key)) unknown.push_back(key);
+  }
+  if (unknown.empty()) return;
+  refuse(
+      "unknown key for {}: {:.300}. It may change what the model computes; if it does not, remove "
+      "it from the file",
+      owner, fmt::to_string(fmt::join(unknown, ", ")));
 }
 
 void ConfigFields::unsupported(const char* key, std::string_view supported) const {

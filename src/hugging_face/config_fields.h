@@ -1,7 +1,10 @@
 // Typed access to config.json or an object in it. A key that is null counts as absent.
+// It remembers which keys were asked for, so that the others can be refused.
 #pragma once
 
+#include <initializer_list>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -38,6 +41,12 @@ class ConfigFields {
   /// For a key of which we have only one value, its default.
   void only(const char* key, const Json& value) const;
 
+  /// Keys that do not change what the model computes, whatever they hold.
+  void harmless(std::initializer_list<std::string_view> keys) const;
+
+  /// Refuses the keys that nothing has asked for. `owner` is the model type or the object's name.
+  void refuse_unknown_keys(std::string_view owner) const;
+
   [[noreturn]] void unsupported(const char* key, std::string_view supported) const;
 
   const Json& json() const { return object_; }
@@ -48,6 +57,7 @@ class ConfigFields {
   std::string text(const char* key) const;
 
   const Json& object_;
+  mutable std::set<std::string> known_keys_;
 };
 
 /// Of heads that share a width equally. The keys are for the refusal if they cannot.

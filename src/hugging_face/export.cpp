@@ -1,19 +1,16 @@
 #include "hugging_face/export.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "checkpoint/draft_folder.h"
+#include "hugging_face/export_folder.h"
 #include "hugging_face/model_type.h"
+#include "text/tokenizer_export.h"
 
 namespace megalith {
 namespace {
-
-namespace fs = std::filesystem;
 
 struct Shard {
   std::vector<MappedTensor> tensors;
@@ -96,48 +93,28 @@ void write_weights(const Path& folder, std::span<const Shard> shards, const Tens
   write_file(folder / kWeightsIndexFile, to_json_text(index));
 }
 
-/// Whether the output exists, as an empty folder. Refuses anything else that has its name.
-bool is_empty_folder(const Path& output) {
-  std::error_code ignored;
-  if (!fs::exists(fs::symlink_status(output, ignored))) return false;
-  if (!fs::is_directory(output, ignored) || !fs::is_empty(output, ignored)) {
-    refuse("--output {} exists and is not an empty folder; remove it, or choose another name",
-           output.string());
+void write_tokenizer(const Path& folder, FileContents files, std::string_view model_type) {
+  if (model_type == "qwen2") prevent_qwen2_tokenizer(files);
+  for (const auto& [name, bytes] : files) {
+    make_folder((folder / name).parent_path());
+    write_file(folder / name, bytes);
   }
-  return true;
-}
-
-/// The config comes last, so that nothing takes the folder for a model before it is one.
-void move_files(const Path& from, const Path& to) {
-  for (const Path& file : std::vector<Path>(fs::directory_iterator(from), {})) {
-    if (file.filename() != kModelConfigFile) fs::rename(file, to / file.filename());
-  }
-  fs::rename(from / kModelConfigFile, to / kModelConfigFile);
-  sync_folder(to);
 }
 
 }  // namespace
 
 std::string export_model(const ExportedModel& model, const ExportSettings& settings) {
   const Json config = make_model_config(model.settings, model.marks, settings.type);
+  std::string model_type = config.at("model_type");
   const std::vector<Shard> shards = plan_shards(model, settings);
-  Path output = settings.output;
-  if (!output.has_filename()) output = output.parent_path();  // It ended with a slash.
-  // A folder that exists may be a mount point or a working directory, so it is not replaced.
-  const bool exists = is_empty_folder(output);
-  const DraftFolder draft(
-      fmt::format("{}.{}.partial", (exists ? output / "export" : output).string(), getpid()));
-  write_weights(draft.path(), shards, model.weights, settings.type);
-  for (const auto& [name, bytes] : model.tokenizer_files) write_file(draft.path() / name, bytes);
-  write_file(draft.path() / kGenerationConfigFile,
-             to_json_text(make_generation_config(model.marks)));
-  write_file(draft.path() / kModelConfigFile, to_json_text(config));
-  if (exists) {
-    move_files(draft.path(), output);
-  } else {
-    draft.commit_as(output);
-  }
-  return config.at("model_type");
+  const ExportFolder folder(settings.output);
+  write_weights(folder.draft(), shards, model.weights, settings.type);
+  write_tokenizer(folder.draft(), model.tokenizer_files, model_type);
+  Json generation = model.generation_config != nullptr ? *model.generation_config : Json::object();
+  set_marks(generation, model.marks);
+  write_file(folder.draft() / kGenerationConfigFile, to_json_text(generation));
+  folder.commit(config);
+  return model_type;
 }
 
 }  // namespace megalith

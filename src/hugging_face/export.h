@@ -1,6 +1,7 @@
 // Writes a folder that `transformers` loads by itself, straight from tensors on disk.
 #pragma once
 
+#include "base/output.h"
 #include "checkpoint/tensor_source.h"
 #include "hugging_face/config.h"
 #include "text/tokenizer.h"
@@ -8,7 +9,7 @@
 namespace megalith {
 
 struct ExportSettings {
-  Path output;
+  OutputPlace output{"--output"};
   DType type = DType::kF32;
   int64_t shard_bytes = 5'000'000'000;  ///< A file holds at most this much, or one tensor.
 };
@@ -17,11 +18,11 @@ struct ExportedModel {
   const ModelSettings& settings;
   const TensorSource& weights;
   DocumentMarks marks;
+  const Json* generation_config;  ///< The one that came in with the model, if any.
   FileContents tokenizer_files;
 };
 
-/// The output must be a new or an empty folder. A failure leaves nothing in it. Returns the
-/// model type.
+/// A failure leaves the output as it was. Returns the model type.
 std::string export_model(const ExportedModel& model, const ExportSettings& settings);
 
 }  // namespace megalith

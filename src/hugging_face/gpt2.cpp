@@ -9,8 +9,13 @@ namespace {
 ModelSettings read_gpt2(const ConfigFields& config) {
   config.only("scale_attn_weights", true);
   config.only("scale_attn_by_inverse_layer_idx", false);
-  config.only("add_cross_attention", false);
   config.only("is_causal", true);
+  config.only("n_special", 0);
+  config.harmless({"is_decoder", "n_ctx", "predict_special_tokens", "reorder_and_upcast_attn"});
+  // Of the head for multiple choice, which is refused by its tensors.
+  config.harmless({"summary_activation", "summary_first_dropout", "summary_proj_to_labels",
+                   "summary_type", "summary_use_proj"});
+  config.harmless({"embd_pdrop"});  // But see unbuilt_gpt2_dropout().
   // The usual names of the sizes are aliases, which win.
   const int64_t hidden = config.size("hidden_size", config.size("n_embd", 768));
   const int64_t heads = config.size("num_attention_heads", config.size("n_head", 12));
@@ -26,6 +31,11 @@ ModelSettings read_gpt2(const ConfigFields& config) {
           .hidden_dropout = config.number("resid_pdrop", 0.1),
           .attention_dropout = config.number("attn_pdrop", 0.1),
           .start_deviation = config.number("initializer_range", 0.02)};
+}
+
+std::string unbuilt_gpt2_dropout(const ConfigFields& config) {
+  if (config.number("embd_pdrop", 0.1) == config.number("resid_pdrop", 0.1)) return "";
+  return "embd_pdrop and resid_pdrop differ, and only one value for both is supported";
 }
 
 Json write_gpt2(const ModelSettings& settings) {
@@ -67,6 +77,8 @@ void map_gpt2(const TensorMap& root) {
 
 }  // namespace
 
-ModelType gpt2_type() { return {{"gpt2"}, "transformer.", read_gpt2, write_gpt2, map_gpt2}; }
+ModelType gpt2_type() {
+  return {{"gpt2"}, "transformer.", read_gpt2, write_gpt2, map_gpt2, nullptr, unbuilt_gpt2_dropout};
+}
 
 }  // namespace megalith

@@ -32,49 +32,74 @@ const Relative& relative_named(std::string_view name) {
   return *std::ranges::find(kRelatives, name, &Relative::name);
 }
 
-RotarySettings read_rotary(const ConfigFields& config, int64_t max_positions, double usual_base) {
-  Json parameters = config.object("rope_scaling");
-  if (parameters.empty()) parameters = config.object("rope_parameters");
-  const ConfigFields rope(parameters);
-  config.only("partial_rotary_factor", 1);
-  rope.only("partial_rotary_factor", 1);
-  RotarySettings rotary{.base = rope.number("rope_theta", config.number("rope_theta", usual_base))};
-  const auto type = rope.word("rope_type", rope.word("type", "default"));
-  if (type == "default") return rotary;
-  if (type != "llama3")
-    refuse("the rope_type is {}, and only default or llama3 is supported", type);
+RotaryScaling read_llama3_scaling(const ConfigFields& config, const ConfigFields& rope,
+                                  int64_t max_positions) {
   for (const char* key : {"factor", "low_freq_factor", "high_freq_factor"}) {
     if (!rope.has(key)) refuse("the rope_type llama3 needs {}", key);
   }
   const char* original = "original_max_position_embeddings";
-  rotary.scaling = {
-      .factor = rope.number("factor", 0.0),
-      .low_frequency_factor = rope.number("low_freq_factor", 0.0),
-      .high_frequency_factor = rope.number("high_freq_factor", 0.0),
-      .original_positions = config.size(original, rope.size(original, max_positions))};
+  return {.factor = rope.number("factor", 0.0),
+          .low_frequency_factor = rope.number("low_freq_factor", 0.0),
+          .high_frequency_factor = rope.number("high_freq_factor", 0.0),
+          .original_positions = config.size(original, rope.size(original, max_positions))};
+}
+
+RotarySettings read_rotary(const ConfigFields& config, int64_t max_positions, double usual_base) {
+  config.harmless({"rope_parameters", "original_max_position_embeddings"});  // Unless read below.
+  const char* key = config.object("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
+  const Json parameters = config.object(key);
+  const ConfigFields rope(parameters);
+  config.only("partial_rotary_factor", 1);
+  rope.only("partial_rotary_factor", 1);
+  config.only("rope_interleaved", false);
+  config.only("use_mrope", false);
+  RotarySettings rotary{.base = rope.number("rope_theta", config.number("rope_theta", usual_base))};
+  const auto type = rope.word("rope_type", rope.word("type", "default"));
+  if (type != "default" && type != "llama3")
+    refuse("the rope_type is {}, and only default or llama3 is supported", type);
+  if (type == "llama3") rotary.scaling = read_llama3_scaling(config, rope, max_positions);
+  rope.refuse_unknown_keys(key);
   return rotary;
 }
 
-/// Qwen chooses for each layer.
-bool has_window_in_all_layers(const ConfigFields& config, int64_t layers) {
-  if (!config.flag("use_sliding_window", false)) return false;
-  auto sliding = layers - static_cast<int64_t>(std::clamp(config.number("max_window_layers", 28),
-                                                          0.0, static_cast<double>(layers)));
-  if (config.has("layer_types")) {
-    const Json& types = config.json().at("layer_types");
-    sliding = std::count(types.begin(), types.end(), "sliding_attention");
-  }
-  if (sliding > 0 && sliding < layers)
-    refuse("use_sliding_window applies to {} of {} layers, and only all or none is supported",
-           sliding, layers);
-  return sliding > 0;
-}
-
-int64_t read_window(const ConfigFields& config, std::string_view type, int64_t layers) {
+/// The size of the window in the layers that have one, or 0.
+int64_t read_window_size(const ConfigFields& config, std::string_view type) {
   if (type == "llama" || config.is_null("sliding_window")) return 0;
   if (type == "mixtral" && !config.has("sliding_window")) return 0;
-  if (type.starts_with("qwen") && !has_window_in_all_layers(config, layers)) return 0;
+  if (type.starts_with("qwen") && !config.flag("use_sliding_window", false)) return 0;
   return config.size("sliding_window", 4096);
+}
+
+/// Nothing if the config has no `layer_types`.
+std::optional<int64_t> count_sliding_layers(const ConfigFields& config, int64_t layers) {
+  if (!config.has("layer_types")) return std::nullopt;
+  const Json& types = config.json().at("layer_types");
+  const auto count = [&](const char* name) { return std::count(types.begin(), types.end(), name); };
+  if (!types.is_array() || std::ssize(types) != layers ||
+      count("sliding_attention") + count("full_attention") != layers)
+    config.unsupported("layer_types", "full_attention or sliding_attention for each layer");
+  return count("sliding_attention");
+}
+
+/// Qwen and Mistral choose for each layer, and the others ignore `layer_types` in part.
+int64_t read_window(const ConfigFields& config, std::string_view type, int64_t layers) {
+  const int64_t size = read_window_size(config, type);
+  int64_t usual = size > 0 ? layers : 0;
+  if (type.starts_with("qwen")) {
+    config.harmless({"use_sliding_window"});  // Where sliding_window is null.
+    const double full = std::clamp(config.number("max_window_layers", 28), 0.0, 1.0 * layers);
+    usual = std::max<int64_t>(0, usual - static_cast<int64_t>(full));
+  }
+  const std::optional<int64_t> listed = count_sliding_layers(config, layers);
+  const int64_t sliding = listed.value_or(usual);
+  if ((sliding > 0 && size == 0) || (type == "mixtral" && sliding != usual))
+    refuse("layer_types contradicts sliding_window or use_sliding_window");
+  if (sliding > 0 && sliding < layers) {
+    refuse("{} and {} give {} of {} layers a window, and only all or none is supported",
+           type.starts_with("qwen") ? "use_sliding_window" : "sliding_window",
+           listed ? "layer_types" : "max_window_layers", sliding, layers);
+  }
+  return sliding > 0 ? size : 0;
 }
 
 /// Their balance loss is a mean over the blocks, and is top_k when the load is even.
@@ -85,9 +110,10 @@ double balance_weight_per_coefficient(int64_t top_k, int64_t layers) {
 ExpertSettings read_experts(const ConfigFields& config, int64_t layers) {
   config.only("router_jitter_noise", 0);
   const int64_t top_k = config.size("num_experts_per_tok", 2);
-  const double coefficient =
-      config.flag("output_router_logits", false) ? config.number("router_aux_loss_coef", 0.001) : 0;
-  return {.counts = std::vector(layers, config.size("num_local_experts", 8)),
+  const double named = config.number("router_aux_loss_coef", 0.001);
+  const double coefficient = config.flag("output_router_logits", false) ? named : 0;
+  return {.counts =
+              std::vector(layers, config.size("num_experts", config.size("num_local_experts", 8))),
           .top_k = top_k,
           .is_dropless = true,
           .balance_weight = coefficient * balance_weight_per_coefficient(top_k, layers)};
@@ -95,6 +121,8 @@ ExpertSettings read_experts(const ConfigFields& config, int64_t layers) {
 
 bool read_biases(const ConfigFields& config, std::string_view type) {
   if (type == "qwen3") config.only("attention_bias", false);
+  // The other types do not read these, and a bias that they lack is refused as a tensor.
+  config.harmless({"attention_bias", "mlp_bias"});
   if (type != "llama") return false;
   const bool has_biases = config.flag("attention_bias", false);
   if (config.flag("mlp_bias", false) != has_biases) {
@@ -117,6 +145,8 @@ ModelSettings read_llama(const ConfigFields& config) {
   const std::string activation = config.word("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") config.unsupported("hidden_act", "silu");
   config.only("is_causal", true);
+  config.only("bias", false);
+  config.harmless({"is_decoder", "is_llama_config", "max_sequence_length", "pretraining_tp"});
   const int64_t layers = config.size("num_hidden_layers", 32);
   const int64_t hidden = config.size("hidden_size", 4096);
   const int64_t max_positions = config.size("max_position_embeddings", usual.max_positions);

@@ -17,7 +17,7 @@ struct ModelType {
   std::string_view body_prefix;
 
   /// Takes the spellings of transformers 4 and 5, with their defaults. Refuses a setting that would
-  /// change the result and that we lack.
+  /// change the result and that we lack. A key that it does not ask for is refused afterwards.
   ModelSettings (*read)(const ConfigFields& config);
 
   /// The config that comes nearest, in the spelling that both versions read.
@@ -27,6 +27,9 @@ struct ModelType {
 
   /// Optional: corrects what only the tensors tell.
   void (*settle)(WeightFiles& files, ModelSettings& settings) = nullptr;
+
+  /// Optional: describes a dropout of the config that training here would not apply, if any.
+  std::string (*unbuilt_dropout)(const ConfigFields& config) = nullptr;
 };
 
 ModelType gpt2_type();

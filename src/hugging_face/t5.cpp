@@ -1,6 +1,7 @@
 // The model type `t5`: the first T5, T5 1.1 and Flan-T5.
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "hugging_face/model_type.h"
 
 namespace megalith {
@@ -13,12 +14,25 @@ constexpr std::pair<std::string_view, Activation> kMlps[] = {{"relu", Activation
                                                              {"gated-gelu_new", Activation::kGeglu},
                                                              {"gated-silu", Activation::kSwiglu}};
 
+/// transformers derives `dense_act_fn` and `is_gated_act` from `feed_forward_proj`, but a config
+/// that has them overrides that.
 Activation read_activation(const ConfigFields& config) {
-  const std::string given = config.word("feed_forward_proj", "relu");
+  constexpr std::string_view kGated = "gated-";
+  std::string usual = config.word("feed_forward_proj", "relu");
+  if (usual == "gated-gelu") usual = "gated-gelu_new";
+  const bool names_gate = usual.starts_with(kGated);
+  const bool is_gated = config.flag("is_gated_act", names_gate);
+  const std::string function =
+      config.word("dense_act_fn", usual.substr(names_gate ? kGated.size() : 0));
+  const std::string given = fmt::format("{}{}", is_gated ? kGated : "", function);
   for (const auto& [name, activation] : kMlps) {
-    if (name == given) return activation;
+    if (name == given && given != "gated-gelu") return activation;  // That would be the exact GELU.
   }
-  config.unsupported("feed_forward_proj", "relu, gelu, gelu_new, gated-gelu or gated-silu");
+  refuse(
+      "feed_forward_proj, dense_act_fn and is_gated_act ask for {} {} a gate, and only relu, gelu "
+      "or "
+      "gelu_new without one, or gelu_new or silu with one, is supported",
+      function, is_gated ? "with" : "without");
 }
 
 std::string_view mlp_name(Activation wanted) {
@@ -29,16 +43,19 @@ std::string_view mlp_name(Activation wanted) {
 }
 
 ModelSettings read_t5(const ConfigFields& config) {
+  // The model sets is_decoder for each stack itself, and no weight is initialised.
+  config.harmless({"is_decoder", "initializer_factor"});
   const int64_t layers = config.size("num_layers", 6);
-  const int64_t heads = config.size("num_heads", 8);
+  // The usual names of the sizes are aliases, which win.
+  const int64_t heads = config.size("num_attention_heads", config.size("num_heads", 8));
   const bool is_tied = config.flag("tie_word_embeddings", true);
   const double dropout = config.number("dropout_rate", 0.1);
   return {.family = Family::kT5,
           .form = Form::kOriginal,
-          .layers = layers,
+          .layers = config.size("num_hidden_layers", layers),
           .decoder_layers = config.size("num_decoder_layers", layers),
-          .hidden = config.size("d_model", 512),
-          .heads = {heads, heads, config.size("d_kv", 64)},
+          .hidden = config.size("hidden_size", config.size("d_model", 512)),
+          .heads = {heads, heads, config.size("head_dim", config.size("d_kv", 64))},
           .mlp_width = config.size("d_ff", 2048),
           .vocabulary = config.size("vocab_size", 32128),
           .max_positions = config.size("n_positions", 512),

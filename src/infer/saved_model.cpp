@@ -6,10 +6,16 @@
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
 #include "hugging_face/import.h"
+#include "text/chat_templates.h"
 #include "text/hub_cache.h"
 
 namespace megalith {
 namespace {
+
+void set_generation_config(SavedModel& saved, Json config) {
+  saved.marks = marks_in(config, saved.settings.vocabulary);
+  saved.generation_config = std::make_shared<const Json>(std::move(config));
+}
 
 SavedModel open_checkpoint(World& world, const Path& folder) {
   const Checkpoint checkpoint(folder);
@@ -22,13 +28,29 @@ SavedModel open_checkpoint(World& world, const Path& folder) {
       length != training.end() && length->is_number_integer() && *length > 0) {
     saved.seq_length = length->get<int64_t>();
   }
+  if (const auto config = training.find("generation_config");
+      config != training.end() && config->is_object()) {
+    set_generation_config(saved, *config);
+  }
   return saved;
 }
 
 SavedModel open_hugging_face(const Path& folder) {
   const auto [settings, weights] = import_model(folder);
-  return {folder, settings, weights, [folder] { return load_hugging_face_tokenizer(folder); },
-          read_document_marks(folder, settings.vocabulary)};
+  SavedModel saved{folder, settings, weights,
+                   [folder] { return load_hugging_face_tokenizer(folder); }};
+  set_generation_config(saved, read_generation_config(folder));
+  return saved;
+}
+
+/// Megatron's tokenizer flags name a vocabulary alone, without the model's chat templates.
+void inherit_chat_templates(std::unique_ptr<Tokenizer>& given, const Tokenizer& own) {
+  if (!chat_templates_of(given->files()).empty()) return;
+  FileContents templates = chat_templates_of(own.files());
+  if (templates.empty()) return;
+  TokenizerFiles files = given->files();
+  files.contents.merge(templates);
+  given = load_tokenizer(std::move(files));
 }
 
 /// Megatron's WordPiece appends a decoder's marks and sentinels, for which BERT needs no rows.
@@ -91,6 +113,7 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
           saved.folder.string());
     }
     if (given->size() > saved.settings.vocabulary) return own;
+    inherit_chat_templates(given, *own);
   }
   if (ids_in_use(*given, saved.settings.family) > saved.settings.vocabulary) {
     refuse("the tokenizer of the flags has {} ids, but the model {} has only {}", given->size(),
@@ -101,20 +124,24 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
 
 DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer) {
   DocumentMarks marks = saved.marks;
-  if (saved.settings.padding_id) marks.pad = saved.settings.padding_id;
+  if (!marks.pad) marks.pad = saved.settings.padding_id;
   if (tokenizer == nullptr) return marks;
   const TokenRoles roles = tokenizer->roles();
   const auto is_known = [&](std::optional<int32_t> id) {
     return id && *id < saved.settings.vocabulary;
   };
   if (!marks.bos && is_known(roles.bos)) marks.bos = roles.bos;
-  if (marks.eods.empty() && is_known(roles.eos)) marks.eods = {*roles.eos};
+  if (is_known(roles.eos) && (marks.eods.empty() || saved.is_checkpoint) &&
+      std::ranges::count(marks.eods, *roles.eos) == 0)
+    marks.eods.push_back(*roles.eos);
   // Only these families are trained on padded samples there.
   if (!marks.pad && saved.settings.family != Family::kGpt && is_known(roles.pad))
     marks.pad = roles.pad;
-  if (marks.decoder_start.empty() && saved.settings.has_two_stacks() &&
-      is_known(roles.decoder_start()))
-    marks.decoder_start = {*roles.decoder_start()};
+  if (const auto start = roles.decoder_start();
+      saved.settings.has_two_stacks() && is_known(start)) {
+    if (marks.decoder_start.empty() || (saved.is_checkpoint && marks.decoder_start[0] != *start))
+      marks.decoder_start = {*start};
+  }
   return marks;
 }
 

@@ -24,7 +24,9 @@ struct SavedModel {
   /// Gives null if the model has no tokenizer, and refuses one that is damaged or not supported.
   std::function<std::unique_ptr<Tokenizer>()> load_tokenizer;
 
-  DocumentMarks marks;  ///< As far as a Hugging Face folder's configs name them.
+  /// That of the Hugging Face folder which the model is, or from which its run started. Else null.
+  std::shared_ptr<const Json> generation_config;
+  DocumentMarks marks;  ///< As far as that names them.
 
   /// The sequence length of training, which only a checkpoint knows.
   std::optional<int64_t> seq_length;
@@ -40,10 +42,12 @@ SavedModel open_model(World& world, const Path& path, std::string_view flag = "-
 std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved);
 
 /// The tokenizer that the flags name, which must fit the model, or else the model's own, if any.
+/// Flags that bring no chat templates keep the model's.
 std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
                                             const TokenizerSettings& flags);
 
-/// The marks that the model's folder names, or else the tokenizer's, which may be null.
+/// The marks that came with the model, or else the tokenizer's, which may be null. A checkpoint was
+/// trained with its tokenizer's, so its end token is added and its decoder's start wins.
 DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer);
 
 /// What stood around the text that the model's first stack read in training. Where that is not

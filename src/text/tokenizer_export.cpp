@@ -21,6 +21,21 @@ void set_input_names(Json& config, bool has_token_types) {
   if (has_token_types) config["model_input_names"].push_back("token_type_ids");
 }
 
+bool has_qwen2_rules(const Json& document) {
+  constexpr const char* kPattern =
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
+      R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+  const auto at = [&](const std::string& path) {
+    const Json::json_pointer pointer(path);
+    return document.contains(pointer) ? document.at(pointer) : Json();
+  };
+  const std::string steps = "/pre_tokenizer/pretokenizers";
+  return at("/normalizer/type") == "NFC" && at("/model/type") == "BPE" &&
+         at("/model/ignore_merges") != true && at(steps).size() == 2 &&
+         at(steps + "/0/pattern/Regex") == kPattern && at(steps + "/0/behavior") == "Isolated" &&
+         at(steps + "/1/use_regex") == false && at(steps + "/1/add_prefix_space") == false;
+}
+
 }  // namespace
 
 Json special_token_entry(std::string_view content, int32_t id) {
@@ -79,6 +94,23 @@ void set_exported_marks(FileContents& files, const TextMarks& marks) {
   files[kJsonFile] = to_json_line(document);
   Json config = parse_json(files.at(kConfigFile), kConfigFile);
   set_input_names(config, marks.has_token_types);
+  files[kConfigFile] = to_json_text(config);
+}
+
+void prevent_qwen2_tokenizer(FileContents& files) {
+  if (!files.contains(kJsonFile)) return;
+  Json config = parse_json(files.at(kConfigFile), kConfigFile);
+  config.emplace("unk_token", nullptr);  // Or else that class adds one.
+  if (!has_qwen2_rules(parse_json(files.at(kJsonFile), kJsonFile))) {
+    // The class is loaded only under trust_remote_code, which would fail without it.
+    config["auto_map"]["AutoTokenizer"] = {nullptr, "tokenization_exported.ExportedTokenizer"};
+    files["tokenization_exported.py"] = R"(from transformers import PreTrainedTokenizerFast
+
+
+class ExportedTokenizer(PreTrainedTokenizerFast):
+    """tokenizer.json as it is. Naming a class keeps AutoTokenizer from taking Qwen2Tokenizer."""
+)";
+  }
   files[kConfigFile] = to_json_text(config);
 }
 

@@ -34,4 +34,9 @@ std::string exported_config(Json config, const TokenTable& tokens, const TokenRo
 /// samples had, where Megatron's tokenizer adds none.
 void set_exported_marks(FileContents& files, const TextMarks& marks);
 
+/// Beside a `qwen2` model AutoTokenizer takes Qwen2Tokenizer whatever class the config names, and
+/// that class rebuilds any vocabulary by Qwen's rules. Only an `auto_map` stops it, so this adds
+/// one to the result of hugging_face_files(), unless those are the tokenizer's own rules.
+void prevent_qwen2_tokenizer(FileContents& files);
+
 }  // namespace megalith

@@ -6,7 +6,9 @@
 
 #include "base/error.h"
 #include "base/json_number.h"
+#include "text/chat_templates.h"
 #include "text/hub_cache.h"
+#include "text/tokenizer_export.h"
 #include "text/tokenizer_kinds.h"
 #include "text/tokenizer_recipes.h"
 
@@ -27,9 +29,10 @@ bool is_folder(const Path& path) {
 }
 
 void add_companions(const Path& folder, TokenizerFiles& files) {
-  for (const char* name : {kConfigFile, kSpecialTokensFile, "chat_template.jinja"}) {
+  for (const char* name : {kConfigFile, kSpecialTokensFile}) {
     if (is_present(folder / name)) files.contents[name] = read_text_file(folder / name);
   }
+  files.contents.merge(read_chat_templates(folder));
 }
 
 [[noreturn]] void refuse_without_json(std::string_view what) {
@@ -45,10 +48,14 @@ std::unique_ptr<Tokenizer> load_own_export(const Path& folder, const TokenizerFi
   if (!config[kExportedTypeKey].is_string() || !is_present(folder / kModelFile)) return nullptr;
   TokenizerFiles own{config[kExportedTypeKey], {{kModelFile, read_file(folder / kModelFile)}}};
   if (config.contains("extra_ids")) own.contents[kExtraIdsFile] = to_json_line(config["extra_ids"]);
+  own.contents.merge(chat_templates_of(files));
   auto tokenizer = load_tokenizer(std::move(own));
   FileContents exported = tokenizer->hugging_face_files();
-  exported.erase(kModelFile);
-  return exported == files.contents ? std::move(tokenizer) : nullptr;
+  if (config.contains("auto_map")) prevent_qwen2_tokenizer(exported);
+  const auto is_unchanged = [&](const auto& file) {
+    return is_chat_template(file.first) || exported[file.first] == file.second;
+  };
+  return std::ranges::all_of(files.contents, is_unchanged) ? std::move(tokenizer) : nullptr;
 }
 
 /// The family of models whose rules the files follow, in lower case; empty if nothing says.
@@ -109,7 +116,8 @@ std::unique_ptr<Tokenizer> load_own_files(const Path& folder, TokenizerFiles fil
   Json config = optional_json(files, kConfigFile);
   if (is_present(folder / kModelFile)) {
     files = {config["add_bos_token"] == false ? kGptSentencePieceType : kLlama2Type,
-             {{kModelFile, read_file(folder / kModelFile)}}};
+             chat_templates_of(files)};
+    files.contents[kModelFile] = read_file(folder / kModelFile);
   } else if (is_present(folder / kVocabFile)) {
     files.type = kGpt2Type;
     for (const char* name : {kVocabFile, kMergesFile})

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "base/setting.h"
 #include "checkpoint/save_folder.h"
 #include "checkpoint/tensor_source.h"
@@ -43,6 +44,8 @@ struct Job {
   bool tunes_gemms = false;
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
+  /// What came with a Hugging Face model, if the run began with one. Checkpoints pass it on.
+  std::shared_ptr<const Json> generation_config;
   Start start;
   std::vector<std::string> arguments;  ///< As they were typed; checkpoints keep them.
   std::vector<Setting> settings;       ///< For checkpoints, TensorBoard and Weights & Biases.

@@ -60,6 +60,7 @@ struct Saver::Save {
         place(fmt::format("at iteration {:7} to {}", progress.iteration, job.save_folder.string())),
         retention(job.retention) {
     retention.spared = progress.lookout.refuges;
+    if (job.generation_config) training["generation_config"] = *job.generation_config;
   }
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }

@@ -141,6 +141,6 @@ def test_the_output_is_whole_or_absent(tmp_path):
     run(request, "--output", ".", cwd=output)
     run(request, "--output", f"{tmp_path}/new/nested/")
     files = {path.name: path.read_bytes() for path in (tmp_path / "new/nested").iterdir()}
-    refused(request, "--dtype", "bf16", naming=["--output", "not an empty folder"])
+    run(request, "--dtype", "bf16", status=1, preexec_fn=fill_the_disk)
     assert {path.name: path.read_bytes() for path in output.iterdir()} == files
     assert set(files) == {"config.json", "generation_config.json", "model.safetensors"}

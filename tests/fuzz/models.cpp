@@ -154,32 +154,35 @@ Inputs saved_settings_seeds() {
 void read_config_alone(std::string_view input) {
   put(kModelConfigFile, input);
   const ModelSettings settings = read_model_config(".");
-  make_model_config(settings, read_document_marks(".", settings.vocabulary), DType::kF32);
+  make_model_config(settings, marks_in(read_generation_config("."), settings.vocabulary),
+                    DType::kF32);
 }
 
 Inputs config_seeds() {
-  const std::string usual = R"({"hidden_size":2,"num_attention_heads":1,"num_hidden_layers":1,)"
-                            R"("intermediate_size":2,"max_position_embeddings":2,"vocab_size":3,)"
-                            R"("eos_token_id":[1,2],"model_type":)";
+  const std::string start = R"({"hidden_size":2,"num_hidden_layers":1,"vocab_size":3,)"
+                            R"("num_attention_heads":1,"eos_token_id":[1,2],)";
+  const std::string positions = start + R"("max_position_embeddings":2,"model_type":)";
+  const std::string usual =
+      start + R"("max_position_embeddings":2,"intermediate_size":2,"model_type":)";
   return {
-      usual + R"("gpt2","n_inner":2})",
+      positions + R"("gpt2","n_inner":2})",
       usual + R"("bert","pad_token_id":0})",
       usual +
           R"("llama","rope_scaling":{"rope_type":"llama3","factor":8,"low_freq_factor":1,"high_freq_factor":4}})",
       usual + R"("mixtral","num_key_value_heads":1,"num_local_experts":2})",
       usual +
           R"("qwen3","num_key_value_heads":1,"head_dim":2,"use_sliding_window":true,"layer_types":["sliding_attention"]})",
-      usual +
-          R"("t5","d_model":2,"d_kv":2,"d_ff":2,"num_layers":1,"num_heads":1,"relative_attention_num_buckets":4})",
-      usual +
-          R"("bart","d_model":1,"encoder_layers":1,"decoder_layers":1,"encoder_ffn_dim":1,"decoder_ffn_dim":1,)"
+      start +
+          R"("model_type":"t5","d_model":2,"d_kv":2,"d_ff":2,"num_layers":1,"num_heads":1,"relative_attention_num_buckets":4})",
+      positions +
+          R"("bart","encoder_layers":1,"decoder_layers":1,"encoder_ffn_dim":1,"decoder_ffn_dim":1,)"
           R"("encoder_attention_heads":1,"decoder_attention_heads":1})"};
 }
 
 void read_model_folder(std::string_view input) {
   put(model_files_in(input));
   const ImportedModel model = import_model(".");
-  read_document_marks(".", model.settings.vocabulary);
+  marks_in(read_generation_config("."), model.settings.vocabulary);
   for (const MappedTensor& tensor : map_tensors(model.settings)) {
     if (!tensor.is_absent) read_tensor(model.weights, tensor.name, tensor.shape);
   }

@@ -1,0 +1,31 @@
+// The folder that an export goes to: what it may hold already, and how the new files get there.
+#pragma once
+
+#include "base/json.h"
+#include "base/output.h"
+#include "checkpoint/draft_folder.h"
+
+namespace megalith {
+
+/// The key under which an export's config.json lists the other files that were written with it.
+inline constexpr const char* kExportedFilesKey = "megalith_files";
+
+class ExportFolder {
+ public:
+  /// Takes a new folder, an empty one or an earlier export; any other only to overwrite it.
+  explicit ExportFolder(const OutputPlace& place);
+
+  /// Where to write every file but config.json.
+  const Path& draft() const { return draft_.path(); }
+
+  /// Writes config.json, and replaces the files of the model that was there. Files that are no part
+  /// of a model, such as a README, stay.
+  void commit(Json config) const;
+
+ private:
+  Path output_;
+  bool exists_;
+  DraftFolder draft_;
+};
+
+}  // namespace megalith

@@ -1,0 +1,35 @@
+// generation_config.json: a model's stop tokens and sampling defaults. It is kept whole, also in
+// checkpoints, so that what came in with a model goes out with it.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "base/json.h"
+
+namespace megalith {
+
+inline constexpr const char* kGenerationConfigFile = "generation_config.json";
+
+/// The ids that begin and end a document. Chat models have several that end one.
+struct DocumentMarks {
+  std::optional<int32_t> bos;
+  std::vector<int32_t> eods;
+  std::optional<int32_t> pad;
+  std::vector<int32_t> decoder_start;  ///< For T5 and BART: one token, and perhaps a forced second.
+};
+
+/// Whether it is a setting of generation, which old models have in config.json.
+bool is_generation_key(std::string_view key);
+
+/// A folder's generation_config.json, with the special ids that only its config.json names. Without
+/// that file, all of config.json's settings of generation.
+Json read_generation_config(const Path& folder);
+
+/// Without ids from `vocabulary` on.
+DocumentMarks marks_in(const Json& generation_config, int64_t vocabulary);
+
+/// Writes the marks into either config file.
+void set_marks(Json& config, const DocumentMarks& marks);
+
+}  // namespace megalith
