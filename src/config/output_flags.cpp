@@ -2,12 +2,13 @@
 
 #include <map>
 
+#include "monitor/history_file.h"
 #include "monitor/output_kinds.h"
 
 namespace megalith {
 namespace {
 
-/// Every output is checked before any is emptied, so a refusal changes nothing.
+/// Claims the files of one run, no two of which may be the same.
 class RunOutputs {
  public:
   explicit RunOutputs(bool overwrites) : overwrites_(overwrites) {}
@@ -29,21 +30,17 @@ class RunOutputs {
     return claim_output({flag, path, overwrites_}, kind);
   }
 
-  void claim_log(std::string_view flag, const Path& path, const FileKind& kind) {
+  /// Whether --overwrite gave it a file of another kind, which must be emptied before it grows.
+  bool claim_log(std::string_view flag, const Path& path, const FileKind& kind) {
     claim(flag, path, kind);
     std::error_code ignored;
-    if (is_stream(path) || !std::filesystem::is_regular_file(path, ignored)) return;
-    if (overwrites_ && !kind.matches(MappedFile(path).bytes())) foreign_logs_.push_back(path);
-  }
-
-  void empty_foreign_logs() const {
-    for (const Path& path : foreign_logs_) std::filesystem::resize_file(path, 0);
+    return overwrites_ && !is_stream(path) && std::filesystem::is_regular_file(path, ignored) &&
+           !kind.matches(MappedFile(path).bytes());
   }
 
  private:
   bool overwrites_;
   std::map<Path, std::string_view> flags_;
-  std::vector<Path> foreign_logs_;
 };
 
 }  // namespace
@@ -55,7 +52,8 @@ void add_overwrite_flag(Options& options, bool& overwrites) {
 
 void claim_run_outputs(MonitorSettings& settings, bool overwrites) {
   RunOutputs outputs(overwrites);
-  outputs.claim_log("--metrics-file", settings.metrics_file, kMetricsFileKind);
+  const bool empties_metrics =
+      outputs.claim_log("--metrics-file", settings.metrics_file, kMetricsFileKind);
   if (ProfileSettings& profile = settings.profile; profile.is_on)
     profile.file = outputs.claim("--profile-file", profile.file, kProfileKind);
   DeepSpeedReports& reports = settings.deepspeed;
@@ -64,11 +62,15 @@ void claim_run_outputs(MonitorSettings& settings, bool overwrites) {
         outputs.claim("--flops-profile-file", reports.profile_file, kFlopsProfileKind);
   }
   std::error_code ignored;
+  std::vector<Path> foreign_tables;
   for (const Path& file : std::filesystem::directory_iterator(reports.csv_folder, ignored)) {
-    if (file.filename().string().starts_with("Train_Samples_") && file.extension() == ".csv")
-      outputs.claim_log("--ds-csv-dir", file, kCsvLogKind);
+    if (file.filename().string().starts_with("Train_Samples_") && file.extension() == ".csv" &&
+        outputs.claim_log("--ds-csv-dir", file, kCsvLogKind))
+      foreign_tables.push_back(file);
   }
-  outputs.empty_foreign_logs();
+  // Only now, so that a refusal changes nothing. The user named no table, so their rows are kept.
+  if (empties_metrics) std::filesystem::resize_file(settings.metrics_file, 0);
+  for (const Path& file : foreign_tables) set_aside(file, 0);
 }
 
 }  // namespace megalith

@@ -100,6 +100,9 @@ void set_marks(Json& config, const DocumentMarks& marks) {
   if (marks.eods.size() == 1) config["eos_token_id"] = marks.eods[0];
   if (marks.decoder_start.empty()) return;
   config["decoder_start_token_id"] = marks.decoder_start[0];
+  const Json forced_end = config.value("forced_eos_token_id", Json());
+  if (forced_end.is_number() && std::ranges::count(marks.eods, forced_end.get<double>()) == 0)
+    config.erase("forced_eos_token_id");
   config.erase("forced_bos_token_id");
   if (marks.decoder_start.size() > 1) config["forced_bos_token_id"] = marks.decoder_start[1];
 }

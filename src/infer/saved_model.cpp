@@ -123,16 +123,17 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
 }
 
 DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer) {
-  DocumentMarks marks = saved.marks;
+  const TokenRoles roles = tokenizer != nullptr ? tokenizer->roles() : TokenRoles();
+  const bool has_new_end = roles.eos && std::ranges::count(saved.marks.eods, *roles.eos) == 0;
+  // Every target of T5 and BART ends with the tokenizer's token, so training unlearns any other.
+  const bool was_retrained = saved.is_checkpoint && saved.settings.has_two_stacks() && has_new_end;
+  DocumentMarks marks = was_retrained ? DocumentMarks() : saved.marks;
   if (!marks.pad) marks.pad = saved.settings.padding_id;
-  if (tokenizer == nullptr) return marks;
-  const TokenRoles roles = tokenizer->roles();
   const auto is_known = [&](std::optional<int32_t> id) {
     return id && *id < saved.settings.vocabulary;
   };
   if (!marks.bos && is_known(roles.bos)) marks.bos = roles.bos;
-  if (is_known(roles.eos) && (marks.eods.empty() || saved.is_checkpoint) &&
-      std::ranges::count(marks.eods, *roles.eos) == 0)
+  if (has_new_end && is_known(roles.eos) && (marks.eods.empty() || saved.is_checkpoint))
     marks.eods.push_back(*roles.eos);
   // Only these families are trained on padded samples there.
   if (!marks.pad && saved.settings.family != Family::kGpt && is_known(roles.pad))

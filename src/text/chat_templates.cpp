@@ -19,13 +19,16 @@ std::string template_file_name(const std::string& name) {
   return fmt::format("{}{}{}", kTemplatePrefix, name, kTemplateExtension);
 }
 
-/// One template, or a list of objects with a name and a template each.
+/// One template, an object of them by name, or a list of objects with a name and a template each.
 FileContents templates_in_config(const Json& entry) {
   if (entry.is_string()) return {{kDefaultTemplateFile, entry.get<std::string>()}};
   FileContents templates;
   try {
-    for (const Json& named : entry)
-      templates[template_file_name(named.at("name"))] = named.at("template").get<std::string>();
+    for (const auto& [key, value] : entry.items()) {
+      const std::string name = entry.is_object() ? key : value.at("name").get<std::string>();
+      const Json& text = entry.is_object() ? value : value.at("template");
+      templates[template_file_name(name)] = text.get<std::string>();
+    }
   } catch (const Json::exception& error) {
     refuse("the chat_template of {} is damaged: {}", kConfigFile, reason_of(error));
   }

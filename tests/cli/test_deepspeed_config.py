@@ -159,6 +159,7 @@ CONFLICTS = [
     ("--loss-scale 8 --fp16", {"fp16": {"loss_scale": 0}}, "fp16.loss_scale"),
     ("--tensor-model-parallel-size 1", {"tensor_parallel": {"autotp_size": 2}}, "autotp_size"),
     ("--ds-sequence-parallel-size 1", {"sequence_parallel_size": 2}, "sequence_parallel_size"),
+    ("--zero-stage 2", {"zero_optimization": True}, "zero_optimization"),
     ("--zero-stage 1", {"zero_optimization": {"stage": 2}}, "zero_optimization.stage"),
     ("--use-distributed-optimizer", {"zero_optimization": {"stage": 2}}, "zero_optimization.stage"),
 ]
@@ -310,8 +311,3 @@ def test_every_key_of_deepspeeds_schema_is_known(job, config):
     defaults = json.loads((JOBS.parent / "deepspeed-0.20.4-defaults.json").read_text())
     comments = {"_comment": "why", "fp16": defaults["fp16"] | {"// note": ["a", "b"]}}
     assert job.train(USUAL, config(defaults | comments)).curve == job.train(USUAL).curve
-
-
-def test_the_oldest_form_of_the_zero_section(job, config):
-    log = job.train(USUAL, config({"zero_optimization": True}))
-    assert printed_settings(log)["--zero-stage"][0] == "1"

@@ -176,7 +176,7 @@ def test_a_mixture_of_relatives_is_named(trainer, tmp_path):
     ("make", "changes"),
     [
         (bert, {"is_decoder": True}),
-        (t5, {"feed_forward_proj": "gated-relu"}),
+        (t5, {"feed_forward_proj": "gated-relu", "is_gated_act": True}),
         (bart, {"scale_embedding": True}),
         (bart, {"decoder_ffn_dim": 64}),
         (

@@ -59,7 +59,7 @@ def test_unusable_input_leaves_an_older_model_alone(tmp_path, content, reason):
     (tmp_path / "input").write_text(content)
     (tmp_path / "m").write_text("older")
     flags = ["--input", tmp_path / "input", "--vocab-size", 300, "--output", tmp_path / "m"]
-    refused("tokenizer", flags, naming=[reason, tmp_path / "input"])
+    refused("tokenizer", flags, "--overwrite", naming=[reason, tmp_path / "input"])
     assert (tmp_path / "m").read_text() == "older"
     assert len(list(tmp_path.iterdir())) == 2
 
