@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/environment.h"
+#include "config/output_flags.h"
 
 namespace megalith {
 namespace {
@@ -17,6 +18,7 @@ void add_log_flags(Options& options, MonitorSettings& flags) {
   options.add("--log-interval", flags.log_interval, kPositive, "Iterations between log lines.");
   options.add("--metrics-file", flags.metrics_file,
               "JSON Lines, one for each iteration. Default: metrics.jsonl in the --save folder.");
+  add_overwrite_flag(options, flags.overwrites);
   options.toggle("--log-params-norm", flags.has_weight_norm, "Logs the norm of the weights.");
   options.toggle("--log-num-zeros-in-grad", flags.has_zero_count,
                  "Logs how many elements of the gradient are zero.");

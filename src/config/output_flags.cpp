@@ -50,8 +50,8 @@ void add_overwrite_flag(Options& options, bool& overwrites) {
                  "Lets an output replace a file that is not an earlier output of its kind.");
 }
 
-void claim_run_outputs(MonitorSettings& settings, bool overwrites) {
-  RunOutputs outputs(overwrites);
+void claim_run_outputs(MonitorSettings& settings) {
+  RunOutputs outputs(settings.overwrites);
   const bool empties_metrics =
       outputs.claim_log("--metrics-file", settings.metrics_file, kMetricsFileKind);
   if (ProfileSettings& profile = settings.profile; profile.is_on)

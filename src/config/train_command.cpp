@@ -46,7 +46,7 @@ ReadyJob ready_job(World& world, const Options& options, const TrainFlags& flags
     require_fit(world, workload_of(job), hardware, limits);
   }
   world.together([&] {
-    if (world.is_first()) claim_run_outputs(job.monitor, flags.overwrites);
+    if (world.is_first()) claim_run_outputs(job.monitor);
   });
   add_chosen_device(job.settings, chosen);
   std::fputs(settings_text(job.settings).c_str(), stdout);

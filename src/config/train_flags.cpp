@@ -2,7 +2,6 @@
 
 #include "config/foreign_flags.h"
 #include "config/fp8_flags.h"
-#include "config/output_flags.h"
 #include "config/tokenizer_flags.h"
 #include "config/world_flags.h"
 
@@ -30,8 +29,6 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_recompute_flags(options, flags.recompute);
   add_origin_flags(options, flags.origin);
   add_run_flags(options, flags.run);
-  options.section("Outputs");
-  add_overwrite_flag(options, flags.overwrites);
   add_device_flags(options, flags.device);
   options.toggle("--tune-gemms", flags.tunes_gemms,
                  "On a GPU, times several algorithms for each matrix product during the first "

@@ -32,7 +32,6 @@ struct TrainFlags {
   double timeout_minutes = 0;
   PrecisionFlags precision;
   bool fp8 = false;
-  bool overwrites = false;
   int64_t seed = 1234;
   RunFlags run;
   DeepSpeedFlags deepspeed;

@@ -73,6 +73,7 @@ struct MonitorSettings {
   bool has_weight_norm = false;
   bool has_zero_count = false;
   Path metrics_file;
+  bool overwrites = false;  ///< Whether its files may replace those of another kind.
   TimerSettings timers;
   ProfileSettings profile;
   TensorBoardSettings tensorboard;

@@ -159,9 +159,8 @@ def test_a_second_ctrl_c_ends_a_run_that_cannot_pause(trainer, tmp_path):
     with running(trainer, ENDLESS, "--metrics-file unread") as job:
         job.wait_for("end of arguments")
         status = Path(f"/proc/{job.process.pid}/status")
-        eventually(
-            lambda: re.search(r"SigCgt:.*[2367abef]\n", status.read_text())
-        )  # Bit 1 is SIGINT.
+        # Bit 9 is SIGUSR1, which only a run catches.
+        eventually(lambda: re.search(r"SigCgt:.*[2367abef]..\n", status.read_text()))
         job.signal(signal.SIGINT, rank=0)
         time.sleep(2)
         assert job.process.poll() is None
