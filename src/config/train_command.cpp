@@ -8,6 +8,7 @@
 #include "config/fp8_flags.h"
 #include "config/inheritance.h"
 #include "config/job_from_flags.h"
+#include "config/output_flags.h"
 #include "config/rank_agreement.h"
 #include "config/with_sources.h"
 #include "config/world_flags.h"
@@ -52,6 +53,9 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
     // A job that has its memory from the start cannot lose it to another process days later.
     world.together([&] { device->reserve(memory.reserved, memory.workspace); });
   }
+  world.together([&] {
+    if (world.is_first()) claim_run_outputs(job.monitor);
+  });
   add_chosen_device(job.settings, chosen);
   std::fputs(settings_text(job.settings).c_str(), stdout);
   std::fflush(stdout);  // A job's log has both streams, and a note must not land inside a line.

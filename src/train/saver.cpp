@@ -63,6 +63,7 @@ struct Saver::Save {
         retention(job.retention) {
     lineage.id.iteration = progress.iteration;
     retention.spared = progress.lookout.refuges;
+    if (job.generation_config) training["generation_config"] = *job.generation_config;
   }
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }

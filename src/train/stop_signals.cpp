@@ -6,6 +6,8 @@
 #include <ctime>
 #include <initializer_list>
 
+#include "base/drafts.h"
+
 namespace megalith {
 namespace {
 
@@ -26,9 +28,7 @@ bool is_second_interrupt() {
 
 void on_signal(int number) {
   last_signal = number;
-  if (number != SIGINT || !is_second_interrupt()) return;
-  std::signal(SIGINT, SIG_DFL);
-  std::raise(SIGINT);
+  if (number == SIGINT && is_second_interrupt()) end_by_signal(SIGINT);
 }
 
 }  // namespace
@@ -37,7 +37,7 @@ void catch_stop_signals() {
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
-  for (const int number : {SIGTERM, SIGUSR1, SIGINT}) sigaction(number, &action, nullptr);
+  for (const int number : {SIGTERM, SIGINT, SIGUSR1}) sigaction(number, &action, nullptr);
 }
 
 std::string_view caught_stop_signal() {
