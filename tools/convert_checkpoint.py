@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Converts a checkpoint of Megatron-DeepSpeed into one of megalith's, from which the run goes on.
 
-It needs PyTorch and NumPy, but not DeepSpeed. Any other flags go to `megalith adopt`, which writes
-the checkpoint: --tokenizer-type with its files stores the tokenizer, and --vocab-size gives the
-vocabulary's size without padding.
+It needs PyTorch 2.10 or later and NumPy, but not DeepSpeed. Any other flags go to `megalith adopt`,
+which writes the checkpoint: --tokenizer-type with its files stores the tokenizer, --vocab-size
+gives the vocabulary's size without padding, and --overwrite replaces what is not a conversion.
 """
 
 import argparse
@@ -14,17 +14,23 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
 import torch
-from converter.archive import Fields, Refusal
+from converter import differences
+from converter.archive import Fields, Refusal, require_safe_pytorch
 from converter.folders import find_checkpoint, read_checkpoint
 from converter.names import WholeParameter, family_of, name_parameters
-from converter.old_checkpoint import WEIGHTS, OldCheckpoint
-from converter.settings import STATES, model_flags, optimizer_kind, training_state
+from converter.old_checkpoint import WEIGHTS
+from converter.settings import STATES, data_flags, model_flags, optimizer_kind, training_state
+from converter.vocabulary import check_vocabulary, vocabulary_flags
 
 BAD_INPUT = 2
+INTERRUPTED = 130
+
+Shapes = dict[str, list[int]]
 
 
 def parse_arguments(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -46,6 +52,18 @@ def parse_arguments(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         "queries, all keys and all values, as in Megatron-DeepSpeed after December 2024",
     )
     parser.add_argument(
+        "--rotary-angles",
+        metavar="KIND",
+        help="`exact`, which `megalith export` needs, or another of train's values (default: "
+        "those that the model was trained with)",
+    )
+    parser.add_argument(
+        "--match-summed-gradients",
+        action="store_true",
+        help="where DeepSpeed's pipeline engine summed its micro-batches, rescale the moments, "
+        "the clipping limit and epsilon, so that the run makes the same updates",
+    )
+    parser.add_argument(
         "--megalith",
         default=os.environ.get("MEGALITH", str(built) if built.exists() else "megalith"),
         help="the program (default: %(default)s)",
@@ -63,16 +81,6 @@ def has_qkv_in_blocks(args: Fields, asked: str | None) -> bool:
     return asked == "blocks"
 
 
-def vocabulary_flags(old: OldCheckpoint, given: list[str]) -> list[str]:
-    if any(word.startswith(("--tokenizer-type", "--vocab-file", "--vocab-size")) for word in given):
-        return []
-    size = old.header.get("universal_checkpoint_info", {}).get("original_vocab_size")
-    if size is None:
-        size = old.args["padded_vocab_size"]
-        print(f"keeping {size} ids with the padding; --vocab-size cuts it off", file=sys.stderr)
-    return [f"--vocab-size={size}"]
-
-
 def fitted(parameter: WholeParameter, key: str, shape: list[int]) -> torch.Tensor:
     """In our shape, where a vector is one row and a vocabulary has no padding."""
     tensor = parameter.read(key)
@@ -84,56 +92,98 @@ def fitted(parameter: WholeParameter, key: str, shape: list[int]) -> torch.Tenso
 
 
 def send_tensors(
-    wanted: list[Fields], parameters: dict[str, WholeParameter], keys: list[str], pipe: IO[bytes]
+    shapes: Shapes, parameters: dict[str, WholeParameter], divisors: dict[str, int], pipe: IO[bytes]
 ) -> None:
-    names = {tensor["name"] for tensor in wanted}
-    for name in sorted(names ^ parameters.keys()):
-        if name in names:
+    """For each key of `divisors` in turn, that tensor of every parameter."""
+    for name in sorted(shapes.keys() ^ parameters.keys()):
+        if name in shapes:
             raise Refusal(f"the checkpoint has nothing for the model's parameter {name}")
         raise Refusal(f"the model of the run's `args` has no place for {parameters[name].old_name}")
-    for key in keys:
-        for tensor in wanted:
-            pipe.write(fitted(parameters[tensor["name"]], key, tensor["shape"]).numpy().data)
+    for key, divisor in divisors.items():
+        for name, shape in shapes.items():
+            pipe.write(fitted(parameters[name], key, shape).div_(divisor).numpy().data)
+
+
+def run_writer(command: list[str], send: Callable[[Shapes, IO[bytes]], None]) -> int:
+    """Runs `megalith adopt`, gives `send` what that asks for, and returns its exit status.
+
+    However this process ends, the writer sees its input end and removes its draft. It has a session
+    of its own so that Ctrl-C does not kill it first.
+    """
+    # Its messages wait, since after a refusal of ours it could only say that its input ended.
+    with tempfile.TemporaryFile("w+") as messages:
+        writer = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=messages,
+            start_new_session=True,
+        )
+        assert writer.stdin and writer.stdout
+        try:
+            with contextlib.suppress(BrokenPipeError), writer.stdin:
+                if line := writer.stdout.readline():
+                    send(
+                        {entry["name"]: entry["shape"] for entry in json.loads(line)}, writer.stdin
+                    )
+        finally:
+            writer.stdout.read()
+            writer.stdout.close()
+            writer.wait()
+        messages.seek(0)
+        sys.stderr.write(messages.read())
+    return writer.returncode if writer.returncode >= 0 else 1
 
 
 def convert(arguments: argparse.Namespace, more_flags: list[str]) -> int:
     """Returns the exit status."""
+    require_safe_pytorch()
     if shutil.which(arguments.megalith) is None:
         raise Refusal(f"there is no program {arguments.megalith}; build it, or give --megalith")
     folder = find_checkpoint(arguments.old)
     old = read_checkpoint(folder, arguments.weights_only)
-    parameters = name_parameters(old, has_qkv_in_blocks(old.args, arguments.qkv_layout))
+    qkv_in_blocks = has_qkv_in_blocks(old.args, arguments.qkv_layout)
+    parameters = name_parameters(old, qkv_in_blocks)
     states = STATES[optimizer_kind(old.args)] if old.optimizer else {}
+    training = training_state(old)
+    if states:
+        differences.require_zero_hessian(parameters)
+    differences.note_missing_weight_decay(old, training["recipe"])
+    differences.note_sample_order(old.args)
+    scale = differences.gradient_divisor(old, training["recipe"], arguments.match_summed_gradients)
+    divisors = {WEIGHTS: 1}
+    divisors |= {key: scale**2 if key == "exp_avg_sq" else scale for key in states.values()}
     command = [
         *(arguments.megalith, "adopt", f"--save={arguments.new}"),
-        f"--training={json.dumps(training_state(old))}",
+        f"--training={json.dumps(training)}",
         *(["--state", *states] if states else []),
+        *data_flags(old.args, family_of(old)),
         *model_flags(old.args, family_of(old)),
+        *differences.rotary_flags(old, qkv_in_blocks, arguments.rotary_angles),
         *vocabulary_flags(old, more_flags),
         *more_flags,
     ]
-    # Its messages wait, since after a refusal of ours it could only say that its input ended.
-    with tempfile.TemporaryFile("w+") as messages:
-        with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=messages
-        ) as writer:
-            assert writer.stdin and writer.stdout
-            with contextlib.suppress(BrokenPipeError), writer.stdin:
-                if line := writer.stdout.readline():
-                    keys = [WEIGHTS, *states.values()]
-                    send_tensors(json.loads(line), parameters, keys, writer.stdin)
-        messages.seek(0)
-        sys.stderr.write(messages.read())
-    if writer.returncode == 0:
+
+    def send(shapes: Shapes, pipe: IO[bytes]) -> None:
+        vocabulary = shapes["embedding.words"][0]
+        check_vocabulary(old, vocabulary)
+        differences.note_padding(old.args, vocabulary)
+        send_tensors(shapes, parameters, divisors, pipe)
+
+    status = run_writer(command, send)
+    if status == 0:
         rest = f"go on with --load {arguments.new}" if states else "it has no optimizer state"
         print(f"converted {folder}; {rest}")
-    return writer.returncode if writer.returncode >= 0 else 1
+    return status
 
 
 def main(words: list[str]) -> int:
     arguments, more_flags = parse_arguments(words)
     try:
         return convert(arguments, more_flags)
+    except KeyboardInterrupt:
+        print("convert_checkpoint: interrupted", file=sys.stderr)
+        return INTERRUPTED
     except (Refusal, OSError) as error:
         reason = str(error)
     except KeyError as error:

@@ -6,7 +6,9 @@
 
 #include "base/integers.h"
 #include "checkpoint/save_folder.h"
+#include "checkpoint/save_layout.h"
 #include "cli/commands.h"
+#include "config/converted_data.h"
 #include "config/model_from_flags.h"
 #include "config/origin.h"
 #include "config/tokenizer_flags.h"
@@ -80,6 +82,42 @@ Json read_training(const std::string& text, int64_t seq_length) {
   }
 }
 
+bool is_conversion(const Path& folder) {
+  try {
+    return Checkpoint(folder).training().contains(kConvertedDataKey);
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+/// An earlier conversion may be replaced, since it can be made again. Returns the iterations of
+/// the checkpoints that must go.
+std::set<int64_t> make_way(const Path& save, bool overwrites) {
+  const auto require_overwrite = [&](const Path& path) {
+    if (overwrites) return;
+    refuse(
+        "{} is already there, and is not an earlier conversion; convert into a new folder, or give "
+        "--overwrite to replace it",
+        path.string());
+  };
+  if (!is_there(save)) return {};
+  if (!std::filesystem::is_directory(save)) {
+    require_overwrite(save);
+    std::filesystem::remove(save);
+    return {};
+  }
+  refuse_upstreams_checkpoints(save);
+  if (is_there(save / kManifestFile))
+    refuse("{} is one checkpoint; convert into a new folder", save.string());
+  const std::set<int64_t> iterations = saved_iterations(save);
+  if (iterations.empty() && is_there(save / kTrackerFile)) require_overwrite(save / kTrackerFile);
+  for (const int64_t iteration : iterations) {
+    const Path folder = saved_folder(save, iteration);
+    if (!is_conversion(folder)) require_overwrite(folder);
+  }
+  return iterations;
+}
+
 }  // namespace
 
 void run_adopt(Arguments arguments) {
@@ -91,37 +129,43 @@ void run_adopt(Arguments arguments) {
       "python tools/convert_checkpoint.py old/checkpoints checkpoints  # runs adopt");
   OriginFlags files;
   ModelFlags architecture;
-  int64_t seq_length = 0;
+  DataFlags data;
+  bool overwrites = false;
   std::string training_text;
   std::vector<std::string> endings;
-  options.add("--save", files.save, "The folder that gets the checkpoint. It must have no other.");
-  options.add("--seq-length", seq_length, kPositive, "That of the run.");
+  options.add("--save", files.save, "The folder that gets the checkpoint.");
+  options.toggle("--overwrite", overwrites,
+                 "Replaces the checkpoints in that folder even if they are no earlier conversion.");
   options.add("--training", training_text, "The JSON of the run's recipe and progress.");
   options.add("--state", endings, "The endings of the optimizer's tensors, as in .first_moment.");
   add_model_flags(options, architecture);
+  add_data_flags(options, data);
   add_tokenizer_flags(options, files.tokenizer);
   options.require({"--save", "--seq-length", "--training"});
   options.parse(arguments);
 
   World world;
+  const int64_t seq_length = *data.seq_length;
   const Origin origin = find_origin(world, files);
   const ModelSettings model = new_model(architecture, origin.vocabulary, seq_length);
-  const Json training = read_training(training_text, seq_length);
-  if (const std::optional<Path> checkpoint = find_checkpoint(files.save)) {
-    refuse("{} is already there; convert into a new folder", checkpoint->string());
-  }
+  Json training = read_training(training_text, seq_length);
+  training[kConvertedDataKey] = describe_converted_data(options, data, model);
+  const int64_t iteration = training["progress"]["iteration"];
+  std::set<int64_t> replaced = make_way(files.save, overwrites);
   const SaveFolder folder(world, files.save);
   DryDevice dry({});
   const std::vector<PlacedTensor> weights = whole_weights(dry, model, seq_length);
   ask_for(weights);
   PipedDevice input;
   const Path saved =
-      folder.save(input, {.iteration = training["progress"]["iteration"],
+      folder.save(input, {.iteration = iteration,
                           .model = model,
                           .training = training,
                           .tokenizer = origin.tokenizer ? &origin.tokenizer->files() : nullptr,
                           .weights = weights,
                           .optimizer_state = states_of(weights, endings)});
+  replaced.erase(iteration);
+  folder.discard(std::vector(replaced.begin(), replaced.end()));
   note("wrote {}", saved.string());
 }
 

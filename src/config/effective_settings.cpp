@@ -76,6 +76,7 @@ void resolve_positions(const Resolver& resolve, const ModelSettings& model) {
   if (model.positions != Positions::kRotary) return;
   resolve("--rotary-position-embeddings-theta", model.rotary.base);
   resolve("--rotary-percent", model.rotary.fraction);
+  resolve("--rotary-angles", name_of(model.rotary.angles));
   resolve("--use-rope-scaling", model.rotary.scaling.has_value());
   if (model.rotary.scaling) resolve("--rope-scaling-factor", model.rotary.scaling->factor);
 }

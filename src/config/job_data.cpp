@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "config/converted_data.h"
 #include "models/objective_of.h"
 
 namespace megalith {
@@ -60,6 +61,7 @@ DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
   } else {
     set_data_ranks(flags, 1, data);
   }
+  if (origin.resumed) require_converted_data(*origin.resumed, data);
   return data;
 }
 

@@ -50,6 +50,13 @@ void add_position_flags(Options& options, ModelFlags& flags) {
               "The rotary base. Default: 10000.");
   options.add("--rotary-percent", flags.rotary_fraction, {},
               "The share of a head that turns. Default: 1.");
+  std::vector<std::pair<std::string, RotaryAngles>> angles;
+  for (const std::string& name : rotary_angle_names())
+    angles.emplace_back(name, static_cast<RotaryAngles>(angles.size()));
+  options.choice<std::optional<RotaryAngles>, RotaryAngles>(
+      "--rotary-angles", flags.rotary_angles, angles,
+      "All but exact repeat the arithmetic of some version of Megatron-DeepSpeed. Default: those "
+      "of the loaded model, or else exact.");
   options.toggle("--use-rope-scaling", flags.rotary_scaling, "Llama 3's rotary scaling.");
   options.add("--rope-scaling-factor", flags.rotary_scaling_factor, {}, "Its factor. Default: 8.");
   options.toggle("--no-position-embedding", flags.no_position_table, "No learned position table.");
@@ -123,7 +130,7 @@ void add_model_flags(Options& options, ModelFlags& flags) {
 void report_idle_model_flags(const Options& options, const ModelSettings& model) {
   if (model.positions != Positions::kRotary) {
     options.report_idle({"--rotary-position-embeddings-theta", "--rotary-percent",
-                         "--use-rope-scaling", "--rope-scaling-factor"},
+                         "--rotary-angles", "--use-rope-scaling", "--rope-scaling-factor"},
                         "without --use-rotary-position-embeddings");
   }
   if (model.positions != Positions::kRelative) {

@@ -27,6 +27,7 @@ struct ModelFlags {
   bool no_position_table = false;
   std::optional<double> rotary_base;
   std::optional<double> rotary_fraction;
+  std::optional<RotaryAngles> rotary_angles;
   bool rotary_scaling = false;
   std::optional<double> rotary_scaling_factor;
   std::optional<int64_t> relative_buckets;

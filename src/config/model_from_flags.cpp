@@ -55,6 +55,7 @@ RotarySettings rotary_of(const ModelFlags& flags) {
   RotarySettings rotary;
   rotary.base = flags.rotary_base.value_or(rotary.base);
   rotary.fraction = flags.rotary_fraction.value_or(rotary.fraction);
+  rotary.angles = flags.rotary_angles.value_or(rotary.angles);
   if (flags.rotary_scaling) {
     rotary.scaling = {.factor = flags.rotary_scaling_factor.value_or(RotaryScaling().factor)};
   } else if (flags.rotary_scaling_factor) {
@@ -99,6 +100,14 @@ void set_positions(const ModelFlags& flags, ModelSettings& model) {
                       flags.relative_distance.value_or(model.relative.max_distance)};
   }
   model.window = flags.window.value_or(0);
+}
+
+void change_rotary_angles(const ModelFlags& flags, RotarySettings& saved, std::string_view source) {
+  const RotaryAngles asked = flags.rotary_angles.value_or(saved.angles);
+  if (asked == saved.angles) return;
+  note("--rotary-angles {} changes the model in {}, which was trained with {}", name_of(asked),
+       source, name_of(saved.angles));
+  saved.angles = asked;
 }
 
 /// What new and saved models have in common.
@@ -171,6 +180,7 @@ ModelSettings continued_model(const ModelFlags& flags, ModelSettings saved,
     same("--rotary-percent", flags.rotary_fraction, saved.rotary.fraction);
     agrees("--use-rope-scaling", flags.rotary_scaling, scaling.has_value());
     same("--rope-scaling-factor", flags.rotary_scaling_factor, scaling ? scaling->factor : 1);
+    change_rotary_angles(flags, saved.rotary, source);
   }
   agrees("--normalization", flags.norm.has_value(), flags.norm == saved.norm);
   agrees("--swiglu", flags.swiglu, saved.activation == Activation::kSwiglu);

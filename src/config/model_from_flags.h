@@ -10,8 +10,8 @@ namespace megalith {
 /// A model from the flags alone, with Megatron's defaults.
 ModelSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length);
 
-/// A saved model, with the dropout and padding of the flags. Refuses any other flag that
-/// contradicts it, naming `source`.
+/// A saved model, with the dropout, padding and rotary angles of the flags. Refuses any other flag
+/// that contradicts it, naming `source`.
 ModelSettings continued_model(const ModelFlags& flags, ModelSettings saved,
                               std::string_view source);
 

@@ -25,12 +25,21 @@ void add_muon_flags(Options& options, OptimizerFlags& flags) {
   options.add("--muonadamw-eps", flags.muon_epsilon, kScale, "--adam-eps for those.");
 }
 
-void report_idle_flags(const Options& options, OptimizerKind kind) {
+void add_sophia_flags(Options& options, OptimizerFlags& flags) {
+  options.add("--sophiag-beta1", flags.sophia_beta1, kShare, "Decay of sophiag's only moment.");
+  for (const char* name : {"--sophiag-beta2", "--sophiag-rho"})
+    options.no_effect(name, true, "as in ALCF's fork, sophiag never estimates its Hessian.");
+}
+
+void report_idle_flags(const Options& options, const OptimizerFlags::Choice& choice) {
+  const OptimizerKind kind = choice.kind;
   const auto only_with = [&](bool is_read, std::initializer_list<std::string_view> names) {
     if (!is_read) options.report_idle(names, "with this --optimizer");
   };
   const bool has_both_moments = kind == kAdam || kind == kLamb;
-  only_with(has_both_moments || kind == kLion, {"--adam-beta1", "--adam-beta2"});
+  only_with(has_both_moments || (kind == kLion && !choice.is_sophia),
+            {"--adam-beta1", "--adam-beta2"});
+  only_with(choice.is_sophia, {"--sophiag-beta1"});
   only_with(has_both_moments || kind == kAdagrad, {"--adam-eps"});
   only_with(has_both_moments, {"--no-bias-correction"});
   only_with(kind == kAdam, {"--adam-l2-decay"});
@@ -43,6 +52,7 @@ void report_idle_flags(const Options& options, OptimizerKind kind) {
 void check(const OptimizerFlags& flags) {
   for (const auto& [name, decay] : {std::pair{"--adam-beta1", flags.settings.beta1},
                                     {"--adam-beta2", flags.settings.beta2},
+                                    {"--sophiag-beta1", flags.sophia_beta1},
                                     {"--muon-momentum", flags.muon_momentum},
                                     {"--muonadamw-beta1", flags.muon_beta1},
                                     {"--muonadamw-beta2", flags.muon_beta2}}) {
@@ -69,10 +79,12 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
                   {"muon", {kMuon}},
                   {"apex.adam", {kAdam}},
                   {"apex.sgd", {kSgd}},
+                  {"sophiag", {.kind = kLion, .is_sophia = true}},
                   {"ds.fusedlamb", {kLamb}},
                   {"ipex.lamb", {kLamb, true}},
                   {"ipex.fusedlamb", {kLamb, true}}},
-                 "Every Adam has decoupled weight decay, and every LAMB is DeepSpeed's.");
+                 "Every Adam has decoupled weight decay, and every LAMB is DeepSpeed's. sophiag is "
+                 "Lion with both betas at --sophiag-beta1, as in ALCF's fork.");
   options.add("--clip-grad", settings.clip, kRate, "The limit of the gradient norm; 0 for none.");
   options.add("--adam-beta1", settings.beta1, kShare,
               "Decay of the first moment, in LAMB too. In Lion, its weight against the gradient.");
@@ -94,8 +106,8 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
   options.toggle("--lamb-eps-inside-sqrt", settings.has_epsilon_inside_root,
                  "LAMB adds --adam-eps to the second moment before it takes the root.");
   add_muon_flags(options, flags);
-  for (const char* name : {"--sophiag-beta1", "--sophiag-beta2", "--sophiag-rho", "--muonclip-t",
-                           "--muonclip-alpha"}) {
+  add_sophia_flags(options, flags);
+  for (const char* name : {"--muonclip-t", "--muonclip-alpha"}) {
     options.no_effect(name, true, "that optimizer is not built.");
   }
 }
@@ -104,10 +116,12 @@ OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerF
   check(flags);
   OptimizerSettings settings = flags.settings;
   settings.kind = flags.choice.kind;
-  report_idle_flags(options, settings.kind);
+  report_idle_flags(options, flags.choice);
   if (flags.choice.is_intels) note("--optimizer: LAMB follows DeepSpeed's formula, not Intel's");
   settings.epsilon = flags.epsilon.value_or(settings.kind == kAdagrad ? 1e-10 : settings.epsilon);
   if (settings.kind != kAdam) settings.has_l2_decay = false;
+  // With a Hessian of zero, Sophia steps by the sign of its updated moment.
+  if (flags.choice.is_sophia) settings.beta1 = settings.beta2 = flags.sophia_beta1;
   if (settings.kind == kMuon) {
     settings.beta1 = flags.muon_beta1;
     settings.beta2 = flags.muon_beta2;

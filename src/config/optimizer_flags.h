@@ -18,6 +18,7 @@ struct OptimizerFlags {
   struct Choice {
     OptimizerKind kind = OptimizerKind::kAdam;
     bool is_intels = false;
+    bool is_sophia = false;
 
     bool operator==(const Choice&) const = default;
   };
@@ -26,6 +27,7 @@ struct OptimizerFlags {
   OptimizerSettings settings;
   bool has_bf16_state = false;
   std::optional<double> epsilon;
+  double sophia_beta1 = 0.9;
   double muon_momentum = 0.95;
   double muon_beta1 = 0.9;
   double muon_beta2 = 0.999;

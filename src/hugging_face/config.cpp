@@ -50,6 +50,8 @@ std::vector<std::string_view> differences(const ModelSettings& ours, const Model
        "rotary positions"},
       {ours.rotary.pairs(ours.heads.size) != theirs.rotary.pairs(ours.heads.size),
        "channels that do not turn (--rotary-percent)"},
+      {ours.rotary.angles != RotaryAngles::kExact,
+       "inexact rotary angles (train on, or convert again, with --rotary-angles exact)"},
       {ours.has_biases && !theirs.has_biases, "biases (it needs --disable-bias-linear)"},
       {ours.has_qkv_biases && !theirs.has_qkv_biases && !theirs.has_biases, "--add-qkv-bias"},
       {ours.has_head_norms != theirs.has_head_norms, "--qk-layernorm"},

@@ -76,6 +76,8 @@ void for_fields(ModelSettings& settings, const Field& field) {
     field("rotary_high_frequency_factor", scaling->high_frequency_factor);
     field("rotary_original_positions", scaling->original_positions);
   }
+  if (settings.rotary.angles != RotaryAngles::kExact)
+    field("rotary_angles", Word<RotaryAngles>{settings.rotary.angles, rotary_angle_names()});
   if (settings.positions == Positions::kRelative) {
     field("relative_buckets", settings.relative.buckets);
     field("relative_max_distance", settings.relative.max_distance);
@@ -150,7 +152,9 @@ Json to_json(const ModelSettings& settings) {
 
 ModelSettings model_settings_from(const Json& json, std::string_view source) {
   ModelSettings settings;
+  // An optional field is read only if it starts with some value other than its default.
   if (json.contains("rotary_scaling_factor")) settings.rotary.scaling = RotaryScaling{};
+  if (json.contains("rotary_angles")) settings.rotary.angles = RotaryAngles::kBF16;
   if (json.contains("padding_id")) settings.padding_id = 0;
   try {
     for_fields(settings, [&](const char* key, auto&& value) { read_value(json.at(key), value); });

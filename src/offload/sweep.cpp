@@ -62,7 +62,8 @@ class Window {
   };
 
   void stage(Tensor& flat, Tier tier, Access access) {
-    if (access == Access::kNone || tier == Tier::kHost) return;
+    if (access == Access::kNone) flat = {};
+    if (!flat || tier == Tier::kHost) return;
     const Tensor stored = std::exchange(flat, depot_.staging(flat.type(), flat.size()));
     if (access != Access::kWrite) requests_.push_back(depot_.disk().read(stored, flat));
     if (access != Access::kRead) written_.push_back({flat, stored, tier});

@@ -14,7 +14,8 @@ class Depot;
 
 enum class Access { kNone, kRead, kWrite, kUpdate };
 
-/// What a sweep does to each of a shard's buffers. Those that it leaves out must not be touched.
+/// What a sweep does to each of a shard's buffers. Those that it leaves out are empty in its
+/// windows, so that no kernel is handed an address that stands for a place on the disk.
 struct Accesses {
   Access master = Access::kNone;
   Access gradient = Access::kNone;

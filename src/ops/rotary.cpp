@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/dtype.h"
 #include "kernels/rotary.h"
 
 namespace megalith {
@@ -18,7 +19,31 @@ double scaled(double frequency, const RotaryScaling& scaling) {
   return std::lerp(frequency / scaling.factor, frequency, kept);
 }
 
+float rounded_to(DType type, double value) {
+  const auto number = static_cast<float>(value);
+  return type == DType::kBF16 ? from_bf16(to_bf16(number)) : from_f16(to_f16(number));
+}
+
+double rotary_angle(RotaryAngles angles, double position, double frequency) {
+  using enum RotaryAngles;
+  if (angles == kExact) return position * frequency;
+  if (angles == kCosine) return std::cos(position * frequency);
+  const DType type = angles == kBF16 || angles == kRoundedBF16 ? DType::kBF16 : DType::kF16;
+  if (angles == kBF16 || angles == kFP16) {
+    return rounded_to(type, rounded_to(type, position) * rounded_to(type, frequency));
+  }
+  return rounded_to(type, position * static_cast<float>(frequency));
+}
+
 }  // namespace
+
+std::vector<std::string> rotary_angle_names() {
+  return {"exact", "bf16", "fp16", "rounded-bf16", "rounded-fp16", "cosine"};
+}
+
+std::string name_of(RotaryAngles angles) {
+  return rotary_angle_names().at(static_cast<size_t>(angles));
+}
 
 int64_t RotarySettings::pairs(int64_t head_size) const {
   return static_cast<int64_t>(static_cast<double>(head_size) * fraction) / 2;
@@ -36,7 +61,7 @@ Tensor rotary_table(Device& device, const RotarySettings& settings, int64_t head
         std::pow(settings.base, -static_cast<double>(j) / static_cast<double>(pairs));
     if (settings.scaling) frequency = scaled(frequency, *settings.scaling);
     for (int64_t position = 0; position < positions; ++position) {
-      const double angle = static_cast<double>(position) * frequency;
+      const double angle = rotary_angle(settings.angles, static_cast<double>(position), frequency);
       values[position * 2 * pairs + j] = static_cast<float>(std::cos(angle));
       values[position * 2 * pairs + pairs + j] = static_cast<float>(std::sin(angle));
     }

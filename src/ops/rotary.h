@@ -2,6 +2,8 @@
 #pragma once
 
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "ops/batch.h"
 #include "ops/heads.h"
@@ -20,17 +22,33 @@ struct RotaryScaling {
   bool operator==(const RotaryScaling&) const = default;
 };
 
+/// How a position and a frequency give an angle. All but the first are what some versions of
+/// Megatron-DeepSpeed compute, and a model that was trained with one of them depends on it.
+enum class RotaryAngles {
+  kExact,
+  kBF16,  ///< The position, the frequency and the angle are each rounded to that type.
+  kFP16,
+  kRoundedBF16,  ///< Only the angle is.
+  kRoundedFP16,
+  kCosine,  ///< The cosine of the exact angle is taken for the angle.
+};
+
+/// As --rotary-angles spells them, in the order of their values.
+std::vector<std::string> rotary_angle_names();
+std::string name_of(RotaryAngles angles);
+
 struct RotarySettings {
   double base = 10000;
   double fraction = 1;  ///< Of a head's channels that turn; an odd one out does not.
   std::optional<RotaryScaling> scaling;
+  RotaryAngles angles = RotaryAngles::kExact;
 
   int64_t pairs(int64_t head_size) const;
   bool operator==(const RotarySettings&) const = default;
 };
 
-/// The fp32 cosines and sines of `positions` positions, from angles in fp64. There is no table if
-/// no channel turns.
+/// The fp32 cosines and sines of `positions` positions; exact angles are computed in fp64. There is
+/// no table if no channel is rotated.
 Tensor rotary_table(Device& device, const RotarySettings& settings, int64_t head_size,
                     int64_t positions);
 

@@ -83,7 +83,10 @@ class Lamb {
                       const Tensor& norms) const {
     const Extent held = overlap(extent_of(parameter), portion.shard.held);
     if (held.count == 0) return;
-    launch(portions_.worker(), LambUpdate{.operands = operands(portion.part(held)),
+    Portion part = portion.part(held);
+    // Every update kernel loads a gradient. This one ignores the values, so none are fetched.
+    part.shard.gradient = part.state[0];
+    launch(portions_.worker(), LambUpdate{.operands = operands(part),
                                           .squared_norms = norms,
                                           .limits = {static_cast<float>(settings_.least_trust),
                                                      static_cast<float>(settings_.most_trust)}});

@@ -1,22 +1,17 @@
 """The converter, on the checkpoints in tests/data/old_checkpoints. Most are real DeepSpeed's."""
 
-import contextlib
-import io
 import json
 import os
 import shutil
+import signal
+import subprocess
 import sys
-import tarfile
-from argparse import Namespace
 
 import pytest
 import torch
+from converting import archive, convert, rewrite, unpacked
 from program import MEGALITH, ROOT, refused, run
-from training import Log, assembled, weights, words
-
-sys.path.insert(0, str(ROOT / "tools"))
-import convert_checkpoint
-from converter import archive
+from training import Log, assembled, latest, weights, words
 
 DATA = ROOT / "tests" / "data"
 GOLDEN = DATA / "megatron"
@@ -25,20 +20,6 @@ RUN = """--train-iters 6 --micro-batch-size 2 --split 1 --eval-iters 0 --lr 1
 GPT = "--global-batch-size 6"
 WORDPIECE = ["--global-batch-size 4 --tokenizer-type BertWordPieceLowerCase --exit-interval 5"]
 WORDPIECE += ["--vocab-file", GOLDEN / "wordpiece_vocab.txt"]
-
-
-def unpacked(case, folder):
-    with tarfile.open(DATA / "old_checkpoints" / f"{case}.tar.xz") as packed:
-        packed.extractall(folder)
-    return folder / case
-
-
-def convert(*arguments, status=0):
-    """In this process, which has PyTorch loaded already. Returns the messages."""
-    with contextlib.redirect_stderr(io.StringIO()) as messages:
-        found = convert_checkpoint.main(list(words(arguments, "--megalith", MEGALITH)))
-    assert found == status, messages.getvalue()
-    return messages.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -80,7 +61,80 @@ def test_counters_and_the_loss_scale_survive_an_overflow(tmp_path):
     found = json.loads(run("inspect", "--json", tmp_path / "new").stdout)
     assert (found["data_order"], found["tokenizer"]) == ("megatron", "NullTokenizer")
     assert found["model"]["vocabulary"] == 61
-    assert "already there" in convert(tmp_path / "zero1-fp16", tmp_path / "new", status=2)
+
+
+def test_only_an_earlier_conversion_is_replaced_without_overwrite(tmp_path):
+    old, new, notes = unpacked("zero1-fp16", tmp_path), tmp_path / "new", tmp_path / "notes"
+    convert(old, new, "--weights-only")
+    (new / "job.args").write_text("mine")
+    convert(old, new)
+    data = ["--data-path", GOLDEN / "corpus_c_text_sentence"]
+    run("train", list(words(RUN, GPT, data, "--load", new, "--save", new)))
+    assert "--overwrite" in convert(old, new, status=2)
+    assert latest(new).name == "iter_0000006"
+    convert(old, new, "--overwrite")
+    assert [path.name for path in new.glob("iter_*")] == [latest(new).name] == ["iter_0000003"]
+    assert (new / "job.args").read_text() == "mine"
+
+    notes.write_text("mine")
+    assert "--overwrite" in convert(old, notes, status=2)
+    assert notes.read_text() == "mine"
+    assert "Megatron-DeepSpeed's" in convert(old, old, "--overwrite", status=2)
+
+
+# Ctrl-C reaches the whole process group. Here it comes once the writer has begun its draft.
+INTERRUPTED = """import os, pathlib, signal, sys, time
+import convert_checkpoint
+
+def interrupt(*_):
+    while not list(pathlib.Path(sys.argv[2]).glob("iter_*.partial/*")):
+        time.sleep(0.01)
+    os.killpg(0, signal.SIGINT)
+    time.sleep(60)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+convert_checkpoint.fitted = interrupt
+sys.exit(convert_checkpoint.main(sys.argv[1:]))"""
+
+
+def test_ctrl_c_leaves_no_draft_and_keeps_the_earlier_conversion(tmp_path):
+    old, new = unpacked("megatron-fp16", tmp_path), tmp_path / "new"
+    convert(old, new)
+    before = {path: path.read_bytes() for path in new.rglob("*") if path.is_file()}
+    done = subprocess.run(
+        [sys.executable, "-c", INTERRUPTED, old, new, "--megalith", MEGALITH],
+        cwd=ROOT / "tools",
+        start_new_session=True,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 128 + signal.SIGINT and "Traceback" not in done.stderr
+    assert {path: path.read_bytes() for path in new.rglob("*") if path.is_file()} == before
+    assert not list(new.glob("*.partial"))
+
+
+def test_an_unsafe_pytorch_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
+    message = convert(unpacked("megatron-blocks", tmp_path), tmp_path / "new", status=2)
+    assert "PyTorch 2.9.1+cpu" in message and "2.10" in message
+
+
+def test_layernorm_1p_leaves_rmsnorm_alone(tmp_path):
+    old = unpacked("zero2-bf16", tmp_path)
+    convert(old, tmp_path / "plain")
+    rewrite(old / "global_step3" / "mp_rank_00_model_states.pt", {"apply_layernorm_1p": True})
+    convert(old, tmp_path / "1p")
+    torch.testing.assert_close(weights(tmp_path / "1p"), weights(tmp_path / "plain"))
+
+
+def test_the_pipeline_engines_rounded_angles_are_kept(tmp_path):
+    old, new = unpacked("pipeline-bf16", tmp_path), tmp_path / "new"
+    table = torch.zeros(8, 1, 1, 4, dtype=torch.bfloat16)
+    rewrite(old / "global_step3" / "mp_rank_00_model_states.pt", {"rotary_pos_emb": table})
+    convert(old, new)
+    model = json.loads((latest(new) / "manifest.json").read_text())["model"]
+    assert model["rotary_angles"] == "rounded-bf16"
 
 
 def test_a_universal_checkpoint_gives_the_bits_of_its_source(tmp_path):
@@ -127,29 +181,19 @@ def test_damage_is_named_and_nothing_is_written(tmp_path):
     ("changes", "naming"),
     [
         ({}, "--qkv-layout"),
-        ({"num_experts": [1, 8]}, "--num-experts"),
+        ({"num_experts": [8]}, "layers.1.experts."),
         ({"use_distributed_optimizer": True}, "--use-distributed-optimizer"),
-        ({"optimizer": "sophiag"}, "--optimizer sophiag"),
+        ({"optimizer": "adopt"}, "--optimizer adopt"),
         ({"num_layers": 3}, "layers.2."),
         ({"add_bias_linear": False}, "no place for language_model.encoder.layers.0."),
     ],
 )
 def test_what_cannot_be_converted_is_refused_by_name(tmp_path, changes, naming):
     old = unpacked("megatron-blocks", tmp_path)
-    path = old / "iter_0000003" / "mp_rank_00" / "model_optim_rng.pt"
-    state = with_tensors(archive.load(path))
-    torch.save(state | {"args": Namespace(**state["args"] | changes)}, path)
+    rewrite(old / "iter_0000003" / "mp_rank_00" / "model_optim_rng.pt", changes)
     layout = "--qkv-layout blocks" if changes else ""
     assert naming in convert(old, tmp_path / "new", layout, status=2)
     assert not (tmp_path / "new").exists()
-
-
-def with_tensors(value):
-    if isinstance(value, dict):
-        return {key: with_tensors(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [with_tensors(item) for item in value]
-    return value.read() if isinstance(value, archive.Stored) else value
 
 
 class Call:

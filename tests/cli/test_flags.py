@@ -41,7 +41,7 @@ CHANGE_THE_RUN = {
     f"{USUAL} --bf16": "--bf16-optimizer-state",
     f"{USUAL} --no-bias-gelu-fusion": "--openai-gelu",
     f"{USUAL} --use-rotary-position-embeddings": """--rotary-position-embeddings-theta 10
-        --rotary-percent .5""",
+        --rotary-percent .5 --rotary-angles cosine""",
     f"{USUAL} --tokenizer-type NullTokenizer --vocab-size 257": """--eod-mask-loss
         --reset-position-ids --reset-attention-mask""",
     f"{DATA} --train-samples 12 --global-batch-size 4": """--train-samples 8
@@ -64,6 +64,7 @@ CHANGE_THE_RUN = {
     f"{USUAL} --num-experts 4 --topk 2": "--disable-moe-top2-2nd-expert-sampling",
     "--train-iters 2 --eval-iters 1 --train-data-path ../a": """--train-data-path ../b
         --valid-data-path ../b --test-data-path ../b""",
+    f"{USUAL} --optimizer sophiag": "--sophiag-beta1 .1",
     f"{USUAL} --data-order megatron": "--train-data-exact-num-epochs 3",
     "--train-iters 4 --data-file-list ../list.txt --data-order megatron": """
         --shuffle-sample-in-corpus --blend-sample-in-corpus""",
@@ -132,7 +133,7 @@ WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --u
     --accumulate-allreduce-grads-in-fp32 --fp32-residual-connection --attention-softmax-in-fp32
     --fp16-lm-cross-entropy --pipeline-model-parallel-split-rank 1
     --enable-expert-tensor-parallelism --contigious-checkpointing --data-cache-path cache
-    --tensorboard-queue-size 1 --sophiag-beta1 .9 --sophiag-beta2 .9 --sophiag-rho .1
+    --tensorboard-queue-size 1 --sophiag-beta2 .9 --sophiag-rho .1
     --muonclip-t 100 --muonclip-alpha .5"""
 
 REFUSED = {
@@ -143,7 +144,7 @@ REFUSED = {
         --activations-checkpoint-method uniform""",
     "launcher": """--nproc_per_node 1 --nnodes 1 --node_rank 0 --master_addr a --master_port 1
         --hostfile a --num_nodes 1 --num_gpus 1 --launcher MPICH --force_multi""",
-    "takes one of": """--optimizer sophiag --optimizer muonclip --optimizer adopt
+    "takes one of": """--optimizer muonclip --optimizer adopt
         --optimizer adam8bit --optimizer adamwschedulefree --optimizer sgdschedulefree
         --optimizer dshampooadamw --optimizer ds.onebitlamb --optimizer galoreadamw""",
 }

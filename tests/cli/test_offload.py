@@ -90,6 +90,15 @@ def test_each_optimizer_and_its_statistics(trainer, offload, optimizer):
         assert found.column(key) == pytest.approx(plain.column(key), rel=1e-5)
 
 
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "lamb", "lion", "adagrad"])
+def test_sizes_that_fill_no_vector_or_block(trainer, offload, optimizer):
+    odd = "--hidden-size 21 --num-attention-heads 3 --ffn-hidden-size 67 --seq-length 7"
+    job = [GPT2, JOB, odd, STATISTICS, "--global-batch-size 2 --optimizer", optimizer]
+    plain = trainer.train(job)
+    for mode in ["nvme", "nvme,nvme"]:
+        assert_follows(trainer.train(job, offload(mode)), plain)
+
+
 def test_one_plain_step_gives_the_same_weights(trainer, offload):
     job = [GPT2, JOB, "--optimizer sgd --lr 1 --clip-grad 0 --train-iters 1"]
     alone = weights_after(trainer, ALONE, job)

@@ -27,6 +27,20 @@ class Lion(torch.optim.Optimizer):
                 self.state[p]["m"] = 0.95 * m + 0.05 * p.grad
 
 
+class Sophia(torch.optim.Optimizer):
+    """The paper's step, with a Hessian that stays zero."""
+
+    def __init__(self, groups):
+        super().__init__(groups, {})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for p in group["params"]:
+                m = self.state[p]["m"] = 0.7 * self.state[p].get("m", 0) + 0.3 * p.grad
+                p -= group["lr"] * (group["weight_decay"] * p + (m / 1e-15).clamp(-1, 1))
+
+
 class Lamb(torch.optim.Optimizer):
     """The formula of DeepSpeed's FusedLamb."""
 
@@ -82,6 +96,7 @@ REFERENCES = {
     ),
     "Adagrad": ("adagrad --adam-eps 1e-7", lambda _, groups: torch.optim.Adagrad(groups, eps=1e-7)),
     "Lion": (f"lion {BETAS}", lambda _, groups: Lion(groups)),
+    "Sophia": ("sophiag --sophiag-beta1 0.7", lambda _, groups: Sophia(groups)),
     "LAMB": (f"ds.fusedlamb {BETAS} --adam-eps 1e-7", lambda _, groups: Lamb(groups)),
     "LAMB's options": (
         f"""lamb {BETAS} --adam-eps 1e-9 --no-bias-correction --lamb-eps-inside-sqrt
@@ -185,7 +200,7 @@ def test_muon_in_bf16_follows_fp32_with_one_buffer_for_a_matrix(trainer, tmp_pat
 @pytest.mark.parametrize(
     ("flags", "naming"),
     [
-        ("--optimizer sophiag", ["sophiag", "lion"]),
+        ("--optimizer sophiag --sophiag-beta1 1", "--sophiag-beta1"),
         ("--optimizer lamb --lamb-min-trust 11", ["--lamb-min-trust", "--lamb-max-trust"]),
         ("--optimizer muon --muon-momentum 1", "--muon-momentum"),
     ],

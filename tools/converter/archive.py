@@ -5,13 +5,17 @@ replaced by an inert stand-in, so none is imported or called. A tensor becomes i
 """
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 Fields = dict[str, Any]
+
+OLDEST_PYTORCH = (2, 10)
 
 
 class Refusal(Exception):
@@ -31,6 +35,13 @@ class Stored:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def part(self, first: int, count: int) -> "Stored":
+        """Consecutive elements, as a vector."""
+        if first + count > self.size:
+            raise Refusal(f"{self.path} holds {self.size} values where {first + count} are needed")
+        offset = self.offset + first * self.dtype.itemsize
+        return Stored(self.path, offset, self.dtype, (count,), (1,))
 
     def run(self, first: int, count: int) -> torch.Tensor:
         """Consecutive elements as they lie in the file."""
@@ -66,15 +77,35 @@ def _plain_dictionary(*_arguments: object) -> Fields:
 def _simplified(value: Any, path: Path) -> Any:
     if isinstance(value, torch.Tensor):
         start = value.untyped_storage()._checkpoint_offset
-        if start is None:
-            raise Refusal(f"PyTorch {torch.__version__} cannot place tensors; install a newer one")
+        assert start is not None
         offset = start + int(value.storage_offset()) * value.dtype.itemsize
         return Stored(path, offset, value.dtype, tuple(value.shape), value.stride())
     if isinstance(value, dict):
         return {key: _simplified(item, path) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_simplified(item, path) for item in value]
-    return value.state if isinstance(value, StandIn) else value
+    if not isinstance(value, StandIn):
+        return value
+    if not isinstance(value.state, dict):
+        return value.state
+    # Objects among the attributes stay closed, since they may refer to each other.
+    return {
+        key: _simplified(item, path) if isinstance(item, torch.Tensor) else item
+        for key, item in value.state.items()
+    }
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    """(0, 16, 9) for "0.16.9+1a2b3c"."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+
+
+def require_safe_pytorch() -> None:
+    if version_numbers(torch.__version__) < OLDEST_PYTORCH:
+        raise Refusal(
+            f"PyTorch {torch.__version__} is too old: before 2.10, a crafted file can run code "
+            "through its weights-only loader (CVE-2026-24747); install PyTorch 2.10 or later"
+        )
 
 
 def load(path: Path) -> Any:
@@ -86,10 +117,9 @@ def load(path: Path) -> Any:
             (_plain_dictionary if name == "collections.defaultdict" else StandIn, name)
             for name in torch.serialization.get_unsafe_globals_in_checkpoint(path)
         ]
-        with torch.serialization.safe_globals(stand_ins):
-            return _simplified(torch.load(path, map_location="meta", weights_only=True), path)
-    except Refusal:
-        raise
+        # Fake tensors have no values, and know where theirs lie in the file.
+        with torch.serialization.safe_globals(stand_ins), FakeTensorMode():
+            return _simplified(torch.load(path, map_location="cpu", weights_only=True), path)
     except Exception as error:
         # PyTorch wraps the reason in advice to load the file unsafely.
         reason = str(error.__context__ or error).splitlines()[0]

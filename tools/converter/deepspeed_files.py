@@ -1,47 +1,26 @@
-"""global_stepN/, which DeepSpeed's engine or its pipeline engine writes, and its universal form."""
+"""global_stepN/, which DeepSpeed's engine or its pipeline engine writes under ZeRO 0, 1 or 2."""
 
 from pathlib import Path
 
-import torch
-
 from .archive import Fields, Refusal, Stored, load
+from .expert_files import read_expert_weights, read_zero_with_experts
 from .old_checkpoint import (
-    WAY_OUT,
-    WEIGHTS,
     FlatBuffer,
     OldCheckpoint,
     OptimizerFacts,
     Parameters,
     cut_buffers,
+    has_experts,
     optimizer_facts,
-    read_count,
     read_header,
     saved_weights,
-    tensors_in,
     weights_alone,
 )
 from .whole_optimizer import check_masters, read_whole_optimizer
+from .zero_files import group_tensors, optimizer_file, read_partitions
 
 FIRST_FILE = "mp_rank_00_model_states.pt"
 TIED = "tied_modules.embed."
-
-
-def _read_partitions(folder: Path, rank: int) -> list[Fields]:
-    """The optimizer's files of all replicas of one model-parallel rank."""
-    prefix = "bf16_" if any(folder.glob("bf16_zero_pp_rank_*")) else ""
-
-    def read(replica: int) -> Fields:
-        path = folder / f"{prefix}zero_pp_rank_{replica}_mp_rank_{rank:02}_optim_states.pt"
-        if not path.exists():
-            raise Refusal(f"{path} is missing; {WAY_OUT}")
-        state: Fields = load(path)["optimizer_state_dict"]
-        return state
-
-    first = read(0)
-    if not isinstance(first["base_optimizer_state"], dict):
-        raise Refusal(f"the optimizer's state of an elastic_checkpoint is not converted; {WAY_OUT}")
-    count = first["partition_count"]
-    return [first, *map(read, range(1, max(count) if isinstance(count, list) else count))]
 
 
 def _read_zero(state: Fields, partitions: list[Fields]) -> tuple[Parameters, OptimizerFacts]:
@@ -49,13 +28,7 @@ def _read_zero(state: Fields, partitions: list[Fields]) -> tuple[Parameters, Opt
     gaps = partitions[0].get("param_alignment_paddings")
     parameters: Parameters = {}
     for group, shapes in enumerate(state["param_shapes"]):
-        runs = [
-            {
-                WEIGHTS: partition["single_partition_of_fp32_groups"][group],
-                **tensors_in(partition["base_optimizer_state"]["state"].get(group, {})),
-            }
-            for partition in partitions
-        ]
+        runs = [group_tensors(partition, group) for partition in partitions]
         buffers = {key: FlatBuffer([run[key] for run in runs]) for key in runs[0]}
         parameters |= cut_buffers(buffers, shapes, gaps[group] if gaps else ())
     return parameters, optimizer_facts(partitions[0], partitions[0]["base_optimizer_state"])
@@ -95,12 +68,16 @@ def _read_rank(
     number = stage * args["tensor_model_parallel_size"] + rank
     state = load(folder / f"mp_rank_{number:02}_model_states.pt")
     weights = saved_weights(state["module"]) or _read_layer_files(folder, args, stage, rank)
+    if has_experts(args):
+        weights |= read_expert_weights(folder, args, number)
     if weights_only:
         return weights_alone(weights), None
-    if state.get("optimizer"):
+    if has_experts(args):
+        parameters, facts = read_zero_with_experts(folder, args, number, weights)
+    elif state.get("optimizer"):
         parameters, facts = read_whole_optimizer(weights, state["optimizer"])
     else:
-        parameters, facts = _read_zero(state, _read_partitions(folder, number))
+        parameters, facts = _read_zero(state, read_partitions(folder, number))
     # The last stage's copy of a tied embedding has positions of its own, which are never used.
     used = {name: weights[name] for name in weights if stage == 0 or not name.startswith(TIED)}
     check_masters(parameters, used)
@@ -110,6 +87,9 @@ def _read_rank(
 def read_deepspeed(folder: Path, weights_only: bool) -> OldCheckpoint:
     header = read_header(folder / FIRST_FILE)
     args = header["args"]
+    if "ds_version" not in header and optimizer_file(folder, 0, 0).exists():
+        # A mixture of experts records it only there.
+        header["ds_version"] = load(optimizer_file(folder, 0, 0)).get("ds_version")
     ranks = range(args["tensor_model_parallel_size"])
     grid = [
         [_read_rank(folder, args, stage, rank, weights_only) for rank in ranks]
@@ -117,41 +97,3 @@ def read_deepspeed(folder: Path, weights_only: bool) -> OldCheckpoint:
     ]
     stages = [[parameters for parameters, _ in stage] for stage in grid]
     return OldCheckpoint(header, stages, grid[0][0][1])
-
-
-class _Unshuffled:
-    """A gated matrix whose shards were joined as they lay, each with its gate and its up rows."""
-
-    def __init__(self, joined: Stored, ranks: int) -> None:
-        self.joined, self.ranks = joined, ranks
-
-    def read(self) -> torch.Tensor:
-        halves = torch.unflatten(self.joined.read(), 0, (self.ranks, 2, -1))
-        return halves.transpose(0, 1).flatten(0, 2)
-
-
-def read_universal(folder: Path, weights_only: bool) -> OldCheckpoint:
-    """It has whole tensors, and so is like a checkpoint of one rank."""
-    header = read_header(folder / FIRST_FILE)
-    args = header["args"]
-    keys = {WEIGHTS: "fp32"} | (
-        {} if weights_only else {key: key for key in ("exp_avg", "exp_avg_sq")}
-    )
-    places = sorted(path for path in (folder / "zero").iterdir() if path.is_dir())
-    parameters: Parameters = {place.name: {} for place in places}
-    for place in places:
-        for key, stem in keys.items():
-            entry = load(place / f"{stem}.pt")
-            is_gated = args.get("swiglu") and ".dense_h_to_4h." in place.name
-            parameters[place.name][key] = (
-                _Unshuffled(entry["param"], args["tensor_model_parallel_size"])
-                if is_gated and "param_n_sub_params" not in entry
-                else entry["param"]
-            )
-    if weights_only:
-        return OldCheckpoint(header, [[parameters]], None)
-    common = load(folder / "zero" / "optimizer_state.pt")
-    facts = optimizer_facts(common, {"param_groups": common.get("param_groups", [{}]), "state": {}})
-    if places and (places[0] / "step.pt").exists():
-        facts.updates = read_count(load(places[0] / "step.pt"))
-    return OldCheckpoint(header, [[parameters]], facts)

@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from .archive import Refusal
-from .deepspeed_files import FIRST_FILE, read_deepspeed, read_universal
+from .deepspeed_files import FIRST_FILE, read_deepspeed
 from .megatron_files import FILE, read_megatron
 from .old_checkpoint import OldCheckpoint
+from .universal_files import read_universal
+from .zero3_files import read_zero3
 
 
 def find_checkpoint(path: Path) -> Path:
@@ -24,10 +26,10 @@ def find_checkpoint(path: Path) -> Path:
 
 
 def read_checkpoint(folder: Path, weights_only: bool) -> OldCheckpoint:
-    if any(folder.glob("zero_pp_rank_*_model_states.pt")):
-        raise Refusal(f"{folder} is a ZeRO-3 checkpoint; only stages 0 to 2 are converted")
     if (folder / "zero").is_dir():
         return read_universal(folder, weights_only)
+    if any(folder.glob("zero_pp_rank_*_model_states.pt")):
+        return read_zero3(folder, weights_only)
     if any(folder.glob("*_states.pt")):
         return read_deepspeed(folder, weights_only)
     if any(folder.glob(f"mp_rank_*/{FILE}")):

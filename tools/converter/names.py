@@ -9,7 +9,10 @@ from functools import partial
 import torch
 
 from .archive import Fields, Refusal
+from .expert_files import EXPERT
 from .old_checkpoint import WEIGHTS, OldCheckpoint, Parameter, Parameters
+
+PIPELINE_LAYER = re.compile(r"(\d+|tied_modules\.embed)\.(.+)")
 
 Shards = Sequence[torch.Tensor]
 Join = Callable[[Shards], torch.Tensor]
@@ -64,6 +67,8 @@ def _modules(args: Fields, qkv_in_blocks: bool) -> dict[str, tuple[str, Join]]:
         "post_inter_attention_layernorm": ("mlp_norm", _copied),
         "mlp.dense_h_to_4h": ("mlp.up", _gated if args.get("swiglu") else _rows),
         "mlp.dense_4h_to_h": ("mlp.down", _columns),
+        "mlp.deepspeed_moe.gate.wg": ("router", _copied),
+        "mlp.coefficient": ("mixer", _copied),
         "encoder.final_layernorm": ("final_norm", _copied),
         "decoder.final_layernorm": ("final_norm", _copied),
         "output_layer": ("head", _vocabulary),
@@ -97,7 +102,7 @@ class WholeParameter:
 def _plain_name(name: str) -> str:
     """Without wrappers, and with the pipeline engine's numbered layers named as in other models."""
     name = name.removeprefix("module.").removeprefix("language_model.")
-    numbered = re.fullmatch(r"(\d+|tied_modules\.embed)\.(.+)", name)
+    numbered = PIPELINE_LAYER.fullmatch(name)
     if not numbered:
         return name
     number, rest = numbered.groups()
@@ -130,6 +135,28 @@ def _with_ending(module: str, kind: str) -> str:
     return f"{module}.gain" if module.endswith("norm") and kind == "weight" else f"{module}.{kind}"
 
 
+def _in_mixture(name: str) -> tuple[str, str] | None:
+    """Our prefix for an expert, or for the MLP beside the experts, and its name in a plain MLP."""
+    if expert := EXPERT.fullmatch(name):
+        return f"experts.{expert['number']}.", f"mlp{expert['rest']}"
+    return ("", name.removeprefix("mlp.")) if name.startswith("mlp.mlp.") else None
+
+
+def _is_less_one(args: Fields, old_name: str, ours: str) -> bool:
+    """Upstream gives the flag neither to RMSNorm, BERT's head nor the pipeline's final norm."""
+    return (
+        bool(args.get("apply_layernorm_1p"))
+        and args.get("normalization", "layernorm") == "layernorm"
+        and ours.endswith(".gain")
+        and ours != "head.norm.gain"
+        and not (ours == "final_norm.gain" and PIPELINE_LAYER.fullmatch(old_name))
+    )
+
+
+def used_pipeline_engine(old: OldCheckpoint) -> bool:
+    return any(PIPELINE_LAYER.fullmatch(name) for name in old.stages[0][0])
+
+
 def family_of(old: OldCheckpoint) -> str:
     """Upstream has a program for each, and its `args` do not say which ran."""
     names = [_plain_name(name) for ranks in old.stages for name in ranks[0]]
@@ -153,6 +180,10 @@ def name_parameters(old: OldCheckpoint, qkv_in_blocks: bool) -> dict[str, WholeP
             prefix = f"{stack}." if has_two_stacks and stack in ("encoder", "decoder") else ""
             if block := _in_block(name):
                 name, prefix = block[2], f"{prefix}layers.{numbers[block[:2]]}."
+            holders = ranks
+            if mixture := _in_mixture(name):
+                name, prefix = mixture[1], prefix + mixture[0]
+                holders = ranks if old.args.get("enable_expert_tensor_parallelism") else ranks[:1]
             module, _, kind = name.rpartition(".")
             if module not in modules:
                 raise Refusal(f"the parameter {old_name} is of no model that can be converted")
@@ -160,7 +191,7 @@ def name_parameters(old: OldCheckpoint, qkv_in_blocks: bool) -> dict[str, WholeP
             if stack == "decoder" and module == "post_attention_layernorm":
                 ours = "cross_attention_norm"
             ours = prefix + _with_ending(ours, kind)
-            is_less_one = ours.endswith(".gain") and bool(old.args.get("apply_layernorm_1p"))
-            shards = [rank[old_name] for rank in ranks]
+            is_less_one = _is_less_one(old.args, old_name, ours)
+            shards = [rank[old_name] for rank in holders]
             named.setdefault(ours, WholeParameter(old_name, shards, join, is_less_one))
     return named

@@ -1,4 +1,4 @@
-"""What the readers of the three kinds of checkpoint give: places in files, but no values yet."""
+"""What the readers of each kind of checkpoint give: places in files, but no values yet."""
 
 import bisect
 import itertools
@@ -55,10 +55,12 @@ def read_header(path: Path) -> Fields:
         raise Refusal(f"{path} has no `args`, so Megatron-DeepSpeed did not write it")
     if (version := header.get("checkpoint_version", 0)) < 2:
         raise Refusal(f"{path} has checkpoint_version {version}; only 2 and later are converted")
-    experts = args.get("num_experts") or 1
-    if (max(experts) if isinstance(experts, list) else experts) > 1:
-        raise Refusal(f"{path} is of a mixture of experts (--num-experts), which is not converted")
     return header
+
+
+def has_experts(args: Fields) -> bool:
+    counts = args.get("num_experts") or 1
+    return bool((max(counts) if isinstance(counts, list) else counts) > 1)
 
 
 @dataclass

@@ -1,7 +1,7 @@
-"""The old run's architecture as flags, and its recipe and counters as a checkpoint keeps them."""
+"""The old run's architecture and data as flags, and its recipe and counters as we store them."""
 
 from .archive import Fields, Refusal
-from .old_checkpoint import WAY_OUT, OldCheckpoint, OptimizerFacts
+from .old_checkpoint import WAY_OUT, OldCheckpoint, OptimizerFacts, has_experts
 
 # Upstream's `args` whose flag has the same name.
 VALUES = [
@@ -25,16 +25,40 @@ SWITCHES = [
     "untie_embeddings_and_output_weights",
     "apply_residual_connection_post_layernorm",
 ]
+EXPERT_VALUES = [
+    "expert_interval",
+    "topk",
+    "mlp_type",
+    "moe_loss_coeff",
+    "moe_train_capacity_factor",
+    "moe_eval_capacity_factor",
+    "moe_min_capacity",
+]
+DATA_VALUES = ["data_file_list", "split", "train_data_exact_num_epochs"]
+DATA_LISTS = ["data_path", "train_data_path"]
+DATA_SWITCHES = [
+    "shuffle_sample_in_corpus",
+    "blend_sample_in_corpus",
+    "eod_mask_loss",
+    "reset_attention_mask",
+    "reset_position_ids",
+]
 
 OPTIMIZERS = {
     **dict.fromkeys(["adam", "adamw", "apex.adam"], "adam"),
     **dict.fromkeys(["sgd", "apex.sgd"], "sgd"),
     **dict.fromkeys(["ds.fusedlamb", "ipex.lamb", "ipex.fusedlamb"], "lamb"),
+    "sophiag": "lion",
 }
 
 # Our endings for an optimizer's tensors, and PyTorch's keys.
 MOMENTS = {".first_moment": "exp_avg", ".second_moment": "exp_avg_sq"}
-STATES = {"adam": MOMENTS, "lamb": MOMENTS, "sgd": {".velocity": "momentum_buffer"}}
+STATES = {
+    "adam": MOMENTS,
+    "lamb": MOMENTS,
+    "lion": {".first_moment": "exp_avg"},
+    "sgd": {".velocity": "momentum_buffer"},
+}
 
 # The keys of our recipe, and those of the scheduler's state.
 SCHEDULE = {
@@ -54,6 +78,28 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def value_flags(args: Fields, names: list[str]) -> list[str]:
+    return [f"{_flag(name)}={args[name]}" for name in names if args.get(name) is not None]
+
+
+def _switch_flags(args: Fields, names: list[str]) -> list[str]:
+    return [_flag(name) for name in names if args.get(name)]
+
+
+def _list_flag(args: Fields, name: str) -> list[str]:
+    value = args.get(name)
+    return [_flag(name), *map(str, value if isinstance(value, list) else [value])] if value else []
+
+
+def _expert_flags(args: Fields) -> list[str]:
+    flags = _list_flag(args, "num_experts") + value_flags(args, EXPERT_VALUES)
+    if not args.get("moe_token_dropping", True):
+        flags.append("--disable-moe-token-dropping")
+    if not args.get("moe_top2_2nd_expert_sampling", True):
+        flags.append("--disable-moe-top2-2nd-expert-sampling")
+    return flags
+
+
 def _activation_flags(args: Fields) -> list[str]:
     """In upstream's order of priority."""
     if args.get("openai_gelu"):
@@ -66,9 +112,9 @@ def _activation_flags(args: Fields) -> list[str]:
 
 def model_flags(args: Fields, family: str) -> list[str]:
     flags = [f"--model={family}"]
-    flags += [f"{_flag(name)}={args[name]}" for name in VALUES if args.get(name) is not None]
-    flags += [_flag(name) for name in SWITCHES if args.get(name)]
-    flags += _activation_flags(args)
+    flags += value_flags(args, VALUES) + _switch_flags(args, SWITCHES) + _activation_flags(args)
+    if has_experts(args):
+        flags += _expert_flags(args)
     if family == "t5" and args.get("decoder_num_layers"):
         flags.append(f"--decoder-num-layers={args['decoder_num_layers']}")
     if family == "bert" and not args.get("bert_binary_head", True):
@@ -81,6 +127,22 @@ def model_flags(args: Fields, family: str) -> list[str]:
     elif not args.get("add_position_embedding", True):
         flags.append("--no-position-embedding")
     return flags
+
+
+def data_flags(args: Fields, family: str) -> list[str]:
+    """Those against which the resumed run is checked."""
+    flags = [word for name in DATA_LISTS for word in _list_flag(args, name)]
+    flags += value_flags(args, DATA_VALUES) + _switch_flags(args, DATA_SWITCHES)
+    if family != "gpt":
+        flags += value_flags(args, ["mask_prob", "short_seq_prob"])
+    if family == "t5":
+        flags += value_flags(args, ["decoder_seq_length"])
+    return flags
+
+
+def deepspeed_config(old: OldCheckpoint) -> Fields | None:
+    config = old.header.get("ds_config") or old.args.get("deepspeed_config_dict")
+    return config if isinstance(config, dict) else None
 
 
 def optimizer_kind(args: Fields) -> str:
@@ -105,13 +167,13 @@ def _recipe(old: OldCheckpoint, optimizer: OptimizerFacts) -> Fields:
     args, scheduler, group = old.args, _scheduler(old), optimizer.group
     recipe = {ours: scheduler[theirs] for ours, theirs in SCHEDULE.items() if theirs in scheduler}
     # DeepSpeed clips by its JSON alone.
-    json = old.header.get("ds_config")
+    config = deepspeed_config(old)
     beta1, beta2 = group.get("betas", (args.get("adam_beta1"), args.get("adam_beta2")))
+    if args.get("optimizer") == "sophiag":
+        beta2 = beta1  # The other one belongs to the Hessian, which stays zero.
     recipe |= {
         "optimizer": optimizer_kind(args),
-        "clip": json.get("gradient_clipping", 0)
-        if isinstance(json, dict)
-        else args.get("clip_grad"),
+        "clip": config.get("gradient_clipping", 0) if config else args.get("clip_grad"),
         "beta1": beta1,
         "beta2": beta2,
         "epsilon": group.get("eps", args.get("adam_eps")),

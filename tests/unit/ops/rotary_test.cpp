@@ -41,5 +41,21 @@ TEST(Rotary, RoundsOnlyTheFinalValuesInBf16) {
   }
 }
 
+TEST(Rotary, InexactAnglesAreUpstreams) {
+  constexpr int64_t kPosition = 2819;
+  CpuDevice device(1);
+  // The second of four pairs has the frequency 50000^(-1/4). The angles are PyTorch's.
+  for (const auto& [angles, expected] : {std::pair{RotaryAngles::kBF16, 188.0},
+                                         {RotaryAngles::kFP16, 188.625},
+                                         {RotaryAngles::kRoundedBF16, 189.0},
+                                         {RotaryAngles::kRoundedFP16, 188.5},
+                                         {RotaryAngles::kCosine, 0.9997506}}) {
+    const Tensor table = rotary_table(device, {.base = 50000, .angles = angles}, 8, kPosition + 1);
+    const std::vector<float> row = values_of(device, table.row_range(kPosition, 1));
+    EXPECT_NEAR(row[1], std::cos(expected), 1e-5) << name_of(angles);
+    EXPECT_NEAR(row[5], std::sin(expected), 1e-5) << name_of(angles);
+  }
+}
+
 }  // namespace
 }  // namespace megalith
