@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import ranks
 import torch
-from converting import OLD_CHECKPOINTS, convert, rewrite
+from converting import OLD_CHECKPOINTS, archive, convert, rewrite, with_tensors
 from program import refused, run
 from training import Log, assembled, latest, words
 
@@ -248,3 +248,14 @@ def test_experts_that_are_lost_or_misplaced_are_named(enter):
     rewrite(case.header, {"moe_expert_parallel_size": 1})
     assert "does not fit" in case.convert(status=2)
     assert not Path("new").exists()
+
+
+def test_sophia_with_a_hessian_is_refused(enter):
+    case = enter("g-sophiag")
+    path = case.header.with_name("zero_pp_rank_0_mp_rank_00_optim_states.pt")
+    saved = with_tensors(archive.load(path))
+    for state in saved["optimizer_state_dict"]["base_optimizer_state"]["state"].values():
+        state["hessian"] += 1
+    torch.save(saved, path)
+    assert "Hessian" in case.convert(status=2)
+    case.convert("--weights-only")

@@ -4,9 +4,9 @@ Each expert has a file of weights, in which it has its number in the layer. The 
 number the experts of their own rank from 0, and list the fragment of each parameter that they hold.
 """
 
-import math
+import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from .archive import Fields, Refusal, Stored, load
@@ -15,6 +15,7 @@ from .old_checkpoint import (
     FlatBuffer,
     FlatSlice,
     OptimizerFacts,
+    Parameter,
     Parameters,
     optimizer_facts,
     saved_weights,
@@ -52,6 +53,19 @@ def _fragments(partition: Fields) -> dict[str, dict[str, Stored]]:
     return fragments
 
 
+def _expert_counts(weights: dict[str, Stored]) -> Counter[str]:
+    """By the beginning that the names of a layer's experts share."""
+    matches = filter(None, map(EXPERT.fullmatch, weights))
+    return Counter(layer for layer, _ in {match.group("layer", "number") for match in matches})
+
+
+def _joined(name: str, parts: list[dict[str, Stored]], weight: Stored) -> Parameter:
+    buffers = {key: FlatBuffer([part[key] for part in parts]) for key in parts[0]}
+    if any(flat.starts[-1] != weight.size for flat in buffers.values()):
+        raise Refusal(f"the optimizer's state does not fit {name} in {weight.path}; {WAY_OUT}")
+    return {key: FlatSlice(flat, 0, weight.shape) for key, flat in buffers.items()}
+
+
 def read_zero_with_experts(
     folder: Path, args: Fields, number: int, weights: dict[str, Stored]
 ) -> tuple[Parameters, OptimizerFacts]:
@@ -61,35 +75,20 @@ def read_zero_with_experts(
             f"mixture of experts is converted only from ZeRO's files; {WAY_OUT}"
         )
     partitions = {rank: read_partitions(folder, rank) for rank in _sharing_ranks(args, number)}
-    expert_ranks = args["moe_expert_parallel_size"]
-    numbers: dict[str, set[str]] = defaultdict(set)
-    for expert in filter(None, map(EXPERT.fullmatch, weights)):
-        numbers[expert["layer"]].add(expert["number"])
-
     # Consecutive processes form an expert-parallel group, and have consecutive experts.
-    processes = [
-        (rank, partitions[rank][replica])
-        for replica in range(len(partitions[number]))
-        for rank in partitions
-    ]
+    processes = itertools.product(range(len(partitions[number])), partitions)
+    expert_ranks, counts = args["moe_expert_parallel_size"], _expert_counts(weights)
     pieces: dict[str, list[dict[str, Stored]]] = defaultdict(list)
-    for process, (rank, partition) in enumerate(processes):
-        for name, tensors in _fragments(partition).items():
+    for process, (replica, rank) in enumerate(processes):
+        for name, tensors in _fragments(partitions[rank][replica]).items():
             if expert := EXPERT.fullmatch(name):
-                first = process % expert_ranks * len(numbers[expert["layer"]]) // expert_ranks
+                first = process % expert_ranks * counts[expert["layer"]] // expert_ranks
                 in_layer = first + int(expert["number"])
                 pieces[f"{expert['layer']}{in_layer}{expert['rest']}"].append(tensors)
             elif rank == number:
                 pieces[name].append(tensors)
-
-    parameters: Parameters = {}
-    for name, parts in pieces.items():
-        if name not in weights:
-            raise Refusal(f"{folder} has no file with the weights of {name}")
-        buffers = {key: FlatBuffer([part[key] for part in parts]) for key in parts[0]}
-        shape = weights[name].shape
-        if any(flat.starts[-1] != math.prod(shape) for flat in buffers.values()):
-            raise Refusal(f"the optimizer's state does not fit {name} in {folder}; {WAY_OUT}")
-        parameters[name] = {key: FlatSlice(flat, 0, shape) for key, flat in buffers.items()}
-    first_partition = partitions[number][0]
-    return parameters, optimizer_facts(first_partition, first_partition["base_optimizer_state"])
+    if lost := pieces.keys() - weights.keys():
+        raise Refusal(f"{folder} has no file with the weights of {min(lost)}")
+    parameters = {name: _joined(name, parts, weights[name]) for name, parts in pieces.items()}
+    leader = partitions[number][0]
+    return parameters, optimizer_facts(leader, leader["base_optimizer_state"])
