@@ -101,11 +101,8 @@ std::set<int64_t> make_way(const Path& save, bool overwrites) {
         path.string());
   };
   if (!is_there(save)) return {};
-  if (!std::filesystem::is_directory(save)) {
-    require_overwrite(save);
-    std::filesystem::remove(save);
-    return {};
-  }
+  if (!std::filesystem::is_directory(save))
+    refuse("{} is a file, which a folder never replaces; convert into a new folder", save.string());
   refuse_upstreams_checkpoints(save);
   if (is_there(save / kManifestFile))
     refuse("{} is one checkpoint; convert into a new folder", save.string());
@@ -135,7 +132,7 @@ void run_adopt(Arguments arguments) {
   std::vector<std::string> endings;
   options.add("--save", files.save, "The folder that gets the checkpoint.");
   options.toggle("--overwrite", overwrites,
-                 "Replaces the checkpoints in that folder even if they are no earlier conversion.");
+                 "Replaces the checkpoints in that folder even if no conversion wrote them.");
   options.add("--training", training_text, "The JSON of the run's recipe and progress.");
   options.add("--state", endings, "The endings of the optimizer's tensors, as in .first_moment.");
   add_model_flags(options, architecture);

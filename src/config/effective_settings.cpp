@@ -128,6 +128,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
 /// What several flags decide together has a phrase for its name, with those flags in brackets.
 void resolve_recipe(const Resolver& resolve, const Options& options, const Job& job) {
   for (const auto& [name, value, source] : recipe_settings(job.recipe)) {
+    if (name == "--optimizer") continue;  // The recipe has only its rule: lion, for sophiag.
     const bool is_flag = name.starts_with("--");
     if (is_flag && to_text(value) == "0" && to_text(options.setting(name).value).empty()) continue;
     resolve(name.substr(0, name.find(" (")), value);

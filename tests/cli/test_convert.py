@@ -77,7 +77,7 @@ def test_only_an_earlier_conversion_is_replaced_without_overwrite(tmp_path):
     assert (new / "job.args").read_text() == "mine"
 
     notes.write_text("mine")
-    assert "--overwrite" in convert(old, notes, status=2)
+    assert "is a file" in convert(old, notes, "--overwrite", status=2)
     assert notes.read_text() == "mine"
     assert "Megatron-DeepSpeed's" in convert(old, old, "--overwrite", status=2)
 

@@ -209,6 +209,12 @@ def test_refusals(trainer, flags, naming):
     trainer.refused(MODEL, flags, naming=naming)
 
 
+def test_sophiag_keeps_its_name_and_reads_none_of_adams_flags(trainer):
+    log = trainer.train(MODEL, "--train-iters 1 --optimizer sophiag --adam-beta1 0.5")
+    assert " sophiag  [command line]" in log.stdout
+    assert "no effect with this --optimizer: --adam-beta1" in log.stderr
+
+
 def test_another_optimizers_flags_are_reported(trainer):
     log = trainer.train(MODEL, "--train-iters 1 --optimizer muon --adam-eps 1 --lamb-max-trust 3")
     assert "no effect with this --optimizer: --adam-eps" in log.stderr
