@@ -9,33 +9,58 @@ namespace {
 
 using namespace gpu;
 
-/// How many of the indices below `size` pass the test, for all the threads of a block.
-template <class Test>
-__device__ int64_t count_in_block(int64_t size, const Test& passes) {
-  int64_t count = 0;
-  for (int64_t i = thread_in_block(); i < size; i += kBlockThreads) count += passes(i) ? 1 : 0;
-  return reduce_block(count, Plus{});
+/// There is only one block for each expert, so it is as large as can be.
+constexpr int kCountingThreads = 1024;
+
+/// Combines `term(i)` for all the indices below `size`, for all the threads of a block.
+template <class Term, class Operation>
+__device__ auto reduce_terms(int64_t size, Operation combine, const Term& term) {
+  decltype(term(0)) total = 0;
+#pragma unroll 4
+  for (int64_t i = thread_in_block(); i < size; i += kCountingThreads)
+    total = combine(total, term(i));
+  return reduce_block(total, combine);
 }
 
-__global__ void count_choices(Matrix<int64_t> choices, double* counts, bool adds) {
+struct BitwiseOr {
+  __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a | b; }
+};
+
+__global__ void __launch_bounds__(kCountingThreads)
+    count_choices(Matrix<int64_t> choices, double* counts, bool adds) {
   const int64_t expert = block_in_grid();
-  const int64_t count = count_in_block(choices.rows * choices.columns, [&](int64_t i) {
-    return choices.at(i / choices.columns, i % choices.columns) == expert;
+  const int64_t count = reduce_terms(choices.rows, Plus{}, [&](int64_t token) {
+    int64_t own = 0;
+    for (int64_t j = 0; j < choices.columns; ++j) own += choices.at(token, j) == expert ? 1 : 0;
+    return own;
   });
   if (thread_in_block() == 0)
     counts[expert] = (adds ? counts[expert] : 0) + static_cast<double>(count);
 }
 
-/// Finds a turn before which each expert has all that it has room for, a bit at a time.
-__global__ void find_limits(const int64_t* choices, const uint64_t* turns, int64_t size,
-                            int64_t capacity, uint64_t* limits) {
+/// Finds a turn before which each expert has all that it has room for, a bit at a time. The first
+/// turn that it has no room for would do, so bits that none of its turns has need no pass.
+__global__ void __launch_bounds__(kCountingThreads)
+    find_limits(const int64_t* choices, const uint64_t* turns, int64_t size, int64_t capacity,
+                uint64_t* limits) {
   const int64_t expert = block_in_grid();
-  const auto count_before = [&](uint64_t turn) -> int64_t {
-    return count_in_block(size, [&](int64_t i) { return choices[i] == expert && turns[i] < turn; });
+  const auto count_before = [&](uint64_t limit) {
+    return reduce_terms(size, Plus{}, [&](int64_t i) -> int64_t {
+      const uint64_t turn = turns[i];
+      return choices[i] == expert && turn < limit ? 1 : 0;
+    });
   };
   constexpr uint64_t kEnd = uint64_t{1} << per_token::Turn::kBits;
-  uint64_t limit = count_before(kEnd) <= capacity ? kEnd : 0;
-  for (uint64_t bit = kEnd / 2; limit != kEnd && bit > 0; bit /= 2) {
+  if (count_before(kEnd) <= capacity) {
+    if (thread_in_block() == 0) limits[expert] = kEnd;
+    return;
+  }
+  const uint64_t used_bits = reduce_terms(size, BitwiseOr{}, [&](int64_t i) -> uint64_t {
+    return choices[i] == expert ? turns[i] : 0;
+  });
+  uint64_t limit = 0;
+  for (uint64_t bit = kEnd / 2; bit > 0; bit /= 2) {
+    if ((used_bits & bit) == 0) continue;
     const int64_t count = count_before(limit | bit);
     if (count <= capacity) limit |= bit;
     if (count == capacity) break;
@@ -50,7 +75,8 @@ void drop_overflow(CudaDevice& device, const DropOverflow& kernel) {
   uint64_t* limits = turns + size;
   const per_token::Turn turn(kernel);
   for_each_thread(device, size, [=] __device__(int64_t i) { turns[i] = turn(i); });
-  launch_grid(device, {kernel.experts}, find_limits, choices, turns, size, kernel.capacity, limits);
+  launch_grid(device, {kernel.experts, kCountingThreads}, find_limits, choices, turns, size,
+              kernel.capacity, limits);
   for_each_thread(device, size, [=] __device__(int64_t i) {
     if (choices[i] != kDropped && turns[i] >= limits[choices[i]]) choices[i] = kDropped;
   });
@@ -63,8 +89,8 @@ void ChooseExperts::run(CudaDevice& device) const {
 }
 
 void CountChoices::run(CudaDevice& device) const {
-  launch_grid(device, {counts.tensor.size()}, count_choices, matrix<int64_t>(choices),
-              counts.tensor.data<double>(), counts.adds());
+  launch_grid(device, {counts.tensor.size(), kCountingThreads}, count_choices,
+              matrix<int64_t>(choices), counts.tensor.data<double>(), counts.adds());
 }
 
 void DropOverflow::run(CudaDevice& device) const { drop_overflow(device, *this); }
