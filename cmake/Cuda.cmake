@@ -34,7 +34,7 @@ if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
                   "later was not found. Install it, or name its folder with -DCUDNN_ROOT=.")
 elseif(NOT CUDNN_FRONTEND_INCLUDE_DIR)
   message(WARNING "Building without cuDNN, so attention on a GPU will be slower: its front end was "
-                  "not found. Run scripts/fetch_cudnn_frontend.sh ${PROJECT_BINARY_DIR}")
+                  "not found. Run scripts/fetch_cuda_headers.sh ${PROJECT_BINARY_DIR}")
 else()
   set(MEGALITH_CUDNN ON)
   message(STATUS "Found cuDNN: ${CUDNN_LIBRARY}, with the front end ${CUDNN_FRONTEND_INCLUDE_DIR}")

@@ -27,7 +27,7 @@ if [[ -n $nvcc && " $* " != *" -DMEGALITH_CUDA=OFF "* ]]; then
   export CUDACXX=$nvcc
   options+=(-DMEGALITH_CUDA=ON)
   python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
-  scripts/fetch_cudnn_frontend.sh build || echo "Going on without cuDNN's front end." >&2
+  scripts/fetch_cuda_headers.sh build || echo "Going on without some of NVIDIA's headers." >&2
 fi
 
 step "Building build/megalith"
