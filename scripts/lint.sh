@@ -22,8 +22,8 @@ mypy tools src
 sources '*.sh' .ci/run | xargs -0 shellcheck
 step "clang-tidy"
 # The .cu files are read as the C++ that the emulation compiles. They and their neighbours need the
-# toolkit's headers.
-files=('*.cpp' '*.cu')
+# toolkit's headers. Only nvcc can read those that hold CUTLASS's kernels.
+files=('*.cpp' '*.cu' ':!*/cutlass/*.cu')
 if ! grep -q '^MEGALITH_CUDA:BOOL=ON' build/CMakeCache.txt; then
   echo "This build has no CUDA, so its files are left out." >&2
   files+=(':!*cuda*' ':!*/nccl/*')

@@ -23,6 +23,8 @@ bool joins(const Tensor& places, const Tensor& gates, const Tensor& x, const Ten
 void PlaceChoices::check() const {
   expect(is(choices, kI64, choices.shape()) && is_like(places, choices) && experts > 0,
          "PlaceChoices has a place for each choice");
+  expect(!offsets || is(offsets, kI64, {experts + 1, 1}),
+         "PlaceChoices has an offset for each expert, and one more");
 }
 
 void PlaceChoices::run(DryDevice& device) const { device.count_launch(bytes(choices, places)); }

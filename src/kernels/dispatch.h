@@ -12,6 +12,7 @@ struct PlaceChoices {
   int64_t experts = 0;
   int64_t rows_each = 0;  ///< At least any expert's count; or 0 for just as many as each needs.
   Tensor places;
+  Tensor offsets;  ///< Optional int64 [experts + 1, 1]: each expert's first row, and the end.
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -77,15 +77,16 @@ MEGALITH_DISPATCH(SpreadRows, spread_rows)
 // A counting sort.
 void PlaceChoices::run(CpuDevice& device) const {
   const std::span chosen(choices.data<int64_t>(), choices.size());
-  auto* next = static_cast<int64_t*>(device.workspace(experts * size_of(DType::kI64)));
-  std::fill_n(next, experts, rows_each);
+  auto* next = static_cast<int64_t*>(device.workspace((experts + 1) * size_of(DType::kI64)));
+  std::fill_n(next, experts + 1, rows_each);
   for (const int64_t expert : chosen) {
     if (rows_each == 0 && expert != kDropped) ++next[expert];
   }
-  for (int64_t expert = 0, first = 0; expert < experts; ++expert) {
+  for (int64_t expert = 0, first = 0; expert <= experts; ++expert) {
     const int64_t count = std::exchange(next[expert], first);
     first += count;
   }
+  if (offsets) std::copy_n(next, experts + 1, offsets.data<int64_t>());
   auto* place = places.data<int64_t>();
   for (const int64_t expert : chosen) *place++ = expert == kDropped ? kDropped : next[expert]++;
 }

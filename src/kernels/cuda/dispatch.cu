@@ -7,28 +7,47 @@ namespace {
 
 using namespace gpu;
 
-/// A block takes one expert, and each of its threads a run of the choices.
-__global__ void place_choices(const int64_t* choices, int64_t size, int64_t rows_each,
-                              int64_t* places) {
-  __shared__ int64_t counts[kBlockThreads];
+/// There is only one block for each expert, so it is as large as can be.
+constexpr int kPlacingThreads = 1024;
+constexpr int kPlacingWarps = kPlacingThreads / kWarp;
+
+/// A block takes one expert, and each of its warps a run of the choices, which it reads twice: to
+/// count the expert's, and then to number them.
+__global__ void __launch_bounds__(kPlacingThreads)
+    place_choices(const int64_t* choices, int64_t size, int64_t rows_each, int64_t* places,
+                  int64_t* offsets) {
+  __shared__ int64_t counts[kPlacingWarps];
   const int64_t expert = block_in_grid();
-  const int64_t length = divide_up(size, kBlockThreads);
-  const int64_t first = thread_in_block() * length;
+  const int64_t length = round_up(divide_up(size, kPlacingWarps), kWarp);
+  const int64_t first = warp_in_block() * length;
   const int64_t end = smaller(size, first + length);
   int64_t of_earlier_experts = 0;
   int64_t own = 0;
-  for (int64_t i = first; i < end; ++i) {
+  for (int64_t i = first + lane(); i < end; i += kWarp) {
     of_earlier_experts += choices[i] != kDropped && choices[i] < expert ? 1 : 0;
     own += choices[i] == expert ? 1 : 0;
   }
-  counts[thread_in_block()] = own;
+  own = reduce_lanes(own, Plus{});
+  if (lane() == 0) counts[warp_in_block()] = own;
   of_earlier_experts = reduce_block(of_earlier_experts, Plus{});  // Also waits for all the counts.
   int64_t next = rows_each > 0 ? expert * rows_each : of_earlier_experts;
-  for (int thread = 0; thread < thread_in_block(); ++thread) next += counts[thread];
-  for (int64_t i = first; i < end; ++i) {
-    if (choices[i] == expert) places[i] = next++;
-    if (choices[i] == kDropped && expert == 0) places[i] = kDropped;
+  for (int warp = 0; warp < warp_in_block(); ++warp) next += counts[warp];
+
+  for (int64_t start = first; start < end; start += kWarp) {
+    const int64_t i = start + lane();
+    const int64_t chosen = i < end ? choices[i] : kDropped;
+    if (i < end && chosen == kDropped && expert == 0) places[i] = kDropped;
+    int64_t place = 0;
+    for (unsigned lanes = __ballot_sync(kAllLanes, chosen == expert); lanes != 0; ++next) {
+      if (lane() + 1 == __ffs(static_cast<int>(lanes))) place = next;
+      lanes &= lanes - 1;
+    }
+    if (chosen == expert) places[i] = place;
   }
+
+  if (offsets == nullptr || thread_in_block() != kPlacingThreads - 1) return;
+  if (expert == 0) offsets[0] = 0;
+  offsets[expert + 1] = rows_each > 0 ? (expert + 1) * rows_each : next;
 }
 
 template <class T>
@@ -76,8 +95,8 @@ void spread_rows(CudaDevice& device, const SpreadRows& kernel) {
 }  // namespace
 
 void PlaceChoices::run(CudaDevice& device) const {
-  launch_grid(device, {experts}, place_choices, choices.data<int64_t>(), choices.size(), rows_each,
-              places.data<int64_t>());
+  launch_grid(device, {experts, kPlacingThreads}, place_choices, choices.data<int64_t>(),
+              choices.size(), rows_each, places.data<int64_t>(), offsets.data<int64_t>());
 }
 
 void CombineRows::run(CudaDevice& device) const {

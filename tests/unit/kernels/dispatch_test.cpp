@@ -33,13 +33,21 @@ Matrix rows_chosen(const Matrix& rows, const Matrix& places, int64_t j) {
 using PlaceTest = KernelTest;
 
 TEST_P(PlaceTest, SortsByExpertAndKeepsTheOrder) {
-  for (const Shape shape : {Shape{1, 1}, {17, 3}, {701, 2}}) {
+  for (const Shape shape : {Shape{1, 1}, {17, 3}, {701, 2}, {2003, 5}}) {
     for (const int64_t rows_each : {int64_t{0}, shape.rows}) {
       const Matrix choices = random_choices(shape, kReceivers);
       const PlaceChoices kernel{input(choices, kIntegers), kReceivers, rows_each,
-                                output(shape, kIntegers)};
+                                output(shape, kIntegers), output({kReceivers + 1, 1}, kIntegers)};
       run(kernel);
       EXPECT_TRUE(holds(kernel.places, places_of(choices, rows_each)));
+      Matrix offsets(kernel.offsets.shape(), 0.0);
+      for (int64_t expert = 0; expert < kReceivers; ++expert) {
+        int64_t rows = rows_each;
+        for (int64_t i = 0; rows_each == 0 && i < shape.size(); ++i)
+          rows += index_at(choices, i / shape.columns, i % shape.columns) == expert ? 1 : 0;
+        offsets(expert + 1, 0).value = offsets(expert, 0).value + static_cast<double>(rows);
+      }
+      EXPECT_TRUE(holds(kernel.offsets, offsets));
     }
   }
 }

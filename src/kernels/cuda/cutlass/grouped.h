@@ -1,0 +1,15 @@
+// CUTLASS's grouped GEMMs, for the 16-bit types. tests/cuda_emulation has a stand-in for this file.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/cuda/gemm_table.h"
+
+namespace megalith {
+
+/// Queues the GEMMs, or returns false if this build has no kernels for the thread's GPU. Every row
+/// of every matrix must start and end on 16 bytes. The workspace starts on 128 bytes.
+bool try_cutlass(const GemmTable& table, void* workspace, int64_t workspace_bytes,
+                 cudaStream_t stream);
+
+}  // namespace megalith

@@ -1,0 +1,58 @@
+// The GEMMs of many linear layers of one shape, each on its own group of rows. Only the device
+// knows how many rows each has, so the host need not wait for it.
+//
+// `offsets` is int64 [groups + 1, 1], and does not descend: group g has the rows from offsets[g] up
+// to offsets[g + 1]. A group may be empty. Rows of no group are neither read nor written, but the
+// dry device counts all rows, in equal groups.
+#pragma once
+
+#include "base/integers.h"
+#include "kernels/matrix_stack.h"
+
+namespace megalith {
+
+/// What a GPU's workspace holds for either kernel: CUTLASS's descriptors, and then the groups'
+/// sizes and addresses.
+inline constexpr int64_t kCutlassWorkspaceBytes = 256 * kKiB;
+inline constexpr int64_t kGemmTableBytesPerGroup = 80;
+
+constexpr int64_t grouped_gemm_workspace_bytes(int64_t groups) {
+  return kCutlassWorkspaceBytes + groups * kGemmTableBytesPerGroup;
+}
+
+/// out = x · weights[g] + biases[g] on the rows of each group g: the forward pass if the weights
+/// are transposed, and otherwise the gradient of its input.
+struct GroupedGemm {
+  Tensor x;  ///< [rows, k]
+  Tensor offsets;
+  MatrixStack weights;  ///< Of [k, n], or of [n, k] if transposed.
+  bool transpose_weights = false;
+  MatrixStack biases;  ///< Optional, of [1, n].
+  Tensor out;          ///< [rows, n]
+
+  /// That of each group's Gemm.
+  std::string form() const;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// The fp32 gradients of the forward pass's weights and biases. An empty group's are zero.
+struct GroupedGemmWeightGradient {
+  Tensor out_gradient;  ///< [rows, n]
+  Tensor x;             ///< [rows, k]
+  Tensor offsets;
+  StackDestination weights;  ///< Of [n, k].
+  StackDestination biases;   ///< Optional, of [1, n].
+
+  std::string form() const;
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+}  // namespace megalith
