@@ -6,7 +6,7 @@
 
 namespace megalith {
 
-/// A copy of each token in the row of each of its choices, and zeros in the gaps.
+/// A copy of each token in the row of each of its choices, and zeros in the gaps, if there are any.
 Value dispatch(Context& context, const Value& x, const Seats& seats);
 
 /// The all-to-all along the expert axis.

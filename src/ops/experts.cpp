@@ -1,33 +1,88 @@
 #include "ops/experts.h"
 
+#include "kernels/grouped_gemm.h"
 #include "ops/tensor_axis.h"
+#include "params/parameter_stack.h"
 
 namespace megalith {
 namespace {
 
 /// The first or the second linear layer of every expert.
-struct GroupedLinear {
+struct ExpertLinears {
   std::span<const Mlp> weights;
   Linear Mlp::* layer;
-  std::vector<Extent> runs;
+  ExpertRows rows;
 
-  /// Calls `visit(linear, its rows of a, its rows of b)` for each expert that has any.
+  Shape shape() const { return (weights.front().*layer).weight->spec().placement.local; }
+
+  /// Only one rank of the tensor axis adds the second layer's bias.
+  Tensor bias_to_add(const Context& context, const Linear& linear) const {
+    const Tensor bias = value_of(linear.bias);
+    return layer == &Mlp::down ? once(context, bias) : bias;
+  }
+};
+
+/// One grouped GEMM for all the experts. A rank of the expert axis may have no rows at all.
+struct GroupedLinear : ExpertLinears {
+  ParameterStack stack_of(Parameter* Linear::* parameter) const {
+    std::vector<Parameter*> members;
+    members.reserve(weights.size());
+    for (const Mlp& expert : weights) members.push_back(expert.*layer.*parameter);
+    return ParameterStack(std::move(members));
+  }
+
+  Tensor forward(Context& context, const Tensor& x) const {
+    GroupedGemm gemm{.x = x,
+                     .offsets = rows.offsets,
+                     .weights = stack_of(&Linear::weight).value(),
+                     .transpose_weights = true,
+                     .out = context.device.empty(x.type(), {x.rows(), shape().rows})};
+    if (bias_to_add(context, weights.front().*layer)) gemm.biases = stack_of(&Linear::bias).value();
+    if (x.rows() > 0) launch(context.device, gemm);
+    return gemm.out;
+  }
+
+  Tensor backward(Context& context, const Tensor& gradient) const {
+    const GroupedGemm gemm{
+        .x = gradient,
+        .offsets = rows.offsets,
+        .weights = stack_of(&Linear::weight).value(),
+        .out = context.device.empty(gradient.type(), {gradient.rows(), shape().columns})};
+    if (gradient.rows() > 0) launch(context.device, gemm);
+    return gemm.out;
+  }
+
+  void add_weight_gradients(Context& context, const Tensor& gradient, const Tensor& x) const {
+    if (x.rows() == 0) return;
+    const ParameterStack matrices = stack_of(&Linear::weight);
+    const ParameterStack biases = stack_of(&Linear::bias);
+    for (size_t i = 0; i < weights.size(); ++i) {
+      if (!rows.runs.empty() && rows.runs[i].count == 0) continue;
+      matrices.mark_used(i);
+      biases.mark_used(i);
+    }
+    context.tape.run_or_defer([&context, gradient, x, offsets = rows.offsets, matrices, biases] {
+      launch(context.device, GroupedGemmWeightGradient{gradient, x, offsets, matrices.gradient(),
+                                                       biases.gradient()});
+    });
+  }
+};
+
+/// An ordinary linear layer for each expert that has any rows.
+struct SeparateLinears : ExpertLinears {
+  /// Calls `visit(linear, its rows of a, its rows of b)`.
   template <class Visit>
   void for_busy(const Tensor& a, const Tensor& b, const Visit& visit) const {
-    for (size_t i = 0; i < runs.size(); ++i) {
-      const auto [first, count] = runs[i];
+    for (size_t i = 0; i < rows.runs.size(); ++i) {
+      const auto [first, count] = rows.runs[i];
       if (count > 0) visit(weights[i].*layer, a.row_range(first, count), b.row_range(first, count));
     }
   }
 
-  Shape shape() const { return (weights.front().*layer).weight->spec().placement.local; }
-
   Tensor forward(Context& context, const Tensor& x) const {
     Tensor out = context.device.empty(x.type(), {x.rows(), shape().rows});
     for_busy(x, out, [&](const Linear& linear, const Tensor& from, const Tensor& to) {
-      const Tensor bias = value_of(linear.bias);
-      project(context, from, linear,
-              {.bias = layer == &Mlp::down ? once(context, bias) : bias, .out = to});
+      project(context, from, linear, {.bias = bias_to_add(context, linear), .out = to});
     });
     return out;
   }
@@ -47,13 +102,12 @@ struct GroupedLinear {
   }
 };
 
-}  // namespace
-
-Value experts(Context& context, const Value& x, std::span<const Mlp> weights,
-              const std::vector<Extent>& runs) {
+template <class Linears>
+Value experts_with(Context& context, const Value& x, std::span<const Mlp> weights,
+                   const ExpertRows& rows) {
   const Activation kind = weights.front().activation;
-  const GroupedLinear up{weights, &Mlp::up, runs};
-  const GroupedLinear down{weights, &Mlp::down, runs};
+  const Linears up{{weights, &Mlp::up, rows}};
+  const Linears down{{weights, &Mlp::down, rows}};
   const Tensor inner = up.forward(context, x.tensor);
   const Tensor active = context.device.empty(inner.type(), activated_shape(kind, inner));
   if (inner.rows() > 0) launch(context.device, Activate{.kind = kind, .x = inner, .out = active});
@@ -71,6 +125,14 @@ Value experts(Context& context, const Value& x, std::span<const Mlp> weights,
     up.add_weight_gradients(context, inner, x.tensor);
   });
   return out;
+}
+
+}  // namespace
+
+Value experts(Context& context, const Value& x, std::span<const Mlp> weights,
+              const ExpertRows& rows) {
+  return rows.offsets ? experts_with<GroupedLinear>(context, x, weights, rows)
+                      : experts_with<SeparateLinears>(context, x, weights, rows);
 }
 
 }  // namespace megalith

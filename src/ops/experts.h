@@ -1,5 +1,5 @@
-// Several MLPs of one shape, each on its own run of rows. One without rows costs nothing, and gets
-// no gradient.
+// Several MLPs of one shape, each on its own run of rows. One without rows multiplies nothing, and
+// its gradient is zero.
 #pragma once
 
 #include <span>
@@ -9,9 +9,17 @@
 
 namespace megalith {
 
-/// The runs cover `x`. The result, and x's gradient, are this rank's terms of a sum along the
-/// tensor axis. It refers to the weights until its backward pass is over.
+/// Which rows are each expert's, in one or both of two forms.
+struct ExpertRows {
+  /// As in kernels/grouped_gemm.h. Without them the host starts a GEMM for each expert, as FP8
+  /// needs.
+  Tensor offsets;
+  std::vector<Extent> runs;  ///< Empty if the host would have had to wait for them.
+};
+
+/// The result, and x's gradient, are this rank's terms of a sum along the tensor axis, and are
+/// undefined in rows of no expert. It refers to the weights until its backward pass is over.
 Value experts(Context& context, const Value& x, std::span<const Mlp> weights,
-              const std::vector<Extent>& runs);
+              const ExpertRows& rows);
 
 }  // namespace megalith

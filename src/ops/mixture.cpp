@@ -44,10 +44,13 @@ Value stack(Context& context, const Value& a, const Value& b) {
 
 Value mix(Context& context, const Batch& batch, const Value& x, const Mixture& weights) {
   const Routing routing = route(context, batch, x, weights.router);
-  const auto [seats, shipment, runs] =
-      seat(context, routing, x.tensor.columns(), weights.has_equal_batches);
+  const auto [seats, shipment, own_experts] =
+      seat(context, routing,
+           {.width = x.tensor.columns(),
+            .is_grouped = !weights.experts.front().up.is_fp8(context),
+            .has_equal_batches = weights.has_equal_batches});
   Value rows = exchange(context, dispatch(context, x, seats), shipment);
-  rows = experts(context, rows, weights.experts, runs);
+  rows = experts(context, rows, weights.experts, own_experts);
   rows = exchange(context, rows, shipment.reversed());
   return combine(context, rows, routing.gates, seats);
 }
@@ -57,7 +60,8 @@ Value blend(Context& context, const Batch& batch, const Value& x, const Value& m
             const Blend& weights) {
   const int64_t tokens = x.tensor.rows();
   const Routing routing = route(context, batch, x, {.logits = weights.logits, .top_k = 2});
-  const Value both = stack(context, mixed, experts(context, x, {&weights.plain, 1}, {{0, tokens}}));
+  const Value both =
+      stack(context, mixed, experts(context, x, {&weights.plain, 1}, {.runs = {{0, tokens}}}));
   return combine(context, both, routing.gates, padded_seats(context.device, routing, tokens));
 }
 

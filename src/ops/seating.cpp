@@ -52,7 +52,7 @@ void pack(std::vector<Parcel>& parcels, Shape& shape, int peer, int64_t rows) {
   shape.rows += rows;
 }
 
-/// Every rank's rows for one expert arrive next to each other, so that one product takes them all.
+/// Every rank's rows for one expert arrive next to each other, so that one GEMM takes them all.
 Seating ship(const Loads& loads, const Group& ranks, int64_t width) {
   Seating seating{.shipment = {.sent_shape = {0, width}, .received_shape = {0, width}}};
   auto& [sent, received, sent_shape, received_shape] = seating.shipment;
@@ -64,16 +64,45 @@ Seating ship(const Loads& loads, const Group& ranks, int64_t width) {
       const int64_t first = received_shape.rows;
       for (int sender = 0; sender < ranks.size(); ++sender)
         pack(received, received_shape, sender, loads.of(sender, expert));
-      seating.own_experts.push_back({first, received_shape.rows - first});
+      seating.own_experts.runs.push_back({first, received_shape.rows - first});
     }
   }
   return seating;
 }
 
-Tensor places_of(Device& device, const Routing& routing, int64_t rows_each) {
+Tensor places_of(Device& device, const Routing& routing, int64_t rows_each,
+                 const Tensor& offsets = {}) {
   Tensor places = device.empty_like(routing.choices);
-  launch(device, PlaceChoices{routing.choices, routing.experts, rows_each, places});
+  launch(device, PlaceChoices{routing.choices, routing.experts, rows_each, places, offsets});
   return places;
+}
+
+Tensor upload_offsets(Device& device, const std::vector<Extent>& runs) {
+  std::vector<int64_t> offsets = {0};
+  for (const Extent& run : runs) offsets.push_back(run.end());
+  return device.indices(offsets);
+}
+
+std::vector<Extent> download_runs(Device& device, const Tensor& on_device) {
+  std::vector<int64_t> offsets(on_device.size());
+  device.download(on_device, offsets.data());
+  std::vector<Extent> runs;
+  for (size_t i = 1; i < offsets.size(); ++i)
+    runs.push_back(Extent::between(offsets[i - 1], offsets[i]));
+  return runs;
+}
+
+/// The experts' rows follow each other without gaps, and dropped choices leave the last ones
+/// unused.
+Seating seat_without_waiting(Device& device, const Routing& routing) {
+  const int64_t choices = routing.choices.size();
+  const int64_t most_rows =
+      routing.capacity ? std::min(choices, routing.experts * *routing.capacity) : choices;
+  ExpertRows rows{device.empty(DType::kI64, {routing.experts + 1, 1})};
+  const Tensor places = places_of(device, routing, 0, rows.offsets);
+  // That is no wait on the CPU, where idle experts can thus be named.
+  if (device.kind() == DeviceKind::kCpu) rows.runs = download_runs(device, rows.offsets);
+  return {.seats = {places, most_rows}, .own_experts = rows};
 }
 
 }  // namespace
@@ -82,8 +111,10 @@ Seats padded_seats(Device& device, const Routing& routing, int64_t rows_each) {
   return {places_of(device, routing, rows_each), routing.experts * rows_each, true};
 }
 
-Seating seat(Context& context, const Routing& routing, int64_t width, bool has_equal_batches) {
+Seating seat(Context& context, const Routing& routing, const SeatingSettings& settings) {
+  const auto [width, is_grouped, has_equal_batches] = settings;
   const Group& ranks = context.mesh.experts;
+  if (is_grouped && ranks.size() == 1) return seat_without_waiting(context.device, routing);
   const int64_t rows_each = pads(context, routing, has_equal_batches) ? *routing.capacity : 0;
   Loads loads{routing.experts,
               std::vector(ranks.size() * routing.experts, static_cast<double>(rows_each))};
@@ -91,6 +122,8 @@ Seating seat(Context& context, const Routing& routing, int64_t width, bool has_e
   if (rows_each == 0) count_loads(context, routing, loads);
   Seating seating = ship(loads, ranks, width);
   seating.seats = {places, seating.shipment.sent_shape.rows, rows_each > 0};
+  if (is_grouped)
+    seating.own_experts.offsets = upload_offsets(context.device, seating.own_experts.runs);
   return seating;
 }
 

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "ops/experts.h"
 #include "ops/route.h"
 
 namespace megalith {
@@ -12,7 +13,7 @@ namespace megalith {
 struct Seats {
   Tensor places;  ///< As in kernels/dispatch.h.
   int64_t rows = 0;
-  bool has_gaps = false;  ///< Whether some rows may be nobody's.
+  bool has_gaps = false;  ///< Whether an expert may have rows that are no token's.
 };
 
 /// What an all-to-all along the expert axis does with such rows.
@@ -28,15 +29,22 @@ struct Shipment {
 struct Seating {
   Seats seats;
   Shipment shipment;
-  std::vector<Extent> own_experts;  ///< The rows of each, among those that are received.
+  ExpertRows own_experts;  ///< Among the rows that are received.
 };
 
 /// The same number of rows for each expert, which must be enough for any.
 Seats padded_seats(Device& device, const Routing& routing, int64_t rows_each);
 
-/// For rows of `width` features. The host must know how many each expert has, so this waits for the
-/// device; but a GPU pads them to the capacity instead, where that is known to be the same on all
-/// ranks. `has_equal_batches` says that it is in training.
-Seating seat(Context& context, const Routing& routing, int64_t width, bool has_equal_batches);
+struct SeatingSettings {
+  int64_t width = 0;               ///< Of a row.
+  bool is_grouped = false;         ///< Whether the experts run as grouped GEMMs.
+  bool has_equal_batches = false;  ///< Whether all ranks' training micro-batches are equally long.
+};
+
+/// Grouped experts that are all on this rank get room for the most rows that they could have, and
+/// the host never learns how many they do have. An all-to-all or separate GEMMs need those counts,
+/// so then this waits for the device; but a GPU pads the rows to the capacity instead, where that
+/// is known to be the same on all ranks.
+Seating seat(Context& context, const Routing& routing, const SeatingSettings& settings);
 
 }  // namespace megalith

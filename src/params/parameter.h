@@ -48,6 +48,7 @@ class Parameter {
   Tensor within(const Tensor& flat) const { return flat.view(spec_.placement.local, offset()); }
 
  private:
+  friend class ParameterStack;
   friend class Unit;
 
   Unit* unit_;

@@ -107,9 +107,10 @@ def test_eval_shares_out_the_experts(trainer, tmp_path):
     assert json.loads(done.stdout) == pytest.approx(alone, rel=1e-6)
 
 
-def test_plan_knows_the_memory_of_dropless_experts(trainer):
+@pytest.mark.parametrize("job", [DROPLESS, TOP_1], ids=["dropless", "capacity"])
+def test_plan_knows_the_memory_of_experts(trainer, job):
     # At this width the workspace of a product does not depend on its rows.
-    measured, planned = measured_and_planned(trainer, 2, DROPLESS, "--ffn-hidden-size 64")
+    measured, planned = measured_and_planned(trainer, 2, job, "--ffn-hidden-size 64")
     assert planned == measured
 
 

@@ -2,8 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include "base/error.h"
 #include "device/cpu/cpu_device.h"
 #include "kernels/copy.h"
+#include "params/parameter_stack.h"
 #include "params/shard.h"
 #include "support/host_values.h"
 
@@ -46,6 +48,34 @@ TEST(Unit, AParameterWithoutAGradientGetsZerosNotTheLastStep) {
   EXPECT_EQ(values_of(device, first.tensor), (std::vector<float>{7, 7}));
   unit.finish_gradient(true);
   EXPECT_EQ(values_of(device, first.tensor), (std::vector<float>{0, 0}));
+}
+
+TEST(ParameterStack, SeesEachExpertsParameterWhereItLies) {
+  CpuDevice device(1);
+  Unit unit;
+  std::vector<Parameter*> weights;
+  std::vector<Parameter*> biases;
+  for (const char* expert : {"0", "1", "2"}) {
+    weights.push_back(
+        unit.add({.name = expert, .placement = Placement::whole({3, 50}), .decays = true}));
+    biases.push_back(unit.add({expert, Placement::whole({1, 3})}));
+    unit.add({.name = expert, .placement = Placement::whole({5, 3}), .decays = true});
+  }
+  unit.weights = flat_zeros(device, DType::kBF16, unit.size());
+  unit.accept_gradients(device, unit.size());
+  for (const std::vector<Parameter*>& members : {weights, biases}) {
+    const ParameterStack stack(members);
+    EXPECT_FALSE(stack.gradient().adds());
+    EXPECT_TRUE(stack.gradient().adds());
+    stack.mark_used(1);
+    for (int64_t i = 0; i < 3; ++i) {
+      EXPECT_EQ(members[i]->was_used(), i == 1);
+      EXPECT_EQ(stack.value()[i].data(), members[i]->value().data());
+      EXPECT_EQ(stack.gradient()[i].tensor.data(), members[i]->gradient().tensor.data());
+    }
+  }
+  EXPECT_FALSE(ParameterStack({nullptr, nullptr}).value());
+  EXPECT_THROW(ParameterStack({weights[0], weights[1], biases[2]}).value(), Error);
 }
 
 }  // namespace
