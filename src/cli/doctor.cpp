@@ -1,4 +1,5 @@
-// megalith doctor: says what is built in, and tries the device, the links and the layouts.
+// megalith doctor: says what is built in, and tries the device, its fast paths, the links and the
+// layouts.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -18,6 +19,7 @@
 #include "kernels/cpu/libraries.h"
 #include "text/libraries.h"
 #include "text/parquet_source.h"
+#include "train/fast_paths.h"
 #include "train/layout_trial.h"
 
 namespace megalith::cli {
@@ -32,6 +34,17 @@ constexpr double kGiga = 1e9;
 /// How far a few updates in each may be from the CPU's in fp32.
 constexpr std::pair<DType, double> kPrecisions[] = {
     {DType::kF32, 1e-4}, {DType::kBF16, 5e-2}, {DType::kF16, 1e-2}};
+
+constexpr std::string_view kFastPathAdvice =
+    "do not train with a path that failed, but put another version of its library first on "
+    "LD_LIBRARY_PATH, or try another GPU";
+
+struct DoctorSettings {
+  DeviceSettings device;
+  std::string backend;
+  int64_t seq_length = 16384;
+  bool only_fast_paths = false;
+};
 
 /// Text is printed as it is found, so that a job which gets stuck shows where.
 class Report {
@@ -58,18 +71,17 @@ class Report {
     json["ok"] = problems.empty();
     json["problems"] = problems;
     if (as_json_) fmt::print("{}\n", to_json_line(json));
-    if (!problems.empty())
-      raise_again({std::max(failure.status, 1), fmt::to_string(fmt::join(problems, "; "))});
-    section("Every check passed.");
+    if (problems.empty()) return section("Every check passed.");
+    if (!advice.empty()) problems.push_back(advice);
+    raise_again({std::max(failure.status, 1), fmt::to_string(fmt::join(problems, "; "))});
   }
 
   /// Every list is there, however early the checks end.
-  Json json = {{"collectives", Json::array()},
-               {"ranks", Json::array()},
-               {"slow_ranks", Json::array()},
-               {"precisions", Json::array()},
-               {"layouts", Json::array()}};
+  Json json = {{"collectives", Json::array()}, {"ranks", Json::array()},
+               {"slow_ranks", Json::array()},  {"precisions", Json::array()},
+               {"fast_paths", Json::array()},  {"layouts", Json::array()}};
   std::vector<std::string> problems;
+  std::string advice;
 
  private:
   bool as_json_;
@@ -120,8 +132,8 @@ class Examination {
           {{"host", hosts_[rank]}, {"device", devices[rank]}, {"flops_per_second", flops[rank]}});
     }
     const auto [least, most] = std::ranges::minmax(flops);
-    report_.line("matrix product", fmt::format("{:.0f} to {:.0f} GFLOP/s in {}", least / kGiga,
-                                               most / kGiga, name_of(type)));
+    report_.line("GEMM", fmt::format("{:.0f} to {:.0f} GFLOP/s in {}", least / kGiga, most / kGiga,
+                                     name_of(type)));
     for (const int rank : find_slow(flops, kSlowCompute)) {
       report_slow(rank, fmt::format("multiplies at {:.0f} GFLOP/s", flops[rank] / kGiga));
     }
@@ -139,6 +151,23 @@ class Examination {
       const double own = difference(run_trial(alone, device_, {}, 1, type), reference);
       judge_trial("precisions", std::string(name_of(type)), own, tolerance);
     }
+  }
+
+  void compare_fast_paths(const DeviceSettings& settings, int64_t seq_length) {
+    report_.section("Fast paths of the GPU, against plain ones (relative difference)");
+    if (!is_gpu()) return report_.line("none", "the device is the CPU");
+    check_fast_paths(settings, seq_length, [&](const FastPathResult& path) {
+      const double largest = std::ranges::max(from_all(path.difference));
+      const bool is_used = std::ranges::max(from_all(path.is_used ? 1 : 0)) > 0;
+      const bool is_right = holds_everywhere(
+          path.is_right(), fmt::format("{} gave wrong values ({})", path.library, path.name));
+      report_.json["fast_paths"].push_back(
+          {{"name", path.name}, {"ok", is_right}, {"used", is_used}, {"difference", largest}});
+      report_.line(is_used || !is_right ? fmt::format("{:<8}{:.0e}", verdict(is_right), largest)
+                                        : "not used",
+                   path.name);
+      if (!is_right) report_.advice = kFastPathAdvice;
+    });
   }
 
   void check_layouts() {
@@ -222,17 +251,25 @@ class Examination {
   std::vector<double> link_speeds_;
 };
 
-void examine(World& world, Device& device, Report& report) {
+void examine(World& world, DoctorSettings settings, Report& report) {
+  // The trials compare runs with dropout, so all must draw the same masks.
+  settings.device.portable_dropout = true;
+  const std::unique_ptr<Device> opened = open_rank(world, settings.device, settings.backend);
+  Device& device = *opened;
   report.section("In use");
   report.fact("device", device.description());
   report.fact("transport", world.transport().name);
   Examination examination(world, device, report);
+  if (settings.only_fast_paths) {
+    return examination.compare_fast_paths(settings.device, settings.seq_length);
+  }
   if (world.size() > 1) {
     Mesh ring(world, device, {.pipeline = world.size()});
     examination.check_collectives(ring.pipeline);
   }
   examination.compare_ranks();
   examination.check_precisions();
+  examination.compare_fast_paths(settings.device, settings.seq_length);
   examination.check_layouts();
 }
 
@@ -241,21 +278,25 @@ void examine(World& world, Device& device, Report& report) {
 void run_doctor(Arguments arguments, World& world) {
   Options options(
       "doctor",
-      "Says what is built in and what works here. On several ranks it checks and times "
+      "Says what is built in and what works here. On a GPU it checks each fast path against a "
+      "plain one. On several ranks it checks and times "
       "every collective, looks for slow ranks, and trains a tiny model on several layouts.",
       "mpiexec -n 8 megalith doctor");
   bool as_json = false;
-  DeviceSettings device;
-  std::string backend;
+  DoctorSettings settings;
   options.toggle("--json", as_json, "Print one JSON object.");
-  add_device_flags(options, device);
-  add_backend_flag(options, backend);
+  options.toggle("--only-fast-paths", settings.only_fast_paths,
+                 "Leave out every check but that of a GPU's fast paths.");
+  options.add("--seq-length", settings.seq_length,
+              {.least = kShortestFastPathSequence, .most = 131072},
+              "The longest sequence with which a GPU's attention is checked.");
+  add_device_flags(options, settings.device);
+  add_backend_flag(options, settings.backend);
   options.parse(arguments);
 
   Report report(as_json);
   describe_build(report);
-  const Failure failure =
-      attempt([&] { examine(world, *open_rank(world, device, backend), report); });
+  const Failure failure = attempt([&] { examine(world, settings, report); });
   report.finish(failure);
 }
 

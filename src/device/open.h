@@ -16,6 +16,8 @@ struct DeviceSettings {
   bool fast_attention = false;
   int local_rank = 0;        ///< Among the ranks of this host, which take its GPUs in turn.
   bool uses_graphs = false;  ///< A GPU starts its kernels as CUDA graphs.
+  bool portable_dropout = false;
+  bool uses_cudnn = true;
 };
 
 struct OpenedDevice {

@@ -97,6 +97,35 @@ std::vector<StepResult> run_trial(World& world, Device& device, const Layout& la
   return steps;
 }
 
+std::vector<StepResult> run_expert_trial(Device& device) {
+  const EngineSettings settings = {
+      .model = {.layers = 1,
+                .hidden = 64,
+                .heads = {1, 1, 64},
+                .mlp_width = 128,
+                .vocabulary = kVocabulary,
+                .max_positions = 32,
+                .activation = Activation::kSwiglu,
+                .has_biases = false,
+                .experts = {.counts = {8}, .top_k = 2, .is_dropless = true},
+                .hidden_dropout = 0,
+                .attention_dropout = 0,
+                .start_deviation = 0.125},
+      .precision = DType::kBF16,
+      .seq_length = 32,
+      .seed = kSeed};
+  World alone;
+  Mesh mesh(alone, device, settings.layout.mesh);
+  Trainer trainer(device, mesh, settings, {});
+  trainer.weights().initialise(kSeed);
+  const GlobalBatch batch = made_up_batch(mesh, 0, 4 * kMicroBatches, settings.seq_length);
+  std::vector<StepResult> steps;
+  for (int64_t update = 1; update <= kUpdates; ++update) {
+    steps.push_back(trainer.step(batch, {.number = update, .learning_rate = 1e-3}));
+  }
+  return steps;
+}
+
 double difference(const std::vector<StepResult>& steps, const std::vector<StepResult>& reference) {
   double largest = 0;
   for (size_t i = 0; i < steps.size(); ++i) {

@@ -23,6 +23,10 @@ std::vector<TrialLayout> trial_layouts(int64_t ranks);
 std::vector<StepResult> run_trial(World& world, Device& device, const Layout& layout, int64_t ranks,
                                   DType precision = DType::kF32);
 
+/// A few updates of a mixture of experts in bf16, in one process. They repeat one batch, so that
+/// the losses fall only as fast as the experts' gradients are right.
+std::vector<StepResult> run_expert_trial(Device& device);
+
 /// The largest relative difference; infinite if a number is not finite.
 double difference(const std::vector<StepResult>& steps, const std::vector<StepResult>& reference);
 

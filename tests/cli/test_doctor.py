@@ -1,4 +1,4 @@
-"""The doctor: alone, on several ranks, and on two hosts."""
+"""The doctor: alone, on an emulated GPU, on several ranks, and on two hosts."""
 
 import json
 import os
@@ -15,6 +15,7 @@ DOCTOR = ["doctor", "--device", "cpu"]
 COLLECTIVES = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_receive"]
 LIBRARIES = {"openmpi": "Open MPI", "mpich": "MPICH"}
 TWO_HOSTS = Path(__file__).with_name("two_hosts.sh")
+EMULATED = program.MEGALITH.parent / "tests" / "cuda_emulation" / "megalith_emulated"
 
 
 def healthy(done):
@@ -44,6 +45,40 @@ def test_a_device_that_cannot_be_opened_is_part_of_the_report():
     done = program.run("doctor", "--json", "--device", "cuda", status=2, env=hidden)
     report = json.loads(done.stdout)
     assert not report["ok"] and "--device cuda" in report["problems"][0]
+
+
+def fast_paths(monkeypatch, faults=""):
+    """The report, and what the doctor printed to standard error."""
+    if b"libcublasLt" not in program.MEGALITH.read_bytes():
+        pytest.skip("this build has no CUDA")
+    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    monkeypatch.setenv("EMULATED_FAULTS", faults)
+    flags = ["--device", "cuda", "--only-fast-paths", "--seq-length", 80, "--json"]
+    done = program.run("doctor", flags, status=1 if faults else 0)
+    return json.loads(done.stdout), done.stderr
+
+
+def test_right_fast_paths_pass_and_are_all_used(monkeypatch):
+    report, _ = fast_paths(monkeypatch)
+    names = " ".join(path["name"] for path in report["fast_paths"])
+    kinds = ["causal", "packed", "grouped", "window", "80 tokens", "dropout", "FP8", "experts"]
+    assert report["ok"] and all(kind in names for kind in kinds)
+    assert [path["name"] for path in report["fast_paths"] if not path["used"]] == []
+
+
+@pytest.mark.parametrize(
+    ("faults", "signs"),
+    [
+        ("window,fp8", ["window", "FP8"]),
+        ("backward", ["backward", "dropout"]),
+        ("gemm", ["bf16", "experts"]),
+    ],
+)
+def test_a_wrong_fast_path_is_caught_and_no_other_is_blamed(monkeypatch, faults, signs):
+    report, errors = fast_paths(monkeypatch, faults)
+    for path in report["fast_paths"]:
+        assert path["ok"] != any(sign in path["name"] for sign in signs), path
+    assert not report["ok"] and "gave wrong values" in errors and "do not train" in errors
 
 
 @pytest.mark.parametrize(("count", "mpi"), [(3, "openmpi"), (4, "mpich")])

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "faults.h"
 #include "machine.h"
 
 namespace {
@@ -101,6 +102,7 @@ size_t setting(const char* name, size_t otherwise) {
 /// at another term.
 void multiply(float alpha, const Operand& a, const Operand& b, float beta, const Operand& c,
               const Operand& bias, const Operand& d, size_t algorithm) {
+  alpha *= megalith::emulation::fault_factor(a.is_fp8() ? "fp8" : "gemm");
   std::vector<std::vector<float>> a_columns(a.columns());
   for (int64_t k = 0; k < a.columns(); ++k) a_columns[k] = a.column(k);
   for (int64_t j = 0; j < d.columns(); ++j) {

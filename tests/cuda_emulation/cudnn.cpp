@@ -2,6 +2,7 @@
 #include "device/cuda/cudnn.h"
 
 #include "device/cpu/cpu_device.h"
+#include "faults.h"
 #include "kernels/attention.h"
 #include "machine.h"
 
@@ -56,12 +57,14 @@ class EmulatedCudnn final : public Cudnn {
 
   void attend(const CudnnAttention& call, const Tensors& tensors, float* log_sums) {
     const Tensor ours = cpu_.empty(DType::kF32, {tensors[kQ].rows(), call.heads()});
+    const int64_t window = call.window + (call.window > 0 && emulation::has_fault("window"));
+    const float scale = call.scale * (call.is_backward() ? emulation::fault_factor("backward") : 1);
     const AttentionOperands operands = {.q = tensors[kQ],
                                         .k = tensors[kK],
                                         .v = tensors[kV],
                                         .head_size = call.head_size,
-                                        .sight = {call.is_causal, call.window},
-                                        .scale = call.scale,
+                                        .sight = {call.is_causal, window},
+                                        .scale = scale,
                                         .query_segments = whole(tensors[kQ]),
                                         .key_segments = whole(tensors[kK]),
                                         .out = tensors[kOut],

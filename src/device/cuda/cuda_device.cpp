@@ -66,7 +66,8 @@ CudaDevice::CudaDevice(const cudaDeviceProp& card, const DeviceSettings& setting
       queue_(std::make_shared<WorkQueue>(settings.uses_graphs)),
       staging_(*queue_),
       cublas_(open_cublas(*this, name_)) {
-  OpenedCudnn opened = open_cudnn(queue_->stream(), !fast_attention_);
+  OpenedCudnn opened = settings.uses_cudnn ? open_cudnn(queue_->stream(), !fast_attention_)
+                                           : OpenedCudnn{.state = "cuDNN is turned off"};
   cudnn_ = std::move(opened.cudnn);
   cudnn_state_ = (cudnn_ ? "" : "slower attention, as ") + opened.state;
 }
