@@ -18,6 +18,7 @@ FAMILY_FLAGS = {
         --use-rotary-position-embeddings""",
     "BERT": f"--model bert --model-form original --mask-prob {MASKED_SHARE}",
 }
+PACKING_FLAGS = "--reset-attention-mask --reset-position-ids"
 FORTUNES = Path("/usr/share/games/fortunes")
 
 
@@ -35,7 +36,8 @@ def train_flags(shape: Shape) -> list[str]:
         --num-attention-heads {shape.heads} --num-key-value-heads {shape.key_value_heads}
         --vocab-size {shape.vocabulary} --max-position-embeddings {shape.positions}
         --seq-length {shape.length} --micro-batch-size {shape.batch}
-        --hidden-dropout 0 --attention-dropout 0 {FAMILY_FLAGS[shape.family]}
+        --hidden-dropout {shape.dropout} --attention-dropout {shape.dropout}
+        {FAMILY_FLAGS[shape.family]} {PACKING_FLAGS if shape.packs_documents else ""}
         {"--untie-embeddings-and-output-weights" if shape.has_own_head else ""}
         --lr {LEARNING_RATE} --lr-decay-style constant --weight-decay {WEIGHT_DECAY}
         --clip-grad {CLIP} --split 1 --eval-iters 0 --log-interval 1 --device cpu""".split()

@@ -16,13 +16,10 @@ from itertools import pairwise
 WARM_UP_STEPS = 2
 STEP_LINE = re.compile(r" iteration +\d+/")
 PARAMETER_COUNT = re.compile(r"number of parameters: (\d+)")
-DEVICE_MEMORY = re.compile(r"max allocated: (\S+)")
-OUT_OF_MEMORY = 3
-"""The exit status of a PyTorch run that does not fit on the card."""
 
 
-class DoesNotFit(Exception):
-    pass
+def warm_step_seconds(step_ends: list[float]) -> list[float]:
+    return [end - start for start, end in pairwise(step_ends[WARM_UP_STEPS - 1 :])]
 
 
 @dataclass(frozen=True)
@@ -31,16 +28,10 @@ class Measurement:
     step_ends: list[float]
     """In seconds since the launch."""
     peak_resident_bytes: int
-    peak_device_bytes: int
-    """Of its tensors, as the trainer itself reports it; 0 if it does not."""
-    notes: list[str]
-    """What it says of its device and attention."""
 
     @property
     def step_seconds(self) -> float:
-        """The median of the warm steps."""
-        warm = pairwise(self.step_ends[WARM_UP_STEPS - 1 :])
-        return statistics.median(end - start for start, end in warm)
+        return statistics.median(warm_step_seconds(self.step_ends))
 
 
 def measure(command: list[str]) -> Measurement:
@@ -53,15 +44,10 @@ def measure(command: list[str]) -> Measurement:
 
     output = "".join(line for _, line in lines)
     count = PARAMETER_COUNT.search(output)
-    memory = DEVICE_MEMORY.search(output)
-    if child.returncode == OUT_OF_MEMORY:
-        raise DoesNotFit(output)
     if child.returncode != 0 or not count:
         sys.exit(f"{' '.join(command)}\n{output}\nThis run failed (status {child.returncode}).")
     return Measurement(
         parameters=int(count[1]),
         step_ends=[seconds for seconds, line in lines if STEP_LINE.match(line)],
         peak_resident_bytes=usage.ru_maxrss * 1024,
-        peak_device_bytes=round(float(memory[1]) * 2**20) if memory else 0,
-        notes=re.findall(r"^(?:device|attention|note): .*", output, re.MULTILINE),
     )

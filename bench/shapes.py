@@ -1,6 +1,6 @@
 """The models and batches that the benchmark trains, and the settings that all contenders share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 LEARNING_RATE = 3e-4
@@ -26,6 +26,10 @@ class Shape:
     """Timed steps in a run, unless --steps says otherwise."""
     ties_head: bool = False
     """A Llama's head is its embedding, as the other families' always is."""
+    dropout: float = 0
+    """Of the hidden states and of attention, in a decoder."""
+    packs_documents: bool = False
+    """A Llama's attention stays within each document, which ends with the last id."""
 
     @property
     def is_llama(self) -> bool:
@@ -55,7 +59,7 @@ class Shape:
     def flops_per_token(self) -> int:
         """Of the matrix products, forward and backward, with the unmasked half of attention.
 
-        BERT's padding counts as tokens.
+        BERT's padding counts as tokens, and so do the scores between packed documents.
         """
         mlp = self.mlp * (3 if self.is_llama else 2)
         block = self.fused_width + self.hidden + mlp + self.length
@@ -70,10 +74,17 @@ class Shape:
             f"{self.family}, {self.layers} layers, hidden {self.hidden}, "
             f"{self.heads} heads, {self.key_value_heads} key/value, MLP {self.mlp}, "
             f"{self.vocabulary:,} ids, {self.batch} × {self.length} tokens"
+            + (f", dropout {self.dropout}" if self.dropout else "")
+            + (", packed documents" if self.packs_documents else "")
         )
 
+    def shrunk(self) -> "Shape":
+        """For a rehearsal on the CPU."""
+        sizes = replace(self, layers=1, hidden=32, mlp=48, vocabulary=300, batch=2, length=32)
+        return replace(sizes, heads=2, key_value_heads=1 if self.is_llama else 2, steps=2)
 
-SHAPES = {
+
+CPU_SHAPES = {
     "llama": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=8, length=256, steps=20),
     "llama-narrow": Shape("Llama", 4, 128, 4, 2, 352, 4096, batch=16, length=128, steps=40),
     "llama-wide": Shape("Llama", 4, 512, 8, 4, 1408, 8192, batch=8, length=256, steps=8),
@@ -87,15 +98,22 @@ SHAPES = {
     "bert-long": Shape("BERT", 4, 256, 4, 4, 1024, 30524, batch=4, length=512, steps=20),
     "tiny": Shape("Llama", 4, 64, 8, 2, 128, 257, batch=8, length=32, steps=200),
 }
-CPU_SHAPES = list(SHAPES)
+GPT2_124M = Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=64, length=1024, steps=15)
+LLAMA_1B = Shape("Llama", 16, 2048, 32, 8, 8192, 128256, 8, 2048, steps=10, ties_head=True)
 GPU_SHAPES = {
-    "gpt2-124m": Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=64, length=1024, steps=20),
-    "llama-1b": Shape("Llama", 16, 2048, 32, 8, 8192, 128256, 8, 2048, steps=12, ties_head=True),
-    "aurora-10": Shape("Llama", 10, 4096, 32, 8, 11008, 32000, batch=2, length=4096, steps=12),
+    "gpt2-124m": GPT2_124M,
+    "llama-1b": LLAMA_1B,
+    "aurora-10": Shape("Llama", 10, 4096, 32, 8, 11008, 32000, batch=2, length=4096, steps=10),
     "bert-large": Shape("BERT", 24, 1024, 16, 16, 4096, 30524, batch=64, length=512, steps=15),
+    "gpt2-124m-dropout": replace(GPT2_124M, dropout=0.1),
+    "llama-1b-packed": replace(LLAMA_1B, packs_documents=True),
 }
-REHEARSAL_SHAPES = {
-    "tied-tiny": Shape("Llama", 1, 32, 2, 1, 48, 257, batch=4, length=32, steps=3, ties_head=True),
-    "bert-tiny": Shape("BERT", 1, 32, 2, 2, 64, 300, batch=4, length=32, steps=3),
+REHEARSAL_SHAPES = {f"{name}-tiny": shape.shrunk() for name, shape in GPU_SHAPES.items()}
+# Heads of 64 and sequences of 128, which cuDNN takes, and a vocabulary that neither side pads.
+PARITY_LLAMA = Shape("Llama", 2, 128, 2, 1, 352, 256, batch=4, length=128, steps=6)
+PARITY_SHAPES = {
+    "parity-gpt2": Shape("GPT-2", 2, 128, 2, 2, 512, 256, batch=4, length=128, steps=6),
+    "parity-llama": PARITY_LLAMA,
+    "parity-llama-packed": replace(PARITY_LLAMA, packs_documents=True),
 }
-SHAPES |= GPU_SHAPES | REHEARSAL_SHAPES
+SHAPES = CPU_SHAPES | GPU_SHAPES | REHEARSAL_SHAPES | PARITY_SHAPES

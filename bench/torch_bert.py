@@ -39,16 +39,17 @@ class EncoderBlock(nn.Module):
         by_head = self.qkv(x).view(*x.shape[:2], 3, self.shape.heads, self.shape.head_size)
         queries, keys, values = (part.transpose(1, 2) for part in by_head.unbind(2))
         mixed = functional.scaled_dot_product_attention(queries, keys, values, is_key)
-        x = self.attention_norm(x + self.output(mixed.transpose(1, 2).flatten(2)))
+        x = self.attention_norm(x + self.output(mixed.transpose(1, 2).flatten(2))).type_as(x)
         out: Tensor = self.mlp_norm(x + self.down(functional.gelu(self.up(x))))
-        return out
+        return out.type_as(x)
 
 
 class Bert(nn.Module):
     """Its forward pass returns the sum of both losses, so that torch.compile fuses them too."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, residual_type: torch.dtype = torch.float32) -> None:
         super().__init__()
+        self.residual_type = residual_type
         self.shape = shape
         self.padding = vocabulary_padding(shape)
         self.words = nn.Parameter(torch.empty(shape.vocabulary + self.padding, shape.hidden))
@@ -81,7 +82,7 @@ class Bert(nn.Module):
         order: Tensor,
     ) -> Tensor:
         x = functional.embedding(ids, self.words) + functional.embedding(types, self.types)
-        x = self.norm(x + self.positions[: self.shape.length])
+        x = self.norm(x + self.positions[: self.shape.length]).to(self.residual_type)
         for block in self.blocks:
             x = block(x, is_key if is_key.numel() else None)
         masked = self.transform(x.flatten(0, 1).index_select(0, places))

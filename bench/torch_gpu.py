@@ -1,78 +1,75 @@
-"""Trains one shape as PyTorch does best on a GPU: bf16 autocast over fp32 weights and state, the
-fastest attention back end, and all batches already on the card.
+"""Trains one shape as PyTorch does best on a GPU: one compiled graph, bf16 autocast over fp32
+weights and state, a residual stream in bf16, and all batches and masks already on the GPU.
+
+It first compiles both passes without running them, moves the model off the GPU, and prints
+"compiled". It trains only after a line has come on standard input. So several can compile at once,
+and each has the GPU to itself when its kernels tune themselves and when it is timed.
 """
 
 import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
-from measure import OUT_OF_MEMORY
-from shapes import SHAPES, Shape
+import torch._functorch.config
+import torch._inductor
+from shapes import SHAPES
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_peak import seconds_for
-from torch_train import (
-    Batch,
-    log_step,
-    make_model,
-    make_optimizer,
-    make_parser,
-    read_batches,
-    update,
-)
+from torch_model import document_mask
+from torch_train import log_step, make_model, make_optimizer, make_parser, read_batches, update
 
-FUSED_BACK_ENDS = [
-    SDPBackend.CUDNN_ATTENTION,
-    SDPBackend.FLASH_ATTENTION,
-    SDPBackend.EFFICIENT_ATTENTION,
-]
+MicroBatches = Sequence[tuple[Any, ...]]
 
 
-def fastest_attention(shape: Shape, size: int, mask: Tensor | None, device: str) -> SDPBackend:
-    """Times both passes of each back end that takes the shape."""
-    q, k, v = (
-        torch.randn(size, shape.length, heads, shape.head_size, device=device)
-        .bfloat16()
-        .requires_grad_()
-        .transpose(1, 2)
-        for heads in (shape.heads, shape.key_value_heads, shape.key_value_heads)
-    )
-
-    def attend() -> None:
-        is_grouped = shape.key_value_heads < shape.heads
-        out = functional.scaled_dot_product_attention(
-            q, k, v, mask, is_causal=shape.family != "BERT", enable_gqa=is_grouped
-        )
-        torch.autograd.grad(out, (q, k, v), out)
-
-    seconds = {}
-    for back_end in FUSED_BACK_ENDS:
-        try:
-            with sdpa_kernel(back_end):
-                seconds[back_end] = seconds_for(attend, 20, device)
-        except RuntimeError:
-            continue
-    return min(seconds, key=seconds.__getitem__, default=SDPBackend.MATH)
+class NotYet(Exception):
+    """The graph is compiled, but may not run."""
 
 
-def step(model: nn.Module, optimizer: torch.optim.Optimizer, micro_batches: list[Batch]) -> float:
+class HeldBackend:
+    """torch.compile's own back end in one of its modes, whose graphs run only once released."""
+
+    def __init__(self, mode: str) -> None:
+        self.mode = mode
+        self.is_released = False
+
+    def __call__(self, graph: torch.fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+        compiled: Any = graph.forward
+        if self.mode != "eager":
+            options = torch._inductor.list_mode_options(self.mode)
+            compiled = torch._inductor.compile(graph, inputs, options)
+
+        def run(*arguments: object) -> Any:
+            if not self.is_released:
+                raise NotYet
+            return compiled(*arguments)
+
+        return run
+
+
+def step(model: nn.Module, optimizer: torch.optim.Optimizer, micro_batches: MicroBatches) -> float:
     losses = []
     for batch in micro_batches:
-        with torch.autocast(batch[0].device.type, torch.bfloat16):
-            loss = model(*batch) / len(micro_batches)
-        loss.backward()
+        loss = forward(model, batch) / len(micro_batches)
+        torch.autograd.backward(loss)
         losses.append(loss.detach())
     update(model, optimizer)
     return torch.stack(losses).sum().item()
 
 
-def write_profile(one_step: Callable[[], float], path: Path, on_gpu: bool) -> None:
+def forward(model: nn.Module, batch: tuple[Any, ...]) -> Tensor:
+    with torch.autocast(batch[0].device.type, torch.bfloat16):
+        loss: Tensor = model(*batch)
+    return loss
+
+
+def profile_of(one_step: Callable[[], float], on_gpu: bool) -> dict[str, object]:
     """In the form of Megalith's --profile-file."""
     kinds = torch.profiler.ProfilerActivity
     with torch.profiler.profile(activities=[kinds.CUDA if on_gpu else kinds.CPU]) as profile:
@@ -82,49 +79,72 @@ def write_profile(one_step: Callable[[], float], path: Path, on_gpu: bool) -> No
     ops = []
     for event in profile.key_averages():
         microseconds = event.self_device_time_total if on_gpu else event.self_cpu_time_total
-        ops.append({"name": event.key, "calls": event.count, "seconds": microseconds / 1e6})
+        if microseconds > 0:
+            ops.append(
+                {"name": event.key[:120], "calls": event.count, "seconds": microseconds / 1e6}
+            )
     ops.sort(key=lambda op: -op["seconds"])
-    path.write_text(json.dumps({"updates": 1, "seconds": seconds, "ops": ops}))
+    return {"updates": 1, "seconds": seconds, "ops": ops}
+
+
+def load_batches(arguments: argparse.Namespace) -> MicroBatches:
+    shape = SHAPES[arguments.shape]
+    batches = [
+        tuple(x.to(arguments.device) for x in batch)
+        for batch in read_batches(arguments.samples, shape.batch)
+    ]
+    if shape.packs_documents:
+        return [(*batch, document_mask(shape, batch[0])) for batch in batches]
+    return batches
+
+
+def compile_and_wait(model: nn.Module, batch: tuple[Any, ...], mode: str) -> int:
+    """Returns the bytes on the GPU that are not the model's, such as the batches."""
+    # Otherwise the backward pass would be compiled when it first runs.
+    torch._functorch.config.force_non_lazy_backward_lowering = True
+    backend = HeldBackend(mode)
+    model.compile(fullgraph=True, dynamic=False, backend=backend)
+    with suppress(NotYet):
+        forward(model, batch)
+    model.cpu()
+    torch.cuda.empty_cache()
+    other_bytes = torch.cuda.memory_allocated() if batch[0].is_cuda else 0
+    print("compiled", flush=True)
+    if not sys.stdin.readline():
+        sys.exit()
+    model.to(batch[0].device)
+    backend.is_released = True
+    return other_bytes
 
 
 def train(arguments: argparse.Namespace) -> None:
-    shape, device, size = SHAPES[arguments.shape], arguments.device, arguments.micro_batch
-    on_gpu = device == "cuda"
-    batches = [
-        tuple(x.to(device) for x in batch) for batch in read_batches(arguments.samples, size)
-    ]
-    is_padded = shape.family == "BERT" and batches[0][2].numel() > 0
-    back_end = fastest_attention(shape, size, batches[0][2] if is_padded else None, device)
-    print(f"attention: {back_end.name}")
-    if on_gpu:
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-
-    model = make_model(arguments, device)
+    on_gpu, count = arguments.device == "cuda", arguments.micro_batches
+    batches = load_batches(arguments)
+    model = make_model(arguments, arguments.device, torch.bfloat16)
+    other_bytes = compile_and_wait(model, batches[0], arguments.mode)
     one_step = partial(step, model, make_optimizer(model))
-    count = arguments.samples_per_update // size
-    with sdpa_kernel(back_end):
-        for done in range(arguments.steps):
-            loss = one_step(batches[done * count : (done + 1) * count])
-            log_step(done + 1, arguments.steps, loss)
-        if on_gpu:
-            data = sum(x.nbytes for batch in batches for x in batch)
-            print(f"max allocated: {(torch.cuda.max_memory_allocated() - data) / 2**20}")
-        if arguments.steps > 1:
-            write_profile(partial(one_step, batches[:count]), arguments.profile_file, on_gpu)
+    for done in range(arguments.steps):
+        log_step(done + 1, arguments.steps, one_step(batches[done * count : (done + 1) * count]))
+        if done == 0 and on_gpu:  # Tuning has taken copies of the kernels' operands.
+            torch.cuda.reset_peak_memory_stats()
+    if on_gpu:
+        print(f"max allocated: {(torch.cuda.max_memory_allocated() - other_bytes) / 2**20}")
+        print(f"max reserved: {torch.cuda.max_memory_reserved() / 2**20}")
+    profile = profile_of(partial(one_step, batches[:count]), on_gpu)
+    arguments.profile_file.write_text(json.dumps(profile))
 
 
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], required=True)
-    parser.add_argument("--micro-batch", type=int, required=True)
-    parser.add_argument("--samples-per-update", type=int, required=True)
+    parser.add_argument("--mode", required=True, help="torch.compile's, or eager to only trace")
+    parser.add_argument("--attention", help="an SDPBackend (default: PyTorch's choice)")
+    parser.add_argument("--micro-batches", type=int, required=True, help="in an update")
     parser.add_argument("--profile-file", type=Path, required=True, help="of one more update")
-    try:
-        train(parser.parse_args())
-    except torch.OutOfMemoryError as error:
-        print(error)
-        sys.exit(OUT_OF_MEMORY)
+    arguments = parser.parse_args()
+    back_end = arguments.attention and getattr(SDPBackend, arguments.attention)
+    with sdpa_kernel(back_end) if arguments.attention else nullcontext():
+        train(arguments)
 
 
 if __name__ == "__main__":

@@ -4,11 +4,31 @@ import torch
 from shapes import Shape
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+
+Mask = BlockMask | Tensor | None
+"""None for plain causal attention."""
 
 
 def vocabulary_padding(shape: Shape) -> int:
     """Up to cache lines on a CPU, and tiles on a GPU. It is cheapest left in the softmax."""
     return -shape.vocabulary % (128 if torch.get_default_device().type == "cuda" else 16)
+
+
+def document_mask(shape: Shape, inputs: Tensor) -> Mask:
+    """For FlexAttention, which skips the hidden blocks but has no backward pass on the CPU."""
+    if not shape.packs_documents:
+        return None
+    is_end = (inputs == shape.vocabulary - 1).int()
+    documents = (is_end.cumsum(1) - is_end).int()
+    if not inputs.is_cuda:
+        return (documents[:, None, :, None] == documents[:, None, None, :]).tril()
+
+    def is_visible(sample: Tensor, head: Tensor, query: Tensor, key: Tensor) -> Tensor:
+        return (key <= query) & (documents[sample, query] == documents[sample, key])
+
+    length = shape.length
+    return create_block_mask(is_visible, len(inputs), None, length, length, inputs.device)
 
 
 def make_norm(shape: Shape) -> nn.Module:
@@ -40,22 +60,24 @@ class Block(nn.Module):
         self.mlp_norm = make_norm(shape)
         self.up = nn.Linear(shape.hidden, shape.mlp * (2 if shape.is_llama else 1), bias)
         self.down = nn.Linear(shape.mlp, shape.hidden, bias)
+        self.dropout = nn.Dropout(shape.dropout) if shape.dropout else nn.Identity()
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = torch.add(x, self.output(self.attend(self.qkv(self.attention_norm(x)))))
-        return torch.add(x, self.down(self.activate(self.up(self.mlp_norm(x)))))
+    def forward(self, x: Tensor, mask: Mask) -> Tensor:
+        x = x + self.dropout(self.output(self.attend(self.qkv(self.attention_norm(x)), mask)))
+        return torch.add(x, self.dropout(self.down(self.activate(self.up(self.mlp_norm(x))))))
 
-    def attend(self, fused: Tensor) -> Tensor:
+    def attend(self, fused: Tensor, mask: Mask) -> Tensor:
         heads, groups = self.shape.heads, self.shape.key_value_heads
         by_head = fused.view(*fused.shape[:2], -1, self.shape.head_size)
-        queries, keys, values = torch.split(by_head, [heads, groups, groups], 2)
-        mixed = functional.scaled_dot_product_attention(
-            self.rotary(queries).transpose(1, 2),
-            self.rotary(keys).transpose(1, 2),
-            values.transpose(1, 2),
-            is_causal=True,
-            enable_gqa=groups < heads,
-        )
+        q, k, v = torch.split(by_head, [heads, groups, groups], 2)
+        q, k, v = (x.type_as(fused).transpose(1, 2) for x in (self.rotary(q), self.rotary(k), v))
+        is_grouped = groups < heads
+        if isinstance(mask, BlockMask):
+            mixed = flex_attention(q, k, v, block_mask=mask, enable_gqa=is_grouped)
+        else:
+            mixed = functional.scaled_dot_product_attention(
+                q, k, v, mask, self.shape.dropout, is_causal=mask is None, enable_gqa=is_grouped
+            )
         return mixed.transpose(1, 2).flatten(2)
 
     def activate(self, x: Tensor) -> Tensor:
@@ -68,15 +90,16 @@ class Block(nn.Module):
 class Decoder(nn.Module):
     """Its forward pass returns the loss, so that torch.compile fuses that too."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, residual_type: torch.dtype = torch.float32) -> None:
         super().__init__()
+        self.residual_type = residual_type
         self.shape = shape
         self.padding = vocabulary_padding(shape)
         self.words = nn.Parameter(torch.empty(shape.vocabulary + self.padding, shape.hidden))
         self.head = nn.Parameter(torch.empty_like(self.words)) if shape.has_own_head else self.words
         if not shape.is_llama:
             self.positions = nn.Parameter(torch.empty(shape.positions, shape.hidden))
-        self.blocks = nn.Sequential(*(Block(shape) for _ in range(shape.layers)))
+        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.final_norm = make_norm(shape)
         for parameter in self.parameters():
             if parameter.dim() > 1:
@@ -86,9 +109,12 @@ class Decoder(nn.Module):
         padding = self.padding * self.shape.hidden * (1 if self.head is self.words else 2)
         return sum(parameter.numel() for parameter in self.parameters()) - padding
 
-    def forward(self, inputs: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, labels: Tensor, mask: Mask = None) -> Tensor:
         x = functional.embedding(inputs, self.words)
         if not self.shape.is_llama:
             x = x + self.positions[: self.shape.length]
-        logits = functional.linear(self.final_norm(self.blocks(x)), self.head)
+        x = functional.dropout(x, self.shape.dropout).to(self.residual_type)
+        for block in self.blocks:
+            x = block(x, mask)
+        logits = functional.linear(self.final_norm(x), self.head)
         return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())

@@ -45,22 +45,26 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def make_model(arguments: argparse.Namespace, device: str = "cpu") -> Bert | Decoder:
+def make_model(
+    arguments: argparse.Namespace, device: str = "cpu", residual_type: torch.dtype = torch.float32
+) -> Bert | Decoder:
     torch.set_num_threads(arguments.threads)
     torch.set_flush_denormal(True)
     shape = SHAPES[arguments.shape]
     with torch.device(device):
-        model = Bert(shape) if shape.family == "BERT" else Decoder(shape)
+        model = (Bert if shape.family == "BERT" else Decoder)(shape, residual_type)
     print(f" > number of parameters: {model.count_unpadded_parameters()}", flush=True)
     if arguments.compile:
         model.compile(fullgraph=True, dynamic=False, mode=arguments.compile)
     return model
 
 
-def update(model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
+def update(model: nn.Module, optimizer: torch.optim.Optimizer) -> Tensor:
+    """Returns the gradient's norm before clipping."""
+    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
     optimizer.step()
     optimizer.zero_grad()
+    return norm
 
 
 def log_step(iteration: int, iterations: int, loss: float) -> None:

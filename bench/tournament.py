@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from contenders import Contest
-from measure import WARM_UP_STEPS, DoesNotFit, Measurement, measure
+from measure import WARM_UP_STEPS, Measurement, measure
 
 # Lets Open MPI run in a container, and count hardware threads as cores. MPICH needs neither.
 MPIEXEC = """env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -44,26 +44,13 @@ def compete(contest: Contest, timed_steps: int | None, rounds: int) -> dict[str,
     steps = WARM_UP_STEPS + (timed_steps or contest.shape.steps)
     contest.write_data(steps)
     print(f"{contest.name}: filling caches", file=sys.stderr)
-    counts = {}
-    for engine, command in contest.commands(1).items():
-        try:
-            counts[engine] = measure(command).parameters
-        except DoesNotFit:
-            print(f"{contest.name}: {engine} does not fit", file=sys.stderr)
+    counts = {engine: measure(line).parameters for engine, line in contest.commands(1).items()}
     if len(set(counts.values())) != 1:
         sys.exit(f"The engines built models of different sizes: {counts}")
 
     runs: dict[str, list[Measurement]] = {}
     for number in range(1, rounds + 1):
         for engine, command in contest.commands(steps).items():
-            if engine not in counts:
-                continue
             print(f"{contest.name}: round {number} of {rounds}, {engine}", file=sys.stderr)
-            try:
-                run = measure(command)
-            except DoesNotFit:  # The optimizer's state exists only from the second update on.
-                print(f"{contest.name}: {engine} does not fit", file=sys.stderr)
-                del counts[engine]
-                continue
-            runs.setdefault(engine, []).append(run)
+            runs.setdefault(engine, []).append(measure(command))
     return runs

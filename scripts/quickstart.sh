@@ -38,13 +38,8 @@ build/megalith preprocess --input "${texts[@]}" "${reading[@]}" "${tokenizer[@]}
   --append-eod --output-prefix "$out/corpus"
 
 step "Training the model"
-build/megalith train "${tokenizer[@]}" --data-path "$out/corpus_text_document" --split 95,5,0 \
-  --num-layers 4 --hidden-size 128 --num-attention-heads 4 --num-key-value-heads 2 \
-  --swiglu --normalization rmsnorm --disable-bias-linear --use-rotary-position-embeddings \
-  --hidden-dropout 0 --attention-dropout 0 --seq-length 128 --micro-batch-size 16 \
-  --train-iters 600 --lr 4e-3 --min-lr 2e-4 --lr-decay-style cosine --lr-warmup-iters 40 \
-  --adam-beta2 0.95 --weight-decay 0.1 --eval-interval 100 --eval-iters 8 \
-  --exit-duration-in-mins 1.9 --save "$out/model"
+build/megalith train @scripts/quickstart.args "${tokenizer[@]}" \
+  --data-path "$out/corpus_text_document" --exit-duration-in-mins 1.9 --save "$out/model"
 
 step "Generating text"
 generate=(build/megalith generate --load "$out/model" --max-new-tokens 60 --temperature 0.7 --top-k 40)
