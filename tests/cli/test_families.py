@@ -54,7 +54,8 @@ def assert_follows_transformers(sentences, model, *flags):
     log = sentences.train(RECIPE.flags, flags)
     samples = sentences.samples(RECIPE.flags, flags, "--count", RECIPE.updates * RECIPE.batch)
     assert len({sum(sample["attention_mask"]) for sample in samples}) > 5
-    for key, expected in RECIPE.follow(model, samples, losses_of).items():
+    # In fp32, PyTorch's own rounding passes the tolerance on some processors.
+    for key, expected in RECIPE.follow(model.double(), samples, losses_of).items():
         assert log.column(key) == pytest.approx(expected, rel=TOLERANCE), key
     return log
 
