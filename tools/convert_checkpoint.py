@@ -24,7 +24,14 @@ from converter.archive import Fields, Refusal, require_safe_pytorch
 from converter.folders import find_checkpoint, read_checkpoint
 from converter.names import WholeParameter, family_of, name_parameters
 from converter.old_checkpoint import WEIGHTS
-from converter.settings import STATES, data_flags, model_flags, optimizer_kind, training_state
+from converter.settings import (
+    STATES,
+    data_flags,
+    model_flags,
+    optimizer_kind,
+    precision_flags,
+    training_state,
+)
 from converter.vocabulary import check_vocabulary, vocabulary_flags
 
 BAD_INPUT = 2
@@ -158,6 +165,7 @@ def convert(arguments: argparse.Namespace, more_flags: list[str]) -> int:
         f"--training={json.dumps(training)}",
         *(["--state", *states] if states else []),
         *data_flags(old.args, family_of(old)),
+        *precision_flags(old.args),
         *model_flags(old.args, family_of(old)),
         *differences.rotary_flags(old, qkv_in_blocks, arguments.rotary_angles),
         *vocabulary_flags(old, more_flags),

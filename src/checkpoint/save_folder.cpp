@@ -118,8 +118,11 @@ void SaveFolder::commit(const DraftFolder& draft, const CheckpointContents& cont
   const Path target = folder_of(path_, iteration);
   if (is_taken(target)) fs::rename(target, folder_of(path_, iteration, FolderState::kReplaced));
   draft.commit_as(target);
-  if (contents.lineage != nullptr)
+  if (contents.lineage != nullptr) {
     write_file(path_ / kLineageFile, to_json_text(to_json(*contents.lineage)));
+  } else {
+    fs::remove(path_ / kLineageFile);
+  }
   write_tracker(path_, iteration);
   settle_replacement(path_, iteration);
 }

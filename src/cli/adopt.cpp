@@ -9,6 +9,7 @@
 #include "checkpoint/save_layout.h"
 #include "cli/commands.h"
 #include "config/converted_data.h"
+#include "config/device_flags.h"
 #include "config/model_from_flags.h"
 #include "config/origin.h"
 #include "config/tokenizer_flags.h"
@@ -127,6 +128,7 @@ void run_adopt(Arguments arguments) {
   OriginFlags files;
   ModelFlags architecture;
   DataFlags data;
+  PrecisionFlags precision;
   bool overwrites = false;
   std::string training_text;
   std::vector<std::string> endings;
@@ -135,6 +137,7 @@ void run_adopt(Arguments arguments) {
                  "Replaces the checkpoints in that folder even if no conversion wrote them.");
   options.add("--training", training_text, "The JSON of the run's recipe and progress.");
   options.add("--state", endings, "The endings of the optimizer's tensors, as in .first_moment.");
+  add_precision_flags(options, precision);
   add_model_flags(options, architecture);
   add_data_flags(options, data);
   add_tokenizer_flags(options, files.tokenizer);
@@ -147,6 +150,10 @@ void run_adopt(Arguments arguments) {
   const ModelSettings model = new_model(architecture, origin.vocabulary, seq_length);
   Json training = read_training(training_text, seq_length);
   training[kConvertedDataKey] = describe_converted_data(options, data, model);
+  if (const DType type = precision.type(); type != DType::kF32) {
+    const char* flag = type == DType::kBF16 ? "--bf16" : "--fp16";
+    training["settings"][flag] = {{"value", true}, {"source", kCheckpointSource}};
+  }
   const int64_t iteration = training["progress"]["iteration"];
   std::set<int64_t> replaced = make_way(files.save, overwrites);
   const SaveFolder folder(world, files.save);

@@ -17,6 +17,7 @@ DATA = ROOT / "tests" / "data"
 GOLDEN = DATA / "megatron"
 RUN = """--train-iters 6 --micro-batch-size 2 --split 1 --eval-iters 0 --lr 1
     --use-checkpoint-opt_param-scheduler"""
+IN_FP32 = "--no-bf16 --no-fp16"
 GPT = "--global-batch-size 6"
 WORDPIECE = ["--global-batch-size 4 --tokenizer-type BertWordPieceLowerCase --exit-interval 5"]
 WORDPIECE += ["--vocab-file", GOLDEN / "wordpiece_vocab.txt"]
@@ -41,11 +42,19 @@ def test_the_converted_run_goes_on_as_pytorchs_does(tmp_path, case, inside, conv
     old, new = unpacked(case, tmp_path), tmp_path / "new"
     convert(old / inside, new, converting)
     data = ["--data-path", GOLDEN / "corpus_c_text_sentence"]
-    run("train", list(words(RUN, training, data, "--load", new, "--metrics-file", new / "log")))
+    run("train", list(words(RUN, IN_FP32, training, data, "--load", new, "--metrics-file", new / "log")))
     log, expected = Log.read(new / "log"), json.loads((old / "expected.json").read_text())
     assert log.curve == pytest.approx(expected["lm_loss"] + expected["grad_norm"], rel=2e-5)
     first, batch = log.steps[0], 6 if GPT in training else 4
     assert (first["iteration"], first["consumed_samples"]) == (4, 4 * batch)
+
+
+@pytest.mark.parametrize(("case", "precision"), [("zero1-fp16", "fp16"), ("zero2-bf16", "bf16")])
+def test_the_converted_run_keeps_its_precision(tmp_path, case, precision):
+    convert(unpacked(case, tmp_path), tmp_path / "new")
+    data = ["--data-path", GOLDEN / "corpus_c_text_sentence"]
+    flags = list(words(RUN, GPT, data, "--load", tmp_path / "new", "--device cpu --json"))
+    assert json.loads(run("plan", flags).stdout)["settings"]["run"]["precision"] == precision
 
 
 def test_counters_and_the_loss_scale_survive_an_overflow(tmp_path):

@@ -140,6 +140,10 @@ def data_flags(args: Fields, family: str) -> list[str]:
     return flags
 
 
+def precision_flags(args: Fields) -> list[str]:
+    return _switch_flags(args, ["bf16", "fp16"])
+
+
 def deepspeed_config(old: OldCheckpoint) -> Fields | None:
     config = old.header.get("ds_config") or old.args.get("deepspeed_config_dict")
     return config if isinstance(config, dict) else None
