@@ -78,7 +78,9 @@ def nccl(task: Task) -> None:
 
 
 def doctor(task: Task, flags: str = "") -> None:
-    process = task.finish(task.start(PROGRAM, "doctor --json --device", task.device, flags))
+    # At this length a call of cuDNN keeps the most scores that any does: 2^32.
+    command = "doctor --json --seq-length 32768 --device"
+    process = task.finish(task.start(PROGRAM, command, task.device, flags))
     require(process.stdout, last_words(process))
     report = json.loads(process.stdout)
     task.note("report", report)

@@ -5,7 +5,8 @@ namespace megalith {
 
 /// It decides how much of a GPU the group's collectives may take.
 enum class GroupUse {
-  kExposed,     ///< The device waits for them: tensor, Ulysses and expert parallelism.
+  kExposed,     ///< The device waits for them: tensor parallelism.
+  kAllToAll,    ///< Every rank sends to every other: Ulysses and expert parallelism.
   kOverlapped,  ///< They run beside the device's work: weights and gradients.
   kPipeline,    ///< The same, and the group has routes between its stages.
   kScalars,     ///< They carry only a few numbers.

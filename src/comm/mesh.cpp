@@ -22,11 +22,11 @@ Group group_along(World& world, Device& device, int64_t step, int64_t size, Grou
 Mesh::Mesh(World& of, Device& device, const MeshShape& shape)
     : world(of),
       tensor(group_along(of, device, 1, shape.tensor, kExposed)),
-      sequence(group_along(of, device, shape.tensor, shape.sequence, kExposed)),
+      sequence(group_along(of, device, shape.tensor, shape.sequence, kAllToAll)),
       replicas(group_along(of, device, shape.tensor, shape.sequence * shape.data, kOverlapped)),
       pipeline(group_along(of, device, shape.ranks() / shape.pipeline, shape.pipeline, kPipeline)),
       all(group_along(of, device, 1, shape.ranks(), kScalars)),
-      experts(group_along(of, device, shape.tensor, shape.experts, kExposed)),
+      experts(group_along(of, device, shape.tensor, shape.experts, kAllToAll)),
       expert_replicas(group_along(of, device, shape.tensor * shape.experts,
                                   shape.experts > 1 ? replicas.size() / shape.experts : 1,
                                   kOverlapped)) {

@@ -49,9 +49,10 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
   if (flags.run.checks_memory && !job.timetable.is_over(job.start.progress)) {
     Hardware hardware = device->hardware();
     hardware.threads = static_cast<int>(chosen.threads);
-    const RankMemory memory = require_fit(world, workload_of(job), hardware, limits);
+    const Rehearsal rank = require_fit(world, workload_of(job), hardware, limits);
+    if (!rank.attention_fallback.empty()) device->note_attention_fallback(rank.attention_fallback);
     // A job that has its memory from the start cannot lose it to another process days later.
-    world.together([&] { device->reserve(memory.reserved, memory.workspace); });
+    world.together([&] { device->reserve(rank.memory.reserved, rank.memory.workspace); });
   }
   world.together([&] {
     if (world.is_first()) claim_run_outputs(job.monitor);

@@ -46,6 +46,9 @@ class Device {
   /// Null if it has only one way to do each matrix product.
   virtual GemmTuner* gemm_tuner() { return nullptr; }
 
+  /// A GPU tells the user, the first time, why its attention does without cuDNN.
+  virtual void note_attention_fallback(const std::string& /*reason*/) {}
+
   /// A tensor from the arena, with undefined contents.
   Tensor empty(DType type, Shape shape);
   Tensor empty_like(const Tensor& other) { return empty(other.type(), other.shape()); }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <tuple>
+#include <utility>
 
 namespace megalith {
 namespace {
@@ -12,6 +13,9 @@ namespace {
 using enum CudnnBackward;
 
 constexpr int64_t kCudnnTile = 128;
+
+/// Earlier versions refuse ragged sequences on Ampere, and read their workspace unset on Hopper.
+constexpr int kCudnnWithRaggedSequences = 91801;
 constexpr int kCudnnWithOrderedSums = 92500;
 
 /// For the table, and for what cuDNN needs whatever the sizes.
@@ -85,6 +89,8 @@ std::string reason_against_forward(const Hardware& gpu, const AttentionForm& for
     return "its operands have over 2^31 elements; a smaller --micro-batch-size, or "
            "--ds-sequence-parallel-fpdt, avoids this";
   }
+  if (form.is_ragged && gpu.cudnn_version < kCudnnWithRaggedSequences)
+    return "the sequences have unequal lengths; cuDNN 9.18.1 or later avoids this";
   if (form.has_dropout && gpu.portable_dropout)
     return "--portable-dropout asks for the CPU's masks; leaving it out avoids this";
   return {};
@@ -124,8 +130,8 @@ struct CallSize {
   int64_t heads = 0;
 };
 
-/// With as many as fit, if there is room for `room` pairs of a sequence and a head. All calls of
-/// one length have one size, so that one plan serves.
+/// With as many as fit, if there is room for `room` pairs of a sequence and a head. Sequences of
+/// one length are cut into equal calls, so that one plan serves.
 CallSize call_size(const AttentionForm& form, int64_t sequences, int64_t room) {
   const auto divisor_up_to = [](int64_t number, int64_t most) {
     int64_t divisor = std::clamp<int64_t>(most, 1, number);
@@ -191,29 +197,27 @@ std::vector<CudnnPart> split_attention(const Hardware& gpu, const AttentionOpera
   const AttentionForm form = form_of(operands);
   const HeadCost cost(gpu, form, route.backward);
   const int64_t count = operands.query_segments.count();
-  const auto with_segment = [&](CudnnPart part, int64_t i) {
-    const auto length_in = [&](const Segments& segments) {
-      return cost.padded((*segments.host_offsets)[i + 1] - (*segments.host_offsets)[i]);
-    };
-    part.query_length = std::max(part.query_length, length_in(operands.query_segments));
-    part.key_length = std::max(part.key_length, length_in(operands.key_segments));
-    const int64_t bytes = cost.main_bytes(part.query_length, part.key_length) +
-                          cost.other_bytes(part.query_length, part.key_length);
+  const auto padded_length = [&](const Segments& segments, const Extent& run) {
+    const std::vector<int64_t>& offsets = *segments.host_offsets;
+    int64_t longest = 0;
+    for (int64_t i = run.first; i < run.end(); ++i)
+      longest = std::max(longest, offsets[i + 1] - offsets[i]);
+    return cost.padded(longest);
+  };
+  // The call for a run of segments, and how many of such a length would fit into one.
+  const auto call_for = [&](const Extent& run) {
+    const int64_t queries = padded_length(operands.query_segments, run);
+    const int64_t keys = padded_length(operands.key_segments, run);
+    const int64_t bytes = cost.main_bytes(queries, keys) + cost.other_bytes(queries, keys);
     const CallSize size =
         call_size(form, count, (route.workspace_bytes - kCudnnSpareBytes) / bytes);
-    ++part.segments.count;
-    part.sequences = size.sequences;
-    part.key_value_heads.count = size.heads;
-    return part;
+    return std::pair{CudnnPart{run, {0, size.heads}, queries, keys}, size.sequences};
   };
   std::vector<CudnnPart> parts;
-  for (int64_t next = 0; next < count;) {
-    CudnnPart part = with_segment({.segments = {next, 0}}, next);
-    while (++next < count) {
-      const CudnnPart longer = with_segment(part, next);
-      if (longer.segments.count > longer.sequences) break;
-      part = longer;
-    }
+  for (int64_t next = 0; next < count; next = parts.back().segments.end()) {
+    int64_t taken = form.is_ragged ? power_of_two_up_to(count - next) : call_for({next, 1}).second;
+    while (call_for({next, taken}).second < taken) taken /= 2;
+    CudnnPart part = call_for({next, taken}).first;
     for (; part.key_value_heads.first < form.key_value_heads;
          part.key_value_heads.first += part.key_value_heads.count) {
       parts.push_back(part);

@@ -4,7 +4,8 @@
 // cuDNN's deterministic backward pass keeps every score of a call, as if each sequence were as long
 // as the longest. So a micro-batch is split into runs of sequences, and if need be by key/value
 // head, until each call fits the workspace. Every new form of call takes a second to compile, so
-// the number and length of ragged sequences are rounded up to powers of two.
+// ragged sequences go in runs of a power of two, whose length is rounded up to one. A run is never
+// filled up with empty sequences, which NVIDIA tests only from cuDNN 9.25 on.
 #pragma once
 
 #include <string>
@@ -53,7 +54,6 @@ CudnnRoute route_attention(const Hardware& gpu, const AttentionForm& form);
 struct CudnnPart {
   Extent segments;
   Extent key_value_heads;
-  int64_t sequences = 0;  ///< Empty ones may follow the segments.
   int64_t query_length = 0;
   int64_t key_length = 0;
 };

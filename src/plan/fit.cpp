@@ -87,14 +87,15 @@ void require_within(const MemoryLimit& limit, const Demand& demand, const RankMe
 
 }  // namespace
 
-RankMemory require_fit(World& world, const Workload& workload, const Hardware& hardware,
-                       std::span<const MemoryLimit> limits) {
-  RankMemory memory;
+Rehearsal require_fit(World& world, const Workload& workload, const Hardware& hardware,
+                      std::span<const MemoryLimit> limits) {
+  Rehearsal rank;
   world.together([&] {
     for (const MemoryLimit& limit : limits) require_room_for_batch(workload, limit);
     const int64_t stage = world.rank() * workload.mesh().pipeline / world.size();
-    memory = Rehearser(hardware).rehearse(workload, stage).memory;
+    rank = Rehearser(hardware).rehearse(workload, stage);
   });
+  const RankMemory& memory = rank.memory;
   const bool is_gpu = hardware.kind != DeviceKind::kCpu;
   const int64_t on_host = memory.host + (is_gpu ? 0 : memory.peak);
   const std::map<std::string, Demand> demands = demands_on_host(world, on_host, limits);
@@ -107,7 +108,7 @@ RankMemory require_fit(World& world, const Workload& workload, const Hardware& h
                      2 * memory.host > on_host);
     }
   });
-  return memory;
+  return rank;
 }
 
 }  // namespace megalith

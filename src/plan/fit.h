@@ -12,7 +12,7 @@ namespace megalith {
 
 /// All ranks call it together, and all refuse if one lacks room. `limits` are those of this rank's
 /// host memory; a GPU's is in `hardware`. Returns what this rank will take.
-RankMemory require_fit(World& world, const Workload& workload, const Hardware& hardware,
-                       std::span<const MemoryLimit> limits);
+Rehearsal require_fit(World& world, const Workload& workload, const Hardware& hardware,
+                      std::span<const MemoryLimit> limits);
 
 }  // namespace megalith

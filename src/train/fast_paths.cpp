@@ -110,10 +110,19 @@ std::vector<AttentionCase> attention_cases(int64_t seq_length) {
   const std::vector<int64_t> uneven = {usual / 3, 1, usual, 17};
   // At the default length, so many heads that the scores do not fit in cuDNN's workspace at once.
   const int64_t groups = std::min<int64_t>(divide_up(seq_length, 2048), 8);
+  // As in a packed micro-batch of a Llama: they take several calls, of different lengths.
+  std::vector<int64_t> documents = {2 * usual};
+  for (int64_t i = 1; i < 13; ++i) documents.push_back(1 + i * i * 37 % usual);
   return {{.name = "causal", .lengths = {usual, usual}, .checks_dropout = true},
           {.name = "causal in fp16", .lengths = {usual}, .type = DType::kF16},
           {.name = "packed documents", .lengths = uneven, .checks_dropout = true},
           {.name = "grouped heads", .lengths = {usual}, .key_value_heads = 1, .head_size = 128},
+          {.name = "packed documents with grouped heads",
+           .lengths = documents,
+           .heads = 4 * groups,
+           .key_value_heads = groups,
+           .head_size = seq_length < kUsualTokens ? 16 : 128,
+           .checks_dropout = true},
           {.name = "sliding window", .lengths = {usual}, .mask = {.window = usual / 5}},
           {.name = "bidirectional", .lengths = uneven, .mask = {.is_causal = false}},
           {.name = fmt::format("{} tokens", seq_length),

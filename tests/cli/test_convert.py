@@ -42,7 +42,10 @@ def test_the_converted_run_goes_on_as_pytorchs_does(tmp_path, case, inside, conv
     old, new = unpacked(case, tmp_path), tmp_path / "new"
     convert(old / inside, new, converting)
     data = ["--data-path", GOLDEN / "corpus_c_text_sentence"]
-    run("train", list(words(RUN, IN_FP32, training, data, "--load", new, "--metrics-file", new / "log")))
+    run(
+        "train",
+        list(words(RUN, IN_FP32, training, data, "--load", new, "--metrics-file", new / "log")),
+    )
     log, expected = Log.read(new / "log"), json.loads((old / "expected.json").read_text())
     assert log.curve == pytest.approx(expected["lm_loss"] + expected["grad_norm"], rel=2e-5)
     first, batch = log.steps[0], 6 if GPT in training else 4

@@ -143,6 +143,13 @@ def test_a_job_of_full_size_takes_what_its_plan_says(null, gpu, job, most_launch
     if job != BERT:  # Its plan is for samples of the full length.
         assert trace["reserved_bytes"] > 0.97 * planned
         assert trace.in_last_step("gemm_heuristics", "cudnn_plans") == 0
+    if job == EXPERTS:  # Each of the six layers has two forward and four backward GEMMs.
+        grouped = [
+            count
+            for name, count in trace["kernels"].items()
+            if "cutlass" in name and "Gemm" in name
+        ]
+        assert sum(grouped) == 3 * 6 * 6
     first = trace.step_ends[0]
     assert trace.step_ends == [first, first + 1, first + 2], "the host waits once in a step"
     assert 100 < trace.in_last_step("launches", "gemms", "cudnn_calls") <= most_launches
@@ -156,7 +163,7 @@ def test_batches_of_any_lengths_need_few_plans_and_no_more_memory(null, job):
     assert {wait["reserved_bytes"] for wait in trace.waits[trace.step_ends[0] :]} == {
         plan["stages"][0]["reserved_bytes"]
     }
-    assert trace["cudnn_plans"] <= 40
+    assert trace["cudnn_plans"] <= 50
 
 
 @pytest.mark.parametrize(

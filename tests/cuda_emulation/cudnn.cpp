@@ -32,7 +32,6 @@ class EmulatedCudnn final : public Cudnn {
     std::fill_n(static_cast<unsigned char*>(workspace), kWorkspaceBytes, 0xff);
     for (int64_t i = 0; i < call.sequences; ++i) {
       const Tensors tensors = sequence_of(call, table, i);
-      if (tensors[kQ].rows() == 0) continue;
       attend(call, tensors, mask_of(call, table, i, tensors[kQ].rows()),
              log_sums + i * call.heads() * call.query_length);
     }

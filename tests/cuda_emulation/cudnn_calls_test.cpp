@@ -94,11 +94,11 @@ TEST(CudnnCalls, TakeOnlyWhatSuitsCudnn) {
 
 TEST(CudnnCalls, TakeUnequalLengthsBackwardsOnAmpereOnlyWithAtomics) {
   AttentionJob job{{70, 3, 128}};
-  EXPECT_EQ(attend(job).calls, (Counts{2, 2, 2, 2}));
+  EXPECT_EQ(attend(job).calls, (Counts{2, 1, 2, 1}));
   job.machine.capability = kAmpere;
-  EXPECT_EQ(attend(job).calls, (Counts{2, 2}));
+  EXPECT_EQ(attend(job).calls, (Counts{2, 1}));
   job.settings.fast_attention = true;
-  EXPECT_EQ(attend(job).calls, (Counts{2, 2, 2, 2}));
+  EXPECT_EQ(attend(job).calls, (Counts{2, 1, 2, 1}));
 }
 
 TEST(CudnnCalls, AreCutBySequenceAndThenByHead) {
@@ -122,7 +122,7 @@ TEST(CudnnCalls, LeaveAHeadThatIsTooLongToOurBackwardKernel) {
 TEST(CudnnCalls, TakeMoreDocumentsAtOnceWhereTheyAreShort) {
   const Counts documents = {5, 90, 1, 128, 17, 200, 64, 30, 2};
   const Passes runs = attend({.lengths = documents, .workspace_bytes = 16 * kHeadBytes});
-  EXPECT_EQ(runs.calls, (Counts{4, 2, 4, 4, 2, 4}));
+  EXPECT_EQ(runs.calls, (Counts{4, 2, 2, 1, 4, 2, 2, 1}));
   expect_same_results(runs, attend({.lengths = documents, .workspace_bytes = kHeadBytes}));
 }
 

@@ -29,6 +29,11 @@ inline constexpr int64_t kRootCommunicatorBytes = communicator_bytes(kRootCtas);
 /// For a rank's communicators in one group.
 inline int64_t nccl_bytes(const GroupPlace& place) {
   const int64_t own = communicator_bytes(most_nccl_ctas(place.use));
+  if (place.use == GroupUse::kAllToAll) {
+    // Each CTA has 12 MiB for each of up to seven peers in the node, and two CTAs for any other.
+    const int64_t near = std::min(place.size - 1, 7);
+    return own + (near * most_nccl_ctas(place.use) + 2 * (place.size - 1 - near)) * 12 * kMiB;
+  }
   if (place.use != GroupUse::kPipeline) return own;
   const int64_t routes = std::ranges::count_if(
       routes_among(place.size), [&](const Route& route) { return route.touches(place.rank); });

@@ -30,8 +30,7 @@ class CudaDevice final : public Device {
   /// Null without cuDNN; description() then says why.
   Cudnn* cudnn() { return cudnn_.get(); }
 
-  /// Tells the user, the first time, why attention does without cuDNN.
-  void note_attention_fallback(const std::string& reason);
+  void note_attention_fallback(const std::string& reason) override;
 
  private:
   std::string name_;

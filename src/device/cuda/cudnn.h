@@ -20,8 +20,8 @@ struct CudnnAttention {
   enum Role { kQ, kOut, kOutGradient, kQGradient, kK, kV, kKGradient, kVGradient, kRoles };
 
   /// A call comes with a table of int32. For ragged sequences, its row for a role has the element
-  /// at which each sequence starts, and the end of the last, and their lengths follow. A sequence
-  /// may be empty. The last two rows each hold one int64, for dropout.
+  /// at which each sequence starts, and the end of the last, and their lengths follow. The last two
+  /// rows each hold one int64, for dropout.
   enum TableRow { kQueryLengths = kRoles, kKeyLengths, kSeed, kSeedOffset, kTableRows };
 
   int64_t sequences = 0;

@@ -29,7 +29,7 @@ CudnnAttention call_of(const AttentionBackward& pass, const CudnnRoute& route,
                        const CudnnPart& part) {
   const AttentionOperands& operands = pass.operands;
   const int64_t window = operands.sight.window;
-  CudnnAttention call = {.sequences = part.sequences,
+  CudnnAttention call = {.sequences = part.segments.count,
                          .query_length = part.query_length,
                          .key_length = part.key_length,
                          .is_ragged = form_of(operands).is_ragged,
@@ -65,7 +65,6 @@ void write_table(CudaDevice& device, const AttentionOperands& operands, const Cu
   for (int role = 0; role < kRoles; ++role) strides.of[role] = call.tensors[role].stride();
   const int64_t* queries = operands.query_segments.offsets.data<int64_t>(part.segments.first);
   const int64_t* keys = operands.key_segments.offsets.data<int64_t>(part.segments.first);
-  const int64_t segments = part.segments.count;
   const auto origins = matrix<int64_t>(operands.dropout ? operands.dropout.origins : Tensor());
   const RandomStream stream = operands.dropout.stream;
   const uint64_t head = operands.dropout.first_head + query_heads_of(operands, part).first;
@@ -73,14 +72,13 @@ void write_table(CudaDevice& device, const AttentionOperands& operands, const Cu
   const uint64_t is_causal = operands.sight.is_causal;
   const Matrix<int32_t> out = {table, kTableRows, call.sequences + 1, call.table_stride()};
   for_each_thread(device, out.columns, [=] __device__(int64_t i) {
-    const int64_t start = smaller(i, segments);
-    const int64_t end = smaller(i + 1, segments);
+    const int64_t end = smaller(i + 1, out.columns - 1);
     for (int role = 0; role < kRoles; ++role) {
       const int64_t* offsets = role < kK ? queries : keys;
-      out.at(role, i) = static_cast<int32_t>((offsets[start] - offsets[0]) * strides.of[role]);
+      out.at(role, i) = static_cast<int32_t>((offsets[i] - offsets[0]) * strides.of[role]);
     }
-    out.at(kQueryLengths, i) = static_cast<int32_t>(queries[end] - queries[start]);
-    out.at(kKeyLengths, i) = static_cast<int32_t>(keys[end] - keys[start]);
+    out.at(kQueryLengths, i) = static_cast<int32_t>(queries[end] - queries[i]);
+    out.at(kKeyLengths, i) = static_cast<int32_t>(keys[end] - keys[i]);
     if (i >= 2 || !origins) return;
     const uint64_t sample = origins.at(queries[0], 0);
     const uint64_t place = origins.at(queries[0], 1);
@@ -97,14 +95,12 @@ void exchange_log_sums(CudaDevice& device, const AttentionOperands& operands, co
   const Extent heads = query_heads_of(operands, part);
   const auto ours = matrix<float>(operands.log_sums).column_range(heads.first, heads.count);
   const int64_t* offsets = operands.query_segments.offsets.data<int64_t>(part.segments.first);
-  const int64_t segments = part.segments.count;
   const int64_t length = part.query_length;
-  const int64_t sequences = to_cudnn ? part.sequences : segments;
-  for_each_thread(device, sequences * heads.count * length, [=] __device__(int64_t i) {
+  for_each_thread(device, part.segments.count * heads.count * length, [=] __device__(int64_t i) {
     const int64_t sequence = i / length / ours.columns;
     const int64_t head = i / length % ours.columns;
-    const int64_t token = offsets[smaller(sequence, segments)] + i % length;
-    const bool exists = token < offsets[smaller(sequence + 1, segments)];
+    const int64_t token = offsets[sequence] + i % length;
+    const bool exists = token < offsets[sequence + 1];
     if (to_cudnn) {
       theirs[i] = exists ? ours.at(token, head) : 0;
     } else if (exists) {
