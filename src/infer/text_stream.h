@@ -20,11 +20,13 @@ class TextStream {
   std::string finish() { return take(text_.size()); }
 
  private:
+  void drop_old_tokens();
   std::string take(size_t end);
 
   const Tokenizer& tokenizer_;
-  std::vector<int32_t> ids_;
-  std::string text_;
+  std::vector<int32_t>
+      ids_;           // The latest, so that a token costs the same however many came before.
+  std::string text_;  // Theirs.
   size_t taken_;
 };
 
