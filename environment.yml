@@ -20,7 +20,7 @@ dependencies:
   - libutf8proc
   - nlohmann_json
   - onednn=*=omp*
-  - pcre2
+  - oniguruma>=6.9.10
   - simdjson
   - xxhash
   - zlib

@@ -15,21 +15,28 @@ void AddedTokens::add(const std::string& text, Token token) {
   if (place == lengths.end() || *place != text.size()) lengths.insert(place, text.size());
 }
 
-std::optional<AddedTokens::Match> AddedTokens::find(std::string_view text) const {
-  if (tokens_.empty()) return std::nullopt;
-  for (size_t start = 0; start < text.size(); ++start) {
+AddedTokens::Match AddedTokens::find(std::string_view text, size_t from) const {
+  if (tokens_.empty()) return {};
+  for (size_t start = from; start < text.size(); ++start) {
     for (const size_t length : lengths_[static_cast<uint8_t>(text[start])]) {
       const std::string_view spelling = text.substr(start, length);
       const auto index = texts_.find(spelling);
-      if (!index) continue;
-      const Token& token = tokens_[*index];
-      const std::string_view before = text.substr(0, start);
-      const std::string_view after = text.substr(start + spelling.size());
-      return Match{token.takes_space_before ? trim_end(before) : before, token.id,
-                   token.takes_space_after ? trim_start(after) : after};
+      if (index) return {&tokens_[*index], start, start + spelling.size()};
     }
   }
-  return std::nullopt;
+  return {};
+}
+
+AddedTokens::Match AddedTokens::with_spaces(std::string_view text, size_t done, Match match) {
+  if (match.token->takes_space_before) {
+    match.begin =
+        done + trim_end(text.substr(done, match.begin - std::min(done, match.begin))).size();
+  }
+  if (match.token->takes_space_after) {
+    // What lies before `done` is white space too, and need not be read again.
+    match.end = text.size() - trim_start(text.substr(std::max(match.end, done))).size();
+  }
+  return match;
 }
 
 }  // namespace megalith

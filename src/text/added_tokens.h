@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,10 +11,14 @@
 
 namespace megalith {
 
+/// What the name of a special token in a text becomes.
+enum class SpecialNames { kTokens, kText };
+
 class AddedTokens {
  public:
   struct Token {
     int32_t id = 0;
+    bool is_special = true;
     bool takes_space_before = false;
     bool takes_space_after = false;
   };
@@ -23,25 +26,37 @@ class AddedTokens {
   void add(const std::string& text, Token token);
 
   /// Goes through `text` in order, appending the id of each added token (the leftmost, then the
-  /// longest) and calling `encode_plain` on each stretch between them that is not empty.
+  /// longest) and calling `encode_plain` on each stretch between them that is not empty. Returns
+  /// how many of those tokens are special.
   template <class EncodePlain>
-  void split(std::string_view text, std::vector<int32_t>& ids, EncodePlain encode_plain) const {
-    while (const std::optional<Match> match = find(text)) {
-      if (!match->before.empty()) encode_plain(match->before);
-      ids.push_back(match->id);
-      text = match->after;
+  int64_t split(std::string_view text, SpecialNames names, std::vector<int32_t>& ids,
+                EncodePlain encode_plain) const {
+    int64_t specials = 0;
+    size_t done = 0;
+    for (Match match; (match = find(text, match.end)).token != nullptr;) {
+      if (match.token->is_special && names == SpecialNames::kText) continue;
+      const Match taken = with_spaces(text, done, match);
+      if (taken.begin >= taken.end) continue;  // It is white space that an earlier token took.
+      if (taken.begin > done) encode_plain(text.substr(done, taken.begin - done));
+      ids.push_back(match.token->id);
+      specials += match.token->is_special ? 1 : 0;
+      done = taken.end;
     }
-    if (!text.empty()) encode_plain(text);
+    if (done < text.size()) encode_plain(text.substr(done));
+    return specials;
   }
 
  private:
   struct Match {
-    std::string_view before;
-    int32_t id = 0;
-    std::string_view after;
+    const Token* token = nullptr;
+    size_t begin = 0;
+    size_t end = 0;
   };
 
-  std::optional<Match> find(std::string_view text) const;
+  Match find(std::string_view text, size_t from) const;
+
+  /// The match with the white space that its token takes, of which that before `done` is gone.
+  static Match with_spaces(std::string_view text, size_t done, Match match);
 
   TokenTable texts_;
   std::vector<Token> tokens_;                     // In the order of texts_.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 
+#include "base/error.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -31,14 +32,14 @@ BpeEncoder::BpeEncoder(const BpeModel& model, const TokenTable& tokens)
     : model_(model), tokens_(tokens) {
   for (int value = 0; value < 256; ++value) {
     const std::string byte(1, static_cast<char>(value));
-    byte_ids_[value] = tokens.find(model.byte_level ? spell_bytes(byte) : byte).value_or(-1);
+    byte_ids_[value] = id_of(model.byte_level ? spell_bytes(byte) : byte);
   }
 }
 
 void BpeEncoder::append_ids(std::string_view word, std::vector<int32_t>& ids) {
   if (model_.ignore_merges) {
-    const auto whole = tokens_.find(model_.byte_level ? spell_bytes(word) : word);
-    if (whole) return ids.push_back(*whole);
+    const int32_t whole = id_of(model_.byte_level ? spell_bytes(word) : word);
+    if (whole >= 0) return ids.push_back(whole);
   }
   start_symbols(word);
   merge_symbols();
@@ -47,27 +48,48 @@ void BpeEncoder::append_ids(std::string_view word, std::vector<int32_t>& ids) {
   }
 }
 
+int32_t BpeEncoder::id_of(std::string_view token) const {
+  const int32_t id = tokens_.find(token).value_or(-1);
+  return id < model_.size ? id : -1;
+}
+
 void BpeEncoder::start_symbols(std::string_view word) {
   symbols_.clear();
+  // As in `tokenizers`, the unknown token waits for the next character that has no fallback.
+  bool owes_unknown = false;
   while (!word.empty()) {
     const std::string_view unit = model_.byte_level ? word.substr(0, 1) : first_character(word);
     word.remove_prefix(unit.size());
-    const int32_t id = unit.size() == 1 ? byte_ids_[static_cast<uint8_t>(unit[0])]
-                                        : tokens_.find(unit).value_or(-1);
-    if (id < 0 && model_.byte_fallback) {
-      for (const char byte : unit) push_symbol(tokens_.find(fallback_token(byte)).value_or(-1));
-    } else {
-      push_symbol(id);
+    const int32_t id = unit.size() == 1 ? byte_ids_[static_cast<uint8_t>(unit[0])] : id_of(unit);
+    if (id < 0) {
+      const std::string character = model_.byte_level ? spell_bytes(unit) : std::string(unit);
+      if (model_.byte_fallback && push_fallback_bytes(character)) continue;
+      if (model_.needs_unknown && !model_.unknown) {
+        refuse("the tokenizer has no token for '{}', and lacks its unk_token", character);
+      }
     }
+    if (owes_unknown && (id >= 0 || !model_.fuse_unknown)) push_symbol(*model_.unknown);
+    owes_unknown = id < 0 && model_.unknown;
+    if (id >= 0) push_symbol(id);
   }
+  if (owes_unknown) push_symbol(*model_.unknown);
+}
+
+/// All of them or, if one has no token, none.
+bool BpeEncoder::push_fallback_bytes(std::string_view character) {
+  const size_t earlier_symbols = symbols_.size();
+  for (const char byte : character) {
+    const int32_t id = id_of(fallback_token(byte));
+    if (id < 0) {
+      symbols_.resize(earlier_symbols);
+      return false;
+    }
+    push_symbol(id);
+  }
+  return true;
 }
 
 void BpeEncoder::push_symbol(int32_t id) {
-  if (id < 0) {
-    if (!model_.unknown) return;
-    id = *model_.unknown;
-    if (model_.fuse_unknown && !symbols_.empty() && symbols_.back().id == id) return;
-  }
   const auto position = static_cast<int32_t>(symbols_.size());
   symbols_.push_back({.id = id, .previous = position - 1, .next = position + 1});
 }

@@ -37,11 +37,13 @@ class MergeTable {
 
 struct BpeModel {
   MergeTable merges;
+  int64_t size = 0;                ///< Later tokens are not the model's.
   bool byte_level = false;         ///< Words start as GPT-2's bytes, not as characters.
   bool byte_fallback = false;      ///< A character without a token becomes those of its bytes.
   bool ignore_merges = false;      ///< A word that is a token is taken whole.
   bool fuse_unknown = false;       ///< A run of unknown characters gives one id.
-  std::optional<int32_t> unknown;  ///< Without it, unknown characters are dropped.
+  std::optional<int32_t> unknown;  ///< Without it, unknown characters are dropped,
+  bool needs_unknown = false;  ///< or refused, if the model names a token for them that it lacks.
 };
 
 /// Encodes words on one thread.
@@ -60,7 +62,11 @@ class BpeEncoder {
     int32_t next;
   };
 
+  /// -1 for a token that the model lacks.
+  int32_t id_of(std::string_view token) const;
+
   void start_symbols(std::string_view word);
+  bool push_fallback_bytes(std::string_view character);
   void push_symbol(int32_t id);
   void queue_pair(int32_t left);
   void merge_symbols();

@@ -18,6 +18,7 @@ namespace megalith {
 namespace {
 
 constexpr size_t kBlockBytes = 256 * kKiB;
+constexpr size_t kLongestLfsPointer = kKiB;
 
 [[noreturn]] void refuse_input(const std::string& path, std::string_view reason) {
   refuse("cannot read {}: {}", input_name(path), reason);
@@ -64,6 +65,7 @@ class Unpacker : public ByteSource {
     size_t filled = 0;
     while (filled < block_.size()) {
       if (packed_.empty()) packed_ = file_->next();
+      if (is_between_streams_ && packed_.starts_with('\0')) skip_padding();
       const bool has_input = !packed_.empty();
       if (!has_input && is_between_streams_) break;
       const Progress progress = unpack(packed_, &block_[filled], block_.size() - filled);
@@ -89,6 +91,15 @@ class Unpacker : public ByteSource {
   }
 
  private:
+  /// Zeros that more data follows stand for something that was lost.
+  void skip_padding() {
+    for (; !packed_.empty(); packed_ = file_->next()) {
+      if (packed_.find_first_not_of('\0') != std::string_view::npos) {
+        refuse_damage("there are zeros between its streams");
+      }
+    }
+  }
+
   std::unique_ptr<FileSource> file_;
   std::string_view packed_;
   std::string block_ = std::string(kBlockBytes, '\0');
@@ -146,6 +157,7 @@ class ZstdUnpacker : public Unpacker {
 std::unique_ptr<ByteSource> open_bytes(const std::string& path) {
   auto file = std::make_unique<FileSource>(path);
   const std::string_view start = file->peek();
+  refuse_lfs_pointer(input_name(path), start);
   if (start.starts_with("\x1F\x8B")) return std::make_unique<GzipUnpacker>(std::move(file));
   // The second mark is that of the skippable frame with which pzstd starts.
   if (start.starts_with("\x28\xB5\x2F\xFD") || start.starts_with("\x50\x2A\x4D\x18")) {
@@ -159,6 +171,19 @@ void check_readable(const std::string& path) {
   if (access(path.c_str(), R_OK) != 0) refuse_input(path, system_reason());
   if (std::filesystem::is_directory(path)) {
     refuse_input(path, "it is a folder; name the files in it");
+  }
+  if (std::error_code error; std::filesystem::file_size(path, error) <= kLongestLfsPointer) {
+    refuse_lfs_pointer(path, FileSource(path).peek());
+  }
+}
+
+void refuse_lfs_pointer(std::string_view name, std::string_view contents) {
+  if (contents.size() <= kLongestLfsPointer &&
+      contents.starts_with("version https://git-lfs.github.com/spec/")) {
+    refuse(
+        "{} is a Git LFS pointer to a file that was never downloaded; run `git lfs pull` in its "
+        "repository",
+        name);
   }
 }
 

@@ -1,11 +1,16 @@
-// How GPT-2 cuts text into words.
+// The patterns with which GPT-2 and its successors cut text into words. Each has a hand-written
+// shortcut, which is several times faster than a search.
 #pragma once
+
+#include <string_view>
 
 #include "text/pattern.h"
 
 namespace megalith {
 
-/// The pattern, with a shortcut for ASCII: starting PCRE2 costs more than such a word does.
 Pattern gpt2_words();
+
+/// Any expression; those of GPT-2, Llama 3 and Qwen get their shortcuts.
+Pattern words_matching(std::string_view expression);
 
 }  // namespace megalith

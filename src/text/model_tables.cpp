@@ -70,11 +70,11 @@ void check_merges_are_complete(const ModelTables& tables) {
   }
 }
 
-/// The members of an object, except for the long lists and the model that holds them.
-Json short_members(dom::object object) {
+/// The members of an object, except for the long ones.
+Json short_members(dom::object object, std::initializer_list<std::string_view> long_keys) {
   Json members = Json::object();
   for (const auto [key, value] : object) {
-    if (key == "model" || key == "vocab" || key == "merges") continue;
+    if (std::ranges::find(long_keys, key) != long_keys.end()) continue;
     members[std::string(key)] = parse_json(simdjson::minify(value), key);
   }
   return members;
@@ -103,8 +103,8 @@ ModelTables read_json_tables(const std::string& text, Json& rest) try {
   dom::parser parser;
   const dom::object root = parser.parse(text);
   const dom::object model = root["model"];
-  rest = short_members(root);
-  rest["model"] = short_members(model);
+  rest = short_members(root, {"model"});
+  rest["model"] = short_members(model, {"vocab", "merges"});
   const std::string type = rest["model"].value("type", implied_type(model));
   rest["model"]["type"] = type;
 

@@ -11,7 +11,15 @@
 namespace megalith {
 
 /// Safe on many threads.
-using Normalizer = std::function<std::string(std::string_view)>;
+struct Normalizer {
+  std::function<std::string(std::string_view text)> rewrite;
+
+  /// Needed only where the start of a text gives another length on its own than in the text.
+  std::function<size_t(std::string_view text, size_t length)> map_start;
+
+  /// How many bytes of the rewritten text stem from the first `length` of the text.
+  size_t mapped_start(std::string_view text, size_t length) const;
+};
 
 enum class UnicodeForm { kNfc, kNfd, kNfkc, kNfkd };
 
@@ -20,9 +28,8 @@ Normalizer unicode_normalizer(UnicodeForm form);
 /// Leaves an empty text empty.
 Normalizer prepending(std::string prefix);
 
-/// `from` must not be empty.
-Normalizer replacing(std::string from, std::string to);
-Normalizer replacing(Pattern from, std::string to);
+Normalizer replacing(const std::string& from, const std::string& to);
+Normalizer replacing(const Pattern& from, const std::string& to);
 
 /// Removes white space.
 Normalizer stripping(bool at_start, bool at_end);

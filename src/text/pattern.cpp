@@ -1,11 +1,11 @@
 #include "text/pattern.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include <oniguruma.h>
 
-#include <algorithm>
 #include <array>
+#include <mutex>
 #include <new>
+#include <vector>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -13,37 +13,50 @@
 namespace megalith {
 namespace {
 
-/// Oniguruma's \s. PCRE2's own also holds U+180E.
-constexpr std::string_view kSpaces = R"(\x09-\x0D\x{85}\p{Z})";
+/// Oniguruma's default, and so what `tokenizers` allows at one place. A long text gets more.
+constexpr size_t kLeastSteps = 10'000'000;
 
-/// A shorter text gets the steps of one of this length.
-constexpr size_t kShortText = 100;
-
-std::string translate(std::string_view expression) {
-  std::string result;
-  bool in_class = false;
-  while (!expression.empty()) {
-    const std::string_view item = expression.substr(0, expression[0] == '\\' ? 2 : 1);
-    if (in_class && (item == "[" || expression.starts_with("&&"))) {
-      refuse("a pattern with nested character classes is not supported, at '{:.200}'", expression);
-    }
-    if (item == "[" || item == "]") in_class = item == "[";
-    if (item == "\\s") {
-      result += in_class ? std::string(kSpaces) : fmt::format("[{}]", kSpaces);
-    } else if (item == "\\S" && !in_class) {
-      result += fmt::format("[^{}]", kSpaces);
-    } else {
-      result += item;
-    }
-    expression.remove_prefix(item.size());
-  }
-  return result;
+OnigEncoding onig_utf8() {
+  static std::once_flag is_initialised;
+  OnigEncoding utf8 = ONIG_ENCODING_UTF8;
+  std::call_once(is_initialised, onig_initialize, &utf8, 1);
+  return utf8;
 }
 
-std::string describe(int error) {
-  std::array<PCRE2_UCHAR, 256> text{};
-  pcre2_get_error_message(error, text.data(), text.size());
-  return reinterpret_cast<const char*>(text.data());
+const OnigUChar* onig_bytes(std::string_view text) {
+  return reinterpret_cast<const OnigUChar*>(text.empty() ? "" : text.data());
+}
+
+std::string onig_reason(int status, OnigErrorInfo details = {}) {
+  if (status == ONIGERR_MEMORY) throw std::bad_alloc();
+  std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> text{};
+  const int length = onig_error_code_to_str(text.data(), status, &details);
+  return repair_utf8(std::string(text.begin(), text.begin() + length));
+}
+
+/// `tokenizers` has Oniguruma 6.9.10. In 6.9.8, [:punct:] lacks the symbols, (?I) skips classes,
+/// and repetitions go wrong around \R and conditions.
+void refuse_changed_syntax(std::string_view expression) {
+  if constexpr (ONIGURUMA_VERSION_INT >= 60910) return;
+  for (size_t at = 0; at < expression.size(); at += expression[at] == '\\' ? 2 : 1) {
+    for (const std::string_view syntax : {"[:punct:]", "[:^punct:]", "(?I", "\\R", "(?("}) {
+      if (!expression.substr(at).starts_with(syntax)) continue;
+      refuse(
+          "the pattern '{:.200}' is not supported: Oniguruma {} does not match {} as `tokenizers` "
+          "does; build with 6.9.10 or later, which environment.yml installs",
+          expression, onig_version(), syntax);
+    }
+  }
+}
+
+/// 6.9.8 misses matches when it searches from an end anchor, as for (?<=a)\z. A further branch,
+/// which never matches, keeps it from doing so.
+std::string without_end_anchor_search(std::string_view expression) {
+  const auto holds = [&](std::string_view part) {
+    return expression.find(part) != std::string_view::npos;
+  };
+  const bool is_affected = holds("(?<") && (holds("\\z") || holds("\\Z"));
+  return std::string(expression) + (is_affected ? "|(?!)" : "");
 }
 
 }  // namespace
@@ -59,38 +72,51 @@ std::string escape_pattern(std::string_view text) {
   return expression;
 }
 
+std::function<bool(char32_t)> unicode_property(std::string_view name) {
+  OnigEncoding utf8 = onig_utf8();
+  std::vector<OnigUChar> bytes(name.begin(), name.end());
+  const int type = utf8->property_name_to_ctype(utf8, bytes.data(), bytes.data() + bytes.size());
+  expect(type >= 0, "Oniguruma knows the property");
+  return [utf8, type](char32_t character) { return utf8->is_code_ctype(character, type) != 0; };
+}
+
 Pattern::Pattern(std::string_view expression, Shortcut shortcut) : shortcut_(shortcut) {
-  const std::string source = translate(expression);
-  int error = 0;
-  size_t offset = 0;
-  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(source.data()), source.size(),
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
-                            &error, &offset, nullptr),
-              pcre2_code_free);
-  if (!code_) refuse("the pattern '{:.200}' is not supported: {}", expression, describe(error));
-  is_compiled_to_machine_code_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
+  refuse_changed_syntax(expression);
+  OnigRegex code = nullptr;
+  OnigErrorInfo details{};
+  const std::string safe_expression = without_end_anchor_search(expression);
+  const OnigUChar* source = onig_bytes(safe_expression);
+  const int status = onig_new(&code, source, source + safe_expression.size(), ONIG_OPTION_NONE,
+                              onig_utf8(), ONIG_SYNTAX_ONIGURUMA, &details);
+  if (status != ONIG_NORMAL) {
+    refuse("the pattern '{:.200}' is not supported: {}", expression, onig_reason(status, details));
+  }
+  code_.reset(code, onig_free);
 }
 
 Matcher::Matcher()
-    : data_(pcre2_match_data_create(1, nullptr), pcre2_match_data_free),
-      context_(pcre2_match_context_create(nullptr), pcre2_match_context_free) {
-  if (!data_ || !context_) throw std::bad_alloc();
-  offsets_ = pcre2_get_ovector_pointer(data_.get());
+    : region_(onig_region_new(), [](OnigRegion* region) { onig_region_free(region, 1); }),
+      limits_(onig_new_match_param(), onig_free_match_param) {
+  if (!region_ || !limits_) throw std::bad_alloc();
 }
 
-Matcher::Match Matcher::search(const Pattern& pattern, std::string_view text, size_t from) {
-  const auto match = pattern.is_compiled_to_machine_code_ ? pcre2_jit_match : pcre2_match;
-  const size_t most_steps = kMostPatternStepsPerByte * (text.size() - from + kShortText);
-  pcre2_set_match_limit(context_.get(), std::min<size_t>(most_steps, INT32_MAX));
-  const int result =
-      match(pattern.code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
-            PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, data_.get(), context_.get());
-  if (result == PCRE2_ERROR_NOMATCH) return {text.size(), text.size()};
-  if (result < 0) refuse("the tokenizer's pattern cannot split this text: {}", describe(result));
-  // PCRE2's verbs can end a match inside a look-behind.
-  if (offsets_[0] < from || offsets_[1] <= offsets_[0])
+std::optional<Pattern::Match> Matcher::search(const Pattern& pattern, std::string_view text,
+                                              size_t from) {
+  onig_set_retry_limit_in_match_of_match_param(
+      limits_.get(), kLeastSteps + kMostPatternStepsPerByte * (text.size() - from));
+  const OnigUChar* start = onig_bytes(text);
+  const OnigUChar* end = start + text.size();
+  const int result = onig_search_with_param(pattern.code_.get(), start, end, start + from, end,
+                                            region_.get(), ONIG_OPTION_NONE, limits_.get());
+  if (result == ONIG_MISMATCH) return std::nullopt;
+  if (result < 0) refuse("the tokenizer's pattern cannot split this text: {}", onig_reason(result));
+  const Pattern::Match match{static_cast<size_t>(region_->beg[0]),
+                             static_cast<size_t>(region_->end[0])};
+  // \K inside a look-behind can do this.
+  if (match.begin < from || match.end < match.begin) {
     refuse("the tokenizer's pattern matches backwards");
-  return {offsets_[0], offsets_[1]};
+  }
+  return match;
 }
 
 }  // namespace megalith

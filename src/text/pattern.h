@@ -1,60 +1,90 @@
-// The regular expressions of tokenizer.json, which are written for Oniguruma, run by PCRE2's JIT.
+// The regular expressions of tokenizer.json. Oniguruma runs them, as it does in `tokenizers`.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
-struct pcre2_real_code_8;
-struct pcre2_real_match_context_8;
-struct pcre2_real_match_data_8;
+#include "text/utf8.h"
+
+struct OnigMatchParamStruct;
+struct re_pattern_buffer;  // NOLINT(readability-identifier-naming)
+struct re_registers;       // NOLINT(readability-identifier-naming)
 
 namespace megalith {
 
 /// An expression that matches exactly `text`.
 std::string escape_pattern(std::string_view text);
 
+/// What \p{`name`} matches.
+std::function<bool(char32_t)> unicode_property(std::string_view name);
+
 class Pattern {
- public:
-  /// The length of the match with which a text starts, or 0 to leave the text to the expression.
-  using Shortcut = size_t (*)(std::string_view text);
-
-  /// Refuses an expression that is broken, or that would mean something else to PCRE2.
-  explicit Pattern(std::string_view expression, Shortcut shortcut = nullptr);
-
- private:
-  friend class Matcher;
-
-  std::shared_ptr<pcre2_real_code_8> code_;
-  Shortcut shortcut_;
-  bool is_compiled_to_machine_code_ = false;
-};
-
-/// One thread's means of matching any pattern.
-class Matcher {
  public:
   struct Match {
     size_t begin = 0;
     size_t end = 0;
   };
 
+  /// Finds the first match in a text without the expression, which must never match the empty
+  /// string. An empty result leaves the search to the expression, from that place on.
+  using Shortcut = Match (*)(std::string_view text);
+
+  /// Refuses an expression that is broken, or that means something else in `tokenizers`.
+  explicit Pattern(std::string_view expression, Shortcut shortcut = nullptr);
+
+ private:
+  friend class Matcher;
+
+  std::shared_ptr<re_pattern_buffer> code_;
+  Shortcut shortcut_;
+};
+
+/// One thread's means of matching any pattern.
+class Matcher {
+ public:
   Matcher();
 
-  /// The first match at or after `from` in valid UTF-8 that is not empty. Without one, both of its
-  /// ends are the end of the text, before which `from` must lie. Refuses a search that
-  /// backtracks far more than the length of the text explains.
-  Match find(const Pattern& pattern, std::string_view text, size_t from) {
-    const size_t length = pattern.shortcut_ != nullptr ? pattern.shortcut_(text.substr(from)) : 0;
-    return length > 0 ? Match{from, from + length} : search(pattern, text, from);
+  /// Calls `visit(begin, end, is_match)` on each match in valid UTF-8, and on each gap around them
+  /// that is not empty. A match may be empty, except right after another and in an empty text.
+  /// Refuses a search that backtracks far more than the length of the text explains.
+  template <class Visit>
+  void split(const Pattern& pattern, std::string_view text, Visit visit) {
+    if (text.empty()) return;
+    size_t done = 0;
+    bool has_matched = false;
+    for (size_t from = 0; from <= text.size();) {
+      const std::optional<Pattern::Match> match = find(pattern, text, from);
+      if (!match) break;
+      if (has_matched && match->end == done) {
+        from += std::max<size_t>(first_character(text.substr(from)).size(), 1);
+        continue;
+      }
+      if (match->begin > done) visit(done, match->begin, false);
+      visit(match->begin, match->end, true);
+      from = done = match->end;
+      has_matched = true;
+    }
+    if (done < text.size()) visit(done, text.size(), false);
   }
 
  private:
-  Match search(const Pattern& pattern, std::string_view text, size_t from);
+  std::optional<Pattern::Match> find(const Pattern& pattern, std::string_view text, size_t from) {
+    if (pattern.shortcut_ == nullptr) return search(pattern, text, from);
+    if (from == text.size()) return std::nullopt;
+    const auto [begin, end] = pattern.shortcut_(text.substr(from));
+    if (end > begin) return Pattern::Match{from + begin, from + end};
+    return from + begin < text.size() ? search(pattern, text, from + begin) : std::nullopt;
+  }
 
-  std::unique_ptr<pcre2_real_match_data_8, void (*)(pcre2_real_match_data_8*)> data_;
-  std::unique_ptr<pcre2_real_match_context_8, void (*)(pcre2_real_match_context_8*)> context_;
-  const size_t* offsets_ = nullptr;
+  std::optional<Pattern::Match> search(const Pattern& pattern, std::string_view text, size_t from);
+
+  std::unique_ptr<re_registers, void (*)(re_registers*)> region_;
+  std::unique_ptr<OnigMatchParamStruct, void (*)(OnigMatchParamStruct*)> limits_;
 };
 
 }  // namespace megalith

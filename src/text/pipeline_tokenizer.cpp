@@ -10,6 +10,7 @@
 #include "text/tokenizer_json.h"
 #include "text/tokenizer_kinds.h"
 #include "text/tokenizer_recipes.h"
+#include "text/tokenizer_schema.h"
 #include "text/vocabulary_roles.h"
 
 namespace megalith {
@@ -117,9 +118,10 @@ class PipelineTokenizer : public Tokenizer {
     Json document;
     ModelTables tables = files().type == kGpt2Type ? read_gpt2_files(files(), document)
                                                    : read_json_tables(json_text(files()), document);
+    check_tokenizer_schema(document);
     add_config_tokens(config, document["added_tokens"]);
-    parts_ = read_tokenizer_json(document, std::move(tables),
-                                 config.value("split_special_tokens", false));
+    parts_ = read_tokenizer_json(document, std::move(tables));
+    if (config.value("split_special_tokens", false)) special_names_ = SpecialNames::kText;
     roles_ = read_roles(config, document["added_tokens"], tokens());
     // Like transformers, which leaves the text of BPE as it is.
     tidies_spaces_ = config.value("clean_up_tokenization_spaces", Json()) == true &&
@@ -136,7 +138,11 @@ class PipelineTokenizer : public Tokenizer {
   }
 
   std::unique_ptr<TextEncoder> make_encoder() const override {
-    return parts_.pipeline.make_encoder();
+    return parts_.pipeline.make_encoder(special_names_);
+  }
+
+  std::unique_ptr<TextEncoder> make_plain_encoder() const override {
+    return parts_.pipeline.make_encoder(SpecialNames::kText);
   }
 
   bool has_token(int32_t id) const override { return !tokens().token(id).empty(); }
@@ -188,6 +194,7 @@ class PipelineTokenizer : public Tokenizer {
 
   TokenizerJson parts_;
   TokenRoles roles_;
+  SpecialNames special_names_ = SpecialNames::kTokens;
   bool tidies_spaces_ = false;
 };
 

@@ -23,11 +23,12 @@ class LibraryEncoder : public TextEncoder {
       : library_(library), special_tokens_(special_tokens) {}
 
   void append_ids(std::string_view text, std::vector<int32_t>& ids) override {
-    special_tokens_.split(text, ids, [&](std::string_view plain) {
+    const auto encode_plain = [&](std::string_view plain) {
       const auto status = library_.Encode(plain, &plain_ids_);
       if (!status.ok()) refuse("SentencePiece cannot encode this text: {}", status.message());
       ids.insert(ids.end(), plain_ids_.begin(), plain_ids_.end());
-    });
+    };
+    count_specials(special_tokens_.split(text, SpecialNames::kTokens, ids, encode_plain));
   }
 
  private:
@@ -48,6 +49,7 @@ std::optional<TextPipeline> equal_pipeline(const SentencePieceModel& model,
   TextPipeline pipeline{.tokens = model.tokens,
                         .raw_tokens = special_tokens,
                         .model = BpeModel{.merges = MergeTable(model.merges()),
+                                          .size = model.tokens.size(),
                                           .byte_fallback = model.byte_fallback,
                                           .fuse_unknown = true,
                                           .unknown = model.unknown}};
@@ -88,7 +90,7 @@ class SentencePieceTokenizer : public Tokenizer {
   }
 
   std::unique_ptr<TextEncoder> make_encoder() const override {
-    if (pipeline_) return pipeline_->make_encoder();
+    if (pipeline_) return pipeline_->make_encoder(SpecialNames::kTokens);
     return std::make_unique<LibraryEncoder>(library_, recognised_);
   }
 

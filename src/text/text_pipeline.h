@@ -20,10 +20,12 @@ namespace megalith {
 
 /// Cuts a word into the matches of a pattern and the gaps between them.
 struct SplitStep {
-  enum class Words { kBoth, kMatches, kGaps, kGapWithMatch };
+  /// What becomes of the matches.
+  enum class Behavior { kIsolated, kRemoved, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
   Pattern pattern;
-  Words words = Words::kBoth;
+  Behavior behavior = Behavior::kIsolated;
+  bool is_inverted = false;  ///< Matches and gaps swap their roles.
 };
 
 /// Writes `space` for each space, and puts one before the words that lack it.
@@ -43,13 +45,15 @@ struct TextPipeline {
   std::variant<BpeModel, UnigramModel, WordPieceModel> model;
 
   bool is_byte_level() const;
-  std::string normalize(std::string_view text) const;
+
+  /// `lead` is a number of bytes at the start of the text, and becomes that of their result.
+  std::string normalize(std::string_view text, size_t* lead = nullptr) const;
 
   /// SentencePiece's BPE merges a whole text as one word, which no cache can help with. This last
   /// step cuts before each run of spaces, if the model is such that the ids stay the same.
   void split_at_spaces_if_exact();
 
-  std::unique_ptr<TextEncoder> make_encoder() const;
+  std::unique_ptr<TextEncoder> make_encoder(SpecialNames names) const;
 };
 
 }  // namespace megalith

@@ -24,7 +24,20 @@ constexpr std::array<char32_t, 256> kByteCharacters = [] {
   return characters;
 }();
 
-/// The inverse of spell_bytes(); a token with any other character is plain text.
+bool is_only_for_samples(std::string_view token) {
+  return token == "[BOS]" || token == "[EOS]" || token.starts_with("<extra_id_");
+}
+
+}  // namespace
+
+std::string spell_bytes(std::string_view bytes) {
+  std::string token;
+  for (const char byte : bytes) token += to_utf8(kByteCharacters[static_cast<uint8_t>(byte)]);
+  return token;
+}
+
+std::string fallback_token(uint8_t byte) { return fmt::format("<0x{:02X}>", byte); }
+
 std::string spelt_bytes(std::string_view token) {
   std::string bytes;
   for (std::string_view rest = token; !rest.empty();) {
@@ -43,20 +56,6 @@ std::optional<uint8_t> fallback_byte(std::string_view token) {
   std::from_chars(&token[3], &token[5], byte, 16);
   return token == fallback_token(byte) ? std::optional(byte) : std::nullopt;
 }
-
-bool is_only_for_samples(std::string_view token) {
-  return token == "[BOS]" || token == "[EOS]" || token.starts_with("<extra_id_");
-}
-
-}  // namespace
-
-std::string spell_bytes(std::string_view bytes) {
-  std::string token;
-  for (const char byte : bytes) token += to_utf8(kByteCharacters[static_cast<uint8_t>(byte)]);
-  return token;
-}
-
-std::string fallback_token(uint8_t byte) { return fmt::format("<0x{:02X}>", byte); }
 
 void TokenTable::add(std::string_view token, int64_t id) {
   if (std::ssize(token) > kMostTokenBytes) {

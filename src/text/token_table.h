@@ -16,8 +16,12 @@ inline constexpr std::string_view kMetaspace = "\u2581";
 /// GPT-2 spells every byte as one printable character: a space is U+0120.
 std::string spell_bytes(std::string_view bytes);
 
+/// The inverse; a token with any other character is plain text.
+std::string spelt_bytes(std::string_view token);
+
 /// SentencePiece's token for a byte of a character that it lacks: <0x0A>.
 std::string fallback_token(uint8_t byte);
+std::optional<uint8_t> fallback_byte(std::string_view token);
 
 class TokenTable {
  public:

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "text/byte_source.h"
 #include "text/smiles_tokenizer.h"
 #include "text/tokenizer_folder.h"
 #include "text/tokenizer_kinds.h"
@@ -117,6 +118,11 @@ std::vector<std::string> tokenizer_types() {
           kCasedType,  kSmilesType,           kNullType};
 }
 
+bool reads_special_names_as_text(const TokenizerSettings& settings) {
+  const std::string type = settings.type.empty() ? implied_type(settings) : settings.type;
+  return type == kGpt2Type || type == kUncasedType || type == kCasedType;
+}
+
 std::unique_ptr<Tokenizer> load_tokenizer(const TokenizerSettings& settings) {
   if (settings.type.empty() && !settings.model.empty()) {
     refuse(
@@ -139,6 +145,7 @@ std::unique_ptr<Tokenizer> load_tokenizer(const TokenizerSettings& settings) {
 }
 
 std::unique_ptr<Tokenizer> load_tokenizer(TokenizerFiles files) {
+  for (const auto& [name, bytes] : files.contents) refuse_lfs_pointer("the " + name, bytes);
   const std::string type = files.type;
   if (type == kGpt2Type || type == kHuggingFaceType || reads_word_list(type)) {
     return make_pipeline_tokenizer(std::move(files));

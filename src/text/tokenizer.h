@@ -44,6 +44,15 @@ class TextEncoder {
 
   /// Appends the ids of valid UTF-8, without any marks.
   virtual void append_ids(std::string_view text, std::vector<int32_t>& ids) = 0;
+
+  /// How often so far the name of a special token in a text has become that token.
+  int64_t special_count() const { return special_count_; }
+
+ protected:
+  void count_specials(int64_t count) { special_count_ += count; }
+
+ private:
+  int64_t special_count_ = 0;
 };
 
 class Tokenizer {
@@ -57,6 +66,9 @@ class Tokenizer {
   std::vector<int32_t> encode(std::string_view text) const;
 
   virtual std::unique_ptr<TextEncoder> make_encoder() const = 0;
+
+  /// For documents that reads_special_names_as_text(). Prompts need [MASK] and the like as tokens.
+  virtual std::unique_ptr<TextEncoder> make_plain_encoder() const { return make_encoder(); }
 
   /// Valid UTF-8, with special tokens spelt out, except for the begin marks at the very start. An
   /// id that the tokenizer lacks and a character that is cut off both become U+FFFD. A leading
@@ -122,6 +134,10 @@ class Tokenizer {
 
 /// Megatron's names for the types that are built in.
 std::vector<std::string> tokenizer_types();
+
+/// Whether the name of a special token in a document stays text, as it does with Megatron's GPT-2
+/// and BERT tokenizers. HFTokenizer follows its own library, whatever files it reads.
+bool reads_special_names_as_text(const TokenizerSettings& settings);
 
 /// Null if the settings name neither a type nor a file. `vocab_size` alone is the caller's to use;
 /// beside a type it must agree with the tokenizer (NullTokenizer adds one id to it, for eod).

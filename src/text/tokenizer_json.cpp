@@ -1,50 +1,25 @@
 #include "text/tokenizer_json.h"
 
-#include <functional>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <set>
 
 #include "base/error.h"
 #include "base/json_number.h"
 #include "text/base64.h"
 #include "text/character_map.h"
 #include "text/gpt2_words.h"
+#include "text/split_patterns.h"
+#include "text/tokenizer_schema.h"
 
 namespace megalith {
 namespace {
 
-using Words = SplitStep::Words;
-
-// The insides of two character classes: BERT's punctuation, and \w as Rust defines it.
-constexpr std::string_view kPunctuation = R"(\p{P}$+<=>^`|~)";
-constexpr std::string_view kWordCharacters =
-    R"(\p{L}\p{M}\p{Nd}\p{Nl}\p{Pc}\x{200C}\x{200D}\x{24B6}-\x{24E9})"
-    R"(\x{1F130}-\x{1F149}\x{1F150}-\x{1F169}\x{1F170}-\x{1F189})";
-
-[[noreturn]] void refuse_part(std::string_view kind, const Json& value) {
-  refuse(
-      "the {} {:.200} is not supported; docs/text.md lists the parts of a tokenizer.json that are",
-      kind, to_json_line(value));
-}
+using Behavior = SplitStep::Behavior;
 
 std::string_view text_of(const Json& value) { return value.get_ref<const std::string&>(); }
 
 bool has(const Json& object, const char* key) {
   return object.contains(key) && !object.at(key).is_null();
-}
-
-/// Calls `read` on the part under `key`, or on each member if it is a Sequence.
-void for_each_part(const Json& document, const char* key, const char* members_key,
-                   const std::function<void(const Json&)>& read) {
-  int64_t steps = 0;
-  const std::function<void(const Json&)> visit = [&](const Json& part) {
-    if (++steps > kMostTokenizerSteps)
-      refuse("the {} has more than {} steps", key, kMostTokenizerSteps);
-    if (part.at("type") != "Sequence") return read(part);
-    for (const Json& member : part.at(members_key)) visit(member);
-  };
-  if (has(document, key)) visit(document.at(key));
 }
 
 std::optional<int32_t> read_unknown(const Json& part, const TokenTable& tokens) {
@@ -59,10 +34,12 @@ BpeModel read_bpe(const Json& part, const ModelTables& tables, std::optional<int
       refuse_part("BPE option", key);
   }
   return {.merges = MergeTable(tables.merges),
+          .size = tables.tokens.size(),
           .byte_fallback = part.value("byte_fallback", false),
           .ignore_merges = part.value("ignore_merges", false),
           .fuse_unknown = part.value("fuse_unk", false),
-          .unknown = unknown};
+          .unknown = unknown,
+          .needs_unknown = has(part, "unk_token")};
 }
 
 void read_model(const Json& part, ModelTables tables, TokenizerJson& result) {
@@ -73,11 +50,9 @@ void read_model(const Json& part, ModelTables tables, TokenizerJson& result) {
     model = UnigramModel{tables.scores, result.unknown, part.value("byte_fallback", false)};
   } else if (part.at("type") == "WordPiece") {
     if (!result.unknown) refuse("the WordPiece vocabulary lacks its token for unknown words");
-    const WordPieceModel pieces{tables.tokens.size(), *result.unknown,
-                                part.value("continuing_subword_prefix", "##"),
-                                whole_number(part.value("max_input_chars_per_word", Json(100)))};
-    result.word_pieces = {.prefix = pieces.prefix, .tidies = false};
-    model = pieces;
+    model = WordPieceModel{tables.tokens.size(), *result.unknown,
+                           part.value("continuing_subword_prefix", "##"),
+                           whole_number(part.value("max_input_chars_per_word", Json(100)))};
   } else {
     model = read_bpe(part, tables, result.unknown);
   }
@@ -85,13 +60,20 @@ void read_model(const Json& part, ModelTables tables, TokenizerJson& result) {
 }
 
 Pattern read_pattern(const Json& pattern) {
-  return Pattern(pattern.contains("Regex") ? text_of(pattern.at("Regex"))
-                                           : escape_pattern(text_of(pattern.at("String"))));
+  if (pattern.contains("Regex")) return words_matching(text_of(pattern.at("Regex")));
+  return Pattern(escape_pattern(text_of(pattern.at("String"))));
+}
+
+/// A key whose value is one character.
+std::string read_character(const Json& part, const char* key) {
+  const std::string_view text = text_of(part.at(key));
+  if (text.empty() || first_character(text) != text) refuse_part(key, part.at(key));
+  return std::string(text);
 }
 
 std::string read_replacement(const Json& text) {
   if (std::ssize(text_of(text)) > kMostReplacementBytes) {
-    refuse("a normalizer puts in a text of more than {} bytes", kMostReplacementBytes);
+    refuse("a normalizer or decoder puts in a text of more than {} bytes", kMostReplacementBytes);
   }
   return text;
 }
@@ -100,9 +82,7 @@ Normalizer read_replace(const Json& part) {
   const Json& pattern = part.at("pattern");
   const std::string content = read_replacement(part.at("content"));
   if (pattern.contains("Regex")) return replacing(read_pattern(pattern), content);
-  const std::string replaced = pattern.at("String");
-  if (replaced.empty()) refuse_part("normalizer", part);
-  return replacing(replaced, content);
+  return replacing(pattern.at("String").get<std::string>(), content);
 }
 
 BertNormalizer read_bert_normalizer(const Json& part) {
@@ -113,60 +93,73 @@ BertNormalizer read_bert_normalizer(const Json& part) {
           .lowers = lowers};
 }
 
+Normalizer read_precompiled(const Json& part) {
+  const CharacterMap map(from_base64(text_of(part.at("precompiled_charsmap"))));
+  // `tokenizers` does not notice when these rules remove the first character.
+  return {map, [map](std::string_view text, size_t length) {
+            return length == 0 ? 0 : std::max<size_t>(map(text.substr(0, length)).size(), 1);
+          }};
+}
+
 Normalizer read_normalizer(const Json& part) {
   using enum UnicodeForm;
   const std::map<std::string, UnicodeForm> forms = {
       {"NFC", kNfc}, {"NFD", kNfd}, {"NFKC", kNfkc}, {"NFKD", kNfkd}};
   const std::string type = part.at("type");
-  if (forms.contains(type)) return unicode_normalizer(forms.at(type));
   if (type == "Prepend") return prepending(read_replacement(part.at("prepend")));
   if (type == "Replace") return read_replace(part);
   if (type == "Strip") return stripping(part.at("strip_left"), part.at("strip_right"));
-  if (type == "Lowercase") return to_lower_case;
-  if (type == "StripAccents") return without_marks;
-  if (type == "BertNormalizer") return read_bert_normalizer(part);
-  if (type != "Precompiled") refuse_part("normalizer", type);
-  return CharacterMap(from_base64(text_of(part.at("precompiled_charsmap"))));
+  if (type == "Lowercase") return {to_lower_case};
+  if (type == "StripAccents") return {without_marks};
+  if (type == "BertNormalizer") return {read_bert_normalizer(part)};
+  if (type == "Precompiled") return read_precompiled(part);
+  return unicode_normalizer(forms.at(type));
 }
 
-Words read_behavior(const Json& part) {
+Behavior read_behavior(const Json& part) {
   const std::string behavior = part.value("behavior", "Isolated");
-  const bool is_inverted = part.value("invert", false);
-  if (behavior == "Isolated") return Words::kBoth;
-  if (behavior == "Removed") return is_inverted ? Words::kMatches : Words::kGaps;
-  if (behavior == "MergedWithPrevious" && !is_inverted) return Words::kGapWithMatch;
+  if (behavior == "Isolated") return Behavior::kIsolated;
+  if (behavior == "Removed") return Behavior::kRemoved;
+  if (behavior == "MergedWithPrevious") return Behavior::kMergedWithPrevious;
+  if (behavior == "MergedWithNext") return Behavior::kMergedWithNext;
+  if (behavior == "Contiguous") return Behavior::kContiguous;
   refuse_part("Split behavior", behavior);
 }
 
 SplitStep read_split(const Json& part) {
   const Json& type = part.at("type");
-  if (type == "Split") return {read_pattern(part.at("pattern")), read_behavior(part)};
-  if (type == "Punctuation")
-    return {Pattern(fmt::format("[{}]", kPunctuation)), read_behavior(part)};
+  if (type == "Split") {
+    return {read_pattern(part.at("pattern")), read_behavior(part), part.value("invert", false)};
+  }
+  if (type == "Punctuation") return {punctuation_sign(), read_behavior(part)};
   if (type == "Digits") {
-    return {Pattern(part.value("individual_digits", false) ? R"(\p{N})" : R"(\p{N}+)")};
+    return {part.value("individual_digits", false) ? single_digit() : digit_run()};
   }
-  if (type == "WhitespaceSplit") return {Pattern(R"(\S++)"), Words::kMatches};
-  if (type == "Whitespace") {
-    return {Pattern(fmt::format(R"([{0}]++|[^\s{0}]++)", kWordCharacters)), Words::kMatches};
+  if (type == "CharDelimiterSplit") {
+    return {Pattern(escape_pattern(read_character(part, "delimiter"))), Behavior::kRemoved};
   }
-  if (type != "BertPreTokenizer") refuse_part("pre-tokenizer", type);
-  return {Pattern(fmt::format(R"([^\s{0}]++|[{0}])", kPunctuation)), Words::kMatches};
+  if (type == "WhitespaceSplit") return {space_run(), Behavior::kRemoved};
+  return {type == "Whitespace" ? word_or_symbols() : bert_word(), Behavior::kRemoved, true};
+}
+
+/// Of the pre-tokenizer, or the decoder, Metaspace.
+SpaceStep::Prefix read_metaspace_prefix(const Json& part) {
+  using enum SpaceStep::Prefix;
+  const Json& replacement = part.at("replacement");
+  if (text_of(replacement) != kMetaspace) refuse_part("Metaspace replacement", replacement);
+  if (has(part, "add_prefix_space") && !part.at("add_prefix_space").get<bool>()) return kNever;
+  const std::string scheme = part.value("prepend_scheme", "always");
+  if (scheme == "always") return kEveryWord;
+  if (scheme == "first") return kFirstWord;
+  if (scheme == "never") return kNever;
+  refuse_part("prepend_scheme", scheme);
 }
 
 void read_metaspace(const Json& part, TokenizerJson& result) {
-  using enum SpaceStep::Prefix;
-  if (text_of(part.at("replacement")) != kMetaspace) refuse_part("pre-tokenizer", part);
-  const std::string scheme =
-      part.value("add_prefix_space", true) ? part.value("prepend_scheme", "always") : "never";
-  if (scheme != "always" && scheme != "first" && scheme != "never")
-    refuse_part("pre-tokenizer", part);
-  const auto prefix = scheme == "always" ? kEveryWord : scheme == "first" ? kFirstWord : kNever;
-  result.prefixes_space |= prefix != kNever;
+  const SpaceStep::Prefix prefix = read_metaspace_prefix(part);
+  result.prefixes_space |= prefix != SpaceStep::Prefix::kNever;
   result.pipeline.steps.emplace_back(SpaceStep{std::string(kMetaspace), prefix});
-  if (part.value("split", true)) {
-    result.pipeline.steps.emplace_back(SplitStep{Pattern(fmt::format("{0}[^{0}]*+", kMetaspace))});
-  }
+  if (part.value("split", true)) result.pipeline.steps.emplace_back(SplitStep{metaspace_word()});
 }
 
 void read_byte_level(const Json& part, TextPipeline& pipeline) {
@@ -188,7 +181,8 @@ void read_pre_tokenizer(const Json& part, TokenizerJson& result) {
   result.pipeline.steps.emplace_back(read_split(part));
 }
 
-void read_added_token(const Json& entry, bool special_tokens_are_text, TextPipeline& pipeline) {
+void read_added_token(const Json& entry, TokenizerJson& result) {
+  TextPipeline& pipeline = result.pipeline;
   const std::string content = entry.at("content");
   if (entry.value("single_word", false)) refuse_part("single_word token", content);
   const int32_t id = pipeline.tokens.find_or_append(content);
@@ -197,10 +191,12 @@ void read_added_token(const Json& entry, bool special_tokens_are_text, TextPipel
            to_json_line(entry.at("id")), id);
   }
   const bool is_special = entry.value("special", false);
-  if (is_special && special_tokens_are_text) return;
-  const AddedTokens::Token token{id, entry.value("lstrip", false), entry.value("rstrip", false)};
+  const AddedTokens::Token token{id, is_special, entry.value("lstrip", false),
+                                 entry.value("rstrip", false)};
   if (entry.value("normalized", !is_special)) {
-    pipeline.normalized_tokens.add(pipeline.normalize(content), token);
+    const std::string text = pipeline.normalize(content);
+    pipeline.normalized_tokens.add(text, token);
+    if (!text.empty() && text != content) result.normalized_texts[id] = text;
   } else {
     pipeline.raw_tokens.add(content, token);
   }
@@ -216,14 +212,19 @@ void read_post_processor(const Json& part, TokenizerJson& result) {
   };
   const Json& type = part.at("type");
   if (type == "ByteLevel") return;  // It only moves offsets.
+  if (!result.begin_marks.empty() || !result.end_marks.empty()) {
+    refuse_part("second post-processor that adds tokens", type);
+  }
   if (type == "BertProcessing" || type == "RobertaProcessing") {
     result.begin_marks.push_back(mark(part.at("cls").at(0), part.at("cls").at(1)));
     return result.end_marks.push_back(mark(part.at("sep").at(0), part.at("sep").at(1)));
   }
-  if (type != "TemplateProcessing") refuse_part("post-processor", type);
   std::vector<int32_t>* marks = &result.begin_marks;
   for (const Json& item : part.at("single")) {
     if (item.contains("Sequence")) {
+      if (marks == &result.end_marks || item.at("Sequence").value("id", "A") != "A") {
+        refuse_part("template", part.at("single"));
+      }
       marks = &result.end_marks;
       continue;
     }
@@ -232,48 +233,92 @@ void read_post_processor(const Json& part, TokenizerJson& result) {
       marks->push_back(mark(name, id));
     }
   }
+  if (marks != &result.end_marks) refuse_part("template", part.at("single"));
 }
 
-/// All decoders but WordPiece's only undo what the encoder did, and are inferred from that.
-void read_decoder(const Json& part, TokenizerJson& result) {
-  const std::set<std::string> inferred = {"ByteFallback", "ByteLevel", "Fuse",
-                                          "Metaspace",    "Replace",   "Strip"};
-  const std::string type = part.at("type");
-  result.word_pieces.reset();
-  if (type == "WordPiece") {
-    result.word_pieces = {part.value("prefix", "##"), part.value("cleanup", true)};
-  } else if (!inferred.contains(type)) {
-    refuse_part("decoder", type);
+Decoder read_decoder(const Json& part) {
+  const Json& type = part.at("type");
+  if (type == "ByteLevel") return decode_byte_level;
+  if (type == "ByteFallback") return decode_fallback_bytes;
+  if (type == "Fuse") return fuse_tokens;
+  if (type == "Replace") return rewriting_decoder(read_replace(part));
+  if (type == "Strip") {
+    return strip_decoder(read_character(part, "content"), whole_number(part.at("start")),
+                         whole_number(part.at("stop")));
   }
+  if (type == "Metaspace") {
+    return metaspace_decoder(read_metaspace_prefix(part) != SpaceStep::Prefix::kNever);
+  }
+  return word_piece_decoder(part.value("prefix", "##"), part.value("cleanup", true));
+}
+
+/// For a file that names none: the steps that undo the encoder's.
+void infer_decoders(TokenizerJson& result) {
+  if (const auto* pieces = std::get_if<WordPieceModel>(&result.pipeline.model)) {
+    result.decoders = {word_piece_decoder(pieces->prefix, false)};
+    result.word_pieces = true;
+  } else if (result.pipeline.is_byte_level()) {
+    result.decoders = {decode_byte_level};
+    result.decodes_bytes = true;
+  } else {
+    result.decoders = {metaspace_decoder(false), decode_fallback_bytes, fuse_tokens,
+                       strip_decoder(" ", result.prefixes_space ? 1 : 0, 0)};
+  }
+}
+
+int64_t total_bytes(const std::vector<std::string>& texts) {
+  int64_t total = 0;
+  for (const std::string& text : texts) total += std::ssize(text);
+  return total;
 }
 
 }  // namespace
 
 std::string TokenizerJson::decode(std::span<const int32_t> ids) const {
-  const TokenTable& tokens = pipeline.tokens;
-  if (word_pieces) return decode_word_pieces(tokens, ids, word_pieces->prefix, word_pieces->tidies);
-  return pipeline.is_byte_level() ? tokens.decode_byte_level(ids, first_added_id)
-                                  : tokens.decode_metaspace(ids, prefixes_space);
+  std::vector<std::string> tokens;
+  tokens.reserve(ids.size());
+  for (const int32_t id : ids) {
+    const auto normalized = normalized_texts.find(id);
+    const std::string_view token =
+        normalized != normalized_texts.end() ? normalized->second : pipeline.tokens.token(id);
+    if (token.empty()) {
+      tokens.emplace_back(kReplacementCharacter);
+    } else {
+      // An added token is plain text, even among GPT-2's characters for bytes.
+      tokens.emplace_back(decodes_bytes && id >= first_added_id ? spell_bytes(token) : token);
+    }
+  }
+  const int64_t most_bytes = kMostTextGrowth * total_bytes(tokens) + kMostReplacementBytes;
+  for (const Decoder& decoder : decoders) {
+    decoder(tokens);
+    if (total_bytes(tokens) <= most_bytes) continue;
+    refuse("the tokenizer's decoders make this text more than {} times as long", kMostTextGrowth);
+  }
+  fuse_tokens(tokens);
+  return std::move(tokens[0]);
 }
 
-TokenizerJson read_tokenizer_json(const Json& document, ModelTables tables,
-                                  bool special_tokens_are_text) {
+TokenizerJson read_tokenizer_json(const Json& document, ModelTables tables) {
   TokenizerJson result;
   read_model(document.at("model"), std::move(tables), result);
-  for_each_part(document, "normalizer", "normalizers", [&](const Json& part) {
+  for_each_part(document, "normalizer", [&](const Json& part) {
     result.pipeline.normalizers.push_back(read_normalizer(part));
     result.prefixes_space |= part.at("type") == "Prepend";
   });
-  for_each_part(document, "pre_tokenizer", "pretokenizers",
+  for_each_part(document, "pre_tokenizer",
                 [&](const Json& part) { read_pre_tokenizer(part, result); });
   result.pipeline.split_at_spaces_if_exact();
   for (const Json& entry : document.value("added_tokens", Json::array())) {
-    read_added_token(entry, special_tokens_are_text, result.pipeline);
+    read_added_token(entry, result);
   }
-  for_each_part(document, "post_processor", "processors",
+  for_each_part(document, "post_processor",
                 [&](const Json& part) { read_post_processor(part, result); });
-  for_each_part(document, "decoder", "decoders",
-                [&](const Json& part) { read_decoder(part, result); });
+  for_each_part(document, "decoder", [&](const Json& part) {
+    result.decoders.push_back(read_decoder(part));
+    result.word_pieces |= part.at("type") == "WordPiece";
+    result.decodes_bytes |= part.at("type") == "ByteLevel";
+  });
+  if (!has(document, "decoder")) infer_decoders(result);
   return result;
 }
 

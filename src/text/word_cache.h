@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -25,7 +26,8 @@ class WordCache {
       if ((slots_[slot] & ~kOffsetMask) != tag) continue;
       const int32_t* entry = &entries_[slots_[slot] & kOffsetMask];
       const int32_t count = entry[1];
-      if (word != std::string_view(reinterpret_cast<const char*>(entry + 2 + count), entry[0]))
+      if (entry[0] != std::ssize(word) ||
+          std::memcmp(entry + 2 + count, word.data(), word.size()) != 0)
         continue;
       for (int32_t i = 0; i < count; ++i) ids.push_back(entry[2 + i]);
       return;

@@ -30,21 +30,6 @@ bool WordPieceEncoder::append_pieces(std::string_view word, std::vector<int32_t>
   return true;
 }
 
-std::string decode_word_pieces(const TokenTable& tokens, std::span<const int32_t> ids,
-                               std::string_view prefix, bool tidies) {
-  std::string text;
-  for (const int32_t id : ids) {
-    std::string piece(tokens.token(id).empty() ? kReplacementCharacter : tokens.token(id));
-    if (!text.empty() && piece.starts_with(prefix)) {
-      piece.erase(0, prefix.size());
-    } else if (!text.empty()) {
-      piece.insert(0, " ");
-    }
-    text += tidies ? tidy_spaces(piece) : piece;
-  }
-  return text;
-}
-
 std::string tidy_spaces(std::string text) {
   for (const std::string_view loose :
        {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {

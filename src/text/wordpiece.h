@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,10 +33,6 @@ class WordPieceEncoder {
   const TokenTable& tokens_;
   std::string candidate_;
 };
-
-/// Joins tokens into words and words by spaces. With `tidies`, each goes through tidy_spaces().
-std::string decode_word_pieces(const TokenTable& tokens, std::span<const int32_t> ids,
-                               std::string_view prefix, bool tidies);
 
 /// Removes the spaces that splitting into words puts before English punctuation and contractions.
 std::string tidy_spaces(std::string text);

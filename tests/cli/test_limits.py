@@ -151,8 +151,8 @@ def split(expression):
 @pytest.mark.parametrize(
     ("change", "naming"),
     [
-        (split(r"(a+)+\d|(a|aa)+$"), "match limit"),
-        (split(r"\C"), "not supported"),
+        (split(r"(a+)+\d|(a|aa)+$"), "retry-limit"),
+        (split(r"\p{Morse}"), "not supported"),
         (steps("normalizer", "normalizers", replace("aaaa"), 30), "64 times"),
         ({"normalizer": replace("a" * 257)}, "256 bytes"),
         (steps("pre_tokenizer", "pretokenizers", {"type": "Digits"}, 1000), "64 steps"),

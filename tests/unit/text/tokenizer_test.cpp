@@ -33,6 +33,16 @@ TEST(Tokenizer, DecodesBytesAndSurvivesBrokenIds) {
   EXPECT_EQ(tokenizer->decode(Ids{3, 0, 5, 7, -100, 3}), "\uFFFDa\uFFFD\uFFFD\uFFFD\uFFFD");
 }
 
+TEST(Tokenizer, OnlyThePlainEncoderLeavesSpecialNamesAsText) {
+  const auto tokenizer = load_tokenizer(TokenizerFiles{
+      "BertWordPieceCase",
+      {{"vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\n[\n]\nMASK"}, {"extra_ids.txt", "1"}}});
+  EXPECT_EQ(tokenizer->encode("[MASK][BOS]<extra_id_0>"), (Ids{4, 8, 10}));
+  Ids ids;
+  tokenizer->make_plain_encoder()->append_ids("[MASK]", ids);
+  EXPECT_EQ(ids, (Ids{5, 7, 6}));
+}
+
 TEST(Tokenizer, DecodingUndoesEncoding) {
   const ScratchFolder folder;
   const auto tokenizer = train_llama(folder);
