@@ -32,6 +32,9 @@ void add_output_flags(Options& options, PreprocessFlags& flags) {
   options.add("--output-prefix", settings.output_prefix,
               "Each key gives PATH_<key>_document.bin and .idx; train takes that name without the "
               "extension. Required, except with --repair.");
+  options.toggle(
+      "--overwrite", settings.overwrites,
+      "Let an output replace a file of another kind or, with --per-file, of another input.");
   options.toggle("--per-file", flags.per_file,
                  "Write token files for each input, skip those already finished, and end with a "
                  "data list weighted by tokens. Several inputs on several ranks imply it.");
@@ -71,12 +74,15 @@ std::vector<std::string> with_input_flag(Arguments arguments) {
   return words;
 }
 
-void repair(const Options& options, const std::vector<std::string>& prefixes) {
+void repair(const Options& options, const PreprocessSettings& settings) {
   for (const Setting& setting : options.settings()) {
-    if (setting.name == "--repair" || setting.name == "--input") continue;
+    if (setting.name == "--repair" || setting.name == "--input" || setting.name == "--overwrite")
+      continue;
     options.report_idle({setting.name}, "with --repair");
   }
-  for (const std::string& prefix : prefixes) fmt::print("{}", repair_index(prefix));
+  for (const std::string& prefix : settings.corpus.paths) {
+    fmt::print("{}", repair_index(prefix, settings.overwrites));
+  }
 }
 
 std::unique_ptr<Tokenizer> open_tokenizer(const PreprocessFlags& flags) {
@@ -127,7 +133,7 @@ void run_preprocess(Arguments arguments, World& world) {
   options.parse(with_input_flag(arguments));
   finish_corpus_flags(options, settings.corpus);
   if (flags.repair) {
-    if (world.is_first()) repair(options, settings.corpus.paths);
+    if (world.is_first()) repair(options, settings);
     return;
   }
   if (!options.given("--output-prefix"))
@@ -135,6 +141,7 @@ void run_preprocess(Arguments arguments, World& world) {
   if (!settings.split_sentences)
     options.report_idle({"--keep-newlines"}, "without --split-sentences");
   const auto tokenizer = open_tokenizer(flags);
+  settings.special_names_are_text = reads_special_names_as_text(flags.tokenizer);
   settings.corpus.text_is_smiles = tokenizer->files().type == kSmilesType &&
                                    !options.given("--text-unit") &&
                                    !options.given("--document-separator");

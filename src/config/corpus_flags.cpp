@@ -11,14 +11,16 @@ void add_corpus_flags(Options& options, CorpusSettings& settings) {
   options.section("Input");
   options.add(
       "--input", settings.paths,
-      "Files of JSON Lines, plain text or SMILES, which may be packed with gzip or zstd, or "
-      "of Parquet. A pattern in quotes, such as 'data/**/*.gz', stands for its files, and - "
+      "Files of JSON Lines, CSV, TSV, plain text or SMILES, which may be packed with gzip or zstd, "
+      "or of Parquet. A pattern in quotes, such as 'data/**/*.gz', stands for its files, and - "
       "for standard input.");
   options.choice("--input-format", settings.format,
                  {{"auto", InputFormat::kAuto},
                   {"jsonl", InputFormat::kJsonLines},
                   {"text", InputFormat::kText},
                   {"parquet", InputFormat::kParquet},
+                  {"csv", InputFormat::kTable},
+                  {"tsv", InputFormat::kTable},
                   {"smiles", InputFormat::kSmiles}},
                  "auto goes by each file's name and first bytes.");
   options.add("--json-keys", settings.json_keys,
@@ -40,6 +42,10 @@ void add_corpus_flags(Options& options, CorpusSettings& settings) {
 
 void finish_corpus_flags(const Options& options, CorpusSettings& settings) {
   settings.paths = expand_patterns(settings.paths);
+  settings.names_keys = options.given("--json-keys");
+  for (const char* flag : {"--text-unit", "--document-separator", "--max-document-bytes"}) {
+    if (options.given(flag)) settings.text_flags.emplace_back(flag);
+  }
   if (options.given("--document-separator")) {
     if (options.given("--text-unit")) {
       refuse("--document-separator and --text-unit both say what a document is; give one of them");

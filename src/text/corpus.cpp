@@ -2,6 +2,7 @@
 // thread holds one batch at most, and results and errors appear in the order of the input.
 #include "text/corpus.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <condition_variable>
@@ -77,6 +78,7 @@ class CorpusScan {
         is_exhausted_ = !record;
         if (!record) break;
         bytes += record->bytes.size() + sizeof(Record);
+        for (const std::string& field : record->fields) bytes += field.size();
         batch.records.push_back(std::move(*record));
       }
     });
@@ -91,8 +93,10 @@ class CorpusScan {
         if (parser.has_repaired()) batch.repaired.push_back(&record);
       } catch (const InputError& error) {
         const std::string problem = fmt::format("{}: {}", place(record), error.what());
-        if (!settings_.skip_bad_lines)
-          refuse("{}; --skip-bad-lines leaves such lines out", problem);
+        if (!settings_.skip_bad_lines) {
+          const bool hits_all = dynamic_cast<const UnfitFile*>(&error) != nullptr;
+          refuse("{}{}", problem, hits_all ? "" : "; --skip-bad-lines leaves such lines out");
+        }
         batch.bad_lines.push_back(problem);
       }
     }
@@ -147,12 +151,29 @@ CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
                           sink = make_sink()] { scan.work(*parser, *sink); });
   }
   workers.clear();
-  return scan.finish();
+  const CorpusCounts counts = scan.finish();
+  if (settings.reports_idle_flags) report_idle_flags(settings, counts);
+  return counts;
 }
 
 void note_from_any_rank(const std::string& line) { dprintf(STDERR_FILENO, "%s\n", line.c_str()); }
 
-void refuse_empty_corpus(const CorpusSettings& settings) {
+void report_idle_flags(const CorpusSettings& settings, const CorpusCounts& counts) {
+  if (counts.text_files == 0 && !settings.text_flags.empty()) {
+    note("no effect without plain text in --input: {}", fmt::join(settings.text_flags, " "));
+  }
+  if (counts.json_files + counts.parquet_files + counts.table_files == 0 && settings.names_keys) {
+    note("no effect without keys or columns in --input: --json-keys");
+  }
+}
+
+void refuse_empty_corpus(const CorpusSettings& settings, int64_t skipped_lines) {
+  if (skipped_lines > 0) {
+    refuse(
+        "--input holds no text but in the {} lines that were skipped; run without "
+        "--skip-bad-lines to see why",
+        skipped_lines);
+  }
   refuse("--input holds no text: there is none in {}{}", input_name(settings.paths.at(0)),
          settings.paths.size() > 1 ? " or the other files" : "");
 }

@@ -27,6 +27,9 @@ struct CorpusSettings {
   TextUnit text_unit = TextUnit::kParagraph;
   std::string separator;
   int64_t max_document_bytes = kMiB;
+  bool names_keys = false;              ///< Whether --json-keys was given.
+  std::vector<std::string> text_flags;  ///< Those given that only plain text reads.
+  bool reports_idle_flags = true;
 };
 
 /// For each key, the valid UTF-8 of its string or of each string in its list.
@@ -52,6 +55,9 @@ CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
 /// As note(), which only the first rank's user sees; but each rank reads files of its own.
 void note_from_any_rank(const std::string& line);
 
-[[noreturn]] void refuse_empty_corpus(const CorpusSettings& settings);
+/// Names the flags that were given for a format that none of the files has.
+void report_idle_flags(const CorpusSettings& settings, const CorpusCounts& counts);
+
+[[noreturn]] void refuse_empty_corpus(const CorpusSettings& settings, int64_t skipped_lines = 0);
 
 }  // namespace megalith

@@ -16,6 +16,7 @@ constexpr auto kCounts = std::to_array<std::pair<const char*, int64_t CorpusCoun
     {"text_files", &CorpusCounts::text_files},
     {"parquet_files", &CorpusCounts::parquet_files},
     {"smiles_files", &CorpusCounts::smiles_files},
+    {"table_files", &CorpusCounts::table_files},
     {"lines", &CorpusCounts::lines},
     {"blank_lines", &CorpusCounts::blank_lines},
     {"separator_lines", &CorpusCounts::separator_lines},
@@ -39,11 +40,11 @@ CorpusCounts& CorpusCounts::operator+=(const CorpusCounts& other) {
 std::string CorpusCounts::summary() const {
   const int64_t used = lines - blank_lines - separator_lines - heading_lines - skipped_lines;
   return fmt::format(
-      "files: {} of JSON Lines, {} of plain text{}{}\n"
+      "files: {} of JSON Lines, {} of plain text{}{}{}\n"
       "lines: {} read = {} used + {} blank + {} separators{} + {} skipped\n{}{}",
       json_files, text_files, if_any(", {} of Parquet", parquet_files),
-      if_any(", {} of SMILES", smiles_files), lines, used, blank_lines, separator_lines,
-      if_any(" + {} headings", heading_lines), skipped_lines,
+      if_any(", {} of SMILES", smiles_files), if_any(", {} of CSV or TSV", table_files), lines,
+      used, blank_lines, separator_lines, if_any(" + {} headings", heading_lines), skipped_lines,
       if_any("cuts in documents over --max-document-bytes: {}\n", cuts),
       if_any("documents with U+FFFD for bytes that are not UTF-8: {}\n", repaired));
 }

@@ -13,7 +13,8 @@ struct CorpusCounts {
   int64_t text_files = 0;
   int64_t parquet_files = 0;
   int64_t smiles_files = 0;
-  int64_t lines = 0;  ///< A row of Parquet is one.
+  int64_t table_files = 0;
+  int64_t lines = 0;  ///< A row of Parquet or CSV is one.
   int64_t blank_lines = 0;
   int64_t separator_lines = 0;
   int64_t heading_lines = 0;

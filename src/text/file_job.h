@@ -21,11 +21,17 @@ class FileJob {
   /// token files are still whole.
   std::optional<PreprocessCounts> finished() const;
 
+  /// Refuses to go on if an output would replace a file of another kind, or of another input.
+  void check_outputs() const;
+
+  /// Without a record of their input, earlier token files are replaced only by the same tokens.
   PreprocessCounts run(const Tokenizer& tokenizer) const;
 
  private:
   Path record_path() const { return settings_.output_prefix.string() + ".done.json"; }
   Json identity() const;
+  bool is_own_input(const Json& record) const;
+  void check_gives_same_tokens(const Tokenizer& tokenizer) const;
 
   PreprocessSettings settings_;
   uint64_t recipe_;

@@ -7,6 +7,7 @@
 #include "base/integers.h"
 #include "text/byte_source.h"
 #include "text/normalizers.h"
+#include "text/table_reader.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -46,10 +47,12 @@ InputFormat format_by_name(const Path& path) {
   const std::string extension = extension_of(unpacked_name(path));
   if (extension == ".json" || extension == ".jsonl" || extension == ".ndjson") return kJsonLines;
   if (extension == ".smi" || extension == ".smiles") return kSmiles;
+  if (extension == ".csv" || extension == ".tsv") return kTable;
   return extension == ".parquet" ? kParquet : kAuto;
 }
 
-InputFormat detect_format(const std::string& path, std::string_view start) {
+InputFormat detect_format(const std::string& path, std::string_view start,
+                          const std::vector<std::string>& keys) {
   using enum InputFormat;
   // The mark, and the first byte of a page's header or of the footer.
   if (start.starts_with("PAR1\x15")) return kParquet;
@@ -61,7 +64,8 @@ InputFormat detect_format(const std::string& path, std::string_view start) {
         input_name(path));
   }
   if (named != kAuto) return named;
-  return looks_like_json(start) ? kJsonLines : kText;
+  if (looks_like_json(start)) return kJsonLines;
+  return is_table_heading(take_line(start), keys) ? kTable : kText;
 }
 
 }  // namespace megalith

@@ -3,12 +3,13 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/files.h"
 
 namespace megalith {
 
-enum class InputFormat { kAuto, kJsonLines, kText, kParquet, kSmiles };
+enum class InputFormat { kAuto, kJsonLines, kText, kParquet, kSmiles, kTable };
 
 /// The name without the extension of gzip or zstd.
 Path unpacked_name(const Path& path);
@@ -16,7 +17,9 @@ Path unpacked_name(const Path& path);
 /// kAuto if the name does not tell.
 InputFormat format_by_name(const Path& path);
 
-/// `start` is how the unpacked text begins. Refuses a binary file of no known kind.
-InputFormat detect_format(const std::string& path, std::string_view start);
+/// `start` is how the unpacked text begins. A table of any name is known by `keys` in its heading.
+/// Refuses a binary file of no known kind.
+InputFormat detect_format(const std::string& path, std::string_view start,
+                          const std::vector<std::string>& keys);
 
 }  // namespace megalith

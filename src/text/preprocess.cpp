@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <deque>
+#include <numeric>
 
 #include "base/error.h"
 #include "data/token_file_writer.h"
 #include "text/sentences.h"
+#include "text/token_outputs.h"
 
 namespace megalith {
 namespace {
@@ -15,17 +17,20 @@ struct Output {
 
   TokenFileWriter writer;
   int64_t unknown_tokens = 0;
+  int64_t special_tokens = 0;
 };
 
 /// The documents of one key in one batch.
 struct TokenBatch {
   std::vector<int32_t> ids;
-  std::vector<size_t> sequence_ends;  // In ids.
-  std::vector<size_t> document_ends;  // In sequences.
+  std::vector<size_t> sequence_ends;    // In ids.
+  std::vector<size_t> document_ends;    // In sequences.
+  std::vector<int64_t> special_tokens;  // Of each document.
 
   /// Forgets everything after the first `documents`.
   void keep(size_t documents) {
     document_ends.resize(documents);
+    special_tokens.resize(documents);
     sequence_ends.resize(document_ends.empty() ? 0 : document_ends.back());
     ids.resize(sequence_ends.empty() ? 0 : sequence_ends.back());
   }
@@ -50,7 +55,8 @@ class TokenSink : public DocumentSink {
       : settings_(settings),
         outputs_(outputs),
         unknown_(tokenizer.unknown()),
-        encoder_(tokenizer.make_encoder()),
+        encoder_(settings.special_names_are_text ? tokenizer.make_plain_encoder()
+                                                 : tokenizer.make_encoder()),
         opening_(tokenizer.begin_marks()),
         closing_(tokenizer.end_marks().begin(), tokenizer.end_marks().end()),
         batches_(outputs.size()) {
@@ -76,6 +82,8 @@ class TokenSink : public DocumentSink {
       batches_[key].write_to(outputs_[key].writer);
       if (unknown_)
         outputs_[key].unknown_tokens += std::ranges::count(batches_[key].ids, *unknown_);
+      const std::vector<int64_t>& specials = batches_[key].special_tokens;
+      outputs_[key].special_tokens += std::reduce(specials.begin(), specials.end());
       batches_[key].keep(0);
     }
     if (first.document_count() / settings_.log_interval > earlier_intervals) {
@@ -86,6 +94,7 @@ class TokenSink : public DocumentSink {
  private:
   void add_texts(const std::vector<std::string_view>& texts, TokenBatch& batch) {
     const size_t earlier_sequences = batch.sequence_ends.size();
+    const int64_t earlier_specials = encoder_->special_count();
     batch.ids.insert(batch.ids.end(), opening_.begin(), opening_.end());
     for (const std::string_view text : texts) {
       if (!settings_.split_sentences) {
@@ -103,6 +112,7 @@ class TokenSink : public DocumentSink {
       batch.sequence_ends.back() = batch.ids.size();
     }
     batch.document_ends.push_back(batch.sequence_ends.size());
+    batch.special_tokens.push_back(encoder_->special_count() - earlier_specials);
   }
 
   void add_sequence(std::string_view text, TokenBatch& batch) {
@@ -132,16 +142,19 @@ PreprocessCounts preprocess(const PreprocessSettings& settings, const Tokenizer&
   make_folder(settings.output_prefix.parent_path());
   std::deque<Output> outputs;
   for (const std::string& key : settings.corpus.json_keys) {
+    if (!settings.overwrites) check_token_files_replaceable(token_prefix(settings, key));
     outputs.emplace_back(token_prefix(settings, key), tokenizer);
   }
   PreprocessCounts counts{.input = read_corpus(settings.corpus, settings.workers, [&] {
                             return std::make_unique<TokenSink>(settings, tokenizer, outputs);
                           })};
-  for (const auto& [writer, unknown_tokens] : outputs) {
-    counts.outputs.push_back(
-        {writer.document_count(), writer.sequence_count(), writer.token_count(), unknown_tokens});
+  for (const auto& [writer, unknown_tokens, special_tokens] : outputs) {
+    counts.outputs.push_back({writer.document_count(), writer.sequence_count(),
+                              writer.token_count(), unknown_tokens, special_tokens});
   }
-  if (!counts.has_tokens() && !settings.allows_no_text) refuse_empty_corpus(settings.corpus);
+  if (!counts.has_tokens() && !settings.allows_no_text) {
+    refuse_empty_corpus(settings.corpus, counts.input.skipped_lines);
+  }
   for (Output& output : outputs) output.writer.commit();
   return counts;
 }

@@ -18,7 +18,9 @@ struct PreprocessSettings {
   bool append_eod = false;
   bool split_sentences = false;
   bool keep_newlines = false;
+  bool special_names_are_text = false;
   bool allows_no_text = false;
+  bool overwrites = false;  ///< Whether an output may replace a file of another kind or input.
   int64_t log_interval = 1'000'000;  ///< Documents between lines of progress on standard error.
 };
 

@@ -10,8 +10,11 @@
 namespace megalith {
 
 std::string TokenCounts::summary() const {
-  return fmt::format("{} documents, {} sequences, {} tokens{}", documents, sequences, tokens,
-                     unknown_tokens > 0 ? fmt::format(" ({} unknown)", unknown_tokens) : "");
+  return fmt::format("{} documents, {} sequences, {} tokens{}{}", documents, sequences, tokens,
+                     unknown_tokens > 0 ? fmt::format(" ({} unknown)", unknown_tokens) : "",
+                     special_tokens > 0
+                         ? fmt::format(" ({} special tokens named in the text)", special_tokens)
+                         : "");
 }
 
 bool PreprocessCounts::has_tokens() const {
@@ -26,6 +29,7 @@ PreprocessCounts& PreprocessCounts::operator+=(const PreprocessCounts& other) {
     outputs[key].sequences += more.sequences;
     outputs[key].tokens += more.tokens;
     outputs[key].unknown_tokens += more.unknown_tokens;
+    outputs[key].special_tokens += more.special_tokens;
   }
   return *this;
 }
@@ -36,7 +40,8 @@ void to_json(Json& json, const PreprocessCounts& counts) {
     json["outputs"].push_back({{"documents", output.documents},
                                {"sequences", output.sequences},
                                {"tokens", output.tokens},
-                               {"unknown_tokens", output.unknown_tokens}});
+                               {"unknown_tokens", output.unknown_tokens},
+                               {"special_tokens", output.special_tokens}});
   }
 }
 
@@ -44,8 +49,8 @@ void from_json(const Json& json, PreprocessCounts& counts) {
   counts = {.input = json.at("input")};
   for (const Json& output : json.at("outputs")) {
     const auto count = [&](const char* key) { return whole_number(output.at(key)); };
-    counts.outputs.push_back(
-        {count("documents"), count("sequences"), count("tokens"), count("unknown_tokens")});
+    counts.outputs.push_back({count("documents"), count("sequences"), count("tokens"),
+                              count("unknown_tokens"), count("special_tokens")});
   }
 }
 

@@ -14,6 +14,7 @@ struct TokenCounts {
   int64_t sequences = 0;
   int64_t tokens = 0;
   int64_t unknown_tokens = 0;
+  int64_t special_tokens = 0;  ///< Those whose names stood in the text.
 
   std::string summary() const;
 };

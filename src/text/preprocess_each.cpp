@@ -11,6 +11,8 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "text/file_job.h"
+#include "text/token_outputs.h"
+#include "text/utf8.h"
 
 namespace megalith {
 namespace {
@@ -70,6 +72,28 @@ std::string list_field(const std::string& text) {
   return field.str();
 }
 
+/// Whether the text is a list as write_lists() makes it, with one of the token files in `names`.
+bool lists_any_of(std::string_view text, const std::set<Path>& names) {
+  bool has_name = false;
+  while (!text.empty()) {
+    std::istringstream line{std::string(take_line(text))};
+    int64_t tokens = 0;
+    std::string prefix;
+    std::string corpus;
+    if (!(line >> tokens) || line.get() != ' ') return false;
+    if (!(line >> std::quoted(prefix) >> std::quoted(corpus)) || line.peek() != EOF) return false;
+    has_name |= names.contains(Path(prefix).filename());
+  }
+  return has_name;
+}
+
+/// A draft is named <output>.<process id>.partial.
+bool is_token_draft(const Path& path) {
+  const std::string process = path.stem().extension().string();
+  return path.extension() == ".partial" && process.size() > 1 &&
+         process.find_first_not_of("0123456789", 1) == std::string::npos;
+}
+
 class CorpusJob {
  public:
   CorpusJob(PreprocessSettings settings, const Tokenizer& tokenizer)
@@ -84,12 +108,15 @@ class CorpusJob {
       files_.emplace_back(settings_, inputs_[i], start + names[i], recipe);
   }
 
+  /// Checks every output too, so that none is refused after hours of work.
   Results find_finished(Share own) const {
     Results results;
     const Extent part = own.of(std::ssize(files_));
     for (int64_t i = part.first; i < part.end(); ++i) {
+      files_[i].check_outputs();
       if (const auto counts = files_[i].finished()) results[i] = *counts;
     }
+    if (own.index == 0 && !settings_.overwrites) check_lists();
     return results;
   }
 
@@ -108,7 +135,8 @@ class CorpusJob {
   std::string write_lists(const Results& results) const {
     PreprocessCounts total{.outputs = std::vector<TokenCounts>(settings_.corpus.json_keys.size())};
     for (const auto& [i, counts] : results) total += counts;
-    if (!total.has_tokens()) refuse_empty_corpus({.paths = inputs_});
+    if (!total.has_tokens()) refuse_empty_corpus({.paths = inputs_}, total.input.skipped_lines);
+    report_idle_flags(settings_.corpus, total.input);
     std::string summary = total.input.summary();
     for (size_t key = 0; key < total.outputs.size(); ++key) {
       const std::string& name = settings_.corpus.json_keys[key];
@@ -119,7 +147,7 @@ class CorpusJob {
                              list_field(token_prefix(files_[i].settings(), name)),
                              list_field(folder_name(inputs_[i])));
       }
-      const std::string path = token_prefix(settings_, name).string() + "_list.txt";
+      const std::string path = list_path(name);
       write_file(path, lines);
       summary += fmt::format("wrote {} for --data-file-list: {} files, {}\n", path,
                              std::ranges::count(lines, '\n'), total.outputs[key].summary());
@@ -128,6 +156,20 @@ class CorpusJob {
   }
 
  private:
+  std::string list_path(const std::string& key) const {
+    return token_prefix(settings_, key).string() + "_list.txt";
+  }
+
+  void check_lists() const {
+    for (const std::string& key : settings_.corpus.json_keys) {
+      std::set<Path> names;
+      for (const FileJob& file : files_)
+        names.insert(token_prefix(file.settings(), key).filename());
+      check_replaceable(list_path(key), "the data list that --per-file wrote for these inputs",
+                        [&](std::string_view text) { return lists_any_of(text, names); });
+    }
+  }
+
   /// The largest file goes to whoever has the fewest bytes so far.
   std::vector<size_t> share_of(Share own, const Results& finished) const {
     std::multimap<int64_t, size_t, std::greater<>> by_size;
@@ -159,7 +201,7 @@ class CorpusJob {
       const auto is_start = [&](const std::string& start) {
         return path.filename().string().starts_with(start);
       };
-      if (path.extension() == ".partial" && std::ranges::any_of(starts, is_start)) {
+      if (is_token_draft(path) && std::ranges::any_of(starts, is_start)) {
         std::filesystem::remove(path, ignored);
       }
     }

@@ -5,10 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "text/corpus.h"
 #include "text/record_reader.h"
 
 namespace megalith {
+
+/// A line that is bad in a way that the rest of its file will share, so that skipping is no way
+/// out.
+class UnfitFile : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 class RecordParser {
  public:
@@ -26,7 +34,8 @@ class RecordParser {
  private:
   struct JsonParser;
 
-  void parse_json(std::string& line);
+  void parse_json(Record& record);
+  void read_fields(const Record& record);
 
   const std::vector<std::string>& keys_;
   std::unique_ptr<JsonParser> json_;

@@ -38,29 +38,42 @@ RecordReader::RecordReader(const CorpusSettings& settings) : settings_(settings)
 std::optional<Record> RecordReader::next() {
   for (; file_ < settings_.paths.size() && !has_given_up_; ++file_) {
     if (!lines_) open_file();
-    if (auto record = format_ == InputFormat::kText ? next_text() : next_line()) return record;
-    counts_.lines += lines_->line_number();
+    if (auto record = next_in_file()) {
+      record->is_first = std::exchange(is_at_start_of_file_, false);
+      return record;
+    }
+    if (!table_) counts_.lines += lines_->line_number();
+    table_.reset();
     lines_.reset();
   }
   return std::nullopt;
+}
+
+std::optional<Record> RecordReader::next_in_file() {
+  if (table_) return next_row();
+  return format_ == InputFormat::kText ? next_text() : next_line();
 }
 
 void RecordReader::open_file() {
   using enum InputFormat;
   const std::string& path = settings_.paths[file_];
   format_ = open_lines(path);
+  if (format_ == kTable) table_.emplace(*lines_, settings_.json_keys, input_name(path));
+  is_at_start_of_file_ = true;
   is_at_end_of_file_ = false;
   molecules_ = {};
   counts_ += {.json_files = format_ == kJsonLines,
               .text_files = format_ == kText,
               .parquet_files = format_ == kParquet,
-              .smiles_files = format_ == kSmiles};
-  const bool has_keys = format_ == kJsonLines || format_ == kParquet;
+              .smiles_files = format_ == kSmiles,
+              .table_files = format_ == kTable};
+  const bool has_keys = format_ == kJsonLines || format_ == kParquet || format_ == kTable;
   if (!has_keys && !is_blank(lines_->preview()) &&
       settings_.json_keys != CorpusSettings().json_keys) {
     refuse(
-        "--json-keys cannot apply to {}, which is read as plain text; if it is JSON Lines, say "
-        "--input-format jsonl",
+        "--json-keys cannot apply to {}, which is read as plain text; if it is JSON Lines or a "
+        "table, say "
+        "--input-format jsonl or csv",
         input_name(path));
   }
 }
@@ -69,9 +82,26 @@ InputFormat RecordReader::open_lines(const std::string& path) {
   using enum InputFormat;
   const std::string_view start = lines_.emplace(path).preview();
   if (settings_.format != kAuto && settings_.format != kParquet) return settings_.format;
-  const InputFormat format = settings_.format == kAuto ? detect_format(path, start) : kParquet;
+  const InputFormat format =
+      settings_.format == kAuto ? detect_format(path, start, settings_.json_keys) : kParquet;
   if (format == kParquet) lines_.emplace(path, open_parquet(path, settings_.json_keys));
-  return format == kText && settings_.text_is_smiles ? kSmiles : format;
+  const bool is_unkeyed = format == kText || (format == kTable && !settings_.names_keys);
+  return is_unkeyed && settings_.text_is_smiles ? kSmiles : format;
+}
+
+std::optional<Record> RecordReader::next_row() {
+  using enum TableRow::Kind;
+  while (std::optional<TableRow> row = table_->next()) {
+    counts_ +=
+        {.lines = 1, .blank_lines = row->kind == kBlank, .heading_lines = row->kind == kHeading};
+    if (row->kind == kBlank || row->kind == kHeading) continue;
+    return Record{.kind = row->kind == kBad ? Record::Kind::kBad : Record::Kind::kFields,
+                  .bytes = std::move(row->problem),
+                  .file = file_,
+                  .line = row->line,
+                  .fields = std::move(row->fields)};
+  }
+  return std::nullopt;
 }
 
 std::optional<Record> RecordReader::next_line() {

@@ -1,25 +1,29 @@
 // Cuts the input files into records, each of which will be one document: a line of JSON, not yet
-// parsed, a molecule, or a stretch of plain text. Parquet comes as JSON.
+// parsed, a row of a table, a molecule, or a stretch of plain text. Parquet comes as JSON.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "text/corpus.h"
 #include "text/line_reader.h"
 #include "text/smiles_table.h"
+#include "text/table_reader.h"
 
 namespace megalith {
 
 struct Record {
-  enum class Kind { kText, kJson, kBad };
+  enum class Kind { kText, kJson, kFields, kBad };
 
   Kind kind = Kind::kText;
-  std::string bytes;    ///< Of a bad line, what is wrong with it.
-  size_t file = 0;      ///< An index into the paths.
-  int64_t line = 0;     ///< Where it starts.
-  bool is_row = false;  ///< Of a table, which has no lines.
+  std::string bytes;                ///< Of a bad line, what is wrong with it.
+  size_t file = 0;                  ///< An index into the paths.
+  int64_t line = 0;                 ///< Where it starts.
+  bool is_row = false;              ///< Of Parquet, which has no lines.
+  bool is_first = false;            ///< Of its file.
+  std::vector<std::string> fields;  ///< Of a row of CSV, by key.
 };
 
 class RecordReader {
@@ -33,6 +37,8 @@ class RecordReader {
  private:
   void open_file();
   InputFormat open_lines(const std::string& path);
+  std::optional<Record> next_in_file();
+  std::optional<Record> next_row();
   std::optional<Record> next_line();
   std::optional<Record> read_molecule(std::string_view line);
   Record whole_line(Record::Kind kind, std::string bytes) const;
@@ -45,7 +51,9 @@ class RecordReader {
   size_t file_ = 0;
   std::optional<LineReader> lines_;
   InputFormat format_ = InputFormat::kText;
+  std::optional<TableReader> table_;
   SmilesTable molecules_;
+  bool is_at_start_of_file_ = false;
   bool is_at_end_of_file_ = false;
   bool has_given_up_ = false;
 

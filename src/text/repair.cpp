@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "data/token_file.h"
 #include "data/token_file_writer.h"
+#include "text/token_outputs.h"
 
 namespace megalith {
 namespace {
@@ -45,16 +46,17 @@ int64_t list_with_end_tokens(const TokenFile& file, const MappedFile& tokens, In
 
 }  // namespace
 
-std::string repair_index(const Path& prefix) {
+std::string repair_index(const Path& prefix, bool overwrites) {
   const TokenFile file(prefix);
   const Path path = index_path(file.prefix());
   const MappedFile tokens(tokens_path(file.prefix()));
   if (std::ssize(tokens.bytes()) == file.token_count() * file.token_bytes()) {
     return fmt::format("{} lists every token and needs no repair\n", path.string());
   }
+  const std::string kept = path.string() + ".unrepaired";
+  if (!overwrites) check_index_replaceable(kept);
   IndexWriter index(path, file.token_type());
   const int64_t added = list_with_end_tokens(file, tokens, index);
-  const std::string kept = path.string() + ".unrepaired";
   write_file(kept, MappedFile(path).bytes());
   index.join().commit();
   return fmt::format(

@@ -9,7 +9,8 @@
 namespace megalith {
 
 /// Replaces the index, whole or not at all, and keeps the old one as <prefix>.idx.unrepaired. A
-/// sound file is left alone, and one with other damage is refused. Returns a line for people.
-std::string repair_index(const Path& prefix);
+/// sound file is left alone, and one with other damage is refused. Only with `overwrites` does
+/// the old index replace a file that is not an index. Returns a line for people.
+std::string repair_index(const Path& prefix, bool overwrites = false);
 
 }  // namespace megalith

@@ -100,8 +100,9 @@ def test_megatrons_word_pieces(tmp_path, name, kind):
     reference = reference_of(name)
     size = len(reference)
     flags = [*kind, "--vocab-file", folder_of(name) / "vocab.txt"]
-    ours = encode(tmp_path, TEXTS, flags)
-    assert_same_ids(TEXTS, ours, lambda text: reference.encode(text, add_special_tokens=False))
+    # Like Megatron, these types read [MASK] in a document as text.
+    expected = reference(TEXTS, add_special_tokens=False, split_special_tokens=True).input_ids
+    assert encode(tmp_path, TEXTS, flags) == expected
     assert (stamp(tmp_path)["vocabulary_size"], stamp(tmp_path)["eod"]) == (size + 2, None)
 
     # The same token files serve T5, with its sentinels, and the published model.
@@ -111,7 +112,7 @@ def test_megatrons_word_pieces(tmp_path, name, kind):
         (ids,) = encode(tmp_path, ["[BOS]<extra_id_2>"], other)
         fingerprints.add(stamp(tmp_path)["tokenizer"])
     assert len(fingerprints) == 1
-    assert ids == [size, size + 4]
+    assert max(ids) < size
 
     described = describe(tmp_path, flags)
     assert [described[role] for role in ROLES] == [0, 101, 102, 103, size, size + 1]
@@ -129,7 +130,7 @@ def test_a_list_of_words_as_people_save_it(tmp_path):
     path = tmp_path / "vocab.txt"
     for content in [words.replace("\n", "\r\n").encode("utf-16"), (words + "\n\n").encode()]:
         path.write_bytes(content)
-        assert encode(tmp_path, ["Café cab [BOS]"], "--vocab-file", path) == [[5, 6, 1, 7]]
+        assert encode(tmp_path, ["Café cab [BOS]"], "--vocab-file", path) == [[5, 6, 1, 1, 1, 1]]
     start = ["preprocess", "--input", path, "--output-prefix", tmp_path / "out"]
     refused(start, "--vocab-file", path, "--append-eod", naming=["--append-eod", path])
     path.write_text(words.replace("[MASK]", "mask"))

@@ -1,11 +1,14 @@
 """Our ids are those of the reference libraries, and an exported tokenizer gives ours."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 import transformers
-from program import refused, run
+from program import command, refused, run
+from random_tokenizers import LLAMA3_WORDS, QWEN_WORDS
 from sentencepiece import SentencePieceProcessor
 from text_tools import (
     FOREIGN_MODELS,
@@ -18,6 +21,7 @@ from text_tools import (
     gpt2_flags,
     gpt2_folder,
     model_flags,
+    read_documents,
     stamp,
     train_foreign_model,
     trial_texts,
@@ -27,10 +31,6 @@ from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, proces
 from tokenizers import pre_tokenizers as pre
 
 TEXTS = trial_texts()
-LLAMA3_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 @pytest.fixture(scope="module")
@@ -43,11 +43,53 @@ def own_model(tmp_path_factory):
 def test_gpt2_in_either_form(tmp_path):
     reference = transformers.AutoTokenizer.from_pretrained(gpt2_folder())
     stamps = []
+    # Like Megatron, GPT2BPETokenizer reads <|endoftext|> in a document as text.
     for flags in [gpt2_flags(), gpt2_flags()[2:], model_flags("HFTokenizer", gpt2_folder())]:
-        assert_same_ids(TEXTS, encode(tmp_path, TEXTS, flags), reference.encode)
-        stamps.append(stamp(tmp_path))
-    assert stamps[0] == stamps[1] == stamps[2]
-    check_export(tmp_path, gpt2_flags(), bos=50256, eos=50256)
+        as_text = "HFTokenizer" not in flags
+        expected = reference(TEXTS, split_special_tokens=as_text).input_ids
+        assert encode(tmp_path, TEXTS, flags) == expected
+        stamps.append(stamp(tmp_path)["tokenizer"])
+    # Token files carry this fingerprint, so it may never change.
+    assert stamps == ["35d493f8d1fe4223"] * 3
+    texts = [text for text in TEXTS if "<|endoftext|>" not in text]
+    check_export(tmp_path, gpt2_flags(), bos=50256, eos=50256, texts=texts)
+
+
+def test_the_summary_counts_special_tokens_named_in_the_text(tmp_path):
+    for name in ["vocab.json", "merges.txt"]:
+        shutil.copy(gpt2_folder() / name, tmp_path)
+    start = ["preprocess", "--input", "-", "--output-prefix", tmp_path / "out", "--append-eod"]
+    text = "a<|endoftext|>b\n\n<|endoftext|>"
+    done = run(start, model_flags("HFTokenizer", tmp_path), input=text)
+    assert "6 tokens (2 special tokens named in the text)" in done.stdout
+    assert "named" not in run(start, gpt2_flags(), input=text).stdout
+
+
+@pytest.mark.parametrize(
+    ("normalizer", "expression", "text"),
+    [
+        (normalizers.Replace(Regex(r"(?<!\n)^"), "▁"), r"\s", "a a\na"),
+        (normalizers.Replace(Regex(r"(?<=a)\z"), "▁"), r"\s", "a a"),
+        (None, r"\p{Han}+", "山。"),
+        (None, r"\p{N}{1,3}+", "1234"),
+        (None, r"(?:\p{L}\p{M}*(?: \p{L}\p{M}*)*)+|\s+", "word " * 20_000),
+        (normalizers.NFD(), r"\s", "a" + "\u0301\u0323" * 150_000),
+        (normalizers.NFC(), r"\s", "a" + "\u0301\u0323" * 150_000),
+    ],
+    ids=["empty match", "end anchor", "script", "repeated range", "long group", "NFD", "NFC"],
+)
+def test_hard_patterns_and_long_runs_of_marks(tmp_path, normalizer, expression, text):
+    """A quadratic sort of these marks would take minutes."""
+    tokens = [*"▁aạ山。1234word \u0301\u0323", "山。", "34", "d "]
+    merges = [("山", "。"), ("3", "4"), ("d", " ")]
+    reference = Tokenizer(models.BPE({token: id for id, token in enumerate(tokens)}, merges))
+    reference.normalizer = normalizer
+    reference.pre_tokenizer = pre.Split(Regex(expression), "isolated")
+    reference.save(str(tmp_path / "tokenizer.json"))
+    before = os.times().children_user
+    ours = encode(tmp_path, [text], model_flags("HFTokenizer", tmp_path))
+    assert os.times().children_user - before < 15
+    assert ours == [reference.encode(text).ids]
 
 
 def test_more_words_than_the_cache_holds_and_one_of_a_million_letters(tmp_path):
@@ -126,7 +168,7 @@ PIPELINES = {
     ),
     "qwen": (
         normalizers.NFC(),
-        byte_level(pre.Split(Regex(LLAMA3_WORDS.replace("{1,3}", "")), "isolated")),
+        byte_level(pre.Split(Regex(QWEN_WORDS), "isolated")),
         {},
     ),
     "olmo": (None, byte_level(pre.Split(Regex(LLAMA3_WORDS), "removed", invert=True)), {}),
@@ -190,6 +232,9 @@ def refuse_tokenizer(folder, *flags, naming):
     assert not list(folder.glob("ids*"))
 
 
+MARKS = {"type": "BertProcessing", "cls": ["a", 0], "sep": ["a", 0]}
+
+
 @pytest.mark.parametrize(
     ("part", "value", "name"),
     [
@@ -211,6 +256,16 @@ def refuse_tokenizer(folder, *flags, naming):
         ),
         ("post_processor", {"type": "Reverse"}, "Reverse"),
         ("decoder", {"type": "CTC"}, "CTC"),
+        ("decoder", {"type": "Fuse", "joint": " "}, "joint"),
+        ("normalizer", {"type": "Sequence", "normalizers": [], "repeat": 2}, "repeat"),
+        ("pre_tokenizer", {"type": "Split", "pattern": {"Glob": "*"}}, "Glob"),
+        ("pre_tokenizer", {"type": "Digits", "group": 3}, "group"),
+        ("model", {"vocab": {"a": 0}, "merges": [], "max_word": 3}, "max_word"),
+        ("post_processor", {"type": "TemplateProcessing", "single": []}, "template"),
+        ("post_processor", {"type": "Sequence", "processors": [MARKS, MARKS]}, "second"),
+        ("version", "2.0", "2.0"),
+        ("sampler", {}, "sampler"),
+        ("added_tokens", [{"id": 1, "content": "<x>", "hidden": True}], "hidden"),
         ("added_tokens", [{"id": 9, "content": "<x>"}], "<x>"),
     ],
 )
@@ -218,6 +273,26 @@ def test_what_is_not_built_in_is_refused_by_name(tmp_path, part, value, name):
     path = tmp_path / "tokenizer.json"
     path.write_text(json.dumps({"model": {"vocab": {"a": 0}, "merges": []}} | {part: value}))
     refuse_tokenizer(tmp_path, model_flags("HFTokenizer", path), naming=[path, name])
+
+
+@pytest.mark.parametrize(("expression", "text"), [(r"\R+", "\n\n"), ("[[:punct:]]+", "$$")])
+def test_what_an_older_oniguruma_gets_wrong_is_right_or_refused(tmp_path, expression, text):
+    reference = Tokenizer(models.BPE({text[0]: 0, text: 1}, [(text[0], text[0])]))
+    reference.pre_tokenizer = pre.Split(Regex(expression), "removed", invert=True)
+    reference.save(str(tmp_path / "tokenizer.json"))
+    flags = model_flags("HFTokenizer", tmp_path)
+    source = write_jsonl(tmp_path / "texts.jsonl", [text])
+    words = command("preprocess", "--input", source, "--output-prefix", tmp_path / "ids", flags)
+    errors = subprocess.run(words, capture_output=True, text=True, check=False).stderr
+    if "build with 6.9.10 or later" not in errors:
+        assert read_documents(tmp_path / "ids_text_document") == [[reference.encode(text).ids]]
+
+
+def test_a_missing_unknown_token_is_refused_where_it_is_needed(tmp_path):
+    path = tmp_path / "tokenizer.json"
+    path.write_text(json.dumps({"model": {"vocab": {"t": 0}, "merges": [], "unk_token": "?"}}))
+    refuse_tokenizer(tmp_path, model_flags("HFTokenizer", path), naming=["'e'", "unk_token"])
+    assert encode(tmp_path, ["tt"], model_flags("HFTokenizer", path)) == [[0, 0]]
 
 
 def test_cut_files_are_refused(tmp_path, own_model):

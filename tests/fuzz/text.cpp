@@ -1,4 +1,4 @@
-// The readers of text: encodings, packing, lines, JSON Lines, tables of molecules and sentences.
+// The readers of text: encodings, packing, lines, JSON Lines, CSV, molecules and sentences.
 #include <array>
 
 #include "base/error.h"
@@ -28,12 +28,12 @@ void read_documents(std::string_view input) {
   using enum InputFormat;
   if (input.empty()) return;
   const auto choice = static_cast<uint8_t>(input[0]);
-  const CorpusSettings settings{
-      .paths = {"corpus"},
-      .format = std::array{kAuto, kJsonLines, kText, kSmiles}.at(choice % 4),
-      .text_unit = static_cast<TextUnit>(choice / 4 % 3),
-      .separator = choice / 12 % 2 == 1 ? "%" : "",
-      .max_document_bytes = 64};
+  const CorpusSettings settings{.paths = {"corpus"},
+                                .format = std::array{kAuto, kJsonLines, kText, kSmiles, kTable}.at(
+                                    choice < 128 ? choice % 4 : 4),
+                                .text_unit = static_cast<TextUnit>(choice / 4 % 3),
+                                .separator = choice / 12 % 2 == 1 ? "%" : "",
+                                .max_document_bytes = 64};
   put("corpus", input.substr(1));
   if (!is_cheap_to_unpack(input, "corpus")) return;
   RecordReader reader(settings);
@@ -54,6 +54,7 @@ Inputs document_seeds() {
           "\0One line.\nAnother, which makes the paragraph longer than a document may be.\n\n\xFF"s,
           "\16first\n%\nsecond\r%\r",
           "\0\xFE\xFF\0a\xD8\x3D\xDE\x42\0\n"s,
+          "\200title\nid;Text\n1;\"a;\"\"b\"\"\nc\"\n;\n2;d",
           "\3id,\"SMILES\"\n1,CC(=O)[O-]\n,\n# note\n2,c1ccccc1 benzene",
           "\0\x28\xB5\x2F\xFD\x20\4\x21\0\0one\n"s,
           "\0\x1F\x8B\x08\0\0\0\0\0\x02\x03\xCB\xCF\x4B\xE5\x02\0\x9F\xA8\x17\xF8\x04\0\0\0"s};

@@ -137,12 +137,16 @@ Inputs position_seeds() {
 
 void read_finished_record(std::string_view input) {
   put({{"text", "text"}, {"out.done.json", std::string(input)}});
-  FileJob({}, "text", "out", 0).finished();
+  const FileJob job({}, "text", "out", 0);
+  job.finished();
+  job.check_outputs();
 }
 
 Inputs record_seeds() {
   const PreprocessCounts counts{.outputs = {{1, 2, 3, 0}}};
-  return {to_json_line({{"counts", counts}, {"identity", {{"input_bytes", 4}}}})};
+  return {to_json_line({{"input", "text"},
+                        {"counts", counts},
+                        {"identity", {{"input_bytes", 4}, {"input_time", 0}}}})};
 }
 
 }  // namespace
