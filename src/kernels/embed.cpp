@@ -1,6 +1,7 @@
 #include "kernels/embed.h"
 
 #include "base/error.h"
+#include "base/integers.h"
 #include "kernels/operands.h"
 
 namespace megalith {
@@ -33,6 +34,21 @@ void EmbedBackward::check() const {
          "EmbedBackward adds to one fp32 row for each token");
 }
 
-void EmbedBackward::run(DryDevice& device) const { device.count_launch(3 * bytes(out_gradient)); }
+/// Two lists of the tokens for sorting, and an fp32 row for each chunk at each level of the sum.
+int64_t EmbedBackward::gpu_workspace_bytes() const {
+  int64_t terms = ids.rows();
+  int64_t rows = 0;
+  do {
+    terms = divide_up(terms, kGpuChunk);
+    rows += terms;
+  } while (terms > 1);
+  return 2 * ids.bytes() + rows * out_gradient.columns() * size_of(kF32);
+}
+
+void EmbedBackward::run(DryDevice& device) const {
+  if (device.kind() == DeviceKind::kCuda && table_gradient.rows() > 0)
+    device.workspace(gpu_workspace_bytes());
+  device.count_launch(3 * bytes(out_gradient));
+}
 
 }  // namespace megalith

@@ -23,10 +23,15 @@ struct Embed {
 
 /// table_gradient[ids[t] - first_id] += out_gradient[t], for one table.
 struct EmbedBackward {
+  /// The most terms that one thread of a GPU adds.
+  static constexpr int64_t kGpuChunk = 32;
+
   Tensor ids;
   Tensor out_gradient;
   Tensor table_gradient;
   int64_t first_id = 0;
+
+  int64_t gpu_workspace_bytes() const;
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -1,15 +1,15 @@
 #include "kernels/embed.h"
 
-#include <bit>
+#include <algorithm>
+#include <utility>
 
-#include "kernels/cuda/reduce.h"
+#include "base/error.h"
+#include "kernels/cuda/grid.h"
 
 namespace megalith {
 namespace {
 
 using namespace gpu;
-
-constexpr int64_t kMostBuckets = 512;
 
 template <class T>
 void embed(CudaDevice& device, const Embed& kernel) {
@@ -27,31 +27,109 @@ void embed(CudaDevice& device, const Embed& kernel) {
   });
 }
 
-/// The table's rows are dealt into buckets, and a warp owns one strip of one bucket. It reads all
-/// the ids and adds the tokens of its bucket in their order, which needs no sort and no atomics.
+/// A row of the table in the high half, and in the low half the row of a matrix that is added to
+/// it.
+using Term = uint64_t;
+
+__device__ Term term_of(int64_t target, int64_t source) { return target << 32 | source; }
+__device__ int64_t target_of(Term term) { return static_cast<int64_t>(term >> 32); }
+__device__ int64_t source_of(Term term) { return static_cast<uint32_t>(term); }
+
+/// In a sorted run.
+__device__ int64_t count_below(const Term* run, int64_t length, Term term) {
+  int64_t below = 0;
+  while (below < length) {
+    const int64_t middle = (below + length) / 2;
+    if (run[middle] < term) {
+      below = middle + 1;
+    } else {
+      length = middle;
+    }
+  }
+  return below;
+}
+
+/// A merge sort. No two terms are equal, so a term's place is the count of those below it in the
+/// runs that are merged. The result is left in `terms`, which may change places with `spare`.
+void sort_terms(CudaDevice& device, int64_t count, Term*& terms, Term*& spare) {
+  constexpr int64_t kRunsMerged = 16;
+  for (int64_t length = 1; length < count; length *= kRunsMerged) {
+    const Term* from = terms;
+    Term* to = spare;
+    for_each_thread(device, count, [=] __device__(int64_t i) {
+      const int64_t first = i & -(length * kRunsMerged);
+      const int64_t end = smaller(count, first + length * kRunsMerged);
+      int64_t place = first;
+      for (int64_t run = first; run < end; run += length)
+        place += count_below(from + run, smaller(length, end - run), from[i]);
+      to[place] = from[i];
+    });
+    std::swap(terms, spare);
+  }
+}
+
+/// Sorted terms, and the matrix from which they come. A target past the table's rows is none.
+template <class T>
+struct Terms {
+  Term* list;
+  Matrix<T> sources;
+};
+
+/// Sums each chunk of the terms by target. A target's first chunk adds its sum to the table, which
+/// thus has one writer for each row. Its later chunks leave theirs in `carries`, one for a chunk.
+template <class T>
+void add_chunks(CudaDevice& device, Terms<T> terms, Matrix<float> table, Terms<float> carries) {
+  const Shape shape = {carries.sources.rows, table.columns};
+  for_each_group(device, shape, [=] __device__(int64_t chunk, int64_t column) {
+    int64_t at = chunk * EmbedBackward::kGpuChunk;
+    const int64_t end = smaller(terms.sources.rows, at + EmbedBackward::kGpuChunk);
+    bool continues = at > 0 && target_of(terms.list[at - 1]) == target_of(terms.list[at]);
+    if (column == 0)
+      carries.list[chunk] = term_of(continues ? target_of(terms.list[at]) : table.rows, chunk);
+    for (; at < end; continues = false) {
+      const int64_t target = target_of(terms.list[at]);
+      Group total = target < table.rows && !continues ? table.load(target, column) : Group{};
+      for (; at < end && target_of(terms.list[at]) == target; ++at) {
+        if (target < table.rows)
+          total = total + terms.sources.load(source_of(terms.list[at]), column);
+      }
+      if (continues) {
+        carries.sources.store(chunk, column, total);
+      } else if (target < table.rows) {
+        table.store(target, column, total);
+      }
+    }
+  });
+}
+
+/// Sorts the tokens by their rows and sums them in a tree, so that no thread adds more than a chunk
+/// however frequent an id is. The order depends on the ids alone, and there are no atomics.
 template <class T>
 void embed_backward(CudaDevice& device, const EmbedBackward& kernel) {
   const auto* ids = kernel.ids.data<int64_t>();
   const auto gradient = matrix<T>(kernel.out_gradient);
   const auto table = matrix<float>(kernel.table_gradient);
-  const auto buckets = static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::min({kMostBuckets, table.rows, gradient.rows})));
   const int64_t first_id = kernel.first_id;
-  const int64_t strips = divide_up(table.columns, kStripColumns);
-  for_each_warp(device, buckets * strips, [=] __device__(int64_t task) {
-    const int64_t bucket = task / strips;
-    const int64_t column = task % strips * kStripColumns + int64_t{kGroup} * lane();
-    for (int64_t first = 0; first < gradient.rows; first += kWarp) {
-      const int64_t mine = first + lane();
-      const int64_t row = mine < gradient.rows ? ids[mine] - first_id : -1;
-      const bool is_ours = row >= 0 && row < table.rows && (row & (buckets - 1)) == bucket;
-      for (unsigned left = __ballot_sync(kAllLanes, is_ours); left != 0; left &= left - 1) {
-        const int64_t token = first + __ffs(static_cast<int>(left)) - 1;
-        if (column >= table.columns) continue;
-        table.write(ids[token] - first_id, column, gradient.load(token, column), /*adds=*/true);
-      }
-    }
+  expect(std::max(table.rows, gradient.rows) <= INT32_MAX, "a term has room for both its rows");
+
+  auto* terms = static_cast<Term*>(device.workspace(kernel.gpu_workspace_bytes()));
+  Term* spare = terms + gradient.rows;
+  auto* free_rows = reinterpret_cast<float*>(spare + gradient.rows);
+  for_each_thread(device, gradient.rows, [=] __device__(int64_t token) {
+    const int64_t row = ids[token] - first_id;
+    terms[token] = term_of(row >= 0 && row < table.rows ? row : table.rows, token);
   });
+  sort_terms(device, gradient.rows, terms, spare);
+
+  const auto add_level = [&]<class Source>(Matrix<Source> sources) {
+    const int64_t chunks = divide_up(sources.rows, EmbedBackward::kGpuChunk);
+    const Matrix<float> carried = {free_rows, chunks, table.columns, table.columns};
+    add_chunks<Source>(device, {terms, sources}, table, {spare, carried});
+    free_rows += chunks * table.columns;
+    std::swap(terms, spare);
+    return carried;
+  };
+  for (Matrix<float> left = add_level(gradient); left.rows > 1;) left = add_level(left);
 }
 
 }  // namespace

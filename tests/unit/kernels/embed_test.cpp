@@ -72,6 +72,15 @@ TEST_P(EmbedBackwardTest, AddsUpRepeatedIds) {
 
 TEST_P(EmbedBackwardTest, TakesOneIdForAllTokens) { check({127, 96}, 1); }
 
+// Sorted, the tokens of a row then span many of a GPU's chunks, at each level of its sum.
+TEST_P(EmbedBackwardTest, TakesIdsThatFillManyChunks) {
+  constexpr int64_t kChunk = EmbedBackward::kGpuChunk;
+  for (const int64_t tokens : {kChunk, kChunk + 1, kChunk * kChunk, 4 * kChunk * kChunk + 3}) {
+    check({tokens, 9}, 3);
+    check({tokens, 9}, 5, 1, 2);
+  }
+}
+
 TEST_P(EmbedBackwardTest, LeavesOtherRowsAlone) { check({2049, 2}, 70'001); }
 
 TEST_P(EmbedBackwardTest, AddsNothingForOtherRanksRows) {
