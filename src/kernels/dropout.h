@@ -32,12 +32,17 @@ class DropoutDraw {
   /// In attention the features are the keys' places and `head` is the query's; elsewhere it is 0.
   MEGALITH_HOST_DEVICE void factors(int64_t sample, int64_t place, int64_t head, int64_t group,
                                     float* out) const {
-    const RandomBits bits =
-        random_bits(stream_, sequence(sample, head), static_cast<uint64_t>(place) << 32 | group);
-    for (int i = 0; i < kGroup; ++i) {
-      const uint32_t draw = bits.words[i / 2] >> (i % 2 * 16) & 0xffff;
-      out[i] = static_cast<float>(draw >= threshold_) * scale_;
-    }
+    const RandomBits bits = draws(sample, place, head, group);
+    for (int i = 0; i < kGroup; ++i) out[i] = static_cast<float>(survives(bits, i)) * scale_;
+  }
+
+  /// The same as one bit for each feature, from the lowest on: whether it survives.
+  MEGALITH_HOST_DEVICE uint32_t survivors(int64_t sample, int64_t place, int64_t head,
+                                          int64_t group) const {
+    const RandomBits bits = draws(sample, place, head, group);
+    uint32_t set = 0;
+    for (int i = 0; i < kGroup; ++i) set |= survives(bits, i) ? 1U << i : 0U;
+    return set;
   }
 
   /// For those who draw many groups at once: the high half of a group's place in the stream, the
@@ -49,6 +54,15 @@ class DropoutDraw {
   float scale() const { return scale_; }
 
  private:
+  MEGALITH_HOST_DEVICE RandomBits draws(int64_t sample, int64_t place, int64_t head,
+                                        int64_t group) const {
+    return random_bits(stream_, sequence(sample, head), static_cast<uint64_t>(place) << 32 | group);
+  }
+
+  MEGALITH_HOST_DEVICE bool survives(const RandomBits& bits, int i) const {
+    return (bits.words[i / 2] >> (i % 2 * 16) & 0xffff) >= threshold_;
+  }
+
   RandomStream stream_;
   int64_t first_head_;
   uint32_t threshold_;
@@ -61,6 +75,9 @@ struct Dropout {
   Tensor x;         ///< [tokens, features]
   Tensor residual;  ///< Optional.
   Tensor out;       ///< May be x.
+  /// Optional: the SumColumns of out. In the backward pass, that is for the bias before the
+  /// dropout.
+  Destination bias_gradient;
 
   void check() const;
   void run(CpuDevice& device) const;

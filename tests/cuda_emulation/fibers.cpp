@@ -1,14 +1,11 @@
-// Fibers start with makecontext, and then switch with _longjmp, which makes no system call. Its
-// fortified version refuses to change stacks.
-#undef _FORTIFY_SOURCE
-
+// Fibers start with makecontext, and then switch with the compiler's own setjmp and longjmp, which
+// take a few instructions. Most of the emulation's time goes into these switches.
 #include "fibers.h"
 
 #include <ucontext.h>
 #include <vector_types.h>
 
 #include <algorithm>
-#include <csetjmp>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -28,23 +25,26 @@ constexpr size_t kStackBytes = 65'536 + 320;  // The odd part spreads stacks ove
 
 enum class State { kReady, kAtWarpBarrier, kAtBlockBarrier, kDone };
 
+using JumpBuffer = void* [5];
+
 struct Fiber {
   State state = State::kDone;
   bool exists = false;
-  jmp_buf place;
+  JumpBuffer place;
 };
 
 std::array<Fiber, kMostThreads> fibers;
 alignas(64) char stacks[kMostThreads][kStackBytes];
-jmp_buf scheduler;
+JumpBuffer scheduler;
 const std::function<void()>* kernel = nullptr;
 
-// NOLINTBEGIN(modernize-avoid-setjmp-longjmp): no frame is left for good, so none is skipped.
+/// The jump must not be in the function that saves the place.
+[[noreturn, gnu::noinline]] void jump_to(JumpBuffer& place) { __builtin_longjmp(place, 1); }
 
 void pause(State state) {
   Fiber& fiber = fibers[position.thread.x];
   fiber.state = state;
-  if (_setjmp(fiber.place) == 0) _longjmp(scheduler, 1);
+  if (__builtin_setjmp(fiber.place) == 0) jump_to(scheduler);
 }
 
 void serve_kernels() {
@@ -65,12 +65,10 @@ void start(Fiber& fiber) {
 
 void resume(Fiber& fiber) {
   position.thread.x = &fiber - fibers.data();
-  if (_setjmp(scheduler) != 0) return;
-  if (fiber.exists) _longjmp(fiber.place, 1);
+  if (__builtin_setjmp(scheduler) != 0) return;
+  if (fiber.exists) jump_to(fiber.place);
   start(fiber);
 }
-
-// NOLINTEND(modernize-avoid-setjmp-longjmp)
 
 /// Lets the threads go on if they wait at this barrier.
 bool release(std::span<Fiber> threads, State barrier) {

@@ -17,7 +17,7 @@
 #include "machine.h"
 
 #undef __launch_bounds__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 inline const auto& threadIdx = megalith::emulation::position.thread;
 inline const auto& blockIdx = megalith::emulation::position.block;
@@ -42,6 +42,12 @@ inline unsigned __ballot_sync(unsigned /*all_lanes*/, bool vote) {
   for (size_t lane = 0; lane < votes.size(); ++lane) bits |= unsigned{votes[lane]} << lane;
   return bits;
 }
+
+#ifndef __clang__
+inline void __builtin_assume(bool fact) {
+  if (!fact) __builtin_trap();
+}
+#endif
 
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 

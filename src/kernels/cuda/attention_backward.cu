@@ -16,20 +16,21 @@ struct BackwardView : AttentionView<T> {
   Matrix<float> bias_parts;  ///< Optional: [places of query tiles * heads, rows of the bias].
 };
 
-template <class T>
+enum Statistic { kBinaryLogSum, kOutDot, kStatistics };
+
+template <class T, int kWidth>
 struct Shared {
-  TilePair<T> scores;   ///< Queries and keys.
-  TilePair<T> weights;  ///< Gradients of the output, and values.
-  KeptBits kept;
-  float binary_log_sums[kTile];
-  float out_dots[kTile];
-  Diagonals biases;
+  TilePair<T, kWidth> scores;   ///< Queries and keys.
+  TilePair<T, kWidth> weights;  ///< Gradients of the output, and values.
+  StepExtras extras;
+  float statistics[kStatistics][kTile];  ///< Of the queries; one for each thread.
+  Step first;  ///< Of a block that owns keys, which has no registers to spare for it.
 };
 
 /// Only a pass that finds the bias's gradient asks for this much.
-template <class T>
+template <class T, int kWidth>
 struct SharedForBias {
-  Shared<T> common;
+  Shared<T, kWidth> common;
   float score_gradients[kTile][kTile + 1];
   Diagonals sums;
 };
@@ -53,72 +54,89 @@ void write_out_dots(CudaDevice& device, const BackwardView<T>& view) {
   });
 }
 
-struct Step : Meeting {
-  int64_t slice;
-  bool is_first;
-};
-
-/// An infinite log sum gives no weight to the rows past the last query.
+/// This thread's element of Shared::statistics. An infinite log sum gives no weight to the rows
+/// past the last query.
 template <class T>
-__device__ void load_statistics(const BackwardView<T>& view, const Step& step, Shared<T>& shared) {
-  const int query = thread_in_block();
-  if (query >= kTile) return;
-  const int64_t token = step.queries.first + query;
-  const bool exists = token < step.queries.end;
-  shared.binary_log_sums[query] = exists ? view.log_sums.at(token, step.head) * kLog2OfE : INFINITY;
-  shared.out_dots[query] = exists ? view.out_dots.at(token, step.head) : 0;
+__device__ float load_statistic(const BackwardView<T>& view, const Step& step) {
+  const bool is_log_sum = thread_in_block() / kTile == kBinaryLogSum;
+  const int token = step.queries.first + thread_in_block() % kTile;
+  if (token >= step.queries.end) return is_log_sum ? INFINITY : 0;
+  return is_log_sum ? view.log_sums.at(token, step.head) : view.out_dots.at(token, step.head);
+}
+
+template <class T, int kWidth>
+__device__ void keep_statistic(Shared<T, kWidth>& shared, float statistic) {
+  const int kind = thread_in_block() / kTile;
+  shared.statistics[kind][thread_in_block() % kTile] =
+      kind == kBinaryLogSum ? statistic * kLog2OfE : statistic;
+}
+
+/// Starts to load what take_step() needs first. No thread may still be reading `shared.weights`.
+template <bool kOwnsKeys, class T, int kWidth>
+__device__ __forceinline__ void start_step(const BackwardView<T>& view, const Step& step,
+                                           Shared<T, kWidth>& shared) {
+  if (!step.exists()) return;
+  shared.weights.start_load(view.template heads<kOwnsKeys>(view.out_gradient, view.v, step), step);
+}
+
+template <bool kOwnsKeys, class T, int kWidth>
+__device__ __forceinline__ void start_walk(const BackwardView<T>& view, const Step& first,
+                                           Shared<T, kWidth>& shared) {
+  shared.scores.start_walk(view.template heads<kOwnsKeys>(view.q, view.k, first));
+  shared.weights.start_walk(view.template heads<kOwnsKeys>(view.out_gradient, view.v, first));
+  start_step<kOwnsKeys>(view, first, shared);
+  if constexpr (!kOwnsKeys) keep_statistic(shared, load_statistic(view, first));
 }
 
 struct StepResult {
-  TileSums weights;          ///< p * f
-  TileSums score_gradients;  ///< s'
+  SquareSums weights;          ///< p * f
+  SquareSums score_gradients;  ///< s'
 };
 
 /// The rows of the results are the block's own tokens: keys if kOwnsKeys, and otherwise queries.
-/// The `other` tiles are left holding the block's slice of the other tokens.
-template <bool kOwnsKeys, class T>
+/// The `other` tiles are left holding the block's slice of the other tokens. A block that owns
+/// queries has no further use for the values, so this starts its next step.
+template <bool kOwnsKeys, class T, int kWidth>
 __device__ __forceinline__ StepResult take_step(const BackwardView<T>& view, const Step& step,
-                                                Shared<T>& shared) {
-  __syncthreads();
-  load_statistics(view, step, shared);
-  view.dropout.draw(shared.kept, step);
-  view.load_biases(shared.biases, step);
-  const auto dot = [&](TilePair<T>& tiles, const Matrix<T>& by_query, const Matrix<T>& by_key) {
-    const Matrix<T> queries = view.part(by_query, step.queries, step.head);
-    const Matrix<T> keys = view.part(by_key, step.keys, step.head / view.heads_per_key);
-    return tiles.dot_products(kOwnsKeys ? keys : queries, kOwnsKeys ? queries : keys, step.slice,
-                              step.is_first);
+                                                Shared<T, kWidth>& shared) {
+  const auto heads = [&](const Matrix<T>& by_query, const Matrix<T>& by_key) {
+    return view.template heads<kOwnsKeys>(by_query, by_key, step);
   };
-  TileSums scores = dot(shared.scores, view.q, view.k);
-  const TileSums weight_gradients = dot(shared.weights, view.out_gradient, view.v);
-  if (view.bias) {
-    for_each_place([&](TileSums::Place place) {
-      scores[place] += shared.biases[kOwnsKeys ? diagonal_of(place.column(), place.row())
-                                               : diagonal_of(place.row(), place.column())];
-    });
-  }
-  const Band band = view.band(step);
+  finish_loads();  // The tiles of `weights` are here, and those of `scores` are used up.
+  shared.scores.start_load(heads(view.q, view.k), step);
+  view.write_extras(shared.extras, step);
+  const float statistic = kOwnsKeys ? load_statistic(view, step) : 0;
+  SquareSums gradients = shared.weights.dot_products(heads(view.out_gradient, view.v), step);
+  if constexpr (kOwnsKeys) keep_statistic(shared, statistic);
+
+  finish_loads();  // The tiles of `scores` are here.
+  if constexpr (!kOwnsKeys) start_step<kOwnsKeys>(view, step.with_next_keys(), shared);
+  SquareSums weights = shared.scores.dot_products(heads(view.q, view.k), step);
+  view.template bias_and_mask<kOwnsKeys>(weights, step, shared.extras);
   const float rate = view.scale * kLog2OfE;
-  StepResult result;
-  for_each_place([&](TileSums::Place place) {
+  const auto finish = [&](Place place, float factor) {
     const int query = kOwnsKeys ? place.column() : place.row();
-    const int key = kOwnsKeys ? place.row() : place.column();
-    const float p =
-        band.holds(query, key) ? exp2f(scores[place] * rate - shared.binary_log_sums[query]) : 0;
-    const float factor = view.dropout.factor(shared.kept, query, key);
-    result.weights[place] = p * factor;
-    result.score_gradients[place] = p * (factor * weight_gradients[place] - shared.out_dots[query]);
-  });
-  return result;
+    const float p = fast_exp2(weights[place] * rate - shared.statistics[kBinaryLogSum][query]);
+    weights[place] = p * factor;
+    gradients[place] = p * (factor * gradients[place] - shared.statistics[kOutDot][query]);
+  };
+  if (view.dropout) {
+    for_each_place([&](Place place) {
+      finish(place, view.dropout.template factor<kOwnsKeys>(shared.extras.kept, place));
+    });
+  } else {
+    for_each_place([&](Place place) { finish(place, 1); });
+  }
+  return {weights, gradients};
 }
 
 /// Sums a tile of s' along its diagonals, and adds those to the block's part of the bias's
 /// gradient.
-template <class T>
+template <class T, int kWidth>
 __device__ __forceinline__ void add_to_bias(const Matrix<float>& part, const Step& step,
-                                            const TileSums& score_gradients) {
-  auto& shared = shared_memory<SharedForBias<T>>();
-  for_each_place([&](TileSums::Place place) {
+                                            const SquareSums& score_gradients) {
+  auto& shared = shared_memory<SharedForBias<T, kWidth>>();
+  for_each_place([&](Place place) {
     shared.score_gradients[place.row()][place.column()] = score_gradients[place];
   });
   __syncthreads();
@@ -140,53 +158,63 @@ __device__ __forceinline__ void add_to_bias(const Matrix<float>& part, const Ste
   part.at(0, row) += total;
 }
 
-template <class T>
-__global__ void __launch_bounds__(kTileThreads)
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kTileThreads, 2)
     write_query_gradient(BackwardView<T> view, BlockPlan plan) {
-  auto& shared = shared_memory<Shared<T>>();
-  const BlockTask task = plan.task(/*late_first=*/true);
-  const Tokens queries = task.tokens;
-  if (queries.count() <= 0) return;
-  const Segment segment = view.segment(task.segment);
-  Step step = {{segment, queries, view.keys_seen(segment, queries), task.head}, task.slice, true};
-  TileSums gradient;
-  for (; step.keys.count() > 0; step.keys.first += kTile) {
-    const TileSums score_gradients = take_step<false>(view, step, shared).score_gradients;
-    add_product(gradient, score_gradients, shared.scores.other);
+  auto& shared = shared_memory<Shared<T, kWidth>>();
+  const BlockTask task = plan.task<kWidth>(/*late_first=*/true);
+  if (task.tokens.count() <= 0) return;
+  TileSums<kWidth> gradient;
+  Step step = view.first_step_of_queries(task);
+  start_walk</*kOwnsKeys=*/false>(view, step, shared);
+  for (; step.exists(); step = step.with_next_keys()) {
+    const SquareSums score_gradients =
+        take_step</*kOwnsKeys=*/false>(view, step, shared).score_gradients;
     if (view.bias_parts && task.slice == 0) {
-      add_to_bias<T>(view.bias_parts.row_range(task.place * plan.heads + task.head, 1), step,
-                     score_gradients);
+      const int64_t part = int64_t{task.place} * plan.heads + task.head;
+      add_to_bias<T, kWidth>(view.bias_parts.row_range(part, 1), step, score_gradients);
     }
-    step.is_first = false;
+    add_product(gradient, score_gradients, shared.scores.other);
   }
-  gradient.store(from_slice(view.part(view.q_gradient, queries, task.head), task.slice),
+  gradient.store(from_slice(view.part(view.q_gradient, task.tokens, task.head), task.slice),
                  view.scale);
 }
 
 /// The block of a key/value head walks over all the query heads that use it.
-template <class T>
-__global__ void __launch_bounds__(kTileThreads)
+__device__ Step with_next_queries(Step step, const Step& first, int heads_per_key) {
+  step.queries = step.queries.after_tile();
+  if (!step.exists() && ++step.head < first.head + heads_per_key) step.queries = first.queries;
+  return step;
+}
+
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kTileThreads, 2)
     write_key_and_value_gradients(BackwardView<T> view, BlockPlan plan) {
-  auto& shared = shared_memory<Shared<T>>();
-  const BlockTask task = plan.task(/*late_first=*/false);
+  auto& shared = shared_memory<Shared<T, kWidth>>();
+  const BlockTask task = plan.task<kWidth>(/*late_first=*/false);
   const Tokens keys = task.tokens;
   if (keys.count() <= 0) return;
   const Segment segment = view.segment(task.segment);
-  const Tokens seeing = view.queries_seeing(segment, keys);
-  Step step = {{segment, seeing, keys, task.head * view.heads_per_key}, task.slice, true};
-  TileSums key_gradient;
-  TileSums value_gradient;
-  for (; step.head < (task.head + 1) * view.heads_per_key; ++step.head) {
-    for (step.queries = seeing; step.queries.count() > 0; step.queries.first += kTile) {
-      const StepResult result = take_step<true>(view, step, shared);
-      add_product(value_gradient, result.weights, shared.weights.other);
-      add_product(key_gradient, result.score_gradients, shared.scores.other);
-      step.is_first = false;
-    }
+  TileSums<kWidth> key_gradient;
+  TileSums<kWidth> value_gradient;
+  Step step = {segment,   view.queries_seeing(segment, keys),
+               keys,      task.head * view.heads_per_key,
+               task.head, task.slice};
+  if (thread_in_block() == 0) shared.first = step;
+  start_walk</*kOwnsKeys=*/true>(view, step, shared);
+  while (step.exists()) {
+    const StepResult result = take_step</*kOwnsKeys=*/true>(view, step, shared);
+    add_product(value_gradient, result.weights, shared.weights.other);
+    __syncthreads();  // The output's gradients are used up.
+    step = with_next_queries(step, shared.first, view.heads_per_key);
+    start_step</*kOwnsKeys=*/true>(view, step, shared);
+    add_product(key_gradient, result.score_gradients, shared.scores.other);
   }
-  key_gradient.store(from_slice(view.part(view.k_gradient, keys, task.head), task.slice),
-                     view.scale);
-  value_gradient.store(from_slice(view.part(view.v_gradient, keys, task.head), task.slice));
+  const auto own_part = [&first = shared.first, &view](const Matrix<T>& all) {
+    return from_slice(view.part(all, first.keys, first.key_head), first.slice);
+  };
+  key_gradient.store(own_part(view.k_gradient), view.scale);
+  value_gradient.store(own_part(view.v_gradient));
 }
 
 void clear(CudaDevice& device, const Matrix<float>& parts) {
@@ -206,33 +234,40 @@ void sum_bias_parts(CudaDevice& device, const Matrix<float>& parts, const Destin
   });
 }
 
-}  // namespace
-
-void attend_backward_in_tiles(CudaDevice& device, const AttentionBackward& kernel) {
+template <class T, int kWidth>
+void attend_backward(CudaDevice& device, const AttentionBackward& kernel) {
   const AttentionOperands& operands = kernel.operands;
-  const BlockPlan by_query(operands.query_segments, operands.q.shape(), operands.head_size);
-  const BlockPlan by_key(operands.key_segments, operands.k.shape(), operands.head_size);
+  const BlockPlan by_query(operands.query_segments, operands.q.shape(), operands.head_size, kWidth);
+  const BlockPlan by_key(operands.key_segments, operands.k.shape(), operands.head_size, kWidth);
   const Tensor& bias = kernel.bias_gradient.tensor;
   auto* workspace = static_cast<float*>(
       device.workspace(operands.log_sums.bytes() + by_query.places * bias.bytes()));
   const Matrix<float> out_dots = {workspace, operands.q.rows(), operands.heads(), operands.heads()};
   const Matrix<float> bias_parts = {bias ? workspace + operands.log_sums.size() : nullptr,
-                                    by_query.places * by_query.heads, bias.rows(), bias.rows()};
+                                    int64_t{by_query.places} * by_query.heads, bias.rows(),
+                                    bias.rows()};
+  const BackwardView<T> view = {AttentionView<T>(operands),
+                                matrix<T>(kernel.out_gradient),
+                                matrix<T>(kernel.q_gradient),
+                                matrix<T>(kernel.k_gradient),
+                                matrix<T>(kernel.v_gradient),
+                                out_dots,
+                                bias_parts};
   if (bias) clear(device, bias_parts);
-  with_type(operands.q.type(), [&]<class T>(T) {
-    const BackwardView<T> view = {AttentionView<T>(operands),
-                                  matrix<T>(kernel.out_gradient),
-                                  matrix<T>(kernel.q_gradient),
-                                  matrix<T>(kernel.k_gradient),
-                                  matrix<T>(kernel.v_gradient),
-                                  out_dots,
-                                  bias_parts};
-    write_out_dots(device, view);
-    launch_grid(device, bias ? by_query.grid<SharedForBias<T>>() : by_query.grid<Shared<T>>(),
-                write_query_gradient<T>, view, by_query);
-    launch_grid(device, by_key.grid<Shared<T>>(), write_key_and_value_gradients<T>, view, by_key);
-  });
+  write_out_dots(device, view);
+  launch_grid(device,
+              bias ? by_query.grid<SharedForBias<T, kWidth>>() : by_query.grid<Shared<T, kWidth>>(),
+              write_query_gradient<T, kWidth>, view, by_query);
+  launch_grid(device, by_key.grid<Shared<T, kWidth>>(), write_key_and_value_gradients<T, kWidth>,
+              view, by_key);
   if (bias) sum_bias_parts(device, bias_parts, kernel.bias_gradient);
+}
+
+}  // namespace
+
+void attend_backward_in_tiles(CudaDevice& device, const AttentionBackward& kernel) {
+  with_tiles(kernel.operands,
+             [&]<class T, int kWidth>() { attend_backward<T, kWidth>(device, kernel); });
 }
 
 }  // namespace megalith::gpu

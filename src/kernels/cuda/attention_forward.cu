@@ -5,12 +5,11 @@
 namespace megalith::gpu {
 namespace {
 
-template <class T>
+template <class T, int kWidth>
 struct Shared {
-  TilePair<T> queries_and_keys;
-  Tile<T> values;
-  KeptBits kept;
-  Diagonals biases;
+  TilePair<T, kWidth> queries_and_keys;
+  Tile<T, kWidth> values;
+  StepExtras extras;
 };
 
 /// The softmax of a thread's two queries over the keys that they have met so far.
@@ -20,39 +19,40 @@ class RunningSoftmax {
 
   /// Turns dot products into weights relative to the largest so far, and rescales `out` to match.
   /// Every query sees a key of its first tile, so its largest is finite from then on.
-  __device__ __forceinline__ void absorb(TileSums& scores, TileSums& out) {
+  template <int kWidth>
+  __device__ __forceinline__ void absorb(SquareSums& scores, TileSums<kWidth>& out) {
     const float rate = scale_ * kLog2OfE;
     float largest[2] = {largest_[0], largest_[1]};
-    for_each_place([&](TileSums::Place place) {
-      largest[place.half()] = fmaxf(largest[place.half()], scores[place]);
-    });
+    for_each_place(
+        [&](Place place) { largest[place.side()] = fmaxf(largest[place.side()], scores[place]); });
     float shrink[2];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float before = largest_[half];
-      largest_[half] = reduce_lanes<kQuad>(largest[half], Maximum{});
-      shrink[half] = exp2f((before - largest_[half]) * rate);
-      sums_[half] *= shrink[half];
+    for (int side = 0; side < 2; ++side) {
+      const float before = largest_[side];
+      largest_[side] = reduce_lanes<kQuad>(largest[side], Maximum{});
+      shrink[side] = fast_exp2((before - largest_[side]) * rate);
+      sums_[side] *= shrink[side];
     }
-    for_each_place([&](TileSums::Place place) {
-      scores[place] = exp2f((scores[place] - largest_[place.half()]) * rate);
-      sums_[place.half()] += scores[place];
-      out[place] *= shrink[place.half()];
+    for_each_place([&](Place place) {
+      scores[place] = fast_exp2((scores[place] - largest_[place.side()]) * rate);
+      sums_[place.side()] += scores[place];
     });
+    for_each_place<kWidth>([&](Place place) { out[place] *= shrink[place.side()]; });
   }
 
   /// Divides `out` by the denominators, and writes their logarithms to a column if it has rows.
-  __device__ __forceinline__ void finish(TileSums& out, const Matrix<float>& log_sums) {
+  template <int kWidth>
+  __device__ __forceinline__ void finish(TileSums<kWidth>& out, const Matrix<float>& log_sums) {
     float inverse[2];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float total = reduce_lanes<kQuad>(sums_[half], Plus{});
-      inverse[half] = 1 / total;
-      if (lane() % kQuad == 0 && TileSums::row(half) < log_sums.rows) {
-        log_sums.at(TileSums::row(half), 0) = largest_[half] * scale_ + logf(total);
+    for (int side = 0; side < 2; ++side) {
+      const float total = reduce_lanes<kQuad>(sums_[side], Plus{});
+      inverse[side] = 1 / total;
+      if (lane() % kQuad == 0 && Place::row_of(side) < log_sums.rows) {
+        log_sums.at(Place::row_of(side), 0) = largest_[side] * scale_ + logf(total);
       }
     }
-    for_each_place([&](TileSums::Place place) { out[place] *= inverse[place.half()]; });
+    for_each_place<kWidth>([&](Place place) { out[place] *= inverse[place.side()]; });
   }
 
  private:
@@ -61,43 +61,44 @@ class RunningSoftmax {
   float sums_[2] = {};  // Of this thread's columns alone.
 };
 
-template <class T>
-__global__ void __launch_bounds__(kTileThreads) attend(AttentionView<T> view, BlockPlan plan) {
-  auto& shared = shared_memory<Shared<T>>();
-  const BlockTask task = plan.task(/*late_first=*/true);
+/// Three blocks share a multiprocessor, except in fp32, which needs more registers than that
+/// leaves.
+template <class T, int kWidth>
+__global__ void __launch_bounds__(kTileThreads, sizeof(T) == 2 ? 3 : 2)
+    attend(AttentionView<T> view, BlockPlan plan) {
+  auto& shared = shared_memory<Shared<T, kWidth>>();
+  const BlockTask task = plan.task<kWidth>(/*late_first=*/true);
   const Tokens queries = task.tokens;
   if (queries.count() <= 0) return;
-  const int64_t key_head = task.head / view.heads_per_key;
-  const Segment segment = view.segment(task.segment);
-  const Tokens seen = view.keys_seen(segment, queries);
+  const auto heads = [&](const Step& step) {
+    return view.template heads</*kOwnsKeys=*/false>(view.q, view.k, step);
+  };
 
   RunningSoftmax softmax(view.scale);
-  TileSums out;
-  for (Tokens keys = seen; keys.count() > 0; keys.first += kTile) {
-    const Meeting tiles = {segment, queries, keys, task.head};
-    __syncthreads();
-    shared.values.start_load(from_slice(view.part(view.v, keys, key_head), task.slice));
-    view.dropout.draw(shared.kept, tiles);
-    view.load_biases(shared.biases, tiles);
-    TileSums scores = shared.queries_and_keys.dot_products(view.part(view.q, queries, task.head),
-                                                           view.part(view.k, keys, key_head),
-                                                           task.slice, keys.first == seen.first);
-    if (view.bias) {
-      for_each_place([&](TileSums::Place place) {
-        scores[place] += shared.biases[diagonal_of(place.row(), place.column())];
+  TileSums<kWidth> out;
+  Step step = view.first_step_of_queries(task);
+  shared.queries_and_keys.start_walk(heads(step));
+  shared.queries_and_keys.start_load(heads(step), step);
+  for (; step.exists(); step = step.with_next_keys()) {
+    finish_loads();  // The keys are here, and the last values are used up.
+    shared.values.start_load(from_slice(view.part(view.v, step.keys, step.key_head), step.slice));
+    view.write_extras(shared.extras, step);
+    SquareSums scores = shared.queries_and_keys.dot_products(heads(step), step);
+
+    finish_loads();  // The values are here, and the keys are used up.
+    if (const Step next = step.with_next_keys(); next.exists())
+      shared.queries_and_keys.start_load(heads(next), next);
+    view.template bias_and_mask</*kOwnsKeys=*/false>(scores, step, shared.extras);
+    softmax.absorb(scores, out);
+    if (view.dropout) {
+      for_each_place([&](Place place) {
+        scores[place] *=
+            view.dropout.template factor</*kOwnsKeys=*/false>(shared.extras.kept, place);
       });
     }
-    const Band band = view.band(tiles);
-    for_each_place([&](TileSums::Place place) {
-      if (!band.holds(place.row(), place.column())) scores[place] = -INFINITY;
-    });
-    softmax.absorb(scores, out);
-    for_each_place([&](TileSums::Place place) {
-      scores[place] *= view.dropout.factor(shared.kept, place.row(), place.column());
-    });
     add_product(out, scores, shared.values);
   }
-  const int64_t logged = task.slice == 0 ? queries.count() : 0;
+  const int logged = task.slice == 0 ? queries.count() : 0;
   softmax.finish(out, view.log_sums.row_range(queries.first, logged).column_range(task.head, 1));
   out.store(from_slice(view.part(view.out, queries, task.head), task.slice));
 }
@@ -105,9 +106,10 @@ __global__ void __launch_bounds__(kTileThreads) attend(AttentionView<T> view, Bl
 }  // namespace
 
 void attend_in_tiles(CudaDevice& device, const AttentionOperands& operands) {
-  const BlockPlan plan(operands.query_segments, operands.q.shape(), operands.head_size);
-  with_type(operands.q.type(), [&]<class T>(T) {
-    launch_grid(device, plan.grid<Shared<T>>(), attend<T>, AttentionView<T>(operands), plan);
+  with_tiles(operands, [&]<class T, int kWidth>() {
+    const BlockPlan plan(operands.query_segments, operands.q.shape(), operands.head_size, kWidth);
+    launch_grid(device, plan.grid<Shared<T, kWidth>>(), attend<T, kWidth>,
+                AttentionView<T>(operands), plan);
   });
 }
 

@@ -1,24 +1,45 @@
 // What the kernels of tiled_attention.h share.
 //
-// A block owns a tile of 64 tokens of one segment, one head, and one slice of 64 of that head's
-// channels; it walks over the tiles of the other tokens. The blocks of a wider head each find the
-// same scores, and write their own slice.
+// A block owns a tile of 64 tokens of one segment and one head, and walks over the tiles of the
+// other tokens. Each step has two of those, such as keys and values, and each is loaded while the
+// block multiplies by the other.
+//
+// A tile holds all of a head of up to 128 channels in a 16-bit type, or 64 in fp32. A wider head is
+// cut into slices of 64, whose blocks each find the same scores and write their own slice.
+//
+// Tokens and heads are counted in 32 bits here, which saves registers. Addresses have 64.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "kernels/attention.h"
+#include "kernels/cuda/shared_memory.h"
 #include "kernels/cuda/tile.h"
 
 namespace megalith::gpu {
 
-inline constexpr float kLog2OfE = 1.4426950409F;
+inline constexpr int kWideTile = 128;
 
-extern __shared__ uint4 dynamic_shared_memory[];
+/// A wide tile is used only for heads that it holds whole.
+template <int kWidth>
+inline constexpr bool kHasSlices = kWidth < kWideTile;
 
-template <class Layout>
-__device__ Layout& shared_memory() {
-  return *reinterpret_cast<Layout*>(dynamic_shared_memory);
+/// Calls `body.operator()<T, kWidth>()` with the type and the width of the tiles for these
+/// operands.
+template <class Body>
+void with_tiles(const AttentionOperands& operands, const Body& body) {
+  constexpr int64_t kMostTokens = INT32_MAX / 2;
+  expect(std::max(operands.q.rows(), operands.k.rows()) <= kMostTokens,
+         "attention on a GPU has fewer than 2^30 tokens");
+  with_type(operands.q.type(), [&]<class T>(T) {
+    if constexpr (sizeof(T) == 2) {
+      if (operands.head_size > kTile && operands.head_size <= kWideTile)
+        return body.template operator()<T, kWideTile>();
+    }
+    body.template operator()<T, kTile>();
+  });
 }
 
 template <class Number>
@@ -33,10 +54,15 @@ __device__ Number clamped(Number x, Number least, Number most) {
 
 /// Tokens from `first` up to `end`; a tile is the first 64 of them.
 struct Tokens {
-  int64_t first;
-  int64_t end;
+  int first;
+  int end;
 
-  __device__ int64_t count() const { return end - first; }
+  __device__ static Tokens of_segment(const int64_t* offsets, int segment) {
+    return {static_cast<int>(offsets[segment]), static_cast<int>(offsets[segment + 1])};
+  }
+
+  __device__ int count() const { return end - first; }
+  __device__ Tokens after_tile() const { return {first + kTile, end}; }
 };
 
 /// All the queries and keys of a segment.
@@ -45,68 +71,77 @@ struct Segment {
   Tokens keys;
 
   /// The key that lines up with a query.
-  __device__ int64_t own_key(int64_t query) const { return query + keys.end - queries.end; }
+  __device__ int own_key(int query) const { return query - queries.end + keys.end; }
 };
 
-/// A tile of queries of one head, and a tile of their segment's keys.
-struct Meeting {
+/// One step of a walk: a tile of queries of one head, and a tile of their segment's keys.
+struct Step {
   Segment segment;
   Tokens queries;
   Tokens keys;
-  int64_t head;
+  int head;
+  int key_head;
+  int slice;
 
   /// How far the first query's place is ahead of the first key's.
-  __device__ int64_t lead() const { return segment.own_key(queries.first) - keys.first; }
+  __device__ int lead() const { return segment.own_key(queries.first) - keys.first; }
+  __device__ bool exists() const { return queries.count() > 0 && keys.count() > 0; }
+
+  __device__ Step with_next_keys() const {
+    return {segment, queries, keys.after_tile(), head, key_head, slice};
+  }
 };
 
 struct BlockTask {
-  int64_t place;  ///< In the list of tiles.
-  int64_t segment;
+  int place;  ///< In the list of tiles.
+  int segment;
   Tokens tokens;  ///< From its tile to the end of the segment; none for a spare block.
-  int64_t head;
-  int64_t slice;
+  int head;
+  int slice;
 };
 
 /// How blocks are dealt out. Segment s starts at place offsets[s] / 64 + s of a list of tiles,
 /// which leaves room for all its tiles and wastes one place at most.
 struct BlockPlan {
   const int64_t* offsets;
-  int64_t segments;
-  int64_t places;
-  int64_t heads;
-  int64_t slices;
+  int segments;
+  int places;
+  int heads;
+  int slices;
 
-  BlockPlan(const Segments& owned, Shape shape, int64_t head_size)
+  BlockPlan(const Segments& owned, Shape shape, int64_t head_size, int tile_width)
       : offsets(owned.offsets.data<int64_t>()),
-        segments(owned.count()),
-        places(shape.rows / kTile + segments),
-        heads(shape.columns / head_size),
-        slices(divide_up(head_size, kTile)) {}
+        segments(static_cast<int>(owned.count())),
+        places(static_cast<int>(shape.rows / kTile + segments)),
+        heads(static_cast<int>(shape.columns / head_size)),
+        slices(static_cast<int>(divide_up(head_size, tile_width))) {}
 
   template <class SharedLayout>
   Grid grid() const {
-    return {places * heads * slices, kTileThreads, sizeof(SharedLayout)};
+    static_assert(sizeof(SharedLayout) <= kMostSharedBytes);
+    return {int64_t{places} * heads * slices, kTileThreads, sizeof(SharedLayout)};
   }
 
   /// The longest walks should start first: those of late queries, and of early keys.
+  template <int kWidth>
   __device__ BlockTask task(bool late_first) const {
-    const int64_t turn = block_in_grid() / (heads * slices);
-    const int64_t place = late_first ? places - 1 - turn : turn;
-    int64_t segment = 0;
-    for (int64_t past = segments; past - segment > 1;) {
-      const int64_t middle = (segment + past) / 2;
+    __builtin_assume(threadIdx.x < kTileThreads);  // Divisions of it are then shifts.
+    const int block = static_cast<int>(blockIdx.x);
+    const int parts = kHasSlices<kWidth> ? slices : 1;
+    const int turn = block / (heads * parts);
+    const int place = late_first ? places - 1 - turn : turn;
+    int segment = 0;
+    for (int past = segments; past - segment > 1;) {
+      const int middle = (segment + past) / 2;
       (first_place(middle) <= place ? segment : past) = middle;
     }
-    const int64_t first = offsets[segment] + (place - first_place(segment)) * kTile;
-    return {place,
-            segment,
-            {first, offsets[segment + 1]},
-            block_in_grid() / slices % heads,
-            block_in_grid() % slices};
+    Tokens tokens = Tokens::of_segment(offsets, segment);
+    tokens.first += (place - first_place(segment)) * kTile;
+    return {place, segment, tokens, block / parts % heads, block % parts};
   }
 
-  __device__ int64_t first_place(int64_t segment) const {
-    return offsets[segment] / kTile + segment;
+  __device__ int first_place(int segment) const {
+    return static_cast<int>(offsets[segment]) / kTile + segment;
   }
 };
 
@@ -117,57 +152,52 @@ class TileDropout {
  public:
   TileDropout(const DropoutMask& mask, Sight sight, int64_t first_key_place)
       : draw_(mask),
-        origins_(matrix<int64_t>(mask ? mask.origins : Tensor())),
+        origins_(mask ? mask.origins.data<int64_t>() : nullptr),
         scale_(draw_.scale()),
         keys_continue_sample_(sight.is_causal),
         first_key_place_(first_key_place) {}
 
+  __device__ explicit operator bool() const { return origins_ != nullptr; }
+
   /// Each thread draws one word. A segment's tokens follow each other in their sample.
-  __device__ void draw(KeptBits& kept, const Meeting& tiles) const {
+  __device__ __forceinline__ void draw(KeptBits& kept, const Step& step) const {
     const int query = thread_in_block() / 2;
     const int word = thread_in_block() % 2;
-    if (!origins_ || query >= tiles.queries.count()) return;
-    const int64_t token = tiles.queries.first + query;
+    if (!*this || query >= step.queries.count()) return;
+    const int64_t* origin = origin_of(step.queries.first + query);
     const int64_t start =
-        keys_continue_sample_ ? origins_.at(tiles.segment.queries.first, 1) : first_key_place_;
-    const int64_t key_place =
-        start + tiles.keys.first - tiles.segment.keys.first + int64_t{32} * word;
-    uint64_t bits = 0;
+        keys_continue_sample_ ? origin_of(step.segment.queries.first)[1] : first_key_place_;
+    const uint64_t key_place = start + (step.keys.first - step.segment.keys.first + 32 * word);
     // The 32 keys may start inside a group of the draw, and then reach into a fifth.
+    const int skipped = static_cast<int>(key_place % kGroup);
+    uint64_t bits = 0;
 #pragma unroll 1
-    for (int group = 0; group <= 32 / kGroup; ++group) {
-      Group factors;
-      draw_.factors(origins_.at(token, 0), origins_.at(token, 1), tiles.head,
-                    key_place / kGroup + group, factors.values);
-      uint64_t byte = 0;
-      for (int i = 0; i < kGroup; ++i) byte |= factors[i] != 0 ? 1U << i : 0U;
-      bits |= byte << (group * kGroup);
+    for (int first = 0; first < 32 + skipped; first += kGroup) {
+      const auto group = static_cast<int64_t>((key_place + first) / kGroup);
+      bits |= uint64_t{draw_.survivors(origin[0], origin[1], step.head, group)} << first;
     }
-    kept[query][word] = static_cast<uint32_t>(bits >> (key_place % kGroup));
+    kept[query][word] = static_cast<uint32_t>(bits >> skipped);
   }
 
-  __device__ float factor(const KeptBits& kept, int query, int key) const {
-    if (!origins_) return 1;
-    return (kept[query][key / 32] >> (key % 32) & 1) != 0 ? scale_ : 0;
+  /// For an element of a result whose rows are keys if kOwnsKeys, and otherwise queries. The shifts
+  /// are split so that the part which differs between a thread's elements is a constant.
+  template <bool kOwnsKeys>
+  __device__ __forceinline__ float factor(const KeptBits& kept, Place place) const {
+    const uint32_t bit = kOwnsKeys
+                             ? kept[place.column()][warp_in_block() / 2] & (1U << place.row() % 32)
+                             : (kept[place.row()][place.offset() / 32] >> Place{}.column()) &
+                                   (1U << place.offset() % 32);
+    return bit != 0 ? scale_ : 0;
   }
 
  private:
+  __device__ const int64_t* origin_of(int64_t token) const { return origins_ + 2 * token; }
+
   DropoutDraw draw_;
-  Matrix<int64_t> origins_;
+  const int64_t* origins_;
   float scale_;
   bool keys_continue_sample_;
   int64_t first_key_place_;
-};
-
-/// Which keys of a tile the queries of a tile see.
-struct Band {
-  int least;  ///< Of key - query.
-  int most;
-  int keys;
-
-  __device__ bool holds(int query, int key) const {
-    return key < keys && key - query >= least && key - query <= most;
-  }
 };
 
 /// A value for each diagonal of a pair of tiles, and so for each thread but the last.
@@ -176,9 +206,23 @@ using Diagonals = float[kTileThreads];
 __device__ inline int diagonal_of(int query, int key) { return key - query + kTile - 1; }
 
 /// The row of a bias by distance that belongs to a diagonal.
-__device__ inline int64_t bias_row(int64_t rows, const Meeting& tiles, int diagonal) {
-  return clamped<int64_t>(rows / 2 + diagonal - diagonal_of(0, 0) - tiles.lead(), 0, rows - 1);
+__device__ inline int64_t bias_row(int64_t rows, const Step& step, int diagonal) {
+  return clamped<int64_t>(rows / 2 + diagonal - diagonal_of(0, 0) - step.lead(), 0, rows - 1);
 }
+
+/// What a step needs besides its tiles. It is written after the step's first barrier, and read
+/// after its second.
+struct StepExtras {
+  KeptBits kept;
+  Diagonals biases;  ///< Divided by the scale, so that they can be added to q · k.
+};
+
+/// One head of the block's own tokens, and of the other tokens of a step.
+template <class T>
+struct Heads {
+  Matrix<T> own;
+  Matrix<T> other;
+};
 
 template <class T>
 struct AttentionView {
@@ -187,9 +231,10 @@ struct AttentionView {
   Matrix<float> bias;
   const int64_t* query_offsets;
   const int64_t* key_offsets;
-  int64_t head_size;
-  int64_t heads_per_key;
-  Sight sight;
+  int head_size;
+  int heads_per_key;
+  bool is_causal;
+  int window;  ///< 0 for none.
   float scale;
   TileDropout dropout;
 
@@ -202,82 +247,133 @@ struct AttentionView {
         bias(matrix<float>(operands.distance_bias)),
         query_offsets(operands.query_segments.offsets.data<int64_t>()),
         key_offsets(operands.key_segments.offsets.data<int64_t>()),
-        head_size(operands.head_size),
-        heads_per_key(operands.heads() / operands.key_value_heads()),
-        sight(operands.sight),
+        head_size(static_cast<int>(operands.head_size)),
+        heads_per_key(static_cast<int>(operands.heads() / operands.key_value_heads())),
+        is_causal(operands.sight.is_causal),
+        window(operands.sight.window < k.rows ? static_cast<int>(operands.sight.window) : 0),
         scale(operands.scale),
-        dropout(operands.dropout, sight, operands.first_key_place) {}
+        dropout(operands.dropout, operands.sight, operands.first_key_place) {}
 
-  __device__ Segment segment(int64_t number) const {
-    return {{query_offsets[number], query_offsets[number + 1]},
-            {key_offsets[number], key_offsets[number + 1]}};
+  __device__ Segment segment(int number) const {
+    return {Tokens::of_segment(query_offsets, number), Tokens::of_segment(key_offsets, number)};
   }
 
-  /// Each query of the tile sees some key among the first 64 of these.
-  __device__ Tokens keys_seen(const Segment& all, Tokens queries) const {
-    if (!sight.is_causal) return all.keys;
-    const int64_t own = all.own_key(queries.first);
-    return {sight.window > 0 ? larger(all.keys.first, own - sight.window + 1) : all.keys.first,
-            smaller(all.keys.end, own + kTile)};
+  /// For a block that owns queries. Each of them sees some key of this step.
+  __device__ Step first_step_of_queries(const BlockTask& task) const {
+    const Segment all = segment(task.segment);
+    Tokens keys = all.keys;
+    const int own = all.own_key(task.tokens.first);
+    if (is_causal) keys.end = smaller(keys.end, own + kTile);
+    if (window > 0) keys.first = larger(keys.first, own - window + 1);
+    return {all, task.tokens, keys, task.head, task.head / heads_per_key, task.slice};
   }
 
   /// With causality, only for queries and keys that are the same tokens.
   __device__ Tokens queries_seeing(const Segment& all, Tokens keys) const {
-    if (!sight.is_causal) return all.queries;
+    if (!is_causal) return all.queries;
     return {keys.first,
-            sight.window > 0 ? smaller(keys.end, keys.first + kTile + sight.window - 1) : keys.end};
+            keys.first + (window > 0 ? smaller(keys.count(), kTile + window - 1) : keys.count())};
   }
 
-  __device__ Band band(const Meeting& tiles) const {
-    const auto capped = [](int64_t x) {
-      return static_cast<int>(clamped<int64_t>(x, -kTile, kTile));
-    };
-    return {sight.window > 0 ? capped(tiles.lead() - sight.window + 1) : -kTile,
-            sight.is_causal ? capped(tiles.lead()) : kTile, capped(tiles.keys.count())};
-  }
-
-  /// The biases are divided by the scale, so that they can be added to q · k.
-  __device__ void load_biases(Diagonals& biases, const Meeting& tiles) const {
+  __device__ __forceinline__ void write_extras(StepExtras& extras, const Step& step) const {
+    dropout.draw(extras.kept, step);
     if (!bias) return;
     const int diagonal = thread_in_block();
-    biases[diagonal] = bias.at(bias_row(bias.rows, tiles, diagonal), tiles.head) / scale;
+    extras.biases[diagonal] = bias.at(bias_row(bias.rows, step, diagonal), step.head) / scale;
+  }
+
+  /// Adds the biases to q · k, and makes -infinity of what a query does not see. The rows are keys
+  /// if kOwnsKeys, and otherwise queries. Rows past the last token are left undefined.
+  template <bool kOwnsKeys>
+  __device__ __forceinline__ void bias_and_mask(SquareSums& scores, const Step& step,
+                                                const StepExtras& extras) const {
+    const auto query = [](Place place) { return kOwnsKeys ? place.column() : place.row(); };
+    const auto key = [](Place place) { return kOwnsKeys ? place.row() : place.column(); };
+    if (bias) {
+      for_each_place([&](Place place) {
+        scores[place] += extras.biases[diagonal_of(query(place), key(place))];
+      });
+    }
+    // A query sees those of the tile's keys for which key - query lies between these two.
+    const int least = window > 0 ? step.lead() - window + 1 : -kTile;
+    const int most = is_causal ? step.lead() : kTile;
+    const int keys = step.keys.count();
+    if (least <= 1 - kTile && most >= kTile - 1 && keys >= kTile) return;
+    const int first_column = Place{}.column();
+    for_each_place([&](Place place) {
+      const int row = place.row();
+      const int first = kOwnsKeys ? row - most : row + least;
+      const int last = kOwnsKeys ? row - least : smaller(row + most, keys - 1);
+      if (place.offset() < first - first_column || place.offset() > last - first_column)
+        scores[place] = -INFINITY;
+    });
   }
 
   /// Some tokens' channels of one head.
-  __device__ Matrix<T> part(const Matrix<T>& all, Tokens tokens, int64_t head) const {
-    return all.row_range(tokens.first, tokens.count()).column_range(head * head_size, head_size);
+  __device__ Matrix<T> part(const Matrix<T>& all, Tokens tokens, int head) const {
+    return all.row_range(tokens.first, tokens.count())
+        .column_range(int64_t{head} * head_size, head_size);
+  }
+
+  template <bool kOwnsKeys>
+  __device__ Heads<T> heads(const Matrix<T>& by_query, const Matrix<T>& by_key,
+                            const Step& step) const {
+    const Matrix<T> queries = part(by_query, step.queries, step.head);
+    const Matrix<T> keys = part(by_key, step.keys, step.key_head);
+    return kOwnsKeys ? Heads<T>{keys, queries} : Heads<T>{queries, keys};
   }
 };
 
 /// A head's channels from the start of a slice on.
 template <class T>
-__device__ Matrix<T> from_slice(const Matrix<T>& head, int64_t slice) {
-  return head.column_range(slice * kTile, head.columns - slice * kTile);
+__device__ Matrix<T> from_slice(const Matrix<T>& head, int slice) {
+  const int first = slice * kTile;
+  return head.column_range(first, static_cast<int>(head.columns) - first);
 }
 
-/// The operands of dot products between the block's own tokens and those of another tile.
-template <class T>
+/// The operands of dot products between the block's own tokens and those of another tile. The
+/// block's slice comes last, so `other` is left holding it. A head of one slice keeps `own` for the
+/// whole walk.
+template <class T, int kWidth>
 struct TilePair {
-  Tile<T> own;
-  Tile<T> other;
+  Tile<T, kWidth> own;
+  Tile<T, kWidth> other;
 
-  /// own_head · other_headᵀ over all channels. No thread may still be reading the tiles. The
-  /// block's slice comes last, so `other` is left holding it; a head of one slice keeps `own` after
-  /// the first step of the walk.
-  __device__ __forceinline__ TileSums dot_products(const Matrix<T>& own_head,
-                                                   const Matrix<T>& other_head, int64_t slice,
-                                                   bool is_first_step) {
-    const int64_t slices = divide_up(own_head.columns, kTile);
-    TileSums sums;
-    for (int64_t done = 0; done < slices; ++done) {
-      if (done > 0) __syncthreads();
-      slice = slice + 1 == slices ? 0 : slice + 1;
-      if (is_first_step || slices > 1) own.start_load(from_slice(own_head, slice));
-      other.start_load(from_slice(other_head, slice));
-      finish_loads();
+  /// Before a walk's first start_load().
+  __device__ __forceinline__ void start_walk(const Heads<T>& heads) {
+    if (slices_of(heads) == 1) own.start_load(heads.own);
+  }
+
+  /// Starts on a step's first slice. No thread may still be reading the tiles.
+  __device__ __forceinline__ void start_load(const Heads<T>& heads, const Step& step) {
+    start_slice(heads, slice_after(step.slice, heads));
+  }
+
+  /// own · otherᵀ over all channels, once the first slice has arrived.
+  __device__ __forceinline__ SquareSums dot_products(const Heads<T>& heads, const Step& step) {
+    SquareSums sums;
+    for (int slice = slice_after(step.slice, heads);;) {
       add_product_transposed(sums, own, other);
+      if (!kHasSlices<kWidth> || slice == step.slice) return sums;
+      slice = slice_after(slice, heads);
+      __syncthreads();
+      start_slice(heads, slice);
+      finish_loads();
     }
-    return sums;
+  }
+
+ private:
+  __device__ static int slices_of(const Heads<T>& heads) {
+    return kHasSlices<kWidth> ? (static_cast<int>(heads.own.columns) + kTile - 1) / kTile : 1;
+  }
+
+  __device__ static int slice_after(int slice, const Heads<T>& heads) {
+    return slice + 1 < slices_of(heads) ? slice + 1 : 0;
+  }
+
+  __device__ __forceinline__ void start_slice(const Heads<T>& heads, int slice) {
+    if (slices_of(heads) > 1) own.start_load(from_slice(heads.own, slice));
+    other.start_load(from_slice(heads.other, slice));
   }
 };
 

@@ -1,4 +1,4 @@
-// Products of 64 x 64 tiles by a block of four warps: on the tensor cores for the 16-bit types, and
+// GEMMs of tiles of 64 rows by a block of four warps: on the tensor cores for the 16-bit types, and
 // in plain fp32 for floats. Operands lie in shared memory, and results stay in registers.
 #pragma once
 
@@ -13,30 +13,43 @@ inline constexpr int kTileThreads = 128;
 /// Lanes that hold parts of the same two rows of a result.
 inline constexpr int kQuad = 4;
 
+/// Whether every row is made of whole, aligned vectors.
 template <class T>
+__device__ bool has_whole_vectors(const Matrix<T>& x) {
+  return is_vector_aligned(x.data) &&
+         ((x.stride | x.columns) & (kVectorBytes / sizeof(T) - 1)) == 0;
+}
+
+template <class T, int kWidth>
 struct alignas(kVectorBytes) Tile {
   static constexpr int kVector = kVectorBytes / sizeof(T);
 
   /// The padding puts the rows that a warp reads together into different banks.
-  T values[kTile][kTile + kVector];
+  T values[kTile][kWidth + kVector];
 
   /// Starts to copy the top left corner of a matrix, with zeros where the matrix is smaller.
-  __device__ void start_load(const Matrix<T>& from) {
-    constexpr int kPerRow = kTile / kVector;
-#pragma unroll 1
-    for (int i = thread_in_block(); i < kTile * kPerRow; i += kTileThreads) {
-      const int row = i / kPerRow;
-      const int column = i % kPerRow * kVector;
-      const int64_t count = row < from.rows ? from.columns - column : 0;
-      T* to = &values[row][column];
-      if (count <= 0) {
-        *reinterpret_cast<uint4*>(to) = {};
-      } else if (count >= kVector && is_vector_aligned(&from.at(row, column))) {
-        start_copy(to, &from.at(row, column));
-      } else {
-        for (int j = 0; j < kVector; ++j) to[j] = j < count ? from.at(row, column + j) : T(0.0F);
-      }
+  __device__ __forceinline__ void start_load(const Matrix<T>& from) {
+    if (!has_whole_vectors(from)) return load_elements(from);
+    constexpr int kPerRow = kWidth / kVector;
+    constexpr int kRowsAtOnce = kTileThreads / kPerRow;
+    const int first = thread_in_block() / kPerRow;
+    const int column = thread_in_block() % kPerRow * kVector;
+    const int rows_left = column < from.columns ? static_cast<int>(from.rows) - first : 0;
+    const T* source = &from.at(first, column);
+#pragma unroll
+    for (int row = 0; row < kTile; row += kRowsAtOnce) {
+      start_copy(&values[first + row][column], source, row < rows_left);
+      source += kRowsAtOnce * from.stride;
     }
+  }
+
+ private:
+  __device__ __forceinline__ void load_elements(const Matrix<T>& from) {
+    const int column = thread_in_block() % kWidth;
+    const int rows = column < from.columns ? static_cast<int>(from.rows) : 0;
+#pragma unroll 1
+    for (int row = thread_in_block() / kWidth; row < kTile; row += kTileThreads / kWidth)
+      values[row][column] = row < rows ? from.at(row, column) : T{};
   }
 };
 
@@ -46,86 +59,102 @@ __device__ inline void finish_loads() {
   __syncthreads();
 }
 
-/// A thread's share of a 64 x 64 result, as the tensor cores lay it out: a warp has 16 rows, and
-/// a thread has two neighbours from each of two rows in every block of 8 columns.
+/// One of the elements that a thread holds of a result, as the tensor cores lay it out: a warp has
+/// 16 rows, and a thread has two neighbours from each of two rows in every block of 8 columns.
+struct Place {
+  int block, slot;
+
+  /// 0 for the upper of the thread's rows, and 1 for the lower.
+  __device__ int side() const { return slot / 2; }
+  __device__ static int row_of(int side) {
+    return warp_in_block() * 16 + side * 8 + lane() / kQuad;
+  }
+  __device__ int row() const { return row_of(side()); }
+  /// From the thread's first column.
+  __device__ int offset() const { return block * 8 + slot % 2; }
+  __device__ int column() const { return lane() % kQuad * 2 + offset(); }
+};
+
+/// Calls `body(place)` for each element that this thread holds of a result of this width.
+template <int kWidth = kTile, class Body>
+__device__ __forceinline__ void for_each_place(const Body& body) {
+#pragma unroll
+  for (int i = 0; i < kWidth / 2; ++i) body(Place{i / 4, i % 4});
+}
+
+/// A thread's share of a result of 64 rows.
+template <int kWidth>
 struct TileSums {
-  static constexpr int kBlocks = kTile / 8;
+  static constexpr int kBlocks = kWidth / 8;
 
   float values[kBlocks][4] = {};
-
-  /// `half` is 0 for the upper of the thread's rows, and 1 for the lower.
-  __device__ static int row(int half) { return warp_in_block() * 16 + half * 8 + lane() / kQuad; }
-  __device__ static int first_column(int block) { return block * 8 + lane() % kQuad * 2; }
-
-  struct Place {
-    int block, slot;
-
-    __device__ int half() const { return slot / 2; }
-    __device__ int row() const { return TileSums::row(half()); }
-    __device__ int column() const { return first_column(block) + slot % 2; }
-  };
 
   __device__ float& operator[](Place place) { return values[place.block][place.slot]; }
   __device__ float operator[](Place place) const { return values[place.block][place.slot]; }
 
   /// Writes factor * sums to the top left corner of a matrix, as far as the matrix reaches.
   template <class T>
-  __device__ void store(const Matrix<T>& to, float factor = 1) const;
+  __device__ __forceinline__ void store(const Matrix<T>& to, float factor = 1) const {
+    const bool in_pairs = sizeof(T) == 2 && has_whole_vectors(to);
+    const int first = Place{}.column();
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      T* row = &to.at(Place::row_of(side), first);
+      const int count = Place::row_of(side) < to.rows ? static_cast<int>(to.columns) - first : 0;
+#pragma unroll
+      for (int block = 0; block < kBlocks; ++block) {
+        const int at = block * 8;
+        const float low = values[block][2 * side] * factor;
+        const float high = values[block][2 * side + 1] * factor;
+        if (in_pairs && at < count)
+          *reinterpret_cast<uint32_t*>(row + at) = pack_pair<T>(low, high);
+        if (!in_pairs && at < count) row[at] = static_cast<T>(low);
+        if (!in_pairs && at + 1 < count) row[at + 1] = static_cast<T>(high);
+      }
+    }
+  }
 };
 
-/// Calls `body(place)` for each element that this thread holds of a result.
-template <class Body>
-__device__ __forceinline__ void for_each_place(const Body& body) {
-#pragma unroll
-  for (int i = 0; i < TileSums::kBlocks * 4; ++i) body(TileSums::Place{i / 4, i % 4});
-}
+using SquareSums = TileSums<kTile>;
 
-template <class T>
-__device__ __forceinline__ void TileSums::store(const Matrix<T>& to, float factor) const {
-  for_each_place([&](Place place) {
-    if (place.row() >= to.rows || place.column() >= to.columns) return;
-    to.at(place.row(), place.column()) = static_cast<T>((*this)[place] * factor);
-  });
-}
-
-template <class T>
-__device__ uint32_t pack(T low, T high) {
-  const T pair[2] = {low, high};
-  uint32_t bits;
-  memcpy(&bits, pair, sizeof bits);
-  return bits;
-}
-
-template <class T>
-__device__ uint32_t pair_at(const Tile<T>& tile, int row, int column) {
-  return *reinterpret_cast<const uint32_t*>(&tile.values[row][column]);
+/// Adds to two neighbouring blocks of a result, whose right operands were loaded together.
+template <class T, int kWidth>
+__device__ __forceinline__ void multiply_two_blocks(TileSums<kWidth>& sums, int block,
+                                                    const uint32_t (&left)[4],
+                                                    const uint32_t (&right)[4]) {
+  multiply_fragments<T>(sums.values[block], left, {right[0], right[1]});
+  multiply_fragments<T>(sums.values[block + 1], left, {right[2], right[3]});
 }
 
 /// sums += a · bᵀ
-template <class T>
-__device__ __forceinline__ void add_product_transposed(TileSums& sums, const Tile<T>& a,
-                                                       const Tile<T>& b) {
-  const int upper = TileSums::row(0);
-  const int lower = TileSums::row(1);
+template <class T, int kWidth>
+__device__ __forceinline__ void add_product_transposed(SquareSums& sums, const Tile<T, kWidth>& a,
+                                                       const Tile<T, kWidth>& b) {
+  // Of a 16 x 16 square, a's four matrices go down and then across, and b's across and then down.
+  const int a_row = warp_in_block() * 16 + lane() % 16;
+  const int a_column = lane() / 16 * 8;
+  const int b_row = lane() / 16 * 8 + lane() % 8;
+  const int b_column = lane() / 8 % 2 * 8;
 #pragma unroll
-  for (int step = 0; step < TileSums::kBlocks; step += 2) {
-    const int k = TileSums::first_column(step);
-    const uint32_t left[4] = {pair_at(a, upper, k), pair_at(a, lower, k), pair_at(a, upper, k + 8),
-                              pair_at(a, lower, k + 8)};
+  for (int k = 0; k < kWidth; k += 16) {
+    uint32_t left[4];
+    load_fragments</*kTransposed=*/false>(left, &a.values[a_row][k + a_column]);
 #pragma unroll
-    for (int block = 0; block < TileSums::kBlocks; ++block) {
-      const int n = block * 8 + lane() / kQuad;
-      const uint32_t right[2] = {pair_at(b, n, k), pair_at(b, n, k + 8)};
-      multiply_fragments<T>(sums.values[block], left, right);
+    for (int block = 0; block < SquareSums::kBlocks; block += 2) {
+      uint32_t right[4];
+      load_fragments</*kTransposed=*/false>(right, &b.values[block * 8 + b_row][k + b_column]);
+      multiply_two_blocks<T>(sums, block, left, right);
     }
   }
 }
 
-__device__ __forceinline__ void add_product_transposed(TileSums& sums, const Tile<float>& a,
-                                                       const Tile<float>& b) {
+template <int kWidth>
+__device__ __forceinline__ void add_product_transposed(SquareSums& sums,
+                                                       const Tile<float, kWidth>& a,
+                                                       const Tile<float, kWidth>& b) {
 #pragma unroll 1
-  for (int k = 0; k < kTile; k += Tile<float>::kVector) {
-    for_each_place([&](TileSums::Place place) {
+  for (int k = 0; k < kWidth; k += Tile<float, kWidth>::kVector) {
+    for_each_place([&](Place place) {
       const float4 left = *reinterpret_cast<const float4*>(&a.values[place.row()][k]);
       const float4 right = *reinterpret_cast<const float4*>(&b.values[place.column()][k]);
       sums[place] =
@@ -135,42 +164,44 @@ __device__ __forceinline__ void add_product_transposed(TileSums& sums, const Til
 }
 
 /// sums += a · b, with a rounded to T. Two blocks of a result are laid out like one left operand.
-template <class T>
-__device__ __forceinline__ void add_product(TileSums& sums, const TileSums& a, const Tile<T>& b) {
+template <class T, int kWidth>
+__device__ __forceinline__ void add_product(TileSums<kWidth>& sums, const SquareSums& a,
+                                            const Tile<T, kWidth>& b) {
+  const int b_row = lane() % 16;
+  const int b_column = lane() / 16 * 8;
 #pragma unroll
-  for (int step = 0; step < TileSums::kBlocks; step += 2) {
-    const int k = TileSums::first_column(step);
+  for (int step = 0; step < SquareSums::kBlocks; step += 2) {
     const auto rounded = [&](int block, int slot) {
-      return pack(static_cast<T>(a.values[block][slot]), static_cast<T>(a.values[block][slot + 1]));
+      return pack_pair<T>(a.values[block][slot], a.values[block][slot + 1]);
     };
     const uint32_t left[4] = {rounded(step, 0), rounded(step, 2), rounded(step + 1, 0),
                               rounded(step + 1, 2)};
 #pragma unroll
-    for (int block = 0; block < TileSums::kBlocks; ++block) {
-      const int n = block * 8 + lane() / kQuad;
-      const uint32_t right[2] = {pack(b.values[k][n], b.values[k + 1][n]),
-                                 pack(b.values[k + 8][n], b.values[k + 9][n])};
-      multiply_fragments<T>(sums.values[block], left, right);
+    for (int block = 0; block < TileSums<kWidth>::kBlocks; block += 2) {
+      uint32_t right[4];
+      load_fragments</*kTransposed=*/true>(right,
+                                           &b.values[step * 8 + b_row][block * 8 + b_column]);
+      multiply_two_blocks<T>(sums, block, left, right);
     }
   }
 }
 
 /// A row of `a` is spread over a quad, whose lanes take turns to hand their part to the others.
-__device__ __forceinline__ void add_product(TileSums& sums, const TileSums& a,
-                                            const Tile<float>& b) {
+template <int kWidth>
+__device__ __forceinline__ void add_product(TileSums<kWidth>& sums, const SquareSums& a,
+                                            const Tile<float, kWidth>& b) {
 #pragma unroll 1
   for (int turn = 0; turn < kQuad; ++turn) {
     const int giver = lane() / kQuad * kQuad + turn;
 #pragma unroll
-    for (int i = 0; i < TileSums::kBlocks * 2; ++i) {
+    for (int i = 0; i < SquareSums::kBlocks * 2; ++i) {
       const int block = i / 2;
       const int slot = i % 2;
       const float left[2] = {__shfl_sync(kAllLanes, a.values[block][slot], giver),
                              __shfl_sync(kAllLanes, a.values[block][slot + 2], giver)};
       const float* right = b.values[block * 8 + turn * 2 + slot];
-      for_each_place([&](TileSums::Place place) {
-        sums[place] += left[place.half()] * right[place.column()];
-      });
+      for_each_place<kWidth>(
+          [&](Place place) { sums[place] += left[place.side()] * right[place.column()]; });
     }
   }
 }

@@ -19,13 +19,6 @@ namespace megalith::gpu {
 
 using Bf16 = __nv_bfloat16;
 
-template <int kCount>
-struct PartGroups {
-  static constexpr int kParts = kCount;
-
-  Group of[kCount];
-};
-
 inline __nv_fp8_interpretation_t fp8_kind(DType type) {
   return type == DType::kE4M3 ? __NV_E4M3 : __NV_E5M2;
 }
@@ -39,10 +32,11 @@ __device__ inline float through_bf16(float x) { return static_cast<float>(static
 /// The codes of a group, the first in the lowest byte.
 MEGALITH_CONVERTS_FP8 __device__ inline uint64_t encode(const Group& x, float factor,
                                                         __nv_fp8_interpretation_t kind) {
+  const Group scaled = Packed<Bf16>::of(x).unpack() * factor;
   uint64_t codes = 0;
 #pragma unroll
   for (int i = 0; i < kGroup; i += 2) {
-    const float2 pair = {through_bf16(x[i]) * factor, through_bf16(x[i + 1]) * factor};
+    const float2 pair = {scaled[i], scaled[i + 1]};
     codes |= uint64_t{__nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, kind)} << 8 * i;
   }
   return codes;

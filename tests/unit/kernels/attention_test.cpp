@@ -298,6 +298,12 @@ TEST_P(AttentionTest, TakesAnyHeadSize) {
   });
 }
 
+// A GPU has other tiles for these, and slices for wider ones. Each walk has several steps.
+TEST_P(AttentionTest, WalksWithWideHeads) {
+  check(Case{{135}, 2, 1, 128}.with_dropout(0.3F, 135));
+  check(Case{{70}, 1, 1, 136}.seeing_all());
+}
+
 TEST_P(AttentionTest, TakesAnyLength) {
   for (const int64_t length : {1, 2, 64, 127, 257}) check({{length}, 1, 1, 64});
   check({{2049}, 1, 1, 2});
