@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "device/cpu/cpu_device.h"
 #include "kernels/operands.h"
+#include "kernels/sum.h"
 
 namespace megalith {
 
@@ -29,10 +30,14 @@ void Activate::run(DryDevice& device) const { device.count_launch(bytes(x, out))
 
 void ActivateBackward::check() const {
   expect(activates(kind, x_then_gradient, gradient_then_out), "ActivateBackward's widths agree");
+  expect(!bias_gradient.tensor || spans(bias_gradient.tensor, kF32, x_then_gradient),
+         "ActivateBackward sums into one fp32 row");
 }
 
 void ActivateBackward::run(DryDevice& device) const {
   device.count_launch(2 * bytes(x_then_gradient, gradient_then_out));
+  if (bias_gradient.tensor && device.kind() == DeviceKind::kCpu)
+    SumColumns{x_then_gradient, bias_gradient}.run(device);
 }
 
 void ActivateToFp8::check() const {

@@ -35,6 +35,8 @@ struct ActivateBackward {
   Activation kind = Activation::kGeluTanh;
   Tensor x_then_gradient;    ///< Holds x, and is left holding x's gradient.
   Tensor gradient_then_out;  ///< Holds out's gradient, and is left holding out.
+  /// Optional: the SumColumns of x's gradient, for the bias of the layer that made x.
+  Destination bias_gradient;
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -2,10 +2,11 @@
 
 namespace megalith {
 
-Tensor masked(Device& device, const Tensor& x, const DropoutMask& mask) {
+Tensor masked(Device& device, const Tensor& x, const DropoutMask& mask,
+              const Destination& bias_gradient) {
   if (!mask) return x;
   Tensor out = device.empty_like(x);
-  launch(device, Dropout{.mask = mask, .x = x, .out = out});
+  launch(device, Dropout{.mask = mask, .x = x, .out = out, .bias_gradient = bias_gradient});
   return out;
 }
 

@@ -20,7 +20,9 @@ struct DropoutSite {
 
 Value dropout(Context& context, const Value& x, const DropoutMask& mask);
 
-/// The masked copy of a tensor, or the tensor itself when there is no mask.
-Tensor masked(Device& device, const Tensor& x, const DropoutMask& mask);
+/// The masked copy of a tensor, or the tensor itself when there is no mask. With a mask it can
+/// also sum the copy over the tokens.
+Tensor masked(Device& device, const Tensor& x, const DropoutMask& mask,
+              const Destination& bias_gradient = {});
 
 }  // namespace megalith

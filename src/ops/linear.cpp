@@ -41,9 +41,11 @@ Tensor add_to_stream(Context& context, const Tensor& terms, const Residual& resi
 }
 
 Tensor residual_backward(Context& context, const Tensor& gradient, const Slot& stream,
-                         const DropoutMask& dropout) {
+                         const DropoutMask& dropout, Linear* layer) {
   stream->give(context.device, gradient);
-  return gather_tokens(context, masked(context.device, gradient, dropout)).wait();
+  const bool masks_all_tokens = layer != nullptr && dropout && !context.shards_tokens;
+  const Destination sums = masks_all_tokens ? take_bias_gradient(context, *layer) : Destination();
+  return gather_tokens(context, masked(context.device, gradient, dropout, sums)).wait();
 }
 
 Value linear(Context& context, const Value& x, const Linear& weights) {
@@ -61,10 +63,11 @@ Value linear(Context& context, const Value& x, const Linear& weights, const Resi
     out.tensor = project_into_stream(context, x.tensor, weights, residual);
   context.tape.record(out, [&context, x, weights, stream = residual.stream.slot,
                             dropout = residual.dropout](const Tensor& out_gradient) {
+    Linear layer = weights;
     const Factor gradient = gradient_factor(
-        context, residual_backward(context, out_gradient, stream, dropout), weights);
-    x.slot->give(context.device, input_gradient(context, gradient, weights));
-    weight_gradients(context, gradient, x.tensor, weights);
+        context, residual_backward(context, out_gradient, stream, dropout, &layer), layer);
+    x.slot->give(context.device, input_gradient(context, gradient, layer));
+    weight_gradients(context, gradient, x.tensor, layer);
   });
   return out;
 }

@@ -35,8 +35,9 @@ Tensor project_into_stream(Context& context, const Factor& x, const Linear& weig
 /// Sums the terms of all ranks of the tensor axis, perhaps in place, and adds the residual.
 Tensor add_to_stream(Context& context, const Tensor& terms, const Residual& residual);
 
-/// Hands the stream's gradient on, and returns that of the result which was added to it.
+/// Hands the stream's gradient on, and returns that of the result which was added to it. It may
+/// take_bias_gradient() from the `layer` that made that result.
 Tensor residual_backward(Context& context, const Tensor& gradient, const Slot& stream,
-                         const DropoutMask& dropout);
+                         const DropoutMask& dropout, Linear* layer = nullptr);
 
 }  // namespace megalith

@@ -43,13 +43,17 @@ Value mlp(Context& context, const Value& x, const Mlp& weights, const Residual& 
   }
   context.tape.record(out, [&context, x, inner, weights, kind, stream = residual.stream.slot,
                             dropout = residual.dropout](const Tensor& out_gradient) {
-    const Tensor gradient = residual_backward(context, out_gradient, stream, dropout);
-    const Tensor active = input_gradient(context, gradient, weights.down);
+    Linear up = weights.up;
+    Linear down = weights.down;
+    const Tensor gradient = residual_backward(context, out_gradient, stream, dropout, &down);
+    const Tensor active = input_gradient(context, gradient, down);
     // From here on `inner` holds its own gradient, and `active` the activation again.
-    launch(context.device,
-           ActivateBackward{.kind = kind, .x_then_gradient = inner, .gradient_then_out = active});
-    weight_gradients(context, gradient, active, weights.down);
-    project_from_stream_backward(context, inner, x, weights.up);
+    launch(context.device, ActivateBackward{.kind = kind,
+                                            .x_then_gradient = inner,
+                                            .gradient_then_out = active,
+                                            .bias_gradient = take_bias_gradient(context, up)});
+    weight_gradients(context, gradient, active, down);
+    project_from_stream_backward(context, inner, x, up);
   });
   return out;
 }

@@ -1,5 +1,7 @@
 #include "ops/products.h"
 
+#include <utility>
+
 #include "kernels/gemm.h"
 #include "kernels/sum.h"
 
@@ -88,6 +90,11 @@ Tensor input_gradient(Context& context, const Factor& gradient, const Linear& we
     launch(device, Gemm{.a = std::get<Tensor>(gradient), .b = weight, .c = {out}});
   }
   return out;
+}
+
+Destination take_bias_gradient(Context& context, Linear& weights) {
+  if (weights.is_fp8(context) || context.tape.defers()) return {};
+  return gradient_of(std::exchange(weights.bias, nullptr));
 }
 
 void weight_gradients(Context& context, const Factor& gradient, const Factor& x,

@@ -1,7 +1,6 @@
 // The three matrix products of a linear layer on one rank, in the compute type or in FP8.
 //
-// In FP8, activations and weights are E4M3 and gradients E5M2. A weight is cast for each product,
-// so that no copy outlives ZeRO's.
+// In FP8, activations and weights are E4M3 and gradients E5M2. A weight's unit keeps its copies.
 #pragma once
 
 #include <variant>
@@ -40,6 +39,11 @@ Tensor project(Context& context, const Factor& x, const Linear& weights, Ending 
 
 Tensor input_gradient(Context& context, const Factor& gradient, const Linear& weights,
                       Tensor out = {});
+
+/// For the kernel that writes the gradient of a layer's result, which can sum it for the bias on
+/// the way. `weights` is then left without its bias, so that weight_gradients() does not sum it
+/// again. There is no destination in FP8, or if the tape puts the weights' gradients off.
+Destination take_bias_gradient(Context& context, Linear& weights);
 
 /// The tape may put these off.
 void weight_gradients(Context& context, const Factor& gradient, const Factor& x,

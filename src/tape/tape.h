@@ -38,6 +38,7 @@ class Tape {
   /// For such work: the gradients of weights.
   void run_or_defer(std::function<void()> work);
   void run_deferred();
+  bool defers() const { return defers_; }
 
   using Region = std::function<Values(const Values&)>;
 

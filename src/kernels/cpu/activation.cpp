@@ -1,5 +1,7 @@
 #include "kernels/activation.h"
 
+#include "kernels/sum.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/activation.cpp"
 #include "kernels/cpu/targets.h"
@@ -104,6 +106,7 @@ void activate_backward(CpuDevice& device, const ActivateBackward& call) {
       out.store(i, point.value * factor);
     }
   });
+  if (call.bias_gradient.tensor) SumColumns{call.x_then_gradient, call.bias_gradient}.run(device);
 }
 
 }  // namespace

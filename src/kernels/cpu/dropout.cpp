@@ -1,5 +1,7 @@
 #include "kernels/dropout.h"
 
+#include "kernels/sum.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/dropout.cpp"
 #include "kernels/cpu/targets.h"
@@ -49,6 +51,7 @@ void dropout(CpuDevice& device, const Dropout& call) {
       }
     }
   });
+  if (call.bias_gradient.tensor) SumColumns{call.out, call.bias_gradient}.run(device);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "kernels/activation.h"
 
+#include "kernels/cuda/instructions.h"
+#include "kernels/cuda/slabs.h"
 #include "kernels/cuda/to_fp8.h"
 
 namespace megalith {
@@ -15,25 +17,40 @@ struct Point {
   float slope;
 };
 
-/// x * sigmoid(u), where u has this slope in x.
-__device__ Point times_sigmoid(float x, float u, float u_slope) {
-  const float sigmoid = 1 / (1 + expf(-u));
-  return {x * sigmoid, sigmoid + x * sigmoid * (1 - sigmoid) * u_slope};
+/// x * sigmoid(u), given -u * log2(e) and the slope of u in x.
+__device__ Point times_sigmoid(float x, float exponent, float u_slope) {
+  const float odds = fast_exp2(exponent);
+  const float sigmoid = fast_reciprocal(1 + odds);
+  // 1 - sigmoid without cancellation. fminf drops the NaN that infinite odds give.
+  const float complement = fminf(odds * sigmoid, 1);
+  const float value = x * sigmoid;
+  return {value, fmaf(value * complement, u_slope, sigmoid)};
 }
 
-/// For a gated activation, the function of its first half.
+/// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, as on the CPU.
+__device__ Point gelu_erf(float x) {
+  constexpr float kPeakDensity = 0.3989422804F;  // 1 / sqrt(2 pi)
+  const float density = kPeakDensity * fast_exp2(-0.5F * kLog2OfE * x * x);
+  const float t = fast_reciprocal(fmaf(fabsf(x), 0.2316419F, 1));
+  float series = fmaf(1.330274429F, t, -1.821255978F);
+  series = fmaf(fmaf(fmaf(series, t, 1.781477937F), t, -0.356563782F), t, 0.319381530F) * t;
+  const float below = x < 0 ? density * series : fmaf(-density, series, 1);
+  return {x * below, fmaf(x, density, below)};
+}
+
+/// For a gated activation, the function of its first half. Fused multiply-adds are spelled out, so
+/// that every kernel rounds alike.
 template <Activation kKind>
 __device__ Point evaluate(float x) {
   if constexpr (kKind == Activation::kGeluTanh || kKind == Activation::kGeglu) {
     // (1 + tanh(u)) / 2 = sigmoid(2 u), which loses nothing in the negative tail.
     constexpr float kLinear = 1.5957691216F;  // 2 sqrt(2 / pi)
     constexpr float kCubic = kLinear * 0.044715F;
-    return times_sigmoid(x, x * (kLinear + kCubic * x * x), kLinear + 3 * kCubic * x * x);
+    const float square = x * x;
+    return times_sigmoid(x, x * fmaf(square, -kLog2OfE * kCubic, -kLog2OfE * kLinear),
+                         fmaf(square, 3 * kCubic, kLinear));
   } else if constexpr (kKind == Activation::kGeluErf) {
-    constexpr float kRootOfHalf = 0.7071067812F;
-    constexpr float kPeakDensity = 0.3989422804F;  // 1 / sqrt(2 pi)
-    const float below = 0.5F * erfcf(-kRootOfHalf * x);
-    return {x * below, below + x * kPeakDensity * expf(-0.5F * x * x)};
+    return gelu_erf(x);
   } else if constexpr (kKind == Activation::kSquaredRelu) {
     const float positive = x < 0 ? 0 : x;  // Keeps NaN, as fmaxf would not.
     return {positive * positive, 2 * positive};
@@ -41,9 +58,9 @@ __device__ Point evaluate(float x) {
     return {x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F};
   } else if constexpr (kKind == Activation::kTanh) {
     const float value = tanhf(x);
-    return {value, 1 - value * value};
+    return {value, fmaf(-value, value, 1)};
   } else {
-    return times_sigmoid(x, x, 1);
+    return times_sigmoid(x, -kLog2OfE * x, 1);
   }
 }
 
@@ -51,6 +68,10 @@ __device__ Point evaluate(float x) {
 template <class T, Activation kKind>
 struct Input {
   static constexpr int kHalves = kIsGated<kKind> ? 2 : 1;
+
+  struct Fetched {
+    Packed<T> of[kHalves];
+  };
 
   struct Backward {
     PartGroups<kHalves> gradients;
@@ -66,15 +87,21 @@ struct Input {
 
   Shape half() const { return {halves[0].rows, halves[0].columns}; }
 
-  __device__ Group forward(int64_t token, int64_t column) const {
-    Group out =
-        map([](float x) { return evaluate<kKind>(x).value; }, halves[0].load(token, column));
-    if constexpr (kIsGated<kKind>) out = out * halves[1].load(token, column);
+  __device__ Fetched fetch(int64_t token, int64_t column) const {
+    Fetched x;
+#pragma unroll
+    for (int i = 0; i < kHalves; ++i) x.of[i] = halves[i].fetch(token, column);
+    return x;
+  }
+
+  __device__ static Group forward(const Fetched& x) {
+    Group out = map([](float first) { return evaluate<kKind>(first).value; }, x.of[0].unpack());
+    if constexpr (kIsGated<kKind>) out = out * x.of[1].unpack();
     return out;
   }
 
-  __device__ Backward backward(int64_t token, int64_t column, const Group& gradient) const {
-    Group values = halves[0].load(token, column);
+  __device__ static Backward backward(const Fetched& x, const Group& gradient) {
+    Group values = x.of[0].unpack();
     Group slopes;
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
@@ -83,7 +110,7 @@ struct Input {
       slopes[i] = point.slope;
     }
     if constexpr (kIsGated<kKind>) {
-      const Group second = halves[1].load(token, column);
+      const Group second = x.of[1].unpack();
       return {{{gradient * second * slopes, gradient * values}}, values * second};
     } else {
       return {{{gradient * slopes}}, values};
@@ -92,31 +119,72 @@ struct Input {
 };
 
 template <class T, Activation kKind>
+struct ForwardPass {
+  using X = Input<T, kKind>;
+
+  X x;
+  Matrix<T> out;
+
+  __device__ auto fetch(int64_t token, int64_t column) const { return x.fetch(token, column); }
+  __device__ void finish(int64_t token, int64_t column, const typename X::Fetched& fetched) const {
+    out.store(token, column, X::forward(fetched));
+  }
+};
+
+template <class T, Activation kKind>
+struct BackwardPass {
+  using X = Input<T, kKind>;
+
+  struct Fetched {
+    typename X::Fetched x;
+    Packed<T> gradient;
+  };
+
+  X x;
+  Matrix<T> gradient_then_out;
+
+  __device__ Fetched fetch(int64_t token, int64_t column) const {
+    return {x.fetch(token, column), gradient_then_out.fetch(token, column)};
+  }
+
+  /// Returns x's gradient as it is stored.
+  __device__ auto finish(int64_t token, int64_t column, const Fetched& fetched) const {
+    auto result = X::backward(fetched.x, fetched.gradient.unpack());
+    gradient_then_out.store(token, column, result.out);
+#pragma unroll
+    for (int i = 0; i < X::kHalves; ++i) {
+      const auto packed = Packed<T>::of(result.gradients.of[i]);
+      x.halves[i].put(token, column, packed);
+      result.gradients.of[i] = packed.unpack();
+    }
+    return result.gradients;
+  }
+};
+
+template <class T, Activation kKind>
 void run_pass(CudaDevice& device, const Activate& call) {
   const Input<T, kKind> x(call.x);
-  const auto out = matrix<T>(call.out);
-  for_each_group(device, x.half(), [=] __device__(int64_t token, int64_t column) {
-    out.store(token, column, x.forward(token, column));
-  });
+  walk_matrix(device, x.half(), ForwardPass<T, kKind>{x, matrix<T>(call.out)});
 }
 
 template <class T, Activation kKind>
 void run_pass(CudaDevice& device, const ActivateBackward& call) {
   const Input<T, kKind> x(call.x_then_gradient);
-  const auto gradient_then_out = matrix<T>(call.gradient_then_out);
-  for_each_group(device, x.half(), [=] __device__(int64_t token, int64_t column) {
-    const auto result = x.backward(token, column, gradient_then_out.load(token, column));
-    for (int i = 0; i < Input<T, kKind>::kHalves; ++i)
-      x.halves[i].store(token, column, result.gradients.of[i]);
-    gradient_then_out.store(token, column, result.out);
-  });
+  const auto sums_of = [&](int part) {
+    const auto& [sums, write] = call.bias_gradient;
+    const int64_t width = x.half().columns;
+    return sums && part < x.kHalves ? Destination{sums.column_range(part * width, width), write}
+                                    : Destination();
+  };
+  walk_matrix(device, x.half(), BackwardPass<T, kKind>{x, matrix<T>(call.gradient_then_out)},
+              {sums_of(0), sums_of(1)});
 }
 
 template <class T, Activation kKind>
 void run_pass(CudaDevice& device, const ActivateToFp8& call) {
   const Input<T, kKind> x(call.x);
   const auto source = [=] __device__(int64_t token, int64_t column) {
-    return PartGroups<1>{{x.forward(token, column)}};
+    return PartGroups<1>{{x.forward(x.fetch(token, column))}};
   };
   cast_to_fp8(device, x.half(), source, call.out);
 }
@@ -126,7 +194,8 @@ void run_pass(CudaDevice& device, const ActivateBackwardToFp8& call) {
   const Input<T, kKind> x(call.x);
   const auto gradient = matrix<T>(call.out_gradient);
   const auto source = [=] __device__(int64_t token, int64_t column) {
-    return x.backward(token, column, gradient.load(token, column)).gradients;
+    const auto fetched = x.fetch(token, column);
+    return x.backward(fetched, gradient.load(token, column)).gradients;
   };
   cast_to_fp8(device, x.half(), source, call.x_gradient);
 }

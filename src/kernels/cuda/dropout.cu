@@ -1,6 +1,6 @@
 #include "kernels/dropout.h"
 
-#include "kernels/cuda/grid.h"
+#include "kernels/cuda/slabs.h"
 
 namespace megalith {
 namespace {
@@ -10,24 +10,38 @@ using namespace gpu;
 static_assert(DropoutDraw::kGroup == kGroup);
 
 template <class T>
-void drop(CudaDevice& device, const Dropout& kernel) {
-  const DropoutDraw draw(kernel.mask);
-  const auto origins = matrix<int64_t>(kernel.mask.origins);
-  const auto x = matrix<T>(kernel.x);
-  const auto residual = matrix<T>(kernel.residual);
-  const auto out = matrix<T>(kernel.out);
-  for_each_group(device, kernel.x.shape(), [=] __device__(int64_t token, int64_t column) {
+struct DropoutPass {
+  struct Fetched {
+    Packed<T> x;
+    Packed<T> residual;
+  };
+
+  DropoutDraw draw;
+  Matrix<int64_t> origins;
+  Matrix<T> x, residual, out;
+
+  __device__ Fetched fetch(int64_t token, int64_t column) const {
+    return {x.fetch(token, column), residual ? residual.fetch(token, column) : Packed<T>{}};
+  }
+
+  /// Returns the result as it is stored.
+  __device__ PartGroups<1> finish(int64_t token, int64_t column, const Fetched& fetched) const {
     Group factors;
     draw.factors(origins.at(token, 0), origins.at(token, 1), 0, column / kGroup, factors.values);
-    const Group kept = x.load(token, column) * factors;
-    out.store(token, column, residual ? kept + residual.load(token, column) : kept);
-  });
-}
+    const auto result = Packed<T>::of(fetched.x.unpack() * factors + fetched.residual.unpack());
+    out.put(token, column, result);
+    return {{result.unpack()}};
+  }
+};
 
 }  // namespace
 
 void Dropout::run(CudaDevice& device) const {
-  with_type(x.type(), [&]<class T>(T) { drop<T>(device, *this); });
+  with_type(x.type(), [&]<class T>(T) {
+    const DropoutPass<T> pass = {DropoutDraw(mask), matrix<int64_t>(mask.origins), matrix<T>(x),
+                                 matrix<T>(residual), matrix<T>(out)};
+    walk_matrix(device, x.shape(), pass, {bias_gradient});
+  });
 }
 
 }  // namespace megalith

@@ -1,24 +1,13 @@
 #include "kernels/norm.h"
 
 #include "kernels/cuda/reduce.h"
+#include "kernels/cuda/slabs.h"
 #include "kernels/cuda/to_fp8.h"
-#include "kernels/sum.h"
 
 namespace megalith {
 namespace {
 
 using namespace gpu;
-
-/// A token's features with the mean taken off, and scaled to unit variance.
-template <class T>
-struct Normalized {
-  Matrix<T> x;
-  Matrix<float> statistics;
-
-  __device__ Group operator()(int64_t token, int64_t column) const {
-    return (x.load(token, column) - statistics.at(token, 0)) * statistics.at(token, 1);
-  }
-};
 
 struct Statistics {
   float mean;
@@ -93,44 +82,125 @@ void normalize_to_fp8(CudaDevice& device, const NormToFp8& kernel) {
   write_fp8(device, kernel.norm.x.shape(), source, kernel.out);
 }
 
+/// With n the normalized x and g = out_gradient * gain, x's gradient is
+/// scale * (g - mean(g) - n * mean(g * n)). RMSNorm has no mean(g).
 template <class T>
-void sum_gain_gradient(CudaDevice& device, const NormBackward& kernel) {
-  const Normalized<T> normalized = {matrix<T>(kernel.x), matrix<float>(kernel.statistics)};
-  const auto gradient = matrix<T>(kernel.out_gradient);
-  const auto term = [=] __device__(int64_t token, int64_t column) {
-    return gradient.load(token, column) * normalized(token, column);
+struct NormGradient {
+  struct Fetched {
+    Packed<T> x;
+    Packed<T> out_gradient;
+    Statistics statistics;
+
+    __device__ Group normalized() const {
+      return (x.unpack() - statistics.mean) * statistics.scale;
+    }
   };
-  sum_columns(device, kernel.x.shape(), term, kernel.gain_gradient);
+
+  Matrix<T> x, gain, out_gradient, x_gradient;
+  Matrix<float> statistics;
+  bool adds;
+  float2 mean_factors;  ///< Turn the sums of g and of g * n into the two means.
+
+  explicit NormGradient(const NormBackward& kernel)
+      : x(matrix<T>(kernel.x)),
+        gain(matrix<T>(kernel.gain)),
+        out_gradient(matrix<T>(kernel.out_gradient)),
+        x_gradient(matrix<T>(kernel.x_gradient.tensor)),
+        statistics(matrix<float>(kernel.statistics)),
+        adds(kernel.x_gradient.adds()) {
+    const float share = 1 / static_cast<float>(x.columns);
+    mean_factors = {kernel.kind == NormKind::kLayer ? share : 0, share};
+  }
+
+  __device__ Fetched fetch(int64_t token, int64_t column) const {
+    return {x.fetch(token, column),
+            out_gradient.fetch(token, column),
+            {statistics.at(token, 0), statistics.at(token, 1)}};
+  }
+
+  /// The terms of the gain's gradient and of the bias's.
+  __device__ static PartGroups<2> finish(int64_t, int64_t, const Fetched& fetched) {
+    const Group gradient = fetched.out_gradient.unpack();
+    return {{gradient * fetched.normalized(), gradient}};
+  }
+
+  __device__ static float2 row_terms(const Group& g, const Group& n) {
+    return {sum(g), sum(g * n)};
+  }
+
+  __device__ Group of_x(const Group& g, const Group& n, float2 row_sums, float scale) const {
+    return (g - row_sums.x * mean_factors.x - n * (row_sums.y * mean_factors.y)) * scale;
+  }
+};
+
+constexpr int kMostRowThreads = 1024;
+
+/// All three gradients from one reading. A block takes a slab, a row at a time, and a thread keeps
+/// one group of the row in its registers.
+template <class T>
+__global__ void __launch_bounds__(kMostRowThreads)
+    norm_backward(NormGradient<T> norm, Slabs slabs) {
+  const int64_t slab = block_in_grid();
+  const int64_t column = int64_t{kGroup} * thread_in_block();
+  const bool has_group = column < norm.x.columns;
+  const Packed<T> gain = has_group ? norm.gain.fetch(0, column) : Packed<T>{};
+  PartGroups<2> totals = {};
+  for (int64_t token = slabs.first_row(slab); token < slabs.end_row(slab); ++token) {
+    typename NormGradient<T>::Fetched fetched = {};
+    Packed<T> before = {};
+    if (has_group) fetched = norm.fetch(token, column);
+    if (has_group && norm.adds) before = norm.x_gradient.fetch(token, column);
+    const PartGroups<2> terms = norm.finish(token, column, fetched);
+    totals = {{totals.of[0] + terms.of[0], totals.of[1] + terms.of[1]}};
+    const Group g = fetched.out_gradient.unpack() * gain.unpack();
+    const Group n = fetched.normalized();
+    const float2 row_sums = reduce_block(norm.row_terms(g, n), Plus{});
+    const Group result = norm.of_x(g, n, row_sums, fetched.statistics.scale) + before.unpack();
+    if (has_group) norm.x_gradient.store(token, column, result);
+  }
+  if (!has_group) return;
+  slabs.sums(0, slab, column) = Packed<float>::of(totals.of[0]);
+  if (slabs.parts() > 1) slabs.sums(1, slab, column) = Packed<float>::of(totals.of[1]);
 }
 
-/// With n the normalized x and g = out_gradient * gain: scale * (g - mean(g) - n * mean(g * n)).
-/// RMSNorm has no mean(g).
+/// For rows that no block can hold. A warp takes a token, and finds it in the cache the second
+/// time.
 template <class T>
-void write_x_gradient(CudaDevice& device, const NormBackward& kernel) {
-  const Normalized<T> normalized = {matrix<T>(kernel.x), matrix<float>(kernel.statistics)};
-  const auto gain = matrix<T>(kernel.gain);
-  const auto gradient = matrix<T>(kernel.out_gradient);
-  const auto out = matrix<T>(kernel.x_gradient.tensor);
-  const bool adds = kernel.x_gradient.adds();
-  const bool centres = kernel.kind == NormKind::kLayer;
-  for_each_warp(device, out.rows, [=] __device__(int64_t token) {
-    const auto gained = [&](int64_t at) { return gradient.load(token, at) * gain.load(0, at); };
-    float plain = 0;
-    float weighted = 0;
-    walk_row(out.columns, [&](int64_t column) {
-      const Group group = gained(column);
-      plain += sum(group);
-      weighted += sum(group * normalized(token, column));
+void write_wide_x_gradient(CudaDevice& device, const NormGradient<T>& norm) {
+  for_each_warp(device, norm.x.rows, [=] __device__(int64_t token) {
+    float2 row_sums = {};
+    walk_row(norm.x.columns, [&](int64_t column) {
+      const auto fetched = norm.fetch(token, column);
+      const Group g = fetched.out_gradient.unpack() * norm.gain.load(0, column);
+      row_sums = Plus{}(row_sums, norm.row_terms(g, fetched.normalized()));
     });
-    const auto width = static_cast<float>(out.columns);
-    const float mean = centres ? reduce_lanes(plain, Plus{}) / width : 0;
-    const float slope = reduce_lanes(weighted, Plus{}) / width;
-    const float scale = normalized.statistics.at(token, 1);
-    walk_row(out.columns, [&](int64_t column) {
-      const Group centred = gained(column) - mean;
-      out.write(token, column, (centred - normalized(token, column) * slope) * scale, adds);
+    row_sums = reduce_lanes(row_sums, Plus{});
+    walk_row(norm.x.columns, [&](int64_t column) {
+      const auto fetched = norm.fetch(token, column);
+      const Group g = fetched.out_gradient.unpack() * norm.gain.load(0, column);
+      const Group result = norm.of_x(g, fetched.normalized(), row_sums, fetched.statistics.scale);
+      norm.x_gradient.write(token, column, result, norm.adds);
     });
   });
+}
+
+template <class T>
+void normalize_backward(CudaDevice& device, const NormBackward& kernel) {
+  const NormGradient<T> norm(kernel);
+  const Shape shape = kernel.x.shape();
+  const ColumnSums sums = {kernel.gain_gradient, kernel.bias_gradient};
+  const int64_t threads = round_up(divide_up(shape.columns, kGroup), kWarp);
+  if (threads > kMostRowThreads) {
+    walk_matrix(device, shape, norm, sums);
+    return write_wide_x_gradient(device, norm);
+  }
+  // A thread leaves two groups of sums. This many fill an H100 twice.
+  constexpr int64_t kMostThreads = kMostSlabSums / kGroup / 2;
+  constexpr int64_t kLeastSlabRows = 8;
+  const int64_t slab_rows = divide_up(shape.rows, kMostThreads / threads);
+  const Slabs slabs(device, shape, std::max(kLeastSlabRows, slab_rows), sums);
+  launch_grid(device, {slabs.count(), static_cast<int>(threads)}, norm_backward<T>, norm, slabs);
+  slabs.join(device, sums);
 }
 
 }  // namespace
@@ -142,11 +212,7 @@ void Norm::run(CudaDevice& device) const {
 void NormToFp8::run(CudaDevice& device) const { normalize_to_fp8(device, *this); }
 
 void NormBackward::run(CudaDevice& device) const {
-  if (bias_gradient.tensor) SumColumns{out_gradient, bias_gradient}.run(device);
-  with_type(x.type(), [&]<class T>(T) {
-    sum_gain_gradient<T>(device, *this);
-    write_x_gradient<T>(device, *this);
-  });
+  with_type(x.type(), [&]<class T>(T) { normalize_backward<T>(device, *this); });
 }
 
 }  // namespace megalith

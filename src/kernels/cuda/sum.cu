@@ -1,11 +1,22 @@
 #include "kernels/sum.h"
 
+#include "kernels/cuda/slabs.h"
 #include "kernels/cuda/totals.h"
 
 namespace megalith {
 namespace {
 
 using namespace gpu;
+
+template <class T>
+struct Elements {
+  Matrix<T> x;
+
+  __device__ Packed<T> fetch(int64_t row, int64_t column) const { return x.fetch(row, column); }
+  __device__ PartGroups<1> finish(int64_t, int64_t, const Packed<T>& fetched) const {
+    return {{fetched.unpack()}};
+  }
+};
 
 template <class T>
 void sum_all(CudaDevice& device, const SumAll& call) {
@@ -38,7 +49,7 @@ void sum_magnitudes(CudaDevice& device, const SumMagnitudes& call) {
 
 void SumColumns::run(CudaDevice& device) const {
   with_type(x.type(),
-            [&]<class T>(T) { sum_columns(device, x.shape(), Elements<T>{matrix<T>(x)}, sums); });
+            [&]<class T>(T) { walk_matrix(device, x.shape(), Elements<T>{matrix<T>(x)}, {sums}); });
 }
 
 void SumAll::run(CudaDevice& device) const {

@@ -93,6 +93,25 @@ TEST_P(ActivationTest, IsRightFromTinyToHuge) {
       rounded(Matrix::row_of(magnitudes) * transposed(Matrix::row_of({1, -1})), type()));
 }
 
+TEST_P(ActivationTest, SumsTheGradientThatItStoresForTheBias) {
+  for_each_shape([&](Shape shape) {
+    for (const auto& [kind, write] : {std::pair{Activation::kGeluTanh, Write::kAdd},
+                                      {Activation::kSwiglu, Write::kOverwrite}}) {
+      const Matrix x = random({shape.rows, shape.columns * inputs_per_output(kind)}, 2);
+      const Matrix out_gradient = random(shape);
+      const Matrix before = random({1, x.columns()});
+      const ActivateBackward alone{kind, in_place(x), in_place(out_gradient)};
+      run(alone);
+      const Matrix x_gradient = read(alone.x_then_gradient);
+      const ActivateBackward summing{kind, in_place(x), in_place(out_gradient),
+                                     destination(write, before, kFloats)};
+      run(summing);
+      EXPECT_TRUE(holds(summing.x_then_gradient, x_gradient));
+      EXPECT_TRUE(holds(summing.bias_gradient, before, column_sums(x_gradient)));
+    }
+  });
+}
+
 TEST_P(ActivationTest, KeepsNan) {
   for (const Curve& curve : kCurves) {
     const Activate forward{curve.kind, input(Matrix({1, 19 * inputs_per_output(curve.kind)}, kNan)),

@@ -72,6 +72,21 @@ TEST_P(DropoutTest, AppliesTheMaskAndAddsTheResidual) {
   });
 }
 
+TEST_P(DropoutTest, SumsTheResultThatItStoresForTheBias) {
+  const Matrix x = random({131, 269});
+  const Matrix before = random({1, x.columns()});
+  const Matrix dropped = read(drop(x, 0, 0.3F));
+  for (const Write write : kWrites) {
+    const Dropout dropout{.mask = {0.3F, kMaskStream, indices(origins_of(0, x.rows()), 2)},
+                          .x = input(x),
+                          .out = output(x.shape()),
+                          .bias_gradient = destination(write, before, kFloats)};
+    run(dropout);
+    EXPECT_TRUE(holds(dropout.out, dropped));
+    EXPECT_TRUE(holds(dropout.bias_gradient, before, column_sums(dropped)));
+  }
+}
+
 TEST_P(DropoutTest, DropsAtItsRate) {
   for (const float probability : {0.01F, 0.1F, 0.9F}) {
     expect_rate(survivors({127, 400}, 0, probability), 1 - probability);

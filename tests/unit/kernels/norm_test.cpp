@@ -91,6 +91,11 @@ TEST_P(NormTest, MatchesTheReference) {
   for_each_shape([&](Shape shape) { check_both_kinds(random(shape, 2, 0.5)); });
 }
 
+TEST_P(NormTest, TakesRowsOnBothSidesOfWhatAGpusBlockHolds) {
+  check_backward(NormKind::kRms, random({2, 8192}, 2, 0.5));
+  check_backward(NormKind::kLayer, random({3, 8195}, 2, 0.5));
+}
+
 TEST_P(NormTest, ALargeMeanDoesNotSwampTheVariance) { check_both_kinds(random({5, 96}, 2, 1000)); }
 
 TEST_P(NormTest, SquaresBeyondFp16AreSummedInFp32) { check_both_kinds(random({5, 96}, 1e4)); }
