@@ -1,41 +1,66 @@
 #include "kernels/cross_entropy.h"
 
+#include "kernels/cuda/instructions.h"
 #include "kernels/cuda/reduce.h"
+#include "kernels/cuda/shared_memory.h"
 
 namespace megalith {
 namespace {
 
 using namespace gpu;
 
-// With blocks this large, few enough rows are in flight that the second pass finds them in L2.
-constexpr int kMostThreads = 512;
+// In every kernel here a block takes a token. Between the two passes it keeps as much of the row as
+// it can in shared memory: all of GPT-2's in a 16-bit type. A longer row gets a block so large that
+// a multiprocessor has only one, so that the rest of it is still in L2.
+constexpr int kMostKeptBytes = kMostSharedBytes - 512;
+constexpr int kMostThreads = 1024;
 
-/// Calls `body(column)` for this thread's share of the groups of a row that its block walks along.
-template <class Body>
-__device__ void share_row(int64_t columns, const Body& body) {
+Grid grid_for(const Tensor& logits) {
+  const bool is_long = logits.columns() * size_of(logits.type()) > kMostKeptBytes;
+  const int64_t threads = round_up(divide_up(logits.columns(), kGroup), kWarp);
+  return {logits.rows(),
+          static_cast<int>(std::min<int64_t>(threads, is_long ? kMostThreads : kMostThreads / 2))};
+}
+
+/// Calls `use(column, fetch(column))` for this thread's share of the groups of a row that its block
+/// walks along, with 64 bytes of loads under way at once.
+template <class Fetch, class Use>
+__device__ void share_row(int64_t columns, const Fetch& fetch, const Use& use) {
+  using Fetched = decltype(fetch(0));
+  constexpr int kAtOnce = 64 / sizeof(Fetched);
   const int64_t step = int64_t{kGroup} * blockDim.x;
-  for (int64_t column = int64_t{kGroup} * threadIdx.x; column < columns; column += step) {
-    body(column);
+  for (int64_t first = int64_t{kGroup} * threadIdx.x; first < columns; first += kAtOnce * step) {
+    Fetched fetched[kAtOnce] = {};
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i * step < columns) fetched[i] = fetch(first + i * step);
+    }
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) {
+      if (first + i * step < columns) use(first + i * step, fetched[i]);
+    }
   }
 }
 
-/// In every kernel here a block takes a token.
-Grid grid_for(const Tensor& logits) {
-  const int64_t threads = round_up(divide_up(logits.columns(), kGroup), kWarp);
-  return {logits.rows(), static_cast<int>(std::min<int64_t>(threads, kMostThreads))};
-}
+__device__ float fast_exp(float x) { return fast_exp2(x * kLog2OfE); }
 
 template <class T>
 struct Labelled {
   Matrix<T> logits;  ///< Without the padding.
   const int64_t* labels;
   int64_t first_class;
+  int64_t kept_columns = 0;  ///< The first so many stay in shared memory.
 
   template <class Kernel>
   explicit Labelled(const Kernel& kernel)
       : logits(matrix<T>(kernel.logits).column_range(0, kernel.classes)),
         labels(kernel.labels.template data<int64_t>()),
         first_class(kernel.first_class) {}
+
+  /// A thread reads only the groups that it has written.
+  __device__ static Packed<T>& kept(int64_t column) {
+    return (&shared_memory<Packed<T>>())[static_cast<unsigned>(column) / kGroup];
+  }
 
   /// Reads the row once: a thread rescales its sum whenever it meets a larger logit. Every thread
   /// has done its reading when the first one returns.
@@ -45,12 +70,14 @@ struct Labelled {
     if (label >= 0 && label < logits.columns) {
       own.label_logit = static_cast<float>(logits.at(token, label));
     }
-    share_row(logits.columns, [&](int64_t column) {
-      const Group group = logits.load(token, column, -INFINITY);
+    const auto fetch = [&](int64_t column) { return logits.fetch(token, column, -INFINITY); };
+    share_row(logits.columns, fetch, [&](int64_t column, const Packed<T>& fetched) {
+      if (column < kept_columns) kept(column) = fetched;
+      const Group group = fetched.unpack();
       const float before = own.largest;
       for (const float logit : group.values) own.largest = fmaxf(own.largest, logit);
-      own.sum *= expf(before - own.largest);
-      own.sum += sum(map([&](float logit) { return expf(logit - own.largest); }, group));
+      own.sum *= fast_exp(before - own.largest);
+      own.sum += sum(map([&](float logit) { return fast_exp(logit - own.largest); }, group));
     });
     const float largest = reduce_block(own.largest, Maximum{});
     return {largest, reduce_block(own.sum * expf(own.largest - largest), Plus{}), own.label_logit};
@@ -68,14 +95,20 @@ template <class T>
 __device__ void write_gradient(const Labelled<T>& in, const Matrix<T>& padded, int64_t token,
                                const LogitSummary& whole, float weight) {
   const int64_t label = in.labels[token] - in.first_class;
-  const float inverse = 1 / whole.sum;
-  share_row(padded.columns, [&](int64_t column) {
-    Group group = in.logits.load(token, column);
+  const int64_t classes = in.logits.columns;
+  const float factor = weight / whole.sum;
+  const auto fetch = [&](int64_t column) -> Packed<T> {
+    return column < in.kept_columns ? in.kept(column) : padded.fetch(token, column);
+  };
+  share_row(padded.columns, fetch, [&](int64_t column, const Packed<T>& fetched) {
+    Group group = map([&](float logit) { return fast_exp(logit - whole.largest) * factor; },
+                      fetched.unpack());
+    if (column == (label & -kGroup) || column + kGroup > classes) {
 #pragma unroll
-    for (int i = 0; i < kGroup; ++i) {
-      const float probability = expf(group[i] - whole.largest) * inverse;
-      const float gradient = column + i == label ? probability - 1 : probability;
-      group[i] = column + i < in.logits.columns ? gradient * weight : 0;
+      for (int i = 0; i < kGroup; ++i) {
+        if (column + i == label) group[i] -= weight;
+        if (column + i >= classes) group[i] = 0;
+      }
     }
     padded.store(token, column, group);
   });
@@ -89,7 +122,9 @@ __global__ void __launch_bounds__(kMostThreads)
   if (in.labels[token] < 0) {
     if (thread_in_block() == 0) losses[token] = 0;
     if (weight == nullptr) return;
-    return share_row(padded.columns, [&](int64_t column) { padded.store(token, column, {}); });
+    return share_row(
+        padded.columns, [](int64_t) { return Packed<T>{}; },
+        [&](int64_t column, const Packed<T>& zeros) { padded.put(token, column, zeros); });
   }
   const LogitSummary whole =
       ranks > 0 ? LogitSummary::merge(summaries + token, ranks, padded.rows) : in.summarise(token);
@@ -108,7 +143,13 @@ void SummariseLogits::run(CudaDevice& device) const {
 
 void CrossEntropy::run(CudaDevice& device) const {
   with_type(logits.type(), [&]<class T>(T) {
-    launch_grid(device, grid_for(logits), cross_entropy<T>, Labelled<T>(*this), matrix<T>(logits),
+    Labelled<T> in(*this);
+    Grid grid = grid_for(logits);
+    if (weight && !summaries) {
+      in.kept_columns = std::min<int64_t>(round_up(classes, kGroup), kMostKeptBytes / sizeof(T));
+      grid.shared_bytes = static_cast<int>(in.kept_columns * sizeof(T));
+    }
+    launch_grid(device, grid, cross_entropy<T>, in, matrix<T>(logits),
                 summaries.data<LogitSummary>(), summaries.rows() / logits.rows(),
                 weight.data<float>(), losses.data<float>());
   });

@@ -118,6 +118,10 @@ TEST_P(CrossEntropyTest, TakesGpt2sVocabularyAndALossScale) {
   check(random({2, 50'257}, 3), {50'256, 17}, 47, 4096);
 }
 
+TEST_P(CrossEntropyTest, TakesRowsThatOutgrowAGpusSharedMemory) {
+  check(random({1, 70'003}, 3), {60'000}, 13);
+}
+
 TEST_P(CrossEntropyTest, ZeroLogitsGiveTheLogarithmOfTheClassCount) {
   for (const int64_t classes : {1, 2, 1001, 32'000}) {
     const CrossEntropy loss{in_place(Matrix({1, classes + 5}, 0.0)),
