@@ -9,28 +9,37 @@ using namespace gpu;
 
 template <class T>
 void muon_momentum(CudaDevice& device, const MuonMomentum& call) {
-  const ClippedGradient gradient(call.operands);
+  const auto gradient = matrix<float>(call.operands.gradient);
   const auto first_moment = matrix<float>(call.first_moment);
   const auto direction = matrix<T>(call.direction);
   const Average mean(call.momentum);
   const bool is_nesterov = call.is_nesterov;
-  for_each_group(device, call.direction.shape(), [=] __device__(int64_t, int64_t at) {
-    if (!gradient.is_finite()) return;
-    const Group g = gradient.load(at);
+  const auto body = [=] __device__(const UpdateStep& step, int64_t, int64_t at) {
+    const Group g = gradient.load(0, at) * step.gradient_factor;
     const Group moment = mean(first_moment.load(0, at), g);
     first_moment.store(0, at, moment);
     direction.store(0, at, is_nesterov ? mean(moment, g) : moment);
-  });
+  };
+  for_each_updated_group(device, StepSource(call.operands), call.direction.shape(), body);
 }
+
+/// A step that only multiplies by the inverse of a norm.
+struct InverseNorm {
+  const double* squared_norm;
+
+  __device__ UpdateStep operator()() const {
+    return {{}, static_cast<float>(1 / (sqrt(*squared_norm) + DivideByNorm::kEpsilon)), true};
+  }
+};
 
 template <class T>
 void divide_by_norm(CudaDevice& device, const DivideByNorm& call) {
   const auto x = matrix<T>(call.x);
-  const auto* squared_norm = call.squared_norm.data<double>();
-  for_each_group(device, call.x.shape(), [=] __device__(int64_t row, int64_t column) {
-    const auto factor = static_cast<float>(1 / (sqrt(*squared_norm) + DivideByNorm::kEpsilon));
-    x.store(row, column, x.load(row, column) * factor);
-  });
+  const auto body = [=] __device__(const UpdateStep& step, int64_t row, int64_t column) {
+    x.store(row, column, x.load(row, column) * step.gradient_factor);
+  };
+  for_each_updated_group(device, InverseNorm{call.squared_norm.data<double>()}, call.x.shape(),
+                         body);
 }
 
 template <class T>

@@ -20,6 +20,7 @@ template <int kSums, int kCount, class Terms>
 __global__ void __launch_bounds__(kBlockThreads)
     total_shares(int64_t size, Terms terms, double* shares) {
   const int64_t step = int64_t{gridDim.x} * blockDim.x * kGroup;
+  if constexpr (requires { terms.start(); }) terms.start();
   double totals[kCount] = {};
   for (int64_t at = thread_in_grid() * kGroup; at < size; at += step) terms(at, totals);
 #pragma unroll
@@ -42,7 +43,8 @@ __global__ void join_shares(const double* shares, int64_t count, double* totals)
 }
 
 /// `terms(at, own)` brings the group that starts there into a thread's own kCount totals. In the
-/// end they are brought into `totals`, unless that is null. Uses the workspace.
+/// end they are brought into `totals`, unless that is null. If there is a `terms.start()`, every
+/// thread calls it first. Uses the workspace.
 template <int kSums, int kCount = kSums, class Terms>
 void add_to_totals(CudaDevice& device, int64_t size, double* totals, const Terms& terms) {
   constexpr int64_t kMostBlocks = 1024;

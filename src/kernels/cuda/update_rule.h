@@ -3,27 +3,59 @@
 
 #include <cfloat>
 
-#include "kernels/cuda/grid.h"
+#include "kernels/cuda/reduce.h"
 #include "kernels/update.h"
 
 namespace megalith::gpu {
 
-/// The gradient as an optimizer sees it.
-struct ClippedGradient {
-  explicit ClippedGradient(const UpdateOperands& operands)
-      : scalars(operands.scalars.data<UpdateScalars>()),
-        squared_norm(operands.squared_norm.data<double>()),
-        stored(matrix<float>(operands.gradient)) {}
+/// What is the same for all the elements of an update.
+struct UpdateStep {
+  UpdateScalars scalars;
+  float gradient_factor;  ///< Unscales and clips.
+  bool is_finite;
+};
 
-  __device__ bool is_finite() const { return *squared_norm <= DBL_MAX; }
-  __device__ Group load(int64_t column, int64_t row = 0) const {
-    return stored.load(row, column) * scalars->gradient_factor(*squared_norm);
+/// Where the step comes from.
+struct StepSource {
+  StepSource(const Tensor& scalars_tensor, const Tensor& squared_norm_tensor)
+      : scalars(scalars_tensor.data<UpdateScalars>()),
+        squared_norm(squared_norm_tensor.data<double>()) {}
+  explicit StepSource(const UpdateOperands& operands)
+      : StepSource(operands.scalars, operands.squared_norm) {}
+
+  __device__ UpdateStep operator()() const {
+    return {*scalars, scalars->gradient_factor(*squared_norm), *squared_norm <= DBL_MAX};
   }
 
   const UpdateScalars* scalars;
   const double* squared_norm;
-  Matrix<float> stored;
 };
+
+inline constexpr int64_t kUpdatedGroups = int64_t{4} * kBlockThreads;  ///< By each block.
+
+template <class Source, class Body>
+__global__ void __launch_bounds__(kBlockThreads, 3)
+    run_update(Source source, int64_t rows, int64_t groups_per_row, Body body) {
+  const UpdateStep step = once_per_block(source);
+  if (!step.is_finite) return;
+  const int64_t first = block_in_grid() * kUpdatedGroups;
+  const int64_t end = smaller(rows * groups_per_row, first + kUpdatedGroups);
+#pragma unroll 1
+  for (int64_t group = first + thread_in_block(); group < end; group += kBlockThreads) {
+    const int64_t row = rows == 1 ? 0 : group / groups_per_row;
+    body(step, row, (group - row * groups_per_row) * kGroup);
+  }
+}
+
+/// Calls `body(step, row, column)` for the start of every group, if the gradient is finite. The
+/// step takes a root and three divisions in fp64, so one thread finds it for 8,192 elements.
+template <class Source, class Body>
+void for_each_updated_group(CudaDevice& device, const Source& source, Shape shape,
+                            const Body& body) {
+  const int64_t groups = divide_up(shape.columns, kGroup);
+  launch_grid(device, {divide_up(shape.rows * groups, kUpdatedGroups)}, run_update<Source, Body>,
+              source, shape.rows, groups, body);
+}
 
 /// A moving average, which keeps a share `beta` of itself in each step.
 struct Average {
@@ -38,30 +70,37 @@ struct Average {
   float taken;
 };
 
-template <class Rounded, class Rule>
-void update(CudaDevice& device, const UpdateOperands& operands, const Rule& rule) {
-  const ClippedGradient gradient(operands);
+template <class Rounded, class Rule, class Source>
+void update(CudaDevice& device, const UpdateOperands& operands, const Rule& rule,
+            const Source& source) {
+  const auto gradient = matrix<float>(operands.gradient);
   const auto master = matrix<float>(operands.master);
   const auto rounded = matrix<Rounded>(operands.rounded);
   const int64_t decayed = operands.decayed;
-  for_each_group(device, operands.master.shape(), [=] __device__(int64_t, int64_t at) {
-    if (!gradient.is_finite()) return;
-    const UpdateScalars scalars = *gradient.scalars;
+  const auto body = [=] __device__(const UpdateStep& step, int64_t, int64_t at) {
     Group decay;
 #pragma unroll
-    for (int i = 0; i < kGroup; ++i) decay[i] = at + i < decayed ? scalars.weight_decay : 0;
-    const Group weights = rule(scalars, at, master.load(0, at), gradient.load(at), decay);
+    for (int i = 0; i < kGroup; ++i) decay[i] = at + i < decayed ? step.scalars.weight_decay : 0;
+    const Group weights = rule(step.scalars, at, master.load(0, at),
+                               gradient.load(0, at) * step.gradient_factor, decay);
     master.store(0, at, weights);
     if (rounded) rounded.store(0, at, weights);
-  });
+  };
+  for_each_updated_group(device, source, operands.master.shape(), body);
 }
 
 /// A rule is given a group of weights, their unscaled and clipped gradients, and their weight
 /// decay. It brings its own state up to date, and returns the new weights.
+template <class Rule, class Source>
+void apply_rule(CudaDevice& device, const UpdateOperands& operands, const Rule& rule,
+                const Source& source) {
+  if (operands.rounded.type() == DType::kF16) return update<__half>(device, operands, rule, source);
+  update<__nv_bfloat16>(device, operands, rule, source);  // Or none.
+}
+
 template <class Rule>
 void apply_rule(CudaDevice& device, const UpdateOperands& operands, const Rule& rule) {
-  if (operands.rounded.type() == DType::kF16) return update<__half>(device, operands, rule);
-  update<__nv_bfloat16>(device, operands, rule);  // Or none.
+  apply_rule(device, operands, rule, StepSource(operands));
 }
 
 }  // namespace megalith::gpu
