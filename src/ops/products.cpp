@@ -69,7 +69,7 @@ Tensor project(Context& context, const Factor& x, const Linear& weights, Ending 
   };
   if (weights.is_fp8(context)) {
     const Fp8Matrix a = in_fp8(device, x, kForwardType, Fp8Matrix::kValues);
-    const Fp8Matrix b = in_fp8(device, weight, kForwardType, Fp8Matrix::kValues);
+    const Fp8Matrix& b = weights.weight->unit().fp8_weights.of(device, weight, Fp8Matrix::kValues);
     launch(device, Fp8Gemm{product(a.values, b.values), a.scale, b.scale});
   } else {
     launch(device, product(std::get<Tensor>(x), weight));
@@ -83,7 +83,8 @@ Tensor input_gradient(Context& context, const Factor& gradient, const Linear& we
   if (!out) out = empty_result(device, gradient, weight, weight.columns());
   if (weights.is_fp8(context)) {
     const Fp8Matrix a = in_fp8(device, gradient, kGradientType, Fp8Matrix::kValues);
-    const Fp8Matrix b = in_fp8(device, weight, kForwardType, Fp8Matrix::kTransposed);
+    const Fp8Matrix& b =
+        weights.weight->unit().fp8_weights.of(device, weight, Fp8Matrix::kTransposed);
     const Gemm product{.a = a.values, .b = b.transposed, .transpose_b = true, .c = {out}};
     launch(device, Fp8Gemm{product, a.scale, b.scale});
   } else {

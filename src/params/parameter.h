@@ -32,6 +32,7 @@ class Parameter {
       : unit_(&unit), spec_(std::move(spec)), offset_in_group_(offset_in_group) {}
 
   const ParameterSpec& spec() const { return spec_; }
+  Unit& unit() const { return *unit_; }
 
   /// The weights in the compute type.
   Tensor value() const;

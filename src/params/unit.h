@@ -4,6 +4,7 @@
 
 #include <deque>
 
+#include "params/fp8_weights.h"
 #include "params/parameter.h"
 
 namespace megalith {
@@ -46,6 +47,7 @@ class Unit {
 
   /// In the compute type. Whoever runs the unit's layer puts them here for that time.
   Tensor weights;
+  Fp8Weights fp8_weights;
 
   /// Whether the other ranks of the expert axis have other parameters in its place.
   bool holds_experts = false;

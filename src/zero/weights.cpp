@@ -83,6 +83,8 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   Buffers& buffers = buffers_[&unit];
   buffers.stage = stage;
   buffers.is_resident = stage < 3 && tiers.parameters == Tier::kDevice;
+  buffers.fp8_weights = &unit.fp8_weights;
+  buffers.fp8_weights->casts_both = buffers.is_resident;
   if (buffers.is_resident) buffers.whole = flat_zeros(device_, settings.type, all.count);
   buffers.part = buffers.is_resident ? within(buffers.whole, shard.held)
                                      : zeros(tiers.parameters, settings.type, count);
@@ -138,7 +140,10 @@ void Weights::set_masters(const std::function<void(Device&, const Shard&)>& set)
 }
 
 void Weights::invalidate() {
-  for (auto& [unit, buffers] : buffers_) buffers.is_current = false;
+  for (auto& [unit, buffers] : buffers_) {
+    buffers.is_current = false;
+    buffers.fp8_weights->clear();
+  }
 }
 
 void Weights::prefetch(std::span<Unit* const> units) {
@@ -176,6 +181,7 @@ void Weights::release(std::span<Unit* const> units) {
     unit->weights = {};
     Buffers& buffers = buffers_.at(unit);
     if (buffers.is_resident) continue;
+    buffers.fp8_weights->clear();
     buffers.whole = {};
     buffers.is_current = false;
   }

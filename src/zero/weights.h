@@ -10,6 +10,8 @@
 // update, while the layer before it runs. Stage 3 drops them after every use. Experts are
 // sharded over the replicas that have the same ones.
 //
+// A unit's copies in FP8 last until its compute weights change or are dropped.
+//
 // With a depot, the shards' buffers lie in its tiers. Compute weights that are offloaded come and
 // go as in stage 3, on a lone rank too.
 #pragma once
@@ -91,6 +93,7 @@ class Weights {
     bool is_current = false;
     Arrival arrival;
     Pending gathering;
+    Fp8Weights* fp8_weights = nullptr;
   };
 
   Shard allocate(const HeldUnit& held, const ZeroSettings& settings);

@@ -117,8 +117,25 @@ def test_validation_is_in_bf16(trainer):
     assert fp8["lm_loss"] == plain["lm_loss"]
 
 
-def test_the_plan_counts_its_memory(trainer):
+def test_weights_are_cast_once_for_each_update_unless_zero_drops_them(trainer):
+    def casts(micro_batches, stage):
+        path = trainer.folder / "profile.json"
+        flags = f"--micro-batch-size 1 --global-batch-size {2 * micro_batches} --train-iters 2"
+        job = [LLAMA, SMALL, FP8, flags, "--profile --profile-file", path]
+        Layout(data=2, zero=stage).train(trainer, job)
+        ops = json.loads(path.read_text())["ops"]
+        return next(op["calls"] for op in ops if op["name"] == "ToFp8")
+
+    matrices = 2 * 4
+    others = casts(1, stage=2) - matrices
+    assert casts(3, stage=2) == matrices + 3 * others
+    assert casts(3, stage=3) == 3 * (2 * matrices + others)
+
+
+@pytest.mark.parametrize("micro_batches", [1, 4])
+def test_the_plan_counts_its_memory(trainer, micro_batches):
     job = [LLAMA, SMALL, FP8, "--train-iters 2 --threads 1 --device cpu"]
+    job += [f"--micro-batch-size 2 --global-batch-size {2 * micro_batches}"]
     plan = json.loads(run("plan", trainer.arguments(job, "--world-size 1 --json")).stdout)
     measured = trainer.train(job).column("peak_memory_bytes")[-1]
     assert plan["peak_memory_bytes"] == pytest.approx(measured, abs=1024)
