@@ -13,7 +13,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
 #include "kernels/attention.h"
 #include "kernels/cuda/shared_memory.h"
 #include "kernels/cuda/tile.h"
@@ -31,8 +30,8 @@ inline constexpr bool kHasSlices = kWidth < kWideTile;
 template <class Body>
 void with_tiles(const AttentionOperands& operands, const Body& body) {
   constexpr int64_t kMostTokens = INT32_MAX / 2;
-  expect(std::max(operands.q.rows(), operands.k.rows()) <= kMostTokens,
-         "attention on a GPU has fewer than 2^30 tokens");
+  if (std::max(operands.q.rows(), operands.k.rows()) > kMostTokens)
+    check_cuda(cudaErrorInvalidValue, "attend over 2^30 tokens at once");
   with_type(operands.q.type(), [&]<class T>(T) {
     if constexpr (sizeof(T) == 2) {
       if (operands.head_size > kTile && operands.head_size <= kWideTile)

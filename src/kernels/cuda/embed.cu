@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
 #include "kernels/cuda/grid.h"
 
 namespace megalith {
@@ -110,7 +109,8 @@ void embed_backward(CudaDevice& device, const EmbedBackward& kernel) {
   const auto gradient = matrix<T>(kernel.out_gradient);
   const auto table = matrix<float>(kernel.table_gradient);
   const int64_t first_id = kernel.first_id;
-  expect(std::max(table.rows, gradient.rows) <= INT32_MAX, "a term has room for both its rows");
+  if (std::max(table.rows, gradient.rows) > INT32_MAX)
+    check_cuda(cudaErrorInvalidValue, "sort 2^31 tokens, or rows of a table");
 
   auto* terms = static_cast<Term*>(device.workspace(kernel.gpu_workspace_bytes()));
   Term* spare = terms + gradient.rows;
