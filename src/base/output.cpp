@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 }
 
 /// `is_replaceable` is asked only about something that exists and has the right `type`.
-Path claim_place(const OutputPlace& place, fs::file_type type, std::string_view kind,
+Path check_place(const OutputPlace& place, fs::file_type type, std::string_view kind,
                  const std::function<bool(const Path&)>& is_replaceable) {
   std::error_code error;
   const fs::file_status found = fs::status(place.path, error);
@@ -29,7 +29,6 @@ Path claim_place(const OutputPlace& place, fs::file_type type, std::string_view 
 
   Path path = exists ? fs::canonical(place.path) : place.path;
   if (!path.has_filename()) path = path.parent_path();  // It ended with a slash.
-  remove_abandoned_drafts(path);
   if (exists && !place.overwrites && !is_replaceable(path)) {
     refuse("{} {} exists and is not {}; choose another name, or add --overwrite", place.flag,
            place.path.string(), kind);
@@ -37,23 +36,33 @@ Path claim_place(const OutputPlace& place, fs::file_type type, std::string_view 
   return path;
 }
 
+Path without_drafts(Path path) {
+  remove_abandoned_drafts(path);
+  return path;
+}
+
 }  // namespace
 
-Path claim_output(const OutputPlace& place, const FileKind& kind) {
+Path check_output(const OutputPlace& place, const FileKind& kind) {
   if (!place.path.has_filename())
     refuse("{} '{}' must name a file", place.flag, place.path.string());
-  return claim_place(place, fs::file_type::regular, kind.name, [&](const Path& path) {
+  return check_place(place, fs::file_type::regular, kind.name, [&](const Path& path) {
     const MappedFile file(path);
     return file.bytes().empty() || kind.matches(file.bytes());
   });
 }
 
+Path claim_output(const OutputPlace& place, const FileKind& kind) {
+  return without_drafts(check_output(place, kind));
+}
+
 Path claim_output(const OutputPlace& place, const FolderKind& kind) {
   if (place.path.empty()) refuse("{} '' must name a folder", place.flag);
-  return claim_place(place, fs::file_type::directory, kind.name, [&](const Path& path) {
-    std::error_code ignored;
-    return fs::is_empty(path, ignored) || kind.matches(path);
-  });
+  return without_drafts(
+      check_place(place, fs::file_type::directory, kind.name, [&](const Path& path) {
+        std::error_code ignored;
+        return fs::is_empty(path, ignored) || kind.matches(path);
+      }));
 }
 
 bool is_stream(const Path& path) {

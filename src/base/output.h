@@ -3,6 +3,7 @@
 // lets it replace an input of the command, or a file take the place of a folder or the reverse.
 #pragma once
 
+#include <functional>
 #include <string_view>
 #include <vector>
 
@@ -20,7 +21,7 @@ struct OutputPlace {
 
 struct FileKind {
   std::string_view name;  ///< As in "it is not a metrics file".
-  bool (*matches)(std::string_view contents);
+  std::function<bool(std::string_view contents)> matches;
 };
 
 struct FolderKind {
@@ -28,8 +29,10 @@ struct FolderKind {
   bool (*matches)(const Path& folder);
 };
 
-/// Both refuse what the rule forbids, remove the drafts that a killed command left for this output,
-/// and return the path to write, behind any link.
+/// Refuses what the rule forbids, and returns the path to write, behind any link.
+Path check_output(const OutputPlace& place, const FileKind& kind);
+
+/// The same, and removes the drafts that a killed command left for this output.
 Path claim_output(const OutputPlace& place, const FileKind& kind);
 Path claim_output(const OutputPlace& place, const FolderKind& kind);
 

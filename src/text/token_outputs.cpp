@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
 #include "base/json.h"
+#include "base/output.h"
 #include "data/token_format.h"
 
 namespace megalith {
@@ -19,14 +19,7 @@ bool is_stamp(std::string_view contents) {
 
 void check_replaceable(const Path& path, std::string_view kind,
                        const std::function<bool(std::string_view contents)>& is_own) {
-  if (!holds_something(path)) return;
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) {
-    refuse("cannot write {}: it is a folder", path.string());
-  }
-  if (std::filesystem::is_regular_file(path, ignored) && is_own(MappedFile(path).bytes())) return;
-  refuse("{} exists and is not {}; move it, choose another name, or add --overwrite", path.string(),
-         kind);
+  check_output({"the output", path}, {kind, is_own});
 }
 
 void check_index_replaceable(const Path& path) {
