@@ -151,19 +151,20 @@ class AttentionTrial {
     const int64_t keys = form.key_value_heads * form.head_size;
     const Tensor fused = random_tensor(device, "qkv", {tokens, queries + 2 * keys}, form.type);
     const Tensor gradients = unwritten_tensor(device, fused.shape(), form.type);
-    pass_ = {.operands = {.q = fused.column_range(0, queries),
-                          .k = fused.column_range(queries, keys),
-                          .v = fused.column_range(queries + keys, keys),
-                          .head_size = form.head_size,
-                          .sight = form.mask,
-                          .scale = 1 / std::sqrt(static_cast<float>(form.head_size)),
-                          .query_segments = batch.segments,
-                          .key_segments = batch.segments,
-                          .dropout = {.probability = dropout,
-                                      .stream = random_stream(1, "dropout"),
-                                      .origins = batch.origins},
-                          .out = unwritten_tensor(device, {tokens, queries}, form.type),
-                          .log_sums = unwritten_tensor(device, {tokens, form.heads}, DType::kF32)},
+    const DropoutMask mask{dropout, random_stream(1, "dropout"), batch.origins};
+    const AttentionOperands operands{
+        .q = fused.column_range(0, queries),
+        .k = fused.column_range(queries, keys),
+        .v = fused.column_range(queries + keys, keys),
+        .head_size = form.head_size,
+        .sight = form.mask,
+        .scale = 1 / std::sqrt(static_cast<float>(form.head_size)),
+        .query_segments = batch.segments,
+        .key_segments = batch.segments,
+        .dropout = mask,
+        .out = unwritten_tensor(device, {tokens, queries}, form.type),
+        .log_sums = unwritten_tensor(device, {tokens, form.heads}, DType::kF32)};
+    pass_ = {.operands = operands,
              .out_gradient = random_tensor(device, "gradient", {tokens, queries}, form.type),
              .q_gradient = gradients.column_range(0, queries),
              .k_gradient = gradients.column_range(queries, keys),
@@ -252,17 +253,15 @@ HostMatrices linear_layer_gemms(Device& device, int64_t tokens, bool in_fp8) {
   const Tensor x = random_tensor(device, "x", {tokens, inputs});
   const Tensor weight = random_tensor(device, "weight", {outputs, inputs});
   const Tensor gradient = random_tensor(device, "gradient", {tokens, outputs});
-  Gemm gemms[] = {{.a = x,
-                   .b = weight,
-                   .transpose_b = true,
-                   .c = {unwritten_tensor(device, gradient.shape())},
-                   .bias = random_tensor(device, "bias", {1, outputs}),
-                   .residual = random_tensor(device, "residual", gradient.shape())},
-                  {.a = gradient, .b = weight, .c = {unwritten_tensor(device, x.shape())}},
-                  {.a = gradient,
-                   .transpose_a = true,
-                   .b = x,
-                   .c = {random_tensor(device, "sum", weight.shape(), DType::kF32), Write::kAdd}}};
+  const Tensor bias = random_tensor(device, "bias", {1, outputs});
+  const Tensor residual = random_tensor(device, "residual", gradient.shape());
+  const Destination y{unwritten_tensor(device, gradient.shape())};
+  const Destination x_gradient{unwritten_tensor(device, x.shape())};
+  const Destination sum{random_tensor(device, "sum", weight.shape(), DType::kF32), Write::kAdd};
+  Gemm gemms[] = {
+      {.a = x, .b = weight, .transpose_b = true, .c = y, .bias = bias, .residual = residual},
+      {.a = gradient, .b = weight, .c = x_gradient},
+      {.a = gradient, .transpose_a = true, .b = x, .c = sum}};
   const auto to_fp8 = [&](const Tensor& from) {
     const DType type = from.data() == gradient.data() ? DType::kE5M2 : DType::kE4M3;
     const Fp8Matrix out = Fp8Matrix::empty(device, type, from.shape(), Fp8Matrix::kBoth);

@@ -7,7 +7,6 @@
 #include <type_traits>
 #include <utility>
 
-#include "device/cuda/workspaces.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/launch.h"
 
