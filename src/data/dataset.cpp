@@ -86,8 +86,8 @@ void require_eod(const DataSettings& settings) {
     if (!is_set || settings.eod) continue;
     refuse(
         "{} needs an end-of-document token, and none is known for {}; give a tokenizer that has "
-        "one, or leave the flag out",
-        flag, settings.paths.front().prefix.string());
+        "one, or turn it off with --no-{}",
+        flag, settings.paths.front().prefix.string(), std::string_view(flag).substr(2));
   }
 }
 

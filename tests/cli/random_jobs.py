@@ -120,7 +120,8 @@ def recipe(dice, job):
         "--train-samples 120 --rampup-batch-size 12 12 30" if job.ramps_up else "--train-iters 6",
         f"--lr-decay-style cosine --weight-decay 0.1 --clip-grad {dice.choice([0, 0.5, 1])}",
         "--split 80,15,5 --eval-iters 1 --eval-interval 2 --log-params-norm",
-        *dice.some(0.15, "--data-order megatron", "--train-range-to-skip 2 2"),
+        *dice.some(0.15 * (job.family != "bart"), "--data-order megatron"),
+        *dice.some(0.15, "--train-range-to-skip 2 2"),
     ]
 
 

@@ -19,8 +19,8 @@ from layouts import (
 from test_layout_checkpoints import relay
 from test_layout_gradients import ONE_PLAIN_STEP
 from test_plan import measured_and_planned, plan, sent
-from token_files import write_tokens
-from training import GPT2, LLAMA, saving, words
+from token_files import preprocess_ids
+from training import EOD, GPT2, LLAMA, saving, words
 from using import IDS, evaluate
 
 SMALL = "--num-layers 2 --hidden-size 32 --ffn-hidden-size 45 --expert-interval 1"
@@ -100,7 +100,7 @@ def test_idle_experts_hang_nothing_and_are_named_once(trainer, layout):
 def test_eval_shares_out_the_experts(trainer, tmp_path):
     trainer.train(TOP_2, "--train-iters 1", saving(tmp_path / "model"))
     # One rank is left without a sample in the last round.
-    data = write_tokens(tmp_path / "ids", [IDS[:80].numpy()])
+    data = preprocess_ids(tmp_path / "ids", [IDS[:80].tolist()], EOD)
     job = ["--load", tmp_path / "model", "--data-path", data, "--json --micro-batch-size 1"]
     done = ranks.run(2, "eval", list(words(job, TWO_HOLDERS.flags)))
     alone = evaluate(tmp_path / "model", data, "--micro-batch-size", 1)

@@ -117,8 +117,8 @@ class Case:
         if not self.export():
             return
         if self.job.is_causal:
-            rules = [flag for flag in self.job.flags if flag.startswith(("--eod", "--reset"))]
-            exported = self.score("hf", ID_TOKENIZER, rules, "--seq-length", self.job.length)
+            masks = [flag for flag in self.job.flags if flag.startswith("--reset")]
+            exported = self.score("hf", masks, "--seq-length", self.job.length)
             assert largest_gap(exported, score) <= FP32_TOLERANCE
         if text is not None:
             assert self.generate("hf", [ID_TOKENIZER] * self.job.is_causal) == text

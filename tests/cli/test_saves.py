@@ -297,11 +297,13 @@ def test_a_stored_checkpoint_resumes_for_good(stored, tmp_path):
     manifest = json.loads((latest(stored) / "manifest.json").read_text())
     flags = [*(stored / "flags.txt").read_text().split(), "--data-path", STORED / "counting"]
     run("train", flags, "--load", stored, "--metrics-file", tmp_path / "metrics")
-    known = Log.read(stored / "metrics.jsonl").lines
+    known = Log.read(stored / "metrics.jsonl").steps
     known = [line for line in known if line.get("iteration", 0) > manifest["iteration"]]
-    resumed = Log.read(tmp_path / "metrics").lines[:-1]
-    assert len(known) > 3
-    for line, expected in zip(resumed, known, strict=True):
+    resumed = Log.read(tmp_path / "metrics")
+    # The stored validations each read other samples, where ours all read the same.
+    assert [line["iteration"] for line in resumed.events("validation")] == [4, 6]
+    assert len(known) == 3
+    for line, expected in zip(resumed.steps, known, strict=True):
         keys = expected.keys() & {"iteration", "lm_loss", "grad_norm", "learning_rate"}
         assert {key: line[key] for key in keys} == pytest.approx(
             {key: expected[key] for key in keys}, rel=1e-5

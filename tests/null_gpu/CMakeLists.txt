@@ -32,4 +32,5 @@ set_target_properties(null_driver PROPERTIES UNITY_BUILD OFF)
 # The stand-in comes ahead of the real runtime, so the linker takes nothing from that.
 add_executable(megalith_null)
 target_link_libraries(megalith_null PRIVATE null_runtime megalith_cli megalith_mpi)
+target_link_options(megalith_null PRIVATE LINKER:--no-as-needed)
 add_dependencies(megalith_null null_cublas null_cudnn null_nccl null_driver)
