@@ -89,7 +89,7 @@ choose_layout() {
   )
   case $DTYPE in
     bf16 | fp16) flags+=("--$DTYPE") ;;
-    fp32) ;;
+    fp32) flags+=(--no-bf16 --no-fp16) ;;
     *) refuse "DTYPE is bf16, fp16 or fp32, not $DTYPE" ;;
   esac
   if [[ -n ${CPU_OPTIMIZER:-} ]]; then flags+=(--offload-optimizer cpu); fi
@@ -174,10 +174,15 @@ $GLOBAL_BATCH; set GLOBAL_BATCH=$batch to go on with it or GLOBAL_BATCH=$GLOBAL_
 
 # The batch decides the run's length and schedule, so another number of nodes does not change it.
 keep_batch() {
-  if [[ -n $chosen_batch || ! -f $SAVE/global_batch.txt ]]; then return; fi
-  local batch
-  batch=$(<"$SAVE/global_batch.txt")
-  if [[ $batch == "$GLOBAL_BATCH" ]]; then return; fi
+  local checkpoint=$LOAD iteration batch
+  if has_checkpoint "$LOAD"; then
+    iteration=$(tr -cd 0-9 <"$LOAD/latest_checkpointed_iteration.txt")
+    printf -v checkpoint '%s/iter_%07d' "$LOAD" $((10#0$iteration))
+  fi
+  # If the latest is damaged, the newest one that tells a batch stands for it.
+  batch=$(sed -sn '/"--global-batch-size": {/,/}/s/.*"value": *\([0-9]*\).*/\1/p' \
+    "$LOAD"/iter_*[0-9]/manifest.json "$checkpoint/manifest.json" 2>/dev/null | tail -n 1) || :
+  if [[ -z $batch || $batch == "$GLOBAL_BATCH" ]]; then return; fi
   GLOBAL_BATCH=$batch
   require_counts GLOBAL_BATCH
   echo "The run keeps its global batch of $batch. Set GLOBAL_BATCH to change it." >&2
@@ -188,7 +193,8 @@ choose_folder() {
   : "${SAVE:=$CKPT_DIR}"
   : "${LOAD:=$SAVE}"
   # LOAD says where the run starts. From its first checkpoint on, it resumes itself.
-  if has_checkpoint "$SAVE"; then LOAD=$SAVE && keep_batch; fi
+  if has_checkpoint "$SAVE"; then LOAD=$SAVE; fi
+  if [[ -z $chosen_batch && ($LOAD == "$SAVE" || " $* " != *" --finetune "*) ]]; then keep_batch; fi
   metrics=$SAVE/metrics.jsonl
   flags+=(
     --save "$SAVE" --load "$LOAD" --save-interval "${SAVE_INTERVAL:-50}"
@@ -263,9 +269,17 @@ was_paused() {
   [[ -f $metrics && ! -e $SAVE/stop ]] && tail -n 1 "$metrics" | grep -q '"status": *"paused"'
 }
 
+# Arguments such as --load-tag and --no-load-optim say where a chain of jobs starts. Once it has
+# saved, --resume overrides them.
+chain_has_saved() {
+  has_checkpoint "$SAVE" && [[ -e $start && ! $start -nt $SAVE/latest_checkpointed_iteration.txt ]]
+}
+
 # The next job has the same resources, settings and arguments. Slurm keeps a requeued job's
 # environment itself.
 resubmit() {
+  local resume=
+  if (($# > 0)) && [[ " $* " != *" --resume "* ]] && chain_has_saved; then resume=--resume; fi
   if [[ -n ${SLURM_JOB_ID:-} && ! -t 0 ]]; then
     scontrol requeue "$SLURM_JOB_ID"
   elif [[ ${PBS_ENVIRONMENT:-} == PBS_BATCH ]]; then
@@ -276,12 +290,13 @@ resubmit() {
     for resource in select place walltime filesystems; do
       value=$(pbs_value "Resource_List.$resource") && next+=(${value:+-l "$resource=$value"})
     done
+    set -- "$@" ${resume:+"$resume"}
     # qsub gives a script no arguments, so it gets one that holds them.
     cp "$script" "$SAVE/job.sh.new" && mv "$SAVE/job.sh.new" "$SAVE/job.sh"
     { echo '#!/usr/bin/env bash' && printf '%q ' exec bash "$(realpath "$SAVE/job.sh")" "$@"; } |
       "${next[@]}"
   else
-    echo "The run is paused. The same command resumes it."
+    echo "The run is paused. The same command${resume:+ with $resume} resumes it."
   fi
 }
 
@@ -292,15 +307,21 @@ choose_layout
 choose_batch "$@"
 choose_recipe
 choose_data
-choose_folder
+choose_folder "$@"
 choose_length
+# A requeued Slurm job has the id and the arguments of the first.
+start=$SAVE/logs/.start${SLURM_JOB_ID:+-$SLURM_JOB_ID}
+if [[ ${SLURM_RESTART_COUNT:-0} != 0 ]] && chain_has_saved; then
+  flags+=(--resume)
+else
+  mkdir -p "$SAVE/logs" && touch "$start"
+fi
 words=("${launch[@]}" train "${flags[@]}" "$@")
 
 record=$SAVE/logs/$(date +%Y%m%d-%H%M%S)-${SLURM_JOB_ID:-${PBS_JOBID:-$$}}
 mkdir -p "$record"
 print_environment >"$record/environment.txt"
 printf '%q ' "${words[@]}" >"$record/command.txt"
-if ! has_checkpoint "$SAVE"; then echo "$GLOBAL_BATCH" >"$SAVE/global_batch.txt"; fi
 echo "The log is $record/train.log"
 
 # At a signal to the whole job, the log and this script stay until the ranks have saved.
@@ -308,6 +329,4 @@ echo "The log is $record/train.log"
 trap : USR1
 trap NO_RESUBMIT=1 TERM INT
 "${words[@]}" 2>&1 | (trap '' TERM INT USR1 && exec tee "$record/train.log")
-# Only now is it certain that `train` has accepted a batch that was changed on purpose.
-echo "$GLOBAL_BATCH" >"$SAVE/global_batch.txt"
 if [[ -z ${NO_RESUBMIT:-} ]] && was_paused; then resubmit "$@"; fi

@@ -62,6 +62,11 @@ Lineage lineage_in_manifest(const Json& manifest) {
   if (manifest.contains(seed)) hasher.add(to_json_line(manifest.at(seed)));
   for (const auto& [name, tensor] : manifest.value(kWeightsGroup, Json::object_t()))
     hasher.add(name + to_json_line(tensor.at("shape")));
+  Json architecture = manifest.value("model", Json::object());
+  // A run may change these as it goes. The experts' sizes are among the shapes.
+  for (const char* key : {"hidden_dropout", "attention_dropout", "experts", "vocabulary_multiple"})
+    architecture.erase(key);
+  hasher.add(to_json_line(architecture));
   const std::string run = to_hex(hasher.value());
   return {run, {run, whole_number(manifest.at("iteration"))}};
 }

@@ -182,7 +182,15 @@ std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed) 
     latest = read_tracker(save, saved).value_or(latest);
   } catch (const DamageError&) {  // NOLINT(bugprone-empty-catch): the highest then stands for it.
   }
-  const std::string run = resumed.lineage().run;
+  const Lineage lineage = resumed.lineage();
+  const std::string& run = lineage.run;
+  const auto is_resumed = [&](int64_t iteration) {
+    std::error_code ignored;
+    return fs::equivalent(saved_folder(save, iteration), resumed.folder(), ignored);
+  };
+  // Without a stored lineage, only its name says that a checkpoint is one of this folder's.
+  const bool stores_lineage = lineage.id.segment != run;
+  if (!stores_lineage && std::ranges::none_of(saved, is_resumed)) return saved_folder(save, latest);
   for (const int64_t iteration : saved) {
     if (iteration != latest && iteration < resumed.iteration()) continue;
     const std::optional<Checkpoint> other = open_unless_damaged(saved_folder(save, iteration));

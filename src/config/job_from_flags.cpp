@@ -1,9 +1,11 @@
 #include "config/job_from_flags.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
+#include "checkpoint/save_folder.h"
 #include "config/fp8_flags.h"
 #include "config/inheritance.h"
 #include "config/job_data.h"
@@ -30,11 +32,22 @@ void enable_routing_on_request(const Options& options, ExpertSettings& experts) 
   if (options.is_turned_off("--disable-moe-top2-2nd-expert-sampling")) experts.draws_second = true;
 }
 
-/// A job that only evaluates must not declare the run finished, whatever length it is given.
-bool leaves_run_paused(const Origin& origin, Timetable timetable) {
+/// Nothing if there is none, or if it is damaged.
+std::optional<Checkpoint> latest_checkpoint_in(const Path& save) try {
+  const std::optional<Path> folder = save.empty() ? std::nullopt : find_checkpoint(save);
+  return folder ? open_unless_damaged(*folder) : std::nullopt;
+} catch (const DamageError&) {
+  return std::nullopt;
+}
+
+/// A job that only evaluates must not change whether the run is finished, whatever length it is
+/// given and whichever checkpoint it loads.
+bool leaves_run_paused(const Origin& origin, const Path& save, Timetable timetable) {
   if (!std::exchange(timetable.skips_training, false) || !origin.resumed) return false;
-  return has_work_left(*origin.resumed, origin.progress)
-      .value_or(!timetable.is_over(origin.progress));
+  const Checkpoint latest = latest_checkpoint_in(save).value_or(*origin.resumed);
+  const Progress progress =
+      progress_from(latest.training().value("progress", Json()), latest.folder().string());
+  return has_work_left(latest, progress).value_or(!timetable.is_over(progress));
 }
 
 }  // namespace
@@ -83,7 +96,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   job.trainer.master_type =
       to_master_type(flags.recipe.optimizer, job.trainer.precision, layout.offload.any());
   set_run(options, flags.run, flags.batch, job);
-  job.leaves_run_paused = leaves_run_paused(origin, job.timetable);
+  job.leaves_run_paused = leaves_run_paused(origin, job.save_folder, job.timetable);
   return job;
 }
 

@@ -169,7 +169,7 @@ void protect_saved_work(const OriginFlags& flags, const Origin& origin) {
   if (origin.resumed && lies_in(origin.resumed->folder(), flags.save)) {
     if (const std::optional<Path> other = find_other_run(flags.save, *origin.resumed)) {
       refuse(
-          "{} belongs to another run than {}, and its saves must not replace or prune that run's; "
+          "{} counts as another run than {}, and its saves must not replace or prune that run's; "
           "save to another folder than --save {}",
           origin.resumed->folder().string(), other->string(), flags.save.string());
     }

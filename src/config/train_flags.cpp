@@ -25,7 +25,8 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_step_flags(options, flags);
   add_model_flags(options, flags.model);
   add_data_flags(options, flags.data);
-  options.alternatives({"--data-path", "--data-file-list", "--train-data-path"});
+  for (const char* split : {"--train-data-path", "--valid-data-path", "--test-data-path"})
+    options.alternatives({"--data-path", "--data-file-list", split});
   options.alternatives({"--seq-length", "--encoder-seq-length"});
   options.on_resume(OnResume::kPerJob, {"--allow-data-reorder"});
   add_tokenizer_flags(options, flags.origin.tokenizer);

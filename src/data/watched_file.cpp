@@ -11,6 +11,7 @@
 #include "base/hash.h"
 #include "data/page_faults.h"
 #include "data/token_format.h"
+#include "data/touched_file.h"
 
 namespace megalith {
 
@@ -88,11 +89,10 @@ void WatchedFile::check_unchanged() const {
   if (!now || now->device != known.device || now->inode != known.inode) return;
   if (now->size < size()) refuse_change(fmt::format("cut from {} to {} bytes", size(), now->size));
   if (now->size == size() && now->changed == known.changed) return;
-  // A write sets one of these times. `touch`, which keeps files from a purge, sets both.
-  const bool was_written = now->modified != known.modified && now->modified != now->accessed;
-  if (was_written || now->size != size() || hash_probes(mapping_) != state_->probes) {
-    refuse_change("written to");
-  }
+  if (now->size != size() || hash_probes(mapping_) != state_->probes) refuse_change("written to");
+  // A write sets one of these times, as `touch -m` does. A plain `touch` sets both.
+  if (now->modified != known.modified && now->modified != now->accessed)
+    refuse("{} {}; the next job reads it as it is now", state_->name, kTouchedFileWords);
   known = *now;
 }
 

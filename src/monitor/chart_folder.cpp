@@ -1,5 +1,6 @@
 #include "monitor/chart_folder.h"
 
+#include <algorithm>
 #include <fstream>
 
 #include "base/error.h"
@@ -18,6 +19,15 @@ Path owner_of(const Path& folder) {
   return std::filesystem::canonical(owner, ignored);
 }
 
+bool holds_charts(const Path& folder) {
+  std::error_code ignored;
+  return std::ranges::any_of(
+      std::filesystem::directory_iterator(folder, ignored), [](const Path& file) {
+        return file.filename().string().starts_with("events.out.tfevents.") ||
+               file.extension() == ".csv";
+      });
+}
+
 }  // namespace
 
 Path claim_chart_folder(const Path& folder, const RunStart& start) {
@@ -25,9 +35,12 @@ Path claim_chart_folder(const Path& folder, const RunStart& start) {
   const Path run = std::filesystem::canonical(
       start.save_folder.empty() ? start.resumed_folder : start.save_folder, ignored);
   const Path name = run.filename().empty() ? "unsaved" : run.filename();
+  const bool is_branch = !start.save_folder.empty() && !start.resumed_folder.empty() &&
+                         !std::filesystem::equivalent(start.resumed_folder, run, ignored);
   const auto is_taken = [&](const Path& place) {
     const Path owner = owner_of(place);
     if (owner == run && !run.empty()) return false;
+    if (is_branch && holds_charts(place)) return true;  // An older release marked no owner.
     // A run stays in its subfolder after the one above is gone.
     return !owner.empty() || (!run.empty() && owner_of(place / name) == run);
   };

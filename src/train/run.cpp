@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "comm/pulse.h"
+#include "data/touched_file.h"
 #include "train/audit.h"
 #include "train/flops.h"
 #include "train/same_data.h"
@@ -110,10 +111,12 @@ RunStatus Run::finish() {
 void Run::report_failure(const std::exception& error) {
   // A commit needs all ranks, and after any other failure they may be anywhere.
   if (world_.size() == 1 || roll_call_.has_failed_together()) saver_->salvage(*reporter_);
-  if (roll_call_.has_failed_for_data() && updates_ > 0) {
-    if (const Failure failure = attempt([&] { save(); })) note("warning: {}", failure.message);
-  }
-  reporter_->end(RunStatus::kFailed, error.what());
+  Failure unsaved;
+  if (roll_call_.has_failed_for_data() && updates_ > 0) unsaved = attempt([&] { save(); });
+  const bool is_pause = is_about_touched_file(error);
+  reporter_->end(is_pause && !unsaved ? RunStatus::kPaused : RunStatus::kFailed, error.what());
+  if (unsaved && is_pause) fail("{}", unsaved.message);
+  if (unsaved) note("warning: {}", unsaved.message);
 }
 
 std::optional<EvaluationRecord> Run::evaluate(Split split) {
@@ -271,7 +274,8 @@ void run_job(World& world, Device& device, Job job, std::optional<SaveFolder> sa
     run.finish();
   } catch (const std::exception& error) {
     run.report_failure(error);
-    throw;
+    if (!is_about_touched_file(error)) throw;
+    note("warning: the run pauses, since {}", error.what());
   }
 }
 

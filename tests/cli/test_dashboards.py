@@ -317,10 +317,14 @@ def test_a_branch_has_its_own_wandb_run(trainer, tmp_path, run_ids):
     assert run_ids() == ["0", "1", "1", "2", "2", "0"]
 
 
-def test_a_branch_leaves_its_parents_charts_alone(trainer, tmp_path):
+@pytest.mark.parametrize("has_owner", [True, False])
+def test_a_branch_leaves_its_parents_charts_alone(trainer, tmp_path, has_owner):
     board, tables = tmp_path / "board", tmp_path / "tables"
     job = [SMALL, "--train-iters 4 --tensorboard-dir", board, "--ds-csv-dir", tables]
     trainer.train(job, "--save", tmp_path / "run", "--save-interval 2")
+    if not has_owner:
+        for folder in board, tables:
+            (folder / ".megalith-run").unlink()
     branch = [job, saving(tmp_path / "branch"), "--load"]
     trainer.train(branch, tmp_path / "run" / "iter_0000002", "--exit-interval 3")
     shutil.rmtree(tmp_path / "run")

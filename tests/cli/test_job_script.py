@@ -26,6 +26,7 @@ QSTAT = """Job Id: 7.server
 MEGALITH = """case "$*" in *--count-ranks*) echo "${RANKS:-8}"; exit;; esac
 printf '%s\\0' "$@" > words
 echo "{\\"event\\":\\"end\\",\\"status\\":\\"$ENDING\\"}" >> "${CKPT_DIR:-.}/metrics.jsonl"
+[ -z "$SAVES" ] || echo 4 > "$CKPT_DIR/latest_checkpointed_iteration.txt"
 [ -z "$CANCELLED" ] || kill -TERM $PPID
 [ "$ENDING" != failed ]"""
 
@@ -68,7 +69,7 @@ def test_it_trains_pauses_and_resumes_on_this_machine(tmp_path, corpus):
     environment |= {"DATA_FILE_LIST": "my list.txt", "TOKENIZER_TYPE": "NullTokenizer"}
     environment |= {"WORLD_SIZE": "2", "TP": "2", "ZERO_STAGE": "2", "MICRO_BATCH": "2"}
     command = [SCRIPT, "--vocab-size", "256", "--device", "cpu", "--exit-interval", "3"]
-    assert "paused" in ranks.launch(command, env=environment, cwd=tmp_path).stdout
+    assert "with --resume resumes" in ranks.launch(command, env=environment, cwd=tmp_path).stdout
     assert "paused" not in ranks.launch(command, env=environment, cwd=tmp_path).stdout
 
     (folder,) = (tmp_path / "checkpoints").iterdir()
@@ -76,7 +77,7 @@ def test_it_trains_pauses_and_resumes_on_this_machine(tmp_path, corpus):
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert [line["iteration"] for line in lines if "event" not in line] == [1, 2, 3, 4]
     assert lines[-1]["status"] == "finished" and any((folder / "tensorboard").iterdir())
-    first, second = sorted((folder / "logs").iterdir())
+    first, second = sorted((folder / "logs").glob("[0-9]*"))
     assert "ranks: 2 on 1 host" in (first / "train.log").read_text()
     assert "successfully loaded checkpoint" in (second / "train.log").read_text()
     kept = (first / "environment.txt").read_text()
@@ -138,6 +139,10 @@ def test_every_variable_that_it_reads_is_passed_on():
 def test_another_number_of_nodes_starts_no_other_run(submit, tmp_path):
     def with_checkpoint(flags):
         (tmp_path / flags["--save"] / "latest_checkpointed_iteration.txt").write_text("50")
+        settings = {"--global-batch-size": {"value": int(flags["--global-batch-size"])}}
+        manifest = tmp_path / flags["--save"] / "iter_0000050" / "manifest.json"
+        manifest.parent.mkdir(exist_ok=True)
+        manifest.write_text(json.dumps({"training": {"settings": settings}}, indent=2))
         return flags
 
     first = with_checkpoint(submit(CKPT_DIR=""))
@@ -147,8 +152,35 @@ def test_another_number_of_nodes_starts_no_other_run(submit, tmp_path):
 
     named = with_checkpoint(submit())
     assert submit(RANKS="4") == named
-    assert submit(RANKS="4", GLOBAL_BATCH="32")["--global-batch-size"] == "32"
+    assert submit(RANKS="4", LOAD="run", SAVE="branch")["--global-batch-size"] == "64"
+    assert submit("--finetune", RANKS="4", LOAD="run", SAVE="new")["--global-batch-size"] == "32"
+    with_checkpoint(submit(RANKS="4", GLOBAL_BATCH="32"))
     assert submit()["--global-batch-size"] == "32"
+    stored = program.ROOT / "tests" / "data" / "checkpoints" / "version-1"
+    assert submit(LOAD=str(stored), SAVE="old")["--global-batch-size"] == "4"
+
+
+def test_fp32_inherits_no_other_precision(submit):
+    assert {"--no-bf16", "--no-fp16"} <= submit(DTYPE="fp32").keys()
+
+
+def test_a_chain_resumes_once_it_has_saved(submit, tmp_path):
+    (tmp_path / "run").mkdir()
+    tracker = tmp_path / "run" / "latest_checkpointed_iteration.txt"
+    tracker.write_text("9")
+    os.utime(tracker, (1, 1))
+    start = ["--load-tag", "4"]
+    slurm = {"SLURM_JOB_ID": "7", "ENDING": "paused"}
+    assert "--resume" not in submit(*start, **slurm)
+    assert "--resume" not in submit(*start, **slurm, SLURM_RESTART_COUNT="1", SAVES="1")
+    assert "--resume" in submit(*start, **slurm, SLURM_RESTART_COUNT="2")
+
+    os.utime(tracker, (1, 1))
+    pbs = {"PBS_JOBID": "7.server", "PBS_ENVIRONMENT": "PBS_BATCH", "PBS_JOBNAME": "name"}
+    pbs |= {"PBS_O_WORKDIR": str(tmp_path), "PBS_O_QUEUE": "prod", "ENDING": "paused"}
+    assert "--resume" not in submit(*start, **pbs)
+    assert "--resume" not in submit(script="next.sh", **pbs, SAVES="1")
+    assert "--resume" in submit(script="next.sh", **pbs)
 
 
 def test_a_paused_slurm_job_is_requeued_unless_it_was_told_to_stop(submit, tmp_path):

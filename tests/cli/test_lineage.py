@@ -46,7 +46,12 @@ def test_a_checkpoint_knows_its_run_and_its_parent(trainer, folder, tmp_path):
 
 @pytest.mark.parametrize(
     ("other", "name", "is_old"),
-    [("", "base", False), ("", "iter_0000009", False), ("--hidden-size 16", "base", True)],
+    [
+        ("", "base", False),
+        ("", "iter_0000009", False),
+        ("", "base", True),
+        ("--layernorm-epsilon 1e-3", "iter_0000009", True),
+    ],
 )
 def test_another_runs_checkpoint_displaces_nothing(trainer, folder, tmp_path, other, name, is_old):
     trainer.train(SMALL, other, "--train-iters 1 --save", tmp_path / "other")
@@ -202,6 +207,38 @@ def test_skip_train_leaves_a_paused_run_paused(trainer, tmp_path):
     assert len(Log.read(folder / "metrics.jsonl").events("validation")) == 1
     assert status_after() == "finished"
     assert status_after("--skip-train --train-iters 9") == "finished"
+    assert status_after("--skip-train --load-tag 1") == "finished"
+
+
+def test_data_path_replaces_the_files_of_every_split(tmp_path):
+    flags = (STORED / "version-1" / "flags.txt").read_text().split()
+    job = ["train", *flags, *resuming(tmp_path / "run"), "--exit-interval", 1]
+    tokens = STORED / "counting"
+    run(job, "--train-data-path", tokens, "--valid-data-path", tokens)
+    said = run(job, "--data-path", tokens, "--split", "1,0,0").stderr.splitlines()
+    assert not [line for line in said if "inherited" in line and "--valid-data-path" in line]
+
+
+def test_a_touched_token_file_pauses_the_run(tmp_path):
+    for suffix in ".bin", ".idx":
+        shutil.copy(STORED / f"counting{suffix}", tmp_path)
+    folder = tmp_path / "run"
+    flags = (STORED / "version-1" / "flags.txt").read_text().split()
+    job = ["train", *flags, *resuming(folder), "--data-path", tmp_path / "counting"]
+    job += ["--train-iters", 10**7, "--log-interval", 1]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command(job), **pipes) as first:
+        try:
+            assert any("lm loss" in printed for printed in first.stdout)
+            subprocess.check_call(["touch", "-m", tmp_path / "counting.bin"])
+            errors = first.communicate(timeout=60)[1]
+        finally:
+            first.kill()
+    assert first.returncode == 0 and "counting.bin was touched" in errors
+    end = Log.read(folder / "metrics.jsonl").lines[-1]
+    assert end["status"] == "paused"
+    assert int((folder / TRACKER).read_text()) == end["after_iteration"]
+    run(job, "--exit-interval", 1)
 
 
 @pytest.fixture(scope="module")
