@@ -83,6 +83,16 @@ Json read_training(const std::string& text, int64_t seq_length) {
   }
 }
 
+/// Stores what the old job's arguments may not say, for the next job to inherit.
+void store_inherited_flags(Json& training, DType precision) {
+  const auto turn_on = [&](const char* flag) {
+    training["settings"][flag] = {{"value", true}, {"source", kCheckpointSource}};
+  };
+  if (precision != DType::kF32) turn_on(precision == DType::kBF16 ? "--bf16" : "--fp16");
+  const Json& recipe = training.at("recipe");
+  if (recipe.contains("l2_decay") && recipe.at("l2_decay") == true) turn_on("--adam-l2-decay");
+}
+
 bool is_conversion(const Path& folder) {
   try {
     return Checkpoint(folder).training().contains(kConvertedDataKey);
@@ -150,10 +160,7 @@ void run_adopt(Arguments arguments) {
   const ModelSettings model = new_model(architecture, origin.vocabulary, seq_length);
   Json training = read_training(training_text, seq_length);
   training[kConvertedDataKey] = describe_converted_data(options, data, model);
-  if (const DType type = precision.type(); type != DType::kF32) {
-    const char* flag = type == DType::kBF16 ? "--bf16" : "--fp16";
-    training["settings"][flag] = {{"value", true}, {"source", kCheckpointSource}};
-  }
+  store_inherited_flags(training, precision.type());
   const int64_t iteration = training["progress"]["iteration"];
   std::set<int64_t> replaced = make_way(files.save, overwrites);
   const SaveFolder folder(world, files.save);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "cli/commands.h"
 #include "config/load_flag.h"
 #include "config/output_flags.h"
@@ -23,6 +24,14 @@ FileContents tokenizer_files(const SavedModel& saved, const Tokenizer& tokenizer
   if (!adds_them) set_exported_marks(files, marks);
   export_chat_templates(tokenizer.files(), files);
   return files;
+}
+
+void note_ids_without_tokens(int64_t vocabulary, const Tokenizer& tokenizer) {
+  if (vocabulary <= tokenizer.size()) return;
+  note(
+      "the model's ids {} to {} have no token in its tokenizer; they are exported, and "
+      "transformers can generate them",
+      tokenizer.size(), vocabulary - 1);
 }
 
 }  // namespace
@@ -54,6 +63,7 @@ void run_export(Arguments arguments) {
                             saved.generation_config.get(),
                             tokenizer ? tokenizer_files(saved, *tokenizer) : FileContents()};
   const std::string type = export_model(model, settings);
+  if (tokenizer) note_ids_without_tokens(saved.settings.vocabulary, *tokenizer);
   fmt::print("wrote {} from {}: {} in {}, {} a tokenizer\n", settings.output.path.string(),
              saved.folder.string(), type, name_of(settings.type),
              model.tokenizer_files.empty() ? "without" : "with");

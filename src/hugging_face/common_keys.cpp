@@ -35,8 +35,10 @@ void read_common_keys(const ConfigFields& config, bool is_encoder_decoder) {
   config.harmless({"classifier_dropout", "finetuning_task", "id2label", "label2id", "num_labels",
                    "problem_type"});
   // Text, and its pipelines.
-  config.harmless({"eos_token_ids", "force_bos_token_to_be_generated", "prefix",
-                   "task_specific_params", "tokenizer_class"});
+  config.harmless({"eos_token_ids", "force_bos_token_to_be_generated", "model_max_length", "prefix",
+                   "task_specific_params", "tokenizer_class", "tokenizer_padding_side"});
+  // Any entry names code of the model's own.
+  if (config.json().value("auto_map", Json()).empty()) config.harmless({"auto_map"});
 }
 
 }  // namespace megalith

@@ -64,7 +64,7 @@ RotarySettings read_rotary(const ConfigFields& config, int64_t max_positions, do
 
 /// The size of the window in the layers that have one, or 0.
 int64_t read_window_size(const ConfigFields& config, std::string_view type) {
-  if (type == "llama" || config.is_null("sliding_window")) return 0;
+  if (config.is_null("sliding_window") || type == "llama") return 0;
   if (type == "mixtral" && !config.has("sliding_window")) return 0;
   if (type.starts_with("qwen") && !config.flag("use_sliding_window", false)) return 0;
   return config.size("sliding_window", 4096);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "base/error.h"
@@ -111,13 +112,29 @@ bool is_blank_field(const std::string& field) {
   return field.find_first_not_of(" \t") == std::string::npos;
 }
 
+/// Whether a line above `row` is the table's heading, and no title: it fills as many fields, or
+/// every column but the first, which pandas leaves without a name.
+bool is_heading_of(const std::vector<std::string>& above, const std::vector<std::string>& row) {
+  const auto filled = [](const std::vector<std::string>& fields) {
+    return std::ranges::count_if(fields, std::not_fn(is_blank_field));
+  };
+  if (filled(above) < 2) return false;
+  return filled(above) == filled(row) ||
+         (above.size() == row.size() &&
+          std::none_of(above.begin() + 1, above.end(), is_blank_field));
+}
+
+std::string excerpt_of_line(std::string_view line) { return repair_utf8(leading_words(line, 200)); }
+
 }  // namespace
 
 bool is_table_heading(std::string_view line, const std::vector<std::string>& keys) {
   return std::ranges::any_of(kDelimiters, [&](char delimiter) {
     const std::vector<std::string> names = heading_fields(line, delimiter);
     const auto is_named = [&](const std::string& key) {
-      return std::ranges::count(names, key) > 0;
+      return std::ranges::any_of(names, [&](const std::string& name) {
+        return to_lower_case(repair_utf8(name)) == to_lower_case(repair_utf8(key));
+      });
     };
     // Prose has a space after its commas.
     return names.size() > 1 && !is_padded(line, delimiter) && std::ranges::all_of(keys, is_named);
@@ -134,7 +151,7 @@ std::optional<TableRow> TableReader::next() {
   if (line->find_first_not_of(" \t") == std::string_view::npos) return {{TableRow::Kind::kBlank}};
   if (!heading_.empty()) return read_row(*line);
   if (!read_heading(*line)) {
-    titles_.push_back(repair_utf8(leading_words(*line, 200)));
+    titles_.emplace_back(line->substr(0, kLongestHeading));
     if (titles_.size() > kMostTitleLines) refuse_without_heading();
   } else if (!titles_.empty()) {
     note("{}: the heading is on line {}, and the lines above it are left out", name_,
@@ -160,6 +177,13 @@ bool TableReader::read_heading(std::string_view line) {
       return columns_named(names, key).empty();
     };
     if (std::ranges::any_of(keys_, is_absent)) continue;
+    for (const std::string& title : titles_) {
+      if (!is_heading_of(heading_fields(title, delimiter), names)) continue;
+      refuse(
+          "{} is a table whose heading '{}' lacks the column \"{}\". Name its column of text with "
+          "--json-keys or, if the heading is on line {}, delete the lines above that",
+          name_, excerpt_of_line(title), fmt::join(keys_, "\" or \""), lines_.line_number());
+    }
     for (const std::string& key : keys_) {
       const std::vector<size_t> columns = columns_named(names, key);
       if (columns.size() > 1) {
@@ -179,9 +203,8 @@ bool TableReader::read_heading(std::string_view line) {
 void TableReader::refuse_without_heading() const {
   refuse(
       "{} is a table, and no heading has the column \"{}\"; its first line is '{}'. Name its "
-      "column "
-      "of text with --json-keys, or read whole lines with --input-format text",
-      name_, fmt::join(keys_, "\" and \""), titles_[0]);
+      "column of text with --json-keys, or read whole lines with --input-format text",
+      name_, fmt::join(keys_, "\" and \""), excerpt_of_line(titles_[0]));
 }
 
 TableRow TableReader::read_row(std::string_view line) {
@@ -193,6 +216,11 @@ TableRow TableReader::read_row(std::string_view line) {
     }
     return TableRow{kBad, {}, std::move(problem), first_line};
   };
+  // Tab-separated files often quote nothing, and then each line is a row, whatever it starts with.
+  const auto is_unquoted_row = [&](std::string_view text) {
+    return delimiter_ == '\t' && std::ranges::count(text, '\t') + 1 == std::ssize(heading_);
+  };
+  bool may_be_unquoted = is_unquoted_row(line);
   FieldSplitter splitter(delimiter_, is_padded_);
   for (int64_t bytes = 0;;) {
     if (!splitter.add_line(line)) {
@@ -206,6 +234,14 @@ TableRow TableReader::read_row(std::string_view line) {
              first_line, lines_.line_number());
     }
     line = *more;
+    if (may_be_unquoted && is_unquoted_row(line)) {
+      refuse(
+          "{}, line {}: a quote opens in this row, and line {} may be a row of its own or more of "
+          "the quoted field. If the quote is part of the text, put its field in quotes and write "
+          "it twice; otherwise save the table as CSV or JSON Lines",
+          name_, first_line, lines_.line_number());
+    }
+    may_be_unquoted = may_be_unquoted && line.find_first_not_of(" \t") == std::string_view::npos;
   }
   std::vector<std::string>& fields = splitter.fields;
   if (std::ranges::all_of(fields, is_blank_field)) return {kBlank};

@@ -128,6 +128,13 @@ def test_what_we_cannot_vouch_for_is_named(tmp_path, changes, naming):
     refused("export", "--load", tmp_path, "--output", tmp_path / "out", naming=naming)
 
 
+def test_stray_keys_that_change_nothing_are_accepted(tmp_path):
+    folder = saved(MODELS["llama"](), tmp_path / "model")
+    text = {"min_p": 0.1, "model_max_length": 64, "tokenizer_padding_side": "right"}
+    edit_json(folder / "config.json", sliding_window=4, auto_map={}, **text)
+    assert_same_loss(folder, transformers.AutoModelForCausalLM.from_pretrained(folder))
+
+
 @pytest.mark.parametrize("kind", ["full_attention", "sliding_attention"])
 def test_layer_types_decide_mistrals_window(tmp_path, kind):
     folder = saved(MODELS["mistral"](), tmp_path / "model")

@@ -62,6 +62,12 @@ def test_other_shapes_of_table(tmp_path, start):
     assert texts_of() == ['"Never," she said']
     run(start, "-", "--input-format", "csv", input='id, text\n1, one\n2, "two, three"\n')
     assert texts_of() == ["one", "two, three"]
+    run(start, "-", input='text\tid\n"a\nb"\t1\n')
+    assert texts_of() == ["a\nb"]
+    run(start, "-", input='id\tText\n1\t"a\nb\nc\td"\n2\t"""e"\n')
+    assert texts_of() == ["a\nb\nc\td", '"e']
+    run(start, "-", input="id,Text\n1,one\n2,two\n")
+    assert texts_of() == ["one", "two"]
     run(start, "-", input="Sound, text, and pictures\n")
     assert texts_of() == ["Sound, text, and pictures"]
     (tmp_path / "a.csv").write_text("a,b\n1,2\n")
@@ -73,6 +79,10 @@ def test_other_shapes_of_table(tmp_path, start):
     ("content", "naming"),
     [
         (b"id,body\n1,a\n", ['"text"', "id,body", "--json-keys", "--input-format text"]),
+        (b"id,type,content\n1,text,The first\n", ["id,type,content", "--json-keys", "line 2"]),
+        (b",type,content\n0,text,The first\n", [",type,content", "--json-keys"]),
+        (b'id\ttext\n1\t"It was\n2\tb\n3\tlate."\n', ["line 2", "line 3 may be", "JSON Lines"]),
+        (b'id\ttext\n1\t"It was\n\n2\ta "b" c\n', ["line 2", "line 4 may be"]),
         (b"text,text\na,b\n", ["2 columns"]),
         (b"id,text\n1,a\n2,b, c\n", ["line 3", "row has 3", "--skip-bad-lines"]),
         (b'id,text\n1,"a\nb" c\n', ["line 2", "closing quote", "line 3"]),

@@ -70,7 +70,9 @@ class Case:
         return convert("old new", self.facts["convert_flags"], flags, status=status)
 
     def arguments(self, *flags):
-        return list(words("@job.args", self.facts["train_flags"], "--load new", flags))
+        # The kind of weight decay must come from the converted checkpoint.
+        needed = [flag for flag in self.facts["train_flags"] if flag != "--adam-l2-decay"]
+        return list(words("@job.args", needed, "--load new", flags))
 
     def train(self, *flags):
         Path("log").unlink(missing_ok=True)
@@ -221,8 +223,12 @@ def test_padding_is_never_taken_for_tokens(enter):
     Path("merges.txt").write_text("\n".join(merges) + "\n")
     rewrite(case.header, universal_checkpoint_info={})
     case.convert("--rotary-angles exact")
-    run("export", "--load", "new", "--output", "model")
+    assert "no token" not in run("export", "--load", "new", "--output", "model").stderr
     assert json.loads(Path("model/config.json").read_text())["vocab_size"] == 319
+    case.convert("--rotary-angles exact --vocab-size 320")
+    tokenizer = "--tokenizer-type GPT2BPETokenizer --vocab-file vocab.json --merge-file merges.txt"
+    done = run("export", "--load", "new", "--output", "model", tokenizer.split())
+    assert "ids 319 to 319 have no token" in done.stderr
 
     Path("vocab.json").unlink()
     assert "--vocab-size" in case.convert(status=2)
