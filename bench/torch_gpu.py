@@ -23,7 +23,14 @@ from shapes import SHAPES
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_model import document_mask
-from torch_train import log_step, make_model, make_optimizer, make_parser, read_batches, update
+from torch_train import (
+    fused_update,
+    log_step,
+    make_model,
+    make_optimizer,
+    make_parser,
+    read_batches,
+)
 
 MicroBatches = Sequence[tuple[Any, ...]]
 
@@ -59,7 +66,7 @@ def step(model: nn.Module, optimizer: torch.optim.Optimizer, micro_batches: Micr
         loss = forward(model, batch) / len(micro_batches)
         torch.autograd.backward(loss)
         losses.append(loss.detach())
-    update(model, optimizer)
+    fused_update(model, optimizer)
     return torch.stack(losses).sum().item()
 
 
@@ -100,8 +107,9 @@ def load_batches(arguments: argparse.Namespace) -> MicroBatches:
 
 def compile_and_wait(model: nn.Module, batch: tuple[Any, ...], mode: str) -> int:
     """Returns the bytes on the GPU that are not the model's, such as the batches."""
-    # Otherwise the backward pass would be compiled when it first runs.
-    torch._functorch.config.force_non_lazy_backward_lowering = True
+    # The option is private. Without it the backward pass is compiled in the first warm-up step.
+    if hasattr(torch._functorch.config, "force_non_lazy_backward_lowering"):
+        torch._functorch.config.force_non_lazy_backward_lowering = True
     backend = HeldBackend(mode)
     model.compile(fullgraph=True, dynamic=False, backend=backend)
     with suppress(NotYet):

@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from shapes import SHAPES
 from torch_model import Decoder, document_mask
-from torch_train import make_optimizer, read_batches, update
+from torch_train import fused_update, make_optimizer, read_batches
 
 RENAMINGS = {
     r"^embedding\.": "",
@@ -53,7 +53,7 @@ def train(folder: Path) -> dict[str, list[float]]:
         loss = model(inputs, labels, document_mask(shape, inputs))
         loss.backward()
         columns["lm_loss"].append(loss.item())
-        columns["grad_norm"].append(update(model, optimizer).item())
+        columns["grad_norm"].append(fused_update(model, optimizer).item())
     return columns
 
 

@@ -67,6 +67,17 @@ def update(model: nn.Module, optimizer: torch.optim.Optimizer) -> Tensor:
     return norm
 
 
+def fused_update(model: nn.Module, optimizer: torch.optim.Optimizer) -> Tensor:
+    """As update(), but AdamW's kernel clips, which saves a pass over the gradients."""
+    gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+    norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+    # GradScaler hands its divisor to a fused optimizer in the same way.
+    optimizer.grad_scale = ((norm + 1e-6) / CLIP).clamp(min=1)  # type: ignore[attr-defined]
+    optimizer.step()
+    optimizer.zero_grad()
+    return norm
+
+
 def log_step(iteration: int, iterations: int, loss: float) -> None:
     print(f" iteration {iteration}/{iterations} | lm loss: {loss:.6E} |", flush=True)
 

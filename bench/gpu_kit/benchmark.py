@@ -17,25 +17,28 @@ from measure import PARAMETER_COUNT, STEP_LINE, WARM_UP_STEPS, warm_step_seconds
 from shapes import GPU_SHAPES, SHAPES, Shape
 
 from .corpora import real_text
+from .losses import disagreements, read_losses
 from .machine import KIT, MIB, PROGRAM
 from .memory import plan
 from .process import Process
 from .suites import PYTHON
-from .task import Task, last_words, require
+from .task import Failure, Task, last_words, require
 from .training import Metrics
 
 PEER, AUTOTUNED_PEER = "torch.compile", "torch.compile max-autotune"
 FAST_FLAGS = "--fast-attention --tune-gemms"
 # For each shape, the flags with which Megalith runs, and the least ratio of its speed to that of
-# PyTorch in bf16. Flags that give up bitwise reruns have no floor.
-FLOORS: dict[str, dict[str, float | None]] = {
-    "gpt2-124m": {"": 1.15, FAST_FLAGS: None},
-    "llama-1b": {"": 1.15, "--fp8": 1.4, FAST_FLAGS: None},
-    "aurora-10": {"": 1.15, "--fp8": 1.5, FAST_FLAGS: None},
-    "bert-large": {"": 1.25, FAST_FLAGS: None},
+# PyTorch in bf16.
+FLOORS = {
+    "gpt2-124m": {"": 1.15},
+    "llama-1b": {"": 1.15, "--fp8": 1.4},
+    "aurora-10": {"": 1.15, "--fp8": 1.5},
+    "bert-large": {"": 1.25},
     "gpt2-124m-dropout": {"": 1.15},
     "llama-1b-packed": {"": 1.15, "--fp8": 1.4},
 }
+# These also run with FAST_FLAGS, which give up bitwise reruns and so have no floor.
+FAST_SHAPES = ["gpt2-124m", "llama-1b", "aurora-10", "bert-large"]
 MOST_MEMORY_RATIO = 0.8
 PROFILED_STEPS = 2
 
@@ -92,10 +95,19 @@ class Benchmark:
         flags = [f"--steps {steps} --micro-batches {count} --threads 2 --device {task.device}"]
         flags.append(f"--mode {mode if task.gpu else 'eager'}")
         calibration = task.session.record.parts["calibrate"].get("figures", {})
-        if timings := calibration.get("attention_ms", {}).get(name):
-            flags.append(f"--attention {min(timings, key=timings.get)}")
         files = ["--samples", self.samples, "--profile-file", self.profile_file(task)]
-        process = task.start(PYTHON, KIT / "bench" / "torch_gpu.py", name, flags, files)
+        command = [PYTHON, KIT / "bench" / "torch_gpu.py", name, flags, files]
+        if timings := calibration.get("attention_ms", {}).get(name):
+            back_end = min(timings, key=timings.get)
+            process = task.start(command, "--attention", back_end)
+            try:
+                task.wait_for(process, "compiled")
+                return process
+            except Failure as failure:
+                if process.status is None:  # It has hung, and the time is spent.
+                    raise
+                task.note("attention_not_compiled", f"{back_end}: {failure}")
+        process = task.start(command)
         task.wait_for(process, "compiled")
         return process
 
@@ -119,8 +131,7 @@ class Benchmark:
         seconds = warm_step_seconds(ends[:steps])
         # In a rehearsal, several steps' lines may come at once.
         speed = shape.tokens * task.session.micro_batches / max(statistics.median(seconds), 1e-6)
-        losses = [float(loss) for loss in re.findall(r"lm loss: (\S+)", process.stdout)]
-        require(all(map(math.isfinite, losses)), "a loss is not finite")
+        losses = read_losses([line for _, line in process.lines if STEP_LINE.match(line)])
         figures = self.engines[engine] = {
             "floor": floor,
             "tokens_per_second": speed,
@@ -147,7 +158,7 @@ class Benchmark:
         metrics.unlink(missing_ok=True)
         files = [profile, self.profile_file(task), "--metrics-file", metrics]
         process = task.start(PROGRAM, "train", job, files)
-        figures = self.time(task, engine, process, FLOORS[self.name][flags])
+        figures = self.time(task, engine, process, FLOORS[self.name].get(flags))
         figures["notes"] = process.stderr.splitlines()
         # Its log has only the peak of the first step.
         figures["allocated_bytes"] = Metrics.read(metrics).column("peak_memory_bytes")[-1]
@@ -184,10 +195,35 @@ class Benchmark:
             finally:
                 task.note("engines", with_ratios(self.engines))
         task.problems += shortfalls(with_ratios(self.engines), holds_floors=bool(task.gpu))
+        task.problems += wrong_losses(self.engines)
+
+    def measure_fast(self, task: Task) -> None:
+        """Beside what measure() has found, or else beside a new run with the default flags."""
+        runs = {} if OURS in self.engines else {OURS: ""}
+        runs[f"{OURS} {FAST_FLAGS}"] = FAST_FLAGS
+        for engine, flags in runs.items():
+            try:
+                with task.case(engine, task.session.micro_batches**0.5 / 3):
+                    self.time_megalith(task, engine, flags)
+            finally:
+                found = {x: y for x, y in with_ratios(self.engines).items() if x in runs}
+                task.note("engines", found)
+        task.problems += wrong_losses({x: y for x, y in self.engines.items() if x in [OURS, *runs]})
+
+
+def wrong_losses(engines: dict[str, Figures]) -> Iterator[str]:
+    """Every other run against ours with the default flags."""
+    for engine, figures in engines.items():
+        if OURS not in engines:
+            yield f"{engine} has no losses to be compared with"
+        elif engine != OURS:
+            is_peer = engine in (PEER, AUTOTUNED_PEER)
+            for problem in disagreements(figures["losses"], engines[OURS]["losses"], is_peer):
+                yield f"{engine} against {OURS}: its {problem}"
 
 
 def with_ratios(found: dict[str, Figures]) -> dict[str, Figures]:
-    """Against the fastest and the leanest of PyTorch's runs."""
+    """Against the fastest and the leanest of PyTorch's runs. Its best includes autotuning."""
     peers = [found[name] for name in (PEER, AUTOTUNED_PEER) if name in found]
     speed = max((peer["tokens_per_second"] for peer in peers), default=0)
     memory = min((peer.get("allocated_bytes", 0) for peer in peers), default=0)
@@ -195,6 +231,7 @@ def with_ratios(found: dict[str, Figures]) -> dict[str, Figures]:
         engine: {
             "speed_ratio": figures["tokens_per_second"] / speed if speed else None,
             "memory_ratio": figures.get("allocated_bytes", 0) / memory if memory else None,
+            "is_provisional": bool(figures["floor"]) and AUTOTUNED_PEER not in found,
             **figures,
         }
         for engine, figures in found.items()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from . import large_jobs, small_jobs, suites
-from .benchmark import FLOORS, Benchmark, calibrate
+from .benchmark import FAST_SHAPES, FLOORS, Benchmark, calibrate
 from .memory import memory
 from .task import Task
 
@@ -26,6 +26,7 @@ class Part:
 
 def all_parts() -> list[Part]:
     benchmarks = [Benchmark(name) for name in FLOORS]
+    timed = [Part(each.name, each.measure, is_alone=True) for each in benchmarks]
     return [
         Part("calibrate", calibrate, is_alone=True, serves=tuple(FLOORS)),
         *(
@@ -36,22 +37,30 @@ def all_parts() -> list[Part]:
         Part("quickstart", small_jobs.quickstart),
         Part("doctor", suites.doctor),
         *(Part(f"compile-{each.name}", each.compile, serves=(each.name,)) for each in benchmarks),
-        # These are short, and fill the time until PyTorch has compiled.
+        # These fill the time until PyTorch has compiled.
+        Part("memcheck", partial(small_jobs.sanitized, tool="memcheck")),
         Part("bitwise", small_jobs.bitwise),
         Part("against-cpu", small_jobs.against_cpu),
         Part("fast-flags", small_jobs.fast_flags),
         Part("doctor-fast", partial(suites.doctor, flags="--only-fast-paths --fast-attention")),
         Part("nccl", suites.nccl),
-        *(Part(each.name, each.measure, is_alone=True) for each in benchmarks),
+        *timed[:2],
         Part("memory", memory, is_alone=True),
+        *timed[2:],
+        *(
+            Part(f"{each.name}-fast", each.measure_fast, is_alone=True, serves=(each.name,))
+            for each in benchmarks
+            if each.name in FAST_SHAPES
+        ),
         Part("ranks", small_jobs.ranks),
         Part("large-activations", large_jobs.large_activations),
         Part("large-weights", large_jobs.large_weights),
         *(
             Part(tool, partial(small_jobs.sanitized, tool=tool))
-            for tool in ["memcheck", "racecheck", "synccheck"]
+            for tool in ["racecheck", "synccheck"]
         ),
         Part("kernels-memcheck", partial(suites.kernels, precision="bf16", tool="memcheck")),
+        Part("kernels-racecheck", suites.kernel_races),
         Part("bert-fp32", partial(suites.bert_shapes, selection="fp32")),
         Part("bert-fp16", partial(suites.bert_shapes, selection=f"fp16 and not {LARGEST_BERT}")),
         Part("bert-largest", partial(suites.bert_shapes, selection=LARGEST_BERT), is_alone=True),

@@ -28,6 +28,8 @@ JOBS = {
     "experts-bf16-state": f"{LLAMA} {DROPOUT} {EXPERTS} --bf16 --bf16-optimizer-state",
     "llama-fp8": f"{LLAMA} --ffn-hidden-size 256 --bf16 --fp8",
 }
+# On Hopper cuDNN takes the attention of every 16-bit job above, so none reaches this kernel.
+OWN_ATTENTION = f"{DROPOUT} --bf16 --portable-dropout --kv-channels 128"
 LAYOUTS = {
     "ZeRO 3": (2, "--zero-stage 3"),
     "tensor and pipeline": (
@@ -161,7 +163,7 @@ def ranks(task: Task) -> None:
 
 def sanitized(task: Task, tool: str) -> None:
     under, trainer = sanitizer(task, tool), small_trainer(task)
-    for name, job in jobs_for(task).items():
+    for name, job in {"gpt2-bf16-own-attention": OWN_ATTENTION, **jobs_for(task)}.items():
         with task.case(name):
             trainer.train(
                 job, "--train-iters 2 --micro-batch-size 2 --global-batch-size 4", under=under

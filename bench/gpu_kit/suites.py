@@ -71,6 +71,13 @@ def kernels(task: Task, precision: str, tool: str = "") -> None:
     run_test_program(task, "kernels_test", tests, sanitizer(task, tool) if tool else [])
 
 
+def kernel_races(task: Task) -> None:
+    """The kernels whose threads share the most memory. A rehearsal runs their plainest CPU form."""
+    suites = ["AttentionTest", "CrossEntropyTest", "NormTest"]
+    tests = ":".join(f"{x}.*/{'CUDA' if task.gpu else 'SCALAR'}_bf16" for x in suites)
+    run_test_program(task, "kernels_test", tests, sanitizer(task, "racecheck"))
+
+
 def nccl(task: Task) -> None:
     if not task.gpu:
         raise Unavailable("it needs a GPU")

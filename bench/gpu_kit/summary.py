@@ -8,6 +8,7 @@ from .record import FAILED, NOT_RUN, PASSED, UNFINISHED
 Parts = dict[str, dict[str, Any]]
 ROW = "{:<18}{:<40}{:>10}{:>8}{:>7}{:>7}{:>7}{:>8}"
 LISTED_KERNELS = 6
+PROVISIONAL = "* Provisional: torch.compile was not autotuned. Run the shape with --autotune."
 
 
 def engine_row(shape: str, engine: str, figures: dict[str, Any]) -> str:
@@ -16,7 +17,7 @@ def engine_row(shape: str, engine: str, figures: dict[str, Any]) -> str:
 
     speed, tflops = f"{figures['tokens_per_second']:,.0f}", f"{figures['model_tflops']:.0f}"
     memory = f"{figures['allocated_bytes'] / 2**30:.1f}" if "allocated_bytes" in figures else ""
-    ratios = times("speed_ratio"), times("floor")
+    ratios = times("speed_ratio"), times("floor") + ("*" if figures["is_provisional"] else "")
     return ROW.format(shape, engine, speed, tflops, *ratios, memory, times("memory_ratio"))
 
 
@@ -27,10 +28,12 @@ def slowest_kernels(profile: dict[str, Any]) -> str:
 
 
 def benchmark_lines(parts: Parts) -> list[str]:
-    rows, profiles = [], []
+    rows, profiles, notes = [], [], []
     for name, part in parts.items():
         engines = part.get("figures", {}).get("engines", {})
         rows += [engine_row(name, engine, figures) for engine, figures in engines.items()]
+        if any(figures["is_provisional"] for figures in engines.values()):
+            notes = [PROVISIONAL]
         if profile := engines.get("Megalith", {}).get("profile"):
             profiles.append(f"{name:<18}{slowest_kernels(profile)}")
     if not rows:
@@ -38,7 +41,15 @@ def benchmark_lines(parts: Parts) -> list[str]:
     heading = ROW.format(
         "Shape", "Engine", "Tokens/s", "TFLOP/s", "Speed", "Floor", "GiB", "Memory"
     )
-    return [heading, *rows, "", "Megalith's slowest kernels, in ms an update:", *profiles, ""]
+    return [
+        heading,
+        *rows,
+        *notes,
+        "",
+        "Megalith's slowest kernels, in ms an update:",
+        *profiles,
+        "",
+    ]
 
 
 def summary(parts: Parts) -> str:

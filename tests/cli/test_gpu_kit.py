@@ -107,6 +107,8 @@ def test_the_rehearsal_passes(kit, tmp_path):
     engines = parts["llama-1b-packed"]["figures"]["engines"]
     assert list(engines) == ["Megalith", "torch.compile", "Megalith --fp8"]
     assert all(each["profile"]["ops"] and each["speed_ratio"] > 0 for each in engines.values())
+    assert engines["Megalith"]["is_provisional"] and "1.15x*" in printed
+    assert parts["llama-1b-fast"]["figures"]["engines"].popitem()[1]["speed_ratio"] > 0
     run(kit, tmp_path, "--device", "cpu", "offload", "fpdt", status=0)
     run(kit, tmp_path, "--device", "cpu", "nccl", status=1)
 
@@ -178,11 +180,32 @@ def test_floors_are_held_against_pytorchs_best(monkeypatch):
             for name, (a, b) in runs.items()
         }
         engines["Megalith"]["floor"] = 1.15
+        assert not with_ratios(engines)["Megalith"]["is_provisional"]
         return " ".join(shortfalls(with_ratios(engines), holds_floors=True))
 
     assert problems(116, 80) == ""
     assert "under 1.15x" in problems(114, 80)
     assert "over 0.8x" in problems(116, 81)
+
+
+def test_a_wrong_curve_earns_no_floor(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    from gpu_kit.benchmark import PEER, wrong_losses
+    from gpu_kit.losses import read_losses
+    from gpu_kit.task import Failure
+
+    def problems(engine, losses):
+        engines = {"Megalith": {"losses": [11, 9, 8, 7]}, engine: {"losses": losses}}
+        return " ".join(wrong_losses(engines))
+
+    assert problems("Megalith --fp8", [11, 9.1, 8.1, 7.3]) == problems(PEER, [11, 10, 9, 8]) == ""
+    assert "step 2" in problems("Megalith --fp8", [11, 9.3, 8, 7])
+    assert "mean loss" in problems("Megalith --fp8", [11, 9, 8, 10])
+    assert "mean loss" in problems(PEER, [11, 11, 11, 11])
+    assert read_losses(["lm loss: 9.0E+00 | sop loss: 5.0E-01 |"]) == [9.5]
+    for lines in [[], ["lm loss: 9 |", " iteration 2/2 |"], ["lm loss: NAN |"]]:
+        with pytest.raises(Failure):
+            read_losses(lines)
 
 
 def test_without_a_gpu_there_is_no_record(kit, tmp_path):
