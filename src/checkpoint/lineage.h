@@ -36,7 +36,7 @@ std::string new_lineage_id();
 Json to_json(const Lineage& lineage);
 
 /// Both throw a Json::exception. A manifest without a lineage, as from a converter, gets one
-/// from its tensors' shapes and its seed: all checkpoints that share those form one segment.
+/// from its architecture and its seed: all checkpoints that share those form one segment.
 Lineage lineage_from(const Json& json);
 Lineage lineage_in_manifest(const Json& manifest);
 

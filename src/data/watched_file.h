@@ -36,7 +36,8 @@ class WatchedFile {
   void prefetch(int64_t offset) const { __builtin_prefetch(mapping_.bytes().data() + offset); }
 
   /// Refuses a file that has been written to since it was opened, so it vouches for all earlier
-  /// reads. It costs one stat(). Renaming, replacing by a rename, chmod and touch change nothing.
+  /// reads. It costs one stat(). Renaming, replacing by a rename, chmod and a plain touch change
+  /// nothing.
   void check_unchanged() const;
 
  private:

@@ -1,6 +1,7 @@
 #include "pipeline/timeline.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace megalith {
 namespace {
@@ -28,7 +29,9 @@ std::vector<TimedTask> receives_of(const PipelineShape& shape, int64_t stage,
                           end});
     }
   }
-  std::ranges::stable_sort(receives, {}, &TimedTask::start);
+  // A stage ends one task at a time, so only receives of different kinds can tie.
+  std::ranges::sort(receives, {},
+                    [](const TimedTask& one) { return std::pair{one.start, one.task.kind}; });
   return receives;
 }
 

@@ -148,7 +148,7 @@ std::string train_tokenizer(const TokenizerTrainingSettings& settings) {
 
 bool is_trained_tokenizer(std::string_view model) {
   // A model records the options of its training. The numbers are sentencepiece_model.proto's.
-  enum { kInput = 1, kTrainer = 2, kThreads = 16, kHardVocabLimit = 33, kByteFallback = 35 };
+  enum { kInput = 1, kTrainer = 2, kThreads = 16, kHardVocabLimit = 33, kUsesBytes = 35 };
   std::map<uint64_t, uint64_t> options;
   while (auto field = protobuf::take_field(model)) {
     if (field->number != kTrainer) continue;
@@ -156,7 +156,7 @@ bool is_trained_tokenizer(std::string_view model) {
       options[option->number] = option->integer;
   }
   return model.empty() && !options.contains(kInput) && options.contains(kHardVocabLimit) &&
-         options[kThreads] == 1 && options[kByteFallback] == 1;
+         options[kThreads] == 1 && options[kUsesBytes] == 1;
 }
 
 }  // namespace megalith

@@ -29,6 +29,7 @@ class Job:
     heads: int
     blocks: int
     length: int
+    mlp_width: int
     experts: int
     batch: int
     micro_batch: int
@@ -61,7 +62,7 @@ def architecture(dice, job):
     flags = [
         f"--num-layers {job.blocks} --num-attention-heads {job.heads}",
         f"--hidden-size {job.heads * dice.choice([4, 6, 10])}",
-        f"--ffn-hidden-size {dice.choice([9, 23, 40, 67])}",
+        f"--ffn-hidden-size {job.mlp_width}",
         f"--hidden-dropout {dice.choice([0, 0.1])} --attention-dropout {dice.choice([0, 0.2])}",
         *dice.some(0.4, "--untie-embeddings-and-output-weights"),
         *dice.some(0.4, "--make-vocab-size-divisible-by 1"),
@@ -128,11 +129,13 @@ def recipe(dice, job):
 def extremes(dice, job):
     """Odd sizes, sharp attention and the narrow types. These override earlier flags."""
     job.length = dice.choice([1, 2, 3, 5, 67, 130, 300] if job.is_causal else [8, 9, 70, 140])
+    if dice.chance(0.4):
+        job.mlp_width = dice.choice([1, 2, 3, 257])
     job.precision = "".join(dice.maybe_one(0.3, *PRECISIONS))
     flags = [
         f"--seq-length {job.length} --init-method-std {dice.choice([0.1, 0.2])} {job.precision}",
         "--log-num-zeros-in-grad",
-        *dice.some(0.4, f"--ffn-hidden-size {dice.choice([1, 2, 3, 257])}"),
+        f"--ffn-hidden-size {job.mlp_width}",
         *dice.some(0.4, f"--kv-channels {dice.choice([4, 20, 64, 72])}"),
         *dice.some(0 if job.experts else 0.3, "--eval-micro-batch-size 1"),
         *dice.some(0.1, "--no-position-embedding"),
@@ -148,6 +151,7 @@ def draw_job(dice):
         heads=dice.choice([1, 2, 3, 4, 4, 6, 8, 12]),
         blocks=dice.randint(1, 5),
         length=dice.choice([13, 16, 17, 24, 31]),
+        mlp_width=dice.choice([9, 23, 40, 67]),
         experts=dice.choice([0, 0, 0, 0, 2, 3, 4, 5]),
         batch=dice.choice([12, 24]),
         micro_batch=dice.choice([1, 2, 3]),
@@ -169,6 +173,7 @@ def draw_sizes(dice, job):
         if (
             tensor * ulysses * pipeline * data <= dice.choice([4, 8])
             and job.heads % (tensor * ulysses) == 0
+            and tensor <= job.mlp_width
             and pipeline <= job.blocks
             and (12 if job.ramps_up else job.batch) % (data * micro_batch) == 0
         ):

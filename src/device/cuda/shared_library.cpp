@@ -18,7 +18,8 @@ std::vector<std::string> copies_in_python_packages(const std::string& name) {
   std::istringstream folders{std::string(text_in("PATH"))};
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (!folder.starts_with('/')) continue;  // Code is never loaded from the current folder.
-    const std::string pattern = folder + "/../lib/python3*/*-packages/nvidia/*/lib/" + name;
+    const std::string pattern =
+        fmt::format("{}/../lib/python3*/*-packages/nvidia/*/lib/{}", folder, name);
     glob_t found{};
     glob(pattern.c_str(), 0, nullptr, &found);
     files.insert(files.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);

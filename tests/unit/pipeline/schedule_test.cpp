@@ -122,8 +122,8 @@ bool survives_device_waits(const PipelineShape& shape, const ScheduleOfStage& sc
     size_t done = 0;
     std::set<Message> posted;
   };
-  std::vector<Stage> stages;
-  for (int64_t i = 0; i < shape.stages; ++i) stages.push_back({schedule(i)});
+  std::vector<Stage> stages(shape.stages);
+  for (int64_t i = 0; i < shape.stages; ++i) stages[i].tasks = schedule(i);
   std::map<Message, int> sides;
   const auto advance = [&](Stage& stage, int64_t index) {
     if (stage.done == stage.tasks.size()) return false;
