@@ -1,10 +1,12 @@
 // cuDNN loads each kernel that it compiles, and this driver lets that succeed. The build adds all
 // other functions of the toolkit's stub, which fail.
 
+static int token = 0;
+
 // NOLINTBEGIN(readability-identifier-naming): the driver's names.
 #define GIVE_A_HANDLE(function) \
   int function(void** handle) { \
-    *handle = handle;           \
+    *handle = &token;           \
     return 0;                   \
   }
 
