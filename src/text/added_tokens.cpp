@@ -11,6 +11,7 @@ void AddedTokens::add(const std::string& text, Token token) {
   texts_.add(text, texts_.size());
   tokens_.push_back(token);
   std::vector<size_t>& lengths = lengths_[static_cast<uint8_t>(text[0])];
+  if (lengths.empty()) first_bytes_ += text[0];
   const auto place = std::ranges::lower_bound(lengths, text.size(), std::greater());
   if (place == lengths.end() || *place != text.size()) lengths.insert(place, text.size());
 }
@@ -18,6 +19,9 @@ void AddedTokens::add(const std::string& text, Token token) {
 AddedTokens::Match AddedTokens::find(std::string_view text, size_t from) const {
   if (tokens_.empty()) return {};
   for (size_t start = from; start < text.size(); ++start) {
+    // Most tokenizers' added tokens all begin with one byte, which memchr finds far sooner.
+    if (first_bytes_.size() == 1) start = text.find(first_bytes_[0], start);
+    if (start == std::string_view::npos) break;
     for (const size_t length : lengths_[static_cast<uint8_t>(text[start])]) {
       const std::string_view spelling = text.substr(start, length);
       const auto index = texts_.find(spelling);

@@ -61,6 +61,7 @@ class AddedTokens {
   TokenTable texts_;
   std::vector<Token> tokens_;                     // In the order of texts_.
   std::array<std::vector<size_t>, 256> lengths_;  // By first byte, longest first.
+  std::string first_bytes_;                       // Each once.
 };
 
 }  // namespace megalith
