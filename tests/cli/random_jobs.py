@@ -114,6 +114,7 @@ def mixture(dice, job):
 
 def recipe(dice, job):
     large, small = job.corpus("large"), job.corpus("small")
+    is_megatrons = job.family != "bart" and "--bert-sentence-task next" not in job.flags
     job.ramps_up = not job.experts and dice.chance(0.25)
     return [
         f"--data-path {dice.choice([large, f'0.7 {large} 0.3 {small}', f'{large} {small}'])}",
@@ -121,7 +122,7 @@ def recipe(dice, job):
         "--train-samples 120 --rampup-batch-size 12 12 30" if job.ramps_up else "--train-iters 6",
         f"--lr-decay-style cosine --weight-decay 0.1 --clip-grad {dice.choice([0, 0.5, 1])}",
         "--split 80,15,5 --eval-iters 1 --eval-interval 2 --log-params-norm",
-        *dice.some(0.15 * (job.family != "bart"), "--data-order megatron"),
+        *dice.some(0.15 * is_megatrons, "--data-order megatron"),
         *dice.some(0.15, "--train-range-to-skip 2 2"),
     ]
 
