@@ -17,7 +17,8 @@ find_package(PkgConfig REQUIRED)
 
 # Each folder of src/ is one library, which may use only those that come before it.
 foreach(layer base data text device kernels comm params offload tape ops models zero pipeline
-              optim checkpoint hugging_face monitor report infer train plan config cli library)
+              engine optim checkpoint hugging_face monitor report infer train plan config cli
+              library)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Install.cmake)

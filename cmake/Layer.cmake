@@ -1,7 +1,9 @@
-# megalith_layer(name dependencies...) makes the C++ files of the current folder the library
-# megalith_<name>, which links the given targets publicly.
+# megalith_layer(name dependencies...) makes the C++ files in and below the current folder the
+# library megalith_<name>, which links the given targets publicly. Folders that need an optional
+# library add their files themselves.
 function(megalith_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "^(cuda|mpi|nccl|parquet)/")
   add_library(megalith_${name} STATIC ${sources})
   target_link_libraries(megalith_${name} PUBLIC ${ARGN})
 endfunction()

@@ -16,7 +16,7 @@
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
 #include "models/model_settings.h"
-#include "text/tokenizer.h"
+#include "text/tokenizers/tokenizer.h"
 
 namespace megalith {
 

@@ -8,13 +8,13 @@
 #include "checkpoint/save_folder.h"
 #include "checkpoint/save_layout.h"
 #include "cli/commands.h"
-#include "config/converted_data.h"
-#include "config/device_flags.h"
-#include "config/model_from_flags.h"
+#include "config/flags/device.h"
+#include "config/flags/tokenizer.h"
+#include "config/megatron/converted_data.h"
+#include "config/megatron/model_from_flags.h"
 #include "config/origin.h"
-#include "config/tokenizer_flags.h"
 #include "device/dry_device.h"
-#include "pipeline/engine.h"
+#include "engine/engine.h"
 #include "train/progress.h"
 
 namespace megalith::cli {

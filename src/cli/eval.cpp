@@ -5,12 +5,12 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "config/data_flags.h"
-#include "config/device_flags.h"
+#include "config/flags/data.h"
+#include "config/flags/device.h"
+#include "config/flags/layout.h"
+#include "config/flags/load.h"
+#include "config/flags/world.h"
 #include "config/inheritance.h"
-#include "config/layout_flags.h"
-#include "config/load_flag.h"
-#include "config/world_flags.h"
 #include "infer/score.h"
 
 namespace megalith::cli {

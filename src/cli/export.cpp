@@ -7,11 +7,11 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
-#include "config/load_flag.h"
-#include "config/output_flags.h"
-#include "config/tokenizer_flags.h"
+#include "config/flags/load.h"
+#include "config/flags/output.h"
+#include "config/flags/tokenizer.h"
 #include "infer/saved_model.h"
-#include "text/chat_templates.h"
+#include "text/tokenizers/chat_templates.h"
 
 namespace megalith::cli {
 namespace {

@@ -12,8 +12,8 @@
 #include "checkpoint/save_folder.h"
 #include "checkpoint/save_layout.h"
 #include "cli/commands.h"
-#include "config/options.h"
-#include "data/token_file.h"
+#include "config/options/options.h"
+#include "data/files/token_file.h"
 
 namespace megalith::cli {
 namespace {

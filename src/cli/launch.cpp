@@ -15,8 +15,8 @@
 #include "comm/launch/starter_words.h"
 #include "comm/launch/supervisor.h"
 #include "comm/mpi/start.h"
-#include "config/options.h"
-#include "config/typed_value.h"
+#include "config/options/options.h"
+#include "config/options/typed_value.h"
 
 namespace megalith::cli {
 namespace {

@@ -14,8 +14,8 @@
 #include "comm/agreement.h"
 #include "comm/failure.h"
 #include "comm/launcher.h"
-#include "config/options.h"
-#include "config/world_flags.h"
+#include "config/flags/world.h"
+#include "config/options/options.h"
 #include "device/cpu/spinning.h"
 
 namespace megalith::cli {

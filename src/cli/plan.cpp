@@ -2,11 +2,11 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "config/cluster_flags.h"
+#include "config/flags/cluster.h"
 #include "config/inheritance.h"
 #include "config/job_from_flags.h"
 #include "config/layout_choices.h"
-#include "config/with_sources.h"
+#include "config/options/with_sources.h"
 #include "plan/report.h"
 
 namespace megalith::cli {

@@ -1,5 +1,5 @@
 // megalith preprocess: text to token files, with the flags of Megatron's preprocess_data.py.
-#include "text/preprocess.h"
+#include "text/corpus/preprocess.h"
 
 #include <fmt/format.h>
 
@@ -10,11 +10,11 @@
 #include "cli/commands.h"
 #include "comm/seat.h"
 #include "comm/world.h"
-#include "config/corpus_flags.h"
-#include "config/tokenizer_flags.h"
-#include "text/preprocess_each.h"
-#include "text/repair.h"
-#include "text/tokenizer_kinds.h"
+#include "config/flags/corpus.h"
+#include "config/flags/tokenizer.h"
+#include "text/corpus/preprocess_each.h"
+#include "text/corpus/repair.h"
+#include "text/tokenizers/tokenizer_kinds.h"
 
 namespace megalith::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
 #include "comm/failure.h"
-#include "config/train_flags.h"
+#include "config/flags/train.h"
 
 namespace megalith::cli {
 

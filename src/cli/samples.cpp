@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "config/inheritance.h"
 #include "config/job_data.h"
-#include "data/sample_stream.h"
+#include "data/order/sample_stream.h"
 
 namespace megalith::cli {
 namespace {

@@ -3,9 +3,9 @@
 
 #include "base/output.h"
 #include "cli/commands.h"
-#include "config/corpus_flags.h"
-#include "config/output_flags.h"
-#include "text/sentencepiece_training.h"
+#include "config/flags/corpus.h"
+#include "config/flags/output.h"
+#include "text/tokenizers/sentencepiece_training.h"
 
 namespace megalith::cli {
 

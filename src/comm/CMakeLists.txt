@@ -1,6 +1,4 @@
 megalith_layer(comm megalith_kernels)
-file(GLOB sources CONFIGURE_DEPENDS launch/*.cpp)
-target_sources(megalith_comm PRIVATE ${sources})
 if(MEGALITH_CUDA)
   add_subdirectory(nccl)
 endif()

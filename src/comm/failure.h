@@ -36,7 +36,7 @@ Failure failure_of_job(std::span<const std::string> texts);
 /// all return its status. If the others are still at work, this one ends them with its own.
 int end_job(World& world, const Failure& own);
 
-/// `during` is as Pulse gives it, and may be empty.
+/// `during` is as Heartbeat gives it, and may be empty.
 std::string with_activity(std::string_view message, std::string_view during);
 
 std::string error_line(std::string_view message);

@@ -17,7 +17,7 @@ bool AwakeClock::sleep(double seconds, const std::stop_token& stop) {
   return !stop.stop_requested();
 }
 
-Fuse::Fuse(double seconds, std::function<void()> action)
+Deadline::Deadline(double seconds, std::function<void()> action)
     : thread_([seconds, on_time = std::move(action)](const std::stop_token& stop) {
         for (AwakeClock clock; clock.sleep(0.25, stop);) {
           if (clock.seconds() >= seconds) return on_time();

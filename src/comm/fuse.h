@@ -23,9 +23,9 @@ class AwakeClock {
 };
 
 /// Runs `action` on a thread of its own, if it is still there after so many seconds.
-class Fuse {
+class Deadline {
  public:
-  Fuse(double seconds, std::function<void()> action);
+  Deadline(double seconds, std::function<void()> action);
 
  private:
   std::jthread thread_;

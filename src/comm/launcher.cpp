@@ -58,7 +58,7 @@ std::unique_ptr<World> start_ranks(std::optional<double> timeout_minutes) {
   // NCCL's streams block each other if they share a queue of the GPU, and Megatron's scripts ask
   // for a single one. CUDA reads this as it starts, which may be inside MPI.
   if (kCudaIsBuilt) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
-  const auto pulse = std::make_shared<Pulse>();
+  const auto pulse = std::make_shared<Heartbeat>();
   if (timeout_minutes) {
     pulse->set_timeout(*timeout_minutes);
     pulse->enter(Activity::kStartUp);

@@ -13,9 +13,9 @@ struct Letter {
   std::string text;
 };
 
-class Mailbox {
+class ControlChannel {
  public:
-  virtual ~Mailbox() = default;
+  virtual ~ControlChannel() = default;
 
   /// False if the transport cannot be used just now.
   virtual bool send(int rank, std::string text) = 0;

@@ -10,7 +10,7 @@
 
 namespace megalith {
 
-void Pulse::enter(Activity activity, int64_t iteration) {
+void Heartbeat::enter(Activity activity, int64_t iteration) {
   tick();
   const std::scoped_lock lock(mutex_);
   activity_ = activity;
@@ -18,53 +18,53 @@ void Pulse::enter(Activity activity, int64_t iteration) {
   brief_witness();
 }
 
-void Pulse::leave() {
+void Heartbeat::leave() {
   const std::scoped_lock lock(mutex_);
   activity_.reset();
   brief_witness();
 }
 
-std::string Pulse::during() const {
+std::string Heartbeat::during() const {
   const std::scoped_lock lock(mutex_);
   return describe_activity();
 }
 
-void Pulse::set_transport_check(std::function<std::string()> check) {
+void Heartbeat::set_transport_check(std::function<std::string()> check) {
   const std::scoped_lock lock(mutex_);
   transport_check_ = std::move(check);
 }
 
-std::string Pulse::transport_fault() const {
+std::string Heartbeat::transport_fault() const {
   const std::scoped_lock lock(mutex_);
   return transport_check_ ? transport_check_() : "";
 }
 
-void Pulse::set_obituary(Obituary obituary) {
+void Heartbeat::set_obituary(Obituary obituary) {
   const std::scoped_lock lock(mutex_);
   obituary_ = std::move(obituary);
   brief_witness();
 }
 
-void Pulse::write_obituary(std::string_view reason) const {
+void Heartbeat::write_obituary(std::string_view reason) const {
   const std::scoped_lock lock(mutex_);
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(obituary_.file, ignored)) return;
   std::ofstream(obituary_.file, std::ios::app) << obituary_.line(iteration_, reason) + '\n';
 }
 
-void Pulse::call_witness(std::string_view rank) {
+void Heartbeat::call_witness(std::string_view rank) {
   const std::scoped_lock lock(mutex_);
   who_ = fmt::format("rank {} on {}", rank, host_name());
   if (!witness_) witness_.emplace();
   brief_witness();
 }
 
-void Pulse::dismiss_witness() {
+void Heartbeat::dismiss_witness() {
   const std::scoped_lock lock(mutex_);
   witness_.reset();
 }
 
-std::string Pulse::describe_activity() const {
+std::string Heartbeat::describe_activity() const {
   if (!activity_) return "";
   switch (*activity_) {
     case Activity::kStartUp:
@@ -79,7 +79,7 @@ std::string Pulse::describe_activity() const {
   return "";
 }
 
-void Pulse::brief_witness() const {
+void Heartbeat::brief_witness() const {
   if (!witness_) return;
   const std::string reason = with_activity(who_ + " was killed or crashed", describe_activity());
   witness_->leave(error_line(reason), obituary_.file,

@@ -24,7 +24,7 @@ struct Obituary {
   std::function<std::string(int64_t iteration, std::string_view reason)> line;
 };
 
-class Pulse {
+class Heartbeat {
  public:
   /// The run has finished `iteration` iterations. Only a rank that has entered an activity must
   /// make progress; any other need only be alive.
@@ -83,7 +83,7 @@ class Pulse {
   std::function<std::string()> transport_check_;
   Obituary obituary_;
   std::string who_;
-  std::optional<Witness> witness_;
+  std::optional<DeathReporter> witness_;
 };
 
 }  // namespace megalith

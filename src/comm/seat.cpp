@@ -10,7 +10,7 @@
 
 namespace megalith {
 
-Seat take_seat(World& world) {
+LocalRank take_seat(World& world) {
   const std::string own_host = host_name();
   std::string own = own_host + '\n';
   for (const int core : allowed_cores()) own += std::to_string(core) + ' ';
@@ -28,12 +28,12 @@ Seat take_seat(World& world) {
     if (rank < world.rank()) ++local_rank;
     allowed.emplace_back(std::istream_iterator<int>(text), std::istream_iterator<int>());
   }
-  Seat seat = seat_among(allowed, local_rank, core_quota());
+  LocalRank seat = seat_among(allowed, local_rank, core_quota());
   seat.hosts = static_cast<int>(hosts.size());
   return seat;
 }
 
-Seat seat_among(std::span<const std::vector<int>> allowed, int own, int quota) {
+LocalRank seat_among(std::span<const std::vector<int>> allowed, int own, int quota) {
   std::map<int, int> users;
   for (const std::vector<int>& cores : allowed) {
     for (const int core : cores) ++users[core];

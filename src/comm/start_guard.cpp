@@ -82,7 +82,7 @@ std::FILE* claim(std::string_view rank) {
          host_name(), rank);
 }
 
-double seconds_allowed(const Pulse& pulse) {
+double seconds_allowed(const Heartbeat& pulse) {
   if (text_in(kTimeoutVariable).empty()) return seconds_to_join(pulse);
   const int64_t seconds = number_in(kTimeoutVariable);
   if (seconds < 1 || seconds > INT32_MAX || std::to_string(seconds) != text_in(kTimeoutVariable)) {
@@ -91,7 +91,7 @@ double seconds_allowed(const Pulse& pulse) {
   return static_cast<double>(seconds);
 }
 
-[[noreturn]] void give_up_start(Pulse& pulse) {
+[[noreturn]] void give_up_start(Heartbeat& pulse) {
   pulse.dismiss_witness();
   print_error(fmt::format(
       "on {}, the ranks had not all joined after {:g} s of start-up: one was not started, was "
@@ -102,9 +102,9 @@ double seconds_allowed(const Pulse& pulse) {
 
 }  // namespace
 
-double seconds_to_join(const Pulse& pulse) { return std::max(pulse.timeout_seconds(), 10.0); }
+double seconds_to_join(const Heartbeat& pulse) { return std::max(pulse.timeout_seconds(), 10.0); }
 
-StartGuard::StartGuard(std::string_view rank, Pulse& pulse)
+StartGuard::StartGuard(std::string_view rank, Heartbeat& pulse)
     : claim_(claim(rank), std::fclose),
       fuse_(seconds_allowed(pulse), [&pulse] { give_up_start(pulse); }) {}
 

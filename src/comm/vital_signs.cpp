@@ -36,7 +36,7 @@ int64_t bytes_in_memory() {
 
 }  // namespace
 
-VitalSigns::VitalSigns(const Pulse& pulse) : pulse_(pulse) {
+VitalSigns::VitalSigns(const Heartbeat& pulse) : pulse_(pulse) {
   pthread_getcpuclockid(pthread_self(), &main_thread_);
 }
 

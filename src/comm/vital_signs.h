@@ -12,7 +12,7 @@ namespace megalith {
 class VitalSigns {
  public:
   /// The main thread makes it.
-  explicit VitalSigns(const Pulse& pulse);
+  explicit VitalSigns(const Heartbeat& pulse);
 
   struct Change {
     bool has_worked = false;
@@ -32,7 +32,7 @@ class VitalSigns {
 
   Reading read() const;
 
-  const Pulse& pulse_;
+  const Heartbeat& pulse_;
   clockid_t main_thread_ = CLOCK_THREAD_CPUTIME_ID;
   Reading last_;
 };

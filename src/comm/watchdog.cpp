@@ -27,7 +27,7 @@ double seconds_kept(double timeout) { return std::min(timeout / 4, 30.0); }
 
 }  // namespace
 
-Watchdog::Watchdog(Pulse& pulse, std::unique_ptr<Mailbox> mailbox, int rank,
+Watchdog::Watchdog(Heartbeat& pulse, std::unique_ptr<ControlChannel> mailbox, int rank,
                    std::vector<std::string> hosts)
     : pulse_(pulse),
       mailbox_(std::move(mailbox)),
@@ -165,9 +165,9 @@ void Watchdog::report(const Failure& failure, int speaker) {
 
 void Watchdog::announce(const Failure& failure) {
   // The log, the file system and the launcher may each be what hangs.
-  const Fuse to_exit(2 * kSecondsToEnd, [&] { _exit(failure.status); });
+  const Deadline to_exit(2 * kSecondsToEnd, [&] { _exit(failure.status); });
   {
-    const Fuse to_abort(kSecondsToEnd, [&] { mailbox_->abort(failure.status); });
+    const Deadline to_abort(kSecondsToEnd, [&] { mailbox_->abort(failure.status); });
     pulse_.dismiss_witness();
     print_error(failure.message);
     pulse_.write_obituary(failure.message);

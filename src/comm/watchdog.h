@@ -26,7 +26,7 @@ namespace megalith {
 class Watchdog {
  public:
   /// The main thread makes it, with the host of every rank. It refers to the pulse.
-  Watchdog(Pulse& pulse, std::unique_ptr<Mailbox> mailbox, int rank,
+  Watchdog(Heartbeat& pulse, std::unique_ptr<ControlChannel> mailbox, int rank,
            std::vector<std::string> hosts);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
@@ -63,8 +63,8 @@ class Watchdog {
   [[noreturn]] void report(const Failure& failure, int speaker);
   [[noreturn]] void announce(const Failure& failure);
 
-  Pulse& pulse_;
-  std::unique_ptr<Mailbox> mailbox_;
+  Heartbeat& pulse_;
+  std::unique_ptr<ControlChannel> mailbox_;
   int rank_;
   std::vector<std::string> hosts_;
   std::vector<Neighbour> neighbours_;

@@ -24,7 +24,7 @@ constexpr const char* kWitnessScript =
 
 }  // namespace
 
-Witness::Witness() : words_(memfd_create("last-words", MFD_CLOEXEC)) {
+DeathReporter::DeathReporter() : words_(memfd_create("last-words", MFD_CLOEXEC)) {
   std::array<int, 2> ends{};
   if (words_ < 0 || pipe2(ends.data(), O_CLOEXEC) != 0) return;
   lifeline_ = ends[1];
@@ -43,7 +43,7 @@ Witness::Witness() : words_(memfd_create("last-words", MFD_CLOEXEC)) {
   close(ends[0]);
 }
 
-Witness::~Witness() {
+DeathReporter::~DeathReporter() {
   if (shell_ > 0) {
     kill(shell_, SIGKILL);
     waitpid(shell_, nullptr, 0);
@@ -52,7 +52,7 @@ Witness::~Witness() {
   if (words_ >= 0) close(words_);
 }
 
-void Witness::leave(std::string_view message, const Path& file, std::string_view line) const {
+void DeathReporter::leave(std::string_view message, const Path& file, std::string_view line) const {
   const bool fits_a_line = file.native().find('\n') == std::string::npos;
   const std::string text =
       fmt::format("{}\n{}\n{}\n", message, fits_a_line ? file.c_str() : "", line);

@@ -14,13 +14,13 @@
 
 namespace megalith {
 
-class Witness {
+class DeathReporter {
  public:
   /// If no shell can be started, there is no witness, and no error.
-  Witness();
-  Witness(const Witness&) = delete;
-  Witness& operator=(const Witness&) = delete;
-  ~Witness();
+  DeathReporter();
+  DeathReporter(const DeathReporter&) = delete;
+  DeathReporter& operator=(const DeathReporter&) = delete;
+  ~DeathReporter();
 
   /// Replaces its words: one line for standard error, and one to add to `file` if that exists. It
   /// does not wake the shell.

@@ -5,9 +5,9 @@
 
 namespace megalith {
 
-World::World(int size, int rank) : World(size, rank, std::make_shared<Pulse>()) {}
+World::World(int size, int rank) : World(size, rank, std::make_shared<Heartbeat>()) {}
 
-World::World(int size, int rank, std::shared_ptr<Pulse> pulse)
+World::World(int size, int rank, std::shared_ptr<Heartbeat> pulse)
     : size_(size), rank_(rank), pulse_(std::move(pulse)) {}
 
 void World::together(const std::function<void()>& action) {

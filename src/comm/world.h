@@ -15,7 +15,7 @@
 
 namespace megalith {
 
-class Pulse;
+class Heartbeat;
 struct Failure;
 
 /// Makes a link for a device's tensors from one for host memory.
@@ -30,7 +30,7 @@ struct Transport {
 class World {
  public:
   explicit World(int size = 1, int rank = 0);
-  World(int size, int rank, std::shared_ptr<Pulse> pulse);
+  World(int size, int rank, std::shared_ptr<Heartbeat> pulse);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   virtual ~World() = default;
@@ -42,7 +42,7 @@ class World {
   bool is_first() const { return rank_ == 0; }
 
   /// Where this rank tells the watchdog what it is doing.
-  Pulse& pulse() const { return *pulse_; }
+  Heartbeat& pulse() const { return *pulse_; }
 
   /// A link among the ranks that give the same colour.
   virtual std::unique_ptr<Link> connect(Device& /*device*/, const GroupPlace& /*place*/) {
@@ -87,7 +87,7 @@ class World {
  private:
   int size_;
   int rank_;
-  std::shared_ptr<Pulse> pulse_;
+  std::shared_ptr<Heartbeat> pulse_;
   Transport transport_;
 };
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "config/train_flags.h"
+#include "config/flags/train.h"
 #include "train/job.h"
 
 namespace megalith {

@@ -1,9 +1,9 @@
 #include "config/generate_command.h"
 
 #include "base/error.h"
-#include "config/device_flags.h"
-#include "config/load_flag.h"
-#include "config/tokenizer_flags.h"
+#include "config/flags/device.h"
+#include "config/flags/load.h"
+#include "config/flags/tokenizer.h"
 #include "infer/generate.h"
 
 namespace megalith {

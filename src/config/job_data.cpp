@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "config/converted_data.h"
+#include "config/megatron/converted_data.h"
 #include "models/objective_of.h"
 
 namespace megalith {

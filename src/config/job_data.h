@@ -1,7 +1,7 @@
 // What a job reads, from its flags and from the model and tokenizer that it starts with.
 #pragma once
 
-#include "config/train_flags.h"
+#include "config/flags/train.h"
 
 namespace megalith {
 

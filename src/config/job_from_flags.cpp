@@ -6,10 +6,10 @@
 
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
-#include "config/fp8_flags.h"
+#include "config/flags/fp8.h"
 #include "config/inheritance.h"
 #include "config/job_data.h"
-#include "config/model_from_flags.h"
+#include "config/megatron/model_from_flags.h"
 
 namespace megalith {
 namespace {

@@ -1,7 +1,7 @@
 // The job that the command line of `train` describes.
 #pragma once
 
-#include "config/train_flags.h"
+#include "config/flags/train.h"
 #include "train/job.h"
 
 namespace megalith {

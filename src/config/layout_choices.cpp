@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "base/integers.h"
-#include "config/fp8_flags.h"
-#include "config/layout_flags.h"
-#include "config/long_sequence_flags.h"
+#include "config/flags/fp8.h"
+#include "config/flags/layout.h"
+#include "config/flags/long_sequence.h"
 
 namespace megalith {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "data/batch_sizes.h"
-#include "pipeline/engine.h"
+#include "data/order/batch_sizes.h"
+#include "engine/engine.h"
 #include "plan/search.h"
 
 namespace megalith {

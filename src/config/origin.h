@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "checkpoint/recovery.h"
-#include "config/options.h"
+#include "config/options/options.h"
 #include "infer/saved_model.h"
 #include "train/progress.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "comm/world.h"
-#include "config/options.h"
+#include "config/options/options.h"
 
 namespace megalith {
 

@@ -5,13 +5,13 @@
 
 #include "comm/pulse.h"
 #include "config/effective_settings.h"
-#include "config/fp8_flags.h"
+#include "config/flags/fp8.h"
+#include "config/flags/output.h"
+#include "config/flags/world.h"
 #include "config/inheritance.h"
 #include "config/job_from_flags.h"
-#include "config/output_flags.h"
+#include "config/options/with_sources.h"
 #include "config/rank_agreement.h"
-#include "config/with_sources.h"
-#include "config/world_flags.h"
 #include "plan/fit.h"
 #include "plan/plan.h"
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "config/train_flags.h"
+#include "config/flags/train.h"
 
 namespace megalith {
 

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "data/data_position.h"
 #include "data/data_settings.h"
+#include "data/order/data_position.h"
 
 namespace megalith {
 

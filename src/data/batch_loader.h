@@ -10,8 +10,8 @@
 #include <thread>
 
 #include "data/batch.h"
-#include "data/batch_sizes.h"
-#include "data/sample_stream.h"
+#include "data/order/batch_sizes.h"
+#include "data/order/sample_stream.h"
 
 namespace megalith {
 

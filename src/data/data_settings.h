@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/files.h"
-#include "data/split.h"
-#include "data/token_roles.h"
+#include "data/objectives/token_roles.h"
+#include "data/order/split.h"
 
 namespace megalith {
 

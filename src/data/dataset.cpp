@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/integers.h"
-#include "data/objective.h"
+#include "data/objectives/objective.h"
 
 namespace megalith {
 namespace {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "data/data_position.h"
 #include "data/data_settings.h"
-#include "data/token_file.h"
+#include "data/files/token_file.h"
+#include "data/order/data_position.h"
 
 namespace megalith {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "data/objective.h"
+#include "data/objectives/objective.h"
 
 namespace megalith {
 

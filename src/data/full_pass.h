@@ -12,7 +12,7 @@
 
 #include "data/batch.h"
 #include "data/dataset.h"
-#include "data/passages.h"
+#include "data/order/passages.h"
 
 namespace megalith {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "data/sample_stream.h"
+#include "data/order/sample_stream.h"
 
 namespace megalith {
 

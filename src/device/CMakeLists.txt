@@ -1,7 +1,6 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 megalith_layer(device megalith_base)
-target_sources(megalith_device PRIVATE cpu/cpu_device.cpp cpu/spinning.cpp)
 target_link_libraries(megalith_device PRIVATE OpenMP::OpenMP_CXX)
 target_compile_definitions(megalith_device PUBLIC MEGALITH_CUDA=$<BOOL:${MEGALITH_CUDA}>)
 if(MEGALITH_CUDA)

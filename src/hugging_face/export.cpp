@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "hugging_face/export_folder.h"
 #include "hugging_face/model_type.h"
-#include "text/tokenizer_export.h"
+#include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {
 namespace {

@@ -4,7 +4,7 @@
 #include "base/output.h"
 #include "checkpoint/tensor_source.h"
 #include "hugging_face/config.h"
-#include "text/tokenizer.h"
+#include "text/tokenizers/tokenizer.h"
 
 namespace megalith {
 

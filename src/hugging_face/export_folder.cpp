@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/settings_file.h"
 #include "hugging_face/config.h"
-#include "text/chat_templates.h"
+#include "text/tokenizers/chat_templates.h"
 
 namespace megalith {
 namespace {

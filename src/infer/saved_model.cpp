@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
 #include "hugging_face/import.h"
-#include "text/chat_templates.h"
-#include "text/hub_cache.h"
+#include "text/tokenizers/chat_templates.h"
+#include "text/tokenizers/hub_cache.h"
 
 namespace megalith {
 namespace {
@@ -177,7 +177,7 @@ std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel&
   // The compute weights are their own masters, which are loaded through the optimizer's tier.
   settings.layout.offload.optimizer = layout.offload.parameters;
   auto engine = std::make_unique<Engine>(device, mesh, settings, Purpose::kInference);
-  if (Depot* depot = engine->depot()) mesh.world.together([&] { depot->open(); });
+  if (OffloadStore* depot = engine->depot()) mesh.world.together([&] { depot->open(); });
   const Weights& weights = engine->weights();
   load_tensors(weights.holder(), saved.weights, weights.list(Holding::kHeld));
   return engine;

@@ -8,11 +8,11 @@
 
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
+#include "engine/engine.h"
 #include "hugging_face/config.h"
 #include "models/model_settings.h"
-#include "pipeline/engine.h"
-#include "text/tokenizer.h"
-#include "text/tokenizer_export.h"
+#include "text/tokenizers/tokenizer.h"
+#include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {
 

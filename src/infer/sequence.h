@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "pipeline/engine.h"
+#include "engine/engine.h"
 
 namespace megalith {
 

@@ -5,7 +5,6 @@ find_library(ONEDNN_LIBRARY dnnl REQUIRED)
 
 megalith_layer(kernels megalith_device)
 file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
-target_sources(megalith_kernels PRIVATE ${cpu_sources})
 target_link_libraries(megalith_kernels PUBLIC PkgConfig::HIGHWAY PRIVATE ${ONEDNN_LIBRARY})
 target_include_directories(megalith_kernels SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 # Only the fused multiply-adds that the kernels spell out, so that every inlined copy rounds alike.

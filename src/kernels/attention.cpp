@@ -16,7 +16,7 @@ using namespace operand_rules;
 namespace {
 
 double bytes_of(const AttentionOperands& all) {
-  return bytes(all.q, all.k, all.v, all.distance_bias, all.out, all.log_sums);
+  return bytes(all.q, all.k, all.v, all.distance_bias, all.out, all.lse);
 }
 
 double mean_keys_seen(const AttentionOperands& operands) {
@@ -39,7 +39,7 @@ double score_flops(const AttentionOperands& operands) {
 int64_t own_gpu_workspace(const AttentionBackward& pass) {
   const AttentionOperands& operands = pass.operands;
   const int64_t tiles = operands.q.rows() / 64 + operands.query_segments.count();
-  return operands.log_sums.bytes() + tiles * pass.bias_gradient.tensor.bytes();
+  return operands.lse.bytes() + tiles * pass.bias_gradient.tensor.bytes();
 }
 
 void take_gpu_workspace(DryDevice& device, const AttentionBackward& pass) {
@@ -91,7 +91,7 @@ void AttentionOperands::check() const {
          "attention's dropout fits");
   expect(!distance_bias || is_view(distance_bias, kF32, {distance_bias.rows() | 1, heads()}),
          "attention's bias reaches equally far both ways, for each head");
-  expect(is_like(out, q) && is(log_sums, kF32, {q.rows(), heads()}), "attention's results fit");
+  expect(is_like(out, q) && is(lse, kF32, {q.rows(), heads()}), "attention's results fit");
 }
 
 void Attention::check() const { operands.check(); }

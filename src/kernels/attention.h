@@ -25,7 +25,7 @@ struct Segments {
 };
 
 /// Which keys of its segment a query sees.
-struct Sight {
+struct AttentionMask {
   bool is_causal = true;  ///< Otherwise it sees all, and there may be more queries than keys.
   int64_t window = 0;     ///< With causality: only so many, its own the last. 0 for no limit.
 };
@@ -36,7 +36,7 @@ struct AttentionOperands {
   Tensor k;  ///< [keys, key_value_heads * head_size]
   Tensor v;  ///< As k.
   int64_t head_size = 0;
-  Sight sight;
+  AttentionMask sight;
   float scale = 0;  ///< The factor on q · k.
   Segments query_segments;
   Segments key_segments;
@@ -47,8 +47,8 @@ struct AttentionOperands {
   /// Optional: fp32 [2 * reach + 1, heads], which may have a stride. A score's bias is in row
   /// reach + clamp(key's place - query's place, -reach, reach).
   Tensor distance_bias;
-  Tensor out;       ///< [queries, heads * head_size]
-  Tensor log_sums;  ///< fp32 [queries, heads]: the logarithm of each softmax's denominator.
+  Tensor out;  ///< [queries, heads * head_size]
+  Tensor lse;  ///< fp32 [queries, heads]: the logarithm of each softmax's denominator.
   int64_t first_key_place = 0;
 
   int64_t heads() const { return q.columns() / head_size; }
@@ -56,7 +56,7 @@ struct AttentionOperands {
   void check() const;
 };
 
-/// Writes out and log_sums.
+/// Writes out and lse.
 struct Attention {
   AttentionOperands operands;
 

@@ -8,8 +8,8 @@ namespace megalith {
 /// In place, for each query and head, with l and m the two log sums:
 /// l' = log(exp l + exp m), and out' = exp(l - l') * out + exp(m - l') * other_out.
 struct MergeAttention {
-  Tensor out;       ///< fp32 [queries, heads * head_size]
-  Tensor log_sums;  ///< fp32 [queries, heads], finite.
+  Tensor out;  ///< fp32 [queries, heads * head_size]
+  Tensor lse;  ///< fp32 [queries, heads], finite.
   Tensor other_out;
   Tensor other_log_sums;
 

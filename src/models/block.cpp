@@ -87,7 +87,7 @@ LinearStyle projection_style(const Parts& parts) {
 }
 
 AttentionSite make_site(const Parts& parts, const Builder& add, const std::string& name,
-                        Sight sight, int64_t index) {
+                        AttentionMask sight, int64_t index) {
   const ModelSettings& settings = parts.settings;
   const HeadShare share(settings.heads, parts.setup.tensor);
   return {.heads = share.heads,
@@ -155,7 +155,7 @@ Value Block::operator()(Context& context, const Batch& batch, const Value& x, co
   });
 }
 
-void add_blocks(const Parts& parts, Sight sight) {
+void add_blocks(const Parts& parts, AttentionMask sight) {
   const Stack stack{.sight = sight, .angles = parts.angles()};
   for (int64_t i = 0; i < parts.settings.layers; ++i) {
     const Block block(parts, stack, i);

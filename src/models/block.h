@@ -25,7 +25,7 @@ namespace megalith {
 /// What the blocks of one stack share.
 struct Stack {
   std::string prefix;  ///< Of their names, before "layers.<i>.".
-  Sight sight;
+  AttentionMask sight;
   bool reads_encoder = false;
   Tensor angles;  ///< None without rotary positions.
 };
@@ -77,6 +77,6 @@ class Block {
 };
 
 /// Adds the blocks of a model that has one stack and nothing but its stream between them.
-void add_blocks(const Parts& parts, Sight sight);
+void add_blocks(const Parts& parts, AttentionMask sight);
 
 }  // namespace megalith

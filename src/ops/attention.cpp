@@ -45,7 +45,7 @@ AttentionOperands operands_of(Context& context, const Batch& batch, const Parts&
           .key_segments = key_segments,
           .dropout = dropout,
           .out = context.device.empty_like(parts.q),
-          .log_sums = context.device.empty(DType::kF32, {parts.q.rows(), site.heads.queries})};
+          .lse = context.device.empty(DType::kF32, {parts.q.rows(), site.heads.queries})};
 }
 
 AttentionBackward backward_of(const AttentionOperands& operands, const Tensor& gradient,

@@ -11,7 +11,7 @@ struct AttentionSite {
   int64_t first_head = 0;  ///< The number of the first of them in the whole model.
   DropoutSite dropout;
   int64_t layer = 0;  ///< Its place in a key/value cache.
-  Sight sight;
+  AttentionMask sight;
   float scale = 1;  ///< On the products of queries and keys.
 };
 

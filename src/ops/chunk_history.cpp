@@ -33,7 +33,7 @@ Tensor zeros(Device& device, Shape shape) {
 void ChunkHistory::attend(const ChunkPlace& place, AttentionOperands& own) {
   if (place.index < std::ssize(entries_)) {
     own.out = entries_[place.index].out.fetch();
-    own.log_sums = entries_[place.index].log_sums.fetch();
+    own.lse = entries_[place.index].lse.fetch();
     return;
   }
   if (place.reach > 0) prefetch_keys(place.index - 1);
@@ -45,12 +45,12 @@ void ChunkHistory::attend(const ChunkPlace& place, AttentionOperands& own) {
   if (place.reach > 0) merge_earlier(place, own);
   if (!expects_backward_) return;
   entries_.back().out = {device_, host_, own.out};
-  entries_.back().log_sums = {device_, host_, own.log_sums};
+  entries_.back().lse = {device_, host_, own.lse};
 }
 
 void ChunkHistory::attend_backward(const ChunkPlace& place, const AttentionBackward& own) {
   expect(place.index + 1 == std::ssize(entries_), "chunks get their gradients last to first");
-  Parked& from_later = entries_.back().gradient;
+  OffloadedTensor& from_later = entries_.back().gradient;
   from_later.prefetch();
   if (place.reach > 0) prefetch_keys(place.index - 1);
   launch(device_, own);
@@ -64,12 +64,12 @@ void ChunkHistory::attend_backward(const ChunkPlace& place, const AttentionBackw
   settle();
   if (entries_.empty()) return;
   entries_.back().out.prefetch();
-  entries_.back().log_sums.prefetch();
+  entries_.back().lse.prefetch();
 }
 
 void ChunkHistory::settle() {
   for (Entry& entry : entries_) {
-    for (Parked* parked : {&entry.keys_values, &entry.out, &entry.log_sums, &entry.gradient})
+    for (OffloadedTensor* parked : {&entry.keys_values, &entry.out, &entry.lse, &entry.gradient})
       parked->settle();
   }
 }
@@ -83,7 +83,7 @@ template <class Body>
 void ChunkHistory::for_earlier(const ChunkPlace& place, const AttentionOperands& own,
                                const Body& body) {
   AttentionOperands pair = own;
-  for (Tensor* by_query : {&pair.q, &pair.out, &pair.log_sums, &pair.dropout.origins})
+  for (Tensor* by_query : {&pair.q, &pair.out, &pair.lse, &pair.dropout.origins})
     *by_query = by_query->row_range(0, place.continuing);
   pair.sight = {.is_causal = false};
   pair.query_segments = Segments::upload(device_, {0, place.continuing});
@@ -105,10 +105,10 @@ void ChunkHistory::merge_earlier(const ChunkPlace& place, const AttentionOperand
   const Tensor out = own.out.row_range(0, place.continuing);
   const Tensor merged = widened(device_, out);
   for_earlier(place, own, [&](Entry& /*entry*/, const Extent& /*seen*/, AttentionOperands pair) {
-    const Tensor log_sums = std::exchange(pair.log_sums, device_.empty_like(pair.log_sums));
+    const Tensor lse = std::exchange(pair.lse, device_.empty_like(pair.lse));
     pair.out = device_.empty_like(out);
     launch(device_, Attention{pair});
-    launch(device_, MergeAttention{merged, log_sums, widened(device_, pair.out), pair.log_sums});
+    launch(device_, MergeAttention{merged, lse, widened(device_, pair.out), pair.lse});
   });
   launch(device_, Copy{.from = merged, .to = {out}});
 }

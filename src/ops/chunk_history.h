@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "ops/batch.h"
-#include "tape/parked.h"
+#include "tape/offloaded_tensor.h"
 
 namespace megalith {
 
@@ -28,15 +28,16 @@ class ChunkHistory {
   /// gradients, and forgets the chunk.
   void attend_backward(const ChunkPlace& place, const AttentionBackward& own);
 
-  /// As Parked::settle().
+  /// As OffloadedTensor::settle().
   void settle();
 
  private:
   struct Entry {
-    Parked keys_values;
-    Parked out;
-    Parked log_sums;
-    Parked gradient;  // Of the keys and values, in fp32: the sum over the later chunks so far.
+    OffloadedTensor keys_values;
+    OffloadedTensor out;
+    OffloadedTensor lse;
+    OffloadedTensor
+        gradient;  // Of the keys and values, in fp32: the sum over the later chunks so far.
   };
 
   void prefetch_keys(int64_t index);

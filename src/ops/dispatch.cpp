@@ -12,7 +12,7 @@ Tensor new_rows(Device& device, const Tensor& x, const Seats& seats) {
   return rows;
 }
 
-Tensor deliver(Context& context, const Tensor& rows, const Shipment& shipment) {
+Tensor deliver(Context& context, const Tensor& rows, const DispatchPlan& shipment) {
   const Tensor to = context.device.empty(rows.type(), shipment.received_shape);
   return context.mesh.experts.all_to_all(rows, shipment.sent, to, shipment.received).wait();
 }
@@ -31,7 +31,7 @@ Value dispatch(Context& context, const Value& x, const Seats& seats) {
   return out;
 }
 
-Value exchange(Context& context, const Value& rows, const Shipment& shipment) {
+Value exchange(Context& context, const Value& rows, const DispatchPlan& shipment) {
   if (context.mesh.experts.size() == 1) return rows;
   Value out{deliver(context, rows.tensor, shipment)};
   context.tape.record(

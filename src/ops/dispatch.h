@@ -2,7 +2,7 @@
 // ops still run in both directions, so that no other rank is left waiting.
 #pragma once
 
-#include "ops/seating.h"
+#include "ops/expert_layout.h"
 
 namespace megalith {
 
@@ -10,7 +10,7 @@ namespace megalith {
 Value dispatch(Context& context, const Value& x, const Seats& seats);
 
 /// The all-to-all along the expert axis.
-Value exchange(Context& context, const Value& rows, const Shipment& shipment);
+Value exchange(Context& context, const Value& rows, const DispatchPlan& shipment);
 
 /// For each token, the sum of its rows times their gates.
 Value combine(Context& context, const Value& rows, const Value& gates, const Seats& seats);

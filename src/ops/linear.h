@@ -5,7 +5,7 @@
 #pragma once
 
 #include "kernels/dropout.h"
-#include "ops/products.h"
+#include "ops/gemms.h"
 
 namespace megalith {
 

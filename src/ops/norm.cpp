@@ -1,7 +1,7 @@
 #include "ops/norm.h"
 
 #include "kernels/copy.h"
-#include "ops/products.h"
+#include "ops/gemms.h"
 
 namespace megalith {
 namespace {

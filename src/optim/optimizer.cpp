@@ -28,7 +28,7 @@ UpdateScalars scalars_of(const OptimizerSettings& settings, const Update& update
 }  // namespace
 
 Optimizer::Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
-                     const OptimizerSettings& settings, Depot* depot, uint64_t seed)
+                     const OptimizerSettings& settings, OffloadStore* depot, uint64_t seed)
     : device_(device),
       mesh_(mesh),
       shards_(shards),

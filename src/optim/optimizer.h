@@ -17,7 +17,7 @@ class Optimizer {
   /// It refers to the shards, and to their depot if they have one. Muon takes none. Its state has
   /// the type of their master weights; only Adam takes bf16 ones, and rounds them by `seed`.
   Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
-            const OptimizerSettings& settings, Depot* depot = nullptr, uint64_t seed = 0);
+            const OptimizerSettings& settings, OffloadStore* depot = nullptr, uint64_t seed = 0);
 
   /// Adds the squares of the gradients that this rank owns to an fp64 total.
   void add_squared_norm(const Tensor& total) const;

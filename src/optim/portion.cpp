@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "offload/depot.h"
+#include "offload/offload_store.h"
 
 namespace megalith {
 namespace {
@@ -38,7 +38,8 @@ bool is_muon_matrix(const Parameter& parameter) {
   return parameter.spec().decays && !parameter.spec().is_table;
 }
 
-Portions::Portions(Device& device, Depot* depot, std::span<const Shard> shards, OptimizerKind kind)
+Portions::Portions(Device& device, OffloadStore* depot, std::span<const Shard> shards,
+                   OptimizerKind kind)
     : device_(device), depot_(depot) {
   for (const Shard& shard : shards) add(shard, kind);
 }

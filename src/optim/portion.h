@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/update.h"
-#include "offload/sweep.h"
+#include "offload/offload_windows.h"
 #include "optim/optimizer_settings.h"
 #include "params/shard.h"
 
@@ -36,7 +36,7 @@ bool is_muon_matrix(const Parameter& parameter);
 class Portions {
  public:
   /// With a state of zeros. The depot is that of the shards, if they have one.
-  Portions(Device& device, Depot* depot, std::span<const Shard> shards, OptimizerKind kind);
+  Portions(Device& device, OffloadStore* depot, std::span<const Shard> shards, OptimizerKind kind);
 
   /// Kernels may touch their buffers only if they are not offloaded.
   const std::vector<Portion>& all() const { return portions_; }
@@ -62,7 +62,7 @@ class Portions {
   void add(const Shard& shard, OptimizerKind kind);
 
   Device& device_;
-  Depot* depot_;
+  OffloadStore* depot_;
   std::vector<Portion> portions_;
 };
 

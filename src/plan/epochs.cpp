@@ -1,7 +1,7 @@
 #include "plan/epochs.h"
 
 #include "base/error.h"
-#include "data/sample_stream.h"
+#include "data/order/sample_stream.h"
 
 namespace megalith {
 

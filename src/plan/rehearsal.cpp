@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "comm/nccl/limits.h"
-#include "data/objective.h"
+#include "data/objectives/objective.h"
 
 namespace megalith {
 namespace {
@@ -103,7 +103,7 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
                     .peak = device.memory().peak,
                     .reserved = device.memory().peak,
                     .host = trainer.host().memory().peak};
-  if (const Depot* depot = trainer.depot()) {
+  if (const OffloadStore* depot = trainer.depot()) {
     memory.master_weights = memory.optimizer_state = 0;
     if (depot->settings().parameters != Tier::kDevice) memory.weights = 0;
     if (depot->settings().moves_gradients()) memory.gradients = 0;

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "text/line_reader.h"
+#include "text/corpus/line_reader.h"
 
 namespace megalith {
 

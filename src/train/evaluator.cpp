@@ -17,7 +17,7 @@ std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
 }
 
 Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
-                     RollCall& roll_call)
+                     StepSync& roll_call)
     : dataset_(dataset),
       trainer_(trainer),
       roll_call_(roll_call),

@@ -11,7 +11,7 @@
 #include "data/batch_loader.h"
 #include "data/validation_sets.h"
 #include "train/reporter.h"
-#include "train/roll_call.h"
+#include "train/step_sync.h"
 
 namespace megalith {
 
@@ -24,7 +24,7 @@ class Evaluator {
  public:
   /// It refers to all of these but the job.
   Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
-            RollCall& roll_call);
+            StepSync& roll_call);
 
   /// The run stands at `progress` now. In the `megatron` order, the next validation begins there.
   void go_to(const Progress& progress);
@@ -56,8 +56,8 @@ class Evaluator {
 
   const Dataset& dataset_;
   Trainer& trainer_;
-  RollCall& roll_call_;
-  Pulse& pulse_;
+  StepSync& roll_call_;
+  Heartbeat& pulse_;
   int64_t batches_;
   BatchSizes sizes_;
   int64_t data_rank_;

@@ -100,7 +100,7 @@ struct AttentionCase {
   int64_t heads = 2;
   int64_t key_value_heads = 2;
   int64_t head_size = 64;
-  Sight mask;
+  AttentionMask mask;
   DType type = DType::kBF16;
   bool checks_dropout = false;
 };
@@ -163,7 +163,7 @@ class AttentionTrial {
         .key_segments = batch.segments,
         .dropout = mask,
         .out = unwritten_tensor(device, {tokens, queries}, form.type),
-        .log_sums = unwritten_tensor(device, {tokens, form.heads}, DType::kF32)};
+        .lse = unwritten_tensor(device, {tokens, form.heads}, DType::kF32)};
     pass_ = {.operands = operands,
              .out_gradient = random_tensor(device, "gradient", {tokens, queries}, form.type),
              .q_gradient = gradients.column_range(0, queries),
@@ -174,14 +174,14 @@ class AttentionTrial {
   /// The output, and the softmax's denominators.
   HostMatrices forward() {
     launch(device_, Attention{pass_.operands});
-    HostMatrix sums = download_matrix(device_, pass_.operands.log_sums);
+    HostMatrix sums = download_matrix(device_, pass_.operands.lse);
     for (float& sum : sums.values) sum = std::exp(sum);
     return {download_matrix(device_, pass_.operands.out), std::move(sums)};
   }
 
   /// Takes the results of another's forward pass, so that the backward pass is judged by itself.
   void copy_forward(const AttentionTrial& other) {
-    for (const auto result : {&AttentionOperands::out, &AttentionOperands::log_sums}) {
+    for (const auto result : {&AttentionOperands::out, &AttentionOperands::lse}) {
       const Tensor& from = other.pass_.operands.*result;
       std::vector<std::byte> bytes(from.bytes());
       other.device_.download(from, bytes.data());
@@ -217,7 +217,7 @@ class AttentionTrial {
       sum += out.values[i] - 1;
       squares += (out.values[i] - 1) * (out.values[i] - 1);
     }
-    const int64_t count = pass_.operands.log_sums.size();
+    const int64_t count = pass_.operands.lse.size();
     if (!(squares / count > 1e-4)) return 1;
     return std::max(0.0, std::abs(sum) - 5 * std::sqrt(squares)) / count;
   }

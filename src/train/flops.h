@@ -3,9 +3,9 @@
 
 #include <span>
 
+#include "engine/engine.h"
 #include "monitor/monitor_settings.h"
 #include "monitor/records.h"
-#include "pipeline/engine.h"
 
 namespace megalith {
 

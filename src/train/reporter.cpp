@@ -98,7 +98,7 @@ void Reporter::add(const SpikeRecord& record) {
 
 void Reporter::end(RunStatus status, std::string_view reason) {
   // A rank that fails alone may yet have to write the last line, and to say what it was doing.
-  Pulse& pulse = mesh_.world.pulse();
+  Heartbeat& pulse = mesh_.world.pulse();
   if (monitor_ || status != RunStatus::kFailed) pulse.set_obituary({});
   if (status != RunStatus::kFailed) pulse.leave();
   if (traffic_ != nullptr) print(traffic_->table());

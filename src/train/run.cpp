@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "comm/pulse.h"
-#include "data/touched_file.h"
+#include "data/files/touched_file.h"
 #include "train/audit.h"
 #include "train/flops.h"
 #include "train/same_data.h"
@@ -145,12 +145,12 @@ void Run::open_training_data() {
 
 /// Only the rank that reads a damaged sample notices it, and all must stop: not now, but when the
 /// batch is due. Returns the work of all ranks, with the sum of their `flops`.
-RollCall::Work Run::fetch_batch(const ForwardFlops& flops) {
+StepSync::Work Run::fetch_batch(const ForwardFlops& flops) {
   const auto fetch = [&] {
     const auto lap = trainer_.timers().time(Phase::kBatch);
     batch_ = &batches_->next();
   };
-  RollCall::Answer answer = roll_call_.call(progress_.iteration, fetch, {flops, saver_->is_busy()});
+  StepSync::Answer answer = roll_call_.call(progress_.iteration, fetch, {flops, saver_->is_busy()});
   batch_failure_ = std::move(answer.failure);
   return answer.work;
 }
@@ -163,7 +163,7 @@ IterationRecord Run::iterate() {
   // Of the ranks that read the same samples, one counts their work.
   const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
                       mesh_.pipeline.rank() == 0;
-  const RollCall::Work work = fetch_batch(
+  const StepSync::Work work = fetch_batch(
       counts ? forward_flops(job_.trainer.model, batch_->micro_batches) : ForwardFlops());
   record.flops = work.flops;
   record.seconds = seconds_since(start);

@@ -45,7 +45,7 @@ class Run {
   std::string pause_reason() const;
   bool end_training();
   void open_training_data();
-  RollCall::Work fetch_batch(const ForwardFlops& flops = {});
+  StepSync::Work fetch_batch(const ForwardFlops& flops = {});
   IterationRecord iterate();
   IterationRecord learn_from(const GlobalBatch& batch);
   void validate_if_owed();
@@ -59,7 +59,7 @@ class Run {
   World& world_;
   Job job_;
   StopRules stop_rules_;
-  RollCall roll_call_;
+  StepSync roll_call_;
   std::unique_ptr<TrafficLog> traffic_;
   Mesh mesh_;
   Progress progress_;

@@ -1,4 +1,4 @@
-// Why a run pauses before its end, as one rank sees it. RollCall makes the ranks agree.
+// Why a run pauses before its end, as one rank sees it. StepSync makes the ranks agree.
 #pragma once
 
 #include <chrono>

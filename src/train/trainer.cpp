@@ -11,7 +11,7 @@ Trainer::Trainer(Device& device, Mesh& mesh, const EngineSettings& settings,
                  settings.seed),
       tally_(device, mesh, settings.model),
       profiler_(device) {
-  if (Depot* depot = engine_.depot()) mesh.world.together([&] { depot->open(); });
+  if (OffloadStore* depot = engine_.depot()) mesh.world.together([&] { depot->open(); });
 }
 
 void Trainer::run_passes(const GlobalBatch& batch, double loss_scale) {

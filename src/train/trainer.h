@@ -3,10 +3,10 @@
 #pragma once
 
 #include "data/batch.h"
+#include "engine/engine.h"
 #include "optim/optimizer.h"
-#include "pipeline/engine.h"
 #include "train/profiler.h"
-#include "train/tally.h"
+#include "train/step_totals.h"
 
 namespace megalith {
 
@@ -32,7 +32,7 @@ class Trainer {
   Timers& timers() { return engine_.timers(); }
   Profiler& profiler() { return profiler_; }
   HostLink& host() { return engine_.host(); }
-  const Depot* depot() { return engine_.depot(); }
+  const OffloadStore* depot() { return engine_.depot(); }
   Weights& weights() { return engine_.weights(); }
   const Optimizer& optimizer() const { return optimizer_; }
 
@@ -42,7 +42,7 @@ class Trainer {
 
   Engine engine_;
   Optimizer optimizer_;
-  Tally tally_;
+  StepTotals tally_;
   Profiler profiler_;
 };
 

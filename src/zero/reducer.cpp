@@ -32,7 +32,7 @@ void for_partial_pieces(const Unit& unit, const Tensor& gradient, const Tensor& 
 }  // namespace
 
 Reducer::Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
-                 const Weights& weights, int64_t stage, Depot* depot)
+                 const Weights& weights, int64_t stage, OffloadStore* depot)
     : device_(device), mesh_(mesh), units_(units) {
   if (depot != nullptr) deposit_.emplace(*depot);
   for (size_t i = 0; i < units.size(); ++i) {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "offload/deposit.h"
+#include "offload/gradient_offloader.h"
 #include "zero/weights.h"
 
 namespace megalith {
@@ -15,7 +15,7 @@ class Reducer {
  public:
   /// `weights` are those of `units`, and have the same depot.
   Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units, const Weights& weights,
-          int64_t stage, Depot* depot);
+          int64_t stage, OffloadStore* depot);
 
   /// A micro-batch has written these units' gradients. Stages 0 and 1 let them gather until the
   /// last one; the others reduce them each time, and free the whole buffer. So does a
@@ -51,7 +51,7 @@ class Reducer {
   std::span<const HeldUnit> units_;
   std::map<const Unit*, Target> targets_;
   Reduction reduction_;  // One at a time, which bounds the buffers that wait for one.
-  std::optional<Deposit> deposit_;
+  std::optional<GradientOffloader> deposit_;
 };
 
 }  // namespace megalith

@@ -2,7 +2,7 @@
 
 #include "base/integers.h"
 #include "kernels/copy.h"
-#include "offload/sweep.h"
+#include "offload/offload_windows.h"
 
 namespace megalith {
 namespace {
@@ -16,7 +16,7 @@ Tensor within(const Tensor& flat, const Extent& extent) {
   return flat.view({1, extent.count}, extent.first);
 }
 
-OffloadSettings tiers_of(const Depot* depot) {
+OffloadSettings tiers_of(const OffloadStore* depot) {
   return depot != nullptr ? depot->settings() : OffloadSettings();
 }
 

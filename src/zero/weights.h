@@ -23,7 +23,7 @@
 #include <vector>
 
 #include "comm/mesh.h"
-#include "offload/depot.h"
+#include "offload/offload_store.h"
 #include "params/shard.h"
 
 namespace megalith {
@@ -38,7 +38,7 @@ struct ZeroSettings {
   int64_t stage = 0;
   DType type = DType::kF32;
   Purpose purpose = Purpose::kTraining;
-  Depot* depot = nullptr;           ///< Null if nothing is offloaded.
+  OffloadStore* depot = nullptr;    ///< Null if nothing is offloaded.
   DType master_type = DType::kF32;  ///< And that of the optimizer's state.
 };
 
@@ -102,7 +102,7 @@ class Weights {
 
   Device& device_;
   Mesh& mesh_;
-  Depot* depot_;
+  OffloadStore* depot_;
   std::vector<Shard> shards_;
   std::map<const Unit*, Buffers> buffers_;
 };

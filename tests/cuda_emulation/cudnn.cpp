@@ -25,7 +25,7 @@ class EmulatedCudnn final : public Cudnn {
     return {kWorkspaceBytes};
   }
 
-  void run(const CudnnAttention& call, float* log_sums, int32_t* table, void* workspace) override {
+  void run(const CudnnAttention& call, float* lse, int32_t* table, void* workspace) override {
     emulation::machine().cudnn_batches.push_back(call.sequences);
     // The queue must not keep the tensors alive, so the work is done at once.
     cudaStreamSynchronize(stream_);
@@ -33,7 +33,7 @@ class EmulatedCudnn final : public Cudnn {
     for (int64_t i = 0; i < call.sequences; ++i) {
       const Tensors tensors = sequence_of(call, table, i);
       attend(call, tensors, mask_of(call, table, i, tensors[kQ].rows()),
-             log_sums + i * call.heads() * call.query_length);
+             lse + i * call.heads() * call.query_length);
     }
   }
 
@@ -79,7 +79,7 @@ class EmulatedCudnn final : public Cudnn {
   Segments whole(const Tensor& tensor) { return Segments::upload(cpu_, {0, tensor.rows()}); }
 
   void attend(const CudnnAttention& call, const Tensors& tensors, const DropoutMask& dropout,
-              float* log_sums) {
+              float* lse) {
     const Tensor ours = cpu_.empty(DType::kF32, {tensors[kQ].rows(), call.heads()});
     const int64_t window = call.window + (call.window > 0 && emulation::has_fault("window"));
     const float scale = call.scale * (call.is_backward() ? emulation::fault_factor("backward") : 1);
@@ -93,11 +93,11 @@ class EmulatedCudnn final : public Cudnn {
                                         .key_segments = whole(tensors[kK]),
                                         .dropout = dropout,
                                         .out = packed(tensors[kOut]),
-                                        .log_sums = ours};
+                                        .lse = ours};
     const auto for_each_sum = [&](const auto& body) {
       for (int64_t head = 0; head < call.heads(); ++head) {
         for (int64_t token = 0; token < ours.rows(); ++token) {
-          body(*ours.data<float>(token, head), log_sums[head * call.query_length + token]);
+          body(*ours.data<float>(token, head), lse[head * call.query_length + token]);
         }
       }
     };

@@ -19,7 +19,7 @@ struct AttentionJob {
   Counts lengths = Counts(6, 128);
   DType type = DType::kBF16;
   int64_t head_size = 8;
-  Sight sight;
+  AttentionMask sight;
   float dropout = 0;
   int64_t sample = 0;
   int64_t workspace_bytes = 2 * kGiB;  ///< That the GPU's size allows.
@@ -63,7 +63,7 @@ Passes attend(AttentionJob job) {
                                       .key_segments = segments,
                                       .dropout = {job.dropout, {7}, gpu->indices(origins, 2)},
                                       .out = random(4),
-                                      .log_sums = gpu->empty(DType::kF32, {tokens, 4})};
+                                      .lse = gpu->empty(DType::kF32, {tokens, 4})};
   const AttentionBackward backward = {operands, operands.out, random(4), random(2), random(2)};
   launch(*gpu, Attention{operands});
   launch(*gpu, backward);

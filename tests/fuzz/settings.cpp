@@ -3,9 +3,9 @@
 #include <sstream>
 
 #include "base/hjson.h"
-#include "config/data_list.h"
 #include "config/effective_settings.h"
 #include "config/job_from_flags.h"
+#include "config/megatron/data_list.h"
 #include "fuzz/fuzz.h"
 
 namespace megalith::fuzz {

@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "fuzz/fuzz.h"
-#include "text/record_parser.h"
-#include "text/sentences.h"
+#include "text/corpus/record_parser.h"
+#include "text/corpus/sentences.h"
 #include "text/utf8.h"
 
 namespace megalith::fuzz {

@@ -4,12 +4,12 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "data/files/token_file_writer.h"
 #include "data/full_pass.h"
-#include "data/sample_stream.h"
-#include "data/token_file_writer.h"
+#include "data/order/sample_stream.h"
 #include "fuzz/fuzz.h"
-#include "text/file_job.h"
-#include "text/repair.h"
+#include "text/corpus/file_job.h"
+#include "text/corpus/repair.h"
 #include "text/utf8.h"
 
 namespace megalith::fuzz {

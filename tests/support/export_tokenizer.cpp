@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "config/tokenizer_flags.h"
-#include "text/tokenizer_export.h"
+#include "config/flags/tokenizer.h"
+#include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {
 namespace {

@@ -120,7 +120,7 @@ void keep_busy(std::chrono::milliseconds time) {
 
 /// Rank 4 stops first, and the news must climb two levels of the watchdog's tree.
 void deadlock(Mesh& mesh, Device& device) {
-  Pulse& pulse = mesh.world.pulse();
+  Heartbeat& pulse = mesh.world.pulse();
   pulse.set_timeout(0.05);
   pulse.enter(Activity::kStep, 6);
   if (mesh.world.rank() != 4) keep_busy(1s);
@@ -130,7 +130,7 @@ void deadlock(Mesh& mesh, Device& device) {
 
 /// As in CUDA's driver, behind a collective of NCCL's that never ends.
 void spin_on_a_gpu(Mesh& mesh, Device& /*device*/) {
-  Pulse& pulse = mesh.world.pulse();
+  Heartbeat& pulse = mesh.world.pulse();
   pulse.set_timeout(0.05);
   pulse.set_spinning();
   pulse.enter(Activity::kStep, 6);

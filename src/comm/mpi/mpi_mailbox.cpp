@@ -8,7 +8,7 @@ namespace megalith {
 namespace {
 
 // Errors are ignored: a rank that cannot be reached falls silent, which says more.
-class MpiMailbox final : public Mailbox {
+class MpiMailbox final : public ControlChannel {
  public:
   MpiMailbox(MpiProgress& progress, MPI_Comm communicator)
       : progress_(progress), communicator_(communicator) {}
@@ -72,7 +72,7 @@ class MpiMailbox final : public Mailbox {
 
 }  // namespace
 
-std::unique_ptr<Mailbox> open_mailbox(MpiProgress& progress, MPI_Comm communicator) {
+std::unique_ptr<ControlChannel> open_mailbox(MpiProgress& progress, MPI_Comm communicator) {
   return std::make_unique<MpiMailbox>(progress, communicator);
 }
 

@@ -9,6 +9,6 @@
 namespace megalith {
 
 /// Nothing else may send or receive on the communicator, though collectives may use it.
-std::unique_ptr<Mailbox> open_mailbox(MpiProgress& progress, MPI_Comm communicator);
+std::unique_ptr<ControlChannel> open_mailbox(MpiProgress& progress, MPI_Comm communicator);
 
 }  // namespace megalith

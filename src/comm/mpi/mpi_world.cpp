@@ -21,7 +21,7 @@
 namespace megalith {
 namespace {
 
-using Deadline = MpiProgress::Clock::time_point;
+using TimePoint = MpiProgress::Clock::time_point;
 
 /// Room for texts of known lengths, end to end.
 struct JoinedTexts {
@@ -45,15 +45,15 @@ struct JoinedTexts {
 
 class MpiWorld final : public World {
  public:
-  MpiWorld(int size, int rank, const std::shared_ptr<Pulse>& pulse)
+  MpiWorld(int size, int rank, const std::shared_ptr<Heartbeat>& pulse)
       : World(size, rank, pulse), progress_(*pulse), apart_(duplicate_world()) {
     pulse->call_witness(std::to_string(rank));
     watchdog_.emplace(*pulse, open_mailbox(progress_, apart_), rank,
-                      gather_texts(host_name(), MPI_COMM_WORLD, Deadline::max()));
+                      gather_texts(host_name(), MPI_COMM_WORLD, TimePoint::max()));
   }
   ~MpiWorld() override {
     pulse().dismiss_witness();
-    const Fuse fuse(seconds_to_join(pulse()), [] {
+    const TimePoint fuse(seconds_to_join(pulse()), [] {
       print_error(fmt::format("on {}, the ranks could not leave MPI: one is frozen or cut off",
                               host_name()));
       _exit(1);
@@ -84,7 +84,7 @@ class MpiWorld final : public World {
   }
 
   std::vector<std::string> exchange(const std::string& text) override {
-    return gather_texts(text, MPI_COMM_WORLD, Deadline::max());
+    return gather_texts(text, MPI_COMM_WORLD, TimePoint::max());
   }
 
   std::vector<std::string> gather(const std::string& text) override {
@@ -117,7 +117,7 @@ class MpiWorld final : public World {
   std::vector<std::string> last_words(const std::string& failure) override {
     if (progress_.is_stranded()) return {};
     return gather_texts(failure, apart_,
-                        failure.empty() ? Deadline::max() : progress_.end_of_patience());
+                        failure.empty() ? TimePoint::max() : progress_.end_of_patience());
   }
 
   void abort(const Failure& failure) override {
@@ -149,7 +149,7 @@ class MpiWorld final : public World {
 
   /// None if some rank has not begun by the deadline.
   std::vector<std::string> gather_texts(const std::string& text, MPI_Comm ranks,
-                                        Deadline deadline) {
+                                        TimePoint deadline) {
     lengths_.assign(size(), static_cast<int>(text.size()));
     MPI_Request request = begin("exchange texts", MPI_Iallgather, MPI_IN_PLACE, 1, MPI_INT,
                                 lengths_.data(), 1, MPI_INT, ranks);
@@ -183,7 +183,7 @@ std::string mpi_library() {
   return name;
 }
 
-std::unique_ptr<World> start_mpi(const std::shared_ptr<Pulse>& pulse) {
+std::unique_ptr<World> start_mpi(const std::shared_ptr<Heartbeat>& pulse) {
   int granted = 0;
   check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted), "start");
   if (granted < MPI_THREAD_SERIALIZED) {

@@ -22,7 +22,7 @@ void pause(MpiProgress::Clock::duration idle) {
 
 class Waiting {
  public:
-  explicit Waiting(Pulse& pulse) : pulse_(pulse) {
+  explicit Waiting(Heartbeat& pulse) : pulse_(pulse) {
     pulse_.tick();
     pulse_.set_waiting(true);
   }
@@ -31,7 +31,7 @@ class Waiting {
   ~Waiting() { pulse_.set_waiting(false); }
 
  private:
-  Pulse& pulse_;
+  Heartbeat& pulse_;
 };
 
 }  // namespace
@@ -50,7 +50,8 @@ bool test(MPI_Request& request) {
   return is_complete != 0;
 }
 
-MpiProgress::MpiProgress(Pulse& pulse) : pulse_(pulse), scratch_(reserve_host_memory, 16 * kMiB) {}
+MpiProgress::MpiProgress(Heartbeat& pulse)
+    : pulse_(pulse), scratch_(reserve_host_memory, 16 * kMiB) {}
 
 MpiProgress::Turn MpiProgress::try_turn() { return {mutex_, 100ms}; }
 

@@ -36,7 +36,7 @@ class MpiProgress {
   };
 
   /// It shows its waits and its progress on the pulse.
-  explicit MpiProgress(Pulse& pulse);
+  explicit MpiProgress(Heartbeat& pulse);
 
   /// The watchdog's thread calls MPI too, so every call needs the turn. Tasks and the conditions of
   /// waits have it already.
@@ -71,7 +71,7 @@ class MpiProgress {
  private:
   bool has_finished(const Task& task) const;
 
-  Pulse& pulse_;
+  Heartbeat& pulse_;
   std::timed_mutex mutex_;
   std::vector<Task*> tasks_;
   std::atomic<bool> is_stranded_ = false;

@@ -13,6 +13,6 @@ std::string mpi_library();
 
 /// Starts MPI, and a watchdog over `pulse`, which end with the world. A build without MPI gives a
 /// world of one process.
-std::unique_ptr<World> start_mpi(const std::shared_ptr<Pulse>& pulse);
+std::unique_ptr<World> start_mpi(const std::shared_ptr<Heartbeat>& pulse);
 
 }  // namespace megalith

@@ -4,7 +4,7 @@ namespace megalith {
 
 std::string mpi_library() { return {}; }
 
-std::unique_ptr<World> start_mpi(const std::shared_ptr<Pulse>& pulse) {
+std::unique_ptr<World> start_mpi(const std::shared_ptr<Heartbeat>& pulse) {
   return std::make_unique<World>(1, 0, pulse);
 }
 

@@ -48,7 +48,7 @@ class Root {
   const Communicator& communicator() const { return communicator_; }
 
  private:
-  Pulse& pulse_;
+  Heartbeat& pulse_;
   Communicator communicator_;
 };
 

@@ -71,12 +71,12 @@ constexpr int kMostAlgorithms = 8;
 constexpr size_t kMostPlans = 16384;
 
 /// A trial repeats the product, so that must not add in place. Odd sizes seldom come again.
-bool suits_trial(const CublasProduct& product) {
+bool suits_trial(const CublasGemm& product) {
   return !product.is_in_place() && product.out.rows() % 16 == 0 && product.a.rows() % 16 == 0;
 }
 
 struct Plan {
-  ProductForm form;
+  GemmForm form;
   std::string name;
   OwnedByCublas<cublasLtMatmulDesc_t> operation;
   OwnedByCublas<cublasLtMatrixLayout_t> a, b, out;
@@ -95,7 +95,7 @@ class LoadedCublas final : public Cublas {
         handle_(create(lt_.create, lt_.destroy)),
         tuner_(device, fmt::format("{}, cuBLASLt {}", card, lt_.version())) {}
 
-  bool try_multiply(const CublasProduct& product, void* workspace) override {
+  bool try_multiply(const CublasGemm& product, void* workspace) override {
     Plan& plan = plan_for(product);
     if (plan.algorithms.empty()) return false;
     point_to_operands(plan, product);
@@ -115,7 +115,7 @@ class LoadedCublas final : public Cublas {
   GemmTuner& tuner() override { return tuner_; }
 
  private:
-  void queue(const CublasProduct& product, const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
+  void queue(const CublasGemm& product, const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
              void* workspace) const {
     // With a beta of 0 the library does not read C, so `out` may hold anything.
     const float alpha = 1;
@@ -152,7 +152,7 @@ class LoadedCublas final : public Cublas {
                             sizeof value));
   }
 
-  void point_to_operands(const Plan& plan, const CublasProduct& product) const {
+  void point_to_operands(const Plan& plan, const CublasGemm& product) const {
     const auto point = [&](cublasLtMatmulDescAttributes_t attribute, const Tensor& to) {
       if (to) set<const void*>(plan, attribute, to.data());
     };
@@ -166,8 +166,8 @@ class LoadedCublas final : public Cublas {
                   matrix.rows, matrix.stride);
   }
 
-  Plan& plan_for(const CublasProduct& product) {
-    const ProductForm form = form_of(product);
+  Plan& plan_for(const CublasGemm& product) {
+    const GemmForm form = form_of(product);
     if (const auto known = plans_.find(form); known != plans_.end()) return known->second;
     if (plans_.size() == kMostPlans) plans_.clear();
     Plan plan = describe(form);
@@ -183,7 +183,7 @@ class LoadedCublas final : public Cublas {
   }
 
   /// CUBLAS_COMPUTE_32F sums in fp32, and never rounds fp32 operands to TF32.
-  Plan describe(const ProductForm& form) const {
+  Plan describe(const GemmForm& form) const {
     Plan plan = {.form = form,
                  .name = form.name(),
                  .operation = create(lt_.create_operation, lt_.destroy_operation,
@@ -207,7 +207,7 @@ class LoadedCublas final : public Cublas {
     return plan;
   }
 
-  OwnedByCublas<cublasLtMatmulPreference_t> preference_for(const ProductForm& form) const {
+  OwnedByCublas<cublasLtMatmulPreference_t> preference_for(const GemmForm& form) const {
     auto preference = create(lt_.create_preference, lt_.destroy_preference);
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
       check(lt_.set_preference(preference.get(), attribute, &value, sizeof value));
@@ -240,12 +240,12 @@ class LoadedCublas final : public Cublas {
   Functions lt_;
   OwnedByCublas<cublasLtHandle_t> handle_;
   GemmTuner tuner_;
-  std::map<ProductForm, Plan> plans_;
+  std::map<GemmForm, Plan> plans_;
 };
 
 }  // namespace
 
-void Cublas::multiply(const CublasProduct& product, void* workspace) {
+void Cublas::multiply(const CublasGemm& product, void* workspace) {
   if (try_multiply(product, workspace)) return;
   fail("cuBLASLt has no algorithm for {} matrices of {} x {} and {} x {}; try sizes that 8 divides",
        name_of(product.a.type()), product.a.rows(), product.a.columns(), product.b.rows(),

@@ -97,20 +97,19 @@ class GraphWriter {
 
   void write_forward() {
     auto options = options_of<frontend::graph::SDPA_attributes>().set_generate_stats(true);
-    const auto [out, log_sums] = graph_.sdpa(input(kQ), input(kK), input(kV), options);
+    const auto [out, lse] = graph_.sdpa(input(kQ), input(kK), input(kV), options);
     describe(out->set_output(true), kOut);
-    describe_log_sums(log_sums->set_output(true));
+    describe_log_sums(lse->set_output(true));
   }
 
   void write_backward() {
     auto options =
         options_of<frontend::graph::SDPA_backward_attributes>().set_deterministic_algorithm(
             call_.backward != CudnnBackward::kAtomic);
-    Attributes log_sums;
-    describe_log_sums(log_sums);
-    const auto [q, k, v] =
-        graph_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut), input(kOutGradient),
-                             graph_.tensor(log_sums), options);
+    Attributes lse;
+    describe_log_sums(lse);
+    const auto [q, k, v] = graph_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut),
+                                                input(kOutGradient), graph_.tensor(lse), options);
     describe(q->set_output(true), kQGradient);
     describe(k->set_output(true), kKGradient);
     describe(v->set_output(true), kVGradient);
@@ -186,8 +185,8 @@ class LoadedCudnn final : public Cudnn {
     return place->second.plan;
   }
 
-  void run(const CudnnAttention& call, float* log_sums, int32_t* table, void* workspace) override {
-    std::unordered_map<int64_t, void*> addresses = {{kLogSumsUid, log_sums}};
+  void run(const CudnnAttention& call, float* lse, int32_t* table, void* workspace) override {
+    std::unordered_map<int64_t, void*> addresses = {{kLogSumsUid, lse}};
     for (int row = 0; row < kTableRows; ++row) {
       if (row < kRoles && !call.tensors[row]) continue;
       if (row < kRoles) addresses[uid_of_tensor(row)] = call.tensors[row].data();

@@ -55,10 +55,9 @@ class Cudnn {
   /// Finds a plan for calls of this form, which takes a second the first time.
   virtual CudnnPlan prepare(const CudnnAttention& call) = 0;
 
-  /// `log_sums` is [sequences, heads, query_length]. Before version 9.26 cuDNN accepts other
+  /// `lse` is [sequences, heads, query_length]. Before version 9.26 cuDNN accepts other
   /// strides, but some of its backward kernels ignore them.
-  virtual void run(const CudnnAttention& call, float* log_sums, int32_t* table,
-                   void* workspace) = 0;
+  virtual void run(const CudnnAttention& call, float* lse, int32_t* table, void* workspace) = 0;
 };
 
 struct OpenedCudnn {

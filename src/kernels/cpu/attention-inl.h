@@ -148,7 +148,7 @@ class HeadGroup {
   /// Fills in the scores and the factors of dropout of each block before `body` is given it.
   template <class Body>
   void for_keys(const Queries& queries, const Body& body) const {
-    const Sight sight = in_.sight;
+    const AttentionMask sight = in_.sight;
     const int64_t start =
         sight.window > 0 ? std::max<int64_t>(0, queries.own_key - sight.window + 1) : 0;
     const int64_t end = sight.is_causal ? queries.own_key + queries.count() : key_box_.shape.rows;

@@ -56,14 +56,14 @@ void attend(const HeadGroup& group, const Queries& queries) {
     for (int64_t i = 0; i < halves; ++i) weigh(group, keys, i * kLanes, largest[i], sums[i]);
     group.add_to_result(group.scratch().values, queries, keys, group.scratch().scores);
   });
-  float log_sums[kPanel];
+  float lse[kPanel];
   for (int64_t i = 0; i < halves; ++i) {
     scale_result(group, i * kLanes, splat(1) / sums[i]);
-    store(largest[i] + hn::Log(kFloats, sums[i]), log_sums + i * kLanes);
+    store(largest[i] + hn::Log(kFloats, sums[i]), lse + i * kLanes);
   }
   group.scatter_result(group.operands().out, queries);
   for (int64_t i = 0; i < queries.count(); ++i) {
-    *group.operands().log_sums.data<float>(queries.box.row + i, queries.head) = log_sums[i];
+    *group.operands().lse.data<float>(queries.box.row + i, queries.head) = lse[i];
   }
 }
 

@@ -54,18 +54,18 @@ class BackwardTask {
     group_.gather(call_.operands.q, queries.box, scratch_.rows);
     group_.gather(call_.out_gradient, queries.box, scratch_.gradient_rows);
     // An infinite log sum gives no weight to the lanes past the last query.
-    float log_sums[kPanel];
-    std::fill_n(log_sums, kPanel, -kHidden);
+    float lse[kPanel];
+    std::fill_n(lse, kPanel, -kHidden);
     float means[kPanel] = {};
     for (int64_t i = 0; i < queries.count(); ++i) {
-      log_sums[i] = *call_.operands.log_sums.data<float>(queries.box.row + i, queries.head);
+      lse[i] = *call_.operands.lse.data<float>(queries.box.row + i, queries.head);
       means[i] = mean_gradient(queries, i);
     }
     group_.for_keys(queries, [&](Keys keys) HWY_ATTR {
       group_.dot_keys(scratch_.values, queries, keys, scratch_.out_gradients,
                       scratch_.score_gradients);
       for (int64_t lane = 0; lane < queries.count(); lane += kLanes) {
-        weigh(keys, lane, load(log_sums + lane), load(means + lane));
+        weigh(keys, lane, load(lse + lane), load(means + lane));
         if (call_.bias_gradient.tensor) add_to_bias(queries, keys, lane);
       }
       add_to_keys(scratch_.value_gradients, queries, keys, scratch_.scores, scratch_.gradient_rows);

@@ -9,10 +9,10 @@
 namespace megalith {
 
 void MergeAttention::run(CpuDevice& device) const {
-  const int64_t head_size = out.columns() / log_sums.columns();
+  const int64_t head_size = out.columns() / lse.columns();
   device.run_tasks(out.rows(), 0, [&](int64_t query, float* /*scratch*/) {
-    for (int64_t head = 0; head < log_sums.columns(); ++head) {
-      float& log_sum = *log_sums.data<float>(query, head);
+    for (int64_t head = 0; head < lse.columns(); ++head) {
+      float& log_sum = *lse.data<float>(query, head);
       const float other = *other_log_sums.data<float>(query, head);
       const float share = 1 / (1 + std::exp(other - log_sum));
       const float other_share = 1 / (1 + std::exp(log_sum - other));

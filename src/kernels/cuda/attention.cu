@@ -93,7 +93,7 @@ void write_table(CudaDevice& device, const AttentionOperands& operands, const Cu
 void exchange_log_sums(CudaDevice& device, const AttentionOperands& operands, const CudnnPart& part,
                        bool to_cudnn, float* theirs) {
   const Extent heads = query_heads_of(operands, part);
-  const auto ours = matrix<float>(operands.log_sums).column_range(heads.first, heads.count);
+  const auto ours = matrix<float>(operands.lse).column_range(heads.first, heads.count);
   const int64_t* offsets = operands.query_segments.offsets.data<int64_t>(part.segments.first);
   const int64_t length = part.query_length;
   for_each_thread(device, part.segments.count * heads.count * length, [=] __device__(int64_t i) {

@@ -61,7 +61,7 @@ __device__ float load_statistic(const BackwardView<T>& view, const Step& step) {
   const bool is_log_sum = thread_in_block() / kTile == kBinaryLogSum;
   const int token = step.queries.first + thread_in_block() % kTile;
   if (token >= step.queries.end) return is_log_sum ? INFINITY : 0;
-  return is_log_sum ? view.log_sums.at(token, step.head) : view.out_dots.at(token, step.head);
+  return is_log_sum ? view.lse.at(token, step.head) : view.out_dots.at(token, step.head);
 }
 
 template <class T, int kWidth>
@@ -240,10 +240,10 @@ void attend_backward(CudaDevice& device, const AttentionBackward& kernel) {
   const BlockPlan by_query(operands.query_segments, operands.q.shape(), operands.head_size, kWidth);
   const BlockPlan by_key(operands.key_segments, operands.k.shape(), operands.head_size, kWidth);
   const Tensor& bias = kernel.bias_gradient.tensor;
-  auto* workspace = static_cast<float*>(
-      device.workspace(operands.log_sums.bytes() + by_query.places * bias.bytes()));
+  auto* workspace =
+      static_cast<float*>(device.workspace(operands.lse.bytes() + by_query.places * bias.bytes()));
   const Matrix<float> out_dots = {workspace, operands.q.rows(), operands.heads(), operands.heads()};
-  const Matrix<float> bias_parts = {bias ? workspace + operands.log_sums.size() : nullptr,
+  const Matrix<float> bias_parts = {bias ? workspace + operands.lse.size() : nullptr,
                                     int64_t{by_query.places} * by_query.heads, bias.rows(),
                                     bias.rows()};
   const BackwardView<T> view = {AttentionView<T>(operands),

@@ -42,14 +42,14 @@ class RunningSoftmax {
 
   /// Divides `out` by the denominators, and writes their logarithms to a column if it has rows.
   template <int kWidth>
-  __device__ __forceinline__ void finish(TileSums<kWidth>& out, const Matrix<float>& log_sums) {
+  __device__ __forceinline__ void finish(TileSums<kWidth>& out, const Matrix<float>& lse) {
     float inverse[2];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       const float total = reduce_lanes<kQuad>(sums_[side], Plus{});
       inverse[side] = 1 / total;
-      if (lane() % kQuad == 0 && Place::row_of(side) < log_sums.rows) {
-        log_sums.at(Place::row_of(side), 0) = largest_[side] * scale_ + logf(total);
+      if (lane() % kQuad == 0 && Place::row_of(side) < lse.rows) {
+        lse.at(Place::row_of(side), 0) = largest_[side] * scale_ + logf(total);
       }
     }
     for_each_place<kWidth>([&](Place place) { out[place] *= inverse[place.side()]; });
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(T) == 2 ? 3 : 2)
     add_product(out, scores, shared.values);
   }
   const int logged = task.slice == 0 ? queries.count() : 0;
-  softmax.finish(out, view.log_sums.row_range(queries.first, logged).column_range(task.head, 1));
+  softmax.finish(out, view.lse.row_range(queries.first, logged).column_range(task.head, 1));
   out.store(from_slice(view.part(view.out, queries, task.head), task.slice));
 }
 

@@ -149,7 +149,7 @@ using KeptBits = uint32_t[kTile][kTile / 32];
 
 class TileDropout {
  public:
-  TileDropout(const DropoutMask& mask, Sight sight, int64_t first_key_place)
+  TileDropout(const DropoutMask& mask, AttentionMask sight, int64_t first_key_place)
       : draw_(mask),
         origins_(mask ? mask.origins.data<int64_t>() : nullptr),
         scale_(draw_.scale()),
@@ -226,7 +226,7 @@ struct Heads {
 template <class T>
 struct AttentionView {
   Matrix<T> q, k, v, out;
-  Matrix<float> log_sums;
+  Matrix<float> lse;
   Matrix<float> bias;
   const int64_t* query_offsets;
   const int64_t* key_offsets;
@@ -242,7 +242,7 @@ struct AttentionView {
         k(matrix<T>(operands.k)),
         v(matrix<T>(operands.v)),
         out(matrix<T>(operands.out)),
-        log_sums(matrix<float>(operands.log_sums)),
+        lse(matrix<float>(operands.lse)),
         bias(matrix<float>(operands.distance_bias)),
         query_offsets(operands.query_segments.offsets.data<int64_t>()),
         key_offsets(operands.key_segments.offsets.data<int64_t>()),

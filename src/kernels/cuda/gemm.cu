@@ -9,7 +9,7 @@ namespace {
 using namespace gpu;
 
 template <class T>
-void finish(CudaDevice& device, const Tensor& unbiased, const CublasProduct& product) {
+void finish(CudaDevice& device, const Tensor& unbiased, const CublasGemm& product) {
   const auto sums = matrix<float>(unbiased);
   const auto bias = matrix<T>(product.bias);
   const auto addend = matrix<T>(product.addend);
@@ -21,11 +21,11 @@ void finish(CudaDevice& device, const Tensor& unbiased, const CublasProduct& pro
 }
 
 /// Takes the bare product through fp32 in the workspace, so that the result is still rounded once.
-void multiply_then_add(CudaDevice& device, const CublasProduct& product) {
+void multiply_then_add(CudaDevice& device, const CublasGemm& product) {
   const int64_t bytes = product.out.size() * size_of(DType::kF32);
   auto* workspace = static_cast<std::byte*>(device.workspace(kCublasWorkspaceBytes + bytes));
   const std::shared_ptr<std::byte> borrowed(workspace + kCublasWorkspaceBytes, [](std::byte*) {});
-  CublasProduct bare = product;
+  CublasGemm bare = product;
   bare.addend = bare.bias = {};
   bare.out = Tensor(borrowed, DType::kF32, product.out.shape());
   device.cublas().multiply(bare, workspace);
@@ -36,8 +36,8 @@ void multiply(CudaDevice& device, const Gemm& call, const Tensor& a_scale = {},
               const Tensor& b_scale = {}) {
   const auto& [a, transpose_a, b, transpose_b, c, bias, residual] = call;
   const Tensor& addend = c.adds() ? c.tensor : residual;
-  const CublasProduct product = {a,    transpose_a, b,       transpose_b, addend,
-                                 bias, c.tensor,    a_scale, b_scale};
+  const CublasGemm product = {a,    transpose_a, b,       transpose_b, addend,
+                              bias, c.tensor,    a_scale, b_scale};
   void* workspace = device.workspace(kCublasWorkspaceBytes);
   if (!bias) return device.cublas().multiply(product, workspace);
   // Some of the library's kernels read the bias in vectors whatever its address, and some forms

@@ -14,24 +14,24 @@ namespace {
 using testing::ElementsAre;
 using Masks = std::vector<std::vector<int>>;
 
-TEST(Seat, RanksWithOneMaskShareIt) {
+TEST(LocalRank, RanksWithOneMaskShareIt) {
   const Masks masks(3, {0, 1, 2, 3, 4, 5});
   EXPECT_EQ(seat_among(masks, 2, 6).cores, 2);
   EXPECT_EQ(seat_among(masks, 2, 6).idle_cores, 0);
 }
 
-TEST(Seat, ARankThatIsBoundKeepsItsCores) {
+TEST(LocalRank, ARankThatIsBoundKeepsItsCores) {
   const Masks masks = {{0, 1, 2}, {4, 5, 6}};
   EXPECT_EQ(seat_among(masks, 1, 8).cores, 3);
   EXPECT_EQ(seat_among(masks, 1, 8).idle_cores, 2);
 }
 
-TEST(Seat, RanksThatAreBoundToASocketShareThatSocket) {
+TEST(LocalRank, RanksThatAreBoundToASocketShareThatSocket) {
   const Masks masks = {{0, 1, 2, 3}, {4, 5, 6, 7}, {0, 1, 2, 3}, {4, 5, 6, 7}};
   EXPECT_EQ(seat_among(masks, 0, 8).cores, 2);
 }
 
-TEST(Seat, AQuotaIsSharedTooAndLeavesEachRankOneCore) {
+TEST(LocalRank, AQuotaIsSharedTooAndLeavesEachRankOneCore) {
   const Masks masks(2, {0, 1, 2, 3, 4, 5, 6, 7});
   EXPECT_EQ(seat_among(masks, 0, 4).cores, 2);
   EXPECT_EQ(seat_among(masks, 0, 1).cores, 1);
@@ -50,8 +50,8 @@ TEST(Failure, NamesItsRankUnlessAllMetIt) {
             "rank 1 on " + host_name() + ": bad\nflag (during the save at iteration 7)");
 }
 
-TEST(Pulse, ExcusesARankOutsideAnyActivityUnlessItWaitsForOthers) {
-  Pulse pulse;
+TEST(Heartbeat, ExcusesARankOutsideAnyActivityUnlessItWaitsForOthers) {
+  Heartbeat pulse;
   pulse.set_spinning();
   pulse.enter(Activity::kStep);
   EXPECT_FALSE(pulse.is_excused());

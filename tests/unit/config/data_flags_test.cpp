@@ -1,4 +1,4 @@
-#include "config/data_flags.h"
+#include "config/flags/data.h"
 
 #include <gtest/gtest.h>
 

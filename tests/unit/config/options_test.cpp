@@ -1,4 +1,4 @@
-#include "config/options.h"
+#include "config/options/options.h"
 
 #include <gtest/gtest.h>
 

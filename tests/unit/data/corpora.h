@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "data/sample_stream.h"
-#include "data/token_file_writer.h"
+#include "data/files/token_file_writer.h"
+#include "data/order/sample_stream.h"
 
 namespace megalith {
 

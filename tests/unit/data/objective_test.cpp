@@ -1,5 +1,5 @@
 // What the `samples` command cannot show of the objectives: packing, resuming and the pass of eval.
-#include "data/objective.h"
+#include "data/objectives/objective.h"
 
 #include <gtest/gtest.h>
 

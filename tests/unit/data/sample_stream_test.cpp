@@ -1,4 +1,4 @@
-#include "data/sample_stream.h"
+#include "data/order/sample_stream.h"
 
 #include <gtest/gtest.h>
 #include <sys/resource.h>

@@ -23,7 +23,7 @@ struct Case {
   int64_t key_value_heads = 1;
   int64_t head_size = 0;
   Lengths key_lengths = lengths;
-  Sight sight;
+  AttentionMask sight;
   float scale = 1 / std::sqrt(static_cast<float>(head_size));
   int64_t bias_rows = 0;
   Write bias_write = Write::kOverwrite;
@@ -64,7 +64,7 @@ struct Inputs {
 
 struct Results {
   Matrix out;
-  Matrix log_sums;
+  Matrix lse;
   Matrix q_gradient;
   Matrix k_gradient;
   Matrix v_gradient;
@@ -79,7 +79,7 @@ class Reference {
       : sizes_(sizes), inputs_(inputs), type_(type) {
     results_.out = results_.q_gradient = Matrix(inputs.q.shape(), 0.0);
     results_.k_gradient = results_.v_gradient = Matrix(inputs.k.shape(), 0.0);
-    results_.log_sums = Matrix({inputs.q.rows(), sizes.heads}, 0.0);
+    results_.lse = Matrix({inputs.q.rows(), sizes.heads}, 0.0);
     results_.bias_gradient = Matrix(inputs.bias.shape(), 0.0);
     const std::vector<int64_t> queries = offsets_of(sizes.lengths);
     const std::vector<int64_t> keys = offsets_of(sizes.key_lengths);
@@ -111,13 +111,13 @@ class Reference {
     const Matrix v = inputs_.v.slice(keys);
     const double scale = sizes_.scale;
     const Matrix scores = masked(biased(product(q * scale, transposed(k)), head, own_key), own_key);
-    const Matrix log_sums = row_log_sum_exp(scores);
-    const Matrix softmax = exp(scores - log_sums);
+    const Matrix lse = row_log_sum_exp(scores);
+    const Matrix softmax = exp(scores - lse);
     const Matrix factors = dropout_factors(head, queries, keys);
     const Matrix weights = perhaps_rounded(softmax * factors, type_);
     const Matrix out = transposed(product(transposed(v), transposed(weights)));
     results_.out.paste(queries.row, queries.column, out);
-    results_.log_sums.paste(queries.row, head, log_sums);
+    results_.lse.paste(queries.row, head, lse);
 
     const Matrix out_gradient = inputs_.out_gradient.slice(queries);
     const Matrix softmax_gradient = product(out_gradient, transposed(v)) * factors;
@@ -235,18 +235,18 @@ class AttentionTest : public KernelTest {
   AttentionOperands forward(const Case& sizes, const Inputs& inputs) {
     AttentionOperands all = operands(sizes, inputs);
     all.out = output(inputs.q.shape());
-    all.log_sums = output({inputs.q.rows(), sizes.heads}, kFloats);
+    all.lse = output({inputs.q.rows(), sizes.heads}, kFloats);
     run(Attention{all});
     return all;
   }
 
   AttentionBackward backward(const Case& sizes, const Inputs& inputs, const Matrix& out,
-                             const Matrix& log_sums) {
+                             const Matrix& lse) {
     AttentionBackward kernel{operands(sizes, inputs), input(inputs.out_gradient),
                              output(inputs.q.shape()), output(inputs.k.shape(), strided()),
                              output(inputs.v.shape())};
     kernel.operands.out = input(out);
-    kernel.operands.log_sums = input(log_sums, kFloats);
+    kernel.operands.lse = input(lse, kFloats);
     if (sizes.bias_rows > 0) {
       kernel.bias_gradient = destination(sizes.bias_write, inputs.bias, kStridedFloats);
     }
@@ -256,7 +256,7 @@ class AttentionTest : public KernelTest {
 
   AttentionBackward both_passes(const Case& sizes, const Inputs& inputs) {
     const AttentionOperands first = forward(sizes, inputs);
-    return backward(sizes, inputs, read(first.out), read(first.log_sums));
+    return backward(sizes, inputs, read(first.out), read(first.lse));
   }
 
   void check(const Case& sizes, double deviation = 1) {
@@ -268,10 +268,10 @@ class AttentionTest : public KernelTest {
     const Results expected = Reference(sizes, inputs, type()).results();
     const AttentionOperands actual = forward(sizes, inputs);
     EXPECT_TRUE(holds(actual.out, expected.out));
-    EXPECT_TRUE(holds(actual.log_sums, expected.log_sums));
+    EXPECT_TRUE(holds(actual.lse, expected.lse));
     if (sizes.sight.is_causal && sizes.lengths != sizes.key_lengths) return;
 
-    const AttentionBackward gradients = backward(sizes, inputs, expected.out, expected.log_sums);
+    const AttentionBackward gradients = backward(sizes, inputs, expected.out, expected.lse);
     EXPECT_TRUE(holds(gradients.q_gradient, expected.q_gradient));
     EXPECT_TRUE(holds(gradients.k_gradient, expected.k_gradient));
     EXPECT_TRUE(holds(gradients.v_gradient, expected.v_gradient));
@@ -397,7 +397,7 @@ TEST_P(AttentionTest, LaterTokensDoNotChangeEarlierOnes) {
   for (const int64_t kept : {1, 17, 64, 149}) {
     const AttentionOperands after = forward(sizes, edited(inputs, kept, 150 - kept));
     EXPECT_TRUE(same_rows(after.out, before.out, 0, kept));
-    EXPECT_TRUE(same_rows(after.log_sums, before.log_sums, 0, kept));
+    EXPECT_TRUE(same_rows(after.lse, before.lse, 0, kept));
     EXPECT_FALSE(same_rows(after.out, before.out, kept, 1));
   }
 }

@@ -25,7 +25,7 @@ void multiply(Device& device, DType type, Shape c, int64_t depth) {
 }
 
 /// Both passes over one sequence, with two heads of 8.
-void attend(Device& device, int64_t length, Sight sight = {}, bool has_bias = false) {
+void attend(Device& device, int64_t length, AttentionMask sight = {}, bool has_bias = false) {
   const auto tensor = [&] { return zeros(device, DType::kF32, {length, 16}); };
   const auto bias = [&] { return has_bias ? zeros(device, DType::kF32, {999, 2}) : Tensor(); };
   const Segments segments = Segments::upload(device, {0, length});
@@ -39,7 +39,7 @@ void attend(Device& device, int64_t length, Sight sight = {}, bool has_bias = fa
                                    .key_segments = segments,
                                    .distance_bias = bias(),
                                    .out = tensor(),
-                                   .log_sums = device.empty(DType::kF32, {length, 2})};
+                                   .lse = device.empty(DType::kF32, {length, 2})};
   launch(device, Attention{operands});
   launch(device, AttentionBackward{operands, tensor(), tensor(), tensor(), tensor(), {bias()}});
 }
@@ -75,7 +75,7 @@ TEST(DryDevice, CountsAProductThatNoMachineCouldHold) {
 }
 
 TEST(DryDevice, CountsOnlyTheScoresThatAreSeen) {
-  const auto scores = [](Sight sight) {
+  const auto scores = [](AttentionMask sight) {
     DryDevice device({});
     attend(device, 4, sight);
     return device.work().flops / ((2 + 5) * 2 * 16);

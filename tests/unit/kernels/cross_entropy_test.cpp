@@ -35,8 +35,8 @@ class CrossEntropyTest : public KernelTest {
                                              const std::vector<int64_t>& labels, int64_t padding,
                                              float weight) {
     const auto [tokens, classes] = logits.shape();
-    const Matrix log_sums = row_log_sum_exp(logits);
-    const Matrix probabilities = exp(logits - log_sums);
+    const Matrix lse = row_log_sum_exp(logits);
+    const Matrix probabilities = exp(logits - lse);
     Matrix losses({tokens, 1}, 0.0);
     Matrix gradient({tokens, classes + padding}, 0.0);
     for (int64_t token = 0; token < tokens; ++token) {
@@ -44,7 +44,7 @@ class CrossEntropyTest : public KernelTest {
       if (label < 0) continue;
       Matrix target({1, classes}, 0.0);
       target(0, label) = {1};
-      losses.paste(token, 0, log_sums.row_range(token, 1) - logits(token, label).value);
+      losses.paste(token, 0, lse.row_range(token, 1) - logits(token, label).value);
       gradient.paste(token, 0, (probabilities.row_range(token, 1) - target) * weight);
     }
     return {losses, gradient};

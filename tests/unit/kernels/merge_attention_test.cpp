@@ -19,14 +19,14 @@ TEST_P(MergeAttentionTest, WeighsEachSideByItsShareOfTheSum) {
   for (const double mean : {0.0, 100.0}) {
     const Matrix out = random({kQueries, kHeads * kHeadSize});
     const Matrix other_out = random(out.shape());
-    const Matrix log_sums = random({kQueries, kHeads}, 3, mean);
-    const Matrix other_log_sums = random(log_sums.shape(), 3, mean);
-    const MergeAttention kernel{in_place(out), in_place(log_sums), input(other_out),
+    const Matrix lse = random({kQueries, kHeads}, 3, mean);
+    const Matrix other_log_sums = random(lse.shape(), 3, mean);
+    const MergeAttention kernel{in_place(out), in_place(lse), input(other_out),
                                 input(other_log_sums)};
     run(kernel);
-    const Matrix total = log(exp(log_sums) + exp(other_log_sums));
-    EXPECT_TRUE(holds(kernel.log_sums, total));
-    EXPECT_TRUE(holds(kernel.out, out * by_channel(exp(log_sums - total)) +
+    const Matrix total = log(exp(lse) + exp(other_log_sums));
+    EXPECT_TRUE(holds(kernel.lse, total));
+    EXPECT_TRUE(holds(kernel.out, out * by_channel(exp(lse - total)) +
                                       other_out * by_channel(exp(other_log_sums - total))));
   }
 }

@@ -7,9 +7,9 @@
 #include "base/json.h"
 #include "support/dice.h"
 #include "support/scratch_folder.h"
-#include "text/sentencepiece_training.h"
-#include "text/token_table.h"
-#include "text/tokenizer.h"
+#include "text/tokenizers/sentencepiece_training.h"
+#include "text/tokenizers/token_table.h"
+#include "text/tokenizers/tokenizer.h"
 
 namespace megalith {
 namespace {

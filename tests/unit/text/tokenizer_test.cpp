@@ -1,12 +1,12 @@
 // Decoding and the forms of a tokenizer. The ids are compared with the reference libraries' in
 // tests/cli/test_tokenizer_ids.py.
-#include "text/tokenizer.h"
+#include "text/tokenizers/tokenizer.h"
 
 #include <gtest/gtest.h>
 
 #include "support/refusal.h"
 #include "support/scratch_folder.h"
-#include "text/sentencepiece_training.h"
+#include "text/tokenizers/sentencepiece_training.h"
 
 namespace megalith {
 namespace {

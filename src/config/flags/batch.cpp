@@ -1,0 +1,155 @@
+#include "config/flags/batch.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace megalith {
+namespace {
+
+constexpr const char* kRampFlag = "--rampup-batch-size";
+constexpr const char* kStepsFlag = "--gradient-accumulation-steps";
+constexpr Range kTokens{.least = 1, .most = 1e18};
+constexpr Range kSamples{.least = 1, .most = 1e15};
+
+/// Refuses a size that cannot be cut into the same number of micro-batches for every rank.
+void check_multiple(std::string_view name, int64_t size, const BatchSizes& sizes) {
+  const int64_t unit = sizes.micro * sizes.data_ranks;
+  if (size % unit == 0) return;
+  const int64_t above = round_up(size, unit);
+  std::string ways_out =
+      size < unit ? fmt::format("{}", above) : fmt::format("{} or {}", above - unit, above);
+  if (!sizes.ramp && size % sizes.data_ranks == 0) {
+    ways_out += fmt::format(", or --micro-batch-size {}",
+                            nearest_divisor(size / sizes.data_ranks, sizes.micro));
+  }
+  refuse("{} {} must be a multiple of --micro-batch-size {}{}; try {}", name, size, sizes.micro,
+         sizes.data_ranks > 1 ? fmt::format(" times {} data-parallel ranks", sizes.data_ranks) : "",
+         ways_out);
+}
+
+BatchRamp parse_ramp(const std::vector<std::string>& words) {
+  if (words.size() != 3) {
+    refuse("{} takes three numbers, START STEP SAMPLES, not {}", kRampFlag, words.size());
+  }
+  return {parse_number<int64_t>(kRampFlag, words[0], kSize),
+          parse_number<int64_t>(kRampFlag, words[1], kSize),
+          parse_number<int64_t>(kRampFlag, words[2], kSamples)};
+}
+
+void check_ramp(const BatchRamp& ramp, const BatchSizes& sizes) {
+  if (ramp.start > sizes.global) {
+    refuse("{} starts at {}, which must not be above --global-batch-size {}", kRampFlag, ramp.start,
+           sizes.global);
+  }
+  if (ramp.start == sizes.global) return;
+  check_multiple("--rampup-batch-size: the start", ramp.start, sizes);
+  check_multiple("--rampup-batch-size: the step", ramp.step, sizes);
+  if (const int64_t rise = sizes.global - ramp.start; rise % ramp.step != 0) {
+    const int64_t unit = sizes.micro * sizes.data_ranks;
+    refuse("{}: steps of {} do not lead from {} to --global-batch-size {}; try steps of {}",
+           kRampFlag, ramp.step, ramp.start, sizes.global,
+           unit * nearest_divisor(rise / unit, ramp.step / unit));
+  }
+}
+
+int64_t micro_size_of(const BatchFlags& flags, int64_t data_ranks) {
+  if (flags.micro_size || !flags.global_size || !flags.accumulation_steps) {
+    return required(flags.micro_size, "--micro-batch-size");
+  }
+  const int64_t passes = *flags.accumulation_steps * data_ranks;
+  if (*flags.global_size % passes != 0) {
+    refuse(
+        "--global-batch-size {} must be a multiple of {} {} times {} data-parallel ranks; try {}",
+        *flags.global_size, kStepsFlag, *flags.accumulation_steps, data_ranks,
+        round_up(*flags.global_size, passes));
+  }
+  return *flags.global_size / passes;
+}
+
+int64_t global_size_of(const BatchFlags& flags, int64_t micro, int64_t data_ranks) {
+  if (!flags.accumulation_steps) return flags.global_size.value_or(micro * data_ranks);
+  const int64_t steps = *flags.accumulation_steps;
+  const std::string factors =
+      fmt::format("--micro-batch-size {} times {} {} times {} data-parallel ranks", micro,
+                  kStepsFlag, steps, data_ranks);
+  if (static_cast<double>(micro * steps) * static_cast<double>(data_ranks) > kSize.most) {
+    refuse("{} must be at most {}", factors, kSize.most);
+  }
+  const int64_t product = micro * steps * data_ranks;
+  if (flags.global_size.value_or(product) != product) {
+    refuse("--global-batch-size {} must equal {}, which is {}; leave one of the three out",
+           *flags.global_size, factors, product);
+  }
+  return product;
+}
+
+void check_length(const BatchFlags& flags, const BatchSizes& sizes) {
+  if (flags.iterations && flags.samples) refuse("give --train-iters or --train-samples, not both");
+  if (!flags.iterations && !flags.samples && !flags.tokens) {
+    refuse("--train-iters, --train-samples or --train-tokens is needed");
+  }
+  if (sizes.ramp && !flags.samples) {
+    refuse("{} needs --train-samples in place of {}", kRampFlag,
+           flags.iterations ? "--train-iters" : "--train-tokens alone");
+  }
+  if (flags.samples && *flags.samples < sizes.after(0)) {
+    refuse("--train-samples {} must be at least the first global batch, which has {}",
+           *flags.samples, sizes.after(0));
+  }
+}
+
+}  // namespace
+
+void add_batch_flags(Options& options, BatchFlags& flags) {
+  options.add("--micro-batch-size", flags.micro_size, kSize,
+              "Samples in one pass on one rank. Required, unless the next two give it.");
+  options.add("--global-batch-size", flags.global_size, kSize,
+              "Samples in one update: a multiple of --micro-batch-size times the data-parallel "
+              "ranks. Default: that product.");
+  options.add(kStepsFlag, flags.accumulation_steps, kSize,
+              "Passes of each rank in one update. With one of the two sizes it gives the other.");
+  options.add(kRampFlag, flags.ramp,
+              "START STEP SAMPLES: the global batch grows from START by STEP, at even intervals "
+              "over the first SAMPLES samples. Needs --train-samples.");
+  options.add("--train-iters", flags.iterations, kNotNegative,
+              "Updates in the whole run. One of the three lengths is required.");
+  options.add("--train-samples", flags.samples, kSamples,
+              "Samples in the whole run, which ends with the last global batch that fits.");
+  options.add("--train-tokens", flags.tokens, kTokens,
+              "Ends the run once it has consumed this many tokens, if another length does not end "
+              "it sooner.");
+  options.on_resume(OnResume::kPerJob, {"--micro-batch-size", kStepsFlag});
+  options.alternatives({"--train-iters", "--train-samples", "--train-tokens"});
+}
+
+BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks) {
+  const int64_t micro = micro_size_of(flags, data_ranks);
+  BatchSizes sizes{global_size_of(flags, micro, data_ranks), micro, data_ranks};
+  if (!flags.ramp.empty()) sizes.ramp = parse_ramp(flags.ramp);
+  check_multiple("--global-batch-size", sizes.global, sizes);
+  if (sizes.ramp) check_ramp(*sizes.ramp, sizes);
+  check_length(flags, sizes);
+  return sizes;
+}
+
+RunLength to_run_length(const BatchFlags& flags, const BatchSizes& sizes, int64_t seq_length,
+                        const Consumed& consumed) {
+  if (flags.samples) {
+    return {consumed.iterations + sizes.batches_between(consumed.samples, *flags.samples),
+            *flags.samples};
+  }
+  if (flags.iterations) {
+    const int64_t countable = std::numeric_limits<int64_t>::max() / sizes.global;
+    return {*flags.iterations, std::min(*flags.iterations, countable) * sizes.global};
+  }
+  const int64_t tokens = required(flags.tokens, "--train-iters");
+  const auto batches_for = [&](int64_t count) {
+    return divide_up(divide_up(std::max<int64_t>(count, 0), seq_length), sizes.global);
+  };
+  return {consumed.iterations + batches_for(tokens - consumed.tokens),
+          batches_for(tokens) * sizes.global};
+}
+
+}  // namespace megalith

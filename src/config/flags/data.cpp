@@ -1,0 +1,186 @@
+#include "config/flags/data.h"
+
+#include <algorithm>
+#include <charconv>
+#include <sstream>
+
+#include "base/error.h"
+#include "config/megatron/data_list.h"
+#include "data/files/token_format.h"
+
+namespace megalith {
+namespace {
+
+constexpr std::array<const char*, 3> kSplitFlags = {"--train-data-path", "--valid-data-path",
+                                                    "--test-data-path"};
+
+bool is_number(std::string_view word) {
+  double number = 0;
+  return !word.empty() && std::from_chars(word.begin(), word.end(), number).ptr == word.end();
+}
+
+std::vector<WeightedPath> parse_paths(const std::string& flag,
+                                      const std::vector<std::string>& words) {
+  if (std::ranges::any_of(words, &std::string::empty)) refuse("{} was given an empty path", flag);
+  std::vector<WeightedPath> paths;
+  if (words.size() == 1 || std::ranges::none_of(words, is_number)) {
+    for (const std::string& word : words) paths.push_back({word});
+    return paths;
+  }
+  for (size_t i = 0; i < words.size(); i += 2) {
+    if (!is_number(words[i]) || i + 1 == words.size()) {
+      refuse("{} takes prefixes alone or pairs of a weight and a prefix; '{}' has no {}", flag,
+             words[i], is_number(words[i]) ? "prefix after it" : "weight before it");
+    }
+    paths.push_back(
+        {words[i + 1], parse_number<double>("a weight of " + flag, words[i], kShareRange)});
+  }
+  return paths;
+}
+
+/// As in Megatron, missing shares are 0 and any after the third are dropped.
+SplitShares parse_split(std::string text) {
+  const std::string given = text;
+  std::ranges::replace(text, '/', ',');
+  SplitShares shares{};
+  std::istringstream fields(text);
+  std::string field;
+  for (size_t i = 0; i < shares.size() && std::getline(fields >> std::ws, field, ','); ++i) {
+    field.erase(field.find_last_not_of(' ') + 1);
+    shares[i] = parse_number<double>("--split", field, kShareRange);
+  }
+  if (shares == SplitShares{}) refuse("--split '{}' needs a share above 0, as in 969,30,1", given);
+  return shares;
+}
+
+std::vector<WeightedPath> paths_of(const DataFlags& flags) {
+  if (!flags.list.empty()) return read_data_list(flags.list);
+  if (!flags.paths.empty()) return parse_paths("--data-path", flags.paths);
+  std::vector<WeightedPath> paths;
+  for (size_t split = 0; split < kSplitFlags.size(); ++split) {
+    for (WeightedPath& path : parse_paths(kSplitFlags.at(split), flags.split_paths.at(split))) {
+      path.split = static_cast<Split>(split);
+      paths.push_back(std::move(path));
+    }
+  }
+  return paths;
+}
+
+void add_source_flags(Options& options, DataFlags& flags) {
+  options.add("--data-path", flags.paths,
+              "The prefix of a token file, or a blend: `weight prefix` pairs, or several prefixes "
+              "that count by their sizes.");
+  options.add("--data-file-list", flags.list,
+              "In place of --data-path, a file with lines of `weight prefix` or `weight prefix "
+              "corpus`.");
+  options.add("--split", flags.split,
+              "The shares of each file's documents for training, validation and test.");
+  for (size_t split = 0; split < kSplitFlags.size(); ++split) {
+    options.add(kSplitFlags.at(split), flags.split_paths.at(split),
+                fmt::format("In place of --data-path and --split, whole files of {} data.",
+                            name_of(static_cast<Split>(split))));
+  }
+}
+
+void add_order_flags(Options& options, DataFlags& flags) {
+  options.choice("--data-order", flags.order,
+                 {{"stream", DataOrder::kStream}, {"megatron", DataOrder::kMegatron}},
+                 "stream depends only on the seed and the data; megatron is Megatron-DeepSpeed's, "
+                 "which also depends on the run's length. A resumed run keeps its order.");
+  options.toggle("--allow-data-reorder", flags.megatron.may_reorder,
+                 "Lets a resumed run take another --data-order, or other data in the megatron "
+                 "order, although text may then come again.");
+  options.toggle("--shuffle-sample-in-corpus", flags.megatron.shuffles_groups,
+                 "In the megatron order, shuffles the samples of each corpus of a data list.");
+  options.toggle("--blend-sample-in-corpus", flags.megatron.blends_groups,
+                 "In the megatron order, interleaves the files of each corpus of a data list.");
+  options.add("--train-data-exact-num-epochs", flags.megatron.training_epochs, kSize,
+              "In the megatron order, makes GPT's training samples of this many epochs.");
+  options.choice("--dataloader-type", flags.is_cyclic, {{"single", false}, {"cyclic", true}},
+                 "The stream order is always cyclic, and the megatron order is always single.");
+}
+
+bool is_absent(const Path& path) {
+  std::error_code ignored;
+  return !std::filesystem::exists(path, ignored);
+}
+
+std::optional<Path> find_absent_file(const DataFlags& flags) {
+  if (!flags.list.empty() && is_absent(flags.list)) return flags.list;
+  for (const WeightedPath& path : paths_of(flags)) {
+    if (is_absent(index_path(path.prefix)) && is_absent(path.prefix))
+      return index_path(path.prefix);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void add_reset_flags(Options& options, EodRules& rules) {
+  options.toggle("--reset-position-ids", rules.reset_positions,
+                 "Count positions from 0 again after an end-of-document token.");
+  options.toggle("--reset-attention-mask", rules.reset_attention,
+                 "Keep attention from reaching back past an end-of-document token.");
+}
+
+void add_data_flags(Options& options, DataFlags& flags) {
+  options.section("Data");
+  add_source_flags(options, flags);
+  options.add("--seq-length", flags.seq_length, kSize,
+              "Tokens in a sample. Required, unless a checkpoint gives it.");
+  options.add("--encoder-seq-length", flags.encoder_length, kSize, "The same as --seq-length.");
+  add_order_flags(options, flags);
+  options.toggle("--eod-mask-loss", flags.eod_rules.mask_loss,
+                 "Do not score the guess that follows an end-of-document token.");
+  add_reset_flags(options, flags.eod_rules);
+  options.no_effect("--data-impl", true, "token files are always memory-mapped.");
+  options.no_effect("--num-workers", true, "one thread reads ahead of training.");
+  options.no_effect("--mmap-warmup", false, "token files are read as they are needed.");
+  options.no_effect("--data-cache-path", true, "the sample order needs no index files.");
+  add_noise_flags(options, flags.noise);
+}
+
+DataSettings to_data_settings(const DataFlags& flags) {
+  return {.paths = paths_of(flags),
+          .split = parse_split(flags.split),
+          .eod_rules = flags.eod_rules,
+          .order = flags.order,
+          .megatron = flags.megatron};
+}
+
+void report_idle_data_flags(const Options& options, const DataFlags& flags,
+                            const DataSettings& data) {
+  if (!flags.list.empty()) options.report_idle({"--data-path"}, "beside --data-file-list");
+  if (!flags.list.empty() || !flags.paths.empty()) {
+    options.report_idle({kSplitFlags[0], kSplitFlags[1], kSplitFlags[2]},
+                        flags.list.empty() ? "beside --data-path" : "beside --data-file-list");
+  } else if (!data.paths.empty()) {
+    options.report_idle({"--split"}, "with whole files for each split");
+  }
+  const bool is_gpt = data.objective == Objective::kNextToken;
+  if (!is_gpt) {
+    options.report_idle({"--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask"},
+                        "where a sample is of one document");
+  }
+  if (data.order == DataOrder::kStream) {
+    return options.report_idle({"--shuffle-sample-in-corpus", "--blend-sample-in-corpus",
+                                "--train-data-exact-num-epochs", "--dataloader-type"},
+                               "in the stream order, which is endless and always mixes the files");
+  }
+  if (!is_gpt) options.report_idle({"--train-data-exact-num-epochs"}, "without --model gpt");
+  if (!data.paths.empty() && data.paths.front().group.empty()) {
+    options.report_idle({"--shuffle-sample-in-corpus", "--blend-sample-in-corpus"},
+                        "without a --data-file-list of three columns");
+  }
+}
+
+void drop_absent_data(DataFlags& flags) {
+  const std::optional<Path> absent = find_absent_file(flags);
+  if (!absent) return;
+  note("{} is not here; the data is not checked, and no epochs are counted", absent->string());
+  flags.paths.clear();
+  flags.list.clear();
+  flags.split_paths = {};
+}
+
+}  // namespace megalith

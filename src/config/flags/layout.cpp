@@ -1,0 +1,167 @@
+#include "config/flags/layout.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace megalith {
+namespace {
+
+constexpr const char* kTensor = "--tensor-model-parallel-size";
+constexpr const char* kPipeline = "--pipeline-model-parallel-size";
+constexpr const char* kUlysses = "--ds-sequence-parallel-size";
+constexpr const char* kExperts = "--moe-expert-parallel-size";
+
+/// "1, 2 or 4": the divisors of `value` up to `most`.
+std::string divisors_of(int64_t value, int64_t most) {
+  std::vector<int64_t> sizes = divisors(value, most);
+  const int64_t last = sizes.back();
+  sizes.pop_back();
+  return sizes.empty() ? "1" : fmt::format("{} or {}", fmt::join(sizes, ", "), last);
+}
+
+void check_model_divides(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks) {
+  const int64_t heads = model.heads.queries;
+  const int64_t narrowest = std::min(model.mlp_width, model.vocabulary);
+  const std::string tensor_sizes = divisors_of(std::gcd(heads, ranks), narrowest);
+  if (heads % flags.tensor != 0) {
+    refuse("{} {} must divide --num-attention-heads {}; try {}", kTensor, flags.tensor, heads,
+           tensor_sizes);
+  }
+  if (flags.tensor > narrowest) {
+    refuse("{} {} must not be above --ffn-hidden-size {} or the vocabulary of {}; try {}", kTensor,
+           flags.tensor, model.mlp_width, model.vocabulary, tensor_sizes);
+  }
+  if (const int64_t own = heads / flags.tensor; own % flags.ulysses != 0) {
+    refuse(
+        "{} {} must divide the {} heads that --num-attention-heads {} leaves each tensor rank; try "
+        "{}",
+        kUlysses, flags.ulysses, own, heads, divisors_of(std::gcd(own, ranks), own));
+  }
+  if (flags.pipeline > model.blocks()) {
+    refuse("{} {} must not be above --num-layers {}; try {}", kPipeline, flags.pipeline,
+           model.blocks(), divisors_of(ranks, model.blocks()));
+  }
+}
+
+int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
+  const int64_t per_copy = flags.tensor * flags.pipeline * flags.ulysses;
+  if (ranks % per_copy == 0) return ranks / per_copy;
+  std::vector<std::string> factors;
+  for (const auto& [flag, size] :
+       {std::pair{kTensor, flags.tensor}, {kPipeline, flags.pipeline}, {kUlysses, flags.ulysses}}) {
+    if (size > 1) factors.push_back(fmt::format("{} {}", flag, size));
+  }
+  refuse(
+      "{} needs a multiple of {} ranks, but the job has {}; start {} (mpiexec -n), or use sizes "
+      "whose product is {}",
+      fmt::join(factors, " with "), per_copy, ranks, round_up(ranks, per_copy),
+      divisors_of(ranks, ranks));
+}
+
+/// Experts need not divide among the ranks, but each rank needs one in every mixture.
+int64_t expert_ranks(const LayoutFlags& flags, const ExpertSettings& experts, int64_t replicas) {
+  if (!experts.any()) return 1;
+  const int64_t fewest = std::ranges::min(experts.mixtures());
+  if (flags.experts > fewest) {
+    refuse("{} {} must not be above --num-experts {}; try {}", kExperts, flags.experts, fewest,
+           divisors_of(replicas, fewest));
+  }
+  if (replicas % flags.experts != 0) {
+    refuse("{} {} must divide the number of ranks over the tensor and pipeline sizes, {}; try {}",
+           kExperts, flags.experts, replicas, divisors_of(replicas, fewest));
+  }
+  return flags.experts;
+}
+
+/// The one that was asked for, if any.
+std::optional<int64_t> zero_stage(const LayoutFlags& flags) {
+  if (flags.distributed_optimizer && flags.zero_stage.value_or(1) != 1) {
+    refuse("--use-distributed-optimizer is ZeRO stage 1, which contradicts --zero-stage {}",
+           *flags.zero_stage);
+  }
+  return flags.distributed_optimizer ? 1 : flags.zero_stage;
+}
+
+/// As many as give chunks of at most the wanted size, so long as every chunk gets a block.
+int64_t chunks_per_stage(const LayoutFlags& flags, int64_t layers) {
+  if (!flags.layers_per_chunk || flags.pipeline == 1) return 1;
+  return std::min(divide_up(layers, flags.pipeline * *flags.layers_per_chunk),
+                  layers / flags.pipeline);
+}
+
+}  // namespace
+
+std::vector<int64_t> divisors(int64_t value, int64_t most) {
+  std::vector<int64_t> found;
+  for (int64_t divisor = 1; divisor <= std::min(value, most); ++divisor) {
+    if (value % divisor == 0) found.push_back(divisor);
+  }
+  return found;
+}
+
+void add_layout_flags(Options& options, LayoutFlags& flags) {
+  options.section(
+      "Layout, which changes no result (the ranks that are left over read other samples)",
+      OnResume::kPerJob);
+  options.add(kTensor, flags.tensor, kRankCounts,
+              "Ranks that share every matrix; it must divide the heads.");
+  options.toggle("--sequence-parallel", flags.sequence_parallel,
+                 "Those ranks also share the tokens between the matrices.");
+  options.add(kPipeline, flags.pipeline, kRankCounts, "Stages that share the layers.");
+  options.add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk, kRankCounts,
+              "Deals the layers to the stages in chunks of this many, which shrinks the bubble.");
+  options.toggle("--enable-zbh1-pipeline", flags.zero_bubble, "The zero-bubble schedule.");
+  options.toggle("--no-pipeline-parallel", flags.no_pipeline, "Insists on a single stage.");
+  options.add(kUlysses, flags.ulysses, kRankCounts,
+              "Ranks that share each sequence, and in attention its heads (Ulysses).");
+  options.add(kExperts, flags.experts, kRankCounts,
+              "How many of the data and Ulysses ranks share out the experts of each layer.");
+  options.add("--zero-stage", flags.zero_stage, {.least = 0, .most = 3},
+              "What ranks with the same weights shard: 1 the optimizer's state, 2 also gradients, "
+              "3 also the weights. Default: 0.");
+  options.toggle("--use-distributed-optimizer", flags.distributed_optimizer,
+                 "The same as --zero-stage 1.");
+  add_offload_flags(options, flags.offload);
+  options.no_effect("--enable-expert-tensor-parallelism", false,
+                    "tensor parallelism always splits the experts too.");
+  options.no_effect("--find-unused-parameters", false,
+                    "any parameter may go without a gradient, and one that always does is named.");
+  options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
+}
+
+Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks) {
+  if (flags.no_pipeline && flags.pipeline > 1)
+    refuse("--no-pipeline-parallel contradicts {} {}", kPipeline, flags.pipeline);
+  check_model_divides(flags, model, ranks);
+  MeshShape mesh{flags.tensor, flags.ulysses, data_ranks(flags, ranks), flags.pipeline};
+  mesh.experts = expert_ranks(flags, model.experts, mesh.sequence * mesh.data);
+  const OffloadSettings offload = to_offload(flags.offload, zero_stage(flags));
+  const int64_t stage = zero_stage(flags).value_or(offload.parameters == Tier::kDevice ? 0 : 3);
+  return {.mesh = mesh,
+          .shards_tokens = flags.sequence_parallel && mesh.tensor > 1,
+          .zero_stage = mesh.sequence * mesh.data > 1 ? stage : 0,
+          .chunks = chunks_per_stage(flags, model.blocks()),
+          .zero_bubble = flags.zero_bubble && mesh.pipeline > 1,
+          .offload = offload};
+}
+
+void report_idle_layout_flags(const Options& options, const Layout& layout) {
+  const MeshShape& mesh = layout.mesh;
+  if (mesh.tensor == 1) options.report_idle({"--sequence-parallel"}, "without tensor parallelism");
+  if (mesh.pipeline == 1) options.report_idle({"--enable-zbh1-pipeline"}, "without a pipeline");
+  if (mesh.experts == 1) options.report_idle({kExperts}, "without experts to share out");
+  if (layout.chunks == 1)
+    options.report_idle({"--num-layers-per-virtual-pipeline-stage"}, "with one chunk to a stage");
+  if (mesh.sequence * mesh.data == 1 && layout.offload.parameters == Tier::kDevice) {
+    options.report_idle({"--zero-stage", "--use-distributed-optimizer"},
+                        "with one copy of the weights");
+  }
+}
+
+}  // namespace megalith

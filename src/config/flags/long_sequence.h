@@ -1,0 +1,28 @@
+// The flags of FPDT, and those that say where recomputation keeps its inputs.
+#pragma once
+
+#include "config/options/options.h"
+
+namespace megalith {
+
+struct EngineSettings;
+
+/// The flags' values as they were typed.
+struct LongSequenceFlags {
+  bool offloads = false;
+  bool partitions = false;
+  bool fpdt = false;
+  int64_t chunk_tokens = 65536;
+  bool offloads_chunks = false;
+};
+
+void add_long_sequence_flags(Options& options, LongSequenceFlags& flags);
+
+/// What keeps FPDT from running this job, in the words of its flags; null if nothing does.
+const char* obstacle_to_fpdt(const EngineSettings& engine);
+
+/// Completes the recomputation of settings that have all else.
+void set_long_sequences(const Options& options, const LongSequenceFlags& flags,
+                        EngineSettings& engine);
+
+}  // namespace megalith

@@ -1,0 +1,96 @@
+#include "config/flags/noise.h"
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+constexpr double kMaskProbabilityOfMolecules = 0.1;
+
+void report_idle_flags(const Options& options, const DataSettings& data) {
+  const Objective objective = data.objective;
+  if (objective == Objective::kNextToken) {
+    return options.report_idle(
+        {"--decoder-seq-length", "--mask-prob", "--masking", "--max-predictions-per-seq",
+         "--short-seq-prob", "--bert-sentence-task", "--delete-mask-prob", "--span-lambda"},
+        "for GPT");
+  }
+  if (objective == Objective::kMaskedTokens)
+    options.report_idle({"--decoder-seq-length"}, "for BERT");
+  if (data.noise.sentence_task == SentenceTask::kNone) {
+    options.report_idle({"--bert-sentence-task"}, "without BERT's sentence head");
+  }
+  if (objective != Objective::kInfilling) {
+    options.report_idle({"--delete-mask-prob"}, "without --model bart");
+  }
+  if (data.noise.masking == Masking::kMegaMolBart) {
+    options.report_idle({"--max-predictions-per-seq", "--short-seq-prob"},
+                        "with --masking megamolbart");
+  } else {
+    options.report_idle({"--span-lambda"}, "without --masking megamolbart");
+  }
+}
+
+void check_noise(const DataSettings& data) {
+  const bool is_bart = data.objective == Objective::kInfilling;
+  if (!is_bart && data.noise.masking == Masking::kMegaMolBart) {
+    refuse("--masking megamolbart needs --model bart");
+  }
+  if (!is_bart && data.noise.mask_probability == 0) {
+    refuse("--mask-prob 0 leaves nothing to predict; try 0.15");
+  }
+  if (data.order == DataOrder::kMegatron &&
+      (is_bart || data.noise.sentence_task == SentenceTask::kNext)) {
+    refuse("Megatron has no {}, so there is no --data-order megatron for it; use stream",
+           is_bart ? "--model bart" : "--bert-sentence-task next");
+  }
+}
+
+}  // namespace
+
+void add_noise_flags(Options& options, NoiseFlags& flags) {
+  options.section("Samples of BERT, T5 and BART");
+  options.add("--decoder-seq-length", flags.decoder_length, kSize,
+              "The most tokens that the decoder reads. Default: --seq-length.");
+  options.add("--mask-prob", flags.mask_probability, kShare,
+              "The share of tokens that is hidden. Default: 0.15. With --masking megamolbart, the "
+              "chance that a span starts at a token. Default: 0.1.");
+  options.choice(
+      "--masking", flags.noise.masking,
+      {{"span", Masking::kSpan},
+       {"whole-word", Masking::kWholeWord},
+       {"token", Masking::kToken},
+       {"megamolbart", Masking::kMegaMolBart}},
+      "What is hidden as one piece. A span has up to 3 whole words for BERT, and up to 10 "
+      "for T5 and BART.");
+  options.add("--max-predictions-per-seq", flags.noise.most_masked, kSize,
+              "The most tokens that a sample hides.");
+  options.add("--short-seq-prob", flags.noise.short_probability, kShare,
+              "The share of samples that aim at a random length below the full one.");
+  options.choice("--bert-sentence-task", flags.noise.sentence_task,
+                 {{"order", SentenceTask::kOrder}, {"next", SentenceTask::kNext}},
+                 "The sentence head tells whether two segments were swapped, or whether the second "
+                 "comes from another document. --bert-no-binary-head gives neither.");
+  options.add("--delete-mask-prob", flags.noise.delete_probability, kShare,
+              "The chance that a span of BART's leaves no mask behind.");
+  options.add("--span-lambda", flags.noise.mean_span, {.least = 0.1, .most = 100},
+              "The mean length of MegaMolBART's spans, in tokens.");
+}
+
+void set_noise(const Options& options, const NoiseFlags& flags, bool has_sentence_head,
+               DataSettings& data) {
+  if (data.objective != Objective::kNextToken) {
+    NoiseSettings& noise = data.noise = flags.noise;
+    if (!has_sentence_head) noise.sentence_task = SentenceTask::kNone;
+    if (noise.masking == Masking::kMegaMolBart)
+      noise.mask_probability = kMaskProbabilityOfMolecules;
+    noise.mask_probability = flags.mask_probability.value_or(noise.mask_probability);
+    if (data.objective != Objective::kMaskedTokens) {
+      data.decoder_length = flags.decoder_length.value_or(data.seq_length);
+    }
+    check_noise(data);
+  }
+  report_idle_flags(options, data);
+}
+
+}  // namespace megalith

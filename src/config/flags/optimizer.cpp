@@ -1,0 +1,149 @@
+#include "config/flags/optimizer.h"
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+using enum OptimizerKind;
+
+void add_muon_flags(Options& options, OptimizerFlags& flags) {
+  options.add("--muon-momentum", flags.muon_momentum, kShare, "Muon's momentum.");
+  options.choice("--muon-nesterov", flags.settings.is_nesterov,
+                 {{"true", true},
+                  {"false", false},
+                  {"True", true},
+                  {"False", false},
+                  {"1", true},
+                  {"0", false}},
+                 "Whether Muon's momentum looks a step ahead.");
+  options.add("--muon-ns-steps", flags.settings.newton_schulz_steps, {.least = 1, .most = 99},
+              "Newton-Schulz steps that orthogonalise each matrix's update.");
+  options.add("--muonadamw-beta1", flags.muon_beta1, kShare,
+              "--adam-beta1 for the tables and vectors, which Muon leaves to Adam.");
+  options.add("--muonadamw-beta2", flags.muon_beta2, kShare, "--adam-beta2 for those.");
+  options.add("--muonadamw-eps", flags.muon_epsilon, kScale, "--adam-eps for those.");
+}
+
+void add_sophia_flags(Options& options, OptimizerFlags& flags) {
+  options.add("--sophiag-beta1", flags.sophia_beta1, kShare, "Decay of sophiag's only moment.");
+  for (const char* name : {"--sophiag-beta2", "--sophiag-rho"})
+    options.no_effect(name, true, "as in ALCF's fork, sophiag never estimates its Hessian.");
+}
+
+void report_idle_flags(const Options& options, const OptimizerFlags::Choice& choice) {
+  const OptimizerKind kind = choice.kind;
+  const auto only_with = [&](bool is_read, std::initializer_list<std::string_view> names) {
+    if (!is_read) options.report_idle(names, "with this --optimizer");
+  };
+  const bool has_both_moments = kind == kAdam || kind == kLamb;
+  only_with(has_both_moments || (kind == kLion && !choice.is_sophia),
+            {"--adam-beta1", "--adam-beta2"});
+  only_with(choice.is_sophia, {"--sophiag-beta1"});
+  only_with(has_both_moments || kind == kAdagrad, {"--adam-eps"});
+  only_with(has_both_moments, {"--no-bias-correction"});
+  only_with(kind == kAdam, {"--adam-l2-decay"});
+  only_with(kind == kSgd, {"--sgd-momentum"});
+  only_with(kind == kLamb, {"--lamb-min-trust", "--lamb-max-trust", "--lamb-eps-inside-sqrt"});
+  only_with(kind == kMuon, {"--muon-momentum", "--muon-nesterov", "--muon-ns-steps",
+                            "--muonadamw-beta1", "--muonadamw-beta2", "--muonadamw-eps"});
+}
+
+void check(const OptimizerFlags& flags) {
+  for (const auto& [name, decay] : {std::pair{"--adam-beta1", flags.settings.beta1},
+                                    {"--adam-beta2", flags.settings.beta2},
+                                    {"--sophiag-beta1", flags.sophia_beta1},
+                                    {"--muon-momentum", flags.muon_momentum},
+                                    {"--muonadamw-beta1", flags.muon_beta1},
+                                    {"--muonadamw-beta2", flags.muon_beta2}}) {
+    if (decay == 1) refuse("{} must be below 1", name);
+  }
+  if (flags.settings.least_trust > flags.settings.most_trust) {
+    refuse("--lamb-min-trust {} must not be above --lamb-max-trust {}", flags.settings.least_trust,
+           flags.settings.most_trust);
+  }
+}
+
+}  // namespace
+
+void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
+  OptimizerSettings& settings = flags.settings;
+  options.section("Optimizer");
+  options.choice("--optimizer", flags.choice,
+                 {{"adam", {kAdam}},
+                  {"adamw", {kAdam}},
+                  {"sgd", {kSgd}},
+                  {"lamb", {kLamb}},
+                  {"lion", {kLion}},
+                  {"adagrad", {kAdagrad}},
+                  {"muon", {kMuon}},
+                  {"apex.adam", {kAdam}},
+                  {"apex.sgd", {kSgd}},
+                  {"sophiag", {.kind = kLion, .is_sophia = true}},
+                  {"ds.fusedlamb", {kLamb}},
+                  {"ipex.lamb", {kLamb, true}},
+                  {"ipex.fusedlamb", {kLamb, true}}},
+                 "Every Adam has decoupled weight decay, and every LAMB is DeepSpeed's. sophiag is "
+                 "Lion with both betas at --sophiag-beta1, as in ALCF's fork.");
+  options.add("--clip-grad", settings.clip, kRate, "The limit of the gradient norm; 0 for none.");
+  options.add("--adam-beta1", settings.beta1, kShare,
+              "Decay of the first moment, in LAMB too. In Lion, its weight against the gradient.");
+  options.add("--adam-beta2", settings.beta2, kShare,
+              "Decay of the second moment, in LAMB too, and of Lion's only moment.");
+  options.add("--adam-eps", flags.epsilon, kScale,
+              "Added to the root of the second moment, in LAMB and Adagrad too. Default: 1e-8, or "
+              "1e-10 in Adagrad.");
+  options.toggle("--adam-l2-decay", settings.has_l2_decay,
+                 "Adam adds the weight decay to the gradient, as torch.optim.Adam does.");
+  options.toggle("--no-bias-correction", settings.corrects_bias,
+                 "Adam and LAMB do not make up for moments that start at zero.", false);
+  options.toggle("--bf16-optimizer-state", flags.has_bf16_state,
+                 "With --bf16, Adam keeps its moments in bf16 and no fp32 weights, and rounds at "
+                 "random: 10 bytes a parameter instead of 18.");
+  options.add("--sgd-momentum", settings.momentum, kShare, "SGD's momentum.");
+  options.add("--lamb-min-trust", settings.least_trust, kRate, "LAMB's lowest trust ratio.");
+  options.add("--lamb-max-trust", settings.most_trust, kRate, "LAMB's highest trust ratio.");
+  options.toggle("--lamb-eps-inside-sqrt", settings.has_epsilon_inside_root,
+                 "LAMB adds --adam-eps to the second moment before it takes the root.");
+  add_muon_flags(options, flags);
+  add_sophia_flags(options, flags);
+  for (const char* name : {"--muonclip-t", "--muonclip-alpha"}) {
+    options.no_effect(name, true, "that optimizer is not built.");
+  }
+}
+
+OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerFlags& flags) {
+  check(flags);
+  OptimizerSettings settings = flags.settings;
+  settings.kind = flags.choice.kind;
+  report_idle_flags(options, flags.choice);
+  if (flags.choice.is_intels) note("--optimizer: LAMB follows DeepSpeed's formula, not Intel's");
+  settings.epsilon = flags.epsilon.value_or(settings.kind == kAdagrad ? 1e-10 : settings.epsilon);
+  if (settings.kind != kAdam) settings.has_l2_decay = false;
+  // With a Hessian of zero, Sophia steps by the sign of its updated moment.
+  if (flags.choice.is_sophia) settings.beta1 = settings.beta2 = flags.sophia_beta1;
+  if (settings.kind == kMuon) {
+    settings.beta1 = flags.muon_beta1;
+    settings.beta2 = flags.muon_beta2;
+    settings.epsilon = flags.muon_epsilon;
+    settings.corrects_bias = true;
+    settings.momentum = flags.muon_momentum;
+  }
+  return settings;
+}
+
+DType to_master_type(const OptimizerFlags& flags, DType precision, bool is_offloaded) {
+  if (!flags.has_bf16_state) return DType::kF32;
+  if (precision != DType::kBF16)
+    refuse("--bf16-optimizer-state needs --bf16, and this run is in {}", name_of(precision));
+  if (flags.choice.kind != kAdam)
+    refuse("--bf16-optimizer-state needs --optimizer adam; the others keep their state in fp32");
+  if (is_offloaded) {
+    refuse(
+        "--bf16-optimizer-state is for state that stays on the device; leave out either it, or "
+        "--offload-optimizer, --cpu-optimizer and --offload-param");
+  }
+  return DType::kBF16;
+}
+
+}  // namespace megalith

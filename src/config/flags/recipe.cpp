@@ -1,0 +1,124 @@
+#include "config/flags/recipe.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+void add_weight_decay_flags(Options& options, RecipeFlags& flags) {
+  using enum WeightDecay::Style;
+  options.add("--weight-decay", flags.weight_decay.end, kRate,
+              "On matrices and embeddings; never on biases or norm gains.");
+  options.choice("--weight-decay-incr-style", flags.weight_decay.style,
+                 {{"constant", kConstant}, {"linear", kLinear}, {"cosine", kCosine}},
+                 "The curve of a ramp of the weight decay over the whole run.");
+  options.add("--start-weight-decay", flags.start_weight_decay, kRate, "Where that ramp starts.");
+  options.add("--end-weight-decay", flags.end_weight_decay, kRate, "Where it ends.");
+  options.alternatives({"--weight-decay", "--weight-decay-incr-style"});
+}
+
+void add_resume_flags(Options& options, RecipeFlags& flags) {
+  options.toggle("--override-opt_param-scheduler", flags.prefers_flags,
+                 "On resuming, follow the flags where the optimizer or schedule differs from the "
+                 "checkpoint's.");
+  options.toggle("--use-checkpoint-opt_param-scheduler", flags.prefers_checkpoint,
+                 "On resuming, follow the checkpoint there.");
+  options.on_resume(OnResume::kPerJob,
+                    {"--override-opt_param-scheduler", "--use-checkpoint-opt_param-scheduler"});
+}
+
+void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
+  LossScaling& dynamic = flags.dynamic_loss_scale;
+  options.section("Loss scale, with --fp16");
+  options.add("--loss-scale", flags.fixed_loss_scale, kScale,
+              "A fixed scale in place of the dynamic one.");
+  options.add("--initial-loss-scale", dynamic.initial, kScale, "Where the dynamic scale starts.");
+  options.add("--min-loss-scale", dynamic.least, kScale, "Below which it never falls.");
+  options.add("--loss-scale-window", dynamic.window, kPositive,
+              "Clean iterations in a row after which it doubles.");
+  options.add("--hysteresis", dynamic.hysteresis, kPositive,
+              "From this overflow on since it last doubled, each one halves it.");
+  options.toggle("--consecutive-hysteresis", dynamic.counts_consecutive_overflows,
+                 "Only overflows in a row count towards --hysteresis.");
+  options.choice("--loss-scale-rule", dynamic.rule,
+                 {{"megatron", LossScaleRule::kMegatron}, {"deepspeed", LossScaleRule::kDeepSpeed}},
+                 "DeepSpeed's waits one more iteration after an overflow before it doubles, and "
+                 "ends the run where it would halve --min-loss-scale.");
+  options.alternatives({"--loss-scale", "--initial-loss-scale"});
+}
+
+ScheduledRun scheduled_run(const BatchFlags& flags, const Job& job) {
+  const BatchSizes& sizes = job.batch_sizes;
+  const RunLength length = to_run_length(flags, sizes, job.data.seq_length);
+  return {length.iterations, static_cast<double>(length.samples),
+          flags.iterations ? std::optional(sizes.global) : std::nullopt};
+}
+
+WeightDecay to_weight_decay(const Options& options, const RecipeFlags& flags, double samples) {
+  if (flags.weight_decay.style == WeightDecay::Style::kConstant) {
+    options.report_idle({"--start-weight-decay", "--end-weight-decay"},
+                        "without a --weight-decay-incr-style");
+    return flags.weight_decay;
+  }
+  if (!flags.start_weight_decay || !flags.end_weight_decay) {
+    refuse("--weight-decay-incr-style needs --start-weight-decay and --end-weight-decay");
+  }
+  options.report_idle({"--weight-decay"}, "with a --weight-decay-incr-style");
+  return {flags.weight_decay.style, *flags.start_weight_decay, *flags.end_weight_decay, samples};
+}
+
+Recipe to_recipe(const Options& options, const RecipeFlags& flags, const ScheduledRun& run) {
+  return {to_optimizer_settings(options, flags.optimizer),
+          to_schedule(options, flags.schedule, run),
+          to_deepspeed_schedule(options, flags.schedule, run),
+          to_weight_decay(options, flags, run.samples)};
+}
+
+RecipeSource to_recipe_source(const RecipeFlags& flags) {
+  if (flags.prefers_flags && flags.prefers_checkpoint) {
+    refuse("give --override-opt_param-scheduler or --use-checkpoint-opt_param-scheduler, not both");
+  }
+  if (flags.prefers_flags) return RecipeSource::kFlags;
+  return flags.prefers_checkpoint ? RecipeSource::kCheckpoint : RecipeSource::kBothAlike;
+}
+
+LossScaling to_loss_scaling(const Options& options, const RecipeFlags& flags, DType precision) {
+  const bool is_fp16 = precision == DType::kF16;
+  if (!is_fp16) options.report_idle({"--loss-scale"}, "without --fp16");
+  if (!is_fp16 || flags.fixed_loss_scale) {
+    options.report_idle({"--initial-loss-scale", "--min-loss-scale", "--loss-scale-window",
+                         "--hysteresis", "--consecutive-hysteresis", "--loss-scale-rule"},
+                        is_fp16 ? "with --loss-scale" : "without --fp16");
+    return {.initial = is_fp16 ? *flags.fixed_loss_scale : 1};
+  }
+  const LossScaling& dynamic = flags.dynamic_loss_scale;
+  if (dynamic.initial < dynamic.least) {
+    refuse("--initial-loss-scale {} must not be below --min-loss-scale {}", dynamic.initial,
+           dynamic.least);
+  }
+  return dynamic;
+}
+
+}  // namespace
+
+void add_recipe_flags(Options& options, RecipeFlags& flags) {
+  add_optimizer_flags(options, flags.optimizer);
+  add_weight_decay_flags(options, flags);
+  add_resume_flags(options, flags);
+  add_schedule_flags(options, flags.schedule);
+  add_loss_scale_flags(options, flags);
+}
+
+void set_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
+                const std::optional<Checkpoint>& resumed, Job& job) {
+  job.recipe = to_recipe(options, flags, scheduled_run(run, job));
+  job.loss_scaling = to_loss_scaling(options, flags, job.trainer.precision);
+  const RecipeSource source = to_recipe_source(flags);
+  if (!resumed) return;
+  job.recipe = resume_recipe(job.recipe, resumed->training().value("recipe", Json::object()),
+                             source, resumed->folder().string());
+}
+
+}  // namespace megalith

@@ -1,0 +1,52 @@
+// The flags of the learning rate: Megatron's schedules with ALCF's additions, and DeepSpeed's.
+#pragma once
+
+#include <optional>
+
+#include "config/options/options.h"
+#include "optim/schedule.h"
+
+namespace megalith {
+
+/// The flags' values as they were typed.
+struct ScheduleFlags {
+  /// A length in each of the units in which it can be given.
+  struct Length {
+    std::optional<int64_t> iterations;
+    std::optional<int64_t> samples;
+    std::optional<int64_t> tokens;
+  };
+
+  DecayStyle style = DecayStyle::kLinear;
+  std::optional<double> peak;
+  double floor = 0;
+  Length decay;
+  Length warmup;
+  std::optional<double> warmup_fraction;
+  bool cools_down = false;
+  double cooldown_fraction = 0.05;
+  Plateau plateau;
+
+  DeepSpeedSchedule deepspeed;
+  std::optional<double> deepspeed_peak;
+  std::optional<int64_t> warmup_steps;
+  std::optional<int64_t> total_steps;
+  double start_ratio = 0;
+  double end_ratio = 1e-4;
+};
+
+/// The length of a run, and the unit in which its schedule's lengths must be given.
+struct ScheduledRun {
+  int64_t iterations = 0;
+  double samples = 0;
+  std::optional<int64_t> samples_per_iteration;  ///< If that unit is the iteration.
+};
+
+void add_schedule_flags(Options& options, ScheduleFlags& flags);
+
+/// Each is empty if the flags choose the other.
+Schedule to_schedule(const Options& options, const ScheduleFlags& flags, const ScheduledRun& run);
+DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags,
+                                        const ScheduledRun& run);
+
+}  // namespace megalith

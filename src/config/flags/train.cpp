@@ -1,0 +1,51 @@
+#include "config/flags/train.h"
+
+#include "config/flags/fp8.h"
+#include "config/flags/tokenizer.h"
+#include "config/flags/world.h"
+#include "config/megatron/foreign_flags.h"
+
+namespace megalith {
+namespace {
+
+void add_step_flags(Options& options, TrainFlags& flags) {
+  options.section("Run");
+  add_batch_flags(options, flags.batch);
+  options.add("--seed", flags.seed, kPositive,
+              "Decides the initial weights, the order of the data and dropout.");
+  add_precision_flags(options, flags.precision);
+  options.alternatives({"--bf16", "--fp16"});
+  add_fp8_flags(options, flags.fp8);
+}
+
+}  // namespace
+
+void add_train_flags(Options& options, TrainFlags& flags) {
+  options.inherit_by_default();
+  add_step_flags(options, flags);
+  add_model_flags(options, flags.model);
+  add_data_flags(options, flags.data);
+  for (const char* split : {"--train-data-path", "--valid-data-path", "--test-data-path"})
+    options.alternatives({"--data-path", "--data-file-list", split});
+  options.alternatives({"--seq-length", "--encoder-seq-length"});
+  options.on_resume(OnResume::kPerJob, {"--allow-data-reorder"});
+  add_tokenizer_flags(options, flags.origin.tokenizer);
+  add_recipe_flags(options, flags.recipe);
+  add_layout_flags(options, flags.layout);
+  add_recompute_flags(options, flags.recompute);
+  add_origin_flags(options, flags.origin);
+  add_run_flags(options, flags.run);
+  add_device_flags(options, flags.device);
+  options.toggle("--tune-gemms", flags.tunes_gemms,
+                 "On a GPU, times several algorithms for each matrix product during the first "
+                 "update. Checkpoints keep the choices, but a rerun may make others.");
+  add_backend_flag(options, flags.backend);
+  add_timeout_flag(options, flags.timeout_minutes);
+  options.on_resume(OnResume::kPerJob,
+                    {"--device", "--threads", "--fast-attention", "--cuda-graphs", "--tune-gemms",
+                     "--distributed-backend", "--distributed-timeout-minutes"});
+  add_deepspeed_config_flags(options, flags.deepspeed);
+  add_foreign_flags(options);
+}
+
+}  // namespace megalith

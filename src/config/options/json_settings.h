@@ -1,0 +1,90 @@
+// A JSON file of settings, whose keys are passed on to the flags of an option table. The flags
+// parse and check the values, and refuse one that contradicts the command line.
+//
+// Every key must be asked for, since finish() refuses the rest, but for comments such as
+// "_comment". A key that is null or "auto" gives no value; "auto" also keeps the flag's own
+// default.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+#include "config/options/options.h"
+
+namespace megalith {
+
+class JsonSettings {
+ public:
+  using Key = std::string_view;  ///< Within the current section; a number picks from a list.
+  using Keys = std::initializer_list<Key>;
+
+  JsonSettings(Options& options, const Path& path);
+
+  const Options& options() const { return options_; }
+
+  /// The keys that follow lie in this object ("a.b"; "" is the whole file), which may be absent.
+  void section(std::string path);
+
+  /// Unless `is_active`, the rest of the section has no effect, and is listed so.
+  void only_if(bool is_active) { is_active_ = is_active_ && is_active; }
+
+  bool has(Key key) const;
+  bool holds_boolean(Key key) const;
+
+  /// The value as it would be typed. A float that is whole becomes an integer.
+  std::optional<std::string> word(Key key);
+  std::optional<bool> truth(Key key);
+
+  /// Refuses a list of another length. Its items are then the keys "KEY.0", "KEY.1", ...
+  void list(Key key, size_t length);
+
+  /// Gives `flag` the value of the key, or one that follows from it.
+  void map(Key key, std::string_view flag);
+  void map_toggle(Key key, std::string_view flag, bool is_negated = false);
+  void set(Key key, std::string_view flag, const std::string& value);
+
+  /// The key has a value which means that `flag` must not be given.
+  void exclude(Key key, std::string_view flag);
+
+  /// What `flag` is if neither it nor the key is given.
+  void fall_back(Key key, std::string_view flag, const std::string& value);
+
+  /// Keys that mean nothing here, whatever they hold.
+  void idle(Keys keys);
+
+  /// Keys of what is not built. They are refused unless they are off: false, 0, or an object in
+  /// which nothing is `enabled`.
+  void unbuilt(Keys keys, std::string_view way_out = "");
+
+  /// The same for sections that have no `enabled`, and are on if they are there.
+  void unbuilt_if_present(Keys keys);
+
+  [[noreturn]] void refuse_key(Key key, std::string_view problem) const;
+  std::string source_of(Key key) const;
+
+  /// Refuses unknown keys, and lists those without effect.
+  void finish();
+
+ private:
+  std::string path_of(Key key) const;
+  const Json* find(const std::string& path) const;
+  const Json* take(Key key);
+  void check_known(const Json& object, const std::string& prefix) const;
+  std::string hint_for(const std::string& prefix, const std::string& key) const;
+
+  Options& options_;
+  std::string file_;
+  std::shared_ptr<const Json> root_;
+  std::string section_;
+  bool is_active_ = true;
+  std::set<std::string> sections_;
+  std::set<std::string> known_;
+  std::set<std::string> idle_;
+};
+
+}  // namespace megalith

@@ -1,0 +1,246 @@
+// Declaring flags, and asking what they hold.
+#include "config/options/options.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+namespace megalith {
+namespace {
+
+template <class Text>
+SettingValue unless_empty(const Text& text) {
+  return text.empty() ? SettingValue() : SettingValue(text);
+}
+
+/// Whether `text` has this flag, and not merely a longer one that begins like it.
+bool mentions(std::string_view text, std::string_view flag) {
+  for (size_t at = text.find(flag); at != std::string_view::npos; at = text.find(flag, at + 1)) {
+    const size_t end = at + flag.size();
+    const unsigned char next = end < text.size() ? text[end] : ' ';
+    if (std::isalnum(next) == 0 && next != '-' && next != '_') return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+template <class Number>
+Number parse_number(std::string_view flag, std::string_view word, Range range) {
+  const std::string_view digits = word.starts_with('+') ? word.substr(1) : word;
+  Number number{};
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  const auto real = static_cast<double>(number);
+  if (error != std::errc() || end != digits.end() || !std::isfinite(real)) {
+    refuse("{} takes {}, not '{}'", flag,
+           std::is_integral_v<Number> ? "a whole number" : "a number", word);
+  }
+  if (real < range.least) refuse("{} must be at least {}, not {}", flag, range.least, word);
+  if (real > range.most) refuse("{} must be at most {}, not {}", flag, range.most, word);
+  return number;
+}
+
+template int64_t parse_number(std::string_view, std::string_view, Range);
+template double parse_number(std::string_view, std::string_view, Range);
+
+Options::Options(std::string command, std::string summary, std::string example)
+    : command_(std::move(command)), summary_(std::move(summary)), example_(std::move(example)) {}
+
+void Options::section(std::string title, std::optional<OnResume> rule) {
+  section_ = std::move(title);
+  section_rule_ = rule.value_or(usual_rule_);
+}
+
+void Options::toggle(std::string name, bool& target, std::string help, bool value) {
+  add_flag({.name = std::move(name),
+            .arity = Arity::kNone,
+            .help = std::move(help),
+            .store = [&target, value](const Words&) { target = value; },
+            .value = [&target, value] { return SettingValue(target == value); },
+            .reset = reset_of(target)});
+}
+
+template <class Number, class Target>
+void Options::add_number(std::string name, Target& target, Range range, std::string help) {
+  auto store = [&target, name, range](const Words& words) {
+    target = parse_number<Number>(name, words[0], range);
+  };
+  auto value = [&target, range] {
+    // A default outside the range stands for "not given".
+    const std::optional<Number> number = target;
+    const bool is_set = number && static_cast<double>(*number) >= range.least;
+    return is_set ? SettingValue(*number) : SettingValue();
+  };
+  Flag flag{.name = std::move(name), .placeholder = std::is_integral_v<Number> ? "N" : "X"};
+  flag.help = std::move(help);
+  flag.store = std::move(store);
+  flag.value = std::move(value);
+  flag.reset = reset_of(target);
+  add_flag(std::move(flag));
+}
+
+void Options::add(std::string name, int64_t& target, Range range, std::string help) {
+  add_number<int64_t>(std::move(name), target, range, std::move(help));
+}
+
+void Options::add(std::string name, double& target, Range range, std::string help) {
+  add_number<double>(std::move(name), target, range, std::move(help));
+}
+
+void Options::add(std::string name, std::optional<int64_t>& target, Range range, std::string help) {
+  add_number<int64_t>(std::move(name), target, range, std::move(help));
+}
+
+void Options::add(std::string name, std::optional<double>& target, Range range, std::string help) {
+  add_number<double>(std::move(name), target, range, std::move(help));
+}
+
+void Options::add(std::string name, std::string& target, std::string help) {
+  add_flag({.name = std::move(name),
+            .placeholder = "TEXT",
+            .help = std::move(help),
+            .store = [&target](const Words& words) { target = words[0]; },
+            .value = [&target] { return unless_empty(target); },
+            .reset = reset_of(target)});
+}
+
+void Options::add(std::string name, Path& target, std::string help) {
+  auto store = [&target, name](const Words& words) {
+    // Usually an unset shell variable; going on without the path could lose a run.
+    if (words[0].empty()) refuse("{} was given an empty path", name);
+    target = words[0];
+  };
+  add_flag({.name = std::move(name),
+            .placeholder = "PATH",
+            .help = std::move(help),
+            .store = std::move(store),
+            .value = [&target] { return unless_empty(target.string()); },
+            .reset = reset_of(target)});
+}
+
+void Options::add(std::string name, std::vector<std::string>& target, std::string help) {
+  add_flag({.name = std::move(name),
+            .arity = Arity::kMany,
+            .placeholder = "WORD...",
+            .help = std::move(help),
+            .store = [&target](const Words& words) { target = words; },
+            .value = [&target] { return unless_empty(target); },
+            .reset = reset_of(target)});
+}
+
+void Options::add_choice(std::string name, Words words, std::string help,
+                         std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen,
+                         std::function<void()> reset) {
+  auto store = [name, words, choose = std::move(choose)](const Words& typed) {
+    const auto found = std::ranges::find(words, typed[0]);
+    if (found == words.end()) {
+      refuse("{} takes one of {}, not '{}'", name, fmt::join(words, ", "), typed[0]);
+    }
+    choose(found - words.begin());
+  };
+  // Of several words for one value, the first stands for all.
+  auto value = [words, is_chosen = std::move(is_chosen)] {
+    for (size_t i = 0; i < words.size(); ++i) {
+      if (is_chosen(i)) return SettingValue(words[i]);
+    }
+    return SettingValue();
+  };
+  add_flag({.name = std::move(name),
+            .placeholder = fmt::to_string(fmt::join(words, "|")),
+            .help = std::move(help),
+            .store = std::move(store),
+            .value = std::move(value),
+            .reset = std::move(reset)});
+}
+
+void Options::alias(std::string spelling, std::string_view name) {
+  expect(!find(spelling), "each flag is declared once");
+  flags_[index_of(name)].aliases.push_back(std::move(spelling));
+}
+
+void Options::no_effect(std::string name, bool takes_value, std::string reason) {
+  add_flag({.name = std::move(name),
+            .arity = takes_value ? Arity::kOne : Arity::kNone,
+            .placeholder = takes_value ? "X" : "",
+            .help = std::move(reason),
+            .store = [](const Words&) {},
+            .has_effect = false});
+}
+
+void Options::refused(std::string name, std::string reason) {
+  add_flag({.name = std::move(name),
+            .help = std::move(reason),
+            .has_effect = false,
+            .is_refused = true});
+}
+
+void Options::add_flag(Flag flag) {
+  if (find(flag.name)) fail("internal error: {} is declared twice", flag.name);
+  flag.section = section_;
+  if (flag.has_effect) flag.on_resume = section_rule_;
+  if (flag.has_effect && flag.arity != Arity::kNone) flag.default_text = to_text(flag.value());
+  flags_.push_back(std::move(flag));
+}
+
+void Options::require(std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) flags_[index_of(name)].is_required = true;
+}
+
+std::optional<size_t> Options::find(std::string_view name) const {
+  const auto found = std::ranges::find_if(flags_, [&](const Flag& flag) {
+    return flag.name == name || std::ranges::count(flag.aliases, name) > 0;
+  });
+  if (found == flags_.end()) return std::nullopt;
+  return found - flags_.begin();
+}
+
+size_t Options::index_of(std::string_view name) const {
+  const std::optional<size_t> index = find(name);
+  if (!index) fail("internal error: {} is not declared", name);
+  return *index;
+}
+
+std::string Options::label_of(const Flag& flag) {
+  return flag.was_set ? fmt::format("{} ({})", flag.name, flag.source) : flag.name;
+}
+
+void Options::report_idle(std::initializer_list<std::string_view> names,
+                          std::string_view when) const {
+  Words idle;
+  for (const std::string_view name : names) {
+    if (given(name)) idle.push_back(label_of(at(name)));
+  }
+  if (!idle.empty()) note("no effect {}: {}", when, fmt::join(idle, " "));
+}
+
+std::string Options::with_sources(std::string_view message) const {
+  std::string text(message);
+  for (const Flag& flag : flags_) {
+    if (!flag.was_set || !mentions(message, flag.name)) continue;
+    text += fmt::format("\n  {} comes from {}", flag.name,
+                        flag.source != kCheckpointSource
+                            ? flag.source
+                            : fmt::format("the checkpoint; give it anew, or drop it with {}",
+                                          negation_of(flag.name)));
+  }
+  return text;
+}
+
+std::vector<Setting> Options::settings() const {
+  std::vector<Setting> all;
+  for (const Flag& flag : flags_) {
+    if (flag.has_effect) all.push_back({flag.name, flag.value(), flag.source});
+  }
+  return all;
+}
+
+Setting Options::setting(std::string_view name) const {
+  const Flag& flag = at(name);
+  return {flag.name, flag.has_effect ? flag.value() : SettingValue(), flag.source};
+}
+
+}  // namespace megalith

@@ -1,0 +1,127 @@
+// The option table as --help and as a page of the manual.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <sstream>
+
+#include "config/options/options.h"
+
+namespace megalith {
+namespace {
+
+constexpr size_t kHelpWidth = 100;
+
+/// Breaks text into lines that each start with `indent`.
+std::string wrap(const std::string& text, std::string_view indent) {
+  std::string wrapped;
+  std::string line;
+  std::istringstream words(text);
+  for (std::string word; words >> word;) {
+    if (!line.empty() && indent.size() + line.size() + word.size() >= kHelpWidth) {
+      wrapped += fmt::format("{}{}\n", indent, std::exchange(line, ""));
+    }
+    line += line.empty() ? word : " " + word;
+  }
+  return fmt::format("{}{}{}\n", wrapped, indent, line);
+}
+
+/// Text for a cell of a Markdown table. Code keeps the characters that prose must escape.
+std::string cell(std::string_view text) {
+  std::string escaped;
+  bool in_code = false;
+  for (const char letter : text) {
+    if (letter == '`') in_code = !in_code;
+    if (letter == '|' || (!in_code && (letter == '<' || letter == '*'))) escaped += '\\';
+    escaped += letter;
+  }
+  return escaped;
+}
+
+const char* word_of(OnResume rule) {
+  if (rule == OnResume::kInherited) return "inherited";
+  return rule == OnResume::kChecked ? "checked" : "per job";
+}
+
+/// A table whose rows are the reasons, each with the flags to which it applies.
+class FlagsByReason {
+ public:
+  void add(const std::string& reason, const std::string& flags) {
+    const auto row = std::ranges::find(rows_, reason, &Row::reason);
+    if (row == rows_.end()) return rows_.push_back({reason, flags});
+    row->flags += " " + flags;
+  }
+
+  std::string text(std::string_view title) const {
+    if (rows_.empty()) return "";
+    std::string table = fmt::format("\n## {}\n\n| Flags | Reason |\n|---|---|\n", title);
+    for (const Row& row : rows_) table += fmt::format("| {} | {} |\n", row.flags, cell(row.reason));
+    return table;
+  }
+
+ private:
+  struct Row {
+    std::string reason;
+    std::string flags;
+  };
+  std::vector<Row> rows_;
+};
+
+}  // namespace
+
+std::string Options::description_of(const Flag& flag) {
+  std::string text = flag.has_effect ? flag.help : "No effect: " + flag.help;
+  if (!text.ends_with('.')) text += '.';
+  if (!flag.aliases.empty()) text += fmt::format(" Also spelt {}.", fmt::join(flag.aliases, ", "));
+  if (flag.on_resume == OnResume::kInherited && flag.arity == Arity::kNone)
+    text += fmt::format(" {} turns it off.", negation_of(flag.name));
+  if (flag.is_required) return text + " Required.";
+  return flag.default_text.empty() ? text : fmt::format("{} Default: {}.", text, flag.default_text);
+}
+
+std::string Options::help() const {
+  std::string text =
+      fmt::format("Usage: megalith {} [flags] [@file of flags]\n\n{}\nExample:\n  {}\n", command_,
+                  wrap(summary_, ""), example_);
+  std::string_view section;
+  for (const Flag& flag : flags_) {
+    if (flag.is_refused) continue;
+    if (flag.section != section) text += fmt::format("\n{}:\n", section = flag.section);
+    text += fmt::format("  {}{}{}\n{}", flag.name, flag.placeholder.empty() ? "" : " ",
+                        flag.placeholder, wrap(description_of(flag), "      "));
+  }
+  return text;
+}
+
+std::string Options::reference_page() const {
+  std::string page = fmt::format(
+      "# The flags of `megalith {0}`\n\n{1}\n```sh\n{2}\n```\n\n"
+      "`megalith {0} --help=markdown` writes this page from the table that parses the flags.\n",
+      command_, wrap(summary_, ""), example_);
+  const bool resumes = usual_rule_ == OnResume::kInherited;
+  if (resumes) {
+    page +=
+        "\nThe last column says what becomes of a flag that is left off when a run is\n"
+        "[resumed](training.md#what-a-resumed-run-keeps).\n";
+  }
+  FlagsByReason idle;
+  FlagsByReason refusals;
+  std::string_view section;
+  for (const Flag& flag : flags_) {
+    const std::string usage = cell(
+        fmt::format("`{}{}{}`", flag.name, flag.placeholder.empty() ? "" : " ", flag.placeholder));
+    if (!flag.has_effect) {
+      (flag.is_refused ? refusals : idle).add(flag.help, usage);
+      continue;
+    }
+    if (flag.section != section) {
+      page += fmt::format("\n## {}\n\n| Flag | Meaning |{}\n", section = flag.section,
+                          resumes ? " On resuming |\n|---|---|---|" : "\n|---|---|");
+    }
+    page += fmt::format("| {} | {} |", usage, cell(description_of(flag)));
+    page += resumes ? fmt::format(" {} |\n", word_of(flag.on_resume)) : "\n";
+  }
+  return page + idle.text("Accepted, and reported as having no effect") + refusals.text("Refused");
+}
+
+}  // namespace megalith

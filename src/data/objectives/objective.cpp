@@ -1,0 +1,184 @@
+#include "data/objectives/objective.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+constexpr int64_t kLongestSentenceOfMegatron = 512;
+
+/// Of the spans that T5 hides, in tokens, on the low side.
+constexpr int64_t kUsualSpan = 4;
+
+bool has_decoder(const DataSettings& settings) {
+  return settings.objective == Objective::kSpans || settings.objective == Objective::kInfilling;
+}
+
+bool has_pairs(const DataSettings& settings) {
+  return settings.objective == Objective::kMaskedTokens &&
+         settings.noise.sentence_task != SentenceTask::kNone;
+}
+
+/// The most tokens that a sample of `length` hides.
+int64_t most_hidden(const NoiseSettings& noise, int64_t length) {
+  const int64_t share = std::max<int64_t>(std::llrint(noise.mask_probability * length), 1);
+  return std::min(share, noise.most_masked.value_or(length));
+}
+
+void check_roles(const DataSettings& settings) {
+  const TokenRoles& roles = settings.roles;
+  const auto require = [&](std::string_view model, std::string_view role,
+                           std::optional<int32_t> id) {
+    if (!id) {
+      refuse(
+          "--model {} needs a tokenizer with {}; give one with --tokenizer-type, such as "
+          "BertWordPieceLowerCase",
+          model, role);
+    }
+    if (*id < settings.vocabulary_size) return;
+    refuse("--model {} needs {}, and the tokenizer's has the id {}, outside the model's {} ids",
+           model, role, *id, settings.vocabulary_size);
+  };
+  if (settings.objective == Objective::kMaskedTokens) {
+    require("bert", "a [CLS] token", roles.cls);
+    require("bert", "a [SEP] token", roles.sep);
+    return require("bert", "a [MASK] token", roles.mask);
+  }
+  const char* model = settings.objective == Objective::kSpans ? "t5" : "bart";
+  require(model, "a begin or padding token", roles.decoder_start());
+  require(model, "an end token", roles.eos);
+  if (settings.objective == Objective::kInfilling)
+    return require(model, "a mask token", roles.mask);
+  if (roles.sentinels.empty()) {
+    refuse("--model t5 needs the sentinels <extra_id_0> and so on; give --vocab-extra-ids 100");
+  }
+  require(model, "a sentinel", std::ranges::max(roles.sentinels));
+}
+
+void add_blank_sample(const DataSettings& settings, int64_t source_length, int64_t length,
+                      int64_t targets, HostBatch& batch) {
+  const int64_t number = batch.samples++;
+  batch.add_segment(std::vector<int64_t>(length), number);
+  batch.labels.resize(batch.labels.size() + targets, 0);
+  batch.labels.resize(batch.tokens.size(), kNoLabel);
+  batch.targets += targets;
+  if (has_decoder(settings)) batch.source.add_segment(std::vector<int64_t>(source_length), number);
+  if (settings.objective == Objective::kMaskedTokens) batch.token_types.resize(batch.tokens.size());
+  if (has_pairs(settings)) batch.sentence_labels.push_back(targets > 0 ? 0 : kNoLabel);
+}
+
+}  // namespace
+
+int64_t text_room(const DataSettings& settings) {
+  const int64_t length = settings.seq_length;
+  const bool is_megatron = settings.order == DataOrder::kMegatron;
+  switch (settings.objective) {
+    case Objective::kNextToken:
+      break;
+    case Objective::kMaskedTokens:
+      return length - (is_megatron || has_pairs(settings) ? 3 : 2);
+    case Objective::kSpans:
+      if (is_megatron) return length - 2;
+      return settings.roles.bos ? length : length - 1;
+    case Objective::kInfilling:
+      return std::min(length, settings.decoder_length - 1);
+  }
+  return length;
+}
+
+void check_objective(const DataSettings& settings) {
+  if (settings.objective == Objective::kNextToken) return;
+  check_roles(settings);
+  if (has_decoder(settings) && settings.decoder_length < 3) {
+    refuse("--decoder-seq-length {} must be at least 3", settings.decoder_length);
+  }
+  if (const int64_t room = text_room(settings); room < 2) {
+    refuse("--seq-length {} leaves no room for two tokens of text; it must be at least {}",
+           settings.seq_length, settings.seq_length + 2 - room);
+  }
+}
+
+std::vector<std::string> objective_warnings(const DataSettings& settings) {
+  std::vector<std::string> warnings;
+  if (settings.objective != Objective::kSpans) return warnings;
+  const int64_t hidden = most_hidden(settings.noise, text_room(settings));
+  const int64_t spans =
+      settings.noise.masking == Masking::kSpan ? std::max<int64_t>(hidden / kUsualSpan, 1) : hidden;
+  if (hidden + spans + 1 > settings.decoder_length) {
+    warnings.push_back(fmt::format(
+        "--decoder-seq-length {} is too short for --mask-prob, so long samples hide less; try {}",
+        settings.decoder_length, hidden + 2 * spans + 1));
+  }
+  if (spans > std::ssize(settings.roles.sentinels)) {
+    warnings.push_back(
+        fmt::format("{} sentinels are too few for --mask-prob, so long samples hide less; try "
+                    "--vocab-extra-ids {}",
+                    settings.roles.sentinels.size(), 2 * spans));
+  }
+  return warnings;
+}
+
+int64_t fewest_sentences(const DataSettings& settings) { return has_pairs(settings) ? 2 : 1; }
+
+bool megatron_uses(const TokenFile& file, Extent document, const DataSettings& settings) {
+  if (document.count < fewest_sentences(settings)) return false;
+  for (int64_t sentence = document.first; sentence < document.end(); ++sentence) {
+    const int64_t length = file.length_of(sentence);
+    if (length == 0 || (document.count > 1 && length > kLongestSentenceOfMegatron)) return false;
+  }
+  return true;
+}
+
+std::optional<std::string> lack_of(const TokenFile& file, Extent sequences,
+                                   const DataSettings& settings) {
+  if (settings.objective == Objective::kNextToken) return std::nullopt;
+  const bool is_megatron = settings.order == DataOrder::kMegatron;
+  const int64_t fewest = fewest_sentences(settings);
+  const Extent documents = file.documents_of(sequences);
+  bool has_enough_sentences = false;
+  for (int64_t number = documents.first; number < documents.end(); ++number) {
+    const Extent document = file.sequences_of(number);
+    if (document.count < fewest || file.tokens_of(document).count < fewest) continue;
+    has_enough_sentences = true;
+    if (is_megatron && !megatron_uses(file, document, settings)) continue;
+    const bool is_alone = file.tokens_of(document).count == file.tokens_of(sequences).count;
+    if (!is_alone || settings.noise.sentence_task != SentenceTask::kNext) return std::nullopt;
+    return "one document, and --bert-sentence-task next needs a second; give more, or use order";
+  }
+  if (has_enough_sentences) {
+    return fmt::format(
+        "a sentence of over {} tokens in every document, and Megatron passes over those; use "
+        "--data-order stream",
+        kLongestSentenceOfMegatron);
+  }
+  return "no document of two sentences, which BERT's sentence head needs; preprocess the text with "
+         "--split-sentences, or give --bert-no-binary-head";
+}
+
+HostBatch largest_micro_batch(const DataSettings& settings, int64_t samples) {
+  int64_t length = settings.seq_length;
+  const int64_t hidden = most_hidden(settings.noise, length);
+  if (settings.objective == Objective::kSpans) {
+    length = std::min(settings.decoder_length, 2 * hidden + 1);
+  }
+  if (settings.objective == Objective::kInfilling) length = text_room(settings) + 1;
+  const int64_t targets = settings.objective == Objective::kMaskedTokens ? hidden : length;
+  HostBatch batch;
+  while (batch.samples < samples) {
+    add_blank_sample(settings, settings.seq_length, length, targets, batch);
+  }
+  return batch;
+}
+
+HostBatch idle_micro_batch(const DataSettings& settings) {
+  HostBatch batch;
+  add_blank_sample(settings, 1, 1, 0, batch);
+  batch.samples = 0;
+  return batch;
+}
+
+}  // namespace megalith

@@ -1,0 +1,47 @@
+// The numbered samples, or *items*, that Megatron makes of one split of one token file. They depend
+// on how many are asked for, and need an index in memory, which is built when the first is read.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/error.h"
+#include "data/batch.h"
+#include "data/files/token_file.h"
+
+namespace megalith {
+
+class MegatronItems {
+ public:
+  virtual ~MegatronItems() = default;
+
+  /// Megatron has whole epochs' worth of items. After those, they come again.
+  virtual void append(int64_t item, int64_t sample_number, HostBatch& batch) = 0;
+};
+
+struct ItemSource {
+  const TokenFile* file = nullptr;
+  Extent sequences;
+  const DataSettings* settings = nullptr;
+  uint64_t seed = 0;
+  int64_t wanted = 0;
+
+  /// The entries of an index are numbered with 32 bits.
+  void check_index_size(double entries) const {
+    if (entries <= UINT32_MAX) return;
+    refuse(
+        "--data-order megatron would need an index of {:.0f} entries for {}; use --data-order "
+        "stream, or a shorter run",
+        entries, file->prefix().string());
+  }
+};
+
+/// `epochs` overrides the number that the wanted items take.
+std::unique_ptr<MegatronItems> make_gpt_items(const ItemSource& source,
+                                              std::optional<int64_t> epochs);
+
+/// For BERT and T5. Megatron must have a use for some document.
+std::unique_ptr<MegatronItems> make_sentence_items(const ItemSource& source);
+
+}  // namespace megalith

@@ -1,0 +1,51 @@
+// The endless samples of one split: a pure function of the settings, the data and the position.
+// docs/data.md says what each order promises.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/batch.h"
+#include "data/dataset.h"
+#include "data/order/data_position.h"
+#include "data/order/sample_order.h"
+
+namespace megalith {
+
+class SampleStream {
+ public:
+  /// Starts at `position`, which may come from a run with other weights, files or sequence length.
+  /// A validation or test split must exist (Dataset::has). Refuses training data that is too
+  /// small, and a training position from which the order cannot go on.
+  SampleStream(const Dataset& dataset, Split split, const DataPosition& position = {});
+
+  /// Some files of a split, in the `stream` order and from its start.
+  explicit SampleStream(const OrderSource& source);
+
+  /// Adds the next sample to `batch`.
+  void append_next(HostBatch& batch) { order_->append_next(batch, samples_++); }
+
+  /// Passes over samples without reading them.
+  void skip(int64_t samples);
+
+  DataPosition position() const;
+
+  /// Those that were read or skipped since the start of the run.
+  int64_t consumed_samples() const { return samples_; }
+
+  int64_t seq_length() const { return seq_length_; }
+
+  /// Lines for the user about how the data differs from that of the starting position.
+  const std::vector<std::string>& changes() const { return changes_; }
+
+ private:
+  int64_t seq_length_;
+  uint64_t seed_;
+  int64_t samples_ = 0;
+  std::vector<std::string> changes_;
+  std::unique_ptr<SampleOrder> order_;
+};
+
+}  // namespace megalith

@@ -1,0 +1,37 @@
+#include "device/cuda/cublas_gemm.h"
+
+#include <fmt/format.h>
+
+namespace megalith {
+namespace {
+
+MatrixForm matrix_form(const Tensor& matrix) {
+  if (!matrix) return {};
+  const uintptr_t address = reinterpret_cast<uintptr_t>(matrix.data()) | 256;
+  return {matrix.type(), matrix.rows(), matrix.columns(), matrix.stride(),
+          static_cast<uint32_t>(address & -address)};
+}
+
+}  // namespace
+
+std::string GemmForm::name() const {
+  std::string text = {transpose_a ? 'T' : 'N', transpose_b ? 'T' : 'N'};
+  for (const auto& [type, rows, columns, stride, alignment] : {a, b, addend, bias, out}) {
+    text += rows == 0
+                ? " -"
+                : fmt::format(" {}:{}x{}/{}@{}", name_of(type), rows, columns, stride, alignment);
+  }
+  return text;
+}
+
+GemmForm form_of(const CublasGemm& product) {
+  return {matrix_form(product.a),
+          matrix_form(product.b),
+          product.is_in_place() ? MatrixForm() : matrix_form(product.addend),
+          matrix_form(product.bias),
+          matrix_form(product.out),
+          product.transpose_a,
+          product.transpose_b};
+}
+
+}  // namespace megalith

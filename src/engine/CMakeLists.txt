@@ -1,0 +1,1 @@
+megalith_layer(engine megalith_pipeline)

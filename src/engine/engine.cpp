@@ -1,0 +1,258 @@
+#include "engine/engine.h"
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/machine.h"
+#include "engine/fpdt.h"
+#include "models/families.h"
+#include "ops/chunked_batch.h"
+
+namespace megalith {
+namespace {
+
+std::unique_ptr<OffloadStore> make_depot(Device& device, const OffloadSettings& settings) {
+  return settings.any() ? std::make_unique<OffloadStore>(device, settings) : nullptr;
+}
+
+void require_host_memory(double needed) {
+  if (const auto capacity = static_cast<double>(usable_memory_bytes()); needed > capacity) {
+    refuse(
+        "offloading to the cpu takes {:.1f} GiB of host memory, but there are {:.1f} GiB; try "
+        "--offload-optimizer nvme, or more hosts",
+        needed / kGiB, capacity / kGiB);
+  }
+}
+
+Weights allocate(Device& device, Mesh& mesh, const StagePart& part, const ZeroSettings& settings,
+                 int64_t state_buffers) {
+  const auto needed_in = [&](Tier tier) {
+    return Weights::bytes_needed(mesh, part.units, settings, state_buffers, tier);
+  };
+  const double on_host = needed_in(Tier::kHost);
+  if (on_host > 0 && device.as_dry() == nullptr) require_host_memory(on_host);
+  const double needed =
+      needed_in(Tier::kDevice) + (device.kind() == DeviceKind::kCpu ? on_host : 0);
+  if (const auto capacity = static_cast<double>(device.capacity_bytes()); needed > capacity) {
+    const bool trains = settings.purpose == Purpose::kTraining;
+    refuse("the model's weights{} take {:.1f} GiB in {}, but {} has {:.1f} GiB; {}",
+           trains ? ", gradients and optimizer state" : "", needed / kGiB, name_of(settings.type),
+           device.description(), capacity / kGiB,
+           trains ? "lower --num-layers or --hidden-size, or let megalith plan --search find a "
+                    "layout that offloads or has more ranks"
+                  : "try --bf16, or more ranks");
+  }
+  return {device, mesh, part.units, settings};
+}
+
+void wait_until_left(std::deque<std::vector<Pending>>& sends, int64_t left) {
+  for (; std::ssize(sends) > left; sends.pop_front()) {
+    for (Pending& send : sends.front()) send.wait();
+  }
+}
+
+}  // namespace
+
+Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpose purpose,
+               int64_t state_buffers)
+    : device_(device),
+      mesh_(mesh),
+      settings_(settings),
+      pipeline_{settings.layout.mesh.pipeline, settings.layout.chunks, settings.layout.zero_bubble},
+      model_(make_model(device, settings.model,
+                        {settings.seq_length, settings.seed, mesh.tensor.share(),
+                         settings.layout.shards_tokens, mesh.experts.share()})),
+      part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
+      depot_(make_depot(device, settings.layout.offload)),
+      weights_(allocate(
+          device, mesh, part_,
+          {settings.layout.zero_stage, settings.precision, purpose, depot(), settings.master_type},
+          state_buffers)),
+      reducer_(device, mesh, part_.units, weights_, settings.layout.zero_stage, depot()) {}
+
+void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losses) {
+  const Layout& layout = settings_.layout;
+  const int64_t count = std::ssize(micro_batches);
+  run([&](int64_t stage) { return training_schedule(pipeline_, stage, count); }, micro_batches,
+      {.purpose = Purpose::kTraining,
+       .shards_tokens = layout.shards_tokens,
+       .recomputes_attention =
+           layout.recomputation.granularity == Recomputation::Granularity::kSelective,
+       .uses_fp8 = settings_.trains_in_fp8,
+       .losses = losses});
+  const auto lap = timers_.time(Phase::kReduction);
+  reducer_.finish();
+}
+
+void Engine::evaluate(std::span<const HostBatch> micro_batches, const Losses& losses) {
+  const int64_t count = std::ssize(micro_batches);
+  run([&](int64_t /*stage*/) { return inference_schedule(pipeline_, count); }, micro_batches,
+      {.shards_tokens = settings_.layout.shards_tokens, .losses = losses});
+}
+
+Tensor Engine::logits(const HostBatch& tokens, KeyValueCache* cache) {
+  expect(mesh_.all.size() == 1, "one process generates");
+  Pass pass{upload(device_, mesh_, false, tokens)};
+  pass.batch.cache = cache;
+  return run_stretches(part_.chunks.front(), pass, {}, {}).front().tensor;
+}
+
+void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> micro_batches,
+                 const PassSettings& settings) {
+  std::map<std::pair<int64_t, int64_t>, Pass> passes;
+  const int64_t count = std::ssize(micro_batches);
+  for (const Task& task : with_receives(pipeline_, mesh_.pipeline.rank(), count, schedule)) {
+    const Chunk& chunk = part_.chunks[task.chunk];
+    const bool is_last = task.micro_batch + 1 == count;
+    const auto [place, is_new] = passes.try_emplace({task.micro_batch, task.chunk});
+    Pass& pass = place->second;
+    if (is_new) pass = begin_pass(micro_batches[task.micro_batch]);
+    bool is_over = false;
+    switch (task.kind) {
+      case Task::Kind::kForward:
+        forward(chunk, pass, settings);
+        is_over = settings.purpose == Purpose::kInference;
+        break;
+      case Task::Kind::kBackward:
+        backward(chunk, pass, is_last);
+        is_over = !pipeline_.defers_weights(mesh_.pipeline.rank());
+        break;
+      case Task::Kind::kWeightGradients:
+        finish_weight_gradients(chunk, pass, is_last);
+        is_over = true;
+        break;
+      case Task::Kind::kReceiveActivations:
+        post_receives(chunk, pass, kActivations);
+        break;
+      case Task::Kind::kReceiveGradients:
+        post_receives(chunk, pass, kGradients);
+        break;
+    }
+    if (is_over) passes.erase(place);
+  }
+  for (auto& lane : sends_) wait_until_left(lane, 0);
+}
+
+Engine::Pass Engine::begin_pass(const HostBatch& micro_batch) {
+  const bool shards_tokens = settings_.layout.shards_tokens;
+  const Recomputation& kept = settings_.layout.recomputation;
+  return {kept.chunk_tokens > 0
+              ? upload_in_chunks(device_, mesh_, shards_tokens, micro_batch, kept.chunk_tokens)
+              : upload(device_, mesh_, shards_tokens, micro_batch),
+          ActivationStash(kept.offloads ? host_.get() : nullptr, kept.partitions)};
+}
+
+void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
+  weights_.prefetch(chunk.stretches.front().units);
+  Values values;
+  for (Tensor& x : receive(chunk, pass, kActivations)) values.push_back({std::move(x)});
+  pass.inputs = slots_of(values);
+  values = run_stretches(chunk, pass, settings, std::move(values));
+  pass.outputs = slots_of(values);
+  std::vector<Tensor> outputs;
+  outputs.reserve(values.size());
+  for (const Value& value : values) outputs.push_back(value.tensor);
+  send(outputs, kActivations);
+}
+
+Values Engine::run_stretches(const Chunk& chunk, Pass& pass, const PassSettings& settings,
+                             Values values) {
+  for (size_t i = 0; i < chunk.stretches.size(); ++i) {
+    const Stretch& stretch = chunk.stretches[i];
+    weights_.acquire(stretch.units);
+    if (i + 1 < chunk.stretches.size()) weights_.prefetch(chunk.stretches[i + 1].units);
+    Context& context = pass.contexts.emplace_back(device_, mesh_, settings);
+    const auto run_layers = [this, &context, &pass, &stretch](Values flowing) {
+      for (const Layer& layer : stretch.layers) flowing = run_layer(layer, context, pass, flowing);
+      return flowing;
+    };
+    {
+      const auto lap = timers_.time(Phase::kForward);
+      values =
+          stretch.is_recomputed
+              ? pass.shelf.recompute(context, values, stretch.layers.front().inputs, run_layers)
+              : run_layers(std::move(values));
+    }
+    weights_.release(stretch.units);
+    mesh_.world.poll();
+  }
+  return values;
+}
+
+Values Engine::run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs) {
+  if (!layer.is_block || pass.batch.chunks.empty())
+    return layer.forward(context, pass.batch, inputs);
+  HostLink* host = settings_.layout.recomputation.offloads_chunks ? host_.get() : nullptr;
+  return {run_in_chunks(context, pass.batch, layer, inputs.front(), pass.shelf, host)};
+}
+
+void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
+  const bool defers = pipeline_.defers_weights(mesh_.pipeline.rank());
+  weights_.prefetch(chunk.stretches.back().units);
+  auto output = pass.outputs.begin();
+  for (Tensor& gradient : receive(chunk, pass, kGradients))
+    (*output++)->give(device_, std::move(gradient));
+  for (size_t i = chunk.stretches.size(); i-- > 0;) {
+    const Stretch& stretch = chunk.stretches[i];
+    weights_.acquire(stretch.units);
+    if (i > 0) weights_.prefetch(chunk.stretches[i - 1].units);
+    {
+      const auto lap = timers_.time(Phase::kBackward);
+      pass.contexts[i].tape.backward(defers);
+    }
+    weights_.release(stretch.units);
+    if (!defers) reducer_.reduce(stretch.finished_units, is_last);
+    mesh_.world.poll();
+  }
+  std::vector<Tensor> gradients;
+  gradients.reserve(pass.inputs.size());
+  for (const Slot& input : pass.inputs) gradients.push_back(input->take());
+  send(gradients, kGradients);
+}
+
+void Engine::finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last) {
+  for (size_t i = chunk.stretches.size(); i-- > 0;) {
+    {
+      const auto lap = timers_.time(Phase::kBackward);
+      pass.contexts[i].tape.run_deferred();
+    }
+    reducer_.reduce(chunk.stretches[i].finished_units, is_last);
+    mesh_.world.poll();
+  }
+}
+
+int Engine::neighbour(int steps) const {
+  return (mesh_.pipeline.rank() + steps + mesh_.pipeline.size()) % mesh_.pipeline.size();
+}
+
+void Engine::send(const std::vector<Tensor>& tensors, Lane lane) {
+  if (tensors.empty()) return;
+  std::vector<Pending>& sends = sends_[lane].emplace_back();
+  for (const Tensor& x : tensors)
+    sends.push_back(mesh_.pipeline.send(x, neighbour(lane == kActivations ? 1 : -1), lane));
+  wait_until_left(sends_[lane], pipeline_.sends_under_way());
+}
+
+void Engine::post_receives(const Chunk& chunk, Pass& pass, Lane lane) {
+  for (const Carried& value : lane == kActivations ? chunk.inputs : chunk.outputs) {
+    const Batch& owner =
+        value.kind == Carried::Kind::kSourceStream ? *pass.batch.source : pass.batch;
+    const Tensor x = value.kind == Carried::Kind::kTable
+                         ? device_.empty(DType::kF32, {value.rows, value.columns})
+                         : device_.empty(settings_.precision, {owner.stream.count, value.columns});
+    pass.incoming.push_back(
+        mesh_.pipeline.receive(x, neighbour(lane == kActivations ? -1 : 1), lane));
+  }
+}
+
+std::vector<Tensor> Engine::receive(const Chunk& chunk, Pass& pass, Lane lane) {
+  if (pass.incoming.empty()) post_receives(chunk, pass, lane);
+  std::vector<Tensor> tensors;
+  for (Pending& message : std::exchange(pass.incoming, {})) {
+    const auto lap =
+        timers_.time(lane == kActivations ? Phase::kReceiveActivations : Phase::kReceiveGradients);
+    tensors.push_back(message.wait());
+  }
+  return tensors;
+}
+
+}  // namespace megalith

@@ -1,0 +1,99 @@
+// This rank's part of a model, with its weights, and the one interpreter that runs every schedule.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <span>
+#include <utility>
+
+#include "device/host_link.h"
+#include "device/timers.h"
+#include "engine/activation_stash.h"
+#include "models/model_settings.h"
+#include "pipeline/partition.h"
+#include "pipeline/timeline.h"
+#include "zero/reducer.h"
+
+namespace megalith {
+
+struct EngineSettings {
+  ModelSettings model;
+  DType precision = DType::kF32;
+  int64_t seq_length = 0;  ///< The most tokens in a sequence.
+  uint64_t seed = 0;
+  Layout layout;
+  /// Of the most precise weights and the optimizer's state: fp32, or bf16 in a bf16 run.
+  DType master_type = DType::kF32;
+  bool trains_in_fp8 = false;  ///< The blocks' linear layers, in a bf16 run.
+};
+
+class Engine {
+ public:
+  /// The mesh has the layout's shape. The weights are zero until they are initialised or loaded.
+  /// Refuses a model that would not fit on the device with `state_buffers` of an optimizer's.
+  Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpose purpose,
+         int64_t state_buffers = 0);
+
+  const Model& model() const { return model_; }
+  Weights& weights() { return weights_; }
+  Timers& timers() { return timers_; }
+
+  /// For the activations that this rank offloads.
+  HostLink& host() { return *host_; }
+
+  /// For its optimizer and weights; null if they stay on the device. Open it before any use.
+  OffloadStore* depot() { return depot_.get(); }
+
+  /// Adds to the losses, and leaves the gradient of their weighted sums over all ranks in the
+  /// shards. Ranks that differ only along the data axis give different micro-batches, but equally
+  /// many.
+  void train(std::span<const HostBatch> micro_batches, const Losses& losses);
+
+  /// The same without dropout or gradients.
+  void evaluate(std::span<const HostBatch> micro_batches, const Losses& losses);
+
+  /// In one process: the fp32 logits [1, vocabulary] that follow a decoder's batch, or BERT's for
+  /// each token that has a label. Only a decoder takes a cache.
+  Tensor logits(const HostBatch& tokens, KeyValueCache* cache);
+
+ private:
+  /// A micro-batch in one chunk, from its forward task to its last.
+  struct Pass {
+    Batch batch;
+    ActivationStash shelf;
+    std::deque<Context> contexts;  // One for each stretch.
+    std::vector<Slot> inputs;
+    std::vector<Slot> outputs;
+    std::vector<Pending> incoming;  // The activations, and later the gradients.
+  };
+
+  enum Lane { kActivations, kGradients };
+
+  void run(const ScheduleOfStage& schedule, std::span<const HostBatch> micro_batches,
+           const PassSettings& settings);
+  Pass begin_pass(const HostBatch& micro_batch);
+  void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
+  void backward(const Chunk& chunk, Pass& pass, bool is_last);
+  void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);
+  Values run_stretches(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
+  Values run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs);
+  void send(const std::vector<Tensor>& tensors, Lane lane);
+  void post_receives(const Chunk& chunk, Pass& pass, Lane lane);
+  std::vector<Tensor> receive(const Chunk& chunk, Pass& pass, Lane lane);
+  int neighbour(int steps) const;
+
+  Device& device_;
+  Mesh& mesh_;
+  std::unique_ptr<HostLink> host_ = make_host_link(device_);
+  EngineSettings settings_;
+  PipelineShape pipeline_;
+  Model model_;
+  StagePart part_;
+  std::unique_ptr<OffloadStore> depot_;
+  Weights weights_;
+  Reducer reducer_;
+  Timers timers_;
+  std::deque<std::vector<Pending>> sends_[2];  // By lane, then by task.
+};
+
+}  // namespace megalith

@@ -1,0 +1,63 @@
+// Streams the documents of the input files through many threads, in memory that does not grow with
+// the text. What comes out, and which error, does not depend on their number.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/integers.h"
+#include "text/corpus/corpus_counts.h"
+#include "text/corpus/input_format.h"
+
+namespace megalith {
+
+/// What a document of plain text is, unless a separator is given.
+enum class TextUnit { kParagraph, kLine, kFile };
+
+struct CorpusSettings {
+  std::vector<std::string> paths;
+  InputFormat format = InputFormat::kAuto;
+  bool text_is_smiles = false;  ///< Whether kAuto takes plain text for molecules.
+  std::vector<std::string> json_keys = {"text"};
+  bool skip_bad_lines = false;
+  TextUnit text_unit = TextUnit::kParagraph;
+  std::string separator;
+  int64_t max_document_bytes = kMiB;
+  bool names_keys = false;              ///< Whether --json-keys was given.
+  std::vector<std::string> text_flags;  ///< Those given that only plain text reads.
+  bool reports_idle_flags = true;
+};
+
+/// For each key, the valid UTF-8 of its string or of each string in its list.
+using Document = std::vector<std::vector<std::string_view>>;
+
+/// One thread's share of the work on a corpus, which comes in batches.
+class DocumentSink {
+ public:
+  virtual ~DocumentSink() = default;
+
+  /// Runs beside other threads. To make the line a bad one, keep nothing of it and refuse.
+  virtual void add(const Document& document) = 0;
+
+  /// Runs after each batch: on one thread at a time, in the order of the input.
+  virtual void flush() = 0;
+};
+
+/// A bad line is refused with its file and number or, if the settings say so, named on standard
+/// error and skipped.
+CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
+                         const std::function<std::unique_ptr<DocumentSink>()>& make_sink);
+
+/// As note(), which only the first rank's user sees; but each rank reads files of its own.
+void note_from_any_rank(const std::string& line);
+
+/// Names the flags that were given for a format that none of the files has.
+void report_idle_flags(const CorpusSettings& settings, const CorpusCounts& counts);
+
+[[noreturn]] void refuse_empty_corpus(const CorpusSettings& settings, int64_t skipped_lines = 0);
+
+}  // namespace megalith

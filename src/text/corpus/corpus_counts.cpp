@@ -1,0 +1,60 @@
+#include "text/corpus/corpus_counts.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/json_number.h"
+
+namespace megalith {
+namespace {
+
+constexpr auto kCounts = std::to_array<std::pair<const char*, int64_t CorpusCounts::*>>({
+    {"json_files", &CorpusCounts::json_files},
+    {"text_files", &CorpusCounts::text_files},
+    {"parquet_files", &CorpusCounts::parquet_files},
+    {"smiles_files", &CorpusCounts::smiles_files},
+    {"table_files", &CorpusCounts::table_files},
+    {"lines", &CorpusCounts::lines},
+    {"blank_lines", &CorpusCounts::blank_lines},
+    {"separator_lines", &CorpusCounts::separator_lines},
+    {"heading_lines", &CorpusCounts::heading_lines},
+    {"skipped_lines", &CorpusCounts::skipped_lines},
+    {"cuts", &CorpusCounts::cuts},
+    {"repaired", &CorpusCounts::repaired},
+});
+
+std::string if_any(fmt::format_string<int64_t&> format, int64_t count) {
+  return count > 0 ? fmt::format(format, count) : "";
+}
+
+}  // namespace
+
+CorpusCounts& CorpusCounts::operator+=(const CorpusCounts& other) {
+  for (const auto& [name, count] : kCounts) this->*count += other.*count;
+  return *this;
+}
+
+std::string CorpusCounts::summary() const {
+  const int64_t used = lines - blank_lines - separator_lines - heading_lines - skipped_lines;
+  return fmt::format(
+      "files: {} of JSON Lines, {} of plain text{}{}{}\n"
+      "lines: {} read = {} used + {} blank + {} separators{} + {} skipped\n{}{}",
+      json_files, text_files, if_any(", {} of Parquet", parquet_files),
+      if_any(", {} of SMILES", smiles_files), if_any(", {} of CSV or TSV", table_files), lines,
+      used, blank_lines, separator_lines, if_any(" + {} headings", heading_lines), skipped_lines,
+      if_any("cuts in documents over --max-document-bytes: {}\n", cuts),
+      if_any("documents with U+FFFD for bytes that are not UTF-8: {}\n", repaired));
+}
+
+void to_json(Json& json, const CorpusCounts& counts) {
+  for (const auto& [name, count] : kCounts) json[name] = counts.*count;
+}
+
+void from_json(const Json& json, CorpusCounts& counts) {
+  for (const auto& [name, count] : kCounts) counts.*count = whole_number(json.at(name));
+}
+
+}  // namespace megalith

@@ -1,0 +1,34 @@
+// Text to token files: <output_prefix>_<key>_document.{bin,idx} for each key, or ..._sentence.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "base/files.h"
+#include "text/corpus/corpus.h"
+#include "text/corpus/preprocess_counts.h"
+#include "text/tokenizers/tokenizer.h"
+
+namespace megalith {
+
+struct PreprocessSettings {
+  CorpusSettings corpus;
+  Path output_prefix;
+  int64_t workers = 1;
+  bool append_eod = false;
+  bool split_sentences = false;
+  bool keep_newlines = false;
+  bool special_names_are_text = false;
+  bool allows_no_text = false;
+  bool overwrites = false;  ///< Whether an output may replace a file of another kind or input.
+  int64_t log_interval = 1'000'000;  ///< Documents between lines of progress on standard error.
+};
+
+/// The name of a key's token files, without the extension.
+Path token_prefix(const PreprocessSettings& settings, const std::string& key);
+
+/// Each string of a list, or each sentence, is one sequence. The tokenizer's marks and the end
+/// token go around a whole document, once; a document without tokens stays empty.
+PreprocessCounts preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer);
+
+}  // namespace megalith

@@ -1,0 +1,77 @@
+#include "text/tokenizers/chat_templates.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "text/tokenizers/tokenizer_kinds.h"
+
+namespace megalith {
+namespace {
+
+constexpr const char* kDefaultTemplateFile = "chat_template.jinja";
+constexpr std::string_view kTemplatePrefix = "chat_template.";
+constexpr const char* kTemplateExtension = ".jinja";
+
+std::string template_file_name(const std::string& name) {
+  if (name == "default") return kDefaultTemplateFile;
+  if (name.empty() || name.find_first_of(std::string_view("/\0", 2)) != std::string::npos)
+    refuse("the chat template '{}' needs a name that a file can have; rename it", name);
+  return fmt::format("{}{}{}", kTemplatePrefix, name, kTemplateExtension);
+}
+
+/// One template, an object of them by name, or a list of objects with a name and a template each.
+FileContents templates_in_config(const Json& entry) {
+  if (entry.is_string()) return {{kDefaultTemplateFile, entry.get<std::string>()}};
+  FileContents templates;
+  try {
+    for (const auto& [key, value] : entry.items()) {
+      const std::string name = entry.is_object() ? key : value.at("name").get<std::string>();
+      const Json& text = entry.is_object() ? value : value.at("template");
+      templates[template_file_name(name)] = text.get<std::string>();
+    }
+  } catch (const Json::exception& error) {
+    refuse("the chat_template of {} is damaged: {}", kConfigFile, reason_of(error));
+  }
+  return templates;
+}
+
+}  // namespace
+
+FileContents read_chat_templates(const Path& folder) {
+  FileContents templates;
+  std::error_code ignored;
+  const Path usual = folder / kDefaultTemplateFile;
+  if (std::filesystem::exists(std::filesystem::symlink_status(usual, ignored)))
+    templates[kDefaultTemplateFile] = read_text_file(usual);
+  for (const Path& file :
+       std::filesystem::directory_iterator(folder / kChatTemplateFolder, ignored)) {
+    // macOS leaves a "._NAME" beside each file that it copies.
+    if (file.extension() == kTemplateExtension && !file.filename().string().starts_with("._"))
+      templates[template_file_name(file.stem())] = read_text_file(file);
+  }
+  return templates;
+}
+
+FileContents chat_templates_of(const TokenizerFiles& files) {
+  FileContents templates;
+  for (const auto& [name, text] : files.contents) {
+    if (is_chat_template(name)) templates[name] = text;
+  }
+  if (!templates.empty()) return templates;
+  return templates_in_config(optional_json(files, kConfigFile).value("chat_template", Json()));
+}
+
+bool is_chat_template(std::string_view file_name) {
+  return file_name.starts_with(kTemplatePrefix) && file_name.ends_with(kTemplateExtension);
+}
+
+void export_chat_templates(const TokenizerFiles& files, FileContents& exported) {
+  for (const auto& [name, text] : files.contents) {
+    if (!is_chat_template(name)) continue;
+    exported.erase(name);
+    const Path named = Path(kChatTemplateFolder) / name.substr(kTemplatePrefix.size());
+    exported[name == kDefaultTemplateFile ? name : named.string()] = text;
+  }
+}
+
+}  // namespace megalith

@@ -1,0 +1,39 @@
+// The steps that take tokens back to text, each with the result of its namesake in Hugging Face's
+// `tokenizers`. The text is what the last step leaves, joined.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "text/tokenizers/normalizers.h"
+
+namespace megalith {
+
+/// Takes valid UTF-8 and leaves it. Safe on many threads.
+using Decoder = std::function<void(std::vector<std::string>& tokens)>;
+
+/// Joins all tokens into one.
+void fuse_tokens(std::vector<std::string>& tokens);
+
+/// Joins them too, as the bytes that GPT-2's characters stand for.
+void decode_byte_level(std::vector<std::string>& tokens);
+
+/// Joins each run of tokens like <0x0A> into its bytes. Unlike `tokenizers`, it keeps the whole
+/// characters of a run that has a broken one.
+void decode_fallback_bytes(std::vector<std::string>& tokens);
+
+/// Rewrites each token on its own.
+Decoder rewriting_decoder(Normalizer normalizer);
+
+/// Removes `character` up to so many times from the start and from the end of each token.
+Decoder strip_decoder(std::string character, int64_t at_start, int64_t at_end);
+
+/// Writes a space for each U+2581, but drops those of the first token if `has_prefix`.
+Decoder metaspace_decoder(bool has_prefix);
+
+/// Puts a space before each word but the first. With `tidies`, each goes through tidy_spaces().
+Decoder word_piece_decoder(std::string prefix, bool tidies);
+
+}  // namespace megalith

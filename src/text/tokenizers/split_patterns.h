@@ -1,0 +1,26 @@
+// The patterns of the pre-tokenizers that have no expression in tokenizer.json. The common ones
+// have shortcuts, which find most matches without a search.
+#pragma once
+
+#include "text/tokenizers/pattern.h"
+
+namespace megalith {
+
+/// One sign of BERT's punctuation, which includes all of ASCII's symbols.
+Pattern punctuation_sign();
+
+/// Such a sign, or a run of anything else but white space.
+Pattern bert_word();
+
+Pattern single_digit();
+Pattern digit_run();
+Pattern space_run();
+
+/// A run of word characters, or of anything else but white space.
+Pattern word_or_symbols();
+
+/// One U+2581, or a run of them, and the text up to the next.
+Pattern metaspace_word();
+Pattern metaspace_run_word();
+
+}  // namespace megalith

@@ -1,0 +1,171 @@
+#include "text/tokenizers/text_pipeline.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "text/tokenizers/split_patterns.h"
+#include "text/tokenizers/word_cache.h"
+#include "text/utf8.h"
+
+namespace megalith {
+namespace {
+
+/// Whether a piece of a split word stays with the piece before it.
+bool joins_previous(SplitStep::Behavior behavior, bool follows_match, bool is_match) {
+  using enum SplitStep::Behavior;
+  if (behavior == kIsolated || behavior == kRemoved) return false;
+  if (behavior == kContiguous) return is_match == follows_match;
+  return is_match != follows_match && is_match == (behavior == kMergedWithPrevious);
+}
+
+bool prefixes_only_first_word(const std::variant<SplitStep, SpaceStep>& step) {
+  const auto* spaces = std::get_if<SpaceStep>(&step);
+  return spaces != nullptr && spaces->prefix == SpaceStep::Prefix::kFirstWord;
+}
+
+/// `lead` counts the bytes at the start of a word that stem from the text's first character. Only a
+/// word that has some is the first: so none is, once a normalizer has removed that character.
+template <class Encoder>
+class PipelineEncoder : public TextEncoder {
+ public:
+  PipelineEncoder(const TextPipeline& pipeline, SpecialNames names, Encoder words)
+      : pipeline_(pipeline),
+        names_(names),
+        needs_lead_(std::ranges::any_of(pipeline.steps, prefixes_only_first_word)),
+        words_(std::move(words)) {}
+
+  void append_ids(std::string_view text, std::vector<int32_t>& ids) override {
+    count_specials(pipeline_.raw_tokens.split(text, names_, ids, [&](std::string_view stretch) {
+      const bool is_first = needs_lead_ && stretch.data() == text.data();
+      size_t lead = is_first ? first_character(stretch).size() : 0;
+      if (pipeline_.normalizers.empty()) return append_normalized(stretch, lead, ids);
+      const std::string normalized = pipeline_.normalize(stretch, is_first ? &lead : nullptr);
+      append_normalized(normalized, lead, ids);
+    }));
+  }
+
+ private:
+  void append_normalized(std::string_view text, size_t lead, std::vector<int32_t>& ids) {
+    const AddedTokens& added = pipeline_.normalized_tokens;
+    count_specials(added.split(text, names_, ids, [&](std::string_view stretch) {
+      run_steps(0, stretch, lead - std::min<size_t>(lead, stretch.data() - text.data()), ids);
+    }));
+  }
+
+  /// Takes a word through the steps from `step` on.
+  void run_steps(size_t step, std::string_view word, size_t lead, std::vector<int32_t>& ids) {
+    if (word.empty()) return;
+    if (step == pipeline_.steps.size()) return append_word(word, ids);
+    if (const auto* spaces = std::get_if<SpaceStep>(&pipeline_.steps[step])) {
+      if (lead > 0) lead = respace(*spaces, word.substr(0, lead), true).size();
+      return run_steps(step + 1, respace(*spaces, word, lead > 0), lead, ids);
+    }
+    split(step, word, lead, ids);
+  }
+
+  void append_word(std::string_view word, std::vector<int32_t>& ids) {
+    cache_.append_ids(word, ids, [&] { words_.append_ids(word, ids); });
+  }
+
+  void split(size_t step, std::string_view word, size_t lead, std::vector<int32_t>& ids) {
+    const auto& rule = std::get<SplitStep>(pipeline_.steps[step]);
+    // Nearly every word of a corpus comes this way, so it skips the general steps.
+    if (rule.behavior == SplitStep::Behavior::kIsolated && step + 1 == pipeline_.steps.size()) {
+      return matcher_.split(rule.pattern, word, [&](size_t begin, size_t end, bool /*is_match*/) {
+        if (end > begin) append_word({word.data() + begin, end - begin}, ids);
+      });
+    }
+    size_t start = 0;
+    bool follows_match = false;
+    const auto pass_on = [&](size_t end) {
+      if (end == start) return;
+      run_steps(step + 1, word.substr(start, end - start), lead - std::min(lead, start), ids);
+      start = end;
+    };
+    matcher_.split(rule.pattern, word, [&](size_t begin, size_t end, bool is_match) {
+      is_match ^= rule.is_inverted;
+      if (!joins_previous(rule.behavior, follows_match, is_match)) pass_on(begin);
+      if (is_match && rule.behavior == SplitStep::Behavior::kRemoved) start = end;
+      follows_match = is_match;
+    });
+    pass_on(word.size());
+  }
+
+  static std::string respace(const SpaceStep& step, std::string_view word, bool is_first) {
+    std::string result = replace_all(word, " ", step.space);
+    const bool wants_prefix = step.prefix == SpaceStep::Prefix::kEveryWord ||
+                              (step.prefix == SpaceStep::Prefix::kFirstWord && is_first);
+    if (wants_prefix && !result.starts_with(step.space)) result.insert(0, step.space);
+    return result;
+  }
+
+  const TextPipeline& pipeline_;
+  SpecialNames names_;
+  bool needs_lead_;
+  Encoder words_;
+  WordCache cache_;
+  Matcher matcher_;
+};
+
+template <class Encoder, class Model>
+std::unique_ptr<TextEncoder> encoder_for(const TextPipeline& pipeline, SpecialNames names,
+                                         const Model& model) {
+  return std::make_unique<PipelineEncoder<Encoder>>(pipeline, names,
+                                                    Encoder(model, pipeline.tokens));
+}
+
+bool has_every_byte(const TokenTable& tokens) {
+  for (int byte = 0; byte < 256; ++byte) {
+    if (!tokens.find(fallback_token(byte))) return false;
+  }
+  return true;
+}
+
+bool has_space_after_text(std::string_view token) {
+  while (token.starts_with(kMetaspace)) token.remove_prefix(kMetaspace.size());
+  return token.find(kMetaspace) != std::string_view::npos;
+}
+
+}  // namespace
+
+bool TextPipeline::is_byte_level() const {
+  const auto* bpe = std::get_if<BpeModel>(&model);
+  return bpe != nullptr && bpe->byte_level;
+}
+
+std::string TextPipeline::normalize(std::string_view text, size_t* lead) const {
+  std::string result(text);
+  for (const Normalizer& normalizer : normalizers) {
+    if (lead != nullptr) *lead = normalizer.mapped_start(result, *lead);
+    result = normalizer.rewrite(result);
+    if (std::ssize(result) > kMostTextGrowth * std::ssize(text) + kMostReplacementBytes) {
+      refuse("the tokenizer's normalizers make this text more than {} times as long",
+             kMostTextGrowth);
+    }
+  }
+  return result;
+}
+
+void TextPipeline::split_at_spaces_if_exact() {
+  const auto* bpe = std::get_if<BpeModel>(&model);
+  if (bpe == nullptr || bpe->byte_level || bpe->ignore_merges || !tokens.find(kMetaspace)) return;
+  // A character that is dropped would bring the spaces around it together.
+  if (!bpe->unknown && !(bpe->byte_fallback && has_every_byte(tokens))) return;
+  for (int64_t id = 0; id < tokens.size(); ++id) {
+    if (has_space_after_text(tokens.token(id))) return;
+  }
+  steps.emplace_back(SplitStep{metaspace_run_word()});
+}
+
+std::unique_ptr<TextEncoder> TextPipeline::make_encoder(SpecialNames names) const {
+  if (const auto* bpe = std::get_if<BpeModel>(&model)) {
+    return encoder_for<BpeEncoder>(*this, names, *bpe);
+  }
+  if (const auto* unigram = std::get_if<UnigramModel>(&model)) {
+    return encoder_for<UnigramEncoder>(*this, names, *unigram);
+  }
+  return encoder_for<WordPieceEncoder>(*this, names, std::get<WordPieceModel>(model));
+}
+
+}  // namespace megalith

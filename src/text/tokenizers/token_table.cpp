@@ -1,0 +1,143 @@
+#include "text/tokenizers/token_table.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/limits.h"
+#include "text/utf8.h"
+
+namespace megalith {
+namespace {
+
+/// Printable Latin-1 stands for itself; the other bytes take the characters from U+0100 on.
+constexpr std::array<char32_t, 256> kByteCharacters = [] {
+  std::array<char32_t, 256> characters{};
+  char32_t next = 256;
+  for (char32_t byte = 0; byte < 256; ++byte) {
+    const bool is_printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+    characters[byte] = is_printable ? byte : next++;
+  }
+  return characters;
+}();
+
+bool is_only_for_samples(std::string_view token) {
+  return token == "[BOS]" || token == "[EOS]" || token.starts_with("<extra_id_");
+}
+
+}  // namespace
+
+std::string spell_bytes(std::string_view bytes) {
+  std::string token;
+  for (const char byte : bytes) token += to_utf8(kByteCharacters[static_cast<uint8_t>(byte)]);
+  return token;
+}
+
+std::string fallback_token(uint8_t byte) { return fmt::format("<0x{:02X}>", byte); }
+
+std::string spelt_bytes(std::string_view token) {
+  std::string bytes;
+  for (std::string_view rest = token; !rest.empty();) {
+    const std::string_view character = first_character(rest);
+    const auto* found = std::ranges::find(kByteCharacters, code_point(character));
+    if (found == kByteCharacters.end()) return std::string(token);
+    bytes += static_cast<char>(found - kByteCharacters.begin());
+    rest.remove_prefix(character.size());
+  }
+  return bytes;
+}
+
+std::optional<uint8_t> fallback_byte(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x")) return std::nullopt;
+  uint8_t byte = 0;
+  std::from_chars(&token[3], &token[5], byte, 16);
+  return token == fallback_token(byte) ? std::optional(byte) : std::nullopt;
+}
+
+void TokenTable::add(std::string_view token, int64_t id) {
+  if (std::ssize(token) > kMostTokenBytes) {
+    refuse("the token with id {} is longer than {} bytes", id, kMostTokenBytes);
+  }
+  if (id < 0 || id >= kMostTokens) {
+    refuse("the token '{}' has id {}, which is not between 0 and {}", token, id, kMostTokens - 1);
+  }
+  if (token.empty()) refuse("the token with id {} is empty", id);
+  if (id >= size()) tokens_.resize(id + 1);
+  if (!tokens_[id].empty()) refuse("the tokens '{}' and '{}' share id {}", tokens_[id], token, id);
+  if (std::ssize(slots_) < 2 * size()) grow_slots();
+  int32_t& place = slots_[slot(token)];
+  if (place >= 0) refuse("the token '{}' is listed twice", token);
+  place = static_cast<int32_t>(id);
+  tokens_[id] = token;
+  longest_ = std::max(longest_, token.size());
+}
+
+size_t TokenTable::slot(std::string_view token) const {
+  for (size_t index = hash_bytes(token);; ++index) {
+    index &= slots_.size() - 1;
+    if (slots_[index] < 0 || tokens_[slots_[index]] == token) return index;
+  }
+}
+
+void TokenTable::grow_slots() {
+  slots_.assign(std::bit_ceil(4 * tokens_.size()), -1);
+  for (int32_t id = 0; id < size(); ++id) {
+    if (!tokens_[id].empty()) slots_[slot(tokens_[id])] = id;
+  }
+}
+
+int32_t TokenTable::find_or_append(std::string_view token) {
+  if (!find(token)) add(token, size());
+  return *find(token);
+}
+
+std::optional<int32_t> TokenTable::find(std::string_view token) const {
+  const int32_t id = slots_[slot(token)];
+  return id < 0 ? std::nullopt : std::optional(id);
+}
+
+std::string_view TokenTable::token(int64_t id) const {
+  return id >= 0 && id < size() ? tokens_[id] : std::string_view();
+}
+
+uint64_t TokenTable::fingerprint() const {
+  std::span<const std::string> own = tokens_;
+  while (!own.empty() && is_only_for_samples(own.back())) own = own.first(own.size() - 1);
+  Hasher hasher;
+  for (const std::string& token : own) {
+    hasher.add(token);
+    hasher.add("\xFF");  // No UTF-8 holds this byte.
+  }
+  return hasher.value();
+}
+
+std::string TokenTable::decode_byte_level(std::span<const int32_t> ids, int64_t first_added) const {
+  std::string bytes;
+  for (const int32_t id : ids) {
+    const std::string_view spelling = token(id);
+    if (spelling.empty()) bytes += kReplacementCharacter;
+    bytes += id < first_added ? spelt_bytes(spelling) : std::string(spelling);
+  }
+  return bytes;
+}
+
+std::string TokenTable::decode_metaspace(std::span<const int32_t> ids, bool has_prefix) const {
+  std::string bytes;
+  for (const int32_t id : ids) {
+    const std::string_view spelling = token(id);
+    if (spelling.empty()) {
+      bytes += kReplacementCharacter;
+    } else if (const auto byte = fallback_byte(spelling)) {
+      bytes += static_cast<char>(*byte);
+    } else {
+      bytes += replace_all(spelling, kMetaspace, " ");
+    }
+  }
+  if (has_prefix && bytes.starts_with(' ')) bytes.erase(0, 1);
+  return bytes;
+}
+
+}  // namespace megalith

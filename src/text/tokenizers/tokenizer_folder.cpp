@@ -1,0 +1,186 @@
+#include "text/tokenizers/tokenizer_folder.h"
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json_number.h"
+#include "text/tokenizers/chat_templates.h"
+#include "text/tokenizers/hub_cache.h"
+#include "text/tokenizers/tokenizer_export.h"
+#include "text/tokenizers/tokenizer_kinds.h"
+#include "text/tokenizers/tokenizer_recipes.h"
+
+namespace megalith {
+namespace {
+
+constexpr const char* kT5File = "spiece.model";
+
+bool is_present(const Path& path) {
+  // A link that leads nowhere counts, so that reading it says what is wrong.
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+bool is_folder(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+void add_companions(const Path& folder, TokenizerFiles& files) {
+  for (const char* name : {kConfigFile, kSpecialTokensFile}) {
+    if (is_present(folder / name)) files.contents[name] = read_text_file(folder / name);
+  }
+  files.contents.merge(read_chat_templates(folder));
+}
+
+[[noreturn]] void refuse_without_json(std::string_view what) {
+  refuse(
+      "{} needs its tokenizer.json; write one with transformers: "
+      "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+      what);
+}
+
+/// The SentencePiece tokenizer that we exported to this folder, unless it was edited since.
+std::unique_ptr<Tokenizer> load_own_export(const Path& folder, const TokenizerFiles& files) {
+  Json config = optional_json(files, kConfigFile);
+  if (!config[kExportedTypeKey].is_string() || !is_present(folder / kModelFile)) return nullptr;
+  TokenizerFiles own{config[kExportedTypeKey], {{kModelFile, read_file(folder / kModelFile)}}};
+  if (config.contains("extra_ids")) own.contents[kExtraIdsFile] = to_json_line(config["extra_ids"]);
+  own.contents.merge(chat_templates_of(files));
+  auto tokenizer = load_tokenizer(std::move(own));
+  FileContents exported = tokenizer->hugging_face_files();
+  if (config.contains("auto_map")) prevent_qwen2_tokenizer(exported);
+  const auto is_unchanged = [&](const auto& file) {
+    return is_chat_template(file.first) || exported[file.first] == file.second;
+  };
+  return std::ranges::all_of(files.contents, is_unchanged) ? std::move(tokenizer) : nullptr;
+}
+
+/// The family of models whose rules the files follow, in lower case; empty if nothing says.
+std::string family_of(const Path& folder, const Json& config) {
+  if (const Json name = config.value("tokenizer_class", Json()); name.is_string()) {
+    const std::string text = name;
+    return to_lower_case(text.substr(0, text.find("Tokenizer")));
+  }
+  if (!is_present(folder / "config.json")) return "";
+  return read_json_file(folder / "config.json").value("model_type", "");
+}
+
+BertNormalizer bert_normalizer(const Json& config) {
+  const bool lowers = config.value("do_lower_case", true);
+  const Json strips = config.value("strip_accents", Json());
+  return {.parts_ideographs = config.value("tokenize_chinese_chars", true),
+          .strips_accents = strips.is_null() ? lowers : strips == true,
+          .lowers = lowers};
+}
+
+/// The tokenizer.json that the files of BERT, T5 or BART stand for; null for other files.
+Json convert_old_files(const Path& folder, const Json& config) {
+  const std::string family = family_of(folder, config);
+  const auto is_among = [&](std::initializer_list<std::string_view> families) {
+    return std::ranges::find(families, family) != families.end();
+  };
+  if (is_present(folder / kWordListFile)) {
+    if (!is_among({"", "bert", "distilbert", "electra", "megatron-bert", "mobilebert"})) {
+      refuse_without_json("the tokenizer of " + family);
+    }
+    return marked_bert_json(read_text_file(folder / kWordListFile), bert_normalizer(config));
+  }
+  if (is_present(folder / kT5File)) {
+    if (!is_among({"", "t5", "mt5"})) refuse_without_json("the tokenizer of " + family);
+    return t5_json(SentencePieceModel(read_file(folder / kT5File)),
+                   whole_number(config.value("extra_ids", Json(100)), 0, kMostExtraIds));
+  }
+  if (!is_present(folder / kVocabFile) || !is_among({"bart", "roberta"})) return nullptr;
+  return roberta_json(read_text_file(folder / kVocabFile), read_text_file(folder / kMergesFile),
+                      config.value("add_prefix_space", false));
+}
+
+/// The entries for added_tokens.json, by id.
+std::map<int64_t, Json> read_added_tokens(const Path& folder) {
+  std::map<int64_t, Json> entries;
+  if (!is_present(folder / "added_tokens.json")) return entries;
+  for (const auto& [token, id] :
+       read_json_file(folder / "added_tokens.json").get<Json::object_t>()) {
+    entries[whole_number(id)] = {{"id", id},        {"content", token}, {"single_word", false},
+                                 {"lstrip", false}, {"rstrip", false},  {"normalized", true},
+                                 {"special", false}};
+  }
+  return entries;
+}
+
+/// Llama's or GPT-2's own files, which Megatron's types read. Null if there are none.
+std::unique_ptr<Tokenizer> load_own_files(const Path& folder, TokenizerFiles files) {
+  Json config = optional_json(files, kConfigFile);
+  if (is_present(folder / kModelFile)) {
+    files = {config["add_bos_token"] == false ? kGptSentencePieceType : kLlama2Type,
+             chat_templates_of(files)};
+    files.contents[kModelFile] = read_file(folder / kModelFile);
+  } else if (is_present(folder / kVocabFile)) {
+    files.type = kGpt2Type;
+    for (const char* name : {kVocabFile, kMergesFile})
+      files.contents[name] = read_text_file(folder / name);
+  } else {
+    return nullptr;
+  }
+  const bool is_gpt2 = files.type == kGpt2Type;
+  auto tokenizer = load_tokenizer(std::move(files));
+  if (!read_added_tokens(folder).empty() ||
+      config["added_tokens_decoder"].contains(std::to_string(tokenizer->size())) ||
+      config["add_eos_token"] == true ||
+      (is_gpt2 && (config["add_bos_token"] == true || config["add_prefix_space"] == true))) {
+    refuse_without_json("a tokenizer that adds tokens or marks");
+  }
+  return tokenizer;
+}
+
+/// A folder from before tokenizer.json.
+std::unique_ptr<Tokenizer> load_old_folder(const Path& folder, TokenizerFiles files) {
+  Json document = convert_old_files(folder, optional_json(files, kConfigFile));
+  if (document.is_null()) return load_own_files(folder, std::move(files));
+  Json& added = document["added_tokens"];
+  for (const auto& [id, entry] : read_added_tokens(folder)) {
+    const Json& content = entry.at("content");
+    const auto is_same = [&](const Json& other) { return other.at("content") == content; };
+    if (std::none_of(added.begin(), added.end(), is_same)) added.push_back(entry);
+  }
+  files.contents[kJsonFile] = to_json_line(document);
+  return load_tokenizer(std::move(files));
+}
+
+}  // namespace
+
+std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder) {
+  TokenizerFiles files{kHuggingFaceType};
+  add_companions(folder, files);
+  if (!is_present(folder / kJsonFile)) {
+    return checking_json([&] { return load_old_folder(folder, std::move(files)); });
+  }
+  files.contents[kJsonFile] = read_text_file(folder / kJsonFile);
+  if (auto own = checking_json([&] { return load_own_export(folder, files); })) return own;
+  return load_tokenizer(std::move(files));
+}
+
+std::unique_ptr<Tokenizer> load_named_tokenizer(const Path& name) {
+  const std::optional<Path> path = is_present(name) ? name : find_in_hub_cache(name);
+  if (!path) {
+    refuse(
+        "there is no such file or folder, nor such a model in {}. Nothing is ever downloaded; "
+        "transformers fetches a tokenizer with AutoTokenizer.from_pretrained(name)",
+        hub_cache_folder().string());
+  }
+  if (path->filename() == kJsonFile) return load_tokenizer_folder(path->parent_path());
+  if (!is_folder(*path)) {
+    return load_tokenizer(TokenizerFiles{kHuggingFaceType, {{kJsonFile, read_text_file(*path)}}});
+  }
+  auto tokenizer = load_tokenizer_folder(*path);
+  if (!tokenizer) {
+    refuse("{} has no {}, {}, {}, {} or {}", path->string(), kJsonFile, kModelFile, kT5File,
+           kVocabFile, kWordListFile);
+  }
+  return tokenizer;
+}
+
+}  // namespace megalith
