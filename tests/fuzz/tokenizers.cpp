@@ -85,7 +85,7 @@ constexpr const char* kFallbackJson = R"({"normalizer": {"type": "Sequence", "no
 "model": {"type": "BPE", "vocab": {"?": 0, "▁": 1, "a": 2, "▁a": 3, "<0x0A>": 4}, "merges": ["▁ a"],
 "unk_token": "?", "fuse_unk": true, "byte_fallback": true}, "decoder": {"type": "Sequence", "decoders": [
 {"type": "ByteFallback"}, {"type": "Replace", "pattern": {"Regex": "^▁"}, "content": " "},
-{"type": "Deadline"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]}})";
+{"type": "Fuse"}, {"type": "Strip", "content": " ", "start": 1, "stop": 0}]}})";
 
 constexpr const char* kWordPieceJson = R"({"normalizer": {"type": "BertNormalizer"},
 "pre_tokenizer": {"type": "Whitespace"}, "decoder": {"type": "WordPiece", "prefix": "##"},

@@ -118,7 +118,7 @@ Json bpe_model(const SentencePieceModel& model) {
 
 Json decoder(const SentencePieceModel& model) {
   Json steps = Json::array(
-      {replace("String", kMetaspace, " "), {{"type", "ByteFallback"}}, {{"type", "Deadline"}}});
+      {replace("String", kMetaspace, " "), {{"type", "ByteFallback"}}, {{"type", "Fuse"}}});
   if (model.prefixes_space) {
     steps.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}, {"stop", 0}});
   }

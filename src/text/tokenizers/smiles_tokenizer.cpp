@@ -75,7 +75,7 @@ Json smiles_json(std::string_view lines, std::span<const std::string> appended) 
                                {"pattern", {{"Regex", kToken}}},
                                {"behavior", "Removed"},
                                {"invert", true}};
-  document["decoder"] = {{"type", "Deadline"}};
+  document["decoder"] = {{"type", "Fuse"}};
   return document;
 }
 

@@ -240,7 +240,7 @@ Decoder read_decoder(const Json& part) {
   const Json& type = part.at("type");
   if (type == "ByteLevel") return decode_byte_level;
   if (type == "ByteFallback") return decode_fallback_bytes;
-  if (type == "Deadline") return fuse_tokens;
+  if (type == "Fuse") return fuse_tokens;
   if (type == "Replace") return rewriting_decoder(read_replace(part));
   if (type == "Strip") {
     return strip_decoder(read_character(part, "content"), whole_number(part.at("start")),

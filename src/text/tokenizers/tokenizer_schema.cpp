@@ -69,7 +69,7 @@ const std::map<std::string_view, Stage>& stages() {
        {"decoders",
         {{"ByteFallback", {}},
          {"ByteLevel", byte_level},
-         {"Deadline", {}},
+         {"Fuse", {}},
          {"Metaspace", metaspace},
          {"Replace", replace},
          {"Strip", {"content", "start", "stop"}},
