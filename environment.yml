@@ -1,4 +1,4 @@
-# The compiler and the libraries, for a machine on which you are not root (docs/install.md):
+# The compiler and the libraries, for a machine on which you are not root (docs/guides/install.md):
 #
 #   micromamba create --file environment.yml && micromamba activate megalith && scripts/build.sh
 #

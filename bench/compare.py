@@ -5,7 +5,7 @@ is that of the median warm step. The first step is timed from the launch, with t
 program and of torch.compile cached.
 
 All run on the CPU in fp32, and memory is the peak resident size of the process. The GPU kit
-(docs/gpu-kit.md) measures a GPU.
+(docs/internals/gpu-testing.md) measures a GPU.
 """
 
 import argparse

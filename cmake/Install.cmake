@@ -1,4 +1,4 @@
-# What `cmake --install` and `cpack` put where. docs/install.md has the layout.
+# What `cmake --install` and `cpack` put where. docs/guides/install.md has the layout.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Pre-trains AuroraGPT-7B under PBS, under Slurm or on one machine. It takes the variables of ALCF's
-# train_aGPT_7B.sh, which docs/clusters.md lists, and passes its own arguments on to `train`.
+# train_aGPT_7B.sh, which docs/guides/clusters.md lists, and passes its own arguments to `train`.
 #
 #   qsub -A PROJECT -q QUEUE -l select=8 -v DATA_FILE_LIST=dolma.txt examples/aurora_gpt_7b.sh
 #   DATA_FILE_LIST=dolma.txt sbatch --nodes 8 --gpus-per-node 4 examples/aurora_gpt_7b.sh

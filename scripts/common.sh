@@ -26,7 +26,7 @@ install_packages() {
   for package in "$@"; do is_installed "$package" || missing+=("$package"); done
   ((${#missing[@]} > 0)) || return 0
   ((EUID == 0)) || command -v sudo >/dev/null ||
-    die "ask for these packages, or see docs/install.md for a way without root: ${missing[*]}"
+    die "ask for these packages, or see docs/guides/install.md for a way without root: ${missing[*]}"
   step "Installing ${missing[*]}"
   as_root apt-get update -qq
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/gpu_kit.sh [CMAKE_OPTION...]
 # Builds build/gpu-kit.tar.xz, which checks and measures a GPU on a machine that has only a driver
-# and PyTorch. See docs/gpu-kit.md.
+# and PyTorch. See docs/internals/gpu-testing.md.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -58,7 +58,7 @@ cp --parents bench/*.py bench/gpu_kit/*.py tests/cli/*.py tests/data/bert-shapes
   tests/data/megatron/wordpiece_vocab.txt "$kit"
 cp bench/gpu_kit/run.sh "$kit/run"
 cp scripts/quickstart.args "$kit"
-cp docs/gpu-kit.md "$kit/README.md"
+cp docs/internals/gpu-testing.md "$kit/README.md"
 printf '{"version": "%s", "commit": "%s", "program_sha256": "%s"}\n' \
   "$("$kit/bin/megalith" --version)" "$(git describe --always --dirty 2>/dev/null || true)" \
   "$(sha256sum <"$kit/bin/megalith" | cut -d ' ' -f 1)" >"$kit/build.json"

@@ -1,5 +1,5 @@
-// Megalith as a C++ library; docs/library.md is its manual. A program that is written against this
-// header keeps working with every later release.
+// Megalith as a C++ library; docs/guides/training.md introduces it. A program that is written
+// against this header keeps working with every later release.
 //
 // A bad flag or file throws std::invalid_argument, and any other failure std::runtime_error.
 #pragma once

@@ -1,5 +1,6 @@
 // The most that any input may hold: far above real use, and low enough that the wrong file, or a
-// damaged one, is refused before it has cost much time or memory. docs/bad-input.md lists them.
+// damaged one, is refused before it has cost much time or memory.
+// docs/guides/troubleshooting.md lists them.
 #pragma once
 
 #include <cstdint>

@@ -58,7 +58,7 @@ class Checkpoint {
   bool has_optimizer_state() const;
   TensorSource optimizer_state(World& world) const;
 
-  /// Without its checksum; docs/checkpoints.md describes it.
+  /// Without its checksum; docs/reference/checkpoints.md describes it.
   const Json& manifest() const { return *manifest_; }
 
   /// Reads every file, and gives a refusal's message for each that is missing or damaged.

@@ -1,4 +1,4 @@
-// What writing and reading manifest.json share. docs/checkpoints.md describes its keys.
+// What writing and reading manifest.json share. docs/reference/checkpoints.md describes its keys.
 #pragma once
 
 #include <string>

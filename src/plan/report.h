@@ -1,4 +1,4 @@
-// Plans as JSON, and that JSON as text for people. docs/plan.md explains the keys.
+// Plans as JSON, and that JSON as text for people. docs/guides/parallelism.md explains the keys.
 #pragma once
 
 #include <span>

@@ -256,6 +256,6 @@ def test_flags_that_are_refused(reason):
 
 
 def test_the_reference_page_is_current():
-    page = (ROOT / "docs" / "flags.md").read_text(encoding="utf-8")
-    way_out = "run: build/megalith train --help=markdown > docs/flags.md"
+    page = (ROOT / "docs" / "reference" / "flags.md").read_text(encoding="utf-8")
+    way_out = "run: build/megalith train --help=markdown > docs/reference/flags.md"
     assert run("train", "--help=markdown").stdout == page, way_out

@@ -14,7 +14,7 @@ import ranks
 from program import MEGALITH, ROOT, run
 from training import Log
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 # The tutorial's `megalith`, with a shorter run.
@@ -53,7 +53,7 @@ def tutorial(tmp_path_factory):
     (folder / "bin").mkdir()
     (folder / "bin" / "megalith").write_text(SHORT_RUNS)
     (folder / "bin" / "megalith").chmod(0o755)
-    own, harness = re.split(r"(?m)^## .*lm-eval$", text_of(ROOT / "docs" / "tutorial.md"))
+    own, harness = re.split(r"(?m)^## .*lm-eval$", text_of(ROOT / "docs" / "guides" / "tutorial.md"))
     return folder, follow(own, folder), harness
 
 
@@ -151,4 +151,4 @@ def test_links_resolve():
 
 def test_the_readme_links_every_page():
     linked = {target for target, _ in links_of(ROOT / "README.md")}
-    assert set(ROOT.glob("docs/*.md")) - linked == set()
+    assert set(ROOT.glob("docs/**/*.md")) - linked == set()

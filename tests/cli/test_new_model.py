@@ -1,4 +1,4 @@
-"""docs/adding-a-model.md, whose steps the build has followed to make megalith-neox."""
+"""docs/internals/adding-a-model.md, whose steps the build has followed to make megalith-neox."""
 
 import json
 

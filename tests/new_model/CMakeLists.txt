@@ -1,4 +1,4 @@
-# Follows docs/adding-a-model.md in a copy of src/models, and links the program with that copy.
+# Follows docs/internals/adding-a-model.md in a copy of src/models, and links the program with it.
 set(example ${PROJECT_SOURCE_DIR}/examples/new_model)
 set(copy ${CMAKE_CURRENT_BINARY_DIR}/src)
 file(GLOB originals CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/models/*)

@@ -102,7 +102,7 @@ std::string Options::reference_page() const {
   if (resumes) {
     page +=
         "\nThe last column says what becomes of a flag that is left off when a run is\n"
-        "[resumed](training.md#what-a-resumed-run-keeps).\n";
+        "[resumed](../guides/training.md#what-a-resumed-run-keeps).\n";
   }
   FlagsByReason idle;
   FlagsByReason refusals;

@@ -1,4 +1,4 @@
-// What the reader and the writer of token files share. docs/token-files.md gives the layout.
+// What the reader and the writer of token files share. docs/guides/data.md gives the layout.
 #pragma once
 
 #include <bit>

@@ -1,4 +1,4 @@
-// Turns clean text into a sample of BERT, T5 or BART. docs/objectives.md shows each.
+// Turns clean text into a sample of BERT, T5 or BART. docs/reference/models.md shows each.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // The endless samples of one split: a pure function of the settings, the data and the position.
-// docs/data.md says what each order promises.
+// docs/guides/data.md says what each order promises.
 #pragma once
 
 #include <cstdint>

@@ -132,7 +132,8 @@ void for_each_part(const Json& document, std::string_view stage,
 
 void refuse_part(std::string_view kind, const Json& value) {
   refuse(
-      "the {} {:.200} is not supported; docs/text.md lists the parts of a tokenizer.json that are",
+      "the {} {:.200} is not supported; docs/guides/tokenization.md lists the parts of a "
+      "tokenizer.json that are",
       kind, to_json_line(value));
 }
 
