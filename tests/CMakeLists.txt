@@ -33,7 +33,7 @@ add_subdirectory(new_model)
 add_executable(export_tokenizer support/export_tokenizer.cpp)
 target_link_libraries(export_tokenizer PRIVATE megalith_config megalith_without_mpi)
 
-# tests/cli/test_install.py builds it against an installed package. This is for the linters.
+# tests/cli/docs/test_install.py builds it against an installed package. This is for the linters.
 add_library(library_example OBJECT ${PROJECT_SOURCE_DIR}/examples/library/early_stopping.cpp)
 target_link_libraries(library_example PRIVATE megalith_library)
 

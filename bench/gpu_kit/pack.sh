@@ -54,8 +54,8 @@ for file in "${libraries[@]}" "$mpiexec" /usr/share/games/fortunes/{science,fort
 done
 cp LICENSE "$kit/licenses/megalith"
 
-cp --parents bench/*.py bench/gpu_kit/*.py tests/cli/*.py tests/data/bert-shapes.tsv \
-  tests/data/megatron/wordpiece_vocab.txt "$kit"
+cp --parents bench/*.py bench/gpu_kit/*.py tests/cli/{conftest,support/*,models/test_bert}.py \
+  tests/data/bert-shapes.tsv tests/data/megatron/wordpiece_vocab.txt "$kit"
 cp bench/gpu_kit/run.sh "$kit/run"
 cp scripts/quickstart.args "$kit"
 cp docs/internals/gpu-testing.md "$kit/README.md"

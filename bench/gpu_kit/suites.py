@@ -114,5 +114,5 @@ def bert_shapes(task: Task, selection: str) -> None:
         task.environment["WHOLE_SHAPES"] = "1"
     tests = Word(f"test_a_shape and {selection if task.gpu else '128-51'}")
     pytest = [PYTHON, "-m pytest -v -p no:cacheprovider --basetemp", task.folder / "tests"]
-    process = task.start(pytest, KIT / "tests" / "cli" / "test_bert_jobs.py", "-k", tests)
+    process = task.start(pytest, KIT / "tests/cli/models/test_bert.py", "-k", tests)
     judge_tests(task, process, PYTEST_RESULT)

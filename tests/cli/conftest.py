@@ -3,8 +3,9 @@
 import random
 
 import pytest
-from token_files import preprocess_ids
-from training import EOD, Trainer
+
+from support.token_files import preprocess_ids
+from support.training import EOD, Trainer
 
 
 @pytest.fixture(scope="session")

@@ -31,6 +31,6 @@ add_test(NAME cuda_emulation
 add_test(NAME cuda_emulation_cudnn
          COMMAND cuda_emulation_test --gtest_filter=Attention*/WithCudnn_bf16-*AnyLength*:*AThousand*)
 
-# For cli/test_cuda.py.
+# For cli/gpu/test_cuda.py.
 add_executable(megalith_emulated)
 target_link_libraries(megalith_emulated PRIVATE emulated_gpu megalith_cli megalith_mpi)

@@ -1,5 +1,5 @@
-# The real program on the GPU of counts.h, for cli/test_null_gpu.py. The stand-ins have the names of
-# NVIDIA's libraries, and the test puts this folder on LD_LIBRARY_PATH.
+# The real program on the GPU of counts.h, for cli/gpu/test_null_gpu.py. The stand-ins have the
+# names of NVIDIA's libraries, and the test puts this folder on LD_LIBRARY_PATH.
 find_package(nlohmann_json REQUIRED)
 
 function(null_library name library version)

@@ -1,4 +1,4 @@
-// Plays one scene on real ranks, for tests/cli/test_transport.py and test_watchdog.py:
+// Plays one scene on real ranks, for tests/cli/cluster/test_mpi.py and test_watchdog.py:
 // rank_probe SCENE
 #include <chrono>
 #include <fstream>

@@ -1,4 +1,5 @@
-// Files that the reference library wrote and read are tested in tests/cli/test_hugging_face.py.
+// Files that the reference library wrote and read are tested in
+// tests/cli/hugging_face/test_import.py.
 #include "checkpoint/safetensors.h"
 
 #include <gtest/gtest.h>

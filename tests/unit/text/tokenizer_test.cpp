@@ -1,5 +1,5 @@
 // Decoding and the forms of a tokenizer. The ids are compared with the reference libraries' in
-// tests/cli/test_tokenizer_ids.py.
+// tests/cli/tokenization/test_tokenizer_ids.py.
 #include "text/tokenizers/tokenizer.h"
 
 #include <gtest/gtest.h>

@@ -1,0 +1,193 @@
+"""examples/aurora_gpt_7b.sh: scaled down on this machine, and with stand-ins for the schedulers."""
+
+import json
+import os
+import re
+import shlex
+from itertools import pairwise
+
+import pytest
+
+from support import program, ranks
+
+SCRIPT = program.ROOT / "examples" / "aurora_gpt_7b.sh"
+SMALL = {"NLAYERS": "2", "HIDDEN": "16", "NHEADS": "4", "NUM_KV_HEAD": "2", "SEQ": "16"}
+SMALL |= {"FFN_HIDDEN_SIZE": "24", "TRAIN_ITER": "4", "GRAD_ACC_STEPS": "2", "EVAL_ITERS": "1"}
+
+QSTAT = """Job Id: 7.server
+    Account_Name = Project
+    Resource_List.filesystems = home:eagle
+    Resource_List.select = 2:ncpus=64:ngpus=4:syst
+\tem=polaris
+    Resource_List.walltime = 02:30:00
+"""
+
+# Counts $RANKS or 8 ranks, and otherwise keeps its words and ends as $ENDING says.
+MEGALITH = """case "$*" in *--count-ranks*) echo "${RANKS:-8}"; exit;; esac
+printf '%s\\0' "$@" > words
+echo "{\\"event\\":\\"end\\",\\"status\\":\\"$ENDING\\"}" >> "${CKPT_DIR:-.}/metrics.jsonl"
+[ -z "$SAVES" ] || echo 4 > "$CKPT_DIR/latest_checkpointed_iteration.txt"
+[ -z "$CANCELLED" ] || kill -TERM $PPID
+[ "$ENDING" != failed ]"""
+
+
+def install(folder, name, body):
+    (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+    (folder / name).chmod(0o755)
+
+
+@pytest.fixture
+def submit(tmp_path):
+    """Runs the script around stand-ins, and gives the values of its flags."""
+    install(tmp_path, "megalith", MEGALITH)
+    install(tmp_path, "qstat", f"cat <<'END'\n{QSTAT}END")
+    for name in ["qsub", "scontrol"]:
+        install(tmp_path, name, 'echo "$*" > resubmitted; cat > next.sh')
+    usual = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "MEGALITH": "megalith"}
+    usual |= {"DATA_FILE_LIST": "dolma.txt", "CKPT_DIR": "run", "ENDING": "finished"}
+
+    def run(*words, script=SCRIPT, status=0, **variables):
+        (tmp_path / "words").write_text("")
+        done = ranks.launch(["bash", script, *words], status, env=usual | variables, cwd=tmp_path)
+        given = (tmp_path / "words").read_text().split("\0")
+        return dict(pairwise(given)) if status == 0 else done.stderr
+
+    return run
+
+
+def test_it_trains_pauses_and_resumes_on_this_machine(tmp_path, corpus):
+    (tmp_path / "my list.txt").write_text(f"1.0 {corpus} chain\n")
+    secrets = {
+        "WANDB_API_KEY": "hunter2",
+        "HF_TOKEN": "hunter2",
+        "PROXY": "http://me:hunter2@proxy",
+        "https_proxy": "me:hunter2@proxy:3128",
+        "SLACK_URL": "https://hooks.example/hunter2",
+        "DATA_URL": "https://store.example/data?sig=hunter2",
+    }
+    environment = {**os.environ, **SMALL, **secrets, "MEGALITH": str(program.MEGALITH)}
+    environment |= {"DATA_FILE_LIST": "my list.txt", "TOKENIZER_TYPE": "NullTokenizer"}
+    environment |= {"WORLD_SIZE": "2", "TP": "2", "ZERO_STAGE": "2", "MICRO_BATCH": "2"}
+    command = [SCRIPT, "--vocab-size", "256", "--device", "cpu", "--exit-interval", "3"]
+    assert "with --resume resumes" in ranks.launch(command, env=environment, cwd=tmp_path).stdout
+    assert "paused" not in ranks.launch(command, env=environment, cwd=tmp_path).stdout
+
+    (folder,) = (tmp_path / "checkpoints").iterdir()
+    assert re.fullmatch(r"nl2_hs16_nh4_kv2_ff24_seq16_gb4_bf16_optadamw_.*_my-list", folder.name)
+    lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    assert [line["iteration"] for line in lines if "event" not in line] == [1, 2, 3, 4]
+    assert lines[-1]["status"] == "finished" and any((folder / "tensorboard").iterdir())
+    first, second = sorted((folder / "logs").glob("[0-9]*"))
+    assert "ranks: 2 on 1 host" in (first / "train.log").read_text()
+    assert "successfully loaded checkpoint" in (second / "train.log").read_text()
+    kept = (first / "environment.txt").read_text()
+    assert "NLAYERS=2\n" in kept and "TOKENIZER_TYPE=" in kept and "hunter2" not in kept
+    assert "my list.txt" in shlex.split((first / "command.txt").read_text())
+
+
+def test_the_defaults_are_alcfs_and_variables_override_them(submit):
+    flags = submit()
+    assert (flags["--num-layers"], flags["--init-method-std"]) == ("32", "0.009882")
+    assert flags["--train-iters"] == str(4673780159710 // 4096 // 64)
+    assert flags["--split"] == "990,10,0"
+    flags = submit(MODEL_ARCH="70B", NUM_LAYERS="10", TP="2", PP="2", OPT="muon", NO_LLAMA="1")
+    assert (flags["--num-layers"], flags["--hidden-size"]) == ("10", "8192")
+    assert (flags["--global-batch-size"], flags["--optimizer"]) == ("16", "muon")
+    assert "--swiglu" not in flags
+    assert "must divide 8 ranks" in submit(TP="3", status=2)
+    assert "must be a count" in submit(SEQ="4k", status=2)
+
+
+def test_a_paused_pbs_job_submits_the_next(submit, tmp_path):
+    job = {"PBS_JOBID": "7.server", "PBS_ENVIRONMENT": "PBS_BATCH", "PBS_JOBNAME": "name"}
+    job |= {"PBS_O_WORKDIR": str(tmp_path), "PBS_O_QUEUE": "prod"}
+    submit(**job)
+    submit(**job, ENDING="failed", status=1)
+    submit(**job, ENDING="paused", NO_RESUBMIT="1")
+    assert not (tmp_path / "resubmitted").exists()
+    submit("--wandb-exp-name", "it's $(mine)", **job, ENDING="paused")
+    assert re.sub(r" -v \S+", "", (tmp_path / "resubmitted").read_text()) == (
+        "-j oe -N name -q prod -W depend=afterany:7.server -A Project "
+        "-l select=2:ncpus=64:ngpus=4:system=polaris -l walltime=02:30:00 "
+        "-l filesystems=home:eagle\n"
+    )
+    assert submit(script="next.sh", **job)["--wandb-exp-name"] == "it's $(mine)"
+
+
+def test_the_next_pbs_job_gets_the_settings_and_no_secret(submit, tmp_path):
+    job = {"PBS_JOBID": "7.server", "PBS_ENVIRONMENT": "PBS_BATCH", "PBS_JOBNAME": "name"}
+    job |= {"PBS_O_WORKDIR": str(tmp_path), "PBS_O_QUEUE": "prod", "ENDING": "paused"}
+    public = {"LR": "1e-4", "TRAIN_TOKENS": "1000000", "NCCL_IB_HCA": "a,b", "MINE": "1"}
+    public |= {"EXTRA_VARIABLES": "MINE", "http_proxy": "http://proxy:3128", "WANDB_MODE": "online"}
+    secret = {"WANDB_API_KEY": "k", "SLACK_URL": "https://hooks.example/k", "https_proxy": "a:b@c"}
+    submit(**job, **public, **secret, HOSTFILE="hosts", CUDA_VISIBLE_DEVICES="GPU-1")
+    names = re.search(r" -v (\S+)", (tmp_path / "resubmitted").read_text())[1].split(",")
+    names = {name for name in names if not name.startswith(("OMP", "UCX_"))}
+    assert names == {*public, "PATH", "MEGALITH", "DATA_FILE_LIST", "CKPT_DIR"}
+
+
+def test_every_variable_that_it_reads_is_passed_on():
+    text = SCRIPT.read_text()
+    listed = set(re.search(r"settings=\((.*?)\)", text, re.S)[1].split())
+    read = set(re.findall(r"\$\{?([A-Z][A-Z_0-9]*)", text))
+    assert {name for name in read if not name.startswith(("PBS_", "SLURM_"))} == {
+        *listed,
+        "HOSTFILE",
+    }
+
+
+def test_another_number_of_nodes_starts_no_other_run(submit, tmp_path):
+    def with_checkpoint(flags):
+        (tmp_path / flags["--save"] / "latest_checkpointed_iteration.txt").write_text("50")
+        settings = {"--global-batch-size": {"value": int(flags["--global-batch-size"])}}
+        manifest = tmp_path / flags["--save"] / "iter_0000050" / "manifest.json"
+        manifest.parent.mkdir(exist_ok=True)
+        manifest.write_text(json.dumps({"training": {"settings": settings}}, indent=2))
+        return flags
+
+    first = with_checkpoint(submit(CKPT_DIR=""))
+    assert "GLOBAL_BATCH=64 to go on" in submit(CKPT_DIR="", RANKS="4", status=2)
+    assert submit(CKPT_DIR="", RANKS="4", GLOBAL_BATCH="64") == first == submit(CKPT_DIR="")
+    assert submit(CKPT_DIR="", RANKS="4", GLOBAL_BATCH="32")["--save"] != first["--save"]
+
+    named = with_checkpoint(submit())
+    assert submit(RANKS="4") == named
+    assert submit(RANKS="4", LOAD="run", SAVE="branch")["--global-batch-size"] == "64"
+    assert submit("--finetune", RANKS="4", LOAD="run", SAVE="new")["--global-batch-size"] == "32"
+    with_checkpoint(submit(RANKS="4", GLOBAL_BATCH="32"))
+    assert submit()["--global-batch-size"] == "32"
+    stored = program.ROOT / "tests" / "data" / "checkpoints" / "version-1"
+    assert submit(LOAD=str(stored), SAVE="old")["--global-batch-size"] == "4"
+
+
+def test_fp32_inherits_no_other_precision(submit):
+    assert {"--no-bf16", "--no-fp16"} <= submit(DTYPE="fp32").keys()
+
+
+def test_a_chain_resumes_once_it_has_saved(submit, tmp_path):
+    (tmp_path / "run").mkdir()
+    tracker = tmp_path / "run" / "latest_checkpointed_iteration.txt"
+    tracker.write_text("9")
+    os.utime(tracker, (1, 1))
+    start = ["--load-tag", "4"]
+    slurm = {"SLURM_JOB_ID": "7", "ENDING": "paused"}
+    assert "--resume" not in submit(*start, **slurm)
+    assert "--resume" not in submit(*start, **slurm, SLURM_RESTART_COUNT="1", SAVES="1")
+    assert "--resume" in submit(*start, **slurm, SLURM_RESTART_COUNT="2")
+
+    os.utime(tracker, (1, 1))
+    pbs = {"PBS_JOBID": "7.server", "PBS_ENVIRONMENT": "PBS_BATCH", "PBS_JOBNAME": "name"}
+    pbs |= {"PBS_O_WORKDIR": str(tmp_path), "PBS_O_QUEUE": "prod", "ENDING": "paused"}
+    assert "--resume" not in submit(*start, **pbs)
+    assert "--resume" not in submit(script="next.sh", **pbs, SAVES="1")
+    assert "--resume" in submit(script="next.sh", **pbs)
+
+
+def test_a_paused_slurm_job_is_requeued_unless_it_was_told_to_stop(submit, tmp_path):
+    submit(SLURM_JOB_ID="7", ENDING="paused")
+    assert (tmp_path / "resubmitted").read_text() == "requeue 7\n"
+    (tmp_path / "resubmitted").unlink()
+    submit(SLURM_JOB_ID="7", ENDING="paused", CANCELLED="1")
+    (tmp_path / "run" / "stop").touch()
+    submit(SLURM_JOB_ID="7", ENDING="paused")
+    assert not (tmp_path / "resubmitted").exists()

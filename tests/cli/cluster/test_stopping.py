@@ -1,0 +1,267 @@
+"""Signals, time limits and the exit flags: all ranks save one step, and resume unchanged."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from support import ranks
+from support.background_jobs import eventually
+from support.program import command, run
+from support.training import DROPOUT, LLAMA, Log, latest, resuming, saving, stored_bytes, weights
+
+SMALL = [LLAMA, DROPOUT, "--num-layers 1 --threads 1 --lr-decay-style constant"]
+ENDLESS = [SMALL, "--train-iters 1000000 --log-interval 1"]
+DATE = r"\] datetime: \d{4}-\d\d-\d\d \d\d:\d\d:\d\d\n"
+RESULTS = ["event", "iteration", "lm_loss", "grad_norm", "learning_rate", "consumed_samples"]
+
+
+def results(log):
+    return [[line.get(key) for key in RESULTS] for line in log.lines if "lm_loss" in line]
+
+
+def metrics(folder):
+    return Log.read(folder / "metrics.jsonl")
+
+
+def saved_iteration(folder):
+    return int(latest(folder).name.removeprefix("iter_"))
+
+
+class Job:
+    """A run in the background, whose ranks leave their process numbers in files."""
+
+    def __init__(self, process, folder):
+        self.process = process
+        self.folder = folder
+
+    def wait_for(self, text):
+        assert any(text in line for line in self.process.stdout), f"no line had {text!r}"
+
+    def signal(self, number, rank):
+        os.kill(int((self.folder / f"rank{rank}.pid").read_text()), number)
+
+    def finish(self):
+        printed = self.process.communicate(timeout=120)[0]
+        assert self.process.returncode == 0, printed
+        return printed
+
+
+@contextmanager
+def running(trainer, *flags, count=1):
+    noting = ["sh", "-c", 'echo $$ > "rank${OMPI_COMM_WORLD_RANK:-0}.pid"; exec "$@"', "sh"]
+    line = command("train", trainer.arguments(flags))
+    launcher = ranks.command(count)[:-1] if count > 1 else []
+    line[0] = str(ranks.linked_with("openmpi", ranks.program.MEGALITH).resolve())
+    with subprocess.Popen(
+        [*launcher, *noting, *line],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        encoding="utf-8",
+        cwd=trainer.folder,
+        env=ranks.SETTINGS | os.environ,
+    ) as process:
+        try:
+            yield Job(process, trainer.folder)
+        finally:
+            process.terminate()
+
+
+def assert_resumes_unchanged(trainer, job, folder, count=1):
+    """Two more iterations give the state and the metrics of a run that never stopped."""
+    assert metrics(folder).lines[-1]["status"] == "paused"
+    stopped = saved_iteration(folder)
+    assert stopped == metrics(folder).steps[-1]["iteration"]
+    job = [job, "--exit-interval", stopped + 2]
+    resumed = trainer.train(job, resuming(folder), ranks=count)
+    whole = trainer.train(job, saving(folder.with_name("whole")), ranks=count)
+    assert results(metrics(folder)) + results(resumed) == results(whole)
+    assert stored_bytes(folder) == stored_bytes(folder.with_name("whole"))
+
+
+@pytest.mark.parametrize(
+    ("name", "flag", "count", "targets", "moment"),
+    [
+        ("SIGTERM", "--exit-signal-handler", 1, [0], " iteration "),
+        ("SIGINT", "", 1, [0], "saving checkpoint"),
+        ("SIGUSR1", "", 2, [1], " iteration "),
+        ("SIGTERM", "", 2, [0, 1], "saving checkpoint"),
+        ("SIGINT", "", 2, [0, 1], " iteration "),
+    ],
+    ids=["step", "Ctrl-C in a save", "one rank in a step", "all ranks in a save", "Ctrl-C to all"],
+)
+def test_a_signal_saves_and_pauses(trainer, tmp_path, name, flag, count, targets, moment):
+    folder = tmp_path / "run"
+    often = "--save-interval 1 --keep-last 1" if "saving" in moment else ""
+    with running(trainer, ENDLESS, flag, saving(folder), often, count=count) as job:
+        job.wait_for(moment)
+        for rank in targets:
+            job.signal(signal.Signals[name], rank)
+        job.finish()
+    assert metrics(folder).lines[-1]["reason"] == f"exiting program after receiving {name}."
+    assert_resumes_unchanged(trainer, ENDLESS, folder, count)
+
+
+def test_a_validation_that_a_signal_cuts_short_is_made_up_for(trainer, tmp_path):
+    folder = tmp_path / "run"
+    flags = [ENDLESS, "--split 8,2,0 --eval-interval 2 --eval-iters 3"]
+    with running(trainer, flags, saving(folder), "--eval-iters 100000000", count=2) as job:
+        job.wait_for(f" iteration {2:8}/")
+        time.sleep(0.2)
+        job.signal(signal.SIGTERM, rank=1)
+        assert re.search(r"\[exiting program after receiving SIGTERM\." + DATE, job.finish())
+    assert saved_iteration(folder) == 2
+    assert metrics(folder).events("validation") == []
+    assert_resumes_unchanged(trainer, flags, folder, count=2)
+
+
+def test_a_signal_in_the_final_evaluation_pauses(trainer, tmp_path):
+    folder = tmp_path / "run"
+    flags = [SMALL, "--split 8,1,1", resuming(folder)]
+    with running(trainer, flags, "--eval-iters 100000000") as job:
+        job.wait_for("successfully saved")
+        job.signal(signal.SIGUSR1, rank=0)
+        job.finish()
+    assert metrics(folder).lines[-1]["status"] == "paused"
+    events = [line["event"] for line in trainer.train(flags, "--eval-iters 1").lines]
+    assert events == ["validation", "test", "end"]
+
+
+def test_the_kill_switch_pauses_a_run_and_keeps_it_paused(trainer, tmp_path):
+    folder, switch = tmp_path / "run", tmp_path / "stop"
+    flags = [ENDLESS, resuming(folder), "--kill-switch-file", switch]
+    with running(trainer, flags) as job:
+        job.wait_for(" iteration ")
+        switch.touch()
+        job.finish()
+    message = f"Detected kill switch at {switch}, iteration={saved_iteration(folder)}. Exiting"
+    assert metrics(folder).lines[-1]["reason"] == message
+    again = trainer.train(flags)
+    assert again.steps == []
+    assert re.search(re.escape(message) + DATE, again.stdout)
+
+
+@pytest.mark.parametrize("cause", ["--kill-switch-file stop", "--exit-duration-in-mins 0.005"])
+def test_a_cause_that_ranks_see_apart_stops_all_at_one_step(trainer, tmp_path, cause):
+    with running(trainer, ENDLESS, saving(tmp_path / "run"), cause, count=2) as job:
+        job.wait_for(" iteration ")
+        (tmp_path / "stop").touch()
+        job.finish()
+    assert_resumes_unchanged(trainer, ENDLESS, tmp_path / "run", count=2)
+
+
+def test_a_second_ctrl_c_ends_a_run_that_cannot_pause(trainer, tmp_path):
+    os.mkfifo(tmp_path / "unread")
+    with running(trainer, ENDLESS, "--metrics-file unread") as job:
+        job.wait_for("end of arguments")
+        status = Path(f"/proc/{job.process.pid}/status")
+        # Bit 9 is SIGUSR1, which only a run catches.
+        eventually(lambda: re.search(r"SigCgt:.*[2367abef]..\n", status.read_text()))
+        job.signal(signal.SIGINT, rank=0)
+        time.sleep(2)
+        assert job.process.poll() is None
+        job.signal(signal.SIGINT, rank=0)
+        assert job.process.wait(60) == -signal.SIGINT
+
+
+def test_the_steps_after_an_iteration_come_in_megatrons_order(trainer, tmp_path):
+    flags = "--split 8,1,1 --eval-iters 1 --eval-interval 1 --log-interval 1 --exit-interval 1"
+    log = trainer.train(SMALL, flags, saving(tmp_path / "run"), "--exit-duration-in-mins 0")
+    order = [" iteration  ", " validation loss at", "saving checkpoint", "exiting program after"]
+    places = [log.stdout.index(text) for text in order]
+    assert places == sorted(places)
+    assert log.events("test") == []
+
+
+def scheduler(folder, name, answer):
+    """An environment in which the program of that name prints `answer`."""
+    (folder / name).write_text(f"#!/bin/sh\ncat <<'END'\n{answer}\nEND\n")
+    (folder / name).chmod(0o755)
+    return os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+def test_a_job_of_five_seconds_stops_by_itself(trainer, tmp_path):
+    folder = tmp_path / "run"
+    end = int(time.time()) + 5
+    flags = trainer.arguments(ENDLESS, saving(folder), "--exit-margin-in-mins 0.06")
+    done = run("train", flags, env=os.environ | {"SLURM_JOB_END_TIME": str(end)})
+    assert time.time() < end
+    assert re.search(r"\[exiting program before the job's time limit" + DATE, done.stdout)
+    assert_resumes_unchanged(trainer, ENDLESS, folder)
+
+
+QSTAT = """Job Id: 7.server
+    resources_used.walltime = 00:08:00
+    Resource_List.walltime = 01:00:00
+    substate = 42"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "name", "answer", "minutes"),
+    [
+        ({"SLURM_JOB_ID": "7"}, "squeue", "1-02:03:30", 1563.5),
+        ({"SLURM_JOB_ID": "7"}, "squeue", "12:30", 12.5),
+        ({"SLURM_JOB_ID": "7"}, "squeue", "UNLIMITED", None),
+        ({"SLURM_JOB_END_TIME": "1000"}, "squeue", "", None),
+        ({"PBS_JOBID": "7.server"}, "qstat", QSTAT, 52),
+        ({"PBS_JOBID": "7.server"}, "qstat", QSTAT + "\n    stime = {ten_minutes_ago}", 50),
+        ({"PBS_JOBID": "7.server", "PBS_WALLTIME": "1800"}, "qstat", "", 30),
+    ],
+)
+def test_the_scheduler_tells_the_time_left(trainer, tmp_path, variables, name, answer, minutes):
+    answer = answer.format(ten_minutes_ago=time.ctime(time.time() - 600))
+    flags = trainer.arguments(SMALL, saving(tmp_path / "run"), "--exit-margin-in-mins 2000")
+    done = run("train", flags, env=scheduler(tmp_path, name, answer) | variables)
+    told = re.search(r"leaves this job (\S+) minutes", done.stderr)
+    assert (told and float(told[1])) == pytest.approx(minutes, abs=0.5)
+    assert saved_iteration(tmp_path / "run") == (1 if minutes else 10)
+
+
+def test_a_skipped_range_uses_its_data_and_its_rates_and_changes_no_weight(trainer, tmp_path):
+    job = [SMALL, "--lr-decay-style linear --log-interval 5 --train-range-to-skip 3 4 9 9"]
+    plain = trainer.train(job, "--train-range-to-skip 11 11")
+    for stop in 2, 4:
+        trainer.train(job, saving(tmp_path / str(stop)), "--exit-interval", stop)
+    assert stored_bytes(tmp_path / "2") == stored_bytes(tmp_path / "4")
+
+    log = trainer.train(job)
+    assert [step["iteration"] for step in log.steps if step["skipped"]] == [3, 4, 9]
+    assert log.steps[2]["lm_loss"] is None
+    for key in "learning_rate", "consumed_samples", "consumed_tokens":
+        assert log.column(key) == plain.column(key)
+    counts = re.findall(r"skipped iterations: +(\d+) \| number of nan iterations: +0", log.stdout)
+    assert counts == ["2", "1"]
+
+
+@pytest.mark.parametrize("numbers", ["3", "5 4", "0 2"])
+def test_a_range_that_is_none_is_refused(trainer, numbers):
+    trainer.refused(SMALL, "--train-range-to-skip", numbers, naming="--train-range-to-skip")
+
+
+def test_skip_train_only_evaluates(trainer, tmp_path):
+    job = [SMALL, "--split 8,1,1 --eval-iters 2", resuming(tmp_path / "run")]
+    trained = trainer.train(job)
+    log = trainer.train(job, "--skip-train --train-iters 20")
+    assert log.lines == trained.lines[-3:]
+    assert saved_iteration(tmp_path / "run") == 10
+
+
+def test_train_tokens_end_a_run_early(trainer):
+    log = trainer.train(SMALL, "--train-tokens 700")
+    assert log.column("consumed_tokens") == [256, 512, 768]
+    assert log.lines[-1]["status"] == "finished"
+
+
+def test_no_save_optim_stores_the_weights_alone(trainer, tmp_path):
+    trainer.train(SMALL, saving(tmp_path / "all"))
+    trainer.train(SMALL, saving(tmp_path / "less"), "--no-save-optim")
+    assert stored_bytes(tmp_path / "less").items() < stored_bytes(tmp_path / "all").items()
+    assert weights(tmp_path / "less")
+    more = [SMALL, "--train-iters 11 --override-opt_param-scheduler --load", tmp_path / "less"]
+    trainer.refused(more, naming="--no-load-optim")
+    assert trainer.train(more, "--no-load-optim").column("iteration") == [11]

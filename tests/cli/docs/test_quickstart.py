@@ -1,0 +1,27 @@
+"""The README's first command."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.html_report import Page
+from support.program import ROOT
+
+
+def test_it_learns_english_and_ends_with_text_and_a_report():
+    script = ROOT / "scripts" / "quickstart.sh"
+    done = subprocess.run([script], capture_output=True, encoding="utf-8", timeout=1800)
+    assert done.returncode == 0, done.stdout + done.stderr
+    page = Path(re.search(r"Open (.+) in a browser.*\n$", done.stderr)[1]).read_text("utf-8")
+    shutil.rmtree(ROOT / re.search(r"The model is in (quickstart/\S+)/model", done.stderr)[1])
+
+    validations = dict(re.findall(r"loss at iteration (\d+).* lm loss value: (\S+)", done.stdout))
+    losses = [float(loss) for loss in validations.values()]
+    assert losses[-1] < losses[0] - 0.3
+    text = done.stdout[done.stdout.index("The best way to") :]
+    assert len(text.split()) > 20
+    (plotted,) = Page(page).runs
+    assert plotted["summary"]["best_validation"] == pytest.approx(min(losses), rel=1e-5)

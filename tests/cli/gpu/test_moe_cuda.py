@@ -1,0 +1,41 @@
+"""Experts on the GPU of tests/cuda_emulation, and in the plan of a GPU."""
+
+import pytest
+from gpu.test_cuda import EMULATED, needs_cuda
+from memory.test_plan import plan
+
+from support.training import GPT2, LLAMA
+
+# Four experts for a dozen tokens, so that some are idle in one micro-batch and busy in the other.
+TINY = """--num-layers 1 --hidden-size 32 --num-attention-heads 2 --ffn-hidden-size 48
+    --seq-length 6 --micro-batch-size 2 --global-batch-size 4 --train-iters 2
+    --num-experts 4 --expert-interval 1"""
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    ("flags", "tolerance"),
+    [
+        (f"{GPT2} {TINY} --moe-min-capacity 1 --topk 2 --mlp-type residual", 1e-5),
+        (f"{GPT2} {TINY} --moe-min-capacity 1 --fp16 --initial-loss-scale 1024", 2e-3),
+        (f"{LLAMA} {TINY} --topk 2 --moe-dropless --bf16", 1e-2),
+        (f"{LLAMA} {TINY} --topk 2 --moe-dropless --bf16 --fp8", 1e-2),
+    ],
+    ids=["fp32-capacity", "fp16-capacity", "bf16-dropless", "fp8-dropless"],
+)
+def test_the_emulated_gpu_trains_experts_like_the_cpu(trainer, monkeypatch, flags, tolerance):
+    cpu = trainer.train(flags, "--device cpu")
+    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    gpu = trainer.train(flags, "--device cuda")
+    assert "Emulated GPU" in gpu.stderr
+    assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
+
+
+@pytest.mark.parametrize("routing", ["", "--moe-dropless"], ids=["capacity", "dropless"])
+def test_more_experts_take_no_more_launches(trainer, routing):
+    def launches(experts):
+        job = [GPT2, "--bf16 --device cuda --topk 2", routing, "--num-experts", experts]
+        (stage,) = plan(trainer.arguments(job))["stages"]
+        return stage["launches"]
+
+    assert launches(64) == launches(2)

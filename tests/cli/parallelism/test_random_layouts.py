@@ -1,0 +1,137 @@
+"""No layout changes a random job.
+
+A case trains in one process, and again on one layout that pauses and on another that resumes. It
+then evaluates on a third, exports and generates. MEGALITH_SEEDS=FIRST,COUNT runs other cases than
+CI's. A case's folder has the commands that it ran, in commands.sh.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import warnings
+from itertools import product
+
+import pytest
+
+from support import program, ranks
+from support.random_jobs import ID_TOKENIZER, Dice, Layout, draw_job, draw_layout
+from support.token_files import preprocess_texts
+from support.training import words
+
+FIRST, COUNT = map(int, os.environ.get("MEGALITH_SEEDS", "0,36").split(","))
+FP32_TOLERANCE = 1e-5
+NARROW_TOLERANCE = 0.1
+# All but SGD divide by the gradient's size, which magnifies the rounding of a tiny one.
+ADAPTIVE_TOLERANCE = 1e-2
+MEASURES = ["lm_loss", "sop_loss", "moe_loss", "grad_norm", "params_norm"]
+ONE_THREAD = "--device cpu --threads 1"
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    """Three corpora of numbers, each read as ids and as the words of vocab.txt."""
+    folder = tmp_path_factory.mktemp("random")
+    dice = Dice(5)
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(5, 289))]
+    (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
+
+    def sentence():
+        length = dice.randint(2, 9)
+        return " ".join(str(5 + int(dice.paretovariate(0.3)) % 280) for _ in range(length))
+
+    for name, count in [("large", 300), ("small", 40), ("held", 12)]:
+        texts = [[sentence() for _ in range(dice.randint(2, 6))] for _ in range(count)]
+        preprocess_texts(folder / f"words_{name}", texts, ["--vocab-file", folder / "vocab.txt"])
+        preprocess_texts(folder / f"ids_{name}", texts, [*ID_TOKENIZER.split(), "--append-eod"])
+    return folder
+
+
+def largest_gap(got, wanted):
+    assert got.keys() == wanted.keys()
+    return max(abs(got[key] - value) / (abs(value) or 1) for key, value in wanted.items())
+
+
+class Case:
+    def __init__(self, root, seed, optimizer=None):
+        dice = Dice(seed)
+        self.job = draw_job(dice)
+        self.layouts = [draw_layout(dice, self.job) for _ in range(3)]
+        self.optimizer = optimizer or self.job.optimizer
+        self.folder = root / f"{seed}-{self.optimizer}"
+        self.folder.mkdir()
+
+    def run(self, *flags, count=1, last_words=()):
+        arguments = [*words(flags), *last_words]
+        command = ranks.command(count, arguments) if count > 1 else program.command(arguments)
+        with (self.folder / "commands.sh").open("a") as log:
+            print(shlex.join(command), file=log)
+        return ranks.launch(command, cwd=self.folder, timeout=300).stdout
+
+    def train(self, layout, save, *flags):
+        """Gives every number that the run has logged so far."""
+        rate = 0.02 if self.optimizer == "sgd" else 1e-3
+        job = [self.job.flags, f"--optimizer {self.optimizer} --lr {rate}", ONE_THREAD]
+        place = f"--save {save} --load {save}"
+        self.run("train", job, layout.mesh, layout.training, place, flags, count=layout.ranks)
+        lines = map(json.loads, (self.folder / save / "metrics.jsonl").read_text().splitlines())
+        return {
+            (line.get("event"), line.get("corpus"), line["iteration"], key): line[key]
+            for line, key in product(lines, MEASURES)
+            if line.get(key) is not None
+        }
+
+    def gap_between_layouts(self, checks_bits=False):
+        first, second, _ = self.layouts
+        alone = self.train(Layout(1, [], [f"--micro-batch-size {self.job.micro_batch}"]), "one")
+        self.train(first, "many", "--exit-interval 3")
+        if checks_bits:
+            shutil.copytree(self.folder / "many", self.folder / "resumed")
+            assert self.train(first, "resumed") == self.train(first, "unbroken")
+        return largest_gap(self.train(second, "many"), alone)
+
+    def score(self, model, *flags, count=1):
+        held = f"--data-path {self.job.corpus('held')} --micro-batch-size 2 --json"
+        report = json.loads(self.run("eval --load", model, held, ONE_THREAD, flags, count=count))
+        return {key: report[key] for key in ("loss", "tokens")}
+
+    def generate(self, model, *flags):
+        prompt = ["--prompt", "7 9 8 6" if self.job.is_causal else "7 9 [MASK] 6"]
+        greedy = "--max-new-tokens 5 --temperature 0"
+        return self.run("generate --load", model, greedy, ONE_THREAD, flags, last_words=prompt)
+
+    def export(self):
+        """False for a model that no Hugging Face type can express."""
+        command = program.command("export", "--load", "many", "--output", "hf")
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        assert done.returncode in (0, 2), done.stderr
+        return done.returncode == 0
+
+    def check_use(self):
+        third = self.layouts[2]
+        score = self.score("many")
+        spread = self.score("many", third.mesh, count=third.ranks)
+        assert largest_gap(spread, score) <= FP32_TOLERANCE
+        text = self.generate("many") if self.job.length >= 10 else None
+        if not self.export():
+            return
+        if self.job.is_causal:
+            masks = [flag for flag in self.job.flags if flag.startswith("--reset")]
+            exported = self.score("hf", masks, "--seq-length", self.job.length)
+            assert largest_gap(exported, score) <= FP32_TOLERANCE
+        if text is not None:
+            assert self.generate("hf", [ID_TOKENIZER] * self.job.is_causal) == text
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
+def test_a_random_job_is_the_same_on_random_layouts(root, seed):
+    case = Case(root, seed)
+    is_narrow = bool(case.job.precision)
+    gap = case.gap_between_layouts(checks_bits=is_narrow or seed % 3 == 0)
+    if not is_narrow and case.optimizer != "sgd" and FP32_TOLERANCE < gap <= ADAPTIVE_TOLERANCE:
+        warnings.warn(f"{case.optimizer} gave a gap of {gap:.1e}, so SGD decides", stacklevel=1)
+        gap = Case(root, seed, "sgd").gap_between_layouts()
+    assert gap <= (NARROW_TOLERANCE if is_narrow else FP32_TOLERANCE), case.folder
+    case.check_use()
+    shutil.rmtree(case.folder)

@@ -1,0 +1,66 @@
+"""What the tests of eval, generate and export share."""
+
+import json
+
+import pytest
+import torch
+import transformers
+
+from support.program import run
+from support.token_files import write_tokens
+from support.training import EOD, VOCABULARY
+
+IDS = torch.randint(VOCABULARY, (100,), generator=torch.Generator().manual_seed(0))
+
+# With these flags a prompt and its continuation are numbers.
+NUMBERS = ["--tokenizer-type", "NullTokenizer", "--vocab-size", EOD]
+
+
+def saved(model, folder, **options):
+    model.save_pretrained(folder, **options)
+    return folder
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def evaluate(folder, data, *flags):
+    return json.loads(run("eval", "--load", folder, "--data-path", data, "--json", *flags).stdout)
+
+
+@torch.no_grad()
+def summed_loss(model, ids, length):
+    """Of every token but the first, in samples of `length` targets."""
+    samples = zip(ids[:-1].split(length), ids[1:].split(length), strict=True)
+    return sum(
+        torch.nn.functional.cross_entropy(
+            model(inputs[None]).logits[0].double(), targets, reduction="sum"
+        ).item()
+        for inputs, targets in samples
+    )
+
+
+def assert_same_loss(folder, model):
+    """On random ids, the loss of random weights moves with any logit that is wrong."""
+    data = write_tokens(folder.parent / "ids", [IDS.numpy()])
+    ours = evaluate(folder, data, "--seq-length", len(IDS))["loss"]
+    assert ours == pytest.approx(summed_loss(model, IDS, len(IDS)) / (len(IDS) - 1), abs=2e-6)
+
+
+def generate(folder, prompt, count, *flags):
+    """Greedy, unless the flags say otherwise."""
+    request = ["--prompt", prompt, "--max-new-tokens", count, "--temperature", 0]
+    return run("generate", "--load", folder, request, *flags).stdout.removesuffix("\n")
+
+
+def export(source, output, *flags):
+    run("export", "--load", source, "--output", output, *flags)
+    return output
+
+
+def load_alone(folder, kind=transformers.AutoModelForCausalLM, **options):
+    """The model, which must have needed and used every tensor of the folder."""
+    model, report = kind.from_pretrained(folder, output_loading_info=True, **options)
+    assert not any(report.values()), report
+    return model

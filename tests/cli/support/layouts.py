@@ -1,0 +1,87 @@
+"""Layouts of ranks, and the jobs that they must run as one process does."""
+
+from dataclasses import dataclass, fields
+
+import pytest
+
+from support.training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, saving, weights
+
+UNEVEN = f"{DROPOUT} {EOD_FLAGS} --micro-batch-size 2 --global-batch-size 12"
+TIED_LLAMA = LLAMA.replace("--untie-embeddings-and-output-weights", "")
+UNTIED_GPT2 = f"{GPT2} --untie-embeddings-and-output-weights"
+SGD = "--optimizer sgd --lr 0.1"
+
+
+@dataclass(frozen=True)
+class Layout:
+    tensor: int = 1
+    sequence_parallel: bool = False
+    pipeline: int = 1
+    layers_per_chunk: int = 0
+    zero_bubble: bool = False
+    ulysses: int = 1
+    data: int = 1
+    zero: int = 0
+    experts: int = 1
+
+    @property
+    def ranks(self):
+        return self.tensor * self.pipeline * self.ulysses * self.data
+
+    @property
+    def flags(self):
+        flags = [
+            f"--tensor-model-parallel-size {self.tensor}",
+            f"--pipeline-model-parallel-size {self.pipeline}",
+            f"--ds-sequence-parallel-size {self.ulysses} --zero-stage {self.zero}",
+        ]
+        if self.sequence_parallel:
+            flags.append("--sequence-parallel")
+        if self.layers_per_chunk:
+            flags.append(f"--num-layers-per-virtual-pipeline-stage {self.layers_per_chunk}")
+        if self.zero_bubble:
+            flags.append("--enable-zbh1-pipeline")
+        if self.experts > 1:
+            flags.append(f"--moe-expert-parallel-size {self.experts}")
+        return flags
+
+    def train(self, trainer, *flags, **options):
+        """Also compares the copies of every tensor after each update."""
+        return trainer.train(self.flags, "--audit-interval 1", flags, ranks=self.ranks, **options)
+
+    def __str__(self):
+        chosen = [
+            field.name for field in fields(self) if getattr(self, field.name) != field.default
+        ]
+        return ",".join(f"{name}={getattr(self, name):d}" for name in chosen) or "alone"
+
+
+ALONE = Layout()
+
+
+def each_layout(*layouts):
+    return pytest.mark.parametrize("layout", layouts, ids=str)
+
+
+def weights_after(trainer, layout, *job):
+    folder = trainer.folder / f"saved_{trainer.runs}"
+    layout.train(trainer, job, saving(folder))
+    return weights(folder)
+
+
+def assert_follows(found, expected):
+    """Losses and gradient norms, and those of validation."""
+    assert found.column("consumed_samples") == expected.column("consumed_samples")
+    assert found.curve == pytest.approx(expected.curve, rel=1e-5)
+    for event in ("validation", "test"):
+        losses, alone = (
+            [line["lm_loss"] for line in log.events(event)] for log in (found, expected)
+        )
+        assert losses == pytest.approx(alone, rel=1e-5)
+
+
+def assert_matches_one_process(trainer, layout, *job, **options):
+    """Returns the layout's log."""
+    log = layout.train(trainer, job, **options)
+    assert_follows(log, trainer.train(job))
+    return log

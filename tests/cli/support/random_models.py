@@ -1,0 +1,47 @@
+"""Small models of transformers with random weights."""
+
+import torch
+import transformers
+
+from support.training import EOD, VOCABULARY
+
+COMMON = {"vocab_size": VOCABULARY, "bos_token_id": EOD, "eos_token_id": EOD, "use_cache": False}
+
+
+def randomize(model):
+    """Usual starting weights leave attention flat and biases zero, which would hide faults."""
+    generator = torch.Generator().manual_seed(0)
+    for name, parameter in model.named_parameters():
+        is_gain = parameter.dim() == 1 and name.endswith("weight")
+        deviation = model.config.hidden_size**-0.5 if parameter.dim() > 1 else 0.1
+        torch.nn.init.normal_(parameter, float(is_gain), deviation, generator)
+    return model.eval()
+
+
+def gpt2(**changes):
+    sizes = {"n_layer": 2, "n_embd": 64, "n_head": 4, "n_positions": 128}
+    config = transformers.GPT2Config(**COMMON | sizes | changes)
+    return randomize(transformers.GPT2LMHeadModel(config))
+
+
+def llama_like(kind, **changes):
+    sizes = {
+        "num_hidden_layers": 2,
+        "hidden_size": 64,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "intermediate_size": 176,
+        "max_position_embeddings": 4096,
+    }
+    config = transformers.AutoConfig.for_model(kind, **COMMON | sizes | changes)
+    return randomize(transformers.AutoModelForCausalLM.from_config(config))
+
+
+def llama(**changes):
+    return llama_like("llama", **changes)
+
+
+def starting_from(model, folder):
+    """Saves the model, and returns the flags that start a run from it."""
+    model.save_pretrained(folder / "start")
+    return ["--init-from", folder / "start"]

@@ -1,0 +1,63 @@
+"""Makes token files from lists of ids."""
+
+import json
+import struct
+
+import numpy as np
+
+from support.program import run
+
+ID_TYPES = {np.uint16: 8, np.int32: 4}
+
+
+def write_index(prefix, lengths, id_type=np.uint16, sentence_counts=None):
+    """Megatron's index, by default for documents of one sequence each."""
+    count = len(lengths)
+    documents = np.cumsum([0, *(sentence_counts or [1] * count)], dtype=np.int64)
+    offsets = np.cumsum([0, *lengths[:-1]], dtype=np.int64) * np.dtype(id_type).itemsize
+    header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, ID_TYPES[id_type], count, len(documents))
+    tables = [np.array(lengths, np.int32), offsets, documents]
+    prefix.with_suffix(".idx").write_bytes(header + b"".join(map(np.ndarray.tobytes, tables)))
+
+
+def write_tokens(prefix, documents, id_type=np.uint16):
+    """As Megatron would: nothing records the tokenizer."""
+    np.concatenate(documents).astype(id_type).tofile(prefix.with_suffix(".bin"))
+    write_index(prefix, [len(document) for document in documents], id_type)
+    return prefix
+
+
+def write_sentences(prefix, documents):
+    """Each document is a list of sentences."""
+    sentences = [sentence for document in documents for sentence in document]
+    write_tokens(prefix, sentences)
+    write_index(prefix, list(map(len, sentences)), sentence_counts=list(map(len, documents)))
+    return prefix
+
+
+def numbered(prefix, numbers, id_type=np.uint16):
+    """Each document is one sample of 32 tokens long, and holds nothing but its number."""
+    return write_tokens(prefix, [[number] * 32 for number in numbers], id_type)
+
+
+def first_ids(samples):
+    return [sample["input_ids"][0] for sample in samples]
+
+
+def write_list(path, rows):
+    """A file for --data-file-list."""
+    path.write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+    return path
+
+
+def preprocess_texts(prefix, texts, flags):
+    source = prefix.with_suffix(".jsonl")
+    source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    run("preprocess", "--input", source, "--output-prefix", prefix, flags)
+    return prefix.with_name(prefix.name + "_text_document")
+
+
+def preprocess_ids(prefix, documents, eod):
+    """The file's stamp names `eod`, the last id of the vocabulary; none is added."""
+    texts = [" ".join(map(str, document)) for document in documents]
+    return preprocess_texts(prefix, texts, ["--tokenizer-type=NullTokenizer", "--vocab-size", eod])
