@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(megalith_cli OBJECT ${sources})
 target_link_libraries(megalith_cli PUBLIC megalith_config megalith_report)
 target_compile_definitions(megalith_cli PRIVATE MEGALITH_VERSION="${PROJECT_VERSION}")

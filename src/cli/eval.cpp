@@ -7,9 +7,8 @@
 #include "cli/commands.h"
 #include "config/flags/data.h"
 #include "config/flags/device.h"
+#include "config/flags/files.h"
 #include "config/flags/layout.h"
-#include "config/flags/load.h"
-#include "config/flags/world.h"
 #include "config/inheritance.h"
 #include "infer/score.h"
 

@@ -7,9 +7,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
-#include "config/flags/load.h"
-#include "config/flags/output.h"
-#include "config/flags/tokenizer.h"
+#include "config/flags/files.h"
 #include "infer/saved_model.h"
 #include "text/tokenizers/chat_templates.h"
 

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "cli/commands.h"
-#include "config/generate_command.h"
+#include "config/commands.h"
 
 namespace megalith::cli {
 namespace {

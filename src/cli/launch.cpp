@@ -16,7 +16,6 @@
 #include "comm/launch/supervisor.h"
 #include "comm/mpi/start.h"
 #include "config/options/options.h"
-#include "config/options/typed_value.h"
 
 namespace megalith::cli {
 namespace {

@@ -14,7 +14,7 @@
 #include "comm/agreement.h"
 #include "comm/failure.h"
 #include "comm/launcher.h"
-#include "config/flags/world.h"
+#include "config/flags/device.h"
 #include "config/options/options.h"
 #include "device/cpu/spinning.h"
 

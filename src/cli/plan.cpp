@@ -2,11 +2,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "config/flags/cluster.h"
+#include "config/flags/plan.h"
 #include "config/inheritance.h"
-#include "config/job_from_flags.h"
-#include "config/layout_choices.h"
-#include "config/options/with_sources.h"
+#include "config/job.h"
+#include "config/options/options.h"
 #include "plan/report.h"
 
 namespace megalith::cli {
@@ -55,7 +54,7 @@ Json plan_job(const Options& options, const TrainFlags& flags, const Origin& ori
       static_cast<double>(to_run_length(flags.batch, job.batch_sizes, job.data.seq_length).samples);
   const auto corpora =
       job.data.paths.empty() ? std::vector<CorpusUse>() : corpus_uses(job.data, samples);
-  Rehearser rehearser(cluster.rank);
+  DryRunner rehearser(cluster.rank);
   return plan_report(job, make_plan(rehearser, workload_of(job), cluster.speeds), cluster, corpora);
 }
 

@@ -7,7 +7,7 @@
 
 #include "base/output.h"
 #include "cli/commands.h"
-#include "config/flags/output.h"
+#include "config/flags/files.h"
 #include "monitor/monitor_settings.h"
 #include "report/digest.h"
 #include "report/page.h"

@@ -22,7 +22,7 @@ Restarts::Restarts(int64_t most, Arguments command) : most_(most) {
     refuse("--max-restarts cannot go on from checkpoints of --no-save-optim; leave one flag out");
   }
   save_folder_ = flags.origin.save;
-  exit_minutes_ = flags.run.timetable.exit_minutes;
+  exit_minutes_ = flags.run.loop.exit_minutes;
 }
 
 int Restarts::run(const std::vector<std::string>& line) {

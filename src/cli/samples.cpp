@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "cli/commands.h"
 #include "config/inheritance.h"
-#include "config/job_data.h"
+#include "config/job.h"
 #include "data/order/sample_stream.h"
 
 namespace megalith::cli {

@@ -3,8 +3,7 @@
 
 #include "base/output.h"
 #include "cli/commands.h"
-#include "config/flags/corpus.h"
-#include "config/flags/output.h"
+#include "config/flags/files.h"
 #include "text/tokenizers/sentencepiece_training.h"
 
 namespace megalith::cli {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "cli/commands.h"
-#include "config/train_command.h"
+#include "config/commands.h"
 #include "train/run.h"
 
 namespace megalith::cli {

@@ -112,7 +112,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
   resolve("--micro-batch-size", sizes.micro);
   resolve("--global-batch-size", sizes.global);
   resolve("--gradient-accumulation-steps", sizes.global / sizes.micro / sizes.data_ranks);
-  resolve("--train-iters", job.timetable.iterations);
+  resolve("--train-iters", job.loop.iterations);
   resolve("data-parallel ranks", sizes.data_ranks);
   resolve("--zero-stage", layout.zero_stage);
   resolve("--offload-optimizer", word_for(layout.offload.optimizer, {"", "cpu", "nvme"}));

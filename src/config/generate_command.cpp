@@ -1,9 +1,8 @@
-#include "config/generate_command.h"
+#include "config/commands.h"
 
 #include "base/error.h"
 #include "config/flags/device.h"
-#include "config/flags/load.h"
-#include "config/flags/tokenizer.h"
+#include "config/flags/files.h"
 #include "infer/generate.h"
 
 namespace megalith {

@@ -139,7 +139,7 @@ std::optional<bool> has_work_left(const Checkpoint& checkpoint, const Progress& 
   };
   const std::optional<int64_t> iterations = count("--train-iters");
   if (!iterations) return std::nullopt;
-  const Timetable own{.iterations = *iterations, .tokens = count("--train-tokens")};
+  const LoopSettings own{.iterations = *iterations, .tokens = count("--train-tokens")};
   return !own.is_over(progress) || progress.owes_validation;
 }
 

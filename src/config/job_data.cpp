@@ -1,9 +1,10 @@
-#include "config/job_data.h"
+// The data settings of a job.
+#include "config/job.h"
 
 #include <algorithm>
 
 #include "base/error.h"
-#include "config/megatron/converted_data.h"
+#include "config/megatron/data.h"
 #include "models/objective_of.h"
 
 namespace megalith {
@@ -74,10 +75,10 @@ void set_data_ranks(const TrainFlags& flags, int64_t data_ranks, DataSettings& d
   if (!batch.global_size) batch.ramp.clear();
   const BatchSizes sizes = to_batch_sizes(batch, data_ranks);
   const RunLength length = to_run_length(batch, sizes, data.seq_length);
-  const Timetable& timetable = flags.run.timetable;
-  const int64_t evaluation = bounded_product(timetable.evaluation_batches, sizes.global);
+  const LoopSettings& loop = flags.run.loop;
+  const int64_t evaluation = bounded_product(loop.evaluation_batches, sizes.global);
   const int64_t validations =
-      std::min(length.iterations, kLargestPosition) / timetable.evaluation_interval + 1;
+      std::min(length.iterations, kLargestPosition) / loop.evaluation_interval + 1;
   data.megatron.planned_samples = {std::min(length.samples, kLargestPosition),
                                    bounded_product(validations, evaluation), evaluation};
 }

@@ -1,22 +1,30 @@
-#include "config/train_command.h"
+#include "config/commands.h"
 
 #include <cstdio>
 #include <utility>
 
+#include "comm/agreement.h"
 #include "comm/pulse.h"
 #include "config/effective_settings.h"
+#include "config/flags/device.h"
 #include "config/flags/fp8.h"
-#include "config/flags/output.h"
-#include "config/flags/world.h"
+#include "config/flags/monitor.h"
 #include "config/inheritance.h"
-#include "config/job_from_flags.h"
-#include "config/options/with_sources.h"
-#include "config/rank_agreement.h"
-#include "plan/fit.h"
+#include "config/job.h"
+#include "config/options/options.h"
 #include "plan/plan.h"
 
 namespace megalith {
 namespace {
+
+/// Includes what flag files and the JSON set, since a file of one name may differ between hosts,
+/// but not the flags that describe a rank or its host.
+void require_same_settings(World& world, const Options& options) {
+  Facts facts;
+  for (const Setting& setting : options.settings()) facts[setting.name] = to_text(setting.value);
+  for (const char* own : {"--threads", "--nvme-path"}) facts.erase(own);
+  require_same(world, "settings", facts);
+}
 
 /// `flags` are the targets of `options`.
 Job checked_job(World& world, Options& options, const TrainFlags& flags) {
@@ -46,10 +54,10 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
   std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);
   if (flags.fp8) world.together([&] { check_fp8_on(*device); });
   job.trainer.layout.offload.threads = chosen.threads;
-  if (flags.run.checks_memory && !job.timetable.is_over(job.start.progress)) {
+  if (flags.run.checks_memory && !job.loop.is_over(job.start.progress)) {
     Hardware hardware = device->hardware();
     hardware.threads = static_cast<int>(chosen.threads);
-    const Rehearsal rank = require_fit(world, workload_of(job), hardware, limits);
+    const DryRun rank = require_fit(world, workload_of(job), hardware, limits);
     if (!rank.attention_fallback.empty()) device->note_attention_fallback(rank.attention_fallback);
     // A job that has its memory from the start cannot lose it to another process days later.
     world.together([&] { device->reserve(rank.memory.reserved, rank.memory.workspace); });

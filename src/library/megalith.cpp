@@ -10,8 +10,7 @@
 #include "comm/failure.h"
 #include "comm/launcher.h"
 #include "comm/pulse.h"
-#include "config/generate_command.h"
-#include "config/train_command.h"
+#include "config/commands.h"
 #include "monitor/metrics_file.h"
 #include "train/run.h"
 

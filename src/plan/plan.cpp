@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
-#include "plan/bubble.h"
+#include "base/error.h"
+#include "data/order/sample_stream.h"
+#include "plan/prediction.h"
 
 namespace megalith {
 
@@ -19,12 +21,12 @@ Workload workload_of(const Job& job) {
            .noise = data.noise}};
 }
 
-Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& speeds) {
+Plan make_plan(DryRunner& rehearser, const Workload& workload, const Speeds& speeds) {
   const MeshShape& mesh = workload.mesh();
   Plan plan{workload};
   double passage = 0;  // Of one micro-batch through all the stages.
   for (int64_t stage = 0; stage < mesh.pipeline; ++stage) {
-    const Rehearsal& rank = plan.stages.emplace_back(rehearser.rehearse(workload, stage));
+    const DryRun& rank = plan.stages.emplace_back(rehearser.rehearse(workload, stage));
     plan.peak_memory_bytes = std::max(plan.peak_memory_bytes, rank.memory.peak);
     plan.device_bytes = std::max(plan.device_bytes, rank.memory.on_device());
     if (!rank.attention_fallback.empty()) plan.attention_fallback = rank.attention_fallback;
@@ -38,6 +40,24 @@ Plan make_plan(Rehearser& rehearser, const Workload& workload, const Speeds& spe
   plan.bubble = idle / (idle + static_cast<double>(workload.micro_batches()));
   plan.time.bubble = idle * passage / static_cast<double>(mesh.pipeline);
   return plan;
+}
+
+std::vector<CorpusUse> corpus_uses(const DataSettings& settings, double samples) {
+  const Dataset dataset(settings);
+  for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);
+  const SampleStream checked(dataset, Split::kTrain);
+  const std::vector<const Corpus*> members = dataset.members_of(Split::kTrain);
+  double total = 0;
+  for (const Corpus* corpus : members) total += dataset.weight_of(*corpus, Split::kTrain);
+  const double run_tokens = samples * static_cast<double>(settings.seq_length);
+  std::vector<CorpusUse> uses;
+  for (const Corpus* corpus : members) {
+    const int64_t tokens = dataset.token_count(*corpus, Split::kTrain);
+    const double share = dataset.weight_of(*corpus, Split::kTrain) / total;
+    uses.push_back({corpus->file.prefix().string(), tokens, share,
+                    run_tokens * share / static_cast<double>(tokens)});
+  }
+  return uses;
 }
 
 }  // namespace megalith

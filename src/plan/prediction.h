@@ -1,7 +1,9 @@
-// Turns counts into time, at speeds that are stated and not measured. Nothing is taken to overlap.
+// Predicts the step time from counted work and assumed speeds, with no overlap of compute and
+// communication.
 #pragma once
 
-#include "plan/rehearsal.h"
+#include "pipeline/layout.h"
+#include "plan/dry_run.h"
 
 namespace megalith {
 
@@ -26,5 +28,10 @@ struct StepTime {
 
 /// Without any bubble.
 StepTime time_of(const Costs& costs, const MeshShape& mesh, const Speeds& speeds);
+
+/// The pipeline bubble of one step, in units of a stage's time for one micro-batch. It simulates
+/// the real schedules, assuming equal virtual stages, instant messages, and equal times for the
+/// forward pass, the input gradient and the weight gradients.
+double idle_micro_batches(const Layout& layout, int64_t micro_batches);
 
 }  // namespace megalith

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/json.h"
-#include "plan/epochs.h"
+#include "plan/plan.h"
 #include "plan/search.h"
 #include "train/job.h"
 

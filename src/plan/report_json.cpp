@@ -40,7 +40,7 @@ Json to_json(const Speeds& speeds) {
           {"latency_us", speeds.latency_us},       {"ranks_per_node", speeds.ranks_per_node}};
 }
 
-Json to_json(const Rehearsal& rank) {
+Json to_json(const DryRun& rank) {
   Json traffic = Json::array();
   for (const Flow& flow : rank.update.flows) {
     if (flow.calls == 0) continue;
@@ -78,7 +78,7 @@ Json settings_of(const Job& job, const Workload& workload, const Hardware& hardw
             {"global_batch_size", workload.global_batch_size},
             {"micro_batch_size", workload.micro_batch_size},
             {"micro_batches", workload.micro_batches()},
-            {"iterations", job.timetable.iterations},
+            {"iterations", job.loop.iterations},
             {"first_iteration", job.start.progress.iteration + 1},
             {"seed", engine.seed}}},
           {"layout", to_json(engine.layout)},
@@ -127,7 +127,7 @@ Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
   report["pipeline_bubble"] = plan.bubble;
   report["prediction"] = prediction_of(plan);
   double flops = 0;
-  for (const Rehearsal& rank : plan.stages) {
+  for (const DryRun& rank : plan.stages) {
     report["stages"].push_back(to_json(rank));
     flops += rank.update.work.flops * static_cast<double>(ranks_per_stage);
   }

@@ -10,7 +10,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "plan/bubble.h"
+#include "plan/prediction.h"
 
 namespace megalith {
 namespace {
@@ -146,7 +146,7 @@ class Search {
 
   bool fits(int64_t bytes) const { return bytes <= cluster_.rank.memory_bytes; }
 
-  Seconds seconds_of(const Rehearsal& rank, const MeshShape& mesh) const {
+  Seconds seconds_of(const DryRun& rank, const MeshShape& mesh) const {
     return {time_of(rank.update, mesh, cluster_.speeds).total(),
             time_of(rank.micro_batch, mesh, cluster_.speeds).total()};
   }
@@ -186,12 +186,12 @@ class Search {
 
   /// The last stage has the head, and so is most often the slowest.
   bool may_win(const Workload& workload, double to_beat) {
-    const Rehearsal last = rehearser_.rehearse(workload, workload.mesh().pipeline - 1);
+    const DryRun last = rehearser_.rehearse(workload, workload.mesh().pipeline - 1);
     return fits(last.memory.on_device()) && seconds_of(last, workload.mesh()).update < to_beat;
   }
 
   Cluster cluster_;
-  Rehearser rehearser_;
+  DryRunner rehearser_;
   std::map<Key, Seconds> whole_models_;
   std::map<std::tuple<int64_t, int64_t, bool, int64_t>, double> idle_times_;
   std::map<Key, bool> first_stage_fits_;

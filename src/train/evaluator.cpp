@@ -22,14 +22,14 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
       trainer_(trainer),
       roll_call_(roll_call),
       pulse_(mesh.world.pulse()),
-      batches_(job.timetable.evaluation_batches),
+      batches_(job.loop.evaluation_batches),
       sizes_(job.batch_sizes),
       data_rank_(mesh.data_rank()),
       seed_(job.trainer.seed) {
   for (const Split split : {Split::kTrain, Split::kValidation, Split::kTest})
     has_split_.at(static_cast<size_t>(split)) = batches_ > 0 && dataset.has(split);
   sizes_.ramp.reset();
-  sizes_.micro = job.timetable.evaluation_micro_size.value_or(sizes_.micro);
+  sizes_.micro = job.loop.evaluation_micro_size.value_or(sizes_.micro);
   if (!evaluates(Split::kValidation)) {
     if (batches_ > 0) note("there is no validation: --split leaves it no data");
     return;

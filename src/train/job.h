@@ -1,11 +1,14 @@
-// Everything that a training run is given, checked and with nothing left to decide.
+// The complete, validated settings of a training run.
 #pragma once
 
+#include <algorithm>
+#include <chrono>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/files.h"
 #include "base/json.h"
 #include "base/setting.h"
 #include "checkpoint/save_folder.h"
@@ -16,10 +19,47 @@
 #include "text/tokenizers/tokenizer.h"
 #include "train/progress.h"
 #include "train/recipe.h"
-#include "train/timetable.h"
 #include "train/trainer.h"
 
 namespace megalith {
+
+/// The length of a run, and when it saves, evaluates and stops. Intervals count from iteration 0.
+struct LoopSettings {
+  int64_t iterations = 0;
+  std::optional<int64_t> tokens;  ///< The run also ends once it has consumed so many.
+  bool skips_training = false;
+  std::vector<IterationRange> skipped_ranges;  ///< Their data is consumed without an update.
+  SpikeRule spike_rule;
+  int64_t evaluation_interval = 1000;
+  int64_t evaluation_batches = 100;
+  std::optional<int64_t> evaluation_micro_size;  ///< Without it, that of training.
+  std::optional<int64_t> save_interval;
+  std::optional<int64_t> audit_interval;
+  std::optional<int64_t> exit_interval;
+  std::optional<double> exit_minutes;         ///< Counted from `start`.
+  std::optional<double> exit_margin_minutes;  ///< Kept free before the scheduler's time limit.
+  Path kill_switch;                           ///< Empty for none.
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+
+  /// Whether nothing is left to train.
+  bool is_over(const Progress& progress) const {
+    return skips_training || progress.iteration >= iterations ||
+           (tokens && progress.consumed_tokens >= *tokens);
+  }
+
+  /// Whether the next iteration is left out, as asked or because of a spike.
+  bool passes_over_next(const Progress& progress) const {
+    const auto holds = [&](const IterationRange& range) {
+      return range.holds(progress.iteration + 1);
+    };
+    return std::ranges::any_of(skipped_ranges, holds) ||
+           std::ranges::any_of(progress.spikes, holds, &Spike::iterations);
+  }
+};
+
+inline bool is_due(int64_t iteration, std::optional<int64_t> interval) {
+  return interval && iteration % *interval == 0;
+}
 
 /// What a run starts from. Without weights it starts from random ones.
 struct Start {
@@ -37,7 +77,7 @@ struct Job {
   LossScaling loss_scaling;
   DataSettings data;
   BatchSizes batch_sizes;
-  Timetable timetable;
+  LoopSettings loop;
   Path save_folder;  ///< Empty for none.
   Retention retention;
   bool saves_optimizer = true;

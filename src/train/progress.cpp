@@ -71,6 +71,10 @@ void Progress::pass_over(const GlobalBatch& batch, const Recipe& recipe) {
   consume(*this, batch);
 }
 
+Moment moment_of(const Progress& progress) {
+  return {progress.iteration, progress.training_data.samples, progress.consumed_tokens};
+}
+
 Json to_json(const Progress& progress) {
   Json json{{"iteration", progress.iteration},
             {"consumed_tokens", progress.consumed_tokens},

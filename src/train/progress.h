@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "data/batch.h"
+#include "monitor/records.h"
 #include "optim/loss_scale.h"
 #include "train/gemm_tuning.h"
 #include "train/recipe.h"
@@ -32,7 +33,7 @@ struct Spike {
 };
 
 /// What the guard against spikes knows. Empty in a run without one.
-struct Lookout {
+struct SpikeState {
   SpikeDetector detector;
   /// The iterations of the checkpoints that a roll-back may want, the oldest first. Others in the
   /// folder may be those of a course that the run has left.
@@ -50,7 +51,7 @@ struct Progress {
   DataPosition validation_data;
   bool owes_validation = false;  ///< A stop cut short the validation of this iteration.
   std::vector<Spike> spikes;
-  Lookout lookout;
+  SpikeState lookout;
   TunedGemms tuned_gemms;
 
   /// Before the first update of a job, whose rule may differ from that of its checkpoint.
@@ -67,6 +68,8 @@ struct Progress {
   /// schedule.
   void pass_over(const GlobalBatch& batch, const Recipe& recipe);
 };
+
+Moment moment_of(const Progress& progress);
 
 Json to_json(const Progress& progress);
 

@@ -19,7 +19,7 @@ std::vector<double> momentums_of(const OptimizerSettings& optimizer) {
 }
 
 RunShape shape_of(const Job& job, const Trainer& trainer) {
-  return {.iterations = job.timetable.iterations,
+  return {.iterations = job.loop.iterations,
           .seq_length = job.data.seq_length,
           .flops_per_token = upstream_flops_per_token(job.monitor.flops_formula, job.trainer),
           .ranks = job.trainer.layout.mesh.ranks(),
@@ -32,7 +32,7 @@ RunStart start_of(const Job& job) {
   const Progress& progress = job.start.progress;
   RunStart start{
       .moment = moment_of(progress),
-      .trains = !job.timetable.is_over(progress),
+      .trains = !job.loop.is_over(progress),
       .settings = job.settings,
       .save_folder = job.save_folder,
       .resumed_folder = progress.iteration > 0 ? job.start.folder.parent_path() : Path()};

@@ -1,20 +1,36 @@
 #include "train/run.h"
 
+#include <fmt/format.h>
 #include <chrono>
 #include <utility>
 
 #include "base/error.h"
+#include "base/hash.h"
+#include "comm/agreement.h"
 #include "comm/pulse.h"
 #include "data/files/touched_file.h"
 #include "train/audit.h"
 #include "train/flops.h"
-#include "train/same_data.h"
-#include "train/spike_guard.h"
+#include "train/rollback.h"
 #include "train/stop_signals.h"
 #include "train/unused_parameters.h"
 
 namespace megalith {
 namespace {
+
+/// Hosts may have different copies of the data, so this compares the files' fingerprints, weights
+/// and order, and the tokenizers.
+void require_same_data(World& world, const Dataset& dataset) {
+  Facts facts{{"the tokenizer", dataset.settings().tokenizer_fingerprint.value_or("")}};
+  int64_t place = 0;
+  for (const Corpus& corpus : dataset.corpora()) {
+    const TokenFile& file = corpus.file;
+    facts[fmt::format("file {} ({})", ++place, file.prefix().string())] =
+        fmt::format("{} tokens with the fingerprint {} and the weight {}", file.token_count(),
+                    to_hex(file.fingerprint()), corpus.weight.value_or(1));
+  }
+  require_same(world, "data", facts);
+}
 
 using Clock = std::chrono::steady_clock;
 
@@ -56,7 +72,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
       evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
   require_same_data(world, dataset_);
   for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
-  if (!job_.timetable.skips_training) open_training_data();
+  if (!job_.loop.skips_training) open_training_data();
   fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
   load_start(world, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
@@ -69,33 +85,33 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
 
 void Run::start() {
   reporter_->milestone("after dataloaders are built");
-  if (job_.timetable.skips_training) return;
+  if (job_.loop.skips_training) return;
   reporter_->milestone("before the start of training step");
   fetch_batch();
-  is_training_ = !roll_call_.stop() || job_.timetable.is_over(progress_);
+  is_training_ = !roll_call_.stop() || job_.loop.is_over(progress_);
   if (!is_training_) return;
   validate_if_owed();
   if (lacks_refuge(progress_)) save_again();
 }
 
 std::optional<IterationRecord> Run::step() {
-  const Timetable& timetable = job_.timetable;
-  if (!is_training_ || timetable.is_over(progress_) || roll_call_.stop()) return std::nullopt;
+  const LoopSettings& loop = job_.loop;
+  if (!is_training_ || loop.is_over(progress_) || roll_call_.stop()) return std::nullopt;
   IterationRecord record = iterate();
   if (const std::optional<Leap> leap = look_for_spike(job_, record, progress_)) {
     roll_back(*leap);
     return record;
   }
   const int64_t iteration = progress_.iteration;
-  if (is_due(iteration, timetable.audit_interval)) audit();
-  progress_.owes_validation = is_due(iteration, timetable.evaluation_interval);
+  if (is_due(iteration, loop.audit_interval)) audit();
+  progress_.owes_validation = is_due(iteration, loop.evaluation_interval);
   validate_if_owed();
-  if (is_due(iteration, timetable.save_interval) || lacks_refuge(progress_)) begin_save();
+  if (is_due(iteration, loop.save_interval) || lacks_refuge(progress_)) begin_save();
   return record;
 }
 
 RunStatus Run::finish() {
-  const bool has_trained = job_.timetable.skips_training || end_training();
+  const bool has_trained = job_.loop.skips_training || end_training();
   if (updates_ > 0 && updates_ < kUpdatesToUseAll) report_unused();
   if (has_trained && evaluator_.validate(progress_, true, *reporter_) &&
       evaluator_.test(progress_.iteration, *reporter_) && !job_.leaves_run_paused) {
@@ -132,7 +148,7 @@ std::string Run::pause_reason() const {
 /// False if the run pauses. Either way its state is saved.
 bool Run::end_training() {
   if (!is_training_) return false;
-  const bool is_done = job_.timetable.is_over(progress_) && !progress_.owes_validation;
+  const bool is_done = job_.loop.is_over(progress_) && !progress_.owes_validation;
   if (is_done) reporter_->milestone("after training is done");
   save();
   return is_done;
@@ -180,7 +196,7 @@ IterationRecord Run::iterate() {
 
 IterationRecord Run::learn_from(const GlobalBatch& batch) {
   const Update update = progress_.next_update(job_.recipe, job_.loss_scaling);
-  const bool runs = !job_.timetable.passes_over_next(progress_);
+  const bool runs = !job_.loop.passes_over_next(progress_);
   StepResult result{.skipped = true};
   if (runs) {
     tuning_.run([&] { result = trainer_.step(batch, update); }, progress_.tuned_gemms);

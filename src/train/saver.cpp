@@ -12,7 +12,7 @@
 #include "comm/failure.h"
 #include "comm/pulse.h"
 #include "monitor/metrics_file.h"
-#include "train/save_room.h"
+#include "train/saver.h"
 
 namespace megalith {
 namespace {

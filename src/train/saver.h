@@ -80,4 +80,8 @@ class Saver {
   std::unique_ptr<Save> under_way_;  // It reads the snapshot and writes to the folder.
 };
 
+/// Refuses a file system without room for the next checkpoint, or for as many as --keep-last holds
+/// at once. Warns if those that are never pruned will fill it. Quotas go unseen.
+void check_save_room(const Job& job, int64_t checkpoint_bytes);
+
 }  // namespace megalith

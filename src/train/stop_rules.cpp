@@ -9,11 +9,11 @@
 namespace megalith {
 
 StopRules::StopRules(const Job& job, bool is_first_rank)
-    : timetable_(job.timetable),
+    : loop_(job.loop),
       first_iteration_(job.start.progress.iteration),
       is_first_rank_(is_first_rank) {
   // A job that saves nothing gains nothing by stopping early.
-  if (is_first_rank && !job.save_folder.empty() && !timetable_.skips_training) set_deadline();
+  if (is_first_rank && !job.save_folder.empty() && !loop_.skips_training) set_deadline();
 }
 
 void StopRules::set_deadline() {
@@ -24,9 +24,9 @@ void StopRules::set_deadline() {
     return note("warning: {} gives a time limit that has passed, so this job goes without one",
                 limit->source);
   }
-  const double margin = timetable_.exit_margin_minutes ? 60 * *timetable_.exit_margin_minutes
-                                                       : std::clamp(left / 10, 2.0, 300.0);
-  deadline_ = Clock::now() - timetable_.start + Seconds(left - margin);
+  const double margin = loop_.exit_margin_minutes ? 60 * *loop_.exit_margin_minutes
+                                                  : std::clamp(left / 10, 2.0, 300.0);
+  deadline_ = Clock::now() - loop_.start + Seconds(left - margin);
   note("{} leaves this job {:.1f} minutes; it will save and stop {:.1f} minutes before that",
        limit->source, left / 60, margin / 60);
 }
@@ -34,7 +34,7 @@ void StopRules::set_deadline() {
 bool StopRules::is_out_of_time() const {
   // A periodic save may come before the next iteration, and so before the last save.
   const Seconds needed(iteration_seconds_ + 2 * save_seconds_);
-  return deadline_ && Clock::now() - timetable_.start + needed > *deadline_;
+  return deadline_ && Clock::now() - loop_.start + needed > *deadline_;
 }
 
 std::optional<Stop> StopRules::check(int64_t iteration) const {
@@ -43,17 +43,17 @@ std::optional<Stop> StopRules::check(int64_t iteration) const {
     return Stop{kSignal, fmt::format("exiting program after receiving {}.", name)};
   if (iteration > first_iteration_) {
     if (is_out_of_time()) return Stop{kTimeLimit, "exiting program before the job's time limit"};
-    const double minutes = Seconds(Clock::now() - timetable_.start).count() / 60;
-    if (timetable_.exit_minutes && minutes > *timetable_.exit_minutes)
+    const double minutes = Seconds(Clock::now() - loop_.start).count() / 60;
+    if (loop_.exit_minutes && minutes > *loop_.exit_minutes)
       return Stop{kDuration, fmt::format("exiting program after {} minutes", minutes)};
-    if (is_due(iteration, timetable_.exit_interval))
+    if (is_due(iteration, loop_.exit_interval))
       return Stop{kInterval, fmt::format("exiting program at iteration {}", iteration)};
   }
   std::error_code ignored;
-  if (is_first_rank_ && !timetable_.kill_switch.empty() &&
-      std::filesystem::exists(timetable_.kill_switch, ignored)) {
+  if (is_first_rank_ && !loop_.kill_switch.empty() &&
+      std::filesystem::exists(loop_.kill_switch, ignored)) {
     return Stop{kKillSwitch, fmt::format("Detected kill switch at {}, iteration={}. Exiting",
-                                         timetable_.kill_switch.string(), iteration)};
+                                         loop_.kill_switch.string(), iteration)};
   }
   return std::nullopt;
 }

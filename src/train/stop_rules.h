@@ -41,10 +41,10 @@ class StopRules {
   void set_deadline();
   bool is_out_of_time() const;
 
-  Timetable timetable_;
+  LoopSettings loop_;
   int64_t first_iteration_;
   bool is_first_rank_;
-  std::optional<Seconds> deadline_;  // After the timetable's start, less the margin.
+  std::optional<Seconds> deadline_;  // After the loop's start, less the margin.
   double iteration_seconds_ = 0;
   double save_seconds_ = 0;
 };

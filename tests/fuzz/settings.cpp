@@ -4,8 +4,8 @@
 
 #include "base/hjson.h"
 #include "config/effective_settings.h"
-#include "config/job_from_flags.h"
-#include "config/megatron/data_list.h"
+#include "config/job.h"
+#include "config/megatron/data.h"
 #include "fuzz/fuzz.h"
 
 namespace megalith::fuzz {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json.h"
-#include "config/flags/tokenizer.h"
+#include "config/flags/files.h"
 #include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {

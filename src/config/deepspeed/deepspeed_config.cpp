@@ -6,7 +6,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "config/options/json_settings.h"
+#include "config/deepspeed/json_settings.h"
 
 namespace megalith {
 namespace {

@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "config/megatron/data_list.h"
+#include "config/megatron/data.h"
 #include "data/files/token_format.h"
 
 namespace megalith {

@@ -1,15 +1,32 @@
-// The flags that spread a model over ranks.
+// The flags for parallelism, ZeRO and offloading.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "config/flags/offload.h"
 #include "config/options/options.h"
 #include "models/model_settings.h"
+#include "offload/offload_settings.h"
+#include "optim/optimizer_settings.h"
 #include "pipeline/layout.h"
 
 namespace megalith {
+
+/// The flags' values as they were typed.
+struct OffloadFlags {
+  Tier optimizer = Tier::kDevice;
+  Tier parameters = Tier::kDevice;
+  bool cpu_optimizer = false;
+  Path folder;
+};
+
+void add_offload_flags(Options& options, OffloadFlags& flags);
+
+/// `zero_stage` is the one that was asked for, if any. It sets no threads.
+OffloadSettings to_offload(const OffloadFlags& flags, std::optional<int64_t> zero_stage);
+
+/// Refuses an optimizer that cannot be offloaded, and says which flags mean nothing.
+void check_offload(const Options& options, const OffloadSettings& offload, OptimizerKind kind);
 
 /// The flags' values as they were typed.
 struct LayoutFlags {

@@ -1,4 +1,4 @@
-// The flags that say when a run validates, saves and pauses, and what it reports.
+// The flags of the training loop: when it saves, evaluates and stops, and loss spike detection.
 #pragma once
 
 #include "config/flags/batch.h"
@@ -7,9 +7,14 @@
 
 namespace megalith {
 
+void add_spike_flags(Options& options, SpikeRule& rule);
+
+/// Turns the guard off in a job that does not train, and refuses one that could not roll back.
+void settle_spike_rule(const Options& options, Job& job);
+
 /// The flags' values as they were typed.
 struct RunFlags {
-  Timetable timetable;
+  LoopSettings loop;
   Retention retention;
   MonitorSettings monitor;
   bool saves_optimizer = true;
@@ -20,7 +25,7 @@ struct RunFlags {
 
 void add_run_flags(Options& options, RunFlags& flags);
 
-/// Sets the timetable and the outputs of a job that has everything else.
+/// Sets the loop and the outputs of a job that has everything else.
 void set_run(const Options& options, const RunFlags& flags, const BatchFlags& length, Job& job);
 
 }  // namespace megalith

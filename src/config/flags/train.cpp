@@ -1,9 +1,9 @@
 #include "config/flags/train.h"
 
+#include "config/flags/device.h"
+#include "config/flags/files.h"
 #include "config/flags/fp8.h"
-#include "config/flags/tokenizer.h"
-#include "config/flags/world.h"
-#include "config/megatron/foreign_flags.h"
+#include "config/flags/train.h"
 
 namespace megalith {
 namespace {

@@ -12,7 +12,7 @@
 #include "config/flags/recipe.h"
 #include "config/flags/recompute.h"
 #include "config/flags/run.h"
-#include "config/flags/world.h"
+#include "config/options/options.h"
 #include "config/origin.h"
 
 namespace megalith {
@@ -38,5 +38,9 @@ struct TrainFlags {
 };
 
 void add_train_flags(Options& options, TrainFlags& flags);
+
+/// Megatron-DeepSpeed's flags that we do not act on. Each is either reported as having no effect or
+/// refused as unsupported.
+void add_foreign_flags(Options& options);
 
 }  // namespace megalith

@@ -1,4 +1,4 @@
-#include "config/megatron/converted_data.h"
+#include "config/megatron/data.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,4 @@
-#include "config/megatron/data_list.h"
+#include "config/megatron/data.h"
 
 #include <iomanip>
 #include <sstream>

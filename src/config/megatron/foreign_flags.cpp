@@ -1,4 +1,4 @@
-#include "config/megatron/foreign_flags.h"
+#include "config/flags/train.h"
 
 #include <sstream>
 

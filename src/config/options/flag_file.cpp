@@ -1,4 +1,4 @@
-#include "config/options/flag_file.h"
+#include "config/options/options.h"
 
 #include <algorithm>
 #include <cctype>

@@ -246,4 +246,30 @@ Value required(const std::optional<Value>& value, std::string_view flag) {
 template <class Number>
 Number parse_number(std::string_view flag, std::string_view word, Range range = {});
 
+/// The last `flag value` or `flag=value` among the words themselves. No `@file` is opened.
+inline std::optional<std::string> typed_value(std::span<const std::string> words,
+                                              const std::string& flag) {
+  std::optional<std::string> value;
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (words[i] == flag && i + 1 < words.size()) value = words[i + 1];
+    if (words[i].starts_with(flag + "=")) value = words[i].substr(flag.size() + 1);
+  }
+  return value;
+}
+
+/// Runs `action`. If that refuses a flag which a file gave, the message gets the key as well.
+template <class Action>
+auto with_sources(const Options& options, const Action& action) {
+  try {
+    return action();
+  } catch (const InputError& error) {
+    throw InputError(options.with_sources(error.what()));
+  }
+}
+
+/// Splits an `@file` into arguments as a shell would: `#` starts a comment, quotes and backslashes
+/// escape characters, a backslash may continue a line, and `~/` is the home folder. Variables and
+/// command substitutions are refused.
+std::vector<std::string> read_flag_file(const Path& path);
+
 }  // namespace megalith

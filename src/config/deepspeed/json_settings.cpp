@@ -1,0 +1,201 @@
+#include "config/deepspeed/json_settings.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/hjson.h"
+#include "base/settings_file.h"
+#include "base/spelling.h"
+
+namespace megalith {
+namespace {
+
+std::string word_of(const Json& value) {
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_number_float()) {
+    const double number = value;
+    const bool is_whole = number == std::trunc(number) && std::abs(number) < 0x1p63;
+    if (is_whole) return fmt::to_string(static_cast<int64_t>(number));
+  }
+  return to_json_line(value);
+}
+
+std::optional<bool> truth_of(const Json& value) {
+  const std::string word = word_of(value);
+  if (word == "true" || word == "True" || word == "1") return true;
+  if (word == "false" || word == "False" || word == "0") return false;
+  return std::nullopt;
+}
+
+bool has_enabled_part(const Json& object) {
+  if (const auto enabled = object.find("enabled"); enabled != object.end()) {
+    return truth_of(*enabled) != false;
+  }
+  return std::ranges::any_of(
+      object, [](const Json& part) { return part.is_object() && has_enabled_part(part); });
+}
+
+/// JSON has no comments, so people write them as keys, which DeepSpeed ignores.
+bool is_comment(std::string_view key) {
+  return key.starts_with('_') || key.starts_with('#') || key.starts_with("//") ||
+         key.starts_with("comment") || key == "$schema";
+}
+
+std::string last_name_of(const std::string& path) { return path.substr(path.rfind('.') + 1); }
+
+}  // namespace
+
+JsonSettings::JsonSettings(Options& options, const Path& path)
+    : options_(options),
+      file_(path.string()),
+      root_(std::make_shared<Json>(parse_hjson(read_settings_file(path), file_))) {}
+
+std::string JsonSettings::path_of(Key key) const {
+  return section_.empty() ? std::string(key) : fmt::format("{}.{}", section_, key);
+}
+
+std::string JsonSettings::source_of(Key key) const {
+  return fmt::format("{} in {}", path_of(key), file_);
+}
+
+void JsonSettings::refuse_key(Key key, std::string_view problem) const {
+  refuse("{} {}", source_of(key), problem);
+}
+
+const Json* JsonSettings::find(const std::string& path) const {
+  std::string steps = "/" + path;
+  std::ranges::replace(steps, '.', '/');
+  const Json::json_pointer pointer(steps);
+  return root_->contains(pointer) && !root_->at(pointer).is_null() ? &root_->at(pointer) : nullptr;
+}
+
+bool JsonSettings::has(Key key) const { return find(path_of(key)) != nullptr; }
+
+bool JsonSettings::holds_boolean(Key key) const {
+  return has(key) && find(path_of(key))->is_boolean();
+}
+
+void JsonSettings::section(std::string path) {
+  section_ = std::move(path);
+  is_active_ = true;
+  if (section_.empty()) return;
+  sections_.insert(section_);
+  known_.insert(section_);
+  if (const Json* object = find(section_); object != nullptr && !object->is_object()) {
+    refuse("{} in {} must be an object, not {}", section_, file_, to_json_line(*object));
+  }
+}
+
+const Json* JsonSettings::take(Key key) {
+  const std::string path = path_of(key);
+  known_.insert(path);
+  const Json* value = find(path);
+  if (value == nullptr || *value == "auto") return nullptr;
+  if (is_active_) return value;
+  idle_.insert(path);
+  return nullptr;
+}
+
+std::optional<std::string> JsonSettings::word(Key key) {
+  const Json* value = take(key);
+  if (value == nullptr) return std::nullopt;
+  if (value->is_structured()) refuse_key(key, "takes one value, not " + to_json_line(*value));
+  return word_of(*value);
+}
+
+std::optional<bool> JsonSettings::truth(Key key) {
+  const Json* value = take(key);
+  if (value == nullptr) return std::nullopt;
+  if (!truth_of(*value)) refuse_key(key, "takes true or false, not " + to_json_line(*value));
+  return truth_of(*value);
+}
+
+void JsonSettings::list(Key key, size_t length) {
+  const Json* value = take(key);
+  if (value == nullptr || (value->is_array() && value->size() == length)) return;
+  refuse_key(key, fmt::format("takes a list of {}, not {}", length, to_json_line(*value)));
+}
+
+void JsonSettings::set(Key key, std::string_view flag, const std::string& value) {
+  options_.set(flag, value, source_of(key));
+}
+
+void JsonSettings::map(Key key, std::string_view flag) {
+  if (const auto value = word(key)) set(key, flag, *value);
+}
+
+void JsonSettings::map_toggle(Key key, std::string_view flag, bool is_negated) {
+  if (const auto value = truth(key)) set(key, flag, *value != is_negated ? "true" : "false");
+}
+
+void JsonSettings::exclude(Key key, std::string_view flag) {
+  if (!options_.given(flag)) return options_.turn_off(flag, source_of(key));
+  const Setting given = options_.setting(flag);
+  refuse("{} {} ({}) contradicts {}, which is {}; leave one of them out", flag,
+         to_text(given.value), given.source, source_of(key), word(key).value_or(""));
+}
+
+void JsonSettings::fall_back(Key key, std::string_view flag, const std::string& value) {
+  if (is_active_ && !has(key))
+    options_.set_default(flag, value, "the default of " + source_of(key));
+}
+
+void JsonSettings::idle(Keys keys) {
+  for (const Key key : keys) {
+    known_.insert(path_of(key));
+    if (has(key)) idle_.insert(path_of(key));
+  }
+}
+
+void JsonSettings::unbuilt(Keys keys, std::string_view way_out) {
+  for (const Key key : keys) {
+    const Json* value = take(key);
+    if (value == nullptr) continue;
+    if (value->is_object() ? has_enabled_part(*value) : truth_of(*value) != false) {
+      refuse_key(key, fmt::format("is not built; {}", way_out.empty() ? "leave it out" : way_out));
+    }
+    if (value->is_object()) idle({key});
+  }
+}
+
+void JsonSettings::unbuilt_if_present(Keys keys) {
+  for (const Key key : keys) {
+    if (take(key) != nullptr) refuse_key(key, "is not built; leave it out");
+  }
+}
+
+/// The nearest key of the same section, or else one that was put into the wrong section.
+std::string JsonSettings::hint_for(const std::string& prefix, const std::string& key) const {
+  std::vector<std::string> neighbours;
+  for (const std::string& path : known_) {
+    if (path == prefix + last_name_of(path)) neighbours.push_back(last_name_of(path));
+  }
+  if (std::string hint = suggest(key, neighbours); !hint.empty()) return hint;
+  for (const std::string& path : known_) {
+    if (last_name_of(path) == last_name_of(key)) return fmt::format("; did you mean {}?", path);
+  }
+  return fmt::format("; the keys there are {}", fmt::join(neighbours, ", "));
+}
+
+void JsonSettings::check_known(const Json& object, const std::string& prefix) const {
+  for (const auto& [key, value] : object.items()) {
+    if (is_comment(key)) continue;
+    const std::string path = prefix + key;
+    if (key.find('.') != std::string::npos || !known_.contains(path)) {
+      refuse("unknown key {} in {}{}", path, file_, hint_for(prefix, key));
+    }
+    if (sections_.contains(path)) check_known(value, path + ".");
+  }
+}
+
+void JsonSettings::finish() {
+  check_known(*root_, "");
+  if (!idle_.empty())
+    options_.list_as_idle(fmt::format("{} (in {})", fmt::join(idle_, " "), file_));
+}
+
+}  // namespace megalith

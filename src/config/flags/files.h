@@ -1,0 +1,24 @@
+// The flags that name a command's files: input text, the tokenizer, the model to load, and outputs.
+#pragma once
+
+#include "config/options/options.h"
+#include "text/corpus/corpus.h"
+#include "text/tokenizers/tokenizer.h"
+
+namespace megalith {
+
+/// Adds a section of its own, in which --input is required.
+void add_corpus_flags(Options& options, CorpusSettings& settings);
+
+/// After parsing: expands the patterns of --input, and refuses flags that contradict each other.
+void finish_corpus_flags(const Options& options, CorpusSettings& settings);
+
+/// Adds a section of its own. load_tokenizer() checks how the flags fit together.
+void add_tokenizer_flags(Options& options, TokenizerSettings& settings);
+
+/// The required --load of eval, generate and export.
+void add_load_flag(Options& options, Path& folder);
+
+void add_overwrite_flag(Options& options, bool& overwrites);
+
+}  // namespace megalith

@@ -1,0 +1,40 @@
+// The flags of `plan`: those that describe the cluster, and those that --search proposes.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "config/options/options.h"
+#include "data/order/batch_sizes.h"
+#include "device/open.h"
+#include "engine/engine.h"
+#include "plan/plan.h"
+#include "plan/search.h"
+
+namespace megalith {
+
+enum class GpuModel { kA100, kH100 };
+
+/// The flags' values as they were typed. Those left out depend on the kind of device.
+struct ClusterFlags {
+  std::optional<GpuModel> gpu;
+  int64_t ranks = 1;
+  int64_t ranks_per_node = 8;
+  std::optional<double> memory_gib;
+  std::optional<double> gemm_tflops;
+  std::optional<double> memory_gb_per_s;
+  std::optional<double> link_gb_per_s;
+  std::optional<double> network_gb_per_s;
+  double latency_us = 5;
+};
+
+void add_cluster_flags(Options& options, ClusterFlags& flags);
+
+/// Left to choose the device, it takes the kind that training would take on this machine.
+Cluster to_cluster(const ClusterFlags& flags, const DeviceSettings& device, DType precision);
+
+/// Training accepts each in place of the engine's own. Refuses a number of ranks that leaves none.
+std::vector<Choice> layout_choices(const EngineSettings& engine, const BatchSizes& batch,
+                                   int64_t ranks);
+
+}  // namespace megalith

@@ -1,0 +1,103 @@
+#include "config/job.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "base/error.h"
+#include "checkpoint/save_folder.h"
+#include "config/flags/fp8.h"
+#include "config/inheritance.h"
+#include "config/job.h"
+#include "config/megatron/model_from_flags.h"
+
+namespace megalith {
+namespace {
+
+ModelSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t seq_length) {
+  const ModelSettings model = origin.model ? continued_model(flags.model, origin.model->settings,
+                                                             origin.model->folder.string())
+                                           : new_model(flags.model, origin.vocabulary, seq_length);
+  if (seq_length > model.max_positions && model.positions != Positions::kRelative) {
+    refuse("{} {} must not be above --max-position-embeddings, which is {}",
+           model.has_two_stacks() ? "--encoder-seq-length or --decoder-seq-length" : "--seq-length",
+           seq_length, model.max_positions);
+  }
+  return model;
+}
+
+/// A saved model keeps what these flags disabled, whether or not they are given again.
+void enable_routing_on_request(const Options& options, ExpertSettings& experts) {
+  if (options.is_turned_off("--disable-moe-token-dropping")) experts.drops_tokens = true;
+  if (options.is_turned_off("--disable-moe-top2-2nd-expert-sampling")) experts.draws_second = true;
+}
+
+/// Nothing if there is none, or if it is damaged.
+std::optional<Checkpoint> latest_checkpoint_in(const Path& save) try {
+  const std::optional<Path> folder = save.empty() ? std::nullopt : find_checkpoint(save);
+  return folder ? open_unless_damaged(*folder) : std::nullopt;
+} catch (const DamageError&) {
+  return std::nullopt;
+}
+
+/// A job that only evaluates must not change whether the run is finished, whatever length it is
+/// given and whichever checkpoint it loads.
+bool leaves_run_paused(const Origin& origin, const Path& save, LoopSettings loop) {
+  if (!std::exchange(loop.skips_training, false) || !origin.resumed) return false;
+  const Checkpoint latest = latest_checkpoint_in(save).value_or(*origin.resumed);
+  const Progress progress =
+      progress_from(latest.training().value("progress", Json()), latest.folder().string());
+  return has_work_left(latest, progress).value_or(!loop.is_over(progress));
+}
+
+}  // namespace
+
+Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
+  Job job{.data = to_data_settings(options, flags, origin),
+          .save_folder = flags.origin.save,
+          .tunes_gemms = flags.tunes_gemms,
+          .tokenizer = origin.tokenizer};
+  const int64_t longest = std::max(job.data.seq_length, job.data.decoder_length);
+  job.trainer = {.model = model_of(flags, origin, longest),
+                 .precision = flags.precision.type(),
+                 .seq_length = longest,
+                 .seed = job.data.seed,
+                 .trains_in_fp8 = flags.fp8};
+  enable_routing_on_request(options, job.trainer.model.experts);
+  report_idle_model_flags(options, job.trainer.model);
+  if (origin.model) job.generation_config = origin.model->generation_config;
+  if (origin.model && !origin.model->is_checkpoint && !options.given("--hidden-dropout"))
+    check_dropout_is_built(origin.model->folder);
+  Layout& layout = job.trainer.layout;
+  layout = to_layout(flags.layout, job.trainer.model, world.size());
+  check_fp8(job.trainer);
+  set_data_ranks(flags, layout.mesh.data, job.data);
+  layout.recomputation = to_recomputation(options, flags.recompute);
+  set_long_sequences(options, flags.recompute.long_sequences, job.trainer);
+  report_idle_layout_flags(options, layout);
+  if (job.trainer.model.positions != Positions::kLearned) {
+    options.report_idle({"--reset-position-ids"}, "without a learned position table");
+    job.data.eod_rules.reset_positions = false;
+  }
+  if (origin.model)
+    options.report_idle({"--init-method-std", "--no-adjust-init-range"}, "with loaded weights");
+  job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
+  if (origin.model) job.start = {origin.model->folder, origin.model->weights};
+  if (origin.optimizer) job.start.optimizer_state = origin.optimizer->optimizer_state(world);
+  job.start.progress = origin.progress;
+  job.start.damage = origin.damage;
+  if (origin.resumed) job.start.lineage = origin.resumed->lineage();
+  // Dropout keeps the run's seed, as the data does.
+  const DataPosition& position = origin.progress.training_data;
+  if (position.samples > 0) job.trainer.seed = position.seed;
+  report_idle_origin_flags(options, origin);
+  set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job);
+  check_offload(options, layout.offload, job.recipe.optimizer.kind);
+  job.trainer.master_type =
+      to_master_type(flags.recipe.optimizer, job.trainer.precision, layout.offload.any());
+  set_run(options, flags.run, flags.batch, job);
+  job.leaves_run_paused = leaves_run_paused(origin, job.save_folder, job.loop);
+  return job;
+}
+
+}  // namespace megalith

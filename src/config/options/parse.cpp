@@ -1,0 +1,218 @@
+// Giving the flags their values: from the command line, its flag files, and other sources.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <deque>
+
+#include "base/limits.h"
+#include "base/spelling.h"
+#include "config/options/options.h"
+
+namespace megalith {
+namespace {
+
+constexpr const char* kCommandLine = "command line";
+
+bool is_flag(std::string_view word) {
+  return word.starts_with("--") && word.substr(0, word.find('=')).find(' ') == std::string::npos;
+}
+
+/// " in @FILE", or nothing for the command line.
+std::string place_of(std::string_view source) {
+  return source == kCommandLine ? "" : fmt::format(" in {}", source);
+}
+
+/// The words that are still to be parsed.
+class PendingWords {
+ public:
+  struct Entry {
+    std::string text;
+    std::string source;
+    int level = 0;  ///< How many files deep it lies.
+  };
+
+  explicit PendingWords(std::span<const std::string> arguments) {
+    for (const std::string& argument : arguments) words_.push_back({argument, kCommandLine});
+  }
+
+  bool empty() const { return words_.empty(); }
+  bool has_value() const { return !empty() && !is_flag(words_.front().text); }
+
+  Entry take() {
+    Entry word = std::move(words_.front());
+    words_.pop_front();
+    return word;
+  }
+
+  /// While the next word is `@file`, puts the file's words in its place.
+  void open_files() {
+    while (!empty() && words_.front().text.starts_with('@')) {
+      const auto [name, source, level] = take();
+      if (++files_ > kMostFlagFiles || level >= kMostFlagFileLevels)
+        refuse("{} includes itself, or too many other files", name);
+      std::vector<std::string> inner = read_flag_file(name.substr(1));
+      words_read_ += std::ssize(inner);
+      if (words_read_ > kMostFlagWords)
+        refuse("with {}, the files of flags have more than {} words", name, kMostFlagWords);
+      for (; !inner.empty(); inner.pop_back())
+        words_.push_front({std::move(inner.back()), name, level + 1});
+    }
+  }
+
+  /// Adds the words up to the next flag to `list`.
+  void take_list(std::vector<std::string>& list) {
+    for (open_files(); has_value(); open_files()) list.push_back(take().text);
+  }
+
+ private:
+  std::deque<Entry> words_;
+  int files_ = 0;
+  int64_t words_read_ = 0;
+};
+
+}  // namespace
+
+std::optional<size_t> Options::find_abbreviated(std::string_view name) const {
+  if (!allows_abbreviations_ || !name.starts_with("--") || name.size() == 2) return std::nullopt;
+  Words matches;
+  for (const Flag& flag : flags_) {
+    if (flag.name.starts_with(name)) matches.push_back(flag.name);
+  }
+  if (matches.empty()) return std::nullopt;
+  // A new flag such as --input-format must not take --inp away from --input.
+  std::ranges::sort(matches);
+  if (!matches.back().starts_with(matches.front())) {
+    refuse("{} is ambiguous: {}", name, fmt::join(matches, " or "));
+  }
+  return find(matches.front());
+}
+
+Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view source) {
+  if (const auto index = has(name) ? find(name) : find_abbreviated(name)) {
+    Flag& flag = flags_[*index];
+    if (flag.is_refused) refuse("{}{}: {}", flag.name, place_of(source), flag.help);
+    return flag;
+  }
+  Words known;
+  for (const Flag& flag : flags_) known.push_back(flag.name);
+  const std::string hint = suggest(name, known);
+  refuse("unknown {} {:.200}{}{}", name.starts_with('-') ? "flag" : "argument", name,
+         place_of(source), hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
+}
+
+/// Null unless the word is bare and a flag takes it. A lone "-" is a path: standard input.
+Options::Flag* Options::taker_of_bare(std::string_view word) {
+  if (word.starts_with('-') && word != "-") return nullptr;
+  const auto taker = std::ranges::find(flags_, true, &Flag::takes_bare_words);
+  return taker == flags_.end() ? nullptr : &*taker;
+}
+
+void Options::parse(std::span<const std::string> arguments) {
+  PendingWords pending(arguments);
+  Words paths;  // Of the flag that takes bare words.
+  for (pending.open_files(); !pending.empty(); pending.open_files()) {
+    const auto [argument, source, level] = pending.take();
+    if (argument == "--help" || argument == "-h") throw HelpRequest{help()};
+    if (argument == "--help=markdown") throw HelpRequest{reference_page()};
+    if (const Flag* negated = negated_by(argument)) {
+      turn_off(negated->name, source);
+      continue;
+    }
+    const size_t equals = argument.find('=');
+    Flag* const taker = taker_of_bare(argument);
+    Flag& flag = taker != nullptr ? *taker : find_or_refuse(argument.substr(0, equals), source);
+    Words words;
+    if (taker != nullptr) {
+      words.push_back(argument);
+    } else {
+      if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
+      if (flag.arity == Arity::kMany) pending.take_list(words);
+    }
+    if (flag.ignores_value) {
+      pending.open_files();
+      if (words.empty() && pending.has_value()) words.push_back(pending.take().text);
+      if (!words.empty()) list_as_idle(fmt::format("the '{}' after {}", words[0], flag.name));
+      words.clear();
+    }
+    // A lone value may begin with @, as a prompt does.
+    if (flag.arity == Arity::kOne && words.empty() && pending.has_value()) {
+      words.push_back(pending.take().text);
+    }
+    try {
+      if (flag.arity == Arity::kNone && !words.empty()) refuse("{} takes no value", flag.name);
+      if (flag.arity != Arity::kNone && words.empty()) refuse("{} needs a value", flag.name);
+      if (flag.takes_bare_words) {
+        if (flag.arity == Arity::kOne && !paths.empty())
+          refuse("{} takes one path, not also {}", command_, words[0]);
+        paths.insert(paths.end(), words.begin(), words.end());
+      }
+      flag.store(flag.takes_bare_words ? paths : words);
+    } catch (const InputError& error) {
+      refuse("{}{}", error.what(), place_of(source));
+    }
+    flag.was_given = true;
+    flag.was_turned_off = false;
+    flag.source = source;
+  }
+  for (const auto& hook : hooks_) hook(*this);
+  finish_parsing();
+}
+
+void Options::finish_parsing() const {
+  Words missing;
+  Words idle;
+  for (const Flag& flag : flags_) {
+    if (flag.is_required && !flag.was_given) missing.push_back(flag.name);
+    if (flag.was_given && !flag.has_effect) idle.push_back(label_of(flag));
+  }
+  if (!missing.empty()) {
+    refuse("{} needs {}; see megalith {} --help", command_, fmt::join(missing, ", "), command_);
+  }
+  idle.insert(idle.end(), idle_settings_.begin(), idle_settings_.end());
+  if (!idle.empty()) note("no effect here: {}", fmt::join(idle, " "));
+}
+
+void Options::store_from(Flag& flag, const std::string& word, const std::string& source) {
+  try {
+    if (flag.is_refused) refuse("{}", flag.help);
+    flag.store({word});
+  } catch (const InputError& error) {
+    refuse("{}: {}", source, error.what());
+  }
+}
+
+void Options::set(std::string_view name, const std::string& word, const std::string& source) {
+  Flag& flag = flags_[index_of(name)];
+  const Setting before = setting(name);
+  const bool is_off = (flag.arity == Arity::kNone || flag.is_refused) && word == "false";
+  if (flag.was_turned_off && !is_off) {
+    refuse("{} ({}) contradicts {}, which gives {}; leave one of them out", negation_of(flag.name),
+           before.source, source, word);
+  }
+  if (!is_off) store_from(flag, word, source);
+  if (!flag.was_given) {
+    // A toggle that is turned off is not given, but its source is worth knowing.
+    flag.was_turned_off = is_off;
+    flag.was_given = flag.was_set = !is_off;
+    flag.source = source;
+  } else if (flag.has_effect && (is_off || flag.value() != before.value)) {
+    const std::string value = flag.arity == Arity::kNone ? "" : " " + to_text(before.value);
+    refuse("{}{} ({}) contradicts {}, which {}; give it once, or the same in both", flag.name,
+           value, before.source, source, is_off ? "turns that flag off" : "gives " + word);
+  } else if (!is_off) {
+    flag.source += " and " + source;
+    flag.was_set = true;
+  }
+}
+
+void Options::set_default(std::string_view name, const std::string& word,
+                          const std::string& source) {
+  Flag& flag = flags_[index_of(name)];
+  if (flag.was_given) return;
+  store_from(flag, word, source);
+  flag.source = source;
+  flag.was_set = true;
+}
+
+}  // namespace megalith

@@ -1,0 +1,61 @@
+#include "plan/plan.h"
+
+#include <gtest/gtest.h>
+
+#include "base/integers.h"
+#include "support/refusal.h"
+#include "support/thread_world.h"
+
+namespace megalith {
+namespace {
+
+Workload workload_on(int64_t data_ranks) {
+  Workload workload{.engine = {.model = {.layers = 2,
+                                         .hidden = 256,
+                                         .heads = {4, 4, 64},
+                                         .mlp_width = 1024,
+                                         .vocabulary = 257,
+                                         .max_positions = 16},
+                               .seq_length = 16},
+                    .global_batch_size = data_ranks,
+                    .micro_batch_size = 1};
+  workload.engine.layout.mesh.data = data_ranks;
+  return workload;
+}
+
+TEST(Fit, TheRanksOfAHostAddUpWhatTheyTakeOfASharedLimit) {
+  const Workload workload = workload_on(2);
+  const int64_t peak = DryRunner({}).rehearse(workload, 0).memory.peak;
+  const auto failures = [&](const MemoryLimit& first, const MemoryLimit& second) {
+    return run_ranks(2, [&](World& world) {
+      require_fit(world, workload, {}, {{world.is_first() ? first : second}});
+    });
+  };
+  const std::vector<std::string> none(2);
+  EXPECT_EQ(failures({"job", 2 * peak}, {"job", 2 * peak}), none);
+  EXPECT_EQ(failures({"one task", peak}, {"another", peak}), none);
+  EXPECT_EQ(failures({"ulimit", peak, false}, {"ulimit", peak, false}), none);
+  for (const std::string& failure : failures({"job", 2 * peak - 1}, {"job", 2 * peak - 1}))
+    EXPECT_NE(failure.find("the 2 ranks of a host need"), std::string::npos) << failure;
+  for (const std::string& failure : failures({"one task", peak}, {"another", peak - 1}))
+    EXPECT_NE(failure.find("but another has"), std::string::npos) << failure;
+}
+
+TEST(Fit, AGpuHoldsThePeakAndItsHostWhatIsOffloaded) {
+  Workload workload = workload_on(1);
+  workload.engine.layout.offload.optimizer = Tier::kHost;
+  const RankMemory memory = DryRunner({.kind = DeviceKind::kCuda}).rehearse(workload, 0).memory;
+  const auto check = [&](int64_t card, int64_t host) {
+    World alone;
+    require_fit(alone, workload, {.kind = DeviceKind::kCuda, .memory_bytes = card},
+                {{MemoryLimit{"the host", host}}});
+  };
+  EXPECT_GT(memory.on_device(), memory.peak + kCudaContextBytes);
+  check(memory.on_device(), memory.host);
+  EXPECT_TRUE(is_refused([&] { check(memory.on_device() - 1, kGiB); },
+                         {"its GPU", "optimizer 0.00", "NCCL"}));
+  EXPECT_TRUE(is_refused([&] { check(2 * kGiB, memory.host - 1); }, {"the host has", "nvme"}));
+}
+
+}  // namespace
+}  // namespace megalith
