@@ -15,9 +15,9 @@ namespace {
 
 void time_steps(int64_t elements, int threads, int steps) {
   CpuDevice device(threads);
-  const auto flat = [&](float deviation) {
+  const auto flat = [&](float stddev) {
     Tensor x = device.empty(DType::kF32, {1, elements});
-    launch(device, FillNormal{.out = x, .deviation = deviation});
+    launch(device, FillNormal{.out = x, .stddev = stddev});
     return x;
   };
   const AdamUpdate update{

@@ -55,7 +55,7 @@ void print_rates(CpuDevice& device, const Gemm& call) {
 
 void compare() {
   CpuDevice device(usable_cores());
-  device.lend_threads();
+  device.set_openmp_threads();
   const auto random = [&](Shape shape) {
     Tensor x = device.empty(DType::kF32, shape);
     launch(device, FillNormal{.out = x, .row_step = shape.columns});

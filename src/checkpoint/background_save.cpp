@@ -9,7 +9,7 @@
 
 namespace megalith {
 
-BackgroundSave::BackgroundSave(const SaveFolder& folder, Device& holder,
+BackgroundSave::BackgroundSave(const SaveFolder& folder, TensorMemory& holder,
                                const CheckpointContents& contents, Retention retention,
                                std::function<void()> before_commit)
     : folder_(folder),

@@ -17,7 +17,7 @@ class BackgroundSave {
  public:
   /// It refers to the folder and to all that `contents` does, which must not change. Another thread
   /// downloads the tensors from `holder`. The first rank's thread calls `before_commit`.
-  BackgroundSave(const SaveFolder& folder, Device& holder, const CheckpointContents& contents,
+  BackgroundSave(const SaveFolder& folder, TensorMemory& holder, const CheckpointContents& contents,
                  Retention retention, std::function<void()> before_commit);
   BackgroundSave(const BackgroundSave&) = delete;
   BackgroundSave& operator=(const BackgroundSave&) = delete;

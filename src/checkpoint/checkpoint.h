@@ -36,7 +36,7 @@ struct CheckpointContents {
 
 /// All ranks fill an empty folder, each with files of its own; SaveFolder makes that atomic. All
 /// fail if a weight is not finite, or if their boxes do not cover each tensor exactly once.
-void write_checkpoint(World& world, Device& device, const Path& folder,
+void write_checkpoint(World& world, TensorMemory& memory, const Path& folder,
                       const CheckpointContents& contents);
 
 /// Opening checks the manifest alone. Each part is checked when it is asked for, so a load needs

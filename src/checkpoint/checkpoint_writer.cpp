@@ -28,8 +28,8 @@ void add_file(const Path& folder, const std::string& name, std::string_view byte
 /// manifest, but has four numbers for each of a tensor's boxes: its row, its column and its shape.
 class PartWriter {
  public:
-  PartWriter(Device& device, Path folder, int rank, std::stop_token stop)
-      : device_(device), folder_(std::move(folder)), rank_(rank), stop_(std::move(stop)) {}
+  PartWriter(TensorMemory& memory, Path folder, int rank, std::stop_token stop)
+      : memory_(memory), folder_(std::move(folder)), rank_(rank), stop_(std::move(stop)) {}
 
   const Json& manifest() const { return manifest_; }
 
@@ -82,13 +82,13 @@ class PartWriter {
 
   /// Until the next call.
   std::string_view bytes_of(const Tensor& band) {
-    if (band.is_contiguous() && dynamic_cast<CpuDevice*>(&device_) != nullptr)
+    if (band.is_contiguous() && dynamic_cast<CpuDevice*>(&memory_) != nullptr)
       return {band.data<char>(), static_cast<size_t>(band.bytes())};
     bytes_.resize(band.bytes());
     const int64_t rows_at_once = band.is_contiguous() ? band.rows() : 1;
     const int64_t row_bytes = band.columns() * size_of(band.type());
     for (int64_t row = 0; row < band.rows(); row += rows_at_once)
-      device_.download(band.row_range(row, rows_at_once), &bytes_[row * row_bytes]);
+      memory_.download(band.row_range(row, rows_at_once), &bytes_[row * row_bytes]);
     return bytes_;
   }
 
@@ -101,7 +101,7 @@ class PartWriter {
     }
   }
 
-  Device& device_;
+  TensorMemory& memory_;
   Path folder_;
   int rank_;
   std::stop_token stop_;
@@ -153,9 +153,9 @@ class GroupIndex {
 
 }  // namespace
 
-std::string write_part(Device& device, const Path& folder, int rank,
+std::string write_part(TensorMemory& memory, const Path& folder, int rank,
                        const CheckpointContents& contents, const std::stop_token& stop) {
-  PartWriter writer(device, folder, rank, stop);
+  PartWriter writer(memory, folder, rank, stop);
   writer.write_group(kWeightsGroup, contents.weights);
   writer.write_group(kOptimizerGroup, contents.optimizer_state);
   if (rank == 0 && contents.tokenizer != nullptr) writer.write_tokenizer(*contents.tokenizer);
@@ -186,10 +186,10 @@ void write_manifest(const Path& folder, const CheckpointContents& contents,
   write_file(folder / kManifestFile, to_json_text(manifest));
 }
 
-void write_checkpoint(World& world, Device& device, const Path& folder,
+void write_checkpoint(World& world, TensorMemory& memory, const Path& folder,
                       const CheckpointContents& contents) {
   std::string part;
-  world.together([&] { part = write_part(device, folder, world.rank(), contents); });
+  world.together([&] { part = write_part(memory, folder, world.rank(), contents); });
   const std::vector<std::string> parts = world.gather(part);
   world.together([&] {
     if (world.is_first()) write_manifest(folder, contents, parts);

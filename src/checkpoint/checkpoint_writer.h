@@ -11,7 +11,7 @@ namespace megalith {
 
 /// Writes and syncs the files of one rank, and returns their description. It fails if a weight is
 /// not finite, and soon after a `stop`.
-std::string write_part(Device& device, const Path& folder, int rank,
+std::string write_part(TensorMemory& memory, const Path& folder, int rank,
                        const CheckpointContents& contents, const std::stop_token& stop = {});
 
 /// Writes the indices and the manifest, from the descriptions of all ranks in their order. It fails

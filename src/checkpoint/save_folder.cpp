@@ -68,12 +68,12 @@ void SaveFolder::clear_leftovers() const {
   }
 }
 
-Path SaveFolder::save(Device& device, const CheckpointContents& contents) const {
+Path SaveFolder::save(TensorMemory& memory, const CheckpointContents& contents) const {
   const int64_t iteration = contents.iteration;
   std::optional<DraftFolder> draft;
   saving(iteration, draft, [&] {
     open_draft(contents, draft);
-    write_checkpoint(*world_, device, folder_of(path_, iteration, FolderState::kPartial), contents);
+    write_checkpoint(*world_, memory, folder_of(path_, iteration, FolderState::kPartial), contents);
     on_first_rank([&] { commit(*draft, contents); });
   });
   return folder_of(path_, iteration);

@@ -29,7 +29,7 @@ class SaveFolder {
 
   /// Writes a checkpoint, in place of any of the same iteration, makes it the latest and returns
   /// its folder. A failure leaves the earlier checkpoints as they were, and nothing half-written.
-  Path save(Device& device, const CheckpointContents& contents) const;
+  Path save(TensorMemory& memory, const CheckpointContents& contents) const;
 
   /// See remove_old_checkpoints(). What it cannot remove earns only a warning.
   void prune(const Retention& retention) const;

@@ -30,7 +30,7 @@ class Snapshot {
   CheckpointContents take(const CheckpointContents& contents);
 
   /// Any thread may download the copies through it.
-  Device& holder() { return host_; }
+  TensorMemory& holder() { return host_; }
 
  private:
   /// One for each piece.

@@ -41,10 +41,10 @@ void read_part(const StoredBox& stored, const Box& part, float* out, int64_t str
   }
 }
 
-void upload_rows(Device& device, const std::byte* from, const Tensor& to) {
-  if (to.is_contiguous()) return device.upload(from, to);
+void upload_rows(TensorMemory& memory, const std::byte* from, const Tensor& to) {
+  if (to.is_contiguous()) return memory.upload(from, to);
   for (int64_t i = 0; i < to.rows(); ++i) {
-    device.upload(from + i * to.columns() * size_of(to.type()), to.row_range(i, 1));
+    memory.upload(from + i * to.columns() * size_of(to.type()), to.row_range(i, 1));
   }
 }
 
@@ -90,7 +90,7 @@ void TensorSource::read(const std::string& name, const Box& box, float* out) con
   }
 }
 
-void load_tensors(Device& device, const TensorSource& source,
+void load_tensors(TensorMemory& memory, const TensorSource& source,
                   std::span<const PlacedTensor> tensors) {
   for (const PlacedTensor& tensor : tensors) source.require(tensor.name, tensor.placement.global);
   std::vector<float> values;
@@ -104,7 +104,7 @@ void load_tensors(Device& device, const TensorSource& source,
         bytes.resize(to.bytes());
         source.read(name, band, values.data());
         narrow(values.data(), bytes.data(), to.type(), to.size());
-        upload_rows(device, bytes.data(), to);
+        upload_rows(memory, bytes.data(), to);
       }
     }
   }

@@ -12,7 +12,7 @@
 
 #include "base/shape.h"
 #include "checkpoint/safetensors.h"
-#include "device/device.h"
+#include "device/tensor.h"
 #include "params/placement.h"
 
 namespace megalith {
@@ -77,7 +77,7 @@ class TensorSource {
 
 /// Fills the pieces of every tensor, in its own type, and leaves padding alone. It first refuses
 /// any tensor that the source lacks or has in another shape. Names and boxes may be repeated.
-void load_tensors(Device& device, const TensorSource& source,
+void load_tensors(TensorMemory& memory, const TensorSource& source,
                   std::span<const PlacedTensor> tensors);
 
 /// Cuts a box into bands of whole rows, each small enough to pass through a host buffer.

@@ -21,12 +21,8 @@ namespace megalith::cli {
 namespace {
 
 /// The values of whatever tensor is asked for are the next bytes of standard input.
-class PipedDevice final : public Device {
+class PipedTensors final : public TensorMemory {
  public:
-  PipedDevice() : Device(DeviceKind::kCpu, nullptr, kMiB) {}
-
-  std::string description() const override { return "standard input"; }
-  int64_t capacity_bytes() const override { return 0; }
   void upload(const void* /*from*/, const Tensor& /*to*/) override {}
 
   void download(const Tensor& from, void* to) override {
@@ -167,7 +163,7 @@ void run_adopt(Arguments arguments) {
   DryDevice dry({});
   const std::vector<PlacedTensor> weights = whole_weights(dry, model, seq_length);
   ask_for(weights);
-  PipedDevice input;
+  PipedTensors input;
   const Path saved =
       folder.save(input, {.iteration = iteration,
                           .model = model,

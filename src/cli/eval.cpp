@@ -32,7 +32,7 @@ Layout without_training(const Options& options, Layout layout) {
   report_idle_layout_flags(options, layout);
   if (layout.zero_bubble) options.report_idle({"--enable-zbh1-pipeline"}, "in eval");
   options.report_idle({"--offload-optimizer", "--cpu-optimizer"}, "in eval");
-  if (layout.offload.parameters != Tier::kDisk)
+  if (layout.offload.parameters != MemoryTier::kDisk)
     options.report_idle({"--nvme-path"}, "without --offload-param nvme");
   if (const int64_t stage = layout.zero_stage; stage == 1 || stage == 2) {
     note("no effect in eval: ZeRO stage {}; only --zero-stage 3 shards the weights", stage);

@@ -16,7 +16,7 @@
 #include "comm/launcher.h"
 #include "config/flags/device.h"
 #include "config/options/options.h"
-#include "device/cpu/spinning.h"
+#include "device/cpu/cpu_device.h"
 
 namespace megalith::cli {
 namespace {

@@ -20,7 +20,7 @@ class TrafficLog {
   ~TrafficLog();
 
   /// Waits for the device, so call it where that is idle anyway.
-  void settle() { stopwatch_->settle(); }
+  void settle() { stopwatch_->synchronize(); }
 
   /// A row for each kind of message and size of group, up to the last settle().
   std::string table() const;

@@ -137,7 +137,7 @@ void resolve_recipe(const Resolver& resolve, const Options& options, const Job& 
   if (job.recipe.follows_deepspeed()) return;
   const bool counts_iterations = has_value(options, "--train-iters");
   const auto unit = static_cast<double>(counts_iterations ? job.batch_sizes.global : 1);
-  const Schedule& schedule = job.recipe.schedule;
+  const LrSchedule& schedule = job.recipe.schedule;
   const std::string suffix = counts_iterations ? "iters" : "samples";
   if (schedule.warmup_tokens == 0) resolve("--lr-warmup-" + suffix, schedule.warmup_samples / unit);
   if (schedule.decays() && schedule.decay_tokens == 0) {

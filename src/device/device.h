@@ -23,10 +23,8 @@ struct Arenas {
   std::unique_ptr<Arena> workspace;
 };
 
-class Device {
+class Device : public TensorMemory {
  public:
-  virtual ~Device() = default;
-
   DeviceKind kind() const { return kind_; }
 
   /// Null for a real device.
@@ -52,13 +50,6 @@ class Device {
   /// A tensor from the arena, with undefined contents.
   Tensor empty(DType type, Shape shape);
   Tensor empty_like(const Tensor& other) { return empty(other.type(), other.shape()); }
-
-  /// Queues a copy from host memory to a contiguous tensor without waiting for earlier work. The
-  /// host memory is free again on return.
-  virtual void upload(const void* from, const Tensor& to) = 0;
-
-  /// Waits for all earlier work, and copies a contiguous tensor to host memory.
-  virtual void download(const Tensor& from, void* to) = 0;
 
   /// A new int64 tensor that holds `values`, `columns` to a row.
   Tensor indices(std::span<const int64_t> values, int64_t columns = 1);

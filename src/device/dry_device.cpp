@@ -36,7 +36,7 @@ void DryDevice::download(const Tensor& from, void* to) {
 }
 
 void DryDevice::count_launch(double bytes, double flops) {
-  work_ = {work_.launches + 1, work_.flops + flops, work_.bytes + bytes};
+  cost_ = {cost_.launches + 1, cost_.flops + flops, cost_.bytes + bytes};
 }
 
 }  // namespace megalith

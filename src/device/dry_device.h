@@ -8,7 +8,7 @@
 
 namespace megalith {
 
-struct Work {
+struct KernelCost {
   double launches = 0;
   double flops = 0;  ///< Of matrix products and attention, without the scores that are masked.
   double bytes = 0;  ///< Read and written, each operand once.
@@ -37,14 +37,14 @@ class DryDevice final : public Device {
   void count_launch(double bytes, double flops = 0);
 
   /// Since the start, or since it was last taken.
-  const Work& work() const { return work_; }
-  Work take_work() { return std::exchange(work_, {}); }
+  const KernelCost& cost() const { return cost_; }
+  KernelCost take_cost() { return std::exchange(cost_, {}); }
 
  private:
   Hardware hardware_;
   bool has_ragged_batches_;
   std::string attention_fallback_;
-  Work work_;
+  KernelCost cost_;
 };
 
 }  // namespace megalith

@@ -18,7 +18,7 @@ int64_t GemmTuner::choice(const std::string& form) const {
 }
 
 GemmChoices GemmTuner::finish_trials() {
-  std::exchange(stopwatch_, nullptr)->settle();
+  std::exchange(stopwatch_, nullptr)->synchronize();
   GemmChoices found;
   for (const auto& [form, seconds] : std::exchange(seconds_, {})) {
     const auto fastest = std::ranges::min_element(seconds);
@@ -28,8 +28,8 @@ GemmChoices GemmTuner::finish_trials() {
 }
 
 // They take turns, as a card's clock drifts. The untimed round loads their kernels.
-void GemmTuner::try_out(const std::string& form, int64_t algorithms,
-                        const std::function<void(int64_t)>& multiply) {
+void GemmTuner::benchmark(const std::string& form, int64_t algorithms,
+                          const std::function<void(int64_t)>& multiply) {
   std::vector<double>& seconds = seconds_[form] = std::vector<double>(algorithms);
   for (int64_t i = 0; i < algorithms; ++i) multiply(i);
   for (int round = 0; round < kTimedRounds; ++round) {

@@ -23,7 +23,7 @@ class GemmTuner {
   /// The card and the library's version, on which its lists depend.
   const std::string& library() const { return library_; }
 
-  void follow(GemmChoices choices) { choices_ = std::move(choices); }
+  void set_choices(GemmChoices choices) { choices_ = std::move(choices); }
   int64_t choice(const std::string& form) const;
 
   /// Between these two, the first product of each form is tried in several ways. The second waits
@@ -34,8 +34,8 @@ class GemmTuner {
   bool wants_trial(const std::string& form) const { return stopwatch_ && !seconds_.contains(form); }
 
   /// Queues `multiply(algorithm)` a few times for each.
-  void try_out(const std::string& form, int64_t algorithms,
-               const std::function<void(int64_t)>& multiply);
+  void benchmark(const std::string& form, int64_t algorithms,
+                 const std::function<void(int64_t)>& multiply);
 
  private:
   Device& device_;

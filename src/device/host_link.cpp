@@ -25,8 +25,8 @@ class CpuLink final : public HostLink {
     return {static_cast<std::byte*>(pages), [](std::byte* first) { std::free(first); }};
   }
 
-  std::unique_ptr<Transit::End> start(const Tensor& from, const Tensor& to,
-                                      Direction /*direction*/) override {
+  std::unique_ptr<AsyncCopy::End> start(const Tensor& from, const Tensor& to,
+                                        Direction /*direction*/) override {
     std::memcpy(to.data(), from.data(), from.bytes());
     return nullptr;
   }
@@ -44,18 +44,18 @@ class DryLink final : public HostLink {
     return {std::bit_cast<std::byte*>(2 * kChunkBytes), [](std::byte*) {}};
   }
 
-  std::unique_ptr<Transit::End> start(const Tensor& /*from*/, const Tensor& /*to*/,
-                                      Direction /*direction*/) override {
+  std::unique_ptr<AsyncCopy::End> start(const Tensor& /*from*/, const Tensor& /*to*/,
+                                        Direction /*direction*/) override {
     return nullptr;
   }
 };
 
 }  // namespace
 
-Transit::Transit(Tensor from, Tensor to, std::unique_ptr<End> end)
+AsyncCopy::AsyncCopy(Tensor from, Tensor to, std::unique_ptr<End> end)
     : from_(std::move(from)), to_(std::move(to)), end_(std::move(end)) {}
 
-Transit& Transit::operator=(Transit&& other) noexcept {
+AsyncCopy& AsyncCopy::operator=(AsyncCopy&& other) noexcept {
   wait();
   from_ = std::exchange(other.from_, {});
   to_ = std::exchange(other.to_, {});
@@ -63,15 +63,15 @@ Transit& Transit::operator=(Transit&& other) noexcept {
   return *this;
 }
 
-Tensor Transit::wait() noexcept {
-  if (end_) end_->hold_device();
+Tensor AsyncCopy::wait() noexcept {
+  if (end_) end_->make_device_wait();
   end_ = nullptr;
   from_ = {};
   return std::exchange(to_, {});
 }
 
-Tensor Transit::finish() {
-  if (end_) end_->hold_host();
+Tensor AsyncCopy::finish() {
+  if (end_) end_->synchronize();
   end_ = nullptr;
   return wait();
 }
@@ -83,17 +83,17 @@ Tensor HostLink::empty(DType type, Shape shape) {
   return {arena_.allocate(shape.size() * size_of(type)), type, shape};
 }
 
-Transit HostLink::to_host(const Tensor& from, const Tensor& to) {
+AsyncCopy HostLink::to_host(const Tensor& from, const Tensor& to) {
   traffic_.to_host += from.bytes();
   return copy(from, to, kToHost);
 }
 
-Transit HostLink::to_device(const Tensor& from, const Tensor& to) {
+AsyncCopy HostLink::to_device(const Tensor& from, const Tensor& to) {
   traffic_.to_device += from.bytes();
   return copy(from, to, kToDevice);
 }
 
-Transit HostLink::copy(const Tensor& from, const Tensor& to, Direction direction) {
+AsyncCopy HostLink::copy(const Tensor& from, const Tensor& to, Direction direction) {
   expect(from.is_contiguous() && to.is_contiguous() && from.bytes() == to.bytes(),
          "the host exchanges contiguous tensors of one size");
   return {from, to, from.size() > 0 ? start(from, to, direction) : nullptr};

@@ -12,22 +12,22 @@ namespace megalith {
 
 /// A copy under way. It keeps both tensors until it has been waited for, which the destructor does
 /// at the latest.
-class [[nodiscard]] Transit {
+class [[nodiscard]] AsyncCopy {
  public:
   /// The point in a queue of copies at which this one is over.
   class End {
    public:
     virtual ~End() = default;
-    virtual void hold_device() noexcept = 0;
-    virtual void hold_host() = 0;
+    virtual void make_device_wait() noexcept = 0;
+    virtual void synchronize() = 0;
   };
 
-  Transit() = default;
+  AsyncCopy() = default;
   /// Without an `end` the copy is already over.
-  Transit(Tensor from, Tensor to, std::unique_ptr<End> end = nullptr);
-  Transit(Transit&& other) noexcept { *this = std::move(other); }
-  Transit& operator=(Transit&& other) noexcept;
-  ~Transit() { wait(); }
+  AsyncCopy(Tensor from, Tensor to, std::unique_ptr<End> end = nullptr);
+  AsyncCopy(AsyncCopy&& other) noexcept { *this = std::move(other); }
+  AsyncCopy& operator=(AsyncCopy&& other) noexcept;
+  ~AsyncCopy() { wait(); }
 
   /// Whether it has yet to be waited for.
   explicit operator bool() const { return static_cast<bool>(to_); }
@@ -61,8 +61,8 @@ class HostLink {
   Tensor empty(DType type, Shape shape);
 
   /// Between contiguous tensors of equally many bytes, of which the host's comes from empty().
-  Transit to_host(const Tensor& from, const Tensor& to);
-  Transit to_device(const Tensor& from, const Tensor& to);
+  AsyncCopy to_host(const Tensor& from, const Tensor& to);
+  AsyncCopy to_device(const Tensor& from, const Tensor& to);
 
   const MemoryUse& memory() const { return arena_.use(); }
 
@@ -75,11 +75,11 @@ class HostLink {
   HostLink(Arena::Reserve reserve, int64_t chunk_bytes);
 
  private:
-  Transit copy(const Tensor& from, const Tensor& to, Direction direction);
+  AsyncCopy copy(const Tensor& from, const Tensor& to, Direction direction);
 
   /// Null if the copy is over on return.
-  virtual std::unique_ptr<Transit::End> start(const Tensor& from, const Tensor& to,
-                                              Direction direction) = 0;
+  virtual std::unique_ptr<AsyncCopy::End> start(const Tensor& from, const Tensor& to,
+                                                Direction direction) = 0;
 
   Arena arena_;
   HostTraffic traffic_;

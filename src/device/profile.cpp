@@ -31,11 +31,12 @@ Profile::Profile(Device& device, Rows& rows)
 
 Profile::~Profile() { device_.profile_ = nullptr; }
 
-Profile::Span Profile::time(const std::string& name, const std::string& form, const Work& work) {
+Profile::Span Profile::time(const std::string& name, const std::string& form,
+                            const KernelCost& cost) {
   Row& row = rows_[{name, form}];
-  row.calls += static_cast<int64_t>(work.launches);
-  row.flops += work.flops;
-  row.bytes += work.bytes;
+  row.calls += static_cast<int64_t>(cost.launches);
+  row.flops += cost.flops;
+  row.bytes += cost.bytes;
   return {form.empty() ? name : name + " " + form, *stopwatch_, row.seconds};
 }
 

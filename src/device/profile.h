@@ -43,18 +43,18 @@ class Profile {
   Profile& operator=(const Profile&) = delete;
   ~Profile();
 
-  Span time(const std::string& name, const std::string& form, const Work& work);
+  Span time(const std::string& name, const std::string& form, const KernelCost& cost);
 
   template <class Kernel>
   Span time(const Kernel& kernel) {
     kernel.run(counter_);
     std::string form;
     if constexpr (requires { kernel.form(); }) form = kernel.form();
-    return time(name_of(typeid(Kernel)), form, counter_.take_work());
+    return time(name_of(typeid(Kernel)), form, counter_.take_cost());
   }
 
   /// Waits for the device. The rows' seconds are complete only then.
-  void settle() { stopwatch_->settle(); }
+  void synchronize() { stopwatch_->synchronize(); }
 
  private:
   static std::string name_of(const std::type_info& kernel);

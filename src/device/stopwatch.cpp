@@ -11,7 +11,7 @@ namespace {
 /// For a device whose work is done by the time that a launch returns.
 class HostStopwatch final : public Stopwatch {
  public:
-  void settle() override {}
+  void synchronize() override {}
 
  private:
   using Clock = std::chrono::steady_clock;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
+#include "base/phases.h"
 #include "device/device.h"
 
 namespace megalith {
@@ -33,7 +35,7 @@ class Stopwatch {
   }
 
   /// Waits until the device has passed the ends of all laps. None may be running.
-  virtual void settle() = 0;
+  virtual void synchronize() = 0;
 
  private:
   virtual void mark_start(double& total) = 0;
@@ -41,5 +43,25 @@ class Stopwatch {
 };
 
 std::unique_ptr<Stopwatch> make_stopwatch(Device& device);
+
+/// The time that a device spends in each phase of an iteration. Inactive until turn_on().
+class Timers {
+ public:
+  void turn_on(Device& device) { stopwatch_ = make_stopwatch(device); }
+
+  Stopwatch::Lap time(Phase phase) {
+    return stopwatch_ ? stopwatch_->start(times_[phase]) : Stopwatch::Lap();
+  }
+
+  /// The times since the last call. It waits for the device, so call it where that is idle anyway.
+  PhaseTimes take() {
+    if (stopwatch_) stopwatch_->synchronize();
+    return std::exchange(times_, {});
+  }
+
+ private:
+  std::unique_ptr<Stopwatch> stopwatch_;
+  PhaseTimes times_;
+};
 
 }  // namespace megalith

@@ -55,4 +55,17 @@ class Tensor {
   int64_t stride_ = 0;
 };
 
+/// Where the elements of some tensors are kept: a Device's memory, or a file. This is all that
+/// saving and loading need.
+class TensorMemory {
+ public:
+  virtual ~TensorMemory() = default;
+
+  /// Copies from host memory to a contiguous tensor. A device queues the copy without waiting for
+  /// earlier work. The host memory can be reused on return.
+  virtual void upload(const void* from, const Tensor& to) = 0;
+  /// Waits for all earlier work, and copies a contiguous tensor to host memory.
+  virtual void download(const Tensor& from, void* to) = 0;
+};
+
 }  // namespace megalith

@@ -25,13 +25,13 @@ void require_host_memory(double needed) {
 
 Weights allocate(Device& device, Mesh& mesh, const StagePart& part, const ZeroSettings& settings,
                  int64_t state_buffers) {
-  const auto needed_in = [&](Tier tier) {
+  const auto needed_in = [&](MemoryTier tier) {
     return Weights::bytes_needed(mesh, part.units, settings, state_buffers, tier);
   };
-  const double on_host = needed_in(Tier::kHost);
+  const double on_host = needed_in(MemoryTier::kHost);
   if (on_host > 0 && device.as_dry() == nullptr) require_host_memory(on_host);
   const double needed =
-      needed_in(Tier::kDevice) + (device.kind() == DeviceKind::kCpu ? on_host : 0);
+      needed_in(MemoryTier::kDevice) + (device.kind() == DeviceKind::kCpu ? on_host : 0);
   if (const auto capacity = static_cast<double>(device.capacity_bytes()); needed > capacity) {
     const bool trains = settings.purpose == Purpose::kTraining;
     refuse("the model's weights{} take {:.1f} GiB in {}, but {} has {:.1f} GiB; {}",

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "device/host_link.h"
-#include "device/timers.h"
+#include "device/stopwatch.h"
 #include "engine/activation_stash.h"
 #include "models/model_settings.h"
 #include "pipeline/partition.h"

@@ -16,54 +16,56 @@ bool activates(Activation kind, const Tensor& x, const Tensor& out) {
 }
 
 template <class Cpu>
-void activate_then_cast(Cpu& device, const ActivateToFp8& call) {
+void activate_then_cast(Cpu& device, const ActivationToFp8& call) {
   const Tensor active = device.empty(kBF16, activated_shape(call.kind, call.x));
-  Activate{call.kind, call.x, active}.run(device);
+  ActivationForward{call.kind, call.x, active}.run(device);
   ToFp8{active, call.out}.run(device);
 }
 
 }  // namespace
 
-void Activate::check() const { expect(activates(kind, x, out), "Activate's widths agree"); }
-
-void Activate::run(DryDevice& device) const { device.count_launch(bytes(x, out)); }
-
-void ActivateBackward::check() const {
-  expect(activates(kind, x_then_gradient, gradient_then_out), "ActivateBackward's widths agree");
-  expect(!bias_gradient.tensor || spans(bias_gradient.tensor, kF32, x_then_gradient),
-         "ActivateBackward sums into one fp32 row");
+void ActivationForward::check() const {
+  expect(activates(kind, x, out), "ActivationForward's widths agree");
 }
 
-void ActivateBackward::run(DryDevice& device) const {
+void ActivationForward::run(DryDevice& device) const { device.count_launch(bytes(x, out)); }
+
+void ActivationBackward::check() const {
+  expect(activates(kind, x_then_gradient, gradient_then_out), "ActivationBackward's widths agree");
+  expect(!bias_gradient.tensor || spans(bias_gradient.tensor, kF32, x_then_gradient),
+         "ActivationBackward sums into one fp32 row");
+}
+
+void ActivationBackward::run(DryDevice& device) const {
   device.count_launch(2 * bytes(x_then_gradient, gradient_then_out));
   if (bias_gradient.tensor && device.kind() == DeviceKind::kCpu)
     SumColumns{x_then_gradient, bias_gradient}.run(device);
 }
 
-void ActivateToFp8::check() const {
+void ActivationToFp8::check() const {
   expect(is(x, kBF16, x.shape()) && out.has_shape(activated_shape(kind, x)),
-         "ActivateToFp8's widths agree");
+         "ActivationToFp8's widths agree");
 }
 
-void ActivateToFp8::run(CpuDevice& device) const { activate_then_cast(device, *this); }
+void ActivationToFp8::run(CpuDevice& device) const { activate_then_cast(device, *this); }
 
-void ActivateToFp8::run(DryDevice& device) const {
+void ActivationToFp8::run(DryDevice& device) const {
   if (device.kind() == DeviceKind::kCpu) return activate_then_cast(device, *this);
   ToFp8{x, out}.run(device);
 }
 
-void ActivateBackwardToFp8::check() const {
+void ActivationBackwardToFp8::check() const {
   expect(x.type() == kBF16 && activates(kind, x, out_gradient) &&
              out_gradient.columns() % kFp8Multiple == 0 && x_gradient.has_shape(x.shape()),
-         "ActivateBackwardToFp8's widths agree");
+         "ActivationBackwardToFp8's widths agree");
 }
 
-void ActivateBackwardToFp8::run(CpuDevice& device) const {
-  ActivateBackward{kind, x, out_gradient}.run(device);
+void ActivationBackwardToFp8::run(CpuDevice& device) const {
+  ActivationBackward{kind, x, out_gradient}.run(device);
   ToFp8{x, x_gradient}.run(device);
 }
 
-void ActivateBackwardToFp8::run(DryDevice& device) const {
+void ActivationBackwardToFp8::run(DryDevice& device) const {
   device.count_launch(2 * bytes(x, out_gradient) + bytes(x_gradient.values, x_gradient.transposed));
 }
 

@@ -19,7 +19,7 @@ inline Shape activated_shape(Activation kind, const Tensor& x) {
   return {x.rows(), x.columns() / inputs_per_output(kind)};
 }
 
-struct Activate {
+struct ActivationForward {
   Activation kind = Activation::kGeluTanh;
   Tensor x;    ///< [tokens, width * inputs_per_output(kind)]
   Tensor out;  ///< [tokens, width]
@@ -31,7 +31,7 @@ struct Activate {
 };
 
 /// Works in place, and rebuilds the forward result on the way so that nobody need keep it.
-struct ActivateBackward {
+struct ActivationBackward {
   Activation kind = Activation::kGeluTanh;
   Tensor x_then_gradient;    ///< Holds x, and is left holding x's gradient.
   Tensor gradient_then_out;  ///< Holds out's gradient, and is left holding out.
@@ -44,7 +44,7 @@ struct ActivateBackward {
   void run(DryDevice& device) const;
 };
 
-struct ActivateToFp8 {
+struct ActivationToFp8 {
   Activation kind = Activation::kGeluTanh;
   Tensor x;  ///< bf16
   Fp8Matrix out;
@@ -56,7 +56,7 @@ struct ActivateToFp8 {
 };
 
 /// It does not rebuild the forward result, and leaves its first two tensors undefined.
-struct ActivateBackwardToFp8 {
+struct ActivationBackwardToFp8 {
   Activation kind = Activation::kGeluTanh;
   Tensor x;  ///< bf16
   Tensor out_gradient;

@@ -16,14 +16,14 @@ using namespace operand_rules;
 namespace {
 
 double bytes_of(const AttentionOperands& all) {
-  return bytes(all.q, all.k, all.v, all.distance_bias, all.out, all.lse);
+  return bytes(all.q, all.k, all.v, all.relative_bias, all.out, all.lse);
 }
 
 double mean_keys_seen(const AttentionOperands& operands) {
   const auto keys = static_cast<double>(operands.key_segments.longest);
-  if (!operands.sight.is_causal) return keys;
+  if (!operands.mask.is_causal) return keys;
   const auto queries = static_cast<double>(operands.query_segments.longest);
-  const auto window = static_cast<double>(operands.sight.window);
+  const auto window = static_cast<double>(operands.mask.window);
   const double most = window > 0 ? std::min(window, keys) : keys;
   // The first query falls so many keys short of that, and each of the next one fewer.
   const double shortfall = std::max(0.0, most - (keys - queries + 1));
@@ -43,13 +43,13 @@ int64_t own_gpu_workspace(const AttentionBackward& pass) {
 }
 
 void take_gpu_workspace(DryDevice& device, const AttentionBackward& pass) {
-  const auto take = [&](const AttentionForm& form) {
+  const auto take = [&](const AttentionProblem& form) {
     const CudnnRoute route = route_attention(device.hardware(), form);
     const bool uses_cudnn = pass.out_gradient ? route.has_backward : route.has_forward;
     device.workspace(uses_cudnn ? route.workspace_bytes : own_gpu_workspace(pass));
     if (!route.has_backward) device.attention_fallback() = route.fallback;
   };
-  AttentionForm form = form_of(pass.operands);
+  AttentionProblem form = form_of(pass.operands);
   take(form);
   if (!device.has_ragged_batches()) return;
   // The longest sequences may be beyond cuDNN, and then it is shorter ones that take the most.
@@ -58,7 +58,7 @@ void take_gpu_workspace(DryDevice& device, const AttentionBackward& pass) {
     take(form);
     form.longest_queries = divide_up(form.longest_queries, 2);
     form.longest_keys = divide_up(form.longest_keys, 2);
-  } while (std::min(form.longest_queries, form.longest_keys) >= kShortestForCudnn);
+  } while (std::min(form.longest_queries, form.longest_keys) >= kMinCudnnLength);
 }
 
 template <class Pass>
@@ -83,13 +83,13 @@ void AttentionOperands::check() const {
   expect(head_size > 0 && k.columns() % head_size == 0 && q.columns() % k.columns() == 0,
          "attention's key/value heads divide its query heads");
   expect(query_segments.count() > 0 && query_segments.count() == key_segments.count() &&
-             (!sight.is_causal || q.rows() <= k.rows()),
+             (!mask.is_causal || q.rows() <= k.rows()),
          "attention has keys for each segment of queries");
   expect(scale > 0, "attention is given a scale");
-  expect(sight.window == 0 || (sight.window > 0 && sight.is_causal), "a window looks back");
-  expect(dropout.fits(q) && (!dropout || !sight.is_causal || q.rows() == k.rows()),
+  expect(mask.window == 0 || (mask.window > 0 && mask.is_causal), "a window looks back");
+  expect(dropout.fits(q) && (!dropout || !mask.is_causal || q.rows() == k.rows()),
          "attention's dropout fits");
-  expect(!distance_bias || is_view(distance_bias, kF32, {distance_bias.rows() | 1, heads()}),
+  expect(!relative_bias || is_view(relative_bias, kF32, {relative_bias.rows() | 1, heads()}),
          "attention's bias reaches equally far both ways, for each head");
   expect(is_like(out, q) && is(lse, kF32, {q.rows(), heads()}), "attention's results fit");
 }
@@ -105,9 +105,9 @@ void AttentionBackward::check() const {
   operands.check();
   const Tensor& q = operands.q;
   const Shape keys = operands.k.shape();
-  expect(!operands.sight.is_causal || q.rows() == keys.rows, "a key/value cache has no gradient");
+  expect(!operands.mask.is_causal || q.rows() == keys.rows, "a key/value cache has no gradient");
   expect(
-      !bias_gradient.tensor || is_view(bias_gradient.tensor, kF32, operands.distance_bias.shape()),
+      !bias_gradient.tensor || is_view(bias_gradient.tensor, kF32, operands.relative_bias.shape()),
       "the gradient of attention's bias is like the bias");
   expect(is_like(out_gradient, q) && is_view(q_gradient, q.type(), q.shape()) &&
              is_view(k_gradient, q.type(), keys) && is_view(v_gradient, q.type(), keys),
@@ -121,5 +121,15 @@ void AttentionBackward::run(DryDevice& device) const {
       bytes_of(operands) + bytes(out_gradient, q_gradient, k_gradient, v_gradient, bias_gradient),
       5 * score_flops(operands));
 }
+
+void MergeAttention::check() const {
+  expect(is(out, kF32, out.shape()) && is(lse, kF32, {out.rows(), lse.columns()}) &&
+             out.columns() % lse.columns() == 0,
+         "MergeAttention has a log sum for each query and head");
+  expect(is_like(other_out, out) && is_like(other_lse, lse),
+         "MergeAttention joins results that are alike");
+}
+
+void MergeAttention::run(DryDevice& device) const { device.count_launch(3 * bytes(out, lse)); }
 
 }  // namespace megalith

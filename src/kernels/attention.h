@@ -36,20 +36,20 @@ struct AttentionOperands {
   Tensor k;  ///< [keys, key_value_heads * head_size]
   Tensor v;  ///< As k.
   int64_t head_size = 0;
-  AttentionMask sight;
+  AttentionMask mask;
   float scale = 0;  ///< The factor on q · k.
   Segments query_segments;
   Segments key_segments;
   /// The origins are the queries'. With causality the keys must be the same tokens, and have the
   /// same places; without it a key's place is counted from the start of its segment, which
-  /// has `first_key_place`.
+  /// has `first_key_position`.
   DropoutMask dropout;
   /// Optional: fp32 [2 * reach + 1, heads], which may have a stride. A score's bias is in row
   /// reach + clamp(key's place - query's place, -reach, reach).
-  Tensor distance_bias;
+  Tensor relative_bias;
   Tensor out;  ///< [queries, heads * head_size]
   Tensor lse;  ///< fp32 [queries, heads]: the logarithm of each softmax's denominator.
-  int64_t first_key_place = 0;
+  int64_t first_key_position = 0;
 
   int64_t heads() const { return q.columns() / head_size; }
   int64_t key_value_heads() const { return k.columns() / head_size; }
@@ -75,6 +75,21 @@ struct AttentionBackward {
   Tensor k_gradient;
   Tensor v_gradient;
   Destination bias_gradient;  ///< Optional; like the distance bias.
+
+  void check() const;
+  void run(CpuDevice& device) const;
+  void run(CudaDevice& device) const;
+  void run(DryDevice& device) const;
+};
+
+/// Merges the attention of the same queries over two sets of keys.
+/// In place, for each query and head, with l and m the two log sums:
+/// l' = log(exp l + exp m), and out' = exp(l - l') * out + exp(m - l') * other_out.
+struct MergeAttention {
+  Tensor out;  ///< fp32 [queries, heads * head_size]
+  Tensor lse;  ///< fp32 [queries, heads], finite.
+  Tensor other_out;
+  Tensor other_lse;
 
   void check() const;
   void run(CpuDevice& device) const;

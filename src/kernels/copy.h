@@ -24,7 +24,7 @@ struct FillNormal {
   RandomStream stream;
   int64_t first = 0;
   int64_t row_step = 0;
-  float deviation = 1;
+  float stddev = 1;
 
   void check() const;
   void run(CpuDevice& device) const;

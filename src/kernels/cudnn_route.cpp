@@ -42,7 +42,7 @@ int64_t most_score_bytes(const Hardware& gpu) { return 4 * usual_workspace_bytes
 /// against what cuDNN asks for.
 class HeadCost {
  public:
-  HeadCost(const Hardware& gpu, const AttentionForm& form, CudnnBackward backward)
+  HeadCost(const Hardware& gpu, const AttentionProblem& form, CudnnBackward backward)
       : gpu_(gpu), form_(form), backward_(backward) {}
 
   /// The length of a call whose longest sequence has so many tokens.
@@ -68,12 +68,12 @@ class HeadCost {
   int64_t channels() const { return round_up(form_.head_size, 64); }
 
   const Hardware& gpu_;
-  const AttentionForm& form_;
+  const AttentionProblem& form_;
   CudnnBackward backward_;
 };
 
 /// Why neither pass can go to cuDNN; empty if one can.
-std::string reason_against_forward(const Hardware& gpu, const AttentionForm& form) {
+std::string reason_against_forward(const Hardware& gpu, const AttentionProblem& form) {
   if (gpu.cudnn_version == 0) return "there is no cuDNN";
   if (form.type == DType::kF32) return "cuDNN has no attention in fp32; --bf16 avoids this";
   if (form.has_bias) return "cuDNN has no relative position bias";
@@ -83,8 +83,8 @@ std::string reason_against_forward(const Hardware& gpu, const AttentionForm& for
         "cuDNN needs a head size (--kv-channels) of at most 256 that 8 divides, not {}",
         form.head_size);
   }
-  if (std::min(form.longest_queries, form.longest_keys) < kShortestForCudnn)
-    return fmt::format("sequences of under {} tokens gain nothing from cuDNN", kShortestForCudnn);
+  if (std::min(form.longest_queries, form.longest_keys) < kMinCudnnLength)
+    return fmt::format("sequences of under {} tokens gain nothing from cuDNN", kMinCudnnLength);
   if (form.most_elements > INT32_MAX) {
     return "its operands have over 2^31 elements; a smaller --micro-batch-size, or "
            "--ds-sequence-parallel-fpdt, avoids this";
@@ -97,7 +97,7 @@ std::string reason_against_forward(const Hardware& gpu, const AttentionForm& for
 }
 
 /// Sets the way of the backward pass, or else the reason why there is none.
-void choose_backward(const Hardware& gpu, const AttentionForm& form, CudnnRoute& route) {
+void choose_backward(const Hardware& gpu, const AttentionProblem& form, CudnnRoute& route) {
   const int generation = gpu.capability / 10 * 10;
   const auto not_deterministic = [&](std::string_view with, std::string_view other_way = "") {
     route.fallback = fmt::format(
@@ -132,7 +132,7 @@ struct CallSize {
 
 /// With as many as fit, if there is room for `room` pairs of a sequence and a head. Sequences of
 /// one length are cut into equal calls, so that one plan serves.
-CallSize call_size(const AttentionForm& form, int64_t sequences, int64_t room) {
+CallSize call_size(const AttentionProblem& form, int64_t sequences, int64_t room) {
   const auto divisor_up_to = [](int64_t number, int64_t most) {
     int64_t divisor = std::clamp<int64_t>(most, 1, number);
     while (number % divisor != 0) --divisor;
@@ -146,14 +146,14 @@ CallSize call_size(const AttentionForm& form, int64_t sequences, int64_t room) {
 
 }  // namespace
 
-AttentionForm form_of(const AttentionOperands& operands) {
+AttentionProblem form_of(const AttentionOperands& operands) {
   const auto& [q, k, v] = std::tie(operands.q, operands.k, operands.v);
   const Segments& queries = operands.query_segments;
   const Segments& keys = operands.key_segments;
   // Without causality, equal lengths that are not round are a coincidence, and not worth a plan.
   const auto is_ragged = [&](const Segments& segments, const Tensor& x) {
     return segments.count() * segments.longest != x.rows() ||
-           (!operands.sight.is_causal && segments.longest % kCudnnTile != 0);
+           (!operands.mask.is_causal && segments.longest % kCudnnTile != 0);
   };
   return {.type = q.type(),
           .heads = operands.heads(),
@@ -167,11 +167,11 @@ AttentionForm form_of(const AttentionOperands& operands) {
               std::max({q.rows() * q.stride(), k.rows() * k.stride(), v.rows() * v.stride()}),
           .is_ragged = is_ragged(queries, q) || is_ragged(keys, k),
           .has_dropout = static_cast<bool>(operands.dropout),
-          .has_bias = static_cast<bool>(operands.distance_bias),
-          .has_cache = operands.sight.is_causal && q.rows() != k.rows()};
+          .has_bias = static_cast<bool>(operands.relative_bias),
+          .has_cache = operands.mask.is_causal && q.rows() != k.rows()};
 }
 
-CudnnRoute route_attention(const Hardware& gpu, const AttentionForm& form) {
+CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& form) {
   CudnnRoute route{.fallback = reason_against_forward(gpu, form)};
   if (!route.fallback.empty()) return route;
   choose_backward(gpu, form, route);
@@ -194,7 +194,7 @@ CudnnRoute route_attention(const Hardware& gpu, const AttentionForm& form) {
 
 std::vector<CudnnPart> split_attention(const Hardware& gpu, const AttentionOperands& operands,
                                        const CudnnRoute& route) {
-  const AttentionForm form = form_of(operands);
+  const AttentionProblem form = form_of(operands);
   const HeadCost cost(gpu, form, route.backward);
   const int64_t count = operands.query_segments.count();
   const auto padded_length = [&](const Segments& segments, const Extent& run) {

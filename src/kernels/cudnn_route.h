@@ -18,10 +18,10 @@
 namespace megalith {
 
 /// Shorter sequences fit one tile of our own kernels, and are not worth a plan.
-inline constexpr int64_t kShortestForCudnn = 64;
+inline constexpr int64_t kMinCudnnLength = 64;
 
 /// All that the route depends on.
-struct AttentionForm {
+struct AttentionProblem {
   DType type = DType::kBF16;
   int64_t heads = 0;
   int64_t key_value_heads = 0;
@@ -37,7 +37,7 @@ struct AttentionForm {
   bool has_cache = false;
 };
 
-AttentionForm form_of(const AttentionOperands& operands);
+AttentionProblem form_of(const AttentionOperands& operands);
 
 /// Both kinds of kernel leave the same log sums, so without dropout the passes may differ.
 struct CudnnRoute {
@@ -48,7 +48,7 @@ struct CudnnRoute {
   int64_t workspace_bytes = 0;  ///< Enough for any one call.
 };
 
-CudnnRoute route_attention(const Hardware& gpu, const AttentionForm& form);
+CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& form);
 
 /// One call of cuDNN.
 struct CudnnPart {

@@ -7,11 +7,12 @@
 namespace megalith {
 
 /// Gives the experts their rows in turn, and each one's to its tokens in their order.
-struct PlaceChoices {
+struct AssignExpertRows {
   Tensor choices;
   int64_t experts = 0;
-  int64_t rows_each = 0;  ///< At least any expert's count; or 0 for just as many as each needs.
-  Tensor places;
+  int64_t rows_per_expert =
+      0;  ///< At least any expert's count; or 0 for just as many as each needs.
+  Tensor row_map;
   Tensor offsets;  ///< Optional int64 [experts + 1, 1]: each expert's first row, and the end.
 
   void check() const;
@@ -21,9 +22,9 @@ struct PlaceChoices {
 };
 
 /// out[t] = Σ gates[t, j] * rows[places[t, j]], in the order of the choices.
-struct CombineRows {
+struct UnpermuteTokens {
   Tensor rows;
-  Tensor places;
+  Tensor row_map;
   Tensor gates;     ///< Optional fp32 [tokens, top_k]; without them, all are 1.
   Destination out;  ///< [tokens, features]
 
@@ -33,11 +34,11 @@ struct CombineRows {
   void run(DryDevice& device) const;
 };
 
-/// rows[places[t, j]] = gates[t, j] * x[t]; other rows are left alone. This is CombineRows'
+/// rows[places[t, j]] = gates[t, j] * x[t]; other rows are left alone. This is UnpermuteTokens'
 /// backward pass, as that is this one's.
-struct SpreadRows {
+struct PermuteTokens {
   Tensor x;
-  Tensor places;
+  Tensor row_map;
   Tensor rows;
 
   // All three, or none.

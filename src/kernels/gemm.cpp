@@ -49,14 +49,14 @@ void Gemm::run(DryDevice& device) const {
 }
 
 std::string Fp8Gemm::form() const {
-  const auto [n, k] = product.b.shape();
-  if (product.a.type() == kE4M3) return product.form();
-  if (product.c.tensor.type() == kBF16) return fmt::format("NN {}x{}", k, n);
-  return fmt::format("TN {}x{}", product.a.rows(), n);
+  const auto [n, k] = gemm.b.shape();
+  if (gemm.a.type() == kE4M3) return gemm.form();
+  if (gemm.c.tensor.type() == kBF16) return fmt::format("NN {}x{}", k, n);
+  return fmt::format("TN {}x{}", gemm.a.rows(), n);
 }
 
 void Fp8Gemm::check() const {
-  const auto& [a, transpose_a, b, transpose_b, c, bias, residual] = product;
+  const auto& [a, transpose_a, b, transpose_b, c, bias, residual] = gemm;
   const auto [m, n] = c.tensor.shape();
   const int64_t k = a.columns();
   expect(!transpose_a && transpose_b && is(a, a.type(), {m, k}) && is(b, b.type(), {n, k}) &&
@@ -67,21 +67,21 @@ void Fp8Gemm::check() const {
          "Fp8Gemm's factors are FP8 with a scale, and not both E5M2");
   expect(c.tensor.type() == kBF16 || (c.tensor.type() == kF32 && !bias),
          "Fp8Gemm writes bf16, or fp32 without a bias");
-  check_ending(product);
+  check_ending(gemm);
 }
 
 void Fp8Gemm::run(CpuDevice& device) const {
-  Gemm widened = product;
-  widened.a = fp8_as_bf16(device, product.a, a_scale);
-  widened.b = fp8_as_bf16(device, product.b, b_scale);
+  Gemm widened = gemm;
+  widened.a = fp8_as_bf16(device, gemm.a, a_scale);
+  widened.b = fp8_as_bf16(device, gemm.b, b_scale);
   widened.run(device);
 }
 
 void Fp8Gemm::run(DryDevice& device) const {
-  Gemm counted = product;
+  Gemm counted = gemm;
   if (device.kind() == DeviceKind::kCpu) {
-    counted.a = device.empty(kBF16, product.a.shape());
-    counted.b = device.empty(kBF16, product.b.shape());
+    counted.a = device.empty(kBF16, gemm.a.shape());
+    counted.b = device.empty(kBF16, gemm.b.shape());
   }
   counted.run(device);
 }

@@ -31,7 +31,7 @@ struct Gemm {
 /// kFp8Multiple divides n and k. At most one is E5M2. The result is bf16, or fp32 without a bias.
 /// A GPU's tensor cores sum with fewer bits than fp32 has.
 struct Fp8Gemm {
-  Gemm product;
+  Gemm gemm;
   Tensor a_scale;
   Tensor b_scale;
 

@@ -7,9 +7,32 @@
 #pragma once
 
 #include "base/integers.h"
-#include "kernels/matrix_stack.h"
+#include "kernels/launch.h"
 
 namespace megalith {
+
+/// Contiguous matrices of one shape at a fixed stride in a buffer, such as the weights of a rank's
+/// experts. The elements between them are neither read nor written.
+struct MatrixStack {
+  Tensor flat;  ///< [1, elements], from the start of the first matrix. None for no stack.
+  Shape shape;
+  int64_t count = 0;
+  int64_t stride = 0;  ///< Elements from one matrix to the next.
+
+  explicit operator bool() const { return static_cast<bool>(flat); }
+
+  /// No tensor if there is no stack.
+  Tensor operator[](int64_t i) const { return flat ? flat.view(shape, i * stride) : Tensor(); }
+};
+
+/// As Destination.
+struct StackDestination {
+  MatrixStack stack;
+  Write write = Write::kOverwrite;
+
+  bool adds() const { return write == Write::kAdd; }
+  Destination operator[](int64_t i) const { return {stack[i], write}; }
+};
 
 /// What a GPU's workspace holds for either kernel: CUTLASS's descriptors, and then the groups'
 /// sizes and addresses.

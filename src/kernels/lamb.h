@@ -32,15 +32,15 @@ struct LambMoments {
 };
 
 struct TrustLimits {
-  float least = 0;
-  float most = 0;
+  float lower = 0;
+  float upper = 0;
 
   /// What u is multiplied by: the bias-corrected rate times the trust ratio |p| / |u|.
   MEGALITH_HOST_DEVICE float step(const UpdateScalars& scalars, const double* squared_norms) const {
     const bool has_ratio = squared_norms[0] > 0 && squared_norms[1] > 0;
     const float ratio =
         has_ratio ? sqrtf(static_cast<float>(squared_norms[0] / squared_norms[1])) : 0;
-    const float trust = has_ratio ? fminf(fmaxf(ratio, least), most) : 1;
+    const float trust = has_ratio ? fminf(fmaxf(ratio, lower), upper) : 1;
     return trust * scalars.learning_rate * scalars.first_correction /
            sqrtf(scalars.second_correction);
   }

@@ -12,8 +12,9 @@ namespace {
 
 bool agrees_but_for_out(const Norm& call) {
   const Tensor& x = call.x;
-  return is_real(x) && spans(call.gain, x.type(), x) &&
-         (!call.bias || is_like(call.bias, call.gain)) && is(call.statistics, kF32, {x.rows(), 2});
+  return is_real(x) && spans(call.weight, x.type(), x) &&
+         (!call.bias || is_like(call.bias, call.weight)) &&
+         is(call.statistics, kF32, {x.rows(), 2});
 }
 
 template <class Cpu>
@@ -45,8 +46,8 @@ void NormToFp8::run(DryDevice& device) const {
 
 void NormBackward::check() const {
   expect(is_real(x) && is_like(out_gradient, x) && is_like(x_gradient.tensor, x) &&
-             spans(gain, x.type(), x) && is(statistics, kF32, {x.rows(), 2}) &&
-             spans(gain_gradient.tensor, kF32, x) &&
+             spans(weight, x.type(), x) && is(statistics, kF32, {x.rows(), 2}) &&
+             spans(weight_gradient.tensor, kF32, x) &&
              (!bias_gradient.tensor || spans(bias_gradient.tensor, kF32, x)),
          "NormBackward's operands agree");
 }

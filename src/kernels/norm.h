@@ -12,9 +12,9 @@ enum class NormKind { kLayer, kRms };
 struct Norm {
   NormKind kind = NormKind::kLayer;
   float epsilon = 0;
-  Tensor x;     ///< [tokens, hidden]
-  Tensor gain;  ///< [1, hidden]
-  Tensor bias;  ///< Optional [1, hidden].
+  Tensor x;       ///< [tokens, hidden]
+  Tensor weight;  ///< [1, hidden]
+  Tensor bias;    ///< Optional [1, hidden].
   Tensor out;
   Tensor statistics;  ///< Written: [tokens, 2], the mean and 1 / sqrt(variance + epsilon).
 
@@ -37,11 +37,11 @@ struct NormToFp8 {
 struct NormBackward {
   NormKind kind = NormKind::kLayer;
   Tensor x;
-  Tensor gain;
+  Tensor weight;
   Tensor statistics;
   Tensor out_gradient;
   Destination x_gradient;
-  Destination gain_gradient;
+  Destination weight_gradient;
   Destination bias_gradient;  ///< Optional.
 
   void check() const;

@@ -7,13 +7,13 @@ namespace megalith {
 
 using namespace operand_rules;
 
-void Rotate::check() const {
+void ApplyRope::check() const {
   expect(is_real_view(x) && head_size > 0 && x.columns() % head_size == 0 && indexes(positions, x),
-         "Rotate turns whole heads, with a position for each token");
+         "ApplyRope turns whole heads, with a position for each token");
   expect(is(table, kF32, table.shape()) && table.columns() % 2 == 0 && table.columns() <= head_size,
-         "Rotate's table holds pairs that fit in a head");
+         "ApplyRope's table holds pairs that fit in a head");
 }
 
-void Rotate::run(DryDevice& device) const { device.count_launch(2 * bytes(x)); }
+void ApplyRope::run(DryDevice& device) const { device.count_launch(2 * bytes(x)); }
 
 }  // namespace megalith

@@ -7,7 +7,7 @@ namespace megalith {
 
 /// Turns channel j of every head with channel j + pairs, in place:
 /// (u, v) -> (u cos - v sin, v cos + u sin). Channels from 2 * pairs on stay as they are.
-struct Rotate {
+struct ApplyRope {
   Tensor x;  ///< [tokens, heads * head_size]; may have a stride.
   int64_t head_size = 0;
   Tensor positions;

@@ -16,39 +16,43 @@ bool chooses_among(const Tensor& choices, const Tensor& x) {
   return is(choices, kI64, {x.rows(), choices.columns()}) && choices.columns() <= x.columns();
 }
 
-bool names_rows(const TokenDraws& draws, const Tensor& x) {
+bool names_rows(const TokenRandomness& draws, const Tensor& x) {
   return is(draws.origins, kI64, {x.rows(), 2});
 }
 
 }  // namespace
 
-void ChooseExperts::check() const {
+void RouterTopK::check() const {
   expect(is_floats(logits) && is_like(probabilities, logits) && chooses_among(choices, logits) &&
              (!noise.origins || names_rows(noise, logits)),
-         "ChooseExperts has a row of each operand for each token");
+         "RouterTopK has a row of each operand for each token");
 }
 
-void ChooseExperts::run(DryDevice& device) const {
+void RouterTopK::run(DryDevice& device) const {
   device.count_launch(bytes(logits, probabilities, choices));
 }
 
-void CountChoices::check() const {
+void CountTokensPerExpert::check() const {
   expect(
       is_view(choices, kI64, choices.shape()) && is(counts.tensor, kF64, {1, counts.tensor.size()}),
-      "CountChoices writes one fp64 row");
+      "CountTokensPerExpert writes one fp64 row");
 }
 
-void CountChoices::run(DryDevice& device) const { device.count_launch(bytes(choices, counts)); }
+void CountTokensPerExpert::run(DryDevice& device) const {
+  device.count_launch(bytes(choices, counts));
+}
 
-int64_t DropOverflow::workspace_bytes() const { return choices.bytes() + experts * size_of(kI64); }
+int64_t DropOverCapacity::workspace_bytes() const {
+  return choices.bytes() + experts * size_of(kI64);
+}
 
-void DropOverflow::check() const {
+void DropOverCapacity::check() const {
   expect(is(choices, kI64, choices.shape()) && choices.columns() <= 2 &&
              choices.rows() < INT32_MAX && names_rows(draws, choices) && experts > 0,
-         "DropOverflow takes one or two choices for each token");
+         "DropOverCapacity takes one or two choices for each token");
 }
 
-void DropOverflow::run(DryDevice& device) const {
+void DropOverCapacity::run(DryDevice& device) const {
   device.workspace(workspace_bytes());
   device.count_launch(2 * bytes(choices));
 }
@@ -58,22 +62,22 @@ bool GateOperands::fits(const Tensor& gates) const {
          is(gates, kF32, choices.shape()) && (!counts || spans(counts, kF64, probabilities));
 }
 
-void WeighChoices::check() const {
+void RouterGates::check() const {
   expect(operands.fits(gates) && (!operands.counts || is(balance_terms, kF32, {gates.rows(), 1})),
-         "WeighChoices has a gate for each choice");
+         "RouterGates has a gate for each choice");
 }
 
-void WeighChoices::run(DryDevice& device) const {
+void RouterGates::run(DryDevice& device) const {
   device.count_launch(bytes(operands.probabilities, operands.choices, gates));
 }
 
-void RouteBackward::check() const {
+void RouterBackward::check() const {
   expect(operands.fits(gate_gradient) && is_like(logit_gradient, operands.probabilities) &&
              (!operands.counts || is(balance_weight, kF32, {1, 1})),
-         "RouteBackward's operands agree");
+         "RouterBackward's operands agree");
 }
 
-void RouteBackward::run(DryDevice& device) const {
+void RouterBackward::run(DryDevice& device) const {
   device.count_launch(
       bytes(operands.probabilities, operands.choices, gate_gradient, logit_gradient));
 }

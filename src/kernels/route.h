@@ -11,16 +11,16 @@ namespace megalith {
 inline constexpr int64_t kDropped = -1;
 
 /// Random numbers that depend on the stream, the token's sample and its place in that alone.
-struct TokenDraws {
+struct TokenRandomness {
   RandomStream stream;
   Tensor origins;  ///< As in DropoutMask.
 };
 
 /// The softmax of each token's logits, and the experts of the largest; of equal ones, the first.
-struct ChooseExperts {
+struct RouterTopK {
   Tensor logits;            ///< [tokens, experts]
   int64_t real_tokens = 0;  ///< Those from here on get zeros, and choose nobody.
-  TokenDraws noise;         ///< Optional: Gumbel noise is added for every choice but the first.
+  TokenRandomness noise;    ///< Optional: Gumbel noise is added for every choice but the first.
   Tensor probabilities;
   Tensor choices;
 
@@ -31,7 +31,7 @@ struct ChooseExperts {
 };
 
 /// How often each expert is chosen.
-struct CountChoices {
+struct CountTokensPerExpert {
   Tensor choices;  ///< May have a stride.
   Destination counts;
 
@@ -44,9 +44,9 @@ struct CountChoices {
 /// Leaves each expert at most `capacity` choices, as DeepSpeed does. With one choice for each token
 /// they are a random subset. With two, first choices go before second ones, then earlier places in
 /// a sample before later ones, and then earlier samples.
-struct DropOverflow {
+struct DropOverCapacity {
   Tensor choices;  ///< Changed in place.
-  TokenDraws draws;
+  TokenRandomness draws;
   int64_t experts = 0;
   int64_t capacity = 0;
 
@@ -71,7 +71,7 @@ struct GateOperands {
 };
 
 /// A gate is the probability of the chosen expert, or 0 for a dropped choice.
-struct WeighChoices {
+struct RouterGates {
   GateOperands operands;
   Tensor gates;          ///< [tokens, top_k]
   Tensor balance_terms;  ///< [tokens, 1], if there are counts.
@@ -83,7 +83,7 @@ struct WeighChoices {
 };
 
 /// From the gates and the balance loss back through the softmax.
-struct RouteBackward {
+struct RouterBackward {
   GateOperands operands;
   Tensor gate_gradient;
   Tensor balance_weight;  ///< [1, 1], if there are counts: the gradient of every balance term.

@@ -26,7 +26,7 @@ class Rows {
 
 class Draws {
  public:
-  explicit Draws(const TokenDraws& draws) : stream_(draws.stream), origins_(draws.origins) {}
+  explicit Draws(const TokenRandomness& draws) : stream_(draws.stream), origins_(draws.origins) {}
 
   MEGALITH_HOST_DEVICE explicit operator bool() const { return static_cast<bool>(origins_); }
   MEGALITH_HOST_DEVICE uint64_t place(int64_t token) const { return origins_[token][1]; }
@@ -42,7 +42,7 @@ class Draws {
 
 class Choose {
  public:
-  explicit Choose(const ChooseExperts& call)
+  explicit Choose(const RouterTopK& call)
       : logits_(call.logits),
         probabilities_(call.probabilities),
         choices_(call.choices),
@@ -92,7 +92,8 @@ class Turn {
  public:
   static constexpr int kBits = 63;
 
-  explicit Turn(const DropOverflow& call) : draws_(call.draws), top_k_(call.choices.columns()) {}
+  explicit Turn(const DropOverCapacity& call)
+      : draws_(call.draws), top_k_(call.choices.columns()) {}
 
   /// `index` counts through all tokens' choices.
   MEGALITH_HOST_DEVICE uint64_t operator()(int64_t index) const {
@@ -146,7 +147,7 @@ struct Gates {
 
 class Weigh : Gates {
  public:
-  explicit Weigh(const WeighChoices& call)
+  explicit Weigh(const RouterGates& call)
       : Gates(call.operands), gates_(call.gates), balance_terms_(call.balance_terms) {}
 
   MEGALITH_HOST_DEVICE void operator()(int64_t token) const {
@@ -165,7 +166,7 @@ class Weigh : Gates {
 
 class Backward : Gates {
  public:
-  explicit Backward(const RouteBackward& call)
+  explicit Backward(const RouterBackward& call)
       : Gates(call.operands),
         gate_gradient_(call.gate_gradient),
         balance_weight_(call.balance_weight),

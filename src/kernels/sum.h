@@ -1,6 +1,8 @@
 // Reductions.
 #pragma once
 
+#include <vector>
+
 #include "kernels/launch.h"
 
 namespace megalith {
@@ -52,5 +54,12 @@ struct SumTable {
   void run(CudaDevice& device) const;
   void run(DryDevice& device) const;
 };
+
+/// A new fp64 tensor of zeros.
+inline Tensor zero_totals(Device& device, Shape shape) {
+  Tensor totals = device.empty(DType::kF64, shape);
+  device.upload(std::vector<double>(shape.size()).data(), totals);
+  return totals;
+}
 
 }  // namespace megalith

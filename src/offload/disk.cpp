@@ -14,13 +14,8 @@ namespace {
 constexpr int64_t kBlock = SpillFile::kBlockBytes;
 constexpr int64_t kBounceBytes = 8 * kMiB;
 
-/// The size of the only chunk, and its start, where no processor maps anything.
-constexpr int64_t kChunkBytes = int64_t{1} << 60;
-constexpr int64_t kStart = 3 * kChunkBytes;
-
-std::shared_ptr<std::byte> reserve_addresses(int64_t /*bytes*/) {
-  return {std::bit_cast<std::byte*>(kStart), [](std::byte*) {}};
-}
+/// The address that stands for offset 0. No processor maps it.
+constexpr int64_t kStart = int64_t{3} << 60;
 
 int64_t offset_of(const Tensor& stored) {
   expect(stored.is_contiguous(), "the disk exchanges contiguous tensors");
@@ -48,15 +43,14 @@ Tensor on_blocks(const Tensor& room, DType type, int64_t size) {
   return {{std::make_shared<Tensor>(room), next_block(room.data<std::byte>())}, type, {1, size}};
 }
 
-Disk::Disk(Path folder)
-    : Device(DeviceKind::kCpu, reserve_addresses, kChunkBytes), folder_(std::move(folder)) {}
-
 Tensor Disk::zeros(DType type, int64_t size) {
   expect(!file_, "the spill file has its final size");
-  return empty(type, {1, round_up(size, kBlock / size_of(type))}).view({1, size});
+  auto* address = std::bit_cast<std::byte*>(kStart + bytes_);
+  bytes_ += round_up(size * size_of(type), kBlock);
+  return {{address, [](std::byte*) {}}, type, {1, size}};
 }
 
-void Disk::open() { file_.emplace(folder_, std::max(memory().peak, kBlock)); }
+void Disk::open() { file_.emplace(folder_, std::max(bytes_, kBlock)); }
 
 std::future<void> Disk::read(const Tensor& stored, const Tensor& to) {
   return file_ ? file_->read(offset_of(stored), blocks_of(to)) : nothing();

@@ -1,11 +1,10 @@
-// Tensors in a spill file. Like the dry device's, their addresses are never touched: they stand for
-// places in the file, so views of them work as usual. It is a device in that it uploads and
-// downloads, which is all that checkpoints ask. It runs no kernels.
+// Tensors in a spill file. Their addresses encode offsets in the file and are never dereferenced,
+// so slices and views work as usual.
 #pragma once
 
 #include <optional>
 
-#include "device/device.h"
+#include "device/tensor.h"
 #include "offload/spill_file.h"
 
 namespace megalith {
@@ -16,17 +15,16 @@ int64_t room_for_blocks(int64_t bytes);
 /// A flat tensor that starts on a block within `room`, which is at least that large.
 Tensor on_blocks(const Tensor& room, DType type, int64_t size);
 
-class Disk final : public Device {
+class Disk final : public TensorMemory {
  public:
-  explicit Disk(Path folder);
+  explicit Disk(Path folder) : folder_(std::move(folder)) {}
 
-  std::string description() const override { return folder_.string(); }
-  int64_t capacity_bytes() const override { return INT64_MAX; }
   void upload(const void* from, const Tensor& to) override;
   void download(const Tensor& from, void* to) override;
 
   /// A new [1, size] tensor, on blocks of its own.
   Tensor zeros(DType type, int64_t size);
+  int64_t bytes() const { return bytes_; }
 
   /// Makes the file, once all tensors have been taken. Without it, read() and write() do nothing.
   void open();
@@ -41,6 +39,7 @@ class Disk final : public Device {
   void for_blocks_around(const Tensor& stored, const Visit& visit);
 
   Path folder_;
+  int64_t bytes_ = 0;
   std::vector<std::byte> bounce_;
   std::optional<SpillFile> file_;
 };

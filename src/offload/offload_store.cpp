@@ -5,11 +5,12 @@
 #include "base/machine.h"
 #include "device/cpu/cpu_device.h"
 #include "kernels/copy.h"
+#include "offload/offload_windows.h"
 
 namespace megalith {
 namespace {
 
-std::unique_ptr<Device> cores_beside(Device& device, int64_t threads) {
+std::unique_ptr<Device> host_cpu_for(Device& device, int64_t threads) {
   if (device.kind() == DeviceKind::kCpu) return nullptr;
   if (device.as_dry() != nullptr) return std::make_unique<DryDevice>(Hardware());
   return std::make_unique<CpuDevice>(threads > 0 ? static_cast<int>(threads) : usable_cores());
@@ -20,41 +21,70 @@ std::unique_ptr<Device> cores_beside(Device& device, int64_t threads) {
 OffloadStore::OffloadStore(Device& device, const OffloadSettings& settings)
     : device_(device),
       settings_(settings),
-      cores_(cores_beside(device, settings.threads)),
+      host_cpu_(host_cpu_for(device, settings.threads)),
       link_(make_host_link(device)),
       disk_(settings.folder) {}
 
-Tensor OffloadStore::zeros(Tier tier, DType type, int64_t size) {
-  if (tier == Tier::kDisk) return disk_.zeros(type, size);
+Tensor OffloadStore::zeros(MemoryTier tier, DType type, int64_t size) {
+  if (tier == MemoryTier::kDisk) return disk_.zeros(type, size);
   Tensor flat = link_->empty(type, {1, size});
-  launch(worker(), Fill{.out = flat});
+  launch(cpu(), Fill{.out = flat});
   return flat;
 }
 
 Tensor OffloadStore::staging(DType type, int64_t size) {
   const Shape room{1, room_for_blocks(size * size_of(type))};
-  return on_blocks(cores_ ? link_->empty(DType::kU8, room) : device_.empty(DType::kU8, room), type,
-                   size);
+  return on_blocks(host_cpu_ ? link_->empty(DType::kU8, room) : device_.empty(DType::kU8, room),
+                   type, size);
 }
 
 void OffloadStore::open() {
-  if (settings_.uses(Tier::kDisk) && device_.as_dry() == nullptr) disk_.open();
+  if (settings_.uses(MemoryTier::kDisk) && device_.as_dry() == nullptr) disk_.open();
 }
 
-Arrival::Arrival(OffloadStore& depot, const Tensor& stored, const Tensor& to) : depot_(&depot) {
-  if (depot.settings().parameters == Tier::kHost) {
-    transit_ = depot.link().to_device(stored, to);
+WeightFetch::WeightFetch(OffloadStore& offload, const Tensor& stored, const Tensor& to)
+    : offload_(&offload) {
+  if (offload.settings().parameters == MemoryTier::kHost) {
+    copy_ = offload.link().to_device(stored, to);
     return;
   }
-  staged_ = depot.staging(stored.type(), stored.size());
+  staged_ = offload.staging(stored.type(), stored.size());
   to_ = to;
-  reading_ = depot.disk().read(stored, staged_);
+  reading_ = offload.disk().read(stored, staged_);
 }
 
-Tensor Arrival::wait() {
-  if (!reading_.valid()) return transit_.wait();
+Tensor WeightFetch::wait() {
+  if (!reading_.valid()) return copy_.wait();
   reading_.get();
-  return depot_->link().to_device(std::exchange(staged_, {}), std::exchange(to_, {})).finish();
+  return offload_->link().to_device(std::exchange(staged_, {}), std::exchange(to_, {})).finish();
+}
+
+void GradientOffloader::start(const Tensor& term, const Shard& shard, Write write) {
+  finish();
+  if (write == Write::kOverwrite && offload_.settings().optimizer == MemoryTier::kHost) {
+    copy_ = offload_.link().to_host(term, shard.gradient);
+  } else if (offload_.device_is_cpu()) {
+    put(term, shard, write);
+  } else {
+    copy_ = offload_.link().to_host(term, offload_.staging(term.type(), term.size()));
+    shard_ = &shard;
+    write_ = write;
+  }
+}
+
+void GradientOffloader::finish() {
+  const Tensor term = copy_.finish();
+  if (shard_ != nullptr) put(term, *std::exchange(shard_, nullptr), write_);
+}
+
+void GradientOffloader::put(const Tensor& term, const Shard& shard, Write write) {
+  const ShardWithState whole{shard};
+  for_each_window(offload_, {&whole, 1},
+                  {.gradient = write == Write::kAdd ? Access::kUpdate : Access::kWrite},
+                  [&](const ShardWithState& window) {
+                    launch(offload_.cpu(), Copy{.from = shard.within(term, window.shard.held),
+                                                .to = {window.shard.gradient, write}});
+                  });
 }
 
 }  // namespace megalith

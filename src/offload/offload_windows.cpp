@@ -17,10 +17,10 @@ constexpr int64_t kWindow = kMiB;
 /// A part of a shard, in which staged tensors stand in for those that the worker cannot reach.
 class Window {
  public:
-  Window(OffloadStore& depot, const ShardWithState& whole, const Extent& extent,
+  Window(OffloadStore& offload, const ShardWithState& whole, const Extent& extent,
          const Accesses& accesses)
-      : depot_(depot), part_{whole.shard.part(extent), whole.state} {
-    const OffloadSettings& tiers = depot.settings();
+      : offload_(offload), part_{whole.shard.part(extent), whole.state} {
+    const OffloadSettings& tiers = offload.settings();
     stage(part_.shard.master, tiers.optimizer, accesses.master);
     stage(part_.shard.gradient, tiers.optimizer, accesses.gradient);
     for (Tensor& flat : part_.state) {
@@ -40,17 +40,17 @@ class Window {
   void wait() {
     for (std::future<void>& request : requests_) request.get();
     requests_.clear();
-    transit_.finish();
+    copy_.finish();
   }
 
   void write_back() {
     if (copy_of_master_)
-      launch(depot_.worker(), Copy{.from = part_.shard.master, .to = {copy_of_master_}});
+      launch(offload_.cpu(), Copy{.from = part_.shard.master, .to = {copy_of_master_}});
     for (const auto& [staged, stored, tier] : written_) {
-      if (tier == Tier::kDisk) {
-        requests_.push_back(depot_.disk().write(staged, stored));
+      if (tier == MemoryTier::kDisk) {
+        requests_.push_back(offload_.disk().write(staged, stored));
       } else {
-        transit_ = depot_.link().to_device(staged, stored);
+        copy_ = offload_.link().to_device(staged, stored);
       }
     }
   }
@@ -59,29 +59,30 @@ class Window {
   struct Written {
     Tensor staged;
     Tensor stored;
-    Tier tier;
+    MemoryTier tier;
   };
 
-  void stage(Tensor& flat, Tier tier, Access access) {
+  void stage(Tensor& flat, MemoryTier tier, Access access) {
     if (access == Access::kNone) flat = {};
-    if (!flat || tier == Tier::kHost) return;
-    const Tensor stored = std::exchange(flat, depot_.staging(flat.type(), flat.size()));
-    if (access != Access::kWrite) requests_.push_back(depot_.disk().read(stored, flat));
+    if (!flat || tier == MemoryTier::kHost) return;
+    const Tensor stored = std::exchange(flat, offload_.staging(flat.type(), flat.size()));
+    if (access != Access::kWrite) requests_.push_back(offload_.disk().read(stored, flat));
     if (access != Access::kRead) written_.push_back({flat, stored, tier});
   }
 
-  OffloadStore& depot_;
+  OffloadStore& offload_;
   ShardWithState part_;
   Tensor copy_of_master_;
   std::vector<Written> written_;
   std::vector<std::future<void>> requests_;
-  Transit transit_;  // Only compute weights can be on the device.
+  AsyncCopy copy_;  // Only compute weights can be on the device.
 };
 
 }  // namespace
 
-void sweep(OffloadStore& depot, std::span<const ShardWithState> shards, const Accesses& accesses,
-           const std::function<void(const ShardWithState&)>& visit) {
+void for_each_window(OffloadStore& offload, std::span<const ShardWithState> shards,
+                     const Accesses& accesses,
+                     const std::function<void(const ShardWithState&)>& visit) {
   std::vector<std::pair<size_t, Extent>> parts;
   for (size_t index = 0; index < shards.size(); ++index) {
     const Extent& held = shards[index].shard.held;
@@ -91,7 +92,7 @@ void sweep(OffloadStore& depot, std::span<const ShardWithState> shards, const Ac
   std::deque<Window> windows;
   const auto open = [&](size_t i) {
     if (i < parts.size())
-      windows.emplace_back(depot, shards[parts[i].first], parts[i].second, accesses);
+      windows.emplace_back(offload, shards[parts[i].first], parts[i].second, accesses);
   };
   open(0);
   for (size_t i = 0; i < parts.size(); ++i) {

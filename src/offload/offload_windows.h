@@ -30,7 +30,8 @@ struct ShardWithState {
 
 /// Calls `visit(window)` for consecutive parts of each shard, whose buffers the depot's
 /// worker can then use. On return all is back in its tier.
-void sweep(OffloadStore& depot, std::span<const ShardWithState> shards, const Accesses& accesses,
-           const std::function<void(const ShardWithState&)>& visit);
+void for_each_window(OffloadStore& offload, std::span<const ShardWithState> shards,
+                     const Accesses& accesses,
+                     const std::function<void(const ShardWithState&)>& visit);
 
 }  // namespace megalith

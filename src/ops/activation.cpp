@@ -16,12 +16,12 @@ Tensor scaled(Device& device, const Tensor& x, float factor) {
 Value activate(Context& context, const Value& x, Activation kind) {
   Device& device = context.device;
   Value out{device.empty_like(x.tensor)};
-  launch(device, Activate{.kind = kind, .x = x.tensor, .out = out.tensor});
+  launch(device, ActivationForward{.kind = kind, .x = x.tensor, .out = out.tensor});
   context.tape.record(out, [&device, saved = x, kind](Tensor gradient) mutable {
     Tensor x_gradient = own(device, std::move(saved.tensor));
-    launch(device, ActivateBackward{.kind = kind,
-                                    .x_then_gradient = x_gradient,
-                                    .gradient_then_out = own(device, std::move(gradient))});
+    launch(device, ActivationBackward{.kind = kind,
+                                      .x_then_gradient = x_gradient,
+                                      .gradient_then_out = own(device, std::move(gradient))});
     saved.slot->give(device, std::move(x_gradient));
   });
   return out;

@@ -39,7 +39,7 @@ AttentionOperands operands_of(Context& context, const Batch& batch, const Parts&
           .k = parts.k,
           .v = parts.v,
           .head_size = site.heads.size,
-          .sight = site.sight,
+          .mask = site.sight,
           .scale = site.scale,
           .query_segments = batch.segments,
           .key_segments = key_segments,
@@ -92,7 +92,7 @@ Value attention(Context& context, const Batch& batch, const Value& qkv, const Va
   const Extent heads{own.first_head - site.first_head, own.heads.queries};
   AttentionOperands operands =
       operands_of(context, batch, split(x.tensor, x.tensor, own.heads), batch.segments, own);
-  if (bias.tensor) operands.distance_bias = bias.tensor.column_range(heads.first, heads.count);
+  if (bias.tensor) operands.relative_bias = bias.tensor.column_range(heads.first, heads.count);
   if (batch.cache != nullptr) use_cache(device, *batch.cache, site.layer, operands);
   if (batch.history) {
     batch.history->attend(batch.place, operands);

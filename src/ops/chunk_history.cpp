@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "kernels/attention.h"
 #include "kernels/copy.h"
-#include "kernels/merge_attention.h"
 
 namespace megalith {
 namespace {
@@ -85,7 +85,7 @@ void ChunkHistory::for_earlier(const ChunkPlace& place, const AttentionOperands&
   AttentionOperands pair = own;
   for (Tensor* by_query : {&pair.q, &pair.out, &pair.lse, &pair.dropout.origins})
     *by_query = by_query->row_range(0, place.continuing);
-  pair.sight = {.is_causal = false};
+  pair.mask = {.is_causal = false};
   pair.query_segments = Segments::upload(device_, {0, place.continuing});
   for (int64_t index = place.index - 1, passed = 0; passed < place.reach; --index) {
     const Tensor both = entries_[index].keys_values.fetch();
@@ -95,7 +95,7 @@ void ChunkHistory::for_earlier(const ChunkPlace& place, const AttentionOperands&
     pair.k = keys_of(both).row_range(seen.first, count);
     pair.v = values_of(both).row_range(seen.first, count);
     pair.key_segments = Segments::upload(device_, {0, count});
-    pair.first_key_place = place.in_sample - passed;
+    pair.first_key_position = place.in_sample - passed;
     if (passed < place.reach) prefetch_keys(index - 1);
     body(entries_[index], seen, pair);
   }

@@ -22,11 +22,11 @@ Tensor deliver(Context& context, const Tensor& rows, const DispatchPlan& shipmen
 Value dispatch(Context& context, const Value& x, const Seats& seats) {
   Device& device = context.device;
   Value out{new_rows(device, x.tensor, seats)};
-  launch(device, SpreadRows{.x = x.tensor, .places = seats.places, .rows = out.tensor});
+  launch(device, PermuteTokens{.x = x.tensor, .row_map = seats.places, .rows = out.tensor});
   context.tape.record(out, [&device, x, places = seats.places](const Tensor& gradient) {
     launch(device,
-           CombineRows{
-               .rows = gradient, .places = places, .out = x.slot->destination(device, x.tensor)});
+           UnpermuteTokens{
+               .rows = gradient, .row_map = places, .out = x.slot->destination(device, x.tensor)});
   });
   return out;
 }
@@ -44,14 +44,14 @@ Value exchange(Context& context, const Value& rows, const DispatchPlan& shipment
 Value combine(Context& context, const Value& rows, const Value& gates, const Seats& seats) {
   Device& device = context.device;
   Value out{device.empty(rows.tensor.type(), {seats.places.rows(), rows.tensor.columns()})};
-  launch(device, CombineRows{rows.tensor, seats.places, gates.tensor, {out.tensor}});
+  launch(device, UnpermuteTokens{rows.tensor, seats.places, gates.tensor, {out.tensor}});
   context.tape.record(out, [&device, rows, gates, seats](const Tensor& gradient) {
-    const SpreadRows kernel{.x = gradient,
-                            .places = seats.places,
-                            .rows = new_rows(device, gradient, seats),
-                            .gates = gates.tensor,
-                            .combined = rows.tensor,
-                            .gate_gradient = device.empty_like(gates.tensor)};
+    const PermuteTokens kernel{.x = gradient,
+                               .row_map = seats.places,
+                               .rows = new_rows(device, gradient, seats),
+                               .gates = gates.tensor,
+                               .combined = rows.tensor,
+                               .gate_gradient = device.empty_like(gates.tensor)};
     launch(device, kernel);
     rows.slot->give(device, kernel.rows);
     gates.slot->give(device, kernel.gate_gradient);

@@ -34,7 +34,7 @@ void count_loads(Context& context, const Routing& routing, Loads& loads) {
   Group& ranks = context.mesh.experts;
   const Tensor all = device.empty(DType::kF64, {ranks.size(), routing.experts});
   const Tensor own = all.row_range(ranks.rank(), 1);
-  launch(device, CountChoices{routing.choices, {own}});
+  launch(device, CountTokensPerExpert{routing.choices, {own}});
   device.download(ranks.all_gather(own, all).wait(), loads.counts.data());
   if (device.as_dry() != nullptr) assume_balance(context, routing, loads);
 }
@@ -70,10 +70,11 @@ ExpertLayout ship(const Loads& loads, const Group& ranks, int64_t width) {
   return seating;
 }
 
-Tensor places_of(Device& device, const Routing& routing, int64_t rows_each,
+Tensor places_of(Device& device, const Routing& routing, int64_t rows_per_expert,
                  const Tensor& offsets = {}) {
   Tensor places = device.empty_like(routing.choices);
-  launch(device, PlaceChoices{routing.choices, routing.experts, rows_each, places, offsets});
+  launch(device,
+         AssignExpertRows{routing.choices, routing.experts, rows_per_expert, places, offsets});
   return places;
 }
 
@@ -107,21 +108,21 @@ ExpertLayout seat_without_waiting(Device& device, const Routing& routing) {
 
 }  // namespace
 
-Seats padded_seats(Device& device, const Routing& routing, int64_t rows_each) {
-  return {places_of(device, routing, rows_each), routing.experts * rows_each, true};
+Seats padded_seats(Device& device, const Routing& routing, int64_t rows_per_expert) {
+  return {places_of(device, routing, rows_per_expert), routing.experts * rows_per_expert, true};
 }
 
 ExpertLayout seat(Context& context, const Routing& routing, const ExpertLayoutSettings& settings) {
   const auto [width, is_grouped, has_equal_batches] = settings;
   const Group& ranks = context.mesh.experts;
   if (is_grouped && ranks.size() == 1) return seat_without_waiting(context.device, routing);
-  const int64_t rows_each = pads(context, routing, has_equal_batches) ? *routing.capacity : 0;
+  const int64_t rows_per_expert = pads(context, routing, has_equal_batches) ? *routing.capacity : 0;
   Loads loads{routing.experts,
-              std::vector(ranks.size() * routing.experts, static_cast<double>(rows_each))};
-  const Tensor places = places_of(context.device, routing, rows_each);
-  if (rows_each == 0) count_loads(context, routing, loads);
+              std::vector(ranks.size() * routing.experts, static_cast<double>(rows_per_expert))};
+  const Tensor places = places_of(context.device, routing, rows_per_expert);
+  if (rows_per_expert == 0) count_loads(context, routing, loads);
   ExpertLayout seating = ship(loads, ranks, width);
-  seating.seats = {places, seating.shipment.sent_shape.rows, rows_each > 0};
+  seating.seats = {places, seating.shipment.sent_shape.rows, rows_per_expert > 0};
   if (is_grouped)
     seating.own_experts.offsets = upload_offsets(context.device, seating.own_experts.runs);
   return seating;

@@ -33,7 +33,7 @@ struct ExpertLayout {
 };
 
 /// The same number of rows for each expert, which must be enough for any.
-Seats padded_seats(Device& device, const Routing& routing, int64_t rows_each);
+Seats padded_seats(Device& device, const Routing& routing, int64_t rows_per_expert);
 
 struct ExpertLayoutSettings {
   int64_t width = 0;               ///< Of a row.

@@ -110,7 +110,8 @@ Value experts_with(Context& context, const Value& x, std::span<const Mlp> weight
   const Linears down{{weights, &Mlp::down, rows}};
   const Tensor inner = up.forward(context, x.tensor);
   const Tensor active = context.device.empty(inner.type(), activated_shape(kind, inner));
-  if (inner.rows() > 0) launch(context.device, Activate{.kind = kind, .x = inner, .out = active});
+  if (inner.rows() > 0)
+    launch(context.device, ActivationForward{.kind = kind, .x = inner, .out = active});
   Value out{down.forward(context, active)};
   context.tape.record(out, [&context, x, inner, up, down, kind](const Tensor& gradient) {
     const Tensor rebuilt = down.backward(context, gradient);
@@ -118,7 +119,7 @@ Value experts_with(Context& context, const Value& x, std::span<const Mlp> weight
     if (inner.rows() > 0) {
       launch(
           context.device,
-          ActivateBackward{.kind = kind, .x_then_gradient = inner, .gradient_then_out = rebuilt});
+          ActivationBackward{.kind = kind, .x_then_gradient = inner, .gradient_then_out = rebuilt});
     }
     down.add_weight_gradients(context, gradient, rebuilt);
     x.slot->give(context.device, up.backward(context, inner));

@@ -8,7 +8,7 @@ Value fp8_mlp(Context& context, const Value& x, const Mlp& weights, const Residu
   const Activation kind = weights.activation;
   const Tensor inner = project_from_stream(context, x, weights.up);
   const Fp8Matrix active = empty_fp8_input(context, activated_shape(kind, inner));
-  launch(context.device, ActivateToFp8{.kind = kind, .x = inner, .out = active});
+  launch(context.device, ActivationToFp8{.kind = kind, .x = inner, .out = active});
   Value out;
   if (context.tape.needs_result())
     out.tensor = project_into_stream(context, active, weights.down, residual);
@@ -19,10 +19,10 @@ Value fp8_mlp(Context& context, const Value& x, const Mlp& weights, const Residu
         context, residual_backward(context, out_gradient, stream, dropout), weights.down);
     const Fp8Matrix inner_gradient = empty_fp8_gradient(context, inner.shape());
     launch(context.device,
-           ActivateBackwardToFp8{.kind = kind,
-                                 .x = inner,
-                                 .out_gradient = input_gradient(context, gradient, weights.down),
-                                 .x_gradient = inner_gradient});
+           ActivationBackwardToFp8{.kind = kind,
+                                   .x = inner,
+                                   .out_gradient = input_gradient(context, gradient, weights.down),
+                                   .x_gradient = inner_gradient});
     weight_gradients(context, gradient, kept, weights.down);
     project_from_stream_backward(context, inner_gradient, saved, weights.up);
   });
@@ -38,7 +38,7 @@ Value mlp(Context& context, const Value& x, const Mlp& weights, const Residual& 
   Value out;
   if (context.tape.needs_result()) {
     const Tensor active = context.device.empty(inner.type(), activated_shape(kind, inner));
-    launch(context.device, Activate{.kind = kind, .x = inner, .out = active});
+    launch(context.device, ActivationForward{.kind = kind, .x = inner, .out = active});
     out.tensor = project_into_stream(context, active, weights.down, residual);
   }
   context.tape.record(out, [&context, x, inner, weights, kind, stream = residual.stream.slot,
@@ -48,10 +48,10 @@ Value mlp(Context& context, const Value& x, const Mlp& weights, const Residual& 
     const Tensor gradient = residual_backward(context, out_gradient, stream, dropout, &down);
     const Tensor active = input_gradient(context, gradient, down);
     // From here on `inner` holds its own gradient, and `active` the activation again.
-    launch(context.device, ActivateBackward{.kind = kind,
-                                            .x_then_gradient = inner,
-                                            .gradient_then_out = active,
-                                            .bias_gradient = take_bias_gradient(context, up)});
+    launch(context.device, ActivationBackward{.kind = kind,
+                                              .x_then_gradient = inner,
+                                              .gradient_then_out = active,
+                                              .bias_gradient = take_bias_gradient(context, up)});
     weight_gradients(context, gradient, active, down);
     project_from_stream_backward(context, inner, x, up);
   });

@@ -11,7 +11,7 @@ Norm norm_kernel(Device& device, const Tensor& x, const Normalization& weights, 
   return {.kind = weights.kind,
           .epsilon = weights.epsilon,
           .x = x,
-          .gain = weights.gain->value(),
+          .weight = weights.gain->value(),
           .bias = value_of(weights.bias),
           .out = out,
           .statistics = device.empty(DType::kF32, {x.rows(), 2})};
@@ -29,11 +29,11 @@ void normalise_backward(Device& device, const Tensor& x, const Normalization& we
                         const Destination& x_gradient) {
   launch(device, NormBackward{.kind = weights.kind,
                               .x = x,
-                              .gain = weights.gain->value(),
+                              .weight = weights.gain->value(),
                               .statistics = statistics,
                               .out_gradient = gradient,
                               .x_gradient = x_gradient,
-                              .gain_gradient = weights.gain->gradient(),
+                              .weight_gradient = weights.gain->gradient(),
                               .bias_gradient = gradient_of(weights.bias)});
 }
 

@@ -75,11 +75,11 @@ Value rotary(Context& context, const Batch& batch, Value qkv, const Heads& heads
   Device& device = context.device;
   const auto turn = [&device, heads, table, positions = batch.positions](Tensor x, bool inverse) {
     x = own(device, std::move(x));
-    launch(device, Rotate{.x = x.column_range(0, heads.query_width() + heads.key_width()),
-                          .head_size = heads.size,
-                          .positions = positions,
-                          .table = table,
-                          .inverse = inverse});
+    launch(device, ApplyRope{.x = x.column_range(0, heads.query_width() + heads.key_width()),
+                             .head_size = heads.size,
+                             .positions = positions,
+                             .table = table,
+                             .inverse = inverse});
     return x;
   };
   Value out{turn(std::move(qkv.tensor), false)};

@@ -49,7 +49,8 @@ void count_for_balance(Device& device, const Batch& batch, const Tensor& all_cho
                        const ExpertBalance& balance, GateOperands& operands) {
   const int64_t experts = operands.probabilities.columns();
   operands.counts = device.empty(DType::kF64, {1, experts});
-  launch(device, CountChoices{all_choices.column_range(0, balance.choices), {operands.counts}});
+  launch(device,
+         CountTokensPerExpert{all_choices.column_range(0, balance.choices), {operands.counts}});
   const auto tokens = static_cast<double>(batch.real_tokens);
   operands.balance_factor =
       static_cast<float>(balance.weight * static_cast<double>(batch.samples * experts) /
@@ -59,9 +60,8 @@ void count_for_balance(Device& device, const Batch& batch, const Tensor& all_cho
 Tensor weigh(Context& context, const GateOperands& operands) {
   Device& device = context.device;
   const Shape shape = operands.choices.shape();
-  const WeighChoices kernel{
-      operands, device.empty(DType::kF32, shape),
-      operands.counts ? device.empty(DType::kF32, {shape.rows, 1}) : Tensor()};
+  const RouterGates kernel{operands, device.empty(DType::kF32, shape),
+                           operands.counts ? device.empty(DType::kF32, {shape.rows, 1}) : Tensor()};
   launch(device, kernel);
   if (operands.counts && !context.tape.is_replaying())
     launch(device, SumAll{.x = kernel.balance_terms, .total = context.losses.balance.sum});
@@ -72,7 +72,7 @@ void route_backward(Context& context, const Tensor& gate_gradient, const GateOpe
                     const Value& x, const Linear& weights) {
   Device& device = context.device;
   const Tensor exact = device.empty_like(operands.probabilities);
-  launch(device, RouteBackward{operands, gate_gradient, context.losses.balance.weight, exact});
+  launch(device, RouterBackward{operands, gate_gradient, context.losses.balance.weight, exact});
   const Tensor gradient = converted(device, exact, x.tensor.type());
   launch(device, Gemm{.a = gradient,
                       .b = weights.weight->value(),
@@ -91,23 +91,24 @@ Routing route(Context& context, const Batch& batch, const Value& x, const Router
   const Tensor all_choices = device.empty(DType::kI64, {sequence.size() * tokens, router.top_k});
   GateOperands operands{device.empty_like(logits), all_choices.row_range(first, tokens),
                         router.normalises};
-  TokenDraws noise{router.stream};
+  TokenRandomness noise{router.stream};
   if (router.draws_second && !context.is_generating())
     noise.origins = batch.origins.row_range(first, tokens);
-  launch(device, ChooseExperts{logits, batch.real_tokens - first, noise, operands.probabilities,
-                               operands.choices});
+  launch(device, RouterTopK{logits, batch.real_tokens - first, noise, operands.probabilities,
+                            operands.choices});
 
   if (router.capacity || router.balance) sequence.all_gather(operands.choices, all_choices).wait();
   if (balances_here(context, router)) {
     const ExpertBalance& balance = *router.balance;
     const Tensor loads = context.losses.expert_loads.column_range(balance.first_load, experts);
     if (!context.tape.is_replaying())
-      launch(device, CountChoices{operands.choices, {loads, Write::kAdd}});
+      launch(device, CountTokensPerExpert{operands.choices, {loads, Write::kAdd}});
     if (balance.weight > 0) count_for_balance(device, batch, all_choices, balance, operands);
   }
   const std::optional<int64_t> capacity = capacity_of(context, router, batch.real_tokens, experts);
   if (capacity)
-    launch(device, DropOverflow{all_choices, {router.stream, batch.origins}, experts, *capacity});
+    launch(device,
+           DropOverCapacity{all_choices, {router.stream, batch.origins}, experts, *capacity});
 
   const Value gates{weigh(context, operands)};
   context.tape.record(gates,

@@ -17,13 +17,13 @@ void LossScale::update(const LossScaling& scaling, bool overflowed) {
   }
   clean_steps = 0;
   if (++overflows < scaling.hysteresis) return;
-  if (is_deepspeed && !can_fall(scaling)) {
+  if (is_deepspeed && !can_decrease(scaling)) {
     fail(
         "the gradient overflows at the least loss scale, {}; try a lower --min-loss-scale, a lower "
         "--lr, or --bf16",
         value);
   }
-  value = std::max(value / 2, scaling.least);
+  value = std::max(value / 2, scaling.minimum);
 }
 
 }  // namespace megalith

@@ -12,7 +12,7 @@ enum class LossScaleRule { kMegatron, kDeepSpeed };
 struct LossScaling {
   bool is_dynamic = false;
   double initial = 1;
-  double least = 1;
+  double minimum = 1;
   int64_t window = 1000;   ///< Clean steps in a row after which the scale doubles.
   int64_t hysteresis = 2;  ///< From this overflow on since it last doubled, each one halves it.
   bool counts_consecutive_overflows = false;  ///< Any clean step then starts that count anew.
@@ -25,8 +25,8 @@ struct LossScale {
   int64_t overflows = 0;
 
   /// Whether another overflow could still be answered with a lower scale.
-  bool can_fall(const LossScaling& scaling) const {
-    return scaling.is_dynamic && value > scaling.least;
+  bool can_decrease(const LossScaling& scaling) const {
+    return scaling.is_dynamic && value > scaling.minimum;
   }
 
   void update(const LossScaling& scaling, bool overflowed);

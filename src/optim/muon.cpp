@@ -1,16 +1,63 @@
-#include "optim/muon.h"
-
+// Muon on whole matrices, however they are cut among ranks. One rank orthogonalises each matrix.
+//
+// It goes through the units in rounds, each with about one unit for every replica:
+// 1. The replicas gather each unit's directions, as ZeRO gathers its weights, and each keeps the
+//    matrices that were dealt to it.
+// 2. Along the tensor axis the ranks join those matrices, and each takes one at a time.
+// 3. The results go back the same way, as sums with zeros, so every copy has the same bits.
 #include <algorithm>
 #include <cmath>
 #include <functional>
 #include <utility>
 
 #include "kernels/copy.h"
+#include "kernels/gemm.h"
 #include "kernels/muon.h"
-#include "optim/newton_schulz.h"
+#include "kernels/sum.h"
+#include "optim/param_groups.h"
 
 namespace megalith {
 namespace {
+
+// Each singular value s becomes s (a + b s^2 + c s^4). These are the coefficients of
+// torch.optim.Muon: steep at 0, at the price of leaving values between 0.7 and 1.2.
+constexpr double kConstant = 3.4445;
+constexpr double kLinear = -4.7750;
+constexpr double kQuadratic = 2.0315;
+
+/// Newton-Schulz iteration: brings the singular values of `x` close to 1 and keeps its singular
+/// vectors. Overwrites `x`, and returns `scale` times the result. The Gram matrix is that of the
+/// shorter side.
+Tensor orthogonalise(Device& device, Tensor x, int64_t steps, double scale) {
+  const Tensor squared_norm = zero_totals(device, {1, 1});
+  launch(device, SumAll{.x = x, .squares = true, .total = squared_norm});
+  launch(device, DivideByNorm{x, squared_norm});
+
+  const bool is_tall = x.rows() > x.columns();
+  const int64_t side = std::min(x.rows(), x.columns());
+  const Tensor gram = device.empty(x.type(), {side, side});
+  const Tensor square = device.empty(DType::kF32, gram.shape());
+  Tensor next = device.empty_like(x);
+  for (int64_t step = 1; step <= steps; ++step) {
+    const auto scaled = [&](double term) {
+      return static_cast<float>(step == steps ? scale * term : term);
+    };
+    launch(device,
+           Gemm{.a = x, .transpose_a = is_tall, .b = x, .transpose_b = !is_tall, .c = {gram}});
+    launch(device, Gemm{.a = gram, .b = gram, .c = {square}});
+    launch(device,
+           MatrixPolynomial{gram, square, scaled(kConstant), scaled(kLinear), scaled(kQuadratic)});
+    launch(device, Gemm{.a = is_tall ? x : gram, .b = is_tall ? gram : x, .c = {next}});
+    std::swap(x, next);
+  }
+  return x;
+}
+
+/// The multiplications in one iteration.
+double newton_schulz_cost(Shape shape) {
+  const auto side = static_cast<double>(std::min(shape.rows, shape.columns));
+  return side * (2 * static_cast<double>(shape.size()) + side * side);
+}
 
 /// One matrix's update.
 struct Direction {
@@ -60,8 +107,8 @@ DType direction_type(const Shard& shard) { return shard.rounded ? DType::kBF16 :
 class Muon {
  public:
   Muon(Device& device, Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
-       std::span<const Portion> portions)
-      : device_(device), mesh_(mesh), settings_(settings), step_(step), portions_(portions) {}
+       std::span<const ParamGroup> groups)
+      : device_(device), mesh_(mesh), settings_(settings), step_(step), groups_(groups) {}
 
   bool is_full(const Round& round) const {
     if (round.shards.empty()) return false;
@@ -89,9 +136,9 @@ class Muon {
   }
 
   template <class Visit>
-  void for_portions(const Shard& shard, const Visit& visit) const {
-    for (const Portion& portion : portions_) {
-      if (portion.shard.unit == shard.unit && portion.rule == OptimizerKind::kMuon) visit(portion);
+  void for_groups(const Shard& shard, const Visit& visit) const {
+    for (const ParamGroup& group : groups_) {
+      if (group.shard.unit == shard.unit && group.kind == OptimizerKind::kMuon) visit(group);
     }
   }
 
@@ -99,10 +146,10 @@ class Muon {
   void gather(const Shard& shard, std::span<Direction> own) const {
     // A skipped update writes no direction, and the products should not run on stale memory.
     const Tensor whole = flat_zeros(device_, direction_type(shard), whole_size(shard));
-    for_portions(shard, [&](const Portion& portion) {
-      const Extent& held = portion.shard.held;
-      launch(device_, MuonMomentum{.operands = portion.operands(step_),
-                                   .first_moment = portion.state[0],
+    for_groups(shard, [&](const ParamGroup& group) {
+      const Extent& held = group.shard.held;
+      launch(device_, MuonMomentum{.operands = group.operands(step_),
+                                   .first_moment = group.state[0],
                                    .direction = whole.view({1, held.count}, held.first),
                                    .momentum = settings_.momentum,
                                    .is_nesterov = settings_.is_nesterov});
@@ -173,9 +220,9 @@ class Muon {
   }
 
   void apply(const Shard& shard, const Tensor& directions) const {
-    for_portions(shard, [&](const Portion& portion) {
+    for_groups(shard, [&](const ParamGroup& group) {
       launch(device_,
-             MuonUpdate{portion.operands(step_), shard.within(directions, portion.shard.held)});
+             MuonUpdate{group.operands(step_), shard.within(directions, group.shard.held)});
     });
   }
 
@@ -183,15 +230,15 @@ class Muon {
   Mesh& mesh_;
   const OptimizerSettings& settings_;
   const StepScalars& step_;
-  std::span<const Portion> portions_;
+  std::span<const ParamGroup> groups_;
 };
 
 }  // namespace
 
 void muon_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
                const StepScalars& step, std::span<const Shard> shards,
-               std::span<const Portion> portions) {
-  const Muon muon(device, mesh, settings, step, portions);
+               std::span<const ParamGroup> groups) {
+  const Muon muon(device, mesh, settings, step, groups);
   for (const bool of_experts : {false, true}) {
     Round round;
     for (const Shard& shard : shards) {

@@ -3,10 +3,8 @@
 #include <cmath>
 
 #include "base/hash.h"
-#include "kernels/bf16_adam.h"
 #include "kernels/sum.h"
-#include "optim/lamb.h"
-#include "optim/muon.h"
+#include "kernels/update.h"
 
 namespace megalith {
 namespace {
@@ -28,28 +26,28 @@ UpdateScalars scalars_of(const OptimizerSettings& settings, const Update& update
 }  // namespace
 
 Optimizer::Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
-                     const OptimizerSettings& settings, OffloadStore* depot, uint64_t seed)
+                     const OptimizerSettings& settings, OffloadStore* offload, uint64_t seed)
     : device_(device),
       mesh_(mesh),
       shards_(shards),
       settings_(settings),
       seed_(seed),
       scalars_(device.empty(DType::kU8, {1, sizeof(UpdateScalars)})),
-      portions_(device, depot, shards, settings.kind) {}
+      groups_(device, offload, shards, settings.kind) {}
 
 void Optimizer::add_squared_norm(const Tensor& total) const {
-  const Tensor worked = portions_.to_worker(total);
+  const Tensor local_copy = groups_.to_update_device(total);
   const auto add = [&](const Shard& shard) {
     for (const Tensor& part : shard.owned_parts(shard.gradient)) {
-      launch(portions_.worker(), SumAll{.x = part, .squares = true, .total = worked});
+      launch(groups_.update_device(), SumAll{.x = part, .squares = true, .total = local_copy});
     }
   };
-  if (portions_.are_offloaded()) {
-    portions_.visit({.gradient = Access::kRead}, [&](const Portion& part) { add(part.shard); });
+  if (groups_.are_offloaded()) {
+    groups_.visit({.gradient = Access::kRead}, [&](const ParamGroup& part) { add(part.shard); });
   } else {
     for (const Shard& shard : shards_) add(shard);
   }
-  portions_.to_device(worked, total);
+  groups_.copy_back(local_copy, total);
 }
 
 bool Optimizer::is_finite(const Tensor& squared_norm) const {
@@ -60,52 +58,55 @@ bool Optimizer::is_finite(const Tensor& squared_norm) const {
 
 void Optimizer::step(const Update& update, const Tensor& squared_norm) {
   // Kernels that skip the update would leave nothing to write back.
-  if (portions_.are_offloaded() && !is_finite(squared_norm)) return;
+  if (groups_.are_offloaded() && !is_finite(squared_norm)) return;
   const UpdateScalars scalars = scalars_of(settings_, update);
   device_.upload(&scalars, scalars_);
-  const StepScalars shared{portions_.to_worker(scalars_), portions_.to_worker(squared_norm)};
-  if (settings_.kind == OptimizerKind::kLamb) return lamb_step(mesh_, settings_, shared, portions_);
-  portions_.visit({.master = Access::kUpdate,
-                   .gradient = Access::kRead,
-                   .state = Access::kUpdate,
-                   .rounds = true},
-                  [&](const Portion& part) { update_each_element(part, shared); });
+  const StepScalars shared{groups_.to_update_device(scalars_),
+                           groups_.to_update_device(squared_norm)};
+  if (settings_.kind == OptimizerKind::kLamb) return lamb_step(mesh_, settings_, shared, groups_);
+  groups_.visit({.master = Access::kUpdate,
+                 .gradient = Access::kRead,
+                 .state = Access::kUpdate,
+                 .rounds = true},
+                [&](const ParamGroup& part) { update_each_element(part, shared); });
   if (settings_.kind == OptimizerKind::kMuon) {
-    muon_step(device_, mesh_, settings_, shared, shards_, portions_.all());
+    muon_step(device_, mesh_, settings_, shared, shards_, groups_.all());
   }
 }
 
-void Optimizer::update_each_element(const Portion& portion, const StepScalars& step) const {
-  Device& worker = portions_.worker();
-  const UpdateOperands operands = portion.operands(step);
-  const std::vector<Tensor>& state = portion.state;
+void Optimizer::update_each_element(const ParamGroup& group, const StepScalars& step) const {
+  Device& update_device = groups_.update_device();
+  const UpdateOperands operands = group.operands(step);
+  const std::vector<Tensor>& state = group.state;
   const auto epsilon = static_cast<float>(settings_.epsilon);
-  switch (portion.rule) {
+  switch (group.kind) {
     case OptimizerKind::kAdam:
-      if (operands.master.type() == DType::kBF16) return update_in_bf16(portion, step);
-      return launch(worker, AdamUpdate{operands, state[0], state[1], settings_.beta1,
-                                       settings_.beta2, epsilon, settings_.has_l2_decay});
+      if (operands.master.type() == DType::kBF16) return update_in_bf16(group, step);
+      return launch(update_device, AdamUpdate{operands, state[0], state[1], settings_.beta1,
+                                              settings_.beta2, epsilon, settings_.has_l2_decay});
     case OptimizerKind::kSgd:
-      return launch(worker, SgdUpdate{operands, state[0], static_cast<float>(settings_.momentum)});
+      return launch(update_device,
+                    SgdUpdate{operands, state[0], static_cast<float>(settings_.momentum)});
     case OptimizerKind::kLion:
-      return launch(worker, LionUpdate{operands, state[0], settings_.beta1, settings_.beta2});
+      return launch(update_device,
+                    LionUpdate{operands, state[0], settings_.beta1, settings_.beta2});
     case OptimizerKind::kAdagrad:
-      return launch(worker, AdagradUpdate{operands, state[0], epsilon});
+      return launch(update_device, AdagradUpdate{operands, state[0], epsilon});
     case OptimizerKind::kLamb:
     case OptimizerKind::kMuon:
       return;  // They need whole tensors.
   }
 }
 
-void Optimizer::update_in_bf16(const Portion& portion, const StepScalars& step) const {
-  const Shard& shard = portion.shard;
+void Optimizer::update_in_bf16(const ParamGroup& group, const StepScalars& step) const {
+  const Shard& shard = group.shard;
   for (const ShardBox& box : shard.boxes(Holding::kHeld)) {
     launch(device_, Bf16AdamUpdate{.scalars = step.scalars,
                                    .squared_norm = step.squared_norm,
                                    .gradient = box.within(shard.gradient),
                                    .weights = box.within(shard.master),
-                                   .first_moment = box.within(portion.state[0]),
-                                   .second_moment = box.within(portion.state[1]),
+                                   .first_moment = box.within(group.state[0]),
+                                   .second_moment = box.within(group.state[1]),
                                    .decays = box.spec->decays,
                                    .beta1 = settings_.beta1,
                                    .beta2 = settings_.beta2,
@@ -119,10 +120,10 @@ void Optimizer::update_in_bf16(const Portion& portion, const StepScalars& step) 
 
 std::vector<PlacedTensor> Optimizer::list_state(Holding holding) const {
   std::vector<PlacedTensor> tensors;
-  for (const Portion& portion : portions_.all()) {
-    const std::vector<std::string_view> names = state_names(portion.rule);
+  for (const ParamGroup& group : groups_.all()) {
+    const std::vector<std::string_view> names = state_names(group.kind);
     for (size_t i = 0; i < names.size(); ++i) {
-      portion.shard.list(portion.state[i], names[i], holding, tensors);
+      group.shard.list(group.state[i], names[i], holding, tensors);
     }
   }
   return tensors;
@@ -130,8 +131,8 @@ std::vector<PlacedTensor> Optimizer::list_state(Holding holding) const {
 
 int64_t Optimizer::state_bytes() const {
   int64_t bytes = 0;
-  for (const Portion& portion : portions_.all()) {
-    for (const Tensor& flat : portion.state) bytes += flat.bytes();
+  for (const ParamGroup& group : groups_.all()) {
+    for (const Tensor& flat : group.state) bytes += flat.bytes();
   }
   return bytes;
 }

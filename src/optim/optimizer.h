@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "comm/mesh.h"
-#include "optim/portion.h"
+#include "optim/param_groups.h"
 #include "optim/statistics.h"
 
 namespace megalith {
@@ -17,7 +17,7 @@ class Optimizer {
   /// It refers to the shards, and to their depot if they have one. Muon takes none. Its state has
   /// the type of their master weights; only Adam takes bf16 ones, and rounds them by `seed`.
   Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
-            const OptimizerSettings& settings, OffloadStore* depot = nullptr, uint64_t seed = 0);
+            const OptimizerSettings& settings, OffloadStore* offload = nullptr, uint64_t seed = 0);
 
   /// Adds the squares of the gradients that this rank owns to an fp64 total.
   void add_squared_norm(const Tensor& total) const;
@@ -27,16 +27,17 @@ class Optimizer {
 
   std::vector<PlacedTensor> list_state(Holding holding) const;
   int64_t state_bytes() const;
+  Device& device() const { return device_; }
 
   /// Between a step and the next pass. All ranks call it together, and it waits for the device.
   ModelStatistics statistics(bool with_state) const {
-    return measure_model(mesh_.all, portions_, with_state);
+    return measure_model(mesh_.all, groups_, with_state);
   }
 
  private:
   bool is_finite(const Tensor& squared_norm) const;
-  void update_each_element(const Portion& portion, const StepScalars& step) const;
-  void update_in_bf16(const Portion& portion, const StepScalars& step) const;
+  void update_each_element(const ParamGroup& group, const StepScalars& step) const;
+  void update_in_bf16(const ParamGroup& group, const StepScalars& step) const;
 
   Device& device_;
   Mesh& mesh_;
@@ -44,7 +45,7 @@ class Optimizer {
   OptimizerSettings settings_;
   uint64_t seed_;
   Tensor scalars_;
-  Portions portions_;
+  ParamGroups groups_;
 };
 
 }  // namespace megalith

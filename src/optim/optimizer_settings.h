@@ -20,8 +20,8 @@ struct OptimizerSettings {
   double momentum = 0.9;      ///< SGD's and Muon's.
 
   // LAMB's.
-  double least_trust = 0.01;
-  double most_trust = 10;
+  double min_trust_ratio = 0.01;
+  double max_trust_ratio = 10;
   bool has_epsilon_inside_root = false;
 
   // Muon's.

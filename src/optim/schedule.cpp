@@ -17,31 +17,31 @@ struct Clock {
   double decay;
 };
 
-double inverse_square_root(double peak, const Clock& clock) {
-  return peak * std::sqrt(std::max(clock.warmup, 1.0)) / std::sqrt(std::max(clock.now, 1.0));
+double inverse_square_root(double max_lr, const Clock& clock) {
+  return max_lr * std::sqrt(std::max(clock.warmup, 1.0)) / std::sqrt(std::max(clock.now, 1.0));
 }
 
 /// The share of the way from the peak to the plateau that is left.
-double descent_left(const Schedule& schedule, double done) {
+double descent_left(const LrSchedule& schedule, double done) {
   if (schedule.style == DecayStyle::kInfiniteCosine) return half_cosine(done);
   const auto fall = [&](double x) { return 1 / std::sqrt(1 + schedule.plateau.timescale * x) - 1; };
   return 1 - fall(done) / fall(1);
 }
 
-double infinite_rate(const Schedule& schedule, const Clock& clock) {
+double infinite_lr(const LrSchedule& schedule, const Clock& clock) {
   const Plateau& plateau = schedule.plateau;
   const double descent = plateau.descent_fraction * clock.decay;
   if (const double since = clock.now - clock.warmup; since < descent) {
-    return plateau.rate + (schedule.peak - plateau.rate) * descent_left(schedule, since / descent);
+    return plateau.lr + (schedule.max_lr - plateau.lr) * descent_left(schedule, since / descent);
   }
   const double plateau_end = clock.warmup + descent + plateau.fraction * clock.decay;
-  if (clock.now <= plateau_end) return plateau.rate;
+  if (clock.now <= plateau_end) return plateau.lr;
   const double done = (clock.now - plateau_end) / (clock.decay - plateau_end);
-  return plateau.rate * std::pow(schedule.floor / plateau.rate, done);
+  return plateau.lr * std::pow(schedule.min_lr / plateau.lr, done);
 }
 
 /// The share of the way from the peak to the floor that is left.
-double decay_left(const Schedule& schedule, const Clock& clock) {
+double decay_left(const LrSchedule& schedule, const Clock& clock) {
   if (schedule.style == DecayStyle::kConstant) {
     const double length = schedule.cooldown_fraction * clock.decay;
     return 1 - std::sqrt(std::clamp((clock.now - (clock.decay - length)) / length, 0.0, 1.0));
@@ -52,41 +52,42 @@ double decay_left(const Schedule& schedule, const Clock& clock) {
 
 }  // namespace
 
-double Schedule::rate(const SchedulePosition& position) const {
+double LrSchedule::learning_rate(const SchedulePosition& position) const {
   const Clock samples{static_cast<double>(position.samples), warmup_samples, decay_samples};
   const Clock tokens{
       static_cast<double>(position.tokens),
       warmup_tokens > 0 ? warmup_tokens : static_cast<double>(position.tokens_in_warmup),
       decay_tokens};
-  const Clock& rise = warmup_tokens > 0 ? tokens : samples;
-  const Clock& fall = decay_tokens > 0 ? tokens : samples;
-  if (rise.warmup > 0 && rise.now <= rise.warmup) return peak * rise.now / rise.warmup;
-  if (!decays()) return peak;
-  if (fall.now > fall.decay || fall.warmup >= fall.decay) return floor;
+  const Clock& warming = warmup_tokens > 0 ? tokens : samples;
+  const Clock& decaying = decay_tokens > 0 ? tokens : samples;
+  if (warming.warmup > 0 && warming.now <= warming.warmup)
+    return max_lr * warming.now / warming.warmup;
+  if (!decays()) return max_lr;
+  if (decaying.now > decaying.decay || decaying.warmup >= decaying.decay) return min_lr;
   if (style == DecayStyle::kInverseSquareRoot) {
     const bool counts_tokens = warmup_tokens > 0 || (decay_tokens > 0 && tokens.warmup > 0);
-    return std::max(floor, inverse_square_root(peak, counts_tokens ? tokens : samples));
+    return std::max(min_lr, inverse_square_root(max_lr, counts_tokens ? tokens : samples));
   }
-  if (has_plateau()) return infinite_rate(*this, fall);
-  return floor + decay_left(*this, fall) * (peak - floor);
+  if (has_plateau()) return infinite_lr(*this, decaying);
+  return min_lr + decay_left(*this, decaying) * (max_lr - min_lr);
 }
 
-double DeepSpeedSchedule::rate(const SchedulePosition& position) const {
+double DeepSpeedSchedule::learning_rate(const SchedulePosition& position) const {
   // DeepSpeed's counter starts at -1, so its first two updates have the same rate.
   const auto step = static_cast<double>(std::max<int64_t>(position.iterations - 1, 0));
   const auto warmup = static_cast<double>(std::max<int64_t>(warmup_steps, 2));
   if (step < warmup) {
     const double done =
-        rise == Rise::kLinear ? step / warmup : std::log(step + 1) / std::log(warmup);
-    return start + (peak - start) * done;
+        warmup_type == WarmupType::kLinear ? step / warmup : std::log(step + 1) / std::log(warmup);
+    return start + (max_lr - start) * done;
   }
-  if (kind == Kind::kWarmup) return peak;
+  if (kind == Kind::kWarmup) return max_lr;
   const auto total = static_cast<double>(total_steps);
   const double length = std::max(total - warmup, 1.0);
   const double left = kind == Kind::kWarmupDecay
                           ? std::max((total - step) / length, 0.0)
                           : half_cosine(std::min((step - warmup + 1) / length, 1.0));
-  return end + (peak - end) * left;
+  return end + (max_lr - end) * left;
 }
 
 double WeightDecay::at(const SchedulePosition& position) const {

@@ -25,17 +25,17 @@ enum class DecayStyle {
 /// The infinite styles descend from the peak to a plateau, stay there, and then fall exponentially
 /// to the floor. The fractions are of the time until the decay ends.
 struct Plateau {
-  double rate = 1.1e-4;
+  double lr = 1.1e-4;
   double descent_fraction = 0.65;
   double fraction = 0.001;
   double timescale = 10;  ///< How steeply the inverse square root starts.
 };
 
 /// Megatron's formulas, in its order of operations: the digits equal those in its logs.
-struct Schedule {
+struct LrSchedule {
   DecayStyle style = DecayStyle::kLinear;
-  double peak = 0;
-  double floor = 0;
+  double max_lr = 0;
+  double min_lr = 0;
   double warmup_samples = 0;  ///< Not a whole number if it was given as a fraction.
   double decay_samples = 0;   ///< From the start, so the warm-up is part of it.
   double warmup_tokens = 0;   ///< Each of these two, unless 0, replaces its length in samples.
@@ -45,23 +45,23 @@ struct Schedule {
 
   bool has_plateau() const { return style >= DecayStyle::kInfiniteCosine; }
   bool decays() const { return style != DecayStyle::kConstant || cooldown_fraction > 0; }
-  double rate(const SchedulePosition& position) const;
+  double learning_rate(const SchedulePosition& position) const;
 };
 
 /// DeepSpeed's WarmupLR, WarmupDecayLR and WarmupCosineLR, which count iterations.
 struct DeepSpeedSchedule {
   enum class Kind { kNone, kWarmup, kWarmupDecay, kWarmupCosine };
-  enum class Rise { kLogarithmic, kLinear };
+  enum class WarmupType { kLogarithmic, kLinear };
 
   Kind kind = Kind::kNone;
-  Rise rise = Rise::kLogarithmic;
+  WarmupType warmup_type = WarmupType::kLogarithmic;
   double start = 0;  ///< The rates at the start, after the warm-up, and at the end.
-  double peak = 0;
+  double max_lr = 0;
   double end = 0;
   int64_t warmup_steps = 1000;
   int64_t total_steps = 0;
 
-  double rate(const SchedulePosition& position) const;
+  double learning_rate(const SchedulePosition& position) const;
 };
 
 struct WeightDecay {

@@ -19,34 +19,35 @@ using Row = std::array<double, kCount + 1>;
 using Table = std::array<Row, kQuantities>;
 
 template <class Visit>
-void for_buffers(const Portion& portion, bool with_state, const Visit& visit) {
-  visit(kWeights, portion.shard.master);
-  visit(kGradient, portion.shard.gradient);
+void for_buffers(const ParamGroup& group, bool with_state, const Visit& visit) {
+  visit(kWeights, group.shard.master);
+  visit(kGradient, group.shard.gradient);
   if (!with_state) return;
-  const std::vector<std::string_view> names = state_names(portion.rule);
+  const std::vector<std::string_view> names = state_names(group.kind);
   for (size_t i = 0; i < names.size(); ++i) {
-    visit(names[i] == ".second_moment" ? kSecondMoment : kFirstMoment, portion.state[i]);
+    visit(names[i] == ".second_moment" ? kSecondMoment : kFirstMoment, group.state[i]);
   }
 }
 
-void measure_own(const Portions& portions, bool with_state, const Tensor& table) {
+void measure_own(const ParamGroups& groups, bool with_state, const Tensor& table) {
   Table counts{};
-  for (const Portion& portion : portions.all()) {
-    for_buffers(portion, with_state, [&](Quantity quantity, const Tensor&) {
-      counts.at(quantity)[kCount] += static_cast<double>(portion.shard.owned_count());
+  for (const ParamGroup& group : groups.all()) {
+    for_buffers(group, with_state, [&](Quantity quantity, const Tensor&) {
+      counts.at(quantity)[kCount] += static_cast<double>(group.shard.owned_count());
     });
   }
-  portions.device().upload(counts.data(), table);
-  const Tensor worked = portions.to_worker(table);
+  groups.device().upload(counts.data(), table);
+  const Tensor local_copy = groups.to_update_device(table);
   const Accesses reading{Access::kRead, Access::kRead, with_state ? Access::kRead : Access::kNone};
-  portions.visit(reading, [&](const Portion& portion) {
-    for_buffers(portion, with_state, [&](Quantity quantity, const Tensor& flat) {
-      for (const Tensor& part : portion.shard.owned_parts(flat)) {
-        launch(portions.worker(), SumMagnitudes{part, worked.slice({quantity, 0, {1, kTotals}})});
+  groups.visit(reading, [&](const ParamGroup& group) {
+    for_buffers(group, with_state, [&](Quantity quantity, const Tensor& flat) {
+      for (const Tensor& part : group.shard.owned_parts(flat)) {
+        launch(groups.update_device(),
+               SumMagnitudes{part, local_copy.slice({quantity, 0, {1, kTotals}})});
       }
     });
   });
-  portions.to_device(worked, table);
+  groups.copy_back(local_copy, table);
 }
 
 Row join(const std::vector<Table>& tables, Quantity quantity) {
@@ -66,12 +67,12 @@ Magnitudes magnitudes_of(const Row& row) {
 
 }  // namespace
 
-ModelStatistics measure_model(Group& all, const Portions& portions, bool with_state) {
-  Device& device = portions.device();
+ModelStatistics measure_model(Group& all, const ParamGroups& groups, bool with_state) {
+  Device& device = groups.device();
   constexpr Shape kTable{kQuantities, kCount + 1};
   const Tensor gathered = device.empty(DType::kF64, {all.size(), kQuantities * kTable.columns});
   const Tensor own = gathered.row_range(all.rank(), 1).view(kTable);
-  measure_own(portions, with_state, own);
+  measure_own(groups, with_state, own);
   std::vector<Table> tables(all.size());
   device.download(all.all_gather(own, gathered).wait(), tables.data());
 

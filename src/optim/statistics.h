@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "comm/group.h"
-#include "optim/portion.h"
+#include "optim/param_groups.h"
 
 namespace megalith {
 
@@ -26,6 +26,6 @@ struct ModelStatistics {
 };
 
 /// All ranks of the job call it together, and it waits for the device.
-ModelStatistics measure_model(Group& all, const Portions& portions, bool with_state);
+ModelStatistics measure_model(Group& all, const ParamGroups& groups, bool with_state);
 
 }  // namespace megalith

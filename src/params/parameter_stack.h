@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "kernels/matrix_stack.h"
+#include "kernels/grouped_gemm.h"
 #include "params/parameter.h"
 
 namespace megalith {

@@ -103,7 +103,7 @@ void Shard::initialise(Device& device, uint64_t seed) const {
                                 .stream = random_stream(seed, box.spec->name),
                                 .first = box.first(),
                                 .row_step = box.row_step(),
-                                .deviation = deviation});
+                                .stddev = deviation});
     }
   }
 }

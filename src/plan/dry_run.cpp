@@ -42,7 +42,7 @@ bool has_ragged_batches(const DataSettings& samples) {
 }
 
 Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
-  Costs costs{device.work()};
+  Costs costs{device.cost()};
   size_t next = 0;
   const auto add = [&](std::string_view name, const Group& group, int64_t step) {
     for (const auto& [kind, collective] : kCollectives) {
@@ -105,7 +105,7 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
                     .host = trainer.host().memory().peak};
   if (const OffloadStore* depot = trainer.depot()) {
     memory.master_weights = memory.optimizer_state = 0;
-    if (depot->settings().parameters != Tier::kDevice) memory.weights = 0;
+    if (depot->settings().parameters != MemoryTier::kDevice) memory.weights = 0;
     if (depot->settings().moves_gradients()) memory.gradients = 0;
     memory.host += depot->host_bytes();
     memory.disk = depot->disk_bytes();

@@ -41,7 +41,7 @@ struct Flow {
 };
 
 struct Costs {
-  Work work;
+  KernelCost work;
   std::array<Flow, 35> flows;  ///< Always in the same order.
 };
 

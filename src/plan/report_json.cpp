@@ -28,8 +28,8 @@ Json to_json(const Layout& layout) {
     json["fpdt_offloading"] = recomputation.offloads_chunks;
   }
   if (OffloadSettings offload = layout.offload; offload.any()) {
-    json["offload_optimizer"] = Word<Tier>{offload.optimizer, {"none", "cpu", "nvme"}};
-    json["offload_param"] = Word<Tier>{offload.parameters, {"none", "cpu", "nvme"}};
+    json["offload_optimizer"] = Word<MemoryTier>{offload.optimizer, {"none", "cpu", "nvme"}};
+    json["offload_param"] = Word<MemoryTier>{offload.parameters, {"none", "cpu", "nvme"}};
   }
   return json;
 }

@@ -201,8 +201,8 @@ class Search {
 /// The host's memory frees nothing on a CPU, and a disk frees no more than that does on a GPU. Nor
 /// does a chunk help that holds a whole sequence.
 bool may_help(const Layout& layout, const Workload& workload, const Hardware& hardware) {
-  const bool uses_host = layout.recomputation.offloads || layout.offload.uses(Tier::kHost);
-  if (hardware.kind == DeviceKind::kCpu ? uses_host : layout.offload.uses(Tier::kDisk))
+  const bool uses_host = layout.recomputation.offloads || layout.offload.uses(MemoryTier::kHost);
+  if (hardware.kind == DeviceKind::kCpu ? uses_host : layout.offload.uses(MemoryTier::kDisk))
     return false;
   const bool stays_on_device =
       workload.optimizer.kind == OptimizerKind::kMuon || workload.engine.master_type != DType::kF32;

@@ -27,8 +27,8 @@ class OffloadedTensor {
   Device* device_ = nullptr;
   HostLink* host_ = nullptr;
   Tensor stored_;
-  Transit leaving_;
-  Transit arriving_;
+  AsyncCopy leaving_;
+  AsyncCopy arriving_;
 };
 
 }  // namespace megalith

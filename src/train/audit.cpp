@@ -10,13 +10,13 @@
 namespace megalith {
 namespace {
 
-uint64_t checksum(Device& device, const Tensor& tensor) {
+uint64_t checksum(TensorMemory& memory, const Tensor& tensor) {
   Hasher hasher;
   std::string bytes;
   for (const Box& band : bands_of({0, 0, tensor.shape()})) {
     const Tensor rows = tensor.slice(band);
     bytes.resize(rows.bytes());
-    device.download(rows, bytes.data());
+    memory.download(rows, bytes.data());
     hasher.add(bytes);
   }
   return hasher.value();
@@ -24,12 +24,12 @@ uint64_t checksum(Device& device, const Tensor& tensor) {
 
 }  // namespace
 
-void audit_copies(Device& device, World& world, std::span<const PlacedTensor> tensors) {
+void audit_copies(TensorMemory& memory, World& world, std::span<const PlacedTensor> tensors) {
   std::string lines;
   for (const PlacedTensor& tensor : tensors) {
     const Box& box = tensor.placement.pieces.front().global;
     lines += fmt::format("{}[{}+{},{}+{}] {}\n", tensor.name, box.row, box.shape.rows, box.column,
-                         box.shape.columns, checksum(device, tensor.local));
+                         box.shape.columns, checksum(memory, tensor.local));
   }
   struct Copy {
     int rank;

@@ -10,6 +10,6 @@ namespace megalith {
 
 /// Compares the boxes that several ranks list under one name, and fails on all ranks with the name
 /// of one that differs. Each tensor is one contiguous piece, as Shard::list() gives them.
-void audit_copies(Device& device, World& world, std::span<const PlacedTensor> tensors);
+void audit_copies(TensorMemory& memory, World& world, std::span<const PlacedTensor> tensors);
 
 }  // namespace megalith

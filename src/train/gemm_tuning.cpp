@@ -15,7 +15,7 @@ GemmTuning::GemmTuning(World& world, Device& device, bool is_wanted)
 void GemmTuning::resume(const TunedGemms& record) {
   if (tuner_ == nullptr) return;
   const bool fits = record.library == tuner_->library();
-  tuner_->follow(fits ? record.choices : GemmChoices());
+  tuner_->set_choices(fits ? record.choices : GemmChoices());
   if (!fits && !record.library.empty())
     note("the run's matrix products were tuned for {}, not {}", record.library, tuner_->library());
   is_due_ = is_wanted_ && world_.sum(fits ? 1 : 0) == 0;

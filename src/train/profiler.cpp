@@ -89,7 +89,7 @@ void Profiler::run(const std::function<void()>& update) {
   update();
   timed_seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   ++timed_updates_;
-  profile.settle();
+  profile.synchronize();
 }
 
 bool Profiler::is_due(bool job_ends) const {

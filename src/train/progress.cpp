@@ -52,7 +52,7 @@ void Progress::advance(const GlobalBatch& batch, const Recipe& recipe, const Los
                        bool overflowed) {
   if (overflowed) {
     consume(*this, batch);
-    if (!loss_scale || !loss_scale->can_fall(scaling)) ++skips;
+    if (!loss_scale || !loss_scale->can_decrease(scaling)) ++skips;
   } else {
     pass_over(batch, recipe);
     ++applied_updates;

@@ -33,8 +33,8 @@ void for_fields(OptimizerSettings& optimizer, const Field& field) {
   if (kind == kAdam) field("l2_decay", "--adam-l2-decay", optimizer.has_l2_decay);
   if (kind == kSgd) field("momentum", "--sgd-momentum", optimizer.momentum);
   if (kind == kLamb) {
-    field("least_trust", "--lamb-min-trust", optimizer.least_trust);
-    field("most_trust", "--lamb-max-trust", optimizer.most_trust);
+    field("least_trust", "--lamb-min-trust", optimizer.min_trust_ratio);
+    field("most_trust", "--lamb-max-trust", optimizer.max_trust_ratio);
     field("epsilon_inside_root", "--lamb-eps-inside-sqrt", optimizer.has_epsilon_inside_root);
   }
   if (is_muon) {
@@ -45,12 +45,12 @@ void for_fields(OptimizerSettings& optimizer, const Field& field) {
 }
 
 template <class Field>
-void for_fields(Schedule& schedule, const Field& field) {
+void for_fields(LrSchedule& schedule, const Field& field) {
   field("decay_style", "--lr-decay-style",
         Word<DecayStyle>{schedule.style,
                          {"constant", "linear", "cosine", "inverse-square-root", "infinite-cosine",
                           "infinite-inv-square-root"}});
-  field("peak_rate", "--lr", schedule.peak);
+  field("peak_rate", "--lr", schedule.max_lr);
   field("warmup_tokens", "--lr-warmup-tokens", schedule.warmup_tokens);
   field("warmup_samples", "the warm-up in samples (--lr-warmup-iters or --lr-warmup-samples)",
         schedule.warmup_samples);
@@ -59,7 +59,7 @@ void for_fields(Schedule& schedule, const Field& field) {
           schedule.cooldown_fraction);
   }
   if (!schedule.decays()) return;
-  field("floor_rate", "--min-lr", schedule.floor);
+  field("floor_rate", "--min-lr", schedule.min_lr);
   field("decay_tokens", "--lr-decay-tokens", schedule.decay_tokens);
   if (schedule.decay_tokens == 0) {
     field("decay_samples",
@@ -68,7 +68,7 @@ void for_fields(Schedule& schedule, const Field& field) {
           schedule.decay_samples);
   }
   if (!schedule.has_plateau()) return;
-  field("plateau_rate", "--constant-lr", schedule.plateau.rate);
+  field("plateau_rate", "--constant-lr", schedule.plateau.lr);
   field("descent_fraction", "--lr-cooldown-fraction", schedule.plateau.descent_fraction);
   field("plateau_fraction", "--lr-constant-fraction", schedule.plateau.fraction);
   if (schedule.style == DecayStyle::kInfiniteInverseSquareRoot) {
@@ -83,9 +83,9 @@ void for_fields(DeepSpeedSchedule& schedule, const Field& field) {
         Word<Kind>{schedule.kind, {"none", "WarmupLR", "WarmupDecayLR", "WarmupCosineLR"}});
   if (schedule.kind == Kind::kNone) return;
   field("warmup_type", "--warmup-type",
-        Word<DeepSpeedSchedule::Rise>{schedule.rise, {"log", "linear"}});
+        Word<DeepSpeedSchedule::WarmupType>{schedule.warmup_type, {"log", "linear"}});
   field("warmup_steps", "--warmup-num-steps", schedule.warmup_steps);
-  field("peak_rate", "the highest rate (--warmup-max-lr or --lr)", schedule.peak);
+  field("peak_rate", "the highest rate (--warmup-max-lr or --lr)", schedule.max_lr);
   field("start_rate", "the first rate (--warmup-min-lr or --warmup-min-ratio)", schedule.start);
   if (schedule.kind == Kind::kWarmup) return;
   field("floor_rate", "the last rate (--warmup-min-lr or --cos-min-ratio)", schedule.end);

@@ -15,7 +15,7 @@ namespace megalith {
 
 struct Recipe {
   OptimizerSettings optimizer;
-  Schedule schedule;
+  LrSchedule schedule;
   DeepSpeedSchedule deepspeed_schedule;  ///< If it has a kind, it replaces the other.
   WeightDecay weight_decay;
 
@@ -24,7 +24,8 @@ struct Recipe {
   }
 
   double rate(const SchedulePosition& position) const {
-    return follows_deepspeed() ? deepspeed_schedule.rate(position) : schedule.rate(position);
+    return follows_deepspeed() ? deepspeed_schedule.learning_rate(position)
+                               : schedule.learning_rate(position);
   }
 };
 

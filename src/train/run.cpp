@@ -271,7 +271,7 @@ void Run::call_roll_after_save() {
 
 void Run::audit() {
   saver_->finish(*reporter_);  // A run that the audit ends must not lose that save.
-  Device& holder = trainer_.weights().holder();
+  TensorMemory& holder = trainer_.weights().holder();
   audit_copies(holder, world_, trainer_.weights().list(Holding::kHeld));
   audit_copies(holder, world_, trainer_.optimizer().list_state(Holding::kHeld));
 }

@@ -27,14 +27,14 @@ std::vector<PlacedTensor> optimizer_state_to_save(const Job& job, const Trainer&
 void load_start(World& world, const Start& start, uint64_t seed, Trainer& trainer) {
   Weights& weights = trainer.weights();
   if (!start.weights) return weights.initialise(seed);
-  Device& device = weights.holder();
-  world.together([&] { load_tensors(device, *start.weights, weights.list(Holding::kHeld)); });
+  TensorMemory& memory = weights.holder();
+  world.together([&] { load_tensors(memory, *start.weights, weights.list(Holding::kHeld)); });
   weights.round();
   if (!start.optimizer_state && start.progress.iteration == 0)
     return fmt::print("  loaded weights from {}\n", start.folder.string());
   if (start.optimizer_state) {
     world.together([&] {
-      load_tensors(device, *start.optimizer_state, trainer.optimizer().list_state(Holding::kHeld));
+      load_tensors(memory, *start.optimizer_state, trainer.optimizer().list_state(Holding::kHeld));
     });
   }
   fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
@@ -165,8 +165,7 @@ bool Saver::has_snapshot_for(const CheckpointContents& contents) {
     const int64_t bytes = stored_bytes(contents.weights) + stored_bytes(contents.optimizer_state);
     const std::string lack = lack_of_memory(world_, bytes, free_memory_bytes());
     if (!lack.empty()) fail("{}", lack);
-    world_.together(
-        [&] { snapshot_ = std::make_unique<Snapshot>(trainer_.weights().holder(), contents); });
+    world_.together([&] { snapshot_ = std::make_unique<Snapshot>(trainer_.device(), contents); });
   };
   if (const Failure failure = attempt(take_memory)) {
     note("training waits for each save: {}", failure.message);

@@ -32,6 +32,7 @@ class Trainer {
   Timers& timers() { return engine_.timers(); }
   Profiler& profiler() { return profiler_; }
   HostLink& host() { return engine_.host(); }
+  Device& device() const { return optimizer_.device(); }
   const OffloadStore* depot() { return engine_.depot(); }
   Weights& weights() { return engine_.weights(); }
   const Optimizer& optimizer() const { return optimizer_; }

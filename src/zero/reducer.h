@@ -6,7 +6,7 @@
 #include <optional>
 #include <span>
 
-#include "offload/gradient_offloader.h"
+#include "offload/offload_store.h"
 #include "zero/weights.h"
 
 namespace megalith {

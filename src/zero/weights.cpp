@@ -44,7 +44,7 @@ Weights::Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
 }
 
 double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
-                             const ZeroSettings& settings, int64_t state_buffers, Tier tier) {
+                             const ZeroSettings& settings, int64_t state_buffers, MemoryTier tier) {
   const OffloadSettings tiers = tiers_of(settings.depot);
   double bytes = 0;
   for (const HeldUnit& held : units) {
@@ -58,7 +58,7 @@ double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
       const int64_t with_optimizer =
           size_of(settings.master_type) * like_masters + (tiers.any() ? size_of(DType::kF32) : 0);
       if (tier == tiers.optimizer) bytes_each += with_optimizer * copies(1);
-      if (tier == Tier::kDevice && gathers_on_device(held, tiers))
+      if (tier == MemoryTier::kDevice && gathers_on_device(held, tiers))
         bytes_each += size_of(DType::kF32) * copies(2);
     }
     bytes += static_cast<double>(part_size(*held.unit, replicas)) * static_cast<double>(bytes_each);
@@ -82,7 +82,7 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   const OffloadSettings tiers = tiers_of(depot_);
   Buffers& buffers = buffers_[&unit];
   buffers.stage = stage;
-  buffers.is_resident = stage < 3 && tiers.parameters == Tier::kDevice;
+  buffers.is_resident = stage < 3 && tiers.parameters == MemoryTier::kDevice;
   buffers.fp8_weights = &unit.fp8_weights;
   buffers.fp8_weights->casts_both = buffers.is_resident;
   if (buffers.is_resident) buffers.whole = flat_zeros(device_, settings.type, all.count);
@@ -105,8 +105,9 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   return shard;
 }
 
-Tensor Weights::zeros(Tier tier, DType type, int64_t size) {
-  return tier == Tier::kDevice ? flat_zeros(device_, type, size) : depot_->zeros(tier, type, size);
+Tensor Weights::zeros(MemoryTier tier, DType type, int64_t size) {
+  return tier == MemoryTier::kDevice ? flat_zeros(device_, type, size)
+                                     : depot_->zeros(tier, type, size);
 }
 
 void Weights::initialise(uint64_t seed) {
@@ -133,8 +134,8 @@ void Weights::set_masters(const std::function<void(Device&, const Shard&)>& set)
     std::vector<ShardWithState> all;
     all.reserve(shards_.size());
     for (const Shard& shard : shards_) all.push_back({shard});
-    sweep(*depot_, all, {.master = set ? Access::kUpdate : Access::kRead, .rounds = true},
-          [&](const ShardWithState& window) { visit(depot_->worker(), window.shard); });
+    for_each_window(*depot_, all, {.master = set ? Access::kUpdate : Access::kRead, .rounds = true},
+                    [&](const ShardWithState& window) { visit(depot_->cpu(), window.shard); });
   }
   invalidate();
 }
@@ -156,11 +157,11 @@ void Weights::prefetch(std::span<Unit* const> units) {
       buffers.whole =
           device_.empty(buffers.part.type(), {1, buffers.part.size() * replicas.size()});
     }
-    if (depot_ == nullptr || depot_->settings().parameters == Tier::kDevice) {
+    if (depot_ == nullptr || depot_->settings().parameters == MemoryTier::kDevice) {
       buffers.gathering = replicas.all_gather(buffers.part, buffers.whole);
     } else {
       const Extent own = replicas.share().of(buffers.whole.size());
-      buffers.arrival = Arrival(*depot_, buffers.part, within(buffers.whole, own));
+      buffers.arrival = WeightFetch(*depot_, buffers.part, within(buffers.whole, own));
     }
   }
 }

@@ -53,7 +53,7 @@ class Weights {
 
   /// What the constructor would take in a tier, with `state_buffers` more of an optimizer's.
   static double bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
-                             const ZeroSettings& settings, int64_t state_buffers, Tier tier);
+                             const ZeroSettings& settings, int64_t state_buffers, MemoryTier tier);
 
   /// In the order of the units.
   const std::vector<Shard>& shards() const { return shards_; }
@@ -63,7 +63,7 @@ class Weights {
   const Tensor& gradient_sum(const Unit& unit) const { return buffers_.at(&unit).gradient_sum; }
 
   /// Uploads and downloads the master weights and the optimizer's state.
-  Device& holder() const { return depot_ != nullptr ? depot_->holder() : device_; }
+  TensorMemory& holder() const { return depot_ != nullptr ? depot_->optimizer_memory() : device_; }
 
   void initialise(uint64_t seed);
 
@@ -91,13 +91,13 @@ class Weights {
     Tensor whole;  // Unless they are resident, only while they are in use.
     Tensor gradient_sum;
     bool is_current = false;
-    Arrival arrival;
+    WeightFetch arrival;
     Pending gathering;
     Fp8Weights* fp8_weights = nullptr;
   };
 
   Shard allocate(const HeldUnit& held, const ZeroSettings& settings);
-  Tensor zeros(Tier tier, DType type, int64_t size);
+  Tensor zeros(MemoryTier tier, DType type, int64_t size);
   void set_masters(const std::function<void(Device&, const Shard&)>& set);
 
   Device& device_;

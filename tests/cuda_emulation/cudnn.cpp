@@ -87,7 +87,7 @@ class EmulatedCudnn final : public Cudnn {
                                         .k = tensors[kK],
                                         .v = tensors[kV],
                                         .head_size = call.head_size,
-                                        .sight = {call.is_causal, window},
+                                        .mask = {call.is_causal, window},
                                         .scale = scale,
                                         .query_segments = whole(tensors[kQ]),
                                         .key_segments = whole(tensors[kK]),

@@ -19,7 +19,7 @@ struct AttentionJob {
   Counts lengths = Counts(6, 128);
   DType type = DType::kBF16;
   int64_t head_size = 8;
-  AttentionMask sight;
+  AttentionMask mask;
   float dropout = 0;
   int64_t sample = 0;
   int64_t workspace_bytes = 2 * kGiB;  ///< That the GPU's size allows.
@@ -57,7 +57,7 @@ Passes attend(AttentionJob job) {
                                       .k = random(2),
                                       .v = random(2),
                                       .head_size = job.head_size,
-                                      .sight = job.sight,
+                                      .mask = job.mask,
                                       .scale = 0.25F,
                                       .query_segments = segments,
                                       .key_segments = segments,
@@ -85,7 +85,7 @@ constexpr int64_t kHeadBytes = int64_t{2} * 128 * 128 * 2;
 TEST(CudnnCalls, TakeOnlyWhatSuitsCudnn) {
   const Counts two = {64, 64};
   EXPECT_EQ(attend({two}).calls, (Counts{2, 2}));
-  EXPECT_EQ(attend({.lengths = two, .sight = {.window = 20}}).calls, (Counts{2, 2}));
+  EXPECT_EQ(attend({.lengths = two, .mask = {.window = 20}}).calls, (Counts{2, 2}));
   EXPECT_EQ(attend({.lengths = two, .head_size = 136}).calls, Counts{2});
   EXPECT_EQ(attend({.lengths = two, .type = DType::kF32}).calls, Counts{});
   EXPECT_EQ(attend({.lengths = two, .head_size = 6}).calls, Counts{});

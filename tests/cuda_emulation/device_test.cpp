@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "device/open.h"
-#include "device/timers.h"
+#include "device/stopwatch.h"
 #include "kernels/copy.h"
 #include "machine.h"
 #include "support/refusal.h"
@@ -86,7 +86,7 @@ TEST(CudaDevice, IsProfiledWithoutWaiting) {
   Profile profile(*device, rows);
   for (const float value : {1.0F, 2.0F}) launch(*device, Fill{tensor, value});
   EXPECT_EQ(*tensor.data<float>(), 0);
-  profile.settle();
+  profile.synchronize();
   const Profile::Row& row = rows.at({"Fill", ""});
   EXPECT_EQ(row.calls, 2);
   EXPECT_EQ(row.bytes, 8);

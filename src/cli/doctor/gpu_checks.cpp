@@ -157,7 +157,7 @@ class AttentionTrial {
         .k = fused.column_range(queries, keys),
         .v = fused.column_range(queries + keys, keys),
         .head_size = form.head_size,
-        .sight = form.mask,
+        .mask = form.mask,
         .scale = 1 / std::sqrt(static_cast<float>(form.head_size)),
         .query_segments = batch.segments,
         .key_segments = batch.segments,

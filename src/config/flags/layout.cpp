@@ -101,8 +101,8 @@ int64_t chunks_per_stage(const LayoutFlags& flags, int64_t layers) {
 }  // namespace
 
 void add_offload_flags(Options& options, OffloadFlags& flags) {
-  const std::vector<std::pair<std::string, Tier>> tiers = {{"cpu", Tier::kHost},
-                                                           {"nvme", Tier::kDisk}};
+  const std::vector<std::pair<std::string, MemoryTier>> tiers = {{"cpu", MemoryTier::kHost},
+                                                                 {"nvme", MemoryTier::kDisk}};
   options.choice(kOptimizer, flags.optimizer, tiers,
                  "Master weights and optimizer state wait in host memory or on a disk, and the "
                  "host's cores update them.");
@@ -114,16 +114,17 @@ void add_offload_flags(Options& options, OffloadFlags& flags) {
 }
 
 OffloadSettings to_offload(const OffloadFlags& flags, std::optional<int64_t> zero_stage) {
-  if (flags.parameters != Tier::kDevice && zero_stage.value_or(3) != 3) {
+  if (flags.parameters != MemoryTier::kDevice && zero_stage.value_or(3) != 3) {
     refuse("{} needs --zero-stage 3, not {}; or offload the optimizer alone", kParameters,
            *zero_stage);
   }
   OffloadSettings offload{flags.optimizer, flags.parameters, flags.folder.string()};
   // DeepSpeed's jobs give --cpu-optimizer beside either device in the JSON.
-  if (!offload.any()) offload.optimizer = flags.cpu_optimizer ? Tier::kHost : flags.parameters;
-  if (offload.uses(Tier::kDisk) && offload.folder.empty()) {
+  if (!offload.any())
+    offload.optimizer = flags.cpu_optimizer ? MemoryTier::kHost : flags.parameters;
+  if (offload.uses(MemoryTier::kDisk) && offload.folder.empty()) {
     refuse("{} nvme needs {}, a folder on a local disk",
-           flags.optimizer == Tier::kDisk ? kOptimizer : kParameters, kFolder);
+           flags.optimizer == MemoryTier::kDisk ? kOptimizer : kParameters, kFolder);
   }
   return offload;
 }
@@ -135,8 +136,9 @@ void check_offload(const Options& options, const OffloadSettings& offload, Optim
         "--cpu-optimizer or {}; try another optimizer, or --zero-stage 3 on more ranks",
         kOptimizer, kParameters);
   }
-  if (!offload.uses(Tier::kDisk)) options.report_idle({kFolder}, "with nothing offloaded to nvme");
-  if (offload.optimizer == Tier::kDisk)
+  if (!offload.uses(MemoryTier::kDisk))
+    options.report_idle({kFolder}, "with nothing offloaded to nvme");
+  if (offload.optimizer == MemoryTier::kDisk)
     options.report_idle({"--cpu-optimizer"}, "with --offload-optimizer nvme");
 }
 
@@ -185,7 +187,8 @@ Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t r
   MeshShape mesh{flags.tensor, flags.ulysses, data_ranks(flags, ranks), flags.pipeline};
   mesh.experts = expert_ranks(flags, model.experts, mesh.sequence * mesh.data);
   const OffloadSettings offload = to_offload(flags.offload, zero_stage(flags));
-  const int64_t stage = zero_stage(flags).value_or(offload.parameters == Tier::kDevice ? 0 : 3);
+  const int64_t stage =
+      zero_stage(flags).value_or(offload.parameters == MemoryTier::kDevice ? 0 : 3);
   return {.mesh = mesh,
           .shards_tokens = flags.sequence_parallel && mesh.tensor > 1,
           .zero_stage = mesh.sequence * mesh.data > 1 ? stage : 0,
@@ -201,7 +204,7 @@ void report_idle_layout_flags(const Options& options, const Layout& layout) {
   if (mesh.experts == 1) options.report_idle({kExperts}, "without experts to share out");
   if (layout.chunks == 1)
     options.report_idle({"--num-layers-per-virtual-pipeline-stage"}, "with one chunk to a stage");
-  if (mesh.sequence * mesh.data == 1 && layout.offload.parameters == Tier::kDevice) {
+  if (mesh.sequence * mesh.data == 1 && layout.offload.parameters == MemoryTier::kDevice) {
     options.report_idle({"--zero-stage", "--use-distributed-optimizer"},
                         "with one copy of the weights");
   }

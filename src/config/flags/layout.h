@@ -14,8 +14,8 @@ namespace megalith {
 
 /// The flags' values as they were typed.
 struct OffloadFlags {
-  Tier optimizer = Tier::kDevice;
-  Tier parameters = Tier::kDevice;
+  MemoryTier optimizer = MemoryTier::kDevice;
+  MemoryTier parameters = MemoryTier::kDevice;
   bool cpu_optimizer = false;
   Path folder;
 };

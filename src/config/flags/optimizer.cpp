@@ -58,9 +58,9 @@ void check(const OptimizerFlags& flags) {
                                     {"--muonadamw-beta2", flags.muon_beta2}}) {
     if (decay == 1) refuse("{} must be below 1", name);
   }
-  if (flags.settings.least_trust > flags.settings.most_trust) {
-    refuse("--lamb-min-trust {} must not be above --lamb-max-trust {}", flags.settings.least_trust,
-           flags.settings.most_trust);
+  if (flags.settings.min_trust_ratio > flags.settings.max_trust_ratio) {
+    refuse("--lamb-min-trust {} must not be above --lamb-max-trust {}",
+           flags.settings.min_trust_ratio, flags.settings.max_trust_ratio);
   }
 }
 
@@ -101,8 +101,8 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
                  "With --bf16, Adam keeps its moments in bf16 and no fp32 weights, and rounds at "
                  "random: 10 bytes a parameter instead of 18.");
   options.add("--sgd-momentum", settings.momentum, kShare, "SGD's momentum.");
-  options.add("--lamb-min-trust", settings.least_trust, kRate, "LAMB's lowest trust ratio.");
-  options.add("--lamb-max-trust", settings.most_trust, kRate, "LAMB's highest trust ratio.");
+  options.add("--lamb-min-trust", settings.min_trust_ratio, kRate, "LAMB's lowest trust ratio.");
+  options.add("--lamb-max-trust", settings.max_trust_ratio, kRate, "LAMB's highest trust ratio.");
   options.toggle("--lamb-eps-inside-sqrt", settings.has_epsilon_inside_root,
                  "LAMB adds --adam-eps to the second moment before it takes the root.");
   add_muon_flags(options, flags);

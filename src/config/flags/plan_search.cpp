@@ -26,18 +26,19 @@ constexpr Recomputation kResorts[] = {
     {.granularity = Recomputation::Granularity::kFull, .chunk_tokens = 2048}};
 
 struct Offloading {
-  Tier optimizer;
-  Tier parameters;
+  MemoryTier optimizer;
+  MemoryTier parameters;
   const char* words;
 };
 
 /// Each is tried only if the one before it fits with none of the resorts.
 constexpr Offloading kOffloadings[] = {
-    {Tier::kDevice, Tier::kDevice, ""},
-    {Tier::kHost, Tier::kDevice, " --offload-optimizer cpu"},
-    {Tier::kHost, Tier::kHost, " --offload-optimizer cpu --offload-param cpu"},
-    {Tier::kDisk, Tier::kDevice, " --offload-optimizer nvme --nvme-path ."},
-    {Tier::kDisk, Tier::kDisk, " --offload-optimizer nvme --offload-param nvme --nvme-path ."}};
+    {MemoryTier::kDevice, MemoryTier::kDevice, ""},
+    {MemoryTier::kHost, MemoryTier::kDevice, " --offload-optimizer cpu"},
+    {MemoryTier::kHost, MemoryTier::kHost, " --offload-optimizer cpu --offload-param cpu"},
+    {MemoryTier::kDisk, MemoryTier::kDevice, " --offload-optimizer nvme --nvme-path ."},
+    {MemoryTier::kDisk, MemoryTier::kDisk,
+     " --offload-optimizer nvme --offload-param nvme --nvme-path ."}};
 
 /// A tensor axis always shares the tokens too, which saves memory at little cost.
 std::vector<LayoutFlags> meshes(const ModelSettings& model, int64_t ranks) {
@@ -134,7 +135,7 @@ std::vector<Choice> with_offloadings(std::span<const Choice> choices) {
   for (const auto& [optimizer, parameters, words] : kOffloadings) {
     for (Choice choice : choices) {
       const int64_t stage = choice.layout.zero_stage;
-      if (parameters != Tier::kDevice && stage != 0 && stage != 3) continue;
+      if (parameters != MemoryTier::kDevice && stage != 0 && stage != 3) continue;
       choice.layout.offload = {optimizer, parameters};
       choice.flags += words;
       choice.resort += first_resort;

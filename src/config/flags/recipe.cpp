@@ -35,7 +35,7 @@ void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
   options.add("--loss-scale", flags.fixed_loss_scale, kScale,
               "A fixed scale in place of the dynamic one.");
   options.add("--initial-loss-scale", dynamic.initial, kScale, "Where the dynamic scale starts.");
-  options.add("--min-loss-scale", dynamic.least, kScale, "Below which it never falls.");
+  options.add("--min-loss-scale", dynamic.minimum, kScale, "Below which it never falls.");
   options.add("--loss-scale-window", dynamic.window, kPositive,
               "Clean iterations in a row after which it doubles.");
   options.add("--hysteresis", dynamic.hysteresis, kPositive,
@@ -94,9 +94,9 @@ LossScaling to_loss_scaling(const Options& options, const RecipeFlags& flags, DT
     return {.initial = is_fp16 ? *flags.fixed_loss_scale : 1};
   }
   const LossScaling& dynamic = flags.dynamic_loss_scale;
-  if (dynamic.initial < dynamic.least) {
+  if (dynamic.initial < dynamic.minimum) {
     refuse("--initial-loss-scale {} must not be below --min-loss-scale {}", dynamic.initial,
-           dynamic.least);
+           dynamic.minimum);
   }
   return dynamic;
 }

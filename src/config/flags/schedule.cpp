@@ -30,7 +30,7 @@ void add_alcf_flags(Options& options, ScheduleFlags& flags) {
                  "The constant style ends in a fall to --min-lr, along 1 - sqrt(x).");
   options.add("--lr_constant_plus_cooldown_frac", flags.cooldown_fraction, kShare,
               "That fall as a share of the time until the decay ends.");
-  options.add("--constant-lr", flags.plateau.rate, kRate, "The plateau of the infinite styles.");
+  options.add("--constant-lr", flags.plateau.lr, kRate, "The plateau of the infinite styles.");
   options.add("--lr-cooldown-fraction", flags.plateau.descent_fraction, kShare,
               "Their descent to it, as a share of the time until the decay ends.");
   options.add("--lr-constant-fraction", flags.plateau.fraction, kShare,
@@ -43,7 +43,7 @@ void add_alcf_flags(Options& options, ScheduleFlags& flags) {
 }
 
 void add_deepspeed_flags(Options& options, ScheduleFlags& flags) {
-  using enum DeepSpeedSchedule::Rise;
+  using enum DeepSpeedSchedule::WarmupType;
   options.section("Learning rate, by DeepSpeed's schedulers", OnResume::kChecked);
   options.choice("--ds-scheduler", flags.deepspeed.kind,
                  {{"none", Kind::kNone},
@@ -53,7 +53,7 @@ void add_deepspeed_flags(Options& options, ScheduleFlags& flags) {
                  "Replaces --lr-decay-style and its lengths.");
   options.add("--warmup-num-steps", flags.warmup_steps, kNotNegative,
               "Iterations of the rise; at least 2 are taken. Default: --lr-warmup-iters, or 1000.");
-  options.choice("--warmup-type", flags.deepspeed.rise,
+  options.choice("--warmup-type", flags.deepspeed.warmup_type,
                  {{"log", kLogarithmic}, {"linear", kLinear}}, "The curve of the rise.");
   options.add("--total-num-steps", flags.total_steps, kPositive,
               "The iteration at which the decay ends. Default: the last.");
@@ -78,7 +78,7 @@ std::optional<double> samples_of(const ScheduleFlags::Length& length, const char
   return static_cast<double>(*count) * static_cast<double>(run.samples_per_iteration.value_or(1));
 }
 
-void set_lengths(const ScheduleFlags& flags, const ScheduledRun& run, Schedule& schedule) {
+void set_lengths(const ScheduleFlags& flags, const ScheduledRun& run, LrSchedule& schedule) {
   const char* unit = run.samples_per_iteration ? "iters" : "samples";
   const std::optional<double> decay = samples_of(flags.decay, "decay", run);
   const double warmup = samples_of(flags.warmup, "warmup", run).value_or(0);
@@ -106,13 +106,13 @@ void set_lengths(const ScheduleFlags& flags, const ScheduledRun& run, Schedule& 
   }
 }
 
-void check_plateau(const Schedule& schedule) {
+void check_plateau(const LrSchedule& schedule) {
   const Plateau& plateau = schedule.plateau;
-  if (schedule.floor == 0 || schedule.floor > plateau.rate || plateau.rate > schedule.peak) {
+  if (schedule.min_lr == 0 || schedule.min_lr > plateau.lr || plateau.lr > schedule.max_lr) {
     refuse(
         "an infinite --lr-decay-style needs 0 < --min-lr <= --constant-lr <= --lr, but they are "
         "{}, {} and {}",
-        schedule.floor, plateau.rate, schedule.peak);
+        schedule.min_lr, plateau.lr, schedule.max_lr);
   }
   const double warmup = schedule.decay_tokens > 0
                             ? schedule.warmup_tokens / schedule.decay_tokens
@@ -126,7 +126,7 @@ void check_plateau(const Schedule& schedule) {
 }
 
 void report_idle_flags(const Options& options, const ScheduleFlags& flags,
-                       const Schedule& schedule) {
+                       const LrSchedule& schedule) {
   if (flags.warmup.tokens) {
     options.report_idle({"--lr-warmup-iters", "--lr-warmup-samples", "--lr-warmup-fraction"},
                         "with --lr-warmup-tokens");
@@ -175,7 +175,8 @@ void add_schedule_flags(Options& options, ScheduleFlags& flags) {
   add_deepspeed_flags(options, flags);
 }
 
-Schedule to_schedule(const Options& options, const ScheduleFlags& flags, const ScheduledRun& run) {
+LrSchedule to_schedule(const Options& options, const ScheduleFlags& flags,
+                       const ScheduledRun& run) {
   if (flags.deepspeed.kind != Kind::kNone) {
     options.report_idle(
         {"--min-lr", "--lr-decay-style", "--lr-decay-iters", "--lr-decay-samples",
@@ -186,13 +187,13 @@ Schedule to_schedule(const Options& options, const ScheduleFlags& flags, const S
     return {};
   }
   const bool cools_down = flags.cools_down && flags.style == DecayStyle::kConstant;
-  Schedule schedule{.style = flags.style,
-                    .peak = required(flags.peak, "--lr"),
-                    .floor = flags.floor,
-                    .cooldown_fraction = cools_down ? flags.cooldown_fraction : 0,
-                    .plateau = flags.plateau};
-  if (schedule.floor > schedule.peak) {
-    refuse("--min-lr {} must not be above --lr {}", schedule.floor, schedule.peak);
+  LrSchedule schedule{.style = flags.style,
+                      .max_lr = required(flags.peak, "--lr"),
+                      .min_lr = flags.floor,
+                      .cooldown_fraction = cools_down ? flags.cooldown_fraction : 0,
+                      .plateau = flags.plateau};
+  if (schedule.min_lr > schedule.max_lr) {
+    refuse("--min-lr {} must not be above --lr {}", schedule.min_lr, schedule.max_lr);
   }
   set_lengths(flags, run, schedule);
   if (schedule.has_plateau()) check_plateau(schedule);
@@ -218,21 +219,21 @@ DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFl
   if (schedule.kind == Kind::kWarmup) options.report_idle({"--total-num-steps"}, kWhen);
   if (schedule.kind == Kind::kWarmupCosine) {
     options.report_idle({"--warmup-min-lr", "--warmup-max-lr"}, kWhen);
-    schedule.peak = required(flags.peak, "--lr");
-    schedule.start = flags.start_ratio * schedule.peak;
-    schedule.end = flags.end_ratio * schedule.peak;
+    schedule.max_lr = required(flags.peak, "--lr");
+    schedule.start = flags.start_ratio * schedule.max_lr;
+    schedule.end = flags.end_ratio * schedule.max_lr;
     return schedule;
   }
   options.report_idle({"--warmup-min-ratio", "--cos-min-ratio"}, kWhen);
-  schedule.peak =
+  schedule.max_lr =
       required(flags.deepspeed_peak ? flags.deepspeed_peak : flags.peak, "--lr or --warmup-max-lr");
   schedule.end = schedule.start;
-  if (flags.peak != schedule.peak) {
-    options.report_idle({"--lr"}, fmt::format("where --warmup-max-lr is {}", schedule.peak));
+  if (flags.peak != schedule.max_lr) {
+    options.report_idle({"--lr"}, fmt::format("where --warmup-max-lr is {}", schedule.max_lr));
   }
-  if (schedule.start > schedule.peak) {
+  if (schedule.start > schedule.max_lr) {
     refuse("--warmup-min-lr {} must not be above --warmup-max-lr {}", schedule.start,
-           schedule.peak);
+           schedule.max_lr);
   }
   return schedule;
 }

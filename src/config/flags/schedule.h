@@ -45,7 +45,7 @@ struct ScheduledRun {
 void add_schedule_flags(Options& options, ScheduleFlags& flags);
 
 /// Each is empty if the flags choose the other.
-Schedule to_schedule(const Options& options, const ScheduleFlags& flags, const ScheduledRun& run);
+LrSchedule to_schedule(const Options& options, const ScheduleFlags& flags, const ScheduledRun& run);
 DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags,
                                         const ScheduledRun& run);
 

@@ -8,7 +8,10 @@
 #include <cstring>
 
 #ifdef __SSE__
+#include <unistd.h>
 #include <xmmintrin.h>
+#include <cstdlib>
+#include <filesystem>
 #endif
 
 #include "base/error.h"
@@ -77,7 +80,7 @@ void CpuDevice::download(const Tensor& from, void* to) {
   if (from.size() > 0) std::memcpy(to, from.data(), from.bytes());
 }
 
-void CpuDevice::lend_threads() const { omp_set_num_threads(threads_); }
+void CpuDevice::set_openmp_threads() const { omp_set_num_threads(threads_); }
 
 int64_t CpuDevice::scratch_bytes(int64_t count, int64_t scratch_floats) const {
   const int64_t workers = std::min<int64_t>(threads_, count);
@@ -97,6 +100,16 @@ void CpuDevice::run_erased(int64_t count, int64_t scratch_floats, const void* bo
       call(body, task, scratch + thread * share);
     }
   }
+}
+
+void limit_spinning(char** arguments) {
+  if (std::getenv("OMP_WAIT_POLICY") != nullptr || std::getenv("GOMP_SPINCOUNT") != nullptr) return;
+  std::error_code error;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
+  // Started by hand through the dynamic loader, the process would come back as the loader alone.
+  if (error || program.filename().string().starts_with("ld-")) return;
+  // Some tens of microseconds: longer than the gap between two kernels.
+  if (setenv("GOMP_SPINCOUNT", "2000", 0) == 0) execv(program.c_str(), arguments);
 }
 
 }  // namespace megalith

@@ -17,7 +17,7 @@ class CpuDevice final : public Device {
   int threads() const { return threads_; }
 
   /// Makes a library's next OpenMP regions run on this device's threads.
-  void lend_threads() const;
+  void set_openmp_threads() const;
 
   /// Calls `body(task, scratch)` for every task below `count`, on all threads and in any order.
   /// `scratch` is `scratch_floats` of the workspace for that thread alone. `body` must not throw.
@@ -38,5 +38,10 @@ class CpuDevice final : public Device {
 
   int threads_;
 };
+
+/// Shortens OpenMP's busy wait at barriers, unless the user has set a wait policy. The default of
+/// several milliseconds can slow a small model a hundredfold when another process shares the cores.
+/// OpenMP reads its settings at load time, so this re-executes the program: call it first.
+void limit_spinning(char** arguments);
 
 }  // namespace megalith

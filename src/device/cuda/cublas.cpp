@@ -71,8 +71,8 @@ constexpr int kMostAlgorithms = 8;
 constexpr size_t kMostPlans = 16384;
 
 /// A trial repeats the product, so that must not add in place. Odd sizes seldom come again.
-bool suits_trial(const CublasGemm& product) {
-  return !product.is_in_place() && product.out.rows() % 16 == 0 && product.a.rows() % 16 == 0;
+bool suits_trial(const CublasGemm& gemm) {
+  return !gemm.is_in_place() && gemm.out.rows() % 16 == 0 && gemm.a.rows() % 16 == 0;
 }
 
 struct Plan {
@@ -95,36 +95,36 @@ class LoadedCublas final : public Cublas {
         handle_(create(lt_.create, lt_.destroy)),
         tuner_(device, fmt::format("{}, cuBLASLt {}", card, lt_.version())) {}
 
-  bool try_multiply(const CublasGemm& product, void* workspace) override {
-    Plan& plan = plan_for(product);
+  bool try_multiply(const CublasGemm& gemm, void* workspace) override {
+    Plan& plan = plan_for(gemm);
     if (plan.algorithms.empty()) return false;
-    point_to_operands(plan, product);
-    if (tuner_.wants_trial(plan.name) && suits_trial(product)) {
-      tuner_.try_out(plan.name, std::ssize(all_algorithms(plan)),
-                     [&](int64_t i) { queue(product, plan, plan.algorithms[i], workspace); });
+    point_to_operands(plan, gemm);
+    if (tuner_.wants_trial(plan.name) && suits_trial(gemm)) {
+      tuner_.benchmark(plan.name, std::ssize(all_algorithms(plan)),
+                       [&](int64_t i) { queue(gemm, plan, plan.algorithms[i], workspace); });
     }
     const int64_t choice = tuner_.choice(plan.name);
     if (choice > 0 && choice >= std::ssize(all_algorithms(plan))) {
       fail("the checkpoint names algorithm {} for the product {}, and {} has only {}", choice,
            plan.name, tuner_.library(), plan.algorithms.size());
     }
-    queue(product, plan, plan.algorithms[choice], workspace);
+    queue(gemm, plan, plan.algorithms[choice], workspace);
     return true;
   }
 
   GemmTuner& tuner() override { return tuner_; }
 
  private:
-  void queue(const CublasGemm& product, const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
+  void queue(const CublasGemm& gemm, const Plan& plan, const cublasLtMatmulAlgo_t& algorithm,
              void* workspace) const {
     // With a beta of 0 the library does not read C, so `out` may hold anything.
     const float alpha = 1;
-    const float beta = product.addend ? 1 : 0;
-    const Tensor& addend = product.addend ? product.addend : product.out;
-    check(lt_.matmul(handle_.get(), plan.operation.get(), &alpha, product.b.data(), plan.b.get(),
-                     product.a.data(), plan.a.get(), &beta, addend.data(), plan.addend_layout(),
-                     product.out.data(), plan.out.get(), &algorithm, workspace,
-                     kCublasWorkspaceBytes, device_.stream()));
+    const float beta = gemm.addend ? 1 : 0;
+    const Tensor& addend = gemm.addend ? gemm.addend : gemm.out;
+    check(lt_.matmul(handle_.get(), plan.operation.get(), &alpha, gemm.b.data(), plan.b.get(),
+                     gemm.a.data(), plan.a.get(), &beta, addend.data(), plan.addend_layout(),
+                     gemm.out.data(), plan.out.get(), &algorithm, workspace, kCublasWorkspaceBytes,
+                     device_.stream()));
   }
 
   void check(cublasStatus_t status) const {
@@ -152,13 +152,13 @@ class LoadedCublas final : public Cublas {
                             sizeof value));
   }
 
-  void point_to_operands(const Plan& plan, const CublasGemm& product) const {
+  void point_to_operands(const Plan& plan, const CublasGemm& gemm) const {
     const auto point = [&](cublasLtMatmulDescAttributes_t attribute, const Tensor& to) {
       if (to) set<const void*>(plan, attribute, to.data());
     };
-    point(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
-    point(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, product.b_scale);
-    point(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, product.a_scale);
+    point(CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
+    point(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, gemm.b_scale);
+    point(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, gemm.a_scale);
   }
 
   OwnedByCublas<cublasLtMatrixLayout_t> layout_of(const MatrixForm& matrix) const {
@@ -166,12 +166,12 @@ class LoadedCublas final : public Cublas {
                   matrix.rows, matrix.stride);
   }
 
-  Plan& plan_for(const CublasGemm& product) {
-    const GemmForm form = form_of(product);
+  Plan& plan_for(const CublasGemm& gemm) {
+    const GemmForm form = form_of(gemm);
     if (const auto known = plans_.find(form); known != plans_.end()) return known->second;
     if (plans_.size() == kMostPlans) plans_.clear();
     Plan plan = describe(form);
-    point_to_operands(plan, product);  // The heuristic takes the bias's alignment from this.
+    point_to_operands(plan, gemm);  // The heuristic takes the bias's alignment from this.
     add_algorithms(plan, 1);
     return plans_.emplace(form, std::move(plan)).first->second;
   }
@@ -245,11 +245,10 @@ class LoadedCublas final : public Cublas {
 
 }  // namespace
 
-void Cublas::multiply(const CublasGemm& product, void* workspace) {
-  if (try_multiply(product, workspace)) return;
+void Cublas::multiply(const CublasGemm& gemm, void* workspace) {
+  if (try_multiply(gemm, workspace)) return;
   fail("cuBLASLt has no algorithm for {} matrices of {} x {} and {} x {}; try sizes that 8 divides",
-       name_of(product.a.type()), product.a.rows(), product.a.columns(), product.b.rows(),
-       product.b.columns());
+       name_of(gemm.a.type()), gemm.a.rows(), gemm.a.columns(), gemm.b.rows(), gemm.b.columns());
 }
 
 std::unique_ptr<Cublas> open_cublas(CudaDevice& device, const std::string& card) {

@@ -19,10 +19,10 @@ class Cublas {
 
   /// `workspace` has kCublasWorkspaceBytes. Returns false, with nothing queued, if the library has
   /// no algorithm for the product.
-  [[nodiscard]] virtual bool try_multiply(const CublasGemm& product, void* workspace) = 0;
+  [[nodiscard]] virtual bool try_multiply(const CublasGemm& gemm, void* workspace) = 0;
 
   /// Throws in that case.
-  void multiply(const CublasGemm& product, void* workspace);
+  void multiply(const CublasGemm& gemm, void* workspace);
 
   virtual GemmTuner& tuner() = 0;
 };

@@ -24,14 +24,14 @@ std::string GemmForm::name() const {
   return text;
 }
 
-GemmForm form_of(const CublasGemm& product) {
-  return {matrix_form(product.a),
-          matrix_form(product.b),
-          product.is_in_place() ? MatrixForm() : matrix_form(product.addend),
-          matrix_form(product.bias),
-          matrix_form(product.out),
-          product.transpose_a,
-          product.transpose_b};
+GemmForm form_of(const CublasGemm& gemm) {
+  return {matrix_form(gemm.a),
+          matrix_form(gemm.b),
+          gemm.is_in_place() ? MatrixForm() : matrix_form(gemm.addend),
+          matrix_form(gemm.bias),
+          matrix_form(gemm.out),
+          gemm.transpose_a,
+          gemm.transpose_b};
 }
 
 }  // namespace megalith

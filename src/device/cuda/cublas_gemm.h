@@ -45,6 +45,6 @@ struct GemmForm {
   std::string name() const;
 };
 
-GemmForm form_of(const CublasGemm& product);
+GemmForm form_of(const CublasGemm& gemm);
 
 }  // namespace megalith

@@ -29,13 +29,13 @@ Owned<cudaEvent_t> mark(cudaStream_t stream) {
   return event;
 }
 
-class CopyEnd final : public Transit::End {
+class CopyEnd final : public AsyncCopy::End {
  public:
   CopyEnd(cudaStream_t copies, cudaStream_t work) : event_(mark(copies)), work_(work) {}
 
   // A stream that cannot wait is broken for good, so its next use reports it.
-  void hold_device() noexcept override { cudaStreamWaitEvent(work_, event_.get(), 0); }
-  void hold_host() override { check_cuda(cudaEventSynchronize(event_.get()), "finish a copy"); }
+  void make_device_wait() noexcept override { cudaStreamWaitEvent(work_, event_.get(), 0); }
+  void synchronize() override { check_cuda(cudaEventSynchronize(event_.get()), "finish a copy"); }
 
  private:
   Owned<cudaEvent_t> event_;
@@ -50,8 +50,8 @@ class GpuLink final : public HostLink {
   ~GpuLink() override { cudaStreamSynchronize(work_); }
 
  private:
-  std::unique_ptr<Transit::End> start(const Tensor& from, const Tensor& to,
-                                      Direction direction) override {
+  std::unique_ptr<AsyncCopy::End> start(const Tensor& from, const Tensor& to,
+                                        Direction direction) override {
     cudaStream_t copies = copies_[direction].get();
     const auto kind = direction == kToHost ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
     check_cuda(cudaStreamWaitEvent(copies, mark(work_).get(), 0), "order a copy");

@@ -18,7 +18,7 @@ class GpuStopwatch final : public Stopwatch {
  public:
   explicit GpuStopwatch(cudaStream_t stream) : stream_(stream) {}
 
-  void settle() override {
+  void synchronize() override {
     for (size_t i = 0; i < used_; ++i) {
       const Stretch& stretch = stretches_[i];
       float milliseconds = 0;

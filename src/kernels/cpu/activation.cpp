@@ -80,7 +80,7 @@ Row gated_half(Activation kind, const Tensor& x, int64_t token, int64_t width) {
   return inputs_per_output(kind) == 2 ? Row(x, token, width, width) : Row();
 }
 
-void activate(CpuDevice& device, const Activate& call) {
+void activate(CpuDevice& device, const ActivationForward& call) {
   for_rows(device, call.out.shape(), [&](int64_t token) HWY_ATTR {
     const Row out(call.out, token);
     const Row x(call.x, token, 0, out.size());
@@ -92,7 +92,7 @@ void activate(CpuDevice& device, const Activate& call) {
   });
 }
 
-void activate_backward(CpuDevice& device, const ActivateBackward& call) {
+void activate_backward(CpuDevice& device, const ActivationBackward& call) {
   for_rows(device, call.gradient_then_out.shape(), [&](int64_t token) HWY_ATTR {
     const Row out(call.gradient_then_out, token);
     const Row x(call.x_then_gradient, token, 0, out.size());
@@ -115,7 +115,7 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace megalith {
-MEGALITH_DISPATCH(Activate, activate)
-MEGALITH_DISPATCH(ActivateBackward, activate_backward)
+MEGALITH_DISPATCH(ActivationForward, activate)
+MEGALITH_DISPATCH(ActivationBackward, activate_backward)
 }  // namespace megalith
 #endif

@@ -50,14 +50,14 @@ struct Scratch {
     rows = take(width * kPanel);
     scores = take(kKeyBlock * kPanel);
     if (operands.dropout) factors = take(kKeyBlock * kPanel);
-    if (operands.distance_bias) biases = take(leads);
+    if (operands.relative_bias) biases = take(leads);
     if (!backward) return;
     key_gradients = take(all_keys);
     value_gradients = take(all_keys);
     out_gradients = take(width * kPanel);
     gradient_rows = take(width * kPanel);
     score_gradients = take(kKeyBlock * kPanel);
-    if (operands.distance_bias) bias_gradients = take(leads);
+    if (operands.relative_bias) bias_gradients = take(leads);
   }
 
   int64_t width;
@@ -108,7 +108,7 @@ class HeadGroup {
     first_query_ = queries[0];
     queries_ = queries[1] - queries[0];
     const auto* keys = in_.key_segments.offsets.data<int64_t>(segment);
-    const int64_t window = in_.sight.window;
+    const int64_t window = in_.mask.window;
     const int64_t first = window > 0 ? std::max(keys[0], keys[1] - queries_ - window + 1) : keys[0];
     key_box_ = {first, group * size_, {keys[1] - first, size_}};
     gather(in_.k, key_box_, scratch_.keys);
@@ -127,7 +127,7 @@ class HeadGroup {
   void for_heads(const Body& body) const {
     const int64_t heads = in_.heads() / in_.key_value_heads();
     for (int64_t head = group_ * heads; head < (group_ + 1) * heads; ++head) {
-      if (in_.distance_bias) line_in(scratch_.biases).unroll(in_.distance_bias, head);
+      if (in_.relative_bias) line_in(scratch_.biases).unroll(in_.relative_bias, head);
       body(head);
     }
   }
@@ -148,10 +148,10 @@ class HeadGroup {
   /// Fills in the scores and the factors of dropout of each block before `body` is given it.
   template <class Body>
   void for_keys(const Queries& queries, const Body& body) const {
-    const AttentionMask sight = in_.sight;
+    const AttentionMask mask = in_.mask;
     const int64_t start =
-        sight.window > 0 ? std::max<int64_t>(0, queries.own_key - sight.window + 1) : 0;
-    const int64_t end = sight.is_causal ? queries.own_key + queries.count() : key_box_.shape.rows;
+        mask.window > 0 ? std::max<int64_t>(0, queries.own_key - mask.window + 1) : 0;
+    const int64_t end = mask.is_causal ? queries.own_key + queries.count() : key_box_.shape.rows;
     for (int64_t first = start; first < end; first += kKeyBlock) {
       const Keys keys{first, std::min(kKeyBlock, end - first), first == start};
       score(queries, keys);
@@ -214,12 +214,12 @@ class HeadGroup {
   void score(const Queries& queries, Keys keys) const {
     const int64_t lead = queries.own_key - keys.first;
     dot_keys(scratch_.keys, queries, keys, scratch_.queries, scratch_.scores,
-             in_.distance_bias ? line_in(scratch_.biases).at(lead) : nullptr);
-    if (!in_.sight.is_causal) return;
+             in_.relative_bias ? line_in(scratch_.biases).at(lead) : nullptr);
+    if (!in_.mask.is_causal) return;
     for (int64_t key = std::max<int64_t>(0, lead + 1); key < keys.count; ++key) {
       show_only(key, key - lead, kPanel);
     }
-    const int64_t window = in_.sight.window;
+    const int64_t window = in_.mask.window;
     if (window == 0) return;
     for (int64_t key = 0; key < std::min(keys.count, lead + kPanel - window); ++key) {
       show_only(key, 0, key - lead + window);
@@ -243,7 +243,7 @@ class HeadGroup {
     const Tensor& origins = in_.dropout.origins;
     const int64_t first_place =
         keys.first +
-        (in_.sight.is_causal ? *origins.data<int64_t>(first_query_, 1) : in_.first_key_place);
+        (in_.mask.is_causal ? *origins.data<int64_t>(first_query_, 1) : in_.first_key_position);
     const int64_t skipped = first_place % kGroup;
     uint64_t high[kPanel];
     uint64_t low[kPanel];

@@ -27,7 +27,7 @@ void fill_normal(CpuDevice& device, const FillNormal& call) {
     for (int64_t i = 0, number = call.first + row * call.row_step + first; i < count;
          ++i, ++number) {
       if (i == 0 || number % 4 == 0) normals = random_normals(call.stream, number / 4);
-      out[i] = call.deviation * normals.values[number % 4];
+      out[i] = call.stddev * normals.values[number % 4];
     }
     narrow(out, call.out.data(row, first), call.out.type(), count);
   });

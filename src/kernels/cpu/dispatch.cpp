@@ -19,7 +19,7 @@ Floats gate_of(const Tensor& gates, int64_t token, int64_t choice) {
   return splat(gates ? *gates.data<float>(token, choice) : 1);
 }
 
-void combine_rows(CpuDevice& device, const CombineRows& call) {
+void combine_rows(CpuDevice& device, const UnpermuteTokens& call) {
   constexpr int64_t kRun = 1024;
   for_rows(device, call.out.tensor.shape(), [&](int64_t token) HWY_ATTR {
     const Row out(call.out.tensor, token);
@@ -27,8 +27,8 @@ void combine_rows(CpuDevice& device, const CombineRows& call) {
     for (int64_t first = 0; first < out.size(); first += kRun) {
       const int64_t count = std::min(kRun, out.size() - first);
       std::fill_n(sums, round_up(count, kLanes), 0.0F);
-      for (int64_t j = 0; j < call.places.columns(); ++j) {
-        const int64_t place = *call.places.data<int64_t>(token, j);
+      for (int64_t j = 0; j < call.row_map.columns(); ++j) {
+        const int64_t place = *call.row_map.data<int64_t>(token, j);
         if (place == kDropped) continue;
         const Row row(call.rows, place, first, count);
         const Floats gate = gate_of(call.gates, token, j);
@@ -47,11 +47,11 @@ float dot(const Row& a, const Row& b) {
   return sum_of(sum);
 }
 
-void spread_rows(CpuDevice& device, const SpreadRows& call) {
+void spread_rows(CpuDevice& device, const PermuteTokens& call) {
   for_rows(device, call.x.shape(), [&](int64_t token) HWY_ATTR {
     const Row x(call.x, token);
-    for (int64_t j = 0; j < call.places.columns(); ++j) {
-      const int64_t place = *call.places.data<int64_t>(token, j);
+    for (int64_t j = 0; j < call.row_map.columns(); ++j) {
+      const int64_t place = *call.row_map.data<int64_t>(token, j);
       if (call.gates) {
         *call.gate_gradient.data<float>(token, j) =
             place == kDropped ? 0 : dot(x, Row(call.combined, place));
@@ -71,23 +71,23 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace megalith {
 
-MEGALITH_DISPATCH(CombineRows, combine_rows)
-MEGALITH_DISPATCH(SpreadRows, spread_rows)
+MEGALITH_DISPATCH(UnpermuteTokens, combine_rows)
+MEGALITH_DISPATCH(PermuteTokens, spread_rows)
 
 // A counting sort.
-void PlaceChoices::run(CpuDevice& device) const {
+void AssignExpertRows::run(CpuDevice& device) const {
   const std::span chosen(choices.data<int64_t>(), choices.size());
   auto* next = static_cast<int64_t*>(device.workspace((experts + 1) * size_of(DType::kI64)));
-  std::fill_n(next, experts + 1, rows_each);
+  std::fill_n(next, experts + 1, rows_per_expert);
   for (const int64_t expert : chosen) {
-    if (rows_each == 0 && expert != kDropped) ++next[expert];
+    if (rows_per_expert == 0 && expert != kDropped) ++next[expert];
   }
   for (int64_t expert = 0, first = 0; expert <= experts; ++expert) {
     const int64_t count = std::exchange(next[expert], first);
     first += count;
   }
   if (offsets) std::copy_n(next, experts + 1, offsets.data<int64_t>());
-  auto* place = places.data<int64_t>();
+  auto* place = row_map.data<int64_t>();
   for (const int64_t expert : chosen) *place++ = expert == kDropped ? kDropped : next[expert]++;
 }
 

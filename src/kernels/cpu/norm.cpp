@@ -32,14 +32,14 @@ float variance_of(const Row& x, float mean) {
 void norm(CpuDevice& device, const Norm& call) {
   for_rows(device, call.x.shape(), [&](int64_t token) HWY_ATTR {
     const Row x(call.x, token);
-    const Row gain(call.gain, 0);
+    const Row weight(call.weight, 0);
     const Row bias(call.bias, 0);
     const Row out(call.out, token);
     const float mean = call.kind == NormKind::kLayer ? mean_of(x) : 0;
     const float scale = 1 / std::sqrt(variance_of(x, mean) + call.epsilon);
     for (int64_t i = 0; i < x.size(); i += kLanes) {
       const Floats normed = (x.load(i) - splat(mean)) * splat(scale);
-      out.store(i, hn::MulAdd(normed, gain.load(i), bias ? bias.load(i) : splat(0)));
+      out.store(i, hn::MulAdd(normed, weight.load(i), bias ? bias.load(i) : splat(0)));
     }
     *call.statistics.data<float>(token, 0) = mean;
     *call.statistics.data<float>(token, 1) = scale;
@@ -53,7 +53,7 @@ void norm_backward(CpuDevice& device, const NormBackward& call) {
   const auto add_token = [&](int64_t token, float* gain_sums) HWY_ATTR {
     float* bias_sums = gain_sums + round_up(width, kLanes);
     const Row x(call.x, token);
-    const Row gain(call.gain, 0);
+    const Row weight(call.weight, 0);
     const Row out_gradient(call.out_gradient, token);
     const Row x_gradient(call.x_gradient.tensor, token);
     const Floats mean = splat(*call.statistics.data<float>(token, 0));
@@ -64,7 +64,7 @@ void norm_backward(CpuDevice& device, const NormBackward& call) {
     for (int64_t i = 0; i < width; i += kLanes) {
       const Floats normed = (x.load(i) - mean) * scale;
       const Floats gradient = out_gradient.load(i);
-      const Floats g = gradient * gain.load(i);
+      const Floats g = gradient * weight.load(i);
       g_sum += g;
       gn_sum = hn::MulAdd(g, normed, gn_sum);
       store(hn::MulAdd(gradient, normed, load(gain_sums + i)), gain_sums + i);
@@ -76,11 +76,11 @@ void norm_backward(CpuDevice& device, const NormBackward& call) {
     const Floats gn_mean = splat(sum_of(gn_sum) / count);
     for (int64_t i = 0; i < width; i += kLanes) {
       const Floats normed = (x.load(i) - mean) * scale;
-      const Floats g = out_gradient.load(i) * gain.load(i);
+      const Floats g = out_gradient.load(i) * weight.load(i);
       x_gradient.store(i, scale * (g - g_mean - normed * gn_mean), call.x_gradient.write);
     }
   };
-  sum_over_rows(device, call.x.shape(), {call.gain_gradient, call.bias_gradient}, add_token);
+  sum_over_rows(device, call.x.shape(), {call.weight_gradient, call.bias_gradient}, add_token);
 }
 
 }  // namespace

@@ -61,7 +61,7 @@ bool is_fast(const dnnl::matmul::primitive_desc& plan) {
 
 std::optional<int64_t> onednn_workspace(const CpuDevice& device, const Gemm& call) {
   if (!is_worth_a_plan(call)) return std::nullopt;
-  device.lend_threads();
+  device.set_openmp_threads();
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const dnnl::matmul::primitive_desc plan = plan_product(engine, call);
   if (!is_fast(plan)) return std::nullopt;
@@ -70,7 +70,7 @@ std::optional<int64_t> onednn_workspace(const CpuDevice& device, const Gemm& cal
 
 bool multiply_in_onednn(CpuDevice& device, const Gemm& call) {
   if (!is_worth_a_plan(call)) return false;
-  device.lend_threads();
+  device.set_openmp_threads();
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const dnnl::matmul::primitive_desc plan = plan_product(engine, call);
   if (!is_fast(plan)) return false;

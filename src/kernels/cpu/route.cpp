@@ -20,11 +20,11 @@ void for_tokens(CpuDevice& device, int64_t tokens, const Body& body) {
 
 }  // namespace
 
-void ChooseExperts::run(CpuDevice& device) const {
+void RouterTopK::run(CpuDevice& device) const {
   for_tokens(device, logits.rows(), per_token::Choose(*this));
 }
 
-void CountChoices::run(CpuDevice& /*device*/) const {
+void CountTokensPerExpert::run(CpuDevice& /*device*/) const {
   auto* out = counts.tensor.data<double>();
   if (!counts.adds()) std::fill_n(out, counts.tensor.size(), 0.0);
   for (int64_t token = 0; token < choices.rows(); ++token) {
@@ -34,7 +34,7 @@ void CountChoices::run(CpuDevice& /*device*/) const {
   }
 }
 
-void DropOverflow::run(CpuDevice& device) const {
+void DropOverCapacity::run(CpuDevice& device) const {
   const per_token::Turn turn(*this);
   auto* chosen = choices.data<int64_t>();
   auto* turns = static_cast<uint64_t*>(device.workspace(workspace_bytes()));
@@ -51,11 +51,11 @@ void DropOverflow::run(CpuDevice& device) const {
   }
 }
 
-void WeighChoices::run(CpuDevice& device) const {
+void RouterGates::run(CpuDevice& device) const {
   for_tokens(device, gates.rows(), per_token::Weigh(*this));
 }
 
-void RouteBackward::run(CpuDevice& device) const {
+void RouterBackward::run(CpuDevice& device) const {
   for_tokens(device, gate_gradient.rows(), per_token::Backward(*this));
 }
 

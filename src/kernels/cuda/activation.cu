@@ -162,13 +162,13 @@ struct BackwardPass {
 };
 
 template <class T, Activation kKind>
-void run_pass(CudaDevice& device, const Activate& call) {
+void run_pass(CudaDevice& device, const ActivationForward& call) {
   const Input<T, kKind> x(call.x);
   walk_matrix(device, x.half(), ForwardPass<T, kKind>{x, matrix<T>(call.out)});
 }
 
 template <class T, Activation kKind>
-void run_pass(CudaDevice& device, const ActivateBackward& call) {
+void run_pass(CudaDevice& device, const ActivationBackward& call) {
   const Input<T, kKind> x(call.x_then_gradient);
   const auto sums_of = [&](int part) {
     const auto& [sums, write] = call.bias_gradient;
@@ -181,7 +181,7 @@ void run_pass(CudaDevice& device, const ActivateBackward& call) {
 }
 
 template <class T, Activation kKind>
-void run_pass(CudaDevice& device, const ActivateToFp8& call) {
+void run_pass(CudaDevice& device, const ActivationToFp8& call) {
   const Input<T, kKind> x(call.x);
   const auto source = [=] __device__(int64_t token, int64_t column) {
     return PartGroups<1>{{x.forward(x.fetch(token, column))}};
@@ -190,7 +190,7 @@ void run_pass(CudaDevice& device, const ActivateToFp8& call) {
 }
 
 template <class T, Activation kKind>
-void run_pass(CudaDevice& device, const ActivateBackwardToFp8& call) {
+void run_pass(CudaDevice& device, const ActivationBackwardToFp8& call) {
   const Input<T, kKind> x(call.x);
   const auto gradient = matrix<T>(call.out_gradient);
   const auto source = [=] __device__(int64_t token, int64_t column) {
@@ -222,16 +222,16 @@ void run_kind(CudaDevice& device, const Call& call) {
 
 }  // namespace
 
-void Activate::run(CudaDevice& device) const {
+void ActivationForward::run(CudaDevice& device) const {
   with_type(x.type(), [&]<class T>(T) { run_kind<T>(device, *this); });
 }
 
-void ActivateBackward::run(CudaDevice& device) const {
+void ActivationBackward::run(CudaDevice& device) const {
   with_type(x_then_gradient.type(), [&]<class T>(T) { run_kind<T>(device, *this); });
 }
 
-void ActivateToFp8::run(CudaDevice& device) const { run_kind<Bf16>(device, *this); }
+void ActivationToFp8::run(CudaDevice& device) const { run_kind<Bf16>(device, *this); }
 
-void ActivateBackwardToFp8::run(CudaDevice& device) const { run_kind<Bf16>(device, *this); }
+void ActivationBackwardToFp8::run(CudaDevice& device) const { run_kind<Bf16>(device, *this); }
 
 }  // namespace megalith

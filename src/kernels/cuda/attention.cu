@@ -28,14 +28,14 @@ Extent query_heads_of(const AttentionOperands& operands, const CudnnPart& part) 
 CudnnAttention call_of(const AttentionBackward& pass, const CudnnRoute& route,
                        const CudnnPart& part) {
   const AttentionOperands& operands = pass.operands;
-  const int64_t window = operands.sight.window;
+  const int64_t window = operands.mask.window;
   CudnnAttention call = {.sequences = part.segments.count,
                          .query_length = part.query_length,
                          .key_length = part.key_length,
                          .is_ragged = form_of(operands).is_ragged,
                          .head_size = operands.head_size,
                          .scale = operands.scale,
-                         .is_causal = operands.sight.is_causal,
+                         .is_causal = operands.mask.is_causal,
                          .window = window < part.key_length ? window : 0,
                          .dropout = operands.dropout.probability,
                          .backward = route.backward,
@@ -68,8 +68,8 @@ void write_table(CudaDevice& device, const AttentionOperands& operands, const Cu
   const auto origins = matrix<int64_t>(operands.dropout ? operands.dropout.origins : Tensor());
   const RandomStream stream = operands.dropout.stream;
   const uint64_t head = operands.dropout.first_head + query_heads_of(operands, part).first;
-  const uint64_t key_place = operands.first_key_place;
-  const uint64_t is_causal = operands.sight.is_causal;
+  const uint64_t key_place = operands.first_key_position;
+  const uint64_t is_causal = operands.mask.is_causal;
   const Matrix<int32_t> out = {table, kTableRows, call.sequences + 1, call.table_stride()};
   for_each_thread(device, out.columns, [=] __device__(int64_t i) {
     const int64_t end = smaller(i + 1, out.columns - 1);
@@ -182,6 +182,22 @@ void AttentionBackward::run(CudaDevice& device) const {
   if (fallback.empty()) return;
   device.note_attention_fallback(fallback);
   attend_backward_in_tiles(device, *this);
+}
+
+void MergeAttention::run(CudaDevice& device) const {
+  auto* sums = out.data<float>();
+  auto* logs = lse.data<float>();
+  const auto* terms = other_out.data<float>();
+  const auto* other_logs = other_lse.data<float>();
+  const int64_t head_size = out.columns() / lse.columns();
+  for_each_thread(device, out.size(), [=] __device__(int64_t i) {
+    const float lead = logs[i / head_size] - other_logs[i / head_size];
+    sums[i] = sums[i] / (1 + expf(-lead)) + terms[i] / (1 + expf(lead));
+  });
+  // Only when all have read the old ones.
+  for_each_thread(device, lse.size(), [=] __device__(int64_t i) {
+    logs[i] = fmaxf(logs[i], other_logs[i]) + log1pf(expf(-fabsf(logs[i] - other_logs[i])));
+  });
 }
 
 }  // namespace megalith

@@ -149,12 +149,12 @@ using KeptBits = uint32_t[kTile][kTile / 32];
 
 class TileDropout {
  public:
-  TileDropout(const DropoutMask& mask, AttentionMask sight, int64_t first_key_place)
-      : draw_(mask),
-        origins_(mask ? mask.origins.data<int64_t>() : nullptr),
+  TileDropout(const DropoutMask& dropout, AttentionMask mask, int64_t first_key_position)
+      : draw_(dropout),
+        origins_(dropout ? dropout.origins.data<int64_t>() : nullptr),
         scale_(draw_.scale()),
-        keys_continue_sample_(sight.is_causal),
-        first_key_place_(first_key_place) {}
+        keys_continue_sample_(mask.is_causal),
+        first_key_place_(first_key_position) {}
 
   __device__ explicit operator bool() const { return origins_ != nullptr; }
 
@@ -243,15 +243,15 @@ struct AttentionView {
         v(matrix<T>(operands.v)),
         out(matrix<T>(operands.out)),
         lse(matrix<float>(operands.lse)),
-        bias(matrix<float>(operands.distance_bias)),
+        bias(matrix<float>(operands.relative_bias)),
         query_offsets(operands.query_segments.offsets.data<int64_t>()),
         key_offsets(operands.key_segments.offsets.data<int64_t>()),
         head_size(static_cast<int>(operands.head_size)),
         heads_per_key(static_cast<int>(operands.heads() / operands.key_value_heads())),
-        is_causal(operands.sight.is_causal),
-        window(operands.sight.window < k.rows ? static_cast<int>(operands.sight.window) : 0),
+        is_causal(operands.mask.is_causal),
+        window(operands.mask.window < k.rows ? static_cast<int>(operands.mask.window) : 0),
         scale(operands.scale),
-        dropout(operands.dropout, operands.sight, operands.first_key_place) {}
+        dropout(operands.dropout, operands.mask, operands.first_key_position) {}
 
   __device__ Segment segment(int number) const {
     return {Tokens::of_segment(query_offsets, number), Tokens::of_segment(key_offsets, number)};

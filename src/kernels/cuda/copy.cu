@@ -21,7 +21,7 @@ void fill_normal(CudaDevice& device, const FillNormal& kernel) {
   const RandomStream stream = kernel.stream;
   const int64_t first = kernel.first;
   const int64_t row_step = kernel.row_step;
-  const float deviation = kernel.deviation;
+  const float stddev = kernel.stddev;
   // Numbers come in fours, and a row may start and end inside one.
   const int64_t fours = divide_up(out.columns, 4) + 1;
   for_each_thread(device, out.rows * fours, [=] __device__(int64_t task) {
@@ -32,7 +32,7 @@ void fill_normal(CudaDevice& device, const FillNormal& kernel) {
     for (int i = 0; i < 4; ++i) {
       const int64_t column = four * 4 + i - row_start;
       if (column < 0 || column >= out.columns) continue;
-      out.at(row, column) = static_cast<T>(deviation * normals.values[i]);
+      out.at(row, column) = static_cast<T>(stddev * normals.values[i]);
     }
   });
 }

@@ -14,7 +14,7 @@ constexpr int kPlacingWarps = kPlacingThreads / kWarp;
 /// A block takes one expert, and each of its warps a run of the choices, which it reads twice: to
 /// count the expert's, and then to number them.
 __global__ void __launch_bounds__(kPlacingThreads)
-    place_choices(const int64_t* choices, int64_t size, int64_t rows_each, int64_t* places,
+    place_choices(const int64_t* choices, int64_t size, int64_t rows_per_expert, int64_t* row_map,
                   int64_t* offsets) {
   __shared__ int64_t counts[kPlacingWarps];
   const int64_t expert = block_in_grid();
@@ -30,37 +30,37 @@ __global__ void __launch_bounds__(kPlacingThreads)
   own = reduce_lanes(own, Plus{});
   if (lane() == 0) counts[warp_in_block()] = own;
   of_earlier_experts = reduce_block(of_earlier_experts, Plus{});  // Also waits for all the counts.
-  int64_t next = rows_each > 0 ? expert * rows_each : of_earlier_experts;
+  int64_t next = rows_per_expert > 0 ? expert * rows_per_expert : of_earlier_experts;
   for (int warp = 0; warp < warp_in_block(); ++warp) next += counts[warp];
 
   for (int64_t start = first; start < end; start += kWarp) {
     const int64_t i = start + lane();
     const int64_t chosen = i < end ? choices[i] : kDropped;
-    if (i < end && chosen == kDropped && expert == 0) places[i] = kDropped;
+    if (i < end && chosen == kDropped && expert == 0) row_map[i] = kDropped;
     int64_t place = 0;
     for (unsigned lanes = __ballot_sync(kAllLanes, chosen == expert); lanes != 0; ++next) {
       if (lane() + 1 == __ffs(static_cast<int>(lanes))) place = next;
       lanes &= lanes - 1;
     }
-    if (chosen == expert) places[i] = place;
+    if (chosen == expert) row_map[i] = place;
   }
 
   if (offsets == nullptr || thread_in_block() != kPlacingThreads - 1) return;
   if (expert == 0) offsets[0] = 0;
-  offsets[expert + 1] = rows_each > 0 ? (expert + 1) * rows_each : next;
+  offsets[expert + 1] = rows_per_expert > 0 ? (expert + 1) * rows_per_expert : next;
 }
 
 template <class T>
-void combine_rows(CudaDevice& device, const CombineRows& kernel) {
+void combine_rows(CudaDevice& device, const UnpermuteTokens& kernel) {
   const auto rows = matrix<T>(kernel.rows);
-  const auto places = matrix<int64_t>(kernel.places);
+  const auto row_map = matrix<int64_t>(kernel.row_map);
   const auto gates = matrix<float>(kernel.gates);
   const auto out = matrix<T>(kernel.out.tensor);
   const bool adds = kernel.out.adds();
   for_each_group(device, kernel.out.tensor.shape(), [=] __device__(int64_t token, int64_t column) {
     Group total = {};
-    for (int64_t j = 0; j < places.columns; ++j) {
-      const int64_t place = places.at(token, j);
+    for (int64_t j = 0; j < row_map.columns; ++j) {
+      const int64_t place = row_map.at(token, j);
       if (place == kDropped) continue;
       total = total + rows.load(place, column) * (gates ? gates.at(token, j) : 1.0F);
     }
@@ -69,16 +69,16 @@ void combine_rows(CudaDevice& device, const CombineRows& kernel) {
 }
 
 template <class T>
-void spread_rows(CudaDevice& device, const SpreadRows& kernel) {
+void spread_rows(CudaDevice& device, const PermuteTokens& kernel) {
   const auto x = matrix<T>(kernel.x);
   const auto rows = matrix<T>(kernel.rows);
   const auto combined = matrix<T>(kernel.combined);
-  const auto* places = kernel.places.data<int64_t>();
+  const auto* row_map = kernel.row_map.data<int64_t>();
   const auto* gates = kernel.gates.data<float>();
   auto* gate_gradient = kernel.gate_gradient.data<float>();
-  const int64_t top_k = kernel.places.columns();
-  for_each_warp(device, kernel.places.size(), [=] __device__(int64_t choice) {
-    const int64_t place = places[choice];
+  const int64_t top_k = kernel.row_map.columns();
+  for_each_warp(device, kernel.row_map.size(), [=] __device__(int64_t choice) {
+    const int64_t place = row_map[choice];
     const float gate = gates != nullptr ? gates[choice] : 1.0F;
     float dot = 0;
     walk_row(place == kDropped ? 0 : x.columns, [&](int64_t column) {
@@ -94,16 +94,16 @@ void spread_rows(CudaDevice& device, const SpreadRows& kernel) {
 
 }  // namespace
 
-void PlaceChoices::run(CudaDevice& device) const {
+void AssignExpertRows::run(CudaDevice& device) const {
   launch_grid(device, {experts, kPlacingThreads}, place_choices, choices.data<int64_t>(),
-              choices.size(), rows_each, places.data<int64_t>(), offsets.data<int64_t>());
+              choices.size(), rows_per_expert, row_map.data<int64_t>(), offsets.data<int64_t>());
 }
 
-void CombineRows::run(CudaDevice& device) const {
+void UnpermuteTokens::run(CudaDevice& device) const {
   with_type(out.tensor.type(), [&]<class T>(T) { combine_rows<T>(device, *this); });
 }
 
-void SpreadRows::run(CudaDevice& device) const {
+void PermuteTokens::run(CudaDevice& device) const {
   with_type(x.type(), [&]<class T>(T) { spread_rows<T>(device, *this); });
 }
 

@@ -18,7 +18,7 @@ struct Statistics {
 template <class T>
 struct Normalizer {
   Matrix<T> x;
-  Matrix<T> gain;
+  Matrix<T> weight;
   Matrix<T> bias;
   Matrix<float> statistics;
   bool centres;
@@ -26,7 +26,7 @@ struct Normalizer {
 
   explicit Normalizer(const Norm& kernel)
       : x(matrix<T>(kernel.x)),
-        gain(matrix<T>(kernel.gain)),
+        weight(matrix<T>(kernel.weight)),
         bias(matrix<T>(kernel.bias)),
         statistics(matrix<float>(kernel.statistics)),
         centres(kernel.kind == NormKind::kLayer),
@@ -50,7 +50,7 @@ struct Normalizer {
   }
 
   __device__ Group out(int64_t token, int64_t column, Statistics of) const {
-    const Group scaled = (x.load(token, column) - of.mean) * of.scale * gain.load(0, column);
+    const Group scaled = (x.load(token, column) - of.mean) * of.scale * weight.load(0, column);
     return bias ? scaled + bias.load(0, column) : scaled;
   }
 };
@@ -96,14 +96,14 @@ struct NormGradient {
     }
   };
 
-  Matrix<T> x, gain, out_gradient, x_gradient;
+  Matrix<T> x, weight, out_gradient, x_gradient;
   Matrix<float> statistics;
   bool adds;
   float2 mean_factors;  ///< Turn the sums of g and of g * n into the two means.
 
   explicit NormGradient(const NormBackward& kernel)
       : x(matrix<T>(kernel.x)),
-        gain(matrix<T>(kernel.gain)),
+        weight(matrix<T>(kernel.weight)),
         out_gradient(matrix<T>(kernel.out_gradient)),
         x_gradient(matrix<T>(kernel.x_gradient.tensor)),
         statistics(matrix<float>(kernel.statistics)),
@@ -143,7 +143,7 @@ __global__ void __launch_bounds__(kMostRowThreads)
   const int64_t slab = block_in_grid();
   const int64_t column = int64_t{kGroup} * thread_in_block();
   const bool has_group = column < norm.x.columns;
-  const Packed<T> gain = has_group ? norm.gain.fetch(0, column) : Packed<T>{};
+  const Packed<T> weight = has_group ? norm.weight.fetch(0, column) : Packed<T>{};
   PartGroups<2> totals = {};
   for (int64_t token = slabs.first_row(slab); token < slabs.end_row(slab); ++token) {
     typename NormGradient<T>::Fetched fetched = {};
@@ -152,7 +152,7 @@ __global__ void __launch_bounds__(kMostRowThreads)
     if (has_group && norm.adds) before = norm.x_gradient.fetch(token, column);
     const PartGroups<2> terms = norm.finish(token, column, fetched);
     totals = {{totals.of[0] + terms.of[0], totals.of[1] + terms.of[1]}};
-    const Group g = fetched.out_gradient.unpack() * gain.unpack();
+    const Group g = fetched.out_gradient.unpack() * weight.unpack();
     const Group n = fetched.normalized();
     const float2 row_sums = reduce_block(norm.row_terms(g, n), Plus{});
     const Group result = norm.of_x(g, n, row_sums, fetched.statistics.scale) + before.unpack();
@@ -171,13 +171,13 @@ void write_wide_x_gradient(CudaDevice& device, const NormGradient<T>& norm) {
     float2 row_sums = {};
     walk_row(norm.x.columns, [&](int64_t column) {
       const auto fetched = norm.fetch(token, column);
-      const Group g = fetched.out_gradient.unpack() * norm.gain.load(0, column);
+      const Group g = fetched.out_gradient.unpack() * norm.weight.load(0, column);
       row_sums = Plus{}(row_sums, norm.row_terms(g, fetched.normalized()));
     });
     row_sums = reduce_lanes(row_sums, Plus{});
     walk_row(norm.x.columns, [&](int64_t column) {
       const auto fetched = norm.fetch(token, column);
-      const Group g = fetched.out_gradient.unpack() * norm.gain.load(0, column);
+      const Group g = fetched.out_gradient.unpack() * norm.weight.load(0, column);
       const Group result = norm.of_x(g, fetched.normalized(), row_sums, fetched.statistics.scale);
       norm.x_gradient.write(token, column, result, norm.adds);
     });
@@ -188,7 +188,7 @@ template <class T>
 void normalize_backward(CudaDevice& device, const NormBackward& kernel) {
   const NormGradient<T> norm(kernel);
   const Shape shape = kernel.x.shape();
-  const ColumnSums sums = {kernel.gain_gradient, kernel.bias_gradient};
+  const ColumnSums sums = {kernel.weight_gradient, kernel.bias_gradient};
   const int64_t threads = round_up(divide_up(shape.columns, kGroup), kWarp);
   if (threads > kMostRowThreads) {
     walk_matrix(device, shape, norm, sums);

@@ -8,7 +8,7 @@ namespace {
 using namespace gpu;
 
 template <class T>
-void rotate(CudaDevice& device, const Rotate& kernel) {
+void rotate(CudaDevice& device, const ApplyRope& kernel) {
   const auto x = matrix<T>(kernel.x);
   const auto* positions = kernel.positions.data<int64_t>();
   const int64_t head_size = kernel.head_size;
@@ -32,7 +32,7 @@ void rotate(CudaDevice& device, const Rotate& kernel) {
 
 }  // namespace
 
-void Rotate::run(CudaDevice& device) const {
+void ApplyRope::run(CudaDevice& device) const {
   with_type(x.type(), [&]<class T>(T) { rotate<T>(device, *this); });
 }
 

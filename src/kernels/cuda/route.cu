@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kCountingThreads)
   if (thread_in_block() == 0) limits[expert] = limit;
 }
 
-void drop_overflow(CudaDevice& device, const DropOverflow& kernel) {
+void drop_overflow(CudaDevice& device, const DropOverCapacity& kernel) {
   const int64_t size = kernel.choices.size();
   auto* choices = kernel.choices.data<int64_t>();
   auto* turns = static_cast<uint64_t*>(device.workspace(kernel.workspace_bytes()));
@@ -84,22 +84,22 @@ void drop_overflow(CudaDevice& device, const DropOverflow& kernel) {
 
 }  // namespace
 
-void ChooseExperts::run(CudaDevice& device) const {
+void RouterTopK::run(CudaDevice& device) const {
   for_each_thread(device, logits.rows(), per_token::Choose(*this));
 }
 
-void CountChoices::run(CudaDevice& device) const {
+void CountTokensPerExpert::run(CudaDevice& device) const {
   launch_grid(device, {counts.tensor.size(), kCountingThreads}, count_choices,
               matrix<int64_t>(choices), counts.tensor.data<double>(), counts.adds());
 }
 
-void DropOverflow::run(CudaDevice& device) const { drop_overflow(device, *this); }
+void DropOverCapacity::run(CudaDevice& device) const { drop_overflow(device, *this); }
 
-void WeighChoices::run(CudaDevice& device) const {
+void RouterGates::run(CudaDevice& device) const {
   for_each_thread(device, gates.rows(), per_token::Weigh(*this));
 }
 
-void RouteBackward::run(CudaDevice& device) const {
+void RouterBackward::run(CudaDevice& device) const {
   for_each_thread(device, gate_gradient.rows(), per_token::Backward(*this));
 }
 

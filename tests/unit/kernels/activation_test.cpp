@@ -67,11 +67,11 @@ class ActivationTest : public KernelTest {
       out = out * second_half;
     }
 
-    const Activate forward{curve.kind, input(x), output(out.shape())};
+    const ActivationForward forward{curve.kind, input(x), output(out.shape())};
     run(forward);
     EXPECT_TRUE(holds(forward.out, out));
 
-    const ActivateBackward backward{curve.kind, in_place(x), in_place(out_gradient)};
+    const ActivationBackward backward{curve.kind, in_place(x), in_place(out_gradient)};
     run(backward);
     EXPECT_TRUE(holds(backward.x_then_gradient, x_gradient));
     EXPECT_TRUE(holds(backward.gradient_then_out, out));
@@ -100,11 +100,11 @@ TEST_P(ActivationTest, SumsTheGradientThatItStoresForTheBias) {
       const Matrix x = random({shape.rows, shape.columns * inputs_per_output(kind)}, 2);
       const Matrix out_gradient = random(shape);
       const Matrix before = random({1, x.columns()});
-      const ActivateBackward alone{kind, in_place(x), in_place(out_gradient)};
+      const ActivationBackward alone{kind, in_place(x), in_place(out_gradient)};
       run(alone);
       const Matrix x_gradient = read(alone.x_then_gradient);
-      const ActivateBackward summing{kind, in_place(x), in_place(out_gradient),
-                                     destination(write, before, kFloats)};
+      const ActivationBackward summing{kind, in_place(x), in_place(out_gradient),
+                                       destination(write, before, kFloats)};
       run(summing);
       EXPECT_TRUE(holds(summing.x_then_gradient, x_gradient));
       EXPECT_TRUE(holds(summing.bias_gradient, before, column_sums(x_gradient)));
@@ -114,8 +114,8 @@ TEST_P(ActivationTest, SumsTheGradientThatItStoresForTheBias) {
 
 TEST_P(ActivationTest, KeepsNan) {
   for (const Curve& curve : kCurves) {
-    const Activate forward{curve.kind, input(Matrix({1, 19 * inputs_per_output(curve.kind)}, kNan)),
-                           output({1, 19})};
+    const ActivationForward forward{
+        curve.kind, input(Matrix({1, 19 * inputs_per_output(curve.kind)}, kNan)), output({1, 19})};
     run(forward);
     EXPECT_TRUE(holds(forward.out, Matrix({1, 19}, kNan))) << curve.name;
   }

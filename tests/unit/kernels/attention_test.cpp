@@ -23,15 +23,15 @@ struct Case {
   int64_t key_value_heads = 1;
   int64_t head_size = 0;
   Lengths key_lengths = lengths;
-  AttentionMask sight;
+  AttentionMask mask;
   float scale = 1 / std::sqrt(static_cast<float>(head_size));
   int64_t bias_rows = 0;
   Write bias_write = Write::kOverwrite;
   float dropout = 0;
   int64_t sample_length = 1;  ///< Segments that lie in one sample continue its places.
 
-  Case seeing_all() const { return with(&Case::sight, {.is_causal = false}); }
-  Case with_window(int64_t window) const { return with(&Case::sight, {.window = window}); }
+  Case seeing_all() const { return with(&Case::mask, {.is_causal = false}); }
+  Case with_window(int64_t window) const { return with(&Case::mask, {.window = window}); }
   Case with_bias(int64_t reach) const { return with(&Case::bias_rows, 2 * reach + 1); }
   Case with_dropout(float probability, int64_t length) const {
     return with(&Case::dropout, probability).with(&Case::sample_length, length);
@@ -88,7 +88,7 @@ class Reference {
         const int64_t count = std::min(kQueriesAtOnce, queries[end] - first);
         const int64_t all_keys = keys[end] - keys[end - 1];
         const int64_t own_key = all_keys - (queries[end] - first);
-        const int64_t seen = sizes.sight.is_causal ? own_key + count : all_keys;
+        const int64_t seen = sizes.mask.is_causal ? own_key + count : all_keys;
         for (int64_t head = 0; head < sizes.heads; ++head) {
           const int64_t width = sizes.head_size;
           const int64_t shared_head = head / (sizes.heads / sizes.key_value_heads);
@@ -136,7 +136,7 @@ class Reference {
   }
 
   Matrix masked(Matrix scores, int64_t own_key) const {
-    const auto [is_causal, window] = sizes_.sight;
+    const auto [is_causal, window] = sizes_.mask;
     for (int64_t i = 0; is_causal && i < scores.rows(); ++i) {
       for (int64_t j = 0; j < scores.columns(); ++j) {
         const int64_t age = own_key + i - j;
@@ -174,7 +174,7 @@ class Reference {
     const DropoutDraw draw({sizes_.dropout, kAttentionStream});
     return {{queries.shape.rows, keys.shape.rows}, [&](int64_t i, int64_t j) {
               const int64_t query = queries.row + i;
-              const int64_t feature = sizes_.sight.is_causal ? sizes_.place_of(keys.row + j) : j;
+              const int64_t feature = sizes_.mask.is_causal ? sizes_.place_of(keys.row + j) : j;
               float group[DropoutDraw::kGroup];
               draw.factors(sizes_.sample_of(query), sizes_.place_of(query), head,
                            feature / DropoutDraw::kGroup, group);
@@ -196,11 +196,11 @@ class AttentionTest : public KernelTest {
  protected:
   static constexpr Form kStridedFloats = {DType::kF32, true};
 
-  Inputs random_inputs(const Case& sizes, double deviation = 1) {
+  Inputs random_inputs(const Case& sizes, double stddev = 1) {
     const Shape queries = {offsets_of(sizes.lengths).back(), sizes.heads * sizes.head_size};
     const Shape keys = {offsets_of(sizes.key_lengths).back(),
                         sizes.key_value_heads * sizes.head_size};
-    return {random(queries, deviation), random(keys, deviation), random(keys), random(queries),
+    return {random(queries, stddev), random(keys, stddev), random(keys), random(queries),
             sizes.bias_rows > 0 ? random({sizes.bias_rows, sizes.heads}, 2) : 0};
   }
 
@@ -209,7 +209,7 @@ class AttentionTest : public KernelTest {
     return {indices(*offsets), offsets, std::ranges::max(lengths)};
   }
 
-  DropoutMask mask(const Case& sizes, int64_t tokens) {
+  DropoutMask dropout_mask(const Case& sizes, int64_t tokens) {
     if (sizes.dropout == 0) return {};
     std::vector<int64_t> origins;
     for (int64_t token = 0; token < tokens; ++token) {
@@ -224,12 +224,12 @@ class AttentionTest : public KernelTest {
             .k = input(inputs.k),
             .v = input(inputs.v, strided()),
             .head_size = sizes.head_size,
-            .sight = sizes.sight,
+            .mask = sizes.mask,
             .scale = sizes.scale,
             .query_segments = segments(sizes.lengths),
             .key_segments = segments(sizes.key_lengths),
-            .dropout = mask(sizes, inputs.q.rows()),
-            .distance_bias = sizes.bias_rows > 0 ? input(inputs.bias, kStridedFloats) : Tensor()};
+            .dropout = dropout_mask(sizes, inputs.q.rows()),
+            .relative_bias = sizes.bias_rows > 0 ? input(inputs.bias, kStridedFloats) : Tensor()};
   }
 
   AttentionOperands forward(const Case& sizes, const Inputs& inputs) {
@@ -259,17 +259,17 @@ class AttentionTest : public KernelTest {
     return backward(sizes, inputs, read(first.out), read(first.lse));
   }
 
-  void check(const Case& sizes, double deviation = 1) {
+  void check(const Case& sizes, double stddev = 1) {
     SCOPED_TRACE(fmt::format("queries {}, keys {}, heads {} over {} of size {}, window {}",
                              fmt::join(sizes.lengths, "+"), fmt::join(sizes.key_lengths, "+"),
                              sizes.heads, sizes.key_value_heads, sizes.head_size,
-                             sizes.sight.window));
-    const Inputs inputs = random_inputs(sizes, deviation);
+                             sizes.mask.window));
+    const Inputs inputs = random_inputs(sizes, stddev);
     const Results expected = Reference(sizes, inputs, type()).results();
     const AttentionOperands actual = forward(sizes, inputs);
     EXPECT_TRUE(holds(actual.out, expected.out));
     EXPECT_TRUE(holds(actual.lse, expected.lse));
-    if (sizes.sight.is_causal && sizes.lengths != sizes.key_lengths) return;
+    if (sizes.mask.is_causal && sizes.lengths != sizes.key_lengths) return;
 
     const AttentionBackward gradients = backward(sizes, inputs, expected.out, expected.lse);
     EXPECT_TRUE(holds(gradients.q_gradient, expected.q_gradient));

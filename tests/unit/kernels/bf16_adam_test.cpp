@@ -1,4 +1,4 @@
-#include "kernels/bf16_adam.h"
+#include "kernels/update.h"
 
 #include <cmath>
 

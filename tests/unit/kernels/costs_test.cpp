@@ -25,7 +25,7 @@ void multiply(Device& device, DType type, Shape c, int64_t depth) {
 }
 
 /// Both passes over one sequence, with two heads of 8.
-void attend(Device& device, int64_t length, AttentionMask sight = {}, bool has_bias = false) {
+void attend(Device& device, int64_t length, AttentionMask mask = {}, bool has_bias = false) {
   const auto tensor = [&] { return zeros(device, DType::kF32, {length, 16}); };
   const auto bias = [&] { return has_bias ? zeros(device, DType::kF32, {999, 2}) : Tensor(); };
   const Segments segments = Segments::upload(device, {0, length});
@@ -33,11 +33,11 @@ void attend(Device& device, int64_t length, AttentionMask sight = {}, bool has_b
                                    .k = tensor(),
                                    .v = tensor(),
                                    .head_size = 8,
-                                   .sight = sight,
+                                   .mask = mask,
                                    .scale = 1,
                                    .query_segments = segments,
                                    .key_segments = segments,
-                                   .distance_bias = bias(),
+                                   .relative_bias = bias(),
                                    .out = tensor(),
                                    .lse = device.empty(DType::kF32, {length, 2})};
   launch(device, Attention{operands});
@@ -69,16 +69,16 @@ TEST(DryDevice, CountsAProductThatNoMachineCouldHold) {
   multiply(device, DType::kBF16, {kSide, kSide}, kSide);
   EXPECT_EQ(device.kind(), DeviceKind::kCuda);
   EXPECT_EQ(device.memory().peak, kSide * kSide * 2 * 3 + 32 * kMiB);
-  EXPECT_EQ(device.work().launches, 3);
-  EXPECT_EQ(device.work().flops, 2.0 * kSide * kSide * kSide);
-  EXPECT_EQ(device.work().bytes, 5.0 * 2 * kSide * kSide);
+  EXPECT_EQ(device.cost().launches, 3);
+  EXPECT_EQ(device.cost().flops, 2.0 * kSide * kSide * kSide);
+  EXPECT_EQ(device.cost().bytes, 5.0 * 2 * kSide * kSide);
 }
 
 TEST(DryDevice, CountsOnlyTheScoresThatAreSeen) {
-  const auto scores = [](AttentionMask sight) {
+  const auto scores = [](AttentionMask mask) {
     DryDevice device({});
-    attend(device, 4, sight);
-    return device.work().flops / ((2 + 5) * 2 * 16);
+    attend(device, 4, mask);
+    return device.cost().flops / ((2 + 5) * 2 * 16);
   };
   EXPECT_EQ(scores({}), 1 + 2 + 3 + 4);
   EXPECT_EQ(scores({.window = 3}), 1 + 2 + 3 + 3);

@@ -7,25 +7,25 @@ namespace {
 
 constexpr int64_t kReceivers = 5;
 
-Matrix places_of(const Matrix& choices, int64_t rows_each = 0) {
-  Matrix places(choices.shape(), double{kDropped});
+Matrix places_of(const Matrix& choices, int64_t rows_per_expert = 0) {
+  Matrix row_map(choices.shape(), double{kDropped});
   int64_t next = 0;
   for (int64_t expert = 0; expert < kReceivers; ++expert) {
-    if (rows_each > 0) next = expert * rows_each;
+    if (rows_per_expert > 0) next = expert * rows_per_expert;
     for (int64_t token = 0; token < choices.rows(); ++token) {
       for (int64_t j = 0; j < choices.columns(); ++j) {
         if (index_at(choices, token, j) == expert)
-          places(token, j).value = static_cast<double>(next++);
+          row_map(token, j).value = static_cast<double>(next++);
       }
     }
   }
-  return places;
+  return row_map;
 }
 
 /// The row of each token's choice `j`, or zeros.
-Matrix rows_chosen(const Matrix& rows, const Matrix& places, int64_t j) {
-  return {{places.rows(), rows.columns()}, [&](int64_t token, int64_t column) {
-            const int64_t place = index_at(places, token, j);
+Matrix rows_chosen(const Matrix& rows, const Matrix& row_map, int64_t j) {
+  return {{row_map.rows(), rows.columns()}, [&](int64_t token, int64_t column) {
+            const int64_t place = index_at(row_map, token, j);
             return place == kDropped ? Number{} : rows(place, column);
           }};
 }
@@ -34,16 +34,17 @@ using PlaceTest = KernelTest;
 
 TEST_P(PlaceTest, SortsByExpertAndKeepsTheOrder) {
   for (const Shape shape : {Shape{1, 1}, {17, 3}, {701, 2}, {2003, 5}}) {
-    for (const int64_t rows_each : {int64_t{0}, shape.rows}) {
+    for (const int64_t rows_per_expert : {int64_t{0}, shape.rows}) {
       const Matrix choices = random_choices(shape, kReceivers);
-      const PlaceChoices kernel{input(choices, kIntegers), kReceivers, rows_each,
-                                output(shape, kIntegers), output({kReceivers + 1, 1}, kIntegers)};
+      const AssignExpertRows kernel{input(choices, kIntegers), kReceivers, rows_per_expert,
+                                    output(shape, kIntegers),
+                                    output({kReceivers + 1, 1}, kIntegers)};
       run(kernel);
-      EXPECT_TRUE(holds(kernel.places, places_of(choices, rows_each)));
+      EXPECT_TRUE(holds(kernel.row_map, places_of(choices, rows_per_expert)));
       Matrix offsets(kernel.offsets.shape(), 0.0);
       for (int64_t expert = 0; expert < kReceivers; ++expert) {
-        int64_t rows = rows_each;
-        for (int64_t i = 0; rows_each == 0 && i < shape.size(); ++i)
+        int64_t rows = rows_per_expert;
+        for (int64_t i = 0; rows_per_expert == 0 && i < shape.size(); ++i)
           rows += index_at(choices, i / shape.columns, i % shape.columns) == expert ? 1 : 0;
         offsets(expert + 1, 0).value = offsets(expert, 0).value + static_cast<double>(rows);
       }
@@ -68,16 +69,16 @@ class DispatchTest : public KernelTest {
 };
 
 TEST_P(DispatchTest, CombinesEachTokensRows) {
-  for_each_case([&](int64_t features, const Matrix& places, const Matrix& gates, bool has_gates) {
-    const Matrix rows = random({places.shape().size(), features});
-    const Matrix before = random({places.rows(), features});
+  for_each_case([&](int64_t features, const Matrix& row_map, const Matrix& gates, bool has_gates) {
+    const Matrix rows = random({row_map.shape().size(), features});
+    const Matrix before = random({row_map.rows(), features});
     Matrix expected(before.shape(), 0.0);
-    for (int64_t j = 0; j < places.columns(); ++j)
-      expected = expected + rows_chosen(rows, places, j) * gates.column_range(j, 1);
+    for (int64_t j = 0; j < row_map.columns(); ++j)
+      expected = expected + rows_chosen(rows, row_map, j) * gates.column_range(j, 1);
     for (const Write write : kWrites) {
-      const CombineRows kernel{input(rows), input(places, kIntegers),
-                               has_gates ? input(gates, kFloats) : Tensor(),
-                               destination(write, before, plain())};
+      const UnpermuteTokens kernel{input(rows), input(row_map, kIntegers),
+                                   has_gates ? input(gates, kFloats) : Tensor(),
+                                   destination(write, before, plain())};
       run(kernel);
       EXPECT_TRUE(holds(kernel.out, before, expected));
     }
@@ -85,24 +86,24 @@ TEST_P(DispatchTest, CombinesEachTokensRows) {
 }
 
 TEST_P(DispatchTest, SpreadsTokensOverTheirRows) {
-  for_each_case([&](int64_t features, const Matrix& places, const Matrix& gates, bool has_gates) {
-    const Matrix x = random({places.rows(), features});
-    const Matrix combined = random({places.shape().size(), features});
+  for_each_case([&](int64_t features, const Matrix& row_map, const Matrix& gates, bool has_gates) {
+    const Matrix x = random({row_map.rows(), features});
+    const Matrix combined = random({row_map.shape().size(), features});
     Matrix rows(combined.shape(), kNan);
-    Matrix dots(places.shape(), 0.0);
-    for (int64_t j = 0; j < places.columns(); ++j) {
-      dots.paste(0, j, row_sums(x * rows_chosen(combined, places, j)));
+    Matrix dots(row_map.shape(), 0.0);
+    for (int64_t j = 0; j < row_map.columns(); ++j) {
+      dots.paste(0, j, row_sums(x * rows_chosen(combined, row_map, j)));
       const Matrix weighed = x * gates.column_range(j, 1);
       for (int64_t token = 0; token < x.rows(); ++token) {
-        const int64_t place = index_at(places, token, j);
+        const int64_t place = index_at(row_map, token, j);
         if (place != kDropped) rows.paste(place, 0, weighed.row_range(token, 1));
       }
     }
-    SpreadRows kernel{input(x), input(places, kIntegers), output(rows.shape())};
+    PermuteTokens kernel{input(x), input(row_map, kIntegers), output(rows.shape())};
     if (has_gates) {
       kernel.gates = input(gates, kFloats);
       kernel.combined = input(combined);
-      kernel.gate_gradient = output(places.shape(), kFloats);
+      kernel.gate_gradient = output(row_map.shape(), kFloats);
     }
     run(kernel);
     EXPECT_TRUE(holds(kernel.rows, rows));
@@ -111,7 +112,7 @@ TEST_P(DispatchTest, SpreadsTokensOverTheirRows) {
 }
 
 TEST_P(DispatchTest, TakesNoRowsAtAll) {
-  const CombineRows kernel{
+  const UnpermuteTokens kernel{
       input(random({1, 9})).row_range(0, 0), indices({kDropped, kDropped}), {}, {output({2, 9})}};
   run(kernel);
   EXPECT_TRUE(holds(kernel.out.tensor, Matrix({2, 9}, 0.0)));

@@ -87,8 +87,7 @@ class Fp8Test : public KernelTest {
 TEST_P(Fp8Test, CastsAnyShapeAndRange) {
   for (const Format& format : kFormats) {
     for (const Shape shape : kCastShapes) check_cast(random(shape), format);
-    for (const double deviation : {1e-33, 1e-9, 1e30})
-      check_cast(random({5, 32}, deviation), format);
+    for (const double stddev : {1e-33, 1e-9, 1e30}) check_cast(random({5, 32}, stddev), format);
     check_cast(Matrix({3, 16}, 0.0), format);
   }
 }
@@ -129,13 +128,13 @@ TEST_P(Fp8Test, CastsANormAsIfItWereStored) {
   for (const Shape shape : kCastShapes) {
     for (const NormKind kind : {NormKind::kLayer, NormKind::kRms}) {
       const Matrix x = random(shape, 3, 1);
-      const Matrix gain = random({1, shape.columns});
+      const Matrix weight = random({1, shape.columns});
       const Matrix bias = random({1, shape.columns});
       const auto operands = [&] {
         return Norm{kind,
                     1e-5F,
                     input(x),
-                    input(gain),
+                    input(weight),
                     kind == NormKind::kLayer ? input(bias) : Tensor(),
                     {},
                     output({shape.rows, 2}, kFloats)};
@@ -157,16 +156,16 @@ TEST_P(Fp8Test, CastsAnActivationAndItsGradientAsIfTheyWereStored) {
     for (const Shape shape : {Shape{1, 16}, {131, 144}}) {
       const Matrix x = random({shape.rows, shape.columns * inputs_per_output(kind)}, 2);
       const Matrix gradient = random(shape, 1e-5);
-      const Activate stored{kind, input(x), output(shape)};
+      const ActivationForward stored{kind, input(x), output(shape)};
       run(stored);
-      const ActivateToFp8 fused{kind, input(x), fp8_output(kFormats[0], shape)};
+      const ActivationToFp8 fused{kind, input(x), fp8_output(kFormats[0], shape)};
       run(fused);
       expect_cast_of(read(stored.out), kFormats[0], fused.out);
 
-      const ActivateBackward stored_back{kind, in_place(x), in_place(gradient)};
+      const ActivationBackward stored_back{kind, in_place(x), in_place(gradient)};
       run(stored_back);
-      const ActivateBackwardToFp8 fused_back{kind, in_place(x), in_place(gradient),
-                                             fp8_output(kFormats[1], x.shape())};
+      const ActivationBackwardToFp8 fused_back{kind, in_place(x), in_place(gradient),
+                                               fp8_output(kFormats[1], x.shape())};
       run(fused_back);
       expect_cast_of(read(stored_back.x_then_gradient), kFormats[1], fused_back.x_gradient);
     }

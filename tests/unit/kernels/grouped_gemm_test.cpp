@@ -168,9 +168,9 @@ TEST(DryDevice, CountsAGroupedGemmAsOneLaunchOnAGpu) {
                                .offsets = device.empty(DType::kI64, {kGroups + 1, 1}),
                                .weights = {flat, kEach, kGroups, kEach.size()},
                                .out = device.empty(DType::kBF16, {1000, 8})});
-    EXPECT_EQ(device.work().launches, kind == DeviceKind::kCuda ? 1 : kGroups);
-    EXPECT_EQ(device.work().flops, 2 * 1000 * 24 * 8);
-    EXPECT_EQ(device.work().bytes, 2 * (int64_t{1000} * (24 + 8) + flat.size()));
+    EXPECT_EQ(device.cost().launches, kind == DeviceKind::kCuda ? 1 : kGroups);
+    EXPECT_EQ(device.cost().flops, 2 * 1000 * 24 * 8);
+    EXPECT_EQ(device.cost().bytes, 2 * (int64_t{1000} * (24 + 8) + flat.size()));
   }
 }
 

@@ -74,9 +74,9 @@ std::vector<Setting> settings(const std::vector<DType>& types) {
 
 KernelTest::KernelTest() : devices_(GetParam().platform.open()) {}
 
-Matrix KernelTest::random(Shape shape, double deviation, double mean) {
+Matrix KernelTest::random(Shape shape, double stddev, double mean) {
   std::mt19937_64 engine(++draws_);
-  std::normal_distribution normal(mean, deviation);
+  std::normal_distribution normal(mean, stddev);
   return rounded({shape, [&](int64_t, int64_t) { return Number{normal(engine)}; }}, type());
 }
 

@@ -56,7 +56,7 @@ class KernelTest : public testing::TestWithParam<Setting> {
   static constexpr Form kFloats = {DType::kF32};
 
   /// Normal numbers that the test's type holds exactly; the same ones in every run.
-  Matrix random(Shape shape, double deviation = 1, double mean = 0);
+  Matrix random(Shape shape, double stddev = 1, double mean = 0);
   std::vector<int64_t> random_indices(int64_t count, int64_t limit);
 
   /// Calls `body` with [tokens, features] on both sides of every vector, block and task size.

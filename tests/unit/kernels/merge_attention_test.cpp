@@ -1,4 +1,4 @@
-#include "kernels/merge_attention.h"
+#include "kernels/attention.h"
 
 #include "harness.h"
 
@@ -20,14 +20,13 @@ TEST_P(MergeAttentionTest, WeighsEachSideByItsShareOfTheSum) {
     const Matrix out = random({kQueries, kHeads * kHeadSize});
     const Matrix other_out = random(out.shape());
     const Matrix lse = random({kQueries, kHeads}, 3, mean);
-    const Matrix other_log_sums = random(lse.shape(), 3, mean);
-    const MergeAttention kernel{in_place(out), in_place(lse), input(other_out),
-                                input(other_log_sums)};
+    const Matrix other_lse = random(lse.shape(), 3, mean);
+    const MergeAttention kernel{in_place(out), in_place(lse), input(other_out), input(other_lse)};
     run(kernel);
-    const Matrix total = log(exp(lse) + exp(other_log_sums));
+    const Matrix total = log(exp(lse) + exp(other_lse));
     EXPECT_TRUE(holds(kernel.lse, total));
     EXPECT_TRUE(holds(kernel.out, out * by_channel(exp(lse - total)) +
-                                      other_out * by_channel(exp(other_log_sums - total))));
+                                      other_out * by_channel(exp(other_lse - total))));
   }
 }
 

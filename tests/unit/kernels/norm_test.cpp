@@ -19,15 +19,15 @@ struct Statistics {
 class NormTest : public KernelTest {
  protected:
   void check_forward(NormKind kind, const Matrix& x) {
-    const Matrix gain = random({1, x.columns()});
-    const Matrix bias = random(gain.shape());
+    const Matrix weight = random({1, x.columns()});
+    const Matrix bias = random(weight.shape());
     const auto [mean, scale] = Statistics(kind, x);
-    const Matrix unbiased = (x - mean) * scale * gain;
+    const Matrix unbiased = (x - mean) * scale * weight;
     for (const bool biased : {false, true}) {
       const Norm norm{kind,
                       kNormEpsilon,
                       input(x),
-                      input(gain),
+                      input(weight),
                       biased ? input(bias) : Tensor(),
                       output(x.shape()),
                       output({x.rows(), 2}, kFloats)};
@@ -38,20 +38,20 @@ class NormTest : public KernelTest {
   }
 
   void check_backward(NormKind kind, const Matrix& x) {
-    const Matrix gain = random({1, x.columns()});
+    const Matrix weight = random({1, x.columns()});
     const Matrix out_gradient = random(x.shape());
     const Statistics statistics(kind, x);
     const Matrix mean = rounded(statistics.mean, DType::kF32);
     const Matrix scale = rounded(statistics.scale, DType::kF32);
 
     const Matrix normed = (x - mean) * scale;
-    const Matrix pull = out_gradient * gain;
+    const Matrix pull = out_gradient * weight;
     const Matrix centred = kind == NormKind::kLayer ? pull - row_means(pull) : pull;
     const Matrix x_gradient = (centred - normed * row_means(pull * normed)) * scale;
-    const Matrix gain_gradient = column_sums(out_gradient * normed);
+    const Matrix weight_gradient = column_sums(out_gradient * normed);
 
     const Matrix x_before = random(x.shape());
-    const Matrix row_before = random(gain.shape());
+    const Matrix row_before = random(weight.shape());
     // Each destination has its own mode, so no two go together throughout.
     using enum Write;
     const std::vector<Write> cases[] = {
@@ -59,7 +59,7 @@ class NormTest : public KernelTest {
     for (const std::vector<Write>& writes : cases) {
       NormBackward backward{kind,
                             input(x),
-                            input(gain),
+                            input(weight),
                             input(side_by_side(mean, scale), kFloats),
                             input(out_gradient),
                             destination(writes[0], x_before, plain()),
@@ -68,7 +68,7 @@ class NormTest : public KernelTest {
       if (biased) backward.bias_gradient = destination(writes[2], row_before, kFloats);
       run(backward);
       EXPECT_TRUE(holds(backward.x_gradient, x_before, x_gradient));
-      EXPECT_TRUE(holds(backward.gain_gradient, row_before, gain_gradient));
+      EXPECT_TRUE(holds(backward.weight_gradient, row_before, weight_gradient));
       if (biased) {
         EXPECT_TRUE(holds(backward.bias_gradient, row_before, column_sums(out_gradient)));
       }

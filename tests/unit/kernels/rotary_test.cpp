@@ -46,8 +46,8 @@ class RotateTest : public KernelTest {
     const Matrix table = angle_table(sizes.pairs);
     const std::vector<int64_t> positions = random_indices(sizes.tokens, kPositions);
     for (const bool inverse : {false, true}) {
-      const Rotate rotate{in_place(x, form), sizes.head_size, indices(positions),
-                          input(table, kFloats), inverse};
+      const ApplyRope rotate{in_place(x, form), sizes.head_size, indices(positions),
+                             input(table, kFloats), inverse};
       run(rotate);
       EXPECT_TRUE(holds(rotate.x, rotated(x, sizes, rows_at(table, positions), inverse)));
     }

@@ -31,24 +31,26 @@ Matrix counts_of(const Matrix& choices, int64_t experts) {
 class RouteTest : public KernelTest {
  protected:
   /// Samples of `length` tokens, numbered from `first_sample`.
-  TokenDraws draws(int64_t tokens, int64_t length, int64_t first_sample = 0, uint64_t key = 1) {
+  TokenRandomness draws(int64_t tokens, int64_t length, int64_t first_sample = 0,
+                        uint64_t key = 1) {
     std::vector<int64_t> origins;
     for (int64_t token = 0; token < tokens; ++token)
       origins.insert(origins.end(), {first_sample + token / length, token % length});
     return {{key}, indices(origins, 2)};
   }
 
-  ChooseExperts choose(const Matrix& logits, int64_t top_k, int64_t real_tokens,
-                       const TokenDraws& noise = {}) {
-    const ChooseExperts kernel{input(logits, kFloats), real_tokens, noise,
-                               output(logits.shape(), kFloats),
-                               output({logits.rows(), top_k}, kIntegers)};
+  RouterTopK choose(const Matrix& logits, int64_t top_k, int64_t real_tokens,
+                    const TokenRandomness& noise = {}) {
+    const RouterTopK kernel{input(logits, kFloats), real_tokens, noise,
+                            output(logits.shape(), kFloats),
+                            output({logits.rows(), top_k}, kIntegers)};
     run(kernel);
     return kernel;
   }
 
-  Matrix drop(const Matrix& choices, const TokenDraws& from, int64_t experts, int64_t capacity) {
-    const DropOverflow kernel{in_place(choices, kIntegers), from, experts, capacity};
+  Matrix drop(const Matrix& choices, const TokenRandomness& from, int64_t experts,
+              int64_t capacity) {
+    const DropOverCapacity kernel{in_place(choices, kIntegers), from, experts, capacity};
     run(kernel);
     return read(kernel.choices);
   }
@@ -68,7 +70,7 @@ TEST_P(RouteTest, ChoosesTheBestExpertsForRealTokens) {
                         [&](int64_t e) { return std::pair(-logits(token, e).value, e); });
       for (int64_t j = 0; j < top_k; ++j) choices(token, j).value = static_cast<double>(order[j]);
     }
-    const ChooseExperts kernel = choose(logits, top_k, real);
+    const RouterTopK kernel = choose(logits, top_k, real);
     EXPECT_TRUE(holds(kernel.probabilities, probabilities));
     EXPECT_TRUE(holds(kernel.choices, choices));
   }
@@ -76,7 +78,7 @@ TEST_P(RouteTest, ChoosesTheBestExpertsForRealTokens) {
 
 TEST_P(RouteTest, EqualOrBrokenLogitsStillChooseDifferentExperts) {
   for (const double logit : {0.0, kNan, kInfinity}) {
-    const ChooseExperts kernel = choose(Matrix({1, 4}, logit), 3, 1);
+    const RouterTopK kernel = choose(Matrix({1, 4}, logit), 3, 1);
     EXPECT_TRUE(holds(kernel.choices, Matrix::row_of({0, 1, 2})));
     EXPECT_TRUE(holds(kernel.probabilities, Matrix({1, 4}, logit == 0 ? 0.25 : kNan)));
   }
@@ -105,8 +107,8 @@ TEST_P(RouteTest, CountsChoices) {
     for (const Write write : kWrites) {
       const Matrix choices = random_choices({tokens, top_k}, experts);
       const Matrix before({1, experts}, 5.0);
-      const CountChoices kernel{input(choices, {DType::kI64, true}),
-                                destination(write, before, {DType::kF64})};
+      const CountTokensPerExpert kernel{input(choices, {DType::kI64, true}),
+                                        destination(write, before, {DType::kF64})};
       run(kernel);
       EXPECT_TRUE(holds(kernel.counts, before, counts_of(choices, experts)));
     }
@@ -128,8 +130,8 @@ TEST_P(RouteTest, SeatsFirstChoicesAndEarlyPlacesFirst) {
         if (expert != kDropped && ++taken[expert] > capacity) expected(token, j).value = kDropped;
       }
     }
-    const DropOverflow kernel{in_place(choices, kIntegers), draws(choices.rows(), kLength),
-                              kExperts, capacity};
+    const DropOverCapacity kernel{in_place(choices, kIntegers), draws(choices.rows(), kLength),
+                                  kExperts, capacity};
     run(kernel);
     EXPECT_TRUE(holds(kernel.choices, expected)) << "capacity " << capacity;
   }
@@ -205,8 +207,8 @@ class GateTest : public KernelTest {
 
 TEST_P(GateTest, WeighsChoices) {
   for_each_case([&](const GateCase& gates, const GateOperands& operands) {
-    const WeighChoices kernel{operands, output(gates.choices.shape(), kFloats),
-                              output({gates.choices.rows(), 1}, kFloats)};
+    const RouterGates kernel{operands, output(gates.choices.shape(), kFloats),
+                             output({gates.choices.rows(), 1}, kFloats)};
     run(kernel);
     EXPECT_TRUE(holds(kernel.gates, gates.chosen() / gates.divisor()));
     if (!operands.counts) return;
@@ -224,8 +226,8 @@ TEST_P(GateTest, GoesBackThroughTheSoftmax) {
     Matrix of_p = Matrix(p.shape(), 0.0) + gates.slopes * 3;
     for (int64_t j = 0; j < gradient.columns(); ++j)
       of_p = of_p + gates.hot(j) * of_chosen.column_range(j, 1);
-    const RouteBackward kernel{operands, input(gradient, kFloats), input(3, kFloats),
-                               output(p.shape(), kFloats)};
+    const RouterBackward kernel{operands, input(gradient, kFloats), input(3, kFloats),
+                                output(p.shape(), kFloats)};
     run(kernel);
     EXPECT_TRUE(holds(kernel.logit_gradient, p * (of_p - row_sums(p * of_p))));
   });

@@ -40,8 +40,8 @@ struct State {
 class UpdateTest : public KernelTest {
  protected:
   /// Numbers with all the digits of fp32, whatever the test's type.
-  Matrix random_floats(int64_t size, double deviation) {
-    return rounded(random({1, size}) * (0.99 * deviation), DType::kF32);
+  Matrix random_floats(int64_t size, double stddev) {
+    return rounded(random({1, size}) * (0.99 * stddev), DType::kF32);
   }
 
   State third_step(int64_t size, int64_t decayed, double gradient_deviation = 0.1) {

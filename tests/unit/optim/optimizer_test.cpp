@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "device/cpu/cpu_device.h"
-#include "optim/totals.h"
+#include "kernels/sum.h"
 
 namespace megalith {
 namespace {
@@ -81,7 +81,7 @@ double muon_flops(const MeshShape& shape, int rank) {
   }
   Optimizer(device, mesh, shards, {.kind = OptimizerKind::kMuon})
       .step({}, zero_totals(device, {1, 1}));
-  return device.work().flops;
+  return device.cost().flops;
 }
 
 TEST(Optimizer, RanksShareMuonsProducts) {

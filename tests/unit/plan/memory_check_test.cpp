@@ -43,7 +43,7 @@ TEST(Fit, TheRanksOfAHostAddUpWhatTheyTakeOfASharedLimit) {
 
 TEST(Fit, AGpuHoldsThePeakAndItsHostWhatIsOffloaded) {
   Workload workload = workload_on(1);
-  workload.engine.layout.offload.optimizer = Tier::kHost;
+  workload.engine.layout.offload.optimizer = MemoryTier::kHost;
   const RankMemory memory = DryRunner({.kind = DeviceKind::kCuda}).rehearse(workload, 0).memory;
   const auto check = [&](int64_t card, int64_t host) {
     World alone;

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/mesh.h"
 #include "kernels/update.h"
 #include "offload/offload_windows.h"
 #include "optim/optimizer_settings.h"
@@ -18,13 +19,13 @@ struct StepScalars {
   Tensor squared_norm;
 };
 
-struct Portion {
+struct ParamGroup {
   Shard shard;
-  OptimizerKind rule = OptimizerKind::kAdam;
+  OptimizerKind kind = OptimizerKind::kAdam;
   std::vector<Tensor> state;  ///< Like the shard's master weights, in the order of state_names().
 
   /// Cut down to an extent within what the shard holds.
-  Portion part(const Extent& extent) const;
+  ParamGroup part(const Extent& extent) const;
 
   UpdateOperands operands(const StepScalars& step) const;
 };
@@ -33,37 +34,47 @@ struct Portion {
 bool is_muon_matrix(const Parameter& parameter);
 
 /// All the portions of a rank, on the device or offloaded. Only Muon has more than one to a shard.
-class Portions {
+class ParamGroups {
  public:
   /// With a state of zeros. The depot is that of the shards, if they have one.
-  Portions(Device& device, OffloadStore* depot, std::span<const Shard> shards, OptimizerKind kind);
+  ParamGroups(Device& device, OffloadStore* offload, std::span<const Shard> shards,
+              OptimizerKind kind);
 
   /// Kernels may touch their buffers only if they are not offloaded.
-  const std::vector<Portion>& all() const { return portions_; }
-  bool are_offloaded() const { return depot_ != nullptr; }
+  const std::vector<ParamGroup>& all() const { return groups_; }
+  bool are_offloaded() const { return offload_ != nullptr; }
 
   Device& device() const { return device_; }
 
   /// The device that runs the kernels of a visit().
-  Device& worker() const;
+  Device& update_device() const;
 
   /// Calls `visitor` for parts that cover them, in order and within the worker's reach: all of
   /// them, or those of the `wanted` units.
-  void visit(const Accesses& accesses, const std::function<void(const Portion&)>& visitor,
+  void visit(const Accesses& accesses, const std::function<void(const ParamGroup&)>& visitor,
              const std::function<bool(const Unit&)>& wanted = nullptr) const;
 
   /// A few numbers of the device's, where the worker can use them: the tensor itself, or a copy.
-  Tensor to_worker(const Tensor& numbers) const;
+  Tensor to_update_device(const Tensor& numbers) const;
 
   /// Brings what the worker has made of them back.
-  void to_device(const Tensor& worked, const Tensor& numbers) const;
+  void copy_back(const Tensor& local_copy, const Tensor& numbers) const;
 
  private:
   void add(const Shard& shard, OptimizerKind kind);
 
   Device& device_;
-  OffloadStore* depot_;
-  std::vector<Portion> portions_;
+  OffloadStore* offload_;
+  std::vector<ParamGroup> groups_;
 };
+
+/// All ranks call it together, each with one portion for each of its shards.
+void lamb_step(Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
+               const ParamGroups& groups);
+
+/// Updates those portions of the shards whose rule is Muon. All ranks call it together.
+void muon_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
+               const StepScalars& step, std::span<const Shard> shards,
+               std::span<const ParamGroup> groups);
 
 }  // namespace megalith

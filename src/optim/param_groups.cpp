@@ -1,0 +1,104 @@
+#include "optim/param_groups.h"
+
+#include <map>
+
+#include "offload/offload_store.h"
+
+namespace megalith {
+namespace {
+
+/// The rule that holds from each of some offsets in a unit on.
+std::map<int64_t, OptimizerKind> kinds_of(const Unit& unit, OptimizerKind kind) {
+  if (kind != OptimizerKind::kMuon) return {{0, kind}};
+  std::map<int64_t, OptimizerKind> kinds;
+  for (const Parameter& parameter : unit.parameters()) {
+    kinds[parameter.offset()] = is_muon_matrix(parameter) ? kind : OptimizerKind::kAdam;
+  }
+  return kinds;
+}
+
+}  // namespace
+
+std::vector<std::string_view> state_names(OptimizerKind kind) {
+  using enum OptimizerKind;
+  if (kind == kSgd) return {".velocity"};
+  if (kind == kLion || kind == kMuon) return {".first_moment"};
+  if (kind == kAdagrad) return {".second_moment"};
+  return {".first_moment", ".second_moment"};
+}
+
+ParamGroup ParamGroup::part(const Extent& extent) const {
+  ParamGroup cut{shard.part(extent), kind, state};
+  for (Tensor& flat : cut.state) flat = shard.within(flat, extent);
+  return cut;
+}
+
+UpdateOperands ParamGroup::operands(const StepScalars& step) const {
+  return {.scalars = step.scalars,
+          .squared_norm = step.squared_norm,
+          .gradient = shard.gradient,
+          .master = shard.master,
+          .rounded = shard.rounded,
+          .decayed = shard.decayed()};
+}
+
+bool is_muon_matrix(const Parameter& parameter) {
+  return parameter.spec().decays && !parameter.spec().is_table;
+}
+
+ParamGroups::ParamGroups(Device& device, OffloadStore* offload, std::span<const Shard> shards,
+                         OptimizerKind kind)
+    : device_(device), offload_(offload) {
+  for (const Shard& shard : shards) add(shard, kind);
+}
+
+void ParamGroups::add(const Shard& shard, OptimizerKind kind) {
+  const std::map<int64_t, OptimizerKind> kinds = kinds_of(*shard.unit, kind);
+  for (auto next = kinds.begin(); next != kinds.end();) {
+    const auto [first, own] = *next;
+    while (next != kinds.end() && next->second == own) ++next;
+    const int64_t end = next != kinds.end() ? next->first : shard.held.end();
+    const Extent extent = overlap(shard.held, {first, end - first});
+    if (extent.count == 0) continue;
+    groups_.push_back({shard.part(extent), own, std::vector<Tensor>(state_names(own).size())});
+    for (Tensor& flat : groups_.back().state) {
+      const DType type = shard.master.type();
+      flat = are_offloaded() ? offload_->zeros(offload_->settings().optimizer, type, extent.count)
+                             : flat_zeros(device_, type, extent.count);
+    }
+  }
+}
+
+Device& ParamGroups::update_device() const { return are_offloaded() ? offload_->cpu() : device_; }
+
+void ParamGroups::visit(const Accesses& accesses,
+                        const std::function<void(const ParamGroup&)>& visitor,
+                        const std::function<bool(const Unit&)>& wanted) const {
+  std::vector<ShardWithState> offloaded;
+  for (const ParamGroup& group : groups_) {
+    if (wanted && !wanted(*group.shard.unit)) continue;
+    if (are_offloaded()) {
+      offloaded.push_back({group.shard, group.state});
+    } else {
+      visitor(group);
+    }
+  }
+  if (offloaded.empty()) return;
+  // Without Muon there is one rule.
+  for_each_window(*offload_, offloaded, accesses, [&](const ShardWithState& window) {
+    visitor({window.shard, groups_.front().kind, window.state});
+  });
+}
+
+Tensor ParamGroups::to_update_device(const Tensor& numbers) const {
+  if (&update_device() == &device_) return numbers;
+  Tensor copy = update_device().empty_like(numbers);
+  if (device_.as_dry() == nullptr) device_.download(numbers, copy.data());
+  return copy;
+}
+
+void ParamGroups::copy_back(const Tensor& local_copy, const Tensor& numbers) const {
+  if (&update_device() != &device_) device_.upload(local_copy.data(), numbers);
+}
+
+}  // namespace megalith
