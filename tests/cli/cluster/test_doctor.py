@@ -51,7 +51,7 @@ def fast_paths(monkeypatch, faults=""):
     """The report, and what the doctor printed to standard error."""
     if b"libcublasLt" not in program.MEGALITH.read_bytes():
         pytest.skip("this build has no CUDA")
-    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     monkeypatch.setenv("EMULATED_FAULTS", faults)
     flags = ["--device", "cuda", "--only-fast-paths", "--seq-length", 80, "--json"]
     done = program.run("doctor", flags, status=1 if faults else 0)

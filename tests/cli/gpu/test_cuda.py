@@ -38,7 +38,7 @@ def test_nvidias_libraries_are_not_loaded_at_launch():
 @pytest.mark.parametrize(("precision", "tolerance"), [("", 1e-5), ("--bf16", 1e-2)])
 def test_the_emulated_gpu_trains_like_the_cpu(trainer, monkeypatch, model, precision, tolerance):
     cpu = trainer.train(model, SHORT_RUN, precision, "--device cpu")
-    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     gpu = trainer.train(model, SHORT_RUN, precision, "--device cuda --portable-dropout")
     assert "Emulated GPU" in gpu.stderr
     assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
@@ -46,7 +46,7 @@ def test_the_emulated_gpu_trains_like_the_cpu(trainer, monkeypatch, model, preci
 
 @pytest.fixture
 def emulated(trainer, monkeypatch):
-    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     trainer.defaults += " --device cuda"
     return trainer
 

@@ -25,7 +25,7 @@ TINY = """--num-layers 1 --hidden-size 32 --num-attention-heads 2 --ffn-hidden-s
 )
 def test_the_emulated_gpu_trains_experts_like_the_cpu(trainer, monkeypatch, flags, tolerance):
     cpu = trainer.train(flags, "--device cpu")
-    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     gpu = trainer.train(flags, "--device cuda")
     assert "Emulated GPU" in gpu.stderr
     assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)

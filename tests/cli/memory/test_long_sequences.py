@@ -103,7 +103,7 @@ def test_a_resumed_run_has_the_same_bits(trainer, tmp_path, layout, flags):
 def test_the_emulated_gpu_waits_for_its_copies(trainer, monkeypatch, flags, tolerance):
     job = [LLAMA, SHORT_RUN, "--train-iters 2", flags]
     cpu = trainer.train(job, "--device cpu")
-    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     assert trainer.train(job, "--device cuda").curve == pytest.approx(cpu.curve, rel=tolerance)
 
 

@@ -174,7 +174,7 @@ def test_a_disk_saves_four_fifths_of_the_memory(trainer, offload):
     [("cpu", "--bf16"), ("nvme", ""), ("cpu,cpu", "--optimizer lamb"), ("nvme,nvme", "--bf16")],
 )
 def test_the_emulated_gpu_waits_for_its_copies(trainer, offload, monkeypatch, mode, precision):
-    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     job = [LLAMA, SHORT_RUN, "--seq-length 8 --device cuda", STATISTICS, precision]
     plain = trainer.train(job)
     found = ALONE.train(trainer, job, offload(mode), saving(trainer.folder / "run"))

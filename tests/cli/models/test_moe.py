@@ -101,7 +101,7 @@ def test_validation_counts_the_loads_of_all_its_batches(trainer):
 def test_the_emulated_gpu_routes_like_the_cpu(trainer, monkeypatch, flags, tolerance):
     job = [GPT2, SHORT_RUN, "--num-experts 3 --expert-interval 1 --seq-length 24", flags]
     cpu = trainer.train(job, "--device cpu")
-    monkeypatch.setattr("program.MEGALITH", EMULATED)
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     gpu = trainer.train(job, "--device cuda")
     assert "Emulated GPU" in gpu.stderr
     assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
