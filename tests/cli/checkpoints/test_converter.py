@@ -12,7 +12,7 @@ import torch
 
 from support.converter import archive, convert, rewrite, unpacked
 from support.program import MEGALITH, ROOT, refused, run
-from support.training import Log, assembled, latest, weights, words
+from support.training import Log, assembled, latest, to_argv, weights
 
 DATA = ROOT / "tests" / "data"
 GOLDEN = DATA / "megatron"
@@ -39,13 +39,13 @@ WORDPIECE += ["--vocab-file", GOLDEN / "wordpiece_vocab.txt"]
     ],
     ids=lambda value: value if isinstance(value, str) and not value.startswith("-") else "",
 )
-def test_the_converted_run_goes_on_as_pytorchs_does(tmp_path, case, inside, converting, training):
+def test_converted_run_continues_like_pytorch(tmp_path, case, inside, converting, training):
     old, new = unpacked(case, tmp_path), tmp_path / "new"
     convert(old / inside, new, converting)
     data = ["--data-path", GOLDEN / "corpus_c_text_sentence"]
     run(
         "train",
-        list(words(RUN, IN_FP32, training, data, "--load", new, "--metrics-file", new / "log")),
+        list(to_argv(RUN, IN_FP32, training, data, "--load", new, "--metrics-file", new / "log")),
     )
     log, expected = Log.read(new / "log"), json.loads((old / "expected.json").read_text())
     assert log.curve == pytest.approx(expected["lm_loss"] + expected["grad_norm"], rel=2e-5)
@@ -57,7 +57,7 @@ def test_the_converted_run_goes_on_as_pytorchs_does(tmp_path, case, inside, conv
 def test_the_converted_run_keeps_its_precision(tmp_path, case, precision):
     convert(unpacked(case, tmp_path), tmp_path / "new")
     data = ["--data-path", GOLDEN / "corpus_c_text_sentence"]
-    flags = list(words(RUN, GPT, data, "--load", tmp_path / "new", "--device cpu --json"))
+    flags = list(to_argv(RUN, GPT, data, "--load", tmp_path / "new", "--device cpu --json"))
     assert json.loads(run("plan", flags).stdout)["settings"]["run"]["precision"] == precision
 
 
@@ -82,7 +82,7 @@ def test_only_an_earlier_conversion_is_replaced_without_overwrite(tmp_path):
     (new / "job.args").write_text("mine")
     convert(old, new)
     data = ["--data-path", GOLDEN / "corpus_c_text_sentence"]
-    run("train", list(words(RUN, GPT, data, "--load", new, "--save", new)))
+    run("train", list(to_argv(RUN, GPT, data, "--load", new, "--save", new)))
     assert "--overwrite" in convert(old, new, status=2)
     assert latest(new).name == "iter_0000006"
     convert(old, new, "--overwrite")
@@ -95,7 +95,7 @@ def test_only_an_earlier_conversion_is_replaced_without_overwrite(tmp_path):
     assert "Megatron-DeepSpeed's" in convert(old, old, "--overwrite", status=2)
 
 
-# Ctrl-C reaches the whole process group. Here it comes once the writer has begun its draft.
+# Ctrl-C reaches the whole process group. Here it comes once the writer has begun writing.
 INTERRUPTED = """import os, pathlib, signal, sys, time
 import convert_checkpoint
 
@@ -110,7 +110,7 @@ convert_checkpoint.fitted = interrupt
 sys.exit(convert_checkpoint.main(sys.argv[1:]))"""
 
 
-def test_ctrl_c_leaves_no_draft_and_keeps_the_earlier_conversion(tmp_path):
+def test_ctrl_c_leaves_only_the_earlier_conversion(tmp_path):
     old, new = unpacked("megatron-fp16", tmp_path), tmp_path / "new"
     convert(old, new)
     before = {path: path.read_bytes() for path in new.rglob("*") if path.is_file()}
@@ -127,7 +127,7 @@ def test_ctrl_c_leaves_no_draft_and_keeps_the_earlier_conversion(tmp_path):
     assert not list(new.glob("*.partial"))
 
 
-def test_an_unsafe_pytorch_is_named(tmp_path, monkeypatch):
+def test_an_unsafe_pytorch_version_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "__version__", "2.9.1+cpu")
     message = convert(unpacked("megatron-blocks", tmp_path), tmp_path / "new", status=2)
     assert "PyTorch 2.9.1+cpu" in message and "2.10" in message
@@ -141,7 +141,7 @@ def test_layernorm_1p_leaves_rmsnorm_alone(tmp_path):
     torch.testing.assert_close(weights(tmp_path / "1p"), weights(tmp_path / "plain"))
 
 
-def test_the_pipeline_engines_rounded_angles_are_kept(tmp_path):
+def test_the_pipeline_engines_rounded_rope_angles_are_kept(tmp_path):
     old, new = unpacked("pipeline-bf16", tmp_path), tmp_path / "new"
     table = torch.zeros(8, 1, 1, 4, dtype=torch.bfloat16)
     rewrite(old / "global_step3" / "mp_rank_00_model_states.pt", {"rotary_pos_emb": table})
@@ -150,7 +150,7 @@ def test_the_pipeline_engines_rounded_angles_are_kept(tmp_path):
     assert model["rotary_angles"] == "rounded-bf16"
 
 
-def test_a_universal_checkpoint_gives_the_bits_of_its_source(tmp_path):
+def test_a_universal_checkpoint_converts_identically_to_its_source(tmp_path):
     old = unpacked("pipeline-bf16", tmp_path)
     convert(old, tmp_path / "direct")
     convert(old / "global_step3_universal", tmp_path / "universal")
@@ -160,7 +160,7 @@ def test_a_universal_checkpoint_gives_the_bits_of_its_source(tmp_path):
 
 
 @pytest.mark.parametrize("case", ["zero2-bf16", "pipeline-bf16"])
-def test_weights_alone_need_no_optimizer_files(tmp_path, case):
+def test_weights_only_conversion_needs_no_optimizer_files(tmp_path, case):
     old = unpacked(case, tmp_path)
     convert(old, tmp_path / "whole")
     lost = old / "global_step3" / "bf16_zero_pp_rank_1_mp_rank_01_optim_states.pt"
@@ -174,7 +174,7 @@ def test_weights_alone_need_no_optimizer_files(tmp_path, case):
     torch.testing.assert_close(weights(tmp_path / "alone"), rounded, rtol=0, atol=0)
 
 
-def test_damage_is_named_and_nothing_is_written(tmp_path):
+def test_corruption_is_reported_and_nothing_is_written(tmp_path):
     old, new = unpacked("pipeline-bf16", tmp_path), tmp_path / "new"
     folder = old / "global_step3"
     assert "has the shape [64, 8], not [100, 8]" in convert(old, new, "--vocab-size 100", status=2)
@@ -219,7 +219,7 @@ class Call:
         return self.call
 
 
-def test_nothing_that_a_file_names_is_called(tmp_path):
+def test_unpickling_executes_no_code(tmp_path):
     made, path = tmp_path / "made", tmp_path / "file.pt"
     view = torch.arange(12.0).view(3, 4).T[1:]
     torch.save({"call": Call(shutil.copy, __file__, str(made)), "view": view}, path)

@@ -66,7 +66,7 @@ def test_damage_in_the_middle_of_a_token_file_is_found(tmp_path):
     refused("inspect", prefix, naming=[tokens, "cut off"])
 
 
-def test_what_is_neither_is_refused(tmp_path):
+def test_a_path_that_is_no_checkpoint_or_token_file_is_refused(tmp_path):
     refused("inspect", naming="needs the path")
     refused("inspect", tmp_path, naming=[tmp_path, "no iter_ folder"])
     refused("inspect", tmp_path / "nothing", naming=[tmp_path / "nothing"])

@@ -16,19 +16,19 @@ def first(trainer, tmp_path):
 
 
 @pytest.mark.parametrize("tag", ["global_step2", "global_step2_universal", "iter_0000002", "2"])
-def test_a_tag_picks_an_older_checkpoint(trainer, first, tmp_path, tag):
+def test_load_tag_selects_an_older_checkpoint(trainer, first, tmp_path, tag):
     resumed = trainer.train(JOB, "--load", tmp_path / "old", "--load-tag", tag)
     assert resumed.column("iteration") == [3, 4]
     assert resumed.column("lm_loss") == first.column("lm_loss")[2:]
 
 
 @pytest.mark.parametrize("tag", ["global_step3", "best"])
-def test_a_tag_without_a_checkpoint(trainer, first, tmp_path, tag):
+def test_load_tag_without_a_checkpoint(trainer, first, tmp_path, tag):
     old = tmp_path / "old"
     trainer.refused(JOB, saving(old), "--load", old, "--load-tag", tag, naming=["--load-tag", tag])
 
 
-def test_no_load_optim_keeps_the_place_in_the_data(trainer, first, tmp_path):
+def test_no_load_optim_keeps_the_data_position(trainer, first, tmp_path):
     flags = [JOB, "--load", tmp_path / "old", "--load-tag 2 --no-load-optim"]
     resumed = trainer.train(flags)
     assert resumed.column("consumed_samples") == first.column("consumed_samples")[2:]
@@ -63,7 +63,7 @@ def test_exit_on_missing_checkpoint(trainer, first, tmp_path):
     assert resumed.column("iteration") == [5]
 
 
-def test_upstreams_folder_is_not_taken_for_an_empty_one(trainer, tmp_path):
+def test_a_megatron_deepspeed_folder_is_not_mistaken_for_an_empty_one(trainer, tmp_path):
     old = tmp_path / "old"
     (old / "global_step200").mkdir(parents=True)
     (old / "global_step200" / "mp_rank_00_model_states.pt").touch()

@@ -1,4 +1,4 @@
-"""Runs that Megatron-DeepSpeed itself made go on here with the numbers that it went on with.
+"""Real Megatron-DeepSpeed runs, once converted, continue with upstream's losses and gradient norms.
 
 UPSTREAM_RUNS names a folder of other cases, as tests/data/old_checkpoints/README.md describes.
 """
@@ -16,7 +16,7 @@ import torch
 from support import ranks
 from support.converter import OLD_CHECKPOINTS, archive, convert, rewrite, with_tensors
 from support.program import refused, run
-from support.training import Log, assembled, latest, words
+from support.training import Log, assembled, latest, to_argv
 
 PACKED = OLD_CHECKPOINTS / "upstream-runs.tar.xz"
 FOLDER = os.environ.get("UPSTREAM_RUNS")
@@ -73,7 +73,7 @@ class Case:
     def arguments(self, *flags):
         # The kind of weight decay must come from the converted checkpoint.
         needed = [flag for flag in self.facts["train_flags"] if flag != "--adam-l2-decay"]
-        return list(words("@job.args", needed, "--load new", flags))
+        return list(to_argv("@job.args", needed, "--load new", flags))
 
     def train(self, *flags):
         Path("log").unlink(missing_ok=True)
@@ -81,7 +81,7 @@ class Case:
         done = run("train", arguments) if count == 1 else ranks.run(count, "train", arguments)
         return Log.read(Path("log"), done.stdout, done.stderr)
 
-    def assert_follows(self, steps, record="upstream.json", norm_factor=1):
+    def assert_same_curves(self, steps, record="upstream.json", norm_factor=1):
         assert steps
         upstream = {s["iteration"]: s for s in json.loads(Path(record).read_text())["steps"]}
         for step in steps:
@@ -117,22 +117,22 @@ def manifest(folder="new"):
 
 
 @pytest.mark.parametrize("name", case_names())
-def test_the_run_goes_on_with_upstreams_numbers(enter, name):
+def test_converted_run_continues_with_upstreams_numbers(enter, name):
     case = enter(name)
     messages, log = case.convert(), case.train()
     difference = DIFFERENCES.get(name, Difference(""))
     if difference.named:
         assert difference.named in messages
         if not difference.changes_first_loss:
-            case.assert_follows(log.steps[:1], norm_factor=difference.norm_factor)
+            case.assert_same_curves(log.steps[:1], norm_factor=difference.norm_factor)
         case.convert(difference.converting)
         log = case.train(difference.training)
     assert len(log.steps) == 5
-    case.assert_follows(log.steps, norm_factor=difference.norm_factor)
+    case.assert_same_curves(log.steps, norm_factor=difference.norm_factor)
 
 
 @pytest.mark.parametrize(("name", "kind"), [("b-rope-bf16", "bf16"), ("b-rope-head", "cosine")])
-def test_inexact_angles_stay_until_a_flag_asks_for_exact_ones(enter, name, kind):
+def test_inexact_rope_angles_stay_until_a_flag_asks_for_exact_ones(enter, name, kind):
     case = enter(name)
     assert f"keeps --rotary-angles {kind}" in case.convert()
     case.train("--save kept --exit-interval 201")
@@ -141,7 +141,7 @@ def test_inexact_angles_stay_until_a_flag_asks_for_exact_ones(enter, name, kind)
 
     log = case.train("--rotary-angles exact --save moved")
     assert f"which was trained with {kind}" in log.stderr
-    case.assert_follows(log.steps, "upstream-exact-angles.json")
+    case.assert_same_curves(log.steps, "upstream-exact-angles.json")
     run("export", "--load", "moved", "--output", "model")
     case.convert("--rotary-angles exact")
     assert "rotary_angles" not in manifest()["model"]
@@ -156,7 +156,7 @@ def test_inexact_angles_stay_until_a_flag_asks_for_exact_ones(enter, name, kind)
         ("b-rope-head", {"ds_sequence_parallel_fpdt": True}, {}, None),
     ],
 )
-def test_the_angles_follow_from_the_files(enter, name, args, entries, kind):
+def test_rope_angle_precision_is_inferred_from_the_files(enter, name, args, entries, kind):
     case = enter(name)
     rewrite(case.header, args, **entries)
     case.convert()
@@ -208,12 +208,12 @@ def test_a_data_list_is_checked_by_its_lines_and_the_files_may_move(enter):
     ranks.refused(2, "train", arguments, naming=['"0.3 text0 web"', '"0.4 text0 web"'])
     Path("data").rename("moved")
     Path("moved.txt").write_text(listed.replace("data/", "moved/"))
-    case.assert_follows(case.train("--data-file-list moved.txt --exit-interval 6").steps)
+    case.assert_same_curves(case.train("--data-file-list moved.txt --exit-interval 6").steps)
     Path("files.txt").unlink()
     assert "files.txt is not here" in case.convert()
 
 
-def test_padding_is_never_taken_for_tokens(enter):
+def test_vocabulary_padding_is_never_mistaken_for_tokens(enter):
     case = enter("b-rope-head")
     vocabulary = json.loads(Path("vocab.json").read_text())
     merges = Path("merges.txt").read_text().splitlines()
@@ -237,7 +237,7 @@ def test_padding_is_never_taken_for_tokens(enter):
 
 
 @pytest.mark.parametrize("name", ["d-zero3", "e-universal-zero3", "f-moe"])
-def test_weights_alone_are_the_same_weights(enter, name):
+def test_weights_only_conversion_gives_the_same_weights(enter, name):
     case = enter(name)
     case.convert()
     whole = assembled(Path("new"), "weights")

@@ -1,12 +1,10 @@
-"""A run that is stopped and resumed is the unbroken run; what cannot be loaded is refused."""
-
-import ctypes
-import json
+"""A resumed run equals the uninterrupted run, and a checkpoint that cannot be loaded is refused."""
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from support.checkpoint_files import rewrite_manifest
 from support.program import run
 from support.random_models import llama, starting_from
 from support.reference_training import Schedule
@@ -18,19 +16,12 @@ from support.training import (
     Log,
     each_family,
     latest,
+    results,
     resuming,
     saving,
     stored_bytes,
     weights,
 )
-
-TIMINGS = {"elapsed_ms", "tokens_per_second", "peak_memory_bytes"}
-
-
-def results(*logs):
-    """Every step and evaluation, less what describes the machine."""
-    lines = [line for log in logs for line in log.lines if "lm_loss" in line]
-    return [{key: line[key] for key in line.keys() - TIMINGS} for line in lines]
 
 
 @each_family
@@ -44,7 +35,7 @@ def results(*logs):
     ],
     ids=["fp32", "sgd", "bf16", "fp16"],
 )
-def test_a_resumed_run_has_the_same_bits(trainer, tmp_path, family, mode):
+def test_resuming_is_bitwise_exact(trainer, tmp_path, family, mode):
     job = [family, mode, DROPOUT, Schedule(warmup=9, decay=18).flags, "--num-layers 2"]
     job += ["--train-iters 20 --split 8,1,1 --eval-interval 5 --eval-iters 1"]
     whole = trainer.train(job, saving(tmp_path / "whole"))
@@ -60,7 +51,7 @@ def test_a_resumed_run_has_the_same_bits(trainer, tmp_path, family, mode):
 
 
 @pytest.mark.parametrize("stop", [3, 5, 7], ids=["mid-epoch", "boundary", "second epoch"])
-def test_no_sample_is_repeated_or_left_out(trainer, tmp_path, stop):
+def test_no_sample_is_repeated_or_skipped(trainer, tmp_path, stop):
     numbered = write_tokens(tmp_path / "numbered", [[number] * 8 for number in range(50)])
     job = [LLAMA, "--data-path", numbered, "--seq-length 8 --train-iters 15"]
     job += ["--global-batch-size 10 --micro-batch-size 10"]
@@ -73,22 +64,8 @@ def test_no_sample_is_repeated_or_left_out(trainer, tmp_path, stop):
     assert trainer.train(resumed).curve == pytest.approx(Log(whole.steps[stop:]).curve, rel=1e-5)
 
 
-def rewrite_manifest(folder, edit):
-    """Makes the checksum fit again, with the library that the program itself links."""
-    path = latest(folder) / "manifest.json"
-    manifest = json.loads(path.read_text())
-    del manifest["checksum"]
-    edit(manifest)
-    line = json.dumps(manifest, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode()
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-    xxh3.restype = ctypes.c_uint64
-    path.write_text(
-        json.dumps(manifest | {"checksum": f"{xxh3(line, ctypes.c_size_t(len(line))):016x}"})
-    )
-
-
 @pytest.mark.parametrize("limit", [2**31, 2**32])
-def test_counters_go_on_past_32_bits(trainer, tmp_path, limit):
+def test_counters_continue_past_32_bits(trainer, tmp_path, limit):
     def age(manifest):
         progress = manifest["training"]["progress"]
         progress["applied_samples"] = progress["training_data"]["samples"] = limit - 8
@@ -104,7 +81,7 @@ def test_counters_go_on_past_32_bits(trainer, tmp_path, limit):
         assert step["learning_rate"] == pytest.approx(schedule.rate(samples // 8 - 1), rel=1e-12)
 
 
-def test_metrics_are_appended_with_a_mark(trainer, tmp_path):
+def test_metrics_are_appended_after_a_restart_event(trainer, tmp_path):
     folder = tmp_path / "run"
     for _ in range(2):
         run("train", trainer.arguments(LLAMA, resuming(folder), "--exit-interval 6"))
@@ -149,7 +126,7 @@ def test_another_schedule_needs_a_flag_that_says_which_one_wins(trainer, tmp_pat
         assert rates == pytest.approx([schedule.rate(done) for done in range(4, 10)], rel=1e-12)
 
 
-def test_finetune_takes_the_weights_alone(trainer, tmp_path):
+def test_finetune_loads_only_the_weights(trainer, tmp_path):
     first, second = tmp_path / "first", tmp_path / "second"
     trainer.train(LLAMA, "--bf16", saving(first))
     (latest(first) / "optimizer-00000.safetensors").unlink()
@@ -189,7 +166,7 @@ def test_a_missing_tensor_is_refused(trainer, tmp_path):
 @pytest.mark.parametrize(
     "name", ["weights-00000.safetensors", "optimizer-00000.safetensors", "manifest.json"]
 )
-def test_a_cut_checkpoint_is_refused(trainer, tmp_path, name):
+def test_a_truncated_checkpoint_is_refused(trainer, tmp_path, name):
     trainer.train(LLAMA, saving(tmp_path / "run"), "--exit-interval 1")
     path = latest(tmp_path / "run") / name
     path.write_bytes(path.read_bytes()[:-100])
@@ -205,7 +182,7 @@ def test_flags_that_contradict_the_checkpoint_are_refused(trainer, tmp_path, cha
     trainer.refused(LLAMA, "--load", tmp_path / "run", change, naming=change.split()[0])
 
 
-def test_a_forgotten_seed_changes_neither_data_nor_dropout(trainer, tmp_path):
+def test_omitting_the_seed_changes_neither_data_nor_dropout(trainer, tmp_path):
     job = [GPT2, DROPOUT, "--train-iters 4"]
     whole = trainer.train(job, "--seed 7")
     resumable = [job, "--save", tmp_path / "run", "--load", tmp_path / "run"]
@@ -213,7 +190,7 @@ def test_a_forgotten_seed_changes_neither_data_nor_dropout(trainer, tmp_path):
     assert trainer.train(resumable).column("lm_loss") == whole.column("lm_loss")[2:]
 
 
-def test_pauses_do_not_hide_a_run_of_skips(trainer, tmp_path):
+def test_consecutive_skipped_steps_are_counted_across_resumes(trainer, tmp_path):
     job = [GPT2, "--fp16 --loss-scale 1e30 --train-iters 30 --exit-interval 15"]
     job += ["--save", tmp_path / "run", "--load", tmp_path / "run"]
     trainer.train(job)

@@ -8,24 +8,24 @@ import socket
 import subprocess
 
 import pytest
-from checkpoints.test_resume import results, rewrite_manifest
-from checkpoints.test_saving import (
+
+from support import ranks
+from support.checkpoint_files import (
     SMALL,
     STORED,
     TRACKER,
     contents,
-    cut,
     folders,
     names,
     remove,
     resuming,
+    rewrite_manifest,
+    truncate,
 )
-
-from support import ranks
 from support.program import ROOT, command, error_naming, run
-from support.training import Log, latest
+from support.training import Log, latest, results
 
-NEW_COURSE = "--lr 1e-2 --override-opt_param-scheduler --train-iters 6 --save-interval 2"
+NEW_BRANCH = "--lr 1e-2 --override-opt_param-scheduler --train-iters 6 --save-interval 2"
 
 
 def lineage(checkpoint):
@@ -34,7 +34,7 @@ def lineage(checkpoint):
 
 
 def forget_lineage(folder):
-    """The latest checkpoint becomes one of a release that stored none."""
+    """Removes the lineage from the latest checkpoint, as if an older release had written it."""
     rewrite_manifest(folder, lambda manifest: manifest.pop("lineage"))
 
 
@@ -45,7 +45,7 @@ def folder(trainer, tmp_path):
     return tmp_path / "run"
 
 
-def test_a_checkpoint_knows_its_run_and_its_parent(trainer, folder, tmp_path):
+def test_a_checkpoint_records_its_run_and_its_parent(trainer, folder, tmp_path):
     own, parent = lineage(folder / "iter_0000001")
     assert parent is None and lineage(folder) == (own, 2)
     trainer.train(SMALL, "--train-iters 5 --load-tag 1", resuming(folder))
@@ -76,11 +76,11 @@ def test_another_runs_checkpoint_displaces_nothing(trainer, folder, tmp_path, ot
     assert contents(folder) == before
 
 
-def test_another_runs_checkpoint_is_neither_pruned_nor_gone_back_to(trainer, folder, tmp_path):
+def test_another_runs_checkpoint_is_neither_pruned_nor_a_fallback(trainer, folder, tmp_path):
     trainer.train(SMALL, "--seed 5 --train-iters 2 --save", tmp_path / "other")
     shutil.rmtree(folder / "iter_0000002")
     shutil.copytree(latest(tmp_path / "other"), folder / "iter_0000002")
-    cut(folder / "iter_0000003" / "weights-00000.safetensors")
+    truncate(folder / "iter_0000003" / "weights-00000.safetensors")
     assert trainer.train(SMALL, "--train-iters 3 --load", folder).column("iteration") == [2, 3]
     (folder / TRACKER).write_text("3")
     shutil.rmtree(folder / "iter_0000003")
@@ -94,8 +94,8 @@ def test_another_runs_checkpoint_is_neither_pruned_nor_gone_back_to(trainer, fol
     assert names(folder) == folders(2, 4)
 
 
-def test_only_ancestors_count_as_kept(trainer, folder):
-    job = [SMALL, NEW_COURSE, "--load-tag 1 --exit-interval 4", resuming(folder)]
+def test_keep_last_counts_only_ancestors(trainer, folder):
+    job = [SMALL, NEW_BRANCH, "--load-tag 1 --exit-interval 4", resuming(folder)]
     trainer.train(job, "--keep-last 2")
     assert names(folder) == folders(2, 4)
 
@@ -103,18 +103,18 @@ def test_only_ancestors_count_as_kept(trainer, folder):
 @pytest.mark.parametrize(
     "harm",
     [
-        lambda checkpoint: cut(checkpoint / "weights-00000.safetensors"),
+        lambda checkpoint: truncate(checkpoint / "weights-00000.safetensors"),
         lambda checkpoint: remove(checkpoint / "manifest.json"),
         shutil.rmtree,
         lambda checkpoint: (
-            (checkpoint.parent / TRACKER).write_text("") or cut(checkpoint / "weights.index")
+            (checkpoint.parent / TRACKER).write_text("") or truncate(checkpoint / "weights.index")
         ),
     ],
     ids=["weights", "manifest", "folder", "tracker"],
 )
-def test_damage_falls_back_to_an_ancestor(trainer, folder, harm):
-    job = [SMALL, NEW_COURSE, resuming(folder)]
-    expected = trainer.train(SMALL, NEW_COURSE, "--load-tag 1 --load", folder)
+def test_a_corrupt_checkpoint_falls_back_to_an_ancestor(trainer, folder, harm):
+    job = [SMALL, NEW_BRANCH, resuming(folder)]
+    expected = trainer.train(SMALL, NEW_BRANCH, "--load-tag 1 --load", folder)
     trainer.train(job, "--load-tag 1 --exit-interval 4")
     assert names(folder) == folders(1, 2, 3, 4)
     harm(latest(folder))
@@ -128,12 +128,12 @@ def test_a_stored_checkpoint_counts_as_an_ancestor(tmp_path):
     job = ["train", *flags, *resuming(folder), "--save-interval", 1, "--keep-last", 2]
     run(job, "--exit-interval", 4)
     assert names(folder) == folders(3, 4)
-    cut(latest(folder) / "weights-00000.safetensors")
+    truncate(latest(folder) / "weights-00000.safetensors")
     assert f"going on from {folder / 'iter_0000003'}" in run(job).stderr
     assert names(folder) == folders(5, 6)
 
 
-def test_a_stored_checkpoint_hands_down_its_flags(tmp_path):
+def test_flags_are_inherited_from_a_stored_checkpoint(tmp_path):
     stored = STORED / "version-1"
     schedule = ["--lr", "0.02", "--lr-warmup-iters", 2, "--lr-decay-style", "cosine"]
     job = ["--load", stored, "--micro-batch-size", 2, "--metrics-file", tmp_path / "metrics"]
@@ -156,10 +156,10 @@ def test_pruning_deletes_only_what_a_save_wrote(trainer, folder):
 
 
 @pytest.mark.parametrize("is_damaged", [False, True], ids=["replaced", "damaged"])
-def test_a_checkpoint_that_is_saved_again_gives_up_no_other_file(trainer, folder, is_damaged):
+def test_overwriting_a_checkpoint_deletes_no_other_file(trainer, folder, is_damaged):
     (latest(folder) / "notes.txt").write_text("mine")
     if is_damaged:
-        cut(latest(folder) / "manifest.json")
+        truncate(latest(folder) / "manifest.json")
     start = "" if is_damaged else "--load-tag 2"
     log = trainer.train(SMALL, start, "--keep-last 9", resuming(folder), "--train-iters 3")
     kept = folder / "files_from_iter_0000003"
@@ -181,7 +181,7 @@ def test_a_linked_checkpoint_is_resumed_and_left_alone(trainer, folder, tmp_path
     assert contents(archived) == before
 
 
-def test_a_folder_that_is_moved_is_made_again_with_its_lock(trainer, tmp_path):
+def test_a_moved_save_folder_is_recreated_with_its_lock(trainer, tmp_path):
     folder, moved = tmp_path / "run", tmp_path / "moved"
     job = [SMALL, "--train-iters 10000000 --keep-last 1 --log-interval 1", resuming(folder)]
     line = command("train", trainer.arguments(job, "--save-interval 400"))
@@ -271,21 +271,21 @@ def failing(tmp_path_factory):
 @pytest.mark.parametrize(
     "name", ["iter_0000003/manifest.json", "iter_0000003/weights-00000.safetensors", TRACKER]
 )
-def test_an_error_that_passes_is_no_damage(trainer, folder, failing, name):
+def test_a_transient_read_error_is_not_corruption(trainer, folder, failing, name):
     job = trainer.arguments(SMALL, "--train-iters 4", resuming(folder))
     done = run("train", job, env=failing(folder / name, 1))
     assert "made a read fail" in done.stderr and "warning" not in done.stderr
     assert Log.read(folder / "metrics.jsonl").column("iteration") == [4]
 
 
-def test_one_that_lasts_names_the_host_and_changes_nothing(trainer, folder, failing):
+def test_a_persistent_read_error_names_the_host_and_changes_nothing(trainer, folder, failing):
     before, path = contents(folder), latest(folder) / "manifest.json"
     done = run("train", trainer.arguments(SMALL, resuming(folder)), status=1, env=failing(path, 99))
     error_naming(done.stderr, [path, socket.gethostname().split(".")[0], "Input/output error"])
     assert contents(folder) == before
 
 
-def test_a_file_that_only_one_rank_misses_is_no_damage(trainer, folder, tmp_path):
+def test_a_file_missing_on_one_rank_is_not_corruption(trainer, folder, tmp_path):
     stale = shutil.copytree(folder, tmp_path / "stale" / "run")
     remove(latest(stale) / "manifest.json")
     job = ["train", *trainer.arguments(SMALL, "--load run")]

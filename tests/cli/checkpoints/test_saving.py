@@ -1,4 +1,4 @@
-"""Saves in the background, full disks, damaged checkpoints, kills, and checkpoints of old."""
+"""Asynchronous saves, full disks, corrupt checkpoints, kills, and older format versions."""
 
 import json
 import os
@@ -11,32 +11,25 @@ import sys
 import pytest
 
 from support import ranks
+from support.checkpoint_files import (
+    SMALL,
+    STORED,
+    TRACKER,
+    contents,
+    folders,
+    names,
+    remove,
+    resuming,
+    truncate,
+)
 from support.program import MEGALITH, ROOT, refused, run
-from support.training import DROPOUT, LLAMA, Log, Trainer, latest, stored_bytes
+from support.training import Log, Trainer, latest, stored_bytes
 
-SMALL = [LLAMA, DROPOUT, "--num-layers 1 --threads 1 --lr-decay-style constant --seq-length 8"]
-TRACKER = "latest_checkpointed_iteration.txt"
 each_count = pytest.mark.parametrize("count", [1, 2], ids=["one rank", "two ranks"])
 
 
-def resuming(folder):
-    return ["--save", folder, "--load", folder]
-
-
-def names(folder):
-    return sorted(path.name for path in folder.iterdir() if "iter_" in path.name)
-
-
-def folders(*iterations):
-    return [f"iter_{iteration:07}" for iteration in iterations]
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 @each_count
-def test_background_saves_have_the_bits_of_blocking_ones(trainer, tmp_path, count):
+def test_async_saves_are_identical_to_blocking_saves(trainer, tmp_path, count):
     job = [SMALL, "--zero-stage 1 --train-iters 5 --save-interval 2 --log-interval 1"]
     stored, overlaps = [], []
     for flag in "--async-save", "--no-async-save":
@@ -47,7 +40,7 @@ def test_background_saves_have_the_bits_of_blocking_ones(trainer, tmp_path, coun
         overlaps.append(printed.index(f" iteration {3:8}/") < printed.index("successfully saved"))
     assert len(stored[0]) == 3 * 2 * count
     assert stored[0] == stored[1]
-    # One rank may finish so small a save within a step; several need two roll calls.
+    # One rank may finish so small a save within a step; several need two step syncs.
     assert overlaps == [True, False] or (count == 1 and overlaps == [False, False])
 
 
@@ -64,7 +57,7 @@ def test_a_commit_does_not_wait_for_the_next_save(trainer, tmp_path):
     assert "iter_0005000" < latest(tmp_path / "run").name < "iter_0010000"
 
 
-def test_offloaded_state_is_streamed_and_that_is_said_once(trainer, tmp_path):
+def test_offloaded_state_is_streamed_with_one_notice(trainer, tmp_path):
     job = [SMALL, "--train-iters 3 --save-interval 1 --zero-stage 1 --offload-optimizer cpu"]
     log = trainer.train(job, resuming(tmp_path / "run"))
     assert log.stderr.count("training waits for each save: the state is offloaded") == 1
@@ -93,7 +86,7 @@ def test_a_full_disk_ends_the_run_and_leaves_the_earlier_checkpoint(trainer, tmp
 
 
 @each_count
-def test_a_run_that_fails_still_commits_the_save_under_way(trainer, tmp_path, count):
+def test_a_failing_run_still_commits_its_pending_save(trainer, tmp_path, count):
     job = [SMALL, "--fp16 --loss-scale 1e30 --train-iters 30 --save-interval 19"]
     log = trainer.train(job, resuming(tmp_path / "run"), status=1, ranks=count)
     assert "not finite in 20 iterations" in log.lines[-1]["reason"]
@@ -102,7 +95,9 @@ def test_a_run_that_fails_still_commits_the_save_under_way(trainer, tmp_path, co
 
 
 @each_count
-def test_so_does_one_that_overflows_at_the_least_loss_scale(trainer, tmp_path, count):
+def test_overflow_at_the_minimum_loss_scale_still_commits_the_pending_save(
+    trainer, tmp_path, count
+):
     scale = ["--initial-loss-scale", 2**32, "--min-loss-scale", 2**30, "--hysteresis 1"]
     job = [SMALL, "--fp16 --loss-scale-rule deepspeed --save-interval 2", scale]
     log = trainer.train(job, resuming(tmp_path / "run"), status=1, ranks=count)
@@ -110,7 +105,7 @@ def test_so_does_one_that_overflows_at_the_least_loss_scale(trainer, tmp_path, c
     assert names(tmp_path / "run") == folders(2)
 
 
-def test_a_folder_without_room_is_refused_at_the_start(trainer, tmp_path):
+def test_too_little_disk_space_is_refused_at_startup(trainer, tmp_path):
     job = [SMALL, "--train-iters 1000000000 --save-interval 1"]
     deep = tmp_path / "new" / "run"
     trainer.refused(job, "--keep-last 999999999 --save", deep, naming=[deep, " free", "TiB for"])
@@ -123,7 +118,7 @@ def test_a_folder_without_room_is_refused_at_the_start(trainer, tmp_path):
     )
 
 
-def test_a_refused_job_leaves_nothing_in_a_folder_that_was_there(trainer, tmp_path):
+def test_a_refused_job_leaves_nothing_in_an_existing_folder(trainer, tmp_path):
     (tmp_path / "theirs").mkdir()
     trainer.refused(SMALL, "--hidden-size 63 --save", tmp_path / "theirs", naming="63")
 
@@ -151,30 +146,22 @@ def flip(path):
     path.write_bytes(data)
 
 
-def cut(path):
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-
-
-def remove(path):
-    path.unlink()
-
-
 @pytest.mark.parametrize(
     ("harm", "name", "count"),
     [
         (flip, "weights-00000.safetensors", 1),
-        (cut, "optimizer-00000.safetensors", 1),
+        (truncate, "optimizer-00000.safetensors", 1),
         (remove, "optimizer-00000.safetensors", 1),
         (flip, "optimizer.index", 1),
         (flip, "tokenizer/*", 1),
         (flip, "manifest.json", 1),
-        (cut, "manifest.json", 1),
+        (truncate, "manifest.json", 1),
         (remove, "manifest.json", 1),
         (flip, "weights-00000.safetensors", 2),
         (flip, "weights.index", 2),
     ],
 )
-def test_a_run_goes_on_from_before_a_damaged_checkpoint(
+def test_resuming_falls_back_past_a_corrupt_checkpoint(
     trainer, unbroken, folder, harm, name, count
 ):
     path = next(latest(folder).glob(name))
@@ -195,7 +182,7 @@ def test_a_run_goes_on_from_before_a_damaged_checkpoint(
 
 
 @pytest.mark.parametrize("text", ["", "\0\0", "four", "5"])
-def test_a_bad_tracker_gives_way_to_the_highest_iteration(trainer, folder, text):
+def test_a_bad_tracker_file_falls_back_to_the_highest_iteration(trainer, folder, text):
     (folder / TRACKER).write_text(text)
     log = trainer.train(SMALL, "--train-iters 4", resuming(folder))
     assert TRACKER in log.events("damaged_checkpoint")[0]["problem"]
@@ -211,12 +198,12 @@ def test_pruning_does_not_count_a_damaged_checkpoint(trainer, folder):
 
     # Nor one that the job has had no reason to read.
     trainer.train(job, "--train-iters 6 --keep-last 3")
-    cut(folder / "iter_0000005" / "weights-00000.safetensors")
+    truncate(folder / "iter_0000005" / "weights-00000.safetensors")
     trainer.train(job, "--train-iters 7 --keep-last 3")
     assert names(folder) == folders(2, 5, 6, 7)
 
 
-def test_only_a_run_that_resumes_passes_over_damage(trainer, folder, tmp_path):
+def test_only_resuming_skips_a_corrupt_checkpoint(trainer, folder, tmp_path):
     path = latest(folder) / "weights-00000.safetensors"
     flip(path)
     before = contents(folder)
@@ -230,15 +217,15 @@ def test_only_a_run_that_resumes_passes_over_damage(trainer, folder, tmp_path):
     assert contents(folder) == before
 
 
-def test_with_no_whole_checkpoint_the_run_is_refused(trainer, folder):
+def test_with_no_intact_checkpoint_the_run_is_refused(trainer, folder):
     paths = [folder / name / "optimizer-00000.safetensors" for name in folders(2, 4)]
     for path in paths:
-        cut(path)
+        truncate(path)
     trainer.refused(SMALL, resuming(folder), naming=["no checkpoint", *paths])
     assert trainer.train(SMALL, "--train-iters 5 --no-load-optim --load", folder).steps
 
 
-def test_a_newer_format_is_refused_and_not_passed_over(trainer, folder):
+def test_a_newer_format_is_refused_and_not_skipped(trainer, folder):
     path = latest(folder) / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
     trainer.refused(SMALL, resuming(folder), naming=[path, "format version 2", "newer"])
@@ -258,7 +245,7 @@ STEP = b'{"iteration":1,"lm_loss":5.5}'
     ],
     ids=["torn", "unsynced", "no last newline", "torn first line", "nothing synced"],
 )
-def test_the_metrics_file_is_mended(trainer, folder, left, kept):
+def test_the_metrics_file_is_repaired(trainer, folder, left, kept):
     (folder / "metrics.jsonl").write_bytes(left)
     run("train", trainer.arguments(SMALL, "--train-iters 5", resuming(folder)))
     lines = Log.read(folder / "metrics.jsonl").lines
@@ -268,23 +255,20 @@ def test_the_metrics_file_is_mended(trainer, folder, left, kept):
     assert [line.get("iteration") for line in lines[kept + 1 :]] == [5, None]
 
 
-def test_another_json_file_is_not_taken_for_a_torn_metrics_file(trainer, tmp_path):
+def test_another_json_file_is_not_mistaken_for_truncated_metrics(trainer, tmp_path):
     path = tmp_path / "settings.json"
     path.write_text('{\n  "bf16": true\n}')
     trainer.refused(SMALL, "--metrics-file", path, naming=[path])
     assert json.loads(path.read_text())
 
 
-def test_kills_lose_nothing():
+def test_random_kills_lose_nothing():
     launcher = " ".join(ranks.command(4)[:-3])
     line = [sys.executable, ROOT / "bench" / "soak.py", "--seed=1", "--mpiexec", launcher]
     line += ["--megalith", ranks.linked_with("openmpi", MEGALITH)]
     for count, kills in (1, 20), (4, 5):
         printed = ranks.launch([*line, f"--ranks={count}", f"--kills={kills}"]).stdout
         assert f"the same bits after {kills} kills" in printed
-
-
-STORED = ROOT / "tests" / "data" / "checkpoints"
 
 
 def test_each_format_version_has_a_stored_checkpoint(folder):
@@ -294,7 +278,7 @@ def test_each_format_version_has_a_stored_checkpoint(folder):
 
 
 @pytest.mark.parametrize("stored", sorted(STORED.glob("version-*")), ids=lambda path: path.name)
-def test_a_stored_checkpoint_resumes_for_good(stored, tmp_path):
+def test_each_format_version_still_resumes(stored, tmp_path):
     manifest = json.loads((latest(stored) / "manifest.json").read_text())
     flags = [*(stored / "flags.txt").read_text().split(), "--data-path", STORED / "counting"]
     run("train", flags, "--load", stored, "--metrics-file", tmp_path / "metrics")

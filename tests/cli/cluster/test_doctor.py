@@ -30,7 +30,7 @@ def healthy(done):
     return report
 
 
-def test_one_process_says_what_is_built_in():
+def test_one_process_reports_the_build_features():
     text = program.run(DOCTOR).stdout
     assert all(part in text for part in ["oneDNN", "MPI", "zstd", "GFLOP/s", "Every check passed."])
     report = json.loads(program.run(DOCTOR, "--json").stdout)
@@ -58,7 +58,7 @@ def fast_paths(monkeypatch, faults=""):
     return json.loads(done.stdout), done.stderr
 
 
-def test_right_fast_paths_pass_and_are_all_used(monkeypatch):
+def test_correct_fast_paths_pass_and_are_all_used(monkeypatch):
     report, _ = fast_paths(monkeypatch)
     names = " ".join(path["name"] for path in report["fast_paths"])
     kinds = ["causal", "packed", "grouped", "window", "80 tokens", "dropout", "FP8", "experts"]
@@ -111,9 +111,9 @@ def test_ranks_on_separate_hosts_train_as_one_process_does(mpi):
             TWO_HOSTS,
         ],
     }
-    words = ranks.command(2, DOCTOR, "--json", mpi=mpi, launcher_flags=flags[mpi])
+    argv = ranks.command(2, DOCTOR, "--json", mpi=mpi, launcher_flags=flags[mpi])
     over_tcp = {"OMPI_MCA_btl": "self,tcp", "UCX_TLS": "self,tcp"}
-    done = ranks.launch([*isolated, *words], env={**os.environ, **over_tcp})
+    done = ranks.launch([*isolated, *argv], env={**os.environ, **over_tcp})
     assert [rank["host"] for rank in healthy(done)["ranks"]] == ["host1", "host2"]
     assert "ranks: 2 on 2 hosts" in done.stderr
     assert int(done.stderr.split()[-1]) > 100e6, "the bandwidth tests alone send more"

@@ -22,7 +22,7 @@ QSTAT = """Job Id: 7.server
     Resource_List.walltime = 02:30:00
 """
 
-# Counts $RANKS or 8 ranks, and otherwise keeps its words and ends as $ENDING says.
+# Counts $RANKS or 8 ranks, and otherwise records its arguments and ends as $ENDING says.
 MEGALITH = """case "$*" in *--count-ranks*) echo "${RANKS:-8}"; exit;; esac
 printf '%s\\0' "$@" > words
 echo "{\\"event\\":\\"end\\",\\"status\\":\\"$ENDING\\"}" >> "${CKPT_DIR:-.}/metrics.jsonl"
@@ -46,9 +46,9 @@ def submit(tmp_path):
     usual = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "MEGALITH": "megalith"}
     usual |= {"DATA_FILE_LIST": "dolma.txt", "CKPT_DIR": "run", "ENDING": "finished"}
 
-    def run(*words, script=SCRIPT, status=0, **variables):
+    def run(*argv, script=SCRIPT, status=0, **variables):
         (tmp_path / "words").write_text("")
-        done = ranks.launch(["bash", script, *words], status, env=usual | variables, cwd=tmp_path)
+        done = ranks.launch(["bash", script, *argv], status, env=usual | variables, cwd=tmp_path)
         given = (tmp_path / "words").read_text().split("\0")
         return dict(pairwise(given)) if status == 0 else done.stderr
 
@@ -164,7 +164,7 @@ def test_fp32_inherits_no_other_precision(submit):
     assert {"--no-bf16", "--no-fp16"} <= submit(DTYPE="fp32").keys()
 
 
-def test_a_chain_resumes_once_it_has_saved(submit, tmp_path):
+def test_chained_jobs_resume_after_the_first_save(submit, tmp_path):
     (tmp_path / "run").mkdir()
     tracker = tmp_path / "run" / "latest_checkpointed_iteration.txt"
     tracker.write_text("9")

@@ -61,18 +61,18 @@ class Site:
         (self.folder / "hosts").write_bytes(text.encode(encoding))
         return str(self.folder / "hosts")
 
-    def run(self, *words, status=0, **variables):
-        command = [str(self.program), "launch", *map(str, words)]
+    def run(self, *argv, status=0, **variables):
+        command = [str(self.program), "launch", *map(str, argv)]
         return ranks.launch(command, status, env=self.variables | variables, cwd=self.folder)
 
     def line(self, *flags, command=("train",), **variables):
-        """The words before the program."""
-        words = shlex.split(self.run("--dry-run", *flags, *command, **variables).stdout)
-        assert words[-len(command) - 1 :] == [str(self.program.resolve()), *command]
-        return " ".join(words[: -len(command) - 1])
+        """The launcher's command line, up to the program."""
+        argv = shlex.split(self.run("--dry-run", *flags, *command, **variables).stdout)
+        assert argv[-len(command) - 1 :] == [str(self.program.resolve()), *command]
+        return " ".join(argv[: -len(command) - 1])
 
-    def refusal(self, *words, **variables):
-        return self.run("--dry-run", *words, status=2, **variables).stderr
+    def refusal(self, *argv, **variables):
+        return self.run("--dry-run", *argv, status=2, **variables).stderr
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_this_machine_gets_a_rank_for_each_gpu(site):
         ("a slots=3\rb.example max-slots=2\ra\r", "utf-8"),
     ],
 )
-def test_host_files_are_read_as_people_save_them(site, text, encoding):
+def test_host_files_are_read_in_common_encodings(site, text, encoding):
     line = site.line("--hostfile", site.file(text, encoding))
     assert line.startswith("mpiexec -n 6 ") and "--host a:4,b.example:2 " in line
 
@@ -112,7 +112,7 @@ def test_a_bad_line_of_a_host_file_is_named(site, line):
     assert "line 2 of" in message and line in message
 
 
-def test_ranks_fill_the_hosts_in_order_and_never_overfill_them(site):
+def test_ranks_fill_the_hosts_in_order_without_oversubscribing(site):
     hosts = ["--hostfile", site.file("a slots=4\nb slots=4\nc slots=4\n")]
     assert "--host a:4,b:2 " in site.line("-n", 6, *hosts)
     assert "--host a:2,b:2,c:2 " in site.line("--ranks-per-node=2", *hosts)
@@ -121,7 +121,7 @@ def test_ranks_fill_the_hosts_in_order_and_never_overfill_them(site):
     assert "lists no host" in site.refusal("--hostfile", site.file("# none\n"), "train")
 
 
-def test_open_mpi_passes_on_variables_by_name_alone(site):
+def test_open_mpi_forwards_variables_by_name_only(site):
     line = site.line("--hostfile", site.file("a\nb\n"), WANDB_API_KEY="secret", NCCL_DEBUG="INFO")
     assert all(f"-x {name} " in line for name in ["PATH", "WANDB_API_KEY", "NCCL_DEBUG"])
     assert "secret" not in line
@@ -141,7 +141,7 @@ def test_each_launcher_binds_the_ranks_of_a_pbs_job(site, kind, ending):
     assert site.line(PBS_NODEFILE=site.file("a\nb\n")).endswith(ending)
 
 
-def test_a_pbs_job_gets_a_rank_for_each_gpu_and_keeps_its_ids_at_home(site):
+def test_a_pbs_job_gets_a_rank_for_each_gpu_and_forwards_no_gpu_ids(site):
     site.install("pals")
     job = {"PBS_NODEFILE": site.file("a\nb\n" * 32), "NCPUS": "0"}
     line = site.line(CUDA_VISIBLE_DEVICES="GPU-1,GPU-2,GPU-3,GPU-4", **job)
@@ -169,7 +169,7 @@ def test_a_slurm_job_is_started_by_srun(site):
     assert "c[2-1]" in site.refusal("train", SLURM_NODELIST="c[2-1]")
 
 
-def test_the_launcher_of_another_mpi_is_passed_over_or_refused(site):
+def test_the_launcher_of_another_mpi_is_skipped_or_refused(site):
     ours = site.program
     site.install("hydra")
     site.program = ours
@@ -177,9 +177,9 @@ def test_the_launcher_of_another_mpi_is_passed_over_or_refused(site):
     assert "Open MPI" in site.refusal("-n", 2, "--launcher", site.folder / "mpiexec", "train")
 
 
-def test_words_stay_words_when_run_and_when_printed(site):
-    words = ["-n", 2, "--launcher-args", "--tag-output  -v", "train", *AWKWARD]
-    given = site.run(*words).stdout.split("\0")[:-1]
+def test_arguments_survive_quoting_when_run_and_when_printed(site):
+    argv = ["-n", 2, "--launcher-args", "--tag-output  -v", "train", *AWKWARD]
+    given = site.run(*argv).stdout.split("\0")[:-1]
     assert given[-len(AWKWARD) - 4 :] == [
         "--tag-output",
         "-v",
@@ -187,7 +187,7 @@ def test_words_stay_words_when_run_and_when_printed(site):
         "train",
         *AWKWARD,
     ]
-    line = site.run("--dry-run", *words).stdout
+    line = site.run("--dry-run", *argv).stdout
     assert (
         ranks.launch(["sh", "-c", line], env=site.variables, cwd=site.folder).stdout.split("\0")[
             :-1
@@ -215,9 +215,9 @@ def test_real_launchers_train_on_a_pbs_job_of_this_machine(trainer, tmp_path, mp
         "--num-layers 1 --hidden-size 8 --num-attention-heads 2 --vocab-size 257 --train-iters 2"
     )
     metrics = tmp_path / "a run's $metrics.jsonl"
-    words = [str(ranks.linked_with(mpi, program.MEGALITH)), "launch", "train"]
-    words += trainer.arguments(model, "--device cpu --metrics-file", metrics)
+    argv = [str(ranks.linked_with(mpi, program.MEGALITH)), "launch", "train"]
+    argv += trainer.arguments(model, "--device cpu --metrics-file", metrics)
     environment = {**os.environ, "PBS_NODEFILE": str(tmp_path / "nodes"), "WORLD_SIZE": "2"}
-    assert "ranks: 2 on 1 host" in ranks.launch(words, env=environment).stderr
+    assert "ranks: 2 on 1 host" in ranks.launch(argv, env=environment).stderr
     assert json.loads(metrics.read_text().splitlines()[-1])["status"] == "finished"
-    ranks.launch([*words, "--no-such-flag"], status=2, env=environment)
+    ranks.launch([*argv, "--no-such-flag"], status=2, env=environment)

@@ -35,12 +35,12 @@ def test_sums_of_bf16_are_rounded_once():
     assert probe(3, "rounding", "openmpi").stdout == "258\n"
 
 
-def test_a_message_may_pass_2_gib():
+def test_a_message_may_exceed_2_gib():
     assert probe(2, "huge_message", "openmpi").stdout == "7\n"
 
 
 @with_each_mpi
-def test_only_the_first_rank_speaks(mpi):
+def test_only_rank_0_prints(mpi):
     done = probe(3, "chatter", mpi)
     assert (done.stdout, done.stderr) == ("output of rank 0\n", "note of rank 0\n")
 
@@ -52,7 +52,7 @@ def test_a_bad_flag_is_reported_once(mpi):
 
 
 @with_each_mpi
-def test_a_failure_of_all_ranks_is_reported_once_though_transfers_are_under_way(mpi):
+def test_a_failure_of_all_ranks_is_reported_once_with_transfers_in_flight(mpi):
     message = ranks.refused(3, "all_fail_in_flight", naming=[], status=1, mpi=mpi, path=PROBE)
     assert message.startswith("the planted failure\n")
 
@@ -87,9 +87,9 @@ def test_a_command_for_one_process_runs_once(tmp_path):
 @with_each_mpi
 def test_the_launcher_of_another_mpi_is_refused(mpi):
     (other,) = set(ranks.MPIS) - {mpi}
-    words = ranks.command(2, "train", mpi=mpi)
-    words[-2] = str(ranks.linked_with(other, program.MEGALITH))
-    assert "finds no others" in ranks.launch(words, status=2).stderr
+    argv = ranks.command(2, "train", mpi=mpi)
+    argv[-2] = str(ranks.linked_with(other, program.MEGALITH))
+    assert "finds no others" in ranks.launch(argv, status=2).stderr
 
 
 @pytest.mark.parametrize("variable", ["WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PMI_SIZE"])

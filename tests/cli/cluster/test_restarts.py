@@ -1,4 +1,4 @@
-"""launch --max-restarts: a failed job goes on from its last checkpoint, with the same bits."""
+"""launch --max-restarts: a failed job resumes from its last checkpoint, bit for bit."""
 
 import os
 import re
@@ -21,7 +21,7 @@ def launching(trainer, *flags, count=2, restarts=2, mpi="openmpi"):
 
 
 def stand_in(trainer, body, *flags, status):
-    """Runs `body` in place of mpiexec. Returns what launch said, and the words of each start."""
+    """Runs `body` as mpiexec. Returns the messages of launch, and the arguments of each start."""
     launcher = trainer.folder / "launcher"
     launcher.write_text(f"""#!/bin/sh
         [ "$1" = --version ] && echo 'mpirun (Open MPI) 5.0.3' && exit
@@ -35,7 +35,7 @@ def stand_in(trainer, body, *flags, status):
 
 
 @ranks.with_each_mpi
-def test_a_killed_job_ends_with_the_bits_of_an_unbroken_one(trainer, tmp_path, mpi):
+def test_a_killed_job_ends_identical_to_an_uninterrupted_one(trainer, tmp_path, mpi):
     trainer.train(SMALL, "--train-iters 1", saving(tmp_path / "base"))
     flags = [ENDLESS, "--finetune --load", tmp_path / "base"]
     with launching(trainer, flags, "--save run", mpi=mpi) as job:
@@ -56,7 +56,7 @@ def test_a_killed_job_ends_with_the_bits_of_an_unbroken_one(trainer, tmp_path, m
     assert stored_bytes(tmp_path / "run") == stored_bytes(tmp_path / "whole")
 
 
-def test_a_job_that_has_saved_nothing_starts_as_it_was_typed(trainer, tmp_path):
+def test_a_job_without_a_checkpoint_restarts_with_its_original_arguments(trainer, tmp_path):
     trainer.train(SMALL, "--train-iters 1", saving(tmp_path / "run"))
     flags = ["--no-load-optim --save", tmp_path / "run", "--load", tmp_path / "run"]
     said, starts = stand_in(trainer, "exit 7", flags, status=7)
@@ -94,7 +94,7 @@ def test_only_a_failure_is_restarted(trainer, tmp_path, body, status):
         ("doctor", "is for train"),
     ],
 )
-def test_a_job_that_could_not_go_on_is_refused(trainer, command, naming):
+def test_a_job_that_could_not_resume_is_refused(trainer, command, naming):
     program.refused(
         "launch", "--max-restarts", 1, command.split(), trainer.arguments(SMALL), naming=naming
     )

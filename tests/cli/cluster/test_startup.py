@@ -38,12 +38,12 @@ def hosts(tmp_path):
     return tmp_path / "first", tmp_path / "second"
 
 
-def refusal_of_pair(hosts, second_words):
-    """Of a job whose second rank has its own folder and words."""
+def refusal_of_pair(hosts, second_argv):
+    """The error message of a job whose second rank has its own folder and arguments."""
     first = ["train", *TINY[:-4], "@job.args"]
-    words = ranks.command(1, first, launcher_flags=["-wdir", str(hosts[0])])
-    words += [":", "-n", "1", "-wdir", str(hosts[1]), words[-len(first) - 1], *second_words(first)]
-    done = ranks.launch(words, status=2, timeout=60)
+    argv = ranks.command(1, first, launcher_flags=["-wdir", str(hosts[0])])
+    argv += [":", "-n", "1", "-wdir", str(hosts[1]), argv[-len(first) - 1], *second_argv(first)]
+    done = ranks.launch(argv, status=2, timeout=60)
     assert done.stderr.count("megalith: error: ") == 1 and "iteration" not in done.stdout
     assert f"rank 1 on {socket.gethostname()}" in done.stderr
     return done.stderr
@@ -65,8 +65,8 @@ def test_one_job_of_the_right_size_forms_without_ssh(hosts, mpi):
     ssh.write_text(f"#!/bin/sh\ntouch {ssh}.used\nexit 1\n")
     ssh.chmod(0o755)
     environment = {**os.environ, "PATH": f"{hosts[1]}:{os.environ['PATH']}", "WORLD_SIZE": "3"}
-    words = [str(ranks.linked_with(mpi, program.MEGALITH)), "launch", "-n", "3", "train", *TINY]
-    assert "ranks: 3 on 1 host" in ranks.launch(words, env=environment, cwd=hosts[0]).stderr
+    argv = [str(ranks.linked_with(mpi, program.MEGALITH)), "launch", "-n", "3", "train", *TINY]
+    assert "ranks: 3 on 1 host" in ranks.launch(argv, env=environment, cwd=hosts[0]).stderr
     assert len(list(hosts[0].glob("run/iter_*"))) == 1 and not ssh.with_suffix(".used").exists()
 
 
@@ -77,10 +77,10 @@ def test_torchrun_under_another_launcher_is_refused():
 
 @pytest.mark.parametrize(("mpi", "variable"), [("openmpi", "PMIX_RANK"), ("mpich", "PMI_RANK")])
 def test_a_duplicate_rank_is_named(mpi, variable):
-    words = ranks.command(2, "train", mpi=mpi)
-    words[-2:-2] = ["env", f"{variable}=0"]
+    argv = ranks.command(2, "train", mpi=mpi)
+    argv[-2:-2] = ["env", f"{variable}=0"]
     environment = {**os.environ, **ranks.SETTINGS, "MEGALITH_START_TIMEOUT": "3"}
-    done = subprocess.run(words, capture_output=True, text=True, timeout=60, env=environment)
+    done = subprocess.run(argv, capture_output=True, text=True, timeout=60, env=environment)
     assert done.returncode != 0 and "were started as rank 0" in done.stderr
 
 
@@ -91,24 +91,22 @@ def test_only_a_private_file_can_claim_a_rank(tmp_path, mode, is_refused):
     with lock.open("w") as file:
         lock.chmod(mode)
         fcntl.lockf(file, fcntl.LOCK_EX)  # Every rank of every job.
-        words = ranks.command(2, "train", "--no-such-flag")
+        argv = ranks.command(2, "train", "--no-such-flag")
         done = subprocess.run(
-            words, capture_output=True, text=True, timeout=120, env=ranks.SETTINGS | environment
+            argv, capture_output=True, text=True, timeout=120, env=ranks.SETTINGS | environment
         )
     assert ("were started as rank" in done.stderr) == is_refused
     assert ("--no-such-flag" in done.stderr) != is_refused
 
 
-def test_a_rank_that_never_comes_ends_the_job_in_time():
-    words = [*ranks.command(1, "train"), ":", "-n", "1", "sleep", "600"]
+def test_a_rank_that_never_joins_times_out():
+    argv = [*ranks.command(1, "train"), ":", "-n", "1", "sleep", "600"]
     environment = {**os.environ, "MEGALITH_START_TIMEOUT": "1"}
-    assert "had not all joined after 1 s" in ranks.launch(words, 1, 60, environment).stderr
+    assert "had not all joined after 1 s" in ranks.launch(argv, 1, 60, environment).stderr
 
 
 def test_ranks_with_different_options_are_refused(hosts):
-    message = refusal_of_pair(
-        hosts, lambda words: [*words, "--hidden-size", "16", "--threads", "1"]
-    )
+    message = refusal_of_pair(hosts, lambda argv: [*argv, "--hidden-size", "16", "--threads", "1"])
     assert "--hidden-size is 16, not 8" in message and "--threads" not in message
     assert "the command is eval, not train" in refusal_of_pair(hosts, lambda _: ["eval"])
     (hosts[1] / "job.args").write_text("--clip-grad 2")

@@ -107,7 +107,7 @@ def test_a_signal_saves_and_pauses(trainer, tmp_path, name, flag, count, targets
     assert_resumes_unchanged(trainer, ENDLESS, folder, count)
 
 
-def test_a_validation_that_a_signal_cuts_short_is_made_up_for(trainer, tmp_path):
+def test_a_validation_interrupted_by_a_signal_is_rerun(trainer, tmp_path):
     folder = tmp_path / "run"
     flags = [ENDLESS, "--split 8,2,0 --eval-interval 2 --eval-iters 3"]
     with running(trainer, flags, saving(folder), "--eval-iters 100000000", count=2) as job:
@@ -147,7 +147,7 @@ def test_the_kill_switch_pauses_a_run_and_keeps_it_paused(trainer, tmp_path):
 
 
 @pytest.mark.parametrize("cause", ["--kill-switch-file stop", "--exit-duration-in-mins 0.005"])
-def test_a_cause_that_ranks_see_apart_stops_all_at_one_step(trainer, tmp_path, cause):
+def test_a_stop_condition_that_differs_by_rank_stops_all_at_one_step(trainer, tmp_path, cause):
     with running(trainer, ENDLESS, saving(tmp_path / "run"), cause, count=2) as job:
         job.wait_for(" iteration ")
         (tmp_path / "stop").touch()
@@ -213,7 +213,9 @@ QSTAT = """Job Id: 7.server
         ({"PBS_JOBID": "7.server", "PBS_WALLTIME": "1800"}, "qstat", "", 30),
     ],
 )
-def test_the_scheduler_tells_the_time_left(trainer, tmp_path, variables, name, answer, minutes):
+def test_the_remaining_time_comes_from_the_scheduler(
+    trainer, tmp_path, variables, name, answer, minutes
+):
     answer = answer.format(ten_minutes_ago=time.ctime(time.time() - 600))
     flags = trainer.arguments(SMALL, saving(tmp_path / "run"), "--exit-margin-in-mins 2000")
     done = run("train", flags, env=scheduler(tmp_path, name, answer) | variables)
@@ -222,7 +224,7 @@ def test_the_scheduler_tells_the_time_left(trainer, tmp_path, variables, name, a
     assert saved_iteration(tmp_path / "run") == (1 if minutes else 10)
 
 
-def test_a_skipped_range_uses_its_data_and_its_rates_and_changes_no_weight(trainer, tmp_path):
+def test_a_skipped_range_advances_data_and_schedule_and_changes_no_weight(trainer, tmp_path):
     job = [SMALL, "--lr-decay-style linear --log-interval 5 --train-range-to-skip 3 4 9 9"]
     plain = trainer.train(job, "--train-range-to-skip 11 11")
     for stop in 2, 4:
@@ -239,7 +241,7 @@ def test_a_skipped_range_uses_its_data_and_its_rates_and_changes_no_weight(train
 
 
 @pytest.mark.parametrize("numbers", ["3", "5 4", "0 2"])
-def test_a_range_that_is_none_is_refused(trainer, numbers):
+def test_an_invalid_skip_range_is_refused(trainer, numbers):
     trainer.refused(SMALL, "--train-range-to-skip", numbers, naming="--train-range-to-skip")
 
 
@@ -257,7 +259,7 @@ def test_train_tokens_end_a_run_early(trainer):
     assert log.lines[-1]["status"] == "finished"
 
 
-def test_no_save_optim_stores_the_weights_alone(trainer, tmp_path):
+def test_no_save_optim_stores_only_the_weights(trainer, tmp_path):
     trainer.train(SMALL, saving(tmp_path / "all"))
     trainer.train(SMALL, saving(tmp_path / "less"), "--no-save-optim")
     assert stored_bytes(tmp_path / "less").items() < stored_bytes(tmp_path / "all").items()

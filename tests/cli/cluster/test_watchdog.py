@@ -15,7 +15,7 @@ import pytest
 
 from support import program, ranks
 from support.background_jobs import eventually, started
-from support.training import Log, words
+from support.training import Log, to_argv
 
 PROBE = program.MEGALITH.parent / "tests" / "rank_probe"
 HOST = socket.gethostname()
@@ -48,12 +48,12 @@ def hosts(tmp_path, corpus):
 
 def training(hosts, mpi, *flags):
     *launcher, megalith = ranks.command(len(hosts), mpi=mpi)
-    line = [*launcher, *IN_OWN_FOLDER, str(Path(megalith).resolve()), *words(JOB, flags)]
+    line = [*launcher, *IN_OWN_FOLDER, str(Path(megalith).resolve()), *to_argv(JOB, flags)]
     return started(line, hosts[0].parent)
 
 
 def is_in(phase, process):
-    """By the words that it has left with its witness."""
+    """Whether the rank is in that phase, judging by the message that its death reporter holds."""
     for descriptor in Path(f"/proc/{process}/fd").iterdir():
         with suppress(OSError):
             if "last-words" in str(descriptor.readlink()):
@@ -117,7 +117,7 @@ def assert_ends(job, victim, fault, phase, has_metrics=True):
 )
 def test_a_killed_or_frozen_rank_is_named(hosts, monkeypatch, phase, victim, mpi, name, fault):
     if (phase, name) == ("start-up", "SIGKILL"):
-        # Open MPI's default. With the tests' 0, it may kill the victim's witness before it speaks.
+        # Open MPI's default. With the tests' 0, it may kill the death reporter before it prints.
         monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "1")
     with held_in(phase, hosts, mpi, victim) as job:
         os.kill(job.rank(victim), signal.Signals[name])
@@ -145,7 +145,7 @@ def test_a_rank_that_is_denied_its_data_at_the_start_is_named(hosts):
 
 
 @pytest.mark.parametrize("phase", ["step", "evaluation"])
-def test_a_rank_whose_data_turns_to_nonsense_is_named(hosts, phase):
+def test_a_rank_whose_data_becomes_corrupt_is_named(hosts, phase):
     tokens = hosts[2] / "corpus.bin"
     with held_in(phase, hosts, "mpich", 2) as job, tokens.open("r+b", buffering=0) as file:
         file.write(b"\x7f" * tokens.stat().st_size)
@@ -162,7 +162,7 @@ def test_a_rank_that_is_denied_its_disk_is_named(hosts):
     assert Log.read(job.folder / "run" / "metrics.jsonl").lines[-1]["status"] == "failed"
 
 
-def test_a_job_that_is_suspended_for_longer_than_the_timeout_goes_on(hosts):
+def test_a_job_suspended_for_longer_than_the_timeout_continues(hosts):
     with training(hosts, "mpich") as job:
         job.wait_for(" iteration ")
         processes = job.processes()
@@ -176,11 +176,11 @@ def test_a_job_that_is_suspended_for_longer_than_the_timeout_goes_on(hosts):
         assert job.finish() == 0 and "error" not in job.log
 
 
-def test_slow_work_is_no_fault():
+def test_slow_work_is_not_a_hang():
     assert ranks.run(4, "slow_work", path=PROBE).stdout == "4\n"
 
 
 @pytest.mark.parametrize(("scene", "rank"), [("deadlock", "4"), ("spin_on_a_gpu", r"\d")])
-def test_a_job_in_which_all_wait_ends(scene, rank):
+def test_a_deadlock_ends_the_job(scene, rank):
     message = ranks.refused(6, scene, naming="step of iteration 7", status=1, path=PROBE)
     assert re.match(rf"rank {rank} on \S+ was the first to stop", message)

@@ -6,7 +6,7 @@ import shutil
 from support import ranks
 from support.program import ROOT, run
 from support.token_files import preprocess_texts
-from support.training import Log, words
+from support.training import Log, to_argv
 
 JOBS = ROOT / "tests" / "data" / "jobs"
 SHRINK = """--num-layers 2 --hidden-size 32 --ffn-hidden-size 48 --num-attention-heads 4
@@ -24,7 +24,7 @@ def test_it_trains_on_eight_ranks_saves_resumes_and_exports(tmp_path):
     data = preprocess_texts(tmp_path / "data", texts, tokenizer)
     (tmp_path / "data-list.txt").write_text(f"1.0 {data} foxes\n")
 
-    job = list(words("train @aurora-7b.args", SHRINK, "--exit-interval 2"))
+    job = list(to_argv("train @aurora-7b.args", SHRINK, "--exit-interval 2"))
     ranks.run(8, *job, cwd=tmp_path)
     assert "at iteration 2" in ranks.run(8, *job, cwd=tmp_path).stdout
     log = Log.read(tmp_path / "checkpoints" / "run" / "metrics.jsonl")
@@ -39,5 +39,5 @@ def test_it_trains_on_eight_ranks_saves_resumes_and_exports(tmp_path):
 
 
 def test_the_whole_job_is_planned_without_its_files():
-    flags = list(words("@aurora-7b.args --vocab-size 32000 --world-size 8 --device cuda --json"))
+    flags = list(to_argv("@aurora-7b.args --vocab-size 32000 --world-size 8 --device cuda --json"))
     assert json.loads(run("plan", flags, cwd=JOBS).stdout)["parameters"] == 5_933_109_248

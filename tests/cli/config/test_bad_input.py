@@ -114,7 +114,7 @@ def test_a_flag_that_contradicts_init_from(trainer, tmp_path, flag):
 
 @pytest.mark.parametrize("suffix", [".bin", ".idx"])
 @pytest.mark.parametrize("kept", [None, 0, 20, -2], ids=["missing", "empty", "stump", "cut"])
-def test_missing_and_cut_token_files(trainer, tmp_path, suffix, kept):
+def test_missing_and_truncated_token_files(trainer, tmp_path, suffix, kept):
     data = write_tokens(tmp_path / "data", [range(100)] * 3)
     path = data.with_suffix(suffix)
     if kept is None:
@@ -168,13 +168,13 @@ def test_another_tokenizer_of_the_same_size(trainer, tmp_path):
 
 
 @pytest.mark.parametrize("flag", EOD_FLAGS.split())
-def test_document_flags_without_an_end_token(trainer, tmp_path, flag):
+def test_document_flags_without_an_eod_token(trainer, tmp_path, flag):
     data = write_tokens(tmp_path / "data", [range(100)])
     trainer.refused(GPT2, "--data-path", data, flag, naming=[flag, data])
 
 
 @pytest.mark.parametrize("flag", ["--save", "--metrics-file"])
-def test_a_place_that_cannot_be_written(trainer, tmp_path, flag):
+def test_an_unwritable_output_path(trainer, tmp_path, flag):
     (tmp_path / "file").touch()
     trainer.refused(GPT2, flag, tmp_path / "file" / "below", naming=[tmp_path / "file"])
 

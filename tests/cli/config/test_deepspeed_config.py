@@ -16,7 +16,7 @@ USUAL = "--micro-batch-size 2 --lr 1e-3"
 
 @pytest.fixture
 def job(trainer):
-    """A trainer whose flags leave the batch sizes and the rate open."""
+    """A trainer whose flags leave the batch sizes and the learning rate unset."""
     trainer.defaults = SMALL
     return trainer
 
@@ -132,13 +132,13 @@ STEPS = "gradient_accumulation_steps"
         ({GLOBAL: "auto", MICRO: "auto", STEPS: 3}, "--global-batch-size 12", (12, 2, 3)),
     ],
 )
-def test_the_batch_triple_on_two_ranks(job, config, keys, flags, sizes):
+def test_the_three_batch_size_keys_on_two_ranks(job, config, keys, flags, sizes):
     arguments = job.arguments("--lr 1 --world-size 2 --json", flags, config(keys))
     batch = json.loads(run("plan", arguments).stdout)["settings"]["run"]
     assert (batch["global_batch_size"], batch["micro_batch_size"], batch["micro_batches"]) == sizes
 
 
-def test_a_triple_that_does_not_fit_names_its_keys(job, config):
+def test_inconsistent_batch_size_keys_are_named(job, config):
     flags = config({GLOBAL: 12, MICRO: 2, STEPS: 4})
     naming = ["12", "--micro-batch-size 2", f"{GLOBAL} in", f"{MICRO} in", f"{STEPS} in"]
     job.refused(USUAL, flags, naming=naming)
@@ -258,7 +258,7 @@ def test_the_monitor_sections(job, config, tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_as_people_save_it(job, config, encoding):
+def test_the_file_is_read_however_it_was_saved(job, config, encoding):
     text = f'// Größe\r\n{{\r\n\t"{GLOBAL}": 2, "{GLOBAL}": 6, /* last */\r\n}}'
     assert job.train(USUAL, config(text.encode(encoding))).steps[0]["consumed_samples"] == 6
 

@@ -11,13 +11,12 @@ import subprocess
 from functools import cache
 
 import pytest
-from checkpoints.test_resume import results
-from config.test_flags import BASE, CHANGE_THE_RUN, DATA, USUAL, WORDPIECE, each
-from config.test_flags import files as files
+from test_flags import BASE, CHANGE_THE_RUN, DATA, USUAL, WORDPIECE, each
+from test_flags import files as files
 
 from support.inference import evaluate
 from support.program import command, refused, run
-from support.training import GPT2, Log, latest, resuming, saving, words
+from support.training import GPT2, Log, latest, results, resuming, saving, to_argv
 
 ROTARY = f"{USUAL} --use-rotary-position-embeddings"
 T5 = f"{WORDPIECE} --model t5 --vocab-extra-ids 20 --vocab-size 82"
@@ -99,7 +98,7 @@ def manifest_of(folder):
 
 def start(work, name, *flags):
     """A job that saves in the folder `name`; its log, or what it says if it is refused."""
-    line = command("train", list(words("--save", name, flags)))
+    line = command("train", list(to_argv("--save", name, flags)))
     done = subprocess.run(line, cwd=work, capture_output=True, text=True, timeout=600)
     assert done.returncode in (0, 2), done.stderr
     return done.stderr if done.returncode else Log.read(work / name / "metrics.jsonl")
@@ -122,13 +121,13 @@ def test_every_flag_with_an_effect_has_a_rule():
     }
 
 
-def test_a_permission_is_for_one_job():
+def test_permission_flags_are_not_inherited():
     permissions = [flag for flag in table() if re.search("overwrite|override|allow", flag)]
     assert {table()[flag][0] for flag in permissions} == {"per job"}
 
 
 @pytest.mark.parametrize("flag", flags_that_are("inherited", "checked"))
-def test_a_flag_that_is_left_off_changes_nothing(work, flag):
+def test_an_omitted_flag_changes_nothing(work, flag):
     line, given = case_of(flag)
     whole = start(work, "whole", line, given, "--save-interval 1")
     assert isinstance(whole, Log), f"give {flag} a line in EXAMPLES: {whole}"
@@ -177,7 +176,7 @@ def changes(log):
     return re.findall(r"(?m)^(.* changes from .*) after iteration", log.stderr)
 
 
-def test_a_change_needs_a_request_gets_a_note_and_lasts(trainer, tmp_path):
+def test_a_change_must_be_explicit_is_reported_and_persists(trainer, tmp_path):
     job = [SMALL, "--exit-interval 1", resuming(tmp_path / "run")]
     trainer.train(job, MASKS, "--bf16")
     kept = trainer.train(job)
@@ -197,7 +196,7 @@ def test_a_change_needs_a_request_gets_a_note_and_lasts(trainer, tmp_path):
     ]
 
 
-def test_the_same_command_line_goes_on_in_silence(trainer, tmp_path):
+def test_the_same_command_line_resumes_without_notices(trainer, tmp_path):
     job = [SMALL, MASKS, "--bf16 --no-bf16 --exit-interval 2", resuming(tmp_path / "run")]
     first, second = trainer.train(job), trainer.train(job)
     assert "inherited" not in second.stderr and changes(second) == []
@@ -277,7 +276,7 @@ def test_samples_and_plan_inherit_as_train_does(trainer):
     assert resumed["stages"] == fresh["stages"]
 
 
-def test_finetune_starts_a_run_of_its_own_and_says_what_it_leaves(trainer):
+def test_finetune_starts_a_new_run_and_lists_the_flags_it_drops(trainer):
     job = [paused(trainer, "--bf16 --eod-mask-loss"), "--finetune"]
     log = trainer.train(job)
     assert "does not inherit from the checkpoint: --bf16 --eod-mask-loss\n" in log.stderr

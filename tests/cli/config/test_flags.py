@@ -11,7 +11,7 @@ import pytest
 
 from support.program import ROOT, refused, run
 from support.token_files import write_tokens
-from support.training import GPT2, Log, words
+from support.training import GPT2, Log, to_argv
 
 MEGATRON = ROOT / "tests" / "data" / "megatron"
 BASE = f"""{GPT2} --num-layers 2 --hidden-size 16 --num-attention-heads 2 --seq-length 8
@@ -176,7 +176,7 @@ def start(files, command, *flags, **options):
     work = files / "work"
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
-    return run(command, list(words(BASE, flags)), cwd=work, **options)
+    return run(command, list(to_argv(BASE, flags)), cwd=work, **options)
 
 
 def scalar_bytes(path):

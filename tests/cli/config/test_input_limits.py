@@ -38,7 +38,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def refused_cheaply(*arguments, naming, mebibytes=150, **options):
-    """Time is counted on the processor, so a busy machine does not matter."""
+    """The limit is on CPU time, so a busy machine does not matter."""
     done = subprocess.run(
         [sys.executable, "-S", "-c", WATCHER, *command(*arguments)],
         capture_output=True,
@@ -125,12 +125,12 @@ def test_settings_that_would_take_long(folder, reader, text, naming):
     ],
     ids=["past 32 bits", "many", "long names", "deep", "counts"],
 )
-def test_slurms_lists(hosts, tasks):
+def test_huge_slurm_lists(hosts, tasks):
     variables = os.environ | {"SLURM_JOB_NODELIST": hosts, "SLURM_TASKS_PER_NODE": tasks}
     refused_cheaply("launch", "--dry-run", "train", naming=["list"], env=variables)
 
 
-def test_a_line_without_end(folder):
+def test_an_endless_line(folder):
     (folder / "text").write_bytes(gzip.compress(b'{"text": "') + gzip.compress(b"a" * MIB) * 20_000)
     null = ["--tokenizer-type", "NullTokenizer", "--vocab-size", 9, "--workers", 2]
     refused_cheaply(PREPROCESS, null, naming=["line 1", "256 MiB"], mebibytes=256 + 100)

@@ -12,7 +12,7 @@ import sentencepiece
 
 from support.program import command, refused, run
 from support.tokenization import FORTUNES
-from support.training import DEFAULTS, GPT2, words
+from support.training import DEFAULTS, GPT2, to_argv
 
 TRAIN = f"train {DEFAULTS} {GPT2} --num-layers 1 --train-iters 2 --threads 1 --data-path DATA"
 TOKENIZER = f"tokenizer --input {FORTUNES / 'pets'} --vocab-size 400"
@@ -48,7 +48,7 @@ def line_of(tmp_path_factory, corpus):
     inputs = {"DATA": corpus, "RUN": folder, "METRICS": folder / "metrics.jsonl"}
 
     def fill(*parts):
-        return [inputs.get(word, word) for word in words(*parts)]
+        return [inputs.get(word, word) for word in to_argv(*parts)]
 
     run(fill(TRAIN, "--save RUN"))
     return fill
@@ -81,7 +81,7 @@ def test_an_output_replaces_only_its_own_kind(line_of, tmp_path, output):
 
 
 @pytest.mark.parametrize("name", ["tokenizer", "report", "profile"])
-def test_an_empty_file_is_taken_and_a_link_is_followed(line_of, tmp_path, name):
+def test_an_empty_file_is_replaced_and_a_link_is_followed(line_of, tmp_path, name):
     (tmp_path / "real").touch()
     (tmp_path / "out").symlink_to("real")
     run(line_of(OUTPUTS[name].line, "out"))
@@ -140,7 +140,7 @@ def test_tensorboard_leaves_the_files_of_others(line_of, tmp_path):
     assert before.items() < files_in(tmp_path).items()
 
 
-def start_until_draft(line, folder):
+def start_until_partial_output(line, folder):
     """Its standard input stays open, so a command that reads it waits."""
     process = subprocess.Popen(
         command(line),
@@ -163,8 +163,8 @@ WAITING = {
 
 @pytest.mark.parametrize("number", SIGNALS, ids=lambda number: number.name)
 @pytest.mark.parametrize("line", WAITING.values(), ids=WAITING)
-def test_a_signal_leaves_no_draft(tmp_path, line, number):
-    with start_until_draft(line.split(), tmp_path) as process:
+def test_a_signal_leaves_no_partial_output(tmp_path, line, number):
+    with start_until_partial_output(line.split(), tmp_path) as process:
         process.send_signal(number)
         assert process.wait(60) == -number
     assert not os.listdir(tmp_path)
@@ -172,7 +172,7 @@ def test_a_signal_leaves_no_draft(tmp_path, line, number):
 
 @pytest.mark.parametrize("line", WAITING.values(), ids=WAITING)
 def test_the_next_command_removes_what_a_kill_left(tmp_path, line):
-    with start_until_draft(line.split(), tmp_path) as process:
+    with start_until_partial_output(line.split(), tmp_path) as process:
         process.kill()
     of_a_live_process = tmp_path / f"out.{os.getpid()}.partial"
     of_a_live_process.touch()
@@ -190,12 +190,14 @@ def deep_model(line_of, tmp_path_factory):
 
 @pytest.mark.parametrize("exists", [False, True], ids=["new folder", "empty folder"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
-def test_an_interrupted_export_leaves_no_draft(deep_model, tmp_path, number, exists):
+def test_an_interrupted_export_leaves_no_partial_output(deep_model, tmp_path, number, exists):
     """What a kill leaves, the next export removes."""
     line, out = ["export", "--load", deep_model, "--output", "out"], tmp_path / "out"
     if exists:
         out.mkdir()
-    with start_until_draft([*line, "--max-shard-bytes", 1], out if exists else tmp_path) as process:
+    with start_until_partial_output(
+        [*line, "--max-shard-bytes", 1], out if exists else tmp_path
+    ) as process:
         process.send_signal(number)
         assert process.wait(60) == -number
     if number == signal.SIGKILL:

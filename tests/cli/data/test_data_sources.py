@@ -103,7 +103,7 @@ def test_a_broken_list_is_refused(trainer, tmp_path, text, naming):
     trainer.refused(TINY, flags, naming=["--data-file-list", *naming])
 
 
-def test_each_corpus_goes_on_with_unused_text_whatever_changes(trainer, tmp_path):
+def test_each_corpus_resumes_with_unused_text_whatever_changes(trainer, tmp_path):
     # Every token occurs once.
     a0, a1, b, c = (
         write_tokens(tmp_path / str(n), [range(i, i + 16) for i in range(n, n + 592, 16)])
@@ -234,7 +234,7 @@ def test_each_corpus_is_validated_apart_on_text_that_is_not_trained_on(trainer, 
     assert json.loads(run(*scoring, answer).stdout)["tokens"] == 1
 
 
-def test_sources_that_are_passed_over_are_reported(trainer, tmp_path, rows):
+def test_ignored_sources_are_reported(trainer, tmp_path, rows):
     flags = [
         listing(tmp_path, rows),
         "--valid-data-path x --shuffle-sample-in-corpus --mask-prob .2",

@@ -8,7 +8,7 @@ import pytest
 
 from support.program import ROOT, run
 from support.token_files import first_ids, numbered, write_list, write_sentences, write_tokens
-from support.training import NO_TARGET, latest, saving, words
+from support.training import NO_TARGET, latest, saving, to_argv
 
 GOLDEN = ROOT / "tests" / "data" / "megatron"
 TINY = "--num-layers 1 --hidden-size 8 --num-attention-heads 1 --vocab-size 1001 --threads 1"
@@ -36,7 +36,7 @@ def flags_of(settings, folder):
 
 
 def samples(*flags):
-    printed = run("samples", list(words(MEGATRON, flags))).stdout
+    printed = run("samples", list(to_argv(MEGATRON, flags))).stdout
     return [json.loads(line) for line in printed.splitlines()]
 
 
@@ -49,7 +49,7 @@ GPT_CASES += golden("gpt_blend_alcf")["cases"]
 
 
 @pytest.mark.parametrize("case", GPT_CASES)
-def test_gpt(case, tmp_path):
+def test_gpt_samples_match_megatron(case, tmp_path):
     flags = flags_of(case["settings"], tmp_path)
     assert texts(samples(flags, "--count 40")) == case["first_40_train_samples"]
     assert texts(samples(flags, "--start 33 --count 7")) == case["first_40_train_samples"][33:]
@@ -78,7 +78,7 @@ def test_a_list_of_two_columns_is_a_blend_of_files(tmp_path):
         ("t5", {"input_ids": "text_enc", "decoder_input_ids": "text_dec"}),
     ],
 )
-def test_bert_and_t5(model, keys, tmp_path):
+def test_bert_and_t5_samples_match_megatron(model, keys, tmp_path):
     case = golden(f"{model}_samples")
     rows = samples(flags_of(case["settings"], tmp_path), "--count 20 --model", model)
     for row, expected in zip(rows, case["first_20_train_samples"], strict=True):
@@ -147,7 +147,7 @@ def test_a_resumed_run_keeps_its_order(trainer, paused):
         assert texts(trainer.samples(job, change, "--count 40 --start 0")) == expected, change
 
 
-def test_a_run_that_is_made_longer_goes_on_with_unused_samples(trainer, tmp_path):
+def test_an_extended_run_continues_with_unused_samples(trainer, tmp_path):
     files = [write_tokens(tmp_path / str(n), [range(500 * n, 500 * n + 401)]) for n in (0, 1)]
     listed = write_list(tmp_path / "list", [(1, file, "all") for file in files])
     job = [TINY, "--seq-length 4 --shuffle-sample-in-corpus --data-file-list", listed]
@@ -158,7 +158,7 @@ def test_a_run_that_is_made_longer_goes_on_with_unused_samples(trainer, tmp_path
     assert sorted(order[200:]) == sorted(order[:200])
 
 
-def test_other_data_needs_leave_to_reorder(trainer, paused, tmp_path):
+def test_changing_the_data_needs_allow_data_reorder(trainer, paused, tmp_path):
     job, _ = paused
     other = write_list(tmp_path / "other", [(1, GOLDEN / "corpus_a_text_document", "books")])
     for change in (["--data-file-list", other], "--seq-length 4", "--blend-sample-in-corpus"):

@@ -11,7 +11,7 @@ import pytest
 
 from support.program import refused, run
 from support.token_files import write_sentences, write_tokens
-from support.training import NO_TARGET, words
+from support.training import NO_TARGET, to_argv
 
 PAD, CLS, SEP, MASK, FIRST_WORD = 0, 2, 3, 4, 5
 SIZE = 6000
@@ -50,7 +50,7 @@ class Text:
 
     def arguments(self, *flags):
         data = ["--vocab-file", self.vocabulary, "--data-path", self.sentences]
-        return list(words(data, "--split 1 --count 300 --seq-length", LENGTH, flags))
+        return list(to_argv(data, "--split 1 --count 300 --seq-length", LENGTH, flags))
 
     def samples(self, *flags):
         printed = run("samples", self.arguments(flags)).stdout
@@ -90,7 +90,7 @@ def targets_of(sample):
 
 
 def segments_of(sample):
-    """BERT's, from its input and targets."""
+    """BERT's segments, rebuilt from its input and targets."""
     ids = inputs_of(sample)
     clean = [
         i if label == NO_TARGET else label for i, label in zip(ids, sample["labels"], strict=False)
@@ -104,7 +104,7 @@ def segments_of(sample):
 
 
 def answer_of(sample):
-    """The decoder's text, without its marks."""
+    """The decoder's text, without its special tokens."""
     *answer, last = targets_of(sample)
     assert last == EOS
     padding = len(sample["labels"]) - len(answer) - 1
@@ -125,7 +125,7 @@ def t5_text(sample):
     return [clean for token in inputs_of(sample) for clean in spans.get(token, [token])]
 
 
-def test_sentence_order(text):
+def test_sentence_order_prediction(text):
     samples = text.samples("--model bert")
     passages = []
     for sample in samples:
@@ -141,7 +141,7 @@ def test_sentence_order(text):
             assert max(segment[0] for segment in segments_of(sample)) in starts
 
 
-def test_next_sentence(text):
+def test_next_sentence_prediction(text):
     samples = text.samples("--model bert --bert-sentence-task next")
     for sample in samples:
         first, second = segments_of(sample)
@@ -151,7 +151,7 @@ def test_next_sentence(text):
     assert 120 < sum(sample["sop_label"] for sample in samples) < 180
 
 
-def test_masks_are_made_afresh_in_each_epoch(text):
+def test_masks_are_redrawn_in_each_epoch(text):
     samples = text.samples("--model bert --bert-no-binary-head --data-path", text.whole)
     assert all(segments_of(sample)[1] == [] for sample in samples)
     size = len(text.epochs([segments_of(sample)[0] for sample in samples])[0])
@@ -163,7 +163,7 @@ def test_masks_are_made_afresh_in_each_epoch(text):
     assert len(first & second) < 0.3 * len(first)
 
 
-def test_what_stands_in_for_a_hidden_token(text):
+def test_replacements_of_masked_tokens(text):
     kinds = Counter(
         "mask" if token == MASK else "kept" if token == label else "random"
         for sample in text.samples("--model bert --count 1000")
@@ -174,9 +174,9 @@ def test_what_stands_in_for_a_hidden_token(text):
     assert shares == pytest.approx({"mask": 0.8, "kept": 0.1, "random": 0.1}, abs=0.02)
 
 
-def test_the_pieces_that_are_hidden(text):
+def test_masking_by_token_whole_word_and_span(text):
     def measure(masking):
-        """How many words are hidden in part, and the mean length of a hidden run."""
+        """How many words are partly masked, and the mean length of a masked span."""
         broken, runs = 0, []
         for sample in text.samples("--model bert --bert-no-binary-head --masking", masking):
             passage, hidden = segments_of(sample)[0], set(targets_of(sample))
@@ -219,7 +219,7 @@ def test_t5_input_and_targets_rebuild_the_text(text, flags, warning):
     assert warning in notes and bool(notes) == bool(warning)
 
 
-def test_bart_hides_spans_behind_one_mask_or_none(text):
+def test_bart_text_infilling(text):
     masks = {}
     for deleted in (0, 0.5, 1):
         samples = text.samples("--model bart --decoder-seq-length 40 --delete-mask-prob", deleted)
@@ -259,7 +259,7 @@ def test_megamolbart_takes_one_molecule_at_a_time(text, tmp_path):
     assert max(len(inputs_of(sample)) for sample in crowded) == LENGTH
 
 
-def test_marks_around_a_document_are_not_repeated(text, tmp_path):
+def test_special_tokens_around_a_document_are_not_repeated(text, tmp_path):
     data = write_tokens(tmp_path / "marked", [[CLS, 5, 6, 7, SEP], [BOS, 9, 10, 11, EOS]])
     samples = text.samples("--model bart --short-seq-prob 0 --count 2 --data-path", data)
     assert sorted(map(answer_of, samples)) == [[5, 6, 7], [9, 10, 11]]

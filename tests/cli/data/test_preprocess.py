@@ -114,7 +114,7 @@ SAVED_FORMS = {
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
-def test_files_as_people_save_them(tmp_path, form):
+def test_input_is_read_however_it_was_saved(tmp_path, form):
     texts = ["Café 🙂 one\n  two ", "三"]
     lines = "\n\n".join(json.dumps({"text": text}, ensure_ascii=False) for text in texts)
     start = arguments(tmp_path, SAVED_FORMS[form](lines + "\n"))
@@ -133,13 +133,13 @@ def test_files_as_people_save_them(tmp_path, form):
         (["--document-separator", "%"], ["a\nb\n\nc", "d"]),
     ],
 )
-def test_what_a_document_of_plain_text_is(tmp_path, flags, documents):
+def test_document_boundaries_in_plain_text(tmp_path, flags, documents):
     run(arguments(tmp_path, "\na\nb\n\nc\n%\n%\n\nd\n%\n\n"), gpt2_flags(), flags)
     assert texts_written(tmp_path) == [[text] for text in documents]
 
 
 @pytest.mark.parametrize(("word", "joint"), [("naïve", " "), ("a line", "\n"), ("漢", "")])
-def test_a_huge_paragraph_is_cut_without_loss(tmp_path, word, joint):
+def test_a_huge_paragraph_is_split_without_loss(tmp_path, word, joint):
     text = joint.join([word] * 50_000)
     done = run(arguments(tmp_path, text), gpt2_flags(), "--max-document-bytes", 1000)
     parts = [part for (part,) in texts_written(tmp_path)]
@@ -155,7 +155,7 @@ def test_broken_bytes_in_plain_text_are_replaced_and_reported(tmp_path):
     assert "input, line 3 has bytes that are not UTF-8" in done.stderr
 
 
-def test_sentences_share_one_end_token(tmp_path):
+def test_sentences_share_one_eod_token(tmp_path):
     source = write_jsonl(tmp_path / "a.jsonl", ["", "Dr. Who left.\n\nWhy? Ask him."])
     start = ["preprocess", "--input", source, "--output-prefix", tmp_path / "out", *gpt2_flags()]
     run(start, "--split-sentences", "--append-eod", "--partitions", 1, "--dataset-impl", "mmap")
@@ -203,9 +203,9 @@ def test_bad_flags(tmp_path):
 
 def test_memory_does_not_grow_with_the_text(tmp_path):
     """One endless line goes in through a pipe, while the peak is read from /proc."""
-    words = command("preprocess", "--input", "-", "--output-prefix", tmp_path / "out", NULL)
+    argv = command("preprocess", "--input", "-", "--output-prefix", tmp_path / "out", NULL)
     peaks = []
-    with subprocess.Popen([*words, "--workers", "2"], stdin=subprocess.PIPE) as process:
+    with subprocess.Popen([*argv, "--workers", "2"], stdin=subprocess.PIPE) as process:
         for megabytes in (16, 96):
             for _ in range(megabytes):
                 process.stdin.write(b"0000000000000000001 " * 50_000)

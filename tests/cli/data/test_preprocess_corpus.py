@@ -53,7 +53,7 @@ def outputs(folder):
     return {path.name: path.read_bytes() for path in (folder / "out").iterdir()}
 
 
-def test_patterns_give_their_files_once_and_in_order(tmp_path, start):
+def test_glob_patterns_give_their_files_once_and_in_order(tmp_path, start):
     (tmp_path / "in/web/again").symlink_to(tmp_path / "in/web/2020")
     assert "files: 4 of JSON Lines" in run(start).stdout
     expected = [ids for name in sorted(CORPUS) for ids in CORPUS[name]]
@@ -74,7 +74,7 @@ def test_upstreams_abbreviations(tmp_path):
     refused("preprocess", files, "--tokenizer", "x", naming=["--tokenizer-type", "-model"])
 
 
-def test_ranks_share_the_files_out(tmp_path, start):
+def test_files_are_distributed_over_the_ranks(tmp_path, start):
     done = ranks.run(3, start)
     assert "inputs: 4 = 4 preprocessed + 0 already finished" in done.stdout
     assert "lines: 5 read = 5 used" in done.stdout

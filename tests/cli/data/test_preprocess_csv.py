@@ -118,7 +118,7 @@ def test_a_git_lfs_pointer_is_named(tmp_path, start):
     refused(start, "-", input="a", naming=["t.json", "Git LFS"])
 
 
-def test_zeros_may_only_end_a_packed_file(tmp_path, start):
+def test_zero_bytes_may_only_end_a_compressed_file(tmp_path, start):
     for zeros in [1, 300_000]:
         (tmp_path / "a.gz").write_bytes(gzip.compress(b"a") + gzip.compress(b"b") + bytes(zeros))
         run(start, "a.gz")

@@ -29,7 +29,7 @@ def test_standard_output_is_one_object_for_each_sample(trainer):
         assert sample["labels"][:-1] == sample["input_ids"][1:]
 
 
-def test_an_eod_input_has_no_target_if_asked(trainer):
+def test_eod_mask_loss_removes_the_target_of_an_eod_input(trainer):
     plain = trainer.samples(GPT2, "--count 20")
     masked = trainer.samples(GPT2, "--count 20 --eod-mask-loss")
     assert masked != plain

@@ -1,4 +1,4 @@
-"""Token files with upstream's defect, that change under a job, or that are none."""
+"""Token files that lack upstream's EOD tokens, change during a job, or are of another format."""
 
 import json
 import re
@@ -36,7 +36,7 @@ def write_with_and_without_defect(folder, documents):
 
 @pytest.mark.parametrize("most_sentences", [1, 3])
 @pytest.mark.parametrize("may_be_empty", [False, True])
-def test_an_index_without_eods_is_read_right(trainer, tmp_path, most_sentences, may_be_empty):
+def test_an_index_without_eods_is_read_correctly(trainer, tmp_path, most_sentences, may_be_empty):
     documents = random_documents(most_sentences, may_be_empty)
     sound, faulty = write_with_and_without_defect(tmp_path, documents)
     job = [SMALL, "--split 8,2 --count 80 --data-path"]
@@ -52,7 +52,7 @@ def test_the_megatron_order_reads_as_listed_and_a_resumed_run_as_it_began(traine
     job = [SMALL, "--data-order megatron --count 40 --data-path"]
     assert trainer.samples(job, faulty) == trainer.samples(job, listed)
 
-    # A new run goes on as it began.
+    # A new run resumes with the data that it began with.
     job = [SMALL, "--train-iters 4 --data-path"]
     parts = [job, faulty, resuming(tmp_path / "run"), "--exit-interval 2"]
     trainer.train(parts)

@@ -10,10 +10,10 @@ from support.training import Log
 
 
 @pytest.mark.parametrize("name", ["bert", "t5", "bart", "molecules"])
-def test_an_example_learns_and_writes(tmp_path, name):
-    words = [ROOT / "examples" / f"{name}.sh", tmp_path / "a folder", "--train-iters", "30"]
+def test_an_example_script_runs_and_its_loss_falls(tmp_path, name):
+    argv = [ROOT / "examples" / f"{name}.sh", tmp_path / "a folder", "--train-iters", "30"]
     done = subprocess.run(
-        words, capture_output=True, text=True, env=os.environ | {"MEGALITH": str(MEGALITH)}
+        argv, capture_output=True, text=True, env=os.environ | {"MEGALITH": str(MEGALITH)}
     )
     assert done.returncode == 0, done.stderr
     losses = Log.read(tmp_path / "a folder" / "model" / "metrics.jsonl").column("lm_loss")

@@ -11,7 +11,7 @@ import pytest
 
 from support import ranks
 from support.program import MEGALITH, run
-from support.training import DROPOUT, LLAMA, VOCABULARY, Log, saving, stored_bytes, words
+from support.training import DROPOUT, LLAMA, VOCABULARY, Log, saving, stored_bytes, to_argv
 
 BUILD = MEGALITH.parent
 JOB = [
@@ -53,7 +53,7 @@ def test_the_installed_program_trains(prefix, trainer):
     assert re.fullmatch(r"megalith \d+\.\d+\.\d+\n", call(prefix / "bin" / "megalith", "--version"))
 
 
-def test_the_tarball_brings_its_libraries(trainer):
+def test_the_tarball_bundles_its_libraries(trainer):
     call("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", trainer.folder)
     (tarball,) = trainer.folder.glob("*.tar.gz")
     with tarfile.open(tarball) as packed:
@@ -89,14 +89,14 @@ def test_libraries_come_neither_from_the_current_folder_nor_from_cudas(prefix):
     assert all(entry.startswith("/") for entry in found[MEGALITH])
 
 
-def test_the_library_shows_only_its_header(prefix):
+def test_the_library_exports_only_the_symbols_of_its_header(prefix):
     (library,) = prefix.glob("**/libmegalith.so")
     symbols = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
     assert set(re.findall(r" T megalith::(\w+)", symbols)) == {"Training", "generate"}
 
 
 @pytest.mark.parametrize("count", [1, 2])
-def test_the_library_gives_the_run_of_the_program(early_stopping, trainer, count):
+def test_the_library_trains_like_the_program(early_stopping, trainer, count):
     ours, theirs = trainer.folder / "library", trainer.folder / "program"
     job = [JOB, "--zero-stage 1 --threads 1"]
     printed = ranks.run(count, "1 2", trainer.arguments(job, saving(ours)), path=early_stopping)
@@ -120,5 +120,5 @@ def test_a_run_that_its_caller_stops_resumes(early_stopping, trainer):
 
 
 def test_a_bad_flag_is_an_exception(early_stopping):
-    refusal = ranks.launch([early_stopping, "1", *words("--num-layer 2")], status=2)
+    refusal = ranks.launch([early_stopping, "1", *to_argv("--num-layer 2")], status=2)
     assert "--num-layers" in refusal.stderr

@@ -1,4 +1,4 @@
-"""The recipes for one's own text: whole in `plan`, and trained scaled down by appended flags."""
+"""The example recipes: at full size in `plan`, and trained scaled down by appended flags."""
 
 import json
 import os
@@ -69,7 +69,7 @@ def text(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_the_whole_model_has_the_published_size(name):
+def test_the_full_model_has_the_published_parameter_count(name):
     config = PUBLISHED[name]
     cluster = ["--vocab-size", config.vocab_size, "--world-size", 8, "--device", "cuda", "--json"]
     plan = json.loads(run("plan", f"@{EXAMPLES / name}.args", cluster).stdout)
@@ -78,7 +78,7 @@ def test_the_whole_model_has_the_published_size(name):
     assert plan["fits"]
 
 
-def test_the_whole_aurora_has_the_published_size(tmp_path):
+def test_aurora_gpt_has_the_published_parameter_count(tmp_path):
     planner = tmp_path / "planner"
     planner.write_text(f"""#!/bin/sh
 case "$*" in *--count-ranks*) echo 8; exit;; esac

@@ -7,17 +7,9 @@ from pathlib import Path
 import pytest
 
 from support import ranks
+from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
 from support.program import MEGALITH
 from support.training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, latest, resuming, stored_bytes
-
-EMULATED = MEGALITH.parent / "tests" / "cuda_emulation" / "megalith_emulated"
-needs_cuda = pytest.mark.skipif(
-    b"libcublasLt" not in MEGALITH.read_bytes(), reason="this build has no CUDA"
-)
-
-# Long enough for two tiles of attention, and for cuDNN.
-SHORT_RUN = """--num-layers 1 --hidden-size 32 --num-attention-heads 4 --seq-length 72
-    --micro-batch-size 1 --global-batch-size 2 --train-iters 3"""
 
 
 def test_a_hidden_gpu_means_the_cpu_unless_cuda_is_asked_for(trainer, monkeypatch):
@@ -100,7 +92,7 @@ def test_a_resumed_run_keeps_its_algorithms_and_its_bits(emulated, tmp_path, mon
 
 
 @needs_cuda
-def test_another_library_is_tuned_anew(emulated, tmp_path, monkeypatch):
+def test_another_library_version_is_tuned_again(emulated, tmp_path, monkeypatch):
     emulated.train(TUNED, resuming(tmp_path / "run"), "--exit-interval 1")
     monkeypatch.setenv("EMULATED_CUBLAS_VERSION", "7")
     monkeypatch.setenv("EMULATED_FASTEST_ALGORITHM", "1")
@@ -114,8 +106,8 @@ def test_ranks_that_time_differently_take_the_same_algorithms(emulated, tmp_path
     def train(name, fastest):
         job = [TUNED, "--distributed-backend mpi", resuming(tmp_path / name)]
         script = f'EMULATED_FASTEST_ALGORITHM={fastest} exec "$@"'
-        words = ["-c", script, "sh", EMULATED, "train", *emulated.arguments(job)]
-        ranks.run(2, words, path=Path("/bin/sh"))
+        argv = ["-c", script, "sh", EMULATED, "train", *emulated.arguments(job)]
+        ranks.run(2, argv, path=Path("/bin/sh"))
         return stored_bytes(tmp_path / name)
 
     assert train("differing", "$((OMPI_COMM_WORLD_RANK + 1))") == train("alike", "1")

@@ -170,7 +170,7 @@ def test_the_memory_check_can_fail(stand_in, tmp_path, first, last, problem):
     assert problem in parts_in(tmp_path)["memory"]["reason"]
 
 
-def test_floors_are_held_against_pytorchs_best(monkeypatch):
+def test_speed_floors_are_relative_to_pytorchs_best(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "bench")
     from gpu_kit.benchmark import AUTOTUNED_PEER, PEER, shortfalls, with_ratios
 
@@ -189,7 +189,7 @@ def test_floors_are_held_against_pytorchs_best(monkeypatch):
     assert "over 0.8x" in problems(116, 81)
 
 
-def test_a_wrong_curve_earns_no_floor(monkeypatch):
+def test_a_wrong_loss_curve_meets_no_speed_floor(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "bench")
     from gpu_kit.benchmark import PEER, wrong_losses
     from gpu_kit.losses import read_losses

@@ -1,9 +1,9 @@
 """Experts on the GPU of tests/cuda_emulation, and in the plan of a GPU."""
 
 import pytest
-from gpu.test_cuda import EMULATED, needs_cuda
-from memory.test_plan import plan
 
+from support.emulated_gpu import EMULATED, needs_cuda
+from support.planning import plan
 from support.training import GPT2, LLAMA
 
 # Four experts for a dozen tokens, so that some are idle in one micro-batch and busy in the other.
@@ -32,7 +32,7 @@ def test_the_emulated_gpu_trains_experts_like_the_cpu(trainer, monkeypatch, flag
 
 
 @pytest.mark.parametrize("routing", ["", "--moe-dropless"], ids=["capacity", "dropless"])
-def test_more_experts_take_no_more_launches(trainer, routing):
+def test_more_experts_take_no_more_kernel_launches(trainer, routing):
     def launches(experts):
         job = [GPT2, "--bf16 --device cuda --topk 2", routing, "--num-experts", experts]
         (stage,) = plan(trainer.arguments(job))["stages"]

@@ -16,7 +16,7 @@ import pytest
 
 from support import program, ranks
 from support.token_files import preprocess_ids, preprocess_texts
-from support.training import words
+from support.training import to_argv
 
 FOLDER = program.MEGALITH.parent / "tests" / "null_gpu"
 NULL = FOLDER / "megalith_null"
@@ -45,12 +45,12 @@ LONG = f"{LLAMA} --num-layers 1 --micro-batch-size 1 --train-iters 2 --seq-lengt
 def corpora(tmp_path_factory):
     """Documents whose lengths vary as in real text."""
     folder = tmp_path_factory.mktemp("null_gpu")
-    dice = random.Random(1)
-    lengths = [int(dice.lognormvariate(6, 1)) for _ in range(600)]
+    rng = random.Random(1)
+    lengths = [int(rng.lognormvariate(6, 1)) for _ in range(600)]
     preprocess_ids(folder / "ids", [[1] * length + [50256] for length in lengths], 50256)
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(30517))]
     (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
-    texts = [["1 " * dice.randint(5, 30)] * (2 + length // 20) for length in lengths]
+    texts = [["1 " * rng.randint(5, 30)] * (2 + length // 20) for length in lengths]
     preprocess_texts(folder / "words", texts, ["--vocab-file", folder / "vocab.txt"])
     return folder
 
@@ -89,11 +89,11 @@ class NullGpu:
         self.trace = folder / "trace"
 
     def plan(self, gpu, *flags):
-        arguments = list(words(RECIPE, flags, "--json --gpu", gpu))
+        arguments = list(to_argv(RECIPE, flags, "--json --gpu", gpu))
         return json.loads(program.run("plan", arguments, cwd=self.corpora).stdout)
 
     def start(self, gpu, *flags, count=1, status=0, **variables):
-        arguments = ["train", *words(RECIPE, flags, "--device cuda")]
+        arguments = ["train", *to_argv(RECIPE, flags, "--device cuda")]
         command = ranks.command(count, arguments, path=NULL) if count > 1 else [NULL, *arguments]
         variables |= {"NULL_GPU": gpu, "NULL_GPU_TRACE": self.trace, "LD_LIBRARY_PATH": FOLDER}
         environment = os.environ | {name: str(value) for name, value in variables.items()}
@@ -128,7 +128,7 @@ def assert_route(trace, plan, attention, way_out=None):
     [(GPT2, 700), (LLAMA_7B, 1300), (BERT, 1500), (EXPERTS, 1000)],
     ids=["gpt2", "llama-7b", "bert-large", "64-experts"],
 )
-def test_a_job_of_full_size_takes_what_its_plan_says(null, gpu, job, most_launches):
+def test_a_full_size_job_matches_its_plan(null, gpu, job, most_launches):
     plan = null.plan(gpu, job)
     # Without the check, a job reserves memory only as it needs it.
     trace = null.train(gpu, job, "--skip-memory-check")
@@ -156,7 +156,7 @@ def test_a_job_of_full_size_takes_what_its_plan_says(null, gpu, job, most_launch
 
 
 @pytest.mark.parametrize("job", [BERT, PACKED], ids=["bert-large", "packed"])
-def test_batches_of_any_lengths_need_few_plans_and_no_more_memory(null, job):
+def test_variable_lengths_need_few_cudnn_plans_and_no_more_memory(null, job):
     plan = null.plan("h100", job)
     trace = null.train("h100", job, "--train-iters 100")
     assert_route(trace, plan, "cudnn")
@@ -194,7 +194,7 @@ def test_a_newer_cudnn_is_deterministic_at_any_length_in_little_memory(null):
     )
 
 
-def test_the_start_counts_what_others_hold_of_the_gpu(null):
+def test_the_startup_check_counts_gpu_memory_held_by_other_processes(null):
     job = [GPT2, "--portable-dropout --train-iters 1"]
     room = 81079 - null.plan("h100", job)["stages"][0]["reserved_bytes"] // MIB
     refusal = null.start("h100", job, status=2, NULL_GPU_TAKEN_MIB=room - 100)
@@ -218,7 +218,7 @@ def test_communicators_are_split_from_one_and_are_in_the_plan(null):
         assert stage["device_bytes"] - stage["reserved_bytes"] == (900 + nccl) * MIB
 
 
-def test_a_fault_of_the_network_ends_the_job_with_its_cause(null):
+def test_a_network_error_ends_the_job_with_its_cause(null):
     stderr = null.start(
         "h100", GPT2, "--portable-dropout", count=2, status=1, NULL_GPU_NCCL_FAULT=1
     )

@@ -64,7 +64,7 @@ def other_value(key, value):
 
 @torch.no_grad()
 def logits_of(folder, like, is_training):
-    """Of the folder's config with the weights of `like`, or None if they do not fit it."""
+    """Logits of the folder's config with the weights of `like`, or None if they do not fit."""
     config = transformers.AutoConfig.from_pretrained(folder)
     config.return_dict = True  # Their own models fail without it.
     is_decoder = type(like).__name__.endswith("CausalLM")  # Its config may choose another class.
@@ -83,7 +83,7 @@ def logits_of(folder, like, is_training):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_field_of_the_config_class_is_refused_or_comes_back_with_its_effect(tmp_path, name):
+def test_each_field_is_refused_or_round_trips_with_its_effect(tmp_path, name):
     model = MODELS[name]()
     folder, out = saved(model, tmp_path / "model"), tmp_path / "out"
     whole = json.loads(model.config.to_json_string(use_diff=False))
@@ -124,7 +124,7 @@ def test_a_published_config_is_accepted(tmp_path, path):
     ],
     ids=["windows by layer", "other layers", "unknown", "rope by layer", "own code"],
 )
-def test_what_we_cannot_vouch_for_is_named(tmp_path, changes, naming):
+def test_unknown_and_unsupported_keys_are_named(tmp_path, changes, naming):
     edit_json(saved(MODELS["mistral"](), tmp_path) / "config.json", **changes)
     refused("export", "--load", tmp_path, "--output", tmp_path / "out", naming=naming)
 
@@ -143,7 +143,7 @@ def test_layer_types_decide_mistrals_window(tmp_path, kind):
     assert_same_loss(folder, transformers.AutoModelForCausalLM.from_pretrained(folder))
 
 
-def test_training_does_not_drop_a_dropout_unasked(trainer, tmp_path):
+def test_training_does_not_silently_ignore_a_dropout(trainer, tmp_path):
     trainer.defaults = "--seq-length 8 --micro-batch-size 1 --train-iters 1 --lr 0 --eval-iters 0"
     start = ["--init-from", saved(gpt2(embd_pdrop=0.3), tmp_path / "model")]
     trainer.refused(start, naming=["embd_pdrop", "--hidden-dropout"])

@@ -10,7 +10,7 @@ import tokenizers
 import torch
 import transformers
 
-from support.inference import assert_same_loss, export, generate, load_alone, saved
+from support.inference import assert_same_loss, export, generate, load_strict, saved
 from support.program import refused, run
 from support.random_models import llama
 from support.token_files import preprocess_texts
@@ -40,7 +40,7 @@ def train(trainer, *flags):
 )
 def test_settings_survive_and_padding_does_not(trainer, tmp_path, flags):
     runs = train(trainer, flags)
-    model = load_alone(export(runs, tmp_path / "out"))
+    model = load_strict(export(runs, tmp_path / "out"))
     assert model.get_input_embeddings().weight.shape[0] == VOCABULARY
     assert model.lm_head.weight.shape[0] == VOCABULARY
     assert model.config.eos_token_id is None
@@ -58,7 +58,7 @@ def test_settings_survive_and_padding_does_not(trainer, tmp_path, flags):
     ],
     ids=["norm and gate", "heads", "rotary gpt2", "partial rotary", "width"],
 )
-def test_what_cannot_be_expressed_is_named(trainer, tmp_path, flags, naming):
+def test_a_model_that_transformers_cannot_express_is_refused(trainer, tmp_path, flags, naming):
     refused("export", "--load", train(trainer, flags), "--output", tmp_path / "out", naming=naming)
     assert not list(tmp_path.glob("out*"))
 
@@ -92,7 +92,7 @@ transformers.AutoTokenizer.from_pretrained(sys.argv[1])
     [(LLAMA, sentencepiece_flags), (GPT2, added_token_flags)],
     ids=["sentencepiece", "added tokens"],
 )
-def test_the_tokenizer_goes_with_the_model(trainer, tmp_path, family, make_flags):
+def test_the_tokenizer_is_exported_with_the_model(trainer, tmp_path, family, make_flags):
     flags = make_flags(tmp_path)
     trainer.corpus = preprocess_texts(tmp_path / "text", fortunes("science"), flags)
     texts = HARD_TEXTS[:4] + fortunes("literature")[:20] + ["one<sep>two"]
@@ -102,7 +102,7 @@ def test_the_tokenizer_goes_with_the_model(trainer, tmp_path, family, make_flags
     flags[-1].rename(tmp_path / "moved away")
 
     folder = export(runs, tmp_path / "out")
-    model, tokenizer = load_alone(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    model, tokenizer = load_strict(folder), transformers.AutoTokenizer.from_pretrained(folder)
     assert tokenizer(texts).input_ids == ids
     assert tokenizer.eos_token_id == model.generation_config.eos_token_id == end
     assert len(tokenizer) == model.config.vocab_size
@@ -122,10 +122,10 @@ def test_16_bit_shards_are_rounded_as_pytorch_does(tmp_path, word, dtype):
     assert len(set(index["weight_map"].values())) > 3
     assert index["metadata"]["total_size"] == 2 * model.num_parameters()
     rounded = model.to(dtype).state_dict()
-    torch.testing.assert_close(load_alone(folder).state_dict(), rounded, rtol=0, atol=0)
+    torch.testing.assert_close(load_strict(folder).state_dict(), rounded, rtol=0, atol=0)
 
 
-def test_the_output_is_whole_or_absent(tmp_path):
+def test_the_export_is_atomic(tmp_path):
     model = llama()
     model.lm_head.weight.data[5, 5] = 1e5
     source, output = saved(model, tmp_path / "model"), tmp_path / "out"

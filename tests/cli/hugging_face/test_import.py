@@ -1,4 +1,4 @@
-"""Reading folders that transformers wrote."""
+"""Importing model folders that transformers wrote."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from support.inference import IDS, assert_same_loss, edit_json, export, load_alone, saved
+from support.inference import IDS, assert_same_loss, edit_json, export, load_strict, saved
 from support.program import refused
 from support.random_models import gpt2, llama
 
@@ -51,13 +51,13 @@ def assert_refused(folder, *naming):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_model_computes_the_same_here_and_comes_back_identical(tmp_path, name):
+def test_an_imported_model_has_the_same_loss_and_round_trips(tmp_path, name):
     model = MODELS[name]()
     folder = saved(model, tmp_path / "model")
     assert_same_loss(folder, model)
     back = export(folder, tmp_path / "back")
     assert_same_tensors(back, folder)
-    assert torch.equal(load_alone(back)(IDS[None]).logits, model(IDS[None]).logits)
+    assert torch.equal(load_strict(back)(IDS[None]).logits, model(IDS[None]).logits)
 
 
 @pytest.mark.parametrize("make", [gpt2, llama])
@@ -65,11 +65,11 @@ def test_a_model_computes_the_same_here_and_comes_back_identical(tmp_path, name)
 def test_sharded_16_bit_weights(tmp_path, make, dtype, word):
     folder = saved(make().to(dtype), tmp_path / "model", max_shard_size="20KB")
     assert len(list(folder.glob("*.safetensors"))) > 3
-    assert_same_loss(folder, load_alone(folder, dtype=torch.float32))
+    assert_same_loss(folder, load_strict(folder, dtype=torch.float32))
     assert_same_tensors(export(folder, tmp_path / "back", "--dtype", word), folder)
 
 
-def test_the_spelling_of_transformers_4(tmp_path):
+def test_config_keys_of_transformers_4(tmp_path):
     model = MODELS["llama 3"]()
     config = saved(model, tmp_path / "model") / "config.json"
     edit_json(config, rope_parameters=None, head_dim=None, rope_theta=500, rope_scaling=LLAMA3)
@@ -121,13 +121,13 @@ def test_a_tied_head_that_was_saved_too_or_instead(tmp_path):
         (llama, "vocab_size", 1e30),
     ],
 )
-def test_a_setting_that_we_lack_is_named(tmp_path, make, key, value):
+def test_an_unsupported_setting_is_named(tmp_path, make, key, value):
     edit_json(saved(make(), tmp_path) / "config.json", **{key: value})
     assert_refused(tmp_path, "config.json", key)
 
 
 @pytest.mark.parametrize("key", ["rope_scaling", "rope_parameters"])
-def test_other_rotary_scaling_is_named(tmp_path, key):
+def test_unsupported_rope_scaling_is_named(tmp_path, key):
     edit_json(saved(llama(), tmp_path) / "config.json", **{key: {"type": "yarn", "factor": 2.0}})
     assert_refused(tmp_path, "yarn")
 

@@ -1,4 +1,4 @@
-"""What came in with a model goes out with it, and AutoTokenizer gives our ids for every type."""
+"""Export keeps an imported model's tokenizer and settings, and AutoTokenizer gives our ids."""
 
 import json
 
@@ -8,7 +8,7 @@ import transformers
 
 from support import bert_t5_bart
 from support.bert_t5_bart import BART, BERT, ORIGINAL_BERT, ORIGINAL_T5
-from support.inference import edit_json, export, load_alone, saved
+from support.inference import edit_json, export, load_strict, saved
 from support.program import run
 from support.random_models import llama, llama_like
 from support.token_files import preprocess_texts
@@ -47,7 +47,7 @@ def pieces(tmp_path_factory):
 def load_both(folder, kind):
     config = transformers.AutoConfig.from_pretrained(folder)
     assert config.model_type == kind
-    load_alone(folder, getattr(transformers, config.architectures[0]))
+    load_strict(folder, getattr(transformers, config.architectures[0]))
     body, report = transformers.AutoModel.from_pretrained(folder, output_loading_info=True)
     assert not report["missing_keys"]
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
@@ -56,7 +56,7 @@ def load_both(folder, kind):
 
 
 @pytest.mark.parametrize("kind", [*DECODERS, "mixtral"])
-def test_a_decoder_has_our_ids(pieces, tmp_path, kind):
+def test_an_exported_decoder_tokenizes_to_our_ids(pieces, tmp_path, kind):
     flags, corpus, ids = pieces
     if kind == "mixtral":
         model = ["--init-from", saved(llama_like(kind, vocab_size=400), tmp_path / "start")]
@@ -73,7 +73,7 @@ def test_a_decoder_has_our_ids(pieces, tmp_path, kind):
 
 
 @pytest.mark.parametrize("kind", OTHERS)
-def test_an_encoder_has_our_ids(tmp_path, kind):
+def test_an_exported_encoder_tokenizes_to_our_ids(tmp_path, kind):
     bert_t5_bart.sentence_trainer(tmp_path).train(
         OTHERS[kind], "--train-iters 1", saving(tmp_path / "run")
     )
@@ -103,7 +103,7 @@ def test_qwens_own_tokenizer_needs_no_code(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["files", "in the config", "beside tokenizer flags"])
-def test_stop_tokens_sampling_and_templates_outlast_resumes(pieces, tmp_path, form):
+def test_stop_tokens_sampling_and_templates_survive_resumes(pieces, tmp_path, form):
     flags, corpus, _ = pieces
     source = export(saved(llama(vocab_size=400), tmp_path / "bare"), tmp_path / "model", flags)
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
@@ -122,7 +122,7 @@ def test_stop_tokens_sampling_and_templates_outlast_resumes(pieces, tmp_path, fo
     trainer.train("--train-iters 1 --finetune --load", run_folder, saving(tmp_path / "tuned"))
 
     folder = export(tmp_path / "tuned", tmp_path / "out")
-    model = load_alone(folder)
+    model = load_strict(folder)
     assert {key: getattr(model.generation_config, key) for key in generation} == generation
     assert model.config.pad_token_id is None  # It would stop the gradient of that embedding.
     assert transformers.AutoTokenizer.from_pretrained(folder).chat_template == templates
@@ -133,5 +133,5 @@ def test_the_sampling_defaults_of_an_old_config_are_kept(tmp_path):
     source = saved(llama(), tmp_path / "model")
     (source / "generation_config.json").unlink()
     edit_json(source / "config.json", num_beams=4, max_length=142)
-    generation = load_alone(export(source, tmp_path / "out")).generation_config
+    generation = load_strict(export(source, tmp_path / "out")).generation_config
     assert (generation.num_beams, generation.max_length) == (4, 142)

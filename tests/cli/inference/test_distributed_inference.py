@@ -9,7 +9,7 @@ import pytest
 from support import ranks
 from support.program import run
 from support.token_files import write_tokens
-from support.training import DEFAULTS, EOD, GPT2, LLAMA, VOCABULARY, latest, words
+from support.training import DEFAULTS, EOD, GPT2, LLAMA, VOCABULARY, latest, to_argv
 
 TENSOR = "--tensor-model-parallel-size 2"
 PIPELINE = "--pipeline-model-parallel-size 2"
@@ -25,10 +25,10 @@ SAMPLES = "--seq-length 7 --micro-batch-size 2"
 def folders(request, corpus, tmp_path_factory):
     """The same weights as one process saves them, and as eight ranks do."""
     whole, split = tmp_path_factory.mktemp("whole"), tmp_path_factory.mktemp("split")
-    common = [*words(DEFAULTS, "--data-path", corpus)]
-    run("train", common, [*words(request.param, "--init-method-std 0.2 --save", whole)])
+    common = [*to_argv(DEFAULTS, "--data-path", corpus)]
+    run("train", common, [*to_argv(request.param, "--init-method-std 0.2 --save", whole)])
     layout = f"{TENSOR} {PIPELINE} --zero-stage 3"
-    unchanged = words("--train-iters 1 --lr 0 --finetune --load", whole, "--save", split, layout)
+    unchanged = to_argv("--train-iters 1 --lr 0 --finetune --load", whole, "--save", split, layout)
     ranks.run(8, "train", common, [*unchanged])
     return whole, split
 
@@ -44,7 +44,7 @@ def files(tmp_path_factory):
 
 
 def scoring(folder, files, flags=""):
-    return ["eval", *words("--json --load", folder, "--data-path", files, SAMPLES, flags)]
+    return ["eval", *to_argv("--json --load", folder, "--data-path", files, SAMPLES, flags)]
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +72,7 @@ def test_one_process_uses_the_checkpoint_of_many_ranks(folders, files, score, tm
     assert len(list(latest(folders[1]).glob("weights-*"))) == 8
     assert json.loads(run(scoring(folders[1], files)).stdout) == score
 
-    prompt = ["--prompt", "1 2 3", *words("--max-new-tokens 20 --temperature 0", NUMBERS)]
+    prompt = ["--prompt", "1 2 3", *to_argv("--max-new-tokens 20 --temperature 0", NUMBERS)]
     texts = [run("generate", "--load", folder, prompt).stdout for folder in folders]
     assert texts[0].strip() and texts[0] == texts[1]
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support import random_models
-from support.inference import IDS, edit_json, evaluate, export, load_alone, saved, summed_loss
+from support.inference import IDS, edit_json, evaluate, export, load_strict, saved, summed_loss
 from support.program import refused, run
 from support.token_files import preprocess_ids, write_tokens
 from support.tokenization import FORTUNES
@@ -50,7 +50,7 @@ def test_documents_can_be_kept_apart(folder, tmp_path):
     assert result["loss"] == pytest.approx(loss, rel=1e-6)
 
 
-def test_rotary_positions_are_never_reset_just_as_in_training(tmp_path):
+def test_rope_positions_are_never_reset_as_in_training(tmp_path):
     folder = tmp_path / "llama"
     random_models.llama().save_pretrained(folder)
     data = preprocess_ids(tmp_path / "two", [[5, 6, EOD, 7, 8, 9, EOD]], EOD)
@@ -58,7 +58,7 @@ def test_rotary_positions_are_never_reset_just_as_in_training(tmp_path):
 
 
 @pytest.mark.parametrize(("flag", "tolerance"), [("--bf16", 4e-3), ("--fp16", 5e-4)])
-def test_16_bits_stay_within_their_rounding(folder, data, flag, tolerance):
+def test_bf16_and_fp16_stay_within_their_rounding_error(folder, data, flag, tolerance):
     exact, rounded = evaluate(folder, data)["loss"], evaluate(folder, data, flag)["loss"]
     assert rounded != exact
     assert rounded == pytest.approx(exact, rel=tolerance)
@@ -69,7 +69,7 @@ def test_a_checkpoint_is_scored_at_its_length_without_dropout_or_optimizer(train
     trainer.train(LLAMA, "--hidden-dropout 0.3 --attention-dropout 0.3", saving(runs))
     (latest(runs) / "optimizer-00000.safetensors").unlink()
     result = evaluate(runs, data)
-    model = load_alone(export(runs, tmp_path / "exported"))
+    model = load_strict(export(runs, tmp_path / "exported"))
     assert result["loss"] == pytest.approx(summed_loss(model, IDS, 32) / 99, rel=1e-6)
     assert evaluate(latest(runs), data) == result
 
@@ -119,7 +119,7 @@ def test_bad_requests(folder, data, tmp_path):
     refused(request, "--reset-attention-mask", naming="--reset-attention-mask")
 
 
-def test_weights_that_are_not_finite_give_no_number(tmp_path, data):
+def test_non_finite_weights_give_no_loss(tmp_path, data):
     model = random_models.gpt2()
     model.transformer.ln_f.bias.data[3] = math.nan
     done = run("eval", "--load", saved(model, tmp_path / "nan"), "--data-path", data, status=1)

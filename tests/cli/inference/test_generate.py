@@ -54,7 +54,7 @@ def test_the_published_gpt2():
 
 @pytest.mark.parametrize("make", [random_models.gpt2, random_models.llama])
 @pytest.mark.parametrize("length", [1, 70])
-def test_the_cache_changes_no_token(tmp_path, make, length):
+def test_the_kv_cache_changes_no_token(tmp_path, make, length):
     model, prompt = make(tie_word_embeddings=False), IDS[:length].tolist()
     expected = greedy(model, prompt, 129 - length)  # Up to GPT-2's last position.
     unused = min(set(range(VOCABULARY)) - set(expected))
@@ -62,7 +62,7 @@ def test_the_cache_changes_no_token(tmp_path, make, length):
     assert generate(tmp_path, numbers(prompt), 129 - length, NUMBERS) == numbers(expected)
 
 
-def test_any_end_token_stops_it(tmp_path):
+def test_any_eos_token_stops_generation(tmp_path):
     model = random_models.llama()
     expected = greedy(model, [1, 2], 6)
     edit_json(saved(model, tmp_path) / "generation_config.json", eos_token_id=[EOD, expected[-1]])
@@ -84,7 +84,7 @@ def test_sentencepiece_keeps_the_space_after_the_prompt(tmp_path):
     assert generate(folder, "", 2, flags) == "the the"
 
 
-def test_the_seed_decides_a_sample(tmp_path):
+def test_sampling_is_determined_by_the_seed(tmp_path):
     folder = saved(random_models.llama(), tmp_path)
     hot = [*NUMBERS, "--temperature", 2]
     first, again, other = (generate(folder, "1", 20, hot, "--seed", seed) for seed in (1, 1, 2))
@@ -108,7 +108,7 @@ def test_an_id_that_the_tokenizer_lacks_is_never_generated(tmp_path):
     assert generate(folder, "a", 3) == "abbb"
 
 
-def test_rotary_positions_go_on_with_a_warning(tmp_path):
+def test_rope_extrapolates_with_a_warning(tmp_path):
     folder = saved(random_models.llama(max_position_embeddings=8), tmp_path)
     done = run("generate", "--load", folder, NUMBERS, "--max-new-tokens", 12, "--temperature", 0)
     assert len(done.stdout.split()) == 12
@@ -130,7 +130,7 @@ def test_bad_requests(tmp_path):
     refused("generate", "--load", tmp_path, "--prompt", "b", naming=["--prompt", "300"])
 
 
-def test_logits_that_are_not_finite_are_an_error(tmp_path):
+def test_non_finite_logits_are_an_error(tmp_path):
     model = favouring([1])
     model.lm_head.weight.data[9, 9] = math.nan
     done = run("generate", "--load", saved(model, tmp_path), NUMBERS, status=1)

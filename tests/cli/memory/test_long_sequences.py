@@ -1,11 +1,11 @@
-"""FPDT, and offloading and partitioning what recomputation keeps: the plain run, in less memory."""
+"""FPDT, and offloaded or partitioned activation checkpoints: the same results in less memory."""
 
 import pytest
-from gpu.test_cuda import EMULATED, SHORT_RUN, needs_cuda
-from memory.test_plan import AURORA, plan
 
 from support.bert_t5_bart import ORIGINAL_T5, sentence_trainer
-from support.layouts import ALONE, Layout, assert_follows
+from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
+from support.layouts import ONE_PROCESS, Layout, assert_same_curves
+from support.planning import AURORA, plan
 from support.program import peak_resident_bytes
 from support.token_files import preprocess_ids
 from support.training import DROPOUT, EOD, EOD_FLAGS, GPT2, LLAMA, Log, saving, stored_bytes
@@ -32,14 +32,14 @@ def chunks(tokens):
     return f"{FPDT} {CHUNK} {tokens}"
 
 
-def assert_all_follow(trainer, job, modes):
+def assert_all_match_baseline(trainer, job, modes):
     plain = trainer.train(job)
     for layout, flags in modes:
-        assert_follows(layout.train(trainer, job, flags), plain)
+        assert_same_curves(layout.train(trainer, job, flags), plain)
 
 
 @each_model
-def test_one_rank_follows_the_plain_run(trainer, model):
+def test_one_rank_matches_the_baseline(trainer, model):
     modes = [
         FPDT,
         chunks(3),
@@ -49,22 +49,22 @@ def test_one_rank_follows_the_plain_run(trainer, model):
         f"{chunks(13)} {FULL} --recompute-num-layers 2",
         f"{chunks(13)} {FULL} {OFFLOAD}",
     ]
-    assert_all_follow(trainer, [model, JOB], [(ALONE, flags) for flags in modes])
+    assert_all_match_baseline(trainer, [model, JOB], [(ONE_PROCESS, flags) for flags in modes])
 
 
 @each_model
-def test_several_ranks_follow_the_plain_run(trainer, model):
+def test_several_ranks_match_the_baseline(trainer, model):
     modes = [
         (Layout(ulysses=4, zero=3), f"{chunks(10)} {OFFLOAD}"),
         (Layout(ulysses=2, tensor=2, sequence_parallel=True), chunks(20)),
         (Layout(tensor=2, pipeline=2), f"{chunks(9)} {PARTITION}"),
         (Layout(tensor=2, data=2, zero=2), f"{FULL} {PARTITION} {IN_CPU}"),
     ]
-    assert_all_follow(trainer, [model, JOB], modes)
+    assert_all_match_baseline(trainer, [model, JOB], modes)
 
 
-def test_where_the_inputs_wait_changes_no_bit(tmp_path):
-    """T5's decoder carries two streams and a table."""
+def test_offloading_or_partitioning_activations_is_bitwise_exact(tmp_path):
+    """T5's decoder blocks take two hidden states and the relative position table."""
     trainer, layout = sentence_trainer(tmp_path), Layout(tensor=2)
     job = [ORIGINAL_T5, DROPOUT, "--bf16 --train-iters 3"]
     plain = layout.train(trainer, job).curve
@@ -75,13 +75,13 @@ def test_where_the_inputs_wait_changes_no_bit(tmp_path):
 @pytest.mark.parametrize(
     ("layout", "flags"),
     [
-        (ALONE, f"{chunks(13)} {OFFLOAD}"),
+        (ONE_PROCESS, f"{chunks(13)} {OFFLOAD}"),
         (Layout(ulysses=2, zero=3), chunks(16)),
         (Layout(tensor=2), f"{FULL} {PARTITION} {IN_CPU}"),
     ],
     ids=["offloaded chunks", "ulysses", "partitioned"],
 )
-def test_a_resumed_run_has_the_same_bits(trainer, tmp_path, layout, flags):
+def test_resuming_is_bitwise_exact(trainer, tmp_path, layout, flags):
     job = [LLAMA, JOB, flags, "--bf16"]
     whole, broken = tmp_path / "whole", tmp_path / "broken"
     layout.train(trainer, job, saving(whole))
@@ -116,7 +116,7 @@ def test_the_emulated_gpu_waits_for_its_copies(trainer, monkeypatch, flags, tole
         (f"{CHUNK} 0", CHUNK, 1),
     ],
 )
-def test_what_chunks_cannot_do_is_refused(trainer, flags, naming, ranks):
+def test_what_fpdt_does_not_support_is_refused(trainer, flags, naming, ranks):
     trainer.refused(LLAMA, FPDT, flags, naming=[FPDT, naming], ranks=ranks)
 
 
@@ -147,12 +147,12 @@ def planned(length, *flags):
     return plan_of(length, flags)["peak_memory_bytes"]
 
 
-def test_256k_tokens_fit_on_one_card():
+def test_256k_tokens_fit_on_one_gpu():
     length = 2**18
     assert not plan_of(length, FULL)["fits"]
     report = plan_of(length, FPDT, OFFLOAD)
     assert report["peak_memory_bytes"] < 64 * GIB
-    # Each block's input, output of attention, keys and values, and its log sums.
+    # Each block's input, output of attention, keys and values, and its log-sum-exp.
     kept = 10 * length * (2 * (2 * 4096 + 2 * 1024) + 4 * 32)
     assert kept <= report["host_memory_bytes"] < kept + 2 * GIB
 
@@ -170,14 +170,14 @@ def test_the_search_offloads_only_when_nothing_else_fits(length, gibibytes, reso
         assert report[key] == best[key]
 
 
-def test_the_plan_is_what_a_run_takes(trainer):
+def test_planned_memory_matches_the_run(trainer):
     job = [LLAMA, chunks(24), OFFLOAD, "--device cpu --threads 1 --train-iters 2"]
     measured = trainer.train(job).column("peak_memory_bytes")[-1]
     expected = plan(trainer.arguments(job), "--world-size 1")["peak_memory_bytes"]
     assert measured == pytest.approx(expected, rel=0.01)
 
 
-def test_an_offloaded_block_holds_only_its_streams_and_a_chunk():
+def test_an_offloaded_block_holds_only_its_hidden_states_and_a_chunk():
     length, stream = 2**17, 2**17 * 4096 * 2
 
     def growth(*flags):
@@ -189,11 +189,11 @@ def test_an_offloaded_block_holds_only_its_streams_and_a_chunk():
     assert growth(chunks(8192)) > 25
 
 
-def test_kept_inputs_leave_the_device():
+def test_checkpointed_activations_leave_the_device():
     length, stream = 2**15, 2**15 * 4096 * 2
     tensor = f"{FULL} --world-size 4 --tensor-model-parallel-size 4"
     whole = planned(length, tensor)
-    # Of ten, the block at work has its own, and the next one's is on its way.
+    # Of ten inputs, the device holds the current block's and the prefetched next one.
     assert (whole - planned(length, tensor, IN_CPU)) / stream == pytest.approx(8, abs=0.1)
     assert (whole - planned(length, tensor, PARTITION)) / stream == pytest.approx(6.75, abs=0.1)
 
@@ -205,7 +205,7 @@ def test_memory_is_linear_in_the_length(trainer, tmp_path):
         --global-batch-size 1 --train-iters 1"""
 
     def peaks(length):
-        """Of the arena, and of the resident memory."""
+        """The allocator's peak, and the peak of resident memory."""
         metrics = tmp_path / f"{length}.jsonl"
         arguments = trainer.arguments(narrow, "--seq-length", length, "--metrics-file", metrics)
         resident = peak_resident_bytes("train", arguments)

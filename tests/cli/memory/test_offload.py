@@ -1,4 +1,4 @@
-"""The optimizer and the weights in host memory or on a disk: the plain run, in less memory."""
+"""Offloading the optimizer and the weights to the CPU or NVMe: the same results in less memory."""
 
 import json
 import resource
@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 import torch
-from gpu.test_cuda import EMULATED, SHORT_RUN, needs_cuda
-from memory.test_plan import AURORA, plan
 
-from support.layouts import ALONE, Layout, assert_follows, weights_after
+from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
+from support.layouts import ONE_PROCESS, Layout, assert_same_curves, weights_after
+from support.planning import AURORA, plan
 from support.program import peak_resident_bytes, run
 from support.training import DROPOUT, GPT2, LLAMA, saving, stored_bytes
 
@@ -47,11 +47,11 @@ def offload(disk):
     [GPT2, f"{LLAMA} --bf16", f"{GPT2} --fp16 --initial-loss-scale 1024"],
     ids=["fp32", "bf16", "fp16"],
 )
-def test_one_rank_follows_the_plain_run(trainer, offload, disk, job):
+def test_one_rank_matches_the_baseline(trainer, offload, disk, job):
     job = [job, JOB, "--global-batch-size 2"]
     plain = trainer.train(job)
     for mode in MODES:
-        assert_follows(ALONE.train(trainer, job, offload(mode)), plain)
+        assert_same_curves(ONE_PROCESS.train(trainer, job, offload(mode)), plain)
     assert not list(disk.iterdir())
 
 
@@ -70,15 +70,15 @@ def test_one_rank_follows_the_plain_run(trainer, offload, disk, job):
     ],
     ids=str,
 )
-def test_several_ranks_follow_the_plain_run(trainer, offload, layout, mode, flags):
+def test_several_ranks_match_the_baseline(trainer, offload, layout, mode, flags):
     job = [GPT2, JOB, flags]
-    assert_follows(layout.train(trainer, job, offload(mode)), trainer.train(job))
+    assert_same_curves(layout.train(trainer, job, offload(mode)), trainer.train(job))
 
 
 @pytest.mark.parametrize("precision", ["--bf16", "--fp16 --initial-loss-scale 1024"])
-def test_16_bit_ranks_follow_their_own_layout(trainer, offload, precision):
+def test_mixed_precision_matches_the_same_layout_without_offload(trainer, offload, precision):
     layout, job = Layout(data=2, zero=3), [LLAMA, JOB, precision]
-    assert_follows(layout.train(trainer, job, offload("nvme,nvme")), layout.train(trainer, job))
+    assert_same_curves(layout.train(trainer, job, offload("nvme,nvme")), layout.train(trainer, job))
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "lamb", "lion", "adagrad"])
@@ -86,7 +86,7 @@ def test_each_optimizer_and_its_statistics(trainer, offload, optimizer):
     # The gradient of a key's bias is all rounding, so its zeros cannot be counted on.
     job = [JOB, WIDE, STATISTICS, "--disable-bias-linear --optimizer", optimizer]
     plain, found = trainer.train(job), trainer.train(job, offload("nvme,nvme"))
-    assert_follows(found, plain)
+    assert_same_curves(found, plain)
     for key in ("params_norm", "num_zeros"):
         assert found.column(key) == pytest.approx(plain.column(key), rel=1e-5)
 
@@ -97,12 +97,12 @@ def test_sizes_that_fill_no_vector_or_block(trainer, offload, optimizer):
     job = [GPT2, JOB, odd, STATISTICS, "--global-batch-size 2 --optimizer", optimizer]
     plain = trainer.train(job)
     for mode in ["nvme", "nvme,nvme"]:
-        assert_follows(trainer.train(job, offload(mode)), plain)
+        assert_same_curves(trainer.train(job, offload(mode)), plain)
 
 
-def test_one_plain_step_gives_the_same_weights(trainer, offload):
+def test_one_sgd_step_gives_the_same_weights(trainer, offload):
     job = [GPT2, JOB, "--optimizer sgd --lr 1 --clip-grad 0 --train-iters 1"]
-    alone = weights_after(trainer, ALONE, job)
+    alone = weights_after(trainer, ONE_PROCESS, job)
     for stage, mode in enumerate(["cpu", "nvme", "cpu", "nvme,nvme"]):
         found = weights_after(trainer, Layout(data=2, zero=stage), job, offload(mode))
         torch.testing.assert_close(found, alone, rtol=1e-5, atol=1e-6)
@@ -120,13 +120,15 @@ def test_an_overflow_changes_nothing(trainer, offload):
 @pytest.mark.parametrize(
     ("layout", "mode", "model"),
     [
-        (ALONE, "cpu", f"{LLAMA} --bf16"),
-        (ALONE, "nvme,nvme", f"{WIDE} --bf16"),
+        (ONE_PROCESS, "cpu", f"{LLAMA} --bf16"),
+        (ONE_PROCESS, "nvme,nvme", f"{WIDE} --bf16"),
         (Layout(data=2, zero=3), "nvme,nvme", GPT2),
     ],
     ids=["host", "disk", "two ranks"],
 )
-def test_a_checkpoint_resumes_with_and_without(trainer, offload, tmp_path, layout, mode, model):
+def test_a_checkpoint_resumes_with_and_without_offload(
+    trainer, offload, tmp_path, layout, mode, model
+):
     job = [JOB, model]
     whole, broken, plain = tmp_path / "whole", tmp_path / "broken", tmp_path / "plain"
     expected = layout.train(trainer, job, offload(mode), saving(whole))
@@ -158,7 +160,7 @@ def test_a_full_disk_names_its_path_and_the_space(trainer, offload, disk, tmp_pa
     train(needed, status=0)
 
 
-def test_a_disk_saves_four_fifths_of_the_memory(trainer, offload):
+def test_nvme_offload_saves_four_fifths_of_the_memory(trainer, offload):
     job = f"""{GPT2} --num-layers 40 --hidden-size 384 --seq-length 4 --micro-batch-size 1
         --global-batch-size 2 --train-iters 1"""
     plain, offloaded = (
@@ -177,8 +179,8 @@ def test_the_emulated_gpu_waits_for_its_copies(trainer, offload, monkeypatch, mo
     monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     job = [LLAMA, SHORT_RUN, "--seq-length 8 --device cuda", STATISTICS, precision]
     plain = trainer.train(job)
-    found = ALONE.train(trainer, job, offload(mode), saving(trainer.folder / "run"))
-    assert_follows(found, plain)
+    found = ONE_PROCESS.train(trainer, job, offload(mode), saving(trainer.folder / "run"))
+    assert_same_curves(found, plain)
     assert found.column("params_norm") == pytest.approx(plain.column("params_norm"), rel=1e-5)
 
 
@@ -207,20 +209,20 @@ def test_deepspeeds_keys_are_the_flags(trainer, offload, disk, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["cpu", "nvme,nvme"])
-def test_the_plan_is_what_a_run_takes(trainer, offload, mode):
+def test_planned_memory_matches_the_run(trainer, offload, mode):
     job = [LLAMA, offload(mode), "--device cpu --threads 1 --train-iters 2"]
     measured = trainer.train(job).column("peak_memory_bytes")[-1]
     expected = plan(trainer.arguments(job), "--world-size 1")["peak_memory_bytes"]
     assert measured == pytest.approx(expected, rel=0.01)
 
 
-def plan_on_one_card(*flags):
+def plan_on_one_gpu(*flags):
     return plan(AURORA, "--world-size 1 --micro-batch-size 1 --global-batch-size 64", flags)
 
 
-def test_the_7b_model_fits_one_card():
-    assert not plan_on_one_card()["fits"]
-    report = plan_on_one_card("--offload-optimizer cpu")
+def test_the_7b_model_fits_on_one_gpu():
+    assert not plan_on_one_gpu()["fits"]
+    report = plan_on_one_gpu("--offload-optimizer cpu")
     assert report["fits"] and report["disk_bytes"] == 0
     assert report["host_memory_bytes"] == pytest.approx(16 * report["parameters"], rel=0.01)
 
@@ -235,10 +237,10 @@ def test_the_7b_model_fits_one_card():
     ],
 )
 def test_the_search_offloads_only_what_it_must(cluster, optimizer, parameters):
-    best = plan_on_one_card(cluster, "--search")["layouts"][0]
+    best = plan_on_one_gpu(cluster, "--search")["layouts"][0]
     assert best["layout"].get("offload_optimizer") == optimizer
     assert best["layout"].get("offload_param") == parameters
-    report = plan_on_one_card(cluster, best["flags"])
+    report = plan_on_one_gpu(cluster, best["flags"])
     assert report["fits"]
     for key in ("peak_memory_bytes", "host_memory_bytes", "disk_bytes"):
         assert report[key] == best[key]

@@ -1,13 +1,11 @@
 """plan against real ranks, against the textbook, and on a real job."""
 
-import json
-
 import pytest
 
-from support import ranks
+from support.planning import AURORA, measured_and_planned, plan, sent
 from support.program import refused, run
 from support.token_files import write_tokens
-from support.training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, Log, words
+from support.training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, to_argv
 
 MIB = 2**20
 TENSOR = "--tensor-model-parallel-size"
@@ -16,49 +14,24 @@ ULYSSES = "--ds-sequence-parallel-size"
 INTERLEAVED = "--num-layers-per-virtual-pipeline-stage"
 RECOMPUTED = "--recompute-granularity full"
 
-AURORA = """--num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008
-    --num-attention-heads 32 --num-key-value-heads 8
-    --seq-length 4096 --max-position-embeddings 4096
-    --swiglu --normalization rmsnorm --disable-bias-linear
-    --use-rotary-position-embeddings --untie-embeddings-and-output-weights
-    --bf16 --accumulate-allreduce-grads-in-fp32
-    --optimizer adamw --lr 0.0003 --train-iters 317892 --vocab-size 32000 --device cuda"""
 AURORA_LAYOUT = f"{TENSOR} 2 --zero-stage 2 --checkpoint-activations --micro-batch-size 8"
 
 # Nothing in this model needs padding, so that its volumes are exactly the textbook's.
-LAYERS, HIDDEN, WORDS, LENGTH, MICRO = 8, 1024, 4096, 512, 2
+LAYERS, HIDDEN, VOCAB_SIZE, LENGTH, MICRO = 8, 1024, 4096, 512, 2
 ROUND = f"""--num-layers {LAYERS} --hidden-size {HIDDEN} --num-attention-heads 16 --bf16
-    --vocab-size {WORDS} --seq-length {LENGTH} --micro-batch-size {MICRO} --disable-bias-linear
+    --vocab-size {VOCAB_SIZE} --seq-length {LENGTH} --micro-batch-size {MICRO} --disable-bias-linear
     --use-rotary-position-embeddings --normalization rmsnorm --lr 1e-3 --train-iters 1
     --device cuda"""
 UNTIED = "--untie-embeddings-and-output-weights"
-PARAMETERS = LAYERS * (12 * HIDDEN**2 + 2 * HIDDEN) + HIDDEN + 2 * WORDS * HIDDEN
-STREAM = 2 * MICRO * LENGTH * HIDDEN  # The bytes between two layers.
+PARAMETERS = LAYERS * (12 * HIDDEN**2 + 2 * HIDDEN) + HIDDEN + 2 * VOCAB_SIZE * HIDDEN
+HIDDEN_STATE_BYTES = 2 * MICRO * LENGTH * HIDDEN  # The bytes between two layers.
 PASSES = 1000
 OTHERS = 3 / 4  # The share of the other three ranks.
-
-
-def plan(*flags, **options):
-    return json.loads(run("plan", list(words(flags, "--json")), **options).stdout)
 
 
 def plan_round(*flags, data_ranks=1):
     batch = PASSES * MICRO * data_ranks
     return plan(ROUND, "--world-size 4 --global-batch-size", batch, flags)
-
-
-def sent(report, group, stage=0):
-    flows = report["stages"][stage]["traffic"]
-    return {flow["collective"]: flow["bytes"] for flow in flows if flow["group"] == group}
-
-
-def measured_and_planned(trainer, count, *flags):
-    arguments = trainer.arguments("--device cpu --threads 1 --train-iters 2", flags)
-    metrics = trainer.folder / "metrics.jsonl"
-    ranks.run(count, "train", arguments, "--metrics-file", metrics)
-    peak = Log.read(metrics).column("peak_memory_bytes")[-1]
-    metrics.unlink()
-    return peak, plan(arguments, "--world-size", count)["peak_memory_bytes"]
 
 
 @pytest.mark.parametrize(
@@ -90,12 +63,12 @@ def measured_and_planned(trainer, count, *flags):
         "mixed",
     ],
 )
-def test_the_peak_is_that_of_real_ranks(trainer, count, flags):
+def test_planned_peak_memory_matches_real_ranks(trainer, count, flags):
     measured, planned = measured_and_planned(trainer, count, "--global-batch-size 48", flags)
     assert planned == pytest.approx(measured, rel=0.05)
 
 
-def test_each_split_frees_what_it_promises(trainer):
+def test_each_kind_of_sharding_frees_the_expected_memory(trainer):
     """In a model whose state outweighs its activations."""
     model = f"{LLAMA} --num-layers 12 --hidden-size 256 --bf16 --micro-batch-size 1 --seq-length 8"
     parameters = plan(trainer.arguments(model, "--device cpu"))["parameters"]
@@ -137,24 +110,24 @@ def test_zero_sends_and_holds_the_textbook_bytes_for_each_parameter(stage, sends
     assert sum(memory.values()) == report["peak_memory_bytes"]
 
 
-def test_tensor_ranks_sum_the_stream_four_times_a_block_and_never_gather_logits():
+def test_tensor_parallelism_all_reduces_four_times_a_block_and_never_gathers_logits():
     sums = 4 * LAYERS + 2  # With the embedding and the head.
     summaries = 3 * (3 * 4 * MICRO * LENGTH)  # Three floats for each token, to three ranks.
     assert sent(plan_round(TENSOR, 4), "tensor") == {
-        "all_reduce": PASSES * sums * 2 * OTHERS * STREAM,
+        "all_reduce": PASSES * sums * 2 * OTHERS * HIDDEN_STATE_BYTES,
         "all_gather": PASSES * summaries,
     }
     # The same volume in two halves; each block gathers its two inputs again for the backward pass.
-    gains = 4 * (2 * LAYERS + 1) * HIDDEN
+    norm_weights = 4 * (2 * LAYERS + 1) * HIDDEN
     assert sent(plan_round(TENSOR, 4, "--sequence-parallel"), "tensor") == {
-        "reduce_scatter": PASSES * sums * OTHERS * STREAM,
-        "all_gather": PASSES * ((sums + 2 * LAYERS) * OTHERS * STREAM + summaries),
-        "all_reduce": 2 * OTHERS * gains,
+        "reduce_scatter": PASSES * sums * OTHERS * HIDDEN_STATE_BYTES,
+        "all_gather": PASSES * ((sums + 2 * LAYERS) * OTHERS * HIDDEN_STATE_BYTES + summaries),
+        "all_reduce": 2 * OTHERS * norm_weights,
     }
 
 
-def test_ulysses_swaps_queries_keys_values_and_output_in_both_passes():
-    swapped = PASSES * LAYERS * 2 * 4 * OTHERS * STREAM / 4
+def test_ulysses_all_to_alls_qkv_and_output_in_both_passes():
+    swapped = PASSES * LAYERS * 2 * 4 * OTHERS * HIDDEN_STATE_BYTES / 4
     assert sent(plan_round(ULYSSES, 4), "sequence") == {"all_to_all": swapped}
 
 
@@ -162,17 +135,19 @@ def test_ulysses_swaps_queries_keys_values_and_output_in_both_passes():
     ("flags", "streams", "extra", "idle"),
     [
         (UNTIED, [1, 2, 2, 1], 0, 3),
-        ("", [1, 2, 2, 1], 4 * WORDS * HIDDEN, 3),
+        ("", [1, 2, 2, 1], 4 * VOCAB_SIZE * HIDDEN, 3),
         (f"{UNTIED} {INTERLEAVED} 1", [3, 4, 4, 3], 0, 3 / 2),
         (f"{UNTIED} --enable-zbh1-pipeline", [1, 2, 2, 1], 0, 1),
     ],
     ids=["1f1b", "tied", "interleaved", "zbh1"],
 )
-def test_stages_pass_the_stream_once_each_way(flags, streams, extra, idle):
+def test_pipeline_stages_send_hidden_states_once_each_way(flags, streams, extra, idle):
     report = plan_round(PIPELINE, 4, flags)
     for stage, count in enumerate(streams):
         tied = extra if stage in (0, 3) else 0
-        assert sent(report, "pipeline", stage) == {"send": PASSES * count * STREAM + tied}
+        assert sent(report, "pipeline", stage) == {
+            "send": PASSES * count * HIDDEN_STATE_BYTES + tied
+        }
     assert report["pipeline_bubble"] == pytest.approx(idle / (PASSES + idle))
 
 
@@ -183,8 +158,8 @@ def test_no_schedule_fills_the_pipeline_with_one_micro_batch(flags):
 
 @pytest.mark.parametrize("flags", [f"{TENSOR} 4", f"{PIPELINE} 4", f"{ULYSSES} 2 {TENSOR} 2"])
 def test_the_flops_are_the_same_on_any_layout(flags):
-    matrices = 6 * (LAYERS * 12 * HIDDEN**2 + WORDS * HIDDEN)
-    attention = LAYERS * 7 * HIDDEN * (LENGTH + 1)  # Seven products, of half the scores.
+    matrices = 6 * (LAYERS * 12 * HIDDEN**2 + VOCAB_SIZE * HIDDEN)
+    attention = LAYERS * 7 * HIDDEN * (LENGTH + 1)  # Seven GEMMs, of half the scores.
     tokens = PASSES * MICRO * LENGTH
     assert plan_round(flags)["flops_per_step"] == tokens * (matrices + attention)
 
@@ -209,7 +184,7 @@ def test_aurora_needs_less_than_upstream_took(tmp_path):
     assert report["peak_memory_bytes"] < 22_332 * MIB
     assert report["settings"]["layout"]["data"] == 1536
     assert report["fits"]
-    text = run("plan", list(words(flags, "--memory-gib 8")), cwd=tmp_path).stdout
+    text = run("plan", list(to_argv(flags, "--memory-gib 8")), cwd=tmp_path).stdout
     for part in ["5,933,109,248", "DOES NOT FIT", "reduce_scatter", "Predicted, not measured"]:
         assert part in text
     assert not list(tmp_path.iterdir())
@@ -268,7 +243,7 @@ def test_the_search_finds_the_best_of_all_layouts_on_two_ranks():
     assert 0 < len(times) < len(reports)
     best = plan(job, "--search")["layouts"][0]
     assert best["prediction"]["step_seconds"] <= min(times)
-    assert best["flags"] in run("plan", list(words(job, "--search"))).stdout
+    assert best["flags"] in run("plan", list(to_argv(job, "--search"))).stdout
 
 
 @pytest.mark.parametrize(
@@ -286,4 +261,4 @@ def test_the_search_finds_the_best_of_all_layouts_on_two_ranks():
     ],
 )
 def test_refusals(flags, naming):
-    refused("plan", list(words(ROUND, flags)), naming=naming)
+    refused("plan", list(to_argv(ROUND, flags)), naming=naming)

@@ -1,4 +1,4 @@
-"""Megatron's flags build the model that they name, with its starting weights."""
+"""Megatron's architecture flags build the model that they name, with its initial weights."""
 
 import math
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support.random_models import llama, starting_from
-from support.reference_decoder import PlainDecoder
+from support.reference_decoder import ReferenceDecoder
 from support.reference_training import Recipe, assert_trains_alike
 from support.training import EOD_FLAGS, GPT2, LLAMA, VOCABULARY, each_family, saving, weights
 
@@ -36,14 +36,14 @@ def starting_weights(trainer, *flags):
 
 
 @pytest.mark.parametrize("flags", MIXTURES)
-def test_mixtures_train_like_plain_pytorch(trainer, flags):
+def test_flag_combinations_train_like_plain_pytorch(trainer, flags):
     model_flags = [GPT2, "--num-layers 2 --init-method-std 0.2", flags]
     start = starting_weights(trainer, model_flags)
     assert ("layers.0.mlp.up.bias" in start) == ("--disable-bias-linear" not in flags)
     assert ("embedding.positions" in start) == ("position-embedding" not in flags)
     assert ("head.weight" in start) == ("--untie" in flags)
 
-    model = PlainDecoder(start, **MIXTURES[flags])
+    model = ReferenceDecoder(start, **MIXTURES[flags])
     recipe = Recipe(eod_flags=EOD_FLAGS)
     # Even with these large weights, the wrong GELU is off by only 9e-5.
     assert_trains_alike(trainer, recipe, model, model_flags, tolerance=1e-5)
@@ -57,7 +57,7 @@ def test_mixtures_train_like_plain_pytorch(trainer, flags):
     ],
     ids=["gpt2", "llama"],
 )
-def test_default_widths_and_the_printed_count(trainer, tmp_path, family, shapes):
+def test_default_sizes_and_the_printed_parameter_count(trainer, tmp_path, family, shapes):
     log = trainer.train(family, "--train-iters 1", saving(tmp_path / "saved"))
     stored = weights(tmp_path / "saved")
     assert {name: stored[f"layers.3.{name}.weight"].shape for name in shapes} == shapes
@@ -67,7 +67,7 @@ def test_default_widths_and_the_printed_count(trainer, tmp_path, family, shapes)
 
 
 @each_family
-def test_starting_weights_have_megatrons_distribution(trainer, family):
+def test_initial_weights_have_megatrons_distribution(trainer, family):
     start = starting_weights(trainer, family, "--init-method-std 0.05")
     for name, tensor in start.items():
         if name.endswith(("gain", "bias")):
@@ -83,7 +83,7 @@ def test_starting_weights_have_megatrons_distribution(trainer, family):
     assert len({tensor[0, 0].item() for tensor in matrices}) == len(matrices)
 
 
-def test_the_seed_decides_the_starting_weights(trainer):
+def test_initial_weights_are_determined_by_the_seed(trainer):
     first, again, other = (
         starting_weights(trainer, LLAMA, "--seed", seed)["head.weight"] for seed in (1, 1, 2)
     )

@@ -13,7 +13,7 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-from support.bert_t5_bart import TOKENIZER, WORD_COUNT, bert, losses_of
+from support.bert_t5_bart import TOKENIZER, VOCAB_SIZE, bert, losses_of
 from support.inference import export
 from support.program import ROOT, run
 from support.random_models import starting_from
@@ -24,9 +24,9 @@ from support.training import DEFAULTS, Trainer, saving
 DATA = ROOT / "tests" / "data"
 SHAPES = list(csv.DictReader((DATA / "bert-shapes.tsv").read_text().splitlines(), delimiter="\t"))
 
-# Of a tensor's gradient, relative to its length; fp16 has 11 bits.
+# The error of a tensor's gradient, relative to its norm; fp16 has 11 bits.
 TOLERANCES = {"fp32": 1e-4, "fp16": 2e-2}
-RATE = 1e4
+LR = 1e4
 
 
 def test_lamb_trains_through_overflows_and_validation_at_another_shape(tmp_path):
@@ -43,7 +43,7 @@ def test_lamb_trains_through_overflows_and_validation_at_another_shape(tmp_path)
     job = """--model bert --num-layers 2 --hidden-size 64 --num-attention-heads 2 --seq-length 64
         --masking whole-word --max-predictions-per-seq 8 --train-iters 40 --lr-decay-style constant
         --split 9,1 --eval-interval 20 --eval-iters 1 --eval-micro-batch-size 3"""
-    # So small a model bears the first scale, which must therefore grow until it overflows.
+    # So small a model does not overflow at the initial loss scale, so the scale must grow first.
     job += " --loss-scale-window 4"
     log = trainer.train(job, ranks=2)
     skipped = log.column("skipped")
@@ -70,7 +70,7 @@ def test_a_shape_gives_the_gradients_of_transformers(tmp_path, shape):
         intermediate_size=4 * hidden,
         max_position_embeddings=length,
     )
-    texts = np.random.default_rng(0).integers(5, WORD_COUNT // 2, (64, length - 3))
+    texts = np.random.default_rng(0).integers(5, VOCAB_SIZE // 2, (64, length - 3))
     documents = [np.array_split(text, 2) for text in texts]
     trainer = Trainer(tmp_path, write_sentences(tmp_path / "random", documents))
     trainer.defaults = [
@@ -79,7 +79,7 @@ def test_a_shape_gives_the_gradients_of_transformers(tmp_path, shape):
         starting_from(model, tmp_path),
         f"--seq-length {length} --short-seq-prob 0",
         f"--micro-batch-size {batch} --global-batch-size {batch}",
-        f"--train-iters 1 --optimizer sgd --lr {RATE} --weight-decay 0 --clip-grad 0",
+        f"--train-iters 1 --optimizer sgd --lr {LR} --weight-decay 0 --clip-grad 0",
         "--fp16 --loss-scale 64" if shape["precision"] == "fp16" else "",
     ]
     trainer.train("--no-save-optim", saving(tmp_path / "run"))
@@ -90,7 +90,7 @@ def test_a_shape_gives_the_gradients_of_transformers(tmp_path, shape):
     after = load_file(export(tmp_path / "run", tmp_path / "after") / "model.safetensors")
     whole = torch.nn.utils.get_total_norm([p.grad for p in model.parameters()])
     for name, before in model.named_parameters():
-        error = ((before - after[name]) / RATE - before.grad).norm()
+        error = ((before - after[name]) / LR - before.grad).norm()
         # Some gradients, as that of the keys' bias, are zero but for rounding.
         assert error <= TOLERANCES[shape["precision"]] * max(before.grad.norm(), whole / 100), name
     shutil.rmtree(tmp_path)

@@ -97,7 +97,7 @@ def test_document_boundaries(trainer, make, flags):
     assert_same_model(trainer, Recipe(eod_flags=flags), make())
 
 
-def test_rotary_positions_are_not_reset_as_in_megatron(trainer):
+def test_rope_positions_are_not_reset_as_in_megatron(trainer):
     log = assert_same_model(trainer, Recipe(), llama(), "--reset-position-ids")
     assert re.search("no effect.*--reset-position-ids", log.stderr)
 
@@ -123,7 +123,7 @@ def test_ids_beyond_16_bits(trainer, tmp_path):
 
 
 @pytest.mark.parametrize("micro_batch", [1, 2, 8])
-def test_every_target_counts_the_same_however_the_batch_is_cut(trainer, tmp_path, micro_batch):
+def test_every_target_has_equal_weight_for_any_micro_batch_size(trainer, tmp_path, micro_batch):
     targets = [32, 1, 0, 17, 2, 31, 5, 9]
     text = [i + count if i < count else EOD for count in targets for i in range(32)]
     data = ["--data-path", preprocess_ids(tmp_path / "uneven", [text], EOD)]

@@ -1,4 +1,4 @@
-"""Each family and each relative of Llama against transformers, which is given padded samples."""
+"""BERT, T5, BART and the variants of Llama against transformers, which is given padded samples."""
 
 import pytest
 import torch
@@ -11,7 +11,7 @@ from support.bert_t5_bart import (
     ORIGINAL_BERT,
     ORIGINAL_T5,
     T5,
-    WORDS,
+    VOCAB_FILE,
     bart,
     bert,
     losses_of,
@@ -19,7 +19,7 @@ from support.bert_t5_bart import (
     t5,
     t5_with_a_head,
 )
-from support.inference import edit_json, export, generate, load_alone, saved
+from support.inference import edit_json, export, generate, load_strict, saved
 from support.program import refused
 from support.random_models import llama_like, starting_from
 from support.reference_training import TOLERANCE, Recipe, assert_trains_alike
@@ -51,7 +51,7 @@ def tensors_of(folder):
     return load_file(folder / "model.safetensors")
 
 
-def assert_follows_transformers(sentences, model, *flags):
+def assert_matches_transformers(sentences, model, *flags):
     log = sentences.train(RECIPE.flags, flags)
     samples = sentences.samples(RECIPE.flags, flags, "--count", RECIPE.updates * RECIPE.batch)
     assert len({sum(sample["attention_mask"]) for sample in samples}) > 5
@@ -62,20 +62,20 @@ def assert_follows_transformers(sentences, model, *flags):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_family_trains_as_in_transformers_and_comes_back_identical(sentences, tmp_path, name):
+def test_bert_t5_and_bart_train_as_in_transformers_and_round_trip(sentences, tmp_path, name):
     model = MODELS[name]()
     flags = starting_from(model, tmp_path)
     back = export(tmp_path / "start", tmp_path / "back")
     torch.testing.assert_close(tensors_of(back), tensors_of(tmp_path / "start"), rtol=0, atol=0)
-    log = assert_follows_transformers(sentences, model, flags)
+    log = assert_matches_transformers(sentences, model, flags)
     assert ("sop_loss" in log.steps[0]) == (name in ("bert", "megatron bert"))
 
 
 @pytest.mark.parametrize("kind", RELATIVES)
-def test_a_relative_of_llama_trains_as_in_transformers_and_comes_back(trainer, tmp_path, kind):
+def test_llama_variants_train_as_in_transformers_and_round_trip(trainer, tmp_path, kind):
     model = llama_like(kind, **RELATIVES[kind])
     flags = starting_from(model, tmp_path)
-    back = load_alone(export(tmp_path / "start", tmp_path / "back"))
+    back = load_strict(export(tmp_path / "start", tmp_path / "back"))
     ids = torch.arange(40)[None]
     assert back.config.model_type == kind
     assert torch.equal(back(ids).logits, model(ids).logits)
@@ -84,22 +84,22 @@ def test_a_relative_of_llama_trains_as_in_transformers_and_comes_back(trainer, t
 
 def test_an_untied_bert_has_the_bias_of_its_own_head(sentences, tmp_path):
     model = bert(tie_word_embeddings=False)
-    assert_follows_transformers(sentences, model, starting_from(model, tmp_path))
+    assert_matches_transformers(sentences, model, starting_from(model, tmp_path))
 
 
 def test_bert_needs_no_rows_for_the_tokens_that_megatron_appends(sentences, tmp_path):
-    words = len(WORDS.read_text().splitlines())
-    model = bert(vocab_size=words)
-    assert_follows_transformers(sentences, model, starting_from(model, tmp_path))
+    tokens = len(VOCAB_FILE.read_text().splitlines())
+    model = bert(vocab_size=tokens)
+    assert_matches_transformers(sentences, model, starting_from(model, tmp_path))
     sentences.refused(
-        starting_from(bert(vocab_size=words - 1), tmp_path), naming=f"only {words - 1}"
+        starting_from(bert(vocab_size=tokens - 1), tmp_path), naming=f"only {tokens - 1}"
     )
 
 
 def test_no_binary_head_drops_only_the_pooler_and_its_loss(sentences, tmp_path):
     flags = [starting_from(bert(), tmp_path), "--bert-no-binary-head"]
     model = transformers.BertForMaskedLM.from_pretrained(tmp_path / "start")
-    assert "sop_loss" not in assert_follows_transformers(sentences, model, flags).steps[0]
+    assert "sop_loss" not in assert_matches_transformers(sentences, model, flags).steps[0]
 
 
 @pytest.mark.parametrize(
@@ -113,21 +113,21 @@ def test_no_binary_head_drops_only_the_pooler_and_its_loss(sentences, tmp_path):
     ],
     ids=["bert", "megatron bert", "t5", "t5 1.1", "bart"],
 )
-def test_a_new_model_goes_on_in_transformers(sentences, tmp_path, flags):
+def test_a_model_trained_from_scratch_continues_in_transformers(sentences, tmp_path, flags):
     sentences.train(flags, saving(tmp_path / "run"))
     folder = export(tmp_path / "run", tmp_path / "out")
     (architecture,) = transformers.AutoConfig.from_pretrained(folder).architectures
-    model = load_alone(folder, getattr(transformers, architecture))
-    exported = assert_follows_transformers(sentences, model, "--init-from", folder)
+    model = load_strict(folder, getattr(transformers, architecture))
+    exported = assert_matches_transformers(sentences, model, "--init-from", folder)
     ours = sentences.train(RECIPE.flags, "--load", tmp_path / "run", "--finetune")
     assert ours.column("lm_loss")[0] == pytest.approx(exported.column("lm_loss")[0], rel=1e-6)
 
 
 @pytest.mark.parametrize("make", [t5_with_a_head, bart], ids=["t5", "bart"])
-def test_an_exported_encoder_decoder_answers_alike_on_both_sides(sentences, tmp_path, make):
+def test_an_exported_encoder_decoder_generates_as_in_transformers(sentences, tmp_path, make):
     sentences.train(starting_from(make(), tmp_path), "--train-iters 1", saving(tmp_path / "run"))
     folder = export(tmp_path / "run", tmp_path / "out")
-    model = load_alone(folder, transformers.AutoModelForSeq2SeqLM)
+    model = load_strict(folder, transformers.AutoModelForSeq2SeqLM)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer.decode(range(10, 40))
     ids = model.generate(
@@ -140,7 +140,7 @@ def test_an_exported_encoder_decoder_answers_alike_on_both_sides(sentences, tmp_
 
 
 @pytest.mark.parametrize("family", [BERT, T5, ORIGINAL_T5, BART])
-def test_no_sample_sees_padding_or_its_neighbours(sentences, family):
+def test_no_sample_attends_to_padding_or_other_samples(sentences, family):
     """Alone in a micro-batch a sample has neither."""
     alone, together = (sentences.train(family, "--micro-batch-size", size) for size in (1, 8))
     assert alone.curve == pytest.approx(together.curve, rel=1e-5)
@@ -157,12 +157,12 @@ def test_no_sample_sees_padding_or_its_neighbours(sentences, family):
         (f"{BART} --layernorm-epsilon 1e-3", "--layernorm-epsilon"),
     ],
 )
-def test_what_transformers_lacks_is_named(sentences, tmp_path, flags, naming):
+def test_export_names_what_transformers_lacks(sentences, tmp_path, flags, naming):
     sentences.train(flags, "--train-iters 1", saving(tmp_path / "run"))
     refused("export", "--load", tmp_path / "run", "--output", tmp_path / "out", naming=naming)
 
 
-def test_a_mixture_of_relatives_is_named(trainer, tmp_path):
+def test_export_refuses_a_combination_of_llama_variants(trainer, tmp_path):
     trainer.train(LLAMA, "--qk-layernorm --add-qkv-bias --train-iters 1", saving(tmp_path / "run"))
     refused(
         "export",
@@ -191,7 +191,7 @@ def test_a_mixture_of_relatives_is_named(trainer, tmp_path):
         ),
     ],
 )
-def test_a_setting_that_we_lack_is_named(tmp_path, make, changes):
+def test_an_unsupported_setting_is_named(tmp_path, make, changes):
     edit_json(saved(make(), tmp_path) / "config.json", **changes)
     refused("export", "--load", tmp_path, "--output", tmp_path / "out", naming=next(iter(changes)))
 

@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 import torch
-from gpu.test_cuda import EMULATED, SHORT_RUN, needs_cuda
 
 from support import ranks
+from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
 from support.inference import IDS, NUMBERS, evaluate, generate
 from support.program import MEGALITH, ROOT
-from support.reference_moe import PlainMixture, Routing
+from support.reference_moe import ReferenceMoe, Routing
 from support.reference_training import Recipe, assert_trains_alike
 from support.token_files import write_tokens
 from support.training import DROPOUT, GPT2, LLAMA, Log, saving, stored_bytes, weights
@@ -29,10 +29,10 @@ ROUTINGS = {
 }
 
 
-def plain_model(trainer, *flags, **options):
+def reference_model(trainer, *flags, **options):
     """With the weights that these flags start from, which it saves in `start`."""
     trainer.train(flags, "--train-iters 1 --lr 0", saving(trainer.folder / "start"))
-    return PlainMixture(weights(trainer.folder / "start"), **options)
+    return ReferenceMoe(weights(trainer.folder / "start"), **options)
 
 
 def logits_of(model, ids):
@@ -42,15 +42,15 @@ def logits_of(model, ids):
 @pytest.mark.parametrize("flags", ROUTINGS)
 def test_each_routing_trains_like_plain_pytorch(trainer, flags):
     job = [EXPERTS, flags, "--moe-loss-coeff 0.3"]
-    model = plain_model(trainer, job, routing=ROUTINGS[flags], coefficient=0.3)
+    model = reference_model(trainer, job, routing=ROUTINGS[flags], coefficient=0.3)
     log = assert_trains_alike(trainer, Recipe(), model, job, tolerance=1e-5)
     assert log.column("moe_loss") == pytest.approx(model.balances, rel=1e-5)
     assert log.column("expert_loads") == model.loads
 
 
-def test_eval_has_a_capacity_of_its_own(trainer, tmp_path):
+def test_eval_has_its_own_capacity_factor(trainer, tmp_path):
     flags = "--topk 2 --moe-eval-capacity-factor 0.5"
-    model = plain_model(trainer, EXPERTS, flags, routing=Routing(2, factor=0.5), seed=0)
+    model = reference_model(trainer, EXPERTS, flags, routing=Routing(2, factor=0.5), seed=0)
     data = write_tokens(tmp_path / "ids", [IDS.numpy()])
     loss = torch.nn.functional.cross_entropy(logits_of(model, IDS[:-1]), IDS[1:]).item()
     ours = evaluate(tmp_path / "start", data, "--seq-length", len(IDS))["loss"]
@@ -59,7 +59,7 @@ def test_eval_has_a_capacity_of_its_own(trainer, tmp_path):
 
 def test_generate_drops_no_token_and_adds_no_noise(trainer, tmp_path):
     flags = "--topk 2 --mlp-type residual --moe-eval-capacity-factor 0.1 --expert-interval 1"
-    model = plain_model(trainer, EXPERTS, flags, routing=Routing(2, factor=None, noise=False))
+    model = reference_model(trainer, EXPERTS, flags, routing=Routing(2, factor=None, noise=False))
     ids = IDS[:40]
     prompt = " ".join(map(str, ids.tolist()))
     for _ in range(12):
@@ -69,7 +69,7 @@ def test_generate_drops_no_token_and_adds_no_noise(trainer, tmp_path):
     )
 
 
-def test_recomputing_and_resuming_change_no_bit(trainer, tmp_path):
+def test_recomputation_and_resuming_are_bitwise_exact(trainer, tmp_path):
     job = [EXPERTS, DROPOUT, "--topk 2 --mlp-type residual --expert-interval 1 --bf16"]
     plain = trainer.train(job, saving(tmp_path / "plain"))
     broken = [job, saving(tmp_path / "broken"), "--load", tmp_path / "broken"]
@@ -122,11 +122,11 @@ def test_the_emulated_gpu_routes_like_the_cpu(trainer, monkeypatch, flags, toler
         ("--num-experts 4 --moe-expert-parallel-size 8", ["size 8", "above --num-experts 4"]),
     ],
 )
-def test_impossible_experts(trainer, flags, naming):
+def test_invalid_moe_flags_are_refused(trainer, flags, naming):
     trainer.refused(LLAMA, flags, naming=naming)
 
 
-def test_a_saved_model_keeps_its_experts_but_may_be_tuned(trainer, tmp_path):
+def test_finetuning_keeps_the_experts_but_may_change_the_loss_coefficient(trainer, tmp_path):
     trainer.train(EXPERTS, "--expert-interval 1 --train-iters 1", saving(tmp_path / "saved"))
     load = ["--finetune --train-iters 1 --load", tmp_path / "saved"]
     for flags in (
@@ -152,7 +152,7 @@ def test_a_saved_model_keeps_its_experts_but_may_be_tuned(trainer, tmp_path):
         ("--num-experts 2", "--disable-moe-top2-2nd-expert-sampling --find-unused-parameters"),
     ],
 )
-def test_idle_flags_are_reported(trainer, model, idle):
+def test_flags_without_effect_are_reported(trainer, model, idle):
     log = trainer.train(GPT2, SMALL, model, idle, "--train-iters 1")
     reports = " ".join(line for line in log.stderr.splitlines() if "no effect" in line)
     assert all(flag in reports for flag in idle.split() if flag.startswith("--"))

@@ -8,7 +8,7 @@ from transformers import GPTNeoXConfig, GPTNeoXForCausalLM
 
 from support import ranks
 from support.program import MEGALITH, ROOT
-from support.training import DROPOUT, GPT2, NO_TARGET, VOCABULARY, Log, saving, weights, words
+from support.training import DROPOUT, GPT2, NO_TARGET, VOCABULARY, Log, saving, to_argv, weights
 
 NEOX = f"""{GPT2} --model-form neox --use-rotary-position-embeddings --rotary-percent 0.5
     --untie-embeddings-and-output-weights --init-method-std 0.1"""
@@ -27,7 +27,7 @@ NAMES = {
 
 def neox(count, *arguments, **options):
     path = MEGALITH.with_name("megalith-neox")
-    return ranks.run(count, *words(arguments), path=path, **options)
+    return ranks.run(count, *to_argv(arguments), path=path, **options)
 
 
 def train(trainer, count, *flags):

@@ -1,6 +1,5 @@
 """TensorBoard, DeepSpeed's monitors and Weights & Biases, read back by their own libraries."""
 
-import csv
 import json
 import math
 import os
@@ -10,39 +9,16 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from support.dashboards import LOSS, approx_fp32, charts, csv_rows, optimizer_states, texts
 from support.token_files import write_tokens
-from support.training import DROPOUT, LLAMA, assembled, saving, stored_bytes
+from support.training import DROPOUT, LLAMA, saving, stored_bytes
 
 SMALL = [LLAMA, "--num-layers 2 --threads 1"]
 EVALUATING = "--split 8,1,1 --eval-interval 5 --eval-iters 1"
 EVERYTHING = """--log-timers-to-tensorboard --log-batch-size-to-tensorboard --log-params-norm
     --log-validation-ppl-to-tensorboard --log-memory-to-tensorboard --log-num-zeros-in-grad
     --log-world-size-to-tensorboard --log-optimizer-states-to-tensorboard --timing-log-level 1"""
-LOSS = "lm-loss-training/lm loss"
-
-
-def read_events(folder):
-    return EventAccumulator(str(folder), size_guidance={"scalars": 0, "tensors": 0}).Reload()
-
-
-def charts(folder):
-    """The steps and the values of each tag."""
-    events = read_events(folder)
-    points = {tag: events.Scalars(tag) for tag in events.Tags()["scalars"]}
-    return {tag: ([p.step for p in ps], [p.value for p in ps]) for tag, ps in points.items()}
-
-
-def texts(folder, name):
-    entries = read_events(folder).Tensors(f"{name}/text_summary")
-    return [(entry.step, entry.tensor_proto.string_val[0].decode().strip()) for entry in entries]
-
-
-def single(values):
-    """Charts hold single precision."""
-    return pytest.approx(list(values), rel=1e-6)
 
 
 def test_tensorboard_has_megatrons_tags(trainer, tmp_path):
@@ -74,12 +50,12 @@ def test_tensorboard_has_megatrons_tags(trainer, tmp_path):
         expected[f"{tag} ppl"] = at, [math.exp(event["lm_loss"]) for event in events]
     for tag, (at, values) in expected.items():
         for twin, size in ("", 1), (" vs samples", 8), (" vs tokens", 256):
-            assert found.pop(tag + twin) == ([size * step for step in at], single(values)), tag
+            assert found.pop(tag + twin) == ([size * step for step in at], approx_fp32(values)), tag
     for unit, size in ("samples", 8), ("tokens", 256):
         counts = [size * step for step in steps]
         assert found.pop(f"steps-vs-{unit}/y=steps,x={unit}") == (counts, list(steps))
         assert found.pop(f"steps-vs-{unit}/y={unit},x=steps") == (list(steps), counts)
-    assert found.pop("mem-max-allocated-bytes")[1] == single(log.column("peak_memory_bytes"))
+    assert found.pop("mem-max-allocated-bytes")[1] == approx_fp32(log.column("peak_memory_bytes"))
     assert sum(tag.startswith("optimizer/") for tag in found) == 24
     assert {tag for tag in found if not tag.startswith("optimizer/")} == {
         "forward-backward-time",
@@ -106,12 +82,7 @@ def test_tensorboard_flags_leave_points_out(trainer, tmp_path):
     }
 
 
-def csv_rows(path):
-    header, *rows = csv.reader(path.read_text().splitlines())
-    return header, [int(step) for step, _ in rows], [float(value) for _, value in rows]
-
-
-def test_after_a_roll_back_each_step_has_the_newer_value(trainer, tmp_path):
+def test_after_a_rollback_each_step_has_the_newer_value(trainer, tmp_path):
     board, theirs, tables = tmp_path / "board", tmp_path / "theirs", tmp_path / "tables"
     job = [SMALL, EVALUATING, "--train-iters 14 --wall-clock-breakdown --tensorboard-dir", board]
     job += ["--ds-tensorboard-dir", theirs, "--ds-csv-dir", tables]
@@ -123,8 +94,8 @@ def test_after_a_roll_back_each_step_has_the_newer_value(trainer, tmp_path):
 
     losses = first.column("lm_loss")[:10] + second.column("lm_loss")
     samples = [8 * step for step in range(1, 15)]
-    assert charts(board)[LOSS] == (list(range(1, 15)), single(losses))
-    assert charts(board)[f"{LOSS} vs samples"] == (samples, single(losses))
+    assert charts(board)[LOSS] == (list(range(1, 15)), approx_fp32(losses))
+    assert charts(board)[f"{LOSS} vs samples"] == (samples, approx_fp32(losses))
     assert texts(board, "restart") == [(10, "after iteration 10")]
     assert len(list(board.glob("*.superseded"))) == 1
 
@@ -132,7 +103,7 @@ def test_after_a_roll_back_each_step_has_the_newer_value(trainer, tmp_path):
     times = ["forward", "backward", "backward_inner", "backward_allreduce", "step"]
     names = ["train_loss", "lr", "eval_loss", *(f"elapsed_time_ms_{name}" for name in times)]
     assert found.keys() == {f"Train/Samples/{name}" for name in names}
-    assert found["Train/Samples/train_loss"] == (samples, single(losses))
+    assert found["Train/Samples/train_loss"] == (samples, approx_fp32(losses))
     assert found["Train/Samples/eval_loss"][0] == [40, 80, 112]
     rows = csv_rows(tables / "Train_Samples_train_loss.csv")
     assert rows == (["step", "train_loss"], samples, losses)
@@ -143,29 +114,6 @@ def test_evaluating_an_old_checkpoint_leaves_the_later_charts(trainer, tmp_path)
     trainer.train(job, "--save", tmp_path / "run", "--save-interval 4")
     trainer.train(job, "--skip-train --load", tmp_path / "run" / "iter_0000004")
     assert charts(tmp_path / "board")[LOSS][0] == list(range(1, 11))
-
-
-def optimizer_states(folder):
-    """From the checkpoint, in which each element of the model is stored once."""
-    state = assembled(folder, "optimizer")
-
-    def joined(tensors, *endings):
-        parts = [x.flatten().double() for name, x in tensors.items() if name.endswith(endings)]
-        return torch.cat(parts) if parts else None
-
-    variance = joined(state, ".second_moment")
-    quantities = {
-        "weight": joined(assembled(folder, "weights"), ""),
-        "momentum": joined(state, ".first_moment", ".velocity"),
-        "variance": variance,
-        "variance_sqrt": None if variance is None else variance.sqrt(),
-    }
-    return {
-        f"optimizer/{name}_{norm}": x.norm(order).item()
-        for name, x in quantities.items()
-        if x is not None
-        for norm, order in [("l2", 2), ("l1", 1), ("abs_max", math.inf)]
-    }
 
 
 @pytest.mark.parametrize(
@@ -205,11 +153,11 @@ def test_validation_is_also_reported_for_each_corpus(trainer, tmp_path, corpus):
     assert sevens["lm_loss"] < log.events("validation")[0]["lm_loss"] < chain["lm_loss"]
     assert f"\n  corpus sevens after 10 steps | loss: {sevens['lm_loss']:.6E} |" in log.stdout
     steps, values = charts(tmp_path / "board")["lm-loss-validation/sevens/lm loss validation"]
-    assert (steps, values[:1]) == ([10, 12], single([sevens["lm_loss"]]))
+    assert (steps, values[:1]) == ([10, 12], approx_fp32([sevens["lm_loss"]]))
     assert log.curve == trainer.train(job, "--eval-iters 0 --train-iters 12").curve
 
 
-def test_sinks_that_cannot_be_written_stop_nothing(trainer, tmp_path):
+def test_unwritable_log_folders_do_not_stop_training(trainer, tmp_path):
     (tmp_path / "file").touch()
     flags = ["--tensorboard-dir", "--ds-csv-dir", "--flops-profile-file"]
     log = trainer.train(
@@ -376,7 +324,7 @@ def test_wandb_can_be_switched_off(trainer, tmp_path, offline, switch):
     ],
     ids=["no Python", "no client", "dead", "stuck"],
 )
-def test_a_broken_wandb_client_stops_nothing(trainer, tmp_path, offline, script, warning):
+def test_a_broken_wandb_client_does_not_stop_training(trainer, tmp_path, offline, script, warning):
     if script:
         (tmp_path / "python3").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "python3").chmod(0o755)

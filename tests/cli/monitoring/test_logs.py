@@ -142,7 +142,7 @@ def test_the_metrics_have_a_line_for_each_iteration_and_an_end(trainer):
     ("layout", "ranks"),
     [("", 1), ("--recompute-granularity full --tensor-model-parallel-size 2", 4)],
 )
-def test_the_counts_of_tokens_and_flops_are_the_models(trainer, layout, ranks):
+def test_token_and_flop_counts_match_the_model(trainer, layout, ranks):
     flags = "--ffn-hidden-size 96 --train-iters 2 --flops-profile-step 2"
     log = trainer.train(LLAMA, flags, layout, ranks=ranks)
     # Grouped keys and values are 16 wide. Each sample has 32 * 33 / 2 scores in each head.
@@ -153,7 +153,7 @@ def test_the_counts_of_tokens_and_flops_are_the_models(trainer, layout, ranks):
     assert re.search(rf"at step 2:\n(.*\n)*fwd flops of model: +{forward}\n", log.stdout)
 
 
-def test_the_norm_of_the_weights_and_the_zeros_of_the_gradient(trainer, tmp_path):
+def test_params_norm_and_num_zeros_in_grad(trainer, tmp_path):
     flags = [LLAMA, "--train-iters 1 --log-interval 1 --log-params-norm --log-num-zeros-in-grad"]
     log = trainer.train(flags, saving(tmp_path / "run"))
     norm = math.hypot(*(x.norm() for x in weights(tmp_path / "run").values()))
@@ -196,7 +196,7 @@ def test_the_timers_other_forms(trainer, flags, pattern):
     assert "forward-compute" not in printed
 
 
-def test_deepspeeds_lines(trainer):
+def test_deepspeeds_log_lines(trainer):
     flags = """--steps-per-print 2 --wall-clock-breakdown --log-communication --train-iters 4
         --lr-decay-style constant --lr 1e-5 --train-range-to-skip 3 3"""
     printed = trainer.train(LLAMA, flags, ranks=2).stdout

@@ -17,7 +17,7 @@ def profile_of(trainer, *flags, **options):
     return log, profile, {op["name"]: op for op in profile["ops"]}
 
 
-def test_it_counts_the_work_and_changes_no_bit(trainer, tmp_path):
+def test_profiling_counts_the_work_and_changes_no_result(trainer, tmp_path):
     plain = trainer.train(SMALL, saving(tmp_path / "plain"))
     log, profile, ops = profile_of(trainer, "--profile", saving(tmp_path / "timed"))
     assert stored_bytes(tmp_path / "timed") == stored_bytes(tmp_path / "plain")
@@ -57,7 +57,7 @@ def test_collectives_are_timed(trainer):
         assert [form["name"] for form in ops[name]["forms"]] == ["2 ranks"]
 
 
-def test_a_missed_window_or_an_unwritable_file_stops_nothing(trainer, tmp_path):
+def test_a_missed_window_or_an_unwritable_file_does_not_stop_training(trainer, tmp_path):
     assert "no profile" in trainer.train(SMALL, "--profile --profile_steps 6,9").stdout
     log = trainer.train(SMALL, "--profile --profile-file", tmp_path)
     assert "only printed" in log.stderr

@@ -105,7 +105,7 @@ def test_a_resumed_run_is_plotted_from_its_save_folder(trainer, tmp_path, report
     }
 
 
-def test_the_final_draw_is_plotted_apart(metrics, report):
+def test_the_final_validation_is_plotted_separately(metrics, report):
     periodic = [*steps(1, 4), event("validation", iteration=4, lm_loss=5)]
     for mark in [{"final_draw": True}, {}]:  # Older files have none.
         (plotted,) = report(
@@ -140,7 +140,7 @@ def test_after_a_restart_each_step_has_its_newer_value(metrics, report):
     assert (plotted["summary"]["status"], plotted["summary"]["skipped"]) == ("", 0)
 
 
-def test_a_restart_after_a_spike_is_a_roll_back(metrics, report):
+def test_a_restart_after_a_spike_is_a_rollback(metrics, report):
     lines = [
         *steps(1, 7),
         event("spike", iteration=7, measure="grad_norm", value=80.5, median=0.5),
@@ -173,7 +173,7 @@ def test_other_losses_and_corpora_have_curves(metrics, report):
     assert losses(plotted["tests"]) == {1: 4}
 
 
-def test_a_stretch_has_the_mean_and_the_extremes_of_its_finite_values(metrics, report):
+def test_downsampling_keeps_the_mean_and_extremes_of_finite_values(metrics, report):
     values = [2, 7, 3, None, 5, 1, math.nan, math.inf, -math.inf, 4]
     lines = [step(i, lm_loss=value, skipped=i in (7, 8)) for i, value in enumerate(values, 1)]
     table = report(metrics(lines), "--max-points", 4).runs[0]["steps"]
@@ -209,7 +209,7 @@ def hostile_run(metrics):
     return [metrics(lines), "--names", HOSTILE]
 
 
-def test_names_stay_text_and_the_page_loads_nothing(metrics, report, output):
+def test_names_are_escaped_and_the_page_is_self_contained(metrics, report, output):
     plain = report(metrics([step(1)]))
     page = report(hostile_run(metrics))
     assert page.elements == plain.elements

@@ -1,4 +1,4 @@
-"""Every family gets every layout, recomputation, precision and resumption from the shared code."""
+"""BERT, T5 and BART on each kind of layout, with recomputation, mixed precision and resuming."""
 
 import json
 
@@ -6,7 +6,7 @@ import pytest
 
 from support.bert_t5_bart import BART, BERT, ORIGINAL_BERT, ORIGINAL_T5, T5, sentence_trainer
 from support.inference import evaluate
-from support.layouts import Layout, assert_follows, assert_matches_one_process, each_layout
+from support.layouts import Layout, assert_matches_one_process, assert_same_curves, each_layout
 from support.program import run
 from support.training import DROPOUT, LLAMA, saving, stored_bytes
 
@@ -38,19 +38,19 @@ def test_layouts_match_one_process(sentences, family):
     alone = sentences.train(family, JOB)
     for layout in LAYOUTS:
         log = layout.train(sentences, family, JOB)
-        assert_follows(log, alone)
+        assert_same_curves(log, alone)
         if "sop_loss" in alone.steps[0]:
             assert log.column("sop_loss") == pytest.approx(alone.column("sop_loss"), rel=1e-5)
 
 
 @each_layout(Layout(tensor=4, sequence_parallel=True), Layout(ulysses=2, pipeline=2))
-def test_windows_and_norms_on_heads_match_one_process(trainer, layout):
+def test_sliding_window_and_qk_layernorm_match_one_process(trainer, layout):
     flags = "--qk-layernorm --add-qkv-bias --sliding-window 5"
     assert_matches_one_process(trainer, layout, LLAMA, DROPOUT, flags)
 
 
 @each_family
-def test_recomputation_changes_no_bit(sentences, family):
+def test_recomputation_is_bitwise_exact(sentences, family):
     plain = sentences.train(family, JOB).curve
     for flags in ["--recompute-activations", "--checkpoint-activations --checkpoint-num-layers 3"]:
         assert sentences.train(family, JOB, flags).curve == plain
@@ -58,7 +58,7 @@ def test_recomputation_changes_no_bit(sentences, family):
 
 @each_family
 @pytest.mark.parametrize("precision", ["--bf16", "--fp16 --initial-loss-scale 256"])
-def test_16_bits_follow_fp32_and_resume_exactly(sentences, tmp_path, family, precision):
+def test_mixed_precision_tracks_fp32_and_resumes_exactly(sentences, tmp_path, family, precision):
     whole = sentences.train(family, JOB, precision, saving(tmp_path / "whole"))
     assert whole.curve == pytest.approx(sentences.train(family, JOB).curve, rel=0.05)
     parts = [family, JOB, precision, saving(tmp_path / "parts"), "--load", tmp_path / "parts"]

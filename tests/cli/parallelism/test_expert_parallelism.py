@@ -1,28 +1,28 @@
-"""Experts on any layout run as they do in one process."""
+"""Mixtures of experts give the results of one process on every layout."""
 
 import json
 import re
 
 import pytest
 import torch
-from checkpoints.test_resharding import relay
-from memory.test_plan import measured_and_planned, plan, sent
-from parallelism.test_gradient_reduction import ONE_PLAIN_STEP
 
 from support import ranks
 from support.bert_t5_bart import ORIGINAL_BERT, T5, sentence_trainer
 from support.inference import IDS, evaluate
 from support.layouts import (
-    ALONE,
+    ONE_PROCESS,
+    ONE_SGD_STEP,
     SGD,
     UNEVEN,
     Layout,
-    assert_follows,
+    assert_same_curves,
     each_layout,
+    train_across_layouts,
     weights_after,
 )
+from support.planning import measured_and_planned, plan, sent
 from support.token_files import preprocess_ids
-from support.training import EOD, GPT2, LLAMA, saving, words
+from support.training import EOD, GPT2, LLAMA, saving, to_argv
 
 SMALL = "--num-layers 2 --hidden-size 32 --ffn-hidden-size 45 --expert-interval 1"
 VALIDATED = "--split 8,1,1 --eval-interval 5 --eval-iters 1"
@@ -31,11 +31,11 @@ TOP_1 = f"{GPT2} {SMALL} {UNEVEN} --num-experts 4"
 # Its tokens do not divide among four ranks.
 TOP_2 = f"{TOP_1} --topk 2 --mlp-type residual --moe-train-capacity-factor 0.8 --seq-length 31"
 
-TWO_HOLDERS = Layout(data=2, experts=2)
+TWO_EXPERT_RANKS = Layout(data=2, experts=2)
 
 
 def assert_routes_alike(found, expected):
-    assert_follows(found, expected)
+    assert_same_curves(found, expected)
     assert found.column("moe_loss") == pytest.approx(expected.column("moe_loss"), rel=1e-5)
     assert found.column("expert_loads") == expected.column("expert_loads")
 
@@ -61,16 +61,19 @@ def test_routing_does_not_depend_on_the_layout(trainer, job, layout):
 
 
 @pytest.mark.parametrize("family", [f"{ORIGINAL_BERT} --num-layers 2", T5], ids=["bert", "t5"])
-def test_other_families_have_experts_though_their_batches_differ_in_length(tmp_path, family):
+def test_bert_and_t5_experts_with_variable_length_batches(tmp_path, family):
     trainer = sentence_trainer(tmp_path)
     job = [family, "--num-experts 3 --topk 2 --micro-batch-size 2 --train-iters 4"]
     layout = Layout(tensor=2, sequence_parallel=True, data=2, experts=2)
     assert_routes_alike(layout.train(trainer, job), trainer.train(job))
 
 
-def test_one_plain_step_gives_the_same_weights_at_each_zero_stage(trainer):
-    job = [TOP_2, ONE_PLAIN_STEP, "--global-batch-size 16 --micro-batch-size 1 --num-layers 1"]
-    start, alone = weights_after(trainer, ALONE, job, "--lr 0"), weights_after(trainer, ALONE, job)
+def test_one_sgd_step_gives_the_same_weights_at_each_zero_stage(trainer):
+    job = [TOP_2, ONE_SGD_STEP, "--global-batch-size 16 --micro-batch-size 1 --num-layers 1"]
+    start, alone = (
+        weights_after(trainer, ONE_PROCESS, job, "--lr 0"),
+        weights_after(trainer, ONE_PROCESS, job),
+    )
     assert not any(torch.equal(alone[name], start[name]) for name in start)
     for stage in range(4):
         found = weights_after(trainer, Layout(data=4, experts=2, zero=stage), job)
@@ -78,11 +81,15 @@ def test_one_plain_step_gives_the_same_weights_at_each_zero_stage(trainer):
 
 
 def test_a_run_moves_between_expert_layouts(trainer):
-    legs = [(Layout(data=3, experts=3, zero=1), 4), (Layout(tensor=2), 7), (TWO_HOLDERS, 10)]
-    assert_routes_alike(relay(trainer, DROPLESS, legs), trainer.train(DROPLESS))
+    segments = [
+        (Layout(data=3, experts=3, zero=1), 4),
+        (Layout(tensor=2), 7),
+        (TWO_EXPERT_RANKS, 10),
+    ]
+    assert_routes_alike(train_across_layouts(trainer, DROPLESS, segments), trainer.train(DROPLESS))
 
 
-@each_layout(ALONE, Layout(data=4, experts=2, zero=2), Layout(pipeline=2, data=2, experts=2))
+@each_layout(ONE_PROCESS, Layout(data=4, experts=2, zero=2), Layout(pipeline=2, data=2, experts=2))
 def test_idle_experts_hang_nothing_and_are_named_once(trainer, layout):
     """With one token in a micro-batch, most ranks get none, and most experts never do."""
     job = [LLAMA, SMALL, SGD, "--num-experts 12 --seq-length 1 --micro-batch-size 1"]
@@ -98,19 +105,19 @@ def test_idle_experts_hang_nothing_and_are_named_once(trainer, layout):
     }
 
 
-def test_eval_shares_out_the_experts(trainer, tmp_path):
+def test_eval_with_expert_parallelism(trainer, tmp_path):
     trainer.train(TOP_2, "--train-iters 1", saving(tmp_path / "model"))
     # One rank is left without a sample in the last round.
     data = preprocess_ids(tmp_path / "ids", [IDS[:80].tolist()], EOD)
     job = ["--load", tmp_path / "model", "--data-path", data, "--json --micro-batch-size 1"]
-    done = ranks.run(2, "eval", list(words(job, TWO_HOLDERS.flags)))
+    done = ranks.run(2, "eval", list(to_argv(job, TWO_EXPERT_RANKS.flags)))
     alone = evaluate(tmp_path / "model", data, "--micro-batch-size", 1)
     assert json.loads(done.stdout) == pytest.approx(alone, rel=1e-6)
 
 
 @pytest.mark.parametrize("job", [DROPLESS, TOP_1], ids=["dropless", "capacity"])
-def test_plan_knows_the_memory_of_experts(trainer, job):
-    # At this width the workspace of a product does not depend on its rows.
+def test_plan_predicts_the_memory_of_experts(trainer, job):
+    # At this width the workspace of a GEMM does not depend on its rows.
     measured, planned = measured_and_planned(trainer, 2, job, "--ffn-hidden-size 64")
     assert planned == measured
 

@@ -1,4 +1,4 @@
-"""bf16 and fp16 on mixed layouts, and what changes no bit on one layout."""
+"""bf16 and fp16 on mixed layouts, and bitwise reproducibility on one layout."""
 
 import pytest
 import torch
@@ -12,11 +12,11 @@ MIXED = Layout(tensor=2, sequence_parallel=True, pipeline=2, zero_bubble=True, d
 
 @each_layout(MIXED, Layout(tensor=2, ulysses=2, zero=1))
 @pytest.mark.parametrize(
-    ("precision", "spacing"),  # Of each type's numbers at 1.
+    ("precision", "spacing"),  # Each type's machine epsilon.
     [("--bf16", 2**-7), ("--fp16 --initial-loss-scale 1024", 2**-10)],
     ids=["bf16", "fp16"],
 )
-def test_16_bit_runs_follow_one_process(trainer, layout, precision, spacing):
+def test_mixed_precision_matches_one_process(trainer, layout, precision, spacing):
     job = [LLAMA, UNEVEN, precision]
     found, alone = layout.train(trainer, job), trainer.train(job)
     assert found.column("lm_loss") == pytest.approx(alone.column("lm_loss"), rel=spacing / 16)
@@ -42,7 +42,7 @@ def test_all_ranks_skip_an_overflow_together(trainer, tmp_path, layout):
     ["--bf16", "--fp16 --initial-loss-scale 1048576 --loss-scale-window 2 --hysteresis 1"],
     ids=["bf16", "fp16"],
 )
-def test_a_second_run_that_is_stopped_and_resumed_has_the_same_bits(trainer, tmp_path, precision):
+def test_rerunning_with_a_resume_is_bitwise_exact(trainer, tmp_path, precision):
     job = [GPT2, UNEVEN, precision, "--num-layers 2 --split 8,1,1 --eval-interval 4 --eval-iters 1"]
     whole = MIXED.train(trainer, job, saving(tmp_path / "whole"))
     resuming = [saving(tmp_path / "parts"), "--load", tmp_path / "parts", "--exit-interval 6"]
@@ -53,7 +53,7 @@ def test_a_second_run_that_is_stopped_and_resumed_has_the_same_bits(trainer, tmp
     assert any(whole.column("skipped")) == ("--fp16" in precision)
 
 
-def test_recomputation_changes_no_bit(trainer, tmp_path):
+def test_recomputation_is_bitwise_exact(trainer, tmp_path):
     def outcome(name, flags):
         log = MIXED.train(trainer, GPT2, UNEVEN, "--train-iters 3", flags, saving(tmp_path / name))
         return log.curve, stored_bytes(tmp_path / name)

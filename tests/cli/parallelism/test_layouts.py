@@ -1,4 +1,4 @@
-"""In fp32, with dropout and uneven loss masks, every layout follows one process."""
+"""In fp32, with dropout and uneven loss masks, every layout matches one process."""
 
 import random
 
@@ -42,7 +42,7 @@ ODD = """--num-layers 5 --hidden-size 36 --num-attention-heads 12 --num-key-valu
     Layout(pipeline=3, zero_bubble=True),
     Layout(ulysses=4),
 )
-def test_each_kind_alone(trainer, family, layout):
+def test_each_kind_of_parallelism(trainer, family, layout):
     assert_matches_one_process(trainer, layout, family, UNEVEN, VALIDATION)
 
 
@@ -90,7 +90,7 @@ def test_mixed_on_8_and_12_ranks(trainer, family, layout):
     assert_matches_one_process(trainer, layout, job)
 
 
-def test_a_batch_that_ramps_up(trainer):
+def test_batch_size_rampup(trainer):
     # The defaults count iterations, which a ramp cannot.
     trainer.defaults = trainer.defaults.replace("--train-iters 10", "--train-samples 88")
     layout = Layout(pipeline=2, layers_per_chunk=1, data=2, zero=2)

@@ -16,13 +16,13 @@ from itertools import product
 import pytest
 
 from support import program, ranks
-from support.random_jobs import ID_TOKENIZER, Dice, Layout, draw_job, draw_layout
+from support.random_jobs import ID_TOKENIZER, Layout, Rng, draw_job, draw_layout
 from support.token_files import preprocess_texts
-from support.training import words
+from support.training import to_argv
 
 FIRST, COUNT = map(int, os.environ.get("MEGALITH_SEEDS", "0,36").split(","))
 FP32_TOLERANCE = 1e-5
-NARROW_TOLERANCE = 0.1
+LOW_PRECISION_TOLERANCE = 0.1
 # All but SGD divide by the gradient's size, which magnifies the rounding of a tiny one.
 ADAPTIVE_TOLERANCE = 1e-2
 MEASURES = ["lm_loss", "sop_loss", "moe_loss", "grad_norm", "params_norm"]
@@ -33,16 +33,16 @@ ONE_THREAD = "--device cpu --threads 1"
 def root(tmp_path_factory):
     """Three corpora of numbers, each read as ids and as the words of vocab.txt."""
     folder = tmp_path_factory.mktemp("random")
-    dice = Dice(5)
+    rng = Rng(5)
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(5, 289))]
     (folder / "vocab.txt").write_text("\n".join(vocabulary) + "\n")
 
     def sentence():
-        length = dice.randint(2, 9)
-        return " ".join(str(5 + int(dice.paretovariate(0.3)) % 280) for _ in range(length))
+        length = rng.randint(2, 9)
+        return " ".join(str(5 + int(rng.paretovariate(0.3)) % 280) for _ in range(length))
 
     for name, count in [("large", 300), ("small", 40), ("held", 12)]:
-        texts = [[sentence() for _ in range(dice.randint(2, 6))] for _ in range(count)]
+        texts = [[sentence() for _ in range(rng.randint(2, 6))] for _ in range(count)]
         preprocess_texts(folder / f"words_{name}", texts, ["--vocab-file", folder / "vocab.txt"])
         preprocess_texts(folder / f"ids_{name}", texts, [*ID_TOKENIZER.split(), "--append-eod"])
     return folder
@@ -55,15 +55,15 @@ def largest_gap(got, wanted):
 
 class Case:
     def __init__(self, root, seed, optimizer=None):
-        dice = Dice(seed)
-        self.job = draw_job(dice)
-        self.layouts = [draw_layout(dice, self.job) for _ in range(3)]
+        rng = Rng(seed)
+        self.job = draw_job(rng)
+        self.layouts = [draw_layout(rng, self.job) for _ in range(3)]
         self.optimizer = optimizer or self.job.optimizer
         self.folder = root / f"{seed}-{self.optimizer}"
         self.folder.mkdir()
 
-    def run(self, *flags, count=1, last_words=()):
-        arguments = [*words(flags), *last_words]
+    def run(self, *flags, count=1, last_arguments=()):
+        arguments = [*to_argv(flags), *last_arguments]
         command = ranks.command(count, arguments) if count > 1 else program.command(arguments)
         with (self.folder / "commands.sh").open("a") as log:
             print(shlex.join(command), file=log)
@@ -71,8 +71,8 @@ class Case:
 
     def train(self, layout, save, *flags):
         """Gives every number that the run has logged so far."""
-        rate = 0.02 if self.optimizer == "sgd" else 1e-3
-        job = [self.job.flags, f"--optimizer {self.optimizer} --lr {rate}", ONE_THREAD]
+        lr = 0.02 if self.optimizer == "sgd" else 1e-3
+        job = [self.job.flags, f"--optimizer {self.optimizer} --lr {lr}", ONE_THREAD]
         place = f"--save {save} --load {save}"
         self.run("train", job, layout.mesh, layout.training, place, flags, count=layout.ranks)
         lines = map(json.loads, (self.folder / save / "metrics.jsonl").read_text().splitlines())
@@ -99,7 +99,7 @@ class Case:
     def generate(self, model, *flags):
         prompt = ["--prompt", "7 9 8 6" if self.job.is_causal else "7 9 [MASK] 6"]
         greedy = "--max-new-tokens 5 --temperature 0"
-        return self.run("generate --load", model, greedy, ONE_THREAD, flags, last_words=prompt)
+        return self.run("generate --load", model, greedy, ONE_THREAD, flags, last_arguments=prompt)
 
     def export(self):
         """False for a model that no Hugging Face type can express."""
@@ -127,11 +127,15 @@ class Case:
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_a_random_job_is_the_same_on_random_layouts(root, seed):
     case = Case(root, seed)
-    is_narrow = bool(case.job.precision)
-    gap = case.gap_between_layouts(checks_bits=is_narrow or seed % 3 == 0)
-    if not is_narrow and case.optimizer != "sgd" and FP32_TOLERANCE < gap <= ADAPTIVE_TOLERANCE:
+    is_low_precision = bool(case.job.precision)
+    gap = case.gap_between_layouts(checks_bits=is_low_precision or seed % 3 == 0)
+    if (
+        not is_low_precision
+        and case.optimizer != "sgd"
+        and FP32_TOLERANCE < gap <= ADAPTIVE_TOLERANCE
+    ):
         warnings.warn(f"{case.optimizer} gave a gap of {gap:.1e}, so SGD decides", stacklevel=1)
         gap = Case(root, seed, "sgd").gap_between_layouts()
-    assert gap <= (NARROW_TOLERANCE if is_narrow else FP32_TOLERANCE), case.folder
+    assert gap <= (LOW_PRECISION_TOLERANCE if is_low_precision else FP32_TOLERANCE), case.folder
     case.check_use()
     shutil.rmtree(case.folder)

@@ -1,8 +1,8 @@
-"""The fullest rank's memory falls as each kind of sharding promises."""
+"""Each kind of sharding lowers the peak memory of a rank by the expected amount."""
 
 import pytest
 
-from support.layouts import ALONE, Layout
+from support.layouts import ONE_PROCESS, Layout
 from support.training import LLAMA, VOCABULARY
 
 LAYERS, HIDDEN, MLP = 16, 128, 512
@@ -28,7 +28,7 @@ def peak(trainer, layout, *job):
 )
 def test_each_zero_stage(trainer, precision, weight, state):
     gradient, ranks = 4, 4
-    rest = peak(trainer, ALONE, WEIGHTY, precision) - (weight + gradient + state) * PARAMETERS
+    rest = peak(trainer, ONE_PROCESS, WEIGHTY, precision) - (weight + gradient + state) * PARAMETERS
     # Bytes that are kept for each parameter, and at most in flight for each one of a block: one
     # block is in use while the next travels.
     promises = [
@@ -42,8 +42,8 @@ def test_each_zero_stage(trainer, precision, weight, state):
         assert 0 < found - kept * PARAMETERS <= in_flight * BLOCK + rest + ALIGNMENT, stage
 
 
-def test_tensor_and_pipeline_ranks_share_the_parameters(trainer):
-    rest = peak(trainer, ALONE, WEIGHTY) - 16 * PARAMETERS
+def test_tensor_and_pipeline_parallelism_shard_the_parameters(trainer):
+    rest = peak(trainer, ONE_PROCESS, WEIGHTY) - 16 * PARAMETERS
     assert 0 < rest < PARAMETERS
     for layout, held in [
         (Layout(tensor=4), PARAMETERS / 4),
@@ -53,12 +53,12 @@ def test_tensor_and_pipeline_ranks_share_the_parameters(trainer):
         assert 16 * held < peak(trainer, layout, WEIGHTY) < 1.02 * 16 * held + rest, layout
 
 
-def test_ranks_that_share_tokens_share_the_activations(trainer):
+def test_sequence_parallelism_shards_the_activations(trainer):
     def growth(layout):
         double = "--micro-batch-size 32 --global-batch-size 32"
         return peak(trainer, layout, LENGTHY, double) - peak(trainer, layout, LENGTHY)
 
-    alone = growth(ALONE)
+    alone = growth(ONE_PROCESS)
     assert growth(Layout(tensor=2, sequence_parallel=True)) == pytest.approx(alone / 2, rel=0.05)
     # Ulysses keeps attention's output twice: by heads for attention, and by tokens for the matrix.
     outputs = 8 * (16 * 128) * 32 * 4  # Layers, further tokens, width, bytes.

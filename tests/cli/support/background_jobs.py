@@ -58,11 +58,11 @@ class Job:
 
 
 @contextmanager
-def started(words, folder):
+def started(argv, folder):
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(
-            words,
+            argv,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -8,10 +8,10 @@ from support.random_models import randomize
 from support.training import DEFAULTS, NO_TARGET, Trainer
 
 DATA = ROOT / "tests" / "data" / "megatron"
-WORDS = DATA / "wordpiece_vocab.txt"
+VOCAB_FILE = DATA / "wordpiece_vocab.txt"
 SENTINELS = 10
-WORD_COUNT = len(WORDS.read_text().splitlines()) + 2 + SENTINELS
-TOKENIZER = ["--vocab-file", WORDS, "--vocab-extra-ids", SENTINELS]
+VOCAB_SIZE = len(VOCAB_FILE.read_text().splitlines()) + 2 + SENTINELS
+TOKENIZER = ["--vocab-file", VOCAB_FILE, "--vocab-extra-ids", SENTINELS]
 
 SIZES = "--num-layers 2 --hidden-size 48 --num-attention-heads 4"
 BERT = f"--model bert {SIZES} --num-layers 4"
@@ -30,7 +30,7 @@ def sentence_trainer(folder):
 
 def bert(kind=transformers.BertForPreTraining, **changes):
     sizes = {
-        "vocab_size": WORD_COUNT,
+        "vocab_size": VOCAB_SIZE,
         "num_hidden_layers": 2,
         "hidden_size": 48,
         "num_attention_heads": 4,
@@ -43,7 +43,7 @@ def bert(kind=transformers.BertForPreTraining, **changes):
 def t5(**changes):
     """Few buckets, so that short samples reach the last of them."""
     sizes = {
-        "vocab_size": WORD_COUNT,
+        "vocab_size": VOCAB_SIZE,
         "num_layers": 2,
         "num_decoder_layers": 3,
         "d_model": 48,
@@ -65,7 +65,7 @@ def t5_with_a_head(**changes):
 
 
 def bart(**changes):
-    sizes = {"vocab_size": WORD_COUNT, "d_model": 48, "max_position_embeddings": 64}
+    sizes = {"vocab_size": VOCAB_SIZE, "d_model": 48, "max_position_embeddings": 64}
     for stack, layers in [("encoder", 3), ("decoder", 2)]:
         sizes |= {f"{stack}_layers": layers, f"{stack}_attention_heads": 4, f"{stack}_ffn_dim": 80}
     return randomize(
@@ -74,7 +74,7 @@ def bart(**changes):
 
 
 def losses_of(model, samples):
-    """Of padded samples, as `samples` prints them: the tokens' loss, and the sentences' if any."""
+    """The LM loss, and the sentence loss if any, of padded samples as `samples` prints them."""
     batch = {key: torch.tensor([sample[key] for sample in samples]) for key in samples[0]}
     labels, order = batch.pop("labels"), batch.pop("sop_label", None)
     output = model(**batch)

@@ -9,7 +9,7 @@ from argparse import Namespace
 import torch
 
 from support.program import MEGALITH, ROOT
-from support.training import words
+from support.training import to_argv
 
 sys.path.insert(0, str(ROOT / "tools"))
 import convert_checkpoint
@@ -27,7 +27,7 @@ def unpacked(case, folder):
 def convert(*arguments, status=0):
     """Returns the messages."""
     with contextlib.redirect_stderr(io.StringIO()) as messages:
-        found = convert_checkpoint.main(list(words(arguments, "--megalith", MEGALITH)))
+        found = convert_checkpoint.main(list(to_argv(arguments, "--megalith", MEGALITH)))
     assert found == status, messages.getvalue()
     return messages.getvalue()
 

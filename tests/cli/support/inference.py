@@ -1,4 +1,4 @@
-"""What the tests of eval, generate and export share."""
+"""Runs eval, generate and export, and compares their results with transformers."""
 
 import json
 
@@ -31,7 +31,7 @@ def evaluate(folder, data, *flags):
 
 @torch.no_grad()
 def summed_loss(model, ids, length):
-    """Of every token but the first, in samples of `length` targets."""
+    """The loss summed over every token but the first, in samples of `length` targets."""
     samples = zip(ids[:-1].split(length), ids[1:].split(length), strict=True)
     return sum(
         torch.nn.functional.cross_entropy(
@@ -59,8 +59,8 @@ def export(source, output, *flags):
     return output
 
 
-def load_alone(folder, kind=transformers.AutoModelForCausalLM, **options):
-    """The model, which must have needed and used every tensor of the folder."""
+def load_strict(folder, kind=transformers.AutoModelForCausalLM, **options):
+    """Loads the folder in transformers, and asserts that no tensor is missing or unexpected."""
     model, report = kind.from_pretrained(folder, output_loading_info=True, **options)
     assert not any(report.values()), report
     return model

@@ -1,15 +1,16 @@
-"""Layouts of ranks, and the jobs that they must run as one process does."""
+"""Parallel layouts, and assertions that a layout gives the results of one process."""
 
 from dataclasses import dataclass, fields
 
 import pytest
 
-from support.training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, saving, weights
+from support.training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, Log, saving, weights
 
 UNEVEN = f"{DROPOUT} {EOD_FLAGS} --micro-batch-size 2 --global-batch-size 12"
 TIED_LLAMA = LLAMA.replace("--untie-embeddings-and-output-weights", "")
 UNTIED_GPT2 = f"{GPT2} --untie-embeddings-and-output-weights"
 SGD = "--optimizer sgd --lr 0.1"
+ONE_SGD_STEP = "--optimizer sgd --lr 1 --clip-grad 0 --weight-decay 0 --train-iters 1"
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Layout:
         return flags
 
     def train(self, trainer, *flags, **options):
-        """Also compares the copies of every tensor after each update."""
+        """Also compares the replicas of every tensor after each update."""
         return trainer.train(self.flags, "--audit-interval 1", flags, ranks=self.ranks, **options)
 
     def __str__(self):
@@ -56,7 +57,7 @@ class Layout:
         return ",".join(f"{name}={getattr(self, name):d}" for name in chosen) or "alone"
 
 
-ALONE = Layout()
+ONE_PROCESS = Layout()
 
 
 def each_layout(*layouts):
@@ -69,8 +70,8 @@ def weights_after(trainer, layout, *job):
     return weights(folder)
 
 
-def assert_follows(found, expected):
-    """Losses and gradient norms, and those of validation."""
+def assert_same_curves(found, expected):
+    """Compares the training losses, gradient norms and validation losses of two logs."""
     assert found.column("consumed_samples") == expected.column("consumed_samples")
     assert found.curve == pytest.approx(expected.curve, rel=1e-5)
     for event in ("validation", "test"):
@@ -83,5 +84,15 @@ def assert_follows(found, expected):
 def assert_matches_one_process(trainer, layout, *job, **options):
     """Returns the layout's log."""
     log = layout.train(trainer, job, **options)
-    assert_follows(log, trainer.train(job))
+    assert_same_curves(log, trainer.train(job))
     return log
+
+
+def train_across_layouts(trainer, job, segments):
+    """Trains on each layout up to its iteration, from the checkpoint of the one before."""
+    folder = trainer.folder / "resharded"
+    logs = [
+        layout.train(trainer, job, saving(folder), "--load", folder, "--exit-interval", until)
+        for layout, until in segments
+    ]
+    return Log([line for log in logs for line in log.lines])

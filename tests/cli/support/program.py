@@ -12,10 +12,10 @@ MEGALITH = Path(os.environ.get("MEGALITH", ROOT / "build" / "megalith"))
 
 def command(*arguments):
     """The command line; lists among the arguments are flattened."""
-    words = [str(MEGALITH)]
+    argv = [str(MEGALITH)]
     for argument in arguments:
-        words += map(str, argument) if isinstance(argument, list) else [str(argument)]
-    return words
+        argv += map(str, argument) if isinstance(argument, list) else [str(argument)]
+    return argv
 
 
 def run(*arguments, status=0, **options):

@@ -9,7 +9,7 @@ OPTIMIZERS = ["adam", "adam", "sgd", "sgd", "sgd", "lamb", "lion", "adagrad", "m
 PRECISIONS = ["--bf16", "--bf16 --fp8", "--fp16 --initial-loss-scale 131072 --hysteresis 1"]
 
 
-class Dice(random.Random):
+class Rng(random.Random):
     def chance(self, probability):
         return self.random() < probability
 
@@ -57,122 +57,122 @@ class Layout:
     training: list
 
 
-def architecture(dice, job):
-    key_value_heads = dice.choice([n for n in range(1, job.heads + 1) if job.heads % n == 0])
+def architecture(rng, job):
+    key_value_heads = rng.choice([n for n in range(1, job.heads + 1) if job.heads % n == 0])
     flags = [
         f"--num-layers {job.blocks} --num-attention-heads {job.heads}",
-        f"--hidden-size {job.heads * dice.choice([4, 6, 10])}",
+        f"--hidden-size {job.heads * rng.choice([4, 6, 10])}",
         f"--ffn-hidden-size {job.mlp_width}",
-        f"--hidden-dropout {dice.choice([0, 0.1])} --attention-dropout {dice.choice([0, 0.2])}",
-        *dice.some(0.4, "--untie-embeddings-and-output-weights"),
-        *dice.some(0.4, "--make-vocab-size-divisible-by 1"),
-        *dice.some(0.4, f"--num-key-value-heads {key_value_heads}"),
-        *dice.some(0.12, "--kv-channels 8", "--qk-layernorm"),
-        *dice.some(0.12, "--apply-residual-connection-post-layernorm"),
+        f"--hidden-dropout {rng.choice([0, 0.1])} --attention-dropout {rng.choice([0, 0.2])}",
+        *rng.some(0.4, "--untie-embeddings-and-output-weights"),
+        *rng.some(0.4, "--make-vocab-size-divisible-by 1"),
+        *rng.some(0.4, f"--num-key-value-heads {key_value_heads}"),
+        *rng.some(0.12, "--kv-channels 8", "--qk-layernorm"),
+        *rng.some(0.12, "--apply-residual-connection-post-layernorm"),
     ]
     if job.family == "llama":
-        extras = dice.some(0.15, "--add-qkv-bias", "--rotary-percent 0.5", "--use-rope-scaling")
+        extras = rng.some(0.15, "--add-qkv-bias", "--rotary-percent 0.5", "--use-rope-scaling")
         return [*flags, LLAMA, *extras]
     others = ["--geglu", "--relu", "--squared-relu", "--disable-bias-linear"]
-    return flags + dice.maybe_one(0.3, *others)
+    return flags + rng.maybe_one(0.3, *others)
 
 
-def next_token_objective(dice, job):
-    job.has_window = dice.chance(0.2)
+def next_token_objective(rng, job):
+    job.has_window = rng.chance(0.2)
     return [
         ID_TOKENIZER,
-        *[f"--sliding-window {dice.randint(1, 12)}"] * job.has_window,
-        *dice.some(0.35, "--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask"),
+        *[f"--sliding-window {rng.randint(1, 12)}"] * job.has_window,
+        *rng.some(0.35, "--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask"),
     ]
 
 
-def denoising_objective(dice, job):
+def denoising_objective(rng, job):
     flags = [
         f"--model {job.family} --vocab-file ../vocab.txt",
-        f"--model-form {dice.choice(['megatron', 'original'])}",
-        *dice.some(0.3, "--masking token", "--short-seq-prob 0.6"),
+        f"--model-form {rng.choice(['megatron', 'original'])}",
+        *rng.some(0.3, "--masking token", "--short-seq-prob 0.6"),
     ]
     if job.family == "bert":
-        return flags + dice.maybe_one(0.5, "--bert-no-binary-head", "--bert-sentence-task next")
-    decoder_blocks = dice.randint(1, 3)
+        return flags + rng.maybe_one(0.5, "--bert-no-binary-head", "--bert-sentence-task next")
+    decoder_blocks = rng.randint(1, 3)
     job.blocks += decoder_blocks
     return [
         *flags,
         f"--decoder-num-layers {decoder_blocks} --vocab-extra-ids 20",
-        f"--decoder-seq-length {dice.choice([11, 16, 21])}",
+        f"--decoder-seq-length {rng.choice([11, 16, 21])}",
     ]
 
 
-def mixture(dice, job):
+def moe(rng, job):
     forms = ["--moe-dropless", "--disable-moe-token-dropping", "--mlp-type residual"]
     return [
-        f"--num-experts {job.experts} --topk {dice.randint(1, 2)}",
-        f"--expert-interval {dice.randint(1, min(2, job.blocks))}",
-        *dice.maybe_one(0.6, *forms),
+        f"--num-experts {job.experts} --topk {rng.randint(1, 2)}",
+        f"--expert-interval {rng.randint(1, min(2, job.blocks))}",
+        *rng.maybe_one(0.6, *forms),
     ]
 
 
-def recipe(dice, job):
+def recipe(rng, job):
     large, small = job.corpus("large"), job.corpus("small")
     is_megatrons = job.family != "bart" and "--bert-sentence-task next" not in job.flags
-    job.ramps_up = not job.experts and dice.chance(0.25)
+    job.ramps_up = not job.experts and rng.chance(0.25)
     return [
-        f"--data-path {dice.choice([large, f'0.7 {large} 0.3 {small}', f'{large} {small}'])}",
-        f"--seq-length {job.length} --global-batch-size {job.batch} --seed {dice.randint(1, 999)}",
+        f"--data-path {rng.choice([large, f'0.7 {large} 0.3 {small}', f'{large} {small}'])}",
+        f"--seq-length {job.length} --global-batch-size {job.batch} --seed {rng.randint(1, 999)}",
         "--train-samples 120 --rampup-batch-size 12 12 30" if job.ramps_up else "--train-iters 6",
-        f"--lr-decay-style cosine --weight-decay 0.1 --clip-grad {dice.choice([0, 0.5, 1])}",
+        f"--lr-decay-style cosine --weight-decay 0.1 --clip-grad {rng.choice([0, 0.5, 1])}",
         "--split 80,15,5 --eval-iters 1 --eval-interval 2 --log-params-norm",
-        *dice.some(0.15 * is_megatrons, "--data-order megatron"),
-        *dice.some(0.15, "--train-range-to-skip 2 2"),
+        *rng.some(0.15 * is_megatrons, "--data-order megatron"),
+        *rng.some(0.15, "--train-range-to-skip 2 2"),
     ]
 
 
-def extremes(dice, job):
-    """Odd sizes, sharp attention and the narrow types. These override earlier flags."""
-    job.length = dice.choice([1, 2, 3, 5, 67, 130, 300] if job.is_causal else [8, 9, 70, 140])
-    if dice.chance(0.4):
-        job.mlp_width = dice.choice([1, 2, 3, 257])
-    job.precision = "".join(dice.maybe_one(0.3, *PRECISIONS))
+def extremes(rng, job):
+    """Odd sizes, sharp attention and low precision. These override earlier flags."""
+    job.length = rng.choice([1, 2, 3, 5, 67, 130, 300] if job.is_causal else [8, 9, 70, 140])
+    if rng.chance(0.4):
+        job.mlp_width = rng.choice([1, 2, 3, 257])
+    job.precision = "".join(rng.maybe_one(0.3, *PRECISIONS))
     flags = [
-        f"--seq-length {job.length} --init-method-std {dice.choice([0.1, 0.2])} {job.precision}",
+        f"--seq-length {job.length} --init-method-std {rng.choice([0.1, 0.2])} {job.precision}",
         "--log-num-zeros-in-grad",
         f"--ffn-hidden-size {job.mlp_width}",
-        *dice.some(0.4, f"--kv-channels {dice.choice([4, 20, 64, 72])}"),
-        *dice.some(0 if job.experts else 0.3, "--eval-micro-batch-size 1"),
-        *dice.some(0.1, "--no-position-embedding"),
+        *rng.some(0.4, f"--kv-channels {rng.choice([4, 20, 64, 72])}"),
+        *rng.some(0 if job.experts else 0.3, "--eval-micro-batch-size 1"),
+        *rng.some(0.1, "--no-position-embedding"),
     ]
     if "--fp8" in job.precision:
         flags.append(f"--hidden-size {16 * job.heads} --ffn-hidden-size 192 --kv-channels 16")
     return flags
 
 
-def draw_job(dice):
+def draw_job(rng):
     job = Job(
-        family=dice.choice(["gpt", "llama", "llama", "bert", "t5", "bart"]),
-        heads=dice.choice([1, 2, 3, 4, 4, 6, 8, 12]),
-        blocks=dice.randint(1, 5),
-        length=dice.choice([13, 16, 17, 24, 31]),
-        mlp_width=dice.choice([9, 23, 40, 67]),
-        experts=dice.choice([0, 0, 0, 0, 2, 3, 4, 5]),
-        batch=dice.choice([12, 24]),
-        micro_batch=dice.choice([1, 2, 3]),
-        optimizer=dice.choice(OPTIMIZERS),
+        family=rng.choice(["gpt", "llama", "llama", "bert", "t5", "bart"]),
+        heads=rng.choice([1, 2, 3, 4, 4, 6, 8, 12]),
+        blocks=rng.randint(1, 5),
+        length=rng.choice([13, 16, 17, 24, 31]),
+        mlp_width=rng.choice([9, 23, 40, 67]),
+        experts=rng.choice([0, 0, 0, 0, 2, 3, 4, 5]),
+        batch=rng.choice([12, 24]),
+        micro_batch=rng.choice([1, 2, 3]),
+        optimizer=rng.choice(OPTIMIZERS),
     )
-    parts = [architecture, *[mixture] * bool(job.experts)]
+    parts = [architecture, *[moe] * bool(job.experts)]
     parts += [next_token_objective if job.is_causal else denoising_objective, recipe]
-    for part in parts + [extremes] * dice.chance(0.4):
-        job.flags += part(dice, job)
+    for part in parts + [extremes] * rng.chance(0.4):
+        job.flags += part(rng, job)
     return job
 
 
-def draw_sizes(dice, job):
+def draw_sizes(rng, job):
     """Tensor, Ulysses, pipeline and data parallelism, and the micro-batch."""
     while True:
-        tensor, pipeline, data = (dice.choice([1, 1, 2, 2, 3, 4]) for _ in range(3))
-        ulysses = dice.choice([1, 1, 1, 2, 3])
-        micro_batch = job.micro_batch if job.experts else dice.choice([1, 2, 3, 4, 6])
+        tensor, pipeline, data = (rng.choice([1, 1, 2, 2, 3, 4]) for _ in range(3))
+        ulysses = rng.choice([1, 1, 1, 2, 3])
+        micro_batch = job.micro_batch if job.experts else rng.choice([1, 2, 3, 4, 6])
         if (
-            tensor * ulysses * pipeline * data <= dice.choice([4, 8])
+            tensor * ulysses * pipeline * data <= rng.choice([4, 8])
             and job.heads % (tensor * ulysses) == 0
             and tensor <= job.mlp_width
             and pipeline <= job.blocks
@@ -181,44 +181,44 @@ def draw_sizes(dice, job):
             return tensor, ulysses, pipeline, data, micro_batch
 
 
-def memory_savers(dice, job, zero_stage, may_chunk):
+def memory_savers(rng, job, zero_stage, may_chunk):
     flags = []
-    if may_chunk and job.is_causal and not job.experts and not job.has_window and dice.chance(0.5):
+    if may_chunk and job.is_causal and not job.experts and not job.has_window and rng.chance(0.5):
         fpdt = "--ds-sequence-parallel-fpdt"
-        flags += [fpdt, f"{fpdt}-chunk-size {dice.choice([1, 5, 8, 20])}"]
-        flags += dice.some(0.5, f"{fpdt}-offloading")
-    if job.optimizer != "muon" and dice.chance(0.35):
-        flags.append(f"--nvme-path nvme --offload-optimizer {dice.choice(['cpu', 'nvme'])}")
+        flags += [fpdt, f"{fpdt}-chunk-size {rng.choice([1, 5, 8, 20])}"]
+        flags += rng.some(0.5, f"{fpdt}-offloading")
+    if job.optimizer != "muon" and rng.chance(0.35):
+        flags.append(f"--nvme-path nvme --offload-optimizer {rng.choice(['cpu', 'nvme'])}")
         if zero_stage == 3:
-            flags += dice.maybe_one(0.6, "--offload-param cpu", "--offload-param nvme")
-    if not dice.chance(0.4):
-        return flags + dice.some(0.25, "--recompute-granularity selective")
+            flags += rng.maybe_one(0.6, "--offload-param cpu", "--offload-param nvme")
+    if not rng.chance(0.4):
+        return flags + rng.some(0.25, "--recompute-granularity selective")
     return [
         *flags,
-        f"--recompute-granularity full --recompute-method {dice.choice(['uniform', 'block'])}",
-        f"--recompute-num-layers {dice.randint(1, 2)}",
-        *dice.some(0.4, "--checkpoint-in-cpu", "--partition-activations"),
+        f"--recompute-granularity full --recompute-method {rng.choice(['uniform', 'block'])}",
+        f"--recompute-num-layers {rng.randint(1, 2)}",
+        *rng.some(0.4, "--checkpoint-in-cpu", "--partition-activations"),
     ]
 
 
-def draw_layout(dice, job):
-    tensor, ulysses, pipeline, data, micro_batch = draw_sizes(dice, job)
-    zero_stage = dice.randint(0, 3)
+def draw_layout(rng, job):
+    tensor, ulysses, pipeline, data, micro_batch = draw_sizes(rng, job)
+    zero_stage = rng.randint(0, 3)
     mesh = [
         f"--tensor-model-parallel-size {tensor} --ds-sequence-parallel-size {ulysses}",
         f"--pipeline-model-parallel-size {pipeline} --zero-stage {zero_stage}",
-        *dice.some(0.5 * (tensor > 1), "--sequence-parallel"),
+        *rng.some(0.5 * (tensor > 1), "--sequence-parallel"),
     ]
     if job.experts:
         sizes = [n for n in range(1, job.experts + 1) if data * ulysses % n == 0]
-        mesh.append(f"--moe-expert-parallel-size {dice.choice(sizes)}")
-    zero_bubble = dice.some(0.4 * (pipeline > 1), "--enable-zbh1-pipeline")
+        mesh.append(f"--moe-expert-parallel-size {rng.choice(sizes)}")
+    zero_bubble = rng.some(0.4 * (pipeline > 1), "--enable-zbh1-pipeline")
     may_interleave = 1 < pipeline <= job.blocks // 2
     training = [
         f"--micro-batch-size {micro_batch} --audit-interval 1",
         *zero_bubble,
-        *dice.some(0.3, "--no-async-save"),
-        *dice.some(0.4 * may_interleave, "--num-layers-per-virtual-pipeline-stage 1"),
-        *memory_savers(dice, job, zero_stage, may_chunk=not zero_bubble),
+        *rng.some(0.3, "--no-async-save"),
+        *rng.some(0.4 * may_interleave, "--num-layers-per-virtual-pipeline-stage 1"),
+        *memory_savers(rng, job, zero_stage, may_chunk=not zero_bubble),
     ]
     return Layout(tensor * ulysses * pipeline * data, mesh, training)

@@ -9,12 +9,12 @@ COMMON = {"vocab_size": VOCABULARY, "bos_token_id": EOD, "eos_token_id": EOD, "u
 
 
 def randomize(model):
-    """Usual starting weights leave attention flat and biases zero, which would hide faults."""
+    """The usual initialization leaves attention uniform and biases zero, which would hide bugs."""
     generator = torch.Generator().manual_seed(0)
     for name, parameter in model.named_parameters():
-        is_gain = parameter.dim() == 1 and name.endswith("weight")
-        deviation = model.config.hidden_size**-0.5 if parameter.dim() > 1 else 0.1
-        torch.nn.init.normal_(parameter, float(is_gain), deviation, generator)
+        is_norm_weight = parameter.dim() == 1 and name.endswith("weight")
+        std = model.config.hidden_size**-0.5 if parameter.dim() > 1 else 0.1
+        torch.nn.init.normal_(parameter, float(is_norm_weight), std, generator)
     return model.eval()
 
 

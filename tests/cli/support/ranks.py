@@ -42,10 +42,10 @@ def command(count, *arguments, mpi="openmpi", path=program.MEGALITH, launcher_fl
     return [*launcher, str(linked_with(mpi, path)), *program.command(*arguments)[1:]]
 
 
-def launch(words, status=0, timeout=600, env=None, **options):
+def launch(argv, status=0, timeout=600, env=None, **options):
     """Runs a launcher's command line, and asserts its exit status."""
     with subprocess.Popen(
-        words,
+        argv,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -59,7 +59,7 @@ def launch(words, status=0, timeout=600, env=None, **options):
             launcher.terminate()  # Killed, it would leave its ranks behind.
             pytest.fail(f"no end after {timeout} s\n" + "".join(launcher.communicate()))
     assert launcher.returncode == status, f"exit status {launcher.returncode}\n{output}{errors}"
-    return subprocess.CompletedProcess(words, status, output, errors)
+    return subprocess.CompletedProcess(argv, status, output, errors)
 
 
 def run(count, *arguments, mpi="openmpi", path=program.MEGALITH, **options):

@@ -1,4 +1,4 @@
-"""The decoder in plain PyTorch, for the mixtures of parts that transformers has no model for."""
+"""The decoder in plain PyTorch, for combinations of flags that transformers has no model for."""
 
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -15,7 +15,7 @@ ACTIVATIONS = {
 
 
 @dataclass
-class PlainDecoder:
+class ReferenceDecoder:
     """Biases, learned positions and an untied head are used if `weights` has them."""
 
     weights: dict
@@ -41,12 +41,12 @@ class PlainDecoder:
         )
 
     def norm(self, x, name):
-        gain = self.weights[f"{name}.gain"]
+        weight = self.weights[f"{name}.gain"]
         if self.is_rms:
-            return functional.rms_norm(x, gain.shape, gain, 1e-5)
-        return functional.layer_norm(x, gain.shape, gain, self.weights[f"{name}.bias"], 1e-5)
+            return functional.rms_norm(x, weight.shape, weight, 1e-5)
+        return functional.layer_norm(x, weight.shape, weight, self.weights[f"{name}.bias"], 1e-5)
 
-    def turn(self, x, positions):
+    def rope(self, x, positions):
         pairs = self.rotary_pairs
         angles = positions[:, None, :, None] * self.rotary_base ** (-torch.arange(pairs) / pairs)
         u, v, rest = x[..., :pairs], x[..., pairs : 2 * pairs], x[..., 2 * pairs :]
@@ -59,7 +59,7 @@ class PlainDecoder:
             fused.unflatten(2, (sum(counts), -1)).transpose(1, 2).split(counts, 1)
         )
         mixed = functional.scaled_dot_product_attention(
-            self.turn(queries, positions), self.turn(keys, positions), values, mask, enable_gqa=True
+            self.rope(queries, positions), self.rope(keys, positions), values, mask, enable_gqa=True
         )
         return mixed.transpose(1, 2).flatten(2)
 
@@ -71,8 +71,8 @@ class PlainDecoder:
         return self.mlp(x, name)
 
     def __call__(self, ids, position_ids, attention_mask):
-        words = self.weights["embedding.words"]
-        x = words[ids]
+        embeddings = self.weights["embedding.words"]
+        x = embeddings[ids]
         if "embedding.positions" in self.weights:
             x = x + self.weights["embedding.positions"][position_ids]
         for i in range(sum(name.endswith("mlp_norm.gain") for name in self.weights)):
@@ -81,5 +81,5 @@ class PlainDecoder:
             mixed = self.attend(fused, position_ids, attention_mask)
             x = x + self.linear(mixed, f"{at}.attention.output")
             x = x + self.feed_forward(self.norm(x, f"{at}.mlp_norm"), at)
-        head = self.weights.get("head.weight", words)
+        head = self.weights.get("head.weight", embeddings)
         return SimpleNamespace(logits=self.norm(x, "final_norm") @ head.T)

@@ -38,10 +38,10 @@ def loss_of(masters, samples, heads, uses_fp8):
     weights = {name: rounding(x, in_bf16) for name, x in masters.items()}
 
     def norm(name, x):
-        gain, bias = weights[f"{name}.gain"][0], weights.get(f"{name}.bias")
+        weight, bias = weights[f"{name}.gain"][0], weights.get(f"{name}.bias")
         if bias is None:
-            return stored(functional.rms_norm(x, gain.shape, gain, 1e-5))
-        return stored(functional.layer_norm(x, gain.shape, gain, bias[0], 1e-5))
+            return stored(functional.rms_norm(x, weight.shape, weight, 1e-5))
+        return stored(functional.layer_norm(x, weight.shape, weight, bias[0], 1e-5))
 
     def linear(name, x):
         weight, bias = weights[f"layers.0.{name}.weight"], weights.get(f"layers.0.{name}.bias", 0)
@@ -51,8 +51,8 @@ def loss_of(masters, samples, heads, uses_fp8):
         return rounding(out, gradient=partial(in_fp8, kind=E5M2))
 
     ids, labels = (torch.tensor([x[key] for x in samples]) for key in ("input_ids", "labels"))
-    words = weights["embedding.words"]
-    x = stored(words[ids] + weights["embedding.positions"][: ids.shape[1]])
+    embeddings = weights["embedding.words"]
+    x = stored(embeddings[ids] + weights["embedding.positions"][: ids.shape[1]])
 
     fused = stored(linear("attention.qkv", norm("layers.0.attention_norm", x)))
     q, k, v = fused.unflatten(2, (3, heads, -1)).permute(2, 0, 3, 1, 4)
@@ -67,5 +67,5 @@ def loss_of(masters, samples, heads, uses_fp8):
         active = functional.silu(gate) * other
     x = stored(x + linear("mlp.down", stored(active)))
 
-    logits = stored(norm("final_norm", x) @ words.T)
+    logits = stored(norm("final_norm", x) @ embeddings.T)
     return functional.cross_entropy(logits.flatten(0, 1), labels.flatten())

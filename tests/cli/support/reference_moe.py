@@ -8,13 +8,13 @@ import torch
 import xxhash
 from torch.nn import functional
 
-from support.reference_decoder import PlainDecoder
+from support.reference_decoder import ReferenceDecoder
 
 WORD = 2**32
 
 
-def random_word(seed, site, sample, place, number=0):
-    """The engine's draws: seven rounds of Philox, keyed by the hash of the site's name."""
+def random_bits(seed, site, sample, place, number=0):
+    """The engine's random numbers: seven rounds of Philox, keyed by the hash of the site's name."""
     high, low = divmod(xxhash.xxh3_64_intdigest(site.encode(), seed), WORD)
     a, b, c, d = number, place, sample, 0
     for _ in range(7):
@@ -77,8 +77,8 @@ class Routing:
 
 
 @dataclass
-class PlainMixture(PlainDecoder):
-    """Each call is the next global batch, whose balance loss and loads it notes."""
+class ReferenceMoe(ReferenceDecoder):
+    """Each call is the next global batch, whose load-balancing loss and expert loads it records."""
 
     routing: Routing = field(default_factory=Routing)
     micro_batch: int = 2
@@ -95,7 +95,7 @@ class PlainMixture(PlainDecoder):
         def draws(count):
             site = self.seed, f"{name}.router"
             return torch.tensor(
-                [[random_word(*site, *at, n) for n in range(count)] for at in origins]
+                [[random_bits(*site, *at, n) for n in range(count)] for at in origins]
             )
 
         tokens = x.flatten(0, 1)

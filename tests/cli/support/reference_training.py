@@ -27,7 +27,7 @@ class Schedule:
             --lr-decay-iters {self.decay} --lr-warmup-iters {self.warmup}"""
 
     def rate(self, updates):
-        """The rate that follows so many updates."""
+        """The learning rate after this many updates."""
         if updates <= self.warmup and self.warmup > 0:
             return self.peak * updates / self.warmup
         if self.style == "constant":

@@ -61,3 +61,18 @@ def preprocess_ids(prefix, documents, eod):
     """The file's stamp names `eod`, the last id of the vocabulary; none is added."""
     texts = [" ".join(map(str, document)) for document in documents]
     return preprocess_texts(prefix, texts, ["--tokenizer-type=NullTokenizer", "--vocab-size", eod])
+
+
+SAMPLES = 200
+
+
+def data_with_samples(trainer, usual, chosen):
+    """The flags for data whose training sample K is `chosen[K]`, or else `usual`. Each has
+    32 tokens. The order does not depend on the tokens, so numbered documents reveal it."""
+    prefix = numbered(trainer.folder / "chosen", range(250))
+    flags = ["--split 4,1 --data-path", prefix]
+    order = first_ids(trainer.samples(flags, "--vocab-size 257 --count", SAMPLES))
+    documents = {number: chosen.get(k, usual) for k, number in enumerate(order)}
+    validation = [[number % 16] * 32 for number in range(SAMPLES, 250)]
+    write_tokens(prefix, [documents[number] for number in range(SAMPLES)] + validation)
+    return flags

@@ -96,8 +96,8 @@ def stamp(folder):
 
 
 def run_export_tokenizer(*flags):
-    words = [MEGALITH.parent / "tests" / "export_tokenizer", *map(str, flags)]
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE).stdout
+    argv = [MEGALITH.parent / "tests" / "export_tokenizer", *map(str, flags)]
+    return subprocess.run(argv, check=True, stdout=subprocess.PIPE).stdout
 
 
 def describe(folder, flags, id_lists=()):

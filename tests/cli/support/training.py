@@ -15,6 +15,7 @@ from support.ranks import run as run_on_ranks
 VOCABULARY = 257
 EOD = VOCABULARY - 1
 NO_TARGET = -100
+TIMINGS = {"elapsed_ms", "tokens_per_second", "peak_memory_bytes"}
 
 GPT2 = f"""--num-layers 4 --hidden-size 64 --num-attention-heads 8 --vocab-size {VOCABULARY}
     --max-position-embeddings 128"""
@@ -31,17 +32,17 @@ each_precision = pytest.mark.parametrize(
 )
 
 
-def words(*parts):
-    """Strings are split at white space and lists are flattened; paths and numbers are one word."""
+def to_argv(*parts):
+    """Splits strings at white space and flattens lists; a path or a number is one argument."""
     for part in parts:
         if isinstance(part, list | tuple):
-            yield from words(*part)
+            yield from to_argv(*part)
         else:
             yield from part.split() if isinstance(part, str) else [str(part)]
 
 
 def saving(folder):
-    """The flags for one checkpoint, at the end."""
+    """The flags that save one checkpoint, at the end."""
     return ["--save", folder, "--save-interval", 10**6]
 
 
@@ -121,7 +122,7 @@ class Trainer:
         self.runs = 0
 
     def arguments(self, *flags):
-        return list(words(self.defaults, "--data-path", self.corpus, flags))
+        return list(to_argv(self.defaults, "--data-path", self.corpus, flags))
 
     def train(self, *flags, status=0, ranks=1, mpi="openmpi"):
         self.runs += 1
@@ -140,3 +141,9 @@ class Trainer:
         start = refused if ranks == 1 else partial(refused_on_ranks, ranks)
         start("train", self.arguments(saving(self.folder / "refused"), flags), naming=naming)
         assert set(self.folder.rglob("*")) == before
+
+
+def results(*logs):
+    """The metrics of every step and evaluation, without timings and memory."""
+    lines = [line for log in logs for line in log.lines if "lm_loss" in line]
+    return [{key: line[key] for key in line.keys() - TIMINGS} for line in lines]

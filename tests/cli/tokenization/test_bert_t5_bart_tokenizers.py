@@ -56,7 +56,7 @@ def reference_of(name):
 
 
 def texts_with_tokens(reference):
-    """A document without tokens gets no marks from `preprocess`."""
+    """`preprocess` adds no special tokens to an empty document."""
     return [text for text in TEXTS if reference.encode(text, add_special_tokens=False)]
 
 
@@ -97,7 +97,7 @@ def test_published_tokenizers(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "kind"), [(BERT, []), (CASED_BERT, ["--tokenizer-type", "BertWordPieceCase"])]
 )
-def test_megatrons_word_pieces(tmp_path, name, kind):
+def test_megatrons_wordpiece_tokenizers(tmp_path, name, kind):
     reference = reference_of(name)
     size = len(reference)
     flags = [*kind, "--vocab-file", folder_of(name) / "vocab.txt"]
@@ -126,7 +126,7 @@ def test_megatrons_word_pieces(tmp_path, name, kind):
     assert dict(exported(TEXTS[0], TEXTS[3])) == dict(reference(TEXTS[0], TEXTS[3]))
 
 
-def test_a_list_of_words_as_people_save_it(tmp_path):
+def test_a_vocab_file_is_read_however_it_was_saved(tmp_path):
     words = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\nca\n##fe\n"
     path = tmp_path / "vocab.txt"
     for content in [words.replace("\n", "\r\n").encode("utf-16"), (words + "\n\n").encode()]:
@@ -195,7 +195,7 @@ def test_other_pipelines(tmp_path, name):
     assert_same_ids(texts, ours, lambda text: reference.encode(text).ids)
 
 
-def test_where_the_hub_cache_is_looked_for(tmp_path):
+def test_hub_cache_search_order(tmp_path):
     model = tmp_path / "huggingface" / "hub" / "models--our--model"
     shutil.copytree(folder_of(BERT), model / "snapshots" / "abc")
     (model / "refs").mkdir()

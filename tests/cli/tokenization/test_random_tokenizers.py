@@ -75,7 +75,7 @@ SHORTCUTS = {
 
 
 @pytest.mark.parametrize("name", SHORTCUTS)
-def test_the_hand_written_shortcuts_cut_where_their_expressions_do(tmp_path, name):
+def test_pre_tokenizer_fast_paths_split_like_their_regexes(tmp_path, name):
     """Each right word is a token, and any other is unknown."""
     chance = random.Random(SEED)
     texts = [draw_text(chance) for _ in range(25 * CASES)]

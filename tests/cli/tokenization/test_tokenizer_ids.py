@@ -79,7 +79,7 @@ def test_the_summary_counts_special_tokens_named_in_the_text(tmp_path):
     ],
     ids=["empty match", "end anchor", "script", "repeated range", "long group", "NFD", "NFC"],
 )
-def test_hard_patterns_and_long_runs_of_marks(tmp_path, normalizer, expression, text):
+def test_hard_patterns_and_long_runs_of_combining_marks(tmp_path, normalizer, expression, text):
     """A quadratic sort of these marks would take minutes."""
     tokens = [*"▁aạ山。1234word \u0301\u0323", "山。", "34", "d "]
     merges = [("山", "。"), ("3", "4"), ("d", " ")]
@@ -100,7 +100,7 @@ def test_more_words_than_the_cache_holds_and_one_of_a_million_letters(tmp_path):
     assert ours == [reference.encode(text).ids for text in texts]
 
 
-def test_own_model_with_and_without_begin_mark(tmp_path, own_model):
+def test_own_model_with_and_without_bos(tmp_path, own_model):
     reference = SentencePieceProcessor(model_file=str(own_model))
     for kind, begin in [("GPTSentencePieceTokenizer", []), ("Llama2Tokenizer", [1])]:
         flags = model_flags(kind, own_model)
@@ -283,8 +283,8 @@ def test_what_an_older_oniguruma_gets_wrong_is_right_or_refused(tmp_path, expres
     reference.save(str(tmp_path / "tokenizer.json"))
     flags = model_flags("HFTokenizer", tmp_path)
     source = write_jsonl(tmp_path / "texts.jsonl", [text])
-    words = command("preprocess", "--input", source, "--output-prefix", tmp_path / "ids", flags)
-    errors = subprocess.run(words, capture_output=True, text=True, check=False).stderr
+    argv = command("preprocess", "--input", source, "--output-prefix", tmp_path / "ids", flags)
+    errors = subprocess.run(argv, capture_output=True, text=True, check=False).stderr
     if "build with 6.9.10 or later" not in errors:
         assert read_documents(tmp_path / "ids_text_document") == [[reference.encode(text).ids]]
 
@@ -296,7 +296,7 @@ def test_a_missing_unknown_token_is_refused_where_it_is_needed(tmp_path):
     assert encode(tmp_path, ["tt"], model_flags("HFTokenizer", path)) == [[0, 0]]
 
 
-def test_cut_files_are_refused(tmp_path, own_model):
+def test_truncated_files_are_refused(tmp_path, own_model):
     cut = tmp_path / "cut"
     for whole, flags in [
         (own_model, model_flags("Llama2Tokenizer", cut)),
@@ -309,7 +309,7 @@ def test_cut_files_are_refused(tmp_path, own_model):
             refuse_tokenizer(tmp_path, flags, naming=[cut])
 
 
-def test_a_damaged_table_of_normalisation_is_refused(tmp_path):
+def test_a_corrupt_normalization_table_is_refused(tmp_path):
     path = tmp_path / "m"
     train_foreign_model(path, model_type="bpe")
     damaged = bytearray(path.read_bytes())
@@ -318,7 +318,7 @@ def test_a_damaged_table_of_normalisation_is_refused(tmp_path):
     refuse_tokenizer(tmp_path, model_flags("Llama2Tokenizer", path), naming=["damaged", path])
 
 
-def test_missing_marks_are_refused_only_where_needed(tmp_path):
+def test_missing_special_tokens_are_refused_only_where_needed(tmp_path):
     path = tmp_path / "m"
     reference = train_foreign_model(path, **LLAMA_OPTIONS, bos_id=-1, eos_id=-1)
     flags = model_flags("GPTSentencePieceTokenizer", path)

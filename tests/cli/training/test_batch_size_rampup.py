@@ -1,10 +1,10 @@
-"""Runs whose length is given in samples, and whose global batch grows."""
+"""--train-samples and --rampup-batch-size."""
 
 import pytest
 
 from support import ranks
 from support.program import refused, run
-from support.training import DROPOUT, GPT2, Log, words
+from support.training import DROPOUT, GPT2, Log, to_argv
 
 RUN = f"""{GPT2} {DROPOUT} --num-layers 1 --seq-length 16 --eod-mask-loss --lr 1e-3
     --micro-batch-size 2 --global-batch-size 24 --split 9,1 --eval-iters 1 --eval-interval 2"""
@@ -16,7 +16,7 @@ CONSUMED = [sum(SIZES[: i + 1]) for i in range(len(SIZES))]
 
 
 def arguments(corpus, *flags):
-    return ["train", *words(RUN, "--data-path", corpus, flags)]
+    return ["train", *to_argv(RUN, "--data-path", corpus, flags)]
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +26,7 @@ def unbroken(corpus, tmp_path_factory):
     return Log.read(metrics, done.stdout)
 
 
-def test_the_batch_grows_and_the_rate_follows_the_samples(unbroken):
+def test_the_batch_grows_and_the_learning_rate_follows_the_samples(unbroken):
     assert unbroken.column("consumed_samples") == CONSUMED
     rates = [n / 20 if n <= 20 else 1 - (n - 20) / 130 for n in [0, *CONSUMED[:-1]]]
     assert unbroken.column("learning_rate") == pytest.approx([1e-3 * rate for rate in rates])

@@ -16,27 +16,27 @@ from support.training import (
     latest,
     saving,
     stored_bytes,
+    to_argv,
     weights,
-    words,
 )
 
 LEAN = "--bf16 --bf16-optimizer-state"
 SMALL = "--num-layers 2 --lr-decay-style constant"
 
 
-def test_it_follows_the_curve_of_fp32_state(trainer):
+def test_the_loss_curve_tracks_fp32_state(trainer):
     job = [LLAMA, "--num-layers 2 --train-iters 80 --lr 3e-3 --lr-warmup-iters 5"]
     exact, lean = trainer.train(job, "--bf16"), trainer.train(job, LEAN)
     losses = exact.column("lm_loss")
     assert losses[-1] < losses[0] - 1
     assert lean.column("lm_loss")[0] == losses[0]
     assert lean.column("lm_loss") != losses
-    # The spacing of bf16's numbers at 1.
+    # The machine epsilon of bf16.
     assert lean.column("lm_loss") == pytest.approx(losses, rel=2**-7)
     assert lean.column("grad_norm") == pytest.approx(exact.column("grad_norm"), rel=8 * 2**-7)
 
 
-def test_steps_far_below_the_gaps_of_bf16_add_up(trainer, tmp_path):
+def test_stochastic_rounding_accumulates_updates_below_bf16s_precision(trainer, tmp_path):
     def after(name, *flags):
         trainer.train(GPT2, SMALL, "--train-iters 20", flags, saving(tmp_path / name))
         matrices = [x for x in weights(tmp_path / name).values() if len(x) > 1]
@@ -87,7 +87,7 @@ def test_checkpoints_load_across_the_option(trainer, tmp_path, first, second):
         (4, "--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 --sequence-parallel"),
     ],
 )
-def test_every_layout_draws_the_same_roundings(trainer, tmp_path, ranks, layout):
+def test_stochastic_rounding_is_the_same_on_every_layout(trainer, tmp_path, ranks, layout):
     # With so large an epsilon only the decay moves the weights, and no order of sums changes that.
     job = [TIED_LLAMA, SMALL, LEAN, "--global-batch-size 12 --train-iters 3 --adam-eps 1e30"]
     job += ["--weight-decay 1 --audit-interval 1"]
@@ -110,11 +110,11 @@ def test_every_layout_draws_the_same_roundings(trainer, tmp_path, ranks, layout)
         ("--bf16 --offload-optimizer cpu", "--offload-optimizer"),
     ],
 )
-def test_what_it_cannot_do_is_refused(trainer, flags, naming):
+def test_unsupported_combinations_are_refused(trainer, flags, naming):
     trainer.refused(GPT2, "--bf16-optimizer-state", flags, naming=["-optimizer-state", naming])
 
 
-def test_aurora_7b_fits_on_one_80_gb_card(tmp_path):
+def test_aurora_7b_fits_on_one_80_gb_gpu(tmp_path):
     jobs = ROOT / "tests" / "data" / "jobs"
     job = """@aurora-7b.args --vocab-size 32000 --world-size 1 --device cuda --json
         --tensor-model-parallel-size 1 --deepspeed_config"""
@@ -122,7 +122,7 @@ def test_aurora_7b_fits_on_one_80_gb_card(tmp_path):
     (tmp_path / "one.json").write_text(json.dumps(config))
 
     def peak(*flags):
-        printed = run("plan", list(words(job, tmp_path / "one.json", flags)), cwd=jobs).stdout
+        printed = run("plan", list(to_argv(job, tmp_path / "one.json", flags)), cwd=jobs).stdout
         return json.loads(printed)["peak_memory_bytes"]
 
     lean, usual = peak("--bf16-optimizer-state"), peak()

@@ -1,4 +1,4 @@
-"""What changes no bit of a run: repeating it, threads, recomputation and validation."""
+"""Runs are bitwise reproducible across reruns, thread counts, recomputation and validation."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def outcome(trainer, *flags):
 
 @each_family
 @each_precision
-def test_threads(trainer, family, precision):
+def test_the_thread_count_changes_no_result(trainer, family, precision):
     # Large enough for every kernel to share out its work.
     job = [family, precision, "--num-layers 1 --hidden-size 192 --seq-length 127 --vocab-size 1500"]
     alone = outcome(trainer, job, "--threads 1")
@@ -40,7 +40,7 @@ def test_threads(trainer, family, precision):
 
 @each_family
 @each_precision
-def test_recomputation(trainer, family, precision):
+def test_recomputation_is_bitwise_exact(trainer, family, precision):
     plain = outcome(trainer, family, precision, EOD_FLAGS)
     for name, flags in RECOMPUTATIONS.items():
         assert outcome(trainer, family, precision, EOD_FLAGS, flags) == plain, name
@@ -73,7 +73,7 @@ def test_older_flags_for_recomputation(trainer, flags, meaning):
     )
 
 
-def test_validation(trainer):
+def test_validation_does_not_change_training(trainer):
     job = [LLAMA, "--split 8,1,1"]
     assert outcome(trainer, job, "--eval-interval 1 --eval-iters 2") == outcome(trainer, job)
 
@@ -92,5 +92,5 @@ def test_each_step_and_each_sample_has_its_own_dropout_mask(trainer, tmp_path, f
 
     single = trainer.train(job, flag, "0.5 --global-batch-size 1").column("grad_norm")
     assert len(set(single)) == 4
-    # The mean of gradients that differ is shorter than they are.
+    # The mean of differing gradients has a smaller norm than each of them.
     assert max(trainer.train(job, flag, "0.5").column("grad_norm")) < 0.99 * min(single)

@@ -1,4 +1,4 @@
-"""Known faults of trainers that show only where features meet, or in flags that few jobs use."""
+"""Known bugs of trainers that show only where features meet, or in flags that few jobs use."""
 
 import json
 import os
@@ -9,13 +9,13 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from monitoring.test_dashboards import charts, optimizer_states
 from safetensors.torch import load_file
 
 from support import ranks
 from support.bert_t5_bart import ORIGINAL_T5, sentence_trainer
+from support.dashboards import charts, optimizer_states
 from support.inference import export
-from support.layouts import ALONE, Layout, assert_follows, each_layout
+from support.layouts import ONE_PROCESS, Layout, assert_same_curves, each_layout
 from support.program import command, refused, run
 from support.random_models import llama, starting_from
 from support.reference_training import Recipe
@@ -46,7 +46,7 @@ def reference_rows(heading):
     return [(re.findall("`(.*?)`", flags), reason) for flags, reason in rows]
 
 
-def test_every_flag_that_the_reference_calls_idle_is_reported_and_changes_nothing(trainer):
+def test_every_flag_documented_as_without_effect_is_reported_and_changes_nothing(trainer):
     idle = [flag for flags, _ in reference_rows("Accepted") for flag in flags]
     log = trainer.train(GPT2, SMALL, [flag.replace(" X", " 1") for flag in idle])
     listed = " ".join(re.findall(r"(?m)^no effect.*", log.stderr)).split()
@@ -54,7 +54,7 @@ def test_every_flag_that_the_reference_calls_idle_is_reported_and_changes_nothin
     assert log.curve == trainer.train(GPT2, SMALL).curve
 
 
-def test_every_flag_that_the_reference_calls_refused_is_refused_with_its_reason():
+def test_every_flag_documented_as_refused_is_refused_with_its_reason():
     for flags, reason in reference_rows("Refused"):
         for flag in flags:
             refused("train", flag, naming=[flag, reason])
@@ -84,13 +84,13 @@ def test_verbose_communication_adds_a_table_to_each_log_line(trainer):
     ("layout", "flags"),
     [
         (Layout(data=2, zero=3), ""),
-        (ALONE, "--offload-optimizer cpu"),
-        (ALONE, "--optimizer lion"),
-        (ALONE, "--optimizer muon"),
+        (ONE_PROCESS, "--offload-optimizer cpu"),
+        (ONE_PROCESS, "--optimizer lion"),
+        (ONE_PROCESS, "--optimizer muon"),
     ],
     ids=str,
 )
-def test_the_gains_of_rmsnorm_do_not_decay_on_any_path(trainer, tmp_path, layout, flags):
+def test_rmsnorm_weights_get_no_weight_decay_on_any_path(trainer, tmp_path, layout, flags):
     no_targets = preprocess_ids(tmp_path / "ends", [[EOD] * 100], EOD)
     job = [LLAMA, SMALL, "--train-iters 1 --eod-mask-loss --data-path", no_targets]
     trainer.train(job, "--lr 0", saving(tmp_path / "before"))
@@ -119,7 +119,7 @@ def test_a_16_bit_run_resumes_within_its_ramp_and_warm_up(trainer, tmp_path, pre
 
 
 @pytest.mark.parametrize(("heads", "is_tied"), [(1, True), (2, False), (8, True)])
-def test_tensor_ranks_import_what_transformers_computes_and_give_it_back(
+def test_tensor_parallel_import_matches_transformers_and_round_trips(
     trainer, tmp_path, heads, is_tied
 ):
     model = llama(num_key_value_heads=heads, tie_word_embeddings=is_tied)
@@ -133,7 +133,7 @@ def test_tensor_ranks_import_what_transformers_computes_and_give_it_back(
 
 
 @pytest.mark.parametrize("bad", [VOCABULARY, 600], ids=["in the padding", "past it"])
-def test_tensor_ranks_do_not_take_an_unknown_id_for_each_others(trainer, tmp_path, bad):
+def test_vocabulary_parallelism_detects_an_out_of_range_id(trainer, tmp_path, bad):
     data = write_tokens(tmp_path / "data", [range(100), [1, 2, bad, 3]], np.int32)
     flags = [GPT2, Layout(tensor=2).flags, "--data-path", data]
     trainer.refused(flags, naming=[data, f"id {bad} "], ranks=2)
@@ -173,13 +173,13 @@ def test_a_cache_folder_for_each_rank_changes_no_sample(trainer, tmp_path):
         ["train", *trainer.arguments(job, "--metrics-file metrics --data-cache-path", cache)]
         for cache in ("first", "second")
     )
-    words = ranks.command(1, first)
-    ranks.launch([*words, ":", "-n", "1", words[-len(first) - 1], *second], cwd=tmp_path)
+    argv = ranks.command(1, first)
+    ranks.launch([*argv, ":", "-n", "1", argv[-len(first) - 1], *second], cwd=tmp_path)
     assert os.listdir(tmp_path) == ["metrics"]
-    assert_follows(Log.read(tmp_path / "metrics"), trainer.train(job))
+    assert_same_curves(Log.read(tmp_path / "metrics"), trainer.train(job))
 
 
-def test_all_ranks_go_back_from_damage_in_the_last_ranks_shard(trainer, tmp_path):
+def test_all_ranks_fall_back_if_the_last_ranks_shard_is_corrupt(trainer, tmp_path):
     layout, folder = Layout(data=2, zero=3), tmp_path / "run"
     job = [LLAMA, DROPOUT, SMALL, "--save-interval 2 --save", folder, "--load", folder]
     layout.train(trainer, job)
@@ -194,7 +194,7 @@ def test_all_ranks_go_back_from_damage_in_the_last_ranks_shard(trainer, tmp_path
 
 
 @each_layout(Layout(data=2), Layout(ulysses=2))
-def test_unsharded_copies_count_once_in_the_optimizers_statistics(trainer, tmp_path, layout):
+def test_replicated_parameters_count_once_in_the_optimizers_statistics(trainer, tmp_path, layout):
     logging = ["--log-optimizer-states-to-tensorboard --tensorboard-dir", tmp_path / "board"]
     layout.train(trainer, LLAMA, SMALL, logging, saving(tmp_path / "run"))
     expected, found = optimizer_states(tmp_path / "run"), charts(tmp_path / "board")
@@ -202,7 +202,7 @@ def test_unsharded_copies_count_once_in_the_optimizers_statistics(trainer, tmp_p
 
 
 @pytest.mark.parametrize("sink", ["closed pipe", "full log", "full metrics file"])
-def test_a_log_that_cannot_be_written_stops_nothing(trainer, tmp_path, sink):
+def test_an_unwritable_log_does_not_stop_training(trainer, tmp_path, sink):
     job = [GPT2, SMALL, "--log-interval 1"]
     metrics = "--metrics-file /dev/full" if "metrics" in sink else ""
     line = command("train", trainer.arguments(job, metrics, saving(tmp_path / "run")))
@@ -216,7 +216,7 @@ def test_a_log_that_cannot_be_written_stops_nothing(trainer, tmp_path, sink):
 
 
 def test_the_first_step_of_a_trillion_tokens_comes_in_seconds(trainer, tmp_path):
-    """Time is counted on the processor, so a busy machine does not matter."""
+    """The limit is on CPU time, so a busy machine does not matter."""
     rows = [(1, numbered(tmp_path / str(n), [n % 256, n // 256])) for n in range(2500)]
     job = [GPT2, SMALL, "--data-file-list", write_list(tmp_path / "list", rows)]
     job += ["--exit-interval 1 --train-iters", 10**12 // 256]

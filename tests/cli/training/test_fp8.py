@@ -14,7 +14,7 @@ from support.training import DROPOUT, GPT2, LLAMA, saving, stored_bytes, weights
 FP8 = "--bf16 --fp8"
 SMALL = "--num-layers 2 --num-attention-heads 4 --ffn-hidden-size 128 --seq-length 27"
 EXPERTS = "--num-experts 4 --topk 2 --expert-interval 1 --moe-dropless"
-# The spacing of the coarser type's numbers at 1.
+# The machine epsilon of the coarser FP8 type.
 E5M2_GAP = 2**-2
 
 
@@ -25,7 +25,7 @@ def distance(found, expected):
 @pytest.mark.parametrize(
     "form", ["", "--swiglu --normalization rmsnorm --disable-bias-linear"], ids=["plain", "gated"]
 )
-def test_its_gradients_are_pytorchs_with_the_same_roundings(trainer, tmp_path, form):
+def test_gradients_match_pytorch_with_the_same_rounding(trainer, tmp_path, form):
     job = [GPT2, SMALL, form, FP8, "--num-layers 1 --micro-batch-size 8 --init-method-std 0.1"]
     job += ["--optimizer sgd --lr-decay-style constant --weight-decay 0 --clip-grad 0"]
     job += ["--train-iters 1"]
@@ -50,7 +50,7 @@ def test_its_gradients_are_pytorchs_with_the_same_roundings(trainer, tmp_path, f
 
 
 @pytest.mark.parametrize("model", [GPT2, LLAMA, [LLAMA, EXPERTS]], ids=["gpt2", "llama", "experts"])
-def test_it_learns_as_bf16_does(trainer, model):
+def test_the_loss_curve_tracks_bf16(trainer, model):
     job = [model, SMALL, "--train-iters 80 --lr 3e-3 --lr-warmup-iters 5"]
     plain, fp8 = (trainer.train(job, flags).column("lm_loss") for flags in ("--bf16", FP8))
     assert plain[-1] < plain[0] - 1
@@ -61,7 +61,7 @@ def test_it_learns_as_bf16_does(trainer, model):
 @pytest.mark.parametrize(
     "family", [BERT, ORIGINAL_BERT, T5, BART], ids=["bert", "original bert", "t5", "bart"]
 )
-def test_every_family_takes_it(tmp_path, family):
+def test_every_family_trains_in_fp8(tmp_path, family):
     trainer = sentence_trainer(tmp_path)
     job = [family, DROPOUT, "--num-attention-heads 3"]
     plain, fp8 = trainer.train(job, "--bf16"), trainer.train(job, FP8)
@@ -70,7 +70,7 @@ def test_every_family_takes_it(tmp_path, family):
     assert fp8.column("grad_norm") == pytest.approx(plain.column("grad_norm"), rel=E5M2_GAP / 4)
 
 
-def test_resuming_and_recomputing_change_no_bit(trainer, tmp_path):
+def test_resuming_and_recomputation_are_bitwise_exact(trainer, tmp_path):
     job = [GPT2, SMALL, DROPOUT, FP8]
     whole = trainer.train(job, saving(tmp_path / "whole"))
     halves = [job, saving(tmp_path / "halves"), "--load", tmp_path / "halves"]
@@ -82,7 +82,7 @@ def test_resuming_and_recomputing_change_no_bit(trainer, tmp_path):
 
 
 @pytest.mark.parametrize(("before", "after"), [("--bf16", FP8), (FP8, "--no-fp8")])
-def test_a_resumed_run_may_gain_or_drop_it(trainer, tmp_path, before, after):
+def test_a_resumed_run_may_turn_fp8_on_or_off(trainer, tmp_path, before, after):
     job = [LLAMA, SMALL, "--train-iters 6"]
     unchanged = trainer.train(job, before).column("lm_loss")[3:]
     halves = [job, saving(tmp_path / "run"), "--load", tmp_path / "run"]
@@ -98,7 +98,7 @@ def test_a_resumed_run_may_gain_or_drop_it(trainer, tmp_path, before, after):
     Layout(tensor=2, sequence_parallel=True, pipeline=2, zero_bubble=True),
     Layout(ulysses=2),
 )
-def test_layouts_take_the_step_of_one_process(trainer, layout):
+def test_one_step_matches_one_process_on_each_layout(trainer, layout):
     job = [LLAMA, SMALL, DROPOUT, FP8, SGD, "--train-iters 1 --lr-decay-style constant"]
     start = weights_after(trainer, Layout(), job, "--lr 0")
     alone, split = (weights_after(trainer, x, job) for x in (Layout(), layout))
@@ -106,7 +106,7 @@ def test_layouts_take_the_step_of_one_process(trainer, layout):
         assert distance(split[name] - before, alone[name] - before) < E5M2_GAP / 2, name
 
 
-def test_chunks_of_a_long_sequence_take_it(trainer):
+def test_fp8_with_fpdt(trainer):
     job = [LLAMA, SMALL, FP8, "--seq-length 64 --train-iters 3"]
     chunks = "--ds-sequence-parallel-fpdt --ds-sequence-parallel-fpdt-chunk-size 16"
     assert trainer.train(job, chunks).curve == pytest.approx(trainer.train(job).curve, rel=2**-6)
@@ -142,7 +142,7 @@ def test_the_plan_counts_its_memory(trainer, micro_batches):
     assert plan["peak_memory_bytes"] == pytest.approx(measured, abs=1024)
 
 
-def test_the_search_splits_the_mlp_only_into_widths_that_it_takes(trainer):
+def test_the_search_splits_the_mlp_only_into_widths_that_fp8_supports(trainer):
     # Two ranks can share one sample through one layer only by its heads.
     job = [LLAMA, SMALL, FP8, "--seq-length 32 --num-layers 1 --global-batch-size 1"]
 
@@ -166,5 +166,5 @@ def test_the_search_splits_the_mlp_only_into_widths_that_it_takes(trainer):
         ("--bf16 --fp8-e4m3", "E5M2"),
     ],
 )
-def test_what_it_cannot_do_is_refused(trainer, flags, naming):
+def test_unsupported_combinations_are_refused(trainer, flags, naming):
     trainer.refused(GPT2, SMALL, flags, naming=["--fp8", naming])

@@ -1,4 +1,4 @@
-"""The guard against loss spikes: a roll-back gives the run that --train-range-to-skip gives."""
+"""Loss spike detection: a rollback gives the run that --train-range-to-skip gives."""
 
 import json
 import random
@@ -8,11 +8,10 @@ import statistics
 import subprocess
 
 import pytest
-from monitoring.test_dashboards import LOSS, charts, csv_rows, single, texts
 
-from support.chosen_samples import planted
+from support.dashboards import LOSS, approx_fp32, charts, csv_rows, texts
 from support.program import command, run
-from support.token_files import numbered
+from support.token_files import data_with_samples, numbered
 from support.training import DROPOUT, LLAMA, Log, latest, resuming, saving, stored_bytes
 
 SMALL = f"""{LLAMA} {DROPOUT} --num-layers 1 --hidden-size 32 --num-attention-heads 4 --threads 1
@@ -27,7 +26,7 @@ RESULTS = ["lm_loss", "grad_norm", "learning_rate", "loss_scale", "skipped", "co
 def spiking(trainer, *iterations):
     """A job whose loss soon falls. Two of the four samples of those iterations are noise."""
     noise = {4 * iteration - back: NOISE for iteration in iterations for back in (1, 2)}
-    return [SMALL, "--train-iters 24", planted(trainer, EASY, noise)]
+    return [SMALL, "--train-iters 24", data_with_samples(trainer, EASY, noise)]
 
 
 def results(log):
@@ -54,7 +53,7 @@ def saved(folder):
 
 
 def skipping(trainer, job, skipped, **options):
-    """The log and the last state of a run without a guard."""
+    """The log and the last state of a run without spike detection."""
     folder = trainer.folder / "skipping"
     log = trainer.train(job, "--train-range-to-skip", skipped, saving(folder), **options)
     return results(log), stored_bytes(folder)
@@ -71,7 +70,7 @@ def skipping(trainer, job, skipped, **options):
     ],
     ids=["no save yet", "each step", "a save is due", "two ranks", "offloaded"],
 )
-def test_a_roll_back_gives_the_run_that_skips_those_iterations(
+def test_a_rollback_gives_the_run_that_skips_those_iterations(
     trainer, tmp_path, flags, interval, checkpoints, ranks
 ):
     job = [spiking(trainer, 14, 20), flags, "--eval-interval 6 --eval-iters 1"]
@@ -86,7 +85,7 @@ def test_a_roll_back_gives_the_run_that_skips_those_iterations(
     ("flag", "measure"),
     [("--spike-loss-factor", "lm_loss"), ("--spike-grad-norm-factor", "grad_norm")],
 )
-def test_the_rule_is_a_factor_on_the_median_of_the_window(trainer, tmp_path, flag, measure):
+def test_the_threshold_is_a_factor_on_the_median_of_the_window(trainer, tmp_path, flag, measure):
     job = spiking(trainer, 20)
     plain = trainer.train(job)
     values = plain.column(measure)
@@ -101,7 +100,7 @@ def test_the_rule_is_a_factor_on_the_median_of_the_window(trainer, tmp_path, fla
     assert ranges(log) == [(20, 20)]
 
 
-def test_pauses_at_every_step_change_no_bit(trainer, tmp_path):
+def test_pausing_at_every_step_is_bitwise_exact(trainer, tmp_path):
     job, folder = spiking(trainer, 14, 16), tmp_path / "run"
     pausing = [job, GUARD, resuming(folder), "--keep-last 1 --exit-interval 1"]
     while trainer.train(pausing).lines[-1]["status"] == "paused":
@@ -111,7 +110,7 @@ def test_pauses_at_every_step_change_no_bit(trainer, tmp_path):
 
 
 @pytest.mark.parametrize("moment", ["rolling back", "successfully loaded", "successfully saved"])
-def test_a_kill_during_a_roll_back_changes_no_bit(trainer, tmp_path, moment):
+def test_a_kill_during_a_rollback_changes_no_result(trainer, tmp_path, moment):
     job, folder = spiking(trainer, 14), tmp_path / "run"
     line = trainer.arguments(job, GUARD, resuming(folder, 4), "--keep-last 1")
     with subprocess.Popen(command("train", line), stdout=subprocess.PIPE, text=True) as process:
@@ -129,14 +128,14 @@ def test_a_pause_at_the_spike_keeps_the_record_and_no_later_checkpoint(trainer, 
     for pause in 13, 14:
         trainer.train(job, GUARD, resuming(folder, 4), "--exit-interval", pause)
     assert saved(folder) == [1, 4, 8]
-    # The record holds without the guard too.
+    # The recorded ranges are skipped without spike detection too.
     trainer.train(job, resuming(folder), "--no-spike-loss-factor")
     assert stored_bytes(folder) == skipping(trainer, job, "12 14")[1]
     anew = trainer.train(job, "--reset-iteration --load", folder, "--train-iters 24")
     assert not any(anew.column("skipped"))
 
 
-def test_a_checkpoint_of_an_abandoned_course_is_not_gone_back_to(trainer, tmp_path):
+def test_a_checkpoint_of_an_abandoned_branch_is_no_rollback_target(trainer, tmp_path):
     job, folder = spiking(trainer, 14), tmp_path / "run"
     trainer.train(job, GUARD, resuming(folder, 4), "--train-range-to-skip 9 9 --exit-interval 10")
     log = trainer.train(job, GUARD, resuming(folder, 4), "--load-tag 8 --no-train-range-to-skip")
@@ -144,7 +143,7 @@ def test_a_checkpoint_of_an_abandoned_course_is_not_gone_back_to(trainer, tmp_pa
     assert stored_bytes(folder) == skipping(trainer, job, "12 14")[1]
 
 
-def test_without_the_right_checkpoint_a_later_one_serves(trainer, tmp_path):
+def test_without_the_right_checkpoint_a_later_one_is_used(trainer, tmp_path):
     job, folder = [spiking(trainer, 14), GUARD], tmp_path / "run"
     trainer.train(job, resuming(folder, 4), "--exit-interval 12")
     moved = trainer.train(job, "--load", folder, saving(tmp_path / "other"))
@@ -155,7 +154,7 @@ def test_without_the_right_checkpoint_a_later_one_serves(trainer, tmp_path):
     assert stored_bytes(folder) == stored_bytes(tmp_path / "other")
 
 
-def test_the_roll_backs_are_bounded_over_the_whole_run(trainer, tmp_path):
+def test_rollbacks_are_limited_over_the_whole_run(trainer, tmp_path):
     folder = tmp_path / "run"
     job = [spiking(trainer, 14, 20), GUARD, resuming(folder, 5), "--spike-max-rollbacks 1"]
     trainer.train(job, "--exit-interval 17")
@@ -173,7 +172,7 @@ def shown(log):
 
 def test_the_printed_command_shows_the_skipped_samples_of_a_ramp(trainer, tmp_path):
     trainer.defaults = trainer.defaults.replace("--train-iters 10", "--train-samples 120")
-    data = planted(trainer, EASY, dict.fromkeys(range(46, 50), NOISE))
+    data = data_with_samples(trainer, EASY, dict.fromkeys(range(46, 50), NOISE))
     job = [SMALL, "--global-batch-size 6 --rampup-batch-size 2 2 40", data]
     log = trainer.train(job, GUARD, resuming(tmp_path / "it's a $run", 4))
     ((first, last),) = ranges(log)
@@ -195,13 +194,13 @@ def test_the_command_still_shows_them_after_the_blend_has_changed(trainer, tmp_p
     assert [sample["input_ids"] for sample in shown(log)] == [EASY] * 10 + [NOISE] * 2
 
 
-def test_charts_have_the_newer_value_of_each_step_and_a_mark(trainer, tmp_path):
+def test_charts_have_the_newer_value_of_each_step_and_a_marker(trainer, tmp_path):
     board, tables = tmp_path / "board", tmp_path / "tables"
     job = [spiking(trainer, 14), GUARD, "--tensorboard-dir", board, "--ds-csv-dir", tables]
     log = trainer.train(job, resuming(tmp_path / "run", 4))
     losses = {step["iteration"]: step["lm_loss"] for step in log.steps}
     steps = [step for step in range(1, 25) if step not in (12, 13, 14)]
-    assert charts(board)[LOSS] == (steps, single(losses[step] for step in steps))
+    assert charts(board)[LOSS] == (steps, approx_fp32(losses[step] for step in steps))
     assert csv_rows(tables / "Train_Samples_train_loss.csv")[1] == [4 * step for step in steps]
     assert texts(board, "restart") == [(8, "after iteration 8")]
 
@@ -218,6 +217,6 @@ def test_refusals(trainer, flags, naming):
     trainer.refused(SMALL, GUARD, flags, naming=naming)
 
 
-def test_the_guard_needs_a_save_folder_and_a_factor(trainer):
+def test_spike_detection_needs_a_save_folder_and_a_factor(trainer):
     assert "needs --save" in run("train", trainer.arguments(SMALL, GUARD), status=2).stderr
     assert "no effect" in trainer.train(SMALL, "--spike-window 5 --train-iters 1").stderr

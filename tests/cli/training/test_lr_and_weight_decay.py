@@ -1,4 +1,4 @@
-"""The learning rate of each update, and where weight decay lands."""
+"""The learning rate of each update, and which parameters get weight decay."""
 
 import math
 
@@ -12,7 +12,7 @@ from support.training import EOD, LLAMA, assembled, each_family, each_precision,
 STYLES = ["constant", "linear", "cosine", "inverse-square-root"]
 
 
-def rates(trainer, *flags):
+def learning_rates(trainer, *flags):
     return trainer.train(LLAMA, "--num-layers 1 --seq-length 1", flags).column("learning_rate")
 
 
@@ -21,24 +21,24 @@ def expected(schedule, updates=30):
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_schedules_warm_up_decay_and_stay_at_the_floor(trainer, style):
+def test_schedules_warm_up_decay_and_stay_at_min_lr(trainer, style):
     schedule = Schedule(style, peak=1e-3, floor=4.6e-4, warmup=4, decay=24)
-    assert rates(trainer, schedule.flags, "--train-iters 30") == expected(schedule)
+    assert learning_rates(trainer, schedule.flags, "--train-iters 30") == expected(schedule)
 
 
 def test_the_default_is_linear_to_zero_over_the_run(trainer):
     schedule = Schedule("linear", peak=1e-3, floor=0, warmup=0, decay=30)
-    assert rates(trainer, "--train-iters 30") == expected(schedule)
+    assert learning_rates(trainer, "--train-iters 30") == expected(schedule)
 
 
 def test_a_warm_up_fraction_is_of_the_decay_and_is_not_rounded(trainer):
     schedule = Schedule("linear", peak=1e-3, floor=0, warmup=0.13 * 20, decay=20)
     flags = "--train-iters 30 --lr-decay-iters 20 --lr-warmup-fraction 0.13"
-    assert rates(trainer, flags) == expected(schedule)
+    assert learning_rates(trainer, flags) == expected(schedule)
 
 
 def test_an_inverse_square_root_without_warm_up_counts_from_one_sample(trainer):
-    found = rates(trainer, "--lr-decay-style inverse-square-root --train-iters 3")
+    found = learning_rates(trainer, "--lr-decay-style inverse-square-root --train-iters 3")
     assert found == pytest.approx([1e-3, 1e-3 / 8**0.5, 1e-3 / 4], rel=1e-12)
 
 
@@ -49,9 +49,9 @@ def test_an_inverse_square_root_without_warm_up_counts_from_one_sample(trainer):
         ("--global-batch-size 768 --lr-warmup-fraction 0.05", [0, 1.887433467970254e-08]),
     ],
 )
-def test_rates_have_every_digit_of_megatrons_logs(trainer, flags, logged):
+def test_learning_rates_match_every_digit_of_megatrons_logs(trainer, flags, logged):
     run = "--lr 3e-4 --lr-decay-style cosine --train-iters 317892 --micro-batch-size 96"
-    assert rates(trainer, run, flags, "--exit-interval", len(logged)) == logged
+    assert learning_rates(trainer, run, flags, "--exit-interval", len(logged)) == logged
 
 
 @pytest.mark.parametrize("warmup", ["--lr-warmup-tokens 48", "--lr-warmup-iters 4"])
@@ -63,14 +63,16 @@ def test_a_schedule_in_tokens_lags_one_more_update(trainer, tmp_path, warmup):
     wanted = [schedule.rate(max(done - 1, 0)) for done in range(30)]
     if "iters" in warmup:
         wanted[:5] = [1e-3 * done / 4 for done in range(5)]
-    assert rates(trainer, job) + rates(trainer, job) == pytest.approx(wanted, rel=1e-12, abs=1e-18)
+    assert learning_rates(trainer, job) + learning_rates(trainer, job) == pytest.approx(
+        wanted, rel=1e-12, abs=1e-18
+    )
 
 
-def test_a_constant_rate_cools_down(trainer):
+def test_a_constant_learning_rate_cools_down(trainer):
     flags = """--lr-decay-style constant --min-lr 2e-4 --train-iters 22 --lr-decay-iters 20
         --lr_constant_plus_cooldown --lr_constant_plus_cooldown_frac 0.2"""
     cooling = [2e-4 + 8e-4 * (1 - (done / 4) ** 0.5) for done in range(5)]
-    assert rates(trainer, flags) == pytest.approx([1e-3] * 16 + cooling + [2e-4])
+    assert learning_rates(trainer, flags) == pytest.approx([1e-3] * 16 + cooling + [2e-4])
 
 
 @pytest.mark.parametrize(
@@ -80,41 +82,41 @@ def test_a_constant_rate_cools_down(trainer):
         ("inv-square-root --timescale 3", lambda x: 2 / (1 + 3 * x) ** 0.5 - 1),
     ],
 )
-def test_an_infinite_schedule_descends_stays_and_falls(trainer, style, left):
+def test_the_three_phases_of_an_infinite_schedule(trainer, style, left):
     flags = f"""--lr-decay-style infinite-{style} --train-iters 22 --lr-decay-iters 20
         --lr-warmup-iters 2 --constant-lr 4e-4 --min-lr 2.5e-5 --lr-cooldown-fraction 0.5
         --lr-constant-fraction 0.2"""
     descent = [4e-4 + 6e-4 * left(done / 10) for done in range(10)]
     fall = [2e-4, 1e-4, 5e-5, 2.5e-5, 2.5e-5]
-    assert rates(trainer, flags) == pytest.approx([0, 5e-4, *descent, *[4e-4] * 5, *fall])
+    assert learning_rates(trainer, flags) == pytest.approx([0, 5e-4, *descent, *[4e-4] * 5, *fall])
 
 
-LOG_RISE = [0, 0, 0.5, math.log(3, 4), 1]
+LOG_WARMUP = [0, 0, 0.5, math.log(3, 4), 1]
 LOW_AND_HIGH = "--warmup-min-lr 1e-4 --warmup-max-lr 1e-3"
 
 
 @pytest.mark.parametrize(
     ("flags", "shares"),
     [
-        ("WarmupLR --warmup-min-lr 1e-4", [*LOG_RISE, 1, 1, 1, 1, 1, 1]),
+        ("WarmupLR --warmup-min-lr 1e-4", [*LOG_WARMUP, 1, 1, 1, 1, 1, 1]),
         (
             f"WarmupDecayLR {LOW_AND_HIGH} --lr 1 --warmup-type linear --total-num-steps 8",
             [0, 0, 0.25, 0.5, 0.75, 1, 0.75, 0.5, 0.25, 0, 0],
         ),
         (
             "WarmupCosineLR --warmup-min-ratio 0.1 --cos-min-ratio 0.1 --total-num-steps 7",
-            [*LOG_RISE, 0.75, 0.25, 0, 0, 0, 0],
+            [*LOG_WARMUP, 0.75, 0.25, 0, 0, 0, 0],
         ),
     ],
 )
 def test_deepspeeds_schedulers(trainer, flags, shares):
-    found = rates(trainer, "--train-iters 11 --warmup-num-steps 4 --ds-scheduler", flags)
+    found = learning_rates(trainer, "--train-iters 11 --warmup-num-steps 4 --ds-scheduler", flags)
     assert found == pytest.approx([1e-4 + 9e-4 * share for share in shares])
 
 
 def test_deepspeeds_lengths_default_to_those_of_the_run(trainer):
     flags = "--ds-scheduler WarmupDecayLR --warmup-type linear --lr 0.01 --lr-warmup-iters 2"
-    found = rates(trainer, flags, "--train-iters 6")
+    found = learning_rates(trainer, flags, "--train-iters 6")
     assert found == pytest.approx([0, 0, 0.005, 0.01, 0.0075, 0.005])
 
 
@@ -182,7 +184,7 @@ def test_the_first_update_of_a_warm_up_changes_no_weight(trainer, tmp_path):
 @each_family
 @each_precision
 @pytest.mark.parametrize("optimizer", ["adam", "sgd"])
-def test_without_gradient_only_matrices_shrink(trainer, tmp_path, family, precision, optimizer):
+def test_weight_decay_applies_only_to_matrices(trainer, tmp_path, family, precision, optimizer):
     # A few updates first, to move the biases off zero.
     trainer.train(family, "--train-iters 2", saving(tmp_path / "before"))
     no_targets = preprocess_ids(tmp_path / "ends", [[EOD] * 100], EOD)

@@ -38,11 +38,11 @@ def deepspeed_scales(skips, scale, window, hysteresis, consecutive):
 @each_family
 @pytest.mark.parametrize(
     ("precision", "tolerance"),
-    # The spacing of each type's numbers at 1.
+    # Each type's machine epsilon.
     [("--bf16", 2**-7), ("--fp16 --initial-loss-scale 4096", 2**-10)],
     ids=["bf16", "fp16"],
 )
-def test_16_bit_runs_follow_the_fp32_curve(trainer, family, precision, tolerance):
+def test_bf16_and_fp16_track_the_fp32_loss_curve(trainer, family, precision, tolerance):
     flags = [family, "--num-layers 2 --train-iters 50 --lr 3e-3 --lr-warmup-iters 5"]
     exact, rounded = trainer.train(flags), trainer.train(flags, precision)
     losses = exact.column("lm_loss")
@@ -71,14 +71,14 @@ def test_gradients_are_summed_in_fp32(trainer, tmp_path):
 
 
 @pytest.mark.parametrize("precision", ["--bf16", "--fp16 --loss-scale 1024"])
-def test_updates_too_small_for_16_bits_add_up(trainer, tmp_path, precision):
+def test_master_weights_accumulate_updates_too_small_for_16_bits(trainer, tmp_path, precision):
     trainer.train(LLAMA, precision, "--lr 1e-5 --lr-decay-style constant", saving(tmp_path / "run"))
     moved = (weights(tmp_path / "run")["final_norm.gain"] - 1).abs().max()
     assert 2e-5 < moved < 2e-4
 
 
 @pytest.mark.parametrize(("window", "hysteresis"), [(3, 2), (2, 1), (1, 3)])
-def test_the_dynamic_scale_falls_and_grows_as_megatrons(trainer, window, hysteresis):
+def test_dynamic_loss_scaling_matches_megatron(trainer, window, hysteresis):
     schedule = Schedule(warmup=4, decay=40)
     log = trainer.train(
         [LLAMA, "--num-layers 1 --train-iters 60 --fp16", schedule.flags],
@@ -98,7 +98,7 @@ def test_the_dynamic_scale_falls_and_grows_as_megatrons(trainer, window, hystere
 
 
 @pytest.mark.parametrize("consecutive", ["", "--consecutive-hysteresis"])
-def test_deepspeeds_rule_for_the_scale(trainer, consecutive):
+def test_dynamic_loss_scaling_matches_deepspeed(trainer, consecutive):
     job = [LLAMA, "--num-layers 1 --train-iters 60 --fp16 --loss-scale-rule deepspeed"]
     log = trainer.train(job, "--initial-loss-scale", 2**22, "--loss-scale-window 2", consecutive)
     skips, scales = log.column("skipped"), log.column("loss_scale")

@@ -1,4 +1,4 @@
-"""A gradient that is not finite on one rank alone, and weights that are not."""
+"""NaN or infinite gradients on a single rank, and non-finite weights."""
 
 import re
 
@@ -6,9 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from support.chosen_samples import SAMPLES, planted
 from support.layouts import Layout
 from support.program import run
+from support.token_files import SAMPLES, data_with_samples
 from support.training import LLAMA, latest, saving
 
 SMALL = [LLAMA, "--num-layers 1 --threads 1 --lr-decay-style constant"]
@@ -35,7 +35,9 @@ def poisoned_job(trainer, iterations):
     tensors = load_file(folder / "model" / "model.safetensors")
     tensors["model.embed_tokens.weight"][POISON] = torch.finfo(torch.float32).max
     save_file(tensors, folder / "model" / "model.safetensors")
-    data = planted(trainer, CLEAN, {8 * iteration - 1: POISONED for iteration in iterations})
+    data = data_with_samples(
+        trainer, CLEAN, {8 * iteration - 1: POISONED for iteration in iterations}
+    )
     job = ["--threads 1 --log-interval 1 --init-from", folder / "model", data]
     return [job, "--save", folder / "run", "--save-interval 1"]
 
@@ -71,7 +73,7 @@ def test_inf_on_one_rank_in_every_step_ends_the_job(trainer, tmp_path, precision
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
-def test_weights_that_are_not_finite_never_become_the_latest(trainer, tmp_path, ranks):
+def test_non_finite_weights_never_become_the_latest_checkpoint(trainer, tmp_path, ranks):
     folder = tmp_path / "run"
     job = [SMALL, "--bf16 --save-interval 1 --keep-last 1 --save", folder, "--load", folder]
     trainer.train(job, "--exit-interval 2")

@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 import torch
 
-from support.layouts import Layout, assert_follows
-from support.reference_decoder import PlainDecoder
+from support.layouts import Layout, assert_same_curves
+from support.reference_decoder import ReferenceDecoder
 from support.reference_training import Recipe, assert_trains_alike
 from support.training import GPT2, Log, assembled, saving, stored_bytes, weights
 
@@ -125,10 +125,10 @@ class OtherRecipe(Recipe):
 
 
 @pytest.mark.parametrize("name", REFERENCES)
-def test_it_follows_its_reference(trainer, tmp_path, name):
+def test_each_optimizer_matches_its_reference(trainer, tmp_path, name):
     trainer.train(MODEL, "--train-iters 1 --lr 0", saving(tmp_path / "start"))
     start = weights(tmp_path / "start")
-    model = PlainDecoder(start, key_value_heads=2, activation="SwiGLU")
+    model = ReferenceDecoder(start, key_value_heads=2, activation="SwiGLU")
     flags = [MODEL, "--finetune --load", tmp_path / "start", saving(tmp_path / "end")]
     assert_trains_alike(trainer, OtherRecipe(reference=REFERENCES[name]), model, flags)
     for key, found in weights(tmp_path / "end").items():
@@ -155,11 +155,11 @@ def test_no_layout_changes_the_run(trainer, optimizer):
         Layout(tensor=2, data=2, zero=2),
         Layout(pipeline=2, data=2, zero=1),
     ]:
-        assert_follows(layout.train(trainer, job_of(optimizer)), alone)
+        assert_same_curves(layout.train(trainer, job_of(optimizer)), alone)
 
 
 @pytest.mark.parametrize("optimizer", ["lamb", "lion", "adagrad", "muon"])
-def test_it_resumes_with_the_same_bits_through_overflows(trainer, tmp_path, optimizer):
+def test_resuming_through_overflows_is_bitwise_exact(trainer, tmp_path, optimizer):
     job = [job_of(optimizer), "--fp16 --hysteresis 1 --initial-loss-scale", 2**24]
     whole = trainer.train(job, saving(tmp_path / "whole"))
     skips = whole.column("skipped")
@@ -176,15 +176,15 @@ def test_it_resumes_with_the_same_bits_through_overflows(trainer, tmp_path, opti
 
 
 @each_whole_tensor_optimizer
-def test_it_resumes_on_another_layout(trainer, tmp_path, optimizer):
+def test_each_optimizer_resumes_on_another_layout(trainer, tmp_path, optimizer):
     job = job_of(optimizer)
     whole = trainer.train(job)
     Layout(data=3, zero=1).train(trainer, job, "--exit-interval 5", saving(tmp_path / "run"))
     rest = Layout(tensor=2).train(trainer, job, "--load", tmp_path / "run")
-    assert_follows(rest, Log(whole.steps[5:]))
+    assert_same_curves(rest, Log(whole.steps[5:]))
 
 
-def test_muon_in_bf16_follows_fp32_with_one_buffer_for_a_matrix(trainer, tmp_path):
+def test_muon_in_bf16_tracks_fp32_with_one_buffer_per_matrix(trainer, tmp_path):
     job = job_of("muon")
     rounded = Layout(tensor=2, data=2, zero=1).train(
         trainer, job, "--bf16", saving(tmp_path / "run")

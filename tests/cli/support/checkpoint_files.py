@@ -1,0 +1,49 @@
+"""Lists, corrupts and edits the files of a --save folder."""
+
+import ctypes
+import json
+
+from support.program import ROOT
+from support.training import DROPOUT, LLAMA, latest
+
+SMALL = [LLAMA, DROPOUT, "--num-layers 1 --threads 1 --lr-decay-style constant --seq-length 8"]
+TRACKER = "latest_checkpointed_iteration.txt"
+STORED = ROOT / "tests" / "data" / "checkpoints"
+
+
+def resuming(folder):
+    return ["--save", folder, "--load", folder]
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir() if "iter_" in path.name)
+
+
+def folders(*iterations):
+    return [f"iter_{iteration:07}" for iteration in iterations]
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def truncate(path):
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def remove(path):
+    path.unlink()
+
+
+def rewrite_manifest(folder, edit):
+    """Edits the latest manifest, and recomputes its checksum with the program's own library."""
+    path = latest(folder) / "manifest.json"
+    manifest = json.loads(path.read_text())
+    del manifest["checksum"]
+    edit(manifest)
+    line = json.dumps(manifest, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode()
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype = ctypes.c_uint64
+    path.write_text(
+        json.dumps(manifest | {"checksum": f"{xxh3(line, ctypes.c_size_t(len(line))):016x}"})
+    )
