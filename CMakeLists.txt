@@ -10,6 +10,7 @@ option(MEGALITH_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Compiler.cmake)
 include(cmake/Layer.cmake)
+include(cmake/Protozero.cmake)
 if(MEGALITH_CUDA)
   include(cmake/Cuda.cmake)
 endif()

@@ -3,6 +3,7 @@
 #   micromamba create --file environment.yml && micromamba activate megalith && scripts/build.sh
 #
 # MPI, CUDA and NCCL are left out on purpose. Only the site's own know its network and its driver.
+# conda-forge lacks protozero, so CMake downloads its headers (cmake/Protozero.cmake).
 name: megalith
 channels:
   - conda-forge

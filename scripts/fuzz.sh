@@ -9,8 +9,8 @@ source "$(dirname "$0")/common.sh"
 declare -A sources=(
   [cluster]="src/comm/launch/host_list.cpp src/train/scheduler_times.cpp src/monitor/metrics_*.cpp src/report/history.*"
   [models]="src/checkpoint/*.cpp src/hugging_face/*.cpp src/models/*_settings.cpp src/train/progress.cpp src/train/recipe.cpp"
-  [settings]="src/config/*.cpp src/base/hjson.cpp"
-  [text]="src/text/*_reader.cpp src/text/corpus/sentences.cpp src/text/tokenizers/smiles_table.cpp src/text/corpus/input_format.cpp src/base/unicode.cpp"
+  [settings]="src/config/*.cpp src/base/json.cpp"
+  [text]="src/text/*_reader.cpp src/text/corpus/sentences.cpp src/text/corpus/table_reader.cpp src/text/corpus/input_files.cpp src/base/unicode.cpp"
   [tokenizers]="src/text/*token*.cpp src/text/tokenizers/tokenizer_kinds.h src/text/tokenizers/model_tables.cpp"
   [tokens]="src/data/order/data_position.cpp src/data/token*.cpp src/text/*_counts.cpp"
 )

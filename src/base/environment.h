@@ -7,16 +7,16 @@
 
 namespace megalith {
 
-inline bool has_variable(const char* name) { return std::getenv(name) != nullptr; }
+inline bool has_env(const char* name) { return std::getenv(name) != nullptr; }
 
 /// Empty if it is not set.
-inline std::string_view text_in(const char* variable) {
+inline std::string_view env_string(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr ? value : "";
 }
 
 /// The whole number with which it begins, or else 0.
-inline int64_t number_in(const char* variable) {
+inline int64_t env_int(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr ? std::strtoll(value, nullptr, 10) : 0;
 }

@@ -12,10 +12,9 @@
 #include <system_error>
 #include <utility>
 
-#include "base/drafts.h"
 #include "base/error.h"
 #include "base/output.h"
-#include "base/settings_file.h"
+#include "base/temp_files.h"
 #include "base/unicode.h"
 
 namespace megalith {
@@ -49,18 +48,18 @@ class Descriptor {
   int number_;
 };
 
-std::string read_at_most(const Path& path, int64_t most_bytes) {
+std::string read_at_most(const Path& path, int64_t max_bytes) {
   const Descriptor file(path);
   const std::optional<int64_t> size = file.size();
-  if (!size) most_bytes = std::min(most_bytes, kMostPipedBytes);
+  if (!size) max_bytes = std::min(max_bytes, kMaxPipedBytes);
   const auto check = [&](int64_t count) {
-    if (count <= most_bytes) return;
+    if (count <= max_bytes) return;
     refuse("{} has more than the {} MiB that such a {} may have; check that it is the right one",
-           path.string(), most_bytes / kMiB, size ? "file" : "pipe or device");
+           path.string(), max_bytes / kMiB, size ? "file" : "pipe or device");
   };
   check(size.value_or(0));
   std::string bytes;
-  bytes.reserve(size.value_or(most_bytes));
+  bytes.reserve(size.value_or(max_bytes));
   std::array<char, 65536> block{};
   while (const ssize_t count = read(file.number(), block.data(), block.size())) {
     if (count < 0 && errno != EINTR) refuse_to_read(path);
@@ -71,14 +70,9 @@ std::string read_at_most(const Path& path, int64_t most_bytes) {
 }
 
 std::string as_utf8(std::string bytes, const Path& path) {
-  const ByteOrderMark mark = find_byte_order_mark(bytes);
-  bytes.erase(0, mark.length);
-  if (mark.encoding == Encoding::kUtf8) return bytes;
-  std::string text;
-  if (append_utf16(bytes, mark.encoding, text) != bytes.size()) {
-    refuse("{} ends in the middle of a UTF-16 character", path.string());
-  }
-  return text;
+  if (has_utf16_bom(bytes)) return Utf16Decoder(path).decode(bytes, /*is_last=*/true);
+  if (bytes.starts_with(kUtf8Bom)) bytes.erase(0, kUtf8Bom.size());
+  return bytes;
 }
 
 }  // namespace
@@ -110,27 +104,27 @@ void MappedFile::release_pages() const {
   if (!bytes_.empty()) madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
 }
 
-std::string read_file(const Path& path) { return read_at_most(path, kMostFileBytes); }
+std::string read_file(const Path& path) { return read_at_most(path, kMaxFileBytes); }
 
 std::string read_text_file(const Path& path) { return as_utf8(read_file(path), path); }
 
-std::string read_settings_file(const Path& path, int64_t most_bytes) {
-  std::string text = as_utf8(read_at_most(path, most_bytes), path);
+std::string read_settings_file(const Path& path, int64_t max_bytes) {
+  std::string text = as_utf8(read_at_most(path, max_bytes), path);
   if (text.find('\0') != std::string::npos) {
     refuse("{} is not text in UTF-8, or in UTF-16 with a byte-order mark", path.string());
   }
-  if (std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r')) > kMostLines) {
-    refuse("{} has more than the {} lines that such a file may have", path.string(), kMostLines);
+  if (std::max(std::ranges::count(text, '\n'), std::ranges::count(text, '\r')) > kMaxLines) {
+    refuse("{} has more than the {} lines that such a file may have", path.string(), kMaxLines);
   }
   return text;
 }
 
-AtomicFile::AtomicFile(Path path) : path_(std::move(path)), partial_path_(draft_path_of(path_)) {
+AtomicFile::AtomicFile(Path path) : path_(std::move(path)), partial_path_(temp_path_of(path_)) {
   if (std::error_code ignored; std::filesystem::is_directory(path_, ignored)) {
     refuse("cannot write {}: it is a folder", path_.string());
   }
   if (is_stream(path_)) refuse("cannot write {}: it is a device or a pipe", path_.string());
-  create_draft(partial_path_, [&] {
+  create_temp_file(partial_path_, [&] {
     file_ = std::fopen(partial_path_.c_str(), "wbe");
     if (file_ != nullptr) return;
     if (errno == ENOSPC || errno == EDQUOT) fail_to_write();
@@ -141,7 +135,7 @@ AtomicFile::AtomicFile(Path path) : path_(std::move(path)), partial_path_(draft_
 AtomicFile::~AtomicFile() {
   if (file_ != nullptr) std::fclose(file_);
   unlink(partial_path_.c_str());
-  forget_draft(partial_path_);
+  forget_temp_file(partial_path_);
 }
 
 void AtomicFile::write(std::string_view bytes) {
@@ -166,7 +160,7 @@ void AtomicFile::finish() {
 }
 
 void AtomicFile::publish() {
-  publish_drafts([&] {
+  publish_temp_files([&] {
     if (std::rename(partial_path_.c_str(), path_.c_str()) != 0) fail_to_write();
   });
 }
@@ -193,6 +187,15 @@ void sync_folder(const Path& folder) {
   if (fsync(Descriptor(folder).number()) != 0 && errno != EINVAL) {
     fail("cannot sync {}: {}", folder.string(), system_reason());
   }
+}
+
+void refuse_lfs_pointer(std::string_view name, std::string_view contents) {
+  if (contents.size() > kMaxLfsPointerBytes) return;
+  if (!contents.starts_with("version https://git-lfs.github.com/spec/")) return;
+  refuse(
+      "{} is a Git LFS pointer to a file that was never downloaded; run `git lfs pull` in its "
+      "repository",
+      name);
 }
 
 }  // namespace megalith

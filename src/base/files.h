@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/limits.h"
+
 namespace megalith {
 
 using Path = std::filesystem::path;
@@ -73,7 +75,16 @@ void make_folder(const Path& folder);
 /// Makes the renames inside a folder durable.
 void sync_folder(const Path& folder);
 
+inline constexpr size_t kMaxLfsPointerBytes = kKiB;
+
+/// Refuses the stub that Git LFS leaves in place of a file that it has not downloaded.
+void refuse_lfs_pointer(std::string_view name, std::string_view contents);
+
 /// The system's text for the current errno.
 std::string system_reason();
+
+/// As read_text_file(), but it refuses what is plainly something else, such as a token file named
+/// by mistake.
+std::string read_settings_file(const Path& path, int64_t max_bytes = kMaxSettingsBytes);
 
 }  // namespace megalith

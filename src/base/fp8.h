@@ -25,15 +25,15 @@ MEGALITH_HOST_DEVICE inline uint32_t magnitude_bits(float value) {
 /// The least power of two, from 2^-100 on, that divides the magnitude into the type's range. With a
 /// power of two, a number's rounding does not depend on the others unless it is far smaller. It is
 /// NaN for a magnitude that is not finite, so that no product hides that.
-MEGALITH_HOST_DEVICE inline float fp8_scale(uint32_t largest_bits, DType type) {
+MEGALITH_HOST_DEVICE inline float fp8_scale(uint32_t amax_bits, DType type) {
   constexpr uint32_t kInfinityBits = 0x7f800000;
   constexpr uint32_t kNanBits = 0x7fc00000;
-  constexpr uint32_t kLeastExponent = 127 - 100;
+  constexpr uint32_t kMinExponent = 127 - 100;
   // Each type's largest number is 1.75 times a power of two, and this carries beyond 1.75.
-  const uint32_t exponent = (largest_bits + 0x1fffff) >> 23;
+  const uint32_t exponent = (amax_bits + 0x1fffff) >> 23;
   const uint32_t top = type == DType::kE4M3 ? 8 : 15;
-  uint32_t bits = (exponent > kLeastExponent + top ? exponent - top : kLeastExponent) << 23;
-  if (largest_bits >= kInfinityBits) bits = kNanBits;
+  uint32_t bits = (exponent > kMinExponent + top ? exponent - top : kMinExponent) << 23;
+  if (amax_bits >= kInfinityBits) bits = kNanBits;
   float scale = 0;
   memcpy(&scale, &bits, sizeof scale);
   return scale;

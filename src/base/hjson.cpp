@@ -1,4 +1,8 @@
-#include "base/hjson.h"
+// Settings files that people write by hand: JSON, with the liberties of Hjson that DeepSpeed takes.
+//
+// Those are comments (#, // and /* */), trailing commas, a line end in place of a comma, single
+// quotes or none, and no braces around the whole. Of two equal keys the last counts.
+#include "base/json.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -67,8 +71,8 @@ class HjsonParser {
   /// Calls `read` for each item up to `closer`, or if that is empty to the end of the text.
   template <class Read>
   void items(std::string_view closer, int depth, const Read& read) {
-    if (depth > kMostJsonLevels) {
-      refuse("{} nests JSON deeper than {} levels", source_, kMostJsonLevels);
+    if (depth > kMaxJsonDepth) {
+      refuse("{} nests JSON deeper than {} levels", source_, kMaxJsonDepth);
     }
     skip_blanks();
     for (bool is_separated = true; closer.empty() ? !rest_.empty() : !skip(closer);) {

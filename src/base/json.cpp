@@ -20,8 +20,8 @@ void check_nesting(std::string_view text, std::string_view source) {
       i += c == '\\' ? 1 : 0;
     } else if (c == ']' || c == '}') {
       --depth;
-    } else if ((c == '[' || c == '{') && ++depth > kMostJsonLevels) {
-      refuse("{} nests JSON deeper than {} levels", source, kMostJsonLevels);
+    } else if ((c == '[' || c == '{') && ++depth > kMaxJsonDepth) {
+      refuse("{} nests JSON deeper than {} levels", source, kMaxJsonDepth);
     }
   }
 }

@@ -24,4 +24,7 @@ std::string_view reason_of(const std::exception& error);
 std::string to_json_line(const Json& value);
 std::string to_json_text(const Json& value);
 
+/// Refuses broken or absurdly nested text, naming `source` and the line. The result is an object.
+Json parse_hjson(std::string_view text, std::string_view source);
+
 }  // namespace megalith

@@ -10,38 +10,38 @@
 namespace megalith {
 
 // Files that are read whole, in bytes.
-inline constexpr int64_t kMostSettingsBytes = 16 * kMiB;
-inline constexpr int64_t kMostListBytes = 64 * kMiB;  ///< Of data lists and host files.
-inline constexpr int64_t kMostFileBytes = 256 * kMiB;
-inline constexpr int64_t kMostPipedBytes = 64 * kMiB;  ///< A pipe tells no size beforehand.
-inline constexpr int64_t kMostSafetensorsHeaderBytes = 100'000'000;  ///< As in its own library.
+inline constexpr int64_t kMaxSettingsBytes = 16 * kMiB;
+inline constexpr int64_t kMaxListBytes = 64 * kMiB;  ///< Of data lists and host files.
+inline constexpr int64_t kMaxFileBytes = 256 * kMiB;
+inline constexpr int64_t kMaxPipedBytes = 64 * kMiB;  ///< A pipe tells no size beforehand.
+inline constexpr int64_t kMaxSafetensorsHeaderBytes = 100'000'000;  ///< As in its own library.
 
-inline constexpr int64_t kMostLines = 1 << 22;  ///< Of settings and lists.
-inline constexpr int64_t kMostJsonLevels = 64;
+inline constexpr int64_t kMaxLines = 1 << 22;  ///< Of settings and lists.
+inline constexpr int64_t kMaxJsonDepth = 64;
 
 /// Of a stored counter or size. It leaves room for sums.
-inline constexpr int64_t kMostCounted = int64_t{1} << 61;
+inline constexpr int64_t kMaxCount = int64_t{1} << 61;
 
 // The files of flags of one command line, together.
-inline constexpr int64_t kMostFlagFiles = 256;
-inline constexpr int64_t kMostFlagFileLevels = 16;
-inline constexpr int64_t kMostFlagWords = 1 << 20;
+inline constexpr int64_t kMaxFlagFiles = 256;
+inline constexpr int64_t kMaxFlagFileDepth = 16;
+inline constexpr int64_t kMaxArguments = 1 << 20;
 
-inline constexpr int64_t kMostHosts = 1 << 20;
-inline constexpr int64_t kMostHostNameBytes = 255;
+inline constexpr int64_t kMaxHosts = 1 << 20;
+inline constexpr int64_t kMaxHostNameBytes = 255;
 
 // Text to be tokenized.
-inline constexpr int64_t kMostLineBytes = 256 * kMiB;  ///< Where a line is a document.
-inline constexpr int kMostZstdWindowBits = 31;         ///< Corpora often have `zstd --long=31`.
+inline constexpr int64_t kMaxLineBytes = 256 * kMiB;  ///< Where a line is a document.
+inline constexpr int kMaxZstdWindowBits = 31;         ///< Corpora often have `zstd --long=31`.
 
 // Tokenizers.
-inline constexpr int64_t kMostTokens = 1 << 24;
-inline constexpr int64_t kMostUnusedIds = 1 << 16;
-inline constexpr int64_t kMostExtraIds = 1 << 16;
-inline constexpr int64_t kMostTokenBytes = 16 * kKiB;
-inline constexpr int64_t kMostTokenizerSteps = 64;     ///< In one Sequence.
-inline constexpr int64_t kMostReplacementBytes = 256;  ///< That a normalizer puts in at one place.
-inline constexpr int64_t kMostTextGrowth = 64;         ///< The factor of all normalizers together.
-inline constexpr int64_t kMostPatternStepsPerByte = 1000;
+inline constexpr int64_t kMaxTokens = 1 << 24;
+inline constexpr int64_t kMaxUnusedIds = 1 << 16;
+inline constexpr int64_t kMaxExtraIds = 1 << 16;
+inline constexpr int64_t kMaxTokenBytes = 16 * kKiB;
+inline constexpr int64_t kMaxTokenizerSteps = 64;     ///< In one Sequence.
+inline constexpr int64_t kMaxReplacementBytes = 256;  ///< That a normalizer puts in at one place.
+inline constexpr int64_t kMaxTextGrowth = 64;         ///< The factor of all normalizers together.
+inline constexpr int64_t kMaxPatternStepsPerByte = 1000;
 
 }  // namespace megalith

@@ -1,7 +1,7 @@
 #include "base/output.h"
 
-#include "base/drafts.h"
 #include "base/error.h"
+#include "base/temp_files.h"
 
 namespace megalith {
 namespace {
@@ -36,8 +36,8 @@ Path check_place(const OutputPlace& place, fs::file_type type, std::string_view 
   return path;
 }
 
-Path without_drafts(Path path) {
-  remove_abandoned_drafts(path);
+Path without_stale_temp_files(Path path) {
+  remove_stale_temp_files(path);
   return path;
 }
 
@@ -53,12 +53,12 @@ Path check_output(const OutputPlace& place, const FileKind& kind) {
 }
 
 Path claim_output(const OutputPlace& place, const FileKind& kind) {
-  return without_drafts(check_output(place, kind));
+  return without_stale_temp_files(check_output(place, kind));
 }
 
 Path claim_output(const OutputPlace& place, const FolderKind& kind) {
   if (place.path.empty()) refuse("{} '' must name a folder", place.flag);
-  return without_drafts(
+  return without_stale_temp_files(
       check_place(place, fs::file_type::directory, kind.name, [&](const Path& path) {
         std::error_code ignored;
         return fs::is_empty(path, ignored) || kind.matches(path);

@@ -10,8 +10,8 @@ namespace {
 
 struct AsText {
   std::string operator()(std::monostate /*unset*/) const { return ""; }
-  std::string operator()(const std::vector<std::string>& words) const {
-    return fmt::to_string(fmt::join(words, " "));
+  std::string operator()(const std::vector<std::string>& values) const {
+    return fmt::to_string(fmt::join(values, " "));
   }
   std::string operator()(const auto& value) const { return fmt::format("{}", value); }
 };

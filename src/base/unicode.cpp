@@ -1,41 +1,37 @@
 #include "base/unicode.h"
 
-#include <utf8proc.h>
-
-#include <array>
+#include <algorithm>
+#include <cerrno>
 #include <cstdint>
+
+#include "base/error.h"
 
 namespace megalith {
 
-ByteOrderMark find_byte_order_mark(std::string_view start) {
-  if (start.starts_with("\xEF\xBB\xBF")) return {Encoding::kUtf8, 3};
-  if (start.starts_with("\xFF\xFE")) return {Encoding::kUtf16Little, 2};
-  if (start.starts_with("\xFE\xFF")) return {Encoding::kUtf16Big, 2};
-  return {};
+Utf16Decoder::Utf16Decoder(std::string name) : name_(std::move(name)) {
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<intptr_t>(converter) == -1)
+    fail("{} is UTF-16, which this host's iconv cannot read; save it as UTF-8", name_);
+  converter_.reset(converter);
 }
 
-size_t append_utf16(std::string_view bytes, Encoding encoding, std::string& utf8) {
-  const size_t high_byte = encoding == Encoding::kUtf16Big ? 0 : 1;
-  const auto unit_at = [&](size_t at) {
-    return static_cast<uint8_t>(bytes[at + high_byte]) << 8 |
-           static_cast<uint8_t>(bytes[at + 1 - high_byte]);
-  };
-  size_t used = 0;
-  while (used + 2 <= bytes.size()) {
-    int32_t character = unit_at(used);
-    if ((character & 0xFC00) == 0xD800) {
-      if (used + 4 > bytes.size()) break;
-      if (const int32_t low = unit_at(used + 2); (low & 0xFC00) == 0xDC00) {
-        character = 0x10000 + ((character & 0x3FF) << 10 | (low & 0x3FF));
-        used += 2;
-      }
-    }
-    used += 2;
-    if (!utf8proc_codepoint_valid(character)) character = 0xFFFD;
-    std::array<uint8_t, 4> encoded{};
-    utf8.append(encoded.begin(), encoded.begin() + utf8proc_encode_char(character, encoded.data()));
+std::string Utf16Decoder::decode(std::string_view block, bool is_last) {
+  pending_ += block;
+  std::string text(pending_.size() / 2 * 3, '\0');
+  char* in = pending_.data();
+  char* out = text.data();
+  size_t in_left = pending_.size();
+  size_t out_left = text.size();
+  while (iconv(converter_.get(), &in, &in_left, &out, &out_left) == SIZE_MAX && errno == EILSEQ) {
+    out = std::ranges::copy(kReplacementCharacter, out).out;
+    out_left -= kReplacementCharacter.size();
+    in += 2;
+    in_left -= 2;
   }
-  return used;
+  if (is_last && in_left > 0) refuse("{} ends in the middle of a UTF-16 character", name_);
+  pending_.erase(0, pending_.size() - in_left);
+  text.resize(text.size() - out_left);
+  return text;
 }
 
 }  // namespace megalith

@@ -1,24 +1,35 @@
-// The encodings in which people save text files.
+// Text files are UTF-8, with or without a byte-order mark, or UTF-16 with one.
 #pragma once
 
-#include <cstddef>
+#include <iconv.h>
+
+#include <memory>
 #include <string>
 #include <string_view>
 
 namespace megalith {
 
-enum class Encoding { kUtf8, kUtf16Little, kUtf16Big };
+inline constexpr std::string_view kUtf8Bom = "\uFEFF";
+inline constexpr std::string_view kReplacementCharacter = "\uFFFD";
 
-struct ByteOrderMark {
-  Encoding encoding = Encoding::kUtf8;
-  size_t length = 0;
+inline bool has_utf16_bom(std::string_view bytes) {
+  return bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
+}
+
+/// Converts a file to UTF-8 block by block, with iconv, which reads and drops the byte-order mark.
+class Utf16Decoder {
+ public:
+  /// `name` is the file's name in error messages.
+  explicit Utf16Decoder(std::string name);
+
+  /// A block may end inside a character, unless it is the last. A lone surrogate becomes U+FFFD.
+  std::string decode(std::string_view block, bool is_last);
+
+ private:
+  std::string name_;
+  std::string pending_;
+  std::unique_ptr<std::remove_pointer_t<iconv_t>, int (*)(iconv_t)> converter_{nullptr,
+                                                                               iconv_close};
 };
-
-/// The mark with which a file starts; a file without one is UTF-8.
-ByteOrderMark find_byte_order_mark(std::string_view start);
-
-/// Appends UTF-16 text to `utf8` and returns how many bytes it used: a character that is cut off
-/// at the end is left for the next call. A lone surrogate becomes U+FFFD.
-size_t append_utf16(std::string_view bytes, Encoding encoding, std::string& utf8);
 
 }  // namespace megalith

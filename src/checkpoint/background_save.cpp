@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "checkpoint/checkpoint_writer.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/save_layout.h"
 
 namespace megalith {
@@ -19,7 +19,8 @@ BackgroundSave::BackgroundSave(const SaveFolder& folder, TensorMemory& holder,
       before_commit_(std::move(before_commit)),
       is_last_stage_(world_.size() == 1) {  // With nobody to wait for, one thread does it all.
   const Path partial = folder_of(folder.path(), contents.iteration, FolderState::kPartial);
-  folder.saving(contents.iteration, draft_, [&] { folder.open_draft(contents, draft_); });
+  folder.saving(contents.iteration, temp_folder_,
+                [&] { folder.create_temp_folder(contents, temp_folder_); });
   stage_ = std::async(std::launch::async, [this, &holder, partial, commits = is_last_stage_] {
     part_ = write_part(holder, partial, world_.rank(), contents_, stop_.get_token());
     if (commits) commit({&part_, 1});
@@ -32,8 +33,8 @@ bool BackgroundSave::is_busy() const {
   return stage_.valid() && stage_.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
 }
 
-bool BackgroundSave::go_on() {
-  folder_.saving(contents_.iteration, draft_, [&] {
+bool BackgroundSave::advance() {
+  folder_.saving(contents_.iteration, temp_folder_, [&] {
     world_.together([&] {
       if (stage_.valid()) stage_.get();
     });
@@ -46,9 +47,9 @@ bool BackgroundSave::go_on() {
 }
 
 void BackgroundSave::commit(std::span<const std::string> parts) const {
-  write_manifest(draft_->path(), contents_, parts);
+  write_manifest(temp_folder_->path(), contents_, parts);
   before_commit_();
-  folder_.commit(*draft_, contents_);
+  folder_.commit(*temp_folder_, contents_);
   folder_.remove_old(retention_);
 }
 

@@ -25,12 +25,12 @@ class BackgroundSave {
   /// A rank may end it alone. That gives up the writing, but lets a commit finish.
   ~BackgroundSave();
 
-  /// Whether go_on() would wait for this rank.
+  /// Whether advance() would wait for this rank.
   bool is_busy() const;
 
   /// Waits for the stage under way, and starts the next. True once the save is committed. It fails
   /// as SaveFolder::save() does, and must not be called again after either.
-  bool go_on();
+  bool advance();
 
  private:
   void commit(std::span<const std::string> parts) const;
@@ -40,7 +40,7 @@ class BackgroundSave {
   CheckpointContents contents_;
   Retention retention_;
   std::function<void()> before_commit_;
-  std::optional<DraftFolder> draft_;  // The first rank's.
+  std::optional<TempFolder> temp_folder_;  // The first rank's.
   std::string part_;
   bool is_last_stage_;
   std::stop_source stop_;

@@ -1,9 +1,8 @@
 #include "checkpoint/box_index.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
-
-#include "checkpoint/tiling.h"
 
 namespace megalith {
 
@@ -13,34 +12,54 @@ void order_boxes(std::span<IndexedBox> boxes) {
   std::ranges::sort(boxes, {}, [](const IndexedBox& entry) {
     return std::pair(entry.box.row, entry.box.column);
   });
-  int64_t reach = 0;
+  int64_t max_row_end = 0;
   for (IndexedBox& entry : boxes) {
-    entry.reach = reach = std::max(reach, entry.box.row + entry.box.shape.rows);
+    entry.max_row_end = max_row_end = std::max(max_row_end, entry.box.row + entry.box.shape.rows);
   }
 }
 
 bool are_ordered(std::span<const IndexedBox> boxes) {
   int64_t row = 0;
-  int64_t reach = 0;
+  int64_t max_row_end = 0;
   return std::ranges::all_of(boxes, [&](const IndexedBox& entry) {
-    reach = std::max(reach, entry.box.row + entry.box.shape.rows);
-    return std::exchange(row, entry.box.row) <= entry.box.row && entry.reach == reach;
+    max_row_end = std::max(max_row_end, entry.box.row + entry.box.shape.rows);
+    return std::exchange(row, entry.box.row) <= entry.box.row && entry.max_row_end == max_row_end;
   });
 }
 
 std::vector<IndexedBox> boxes_touching(std::span<const IndexedBox> boxes, const Box& wanted) {
   std::vector<IndexedBox> found;
-  for (auto entry = std::ranges::upper_bound(boxes, wanted.row, {}, &IndexedBox::reach);
+  for (auto entry = std::ranges::upper_bound(boxes, wanted.row, {}, &IndexedBox::max_row_end);
        entry != boxes.end() && entry->box.row < wanted.row + wanted.shape.rows; ++entry) {
     if (intersect(wanted, entry->box).shape.size() > 0) found.push_back(*entry);
   }
   return found;
 }
 
+bool lies_within(const Box& box, Shape shape) {
+  return box.row >= 0 && box.column >= 0 && box.shape.rows > 0 && box.shape.columns > 0 &&
+         box.row <= shape.rows && box.shape.rows <= shape.rows - box.row &&
+         box.column <= shape.columns && box.shape.columns <= shape.columns - box.column;
+}
+
 bool is_tiling(std::span<const IndexedBox> boxes, Shape shape) {
-  std::vector<Box> tiles(boxes.size());
-  std::ranges::transform(boxes, tiles.begin(), &IndexedBox::box);
-  return is_tiling(std::span<const Box>(tiles), shape);
+  // With these signs at its corners, a box adds 1 to the two-dimensional running sum at its own
+  // elements and nowhere else. So the boxes tile the matrix just if their corners cancel its own.
+  std::map<std::pair<int64_t, int64_t>, int64_t> corners;
+  const auto add = [&](const Box& box, int64_t sign) {
+    const int64_t row_end = box.row + box.shape.rows;
+    const int64_t column_end = box.column + box.shape.columns;
+    corners[{box.row, box.column}] += sign;
+    corners[{box.row, column_end}] -= sign;
+    corners[{row_end, box.column}] -= sign;
+    corners[{row_end, column_end}] += sign;
+  };
+  add({0, 0, shape}, -1);
+  for (const IndexedBox& entry : boxes) {
+    if (!lies_within(entry.box, shape)) return false;
+    add(entry.box, 1);
+  }
+  return std::ranges::all_of(corners, [](const auto& corner) { return corner.second == 0; });
 }
 
 }  // namespace megalith

@@ -12,8 +12,8 @@ namespace megalith {
 
 struct IndexedBox {
   Box box;
-  int64_t holder = 0;  ///< In a checkpoint, the rank that wrote it.
-  int64_t reach = 0;   ///< The row at which all the boxes up to this one have ended.
+  int64_t holder = 0;       ///< In a checkpoint, the rank that wrote it.
+  int64_t max_row_end = 0;  ///< The row at which all the boxes up to this one have ended.
 };
 
 /// Sorts them by their first rows, and sets the reaches.
@@ -27,5 +27,8 @@ std::vector<IndexedBox> boxes_touching(std::span<const IndexedBox> boxes, const 
 
 /// Whether they cover a tensor exactly once.
 bool is_tiling(std::span<const IndexedBox> boxes, Shape shape);
+
+/// An empty box lies within nothing.
+bool lies_within(const Box& box, Shape shape);
 
 }  // namespace megalith

@@ -11,7 +11,7 @@
 namespace megalith {
 namespace {
 
-constexpr const char* kWayOut = "restore it, or load an earlier checkpoint by its folder";
+constexpr const char* kDamageAdvice = "restore it, or load an earlier checkpoint by its folder";
 
 /// Runs `read`, and refuses a manifest that lacks a key or has a value of the wrong type.
 template <class Read>
@@ -25,14 +25,14 @@ auto reading_manifest(const Path& folder, Read read) {
 }
 
 [[noreturn]] void refuse_damaged(const Path& path, std::string_view reason) {
-  throw DamageError(fmt::format("{} is damaged: {}", path.string(), reason), kWayOut);
+  throw DamageError(fmt::format("{} is damaged: {}", path.string(), reason), kDamageAdvice);
 }
 
 /// What `read` gives, under the rules of read_stored().
 template <class Read>
 auto reading_file(Read read) {
   std::optional<decltype(read())> result;
-  read_stored([&] { result.emplace(read()); }, kWayOut);
+  read_stored([&] { result.emplace(read()); }, kDamageAdvice);
   return std::move(*result);
 }
 
@@ -42,10 +42,10 @@ std::string hashed_text(std::string_view text, const std::string& checksum) {
   std::string compact;
   bool in_string = false;
   for (size_t i = 0; i < text.size(); ++i) {
-    const char letter = text[i];
-    if (letter == '"') in_string = !in_string;
-    if (in_string || letter > ' ') compact += letter;
-    if (letter == '\\') compact += text.at(++i);
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string || c > ' ') compact += c;
+    if (c == '\\') compact += text.at(++i);
   }
   const std::string member = fmt::format(R"("checksum":"{}")", checksum);
   if (const size_t at = compact.find(member); at != std::string::npos)
@@ -122,7 +122,7 @@ class GroupFiles {
   std::vector<StoredBox> open(const std::string& tensor, Shape shape,
                               const std::vector<IndexedBox>& entries) {
     std::vector<StoredBox> boxes;
-    for (const auto& [box, holder, reach] : entries) {
+    for (const auto& [box, holder, max_row_end] : entries) {
       const StoredBox& stored = boxes.emplace_back(
           StoredBox{box, file(part_file(group_, holder)), key_of(tensor, shape, box)});
       stored.file->open().tensor(stored.key, {box.shape.rows, box.shape.columns});

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -86,5 +87,17 @@ class Checkpoint {
 
 /// Nothing if its manifest is missing or damaged.
 std::optional<Checkpoint> open_unless_damaged(const Path& folder);
+
+// The two halves of write_checkpoint(). Neither speaks to another rank, so any thread may run them.
+
+/// Writes and syncs the files of one rank, and returns their description. It fails if a weight is
+/// not finite, and soon after a `stop`.
+std::string write_part(TensorMemory& memory, const Path& folder, int rank,
+                       const CheckpointContents& contents, const std::stop_token& stop = {});
+
+/// Writes the indices and the manifest, from the descriptions of all ranks in their order. It fails
+/// unless their boxes cover each tensor exactly once.
+void write_manifest(const Path& folder, const CheckpointContents& contents,
+                    std::span<const std::string> parts);
 
 }  // namespace megalith

@@ -1,4 +1,4 @@
-#include "checkpoint/checkpoint_writer.h"
+#include "checkpoint/checkpoint.h"
 
 #include <algorithm>
 #include <cmath>
@@ -60,9 +60,9 @@ class PartWriter {
   }
 
  private:
-  std::vector<TensorHeading> list_boxes(const std::string& group,
-                                        std::span<const PlacedTensor> tensors) {
-    std::vector<TensorHeading> headings;
+  std::vector<TensorHeader> list_boxes(const std::string& group,
+                                       std::span<const PlacedTensor> tensors) {
+    std::vector<TensorHeader> headers;
     for (const PlacedTensor& tensor : tensors) {
       Json& entry = manifest_[group][tensor.name];
       entry["shape"] = {tensor.placement.global.rows, tensor.placement.global.columns};
@@ -70,14 +70,14 @@ class PartWriter {
       for (const Piece& piece : tensor.placement.pieces) {
         const Box& box = piece.global;
         const auto [rows, columns] = box.shape;
-        headings.push_back({key_of(tensor.name, tensor.placement.global, box),
-                            tensor.local.type(),
-                            {rows, columns}});
+        headers.push_back({key_of(tensor.name, tensor.placement.global, box),
+                           tensor.local.type(),
+                           {rows, columns}});
         for (const int64_t number : {box.row, box.column, rows, columns})
           entry["boxes"].push_back(number);
       }
     }
-    return headings;
+    return headers;
   }
 
   /// Until the next call.

@@ -12,7 +12,7 @@
 namespace megalith {
 namespace {
 
-bool is_named(std::FILE* file, const Path& path) {
+bool is_same_file(std::FILE* file, const Path& path) {
   struct stat opened{};
   struct stat named{};
   return fstat(fileno(file), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
@@ -28,7 +28,7 @@ Path plain_path(const Path& folder) {
 }  // namespace
 
 FolderLock::FolderLock(Path folder) : folder_(std::move(folder)) {
-  for (Path above = plain_path(folder_); above.has_filename() && !is_there(above);
+  for (Path above = plain_path(folder_); above.has_filename() && !path_exists(above);
        above = above.parent_path()) {
     ++new_folders_;
   }
@@ -36,16 +36,16 @@ FolderLock::FolderLock(Path folder) : folder_(std::move(folder)) {
 }
 
 bool FolderLock::is_held() const {
-  return !files_.empty() && is_named(files_.back().get(), folder_ / kLockFile);
+  return !files_.empty() && is_same_file(files_.back().get(), folder_ / kLockFile);
 }
 
 void FolderLock::take() {
   const Path path = folder_ / kLockFile;
   // A job that ends between our opening and our locking takes the file's name with it.
-  constexpr int kMostTries = 3;
-  for (int tries = 0; tries < kMostTries && !is_held(); ++tries) {
+  constexpr int kMaxTries = 3;
+  for (int tries = 0; tries < kMaxTries && !is_held(); ++tries) {
     // The folder may be back where it was.
-    std::erase_if(files_, [&](const File& file) { return is_named(file.get(), path); });
+    std::erase_if(files_, [&](const File& file) { return is_same_file(file.get(), path); });
     make_folder(folder_);
     File file(std::fopen(path.c_str(), "ae"), std::fclose);
     if (!file) refuse("cannot write to --save {}: {}", folder_.string(), system_reason());

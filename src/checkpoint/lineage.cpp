@@ -5,7 +5,7 @@
 #include <random>
 
 #include "base/hash.h"
-#include "base/json_number.h"
+#include "base/json_values.h"
 #include "checkpoint/manifest.h"
 
 namespace megalith {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/hash.h"
-#include "base/json_number.h"
+#include "base/json_values.h"
 
 namespace megalith {
 
@@ -22,8 +22,7 @@ std::string key_of(const std::string& tensor, Shape shape, const Box& box) {
 
 Shape shape_of(const Json& entry) {
   const int64_t rows = whole_number(entry.at("shape").at(0));
-  return {rows,
-          whole_number(entry.at("shape").at(1), 0, kMostCounted / std::max<int64_t>(rows, 1))};
+  return {rows, whole_number(entry.at("shape").at(1), 0, kMaxCount / std::max<int64_t>(rows, 1))};
 }
 
 void check_manifest(const Json& manifest) {
@@ -34,13 +33,13 @@ void check_manifest(const Json& manifest) {
   members("training");
   int64_t bytes = 0;
   for (const auto& [name, file] : members("files")) {
-    bytes += whole_number(file.at("bytes"), 0, kMostCounted - bytes);
+    bytes += whole_number(file.at("bytes"), 0, kMaxCount - bytes);
   }
   for (const char* group : {kWeightsGroup, kOptimizerGroup}) {
     if (!manifest.contains(group)) continue;
     int64_t elements = 0;
     for (const auto& [name, tensor] : members(group)) {
-      elements += whole_number(shape_of(tensor).size(), 0, kMostCounted - elements);
+      elements += whole_number(shape_of(tensor).size(), 0, kMaxCount - elements);
       whole_number(tensor.at("first_box"));
       whole_number(tensor.at("boxes"));
     }

@@ -1,4 +1,6 @@
-#include "checkpoint/pruning.h"
+// Removing checkpoints from a --save folder. Only what a save wrote is deleted: other files inside
+// a checkpoint's folder stay, and so does whatever a link leads to.
+#include "checkpoint/save_layout.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -54,23 +56,23 @@ void remove_saved_files(const Path& folder, const std::vector<Path>& files) {
 }
 
 /// It loses its name first, so that no half-removed folder looks like a checkpoint.
-void remove_whole_folder(const Path& folder, const Path& doomed) {
-  fs::remove_all(doomed);
-  fs::rename(folder, doomed);
+void remove_whole_folder(const Path& folder, const Path& trash) {
+  fs::remove_all(trash);
+  fs::rename(folder, trash);
   // Network file systems keep a file that is open elsewhere. The next job removes what is left.
   std::error_code ignored;
-  fs::remove_all(doomed, ignored);
+  fs::remove_all(trash, ignored);
 }
 
 Path folder_for_other_files(const Path& save, int64_t iteration) {
   const std::string name = "files_from_" + folder_of("", iteration).string();
   Path folder = save / name;
-  for (int copy = 2; is_there(folder); ++copy) folder = save / fmt::format("{}.{}", name, copy);
+  for (int copy = 2; path_exists(folder); ++copy) folder = save / fmt::format("{}.{}", name, copy);
   return folder;
 }
 
 /// Its checksums would take as long to verify as a save takes.
-bool looks_whole(const Checkpoint& checkpoint) {
+bool looks_complete(const Checkpoint& checkpoint) {
   try {
     checkpoint.check_sizes();
     return true;
@@ -106,16 +108,17 @@ void remove_old_checkpoints(const Path& save, const Retention& retention) {
   int64_t kept = 1;
   for (const int64_t iteration : std::views::reverse(iterations)) {
     const Path folder = folder_of(save, iteration);
-    const bool is_spared = retention.is_milestone(iteration) || fs::is_symlink(folder) ||
-                           std::ranges::count(retention.spared, iteration) > 0;
+    const bool is_protected = retention.is_milestone(iteration) || fs::is_symlink(folder) ||
+                              std::ranges::count(retention.spared, iteration) > 0;
     const bool needs_more = kept < retention.last;
-    if (iteration >= *latest || (is_spared && !needs_more) || !is_our_checkpoint(folder)) continue;
+    if (iteration >= *latest || (is_protected && !needs_more) || !is_our_checkpoint(folder))
+      continue;
     const std::optional<Checkpoint> checkpoint = open_unless_damaged(folder);
     if (checkpoint && checkpoint->lineage().run != line.run) continue;
     const bool is_abandoned = checkpoint && !line.descends_from(checkpoint->lineage());
     if (needs_more && !is_abandoned) {
-      if (checkpoint && looks_whole(*checkpoint)) ++kept;
-    } else if (!is_spared) {
+      if (checkpoint && looks_complete(*checkpoint)) ++kept;
+    } else if (!is_protected) {
       remove_checkpoint(save, iteration);
     }
   }

@@ -11,17 +11,17 @@
 namespace megalith {
 namespace {
 
-bool is_denial(int number) { return number == EACCES || number == EPERM; }
+bool is_permission_error(int number) { return number == EACCES || number == EPERM; }
 
 }  // namespace
 
 bool is_io_error(int number) {
-  constexpr std::array kOfThePath = {0, ENOENT, ENOTDIR, EISDIR, ELOOP, ENAMETOOLONG};
-  return !is_denial(number) && std::ranges::count(kOfThePath, number) == 0;
+  constexpr std::array kPathErrors = {0, ENOENT, ENOTDIR, EISDIR, ELOOP, ENAMETOOLONG};
+  return !is_permission_error(number) && std::ranges::count(kPathErrors, number) == 0;
 }
 
 void retry_reading(const std::function<void()>& read) {
-  constexpr int kMostTries = 4;
+  constexpr int kMaxTries = 4;
   std::chrono::milliseconds pause(200);
   for (int tries = 1;; ++tries, pause *= 3) {
     try {
@@ -29,7 +29,7 @@ void retry_reading(const std::function<void()>& read) {
       return read();
     } catch (const InputError& error) {
       if (!is_io_error(errno)) throw;
-      if (tries == kMostTries) {
+      if (tries == kMaxTries) {
         fail("the host {} {}, in {} tries; check its file system, and start the job again",
              host_name(), error.what(), tries);
       }
@@ -38,11 +38,11 @@ void retry_reading(const std::function<void()>& read) {
   }
 }
 
-void read_stored(const std::function<void()>& read, const std::string& way_out) {
+void read_stored(const std::function<void()>& read, const std::string& advice) {
   try {
     retry_reading(read);
   } catch (const InputError& error) {
-    if (!is_denial(errno)) throw DamageError(error.what(), way_out);
+    if (!is_permission_error(errno)) throw DamageError(error.what(), advice);
     refuse("the host {} {}; give this user access to it", host_name(), error.what());
   }
 }

@@ -12,8 +12,8 @@ namespace megalith {
 /// The refusal of a file that is missing, or is no longer as it was written.
 class DamageError : public InputError {
  public:
-  DamageError(const std::string& problem, const std::string& way_out)
-      : InputError(problem + "; " + way_out), problem_length_(problem.size()) {}
+  DamageError(const std::string& problem, const std::string& advice)
+      : InputError(problem + "; " + advice), problem_length_(problem.size()) {}
 
   std::string problem() const { return {what(), problem_length_}; }
 
@@ -28,7 +28,7 @@ bool is_io_error(int number);
 /// an I/O error it tries again for a few seconds, and then fails in the name of this host.
 void retry_reading(const std::function<void()>& read);
 
-/// The same, and any other refusal but that of a permission is a DamageError with `way_out`.
-void read_stored(const std::function<void()>& read, const std::string& way_out);
+/// The same, and any other refusal but that of a permission is a DamageError with `advice`.
+void read_stored(const std::function<void()>& read, const std::string& advice);
 
 }  // namespace megalith

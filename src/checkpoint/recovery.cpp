@@ -1,4 +1,5 @@
-#include "checkpoint/recovery.h"
+// The checkpoint from which a run goes on when nobody is there to choose: the latest whole one.
+#include "checkpoint/save_folder.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -16,7 +17,7 @@ namespace {
 
 /// What the first rank finds, on all ranks.
 template <class Find>
-auto found_by_first_rank(World& world, Find find) {
+auto broadcast_from_rank_zero(World& world, Find find) {
   std::string found;
   world.together([&] {
     if (world.is_first()) found = to_json_line(find());
@@ -26,8 +27,8 @@ auto found_by_first_rank(World& world, Find find) {
 
 /// The latest iteration, or else what is wrong with the tracker; neither without checkpoints.
 std::pair<std::vector<int64_t>, std::string> find_latest(const Path& save) {
-  if (!is_there(save / ".")) return {};
-  refuse_upstreams_checkpoints(save);
+  if (!path_exists(save / ".")) return {};
+  refuse_megatron_checkpoints(save);
   const std::set<int64_t> saved = saved_iterations(save);
   if (saved.empty()) return {};
   try {
@@ -81,8 +82,8 @@ std::string find_problem(const Path& folder, int rank, int ranks, bool needs_opt
 
 /// Opens it, unless some rank finds it damaged; then all get the first such problem. The rank at
 /// the other end of the job must find damage there too, since one host's view may be stale.
-std::string open_if_whole(World& world, const Path& folder, bool needs_optimizer_state,
-                          std::optional<Checkpoint>& checkpoint) {
+std::string open_if_intact(World& world, const Path& folder, bool needs_optimizer_state,
+                           std::optional<Checkpoint>& checkpoint) {
   const auto check_share_of = [&](int rank) {
     return find_problem(folder, rank, world.size(), needs_optimizer_state, checkpoint);
   };
@@ -107,11 +108,11 @@ std::string open_if_whole(World& world, const Path& folder, bool needs_optimizer
 }
 
 [[noreturn]] void refuse_all(const Path& save, const std::vector<Damage>& damage) {
-  constexpr size_t kMostProblems = 5;
-  std::vector<std::string> problems(std::min(damage.size(), kMostProblems));
+  constexpr size_t kMaxProblems = 5;
+  std::vector<std::string> problems(std::min(damage.size(), kMaxProblems));
   for (size_t i = 0; i < problems.size(); ++i) problems[i] = damage[i].problem;
-  if (damage.size() > kMostProblems)
-    problems.push_back(fmt::format("and {} more", damage.size() - kMostProblems));
+  if (damage.size() > kMaxProblems)
+    problems.push_back(fmt::format("and {} more", damage.size() - kMaxProblems));
   refuse(
       "no checkpoint in {} is whole among the latest and its ancestors: {}; restore one, choose "
       "any other with --load-tag, or start afresh in another folder",
@@ -125,16 +126,17 @@ Recovery recover(World& world, const Path& save, bool needs_optimizer_state) {
   const auto opens = [&](int64_t iteration) {
     const Path folder = saved_folder(save, iteration);
     const std::string problem =
-        open_if_whole(world, folder, needs_optimizer_state, recovery.checkpoint);
+        open_if_intact(world, folder, needs_optimizer_state, recovery.checkpoint);
     if (!problem.empty()) recovery.damage.push_back({folder, problem});
     return problem.empty();
   };
-  const auto [named, of_tracker] = found_by_first_rank(world, [&] { return find_latest(save); });
+  const auto [named, tracker_problem] =
+      broadcast_from_rank_zero(world, [&] { return find_latest(save); });
   const auto latest = named.empty() ? std::nullopt : std::optional(named.front());
-  if (latest ? opens(*latest) : of_tracker.empty()) return recovery;
-  if (!latest) recovery.damage.push_back({save / kTrackerFile, of_tracker});
+  if (latest ? opens(*latest) : tracker_problem.empty()) return recovery;
+  if (!latest) recovery.damage.push_back({save / kTrackerFile, tracker_problem});
   for (const int64_t iteration :
-       found_by_first_rank(world, [&] { return list_fallbacks(save, latest); })) {
+       broadcast_from_rank_zero(world, [&] { return list_fallbacks(save, latest); })) {
     if (opens(iteration)) return recovery;
   }
   refuse_all(save, recovery.damage);

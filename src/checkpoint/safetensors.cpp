@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/json.h"
-#include "base/json_number.h"
+#include "base/json_values.h"
 
 namespace megalith {
 namespace {
@@ -27,17 +27,15 @@ constexpr std::array<TypeName, 3> kTypeNames = {
 
 /// Splits a file into its header and the tensors' bytes.
 std::pair<std::string_view, std::string_view> split(std::string_view bytes, const Path& path) {
-  if (bytes.starts_with("version https://git-lfs")) {
-    refuse("{} is only a Git LFS pointer; fetch the file with git lfs pull", path.string());
-  }
+  refuse_lfs_pointer(path.string(), bytes);
   uint64_t length = 0;
   if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
   if (length == 0 || length > bytes.size() - sizeof length) {
     refuse("{} is cut short or is not a safetensors file", path.string());
   }
-  if (length > kMostSafetensorsHeaderBytes) {
+  if (length > kMaxSafetensorsHeaderBytes) {
     refuse("{} is not a safetensors file: its header has {} bytes, and the format allows {}",
-           path.string(), length, kMostSafetensorsHeaderBytes);
+           path.string(), length, kMaxSafetensorsHeaderBytes);
   }
   return {bytes.substr(sizeof length, length), bytes.substr(sizeof length + length)};
 }
@@ -64,7 +62,7 @@ StoredTensor read_entry(const Json& entry, std::string_view data) {
   return tensor;
 }
 
-bool lie_back_to_back(const std::map<std::string, StoredTensor>& tensors, std::string_view data) {
+bool are_contiguous(const std::map<std::string, StoredTensor>& tensors, std::string_view data) {
   std::vector<std::pair<const char*, size_t>> spans;
   spans.reserve(tensors.size());
   for (const auto& [key, tensor] : tensors) {
@@ -103,7 +101,7 @@ SafetensorsFile::SafetensorsFile(Path path) : path_(std::move(path)), mapping_(p
       refuse("{} is damaged at the tensor {}: {}", path_.string(), key, reason_of(error));
     }
   }
-  if (!lie_back_to_back(tensors_, data)) {
+  if (!are_contiguous(tensors_, data)) {
     refuse("{} is damaged: its tensors overlap or leave bytes over", path_.string());
   }
 }
@@ -123,31 +121,31 @@ const StoredTensor& SafetensorsFile::tensor(const std::string& key, const Extent
   return stored;
 }
 
-int64_t TensorHeading::bytes() const {
+int64_t TensorHeader::bytes() const {
   int64_t product = size_of(type);
   for (const int64_t extent : extents) product *= extent;
   return product;
 }
 
-SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorHeading> headings)
+SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorHeader> headers)
     : file_(path) {
   Json header;
   header[kMetadataKey]["format"] = "pt";  // transformers 4 insists on it.
-  for (const TensorHeading& heading : headings) {
-    expect(is_compute_type(heading.type), "stored tensors have compute types");
-    expect(!header.contains(heading.key), "stored tensors have names of their own");
-    header[heading.key] = {
-        {"dtype", std::ranges::find(kTypeNames, heading.type, &TypeName::first)->second},
-        {"shape", heading.extents},
-        {"data_offsets", {promised_, promised_ + heading.bytes()}}};
-    promised_ += heading.bytes();
+  for (const TensorHeader& tensor_header : headers) {
+    expect(is_compute_type(tensor_header.type), "stored tensors have compute types");
+    expect(!header.contains(tensor_header.key), "stored tensors have names of their own");
+    header[tensor_header.key] = {
+        {"dtype", std::ranges::find(kTypeNames, tensor_header.type, &TypeName::first)->second},
+        {"shape", tensor_header.extents},
+        {"data_offsets", {expected_bytes_, expected_bytes_ + tensor_header.bytes()}}};
+    expected_bytes_ += tensor_header.bytes();
   }
   std::string text = to_json_line(header);
   const int64_t length = round_up(std::ssize(text), sizeof(int64_t));  // Aligns the tensors.
   text.resize(length, ' ');
   write({reinterpret_cast<const char*>(&length), sizeof length});
   write(text);
-  promised_ += written_;
+  expected_bytes_ += written_;
 }
 
 void SafetensorsWriter::write(std::string_view bytes) {
@@ -157,7 +155,7 @@ void SafetensorsWriter::write(std::string_view bytes) {
 }
 
 FileDigest SafetensorsWriter::commit() {
-  expect(written_ == promised_, "a safetensors file gets the bytes that its header promises");
+  expect(written_ == expected_bytes_, "a safetensors file gets the bytes that its header promises");
   file_.commit();
   return {written_, hasher_.value()};
 }

@@ -42,7 +42,7 @@ class SafetensorsFile {
   std::map<std::string, StoredTensor> tensors_;
 };
 
-struct TensorHeading {
+struct TensorHeader {
   std::string key;
   DType type = DType::kF32;
   Extents extents;
@@ -58,7 +58,7 @@ struct FileDigest {
 /// Streams tensors to a file, which appears only on commit().
 class SafetensorsWriter {
  public:
-  SafetensorsWriter(const Path& path, std::span<const TensorHeading> headings);
+  SafetensorsWriter(const Path& path, std::span<const TensorHeader> headers);
 
   /// The next bytes of the tensors, in the order of their headings.
   void write(std::string_view bytes);
@@ -69,7 +69,7 @@ class SafetensorsWriter {
   AtomicFile file_;
   Hasher hasher_;
   int64_t written_ = 0;
-  int64_t promised_ = 0;
+  int64_t expected_bytes_ = 0;
 };
 
 /// The path of a file that `index` lists. Refuses a name that leaves the index's folder.

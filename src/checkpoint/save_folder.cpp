@@ -13,41 +13,41 @@ namespace {
 namespace fs = std::filesystem;
 
 /// A link counts even if it leads nowhere.
-bool is_taken(const Path& path) { return is_there(path) || fs::is_symlink(path); }
+bool is_taken(const Path& path) { return path_exists(path) || fs::is_symlink(path); }
 
 /// Ends a replacement, at whichever point it stands: the old checkpoint goes, or comes back.
-void settle_replacement(const Path& save, int64_t iteration) {
+void finish_replacement(const Path& save, int64_t iteration) {
   const Path replaced = folder_of(save, iteration, FolderState::kReplaced);
   if (!is_taken(replaced)) return;
-  if (is_there(folder_of(save, iteration)))
+  if (path_exists(folder_of(save, iteration)))
     return remove_checkpoint(save, iteration, FolderState::kReplaced);
   fs::rename(replaced, folder_of(save, iteration));
 }
 
 void rename_as_damaged(const Path& save, int64_t iteration) {
-  const Path aside = folder_of(save, iteration, FolderState::kDamaged);
-  if (is_taken(aside)) remove_checkpoint(save, iteration, FolderState::kDamaged);
-  fs::rename(folder_of(save, iteration), aside);
-  note("the damaged checkpoint is now {}", aside.string());
+  const Path renamed = folder_of(save, iteration, FolderState::kDamaged);
+  if (is_taken(renamed)) remove_checkpoint(save, iteration, FolderState::kDamaged);
+  fs::rename(folder_of(save, iteration), renamed);
+  note("the damaged checkpoint is now {}", renamed.string());
 }
 
 }  // namespace
 
 SaveFolder::SaveFolder(World& world, Path path) : world_(&world), path_(std::move(path)) {
-  on_first_rank([&] {
-    if (is_there(path_) && fs::is_directory(path_)) refuse_upstreams_checkpoints(path_);
+  on_rank_zero([&] {
+    if (path_exists(path_) && fs::is_directory(path_)) refuse_megatron_checkpoints(path_);
     lock_ = std::make_unique<FolderLock>(path_);
     clear_leftovers();
-    const DraftFolder trial(folder_of(path_, 0, FolderState::kPartial));
+    const TempFolder write_test(folder_of(path_, 0, FolderState::kPartial));
   });
   world.together([&] {
-    if (is_there(path_ / kLockFile)) return;
+    if (path_exists(path_ / kLockFile)) return;
     refuse("rank {} does not see --save {}; choose a folder that all hosts share", world.rank(),
            path_.string());
   });
 }
 
-void SaveFolder::on_first_rank(const std::function<void()>& action) const {
+void SaveFolder::on_rank_zero(const std::function<void()>& action) const {
   world_->together([&] {
     if (world_->is_first()) action();
   });
@@ -64,17 +64,17 @@ void SaveFolder::clear_leftovers() const {
     }
   }
   for (const int64_t iteration : list_iterations(path_, FolderState::kReplaced)) {
-    settle_replacement(path_, iteration);
+    finish_replacement(path_, iteration);
   }
 }
 
 Path SaveFolder::save(TensorMemory& memory, const CheckpointContents& contents) const {
   const int64_t iteration = contents.iteration;
-  std::optional<DraftFolder> draft;
-  saving(iteration, draft, [&] {
-    open_draft(contents, draft);
+  std::optional<TempFolder> temp_folder;
+  saving(iteration, temp_folder, [&] {
+    create_temp_folder(contents, temp_folder);
     write_checkpoint(*world_, memory, folder_of(path_, iteration, FolderState::kPartial), contents);
-    on_first_rank([&] { commit(*draft, contents); });
+    on_rank_zero([&] { commit(*temp_folder, contents); });
   });
   return folder_of(path_, iteration);
 }
@@ -90,45 +90,45 @@ void SaveFolder::lock_again(const CheckpointContents& contents) const {
   }
 }
 
-void SaveFolder::open_draft(const CheckpointContents& contents,
-                            std::optional<DraftFolder>& draft) const {
-  on_first_rank([&] {
+void SaveFolder::create_temp_folder(const CheckpointContents& contents,
+                                    std::optional<TempFolder>& temp_folder) const {
+  on_rank_zero([&] {
     if (!lock_->is_held()) lock_again(contents);
-    draft.emplace(folder_of(path_, contents.iteration, FolderState::kPartial));
+    temp_folder.emplace(folder_of(path_, contents.iteration, FolderState::kPartial));
   });
 }
 
-void SaveFolder::saving(int64_t iteration, std::optional<DraftFolder>& draft,
+void SaveFolder::saving(int64_t iteration, std::optional<TempFolder>& temp_folder,
                         const std::function<void()>& steps) const {
   try {
     steps();
   } catch (const std::runtime_error& error) {
     // The others wait for this, because a launcher kills the whole job once one rank has exited.
-    on_first_rank([&] { draft.reset(); });
+    on_rank_zero([&] { temp_folder.reset(); });
     fail("cannot save {}: {}", folder_of(path_, iteration).string(), error.what());
   }
 }
 
-void SaveFolder::commit(const DraftFolder& draft, const CheckpointContents& contents) const {
+void SaveFolder::commit(const TempFolder& temp_folder, const CheckpointContents& contents) const {
   if (!lock_->is_held()) {
     lock_again(contents);
-    Checkpoint(draft.path()).check_sizes();  // A move takes the files written so far with it.
+    Checkpoint(temp_folder.path()).check_sizes();  // A move takes the files written so far with it.
   }
   const int64_t iteration = contents.iteration;
   const Path target = folder_of(path_, iteration);
   if (is_taken(target)) fs::rename(target, folder_of(path_, iteration, FolderState::kReplaced));
-  draft.commit_as(target);
+  temp_folder.commit_as(target);
   if (contents.lineage != nullptr) {
     write_file(path_ / kLineageFile, to_json_text(to_json(*contents.lineage)));
   } else {
     fs::remove(path_ / kLineageFile);
   }
   write_tracker(path_, iteration);
-  settle_replacement(path_, iteration);
+  finish_replacement(path_, iteration);
 }
 
 void SaveFolder::prune(const Retention& retention) const {
-  on_first_rank([&] { remove_old(retention); });
+  on_rank_zero([&] { remove_old(retention); });
 }
 
 void SaveFolder::remove_old(const Retention& retention) const {
@@ -140,10 +140,10 @@ void SaveFolder::remove_old(const Retention& retention) const {
 }
 
 void SaveFolder::discard(std::span<const int64_t> iterations) const {
-  on_first_rank([&] {
+  on_rank_zero([&] {
     for (const int64_t iteration : iterations) {
       try {
-        if (is_there(folder_of(path_, iteration))) remove_checkpoint(path_, iteration);
+        if (path_exists(folder_of(path_, iteration))) remove_checkpoint(path_, iteration);
       } catch (const std::runtime_error& error) {
         note("warning: cannot remove an abandoned checkpoint: {}", error.what());
       }
@@ -153,7 +153,7 @@ void SaveFolder::discard(std::span<const int64_t> iterations) const {
 
 void SaveFolder::set_aside(std::span<const Damage> damage, const Path& resumed) const {
   if (damage.empty()) return;
-  on_first_rank([&] {
+  on_rank_zero([&] {
     const std::optional<int64_t> latest = iteration_of(resumed);
     if (std::error_code ignored; !latest || !fs::equivalent(resumed.parent_path(), path_, ignored))
       return;
@@ -166,11 +166,11 @@ void SaveFolder::set_aside(std::span<const Damage> damage, const Path& resumed) 
 }
 
 std::optional<Path> find_checkpoint(const Path& path) {
-  if (!is_there(path)) return std::nullopt;
+  if (!path_exists(path)) return std::nullopt;
   const std::set<int64_t> iterations = saved_iterations(path);
-  refuse_upstreams_checkpoints(path);
+  refuse_megatron_checkpoints(path);
   const std::optional<int64_t> tracked = read_tracker(path, iterations);
-  if (iterations.empty()) return is_there(path / kManifestFile) ? path : std::optional<Path>();
+  if (iterations.empty()) return path_exists(path / kManifestFile) ? path : std::optional<Path>();
   return saved_folder(path, tracked.value_or(*iterations.rbegin()));
 }
 

@@ -6,15 +6,30 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
+#include "base/temp_files.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/draft_folder.h"
 #include "checkpoint/folder_lock.h"
-#include "checkpoint/pruning.h"
-#include "checkpoint/recovery.h"
+#include "checkpoint/save_layout.h"
 
 namespace megalith {
+
+struct Damage {
+  Path path;            ///< Of a checkpoint, or of the file that names the latest.
+  std::string problem;  ///< It names the file at fault.
+};
+
+struct Recovery {
+  std::optional<Checkpoint> checkpoint;  ///< Verified. None if the folder has no iter_ folders.
+  std::vector<Damage> damage;            ///< What was passed over on the way to it.
+};
+
+/// Tries a --save folder's latest checkpoint, then its ancestors from the newest down, and last
+/// its descendants. All ranks share the checking and get the same answer. They refuse if none
+/// is whole, and at one that is not damaged and yet cannot be read, as with a newer format.
+Recovery recover(World& world, const Path& save, bool needs_optimizer_state);
 
 /// The right to write checkpoints to a folder, which one job at a time has. All its ranks make the
 /// same calls and fail together; the first holds the lock, and alone moves and removes folders.
@@ -44,19 +59,20 @@ class SaveFolder {
  private:
   friend class BackgroundSave;
 
-  void on_first_rank(const std::function<void()>& action) const;
+  void on_rank_zero(const std::function<void()>& action) const;
   void clear_leftovers() const;
 
   /// Creates the draft, on the first rank. A folder that was moved away is made and locked anew.
-  void open_draft(const CheckpointContents& contents, std::optional<DraftFolder>& draft) const;
+  void create_temp_folder(const CheckpointContents& contents,
+                          std::optional<TempFolder>& temp_folder) const;
 
   /// Runs steps of a save that fail on all ranks or on none. A failure removes the draft.
-  void saving(int64_t iteration, std::optional<DraftFolder>& draft,
+  void saving(int64_t iteration, std::optional<TempFolder>& temp_folder,
               const std::function<void()>& steps) const;
 
   // These are for any thread of the first rank.
   void lock_again(const CheckpointContents& contents) const;
-  void commit(const DraftFolder& draft, const CheckpointContents& contents) const;
+  void commit(const TempFolder& temp_folder, const CheckpointContents& contents) const;
   void remove_old(const Retention& retention) const;
 
   World* world_;

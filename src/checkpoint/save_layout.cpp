@@ -39,7 +39,7 @@ std::set<int64_t> list_iterations(const Path& save, FolderState state) {
 std::set<int64_t> saved_iterations(const Path& save) {
   std::set<int64_t> iterations = list_iterations(save);
   std::erase_if(iterations, [&](int64_t iteration) {
-    return is_there(folder_of(save, iteration) / kPrunedFile);
+    return path_exists(folder_of(save, iteration) / kPrunedFile);
   });
   iterations.merge(list_iterations(save, FolderState::kReplaced));
   return iterations;
@@ -47,30 +47,30 @@ std::set<int64_t> saved_iterations(const Path& save) {
 
 Path saved_folder(const Path& save, int64_t iteration) {
   const Path committed = folder_of(save, iteration);
-  return is_there(committed) ? committed : folder_of(save, iteration, FolderState::kReplaced);
+  return path_exists(committed) ? committed : folder_of(save, iteration, FolderState::kReplaced);
 }
 
 std::optional<int64_t> read_tracker(const Path& save, const std::set<int64_t>& saved) {
   const Path path = save / kTrackerFile;
-  if (!is_there(path)) return std::nullopt;
-  const std::string way_out =
+  if (!path_exists(path)) return std::nullopt;
+  const std::string advice =
       fmt::format("remove that file to load {}",
                   saved.empty() ? "nothing" : saved_folder(save, *saved.rbegin()).string());
   std::string text;
-  read_stored([&] { text = repair_utf8(read_text_file(path)); }, way_out);
+  read_stored([&] { text = repair_utf8(read_text_file(path)); }, advice);
   const std::string_view word = trim_end(trim_start(text));
   int64_t iteration = 0;
   const auto [end, error] = std::from_chars(word.begin(), word.end(), iteration);
   if (error != std::errc() || end != word.end() || iteration < 0) {
-    std::string shown(leading_words(word, 40));
+    std::string shown(truncate_at_word(word, 40));
     std::ranges::replace(shown, '\0', '?');  // A host that crashes leaves these.
     throw DamageError(fmt::format("{} must hold an iteration, not '{}'", path.string(), shown),
-                      way_out);
+                      advice);
   }
   if (!saved.contains(iteration)) {
     throw DamageError(fmt::format("{} names iteration {}, but {} is missing", path.string(),
                                   iteration, folder_of(save, iteration).string()),
-                      "restore it, or " + way_out);
+                      "restore it, or " + advice);
   }
   return iteration;
 }
@@ -80,10 +80,10 @@ void write_tracker(const Path& save, int64_t iteration) {
 }
 
 bool is_our_checkpoint(const Path& folder) {
-  return is_there(folder / kManifestFile) || is_there(folder / index_file(kWeightsGroup));
+  return path_exists(folder / kManifestFile) || path_exists(folder / index_file(kWeightsGroup));
 }
 
-void refuse_upstreams_checkpoints(const Path& save) {
+void refuse_megatron_checkpoints(const Path& save) {
   const auto is_ours = [&](int64_t iteration) {
     return is_our_checkpoint(folder_of(save, iteration));
   };
@@ -91,7 +91,7 @@ void refuse_upstreams_checkpoints(const Path& save) {
   for (const Path& entry : list_folder(save)) {
     const std::string name = entry.filename();
     if (!name.starts_with("global_step") && !name.starts_with("mp_rank_") &&
-        !is_there(entry / "mp_rank_00") && !is_there(entry / "mp_rank_00_000")) {
+        !path_exists(entry / "mp_rank_00") && !path_exists(entry / "mp_rank_00_000")) {
       continue;
     }
     refuse(
@@ -107,13 +107,13 @@ bool lies_in(const Path& checkpoint, const Path& save) {
     return std::filesystem::equivalent(a, b, ignored);
   };
   if (is_same(checkpoint / "..", save)) return true;
-  return !save.empty() && is_there(save / ".") &&
+  return !save.empty() && path_exists(save / ".") &&
          std::ranges::any_of(list_folder(save), [&](const Path& entry) {
            return iteration_of(entry) && is_same(entry, checkpoint);
          });
 }
 
-bool is_there(const Path& path) {
+bool path_exists(const Path& path) {
   bool exists = false;
   retry_reading([&] {
     std::error_code error;

@@ -49,13 +49,30 @@ void write_tracker(const Path& save, int64_t iteration);
 bool is_our_checkpoint(const Path& folder);
 
 /// Starting afresh beside them, or saving among them, would lose the run that they hold.
-void refuse_upstreams_checkpoints(const Path& save);
+void refuse_megatron_checkpoints(const Path& save);
 
 /// Whether the checkpoint lies directly in `save`, or is linked there under its iteration's name.
 bool lies_in(const Path& checkpoint, const Path& save);
 
 /// These two try again after an I/O error, and never take one for absence.
-bool is_there(const Path& path);
+bool path_exists(const Path& path);
 std::vector<Path> list_folder(const Path& folder);
+
+/// Which checkpoints survive pruning.
+struct Retention {
+  std::optional<int64_t> last;   ///< So many: the latest and its ancestors. Without it, all.
+  std::optional<int64_t> every;  ///< And the iterations that are multiples of this.
+  std::vector<int64_t> spared;   ///< And these.
+
+  bool is_milestone(int64_t iteration) const { return every && iteration % *every == 0; }
+};
+
+/// Other files keep their place in a committed folder. From any other they move to a new one.
+void remove_checkpoint(const Path& save, int64_t iteration,
+                       FolderState state = FolderState::kCommitted);
+
+/// Removes checkpoints of the latest one's run that lie before it, and never a link. Only an
+/// ancestor that looks whole counts as kept. `retention.last` must be set.
+void remove_old_checkpoints(const Path& save, const Retention& retention);
 
 }  // namespace megalith

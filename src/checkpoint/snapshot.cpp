@@ -18,9 +18,9 @@ namespace megalith {
 namespace {
 
 /// The rest is for the pages that wait for the disk, and for whatever else grows.
-constexpr double kShareOfFreeMemory = 0.8;
+constexpr double kMaxFractionOfFreeMemory = 0.8;
 
-struct Stretch {
+struct CopyChunk {
   const char* from = nullptr;
   char* to = nullptr;  ///< On a boundary of 16 bytes.
   int64_t bytes = 0;
@@ -28,8 +28,8 @@ struct Stretch {
 
 /// An ordinary store first reads the line that it overwrites. memcpy avoids that only for blocks
 /// that are larger than most tensors.
-void copy_past_cache(const Stretch& stretch) {
-  const auto [from, to, bytes] = stretch;
+void copy_non_temporal(const CopyChunk& chunk) {
+  const auto [from, to, bytes] = chunk;
   int64_t done = 0;
 #ifdef __SSE2__
   constexpr int64_t kWordBytes = sizeof(__m128i);
@@ -54,7 +54,7 @@ int64_t stored_bytes(std::span<const PlacedTensor> tensors) {
   return bytes;
 }
 
-std::string lack_of_memory(World& world, int64_t bytes, int64_t free_bytes) {
+std::string describe_memory_shortage(World& world, int64_t bytes, int64_t free_bytes) {
   struct Host {
     int64_t needed = 0;
     int64_t free = 0;
@@ -68,7 +68,8 @@ std::string lack_of_memory(World& world, int64_t bytes, int64_t free_bytes) {
     host = {host.needed + needed, std::min(host.free, free)};
   }
   for (const auto& [name, host] : hosts) {
-    if (static_cast<double>(host.needed) <= kShareOfFreeMemory * static_cast<double>(host.free))
+    if (static_cast<double>(host.needed) <=
+        kMaxFractionOfFreeMemory * static_cast<double>(host.free))
       continue;
     return fmt::format("a copy of the state takes {} MiB on {}, which has {} MiB of memory free",
                        divide_up(host.needed, kMiB), name, host.free / kMiB);
@@ -79,10 +80,10 @@ std::string lack_of_memory(World& world, int64_t bytes, int64_t free_bytes) {
 Snapshot::Snapshot(Device& device, const CheckpointContents& like)
     : device_(device),
       pinned_(device.kind() == DeviceKind::kCpu ? nullptr : make_host_link(device)),
-      weights_(room_for(like.weights)),
-      optimizer_state_(room_for(like.optimizer_state)) {}
+      weights_(allocate_like(like.weights)),
+      optimizer_state_(allocate_like(like.optimizer_state)) {}
 
-std::vector<PlacedTensor> Snapshot::room_for(std::span<const PlacedTensor> tensors) {
+std::vector<PlacedTensor> Snapshot::allocate_like(std::span<const PlacedTensor> tensors) {
   std::vector<PlacedTensor> copies;
   for (const auto& [name, placement, local] : tensors) {
     for (const Piece& piece : placement.pieces) {
@@ -106,8 +107,8 @@ CheckpointContents Snapshot::take(const CheckpointContents& contents) {
 }
 
 void Snapshot::copy(std::span<const PlacedTensor> tensors, std::span<const PlacedTensor> copies) {
-  auto* cores = dynamic_cast<CpuDevice*>(&device_);
-  std::vector<Stretch> stretches;
+  auto* cpu = dynamic_cast<CpuDevice*>(&device_);
+  std::vector<CopyChunk> chunks;
   size_t next = 0;
   for (const PlacedTensor& tensor : tensors) {
     for (const Piece& piece : tensor.placement.pieces) {
@@ -116,16 +117,16 @@ void Snapshot::copy(std::span<const PlacedTensor> tensors, std::span<const Place
                  from.bytes() == copies[next].local.bytes(),
              "a snapshot takes the same unbroken pieces each time");
       char* to = copies[next++].local.data<char>();
-      if (cores == nullptr) device_.download(from, to);
-      for (int64_t done = 0; cores != nullptr && done < from.bytes(); done += kMiB) {
-        stretches.push_back(
+      if (cpu == nullptr) device_.download(from, to);
+      for (int64_t done = 0; cpu != nullptr && done < from.bytes(); done += kMiB) {
+        chunks.push_back(
             {from.data<char>() + done, to + done, std::min(kMiB, from.bytes() - done)});
       }
     }
   }
-  if (cores == nullptr) return;
-  cores->run_tasks(std::ssize(stretches), 0,
-                   [&](int64_t task, float* /*scratch*/) { copy_past_cache(stretches[task]); });
+  if (cpu == nullptr) return;
+  cpu->run_tasks(std::ssize(chunks), 0,
+                 [&](int64_t task, float* /*scratch*/) { copy_non_temporal(chunks[task]); });
 }
 
 }  // namespace megalith

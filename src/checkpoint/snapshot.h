@@ -18,7 +18,7 @@ int64_t stored_bytes(std::span<const PlacedTensor> tensors);
 
 /// Empty if each host has the memory for snapshots of `bytes` on all its ranks, with some to spare.
 /// Otherwise all ranks get the figures of the first host that has not.
-std::string lack_of_memory(World& world, int64_t bytes, int64_t free_bytes);
+std::string describe_memory_shortage(World& world, int64_t bytes, int64_t free_bytes);
 
 class Snapshot {
  public:
@@ -34,7 +34,7 @@ class Snapshot {
 
  private:
   /// One for each piece.
-  std::vector<PlacedTensor> room_for(std::span<const PlacedTensor> tensors);
+  std::vector<PlacedTensor> allocate_like(std::span<const PlacedTensor> tensors);
   void copy(std::span<const PlacedTensor> tensors, std::span<const PlacedTensor> copies);
 
   Device& device_;

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "checkpoint/box_index.h"
-#include "checkpoint/tiling.h"
 
 namespace megalith {
 namespace {

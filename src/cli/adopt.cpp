@@ -107,14 +107,15 @@ std::set<int64_t> make_way(const Path& save, bool overwrites) {
         "--overwrite to replace it",
         path.string());
   };
-  if (!is_there(save)) return {};
+  if (!path_exists(save)) return {};
   if (!std::filesystem::is_directory(save))
     refuse("{} is a file, which a folder never replaces; convert into a new folder", save.string());
-  refuse_upstreams_checkpoints(save);
-  if (is_there(save / kManifestFile))
+  refuse_megatron_checkpoints(save);
+  if (path_exists(save / kManifestFile))
     refuse("{} is one checkpoint; convert into a new folder", save.string());
   const std::set<int64_t> iterations = saved_iterations(save);
-  if (iterations.empty() && is_there(save / kTrackerFile)) require_overwrite(save / kTrackerFile);
+  if (iterations.empty() && path_exists(save / kTrackerFile))
+    require_overwrite(save / kTrackerFile);
   for (const int64_t iteration : iterations) {
     const Path folder = saved_folder(save, iteration);
     if (!is_conversion(folder)) require_overwrite(folder);

@@ -9,17 +9,17 @@
 #include "cli/commands.h"
 #include "config/flags/files.h"
 #include "infer/saved_model.h"
-#include "text/tokenizers/chat_templates.h"
+#include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith::cli {
 namespace {
 
 FileContents tokenizer_files(const SavedModel& saved, const Tokenizer& tokenizer) {
   FileContents files = tokenizer.hugging_face_files();
-  const TextMarks marks = input_marks(saved, tokenizer);
-  const bool adds_them = std::ranges::equal(marks.begin, tokenizer.begin_marks()) &&
-                         std::ranges::equal(marks.end, tokenizer.end_marks());
-  if (!adds_them) set_exported_marks(files, marks);
+  const TemplateTokens marks = input_marks(saved, tokenizer);
+  const bool adds_them = std::ranges::equal(marks.begin, tokenizer.prefix_ids()) &&
+                         std::ranges::equal(marks.end, tokenizer.suffix_ids());
+  if (!adds_them) set_exported_template(files, marks);
   export_chat_templates(tokenizer.files(), files);
   return files;
 }

@@ -9,7 +9,7 @@
 #include <optional>
 #include <sstream>
 
-#include "base/shell_word.h"
+#include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/restarts.h"
 #include "comm/launch/starter_words.h"
@@ -117,7 +117,7 @@ void run_launch(Arguments arguments, World& world) {
   note("launch: {}", allocation.description());
   if (!flags.is_dry && restarts) std::exit(restarts->run(words));
   if (!flags.is_dry) become(std::move(words));
-  std::ranges::transform(words, words.begin(), shell_word);
+  std::ranges::transform(words, words.begin(), shell_quote);
   fmt::print("{}\n", fmt::join(words, " "));
 }
 

@@ -7,9 +7,9 @@
 #include <variant>
 #include <vector>
 
-#include "base/drafts.h"
 #include "base/error.h"
-#include "base/spelling.h"
+#include "base/strings.h"
+#include "base/temp_files.h"
 #include "cli/commands.h"
 #include "comm/agreement.h"
 #include "comm/failure.h"
@@ -97,7 +97,7 @@ int main(int count, char** words) {
   limit_spinning(words);
   // A file that outgrows its limit is then a failed write with a message, not a dead process.
   std::signal(SIGXFSZ, SIG_IGN);
-  remove_drafts_on_signals();
+  remove_temp_files_on_signals();
   auto world = std::make_unique<World>();
   const Failure failure = attempt([&] {
     const std::vector<std::string> arguments(words + 1, words + count);

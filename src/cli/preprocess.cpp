@@ -5,14 +5,13 @@
 
 #include <algorithm>
 
-#include "base/drafts.h"
 #include "base/error.h"
+#include "base/temp_files.h"
 #include "cli/commands.h"
 #include "comm/seat.h"
 #include "comm/world.h"
 #include "config/flags/files.h"
-#include "text/corpus/preprocess_each.h"
-#include "text/corpus/repair.h"
+#include "data/files/token_file_writer.h"
 #include "text/tokenizers/tokenizer_kinds.h"
 
 namespace megalith::cli {
@@ -100,7 +99,7 @@ std::unique_ptr<Tokenizer> open_tokenizer(const PreprocessFlags& flags) {
 
 void write_one_output(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
   for (const std::string& key : settings.corpus.json_keys)
-    remove_abandoned_drafts(token_prefix(settings, key));
+    remove_stale_temp_files(token_prefix(settings, key));
   const PreprocessCounts counts = preprocess(settings, tokenizer);
   fmt::print("{}", counts.input.summary());
   for (size_t key = 0; key < counts.outputs.size(); ++key) {
@@ -110,7 +109,7 @@ void write_one_output(const PreprocessSettings& settings, const Tokenizer& token
   }
 }
 
-Crew crew_of(World& world) {
+WorkerGroup crew_of(World& world) {
   return {{world.rank(), world.size()}, [&world](const std::function<std::string()>& work) {
             std::string result;
             world.together([&] { result = work(); });

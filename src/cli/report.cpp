@@ -9,9 +9,7 @@
 #include "cli/commands.h"
 #include "config/flags/files.h"
 #include "monitor/monitor_settings.h"
-#include "report/digest.h"
-#include "report/page.h"
-#include "report/run_names.h"
+#include "report/report.h"
 
 namespace megalith::cli {
 namespace {

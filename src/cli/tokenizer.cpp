@@ -4,6 +4,7 @@
 #include "base/output.h"
 #include "cli/commands.h"
 #include "config/flags/files.h"
+#include "text/tokenizers/sentencepiece_model.h"
 #include "text/tokenizers/sentencepiece_training.h"
 
 namespace megalith::cli {

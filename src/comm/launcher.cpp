@@ -25,26 +25,26 @@ Launch read_launch() {
   // The innermost launcher first. Slurm's count is that of a step, which a batch script lacks.
   for (const char* size :
        {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (has_variable(size)) return {size, number_in(size) > 1, number_in(size) > 1};
+    if (has_env(size)) return {size, env_int(size) > 1, env_int(size) > 1};
   }
   // Others tell only the rank.
   for (const char* rank : {"PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID"}) {
-    if (has_variable(rank)) return {rank, number_in(rank) > 0, true};
+    if (has_env(rank)) return {rank, env_int(rank) > 0, true};
   }
-  if (number_in("SLURM_PROCID") > 0) return {"SLURM_PROCID", true, true};
+  if (env_int("SLURM_PROCID") > 0) return {"SLURM_PROCID", true, true};
   return {};
 }
 
 std::string_view own_rank() {
   for (const char* rank : {"PMIX_RANK", "PALS_RANKID", "PMI_RANK", "SLURM_PROCID"}) {
-    if (has_variable(rank)) return text_in(rank);
+    if (has_env(rank)) return env_string(rank);
   }
   return {};
 }
 
 [[noreturn]] void refuse_to_run_alone(const char* variable, std::string_view reason) {
   refuse("{}={} says that this is one of several ranks, but {}. To run one process, unset {}",
-         variable, text_in(variable), reason, variable);
+         variable, env_string(variable), reason, variable);
 }
 
 std::string why_mpi_joined_nobody() {
@@ -80,7 +80,7 @@ void fall_silent() {
 
 std::unique_ptr<World> join_world(std::optional<double> timeout_minutes) {
   // Under srun or mpiexec, all the processes of one torchrun would claim its rank.
-  if (has_variable("TORCHELASTIC_RUN_ID") && number_in("LOCAL_WORLD_SIZE") > 1) {
+  if (has_env("TORCHELASTIC_RUN_ID") && env_int("LOCAL_WORLD_SIZE") > 1) {
     refuse_to_run_alone("LOCAL_WORLD_SIZE", kNotForPytorch);
   }
   const auto [variable, has_others, may_have_others] = read_launch();
@@ -88,7 +88,7 @@ std::unique_ptr<World> join_world(std::optional<double> timeout_minutes) {
       may_have_others ? start_ranks(timeout_minutes) : std::make_unique<World>();
   if (world->size() == 1 && has_others) refuse_to_run_alone(variable, why_mpi_joined_nobody());
   // Job scripts export WORLD_SIZE for their sums, and only PyTorch's launchers add LOCAL_RANK.
-  if (world->size() == 1 && number_in("WORLD_SIZE") > 1 && has_variable("LOCAL_RANK")) {
+  if (world->size() == 1 && env_int("WORLD_SIZE") > 1 && has_env("LOCAL_RANK")) {
     refuse_to_run_alone("WORLD_SIZE", kNotForPytorch);
   }
   if (!world->is_first()) fall_silent();
@@ -98,9 +98,9 @@ std::unique_ptr<World> join_world(std::optional<double> timeout_minutes) {
 void refuse_to_train_alone(const World& world) {
   if (world.size() > 1) return;
   constexpr const char* kReason = "megalith launch, mpiexec or srun did not start any other";
-  if (number_in("WORLD_SIZE") > 1) refuse_to_run_alone("WORLD_SIZE", kReason);
+  if (env_int("WORLD_SIZE") > 1) refuse_to_run_alone("WORLD_SIZE", kReason);
   const bool has_launcher = read_launch().variable != nullptr;
-  if (!has_launcher && has_variable("SLURM_PROCID") && number_in("SLURM_NTASKS") > 1) {
+  if (!has_launcher && has_env("SLURM_PROCID") && env_int("SLURM_NTASKS") > 1) {
     refuse_to_run_alone("SLURM_NTASKS", kReason);
   }
 }

@@ -25,8 +25,8 @@ constexpr const char* kTimeoutVariable = "MEGALITH_START_TIMEOUT";
 std::string hydra_job() {
   ucred peer{};
   socklen_t size = sizeof peer;
-  if (!has_variable("PMI_FD") || getsockopt(static_cast<int>(number_in("PMI_FD")), SOL_SOCKET,
-                                            SO_PEERCRED, &peer, &size) != 0) {
+  if (!has_env("PMI_FD") ||
+      getsockopt(static_cast<int>(env_int("PMI_FD")), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
     return {};
   }
   return peer.pid > 0 ? std::to_string(peer.pid) : "";
@@ -34,19 +34,19 @@ std::string hydra_job() {
 
 /// What tells this job from any other on the host; empty if the innermost launcher gives nothing.
 std::string job_name() {
-  if (has_variable("PMIX_NAMESPACE")) {
-    return fmt::format("{} {}", text_in("PMIX_NAMESPACE"), text_in("PMIX_SERVER_TMPDIR"));
+  if (has_env("PMIX_NAMESPACE")) {
+    return fmt::format("{} {}", env_string("PMIX_NAMESPACE"), env_string("PMIX_SERVER_TMPDIR"));
   }
-  if (has_variable("PALS_APID")) return std::string(text_in("PALS_APID"));
+  if (has_env("PALS_APID")) return std::string(env_string("PALS_APID"));
   std::string name = hydra_job();
-  if (!has_variable("SLURM_STEP_ID") || (name.empty() && has_variable("PMI_RANK"))) return name;
-  return fmt::format("{} {}.{}", name, text_in("SLURM_JOB_ID"), text_in("SLURM_STEP_ID"));
+  if (!has_env("SLURM_STEP_ID") || (name.empty() && has_env("PMI_RANK"))) return name;
+  return fmt::format("{} {}.{}", name, env_string("SLURM_JOB_ID"), env_string("SLURM_STEP_ID"));
 }
 
 /// An empty file that no other user can open, and so lock. Null if someone has taken its names:
 /// the start then goes without this check, and nobody can make it fail.
 std::FILE* open_lock_file() {
-  for (const Path folder : {text_in("XDG_RUNTIME_DIR"), std::string_view("/tmp")}) {
+  for (const Path folder : {env_string("XDG_RUNTIME_DIR"), std::string_view("/tmp")}) {
     if (!folder.is_absolute()) continue;
     const Path path = folder / fmt::format("megalith-{}-ranks.lock", geteuid());
     const int number = open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC,
@@ -83,10 +83,12 @@ std::FILE* claim(std::string_view rank) {
 }
 
 double seconds_allowed(const Heartbeat& pulse) {
-  if (text_in(kTimeoutVariable).empty()) return seconds_to_join(pulse);
-  const int64_t seconds = number_in(kTimeoutVariable);
-  if (seconds < 1 || seconds > INT32_MAX || std::to_string(seconds) != text_in(kTimeoutVariable)) {
-    refuse("{} must be a number of seconds, not '{}'", kTimeoutVariable, text_in(kTimeoutVariable));
+  if (env_string(kTimeoutVariable).empty()) return seconds_to_join(pulse);
+  const int64_t seconds = env_int(kTimeoutVariable);
+  if (seconds < 1 || seconds > INT32_MAX ||
+      std::to_string(seconds) != env_string(kTimeoutVariable)) {
+    refuse("{} must be a number of seconds, not '{}'", kTimeoutVariable,
+           env_string(kTimeoutVariable));
   }
   return static_cast<double>(seconds);
 }

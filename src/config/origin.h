@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "checkpoint/recovery.h"
+#include "checkpoint/save_folder.h"
 #include "config/options/options.h"
 #include "infer/saved_model.h"
 #include "train/progress.h"

@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "data/batch.h"
-#include "data/order/batch_sizes.h"
 #include "data/order/sample_stream.h"
 
 namespace megalith {

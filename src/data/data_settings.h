@@ -5,13 +5,25 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/files.h"
-#include "data/objectives/token_roles.h"
-#include "data/order/split.h"
+#include "base/share.h"
+#include "data/objectives/objective_settings.h"
 
 namespace megalith {
+
+enum class Split { kTrain, kValidation, kTest };
+
+/// The three relative sizes, in the order of Split.
+using SplitShares = std::array<double, 3>;
+
+/// "training", "validation" or "test".
+std::string_view name_of(Split split);
+
+/// The sequences of one split, out of `count`. Splits are contiguous and may be empty.
+Extent extent_of_split(const SplitShares& shares, Split split, int64_t count);
 
 struct WeightedPath {
   Path prefix;
@@ -28,27 +40,6 @@ struct EodRules {
   bool mask_loss = false;
   bool reset_positions = false;
   bool reset_attention = false;
-};
-
-/// What a sample teaches: GPT's, BERT's, T5's and BART's task.
-enum class Objective { kNextToken, kMaskedTokens, kSpans, kInfilling };
-
-/// What BERT's sentence head learns: whether two segments were swapped, or whether the second comes
-/// from another document.
-enum class SentenceTask { kNone, kOrder, kNext };
-
-/// What is hidden as one piece. MegaMolBART's spans have lengths in tokens, which may be 0.
-enum class Masking { kSpan, kWholeWord, kToken, kMegaMolBart };
-
-/// How the samples of BERT, T5 and BART are cut and damaged.
-struct NoiseSettings {
-  SentenceTask sentence_task = SentenceTask::kNone;
-  Masking masking = Masking::kSpan;
-  double mask_probability = 0.15;
-  std::optional<int64_t> most_masked;
-  double short_probability = 0.1;
-  double delete_probability = 0;  ///< Of each of BART's masks.
-  double mean_span = 3;           ///< MegaMolBART's.
 };
 
 enum class DataOrder { kStream, kMegatron };

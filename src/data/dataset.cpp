@@ -1,6 +1,7 @@
 #include "data/dataset.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 #include <utility>
@@ -22,8 +23,8 @@ bool is_same_file(const TokenFile& a, const TokenFile& b) {
 }
 
 std::vector<Corpus> open_corpora(const DataSettings& settings, const DataPosition& saved) {
-  std::set<std::string> under_way;
-  for (const CorpusPosition& corpus : saved.corpora) under_way.insert(corpus.fingerprint);
+  std::set<std::string> in_progress;
+  for (const CorpusPosition& corpus : saved.corpora) in_progress.insert(corpus.fingerprint);
   if (settings.paths.empty()) {
     refuse("the data is needed: give --data-path, --data-file-list or --train-data-path");
   }
@@ -32,7 +33,7 @@ std::vector<Corpus> open_corpora(const DataSettings& settings, const DataPositio
   for (const auto& [prefix, weight, group, split] : settings.paths) {
     if (weight == 0.0) continue;
     TokenFile file(prefix);
-    if (settings.order == DataOrder::kStream && !under_way.contains(to_hex(file.fingerprint())))
+    if (settings.order == DataOrder::kStream && !in_progress.contains(to_hex(file.fingerprint())))
       file.restore_eod();
     const auto [entry, is_new] =
         by_content.try_emplace({file.fingerprint(), split}, corpora.size());
@@ -102,6 +103,22 @@ void check_first_ids(const TokenFile& file, int64_t count, int64_t vocabulary_si
 
 }  // namespace
 
+std::string_view name_of(Split split) {
+  constexpr std::array<std::string_view, 3> kNames = {"training", "validation", "test"};
+  return kNames[static_cast<size_t>(split)];
+}
+
+Extent extent_of_split(const SplitShares& shares, Split split, int64_t count) {
+  const double total = shares[0] + shares[1] + shares[2];
+  // Ties round to even, as in Python. The training split absorbs what rounding gains or loses.
+  const auto size = [&](size_t index) { return std::llrint(shares[index] / total * count); };
+  const int64_t test = std::max<int64_t>(count - size(2), 0);
+  const int64_t validation = std::max<int64_t>(test - size(1), 0);
+  const std::array<int64_t, 4> bounds = {0, validation, test, count};
+  const auto index = static_cast<size_t>(split);
+  return Extent::between(bounds[index], bounds[index + 1]);
+}
+
 Dataset::Dataset(DataSettings settings, const DataPosition& saved)
     : settings_(std::move(settings)), corpora_(open_corpora(settings_, saved)) {
   expect(settings_.seq_length > 0 && settings_.vocabulary_size > 0, "the data's sizes are set");
@@ -118,7 +135,7 @@ Dataset::Dataset(DataSettings settings, const DataPosition& saved)
 Extent Dataset::sequences_of(const Corpus& corpus, Split split) const {
   const TokenFile& file = corpus.file;
   if (corpus.split) return {0, corpus.split == split ? file.sequence_count() : 0};
-  if (settings_.objective == Objective::kNextToken) {
+  if (packs_documents(settings_.objective)) {
     return extent_of_split(settings_.split, split, file.sequence_count());
   }
   const Extent documents = extent_of_split(settings_.split, split, file.document_count());
@@ -145,7 +162,8 @@ std::vector<const Corpus*> Dataset::members_of(Split split) const {
   std::vector<const Corpus*> members;
   for (const Corpus& corpus : corpora_) {
     if (token_count(corpus, split) == 0) continue;
-    if (!lack_of(corpus.file, sequences_of(corpus, split), settings_)) members.push_back(&corpus);
+    if (!why_unusable(corpus.file, sequences_of(corpus, split), settings_))
+      members.push_back(&corpus);
   }
   return members;
 }
@@ -161,13 +179,13 @@ void Dataset::check_training_data() const {
              file.token_count(), file.sequence_count(),
              file.token_count() > 0 ? ", and --split leaves none" : "");
     }
-    if (const auto lack = lack_of(file, sequences_of(corpus, Split::kTrain), settings_)) {
-      refuse("the training data of {} has {}", names.back(), *lack);
+    if (const auto reason = why_unusable(file, sequences_of(corpus, Split::kTrain), settings_)) {
+      refuse("the training data of {} has {}", names.back(), *reason);
     }
   }
   if (names.empty()) refuse("--train-data-path must name a token file whose weight is above 0");
   const int64_t tokens = token_count(Split::kTrain);
-  if (tokens > (settings_.objective == Objective::kNextToken ? settings_.seq_length : 1)) return;
+  if (tokens > (packs_documents(settings_.objective) ? settings_.seq_length : 1)) return;
   refuse(
       "the training split of {}{} has {} tokens, too few for one sample of --seq-length {} and "
       "its last label; use more text, a shorter --seq-length or another --split",

@@ -36,12 +36,12 @@ int64_t FullPass::count_targets() {
   for (const Corpus& corpus : dataset_->corpora()) {
     const TokenFile& file = corpus.file;
     if (file.token_count() == 0) continue;
-    if (const auto lack = lack_of(file, {0, file.sequence_count()}, settings)) {
-      refuse("{} has {}", file.prefix().string(), *lack);
+    if (const auto reason = why_unusable(file, {0, file.sequence_count()}, settings)) {
+      refuse("{} has {}", file.prefix().string(), *reason);
     }
     targets += file.token_count() - 1;
   }
-  if (settings.objective == Objective::kNextToken) return targets;
+  if (packs_documents(settings.objective)) return targets;
   // Only the noise tells, and making it costs little beside scoring it.
   targets = 0;
   for (HostBatch sample; find_sample(); sample.clear()) {
@@ -54,10 +54,10 @@ int64_t FullPass::count_targets() {
 
 /// Makes sure that a sample is waiting, unless the pass has ended.
 bool FullPass::find_sample() {
-  const bool is_gpt = dataset_->settings().objective == Objective::kNextToken;
+  const bool is_packed = packs_documents(dataset_->settings().objective);
   for (; place_.corpus < dataset_->corpora().size(); ++place_.corpus, place_.next = 0) {
     const TokenFile& file = dataset_->corpora()[place_.corpus].file;
-    const int64_t end = is_gpt ? file.token_count() - 1 : file.document_count();
+    const int64_t end = is_packed ? file.token_count() - 1 : file.document_count();
     while (place_.waiting.empty() && place_.next < end) cut_more(file);
     if (!place_.waiting.empty()) return true;
   }
@@ -66,13 +66,14 @@ bool FullPass::find_sample() {
 
 void FullPass::cut_more(const TokenFile& file) {
   const DataSettings& settings = dataset_->settings();
-  if (settings.objective == Objective::kNextToken) {
+  if (packs_documents(settings.objective)) {
     const int64_t end = std::min(place_.next + settings.seq_length + 1, file.token_count());
     place_.waiting.push_back({Extent::between(place_.next, end)});
     place_.next = end - 1;
     return;
   }
-  passages_of(file).cut(file.sequences_of(place_.next++), text_room(settings), place_.waiting);
+  passages_of(file).cut(file.sequences_of(place_.next++), max_text_length(settings),
+                        place_.waiting);
   std::ranges::reverse(place_.waiting);
 }
 
@@ -84,7 +85,7 @@ void FullPass::pass_sample(HostBatch* batch) {
   if (batch == nullptr) return;
   const DataSettings& settings = dataset_->settings();
   const TokenFile& file = dataset_->corpora()[place_.corpus].file;
-  if (settings.objective != Objective::kNextToken) {
+  if (!packs_documents(settings.objective)) {
     return passages_of(file).append_sample(passage, 0, number, *batch);
   }
   EodRules rules = settings.eod_rules;

@@ -12,7 +12,7 @@
 
 #include "data/batch.h"
 #include "data/dataset.h"
-#include "data/order/passages.h"
+#include "data/objectives/passages.h"
 
 namespace megalith {
 

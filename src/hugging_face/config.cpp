@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/settings_file.h"
+#include "base/files.h"
 #include "hugging_face/common_keys.h"
 #include "hugging_face/model_type.h"
 

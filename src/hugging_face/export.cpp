@@ -14,7 +14,7 @@ namespace {
 
 struct Shard {
   std::vector<MappedTensor> tensors;
-  std::vector<TensorHeading> headings;
+  std::vector<TensorHeader> headings;
   int64_t bytes = 0;
 };
 
@@ -22,7 +22,7 @@ std::vector<Shard> plan_shards(const ExportedModel& model, const ExportSettings&
   std::vector<Shard> shards;
   for (const MappedTensor& tensor : map_tensors(model.settings)) {
     if (!tensor.is_absent) model.weights.require(tensor.name, tensor.shape);
-    const TensorHeading heading{tensor.key, settings.type, tensor.extents};
+    const TensorHeader heading{tensor.key, settings.type, tensor.extents};
     if (shards.empty() || shards.back().bytes + heading.bytes() > settings.shard_bytes) {
       shards.emplace_back();
     }

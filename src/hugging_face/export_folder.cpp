@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "base/drafts.h"
 #include "base/error.h"
-#include "base/settings_file.h"
+#include "base/files.h"
+#include "base/temp_files.h"
 #include "hugging_face/config.h"
-#include "text/tokenizers/chat_templates.h"
+#include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {
 namespace {
@@ -68,7 +68,7 @@ bool is_earlier_export(const Path& folder) {
 }
 
 Path claim_export_folder(const OutputPlace& place) {
-  remove_abandoned_drafts(place.path / kInnerDraft);
+  remove_stale_temp_files(place.path / kInnerDraft);
   return claim_output(place, FolderKind{"an empty folder or an earlier export", is_earlier_export});
 }
 
@@ -88,7 +88,7 @@ void replace_model_files(const Path& draft, const Path& output) {
 ExportFolder::ExportFolder(const OutputPlace& place)
     : output_(claim_export_folder(place)),
       exists_(fs::exists(output_)),
-      draft_(draft_path_of(exists_ ? output_ / kInnerDraft : output_)) {}
+      draft_(temp_path_of(exists_ ? output_ / kInnerDraft : output_)) {}
 
 void ExportFolder::commit(Json config) const {
   const std::set<std::string> names = model_files_in(draft());
@@ -99,7 +99,7 @@ void ExportFolder::commit(Json config) const {
   config[kExportedFilesKey] = names;
   write_file(draft() / kModelConfigFile, to_json_text(config));
   if (!exists_) return draft_.commit_as(output_);
-  publish_drafts([&] { replace_model_files(draft(), output_); });
+  publish_temp_files([&] { replace_model_files(draft(), output_); });
   sync_folder(output_);
 }
 

@@ -3,7 +3,7 @@
 
 #include "base/json.h"
 #include "base/output.h"
-#include "checkpoint/draft_folder.h"
+#include "base/temp_files.h"
 
 namespace megalith {
 
@@ -25,7 +25,7 @@ class ExportFolder {
  private:
   Path output_;
   bool exists_;
-  DraftFolder draft_;
+  TempFolder draft_;
 };
 
 }  // namespace megalith

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/settings_file.h"
+#include "base/files.h"
 #include "hugging_face/config.h"
 #include "hugging_face/config_fields.h"
 

@@ -98,10 +98,10 @@ class Generator {
   }
 
  private:
-  Ids encode(const Ids& end_marks) const {
+  Ids encode(const Ids& suffix_ids) const {
     Ids ids = around_.begin;
     tokenizer_.make_encoder()->append_ids(repair_utf8(settings_.prompt), ids);
-    ids.insert(ids.end(), end_marks.begin(), end_marks.end());
+    ids.insert(ids.end(), suffix_ids.begin(), suffix_ids.end());
     for (const int32_t id : ids) {
       if (id >= saved_.settings.vocabulary)
         refuse("--prompt holds the token {}, but the model has only {} ids", id,
@@ -153,7 +153,7 @@ class Generator {
   const Tokenizer& tokenizer_;
   const GenerationSettings& settings_;
   DocumentMarks marks_;
-  TextMarks around_;
+  TemplateTokens around_;
   Ids choices_;
   World alone_;
   Mesh mesh_;

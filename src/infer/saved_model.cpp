@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
 #include "hugging_face/import.h"
-#include "text/tokenizers/chat_templates.h"
-#include "text/tokenizers/hub_cache.h"
+#include "text/tokenizers/tokenizer_export.h"
+#include "text/tokenizers/tokenizer_folder.h"
 
 namespace megalith {
 namespace {
@@ -146,18 +146,18 @@ DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer
   return marks;
 }
 
-TextMarks input_marks(const SavedModel& saved, const Tokenizer& tokenizer) {
+TemplateTokens input_marks(const SavedModel& saved, const Tokenizer& tokenizer) {
   const TokenRoles roles = tokenizer.roles();
   const Family family = saved.settings.family;
   if (family == Family::kBert && roles.cls && roles.sep) return {{*roles.cls}, {*roles.sep}, true};
   if (saved.is_checkpoint && saved.settings.has_two_stacks()) {
     const bool is_googles = family == Family::kT5 && !roles.bos && roles.eos;
-    return is_googles ? TextMarks{.end = {*roles.eos}} : TextMarks();
+    return is_googles ? TemplateTokens{.end = {*roles.eos}} : TemplateTokens();
   }
   const auto copy = [](std::span<const int32_t> ids) {
     return std::vector(ids.begin(), ids.end());
   };
-  return {copy(tokenizer.begin_marks()), copy(tokenizer.end_marks())};
+  return {copy(tokenizer.prefix_ids()), copy(tokenizer.suffix_ids())};
 }
 
 void check_positions(const ModelSettings& settings, int64_t length, std::string_view request) {

@@ -52,7 +52,7 @@ DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer
 
 /// What stood around the text that the model's first stack read in training. Where that is not
 /// known, it is what the tokenizer adds.
-TextMarks input_marks(const SavedModel& saved, const Tokenizer& tokenizer);
+TemplateTokens input_marks(const SavedModel& saved, const Tokenizer& tokenizer);
 
 /// Refuses `length` positions if the model's learned table has fewer, and warns if another kind of
 /// model was built for fewer. `request` says in the user's words what asks for them.

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json_number.h"
+#include "base/json_values.h"
 
 namespace megalith {
 namespace {

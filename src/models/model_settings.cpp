@@ -5,8 +5,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "base/json_number.h"
-#include "base/json_word.h"
+#include "base/json_values.h"
 
 namespace megalith {
 namespace {
@@ -55,8 +54,8 @@ void check_relative(const RelativeSettings& relative) {
 /// Calls `field(key, value)` for everything that is stored, for both directions.
 template <class Field>
 void for_fields(ModelSettings& settings, const Field& field) {
-  field("family", Word<Family>{settings.family, {kFamilies.begin(), kFamilies.end()}});
-  field("form", Word<Form>{settings.form, form_names()});
+  field("family", JsonEnum<Family>{settings.family, {kFamilies.begin(), kFamilies.end()}});
+  field("form", JsonEnum<Form>{settings.form, form_names()});
   field("layers", settings.layers);
   if (settings.has_two_stacks()) field("decoder_layers", settings.decoder_layers);
   field("hidden", settings.hidden);
@@ -67,7 +66,7 @@ void for_fields(ModelSettings& settings, const Field& field) {
   field("vocabulary", settings.vocabulary);
   field("max_positions", settings.max_positions);
   field("positions",
-        Word<Positions>{settings.positions, {"learned", "rotary", "none", "relative"}});
+        JsonEnum<Positions>{settings.positions, {"learned", "rotary", "none", "relative"}});
   field("rotary_base", settings.rotary.base);
   field("rotary_fraction", settings.rotary.fraction);
   if (auto& scaling = settings.rotary.scaling) {
@@ -77,16 +76,16 @@ void for_fields(ModelSettings& settings, const Field& field) {
     field("rotary_original_positions", scaling->original_positions);
   }
   if (settings.rotary.angles != RotaryAngles::kExact)
-    field("rotary_angles", Word<RotaryAngles>{settings.rotary.angles, rotary_angle_names()});
+    field("rotary_angles", JsonEnum<RotaryAngles>{settings.rotary.angles, rotary_angle_names()});
   if (settings.positions == Positions::kRelative) {
     field("relative_buckets", settings.relative.buckets);
     field("relative_max_distance", settings.relative.max_distance);
   }
-  field("norm", Word<NormKind>{settings.norm, {"layernorm", "rmsnorm"}});
+  field("norm", JsonEnum<NormKind>{settings.norm, {"layernorm", "rmsnorm"}});
   field("norm_epsilon", settings.norm_epsilon);
   field("activation",
-        Word<Activation>{settings.activation,
-                         {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu", "relu", "geglu"}});
+        JsonEnum<Activation>{settings.activation,
+                             {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu", "relu", "geglu"}});
   field("biases", settings.has_biases);
   field("tied", settings.is_tied);
   if (settings.family == Family::kBert) {

@@ -1,2 +1,3 @@
 megalith_layer(monitor megalith_base)
+target_link_libraries(megalith_monitor PRIVATE protozero)
 megalith_embed(monitor wandb_bridge.py kWandbBridge)

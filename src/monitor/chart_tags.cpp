@@ -1,11 +1,11 @@
-#include "monitor/chart_tags.h"
+// Records as the points of charts, under the tags that Megatron's and DeepSpeed's dashboards have.
+#include "monitor/dashboards.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "monitor/deepspeed_lines.h"
-#include "monitor/timer_lines.h"
+#include "monitor/log_lines.h"
 
 namespace megalith {
 namespace {
@@ -18,37 +18,37 @@ void add(ChartPoints& points, std::string tag, Number value, ChartAxis axis = kI
 }
 
 template <class Number>
-void add_with_twins(ChartPoints& points, const std::string& tag, Number value) {
+void add_on_all_axes(ChartPoints& points, const std::string& tag, Number value) {
   add(points, tag, value);
   add(points, tag + " vs samples", value, kSamples);
   add(points, tag + " vs tokens", value, kTokens);
 }
 
-void add_counters(ChartPoints& points, const Moment& moment) {
-  add(points, "steps-vs-samples/y=steps,x=samples", moment.iteration, kSamples);
-  add(points, "steps-vs-samples/y=samples,x=steps", moment.samples);
-  add(points, "steps-vs-tokens/y=steps,x=tokens", moment.iteration, kTokens);
-  add(points, "steps-vs-tokens/y=tokens,x=steps", moment.tokens);
+void add_counters(ChartPoints& points, const RunPosition& position) {
+  add(points, "steps-vs-samples/y=steps,x=samples", position.iteration, kSamples);
+  add(points, "steps-vs-samples/y=samples,x=steps", position.samples);
+  add(points, "steps-vs-tokens/y=steps,x=tokens", position.iteration, kTokens);
+  add(points, "steps-vs-tokens/y=tokens,x=steps", position.tokens);
 }
 
 void add_results(ChartPoints& points, const IterationRecord& record) {
   for (const auto& [name, loss] : named_losses(record.losses))
-    add_with_twins(points, fmt::format("lm-loss-training/{} loss", name), loss);
-  if (!record.skipped) add_with_twins(points, "grad-norm/grad-norm", record.gradient_norm);
-  if (record.zero_gradients) add_with_twins(points, "num-zeros/num-zeros", *record.zero_gradients);
+    add_on_all_axes(points, fmt::format("lm-loss-training/{} loss", name), loss);
+  if (!record.skipped) add_on_all_axes(points, "grad-norm/grad-norm", record.gradient_norm);
+  if (record.zero_gradients) add_on_all_axes(points, "num-zeros/num-zeros", *record.zero_gradients);
 }
 
 }  // namespace
 
-ChartPoints megatron_points(const TensorBoardSettings& settings, const RunShape& run,
+ChartPoints megatron_points(const TensorBoardSettings& settings, const RunInfo& run,
                             const IterationRecord& record) {
   ChartPoints points;
   const auto add_if = [&](bool is_wanted, const std::string& name, auto value) {
-    if (is_wanted) add_with_twins(points, name + "/" + name, value);
+    if (is_wanted) add_on_all_axes(points, name + "/" + name, value);
   };
   add_counters(points, record.end);
   if (record.was_run) add_results(points, record);
-  add_with_twins(points, "seqlen/actual_seq_length", run.seq_length);
+  add_on_all_axes(points, "seqlen/actual_seq_length", run.seq_length);
   add_if(settings.has_learning_rate, "learning-rate", record.next_learning_rate);
   add_if(settings.has_loss_scale && run.is_fp16, "loss-scale", record.next_loss_scale);
   add_if(record.weight_norm.has_value(), "params-norm", record.weight_norm.value_or(0));
@@ -72,15 +72,15 @@ ChartPoints megatron_points(const TensorBoardSettings& settings, const Evaluatio
   ChartPoints points;
   for (const auto& [name, loss] : named_losses(record.losses)) {
     const std::string tag = fmt::format("{}/{} loss {}", group, name, record.split);
-    add_with_twins(points, tag, loss);
-    if (settings.has_perplexity) add_with_twins(points, tag + " ppl", perplexity(loss));
+    add_on_all_axes(points, tag, loss);
+    if (settings.has_perplexity) add_on_all_axes(points, tag + " ppl", perplexity(loss));
   }
   return points;
 }
 
 ChartPoints iteration_time_points(double seconds) {
   ChartPoints points;
-  add_with_twins(points, "iteration-time/iteration-time", seconds);
+  add_on_all_axes(points, "iteration-time/iteration-time", seconds);
   return points;
 }
 
@@ -91,7 +91,7 @@ ChartPoints timer_points(const TimerSettings& settings, std::span<const RankTime
   return points;
 }
 
-ChartPoints wandb_points(const RunShape& run, const IterationRecord& record) {
+ChartPoints wandb_points(const RunInfo& run, const IterationRecord& record) {
   if (!record.was_run) return {};
   ChartPoints points;
   for (const auto& [name, loss] : named_losses(record.losses))
@@ -109,7 +109,7 @@ ChartPoints wandb_points(const RunShape& run, const IterationRecord& record) {
   return points;
 }
 
-ChartPoints deepspeed_points(const DeepSpeedReports& settings, const RunShape& run,
+ChartPoints deepspeed_points(const DeepSpeedReports& settings, const RunInfo& run,
                              const IterationRecord& record) {
   ChartPoints points;
   if (record.was_run) add(points, "Train/Samples/train_loss", record.losses.total(), kSamples);

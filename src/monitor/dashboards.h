@@ -4,15 +4,36 @@
 
 #include <deque>
 #include <set>
+#include <span>
+#include <vector>
 
-#include "monitor/chart_tags.h"
-#include "monitor/run_start.h"
+#include "monitor/monitor_settings.h"
+#include "monitor/records.h"
+#include "monitor/sink.h"
 
 namespace megalith {
 
+using ChartPoints = std::vector<ChartPoint>;
+
+ChartPoints megatron_points(const TensorBoardSettings& settings, const RunInfo& run,
+                            const IterationRecord& record);
+ChartPoints megatron_points(const TensorBoardSettings& settings, const EvaluationRecord& record);
+
+ChartPoints iteration_time_points(double seconds);
+
+/// The slowest rank's seconds.
+ChartPoints timer_points(const TimerSettings& settings, std::span<const RankTimes> ranks);
+
+/// Those that upstream sends to Weights & Biases alone.
+ChartPoints wandb_points(const RunInfo& run, const IterationRecord& record);
+
+ChartPoints deepspeed_points(const DeepSpeedReports& settings, const RunInfo& run,
+                             const IterationRecord& record);
+ChartPoints deepspeed_points(const EvaluationRecord& record);
+
 class Dashboards {
  public:
-  Dashboards(MonitorSettings settings, RunShape run, const RunStart& start);
+  Dashboards(MonitorSettings settings, RunInfo run, const RunStart& start);
 
   void add(const IterationRecord& record);
 
@@ -27,11 +48,11 @@ class Dashboards {
  private:
   void open_wandb(const RunStart& start);
   void send(std::deque<SinkThread>& sinks, const ChartPoints& points);
-  void send_megatrons(const ChartPoints& points);
+  void send_megatron_points(const ChartPoints& points);
 
   MonitorSettings settings_;
-  RunShape run_;
-  Moment moment_;
+  RunInfo run_;
+  RunPosition position_;
   std::set<std::string> evaluated_;  // At this moment.
   std::deque<SinkThread> tensorboard_;
   std::deque<SinkThread> wandb_;

@@ -1,12 +1,10 @@
-#include "monitor/deepspeed_lines.h"
+#include "monitor/log_lines.h"
 
 #include <fmt/format.h>
 
-#include "monitor/log_lines.h"
-
 namespace megalith {
 
-std::string deepspeed_progress_line(const RunShape& run, const IterationRecord& record) {
+std::string deepspeed_progress_line(const RunInfo& run, const IterationRecord& record) {
   std::string momentum;
   for (const double factor : run.momentums)
     momentum += (momentum.empty() ? "" : ", ") + python_float(factor);
@@ -34,7 +32,7 @@ std::string breakdown_line(const PhaseTimes& phases) {
   return line;
 }
 
-std::string profile_lines(const RunShape& run, const IterationRecord& record) {
+std::string profile_lines(const RunInfo& run, const IterationRecord& record) {
   const ForwardFlops& flops = record.flops;
   std::string lines =
       fmt::format("{:-^72}\nProfile Summary at step {}:", " Flops Profiler ", record.end.iteration);
@@ -56,8 +54,9 @@ std::string profile_lines(const RunShape& run, const IterationRecord& record) {
   for (const BreakdownPart& phase : breakdown_of(record.phases))
     row(fmt::format("{} latency", phase.label), fmt::format("{:.2f} ms", phase.milliseconds));
   row("iter latency", fmt::format("{:.2f} ms", 1000 * record.seconds));
-  const double rate = flops.in_training() / record.seconds / static_cast<double>(run.ranks);
-  row("FLOPS per GPU", fmt::format("{:.3f} TFLOPS", rate / 1e12));
+  const double flops_per_second =
+      flops.in_training() / record.seconds / static_cast<double>(run.ranks);
+  row("FLOPS per GPU", fmt::format("{:.3f} TFLOPS", flops_per_second / 1e12));
   row("samples/second",
       fmt::format("{:.2f}", static_cast<double>(record.samples) / record.seconds));
   return lines + "\n" + std::string(72, '-');

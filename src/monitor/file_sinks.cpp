@@ -1,18 +1,71 @@
-#include "monitor/file_sinks.h"
+// The sinks that write to a folder. A job that starts before the end of the earlier ones first sets
+// aside what they wrote beyond its start, so that every reader finds one value for each step.
+// TensorBoard's own restart event cannot do that: it would also drop the points that stay valid in
+// the charts whose steps count samples or tokens.
+#include "monitor/sink.h"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <charconv>
+#include <cstdio>
+#include <fstream>
+#include <memory>
 #include <utility>
 
+#include "base/error.h"
 #include "base/machine.h"
-#include "monitor/chart_folder.h"
-#include "monitor/event_records.h"
-#include "monitor/history_file.h"
+#include "monitor/tensorboard_events.h"
 
 namespace megalith {
 namespace {
+
+/// Holds the absolute path of the run's --save folder.
+constexpr const char* kOwnerFile = ".megalith-run";
+
+/// Empty for none, or if that run is gone.
+Path owner_of(const Path& folder) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(folder / kOwnerFile, ignored)) return {};
+  const Path owner = read_file(folder / kOwnerFile);
+  return std::filesystem::canonical(owner, ignored);
+}
+
+bool holds_charts(const Path& folder) {
+  std::error_code ignored;
+  return std::ranges::any_of(
+      std::filesystem::directory_iterator(folder, ignored), [](const Path& file) {
+        return file.filename().string().starts_with("events.out.tfevents.") ||
+               file.extension() == ".csv";
+      });
+}
+
+/// Creates and returns `folder`, or a subfolder if that has the charts of a run whose --save folder
+/// is another and still exists. A job without --save counts to the run that it has loaded.
+Path claim_chart_folder(const Path& folder, const RunStart& start) {
+  std::error_code ignored;
+  const Path run = std::filesystem::canonical(
+      start.save_folder.empty() ? start.resumed_folder : start.save_folder, ignored);
+  const Path name = run.filename().empty() ? "unsaved" : run.filename();
+  const bool is_branch = !start.save_folder.empty() && !start.resumed_folder.empty() &&
+                         !std::filesystem::equivalent(start.resumed_folder, run, ignored);
+  const auto is_taken = [&](const Path& place) {
+    const Path owner = owner_of(place);
+    if (owner == run && !run.empty()) return false;
+    if (is_branch && holds_charts(place)) return true;  // An older release marked no owner.
+    // A run stays in its subfolder after the one above is gone.
+    return !owner.empty() || (!run.empty() && owner_of(place / name) == run);
+  };
+  Path place = folder;
+  while (is_taken(place)) place /= name;
+  if (place != folder)
+    note("{} has the charts of another run, so this one's go to {}", folder.string(),
+         place.string());
+  make_folder(place);
+  if (!start.save_folder.empty() && owner_of(place) != run)
+    std::ofstream(place / kOwnerFile) << run.string();
+  return place;
+}
 
 std::vector<Path> files_in(const Path& folder, std::string_view start, std::string_view end) {
   std::vector<Path> files;
@@ -30,11 +83,12 @@ class TensorBoardSink final : public Sink {
       : folder_(std::move(folder)), suffix_(std::move(suffix)), start_(std::move(start)) {}
 
   void open() override {
-    const int64_t iteration = start_.moment.iteration;
+    const int64_t iteration = start_.position.iteration;
     folder_ = claim_chart_folder(folder_, start_);
     const std::vector<Path> earlier = files_in(folder_, kPrefix, suffix_);
     for (const Path& file : earlier) {
-      if (start_.trains) set_aside(file, bytes_up_to(MappedFile(file).bytes(), iteration));
+      if (start_.trains)
+        truncate_with_backup(file, bytes_up_to(MappedFile(file).bytes(), iteration));
     }
     std::string events = version_event() + iteration_mark(iteration);
     for (const auto& [flag, value, source] : start_.settings) {
@@ -49,7 +103,7 @@ class TensorBoardSink final : public Sink {
 
   void add(const ChartUpdate& update) override {
     using enum ChartAxis;
-    std::string events = iteration_mark(update.moment.iteration);
+    std::string events = iteration_mark(update.position.iteration);
     for (const ChartAxis axis : {kIterations, kSamples, kTokens}) {
       std::vector<NamedValue> scalars;
       for (const ChartPoint& point : update.points) {
@@ -97,7 +151,7 @@ class CsvSink final : public Sink {
     folder_ = claim_chart_folder(folder_, start_);
     if (!start_.trains) return;
     for (const Path& file : files_in(folder_, "Train_Samples_", ".csv"))
-      set_aside(file, rows_up_to(MappedFile(file).bytes(), start_.moment.samples));
+      truncate_with_backup(file, rows_up_to(MappedFile(file).bytes(), start_.position.samples));
   }
 
   void add(const ChartUpdate& update) override {
@@ -117,6 +171,27 @@ class CsvSink final : public Sink {
 };
 
 }  // namespace
+
+void append_to_file(const Path& path, std::string_view bytes) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "ae"),
+                                                             std::fclose);
+  if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
+      std::fflush(file.get()) != 0) {
+    fail("cannot write {}: {}", path.string(), system_reason());
+  }
+}
+
+void truncate_with_backup(const Path& path, size_t kept) {
+  if (kept == std::filesystem::file_size(path)) return;
+  // TensorBoard reads every file that has this word in its name.
+  constexpr std::string_view kEventWord = "tfevents";
+  std::string name = path.filename().string() + ".superseded";
+  if (const size_t at = name.find(kEventWord); at != std::string::npos)
+    name.replace(at, kEventWord.size(), "old");
+  append_to_file(path.parent_path() / name, MappedFile(path).bytes().substr(kept));
+  std::filesystem::resize_file(path, kept);
+  note("what {} held beyond the start of this job is now in {}", path.string(), name);
+}
 
 std::unique_ptr<Sink> make_tensorboard_sink(Path folder, std::string suffix, RunStart start) {
   return std::make_unique<TensorBoardSink>(std::move(folder), std::move(suffix), std::move(start));

@@ -1,20 +1,22 @@
 // Megatron-DeepSpeed's log lines, to the letter, for the scripts and dashboards that parse them.
 #pragma once
 
+#include <array>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "monitor/monitor_settings.h"
 #include "monitor/records.h"
-#include "monitor/spike_record.h"
 
 namespace megalith {
 
 /// Gathers iterations, and sums them up in a line.
 class IterationLine {
  public:
-  explicit IterationLine(RunShape run) : run_(std::move(run)) {}
+  explicit IterationLine(RunInfo run) : run_(std::move(run)) {}
 
   void add(const IterationRecord& record);
 
@@ -34,7 +36,7 @@ class IterationLine {
     double seconds = 0;
   };
 
-  RunShape run_;
+  RunInfo run_;
   Totals totals_;
   IterationRecord last_;
 };
@@ -53,5 +55,35 @@ std::string python_float(double number);
 
 /// "[event] datetime: 2025-01-31 12:00:00"
 std::string milestone_line(std::string_view event);
+
+// What DeepSpeed's engine prints beside Megatron's lines.
+
+/// "[Rank 0] step=1, skipped=0, lr=[...], mom=[...]"
+std::string deepspeed_progress_line(const RunInfo& run, const IterationRecord& record);
+
+struct BreakdownPart {
+  std::string_view label;  ///< In the line.
+  std::string_view tag;    ///< In charts.
+  double milliseconds;
+};
+
+std::array<BreakdownPart, 5> breakdown_of(const PhaseTimes& phases);
+std::string breakdown_line(const PhaseTimes& phases);
+
+/// The FLOP profiler's report on one iteration.
+std::string profile_lines(const RunInfo& run, const IterationRecord& record);
+
+// Megatron's timers: the phases under its names, over all ranks.
+
+struct TimerReading {
+  std::string name;
+  std::vector<double> seconds;  ///< Of each rank.
+};
+
+/// The timers of that level and below which ran on any rank.
+std::vector<TimerReading> read_timers(int64_t level, std::span<const RankTimes> ranks);
+
+/// Megatron's table; then, with several ranks, a line that names the slowest.
+std::string timer_lines(const TimerSettings& settings, std::span<const RankTimes> ranks);
 
 }  // namespace megalith

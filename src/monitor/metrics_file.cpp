@@ -15,7 +15,7 @@ namespace megalith {
 namespace {
 
 /// Lines are dropped once so much waits for a full disk.
-constexpr size_t kMostUnwritten = 16 * kMiB;
+constexpr size_t kMaxUnwritten = 16 * kMiB;
 
 /// Standard output may be the metrics file, and is not ours to cut or to sync.
 bool is_stored_file(const Path& path) {
@@ -26,7 +26,7 @@ bool is_stored_file(const Path& path) {
 
 /// The bytes to keep. A kill can leave half a line after them, and a host that fails leaves zeros
 /// in place of what it had not synced.
-std::string_view whole_lines(std::string_view bytes) {
+std::string_view complete_lines(std::string_view bytes) {
   const std::string_view text = bytes.substr(0, bytes.find('\0'));
   const size_t last_line = text.rfind('\n') + 1;
   return Json::accept(text.substr(last_line)) ? text : text.substr(0, last_line);
@@ -88,7 +88,7 @@ MetricsFile::MetricsFile(Path path, int64_t iteration) : path_(std::move(path)) 
   if (!is_stored_file(path_)) return;
   const MappedFile earlier(path_);
   if (earlier.bytes().empty()) return;
-  const std::string_view kept = whole_lines(earlier.bytes());
+  const std::string_view kept = complete_lines(earlier.bytes());
   if (!kept.empty() && !kept.ends_with('\n')) unwritten_ = "\n";
   std::filesystem::resize_file(path_, kept.size());
   mark_restart(iteration);
@@ -124,7 +124,7 @@ void MetricsFile::end(RunStatus status, int64_t iteration, std::string_view reas
 }
 
 void MetricsFile::write(const nlohmann::ordered_json& line) {
-  if (unwritten_.size() < kMostUnwritten) unwritten_ += line_text(line) + "\n";
+  if (unwritten_.size() < kMaxUnwritten) unwritten_ += line_text(line) + "\n";
   while (!unwritten_.empty()) {
     const ssize_t count = ::write(fileno(file_.get()), unwritten_.data(), unwritten_.size());
     if (count < 0 && errno == EINTR) continue;

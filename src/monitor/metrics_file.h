@@ -8,7 +8,6 @@
 
 #include "base/json.h"
 #include "monitor/records.h"
-#include "monitor/spike_record.h"
 
 namespace megalith {
 

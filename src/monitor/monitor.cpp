@@ -4,8 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "monitor/deepspeed_lines.h"
-#include "monitor/timer_lines.h"
+#include "monitor/log_lines.h"
 
 namespace megalith {
 namespace {
@@ -17,11 +16,11 @@ std::optional<MetricsFile> open_metrics(const Path& path, int64_t iteration) {
 
 }  // namespace
 
-Monitor::Monitor(const MonitorSettings& settings, const RunShape& run, const RunStart& start)
+Monitor::Monitor(const MonitorSettings& settings, const RunInfo& run, const RunStart& start)
     : settings_(settings),
       run_(run),
       start_(start),
-      iteration_(start.moment.iteration),
+      iteration_(start.position.iteration),
       line_(run),
       bar_(iteration_, run.iterations),
       metrics_(open_metrics(settings.metrics_file, iteration_)),
@@ -62,7 +61,7 @@ void Monitor::add(const SpikeRecord& record) {
   iteration_ = record.checkpoint.iteration;
   line_ = IterationLine(run_);
   bar_.restart_at(iteration_);
-  start_.moment = record.checkpoint;
+  start_.position = record.checkpoint;
   start_.resumed_folder = start_.save_folder;
   dashboards_->end(RunStatus::kPaused);
   dashboards_.emplace(settings_, run_, start_);

@@ -11,13 +11,13 @@
 #include "monitor/log_lines.h"
 #include "monitor/metrics_file.h"
 #include "monitor/progress_bar.h"
-#include "monitor/spike_record.h"
+#include "monitor/records.h"
 
 namespace megalith {
 
 class Monitor {
  public:
-  Monitor(const MonitorSettings& settings, const RunShape& run, const RunStart& start);
+  Monitor(const MonitorSettings& settings, const RunInfo& run, const RunStart& start);
 
   void print(std::string_view line);
   void add(const IterationRecord& record);
@@ -37,7 +37,7 @@ class Monitor {
   void report_profile(const IterationRecord& record);
 
   MonitorSettings settings_;
-  RunShape run_;
+  RunInfo run_;
   RunStart start_;
   int64_t iteration_;
   int64_t iterations_run_ = 0;

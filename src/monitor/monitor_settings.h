@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/files.h"
+#include "base/output.h"
 
 namespace megalith {
 
@@ -52,7 +53,7 @@ struct WandbSettings {
   std::string group;
   std::string team;
   Path folder;
-  double patience_seconds = 30;  ///< At the end of the run.
+  double timeout_seconds = 30;  ///< At the end of the run.
 };
 
 /// What DeepSpeed reports beside Megatron.
@@ -88,5 +89,10 @@ struct MonitorSettings {
     return has_charts() && iteration % tensorboard.interval == 0;
   }
 };
+
+extern const FileKind kMetricsFileKind;
+extern const FileKind kCsvLogKind;
+extern const FileKind kProfileKind;
+extern const FileKind kFlopsProfileKind;
 
 }  // namespace megalith

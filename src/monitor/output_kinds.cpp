@@ -1,4 +1,5 @@
-#include "monitor/output_kinds.h"
+// How to recognise the files in which an earlier run reported, for the rule of base/output.h.
+#include "monitor/monitor_settings.h"
 
 #include <algorithm>
 
@@ -8,9 +9,9 @@ namespace megalith {
 namespace {
 
 /// Enough of a file to tell its kind.
-std::string_view opening_of(std::string_view contents) { return contents.substr(0, 64 * kKiB); }
+std::string_view head_of(std::string_view contents) { return contents.substr(0, 64 * kKiB); }
 
-bool mentions(std::string_view text, std::string_view part) {
+bool contains_text(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
@@ -26,24 +27,24 @@ bool is_metrics_file(std::string_view contents) {
   if (!log_starts_with(contents, R"({"iteration")") && !log_starts_with(contents, R"({"event")"))
     return false;
   // Other programs' logs have those two keys as well.
-  const std::string_view opening = opening_of(contents);
-  const auto own_words = {R"("lm_loss")", R"("after_iteration")", R"("damaged_checkpoint")"};
-  return !mentions(opening, "}") ||
-         std::ranges::any_of(own_words, [&](const char* word) { return mentions(opening, word); });
+  const std::string_view head = head_of(contents);
+  const auto own_keys = {R"("lm_loss")", R"("after_iteration")", R"("damaged_checkpoint")"};
+  return !contains_text(head, "}") ||
+         std::ranges::any_of(own_keys, [&](const char* word) { return contains_text(head, word); });
 }
 
 bool is_csv_log(std::string_view contents) { return log_starts_with(contents, "step,"); }
 
 bool is_profile(std::string_view contents) {
-  return contents.starts_with('{') && mentions(opening_of(contents), R"("first_update":)") &&
-         mentions(opening_of(contents), R"("ops":)");
+  return contents.starts_with('{') && contains_text(head_of(contents), R"("first_update":)") &&
+         contains_text(head_of(contents), R"("ops":)");
 }
 
 bool is_flops_profile(std::string_view contents) {
   // DeepSpeed's own has an empty line before the heading.
-  const std::string_view opening = opening_of(contents);
-  const std::string_view heading = opening.substr(0, opening.find('\n', 1));
-  return mentions(heading, " Flops Profiler ---");
+  const std::string_view head = head_of(contents);
+  const std::string_view heading = head.substr(0, head.find('\n', 1));
+  return contains_text(heading, " Flops Profiler ---");
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace megalith {
 namespace {
 
-constexpr std::chrono::milliseconds kFrame{100};
+constexpr std::chrono::milliseconds kRedrawInterval{100};
 constexpr const char* kEraseLine = "\r\033[K";
 
 int64_t terminal_width() {
@@ -32,18 +32,19 @@ ProgressBar::ProgressBar(int64_t first, int64_t last)
 
 void ProgressBar::show(int64_t iteration, double loss, double tokens_per_second) {
   const Clock::time_point now = Clock::now();
-  if (!is_on_terminal_ || (is_visible_ && now - drawn_ < kFrame)) return;
-  const double pace =
+  if (!is_on_terminal_ || (is_visible_ && now - drawn_ < kRedrawInterval)) return;
+  const double seconds_per_iteration =
       std::chrono::duration<double>(now - start_).count() / static_cast<double>(iteration - first_);
-  const auto seconds_left = static_cast<int64_t>(pace * static_cast<double>(last_ - iteration));
+  const auto seconds_left =
+      static_cast<int64_t>(seconds_per_iteration * static_cast<double>(last_ - iteration));
   const std::string text = fmt::format("{}/{}  {} left  loss {:.3f}  {:.0f} tokens/s", iteration,
                                        last_, clock_time(seconds_left), loss, tokens_per_second);
   // A line that wraps could not be erased.
-  const int64_t room = terminal_width() - 1;
-  const int64_t cells = std::clamp<int64_t>(room - std::ssize(text) - 3, 0, 40);
+  const int64_t width = terminal_width() - 1;
+  const int64_t cells = std::clamp<int64_t>(width - std::ssize(text) - 3, 0, 40);
   const std::string filled(cells * iteration / last_, '=');
   const std::string line = cells > 0 ? fmt::format("[{:<{}}] {}", filled, cells, text) : text;
-  std::fprintf(stderr, "%s%.*s", kEraseLine, static_cast<int>(room), line.c_str());
+  std::fprintf(stderr, "%s%.*s", kEraseLine, static_cast<int>(width), line.c_str());
   is_visible_ = true;
   drawn_ = now;
 }

@@ -1,12 +1,16 @@
 // What a run reports.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "base/files.h"
 #include "base/phases.h"
+#include "base/setting.h"
 
 namespace megalith {
 
@@ -46,14 +50,14 @@ struct ForwardFlops {
 };
 
 /// Where a run stands, on each axis that a chart can have.
-struct Moment {
+struct RunPosition {
   int64_t iteration = 0;
   int64_t samples = 0;
   int64_t tokens = 0;
 };
 
 struct IterationRecord {
-  Moment end;           ///< Of this iteration, which is the first if `end.iteration` is 1.
+  RunPosition end;      ///< Of this iteration, which is the first if `end.iteration` is 1.
   int64_t samples = 0;  ///< Of this iteration alone.
   int64_t tokens = 0;
   bool was_run = true;  ///< Otherwise it is skipped as asked, and has no losses and no gradient.
@@ -95,7 +99,7 @@ struct EvaluationRecord {
 };
 
 /// What stays the same through a run.
-struct RunShape {
+struct RunInfo {
   int64_t iterations = 0;
   int64_t seq_length = 0;
   double flops_per_token = 0;  ///< As Megatron counts them.
@@ -106,5 +110,37 @@ struct RunShape {
 };
 
 enum class RunStatus { kFinished, kPaused, kFailed };
+
+/// What the sinks need to know when a job starts.
+struct RunStart {
+  RunPosition position;
+  bool trains = true;  ///< And so replaces what earlier jobs reported after that moment.
+  std::vector<Setting> settings;
+  Path save_folder;     ///< Empty for none.
+  Path resumed_folder;  ///< The --save folder of the job that this one continues, if any.
+  std::vector<std::pair<Path, std::string>> damage;  ///< What it has passed over, and why.
+};
+
+/// Megatron's name for a flag's value: "num_layers" for "--num-layers".
+inline std::string argument_name(std::string flag) {
+  flag.erase(0, flag.find_first_not_of('-'));
+  std::ranges::replace(flag, '-', '_');
+  return flag;
+}
+
+/// A loss spike, and the rollback that follows it.
+struct SpikeRecord {
+  int64_t iteration = 0;  ///< Of the spike, and the last that is passed over.
+  std::string measure;    ///< "lm_loss" or "grad_norm".
+  double value = 0;
+  double median = 0;
+
+  int64_t first_iteration = 0;  ///< That is passed over.
+  int64_t first_sample = 0;     ///< Of that iteration, counted from 0.
+  int64_t samples = 0;
+  std::string command;  ///< For a shell; it prints those samples.
+
+  RunPosition checkpoint;  ///< From which the run goes on.
+};
 
 }  // namespace megalith

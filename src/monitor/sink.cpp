@@ -13,13 +13,13 @@ namespace megalith {
 namespace {
 
 /// Some tens of megabytes.
-constexpr size_t kMostWaiting = 10'000;
+constexpr size_t kMaxWaiting = 10'000;
 
 }  // namespace
 
 int64_t ChartUpdate::step(ChartAxis axis) const {
-  if (axis == ChartAxis::kIterations) return moment.iteration;
-  return axis == ChartAxis::kSamples ? moment.samples : moment.tokens;
+  if (axis == ChartAxis::kIterations) return position.iteration;
+  return axis == ChartAxis::kSamples ? position.samples : position.tokens;
 }
 
 struct SinkThread::Shared {
@@ -30,7 +30,7 @@ struct SinkThread::Shared {
   std::condition_variable changed;
   std::deque<ChartUpdate> waiting;
   std::optional<RunStatus> status;
-  bool is_over = false;
+  bool is_finished = false;
 
   /// Nothing once the run has ended and all has been passed on.
   std::optional<ChartUpdate> next() {
@@ -52,16 +52,16 @@ struct SinkThread::Shared {
       failure = error.what();
     }
     const std::scoped_lock lock(mutex);
-    if (!failure.empty() && !is_over)
+    if (!failure.empty() && !is_finished)
       note("warning: the run goes on without {}: {}", name, failure);
-    is_over = true;
+    is_finished = true;
     changed.notify_all();
   }
 };
 
 SinkThread::SinkThread(std::string name, std::unique_ptr<Sink> sink,
-                       std::chrono::duration<double> patience)
-    : shared_(std::make_shared<Shared>()), patience_(patience) {
+                       std::chrono::duration<double> timeout)
+    : shared_(std::make_shared<Shared>()), timeout_(timeout) {
   shared_->name = std::move(name);
   shared_->sink = std::move(sink);
   std::thread([shared = shared_] { shared->work(); }).detach();
@@ -70,22 +70,22 @@ SinkThread::SinkThread(std::string name, std::unique_ptr<Sink> sink,
 SinkThread::~SinkThread() {
   close(RunStatus::kFailed);
   std::unique_lock lock(shared_->mutex);
-  if (shared_->changed.wait_for(lock, patience_, [&] { return shared_->is_over; })) return;
+  if (shared_->changed.wait_for(lock, timeout_, [&] { return shared_->is_finished; })) return;
   note("warning: {} has not finished after {} s, and may lack the end of the run", shared_->name,
-       patience_.count());
-  shared_->is_over = true;
-  shared_->sink->give_up();
+       timeout_.count());
+  shared_->is_finished = true;
+  shared_->sink->cancel();
 }
 
 void SinkThread::add(ChartUpdate update) {
   const std::scoped_lock lock(shared_->mutex);
-  if (shared_->is_over) return;
-  if (shared_->waiting.size() < kMostWaiting) {
+  if (shared_->is_finished) return;
+  if (shared_->waiting.size() < kMaxWaiting) {
     shared_->waiting.push_back(std::move(update));
     shared_->changed.notify_all();
   } else if (!std::exchange(has_dropped_, true)) {
     note("warning: {} does not keep up, and loses points from iteration {} on", shared_->name,
-         update.moment.iteration);
+         update.position.iteration);
   }
 }
 

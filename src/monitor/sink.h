@@ -5,8 +5,11 @@
 #include <chrono>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "base/files.h"
+#include "monitor/monitor_settings.h"
 #include "monitor/records.h"
 
 namespace megalith {
@@ -20,7 +23,7 @@ struct ChartPoint {
 };
 
 struct ChartUpdate {
-  Moment moment;
+  RunPosition position;
   std::vector<ChartPoint> points;
 
   int64_t step(ChartAxis axis) const;
@@ -36,13 +39,13 @@ class Sink {
   virtual void close(RunStatus /*status*/) {}
 
   /// Called from another thread, once the run has waited long enough.
-  virtual void give_up() {}
+  virtual void cancel() {}
 };
 
 class SinkThread {
  public:
   /// `name` is for warnings.
-  SinkThread(std::string name, std::unique_ptr<Sink> sink, std::chrono::duration<double> patience);
+  SinkThread(std::string name, std::unique_ptr<Sink> sink, std::chrono::duration<double> timeout);
   SinkThread(const SinkThread&) = delete;
   SinkThread& operator=(const SinkThread&) = delete;
 
@@ -57,8 +60,23 @@ class SinkThread {
   struct Shared;
 
   std::shared_ptr<Shared> shared_;  // A thread that hangs outlives this object.
-  std::chrono::duration<double> patience_;
+  std::chrono::duration<double> timeout_;
   bool has_dropped_ = false;
 };
+
+/// A new event file, whose name ends with `suffix`. It leaves files with other endings alone.
+std::unique_ptr<Sink> make_tensorboard_sink(Path folder, std::string suffix, RunStart start);
+
+/// As DeepSpeed's CSV monitor: a file for each tag, with the consumed samples as its steps.
+std::unique_ptr<Sink> make_csv_sink(Path folder, const RunStart& start);
+
+/// Creates the file if need be.
+void append_to_file(const Path& path, std::string_view bytes);
+
+/// Moves all but the first `kept` bytes to the end of a file beside it, which no reader picks up.
+void truncate_with_backup(const Path& path, size_t kept);
+
+/// Fails if there is no python3 on the PATH.
+std::unique_ptr<Sink> make_wandb_sink(const WandbSettings& settings, const RunStart& start);
 
 }  // namespace megalith

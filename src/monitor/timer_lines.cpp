@@ -1,4 +1,4 @@
-#include "monitor/timer_lines.h"
+#include "monitor/log_lines.h"
 
 #include <fmt/format.h>
 

@@ -1,4 +1,5 @@
-#include "monitor/wandb_sink.h"
+// Weights & Biases, through its own Python client: wandb_bridge.py runs as a side process.
+#include "monitor/sink.h"
 
 #include <fmt/ranges.h>
 
@@ -21,14 +22,14 @@ constexpr const char* kRunWithoutCurrentFolder =
 /// stands for the current folder.
 ChildProcess::Variables safe_python_path() {
   std::vector<std::string> folders;
-  std::istringstream entries{std::string(text_in("PYTHONPATH"))};
+  std::istringstream entries{std::string(env_string("PYTHONPATH"))};
   for (std::string entry; std::getline(entries, entry, ':');) {
     if (entry.starts_with('/')) folders.push_back(entry);
   }
   return {{"PYTHONPATH", fmt::to_string(fmt::join(folders, ":"))}, {"PYTHONSAFEPATH", "1"}};
 }
 
-Json opening(const WandbSettings& settings, const RunStart& start) {
+Json init_message(const WandbSettings& settings, const RunStart& start) {
   Json values = Json::object();
   Json sources = Json::object();
   const Json all = settings_to_json(start.settings);
@@ -50,15 +51,15 @@ Json opening(const WandbSettings& settings, const RunStart& start) {
 class WandbSink final : public Sink {
  public:
   WandbSink(const WandbSettings& settings, const RunStart& start)
-      : opening_(opening(settings, start)),
+      : init_message_(init_message(settings, start)),
         bridge_({"python3", "-c", kRunWithoutCurrentFolder, kWandbBridge}, safe_python_path()) {}
 
-  void open() override { send(opening_); }
+  void open() override { send(init_message_); }
 
   void add(const ChartUpdate& update) override {
-    Json row{{"iteration", update.moment.iteration},
-             {"consumed_samples", update.moment.samples},
-             {"consumed_tokens", update.moment.tokens}};
+    Json row{{"iteration", update.position.iteration},
+             {"consumed_samples", update.position.samples},
+             {"consumed_tokens", update.position.tokens}};
     for (const auto& [tag, value, axis] : update.points) {
       if (axis == ChartAxis::kIterations) row[tag] = value;
     }
@@ -67,21 +68,21 @@ class WandbSink final : public Sink {
 
   void close(RunStatus status) override {
     send({{"exit_code", status == RunStatus::kFailed ? 1 : 0}});
-    if (const std::string reason = last_words(); !reason.empty()) fail("{}", reason);
+    if (const std::string reason = failure_reason(); !reason.empty()) fail("{}", reason);
   }
 
-  void give_up() override { bridge_.kill(); }
+  void cancel() override { bridge_.kill(); }
 
  private:
   void send(const Json& message) const {
     if (bridge_.write(to_json_line(message) + "\n")) return;
-    const std::string reason = last_words();
+    const std::string reason = failure_reason();
     fail("{}", reason.empty() ? "its Python process has ended" : reason);
   }
 
-  std::string last_words() const { return bridge_.finish().value_or(""); }
+  std::string failure_reason() const { return bridge_.finish().value_or(""); }
 
-  Json opening_;
+  Json init_message_;
   ChildProcess bridge_;
 };
 

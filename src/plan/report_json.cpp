@@ -1,7 +1,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/json_word.h"
+#include "base/json_values.h"
 #include "plan/report.h"
 
 namespace megalith {
@@ -14,11 +14,11 @@ Json to_json(const Layout& layout) {
             {"experts", layout.mesh.experts},   {"sequence_parallel", layout.shards_tokens},
             {"zero_stage", layout.zero_stage},  {"chunks_per_stage", layout.chunks},
             {"zero_bubble", layout.zero_bubble}};
-  json["recompute"] =
-      Word<Recomputation::Granularity>{recomputation.granularity, {"none", "selective", "full"}};
+  json["recompute"] = JsonEnum<Recomputation::Granularity>{recomputation.granularity,
+                                                           {"none", "selective", "full"}};
   if (recomputation.granularity == Recomputation::Granularity::kFull) {
     json["recompute_method"] =
-        Word<Recomputation::Method>{recomputation.method, {"uniform", "block"}};
+        JsonEnum<Recomputation::Method>{recomputation.method, {"uniform", "block"}};
     json["recompute_layers"] = recomputation.layers;
   }
   if (recomputation.offloads) json["checkpoint_in_cpu"] = true;
@@ -28,8 +28,8 @@ Json to_json(const Layout& layout) {
     json["fpdt_offloading"] = recomputation.offloads_chunks;
   }
   if (OffloadSettings offload = layout.offload; offload.any()) {
-    json["offload_optimizer"] = Word<MemoryTier>{offload.optimizer, {"none", "cpu", "nvme"}};
-    json["offload_param"] = Word<MemoryTier>{offload.parameters, {"none", "cpu", "nvme"}};
+    json["offload_optimizer"] = JsonEnum<MemoryTier>{offload.optimizer, {"none", "cpu", "nvme"}};
+    json["offload_param"] = JsonEnum<MemoryTier>{offload.parameters, {"none", "cpu", "nvme"}};
   }
   return json;
 }

@@ -1,4 +1,13 @@
-#include "report/digest.h"
+// A run's history as the JSON that the page draws, of a size that does not grow with the run.
+//
+// Each list of readings becomes a table: equal columns with a row for each point. A point is one
+// reading, or several in a row if there are too many. The table has
+//   iteration, consumed_tokens  those of the point's last reading
+//   first, count, skipped       its first iteration, its readings, and how many were skipped
+//   curves                      for each metric that is there: mean, low, high, and peak_at, the
+//                               iteration of the highest value, so that no spike is lost
+// Where each point is one reading, `first`, `count`, `low`, `high` and `peak_at` are left out.
+#include "report/report.h"
 
 #include <fmt/format.h>
 
@@ -16,17 +25,17 @@
 namespace megalith {
 namespace {
 
-using Stretch = std::span<const Reading>;
+using ReadingSpan = std::span<const Reading>;
 
-constexpr int64_t kMostSeams = 1000;
-constexpr int64_t kFewestCorpusPoints = 32;
+constexpr int64_t kMaxRestarts = 1000;
+constexpr int64_t kMinCorpusPoints = 32;
 constexpr std::array kDrawnMetrics = {
     Metric::kLmLoss,       Metric::kSopLoss,         Metric::kMoeLoss,
     Metric::kGradientNorm, Metric::kWeightNorm,      Metric::kLearningRate,
     Metric::kLossScale,    Metric::kTokensPerSecond, Metric::kPeakMemory};
 
 /// The finite values of one metric. If there is none, its numbers are NaN, which JSON makes null.
-struct Spread {
+struct MetricStats {
   int64_t count = 0;
   double sum = 0;
   double low = NAN;
@@ -34,7 +43,7 @@ struct Spread {
   double last = NAN;
   int64_t peak_at = 0;
 
-  Spread(Stretch readings, Metric metric) {
+  MetricStats(ReadingSpan readings, Metric metric) {
     for (const Reading& reading : readings) {
       const double value = reading[metric];
       if (std::isnan(value)) continue;
@@ -51,34 +60,34 @@ struct Spread {
 };
 
 /// Seven digits are about what fp32 holds, and take half the room of a double's.
-double shortened(double value) {
+double round_to_7_digits(double value) {
   return std::strtod(fmt::format("{:.7g}", value).c_str(), nullptr);
 }
 
-Json curve_of(std::span<const Stretch> points, Metric metric, bool is_reduced) {
+Json curve_of(std::span<const ReadingSpan> points, Metric metric, bool is_reduced) {
   Json curve;
-  for (const Stretch point : points) {
-    const Spread spread(point, metric);
-    curve["mean"].push_back(shortened(spread.mean()));
+  for (const ReadingSpan point : points) {
+    const MetricStats stats(point, metric);
+    curve["mean"].push_back(round_to_7_digits(stats.mean()));
     if (!is_reduced) continue;
-    curve["low"].push_back(shortened(spread.low));
-    curve["high"].push_back(shortened(spread.high));
-    curve["peak_at"].push_back(spread.peak_at);
+    curve["low"].push_back(round_to_7_digits(stats.low));
+    curve["high"].push_back(round_to_7_digits(stats.high));
+    curve["peak_at"].push_back(stats.peak_at);
   }
   return curve;
 }
 
 /// Null if there are no readings.
-Json table_of(Stretch readings, int64_t most_points) {
+Json table_of(ReadingSpan readings, int64_t max_points) {
   if (readings.empty()) return nullptr;
-  const size_t width = divide_up(std::ssize(readings), most_points);
-  std::vector<Stretch> points;
+  const size_t width = divide_up(std::ssize(readings), max_points);
+  std::vector<ReadingSpan> points;
   for (size_t first = 0; first < readings.size(); first += width) {
     points.push_back(readings.subspan(first, std::min(width, readings.size() - first)));
   }
 
   Json table{{"curves", Json::object()}};
-  for (const Stretch point : points) {
+  for (const ReadingSpan point : points) {
     table["iteration"].push_back(point.back().iteration);
     table["consumed_tokens"].push_back(point.back()[Metric::kConsumedTokens]);
     table["skipped"].push_back(std::ranges::count(point, true, &Reading::skipped));
@@ -95,7 +104,7 @@ Json table_of(Stretch readings, int64_t most_points) {
   return table;
 }
 
-double median_of(Stretch readings, Metric metric) {
+double median_of(ReadingSpan readings, Metric metric) {
   std::vector<double> values;
   for (const Reading& reading : readings) {
     if (!std::isnan(reading[metric])) values.push_back(reading[metric]);
@@ -110,42 +119,43 @@ Json summary_of(const History& history) {
   const Readings& steps = history.steps;
   const Readings& validations =
       history.validations.empty() ? history.final_draws : history.validations;
-  const int64_t rollbacks = std::ranges::count(history.seams, true, &Seam::is_rollback);
+  const int64_t rollbacks = std::ranges::count(history.restarts, true, &Restart::is_rollback);
   return {{"status", history.status},
           {"reason", history.reason},
           {"iterations", steps.empty() ? 0 : steps.back().iteration},
-          {"tokens", Spread(steps, Metric::kConsumedTokens).last},
-          {"last_loss", Spread(steps, Metric::kLmLoss).last},
-          {"best_validation", Spread(validations, Metric::kLmLoss).low},
+          {"tokens", MetricStats(steps, Metric::kConsumedTokens).last},
+          {"last_loss", MetricStats(steps, Metric::kLmLoss).last},
+          {"best_validation", MetricStats(validations, Metric::kLmLoss).low},
           {"tokens_per_second", median_of(steps, Metric::kTokensPerSecond)},
-          {"seconds", Spread(steps, Metric::kElapsedMs).sum / 1000},
-          {"peak_memory_bytes", Spread(steps, Metric::kPeakMemory).high},
+          {"seconds", MetricStats(steps, Metric::kElapsedMs).sum / 1000},
+          {"peak_memory_bytes", MetricStats(steps, Metric::kPeakMemory).high},
           {"skipped", std::ranges::count(steps, true, &Reading::skipped)},
-          {"restarts", std::ssize(history.seams) - rollbacks},
+          {"restarts", std::ssize(history.restarts) - rollbacks},
           {"rollbacks", rollbacks}};
 }
 
 }  // namespace
 
-Json digest_of(const History& history, int64_t most_points) {
+Json digest_of(const History& history, int64_t max_points) {
   Json digest{{"summary", summary_of(history)},
-              {"steps", table_of(history.steps, most_points)},
-              {"validations", table_of(history.validations, most_points)},
-              {"final_draws", table_of(history.final_draws, most_points)},
-              {"tests", table_of(history.tests, most_points)},
+              {"steps", table_of(history.steps, max_points)},
+              {"validations", table_of(history.validations, max_points)},
+              {"final_draws", table_of(history.final_draws, max_points)},
+              {"tests", table_of(history.tests, max_points)},
               {"corpora", Json::array()},
               {"seams", Json::array()}};
   for (const auto& [name, readings] : history.corpora) {
-    const int64_t share = std::clamp(most_points / std::ssize(history.corpora),
-                                     std::min(kFewestCorpusPoints, most_points), most_points);
+    const int64_t share = std::clamp(max_points / std::ssize(history.corpora),
+                                     std::min(kMinCorpusPoints, max_points), max_points);
     digest["corpora"].push_back({{"name", name}, {"table", table_of(readings, share)}});
   }
-  const std::span<const Seam> seams = history.seams;
-  for (const Seam& seam : seams.last(std::min<int64_t>(kMostSeams, std::ssize(seams)))) {
-    digest["seams"].push_back({{"kind", seam.is_rollback ? "rollback" : "restart"},
-                               {"after_iteration", seam.after_iteration},
-                               {"reached", seam.reached},
-                               {"reason", seam.reason}});
+  const std::span<const Restart> restarts = history.restarts;
+  for (const Restart& restart :
+       restarts.last(std::min<int64_t>(kMaxRestarts, std::ssize(restarts)))) {
+    digest["seams"].push_back({{"kind", restart.is_rollback ? "rollback" : "restart"},
+                               {"after_iteration", restart.after_iteration},
+                               {"reached", restart.reached},
+                               {"reason", restart.reason}});
   }
   return digest;
 }

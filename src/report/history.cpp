@@ -23,7 +23,7 @@ constexpr double kLargestIteration = 0x1p53;  // The page counts in doubles.
 /// Python's `json` writes NaN and Infinity, which JSON does not have.
 std::string with_nulls(std::string_view line) {
   constexpr std::array<std::string_view, 3> kWords = {"NaN", "Infinity", "-Infinity"};
-  std::string mended;
+  std::string fixed;
   bool in_string = false;
   while (!line.empty()) {
     const auto word = std::ranges::find_if(
@@ -31,10 +31,10 @@ std::string with_nulls(std::string_view line) {
     const bool is_word = word != kWords.end();
     const std::string_view taken = line.substr(0, is_word ? word->size() : line[0] == '\\' ? 2 : 1);
     if (taken == "\"") in_string = !in_string;
-    mended += is_word ? "null" : taken;
+    fixed += is_word ? "null" : taken;
     line.remove_prefix(taken.size());
   }
-  return mended;
+  return fixed;
 }
 
 template <class Value>
@@ -96,7 +96,7 @@ class HistoryBuilder {
     if (event == "corpus_validation") {
       return add_evaluation(history_.corpora[text_field(line, "corpus")], line);
     }
-    if (event == "restart") return add_seam(line);
+    if (event == "restart") return add_restart(line);
     if (event == "spike") spike_ = describe_spike(line);
     if (event == "end") {
       spike_.clear();
@@ -137,11 +137,11 @@ class HistoryBuilder {
     }
   }
 
-  void add_seam(Fields line) {
+  void add_restart(Fields line) {
     const int64_t iteration = iteration_field(line, "after_iteration");
     furthest_ = std::max(furthest_, iteration);
     const bool is_rollback = !spike_.empty();
-    history_.seams.push_back(
+    history_.restarts.push_back(
         {is_rollback, iteration, reached_, is_rollback ? spike_ : history_.reason});
     reached_ = iteration;
     validated_ = -1;
@@ -156,8 +156,8 @@ class HistoryBuilder {
     cut(history_.tests);
     for (auto& corpus : history_.corpora) cut(corpus.second);
     std::erase_if(history_.corpora, [](const auto& corpus) { return corpus.second.empty(); });
-    std::erase_if(history_.seams,
-                  [&](const Seam& seam) { return seam.after_iteration >= iteration; });
+    std::erase_if(history_.restarts,
+                  [&](const Restart& restart) { return restart.after_iteration >= iteration; });
   }
 
   History history_;
@@ -171,8 +171,8 @@ class HistoryBuilder {
 std::optional<Fields> parse_fields(simdjson::dom::parser& parser, std::string_view line) {
   Fields fields;
   if (parser.parse(line.data(), line.size()).get(fields) == simdjson::SUCCESS) return fields;
-  const std::string mended = with_nulls(repair_utf8(line));
-  if (parser.parse(mended).get(fields) == simdjson::SUCCESS) return fields;
+  const std::string fixed = with_nulls(repair_utf8(line));
+  if (parser.parse(fixed).get(fields) == simdjson::SUCCESS) return fields;
   return std::nullopt;
 }
 

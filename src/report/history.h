@@ -47,7 +47,7 @@ struct Reading {
 using Readings = std::vector<Reading>;
 
 /// A place where the run was taken up again.
-struct Seam {
+struct Restart {
   bool is_rollback = false;  ///< Otherwise a new job began here.
   int64_t after_iteration = 0;
   int64_t reached = 0;  ///< How far the run had come.
@@ -61,7 +61,7 @@ struct History {
   Readings final_draws;  ///< Validations at the end of a run, on samples of their own.
   Readings tests;
   std::map<std::string, Readings> corpora;
-  std::vector<Seam> seams;
+  std::vector<Restart> restarts;
   std::string status;  ///< Of the last job; empty while it runs, or if it was killed.
   std::string reason;
 };

@@ -1,4 +1,5 @@
-#include "report/run_names.h"
+// What a report calls its runs. The names are valid UTF-8, and all differ.
+#include "report/report.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -13,7 +14,7 @@ namespace {
 
 using PathParts = std::vector<std::string>;
 
-PathParts telling_parts(const Path& file, const Path& usual_name) {
+PathParts name_parts(const Path& file, const Path& usual_name) {
   Path path = std::filesystem::absolute(file).lexically_normal();
   if (path.filename() == usual_name) {
     path = path.parent_path();
@@ -34,7 +35,7 @@ std::string last_parts(std::span<const std::string> parts, size_t count) {
 std::vector<std::string> names_from_paths(const std::vector<Path>& files, const Path& usual_name) {
   std::vector<PathParts> paths(files.size());
   std::ranges::transform(files, paths.begin(),
-                         [&](const Path& file) { return telling_parts(file, usual_name); });
+                         [&](const Path& file) { return name_parts(file, usual_name); });
   std::vector<std::string> names;
   for (const PathParts& path : paths) {
     size_t count = 1;

@@ -140,7 +140,7 @@ std::string_view trim_end(std::string_view text) {
   return text;
 }
 
-std::string_view leading_words(std::string_view text, size_t most) {
+std::string_view truncate_at_word(std::string_view text, size_t most) {
   if (text.size() <= most) return text;
   const size_t half = most / 2;
   for (const char boundary : {'\n', ' '}) {

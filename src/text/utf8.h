@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace megalith {
+#include "base/unicode.h"
 
-inline constexpr std::string_view kReplacementCharacter = "\uFFFD";
+namespace megalith {
 
 bool is_ascii(std::string_view bytes);
 bool is_utf8(std::string_view bytes);
@@ -52,7 +52,7 @@ std::string_view trim_end(std::string_view text);
 
 /// The longest start of at most `most` bytes (4 or more) that ends before a space or a line end,
 /// or, if its second half has none, between two characters. A short text is returned whole.
-std::string_view leading_words(std::string_view text, size_t most);
+std::string_view truncate_at_word(std::string_view text, size_t most);
 
 /// Removes the first line from `text`, and returns it without its LF.
 std::string_view take_line(std::string_view& text);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "data/batch_loader.h"
-#include "data/validation_sets.h"
+#include "data/order/sample_stream.h"
 #include "train/reporter.h"
 #include "train/step_sync.h"
 

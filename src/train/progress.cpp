@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json_number.h"
+#include "base/json_values.h"
 
 namespace megalith {
 namespace {
@@ -71,7 +71,7 @@ void Progress::pass_over(const GlobalBatch& batch, const Recipe& recipe) {
   consume(*this, batch);
 }
 
-Moment moment_of(const Progress& progress) {
+RunPosition moment_of(const Progress& progress) {
   return {progress.iteration, progress.training_data.samples, progress.consumed_tokens};
 }
 

@@ -69,7 +69,7 @@ struct Progress {
   void pass_over(const GlobalBatch& batch, const Recipe& recipe);
 };
 
-Moment moment_of(const Progress& progress);
+RunPosition moment_of(const Progress& progress);
 
 Json to_json(const Progress& progress);
 

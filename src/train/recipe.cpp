@@ -3,8 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json_number.h"
-#include "base/json_word.h"
+#include "base/json_values.h"
 
 namespace megalith {
 namespace {
@@ -15,8 +14,9 @@ namespace {
 template <class Field>
 void for_fields(OptimizerSettings& optimizer, const Field& field) {
   using enum OptimizerKind;
-  field("optimizer", "--optimizer",
-        Word<OptimizerKind>{optimizer.kind, {"adam", "sgd", "lamb", "lion", "adagrad", "muon"}});
+  field(
+      "optimizer", "--optimizer",
+      JsonEnum<OptimizerKind>{optimizer.kind, {"adam", "sgd", "lamb", "lion", "adagrad", "muon"}});
   field("clip", "--clip-grad", optimizer.clip);
   const OptimizerKind kind = optimizer.kind;
   const bool is_muon = kind == kMuon;
@@ -47,9 +47,9 @@ void for_fields(OptimizerSettings& optimizer, const Field& field) {
 template <class Field>
 void for_fields(LrSchedule& schedule, const Field& field) {
   field("decay_style", "--lr-decay-style",
-        Word<DecayStyle>{schedule.style,
-                         {"constant", "linear", "cosine", "inverse-square-root", "infinite-cosine",
-                          "infinite-inv-square-root"}});
+        JsonEnum<DecayStyle>{schedule.style,
+                             {"constant", "linear", "cosine", "inverse-square-root",
+                              "infinite-cosine", "infinite-inv-square-root"}});
   field("peak_rate", "--lr", schedule.max_lr);
   field("warmup_tokens", "--lr-warmup-tokens", schedule.warmup_tokens);
   field("warmup_samples", "the warm-up in samples (--lr-warmup-iters or --lr-warmup-samples)",
@@ -80,10 +80,10 @@ template <class Field>
 void for_fields(DeepSpeedSchedule& schedule, const Field& field) {
   using Kind = DeepSpeedSchedule::Kind;
   field("deepspeed_scheduler", "--ds-scheduler",
-        Word<Kind>{schedule.kind, {"none", "WarmupLR", "WarmupDecayLR", "WarmupCosineLR"}});
+        JsonEnum<Kind>{schedule.kind, {"none", "WarmupLR", "WarmupDecayLR", "WarmupCosineLR"}});
   if (schedule.kind == Kind::kNone) return;
   field("warmup_type", "--warmup-type",
-        Word<DeepSpeedSchedule::WarmupType>{schedule.warmup_type, {"log", "linear"}});
+        JsonEnum<DeepSpeedSchedule::WarmupType>{schedule.warmup_type, {"log", "linear"}});
   field("warmup_steps", "--warmup-num-steps", schedule.warmup_steps);
   field("peak_rate", "the highest rate (--warmup-max-lr or --lr)", schedule.max_lr);
   field("start_rate", "the first rate (--warmup-min-lr or --warmup-min-ratio)", schedule.start);
@@ -95,7 +95,7 @@ void for_fields(DeepSpeedSchedule& schedule, const Field& field) {
 template <class Field>
 void for_fields(WeightDecay& decay, const Field& field) {
   field("weight_decay_style", "--weight-decay-incr-style",
-        Word<WeightDecay::Style>{decay.style, {"constant", "linear", "cosine"}});
+        JsonEnum<WeightDecay::Style>{decay.style, {"constant", "linear", "cosine"}});
   const bool is_ramp = decay.style != WeightDecay::Style::kConstant;
   field("weight_decay", is_ramp ? "--end-weight-decay" : "--weight-decay", decay.end);
   if (!is_ramp) return;

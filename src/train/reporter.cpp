@@ -18,7 +18,7 @@ std::vector<double> momentums_of(const OptimizerSettings& optimizer) {
   return {optimizer.beta1, optimizer.beta2};
 }
 
-RunShape shape_of(const Job& job, const Trainer& trainer) {
+RunInfo shape_of(const Job& job, const Trainer& trainer) {
   return {.iterations = job.loop.iterations,
           .seq_length = job.data.seq_length,
           .flops_per_token = upstream_flops_per_token(job.monitor.flops_formula, job.trainer),
@@ -31,7 +31,7 @@ RunShape shape_of(const Job& job, const Trainer& trainer) {
 RunStart start_of(const Job& job) {
   const Progress& progress = job.start.progress;
   RunStart start{
-      .moment = moment_of(progress),
+      .position = moment_of(progress),
       .trains = !job.loop.is_over(progress),
       .settings = job.settings,
       .save_folder = job.save_folder,

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/shell_word.h"
+#include "base/strings.h"
 #include "checkpoint/save_layout.h"
 
 namespace megalith {
@@ -46,7 +46,7 @@ Start open_best_refuge(World& world, const Job& job, const Progress& progress) {
 }
 
 /// The samples that have been consumed after `iteration`, by a run that goes on from `from`.
-int64_t samples_after(const BatchSizes& sizes, const Moment& from, int64_t iteration) {
+int64_t samples_after(const BatchSizes& sizes, const RunPosition& from, int64_t iteration) {
   int64_t samples = from.samples;
   for (int64_t i = from.iteration; i < iteration; ++i) samples += sizes.after(samples);
   return samples;
@@ -54,7 +54,7 @@ int64_t samples_after(const BatchSizes& sizes, const Moment& from, int64_t itera
 
 std::string samples_command(const Job& job, const Spike& spike) {
   std::string command = "megalith samples";
-  for (const std::string& word : job.arguments) command += " " + shell_word(word);
+  for (const std::string& word : job.arguments) command += " " + shell_quote(word);
   // That order depends on the batch, whose default depends on the number of ranks.
   if (job.data.order == DataOrder::kMegatron)
     command += fmt::format(" --global-batch-size {}", job.batch_sizes.global);
@@ -100,7 +100,7 @@ RollBack plan_roll_back(World& world, const Job& job, const Progress& progress, 
         leap.measure, leap.value, last, leap.median, progress.spikes.size());
   }
   Start start = open_best_refuge(world, job, progress);
-  const Moment from = moment_of(start.progress);
+  const RunPosition from = moment_of(start.progress);
   Spike spike{.iterations = {std::max(last - rule.reach, from.iteration) + 1, last},
               .data = start.progress.training_data};
   spike.first_sample = samples_after(job.batch_sizes, from, spike.iterations.first - 1);

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "monitor/spike_record.h"
+#include "monitor/records.h"
 #include "train/job.h"
 
 namespace megalith {

@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "comm/agreement.h"
 #include "comm/pulse.h"
-#include "data/files/touched_file.h"
+#include "data/files/watched_file.h"
 #include "train/audit.h"
 #include "train/flops.h"
 #include "train/rollback.h"

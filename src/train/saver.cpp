@@ -121,7 +121,7 @@ bool Saver::is_busy() const { return under_way_ && under_way_->background->is_bu
 void Saver::go_on(Reporter& reporter) {
   std::unique_ptr<Save> current = std::move(under_way_);  // One that fails is over.
   if (!current) return;
-  if (current->background->go_on()) return record(*current, reporter);
+  if (current->background->advance()) return record(*current, reporter);
   under_way_ = std::move(current);
 }
 
@@ -163,7 +163,7 @@ bool Saver::has_snapshot_for(const CheckpointContents& contents) {
   const auto take_memory = [&] {
     if (trainer_.depot() != nullptr) fail("the state is offloaded");
     const int64_t bytes = stored_bytes(contents.weights) + stored_bytes(contents.optimizer_state);
-    const std::string lack = lack_of_memory(world_, bytes, free_memory_bytes());
+    const std::string lack = describe_memory_shortage(world_, bytes, free_memory_bytes());
     if (!lack.empty()) fail("{}", lack);
     world_.together([&] { snapshot_ = std::make_unique<Snapshot>(trainer_.device(), contents); });
   };

@@ -6,7 +6,7 @@
 #include <ctime>
 #include <initializer_list>
 
-#include "base/drafts.h"
+#include "base/temp_files.h"
 
 namespace megalith {
 namespace {

@@ -42,7 +42,7 @@ Seconds age_of_node_file() {
 std::optional<TimeLimit> ask_pbs(const char* job) {
   const std::string report = output_of({"qstat", "-f", job});
   if (const auto left = time_left_in(report)) return TimeLimit{*left, "qstat"};
-  if (const auto limit = duration_in(std::string(text_in("PBS_WALLTIME"))))
+  if (const auto limit = duration_in(std::string(env_string("PBS_WALLTIME"))))
     return TimeLimit{*limit - age_of_node_file(), "PBS_WALLTIME"};
   if (report.empty()) note("warning: qstat does not tell the time limit of job {}", job);
   return std::nullopt;

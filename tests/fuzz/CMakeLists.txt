@@ -4,7 +4,7 @@ set(subjects cluster models settings text tokenizers tokens)
 list(TRANSFORM subjects APPEND .cpp OUTPUT_VARIABLE sources)
 add_library(fuzz_targets STATIC fuzz.cpp ${sources})
 target_include_directories(fuzz_targets PUBLIC ..)
-target_link_libraries(fuzz_targets PUBLIC megalith_config megalith_report)
+target_link_libraries(fuzz_targets PUBLIC megalith_config megalith_report protozero)
 
 if(NOT MEGALITH_FUZZ)
   target_compile_options(fuzz_targets PRIVATE -O0)
@@ -28,7 +28,7 @@ foreach(layer base data text checkpoint hugging_face config report)
   target_compile_options(megalith_${layer} PRIVATE ${guided})
 endforeach()
 foreach(file comm/launch/host_list models/expert_settings models/model_settings
-             monitor/event_records monitor/file_sinks monitor/metrics_file train/progress
+             monitor/tensorboard_events monitor/file_sinks monitor/metrics_file train/progress
              train/recipe train/scheduler_times)
   string(REGEX MATCH "^[a-z_]+" layer ${file})
   set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/${file}.cpp TARGET_DIRECTORY megalith_${layer}

@@ -7,10 +7,10 @@
 #include "checkpoint/save_folder.h"
 #include "comm/launch/host_list.h"
 #include "fuzz/fuzz.h"
-#include "monitor/event_records.h"
-#include "monitor/file_sinks.h"
 #include "monitor/metrics_file.h"
-#include "report/digest.h"
+#include "monitor/sink.h"
+#include "monitor/tensorboard_events.h"
+#include "report/report.h"
 #include "train/scheduler_times.h"
 
 namespace megalith::fuzz {
@@ -27,13 +27,13 @@ void read_hosts(std::string_view input) {
 Inputs host_seeds() { return {"a slots=4 max_slots = 8 # note\r\nb.c:2\n\nme@d\nme@d", "a\rb\r"}; }
 
 void read_host_ranges(std::string_view input) {
-  expect(std::ssize(expand_host_ranges(input)) <= kMostHosts, "hosts keep to their limit");
+  expect(std::ssize(expand_host_ranges(input)) <= kMaxHosts, "hosts keep to their limit");
 }
 
 Inputs range_seeds() { return {"login,nid[001-003,007]", "r[1-2]n[08-11].ib"}; }
 
 void read_counts(std::string_view input) {
-  expect(std::ssize(expand_counts(input)) <= kMostHosts, "counts keep to their limit");
+  expect(std::ssize(expand_counts(input)) <= kMaxHosts, "counts keep to their limit");
 }
 
 Inputs count_seeds() { return {"64(x2),32"}; }
@@ -62,7 +62,7 @@ Inputs event_seeds() {
 
 void read_csv(std::string_view input) {
   put("Train_Samples_loss.csv", input);
-  make_csv_sink(".", {.moment = {.samples = 16}})->open();
+  make_csv_sink(".", {.position = {.samples = 16}})->open();
 }
 
 Inputs csv_seeds() { return {"step,loss\n8,2.5\n16,2.4\n24,2.3\n3"}; }

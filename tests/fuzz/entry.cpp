@@ -12,7 +12,7 @@ using namespace megalith;
 extern "C" size_t LLVMFuzzerMutate(uint8_t* bytes, size_t size, size_t most);
 
 extern "C" int LLVMFuzzerInitialize(int* /*count*/, char*** /*words*/) {
-  const Path folder = text_in("FUZZ_SEEDS");
+  const Path folder = env_string("FUZZ_SEEDS");
   if (folder.empty()) return 0;
   for (const std::string& seed : fuzz::seeds_of(fuzz::subjects().at(FUZZ_SUBJECT))) {
     fuzz::put(folder / to_hex(hash_bytes(seed)), seed);

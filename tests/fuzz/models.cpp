@@ -192,12 +192,12 @@ Inputs model_folder_seeds() {
   Inputs seeds;
   for (const std::string& config : config_seeds()) {
     put(kModelConfigFile, config);
-    std::vector<TensorHeading> headings;
+    std::vector<TensorHeader> headings;
     for (const MappedTensor& tensor : map_tensors(read_model_config("."))) {
       if (!tensor.is_absent) headings.push_back({tensor.key, DType::kBF16, tensor.extents});
     }
     SafetensorsWriter writer("part", headings);
-    for (const TensorHeading& heading : headings) writer.write(std::string(heading.bytes(), '0'));
+    for (const TensorHeader& heading : headings) writer.write(std::string(heading.bytes(), '0'));
     writer.commit();
     const bool has_index = seeds.size() % 2 == 0;
     Files files = {

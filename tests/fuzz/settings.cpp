@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 #include <sstream>
 
-#include "base/hjson.h"
+#include "base/json.h"
 #include "config/effective_settings.h"
 #include "config/job.h"
 #include "config/megatron/data.h"

@@ -2,11 +2,10 @@
 // The text to encode travels as one more file.
 #include <algorithm>
 #include <array>
+#include <protozero/pbf_writer.hpp>
 
 #include "base/error.h"
-#include "base/protobuf.h"
 #include "fuzz/fuzz.h"
-#include "text/tokenizers/base64.h"
 #include "text/tokenizers/character_map.h"
 #include "text/tokenizers/sentencepiece_model.h"
 #include "text/tokenizers/tokenizer_kinds.h"
@@ -38,8 +37,8 @@ std::string small_character_map() {
 
 std::string sentencepiece_model(SentencePieceModel::Algorithm algorithm, const std::string& map) {
   using enum SentencePieceModel::PieceType;
-  using namespace protobuf;
   std::string model;
+  protozero::pbf_writer writer(model);
   float score = 0;
   for (const auto& [text, type] : {std::pair{"<unk>", kUnknown},
                                    {"<s>", kControl},
@@ -49,11 +48,17 @@ std::string sentencepiece_model(SentencePieceModel::Algorithm algorithm, const s
                                    {"▁", kNormal},
                                    {"a", kNormal},
                                    {"b", kNormal}}) {
-    model += bytes_field(1, bytes_field(1, text) + float_field(2, --score) +
-                                integer_field(3, static_cast<int>(type)));
+    protozero::pbf_writer piece(writer, 1);
+    piece.add_string(1, text);
+    piece.add_float(2, --score);
+    piece.add_enum(3, static_cast<int>(type));
   }
-  model += bytes_field(2, integer_field(3, static_cast<int>(algorithm)));
-  return model + bytes_field(3, bytes_field(2, map) + integer_field(4, map.empty() ? 0 : 1));
+  protozero::pbf_writer(writer, 2).add_enum(3, static_cast<int>(algorithm));
+  protozero::pbf_writer normalizer(writer, 3);
+  normalizer.add_string(2, map);
+  normalizer.add_bool(4, !map.empty());
+  normalizer.commit();
+  return model;
 }
 
 /// As a checkpoint holds them. The first byte chooses the type.

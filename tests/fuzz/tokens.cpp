@@ -9,7 +9,6 @@
 #include "data/order/sample_stream.h"
 #include "fuzz/fuzz.h"
 #include "text/corpus/file_job.h"
-#include "text/corpus/repair.h"
 #include "text/utf8.h"
 
 namespace megalith::fuzz {

@@ -51,7 +51,7 @@ int main(int count, char** words) try {
   FileContents files = tokenizer->hugging_face_files();
   if (for_bert) {
     const TokenRoles roles = tokenizer->roles();
-    set_exported_marks(files, {{roles.cls.value()}, {roles.sep.value()}, true});
+    set_exported_template(files, {{roles.cls.value()}, {roles.sep.value()}, true});
   }
   make_folder(folder);
   for (const auto& [name, bytes] : files) write_file(folder / name, bytes);

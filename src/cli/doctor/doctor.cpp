@@ -17,7 +17,7 @@
 #include "config/flags/device.h"
 #include "device/cpu/cpu_device.h"
 #include "kernels/cpu/libraries.h"
-#include "text/corpus/parquet_source.h"
+#include "text/corpus/byte_source.h"
 #include "text/libraries.h"
 
 namespace megalith::cli {

@@ -31,25 +31,25 @@ int64_t gpus_here() {
 
 /// Slurm writes a request as `4` or as `a100:4`.
 int64_t slurm_gpus(const char* variable) {
-  const std::string request(text_in(variable));
+  const std::string request(env_string(variable));
   return std::strtoll(request.substr(request.rfind(':') + 1).c_str(), nullptr, 10);
 }
 
 Resources of_slurm() {
   Resources found{HostSource::kSlurm};
-  const char* list = has_variable("SLURM_JOB_NODELIST") ? "SLURM_JOB_NODELIST" : "SLURM_NODELIST";
-  const std::vector<int64_t> tasks = expand_counts(text_in("SLURM_TASKS_PER_NODE"));
-  for (std::string& name : expand_host_ranges(text_in(list))) {
+  const char* list = has_env("SLURM_JOB_NODELIST") ? "SLURM_JOB_NODELIST" : "SLURM_NODELIST";
+  const std::vector<int64_t> tasks = expand_counts(env_string("SLURM_TASKS_PER_NODE"));
+  for (std::string& name : expand_host_ranges(env_string(list))) {
     // Unless the job asks for tasks, Slurm counts one for each core.
     const size_t place = found.hosts.size();
-    const bool has_tasks = has_variable("SLURM_NTASKS") && place < tasks.size();
+    const bool has_tasks = has_env("SLURM_NTASKS") && place < tasks.size();
     found.hosts.push_back({.name = std::move(name), .mentions = has_tasks ? tasks[place] : 1});
   }
   for (const int64_t gpus : {slurm_gpus("SLURM_GPUS_ON_NODE"), slurm_gpus("SLURM_GPUS_PER_NODE"),
                              slurm_gpus("SLURM_GPUS") / std::ssize(found.hosts), gpus_here()}) {
     if (found.gpus <= 0) found.gpus = gpus;
   }
-  const std::vector<int64_t> cores = expand_counts(text_in("SLURM_JOB_CPUS_PER_NODE"));
+  const std::vector<int64_t> cores = expand_counts(env_string("SLURM_JOB_CPUS_PER_NODE"));
   if (!cores.empty()) found.cores = std::ranges::min(cores);
   return found;
 }
@@ -57,15 +57,15 @@ Resources of_slurm() {
 Resources of_pbs() {
   // A job with fewer cores than it can see shares the host, and which are its own is unknown.
   const int64_t cores = std::ssize(allowed_cores());
-  const bool is_shared = has_variable("NCPUS") && number_in("NCPUS") < cores;
-  return {HostSource::kPbs, read_host_file(text_in("PBS_NODEFILE")), gpus_here(),
+  const bool is_shared = has_env("NCPUS") && env_int("NCPUS") < cores;
+  return {HostSource::kPbs, read_host_file(env_string("PBS_NODEFILE")), gpus_here(),
           is_shared ? 0 : cores};
 }
 
 Resources find_resources(const Path& host_file) {
   if (!host_file.empty()) return {HostSource::kHostFile, read_host_file(host_file), gpus_here()};
-  if (has_variable("SLURM_JOB_NODELIST") || has_variable("SLURM_NODELIST")) return of_slurm();
-  if (!text_in("PBS_NODEFILE").empty()) return of_pbs();
+  if (has_env("SLURM_JOB_NODELIST") || has_env("SLURM_NODELIST")) return of_slurm();
+  if (!env_string("PBS_NODEFILE").empty()) return of_pbs();
   return {HostSource::kThisMachine, {{"localhost"}}, gpus_here()};
 }
 

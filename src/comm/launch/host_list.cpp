@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "base/settings_file.h"
+#include "base/files.h"
 
 namespace megalith {
 namespace {
@@ -21,7 +21,7 @@ std::optional<int64_t> to_count(std::string_view digits) {
 
 /// A launcher must not be able to take it for a flag, a list or a count.
 bool is_host_name(std::string_view name) {
-  if (name.empty() || name.starts_with('-') || std::ssize(name) > kMostHostNameBytes) return false;
+  if (name.empty() || name.starts_with('-') || std::ssize(name) > kMaxHostNameBytes) return false;
   return std::ranges::all_of(name, [](char letter) {
     return std::isalnum(static_cast<unsigned char>(letter)) != 0 ||
            std::string_view("-._@").find(letter) != std::string_view::npos;
@@ -76,7 +76,7 @@ std::vector<std::string_view> items_of(std::string_view list) {
 }
 
 void check_host_count(int64_t count) {
-  if (count > kMostHosts) refuse("the job's list names more than {} hosts", kMostHosts);
+  if (count > kMaxHosts) refuse("the job's list names more than {} hosts", kMaxHosts);
 }
 
 /// Adds `start` followed by each expansion of `rest`. False if that is no pattern of names.
@@ -87,7 +87,7 @@ bool expand(const std::string& start, std::string_view rest, std::vector<std::st
     names.push_back(stem);
     return is_host_name(stem);
   }
-  if (std::ssize(stem) > kMostHostNameBytes) return false;
+  if (std::ssize(stem) > kMaxHostNameBytes) return false;
   const size_t close = rest.find(']', open);
   if (close == std::string_view::npos) return false;
   for (const std::string_view range : items_of(rest.substr(open + 1, close - open - 1))) {
@@ -107,7 +107,7 @@ bool expand(const std::string& start, std::string_view rest, std::vector<std::st
 }  // namespace
 
 std::vector<ListedHost> read_host_file(const Path& path) {
-  std::string text = read_settings_file(path, kMostListBytes);
+  std::string text = read_settings_file(path, kMaxListBytes);
   if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::istringstream lines(text);
   std::vector<ListedHost> hosts;
@@ -156,7 +156,7 @@ std::vector<int64_t> expand_counts(std::string_view list) {
     const auto repeats = open == std::string_view::npos
                              ? 1
                              : to_count(item.substr(open + 2, item.size() - open - 3));
-    if (!count || !repeats || *repeats > kMostHosts - std::ssize(counts)) {
+    if (!count || !repeats || *repeats > kMaxHosts - std::ssize(counts)) {
       refuse("cannot read '{}' in Slurm's list of counts", item);
     }
     counts.insert(counts.end(), *repeats, *count);

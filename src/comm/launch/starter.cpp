@@ -8,14 +8,14 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/shell_word.h"
+#include "base/strings.h"
 
 namespace megalith {
 namespace {
 
 /// The beginning of it; the shell's complaint if there is no such program.
 std::string version_of(const std::string& program) {
-  const std::string line = shell_word(program) + " --version </dev/null 2>&1";
+  const std::string line = shell_quote(program) + " --version </dev/null 2>&1";
   // NOLINTNEXTLINE(bugprone-command-processor): the one word that is not ours is quoted.
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> pipe(popen(line.c_str(), "re"), pclose);
   if (!pipe) fail("cannot run {}: {}", program, system_reason());

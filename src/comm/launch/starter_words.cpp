@@ -41,7 +41,7 @@ std::string ranks_per_host(const Allocation& allocation, const Starter& starter)
 
 /// PBS names the cards of this host by ids that mean nothing on another.
 bool names_own_cards(const Allocation& allocation) {
-  const std::string_view cards = text_in("CUDA_VISIBLE_DEVICES");
+  const std::string_view cards = env_string("CUDA_VISIBLE_DEVICES");
   return allocation.hosts.size() > 1 && (cards.starts_with("GPU-") || cards.starts_with("MIG-"));
 }
 
@@ -111,7 +111,7 @@ Words for_srun(const Allocation& allocation, std::string_view library) {
     words.push_back("--nodelist=" + host_names(allocation, false));
   }
   // Cray's library speaks the protocol that its sites make the default.
-  if (!has_variable("SLURM_MPI_TYPE") && library.find("CRAY") == std::string_view::npos) {
+  if (!has_env("SLURM_MPI_TYPE") && library.find("CRAY") == std::string_view::npos) {
     words.emplace_back(is_open_mpi(library) ? "--mpi=pmix" : "--mpi=pmi2");
   }
   const int64_t cores = cores_per_rank(allocation);

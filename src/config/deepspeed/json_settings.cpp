@@ -7,9 +7,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/hjson.h"
-#include "base/settings_file.h"
-#include "base/spelling.h"
+#include "base/files.h"
+#include "base/json.h"
+#include "base/strings.h"
 
 namespace megalith {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "config/options/options.h"
-#include "data/order/batch_sizes.h"
+#include "data/batch.h"
 
 namespace megalith {
 

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "text/corpus/input_patterns.h"
+#include "text/corpus/input_files.h"
 
 namespace megalith {
 
@@ -77,7 +77,7 @@ void add_tokenizer_flags(Options& options, TokenizerSettings& settings) {
   options.add("--merge-file", settings.merge_file, "GPT-2's merges.txt.");
   options.add("--vocab-size", settings.vocab_size, kPositive,
               "The number of ids. NullTokenizer needs it, and adds one more as its end token.");
-  options.add("--vocab-extra-ids", settings.extra_ids, {.least = 0, .most = kMostExtraIds},
+  options.add("--vocab-extra-ids", settings.extra_ids, {.least = 0, .most = kMaxExtraIds},
               "Append so many sentinels for T5, from <extra_id_0> on.");
 }
 

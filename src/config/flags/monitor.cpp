@@ -8,8 +8,8 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "config/flags/files.h"
-#include "monitor/history_file.h"
-#include "monitor/output_kinds.h"
+#include "monitor/monitor_settings.h"
+#include "monitor/sink.h"
 
 namespace megalith {
 namespace {
@@ -91,7 +91,7 @@ void add_wandb_flags(Options& options, WandbSettings& flags) {
   options.add("--wandb-team", flags.team, "The team or user that owns the project.");
   options.add("--wandb-save-dir", flags.folder,
               "Gets the client's wandb folder. Default: $WANDB_DIR, or the --save folder.");
-  options.add("--wandb-wait-seconds", flags.patience_seconds, {.least = 0, .most = 86400},
+  options.add("--wandb-wait-seconds", flags.timeout_seconds, {.least = 0, .most = 86400},
               "How long the end of a job waits for the client.");
 }
 
@@ -115,11 +115,11 @@ void add_deepspeed_flags(Options& options, DeepSpeedReports& flags) {
 }
 
 bool is_wandb_disabled() {
-  const std::string word(text_in("WANDB_DISABLED"));
+  const std::string word(env_string("WANDB_DISABLED"));
   const bool says_no =
       std::ranges::any_of(std::array{"", "0", "false", "no", "off"},
                           [&](const char* no) { return strcasecmp(word.c_str(), no) == 0; });
-  return !says_no || text_in("WANDB_MODE") == "disabled";
+  return !says_no || env_string("WANDB_MODE") == "disabled";
 }
 
 WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
@@ -131,14 +131,13 @@ WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
     options.report_idle(names, "with WANDB_DISABLED or WANDB_MODE=disabled");
     return {};
   }
-  if (flags.project.empty()) flags.project = text_in("WANDB_PROJECT");
+  if (flags.project.empty()) flags.project = env_string("WANDB_PROJECT");
   if (flags.project.empty()) options.report_idle(names, "without a project");
-  if (flags.project.empty() &&
-      (options.given("--wandb-project") || has_variable("WANDB_PROJECT"))) {
+  if (flags.project.empty() && (options.given("--wandb-project") || has_env("WANDB_PROJECT"))) {
     note("warning: nothing goes to Weights & Biases, because {} is empty; name a project",
          options.given("--wandb-project") ? "--wandb-project" : "WANDB_PROJECT");
   }
-  if (flags.folder.empty()) flags.folder = text_in("WANDB_DIR");
+  if (flags.folder.empty()) flags.folder = env_string("WANDB_DIR");
   if (flags.folder.empty()) flags.folder = save_folder;
   return flags;
 }
@@ -236,7 +235,7 @@ void claim_run_outputs(MonitorSettings& settings) {
   }
   // Only now, so that a refusal changes nothing. The user named no table, so their rows are kept.
   if (empties_metrics) std::filesystem::resize_file(settings.metrics_file, 0);
-  for (const Path& file : foreign_tables) set_aside(file, 0);
+  for (const Path& file : foreign_tables) truncate_with_backup(file, 0);
 }
 
 }  // namespace megalith

@@ -63,7 +63,7 @@ void add_noise_flags(Options& options, NoiseFlags& flags) {
        {"megamolbart", Masking::kMegaMolBart}},
       "What is hidden as one piece. A span has up to 3 whole words for BERT, and up to 10 "
       "for T5 and BART.");
-  options.add("--max-predictions-per-seq", flags.noise.most_masked, kSize,
+  options.add("--max-predictions-per-seq", flags.noise.max_masked, kSize,
               "The most tokens that a sample hides.");
   options.add("--short-seq-prob", flags.noise.short_probability, kShare,
               "The share of samples that aim at a random length below the full one.");

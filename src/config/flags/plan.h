@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "config/options/options.h"
-#include "data/order/batch_sizes.h"
+#include "data/batch.h"
 #include "device/open.h"
 #include "engine/engine.h"
 #include "plan/plan.h"

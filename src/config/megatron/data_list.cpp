@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "base/settings_file.h"
+#include "base/files.h"
 
 namespace megalith {
 namespace {
@@ -38,7 +38,7 @@ std::vector<std::string> fields_of(const std::string& line) {
 }  // namespace
 
 std::vector<WeightedPath> read_data_list(const Path& file) {
-  const std::string text = read_settings_file(file, kMostListBytes);
+  const std::string text = read_settings_file(file, kMaxListBytes);
   std::vector<WeightedPath> paths;
   int64_t number = 0;
   for (const std::string& line : lines_of(text)) {

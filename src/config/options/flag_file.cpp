@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "base/settings_file.h"
+#include "base/files.h"
 
 namespace megalith {
 namespace {
@@ -25,8 +25,8 @@ class WordSplitter {
         rest_.remove_prefix(std::min(rest_.find_first_of("\r\n"), rest_.size()));
       } else if (!skip_space() && !skip_continuation()) {
         words.push_back(take_word());
-        if (std::ssize(words) > kMostFlagWords) {
-          refuse_here(fmt::format("a file of flags may have at most {} words", kMostFlagWords));
+        if (std::ssize(words) > kMaxArguments) {
+          refuse_here(fmt::format("a file of flags may have at most {} words", kMaxArguments));
         }
       }
     }

@@ -6,7 +6,7 @@
 #include <deque>
 
 #include "base/limits.h"
-#include "base/spelling.h"
+#include "base/strings.h"
 #include "config/options/options.h"
 
 namespace megalith {
@@ -49,12 +49,12 @@ class PendingWords {
   void open_files() {
     while (!empty() && words_.front().text.starts_with('@')) {
       const auto [name, source, level] = take();
-      if (++files_ > kMostFlagFiles || level >= kMostFlagFileLevels)
+      if (++files_ > kMaxFlagFiles || level >= kMaxFlagFileDepth)
         refuse("{} includes itself, or too many other files", name);
       std::vector<std::string> inner = read_flag_file(name.substr(1));
       words_read_ += std::ssize(inner);
-      if (words_read_ > kMostFlagWords)
-        refuse("with {}, the files of flags have more than {} words", name, kMostFlagWords);
+      if (words_read_ > kMaxArguments)
+        refuse("with {}, the files of flags have more than {} words", name, kMaxArguments);
       for (; !inner.empty(); inner.pop_back())
         words_.push_front({std::move(inner.back()), name, level + 1});
     }

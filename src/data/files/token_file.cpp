@@ -8,8 +8,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/shell_word.h"
-#include "data/files/token_prefix.h"
+#include "base/strings.h"
 
 namespace megalith {
 namespace {
@@ -67,10 +66,7 @@ void TokenFile::read_header() {
   const std::string_view bytes = index_.mapping().bytes();
   const int64_t size = std::ssize(bytes);
   if (bytes.starts_with("TNTIDX")) refuse_index("is in Megatron's old lazy or cached format");
-  if (bytes.starts_with("version https://git-lfs")) {
-    refuse("{} is a Git LFS pointer, not the index itself; fetch that with `git lfs pull`",
-           index_path(prefix_).string());
-  }
+  refuse_lfs_pointer(index_path(prefix_).string(), bytes);
   if (!kIndexMagic.starts_with(bytes.substr(0, kIndexMagic.size()))) {
     refuse_index("is not the index of a token file: it does not start with MMIDIDX");
   }
@@ -166,7 +162,7 @@ std::vector<std::string> TokenFile::warnings() const {
         "megatron order, and a run that began with this index as it stands, cut its documents in "
         "the wrong places. A new run in the stream order reads it right, as does any after "
         "`megalith preprocess --repair --input {}`",
-        index_path(prefix_).string(), shell_word(prefix_.string())));
+        index_path(prefix_).string(), shell_quote(prefix_.string())));
   } else if (surplus_bytes() > 0) {
     warnings.push_back(fmt::format("{} has {} bytes more than its index lists; they are not used",
                                    tokens_path(prefix_).string(), surplus_bytes()));
@@ -256,14 +252,14 @@ void TokenFile::read(int64_t first, std::span<int64_t> ids, int64_t vocabulary_s
   expect(first >= 0 && std::ssize(ids) <= token_count() - first, "tokens lie inside their file");
   tokens_.read(first * width_, {reinterpret_cast<char*>(ids.data()), ids.size() * width_});
   widen_ids(header_.type, ids);
-  const auto stray =
+  const auto invalid =
       std::ranges::find_if(ids, [=](int64_t id) { return id < 0 || id >= vocabulary_size; });
-  if (stray == ids.end()) return;
+  if (invalid == ids.end()) return;
   check_unchanged();
   refuse(
       "{} holds the id {} at token {}, outside the vocabulary of {} ids; use the tokenizer or the "
       "--vocab-size that the file was made with",
-      tokens_path(prefix_).string(), *stray, first + (stray - ids.begin()), vocabulary_size);
+      tokens_path(prefix_).string(), *invalid, first + (invalid - ids.begin()), vocabulary_size);
 }
 
 std::vector<int64_t> TokenFile::ids_of(Extent tokens, int64_t vocabulary_size) const {

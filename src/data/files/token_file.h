@@ -15,7 +15,6 @@
 #include "base/files.h"
 #include "base/share.h"
 #include "data/files/token_format.h"
-#include "data/files/tokenizer_stamp.h"
 #include "data/files/watched_file.h"
 
 namespace megalith {
@@ -94,5 +93,9 @@ class TokenFile {
   uint64_t fingerprint_ = 0;
   std::optional<TokenizerStamp> stamp_;
 };
+
+/// `given` may be the prefix, or the name of either file. Refuses whatever else exists under that
+/// name, such as text or ids without an index, with what it is and what to run.
+Path find_token_prefix(const Path& given);
 
 }  // namespace megalith

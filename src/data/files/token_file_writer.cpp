@@ -73,8 +73,8 @@ AtomicFile& IndexWriter::join() {
   return index_;
 }
 
-struct TokenFileWriter::Drafts {
-  Drafts(const Path& prefix, TokenType type)
+struct TokenFileWriter::TempFiles {
+  TempFiles(const Path& prefix, TokenType type)
       : tokens(tokens_path(prefix)), index(index_path(prefix), type), stamp(stamp_path(prefix)) {}
 
   AtomicFile tokens;
@@ -85,7 +85,7 @@ struct TokenFileWriter::Drafts {
 TokenFileWriter::TokenFileWriter(Path prefix, TokenizerStamp stamp)
     : prefix_(std::move(prefix)),
       stamp_(std::move(stamp)),
-      drafts_(std::make_unique<Drafts>(prefix_, type_for(stamp_))) {}
+      temp_files_(std::make_unique<TempFiles>(prefix_, type_for(stamp_))) {}
 
 TokenFileWriter::~TokenFileWriter() = default;
 
@@ -101,33 +101,33 @@ void TokenFileWriter::append(std::span<const int32_t> ids) {
            document_count_, tokens_path(prefix_).string(), kLongestSequence);
   }
   if (type_for(stamp_) == TokenType::kU16) {
-    write_ids<uint16_t>(ids, drafts_->tokens);
+    write_ids<uint16_t>(ids, temp_files_->tokens);
   } else {
-    write_ids<int32_t>(ids, drafts_->tokens);
+    write_ids<int32_t>(ids, temp_files_->tokens);
   }
 }
 
 void TokenFileWriter::end_sequence() {
   if (token_count_ == sequence_start_) return;
-  drafts_->index.add_sequence(token_count_ - sequence_start_);
+  temp_files_->index.add_sequence(token_count_ - sequence_start_);
   sequence_start_ = token_count_;
   ++sequence_count_;
 }
 
 void TokenFileWriter::end_document() {
   end_sequence();
-  drafts_->index.end_document();
+  temp_files_->index.end_document();
   document_start_ = token_count_;
   ++document_count_;
 }
 
 void TokenFileWriter::commit() {
   expect(document_start_ == token_count_, "the last document is ended before the commit");
-  AtomicFile& index_draft = drafts_->index.join();
-  const MappedFile index = index_draft.read_back();
-  const MappedFile tokens = drafts_->tokens.read_back();
-  drafts_->stamp.write(format_stamp(stamp_, fingerprint_of(index.bytes(), tokens.bytes())));
-  for (AtomicFile* file : {&drafts_->tokens, &index_draft, &drafts_->stamp}) file->finish();
+  AtomicFile& temp_index = temp_files_->index.join();
+  const MappedFile index = temp_index.read_back();
+  const MappedFile tokens = temp_files_->tokens.read_back();
+  temp_files_->stamp.write(format_stamp(stamp_, fingerprint_of(index.bytes(), tokens.bytes())));
+  for (AtomicFile* file : {&temp_files_->tokens, &temp_index, &temp_files_->stamp}) file->finish();
 
   // The index goes first and comes back last: without it, nothing reads the other two.
   const Path folder = std::filesystem::absolute(prefix_).parent_path();
@@ -135,12 +135,12 @@ void TokenFileWriter::commit() {
   std::filesystem::remove(index_path(prefix_), error);
   if (error) fail("cannot replace {}: {}", index_path(prefix_).string(), error.message());
   sync_folder(folder);
-  drafts_->tokens.publish();
-  drafts_->stamp.publish();
+  temp_files_->tokens.publish();
+  temp_files_->stamp.publish();
   sync_folder(folder);
-  index_draft.publish();
+  temp_index.publish();
   sync_folder(folder);
-  drafts_.reset();
+  temp_files_.reset();
 }
 
 }  // namespace megalith

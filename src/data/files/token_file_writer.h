@@ -5,12 +5,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
+#include <string>
+#include <string_view>
 
 #include "base/files.h"
 #include "data/files/token_format.h"
-#include "data/files/tokenizer_stamp.h"
 
 namespace megalith {
 
@@ -61,16 +63,36 @@ class TokenFileWriter {
   int64_t document_count() const { return document_count_; }
 
  private:
-  struct Drafts;
+  struct TempFiles;
 
   Path prefix_;
   TokenizerStamp stamp_;
-  std::unique_ptr<Drafts> drafts_;
+  std::unique_ptr<TempFiles> temp_files_;
   int64_t token_count_ = 0;
   int64_t sequence_count_ = 0;
   int64_t document_count_ = 0;
   int64_t sequence_start_ = 0;
   int64_t document_start_ = 0;
 };
+
+/// Replaces the index, whole or not at all, and keeps the old one as <prefix>.idx.unrepaired. A
+/// sound file is left alone, and one with other damage is refused. Only with `overwrites` does
+/// the old index replace a file that is not an index. Returns a line for people.
+std::string repair_index(const Path& prefix, bool overwrites = false);
+
+// What preprocessing may replace. Without --overwrite, each of its outputs takes the place only of
+// an empty file or of an earlier output of the same kind.
+
+/// Refuses a path that holds something, unless `is_own` says that its contents are `kind`.
+void check_replaceable(const Path& path, std::string_view kind,
+                       const std::function<bool(std::string_view contents)>& is_own);
+
+void check_index_replaceable(const Path& path);
+
+/// For the .bin, the .idx and the stamp.
+void check_token_files_replaceable(const Path& prefix);
+
+/// Whether there is anything but an empty file at the path.
+bool holds_something(const Path& path);
 
 }  // namespace megalith

@@ -1,11 +1,12 @@
-#include "data/files/token_prefix.h"
+// From a path that the user gave as token data to the prefix of its two files.
+#include "data/files/token_file.h"
 
 #include <cstring>
 #include <map>
 #include <set>
 
 #include "base/error.h"
-#include "base/shell_word.h"
+#include "base/strings.h"
 #include "data/files/token_format.h"
 
 namespace megalith {
@@ -57,7 +58,7 @@ Path without_extensions(Path path) {
   refuse(
       "{}. To tokenize text, run `megalith preprocess --input {} --output-prefix {} --append-eod` "
       "with your tokenizer's flags, and then give {}{}",
-      fault, shell_word(path.string()), shell_word(stem.string()), tokens.string(),
+      fault, shell_quote(path.string()), shell_quote(stem.string()), tokens.string(),
       path.extension() == ".txt" ? ". A list of token files goes to --data-file-list" : "");
 }
 
@@ -75,14 +76,14 @@ Path without_extensions(Path path) {
                 "copy the index too, or preprocess the text again. If nanoGPT did, it "
                 "holds bare 16-bit ids",
                 path.string(), index_path(prefix).string());
-  const std::string lines = shell_word(prefix.string() + "_ids.jsonl");
+  const std::string lines = shell_quote(prefix.string() + "_ids.jsonl");
   refuse(
       "{0}. Convert it with `od -An -v -w65536 -tu{1}{2} {3} | sed 's/.*/{{\"text\": \"&\"}}/' > "
       "{4} "
       "&& megalith preprocess --input {4} --output-prefix {5} --tokenizer-type NullTokenizer "
       "--vocab-size EOD`, where EOD is the largest id (50256 for GPT-2), and then give {6}",
-      fault, magic == kShardOf32Bits ? 4 : 2, is_shard ? " -j1024" : "", shell_word(path.string()),
-      lines, shell_word(prefix.string()), document_prefix(prefix).string());
+      fault, magic == kShardOf32Bits ? 4 : 2, is_shard ? " -j1024" : "", shell_quote(path.string()),
+      lines, shell_quote(prefix.string()), document_prefix(prefix).string());
 }
 
 }  // namespace

@@ -2,6 +2,10 @@
 
 #include <sys/stat.h>
 
+#include <atomic>
+#include <csetjmp>
+#include <csignal>
+#include <cstring>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -9,9 +13,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "data/files/page_faults.h"
 #include "data/files/token_format.h"
-#include "data/files/touched_file.h"
 
 namespace megalith {
 
@@ -23,6 +25,45 @@ struct FileStatus {
 };
 
 namespace {
+
+// A handler can reach nothing but globals.
+thread_local sigjmp_buf* active_copy = nullptr;
+struct sigaction replaced_action{};
+
+void on_bus_error(int number, siginfo_t* cause, void* context) {
+  const bool is_fault = cause->si_code > 0;  // And was not sent by a process.
+  if (is_fault && active_copy != nullptr) {
+    // The mask comes back here, so that a copy need not make a system call to save it.
+    pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
+    siglongjmp(*active_copy, 1);
+  }
+  sigaction(number, &replaced_action, nullptr);
+  if (!is_fault) std::raise(number);  // A fault comes again by itself.
+}
+
+bool catch_bus_errors() {
+  struct sigaction action{};
+  action.sa_sigaction = on_bus_error;
+  action.sa_flags = SA_SIGINFO;
+  return sigaction(SIGBUS, &action, &replaced_action) == 0;
+}
+
+/// std::memcpy, but false if a page of the source is gone. Any thread may call it. The first call
+/// installs a handler, which passes every other SIGBUS on to the one that it replaces.
+[[nodiscard]] bool copy_mapped_bytes(void* to, const char* from, size_t size) {
+  [[maybe_unused]] static const bool is_caught = catch_bus_errors();
+  sigjmp_buf start;
+  if (sigsetjmp(start, 0) != 0) {
+    active_copy = nullptr;
+    return false;
+  }
+  active_copy = &start;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  std::memcpy(to, from, size);
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  active_copy = nullptr;
+  return true;
+}
 
 std::optional<FileStatus> status_of(const Path& path) {
   struct stat status{};
@@ -92,7 +133,7 @@ void WatchedFile::check_unchanged() const {
   if (now->size != size() || hash_probes(mapping_) != state_->probes) refuse_change("written to");
   // A write sets one of these times, as `touch -m` does. A plain `touch` sets both.
   if (now->modified != known.modified && now->modified != now->accessed)
-    refuse("{} {}; the next job reads it as it is now", state_->name, kTouchedFileWords);
+    refuse("{} {}; the next job reads it as it is now", state_->name, kTouchedFileMessage);
   known = *now;
 }
 

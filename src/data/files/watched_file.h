@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <span>
+#include <string_view>
 
 #include "base/files.h"
 
@@ -48,5 +50,16 @@ class WatchedFile {
   std::unique_ptr<State> state_;  // First, so that it tells of a time before the mapping.
   MappedFile mapping_;
 };
+
+// A token file with a new modification time and the same size and probes. `touch -m` leaves it so,
+// and so does a small write, so the job stops reading it, but a run only pauses.
+
+/// Part of the error's message, which is what the other ranks learn of it.
+inline constexpr std::string_view kTouchedFileMessage =
+    "was touched or written to while this job was reading it";
+
+inline bool is_about_touched_file(const std::exception& error) {
+  return std::string_view(error.what()).find(kTouchedFileMessage) != std::string_view::npos;
+}
 
 }  // namespace megalith

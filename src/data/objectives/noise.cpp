@@ -1,4 +1,5 @@
-#include "data/objectives/noise.h"
+// Turns clean text into a sample of BERT, T5 or BART. docs/reference/models.md shows each.
+#include "data/objectives/objective.h"
 
 #include <algorithm>
 #include <cmath>
@@ -13,7 +14,7 @@ namespace {
 
 using Ids = std::vector<int64_t>;
 
-constexpr double kChanceOfMaskToken = 0.8;
+constexpr double kMaskTokenProbability = 0.8;
 
 void extend(Ids& ids, std::span<const int64_t> more) {
   ids.insert(ids.end(), more.begin(), more.end());
@@ -38,12 +39,12 @@ class SampleMaker {
     }
     Ids inputs = ids;
     Ids labels(ids.size(), kNoLabel);
-    hide(ids, rules(ids, SpanLength::kFewWords), [&](std::span<const int64_t> places) {
-      for (const int64_t place : places) {
-        inputs[place] = stand_in_for(ids[place]);
-        labels[place] = ids[place];
+    mask_spans(ids, rules(ids, SpanLength::kFewWords), [&](std::span<const int64_t> positions) {
+      for (const int64_t position : positions) {
+        inputs[position] = replacement_for(ids[position]);
+        labels[position] = ids[position];
       }
-      batch.targets += std::ssize(places);
+      batch.targets += std::ssize(positions);
     });
     batch.add_segment(inputs, sample_number);
     extend(batch.labels, labels);
@@ -56,27 +57,27 @@ class SampleMaker {
 
   void append_spans(int64_t sample_number, HostBatch& batch) {
     SpanRules limits = rules(text_.first, SpanLength::kGeometric);
-    limits.most_spans = std::ssize(roles_.sentinels);
-    limits.most_tokens_and_spans = settings_.decoder_length - 1;
+    limits.max_spans = std::ssize(roles_.sentinels);
+    limits.max_tokens_and_spans = settings_.decoder_length - 1;
     Ids answer;
     auto sentinel = roles_.sentinels.begin();
-    Ids source = without_spans(limits, [&](std::span<const int64_t> hidden, Ids& kept) {
+    Ids source = without_spans(limits, [&](std::span<const int64_t> masked, Ids& kept) {
       kept.push_back(*sentinel);
       answer.push_back(*sentinel++);
-      extend(answer, hidden);
+      extend(answer, masked);
     });
     if (!roles_.bos) source.push_back(roles_.eos.value());
-    append_translation(source, answer, sample_number, batch);
+    append_seq2seq(source, answer, sample_number, batch);
   }
 
   void append_infilling(int64_t sample_number, HostBatch& batch) {
     Ids source = noise_.masking == Masking::kMegaMolBart ? masked_molecule() : masked_text();
     if (source.empty()) source.push_back(roles_.mask.value());
-    append_translation(source, text_.first, sample_number, batch);
+    append_seq2seq(source, text_.first, sample_number, batch);
   }
 
  private:
-  using Take = std::function<void(std::span<const int64_t> places)>;
+  using Take = std::function<void(std::span<const int64_t> positions)>;
 
   SpanRules rules(const Ids& ids, SpanLength of_spans) const {
     const double share = noise_.mask_probability;
@@ -84,32 +85,32 @@ class SampleMaker {
     if (noise_.masking == Masking::kWholeWord) chosen.length = SpanLength::kWord;
     if (noise_.masking == Masking::kToken) chosen.length = SpanLength::kToken;
     if (text_.target_length) chosen.budget = std::min(chosen.budget, share * *text_.target_length);
-    if (noise_.most_masked) chosen.budget = std::min<double>(chosen.budget, *noise_.most_masked);
+    if (noise_.max_masked) chosen.budget = std::min<double>(chosen.budget, *noise_.max_masked);
     if (share == 0) chosen.budget = 0;
     return chosen;
   }
 
-  void hide(const Ids& ids, SpanRules limits, const Take& take) {
+  void mask_spans(const Ids& ids, SpanRules limits, const Take& take) {
     if (choose_spans(ids, roles_, limits, random_, take) > 0 || text_.target_length) return;
     // Every word is longer than the budget, as in a script without spaces.
     limits.length = SpanLength::kToken;
     choose_spans(ids, roles_, limits, random_, take);
   }
 
-  int64_t stand_in_for(int64_t id) {
-    if (random_.real() < kChanceOfMaskToken) return roles_.mask.value();
+  int64_t replacement_for(int64_t id) {
+    if (random_.real() < kMaskTokenProbability) return roles_.mask.value();
     return random_.real() < 0.5 ? id : random_.up_to(settings_.vocabulary_size - 1);
   }
 
   /// The text with whatever `replace` appends in place of each span, from left to right.
   Ids without_spans(
       const SpanRules& limits,
-      const std::function<void(std::span<const int64_t> hidden, Ids& kept)>& replace) {
+      const std::function<void(std::span<const int64_t> masked, Ids& kept)>& replace) {
     const Ids& ids = text_.first;
     std::vector<std::pair<int64_t, int64_t>> spans;
-    hide(ids, limits, [&](std::span<const int64_t> places) {
+    mask_spans(ids, limits, [&](std::span<const int64_t> positions) {
       // A [SEP] among the words would make the span longer than was allowed for.
-      spans.emplace_back(places.front(), places.front() + std::ssize(places));
+      spans.emplace_back(positions.front(), positions.front() + std::ssize(positions));
     });
     std::ranges::sort(spans);
     Ids kept;
@@ -137,22 +138,22 @@ class SampleMaker {
     const Ids& ids = text_.first;
     Ids source;
     bool is_flagged = false;  // After a span of no tokens, the same place starts another.
-    for (int64_t place = 0; place < std::ssize(ids);) {
+    for (int64_t position = 0; position < std::ssize(ids);) {
       if (!is_flagged && random_.real() >= noise_.mask_probability) {
-        source.push_back(ids[place++]);
+        source.push_back(ids[position++]);
         continue;
       }
       const int64_t length = random_.poisson(noise_.mean_span);
-      const bool is_full = std::ssize(source) + std::ssize(ids) - place >= settings_.seq_length;
+      const bool is_full = std::ssize(source) + std::ssize(ids) - position >= settings_.seq_length;
       if (length > 0 || !is_full) add_mask_unless_deleted(source);
-      place += length;
+      position += length;
       is_flagged = length == 0;
     }
     return source;
   }
 
-  void append_translation(const Ids& source, const Ids& answer, int64_t sample_number,
-                          HostBatch& batch) const {
+  void append_seq2seq(const Ids& source, const Ids& answer, int64_t sample_number,
+                      HostBatch& batch) const {
     batch.source.add_segment(source, sample_number);
     Ids inputs = {roles_.decoder_start().value()};
     extend(inputs, answer);

@@ -9,10 +9,10 @@
 namespace megalith {
 namespace {
 
-constexpr int64_t kLongestSentenceOfMegatron = 512;
+constexpr int64_t kMegatronMaxSentenceLength = 512;
 
 /// Of the spans that T5 hides, in tokens, on the low side.
-constexpr int64_t kUsualSpan = 4;
+constexpr int64_t kTypicalSpanLength = 4;
 
 bool has_decoder(const DataSettings& settings) {
   return settings.objective == Objective::kSpans || settings.objective == Objective::kInfilling;
@@ -24,9 +24,9 @@ bool has_pairs(const DataSettings& settings) {
 }
 
 /// The most tokens that a sample of `length` hides.
-int64_t most_hidden(const NoiseSettings& noise, int64_t length) {
+int64_t max_masked_tokens(const NoiseSettings& noise, int64_t length) {
   const int64_t share = std::max<int64_t>(std::llrint(noise.mask_probability * length), 1);
-  return std::min(share, noise.most_masked.value_or(length));
+  return std::min(share, noise.max_masked.value_or(length));
 }
 
 void check_roles(const DataSettings& settings) {
@@ -73,7 +73,7 @@ void add_blank_sample(const DataSettings& settings, int64_t source_length, int64
 
 }  // namespace
 
-int64_t text_room(const DataSettings& settings) {
+int64_t max_text_length(const DataSettings& settings) {
   const int64_t length = settings.seq_length;
   const bool is_megatron = settings.order == DataOrder::kMegatron;
   switch (settings.objective) {
@@ -96,22 +96,23 @@ void check_objective(const DataSettings& settings) {
   if (has_decoder(settings) && settings.decoder_length < 3) {
     refuse("--decoder-seq-length {} must be at least 3", settings.decoder_length);
   }
-  if (const int64_t room = text_room(settings); room < 2) {
+  if (const int64_t max_length = max_text_length(settings); max_length < 2) {
     refuse("--seq-length {} leaves no room for two tokens of text; it must be at least {}",
-           settings.seq_length, settings.seq_length + 2 - room);
+           settings.seq_length, settings.seq_length + 2 - max_length);
   }
 }
 
 std::vector<std::string> objective_warnings(const DataSettings& settings) {
   std::vector<std::string> warnings;
   if (settings.objective != Objective::kSpans) return warnings;
-  const int64_t hidden = most_hidden(settings.noise, text_room(settings));
-  const int64_t spans =
-      settings.noise.masking == Masking::kSpan ? std::max<int64_t>(hidden / kUsualSpan, 1) : hidden;
-  if (hidden + spans + 1 > settings.decoder_length) {
+  const int64_t masked = max_masked_tokens(settings.noise, max_text_length(settings));
+  const int64_t spans = settings.noise.masking == Masking::kSpan
+                            ? std::max<int64_t>(masked / kTypicalSpanLength, 1)
+                            : masked;
+  if (masked + spans + 1 > settings.decoder_length) {
     warnings.push_back(fmt::format(
         "--decoder-seq-length {} is too short for --mask-prob, so long samples hide less; try {}",
-        settings.decoder_length, hidden + 2 * spans + 1));
+        settings.decoder_length, masked + 2 * spans + 1));
   }
   if (spans > std::ssize(settings.roles.sentinels)) {
     warnings.push_back(
@@ -122,27 +123,31 @@ std::vector<std::string> objective_warnings(const DataSettings& settings) {
   return warnings;
 }
 
-int64_t fewest_sentences(const DataSettings& settings) { return has_pairs(settings) ? 2 : 1; }
+int64_t min_sentences(const DataSettings& settings) { return has_pairs(settings) ? 2 : 1; }
+
+bool truncates_at_end(const DataSettings& settings) {
+  return settings.objective == Objective::kSpans;
+}
 
 bool megatron_uses(const TokenFile& file, Extent document, const DataSettings& settings) {
-  if (document.count < fewest_sentences(settings)) return false;
+  if (document.count < min_sentences(settings)) return false;
   for (int64_t sentence = document.first; sentence < document.end(); ++sentence) {
     const int64_t length = file.length_of(sentence);
-    if (length == 0 || (document.count > 1 && length > kLongestSentenceOfMegatron)) return false;
+    if (length == 0 || (document.count > 1 && length > kMegatronMaxSentenceLength)) return false;
   }
   return true;
 }
 
-std::optional<std::string> lack_of(const TokenFile& file, Extent sequences,
-                                   const DataSettings& settings) {
+std::optional<std::string> why_unusable(const TokenFile& file, Extent sequences,
+                                        const DataSettings& settings) {
   if (settings.objective == Objective::kNextToken) return std::nullopt;
   const bool is_megatron = settings.order == DataOrder::kMegatron;
-  const int64_t fewest = fewest_sentences(settings);
+  const int64_t min_count = min_sentences(settings);
   const Extent documents = file.documents_of(sequences);
   bool has_enough_sentences = false;
   for (int64_t number = documents.first; number < documents.end(); ++number) {
     const Extent document = file.sequences_of(number);
-    if (document.count < fewest || file.tokens_of(document).count < fewest) continue;
+    if (document.count < min_count || file.tokens_of(document).count < min_count) continue;
     has_enough_sentences = true;
     if (is_megatron && !megatron_uses(file, document, settings)) continue;
     const bool is_alone = file.tokens_of(document).count == file.tokens_of(sequences).count;
@@ -153,7 +158,7 @@ std::optional<std::string> lack_of(const TokenFile& file, Extent sequences,
     return fmt::format(
         "a sentence of over {} tokens in every document, and Megatron passes over those; use "
         "--data-order stream",
-        kLongestSentenceOfMegatron);
+        kMegatronMaxSentenceLength);
   }
   return "no document of two sentences, which BERT's sentence head needs; preprocess the text with "
          "--split-sentences, or give --bert-no-binary-head";
@@ -161,12 +166,12 @@ std::optional<std::string> lack_of(const TokenFile& file, Extent sequences,
 
 HostBatch largest_micro_batch(const DataSettings& settings, int64_t samples) {
   int64_t length = settings.seq_length;
-  const int64_t hidden = most_hidden(settings.noise, length);
+  const int64_t masked = max_masked_tokens(settings.noise, length);
   if (settings.objective == Objective::kSpans) {
-    length = std::min(settings.decoder_length, 2 * hidden + 1);
+    length = std::min(settings.decoder_length, 2 * masked + 1);
   }
-  if (settings.objective == Objective::kInfilling) length = text_room(settings) + 1;
-  const int64_t targets = settings.objective == Objective::kMaskedTokens ? hidden : length;
+  if (settings.objective == Objective::kInfilling) length = max_text_length(settings) + 1;
+  const int64_t targets = settings.objective == Objective::kMaskedTokens ? masked : length;
   HostBatch batch;
   while (batch.samples < samples) {
     add_blank_sample(settings, settings.seq_length, length, targets, batch);

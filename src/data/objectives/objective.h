@@ -9,11 +9,12 @@
 
 #include "data/batch.h"
 #include "data/files/token_file.h"
+#include "data/numpy_random.h"
 
 namespace megalith {
 
 /// The most tokens of clean text in a sample.
-int64_t text_room(const DataSettings& settings);
+int64_t max_text_length(const DataSettings& settings);
 
 /// Refuses a tokenizer without the special tokens of the objective, and lengths that leave no room.
 void check_objective(const DataSettings& settings);
@@ -22,14 +23,18 @@ void check_objective(const DataSettings& settings);
 std::vector<std::string> objective_warnings(const DataSettings& settings);
 
 /// 2 for BERT's sentence task, else 1.
-int64_t fewest_sentences(const DataSettings& settings);
+int64_t min_sentences(const DataSettings& settings);
+
+/// Whether Megatron shortens a long sample by dropping its end. Otherwise it drops tokens from both
+/// ends at random.
+bool truncates_at_end(const DataSettings& settings);
 
 /// Whether Megatron makes samples of the document with these sequences.
 bool megatron_uses(const TokenFile& file, Extent document, const DataSettings& settings);
 
 /// Why sequences that hold some tokens give no sample, and a way out; nothing if they give one.
-std::optional<std::string> lack_of(const TokenFile& file, Extent sequences,
-                                   const DataSettings& settings);
+std::optional<std::string> why_unusable(const TokenFile& file, Extent sequences,
+                                        const DataSettings& settings);
 
 /// Made-up samples with as many tokens and targets as real ones can have. It needs the objective,
 /// the lengths and the noise of `settings`, and no tokenizer.
@@ -37,5 +42,18 @@ HostBatch largest_micro_batch(const DataSettings& settings, int64_t samples);
 
 /// One token without a target, for a rank that must make a pass and has no sample.
 HostBatch idle_micro_batch(const DataSettings& settings);
+
+/// At least one token and at most max_text_length() in all.
+struct CleanText {
+  std::vector<int64_t> first;
+  std::vector<int64_t> second;  ///< For BERT's sentence task alone.
+  int64_t sentence_label = 0;
+  /// In the `megatron` order, whose budget of masks also depends on it.
+  std::optional<int64_t> target_length;
+};
+
+/// Hides no more than the decoder and the sentinels have room for.
+void append_noisy(const CleanText& text, const DataSettings& settings, NumpyRandom& random,
+                  int64_t sample_number, HostBatch& batch);
 
 }  // namespace megalith

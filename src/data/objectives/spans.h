@@ -7,8 +7,8 @@
 #include <functional>
 #include <span>
 
-#include "data/objectives/token_roles.h"
-#include "data/order/numpy_random.h"
+#include "data/numpy_random.h"
+#include "data/objectives/objective_settings.h"
 
 namespace megalith {
 
@@ -22,15 +22,15 @@ enum class SpanLength {
 struct SpanRules {
   SpanLength length = SpanLength::kWord;
   double budget = 0;  ///< Of hidden tokens.
-  int64_t most_spans = INT64_MAX;
-  int64_t most_tokens_and_spans = INT64_MAX;
+  int64_t max_spans = INT64_MAX;
+  int64_t max_tokens_and_spans = INT64_MAX;
 };
 
 /// Calls `take` with the places in `ids` of each span as it is chosen, and returns their number. No
 /// place is given twice, and none that holds [CLS] or [SEP].
 int64_t choose_spans(std::span<const int64_t> ids, const TokenRoles& roles, const SpanRules& rules,
                      NumpyRandom& random,
-                     const std::function<void(std::span<const int64_t> places)>& take);
+                     const std::function<void(std::span<const int64_t> positions)>& take);
 
 /// Whether the token is a later piece of a word.
 inline bool continues_word(const TokenRoles& roles, int64_t id) {

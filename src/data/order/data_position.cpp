@@ -50,7 +50,7 @@ Json corpus_to_json(const CorpusPosition& corpus) {
           {"cell_length", corpus.cursor.cell_length}};
 }
 
-CorpusPosition read_corpus(const Fields& fields, int64_t most_draws) {
+CorpusPosition read_corpus(const Fields& fields, int64_t max_draws) {
   const int64_t token = fields.count("token");
   const int64_t window_start = fields.count("window_start", 0, token);
   const int64_t first_sequence = fields.count("first_sequence");
@@ -59,7 +59,7 @@ CorpusPosition read_corpus(const Fields& fields, int64_t most_draws) {
           .group = fields.get("group", &Json::is_string),
           .sequences = Extent::between(first_sequence, fields.count("end_sequence")),
           .share = fields.get("share", &Json::is_number),
-          .draws = fields.count("draws", 0, most_draws),
+          .draws = fields.count("draws", 0, max_draws),
           .cursor = {.token = token,
                      .window = fields.count("window"),
                      .window_start = window_start,

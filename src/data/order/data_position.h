@@ -69,7 +69,7 @@ struct DataPosition {
 };
 
 /// No counter passes this.
-inline constexpr int64_t kLargestPosition = kMostCounted;
+inline constexpr int64_t kLargestPosition = kMaxCount;
 
 /// The least that stands for N samples of Megatron's own run is
 /// {"order": "megatron", "seed": S, "samples": N}, to which "planned_samples" may be added.
@@ -77,5 +77,13 @@ Json to_json(const DataPosition& position);
 
 /// Refuses anything that to_json() could not have written, naming `source`.
 DataPosition data_position_from_json(const Json& json, std::string_view source);
+
+/// Gives `position`, which stands at the start of its corpora, their counters in `saved`, and
+/// appends the saved corpora that it lacks, in case they return. Returns lines that tell what has
+/// changed.
+///
+/// A corpus cannot go on if its content or its split has changed. For training data that is
+/// refused; validation and test data start again.
+std::vector<std::string> resume(DataPosition& position, const DataPosition& saved, Split split);
 
 }  // namespace megalith

@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "data/numpy_random.h"
 #include "data/order/megatron_items.h"
-#include "data/order/numpy_random.h"
 
 namespace megalith {
 namespace {

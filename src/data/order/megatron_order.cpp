@@ -8,16 +8,16 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "data/numpy_random.h"
 #include "data/order/megatron_blend.h"
 #include "data/order/megatron_items.h"
-#include "data/order/numpy_random.h"
 #include "data/order/sample_order.h"
 
 namespace megalith {
 namespace {
 
 /// Megatron asks each file of a blend for this much of its share, in case the blend strays.
-constexpr double kReserve = 1.005;
+constexpr double kOversampling = 1.005;
 
 /// The wanted items of each file, in turn, interleaved or shuffled. After them come equally many
 /// further items of each file in the same arrangement, and so on.
@@ -70,7 +70,7 @@ std::unique_ptr<MegatronItems> items_of(const OrderSource& source, const Corpus&
   const DataSettings& settings = source.dataset.settings();
   const ItemSource items{&corpus.file, source.dataset.sequences_of(corpus, source.split), &settings,
                          source.seed, wanted};
-  if (settings.objective != Objective::kNextToken) return make_sentence_items(items);
+  if (!packs_documents(settings.objective)) return make_sentence_items(items);
   return make_gpt_items(
       items, source.split == Split::kTrain ? settings.megatron.training_epochs : std::nullopt);
 }
@@ -91,7 +91,7 @@ WeightedGroups groups_of(const OrderSource& source, int64_t planned) {
   std::map<std::string, Group> by_name;
   for (const Corpus* corpus : source.members) {
     const double share = source.dataset.weight_of(*corpus, source.split) / total;
-    const double due = is_blend ? std::ceil(planned * share * kReserve) : planned;
+    const double due = is_blend ? std::ceil(planned * share * kOversampling) : planned;
     const auto wanted = static_cast<int64_t>(std::max(due, 1.0));
     if (corpus->group.empty()) all.weights.push_back(share);
     Group& group = corpus->group.empty()

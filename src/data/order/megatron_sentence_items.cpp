@@ -6,7 +6,6 @@
 #include <utility>
 #include <vector>
 
-#include "data/objectives/noise.h"
 #include "data/objectives/objective.h"
 #include "data/order/megatron_items.h"
 
@@ -27,14 +26,14 @@ class SentenceItems final : public MegatronItems {
     CleanText text{.target_length = target};
     Extent first = file_.tokens_of(sentences);
     Extent second;
-    if (fewest_sentences(settings_) > 1) {
+    if (min_sentences(settings_) > 1) {
       const int64_t middle = sentences.first + 1 + random.up_to(sentences.count - 2);
       second = file_.tokens_of(Extent::between(middle, sentences.end()));
       first.count -= second.count;
       text.sentence_label = random.real() < 0.5 ? 1 : 0;
       if (text.sentence_label == 1) std::swap(first, second);
     }
-    if (settings_.objective == Objective::kSpans) first.count = std::min(first.count, target);
+    if (truncates_at_end(settings_)) first.count = std::min(first.count, target);
     while (first.count + second.count > target) {
       Extent& longer = first.count > second.count ? first : second;
       if (random.real() < 0.5) ++longer.first;  // Its first token goes, or else its last.
@@ -68,13 +67,13 @@ class SentenceItems final : public MegatronItems {
   }
 
   void add_groups(Extent document, std::mt19937& lengths) {
-    const int64_t fewest = fewest_sentences(settings_);
+    const int64_t min_count = min_sentences(settings_);
     Group group{{document.first, 0}, draw_target(lengths)};
     while (group.sentences.end() < document.end()) {
       ++group.sentences.count;
       const int64_t left = document.end() - group.sentences.end();
-      const bool is_full =
-          file_.tokens_of(group.sentences).count >= group.target && group.sentences.count >= fewest;
+      const bool is_full = file_.tokens_of(group.sentences).count >= group.target &&
+                           group.sentences.count >= min_count;
       if (left > 0 && (left == 1 || !is_full)) continue;
       groups_.push_back(group);
       group = {{group.sentences.end(), 0}, draw_target(lengths)};
@@ -82,12 +81,12 @@ class SentenceItems final : public MegatronItems {
   }
 
   int64_t draw_target(std::mt19937& lengths) const {
-    const int64_t room = text_room(settings_);
+    const int64_t max_length = max_text_length(settings_);
     const double probability = settings_.noise.short_probability;
-    if (probability == 0) return room;
+    if (probability == 0) return max_length;
     const auto draw = static_cast<int64_t>(lengths());
     const int64_t one_in = std::llround(std::min(1 / probability, 0x1p32));
-    return draw % one_in == 0 ? 2 + draw % (room - 1) : room;
+    return draw % one_in == 0 ? 2 + draw % (max_length - 1) : max_length;
   }
 
   ItemSource source_;

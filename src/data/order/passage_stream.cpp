@@ -11,10 +11,10 @@ PassageStream::PassageStream(const TokenFile& file, Extent sequences, const Data
     : file_(&file),
       windows_(file, sequences, seed),
       passages_(file, sequences, settings, seed),
-      room_(text_room(settings)),
+      max_length_(max_text_length(settings)),
       order_(random_stream(seed, "passage order")),
       cursor_(cursor) {
-  if (cursor_.token == cursor_.window_start) cursor_.cell_length = room_;
+  if (cursor_.token == cursor_.window_start) cursor_.cell_length = max_length_;
   if (cursor_.token == 0) epoch_start_ = 0;
 }
 
@@ -37,7 +37,7 @@ void PassageStream::move_to(int64_t passage) {
     cursor_.window_start += std::ssize(window_.value());
     if (++cursor_.window % windows_.per_epoch() == 0) pass_whole_epochs(passage);
     cursor_.cell_start = cursor_.window_start;
-    cursor_.cell_length = room_;
+    cursor_.cell_length = max_length_;
     load_window();
   }
   cursor_.token = passage;

@@ -9,8 +9,8 @@
 #include <optional>
 #include <vector>
 
+#include "data/objectives/passages.h"
 #include "data/order/document_windows.h"
-#include "data/order/passages.h"
 
 namespace megalith {
 
@@ -35,7 +35,7 @@ class PassageStream {
   const TokenFile* file_;
   DocumentWindows windows_;
   Passages passages_;
-  int64_t room_;
+  int64_t max_length_;
   RandomStream order_;
   CorpusCursor cursor_;
   std::optional<std::vector<Passage>> window_;

@@ -14,7 +14,7 @@ class Permutation {
  public:
   /// Each `number` of a stream is an independent order.
   Permutation(int64_t size, RandomStream stream, int64_t number) : size_(size) {
-    const int bits = std::max<int>(std::bit_width(size_ - 1), kFewestBits);
+    const int bits = std::max<int>(std::bit_width(size_ - 1), kMinBits);
     low_bits_ = bits / 2;
     low_mask_ = (uint64_t{1} << low_bits_) - 1;
     high_mask_ = (uint64_t{1} << (bits - low_bits_)) - 1;
@@ -30,7 +30,7 @@ class Permutation {
 
  private:
   // Halves of one or two bits mix too slowly for the few rounds.
-  static constexpr int kFewestBits = 6;
+  static constexpr int kMinBits = 6;
   static constexpr uint64_t kRounds = 6;
 
   uint64_t encrypt(uint64_t value) const {

@@ -1,4 +1,6 @@
-#include "data/order/resume.h"
+// Carries a saved data position over to the corpora of a resumed run, which may have been moved,
+// weighted anew, added or dropped. Corpora are recognised by their content.
+#include "data/order/data_position.h"
 
 #include <algorithm>
 #include <list>
@@ -21,37 +23,37 @@ const CorpusPosition* claim(Unclaimed& unclaimed, Predicate matches) {
 }
 
 /// The saved state of each corpus, or null. Copies of one file are told apart by their paths.
-std::vector<const CorpusPosition*> find_pasts(const std::vector<CorpusPosition>& corpora,
-                                              Unclaimed& unclaimed) {
-  std::vector<const CorpusPosition*> pasts(corpora.size());
+std::vector<const CorpusPosition*> match_saved_corpora(const std::vector<CorpusPosition>& corpora,
+                                                       Unclaimed& unclaimed) {
+  std::vector<const CorpusPosition*> saved_states(corpora.size());
   for (const bool may_have_moved : {false, true}) {
     for (size_t i = 0; i < corpora.size(); ++i) {
-      if (pasts[i] != nullptr) continue;
-      pasts[i] = claim(unclaimed, [&](const CorpusPosition* saved) {
+      if (saved_states[i] != nullptr) continue;
+      saved_states[i] = claim(unclaimed, [&](const CorpusPosition* saved) {
         return saved->fingerprint == corpora[i].fingerprint &&
                (may_have_moved || saved->path == corpora[i].path);
       });
     }
   }
-  return pasts;
+  return saved_states;
 }
 
-void check_unchanged(const CorpusPosition& corpus, const CorpusPosition* past,
+void check_unchanged(const CorpusPosition& corpus, const CorpusPosition* saved_state,
                      const Unclaimed& unclaimed) {
   const auto had_its_name = [&](const CorpusPosition* saved) {
     return saved->share > 0 && saved->path == corpus.path;
   };
-  if (past == nullptr && std::ranges::any_of(unclaimed, had_its_name)) {
+  if (saved_state == nullptr && std::ranges::any_of(unclaimed, had_its_name)) {
     refuse(
         "{} has changed since the checkpoint was saved; restore it, or give it another name to "
         "train on it as a new corpus",
         corpus.path);
   }
-  if (past != nullptr && past->sequences != corpus.sequences) {
+  if (saved_state != nullptr && saved_state->sequences != corpus.sequences) {
     refuse(
         "--split has changed: the checkpoint trained on {} sequences of {} and this run would "
         "use {}; give the --split that the run began with",
-        past->sequences.count, corpus.path, corpus.sequences.count);
+        saved_state->sequences.count, corpus.path, corpus.sequences.count);
   }
 }
 
@@ -62,24 +64,26 @@ std::vector<std::string> resume(DataPosition& position, const DataPosition& save
   if (saved.corpora.empty()) return changes;
   Unclaimed unclaimed;
   for (const CorpusPosition& corpus : saved.corpora) unclaimed.push_back(&corpus);
-  const auto pasts = find_pasts(position.corpora, unclaimed);
+  const auto saved_states = match_saved_corpora(position.corpora, unclaimed);
   bool is_same_blend = true;
-  for (size_t i = 0; i < pasts.size(); ++i) {
+  for (size_t i = 0; i < saved_states.size(); ++i) {
     CorpusPosition& corpus = position.corpora[i];
-    const CorpusPosition* past = pasts[i];
-    if (split == Split::kTrain) check_unchanged(corpus, past, unclaimed);
-    if (past == nullptr || past->sequences != corpus.sequences) {
+    const CorpusPosition* saved_state = saved_states[i];
+    if (split == Split::kTrain) check_unchanged(corpus, saved_state, unclaimed);
+    if (saved_state == nullptr || saved_state->sequences != corpus.sequences) {
       changes.push_back(fmt::format("{} is new, and is read from its start", corpus.path));
       is_same_blend = false;
       continue;
     }
-    corpus.cursor = past->cursor;
-    corpus.draws = past->draws;
-    is_same_blend = is_same_blend && past->share == corpus.share && past->group == corpus.group;
+    corpus.cursor = saved_state->cursor;
+    corpus.draws = saved_state->draws;
+    is_same_blend =
+        is_same_blend && saved_state->share == corpus.share && saved_state->group == corpus.group;
   }
-  for (const CorpusPosition* past : unclaimed) {
-    if (past->share > 0) changes.push_back(fmt::format("{} is no longer read", past->path));
-    position.corpora.push_back(*past);
+  for (const CorpusPosition* saved_state : unclaimed) {
+    if (saved_state->share > 0)
+      changes.push_back(fmt::format("{} is no longer read", saved_state->path));
+    position.corpora.push_back(*saved_state);
     position.corpora.back().share = 0;
   }
   if (!is_same_blend) {

@@ -8,8 +8,8 @@
 #include "base/hash.h"
 #include "data/order/blend.h"
 #include "data/order/corpus_stream.h"
+#include "data/order/data_position.h"
 #include "data/order/passage_stream.h"
-#include "data/order/resume.h"
 #include "data/order/sample_order.h"
 
 namespace megalith {
@@ -43,7 +43,7 @@ class StreamOrder final : public SampleOrder {
         streams_.emplace_back(kind, member->file, corpora_[number].sequences, settings, source.seed,
                               corpora_[number].cursor);
       };
-      if (settings.objective == Objective::kNextToken) {
+      if (packs_documents(settings.objective)) {
         add_stream(std::in_place_type<CorpusStream>);
       } else {
         add_stream(std::in_place_type<PassageStream>);

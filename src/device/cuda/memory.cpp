@@ -146,7 +146,7 @@ GpuMemory gpu_memory() {
 Arenas gpu_arenas(const std::function<int64_t()>& held) {
   // compute-sanitizer knows the bounds of what cudaMalloc gives, but not of the tensors in an
   // arena.
-  if (!text_in("MEGALITH_SEPARATE_TENSORS").empty()) return arena_of_chunks(held, 0);
+  if (!env_string("MEGALITH_SEPARATE_TENSORS").empty()) return arena_of_chunks(held, 0);
   if (!has_virtual_memory()) return arena_of_chunks(held, 512 * kMiB);
   const auto arena = [&] { return std::make_unique<Arena>(std::make_unique<GpuRange>(held)); };
   return {arena(), arena()};

@@ -29,8 +29,8 @@ inline constexpr bool kHasSlices = kWidth < kWideTile;
 /// operands.
 template <class Body>
 void with_tiles(const AttentionOperands& operands, const Body& body) {
-  constexpr int64_t kMostTokens = INT32_MAX / 2;
-  if (std::max(operands.q.rows(), operands.k.rows()) > kMostTokens)
+  constexpr int64_t kMaxTokens = INT32_MAX / 2;
+  if (std::max(operands.q.rows(), operands.k.rows()) > kMaxTokens)
     check_cuda(cudaErrorInvalidValue, "attend over 2^30 tokens at once");
   with_type(operands.q.type(), [&]<class T>(T) {
     if constexpr (sizeof(T) == 2) {

@@ -18,7 +18,6 @@ namespace megalith {
 namespace {
 
 constexpr size_t kBlockBytes = 256 * kKiB;
-constexpr size_t kLongestLfsPointer = kKiB;
 
 [[noreturn]] void refuse_input(const std::string& path, std::string_view reason) {
   refuse("cannot read {}: {}", input_name(path), reason);
@@ -57,20 +56,20 @@ class FileSource : public ByteSource {
 };
 
 /// Unpacks any number of compressed streams that follow one another.
-class Unpacker : public ByteSource {
+class Decompressor : public ByteSource {
  public:
-  explicit Unpacker(std::unique_ptr<FileSource> file) : file_(std::move(file)) {}
+  explicit Decompressor(std::unique_ptr<FileSource> file) : file_(std::move(file)) {}
 
   std::string_view next() override {
     size_t filled = 0;
     while (filled < block_.size()) {
-      if (packed_.empty()) packed_ = file_->next();
-      if (is_between_streams_ && packed_.starts_with('\0')) skip_padding();
-      const bool has_input = !packed_.empty();
+      if (compressed_.empty()) compressed_ = file_->next();
+      if (is_between_streams_ && compressed_.starts_with('\0')) skip_padding();
+      const bool has_input = !compressed_.empty();
       if (!has_input && is_between_streams_) break;
-      const Progress progress = unpack(packed_, &block_[filled], block_.size() - filled);
+      const Progress progress = decompress(compressed_, &block_[filled], block_.size() - filled);
       if (!has_input && progress.written == 0) refuse_damage("it ends too early");
-      packed_.remove_prefix(progress.used);
+      compressed_.remove_prefix(progress.used);
       filled += progress.written;
       is_between_streams_ = progress.ended_stream;
     }
@@ -84,7 +83,7 @@ class Unpacker : public ByteSource {
     bool ended_stream;
   };
 
-  virtual Progress unpack(std::string_view packed, char* output, size_t room) = 0;
+  virtual Progress decompress(std::string_view compressed, char* output, size_t room) = 0;
 
   [[noreturn]] void refuse_damage(std::string_view reason) const {
     refuse_input(file_->path(), fmt::format("the compressed data is damaged: {}", reason));
@@ -93,31 +92,31 @@ class Unpacker : public ByteSource {
  private:
   /// Zeros that more data follows stand for something that was lost.
   void skip_padding() {
-    for (; !packed_.empty(); packed_ = file_->next()) {
-      if (packed_.find_first_not_of('\0') != std::string_view::npos) {
+    for (; !compressed_.empty(); compressed_ = file_->next()) {
+      if (compressed_.find_first_not_of('\0') != std::string_view::npos) {
         refuse_damage("there are zeros between its streams");
       }
     }
   }
 
   std::unique_ptr<FileSource> file_;
-  std::string_view packed_;
+  std::string_view compressed_;
   std::string block_ = std::string(kBlockBytes, '\0');
   bool is_between_streams_ = false;
 };
 
-class GzipUnpacker : public Unpacker {
+class GzipDecompressor : public Decompressor {
  public:
-  explicit GzipUnpacker(std::unique_ptr<FileSource> file) : Unpacker(std::move(file)) {
+  explicit GzipDecompressor(std::unique_ptr<FileSource> file) : Decompressor(std::move(file)) {
     constexpr int kGzipHeader = 16;
     if (inflateInit2(&stream_, MAX_WBITS + kGzipHeader) != Z_OK) throw std::bad_alloc();
   }
-  ~GzipUnpacker() override { inflateEnd(&stream_); }
+  ~GzipDecompressor() override { inflateEnd(&stream_); }
 
  protected:
-  Progress unpack(std::string_view packed, char* output, size_t room) override {
-    stream_.next_in = reinterpret_cast<const Bytef*>(packed.data());
-    stream_.avail_in = packed.size();
+  Progress decompress(std::string_view compressed, char* output, size_t room) override {
+    stream_.next_in = reinterpret_cast<const Bytef*>(compressed.data());
+    stream_.avail_in = compressed.size();
     stream_.next_out = reinterpret_cast<Bytef*>(output);
     stream_.avail_out = room;
     const int status = inflate(&stream_, Z_NO_FLUSH);
@@ -125,23 +124,23 @@ class GzipUnpacker : public Unpacker {
       refuse_damage(stream_.msg != nullptr ? stream_.msg : zError(status));
     }
     if (status == Z_STREAM_END) inflateReset(&stream_);
-    return {packed.size() - stream_.avail_in, room - stream_.avail_out, status == Z_STREAM_END};
+    return {compressed.size() - stream_.avail_in, room - stream_.avail_out, status == Z_STREAM_END};
   }
 
  private:
   z_stream stream_{};
 };
 
-class ZstdUnpacker : public Unpacker {
+class ZstdDecompressor : public Decompressor {
  public:
-  explicit ZstdUnpacker(std::unique_ptr<FileSource> file) : Unpacker(std::move(file)) {
+  explicit ZstdDecompressor(std::unique_ptr<FileSource> file) : Decompressor(std::move(file)) {
     if (!context_) throw std::bad_alloc();
-    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, kMostZstdWindowBits);
+    ZSTD_DCtx_setParameter(context_.get(), ZSTD_d_windowLogMax, kMaxZstdWindowBits);
   }
 
  protected:
-  Progress unpack(std::string_view packed, char* output, size_t room) override {
-    ZSTD_inBuffer from{packed.data(), packed.size(), 0};
+  Progress decompress(std::string_view compressed, char* output, size_t room) override {
+    ZSTD_inBuffer from{compressed.data(), compressed.size(), 0};
     ZSTD_outBuffer to{output, room, 0};
     const size_t status = ZSTD_decompressStream(context_.get(), &to, &from);
     if (ZSTD_isError(status) != 0) refuse_damage(ZSTD_getErrorName(status));
@@ -158,10 +157,10 @@ std::unique_ptr<ByteSource> open_bytes(const std::string& path) {
   auto file = std::make_unique<FileSource>(path);
   const std::string_view start = file->peek();
   refuse_lfs_pointer(input_name(path), start);
-  if (start.starts_with("\x1F\x8B")) return std::make_unique<GzipUnpacker>(std::move(file));
+  if (start.starts_with("\x1F\x8B")) return std::make_unique<GzipDecompressor>(std::move(file));
   // The second mark is that of the skippable frame with which pzstd starts.
   if (start.starts_with("\x28\xB5\x2F\xFD") || start.starts_with("\x50\x2A\x4D\x18")) {
-    return std::make_unique<ZstdUnpacker>(std::move(file));
+    return std::make_unique<ZstdDecompressor>(std::move(file));
   }
   return file;
 }
@@ -172,18 +171,8 @@ void check_readable(const std::string& path) {
   if (std::filesystem::is_directory(path)) {
     refuse_input(path, "it is a folder; name the files in it");
   }
-  if (std::error_code error; std::filesystem::file_size(path, error) <= kLongestLfsPointer) {
+  if (std::error_code error; std::filesystem::file_size(path, error) <= kMaxLfsPointerBytes) {
     refuse_lfs_pointer(path, FileSource(path).peek());
-  }
-}
-
-void refuse_lfs_pointer(std::string_view name, std::string_view contents) {
-  if (contents.size() <= kLongestLfsPointer &&
-      contents.starts_with("version https://git-lfs.github.com/spec/")) {
-    refuse(
-        "{} is a Git LFS pointer to a file that was never downloaded; run `git lfs pull` in its "
-        "repository",
-        name);
   }
 }
 

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace megalith {
 
@@ -22,10 +23,14 @@ std::unique_ptr<ByteSource> open_bytes(const std::string& path);
 /// Refuses a path that open_bytes() would refuse, without disturbing a pipe.
 void check_readable(const std::string& path);
 
-/// Refuses the few lines that Git leaves in place of a large file that it has not downloaded.
-void refuse_lfs_pointer(std::string_view name, std::string_view contents);
-
 /// How messages name an input.
 std::string input_name(const std::string& path);
+
+/// Refuses the file if this build cannot read Parquet, or if it is a pipe.
+void check_parquet_is_readable(const std::string& path);
+
+/// An object with these keys for each row. Reading refuses a damaged file or a missing column.
+std::unique_ptr<ByteSource> open_parquet(const std::string& path,
+                                         const std::vector<std::string>& columns);
 
 }  // namespace megalith

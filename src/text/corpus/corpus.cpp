@@ -20,7 +20,7 @@ namespace megalith {
 namespace {
 
 constexpr size_t kBatchBytes = 256 * kKiB;
-constexpr int64_t kMostBadLinesNamed = 1000;
+constexpr int64_t kMaxBadLinesNamed = 1000;
 
 struct Batch {
   int64_t number = 0;
@@ -94,7 +94,7 @@ class CorpusScan {
       } catch (const InputError& error) {
         const std::string problem = fmt::format("{}: {}", place(record), error.what());
         if (!settings_.skip_bad_lines) {
-          const bool hits_all = dynamic_cast<const UnfitFile*>(&error) != nullptr;
+          const bool hits_all = dynamic_cast<const WrongFormatError*>(&error) != nullptr;
           refuse("{}{}", problem, hits_all ? "" : "; --skip-bad-lines leaves such lines out");
         }
         batch.bad_lines.push_back(problem);
@@ -104,8 +104,8 @@ class CorpusScan {
 
   void flush(const Batch& batch, DocumentSink& sink) {
     for (const std::string& problem : batch.bad_lines) {
-      if (++skipped_ <= kMostBadLinesNamed) note_from_any_rank("skipped " + problem);
-      if (skipped_ == kMostBadLinesNamed + 1) note_from_any_rank("more are only counted");
+      if (++skipped_ <= kMaxBadLinesNamed) note_from_any_rank("skipped " + problem);
+      if (skipped_ == kMaxBadLinesNamed + 1) note_from_any_rank("more are only counted");
     }
     for (const Record* record : batch.repaired) {
       ++repaired_;

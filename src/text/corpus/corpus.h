@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "base/integers.h"
-#include "text/corpus/corpus_counts.h"
-#include "text/corpus/input_format.h"
+#include "text/corpus/counts.h"
+#include "text/corpus/input_files.h"
 
 namespace megalith {
 

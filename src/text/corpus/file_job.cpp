@@ -8,8 +8,8 @@
 #include "base/hash.h"
 #include "base/limits.h"
 #include "data/files/token_file.h"
+#include "data/files/token_file_writer.h"
 #include "text/corpus/byte_source.h"
-#include "text/corpus/token_outputs.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -26,7 +26,7 @@ std::vector<Path> token_paths(const PreprocessSettings& settings) {
 }
 
 bool is_input_record(std::string_view contents) {
-  Json record = Json::parse(contents.substr(0, kMostSettingsBytes), nullptr, false);
+  Json record = Json::parse(contents.substr(0, kMaxSettingsBytes), nullptr, false);
   return record.contains("identity") && record["input"].is_string() &&
          record["identity"].contains("input_bytes") && record["identity"].contains("input_time");
 }
@@ -34,8 +34,8 @@ bool is_input_record(std::string_view contents) {
 }  // namespace
 
 FileJob::FileJob(PreprocessSettings shared, const std::string& input, Path output_prefix,
-                 uint64_t recipe)
-    : settings_(std::move(shared)), recipe_(recipe) {
+                 uint64_t settings_hash)
+    : settings_(std::move(shared)), settings_hash_(settings_hash) {
   settings_.corpus.paths = {input};
   settings_.output_prefix = std::move(output_prefix);
   settings_.allows_no_text = true;
@@ -58,7 +58,7 @@ Json FileJob::identity() const {
   }
   return {{"input_bytes", input_bytes_},
           {"input_time", input_time_},
-          {"recipe", to_hex(recipe_)},
+          {"recipe", to_hex(settings_hash_)},
           {"outputs", outputs}};
 }
 
@@ -141,7 +141,7 @@ PreprocessCounts FileJob::run(const Tokenizer& tokenizer) const {
   return counts;
 }
 
-uint64_t recipe_of(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
+uint64_t hash_settings(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
   const CorpusSettings& corpus = settings.corpus;
   uint64_t hash = hash_bytes(to_json_line(Json::array(
       {corpus.format, corpus.text_is_smiles, corpus.json_keys, corpus.text_unit, corpus.separator,

@@ -11,8 +11,9 @@ namespace megalith {
 
 class FileJob {
  public:
-  /// `recipe` is recipe_of() these settings.
-  FileJob(PreprocessSettings shared, const std::string& input, Path output_prefix, uint64_t recipe);
+  /// `settings_hash` is hash_settings() these settings.
+  FileJob(PreprocessSettings shared, const std::string& input, Path output_prefix,
+          uint64_t settings_hash);
 
   const PreprocessSettings& settings() const { return settings_; }
   int64_t input_bytes() const { return input_bytes_; }
@@ -34,12 +35,12 @@ class FileJob {
   void check_gives_same_tokens(const Tokenizer& tokenizer) const;
 
   PreprocessSettings settings_;
-  uint64_t recipe_;
+  uint64_t settings_hash_;
   int64_t input_bytes_ = 0;
   int64_t input_time_ = 0;
 };
 
 /// A hash of all that decides which tokens a file gives.
-uint64_t recipe_of(const PreprocessSettings& settings, const Tokenizer& tokenizer);
+uint64_t hash_settings(const PreprocessSettings& settings, const Tokenizer& tokenizer);
 
 }  // namespace megalith

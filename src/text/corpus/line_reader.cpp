@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
 #include "base/integers.h"
 
 namespace megalith {
@@ -14,11 +13,10 @@ constexpr size_t kLongLineBytes = 16 * kMiB;
 }  // namespace
 
 LineReader::LineReader(const std::string& path, std::unique_ptr<ByteSource> source)
-    : name_(input_name(path)), source_(std::move(source)) {
+    : source_(std::move(source)) {
   const std::string_view start = source_->next();
-  const ByteOrderMark mark = find_byte_order_mark(start);
-  encoding_ = mark.encoding;
-  append_block(start.substr(mark.length));
+  if (has_utf16_bom(start)) utf16_.emplace(input_name(path));
+  append_block(start.substr(start.starts_with(kUtf8Bom) ? kUtf8Bom.size() : 0));
 }
 
 std::optional<LineReader::Piece> LineReader::next(size_t most) {
@@ -40,7 +38,7 @@ std::optional<LineReader::Piece> LineReader::next(size_t most) {
   if (piece.starts_line) {
     ++line_number_;
     // Files that were joined with `cat` keep their marks.
-    if (piece.text.starts_with("\uFEFF")) piece.text.remove_prefix(3);
+    if (piece.text.starts_with(kUtf8Bom)) piece.text.remove_prefix(kUtf8Bom.size());
   }
   return piece;
 }
@@ -48,19 +46,13 @@ std::optional<LineReader::Piece> LineReader::next(size_t most) {
 bool LineReader::read_more() {
   text_.erase(0, std::exchange(position_, 0));
   const std::string_view bytes = source_->next();
-  if (bytes.empty() && !cut_character_.empty()) {
-    refuse("{} ends in the middle of a UTF-16 character", name_);
-  }
   append_block(bytes);
   return !bytes.empty();
 }
 
 void LineReader::append_block(std::string_view bytes) {
-  if (encoding_ == Encoding::kUtf8) return append_text(bytes);
-  std::string text;
-  cut_character_ += bytes;
-  cut_character_.erase(0, append_utf16(cut_character_, encoding_, text));
-  append_text(text);
+  if (utf16_) return append_text(utf16_->decode(bytes, /*is_last=*/bytes.empty()));
+  append_text(bytes);
 }
 
 void LineReader::append_text(std::string_view text) {

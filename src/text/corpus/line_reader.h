@@ -39,10 +39,8 @@ class LineReader {
   void append_block(std::string_view bytes);
   void append_text(std::string_view text);
 
-  std::string name_;
   std::unique_ptr<ByteSource> source_;
-  Encoding encoding_ = Encoding::kUtf8;
-  std::string cut_character_;  // UTF-16 that the last block left over.
+  std::optional<Utf16Decoder> utf16_;
   bool follows_carriage_return_ = false;
   std::string text_;  // Every line end in it is LF.
   size_t position_ = 0;

@@ -1,4 +1,5 @@
-#include "text/corpus/parquet_source.h"
+// The rows of a Parquet file as JSON Lines, from the program megalith-parquet beside this one.
+#include "text/corpus/byte_source.h"
 
 #include <fcntl.h>
 #include <spawn.h>

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "data/files/token_file_writer.h"
 #include "text/corpus/sentences.h"
-#include "text/corpus/token_outputs.h"
 
 namespace megalith {
 namespace {
@@ -57,11 +56,11 @@ class TokenSink : public DocumentSink {
         unknown_(tokenizer.unknown()),
         encoder_(settings.special_names_are_text ? tokenizer.make_plain_encoder()
                                                  : tokenizer.make_encoder()),
-        opening_(tokenizer.begin_marks()),
-        closing_(tokenizer.end_marks().begin(), tokenizer.end_marks().end()),
+        prefix_(tokenizer.prefix_ids()),
+        suffix_(tokenizer.suffix_ids().begin(), tokenizer.suffix_ids().end()),
         batches_(outputs.size()) {
-    if (settings.append_eod && (closing_.empty() || closing_.back() != tokenizer.eod())) {
-      closing_.push_back(*tokenizer.eod());
+    if (settings.append_eod && (suffix_.empty() || suffix_.back() != tokenizer.eod())) {
+      suffix_.push_back(*tokenizer.eod());
     }
   }
 
@@ -95,7 +94,7 @@ class TokenSink : public DocumentSink {
   void add_texts(const std::vector<std::string_view>& texts, TokenBatch& batch) {
     const size_t earlier_sequences = batch.sequence_ends.size();
     const int64_t earlier_specials = encoder_->special_count();
-    batch.ids.insert(batch.ids.end(), opening_.begin(), opening_.end());
+    batch.ids.insert(batch.ids.end(), prefix_.begin(), prefix_.end());
     for (const std::string_view text : texts) {
       if (!settings_.split_sentences) {
         add_sequence(text, batch);
@@ -106,9 +105,9 @@ class TokenSink : public DocumentSink {
       }
     }
     if (batch.sequence_ends.size() == earlier_sequences) {
-      batch.ids.resize(batch.ids.size() - opening_.size());
+      batch.ids.resize(batch.ids.size() - prefix_.size());
     } else {
-      batch.ids.insert(batch.ids.end(), closing_.begin(), closing_.end());
+      batch.ids.insert(batch.ids.end(), suffix_.begin(), suffix_.end());
       batch.sequence_ends.back() = batch.ids.size();
     }
     batch.document_ends.push_back(batch.sequence_ends.size());
@@ -125,8 +124,8 @@ class TokenSink : public DocumentSink {
   std::deque<Output>& outputs_;
   std::optional<int32_t> unknown_;
   std::unique_ptr<TextEncoder> encoder_;
-  std::span<const int32_t> opening_;
-  std::vector<int32_t> closing_;
+  std::span<const int32_t> prefix_;
+  std::vector<int32_t> suffix_;
   std::vector<TokenBatch> batches_;
 };
 

@@ -1,4 +1,7 @@
-#include "text/corpus/preprocess_each.h"
+// Preprocessing for a corpus of many files: an output for each input, made by any number of
+// processes, and a data list of them all. Beside each output lies a record of what it was made
+// from, so a job that was stopped goes on with the files that it had not finished.
+#include "text/corpus/preprocess.h"
 
 #include <algorithm>
 #include <cctype>
@@ -10,8 +13,8 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "data/files/token_file_writer.h"
 #include "text/corpus/file_job.h"
-#include "text/corpus/token_outputs.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -40,7 +43,7 @@ std::vector<std::string> output_names(const std::vector<std::string>& inputs) {
   std::set<Path> seen;
   for (const std::string& input : inputs) {
     if (!seen.insert(full_path(input)).second) refuse("--input names {} twice", input);
-    names.push_back(plain_word(unpacked_name(input).stem()));
+    names.push_back(plain_word(decompressed_name(input).stem()));
   }
   const auto tell_apart = [&](const auto& prefix_of) {
     const std::multiset<std::string> taken(names.begin(), names.end());
@@ -88,7 +91,7 @@ bool lists_any_of(std::string_view text, const std::set<Path>& names) {
 }
 
 /// A draft is named <output>.<process id>.partial.
-bool is_token_draft(const Path& path) {
+bool is_temp_file(const Path& path) {
   const std::string process = path.stem().extension().string();
   return path.extension() == ".partial" && process.size() > 1 &&
          process.find_first_not_of("0123456789", 1) == std::string::npos;
@@ -100,12 +103,12 @@ class CorpusJob {
       : settings_(std::move(settings)), tokenizer_(tokenizer) {
     inputs_.swap(settings_.corpus.paths);
     const std::vector<std::string> names = output_names(inputs_);
-    const uint64_t recipe = recipe_of(settings_, tokenizer);
+    const uint64_t settings_hash = hash_settings(settings_, tokenizer);
     settings_.output_prefix = listed_prefix(settings_.output_prefix);
     const std::string start =
         settings_.output_prefix.string() + (settings_.output_prefix.has_filename() ? "_" : "");
     for (size_t i = 0; i < inputs_.size(); ++i)
-      files_.emplace_back(settings_, inputs_[i], start + names[i], recipe);
+      files_.emplace_back(settings_, inputs_[i], start + names[i], settings_hash);
   }
 
   /// Checks every output too, so that none is refused after hours of work.
@@ -122,7 +125,7 @@ class CorpusJob {
 
   Results run(Share own, const Results& finished) const {
     const std::vector<size_t> share = share_of(own, finished);
-    remove_drafts(share);
+    remove_temp_files(share);
     Results results;
     for (const size_t i : share) {
       results[i] = files_[i].run(tokenizer_);
@@ -188,7 +191,7 @@ class CorpusJob {
   }
 
   /// A job that was killed leaves drafts as large as its outputs.
-  void remove_drafts(const std::vector<size_t>& share) const {
+  void remove_temp_files(const std::vector<size_t>& share) const {
     std::vector<std::string> starts;
     for (const size_t i : share) {
       for (const std::string& key : settings_.corpus.json_keys) {
@@ -201,7 +204,7 @@ class CorpusJob {
       const auto is_start = [&](const std::string& start) {
         return path.filename().string().starts_with(start);
       };
-      if (is_token_draft(path) && std::ranges::any_of(starts, is_start)) {
+      if (is_temp_file(path) && std::ranges::any_of(starts, is_start)) {
         std::filesystem::remove(path, ignored);
       }
     }
@@ -213,9 +216,9 @@ class CorpusJob {
   std::vector<FileJob> files_;
 };
 
-Results gather(const Crew& crew, const std::function<Results()>& work) {
+Results gather(const WorkerGroup& workers, const std::function<Results()>& work) {
   Results results;
-  for (const std::string& text : crew.gather([&] { return to_json_line(work()); })) {
+  for (const std::string& text : workers.gather([&] { return to_json_line(work()); })) {
     results.merge(parse_json(text, "a rank's counts").get<Results>());
   }
   return results;
@@ -224,12 +227,12 @@ Results gather(const Crew& crew, const std::function<Results()>& work) {
 }  // namespace
 
 std::string preprocess_each(const PreprocessSettings& settings, const Tokenizer& tokenizer,
-                            const Crew& crew) {
+                            const WorkerGroup& workers) {
   const CorpusJob job(settings, tokenizer);
-  Results results = gather(crew, [&] { return job.find_finished(crew.own); });
+  Results results = gather(workers, [&] { return job.find_finished(workers.own); });
   const size_t finished = results.size();
-  results.merge(gather(crew, [&] { return job.run(crew.own, results); }));
-  if (crew.own.index > 0) return "";
+  results.merge(gather(workers, [&] { return job.run(workers.own, results); }));
+  if (workers.own.index > 0) return "";
   return fmt::format("inputs: {} = {} preprocessed + {} already finished\n{}", results.size(),
                      results.size() - finished, finished, job.write_lists(results));
 }

@@ -15,7 +15,7 @@ namespace {
 
 namespace json = simdjson::ondemand;
 
-constexpr size_t kMostKeysShown = 12;
+constexpr size_t kMaxKeysShown = 12;
 constexpr std::string_view kNotUtf8 = "it is not UTF-8 (iconv converts other encodings)";
 
 /// Where OpenAI's, ShareGPT's and LMSYS's formats keep the turns of a chat.
@@ -25,7 +25,7 @@ constexpr auto kChatKeys =
 bool is_chat_key(std::string_view key) { return std::ranges::count(kChatKeys, key) > 0; }
 
 [[noreturn]] void refuse_chat(std::string_view key) {
-  throw UnfitFile(fmt::format(
+  throw WrongFormatError(fmt::format(
       "this is chat data, with turns under \"{0}\", and it must be made into text first. Put what "
       "transformers' apply_chat_template(turns, tokenize=False) gives under \"text\" or, for the "
       "words without their roles, run: jq -c '{{text: (.{0} | map(.content // .value) | "
@@ -99,7 +99,7 @@ const Document& RecordParser::parse(Record& record) {
 
 void RecordParser::read_fields(const Record& record) {
   for (size_t key = 0; key < keys_.size(); ++key) {
-    if (!simdjson::validate_utf8(record.fields[key])) throw UnfitFile(std::string(kNotUtf8));
+    if (!simdjson::validate_utf8(record.fields[key])) throw WrongFormatError(std::string(kNotUtf8));
     document_[key] = {record.fields[key]};
   }
 }
@@ -126,10 +126,10 @@ void RecordParser::parse_json(Record& record) {
         chat != seen.end() && !is_chat_key(key)) {
       refuse_chat(*chat);
     }
-    seen.resize(std::min(seen.size(), kMostKeysShown));
+    seen.resize(std::min(seen.size(), kMaxKeysShown));
     const std::string problem =
         fmt::format("there is no key \"{}\" (--json-keys) among [{}]", key, fmt::join(seen, ", "));
-    if (record.is_first) throw UnfitFile(problem);
+    if (record.is_first) throw WrongFormatError(problem);
     throw InputError(problem);
   }
 }

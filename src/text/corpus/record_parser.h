@@ -13,7 +13,7 @@ namespace megalith {
 
 /// A line that is bad in a way that the rest of its file will share, so that skipping is no way
 /// out.
-class UnfitFile : public InputError {
+class WrongFormatError : public InputError {
  public:
   using InputError::InputError;
 };

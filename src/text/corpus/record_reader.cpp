@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "text/corpus/parquet_source.h"
+#include "text/corpus/byte_source.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -36,7 +36,7 @@ RecordReader::RecordReader(const CorpusSettings& settings) : settings_(settings)
 }
 
 std::optional<Record> RecordReader::next() {
-  for (; file_ < settings_.paths.size() && !has_given_up_; ++file_) {
+  for (; file_ < settings_.paths.size() && !has_stopped_; ++file_) {
     if (!lines_) open_file();
     if (auto record = next_in_file()) {
       record->is_first = std::exchange(is_at_start_of_file_, false);
@@ -93,8 +93,8 @@ std::optional<Record> RecordReader::next_row() {
   using enum TableRow::Kind;
   while (std::optional<TableRow> row = table_->next()) {
     counts_ +=
-        {.lines = 1, .blank_lines = row->kind == kBlank, .heading_lines = row->kind == kHeading};
-    if (row->kind == kBlank || row->kind == kHeading) continue;
+        {.lines = 1, .blank_lines = row->kind == kBlank, .header_lines = row->kind == kHeader};
+    if (row->kind == kBlank || row->kind == kHeader) continue;
     return Record{.kind = row->kind == kBad ? Record::Kind::kBad : Record::Kind::kFields,
                   .bytes = std::move(row->problem),
                   .file = file_,
@@ -105,13 +105,13 @@ std::optional<Record> RecordReader::next_row() {
 }
 
 std::optional<Record> RecordReader::next_line() {
-  while (const auto piece = lines_->next(kMostLineBytes)) {
+  while (const auto piece = lines_->next(kMaxLineBytes)) {
     if (!piece->starts_line) continue;
     if (!piece->ends_line) {
       // Unless it is skipped, it ends the run; and its own end may never come.
-      has_given_up_ = !settings_.skip_bad_lines;
+      has_stopped_ = !settings_.skip_bad_lines;
       return whole_line(Record::Kind::kBad,
-                        fmt::format("it is longer than {} MiB", kMostLineBytes / kMiB));
+                        fmt::format("it is longer than {} MiB", kMaxLineBytes / kMiB));
     }
     if (is_blank(piece->text)) {
       ++counts_.blank_lines;
@@ -129,14 +129,14 @@ std::optional<Record> RecordReader::read_molecule(std::string_view line) {
   if (line.find_first_not_of(" \t,;\"") == std::string_view::npos) {
     ++counts_.blank_lines;
   } else if (const auto molecule = molecules_.molecule_of(line); !molecule) {
-    ++counts_.heading_lines;
+    ++counts_.header_lines;
   } else if (looks_like_smiles(*molecule)) {
     return whole_line(Record::Kind::kText, *molecule);
   } else {
     return whole_line(Record::Kind::kBad,
                       fmt::format("'{}' is not SMILES (a molecule comes first on its line, or "
                                   "under the heading smiles)",
-                                  leading_words(*molecule, 60)));
+                                  truncate_at_word(*molecule, 60)));
   }
   return std::nullopt;
 }
@@ -184,7 +184,7 @@ bool RecordReader::gather_text() {
 
 /// Gives out the document, or as much as may be one, without the blank lines at its end.
 Record RecordReader::take_text() {
-  const std::string_view head = leading_words(text_, settings_.max_document_bytes);
+  const std::string_view head = truncate_at_word(text_, settings_.max_document_bytes);
   const std::string_view content = without_trailing_blanks(head);
   const size_t length = content.empty() ? 0 : head.find('\n', content.size());
   Record record{Record::Kind::kText, std::string(head.substr(0, length)), file_, text_line_};

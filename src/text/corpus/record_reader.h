@@ -10,7 +10,6 @@
 #include "text/corpus/corpus.h"
 #include "text/corpus/line_reader.h"
 #include "text/corpus/table_reader.h"
-#include "text/tokenizers/smiles_table.h"
 
 namespace megalith {
 
@@ -55,7 +54,7 @@ class RecordReader {
   SmilesTable molecules_;
   bool is_at_start_of_file_ = false;
   bool is_at_end_of_file_ = false;
-  bool has_given_up_ = false;
+  bool has_stopped_ = false;
 
   std::string text_;  // The part of a plain text document that is read and not yet given out.
   int64_t text_line_ = 0;

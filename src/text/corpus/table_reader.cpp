@@ -16,8 +16,8 @@ namespace megalith {
 namespace {
 
 constexpr std::string_view kDelimiters = "\t,;|";
-constexpr size_t kMostTitleLines = 10;
-constexpr size_t kLongestHeading = 64 * kKiB;
+constexpr size_t kMaxTitleLines = 10;
+constexpr size_t kMaxHeaderBytes = 64 * kKiB;
 
 /// Stands for the delimiter of a table with one column. No line holds it.
 constexpr char kNoDelimiter = '\n';
@@ -79,17 +79,17 @@ class FieldSplitter {
 };
 
 /// Whether a space follows each delimiter, and so belongs to it.
-bool is_padded(std::string_view heading, char delimiter) {
-  for (size_t at = 0; (at = heading.find(delimiter, at)) != std::string_view::npos;) {
-    if (!heading.substr(++at).starts_with(' ')) return false;
+bool is_padded(std::string_view header, char delimiter) {
+  for (size_t at = 0; (at = header.find(delimiter, at)) != std::string_view::npos;) {
+    if (!header.substr(++at).starts_with(' ')) return false;
   }
   return true;
 }
 
 /// None if its quotes are broken.
-std::vector<std::string> heading_fields(std::string_view line, char delimiter) {
+std::vector<std::string> header_fields(std::string_view line, char delimiter) {
   FieldSplitter splitter(delimiter, is_padded(line, delimiter));
-  if (line.size() > kLongestHeading || !splitter.add_line(line) || splitter.is_open()) return {};
+  if (line.size() > kMaxHeaderBytes || !splitter.add_line(line) || splitter.is_open()) return {};
   return std::move(splitter.fields);
 }
 
@@ -98,12 +98,12 @@ std::string folded_name(std::string_view name) {
 }
 
 /// Those of exactly this name or, without any, those that differ in case or outer spaces.
-std::vector<size_t> columns_named(const std::vector<std::string>& heading, const std::string& key) {
+std::vector<size_t> columns_named(const std::vector<std::string>& header, const std::string& key) {
   std::vector<size_t> exact;
   std::vector<size_t> similar;
-  for (size_t column = 0; column < heading.size(); ++column) {
-    if (heading[column] == key) exact.push_back(column);
-    if (folded_name(heading[column]) == folded_name(key)) similar.push_back(column);
+  for (size_t column = 0; column < header.size(); ++column) {
+    if (header[column] == key) exact.push_back(column);
+    if (folded_name(header[column]) == folded_name(key)) similar.push_back(column);
   }
   return exact.empty() ? similar : exact;
 }
@@ -114,7 +114,7 @@ bool is_blank_field(const std::string& field) {
 
 /// Whether a line above `row` is the table's heading, and no title: it fills as many fields, or
 /// every column but the first, which pandas leaves without a name.
-bool is_heading_of(const std::vector<std::string>& above, const std::vector<std::string>& row) {
+bool is_header_of(const std::vector<std::string>& above, const std::vector<std::string>& row) {
   const auto filled = [](const std::vector<std::string>& fields) {
     return std::ranges::count_if(fields, std::not_fn(is_blank_field));
   };
@@ -124,13 +124,15 @@ bool is_heading_of(const std::vector<std::string>& above, const std::vector<std:
           std::none_of(above.begin() + 1, above.end(), is_blank_field));
 }
 
-std::string excerpt_of_line(std::string_view line) { return repair_utf8(leading_words(line, 200)); }
+std::string excerpt_of_line(std::string_view line) {
+  return repair_utf8(truncate_at_word(line, 200));
+}
 
 }  // namespace
 
-bool is_table_heading(std::string_view line, const std::vector<std::string>& keys) {
+bool is_table_header(std::string_view line, const std::vector<std::string>& keys) {
   return std::ranges::any_of(kDelimiters, [&](char delimiter) {
-    const std::vector<std::string> names = heading_fields(line, delimiter);
+    const std::vector<std::string> names = header_fields(line, delimiter);
     const auto is_named = [&](const std::string& key) {
       return std::ranges::any_of(names, [&](const std::string& name) {
         return to_lower_case(repair_utf8(name)) == to_lower_case(repair_utf8(key));
@@ -146,39 +148,39 @@ TableReader::TableReader(LineReader& lines, const std::vector<std::string>& keys
 
 std::optional<TableRow> TableReader::next() {
   const std::optional<std::string_view> line = next_line();
-  if (!line && heading_.empty() && !titles_.empty()) refuse_without_heading();
+  if (!line && header_.empty() && !titles_.empty()) refuse_without_header();
   if (!line) return std::nullopt;
   if (line->find_first_not_of(" \t") == std::string_view::npos) return {{TableRow::Kind::kBlank}};
-  if (!heading_.empty()) return read_row(*line);
-  if (!read_heading(*line)) {
-    titles_.emplace_back(line->substr(0, kLongestHeading));
-    if (titles_.size() > kMostTitleLines) refuse_without_heading();
+  if (!header_.empty()) return read_row(*line);
+  if (!read_header(*line)) {
+    titles_.emplace_back(line->substr(0, kMaxHeaderBytes));
+    if (titles_.size() > kMaxTitleLines) refuse_without_header();
   } else if (!titles_.empty()) {
     note("{}: the heading is on line {}, and the lines above it are left out", name_,
          lines_.line_number());
   }
-  return {{TableRow::Kind::kHeading}};
+  return {{TableRow::Kind::kHeader}};
 }
 
 std::optional<std::string_view> TableReader::next_line() {
-  const auto piece = lines_.next(kMostLineBytes);
+  const auto piece = lines_.next(kMaxLineBytes);
   if (!piece) return std::nullopt;
   if (!piece->ends_line) {
     refuse("{}, line {}: it is longer than {} MiB", name_, lines_.line_number(),
-           kMostLineBytes / kMiB);
+           kMaxLineBytes / kMiB);
   }
   return piece->text;
 }
 
-bool TableReader::read_heading(std::string_view line) {
+bool TableReader::read_header(std::string_view line) {
   for (const char delimiter : kDelimiters) {
-    std::vector<std::string> names = heading_fields(line, delimiter);
+    std::vector<std::string> names = header_fields(line, delimiter);
     const auto is_absent = [&](const std::string& key) {
       return columns_named(names, key).empty();
     };
     if (std::ranges::any_of(keys_, is_absent)) continue;
     for (const std::string& title : titles_) {
-      if (!is_heading_of(heading_fields(title, delimiter), names)) continue;
+      if (!is_header_of(header_fields(title, delimiter), names)) continue;
       refuse(
           "{} is a table whose heading '{}' lacks the column \"{}\". Name its column of text with "
           "--json-keys or, if the heading is on line {}, delete the lines above that",
@@ -194,13 +196,13 @@ bool TableReader::read_heading(std::string_view line) {
     }
     delimiter_ = names.size() > 1 ? delimiter : kNoDelimiter;
     is_padded_ = is_padded(line, delimiter);
-    heading_ = std::move(names);
+    header_ = std::move(names);
     return true;
   }
   return false;
 }
 
-void TableReader::refuse_without_heading() const {
+void TableReader::refuse_without_header() const {
   refuse(
       "{} is a table, and no heading has the column \"{}\"; its first line is '{}'. Name its "
       "column of text with --json-keys, or read whole lines with --input-format text",
@@ -218,7 +220,7 @@ TableRow TableReader::read_row(std::string_view line) {
   };
   // Tab-separated files often quote nothing, and then each line is a row, whatever it starts with.
   const auto is_unquoted_row = [&](std::string_view text) {
-    return delimiter_ == '\t' && std::ranges::count(text, '\t') + 1 == std::ssize(heading_);
+    return delimiter_ == '\t' && std::ranges::count(text, '\t') + 1 == std::ssize(header_);
   };
   bool may_be_unquoted = is_unquoted_row(line);
   FieldSplitter splitter(delimiter_, is_padded_);
@@ -228,7 +230,7 @@ TableRow TableReader::read_row(std::string_view line) {
     }
     if (!splitter.is_open()) break;
     bytes += std::ssize(line) + 1;
-    const auto more = bytes <= kMostLineBytes ? next_line() : std::nullopt;
+    const auto more = bytes <= kMaxLineBytes ? next_line() : std::nullopt;
     if (!more) {
       refuse("{}, line {}: a quote opens in this row, and is still open on line {}", name_,
              first_line, lines_.line_number());
@@ -245,13 +247,13 @@ TableRow TableReader::read_row(std::string_view line) {
   }
   std::vector<std::string>& fields = splitter.fields;
   if (std::ranges::all_of(fields, is_blank_field)) return {kBlank};
-  if (fields == heading_ && heading_.size() > 1) return {kHeading};
-  if (fields.size() != heading_.size()) {
+  if (fields == header_ && header_.size() > 1) return {kHeader};
+  if (fields.size() != header_.size()) {
     return bad(
         fmt::format("the heading has {1} fields and this row has {0}; a field with a delimiter or "
                     "a line end in it "
                     "needs double quotes",
-                    fields.size(), heading_.size()));
+                    fields.size(), header_.size()));
   }
   TableRow row{.line = first_line};
   for (const size_t column : columns_) row.fields.push_back(fields[column]);

@@ -14,7 +14,7 @@
 namespace megalith {
 
 struct TableRow {
-  enum class Kind { kData, kBlank, kHeading, kBad };
+  enum class Kind { kData, kBlank, kHeader, kBad };
 
   Kind kind = Kind::kData;
   std::vector<std::string> fields;  ///< One for each key.
@@ -23,7 +23,7 @@ struct TableRow {
 };
 
 /// Whether the line has several fields, and every key is exactly one of them.
-bool is_table_heading(std::string_view line, const std::vector<std::string>& keys);
+bool is_table_header(std::string_view line, const std::vector<std::string>& keys);
 
 class TableReader {
  public:
@@ -36,18 +36,36 @@ class TableReader {
 
  private:
   std::optional<std::string_view> next_line();
-  bool read_heading(std::string_view line);
-  [[noreturn]] void refuse_without_heading() const;
+  bool read_header(std::string_view line);
+  [[noreturn]] void refuse_without_header() const;
   TableRow read_row(std::string_view line);
 
   LineReader& lines_;
   const std::vector<std::string>& keys_;
   std::string name_;
   std::vector<std::string> titles_;  // The lines before the heading that are not blank.
-  std::vector<std::string> heading_;
+  std::vector<std::string> header_;
   std::vector<size_t> columns_;  // By key.
   char delimiter_ = ',';
   bool is_padded_ = false;
 };
+
+// Finds the molecule on each line of a .smi or CSV file. It is the first field, which a name may
+// follow, until a heading such as "zinc_id,smiles" names another.
+
+class SmilesTable {
+ public:
+  /// Nothing for a heading or a comment; empty if the line lacks the field.
+  std::optional<std::string> molecule_of(std::string_view line);
+
+ private:
+  bool read_header(std::string_view line);
+
+  std::string_view separators_ = " \t,;";
+  size_t column_ = 0;
+};
+
+/// Whether it has only what SMILES allows outside brackets. The chemistry is not checked.
+bool looks_like_smiles(std::string_view text);
 
 }  // namespace megalith

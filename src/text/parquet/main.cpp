@@ -17,12 +17,12 @@ namespace {
 void append_string(std::string_view text, std::string& json) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   json += '"';
-  for (const char letter : text) {
-    const auto byte = static_cast<unsigned char>(letter);
-    if (byte < ' ' || letter == '"' || letter == '\\') {
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte < ' ' || c == '"' || c == '\\') {
       json.append("\\u00").append({kDigits[byte >> 4], kDigits[byte & 15]});
     } else {
-      json += letter;
+      json += c;
     }
   }
   json += '"';

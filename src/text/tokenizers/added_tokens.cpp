@@ -23,20 +23,20 @@ AddedTokens::Match AddedTokens::find(std::string_view text, size_t from) const {
     if (first_bytes_.size() == 1) start = text.find(first_bytes_[0], start);
     if (start == std::string_view::npos) break;
     for (const size_t length : lengths_[static_cast<uint8_t>(text[start])]) {
-      const std::string_view spelling = text.substr(start, length);
-      const auto index = texts_.find(spelling);
-      if (index) return {&tokens_[*index], start, start + spelling.size()};
+      const std::string_view token_text = text.substr(start, length);
+      const auto index = texts_.find(token_text);
+      if (index) return {&tokens_[*index], start, start + token_text.size()};
     }
   }
   return {};
 }
 
 AddedTokens::Match AddedTokens::with_spaces(std::string_view text, size_t done, Match match) {
-  if (match.token->takes_space_before) {
+  if (match.token->lstrip) {
     match.begin =
         done + trim_end(text.substr(done, match.begin - std::min(done, match.begin))).size();
   }
-  if (match.token->takes_space_after) {
+  if (match.token->rstrip) {
     // What lies before `done` is white space too, and need not be read again.
     match.end = text.size() - trim_start(text.substr(std::max(match.end, done))).size();
   }

@@ -19,8 +19,8 @@ class AddedTokens {
   struct Token {
     int32_t id = 0;
     bool is_special = true;
-    bool takes_space_before = false;
-    bool takes_space_after = false;
+    bool lstrip = false;
+    bool rstrip = false;
   };
 
   void add(const std::string& text, Token token);

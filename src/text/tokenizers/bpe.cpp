@@ -32,13 +32,13 @@ BpeEncoder::BpeEncoder(const BpeModel& model, const TokenTable& tokens)
     : model_(model), tokens_(tokens) {
   for (int value = 0; value < 256; ++value) {
     const std::string byte(1, static_cast<char>(value));
-    byte_ids_[value] = id_of(model.byte_level ? spell_bytes(byte) : byte);
+    byte_ids_[value] = id_of(model.byte_level ? bytes_to_unicode(byte) : byte);
   }
 }
 
 void BpeEncoder::append_ids(std::string_view word, std::vector<int32_t>& ids) {
   if (model_.ignore_merges) {
-    const int32_t whole = id_of(model_.byte_level ? spell_bytes(word) : word);
+    const int32_t whole = id_of(model_.byte_level ? bytes_to_unicode(word) : word);
     if (whole >= 0) return ids.push_back(whole);
   }
   start_symbols(word);
@@ -56,23 +56,23 @@ int32_t BpeEncoder::id_of(std::string_view token) const {
 void BpeEncoder::start_symbols(std::string_view word) {
   symbols_.clear();
   // As in `tokenizers`, the unknown token waits for the next character that has no fallback.
-  bool owes_unknown = false;
+  bool has_pending_unknown = false;
   while (!word.empty()) {
     const std::string_view unit = model_.byte_level ? word.substr(0, 1) : first_character(word);
     word.remove_prefix(unit.size());
     const int32_t id = unit.size() == 1 ? byte_ids_[static_cast<uint8_t>(unit[0])] : id_of(unit);
     if (id < 0) {
-      const std::string character = model_.byte_level ? spell_bytes(unit) : std::string(unit);
+      const std::string character = model_.byte_level ? bytes_to_unicode(unit) : std::string(unit);
       if (model_.byte_fallback && push_fallback_bytes(character)) continue;
       if (model_.needs_unknown && !model_.unknown) {
         refuse("the tokenizer has no token for '{}', and lacks its unk_token", character);
       }
     }
-    if (owes_unknown && (id >= 0 || !model_.fuse_unknown)) push_symbol(*model_.unknown);
-    owes_unknown = id < 0 && model_.unknown;
+    if (has_pending_unknown && (id >= 0 || !model_.fuse_unknown)) push_symbol(*model_.unknown);
+    has_pending_unknown = id < 0 && model_.unknown;
     if (id >= 0) push_symbol(id);
   }
-  if (owes_unknown) push_symbol(*model_.unknown);
+  if (has_pending_unknown) push_symbol(*model_.unknown);
 }
 
 /// All of them or, if one has no token, none.

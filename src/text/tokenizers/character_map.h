@@ -19,7 +19,7 @@ class CharacterMap {
   std::string operator()(std::string_view text) const;
 
  private:
-  bool is_sound() const;
+  bool is_valid() const;
   size_t children(size_t unit) const;
 
   /// The replacement of the shortest start of `text` that has one.
@@ -28,5 +28,12 @@ class CharacterMap {
   std::vector<uint32_t> units_;
   std::string replacements_;
 };
+
+// Base 64 with padding, as in RFC 4648.
+
+std::string to_base64(std::string_view bytes);
+
+/// Refuses a character that is not a digit of base 64.
+std::string from_base64(std::string_view text);
 
 }  // namespace megalith

@@ -1,4 +1,6 @@
-#include "text/tokenizers/chat_templates.h"
+// The chat templates that go with a tokenizer. They are never rendered here, only passed on. Among
+// a tokenizer's files they have plain names: chat_template.jinja, and chat_template.NAME.jinja.
+#include "text/tokenizers/tokenizer_export.h"
 
 #include <nlohmann/json.hpp>
 

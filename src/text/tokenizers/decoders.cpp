@@ -16,7 +16,7 @@ void fuse_tokens(std::vector<std::string>& tokens) {
 
 void decode_byte_level(std::vector<std::string>& tokens) {
   std::string bytes;
-  for (const std::string& token : tokens) bytes += spelt_bytes(token);
+  for (const std::string& token : tokens) bytes += unicode_to_bytes(token);
   tokens = {repair_utf8(bytes)};
 }
 
@@ -60,8 +60,8 @@ Decoder metaspace_decoder(bool has_prefix) {
   };
 }
 
-Decoder word_piece_decoder(std::string prefix, bool tidies) {
-  return [prefix = std::move(prefix), tidies](std::vector<std::string>& tokens) {
+Decoder word_piece_decoder(std::string prefix, bool cleanup) {
+  return [prefix = std::move(prefix), cleanup](std::vector<std::string>& tokens) {
     for (size_t i = 0; i < tokens.size(); ++i) {
       std::string& token = tokens[i];
       if (i > 0 && token.starts_with(prefix)) {
@@ -69,7 +69,7 @@ Decoder word_piece_decoder(std::string prefix, bool tidies) {
       } else if (i > 0) {
         token.insert(0, " ");
       }
-      if (tidies) token = tidy_spaces(token);
+      if (cleanup) token = clean_up_tokenization(token);
     }
   };
 }

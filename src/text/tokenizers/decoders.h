@@ -33,7 +33,8 @@ Decoder strip_decoder(std::string character, int64_t at_start, int64_t at_end);
 /// Writes a space for each U+2581, but drops those of the first token if `has_prefix`.
 Decoder metaspace_decoder(bool has_prefix);
 
-/// Puts a space before each word but the first. With `tidies`, each goes through tidy_spaces().
-Decoder word_piece_decoder(std::string prefix, bool tidies);
+/// Puts a space before each word but the first. With `cleanup`, each goes through
+/// clean_up_tokenization().
+Decoder word_piece_decoder(std::string prefix, bool cleanup);
 
 }  // namespace megalith

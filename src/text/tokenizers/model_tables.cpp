@@ -17,9 +17,9 @@ namespace dom = simdjson::dom;
 void read_tokens(dom::object vocabulary, TokenTable& tokens) {
   for (const auto [token, id] : vocabulary) {
     if (!id.is_int64()) refuse("the vocabulary gives '{}' no whole number as its id", token);
-    if (int64_t(id) >= static_cast<int64_t>(vocabulary.size()) + kMostUnusedIds) {
+    if (int64_t(id) >= static_cast<int64_t>(vocabulary.size()) + kMaxUnusedIds) {
       refuse("the token '{}' has id {}, but the {} tokens may leave only {} ids unused",
-             leading_words(token, 60), int64_t(id), vocabulary.size(), kMostUnusedIds);
+             truncate_at_word(token, 60), int64_t(id), vocabulary.size(), kMaxUnusedIds);
     }
     tokens.add(token, id.get_int64());
   }
@@ -45,7 +45,8 @@ void add_merge(std::string_view left, std::string_view right, ModelTables& table
   const auto id_of = [&](std::string_view token) {
     const auto id = tables.tokens.find(token);
     if (!id)
-      refuse("a merge needs the token '{}', which the vocabulary lacks", leading_words(token, 60));
+      refuse("a merge needs the token '{}', which the vocabulary lacks",
+             truncate_at_word(token, 60));
     return *id;
   };
   tables.merges.push_back({id_of(left), id_of(right), id_of(std::string(left).append(right)),
@@ -55,7 +56,7 @@ void add_merge(std::string_view left, std::string_view right, ModelTables& table
 void add_merge(std::string_view pair, ModelTables& tables) {
   const size_t space = pair.find(' ');
   if (space == std::string_view::npos) {
-    refuse("the merge '{}' is not a pair of tokens", leading_words(pair, 60));
+    refuse("the merge '{}' is not a pair of tokens", truncate_at_word(pair, 60));
   }
   add_merge(pair.substr(0, space), pair.substr(space + 1), tables);
 }

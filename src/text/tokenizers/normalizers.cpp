@@ -144,8 +144,8 @@ std::string to_lower_case(std::string_view text) {
   result.reserve(text.size());
   for_each_character(text, [&](std::string_view character) {
     if (character.size() == 1) {
-      const char letter = character[0];
-      result += letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+      const char c = character[0];
+      result += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
     } else if (character == "\u0130") {
       result += "i\u0307";  // The one capital that becomes two characters.
     } else {
@@ -165,16 +165,16 @@ std::string BertNormalizer::operator()(std::string_view text) const {
   for_each_character(text, [&](std::string_view character) {
     if (character[0] >= ' ' && character[0] <= '~') {
       result += character[0];
-    } else if (parts_ideographs && is_ideograph(character)) {
+    } else if (handle_chinese_chars && is_ideograph(character)) {
       result.append(" ").append(character).append(" ");
     } else {
-      result += cleans ? cleaned(character) : character;
+      result += clean_text ? cleaned(character) : character;
     }
   });
-  if (strips_accents) {
+  if (strip_accents) {
     result = without_marks_up_to(UTF8PROC_CATEGORY_MN, to_form(result, UnicodeForm::kNfd));
   }
-  return lowers ? to_lower_case(result) : result;
+  return lowercase ? to_lower_case(result) : result;
 }
 
 }  // namespace megalith

@@ -41,10 +41,10 @@ std::string to_lower_case(std::string_view text);
 std::string without_marks(std::string_view text);
 
 struct BertNormalizer {
-  bool cleans = true;  ///< Drops control characters, and makes all white space a plain space.
-  bool parts_ideographs = true;
-  bool strips_accents = true;
-  bool lowers = true;
+  bool clean_text = true;  ///< Drops control characters, and makes all white space a plain space.
+  bool handle_chinese_chars = true;
+  bool strip_accents = true;
+  bool lowercase = true;
 
   std::string operator()(std::string_view text) const;
 };

@@ -29,7 +29,7 @@ class NumberEncoder : public TextEncoder {
       const auto id = read_id(word, largest_id_);
       if (!id) {
         refuse("NullTokenizer with --vocab-size {0} takes whole numbers from 0 to {0}, not '{1}'",
-               largest_id_, leading_words(word, 40));
+               largest_id_, truncate_at_word(word, 40));
       }
       ids.push_back(*id);
       text.remove_prefix(word.size());

@@ -14,7 +14,7 @@ namespace megalith {
 namespace {
 
 /// Oniguruma's default, and so what `tokenizers` allows at one place. A long text gets more.
-constexpr size_t kLeastSteps = 10'000'000;
+constexpr size_t kMinRetryLimit = 10'000'000;
 
 OnigEncoding onig_utf8() {
   static std::once_flag is_initialised;
@@ -80,7 +80,7 @@ std::function<bool(char32_t)> unicode_property(std::string_view name) {
   return [utf8, type](char32_t character) { return utf8->is_code_ctype(character, type) != 0; };
 }
 
-Pattern::Pattern(std::string_view expression, Shortcut shortcut) : shortcut_(shortcut) {
+Pattern::Pattern(std::string_view expression, FastPath fast_path) : fast_path_(fast_path) {
   refuse_changed_syntax(expression);
   OnigRegex code = nullptr;
   OnigErrorInfo details{};
@@ -103,7 +103,7 @@ Matcher::Matcher()
 std::optional<Pattern::Match> Matcher::search(const Pattern& pattern, std::string_view text,
                                               size_t from) {
   onig_set_retry_limit_in_match_of_match_param(
-      limits_.get(), kLeastSteps + kMostPatternStepsPerByte * (text.size() - from));
+      limits_.get(), kMinRetryLimit + kMaxPatternStepsPerByte * (text.size() - from));
   const OnigUChar* start = onig_bytes(text);
   const OnigUChar* end = start + text.size();
   const int result = onig_search_with_param(pattern.code_.get(), start, end, start + from, end,

@@ -32,16 +32,16 @@ class Pattern {
 
   /// Finds the first match in a text without the expression, which must never match the empty
   /// string. An empty result leaves the search to the expression, from that place on.
-  using Shortcut = Match (*)(std::string_view text);
+  using FastPath = Match (*)(std::string_view text);
 
   /// Refuses an expression that is broken, or that means something else in `tokenizers`.
-  explicit Pattern(std::string_view expression, Shortcut shortcut = nullptr);
+  explicit Pattern(std::string_view expression, FastPath fast_path = nullptr);
 
  private:
   friend class Matcher;
 
   std::shared_ptr<re_pattern_buffer> code_;
-  Shortcut shortcut_;
+  FastPath fast_path_;
 };
 
 /// One thread's means of matching any pattern.
@@ -74,9 +74,9 @@ class Matcher {
 
  private:
   std::optional<Pattern::Match> find(const Pattern& pattern, std::string_view text, size_t from) {
-    if (pattern.shortcut_ == nullptr) return search(pattern, text, from);
+    if (pattern.fast_path_ == nullptr) return search(pattern, text, from);
     if (from == text.size()) return std::nullopt;
-    const auto [begin, end] = pattern.shortcut_(text.substr(from));
+    const auto [begin, end] = pattern.fast_path_(text.substr(from));
     if (end > begin) return Pattern::Match{from + begin, from + end};
     return from + begin < text.size() ? search(pattern, text, from + begin) : std::nullopt;
   }

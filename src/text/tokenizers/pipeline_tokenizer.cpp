@@ -4,32 +4,30 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/json_number.h"
-#include "text/tokenizers/smiles_tokenizer.h"
+#include "base/json_values.h"
+#include "text/tokenizers/token_table.h"
+#include "text/tokenizers/tokenizer_conversion.h"
 #include "text/tokenizers/tokenizer_export.h"
 #include "text/tokenizers/tokenizer_json.h"
 #include "text/tokenizers/tokenizer_kinds.h"
-#include "text/tokenizers/tokenizer_recipes.h"
-#include "text/tokenizers/tokenizer_schema.h"
-#include "text/tokenizers/vocabulary_roles.h"
 
 namespace megalith {
 namespace {
 
-constexpr const char* kEndOfText = "<|endoftext|>";
+constexpr const char* kEndOfTextToken = "<|endoftext|>";
 
 /// Reads GPT-2's two files as read_json_tables() would read the tokenizer.json made of them.
 ModelTables read_gpt2_files(const TokenizerFiles& files, Json& rest) {
   ModelTables tables =
       read_gpt2_tables(required_file(files, kVocabFile), required_file(files, kMergesFile));
   rest = byte_level_json(false);
-  if (const auto id = tables.tokens.find(kEndOfText)) {
-    rest["added_tokens"].push_back(special_token_entry(kEndOfText, *id));
+  if (const auto id = tables.tokens.find(kEndOfTextToken)) {
+    rest["added_tokens"].push_back(special_token_entry(kEndOfTextToken, *id));
   }
   return tables;
 }
 
-bool is_bert(const TokenizerFiles& files) {
+bool is_word_piece(const TokenizerFiles& files) {
   return files.type == kUncasedType || files.type == kCasedType;
 }
 
@@ -46,14 +44,15 @@ std::string json_text(const TokenizerFiles& files) {
   std::vector<std::string> appended = extra_tokens(files);
   if (files.type == kSmilesType) return to_json_line(smiles_json(lines, appended));
   appended.insert(appended.begin(), {"[BOS]", "[EOS]"});
-  const bool lowers = files.type == kUncasedType;
-  return to_json_line(bert_json(lines, {.strips_accents = lowers, .lowers = lowers}, appended));
+  const bool lowercase = files.type == kUncasedType;
+  return to_json_line(
+      bert_json(lines, {.strip_accents = lowercase, .lowercase = lowercase}, appended));
 }
 
 /// tokenizer_config.json, with the special tokens that older folders keep in a file of their own.
 Json read_config(const TokenizerFiles& files) {
   if (files.type == kSmilesType) return smiles_config();
-  if (is_bert(files)) return {{"bos_token", "[BOS]"}, {"eos_token", "[EOS]"}};
+  if (is_word_piece(files)) return {{"bos_token", "[BOS]"}, {"eos_token", "[EOS]"}};
   Json config = optional_json(files, kConfigFile);
   if (!config.contains("added_tokens_decoder")) {
     config.update(optional_json(files, kSpecialTokensFile));
@@ -107,8 +106,8 @@ TokenRoles read_roles(const Json& config, const Json& added_tokens, const TokenT
           .cls = find("cls_token", {"[CLS]", is_like_bart ? "<s>" : ""}),
           .sep = find("sep_token", {"[SEP]", is_like_bart ? "</s>" : ""}),
           .mask = find("mask_token", {"[MASK]", "<mask>"}),
-          .bos = find("bos_token", {"<|begin_of_text|>", kEndOfText, "<s>"}),
-          .eos = find("eos_token", {kEndOfText, "<|end_of_text|>", "</s>"})};
+          .bos = find("bos_token", {"<|begin_of_text|>", kEndOfTextToken, "<s>"}),
+          .eos = find("eos_token", {kEndOfTextToken, "<|end_of_text|>", "</s>"})};
 }
 
 class PipelineTokenizer : public Tokenizer {
@@ -124,16 +123,16 @@ class PipelineTokenizer : public Tokenizer {
     if (config.value("split_special_tokens", false)) special_names_ = SpecialNames::kText;
     roles_ = read_roles(config, document["added_tokens"], tokens());
     // Like transformers, which leaves the text of BPE as it is.
-    tidies_spaces_ = config.value("clean_up_tokenization_spaces", Json()) == true &&
-                     !std::holds_alternative<BpeModel>(parts_.pipeline.model);
+    clean_up_spaces_ = config.value("clean_up_tokenization_spaces", Json()) == true &&
+                       !std::holds_alternative<BpeModel>(parts_.pipeline.model);
     set_vocabulary({
         .size = tokens().size(),
         .fingerprint = tokens().fingerprint(),
-        .eod = is_bert(files()) ? std::nullopt : roles_.eos,
+        .eod = is_word_piece(files()) ? std::nullopt : roles_.eos,
         .bos = roles_.bos,
         .unknown = parts_.unknown,
-        .begin_marks = parts_.begin_marks,
-        .end_marks = parts_.end_marks,
+        .prefix_ids = parts_.prefix_ids,
+        .suffix_ids = parts_.suffix_ids,
     });
   }
 
@@ -161,8 +160,8 @@ class PipelineTokenizer : public Tokenizer {
       contents.erase(name);
     contents[kJsonFile] = json_text(files());
     Json config = read_config(files());
-    config["clean_up_tokenization_spaces"] = tidies_spaces_;
-    const bool has_token_types = parts_.word_pieces && !begin_marks().empty();
+    config["clean_up_tokenization_spaces"] = clean_up_spaces_;
+    const bool has_token_types = parts_.word_pieces && !prefix_ids().empty();
     if (parts_.word_pieces && unknown()) config.emplace("unk_token", tokens().token(*unknown()));
     contents[kConfigFile] = exported_config(config, tokens(), roles_, has_token_types);
     return contents;
@@ -170,7 +169,7 @@ class PipelineTokenizer : public Tokenizer {
 
  protected:
   std::string decode_bytes(std::span<const int32_t> ids) const override {
-    return tidies_spaces_ ? tidy_spaces(parts_.decode(ids)) : parts_.decode(ids);
+    return clean_up_spaces_ ? clean_up_tokenization(parts_.decode(ids)) : parts_.decode(ids);
   }
 
  private:
@@ -195,7 +194,7 @@ class PipelineTokenizer : public Tokenizer {
   TokenizerJson parts_;
   TokenRoles roles_;
   SpecialNames special_names_ = SpecialNames::kTokens;
-  bool tidies_spaces_ = false;
+  bool clean_up_spaces_ = false;
 };
 
 }  // namespace

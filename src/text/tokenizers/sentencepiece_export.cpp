@@ -1,4 +1,6 @@
-#include "text/tokenizers/sentencepiece_export.h"
+// Writes a SentencePiece model as a tokenizer.json that gives the library's ids. The conversion
+// that transformers makes of a bare tokenizer.model does not: it treats leading spaces differently.
+#include "text/tokenizers/sentencepiece_model.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,7 +9,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "text/tokenizers/base64.h"
+#include "text/tokenizers/character_map.h"
 #include "text/tokenizers/model_tables.h"
 #include "text/tokenizers/pattern.h"
 #include "text/tokenizers/tokenizer_export.h"
@@ -143,7 +145,7 @@ Json unigram_json(const SentencePieceModel& model) {
 
 std::string to_tokenizer_json(const SentencePieceModel& model,
                               const std::map<int32_t, std::string>& special_tokens,
-                              std::optional<int32_t> begin_mark) {
+                              std::optional<int32_t> bos_id) {
   const bool is_bpe = model.algorithm == Algorithm::kBpe;
   if ((!is_bpe && model.algorithm != Algorithm::kUnigram) || !model.has_usual_spaces) {
     refuse(
@@ -159,7 +161,7 @@ std::string to_tokenizer_json(const SentencePieceModel& model,
   for (const auto& [id, name] : special_tokens) {
     document["added_tokens"].push_back(special_token_entry(name, id));
   }
-  if (begin_mark) set_post_processor(document, {.begin = {*begin_mark}});
+  if (bos_id) set_post_processor(document, {.begin = {*bos_id}});
   return to_json_line(document);
 }
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/json.h"
 #include "text/tokenizers/bpe.h"
 #include "text/tokenizers/token_table.h"
 
@@ -40,5 +42,17 @@ struct SentencePieceModel {
   bool removes_extra_spaces = true;
   bool has_usual_spaces = true;  ///< Written as U+2581, at the start of a piece.
 };
+
+/// Two parts of a tokenizer.json: the rules of normalisation, and a unigram model.
+Json precompiled_json(const SentencePieceModel& model);
+Json unigram_json(const SentencePieceModel& model);
+
+/// `bos_id`, one of the special tokens, is put before each text.
+std::string to_tokenizer_json(const SentencePieceModel& model,
+                              const std::map<int32_t, std::string>& special_tokens,
+                              std::optional<int32_t> bos_id);
+
+/// Whether these bytes are a model that train_tokenizer() wrote, and not a published one.
+bool is_trained_tokenizer(std::string_view model);
 
 }  // namespace megalith

@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "text/tokenizers/sentencepiece_export.h"
+#include "text/tokenizers/sentencepiece_model.h"
 #include "text/tokenizers/text_pipeline.h"
+#include "text/tokenizers/token_table.h"
 #include "text/tokenizers/tokenizer_export.h"
 #include "text/tokenizers/tokenizer_kinds.h"
-#include "text/tokenizers/vocabulary_roles.h"
 
 namespace megalith {
 namespace {
@@ -38,8 +38,8 @@ class LibraryEncoder : public TextEncoder {
 };
 
 /// For a model like Llama's, our BPE gives the library's ids many times faster.
-std::optional<TextPipeline> equal_pipeline(const SentencePieceModel& model,
-                                           const AddedTokens& special_tokens) {
+std::optional<TextPipeline> equivalent_pipeline(const SentencePieceModel& model,
+                                                const AddedTokens& special_tokens) {
   using enum SentencePieceModel::PieceType;
   if (model.algorithm != SentencePieceModel::Algorithm::kBpe || !model.character_map.empty() ||
       model.removes_extra_spaces || !model.has_usual_spaces || model.has_pieces_of(kUserDefined) ||
@@ -86,7 +86,7 @@ class SentencePieceTokenizer : public Tokenizer {
     vocabulary.size = tokens_.size();
     vocabulary.fingerprint = tokens_.fingerprint();
     set_vocabulary(std::move(vocabulary));
-    pipeline_ = equal_pipeline(model_, recognised_);
+    pipeline_ = equivalent_pipeline(model_, recognised_);
   }
 
   std::unique_ptr<TextEncoder> make_encoder() const override {
@@ -109,9 +109,9 @@ class SentencePieceTokenizer : public Tokenizer {
     if (const size_t count = extra_tokens(files()).size(); count > 0) config["extra_ids"] = count;
     TokenRoles named = roles_;
     named.eos = eod();
-    const auto begin_mark = begin_marks().empty() ? std::nullopt : bos();
+    const auto bos_id = prefix_ids().empty() ? std::nullopt : bos();
     return {{kModelFile, required_file(files(), kModelFile)},
-            {kJsonFile, to_tokenizer_json(model_, special_tokens_, begin_mark)},
+            {kJsonFile, to_tokenizer_json(model_, special_tokens_, bos_id)},
             {kConfigFile, exported_config(config, tokens_, named)}};
   }
 
@@ -145,7 +145,7 @@ class SentencePieceTokenizer : public Tokenizer {
         refuse("the model has no begin token for {} to add; use {}", kLlama2Type,
                kGptSentencePieceType);
       }
-      vocabulary.begin_marks = {*vocabulary.bos};
+      vocabulary.prefix_ids = {*vocabulary.bos};
     }
     return vocabulary;
   }

@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "base/protobuf.h"
 #include "text/tokenizers/sentencepiece_model.h"
 #include "text/utf8.h"
 
@@ -20,7 +19,7 @@ constexpr size_t kPassageBytes = 4096;
 /// An even sample of the corpus: of the passages, those whose positions have the lowest hashes.
 class Sample {
  public:
-  explicit Sample(int64_t most_bytes) : most_bytes_(most_bytes) {}
+  explicit Sample(int64_t max_bytes) : max_bytes_(max_bytes) {}
 
   void add(std::string_view passage) {
     const uint64_t rank = hash_bytes({}, offered_++);
@@ -28,7 +27,7 @@ class Sample {
     if (rank >= lowest_dropped_rank_) return;
     passages_.emplace(rank, passage);
     bytes_ += std::ssize(passage);
-    while (bytes_ > most_bytes_ || std::ssize(passages_) > most_bytes_ / kBytesPerPassage) {
+    while (bytes_ > max_bytes_ || std::ssize(passages_) > max_bytes_ / kBytesPerPassage) {
       const auto dropped = passages_.extract(std::prev(passages_.end()));
       lowest_dropped_rank_ = dropped.key();
       bytes_ -= std::ssize(dropped.mapped());
@@ -43,7 +42,7 @@ class Sample {
   // Even a short passage takes memory, so their number has a bound as well.
   static constexpr int64_t kBytesPerPassage = 32;
 
-  int64_t most_bytes_;
+  int64_t max_bytes_;
   std::map<uint64_t, std::string> passages_;
   uint64_t lowest_dropped_rank_ = UINT64_MAX;
   int64_t bytes_ = 0;
@@ -67,7 +66,7 @@ class SampleSink : public DocumentSink {
  private:
   void add_text(std::string_view text) {
     while (!text.empty()) {
-      const std::string_view passage = leading_words(text, kPassageBytes);
+      const std::string_view passage = truncate_at_word(text, kPassageBytes);
       // SentencePiece keeps U+2585 for itself, and drops a passage that holds it.
       sample_.add(replace_all(passage, "\u2585", " "));
       text.remove_prefix(passage.size());
@@ -144,19 +143,6 @@ std::string train_tokenizer(const TokenizerTrainingSettings& settings) {
   output.commit();
   return fmt::format("{}wrote {}: {} tokens, learnt from {} of {} bytes of text\n", summary,
                      settings.output.string(), size, sample.bytes(), sample.offered_bytes());
-}
-
-bool is_trained_tokenizer(std::string_view model) {
-  // A model records the options of its training. The numbers are sentencepiece_model.proto's.
-  enum { kInput = 1, kTrainer = 2, kThreads = 16, kHardVocabLimit = 33, kUsesBytes = 35 };
-  std::map<uint64_t, uint64_t> options;
-  while (auto field = protobuf::take_field(model)) {
-    if (field->number != kTrainer) continue;
-    while (const auto option = protobuf::take_field(field->bytes))
-      options[option->number] = option->integer;
-  }
-  return model.empty() && !options.contains(kInput) && options.contains(kHardVocabLimit) &&
-         options[kThreads] == 1 && options[kUsesBytes] == 1;
 }
 
 }  // namespace megalith

@@ -22,7 +22,4 @@ struct TokenizerTrainingSettings {
 /// Writes the model, whole or not at all, and returns a summary.
 std::string train_tokenizer(const TokenizerTrainingSettings& settings);
 
-/// Whether these bytes are a model that train_tokenizer() wrote, and not a published one.
-bool is_trained_tokenizer(std::string_view model);
-
 }  // namespace megalith

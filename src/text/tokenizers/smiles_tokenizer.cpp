@@ -1,4 +1,7 @@
-#include "text/tokenizers/smiles_tokenizer.h"
+// MegaMolBART's tokenizer for molecules. A token is an atom in brackets, Br, Cl, a ring number
+// such as %10, or else one character. Ids 0 to 5 are <PAD>, ? (unknown), ^ (begin), & (end),
+// <MASK> and <SEP>.
+#include "text/tokenizers/tokenizer_conversion.h"
 
 #include <fmt/format.h>
 
@@ -6,8 +9,6 @@
 #include <set>
 #include <sstream>
 #include <vector>
-
-#include "text/tokenizers/tokenizer_recipes.h"
 
 namespace megalith {
 namespace {
@@ -35,14 +36,15 @@ std::vector<std::string> words_of(const char* text) {
 }
 
 /// An underscore stands for nothing.
-void add_bracket_atoms(const char* atoms, const char* hands, const char* hydrogens,
+void add_bracket_atoms(const char* atoms, const char* chiralities, const char* hydrogens,
                        const char* charges, std::vector<std::string>& tokens) {
   for (const std::string& atom : words_of(atoms)) {
-    for (const std::string& hand : words_of(hands)) {
+    for (const std::string& chirality : words_of(chiralities)) {
       for (const std::string& hydrogen : words_of(hydrogens)) {
         for (const std::string& charge : words_of(charges)) {
-          std::erase(tokens.emplace_back(fmt::format("[{}{}{}{}]", atom, hand, hydrogen, charge)),
-                     '_');
+          std::erase(
+              tokens.emplace_back(fmt::format("[{}{}{}{}]", atom, chirality, hydrogen, charge)),
+              '_');
         }
       }
     }

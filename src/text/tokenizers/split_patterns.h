@@ -2,6 +2,8 @@
 // have shortcuts, which find most matches without a search.
 #pragma once
 
+#include <string_view>
+
 #include "text/tokenizers/pattern.h"
 
 namespace megalith {
@@ -22,5 +24,15 @@ Pattern word_or_symbols();
 /// One U+2581, or a run of them, and the text up to the next.
 Pattern metaspace_word();
 Pattern metaspace_run_word();
+
+inline constexpr std::string_view kQwenWords =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+/// The expression with which GPT-2 splits text into words.
+Pattern gpt2_words();
+
+/// Any expression; those of GPT-2, Llama 3 and Qwen get their shortcuts.
+Pattern words_matching(std::string_view expression);
 
 }  // namespace megalith

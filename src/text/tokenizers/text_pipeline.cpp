@@ -139,9 +139,9 @@ std::string TextPipeline::normalize(std::string_view text, size_t* lead) const {
   for (const Normalizer& normalizer : normalizers) {
     if (lead != nullptr) *lead = normalizer.mapped_start(result, *lead);
     result = normalizer.rewrite(result);
-    if (std::ssize(result) > kMostTextGrowth * std::ssize(text) + kMostReplacementBytes) {
+    if (std::ssize(result) > kMaxTextGrowth * std::ssize(text) + kMaxReplacementBytes) {
       refuse("the tokenizer's normalizers make this text more than {} times as long",
-             kMostTextGrowth);
+             kMaxTextGrowth);
     }
   }
   return result;

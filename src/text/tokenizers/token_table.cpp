@@ -1,5 +1,7 @@
 #include "text/tokenizers/token_table.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -30,7 +32,7 @@ bool is_only_for_samples(std::string_view token) {
 
 }  // namespace
 
-std::string spell_bytes(std::string_view bytes) {
+std::string bytes_to_unicode(std::string_view bytes) {
   std::string token;
   for (const char byte : bytes) token += to_utf8(kByteCharacters[static_cast<uint8_t>(byte)]);
   return token;
@@ -38,7 +40,7 @@ std::string spell_bytes(std::string_view bytes) {
 
 std::string fallback_token(uint8_t byte) { return fmt::format("<0x{:02X}>", byte); }
 
-std::string spelt_bytes(std::string_view token) {
+std::string unicode_to_bytes(std::string_view token) {
   std::string bytes;
   for (std::string_view rest = token; !rest.empty();) {
     const std::string_view character = first_character(rest);
@@ -58,11 +60,11 @@ std::optional<uint8_t> fallback_byte(std::string_view token) {
 }
 
 void TokenTable::add(std::string_view token, int64_t id) {
-  if (std::ssize(token) > kMostTokenBytes) {
-    refuse("the token with id {} is longer than {} bytes", id, kMostTokenBytes);
+  if (std::ssize(token) > kMaxTokenBytes) {
+    refuse("the token with id {} is longer than {} bytes", id, kMaxTokenBytes);
   }
-  if (id < 0 || id >= kMostTokens) {
-    refuse("the token '{}' has id {}, which is not between 0 and {}", token, id, kMostTokens - 1);
+  if (id < 0 || id >= kMaxTokens) {
+    refuse("the token '{}' has id {}, which is not between 0 and {}", token, id, kMaxTokens - 1);
   }
   if (token.empty()) refuse("the token with id {} is empty", id);
   if (id >= size()) tokens_.resize(id + 1);
@@ -117,9 +119,9 @@ uint64_t TokenTable::fingerprint() const {
 std::string TokenTable::decode_byte_level(std::span<const int32_t> ids, int64_t first_added) const {
   std::string bytes;
   for (const int32_t id : ids) {
-    const std::string_view spelling = token(id);
-    if (spelling.empty()) bytes += kReplacementCharacter;
-    bytes += id < first_added ? spelt_bytes(spelling) : std::string(spelling);
+    const std::string_view token_text = token(id);
+    if (token_text.empty()) bytes += kReplacementCharacter;
+    bytes += id < first_added ? unicode_to_bytes(token_text) : std::string(token_text);
   }
   return bytes;
 }
@@ -127,17 +129,42 @@ std::string TokenTable::decode_byte_level(std::span<const int32_t> ids, int64_t 
 std::string TokenTable::decode_metaspace(std::span<const int32_t> ids, bool has_prefix) const {
   std::string bytes;
   for (const int32_t id : ids) {
-    const std::string_view spelling = token(id);
-    if (spelling.empty()) {
+    const std::string_view token_text = token(id);
+    if (token_text.empty()) {
       bytes += kReplacementCharacter;
-    } else if (const auto byte = fallback_byte(spelling)) {
+    } else if (const auto byte = fallback_byte(token_text)) {
       bytes += static_cast<char>(*byte);
     } else {
-      bytes += replace_all(spelling, kMetaspace, " ");
+      bytes += replace_all(token_text, kMetaspace, " ");
     }
   }
   if (has_prefix && bytes.starts_with(' ')) bytes.erase(0, 1);
   return bytes;
+}
+
+std::string sentinel_token(int64_t number) { return fmt::format("<extra_id_{}>", number); }
+
+std::vector<int32_t> find_sentinels(const TokenTable& tokens) {
+  std::vector<int32_t> ids;
+  while (true) {
+    const std::string name = sentinel_token(std::ssize(ids));
+    // mT5 learned its sentinels as pieces, with a space before each.
+    auto id = tokens.find(name);
+    if (!id) id = tokens.find(std::string(kMetaspace) + name);
+    if (!id) return ids;
+    ids.push_back(*id);
+  }
+}
+
+std::vector<bool> find_word_continuations(int64_t size,
+                                          const std::function<std::string(int32_t)>& bytes_of) {
+  std::vector<bool> continues(size);
+  for (int32_t id = 0; id < size; ++id) {
+    const std::string bytes = bytes_of(id);
+    const std::string_view first = first_character(bytes);
+    continues[id] = !is_utf8(first) || (is_alphanumeric(first) && !is_ideograph(first));
+  }
+  return continues;
 }
 
 }  // namespace megalith

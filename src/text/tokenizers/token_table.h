@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,10 +15,10 @@ namespace megalith {
 inline constexpr std::string_view kMetaspace = "\u2581";
 
 /// GPT-2 spells every byte as one printable character: a space is U+0120.
-std::string spell_bytes(std::string_view bytes);
+std::string bytes_to_unicode(std::string_view bytes);
 
 /// The inverse; a token with any other character is plain text.
-std::string spelt_bytes(std::string_view token);
+std::string unicode_to_bytes(std::string_view token);
 
 /// SentencePiece's token for a byte of a character that it lacks: <0x0A>.
 std::string fallback_token(uint8_t byte);
@@ -60,5 +61,16 @@ class TokenTable {
   size_t longest_ = 0;
   std::vector<int32_t> slots_ = {-1};  // A hash table of ids: a power of two, at most half full.
 };
+
+/// <extra_id_0> and so on.
+std::string sentinel_token(int64_t number);
+
+/// The ids of the sentinels, by their number, up to the first that is missing.
+std::vector<int32_t> find_sentinels(const TokenTable& tokens);
+
+/// For a vocabulary that keeps spaces in its tokens: which of them start with a letter, a digit or
+/// a part of a character. As in BERT, punctuation and ideographs are words of their own.
+std::vector<bool> find_word_continuations(int64_t size,
+                                          const std::function<std::string(int32_t)>& bytes_of);
 
 }  // namespace megalith

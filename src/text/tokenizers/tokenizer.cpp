@@ -7,8 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "text/corpus/byte_source.h"
-#include "text/tokenizers/smiles_tokenizer.h"
+#include "text/tokenizers/tokenizer_conversion.h"
 #include "text/tokenizers/tokenizer_folder.h"
 #include "text/tokenizers/tokenizer_kinds.h"
 #include "text/utf8.h"
@@ -95,15 +94,15 @@ std::unique_ptr<Tokenizer> load_type(const TokenizerSettings& settings, const st
 }  // namespace
 
 std::vector<int32_t> Tokenizer::encode(std::string_view text) const {
-  std::vector<int32_t> ids = vocabulary_.begin_marks;
+  std::vector<int32_t> ids = vocabulary_.prefix_ids;
   make_encoder()->append_ids(repair_utf8(text), ids);
-  ids.insert(ids.end(), vocabulary_.end_marks.begin(), vocabulary_.end_marks.end());
+  ids.insert(ids.end(), vocabulary_.suffix_ids.begin(), vocabulary_.suffix_ids.end());
   return ids;
 }
 
 std::string Tokenizer::decode(std::span<const int32_t> ids) const {
-  if (std::ranges::mismatch(begin_marks(), ids).in1 == begin_marks().end()) {
-    ids = ids.subspan(begin_marks().size());
+  if (std::ranges::mismatch(prefix_ids(), ids).in1 == prefix_ids().end()) {
+    ids = ids.subspan(prefix_ids().size());
   }
   return repair_utf8(decode_bytes(ids));
 }

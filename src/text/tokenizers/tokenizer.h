@@ -13,8 +13,8 @@
 #include <vector>
 
 #include "base/files.h"
-#include "data/files/tokenizer_stamp.h"
-#include "data/objectives/token_roles.h"
+#include "data/files/token_format.h"
+#include "data/objectives/objective_settings.h"
 
 namespace megalith {
 
@@ -92,8 +92,8 @@ class Tokenizer {
   virtual TokenRoles roles() const { return {.bos = bos(), .eos = eod()}; }
 
   /// What encode() puts before and after a text.
-  std::span<const int32_t> begin_marks() const { return vocabulary_.begin_marks; }
-  std::span<const int32_t> end_marks() const { return vocabulary_.end_marks; }
+  std::span<const int32_t> prefix_ids() const { return vocabulary_.prefix_ids; }
+  std::span<const int32_t> suffix_ids() const { return vocabulary_.suffix_ids; }
 
   /// A hash of which token each id stands for, whatever the form of the files. The [BOS], [EOS] and
   /// sentinels at the end do not count.
@@ -115,8 +115,8 @@ class Tokenizer {
     std::optional<int32_t> eod;
     std::optional<int32_t> bos;
     std::optional<int32_t> unknown;
-    std::vector<int32_t> begin_marks;
-    std::vector<int32_t> end_marks;
+    std::vector<int32_t> prefix_ids;
+    std::vector<int32_t> suffix_ids;
   };
 
   explicit Tokenizer(TokenizerFiles files) : files_(std::move(files)) {}

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "text/tokenizers/split_patterns.h"
 #include "text/tokenizers/tokenizer_kinds.h"
 
 namespace megalith {
@@ -22,9 +23,6 @@ void set_input_names(Json& config, bool has_token_types) {
 }
 
 bool has_qwen2_rules(const Json& document) {
-  constexpr const char* kPattern =
-      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|)"
-      R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
   const auto at = [&](const std::string& path) {
     const Json::json_pointer pointer(path);
     return document.contains(pointer) ? document.at(pointer) : Json();
@@ -32,7 +30,7 @@ bool has_qwen2_rules(const Json& document) {
   const std::string steps = "/pre_tokenizer/pretokenizers";
   return at("/normalizer/type") == "NFC" && at("/model/type") == "BPE" &&
          at("/model/ignore_merges") != true && at(steps).size() == 2 &&
-         at(steps + "/0/pattern/Regex") == kPattern && at(steps + "/0/behavior") == "Isolated" &&
+         at(steps + "/0/pattern/Regex") == kQwenWords && at(steps + "/0/behavior") == "Isolated" &&
          at(steps + "/1/use_regex") == false && at(steps + "/1/add_prefix_space") == false;
 }
 
@@ -43,10 +41,10 @@ Json special_token_entry(std::string_view content, int32_t id) {
           {"rstrip", false}, {"normalized", false}, {"special", true}};
 }
 
-void set_post_processor(Json& document, const TextMarks& marks) {
+void set_post_processor(Json& document, const TemplateTokens& marks) {
   Json items = Json::array();
   Json tokens = Json::object();
-  const auto add_marks = [&](const std::vector<int32_t>& ids, int type) {
+  const auto add_special_tokens = [&](const std::vector<int32_t>& ids, int type) {
     for (const int32_t id : ids) {
       const std::string name = added_token(document, id);
       items.push_back({{"SpecialToken", {{"id", name}, {"type_id", type}}}});
@@ -55,12 +53,12 @@ void set_post_processor(Json& document, const TextMarks& marks) {
   };
   const auto add_text = [&](const char* name, int type) {
     items.push_back({{"Sequence", {{"id", name}, {"type_id", type}}}});
-    add_marks(marks.end, type);
+    add_special_tokens(marks.end, type);
   };
-  add_marks(marks.begin, 0);
+  add_special_tokens(marks.begin, 0);
   add_text("A", 0);
   const Json single = items;
-  if (marks.end.empty()) add_marks(marks.begin, 1);
+  if (marks.end.empty()) add_special_tokens(marks.begin, 1);
   add_text("B", 1);
   document["post_processor"] = {{"type", "TemplateProcessing"},
                                 {"single", single},
@@ -87,7 +85,7 @@ std::string exported_config(Json config, const TokenTable& tokens, const TokenRo
   return to_json_text(config);
 }
 
-void set_exported_marks(FileContents& files, const TextMarks& marks) {
+void set_exported_template(FileContents& files, const TemplateTokens& marks) {
   if (!files.contains(kJsonFile)) return;
   Json document = parse_json(files.at(kJsonFile), kJsonFile);
   set_post_processor(document, marks);

@@ -16,14 +16,14 @@ namespace megalith {
 Json special_token_entry(std::string_view content, int32_t id);
 
 /// The ids, all of them added tokens, that go before and after a text.
-struct TextMarks {
+struct TemplateTokens {
   std::vector<int32_t> begin;
   std::vector<int32_t> end;
   bool has_token_types = false;  ///< Whether the model is told the two texts of a pair apart.
 };
 
 /// Gives a tokenizer.json the post-processor that adds them.
-void set_post_processor(Json& document, const TextMarks& marks);
+void set_post_processor(Json& document, const TemplateTokens& marks);
 
 /// Completes a tokenizer_config.json so that transformers takes the tokenizer.json beside it as it
 /// is: the classes named after models rebuild it by rules of their own.
@@ -32,11 +32,25 @@ std::string exported_config(Json config, const TokenTable& tokens, const TokenRo
 
 /// Makes the result of hugging_face_files() put other marks around a text: those that a model's
 /// samples had, where Megatron's tokenizer adds none.
-void set_exported_marks(FileContents& files, const TextMarks& marks);
+void set_exported_template(FileContents& files, const TemplateTokens& marks);
 
 /// Beside a `qwen2` model AutoTokenizer takes Qwen2Tokenizer whatever class the config names, and
 /// that class rebuilds any vocabulary by Qwen's rules. Only an `auto_map` stops it, so this adds
 /// one to the result of hugging_face_files(), unless those are the tokenizer's own rules.
 void prevent_qwen2_tokenizer(FileContents& files);
+
+/// Where a Hugging Face folder has all templates but the default one.
+inline constexpr const char* kChatTemplateFolder = "additional_chat_templates";
+
+/// Those that a Hugging Face folder has as files.
+FileContents read_chat_templates(const Path& folder);
+
+/// Those among a tokenizer's files, or else those inside its tokenizer_config.json.
+FileContents chat_templates_of(const TokenizerFiles& files);
+
+bool is_chat_template(std::string_view file_name);
+
+/// Gives `exported` the tokenizer's template files, under their paths in a Hugging Face folder.
+void export_chat_templates(const TokenizerFiles& files, FileContents& exported);
 
 }  // namespace megalith

@@ -3,14 +3,16 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <utility>
 
+#include "base/environment.h"
 #include "base/error.h"
-#include "base/json_number.h"
-#include "text/tokenizers/chat_templates.h"
-#include "text/tokenizers/hub_cache.h"
+#include "base/files.h"
+#include "base/json_values.h"
+#include "text/tokenizers/tokenizer_conversion.h"
 #include "text/tokenizers/tokenizer_export.h"
 #include "text/tokenizers/tokenizer_kinds.h"
-#include "text/tokenizers/tokenizer_recipes.h"
+#include "text/utf8.h"
 
 namespace megalith {
 namespace {
@@ -28,7 +30,7 @@ bool is_folder(const Path& path) {
   return std::filesystem::is_directory(path, ignored);
 }
 
-void add_companions(const Path& folder, TokenizerFiles& files) {
+void add_config_files(const Path& folder, TokenizerFiles& files) {
   for (const char* name : {kConfigFile, kSpecialTokensFile}) {
     if (is_present(folder / name)) files.contents[name] = read_text_file(folder / name);
   }
@@ -69,11 +71,11 @@ std::string family_of(const Path& folder, const Json& config) {
 }
 
 BertNormalizer bert_normalizer(const Json& config) {
-  const bool lowers = config.value("do_lower_case", true);
+  const bool lowercase = config.value("do_lower_case", true);
   const Json strips = config.value("strip_accents", Json());
-  return {.parts_ideographs = config.value("tokenize_chinese_chars", true),
-          .strips_accents = strips.is_null() ? lowers : strips == true,
-          .lowers = lowers};
+  return {.handle_chinese_chars = config.value("tokenize_chinese_chars", true),
+          .strip_accents = strips.is_null() ? lowercase : strips == true,
+          .lowercase = lowercase};
 }
 
 /// The tokenizer.json that the files of BERT, T5 or BART stand for; null for other files.
@@ -86,12 +88,12 @@ Json convert_old_files(const Path& folder, const Json& config) {
     if (!is_among({"", "bert", "distilbert", "electra", "megatron-bert", "mobilebert"})) {
       refuse_without_json("the tokenizer of " + family);
     }
-    return marked_bert_json(read_text_file(folder / kWordListFile), bert_normalizer(config));
+    return bert_json_with_template(read_text_file(folder / kWordListFile), bert_normalizer(config));
   }
   if (is_present(folder / kT5File)) {
     if (!is_among({"", "t5", "mt5"})) refuse_without_json("the tokenizer of " + family);
     return t5_json(SentencePieceModel(read_file(folder / kT5File)),
-                   whole_number(config.value("extra_ids", Json(100)), 0, kMostExtraIds));
+                   whole_number(config.value("extra_ids", Json(100)), 0, kMaxExtraIds));
   }
   if (!is_present(folder / kVocabFile) || !is_among({"bart", "roberta"})) return nullptr;
   return roberta_json(read_text_file(folder / kVocabFile), read_text_file(folder / kMergesFile),
@@ -152,9 +154,33 @@ std::unique_ptr<Tokenizer> load_old_folder(const Path& folder, TokenizerFiles fi
 
 }  // namespace
 
+Path hub_cache_folder() {
+  for (const auto& [name, below] : {std::pair{"HF_HUB_CACHE", ""},
+                                    {"HUGGINGFACE_HUB_CACHE", ""},
+                                    {"HF_HOME", "hub"},
+                                    {"XDG_CACHE_HOME", "huggingface/hub"}}) {
+    std::string folder(env_string(name));
+    if (folder.starts_with("~/")) folder.replace(0, 1, env_string("HOME"));
+    if (!folder.empty()) return Path(folder) / below;
+  }
+  return Path(env_string("HOME")) / ".cache/huggingface/hub";
+}
+
+std::optional<Path> find_in_hub_cache(const std::string& name) {
+  const Path model = hub_cache_folder() / ("models--" + replace_all(name, "/", "--"));
+  std::error_code ignored;
+  if (!std::filesystem::exists(model / "refs/main", ignored)) return std::nullopt;
+  const std::string commit = repair_utf8(read_settings_file(model / "refs/main"));
+  if (commit.find_first_of("./") != std::string::npos) {
+    refuse("{} must hold the hash of a commit", (model / "refs/main").string());
+  }
+  const Path snapshot = model / "snapshots" / trim_end(commit);
+  return std::filesystem::is_directory(snapshot, ignored) ? std::optional(snapshot) : std::nullopt;
+}
+
 std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder) {
   TokenizerFiles files{kHuggingFaceType};
-  add_companions(folder, files);
+  add_config_files(folder, files);
   if (!is_present(folder / kJsonFile)) {
     return checking_json([&] { return load_old_folder(folder, std::move(files)); });
   }

@@ -3,7 +3,10 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 
+#include "base/files.h"
 #include "text/tokenizers/tokenizer.h"
 
 namespace megalith {
@@ -13,5 +16,11 @@ std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder);
 
 /// From a tokenizer.json, a folder, or a model's name in the local cache.
 std::unique_ptr<Tokenizer> load_named_tokenizer(const Path& name);
+
+/// Where the environment puts it, by the rules of `huggingface_hub`.
+Path hub_cache_folder();
+
+/// The main branch of a model such as "google-t5/t5-small", if it was downloaded.
+std::optional<Path> find_in_hub_cache(const std::string& name);
 
 }  // namespace megalith

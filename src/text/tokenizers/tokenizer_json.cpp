@@ -4,12 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json_number.h"
-#include "text/tokenizers/base64.h"
+#include "base/json_values.h"
 #include "text/tokenizers/character_map.h"
-#include "text/tokenizers/gpt2_words.h"
 #include "text/tokenizers/split_patterns.h"
-#include "text/tokenizers/tokenizer_schema.h"
 
 namespace megalith {
 namespace {
@@ -72,8 +69,8 @@ std::string read_character(const Json& part, const char* key) {
 }
 
 std::string read_replacement(const Json& text) {
-  if (std::ssize(text_of(text)) > kMostReplacementBytes) {
-    refuse("a normalizer or decoder puts in a text of more than {} bytes", kMostReplacementBytes);
+  if (std::ssize(text_of(text)) > kMaxReplacementBytes) {
+    refuse("a normalizer or decoder puts in a text of more than {} bytes", kMaxReplacementBytes);
   }
   return text;
 }
@@ -86,11 +83,12 @@ Normalizer read_replace(const Json& part) {
 }
 
 BertNormalizer read_bert_normalizer(const Json& part) {
-  const bool lowers = part.value("lowercase", true);
-  return {.cleans = part.value("clean_text", true),
-          .parts_ideographs = part.value("handle_chinese_chars", true),
-          .strips_accents = has(part, "strip_accents") ? part.at("strip_accents") == true : lowers,
-          .lowers = lowers};
+  const bool lowercase = part.value("lowercase", true);
+  return {
+      .clean_text = part.value("clean_text", true),
+      .handle_chinese_chars = part.value("handle_chinese_chars", true),
+      .strip_accents = has(part, "strip_accents") ? part.at("strip_accents") == true : lowercase,
+      .lowercase = lowercase};
 }
 
 Normalizer read_precompiled(const Json& part) {
@@ -212,20 +210,20 @@ void read_post_processor(const Json& part, TokenizerJson& result) {
   };
   const Json& type = part.at("type");
   if (type == "ByteLevel") return;  // It only moves offsets.
-  if (!result.begin_marks.empty() || !result.end_marks.empty()) {
+  if (!result.prefix_ids.empty() || !result.suffix_ids.empty()) {
     refuse_part("second post-processor that adds tokens", type);
   }
   if (type == "BertProcessing" || type == "RobertaProcessing") {
-    result.begin_marks.push_back(mark(part.at("cls").at(0), part.at("cls").at(1)));
-    return result.end_marks.push_back(mark(part.at("sep").at(0), part.at("sep").at(1)));
+    result.prefix_ids.push_back(mark(part.at("cls").at(0), part.at("cls").at(1)));
+    return result.suffix_ids.push_back(mark(part.at("sep").at(0), part.at("sep").at(1)));
   }
-  std::vector<int32_t>* marks = &result.begin_marks;
+  std::vector<int32_t>* marks = &result.prefix_ids;
   for (const Json& item : part.at("single")) {
     if (item.contains("Sequence")) {
-      if (marks == &result.end_marks || item.at("Sequence").value("id", "A") != "A") {
+      if (marks == &result.suffix_ids || item.at("Sequence").value("id", "A") != "A") {
         refuse_part("template", part.at("single"));
       }
-      marks = &result.end_marks;
+      marks = &result.suffix_ids;
       continue;
     }
     const std::string name = item.at("SpecialToken").at("id");
@@ -233,7 +231,7 @@ void read_post_processor(const Json& part, TokenizerJson& result) {
       marks->push_back(mark(name, id));
     }
   }
-  if (marks != &result.end_marks) refuse_part("template", part.at("single"));
+  if (marks != &result.suffix_ids) refuse_part("template", part.at("single"));
 }
 
 Decoder read_decoder(const Json& part) {
@@ -285,14 +283,14 @@ std::string TokenizerJson::decode(std::span<const int32_t> ids) const {
       tokens.emplace_back(kReplacementCharacter);
     } else {
       // An added token is plain text, even among GPT-2's characters for bytes.
-      tokens.emplace_back(decodes_bytes && id >= first_added_id ? spell_bytes(token) : token);
+      tokens.emplace_back(decodes_bytes && id >= first_added_id ? bytes_to_unicode(token) : token);
     }
   }
-  const int64_t most_bytes = kMostTextGrowth * total_bytes(tokens) + kMostReplacementBytes;
+  const int64_t max_bytes = kMaxTextGrowth * total_bytes(tokens) + kMaxReplacementBytes;
   for (const Decoder& decoder : decoders) {
     decoder(tokens);
-    if (total_bytes(tokens) <= most_bytes) continue;
-    refuse("the tokenizer's decoders make this text more than {} times as long", kMostTextGrowth);
+    if (total_bytes(tokens) <= max_bytes) continue;
+    refuse("the tokenizer's decoders make this text more than {} times as long", kMaxTextGrowth);
   }
   fuse_tokens(tokens);
   return std::move(tokens[0]);

@@ -3,10 +3,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json.h"
@@ -25,12 +27,22 @@ struct TokenizerJson {
   std::vector<Decoder> decoders;
   bool word_pieces = false;    ///< Whether WordPiece is among the decoders.
   bool decodes_bytes = false;  ///< Whether ByteLevel is.
-  std::vector<int32_t> begin_marks;
-  std::vector<int32_t> end_marks;
+  std::vector<int32_t> prefix_ids;
+  std::vector<int32_t> suffix_ids;
 
   std::string decode(std::span<const int32_t> ids) const;
 };
 
 TokenizerJson read_tokenizer_json(const Json& document, ModelTables tables);
+
+/// Refuses any other part or key by name. The model must have a type.
+void check_tokenizer_schema(const Json& document);
+
+/// Calls `read` on the part under `stage` ("normalizer"), or on each member if it is a Sequence.
+void for_each_part(const Json& document, std::string_view stage,
+                   const std::function<void(const Json&)>& read);
+
+/// `kind` says what `value` is: "normalizer", "BPE option".
+[[noreturn]] void refuse_part(std::string_view kind, const Json& value);
 
 }  // namespace megalith

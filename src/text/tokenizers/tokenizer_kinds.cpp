@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "text/tokenizers/vocabulary_roles.h"
+#include "text/tokenizers/token_table.h"
 
 namespace megalith {
 
@@ -24,7 +24,7 @@ Json optional_json(const TokenizerFiles& files, const std::string& name) {
 std::vector<std::string> extra_tokens(const TokenizerFiles& files) {
   if (!files.contents.contains(kExtraIdsFile)) return {};
   const Json count = parse_json(files.contents.at(kExtraIdsFile), kExtraIdsFile);
-  if (!count.is_number_unsigned() || count.get<size_t>() > kMostExtraIds)
+  if (!count.is_number_unsigned() || count.get<size_t>() > kMaxExtraIds)
     refuse("{} is damaged", kExtraIdsFile);
   std::vector<std::string> tokens(count.get<size_t>());
   for (int64_t number = 0; number < std::ssize(tokens); ++number)

@@ -1,4 +1,6 @@
-#include "text/tokenizers/tokenizer_schema.h"
+// The parts of a tokenizer.json that are built in, and the keys that each may have. Every one of
+// those keys is honoured, or cannot change an id or a decoded text.
+#include "text/tokenizers/tokenizer_json.h"
 
 #include <algorithm>
 #include <map>
@@ -120,8 +122,8 @@ void for_each_part(const Json& document, std::string_view stage,
   const std::string_view members_key = stages().at(stage).members_key;
   int64_t steps = 0;
   const std::function<void(const Json&)> visit = [&](const Json& part) {
-    if (++steps > kMostTokenizerSteps) {
-      refuse("the {} has more than {} steps", stage, kMostTokenizerSteps);
+    if (++steps > kMaxTokenizerSteps) {
+      refuse("the {} has more than {} steps", stage, kMaxTokenizerSteps);
     }
     if (part.at("type") != "Sequence" || members_key.empty()) return read(part);
     check_keys(part, "Sequence", {"type", members_key});

@@ -2,6 +2,7 @@
 // Words lie in the order of their first use, so the frequent ones share cache lines and pages.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "base/hash.h"
+#include "base/integers.h"
 
 namespace megalith {
 
@@ -43,8 +45,24 @@ class WordCache {
   static constexpr uint32_t kOffsetMask = (1 << 21) - 1;
   static constexpr size_t kEntryCells = kOffsetMask - 2 * kLongestWord;  // One more word fits.
 
-  uint32_t store(std::string_view word, std::span<const int32_t> ids);
-  void clear();
+  uint32_t store(std::string_view word, std::span<const int32_t> ids) {
+    const size_t offset = entries_.size();
+    entries_.reserve(kOffsetMask + 1);
+    entries_.push_back(static_cast<int32_t>(word.size()));
+    entries_.push_back(static_cast<int32_t>(ids.size()));
+    entries_.insert(entries_.end(), ids.begin(), ids.end());
+    const size_t text_start = entries_.size();
+    entries_.resize(text_start + divide_up(std::ssize(word), sizeof(int32_t)));
+    std::memcpy(entries_.data() + text_start, word.data(), word.size());
+    ++word_count_;
+    return offset;
+  }
+
+  void clear() {
+    std::ranges::fill(slots_, 0);
+    entries_.resize(1);
+    word_count_ = 0;
+  }
 
   // A slot holds bits of a word's hash above the offset of its entry; 0 is a free slot. An entry is
   // the count of bytes, the count of ids, the ids and the bytes.

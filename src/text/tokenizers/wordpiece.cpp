@@ -30,7 +30,7 @@ bool WordPieceEncoder::append_pieces(std::string_view word, std::vector<int32_t>
   return true;
 }
 
-std::string tidy_spaces(std::string text) {
+std::string clean_up_tokenization(std::string text) {
   for (const std::string_view loose :
        {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
     text = replace_all(text, loose, trim_end(trim_start(loose)));

@@ -35,6 +35,6 @@ class WordPieceEncoder {
 };
 
 /// Removes the spaces that splitting into words puts before English punctuation and contractions.
-std::string tidy_spaces(std::string text);
+std::string clean_up_tokenization(std::string text);
 
 }  // namespace megalith

@@ -1,4 +1,4 @@
-#include "base/hjson.h"
+#include "base/json.h"
 
 #include <gtest/gtest.h>
 

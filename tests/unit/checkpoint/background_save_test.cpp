@@ -34,7 +34,7 @@ struct SavingRank : CheckpointFixture {
   }
 
   void finish() {
-    while (!save->go_on()) {
+    while (!save->advance()) {
     }
   }
 
@@ -91,7 +91,7 @@ TEST_P(BackgroundSaves, CommitAndPruneWithoutTheCaller) {
       allowed.get_future().wait();
     });
     if (world.size() > 1) {
-      EXPECT_FALSE(rank.save->go_on());
+      EXPECT_FALSE(rank.save->advance());
     }
     if (world.is_first()) {
       arrived.get_future().wait();
@@ -100,9 +100,9 @@ TEST_P(BackgroundSaves, CommitAndPruneWithoutTheCaller) {
       allowed.set_value();
       while (rank.save->is_busy()) std::this_thread::yield();
       rank.expect_saved(2, 0);
-      EXPECT_FALSE(is_there(folder_of(scratch.path(), 1)));
+      EXPECT_FALSE(path_exists(folder_of(scratch.path(), 1)));
     }
-    EXPECT_TRUE(rank.save->go_on());
+    EXPECT_TRUE(rank.save->advance());
   });
   EXPECT_EQ(failures, Messages(GetParam()));
 }
@@ -132,8 +132,8 @@ struct Snapshots : testing::Test, CheckpointFixture {};
 TEST_F(Snapshots, CopyLargeTensorsWithoutTheirPadding) {
   const Placement large = Placement::rows({601, 1001}, {{{0, 601}}}, 128);
   weights = {place("w", large, numbered(large))};
-  CpuDevice cores(2);
-  Snapshot snapshot(cores, contents(1));
+  CpuDevice cpu(2);
+  Snapshot snapshot(cpu, contents(1));
   const Tensor copy = snapshot.take(contents(1)).weights[0].local;
   EXPECT_EQ(copy.bytes(), stored_bytes(weights));
   EXPECT_TRUE(std::vector(copy.data<float>(), copy.data<float>() + copy.size()) ==
@@ -142,9 +142,10 @@ TEST_F(Snapshots, CopyLargeTensorsWithoutTheirPadding) {
 }
 
 TEST_F(Snapshots, MustFitWithThoseOfTheHostsOtherRanks) {
-  EXPECT_EQ(lack_of_memory(world, 30 * kMiB, 100 * kMiB), "");
+  EXPECT_EQ(describe_memory_shortage(world, 30 * kMiB, 100 * kMiB), "");
   run_ranks(3, [](World& ranks) {
-    const std::string lack = lack_of_memory(ranks, 30 * kMiB, (100 + ranks.rank()) * kMiB);
+    const std::string lack =
+        describe_memory_shortage(ranks, 30 * kMiB, (100 + ranks.rank()) * kMiB);
     EXPECT_NE(lack.find("takes 90 MiB"), std::string::npos) << lack;
     EXPECT_NE(lack.find("has 100 MiB"), std::string::npos) << lack;
   });

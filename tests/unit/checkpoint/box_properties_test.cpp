@@ -78,8 +78,9 @@ TEST(BoxProperty, TheTilesThatAnIndexFindsCoverAnyBoxOnce) {
 TEST(BoxProperty, AnyChangeToAPlaceOrAReachInAnIndexIsNoticed) {
   for_seeds(1000, [](Dice& dice) {
     std::vector<IndexedBox> tiles = random_tiles(dice);
-    auto& [box, holder, reach] = tiles[dice.between(0, std::ssize(tiles) - 1)];
-    const std::vector fields = {&box.row, &box.column, &box.shape.rows, &box.shape.columns, &reach};
+    auto& [box, holder, max_row_end] = tiles[dice.between(0, std::ssize(tiles) - 1)];
+    const std::vector fields = {&box.row, &box.column, &box.shape.rows, &box.shape.columns,
+                                &max_row_end};
     *dice.one_of(fields) += dice.one_of(std::vector{-2, -1, 1, 2});
     ASSERT_FALSE(is_tiling(tiles, kGrid) && are_ordered(tiles));
   });

@@ -4,8 +4,8 @@
 #include <random>
 #include <set>
 
+#include "checkpoint/box_index.h"
 #include "checkpoint/save_folder.h"
-#include "checkpoint/tiling.h"
 #include "placed.h"
 #include "support/scratch_folder.h"
 #include "support/thread_world.h"
@@ -152,10 +152,11 @@ TEST(Tiling, AgreesWithCountingEachElement) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
   int tilings = 0;
-  for (int trial = 0; trial < 20000; ++trial) {
-    std::vector<Box> boxes(below(5));
+  for (int write_test = 0; write_test < 20000; ++write_test) {
+    std::vector<IndexedBox> boxes(below(5));
     std::vector<int> counts(6);
-    for (Box& box : boxes) {
+    for (IndexedBox& entry : boxes) {
+      Box& box = entry.box;
       box = {below(2), below(3)};
       box.shape = {1 + below(2 - box.row), 1 + below(3 - box.column)};
       for (int64_t i = 0; i < box.shape.size(); ++i) {

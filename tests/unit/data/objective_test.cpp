@@ -48,7 +48,7 @@ TEST(Objectives, FillAPackedBatchNoLargerThanTheLargest) {
       const bool is_bert = settings.objective == Objective::kMaskedTokens;
       EXPECT_EQ(each.token_types.size(), is_bert ? each.tokens.size() : 0);
       EXPECT_EQ(each.source.offsets.size(), is_bert ? 1 : 51);
-      EXPECT_EQ(each.sentence_labels.size(), fewest_sentences(settings) == 2 ? 50 : 0);
+      EXPECT_EQ(each.sentence_labels.size(), min_sentences(settings) == 2 ? 50 : 0);
     }
     for (size_t i = 0; i < 50; ++i) {
       EXPECT_LE(batch.offsets[i + 1] - batch.offsets[i], largest.offsets[1]);

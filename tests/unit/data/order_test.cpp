@@ -6,9 +6,9 @@
 
 #include "base/hash.h"
 #include "corpora.h"
+#include "data/data_settings.h"
 #include "data/order/blend.h"
 #include "data/order/permutation.h"
-#include "data/order/split.h"
 
 namespace megalith {
 namespace {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "corpora.h"
-#include "data/validation_sets.h"
+#include "data/order/sample_stream.h"
 #include "support/scratch_folder.h"
 
 namespace megalith {
@@ -47,7 +47,7 @@ TEST(ValidationSets, AreBoundedInNumber) {
   const ScratchFolder folder;
   const Dataset dataset(many_files(folder, 40, 40));
   const std::vector<ValidationSet> sets = validation_sets(dataset, 10);
-  ASSERT_EQ(sets.size(), kMostValidationSets);
+  ASSERT_EQ(sets.size(), kMaxValidationSets);
   EXPECT_EQ(sets.front().name, "c39");
   EXPECT_EQ(sets.back().name, "9 others");
   EXPECT_EQ(sets.back().members.size(), 9);

@@ -22,6 +22,12 @@ TEST(LineReader, JoinsWhatABlockCuts) {
   using namespace std::string_view_literals;
   expect_whole_lines("", "abc\r\n", "abc");
   expect_whole_lines("\xFF\xFE", "x\0\x3D\xD8\x42\xDE\r\0\n\0"sv, "x🙂");
+  expect_whole_lines("\xFE\xFF", "\0x\xD8\x3D\xDE\x42\0\r\0\n"sv, "x🙂");
+}
+
+TEST(LineReader, ReplacesLoneSurrogates) {
+  using namespace std::string_view_literals;
+  expect_whole_lines("\xFF\xFE", "\x3D\xD8x\0\x42\xDE\r\0\n\0"sv, "\uFFFDx\uFFFD");
 }
 
 TEST(LineReader, GivesALongLineInPieces) {

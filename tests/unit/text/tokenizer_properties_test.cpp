@@ -30,8 +30,8 @@ const Strings kAnyPieces = {"a",  "b", "c",  "ab",     " ",  "  ", "\n",  "\r\n"
 struct RandomMerges {
   explicit RandomMerges(Dice& dice) {
     for (int byte = 0; byte < 256; ++byte)
-      ids[spell_bytes(std::string(1, static_cast<char>(byte)))] = byte;
-    Strings known = {"a", "b", "c", spell_bytes(" ")};
+      ids[bytes_to_unicode(std::string(1, static_cast<char>(byte)))] = byte;
+    Strings known = {"a", "b", "c", bytes_to_unicode(" ")};
     std::string lines;
     for (int tries = 0; tries < 40; ++tries) {
       const std::string left = dice.one_of(known);
@@ -79,8 +79,8 @@ std::unique_ptr<Tokenizer> llama_of_random_text(Dice& dice) {
 }
 
 /// WordPiece and Unigram, each with a few tokens.
-std::unique_ptr<Tokenizer> word_tokenizer(bool is_bert) {
-  if (is_bert) {
+std::unique_ptr<Tokenizer> word_tokenizer(bool is_word_piece) {
+  if (is_word_piece) {
     return load_tokenizer(TokenizerFiles{
         "BertWordPieceLowerCase",
         {{"vocab.txt", "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nb\nab\n##a\n##b\n##bc\n.\n好"}}});

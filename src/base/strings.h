@@ -1,0 +1,27 @@
+// Suggestions for misspelt names.
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace megalith {
+
+/// "; did you mean X?" for the known name nearest to `word`, or "" if none is near.
+std::string suggest(std::string_view word, const std::vector<std::string>& known);
+
+/// The word as a POSIX shell must be given it.
+inline std::string shell_quote(std::string_view word) {
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
+           std::string_view("%+,-./:=@_").find(c) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace megalith
