@@ -46,10 +46,10 @@ void time_steps(int64_t elements, int threads, int steps) {
 }  // namespace
 }  // namespace megalith
 
-int main(int count, char** words) {
+int main(int argc, char** argv) {
   try {
-    if (count != 4) throw std::invalid_argument("usage: adam_bench ELEMENTS THREADS STEPS");
-    megalith::time_steps(std::stoll(words[1]), std::stoi(words[2]), std::stoi(words[3]));
+    if (argc != 4) throw std::invalid_argument("usage: adam_bench ELEMENTS THREADS STEPS");
+    megalith::time_steps(std::stoll(argv[1]), std::stoi(argv[2]), std::stoi(argv[3]));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return 1;

@@ -23,7 +23,7 @@ ADD_BYTES = 12
 WARM_UP_STEPS = 2
 STEPS = 8
 
-Turn = Callable[[], list[float]]  # Takes some steps, and gives the seconds of each.
+Runner = Callable[[], list[float]]  # Takes some steps, and gives the seconds of each.
 
 
 def time_steps(step: Callable[[], object]) -> list[float]:
@@ -45,22 +45,22 @@ def weights(elements: int) -> list[torch.Tensor]:
     return [tensor]
 
 
-def addition(elements: int) -> Turn:
+def addition(elements: int) -> Runner:
     total, term = torch.ones(2 * elements), torch.ones(2 * elements)
     return lambda: time_steps(lambda: total.add_(term))
 
 
-def megalith(elements: int) -> Turn:
+def megalith(elements: int) -> Runner:
     command = list(map(str, [PROGRAM, elements, torch.get_num_threads(), STEPS]))
     return lambda: [float(word) for word in subprocess.check_output(command).split()]
 
 
-def pytorch(elements: int) -> Turn:
+def pytorch(elements: int) -> Runner:
     optimizer = torch.optim.AdamW(weights(elements), weight_decay=0.1, fused=True)
     return lambda: time_steps(optimizer.step)
 
 
-def deepspeed(elements: int) -> Turn:
+def deepspeed(elements: int) -> Runner:
     """Its first use compiles it."""
     os.environ.setdefault("DS_ACCELERATOR", "cpu")
     adam = importlib.import_module("deepspeed.ops.adam").DeepSpeedCPUAdam
@@ -79,9 +79,9 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     elements = options.parameters
 
-    turns = {"Megalith": megalith(elements), "PyTorch, fused": pytorch(elements)}
+    runners = {"Megalith": megalith(elements), "PyTorch, fused": pytorch(elements)}
     try:
-        turns["DeepSpeed's CPU Adam"] = deepspeed(elements)
+        runners["DeepSpeed's CPU Adam"] = deepspeed(elements)
     except (ImportError, RuntimeError) as error:
         print(f"DeepSpeed's CPU Adam did not run: {error}", file=sys.stderr)
     add = addition(elements)
@@ -89,17 +89,19 @@ def main() -> None:
     rounds: dict[str, list[float]] = {name: [] for name in turns}
     for _ in range(options.rounds):
         additions.append(warm_median(add()))
-        for name, turn in turns.items():
-            rounds[name].append(warm_median(turn()))
+        for name, runner in runners.items():
+            rounds[name].append(warm_median(runner()))
 
     limit = ADD_BYTES * 2 * elements / statistics.median(additions)
     print(f"{elements:,} parameters, {options.threads} threads, {limit / 1e9:.1f} GB/s\n")
     print("| Engine | ms | GB/s | Of the bandwidth |\n|---|--:|--:|--:|")
     for name, seconds in rounds.items():
         median = statistics.median(seconds)
-        rate = STEP_BYTES * elements / median
+        bandwidth = STEP_BYTES * elements / median
         spread = f"{1e3 * min(seconds):.1f}–{1e3 * max(seconds):.1f}"
-        print(f"| {name} | {1e3 * median:.1f} ({spread}) | {rate / 1e9:.1f} | {rate / limit:.0%} |")
+        print(
+            f"| {name} | {1e3 * median:.1f} ({spread}) | {bandwidth / 1e9:.1f} | {bandwidth / limit:.0%} |"
+        )
 
 
 if __name__ == "__main__":

@@ -22,9 +22,9 @@ PACKING_FLAGS = "--reset-attention-mask --reset-position-ids"
 FORTUNES = Path("/usr/share/games/fortunes")
 
 
-def call(program: Path, *words: object, output: TextIO | int = subprocess.DEVNULL) -> None:
+def call(program: Path, *argv: object, output: TextIO | int = subprocess.DEVNULL) -> None:
     """If the program fails, this one ends with its message."""
-    command = [str(program), *map(str, words)]
+    command = [str(program), *map(str, argv)]
     done = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, text=True)
     if done.returncode != 0:
         sys.exit(done.stderr)
@@ -73,8 +73,8 @@ class Contest:
         """Writes BERT's vocab.txt. Each collection of fortunes is one long document, which leaves
         little padding."""
         hub = Path(sys.executable).with_name("hf")
-        words = ["google-bert/bert-base-uncased", "vocab.txt", f"--local-dir={self.folder}"]
-        subprocess.check_output([hub, "download", "--quiet", *words])
+        argv = ["google-bert/bert-base-uncased", "vocab.txt", f"--local-dir={self.folder}"]
+        subprocess.check_output([hub, "download", "--quiet", *argv])
         names = ["computers", "literature", "people", "politics", "science", "work"]
         return [(FORTUNES / name).read_text().replace("\n%\n", "\n\n") for name in names]
 

@@ -18,7 +18,7 @@ STRETCHES = 6
 
 
 def write_tokens(arguments: argparse.Namespace, folder: Path) -> Path:
-    """With a tokenizer of the text's own, since a machine with a card may have no other."""
+    """With a tokenizer of the text's own, since a machine with a GPU may have no other."""
     fortunes = [path for path in sorted(FORTUNES.glob("*")) if not path.suffix]
     reading = ["--input", *(arguments.text or [*fortunes, "--document-separator=%"])]
     model = folder / "tokenizer.model"
@@ -31,7 +31,7 @@ def write_tokens(arguments: argparse.Namespace, folder: Path) -> Path:
 
 
 def curve_in(metrics: Path, stretch: int) -> dict[str, float]:
-    """The mean loss of each stretch of updates, and then that on held-out text."""
+    """The mean loss of each interval of updates, and then that on held-out text."""
     lines = [json.loads(line) for line in metrics.read_text().splitlines()]
     losses = [line["lm_loss"] for line in lines if "event" not in line]
     curve = {

@@ -1,4 +1,4 @@
-// Our fp32 matrix products beside oneDNN's sgemm, on the three products of a linear layer.
+// Compares our fp32 GEMM with oneDNN's sgemm, on the three GEMMs of a linear layer.
 // Usage: gemm_bench [avx2]
 #include <dnnl.h>
 #include <fmt/format.h>
@@ -41,12 +41,12 @@ void sgemm(const Gemm& call) {
              call.b.stride(), 0, c.data<float>(), c.stride());
 }
 
-/// The best of about a second of turns each.
+/// The best time of each, in about a second of interleaved runs.
 void print_rates(CpuDevice& device, const Gemm& call) {
   const double work = 2e-9 * static_cast<double>(call.c.tensor.size() * call.depth());
   double ours = 0;
   double theirs = 0;
-  for (int turn = 0; turn < std::clamp(200 / work, 3.0, 30.0); ++turn) {
+  for (int run_number = 0; run_number < std::clamp(200 / work, 3.0, 30.0); ++run_number) {
     ours = std::max(ours, work / seconds([&] { launch(device, call); }));
     theirs = std::max(theirs, work / seconds([&] { sgemm(call); }));
   }
@@ -80,8 +80,8 @@ void compare() {
 }  // namespace
 }  // namespace megalith
 
-int main(int count, char** words) {
-  if (count > 1 && std::string_view(words[1]) == "avx2") {
+int main(int argc, char** argv) {
+  if (argc > 1 && std::string_view(argv[1]) == "avx2") {
     hwy::DisableTargets(HWY_AVX2 - 1);
     dnnl_set_max_cpu_isa(dnnl_cpu_isa_avx2);
   }

@@ -1,4 +1,4 @@
-"""Watches a trainer from outside, so that every contender is timed and weighed in the same way.
+"""Watches a trainer from outside, so that each engine's time and memory are measured alike.
 
 A trainer prints its count of parameters, and then a line as each step ends. This process must
 stay small: Linux starts a child's peak memory from its parent's.

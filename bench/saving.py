@@ -114,12 +114,14 @@ def markdown(background: Timings, blocking: Timings, copies: list[float]) -> str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", choices=SHAPES, default="gpt2", help="(default: gpt2)")
-    parser.add_argument("--rounds", type=positive, default=3, help="turns for each (default: 3)")
-    parser.add_argument("--saves", type=positive, default=2, help="in a turn, after its first")
+    parser.add_argument("--rounds", type=positive, default=3, help="runs of each kind (default: 3)")
+    parser.add_argument(
+        "--saves", type=positive, default=2, help="timed saves per run, after its first"
+    )
     parser.add_argument(
         "--interval", type=positive, default=3, help="steps between saves; must outlast a write"
     )
-    parser.add_argument("--folder", help="a place on the disk to measure (default: TMPDIR)")
+    parser.add_argument("--folder", help="a folder on the disk to measure (default: TMPDIR)")
     parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
     add_program_flag(parser)
     arguments = parser.parse_args()

@@ -36,11 +36,11 @@ class RankContest(Contest):
         return ["taskset", "--cpu-list", str(self.cores[rank]), *command]
 
     def on_ranks(self, command: list[str]) -> list[str]:
-        words = MPIEXEC.split()
+        argv = MPIEXEC.split()
         for rank in range(len(self.cores)):
-            place = [f"RANK={rank}", f"LOCAL_RANK={rank}", f"WORLD_SIZE={len(self.cores)}"]
-            words += ["-n", "1", "env", *place, *self.pinned(rank, command), ":"]
-        return words[:-1]
+            variables = [f"RANK={rank}", f"LOCAL_RANK={rank}", f"WORLD_SIZE={len(self.cores)}"]
+            argv += ["-n", "1", "env", *variables, *self.pinned(rank, command), ":"]
+        return argv[:-1]
 
     def commands(self, steps: int) -> dict[str, list[str]]:
         def ours(stage: int) -> list[str]:

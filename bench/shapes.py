@@ -57,7 +57,7 @@ class Shape:
 
     @property
     def flops_per_token(self) -> int:
-        """Of the matrix products, forward and backward, with the unmasked half of attention.
+        """The FLOPs of the GEMMs, forward and backward, with the unmasked half of attention.
 
         BERT's padding counts as tokens, and so do the scores between packed documents.
         """

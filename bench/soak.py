@@ -88,16 +88,19 @@ class Job:
         return self.save.with_suffix(".log")
 
     def start(self, iterations: int, *flags: str) -> subprocess.Popen[bytes]:
-        words = [*self.command, f"--save={self.save}", f"--load={self.save}", *flags]
+        argv = [*self.command, f"--save={self.save}", f"--load={self.save}", *flags]
         # A killed launcher leaves its files behind, so they go where ours do.
-        places = ["TMPDIR", *(f"OMPI_MCA_btl_{name}_backing_directory" for name in ("vader", "sm"))]
+        variables = [
+            "TMPDIR",
+            *(f"OMPI_MCA_btl_{name}_backing_directory" for name in ("vader", "sm")),
+        ]
         with self.log.open("w") as log:
             return subprocess.Popen(
-                [*words, f"--train-iters={iterations}"],
+                [*argv, f"--train-iters={iterations}"],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=os.environ | dict.fromkeys(places, str(self.save.parent)),
+                env=os.environ | dict.fromkeys(variables, str(self.save.parent)),
             )
 
     def finish(self, iterations: int, *flags: str) -> None:
@@ -200,7 +203,9 @@ def check_metrics(lines: list[dict[str, Any]], unbroken: list[dict[str, Any]]) -
             iteration = line["after_iteration"]
         elif "event" not in line:
             iteration += 1
-            require(line["iteration"] == iteration, f"{line} stands in place {iteration}")
+            require(
+                line["iteration"] == iteration, f"{line} is where iteration {iteration} should be"
+            )
     results, expected = (
         {json.dumps(line, sort_keys=True) for line in log if "lm_loss" in line}
         for log in (lines, unbroken)
@@ -215,8 +220,8 @@ def write_tokens(program: Path, folder: Path) -> Path:
     source = folder / "text.jsonl"
     source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     flags = f"--input={source}", f"--output-prefix={folder / 'ids'}", "--vocab-size=63"
-    words = [str(program), "preprocess", *flags, "--tokenizer-type=NullTokenizer"]
-    subprocess.run(words, check=True, capture_output=True)
+    argv = [str(program), "preprocess", *flags, "--tokenizer-type=NullTokenizer"]
+    subprocess.run(argv, check=True, capture_output=True)
     return folder / "ids_text_document"
 
 
@@ -245,8 +250,8 @@ def soak(arguments: argparse.Namespace, ranks: int, folder: Path) -> str:
     check_metrics(killed.metrics(), unbroken.metrics())
     names = {TRACKER, "latest_checkpoint_lineage.json", "metrics.jsonl", f"iter_{iterations:07}"}
     require(killed.names() == names, f"the folder holds {sorted(killed.names())}")
-    places = ", ".join(f"{phase} {landed[phase]}" for phase in PHASES)
-    return f"the same bits after {arguments.kills} kills in {iterations} iterations ({places})"
+    counts = ", ".join(f"{phase} {landed[phase]}" for phase in PHASES)
+    return f"the same bits after {arguments.kills} kills in {iterations} iterations ({counts})"
 
 
 def main() -> None:
@@ -254,7 +259,7 @@ def main() -> None:
     parser.add_argument("--kills", type=positive, default=200, help="for each job (default: 200)")
     parser.add_argument("--ranks", type=int, nargs="+", choices=LAYOUTS, default=[*LAYOUTS])
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the aims")
-    parser.add_argument("--folder", help="a place on the file system to try (default: TMPDIR)")
+    parser.add_argument("--folder", help="a folder on the file system to test (default: TMPDIR)")
     parser.add_argument("--mpiexec", default=MPIEXEC, help="the launcher, with its flags")
     parser.add_argument("flags", nargs="*", help="more flags for train, after --")
     add_program_flag(parser)

@@ -13,14 +13,20 @@ def to_batches(columns: dict[str, Tensor]) -> list[tuple[Tensor, ...]]:
     """Every batch gets as many masked positions as the fullest, so torch.compile sees one shape."""
     labels = columns["labels"].flatten(1)
     is_masked = labels != NO_TARGET
-    places = is_masked.int().argsort(dim=1, descending=True, stable=True)
-    places = places[:, : int(is_masked.sum(1).max())]
+    masked_positions = is_masked.int().argsort(dim=1, descending=True, stable=True)
+    masked_positions = masked_positions[:, : int(is_masked.sum(1).max())]
     keys = columns["attention_mask"].bool()[:, :, None, None]
     if keys.all():
         keys = keys[..., :0]  # No mask, which would keep out the fastest attention kernels.
     inputs = columns["input_ids"], columns["token_type_ids"], keys
     return list(
-        zip(*inputs, places, labels.gather(1, places), columns["sop_label"][..., 0], strict=True)
+        zip(
+            *inputs,
+            masked_positions,
+            labels.gather(1, masked_positions),
+            columns["sop_label"][..., 0],
+            strict=True,
+        )
     )
 
 
@@ -77,7 +83,7 @@ class Bert(nn.Module):
         ids: Tensor,
         types: Tensor,
         is_key: Tensor,
-        places: Tensor,
+        masked_positions: Tensor,
         labels: Tensor,
         order: Tensor,
     ) -> Tensor:
@@ -85,7 +91,7 @@ class Bert(nn.Module):
         x = self.norm(x + self.positions[: self.shape.length]).to(self.residual_type)
         for block in self.blocks:
             x = block(x, is_key if is_key.numel() else None)
-        masked = self.transform(x.flatten(0, 1).index_select(0, places))
+        masked = self.transform(x.flatten(0, 1).index_select(0, masked_positions))
         logits = functional.linear(masked, self.words, self.bias)
         return functional.cross_entropy(logits, labels) + functional.cross_entropy(
             self.sentences(x[:, 0]), order

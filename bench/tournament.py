@@ -1,4 +1,4 @@
-"""What the benchmarks share: their common flags, the launcher of ranks, and the engines' turns."""
+"""What the benchmarks share: their common flags, the launcher of ranks, and the interleaved rounds."""
 
 import argparse
 import sys
@@ -12,29 +12,29 @@ MPIEXEC = """env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
     OMPI_MCA_rmaps_base_oversubscribe=1 mpiexec --bind-to none"""
 
 
-def positive(word: str) -> int:
-    if int(word) < 1:
+def positive(text: str) -> int:
+    if int(text) < 1:
         raise argparse.ArgumentTypeError("must be at least 1")
-    return int(word)
+    return int(text)
 
 
-def built_program(word: str) -> Path:
-    if not Path(word).is_file():
-        raise argparse.ArgumentTypeError(f"there is no {word}; run scripts/build.sh")
-    return Path(word)
+def built_program(text: str) -> Path:
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"there is no {text}; run scripts/build.sh")
+    return Path(text)
 
 
 def add_program_flag(parser: argparse.ArgumentParser) -> None:
-    # As a string, the default is checked like a word of the command line.
+    # As a string, the default is checked like a command-line argument.
     built = str(Path(__file__).resolve().parents[1] / "build" / "megalith")
     parser.add_argument("--megalith", type=built_program, default=built, help="the program to run")
 
 
 def parse_with_common_flags(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument(
-        "--rounds", type=positive, default=1, help="turns for each engine; more even out noise"
+        "--rounds", type=positive, default=1, help="runs of each engine; more reduce noise"
     )
-    parser.add_argument("--steps", type=positive, help="timed steps a turn (default: by shape)")
+    parser.add_argument("--steps", type=positive, help="timed steps per run (default: by shape)")
     parser.add_argument("--json", action="store_true", help="print JSON instead of Markdown")
     add_program_flag(parser)
     return parser.parse_args()

@@ -22,13 +22,13 @@ from .machine import KIT, MIB, PROGRAM
 from .memory import plan
 from .process import Process
 from .suites import PYTHON
-from .task import Failure, Task, last_words, require
+from .task import Failure, Task, exit_report, require
 from .training import Metrics
 
 PEER, AUTOTUNED_PEER = "torch.compile", "torch.compile max-autotune"
 FAST_FLAGS = "--fast-attention --tune-gemms"
-# For each shape, the flags with which Megalith runs, and the least ratio of its speed to that of
-# PyTorch in bf16.
+# For each shape, the flags with which Megalith runs, and the minimum ratio of its speed to that
+# of PyTorch in bf16.
 FLOORS = {
     "gpt2-124m": {"": 1.15},
     "llama-1b": {"": 1.15, "--fp8": 1.4},
@@ -145,7 +145,7 @@ class Benchmark:
         finally:
             for kind, amount in re.findall(r"max (allocated|reserved): (\S+)", process.stdout):
                 figures[f"{kind}_bytes"] = round(float(amount) * MIB)
-        require(process.status == 0, last_words(process))
+        require(process.status == 0, exit_report(process))
         figures["profile"] = json.loads(self.profile_file(task).read_text())
         self.profile_file(task).unlink()
         return figures

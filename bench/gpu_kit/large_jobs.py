@@ -57,7 +57,7 @@ def offload(task: Task) -> None:
         return rate
 
     share = flop_rate(32, "--offload-optimizer cpu") / flop_rate(10)
-    require(share >= 0.8 or not task.gpu, f"offloading keeps {share:.0%} of the rate, not 80%")
+    require(share >= 0.8 or not task.gpu, f"offloading keeps {share:.0%} of the FLOP/s, not 80%")
 
 
 def fpdt(task: Task) -> None:
@@ -69,6 +69,6 @@ def fpdt(task: Task) -> None:
     metrics = aurora_trainer(task, length, 1).train(chunks, "--train-iters 1")
     for key in ["tokens_per_second", "peak_memory_bytes"]:
         task.note(key, metrics.column(key)[0])
-    # Random weights give logits of deviation 0.02 * sqrt(hidden), and half its square in loss.
+    # Random logits have the variance 0.02² * hidden, which adds half as much to the loss.
     expected = math.log(32000) + 0.82 if task.gpu else math.log(300)
     task.compare("the first loss", metrics.column("lm_loss"), [expected], 0.1 / expected)

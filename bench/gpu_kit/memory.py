@@ -11,7 +11,7 @@ from shapes import GPU_SHAPES
 from .corpora import real_text
 from .machine import MIB, PROGRAM, used_gpu_bytes
 from .process import Process
-from .task import Failure, Task, last_words, require
+from .task import Failure, Task, exit_report, require
 
 PLAN_TOLERANCE = 0.03
 MOST_GROWTH = 0.005
@@ -49,7 +49,7 @@ def watch(task: Task, job: list[object], steps: int) -> list[int]:
             taken.append(used_gpu_bytes() - others if task.gpu else resident_bytes(process))
         if step == steps:
             return taken
-    raise Failure(last_words(process))
+    raise Failure(exit_report(process))
 
 
 def memory(task: Task) -> None:

@@ -1,4 +1,4 @@
-"""The kit's parts in the order in which they start: the most telling first."""
+"""The kit's parts in the order in which they start: the most informative first."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Part:
     name: str
     work: Callable[[Task], None]
     is_alone: bool = False
-    """It times, weighs or fills the GPU, so nothing else runs meanwhile."""
+    """It measures time or memory, or fills the GPU, so nothing else runs meanwhile."""
     is_optional: bool = False
     """It runs only if it is named."""
     serves: tuple[str, ...] = ()

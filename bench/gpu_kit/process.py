@@ -1,4 +1,4 @@
-"""A child process whose lines are timed as they come, and for which nobody waits without end."""
+"""A child process whose lines are timed as they come, and that is never waited for forever."""
 
 import os
 import select

@@ -21,7 +21,7 @@ class OtherRecord(Exception):
 
 
 def without_nan(value: Any) -> Any:
-    """JSON has no word for a number that is not finite."""
+    """JSON cannot represent a number that is not finite."""
     if isinstance(value, dict):
         return {key: without_nan(inner) for key, inner in value.items()}
     if isinstance(value, list):

@@ -8,7 +8,7 @@ from shapes import PARITY_SHAPES
 from .corpora import chains, fortune_files
 from .machine import KIT
 from .suites import PYTHON, sanitizer
-from .task import Task, Word, require
+from .task import Argument, Task, require
 from .training import Trainer, latest_checkpoint, saving, stored_bytes
 
 VOCABULARY = 257
@@ -94,19 +94,19 @@ def quickstart(task: Task) -> None:
     tokenizer = ["--tokenizer-type GPTSentencePieceTokenizer --tokenizer-model", model]
     task.megalith("preprocess", text, tokenizer, "--append-eod --output-prefix corpus")
     shorter = "--num-layers 1 --micro-batch-size 2 --train-iters 50 --eval-interval 50"
-    recipe = [Word(f"@{KIT / 'quickstart.args'}"), "" if task.gpu else shorter]
+    recipe = [Argument(f"@{KIT / 'quickstart.args'}"), "" if task.gpu else shorter]
     trainer = Trainer(task, recipe, tokenizer, "--data-path corpus_text_document")
     ends = {}
     for precision in ["fp32", "bf16"]:
         metrics = trainer.train(PRECISIONS[precision][0], "--save", precision)
         first, held_out = metrics.column("lm_loss")[0], metrics.column("lm_loss", "validation")
-        prompt = ["--prompt", Word("The best way to"), "--max-new-tokens 40 --temperature 0"]
+        prompt = ["--prompt", Argument("The best way to"), "--max-new-tokens 40 --temperature 0"]
         sample = task.megalith("generate --load", precision, "--device", task.device, prompt).stdout
         task.note(precision, {"first_loss": first, "held_out_losses": held_out, "sample": sample})
         ends[precision] = held_out[-1:]
         # The frequencies of the tokens alone give less than 2.
-        gain = first - held_out[-1]
-        require(gain > (2 if task.gpu else 0.3), f"in {precision} the loss fell by only {gain:.2f}")
+        drop = first - held_out[-1]
+        require(drop > (2 if task.gpu else 0.3), f"in {precision} the loss fell by only {drop:.2f}")
     task.compare("bf16's held-out loss", ends["bf16"], ends["fp32"], 0.03)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from .machine import KIT, PROGRAM
 from .process import Process
-from .task import Failure, Task, Unavailable, Word, last_words, require
+from .task import Argument, Failure, Task, Unavailable, exit_report, require
 
 PYTHON = Path(sys.executable)
 GOOGLE_TEST_RESULT = re.compile(r"\[ +(?P<result>RUN|OK|FAILED|SKIPPED) +\] (?P<test>\w+\.[\w/]+)")
@@ -27,7 +27,7 @@ def require_packages(*names: str) -> None:
 
 
 def sanitizer(task: Task, tool: str) -> list[str]:
-    """The words to put before a command; none in a rehearsal."""
+    """The prefix for a command; none in a rehearsal."""
     if not task.gpu:
         return []
     if not shutil.which("compute-sanitizer", path=task.environment["PATH"]):
@@ -57,7 +57,7 @@ def judge_tests(task: Task, process: Process, pattern: re.Pattern[str]) -> None:
     if others:
         test, result = next(iter(others.items()))
         raise Failure(f"{len(others)} of {len(results)} tests, first {test} ({result})")
-    require(process.status == 0, last_words(process))
+    require(process.status == 0, exit_report(process))
     require(results, "it found no test")
 
 
@@ -88,7 +88,7 @@ def doctor(task: Task, flags: str = "") -> None:
     # At this length a call of cuDNN keeps the most scores that any does: 2^32.
     command = "doctor --json --seq-length 32768 --device"
     process = task.finish(task.start(PROGRAM, command, task.device, flags))
-    require(process.stdout, last_words(process))
+    require(process.stdout, exit_report(process))
     report = json.loads(process.stdout)
     task.note("report", report)
     require(report["ok"] and process.status == 0, "; ".join(report["problems"]))
@@ -112,7 +112,7 @@ def bert_shapes(task: Task, selection: str) -> None:
     task.environment |= {"MEGALITH": str(wrapper), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     if task.gpu:
         task.environment["WHOLE_SHAPES"] = "1"
-    tests = Word(f"test_a_shape and {selection if task.gpu else '128-51'}")
+    tests = Argument(f"test_a_shape and {selection if task.gpu else '128-51'}")
     pytest = [PYTHON, "-m pytest -v -p no:cacheprovider --basetemp", task.folder / "tests"]
     process = task.start(pytest, KIT / "tests/cli/models/test_bert.py", "-k", tests)
     judge_tests(task, process, PYTEST_RESULT)

@@ -36,8 +36,8 @@ def require(holds: object, problem: str) -> None:
 
 
 @dataclass(frozen=True)
-class Word:
-    """One word of a command, whatever spaces it has."""
+class Argument:
+    """One argument of a command, even if it has spaces."""
 
     text: str
 
@@ -45,11 +45,11 @@ class Word:
         return self.text
 
 
-def words(*parts: object) -> Iterator[str]:
-    """Strings are split at white space and lists are flattened; anything else is one word."""
+def flatten(*parts: object) -> Iterator[str]:
+    """Strings are split at white space and lists are flattened; anything else is one argument."""
     for part in parts:
         if isinstance(part, list | tuple):
-            yield from words(*part)
+            yield from flatten(*part)
         else:
             yield from part.split() if isinstance(part, str) else [str(part)]
 
@@ -114,12 +114,12 @@ class Task:
 
     def start(self, *command: object) -> Process:
         self.check_time()
-        self.processes.append(Process(list(words(command)), self.environment, self.folder))
+        self.processes.append(Process(list(flatten(command)), self.environment, self.folder))
         return self.processes[-1]
 
     def wait_for(self, process: Process, text: str) -> None:
         if not any(line.startswith(text) for line in process.follow(self.check_time)):
-            raise Failure(last_words(process))
+            raise Failure(exit_report(process))
 
     def finish(self, process: Process) -> Process:
         """Waits for its end, whatever the status."""
@@ -130,7 +130,7 @@ class Task:
     def run(self, *command: object) -> Process:
         process = self.finish(self.start(command))
         if process.status != 0:
-            raise Failure(last_words(process))
+            raise Failure(exit_report(process))
         return process
 
     def megalith(self, *arguments: object) -> Process:
@@ -162,7 +162,7 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"
 
 
-def last_words(process: Process) -> str:
+def exit_report(process: Process) -> str:
     lines = (process.stderr.strip() or process.stdout.strip()).splitlines() or [""]
     errors = [line for line in lines if "error" in line.lower()]
     return f"exit status {process.status}: {(errors or lines)[-1].strip()[:300]}"

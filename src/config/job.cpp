@@ -8,7 +8,6 @@
 #include "checkpoint/save_folder.h"
 #include "config/flags/fp8.h"
 #include "config/inheritance.h"
-#include "config/job.h"
 #include "config/megatron/model_from_flags.h"
 
 namespace megalith {

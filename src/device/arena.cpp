@@ -9,7 +9,7 @@
 namespace megalith {
 namespace {
 
-/// A range counts as one chunk of this size. It is the range that knows when memory runs out.
+/// An address range counts as one chunk of this size; the range itself detects out-of-memory.
 constexpr int64_t kRangeBytes = int64_t{1} << 60;
 
 }  // namespace

@@ -1,9 +1,10 @@
-// Hands out a device's memory from large chunks that it keeps, or from one range of addresses.
+// The caching allocator. It serves a device's memory from large chunks that it keeps, or from one
+// growing range of virtual addresses.
 //
-// It takes the first gap that fits, in the order in which the chunks were reserved. A later chunk
-// is thus used only when the earlier ones are full, so a step that repeats an earlier step's
-// requests gets the same addresses and reserves nothing. Work on a device is ordered, so memory may
-// be handed out again while a kernel that uses it is still queued. For one thread only.
+// Allocation is first-fit, in the order in which the chunks were reserved, so a step that repeats
+// an earlier step's requests gets the same addresses and reserves nothing new. A device runs its
+// work in order, so memory can be reused while a kernel that uses it is still queued. Not
+// thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +23,7 @@ struct MemoryUse {
   int64_t reserved = 0;  ///< Taken from the system.
 };
 
-/// Consecutive addresses, which get their memory from the start on as they are needed.
+/// A range of virtual addresses that is backed by memory from its start on, as needed.
 class AddressRange {
  public:
   /// Memory comes in multiples of this.
@@ -31,7 +32,7 @@ class AddressRange {
   virtual ~AddressRange() = default;
   virtual std::byte* start() const = 0;
 
-  /// Puts memory behind the next `bytes` addresses, or throws.
+  /// Maps memory to the next `bytes` addresses, or throws.
   virtual void extend(int64_t bytes) = 0;
 };
 
@@ -42,19 +43,20 @@ class Arena {
   /// Takes that many aligned bytes from the system, or throws.
   using Reserve = std::function<std::shared_ptr<std::byte>(int64_t bytes)>;
 
-  /// With `chunk_bytes` 0 it keeps nothing: each block comes from the system at its exact size,
-  /// and goes back there. That is slow, but lets a memory checker see where each one ends.
+  /// With `chunk_bytes` 0 nothing is cached: each block is allocated from the system at its exact
+  /// size. That is slow, but lets a memory checker see the bounds of each tensor.
   Arena(Reserve reserve, int64_t chunk_bytes);
 
-  /// No gap is lost at the end of a chunk, so what it reserves depends on the requests alone.
+  /// With a range there is no waste at the ends of chunks, so the reserved size depends only on the
+  /// requests.
   explicit Arena(std::unique_ptr<AddressRange> range);
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
 
-  /// The block comes back when its last owner lets go, which must be before the arena's end.
+  /// The block is freed with its last owner, which must not outlive the arena.
   std::shared_ptr<std::byte> allocate(int64_t bytes);
 
-  /// With an address range, takes that much from the system now. Chunks still come as needed.
+  /// With an address range, reserves that much from the system now. With chunks it does nothing.
   void reserve(int64_t bytes);
 
   const MemoryUse& use() const { return use_; }

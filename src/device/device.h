@@ -12,6 +12,8 @@ namespace megalith {
 
 inline constexpr bool kCudaIsBuilt = MEGALITH_CUDA;
 
+class CpuDevice;
+class CudaDevice;
 class DryDevice;
 class GemmTuner;
 class Profile;
@@ -30,10 +32,10 @@ class Device : public TensorMemory {
   /// Null for a real device.
   virtual DryDevice* as_dry() { return nullptr; }
 
-  /// For people: "cpu (2 threads)".
+  /// For messages: "cpu (2 threads)".
   virtual std::string description() const = 0;
 
-  /// The most memory that this device could ever give us.
+  /// The device's total memory.
   virtual int64_t capacity_bytes() const = 0;
 
   virtual Hardware hardware() const { return {.kind = kind_, .memory_bytes = capacity_bytes()}; }
@@ -41,10 +43,10 @@ class Device : public TensorMemory {
   /// Whether it has instructions that multiply FP8.
   virtual bool has_fp8() const { return false; }
 
-  /// Null if it has only one way to do each matrix product.
+  /// Null if the device has only one algorithm for each GEMM.
   virtual GemmTuner* gemm_tuner() { return nullptr; }
 
-  /// A GPU tells the user, the first time, why its attention does without cuDNN.
+  /// On a GPU, tells the user once why attention does not use cuDNN.
   virtual void note_attention_fallback(const std::string& /*reason*/) {}
 
   /// A tensor from the arena, with undefined contents.
@@ -58,7 +60,7 @@ class Device : public TensorMemory {
   void* workspace(int64_t bytes);
   int64_t workspace_bytes() const { return workspace_.bytes(); }
 
-  /// Takes the memory for a whole job from the system now, if this device can.
+  /// Reserves the memory for a whole job now, if the device supports that.
   void reserve(int64_t bytes, int64_t of_which_workspace);
 
   MemoryUse memory() const;
@@ -78,5 +80,9 @@ class Device : public TensorMemory {
   Tensor workspace_;
   Profile* profile_ = nullptr;
 };
+
+/// Downcasts for code that sees only the declarations above. The kind must match.
+CpuDevice& as_cpu(Device& device);
+CudaDevice& as_cuda(Device& device);
 
 }  // namespace megalith

@@ -8,7 +8,7 @@
 namespace megalith {
 namespace {
 
-/// No processor maps these addresses, so code that does touch one fails at once.
+/// These addresses are never mapped, so code that touches one crashes at once.
 class UnmappedRange final : public AddressRange {
  public:
   std::byte* start() const override { return std::bit_cast<std::byte*>(int64_t{1} << 60); }

@@ -1,5 +1,6 @@
-// Stands in for a CPU or a GPU, in any build and on any machine. It hands out addresses that are
-// never touched, and counts what the kernels would do instead of running them.
+// The device for dry runs, like PyTorch's meta device. It imitates a CPU or a GPU on any machine:
+// it allocates addresses that are never touched, and counts the cost of kernels instead of running
+// them.
 #pragma once
 
 #include <utility>
@@ -10,13 +11,13 @@ namespace megalith {
 
 struct KernelCost {
   double launches = 0;
-  double flops = 0;  ///< Of matrix products and attention, without the scores that are masked.
+  double flops = 0;  ///< Of GEMMs and attention, not counting masked scores.
   double bytes = 0;  ///< Read and written, each operand once.
 };
 
 class DryDevice final : public Device {
  public:
-  /// With `has_ragged_batches`, each micro-batch stands for all whose sequences are no longer.
+  /// With `has_ragged_batches`, a micro-batch also stands for every one with shorter sequences.
   explicit DryDevice(const Hardware& hardware, bool has_ragged_batches = false);
 
   DryDevice* as_dry() override { return this; }
@@ -27,16 +28,16 @@ class DryDevice final : public Device {
   /// Gives zeros.
   void download(const Tensor& from, void* to) override;
 
-  /// The one that it imitates. Its memory limits nothing here.
+  /// The imitated hardware. Its memory size is not enforced.
   Hardware hardware() const override { return hardware_; }
   bool has_ragged_batches() const { return has_ragged_batches_; }
 
-  /// Why a GPU would do some attention without cuDNN; empty if it would not.
+  /// Why a GPU would run some attention without cuDNN; empty if all of it uses cuDNN.
   std::string& attention_fallback() { return attention_fallback_; }
 
   void count_launch(double bytes, double flops = 0);
 
-  /// Since the start, or since it was last taken.
+  /// Accumulated since construction or the last take_cost().
   const KernelCost& cost() const { return cost_; }
   KernelCost take_cost() { return std::exchange(cost_, {}); }
 

@@ -7,8 +7,8 @@ namespace {
 
 constexpr int kTimedRounds = 4;
 
-/// Another algorithm must take less than this share of the first one's time.
-constexpr double kClearGain = 0.98;
+/// To be chosen, an algorithm must take less than this fraction of the default's time.
+constexpr double kMaxTimeRatio = 0.98;
 
 }  // namespace
 
@@ -22,12 +22,13 @@ GemmChoices GemmTuner::finish_trials() {
   GemmChoices found;
   for (const auto& [form, seconds] : std::exchange(seconds_, {})) {
     const auto fastest = std::ranges::min_element(seconds);
-    if (*fastest < kClearGain * seconds.front()) found[form] = fastest - seconds.begin();
+    if (*fastest < kMaxTimeRatio * seconds.front()) found[form] = fastest - seconds.begin();
   }
   return found;
 }
 
-// They take turns, as a card's clock drifts. The untimed round loads their kernels.
+// The algorithms are interleaved because a GPU's clock drifts. The untimed round loads their
+// kernels.
 void GemmTuner::benchmark(const std::string& form, int64_t algorithms,
                           const std::function<void(int64_t)>& multiply) {
   std::vector<double>& seconds = seconds_[form] = std::vector<double>(algorithms);

@@ -1,6 +1,5 @@
-// What decides the kernels that a device runs and the memory that a job takes from it. A real
-// device describes itself this way, and a dry device imitates the description, so it needs no
-// vendor header.
+// The properties that decide which kernels a device runs and how much memory a job takes. A real
+// device reports them and a dry device imitates them, so this header includes no vendor's.
 #pragma once
 
 #include "base/integers.h"
@@ -18,20 +17,27 @@ inline constexpr int kBlackwell = 100;
 /// What NVIDIA recommends for Hopper.
 inline constexpr int64_t kCublasWorkspaceBytes = 32 * kMiB;
 
-// Allowances for what a process takes from a GPU beside its tensors. The libraries load their code
-// only as they use it, so a job that is starting can measure the first but not the second.
+// Allowances for a process's GPU memory outside its tensors. The libraries load their code lazily,
+// so a starting job can measure the first but not the second.
 inline constexpr int64_t kCudaContextBytes = 600 * kMiB;
 inline constexpr int64_t kCudaLibrariesBytes = 300 * kMiB;
+
+/// How cuDNN's attention backward pass sums the queries' gradient over the tiles of keys.
+enum class CudnnBackward {
+  kKeepsScores,  ///< Deterministic, with every score's gradient in the workspace.
+  kOrdered,      ///< Deterministic and slower, in linear memory. Hopper, from cuDNN 9.25 on.
+  kAtomic,       ///< The fastest, in linear memory. Its bits differ from run to run.
+};
 
 struct Hardware {
   DeviceKind kind = DeviceKind::kCpu;
   int threads = 1;
-  int64_t memory_bytes = 0;  ///< All that it has.
+  int64_t memory_bytes = 0;  ///< Total memory.
 
   // The rest is for GPUs.
   int capability = kAmpere;
   int cudnn_version = 91900;  ///< As cuDNN writes 9.19.0; 0 for none.
-  /// Taken before the job's first tensor: by the CUDA context, and by other processes.
+  /// Memory in use before the job's first tensor, by the CUDA context and by other processes.
   int64_t occupied_bytes = kCudaContextBytes;
   bool fast_attention = false;  ///< For these two, see DeviceSettings.
   bool portable_dropout = false;

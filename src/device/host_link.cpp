@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "device/cuda/host_link.h"
+#include "device/cuda/backend.h"
 
 namespace megalith {
 namespace {
@@ -25,14 +25,14 @@ class CpuLink final : public HostLink {
     return {static_cast<std::byte*>(pages), [](std::byte* first) { std::free(first); }};
   }
 
-  std::unique_ptr<AsyncCopy::End> start(const Tensor& from, const Tensor& to,
-                                        Direction /*direction*/) override {
+  std::unique_ptr<AsyncCopy::Event> start(const Tensor& from, const Tensor& to,
+                                          Direction /*direction*/) override {
     std::memcpy(to.data(), from.data(), from.bytes());
     return nullptr;
   }
 };
 
-/// Like the dry device, it hands out addresses that no processor maps.
+/// Like the dry device, it allocates addresses that are never mapped.
 class DryLink final : public HostLink {
  public:
   DryLink() : HostLink(reserve, kChunkBytes) {}
@@ -44,35 +44,35 @@ class DryLink final : public HostLink {
     return {std::bit_cast<std::byte*>(2 * kChunkBytes), [](std::byte*) {}};
   }
 
-  std::unique_ptr<AsyncCopy::End> start(const Tensor& /*from*/, const Tensor& /*to*/,
-                                        Direction /*direction*/) override {
+  std::unique_ptr<AsyncCopy::Event> start(const Tensor& /*from*/, const Tensor& /*to*/,
+                                          Direction /*direction*/) override {
     return nullptr;
   }
 };
 
 }  // namespace
 
-AsyncCopy::AsyncCopy(Tensor from, Tensor to, std::unique_ptr<End> end)
-    : from_(std::move(from)), to_(std::move(to)), end_(std::move(end)) {}
+AsyncCopy::AsyncCopy(Tensor from, Tensor to, std::unique_ptr<Event> event)
+    : from_(std::move(from)), to_(std::move(to)), event_(std::move(event)) {}
 
 AsyncCopy& AsyncCopy::operator=(AsyncCopy&& other) noexcept {
   wait();
   from_ = std::exchange(other.from_, {});
   to_ = std::exchange(other.to_, {});
-  end_ = std::move(other.end_);
+  event_ = std::move(other.event_);
   return *this;
 }
 
 Tensor AsyncCopy::wait() noexcept {
-  if (end_) end_->make_device_wait();
-  end_ = nullptr;
+  if (event_) event_->make_device_wait();
+  event_ = nullptr;
   from_ = {};
   return std::exchange(to_, {});
 }
 
 Tensor AsyncCopy::finish() {
-  if (end_) end_->synchronize();
-  end_ = nullptr;
+  if (event_) event_->synchronize();
+  event_ = nullptr;
   return wait();
 }
 

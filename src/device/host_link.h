@@ -1,7 +1,7 @@
-// Host memory beside a device, and copies to and from it that run beside the device's own work.
+// Pinned host memory, and host-device copies that overlap with the device's computation.
 //
-// A copy starts when the work that the device has been given so far is done. Copies in one
-// direction keep their order; the two directions are independent. For one thread only.
+// A copy starts once the work already queued on the device is done. Copies in one direction keep
+// their order; the two directions are independent. Not thread-safe.
 #pragma once
 
 #include <memory>
@@ -10,21 +10,21 @@
 
 namespace megalith {
 
-/// A copy under way. It keeps both tensors until it has been waited for, which the destructor does
-/// at the latest.
+/// A copy in flight. It keeps both tensors alive until it is waited for, by the destructor at the
+/// latest.
 class [[nodiscard]] AsyncCopy {
  public:
-  /// The point in a queue of copies at which this one is over.
-  class End {
+  /// Marks the end of the copy in its stream.
+  class Event {
    public:
-    virtual ~End() = default;
+    virtual ~Event() = default;
     virtual void make_device_wait() noexcept = 0;
     virtual void synchronize() = 0;
   };
 
   AsyncCopy() = default;
-  /// Without an `end` the copy is already over.
-  AsyncCopy(Tensor from, Tensor to, std::unique_ptr<End> end = nullptr);
+  /// Without an event, the copy is already complete.
+  AsyncCopy(Tensor from, Tensor to, std::unique_ptr<Event> event = nullptr);
   AsyncCopy(AsyncCopy&& other) noexcept { *this = std::move(other); }
   AsyncCopy& operator=(AsyncCopy&& other) noexcept;
   ~AsyncCopy() { wait(); }
@@ -32,17 +32,17 @@ class [[nodiscard]] AsyncCopy {
   /// Whether it has yet to be waited for.
   explicit operator bool() const { return static_cast<bool>(to_); }
 
-  /// Puts the device's later work, and so all later copies, after this one. The host goes on at
-  /// once. Returns the destination, the first time.
+  /// Orders the device's later work, and so all later copies, after this one, without blocking the
+  /// host. The first call returns the destination.
   Tensor wait() noexcept;
 
-  /// The same, but returns only when the copy is over, so that the host may touch its own side.
+  /// Like wait(), but blocks until the copy is complete, so that the host can use its own buffer.
   Tensor finish();
 
  private:
   Tensor from_;
   Tensor to_;
-  std::unique_ptr<End> end_;
+  std::unique_ptr<Event> event_;
 };
 
 struct HostTraffic {
@@ -50,17 +50,17 @@ struct HostTraffic {
   int64_t to_device = 0;
 };
 
-/// It must outlive its tensors and transits, and its device must outlive it.
+/// It must outlive its tensors and copies, and its device must outlive it.
 class HostLink {
  public:
   virtual ~HostLink() = default;
 
-  /// A tensor in host memory, pinned beside a GPU, with undefined contents. It may take the place
-  /// of one whose last copy had only wait(), so take what the host itself writes before any copy.
-  /// Beside a dry device it must not be touched.
+  /// An uninitialised host tensor, pinned if the device is a GPU. It may reuse memory whose last
+  /// copy is still in flight after wait(), so allocate buffers that the host itself writes before
+  /// any copy. With a dry device it must not be touched.
   Tensor empty(DType type, Shape shape);
 
-  /// Between contiguous tensors of equally many bytes, of which the host's comes from empty().
+  /// Both tensors are contiguous and of equal size in bytes. The host's must come from empty().
   AsyncCopy to_host(const Tensor& from, const Tensor& to);
   AsyncCopy to_device(const Tensor& from, const Tensor& to);
 
@@ -77,15 +77,15 @@ class HostLink {
  private:
   AsyncCopy copy(const Tensor& from, const Tensor& to, Direction direction);
 
-  /// Null if the copy is over on return.
-  virtual std::unique_ptr<AsyncCopy::End> start(const Tensor& from, const Tensor& to,
-                                                Direction direction) = 0;
+  /// Returns null if the copy is already complete.
+  virtual std::unique_ptr<AsyncCopy::Event> start(const Tensor& from, const Tensor& to,
+                                                  Direction direction) = 0;
 
   Arena arena_;
   HostTraffic traffic_;
 };
 
-/// It takes no memory until it is asked for some.
+/// The link reserves no memory until the first empty().
 std::unique_ptr<HostLink> make_host_link(Device& device);
 
 }  // namespace megalith

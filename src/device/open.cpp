@@ -6,7 +6,7 @@
 #include "base/machine.h"
 #include "device/accelerators.h"
 #include "device/cpu/cpu_device.h"
-#include "device/cuda/open.h"
+#include "device/cuda/backend.h"
 
 namespace megalith {
 namespace {

@@ -12,20 +12,20 @@ namespace megalith {
 struct DeviceSettings {
   std::optional<DeviceKind> kind;  ///< None: a GPU if the machine has one, or else the CPU.
   int64_t threads = 0;             ///< 0: every core that this process may use.
-  /// Lets cuDNN's backward pass add with atomics. Reruns and resumes then differ by rounding.
+  /// Lets cuDNN's backward pass use atomics. Reruns and resumes then differ by rounding.
   bool fast_attention = false;
-  int local_rank = 0;  ///< Among the ranks of this host, which take its GPUs in turn.
-  /// A GPU draws the CPU's masks for attention dropout, which only our own kernels can do.
+  int local_rank = 0;  ///< A host's ranks are assigned to its GPUs round-robin.
+  /// A GPU uses the same attention dropout masks as the CPU, which rules out cuDNN.
   bool portable_dropout = false;
   bool uses_cudnn = true;
 };
 
 struct OpenedDevice {
   std::unique_ptr<Device> device;
-  std::string reason;  ///< Why this one, for people.
+  std::string reason;  ///< Why it was chosen, for messages.
 };
 
-/// Left to choose, it refuses a machine with a GPU that cannot be used, rather than spend the
+/// Without a `kind`, it refuses a machine whose GPU cannot be used, rather than waste the job's
 /// allocation on CPUs.
 OpenedDevice open_device(const DeviceSettings& settings);
 

@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "device/cuda/ranges.h"
+#include "device/cuda/backend.h"
 
 namespace megalith {
 
@@ -19,7 +19,7 @@ Profile::Span::~Span() {
   if constexpr (kCudaIsBuilt) pop_range();
 }
 
-// FLOPs and bytes are the same on every device, and a GPU's workspaces are the quicker to size.
+// FLOPs and bytes are the same on every device, and a GPU's workspaces are quicker to size.
 Profile::Profile(Device& device, Rows& rows)
     : device_(device),
       rows_(rows),

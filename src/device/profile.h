@@ -1,6 +1,6 @@
-// Where a device's time goes, by kernel and collective. While a profile lives, its device reports
-// to it, and each span is an NVTX range too. It queues no work but timing events, and waits for the
-// device only in settle().
+// The profiler: time by kernel and collective. While a Profile exists, its device reports to it,
+// and each span is also an NVTX range. It queues only timing events, and waits for the device only
+// in synchronize().
 #pragma once
 
 #include <map>
@@ -18,14 +18,14 @@ class Profile {
   struct Row {
     int64_t calls = 0;
     double seconds = 0;
-    double flops = 0;  ///< These two as in Work.
+    double flops = 0;  ///< These two as in KernelCost.
     double bytes = 0;
   };
 
-  /// By name, and then by form: what tells a kernel's uses apart, if anything does.
+  /// Keyed by name and form. The form, such as a GEMM's shape, tells a kernel's uses apart.
   using Rows = std::map<std::pair<std::string, std::string>, Row>;
 
-  /// Times the device's queue until its destruction. Spans do not lie inside each other.
+  /// Times the device's queue until it is destroyed. Spans do not nest.
   class [[nodiscard]] Span {
    public:
     Span() = default;

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <vector>
 
-#include "device/cuda/stopwatch.h"
+#include "device/cuda/backend.h"
 
 namespace megalith {
 namespace {

@@ -1,4 +1,4 @@
-// Times stretches of a device's queue, and never waits for the device while that is at work.
+// Timers for intervals of a device's queue. They wait for the device only in synchronize().
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@ namespace megalith {
 
 class Stopwatch {
  public:
-  /// Lasts from start() to its destruction. Laps may lie inside each other.
+  /// Lasts from start() to its destruction. Laps may nest.
   class [[nodiscard]] Lap {
    public:
     Lap() = default;
@@ -28,7 +28,7 @@ class Stopwatch {
 
   virtual ~Stopwatch() = default;
 
-  /// The lap's seconds are added to `total` by the next settle() at the latest.
+  /// The lap's seconds are added to `total` by the next synchronize() at the latest.
   Lap start(double& total) {
     mark_start(total);
     return Lap(*this);
@@ -53,7 +53,7 @@ class Timers {
     return stopwatch_ ? stopwatch_->start(times_[phase]) : Stopwatch::Lap();
   }
 
-  /// The times since the last call. It waits for the device, so call it where that is idle anyway.
+  /// The times since the last call. It waits for the device, so call it when the device is idle.
   PhaseTimes take() {
     if (stopwatch_) stopwatch_->synchronize();
     return std::exchange(times_, {});

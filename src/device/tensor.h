@@ -12,7 +12,7 @@ namespace megalith {
 
 class Tensor {
  public:
-  /// No tensor: how an optional operand is left out.
+  /// A null tensor, which marks an optional operand as absent.
   Tensor() = default;
   Tensor(std::shared_ptr<std::byte> storage, DType type, Shape shape);
 

@@ -14,7 +14,7 @@ constexpr int64_t inputs_per_output(Activation kind) {
   return kind == Activation::kSwiglu || kind == Activation::kGeglu ? 2 : 1;
 }
 
-/// Of the result for this input.
+/// The shape of the output for this input.
 inline Shape activated_shape(Activation kind, const Tensor& x) {
   return {x.rows(), x.columns() / inputs_per_output(kind)};
 }
@@ -30,7 +30,7 @@ struct ActivationForward {
   void run(DryDevice& device) const;
 };
 
-/// Works in place, and rebuilds the forward result on the way so that nobody need keep it.
+/// Works in place, and recomputes the forward result so that it need not be saved.
 struct ActivationBackward {
   Activation kind = Activation::kGeluTanh;
   Tensor x_then_gradient;    ///< Holds x, and is left holding x's gradient.
@@ -55,7 +55,7 @@ struct ActivationToFp8 {
   void run(DryDevice& device) const;
 };
 
-/// It does not rebuild the forward result, and leaves its first two tensors undefined.
+/// Does not recompute the forward result, and leaves `x` and `out_gradient` undefined.
 struct ActivationBackwardToFp8 {
   Activation kind = Activation::kGeluTanh;
   Tensor x;  ///< bf16

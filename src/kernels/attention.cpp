@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "device/cpu/cpu_device.h"
-#include "kernels/cpu/workspace.h"
 #include "kernels/cudnn_route.h"
 #include "kernels/operands.h"
 
@@ -25,17 +24,17 @@ double mean_keys_seen(const AttentionOperands& operands) {
   const auto queries = static_cast<double>(operands.query_segments.longest);
   const auto window = static_cast<double>(operands.mask.window);
   const double most = window > 0 ? std::min(window, keys) : keys;
-  // The first query falls so many keys short of that, and each of the next one fewer.
+  // The first query sees this many keys fewer, and each later query one more than the one before.
   const double shortfall = std::max(0.0, most - (keys - queries + 1));
   return most - shortfall * (shortfall + 1) / 2 / queries;
 }
 
-/// Of one product of queries and keys, with every segment as long as the longest.
+/// The FLOPs of one q · k GEMM, taking every segment to be as long as the longest.
 double score_flops(const AttentionOperands& operands) {
   return 2 * static_cast<double>(operands.q.size()) * mean_keys_seen(operands);
 }
 
-/// Our own backward kernels keep a part of the bias's gradient for each tile of 64 queries.
+/// Our own backward kernels keep a partial bias gradient for each tile of 64 queries.
 int64_t own_gpu_workspace(const AttentionBackward& pass) {
   const AttentionOperands& operands = pass.operands;
   const int64_t tiles = operands.q.rows() / 64 + operands.query_segments.count();
@@ -43,22 +42,22 @@ int64_t own_gpu_workspace(const AttentionBackward& pass) {
 }
 
 void take_gpu_workspace(DryDevice& device, const AttentionBackward& pass) {
-  const auto take = [&](const AttentionProblem& form) {
-    const CudnnRoute route = route_attention(device.hardware(), form);
+  const auto take = [&](const AttentionProblem& problem) {
+    const CudnnRoute route = route_attention(device.hardware(), problem);
     const bool uses_cudnn = pass.out_gradient ? route.has_backward : route.has_forward;
     device.workspace(uses_cudnn ? route.workspace_bytes : own_gpu_workspace(pass));
     if (!route.has_backward) device.attention_fallback() = route.fallback;
   };
-  AttentionProblem form = form_of(pass.operands);
-  take(form);
+  AttentionProblem problem = problem_of(pass.operands);
+  take(problem);
   if (!device.has_ragged_batches()) return;
-  // The longest sequences may be beyond cuDNN, and then it is shorter ones that take the most.
-  form.is_ragged = true;
+  // The longest sequences may be too long for cuDNN; shorter ones then need the most workspace.
+  problem.is_ragged = true;
   do {
-    take(form);
-    form.longest_queries = divide_up(form.longest_queries, 2);
-    form.longest_keys = divide_up(form.longest_keys, 2);
-  } while (std::min(form.longest_queries, form.longest_keys) >= kMinCudnnLength);
+    take(problem);
+    problem.longest_queries = divide_up(problem.longest_queries, 2);
+    problem.longest_keys = divide_up(problem.longest_keys, 2);
+  } while (std::min(problem.longest_queries, problem.longest_keys) >= kMinCudnnLength);
 }
 
 template <class Pass>
@@ -86,7 +85,8 @@ void AttentionOperands::check() const {
              (!mask.is_causal || q.rows() <= k.rows()),
          "attention has keys for each segment of queries");
   expect(scale > 0, "attention is given a scale");
-  expect(mask.window == 0 || (mask.window > 0 && mask.is_causal), "a window looks back");
+  expect(mask.window == 0 || (mask.window > 0 && mask.is_causal),
+         "a sliding window needs a causal mask");
   expect(dropout.fits(q) && (!dropout || !mask.is_causal || q.rows() == k.rows()),
          "attention's dropout fits");
   expect(!relative_bias || is_view(relative_bias, kF32, {relative_bias.rows() | 1, heads()}),
@@ -105,7 +105,7 @@ void AttentionBackward::check() const {
   operands.check();
   const Tensor& q = operands.q;
   const Shape keys = operands.k.shape();
-  expect(!operands.mask.is_causal || q.rows() == keys.rows, "a key/value cache has no gradient");
+  expect(!operands.mask.is_causal || q.rows() == keys.rows, "a KV cache has no gradient");
   expect(
       !bias_gradient.tensor || is_view(bias_gradient.tensor, kF32, operands.relative_bias.shape()),
       "the gradient of attention's bias is like the bias");
@@ -116,7 +116,7 @@ void AttentionBackward::check() const {
 
 void AttentionBackward::run(DryDevice& device) const {
   take_workspace(device, *this, *this);
-  // The scores again, and four gradients.
+  // Five GEMMs: the recomputed scores, and four gradients.
   device.count_launch(
       bytes_of(operands) + bytes(out_gradient, q_gradient, k_gradient, v_gradient, bias_gradient),
       5 * score_flops(operands));
@@ -125,7 +125,7 @@ void AttentionBackward::run(DryDevice& device) const {
 void MergeAttention::check() const {
   expect(is(out, kF32, out.shape()) && is(lse, kF32, {out.rows(), lse.columns()}) &&
              out.columns() % lse.columns() == 0,
-         "MergeAttention has a log sum for each query and head");
+         "MergeAttention has a log-sum-exp for each query and head");
   expect(is_like(other_out, out) && is_like(other_lse, lse),
          "MergeAttention joins results that are alike");
 }

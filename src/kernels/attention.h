@@ -1,8 +1,8 @@
-// Attention over packed sequences, in memory that is linear in their length.
+// Attention over packed sequences, in memory linear in their length, as in FlashAttention.
 //
 // out = dropout(softmax(scale * q · k + bias)) · v within each segment. Query head i uses key/value
-// head i / (heads / key_value_heads). The last query of a segment lines up with its last key, so
-// the keys may reach further back than the queries: that is a key/value cache.
+// head i / (heads / key_value_heads). The last query of a segment is aligned with its last key, so
+// there may be more keys than queries, as with a KV cache.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@
 
 namespace megalith {
 
-/// Token ranges that follow each other and cover all the rows. None is empty.
+/// Consecutive, non-empty token ranges that cover all rows: FlashAttention's cu_seqlens.
 struct Segments {
   Tensor offsets;  ///< int64 [count + 1, 1]
   std::shared_ptr<const std::vector<int64_t>> host_offsets;
@@ -24,10 +24,10 @@ struct Segments {
   int64_t count() const { return offsets.rows() - 1; }
 };
 
-/// Which keys of its segment a query sees.
+/// Which keys of its segment a query attends to.
 struct AttentionMask {
-  bool is_causal = true;  ///< Otherwise it sees all, and there may be more queries than keys.
-  int64_t window = 0;     ///< With causality: only so many, its own the last. 0 for no limit.
+  bool is_causal = true;  ///< If not, there may be more queries than keys.
+  int64_t window = 0;     ///< Causal sliding window, including the own key; 0 for none.
 };
 
 /// What the two passes share. q, k and v may have strides.
@@ -40,15 +40,14 @@ struct AttentionOperands {
   float scale = 0;  ///< The factor on q · k.
   Segments query_segments;
   Segments key_segments;
-  /// The origins are the queries'. With causality the keys must be the same tokens, and have the
-  /// same places; without it a key's place is counted from the start of its segment, which
-  /// has `first_key_position`.
+  /// The origins are the queries'. With a causal mask, the keys must be the same tokens at the same
+  /// positions. Without one, the keys of a segment start at `first_key_position`.
   DropoutMask dropout;
-  /// Optional: fp32 [2 * reach + 1, heads], which may have a stride. A score's bias is in row
-  /// reach + clamp(key's place - query's place, -reach, reach).
+  /// Optional relative position bias: fp32 [2 * reach + 1, heads], which may have a stride. A
+  /// score's bias is in row reach + clamp(key position - query position, -reach, reach).
   Tensor relative_bias;
   Tensor out;  ///< [queries, heads * head_size]
-  Tensor lse;  ///< fp32 [queries, heads]: the logarithm of each softmax's denominator.
+  Tensor lse;  ///< fp32 [queries, heads]: the log-sum-exp of each softmax.
   int64_t first_key_position = 0;
 
   int64_t heads() const { return q.columns() / head_size; }
@@ -66,15 +65,15 @@ struct Attention {
   void run(DryDevice& device) const;
 };
 
-/// Overwrites the gradients of q, k and v. All gradients but out's may have strides. With
-/// causality, queries and keys are the same tokens.
+/// Overwrites the gradients of q, k and v. All gradients but out's may have strides. With a causal
+/// mask, the queries and keys must be the same tokens.
 struct AttentionBackward {
   AttentionOperands operands;
   Tensor out_gradient;
   Tensor q_gradient;
   Tensor k_gradient;
   Tensor v_gradient;
-  Destination bias_gradient;  ///< Optional; like the distance bias.
+  Destination bias_gradient;  ///< Optional; shaped like the relative bias.
 
   void check() const;
   void run(CpuDevice& device) const;
@@ -82,8 +81,12 @@ struct AttentionBackward {
   void run(DryDevice& device) const;
 };
 
-/// Merges the attention of the same queries over two sets of keys.
-/// In place, for each query and head, with l and m the two log sums:
+/// The workspace that the kernels take on this CPU, for dry runs.
+int64_t workspace_bytes(const CpuDevice& device, const Attention& call);
+int64_t workspace_bytes(const CpuDevice& device, const AttentionBackward& call);
+
+/// Merges the attention of the same queries over two sets of keys, in place. With l and m the two
+/// log-sum-exps of a query and head:
 /// l' = log(exp l + exp m), and out' = exp(l - l') * out + exp(m - l') * other_out.
 struct MergeAttention {
   Tensor out;  ///< fp32 [queries, heads * head_size]

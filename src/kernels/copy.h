@@ -17,8 +17,8 @@ struct Fill {
   void run(DryDevice& device) const;
 };
 
-/// Element (i, j) becomes `deviation` times number `first + i * row_step + j` of the stream's
-/// random_normals(), so a box of a tensor gets the same values as it would within the whole.
+/// Element (i, j) becomes `stddev` times number `first + i * row_step + j` of the stream's
+/// random_normals(), so a slice of a tensor gets the same values as it would within the whole.
 struct FillNormal {
   Tensor out;  ///< May have a stride.
   RandomStream stream;

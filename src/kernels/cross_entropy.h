@@ -1,5 +1,6 @@
-// Softmax, loss and gradient in one kernel. Where the classes are split over ranks, each rank first
-// summarises its logits, and the summaries of all ranks stand in for the logits that it lacks.
+// Fused cross-entropy: softmax, loss and gradient in one kernel. With a vocabulary-parallel head,
+// each rank first summarises its logits, and the other ranks' summaries replace the logits it
+// lacks.
 #pragma once
 
 #include <cfloat>
@@ -10,7 +11,7 @@
 
 namespace megalith {
 
-/// What a token's loss needs to know of some of its logits.
+/// What a token's loss needs from a range of its logits.
 struct LogitSummary {
   float largest = -FLT_MAX;
   float sum = 0;          ///< Of exp(logit - largest).
@@ -34,7 +35,7 @@ struct LogitSummary {
   }
 };
 
-/// Writes each token's LogitSummary; one without a label gets that of no logits.
+/// Writes each token's LogitSummary. A token without a label gets the empty summary.
 struct SummariseLogits {
   static constexpr int64_t kColumns = sizeof(LogitSummary) / sizeof(float);
 

@@ -18,7 +18,7 @@ constexpr int64_t kCudnnTile = 128;
 constexpr int kCudnnWithRaggedSequences = 91801;
 constexpr int kCudnnWithOrderedSums = 92500;
 
-/// For the table, and for what cuDNN needs whatever the sizes.
+/// For our table, and for cuDNN's fixed overhead.
 constexpr int64_t kCudnnSpareBytes = kMiB;
 
 int64_t power_of_two_from(int64_t least) {
@@ -29,28 +29,28 @@ int64_t power_of_two_up_to(int64_t most) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
 }
 
-/// The workspace that calls are cut to: 2 GiB on a GPU of 80 GB. A share of the free memory would
-/// make the calls, and so the bits, differ from run to run.
+/// The workspace that calls are split to fit: 2 GiB on a GPU of 80 GB. Using the free memory
+/// instead would make the split, and so the bits, differ from run to run.
 int64_t usual_workspace_bytes(const Hardware& gpu) {
   return power_of_two_up_to(gpu.memory_bytes / 32);
 }
 
-/// One key/value head of one sequence cannot be cut, and may take this much.
+/// One key/value head of one sequence cannot be split, and may take up to this much.
 int64_t most_score_bytes(const Hardware& gpu) { return 4 * usual_workspace_bytes(gpu); }
 
-/// The workspace for one key/value head of one sequence. The null GPU's tests hold these formulas
-/// against what cuDNN asks for.
+/// The workspace for one key/value head of one sequence. The tests on the null GPU check these
+/// formulas against cuDNN's own figures.
 class HeadCost {
  public:
-  HeadCost(const Hardware& gpu, const AttentionProblem& form, CudnnBackward backward)
-      : gpu_(gpu), form_(form), backward_(backward) {}
+  HeadCost(const Hardware& gpu, const AttentionProblem& problem, CudnnBackward backward)
+      : gpu_(gpu), problem_(problem), backward_(backward) {}
 
   /// The length of a call whose longest sequence has so many tokens.
   int64_t padded(int64_t length) const {
-    return form_.is_ragged ? power_of_two_from(std::max(length, kCudnnTile)) : length;
+    return problem_.is_ragged ? power_of_two_from(std::max(length, kCudnnTile)) : length;
   }
 
-  /// What the calls are cut by: the scores, or else the fp32 sums of the queries' gradient.
+  /// The term that decides the split: the scores, or else the fp32 accumulators of q's gradient.
   int64_t main_bytes(int64_t queries, int64_t keys) const {
     const int64_t sum_bytes = gpu_.capability == kHopper ? 4 : 8;
     return group() * tiled(queries) *
@@ -64,40 +64,40 @@ class HeadCost {
 
  private:
   int64_t tiled(int64_t length) const { return round_up(padded(length), kCudnnTile); }
-  int64_t group() const { return form_.heads / form_.key_value_heads; }
-  int64_t channels() const { return round_up(form_.head_size, 64); }
+  int64_t group() const { return problem_.heads / problem_.key_value_heads; }
+  int64_t channels() const { return round_up(problem_.head_size, 64); }
 
   const Hardware& gpu_;
-  const AttentionProblem& form_;
+  const AttentionProblem& problem_;
   CudnnBackward backward_;
 };
 
 /// Why neither pass can go to cuDNN; empty if one can.
-std::string reason_against_forward(const Hardware& gpu, const AttentionProblem& form) {
+std::string reason_against_forward(const Hardware& gpu, const AttentionProblem& problem) {
   if (gpu.cudnn_version == 0) return "there is no cuDNN";
-  if (form.type == DType::kF32) return "cuDNN has no attention in fp32; --bf16 avoids this";
-  if (form.has_bias) return "cuDNN has no relative position bias";
-  if (form.has_cache) return "it reads a KV cache";
-  if (form.head_size % 8 != 0 || form.head_size > 256) {
+  if (problem.type == DType::kF32) return "cuDNN has no attention in fp32; --bf16 avoids this";
+  if (problem.has_bias) return "cuDNN has no relative position bias";
+  if (problem.has_cache) return "it reads a KV cache";
+  if (problem.head_size % 8 != 0 || problem.head_size > 256) {
     return fmt::format(
         "cuDNN needs a head size (--kv-channels) of at most 256 that 8 divides, not {}",
-        form.head_size);
+        problem.head_size);
   }
-  if (std::min(form.longest_queries, form.longest_keys) < kMinCudnnLength)
+  if (std::min(problem.longest_queries, problem.longest_keys) < kMinCudnnLength)
     return fmt::format("sequences of under {} tokens gain nothing from cuDNN", kMinCudnnLength);
-  if (form.most_elements > INT32_MAX) {
+  if (problem.most_elements > INT32_MAX) {
     return "its operands have over 2^31 elements; a smaller --micro-batch-size, or "
            "--ds-sequence-parallel-fpdt, avoids this";
   }
-  if (form.is_ragged && gpu.cudnn_version < kCudnnWithRaggedSequences)
+  if (problem.is_ragged && gpu.cudnn_version < kCudnnWithRaggedSequences)
     return "the sequences have unequal lengths; cuDNN 9.18.1 or later avoids this";
-  if (form.has_dropout && gpu.portable_dropout)
+  if (problem.has_dropout && gpu.portable_dropout)
     return "--portable-dropout asks for the CPU's masks; leaving it out avoids this";
   return {};
 }
 
-/// Sets the way of the backward pass, or else the reason why there is none.
-void choose_backward(const Hardware& gpu, const AttentionProblem& form, CudnnRoute& route) {
+/// Sets `route.backward`, or else `route.fallback`.
+void choose_backward(const Hardware& gpu, const AttentionProblem& problem, CudnnRoute& route) {
   const int generation = gpu.capability / 10 * 10;
   const auto not_deterministic = [&](std::string_view with, std::string_view other_way = "") {
     route.fallback = fmt::format(
@@ -105,21 +105,22 @@ void choose_backward(const Hardware& gpu, const AttentionProblem& form, CudnnRou
         "this, at the price of bitwise resume{}",
         with, other_way);
   };
-  if (generation != kHopper && form.head_size > 128) {
+  if (generation != kHopper && problem.head_size > 128) {
     route.fallback = "on this GPU cuDNN's backward pass needs a head size of at most 128";
   } else if (gpu.fast_attention) {
     route.backward = kAtomic;
-  } else if (form.is_ragged && generation != kHopper && generation != kBlackwell) {
+  } else if (problem.is_ragged && generation != kHopper && generation != kBlackwell) {
     not_deterministic("sequences of unequal lengths");
-  } else if (form.has_dropout && generation == kBlackwell) {
+  } else if (problem.has_dropout && generation == kBlackwell) {
     not_deterministic("dropout", ", and so does --attention-dropout 0");
-  } else if (HeadCost(gpu, form, kKeepsScores)
-                 .main_bytes(form.longest_queries, form.longest_keys) <= most_score_bytes(gpu)) {
+  } else if (HeadCost(gpu, problem, kKeepsScores)
+                 .main_bytes(problem.longest_queries, problem.longest_keys) <=
+             most_score_bytes(gpu)) {
     route.backward = kKeepsScores;
   } else if (generation == kHopper && gpu.cudnn_version >= kCudnnWithOrderedSums) {
     route.backward = kOrdered;
   } else {
-    not_deterministic(fmt::format("{} tokens", form.longest_keys),
+    not_deterministic(fmt::format("{} tokens", problem.longest_keys),
                       generation == kHopper ? ", and so does cuDNN 9.25 or later" : "");
   }
 }
@@ -130,27 +131,28 @@ struct CallSize {
   int64_t heads = 0;
 };
 
-/// With as many as fit, if there is room for `room` pairs of a sequence and a head. Sequences of
-/// one length are cut into equal calls, so that one plan serves.
-CallSize call_size(const AttentionProblem& form, int64_t sequences, int64_t room) {
+/// The largest call within `room` pairs of a sequence and a head. Sequences of equal length are
+/// split into equal calls, so that they share one plan.
+CallSize call_size(const AttentionProblem& problem, int64_t sequences, int64_t room) {
   const auto divisor_up_to = [](int64_t number, int64_t most) {
     int64_t divisor = std::clamp<int64_t>(most, 1, number);
     while (number % divisor != 0) --divisor;
     return divisor;
   };
-  const int64_t heads = divisor_up_to(form.key_value_heads, room);
-  return {divisor_up_to(form.is_ragged ? power_of_two_from(sequences) : sequences,
-                        room / form.key_value_heads),
+  const int64_t heads = divisor_up_to(problem.key_value_heads, room);
+  return {divisor_up_to(problem.is_ragged ? power_of_two_from(sequences) : sequences,
+                        room / problem.key_value_heads),
           heads};
 }
 
 }  // namespace
 
-AttentionProblem form_of(const AttentionOperands& operands) {
+AttentionProblem problem_of(const AttentionOperands& operands) {
   const auto& [q, k, v] = std::tie(operands.q, operands.k, operands.v);
   const Segments& queries = operands.query_segments;
   const Segments& keys = operands.key_segments;
-  // Without causality, equal lengths that are not round are a coincidence, and not worth a plan.
+  // Without a causal mask, equal lengths that are not round are a coincidence, and not worth a
+  // plan.
   const auto is_ragged = [&](const Segments& segments, const Tensor& x) {
     return segments.count() * segments.longest != x.rows() ||
            (!operands.mask.is_causal && segments.longest % kCudnnTile != 0);
@@ -171,31 +173,32 @@ AttentionProblem form_of(const AttentionOperands& operands) {
           .has_cache = operands.mask.is_causal && q.rows() != k.rows()};
 }
 
-CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& form) {
-  CudnnRoute route{.fallback = reason_against_forward(gpu, form)};
+CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& problem) {
+  CudnnRoute route{.fallback = reason_against_forward(gpu, problem)};
   if (!route.fallback.empty()) return route;
-  choose_backward(gpu, form, route);
+  choose_backward(gpu, problem, route);
   route.has_backward = route.fallback.empty();
-  // Only the kernel that drew a mask can draw it again.
-  route.has_forward = route.has_backward || !form.has_dropout;
+  // Only the library that generated a dropout mask can regenerate it.
+  route.has_forward = route.has_backward || !problem.has_dropout;
 
-  // The largest call is that of a micro-batch whose tokens are all in sequences of the longest.
-  const HeadCost cost(gpu, form, route.backward);
-  const int64_t main_bytes = cost.main_bytes(form.longest_queries, form.longest_keys);
-  const int64_t sequences = std::max(divide_up(form.queries, cost.padded(form.longest_queries)),
-                                     divide_up(form.keys, cost.padded(form.longest_keys)));
-  const CallSize size = call_size(form, sequences, usual_workspace_bytes(gpu) / main_bytes);
+  // The largest call comes from a micro-batch in which every sequence has the maximum length.
+  const HeadCost cost(gpu, problem, route.backward);
+  const int64_t main_bytes = cost.main_bytes(problem.longest_queries, problem.longest_keys);
+  const int64_t sequences =
+      std::max(divide_up(problem.queries, cost.padded(problem.longest_queries)),
+               divide_up(problem.keys, cost.padded(problem.longest_keys)));
+  const CallSize size = call_size(problem, sequences, usual_workspace_bytes(gpu) / main_bytes);
   route.workspace_bytes =
       kCudnnSpareBytes +
       size.sequences * size.heads *
-          (main_bytes + cost.other_bytes(form.longest_queries, form.longest_keys));
+          (main_bytes + cost.other_bytes(problem.longest_queries, problem.longest_keys));
   return route;
 }
 
 std::vector<CudnnPart> split_attention(const Hardware& gpu, const AttentionOperands& operands,
                                        const CudnnRoute& route) {
-  const AttentionProblem form = form_of(operands);
-  const HeadCost cost(gpu, form, route.backward);
+  const AttentionProblem problem = problem_of(operands);
+  const HeadCost cost(gpu, problem, route.backward);
   const int64_t count = operands.query_segments.count();
   const auto padded_length = [&](const Segments& segments, const Extent& run) {
     const std::vector<int64_t>& offsets = *segments.host_offsets;
@@ -204,21 +207,22 @@ std::vector<CudnnPart> split_attention(const Hardware& gpu, const AttentionOpera
       longest = std::max(longest, offsets[i + 1] - offsets[i]);
     return cost.padded(longest);
   };
-  // The call for a run of segments, and how many of such a length would fit into one.
+  // The call for a run of segments, and how many sequences of its length fit into one call.
   const auto call_for = [&](const Extent& run) {
     const int64_t queries = padded_length(operands.query_segments, run);
     const int64_t keys = padded_length(operands.key_segments, run);
     const int64_t bytes = cost.main_bytes(queries, keys) + cost.other_bytes(queries, keys);
     const CallSize size =
-        call_size(form, count, (route.workspace_bytes - kCudnnSpareBytes) / bytes);
+        call_size(problem, count, (route.workspace_bytes - kCudnnSpareBytes) / bytes);
     return std::pair{CudnnPart{run, {0, size.heads}, queries, keys}, size.sequences};
   };
   std::vector<CudnnPart> parts;
   for (int64_t next = 0; next < count; next = parts.back().segments.end()) {
-    int64_t taken = form.is_ragged ? power_of_two_up_to(count - next) : call_for({next, 1}).second;
+    int64_t taken =
+        problem.is_ragged ? power_of_two_up_to(count - next) : call_for({next, 1}).second;
     while (call_for({next, taken}).second < taken) taken /= 2;
     CudnnPart part = call_for({next, taken}).first;
-    for (; part.key_value_heads.first < form.key_value_heads;
+    for (; part.key_value_heads.first < problem.key_value_heads;
          part.key_value_heads.first += part.key_value_heads.count) {
       parts.push_back(part);
     }

@@ -1,26 +1,26 @@
-// Whether a GPU gives attention to cuDNN, and in which calls. This is decided from sizes alone, so
-// `plan` and the GPU agree, and so do the two passes and a run that resumes.
+// Decides whether attention runs in cuDNN, and how it is split into calls. The decision depends
+// only on sizes, so it is the same in `plan` and on the GPU, in both passes, and after a resume.
 //
-// cuDNN's deterministic backward pass keeps every score of a call, as if each sequence were as long
-// as the longest. So a micro-batch is split into runs of sequences, and if need be by key/value
-// head, until each call fits the workspace. Every new form of call takes a second to compile, so
-// ragged sequences go in runs of a power of two, whose length is rounded up to one. A run is never
-// filled up with empty sequences, which NVIDIA tests only from cuDNN 9.25 on.
+// cuDNN's deterministic backward pass stores every score of a call, as if each sequence were as
+// long as the longest. So a micro-batch is split by sequences, and if necessary by key/value heads,
+// until each call fits the workspace. Each new shape of call takes a second to compile, so ragged
+// calls use powers of two for both the number of sequences and their length. Calls are never padded
+// with empty sequences, which NVIDIA tests only from cuDNN 9.25 on.
 #pragma once
 
 #include <string>
 #include <vector>
 
 #include "base/share.h"
-#include "device/cuda/cudnn_backward.h"
+#include "device/hardware.h"
 #include "kernels/attention.h"
 
 namespace megalith {
 
-/// Shorter sequences fit one tile of our own kernels, and are not worth a plan.
+/// Shorter sequences fit one tile of our own kernels, and are not worth a cuDNN plan.
 inline constexpr int64_t kMinCudnnLength = 64;
 
-/// All that the route depends on.
+/// Everything that the decision depends on.
 struct AttentionProblem {
   DType type = DType::kBF16;
   int64_t heads = 0;
@@ -37,18 +37,18 @@ struct AttentionProblem {
   bool has_cache = false;
 };
 
-AttentionProblem form_of(const AttentionOperands& operands);
+AttentionProblem problem_of(const AttentionOperands& operands);
 
-/// Both kinds of kernel leave the same log sums, so without dropout the passes may differ.
+/// cuDNN and our kernels write the same log-sum-exp, so without dropout each pass can use either.
 struct CudnnRoute {
   bool has_forward = false;
   bool has_backward = false;
-  std::string fallback;  ///< Why there is no backward pass, and the flag that would bring it.
+  std::string fallback;  ///< Why cuDNN cannot run the backward pass, and what to change.
   CudnnBackward backward = CudnnBackward::kAtomic;
   int64_t workspace_bytes = 0;  ///< Enough for any one call.
 };
 
-CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& form);
+CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& problem);
 
 /// One call of cuDNN.
 struct CudnnPart {
@@ -58,7 +58,7 @@ struct CudnnPart {
   int64_t key_length = 0;
 };
 
-/// The same for both passes. The route has a forward pass.
+/// The split is the same for both passes. Requires `route.has_forward`.
 std::vector<CudnnPart> split_attention(const Hardware& gpu, const AttentionOperands& operands,
                                        const CudnnRoute& route);
 

@@ -22,7 +22,7 @@ bool joins(const Tensor& row_map, const Tensor& gates, const Tensor& x, const Te
 
 void AssignExpertRows::check() const {
   expect(is(choices, kI64, choices.shape()) && is_like(row_map, choices) && experts > 0,
-         "AssignExpertRows has a place for each choice");
+         "AssignExpertRows has a row for each choice");
   expect(!offsets || is(offsets, kI64, {experts + 1, 1}),
          "AssignExpertRows has an offset for each expert, and one more");
 }

@@ -1,17 +1,17 @@
-// Between tokens and rows that are sorted by expert. `places` is int64 [tokens, top_k]: the row of
-// each choice, or kDropped. No two choices have the same row, and there may be no rows at all.
+// MoE token dispatch: permutes tokens into rows sorted by expert, and back. `row_map` is int64
+// [tokens, top_k]: the row of each choice, or kDropped. No two choices share a row, and there may
+// be no rows at all.
 #pragma once
 
 #include "kernels/route.h"
 
 namespace megalith {
 
-/// Gives the experts their rows in turn, and each one's to its tokens in their order.
+/// Writes the row map. Rows are ordered by expert, and within an expert by token.
 struct AssignExpertRows {
   Tensor choices;
   int64_t experts = 0;
-  int64_t rows_per_expert =
-      0;  ///< At least any expert's count; or 0 for just as many as each needs.
+  int64_t rows_per_expert = 0;  ///< Pads each expert to this many rows; 0 for no padding.
   Tensor row_map;
   Tensor offsets;  ///< Optional int64 [experts + 1, 1]: each expert's first row, and the end.
 
@@ -21,7 +21,7 @@ struct AssignExpertRows {
   void run(DryDevice& device) const;
 };
 
-/// out[t] = Σ gates[t, j] * rows[places[t, j]], in the order of the choices.
+/// out[t] = Σ gates[t, j] * rows[row_map[t, j]], in the order of the choices.
 struct UnpermuteTokens {
   Tensor rows;
   Tensor row_map;
@@ -34,8 +34,8 @@ struct UnpermuteTokens {
   void run(DryDevice& device) const;
 };
 
-/// rows[places[t, j]] = gates[t, j] * x[t]; other rows are left alone. This is UnpermuteTokens'
-/// backward pass, as that is this one's.
+/// rows[row_map[t, j]] = gates[t, j] * x[t]; other rows are left unchanged. This and
+/// UnpermuteTokens are each other's backward pass.
 struct PermuteTokens {
   Tensor x;
   Tensor row_map;
@@ -43,8 +43,8 @@ struct PermuteTokens {
 
   // All three, or none.
   Tensor gates;
-  Tensor combined;       ///< The rows that were combined.
-  Tensor gate_gradient;  ///< Written: x[t] · combined[places[t, j]], or 0 for a dropped choice.
+  Tensor combined;       ///< The rows that UnpermuteTokens read.
+  Tensor gate_gradient;  ///< Written: x[t] · combined[row_map[t, j]], or 0 if dropped.
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -1,5 +1,5 @@
-// Dropout. A mask is a pure function of the site's stream, the sample, the token's place in the
-// sample and the feature, so batching, recomputation and the device do not change it.
+// Dropout. A mask is a pure function of the layer's random stream, the sample, the token's position
+// in it and the feature, so it does not depend on batching, recomputation or the device.
 #pragma once
 
 #include "base/random.h"
@@ -10,8 +10,8 @@ namespace megalith {
 struct DropoutMask {
   float probability = 0;  ///< Of dropping; below 1. With 0 the other fields are not used.
   RandomStream stream;
-  Tensor origins;  ///< int64 [tokens, 2]: each token's sample number, and its place in the sample.
-  int64_t first_head = 0;  ///< Among all ranks' heads, the number of attention's head 0.
+  Tensor origins;          ///< int64 [tokens, 2]: each token's sample number and position in it.
+  int64_t first_head = 0;  ///< The global number of this rank's first attention head.
 
   explicit operator bool() const { return probability > 0; }
   bool fits(const Tensor& x) const;
@@ -28,25 +28,25 @@ class DropoutDraw {
         threshold_(static_cast<uint32_t>(std::lround(mask.probability * 0x1p16F))),
         scale_(1 / (1 - mask.probability)) {}
 
-  /// The factors, 0 or 1 / (1 - probability), of a token's features 8 * group to 8 * group + 7.
-  /// In attention the features are the keys' places and `head` is the query's; elsewhere it is 0.
-  MEGALITH_HOST_DEVICE void factors(int64_t sample, int64_t place, int64_t head, int64_t group,
+  /// The factors, 0 or 1 / (1 - probability), of a token's features 8 * group to 8 * group + 7. In
+  /// attention the features are key positions and `head` is the query's; elsewhere `head` is 0.
+  MEGALITH_HOST_DEVICE void factors(int64_t sample, int64_t position, int64_t head, int64_t group,
                                     float* out) const {
-    const RandomBits bits = draws(sample, place, head, group);
+    const RandomBits bits = draws(sample, position, head, group);
     for (int i = 0; i < kGroup; ++i) out[i] = static_cast<float>(survives(bits, i)) * scale_;
   }
 
   /// The same as one bit for each feature, from the lowest on: whether it survives.
-  MEGALITH_HOST_DEVICE uint32_t survivors(int64_t sample, int64_t place, int64_t head,
+  MEGALITH_HOST_DEVICE uint32_t survivors(int64_t sample, int64_t position, int64_t head,
                                           int64_t group) const {
-    const RandomBits bits = draws(sample, place, head, group);
+    const RandomBits bits = draws(sample, position, head, group);
     uint32_t set = 0;
     for (int i = 0; i < kGroup; ++i) set |= survives(bits, i) ? 1U << i : 0U;
     return set;
   }
 
-  /// For those who draw many groups at once: the high half of a group's place in the stream, the
-  /// least 16-bit draw that survives, and a survivor's factor.
+  /// For vectorised code: the high half of the Philox counter, the smallest 16-bit draw that
+  /// survives, and a survivor's factor.
   MEGALITH_HOST_DEVICE uint64_t sequence(int64_t sample, int64_t head) const {
     return static_cast<uint64_t>(sample) << 16 | (first_head_ + head);
   }
@@ -54,9 +54,10 @@ class DropoutDraw {
   float scale() const { return scale_; }
 
  private:
-  MEGALITH_HOST_DEVICE RandomBits draws(int64_t sample, int64_t place, int64_t head,
+  MEGALITH_HOST_DEVICE RandomBits draws(int64_t sample, int64_t position, int64_t head,
                                         int64_t group) const {
-    return random_bits(stream_, sequence(sample, head), static_cast<uint64_t>(place) << 32 | group);
+    return random_bits(stream_, sequence(sample, head),
+                       static_cast<uint64_t>(position) << 32 | group);
   }
 
   MEGALITH_HOST_DEVICE bool survives(const RandomBits& bits, int i) const {

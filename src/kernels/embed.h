@@ -1,5 +1,5 @@
-// Table look-ups. A table may be one rank's rows of a larger one, even none: row 0 is that of
-// `first_id`, and the ids of other ranks' rows give zeros and add nothing.
+// Embedding look-ups. A table may be one rank's rows of a vocabulary-parallel table, possibly none.
+// Row 0 belongs to `first_id`; ids outside the table give zeros and get no gradient.
 #pragma once
 
 #include "kernels/launch.h"

@@ -1,23 +1,23 @@
-// Matrices in FP8, as the factors of an Fp8Gemm. Their tensors start on 16 bytes.
+// FP8 matrices, the operands of an Fp8Gemm. Their tensors are aligned to 16 bytes.
 //
-// A scale comes from the matrix itself, so there is no history to keep: a kernel that writes FP8
-// passes over its operands twice, first for the largest magnitude. It rounds to bf16 on the way, so
-// it gives the bits that the kernel for bf16 and then ToFp8 would. On the CPU, which only imitates
-// FP8, that is just what it does, with bf16 tensors from the arena.
+// Scaling is per tensor and current, not delayed, so there is no amax history: a kernel that writes
+// FP8 makes two passes, the first to find the largest magnitude. It rounds through bf16, so it
+// gives the same bits as the bf16 kernel followed by ToFp8. The CPU only emulates FP8, and runs
+// exactly those two kernels.
 #pragma once
 
 #include "kernels/launch.h"
 
 namespace megalith {
 
-/// Divides both sizes of whatever is multiplied in FP8, but for the tokens.
+/// Every dimension of an FP8 GEMM, except the tokens, must be a multiple of this.
 inline constexpr int64_t kFp8Multiple = 16;
 
-/// The matrix is scale * values. A product runs along the rows of both factors, so one over the
-/// tokens needs the transposed copy. Either copy may be left out.
+/// The matrix is scale * values. An FP8 GEMM sums along the rows of both operands, so a sum over
+/// tokens needs the transposed copy. Either copy may be absent.
 struct Fp8Matrix {
   Tensor values;
-  Tensor transposed;  ///< Zeros fill its rows up to a multiple of kFp8Multiple.
+  Tensor transposed;  ///< Its rows are padded with zeros to a multiple of kFp8Multiple.
   Tensor scale;       ///< fp32 [1, 1], as fp8_scale() chooses it.
 
   enum Copies { kValues, kTransposed, kBoth };
@@ -28,7 +28,7 @@ struct Fp8Matrix {
   DType type() const { return (values ? values : transposed).type(); }
   bool has_shape(Shape shape) const;
 
-  /// All that a weight's gradient needs of it.
+  /// The parts that the weight gradient needs.
   Fp8Matrix without_values() const { return {{}, transposed, scale}; }
 };
 

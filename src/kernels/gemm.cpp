@@ -3,8 +3,6 @@
 #include "base/error.h"
 #include "base/fp8.h"
 #include "device/cpu/cpu_device.h"
-#include "kernels/cpu/fp8_as_bf16.h"
-#include "kernels/cpu/workspace.h"
 #include "kernels/fp8.h"
 #include "kernels/operands.h"
 
@@ -64,17 +62,10 @@ void Fp8Gemm::check() const {
          "Fp8Gemm multiplies the rows of [m, k] by those of [n, k]");
   expect(is_fp8(a.type()) && is_fp8(b.type()) && (a.type() == kE4M3 || b.type() == kE4M3) &&
              is(a_scale, kF32, {1, 1}) && is(b_scale, kF32, {1, 1}),
-         "Fp8Gemm's factors are FP8 with a scale, and not both E5M2");
+         "Fp8Gemm's operands are FP8 with a scale, and not both E5M2");
   expect(c.tensor.type() == kBF16 || (c.tensor.type() == kF32 && !bias),
          "Fp8Gemm writes bf16, or fp32 without a bias");
   check_ending(gemm);
-}
-
-void Fp8Gemm::run(CpuDevice& device) const {
-  Gemm widened = gemm;
-  widened.a = fp8_as_bf16(device, gemm.a, a_scale);
-  widened.b = fp8_as_bf16(device, gemm.b, b_scale);
-  widened.run(device);
 }
 
 void Fp8Gemm::run(DryDevice& device) const {

@@ -1,4 +1,4 @@
-// Matrix products.
+// Matrix multiplication (GEMM).
 #pragma once
 
 #include "kernels/launch.h"
@@ -17,8 +17,8 @@ struct Gemm {
 
   int64_t depth() const { return transpose_a ? a.rows() : a.columns(); }
 
-  /// For a profile: which operands are transposed, and the shape of the one that a linear layer's
-  /// weight, or its gradient, would be. That does not vary with the number of tokens.
+  /// The label in a profile: which operands are transposed, and the shape of the linear layer's
+  /// weight or weight gradient, which does not vary with the number of tokens.
   std::string form() const;
 
   void check() const;
@@ -27,15 +27,18 @@ struct Gemm {
   void run(DryDevice& device) const;
 };
 
-/// The same with the copies of two Fp8Matrix for factors: a is [m, k] and b is [n, k], and
-/// kFp8Multiple divides n and k. At most one is E5M2. The result is bf16, or fp32 without a bias.
-/// A GPU's tensor cores sum with fewer bits than fp32 has.
+/// The workspace that the kernel takes on this CPU, for dry runs.
+int64_t workspace_bytes(const CpuDevice& device, const Gemm& call);
+
+/// A Gemm of FP8 operands: a is [m, k] and b is [n, k], and kFp8Multiple divides n and k. At most
+/// one is E5M2. The result is bf16, or fp32 without a bias. A GPU's tensor cores accumulate with
+/// less precision than fp32.
 struct Fp8Gemm {
   Gemm gemm;
   Tensor a_scale;
   Tensor b_scale;
 
-  /// That of the Gemm whose place it takes in a linear layer.
+  /// The label of the Gemm that it replaces in a linear layer.
   std::string form() const;
 
   void check() const;

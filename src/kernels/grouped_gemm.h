@@ -1,5 +1,5 @@
-// The GEMMs of many linear layers of one shape, each on its own group of rows. Only the device
-// knows how many rows each has, so the host need not wait for it.
+// Grouped GEMMs for MoE: many linear layers of one shape, each on its own group of rows. The row
+// counts stay on the device, so the host does not wait for them.
 //
 // `offsets` is int64 [groups + 1, 1], and does not descend: group g has the rows from offsets[g] up
 // to offsets[g + 1]. A group may be empty. Rows of no group are neither read nor written, but the
@@ -34,8 +34,8 @@ struct StackDestination {
   Destination operator[](int64_t i) const { return {stack[i], write}; }
 };
 
-/// What a GPU's workspace holds for either kernel: CUTLASS's descriptors, and then the groups'
-/// sizes and addresses.
+/// A GPU's workspace for either kernel holds CUTLASS's descriptors, and then the groups' sizes and
+/// addresses.
 inline constexpr int64_t kCutlassWorkspaceBytes = 256 * kKiB;
 inline constexpr int64_t kGemmTableBytesPerGroup = 80;
 
@@ -53,7 +53,7 @@ struct GroupedGemm {
   MatrixStack biases;  ///< Optional, of [1, n].
   Tensor out;          ///< [rows, n]
 
-  /// That of each group's Gemm.
+  /// The label of each group's Gemm in a profile.
   std::string form() const;
 
   void check() const;

@@ -6,8 +6,8 @@
 
 namespace megalith {
 
-/// The direction is u = m / (sqrt(v) + epsilon) + decay p. Each pass works it out anew, which moves
-/// no more memory than keeping it would.
+/// The direction is u = m / (sqrt(v) + epsilon) + decay p. Each pass recomputes it, which costs no
+/// more memory traffic than storing it.
 struct LambOperands {
   UpdateOperands update;
   Tensor first_moment;
@@ -35,7 +35,7 @@ struct TrustLimits {
   float lower = 0;
   float upper = 0;
 
-  /// What u is multiplied by: the bias-corrected rate times the trust ratio |p| / |u|.
+  /// The factor on u: the bias-corrected learning rate times the trust ratio |p| / |u|.
   MEGALITH_HOST_DEVICE float step(const UpdateScalars& scalars, const double* squared_norms) const {
     const bool has_ratio = squared_norms[0] > 0 && squared_norms[1] > 0;
     const float ratio =

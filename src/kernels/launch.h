@@ -1,7 +1,7 @@
-// A kernel is a struct of its operands with check(), which holds the shape rules once for all
-// devices, and a run() for each device, defined in the file of the same name under cpu/ and cuda/.
-// On the dry device it only counts its cost: bytes, the FLOPs of matrix products, and any workspace
-// that is large enough to matter. That and check() are in the .cpp file beside the header.
+// A kernel is a struct of its operands. Its check() states the shape rules once for all devices,
+// and each device has a run(), in the file of the same name under cpu/ or cuda/. On the dry device
+// run() only counts the cost: bytes, GEMM FLOPs, and any sizeable workspace. That run() and check()
+// are in the .cpp file next to the header.
 //
 // Unless a kernel says otherwise:
 // - activations and weights have one compute type (fp32, bf16 or fp16), and the arithmetic is fp32;
@@ -11,13 +11,12 @@
 // - its sums have a fixed order, so that the same operands give the same bits.
 #pragma once
 
+#include <string>
+
 #include "device/dry_device.h"
 #include "device/profile.h"
 
 namespace megalith {
-
-class CpuDevice;
-class CudaDevice;
 
 enum class Write { kOverwrite, kAdd };
 
@@ -28,9 +27,6 @@ struct Destination {
 
   bool adds() const { return write == Write::kAdd; }
 };
-
-CpuDevice& as_cpu(Device& device);
-CudaDevice& as_cuda(Device& device);
 
 template <class Kernel>
 void run_on(Device& device, const Kernel& kernel) {
@@ -48,5 +44,8 @@ void launch(Device& device, const Kernel& kernel) {
   const Profile::Span span = device.profile()->time(kernel);
   run_on(device, kernel);
 }
+
+/// What the CPU kernels are built with, for messages: "oneDNN 2.6.3, Highway 1.0.3 with AVX2"
+std::string cpu_libraries();
 
 }  // namespace megalith

@@ -1,13 +1,13 @@
-// Muon's passes over flat ranges, and those between the matrix products that orthogonalise a
-// direction. If the gradient norm is not finite, the first and the last write nothing.
+// Muon's elementwise kernels, including those between the GEMMs of the Newton-Schulz iteration.
+// MuonMomentum and MuonUpdate write nothing if the gradient norm is not finite.
 #pragma once
 
 #include "kernels/update.h"
 
 namespace megalith {
 
-/// m = momentum m + (1 - momentum) g. The direction is m, or by Nesterov's rule the same step from
-/// there once more.
+/// m = momentum m + (1 - momentum) g. The direction is m, or with Nesterov momentum the same
+/// formula applied once more.
 struct MuonMomentum {
   UpdateOperands operands;
   Tensor first_moment;
@@ -48,7 +48,7 @@ struct MatrixPolynomial {
   void run(DryDevice& device) const;
 };
 
-/// p = p (1 - rate decay) - rate direction
+/// p = p (1 - lr decay) - lr direction
 struct MuonUpdate {
   UpdateOperands operands;
   Tensor direction;  ///< [1, size], of any compute type.

@@ -8,7 +8,7 @@ namespace megalith {
 
 enum class NormKind { kLayer, kRms };
 
-/// out = (x - mean) / sqrt(variance + epsilon) * gain + bias; RMSNorm takes the mean to be 0.
+/// out = (x - mean) / sqrt(variance + epsilon) * weight + bias; RMSNorm takes the mean to be 0.
 struct Norm {
   NormKind kind = NormKind::kLayer;
   float epsilon = 0;

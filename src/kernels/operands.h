@@ -1,4 +1,4 @@
-// The words in which each kernel's .cpp file states its shape rules and its cost.
+// Helpers with which each kernel's .cpp file states its shape rules and its cost.
 #pragma once
 
 #include "kernels/launch.h"

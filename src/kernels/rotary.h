@@ -1,18 +1,18 @@
-// Rotary position embeddings.
+// Rotary position embeddings (RoPE).
 #pragma once
 
 #include "kernels/launch.h"
 
 namespace megalith {
 
-/// Turns channel j of every head with channel j + pairs, in place:
-/// (u, v) -> (u cos - v sin, v cos + u sin). Channels from 2 * pairs on stay as they are.
+/// Rotates channels j and j + pairs of every head, in place:
+/// (u, v) -> (u cos - v sin, v cos + u sin). Channels from 2 * pairs on are unchanged.
 struct ApplyRope {
   Tensor x;  ///< [tokens, heads * head_size]; may have a stride.
   int64_t head_size = 0;
   Tensor positions;
   Tensor table;          ///< fp32 [positions, 2 * pairs]: a position's cosines, then its sines.
-  bool inverse = false;  ///< Turns the other way, which is also the backward pass.
+  bool inverse = false;  ///< Rotates the other way, which is also the backward pass.
 
   void check() const;
   void run(CpuDevice& device) const;

@@ -1,5 +1,5 @@
-// A router's decisions. `choices` is int64 [tokens, top_k]: each token's experts, the best first.
-// Logits, probabilities, gates and their gradients are fp32, and counts are fp64 [1, experts].
+// The MoE router. `choices` is int64 [tokens, top_k]: each token's experts, the best first. Logits,
+// probabilities, gates and their gradients are fp32, and counts are fp64 [1, experts].
 #pragma once
 
 #include "base/random.h"
@@ -7,19 +7,19 @@
 
 namespace megalith {
 
-/// In place of an expert or a row: the token is filling, or its expert was full.
+/// Replaces an expert or a row if the token is padding or its expert was over capacity.
 inline constexpr int64_t kDropped = -1;
 
-/// Random numbers that depend on the stream, the token's sample and its place in that alone.
+/// Random numbers that depend only on the stream, the token's sample and its position in it.
 struct TokenRandomness {
   RandomStream stream;
   Tensor origins;  ///< As in DropoutMask.
 };
 
-/// The softmax of each token's logits, and the experts of the largest; of equal ones, the first.
+/// The softmax of each token's logits, and its top-k experts. Ties go to the lower index.
 struct RouterTopK {
   Tensor logits;            ///< [tokens, experts]
-  int64_t real_tokens = 0;  ///< Those from here on get zeros, and choose nobody.
+  int64_t real_tokens = 0;  ///< Later tokens are padding: they get zeros and no experts.
   TokenRandomness noise;    ///< Optional: Gumbel noise is added for every choice but the first.
   Tensor probabilities;
   Tensor choices;
@@ -41,9 +41,9 @@ struct CountTokensPerExpert {
   void run(DryDevice& device) const;
 };
 
-/// Leaves each expert at most `capacity` choices, as DeepSpeed does. With one choice for each token
-/// they are a random subset. With two, first choices go before second ones, then earlier places in
-/// a sample before later ones, and then earlier samples.
+/// Limits each expert to `capacity` choices, as DeepSpeed does. With top-1 routing it keeps a
+/// random subset. With top-2 it prefers first choices, then earlier positions in a sample, and then
+/// earlier samples.
 struct DropOverCapacity {
   Tensor choices;  ///< Changed in place.
   TokenRandomness draws;
@@ -57,7 +57,7 @@ struct DropOverCapacity {
   void run(DryDevice& device) const;
 };
 
-/// What the gates and the balance loss are made from.
+/// The inputs of the gates and of the auxiliary load-balancing loss.
 struct GateOperands {
   Tensor probabilities;
   Tensor choices;
@@ -82,7 +82,7 @@ struct RouterGates {
   void run(DryDevice& device) const;
 };
 
-/// From the gates and the balance loss back through the softmax.
+/// The backward pass of the gates, the load-balancing loss and the softmax.
 struct RouterBackward {
   GateOperands operands;
   Tensor gate_gradient;

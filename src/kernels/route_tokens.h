@@ -1,5 +1,5 @@
-// What the routing kernels do for one token, on any device. A token has few experts beside the
-// width of its products, so one thread takes it.
+// The routing of one token, shared by all devices. There are few experts compared with the hidden
+// size, so one thread handles a token.
 #pragma once
 
 #include <cfloat>
@@ -29,10 +29,10 @@ class Draws {
   explicit Draws(const TokenRandomness& draws) : stream_(draws.stream), origins_(draws.origins) {}
 
   MEGALITH_HOST_DEVICE explicit operator bool() const { return static_cast<bool>(origins_); }
-  MEGALITH_HOST_DEVICE uint64_t place(int64_t token) const { return origins_[token][1]; }
+  MEGALITH_HOST_DEVICE uint64_t position(int64_t token) const { return origins_[token][1]; }
 
   MEGALITH_HOST_DEVICE uint32_t word(int64_t token, int64_t number) const {
-    return random_bits(stream_, origins_[token][0], place(token) << 32 | number).words[0];
+    return random_bits(stream_, origins_[token][0], position(token) << 32 | number).words[0];
   }
 
  private:
@@ -40,9 +40,9 @@ class Draws {
   Rows<int64_t> origins_;
 };
 
-class Choose {
+class TopK {
  public:
-  explicit Choose(const RouterTopK& call)
+  explicit TopK(const RouterTopK& call)
       : logits_(call.logits),
         probabilities_(call.probabilities),
         choices_(call.choices),
@@ -64,7 +64,7 @@ class Choose {
   }
 
  private:
-  /// It is an expert even if the logits are NaN, as after an overflow.
+  /// Returns a valid expert even if the logits are NaN, as after an overflow.
   MEGALITH_HOST_DEVICE int64_t best_left(int64_t token, int64_t chosen) const {
     int64_t best = kDropped;
     float best_score = 0;
@@ -87,12 +87,12 @@ class Choose {
   int64_t real_tokens_;
 };
 
-/// An expert takes the choices of the lowest turns. No two of one expert have the same.
-class Turn {
+/// An expert keeps the choices with the lowest keys. The keys of one expert are all distinct.
+class DropKey {
  public:
   static constexpr int kBits = 63;
 
-  explicit Turn(const DropOverCapacity& call)
+  explicit DropKey(const DropOverCapacity& call)
       : draws_(call.draws), top_k_(call.choices.columns()) {}
 
   /// `index` counts through all tokens' choices.
@@ -100,7 +100,7 @@ class Turn {
     const int64_t token = index / top_k_;
     const uint64_t order = top_k_ == 1
                                ? draws_.word(token, 0)
-                               : static_cast<uint64_t>(index % 2) << 31 | draws_.place(token);
+                               : static_cast<uint64_t>(index % 2) << 31 | draws_.position(token);
     return order << 31 | token;
   }
 
@@ -109,10 +109,10 @@ class Turn {
   int64_t top_k_;
 };
 
-/// What both directions read.
+/// What the forward and backward passes share.
 struct Gates {
-  /// DeepSpeed's floor under the sum of a token's gates, all of which may have been dropped.
-  static constexpr float kLeastSum = FLT_EPSILON;
+  /// DeepSpeed's lower bound on the sum of a token's gates, all of which may have been dropped.
+  static constexpr float kMinSum = FLT_EPSILON;
 
   explicit Gates(const GateOperands& operands)
       : probabilities(operands.probabilities),
@@ -130,11 +130,11 @@ struct Gates {
     if (!normalises) return 1;
     float sum = 0;
     for (int64_t j = 0; j < choices.width(); ++j) sum += chosen(token, j);
-    return sum < kLeastSum ? kLeastSum : sum;
+    return sum < kMinSum ? kMinSum : sum;
   }
 
-  /// Of the balance loss by a token's probability of this expert.
-  MEGALITH_HOST_DEVICE float slope(int64_t expert) const {
+  /// The derivative of the load-balancing loss by a token's probability of this expert.
+  MEGALITH_HOST_DEVICE float derivative(int64_t expert) const {
     return balance_factor * static_cast<float>(counts[0][expert]);
   }
 
@@ -145,9 +145,9 @@ struct Gates {
   float balance_factor;
 };
 
-class Weigh : Gates {
+class GatesForward : Gates {
  public:
-  explicit Weigh(const RouterGates& call)
+  explicit GatesForward(const RouterGates& call)
       : Gates(call.operands), gates_(call.gates), balance_terms_(call.balance_terms) {}
 
   MEGALITH_HOST_DEVICE void operator()(int64_t token) const {
@@ -155,7 +155,7 @@ class Weigh : Gates {
     for (int64_t j = 0; j < gates_.width(); ++j) gates_[token][j] = chosen(token, j) / sum;
     if (!counts) return;
     float term = 0;
-    for (int64_t e = 0; e < counts.width(); ++e) term += slope(e) * probabilities[token][e];
+    for (int64_t e = 0; e < counts.width(); ++e) term += derivative(e) * probabilities[token][e];
     *balance_terms_[token] = term;
   }
 
@@ -164,9 +164,9 @@ class Weigh : Gates {
   Rows<float> balance_terms_;
 };
 
-class Backward : Gates {
+class GatesBackward : Gates {
  public:
-  explicit Backward(const RouterBackward& call)
+  explicit GatesBackward(const RouterBackward& call)
       : Gates(call.operands),
         gate_gradient_(call.gate_gradient),
         balance_weight_(call.balance_weight),
@@ -177,7 +177,7 @@ class Backward : Gates {
     const int64_t experts = probabilities.width();
     const float* p = probabilities[token];
     float* g = logit_gradient_[token];
-    for (int64_t e = 0; e < experts; ++e) g[e] = counts ? *balance_weight_[0] * slope(e) : 0;
+    for (int64_t e = 0; e < experts; ++e) g[e] = counts ? *balance_weight_[0] * derivative(e) : 0;
     add_gates_gradient(token, g);
     float mean = 0;
     for (int64_t e = 0; e < experts; ++e) mean += p[e] * g[e];
@@ -189,7 +189,7 @@ class Backward : Gates {
     const float* gradient = gate_gradient_[token];
     const float sum = divisor(token);
     float through_sum = 0;
-    for (int64_t j = 0; normalises && sum > kLeastSum && j < choices.width(); ++j)
+    for (int64_t j = 0; normalises && sum > kMinSum && j < choices.width(); ++j)
       through_sum += gradient[j] * (chosen(token, j) / sum);
     for (int64_t j = 0; j < choices.width(); ++j) {
       const int64_t expert = choices[token][j];

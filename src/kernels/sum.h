@@ -1,6 +1,8 @@
 // Reductions.
 #pragma once
 
+#include <cstddef>
+#include <span>
 #include <vector>
 
 #include "kernels/launch.h"
@@ -30,7 +32,7 @@ struct SumAll {
   void run(DryDevice& device) const;
 };
 
-/// Adds what describes the size of the elements to a row of totals.
+/// Adds statistics of the elements' magnitudes to a row of totals.
 struct SumMagnitudes {
   /// The last is not a sum but a maximum.
   enum Total { kSquares, kMagnitudes, kRoots, kNonZeros, kLargest, kTotals };
@@ -61,5 +63,9 @@ inline Tensor zero_totals(Device& device, Shape shape) {
   device.upload(std::vector<double>(shape.size()).data(), totals);
   return totals;
 }
+
+/// For collectives on the host: adds `count` elements of two or more terms on the calling thread,
+/// in the order given and in fp32 (fp64 for fp64), and rounds once. `sum` may be one of the terms.
+void add_in_order(std::span<std::byte* const> terms, std::byte* sum, DType type, int64_t count);
 
 }  // namespace megalith

@@ -12,17 +12,18 @@
 
 namespace megalith {
 
-/// What changes from step to step. It lives on the device, so that a step's launches never vary.
+/// The values that change with each step. They are in device memory, so that a step's launches
+/// never vary.
 struct UpdateScalars {
   float learning_rate = 0;
   float weight_decay = 0;
   float first_correction = 1;   ///< Adam's 1 / (1 - beta1^t).
   float second_correction = 1;  ///< Adam's 1 / (1 - beta2^t).
-  float loss_scale = 1;         ///< By which the stored gradients are too large.
-  float clip = 0;               ///< The limit of the gradient norm; 0 for none.
-  uint32_t number = 0;          ///< Of the update, for the random numbers of its rounding.
+  float loss_scale = 1;         ///< The factor that the stored gradients carry.
+  float clip = 0;               ///< The maximum gradient norm; 0 for no clipping.
+  uint32_t number = 0;          ///< The update's number, which seeds stochastic rounding.
 
-  /// What a stored gradient is multiplied by, given the finite sum of the squares of them all.
+  /// The factor that unscales and clips the gradients, given the finite sum of their squares.
   MEGALITH_HOST_DEVICE float gradient_factor(double squared_norm) const {
     const double norm = sqrt(squared_norm) / loss_scale;
     const double clipping = clip > 0 ? fmin(1.0, clip / (norm + 1e-6)) : 1.0;
@@ -44,7 +45,7 @@ struct UpdateOperands {
 };
 
 /// m = beta1 m + (1 - beta1) g;  v = beta2 v + (1 - beta2) g^2;
-/// p = p (1 - rate decay) - rate m first_correction / (sqrt(v second_correction) + epsilon)
+/// p = p (1 - lr decay) - lr m first_correction / (sqrt(v second_correction) + epsilon)
 struct AdamUpdate {
   UpdateOperands operands;
   Tensor first_moment;
@@ -60,7 +61,7 @@ struct AdamUpdate {
   void run(DryDevice& device) const;
 };
 
-/// b = momentum b + g + decay p;  p = p - rate b
+/// b = momentum b + g + decay p;  p = p - lr b
 struct SgdUpdate {
   UpdateOperands operands;
   Tensor velocity;
@@ -72,7 +73,7 @@ struct SgdUpdate {
   void run(DryDevice& device) const;
 };
 
-/// p = p (1 - rate decay) - rate sign(beta1 m + (1 - beta1) g);  m = beta2 m + (1 - beta2) g
+/// p = p (1 - lr decay) - lr sign(beta1 m + (1 - beta1) g);  m = beta2 m + (1 - beta2) g
 /// The sign of 0 is 0, so that what never gets a gradient only decays.
 struct LionUpdate {
   UpdateOperands operands;
@@ -86,7 +87,7 @@ struct LionUpdate {
   void run(DryDevice& device) const;
 };
 
-/// h = g + decay p;  v = v + h^2;  p = p - rate h / (sqrt(v) + epsilon)
+/// h = g + decay p;  v = v + h^2;  p = p - lr h / (sqrt(v) + epsilon)
 struct AdagradUpdate {
   UpdateOperands operands;
   Tensor second_moment;
@@ -101,8 +102,9 @@ struct AdagradUpdate {
 // Adam with weights and moments in bf16 only. Most updates are smaller than the spacing of bf16
 // numbers, so the results use stochastic rounding, which is unbiased.
 
-/// One of the two bf16 numbers around `value`, each as likely as it is near, if the low 16 bits of
-/// `draw` are uniform. What bf16 holds exactly stays, and so do infinities and NaN.
+/// Rounds to one of the two neighbouring bf16 numbers, with a probability proportional to its
+/// closeness, if the low 16 bits of `draw` are uniform. Exact values, infinities and NaN are
+/// unchanged.
 MEGALITH_HOST_DEVICE inline float round_stochastically(float value, uint32_t draw) {
   constexpr uint32_t kExponent = 0x7f800000;
   constexpr uint32_t kLowBits = 0xffff;
@@ -139,46 +141,47 @@ struct Bf16AdamUpdate {
   void run(DryDevice& device) const;
 };
 
-/// What every device does with one element.
+/// The update of one element, shared by all devices.
 class Bf16AdamRule {
  public:
   explicit Bf16AdamRule(const Bf16AdamUpdate& call)
-      : first_kept_(static_cast<float>(call.beta1)),
-        first_taken_(static_cast<float>(1 - call.beta1)),
-        second_kept_(static_cast<float>(call.beta2)),
-        second_taken_(static_cast<float>(1 - call.beta2)),
+      : beta1_(static_cast<float>(call.beta1)),
+        one_minus_beta1_(static_cast<float>(1 - call.beta1)),
+        beta2_(static_cast<float>(call.beta2)),
+        one_minus_beta2_(static_cast<float>(1 - call.beta2)),
         epsilon_(call.epsilon),
-        pulls_(call.decays && call.has_l2_decay),
-        shrinks_(call.decays && !call.has_l2_decay),
+        has_l2_decay_(call.decays && call.has_l2_decay),
+        has_decoupled_decay_(call.decays && !call.has_l2_decay),
         stream_(call.stream),
         first_(call.first),
         row_step_(call.row_step) {}
 
-  /// `gradient` is unscaled and clipped. The last three end as numbers that bf16 holds exactly.
+  /// `gradient` is already unscaled and clipped. The last three arguments end as exact bf16 values.
   MEGALITH_HOST_DEVICE void apply(const UpdateScalars& scalars, int64_t row, int64_t column,
                                   float gradient, float& weight, float& mean,
                                   float& mean_square) const {
-    const float rate = scalars.learning_rate;
-    const float g = pulls_ ? gradient + scalars.weight_decay * weight : gradient;
-    const float m = first_kept_ * mean + first_taken_ * g;
-    const float v = second_kept_ * mean_square + second_taken_ * (g * g);
-    const float spread = sqrtf(v * scalars.second_correction) + epsilon_;
-    const float shrunk = shrinks_ ? weight * (1 - rate * scalars.weight_decay) : weight;
+    const float lr = scalars.learning_rate;
+    const float g = has_l2_decay_ ? gradient + scalars.weight_decay * weight : gradient;
+    const float m = beta1_ * mean + one_minus_beta1_ * g;
+    const float v = beta2_ * mean_square + one_minus_beta2_ * (g * g);
+    const float denominator = sqrtf(v * scalars.second_correction) + epsilon_;
+    const float decayed_weight =
+        has_decoupled_decay_ ? weight * (1 - lr * scalars.weight_decay) : weight;
     const RandomBits bits = random_bits(stream_, scalars.number, first_ + row * row_step_ + column);
-    weight =
-        round_stochastically(shrunk - rate * scalars.first_correction * m / spread, bits.words[0]);
+    weight = round_stochastically(decayed_weight - lr * scalars.first_correction * m / denominator,
+                                  bits.words[0]);
     mean = round_stochastically(m, bits.words[1]);
     mean_square = round_stochastically(v, bits.words[2]);
   }
 
  private:
-  float first_kept_;
-  float first_taken_;
-  float second_kept_;
-  float second_taken_;
+  float beta1_;
+  float one_minus_beta1_;
+  float beta2_;
+  float one_minus_beta2_;
   float epsilon_;
-  bool pulls_;
-  bool shrinks_;
+  bool has_l2_decay_;
+  bool has_decoupled_decay_;
   RandomStream stream_;
   int64_t first_;
   int64_t row_step_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "device/tensor.h"
 #include "offload/spill_file.h"

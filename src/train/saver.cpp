@@ -12,7 +12,6 @@
 #include "comm/failure.h"
 #include "comm/pulse.h"
 #include "monitor/metrics_file.h"
-#include "train/saver.h"
 
 namespace megalith {
 namespace {

@@ -65,7 +65,8 @@ class EmulatedCudnn final : public Cudnn {
     for (const int64_t size : {call.sequences, call.heads(), call.query_length, call.key_length})
       stream.key = 31 * stream.key + size;
     std::vector<int64_t> origins;
-    for (int64_t place = 0; place < queries; ++place) origins.insert(origins.end(), {i, place});
+    for (int64_t position = 0; position < queries; ++position)
+      origins.insert(origins.end(), {i, position});
     return {call.dropout, stream, cpu_.indices(origins, 2)};
   }
 

@@ -42,8 +42,8 @@ Passes attend(AttentionJob job) {
   std::partial_sum(job.lengths.begin(), job.lengths.end(), std::back_inserter(offsets));
   const int64_t tokens = offsets.back();
   Counts origins;
-  for (int64_t place = 0; place < tokens; ++place)
-    origins.insert(origins.end(), {job.sample, place});
+  for (int64_t position = 0; position < tokens; ++position)
+    origins.insert(origins.end(), {job.sample, position});
   uint64_t draws = 0;
   const auto random = [&](int64_t heads) {
     const Tensor floats = gpu->empty(DType::kF32, {tokens, heads * job.head_size});

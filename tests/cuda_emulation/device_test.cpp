@@ -38,7 +38,7 @@ TEST(CudaDevice, IsChosenUnlessItIsHidden) {
 TEST(CudaDevice, NamesWhatIsMissingOrTooOld) {
   EXPECT_TRUE(is_refused([] { open_on({.driver_version = 0}); }, {"--device cuda", "no NVIDIA"}));
   EXPECT_TRUE(is_refused([] { open_on({.driver_version = 11040}); }, {"11.4", "update the"}));
-  EXPECT_TRUE(is_refused([] { open_on({.cards = 0}); }, {"no CUDA-capable", "nvidia-smi"}));
+  EXPECT_TRUE(is_refused([] { open_on({.gpus = 0}); }, {"no CUDA-capable", "nvidia-smi"}));
   EXPECT_TRUE(is_refused([] { open_on({.capability = 75}); }, {"7.5", "8.0", "--device cpu"}));
 }
 

@@ -13,14 +13,14 @@
 
 namespace megalith::gpu {
 
-thread_local uint4 dynamic_shared_memory[emulation::kMostSharedBytes / sizeof(uint4)];
+thread_local uint4 dynamic_shared_memory[emulation::kMaxSharedBytes / sizeof(uint4)];
 
 }  // namespace megalith::gpu
 
 namespace megalith::emulation {
 namespace {
 
-constexpr size_t kMostThreads = 1024;
+constexpr size_t kMaxThreads = 1024;
 constexpr size_t kStackBytes = 65'536 + 320;  // The odd part spreads stacks over the cache's sets.
 
 enum class State { kReady, kAtWarpBarrier, kAtBlockBarrier, kDone };
@@ -30,21 +30,21 @@ using JumpBuffer = void* [5];
 struct Fiber {
   State state = State::kDone;
   bool exists = false;
-  JumpBuffer place;
+  JumpBuffer context;
 };
 
-std::array<Fiber, kMostThreads> fibers;
-alignas(64) char stacks[kMostThreads][kStackBytes];
+std::array<Fiber, kMaxThreads> fibers;
+alignas(64) char stacks[kMaxThreads][kStackBytes];
 JumpBuffer scheduler;
 const std::function<void()>* kernel = nullptr;
 
-/// The jump must not be in the function that saves the place.
-[[noreturn, gnu::noinline]] void jump_to(JumpBuffer& place) { __builtin_longjmp(place, 1); }
+/// The jump must not be in the function that saves the context.
+[[noreturn, gnu::noinline]] void jump_to(JumpBuffer& context) { __builtin_longjmp(context, 1); }
 
 void pause(State state) {
   Fiber& fiber = fibers[position.thread.x];
   fiber.state = state;
-  if (__builtin_setjmp(fiber.place) == 0) jump_to(scheduler);
+  if (__builtin_setjmp(fiber.context) == 0) jump_to(scheduler);
 }
 
 void serve_kernels() {
@@ -66,7 +66,7 @@ void start(Fiber& fiber) {
 void resume(Fiber& fiber) {
   position.thread.x = &fiber - fibers.data();
   if (__builtin_setjmp(scheduler) != 0) return;
-  if (fiber.exists) jump_to(fiber.place);
+  if (fiber.exists) jump_to(fiber.context);
   start(fiber);
 }
 

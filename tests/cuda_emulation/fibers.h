@@ -1,7 +1,7 @@
 // A grid's threads as fibers of one host thread.
 //
 // A warp runs as far as it can before the next one starts, and the order of warps and of blocks
-// turns round again and again, so code that lacks a barrier reads stale values. Threads that
+// is reversed again and again, so code that lacks a barrier reads stale values. Threads that
 // do not all reach a barrier or a shuffle end the program.
 #pragma once
 
@@ -12,8 +12,8 @@ namespace megalith::emulation {
 
 inline constexpr int kLanes = 32;
 
-/// The most that every card from Ampere on gives a block.
-inline constexpr int kMostSharedBytes = 99 * 1024;
+/// The most that every GPU from Ampere on gives a block.
+inline constexpr int kMaxSharedBytes = 99 * 1024;
 
 /// CUDA's built-in variables, for the thread that is running.
 struct Position {

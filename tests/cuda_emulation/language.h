@@ -60,7 +60,7 @@ size_t& shared_limit_of(void (*kernel)(Parameters...)) {
 
 template <class... Parameters>
 cudaError_t set_shared_limit(void (*kernel)(Parameters...), cudaFuncAttribute, int bytes) {
-  if (bytes > megalith::emulation::kMostSharedBytes) return cudaErrorInvalidValue;
+  if (bytes > megalith::emulation::kMaxSharedBytes) return cudaErrorInvalidValue;
   shared_limit_of(kernel) = bytes;
   return cudaSuccess;
 }

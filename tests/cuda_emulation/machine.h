@@ -35,7 +35,7 @@ namespace megalith::emulation {
 /// What the next device that is opened will find.
 struct Machine {
   int driver_version = CUDART_VERSION;  ///< 0 for no driver.
-  int cards = 1;
+  int gpus = 1;
   int capability = 90;
   int64_t memory_bytes = 80 * kGiB;
   int64_t reported_bytes = 0;  ///< If not 0, the size in its properties, which limits nothing.

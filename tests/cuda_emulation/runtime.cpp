@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include "common_runtime.h"
 #include "machine.h"
 
 struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's name.
@@ -73,23 +74,16 @@ cudaError_t cudaDriverGetVersion(int* version) {
 
 cudaError_t cudaGetDeviceCount(int* count) {
   if (machine().driver_version / 1000 < CUDART_VERSION / 1000) return cudaErrorInsufficientDriver;
-  *count = machine().cards;
+  *count = machine().gpus;
   return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int /*device*/) {
-  *card = {.name = "Emulated GPU"};
-  card->major = machine().capability / 10;
-  card->minor = machine().capability % 10;
-  card->totalGlobalMem =
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int /*device*/) {
+  *gpu = {.name = "Emulated GPU"};
+  gpu->major = machine().capability / 10;
+  gpu->minor = machine().capability % 10;
+  gpu->totalGlobalMem =
       machine().reported_bytes > 0 ? machine().reported_bytes : machine().memory_bytes;
-  return cudaSuccess;
-}
-
-cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
-
-cudaError_t cudaGetDevice(int* device) {
-  *device = 0;
   return cudaSuccess;
 }
 
@@ -120,20 +114,10 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
   return cudaSuccess;
 }
 
-cudaError_t cudaMallocHost(void** memory, size_t bytes) {
-  *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
-  return cudaSuccess;
-}
-
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
   if (static_cast<int64_t>(bytes) > machine().memory_bytes - machine().taken_bytes)
     return cudaErrorMemoryAllocation;
   return cudaMallocHost(memory, bytes);
-}
-
-cudaError_t cudaFreeHost(void* memory) {
-  std::free(memory);
-  return cudaSuccess;
 }
 
 cudaError_t cudaFree(void* memory) { return cudaFreeHost(memory); }
@@ -142,15 +126,6 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
   *stream = new CUstream_st;
   open_streams().insert(*stream);
   return cudaSuccess;
-}
-
-cudaError_t cudaDeviceGetStreamPriorityRange(int* /*lowest*/, int* highest) {
-  *highest = 0;
-  return cudaSuccess;
-}
-
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
-  return cudaStreamCreateWithFlags(stream, flags);
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -207,7 +182,5 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
   delete event;
   return cudaSuccess;
 }
-
-cudaError_t cudaGetLastError() { return cudaSuccess; }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

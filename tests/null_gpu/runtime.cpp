@@ -10,6 +10,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "../cuda_emulation/common_runtime.h"
 #include "counts.h"
 
 namespace megalith::null_gpu {
@@ -167,11 +168,6 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDevice(int* device) {
-  *device = 0;
-  return cudaSuccess;
-}
-
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* gpu, int) {
   *gpu = {};
   std::strncpy(gpu->name, model().name, sizeof gpu->name - 1);
@@ -210,16 +206,6 @@ cudaError_t cudaMalloc(void** memory, size_t bytes) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMallocHost(void** memory, size_t bytes) {
-  *memory = std::aligned_alloc(256, (bytes + 255) / 256 * 256);
-  return cudaSuccess;
-}
-
-cudaError_t cudaFreeHost(void* memory) {
-  std::free(memory);
-  return cudaSuccess;
-}
-
 /// The few numbers that a step reads are all 1, so that it counts as finite.
 cudaError_t cudaMemcpyAsync(void* to, const void*, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t) {
@@ -232,11 +218,7 @@ cudaError_t cudaDeviceSynchronize() { return wait(); }
 const char* cudaGetErrorString(cudaError_t) { return "an error of the null GPU"; }
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return create(event); }
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return create(stream); }
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned, int) {
-  return create(stream);
-}
 
-DO_NOTHING(cudaDeviceGetStreamPriorityRange, int*, int*)
 DO_NOTHING(cudaDriverGetVersion, int*)
 DO_NOTHING(cudaEventDestroy, cudaEvent_t)
 DO_NOTHING(cudaEventElapsedTime, float*, cudaEvent_t, cudaEvent_t)
@@ -244,10 +226,8 @@ DO_NOTHING(cudaEventRecord, cudaEvent_t, cudaStream_t)
 DO_NOTHING(cudaEventSynchronize, cudaEvent_t)
 DO_NOTHING(cudaFree, void*)
 DO_NOTHING(cudaFuncSetAttribute, const void*, cudaFuncAttribute, int)
-DO_NOTHING(cudaGetLastError)
 DO_NOTHING(cudaMemsetAsync, void*, int, size_t, cudaStream_t)
 DO_NOTHING(cudaPeekAtLastError)
-DO_NOTHING(cudaSetDevice, int)
 DO_NOTHING(cudaStreamDestroy, cudaStream_t)
 DO_NOTHING(cudaStreamWaitEvent, cudaStream_t, cudaEvent_t, unsigned)
 }

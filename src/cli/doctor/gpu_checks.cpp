@@ -10,7 +10,6 @@
 
 #include "base/hash.h"
 #include "base/integers.h"
-#include "cli/doctor/checks.h"
 #include "device/cpu/cpu_device.h"
 #include "kernels/attention.h"
 #include "kernels/copy.h"

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/integers.h"
-#include "kernels/cpu/add_in_order.h"
+#include "kernels/sum.h"
 
 namespace megalith {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "device/cuda/shared_library.h"
+#include "device/cuda/runtime.h"
 
 namespace megalith {
 

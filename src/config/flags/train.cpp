@@ -3,7 +3,6 @@
 #include "config/flags/device.h"
 #include "config/flags/files.h"
 #include "config/flags/fp8.h"
-#include "config/flags/train.h"
 
 namespace megalith {
 namespace {

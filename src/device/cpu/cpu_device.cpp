@@ -22,9 +22,9 @@
 namespace megalith {
 namespace {
 
-// Pages become resident only when they are first written, so a large chunk costs nothing. But AMD's
-// first cache cannot hold two lines that lie a multiple of 256 MiB apart, and an optimizer whose
-// buffers do runs at a third of its speed. So a chunk is no larger, and has a gap behind it.
+// Pages become resident only when first written, so a large chunk costs nothing. But AMD's L1 cache
+// cannot hold two lines that are a multiple of 256 MiB apart, which slows the optimizer to a third
+// of its speed. So chunks are no larger than that, and each is followed by a gap.
 constexpr int64_t kChunkBytes = 256 * kMiB;
 constexpr int64_t kGapBytes = 2 * kMiB;
 constexpr int64_t kPageFloats = 4 * kKiB / sizeof(float);
@@ -42,8 +42,8 @@ std::shared_ptr<std::byte> reserve_pages(int64_t bytes) {
   return {static_cast<std::byte*>(start), [mapped](std::byte* pages) { munmap(pages, mapped); }};
 }
 
-/// Treats numbers below 1e-38 as zero while it lives. Softmax makes many of them, and x86
-/// processors take up to a hundred times longer over each.
+/// Flushes subnormal numbers to zero while it exists. Softmax produces many of them, and x86
+/// processors take up to a hundred times longer on each.
 class FlushDenormals {
 #ifdef __SSE__
  public:
@@ -60,6 +60,8 @@ class FlushDenormals {
 };
 
 }  // namespace
+
+CpuDevice& as_cpu(Device& device) { return static_cast<CpuDevice&>(device); }
 
 CpuDevice::CpuDevice(int threads)
     : Device(DeviceKind::kCpu, reserve_pages, kChunkBytes), threads_(threads) {}
@@ -106,7 +108,7 @@ void limit_spinning(char** arguments) {
   if (std::getenv("OMP_WAIT_POLICY") != nullptr || std::getenv("GOMP_SPINCOUNT") != nullptr) return;
   std::error_code error;
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", error);
-  // Started by hand through the dynamic loader, the process would come back as the loader alone.
+  // If the program was started through the dynamic loader, exec would restart only the loader.
   if (error || program.filename().string().starts_with("ld-")) return;
   // Some tens of microseconds: longer than the gap between two kernels.
   if (setenv("GOMP_SPINCOUNT", "2000", 0) == 0) execv(program.c_str(), arguments);

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "device/cuda/shared_library.h"
+#include "device/cuda/runtime.h"
 
 namespace megalith {
 namespace {
@@ -65,12 +65,12 @@ cudaDataType_t cuda_type(DType type) {
   return type == DType::kBF16 ? CUDA_R_16BF : CUDA_R_16F;
 }
 
-constexpr int kMostAlgorithms = 8;
+constexpr int kMaxAlgorithms = 8;
 
-/// Experts and unpadded batches bring new forms for as long as a run lasts.
-constexpr size_t kMostPlans = 16384;
+/// Bounds the cache, since experts and unpadded batches keep producing new forms.
+constexpr size_t kMaxPlans = 16384;
 
-/// A trial repeats the product, so that must not add in place. Odd sizes seldom come again.
+/// A trial repeats the GEMM, so the GEMM must not accumulate in place. Odd sizes seldom recur.
 bool suits_trial(const CublasGemm& gemm) {
   return !gemm.is_in_place() && gemm.out.rows() % 16 == 0 && gemm.a.rows() % 16 == 0;
 }
@@ -84,16 +84,16 @@ struct Plan {
   std::vector<cublasLtMatmulAlgo_t> algorithms;
   bool has_all_algorithms = false;
 
-  /// A product in place must give one descriptor for both.
+  /// An in-place GEMM must pass the same descriptor for C and D.
   cublasLtMatrixLayout_t addend_layout() const { return addend ? addend.get() : out.get(); }
 };
 
 class LoadedCublas final : public Cublas {
  public:
-  LoadedCublas(CudaDevice& device, const std::string& card)
+  LoadedCublas(CudaDevice& device, const std::string& gpu_name)
       : device_(device),
         handle_(create(lt_.create, lt_.destroy)),
-        tuner_(device, fmt::format("{}, cuBLASLt {}", card, lt_.version())) {}
+        tuner_(device, fmt::format("{}, cuBLASLt {}", gpu_name, lt_.version())) {}
 
   bool try_multiply(const CublasGemm& gemm, void* workspace) override {
     Plan& plan = plan_for(gemm);
@@ -105,7 +105,7 @@ class LoadedCublas final : public Cublas {
     }
     const int64_t choice = tuner_.choice(plan.name);
     if (choice > 0 && choice >= std::ssize(all_algorithms(plan))) {
-      fail("the checkpoint names algorithm {} for the product {}, and {} has only {}", choice,
+      fail("the checkpoint names algorithm {} for the GEMM {}, and {} has only {}", choice,
            plan.name, tuner_.library(), plan.algorithms.size());
     }
     queue(gemm, plan, plan.algorithms[choice], workspace);
@@ -130,10 +130,10 @@ class LoadedCublas final : public Cublas {
   void check(cublasStatus_t status) const {
     if (status == CUBLAS_STATUS_SUCCESS) return;
     fail("cuBLASLt failed: {}{}", lt_.status_string(status),
-         status == CUBLAS_STATUS_ALLOC_FAILED
-             ? "; the card is full, so try a smaller --micro-batch-size, and see with nvidia-smi "
-               "whether another process holds it"
-             : "");
+         status == CUBLAS_STATUS_ALLOC_FAILED ? "; the GPU is out of memory, so try a smaller "
+                                                "--micro-batch-size, and check with nvidia-smi "
+                                                "whether another process holds it"
+                                              : "");
   }
 
   template <class Handle, class... Parameters>
@@ -169,7 +169,7 @@ class LoadedCublas final : public Cublas {
   Plan& plan_for(const CublasGemm& gemm) {
     const GemmForm form = form_of(gemm);
     if (const auto known = plans_.find(form); known != plans_.end()) return known->second;
-    if (plans_.size() == kMostPlans) plans_.clear();
+    if (plans_.size() == kMaxPlans) plans_.clear();
     Plan plan = describe(form);
     point_to_operands(plan, gemm);  // The heuristic takes the bias's alignment from this.
     add_algorithms(plan, 1);
@@ -178,7 +178,7 @@ class LoadedCublas final : public Cublas {
 
   /// The heuristic takes longer to find several, so it is asked only for a form that is tuned.
   const std::vector<cublasLtMatmulAlgo_t>& all_algorithms(Plan& plan) const {
-    if (!std::exchange(plan.has_all_algorithms, true)) add_algorithms(plan, kMostAlgorithms);
+    if (!std::exchange(plan.has_all_algorithms, true)) add_algorithms(plan, kMaxAlgorithms);
     return plan.algorithms;
   }
 
@@ -197,7 +197,7 @@ class LoadedCublas final : public Cublas {
     }
     set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSA, form.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSB, form.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
-    // Sums stay in the tensor cores, which keep fewer bits. Gradients' are too long for that.
+    // Fast accumulation keeps fewer bits, which is too few for the long sums of gradients.
     if (form.a.type == DType::kE4M3 && form.b.type == DType::kE4M3)
       set<int8_t>(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
     // The bias has the type of D unless the library is told otherwise.
@@ -214,7 +214,7 @@ class LoadedCublas final : public Cublas {
     };
     const MatrixForm& addend = form.addend.rows > 0 ? form.addend : form.out;
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kCublasWorkspaceBytes});
-    // The other ways to split a sum round its parts to the type of the result.
+    // The other split-K schemes round partial sums to the output type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, form.b.alignment);
@@ -225,7 +225,7 @@ class LoadedCublas final : public Cublas {
   }
 
   void add_algorithms(Plan& plan, int wanted) const {
-    std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> results{};
+    std::array<cublasLtMatmulHeuristicResult_t, kMaxAlgorithms> results{};
     int count = 0;
     const cublasStatus_t status = lt_.heuristic(
         handle_.get(), plan.operation.get(), plan.b.get(), plan.a.get(), plan.addend_layout(),
@@ -251,8 +251,8 @@ void Cublas::multiply(const CublasGemm& gemm, void* workspace) {
        name_of(gemm.a.type()), gemm.a.rows(), gemm.a.columns(), gemm.b.rows(), gemm.b.columns());
 }
 
-std::unique_ptr<Cublas> open_cublas(CudaDevice& device, const std::string& card) {
-  return std::make_unique<LoadedCublas>(device, card);
+std::unique_ptr<Cublas> open_cublas(CudaDevice& device, const std::string& gpu_name) {
+  return std::make_unique<LoadedCublas>(device, gpu_name);
 }
 
 }  // namespace megalith

@@ -1,8 +1,8 @@
-// Matrix products through cuBLASLt.
+// GEMMs through cuBLASLt.
 //
-// A product's algorithm is one of those that the library's heuristic offers, as the tuner chooses.
-// Partial sums are added in fp32 in a fixed order, so a card, a library version and the same
-// choices always give the same bits.
+// The tuner picks each GEMM's algorithm from those that the library's heuristic offers. Partial
+// sums are added in fp32 in a fixed order, so the same GPU, library version and choices always give
+// the same bits.
 #pragma once
 
 #include <memory>
@@ -18,7 +18,7 @@ class Cublas {
   virtual ~Cublas() = default;
 
   /// `workspace` has kCublasWorkspaceBytes. Returns false, with nothing queued, if the library has
-  /// no algorithm for the product.
+  /// no algorithm for the GEMM.
   [[nodiscard]] virtual bool try_multiply(const CublasGemm& gemm, void* workspace) = 0;
 
   /// Throws in that case.
@@ -28,6 +28,6 @@ class Cublas {
 };
 
 /// Refuses a machine that lacks the library.
-std::unique_ptr<Cublas> open_cublas(CudaDevice& device, const std::string& card);
+std::unique_ptr<Cublas> open_cublas(CudaDevice& device, const std::string& gpu_name);
 
 }  // namespace megalith

@@ -1,4 +1,4 @@
-// A matrix product for cuBLASLt, and its form: all that the choice of an algorithm knows about it.
+// A GEMM for cuBLASLt, and its form: the properties on which the choice of algorithm depends.
 #pragma once
 
 #include <compare>
@@ -17,7 +17,7 @@ struct CublasGemm {
   Tensor addend;  ///< Optional; may be `out`.
   Tensor bias;    ///< Optional.
   Tensor out;
-  Tensor a_scale;  ///< These two are fp32 [1, 1], for factors in FP8 alone.
+  Tensor a_scale;  ///< These two are fp32 [1, 1], and only for FP8 operands.
   Tensor b_scale;
 
   bool is_in_place() const { return addend.data() == out.data(); }
@@ -29,19 +29,19 @@ struct MatrixForm {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t stride = 0;
-  uint32_t alignment = 0;  ///< Of its address, up to the 256 bytes beyond which nothing changes.
+  uint32_t alignment = 0;  ///< Of its address, capped at 256 bytes.
 
   auto operator<=>(const MatrixForm&) const = default;
 };
 
-/// A product that adds in place has the form of one that overwrites.
+/// A GEMM that accumulates in place has the same form as one that overwrites.
 struct GemmForm {
   MatrixForm a, b, addend, bias, out;
   bool transpose_a, transpose_b;
 
   auto operator<=>(const GemmForm&) const = default;
 
-  /// Checkpoints hold these.
+  /// These names are stored in checkpoints.
   std::string name() const;
 };
 

@@ -5,16 +5,17 @@
 #include "base/error.h"
 #include "device/cuda/cublas.h"
 #include "device/cuda/cudnn.h"
-#include "device/cuda/memory.h"
 
 namespace megalith {
 
-CudaDevice::CudaDevice(const cudaDeviceProp& card, const DeviceSettings& settings)
+CudaDevice& as_cuda(Device& device) { return static_cast<CudaDevice&>(device); }
+
+CudaDevice::CudaDevice(const cudaDeviceProp& properties, const DeviceSettings& settings)
     : Device(DeviceKind::kCuda, gpu_arenas([this] { return memory().reserved; })),
-      name_(card.name),
+      name_(properties.name),
       hardware_{.kind = DeviceKind::kCuda,
-                .memory_bytes = static_cast<int64_t>(card.totalGlobalMem),
-                .capability = 10 * card.major + card.minor,
+                .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem),
+                .capability = 10 * properties.major + properties.minor,
                 .fast_attention = settings.fast_attention,
                 .portable_dropout = settings.portable_dropout},
       staging_(stream()),

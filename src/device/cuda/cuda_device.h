@@ -1,7 +1,10 @@
-// An NVIDIA GPU as a device. All its work is queued on one stream. For one thread only.
+// An NVIDIA GPU as a device. All its work is queued on one stream. Not thread-safe.
 #pragma once
 
+#include <functional>
+
 #include "device/cuda/staging_ring.h"
+#include "device/device.h"
 #include "device/open.h"
 
 namespace megalith {
@@ -11,8 +14,8 @@ class Cudnn;
 
 class CudaDevice final : public Device {
  public:
-  /// `card` describes the thread's current GPU.
-  CudaDevice(const cudaDeviceProp& card, const DeviceSettings& settings);
+  /// `properties` are those of the thread's current GPU.
+  CudaDevice(const cudaDeviceProp& properties, const DeviceSettings& settings);
   ~CudaDevice() override;
 
   std::string description() const override;
@@ -42,5 +45,18 @@ class CudaDevice final : public Device {
   std::string cudnn_state_;
   bool has_noted_fallback_ = false;
 };
+
+struct GpuMemory {
+  int64_t free_bytes = 0;
+  int64_t total_bytes = 0;
+};
+
+/// Of this thread's GPU.
+GpuMemory gpu_memory();
+
+/// The arenas of this thread's GPU. Each is one range of virtual addresses that grows without
+/// moving, so a dry run predicts the reserved memory to the byte. `held` returns what both have
+/// reserved, for the out-of-memory message.
+Arenas gpu_arenas(const std::function<int64_t()>& held);
 
 }  // namespace megalith

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "device/cuda/shared_library.h"
+#include "device/cuda/runtime.h"
 
 // The front end calls cuDNN through the handle below, and leaves out its copy of nlohmann's JSON
 // library, which would clash with ours.
@@ -63,7 +63,7 @@ using enum CudnnAttention::Role;
 using enum CudnnAttention::TableRow;
 
 // The numbers by which a graph knows its tensors.
-constexpr int64_t kLogSumsUid = 1;
+constexpr int64_t kLseUid = 1;
 int64_t uid_of_tensor(int role) { return 100 + role; }
 int64_t uid_of_table_row(int row) { return 200 + row; }
 
@@ -99,7 +99,7 @@ class GraphWriter {
     auto options = options_of<frontend::graph::SDPA_attributes>().set_generate_stats(true);
     const auto [out, lse] = graph_.sdpa(input(kQ), input(kK), input(kV), options);
     describe(out->set_output(true), kOut);
-    describe_log_sums(lse->set_output(true));
+    describe_lse(lse->set_output(true));
   }
 
   void write_backward() {
@@ -107,7 +107,7 @@ class GraphWriter {
         options_of<frontend::graph::SDPA_backward_attributes>().set_deterministic_algorithm(
             call_.backward != CudnnBackward::kAtomic);
     Attributes lse;
-    describe_log_sums(lse);
+    describe_lse(lse);
     const auto [q, k, v] = graph_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut),
                                                 input(kOutGradient), graph_.tensor(lse), options);
     describe(q->set_output(true), kQGradient);
@@ -147,9 +147,9 @@ class GraphWriter {
     if (call_.is_ragged) node.set_ragged_offset(table_row(role, call_.sequences + 1));
   }
 
-  void describe_log_sums(Attributes& node) const {
+  void describe_lse(Attributes& node) const {
     const int64_t length = call_.query_length;
-    node.set_uid(kLogSumsUid)
+    node.set_uid(kLseUid)
         .set_dim({call_.sequences, call_.heads(), length, 1})
         .set_stride({call_.heads() * length, length, 1, 1})
         .set_data_type(frontend::DataType_t::FLOAT);
@@ -186,7 +186,7 @@ class LoadedCudnn final : public Cudnn {
   }
 
   void run(const CudnnAttention& call, float* lse, int32_t* table, void* workspace) override {
-    std::unordered_map<int64_t, void*> addresses = {{kLogSumsUid, lse}};
+    std::unordered_map<int64_t, void*> addresses = {{kLseUid, lse}};
     for (int row = 0; row < kTableRows; ++row) {
       if (row < kRoles && !call.tensors[row]) continue;
       if (row < kRoles) addresses[uid_of_tensor(row)] = call.tensors[row].data();

@@ -1,4 +1,4 @@
-// Attention through cuDNN, for sequences that lie one after the other.
+// cuDNN's fused attention (FlashAttention), for packed sequences.
 #pragma once
 
 #include <array>
@@ -6,8 +6,8 @@
 #include <string>
 
 #include "base/integers.h"
-#include "device/cuda/cudnn_backward.h"
 #include "device/cuda/runtime.h"
+#include "device/hardware.h"
 #include "device/tensor.h"
 
 namespace megalith {
@@ -15,12 +15,12 @@ namespace megalith {
 /// The tensors are bf16 or fp16 [tokens, heads * head_size], and each of their rows starts on a
 /// multiple of 16 bytes.
 struct CudnnAttention {
-  /// The first four have a row for each query, and the others for each key. With the gradients it
-  /// is the backward pass, which reads the output and the log sums.
+  /// The first four have a row per query, and the others a row per key. A call with gradients is
+  /// the backward pass, which reads the output and the log-sum-exp.
   enum Role { kQ, kOut, kOutGradient, kQGradient, kK, kV, kKGradient, kVGradient, kRoles };
 
-  /// A call comes with a table of int32. For ragged sequences, its row for a role has the element
-  /// at which each sequence starts, and the end of the last, and their lengths follow. The last two
+  /// A call comes with an int32 table. For ragged sequences, a role's row holds the element offset
+  /// of each sequence and the end of the last; the next two rows hold the lengths. The last two
   /// rows each hold one int64, for dropout.
   enum TableRow { kQueryLengths = kRoles, kKeyLengths, kSeed, kSeedOffset, kTableRows };
 

@@ -1,4 +1,4 @@
-#include "device/cuda/host_link.h"
+#include "device/cuda/backend.h"
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -20,18 +20,16 @@ std::shared_ptr<std::byte> reserve_pinned(int64_t bytes) {
   return {static_cast<std::byte*>(start), cudaFreeHost};
 }
 
-/// An event after all that the stream has been given. It may be destroyed before it has happened.
+/// Records an event after the stream's queued work. It may be destroyed before it completes.
 Owned<cudaEvent_t> mark(cudaStream_t stream) {
-  cudaEvent_t created = nullptr;
-  check_cuda(cudaEventCreateWithFlags(&created, cudaEventDisableTiming), "create an event");
-  Owned<cudaEvent_t> event{created, cudaEventDestroy};
+  Owned<cudaEvent_t> event = create_event();
   check_cuda(cudaEventRecord(event.get(), stream), "record an event");
   return event;
 }
 
-class CopyEnd final : public AsyncCopy::End {
+class CopyEvent final : public AsyncCopy::Event {
  public:
-  CopyEnd(cudaStream_t copies, cudaStream_t work) : event_(mark(copies)), work_(work) {}
+  CopyEvent(cudaStream_t copies, cudaStream_t work) : event_(mark(copies)), work_(work) {}
 
   // A stream that cannot wait is broken for good, so its next use reports it.
   void make_device_wait() noexcept override { cudaStreamWaitEvent(work_, event_.get(), 0); }
@@ -46,18 +44,18 @@ class GpuLink final : public HostLink {
  public:
   explicit GpuLink(cudaStream_t work) : HostLink(reserve_pinned, kPinnedChunkBytes), work_(work) {}
 
-  // Every transit has been waited for, so this ends the copies that still use the pinned memory.
+  // Every AsyncCopy has been waited for, so this completes those that still use pinned memory.
   ~GpuLink() override { cudaStreamSynchronize(work_); }
 
  private:
-  std::unique_ptr<AsyncCopy::End> start(const Tensor& from, const Tensor& to,
-                                        Direction direction) override {
+  std::unique_ptr<AsyncCopy::Event> start(const Tensor& from, const Tensor& to,
+                                          Direction direction) override {
     cudaStream_t copies = copies_[direction].get();
     const auto kind = direction == kToHost ? cudaMemcpyDeviceToHost : cudaMemcpyHostToDevice;
     check_cuda(cudaStreamWaitEvent(copies, mark(work_).get(), 0), "order a copy");
     check_cuda(cudaMemcpyAsync(to.data(), from.data(), from.bytes(), kind, copies),
                "copy between the host and the GPU");
-    return std::make_unique<CopyEnd>(copies, work_);
+    return std::make_unique<CopyEvent>(copies, work_);
   }
 
   cudaStream_t work_;
@@ -67,7 +65,7 @@ class GpuLink final : public HostLink {
 }  // namespace
 
 std::unique_ptr<HostLink> make_gpu_link(Device& gpu) {
-  return std::make_unique<GpuLink>(static_cast<CudaDevice&>(gpu).stream());
+  return std::make_unique<GpuLink>(as_cuda(gpu).stream());
 }
 
 }  // namespace megalith

@@ -1,4 +1,4 @@
-#include "device/cuda/memory.h"
+#include "device/cuda/cuda_device.h"
 
 #include <cuda.h>
 
@@ -13,14 +13,14 @@
 namespace megalith {
 namespace {
 
-/// More than CUDA, its libraries and NCCL take for one process, beside the arenas.
-constexpr int64_t kMostOverheadBytes = 4 * kGiB;
+/// An upper bound on what CUDA, its libraries and NCCL take per process, outside the arenas.
+constexpr int64_t kMaxOverheadBytes = 4 * kGiB;
 
 [[noreturn]] void fail_for_memory(int64_t wanted, int64_t held) {
   const auto [free_bytes, total_bytes] = gpu_memory();
   const int64_t elsewhere = total_bytes - free_bytes - held;
   const std::string advice =
-      elsewhere > kMostOverheadBytes
+      elsewhere > kMaxOverheadBytes
           ? fmt::format(
                 "something else holds {} MiB, so see with nvidia-smi whether another job or rank "
                 "is on this GPU",
@@ -34,7 +34,7 @@ constexpr int64_t kMostOverheadBytes = 4 * kGiB;
       held / kMiB, divide_up(wanted, kMiB), free_bytes / kMiB, total_bytes / kMiB, advice);
 }
 
-/// The runtime has no virtual memory, but hands out the driver's functions, so we need not link it.
+/// Virtual memory needs the driver API. The runtime looks up its functions, so we need not link it.
 void* driver_function(const char* name) {
   void* function = nullptr;
 #if CUDART_VERSION >= 12050
@@ -58,11 +58,11 @@ void check_driver(CUresult status, const char* action) {
 
 int current_gpu() {
   int number = 0;
-  check_cuda(cudaGetDevice(&number), "name the GPU");
+  check_cuda(cudaGetDevice(&number), "find the current GPU");
   return number;
 }
 
-/// Some virtual GPUs do not.
+/// Some virtual GPUs lack it.
 bool has_virtual_memory() {
   int has = 0;
   check_driver(MEGALITH_DRIVER(cuDeviceGetAttribute)(
@@ -139,7 +139,7 @@ Arenas arena_of_chunks(const std::function<int64_t()>& held, int64_t chunk_bytes
 GpuMemory gpu_memory() {
   size_t free_bytes = 0;
   size_t total_bytes = 0;
-  check_cuda(cudaMemGetInfo(&free_bytes, &total_bytes), "tell its free memory");
+  check_cuda(cudaMemGetInfo(&free_bytes, &total_bytes), "read the GPU's free memory");
   return {static_cast<int64_t>(free_bytes), static_cast<int64_t>(total_bytes)};
 }
 

@@ -1,4 +1,4 @@
-#include "device/cuda/open.h"
+#include "device/cuda/backend.h"
 
 #include <cstdlib>
 
@@ -33,7 +33,7 @@ std::string problem_of(cudaError_t status) {
            "machine after an update, or take the other libcuda off LD_LIBRARY_PATH";
   }
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  return fmt::format("CUDA reports \"{}\"; check {}that nvidia-smi lists the card",
+  return fmt::format("CUDA reports \"{}\"; check {}that nvidia-smi lists the GPU",
                      cudaGetErrorString(status),
                      visible ? fmt::format("CUDA_VISIBLE_DEVICES=\"{}\", and ", visible) : "");
 }
@@ -46,16 +46,16 @@ OpenedGpu open_gpu(const DeviceSettings& settings) {
     return {.problem = problem_of(status)};
   }
   const int number = settings.local_rank % count;
-  cudaDeviceProp card{};
-  check_cuda(cudaGetDeviceProperties(&card, number), "read the card's properties");
-  if (10 * card.major < kAmpere) {
+  cudaDeviceProp properties{};
+  check_cuda(cudaGetDeviceProperties(&properties, number), "read the GPU's properties");
+  if (10 * properties.major < kAmpere) {
     refuse(
         "the GPU ({}) has compute capability {}.{}, and {}.0 (Ampere) or later is needed; choose "
         "another with CUDA_VISIBLE_DEVICES, or pass --device cpu",
-        card.name, card.major, card.minor, kAmpere / 10);
+        properties.name, properties.major, properties.minor, kAmpere / 10);
   }
   check_cuda(cudaSetDevice(number), "open the GPU");
-  return {std::make_unique<CudaDevice>(card, settings)};
+  return {std::make_unique<CudaDevice>(properties, settings)};
 }
 
 }  // namespace megalith

@@ -1,5 +1,11 @@
 #include "device/cuda/runtime.h"
 
+#include <dlfcn.h>
+#include <glob.h>
+#include <sstream>
+#include <vector>
+
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace megalith {
@@ -9,17 +15,33 @@ const char* advice_for(cudaError_t status) {
   switch (status) {
     case cudaErrorNoKernelImageForDevice:
     case cudaErrorUnsupportedPtxVersion:
-      return "; this build has no code for the card, so rebuild with "
+      return "; this build has no code for the GPU, so rebuild with "
              "-DCMAKE_CUDA_ARCHITECTURES=<its compute capability, such as 90>";
     case cudaErrorCallRequiresNewerDriver:
       return "; the driver is older than this build's CUDA toolkit, so update it, or rebuild with "
              "the CUDA version that nvidia-smi names";
     case cudaErrorMemoryAllocation:
     case cudaErrorDevicesUnavailable:
-      return "; see with nvidia-smi whether another process holds the card";
+      return "; see with nvidia-smi whether another process holds the GPU";
     default:
       return "";
   }
+}
+
+/// PyTorch installs the libraries as Python packages, and many machines have no others.
+std::vector<std::string> copies_in_python_packages(const std::string& name) {
+  std::vector<std::string> files;
+  std::istringstream folders{std::string(text_in("PATH"))};
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    if (!folder.starts_with('/')) continue;  // Code is never loaded from the current folder.
+    const std::string pattern =
+        fmt::format("{}/../lib/python3*/*-packages/nvidia/*/lib/{}", folder, name);
+    glob_t found{};
+    glob(pattern.c_str(), 0, nullptr, &found);
+    files.insert(files.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+  }
+  return files;
 }
 
 }  // namespace
@@ -33,6 +55,28 @@ Owned<cudaStream_t> create_stream() {
   cudaStream_t stream = nullptr;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
   return {stream, cudaStreamDestroy};
+}
+
+Owned<cudaEvent_t> create_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check_cuda(cudaEventCreateWithFlags(&event, flags), "create an event");
+  return {event, cudaEventDestroy};
+}
+
+void* load_library(const std::string& name) {
+  for (const char* folder : {"", MEGALITH_LIBRARY_FOLDERS}) {
+    if (void* library = dlopen((folder + name).c_str(), RTLD_NOW)) return library;
+  }
+  for (const std::string& file : copies_in_python_packages(name)) {
+    if (void* library = dlopen(file.c_str(), RTLD_NOW)) return library;
+  }
+  return nullptr;
+}
+
+void* find_symbol(void* library, const char* name) {
+  void* symbol = dlsym(library, name);
+  if (symbol == nullptr) refuse("{}; put a newer library on LD_LIBRARY_PATH", dlerror());
+  return symbol;
 }
 
 }  // namespace megalith

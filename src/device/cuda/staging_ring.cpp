@@ -16,14 +16,9 @@ constexpr int64_t kCopyAlignment = 256;
 
 StagingRing::StagingRing(cudaStream_t stream) : stream_(stream) {
   for (int i = 0; i < kSections; ++i) {
-    Section section{{nullptr, cudaFreeHost}, {nullptr, cudaEventDestroy}};
     void* memory = nullptr;
     check_cuda(cudaMallocHost(&memory, kSectionBytes), "pin host memory");
-    section.memory.reset(memory);
-    cudaEvent_t event = nullptr;
-    check_cuda(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-    section.emptied.reset(event);
-    sections_.push_back(std::move(section));
+    sections_.push_back({{memory, cudaFreeHost}, create_event()});
   }
 }
 

@@ -1,5 +1,5 @@
-// Copies from the host that do not wait for the GPU. The bytes pass through pinned memory, which is
-// filled one section after the other; only a host that is a whole ring ahead has to wait.
+// Host-to-device copies that do not wait for the GPU. The bytes pass through a ring of pinned
+// buffers, and the host waits only if it gets a whole ring ahead.
 #pragma once
 
 #include <cstddef>

@@ -14,23 +14,23 @@ HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE {
 namespace {
 
-/// A function's value and slope. The forward pass drops the slope, and the compiler its work.
-struct Point {
+/// The forward pass ignores the derivative, and the compiler then removes its computation.
+struct ValueAndDerivative {
   Floats value;
-  Floats slope;
+  Floats derivative;
 };
 
 /// x * sigmoid(u), given du/dx. It takes e^-|u|, which cannot overflow.
-HWY_INLINE Point times_sigmoid(Floats x, Floats u, Floats u_slope) {
+HWY_INLINE ValueAndDerivative times_sigmoid(Floats x, Floats u, Floats u_derivative) {
   const Floats small = exponential(hn::Neg(hn::Abs(u)));
   const Floats upper = splat(1) / (splat(1) + small);
   const Floats lower = small * upper;
   const Floats sigmoid = hn::IfThenElse(u < splat(0), lower, upper);
-  return {x * sigmoid, hn::MulAdd(upper * lower * x, u_slope, sigmoid)};
+  return {x * sigmoid, hn::MulAdd(upper * lower * x, u_derivative, sigmoid)};
 }
 
 // 0.5 (1 + tanh(u)) = sigmoid(2u), with u = sqrt(2 / pi) (x + 0.044715 x^3).
-HWY_INLINE Point gelu_tanh(Floats x) {
+HWY_INLINE ValueAndDerivative gelu_tanh(Floats x) {
   constexpr float kLinear = 2 * 0.7978845608F;
   constexpr float kCubic = kLinear * 0.044715F;
   const Floats square = x * x;
@@ -39,7 +39,7 @@ HWY_INLINE Point gelu_tanh(Floats x) {
 }
 
 // The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, good to 7.5e-8.
-HWY_INLINE Point gelu_erf(Floats x) {
+HWY_INLINE ValueAndDerivative gelu_erf(Floats x) {
   const Floats density = splat(0.3989422804F) * exponential(splat(-0.5F) * x * x);
   const Floats t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.2316419F), splat(1));
   Floats series = splat(1.330274429F);
@@ -52,22 +52,22 @@ HWY_INLINE Point gelu_erf(Floats x) {
   return {x * below, hn::MulAdd(x, density, below)};
 }
 
-HWY_INLINE Point squared_relu(Floats x) {
+HWY_INLINE ValueAndDerivative squared_relu(Floats x) {
   const Floats positive = hn::IfThenZeroElse(x < splat(0), x);
   return {positive * positive, positive + positive};
 }
 
-HWY_INLINE Point relu(Floats x) {
+HWY_INLINE ValueAndDerivative relu(Floats x) {
   return {hn::IfThenZeroElse(x < splat(0), x), hn::IfThenElseZero(x > splat(0), splat(1))};
 }
 
-HWY_INLINE Point hyperbolic_tangent(Floats x) {
+HWY_INLINE ValueAndDerivative hyperbolic_tangent(Floats x) {
   const Floats value = hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kFloats, x));
   return {value, hn::NegMulAdd(value, value, splat(1))};
 }
 
 /// For a gated activation this is the gate's function.
-HWY_INLINE Point evaluate(Activation kind, Floats x) {
+HWY_INLINE ValueAndDerivative evaluate(Activation kind, Floats x) {
   if (kind == Activation::kGeluErf) return gelu_erf(x);
   if (kind == Activation::kGeluTanh || kind == Activation::kGeglu) return gelu_tanh(x);
   if (kind == Activation::kSwiglu) return times_sigmoid(x, x, splat(1));
@@ -98,12 +98,12 @@ void activate_backward(CpuDevice& device, const ActivationBackward& call) {
     const Row x(call.x_then_gradient, token, 0, out.size());
     const Row up = gated_half(call.kind, call.x_then_gradient, token, out.size());
     for (int64_t i = 0; i < out.size(); i += kLanes) {
-      const Point point = evaluate(call.kind, x.load(i));
+      const ValueAndDerivative f = evaluate(call.kind, x.load(i));
       const Floats gradient = out.load(i);
       const Floats factor = up ? up.load(i) : splat(1);
-      x.store(i, gradient * factor * point.slope);
-      if (up) up.store(i, gradient * point.value);
-      out.store(i, point.value * factor);
+      x.store(i, gradient * factor * f.derivative);
+      if (up) up.store(i, gradient * f.value);
+      out.store(i, f.value * factor);
     }
   });
   if (call.bias_gradient.tensor) SumColumns{call.x_then_gradient, call.bias_gradient}.run(device);

@@ -1,4 +1,4 @@
-#include "kernels/cpu/add_in_order.h"
+#include "kernels/sum.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/add_in_order.cpp"

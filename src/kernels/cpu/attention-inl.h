@@ -15,9 +15,9 @@
 #include <vector>
 
 #include "kernels/attention.h"
-#include "kernels/cpu/distance_line.h"
 #include "kernels/cpu/dropout-inl.h"
 #include "kernels/cpu/tiles-inl.h"
+#include "kernels/cpu/unrolled_bias.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE::attention_parts {
@@ -26,9 +26,9 @@ inline constexpr int kTileRows = kHas32Registers ? 8 : 6;
 inline constexpr int64_t kKeyBlock = 144;  ///< Whole tiles of either height.
 inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
-/// Only the columns that are asked for need be right afterwards.
-inline HWY_NOINLINE void multiply(Shape shape, const PanelProduct& product) {
-  const PanelProduct in_registers = product;
+/// Only the first `shape.columns` columns of the result are defined.
+inline HWY_NOINLINE void multiply(Shape shape, const PanelGemm& gemm) {
+  const PanelGemm in_registers = gemm;
   if (shape.columns > kLanes) return multiply_panel<kTileRows>(in_registers, 0, shape.rows);
   multiply_panel<8, 1>(in_registers, 0, shape.rows);
 }
@@ -69,20 +69,20 @@ struct Scratch {
   float* rows;                       // [kPanel, width]: queries or results, one to a row.
   float* scores;                     // [kKeyBlock, kPanel]
   float* factors = nullptr;          // [kKeyBlock, kPanel], of dropout.
-  float* biases = nullptr;           // A DistanceLine.
+  float* biases = nullptr;           // A UnrolledBias.
   float* key_gradients = nullptr;    // [keys, width]
   float* value_gradients = nullptr;  // [keys, width]
   float* out_gradients = nullptr;    // [head_size, kPanel]
   float* gradient_rows = nullptr;    // [kPanel, width]: the same, one query to a row.
   float* score_gradients = nullptr;  // [kKeyBlock, kPanel]
-  float* bias_gradients = nullptr;   // A DistanceLine.
+  float* bias_gradients = nullptr;   // A UnrolledBias.
 };
 
 /// Up to kPanel consecutive queries of one head.
 struct Queries {
   int64_t head;
-  Box box;          ///< Their place in q.
-  int64_t own_key;  ///< Among the task's keys, the one that lines up with the first query.
+  Box box;          ///< Their position in q.
+  int64_t own_key;  ///< The index of the task's key that is aligned with the first query.
 
   int64_t count() const { return box.shape.rows; }
 };
@@ -91,7 +91,7 @@ struct Queries {
 struct Keys {
   int64_t first;  ///< Among the task's.
   int64_t count;
-  bool is_first_block;  ///< Of those that the queries see. Each query sees some key of it.
+  bool is_first_block;  ///< Of the visible blocks. Every query sees a key in the first.
 };
 
 /// A task's keys and values, and the steps that both passes take with them.
@@ -119,7 +119,7 @@ class HeadGroup {
   const Scratch& scratch() const { return scratch_; }
   const Box& key_box() const { return key_box_; }
   int64_t segment() const { return segment_; }
-  DistanceLine line_in(float* memory) const {
+  UnrolledBias line_in(float* memory) const {
     return {memory, queries_, key_box_.shape.rows, kPanel};
   }
 
@@ -226,7 +226,7 @@ class HeadGroup {
     }
   }
 
-  /// Hides a key of the block from all queries but those from `first` up to `end`.
+  /// Masks a key of the block for all queries outside [first, end).
   HWY_INLINE void show_only(int64_t key, int64_t first, int64_t end) const {
     for (int64_t lane = 0; lane < kPanel; lane += kLanes) {
       float* scores = scratch_.scores + key * kPanel + lane;
@@ -241,17 +241,17 @@ class HeadGroup {
     constexpr int64_t kGroup = DropoutDraw::kGroup;
     const DropoutDraw draw(in_.dropout);
     const Tensor& origins = in_.dropout.origins;
-    const int64_t first_place =
+    const int64_t first_position =
         keys.first +
         (in_.mask.is_causal ? *origins.data<int64_t>(first_query_, 1) : in_.first_key_position);
-    const int64_t skipped = first_place % kGroup;
+    const int64_t skipped = first_position % kGroup;
     uint64_t high[kPanel];
     uint64_t low[kPanel];
     for (int64_t query = 0; query < kPanel; ++query) {
       const auto* origin =
           origins.data<int64_t>(queries.box.row + std::min(query, queries.count() - 1));
       high[query] = draw.sequence(origin[0], queries.head);
-      low[query] = origin[1] << 32 | first_place / kGroup;
+      low[query] = origin[1] << 32 | first_position / kGroup;
     }
     // A word holds the draws of two keys.
     uint32_t words[(kKeyBlock + kGroup) / 2][kPanel];
@@ -286,7 +286,7 @@ class HeadGroup {
   Scratch scratch_;
   int64_t first_query_ = 0;
   int64_t queries_ = 0;
-  Box key_box_;  // Without the keys that a window has left behind.
+  Box key_box_;  // Excludes the keys before the sliding window.
 };
 
 inline int64_t head_groups(const AttentionOperands& operands) {

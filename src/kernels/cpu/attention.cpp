@@ -1,11 +1,10 @@
-// The forward pass: a softmax that runs over the blocks of keys.
+// The forward pass of attention, with an online softmax over blocks of keys.
 #include "kernels/attention.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "device/cpu/cpu_device.h"
-#include "kernels/cpu/workspace.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
@@ -27,8 +26,8 @@ HWY_INLINE void scale_result(const HeadGroup& group, int64_t lane, Floats factor
   for (int64_t i = 0; i < end; i += kPanel) store(load(result + i) * factor, result + i);
 }
 
-/// Turns one vector of queries' scores into weights relative to the largest score so far, and
-/// shrinks what was summed relative to an earlier largest.
+/// One step of the online softmax for a vector of queries: turns scores into weights relative to
+/// the running maximum, and rescales the earlier sums to match.
 HWY_INLINE void weigh(const HeadGroup& group, Keys keys, int64_t lane, Floats& largest,
                       Floats& sum) {
   float* scores = group.scratch().scores + lane;

@@ -1,7 +1,6 @@
-// The backward pass of attention. A task finds its scores again, and is the only writer of its
-// gradients; that of the bias is summed over the segments afterwards, in their order.
+// The backward pass of attention. A task recomputes its scores, and is the only writer of its
+// gradients. The bias gradient is summed over the segments afterwards, in their order.
 #include "kernels/attention.h"
-#include "kernels/cpu/workspace.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention_backward.cpp"
@@ -53,7 +52,7 @@ class BackwardTask {
     pack_transposed(call_.out_gradient, queries.box, scratch_.out_gradients);
     group_.gather(call_.operands.q, queries.box, scratch_.rows);
     group_.gather(call_.out_gradient, queries.box, scratch_.gradient_rows);
-    // An infinite log sum gives no weight to the lanes past the last query.
+    // An infinite log-sum-exp gives zero weight to the lanes past the last query.
     float lse[kPanel];
     std::fill_n(lse, kPanel, -kHidden);
     float means[kPanel] = {};
@@ -132,7 +131,7 @@ class BackwardTask {
   const HeadGroup& group_;
   const Scratch& scratch_;
   int64_t size_;
-  DistanceLine bias_line_;
+  UnrolledBias bias_line_;
 };
 
 void sum_bias_parts(CpuDevice& device, const AttentionBackward& call, float* parts) {

@@ -19,7 +19,7 @@ Floats gate_of(const Tensor& gates, int64_t token, int64_t choice) {
   return splat(gates ? *gates.data<float>(token, choice) : 1);
 }
 
-void combine_rows(CpuDevice& device, const UnpermuteTokens& call) {
+void unpermute_tokens(CpuDevice& device, const UnpermuteTokens& call) {
   constexpr int64_t kRun = 1024;
   for_rows(device, call.out.tensor.shape(), [&](int64_t token) HWY_ATTR {
     const Row out(call.out.tensor, token);
@@ -28,9 +28,9 @@ void combine_rows(CpuDevice& device, const UnpermuteTokens& call) {
       const int64_t count = std::min(kRun, out.size() - first);
       std::fill_n(sums, round_up(count, kLanes), 0.0F);
       for (int64_t j = 0; j < call.row_map.columns(); ++j) {
-        const int64_t place = *call.row_map.data<int64_t>(token, j);
-        if (place == kDropped) continue;
-        const Row row(call.rows, place, first, count);
+        const int64_t row_index = *call.row_map.data<int64_t>(token, j);
+        if (row_index == kDropped) continue;
+        const Row row(call.rows, row_index, first, count);
         const Floats gate = gate_of(call.gates, token, j);
         for (int64_t i = 0; i < count; i += kLanes)
           store(hn::MulAdd(gate, row.load(i), load(sums + i)), sums + i);
@@ -47,17 +47,17 @@ float dot(const Row& a, const Row& b) {
   return sum_of(sum);
 }
 
-void spread_rows(CpuDevice& device, const PermuteTokens& call) {
+void permute_tokens(CpuDevice& device, const PermuteTokens& call) {
   for_rows(device, call.x.shape(), [&](int64_t token) HWY_ATTR {
     const Row x(call.x, token);
     for (int64_t j = 0; j < call.row_map.columns(); ++j) {
-      const int64_t place = *call.row_map.data<int64_t>(token, j);
+      const int64_t row_index = *call.row_map.data<int64_t>(token, j);
       if (call.gates) {
         *call.gate_gradient.data<float>(token, j) =
-            place == kDropped ? 0 : dot(x, Row(call.combined, place));
+            row_index == kDropped ? 0 : dot(x, Row(call.combined, row_index));
       }
-      if (place == kDropped) continue;
-      const Row row(call.rows, place);
+      if (row_index == kDropped) continue;
+      const Row row(call.rows, row_index);
       const Floats gate = gate_of(call.gates, token, j);
       for (int64_t i = 0; i < x.size(); i += kLanes) row.store(i, gate * x.load(i));
     }
@@ -71,8 +71,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace megalith {
 
-MEGALITH_DISPATCH(UnpermuteTokens, combine_rows)
-MEGALITH_DISPATCH(PermuteTokens, spread_rows)
+MEGALITH_DISPATCH(UnpermuteTokens, unpermute_tokens)
+MEGALITH_DISPATCH(PermuteTokens, permute_tokens)
 
 // A counting sort.
 void AssignExpertRows::run(CpuDevice& device) const {
@@ -87,8 +87,8 @@ void AssignExpertRows::run(CpuDevice& device) const {
     first += count;
   }
   if (offsets) std::copy_n(next, experts + 1, offsets.data<int64_t>());
-  auto* place = row_map.data<int64_t>();
-  for (const int64_t expert : chosen) *place++ = expert == kDropped ? kDropped : next[expert]++;
+  auto* row_index = row_map.data<int64_t>();
+  for (const int64_t expert : chosen) *row_index++ = expert == kDropped ? kDropped : next[expert]++;
 }
 
 }  // namespace megalith

@@ -18,12 +18,12 @@ constexpr int64_t kGroup = DropoutDraw::kGroup;
 constexpr int64_t kRun = 256;
 
 /// The draws of `count` features from `first` on, and perhaps of more, up to a whole run.
-void draw_run(RandomStream stream, uint64_t sequence, int64_t place, int64_t first, int64_t count,
-              uint16_t* draws) {
+void draw_run(RandomStream stream, uint64_t sequence, int64_t position, int64_t first,
+              int64_t count, uint16_t* draws) {
   const auto join = [](Longs low, Longs high) HWY_ATTR {
     return hn::Or(hn::And(low, hn::Set(kLongs, 0xffffffff)), hn::ShiftLeft<32>(high));
   };
-  Longs groups = hn::Iota(kLongs, 0) + hn::Set(kLongs, place << 32 | first / kGroup);
+  Longs groups = hn::Iota(kLongs, 0) + hn::Set(kLongs, position << 32 | first / kGroup);
   for (int64_t i = 0; i < count; i += kLongLanes * kGroup) {
     const auto [words] = random_lanes(stream, hn::Set(kLongs, sequence), groups);
     uint64_t halves[2 * kLongLanes];

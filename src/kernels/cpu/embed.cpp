@@ -16,13 +16,13 @@ void embed(CpuDevice& device, const Embed& call) {
   for_rows(device, call.out.shape(), [&](int64_t token) HWY_ATTR {
     const Row out(call.out, token);
     const int64_t row = *call.ids.data<int64_t>(token) - call.first_id;
-    const Row word = row >= 0 && row < call.table.rows() ? Row(call.table, row) : Row();
-    const Row place = call.position_table
-                          ? Row(call.position_table, *call.positions.data<int64_t>(token))
-                          : Row();
+    const Row token_row = row >= 0 && row < call.table.rows() ? Row(call.table, row) : Row();
+    const Row position_row = call.position_table
+                                 ? Row(call.position_table, *call.positions.data<int64_t>(token))
+                                 : Row();
     for (int64_t i = 0; i < out.size(); i += kLanes) {
-      const Floats value = word ? word.load(i) : splat(0);
-      out.store(i, place ? value + place.load(i) : value);
+      const Floats value = token_row ? token_row.load(i) : splat(0);
+      out.store(i, position_row ? value + position_row.load(i) : value);
     }
   });
 }

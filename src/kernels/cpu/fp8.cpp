@@ -1,4 +1,4 @@
-// The CPU gains nothing from FP8. It rounds as a GPU does, to show what that does to a run.
+// FP8 is no faster on the CPU. It is emulated with a GPU's rounding, to show the effect on a run.
 #include "kernels/fp8.h"
 
 #include <algorithm>
@@ -8,17 +8,28 @@
 #include "base/fp8.h"
 #include "base/integers.h"
 #include "device/cpu/cpu_device.h"
-#include "kernels/cpu/fp8_as_bf16.h"
+#include "kernels/gemm.h"
 
 namespace megalith {
 namespace {
 
-/// What each code stands for. These are exact, since the scale is a power of two.
+/// The value of each FP8 code. These are exact in bf16, since the scale is a power of two.
 std::array<uint16_t, 256> bf16_by_code(DType type, const Tensor& scale) {
   std::array<uint16_t, 256> numbers{};
   for (int code = 0; code < 256; ++code)
     numbers[code] = to_bf16(from_fp8(code, type) * *scale.data<float>());
   return numbers;
+}
+
+/// A new bf16 tensor of scale * codes.
+Tensor fp8_as_bf16(CpuDevice& device, const Tensor& codes, const Tensor& scale) {
+  const std::array numbers = bf16_by_code(codes.type(), scale);
+  Tensor out = device.empty(DType::kBF16, codes.shape());
+  device.run_tasks(codes.rows(), 0, [&](int64_t row, float* /*scratch*/) {
+    std::ranges::transform(std::span(codes.data<uint8_t>(row), codes.columns()),
+                           out.data<uint16_t>(row), [&](uint8_t code) { return numbers[code]; });
+  });
+  return out;
 }
 
 }  // namespace
@@ -55,14 +66,11 @@ void SumFp8Columns::run(CpuDevice& device) const {
   });
 }
 
-Tensor fp8_as_bf16(CpuDevice& device, const Tensor& codes, const Tensor& scale) {
-  const std::array numbers = bf16_by_code(codes.type(), scale);
-  Tensor out = device.empty(DType::kBF16, codes.shape());
-  device.run_tasks(codes.rows(), 0, [&](int64_t row, float* /*scratch*/) {
-    std::ranges::transform(std::span(codes.data<uint8_t>(row), codes.columns()),
-                           out.data<uint16_t>(row), [&](uint8_t code) { return numbers[code]; });
-  });
-  return out;
+void Fp8Gemm::run(CpuDevice& device) const {
+  Gemm widened = gemm;
+  widened.a = fp8_as_bf16(device, gemm.a, a_scale);
+  widened.b = fp8_as_bf16(device, gemm.b, b_scale);
+  widened.run(device);
 }
 
 }  // namespace megalith

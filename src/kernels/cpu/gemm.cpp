@@ -4,7 +4,6 @@
 #include "kernels/gemm.h"
 
 #include "kernels/cpu/onednn.h"
-#include "kernels/cpu/workspace.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/gemm.cpp"
@@ -53,8 +52,8 @@ Shape choose_block(Shape c, int64_t threads) {
   return best;
 }
 
-/// Asks for a box of a tensor a few cache lines at a time, between tiles, so that it has arrived
-/// by the time that it is packed.
+/// Prefetches a box of a tensor a few cache lines at a time, between tiles, so that it is in the
+/// cache when it is packed.
 class Prefetcher {
  public:
   Prefetcher(const Tensor& tensor, const Box& box)
@@ -90,14 +89,14 @@ void finish_row(const Gemm& call, const Box& run, const float* sums) {
   }
 }
 
-class BlockProduct {
+class BlockGemm {
  public:
   /// Tiles write fp32 in whole panels. Any other result is summed in scratch memory first.
   static bool is_staged(const Tensor& c) {
     return c.type() != DType::kF32 || c.columns() % kPanel != 0;
   }
 
-  BlockProduct(const Gemm& call, const Box& block, float* scratch)
+  BlockGemm(const Gemm& call, const Box& block, float* scratch)
       : call_(call),
         block_(block),
         panels_(divide_up(block.shape.columns, kPanel)),
@@ -175,22 +174,22 @@ class BlockProduct {
     }
   }
 
-  /// Where the first panel of a row of the block is summed, and from what it starts.
-  PanelProduct outputs(int64_t row) const {
-    PanelProduct product;
+  /// The output and the initial values for the first panel of a row of the block.
+  PanelGemm outputs(int64_t row) const {
+    PanelGemm gemm;
     const Tensor& c = call_.c.tensor;
-    product.out_stride = stage_ != nullptr ? panels_ * kPanel : c.stride();
-    product.out = stage_ != nullptr ? stage_ + row * product.out_stride
-                                    : c.data<float>(block_.row + row, block_.column);
+    gemm.out_stride = stage_ != nullptr ? panels_ * kPanel : c.stride();
+    gemm.out = stage_ != nullptr ? stage_ + row * gemm.out_stride
+                                 : c.data<float>(block_.row + row, block_.column);
     if (first_ > 0 || (stage_ == nullptr && call_.c.adds())) {
-      product.start = product.out;
-      product.start_stride = product.out_stride;
+      gemm.start = gemm.out;
+      gemm.start_stride = gemm.out_stride;
     } else if (stage_ == nullptr) {
-      product.start = call_.residual.data<float>(block_.row + row, block_.column);
-      product.start_stride = call_.residual.stride();
+      gemm.start = call_.residual.data<float>(block_.row + row, block_.column);
+      gemm.start_stride = call_.residual.stride();
     }
-    if (first_ == 0 && stage_ == nullptr) product.bias = call_.bias.data<float>(0, block_.column);
-    return product;
+    if (first_ == 0 && stage_ == nullptr) gemm.bias = call_.bias.data<float>(0, block_.column);
+    return gemm;
   }
 
   template <bool TransposeA>
@@ -200,25 +199,25 @@ class BlockProduct {
     const int64_t rows_per_tile = divide_up(next.shape.rows, kStripRows / kTileRows * panels_);
     for (int64_t row = 0; row < strip_rows(strip); row += kTileRows) {
       const int64_t rows = std::min<int64_t>(kTileRows, strip_rows(strip) - row);
-      PanelProduct product = outputs(strip + row);
-      product.depth = depth_;
-      product.a = packed_a_ + row * kPackedRow;
-      product.a_row = TransposeA ? 1 : kPackedRow;
-      product.a_step = TransposeA ? kTileRows : 1;
-      product.b = packed_b_;
-      product.b_stride = kPanel;
+      PanelGemm gemm = outputs(strip + row);
+      gemm.depth = depth_;
+      gemm.a = packed_a_ + row * kPackedRow;
+      gemm.a_row = TransposeA ? 1 : kPackedRow;
+      gemm.a_step = TransposeA ? kTileRows : 1;
+      gemm.b = packed_b_;
+      gemm.b_stride = kPanel;
       for (int64_t panel = 0; panel < panels_; ++panel) {
         next_strip.fetch_rows(rows_per_tile);
         for (int64_t i = 0; i < rows; ++i) {
           for (int64_t j = 0; j < kPanel; j += 16) {
-            __builtin_prefetch(product.out + i * product.out_stride + j, 1, 2);
+            __builtin_prefetch(gemm.out + i * gemm.out_stride + j, 1, 2);
           }
         }
-        multiply_panel<kTileRows>(product, 0, rows);
-        product.b += kPackedPanel;
-        product.out += kPanel;
-        if (product.start != nullptr) product.start += kPanel;
-        if (product.bias != nullptr) product.bias += kPanel;
+        multiply_panel<kTileRows>(gemm, 0, rows);
+        gemm.b += kPackedPanel;
+        gemm.out += kPanel;
+        if (gemm.start != nullptr) gemm.start += kPanel;
+        if (gemm.bias != nullptr) gemm.bias += kPanel;
       }
     }
   }
@@ -271,7 +270,7 @@ struct Blocks {
       : shape(choose_block(c.shape(), threads)),
         down(divide_up(c.rows(), shape.rows)),
         count(down * divide_up(c.columns(), shape.columns)),
-        scratch_floats(kPackedA + kPackedB + (BlockProduct::is_staged(c) ? shape.size() : 0)) {}
+        scratch_floats(kPackedA + kPackedB + (BlockGemm::is_staged(c) ? shape.size() : 0)) {}
 
   Shape shape;
   int64_t down;
@@ -286,7 +285,7 @@ void gemm(CpuDevice& device, const Gemm& call) {
   const auto multiply = [&](int64_t task, float* scratch) HWY_ATTR {
     const Box box{task % blocks.down * blocks.shape.rows, task / blocks.down * blocks.shape.columns,
                   blocks.shape};
-    BlockProduct(call, intersect(box, {0, 0, call.c.tensor.shape()}), scratch).run();
+    BlockGemm(call, intersect(box, {0, 0, call.c.tensor.shape()}), scratch).run();
   };
   device.run_tasks(blocks.count, blocks.scratch_floats, multiply);
 }

@@ -35,8 +35,8 @@ void lamb_moments(CpuDevice& device, const LambMoments& call) {
   const std::optional<float> found = gradient_factor(operands.update);
   if (!found) return;
   const float factor = *found;
-  const Average mean(call.beta1);
-  const Average mean_square(call.beta2);
+  const MovingAverage mean(call.beta1);
+  const MovingAverage mean_square(call.beta2);
   const Direction direction(operands);
   const auto terms = [&](int64_t first, int64_t count) HWY_ATTR {
     const Row gradient(operands.update.gradient.data<float>(0, first), count);

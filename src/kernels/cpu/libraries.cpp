@@ -1,4 +1,4 @@
-#include "kernels/cpu/libraries.h"
+#include "kernels/launch.h"
 
 #include <dnnl.h>
 #include <fmt/format.h>

@@ -18,7 +18,7 @@ void muon_momentum(CpuDevice& device, const MuonMomentum& call) {
   const std::optional<float> found = gradient_factor(call.operands);
   if (!found) return;
   const float factor = *found;
-  const Average mean(call.momentum);
+  const MovingAverage mean(call.momentum);
   for_runs(device, call.direction.shape(), [&](int64_t, int64_t first, int64_t count) HWY_ATTR {
     const Row gradient(call.operands.gradient.data<float>(0, first), count);
     const Row first_moment(call.first_moment.data<float>(0, first), count);
@@ -55,12 +55,12 @@ void matrix_polynomial(CpuDevice& device, const MatrixPolynomial& call) {
 }
 
 void muon_update(CpuDevice& device, const MuonUpdate& call) {
-  const float rate = read_scalars(call.operands).learning_rate;
+  const float lr = read_scalars(call.operands).learning_rate;
   update(device, call.operands, [&](int64_t first, int64_t count, float decay) HWY_ATTR {
     const Row direction(call.direction, 0, first, count);
-    const float shrink = 1 - rate * decay;
+    const float shrink = 1 - lr * decay;
     return [=](int64_t i, Floats weights, Floats) HWY_ATTR {
-      return hn::NegMulAdd(splat(rate), direction.load(i), weights * splat(shrink));
+      return hn::NegMulAdd(splat(lr), direction.load(i), weights * splat(shrink));
     };
   });
 }

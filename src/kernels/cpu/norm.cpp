@@ -46,12 +46,12 @@ void norm(CpuDevice& device, const Norm& call) {
   });
 }
 
-// With n the normed input and g the gradient times the gain:
+// With n the normalized input and g the gradient times the weight:
 // x's gradient = scale * (g - mean(g) - n * mean(g * n)), where RMSNorm has no mean(g).
 void norm_backward(CpuDevice& device, const NormBackward& call) {
   const int64_t width = call.x.columns();
-  const auto add_token = [&](int64_t token, float* gain_sums) HWY_ATTR {
-    float* bias_sums = gain_sums + round_up(width, kLanes);
+  const auto add_token = [&](int64_t token, float* weight_sums) HWY_ATTR {
+    float* bias_sums = weight_sums + round_up(width, kLanes);
     const Row x(call.x, token);
     const Row weight(call.weight, 0);
     const Row out_gradient(call.out_gradient, token);
@@ -67,7 +67,7 @@ void norm_backward(CpuDevice& device, const NormBackward& call) {
       const Floats g = gradient * weight.load(i);
       g_sum += g;
       gn_sum = hn::MulAdd(g, normed, gn_sum);
-      store(hn::MulAdd(gradient, normed, load(gain_sums + i)), gain_sums + i);
+      store(hn::MulAdd(gradient, normed, load(weight_sums + i)), weight_sums + i);
       store(gradient + load(bias_sums + i), bias_sums + i);
     }
 

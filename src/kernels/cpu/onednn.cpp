@@ -12,8 +12,8 @@ namespace {
 
 using dnnl::memory;
 
-// oneDNN compiles code for each new shape, which a small product does not repay.
-constexpr double kLeastMultiplications = 1 << 22;
+// oneDNN compiles code for each new shape, which is not worth it for a small GEMM.
+constexpr double kMinMultiplications = 1 << 22;
 
 bool multiplies_bf16() {
   const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
@@ -26,7 +26,7 @@ memory::desc describe(const Tensor& x, bool transposed = false) {
   return {{x.rows(), x.columns()}, type, memory::dims{x.stride(), 1}};
 }
 
-dnnl::matmul::primitive_desc plan_product(const dnnl::engine& engine, const Gemm& call) {
+dnnl::matmul::primitive_desc plan_gemm(const dnnl::engine& engine, const Gemm& call) {
   dnnl::primitive_attr attributes;
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   if (call.c.adds() || call.residual) {
@@ -49,7 +49,7 @@ dnnl::matmul::primitive_desc plan_product(const dnnl::engine& engine, const Gemm
 bool is_worth_a_plan(const Gemm& call) {
   return call.a.type() == DType::kBF16 && multiplies_bf16() &&
          static_cast<double>(call.c.tensor.size()) * static_cast<double>(call.depth()) >=
-             kLeastMultiplications;
+             kMinMultiplications;
 }
 
 /// Its other implementations are slower than ours, and allocate.
@@ -63,7 +63,7 @@ std::optional<int64_t> onednn_workspace(const CpuDevice& device, const Gemm& cal
   if (!is_worth_a_plan(call)) return std::nullopt;
   device.set_openmp_threads();
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  const dnnl::matmul::primitive_desc plan = plan_product(engine, call);
+  const dnnl::matmul::primitive_desc plan = plan_gemm(engine, call);
   if (!is_fast(plan)) return std::nullopt;
   return plan.scratchpad_desc().get_size();
 }
@@ -72,7 +72,7 @@ bool multiply_in_onednn(CpuDevice& device, const Gemm& call) {
   if (!is_worth_a_plan(call)) return false;
   device.set_openmp_threads();
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  const dnnl::matmul::primitive_desc plan = plan_product(engine, call);
+  const dnnl::matmul::primitive_desc plan = plan_gemm(engine, call);
   if (!is_fast(plan)) return false;
 
   const Tensor& c = call.c.tensor;

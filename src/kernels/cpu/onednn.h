@@ -1,5 +1,5 @@
-// Matrix products through oneDNN, where it is faster than our own tiles: in bf16, on processors
-// that multiply bf16 directly (AVX-512 BF16 and AMX).
+// GEMMs through oneDNN, where it is faster than our own tiles: in bf16, on processors with bf16
+// instructions (AVX-512 BF16 and AMX).
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace megalith {
 
-/// False, with nothing done, for any other product or processor.
+/// Returns false, with nothing done, for any other GEMM or processor.
 bool multiply_in_onednn(CpuDevice& device, const Gemm& call);
 
 /// The bytes of workspace that multiply_in_onednn() would take, if it would multiply.

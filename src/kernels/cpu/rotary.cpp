@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE {
 namespace {
 
-void rotate(CpuDevice& device, const ApplyRope& call) {
+void apply_rope(CpuDevice& device, const ApplyRope& call) {
   const int64_t pairs = call.table.columns() / 2;
   for_rows(device, call.x.shape(), [&](int64_t token) HWY_ATTR {
     const int64_t position = *call.positions.data<int64_t>(token);
@@ -39,6 +39,6 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace megalith {
-MEGALITH_DISPATCH(ApplyRope, rotate)
+MEGALITH_DISPATCH(ApplyRope, apply_rope)
 }  // namespace megalith
 #endif

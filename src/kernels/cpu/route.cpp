@@ -21,7 +21,7 @@ void for_tokens(CpuDevice& device, int64_t tokens, const Body& body) {
 }  // namespace
 
 void RouterTopK::run(CpuDevice& device) const {
-  for_tokens(device, logits.rows(), per_token::Choose(*this));
+  for_tokens(device, logits.rows(), per_token::TopK(*this));
 }
 
 void CountTokensPerExpert::run(CpuDevice& /*device*/) const {
@@ -35,28 +35,28 @@ void CountTokensPerExpert::run(CpuDevice& /*device*/) const {
 }
 
 void DropOverCapacity::run(CpuDevice& device) const {
-  const per_token::Turn turn(*this);
+  const per_token::DropKey key_of(*this);
   auto* chosen = choices.data<int64_t>();
-  auto* turns = static_cast<uint64_t*>(device.workspace(workspace_bytes()));
+  auto* keys = static_cast<uint64_t*>(device.workspace(workspace_bytes()));
   for (int64_t expert = 0; expert < experts; ++expert) {
     if (std::count(chosen, chosen + choices.size(), expert) <= capacity) continue;
-    uint64_t* end = turns;
+    uint64_t* end = keys;
     for (int64_t i = 0; i < choices.size(); ++i) {
-      if (chosen[i] == expert) *end++ = turn(i);
+      if (chosen[i] == expert) *end++ = key_of(i);
     }
-    std::nth_element(turns, turns + capacity, end);
+    std::nth_element(keys, keys + capacity, end);
     for (int64_t i = 0; i < choices.size(); ++i) {
-      if (chosen[i] == expert && turn(i) >= turns[capacity]) chosen[i] = kDropped;
+      if (chosen[i] == expert && key_of(i) >= keys[capacity]) chosen[i] = kDropped;
     }
   }
 }
 
 void RouterGates::run(CpuDevice& device) const {
-  for_tokens(device, gates.rows(), per_token::Weigh(*this));
+  for_tokens(device, gates.rows(), per_token::GatesForward(*this));
 }
 
 void RouterBackward::run(CpuDevice& device) const {
-  for_tokens(device, gate_gradient.rows(), per_token::Backward(*this));
+  for_tokens(device, gate_gradient.rows(), per_token::GatesBackward(*this));
 }
 
 }  // namespace megalith

@@ -17,10 +17,10 @@ namespace megalith::HWY_NAMESPACE {
 template <class AddRow>
 void sum_over_rows(CpuDevice& device, Shape shape, std::initializer_list<Destination> totals,
                    const AddRow& add_row) {
-  constexpr int64_t kMostParts = 64;
+  constexpr int64_t kMaxParts = 64;
   const int64_t width = round_up(shape.columns, kLanes);
   const int64_t part_floats = width * std::ssize(totals);
-  const int64_t length = std::max<int64_t>(32, divide_up(shape.rows, kMostParts));
+  const int64_t length = std::max<int64_t>(32, divide_up(shape.rows, kMaxParts));
   const int64_t parts = divide_up(shape.rows, length);
   auto* sums = static_cast<float*>(device.workspace(parts * part_floats * size_of(DType::kF32)));
   for_pieces(device, shape.rows, length, [&](int64_t first, int64_t count) HWY_ATTR {

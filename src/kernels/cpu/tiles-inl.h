@@ -1,5 +1,5 @@
-// The register tile under every CPU matrix product, attention's included, and the transposition
-// that feeds it. Highway includes this file once for each instruction set.
+// The micro-kernel of every CPU GEMM, including attention's, and the packing of its operands.
+// Highway includes this file once for each instruction set.
 #if defined(MEGALITH_TILES_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef MEGALITH_TILES_INL
 #undef MEGALITH_TILES_INL
@@ -18,7 +18,7 @@ inline constexpr bool kHas32Registers = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A
 
 /// out = start + bias + a · b, for a panel of kPanel columns. Each element is summed in the order
 /// of the depth, whichever tile it falls in, so the result does not depend on the threads.
-struct PanelProduct {
+struct PanelGemm {
   int64_t depth = 0;
   const float* a = nullptr;  ///< Element (i, p) is a[i * a_row + p * a_step].
   int64_t a_row = 0;
@@ -32,23 +32,23 @@ struct PanelProduct {
   const float* bias = nullptr;  ///< Optional, for every row.
 };
 
-/// With one of the two `Vectors` it leaves the right half of the panel alone.
+/// With `Vectors` 1 it writes only the left half of the panel.
 template <int Rows, int Vectors = 2>
-HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row) {
+HWY_INLINE void multiply_tile(const PanelGemm& gemm, int64_t first_row) {
   Floats left[Rows];
   Floats right[Rows];
 #pragma GCC unroll 16
   for (int i = 0; i < Rows; ++i) left[i] = right[i] = splat(0);
 
-  const float* a = product.a + first_row * product.a_row;
-  const float* b = product.b;
+  const float* a = gemm.a + first_row * gemm.a_row;
+  const float* b = gemm.b;
 #pragma GCC unroll 2
-  for (int64_t p = 0; p < product.depth; ++p, a += product.a_step, b += product.b_stride) {
+  for (int64_t p = 0; p < gemm.depth; ++p, a += gemm.a_step, b += gemm.b_stride) {
     const Floats b_left = load(b);
     const Floats b_right = load(b + kLanes);
 #pragma GCC unroll 16
     for (int i = 0; i < Rows; ++i) {
-      const Floats factor = splat(a[i * product.a_row]);
+      const Floats factor = splat(a[i * gemm.a_row]);
       left[i] = hn::MulAdd(factor, b_left, left[i]);
       right[i] = hn::MulAdd(factor, b_right, right[i]);
     }
@@ -57,13 +57,12 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row) {
 #pragma GCC unroll 16
   for (int i = 0; i < Rows; ++i) {
     for (const float* addend :
-         {product.bias,
-          product.start ? product.start + (first_row + i) * product.start_stride : nullptr}) {
+         {gemm.bias, gemm.start ? gemm.start + (first_row + i) * gemm.start_stride : nullptr}) {
       if (addend == nullptr) continue;
       left[i] += load(addend);
       right[i] += load(addend + kLanes);
     }
-    float* out = product.out + (first_row + i) * product.out_stride;
+    float* out = gemm.out + (first_row + i) * gemm.out_stride;
     store(left[i], out);
     if constexpr (Vectors == 2) store(right[i], out + kLanes);
   }
@@ -71,9 +70,9 @@ HWY_INLINE void multiply_tile(const PanelProduct& product, int64_t first_row) {
 
 /// Covers rows `first` to `end` with tiles of `Rows`, and what remains with smaller ones.
 template <int Rows, int Vectors = 2>
-HWY_INLINE void multiply_panel(const PanelProduct& product, int64_t first, int64_t end) {
-  for (; first + Rows <= end; first += Rows) multiply_tile<Rows, Vectors>(product, first);
-  if constexpr (Rows > 1) multiply_panel<(Rows > 4 ? 4 : Rows / 2), Vectors>(product, first, end);
+HWY_INLINE void multiply_panel(const PanelGemm& gemm, int64_t first, int64_t end) {
+  for (; first + Rows <= end; first += Rows) multiply_tile<Rows, Vectors>(gemm, first);
+  if constexpr (Rows > 1) multiply_panel<(Rows > 4 ? 4 : Rows / 2), Vectors>(gemm, first, end);
 }
 
 /// to[j][i] = from[i][j], for four rows i and `columns` columns j.

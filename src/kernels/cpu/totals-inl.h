@@ -20,14 +20,14 @@ template <size_t kSums, class Terms>
 void add_to_totals(CpuDevice& device, int64_t size, double* totals, const Terms& terms) {
   constexpr size_t kCount = std::tuple_size_v<decltype(terms(0, 0))>;
   constexpr int64_t kRun = 64 * kLanes;
-  constexpr int64_t kMostParts = 256;
+  constexpr int64_t kMaxParts = 256;
   const auto combine = [](double* into, const auto& more) {
     for (size_t i = 0; i < kCount; ++i) {
       into[i] = i < kSums ? into[i] + more[i] : std::max<double>(into[i], more[i]);
     }
   };
-  const int64_t length = round_up(divide_up(size, kMostParts), kTaskElements);
-  std::array<double, kCount> parts[kMostParts];
+  const int64_t length = round_up(divide_up(size, kMaxParts), kTaskElements);
+  std::array<double, kCount> parts[kMaxParts];
   for_pieces(device, size, length, [&](int64_t first, int64_t count) HWY_ATTR {
     std::array<double, kCount> part{};
     for (int64_t i = 0; i < count; i += kRun) {

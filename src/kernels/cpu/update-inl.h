@@ -21,30 +21,30 @@ inline UpdateScalars read_scalars(const UpdateOperands& operands) {
   return scalars;
 }
 
-/// What the stored gradients are multiplied by; nothing if the update is to be left out.
+/// The factor that unscales and clips the gradients; none if the update is skipped.
 inline std::optional<float> gradient_factor(const UpdateOperands& operands) {
   const double squared_norm = *operands.squared_norm.data<double>();
   if (!std::isfinite(squared_norm)) return std::nullopt;
   return read_scalars(operands).gradient_factor(squared_norm);
 }
 
-/// A moving average, which keeps a share `beta` of itself in each step.
-class Average {
+/// An exponential moving average: beta * average + (1 - beta) * value.
+class MovingAverage {
  public:
-  explicit Average(double beta)
-      : kept_(static_cast<float>(beta)), taken_(static_cast<float>(1 - beta)) {}
+  explicit MovingAverage(double beta)
+      : beta_(static_cast<float>(beta)), one_minus_beta_(static_cast<float>(1 - beta)) {}
 
   HWY_INLINE Floats operator()(Floats average, Floats value) const {
-    return hn::MulAdd(splat(kept_), average, splat(taken_) * value);
+    return hn::MulAdd(splat(beta_), average, splat(one_minus_beta_) * value);
   }
 
  private:
-  float kept_;
-  float taken_;
+  float beta_;
+  float one_minus_beta_;
 };
 
-/// What every optimizer does around its rule. `rule_for(first, count, decay)` gives the function
-/// from (offset, weights, gradient) to new weights for one run of elements.
+/// The loop that all optimizers share. `rule_for(first, count, decay)` returns the function from
+/// (offset, weights, gradient) to new weights for one run of elements.
 template <class RuleFor>
 void update(CpuDevice& device, const UpdateOperands& operands, const RuleFor& rule_for) {
   const std::optional<float> found = gradient_factor(operands);

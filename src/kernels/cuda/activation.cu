@@ -12,23 +12,23 @@ using namespace gpu;
 template <Activation kKind>
 constexpr bool kIsGated = inputs_per_output(kKind) == 2;
 
-struct Point {
+struct ValueAndDerivative {
   float value;
-  float slope;
+  float derivative;
 };
 
 /// x * sigmoid(u), given -u * log2(e) and the slope of u in x.
-__device__ Point times_sigmoid(float x, float exponent, float u_slope) {
+__device__ ValueAndDerivative times_sigmoid(float x, float exponent, float u_derivative) {
   const float odds = fast_exp2(exponent);
   const float sigmoid = fast_reciprocal(1 + odds);
   // 1 - sigmoid without cancellation. fminf drops the NaN that infinite odds give.
   const float complement = fminf(odds * sigmoid, 1);
   const float value = x * sigmoid;
-  return {value, fmaf(value * complement, u_slope, sigmoid)};
+  return {value, fmaf(value * complement, u_derivative, sigmoid)};
 }
 
 /// The normal distribution's tail is formula 26.2.17 of Abramowitz and Stegun, as on the CPU.
-__device__ Point gelu_erf(float x) {
+__device__ ValueAndDerivative gelu_erf(float x) {
   constexpr float kPeakDensity = 0.3989422804F;  // 1 / sqrt(2 pi)
   const float density = kPeakDensity * fast_exp2(-0.5F * kLog2OfE * x * x);
   const float t = fast_reciprocal(fmaf(fabsf(x), 0.2316419F, 1));
@@ -41,7 +41,7 @@ __device__ Point gelu_erf(float x) {
 /// For a gated activation, the function of its first half. Fused multiply-adds are spelled out, so
 /// that every kernel rounds alike.
 template <Activation kKind>
-__device__ Point evaluate(float x) {
+__device__ ValueAndDerivative evaluate(float x) {
   if constexpr (kKind == Activation::kGeluTanh || kKind == Activation::kGeglu) {
     // (1 + tanh(u)) / 2 = sigmoid(2 u), which loses nothing in the negative tail.
     constexpr float kLinear = 1.5957691216F;  // 2 sqrt(2 / pi)
@@ -102,18 +102,18 @@ struct Input {
 
   __device__ static Backward backward(const Fetched& x, const Group& gradient) {
     Group values = x.of[0].unpack();
-    Group slopes;
+    Group derivatives;
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
-      const Point point = evaluate<kKind>(values[i]);
-      values[i] = point.value;
-      slopes[i] = point.slope;
+      const ValueAndDerivative f = evaluate<kKind>(values[i]);
+      values[i] = f.value;
+      derivatives[i] = f.derivative;
     }
     if constexpr (kIsGated<kKind>) {
       const Group second = x.of[1].unpack();
-      return {{{gradient * second * slopes, gradient * values}}, values * second};
+      return {{{gradient * second * derivatives, gradient * values}}, values * second};
     } else {
-      return {{{gradient * slopes}}, values};
+      return {{{gradient * derivatives}}, values};
     }
   }
 };

@@ -1,11 +1,11 @@
-// Gives attention to cuDNN along the route of kernels/cudnn_route.h, or else to our own kernels.
+// Runs attention in cuDNN or in our own kernels, as kernels/cudnn_route.h decides.
 #include "kernels/attention.h"
 
 #include <algorithm>
 
 #include "device/cuda/cudnn.h"
+#include "kernels/cuda/attention_tiles.h"
 #include "kernels/cuda/grid.h"
-#include "kernels/cuda/tiled_attention.h"
 #include "kernels/cudnn_route.h"
 
 namespace megalith {
@@ -32,7 +32,7 @@ CudnnAttention call_of(const AttentionBackward& pass, const CudnnRoute& route,
   CudnnAttention call = {.sequences = part.segments.count,
                          .query_length = part.query_length,
                          .key_length = part.key_length,
-                         .is_ragged = form_of(operands).is_ragged,
+                         .is_ragged = problem_of(operands).is_ragged,
                          .head_size = operands.head_size,
                          .scale = operands.scale,
                          .is_causal = operands.mask.is_causal,
@@ -58,7 +58,7 @@ struct Strides {
   int64_t of[kRoles];
 };
 
-/// The seed is a function of the site, and of the first query, head and key of the call.
+/// The seed depends on the layer's random stream, and on the call's first query, head and key.
 void write_table(CudaDevice& device, const AttentionOperands& operands, const CudnnPart& part,
                  const CudnnAttention& call, int32_t* table) {
   Strides strides = {};
@@ -68,7 +68,7 @@ void write_table(CudaDevice& device, const AttentionOperands& operands, const Cu
   const auto origins = matrix<int64_t>(operands.dropout ? operands.dropout.origins : Tensor());
   const RandomStream stream = operands.dropout.stream;
   const uint64_t head = operands.dropout.first_head + query_heads_of(operands, part).first;
-  const uint64_t key_place = operands.first_key_position;
+  const uint64_t key_position = operands.first_key_position;
   const uint64_t is_causal = operands.mask.is_causal;
   const Matrix<int32_t> out = {table, kTableRows, call.sequences + 1, call.table_stride()};
   for_each_thread(device, out.columns, [=] __device__(int64_t i) {
@@ -81,17 +81,17 @@ void write_table(CudaDevice& device, const AttentionOperands& operands, const Cu
     out.at(kKeyLengths, i) = static_cast<int32_t>(keys[end] - keys[i]);
     if (i >= 2 || !origins) return;
     const uint64_t sample = origins.at(queries[0], 0);
-    const uint64_t place = origins.at(queries[0], 1);
+    const uint64_t position = origins.at(queries[0], 1);
     const RandomBits seed =
-        random_bits(stream, sample << 16 | head, place << 32 | key_place << 1 | is_causal);
+        random_bits(stream, sample << 16 | head, position << 32 | key_position << 1 | is_causal);
     out.at(kSeed, i) = static_cast<int32_t>(seed.words[i] >> i);  // Low half first; not negative.
     out.at(kSeedOffset, i) = 0;
   });
 }
 
 /// Copies between our [tokens, heads] and cuDNN's [sequences, heads, length].
-void exchange_log_sums(CudaDevice& device, const AttentionOperands& operands, const CudnnPart& part,
-                       bool to_cudnn, float* theirs) {
+void exchange_lse(CudaDevice& device, const AttentionOperands& operands, const CudnnPart& part,
+                  bool to_cudnn, float* theirs) {
   const Extent heads = query_heads_of(operands, part);
   const auto ours = matrix<float>(operands.lse).column_range(heads.first, heads.count);
   const int64_t* offsets = operands.query_segments.offsets.data<int64_t>(part.segments.first);
@@ -109,7 +109,7 @@ void exchange_log_sums(CudaDevice& device, const AttentionOperands& operands, co
   });
 }
 
-/// Plans every call of a pass. Empty if cuDNN takes them all.
+/// Plans every call of a pass. Returns cuDNN's reason to refuse one, or an empty string.
 std::string refusal_of(CudaDevice& device, const AttentionBackward& pass, const CudnnRoute& route,
                        const std::vector<CudnnPart>& parts) {
   for (const CudnnPart& part : parts) {
@@ -122,8 +122,8 @@ std::string refusal_of(CudaDevice& device, const AttentionBackward& pass, const 
   return {};
 }
 
-/// A pass with dropout may go to cuDNN only if the other one does. The forward pass knows no
-/// gradients yet, so both passes ask about gradients that lie like their tensors.
+/// With dropout, a pass can use cuDNN only if the other pass does too. The forward pass has no
+/// gradients yet, so both passes assume gradients with the layout of their tensors.
 std::string refusal_of_either_pass(CudaDevice& device, const AttentionOperands& operands,
                                    const CudnnRoute& route, const std::vector<CudnnPart>& parts) {
   std::string forward = refusal_of(device, {operands}, route, parts);
@@ -145,16 +145,16 @@ void run_parts(CudaDevice& device, const AttentionBackward& pass, const CudnnRou
     auto* sums = reinterpret_cast<float*>(workspace);
     auto* table = reinterpret_cast<int32_t*>(workspace + sums_bytes);
     if (call.is_ragged || operands.dropout) write_table(device, operands, part, call, table);
-    if (call.is_backward()) exchange_log_sums(device, operands, part, true, sums);
+    if (call.is_backward()) exchange_lse(device, operands, part, true, sums);
     device.cudnn()->run(call, sums, table, workspace + own_bytes);
-    if (!call.is_backward()) exchange_log_sums(device, operands, part, false, sums);
+    if (!call.is_backward()) exchange_lse(device, operands, part, false, sums);
   }
 }
 
-/// Returns why this is a case for our own kernels, with nothing queued; or nothing.
+/// Returns an empty string if cuDNN ran the pass, or else the reason, with nothing queued.
 std::string try_cudnn(CudaDevice& device, const AttentionBackward& pass) {
   const AttentionOperands& operands = pass.operands;
-  const CudnnRoute route = route_attention(device.hardware(), form_of(operands));
+  const CudnnRoute route = route_attention(device.hardware(), problem_of(operands));
   if (!(pass.out_gradient ? route.has_backward : route.has_forward)) return route.fallback;
   const std::vector<CudnnPart> parts = split_attention(device.hardware(), operands, route);
   if (operands.dropout) {
@@ -194,7 +194,7 @@ void MergeAttention::run(CudaDevice& device) const {
     const float lead = logs[i / head_size] - other_logs[i / head_size];
     sums[i] = sums[i] / (1 + expf(-lead)) + terms[i] / (1 + expf(lead));
   });
-  // Only when all have read the old ones.
+  // A second launch, since every thread of the first reads the old values.
   for_each_thread(device, lse.size(), [=] __device__(int64_t i) {
     logs[i] = fmaxf(logs[i], other_logs[i]) + log1pf(expf(-fabsf(logs[i] - other_logs[i])));
   });

@@ -4,7 +4,6 @@
 // and a row of the bias gets the sum of the s' at its distances.
 #include "kernels/cuda/attention_tiles.h"
 #include "kernels/cuda/reduce.h"
-#include "kernels/cuda/tiled_attention.h"
 
 namespace megalith::gpu {
 namespace {
@@ -12,11 +11,11 @@ namespace {
 template <class T>
 struct BackwardView : AttentionView<T> {
   Matrix<T> out_gradient, q_gradient, k_gradient, v_gradient;
-  Matrix<float> out_dots;    ///< d, laid out like the log sums.
-  Matrix<float> bias_parts;  ///< Optional: [places of query tiles * heads, rows of the bias].
+  Matrix<float> out_dots;    ///< d, laid out like the log-sum-exp.
+  Matrix<float> bias_parts;  ///< Optional: [query tile slots * heads, rows of the bias].
 };
 
-enum Statistic { kBinaryLogSum, kOutDot, kStatistics };
+enum Statistic { kLog2Lse, kOutDot, kStatistics };
 
 template <class T, int kWidth>
 struct Shared {
@@ -27,7 +26,7 @@ struct Shared {
   Step first;  ///< Of a block that owns keys, which has no registers to spare for it.
 };
 
-/// Only a pass that finds the bias's gradient asks for this much.
+/// Only a pass that computes the bias gradient needs this much.
 template <class T, int kWidth>
 struct SharedForBias {
   Shared<T, kWidth> common;
@@ -54,21 +53,21 @@ void write_out_dots(CudaDevice& device, const BackwardView<T>& view) {
   });
 }
 
-/// This thread's element of Shared::statistics. An infinite log sum gives no weight to the rows
-/// past the last query.
+/// This thread's element of Shared::statistics. An infinite log-sum-exp gives zero weight to the
+/// rows past the last query.
 template <class T>
 __device__ float load_statistic(const BackwardView<T>& view, const Step& step) {
-  const bool is_log_sum = thread_in_block() / kTile == kBinaryLogSum;
+  const bool is_lse = thread_in_block() / kTile == kLog2Lse;
   const int token = step.queries.first + thread_in_block() % kTile;
-  if (token >= step.queries.end) return is_log_sum ? INFINITY : 0;
-  return is_log_sum ? view.lse.at(token, step.head) : view.out_dots.at(token, step.head);
+  if (token >= step.queries.end) return is_lse ? INFINITY : 0;
+  return is_lse ? view.lse.at(token, step.head) : view.out_dots.at(token, step.head);
 }
 
 template <class T, int kWidth>
 __device__ void keep_statistic(Shared<T, kWidth>& shared, float statistic) {
   const int kind = thread_in_block() / kTile;
   shared.statistics[kind][thread_in_block() % kTile] =
-      kind == kBinaryLogSum ? statistic * kLog2OfE : statistic;
+      kind == kLog2Lse ? statistic * kLog2OfE : statistic;
 }
 
 /// Starts to load what take_step() needs first. No thread may still be reading `shared.weights`.
@@ -102,7 +101,7 @@ __device__ __forceinline__ StepResult take_step(const BackwardView<T>& view, con
   const auto heads = [&](const Matrix<T>& by_query, const Matrix<T>& by_key) {
     return view.template heads<kOwnsKeys>(by_query, by_key, step);
   };
-  finish_loads();  // The tiles of `weights` are here, and those of `scores` are used up.
+  finish_loads();  // The tiles of `weights` have arrived, and those of `scores` are free.
   shared.scores.start_load(heads(view.q, view.k), step);
   view.write_extras(shared.extras, step);
   const float statistic = kOwnsKeys ? load_statistic(view, step) : 0;
@@ -113,19 +112,19 @@ __device__ __forceinline__ StepResult take_step(const BackwardView<T>& view, con
   if constexpr (!kOwnsKeys) start_step<kOwnsKeys>(view, step.with_next_keys(), shared);
   SquareSums weights = shared.scores.dot_products(heads(view.q, view.k), step);
   view.template bias_and_mask<kOwnsKeys>(weights, step, shared.extras);
-  const float rate = view.scale * kLog2OfE;
-  const auto finish = [&](Place place, float factor) {
-    const int query = kOwnsKeys ? place.column() : place.row();
-    const float p = fast_exp2(weights[place] * rate - shared.statistics[kBinaryLogSum][query]);
-    weights[place] = p * factor;
-    gradients[place] = p * (factor * gradients[place] - shared.statistics[kOutDot][query]);
+  const float log2_scale = view.scale * kLog2OfE;
+  const auto finish = [&](FragmentIndex element, float factor) {
+    const int query = kOwnsKeys ? element.column() : element.row();
+    const float p = fast_exp2(weights[element] * log2_scale - shared.statistics[kLog2Lse][query]);
+    weights[element] = p * factor;
+    gradients[element] = p * (factor * gradients[element] - shared.statistics[kOutDot][query]);
   };
   if (view.dropout) {
-    for_each_place([&](Place place) {
-      finish(place, view.dropout.template factor<kOwnsKeys>(shared.extras.kept, place));
+    for_each_element([&](FragmentIndex element) {
+      finish(element, view.dropout.template factor<kOwnsKeys>(shared.extras.kept, element));
     });
   } else {
-    for_each_place([&](Place place) { finish(place, 1); });
+    for_each_element([&](FragmentIndex element) { finish(element, 1); });
   }
   return {weights, gradients};
 }
@@ -136,8 +135,8 @@ template <class T, int kWidth>
 __device__ __forceinline__ void add_to_bias(const Matrix<float>& part, const Step& step,
                                             const SquareSums& score_gradients) {
   auto& shared = shared_memory<SharedForBias<T, kWidth>>();
-  for_each_place([&](Place place) {
-    shared.score_gradients[place.row()][place.column()] = score_gradients[place];
+  for_each_element([&](FragmentIndex element) {
+    shared.score_gradients[element.row()][element.column()] = score_gradients[element];
   });
   __syncthreads();
   const int diagonal = thread_in_block();
@@ -171,10 +170,10 @@ __global__ void __launch_bounds__(kTileThreads, 2)
     const SquareSums score_gradients =
         take_step</*kOwnsKeys=*/false>(view, step, shared).score_gradients;
     if (view.bias_parts && task.slice == 0) {
-      const int64_t part = int64_t{task.place} * plan.heads + task.head;
+      const int64_t part = int64_t{task.slot} * plan.heads + task.head;
       add_to_bias<T, kWidth>(view.bias_parts.row_range(part, 1), step, score_gradients);
     }
-    add_product(gradient, score_gradients, shared.scores.other);
+    accumulate_gemm(gradient, score_gradients, shared.scores.other);
   }
   gradient.store(from_slice(view.part(view.q_gradient, task.tokens, task.head), task.slice),
                  view.scale);
@@ -204,11 +203,11 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   start_walk</*kOwnsKeys=*/true>(view, step, shared);
   while (step.exists()) {
     const StepResult result = take_step</*kOwnsKeys=*/true>(view, step, shared);
-    add_product(value_gradient, result.weights, shared.weights.other);
+    accumulate_gemm(value_gradient, result.weights, shared.weights.other);
     __syncthreads();  // The output's gradients are used up.
     step = with_next_queries(step, shared.first, view.heads_per_key);
     start_step</*kOwnsKeys=*/true>(view, step, shared);
-    add_product(key_gradient, result.score_gradients, shared.scores.other);
+    accumulate_gemm(key_gradient, result.score_gradients, shared.scores.other);
   }
   const auto own_part = [&first = shared.first, &view](const Matrix<T>& all) {
     return from_slice(view.part(all, first.keys, first.key_head), first.slice);
@@ -241,10 +240,10 @@ void attend_backward(CudaDevice& device, const AttentionBackward& kernel) {
   const BlockPlan by_key(operands.key_segments, operands.k.shape(), operands.head_size, kWidth);
   const Tensor& bias = kernel.bias_gradient.tensor;
   auto* workspace =
-      static_cast<float*>(device.workspace(operands.lse.bytes() + by_query.places * bias.bytes()));
+      static_cast<float*>(device.workspace(operands.lse.bytes() + by_query.slots * bias.bytes()));
   const Matrix<float> out_dots = {workspace, operands.q.rows(), operands.heads(), operands.heads()};
   const Matrix<float> bias_parts = {bias ? workspace + operands.lse.size() : nullptr,
-                                    int64_t{by_query.places} * by_query.heads, bias.rows(),
+                                    int64_t{by_query.slots} * by_query.heads, bias.rows(),
                                     bias.rows()};
   const BackwardView<T> view = {AttentionView<T>(operands),
                                 matrix<T>(kernel.out_gradient),

@@ -1,6 +1,5 @@
 #include "kernels/cuda/attention_tiles.h"
 #include "kernels/cuda/reduce.h"
-#include "kernels/cuda/tiled_attention.h"
 
 namespace megalith::gpu {
 namespace {
@@ -12,32 +11,34 @@ struct Shared {
   StepExtras extras;
 };
 
-/// The softmax of a thread's two queries over the keys that they have met so far.
+/// The online softmax of a thread's two queries.
 class RunningSoftmax {
  public:
   __device__ explicit RunningSoftmax(float scale) : scale_(scale) {}
 
-  /// Turns dot products into weights relative to the largest so far, and rescales `out` to match.
-  /// Every query sees a key of its first tile, so its largest is finite from then on.
+  /// Turns dot products into weights relative to the running maximum, and rescales `out` to match.
+  /// Every query sees a key in its first tile, so its maximum is finite from then on.
   template <int kWidth>
   __device__ __forceinline__ void absorb(SquareSums& scores, TileSums<kWidth>& out) {
-    const float rate = scale_ * kLog2OfE;
+    const float log2_scale = scale_ * kLog2OfE;
     float largest[2] = {largest_[0], largest_[1]};
-    for_each_place(
-        [&](Place place) { largest[place.side()] = fmaxf(largest[place.side()], scores[place]); });
+    for_each_element([&](FragmentIndex element) {
+      largest[element.side()] = fmaxf(largest[element.side()], scores[element]);
+    });
     float shrink[2];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       const float before = largest_[side];
       largest_[side] = reduce_lanes<kQuad>(largest[side], Maximum{});
-      shrink[side] = fast_exp2((before - largest_[side]) * rate);
+      shrink[side] = fast_exp2((before - largest_[side]) * log2_scale);
       sums_[side] *= shrink[side];
     }
-    for_each_place([&](Place place) {
-      scores[place] = fast_exp2((scores[place] - largest_[place.side()]) * rate);
-      sums_[place.side()] += scores[place];
+    for_each_element([&](FragmentIndex element) {
+      scores[element] = fast_exp2((scores[element] - largest_[element.side()]) * log2_scale);
+      sums_[element.side()] += scores[element];
     });
-    for_each_place<kWidth>([&](Place place) { out[place] *= shrink[place.side()]; });
+    for_each_element<kWidth>(
+        [&](FragmentIndex element) { out[element] *= shrink[element.side()]; });
   }
 
   /// Divides `out` by the denominators, and writes their logarithms to a column if it has rows.
@@ -48,11 +49,12 @@ class RunningSoftmax {
     for (int side = 0; side < 2; ++side) {
       const float total = reduce_lanes<kQuad>(sums_[side], Plus{});
       inverse[side] = 1 / total;
-      if (lane() % kQuad == 0 && Place::row_of(side) < lse.rows) {
-        lse.at(Place::row_of(side), 0) = largest_[side] * scale_ + logf(total);
+      if (lane() % kQuad == 0 && FragmentIndex::row_of(side) < lse.rows) {
+        lse.at(FragmentIndex::row_of(side), 0) = largest_[side] * scale_ + logf(total);
       }
     }
-    for_each_place<kWidth>([&](Place place) { out[place] *= inverse[place.side()]; });
+    for_each_element<kWidth>(
+        [&](FragmentIndex element) { out[element] *= inverse[element.side()]; });
   }
 
  private:
@@ -91,12 +93,12 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(T) == 2 ? 3 : 2)
     view.template bias_and_mask</*kOwnsKeys=*/false>(scores, step, shared.extras);
     softmax.absorb(scores, out);
     if (view.dropout) {
-      for_each_place([&](Place place) {
-        scores[place] *=
-            view.dropout.template factor</*kOwnsKeys=*/false>(shared.extras.kept, place);
+      for_each_element([&](FragmentIndex element) {
+        scores[element] *=
+            view.dropout.template factor</*kOwnsKeys=*/false>(shared.extras.kept, element);
       });
     }
-    add_product(out, scores, shared.values);
+    accumulate_gemm(out, scores, shared.values);
   }
   const int logged = task.slice == 0 ? queries.count() : 0;
   softmax.finish(out, view.lse.row_range(queries.first, logged).column_range(task.head, 1));

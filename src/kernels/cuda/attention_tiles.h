@@ -1,6 +1,7 @@
-// What the kernels of tiled_attention.h share.
+// Our own FlashAttention-2, for every type, head size and set of segments. Scores exist only in
+// registers, one tile at a time.
 //
-// A block owns a tile of 64 tokens of one segment and one head, and walks over the tiles of the
+// A block owns a tile of 64 tokens of one segment and one head, and iterates over the tiles of the
 // other tokens. Each step has two of those, such as keys and values, and each is loaded while the
 // block multiplies by the other.
 //
@@ -14,7 +15,7 @@
 #include <cmath>
 
 #include "kernels/attention.h"
-#include "kernels/cuda/shared_memory.h"
+#include "kernels/cuda/grid.h"
 #include "kernels/cuda/tile.h"
 
 namespace megalith::gpu {
@@ -82,7 +83,7 @@ struct Step {
   int key_head;
   int slice;
 
-  /// How far the first query's place is ahead of the first key's.
+  /// The position of the first query minus that of the first key.
   __device__ int lead() const { return segment.own_key(queries.first) - keys.first; }
   __device__ bool exists() const { return queries.count() > 0 && keys.count() > 0; }
 
@@ -92,33 +93,33 @@ struct Step {
 };
 
 struct BlockTask {
-  int place;  ///< In the list of tiles.
+  int slot;  ///< In the list of tiles.
   int segment;
   Tokens tokens;  ///< From its tile to the end of the segment; none for a spare block.
   int head;
   int slice;
 };
 
-/// How blocks are dealt out. Segment s starts at place offsets[s] / 64 + s of a list of tiles,
-/// which leaves room for all its tiles and wastes one place at most.
+/// Assigns blocks to tiles. Segment s starts at slot offsets[s] / 64 + s of a list of tiles, which
+/// leaves room for all its tiles and wastes at most one slot.
 struct BlockPlan {
   const int64_t* offsets;
   int segments;
-  int places;
+  int slots;
   int heads;
   int slices;
 
   BlockPlan(const Segments& owned, Shape shape, int64_t head_size, int tile_width)
       : offsets(owned.offsets.data<int64_t>()),
         segments(static_cast<int>(owned.count())),
-        places(static_cast<int>(shape.rows / kTile + segments)),
+        slots(static_cast<int>(shape.rows / kTile + segments)),
         heads(static_cast<int>(shape.columns / head_size)),
         slices(static_cast<int>(divide_up(head_size, tile_width))) {}
 
   template <class SharedLayout>
   Grid grid() const {
-    static_assert(sizeof(SharedLayout) <= kMostSharedBytes);
-    return {int64_t{places} * heads * slices, kTileThreads, sizeof(SharedLayout)};
+    static_assert(sizeof(SharedLayout) <= kMaxSharedBytes);
+    return {int64_t{slots} * heads * slices, kTileThreads, sizeof(SharedLayout)};
   }
 
   /// The longest walks should start first: those of late queries, and of early keys.
@@ -127,19 +128,19 @@ struct BlockPlan {
     __builtin_assume(threadIdx.x < kTileThreads);  // Divisions of it are then shifts.
     const int block = static_cast<int>(blockIdx.x);
     const int parts = kHasSlices<kWidth> ? slices : 1;
-    const int turn = block / (heads * parts);
-    const int place = late_first ? places - 1 - turn : turn;
+    const int order = block / (heads * parts);
+    const int slot = late_first ? slots - 1 - order : order;
     int segment = 0;
     for (int past = segments; past - segment > 1;) {
       const int middle = (segment + past) / 2;
-      (first_place(middle) <= place ? segment : past) = middle;
+      (first_slot(middle) <= slot ? segment : past) = middle;
     }
     Tokens tokens = Tokens::of_segment(offsets, segment);
-    tokens.first += (place - first_place(segment)) * kTile;
-    return {place, segment, tokens, block / parts % heads, block % parts};
+    tokens.first += (slot - first_slot(segment)) * kTile;
+    return {slot, segment, tokens, block / parts % heads, block % parts};
   }
 
-  __device__ int first_place(int segment) const {
+  __device__ int first_slot(int segment) const {
     return static_cast<int>(offsets[segment]) / kTile + segment;
   }
 };
@@ -154,7 +155,7 @@ class TileDropout {
         origins_(dropout ? dropout.origins.data<int64_t>() : nullptr),
         scale_(draw_.scale()),
         keys_continue_sample_(mask.is_causal),
-        first_key_place_(first_key_position) {}
+        first_key_position_(first_key_position) {}
 
   __device__ explicit operator bool() const { return origins_ != nullptr; }
 
@@ -165,14 +166,14 @@ class TileDropout {
     if (!*this || query >= step.queries.count()) return;
     const int64_t* origin = origin_of(step.queries.first + query);
     const int64_t start =
-        keys_continue_sample_ ? origin_of(step.segment.queries.first)[1] : first_key_place_;
-    const uint64_t key_place = start + (step.keys.first - step.segment.keys.first + 32 * word);
+        keys_continue_sample_ ? origin_of(step.segment.queries.first)[1] : first_key_position_;
+    const uint64_t key_position = start + (step.keys.first - step.segment.keys.first + 32 * word);
     // The 32 keys may start inside a group of the draw, and then reach into a fifth.
-    const int skipped = static_cast<int>(key_place % kGroup);
+    const int skipped = static_cast<int>(key_position % kGroup);
     uint64_t bits = 0;
 #pragma unroll 1
     for (int first = 0; first < 32 + skipped; first += kGroup) {
-      const auto group = static_cast<int64_t>((key_place + first) / kGroup);
+      const auto group = static_cast<int64_t>((key_position + first) / kGroup);
       bits |= uint64_t{draw_.survivors(origin[0], origin[1], step.head, group)} << first;
     }
     kept[query][word] = static_cast<uint32_t>(bits >> skipped);
@@ -181,11 +182,11 @@ class TileDropout {
   /// For an element of a result whose rows are keys if kOwnsKeys, and otherwise queries. The shifts
   /// are split so that the part which differs between a thread's elements is a constant.
   template <bool kOwnsKeys>
-  __device__ __forceinline__ float factor(const KeptBits& kept, Place place) const {
-    const uint32_t bit = kOwnsKeys
-                             ? kept[place.column()][warp_in_block() / 2] & (1U << place.row() % 32)
-                             : (kept[place.row()][place.offset() / 32] >> Place{}.column()) &
-                                   (1U << place.offset() % 32);
+  __device__ __forceinline__ float factor(const KeptBits& kept, FragmentIndex element) const {
+    const uint32_t bit =
+        kOwnsKeys ? kept[element.column()][warp_in_block() / 2] & (1U << element.row() % 32)
+                  : (kept[element.row()][element.offset() / 32] >> FragmentIndex{}.column()) &
+                        (1U << element.offset() % 32);
     return bit != 0 ? scale_ : 0;
   }
 
@@ -196,7 +197,7 @@ class TileDropout {
   const int64_t* origins_;
   float scale_;
   bool keys_continue_sample_;
-  int64_t first_key_place_;
+  int64_t first_key_position_;
 };
 
 /// A value for each diagonal of a pair of tiles, and so for each thread but the last.
@@ -204,7 +205,7 @@ using Diagonals = float[kTileThreads];
 
 __device__ inline int diagonal_of(int query, int key) { return key - query + kTile - 1; }
 
-/// The row of a bias by distance that belongs to a diagonal.
+/// The row of the relative bias that belongs to a diagonal.
 __device__ inline int64_t bias_row(int64_t rows, const Step& step, int diagonal) {
   return clamped<int64_t>(rows / 2 + diagonal - diagonal_of(0, 0) - step.lead(), 0, rows - 1);
 }
@@ -267,7 +268,7 @@ struct AttentionView {
     return {all, task.tokens, keys, task.head, task.head / heads_per_key, task.slice};
   }
 
-  /// With causality, only for queries and keys that are the same tokens.
+  /// With a causal mask, the queries and keys must be the same tokens.
   __device__ Tokens queries_seeing(const Segment& all, Tokens keys) const {
     if (!is_causal) return all.queries;
     return {keys.first,
@@ -281,16 +282,20 @@ struct AttentionView {
     extras.biases[diagonal] = bias.at(bias_row(bias.rows, step, diagonal), step.head) / scale;
   }
 
-  /// Adds the biases to q · k, and makes -infinity of what a query does not see. The rows are keys
-  /// if kOwnsKeys, and otherwise queries. Rows past the last token are left undefined.
+  /// Adds the biases to q · k, and sets masked scores to -infinity. The rows are keys if kOwnsKeys,
+  /// and otherwise queries. Rows past the last token are left undefined.
   template <bool kOwnsKeys>
   __device__ __forceinline__ void bias_and_mask(SquareSums& scores, const Step& step,
                                                 const StepExtras& extras) const {
-    const auto query = [](Place place) { return kOwnsKeys ? place.column() : place.row(); };
-    const auto key = [](Place place) { return kOwnsKeys ? place.row() : place.column(); };
+    const auto query = [](FragmentIndex element) {
+      return kOwnsKeys ? element.column() : element.row();
+    };
+    const auto key = [](FragmentIndex element) {
+      return kOwnsKeys ? element.row() : element.column();
+    };
     if (bias) {
-      for_each_place([&](Place place) {
-        scores[place] += extras.biases[diagonal_of(query(place), key(place))];
+      for_each_element([&](FragmentIndex element) {
+        scores[element] += extras.biases[diagonal_of(query(element), key(element))];
       });
     }
     // A query sees those of the tile's keys for which key - query lies between these two.
@@ -298,13 +303,13 @@ struct AttentionView {
     const int most = is_causal ? step.lead() : kTile;
     const int keys = step.keys.count();
     if (least <= 1 - kTile && most >= kTile - 1 && keys >= kTile) return;
-    const int first_column = Place{}.column();
-    for_each_place([&](Place place) {
-      const int row = place.row();
+    const int first_column = FragmentIndex{}.column();
+    for_each_element([&](FragmentIndex element) {
+      const int row = element.row();
       const int first = kOwnsKeys ? row - most : row + least;
       const int last = kOwnsKeys ? row - least : smaller(row + most, keys - 1);
-      if (place.offset() < first - first_column || place.offset() > last - first_column)
-        scores[place] = -INFINITY;
+      if (element.offset() < first - first_column || element.offset() > last - first_column)
+        scores[element] = -INFINITY;
     });
   }
 
@@ -352,7 +357,7 @@ struct TilePair {
   __device__ __forceinline__ SquareSums dot_products(const Heads<T>& heads, const Step& step) {
     SquareSums sums;
     for (int slice = slice_after(step.slice, heads);;) {
-      add_product_transposed(sums, own, other);
+      accumulate_gemm_transposed(sums, own, other);
       if (!kHasSlices<kWidth> || slice == step.slice) return sums;
       slice = slice_after(slice, heads);
       __syncthreads();
@@ -375,5 +380,11 @@ struct TilePair {
     other.start_load(from_slice(heads.other, slice));
   }
 };
+
+void attend_in_tiles(CudaDevice& device, const AttentionOperands& operands);
+
+/// Recomputes the scores twice, once for q's gradient and once for those of k and v, so that each
+/// result has one writer and needs no atomics.
+void attend_backward_in_tiles(CudaDevice& device, const AttentionBackward& kernel);
 
 }  // namespace megalith::gpu

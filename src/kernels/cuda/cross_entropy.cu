@@ -1,8 +1,8 @@
 #include "kernels/cross_entropy.h"
 
+#include "kernels/cuda/grid.h"
 #include "kernels/cuda/instructions.h"
 #include "kernels/cuda/reduce.h"
-#include "kernels/cuda/shared_memory.h"
 
 namespace megalith {
 namespace {
@@ -12,14 +12,14 @@ using namespace gpu;
 // In every kernel here a block takes a token. Between the two passes it keeps as much of the row as
 // it can in shared memory: all of GPT-2's in a 16-bit type. A longer row gets a block so large that
 // a multiprocessor has only one, so that the rest of it is still in L2.
-constexpr int kMostKeptBytes = kMostSharedBytes - 512;
-constexpr int kMostThreads = 1024;
+constexpr int kMaxKeptBytes = kMaxSharedBytes - 512;
+constexpr int kMaxThreads = 1024;
 
 Grid grid_for(const Tensor& logits) {
-  const bool is_long = logits.columns() * size_of(logits.type()) > kMostKeptBytes;
+  const bool is_long = logits.columns() * size_of(logits.type()) > kMaxKeptBytes;
   const int64_t threads = round_up(divide_up(logits.columns(), kGroup), kWarp);
   return {logits.rows(),
-          static_cast<int>(std::min<int64_t>(threads, is_long ? kMostThreads : kMostThreads / 2))};
+          static_cast<int>(std::min<int64_t>(threads, is_long ? kMaxThreads : kMaxThreads / 2))};
 }
 
 /// Calls `use(column, fetch(column))` for this thread's share of the groups of a row that its block
@@ -85,7 +85,7 @@ struct Labelled {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kMostThreads) summarise(Labelled<T> in, LogitSummary* summaries) {
+__global__ void __launch_bounds__(kMaxThreads) summarise(Labelled<T> in, LogitSummary* summaries) {
   const int64_t token = block_in_grid();
   const LogitSummary summary = in.labels[token] < 0 ? LogitSummary{} : in.summarise(token);
   if (thread_in_block() == 0) summaries[token] = summary;
@@ -115,7 +115,7 @@ __device__ void write_gradient(const Labelled<T>& in, const Matrix<T>& padded, i
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostThreads)
+__global__ void __launch_bounds__(kMaxThreads)
     cross_entropy(Labelled<T> in, Matrix<T> padded, const LogitSummary* summaries, int64_t ranks,
                   const float* weight, float* losses) {
   const int64_t token = block_in_grid();
@@ -146,7 +146,7 @@ void CrossEntropy::run(CudaDevice& device) const {
     Labelled<T> in(*this);
     Grid grid = grid_for(logits);
     if (weight && !summaries) {
-      in.kept_columns = std::min<int64_t>(round_up(classes, kGroup), kMostKeptBytes / sizeof(T));
+      in.kept_columns = std::min<int64_t>(round_up(classes, kGroup), kMaxKeptBytes / sizeof(T));
       grid.shared_bytes = static_cast<int>(in.kept_columns * sizeof(T));
     }
     launch_grid(device, grid, cross_entropy<T>, in, matrix<T>(logits),

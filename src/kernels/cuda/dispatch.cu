@@ -8,17 +8,17 @@ namespace {
 using namespace gpu;
 
 /// There is only one block for each expert, so it is as large as can be.
-constexpr int kPlacingThreads = 1024;
-constexpr int kPlacingWarps = kPlacingThreads / kWarp;
+constexpr int kAssignThreads = 1024;
+constexpr int kAssignWarps = kAssignThreads / kWarp;
 
 /// A block takes one expert, and each of its warps a run of the choices, which it reads twice: to
 /// count the expert's, and then to number them.
-__global__ void __launch_bounds__(kPlacingThreads)
-    place_choices(const int64_t* choices, int64_t size, int64_t rows_per_expert, int64_t* row_map,
-                  int64_t* offsets) {
-  __shared__ int64_t counts[kPlacingWarps];
+__global__ void __launch_bounds__(kAssignThreads)
+    assign_expert_rows(const int64_t* choices, int64_t size, int64_t rows_per_expert,
+                       int64_t* row_map, int64_t* offsets) {
+  __shared__ int64_t counts[kAssignWarps];
   const int64_t expert = block_in_grid();
-  const int64_t length = round_up(divide_up(size, kPlacingWarps), kWarp);
+  const int64_t length = round_up(divide_up(size, kAssignWarps), kWarp);
   const int64_t first = warp_in_block() * length;
   const int64_t end = smaller(size, first + length);
   int64_t of_earlier_experts = 0;
@@ -37,21 +37,21 @@ __global__ void __launch_bounds__(kPlacingThreads)
     const int64_t i = start + lane();
     const int64_t chosen = i < end ? choices[i] : kDropped;
     if (i < end && chosen == kDropped && expert == 0) row_map[i] = kDropped;
-    int64_t place = 0;
+    int64_t row_index = 0;
     for (unsigned lanes = __ballot_sync(kAllLanes, chosen == expert); lanes != 0; ++next) {
-      if (lane() + 1 == __ffs(static_cast<int>(lanes))) place = next;
+      if (lane() + 1 == __ffs(static_cast<int>(lanes))) row_index = next;
       lanes &= lanes - 1;
     }
-    if (chosen == expert) row_map[i] = place;
+    if (chosen == expert) row_map[i] = row_index;
   }
 
-  if (offsets == nullptr || thread_in_block() != kPlacingThreads - 1) return;
+  if (offsets == nullptr || thread_in_block() != kAssignThreads - 1) return;
   if (expert == 0) offsets[0] = 0;
   offsets[expert + 1] = rows_per_expert > 0 ? (expert + 1) * rows_per_expert : next;
 }
 
 template <class T>
-void combine_rows(CudaDevice& device, const UnpermuteTokens& kernel) {
+void unpermute_tokens(CudaDevice& device, const UnpermuteTokens& kernel) {
   const auto rows = matrix<T>(kernel.rows);
   const auto row_map = matrix<int64_t>(kernel.row_map);
   const auto gates = matrix<float>(kernel.gates);
@@ -60,16 +60,16 @@ void combine_rows(CudaDevice& device, const UnpermuteTokens& kernel) {
   for_each_group(device, kernel.out.tensor.shape(), [=] __device__(int64_t token, int64_t column) {
     Group total = {};
     for (int64_t j = 0; j < row_map.columns; ++j) {
-      const int64_t place = row_map.at(token, j);
-      if (place == kDropped) continue;
-      total = total + rows.load(place, column) * (gates ? gates.at(token, j) : 1.0F);
+      const int64_t row_index = row_map.at(token, j);
+      if (row_index == kDropped) continue;
+      total = total + rows.load(row_index, column) * (gates ? gates.at(token, j) : 1.0F);
     }
     out.write(token, column, total, adds);
   });
 }
 
 template <class T>
-void spread_rows(CudaDevice& device, const PermuteTokens& kernel) {
+void permute_tokens(CudaDevice& device, const PermuteTokens& kernel) {
   const auto x = matrix<T>(kernel.x);
   const auto rows = matrix<T>(kernel.rows);
   const auto combined = matrix<T>(kernel.combined);
@@ -78,13 +78,13 @@ void spread_rows(CudaDevice& device, const PermuteTokens& kernel) {
   auto* gate_gradient = kernel.gate_gradient.data<float>();
   const int64_t top_k = kernel.row_map.columns();
   for_each_warp(device, kernel.row_map.size(), [=] __device__(int64_t choice) {
-    const int64_t place = row_map[choice];
+    const int64_t row_index = row_map[choice];
     const float gate = gates != nullptr ? gates[choice] : 1.0F;
     float dot = 0;
-    walk_row(place == kDropped ? 0 : x.columns, [&](int64_t column) {
+    walk_row(row_index == kDropped ? 0 : x.columns, [&](int64_t column) {
       const Group values = x.load(choice / top_k, column);
-      if (combined) dot += sum(values * combined.load(place, column));
-      rows.store(place, column, values * gate);
+      if (combined) dot += sum(values * combined.load(row_index, column));
+      rows.store(row_index, column, values * gate);
     });
     if (gates == nullptr) return;
     dot = reduce_lanes(dot, Plus{});
@@ -95,16 +95,16 @@ void spread_rows(CudaDevice& device, const PermuteTokens& kernel) {
 }  // namespace
 
 void AssignExpertRows::run(CudaDevice& device) const {
-  launch_grid(device, {experts, kPlacingThreads}, place_choices, choices.data<int64_t>(),
+  launch_grid(device, {experts, kAssignThreads}, assign_expert_rows, choices.data<int64_t>(),
               choices.size(), rows_per_expert, row_map.data<int64_t>(), offsets.data<int64_t>());
 }
 
 void UnpermuteTokens::run(CudaDevice& device) const {
-  with_type(out.tensor.type(), [&]<class T>(T) { combine_rows<T>(device, *this); });
+  with_type(out.tensor.type(), [&]<class T>(T) { unpermute_tokens<T>(device, *this); });
 }
 
 void PermuteTokens::run(CudaDevice& device) const {
-  with_type(x.type(), [&]<class T>(T) { spread_rows<T>(device, *this); });
+  with_type(x.type(), [&]<class T>(T) { permute_tokens<T>(device, *this); });
 }
 
 }  // namespace megalith

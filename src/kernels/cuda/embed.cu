@@ -26,8 +26,7 @@ void embed(CudaDevice& device, const Embed& kernel) {
   });
 }
 
-/// A row of the table in the high half, and in the low half the row of a matrix that is added to
-/// it.
+/// The high half is a row of the table, and the low half the row of a matrix to add to it.
 using Term = uint64_t;
 
 __device__ Term term_of(int64_t target, int64_t source) { return target << 32 | source; }
@@ -48,8 +47,8 @@ __device__ int64_t count_below(const Term* run, int64_t length, Term term) {
   return below;
 }
 
-/// A merge sort. No two terms are equal, so a term's place is the count of those below it in the
-/// runs that are merged. The result is left in `terms`, which may change places with `spare`.
+/// A merge sort. All terms are distinct, so a term's position is the number of smaller terms in the
+/// merged runs. The result is left in `terms`, which may be swapped with `spare`.
 void sort_terms(CudaDevice& device, int64_t count, Term*& terms, Term*& spare) {
   constexpr int64_t kRunsMerged = 16;
   for (int64_t length = 1; length < count; length *= kRunsMerged) {
@@ -58,10 +57,10 @@ void sort_terms(CudaDevice& device, int64_t count, Term*& terms, Term*& spare) {
     for_each_thread(device, count, [=] __device__(int64_t i) {
       const int64_t first = i & -(length * kRunsMerged);
       const int64_t end = smaller(count, first + length * kRunsMerged);
-      int64_t place = first;
+      int64_t position = first;
       for (int64_t run = first; run < end; run += length)
-        place += count_below(from + run, smaller(length, end - run), from[i]);
-      to[place] = from[i];
+        position += count_below(from + run, smaller(length, end - run), from[i]);
+      to[position] = from[i];
     });
     std::swap(terms, spare);
   }

@@ -20,7 +20,7 @@ void finish(CudaDevice& device, const Tensor& unbiased, const CublasGemm& gemm) 
   });
 }
 
-/// Takes the bare product through fp32 in the workspace, so that the result is still rounded once.
+/// Runs the GEMM without a bias into fp32 workspace, so that the result is still rounded only once.
 void multiply_then_add(CudaDevice& device, const CublasGemm& gemm) {
   const int64_t bytes = gemm.out.size() * size_of(DType::kF32);
   auto* workspace = static_cast<std::byte*>(device.workspace(kCublasWorkspaceBytes + bytes));

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/dtype.h"
+#include "base/shape.h"
 
 namespace megalith {
 
@@ -36,5 +37,12 @@ struct GemmTable {
   Matrices c = {};
   Matrices addend = {};  ///< In kTN or if there is none, c itself. Otherwise a bias, of stride 0.
 };
+
+class CudaDevice;
+
+/// Our own kernel, for any type, size and alignment. It does not use the tensor cores, so it is
+/// only the fallback for what CUTLASS cannot run.
+/// `all_results` is the shape of all the c, one below the other, or has more rows than that.
+void launch_plain_gemms(CudaDevice& device, const GemmTable& table, Shape all_results);
 
 }  // namespace megalith

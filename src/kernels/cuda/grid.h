@@ -86,4 +86,15 @@ __device__ void walk_row(int64_t columns, const Body& body) {
   for (int64_t column = int64_t{kGroup} * lane(); column < columns; column += kStep) body(column);
 }
 
+/// What a block may have on every GPU from Ampere on, static variables included.
+inline constexpr int kMaxSharedBytes = 99 * 1024;
+
+extern __shared__ uint4 dynamic_shared_memory[];
+
+/// The memory that a launch requests with Grid::shared_bytes.
+template <class Layout>
+__device__ Layout& shared_memory() {
+  return *reinterpret_cast<Layout*>(dynamic_shared_memory);
+}
+
 }  // namespace megalith::gpu

@@ -3,8 +3,8 @@
 #include "kernels/grouped_gemm.h"
 
 #include "kernels/cuda/cutlass/grouped.h"
+#include "kernels/cuda/gemm_table.h"
 #include "kernels/cuda/grid.h"
-#include "kernels/cuda/plain_gemms.h"
 
 namespace megalith {
 namespace {

@@ -30,8 +30,8 @@ struct Moments {
 struct MomentTerms {
   StepSource source;
   Moments moments;
-  Average mean;
-  Average mean_square;
+  MovingAverage mean;
+  MovingAverage mean_square;
   Matrix<float> gradient;
   Matrix<float> master;
   bool decays;
@@ -83,8 +83,8 @@ struct LambRule {
 void LambMoments::run(CudaDevice& device) const {
   const UpdateOperands& common = operands.update;
   add_to_totals<2>(device, common.master.columns(), squared_norms.data<double>(),
-                   MomentTerms{StepSource(common), Moments(operands), Average(beta1),
-                               Average(beta2), matrix<float>(common.gradient),
+                   MomentTerms{StepSource(common), Moments(operands), MovingAverage(beta1),
+                               MovingAverage(beta2), matrix<float>(common.gradient),
                                matrix<float>(common.master), common.decayed > 0});
 }
 

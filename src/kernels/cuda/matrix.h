@@ -164,7 +164,7 @@ struct Matrix {
     return {data + first, rows, count, stride};
   }
 
-  /// The group that starts at an element. Places past the end of the row hold `padding`.
+  /// The group that starts at an element. Elements past the end of the row hold `padding`.
   __device__ Group load(int64_t row, int64_t column, float padding = 0) const {
     const T* from = &at(row, column);
     if (is_vector(from, column))

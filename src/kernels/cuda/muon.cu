@@ -12,7 +12,7 @@ void muon_momentum(CudaDevice& device, const MuonMomentum& call) {
   const auto gradient = matrix<float>(call.operands.gradient);
   const auto first_moment = matrix<float>(call.first_moment);
   const auto direction = matrix<T>(call.direction);
-  const Average mean(call.momentum);
+  const MovingAverage mean(call.momentum);
   const bool is_nesterov = call.is_nesterov;
   const auto body = [=] __device__(const UpdateStep& step, int64_t, int64_t at) {
     const Group g = gradient.load(0, at) * step.gradient_factor;

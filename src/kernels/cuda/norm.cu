@@ -32,7 +32,7 @@ struct Normalizer {
         centres(kernel.kind == NormKind::kLayer),
         epsilon(kernel.epsilon) {}
 
-  /// Writes them too.
+  /// Also stores them in `statistics`.
   __device__ Statistics measure(int64_t token) const {
     const auto width = static_cast<float>(x.columns);
     const auto values = [&](int64_t column) { return x.load(token, column); };
@@ -82,7 +82,7 @@ void normalize_to_fp8(CudaDevice& device, const NormToFp8& kernel) {
   write_fp8(device, kernel.norm.x.shape(), source, kernel.out);
 }
 
-/// With n the normalized x and g = out_gradient * gain, x's gradient is
+/// With n the normalized x and g = out_gradient * weight, x's gradient is
 /// scale * (g - mean(g) - n * mean(g * n)). RMSNorm has no mean(g).
 template <class T>
 struct NormGradient {
@@ -118,7 +118,7 @@ struct NormGradient {
             {statistics.at(token, 0), statistics.at(token, 1)}};
   }
 
-  /// The terms of the gain's gradient and of the bias's.
+  /// The terms of the weight gradient and of the bias gradient.
   __device__ static PartGroups<2> finish(int64_t, int64_t, const Fetched& fetched) {
     const Group gradient = fetched.out_gradient.unpack();
     return {{gradient * fetched.normalized(), gradient}};
@@ -133,13 +133,12 @@ struct NormGradient {
   }
 };
 
-constexpr int kMostRowThreads = 1024;
+constexpr int kMaxRowThreads = 1024;
 
 /// All three gradients from one reading. A block takes a slab, a row at a time, and a thread keeps
 /// one group of the row in its registers.
 template <class T>
-__global__ void __launch_bounds__(kMostRowThreads)
-    norm_backward(NormGradient<T> norm, Slabs slabs) {
+__global__ void __launch_bounds__(kMaxRowThreads) norm_backward(NormGradient<T> norm, Slabs slabs) {
   const int64_t slab = block_in_grid();
   const int64_t column = int64_t{kGroup} * thread_in_block();
   const bool has_group = column < norm.x.columns;
@@ -190,15 +189,15 @@ void normalize_backward(CudaDevice& device, const NormBackward& kernel) {
   const Shape shape = kernel.x.shape();
   const ColumnSums sums = {kernel.weight_gradient, kernel.bias_gradient};
   const int64_t threads = round_up(divide_up(shape.columns, kGroup), kWarp);
-  if (threads > kMostRowThreads) {
+  if (threads > kMaxRowThreads) {
     walk_matrix(device, shape, norm, sums);
     return write_wide_x_gradient(device, norm);
   }
   // A thread leaves two groups of sums. This many fill an H100 twice.
-  constexpr int64_t kMostThreads = kMostSlabSums / kGroup / 2;
-  constexpr int64_t kLeastSlabRows = 8;
-  const int64_t slab_rows = divide_up(shape.rows, kMostThreads / threads);
-  const Slabs slabs(device, shape, std::max(kLeastSlabRows, slab_rows), sums);
+  constexpr int64_t kMaxThreads = kMaxSlabSums / kGroup / 2;
+  constexpr int64_t kMinSlabRows = 8;
+  const int64_t slab_rows = divide_up(shape.rows, kMaxThreads / threads);
+  const Slabs slabs(device, shape, std::max(kMinSlabRows, slab_rows), sums);
   launch_grid(device, {slabs.count(), static_cast<int>(threads)}, norm_backward<T>, norm, slabs);
   slabs.join(device, sums);
 }

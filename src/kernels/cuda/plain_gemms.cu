@@ -1,5 +1,5 @@
 // A block takes one tile of one result, and each of its threads a square of that.
-#include "kernels/cuda/plain_gemms.h"
+#include "kernels/cuda/gemm_table.h"
 
 #include "kernels/cuda/grid.h"
 

@@ -1,4 +1,4 @@
-// Reductions without atomics. The order of each depends on the shape alone, not on the card.
+// Reductions without atomics. The order of each depends only on the shape, not on the GPU.
 #pragma once
 
 #include <algorithm>

@@ -8,7 +8,7 @@ namespace {
 using namespace gpu;
 
 template <class T>
-void rotate(CudaDevice& device, const ApplyRope& kernel) {
+void apply_rope(CudaDevice& device, const ApplyRope& kernel) {
   const auto x = matrix<T>(kernel.x);
   const auto* positions = kernel.positions.data<int64_t>();
   const int64_t head_size = kernel.head_size;
@@ -33,7 +33,7 @@ void rotate(CudaDevice& device, const ApplyRope& kernel) {
 }  // namespace
 
 void ApplyRope::run(CudaDevice& device) const {
-  with_type(x.type(), [&]<class T>(T) { rotate<T>(device, *this); });
+  with_type(x.type(), [&]<class T>(T) { apply_rope<T>(device, *this); });
 }
 
 }  // namespace megalith

@@ -27,7 +27,7 @@ struct BitwiseOr {
 };
 
 __global__ void __launch_bounds__(kCountingThreads)
-    count_choices(Matrix<int64_t> choices, double* counts, bool adds) {
+    count_tokens(Matrix<int64_t> choices, double* counts, bool adds) {
   const int64_t expert = block_in_grid();
   const int64_t count = reduce_terms(choices.rows, Plus{}, [&](int64_t token) {
     int64_t own = 0;
@@ -38,26 +38,25 @@ __global__ void __launch_bounds__(kCountingThreads)
     counts[expert] = (adds ? counts[expert] : 0) + static_cast<double>(count);
 }
 
-/// Finds a turn before which each expert has all that it has room for, a bit at a time. The first
-/// turn that it has no room for would do, so bits that none of its turns has need no pass.
+/// Finds, one bit at a time, a limit below which each expert has exactly `capacity` keys. The first
+/// key over capacity would do, so bits that are set in none of its keys are skipped.
 __global__ void __launch_bounds__(kCountingThreads)
-    find_limits(const int64_t* choices, const uint64_t* turns, int64_t size, int64_t capacity,
+    find_limits(const int64_t* choices, const uint64_t* keys, int64_t size, int64_t capacity,
                 uint64_t* limits) {
   const int64_t expert = block_in_grid();
   const auto count_before = [&](uint64_t limit) {
     return reduce_terms(size, Plus{}, [&](int64_t i) -> int64_t {
-      const uint64_t turn = turns[i];
-      return choices[i] == expert && turn < limit ? 1 : 0;
+      const uint64_t key = keys[i];
+      return choices[i] == expert && key < limit ? 1 : 0;
     });
   };
-  constexpr uint64_t kEnd = uint64_t{1} << per_token::Turn::kBits;
+  constexpr uint64_t kEnd = uint64_t{1} << per_token::DropKey::kBits;
   if (count_before(kEnd) <= capacity) {
     if (thread_in_block() == 0) limits[expert] = kEnd;
     return;
   }
-  const uint64_t used_bits = reduce_terms(size, BitwiseOr{}, [&](int64_t i) -> uint64_t {
-    return choices[i] == expert ? turns[i] : 0;
-  });
+  const uint64_t used_bits = reduce_terms(
+      size, BitwiseOr{}, [&](int64_t i) -> uint64_t { return choices[i] == expert ? keys[i] : 0; });
   uint64_t limit = 0;
   for (uint64_t bit = kEnd / 2; bit > 0; bit /= 2) {
     if ((used_bits & bit) == 0) continue;
@@ -68,39 +67,39 @@ __global__ void __launch_bounds__(kCountingThreads)
   if (thread_in_block() == 0) limits[expert] = limit;
 }
 
-void drop_overflow(CudaDevice& device, const DropOverCapacity& kernel) {
+void drop_over_capacity(CudaDevice& device, const DropOverCapacity& kernel) {
   const int64_t size = kernel.choices.size();
   auto* choices = kernel.choices.data<int64_t>();
-  auto* turns = static_cast<uint64_t*>(device.workspace(kernel.workspace_bytes()));
-  uint64_t* limits = turns + size;
-  const per_token::Turn turn(kernel);
-  for_each_thread(device, size, [=] __device__(int64_t i) { turns[i] = turn(i); });
-  launch_grid(device, {kernel.experts, kCountingThreads}, find_limits, choices, turns, size,
+  auto* keys = static_cast<uint64_t*>(device.workspace(kernel.workspace_bytes()));
+  uint64_t* limits = keys + size;
+  const per_token::DropKey key_of(kernel);
+  for_each_thread(device, size, [=] __device__(int64_t i) { keys[i] = key_of(i); });
+  launch_grid(device, {kernel.experts, kCountingThreads}, find_limits, choices, keys, size,
               kernel.capacity, limits);
   for_each_thread(device, size, [=] __device__(int64_t i) {
-    if (choices[i] != kDropped && turns[i] >= limits[choices[i]]) choices[i] = kDropped;
+    if (choices[i] != kDropped && keys[i] >= limits[choices[i]]) choices[i] = kDropped;
   });
 }
 
 }  // namespace
 
 void RouterTopK::run(CudaDevice& device) const {
-  for_each_thread(device, logits.rows(), per_token::Choose(*this));
+  for_each_thread(device, logits.rows(), per_token::TopK(*this));
 }
 
 void CountTokensPerExpert::run(CudaDevice& device) const {
-  launch_grid(device, {counts.tensor.size(), kCountingThreads}, count_choices,
+  launch_grid(device, {counts.tensor.size(), kCountingThreads}, count_tokens,
               matrix<int64_t>(choices), counts.tensor.data<double>(), counts.adds());
 }
 
-void DropOverCapacity::run(CudaDevice& device) const { drop_overflow(device, *this); }
+void DropOverCapacity::run(CudaDevice& device) const { drop_over_capacity(device, *this); }
 
 void RouterGates::run(CudaDevice& device) const {
-  for_each_thread(device, gates.rows(), per_token::Weigh(*this));
+  for_each_thread(device, gates.rows(), per_token::GatesForward(*this));
 }
 
 void RouterBackward::run(CudaDevice& device) const {
-  for_each_thread(device, gate_gradient.rows(), per_token::Backward(*this));
+  for_each_thread(device, gate_gradient.rows(), per_token::GatesBackward(*this));
 }
 
 }  // namespace megalith

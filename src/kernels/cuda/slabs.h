@@ -22,7 +22,7 @@ struct ColumnSums {
 };
 
 /// Of all slabs together. They then fit in cuBLASLt's workspace, so `plan` need not count them.
-inline constexpr int64_t kMostSlabSums = kCublasWorkspaceBytes / 2 / sizeof(float);
+inline constexpr int64_t kMaxSlabSums = kCublasWorkspaceBytes / 2 / sizeof(float);
 
 /// A row of sums for each slab, for each of the matrices that are summed.
 class Slabs {
@@ -72,12 +72,12 @@ struct PassTraits {
 
   /// A pass that fetches little needs more blocks on a multiprocessor to keep the memory busy.
   /// These are the most that leave it enough registers.
-  static constexpr int kLeastBlocks = kVectors == 1 ? 5 : kVectors > 2 ? 2 : kSums ? 3 : 4;
+  static constexpr int kMinBlocks = kVectors == 1 ? 5 : kVectors > 2 ? 2 : kSums ? 3 : 4;
 };
 
 /// A block takes one strip of one slab, and its warps take the rows in turn, two at once.
 template <class Pass>
-__global__ void __launch_bounds__(kBlockThreads, PassTraits<Pass>::kLeastBlocks)
+__global__ void __launch_bounds__(kBlockThreads, PassTraits<Pass>::kMinBlocks)
     walk_strips(int64_t columns, unsigned strips, Pass pass, Slabs slabs) {
   using Sums = typename PassTraits<Pass>::Sums;
   constexpr bool kSums = PassTraits<Pass>::kSums;
@@ -122,13 +122,13 @@ __global__ void __launch_bounds__(kBlockThreads, PassTraits<Pass>::kLeastBlocks)
 /// `pass.finish(row, column, fetched)` does the rest. The PartGroups that it may return are summed.
 template <class Pass>
 void walk_matrix(CudaDevice& device, Shape shape, const Pass& pass, const ColumnSums& sums = {}) {
-  constexpr int64_t kLeastSlabRows = 64;
-  constexpr int64_t kMostSummedSlabs = 256;
-  int64_t slab_rows = kLeastSlabRows;
+  constexpr int64_t kMinSlabRows = 64;
+  constexpr int64_t kMaxSummedSlabs = 256;
+  int64_t slab_rows = kMinSlabRows;
   if (sums.count() > 0) {
-    const int64_t most = kMostSlabSums / (sums.count() * round_up(shape.columns, kGroup));
+    const int64_t most = kMaxSlabSums / (sums.count() * round_up(shape.columns, kGroup));
     slab_rows =
-        std::max(slab_rows, divide_up(shape.rows, std::clamp<int64_t>(most, 1, kMostSummedSlabs)));
+        std::max(slab_rows, divide_up(shape.rows, std::clamp<int64_t>(most, 1, kMaxSummedSlabs)));
   }
   const Slabs slabs(device, shape, slab_rows, sums);
   const int64_t strips = divide_up(shape.columns, kStripColumns);

@@ -61,7 +61,7 @@ __device__ inline void finish_loads() {
 
 /// One of the elements that a thread holds of a result, as the tensor cores lay it out: a warp has
 /// 16 rows, and a thread has two neighbours from each of two rows in every block of 8 columns.
-struct Place {
+struct FragmentIndex {
   int block, slot;
 
   /// 0 for the upper of the thread's rows, and 1 for the lower.
@@ -77,9 +77,9 @@ struct Place {
 
 /// Calls `body(place)` for each element that this thread holds of a result of this width.
 template <int kWidth = kTile, class Body>
-__device__ __forceinline__ void for_each_place(const Body& body) {
+__device__ __forceinline__ void for_each_element(const Body& body) {
 #pragma unroll
-  for (int i = 0; i < kWidth / 2; ++i) body(Place{i / 4, i % 4});
+  for (int i = 0; i < kWidth / 2; ++i) body(FragmentIndex{i / 4, i % 4});
 }
 
 /// A thread's share of a result of 64 rows.
@@ -89,18 +89,23 @@ struct TileSums {
 
   float values[kBlocks][4] = {};
 
-  __device__ float& operator[](Place place) { return values[place.block][place.slot]; }
-  __device__ float operator[](Place place) const { return values[place.block][place.slot]; }
+  __device__ float& operator[](FragmentIndex element) {
+    return values[element.block][element.slot];
+  }
+  __device__ float operator[](FragmentIndex element) const {
+    return values[element.block][element.slot];
+  }
 
   /// Writes factor * sums to the top left corner of a matrix, as far as the matrix reaches.
   template <class T>
   __device__ __forceinline__ void store(const Matrix<T>& to, float factor = 1) const {
     const bool in_pairs = sizeof(T) == 2 && has_whole_vectors(to);
-    const int first = Place{}.column();
+    const int first = FragmentIndex{}.column();
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      T* row = &to.at(Place::row_of(side), first);
-      const int count = Place::row_of(side) < to.rows ? static_cast<int>(to.columns) - first : 0;
+      T* row = &to.at(FragmentIndex::row_of(side), first);
+      const int count =
+          FragmentIndex::row_of(side) < to.rows ? static_cast<int>(to.columns) - first : 0;
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
         const int at = block * 8;
@@ -128,8 +133,9 @@ __device__ __forceinline__ void multiply_two_blocks(TileSums<kWidth>& sums, int 
 
 /// sums += a · bᵀ
 template <class T, int kWidth>
-__device__ __forceinline__ void add_product_transposed(SquareSums& sums, const Tile<T, kWidth>& a,
-                                                       const Tile<T, kWidth>& b) {
+__device__ __forceinline__ void accumulate_gemm_transposed(SquareSums& sums,
+                                                           const Tile<T, kWidth>& a,
+                                                           const Tile<T, kWidth>& b) {
   // Of a 16 x 16 square, a's four matrices go down and then across, and b's across and then down.
   const int a_row = warp_in_block() * 16 + lane() % 16;
   const int a_column = lane() / 16 * 8;
@@ -149,24 +155,24 @@ __device__ __forceinline__ void add_product_transposed(SquareSums& sums, const T
 }
 
 template <int kWidth>
-__device__ __forceinline__ void add_product_transposed(SquareSums& sums,
-                                                       const Tile<float, kWidth>& a,
-                                                       const Tile<float, kWidth>& b) {
+__device__ __forceinline__ void accumulate_gemm_transposed(SquareSums& sums,
+                                                           const Tile<float, kWidth>& a,
+                                                           const Tile<float, kWidth>& b) {
 #pragma unroll 1
   for (int k = 0; k < kWidth; k += Tile<float, kWidth>::kVector) {
-    for_each_place([&](Place place) {
-      const float4 left = *reinterpret_cast<const float4*>(&a.values[place.row()][k]);
-      const float4 right = *reinterpret_cast<const float4*>(&b.values[place.column()][k]);
-      sums[place] =
-          sums[place] + left.x * right.x + left.y * right.y + left.z * right.z + left.w * right.w;
+    for_each_element([&](FragmentIndex element) {
+      const float4 left = *reinterpret_cast<const float4*>(&a.values[element.row()][k]);
+      const float4 right = *reinterpret_cast<const float4*>(&b.values[element.column()][k]);
+      sums[element] =
+          sums[element] + left.x * right.x + left.y * right.y + left.z * right.z + left.w * right.w;
     });
   }
 }
 
 /// sums += a · b, with a rounded to T. Two blocks of a result are laid out like one left operand.
 template <class T, int kWidth>
-__device__ __forceinline__ void add_product(TileSums<kWidth>& sums, const SquareSums& a,
-                                            const Tile<T, kWidth>& b) {
+__device__ __forceinline__ void accumulate_gemm(TileSums<kWidth>& sums, const SquareSums& a,
+                                                const Tile<T, kWidth>& b) {
   const int b_row = lane() % 16;
   const int b_column = lane() / 16 * 8;
 #pragma unroll
@@ -188,20 +194,21 @@ __device__ __forceinline__ void add_product(TileSums<kWidth>& sums, const Square
 
 /// A row of `a` is spread over a quad, whose lanes take turns to hand their part to the others.
 template <int kWidth>
-__device__ __forceinline__ void add_product(TileSums<kWidth>& sums, const SquareSums& a,
-                                            const Tile<float, kWidth>& b) {
+__device__ __forceinline__ void accumulate_gemm(TileSums<kWidth>& sums, const SquareSums& a,
+                                                const Tile<float, kWidth>& b) {
 #pragma unroll 1
-  for (int turn = 0; turn < kQuad; ++turn) {
-    const int giver = lane() / kQuad * kQuad + turn;
+  for (int source_lane = 0; source_lane < kQuad; ++source_lane) {
+    const int giver = lane() / kQuad * kQuad + source_lane;
 #pragma unroll
     for (int i = 0; i < SquareSums::kBlocks * 2; ++i) {
       const int block = i / 2;
       const int slot = i % 2;
       const float left[2] = {__shfl_sync(kAllLanes, a.values[block][slot], giver),
                              __shfl_sync(kAllLanes, a.values[block][slot + 2], giver)};
-      const float* right = b.values[block * 8 + turn * 2 + slot];
-      for_each_place<kWidth>(
-          [&](Place place) { sums[place] += left[place.side()] * right[place.column()]; });
+      const float* right = b.values[block * 8 + source_lane * 2 + slot];
+      for_each_element<kWidth>([&](FragmentIndex element) {
+        sums[element] += left[element.side()] * right[element.column()];
+      });
     }
   }
 }

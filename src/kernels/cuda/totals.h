@@ -47,8 +47,8 @@ __global__ void join_shares(const double* shares, int64_t count, double* totals)
 /// thread calls it first. Uses the workspace.
 template <int kSums, int kCount = kSums, class Terms>
 void add_to_totals(CudaDevice& device, int64_t size, double* totals, const Terms& terms) {
-  constexpr int64_t kMostBlocks = 1024;
-  const int64_t blocks = std::min(divide_up(size, int64_t{kBlockThreads} * kGroup), kMostBlocks);
+  constexpr int64_t kMaxBlocks = 1024;
+  const int64_t blocks = std::min(divide_up(size, int64_t{kBlockThreads} * kGroup), kMaxBlocks);
   auto* shares = static_cast<double*>(device.workspace(blocks * kCount * size_of(DType::kF64)));
   launch_grid(device, {blocks}, total_shares<kSums, kCount, Terms>, size, terms, shares);
   if (totals != nullptr) launch_grid(device, {kCount}, join_shares<kSums>, shares, blocks, totals);

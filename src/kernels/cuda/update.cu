@@ -10,23 +10,24 @@ using namespace gpu;
 struct AdamRule {
   Matrix<float> first_moment;
   Matrix<float> second_moment;
-  Average mean;
-  Average mean_square;
+  MovingAverage mean;
+  MovingAverage mean_square;
   float epsilon;
   bool has_l2_decay;
 
   __device__ Group operator()(const UpdateScalars& scalars, int64_t at, const Group& weights,
                               const Group& gradient, const Group& decay) const {
-    const Group pulled = has_l2_decay ? gradient + decay * weights : gradient;
-    const Group first = mean(first_moment.load(0, at), pulled);
-    const Group second = mean_square(second_moment.load(0, at), pulled * pulled);
+    const Group decayed_gradient = has_l2_decay ? gradient + decay * weights : gradient;
+    const Group first = mean(first_moment.load(0, at), decayed_gradient);
+    const Group second =
+        mean_square(second_moment.load(0, at), decayed_gradient * decayed_gradient);
     first_moment.store(0, at, first);
     second_moment.store(0, at, second);
-    const float rate = scalars.learning_rate;
-    const float decay_rate = has_l2_decay ? 0 : rate;
+    const float lr = scalars.learning_rate;
+    const float decay_lr = has_l2_decay ? 0 : lr;
     const auto step = [&](float weight, float own_decay, float m, float v) {
-      const float spread = sqrtf(v * scalars.second_correction) + epsilon;
-      return weight * (1 - decay_rate * own_decay) - rate * scalars.first_correction * m / spread;
+      const float denominator = sqrtf(v * scalars.second_correction) + epsilon;
+      return weight * (1 - decay_lr * own_decay) - lr * scalars.first_correction * m / denominator;
     };
     return map(step, weights, decay, first, second);
   }
@@ -46,16 +47,16 @@ struct SgdRule {
 
 struct LionRule {
   Matrix<float> first_moment;
-  Average blend;
-  Average mean;
+  MovingAverage blend;
+  MovingAverage mean;
 
   __device__ Group operator()(const UpdateScalars& scalars, int64_t at, const Group& weights,
                               const Group& gradient, const Group& decay) const {
     const Group moment = first_moment.load(0, at);
     first_moment.store(0, at, mean(moment, gradient));
-    const float rate = scalars.learning_rate;
+    const float lr = scalars.learning_rate;
     const auto step = [&](float weight, float own_decay, float direction) {
-      return weight * (1 - rate * own_decay) - (direction == 0 ? 0 : copysignf(rate, direction));
+      return weight * (1 - lr * own_decay) - (direction == 0 ? 0 : copysignf(lr, direction));
     };
     return map(step, weights, decay, blend(moment, gradient));
   }
@@ -67,11 +68,11 @@ struct AdagradRule {
 
   __device__ Group operator()(const UpdateScalars& scalars, int64_t at, const Group& weights,
                               const Group& gradient, const Group& decay) const {
-    const Group pulled = gradient + decay * weights;
-    const Group squares = second_moment.load(0, at) + pulled * pulled;
+    const Group decayed_gradient = gradient + decay * weights;
+    const Group squares = second_moment.load(0, at) + decayed_gradient * decayed_gradient;
     second_moment.store(0, at, squares);
     const auto step = [&](float g, float v) { return g / (sqrtf(v) + epsilon); };
-    return weights - map(step, pulled, squares) * scalars.learning_rate;
+    return weights - map(step, decayed_gradient, squares) * scalars.learning_rate;
   }
 };
 
@@ -79,8 +80,8 @@ struct AdagradRule {
 
 void AdamUpdate::run(CudaDevice& device) const {
   apply_rule(device, operands,
-             AdamRule{matrix<float>(first_moment), matrix<float>(second_moment), Average(beta1),
-                      Average(beta2), epsilon, has_l2_decay});
+             AdamRule{matrix<float>(first_moment), matrix<float>(second_moment),
+                      MovingAverage(beta1), MovingAverage(beta2), epsilon, has_l2_decay});
 }
 
 void SgdUpdate::run(CudaDevice& device) const {
@@ -89,7 +90,7 @@ void SgdUpdate::run(CudaDevice& device) const {
 
 void LionUpdate::run(CudaDevice& device) const {
   apply_rule(device, operands,
-             LionRule{matrix<float>(first_moment), Average(beta1), Average(beta2)});
+             LionRule{matrix<float>(first_moment), MovingAverage(beta1), MovingAverage(beta2)});
 }
 
 void AdagradUpdate::run(CudaDevice& device) const {

@@ -15,7 +15,7 @@ struct UpdateStep {
   bool is_finite;
 };
 
-/// Where the step comes from.
+/// Reads the UpdateStep from device memory.
 struct StepSource {
   StepSource(const Tensor& scalars_tensor, const Tensor& squared_norm_tensor)
       : scalars(scalars_tensor.data<UpdateScalars>()),
@@ -57,17 +57,17 @@ void for_each_updated_group(CudaDevice& device, const Source& source, Shape shap
               source, shape.rows, groups, body);
 }
 
-/// A moving average, which keeps a share `beta` of itself in each step.
-struct Average {
-  explicit Average(double beta)
-      : kept(static_cast<float>(beta)), taken(static_cast<float>(1 - beta)) {}
+/// An exponential moving average: beta * average + (1 - beta) * value.
+struct MovingAverage {
+  explicit MovingAverage(double decay)
+      : beta(static_cast<float>(decay)), one_minus_beta(static_cast<float>(1 - decay)) {}
 
   __device__ Group operator()(const Group& average, const Group& value) const {
-    return average * kept + value * taken;
+    return average * beta + value * one_minus_beta;
   }
 
-  float kept;
-  float taken;
+  float beta;
+  float one_minus_beta;
 };
 
 template <class Rounded, class Rule, class Source>
@@ -89,8 +89,8 @@ void update(CudaDevice& device, const UpdateOperands& operands, const Rule& rule
   for_each_updated_group(device, source, operands.master.shape(), body);
 }
 
-/// A rule is given a group of weights, their unscaled and clipped gradients, and their weight
-/// decay. It brings its own state up to date, and returns the new weights.
+/// A rule receives a group of weights, their unscaled and clipped gradients, and their weight
+/// decay. It updates its own state, and returns the new weights.
 template <class Rule, class Source>
 void apply_rule(CudaDevice& device, const UpdateOperands& operands, const Rule& rule,
                 const Source& source) {

@@ -28,7 +28,7 @@ struct Case {
   int64_t bias_rows = 0;
   Write bias_write = Write::kOverwrite;
   float dropout = 0;
-  int64_t sample_length = 1;  ///< Segments that lie in one sample continue its places.
+  int64_t sample_length = 1;  ///< Segments that lie in one sample continue its positions.
 
   Case seeing_all() const { return with(&Case::mask, {.is_causal = false}); }
   Case with_window(int64_t window) const { return with(&Case::mask, {.window = window}); }
@@ -45,7 +45,7 @@ struct Case {
   }
 
   int64_t sample_of(int64_t token) const { return 5'000'000'000 + token / sample_length; }
-  int64_t place_of(int64_t token) const { return token % sample_length; }
+  int64_t position_of(int64_t token) const { return token % sample_length; }
 };
 
 std::vector<int64_t> offsets_of(const Lengths& lengths) {
@@ -110,24 +110,24 @@ class Reference {
     const Matrix k = inputs_.k.slice(keys);
     const Matrix v = inputs_.v.slice(keys);
     const double scale = sizes_.scale;
-    const Matrix scores = masked(biased(product(q * scale, transposed(k)), head, own_key), own_key);
+    const Matrix scores = masked(biased(matmul(q * scale, transposed(k)), head, own_key), own_key);
     const Matrix lse = row_log_sum_exp(scores);
     const Matrix softmax = exp(scores - lse);
     const Matrix factors = dropout_factors(head, queries, keys);
     const Matrix weights = perhaps_rounded(softmax * factors, type_);
-    const Matrix out = transposed(product(transposed(v), transposed(weights)));
+    const Matrix out = transposed(matmul(transposed(v), transposed(weights)));
     results_.out.paste(queries.row, queries.column, out);
     results_.lse.paste(queries.row, head, lse);
 
     const Matrix out_gradient = inputs_.out_gradient.slice(queries);
-    const Matrix softmax_gradient = product(out_gradient, transposed(v)) * factors;
+    const Matrix softmax_gradient = matmul(out_gradient, transposed(v)) * factors;
     const Matrix mean_gradient = row_sums(out_gradient * stored(out));
     const Matrix unscaled_gradient = softmax * (softmax_gradient - mean_gradient);
     if (sizes_.bias_rows > 0) add_to_bias_gradient(unscaled_gradient, head, own_key);
     const Matrix score_gradient = perhaps_rounded(unscaled_gradient * scale, type_);
-    add(results_.q_gradient, queries, product(score_gradient, k));
-    add(results_.k_gradient, keys, transposed(product(transposed(q), score_gradient)));
-    add(results_.v_gradient, keys, transposed(product(transposed(out_gradient), weights)));
+    add(results_.q_gradient, queries, matmul(score_gradient, k));
+    add(results_.k_gradient, keys, transposed(matmul(transposed(q), score_gradient)));
+    add(results_.v_gradient, keys, transposed(matmul(transposed(out_gradient), weights)));
   }
 
   /// The backward pass is given the true result, whose only error is that of storing it.
@@ -146,9 +146,9 @@ class Reference {
     return scores;
   }
 
-  int64_t bias_row(int64_t query_place, int64_t key_place) const {
+  int64_t bias_row(int64_t query_place, int64_t key_position) const {
     const int64_t reach = sizes_.bias_rows / 2;
-    return reach + std::clamp(key_place - query_place, -reach, reach);
+    return reach + std::clamp(key_position - query_place, -reach, reach);
   }
 
   Matrix biased(const Matrix& scores, int64_t head, int64_t own_key) const {
@@ -174,9 +174,9 @@ class Reference {
     const DropoutDraw draw({sizes_.dropout, kAttentionStream});
     return {{queries.shape.rows, keys.shape.rows}, [&](int64_t i, int64_t j) {
               const int64_t query = queries.row + i;
-              const int64_t feature = sizes_.mask.is_causal ? sizes_.place_of(keys.row + j) : j;
+              const int64_t feature = sizes_.mask.is_causal ? sizes_.position_of(keys.row + j) : j;
               float group[DropoutDraw::kGroup];
-              draw.factors(sizes_.sample_of(query), sizes_.place_of(query), head,
+              draw.factors(sizes_.sample_of(query), sizes_.position_of(query), head,
                            feature / DropoutDraw::kGroup, group);
               return Number{group[feature % DropoutDraw::kGroup]};
             }};
@@ -213,7 +213,7 @@ class AttentionTest : public KernelTest {
     if (sizes.dropout == 0) return {};
     std::vector<int64_t> origins;
     for (int64_t token = 0; token < tokens; ++token) {
-      origins.insert(origins.end(), {sizes.sample_of(token), sizes.place_of(token)});
+      origins.insert(origins.end(), {sizes.sample_of(token), sizes.position_of(token)});
     }
     return {sizes.dropout, kAttentionStream, indices(origins, 2)};
   }
@@ -323,7 +323,7 @@ TEST_P(AttentionTest, TakesRaggedSegments) {
   check({Lengths(70, 1), 2, 1, 8});
 }
 
-TEST_P(AttentionTest, ReachesBackIntoACache) {
+TEST_P(AttentionTest, AttendsToAKvCache) {
   for_each_alignment([&] {
     check({{1}, 4, 2, 64, {127}});
     check({{1}, 2, 1, 6, {2049}});
@@ -333,7 +333,7 @@ TEST_P(AttentionTest, ReachesBackIntoACache) {
   });
 }
 
-TEST_P(AttentionTest, DropsByThePlacesInTheSample) {
+TEST_P(AttentionTest, DropsByThePositionsInTheSample) {
   check(Case{{64, 64}, 2, 2, 64}.with_dropout(0.1F, 64));
   check(Case{{270}, 1, 1, 6}.with_dropout(0.5F, 270));
   // Most of these segments start in the middle of a sample, and of a group of draws.
@@ -341,13 +341,13 @@ TEST_P(AttentionTest, DropsByThePlacesInTheSample) {
   check(Case{{5, 12}, 2, 1, 33}.with_dropout(0.9F, 17));
 }
 
-TEST_P(AttentionTest, SeesAWholeSegment) {
+TEST_P(AttentionTest, AttendsBidirectionally) {
   check(Case{{64, 64}, 2, 1, 8}.seeing_all());
   check(Case{{1, 150, 2, 17, 65}, 2, 1, 8}.seeing_all());
   check(Case{{70, 33}, 1, 1, 8}.seeing_all().with_dropout(0.3F, 70));
 }
 
-TEST_P(AttentionTest, SeesAnotherSequence) {
+TEST_P(AttentionTest, CrossAttendsToAnotherSequence) {
   for_each_alignment([&] { check(Case{{70, 1, 9}, 2, 1, 8, {3, 150, 1}}.seeing_all()); });
   check(Case{{130}, 1, 1, 33, {20}}.seeing_all());
   check(Case{{64, 64}, 1, 1, 8, {80, 80}}.seeing_all());
@@ -365,13 +365,13 @@ TEST_P(AttentionTest, TakesAThousandSegments) {
   check(Case{Lengths(1024, 10), 1, 1, 4}.seeing_all());
 }
 
-TEST_P(AttentionTest, SeesOnlyItsWindow) {
+TEST_P(AttentionTest, KeepsToItsSlidingWindow) {
   for (const int64_t window : {1, 5, 64, 65, 150}) check(Case{{200}, 1, 1, 8}.with_window(window));
   check(Case{{3, 140}, 2, 1, 8}.with_window(21).with_dropout(0.3F, 143));
   check(Case{{1, 70, 2}, 2, 1, 8, {300, 201, 3}}.with_window(40));
 }
 
-TEST_P(AttentionTest, AddsABiasByDistance) {
+TEST_P(AttentionTest, AddsARelativeBias) {
   const auto like_t5 = [](const Case& sizes, int64_t reach) {
     return sizes.with_bias(reach).with(&Case::scale, 1);
   };

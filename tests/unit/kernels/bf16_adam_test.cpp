@@ -111,13 +111,13 @@ TEST_P(Bf16AdamTest, KeepsStepsThatRoundingToTheNearestWouldLose) {
   const double v = 1.5 * 0.999;
   const Matrix errors[] = {read(update.weights) - (1.5 - 3e-4 * m / std::sqrt(v)),
                            read(update.first_moment) - m, read(update.second_moment) - v};
-  // Four standard errors. Half the gap between two bf16 numbers bounds an error's deviation.
-  constexpr double kDeviation = 0x1p-8;
+  // Four standard errors. An error's standard deviation is at most half a bf16 step.
+  constexpr double kStddev = 0x1p-8;
   const double bound = 4 / std::sqrt(kShape.columns);
   for (int i = 0; i < 3; ++i) {
-    EXPECT_NEAR(row_means(errors[i])(0, 0).value, 0, bound * kDeviation);
+    EXPECT_NEAR(row_means(errors[i])(0, 0).value, 0, bound * kStddev);
     const double covariance = row_means(errors[i] * errors[(i + 1) % 3])(0, 0).value;
-    EXPECT_NEAR(covariance, 0, bound * kDeviation * kDeviation);
+    EXPECT_NEAR(covariance, 0, bound * kStddev * kStddev);
   }
 }
 

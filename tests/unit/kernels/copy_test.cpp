@@ -106,18 +106,18 @@ class RoundedNormalTest : public FillNormalTest {};
 
 TEST_P(RoundedNormalTest, DrawsTheNumbersOfItsStream) {
   constexpr int64_t kFirst = (int64_t{1} << 35) + 3;
-  constexpr float kDeviation = 0.02F;
+  constexpr float kStddev = 0.02F;
   for_each_shape([&](Shape shape) {
     const int64_t row_step = shape.columns + 5;
-    const FillNormal fill{output(shape, strided()), kStream, kFirst, row_step, kDeviation};
+    const FillNormal fill{output(shape, strided()), kStream, kFirst, row_step, kStddev};
     run(fill);
     EXPECT_TRUE(holds(fill.out, Matrix(shape, [&](int64_t i, int64_t j) {
                         const int64_t place = kFirst + i * row_step + j;
                         // Each device has its own sine, whose error is absolute; the radius is
                         // below 6.
                         return Number{
-                            random_normals(kStream, place / 4).values[place % 4] * kDeviation,
-                            6 * kStepError * kDeviation};
+                            random_normals(kStream, place / 4).values[place % 4] * kStddev,
+                            6 * kStepError * kStddev};
                       })));
   });
 }

@@ -63,7 +63,7 @@ TEST(DryDevice, TakesAsMuchMemoryAsTheCpu) {
   expect_the_real_peak([](Device& device) { attend(device, 300, {.is_causal = false}, true); });
 }
 
-TEST(DryDevice, CountsAProductThatNoMachineCouldHold) {
+TEST(DryDevice, CountsAGemmThatNoMachineCouldHold) {
   constexpr int64_t kSide = 1 << 22;
   DryDevice device({.kind = DeviceKind::kCuda});
   multiply(device, DType::kBF16, {kSide, kSide}, kSide);

@@ -25,14 +25,14 @@ Matrix places_of(const Matrix& choices, int64_t rows_per_expert = 0) {
 /// The row of each token's choice `j`, or zeros.
 Matrix rows_chosen(const Matrix& rows, const Matrix& row_map, int64_t j) {
   return {{row_map.rows(), rows.columns()}, [&](int64_t token, int64_t column) {
-            const int64_t place = index_at(row_map, token, j);
-            return place == kDropped ? Number{} : rows(place, column);
+            const int64_t row_index = index_at(row_map, token, j);
+            return row_index == kDropped ? Number{} : rows(row_index, column);
           }};
 }
 
-using PlaceTest = KernelTest;
+using AssignExpertRowsTest = KernelTest;
 
-TEST_P(PlaceTest, SortsByExpertAndKeepsTheOrder) {
+TEST_P(AssignExpertRowsTest, SortsByExpertAndKeepsTheOrder) {
   for (const Shape shape : {Shape{1, 1}, {17, 3}, {701, 2}, {2003, 5}}) {
     for (const int64_t rows_per_expert : {int64_t{0}, shape.rows}) {
       const Matrix choices = random_choices(shape, kReceivers);
@@ -55,7 +55,7 @@ TEST_P(PlaceTest, SortsByExpertAndKeepsTheOrder) {
 
 class DispatchTest : public KernelTest {
  protected:
-  /// Calls `body(features, places, gates or ones, whether there are gates)`.
+  /// Calls `body(features, row_map, gates or ones, whether there are gates)`.
   template <class Body>
   void for_each_case(const Body& body) {
     int64_t cases = 0;
@@ -68,7 +68,7 @@ class DispatchTest : public KernelTest {
   }
 };
 
-TEST_P(DispatchTest, CombinesEachTokensRows) {
+TEST_P(DispatchTest, UnpermutesEachTokensRows) {
   for_each_case([&](int64_t features, const Matrix& row_map, const Matrix& gates, bool has_gates) {
     const Matrix rows = random({row_map.shape().size(), features});
     const Matrix before = random({row_map.rows(), features});
@@ -85,7 +85,7 @@ TEST_P(DispatchTest, CombinesEachTokensRows) {
   });
 }
 
-TEST_P(DispatchTest, SpreadsTokensOverTheirRows) {
+TEST_P(DispatchTest, PermutesTokensToTheirRows) {
   for_each_case([&](int64_t features, const Matrix& row_map, const Matrix& gates, bool has_gates) {
     const Matrix x = random({row_map.rows(), features});
     const Matrix combined = random({row_map.shape().size(), features});
@@ -95,8 +95,8 @@ TEST_P(DispatchTest, SpreadsTokensOverTheirRows) {
       dots.paste(0, j, row_sums(x * rows_chosen(combined, row_map, j)));
       const Matrix weighed = x * gates.column_range(j, 1);
       for (int64_t token = 0; token < x.rows(); ++token) {
-        const int64_t place = index_at(row_map, token, j);
-        if (place != kDropped) rows.paste(place, 0, weighed.row_range(token, 1));
+        const int64_t row_index = index_at(row_map, token, j);
+        if (row_index != kDropped) rows.paste(row_index, 0, weighed.row_range(token, 1));
       }
     }
     PermuteTokens kernel{input(x), input(row_map, kIntegers), output(rows.shape())};
@@ -118,7 +118,7 @@ TEST_P(DispatchTest, TakesNoRowsAtAll) {
   EXPECT_TRUE(holds(kernel.out.tensor, Matrix({2, 9}, 0.0)));
 }
 
-RUN_IN_TYPES(PlaceTest, DType::kF32);
+RUN_IN_TYPES(AssignExpertRowsTest, DType::kF32);
 RUN_IN_ALL_TYPES(DispatchTest);
 
 }  // namespace

@@ -93,7 +93,7 @@ TEST_P(DropoutTest, DropsAtItsRate) {
   }
 }
 
-TEST_P(DropoutTest, StreamsSamplesPlacesAndFeaturesAreIndependent) {
+TEST_P(DropoutTest, StreamsSamplesPositionsAndFeaturesAreIndependent) {
   const Shape shape = {52, 400};
   const Matrix kept = survivors(shape, 0, 0.5F);
   expect_rate(kept * survivors(shape, 0, 0.5F, {kMaskStream.key + 1}), 0.25);

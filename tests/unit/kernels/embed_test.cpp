@@ -15,27 +15,28 @@ TEST_P(EmbedTest, LooksUpRows) {
     run(alone);
     EXPECT_TRUE(holds(alone.out, rows_at(table, ids)));
 
-    const Matrix places = random({5, shape.columns});
-    const std::vector<int64_t> positions = random_indices(shape.rows, places.rows());
-    const Embed both{indices(ids), input(table), indices(positions), input(places), output(shape)};
+    const Matrix position_table = random({5, shape.columns});
+    const std::vector<int64_t> positions = random_indices(shape.rows, position_table.rows());
+    const Embed both{indices(ids), input(table), indices(positions), input(position_table),
+                     output(shape)};
     run(both);
-    EXPECT_TRUE(holds(both.out, rows_at(table, ids) + rows_at(places, positions)));
+    EXPECT_TRUE(holds(both.out, rows_at(table, ids) + rows_at(position_table, positions)));
   });
 }
 
 TEST_P(EmbedTest, GivesZerosForOtherRanksRows) {
   const Matrix table = random({11, 37});
-  const Matrix places = random({5, 37});
+  const Matrix position_table = random({5, 37});
   const std::vector<int64_t> ids = {0, 3, 4, 6, 7, 10};
-  const std::vector<int64_t> positions = random_indices(6, places.rows());
+  const std::vector<int64_t> positions = random_indices(6, position_table.rows());
   for (const int64_t count : {3, 0}) {
     Matrix own(table.shape(), 0.0);
     if (count > 0) own.paste(4, 0, table.row_range(4, count));
     const Embed part{indices(ids),       input(table).row_range(4, count),
-                     indices(positions), input(places),
+                     indices(positions), input(position_table),
                      output({6, 37}),    4};
     run(part);
-    EXPECT_TRUE(holds(part.out, rows_at(own, ids) + rows_at(places, positions)));
+    EXPECT_TRUE(holds(part.out, rows_at(own, ids) + rows_at(position_table, positions)));
   }
 }
 

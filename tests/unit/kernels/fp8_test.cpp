@@ -190,7 +190,7 @@ TEST_P(Fp8Test, MultipliesAsALinearLayerDoes) {
   for (const auto& [m, n, k] : {std::tuple(1, 16, 16), {37, 48, 144}, {128, 144, 32}}) {
     const Matrix a = small_integers({m, k});
     const Matrix b = small_integers({n, k});
-    const Matrix expected = product(a, transposed(b)) * 0.125;
+    const Matrix expected = matmul(a, transposed(b)) * 0.125;
     const Matrix addend = random({m, n});
     const Matrix bias = random({1, n});
     const auto multiply = [&](DType a_type, Gemm ending) {

@@ -15,7 +15,7 @@ struct ProductSizes {
 
 class GemmTest : public KernelTest {
  protected:
-  /// Calls `body` for each way to store the factors, with a maker of the kernel's first operands.
+  /// Calls `body` for each way to store the operands, with a maker of the kernel's first operands.
   void for_each_transposition(const Matrix& a, const Matrix& b, Form form,
                               const std::function<void(const std::function<Gemm()>&)>& body) {
     for (const bool transpose_a : {false, true}) {
@@ -31,8 +31,8 @@ class GemmTest : public KernelTest {
     }
   }
 
-  void check_product(const Matrix& a, const Matrix& b, Form form) {
-    const Matrix expected = product(a, b);
+  void check_gemm(const Matrix& a, const Matrix& b, Form form) {
+    const Matrix expected = matmul(a, b);
     for_each_transposition(a, b, form, [&](const auto& factors) {
       Gemm gemm = factors();
       gemm.c = {output(expected.shape(), form)};
@@ -41,18 +41,18 @@ class GemmTest : public KernelTest {
     });
   }
 
-  void check_product(ProductSizes sizes, Form form) {
+  void check_gemm(ProductSizes sizes, Form form) {
     const Matrix a = random({sizes.m, sizes.k});
-    check_product(a, random({sizes.k, sizes.n}), form);
+    check_gemm(a, random({sizes.k, sizes.n}), form);
   }
 
-  /// Every way to finish a product: with or without a bias, onto nothing, a residual or c itself.
+  /// Every way to finish a GEMM: with or without a bias, onto nothing, a residual or c itself.
   void check_endings(ProductSizes sizes, Form result) {
     const Matrix a = random({sizes.m, sizes.k});
     const Matrix b = random({sizes.k, sizes.n});
     const Matrix bias = random({1, sizes.n});
     const Matrix addend = random({sizes.m, sizes.n});
-    const Matrix unbiased = product(a, b);
+    const Matrix unbiased = matmul(a, b);
     for (const bool biased : {false, true}) {
       SCOPED_TRACE(biased ? "with a bias" : "without a bias");
       const Matrix alone = biased ? unbiased + bias : unbiased;
@@ -80,7 +80,7 @@ TEST_P(GemmTest, MultipliesAFewRows) {
   for (int64_t m = 1; m <= 5; ++m) {
     for (const ProductSizes sizes :
          {ProductSizes{m, 1, 1}, {m, 7, 96}, {m, 127, 33}, {m, 9, 1600}, {m, 1031, 7}}) {
-      check_product(sizes, m % 2 == 0 ? plain() : strided());
+      check_gemm(sizes, m % 2 == 0 ? plain() : strided());
     }
   }
 }
@@ -93,13 +93,13 @@ TEST_P(GemmTest, MultipliesOddSizes) {
                                      {2049, 7, 17},
                                      {7, 17, 2049},
                                      {8, 2048, 8}}) {
-      check_product(sizes, strided());
+      check_gemm(sizes, strided());
     }
-    check_product({64, 96, 128}, plain());
+    check_gemm({64, 96, 128}, plain());
   });
 }
 
-TEST_P(GemmTest, CrossesBlocksInEveryDirection) { check_product({523, 531, 517}, plain()); }
+TEST_P(GemmTest, CrossesBlocksInEveryDirection) { check_gemm({523, 531, 517}, plain()); }
 
 TEST_P(GemmTest, AddsBiasAndResidual) {
   for_each_alignment([&] {
@@ -125,7 +125,7 @@ TEST_P(GemmTest, KeepsInfinityAndNanInTheirRowsAndColumns) {
     a(1, 20) = {kInfinity};
     a(2, 0) = {kNan};
     b(7, 36) = {-kInfinity};
-    check_product(a, b, plain());
+    check_gemm(a, b, plain());
   }
 }
 
@@ -134,8 +134,8 @@ TEST_P(GemmTest, OverflowsOnlyIfTheResultDoes) {
   const Matrix a({17, 4}, 256.0);
   Matrix b = Matrix({4, 1}, 256.0) * Matrix::row_of({1, -1, 1});
   b.paste(2, 2, Matrix({2, 1}, -256.0));
-  check_product(a, rounded(b, type()), plain());
-  check_product(a.row_range(0, 1), rounded(b, type()), plain());
+  check_gemm(a, rounded(b, type()), plain());
+  check_gemm(a.row_range(0, 1), rounded(b, type()), plain());
 }
 
 RUN_IN_ALL_TYPES(GemmTest);

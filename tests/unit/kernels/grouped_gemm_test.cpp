@@ -101,7 +101,7 @@ class GroupedGemmTest : public KernelTest {
     for (int64_t group = 0; group < sizes.groups(); ++group) {
       if (sizes.is_empty(group)) continue;
       const Matrix rows = sizes.rows_of(x, group);
-      const Matrix result = product(rows, is_forward ? transposed(weights[group]) : weights[group]);
+      const Matrix result = matmul(rows, is_forward ? transposed(weights[group]) : weights[group]);
       expected.paste(sizes.offsets[group], 0, has_biases ? result + biases[group] : result);
     }
     EXPECT_TRUE(holds(kernel.out, expected));
@@ -123,7 +123,7 @@ class GroupedGemmTest : public KernelTest {
       }
       if (sizes.is_empty(group)) continue;
       const Matrix own = sizes.rows_of(gradient, group);
-      weights[group] = weights[group] + product(transposed(own), sizes.rows_of(x, group));
+      weights[group] = weights[group] + matmul(transposed(own), sizes.rows_of(x, group));
       biases[group] = biases[group] + column_sums(own);
     }
     EXPECT_TRUE(holds(kernel.weights.stack.flat, flattened(weights, sizes.gap)));

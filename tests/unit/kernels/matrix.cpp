@@ -138,7 +138,7 @@ Matrix rows_at(const Matrix& table, const std::vector<int64_t>& rows) {
           [&](int64_t i, int64_t j) { return table(rows[i], j); }};
 }
 
-Matrix product(const Matrix& a, const Matrix& b) {
+Matrix matmul(const Matrix& a, const Matrix& b) {
   expect(a.columns() == b.rows(), "the factors of a reference agree");
   Matrix out({a.rows(), b.columns()}, 0.0);
   const int64_t width = b.columns();
@@ -156,9 +156,9 @@ Matrix product(const Matrix& a, const Matrix& b) {
   return map(std::move(out), [&](Number sum) { return finish_sum(sum, a.columns()); });
 }
 
-Matrix row_sums(const Matrix& x) { return product(x, Matrix({x.columns(), 1}, 1.0)); }
+Matrix row_sums(const Matrix& x) { return matmul(x, Matrix({x.columns(), 1}, 1.0)); }
 
-Matrix column_sums(const Matrix& x) { return product(Matrix({1, x.rows()}, 1.0), x); }
+Matrix column_sums(const Matrix& x) { return matmul(Matrix({1, x.rows()}, 1.0), x); }
 
 Matrix row_means(const Matrix& x) { return row_sums(x) / static_cast<double>(x.columns()); }
 

@@ -62,7 +62,7 @@ Matrix transposed(const Matrix& x);
 Matrix side_by_side(const Matrix& left, const Matrix& right);
 Matrix rows_at(const Matrix& table, const std::vector<int64_t>& rows);
 
-Matrix product(const Matrix& a, const Matrix& b);
+Matrix matmul(const Matrix& a, const Matrix& b);
 Matrix row_sums(const Matrix& x);     ///< [rows, 1]
 Matrix column_sums(const Matrix& x);  ///< [1, columns]
 Matrix row_means(const Matrix& x);

@@ -15,7 +15,7 @@ TEST_P(MergeAttentionTest, WeighsEachSideByItsShareOfTheSum) {
     return Matrix({kQueries, kHeads * kHeadSize},
                   [&](int64_t query, int64_t j) { return by_head(query, j / kHeadSize); });
   };
-  // The exponentials of the larger log sums are beyond fp32.
+  // The exponentials of the larger log-sum-exps are beyond fp32.
   for (const double mean : {0.0, 100.0}) {
     const Matrix out = random({kQueries, kHeads * kHeadSize});
     const Matrix other_out = random(out.shape());

@@ -38,7 +38,7 @@ Matrix rotated(Matrix x, const RotaryCase& sizes, const Matrix& angles, bool inv
   return x;
 }
 
-class RotateTest : public KernelTest {
+class RopeTest : public KernelTest {
  protected:
   void check(const RotaryCase& sizes, Form form) {
     SCOPED_TRACE(fmt::format("head size {}, {} pairs", sizes.head_size, sizes.pairs));
@@ -54,7 +54,7 @@ class RotateTest : public KernelTest {
   }
 };
 
-TEST_P(RotateTest, TurnsWholeHeads) {
+TEST_P(RopeTest, RotatesWholeHeads) {
   for_each_alignment([&] {
     for (const RotaryCase& sizes : {RotaryCase{1, 1, 2, 1},
                                     {2049, 1, 6, 3},
@@ -67,7 +67,7 @@ TEST_P(RotateTest, TurnsWholeHeads) {
   });
 }
 
-TEST_P(RotateTest, LeavesTheLastChannelsOfAHeadAlone) {
+TEST_P(RopeTest, LeavesTheLastChannelsOfAHeadAlone) {
   for_each_alignment([&] {
     for (const RotaryCase& sizes : {RotaryCase{17, 3, 33, 16}, {17, 2, 64, 8}, {5, 3, 160, 21}}) {
       check(sizes, strided());
@@ -75,7 +75,7 @@ TEST_P(RotateTest, LeavesTheLastChannelsOfAHeadAlone) {
   });
 }
 
-RUN_IN_ALL_TYPES(RotateTest);
+RUN_IN_ALL_TYPES(RopeTest);
 
 }  // namespace
 }  // namespace megalith

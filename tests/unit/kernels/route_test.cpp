@@ -115,7 +115,7 @@ TEST_P(RouteTest, CountsChoices) {
   }
 }
 
-TEST_P(RouteTest, SeatsFirstChoicesAndEarlyPlacesFirst) {
+TEST_P(RouteTest, KeepsFirstChoicesAndEarlyPositionsFirst) {
   constexpr int64_t kSamples = 3;
   constexpr int64_t kLength = 100;
   constexpr int64_t kExperts = 5;
@@ -205,7 +205,7 @@ class GateTest : public KernelTest {
   }
 };
 
-TEST_P(GateTest, WeighsChoices) {
+TEST_P(GateTest, ComputesGates) {
   for_each_case([&](const GateCase& gates, const GateOperands& operands) {
     const RouterGates kernel{operands, output(gates.choices.shape(), kFloats),
                              output({gates.choices.rows(), 1}, kFloats)};

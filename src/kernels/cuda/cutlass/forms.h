@@ -5,7 +5,7 @@
 #include <cutlass/layout/matrix.h>
 #include <cutlass/numeric_types.h>
 
-#include "kernels/cuda/cutlass/architectures.h"
+#include "kernels/cuda/cutlass/grouped.h"
 
 namespace megalith {
 

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "device/cuda/runtime.h"
-#include "kernels/cuda/cutlass/architectures.h"
 
 namespace megalith {
 namespace {

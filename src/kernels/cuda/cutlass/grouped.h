@@ -12,4 +12,18 @@ namespace megalith {
 bool try_cutlass(const GemmTable& table, void* workspace, int64_t workspace_bytes,
                  cudaStream_t stream);
 
+struct CutlassLaunch {
+  GemmTable table;
+  void* workspace = nullptr;
+  int64_t workspace_bytes = 0;
+  cudaStream_t stream = nullptr;
+  int device = 0;
+  int multiprocessors = 0;
+};
+
+/// Each is compiled only for its own architecture, if the build targets it. They return null, or
+/// CUTLASS's error message.
+const char* launch_on_hopper(const CutlassLaunch& launch);
+const char* launch_on_ampere(const CutlassLaunch& launch);
+
 }  // namespace megalith

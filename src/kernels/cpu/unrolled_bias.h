@@ -1,5 +1,5 @@
-// One head's bias by distance, unrolled for a segment: a float for every lead of a query's place
-// over a key's, so that one key's biases for consecutive queries are consecutive too.
+// One head's relative position bias, unrolled for a segment. There is a float for every lead (query
+// position minus key position), so one key's biases for consecutive queries are contiguous.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +8,10 @@
 
 namespace megalith {
 
-class DistanceLine {
+class UnrolledBias {
  public:
   /// The last of the `queries` lines up with the last of the `keys`; `spare` more may follow it.
-  DistanceLine(float* memory, int64_t queries, int64_t keys, int64_t spare)
+  UnrolledBias(float* memory, int64_t queries, int64_t keys, int64_t spare)
       : memory_(memory), least_lead_(1 - queries), size_(queries + keys + spare) {}
 
   float* at(int64_t lead) const { return memory_ + (lead - least_lead_); }
