@@ -1,6 +1,6 @@
 """Times an fp32 AdamW step on the CPU: ours, PyTorch's fused one and DeepSpeed's CPU Adam.
 
-A step reads 16 bytes for each parameter and writes 12. The machine's bandwidth is that of adding
+A step reads 16 bytes for each parameter and writes 12. The machine's speed is that of adding
 one buffer to another in place, which reads and writes in nearly the same proportion. It drifts on a
 shared host, so all take turns for several rounds.
 """
@@ -86,7 +86,7 @@ def main() -> None:
         print(f"DeepSpeed's CPU Adam did not run: {error}", file=sys.stderr)
     add = addition(elements)
     additions: list[float] = []
-    rounds: dict[str, list[float]] = {name: [] for name in turns}
+    rounds: dict[str, list[float]] = {name: [] for name in runners}
     for _ in range(options.rounds):
         additions.append(warm_median(add()))
         for name, runner in runners.items():
@@ -94,13 +94,13 @@ def main() -> None:
 
     limit = ADD_BYTES * 2 * elements / statistics.median(additions)
     print(f"{elements:,} parameters, {options.threads} threads, {limit / 1e9:.1f} GB/s\n")
-    print("| Engine | ms | GB/s | Of the bandwidth |\n|---|--:|--:|--:|")
+    print("| Engine | ms | GB/s | Of the speed |\n|---|--:|--:|--:|")
     for name, seconds in rounds.items():
         median = statistics.median(seconds)
-        bandwidth = STEP_BYTES * elements / median
+        speed = STEP_BYTES * elements / median
         spread = f"{1e3 * min(seconds):.1f}–{1e3 * max(seconds):.1f}"
         print(
-            f"| {name} | {1e3 * median:.1f} ({spread}) | {bandwidth / 1e9:.1f} | {bandwidth / limit:.0%} |"
+            f"| {name} | {1e3 * median:.1f} ({spread}) | {speed / 1e9:.1f} | {speed / limit:.0%} |"
         )
 
 

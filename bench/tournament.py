@@ -1,4 +1,4 @@
-"""What the benchmarks share: their common flags, the launcher of ranks, and the interleaved rounds."""
+"""What the benchmarks share: common flags, the launcher of ranks, and interleaved rounds."""
 
 import argparse
 import sys

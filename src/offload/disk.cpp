@@ -37,10 +37,11 @@ std::future<void> nothing() {
 
 }  // namespace
 
-int64_t room_for_blocks(int64_t bytes) { return round_up(bytes, kBlock) + kBlock; }
+int64_t bytes_with_alignment(int64_t bytes) { return round_up(bytes, kBlock) + kBlock; }
 
-Tensor on_blocks(const Tensor& room, DType type, int64_t size) {
-  return {{std::make_shared<Tensor>(room), next_block(room.data<std::byte>())}, type, {1, size}};
+Tensor block_aligned(const Tensor& buffer, DType type, int64_t size) {
+  return {
+      {std::make_shared<Tensor>(buffer), next_block(buffer.data<std::byte>())}, type, {1, size}};
 }
 
 Tensor Disk::zeros(DType type, int64_t size) {
@@ -60,12 +61,13 @@ std::future<void> Disk::write(const Tensor& from, const Tensor& stored) {
   return file_ ? file_->write(offset_of(stored), blocks_of(from)) : nothing();
 }
 
-/// Calls `visit(file, offset, blocks, part, done)` for runs of blocks in the file, with memory
-/// for them. `part` is the place there of the tensor's bytes from `done` on.
+/// Calls `visit(file, offset, blocks, part, done)` for each run of file blocks that the tensor
+/// touches. `blocks` is a bounce buffer for the run, and `part` is the span of it that corresponds
+/// to the tensor's bytes from `done` on.
 template <class Visit>
 void Disk::for_blocks_around(const Tensor& stored, const Visit& visit) {
   expect(file_.has_value(), "the spill file is open");
-  bounce_.resize(room_for_blocks(kBounceBytes));
+  bounce_.resize(bytes_with_alignment(kBounceBytes));
   const std::span<std::byte> memory(next_block(bounce_.data()), kBounceBytes);
   for (int64_t done = 0; done < stored.bytes();) {
     const int64_t offset = offset_of(stored) + done;

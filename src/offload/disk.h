@@ -10,11 +10,11 @@
 
 namespace megalith {
 
-/// How many bytes to take for `bytes` that are to start and end on a block.
-int64_t room_for_blocks(int64_t bytes);
+/// The size of a buffer in which `bytes` can be aligned to disk blocks at both ends.
+int64_t bytes_with_alignment(int64_t bytes);
 
-/// A flat tensor that starts on a block within `room`, which is at least that large.
-Tensor on_blocks(const Tensor& room, DType type, int64_t size);
+/// A block-aligned flat tensor inside `buffer`, whose size comes from bytes_with_alignment().
+Tensor block_aligned(const Tensor& buffer, DType type, int64_t size);
 
 class Disk final : public TensorMemory {
  public:
@@ -23,15 +23,15 @@ class Disk final : public TensorMemory {
   void upload(const void* from, const Tensor& to) override;
   void download(const Tensor& from, void* to) override;
 
-  /// A new [1, size] tensor, on blocks of its own.
+  /// A new [1, size] tensor, which shares no block with another.
   Tensor zeros(DType type, int64_t size);
   int64_t bytes() const { return bytes_; }
 
-  /// Makes the file, once all tensors have been taken. Without it, read() and write() do nothing.
+  /// Creates the file; call it after the last zeros(). Until then, read() and write() do nothing.
   void open();
 
-  /// Between `stored`, which starts on a block and ends on one or with its tensor, and its like
-  /// from on_blocks(). Both are in use until get() on the result.
+  /// Asynchronous copies between `stored` and a tensor from block_aligned(). `stored` starts on a
+  /// block, and ends on one or at the end of its tensor. Both are in use until the future's get().
   std::future<void> read(const Tensor& stored, const Tensor& to);
   std::future<void> write(const Tensor& from, const Tensor& stored);
 

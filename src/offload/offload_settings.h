@@ -1,4 +1,4 @@
-// Where a rank keeps what does not fit on its device.
+// Settings for CPU and NVMe offloading (ZeRO-Offload and ZeRO-Infinity).
 #pragma once
 
 #include <cstdint>
@@ -9,19 +9,19 @@ namespace megalith {
 enum class MemoryTier { kDevice, kHost, kDisk };
 
 struct OffloadSettings {
-  /// Of the master weights, the optimizer's state and the summed gradients. Off the device, the
-  /// host's cores do the updates.
+  /// Where the master weights, optimizer state and accumulated gradients are kept. If that is not
+  /// the device, the host's CPU runs the updates.
   MemoryTier optimizer = MemoryTier::kDevice;
-  /// Of the compute weights. They leave the device only if the optimizer does.
+  /// Where the compute weights are kept. They can be offloaded only if the optimizer is.
   MemoryTier parameters = MemoryTier::kDevice;
-  std::string folder;   ///< On the disk.
-  int64_t threads = 0;  ///< Of the host beside a GPU; 0 for all that this process may use.
+  std::string folder;   ///< --nvme-path
+  int64_t threads = 0;  ///< Host threads next to a GPU; 0 for all that are available.
 
   bool any() const { return optimizer != MemoryTier::kDevice; }
   bool uses(MemoryTier tier) const { return optimizer == tier || parameters == tier; }
 
-  /// Whether gradients leave after each micro-batch. Otherwise they gather on the device, and leave
-  /// once.
+  /// Whether gradients are offloaded after each micro-batch. Otherwise they accumulate on the
+  /// device and are offloaded once per step.
   bool moves_gradients() const {
     return optimizer == MemoryTier::kDisk || parameters != MemoryTier::kDevice;
   }

@@ -33,9 +33,9 @@ Tensor OffloadStore::zeros(MemoryTier tier, DType type, int64_t size) {
 }
 
 Tensor OffloadStore::staging(DType type, int64_t size) {
-  const Shape room{1, room_for_blocks(size * size_of(type))};
-  return on_blocks(host_cpu_ ? link_->empty(DType::kU8, room) : device_.empty(DType::kU8, room),
-                   type, size);
+  const Shape buffer{1, bytes_with_alignment(size * size_of(type))};
+  return block_aligned(
+      host_cpu_ ? link_->empty(DType::kU8, buffer) : device_.empty(DType::kU8, buffer), type, size);
 }
 
 void OffloadStore::open() {
@@ -59,30 +59,30 @@ Tensor WeightFetch::wait() {
   return offload_->link().to_device(std::exchange(staged_, {}), std::exchange(to_, {})).finish();
 }
 
-void GradientOffloader::start(const Tensor& term, const Shard& shard, Write write) {
+void GradientOffloader::start(const Tensor& gradient, const Shard& shard, Write write) {
   finish();
   if (write == Write::kOverwrite && offload_.settings().optimizer == MemoryTier::kHost) {
-    copy_ = offload_.link().to_host(term, shard.gradient);
+    copy_ = offload_.link().to_host(gradient, shard.gradient);
   } else if (offload_.device_is_cpu()) {
-    put(term, shard, write);
+    put(gradient, shard, write);
   } else {
-    copy_ = offload_.link().to_host(term, offload_.staging(term.type(), term.size()));
+    copy_ = offload_.link().to_host(gradient, offload_.staging(gradient.type(), gradient.size()));
     shard_ = &shard;
     write_ = write;
   }
 }
 
 void GradientOffloader::finish() {
-  const Tensor term = copy_.finish();
-  if (shard_ != nullptr) put(term, *std::exchange(shard_, nullptr), write_);
+  const Tensor gradient = copy_.finish();
+  if (shard_ != nullptr) put(gradient, *std::exchange(shard_, nullptr), write_);
 }
 
-void GradientOffloader::put(const Tensor& term, const Shard& shard, Write write) {
+void GradientOffloader::put(const Tensor& gradient, const Shard& shard, Write write) {
   const ShardWithState whole{shard};
   for_each_window(offload_, {&whole, 1},
                   {.gradient = write == Write::kAdd ? Access::kUpdate : Access::kWrite},
                   [&](const ShardWithState& window) {
-                    launch(offload_.cpu(), Copy{.from = shard.within(term, window.shard.held),
+                    launch(offload_.cpu(), Copy{.from = shard.within(gradient, window.shard.held),
                                                 .to = {window.shard.gradient, write}});
                   });
 }

@@ -1,5 +1,5 @@
-// The tensors that a rank keeps off its device, the host's cores that work on them, and the copies
-// between the tiers. It must outlive its tensors.
+// A rank's offloaded tensors, the CPU that updates them, and the transfers between memory tiers.
+// The store must outlive its tensors.
 #pragma once
 
 #include <future>
@@ -22,7 +22,7 @@ class OffloadStore {
   Device& cpu() { return host_cpu_ ? *host_cpu_ : device_; }
   bool device_is_cpu() const { return !host_cpu_; }
 
-  /// Uploads to and downloads from the tensors of the optimizer's tier.
+  /// Holds the tensors of the optimizer's tier.
   TensorMemory& optimizer_memory() {
     if (settings_.optimizer == MemoryTier::kDisk) return disk_;
     return cpu();
@@ -30,19 +30,19 @@ class OffloadStore {
 
   Disk& disk() { return disk_; }
 
-  /// Every copy from or to staging() must end with finish(), since the host writes to such memory.
+  /// The host writes to staging() memory, so every copy from or to it must end with finish().
   HostLink& link() { return *link_; }
 
   /// A new [1, size] tensor on the host or the disk.
   Tensor zeros(MemoryTier tier, DType type, int64_t size);
 
-  /// A [1, size] tensor that the worker, the link and the disk can all use.
+  /// A [1, size] buffer that cpu(), link() and disk() can all use.
   Tensor staging(DType type, int64_t size);
 
-  /// Takes the space on the disk, once all its tensors are known.
+  /// Creates the file on the disk. Call it after the last zeros().
   void open();
 
-  /// The most that it has taken, beside the device's own memory.
+  /// Peak use, not counting the device's own memory.
   int64_t host_bytes() const { return link_->memory().peak; }
   int64_t disk_bytes() const { return disk_.bytes(); }
 
@@ -51,16 +51,16 @@ class OffloadStore {
   OffloadSettings settings_;
   std::unique_ptr<Device> host_cpu_;
   std::unique_ptr<HostLink> link_;
-  Disk disk_;  // It ends first, as its requests may still use the link's memory.
+  Disk disk_;  // Destroyed first, since its requests may still use the link's memory.
 };
 
-/// Compute weights on their way from their tier to the device.
+/// An asynchronous copy of offloaded compute weights to the device.
 class WeightFetch {
  public:
   WeightFetch() = default;
   WeightFetch(OffloadStore& offload, const Tensor& stored, const Tensor& to);
 
-  /// Puts the device's later work after it. Returns the destination, the first time.
+  /// Orders the device's later work after the copy. The first call returns the destination.
   Tensor wait();
 
  private:
@@ -76,16 +76,16 @@ class GradientOffloader {
  public:
   explicit GradientOffloader(OffloadStore& offload) : offload_(offload) {}
 
-  /// Finishes the last one, and starts to put `term` into the shard's gradient.
-  void start(const Tensor& term, const Shard& shard, Write write);
+  /// Finishes the previous transfer, and starts to write or add `gradient` to the shard's.
+  void start(const Tensor& gradient, const Shard& shard, Write write);
   void finish();
 
  private:
-  void put(const Tensor& term, const Shard& shard, Write write);
+  void put(const Tensor& gradient, const Shard& shard, Write write);
 
   OffloadStore& offload_;
   AsyncCopy copy_;
-  const Shard* shard_ = nullptr;  // Null if the copy lands in place.
+  const Shard* shard_ = nullptr;  // Null if the copy goes directly into the shard.
   Write write_ = Write::kOverwrite;
 };
 

@@ -11,10 +11,10 @@
 namespace megalith {
 namespace {
 
-/// In elements. A whole number of the disk's blocks in any type.
+/// In elements. This is a whole number of disk blocks in every type.
 constexpr int64_t kWindow = kMiB;
 
-/// A part of a shard, in which staged tensors stand in for those that the worker cannot reach.
+/// A part of a shard, with staging buffers in place of the tensors that the CPU cannot access.
 class Window {
  public:
   Window(OffloadStore& offload, const ShardWithState& whole, const Extent& extent,

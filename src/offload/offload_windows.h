@@ -1,5 +1,5 @@
-// Takes offloaded shards through host memory a window at a time. While the worker has one window,
-// the next is read and the last is written, so three of them are all the memory that it needs.
+// Streams offloaded shards through host memory one window at a time. While the CPU processes a
+// window, the next is read and the previous one is written, so at most three are in memory.
 #pragma once
 
 #include <functional>
@@ -14,8 +14,8 @@ class OffloadStore;
 
 enum class Access { kNone, kRead, kWrite, kUpdate };
 
-/// What a sweep does to each of a shard's buffers. Those that it leaves out are empty in its
-/// windows, so that no kernel is handed an address that stands for a place on the disk.
+/// How for_each_window() uses each of a shard's buffers. Unused ones are empty in the windows, so
+/// that no kernel receives an address that stands for a disk offset.
 struct Accesses {
   Access master = Access::kNone;
   Access gradient = Access::kNone;
@@ -25,11 +25,11 @@ struct Accesses {
 
 struct ShardWithState {
   Shard shard;
-  std::vector<Tensor> state;  ///< Like the shard's master weights.
+  std::vector<Tensor> state;  ///< Shaped like the shard's master weights.
 };
 
-/// Calls `visit(window)` for consecutive parts of each shard, whose buffers the depot's
-/// worker can then use. On return all is back in its tier.
+/// Calls `visit(window)` on consecutive parts of each shard, with buffers that `offload.cpu()` can
+/// use. Everything has been written back on return.
 void for_each_window(OffloadStore& offload, std::span<const ShardWithState> shards,
                      const Accesses& accesses,
                      const std::function<void(const ShardWithState&)>& visit);

@@ -124,7 +124,7 @@ std::future<void> SpillFile::start(const Request& request) {
     return std::async(std::launch::async, [this, request] { complete(request, 0); });
   const int64_t ticket = ring_->submit(descriptor_, request);
   if (ticket < 0) fail_to("reach", static_cast<int>(-ticket));
-  // Whatever the ring leaves undone is tried the plain way, which also gives a failure's reason.
+  // What io_uring leaves undone is retried with pread or pwrite, which also report the reason.
   return std::async(std::launch::deferred, [this, request, ticket] {
     const int64_t done = ring_->bytes_done(ticket);
     if (done < 0) fail_to("reach", EIO);
@@ -143,7 +143,7 @@ void SpillFile::complete(const Request& request, int64_t done) const {
     if (more > 0) {
       done += more;
     } else if ((error == EINVAL || error == EFAULT) && std::exchange(may_be_direct, false)) {
-      fcntl(descriptor_, F_SETFL, 0);  // Direct I/O does not take these blocks or this memory.
+      fcntl(descriptor_, F_SETFL, 0);  // Direct I/O rejects this block size or this memory.
     } else if (error != EINTR) {
       fail_to(request.writes ? "write" : "read", error);
     }

@@ -1,6 +1,5 @@
-// A scratch file without a name, so that it goes with the process however that ends. It is read and
-// written past the page cache where the file system allows that, through io_uring where the kernel
-// allows that, and by threads elsewhere. For one thread only.
+// An unnamed scratch file, which disappears however the process ends. It uses direct I/O if the
+// file system supports that, and io_uring if the kernel does, or else threads. Not thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -17,8 +16,8 @@ class SpillFile {
   /// Offsets, sizes and addresses are multiples of this.
   static constexpr int64_t kBlockBytes = 4096;
 
-  /// Takes all its space at once, and is then full of zeros. Every failure, now or later, names the
-  /// folder and the size.
+  /// Allocates all the space at once, filled with zeros. Every error message names the folder and
+  /// the size.
   SpillFile(Path folder, int64_t bytes, bool may_use_ring = true);
   SpillFile(const SpillFile&) = delete;
   SpillFile& operator=(const SpillFile&) = delete;

@@ -1,5 +1,6 @@
-// LAMB with a trust ratio for each whole parameter, however it is cut among ranks. An update takes
-// two small collectives, over the replicas and along the tensor axis, and two more with experts.
+// LAMB, with one trust ratio for each whole parameter, however it is sharded. An update takes two
+// small collectives, over the data-parallel and the tensor-parallel ranks, and two more with
+// experts.
 #include <map>
 
 #include "kernels/lamb.h"
@@ -9,8 +10,8 @@
 namespace megalith {
 namespace {
 
-/// An all-reduce adds in an order of its own choice. This one gives the same bits in every group
-/// that has the same terms, as the two stages with a tied embedding do.
+/// An all-reduce chooses its own order of summation. This gives the same bits in every group that
+/// has the same terms, which the two pipeline stages with a tied embedding rely on.
 Tensor sum_in_rank_order(Device& device, Group& group, const Tensor& terms) {
   if (group.size() == 1) return terms;
   const Tensor table =
@@ -20,7 +21,7 @@ Tensor sum_in_rank_order(Device& device, Group& group, const Tensor& terms) {
   return sums;
 }
 
-/// For the units that hold experts, or for all others: those have the same replicas.
+/// Updates either the expert units or all the others. Each set has its own data-parallel group.
 class Lamb {
  public:
   Lamb(const ParamGroups& groups, const OptimizerSettings& settings, const StepScalars& step,
@@ -85,7 +86,7 @@ class Lamb {
     const Extent held = overlap(extent_of(parameter), group.shard.held);
     if (held.count == 0) return;
     ParamGroup part = group.part(held);
-    // Every update kernel loads a gradient. This one ignores the values, so none are fetched.
+    // Every update kernel loads a gradient, but this one ignores the values, so any buffer will do.
     part.shard.gradient = part.state[0];
     launch(groups_.update_device(),
            LambUpdate{.operands = operands(part),
@@ -98,7 +99,7 @@ class Lamb {
   const OptimizerSettings& settings_;
   const StepScalars& step_;
   const Shard* any_shard_ = nullptr;
-  std::map<const Parameter*, int64_t> rows_;  // In the table of norms.
+  std::map<const Parameter*, int64_t> rows_;  // Each parameter's row in the table of norms.
 };
 
 }  // namespace

@@ -19,7 +19,8 @@ void LossScale::update(const LossScaling& scaling, bool overflowed) {
   if (++overflows < scaling.hysteresis) return;
   if (is_deepspeed && !can_decrease(scaling)) {
     fail(
-        "the gradient overflows at the least loss scale, {}; try a lower --min-loss-scale, a lower "
+        "the gradient overflows at the minimum loss scale, {}; try a lower --min-loss-scale, a "
+        "lower "
         "--lr, or --bf16",
         value);
   }

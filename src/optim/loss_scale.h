@@ -1,21 +1,21 @@
-// The factor on the loss that keeps small fp16 gradients from vanishing.
+// Loss scaling, which keeps small fp16 gradients from underflowing.
 #pragma once
 
 #include <cstdint>
 
 namespace megalith {
 
-/// DeepSpeed's rule is the one that it has under ZeRO. After an overflow it waits one step longer
-/// than Megatron's before it doubles, and it ends the run where it would halve the least scale.
+/// kDeepSpeed follows DeepSpeed's ZeRO optimizers. After an overflow it waits one step longer than
+/// Megatron before doubling, and an overflow at the minimum scale ends the run.
 enum class LossScaleRule { kMegatron, kDeepSpeed };
 
 struct LossScaling {
   bool is_dynamic = false;
   double initial = 1;
   double minimum = 1;
-  int64_t window = 1000;   ///< Clean steps in a row after which the scale doubles.
-  int64_t hysteresis = 2;  ///< From this overflow on since it last doubled, each one halves it.
-  bool counts_consecutive_overflows = false;  ///< Any clean step then starts that count anew.
+  int64_t window = 1000;   ///< The scale doubles after this many steps without an overflow.
+  int64_t hysteresis = 2;  ///< Overflows since the last doubling before each one halves it.
+  bool counts_consecutive_overflows = false;  ///< A step without one then resets that count.
   LossScaleRule rule = LossScaleRule::kMegatron;
 };
 
@@ -24,7 +24,7 @@ struct LossScale {
   int64_t clean_steps = 0;
   int64_t overflows = 0;
 
-  /// Whether another overflow could still be answered with a lower scale.
+  /// Whether another overflow could still lower the scale.
   bool can_decrease(const LossScaling& scaling) const {
     return scaling.is_dynamic && value > scaling.minimum;
   }

@@ -1,9 +1,8 @@
-// Muon on whole matrices, however they are cut among ranks. One rank orthogonalises each matrix.
+// Muon on whole matrices, however they are sharded. One rank orthogonalises each matrix.
 //
-// It goes through the units in rounds, each with about one unit for every replica:
-// 1. The replicas gather each unit's directions, as ZeRO gathers its weights, and each keeps the
-//    matrices that were dealt to it.
-// 2. Along the tensor axis the ranks join those matrices, and each takes one at a time.
+// Units are processed in rounds, each with about one unit per data-parallel rank:
+// 1. The ranks all-gather each unit's directions, and each keeps the matrices assigned to it.
+// 2. The tensor-parallel ranks assemble those matrices, and each orthogonalises one at a time.
 // 3. The results go back the same way, as sums with zeros, so every copy has the same bits.
 #include <algorithm>
 #include <cmath>
@@ -63,13 +62,13 @@ double newton_schulz_cost(Shape shape) {
 struct Direction {
   const Shard* shard;
   const Parameter* parameter;
-  Tensor local;  ///< This rank's part along the tensor axis, once it has been gathered.
+  Tensor local;  ///< This rank's tensor-parallel part, once it has been gathered.
 
   const Placement& placement() const { return parameter->spec().placement; }
   double cost() const { return newton_schulz_cost(placement().global); }
 };
 
-/// Units with the same replicas, and their matrices.
+/// Units of one data-parallel group, and their matrices.
 struct Round {
   std::vector<const Shard*> shards;
   std::vector<Direction> directions;
@@ -83,8 +82,8 @@ struct Round {
   }
 };
 
-/// Deals the matrices, dearest first, each to the replica with the least work. Returns this one's.
-std::vector<Direction> deal(std::vector<Direction> directions, const Group& replicas) {
+/// Assigns the matrices, costliest first, to the rank with the least work. Returns this rank's.
+std::vector<Direction> assign_to_ranks(std::vector<Direction> directions, const Group& replicas) {
   std::ranges::sort(directions, std::greater(), &Direction::cost);
   std::vector<double> work(std::min<size_t>(replicas.size(), directions.size()));
   std::vector<Direction> own;
@@ -96,8 +95,8 @@ std::vector<Direction> deal(std::vector<Direction> directions, const Group& repl
   return own;
 }
 
-/// It gives the update the root mean square that Adam's typically has, so that both take one rate.
-double adams_size(Shape shape) {
+/// Scales the update to Adam's typical RMS, so that both can use the same learning rate.
+double adam_rms_scale(Shape shape) {
   return 0.2 * std::sqrt(static_cast<double>(std::max(shape.rows, shape.columns)));
 }
 
@@ -119,7 +118,8 @@ class Muon {
 
   void run(const Round& round) const {
     if (round.shards.empty()) return;
-    std::vector<Direction> own = deal(round.directions, replicas_of(*round.shards.front()));
+    std::vector<Direction> own =
+        assign_to_ranks(round.directions, replicas_of(*round.shards.front()));
     for (const Shard* shard : round.shards) gather(*shard, own);
     const auto ranks = static_cast<size_t>(mesh_.tensor.size());
     for (size_t first = 0; first < own.size(); first += ranks) {
@@ -142,9 +142,9 @@ class Muon {
     }
   }
 
-  /// Moves a shard's momentum on, and fills those of `own` that lie in its unit.
+  /// Updates a shard's momentum, and fills in those directions of `own` that belong to its unit.
   void gather(const Shard& shard, std::span<Direction> own) const {
-    // A skipped update writes no direction, and the products should not run on stale memory.
+    // A skipped update writes no direction, and the GEMMs should not run on stale memory.
     const Tensor whole = flat_zeros(device_, direction_type(shard), whole_size(shard));
     for_groups(shard, [&](const ParamGroup& group) {
       const Extent& held = group.shard.held;
@@ -165,7 +165,7 @@ class Muon {
     }
   }
 
-  /// The i-th direction is the work of the i-th rank along the tensor axis.
+  /// Tensor-parallel rank i orthogonalises direction i.
   void orthogonalise_one_each(std::span<const Direction> directions) const {
     const auto rank = static_cast<size_t>(mesh_.tensor.rank());
     Tensor own;
@@ -174,7 +174,7 @@ class Muon {
       if (i == rank) own = global;
     }
     if (own) {
-      const double scale = adams_size(own.shape());
+      const double scale = adam_rms_scale(own.shape());
       own = orthogonalise(device_, std::move(own), settings_.newton_schulz_steps, scale);
     }
     for (size_t i = 0; i < directions.size(); ++i) {
@@ -206,7 +206,7 @@ class Muon {
     }
   }
 
-  /// Returns the directions of all that the shard holds.
+  /// Returns the directions for the elements that the shard holds.
   Tensor scatter(const Shard& shard, std::span<Direction> own) const {
     const Tensor whole = flat_zeros(device_, direction_type(shard), whole_size(shard));
     for (Direction& direction : own) {

@@ -57,7 +57,7 @@ bool Optimizer::is_finite(const Tensor& squared_norm) const {
 }
 
 void Optimizer::step(const Update& update, const Tensor& squared_norm) {
-  // Kernels that skip the update would leave nothing to write back.
+  // A skipped kernel would leave the staging buffers unwritten, and they would be copied back.
   if (groups_.are_offloaded() && !is_finite(squared_norm)) return;
   const UpdateScalars scalars = scalars_of(settings_, update);
   device_.upload(&scalars, scalars_);

@@ -1,6 +1,6 @@
-// Turns the gradients of a step into new weights, without waiting for the host: the device itself
-// clips by the gradient norm, and leaves everything alone if that is not finite. An offloaded one
-// waits for that norm, and then runs the same kernels on the host.
+// The optimizer step. It does not synchronize with the host: the device itself clips by the
+// gradient norm, and skips the update if that norm is not finite. An offloaded optimizer waits for
+// the norm, and then runs the same kernels on the host.
 #pragma once
 
 #include <span>
@@ -14,8 +14,9 @@ namespace megalith {
 
 class Optimizer {
  public:
-  /// It refers to the shards, and to their depot if they have one. Muon takes none. Its state has
-  /// the type of their master weights; only Adam takes bf16 ones, and rounds them by `seed`.
+  /// Keeps references to the shards and to `offload`, which Muon does not support. The state has
+  /// the type of the master weights. Only Adam takes bf16 ones; `seed` drives their stochastic
+  /// rounding.
   Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
             const OptimizerSettings& settings, OffloadStore* offload = nullptr, uint64_t seed = 0);
 
@@ -29,7 +30,7 @@ class Optimizer {
   int64_t state_bytes() const;
   Device& device() const { return device_; }
 
-  /// Between a step and the next pass. All ranks call it together, and it waits for the device.
+  /// Call it on all ranks, after step() and before the next pass. It waits for the device.
   ModelStatistics statistics(bool with_state) const {
     return measure_model(mesh_.all, groups_, with_state);
   }

@@ -1,4 +1,4 @@
-// What an optimizer is told: once, and for each update.
+// The optimizer's settings, and the values that change with each update.
 #pragma once
 
 #include <cstdint>
@@ -11,8 +11,8 @@ enum class OptimizerKind { kAdam, kSgd, kLamb, kLion, kAdagrad, kMuon };
 
 struct OptimizerSettings {
   OptimizerKind kind = OptimizerKind::kAdam;
-  double clip = 1;     ///< The limit of the gradient norm; 0 for none.
-  double beta1 = 0.9;  ///< Under Muon, these three are those of the Adam beside it.
+  double clip = 1;     ///< The maximum gradient norm; 0 for no clipping.
+  double beta1 = 0.9;  ///< With Muon, these three apply to the parameters left to Adam.
   double beta2 = 0.999;
   double epsilon = 1e-8;
   bool corrects_bias = true;  ///< Adam's and LAMB's.
@@ -29,14 +29,14 @@ struct OptimizerSettings {
   int64_t newton_schulz_steps = 6;
 };
 
-/// The buffers that an optimizer keeps beside the weights, as the endings of their names. What Muon
-/// leaves to Adam has Adam's.
+/// The suffixes of the names of an optimizer's state tensors. With Muon, the parameters that are
+/// left to Adam have Adam's.
 std::vector<std::string_view> state_names(OptimizerKind kind);
 
 struct Update {
-  int64_t number = 1;  ///< Among those that were applied, from 1.
+  int64_t number = 1;  ///< Counts applied updates, starting at 1.
   double learning_rate = 0;
-  double loss_scale = 1;  ///< By which the gradients are too large.
+  double loss_scale = 1;  ///< The factor that the gradients carry.
   double weight_decay = 0;
 };
 

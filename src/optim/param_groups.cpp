@@ -7,7 +7,7 @@
 namespace megalith {
 namespace {
 
-/// The rule that holds from each of some offsets in a unit on.
+/// Maps offsets in a unit to the optimizer that applies from there on.
 std::map<int64_t, OptimizerKind> kinds_of(const Unit& unit, OptimizerKind kind) {
   if (kind != OptimizerKind::kMuon) return {{0, kind}};
   std::map<int64_t, OptimizerKind> kinds;
@@ -84,7 +84,7 @@ void ParamGroups::visit(const Accesses& accesses,
     }
   }
   if (offloaded.empty()) return;
-  // Without Muon there is one rule.
+  // Muon is never offloaded, so all groups have the same optimizer.
   for_each_window(*offload_, offloaded, accesses, [&](const ShardWithState& window) {
     visitor({window.shard, groups_.front().kind, window.state});
   });

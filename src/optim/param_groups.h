@@ -1,4 +1,4 @@
-// A range of a shard that one rule updates, with that rule's state.
+// Parameter groups: ranges of a shard that one optimizer updates, with that optimizer's state.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@
 
 namespace megalith {
 
-/// What all kernels of one update read, on the device: as in UpdateOperands.
+/// The inputs that all kernels of one update share; see UpdateOperands.
 struct StepScalars {
   Tensor scalars;
   Tensor squared_norm;
@@ -22,21 +22,21 @@ struct StepScalars {
 struct ParamGroup {
   Shard shard;
   OptimizerKind kind = OptimizerKind::kAdam;
-  std::vector<Tensor> state;  ///< Like the shard's master weights, in the order of state_names().
+  std::vector<Tensor> state;  ///< Shaped like the master weights; ordered as state_names().
 
-  /// Cut down to an extent within what the shard holds.
+  /// The same group, restricted to an extent within the shard.
   ParamGroup part(const Extent& extent) const;
 
   UpdateOperands operands(const StepScalars& step) const;
 };
 
-/// Muon takes the matrices between hidden features, and leaves tables and vectors to Adam.
+/// Muon updates the hidden weight matrices, and leaves embeddings and vectors to Adam.
 bool is_muon_matrix(const Parameter& parameter);
 
-/// All the portions of a rank, on the device or offloaded. Only Muon has more than one to a shard.
+/// All groups of a rank, on the device or offloaded. Only Muon has more than one per shard.
 class ParamGroups {
  public:
-  /// With a state of zeros. The depot is that of the shards, if they have one.
+  /// The state starts at zero. `offload` is null unless the shards are offloaded.
   ParamGroups(Device& device, OffloadStore* offload, std::span<const Shard> shards,
               OptimizerKind kind);
 
@@ -49,15 +49,15 @@ class ParamGroups {
   /// The device that runs the kernels of a visit().
   Device& update_device() const;
 
-  /// Calls `visitor` for parts that cover them, in order and within the worker's reach: all of
-  /// them, or those of the `wanted` units.
+  /// Calls `visitor`, in order, on parts that cover all groups, or those of the `wanted` units.
+  /// Their buffers are in memory that update_device() can use.
   void visit(const Accesses& accesses, const std::function<void(const ParamGroup&)>& visitor,
              const std::function<bool(const Unit&)>& wanted = nullptr) const;
 
-  /// A few numbers of the device's, where the worker can use them: the tensor itself, or a copy.
+  /// A small tensor of the device, in memory that update_device() can use: itself, or a copy.
   Tensor to_update_device(const Tensor& numbers) const;
 
-  /// Brings what the worker has made of them back.
+  /// Copies the result of to_update_device() back into the original.
   void copy_back(const Tensor& local_copy, const Tensor& numbers) const;
 
  private:
@@ -68,11 +68,11 @@ class ParamGroups {
   std::vector<ParamGroup> groups_;
 };
 
-/// All ranks call it together, each with one portion for each of its shards.
+/// The LAMB update (lamb.cpp). All ranks call it together, with one group per shard.
 void lamb_step(Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
                const ParamGroups& groups);
 
-/// Updates those portions of the shards whose rule is Muon. All ranks call it together.
+/// Updates the groups whose optimizer is Muon (muon.cpp). All ranks call it together.
 void muon_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
                const StepScalars& step, std::span<const Shard> shards,
                std::span<const ParamGroup> groups);

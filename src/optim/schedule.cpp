@@ -10,7 +10,7 @@ namespace {
 /// From 1 at 0 to 0 at 1.
 double half_cosine(double done) { return 0.5 * (std::cos(std::numbers::pi * done) + 1); }
 
-/// The present, the end of the warm-up and the end of the decay, in samples or in tokens.
+/// The current position, the end of the warm-up and the end of the decay, in samples or tokens.
 struct Clock {
   double now;
   double warmup;
@@ -21,7 +21,7 @@ double inverse_square_root(double max_lr, const Clock& clock) {
   return max_lr * std::sqrt(std::max(clock.warmup, 1.0)) / std::sqrt(std::max(clock.now, 1.0));
 }
 
-/// The share of the way from the peak to the plateau that is left.
+/// The remaining fraction of the descent from the maximum learning rate to the plateau.
 double descent_left(const LrSchedule& schedule, double done) {
   if (schedule.style == DecayStyle::kInfiniteCosine) return half_cosine(done);
   const auto fall = [&](double x) { return 1 / std::sqrt(1 + schedule.plateau.timescale * x) - 1; };
@@ -40,7 +40,7 @@ double infinite_lr(const LrSchedule& schedule, const Clock& clock) {
   return plateau.lr * std::pow(schedule.min_lr / plateau.lr, done);
 }
 
-/// The share of the way from the peak to the floor that is left.
+/// The remaining fraction of the decay from the maximum learning rate to the minimum.
 double decay_left(const LrSchedule& schedule, const Clock& clock) {
   if (schedule.style == DecayStyle::kConstant) {
     const double length = schedule.cooldown_fraction * clock.decay;
@@ -73,7 +73,7 @@ double LrSchedule::learning_rate(const SchedulePosition& position) const {
 }
 
 double DeepSpeedSchedule::learning_rate(const SchedulePosition& position) const {
-  // DeepSpeed's counter starts at -1, so its first two updates have the same rate.
+  // DeepSpeed's counter starts at -1, so its first two updates have the same learning rate.
   const auto step = static_cast<double>(std::max<int64_t>(position.iterations - 1, 0));
   const auto warmup = static_cast<double>(std::max<int64_t>(warmup_steps, 2));
   if (step < warmup) {

@@ -1,16 +1,16 @@
-// The learning rate and the weight decay of an update, as functions of how far the run has come.
+// Learning-rate and weight-decay schedules, as functions of the run's progress.
 #pragma once
 
 #include <cstdint>
 
 namespace megalith {
 
-/// What has been counted when an update begins. An iteration that overflowed does not count.
+/// The counters at the start of an update. An iteration that overflowed is not counted.
 struct SchedulePosition {
   int64_t iterations = 0;
   int64_t samples = 0;
-  int64_t tokens = 0;  ///< All that were consumed *before* the last of them: Megatron's lag.
-  int64_t tokens_in_warmup = 0;  ///< What `tokens` was at the end of a warm-up in samples.
+  int64_t tokens = 0;            ///< Lags by one iteration, as in Megatron.
+  int64_t tokens_in_warmup = 0;  ///< `tokens` at the end of a warm-up given in samples.
 };
 
 enum class DecayStyle {
@@ -22,8 +22,8 @@ enum class DecayStyle {
   kInfiniteInverseSquareRoot
 };
 
-/// The infinite styles descend from the peak to a plateau, stay there, and then fall exponentially
-/// to the floor. The fractions are of the time until the decay ends.
+/// The infinite styles descend from the maximum learning rate to a plateau, stay there, and then
+/// decay exponentially to the minimum. The fractions are of the whole decay's length.
 struct Plateau {
   double lr = 1.1e-4;
   double descent_fraction = 0.65;
@@ -38,7 +38,7 @@ struct LrSchedule {
   double min_lr = 0;
   double warmup_samples = 0;  ///< Not a whole number if it was given as a fraction.
   double decay_samples = 0;   ///< From the start, so the warm-up is part of it.
-  double warmup_tokens = 0;   ///< Each of these two, unless 0, replaces its length in samples.
+  double warmup_tokens = 0;   ///< If not 0, these two replace the lengths in samples.
   double decay_tokens = 0;
   double cooldown_fraction = 0;  ///< At the end of the constant style.
   Plateau plateau;
@@ -55,7 +55,7 @@ struct DeepSpeedSchedule {
 
   Kind kind = Kind::kNone;
   WarmupType warmup_type = WarmupType::kLogarithmic;
-  double start = 0;  ///< The rates at the start, after the warm-up, and at the end.
+  double start = 0;  ///< The learning rates at the start, after the warm-up, and at the end.
   double max_lr = 0;
   double end = 0;
   int64_t warmup_steps = 1000;

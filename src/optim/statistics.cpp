@@ -13,7 +13,7 @@ using enum SumMagnitudes::Total;
 
 enum Quantity { kWeights, kGradient, kFirstMoment, kSecondMoment, kQuantities };
 
-/// What is known of one quantity: SumMagnitudes' totals, and the count of elements.
+/// A row holds SumMagnitudes' totals for one quantity, and then its number of elements.
 constexpr int kCount = kTotals;
 using Row = std::array<double, kCount + 1>;
 using Table = std::array<Row, kQuantities>;
@@ -29,7 +29,7 @@ void for_buffers(const ParamGroup& group, bool with_state, const Visit& visit) {
   }
 }
 
-void measure_own(const ParamGroups& groups, bool with_state, const Tensor& table) {
+void measure_local(const ParamGroups& groups, bool with_state, const Tensor& table) {
   Table counts{};
   for (const ParamGroup& group : groups.all()) {
     for_buffers(group, with_state, [&](Quantity quantity, const Tensor&) {
@@ -72,7 +72,7 @@ ModelStatistics measure_model(Group& all, const ParamGroups& groups, bool with_s
   constexpr Shape kTable{kQuantities, kCount + 1};
   const Tensor gathered = device.empty(DType::kF64, {all.size(), kQuantities * kTable.columns});
   const Tensor own = gathered.row_range(all.rank(), 1).view(kTable);
-  measure_own(groups, with_state, own);
+  measure_local(groups, with_state, own);
   std::vector<Table> tables(all.size());
   device.download(all.all_gather(own, gathered).wait(), tables.data());
 

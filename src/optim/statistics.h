@@ -1,5 +1,5 @@
-// Numbers that describe the whole model. Every element counts once, so they are the same on every
-// layout.
+// Norms of the whole model's weights and optimizer state. Every element counts once, so they do not
+// depend on the parallel layout.
 #pragma once
 
 #include <optional>
@@ -19,7 +19,8 @@ struct ModelStatistics {
   Magnitudes weights;          ///< Of the master weights.
   int64_t zero_gradients = 0;  ///< Elements of the last gradient.
 
-  /// Where the optimizer has them. SGD's velocity is a first moment, and Adagrad's sum a second.
+  /// Present if the optimizer has them. SGD's velocity is a first moment, and Adagrad's sum a
+  /// second.
   std::optional<Magnitudes> first_moment;
   std::optional<Magnitudes> second_moment;
   std::optional<Magnitudes> second_moment_root;

@@ -101,7 +101,7 @@ def test_overflow_at_the_minimum_loss_scale_still_commits_the_pending_save(
     scale = ["--initial-loss-scale", 2**32, "--min-loss-scale", 2**30, "--hysteresis 1"]
     job = [SMALL, "--fp16 --loss-scale-rule deepspeed --save-interval 2", scale]
     log = trainer.train(job, resuming(tmp_path / "run"), status=1, ranks=count)
-    assert "least loss scale" in log.lines[-1]["reason"]
+    assert "minimum loss scale" in log.lines[-1]["reason"]
     assert names(tmp_path / "run") == folders(2)
 
 

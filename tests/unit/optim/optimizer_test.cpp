@@ -84,7 +84,7 @@ double muon_flops(const MeshShape& shape, int rank) {
   return device.cost().flops;
 }
 
-TEST(Optimizer, RanksShareMuonsProducts) {
+TEST(Optimizer, RanksShareMuonsGemms) {
   const double alone = muon_flops({}, 0);
   EXPECT_EQ(alone, 16 * 6 * 2 * (2 * 32 * 16 * 16 + 16 * 16 * 16));
   for (int rank = 0; rank < 8; ++rank) {
