@@ -1,6 +1,6 @@
 """Times an fp32 AdamW step on the CPU: ours, PyTorch's fused one and DeepSpeed's CPU Adam.
 
-A step reads 16 bytes for each parameter and writes 12. The machine's speed is that of adding
+A step reads 16 bytes for each parameter and writes 12. The machine's bandwidth is that of adding
 one buffer to another in place, which reads and writes in nearly the same proportion. It drifts on a
 shared host, so all take turns for several rounds.
 """
@@ -94,7 +94,7 @@ def main() -> None:
 
     limit = ADD_BYTES * 2 * elements / statistics.median(additions)
     print(f"{elements:,} parameters, {options.threads} threads, {limit / 1e9:.1f} GB/s\n")
-    print("| Engine | ms | GB/s | Of the speed |\n|---|--:|--:|--:|")
+    print("| Engine | ms | GB/s | Of the bandwidth |\n|---|--:|--:|--:|")
     for name, seconds in rounds.items():
         median = statistics.median(seconds)
         speed = STEP_BYTES * elements / median

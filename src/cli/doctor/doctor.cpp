@@ -16,292 +16,286 @@
 #include "comm/transport.h"
 #include "config/flags/device.h"
 #include "device/cpu/cpu_device.h"
-<<<<<<< HEAD
-#include "kernels/cpu/libraries.h"
-#include "text/corpus/byte_source.h"
-    =======
 #include "kernels/launch.h"
-#include "text/corpus/parquet_source.h"
-    >>>>>>> d73a356 (Reword kernels and devices in the field's terms)
+#include "text/corpus/byte_source.h"
 #include "text/libraries.h"
 
-    namespace megalith::cli {
-  namespace {
+namespace megalith::cli {
+namespace {
 
-  // Below these fractions of the median, a rank is called slow. Links vary more than processors.
-  constexpr double kSlowCompute = 0.7;
-  constexpr double kSlowLink = 0.4;
+// Below these fractions of the median, a rank is called slow. Links vary more than processors.
+constexpr double kSlowCompute = 0.7;
+constexpr double kSlowLink = 0.4;
 
-  constexpr double kGiga = 1e9;
+constexpr double kGiga = 1e9;
 
-  /// How far a few updates in each may be from the CPU's in fp32.
-  constexpr std::pair<DType, double> kPrecisions[] = {
-      {DType::kF32, 1e-4}, {DType::kBF16, 5e-2}, {DType::kF16, 1e-2}};
+/// How far a few updates in each may be from the CPU's in fp32.
+constexpr std::pair<DType, double> kPrecisions[] = {
+    {DType::kF32, 1e-4}, {DType::kBF16, 5e-2}, {DType::kF16, 1e-2}};
 
-  constexpr std::string_view kFastPathAdvice =
-      "do not train with a path that failed, but put another version of its library first on "
-      "LD_LIBRARY_PATH, or try another GPU";
+constexpr std::string_view kFastPathAdvice =
+    "do not train with a path that failed, but put another version of its library first on "
+    "LD_LIBRARY_PATH, or try another GPU";
 
-  struct DoctorSettings {
-    DeviceSettings device;
-    std::string backend;
-    int64_t seq_length = 16384;
-    bool only_fast_paths = false;
-  };
+struct DoctorSettings {
+  DeviceSettings device;
+  std::string backend;
+  int64_t seq_length = 16384;
+  bool only_fast_paths = false;
+};
 
-  /// Text is printed as it is found, so that a job which gets stuck shows where.
-  class Report {
-   public:
-    explicit Report(bool as_json) : as_json_(as_json) {}
+/// Text is printed as it is found, so that a job which gets stuck shows where.
+class Report {
+ public:
+  explicit Report(bool as_json) : as_json_(as_json) {}
 
-    void line(std::string_view subject, std::string_view text) const {
-      if (!as_json_) fmt::print("  {:<16}{}\n", subject, text);
-      std::fflush(stdout);
-    }
-
-    void section(std::string_view title) const {
-      if (!as_json_) fmt::print("{}\n", title);
-    }
-
-    void fact(const std::string& key, const std::string& text) {
-      json[key] = text;
-      line(key, text);
-    }
-
-    /// `failure` is what cut the checks short, if anything did.
-    void finish(const Failure& failure) {
-      if (failure) problems.push_back(failure.message);
-      json["ok"] = problems.empty();
-      json["problems"] = problems;
-      if (as_json_) fmt::print("{}\n", to_json_line(json));
-      if (problems.empty()) return section("Every check passed.");
-      if (!advice.empty()) problems.push_back(advice);
-      raise_again({std::max(failure.status, 1), fmt::to_string(fmt::join(problems, "; "))});
-    }
-
-    /// Every list is there, however early the checks end.
-    Json json = {{"collectives", Json::array()}, {"ranks", Json::array()},
-                 {"slow_ranks", Json::array()},  {"precisions", Json::array()},
-                 {"fast_paths", Json::array()},  {"layouts", Json::array()}};
-    std::vector<std::string> problems;
-    std::string advice;
-
-   private:
-    bool as_json_;
-  };
-
-  void describe_build(Report& report) {
-    report.section("Built in");
-    report.fact("version", MEGALITH_VERSION);
-    report.fact("compiler", __VERSION__);
-    report.fact("cpu", cpu_libraries());
-    report.fact("cuda", kCudaIsBuilt ? "built" : "not built");
-    report.fact("mpi", mpi_library().empty() ? "not built" : mpi_library());
-    report.fact("nccl", nccl_state());
-    report.fact("text", text_libraries());
-    // Any regular file passes if the reader is there.
-    const Failure parquet = attempt([] { check_parquet_is_readable("/proc/self/exe"); });
-    report.fact("parquet", parquet ? "not built" : "built");
+  void line(std::string_view subject, std::string_view text) const {
+    if (!as_json_) fmt::print("  {:<16}{}\n", subject, text);
+    std::fflush(stdout);
   }
 
-  class Examination {
-   public:
-    Examination(World& world, Device& device, Report& report)
-        : world_(world), device_(device), report_(report), hosts_(world.exchange(host_name())) {}
-
-    void check_collectives(Group& ring) {
-      report_.section("Collectives (GB/s that the slowest rank sends)");
-      for (const Collective kind : kCollectives) {
-        const std::string_view name = name_of(kind);
-        const bool is_right = holds_everywhere(all_types_are_right(ring, kind),
-                                               fmt::format("{} gave wrong values", name));
-        const std::vector<double> speeds = from_all(
-            measure_bandwidth(ring, device_, kind, DType::kF32, (is_gpu() ? 256 : 16) * kMiB));
-        const double least = std::ranges::min(speeds);
-        report_.json["collectives"].push_back(
-            {{"name", name}, {"ok", is_right}, {"bytes_per_second", least}});
-        report_.line(name, fmt::format("{:<8}{:.2f}", verdict(is_right), least / kGiga));
-        if (kind == Collective::kSend) link_speeds_ = speeds;
-      }
-    }
-
-    void compare_ranks() {
-      report_.section("Ranks");
-      const DType type = is_gpu() ? DType::kBF16 : DType::kF32;
-      const std::vector<double> flops =
-          from_all(measure_flops(device_, type, is_gpu() ? 8192 : 512));
-      const std::vector<std::string> devices = world_.exchange(device_.description());
-      for (int rank = 0; rank < world_.size(); ++rank) {
-        report_.json["ranks"].push_back(
-            {{"host", hosts_[rank]}, {"device", devices[rank]}, {"flops_per_second", flops[rank]}});
-      }
-      const auto [least, most] = std::ranges::minmax(flops);
-      report_.line("GEMM", fmt::format("{:.0f} to {:.0f} GFLOP/s in {}", least / kGiga,
-                                       most / kGiga, name_of(type)));
-      for (const int rank : find_slow(flops, kSlowCompute)) {
-        report_slow(rank, fmt::format("multiplies at {:.0f} GFLOP/s", flops[rank] / kGiga));
-      }
-      compare_links(false);
-      compare_links(true);
-      if (report_.json["slow_ranks"].empty()) report_.line("slow", "none");
-    }
-
-    void check_precisions() {
-      report_.section("Arithmetic, against the CPU in fp32 (relative difference in loss and norm)");
-      World alone;
-      CpuDevice cpu(1);
-      const std::vector<StepResult> reference = run_trial(alone, cpu, {}, 1);
-      for (const auto& [type, tolerance] : kPrecisions) {
-        const double own = difference(run_trial(alone, device_, {}, 1, type), reference);
-        judge_trial("precisions", std::string(name_of(type)), own, tolerance);
-      }
-    }
-
-    void compare_fast_paths(const DeviceSettings& settings, int64_t seq_length) {
-      report_.section("Fast paths of the GPU, against plain ones (relative difference)");
-      if (!is_gpu()) return report_.line("none", "the device is the CPU");
-      check_fast_paths(settings, seq_length, [&](const FastPathResult& path) {
-        const double largest = std::ranges::max(from_all(path.difference));
-        const bool is_used = std::ranges::max(from_all(path.is_used ? 1 : 0)) > 0;
-        const bool is_right = holds_everywhere(
-            path.is_right(), fmt::format("{} gave wrong values ({})", path.library, path.name));
-        report_.json["fast_paths"].push_back(
-            {{"name", path.name}, {"ok", is_right}, {"used", is_used}, {"difference", largest}});
-        report_.line(is_used || !is_right ? fmt::format("{:<8}{:.0e}", verdict(is_right), largest)
-                                          : "not used",
-                     path.name);
-        if (!is_right) report_.advice = kFastPathAdvice;
-      });
-    }
-
-    void check_layouts() {
-      report_.section("Training, against one plain process (relative difference in loss and norm)");
-      World alone;
-      const std::vector<StepResult> reference = run_trial(alone, device_, {}, world_.size());
-      for (const auto& [name, layout] : trial_layouts(world_.size())) {
-        const double own = difference(run_trial(world_, device_, layout, world_.size()), reference);
-        judge_trial("layouts", name, own, kLayoutTolerance);
-      }
-    }
-
-   private:
-    void judge_trial(const char* key, const std::string& name, double own, double tolerance) {
-      const double largest = std::ranges::max(from_all(own));
-      const bool is_right =
-          holds_everywhere(own <= tolerance, fmt::format("training with {} went astray", name));
-      report_.json[key].push_back({{"name", name}, {"ok", is_right}, {"difference", largest}});
-      report_.line(fmt::format("{:<8}{:.0e}", verdict(is_right), largest), name);
-    }
-
-    static std::string_view verdict(bool is_right) { return is_right ? "ok" : "FAILED"; }
-    bool is_gpu() const { return device_.kind() == DeviceKind::kCuda; }
-
-    bool all_types_are_right(Group& ring, Collective kind) {
-      bool is_right = true;
-      for (const DType type : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
-        // Libraries treat small and large messages differently.
-        for (const int64_t part : {int64_t{3}, 100'000 / world_.size() + int64_t{1}}) {
-          is_right &= gives_right_values(ring, device_, kind, type, part);
-        }
-      }
-      return is_right;
-    }
-
-    /// Ranks with a neighbour on another host are compared only with each other.
-    void compare_links(bool across_hosts) {
-      std::vector<int> ranks;
-      std::vector<double> speeds;
-      for (int rank = 0; rank < std::ssize(link_speeds_); ++rank) {
-        const auto is_away = [&](int step) {
-          return hosts_[(rank + step) % world_.size()] != hosts_[rank];
-        };
-        if ((is_away(1) || is_away(world_.size() - 1)) != across_hosts) continue;
-        ranks.push_back(rank);
-        speeds.push_back(link_speeds_[rank]);
-      }
-      for (const int place : find_slow(speeds, kSlowLink)) {
-        report_slow(ranks[place],
-                    fmt::format("reaches its neighbours at {:.2f} GB/s", speeds[place] / kGiga));
-      }
-    }
-
-    void report_slow(int rank, const std::string& finding) {
-      report_.json["slow_ranks"].push_back(
-          {{"rank", rank}, {"host", hosts_[rank]}, {"finding", finding}});
-      report_.line("SLOW", fmt::format("rank {} on {} {}", rank, hosts_[rank], finding));
-    }
-
-    bool holds_everywhere(bool holds, std::string_view problem) {
-      const std::vector<double> all = from_all(holds ? 1 : 0);
-      const int64_t rank = std::ranges::find(all, 0) - all.begin();
-      if (rank == world_.size()) return true;
-      report_.problems.push_back(
-          fmt::format("{}, first on rank {} of {}", problem, rank, hosts_[rank]));
-      return false;
-    }
-
-    std::vector<double> from_all(double own) {
-      std::vector<double> numbers;
-      for (const std::string& text : world_.exchange(fmt::to_string(own))) {
-        numbers.push_back(std::strtod(text.c_str(), nullptr));
-      }
-      return numbers;
-    }
-
-    World& world_;
-    Device& device_;
-    Report& report_;
-    std::vector<std::string> hosts_;
-    std::vector<double> link_speeds_;
-  };
-
-  void examine(World& world, DoctorSettings settings, Report& report) {
-    // The trials compare runs with dropout, so all must draw the same masks.
-    settings.device.portable_dropout = true;
-    const std::unique_ptr<Device> opened = open_rank(world, settings.device, settings.backend);
-    Device& device = *opened;
-    report.section("In use");
-    report.fact("device", device.description());
-    report.fact("transport", world.transport().name);
-    Examination examination(world, device, report);
-    if (settings.only_fast_paths) {
-      return examination.compare_fast_paths(settings.device, settings.seq_length);
-    }
-    if (world.size() > 1) {
-      Mesh ring(world, device, {.pipeline = world.size()});
-      examination.check_collectives(ring.pipeline);
-    }
-    examination.compare_ranks();
-    examination.check_precisions();
-    examination.compare_fast_paths(settings.device, settings.seq_length);
-    examination.check_layouts();
+  void section(std::string_view title) const {
+    if (!as_json_) fmt::print("{}\n", title);
   }
 
-  }  // namespace
-
-  void run_doctor(Arguments arguments, World & world) {
-    Options options(
-        "doctor",
-        "Says what is built in and what works here. On a GPU it checks each fast path against a "
-        "plain one. On several ranks it checks and times "
-        "every collective, looks for slow ranks, and trains a tiny model on several layouts.",
-        "mpiexec -n 8 megalith doctor");
-    bool as_json = false;
-    DoctorSettings settings;
-    options.toggle("--json", as_json, "Print one JSON object.");
-    options.toggle("--only-fast-paths", settings.only_fast_paths,
-                   "Leave out every check but that of a GPU's fast paths.");
-    options.add("--seq-length", settings.seq_length,
-                {.least = kShortestFastPathSequence, .most = 131072},
-                "The longest sequence with which a GPU's attention is checked.");
-    add_device_flags(options, settings.device);
-    add_backend_flag(options, settings.backend);
-    options.parse(arguments);
-
-    Report report(as_json);
-    describe_build(report);
-    const Failure failure = attempt([&] { examine(world, settings, report); });
-    report.finish(failure);
+  void fact(const std::string& key, const std::string& text) {
+    json[key] = text;
+    line(key, text);
   }
+
+  /// `failure` is what cut the checks short, if anything did.
+  void finish(const Failure& failure) {
+    if (failure) problems.push_back(failure.message);
+    json["ok"] = problems.empty();
+    json["problems"] = problems;
+    if (as_json_) fmt::print("{}\n", to_json_line(json));
+    if (problems.empty()) return section("Every check passed.");
+    if (!advice.empty()) problems.push_back(advice);
+    raise_again({std::max(failure.status, 1), fmt::to_string(fmt::join(problems, "; "))});
+  }
+
+  /// Every list is there, however early the checks end.
+  Json json = {{"collectives", Json::array()}, {"ranks", Json::array()},
+               {"slow_ranks", Json::array()},  {"precisions", Json::array()},
+               {"fast_paths", Json::array()},  {"layouts", Json::array()}};
+  std::vector<std::string> problems;
+  std::string advice;
+
+ private:
+  bool as_json_;
+};
+
+void describe_build(Report& report) {
+  report.section("Built in");
+  report.fact("version", MEGALITH_VERSION);
+  report.fact("compiler", __VERSION__);
+  report.fact("cpu", cpu_libraries());
+  report.fact("cuda", kCudaIsBuilt ? "built" : "not built");
+  report.fact("mpi", mpi_library().empty() ? "not built" : mpi_library());
+  report.fact("nccl", nccl_state());
+  report.fact("text", text_libraries());
+  // Any regular file passes if the reader is there.
+  const Failure parquet = attempt([] { check_parquet_is_readable("/proc/self/exe"); });
+  report.fact("parquet", parquet ? "not built" : "built");
+}
+
+class Examination {
+ public:
+  Examination(World& world, Device& device, Report& report)
+      : world_(world), device_(device), report_(report), hosts_(world.exchange(host_name())) {}
+
+  void check_collectives(Group& ring) {
+    report_.section("Collectives (GB/s that the slowest rank sends)");
+    for (const Collective kind : kCollectives) {
+      const std::string_view name = name_of(kind);
+      const bool is_right = holds_everywhere(all_types_are_right(ring, kind),
+                                             fmt::format("{} gave wrong values", name));
+      const std::vector<double> speeds = from_all(
+          measure_bandwidth(ring, device_, kind, DType::kF32, (is_gpu() ? 256 : 16) * kMiB));
+      const double least = std::ranges::min(speeds);
+      report_.json["collectives"].push_back(
+          {{"name", name}, {"ok", is_right}, {"bytes_per_second", least}});
+      report_.line(name, fmt::format("{:<8}{:.2f}", verdict(is_right), least / kGiga));
+      if (kind == Collective::kSend) link_speeds_ = speeds;
+    }
+  }
+
+  void compare_ranks() {
+    report_.section("Ranks");
+    const DType type = is_gpu() ? DType::kBF16 : DType::kF32;
+    const std::vector<double> flops = from_all(measure_flops(device_, type, is_gpu() ? 8192 : 512));
+    const std::vector<std::string> devices = world_.exchange(device_.description());
+    for (int rank = 0; rank < world_.size(); ++rank) {
+      report_.json["ranks"].push_back(
+          {{"host", hosts_[rank]}, {"device", devices[rank]}, {"flops_per_second", flops[rank]}});
+    }
+    const auto [least, most] = std::ranges::minmax(flops);
+    report_.line("GEMM", fmt::format("{:.0f} to {:.0f} GFLOP/s in {}", least / kGiga, most / kGiga,
+                                     name_of(type)));
+    for (const int rank : find_slow(flops, kSlowCompute)) {
+      report_slow(rank, fmt::format("multiplies at {:.0f} GFLOP/s", flops[rank] / kGiga));
+    }
+    compare_links(false);
+    compare_links(true);
+    if (report_.json["slow_ranks"].empty()) report_.line("slow", "none");
+  }
+
+  void check_precisions() {
+    report_.section("Arithmetic, against the CPU in fp32 (relative difference in loss and norm)");
+    World alone;
+    CpuDevice cpu(1);
+    const std::vector<StepResult> reference = run_trial(alone, cpu, {}, 1);
+    for (const auto& [type, tolerance] : kPrecisions) {
+      const double own = difference(run_trial(alone, device_, {}, 1, type), reference);
+      judge_trial("precisions", std::string(name_of(type)), own, tolerance);
+    }
+  }
+
+  void compare_fast_paths(const DeviceSettings& settings, int64_t seq_length) {
+    report_.section("Fast paths of the GPU, against plain ones (relative difference)");
+    if (!is_gpu()) return report_.line("none", "the device is the CPU");
+    check_fast_paths(settings, seq_length, [&](const FastPathResult& path) {
+      const double largest = std::ranges::max(from_all(path.difference));
+      const bool is_used = std::ranges::max(from_all(path.is_used ? 1 : 0)) > 0;
+      const bool is_right = holds_everywhere(
+          path.is_right(), fmt::format("{} gave wrong values ({})", path.library, path.name));
+      report_.json["fast_paths"].push_back(
+          {{"name", path.name}, {"ok", is_right}, {"used", is_used}, {"difference", largest}});
+      report_.line(is_used || !is_right ? fmt::format("{:<8}{:.0e}", verdict(is_right), largest)
+                                        : "not used",
+                   path.name);
+      if (!is_right) report_.advice = kFastPathAdvice;
+    });
+  }
+
+  void check_layouts() {
+    report_.section("Training, against one plain process (relative difference in loss and norm)");
+    World alone;
+    const std::vector<StepResult> reference = run_trial(alone, device_, {}, world_.size());
+    for (const auto& [name, layout] : trial_layouts(world_.size())) {
+      const double own = difference(run_trial(world_, device_, layout, world_.size()), reference);
+      judge_trial("layouts", name, own, kLayoutTolerance);
+    }
+  }
+
+ private:
+  void judge_trial(const char* key, const std::string& name, double own, double tolerance) {
+    const double largest = std::ranges::max(from_all(own));
+    const bool is_right =
+        holds_everywhere(own <= tolerance, fmt::format("training with {} went astray", name));
+    report_.json[key].push_back({{"name", name}, {"ok", is_right}, {"difference", largest}});
+    report_.line(fmt::format("{:<8}{:.0e}", verdict(is_right), largest), name);
+  }
+
+  static std::string_view verdict(bool is_right) { return is_right ? "ok" : "FAILED"; }
+  bool is_gpu() const { return device_.kind() == DeviceKind::kCuda; }
+
+  bool all_types_are_right(Group& ring, Collective kind) {
+    bool is_right = true;
+    for (const DType type : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
+      // Libraries treat small and large messages differently.
+      for (const int64_t part : {int64_t{3}, 100'000 / world_.size() + int64_t{1}}) {
+        is_right &= gives_right_values(ring, device_, kind, type, part);
+      }
+    }
+    return is_right;
+  }
+
+  /// Ranks with a neighbour on another host are compared only with each other.
+  void compare_links(bool across_hosts) {
+    std::vector<int> ranks;
+    std::vector<double> speeds;
+    for (int rank = 0; rank < std::ssize(link_speeds_); ++rank) {
+      const auto is_away = [&](int step) {
+        return hosts_[(rank + step) % world_.size()] != hosts_[rank];
+      };
+      if ((is_away(1) || is_away(world_.size() - 1)) != across_hosts) continue;
+      ranks.push_back(rank);
+      speeds.push_back(link_speeds_[rank]);
+    }
+    for (const int place : find_slow(speeds, kSlowLink)) {
+      report_slow(ranks[place],
+                  fmt::format("reaches its neighbours at {:.2f} GB/s", speeds[place] / kGiga));
+    }
+  }
+
+  void report_slow(int rank, const std::string& finding) {
+    report_.json["slow_ranks"].push_back(
+        {{"rank", rank}, {"host", hosts_[rank]}, {"finding", finding}});
+    report_.line("SLOW", fmt::format("rank {} on {} {}", rank, hosts_[rank], finding));
+  }
+
+  bool holds_everywhere(bool holds, std::string_view problem) {
+    const std::vector<double> all = from_all(holds ? 1 : 0);
+    const int64_t rank = std::ranges::find(all, 0) - all.begin();
+    if (rank == world_.size()) return true;
+    report_.problems.push_back(
+        fmt::format("{}, first on rank {} of {}", problem, rank, hosts_[rank]));
+    return false;
+  }
+
+  std::vector<double> from_all(double own) {
+    std::vector<double> numbers;
+    for (const std::string& text : world_.exchange(fmt::to_string(own))) {
+      numbers.push_back(std::strtod(text.c_str(), nullptr));
+    }
+    return numbers;
+  }
+
+  World& world_;
+  Device& device_;
+  Report& report_;
+  std::vector<std::string> hosts_;
+  std::vector<double> link_speeds_;
+};
+
+void examine(World& world, DoctorSettings settings, Report& report) {
+  // The trials compare runs with dropout, so all must draw the same masks.
+  settings.device.portable_dropout = true;
+  const std::unique_ptr<Device> opened = open_rank(world, settings.device, settings.backend);
+  Device& device = *opened;
+  report.section("In use");
+  report.fact("device", device.description());
+  report.fact("transport", world.transport().name);
+  Examination examination(world, device, report);
+  if (settings.only_fast_paths) {
+    return examination.compare_fast_paths(settings.device, settings.seq_length);
+  }
+  if (world.size() > 1) {
+    Mesh ring(world, device, {.pipeline = world.size()});
+    examination.check_collectives(ring.pipeline);
+  }
+  examination.compare_ranks();
+  examination.check_precisions();
+  examination.compare_fast_paths(settings.device, settings.seq_length);
+  examination.check_layouts();
+}
+
+}  // namespace
+
+void run_doctor(Arguments arguments, World& world) {
+  Options options(
+      "doctor",
+      "Says what is built in and what works here. On a GPU it checks each fast path against a "
+      "plain one. On several ranks it checks and times "
+      "every collective, looks for slow ranks, and trains a tiny model on several layouts.",
+      "mpiexec -n 8 megalith doctor");
+  bool as_json = false;
+  DoctorSettings settings;
+  options.toggle("--json", as_json, "Print one JSON object.");
+  options.toggle("--only-fast-paths", settings.only_fast_paths,
+                 "Leave out every check but that of a GPU's fast paths.");
+  options.add("--seq-length", settings.seq_length,
+              {.least = kShortestFastPathSequence, .most = 131072},
+              "The longest sequence with which a GPU's attention is checked.");
+  add_device_flags(options, settings.device);
+  add_backend_flag(options, settings.backend);
+  options.parse(arguments);
+
+  Report report(as_json);
+  describe_build(report);
+  const Failure failure = attempt([&] { examine(world, settings, report); });
+  report.finish(failure);
+}
 
 }  // namespace megalith::cli

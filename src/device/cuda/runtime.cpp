@@ -31,7 +31,7 @@ const char* advice_for(cudaError_t status) {
 /// PyTorch installs the libraries as Python packages, and many machines have no others.
 std::vector<std::string> copies_in_python_packages(const std::string& name) {
   std::vector<std::string> files;
-  std::istringstream folders{std::string(text_in("PATH"))};
+  std::istringstream folders{std::string(env_string("PATH"))};
   for (std::string folder; std::getline(folders, folder, ':');) {
     if (!folder.starts_with('/')) continue;  // Code is never loaded from the current folder.
     const std::string pattern =
