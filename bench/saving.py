@@ -43,7 +43,7 @@ def train(command: list[str], save: Path, timings: Timings) -> int:
         assert job.stdout
         lines = [(time.perf_counter(), line) for line in job.stdout]
     output = "".join(line for _, line in lines)
-    if job.returncode != 0 or "training waits for each save" in output:
+    if job.returncode != 0 or "saving checkpoints synchronously" in output:
         sys.exit(f"{' '.join(command)}\n{output}\nThis run failed, or could not save as asked.")
     records = map(json.loads, (save / "metrics.jsonl").read_text().splitlines())
     steps = iter([record["elapsed_ms"] / 1000 for record in records if "event" not in record])

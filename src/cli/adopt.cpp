@@ -1,5 +1,5 @@
-// megalith adopt: makes a checkpoint of tensors that another program sends, so that a converter
-// need know nothing of our files.
+// megalith adopt: writes a checkpoint from tensors on standard input, so that a converter does not
+// need to know our file format.
 #include <cstdio>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -20,7 +20,7 @@
 namespace megalith::cli {
 namespace {
 
-/// The values of whatever tensor is asked for are the next bytes of standard input.
+/// Downloading a tensor reads its values from standard input.
 class PipedTensors final : public TensorMemory {
  public:
   void upload(const void* /*from*/, const Tensor& /*to*/) override {}
@@ -31,7 +31,7 @@ class PipedTensors final : public TensorMemory {
   }
 };
 
-/// Each of the model's parameters in one piece, with addresses on the dry device.
+/// The model's unsharded parameters, allocated on the dry-run device.
 std::vector<PlacedTensor> whole_weights(DryDevice& dry, const ModelSettings& model,
                                         int64_t length) {
   World world;
@@ -48,17 +48,17 @@ std::vector<PlacedTensor> whole_weights(DryDevice& dry, const ModelSettings& mod
 }
 
 std::vector<PlacedTensor> states_of(const std::vector<PlacedTensor>& weights,
-                                    const std::vector<std::string>& endings) {
+                                    const std::vector<std::string>& suffixes) {
   std::vector<PlacedTensor> states;
-  for (const std::string& ending : endings) {
+  for (const std::string& suffix : suffixes) {
     for (const auto& [name, placement, local] : weights) {
-      states.push_back({name + ending, placement, local});
+      states.push_back({name + suffix, placement, local});
     }
   }
   return states;
 }
 
-void ask_for(const std::vector<PlacedTensor>& weights) {
+void print_tensor_list(const std::vector<PlacedTensor>& weights) {
   Json list = Json::array();
   for (const auto& [name, placement, local] : weights) {
     list.push_back({{"name", name}, {"shape", {local.rows(), local.columns()}}});
@@ -67,7 +67,7 @@ void ask_for(const std::vector<PlacedTensor>& weights) {
   std::fflush(stdout);
 }
 
-/// With the counters as a resumed run would store them.
+/// Normalises the counters to the form in which a resumed run would store them.
 Json read_training(const std::string& text, int64_t seq_length) {
   const Json given = parse_json(text, "--training");
   try {
@@ -75,11 +75,11 @@ Json read_training(const std::string& text, int64_t seq_length) {
             {"recipe", given.at("recipe")},
             {"progress", to_json(progress_from(given.at("progress"), "--training"))}};
   } catch (const Json::exception& error) {
-    refuse("--training lacks what a checkpoint needs: {}", reason_of(error));
+    refuse("--training lacks a required field: {}", reason_of(error));
   }
 }
 
-/// Stores what the old job's arguments may not say, for the next job to inherit.
+/// Stores settings that the old job's arguments may lack, so that the next job inherits them.
 void store_inherited_flags(Json& training, DType precision) {
   const auto turn_on = [&](const char* flag) {
     training["settings"][flag] = {{"value", true}, {"source", kCheckpointSource}};
@@ -97,9 +97,9 @@ bool is_conversion(const Path& folder) {
   }
 }
 
-/// An earlier conversion may be replaced, since it can be made again. Returns the iterations of
-/// the checkpoints that must go.
-std::set<int64_t> make_way(const Path& save, bool overwrites) {
+/// Returns the iterations of the checkpoints to delete. An earlier conversion may be replaced
+/// without --overwrite, since it can be repeated.
+std::set<int64_t> checkpoints_to_replace(const Path& save, bool overwrites) {
   const auto require_overwrite = [&](const Path& path) {
     if (overwrites) return;
     refuse(
@@ -109,10 +109,10 @@ std::set<int64_t> make_way(const Path& save, bool overwrites) {
   };
   if (!path_exists(save)) return {};
   if (!std::filesystem::is_directory(save))
-    refuse("{} is a file, which a folder never replaces; convert into a new folder", save.string());
+    refuse("{} is a file, not a folder; convert into a new folder", save.string());
   refuse_megatron_checkpoints(save);
   if (path_exists(save / kManifestFile))
-    refuse("{} is one checkpoint; convert into a new folder", save.string());
+    refuse("{} is a single checkpoint; convert into a new folder", save.string());
   const std::set<int64_t> iterations = saved_iterations(save);
   if (iterations.empty() && path_exists(save / kTrackerFile))
     require_overwrite(save / kTrackerFile);
@@ -138,12 +138,14 @@ void run_adopt(Arguments arguments) {
   PrecisionFlags precision;
   bool overwrites = false;
   std::string training_text;
-  std::vector<std::string> endings;
-  options.add("--save", files.save, "The folder that gets the checkpoint.");
+  std::vector<std::string> suffixes;
+  options.add("--save", files.save, "The folder to write the checkpoint to.");
   options.toggle("--overwrite", overwrites,
                  "Replaces the checkpoints in that folder even if no conversion wrote them.");
-  options.add("--training", training_text, "The JSON of the run's recipe and progress.");
-  options.add("--state", endings, "The endings of the optimizer's tensors, as in .first_moment.");
+  options.add("--training", training_text,
+              "JSON with the run's optimizer and schedule (recipe) and its counters (progress).");
+  options.add("--state", suffixes,
+              "The name suffixes of the optimizer state tensors, such as .first_moment.");
   add_precision_flags(options, precision);
   add_model_flags(options, architecture);
   add_data_flags(options, data);
@@ -159,11 +161,11 @@ void run_adopt(Arguments arguments) {
   training[kConvertedDataKey] = describe_converted_data(options, data, model);
   store_inherited_flags(training, precision.type());
   const int64_t iteration = training["progress"]["iteration"];
-  std::set<int64_t> replaced = make_way(files.save, overwrites);
+  std::set<int64_t> replaced = checkpoints_to_replace(files.save, overwrites);
   const SaveFolder folder(world, files.save);
   DryDevice dry({});
   const std::vector<PlacedTensor> weights = whole_weights(dry, model, seq_length);
-  ask_for(weights);
+  print_tensor_list(weights);
   PipedTensors input;
   const Path saved =
       folder.save(input, {.iteration = iteration,
@@ -171,7 +173,7 @@ void run_adopt(Arguments arguments) {
                           .training = training,
                           .tokenizer = origin.tokenizer ? &origin.tokenizer->files() : nullptr,
                           .weights = weights,
-                          .optimizer_state = states_of(weights, endings)});
+                          .optimizer_state = states_of(weights, suffixes)});
   replaced.erase(iteration);
   folder.discard(std::vector(replaced.begin(), replaced.end()));
   note("wrote {}", saved.string());

@@ -1,5 +1,5 @@
-// The commands of the program, one source file each. They report failure by throwing.
-// One that takes the World runs on every rank, and any other on the first rank alone.
+// The program's commands, one source file each. They report failure by throwing. A command that
+// takes the World runs on every rank; the others run only on rank 0.
 #pragma once
 
 #include <span>
@@ -11,7 +11,7 @@ class World;
 
 namespace megalith::cli {
 
-/// The words after the command's name.
+/// The arguments after the command's name.
 using Arguments = std::span<const std::string>;
 
 void run_tokenizer(Arguments arguments);

@@ -18,22 +18,22 @@ namespace {
 void add_sample_flags(Options& options, ScoringSettings& settings) {
   options.section("Samples");
   options.add("--seq-length", settings.seq_length, kSize,
-              "Tokens per sample. By default that of training; for a Hugging Face folder, the "
-              "model's positions, up to 4096.");
+              "Tokens per sample. Default: the training sequence length, or for a Hugging Face "
+              "folder the model's maximum, up to 4096.");
   options.add("--micro-batch-size", settings.micro_batch_size, kSize,
-              "Samples at a time on a rank, which matters only to experts with a capacity. By "
-              "default 4096 tokens' worth.");
+              "Samples per forward pass on each rank. It affects the result only for MoE layers "
+              "with an expert capacity. Default: as many as make 4096 tokens.");
   add_reset_flags(options, settings.eod_rules);
   options.on_resume(OnResume::kInherited, {"--reset-position-ids", "--reset-attention-mask"});
 }
 
-/// Says which of the layout's flags mean nothing, most of them for lack of a backward pass.
+/// Reports the layout flags that have no effect in evaluation, which has no backward pass.
 Layout without_training(const Options& options, Layout layout) {
-  report_idle_layout_flags(options, layout);
-  if (layout.zero_bubble) options.report_idle({"--enable-zbh1-pipeline"}, "in eval");
-  options.report_idle({"--offload-optimizer", "--cpu-optimizer"}, "in eval");
+  report_ignored_layout_flags(options, layout);
+  if (layout.zero_bubble) options.report_ignored({"--enable-zbh1-pipeline"}, "in eval");
+  options.report_ignored({"--offload-optimizer", "--cpu-optimizer"}, "in eval");
   if (layout.offload.parameters != MemoryTier::kDisk)
-    options.report_idle({"--nvme-path"}, "without --offload-param nvme");
+    options.report_ignored({"--nvme-path"}, "without --offload-param nvme");
   if (const int64_t stage = layout.zero_stage; stage == 1 || stage == 2) {
     note("no effect in eval: ZeRO stage {}; only --zero-stage 3 shards the weights", stage);
     layout.zero_stage = 0;
@@ -64,8 +64,9 @@ void run_eval(Arguments arguments, World& world) {
   std::string backend;
   PrecisionFlags precision;
   LayoutFlags layout;
-  Options options("eval", "Gives a model's loss and perplexity over every token of token files.",
-                  "megalith eval --load checkpoints --data-path held_out_text_document --json");
+  Options options(
+      "eval", "Computes a model's loss and perplexity over all tokens of the given token files.",
+      "megalith eval --load checkpoints --data-path held_out_text_document --json");
   add_load_flag(options, folder);
   options.add("--data-path", data.paths, "The prefixes of one or more token files.");
   options.require({"--data-path"});

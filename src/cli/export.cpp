@@ -42,14 +42,14 @@ void run_export(Arguments arguments) {
                   "megalith export --load checkpoints --output my-model --dtype bf16");
   add_load_flag(options, folder);
   options.add("--output", settings.output.path,
-              "The folder to write: a new one, an empty one or an earlier export.");
+              "The folder to write. It must be new, empty, or an earlier export.");
   add_overwrite_flag(options, settings.output.overwrites);
   options.require({"--output"});
   options.choice("--dtype", settings.type,
                  {{"fp32", DType::kF32}, {"bf16", DType::kBF16}, {"fp16", DType::kF16}},
-                 "The type of the stored weights.");
+                 "The data type of the exported weights.");
   options.add("--max-shard-bytes", settings.shard_bytes, kPositive,
-              "Spread larger weights over several files.");
+              "Splits the weights into files of at most this size.");
   add_tokenizer_flags(options, tokenizer_flags);
   options.parse(arguments);
 

@@ -27,7 +27,7 @@ using OnAllRanks = void (*)(Arguments, World&);
 struct Command {
   std::string_view name;
   std::variant<OnOneRank, OnAllRanks> run;
-  std::string_view job;
+  std::string_view summary;
 };
 
 const std::vector<Command> kCommands = {
@@ -37,19 +37,19 @@ const std::vector<Command> kCommands = {
     {"launch", run_launch, "Start a job on this allocation, a host file or this machine"},
     {"samples", run_samples, "Print training samples exactly as train consumes them"},
     {"plan", run_plan, "Check and size a job without running it, or search for its layout"},
-    {"eval", run_eval, "Give a model's loss and perplexity on token files"},
+    {"eval", run_eval, "Compute a model's loss and perplexity on token files"},
     {"generate", run_generate, "Continue a prompt"},
-    {"export", run_export, "Write a Hugging Face folder"},
+    {"export", run_export, "Export a model as a Hugging Face folder"},
     {"inspect", run_inspect, "Describe and verify a checkpoint or a token file"},
     {"report", run_report, "Plot runs from their metrics files, as one HTML page"},
     {"adopt", run_adopt, "Write a checkpoint for tools/convert_checkpoint.py"},
-    {"doctor", run_doctor, "Check what is built in and what works here, also on many ranks"},
+    {"doctor", run_doctor, "Check the build, the devices and communication between ranks"},
 };
 
 std::string usage() {
   std::string text = "Usage: megalith COMMAND [flags]\n\nPre-trains transformers.\n\nCommands:\n";
   for (const Command& command : kCommands) {
-    text += fmt::format("  {:<12}{}\n", command.name, command.job);
+    text += fmt::format("  {:<12}{}\n", command.name, command.summary);
   }
   return text + "\nmegalith COMMAND --help lists a command's flags, with an example.\n";
 }
@@ -58,7 +58,7 @@ void run(const Command& command, Arguments arguments, World& world) {
   if (const auto* on_all = std::get_if<OnAllRanks>(&command.run))
     return (*on_all)(arguments, world);
   if (world.size() > 1) {
-    note("{} needs one process: the first of the {} ranks does the work", command.name,
+    note("{} needs one process: only rank 0 of the {} ranks does the work", command.name,
          world.size());
   }
   if (world.is_first()) std::get<OnOneRank>(command.run)(arguments);
@@ -95,7 +95,8 @@ void answer(Arguments arguments, World& world) {
 int main(int count, char** words) {
   using namespace megalith;
   limit_spinning(words);
-  // A file that outgrows its limit is then a failed write with a message, not a dead process.
+  // Exceeding the file size limit then fails the write with a message instead of killing the
+  // process.
   std::signal(SIGXFSZ, SIG_IGN);
   remove_temp_files_on_signals();
   auto world = std::make_unique<World>();

@@ -6,7 +6,7 @@
 #include "config/inheritance.h"
 #include "config/job.h"
 #include "config/options/options.h"
-#include "plan/report.h"
+#include "plan/plan.h"
 
 namespace megalith::cli {
 namespace {
@@ -20,12 +20,12 @@ void drop_absent_tokenizer(TokenizerSettings& tokenizer) {
   if (!tokenizer.vocab_size) return;
   for (const Path& file : {tokenizer.model, tokenizer.vocab_file}) {
     if (!is_absent(file)) continue;
-    note("{} is not here; --vocab-size stands in for the tokenizer", file.string());
+    note("{} does not exist; using --vocab-size instead of the tokenizer", file.string());
     tokenizer = {.vocab_size = tokenizer.vocab_size};
   }
 }
 
-/// With --vocab-size, a job can be planned far from its tokenizer and its token files.
+/// With --vocab-size, a job can be planned without its tokenizer and token files.
 Origin planned_origin(Options& options, TrainFlags& flags, int64_t ranks) {
   drop_absent_tokenizer(flags.origin.tokenizer);
   World world(static_cast<int>(ranks));
@@ -54,14 +54,15 @@ Json plan_job(const Options& options, const TrainFlags& flags, const Origin& ori
       static_cast<double>(to_run_length(flags.batch, job.batch_sizes, job.data.seq_length).samples);
   const auto corpora =
       job.data.paths.empty() ? std::vector<CorpusUse>() : corpus_uses(job.data, samples);
-  DryRunner rehearser(cluster.rank);
-  return plan_report(job, make_plan(rehearser, workload_of(job), cluster.speeds), cluster, corpora);
+  DryRunner dry_runner(cluster.rank);
+  return plan_report(job, make_plan(dry_runner, workload_of(job), cluster.speeds), cluster,
+                     corpora);
 }
 
 Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& cluster_flags) {
-  if (!flags.batch.global_size) refuse("--search needs --global-batch-size, which it keeps");
-  // The job is checked on one rank. That would leave the layout flags idle, so none counts as
-  // given.
+  if (!flags.batch.global_size) refuse("--search needs --global-batch-size, which it holds fixed");
+  // The job is validated on one rank. An empty option table keeps that from reporting the layout
+  // flags as having no effect.
   Options none_given("plan", "", "");
   add_train_flags(none_given, flags);
   flags.layout = {};
@@ -69,9 +70,9 @@ Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& 
   flags.batch.accumulation_steps.reset();
   const Job job = checked_job(none_given, flags, origin, 1);
   const Cluster cluster = to_cluster(cluster_flags, flags.device, job.trainer.precision);
-  const std::vector<Choice> choices =
-      layout_choices(job.trainer, job.batch_sizes, cluster_flags.ranks);
-  return search_report(search(workload_of(job), choices, cluster), cluster);
+  const std::vector<Candidate> candidates =
+      layout_candidates(job.trainer, job.batch_sizes, cluster_flags.ranks);
+  return search_report(search(workload_of(job), candidates, cluster), cluster);
 }
 
 }  // namespace
@@ -79,18 +80,19 @@ Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& 
 void run_plan(Arguments arguments) {
   Options options(
       "plan",
-      "Checks a job and sizes it without running it: memory, work, traffic and a "
-      "predicted time. It takes all the flags of train, needs no GPU, and with "
-      "--vocab-size no data.",
+      "Validates a job without running it, and estimates its memory, FLOPs, communication volume "
+      "and step time. It takes all the flags of train and needs no GPU. With --vocab-size it needs "
+      "no data either.",
       "megalith plan --num-layers 32 --hidden-size 4096 --num-attention-heads 32 \\\n"
       "    --seq-length 4096 --vocab-size 32000 --bf16 --lr 3e-4 --train-iters 1000 \\\n"
       "    --global-batch-size 512 --device cuda --world-size 64 --search");
   bool as_json = false;
   bool searches = false;
   options.toggle("--json", as_json, "Print one JSON object.");
-  options.toggle("--search", searches,
-                 "Rank the layouts that fit, and print the flags to give in place of your own for "
-                 "the layout, the micro-batch size, recomputation and offloading.");
+  options.toggle(
+      "--search", searches,
+      "Lists the fastest layouts that fit in memory, each with its flags for parallelism, "
+      "micro-batch size, activation recomputation and offloading. Use them in place of your own.");
   ClusterFlags cluster;
   add_cluster_flags(options, cluster);
   TrainFlags flags;

@@ -29,38 +29,40 @@ void add_output_flags(Options& options, PreprocessFlags& flags) {
   PreprocessSettings& settings = flags.settings;
   options.section("Output");
   options.add("--output-prefix", settings.output_prefix,
-              "Each key gives PATH_<key>_document.bin and .idx; train takes that name without the "
-              "extension. Required, except with --repair.");
+              "Writes PATH_<key>_document.bin and .idx for each JSON key. Pass that name without "
+              "the extension to --data-path. Required, except with --repair.");
+  options.toggle("--overwrite", settings.overwrites,
+                 "Allows an output to replace an unrelated file or, with --per-file, the output of "
+                 "a different input.");
   options.toggle(
-      "--overwrite", settings.overwrites,
-      "Let an output replace a file of another kind or, with --per-file, of another input.");
-  options.toggle("--per-file", flags.per_file,
-                 "Write token files for each input, skip those already finished, and end with a "
-                 "data list weighted by tokens. Several inputs on several ranks imply it.");
-  options.toggle("--append-eod", settings.append_eod, "End each document with the end token.");
+      "--per-file", flags.per_file,
+      "Writes separate token files for each input, skips those already finished, and writes a data "
+      "list weighted by token count. Implied by several inputs on several ranks.");
+  options.toggle("--append-eod", settings.append_eod,
+                 "Appends the end-of-document (EOD) token to each document.");
   options.toggle("--split-sentences", settings.split_sentences,
-                 "Make each sentence a sequence, and name the files _sentence. Rules find the "
-                 "sentences, not NLTK's Punkt.");
+                 "Stores each sentence as a sequence, and names the files _sentence. Sentences are "
+                 "split by rules, not by NLTK's Punkt.");
   options.toggle("--keep-newlines", settings.keep_newlines,
-                 "With --split-sentences, a sentence keeps the line ends that follow it.");
+                 "With --split-sentences, keeps the newlines that follow a sentence.");
   options.add("--workers", settings.workers, {.least = 1, .most = 1024},
-              "Threads of each rank; the output does not depend on them.");
+              "Tokenizer threads per rank. The output does not depend on this.");
   options.add("--log-interval", settings.log_interval, kPositive,
-              "Documents between lines of progress.");
+              "Documents between progress lines.");
   options.toggle("--repair", flags.repair,
-                 "Instead, take --input for token files, and mend each index that "
-                 "Megatron-DeepSpeed's --append-eod left without the end tokens.");
+                 "Treats --input as token files, and repairs indexes in which Megatron-DeepSpeed's "
+                 "--append-eod did not count the EOD tokens.");
 }
 
 void add_megatron_flags(Options& options, std::string& dataset_impl) {
-  options.section("Accepted for Megatron's sake");
+  options.section("Accepted for compatibility with Megatron");
   options.choice<std::string>("--dataset-impl", dataset_impl, {{"mmap", "mmap"}},
                               "The older formats, lazy and cached, are not written.");
   options.no_effect("--partitions", true,
                     "--workers does the work, and documents keep their order.");
   options.no_effect("--lang", true, "one set of rules splits sentences in every language.");
   options.no_effect("--seq-length", true, "no text is truncated.");
-  options.no_effect("--trust-remote-code", false, "no code of a tokenizer is ever run.");
+  options.no_effect("--trust-remote-code", false, "tokenizer code is never executed.");
 }
 
 /// `--repair PREFIX` is short for `--repair --input PREFIX`.
@@ -77,7 +79,7 @@ void repair(const Options& options, const PreprocessSettings& settings) {
   for (const Setting& setting : options.settings()) {
     if (setting.name == "--repair" || setting.name == "--input" || setting.name == "--overwrite")
       continue;
-    options.report_idle({setting.name}, "with --repair");
+    options.report_ignored({setting.name}, "with --repair");
   }
   for (const std::string& prefix : settings.corpus.paths) {
     fmt::print("{}", repair_index(prefix, settings.overwrites));
@@ -140,7 +142,7 @@ void run_preprocess(Arguments arguments, World& world) {
   if (!options.given("--output-prefix"))
     refuse("preprocess needs --output-prefix; see megalith preprocess --help");
   if (!settings.split_sentences)
-    options.report_idle({"--keep-newlines"}, "without --split-sentences");
+    options.report_ignored({"--keep-newlines"}, "without --split-sentences");
   const auto tokenizer = open_tokenizer(flags);
   settings.special_names_are_text = reads_special_names_as_text(flags.tokenizer);
   settings.corpus.text_is_smiles = tokenizer->files().type == kSmilesType &&
@@ -150,7 +152,7 @@ void run_preprocess(Arguments arguments, World& world) {
     fmt::print("{}", preprocess_each(settings, *tokenizer, crew_of(world)));
   } else if (world.is_first()) {
     if (world.size() > 1)
-      note("there is one input: the first of the {} ranks does the work", world.size());
+      note("there is one input: only rank 0 of the {} ranks does the work", world.size());
     write_one_output(settings, *tokenizer);
   }
 }

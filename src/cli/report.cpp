@@ -29,7 +29,7 @@ bool is_report(std::string_view page) {
          page.substr(0, 4096).find("<title>Megalith report</title>") != std::string_view::npos;
 }
 
-/// Finer than any screen for a few runs, and coarser for many, so that the page stays small.
+/// Few runs get more points than a screen has pixels. Many runs get fewer, to keep the page small.
 int64_t default_points(int64_t runs) { return std::clamp<int64_t>(32768 / runs, 512, 4096); }
 
 Json digest_of_file(const Path& file, int64_t most_points) {
@@ -43,26 +43,25 @@ Json digest_of_file(const Path& file, int64_t most_points) {
 
 void run_report(Arguments arguments) {
   Options options("report",
-                  "Plots runs from their metrics files, as one HTML page that opens offline. A run "
-                  "may still be going on.",
+                  "Plots runs from their metrics files, as one HTML page that opens offline. The "
+                  "runs may still be in progress.",
                   "megalith report baseline/ wider/metrics.jsonl --output report.html");
   std::vector<std::string> inputs;
   std::vector<std::string> names;
   Path output;
   bool overwrites = false;
   std::optional<int64_t> most_points;
-  options.add(
-      "--input", inputs,
-      "Metrics files or --save folders, one for each run; the flag itself may be left out.");
-  options.take_bare_words("--input");
+  options.add("--input", inputs,
+              "A metrics file or --save folder for each run. The paths may also be given without "
+              "the flag.");
+  options.take_positional("--input");
   options.add("--output", output, "The page to write. An earlier report there is replaced.");
   add_overwrite_flag(options, overwrites);
   options.require({"--output"});
   options.add("--names", names, "A name for each run. Default: the end of its path.");
-  options.add(
-      "--max-points", most_points, kPositive,
-      "A longer curve is cut into this many stretches, each with its mean and its extremes. "
-      "Default: 4096, and fewer for more than 8 runs.");
+  options.add("--max-points", most_points, kPositive,
+              "Longer curves are downsampled to this many bins, each with its mean, minimum and "
+              "maximum. Default: 4096, and fewer for more than 8 runs.");
   options.parse(arguments);
   if (inputs.empty()) refuse("report needs a metrics file or a --save folder");
   if (!names.empty() && names.size() != inputs.size()) {

@@ -18,7 +18,7 @@ Restarts::Restarts(int64_t most, Arguments command) : most_(most) {
   options.parse(command.subspan(1));
   if (flags.origin.save.empty())
     refuse("--max-restarts needs --save, for checkpoints to go on from");
-  if (!flags.run.saves_optimizer) {
+  if (!flags.run.loop.saves_optimizer) {
     refuse("--max-restarts cannot go on from checkpoints of --no-save-optim; leave one flag out");
   }
   save_folder_ = flags.origin.save;

@@ -12,12 +12,12 @@ namespace {
 
 using Ids = std::vector<int64_t>;
 
-/// Sample numbers count from the start of the run. With --load the stream goes on from the
-/// checkpoint, whose blend may differ from the flags'. What came before it is replayed: from the
-/// place that was kept for the samples of a spike, or else from the start.
+/// Sample numbers count from the start of the run. With --load the stream continues from the
+/// checkpoint, whose blend may differ from the flags'. Earlier samples are replayed from the
+/// position stored for a loss spike, or otherwise from the start.
 DataPosition position_before(const Progress& saved, int64_t start) {
   if (start >= saved.training_data.samples) return saved.training_data;
-  for (const Spike& spike : saved.spikes) {
+  for (const SkippedBatches& spike : saved.spikes) {
     if (start >= spike.first_sample && start - spike.first_sample < spike.samples)
       return spike.data;
   }
@@ -36,7 +36,7 @@ Ids padded(Ids ids, int64_t length, int64_t padding) {
   return ids;
 }
 
-/// The tokens that `input_ids` stands for.
+/// The tokens that are printed as `input_ids`.
 const Ids& inputs_of(const HostBatch& sample) {
   return sample.source.tokens.empty() ? sample.tokens : sample.source.tokens;
 }
@@ -68,17 +68,17 @@ std::string decoded(const Tokenizer& tokenizer, const Ids& ids) {
 
 void run_samples(Arguments arguments) {
   Options options("samples",
-                  "Prints training samples exactly as train consumes them, one JSON object to a "
+                  "Prints training samples exactly as train consumes them, one JSON object per "
                   "line. It takes all the flags of train, and needs only those about the data.",
                   "megalith samples --data-path corpus_text_document --vocab-size 8192 \\\n"
                   "    --seq-length 256 --count 2");
   int64_t count = -1;
   std::optional<int64_t> start;
   bool wants_text = false;
-  options.add("--count", count, kNotNegative, "How many samples.");
+  options.add("--count", count, kNotNegative, "The number of samples to print.");
   options.add("--start", start, {.least = 0, .most = 1e15},
-              "The number of the first, counted from the start of the run. Default: 0, or with "
-              "--load the next that the run would use.");
+              "The index of the first sample, counted from the start of the run. Default: 0, or "
+              "with --load the next sample that the run would use.");
   options.toggle("--text", wants_text,
                  "Adds each sample's decoded inputs as `text`, and a decoder's as `decoder_text`.");
   options.require({"--count"});

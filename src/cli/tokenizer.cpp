@@ -10,25 +10,25 @@
 namespace megalith::cli {
 
 void run_tokenizer(Arguments arguments) {
-  // Three marks and 256 bytes come before any character.
+  // Three special tokens and 256 byte tokens come before any character.
   constexpr Range kVocabSizes{.least = 260, .most = 1 << 24};
   TokenizerTrainingSettings settings;
   bool overwrites = false;
   Options options(
       "tokenizer",
-      "Trains a SentencePiece model like Llama's: BPE with byte fallback, which keeps "
-      "every space and line end.",
+      "Trains a SentencePiece model like Llama's: BPE with byte fallback, which preserves all "
+      "whitespace.",
       "megalith tokenizer --input corpus.jsonl --vocab-size 32000 --output tokenizer.model");
   add_corpus_flags(options, settings.corpus);
   options.section("Model");
   options.add("--output", settings.output, "The model file to write.");
   add_overwrite_flag(options, overwrites);
   options.add("--vocab-size", settings.vocab_size, kVocabSizes,
-              "The number of tokens, with <unk>, <s>, </s> and the 256 bytes.");
+              "The vocabulary size, including <unk>, <s>, </s> and the 256 byte tokens.");
   options.toggle("--allow-fewer", settings.allow_fewer,
-                 "Accept a smaller vocabulary if the text is too short for --vocab-size.");
+                 "Accepts a smaller vocabulary if there is too little text for --vocab-size.");
   options.add("--sample-bytes", settings.sample_bytes, {.least = 64 * kKiB},
-              "Learn from an even sample of this size if there is more text.");
+              "Trains on a uniform sample of this size if there is more text.");
   options.require({"--output", "--vocab-size"});
   options.parse(arguments);
   finish_corpus_flags(options, settings.corpus);

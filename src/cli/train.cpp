@@ -9,7 +9,7 @@
 namespace megalith::cli {
 
 void run_train(Arguments arguments, World& world) {
-  // A log reader that goes away must not take the run with it.
+  // The run must survive if the process that reads its log exits.
   std::signal(SIGPIPE, SIG_IGN);
   train_from_flags(world, arguments, [&](ReadyJob ready) {
     run_job(world, *ready.device, std::move(ready.job), std::move(ready.save_folder));

@@ -18,12 +18,12 @@ struct ReadyJob {
   std::optional<SaveFolder> save_folder;  ///< If it exists already.
 };
 
-/// Checks the job, opens its device, prints its settings, and hands it to `train`. A refusal of a
-/// flag, from there too, also names the file that gave the flag.
+/// Validates the job, opens its device, prints its settings, and passes it to `train`. All ranks
+/// must call it. An error about a flag, even one thrown by `train`, names the file that set it.
 void train_from_flags(World& world, std::span<const std::string> arguments,
                       const std::function<void(ReadyJob)>& train);
 
-/// `write` gets the text piece by piece, as it is made.
+/// `write` receives the text incrementally, as it is generated.
 void generate_from_flags(std::span<const std::string> arguments,
                          const std::function<void(std::string_view)>& write);
 

@@ -11,12 +11,14 @@ namespace {
 void add_sampling_flags(Options& options, SamplingSettings& settings) {
   options.section("Sampling");
   options.add("--temperature", settings.temperature, kNotNegative,
-              "Divides the logits; 0 always takes the likeliest token.");
+              "The sampling temperature; 0 selects greedy decoding.");
   options.add("--top-k", settings.top_k, kNotNegative,
-              "Draw from so many of the likeliest tokens; 0 means all.");
-  options.add("--top-p", settings.top_p, kShare,
-              "Draw from the fewest tokens that have this much probability together.");
-  options.add("--seed", settings.seed, kNotNegative, "The same seed gives the same text.");
+              "Samples from this many of the most likely tokens; 0 means all.");
+  options.add(
+      "--top-p", settings.top_p, kFraction,
+      "Nucleus sampling: samples from the smallest set of tokens with this total probability.");
+  options.add("--seed", settings.seed, kNotNegative,
+              "The random seed. The same seed gives the same text.");
 }
 
 }  // namespace
@@ -34,9 +36,10 @@ void generate_from_flags(std::span<const std::string> arguments,
                   "megalith generate --load checkpoints --prompt 'Once upon a time' \\\n"
                   "    --max-new-tokens 100 --temperature 0.8 --top-p 0.95");
   add_load_flag(options, folder);
-  options.add("--prompt", settings.prompt, "The text to continue; without one, a new document.");
+  options.add("--prompt", settings.prompt,
+              "The text to continue. Without it, the model starts a new document.");
   options.add("--max-new-tokens", settings.max_new_tokens, {.least = 0, .most = 1 << 20},
-              "Stop after so many tokens, unless the document ends sooner.");
+              "Stops after this many tokens, or earlier at an end-of-document token.");
   add_sampling_flags(options, settings.sampling);
   add_device_flags(options, device);
   add_precision_flags(options, precision);
@@ -49,7 +52,7 @@ void generate_from_flags(std::span<const std::string> arguments,
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   if (!tokenizer) {
     refuse(
-        "{} has no tokenizer; name one with --tokenizer-type, or work in ids with "
+        "{} has no tokenizer; name one with --tokenizer-type, or use token ids with "
         "--tokenizer-type NullTokenizer --vocab-size {}",
         saved.folder.string(), saved.settings.vocabulary - 1);
   }

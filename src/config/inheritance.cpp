@@ -31,8 +31,9 @@ std::vector<Setting> stored_settings(const Checkpoint& checkpoint) try {
   refuse("the settings in {} are damaged: {}", checkpoint.folder().string(), reason_of(error));
 }
 
-/// A derived value is derived again, so that it follows the flags from which it came. The global
-/// batch is the exception, as it came from the number of ranks, which must change no result.
+/// Derived values are recomputed, so that they follow the flags they depend on. The global batch
+/// size is inherited anyway: its default depends on the number of ranks, which must not change
+/// results.
 std::vector<Setting> settings_to_inherit(const Checkpoint& checkpoint) {
   std::vector<Setting> settings = stored_settings(checkpoint);
   const auto batch = std::ranges::find(settings, "--global-batch-size", &Setting::name);
@@ -40,7 +41,7 @@ std::vector<Setting> settings_to_inherit(const Checkpoint& checkpoint) {
   return settings;
 }
 
-/// As they would be typed, but for the length of a list, which may name thousands of files.
+/// The value as it would be typed. Long lists are truncated, as they may name thousands of files.
 std::string short_text(const SettingValue& value) {
   constexpr size_t kMostWords = 6;
   if (const bool* is_on = std::get_if<bool>(&value)) return *is_on ? "on" : "off";
@@ -62,7 +63,7 @@ std::string as_flags(std::span<const Setting> settings) {
   return fmt::to_string(fmt::join(flags, " "));
 }
 
-/// By name, the value before and the value now.
+/// Maps a setting's name to its old and new values.
 using Changes = std::map<std::string, std::pair<std::string, std::string>>;
 
 void add_flag_changes(const Options& options, const Checkpoint& checkpoint, const Job& job,
@@ -99,23 +100,23 @@ void add_model_changes(const Checkpoint& checkpoint, const ModelSettings& model,
 }  // namespace
 
 void inherit_flags(Options& options, const Checkpoint& checkpoint) {
-  const std::vector<Setting> left_off = options.left_off(settings_to_inherit(checkpoint));
+  const std::vector<Setting> omitted = options.omitted(settings_to_inherit(checkpoint));
   try {
-    for (const Setting& setting : left_off) options.inherit(setting);
+    for (const Setting& setting : omitted) options.inherit(setting);
   } catch (const InputError& error) {
     refuse("{}, which comes from {}; give that flag a value", error.what(),
            checkpoint.folder().string());
   }
-  if (!left_off.empty()) note("inherited from the checkpoint: {}", as_flags(left_off));
+  if (!omitted.empty()) note("inherited from the checkpoint: {}", as_flags(omitted));
 }
 
 void inherit_flags(Options& options, const Origin& origin) {
   if (origin.resumed) return inherit_flags(options, *origin.resumed);
   if (!origin.model || !origin.model->is_checkpoint) return;
   const Checkpoint checkpoint(origin.model->folder);
-  const std::vector<Setting> left_off = options.left_off(stored_settings(checkpoint));
-  if (!left_off.empty())
-    note("this is a new run, which does not inherit from the checkpoint: {}", as_flags(left_off));
+  const std::vector<Setting> omitted = options.omitted(stored_settings(checkpoint));
+  if (!omitted.empty())
+    note("this is a new run, which does not inherit from the checkpoint: {}", as_flags(omitted));
 }
 
 void note_changes(const Options& options, const Origin& origin, const Job& job) {

@@ -1,6 +1,6 @@
-// The rule for a flag that is left off when a run is resumed: it keeps the value that it had in the
-// run, which every checkpoint stores. A value changes only on request, and then with a note.
-// `OnResume` in options.h says which flags this covers.
+// When a run is resumed, an omitted flag keeps the value that the checkpoint stores. A value
+// changes only when it is given, and a note reports the change. `OnResume` in options.h says which
+// flags are inherited.
 #pragma once
 
 #include "config/origin.h"
@@ -8,17 +8,17 @@
 
 namespace megalith {
 
-/// Gives the flags that were left off the values of the checkpoint's run, and lists them.
+/// Sets the omitted flags to the checkpoint's values, and prints them.
 void inherit_flags(Options& options, const Checkpoint& checkpoint);
 
-/// The same if the origin's run goes on. A new run that starts from a checkpoint inherits nothing,
-/// and is told what it leaves behind.
+/// The same if the job resumes a run. A new run that only loads a checkpoint's weights inherits
+/// nothing, and a note lists the flags that it does not inherit.
 void inherit_flags(Options& options, const Origin& origin);
 
-/// Names each setting in which the job, with its final settings, departs from the run it resumes.
+/// Prints each final setting that differs from that of the resumed run.
 void note_changes(const Options& options, const Origin& origin, const Job& job);
 
-/// Whether the checkpoint's run has work left by its own length. Nothing if it does not tell.
+/// Whether the checkpoint's run is unfinished by its own stored length; nothing if that is unknown.
 std::optional<bool> has_work_left(const Checkpoint& checkpoint, const Progress& progress);
 
 }  // namespace megalith

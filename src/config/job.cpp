@@ -31,7 +31,7 @@ void enable_routing_on_request(const Options& options, ExpertSettings& experts) 
   if (options.is_turned_off("--disable-moe-top2-2nd-expert-sampling")) experts.draws_second = true;
 }
 
-/// Nothing if there is none, or if it is damaged.
+/// Returns nothing if there is no checkpoint or it is corrupt.
 std::optional<Checkpoint> latest_checkpoint_in(const Path& save) try {
   const std::optional<Path> folder = save.empty() ? std::nullopt : find_checkpoint(save);
   return folder ? open_unless_damaged(*folder) : std::nullopt;
@@ -54,7 +54,6 @@ bool leaves_run_paused(const Origin& origin, const Path& save, LoopSettings loop
 Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
   Job job{.data = to_data_settings(options, flags, origin),
           .save_folder = flags.origin.save,
-          .tunes_gemms = flags.tunes_gemms,
           .tokenizer = origin.tokenizer};
   const int64_t longest = std::max(job.data.seq_length, job.data.decoder_length);
   job.trainer = {.model = model_of(flags, origin, longest),
@@ -63,7 +62,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
                  .seed = job.data.seed,
                  .trains_in_fp8 = flags.fp8};
   enable_routing_on_request(options, job.trainer.model.experts);
-  report_idle_model_flags(options, job.trainer.model);
+  report_ignored_model_flags(options, job.trainer.model);
   if (origin.model) job.generation_config = origin.model->generation_config;
   if (origin.model && !origin.model->is_checkpoint && !options.given("--hidden-dropout"))
     check_dropout_is_built(origin.model->folder);
@@ -71,25 +70,24 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   layout = to_layout(flags.layout, job.trainer.model, world.size());
   check_fp8(job.trainer);
   set_data_ranks(flags, layout.mesh.data, job.data);
-  layout.recomputation = to_recomputation(options, flags.recompute);
-  set_long_sequences(options, flags.recompute.long_sequences, job.trainer);
-  report_idle_layout_flags(options, layout);
+  set_recomputation(options, flags.recompute, job.trainer);
+  report_ignored_layout_flags(options, layout);
   if (job.trainer.model.positions != Positions::kLearned) {
-    options.report_idle({"--reset-position-ids"}, "without a learned position table");
+    options.report_ignored({"--reset-position-ids"}, "without a learned position table");
     job.data.eod_rules.reset_positions = false;
   }
   if (origin.model)
-    options.report_idle({"--init-method-std", "--no-adjust-init-range"}, "with loaded weights");
+    options.report_ignored({"--init-method-std", "--no-adjust-init-range"}, "with loaded weights");
   job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
   if (origin.model) job.start = {origin.model->folder, origin.model->weights};
   if (origin.optimizer) job.start.optimizer_state = origin.optimizer->optimizer_state(world);
   job.start.progress = origin.progress;
   job.start.damage = origin.damage;
   if (origin.resumed) job.start.lineage = origin.resumed->lineage();
-  // Dropout keeps the run's seed, as the data does.
+  // Like the data order, dropout keeps the resumed run's seed.
   const DataPosition& position = origin.progress.training_data;
   if (position.samples > 0) job.trainer.seed = position.seed;
-  report_idle_origin_flags(options, origin);
+  report_ignored_origin_flags(options, origin);
   set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job);
   check_offload(options, layout.offload, job.recipe.optimizer.kind);
   job.trainer.master_type =

@@ -8,7 +8,7 @@ namespace megalith {
 
 Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin);
 
-/// The result is that of one data-parallel rank.
+/// Assumes one data-parallel rank; see set_data_ranks().
 DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
                               const Origin& origin);
 

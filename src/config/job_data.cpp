@@ -44,12 +44,13 @@ DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
   data.order = order_of(options, flags.data, saved);
   if (data.order == DataOrder::kMegatron && flags.data.is_cyclic) {
     refuse(
-        "--dataloader-type cyclic gives each layout another order, and is not built; use single");
+        "--dataloader-type cyclic is not supported, because its order depends on the layout; use "
+        "single");
   }
   const ModelTask task = task_of(flags.model, origin.model ? &origin.model->settings : nullptr);
   data.objective = objective_of(task.family);
   set_noise(options, flags.data.noise, task.has_sentence_head, data);
-  report_idle_data_flags(options, flags.data, data);
+  report_ignored_data_flags(options, flags.data, data);
   if (data.objective != Objective::kNextToken) data.eod_rules = {};
   if (origin.tokenizer) {
     data.eod = origin.tokenizer->eod();
@@ -68,7 +69,7 @@ DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
 
 void set_data_ranks(const TrainFlags& flags, int64_t data_ranks, DataSettings& data) {
   if (data.order != DataOrder::kMegatron) return;
-  // Only the global size matters, and `samples` need not be told any other.
+  // Only the global batch size matters, so `samples` does not require the others.
   BatchFlags batch = flags.batch;
   if (batch.global_size) batch.accumulation_steps.reset();
   if (batch.global_size || (batch.samples && !batch.micro_size)) batch.micro_size = 1;

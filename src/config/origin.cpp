@@ -71,7 +71,10 @@ void resume(const OriginFlags& flags, const Checkpoint& checkpoint, Origin& orig
   origin.progress.validation_data = place.validation_data;
   origin.progress.spikes = place.spikes;
   // A roll-back must not undo what these two flags do.
-  if (flags.drops_optimizer || flags.resets_iteration) origin.progress.lookout = {};
+  if (flags.drops_optimizer || flags.resets_iteration) {
+    origin.progress.spike_detector = {};
+    origin.progress.rollback_checkpoints.clear();
+  }
 }
 
 /// False unless --load is a --save folder from which the run goes on at the latest checkpoint.
@@ -156,11 +159,11 @@ Origin find_origin(World& world, const OriginFlags& flags) {
   return origin;
 }
 
-void report_idle_origin_flags(const Options& options, const Origin& origin) {
+void report_ignored_origin_flags(const Options& options, const Origin& origin) {
   if (!options.given("--load"))
-    options.report_idle({"--exit-on-missing-checkpoint"}, "without --load");
+    options.report_ignored({"--exit-on-missing-checkpoint"}, "without --load");
   if (!origin.model || options.given("--finetune")) {
-    options.report_idle({"--no-load-optim", "--reset-iteration"}, "when no run is resumed");
+    options.report_ignored({"--no-load-optim", "--reset-iteration"}, "when no run is resumed");
   }
 }
 

@@ -45,7 +45,7 @@ void add_origin_flags(Options& options, OriginFlags& flags);
 Origin find_origin(World& world, const OriginFlags& flags);
 
 /// Says which of the flags mean nothing for this start.
-void report_idle_origin_flags(const Options& options, const Origin& origin);
+void report_ignored_origin_flags(const Options& options, const Origin& origin);
 
 /// Refuses a --save folder that holds checkpoints which this run does not continue.
 void protect_saved_work(const OriginFlags& flags, const Origin& origin);

@@ -41,7 +41,7 @@ Job checked_job(World& world, Options& options, const TrainFlags& flags) {
 
 ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
                    std::span<const std::string> arguments) {
-  // Before a checkpoint is mapped, which takes its addresses only while it is loaded.
+  // Read before a checkpoint is mapped, since the mapping uses address space only during loading.
   const std::vector<MemoryLimit> limits = memory_limits();
   std::optional<SaveFolder> save_folder;
   std::error_code ignored;
@@ -59,7 +59,7 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
     hardware.threads = static_cast<int>(chosen.threads);
     const DryRun rank = require_fit(world, workload_of(job), hardware, limits);
     if (!rank.attention_fallback.empty()) device->note_attention_fallback(rank.attention_fallback);
-    // A job that has its memory from the start cannot lose it to another process days later.
+    // Reserving all memory now keeps another process from taking it days into the run.
     world.together([&] { device->reserve(rank.memory.reserved, rank.memory.workspace); });
   }
   world.together([&] {
@@ -67,7 +67,7 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
   });
   add_chosen_device(job.settings, chosen);
   std::fputs(settings_text(job.settings).c_str(), stdout);
-  std::fflush(stdout);  // A job's log has both streams, and a note must not land inside a line.
+  std::fflush(stdout);  // Otherwise a note on stderr could land mid-line in a combined log.
   return {std::move(device), std::move(job), std::move(save_folder)};
 }
 
@@ -83,7 +83,8 @@ void train_from_flags(World& world, std::span<const std::string> arguments,
   add_train_flags(options, flags);
   options.parse(arguments);
   world.pulse().set_timeout(flags.timeout_minutes);
-  if (world.size() == 1) options.report_idle({"--distributed-timeout-minutes"}, "with one process");
+  if (world.size() == 1)
+    options.report_ignored({"--distributed-timeout-minutes"}, "with one process");
   require_same_settings(world, options);
   with_sources(options, [&] { train(ready_job(world, options, flags, arguments)); });
 }

@@ -17,24 +17,24 @@
 namespace megalith {
 namespace {
 
-/// MPI starts once in a process, so all its runs share the ranks.
-struct Membership {
+/// MPI can be initialised only once per process, so all runs share one World.
+struct SharedWorld {
   std::unique_ptr<World> world = join_world();
-  Failure failure;  ///< Of the latest call. If the process ends with one, so does the job.
+  Failure failure;  ///< From the latest call. If set at exit, the whole job fails.
 
-  ~Membership() {
+  ~SharedWorld() {
     if (world->size() > 1) end_job(*world, failure);
   }
 };
 
-Membership& membership() {
-  static Membership one;
+SharedWorld& shared_world() {
+  static SharedWorld one;
   return one;
 }
 
-/// Lets only the header's two kinds of exception out.
+/// Translates exceptions to the two types that the public header documents.
 template <class Action>
-auto for_caller(const Action& action) try {
+auto translate_exceptions(const Action& action) try {
   return action();
 } catch (const InputError& error) {
   throw std::invalid_argument(error.what());
@@ -44,10 +44,10 @@ auto for_caller(const Action& action) try {
   throw std::runtime_error(error.what());
 }
 
-/// The watchdog expects progress of a rank only while it is in here.
-void among_ranks(const std::function<void(World&)>& action) {
-  for_caller([&] {
-    auto& [world, failure] = membership();
+/// Runs a collective action. The watchdog monitors a rank only while it is inside this call.
+void run_collectively(const std::function<void(World&)>& action) {
+  translate_exceptions([&] {
+    auto& [world, failure] = shared_world();
     failure = attempt([&] { action(*world); });
     if (failure) raise_again(failure);
     world->pulse().leave();
@@ -77,7 +77,7 @@ class Training::State {
     });
   }
 
-  /// Whether the caller has left it open in the ordinary course of things.
+  /// Whether the run is still open and no exception is propagating.
   bool is_left_open() const { return run_ && std::uncaught_exceptions() == exceptions_; }
 
   /// Refuses a run that has ended, or has been moved away.
@@ -89,9 +89,9 @@ class Training::State {
   /// A failure ends the run.
   static void drive(State* state, const std::function<void(Run&)>& action) {
     open_run(state);
-    among_ranks([&](World& /*world*/) {
-      // Held here, they end while the exception is on its way. Only then do the run's transfers
-      // not wait for ranks that may never answer.
+    run_collectively([&](World& /*world*/) {
+      // As locals, these are destroyed during stack unwinding. Only then do the run's pending
+      // transfers not wait for ranks that may never respond.
       std::unique_ptr<Device> device = std::move(state->device_);
       std::unique_ptr<Run> run = std::move(state->run_);
       try {
@@ -118,7 +118,7 @@ class Training::State {
 };
 
 Training::Training(const Flags& flags) {
-  among_ranks([&](World& world) { state_ = std::make_unique<State>(world, flags); });
+  run_collectively([&](World& world) { state_ = std::make_unique<State>(world, flags); });
   State::drive(state_.get(), [](Run& run) { run.start(); });
 }
 
@@ -169,7 +169,8 @@ bool Training::finish() {
 
 std::string generate(const Flags& flags) {
   std::string text;
-  for_caller([&] { generate_from_flags(flags, [&](std::string_view piece) { text += piece; }); });
+  translate_exceptions(
+      [&] { generate_from_flags(flags, [&](std::string_view piece) { text += piece; }); });
   return text;
 }
 

@@ -11,7 +11,7 @@
 namespace megalith {
 namespace {
 
-/// The host keeps 40 bytes for each.
+/// Each token takes 40 bytes of host memory.
 constexpr int64_t kMostTokensInPass = 1 << 26;
 
 constexpr std::pair<Collective, std::string_view> kCollectives[] = {
@@ -21,7 +21,7 @@ constexpr std::pair<Collective, std::string_view> kCollectives[] = {
     {Collective::kAllToAll, "all_to_all"},
     {Collective::kSend, "send"}};
 
-/// Counts what NCCL would take for the groups that a mesh asks for.
+/// Adds up the GPU memory that NCCL would use for a mesh's process groups.
 class DryWorld final : public World {
  public:
   using World::World;
@@ -65,7 +65,7 @@ Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
   return costs;
 }
 
-/// The costs whose every count is `formula(a's, b's)`.
+/// Applies `formula` to each pair of counts.
 template <class Formula>
 Costs combine(Costs a, const Costs& b, const Formula& formula) {
   a.work = {formula(a.work.launches, b.work.launches), formula(a.work.flops, b.work.flops),
@@ -77,7 +77,7 @@ Costs combine(Costs a, const Costs& b, const Formula& formula) {
   return a;
 }
 
-/// By then the pipeline and the sends under way are full, and more would take no more memory.
+/// The number of micro-batches at which the pipeline and its sends are full, and memory peaks.
 int64_t micro_batches_to_fill(const Layout& layout) {
   const int64_t stages = layout.mesh.pipeline;
   if (stages == 1) return 2;
@@ -117,14 +117,14 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
 
 }  // namespace
 
-DryRun DryRunner::rehearse(const Workload& workload, int64_t stage) {
+DryRun DryRunner::run(const Workload& workload, int64_t stage) {
   const MeshShape& shape = workload.mesh();
   const int64_t wanted = workload.micro_batches();
   const int64_t several = std::min(wanted, micro_batches_to_fill(workload.engine.layout));
   if (workload.micro_batch_size * workload.engine.seq_length > kMostTokensInPass / several) {
     refuse(
         "--micro-batch-size {} times --seq-length {} is too large to plan: the {} micro-batches "
-        "under way may hold {} tokens",
+        "in flight may hold at most {} tokens",
         workload.micro_batch_size, workload.engine.seq_length, several, kMostTokensInPass);
   }
 
@@ -139,7 +139,7 @@ DryRun DryRunner::rehearse(const Workload& workload, int64_t stage) {
     return combine(costs_so_far(device, mesh), before, std::minus());
   };
 
-  // Every micro-batch costs the same, so two updates give the line on which all others lie.
+  // Cost is linear in the number of micro-batches, so two steps are enough to extrapolate.
   const Costs of_one = costs_of_update(1);
   const Costs of_several = costs_of_update(several);
   RankMemory memory = memory_by_kind(device, mesh, workload, trainer);
@@ -162,16 +162,16 @@ DryRun DryRunner::rehearse(const Workload& workload, int64_t stage) {
 }
 
 void DryRunner::update(Trainer& trainer, const Workload& workload, int64_t micro_batches) {
-  std::vector<HostBatch>& stock = micro_batches_[workload.micro_batch_size];
-  if (stock.empty()) {
-    stock.push_back(largest_micro_batch(workload.samples, workload.micro_batch_size));
+  std::vector<HostBatch>& cached = micro_batches_[workload.micro_batch_size];
+  if (cached.empty()) {
+    cached.push_back(largest_micro_batch(workload.samples, workload.micro_batch_size));
   }
-  while (std::ssize(stock) < micro_batches) stock.push_back(stock.front());
+  while (std::ssize(cached) < micro_batches) cached.push_back(cached.front());
   GlobalBatch batch;
   batch.micro_batches.resize(micro_batches);
-  std::ranges::swap_ranges(batch.micro_batches, stock);
+  std::ranges::swap_ranges(batch.micro_batches, cached);
   trainer.step(batch, {});
-  std::ranges::swap_ranges(batch.micro_batches, stock);
+  std::ranges::swap_ranges(batch.micro_batches, cached);
 }
 
 }  // namespace megalith

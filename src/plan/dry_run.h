@@ -1,4 +1,5 @@
-// Runs the real trainer on the dry device as one rank of a job, and counts what it takes.
+// Runs the real trainer on the dry-run device as one rank of a job, and counts its memory, FLOPs
+// and communication.
 #pragma once
 
 #include <array>
@@ -13,13 +14,13 @@
 
 namespace megalith {
 
-/// All that decides the cost of an update.
+/// Everything that determines the cost of a step.
 struct Workload {
   EngineSettings engine;
   OptimizerSettings optimizer;
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
-  /// Only their objective, lengths, noise and end-of-document rules count.
+  /// Only the objective, lengths, noise and end-of-document rules are used.
   DataSettings samples = {.seq_length = engine.seq_length,
                           .objective = objective_of(engine.model.family),
                           .decoder_length = engine.seq_length};
@@ -30,36 +31,36 @@ struct Workload {
   int64_t micro_batches() const { return global_batch_size / mesh().data / micro_batch_size; }
 };
 
-/// What one rank sends in one kind of collective among one group of the mesh.
-struct Flow {
+/// One rank's traffic for one kind of collective in one process group.
+struct TrafficCost {
   std::string_view group;
   std::string_view collective;
-  int64_t ranks = 0;  ///< That take part in one call.
-  int64_t reach = 0;  ///< The group lies within an aligned run of this many ranks.
+  int64_t ranks = 0;  ///< The ranks in one call.
+  int64_t reach = 0;  ///< The group lies within an aligned range of this many ranks.
   double calls = 0;
   double bytes = 0;
 };
 
 struct Costs {
   KernelCost work;
-  std::array<Flow, 35> flows;  ///< Always in the same order.
+  std::array<TrafficCost, 35> flows;  ///< Always in the same order.
 };
 
 /// In bytes, at the peak.
 struct RankMemory {
   int64_t weights = 0;         ///< In the compute type.
-  int64_t master_weights = 0;  ///< Only beside 16-bit ones.
+  int64_t master_weights = 0;  ///< Only with mixed precision.
   int64_t gradients = 0;
   int64_t optimizer_state = 0;
   int64_t workspace = 0;
-  int64_t activations = 0;  ///< With everything else that lives no longer than an update.
+  int64_t activations = 0;  ///< Includes all other temporaries of a step.
   int64_t peak = 0;         ///< Their sum.
-  int64_t reserved = 0;     ///< On a GPU, with the gaps between tensors.
-  int64_t overhead = 0;     ///< The rest of what is taken from a GPU: CUDA, its libraries, NCCL.
-  int64_t host = 0;         ///< Beside that: the most that is ever offloaded to the host.
+  int64_t reserved = 0;     ///< On a GPU, the peak plus fragmentation.
+  int64_t overhead = 0;     ///< GPU memory of the CUDA context, libraries and NCCL.
+  int64_t host = 0;         ///< The peak of host memory used for offloading.
   int64_t disk = 0;
 
-  /// All that the rank takes from its device.
+  /// The rank's total device memory.
   int64_t on_device() const { return reserved + overhead; }
 };
 
@@ -67,24 +68,24 @@ struct DryRun {
   int64_t parameters = 0;  ///< Of the whole model.
   RankMemory memory;
   Costs update;
-  Costs micro_batch;               ///< What one more would add to the update.
+  Costs micro_batch;               ///< The cost of one more micro-batch.
   std::string attention_fallback;  ///< See DryDevice.
 };
 
-/// All its workloads have one sequence length.
+/// All workloads given to one DryRunner must have the same sequence length.
 class DryRunner {
  public:
   explicit DryRunner(const Hardware& hardware) : hardware_(hardware) {}
 
-  /// As the first rank of a pipeline stage, which has the largest share of whatever does not
-  /// divide. Its time does not grow with the number of micro-batches.
-  DryRun rehearse(const Workload& workload, int64_t stage);
+  /// Simulates the first rank of a pipeline stage, which has the largest part of any uneven split.
+  /// The running time does not grow with the number of micro-batches.
+  DryRun run(const Workload& workload, int64_t stage);
 
  private:
   void update(Trainer& trainer, const Workload& workload, int64_t micro_batches);
 
   Hardware hardware_;
-  // Filling micro-batches takes longer than rehearsing them. By their number of samples.
+  // Cached by micro-batch size, since building them takes longer than the dry run itself.
   std::map<int64_t, std::vector<HostBatch>> micro_batches_;
 };
 

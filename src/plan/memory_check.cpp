@@ -7,21 +7,21 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
-#include "plan/report.h"
+#include "plan/plan.h"
 
 namespace megalith {
 namespace {
 
-/// What a HostBatch takes.
+/// The size of a HostBatch per token.
 constexpr int64_t kHostBytesPerToken = 40;
 
 struct Demand {
   int64_t ranks = 0;
-  double bytes = 0;  // The sum of absurd sizes may pass 63 bits.
+  double bytes = 0;  // A double, since the sum of huge sizes may overflow 63 bits.
 };
 
-/// The rehearsal builds real micro-batches, so this comes before it.
-void require_room_for_batch(const Workload& workload, const MemoryLimit& limit) {
+/// Must run before the dry run, which builds real micro-batches.
+void require_memory_for_batch(const Workload& workload, const MemoryLimit& limit) {
   const int64_t samples = workload.global_batch_size / workload.mesh().data;
   if (samples <= limit.bytes / kHostBytesPerToken / workload.engine.seq_length) return;
   refuse(
@@ -30,7 +30,7 @@ void require_room_for_batch(const Workload& workload, const MemoryLimit& limit) 
       samples, workload.engine.seq_length, limit.name, mebibytes(limit.bytes));
 }
 
-/// What the ranks of this host take of each shared limit, by its name.
+/// The total demand of this host's ranks on each shared limit, by the limit's name.
 std::map<std::string, Demand> demands_on_host(World& world, int64_t own_bytes,
                                               std::span<const MemoryLimit> limits) {
   Json own{{"host", host_name()}, {"bytes", own_bytes}, {"limits", Json::array()}};
@@ -38,17 +38,17 @@ std::map<std::string, Demand> demands_on_host(World& world, int64_t own_bytes,
   const std::vector<std::string> texts = world.exchange(to_json_line(own));
   std::map<std::string, Demand> demands;
   for (const std::string& text : texts) {
-    const Json told = Json::parse(text);
-    if (told.at("host") != own.at("host")) continue;
-    for (const Json& name : told.at("limits")) {
+    const Json received = Json::parse(text);
+    if (received.at("host") != own.at("host")) continue;
+    for (const Json& name : received.at("limits")) {
       Demand& demand = demands[name.get<std::string>()];
-      demand = {demand.ranks + 1, demand.bytes + told.at("bytes").get<double>()};
+      demand = {demand.ranks + 1, demand.bytes + received.at("bytes").get<double>()};
     }
   }
   return demands;
 }
 
-const char* way_out(const RankMemory& memory, bool is_for_offloaded) {
+const char* advice(const RankMemory& memory, bool is_for_offloaded) {
   if (is_for_offloaded) return "try --offload-optimizer nvme or more hosts";
   if (2 * (memory.activations + memory.workspace) > memory.peak)
     return "try a smaller --micro-batch-size or --recompute-granularity full";
@@ -56,12 +56,12 @@ const char* way_out(const RankMemory& memory, bool is_for_offloaded) {
          "or --hidden-size";
 }
 
-std::string beside_the_peak(const RankMemory& memory) {
+std::string other_memory_text(const RankMemory& memory) {
   std::string text;
   if (memory.overhead > 0) {
-    text = fmt::format(
-        "; gaps between tensors add {}, and CUDA, its libraries, NCCL and other processes {}",
-        mebibytes(memory.reserved - memory.peak), mebibytes(memory.overhead));
+    text =
+        fmt::format("; fragmentation adds {}, and CUDA, its libraries, NCCL and other processes {}",
+                    mebibytes(memory.reserved - memory.peak), mebibytes(memory.overhead));
   }
   if (memory.host > 0)
     text += fmt::format("; it also offloads {} MiB to the host", mebibytes(memory.host));
@@ -74,15 +74,16 @@ void require_within(const MemoryLimit& limit, const Demand& demand, const RankMe
   const auto needed = static_cast<int64_t>(std::min(demand.bytes, 0x1p62));
   refuse(
       "the job does not fit in memory: {} {} MiB, but {} has {} MiB.\n"
-      "A rank's peak is {} MiB: weights {}, masters {}, gradients {}, optimizer {}, activations "
+      "A rank's peak is {} MiB: weights {}, masters {}, gradients {}, optimizer {}, "
+      "activations "
       "{}, workspace {}{}.\n"
-      "To fit, {}; megalith plan --search finds layouts that do. --skip-memory-check starts the "
-      "job as it is",
+      "To fit, {}; megalith plan --search finds layouts that fit. --skip-memory-check starts the "
+      "job anyway",
       demand.ranks > 1 ? fmt::format("the {} ranks of a host need", demand.ranks) : "a rank needs",
       mebibytes(needed), limit.name, mebibytes(limit.bytes), mebibytes(memory.peak),
       mebibytes(memory.weights), mebibytes(memory.master_weights), mebibytes(memory.gradients),
       mebibytes(memory.optimizer_state), mebibytes(memory.activations), mebibytes(memory.workspace),
-      beside_the_peak(memory), way_out(memory, is_for_offloaded));
+      other_memory_text(memory), advice(memory, is_for_offloaded));
 }
 
 }  // namespace
@@ -91,9 +92,9 @@ DryRun require_fit(World& world, const Workload& workload, const Hardware& hardw
                    std::span<const MemoryLimit> limits) {
   DryRun rank;
   world.together([&] {
-    for (const MemoryLimit& limit : limits) require_room_for_batch(workload, limit);
+    for (const MemoryLimit& limit : limits) require_memory_for_batch(workload, limit);
     const int64_t stage = world.rank() * workload.mesh().pipeline / world.size();
-    rank = DryRunner(hardware).rehearse(workload, stage);
+    rank = DryRunner(hardware).run(workload, stage);
   });
   const RankMemory& memory = rank.memory;
   const bool is_gpu = hardware.kind != DeviceKind::kCpu;

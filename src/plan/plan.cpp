@@ -21,12 +21,12 @@ Workload workload_of(const Job& job) {
            .noise = data.noise}};
 }
 
-Plan make_plan(DryRunner& rehearser, const Workload& workload, const Speeds& speeds) {
+Plan make_plan(DryRunner& dry_runner, const Workload& workload, const Speeds& speeds) {
   const MeshShape& mesh = workload.mesh();
   Plan plan{workload};
-  double passage = 0;  // Of one micro-batch through all the stages.
+  double latency = 0;  // One micro-batch's time through all stages.
   for (int64_t stage = 0; stage < mesh.pipeline; ++stage) {
-    const DryRun& rank = plan.stages.emplace_back(rehearser.rehearse(workload, stage));
+    const DryRun& rank = plan.stages.emplace_back(dry_runner.run(workload, stage));
     plan.peak_memory_bytes = std::max(plan.peak_memory_bytes, rank.memory.peak);
     plan.device_bytes = std::max(plan.device_bytes, rank.memory.on_device());
     if (!rank.attention_fallback.empty()) plan.attention_fallback = rank.attention_fallback;
@@ -34,11 +34,11 @@ Plan make_plan(DryRunner& rehearser, const Workload& workload, const Speeds& spe
     plan.disk_bytes = std::max(plan.disk_bytes, rank.memory.disk);
     plan.time =
         std::ranges::max(plan.time, time_of(rank.update, mesh, speeds), {}, &StepTime::total);
-    passage += time_of(rank.micro_batch, mesh, speeds).total();
+    latency += time_of(rank.micro_batch, mesh, speeds).total();
   }
   const double idle = idle_micro_batches(workload.engine.layout, workload.micro_batches());
   plan.bubble = idle / (idle + static_cast<double>(workload.micro_batches()));
-  plan.time.bubble = idle * passage / static_cast<double>(mesh.pipeline);
+  plan.time.bubble = idle * latency / static_cast<double>(mesh.pipeline);
   return plan;
 }
 

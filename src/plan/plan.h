@@ -1,10 +1,11 @@
-// Sizes a job without running it: the memory, work and time of a step, and the epochs of a run.
+// Sizes a job without running it, searches for its best layouts, and reports both as JSON or text.
 #pragma once
 
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "base/memory_limits.h"
 #include "data/data_settings.h"
 #include "plan/dry_run.h"
@@ -21,32 +22,63 @@ struct Cluster {
 struct Plan {
   Workload workload;
   std::vector<DryRun> stages;
-  int64_t peak_memory_bytes = 0;  ///< Of the fullest rank.
-  int64_t device_bytes = 0;       ///< The most that a rank takes from its device.
-  int64_t host_memory_bytes = 0;  ///< The most that a rank offloads to the host.
+  int64_t peak_memory_bytes = 0;  ///< The maximum over ranks, as are the next three.
+  int64_t device_bytes = 0;       ///< Includes fragmentation and libraries.
+  int64_t host_memory_bytes = 0;  ///< Offloaded to the host.
   int64_t disk_bytes = 0;
-  std::string attention_fallback;  ///< That of any stage.
-  double bubble = 0;               ///< The share of an update for which equal stages would wait.
-  StepTime time;                   ///< That of the slowest stage, with the bubble.
+  std::string attention_fallback;  ///< Set if any stage cannot use cuDNN.
+  double bubble = 0;               ///< The idle fraction of a step, for equal stages.
+  StepTime time;                   ///< The slowest stage's time plus the bubble.
 };
 
 Workload workload_of(const Job& job);
 
-Plan make_plan(DryRunner& rehearser, const Workload& workload, const Speeds& speeds);
+Plan make_plan(DryRunner& dry_runner, const Workload& workload, const Speeds& speeds);
 
 struct CorpusUse {
   std::string path;
   int64_t tokens = 0;  ///< In its training split.
-  double share = 0;    ///< Of the samples.
+  double share = 0;    ///< The fraction of all samples.
   double epochs = 0;
 };
 
-/// Over a whole run of this many samples. Opens and checks the files as training would.
+/// The epochs of each corpus in a run of `samples`. Opens and validates the files as training
+/// would.
 std::vector<CorpusUse> corpus_uses(const DataSettings& settings, double samples);
 
-/// All ranks call it together, and all refuse if one lacks room. `limits` are those of this rank's
-/// host memory; a GPU's is in `hardware`. Returns what this rank will take.
+/// Checks before training that the job fits in memory, and returns this rank's dry run. All ranks
+/// must call it, and all refuse if one does not fit. `limits` are this rank's host memory limits,
+/// against which the ranks of a host are summed. `hardware` has the GPU's.
 DryRun require_fit(World& world, const Workload& workload, const Hardware& hardware,
                    std::span<const MemoryLimit> limits);
+
+/// A layout and micro-batch size to try, with the flags that select them.
+struct Candidate {
+  Layout layout;
+  int64_t micro_batch_size = 0;
+  std::string flags;
+  int fallback = 0;  ///< Tried only if no candidate with a lower number fits.
+};
+
+struct SearchResult {
+  std::string flags;
+  Plan plan;
+};
+
+/// The best candidate for each of the few best meshes, fastest first. A candidate replaces the
+/// workload's layout and micro-batch size. Refuses a cluster on which none fits.
+std::vector<SearchResult> search(const Workload& workload, std::span<const Candidate> candidates,
+                                 const Cluster& cluster);
+
+/// Formats bytes as MiB without the unit: "17,399" or "7.37".
+std::string mebibytes(int64_t bytes);
+
+Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
+                 std::span<const CorpusUse> corpora);
+std::string plan_text(const Json& report);
+
+/// `results` must not be empty.
+Json search_report(std::span<const SearchResult> results, const Cluster& cluster);
+std::string search_text(const Json& report);
 
 }  // namespace megalith

@@ -12,7 +12,7 @@ StepTime time_of(const Costs& costs, const MeshShape& mesh, const Speeds& speeds
   const auto [launches, flops, bytes] = costs.work;
   StepTime time{.compute = flops / (speeds.gemm_tflops * 1e12) +
                            bytes / (speeds.memory_gb_per_s * 1e9) + launches * latency};
-  for (const Flow& flow : costs.flows) {
+  for (const TrafficCost& flow : costs.flows) {
     const bool is_local =
         mesh.ranks() <= speeds.ranks_per_node || speeds.ranks_per_node % flow.reach == 0;
     const double speed = (is_local ? speeds.link_gb_per_s : speeds.network_gb_per_s) * 1e9;
@@ -25,7 +25,7 @@ StepTime time_of(const Costs& costs, const MeshShape& mesh, const Speeds& speeds
 double idle_micro_batches(const Layout& layout, int64_t micro_batches) {
   constexpr int64_t kTicksPerChunk = 3;
   const PipelineShape shape{layout.mesh.pipeline, layout.chunks, layout.zero_bubble};
-  // Further whole rounds of the stages add no waiting.
+  // Beyond this, more micro-batches do not change the idle time.
   const int64_t played = std::min(micro_batches, 3 * shape.stages + micro_batches % shape.stages);
   const auto schedule = [&](int64_t stage) { return training_schedule(shape, stage, played); };
   int64_t end = 0;

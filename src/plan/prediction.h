@@ -7,13 +7,13 @@
 
 namespace megalith {
 
-/// Each is that of one rank.
+/// Per rank.
 struct Speeds {
   double gemm_tflops = 0;
   double memory_gb_per_s = 0;
-  double link_gb_per_s = 0;     ///< Sent within a node.
-  double network_gb_per_s = 0;  ///< Sent by a group that spans nodes.
-  double latency_us = 0;        ///< Of a launch, and of each round of a collective.
+  double link_gb_per_s = 0;     ///< Intra-node bandwidth.
+  double network_gb_per_s = 0;  ///< For groups that span nodes.
+  double latency_us = 0;        ///< Per kernel launch, and per round of a collective.
   int64_t ranks_per_node = 0;
 };
 
@@ -26,7 +26,7 @@ struct StepTime {
   double total() const { return compute + communication + bubble; }
 };
 
-/// Without any bubble.
+/// Excludes the pipeline bubble.
 StepTime time_of(const Costs& costs, const MeshShape& mesh, const Speeds& speeds);
 
 /// The pipeline bubble of one step, in units of a stage's time for one micro-batch. It simulates

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json_values.h"
-#include "plan/report.h"
+#include "plan/plan.h"
 
 namespace megalith {
 namespace {
@@ -42,7 +42,7 @@ Json to_json(const Speeds& speeds) {
 
 Json to_json(const DryRun& rank) {
   Json traffic = Json::array();
-  for (const Flow& flow : rank.update.flows) {
+  for (const TrafficCost& flow : rank.update.flows) {
     if (flow.calls == 0) continue;
     traffic.push_back({{"group", flow.group},
                        {"collective", flow.collective},
@@ -100,7 +100,7 @@ const char* attention_of(const Plan& plan, const Hardware& hardware) {
   return hardware.kind == DeviceKind::kCuda && plan.attention_fallback.empty() ? "cudnn" : "own";
 }
 
-/// What both kinds of report begin with.
+/// The keys that the plan and search reports share.
 Json outline(const Plan& plan, const Cluster& cluster) {
   return {{"parameters", plan.stages.front().parameters},
           {"available_memory_bytes", cluster.rank.memory_bytes},
@@ -140,10 +140,10 @@ Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
   return report;
 }
 
-Json search_report(std::span<const Finding> findings, const Cluster& cluster) {
-  Json report = outline(findings.front().plan, cluster);
-  report["peak_memory_bytes"] = findings.front().plan.peak_memory_bytes;
-  for (const auto& [flags, plan] : findings) {
+Json search_report(std::span<const SearchResult> results, const Cluster& cluster) {
+  Json report = outline(results.front().plan, cluster);
+  report["peak_memory_bytes"] = results.front().plan.peak_memory_bytes;
+  for (const auto& [flags, plan] : results) {
     report["layouts"].push_back({{"flags", flags},
                                  {"layout", to_json(plan.workload.engine.layout)},
                                  {"peak_memory_bytes", plan.peak_memory_bytes},

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/integers.h"
-#include "plan/report.h"
+#include "plan/plan.h"
 
 namespace megalith {
 namespace {
@@ -34,7 +34,7 @@ std::string pairs_text(std::string_view title, const Json& object) {
   return text + line + "\n";
 }
 
-/// Of a plan, or of a layout that a search has found.
+/// Takes a plan, or one layout of a search.
 std::string host_text(const Json& plan) {
   std::string places;
   for (const auto& [key, place] :
@@ -51,8 +51,7 @@ std::string overhead_text(const Json& report) {
       report["device_bytes"].get<int64_t>() - report["peak_memory_bytes"].get<int64_t>();
   if (extra == 0) return {};
   return fmt::format(
-      "  That includes {} MiB for the CUDA context, the libraries, NCCL and gaps between "
-      "tensors.\n",
+      "  That includes {} MiB for the CUDA context, the libraries, NCCL and fragmentation.\n",
       mebibytes(extra));
 }
 
@@ -66,8 +65,8 @@ std::string attention_text(const Json& report) {
 std::string memory_text(const Json& report) {
   constexpr std::string_view kRow = "  {:>5} {:>9} {:>9} {:>10} {:>10} {:>12} {:>10} {:>9}\n";
   std::string text =
-      "\nMemory of a rank, in MiB\n" + fmt::format(kRow, "stage", "weights", "masters", "gradients",
-                                                   "optimizer", "activations", "workspace", "peak");
+      "\nMemory per rank, in MiB\n" + fmt::format(kRow, "stage", "weights", "masters", "gradients",
+                                                  "optimizer", "activations", "workspace", "peak");
   for (const auto& [stage, rank] : report["stages"].items()) {
     const auto kind = [&bytes = rank["memory_bytes"]](const char* key) {
       return mebibytes(bytes[key]);
@@ -77,7 +76,7 @@ std::string memory_text(const Json& report) {
                         mebibytes(rank["peak_memory_bytes"]));
   }
   return text +
-         fmt::format("  The fullest rank takes {} MiB, which {} in {} MiB (--memory-gib).\n",
+         fmt::format("  Peak memory per rank is {} MiB, which {} in {} MiB (--memory-gib).\n",
                      mebibytes(report["device_bytes"]), report["fits"] ? "fits" : "DOES NOT FIT",
                      mebibytes(report["available_memory_bytes"])) +
          overhead_text(report) + host_text(report);
@@ -94,7 +93,7 @@ std::string traffic_text(const Json& report) {
     }
   }
   if (rows.empty()) return {};
-  return "\nSent by a rank in one step\n" +
+  return "\nCommunication per rank and step\n" +
          fmt::format(kRow, "stage", "group", "collective", "calls", "MiB") + rows;
 }
 
@@ -109,13 +108,14 @@ std::string corpora_text(const Json& corpora) {
 }
 
 std::string speeds_text(const Json& report) {
-  return "\nPredicted, not measured, from these speeds\n" + pairs_text("speeds", report["speeds"]);
+  return "\nPredicted step time (not measured), assuming these speeds\n" +
+         pairs_text("speeds", report["speeds"]);
 }
 
 std::string prediction_text(const Json& prediction) {
   const auto seconds = [&](const char* key) { return prediction[key].get<double>(); };
   return fmt::format(
-      "{:.3g} s a step (compute {:.3g}, communication {:.3g}, bubble {:.3g}), {} tokens/s",
+      "{:.3g} s per step (compute {:.3g}, communication {:.3g}, bubble {:.3g}), {} tokens/s",
       seconds("step_seconds"), seconds("compute_seconds"), seconds("communication_seconds"),
       seconds("bubble_seconds"), grouped(prediction["tokens_per_second"]));
 }
@@ -143,7 +143,7 @@ std::string plan_text(const Json& report) {
 
 std::string search_text(const Json& report) {
   std::string text =
-      fmt::format("The best layouts for {} parameters in {} MiB a rank\n",
+      fmt::format("The best layouts for {} parameters in {} MiB per rank\n",
                   grouped(report["parameters"]), mebibytes(report["available_memory_bytes"]));
   text += speeds_text(report);
   int place = 0;

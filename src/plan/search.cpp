@@ -1,7 +1,7 @@
-// There are far too many choices to plan them all. So they are taken in the order of a time that
-// none can beat, until that is no better than what has been found; and before a choice is planned,
-// leaner forms of it, which many choices share, must fit.
-#include "plan/search.h"
+// Branch and bound, since there are far too many candidates to plan them all. They are visited in
+// order of a lower bound on their step time, until the bound exceeds the best times found. Before a
+// candidate is planned, its lower-memory variants, which many candidates share, must fit.
+#include "plan/plan.h"
 
 #include <algorithm>
 #include <limits>
@@ -15,14 +15,14 @@
 namespace megalith {
 namespace {
 
-constexpr size_t kFindings = 5;
+constexpr size_t kMaxResults = 5;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 auto key_of(const MeshShape& mesh) {
   return std::tuple(mesh.tensor, mesh.sequence, mesh.pipeline, mesh.experts);
 }
 
-/// Everything that a search varies but the schedule.
+/// Everything that the search varies, except the pipeline schedule.
 auto key_of(const Workload& workload) {
   const Layout& layout = workload.engine.layout;
   return std::tuple(key_of(layout.mesh), layout.zero_stage, layout.recomputation.granularity,
@@ -32,15 +32,15 @@ auto key_of(const Workload& workload) {
 
 using Key = decltype(key_of(Workload()));
 
-Workload with_choice(Workload workload, const Choice& choice) {
-  workload.engine.layout = choice.layout;
-  workload.micro_batch_size = choice.micro_batch_size;
+Workload with_candidate(Workload workload, const Candidate& candidate) {
+  workload.engine.layout = candidate.layout;
+  workload.micro_batch_size = candidate.micro_batch_size;
   return workload;
 }
 
-/// With the schedule that holds the fewest activations, then also with micro-batches of one, and
-/// then also with all the sharding and recomputation that there is. The leanest comes first.
-std::array<Workload, 3> leaner_forms(Workload workload) {
+/// Variants that use less memory, smallest first: [2] has the plain 1F1B schedule, [1] also a
+/// micro-batch size of 1, and [0] also ZeRO-3 and full recomputation.
+std::array<Workload, 3> low_memory_variants(Workload workload) {
   std::array<Workload, 3> forms;
   Layout& layout = workload.engine.layout;
   layout.chunks = 1;
@@ -56,7 +56,7 @@ std::array<Workload, 3> leaner_forms(Workload workload) {
 }
 
 /// Without the sharding, recomputation and offloading that cost time.
-Workload fastest_form(Workload workload) {
+Workload fastest_variant(Workload workload) {
   Layout& layout = workload.engine.layout;
   layout.zero_stage = std::min<int64_t>(layout.zero_stage, 1);
   layout.recomputation = {};
@@ -64,11 +64,12 @@ Workload fastest_form(Workload workload) {
   return workload;
 }
 
-/// Whether a block is in the second of two stacks, and its experts. Such blocks cost the same.
+/// Whether a block is in the decoder of an encoder-decoder, and its number of experts. Blocks of
+/// one kind cost the same.
 using BlockKind = std::pair<bool, int64_t>;
 
 /// With one plain block in each stack.
-ModelSettings smallest_form(ModelSettings model) {
+ModelSettings smallest_model(ModelSettings model) {
   model.layers = 1;
   model.decoder_layers = model.has_two_stacks() ? 1 : 0;
   model.experts.counts.clear();
@@ -84,7 +85,8 @@ ModelSettings with_block(ModelSettings smallest, const BlockKind& kind) {
   return smallest;
 }
 
-/// By kind; -1 for a plain block that the smallest form has and this model lacks.
+/// The number of blocks of each kind to add to the smallest model. It is -1 for a dense block that
+/// the smallest model has and this one lacks.
 std::map<BlockKind, double> blocks_beyond_smallest(const ModelSettings& model) {
   std::map<BlockKind, double> counts = {{{false, 1}, -1}};
   if (model.has_two_stacks()) counts[{true, 1}] = -1;
@@ -95,7 +97,7 @@ std::map<BlockKind, double> blocks_beyond_smallest(const ModelSettings& model) {
 
 /// The value under `key`, which is computed the first time.
 template <class Map, class Compute>
-auto remembered(Map& known, const typename Map::key_type& key, const Compute& compute) {
+auto memoized(Map& known, const typename Map::key_type& key, const Compute& compute) {
   auto place = known.find(key);
   if (place == known.end()) place = known.emplace(key, compute()).first;
   return place->second;
@@ -103,38 +105,38 @@ auto remembered(Map& known, const typename Map::key_type& key, const Compute& co
 
 class Search {
  public:
-  explicit Search(const Cluster& cluster) : cluster_(cluster), rehearser_(cluster.rank) {}
+  explicit Search(const Cluster& cluster) : cluster_(cluster), dry_runner_(cluster.rank) {}
 
-  /// The time if the stages were all alike, and their messages to each other took none.
-  double least_time(const Workload& workload) {
+  /// A lower bound: the step time with equal stages and instant messages between them.
+  double lower_bound(const Workload& workload) {
     const auto [update, micro_batch] =
-        remembered(whole_models_, key_of(workload), [&] { return time_whole_model(workload); });
+        memoized(whole_models_, key_of(workload), [&] { return time_whole_model(workload); });
     return (update + idle_time(workload) * micro_batch) /
            static_cast<double>(workload.mesh().pipeline);
   }
 
-  /// Keeps the choice if it fits and is among the best so far.
+  /// Keeps the candidate if it fits and is among the best so far.
   void consider(const Workload& workload, const std::string& flags) {
     const auto rival = std::ranges::find(
-        findings_, key_of(workload.mesh()),
-        [](const Finding& finding) { return key_of(finding.plan.workload.mesh()); });
-    const double to_beat = rival == findings_.end() ? slowest_time() : time_of_finding(*rival);
-    if (to_beat < kNever && least_time(workload) >= to_beat) return;
+        results_, key_of(workload.mesh()),
+        [](const SearchResult& result) { return key_of(result.plan.workload.mesh()); });
+    const double to_beat = rival == results_.end() ? slowest_time() : step_time(*rival);
+    if (to_beat < kNever && lower_bound(workload) >= to_beat) return;
     if (!may_fit(workload) || !may_win(workload, to_beat)) return;
-    Plan plan = make_plan(rehearser_, workload, cluster_.speeds);
+    Plan plan = make_plan(dry_runner_, workload, cluster_.speeds);
     if (!fits(plan.device_bytes) || plan.time.total() >= to_beat) return;
-    if (rival != findings_.end()) findings_.erase(rival);
-    findings_.push_back({flags, std::move(plan)});
-    std::ranges::sort(findings_, {}, time_of_finding);
-    if (findings_.size() > kFindings) findings_.pop_back();
+    if (rival != results_.end()) results_.erase(rival);
+    results_.push_back({flags, std::move(plan)});
+    std::ranges::sort(results_, {}, step_time);
+    if (results_.size() > kMaxResults) results_.pop_back();
   }
 
-  /// What a choice on another mesh has to beat.
+  /// The time that a candidate on a new mesh has to beat.
   double slowest_time() const {
-    return findings_.size() < kFindings ? kNever : time_of_finding(findings_.back());
+    return results_.size() < kMaxResults ? kNever : step_time(results_.back());
   }
 
-  const std::vector<Finding>& findings() const { return findings_; }
+  const std::vector<SearchResult>& results() const { return results_; }
 
  private:
   struct Seconds {
@@ -142,7 +144,7 @@ class Search {
     double micro_batch = 0;
   };
 
-  static double time_of_finding(const Finding& finding) { return finding.plan.time.total(); }
+  static double step_time(const SearchResult& result) { return result.plan.time.total(); }
 
   bool fits(int64_t bytes) const { return bytes <= cluster_.rank.memory_bytes; }
 
@@ -154,19 +156,19 @@ class Search {
   double idle_time(const Workload& workload) {
     const Layout& layout = workload.engine.layout;
     const int64_t count = workload.micro_batches();
-    return remembered(idle_times_, {layout.mesh.pipeline, layout.chunks, layout.zero_bubble, count},
-                      [&] { return idle_micro_batches(layout, count); });
+    return memoized(idle_times_, {layout.mesh.pipeline, layout.chunks, layout.zero_bubble, count},
+                    [&] { return idle_micro_batches(layout, count); });
   }
 
-  /// On a single stage, from the smallest model and what one block of each kind adds to that.
+  /// The time on a single stage, extrapolated from the smallest model and one block of each kind.
   Seconds time_whole_model(const Workload& workload) {
-    Workload small = leaner_forms(workload).back();
+    Workload small = low_memory_variants(workload).back();
     small.engine.layout.mesh.pipeline = 1;
     const auto seconds_for = [&](const ModelSettings& model) {
       small.engine.model = model;
-      return seconds_of(rehearser_.rehearse(small, 0), workload.mesh());
+      return seconds_of(dry_runner_.run(small, 0), workload.mesh());
     };
-    const ModelSettings least = smallest_form(workload.engine.model);
+    const ModelSettings least = smallest_model(workload.engine.model);
     const Seconds base = seconds_for(least);
     Seconds whole = base;
     for (const auto& [kind, count] : blocks_beyond_smallest(workload.engine.model)) {
@@ -178,28 +180,28 @@ class Search {
   }
 
   bool may_fit(const Workload& workload) {
-    return std::ranges::all_of(leaner_forms(workload), [&](const Workload& form) {
-      return remembered(first_stage_fits_, key_of(form),
-                        [&] { return fits(rehearser_.rehearse(form, 0).memory.on_device()); });
+    return std::ranges::all_of(low_memory_variants(workload), [&](const Workload& form) {
+      return memoized(first_stage_fits_, key_of(form),
+                      [&] { return fits(dry_runner_.run(form, 0).memory.on_device()); });
     });
   }
 
   /// The last stage has the head, and so is most often the slowest.
   bool may_win(const Workload& workload, double to_beat) {
-    const DryRun last = rehearser_.rehearse(workload, workload.mesh().pipeline - 1);
+    const DryRun last = dry_runner_.run(workload, workload.mesh().pipeline - 1);
     return fits(last.memory.on_device()) && seconds_of(last, workload.mesh()).update < to_beat;
   }
 
   Cluster cluster_;
-  DryRunner rehearser_;
+  DryRunner dry_runner_;
   std::map<Key, Seconds> whole_models_;
   std::map<std::tuple<int64_t, int64_t, bool, int64_t>, double> idle_times_;
   std::map<Key, bool> first_stage_fits_;
-  std::vector<Finding> findings_;
+  std::vector<SearchResult> results_;
 };
 
-/// The host's memory frees nothing on a CPU, and a disk frees no more than that does on a GPU. Nor
-/// does a chunk help that holds a whole sequence.
+/// Offloading to the host saves nothing on a CPU, and NVMe saves no more GPU memory than the host
+/// does. An FPDT chunk as long as the sequence saves nothing either.
 bool may_help(const Layout& layout, const Workload& workload, const Hardware& hardware) {
   const bool uses_host = layout.recomputation.offloads || layout.offload.uses(MemoryTier::kHost);
   if (hardware.kind == DeviceKind::kCpu ? uses_host : layout.offload.uses(MemoryTier::kDisk))
@@ -210,37 +212,41 @@ bool may_help(const Layout& layout, const Workload& workload, const Hardware& ha
   return layout.recomputation.chunk_tokens < workload.engine.seq_length;
 }
 
-void consider_all(Search& best, const Workload& workload, std::span<const Choice* const> choices) {
-  std::vector<std::pair<double, const Choice*>> queue;
-  for (const Choice* choice : choices) {
-    queue.emplace_back(best.least_time(fastest_form(with_choice(workload, *choice))), choice);
+void consider_all(Search& best, const Workload& workload,
+                  std::span<const Candidate* const> candidates) {
+  std::vector<std::pair<double, const Candidate*>> queue;
+  for (const Candidate* candidate : candidates) {
+    queue.emplace_back(best.lower_bound(fastest_variant(with_candidate(workload, *candidate))),
+                       candidate);
   }
   std::ranges::sort(queue);
-  for (const auto& [least_time, choice] : queue) {
-    if (least_time >= best.slowest_time()) break;
-    best.consider(with_choice(workload, *choice), choice->flags);
+  for (const auto& [lower_bound, candidate] : queue) {
+    if (lower_bound >= best.slowest_time()) break;
+    best.consider(with_candidate(workload, *candidate), candidate->flags);
   }
 }
 
 }  // namespace
 
-std::vector<Finding> search(const Workload& workload, std::span<const Choice> choices,
-                            const Cluster& cluster) {
-  std::map<int, std::vector<const Choice*>> resorts;
-  for (const Choice& choice : choices) {
-    if (may_help(choice.layout, workload, cluster.rank)) resorts[choice.resort].push_back(&choice);
+std::vector<SearchResult> search(const Workload& workload, std::span<const Candidate> candidates,
+                                 const Cluster& cluster) {
+  std::map<int, std::vector<const Candidate*>> fallbacks;
+  for (const Candidate& candidate : candidates) {
+    if (may_help(candidate.layout, workload, cluster.rank))
+      fallbacks[candidate.fallback].push_back(&candidate);
   }
   Search best(cluster);
-  for (const auto& [resort, group] : resorts) {
-    if (best.findings().empty()) consider_all(best, workload, group);
+  for (const auto& [fallback, group] : fallbacks) {
+    if (best.results().empty()) consider_all(best, workload, group);
   }
-  if (best.findings().empty()) {
+  if (best.results().empty()) {
     refuse(
         "no layout of --world-size {} fits --memory-gib {:.4g}; try more ranks, more memory or a "
         "shorter --seq-length",
-        choices.front().layout.mesh.ranks(), static_cast<double>(cluster.rank.memory_bytes) / kGiB);
+        candidates.front().layout.mesh.ranks(),
+        static_cast<double>(cluster.rank.memory_bytes) / kGiB);
   }
-  return best.findings();
+  return best.results();
 }
 
 }  // namespace megalith

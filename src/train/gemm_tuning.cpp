@@ -17,7 +17,7 @@ void GemmTuning::resume(const TunedGemms& record) {
   const bool fits = record.library == tuner_->library();
   tuner_->set_choices(fits ? record.choices : GemmChoices());
   if (!fits && !record.library.empty())
-    note("the run's matrix products were tuned for {}, not {}", record.library, tuner_->library());
+    note("the run's GEMMs were tuned for {}, not {}", record.library, tuner_->library());
   is_due_ = is_wanted_ && world_.sum(fits ? 1 : 0) == 0;
 }
 
@@ -27,10 +27,11 @@ void GemmTuning::run(const std::function<void()>& update, TunedGemms& record) {
   update();
   record = agree_on(tuner_->finish_trials());
   resume(record);
-  note("--tune-gemms: {} forms of matrix product have a faster algorithm", record.choices.size());
+  note("--tune-gemms: {} GEMM shapes have a faster algorithm", record.choices.size());
 }
 
-/// For the first rank's kind of card. Where ranks differ on a form, the lowest decides.
+/// Uses the ranks with the same GPU and library as rank 0. Where they disagree, the lowest rank
+/// wins.
 TunedGemms GemmTuning::agree_on(const GemmChoices& own) {
   TunedGemms all;
   for (const std::string& text : world_.exchange(Json::array({tuner_->library(), own}).dump())) {

@@ -1,6 +1,6 @@
-// --tune-gemms. A run times its matrix products once, during one update. From the next one on, all
-// ranks take the same algorithms, so that copies of a tensor stay alike; and checkpoints keep them,
-// so that a resumed run keeps its bits.
+// --tune-gemms. A run autotunes its GEMMs once, during one step. From then on all ranks use the
+// same algorithms, so that replicas stay identical. Checkpoints store them, so that a resumed run
+// is bitwise reproducible.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,7 @@
 namespace megalith {
 
 struct TunedGemms {
-  std::string library;  ///< As GemmTuner names it. Empty in a run that was never tuned.
+  std::string library;  ///< GemmTuner::library(). Empty if the run was never tuned.
   GemmChoices choices;
 };
 
@@ -21,10 +21,10 @@ class GemmTuning {
  public:
   GemmTuning(World& world, Device& device, bool is_wanted);
 
-  /// Choices that were made for another card or library are left unused, and made anew if wanted.
+  /// Choices made for another GPU or library are ignored, and tuned again if --tune-gemms is given.
   void resume(const TunedGemms& record);
 
-  /// Runs an update. If tuning is due, it is done on the way and replaces the record.
+  /// Runs a step. If tuning is due, it happens during the step and replaces `record`.
   void run(const std::function<void()>& update, TunedGemms& record);
 
  private:

@@ -26,18 +26,22 @@ namespace megalith {
 /// The length of a run, and when it saves, evaluates and stops. Intervals count from iteration 0.
 struct LoopSettings {
   int64_t iterations = 0;
-  std::optional<int64_t> tokens;  ///< The run also ends once it has consumed so many.
+  std::optional<int64_t> tokens;  ///< The run also ends after this many tokens.
   bool skips_training = false;
   std::vector<IterationRange> skipped_ranges;  ///< Their data is consumed without an update.
   SpikeRule spike_rule;
   int64_t evaluation_interval = 1000;
   int64_t evaluation_batches = 100;
-  std::optional<int64_t> evaluation_micro_size;  ///< Without it, that of training.
+  std::optional<int64_t> evaluation_micro_size;  ///< By default that of training.
   std::optional<int64_t> save_interval;
+  Retention retention;
+  bool saves_optimizer = true;
+  bool saves_in_background = true;
+  bool tunes_gemms = false;
   std::optional<int64_t> audit_interval;
   std::optional<int64_t> exit_interval;
   std::optional<double> exit_minutes;         ///< Counted from `start`.
-  std::optional<double> exit_margin_minutes;  ///< Kept free before the scheduler's time limit.
+  std::optional<double> exit_margin_minutes;  ///< The margin before the scheduler's time limit.
   Path kill_switch;                           ///< Empty for none.
   std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
 
@@ -47,13 +51,13 @@ struct LoopSettings {
            (tokens && progress.consumed_tokens >= *tokens);
   }
 
-  /// Whether the next iteration is left out, as asked or because of a spike.
-  bool passes_over_next(const Progress& progress) const {
+  /// Whether the next iteration is skipped, on request or because of a loss spike.
+  bool skips_next_iteration(const Progress& progress) const {
     const auto holds = [&](const IterationRange& range) {
       return range.holds(progress.iteration + 1);
     };
     return std::ranges::any_of(skipped_ranges, holds) ||
-           std::ranges::any_of(progress.spikes, holds, &Spike::iterations);
+           std::ranges::any_of(progress.spikes, holds, &SkippedBatches::iterations);
   }
 };
 
@@ -67,8 +71,8 @@ struct Start {
   std::optional<TensorSource> weights;
   std::optional<TensorSource> optimizer_state;  ///< Only a resumed run has it.
   Progress progress;
-  std::vector<Damage> damage;      ///< What was passed over on the way to the folder.
-  std::optional<Lineage> lineage;  ///< The checkpoint's, if its run goes on.
+  std::vector<Damage> damage;      ///< The corrupt checkpoints that were skipped.
+  std::optional<Lineage> lineage;  ///< The checkpoint's, if its run is resumed.
 };
 
 struct Job {
@@ -78,15 +82,11 @@ struct Job {
   DataSettings data;
   BatchSizes batch_sizes;
   LoopSettings loop;
-  Path save_folder;  ///< Empty for none.
-  Retention retention;
-  bool saves_optimizer = true;
-  bool saves_in_background = true;
-  bool tunes_gemms = false;
+  Path save_folder;                ///< Empty for none.
   bool leaves_run_paused = false;  ///< It only evaluates, and the run has training left.
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
-  /// What came with a Hugging Face model, if the run began with one. Checkpoints pass it on.
+  /// From the Hugging Face model that the run started from, if any. Checkpoints carry it along.
   std::shared_ptr<const Json> generation_config;
   Start start;
   std::vector<std::string> arguments;  ///< As they were typed; checkpoints keep them.

@@ -12,14 +12,14 @@
 namespace megalith {
 namespace {
 
-/// One kernel or collective, over all its forms.
+/// One kernel or collective, summed over its variants.
 struct ProfiledOp {
   std::string name;
   Profile::Row total;
   std::vector<std::pair<std::string, Profile::Row>> forms;
 };
 
-/// The slowest first, and so are the forms of each.
+/// Sorts the ops, and each op's variants, slowest first.
 std::vector<ProfiledOp> ops_of(const Profile::Rows& rows) {
   std::vector<ProfiledOp> ops;
   for (const auto& [key, row] : rows) {

@@ -1,4 +1,4 @@
-// --profile: times some of a job's updates by kernel and collective, and reports on them.
+// --profile: times a range of steps by kernel and collective, and reports the result.
 #pragma once
 
 #include <functional>
@@ -13,17 +13,17 @@ class Profiler {
  public:
   explicit Profiler(Device& device) : device_(device) {}
 
-  /// Until then it times nothing.
+  /// Nothing is timed until this is called.
   void follow(const ProfileSettings& settings) { settings_ = settings; }
 
-  /// Calls `update`, which must end by waiting for the device, and times it if it is asked for.
+  /// Calls `update`, which must end by synchronising the device, and times it if it is in the
+  /// range.
   void run(const std::function<void()>& update);
 
-  /// Whether there is a report that has not been made: once the last update that is asked for has
-  /// run, or as the job ends.
+  /// Whether the report is still to be made, and either the range or the job has ended.
   bool is_due(bool job_ends) const;
 
-  /// Writes the file, if there is to be one, and returns the table.
+  /// Writes --profile-file, if given, and returns the table.
   std::string report();
 
  private:

@@ -15,7 +15,7 @@ void consume(Progress& progress, const GlobalBatch& batch) {
   progress.training_data = batch.position;
 }
 
-Json spike_to_json(const Spike& spike) {
+Json spike_to_json(const SkippedBatches& spike) {
   return {{"first_iteration", spike.iterations.first},
           {"iteration", spike.iterations.last},
           {"first_sample", spike.first_sample},
@@ -23,7 +23,7 @@ Json spike_to_json(const Spike& spike) {
           {"training_data", to_json(spike.data)}};
 }
 
-Spike spike_from(const Json& json, std::string_view source) {
+SkippedBatches spike_from(const Json& json, std::string_view source) {
   return {
       .iterations = {whole_number(json.at("first_iteration")), whole_number(json.at("iteration"))},
       .first_sample = whole_number(json.at("first_sample")),
@@ -54,14 +54,14 @@ void Progress::advance(const GlobalBatch& batch, const Recipe& recipe, const Los
     consume(*this, batch);
     if (!loss_scale || !loss_scale->can_decrease(scaling)) ++skips;
   } else {
-    pass_over(batch, recipe);
+    skip(batch, recipe);
     ++applied_updates;
     skips = 0;
   }
   if (loss_scale) loss_scale->update(scaling, overflowed);
 }
 
-void Progress::pass_over(const GlobalBatch& batch, const Recipe& recipe) {
+void Progress::skip(const GlobalBatch& batch, const Recipe& recipe) {
   ++schedule.iterations;
   schedule.samples += batch.samples;
   schedule.tokens = consumed_tokens;
@@ -71,7 +71,7 @@ void Progress::pass_over(const GlobalBatch& batch, const Recipe& recipe) {
   consume(*this, batch);
 }
 
-RunPosition moment_of(const Progress& progress) {
+RunPosition position_of(const Progress& progress) {
   return {progress.iteration, progress.training_data.samples, progress.consumed_tokens};
 }
 
@@ -92,10 +92,14 @@ Json to_json(const Progress& progress) {
                           {"clean_steps", scale->clean_steps},
                           {"overflows", scale->overflows}};
   }
-  for (const Spike& spike : progress.spikes) json["spikes"].push_back(spike_to_json(spike));
-  if (const auto& [detector, refuges] = progress.lookout; !refuges.empty())
-    json["lookout"] = {
-        {"losses", detector.losses}, {"norms", detector.norms}, {"refuges", refuges}};
+  for (const SkippedBatches& spike : progress.spikes)
+    json["spikes"].push_back(spike_to_json(spike));
+  if (!progress.rollback_checkpoints.empty()) {
+    // The keys are those of the checkpoint format.
+    json["lookout"] = {{"losses", progress.spike_detector.losses},
+                       {"norms", progress.spike_detector.norms},
+                       {"refuges", progress.rollback_checkpoints}};
+  }
   if (const auto& [library, choices] = progress.tuned_gemms; !library.empty())
     json["tuned_gemms"] = {{"library", library}, {"choices", choices}};
   return json;
@@ -122,11 +126,11 @@ Progress progress_from(const Json& json, std::string_view source) try {
   }
   for (const Json& spike : json.value("spikes", Json::array()))
     progress.spikes.push_back(spike_from(spike, source));
-  if (const auto lookout = json.find("lookout"); lookout != json.end()) {
-    lookout->at("losses").get_to(progress.lookout.detector.losses);
-    lookout->at("norms").get_to(progress.lookout.detector.norms);
-    progress.lookout.refuges = whole_numbers(lookout->at("refuges"));
-    std::ranges::sort(progress.lookout.refuges);
+  if (const auto state = json.find("lookout"); state != json.end()) {
+    state->at("losses").get_to(progress.spike_detector.losses);
+    state->at("norms").get_to(progress.spike_detector.norms);
+    progress.rollback_checkpoints = whole_numbers(state->at("refuges"));
+    std::ranges::sort(progress.rollback_checkpoints);
   }
   if (const auto tuned = json.find("tuned_gemms"); tuned != json.end()) {
     tuned->at("library").get_to(progress.tuned_gemms.library);

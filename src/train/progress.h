@@ -1,5 +1,5 @@
-// Where a run stands. Randomness and the data order are pure functions of these counters, so with
-// the weights and the optimizer's state they are all that resuming needs.
+// The counters of a run. Random numbers and the data order are pure functions of them, so resuming
+// needs only these, the weights and the optimizer state.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@
 
 namespace megalith {
 
-/// Iterations, from 1, with both ends.
+/// An inclusive range of iterations, counted from 1.
 struct IterationRange {
   int64_t first = 0;
   int64_t last = 0;
@@ -24,20 +24,12 @@ struct IterationRange {
   bool holds(int64_t iteration) const { return first <= iteration && iteration <= last; }
 };
 
-/// What the run passes over because of a spike in the last of those iterations.
-struct Spike {
+/// The batches that are skipped because of a loss spike in the last of these iterations.
+struct SkippedBatches {
   IterationRange iterations;
   int64_t first_sample = 0;
   int64_t samples = 0;
-  DataPosition data;  ///< At or before them, so that they can be found after the blend has changed.
-};
-
-/// What the guard against spikes knows. Empty in a run without one.
-struct SpikeState {
-  SpikeDetector detector;
-  /// The iterations of the checkpoints that a roll-back may want, the oldest first. Others in the
-  /// folder may be those of a course that the run has left.
-  std::vector<int64_t> refuges;
+  DataPosition data;  ///< At or before them, to replay them even after the blend changes.
 };
 
 struct Progress {
@@ -45,35 +37,37 @@ struct Progress {
   int64_t consumed_tokens = 0;
   int64_t applied_updates = 0;
   SchedulePosition schedule;
-  int64_t skips = 0;                    ///< In a row, without those that lowered the loss scale.
-  std::optional<LossScale> loss_scale;  ///< Only where it is dynamic.
+  int64_t skips = 0;  ///< Consecutive overflows that did not lower the loss scale.
+  std::optional<LossScale> loss_scale;  ///< Only with dynamic loss scaling.
   DataPosition training_data;
   DataPosition validation_data;
-  bool owes_validation = false;  ///< A stop cut short the validation of this iteration.
-  std::vector<Spike> spikes;
-  SpikeState lookout;
+  bool owes_validation = false;  ///< A stop interrupted this iteration's validation.
+  std::vector<SkippedBatches> spikes;
+  SpikeDetector spike_detector;
+  /// The iterations of the checkpoints that a rollback may need, oldest first. Others in the folder
+  /// may have been abandoned by an earlier rollback.
+  std::vector<int64_t> rollback_checkpoints;
   TunedGemms tuned_gemms;
 
-  /// Before the first update of a job, whose rule may differ from that of its checkpoint.
+  /// Call before a job's first step, since its loss scaling may differ from the checkpoint's.
   void start(const LossScaling& scaling);
 
   Update next_update(const Recipe& recipe, const LossScaling& scaling) const;
 
-  /// After an iteration on `batch`, which was skipped if its gradient overflowed. It fails where
-  /// the rule of the loss scale ends the run.
+  /// Call after training on `batch`. The optimizer step was skipped if the gradient overflowed.
+  /// Fails if the loss scaling rule ends the run.
   void advance(const GlobalBatch& batch, const Recipe& recipe, const LossScaling& scaling,
                bool overflowed);
 
-  /// After an iteration that was left out on request: it uses up its batch and its part of the
-  /// schedule.
-  void pass_over(const GlobalBatch& batch, const Recipe& recipe);
+  /// Call for a skipped iteration, which still consumes its batch and advances the schedule.
+  void skip(const GlobalBatch& batch, const Recipe& recipe);
 };
 
-RunPosition moment_of(const Progress& progress);
+RunPosition position_of(const Progress& progress);
 
 Json to_json(const Progress& progress);
 
-/// `source` names the file in a refusal. What only some schedules need may be missing.
+/// `source` names the file in errors. Counters that only some schedules need may be missing.
 Progress progress_from(const Json& json, std::string_view source);
 
 }  // namespace megalith

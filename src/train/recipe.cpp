@@ -8,8 +8,9 @@
 namespace megalith {
 namespace {
 
-// These call `field(key, name, value)` for each setting that shapes the run. `field` may change the
-// value, and with it which of the later ones do.
+// These call `field(key, name, value)` for each setting that affects the run. `field` may change
+// the value, and so which later settings are visited. Checkpoints store both the keys and the
+// names.
 
 template <class Field>
 void for_fields(OptimizerSettings& optimizer, const Field& field) {

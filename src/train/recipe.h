@@ -1,4 +1,5 @@
-// The optimizer and its schedules: what a resumed run must not change by accident.
+// The optimizer and its learning rate and weight decay schedules, which a resumed run must not
+// change by accident.
 #pragma once
 
 #include <map>
@@ -16,7 +17,7 @@ namespace megalith {
 struct Recipe {
   OptimizerSettings optimizer;
   LrSchedule schedule;
-  DeepSpeedSchedule deepspeed_schedule;  ///< If it has a kind, it replaces the other.
+  DeepSpeedSchedule deepspeed_schedule;  ///< Replaces `schedule` unless its kind is kNone.
   WeightDecay weight_decay;
 
   bool follows_deepspeed() const {
@@ -32,17 +33,17 @@ struct Recipe {
 /// Which recipe a resumed run follows where its flags and its checkpoint differ.
 enum class RecipeSource { kBothAlike, kFlags, kCheckpoint };
 
-/// Only the settings that shape the run.
+/// Includes only the settings that affect the run.
 Json to_json(const Recipe& recipe);
 
-/// The same, without sources. Each is named by its flag, or by a phrase if several flags set it.
+/// The same settings, each named by its flag, or by a phrase if several flags determine it.
 std::vector<Setting> recipe_settings(const Recipe& recipe);
 
-/// Those names, by their keys in the JSON.
+/// Maps the JSON keys to those names.
 std::map<std::string, std::string> recipe_names(const Recipe& recipe);
 
-/// Refuses a difference that `source` does not settle, and another kind of optimizer in any case.
-/// The flags decide all that `saved` does not mention, as a converted checkpoint may not.
+/// Refuses a difference that `source` does not resolve, and always a different optimizer. Settings
+/// missing from `saved`, as in a converted checkpoint, come from the flags.
 Recipe resume_recipe(const Recipe& from_flags, const Json& saved, RecipeSource source,
                      std::string_view checkpoint);
 

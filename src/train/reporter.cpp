@@ -31,7 +31,7 @@ RunInfo shape_of(const Job& job, const Trainer& trainer) {
 RunStart start_of(const Job& job) {
   const Progress& progress = job.start.progress;
   RunStart start{
-      .position = moment_of(progress),
+      .position = position_of(progress),
       .trains = !job.loop.is_over(progress),
       .settings = job.settings,
       .save_folder = job.save_folder,
@@ -97,7 +97,7 @@ void Reporter::add(const SpikeRecord& record) {
 }
 
 void Reporter::end(RunStatus status, std::string_view reason) {
-  // A rank that fails alone may yet have to write the last line, and to say what it was doing.
+  // A rank that fails alone may still have to write the last metrics line and report its activity.
   Heartbeat& pulse = mesh_.world.pulse();
   if (monitor_ || status != RunStatus::kFailed) pulse.set_obituary({});
   if (status != RunStatus::kFailed) pulse.leave();
@@ -141,14 +141,14 @@ void Reporter::report_timers(const IterationRecord& record) {
   if (!monitor_) return;
   std::vector<RankTimes> ranks;
   for (const std::string& text : texts) {
-    const Json told = Json::parse(text);
-    RankTimes& rank = ranks.emplace_back(RankTimes{.host = told.at("host")});
-    told.at("seconds").get_to(rank.phases.seconds);
+    const Json received = Json::parse(text);
+    RankTimes& rank = ranks.emplace_back(RankTimes{.host = received.at("host")});
+    received.at("seconds").get_to(rank.phases.seconds);
   }
   monitor_->add(ranks);
 }
 
-/// Of one replica, as in Megatron.
+/// Reports the ranks of one data-parallel replica, as Megatron does.
 void Reporter::report_memory(int64_t iteration) {
   const auto [allocated, peak, reserved] = device_.memory();
   const std::string own = memory_line(mesh_.world.rank(), iteration, allocated, peak, reserved);

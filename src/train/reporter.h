@@ -1,5 +1,5 @@
-// Takes the measurements that the flags ask for, on all ranks, and hands them to the first rank's
-// monitor. All ranks call it together. It changes nothing that training reads.
+// Collects the requested measurements from all ranks and passes them to rank 0's monitor. All ranks
+// must make the same calls. It does not affect training.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@ struct SpikeRecord;
 
 class Reporter {
  public:
-  /// It refers to all of these. `traffic` may be null.
+  /// Keeps references to all arguments. `traffic` may be null.
   Reporter(Device& device, Mesh& mesh, const Job& job, Trainer& trainer, TrafficLog* traffic);
   ~Reporter();
 
@@ -28,7 +28,7 @@ class Reporter {
   void add(const EvaluationRecord& record);
   void add(const SpikeRecord& record);
 
-  /// A rank may call this one alone.
+  /// Not collective: a single rank may call it.
   void end(RunStatus status, std::string_view reason = {});
 
  private:

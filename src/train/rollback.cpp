@@ -11,13 +11,15 @@
 namespace megalith {
 namespace {
 
-/// The last of the refuges from before all that a spike at `iteration` skips, or else the first.
-auto refuge_for(const SpikeRule& rule, const std::vector<int64_t>& refuges, int64_t iteration) {
-  const auto too_late = std::ranges::upper_bound(refuges, iteration - rule.reach);
-  return too_late == refuges.begin() ? too_late : too_late - 1;
+/// The latest checkpoint before every iteration that a spike at `iteration` skips, or else the
+/// oldest.
+auto rollback_target(const SpikeRule& rule, const std::vector<int64_t>& checkpoints,
+                     int64_t iteration) {
+  const auto too_late = std::ranges::upper_bound(checkpoints, iteration - rule.skip_iterations);
+  return too_late == checkpoints.begin() ? too_late : too_late - 1;
 }
 
-Start open_refuge(World& world, const Path& folder) {
+Start open_checkpoint(World& world, const Path& folder) {
   std::optional<Checkpoint> checkpoint;
   world.together([&] { checkpoint.emplace(folder); });
   return {
@@ -28,99 +30,104 @@ Start open_refuge(World& world, const Path& folder) {
       .lineage = checkpoint->lineage()};
 }
 
-/// If the right one is lost, a later one still undoes the spike itself.
-Start open_best_refuge(World& world, const Job& job, const Progress& progress) {
-  const std::vector<int64_t>& refuges = progress.lookout.refuges;
-  for (auto refuge = refuge_for(job.loop.spike_rule, refuges, progress.iteration);
-       refuge != refuges.end(); ++refuge) {
+/// If the best checkpoint is lost, a later one still undoes the spike itself.
+Start open_rollback_checkpoint(World& world, const Job& job, const Progress& progress) {
+  const std::vector<int64_t>& checkpoints = progress.rollback_checkpoints;
+  for (auto candidate = rollback_target(job.loop.spike_rule, checkpoints, progress.iteration);
+       candidate != checkpoints.end(); ++candidate) {
     try {
-      return open_refuge(world, saved_folder(job.save_folder, *refuge));
+      return open_checkpoint(world, saved_folder(job.save_folder, *candidate));
     } catch (const InputError& error) {
-      note("warning: cannot roll back to iteration {}: {}", *refuge, error.what());
+      note("warning: cannot roll back to iteration {}: {}", *candidate, error.what());
     }
   }
   fail(
-      "there is a spike at iteration {}, and no whole checkpoint to roll back to in --save {}; "
+      "there is a spike at iteration {}, and no intact checkpoint to roll back to in --save {}; "
       "resume an older one with --train-range-to-skip",
       progress.iteration, job.save_folder.string());
 }
 
-/// The samples that have been consumed after `iteration`, by a run that goes on from `from`.
+/// The samples consumed by the end of `iteration`, in a run that continues from `from`.
 int64_t samples_after(const BatchSizes& sizes, const RunPosition& from, int64_t iteration) {
   int64_t samples = from.samples;
   for (int64_t i = from.iteration; i < iteration; ++i) samples += sizes.after(samples);
   return samples;
 }
 
-std::string samples_command(const Job& job, const Spike& spike) {
+std::string samples_command(const Job& job, const SkippedBatches& skipped) {
   std::string command = "megalith samples";
   for (const std::string& word : job.arguments) command += " " + shell_quote(word);
   // That order depends on the batch, whose default depends on the number of ranks.
   if (job.data.order == DataOrder::kMegatron)
     command += fmt::format(" --global-batch-size {}", job.batch_sizes.global);
-  return command + fmt::format(" --start {} --count {}{}", spike.first_sample, spike.samples,
+  return command + fmt::format(" --start {} --count {}{}", skipped.first_sample, skipped.samples,
                                job.tokenizer ? " --text" : "");
 }
 
 }  // namespace
 
-void start_lookout(const Job& job, Progress& progress) {
-  if (!job.loop.spike_rule.is_on()) progress.lookout = {};
-  if (!progress.lookout.refuges.empty() && !lies_in(job.start.folder, job.save_folder))
-    progress.lookout.refuges.clear();
+void start_spike_detection(const Job& job, Progress& progress) {
+  const bool is_on = job.loop.spike_rule.is_on();
+  if (!is_on) progress.spike_detector = {};
+  std::vector<int64_t>& checkpoints = progress.rollback_checkpoints;
+  if (!checkpoints.empty() && (!is_on || !lies_in(job.start.folder, job.save_folder)))
+    checkpoints.clear();
 }
 
-std::optional<Leap> look_for_spike(const Job& job, const IterationRecord& record,
-                                   Progress& progress) {
+std::optional<Spike> detect_spike(const Job& job, const IterationRecord& record,
+                                  Progress& progress) {
   const SpikeRule& rule = job.loop.spike_rule;
   if (!rule.is_on() || record.skipped) return std::nullopt;
-  return progress.lookout.detector.judge(rule, record.losses.lm, record.gradient_norm);
+  return progress.spike_detector.observe(rule, record.losses.lm, record.gradient_norm);
 }
 
-// The first update of the history is early enough, since no spike reaches further than the window.
-bool lacks_refuge(const Progress& progress) {
-  return progress.lookout.refuges.empty() && !progress.lookout.detector.losses.empty();
+// A checkpoint at the first step of the history is early enough, since a spike skips at most
+// `window` iterations.
+bool needs_rollback_checkpoint(const Progress& progress) {
+  return progress.rollback_checkpoints.empty() && !progress.spike_detector.losses.empty();
 }
 
-void add_refuge(const Job& job, Progress& progress) {
+void add_rollback_checkpoint(const Job& job, Progress& progress) {
   const SpikeRule& rule = job.loop.spike_rule;
-  std::vector<int64_t>& refuges = progress.lookout.refuges;
-  if (!rule.is_on() || (!refuges.empty() && refuges.back() == progress.iteration)) return;
-  refuges.push_back(progress.iteration);
-  refuges.erase(refuges.begin(), refuge_for(rule, refuges, progress.iteration + 1));
+  std::vector<int64_t>& checkpoints = progress.rollback_checkpoints;
+  if (!rule.is_on() || (!checkpoints.empty() && checkpoints.back() == progress.iteration)) return;
+  checkpoints.push_back(progress.iteration);
+  checkpoints.erase(checkpoints.begin(),
+                    rollback_target(rule, checkpoints, progress.iteration + 1));
 }
 
-RollBack plan_roll_back(World& world, const Job& job, const Progress& progress, const Leap& leap) {
+Rollback plan_rollback(World& world, const Job& job, const Progress& progress, const Spike& spike) {
   const SpikeRule& rule = job.loop.spike_rule;
   const int64_t last = progress.iteration;
-  if (std::ssize(progress.spikes) >= rule.most_roll_backs) {
+  if (std::ssize(progress.spikes) >= rule.max_rollbacks) {
     fail(
-        "{} leapt to {:.6g} at iteration {}, from a median of {:.6g}, and the run has had its {} "
-        "roll-backs; try a lower --lr, or raise --spike-max-rollbacks",
-        leap.measure, leap.value, last, leap.median, progress.spikes.size());
+        "{} spiked to {:.6g} at iteration {}, from a median of {:.6g}, and the run has used all "
+        "its {} rollbacks; try a lower --lr, or raise --spike-max-rollbacks",
+        spike.measure, spike.value, last, spike.median, progress.spikes.size());
   }
-  Start start = open_best_refuge(world, job, progress);
-  const RunPosition from = moment_of(start.progress);
-  Spike spike{.iterations = {std::max(last - rule.reach, from.iteration) + 1, last},
-              .data = start.progress.training_data};
-  spike.first_sample = samples_after(job.batch_sizes, from, spike.iterations.first - 1);
-  spike.samples = samples_after(job.batch_sizes, from, last) - spike.first_sample;
+  Start start = open_rollback_checkpoint(world, job, progress);
+  const RunPosition from = position_of(start.progress);
+  SkippedBatches skipped{
+      .iterations = {std::max(last - rule.skip_iterations, from.iteration) + 1, last},
+      .data = start.progress.training_data};
+  skipped.first_sample = samples_after(job.batch_sizes, from, skipped.iterations.first - 1);
+  skipped.samples = samples_after(job.batch_sizes, from, last) - skipped.first_sample;
 
-  const std::vector<int64_t>& refuges = progress.lookout.refuges;
+  const std::vector<int64_t>& checkpoints = progress.rollback_checkpoints;
   start.progress.spikes = progress.spikes;
-  start.progress.spikes.push_back(spike);
-  start.progress.lookout.refuges = {from.iteration};
+  start.progress.spikes.push_back(skipped);
+  start.progress.rollback_checkpoints = {from.iteration};
   return {std::move(start),
           {.iteration = last,
-           .measure = std::string(leap.measure),
-           .value = leap.value,
-           .median = leap.median,
-           .first_iteration = spike.iterations.first,
-           .first_sample = spike.first_sample,
-           .samples = spike.samples,
-           .command = samples_command(job, spike),
+           .measure = std::string(spike.measure),
+           .value = spike.value,
+           .median = spike.median,
+           .first_iteration = skipped.iterations.first,
+           .first_sample = skipped.first_sample,
+           .samples = skipped.samples,
+           .command = samples_command(job, skipped),
            .checkpoint = from},
-          {std::ranges::upper_bound(refuges, from.iteration), refuges.end()}};
+          {std::ranges::upper_bound(checkpoints, from.iteration), checkpoints.end()}};
 }
 
 }  // namespace megalith

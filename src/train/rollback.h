@@ -1,6 +1,7 @@
-// Where a run goes back to after a spike, and what it then passes over. The outcome is that of
-// --train-range-to-skip, whichever checkpoints there are, so pauses and kills do not change it. For
-// that the run always keeps a checkpoint from before all that its next spike could make it skip.
+// Chooses the checkpoint to roll back to after a loss spike, and the batches to skip. The result
+// equals that of --train-range-to-skip whichever checkpoints exist, so pauses and kills do not
+// change it. To ensure this, the run always keeps a checkpoint from before any iteration that its
+// next spike could skip.
 #pragma once
 
 #include <vector>
@@ -10,28 +11,28 @@
 
 namespace megalith {
 
-/// Drops from a job's first progress what does not hold for it: the whole lookout if it has no
-/// guard, and the checkpoints if they lie in another folder than its own.
-void start_lookout(const Job& job, Progress& progress);
+/// Call at the start of a job. Clears the detector if spike detection is off, and the rollback
+/// checkpoints then too, or if they are not in this job's --save folder.
+void start_spike_detection(const Job& job, Progress& progress);
 
-/// Judges the iteration that `progress` has just passed.
-std::optional<Leap> look_for_spike(const Job& job, const IterationRecord& record,
-                                   Progress& progress);
+/// Checks the iteration that `progress` has just completed.
+std::optional<Spike> detect_spike(const Job& job, const IterationRecord& record,
+                                  Progress& progress);
 
-/// Whether the guard needs a checkpoint now, as it has none.
-bool lacks_refuge(const Progress& progress);
+/// Whether spike detection is on and has no checkpoint to roll back to yet.
+bool needs_rollback_checkpoint(const Progress& progress);
 
-/// Before each save: lists that checkpoint, and drops those that no roll-back can want any more.
-void add_refuge(const Job& job, Progress& progress);
+/// Call before each save. Lists the new checkpoint, and drops those that no rollback can need.
+void add_rollback_checkpoint(const Job& job, Progress& progress);
 
-struct RollBack {
-  Start start;  ///< Its progress holds the new spike.
+struct Rollback {
+  Start start;  ///< Its progress includes the newly skipped batches.
   SpikeRecord record;
-  std::vector<int64_t> abandoned;  ///< The checkpoints after it, which have the skipped updates.
+  std::vector<int64_t> abandoned;  ///< Later checkpoints, which include the skipped steps.
 };
 
-/// All ranks call it together, with no save under way. Fails if the run has had all its roll-backs,
-/// or has no whole checkpoint.
-RollBack plan_roll_back(World& world, const Job& job, const Progress& progress, const Leap& leap);
+/// All ranks must call it, with no save in progress. Fails if the run has used all its rollbacks or
+/// has no intact checkpoint.
+Rollback plan_rollback(World& world, const Job& job, const Progress& progress, const Spike& spike);
 
 }  // namespace megalith

@@ -34,11 +34,11 @@ void require_same_data(World& world, const Dataset& dataset) {
 
 using Clock = std::chrono::steady_clock;
 
-/// So many of Progress::skips end a run.
-constexpr int64_t kMostSkips = 20;
+/// The run fails when Progress::skips reaches this.
+constexpr int64_t kMaxSkips = 20;
 
-/// A parameter that has had no gradient in so many updates is named.
-constexpr int64_t kUpdatesToUseAll = 100;
+/// Parameters with no gradient after this many steps are reported.
+constexpr int64_t kUnusedParameterSteps = 100;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -62,14 +62,14 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
     : world_(world),
       job_(std::move(job)),
       stop_rules_(job_, world.is_first()),
-      roll_call_(world, device, stop_rules_),
+      step_sync_(world, device, stop_rules_),
       traffic_(log_traffic(world, device, job_)),
       mesh_(world, device, job_.trainer.layout.mesh),
       progress_(job_.start.progress),
       dataset_(job_.data, progress_.training_data),
       trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
-      tuning_(world, device, job_.tunes_gemms),
-      evaluator_(job_, dataset_, mesh_, trainer_, roll_call_) {
+      tuning_(world, device, job_.loop.tunes_gemms),
+      evaluator_(job_, dataset_, mesh_, trainer_, step_sync_) {
   require_same_data(world, dataset_);
   for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
   if (!job_.loop.skips_training) open_training_data();
@@ -77,7 +77,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
   load_start(world, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);
-  start_lookout(job_, progress_);
+  start_spike_detection(job_, progress_);
   saver_.emplace(world, job_, trainer_, std::move(save_folder));
   reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
   job_.start = {};  // Its files need not stay mapped.
@@ -88,31 +88,31 @@ void Run::start() {
   if (job_.loop.skips_training) return;
   reporter_->milestone("before the start of training step");
   fetch_batch();
-  is_training_ = !roll_call_.stop() || job_.loop.is_over(progress_);
+  is_training_ = !step_sync_.stop() || job_.loop.is_over(progress_);
   if (!is_training_) return;
   validate_if_owed();
-  if (lacks_refuge(progress_)) save_again();
+  if (needs_rollback_checkpoint(progress_)) save_again();
 }
 
 std::optional<IterationRecord> Run::step() {
   const LoopSettings& loop = job_.loop;
-  if (!is_training_ || loop.is_over(progress_) || roll_call_.stop()) return std::nullopt;
+  if (!is_training_ || loop.is_over(progress_) || step_sync_.stop()) return std::nullopt;
   IterationRecord record = iterate();
-  if (const std::optional<Leap> leap = look_for_spike(job_, record, progress_)) {
-    roll_back(*leap);
+  if (const std::optional<Spike> spike = detect_spike(job_, record, progress_)) {
+    roll_back(*spike);
     return record;
   }
   const int64_t iteration = progress_.iteration;
   if (is_due(iteration, loop.audit_interval)) audit();
   progress_.owes_validation = is_due(iteration, loop.evaluation_interval);
   validate_if_owed();
-  if (is_due(iteration, loop.save_interval) || lacks_refuge(progress_)) begin_save();
+  if (is_due(iteration, loop.save_interval) || needs_rollback_checkpoint(progress_)) begin_save();
   return record;
 }
 
 RunStatus Run::finish() {
   const bool has_trained = job_.loop.skips_training || end_training();
-  if (updates_ > 0 && updates_ < kUpdatesToUseAll) report_unused();
+  if (updates_ > 0 && updates_ < kUnusedParameterSteps) report_unused();
   if (has_trained && evaluator_.validate(progress_, true, *reporter_) &&
       evaluator_.test(progress_.iteration, *reporter_) && !job_.leaves_run_paused) {
     reporter_->end(RunStatus::kFinished);
@@ -126,9 +126,9 @@ RunStatus Run::finish() {
 
 void Run::report_failure(const std::exception& error) {
   // A commit needs all ranks, and after any other failure they may be anywhere.
-  if (world_.size() == 1 || roll_call_.has_failed_together()) saver_->salvage(*reporter_);
+  if (world_.size() == 1 || step_sync_.has_failed_together()) saver_->salvage(*reporter_);
   Failure unsaved;
-  if (roll_call_.has_failed_for_data() && updates_ > 0) unsaved = attempt([&] { save(); });
+  if (step_sync_.has_failed_for_data() && updates_ > 0) unsaved = attempt([&] { save(); });
   const bool is_pause = is_about_touched_file(error);
   reporter_->end(is_pause && !unsaved ? RunStatus::kPaused : RunStatus::kFailed, error.what());
   if (unsaved && is_pause) fail("{}", unsaved.message);
@@ -140,7 +140,7 @@ std::optional<EvaluationRecord> Run::evaluate(Split split) {
 }
 
 std::string Run::pause_reason() const {
-  if (roll_call_.stop()) return roll_call_.stop()->message;
+  if (step_sync_.stop()) return step_sync_.stop()->message;
   return job_.leaves_run_paused ? "exiting after --skip-train; the run has training left"
                                 : "exiting as the calling program asks";
 }
@@ -159,55 +159,55 @@ void Run::open_training_data() {
                           mesh_.data_rank());
 }
 
-/// Only the rank that reads a damaged sample notices it, and all must stop: not now, but when the
-/// batch is due. Returns the work of all ranks, with the sum of their `flops`.
+/// Only the rank that reads a corrupt sample sees the error. All ranks fail later, when that batch
+/// is due. Returns the work of all ranks, with their `flops` summed.
 StepSync::Work Run::fetch_batch(const ForwardFlops& flops) {
   const auto fetch = [&] {
     const auto lap = trainer_.timers().time(Phase::kBatch);
     batch_ = &batches_->next();
   };
-  StepSync::Answer answer = roll_call_.call(progress_.iteration, fetch, {flops, saver_->is_busy()});
+  StepSync::Answer answer = step_sync_.call(progress_.iteration, fetch, {flops, saver_->is_busy()});
   batch_failure_ = std::move(answer.failure);
   return answer.work;
 }
 
 IterationRecord Run::iterate() {
-  if (batch_failure_) roll_call_.fail_for_data(batch_failure_);
+  if (batch_failure_) step_sync_.fail_for_data(batch_failure_);
   world_.pulse().enter(Activity::kStep, progress_.iteration);
   const Clock::time_point start = Clock::now();
-  IterationRecord record = learn_from(*batch_);
-  // Of the ranks that read the same samples, one counts their work.
+  IterationRecord record = train_on(*batch_);
+  // Only one of the ranks that read the same samples counts their FLOPs.
   const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
                       mesh_.pipeline.rank() == 0;
   const StepSync::Work work = fetch_batch(
       counts ? forward_flops(job_.trainer.model, batch_->micro_batches) : ForwardFlops());
   record.flops = work.flops;
   record.seconds = seconds_since(start);
-  record.peak_memory_bytes = roll_call_.peak_memory_bytes();
+  record.peak_memory_bytes = step_sync_.peak_memory_bytes();
   stop_rules_.allow_for_iteration(record.seconds);
   stop_rules_.allow_for_save(saver_->longest_save_seconds());
   reporter_->add(record);
-  if (!work.is_saving) saver_->go_on(*reporter_);
-  if (record.was_run && ++updates_ == kUpdatesToUseAll) report_unused();
-  if (progress_.skips >= kMostSkips)
-    roll_call_.fail_together(too_many_skips(progress_, job_.trainer.precision));
+  if (!work.is_saving) saver_->advance(*reporter_);
+  if (record.was_run && ++updates_ == kUnusedParameterSteps) report_unused();
+  if (progress_.skips >= kMaxSkips)
+    step_sync_.fail_together(too_many_skips(progress_, job_.trainer.precision));
   return record;
 }
 
-IterationRecord Run::learn_from(const GlobalBatch& batch) {
+IterationRecord Run::train_on(const GlobalBatch& batch) {
   const Update update = progress_.next_update(job_.recipe, job_.loss_scaling);
-  const bool runs = !job_.loop.passes_over_next(progress_);
+  const bool runs = !job_.loop.skips_next_iteration(progress_);
   StepResult result{.skipped = true};
   if (runs) {
     tuning_.run([&] { result = trainer_.step(batch, update); }, progress_.tuned_gemms);
     const Failure failure =
         attempt([&] { progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped); });
-    if (failure) roll_call_.fail_together(failure);
+    if (failure) step_sync_.fail_together(failure);
   } else {
-    progress_.pass_over(batch, job_.recipe);
+    progress_.skip(batch, job_.recipe);
   }
   const Update next = progress_.next_update(job_.recipe, job_.loss_scaling);
-  return {.end = moment_of(progress_),
+  return {.end = position_of(progress_),
           .samples = batch.samples,
           .tokens = batch.tokens,
           .was_run = runs,
@@ -221,18 +221,19 @@ IterationRecord Run::learn_from(const GlobalBatch& batch) {
           .next_loss_scale = next.loss_scale};
 }
 
-/// One that is cut short stays owed, in the checkpoint too, and the next job begins with it.
+/// An interrupted validation stays pending, also in the checkpoint, and the next job starts with
+/// it.
 void Run::validate_if_owed() {
   if (progress_.owes_validation)
     progress_.owes_validation = !evaluator_.validate(progress_, false, *reporter_);
 }
 
-void Run::roll_back(const Leap& leap) {
+void Run::roll_back(const Spike& spike) {
   saver_->finish(*reporter_);
-  RollBack back = plan_roll_back(world_, job_, progress_, leap);
+  Rollback back = plan_rollback(world_, job_, progress_, spike);
   reporter_->add(back.record);
   load_start(world_, back.start, job_.trainer.seed, trainer_);
-  saver_->go_back_to(*back.start.lineage);
+  saver_->roll_back_to(*back.start.lineage);
   progress_ = std::exchange(back.start, {}).progress;
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);
@@ -246,9 +247,9 @@ void Run::roll_back(const Leap& leap) {
 }
 
 void Run::save() {
-  add_refuge(job_, progress_);
+  add_rollback_checkpoint(job_, progress_);
   saver_->save(progress_, *reporter_);
-  call_roll_after_save();
+  sync_after_save();
 }
 
 void Run::save_again() {
@@ -258,19 +259,19 @@ void Run::save_again() {
 }
 
 void Run::begin_save() {
-  add_refuge(job_, progress_);
+  add_rollback_checkpoint(job_, progress_);
   saver_->begin_save(progress_, *reporter_);
-  call_roll_after_save();
+  sync_after_save();
 }
 
-/// A signal that came meanwhile need not wait for another iteration and another save.
-void Run::call_roll_after_save() {
+/// Handles a signal that arrived during the save now, instead of after another step and save.
+void Run::sync_after_save() {
   stop_rules_.allow_for_save(saver_->longest_save_seconds());
-  roll_call_.call(progress_.iteration, [] {});
+  step_sync_.call(progress_.iteration, [] {});
 }
 
 void Run::audit() {
-  saver_->finish(*reporter_);  // A run that the audit ends must not lose that save.
+  saver_->finish(*reporter_);  // A failed audit must not lose the save in progress.
   TensorMemory& holder = trainer_.weights().holder();
   audit_copies(holder, world_, trainer_.weights().list(Holding::kHeld));
   audit_copies(holder, world_, trainer_.optimizer().list_state(Holding::kHeld));

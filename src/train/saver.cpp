@@ -17,7 +17,7 @@ namespace megalith {
 namespace {
 
 std::vector<PlacedTensor> optimizer_state_to_save(const Job& job, const Trainer& trainer) {
-  if (!job.saves_optimizer) return {};
+  if (!job.loop.saves_optimizer) return {};
   return trainer.optimizer().list_state(Holding::kOwned);
 }
 
@@ -40,7 +40,7 @@ void load_start(World& world, const Start& start, uint64_t seed, Trainer& traine
              start.progress.iteration);
 }
 
-/// One checkpoint's contents, with all that they refer to.
+/// One checkpoint's contents, together with the objects that they refer to.
 struct Saver::Save {
   Save(const Job& job, Trainer& trainer, const Progress& progress, Lineage next)
       : training{{"arguments", job.arguments},
@@ -59,9 +59,9 @@ struct Saver::Save {
                  .optimizer_state = optimizer_state,
                  .lineage = &lineage},
         place(fmt::format("at iteration {:7} to {}", progress.iteration, job.save_folder.string())),
-        retention(job.retention) {
+        retention(job.loop.retention) {
     lineage.id.iteration = progress.iteration;
-    retention.spared = progress.lookout.refuges;
+    retention.spared = progress.rollback_checkpoints;
     if (job.generation_config) training["generation_config"] = *job.generation_config;
   }
 
@@ -83,7 +83,7 @@ Saver::Saver(World& world, const Job& job, Trainer& trainer, std::optional<SaveF
       job_(job),
       trainer_(trainer),
       folder_(std::move(folder)),
-      may_copy_(job.saves_in_background) {
+      may_copy_(job.loop.saves_in_background) {
   if (job.start.optimizer_state) latest_ = job.start.progress.iteration;
   if (job.save_folder.empty()) return;
   if (!folder_) folder_.emplace(world, job.save_folder);
@@ -92,7 +92,7 @@ Saver::Saver(World& world, const Job& job, Trainer& trainer, std::optional<SaveF
                                   stored_bytes(optimizer_state_to_save(job, trainer)));
   world.together([&] {
     if (!world.is_first()) return;
-    check_save_room(job, bytes);
+    check_disk_space(job, bytes);
     const std::optional<Lineage>& parent = job.start.lineage;
     const bool is_same_run = parent && !saved_iterations(job.save_folder).empty();
     next_ = {.run = is_same_run ? parent->run : new_lineage_id(), .id = {new_lineage_id()}};
@@ -112,20 +112,20 @@ void Saver::begin_save(const Progress& progress, Reporter& reporter) {
   if (!has_snapshot_for(next->contents)) return stream(*next, reporter);
   next->background.emplace(*folder_, snapshot_->holder(), snapshot_->take(next->contents),
                            next->retention, [this] { sync_metrics(); });
-  under_way_ = std::move(next);
+  in_progress_ = std::move(next);
 }
 
-bool Saver::is_busy() const { return under_way_ && under_way_->background->is_busy(); }
+bool Saver::is_busy() const { return in_progress_ && in_progress_->background->is_busy(); }
 
-void Saver::go_on(Reporter& reporter) {
-  std::unique_ptr<Save> current = std::move(under_way_);  // One that fails is over.
+void Saver::advance(Reporter& reporter) {
+  std::unique_ptr<Save> current = std::move(in_progress_);  // One that fails is over.
   if (!current) return;
   if (current->background->advance()) return record(*current, reporter);
-  under_way_ = std::move(current);
+  in_progress_ = std::move(current);
 }
 
 void Saver::finish(Reporter& reporter) {
-  while (under_way_) go_on(reporter);
+  while (in_progress_) advance(reporter);
 }
 
 void Saver::salvage(Reporter& reporter) {
@@ -133,7 +133,7 @@ void Saver::salvage(Reporter& reporter) {
     note("warning: {}", failure.message);
 }
 
-void Saver::go_back_to(const Lineage& checkpoint) {
+void Saver::roll_back_to(const Lineage& checkpoint) {
   next_.id.segment = new_lineage_id();
   next_.follow(checkpoint);
 }
@@ -143,7 +143,7 @@ void Saver::discard(std::span<const int64_t> iterations) {
 }
 
 double Saver::longest_save_seconds() const {
-  return std::max(longest_seconds_, under_way_ ? under_way_->seconds() : 0);
+  return std::max(longest_seconds_, in_progress_ ? in_progress_->seconds() : 0);
 }
 
 std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& reporter) {
@@ -156,7 +156,7 @@ std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& 
   return next;
 }
 
-/// The first save decides, as only then has a step taken its own memory.
+/// Decided at the first save, because only then has a training step allocated its memory.
 bool Saver::has_snapshot_for(const CheckpointContents& contents) {
   if (snapshot_ || !may_copy_) return may_copy_;
   const auto take_memory = [&] {
@@ -167,7 +167,7 @@ bool Saver::has_snapshot_for(const CheckpointContents& contents) {
     world_.together([&] { snapshot_ = std::make_unique<Snapshot>(trainer_.device(), contents); });
   };
   if (const Failure failure = attempt(take_memory)) {
-    note("training waits for each save: {}", failure.message);
+    note("saving checkpoints synchronously: {}", failure.message);
     snapshot_.reset();
     may_copy_ = false;
   }
@@ -188,7 +188,7 @@ void Saver::record(const Save& done, Reporter& reporter) {
   reporter.print("  successfully saved checkpoint " + done.place);
 }
 
-/// If the host then fails, the run must not go on from beyond the file's last line.
+/// After a host crash, the metrics file must reach at least as far as the checkpoint.
 void Saver::sync_metrics() const { sync_metrics_file(job_.monitor.metrics_file); }
 
 }  // namespace megalith

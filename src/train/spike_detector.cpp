@@ -5,15 +5,15 @@
 namespace megalith {
 namespace {
 
-std::optional<Leap> leap_over(const std::vector<double>& history, int64_t window,
-                              std::optional<double> factor, std::string_view measure,
-                              double value) {
+std::optional<Spike> find_spike(const std::vector<double>& history, int64_t window,
+                                std::optional<double> factor, std::string_view measure,
+                                double value) {
   if (!factor || std::ssize(history) < window) return std::nullopt;
   std::vector<double> recent(history.end() - window, history.end());
   std::ranges::sort(recent);
   const double median = (recent[(window - 1) / 2] + recent[window / 2]) / 2;
   if (value <= *factor * median) return std::nullopt;
-  return Leap{measure, value, median};
+  return Spike{measure, value, median};
 }
 
 void remember(std::vector<double>& history, int64_t window, double value) {
@@ -23,9 +23,10 @@ void remember(std::vector<double>& history, int64_t window, double value) {
 
 }  // namespace
 
-std::optional<Leap> SpikeDetector::judge(const SpikeRule& rule, double loss, double norm) {
-  if (auto leap = leap_over(losses, rule.window, rule.loss_factor, "lm_loss", loss)) return leap;
-  if (auto leap = leap_over(norms, rule.window, rule.norm_factor, "grad_norm", norm)) return leap;
+std::optional<Spike> SpikeDetector::observe(const SpikeRule& rule, double loss, double norm) {
+  if (auto spike = find_spike(losses, rule.window, rule.loss_factor, "lm_loss", loss)) return spike;
+  if (auto spike = find_spike(norms, rule.window, rule.norm_factor, "grad_norm", norm))
+    return spike;
   remember(losses, rule.window, loss);
   remember(norms, rule.window, norm);
   return std::nullopt;

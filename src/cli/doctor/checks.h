@@ -12,7 +12,7 @@
 
 namespace megalith {
 
-/// How far the losses and gradient norms of two layouts may be apart in fp32, relatively.
+/// The largest relative difference allowed between two layouts' losses or gradient norms in fp32.
 inline constexpr double kLayoutTolerance = 1e-5;
 
 struct TrialLayout {
@@ -20,15 +20,15 @@ struct TrialLayout {
   Layout layout;
 };
 
-/// Each kind of parallelism that the number of ranks allows, and a mixture.
+/// Each kind of parallelism that the number of ranks allows, and one combination.
 std::vector<TrialLayout> trial_layouts(int64_t ranks);
 
-/// A few updates with dropout. The model and the samples depend only on `ranks`, not on the world.
+/// Trains for a few steps with dropout. The model and samples depend on `ranks`, not on `world`.
 std::vector<StepResult> run_trial(World& world, Device& device, const Layout& layout, int64_t ranks,
                                   DType precision = DType::kF32);
 
-/// A few updates of a mixture of experts in bf16, in one process. They repeat one batch, so that
-/// the losses fall only as fast as the experts' gradients are right.
+/// Trains an MoE model for a few steps in bf16, in one process. It repeats one batch, so the loss
+/// depends strongly on the experts' gradients.
 std::vector<StepResult> run_expert_trial(Device& device);
 
 /// The largest relative difference; infinite if a number is not finite.
@@ -36,20 +36,20 @@ double difference(const std::vector<StepResult>& steps, const std::vector<StepRe
 
 struct FastPathResult {
   std::string name;
-  std::string library;    ///< Whose code the path runs.
+  std::string library;    ///< The library that implements the path.
   double difference = 0;  ///< Relative; infinite if a number is not finite.
   double tolerance = 0;
-  /// If not, this GPU or library does not offer the path, and jobs take the plain one too.
+  /// False if this GPU or library lacks the path, in which case training also uses the fallback.
   bool is_used = true;
 
   bool is_right() const { return difference <= tolerance; }
 };
 
-/// cuDNN takes no shorter sequences.
+/// cuDNN does not support shorter sequences.
 inline constexpr int64_t kShortestFastPathSequence = 64;
 
-/// Opens the GPU of `settings` by itself, and calls `report` as each result comes. Every GPU gets
-/// the same cases in the same order. The longest sequence has `seq_length` tokens.
+/// Opens the GPU of `settings` and calls `report` with each result. Every GPU runs the same cases
+/// in the same order. The longest sequence has `seq_length` tokens.
 void check_fast_paths(DeviceSettings settings, int64_t seq_length,
                       const std::function<void(const FastPathResult&)>& report);
 

@@ -20,15 +20,15 @@
 namespace megalith {
 namespace {
 
-// Right kernels differ by a few roundings of bf16, each of up to 2^-8. FP8 adds the short sums of
-// its tensor cores, and elements that the two devices round to neighbouring values.
+// Correct kernels differ by a few bf16 roundings, each of up to 2^-8. FP8 adds the low-precision
+// accumulation of its tensor cores, and elements that the two devices round differently.
 constexpr double kAttentionTolerance = 3e-2;
 constexpr double kGemmTolerance = 1e-2;
 constexpr double kFp8GemmTolerance = 3e-2;
 constexpr double kExpertsTolerance = 2e-2;
 
-/// The tokens of every case but the long sequence, unless that is shorter.
-constexpr int64_t kUsualTokens = 1024;
+/// The sequence length of all cases but the long one, unless `seq_length` is shorter.
+constexpr int64_t kDefaultTokens = 1024;
 
 struct HostMatrix {
   int64_t columns = 0;
@@ -56,7 +56,7 @@ Tensor random_tensor(Device& device, std::string_view name, Shape shape,
   return tensor;
 }
 
-/// Full of NaN, which shows any element that a kernel leaves out.
+/// Filled with NaN, which reveals any element that a kernel does not write.
 Tensor unwritten_tensor(Device& device, Shape shape, DType type = DType::kBF16) {
   const Tensor tensor = device.empty(type, shape);
   launch(device, Fill{tensor, std::numeric_limits<float>::quiet_NaN()});
@@ -71,8 +71,8 @@ double finite_or_infinite(double difference) {
   return std::isnan(difference) ? std::numeric_limits<double>::infinity() : difference;
 }
 
-/// The largest error of any row, relative to that row's norm or, if that is more, the usual row's.
-/// An error over the whole matrix would hide a few wrong rows, such as those at a document's edge.
+/// The largest error of any row, relative to the larger of that row's norm and the RMS row norm. An
+/// error over the whole matrix would hide a few wrong rows, such as those at a document boundary.
 double largest_row_error(const HostMatrices& found, const HostMatrices& expected) {
   double largest = 0;
   for (size_t matrix = 0; matrix < found.size(); ++matrix) {
@@ -105,11 +105,11 @@ struct AttentionCase {
 };
 
 std::vector<AttentionCase> attention_cases(int64_t seq_length) {
-  const int64_t usual = std::min(seq_length, kUsualTokens);
+  const int64_t usual = std::min(seq_length, kDefaultTokens);
   const std::vector<int64_t> uneven = {usual / 3, 1, usual, 17};
-  // At the default length, so many heads that the scores do not fit in cuDNN's workspace at once.
+  // At the default length, this gives more scores than fit in cuDNN's workspace at once.
   const int64_t groups = std::min<int64_t>(divide_up(seq_length, 2048), 8);
-  // As in a packed micro-batch of a Llama: they take several calls, of different lengths.
+  // Like a packed Llama micro-batch, these need several cuDNN calls of different lengths.
   std::vector<int64_t> documents = {2 * usual};
   for (int64_t i = 1; i < 13; ++i) documents.push_back(1 + i * i * 37 % usual);
   return {{.name = "causal", .lengths = {usual, usual}, .checks_dropout = true},
@@ -120,7 +120,7 @@ std::vector<AttentionCase> attention_cases(int64_t seq_length) {
            .lengths = documents,
            .heads = 4 * groups,
            .key_value_heads = groups,
-           .head_size = seq_length < kUsualTokens ? 16 : 128,
+           .head_size = seq_length < kDefaultTokens ? 16 : 128,
            .checks_dropout = true},
           {.name = "sliding window", .lengths = {usual}, .mask = {.window = usual / 5}},
           {.name = "bidirectional", .lengths = uneven, .mask = {.is_causal = false}},
@@ -178,7 +178,7 @@ class AttentionTrial {
     return {download_matrix(device_, pass_.operands.out), std::move(sums)};
   }
 
-  /// Takes the results of another's forward pass, so that the backward pass is judged by itself.
+  /// Copies another trial's forward results, so that the backward pass is tested in isolation.
   void copy_forward(const AttentionTrial& other) {
     for (const auto result : {&AttentionOperands::out, &AttentionOperands::lse}) {
       const Tensor& from = other.pass_.operands.*result;
@@ -226,14 +226,14 @@ class AttentionTrial {
   AttentionBackward pass_;
 };
 
-/// Our own kernel repeats itself to the bit, so equal results mean that cuDNN was not called.
+/// Our own kernel is deterministic, so bitwise equal results mean that cuDNN was not called.
 FastPathResult attention_result(const std::string& name, const HostMatrices& found,
                                 const HostMatrices& expected) {
   return {"attention, " + name, "cuDNN", largest_row_error(found, expected), kAttentionTolerance,
           found != expected};
 }
 
-/// cuDNN draws masks of its own, which no plain kernel can repeat.
+/// cuDNN generates its own dropout masks, which the reference kernel cannot reproduce.
 FastPathResult check_dropout(Device& fast, Device& plain, const AttentionCase& form) {
   constexpr float kProbability = 0.25;
   AttentionTrial trial(fast, form, kProbability);
@@ -303,7 +303,7 @@ void check_fast_paths(DeviceSettings settings, int64_t seq_length,
 
   CpuDevice cpu(1);
   const auto gemm_error = [&](bool in_fp8) {
-    const int64_t tokens = std::min(seq_length, kUsualTokens);
+    const int64_t tokens = std::min(seq_length, kDefaultTokens);
     return largest_row_error(linear_layer_gemms(*fast, tokens, in_fp8),
                              linear_layer_gemms(cpu, tokens, in_fp8));
   };

@@ -15,7 +15,7 @@ constexpr int64_t kVocabulary = 101;
 constexpr int64_t kHeadWidth = 8;
 constexpr uint64_t kSeed = 1;
 
-/// Into how many parts the model is cut: a small factor of the ranks, or 1 if they have none.
+/// The model-parallel size: a small factor of the number of ranks, or 1 if it has none.
 int64_t parts_for(int64_t ranks) {
   for (const int64_t factor : {2, 3, 5, 7}) {
     if (ranks % factor == 0) return factor;
@@ -36,8 +36,8 @@ EngineSettings tiny_model(int64_t parts, const Layout& layout) {
           .layout = layout};
 }
 
-/// This rank's share of an update's samples.
-GlobalBatch made_up_batch(const Mesh& mesh, int64_t update, int64_t samples, int64_t seq_length) {
+/// This rank's part of a step's samples.
+GlobalBatch synthetic_batch(const Mesh& mesh, int64_t update, int64_t samples, int64_t seq_length) {
   GlobalBatch batch{.micro_batches = std::vector<HostBatch>(kMicroBatches),
                     .targets = samples / mesh.data_size() * seq_length,
                     .samples = samples,
@@ -91,7 +91,7 @@ std::vector<StepResult> run_trial(World& world, Device& device, const Layout& la
   std::vector<StepResult> steps;
   for (int64_t update = 1; update <= kUpdates; ++update) {
     const GlobalBatch batch =
-        made_up_batch(mesh, update, kMicroBatches * ranks, settings.seq_length);
+        synthetic_batch(mesh, update, kMicroBatches * ranks, settings.seq_length);
     steps.push_back(trainer.step(batch, {.number = update, .learning_rate = 1e-3}));
   }
   return steps;
@@ -118,7 +118,7 @@ std::vector<StepResult> run_expert_trial(Device& device) {
   Mesh mesh(alone, device, settings.layout.mesh);
   Trainer trainer(device, mesh, settings, {});
   trainer.weights().initialise(kSeed);
-  const GlobalBatch batch = made_up_batch(mesh, 0, 4 * kMicroBatches, settings.seq_length);
+  const GlobalBatch batch = synthetic_batch(mesh, 0, 4 * kMicroBatches, settings.seq_length);
   std::vector<StepResult> steps;
   for (int64_t update = 1; update <= kUpdates; ++update) {
     steps.push_back(trainer.step(batch, {.number = update, .learning_rate = 1e-3}));

@@ -1,4 +1,4 @@
-#include "config/deepspeed/deepspeed_config.h"
+// Maps the keys of DeepSpeed's JSON config onto flags, and lists the keys that have no effect.
 
 #include <fmt/format.h>
 
@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "config/deepspeed/json_settings.h"
+#include "config/flags/train.h"
 
 namespace megalith {
 namespace {
@@ -22,7 +23,7 @@ void read_batch(JsonSettings& json) {
   json.map("train_micro_batch_size_per_gpu", "--micro-batch-size");
   json.map("gradient_accumulation_steps", "--gradient-accumulation-steps");
   if (json.options().given("--global-batch-size") && !json.options().given("--micro-batch-size")) {
-    json.fall_back("gradient_accumulation_steps", "--gradient-accumulation-steps", "1");
+    json.set_default("gradient_accumulation_steps", "--gradient-accumulation-steps", "1");
   }
 }
 
@@ -30,31 +31,32 @@ void read_gradients(JsonSettings& json) {
   json.section("");
   json.map("gradient_clipping", "--clip-grad");
   // Gradients are always summed and sent in fp32.
-  json.idle({"prescale_gradients", "gradient_predivide_factor", "communication_data_type",
-             "seq_parallel_communication_data_type", "sparse_gradients", "disable_allgather"});
-  json.idle({"fp32_allreduce", "managed_gradient_accumulation"});
+  json.ignore({"prescale_gradients", "gradient_predivide_factor", "communication_data_type",
+               "seq_parallel_communication_data_type", "sparse_gradients", "disable_allgather"});
+  json.ignore({"fp32_allreduce", "managed_gradient_accumulation"});
   if (lower_case(json.word("gradient_allreduce_op").value_or("mean")) != "mean")
-    json.refuse_key("gradient_allreduce_op", "must be mean; a sum over the ranks is not built");
+    json.refuse_key("gradient_allreduce_op",
+                    "must be mean; summing over the ranks is not supported");
   json.section("data_types");
   // DeepSpeed's param_dtype must agree with its fp16 and bf16 sections, which are read.
-  json.idle({"grad_accum_dtype", "param_dtype", "buffer_dtype"});
-  json.unbuilt({"keep_in_fp32_modules"});
+  json.ignore({"grad_accum_dtype", "param_dtype", "buffer_dtype"});
+  json.unsupported({"keep_in_fp32_modules"});
 }
 
-/// Where DeepSpeed's optimizers start from other values than the flags do.
+/// Applies DeepSpeed's optimizer defaults where they differ from the flags' defaults.
 void set_optimizer_defaults(JsonSettings& json, const std::string& type) {
-  const bool is_decoupled = type == "adamw" || json.truth("adam_w_mode").value_or(type == "adam");
-  const bool is_torch_adamw = is_decoupled && json.truth("torch_adam").value_or(false);
-  json.fall_back("lr", "--lr", type == "adagrad" ? "1e-2" : "1e-3");
-  json.fall_back("weight_decay", "--weight-decay", is_torch_adamw ? "0.01" : "0");
-  if (type == "sgd") json.fall_back("momentum", "--sgd-momentum", "0");
+  const bool is_decoupled = type == "adamw" || json.boolean("adam_w_mode").value_or(type == "adam");
+  const bool is_torch_adamw = is_decoupled && json.boolean("torch_adam").value_or(false);
+  json.set_default("lr", "--lr", type == "adagrad" ? "1e-2" : "1e-3");
+  json.set_default("weight_decay", "--weight-decay", is_torch_adamw ? "0.01" : "0");
+  if (type == "sgd") json.set_default("momentum", "--sgd-momentum", "0");
 }
 
 void read_optimizer(JsonSettings& json) {
   json.section("optimizer");
   const std::string type = lower_case(json.word("type").value_or(""));
   if (json.word("type")) json.set("type", "--optimizer", type);
-  json.idle({"legacy_fusion"});
+  json.ignore({"legacy_fusion"});
   json.section("optimizer.params");
   json.map("lr", "--lr");
   json.list("betas", 2);
@@ -67,9 +69,9 @@ void read_optimizer(JsonSettings& json) {
   json.map_toggle("eps_inside_sqrt", "--lamb-eps-inside-sqrt");
   json.map("min_coeff", "--lamb-min-trust");
   json.map("max_coeff", "--lamb-max-trust");
-  json.idle({"torch_adam", "fused", "foreach", "set_grad_none", "fp32_optimizer_states"});
-  json.unbuilt({"amsgrad", "nesterov", "dampening", "lr_decay", "maximize", "per_head_muon"});
-  json.unbuilt({"max_grad_norm"}, "use gradient_clipping");
+  json.ignore({"torch_adam", "fused", "foreach", "set_grad_none", "fp32_optimizer_states"});
+  json.unsupported({"amsgrad", "nesterov", "dampening", "lr_decay", "maximize", "per_head_muon"});
+  json.unsupported({"max_grad_norm"}, "use gradient_clipping");
   if (!type.empty()) set_optimizer_defaults(json, type);
   json.only_if(type != "adamw");
   json.map_toggle("adam_w_mode", "--adam-l2-decay", /*is_negated=*/true);
@@ -82,7 +84,7 @@ void read_scheduler(JsonSettings& json) {
   json.section("scheduler.params");
   json.map("warmup_min_lr", "--warmup-min-lr");
   json.map("warmup_max_lr", "--warmup-max-lr");
-  if (decays_linearly) json.fall_back("warmup_max_lr", "--warmup-max-lr", "1e-3");
+  if (decays_linearly) json.set_default("warmup_max_lr", "--warmup-max-lr", "1e-3");
   json.map("warmup_num_steps", "--warmup-num-steps");
   json.map("warmup_type", "--warmup-type");
   json.map("total_num_steps", "--total-num-steps");
@@ -96,7 +98,7 @@ void read_scheduler(JsonSettings& json) {
 void read_fp16(JsonSettings& json) {
   json.section("fp16");
   json.map_toggle("enabled", "--fp16");
-  json.idle({"auto_cast", "fp16_master_weights_and_grads"});
+  json.ignore({"auto_cast", "fp16_master_weights_and_grads"});
   json.only_if(json.options().given("--fp16"));
   if (json.word("loss_scale") == "0") {
     json.exclude("loss_scale", "--loss-scale");
@@ -108,7 +110,7 @@ void read_fp16(JsonSettings& json) {
     const auto power = parse_number<int64_t>(json.source_of(power_key), *word, {0, 99});
     json.set(power_key, "--initial-loss-scale", fmt::to_string(std::exp2(power)));
   }
-  json.fall_back(power_key, "--initial-loss-scale", "65536");
+  json.set_default(power_key, "--initial-loss-scale", "65536");
   json.map("loss_scale_window", "--loss-scale-window");
   json.map("hysteresis", "--hysteresis");
   json.map_toggle("consecutive_hysteresis", "--consecutive-hysteresis");
@@ -122,9 +124,9 @@ void read_bf16(JsonSettings& json) {
     json.section(name);
     json.only_if(name == spelling);
     json.map_toggle("enabled", "--bf16");
-    json.idle({"immediate_grad_update", "check_grad_overflow", "auto_cast", "loss_scale",
-               "initial_scale_power", "loss_scale_window", "hysteresis", "min_loss_scale"});
-    json.idle({"check_overflow", "bf16_master_weights_and_grads", "bf16_optimizer_states"});
+    json.ignore({"immediate_grad_update", "check_grad_overflow", "auto_cast", "loss_scale",
+                 "initial_scale_power", "loss_scale_window", "hysteresis", "min_loss_scale"});
+    json.ignore({"check_overflow", "bf16_master_weights_and_grads", "bf16_optimizer_states"});
   }
 }
 
@@ -136,50 +138,50 @@ void read_offload(JsonSettings& json, const char* section, const char* flag) {
   } else {
     json.map("device", flag);
   }
-  json.idle({"ratio", "pin_memory", "buffer_count", "buffer_size", "max_in_cpu", "pipeline_read",
-             "pipeline_write", "fast_init", "super_offload", "cpuadam_cores_perc"});
+  json.ignore({"ratio", "pin_memory", "buffer_count", "buffer_size", "max_in_cpu", "pipeline_read",
+               "pipeline_write", "fast_init", "super_offload", "cpuadam_cores_perc"});
   json.only_if(to_text(json.options().setting(flag).value) == "nvme");
   json.map("nvme_path", "--nvme-path");
 }
 
 /// The keys of `zero_optimization` that change only speed, memory or DeepSpeed's own files.
 void skip_zero_tuning(JsonSettings& json) {
-  json.idle({"reduce_bucket_size", "allgather_bucket_size", "reduce_scatter", "overlap_comm",
-             "allgather_partitions", "contiguous_gradients", "round_robin_gradients",
-             "sub_group_size", "parameter_alignment", "retain_gpu_grad_partition_until_step"});
+  json.ignore({"reduce_bucket_size", "allgather_bucket_size", "reduce_scatter", "overlap_comm",
+               "allgather_partitions", "contiguous_gradients", "round_robin_gradients",
+               "sub_group_size", "parameter_alignment", "retain_gpu_grad_partition_until_step"});
   for (const std::string key : {"max_live_parameters", "max_reuse_distance", "prefetch_bucket_size",
                                 "param_persistence_threshold", "model_persistence_threshold",
                                 "module_granularity_threshold", "use_all_reduce_for_fetch_params",
                                 "allgather_sequential", "gather_16bit_weights_on_model_save"}) {
-    json.idle({key, "stage3_" + key});
+    json.ignore({key, "stage3_" + key});
   }
-  json.idle({"zero_hpz_partition_size", "mics_shard_size", "mics_hierarchical_params_gather",
-             "memory_efficient_linear", "use_multi_rank_bucket_allreduce", "leaf_module", "reflow",
-             "zeropp_loco_param", "save_muon_momentum_buffer_in_memory"});
-  json.idle({"cpu_offload_use_pin_memory", "ignore_unused_parameters", "legacy_stage1",
-             "override_module_apply", "compute_grad_norm", "enable_sanity_checks",
-             "log_trace_cache_warnings"});
-  json.idle({"elastic_checkpoint", "load_from_fp32_weights", "pipeline_loading_checkpoint",
-             "stage3_gather_fp16_weights_on_model_save"});
+  json.ignore({"zero_hpz_partition_size", "mics_shard_size", "mics_hierarchical_params_gather",
+               "memory_efficient_linear", "use_multi_rank_bucket_allreduce", "leaf_module",
+               "reflow", "zeropp_loco_param", "save_muon_momentum_buffer_in_memory"});
+  json.ignore({"cpu_offload_use_pin_memory", "ignore_unused_parameters", "legacy_stage1",
+               "override_module_apply", "compute_grad_norm", "enable_sanity_checks",
+               "log_trace_cache_warnings"});
+  json.ignore({"elastic_checkpoint", "load_from_fp32_weights", "pipeline_loading_checkpoint",
+               "stage3_gather_fp16_weights_on_model_save"});
 }
 
 void read_zero(JsonSettings& json) {
   json.section("");
-  json.idle(
+  json.ignore(
       {"zero_allow_untested_optimizer", "zero_force_ds_cpu_optimizer", "allgather_size", "aio"});
-  if (const char* key = "zero_optimization"; json.holds_boolean(key))  // Its oldest form.
-    return json.set(key, "--zero-stage", json.truth(key) == true ? "1" : "0");
+  if (const char* key = "zero_optimization"; json.holds_boolean(key))  // The legacy boolean form.
+    return json.set(key, "--zero-stage", json.boolean(key) == true ? "1" : "0");
   json.section("zero_optimization");
   json.map("stage", "--zero-stage");
   for (const auto& [key, flag] : {std::pair{"cpu_offload", "--offload-optimizer"},
                                   {"cpu_offload_param", "--offload-param"},
                                   {"cpu_offload_params", "--offload-param"}}) {
-    if (json.truth(key) == true) json.set(key, flag, "cpu");
+    if (json.boolean(key) == true) json.set(key, flag, "cpu");
   }
   skip_zero_tuning(json);
-  json.unbuilt({"zero_quantized_weights", "zero_quantized_gradients",
-                "zero_quantized_nontrainable_weights"});
-  json.unbuilt_if_present({"zenflow"});
+  json.unsupported({"zero_quantized_weights", "zero_quantized_gradients",
+                    "zero_quantized_nontrainable_weights"});
+  json.unsupported_if_present({"zenflow"});
   read_offload(json, "offload_optimizer", "--offload-optimizer");
   read_offload(json, "offload_param", "--offload-param");
 }
@@ -193,36 +195,36 @@ void map_parallel_size(JsonSettings& json, const char* key, const char* flag) {
 void read_parallelism(JsonSettings& json) {
   json.section("");
   map_parallel_size(json, "sequence_parallel_size", "--ds-sequence-parallel-size");
-  json.idle({"data_parallel_size", "pipeline", "use_data_before_expert_parallelism"});
-  json.unbuilt({"expert_parallel"}, "use --moe-expert-parallel-size");
+  json.ignore({"data_parallel_size", "pipeline", "use_data_before_expert_parallelism"});
+  json.unsupported({"expert_parallel"}, "use --moe-expert-parallel-size");
   json.section("tensor_parallel");
   map_parallel_size(json, "autotp_size", "--tensor-model-parallel-size");
-  json.idle({"dtype", "tp", "tensor_parallel", "tp_overlap_comm", "vocab_parallel_lm_head",
-             "vocab_parallel_ce_backend", "vocab_parallel_embedding", "injection_policy_tuple",
-             "partition_config", "preset_model", "keep_module_on_host", "kernel_inject",
-             "replace_with_kernel_inject"});
+  json.ignore({"dtype", "tp", "tensor_parallel", "tp_overlap_comm", "vocab_parallel_lm_head",
+               "vocab_parallel_ce_backend", "vocab_parallel_embedding", "injection_policy_tuple",
+               "partition_config", "preset_model", "keep_module_on_host", "kernel_inject",
+               "replace_with_kernel_inject"});
 }
 
 void read_checkpointing(JsonSettings& json) {
   json.section("activation_checkpointing");
   json.map_toggle("partition_activations", "--partition-activations");
   json.map_toggle("cpu_checkpointing", "--checkpoint-in-cpu");
-  json.idle({"contiguous_memory_optimization", "synchronize_checkpoint_boundary", "profile",
-             "number_checkpoints"});
+  json.ignore({"contiguous_memory_optimization", "synchronize_checkpoint_boundary", "profile",
+               "number_checkpoints"});
   json.section("checkpoint");
-  json.idle({"load_universal", "tag_validation", "use_node_local_storage", "parallel_write",
-             "universal_skip_expert_fp32", "checkpoint_serialization", "writer"});
+  json.ignore({"load_universal", "tag_validation", "use_node_local_storage", "parallel_write",
+               "universal_skip_expert_fp32", "checkpoint_serialization", "writer"});
 }
 
-/// Opens a section whose keys count only if it is enabled, and tells whether it is.
+/// Enters a section whose keys apply only if it is enabled, and returns whether it is.
 bool open_if_enabled(JsonSettings& json, const char* section) {
   json.section(section);
-  const bool is_enabled = json.truth("enabled").value_or(false);
+  const bool is_enabled = json.boolean("enabled").value_or(false);
   json.only_if(is_enabled);
   return is_enabled;
 }
 
-/// An empty text stands for none.
+/// An empty string means unset.
 void map_text(JsonSettings& json, const char* key, const char* flag) {
   if (json.word(key) != "") json.map(key, flag);
 }
@@ -242,7 +244,7 @@ void read_monitors(JsonSettings& json) {
         "warning: wandb.project is empty, so nothing goes to Weights & Biases unless "
         "--wandb-project or WANDB_PROJECT names a project");
   }
-  json.fall_back("project", "--wandb-project", "deepspeed");
+  json.set_default("project", "--wandb-project", "deepspeed");
   map_text(json, "group", "--wandb-group");
   map_text(json, "team", "--wandb-team");
 }
@@ -251,35 +253,41 @@ void read_reports(JsonSettings& json) {
   json.section("");
   json.map("steps_per_print", "--steps-per-print");
   json.map_toggle("wall_clock_breakdown", "--wall-clock-breakdown");
-  json.idle({"dump_state", "memory_breakdown", "timers", "log_level"});
+  json.ignore({"dump_state", "memory_breakdown", "timers", "log_level"});
   open_if_enabled(json, "flops_profiler");
   json.map("profile_step", "--flops-profile-step");
-  json.fall_back("profile_step", "--flops-profile-step", "1");
+  json.set_default("profile_step", "--flops-profile-step", "1");
   map_text(json, "output_file", "--flops-profile-file");
-  json.idle({"module_depth", "top_modules", "detailed", "recompute_fwd_factor"});
+  json.ignore({"module_depth", "top_modules", "detailed", "recompute_fwd_factor"});
   open_if_enabled(json, "comms_logger");
   json.map_toggle("verbose", "--log-communication-verbose");
-  json.idle({"prof_all", "prof_ops", "debug"});
+  json.ignore({"prof_all", "prof_ops", "debug"});
   json.section("comms_logger");
   json.map_toggle("enabled", "--log-communication");
 }
 
 void read_other_features(JsonSettings& json) {
   json.section("");
-  json.idle({"dataloader_drop_last", "compile", "graph_harvesting", "disable_python_gc",
-             "deterministic_mode", "datastates_ckpt", "vocabulary_size"});
-  json.unbuilt({"torch_autocast"}, "enable bf16 or fp16 instead");
-  json.unbuilt({"quantization", "hifloat8"}, "disable it, and see --fp8");
-  json.unbuilt({"curriculum_learning", "data_efficiency", "compression_training", "amp",
-                "quantize_training", "progressive_layer_drop", "eigenvalue", "elasticity",
-                "autotuning", "hybrid_engine", "nebula", "comet"},
-               "disable it");
-  json.unbuilt_if_present({"sparse_attention", "weight_quantization"});
+  json.ignore({"dataloader_drop_last", "compile", "graph_harvesting", "disable_python_gc",
+               "deterministic_mode", "datastates_ckpt", "vocabulary_size"});
+  json.unsupported({"torch_autocast"}, "enable bf16 or fp16 instead");
+  json.unsupported({"quantization", "hifloat8"}, "disable it, and see --fp8");
+  json.unsupported({"curriculum_learning", "data_efficiency", "compression_training", "amp",
+                    "quantize_training", "progressive_layer_drop", "eigenvalue", "elasticity",
+                    "autotuning", "hybrid_engine", "nebula", "comet"},
+                   "disable it");
+  json.unsupported_if_present({"sparse_attention", "weight_quantization"});
 }
 
+struct DeepSpeedFlags {
+  bool is_enabled = false;
+  Path config;
+};
+
 void read_config(Options& options, const DeepSpeedFlags& flags) {
-  if (!flags.is_enabled) return options.report_idle({"--deepspeed_config"}, "without --deepspeed");
-  if (flags.config.empty()) return options.report_idle({"--deepspeed"}, "without a JSON file");
+  if (!flags.is_enabled)
+    return options.report_ignored({"--deepspeed_config"}, "without --deepspeed");
+  if (flags.config.empty()) return options.report_ignored({"--deepspeed"}, "without a JSON file");
   JsonSettings json(options, flags.config);
   for (const auto read :
        {read_batch, read_gradients, read_optimizer, read_scheduler, read_fp16, read_bf16, read_zero,
@@ -292,13 +300,14 @@ void read_config(Options& options, const DeepSpeedFlags& flags) {
 
 }  // namespace
 
-void add_deepspeed_config_flags(Options& options, DeepSpeedFlags& flags) {
-  options.section("DeepSpeed's JSON", OnResume::kPerJob);
-  options.toggle("--deepspeed", flags.is_enabled, "Reads --deepspeed_config.");
-  options.add("--deepspeed_config", flags.config,
-              "A JSON file whose keys stand for flags. A setting that is given in both places must "
-              "have the same value.");
-  options.after_parsing([&flags](Options& parsed) { read_config(parsed, flags); });
+void add_deepspeed_config_flags(Options& options) {
+  const auto flags = std::make_shared<DeepSpeedFlags>();
+  options.section("DeepSpeed config", OnResume::kPerJob);
+  options.toggle("--deepspeed", flags->is_enabled, "Reads --deepspeed_config.");
+  options.add("--deepspeed_config", flags->config,
+              "DeepSpeed's JSON config, whose keys are mapped onto flags. A setting given in both "
+              "places must have the same value.");
+  options.after_parsing([flags](Options& parsed) { read_config(parsed, *flags); });
 }
 
 }  // namespace megalith

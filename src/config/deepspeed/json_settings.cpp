@@ -24,7 +24,7 @@ std::string word_of(const Json& value) {
   return to_json_line(value);
 }
 
-std::optional<bool> truth_of(const Json& value) {
+std::optional<bool> boolean_of(const Json& value) {
   const std::string word = word_of(value);
   if (word == "true" || word == "True" || word == "1") return true;
   if (word == "false" || word == "False" || word == "0") return false;
@@ -33,7 +33,7 @@ std::optional<bool> truth_of(const Json& value) {
 
 bool has_enabled_part(const Json& object) {
   if (const auto enabled = object.find("enabled"); enabled != object.end()) {
-    return truth_of(*enabled) != false;
+    return boolean_of(*enabled) != false;
   }
   return std::ranges::any_of(
       object, [](const Json& part) { return part.is_object() && has_enabled_part(part); });
@@ -96,7 +96,7 @@ const Json* JsonSettings::take(Key key) {
   const Json* value = find(path);
   if (value == nullptr || *value == "auto") return nullptr;
   if (is_active_) return value;
-  idle_.insert(path);
+  ignored_.insert(path);
   return nullptr;
 }
 
@@ -107,11 +107,11 @@ std::optional<std::string> JsonSettings::word(Key key) {
   return word_of(*value);
 }
 
-std::optional<bool> JsonSettings::truth(Key key) {
+std::optional<bool> JsonSettings::boolean(Key key) {
   const Json* value = take(key);
   if (value == nullptr) return std::nullopt;
-  if (!truth_of(*value)) refuse_key(key, "takes true or false, not " + to_json_line(*value));
-  return truth_of(*value);
+  if (!boolean_of(*value)) refuse_key(key, "takes true or false, not " + to_json_line(*value));
+  return boolean_of(*value);
 }
 
 void JsonSettings::list(Key key, size_t length) {
@@ -129,7 +129,7 @@ void JsonSettings::map(Key key, std::string_view flag) {
 }
 
 void JsonSettings::map_toggle(Key key, std::string_view flag, bool is_negated) {
-  if (const auto value = truth(key)) set(key, flag, *value != is_negated ? "true" : "false");
+  if (const auto value = boolean(key)) set(key, flag, *value != is_negated ? "true" : "false");
 }
 
 void JsonSettings::exclude(Key key, std::string_view flag) {
@@ -139,32 +139,33 @@ void JsonSettings::exclude(Key key, std::string_view flag) {
          to_text(given.value), given.source, source_of(key), word(key).value_or(""));
 }
 
-void JsonSettings::fall_back(Key key, std::string_view flag, const std::string& value) {
+void JsonSettings::set_default(Key key, std::string_view flag, const std::string& value) {
   if (is_active_ && !has(key))
     options_.set_default(flag, value, "the default of " + source_of(key));
 }
 
-void JsonSettings::idle(Keys keys) {
+void JsonSettings::ignore(Keys keys) {
   for (const Key key : keys) {
     known_.insert(path_of(key));
-    if (has(key)) idle_.insert(path_of(key));
+    if (has(key)) ignored_.insert(path_of(key));
   }
 }
 
-void JsonSettings::unbuilt(Keys keys, std::string_view way_out) {
+void JsonSettings::unsupported(Keys keys, std::string_view advice) {
   for (const Key key : keys) {
     const Json* value = take(key);
     if (value == nullptr) continue;
-    if (value->is_object() ? has_enabled_part(*value) : truth_of(*value) != false) {
-      refuse_key(key, fmt::format("is not built; {}", way_out.empty() ? "leave it out" : way_out));
+    if (value->is_object() ? has_enabled_part(*value) : boolean_of(*value) != false) {
+      refuse_key(key,
+                 fmt::format("is not supported; {}", advice.empty() ? "leave it out" : advice));
     }
-    if (value->is_object()) idle({key});
+    if (value->is_object()) ignore({key});
   }
 }
 
-void JsonSettings::unbuilt_if_present(Keys keys) {
+void JsonSettings::unsupported_if_present(Keys keys) {
   for (const Key key : keys) {
-    if (take(key) != nullptr) refuse_key(key, "is not built; leave it out");
+    if (take(key) != nullptr) refuse_key(key, "is not supported; leave it out");
   }
 }
 
@@ -178,7 +179,7 @@ std::string JsonSettings::hint_for(const std::string& prefix, const std::string&
   for (const std::string& path : known_) {
     if (last_name_of(path) == last_name_of(key)) return fmt::format("; did you mean {}?", path);
   }
-  return fmt::format("; the keys there are {}", fmt::join(neighbours, ", "));
+  return fmt::format("; the valid keys are {}", fmt::join(neighbours, ", "));
 }
 
 void JsonSettings::check_known(const Json& object, const std::string& prefix) const {
@@ -194,8 +195,8 @@ void JsonSettings::check_known(const Json& object, const std::string& prefix) co
 
 void JsonSettings::finish() {
   check_known(*root_, "");
-  if (!idle_.empty())
-    options_.list_as_idle(fmt::format("{} (in {})", fmt::join(idle_, " "), file_));
+  if (!ignored_.empty())
+    options_.list_as_ignored(fmt::format("{} (in {})", fmt::join(ignored_, " "), file_));
 }
 
 }  // namespace megalith

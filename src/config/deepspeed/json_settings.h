@@ -1,9 +1,8 @@
-// A JSON file of settings, whose keys are passed on to the flags of an option table. The flags
-// parse and check the values, and refuse one that contradicts the command line.
+// Reads a JSON config and forwards its keys to the flags of an option table. The flags parse and
+// validate the values, and reject one that contradicts the command line.
 //
-// Every key must be asked for, since finish() refuses the rest, but for comments such as
-// "_comment". A key that is null or "auto" gives no value; "auto" also keeps the flag's own
-// default.
+// finish() rejects every key that was never looked up, except comments such as "_comment". A key
+// that is null or "auto" sets no value; "auto" also keeps the flag's own default.
 #pragma once
 
 #include <initializer_list>
@@ -20,30 +19,30 @@ namespace megalith {
 
 class JsonSettings {
  public:
-  using Key = std::string_view;  ///< Within the current section; a number picks from a list.
+  using Key = std::string_view;  ///< In the current section. A number indexes a list.
   using Keys = std::initializer_list<Key>;
 
   JsonSettings(Options& options, const Path& path);
 
   const Options& options() const { return options_; }
 
-  /// The keys that follow lie in this object ("a.b"; "" is the whole file), which may be absent.
+  /// Enters an object ("a.b", or "" for the root), which may be absent.
   void section(std::string path);
 
-  /// Unless `is_active`, the rest of the section has no effect, and is listed so.
+  /// Unless `is_active`, the rest of the section is ignored and reported as having no effect.
   void only_if(bool is_active) { is_active_ = is_active_ && is_active; }
 
   bool has(Key key) const;
   bool holds_boolean(Key key) const;
 
-  /// The value as it would be typed. A float that is whole becomes an integer.
+  /// The value as a command-line argument. A whole float becomes an integer.
   std::optional<std::string> word(Key key);
-  std::optional<bool> truth(Key key);
+  std::optional<bool> boolean(Key key);
 
   /// Refuses a list of another length. Its items are then the keys "KEY.0", "KEY.1", ...
   void list(Key key, size_t length);
 
-  /// Gives `flag` the value of the key, or one that follows from it.
+  /// These set `flag` to the key's value, or to one derived from it.
   void map(Key key, std::string_view flag);
   void map_toggle(Key key, std::string_view flag, bool is_negated = false);
   void set(Key key, std::string_view flag, const std::string& value);
@@ -51,18 +50,18 @@ class JsonSettings {
   /// The key has a value which means that `flag` must not be given.
   void exclude(Key key, std::string_view flag);
 
-  /// What `flag` is if neither it nor the key is given.
-  void fall_back(Key key, std::string_view flag, const std::string& value);
+  /// Sets the default of `flag`, which applies if neither it nor the key is given.
+  void set_default(Key key, std::string_view flag, const std::string& value);
 
-  /// Keys that mean nothing here, whatever they hold.
-  void idle(Keys keys);
+  /// Keys that have no effect, whatever their value.
+  void ignore(Keys keys);
 
-  /// Keys of what is not built. They are refused unless they are off: false, 0, or an object in
+  /// Keys of unsupported features. They are rejected unless they are off: false, 0, or an object in
   /// which nothing is `enabled`.
-  void unbuilt(Keys keys, std::string_view way_out = "");
+  void unsupported(Keys keys, std::string_view advice = "");
 
   /// The same for sections that have no `enabled`, and are on if they are there.
-  void unbuilt_if_present(Keys keys);
+  void unsupported_if_present(Keys keys);
 
   [[noreturn]] void refuse_key(Key key, std::string_view problem) const;
   std::string source_of(Key key) const;
@@ -84,7 +83,7 @@ class JsonSettings {
   bool is_active_ = true;
   std::set<std::string> sections_;
   std::set<std::string> known_;
-  std::set<std::string> idle_;
+  std::set<std::string> ignored_;
 };
 
 }  // namespace megalith

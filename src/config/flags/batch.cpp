@@ -13,20 +13,20 @@ constexpr const char* kStepsFlag = "--gradient-accumulation-steps";
 constexpr Range kTokens{.least = 1, .most = 1e18};
 constexpr Range kSamples{.least = 1, .most = 1e15};
 
-/// Refuses a size that cannot be cut into the same number of micro-batches for every rank.
+/// Refuses a size that does not split into the same number of micro-batches on every rank.
 void check_multiple(std::string_view name, int64_t size, const BatchSizes& sizes) {
   const int64_t unit = sizes.micro * sizes.data_ranks;
   if (size % unit == 0) return;
   const int64_t above = round_up(size, unit);
-  std::string ways_out =
+  std::string suggestions =
       size < unit ? fmt::format("{}", above) : fmt::format("{} or {}", above - unit, above);
   if (!sizes.ramp && size % sizes.data_ranks == 0) {
-    ways_out += fmt::format(", or --micro-batch-size {}",
-                            nearest_divisor(size / sizes.data_ranks, sizes.micro));
+    suggestions += fmt::format(", or --micro-batch-size {}",
+                               nearest_divisor(size / sizes.data_ranks, sizes.micro));
   }
   refuse("{} {} must be a multiple of --micro-batch-size {}{}; try {}", name, size, sizes.micro,
          sizes.data_ranks > 1 ? fmt::format(" times {} data-parallel ranks", sizes.data_ranks) : "",
-         ways_out);
+         suggestions);
 }
 
 BatchRamp parse_ramp(const std::vector<std::string>& words) {
@@ -46,11 +46,11 @@ void check_ramp(const BatchRamp& ramp, const BatchSizes& sizes) {
   if (ramp.start == sizes.global) return;
   check_multiple("--rampup-batch-size: the start", ramp.start, sizes);
   check_multiple("--rampup-batch-size: the step", ramp.step, sizes);
-  if (const int64_t rise = sizes.global - ramp.start; rise % ramp.step != 0) {
+  if (const int64_t growth = sizes.global - ramp.start; growth % ramp.step != 0) {
     const int64_t unit = sizes.micro * sizes.data_ranks;
     refuse("{}: steps of {} do not lead from {} to --global-batch-size {}; try steps of {}",
            kRampFlag, ramp.step, ramp.start, sizes.global,
-           unit * nearest_divisor(rise / unit, ramp.step / unit));
+           unit * nearest_divisor(growth / unit, ramp.step / unit));
   }
 }
 
@@ -104,22 +104,26 @@ void check_length(const BatchFlags& flags, const BatchSizes& sizes) {
 
 void add_batch_flags(Options& options, BatchFlags& flags) {
   options.add("--micro-batch-size", flags.micro_size, kSize,
-              "Samples in one pass on one rank. Required, unless the next two give it.");
+              "Samples per forward pass on each rank. Required, unless --global-batch-size and "
+              "--gradient-accumulation-steps are both given.");
   options.add("--global-batch-size", flags.global_size, kSize,
-              "Samples in one update: a multiple of --micro-batch-size times the data-parallel "
-              "ranks. Default: that product.");
+              "Samples per optimizer step. It must be a multiple of --micro-batch-size times the "
+              "data-parallel size, which is also its default.");
   options.add(kStepsFlag, flags.accumulation_steps, kSize,
-              "Passes of each rank in one update. With one of the two sizes it gives the other.");
+              "Micro-batches per rank in each optimizer step. With either batch size, it "
+              "determines the other.");
   options.add(kRampFlag, flags.ramp,
-              "START STEP SAMPLES: the global batch grows from START by STEP, at even intervals "
-              "over the first SAMPLES samples. Needs --train-samples.");
+              "START STEP SAMPLES: the global batch size grows from START in increments of STEP, "
+              "evenly over the first SAMPLES samples. Needs --train-samples.");
   options.add("--train-iters", flags.iterations, kNotNegative,
-              "Updates in the whole run. One of the three lengths is required.");
-  options.add("--train-samples", flags.samples, kSamples,
-              "Samples in the whole run, which ends with the last global batch that fits.");
-  options.add("--train-tokens", flags.tokens, kTokens,
-              "Ends the run once it has consumed this many tokens, if another length does not end "
-              "it sooner.");
+              "The total number of training iterations. One of --train-iters, --train-samples and "
+              "--train-tokens is required.");
+  options.add(
+      "--train-samples", flags.samples, kSamples,
+      "The total number of training samples. The run ends with the last global batch that fits.");
+  options.add(
+      "--train-tokens", flags.tokens, kTokens,
+      "Ends the run once it has consumed this many tokens, unless another limit ends it sooner.");
   options.on_resume(OnResume::kPerJob, {"--micro-batch-size", kStepsFlag});
   options.alternatives({"--train-iters", "--train-samples", "--train-tokens"});
 }
@@ -135,9 +139,9 @@ BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks) {
 }
 
 RunLength to_run_length(const BatchFlags& flags, const BatchSizes& sizes, int64_t seq_length,
-                        const Consumed& consumed) {
+                        const RunPosition& consumed) {
   if (flags.samples) {
-    return {consumed.iterations + sizes.batches_between(consumed.samples, *flags.samples),
+    return {consumed.iteration + sizes.batches_between(consumed.samples, *flags.samples),
             *flags.samples};
   }
   if (flags.iterations) {
@@ -148,7 +152,7 @@ RunLength to_run_length(const BatchFlags& flags, const BatchSizes& sizes, int64_
   const auto batches_for = [&](int64_t count) {
     return divide_up(divide_up(std::max<int64_t>(count, 0), seq_length), sizes.global);
   };
-  return {consumed.iterations + batches_for(tokens - consumed.tokens),
+  return {consumed.iteration + batches_for(tokens - consumed.tokens),
           batches_for(tokens) * sizes.global};
 }
 

@@ -1,4 +1,4 @@
-// The flags for the size of batches and the length of a run.
+// The flags for batch sizes and the length of a run.
 #pragma once
 
 #include <optional>
@@ -7,10 +7,10 @@
 
 #include "config/options/options.h"
 #include "data/batch.h"
+#include "monitor/records.h"
 
 namespace megalith {
 
-/// The flags' values as they were typed.
 struct BatchFlags {
   std::optional<int64_t> micro_size;
   std::optional<int64_t> global_size;
@@ -21,30 +21,23 @@ struct BatchFlags {
   std::optional<int64_t> tokens;
 };
 
-/// They join the current section.
+/// Adds them to the current section.
 void add_batch_flags(Options& options, BatchFlags& flags);
 
-/// Any two of the global size, the micro size and the accumulation steps give the third, and the
-/// micro size alone means one step. Also refuses flags that give the run no length, or two.
+/// Any two of the global batch size, micro-batch size and gradient accumulation steps determine the
+/// third. The micro-batch size alone means no accumulation. Also validates the run's length.
 BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks);
 
-/// What a run has behind it.
-struct Consumed {
-  int64_t iterations = 0;
-  int64_t samples = 0;
-  int64_t tokens = 0;
-};
-
-/// The plan of a whole run, which the log, the schedules and Megatron's sample order go by. Beside
-/// --train-iters or --train-samples, --train-tokens is no part of it: it only ends the run early.
+/// The planned length of a run, used by the log, the schedules and Megatron's sample order. If
+/// --train-iters or --train-samples is given, --train-tokens only ends the run early.
 struct RunLength {
   int64_t iterations = 0;
-  int64_t samples = 0;  ///< Does not depend on what was consumed.
+  int64_t samples = 0;  ///< Independent of what has been consumed.
 };
 
-/// A length in samples or tokens counts on from `consumed`, as earlier batches may have had other
-/// sizes.
+/// A length in samples or tokens is counted from `consumed`, since earlier batches may have had
+/// different sizes.
 RunLength to_run_length(const BatchFlags& flags, const BatchSizes& sizes, int64_t seq_length,
-                        const Consumed& consumed = {});
+                        const RunPosition& consumed = {});
 
 }  // namespace megalith

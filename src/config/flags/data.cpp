@@ -33,7 +33,7 @@ std::vector<WeightedPath> parse_paths(const std::string& flag,
              words[i], is_number(words[i]) ? "prefix after it" : "weight before it");
     }
     paths.push_back(
-        {words[i + 1], parse_number<double>("a weight of " + flag, words[i], kShareRange)});
+        {words[i + 1], parse_number<double>("a weight of " + flag, words[i], kProportion)});
   }
   return paths;
 }
@@ -47,7 +47,7 @@ SplitShares parse_split(std::string text) {
   std::string field;
   for (size_t i = 0; i < shares.size() && std::getline(fields >> std::ws, field, ','); ++i) {
     field.erase(field.find_last_not_of(' ') + 1);
-    shares[i] = parse_number<double>("--split", field, kShareRange);
+    shares[i] = parse_number<double>("--split", field, kProportion);
   }
   if (shares == SplitShares{}) refuse("--split '{}' needs a share above 0, as in 969,30,1", given);
   return shares;
@@ -68,34 +68,38 @@ std::vector<WeightedPath> paths_of(const DataFlags& flags) {
 
 void add_source_flags(Options& options, DataFlags& flags) {
   options.add("--data-path", flags.paths,
-              "The prefix of a token file, or a blend: `weight prefix` pairs, or several prefixes "
-              "that count by their sizes.");
+              "The prefix of a token file, or a blend of datasets: either `weight prefix` pairs, "
+              "or several prefixes, which are weighted by size.");
   options.add("--data-file-list", flags.list,
               "In place of --data-path, a file with lines of `weight prefix` or `weight prefix "
               "corpus`.");
   options.add("--split", flags.split,
-              "The shares of each file's documents for training, validation and test.");
+              "The proportions of each file's documents used for training, validation and test.");
   for (size_t split = 0; split < kSplitFlags.size(); ++split) {
-    options.add(kSplitFlags.at(split), flags.split_paths.at(split),
-                fmt::format("In place of --data-path and --split, whole files of {} data.",
-                            name_of(static_cast<Split>(split))));
+    options.add(
+        kSplitFlags.at(split), flags.split_paths.at(split),
+        fmt::format(
+            "In place of --data-path and --split, token files that are used entirely as {} data.",
+            name_of(static_cast<Split>(split))));
   }
 }
 
 void add_order_flags(Options& options, DataFlags& flags) {
   options.choice("--data-order", flags.order,
                  {{"stream", DataOrder::kStream}, {"megatron", DataOrder::kMegatron}},
-                 "stream depends only on the seed and the data; megatron is Megatron-DeepSpeed's, "
-                 "which also depends on the run's length. A resumed run keeps its order.");
+                 "The sample order. stream depends only on the seed and the data. megatron "
+                 "reproduces Megatron-DeepSpeed's order, which also depends on the run's length. A "
+                 "resumed run keeps its order.");
   options.toggle("--allow-data-reorder", flags.megatron.may_reorder,
-                 "Lets a resumed run take another --data-order, or other data in the megatron "
-                 "order, although text may then come again.");
+                 "Allows a resumed run to change --data-order, or to change its data in the "
+                 "megatron order. Samples may then be repeated.");
   options.toggle("--shuffle-sample-in-corpus", flags.megatron.shuffles_groups,
                  "In the megatron order, shuffles the samples of each corpus of a data list.");
   options.toggle("--blend-sample-in-corpus", flags.megatron.blends_groups,
                  "In the megatron order, interleaves the files of each corpus of a data list.");
-  options.add("--train-data-exact-num-epochs", flags.megatron.training_epochs, kSize,
-              "In the megatron order, makes GPT's training samples of this many epochs.");
+  options.add(
+      "--train-data-exact-num-epochs", flags.megatron.training_epochs, kSize,
+      "In the megatron order, builds GPT's training samples from exactly this many epochs.");
   options.choice("--dataloader-type", flags.is_cyclic, {{"single", false}, {"cyclic", true}},
                  "The stream order is always cyclic, and the megatron order is always single.");
 }
@@ -118,24 +122,25 @@ std::optional<Path> find_absent_file(const DataFlags& flags) {
 
 void add_reset_flags(Options& options, EodRules& rules) {
   options.toggle("--reset-position-ids", rules.reset_positions,
-                 "Count positions from 0 again after an end-of-document token.");
+                 "Restarts position ids at 0 after each end-of-document token.");
   options.toggle("--reset-attention-mask", rules.reset_attention,
-                 "Keep attention from reaching back past an end-of-document token.");
+                 "Masks attention across end-of-document tokens (document masking).");
 }
 
 void add_data_flags(Options& options, DataFlags& flags) {
   options.section("Data");
   add_source_flags(options, flags);
   options.add("--seq-length", flags.seq_length, kSize,
-              "Tokens in a sample. Required, unless a checkpoint gives it.");
+              "The sequence length in tokens. Required, unless a checkpoint provides it.");
   options.add("--encoder-seq-length", flags.encoder_length, kSize, "The same as --seq-length.");
   add_order_flags(options, flags);
   options.toggle("--eod-mask-loss", flags.eod_rules.mask_loss,
-                 "Do not score the guess that follows an end-of-document token.");
+                 "Masks the loss at end-of-document tokens, where the target is the next "
+                 "document's first token.");
   add_reset_flags(options, flags.eod_rules);
   options.no_effect("--data-impl", true, "token files are always memory-mapped.");
-  options.no_effect("--num-workers", true, "one thread reads ahead of training.");
-  options.no_effect("--mmap-warmup", false, "token files are read as they are needed.");
+  options.no_effect("--num-workers", true, "one thread prefetches the batches.");
+  options.no_effect("--mmap-warmup", false, "token files are read on demand.");
   options.no_effect("--data-cache-path", true, "the sample order needs no index files.");
   add_noise_flags(options, flags.noise);
 }
@@ -148,36 +153,37 @@ DataSettings to_data_settings(const DataFlags& flags) {
           .megatron = flags.megatron};
 }
 
-void report_idle_data_flags(const Options& options, const DataFlags& flags,
-                            const DataSettings& data) {
-  if (!flags.list.empty()) options.report_idle({"--data-path"}, "beside --data-file-list");
+void report_ignored_data_flags(const Options& options, const DataFlags& flags,
+                               const DataSettings& data) {
+  if (!flags.list.empty()) options.report_ignored({"--data-path"}, "with --data-file-list");
   if (!flags.list.empty() || !flags.paths.empty()) {
-    options.report_idle({kSplitFlags[0], kSplitFlags[1], kSplitFlags[2]},
-                        flags.list.empty() ? "beside --data-path" : "beside --data-file-list");
+    options.report_ignored({kSplitFlags[0], kSplitFlags[1], kSplitFlags[2]},
+                           flags.list.empty() ? "with --data-path" : "with --data-file-list");
   } else if (!data.paths.empty()) {
-    options.report_idle({"--split"}, "with whole files for each split");
+    options.report_ignored({"--split"}, "with separate files for each split");
   }
   const bool is_gpt = data.objective == Objective::kNextToken;
   if (!is_gpt) {
-    options.report_idle({"--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask"},
-                        "where a sample is of one document");
+    options.report_ignored({"--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask"},
+                           "when each sample comes from one document");
   }
   if (data.order == DataOrder::kStream) {
-    return options.report_idle({"--shuffle-sample-in-corpus", "--blend-sample-in-corpus",
-                                "--train-data-exact-num-epochs", "--dataloader-type"},
-                               "in the stream order, which is endless and always mixes the files");
+    return options.report_ignored(
+        {"--shuffle-sample-in-corpus", "--blend-sample-in-corpus", "--train-data-exact-num-epochs",
+         "--dataloader-type"},
+        "in the stream order, which is endless and always mixes the files");
   }
-  if (!is_gpt) options.report_idle({"--train-data-exact-num-epochs"}, "without --model gpt");
+  if (!is_gpt) options.report_ignored({"--train-data-exact-num-epochs"}, "without --model gpt");
   if (!data.paths.empty() && data.paths.front().group.empty()) {
-    options.report_idle({"--shuffle-sample-in-corpus", "--blend-sample-in-corpus"},
-                        "without a --data-file-list of three columns");
+    options.report_ignored({"--shuffle-sample-in-corpus", "--blend-sample-in-corpus"},
+                           "without a --data-file-list of three columns");
   }
 }
 
 void drop_absent_data(DataFlags& flags) {
   const std::optional<Path> absent = find_absent_file(flags);
   if (!absent) return;
-  note("{} is not here; the data is not checked, and no epochs are counted", absent->string());
+  note("{} does not exist; the data is not checked, and no epochs are counted", absent->string());
   flags.paths.clear();
   flags.list.clear();
   flags.split_paths = {};

@@ -1,4 +1,4 @@
-// The flags that say what to train on.
+// The flags for the training data: token files, blends, splits and the sample order.
 #pragma once
 
 #include <array>
@@ -11,7 +11,6 @@
 
 namespace megalith {
 
-/// The flags' values as they were typed.
 struct DataFlags {
   std::vector<std::string> paths;
   Path list;
@@ -28,18 +27,18 @@ struct DataFlags {
 
 void add_data_flags(Options& options, DataFlags& flags);
 
-/// Two of those, which `eval` takes too: --reset-position-ids and --reset-attention-mask.
+/// Adds --reset-position-ids and --reset-attention-mask, which `eval` also takes.
 void add_reset_flags(Options& options, EodRules& rules);
 
-/// Checks the flags, and fills in the paths, the split, the order and the eod rules. job_data.h
-/// adds the rest.
+/// Validates the flags and fills in the paths, split, order and EOD rules. config/job.h adds the
+/// rest.
 DataSettings to_data_settings(const DataFlags& flags);
 
-/// Says which flags mean nothing for the final settings.
-void report_idle_data_flags(const Options& options, const DataFlags& flags,
-                            const DataSettings& data);
+/// Reports the flags that have no effect with the final settings.
+void report_ignored_data_flags(const Options& options, const DataFlags& flags,
+                               const DataSettings& data);
 
-/// For planning far from the data: if a file is absent, says so and forgets them all.
+/// For `plan`: if any data file is missing, prints a note and clears all the paths.
 void drop_absent_data(DataFlags& flags);
 
 }  // namespace megalith

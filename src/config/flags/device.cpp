@@ -20,17 +20,19 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
   options.section("Device");
   options.choice("--device", settings.kind,
                  {{"auto", std::nullopt}, {"cpu", DeviceKind::kCpu}, {"cuda", DeviceKind::kCuda}},
-                 "auto takes a GPU if the machine has one, and refuses one that cannot be used.");
+                 "The device to run on. auto uses a GPU if the machine has one, and fails if that "
+                 "GPU is unusable.");
   options.add("--threads", settings.threads, {.least = 0, .most = 1024},
-              "CPU threads of each rank; 0 means its share of the cores that it may use.");
+              "CPU threads per rank; 0 divides the available cores among the ranks.");
   options.toggle(
       "--fast-attention", settings.fast_attention,
-      "On a GPU, lets cuDNN's backward pass add with atomics: it is faster and needs less "
-      "memory, but reruns and resumes then differ by rounding.");
+      "On a GPU, lets cuDNN's FlashAttention backward pass use atomic adds. It is faster and uses "
+      "less memory, but is not deterministic: reruns and resumed runs differ by rounding.");
   options.toggle("--portable-dropout", settings.portable_dropout,
-                 "On a GPU, attention dropout draws the CPU's masks, which are the same on every "
-                 "layout. That takes a slower kernel than cuDNN's.");
-  options.no_effect("--cuda-graphs", false, "the host queues a whole step ahead of the GPU.");
+                 "On a GPU, makes attention dropout use the same masks as the CPU, which are "
+                 "identical on every layout. This needs a slower kernel than cuDNN's.");
+  options.no_effect("--cuda-graphs", false,
+                    "the host already enqueues a whole step ahead of the GPU.");
 }
 
 std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
@@ -49,8 +51,12 @@ DType PrecisionFlags::type() const {
 }
 
 void add_precision_flags(Options& options, PrecisionFlags& flags) {
-  options.toggle("--bf16", flags.bf16, "Compute in bfloat16 instead of fp32.");
-  options.toggle("--fp16", flags.fp16, "Compute in half precision instead of fp32.");
+  options.toggle("--bf16", flags.bf16,
+                 "Mixed precision with bfloat16: weights and activations are bf16, and training "
+                 "keeps fp32 master weights.");
+  options.toggle("--fp16", flags.fp16,
+                 "Mixed precision with float16: weights and activations are fp16, and training "
+                 "uses fp32 master weights and loss scaling.");
 }
 
 void add_backend_flag(Options& options, std::string& backend) {
@@ -59,13 +65,14 @@ void add_backend_flag(Options& options, std::string& backend) {
     choices.emplace_back(name, name);
   }
   options.choice("--distributed-backend", backend, choices,
-                 "auto takes NCCL between GPUs and MPI otherwise, as does any that is absent.");
+                 "The communication backend. auto uses NCCL on GPUs and MPI otherwise. An "
+                 "unavailable backend is treated as auto.");
 }
 
 void add_timeout_flag(Options& options, double& minutes) {
   minutes = kUsualTimeoutMinutes;
   options.add(kTimeoutFlag, minutes, kTimeoutRange,
-              "A rank that is dead, frozen or stuck ends the job within this time. Work that makes "
+              "The job ends within this time if a rank dies or hangs. Operations that keep making "
               "progress may take longer.");
 }
 

@@ -12,10 +12,10 @@
 
 namespace megalith {
 
-/// Adds a section of its own.
+/// Adds the Device section.
 void add_device_flags(Options& options, DeviceSettings& settings);
 
-/// Opens the device, and says on standard error which it is and why.
+/// Opens the device, and prints to standard error which one was chosen and why.
 std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings);
 
 struct PrecisionFlags {
@@ -29,19 +29,18 @@ struct PrecisionFlags {
 /// Adds --bf16 and --fp16 to the current section.
 void add_precision_flags(Options& options, PrecisionFlags& flags);
 
-/// Adds --distributed-backend to the current section. Empty means that it is left to us.
+/// Adds --distributed-backend to the current section. An empty string means auto.
 void add_backend_flag(Options& options, std::string& backend);
 
 /// Adds --distributed-timeout-minutes to the current section.
 void add_timeout_flag(Options& options, double& minutes);
 
-/// That flag as far as it is known before the ranks have met, and so without reading any file or
-/// refusing any word. Nothing for another command than `train`.
+/// Reads that flag before the ranks connect, without opening any file or rejecting any argument.
+/// Returns nothing for commands other than `train`.
 std::optional<double> early_timeout_minutes(std::span<const std::string> words);
 
-/// Every rank calls it, before it makes a Mesh. It opens the rank's GPU or its share of the cores,
-/// chooses the transport, and says on standard error what it chose and why. `settings` then holds
-/// the choices.
+/// Opens this rank's GPU or its share of the cores, chooses the communication backend, prints both
+/// choices and stores them in `settings`. All ranks must call it before they create a Mesh.
 std::unique_ptr<Device> open_rank(World& world, DeviceSettings& settings,
                                   const std::string& backend);
 

@@ -130,23 +130,23 @@ ExpertSettings continued_experts(const ExpertFlags& flags, const ExpertSettings&
   return tuned(flags, saved);
 }
 
-void report_idle_expert_flags(const Options& options, const ExpertSettings& experts) {
+void report_ignored_expert_flags(const Options& options, const ExpertSettings& experts) {
   const auto report_capacity = [&](std::string_view when) {
-    options.report_idle(
+    options.report_ignored(
         {"--moe-train-capacity-factor", "--moe-eval-capacity-factor", "--moe-min-capacity"}, when);
   };
   if (!experts.any() || experts.is_dropless) {
     const std::string_view when = experts.any() ? "with dropless routing" : "without experts";
     report_capacity(when);
-    options.report_idle({"--disable-moe-token-dropping", "--disable-moe-top2-2nd-expert-sampling"},
-                        when);
+    options.report_ignored(
+        {"--disable-moe-token-dropping", "--disable-moe-top2-2nd-expert-sampling"}, when);
   } else {
     if (!experts.drops_tokens) report_capacity("when no tokens are dropped");
     if (experts.top_k == 1)
-      options.report_idle({"--disable-moe-top2-2nd-expert-sampling"}, "with --topk 1");
+      options.report_ignored({"--disable-moe-top2-2nd-expert-sampling"}, "with --topk 1");
   }
   if (!experts.any()) {
-    options.report_idle(
+    options.report_ignored(
         {"--expert-interval", "--topk", "--moe-dropless", "--mlp-type", "--moe-loss-coeff"},
         "without experts");
   }

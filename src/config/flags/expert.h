@@ -36,6 +36,6 @@ ExpertSettings continued_experts(const ExpertFlags& flags, const ExpertSettings&
                                  std::string_view source);
 
 /// Says which of the flags mean nothing for these experts.
-void report_idle_expert_flags(const Options& options, const ExpertSettings& experts);
+void report_ignored_expert_flags(const Options& options, const ExpertSettings& experts);
 
 }  // namespace megalith

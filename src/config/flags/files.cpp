@@ -10,11 +10,10 @@ namespace megalith {
 
 void add_corpus_flags(Options& options, CorpusSettings& settings) {
   options.section("Input");
-  options.add(
-      "--input", settings.paths,
-      "Files of JSON Lines, CSV, TSV, plain text or SMILES, which may be packed with gzip or zstd, "
-      "or of Parquet. A pattern in quotes, such as 'data/**/*.gz', stands for its files, and - "
-      "for standard input.");
+  options.add("--input", settings.paths,
+              "Input files: JSON Lines, CSV, TSV, plain text or SMILES, optionally compressed with "
+              "gzip or zstd, or Parquet. A quoted glob such as 'data/**/*.gz' is expanded, and - "
+              "reads standard input.");
   options.choice("--input-format", settings.format,
                  {{"auto", InputFormat::kAuto},
                   {"jsonl", InputFormat::kJsonLines},
@@ -23,21 +22,21 @@ void add_corpus_flags(Options& options, CorpusSettings& settings) {
                   {"csv", InputFormat::kTable},
                   {"tsv", InputFormat::kTable},
                   {"smiles", InputFormat::kSmiles}},
-                 "auto goes by each file's name and first bytes.");
+                 "The format of the input. auto detects it from each file's name and first bytes.");
   options.add("--json-keys", settings.json_keys,
               "The keys or columns that hold the text, as a string or as a list of sentences.");
   options.toggle("--skip-bad-lines", settings.skip_bad_lines,
-                 "Name a broken line and go on, rather than stop.");
+                 "Reports and skips malformed lines instead of stopping.");
   options.choice(
       "--text-unit", settings.text_unit,
       {{"paragraph", TextUnit::kParagraph}, {"line", TextUnit::kLine}, {"file", TextUnit::kFile}},
-      "What a document of plain text is. Blank lines part paragraphs.");
-  options.add(
-      "--document-separator", settings.separator,
-      "Instead, end a document of plain text at each line that holds only this, such as %.");
+      "What counts as a document in plain text. Paragraphs are separated by blank lines.");
+  options.add("--document-separator", settings.separator,
+              "In place of --text-unit, ends a plain-text document at each line that contains only "
+              "this string, such as %.");
   options.add("--max-document-bytes", settings.max_document_bytes,
               {.least = 64, .most = 256 * kMiB},
-              "Cut a longer document of plain text into several, at a line end or a space.");
+              "Splits longer plain-text documents at a newline or a space.");
   options.require({"--input"});
 }
 
@@ -67,28 +66,31 @@ void add_tokenizer_flags(Options& options, TokenizerSettings& settings) {
   options.section("Tokenizer", OnResume::kChecked);
   options.choice(
       "--tokenizer-type", settings.type, types,
-      "How text becomes ids. Without it, --vocab-file and --merge-file mean GPT2BPETokenizer, and "
-      "a list of words as --vocab-file means BertWordPieceLowerCase.");
+      "The tokenizer. By default, --vocab-file with --merge-file selects GPT2BPETokenizer, and a "
+      "word list as --vocab-file selects BertWordPieceLowerCase.");
   options.add("--tokenizer-model", settings.model,
               "A SentencePiece model or, for HFTokenizer, a tokenizer.json, its folder, or a "
               "model's name in the local Hugging Face cache.");
   options.add("--vocab-file", settings.vocab_file,
-              "GPT-2's vocab.json, or a token on each line for WordPiece and SMILES.");
+              "GPT-2's vocab.json, or a file with one token per line for WordPiece and SMILES.");
   options.add("--merge-file", settings.merge_file, "GPT-2's merges.txt.");
   options.add("--vocab-size", settings.vocab_size, kPositive,
-              "The number of ids. NullTokenizer needs it, and adds one more as its end token.");
+              "The vocabulary size. NullTokenizer requires it, and adds one more id as its "
+              "end-of-document token.");
   options.add("--vocab-extra-ids", settings.extra_ids, {.least = 0, .most = kMaxExtraIds},
-              "Append so many sentinels for T5, from <extra_id_0> on.");
+              "Appends this many sentinel tokens for T5, starting with <extra_id_0>.");
 }
 
 void add_load_flag(Options& options, Path& folder) {
-  options.add("--load", folder, "A --save folder, one checkpoint in it, or a Hugging Face folder.");
+  options.add("--load", folder,
+              "The model: a --save folder, one checkpoint in it, or a Hugging Face folder.");
   options.require({"--load"});
 }
 
 void add_overwrite_flag(Options& options, bool& overwrites) {
-  options.toggle("--overwrite", overwrites,
-                 "Lets an output replace a file that is not an earlier output of its kind.");
+  options.toggle(
+      "--overwrite", overwrites,
+      "Allows an output to replace a file that is not an earlier output of the same kind.");
 }
 
 }  // namespace megalith

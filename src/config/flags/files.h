@@ -7,13 +7,13 @@
 
 namespace megalith {
 
-/// Adds a section of its own, in which --input is required.
+/// Adds the Input section, in which --input is required.
 void add_corpus_flags(Options& options, CorpusSettings& settings);
 
 /// After parsing: expands the patterns of --input, and refuses flags that contradict each other.
 void finish_corpus_flags(const Options& options, CorpusSettings& settings);
 
-/// Adds a section of its own. load_tokenizer() checks how the flags fit together.
+/// Adds the Tokenizer section. load_tokenizer() validates the combination of flags.
 void add_tokenizer_flags(Options& options, TokenizerSettings& settings);
 
 /// The required --load of eval, generate and export.

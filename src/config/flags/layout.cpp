@@ -42,7 +42,7 @@ void check_model_divides(const LayoutFlags& flags, const ModelSettings& model, i
   }
   if (const int64_t own = heads / flags.tensor; own % flags.ulysses != 0) {
     refuse(
-        "{} {} must divide the {} heads that --num-attention-heads {} leaves each tensor rank; try "
+        "{} {} must divide the {} heads per tensor-parallel rank (--num-attention-heads {}); try "
         "{}",
         kUlysses, flags.ulysses, own, heads, divisors_of(std::gcd(own, ranks), own));
   }
@@ -67,7 +67,7 @@ int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
       divisors_of(ranks, ranks));
 }
 
-/// Experts need not divide among the ranks, but each rank needs one in every mixture.
+/// The experts need not divide evenly, but each rank needs at least one in every MoE layer.
 int64_t expert_ranks(const LayoutFlags& flags, const ExpertSettings& experts, int64_t replicas) {
   if (!experts.any()) return 1;
   const int64_t fewest = std::ranges::min(experts.mixtures());
@@ -76,13 +76,15 @@ int64_t expert_ranks(const LayoutFlags& flags, const ExpertSettings& experts, in
            divisors_of(replicas, fewest));
   }
   if (replicas % flags.experts != 0) {
-    refuse("{} {} must divide the number of ranks over the tensor and pipeline sizes, {}; try {}",
-           kExperts, flags.experts, replicas, divisors_of(replicas, fewest));
+    refuse(
+        "{} {} must divide the number of ranks divided by the tensor and pipeline sizes, {}; try "
+        "{}",
+        kExperts, flags.experts, replicas, divisors_of(replicas, fewest));
   }
   return flags.experts;
 }
 
-/// The one that was asked for, if any.
+/// The requested ZeRO stage, if any.
 std::optional<int64_t> zero_stage(const LayoutFlags& flags) {
   if (flags.distributed_optimizer && flags.zero_stage.value_or(1) != 1) {
     refuse("--use-distributed-optimizer is ZeRO stage 1, which contradicts --zero-stage {}",
@@ -91,43 +93,45 @@ std::optional<int64_t> zero_stage(const LayoutFlags& flags) {
   return flags.distributed_optimizer ? 1 : flags.zero_stage;
 }
 
-/// As many as give chunks of at most the wanted size, so long as every chunk gets a block.
+/// Enough virtual stages that none exceeds the requested size, as long as each gets a block.
 int64_t chunks_per_stage(const LayoutFlags& flags, int64_t layers) {
   if (!flags.layers_per_chunk || flags.pipeline == 1) return 1;
   return std::min(divide_up(layers, flags.pipeline * *flags.layers_per_chunk),
                   layers / flags.pipeline);
 }
 
-}  // namespace
-
-void add_offload_flags(Options& options, OffloadFlags& flags) {
+void add_offload_flags(Options& options, LayoutFlags& flags) {
   const std::vector<std::pair<std::string, MemoryTier>> tiers = {{"cpu", MemoryTier::kHost},
                                                                  {"nvme", MemoryTier::kDisk}};
-  options.choice(kOptimizer, flags.optimizer, tiers,
-                 "Master weights and optimizer state wait in host memory or on a disk, and the "
-                 "host's cores update them.");
+  options.choice(kOptimizer, flags.offload.optimizer, tiers,
+                 "ZeRO-Offload: keeps the master weights and optimizer state in host memory or on "
+                 "NVMe, and runs the optimizer step on the CPU.");
   options.toggle("--cpu-optimizer", flags.cpu_optimizer, "The same as --offload-optimizer cpu.");
-  options.choice(kParameters, flags.parameters, tiers,
-                 "So do the weights, between their uses. It implies --zero-stage 3, and is the "
-                 "default of --offload-optimizer.");
-  options.add(kFolder, flags.folder, "A folder on that disk. Nothing stays behind in it.");
+  options.choice(kParameters, flags.offload.parameters, tiers,
+                 "ZeRO-Infinity: also keeps the weights there between uses. It implies "
+                 "--zero-stage 3, and sets the default of --offload-optimizer.");
+  options.add(kFolder, flags.nvme_path,
+              "The folder for NVMe offloading. No files are left behind in it.");
 }
 
-OffloadSettings to_offload(const OffloadFlags& flags, std::optional<int64_t> zero_stage) {
-  if (flags.parameters != MemoryTier::kDevice && zero_stage.value_or(3) != 3) {
+OffloadSettings to_offload(const LayoutFlags& flags, std::optional<int64_t> zero_stage) {
+  if (flags.offload.parameters != MemoryTier::kDevice && zero_stage.value_or(3) != 3) {
     refuse("{} needs --zero-stage 3, not {}; or offload the optimizer alone", kParameters,
            *zero_stage);
   }
-  OffloadSettings offload{flags.optimizer, flags.parameters, flags.folder.string()};
-  // DeepSpeed's jobs give --cpu-optimizer beside either device in the JSON.
+  OffloadSettings offload = flags.offload;
+  offload.folder = flags.nvme_path;
+  // DeepSpeed jobs pass --cpu-optimizer whichever device their JSON names.
   if (!offload.any())
-    offload.optimizer = flags.cpu_optimizer ? MemoryTier::kHost : flags.parameters;
+    offload.optimizer = flags.cpu_optimizer ? MemoryTier::kHost : flags.offload.parameters;
   if (offload.uses(MemoryTier::kDisk) && offload.folder.empty()) {
     refuse("{} nvme needs {}, a folder on a local disk",
-           flags.optimizer == MemoryTier::kDisk ? kOptimizer : kParameters, kFolder);
+           flags.offload.optimizer == MemoryTier::kDisk ? kOptimizer : kParameters, kFolder);
   }
   return offload;
 }
+
+}  // namespace
 
 void check_offload(const Options& options, const OffloadSettings& offload, OptimizerKind kind) {
   if (offload.any() && kind == OptimizerKind::kMuon) {
@@ -137,9 +141,9 @@ void check_offload(const Options& options, const OffloadSettings& offload, Optim
         kOptimizer, kParameters);
   }
   if (!offload.uses(MemoryTier::kDisk))
-    options.report_idle({kFolder}, "with nothing offloaded to nvme");
+    options.report_ignored({kFolder}, "with nothing offloaded to nvme");
   if (offload.optimizer == MemoryTier::kDisk)
-    options.report_idle({"--cpu-optimizer"}, "with --offload-optimizer nvme");
+    options.report_ignored({"--cpu-optimizer"}, "with --offload-optimizer nvme");
 }
 
 std::vector<int64_t> divisors(int64_t value, int64_t most) {
@@ -152,31 +156,38 @@ std::vector<int64_t> divisors(int64_t value, int64_t most) {
 
 void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.section(
-      "Layout, which changes no result (the ranks that are left over read other samples)",
+      "Parallelism and offloading (results do not change; the remaining ranks are data-parallel)",
       OnResume::kPerJob);
   options.add(kTensor, flags.tensor, kRankCounts,
-              "Ranks that share every matrix; it must divide the heads.");
+              "The tensor-parallel size. It must divide the number of attention heads.");
   options.toggle("--sequence-parallel", flags.sequence_parallel,
-                 "Those ranks also share the tokens between the matrices.");
-  options.add(kPipeline, flags.pipeline, kRankCounts, "Stages that share the layers.");
+                 "Megatron's sequence parallelism: the tensor-parallel ranks also split the "
+                 "activations of norms and dropout by token.");
+  options.add(kPipeline, flags.pipeline, kRankCounts, "The number of pipeline stages.");
   options.add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk, kRankCounts,
-              "Deals the layers to the stages in chunks of this many, which shrinks the bubble.");
-  options.toggle("--enable-zbh1-pipeline", flags.zero_bubble, "The zero-bubble schedule.");
-  options.toggle("--no-pipeline-parallel", flags.no_pipeline, "Insists on a single stage.");
+              "Selects the interleaved 1F1B schedule, with this many layers per virtual stage. It "
+              "shrinks the pipeline bubble.");
+  options.toggle("--enable-zbh1-pipeline", flags.zero_bubble,
+                 "Selects the zero-bubble (ZB-H1) pipeline schedule.");
+  options.toggle("--no-pipeline-parallel", flags.no_pipeline,
+                 "Requires a pipeline-parallel size of 1.");
   options.add(kUlysses, flags.ulysses, kRankCounts,
-              "Ranks that share each sequence, and in attention its heads (Ulysses).");
+              "The DeepSpeed-Ulysses sequence-parallel size. These ranks split each sequence by "
+              "token, and attention by head.");
   options.add(kExperts, flags.experts, kRankCounts,
-              "How many of the data and Ulysses ranks share out the experts of each layer.");
+              "The expert-parallel size: how many of the data-parallel and Ulysses ranks split "
+              "each layer's experts.");
   options.add("--zero-stage", flags.zero_stage, {.least = 0, .most = 3},
-              "What ranks with the same weights shard: 1 the optimizer's state, 2 also gradients, "
-              "3 also the weights. Default: 0.");
+              "The ZeRO stage: 1 shards the optimizer state across data-parallel ranks, 2 also the "
+              "gradients, and 3 also the weights, like FSDP. Default: 0.");
   options.toggle("--use-distributed-optimizer", flags.distributed_optimizer,
                  "The same as --zero-stage 1.");
-  add_offload_flags(options, flags.offload);
+  add_offload_flags(options, flags);
   options.no_effect("--enable-expert-tensor-parallelism", false,
                     "tensor parallelism always splits the experts too.");
-  options.no_effect("--find-unused-parameters", false,
-                    "any parameter may go without a gradient, and one that always does is named.");
+  options.no_effect(
+      "--find-unused-parameters", false,
+      "unused parameters are always allowed, and those that never get a gradient are reported.");
   options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
 }
 
@@ -186,7 +197,7 @@ Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t r
   check_model_divides(flags, model, ranks);
   MeshShape mesh{flags.tensor, flags.ulysses, data_ranks(flags, ranks), flags.pipeline};
   mesh.experts = expert_ranks(flags, model.experts, mesh.sequence * mesh.data);
-  const OffloadSettings offload = to_offload(flags.offload, zero_stage(flags));
+  const OffloadSettings offload = to_offload(flags, zero_stage(flags));
   const int64_t stage =
       zero_stage(flags).value_or(offload.parameters == MemoryTier::kDevice ? 0 : 3);
   return {.mesh = mesh,
@@ -197,16 +208,18 @@ Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t r
           .offload = offload};
 }
 
-void report_idle_layout_flags(const Options& options, const Layout& layout) {
+void report_ignored_layout_flags(const Options& options, const Layout& layout) {
   const MeshShape& mesh = layout.mesh;
-  if (mesh.tensor == 1) options.report_idle({"--sequence-parallel"}, "without tensor parallelism");
-  if (mesh.pipeline == 1) options.report_idle({"--enable-zbh1-pipeline"}, "without a pipeline");
-  if (mesh.experts == 1) options.report_idle({kExperts}, "without experts to share out");
+  if (mesh.tensor == 1)
+    options.report_ignored({"--sequence-parallel"}, "without tensor parallelism");
+  if (mesh.pipeline == 1) options.report_ignored({"--enable-zbh1-pipeline"}, "without a pipeline");
+  if (mesh.experts == 1) options.report_ignored({kExperts}, "without experts to distribute");
   if (layout.chunks == 1)
-    options.report_idle({"--num-layers-per-virtual-pipeline-stage"}, "with one chunk to a stage");
+    options.report_ignored({"--num-layers-per-virtual-pipeline-stage"},
+                           "with one virtual stage per rank");
   if (mesh.sequence * mesh.data == 1 && layout.offload.parameters == MemoryTier::kDevice) {
-    options.report_idle({"--zero-stage", "--use-distributed-optimizer"},
-                        "with one copy of the weights");
+    options.report_ignored({"--zero-stage", "--use-distributed-optimizer"},
+                           "with one copy of the weights");
   }
 }
 

@@ -12,23 +12,6 @@
 
 namespace megalith {
 
-/// The flags' values as they were typed.
-struct OffloadFlags {
-  MemoryTier optimizer = MemoryTier::kDevice;
-  MemoryTier parameters = MemoryTier::kDevice;
-  bool cpu_optimizer = false;
-  Path folder;
-};
-
-void add_offload_flags(Options& options, OffloadFlags& flags);
-
-/// `zero_stage` is the one that was asked for, if any. It sets no threads.
-OffloadSettings to_offload(const OffloadFlags& flags, std::optional<int64_t> zero_stage);
-
-/// Refuses an optimizer that cannot be offloaded, and says which flags mean nothing.
-void check_offload(const Options& options, const OffloadSettings& offload, OptimizerKind kind);
-
-/// The flags' values as they were typed.
 struct LayoutFlags {
   int64_t tensor = 1;
   int64_t pipeline = 1;
@@ -40,19 +23,24 @@ struct LayoutFlags {
   std::optional<int64_t> zero_stage;
   bool distributed_optimizer = false;
   int64_t experts = 1;
-  OffloadFlags offload;
+  OffloadSettings offload;
+  bool cpu_optimizer = false;
+  Path nvme_path;
 };
 
-/// The sizes up to `most` that an axis can have if it must divide `value`, from 1 upwards.
+/// The divisors of `value` up to `most`, in ascending order.
 std::vector<int64_t> divisors(int64_t value, int64_t most);
 
 void add_layout_flags(Options& options, LayoutFlags& flags);
 
-/// The ranks that the flags leave over are the data axis. Refuses what is impossible, with sizes
-/// that fit. It sets no recomputation.
+/// The remaining ranks form the data-parallel axis. Refuses invalid sizes and suggests valid ones.
+/// Recomputation is left unset.
 Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks);
 
-/// Says which of the flags mean nothing in this layout.
-void report_idle_layout_flags(const Options& options, const Layout& layout);
+/// Reports the flags that have no effect in this layout.
+void report_ignored_layout_flags(const Options& options, const Layout& layout);
+
+/// Refuses an optimizer that cannot be offloaded, and reports the flags that have no effect.
+void check_offload(const Options& options, const OffloadSettings& offload, OptimizerKind kind);
 
 }  // namespace megalith

@@ -127,26 +127,27 @@ void add_model_flags(Options& options, ModelFlags& flags) {
   add_expert_flags(options, flags.experts);
 }
 
-void report_idle_model_flags(const Options& options, const ModelSettings& model) {
+void report_ignored_model_flags(const Options& options, const ModelSettings& model) {
   if (model.positions != Positions::kRotary) {
-    options.report_idle({"--rotary-position-embeddings-theta", "--rotary-percent",
-                         "--rotary-angles", "--use-rope-scaling", "--rope-scaling-factor"},
-                        "without --use-rotary-position-embeddings");
+    options.report_ignored({"--rotary-position-embeddings-theta", "--rotary-percent",
+                            "--rotary-angles", "--use-rope-scaling", "--rope-scaling-factor"},
+                           "without --use-rotary-position-embeddings");
   }
   if (model.positions != Positions::kRelative) {
-    options.report_idle({"--relative-attention-num-buckets", "--relative-attention-max-distance"},
-                        "without --model t5 --model-form original");
+    options.report_ignored(
+        {"--relative-attention-num-buckets", "--relative-attention-max-distance"},
+        "without --model t5 --model-form original");
   }
   if (model.family != Family::kBert)
-    options.report_idle({"--bert-no-binary-head"}, "without --model bert");
+    options.report_ignored({"--bert-no-binary-head"}, "without --model bert");
   if (model.family == Family::kGpt && model.form == Form::kMegatron)
-    options.report_idle({"--model-form"}, "with --model gpt");
+    options.report_ignored({"--model-form"}, "with --model gpt");
   if (!model.has_two_stacks())
-    options.report_idle({"--decoder-num-layers"}, "without --model t5 or bart");
+    options.report_ignored({"--decoder-num-layers"}, "without --model t5 or bart");
   if (model.is_post_norm())
-    options.report_idle({"--apply-residual-connection-post-layernorm"},
-                        "where the norm follows the sum");
-  report_idle_expert_flags(options, model.experts);
+    options.report_ignored({"--apply-residual-connection-post-layernorm"},
+                           "where the norm follows the sum");
+  report_ignored_expert_flags(options, model.experts);
 }
 
 ModelTask task_of(const ModelFlags& flags, const ModelSettings* saved) {

@@ -66,6 +66,6 @@ struct ModelTask {
 ModelTask task_of(const ModelFlags& flags, const ModelSettings* saved);
 
 /// Says which of the flags mean nothing for this model.
-void report_idle_model_flags(const Options& options, const ModelSettings& model);
+void report_ignored_model_flags(const Options& options, const ModelSettings& model);
 
 }  // namespace megalith

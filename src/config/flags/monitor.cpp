@@ -20,39 +20,43 @@ void add_log_flags(Options& options, MonitorSettings& flags) {
   options.section("Logs", OnResume::kPerJob);
   options.add("--log-interval", flags.log_interval, kPositive, "Iterations between log lines.");
   options.add("--metrics-file", flags.metrics_file,
-              "JSON Lines, one for each iteration. Default: metrics.jsonl in the --save folder.");
+              "A JSON Lines file with one line of metrics per iteration. Default: metrics.jsonl in "
+              "the --save folder.");
   add_overwrite_flag(options, flags.overwrites);
   options.toggle("--log-params-norm", flags.has_weight_norm, "Logs the norm of the weights.");
   options.toggle("--log-num-zeros-in-grad", flags.has_zero_count,
                  "Logs how many elements of the gradient are zero.");
   options.choice("--tflops-formula", flags.flops_formula,
                  {{"gqa-fixed", kGqaFixed}, {"old", kOld}, {"lm", kLm}},
-                 "The count behind TFLOPs: Megatron-DeepSpeed's, its older one, or ALCF's.");
+                 "The formula for the logged TFLOPs: Megatron-DeepSpeed's current one, its older "
+                 "one, or ALCF's.");
   options.add("--timing-log-level", flags.timers.level, {.least = 0, .most = 2},
-              "1 times the parts of an iteration, 2 also those of each micro-batch.");
+              "1 times the phases of each iteration, and 2 also those of each micro-batch.");
   options.choice("--timing-log-option", flags.timers.report,
                  {{"max", kMax}, {"minmax", kMinMax}, {"all", kAll}},
-                 "Which ranks' times the timers print.");
+                 "How the timers are summarised across ranks.");
 }
 
 void add_profile_flags(Options& options, ProfileSettings& flags) {
   options.toggle("--profile", flags.is_on,
-                 "Prints the first rank's time by kernel and collective, and marks each with an "
-                 "NVTX range. A value, such as Megatron-DeepSpeed's pt, is ignored.");
+                 "Prints rank 0's time per kernel and collective, and marks each with an NVTX "
+                 "range. A value, such as Megatron-DeepSpeed's pt, is ignored.");
   options.ignore_value("--profile");
   options.add("--profile_steps", flags.window,
-              "FIRST,LAST of this job's updates to profile. Default: all but the first.");
-  options.add("--profile-file", flags.file, "Also gets the profile, as JSON.");
+              "FIRST,LAST: the steps to profile, counted from the start of this job. Default: all "
+              "but the first.");
+  options.add("--profile-file", flags.file, "Also writes the profile to this file, as JSON.");
 }
 
 ProfileSettings to_profile_settings(const Options& options, ProfileSettings flags) {
-  if (!flags.is_on) options.report_idle({"--profile_steps", "--profile-file"}, "without --profile");
+  if (!flags.is_on)
+    options.report_ignored({"--profile_steps", "--profile-file"}, "without --profile");
   if (!flags.is_on || flags.window.empty()) return flags;
   const std::string_view window = flags.window;
   const size_t comma = window.find(',');
   if (comma == std::string_view::npos)
     refuse("--profile_steps takes FIRST,LAST, such as 2,3, not '{}'", window);
-  // Upstream's scripts may start at 0.
+  // Megatron-DeepSpeed scripts may start at 0.
   flags.first = std::max<int64_t>(
       1, parse_number<int64_t>("--profile_steps", window.substr(0, comma), kNotNegative));
   flags.last = parse_number<int64_t>("the LAST of --profile_steps", window.substr(comma + 1),
@@ -62,16 +66,17 @@ ProfileSettings to_profile_settings(const Options& options, ProfileSettings flag
 
 void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
   options.section("TensorBoard", OnResume::kPerJob);
-  options.add("--tensorboard-dir", flags.folder, "Gets event files with Megatron's tags.");
+  options.add("--tensorboard-dir", flags.folder,
+              "Writes TensorBoard event files with Megatron's tags to this folder.");
   options.add("--tensorboard-log-interval", flags.interval, kPositive,
-              "Iterations between points, also for Weights & Biases.");
+              "Iterations between data points, also for Weights & Biases.");
   options.no_effect("--tensorboard-queue-size", true, "events are written as they happen.");
   options.toggle("--log-timers-to-tensorboard", flags.has_timers,
                  "Adds the timers and the time per iteration.");
   options.toggle("--log-batch-size-to-tensorboard", flags.has_batch_size, "Adds the batch size.");
   options.toggle("--log-world-size-to-tensorboard", flags.has_world_size,
                  "Adds the number of ranks.");
-  options.toggle("--log-memory-to-tensorboard", flags.has_memory, "Adds the device's memory.");
+  options.toggle("--log-memory-to-tensorboard", flags.has_memory, "Adds device memory usage.");
   options.toggle("--log-validation-ppl-to-tensorboard", flags.has_perplexity,
                  "Adds the perplexity of each evaluation.");
   options.toggle("--log-optimizer-states-to-tensorboard", flags.has_optimizer_states,
@@ -84,34 +89,37 @@ void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
 
 void add_wandb_flags(Options& options, WandbSettings& flags) {
   options.section("Weights & Biases", OnResume::kPerJob);
-  options.add("--wandb-project", flags.project,
-              "Sends the run to this project, through Python's wandb. Default: $WANDB_PROJECT.");
+  options.add(
+      "--wandb-project", flags.project,
+      "Logs the run to this project, using the wandb Python package. Default: $WANDB_PROJECT.");
   options.add("--wandb-exp-name", flags.name, "The run's name.");
   options.add("--wandb-group", flags.group, "The run's group.");
   options.add("--wandb-team", flags.team, "The team or user that owns the project.");
-  options.add("--wandb-save-dir", flags.folder,
-              "Gets the client's wandb folder. Default: $WANDB_DIR, or the --save folder.");
+  options.add(
+      "--wandb-save-dir", flags.folder,
+      "Where the client creates its wandb folder. Default: $WANDB_DIR, or the --save folder.");
   options.add("--wandb-wait-seconds", flags.timeout_seconds, {.least = 0, .most = 86400},
-              "How long the end of a job waits for the client.");
+              "How long to wait for the wandb client when the job ends.");
 }
 
 void add_deepspeed_flags(Options& options, DeepSpeedReports& flags) {
   options.section("DeepSpeed's reports", OnResume::kPerJob);
   options.add("--ds-tensorboard-dir", flags.tensorboard_folder,
-              "Gets event files with DeepSpeed's tags.");
-  options.add("--ds-csv-dir", flags.csv_folder, "Gets a CSV file for each of those tags.");
+              "Writes TensorBoard event files with DeepSpeed's tags to this folder.");
+  options.add("--ds-csv-dir", flags.csv_folder,
+              "Writes a CSV file for each of DeepSpeed's tags to this folder.");
   options.add("--steps-per-print", flags.print_interval, kPositive,
               "Iterations between DeepSpeed's progress lines.");
   options.toggle("--wall-clock-breakdown", flags.has_breakdown,
-                 "Prints the times of the forward pass, the backward pass and the update.");
+                 "Prints the times of the forward pass, the backward pass and the optimizer step.");
   options.add("--flops-profile-step", flags.profile_step, kPositive,
               "Reports the parameters, FLOPs and times of this iteration of the job.");
   options.add("--flops-profile-file", flags.profile_file,
-              "Gets that report, in place of standard output.");
+              "Writes the FLOPs profile to this file instead of standard output.");
   options.toggle("--log-communication", flags.has_communication,
-                 "Ends with a table of the first rank's collectives.");
+                 "Prints a summary of rank 0's collectives when the job ends.");
   options.toggle("--log-communication-verbose", flags.has_communication_often,
-                 "Also prints that table with each log line.");
+                 "Also prints that summary with each log line.");
 }
 
 bool is_wandb_disabled() {
@@ -128,11 +136,11 @@ WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
       "--wandb-project", "--wandb-exp-name", "--wandb-group",
       "--wandb-team",    "--wandb-save-dir", "--wandb-wait-seconds"};
   if (is_wandb_disabled()) {
-    options.report_idle(names, "with WANDB_DISABLED or WANDB_MODE=disabled");
+    options.report_ignored(names, "with WANDB_DISABLED or WANDB_MODE=disabled");
     return {};
   }
   if (flags.project.empty()) flags.project = env_string("WANDB_PROJECT");
-  if (flags.project.empty()) options.report_idle(names, "without a project");
+  if (flags.project.empty()) options.report_ignored(names, "without a project");
   if (flags.project.empty() && (options.given("--wandb-project") || has_env("WANDB_PROJECT"))) {
     note("warning: nothing goes to Weights & Biases, because {} is empty; name a project",
          options.given("--wandb-project") ? "--wandb-project" : "WANDB_PROJECT");
@@ -142,9 +150,9 @@ WandbSettings to_wandb_settings(const Options& options, WandbSettings flags,
   return flags;
 }
 
-void report_idle_flags(const Options& options, const MonitorSettings& settings) {
+void report_ignored_flags(const Options& options, const MonitorSettings& settings) {
   if (!settings.has_charts()) {
-    options.report_idle(
+    options.report_ignored(
         {"--tensorboard-log-interval", "--log-timers-to-tensorboard",
          "--log-batch-size-to-tensorboard", "--log-world-size-to-tensorboard",
          "--log-memory-to-tensorboard", "--log-validation-ppl-to-tensorboard",
@@ -153,11 +161,11 @@ void report_idle_flags(const Options& options, const MonitorSettings& settings) 
         "without --tensorboard-dir or Weights & Biases");
   }
   if (settings.timers.level == 0)
-    options.report_idle({"--timing-log-option"}, "with --timing-log-level 0");
+    options.report_ignored({"--timing-log-option"}, "with --timing-log-level 0");
   if (!settings.deepspeed.profile_step)
-    options.report_idle({"--flops-profile-file"}, "without --flops-profile-step");
+    options.report_ignored({"--flops-profile-file"}, "without --flops-profile-step");
   if (!settings.deepspeed.has_communication)
-    options.report_idle({"--log-communication-verbose"}, "without --log-communication");
+    options.report_ignored({"--log-communication-verbose"}, "without --log-communication");
 }
 
 /// Claims the files of one run, no two of which may be the same.
@@ -165,7 +173,7 @@ class RunOutputs {
  public:
   explicit RunOutputs(bool overwrites) : overwrites_(overwrites) {}
 
-  /// A stream or a folder is left to the writer, which uses it or says why it cannot.
+  /// Streams and folders are not checked here; the writer uses them or reports an error.
   Path claim(std::string_view flag, const Path& path, const FileKind& kind) {
     std::error_code ignored;
     if (!path.has_filename() || is_stream(path) || std::filesystem::is_directory(path, ignored))
@@ -177,12 +185,12 @@ class RunOutputs {
       refuse("{} and {} both name {}; give each a file of its own", other->second, flag,
              path.string());
     }
-    // A link to a log that is yet to be written is no loss.
+    // A dangling symlink is fine, since nothing would be overwritten.
     if (!std::filesystem::exists(path, ignored)) return path;
     return claim_output({flag, path, overwrites_}, kind);
   }
 
-  /// Whether --overwrite gave it a file of another kind, which must be emptied before it grows.
+  /// Returns whether the path holds an unrelated file, which --overwrite lets us truncate.
   bool claim_log(std::string_view flag, const Path& path, const FileKind& kind) {
     claim(flag, path, kind);
     std::error_code ignored;
@@ -211,7 +219,7 @@ MonitorSettings to_monitor_settings(const Options& options, MonitorSettings flag
     flags.metrics_file = save_folder / kMetricsFileName;
   flags.wandb = to_wandb_settings(options, flags.wandb, save_folder);
   flags.profile = to_profile_settings(options, flags.profile);
-  report_idle_flags(options, flags);
+  report_ignored_flags(options, flags);
   return flags;
 }
 
@@ -233,7 +241,8 @@ void claim_run_outputs(MonitorSettings& settings) {
         outputs.claim_log("--ds-csv-dir", file, kCsvLogKind))
       foreign_tables.push_back(file);
   }
-  // Only now, so that a refusal changes nothing. The user named no table, so their rows are kept.
+  // Done last, so that a refusal changes nothing. The user did not name the CSV files, so they are
+  // moved aside instead of truncated.
   if (empties_metrics) std::filesystem::resize_file(settings.metrics_file, 0);
   for (const Path& file : foreign_tables) truncate_with_backup(file, 0);
 }

@@ -7,27 +7,27 @@ namespace {
 
 constexpr double kMaskProbabilityOfMolecules = 0.1;
 
-void report_idle_flags(const Options& options, const DataSettings& data) {
+void report_ignored_flags(const Options& options, const DataSettings& data) {
   const Objective objective = data.objective;
   if (objective == Objective::kNextToken) {
-    return options.report_idle(
+    return options.report_ignored(
         {"--decoder-seq-length", "--mask-prob", "--masking", "--max-predictions-per-seq",
          "--short-seq-prob", "--bert-sentence-task", "--delete-mask-prob", "--span-lambda"},
         "for GPT");
   }
   if (objective == Objective::kMaskedTokens)
-    options.report_idle({"--decoder-seq-length"}, "for BERT");
+    options.report_ignored({"--decoder-seq-length"}, "for BERT");
   if (data.noise.sentence_task == SentenceTask::kNone) {
-    options.report_idle({"--bert-sentence-task"}, "without BERT's sentence head");
+    options.report_ignored({"--bert-sentence-task"}, "without BERT's sentence head");
   }
   if (objective != Objective::kInfilling) {
-    options.report_idle({"--delete-mask-prob"}, "without --model bart");
+    options.report_ignored({"--delete-mask-prob"}, "without --model bart");
   }
   if (data.noise.masking == Masking::kMegaMolBart) {
-    options.report_idle({"--max-predictions-per-seq", "--short-seq-prob"},
-                        "with --masking megamolbart");
+    options.report_ignored({"--max-predictions-per-seq", "--short-seq-prob"},
+                           "with --masking megamolbart");
   } else {
-    options.report_idle({"--span-lambda"}, "without --masking megamolbart");
+    options.report_ignored({"--span-lambda"}, "without --masking megamolbart");
   }
 }
 
@@ -52,7 +52,7 @@ void add_noise_flags(Options& options, NoiseFlags& flags) {
   options.section("Samples of BERT, T5 and BART");
   options.add("--decoder-seq-length", flags.decoder_length, kSize,
               "The most tokens that the decoder reads. Default: --seq-length.");
-  options.add("--mask-prob", flags.mask_probability, kShare,
+  options.add("--mask-prob", flags.mask_probability, kFraction,
               "The share of tokens that is hidden. Default: 0.15. With --masking megamolbart, the "
               "chance that a span starts at a token. Default: 0.1.");
   options.choice(
@@ -65,13 +65,13 @@ void add_noise_flags(Options& options, NoiseFlags& flags) {
       "for T5 and BART.");
   options.add("--max-predictions-per-seq", flags.noise.max_masked, kSize,
               "The most tokens that a sample hides.");
-  options.add("--short-seq-prob", flags.noise.short_probability, kShare,
+  options.add("--short-seq-prob", flags.noise.short_probability, kFraction,
               "The share of samples that aim at a random length below the full one.");
   options.choice("--bert-sentence-task", flags.noise.sentence_task,
                  {{"order", SentenceTask::kOrder}, {"next", SentenceTask::kNext}},
                  "The sentence head tells whether two segments were swapped, or whether the second "
                  "comes from another document. --bert-no-binary-head gives neither.");
-  options.add("--delete-mask-prob", flags.noise.delete_probability, kShare,
+  options.add("--delete-mask-prob", flags.noise.delete_probability, kFraction,
               "The chance that a span of BART's leaves no mask behind.");
   options.add("--span-lambda", flags.noise.mean_span, {.least = 0.1, .most = 100},
               "The mean length of MegaMolBART's spans, in tokens.");
@@ -90,7 +90,7 @@ void set_noise(const Options& options, const NoiseFlags& flags, bool has_sentenc
     }
     check_noise(data);
   }
-  report_idle_flags(options, data);
+  report_ignored_flags(options, data);
 }
 
 }  // namespace megalith

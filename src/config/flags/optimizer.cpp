@@ -1,4 +1,4 @@
-#include "config/flags/optimizer.h"
+#include "config/flags/recipe.h"
 
 #include "base/error.h"
 
@@ -8,7 +8,7 @@ namespace {
 using enum OptimizerKind;
 
 void add_muon_flags(Options& options, OptimizerFlags& flags) {
-  options.add("--muon-momentum", flags.muon_momentum, kShare, "Muon's momentum.");
+  options.add("--muon-momentum", flags.muon_momentum, kFraction, "Muon's momentum.");
   options.choice("--muon-nesterov", flags.settings.is_nesterov,
                  {{"true", true},
                   {"false", false},
@@ -16,25 +16,27 @@ void add_muon_flags(Options& options, OptimizerFlags& flags) {
                   {"False", false},
                   {"1", true},
                   {"0", false}},
-                 "Whether Muon's momentum looks a step ahead.");
+                 "Whether Muon uses Nesterov momentum.");
   options.add("--muon-ns-steps", flags.settings.newton_schulz_steps, {.least = 1, .most = 99},
               "Newton-Schulz steps that orthogonalise each matrix's update.");
-  options.add("--muonadamw-beta1", flags.muon_beta1, kShare,
-              "--adam-beta1 for the tables and vectors, which Muon leaves to Adam.");
-  options.add("--muonadamw-beta2", flags.muon_beta2, kShare, "--adam-beta2 for those.");
-  options.add("--muonadamw-eps", flags.muon_epsilon, kScale, "--adam-eps for those.");
+  options.add("--muonadamw-beta1", flags.muon_beta1, kFraction,
+              "With Muon, the beta1 of AdamW, which updates the embeddings, norms and biases.");
+  options.add("--muonadamw-beta2", flags.muon_beta2, kFraction, "With Muon, the beta2 of AdamW.");
+  options.add("--muonadamw-eps", flags.muon_epsilon, kPositiveFloat,
+              "With Muon, the epsilon of AdamW.");
 }
 
 void add_sophia_flags(Options& options, OptimizerFlags& flags) {
-  options.add("--sophiag-beta1", flags.sophia_beta1, kShare, "Decay of sophiag's only moment.");
+  options.add("--sophiag-beta1", flags.sophia_beta1, kFraction,
+              "The decay rate of sophiag's momentum.");
   for (const char* name : {"--sophiag-beta2", "--sophiag-rho"})
     options.no_effect(name, true, "as in ALCF's fork, sophiag never estimates its Hessian.");
 }
 
-void report_idle_flags(const Options& options, const OptimizerFlags::Choice& choice) {
+void report_ignored_flags(const Options& options, const OptimizerFlags::Choice& choice) {
   const OptimizerKind kind = choice.kind;
   const auto only_with = [&](bool is_read, std::initializer_list<std::string_view> names) {
-    if (!is_read) options.report_idle(names, "with this --optimizer");
+    if (!is_read) options.report_ignored(names, "with this --optimizer");
   };
   const bool has_both_moments = kind == kAdam || kind == kLamb;
   only_with(has_both_moments || (kind == kLion && !choice.is_sophia),
@@ -83,32 +85,37 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
                   {"ds.fusedlamb", {kLamb}},
                   {"ipex.lamb", {kLamb, true}},
                   {"ipex.fusedlamb", {kLamb, true}}},
-                 "Every Adam has decoupled weight decay, and every LAMB is DeepSpeed's. sophiag is "
-                 "Lion with both betas at --sophiag-beta1, as in ALCF's fork.");
-  options.add("--clip-grad", settings.clip, kRate, "The limit of the gradient norm; 0 for none.");
-  options.add("--adam-beta1", settings.beta1, kShare,
-              "Decay of the first moment, in LAMB too. In Lion, its weight against the gradient.");
-  options.add("--adam-beta2", settings.beta2, kShare,
-              "Decay of the second moment, in LAMB too, and of Lion's only moment.");
-  options.add("--adam-eps", flags.epsilon, kScale,
-              "Added to the root of the second moment, in LAMB and Adagrad too. Default: 1e-8, or "
-              "1e-10 in Adagrad.");
+                 "The optimizer. All Adam variants use decoupled weight decay (AdamW), and all "
+                 "LAMB variants use DeepSpeed's formula. sophiag is Lion with both betas set to "
+                 "--sophiag-beta1, as in ALCF's fork.");
+  options.add("--clip-grad", settings.clip, kNonNegativeFloat,
+              "Gradient clipping: the maximum global L2 norm of the gradient; 0 disables it.");
+  options.add("--adam-beta1", settings.beta1, kFraction,
+              "The decay rate of the first moment in Adam and LAMB. In Lion, the weight of the "
+              "momentum in the update.");
+  options.add("--adam-beta2", settings.beta2, kFraction,
+              "The decay rate of the second moment in Adam and LAMB, and of the momentum in Lion.");
+  options.add("--adam-eps", flags.epsilon, kPositiveFloat,
+              "The epsilon added to the square root of the second moment in Adam, LAMB and "
+              "Adagrad. Default: 1e-8, or 1e-10 in Adagrad.");
   options.toggle("--adam-l2-decay", settings.has_l2_decay,
                  "Adam adds the weight decay to the gradient, as torch.optim.Adam does.");
   options.toggle("--no-bias-correction", settings.corrects_bias,
-                 "Adam and LAMB do not make up for moments that start at zero.", false);
+                 "Disables bias correction in Adam and LAMB.", false);
   options.toggle("--bf16-optimizer-state", flags.has_bf16_state,
-                 "With --bf16, Adam keeps its moments in bf16 and no fp32 weights, and rounds at "
-                 "random: 10 bytes a parameter instead of 18.");
-  options.add("--sgd-momentum", settings.momentum, kShare, "SGD's momentum.");
-  options.add("--lamb-min-trust", settings.min_trust_ratio, kRate, "LAMB's lowest trust ratio.");
-  options.add("--lamb-max-trust", settings.max_trust_ratio, kRate, "LAMB's highest trust ratio.");
+                 "With --bf16, Adam keeps its moments in bf16, has no fp32 master weights, and "
+                 "uses stochastic rounding. This takes 10 bytes per parameter instead of 18.");
+  options.add("--sgd-momentum", settings.momentum, kFraction, "SGD's momentum.");
+  options.add("--lamb-min-trust", settings.min_trust_ratio, kNonNegativeFloat,
+              "LAMB's minimum trust ratio.");
+  options.add("--lamb-max-trust", settings.max_trust_ratio, kNonNegativeFloat,
+              "LAMB's maximum trust ratio.");
   options.toggle("--lamb-eps-inside-sqrt", settings.has_epsilon_inside_root,
-                 "LAMB adds --adam-eps to the second moment before it takes the root.");
+                 "LAMB adds --adam-eps to the second moment before taking the square root.");
   add_muon_flags(options, flags);
   add_sophia_flags(options, flags);
   for (const char* name : {"--muonclip-t", "--muonclip-alpha"}) {
-    options.no_effect(name, true, "that optimizer is not built.");
+    options.no_effect(name, true, "MuonClip is not supported.");
   }
 }
 
@@ -116,7 +123,7 @@ OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerF
   check(flags);
   OptimizerSettings settings = flags.settings;
   settings.kind = flags.choice.kind;
-  report_idle_flags(options, flags.choice);
+  report_ignored_flags(options, flags.choice);
   if (flags.choice.is_intels) note("--optimizer: LAMB follows DeepSpeed's formula, not Intel's");
   settings.epsilon = flags.epsilon.value_or(settings.kind == kAdagrad ? 1e-10 : settings.epsilon);
   if (settings.kind != kAdam) settings.has_l2_decay = false;
@@ -140,7 +147,7 @@ DType to_master_type(const OptimizerFlags& flags, DType precision, bool is_offlo
     refuse("--bf16-optimizer-state needs --optimizer adam; the others keep their state in fp32");
   if (is_offloaded) {
     refuse(
-        "--bf16-optimizer-state is for state that stays on the device; leave out either it, or "
+        "--bf16-optimizer-state cannot be combined with offloading; leave out either it, or "
         "--offload-optimizer, --cpu-optimizer and --offload-param");
   }
   return DType::kBF16;

@@ -11,8 +11,8 @@ namespace {
 
 constexpr Range kAmount{.least = 1e-6, .most = 1e6};
 
-/// Round figures for one rank, in the units of the flags.
-struct UsualRank {
+/// Approximate figures for one rank, in the units of the flags.
+struct RankSpecs {
   double memory_gib;
   double gemm_tflops;
   double fp32_tflops;
@@ -22,9 +22,9 @@ struct UsualRank {
   int capability = 0;
 };
 
-/// The SXM models of 80 GB, each with a network port of its own.
-constexpr UsualRank kUsualA100{79, 220, 17, 1500, 200, 20, kAmpere};
-constexpr UsualRank kUsualH100{79, 620, 45, 2600, 360, 40, kHopper};
+/// The 80 GB SXM models, with one network port per GPU.
+constexpr RankSpecs kA100Specs{79, 220, 17, 1500, 200, 20, kAmpere};
+constexpr RankSpecs kH100Specs{79, 620, 45, 2600, 360, 40, kHopper};
 
 DeviceKind kind_of(const ClusterFlags& flags, const DeviceSettings& settings) {
   if (flags.gpu && settings.kind == DeviceKind::kCpu)
@@ -45,22 +45,22 @@ void add_cluster_flags(Options& options, ClusterFlags& flags) {
   options.choice("--gpu", flags.gpu, {{"a100", GpuModel::kA100}, {"h100", GpuModel::kH100}},
                  "The GPU whose memory, speeds and kernels are assumed. It implies --device cuda, "
                  "for which the default is a100.");
-  options.add("--world-size", flags.ranks, kRankCounts, "The ranks of the job: one for each GPU.");
+  options.add("--world-size", flags.ranks, kRankCounts, "The number of ranks, one per GPU.");
   options.add("--ranks-per-node", flags.ranks_per_node, kRankCounts,
-              "Ranks that share the fast links.");
+              "The number of ranks per node, which communicate over the fast links (NVLink).");
   options.add("--memory-gib", flags.memory_gib, kAmount,
-              "A GPU's whole memory, or what a rank may take on a CPU. Default: 79, or a rank's "
+              "Total memory per GPU, or per rank on a CPU. Default: 79, or on a CPU one rank's "
               "share of this machine.");
   options.add("--gemm-tflops", flags.gemm_tflops, kAmount,
-              "A rank's speed in GEMMs. Default: that of --gpu, or 0.05 for each CPU thread.");
+              "GEMM throughput per rank. Default: that of --gpu, or 0.05 per CPU thread.");
   options.add("--memory-gb-per-s", flags.memory_gb_per_s, kAmount,
-              "A rank's memory bandwidth. Default: that of --gpu, or 20 on a CPU.");
+              "Memory bandwidth per rank. Default: that of --gpu, or 20 on a CPU.");
   options.add("--link-gb-per-s", flags.link_gb_per_s, kAmount,
-              "What a rank sends within its node. Default: that of --gpu, or 5 on a CPU.");
+              "Intra-node bandwidth per rank. Default: that of --gpu, or 5 on a CPU.");
   options.add("--network-gb-per-s", flags.network_gb_per_s, kAmount,
-              "What a rank sends to other nodes. Default: that of --gpu, or 20 on a CPU.");
+              "Inter-node bandwidth per rank. Default: that of --gpu, or 20 on a CPU.");
   options.add("--latency-us", flags.latency_us, {.least = 0, .most = 1e6},
-              "The fixed time of a kernel, and of each round of a collective.");
+              "The latency of a kernel launch, and of each round of a collective.");
 }
 
 Cluster to_cluster(const ClusterFlags& flags, const DeviceSettings& device, DType precision) {
@@ -68,23 +68,23 @@ Cluster to_cluster(const ClusterFlags& flags, const DeviceSettings& device, DTyp
   const int64_t neighbours = std::min(flags.ranks, flags.ranks_per_node);
   const auto threads = static_cast<int>(
       device.threads > 0 ? device.threads : std::max<int64_t>(usable_cores() / neighbours, 1));
-  UsualRank usual = flags.gpu == GpuModel::kH100 ? kUsualH100 : kUsualA100;
+  RankSpecs specs = flags.gpu == GpuModel::kH100 ? kH100Specs : kA100Specs;
   if (kind == DeviceKind::kCpu) {
     const int64_t share = usable_memory_bytes() / neighbours;
-    usual = {static_cast<double>(share) / kGiB, threads / 20.0, threads / 20.0, 20, 5, 20};
+    specs = {static_cast<double>(share) / kGiB, threads / 20.0, threads / 20.0, 20, 5, 20};
   }
   return {.rank = {.kind = kind,
                    .threads = threads,
                    .memory_bytes =
-                       static_cast<int64_t>(flags.memory_gib.value_or(usual.memory_gib) * kGiB),
-                   .capability = usual.capability,
+                       static_cast<int64_t>(flags.memory_gib.value_or(specs.memory_gib) * kGiB),
+                   .capability = specs.capability,
                    .fast_attention = device.fast_attention,
                    .portable_dropout = device.portable_dropout},
           .speeds = {.gemm_tflops = flags.gemm_tflops.value_or(
-                         precision == DType::kF32 ? usual.fp32_tflops : usual.gemm_tflops),
-                     .memory_gb_per_s = flags.memory_gb_per_s.value_or(usual.memory_gb_per_s),
-                     .link_gb_per_s = flags.link_gb_per_s.value_or(usual.link_gb_per_s),
-                     .network_gb_per_s = flags.network_gb_per_s.value_or(usual.network_gb_per_s),
+                         precision == DType::kF32 ? specs.fp32_tflops : specs.gemm_tflops),
+                     .memory_gb_per_s = flags.memory_gb_per_s.value_or(specs.memory_gb_per_s),
+                     .link_gb_per_s = flags.link_gb_per_s.value_or(specs.link_gb_per_s),
+                     .network_gb_per_s = flags.network_gb_per_s.value_or(specs.network_gb_per_s),
                      .latency_us = flags.latency_us,
                      .ranks_per_node = flags.ranks_per_node}};
 }

@@ -9,13 +9,12 @@
 #include "device/open.h"
 #include "engine/engine.h"
 #include "plan/plan.h"
-#include "plan/search.h"
 
 namespace megalith {
 
 enum class GpuModel { kA100, kH100 };
 
-/// The flags' values as they were typed. Those left out depend on the kind of device.
+/// Unset values get defaults that depend on the device.
 struct ClusterFlags {
   std::optional<GpuModel> gpu;
   int64_t ranks = 1;
@@ -30,11 +29,12 @@ struct ClusterFlags {
 
 void add_cluster_flags(Options& options, ClusterFlags& flags);
 
-/// Left to choose the device, it takes the kind that training would take on this machine.
+/// With --device auto, it assumes the device that training would use on this machine.
 Cluster to_cluster(const ClusterFlags& flags, const DeviceSettings& device, DType precision);
 
-/// Training accepts each in place of the engine's own. Refuses a number of ranks that leaves none.
-std::vector<Choice> layout_choices(const EngineSettings& engine, const BatchSizes& batch,
-                                   int64_t ranks);
+/// The layouts and micro-batch sizes that --search tries, all valid for this model. Refuses a
+/// number of ranks for which there is none.
+std::vector<Candidate> layout_candidates(const EngineSettings& engine, const BatchSizes& batch,
+                                         int64_t ranks);
 
 }  // namespace megalith

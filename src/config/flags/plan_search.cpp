@@ -18,8 +18,8 @@ constexpr std::pair<Recomputation::Granularity, const char*> kRecomputations[] =
     {Recomputation::Granularity::kSelective, " --recompute-granularity selective"},
     {Recomputation::Granularity::kFull, " --recompute-granularity full"}};
 
-/// For when nothing else fits, in the order in which they are tried.
-constexpr Recomputation kResorts[] = {
+/// Tried in this order when nothing else fits.
+constexpr Recomputation kFallbacks[] = {
     {.granularity = Recomputation::Granularity::kFull, .offloads = true},
     {.chunk_tokens = 65536, .offloads_chunks = true, .offloads = true},
     {.chunk_tokens = 8192, .offloads_chunks = true, .offloads = true},
@@ -28,10 +28,10 @@ constexpr Recomputation kResorts[] = {
 struct Offloading {
   MemoryTier optimizer;
   MemoryTier parameters;
-  const char* words;
+  const char* text;
 };
 
-/// Each is tried only if the one before it fits with none of the resorts.
+/// Each is tried only if the previous one does not fit with any of kFallbacks.
 constexpr Offloading kOffloadings[] = {
     {MemoryTier::kDevice, MemoryTier::kDevice, ""},
     {MemoryTier::kHost, MemoryTier::kDevice, " --offload-optimizer cpu"},
@@ -40,7 +40,7 @@ constexpr Offloading kOffloadings[] = {
     {MemoryTier::kDisk, MemoryTier::kDisk,
      " --offload-optimizer nvme --offload-param nvme --nvme-path ."}};
 
-/// A tensor axis always shares the tokens too, which saves memory at little cost.
+/// Tensor parallelism always comes with sequence parallelism, which saves memory at little cost.
 std::vector<LayoutFlags> meshes(const ModelSettings& model, int64_t ranks) {
   const int64_t heads = model.heads.queries;
   const int64_t experts = model.experts.any() ? std::ranges::min(model.experts.mixtures()) : 1;
@@ -57,7 +57,7 @@ std::vector<LayoutFlags> meshes(const ModelSettings& model, int64_t ranks) {
   return found;
 }
 
-/// 1F1B, zero-bubble, and interleaving with about two and four chunks to a stage.
+/// 1F1B, zero-bubble, and interleaving with about two and four virtual stages per rank.
 std::vector<LayoutFlags> schedules(const LayoutFlags& mesh, int64_t layers) {
   std::vector<LayoutFlags> found = {mesh};
   if (mesh.pipeline == 1) return found;
@@ -69,29 +69,29 @@ std::vector<LayoutFlags> schedules(const LayoutFlags& mesh, int64_t layers) {
   return found;
 }
 
-std::string words_of(const LayoutFlags& flags) {
-  std::string words;
-  const auto add = [&](const char* flag, int64_t value, int64_t usual) {
-    if (value != usual) words += fmt::format(" {} {}", flag, value);
+std::string flags_of(const LayoutFlags& flags) {
+  std::string text;
+  const auto add = [&](const char* flag, int64_t value, int64_t default_value) {
+    if (value != default_value) text += fmt::format(" {} {}", flag, value);
   };
   add("--tensor-model-parallel-size", flags.tensor, 1);
-  if (flags.sequence_parallel) words += " --sequence-parallel";
+  if (flags.sequence_parallel) text += " --sequence-parallel";
   add("--pipeline-model-parallel-size", flags.pipeline, 1);
   add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk.value_or(0), 0);
-  if (flags.zero_bubble) words += " --enable-zbh1-pipeline";
+  if (flags.zero_bubble) text += " --enable-zbh1-pipeline";
   add("--ds-sequence-parallel-size", flags.ulysses, 1);
   add("--moe-expert-parallel-size", flags.experts, 1);
   add("--zero-stage", flags.zero_stage.value_or(0), 0);
-  return words;
+  return text;
 }
 
-std::string words_of(const Recomputation& resort) {
+std::string flags_of(const Recomputation& fallback) {
   constexpr const char* kFpdt = " --ds-sequence-parallel-fpdt";
-  std::string words =
-      resort.granularity == Recomputation::Granularity::kFull ? kRecomputations[2].second : "";
-  if (resort.chunk_tokens == 0) return words + " --checkpoint-in-cpu";
-  words += fmt::format("{0}{0}-chunk-size {1}", kFpdt, resort.chunk_tokens);
-  return resort.offloads_chunks ? words + kFpdt + "-offloading" : words;
+  std::string text =
+      fallback.granularity == Recomputation::Granularity::kFull ? kRecomputations[2].second : "";
+  if (fallback.chunk_tokens == 0) return text + " --checkpoint-in-cpu";
+  text += fmt::format("{0}{0}-chunk-size {1}", kFpdt, fallback.chunk_tokens);
+  return fallback.offloads_chunks ? text + kFpdt + "-offloading" : text;
 }
 
 /// Every global batch of the run is a multiple of this.
@@ -100,79 +100,79 @@ int64_t batch_unit(const BatchSizes& batch) {
   return std::gcd(batch.ramp->start, batch.ramp->step);
 }
 
-/// With each recomputation and each micro-batch size that divides the batch.
-void add_choices(const LayoutFlags& flags, Layout layout, int64_t batch_unit,
-                 std::vector<Choice>& out) {
-  for (const auto& [granularity, recompute_words] : kRecomputations) {
+/// Adds each recomputation granularity with each micro-batch size that divides the batch.
+void add_candidates(const LayoutFlags& flags, Layout layout, int64_t batch_unit,
+                    std::vector<Candidate>& out) {
+  for (const auto& [granularity, recompute_flags] : kRecomputations) {
     layout.recomputation.granularity = granularity;
     for (const int64_t micro : kMicroBatchSizes) {
       if (batch_unit % (micro * layout.mesh.data) != 0) continue;
       out.push_back(
           {layout, micro,
-           fmt::format("--micro-batch-size {}{}{}", micro, words_of(flags), recompute_words)});
+           fmt::format("--micro-batch-size {}{}{}", micro, flags_of(flags), recompute_flags)});
     }
   }
 }
 
-/// With micro-batches of one.
-void add_resorts(const LayoutFlags& flags, EngineSettings engine, int64_t batch_unit,
-                 std::vector<Choice>& out) {
+/// Adds kFallbacks, with a micro-batch size of 1.
+void add_fallbacks(const LayoutFlags& flags, EngineSettings engine, int64_t batch_unit,
+                   std::vector<Candidate>& out) {
   if (batch_unit % engine.layout.mesh.data != 0) return;
-  int rank = 0;
-  for (const Recomputation& resort : kResorts) {
-    ++rank;
-    if (resort.chunk_tokens > 0 && obstacle_to_fpdt(engine) != nullptr) continue;
-    engine.layout.recomputation = resort;
-    out.push_back(
-        {engine.layout, 1, "--micro-batch-size 1" + words_of(flags) + words_of(resort), rank});
+  int priority = 0;
+  for (const Recomputation& fallback : kFallbacks) {
+    ++priority;
+    if (fallback.chunk_tokens > 0 && obstacle_to_fpdt(engine) != nullptr) continue;
+    engine.layout.recomputation = fallback;
+    out.push_back({engine.layout, 1, "--micro-batch-size 1" + flags_of(flags) + flags_of(fallback),
+                   priority});
   }
 }
 
 /// Each choice, with every way of offloading that its ZeRO stage allows.
-std::vector<Choice> with_offloadings(std::span<const Choice> choices) {
-  std::vector<Choice> out;
-  int first_resort = 0;
-  for (const auto& [optimizer, parameters, words] : kOffloadings) {
-    for (Choice choice : choices) {
-      const int64_t stage = choice.layout.zero_stage;
+std::vector<Candidate> with_offloadings(std::span<const Candidate> candidates) {
+  std::vector<Candidate> out;
+  int first_fallback = 0;
+  for (const auto& [optimizer, parameters, text] : kOffloadings) {
+    for (Candidate candidate : candidates) {
+      const int64_t stage = candidate.layout.zero_stage;
       if (parameters != MemoryTier::kDevice && stage != 0 && stage != 3) continue;
-      choice.layout.offload = {optimizer, parameters};
-      choice.flags += words;
-      choice.resort += first_resort;
-      out.push_back(std::move(choice));
+      candidate.layout.offload = {optimizer, parameters};
+      candidate.flags += text;
+      candidate.fallback += first_fallback;
+      out.push_back(std::move(candidate));
     }
-    first_resort += static_cast<int>(std::size(kResorts)) + 1;
+    first_fallback += static_cast<int>(std::size(kFallbacks)) + 1;
   }
   return out;
 }
 
 }  // namespace
 
-std::vector<Choice> layout_choices(const EngineSettings& engine, const BatchSizes& batch,
-                                   int64_t ranks) {
+std::vector<Candidate> layout_candidates(const EngineSettings& engine, const BatchSizes& batch,
+                                         int64_t ranks) {
   const ModelSettings& model = engine.model;
-  std::vector<Choice> choices;
+  std::vector<Candidate> candidates;
   for (const LayoutFlags& mesh : meshes(model, ranks)) {
     if (engine.trains_in_fp8 && model.mlp_width % fp8_mlp_multiple(mesh.tensor) != 0) continue;
-    // ZeRO-1 sends no more than stage 0 does, and holds less.
+    // ZeRO-1 communicates no more than stage 0 and uses less memory.
     const bool has_replicas = mesh.tensor * mesh.pipeline < ranks;
     for (LayoutFlags& flags : schedules(mesh, model.blocks())) {
       for (int64_t stage = has_replicas ? 1 : 0; stage <= (has_replicas ? 3 : 0); ++stage) {
         flags.zero_stage = stage;
         const Layout layout = to_layout(flags, model, ranks);
-        add_choices(flags, layout, batch_unit(batch), choices);
-        add_resorts(flags, {.model = model, .seq_length = model.max_positions, .layout = layout},
-                    batch_unit(batch), choices);
+        add_candidates(flags, layout, batch_unit(batch), candidates);
+        add_fallbacks(flags, {.model = model, .seq_length = model.max_positions, .layout = layout},
+                      batch_unit(batch), candidates);
       }
     }
   }
-  if (choices.empty()) {
+  if (candidates.empty()) {
     refuse(
         "no layout of --world-size {} divides this model and --global-batch-size {}; try a batch "
         "of {}",
         ranks, batch.global, round_up(batch.global, ranks));
   }
-  return with_offloadings(choices);
+  return with_offloadings(candidates);
 }
 
 }  // namespace megalith

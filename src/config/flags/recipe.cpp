@@ -9,43 +9,50 @@ namespace {
 
 void add_weight_decay_flags(Options& options, RecipeFlags& flags) {
   using enum WeightDecay::Style;
-  options.add("--weight-decay", flags.weight_decay.end, kRate,
-              "On matrices and embeddings; never on biases or norm gains.");
+  options.add("--weight-decay", flags.weight_decay.end, kNonNegativeFloat,
+              "Weight decay for matrices and embeddings. Biases and norm weights are not decayed.");
   options.choice("--weight-decay-incr-style", flags.weight_decay.style,
                  {{"constant", kConstant}, {"linear", kLinear}, {"cosine", kCosine}},
-                 "The curve of a ramp of the weight decay over the whole run.");
-  options.add("--start-weight-decay", flags.start_weight_decay, kRate, "Where that ramp starts.");
-  options.add("--end-weight-decay", flags.end_weight_decay, kRate, "Where it ends.");
+                 "The schedule of the weight decay over the whole run.");
+  options.add("--start-weight-decay", flags.start_weight_decay, kNonNegativeFloat,
+              "The initial value of the weight decay schedule.");
+  options.add("--end-weight-decay", flags.end_weight_decay, kNonNegativeFloat,
+              "The final value of the weight decay schedule.");
   options.alternatives({"--weight-decay", "--weight-decay-incr-style"});
 }
 
 void add_resume_flags(Options& options, RecipeFlags& flags) {
   options.toggle("--override-opt_param-scheduler", flags.prefers_flags,
-                 "On resuming, follow the flags where the optimizer or schedule differs from the "
-                 "checkpoint's.");
+                 "When resuming, uses the flags' optimizer and schedule settings where they differ "
+                 "from the checkpoint's.");
   options.toggle("--use-checkpoint-opt_param-scheduler", flags.prefers_checkpoint,
-                 "On resuming, follow the checkpoint there.");
+                 "When resuming, uses the checkpoint's optimizer and schedule settings where they "
+                 "differ from the flags.");
   options.on_resume(OnResume::kPerJob,
                     {"--override-opt_param-scheduler", "--use-checkpoint-opt_param-scheduler"});
 }
 
 void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
   LossScaling& dynamic = flags.dynamic_loss_scale;
-  options.section("Loss scale, with --fp16");
-  options.add("--loss-scale", flags.fixed_loss_scale, kScale,
-              "A fixed scale in place of the dynamic one.");
-  options.add("--initial-loss-scale", dynamic.initial, kScale, "Where the dynamic scale starts.");
-  options.add("--min-loss-scale", dynamic.minimum, kScale, "Below which it never falls.");
+  options.section("Loss scaling, for mixed precision with --fp16");
+  options.add("--loss-scale", flags.fixed_loss_scale, kPositiveFloat,
+              "A static loss scale, in place of dynamic loss scaling.");
+  options.add("--initial-loss-scale", dynamic.initial, kPositiveFloat,
+              "The initial value of the dynamic loss scale.");
+  options.add("--min-loss-scale", dynamic.minimum, kPositiveFloat,
+              "The minimum value of the dynamic loss scale.");
   options.add("--loss-scale-window", dynamic.window, kPositive,
-              "Clean iterations in a row after which it doubles.");
+              "The loss scale doubles after this many consecutive iterations without overflow.");
   options.add("--hysteresis", dynamic.hysteresis, kPositive,
-              "From this overflow on since it last doubled, each one halves it.");
+              "Once this many overflows have occurred since the loss scale last doubled, each "
+              "overflow halves it.");
   options.toggle("--consecutive-hysteresis", dynamic.counts_consecutive_overflows,
-                 "Only overflows in a row count towards --hysteresis.");
+                 "Only consecutive overflows count towards --hysteresis.");
   options.choice("--loss-scale-rule", dynamic.rule,
                  {{"megatron", LossScaleRule::kMegatron}, {"deepspeed", LossScaleRule::kDeepSpeed}},
-                 "DeepSpeed's waits one more iteration after an overflow before it doubles, and "
-                 "ends the run where it would halve --min-loss-scale.");
+                 "Whose dynamic loss scaling to follow. DeepSpeed's waits one more iteration after "
+                 "an overflow before doubling, and ends the run on an overflow that would halve "
+                 "the scale at --min-loss-scale.");
   options.alternatives({"--loss-scale", "--initial-loss-scale"});
 }
 
@@ -58,14 +65,14 @@ ScheduledRun scheduled_run(const BatchFlags& flags, const Job& job) {
 
 WeightDecay to_weight_decay(const Options& options, const RecipeFlags& flags, double samples) {
   if (flags.weight_decay.style == WeightDecay::Style::kConstant) {
-    options.report_idle({"--start-weight-decay", "--end-weight-decay"},
-                        "without a --weight-decay-incr-style");
+    options.report_ignored({"--start-weight-decay", "--end-weight-decay"},
+                           "without a --weight-decay-incr-style");
     return flags.weight_decay;
   }
   if (!flags.start_weight_decay || !flags.end_weight_decay) {
     refuse("--weight-decay-incr-style needs --start-weight-decay and --end-weight-decay");
   }
-  options.report_idle({"--weight-decay"}, "with a --weight-decay-incr-style");
+  options.report_ignored({"--weight-decay"}, "with a --weight-decay-incr-style");
   return {flags.weight_decay.style, *flags.start_weight_decay, *flags.end_weight_decay, samples};
 }
 
@@ -86,11 +93,11 @@ RecipeSource to_recipe_source(const RecipeFlags& flags) {
 
 LossScaling to_loss_scaling(const Options& options, const RecipeFlags& flags, DType precision) {
   const bool is_fp16 = precision == DType::kF16;
-  if (!is_fp16) options.report_idle({"--loss-scale"}, "without --fp16");
+  if (!is_fp16) options.report_ignored({"--loss-scale"}, "without --fp16");
   if (!is_fp16 || flags.fixed_loss_scale) {
-    options.report_idle({"--initial-loss-scale", "--min-loss-scale", "--loss-scale-window",
-                         "--hysteresis", "--consecutive-hysteresis", "--loss-scale-rule"},
-                        is_fp16 ? "with --loss-scale" : "without --fp16");
+    options.report_ignored({"--initial-loss-scale", "--min-loss-scale", "--loss-scale-window",
+                            "--hysteresis", "--consecutive-hysteresis", "--loss-scale-rule"},
+                           is_fp16 ? "with --loss-scale" : "without --fp16");
     return {.initial = is_fp16 ? *flags.fixed_loss_scale : 1};
   }
   const LossScaling& dynamic = flags.dynamic_loss_scale;

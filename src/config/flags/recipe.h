@@ -1,16 +1,88 @@
-// The flags of the optimizer, its schedules and the loss scale.
+// The flags for the optimizer, the learning rate schedule, weight decay and loss scaling.
 #pragma once
 
 #include <optional>
 
+#include "base/dtype.h"
 #include "config/flags/batch.h"
-#include "config/flags/optimizer.h"
-#include "config/flags/schedule.h"
+#include "config/options/options.h"
+#include "optim/optimizer_settings.h"
+#include "optim/schedule.h"
 #include "train/job.h"
 
 namespace megalith {
 
-/// The flags' values as they were typed.
+/// Far above any practical value, but representable in fp32.
+inline constexpr Range kNonNegativeFloat{.least = 0, .most = 1e30};
+inline constexpr Range kPositiveFloat{.least = 1e-30, .most = 1e30};
+
+struct OptimizerFlags {
+  struct Choice {
+    OptimizerKind kind = OptimizerKind::kAdam;
+    bool is_intels = false;
+    bool is_sophia = false;
+
+    bool operator==(const Choice&) const = default;
+  };
+
+  Choice choice;
+  OptimizerSettings settings;
+  bool has_bf16_state = false;
+  std::optional<double> epsilon;
+  double sophia_beta1 = 0.9;
+  double muon_momentum = 0.95;
+  double muon_beta1 = 0.9;
+  double muon_beta2 = 0.999;
+  double muon_epsilon = 1e-12;
+};
+
+void add_optimizer_flags(Options& options, OptimizerFlags& flags);
+
+OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerFlags& flags);
+
+/// The data type of the master weights and optimizer state.
+DType to_master_type(const OptimizerFlags& flags, DType precision, bool is_offloaded);
+
+struct ScheduleFlags {
+  /// A length in each of the units in which it can be given.
+  struct Length {
+    std::optional<int64_t> iterations;
+    std::optional<int64_t> samples;
+    std::optional<int64_t> tokens;
+  };
+
+  DecayStyle style = DecayStyle::kLinear;
+  std::optional<double> peak;
+  double floor = 0;
+  Length decay;
+  Length warmup;
+  std::optional<double> warmup_fraction;
+  bool cools_down = false;
+  double cooldown_fraction = 0.05;
+  Plateau plateau;
+
+  DeepSpeedSchedule deepspeed;
+  std::optional<double> deepspeed_peak;
+  std::optional<int64_t> warmup_steps;
+  std::optional<int64_t> total_steps;
+  double start_ratio = 0;
+  double end_ratio = 1e-4;
+};
+
+/// The length of a run, and the unit in which its schedule's lengths must be given.
+struct ScheduledRun {
+  int64_t iterations = 0;
+  double samples = 0;
+  std::optional<int64_t> samples_per_iteration;  ///< Set if that unit is iterations.
+};
+
+void add_schedule_flags(Options& options, ScheduleFlags& flags);
+
+/// Each returns an empty schedule if the flags select the other.
+LrSchedule to_schedule(const Options& options, const ScheduleFlags& flags, const ScheduledRun& run);
+DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags,
+                                        const ScheduledRun& run);
+
 struct RecipeFlags {
   OptimizerFlags optimizer;
   ScheduleFlags schedule;
@@ -25,7 +97,7 @@ struct RecipeFlags {
 
 void add_recipe_flags(Options& options, RecipeFlags& flags);
 
-/// Sets the recipe and the loss scaling of a job that has its batch sizes, data and precision.
+/// Sets the recipe and loss scaling. The job's batch sizes, data and precision must already be set.
 void set_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
                 const std::optional<Checkpoint>& resumed, Job& job);
 

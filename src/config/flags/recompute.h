@@ -8,35 +8,21 @@ namespace megalith {
 
 struct EngineSettings;
 
-/// The flags' values as they were typed.
-struct LongSequenceFlags {
-  bool offloads = false;
-  bool partitions = false;
-  bool fpdt = false;
-  int64_t chunk_tokens = 65536;
-  bool offloads_chunks = false;
-};
-
-void add_long_sequence_flags(Options& options, LongSequenceFlags& flags);
-
-/// What keeps FPDT from running this job, in the words of its flags; null if nothing does.
-const char* obstacle_to_fpdt(const EngineSettings& engine);
-
-/// Completes the recomputation of settings that have all else.
-void set_long_sequences(const Options& options, const LongSequenceFlags& flags,
-                        EngineSettings& engine);
-
-/// The flags' values as they were typed.
 struct RecomputeFlags {
-  Recomputation settings;
+  Recomputation settings{.chunk_tokens = 65536};
+  bool fpdt = false;
+  // Megatron's other spellings.
   bool full = false;
   int64_t full_layers = 1;
   bool selective = false;
-  LongSequenceFlags long_sequences;
 };
 
 void add_recompute_flags(Options& options, RecomputeFlags& flags);
 
-Recomputation to_recomputation(const Options& options, const RecomputeFlags& flags);
+/// Why FPDT cannot run this job, in terms of its flags; null if it can.
+const char* obstacle_to_fpdt(const EngineSettings& engine);
+
+/// Sets `engine.layout.recomputation`. The rest of `engine` must already be set.
+void set_recomputation(const Options& options, const RecomputeFlags& flags, EngineSettings& engine);
 
 }  // namespace megalith

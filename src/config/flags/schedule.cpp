@@ -1,7 +1,7 @@
-#include "config/flags/schedule.h"
+#include "config/flags/recipe.h"
 
 #include "base/error.h"
-#include "config/flags/optimizer.h"
+#include "config/flags/recipe.h"
 
 namespace megalith {
 namespace {
@@ -12,60 +12,68 @@ void add_length_flags(Options& options, ScheduleFlags& flags) {
   options.add("--lr-decay-iters", flags.decay.iterations, kPositive,
               "The iteration at which the decay ends. Default: --train-iters.");
   options.add("--lr-warmup-iters", flags.warmup.iterations, kNotNegative,
-              "Iterations of a linear rise from 0.");
+              "Iterations of linear learning rate warm-up from 0.");
   options.add("--lr-decay-samples", flags.decay.samples, kPositive,
               "With --train-samples, the sample at which the decay ends. Default: the last.");
   options.add("--lr-warmup-samples", flags.warmup.samples, kNotNegative,
-              "With --train-samples, the samples of a linear rise from 0.");
-  options.add("--lr-warmup-fraction", flags.warmup_fraction, kShare,
-              "The rise as a share of the decay in iterations or samples.");
+              "With --train-samples, samples of linear warm-up from 0.");
+  options.add("--lr-warmup-fraction", flags.warmup_fraction, kFraction,
+              "The warm-up as a fraction of --lr-decay-iters or --lr-decay-samples.");
   options.add("--lr-decay-tokens", flags.decay.tokens, kPositive,
               "The token at which the decay ends; it overrides the other units.");
   options.add("--lr-warmup-tokens", flags.warmup.tokens, kNotNegative,
-              "Tokens of a linear rise from 0; it overrides the other units.");
+              "Tokens of linear warm-up from 0; it overrides the other units.");
 }
 
 void add_alcf_flags(Options& options, ScheduleFlags& flags) {
-  options.toggle("--lr_constant_plus_cooldown", flags.cools_down,
-                 "The constant style ends in a fall to --min-lr, along 1 - sqrt(x).");
-  options.add("--lr_constant_plus_cooldown_frac", flags.cooldown_fraction, kShare,
-              "That fall as a share of the time until the decay ends.");
-  options.add("--constant-lr", flags.plateau.lr, kRate, "The plateau of the infinite styles.");
-  options.add("--lr-cooldown-fraction", flags.plateau.descent_fraction, kShare,
-              "Their descent to it, as a share of the time until the decay ends.");
-  options.add("--lr-constant-fraction", flags.plateau.fraction, kShare,
-              "Their stay on it, likewise. An exponential fall to --min-lr takes the rest.");
+  options.toggle(
+      "--lr_constant_plus_cooldown", flags.cools_down,
+      "Ends the constant schedule with a 1 - sqrt(x) cooldown to --min-lr (warmup-stable-decay).");
+  options.add("--lr_constant_plus_cooldown_frac", flags.cooldown_fraction, kFraction,
+              "The length of that cooldown, as a fraction of the decay period.");
+  options.add("--constant-lr", flags.plateau.lr, kNonNegativeFloat,
+              "The learning rate of the constant phase of the infinite schedules.");
+  options.add(
+      "--lr-cooldown-fraction", flags.plateau.descent_fraction, kFraction,
+      "The length of the cooldown from --lr to --constant-lr, as a fraction of the decay period.");
+  options.add("--lr-constant-fraction", flags.plateau.fraction, kFraction,
+              "The length of the constant phase, as a fraction of the decay period. An exponential "
+              "decay to --min-lr follows.");
   options.add("--timescale", flags.plateau.timescale, {.least = 1e-6, .most = 1e30},
-              "How steeply infinite-inv-square-root starts its descent.");
+              "How steeply the cooldown of infinite-inv-square-root starts.");
   options.refused("--lr-finder",
-                  "the sweep of rates is not built; a long --lr-warmup-iters gives "
-                  "the loss at each rate in the metrics file");
+                  "the learning rate finder is not supported; with a long --lr-warmup-iters, the "
+                  "metrics file shows the loss at each learning rate");
 }
 
 void add_deepspeed_flags(Options& options, ScheduleFlags& flags) {
   using enum DeepSpeedSchedule::WarmupType;
-  options.section("Learning rate, by DeepSpeed's schedulers", OnResume::kChecked);
+  options.section("DeepSpeed's learning rate schedulers", OnResume::kChecked);
   options.choice("--ds-scheduler", flags.deepspeed.kind,
                  {{"none", Kind::kNone},
                   {"WarmupLR", Kind::kWarmup},
                   {"WarmupDecayLR", Kind::kWarmupDecay},
                   {"WarmupCosineLR", Kind::kWarmupCosine}},
-                 "Replaces --lr-decay-style and its lengths.");
-  options.add("--warmup-num-steps", flags.warmup_steps, kNotNegative,
-              "Iterations of the rise; at least 2 are taken. Default: --lr-warmup-iters, or 1000.");
+                 "Uses a DeepSpeed scheduler in place of --lr-decay-style and its lengths.");
+  options.add(
+      "--warmup-num-steps", flags.warmup_steps, kNotNegative,
+      "Warm-up iterations; values below 2 count as 2. Default: --lr-warmup-iters, or 1000.");
   options.choice("--warmup-type", flags.deepspeed.warmup_type,
-                 {{"log", kLogarithmic}, {"linear", kLinear}}, "The curve of the rise.");
+                 {{"log", kLogarithmic}, {"linear", kLinear}}, "The shape of the warm-up.");
   options.add("--total-num-steps", flags.total_steps, kPositive,
               "The iteration at which the decay ends. Default: the last.");
-  options.add("--warmup-min-lr", flags.deepspeed.start, kRate,
-              "The first rate of WarmupLR, and the first and last of WarmupDecayLR.");
-  options.add("--warmup-max-lr", flags.deepspeed_peak, kRate, "Their highest rate. Default: --lr.");
-  options.add("--warmup-min-ratio", flags.start_ratio, kShare,
-              "The first rate of WarmupCosineLR, as a share of --lr.");
-  options.add("--cos-min-ratio", flags.end_ratio, kShare, "Its last rate, likewise.");
+  options.add(
+      "--warmup-min-lr", flags.deepspeed.start, kNonNegativeFloat,
+      "The initial learning rate of WarmupLR, and the initial and final one of WarmupDecayLR.");
+  options.add("--warmup-max-lr", flags.deepspeed_peak, kNonNegativeFloat,
+              "The peak learning rate of WarmupLR and WarmupDecayLR. Default: --lr.");
+  options.add("--warmup-min-ratio", flags.start_ratio, kFraction,
+              "The initial learning rate of WarmupCosineLR, as a fraction of --lr.");
+  options.add("--cos-min-ratio", flags.end_ratio, kFraction,
+              "The final learning rate of WarmupCosineLR, as a fraction of --lr.");
 }
 
-/// In samples. Only the unit of the run is allowed.
+/// Converts a length to samples. It must be given in the same unit as the run's length.
 std::optional<double> samples_of(const ScheduleFlags::Length& length, const char* part,
                                  const ScheduledRun& run) {
   const bool in_iterations = run.samples_per_iteration.has_value();
@@ -119,39 +127,40 @@ void check_plateau(const LrSchedule& schedule) {
                             : schedule.warmup_samples / schedule.decay_samples;
   if (warmup + plateau.descent_fraction + plateau.fraction > 1 + 1e-9) {
     refuse(
-        "--lr-cooldown-fraction {}, --lr-constant-fraction {} and the warm-up's share of {} must "
+        "--lr-cooldown-fraction {}, --lr-constant-fraction {} and the warm-up fraction of {} must "
         "not add up to more than 1",
         plateau.descent_fraction, plateau.fraction, warmup);
   }
 }
 
-void report_idle_flags(const Options& options, const ScheduleFlags& flags,
-                       const LrSchedule& schedule) {
+void report_ignored_flags(const Options& options, const ScheduleFlags& flags,
+                          const LrSchedule& schedule) {
   if (flags.warmup.tokens) {
-    options.report_idle({"--lr-warmup-iters", "--lr-warmup-samples", "--lr-warmup-fraction"},
-                        "with --lr-warmup-tokens");
+    options.report_ignored({"--lr-warmup-iters", "--lr-warmup-samples", "--lr-warmup-fraction"},
+                           "with --lr-warmup-tokens");
   }
   if (!schedule.decays()) {
-    options.report_idle({"--min-lr", "--lr-decay-tokens"}, "with a constant rate");
+    options.report_ignored({"--min-lr", "--lr-decay-tokens"}, "with a constant learning rate");
   }
   if ((!schedule.decays() || flags.decay.tokens) &&
       (!flags.warmup_fraction || flags.warmup.tokens)) {
-    options.report_idle({"--lr-decay-iters", "--lr-decay-samples"},
-                        schedule.decays() ? "with --lr-decay-tokens" : "with a constant rate");
+    options.report_ignored(
+        {"--lr-decay-iters", "--lr-decay-samples"},
+        schedule.decays() ? "with --lr-decay-tokens" : "with a constant learning rate");
   }
   if (schedule.style != DecayStyle::kConstant) {
-    options.report_idle({"--lr_constant_plus_cooldown", "--lr_constant_plus_cooldown_frac"},
-                        "without --lr-decay-style constant");
+    options.report_ignored({"--lr_constant_plus_cooldown", "--lr_constant_plus_cooldown_frac"},
+                           "without --lr-decay-style constant");
   } else if (!flags.cools_down) {
-    options.report_idle({"--lr_constant_plus_cooldown_frac"},
-                        "without --lr_constant_plus_cooldown");
+    options.report_ignored({"--lr_constant_plus_cooldown_frac"},
+                           "without --lr_constant_plus_cooldown");
   }
   if (!schedule.has_plateau()) {
-    options.report_idle({"--constant-lr", "--lr-cooldown-fraction", "--lr-constant-fraction"},
-                        "without an infinite --lr-decay-style");
+    options.report_ignored({"--constant-lr", "--lr-cooldown-fraction", "--lr-constant-fraction"},
+                           "without an infinite --lr-decay-style");
   }
   if (schedule.style != DecayStyle::kInfiniteInverseSquareRoot) {
-    options.report_idle({"--timescale"}, "without --lr-decay-style infinite-inv-square-root");
+    options.report_ignored({"--timescale"}, "without --lr-decay-style infinite-inv-square-root");
   }
 }
 
@@ -160,8 +169,9 @@ void report_idle_flags(const Options& options, const ScheduleFlags& flags,
 void add_schedule_flags(Options& options, ScheduleFlags& flags) {
   using enum DecayStyle;
   options.section("Learning rate", OnResume::kChecked);
-  options.add("--lr", flags.peak, kRate, "The highest rate. Required.");
-  options.add("--min-lr", flags.floor, kRate, "Where the decay ends.");
+  options.add("--lr", flags.peak, kNonNegativeFloat, "The peak learning rate. Required.");
+  options.add("--min-lr", flags.floor, kNonNegativeFloat,
+              "The learning rate at the end of the decay.");
   options.choice("--lr-decay-style", flags.style,
                  {{"constant", kConstant},
                   {"linear", kLinear},
@@ -169,7 +179,7 @@ void add_schedule_flags(Options& options, ScheduleFlags& flags) {
                   {"inverse-square-root", kInverseSquareRoot},
                   {"infinite-cosine", kInfiniteCosine},
                   {"infinite-inv-square-root", kInfiniteInverseSquareRoot}},
-                 "The curve after the warm-up.");
+                 "The learning rate schedule after the warm-up.");
   add_length_flags(options, flags);
   add_alcf_flags(options, flags);
   add_deepspeed_flags(options, flags);
@@ -178,7 +188,7 @@ void add_schedule_flags(Options& options, ScheduleFlags& flags) {
 LrSchedule to_schedule(const Options& options, const ScheduleFlags& flags,
                        const ScheduledRun& run) {
   if (flags.deepspeed.kind != Kind::kNone) {
-    options.report_idle(
+    options.report_ignored(
         {"--min-lr", "--lr-decay-style", "--lr-decay-iters", "--lr-decay-samples",
          "--lr-decay-tokens", "--lr-warmup-samples", "--lr-warmup-tokens", "--lr-warmup-fraction",
          "--lr_constant_plus_cooldown", "--lr_constant_plus_cooldown_frac", "--constant-lr",
@@ -197,7 +207,7 @@ LrSchedule to_schedule(const Options& options, const ScheduleFlags& flags,
   }
   set_lengths(flags, run, schedule);
   if (schedule.has_plateau()) check_plateau(schedule);
-  report_idle_flags(options, flags, schedule);
+  report_ignored_flags(options, flags, schedule);
   return schedule;
 }
 
@@ -205,31 +215,31 @@ DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFl
                                         const ScheduledRun& run) {
   DeepSpeedSchedule schedule = flags.deepspeed;
   if (schedule.kind == Kind::kNone) {
-    options.report_idle(
+    options.report_ignored(
         {"--warmup-num-steps", "--warmup-type", "--total-num-steps", "--warmup-min-lr",
          "--warmup-max-lr", "--warmup-min-ratio", "--cos-min-ratio"},
         "without --ds-scheduler");
     return {};
   }
-  if (flags.warmup_steps) options.report_idle({"--lr-warmup-iters"}, "with --warmup-num-steps");
+  if (flags.warmup_steps) options.report_ignored({"--lr-warmup-iters"}, "with --warmup-num-steps");
   schedule.warmup_steps =
       flags.warmup_steps.value_or(flags.warmup.iterations.value_or(schedule.warmup_steps));
   schedule.total_steps = flags.total_steps.value_or(run.iterations);
   constexpr const char* kWhen = "with this --ds-scheduler";
-  if (schedule.kind == Kind::kWarmup) options.report_idle({"--total-num-steps"}, kWhen);
+  if (schedule.kind == Kind::kWarmup) options.report_ignored({"--total-num-steps"}, kWhen);
   if (schedule.kind == Kind::kWarmupCosine) {
-    options.report_idle({"--warmup-min-lr", "--warmup-max-lr"}, kWhen);
+    options.report_ignored({"--warmup-min-lr", "--warmup-max-lr"}, kWhen);
     schedule.max_lr = required(flags.peak, "--lr");
     schedule.start = flags.start_ratio * schedule.max_lr;
     schedule.end = flags.end_ratio * schedule.max_lr;
     return schedule;
   }
-  options.report_idle({"--warmup-min-ratio", "--cos-min-ratio"}, kWhen);
+  options.report_ignored({"--warmup-min-ratio", "--cos-min-ratio"}, kWhen);
   schedule.max_lr =
       required(flags.deepspeed_peak ? flags.deepspeed_peak : flags.peak, "--lr or --warmup-max-lr");
   schedule.end = schedule.start;
   if (flags.peak != schedule.max_lr) {
-    options.report_idle({"--lr"}, fmt::format("where --warmup-max-lr is {}", schedule.max_lr));
+    options.report_ignored({"--lr"}, fmt::format("where --warmup-max-lr is {}", schedule.max_lr));
   }
   if (schedule.start > schedule.max_lr) {
     refuse("--warmup-min-lr {} must not be above --warmup-max-lr {}", schedule.start,

@@ -11,7 +11,7 @@ void add_step_flags(Options& options, TrainFlags& flags) {
   options.section("Run");
   add_batch_flags(options, flags.batch);
   options.add("--seed", flags.seed, kPositive,
-              "Decides the initial weights, the order of the data and dropout.");
+              "The random seed for weight initialization, the data order and dropout.");
   add_precision_flags(options, flags.precision);
   options.alternatives({"--bf16", "--fp16"});
   add_fp8_flags(options, flags.fp8);
@@ -35,16 +35,16 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_origin_flags(options, flags.origin);
   add_run_flags(options, flags.run);
   add_device_flags(options, flags.device);
-  options.toggle("--tune-gemms", flags.tunes_gemms,
-                 "On a GPU, times several algorithms for each matrix product during the first "
-                 "update. Checkpoints keep the choices, but a rerun may make others.");
+  options.toggle("--tune-gemms", flags.run.loop.tunes_gemms,
+                 "On a GPU, autotunes each GEMM during the first step. Checkpoints store the "
+                 "chosen algorithms, but a fresh run may choose differently.");
   add_backend_flag(options, flags.backend);
   add_timeout_flag(options, flags.timeout_minutes);
   options.on_resume(OnResume::kPerJob,
                     {"--device", "--threads", "--fast-attention", "--cuda-graphs", "--tune-gemms",
                      "--distributed-backend", "--distributed-timeout-minutes"});
-  add_deepspeed_config_flags(options, flags.deepspeed);
-  add_foreign_flags(options);
+  add_deepspeed_config_flags(options);
+  add_unused_megatron_flags(options);
 }
 
 }  // namespace megalith

@@ -1,9 +1,8 @@
-// The whole command line of `train`, which `samples` and `plan` take too.
+// All the flags of `train`, which `samples` and `plan` also take.
 #pragma once
 
 #include <string>
 
-#include "config/deepspeed/deepspeed_config.h"
 #include "config/flags/batch.h"
 #include "config/flags/data.h"
 #include "config/flags/device.h"
@@ -17,7 +16,7 @@
 
 namespace megalith {
 
-/// The flags' values as they were typed.
+/// The parsed values, before they are validated and combined into a Job.
 struct TrainFlags {
   ModelFlags model;
   DataFlags data;
@@ -27,20 +26,21 @@ struct TrainFlags {
   RecomputeFlags recompute;
   OriginFlags origin;
   DeviceSettings device;
-  bool tunes_gemms = false;
   std::string backend;
   double timeout_minutes = 0;
   PrecisionFlags precision;
   bool fp8 = false;
   int64_t seed = 1234;
   RunFlags run;
-  DeepSpeedFlags deepspeed;
 };
 
 void add_train_flags(Options& options, TrainFlags& flags);
 
+/// Options::parse() then also reads DeepSpeed's JSON config, and sets other flags from it.
+void add_deepspeed_config_flags(Options& options);
+
 /// Megatron-DeepSpeed's flags that we do not act on. Each is either reported as having no effect or
 /// refused as unsupported.
-void add_foreign_flags(Options& options);
+void add_unused_megatron_flags(Options& options);
 
 }  // namespace megalith

@@ -34,7 +34,7 @@ void add_source_facts(const DataSettings& data, Json& facts) {
   if (data.paths.front().split) facts["--split"] = "unused";
 }
 
-/// By the flags that set them.
+/// Keyed by flag name.
 Json sample_facts(const DataSettings& data) {
   const auto [training, validation, test] = data.split;
   const double percent = 100 / (training + validation + test);
@@ -74,7 +74,8 @@ Json describe_converted_data(const Options& options, DataFlags flags, const Mode
   std::error_code ignored;
   if (!flags.list.empty() && !std::filesystem::exists(flags.list, ignored)) {
     note(
-        "the old run's --data-file-list {} is not here, so the resumed run's token files will not "
+        "the old run's --data-file-list {} does not exist, so the resumed run's token files will "
+        "not "
         "be checked against it; give the converter that flag if the list has moved",
         flags.list.string());
     flags.list.clear();
@@ -102,10 +103,10 @@ void require_converted_data(const Checkpoint& resumed, const DataSettings& data)
     if (!data.megatron.may_reorder) {
       refuse(
           "the run that was converted to {} had {}; give it the old run's data flags, or "
-          "--allow-data-reorder, after which text may come again",
+          "--allow-data-reorder, which may repeat samples",
           resumed.folder().string(), change);
     }
-    note("the converted run had {}, so text may come again", change);
+    note("the converted run had {}, so samples may be repeated", change);
   }
 }
 

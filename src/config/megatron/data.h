@@ -12,21 +12,22 @@
 
 namespace megalith {
 
-/// Of a weight or a share. The upper limit keeps sums finite.
-inline constexpr Range kShareRange{.least = 0, .most = 1e30};
+/// For blend weights and split proportions. The upper limit keeps sums finite.
+inline constexpr Range kProportion{.least = 0, .most = 1e30};
 
-/// Takes the file as any editor saves it. A field that holds a space stands in double quotes, and
-/// `#` begins a comment. Refuses a broken line by its number.
+/// Reads a --data-file-list, whose lines are `weight prefix` or `weight prefix corpus`. A field
+/// with spaces goes in double quotes, and `#` starts a comment. Errors give the line number.
 std::vector<WeightedPath> read_data_list(const Path& file);
 
-/// In a checkpoint's `training`. Only a conversion has it.
+/// A key of a converted checkpoint's `training`. Such a checkpoint has no digest of the token
+/// files, so the job that resumes it is checked against these flags instead.
 inline constexpr const char* kConvertedDataKey = "converted_data";
 
-/// What the old run's training samples depended on. It opens no token file.
+/// The settings that determined the old run's training samples. It opens no token file.
 Json describe_converted_data(const Options& options, DataFlags flags, const ModelSettings& model);
 
-/// Refuses settings that give other training samples than the old run's, unless they allow that.
-/// Token files count by their names, so they may have moved.
+/// Refuses settings that give different training samples from the old run's, unless
+/// --allow-data-reorder is given. Token files are compared by name, so they may have moved.
 void require_converted_data(const Checkpoint& resumed, const DataSettings& data);
 
 }  // namespace megalith

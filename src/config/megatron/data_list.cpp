@@ -48,7 +48,8 @@ std::vector<WeightedPath> read_data_list(const Path& file) {
     if (fields.empty()) continue;
     if (fields.size() < 2 || fields.size() > kMostFields || fields[1].empty()) {
       refuse(
-          "{} must be `weight prefix` or `weight prefix corpus`, parted by spaces, not '{:.200}'",
+          "{} must be `weight prefix` or `weight prefix corpus`, separated by spaces, not "
+          "'{:.200}'",
           place, line);
     }
     fields.resize(kMostFields);
@@ -56,7 +57,7 @@ std::vector<WeightedPath> read_data_list(const Path& file) {
       refuse("{} names {} corpus, unlike the lines before it; name one on every line or on none",
              place, fields[2].empty() ? "no" : "a");
     }
-    const auto weight = parse_number<double>("the weight in " + place, fields[0], kShareRange);
+    const auto weight = parse_number<double>("the weight in " + place, fields[0], kProportion);
     paths.push_back({fields[1], weight, fields[2]});
   }
   if (paths.empty()) refuse("--data-file-list {} lists no token file", file.string());

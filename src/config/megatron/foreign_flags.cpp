@@ -11,7 +11,7 @@ struct FlagGroup {
 };
 
 constexpr FlagGroup kWithoutEffect[] = {
-    {"the kernels are always fused.",
+    {"FlashAttention and fused kernels are always used.",
      "--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --use-flash-attn-triton "
      "--use-flash-attn-builder --no-masked-softmax-fusion --no-bias-dropout-fusion "
      "--no-gradient-accumulation-fusion --no-persist-layer-norm --disable-mem-efficient-ln "
@@ -21,7 +21,7 @@ constexpr FlagGroup kWithoutEffect[] = {
      "--accumulate-allreduce-grads-in-fp32"},
     {"activations always have the compute type.",
      "--fp32-residual-connection --embedding-weights-in-fp32"},
-    {"it tunes PyTorch's or DeepSpeed's plumbing.",
+    {"it tunes PyTorch or DeepSpeed internals.",
      "--DDP-impl= --local_rank= --local-rank= --zero-reduce-scatter "
      "--zero-contigious-gradients --zero-reduce-bucket-size= --zero-allgather-bucket-size= "
      "--no-async-tensor-model-parallel-allreduce --no-scatter-gather-tensors-in-pipeline "
@@ -32,16 +32,17 @@ constexpr FlagGroup kWithoutEffect[] = {
      "--use-ring-exchange-p2p --lazy-mpu-init= --use-mics --force-ds-sequence-parallel "
      "--scattered-embeddings --split-transformers --memory-centric-tiled-linear --tile-factor= "
      "--no-initialization --no-barrier-with-level-1-timing"},
-    {"there are no traces of PyTorch's; see --profile and --profile-file.", "--trace-dir="},
-    {"all activations already come from one arena.", "--contigious-checkpointing"},
-    {"blocks are dealt evenly to the stages, and no schedule changes a result.",
+    {"there is no PyTorch profiler; see --profile and --profile-file.", "--trace-dir="},
+    {"all activations already come from one memory pool.", "--contigious-checkpointing"},
+    {"blocks are split evenly across pipeline stages, and no schedule changes a result.",
      "--standalone-embedding-stage --enable-zbh1-exact-semantics"},
     {"Megatron's GPT does not read it either.",
      "--adjust-word-embedding-init --word-embedding-init-std="},
-    {"random numbers have no state to store.", "--no-save-rng --no-load-rng"},
-    {"any checkpoint loads on any layout, and brings its own architecture.",
+    {"the random number generator is counter-based and has no state.",
+     "--no-save-rng --no-load-rng"},
+    {"any checkpoint loads on any layout, and stores its own model configuration.",
      "--universal-checkpoint --use-checkpoint-args"},
-    {"the data always goes on into its next epoch.", "--repeated-dataloader"},
+    {"the data loader always continues into the next epoch.", "--repeated-dataloader"},
 };
 
 constexpr FlagGroup kRefused[] = {
@@ -56,10 +57,10 @@ constexpr FlagGroup kRefused[] = {
     {"this is a launcher's flag; start the ranks with mpiexec, srun or megalith launch",
      "--nproc_per_node --nnodes --node_rank --master_addr --master_port --hostfile --num_nodes "
      "--num_gpus --launcher --force_multi"},
-    {"distillation is not built",
+    {"distillation is not supported",
      "--mos --kd --kd-alpha-ce --kd-beta-ce --kd-temp --load-teacher --num-layers-teacher "
      "--hidden-size-teacher --num-attention-heads-teacher --num-experts-teacher"},
-    {"this is not built",
+    {"this is not supported",
      "--random-ltd --data-efficiency-curriculum-learning --data-parallel-random-init "
      "--onnx-safe --adlr-autoresume --retro-add-retriever --vision-pretraining --train-idx-path "
      "--train-desc-path --train-doc-idx-path --train-sample-idx-path --train-shuffle-idx-path "
@@ -74,7 +75,7 @@ void for_flags(const FlagGroup& group, const Add& add) {
 
 }  // namespace
 
-void add_foreign_flags(Options& options) {
+void add_unused_megatron_flags(Options& options) {
   options.section("Accepted from Megatron-DeepSpeed");
   for (const FlagGroup& group : kWithoutEffect) {
     for_flags(group, [&](const std::string& flag, bool takes_value) {

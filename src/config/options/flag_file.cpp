@@ -10,7 +10,7 @@
 namespace megalith {
 namespace {
 
-// With the no-break space, which text that was copied from a web page has.
+// Includes the no-break space, which is common in text copied from web pages.
 constexpr std::string_view kSpaces[] = {" ", "\t", "\n", "\r", "\f", "\v", "\xC2\xA0"};
 
 class WordSplitter {
@@ -49,7 +49,7 @@ class WordSplitter {
     return std::ranges::any_of(kSpaces, [&](std::string_view space) { return skip(space); });
   }
 
-  /// A backslash that ends a line. Editors leave spaces after it.
+  /// Skips a backslash at the end of a line, even with trailing spaces.
   bool skip_continuation() {
     if (!rest_.starts_with('\\')) return false;
     const size_t end = std::min(rest_.find_first_not_of(" \t", 1), rest_.size());
@@ -58,34 +58,34 @@ class WordSplitter {
     return true;
   }
 
-  char take_letter() {
-    const char letter = rest_.front();
+  char take_char() {
+    const char character = rest_.front();
     rest_.remove_prefix(1);
-    return letter;
+    return character;
   }
 
-  char take_unprotected_letter() {
-    const char letter = take_letter();
+  char take_unescaped_char() {
+    const char character = take_char();
     const unsigned char next = rest_.empty() ? ' ' : rest_.front();
     const bool is_name = std::isalpha(next) != 0 || next == '_' || next == '{' || next == '(';
-    if (letter == '`' || (letter == '$' && is_name)) {
+    if (character == '`' || (character == '$' && is_name)) {
       refuse_here(
           "variables and commands are not expanded here; write the value, or use single quotes");
     }
-    return letter;
+    return character;
   }
 
   void append_quoted(char quote, std::string& word) {
     while (!skip({&quote, 1})) {
       if (rest_.empty() || rest_.starts_with('\n')) refuse_here("a quote is not closed");
       if (quote == '\'') {
-        word += take_letter();
+        word += take_char();
       } else if (rest_.size() > 1 && rest_[0] == '\\' &&
                  std::string_view("\"\\$`").find(rest_[1]) != std::string_view::npos) {
         skip("\\");
-        word += take_letter();
+        word += take_char();
       } else {
-        word += take_unprotected_letter();
+        word += take_unescaped_char();
       }
     }
   }
@@ -97,9 +97,9 @@ class WordSplitter {
     }
     while (!rest_.empty() && !skip_space() && !skip_continuation()) {
       if (rest_.starts_with('\'') || rest_.starts_with('"')) {
-        append_quoted(take_letter(), word);
+        append_quoted(take_char(), word);
       } else {
-        word += skip("\\") ? take_letter() : take_unprotected_letter();
+        word += skip("\\") ? take_char() : take_unescaped_char();
       }
     }
     return word;

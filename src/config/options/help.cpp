@@ -26,14 +26,14 @@ std::string wrap(const std::string& text, std::string_view indent) {
   return fmt::format("{}{}{}\n", wrapped, indent, line);
 }
 
-/// Text for a cell of a Markdown table. Code keeps the characters that prose must escape.
+/// Escapes text for a Markdown table cell. Code spans need fewer escapes.
 std::string cell(std::string_view text) {
   std::string escaped;
   bool in_code = false;
-  for (const char letter : text) {
-    if (letter == '`') in_code = !in_code;
-    if (letter == '|' || (!in_code && (letter == '<' || letter == '*'))) escaped += '\\';
-    escaped += letter;
+  for (const char character : text) {
+    if (character == '`') in_code = !in_code;
+    if (character == '|' || (!in_code && (character == '<' || character == '*'))) escaped += '\\';
+    escaped += character;
   }
   return escaped;
 }
@@ -101,17 +101,17 @@ std::string Options::reference_page() const {
   const bool resumes = usual_rule_ == OnResume::kInherited;
   if (resumes) {
     page +=
-        "\nThe last column says what becomes of a flag that is left off when a run is\n"
+        "\nThe last column says what happens to a flag that is omitted when a run is\n"
         "[resumed](../guides/training.md#what-a-resumed-run-keeps).\n";
   }
-  FlagsByReason idle;
+  FlagsByReason ignored;
   FlagsByReason refusals;
   std::string_view section;
   for (const Flag& flag : flags_) {
     const std::string usage = cell(
         fmt::format("`{}{}{}`", flag.name, flag.placeholder.empty() ? "" : " ", flag.placeholder));
     if (!flag.has_effect) {
-      (flag.is_refused ? refusals : idle).add(flag.help, usage);
+      (flag.is_refused ? refusals : ignored).add(flag.help, usage);
       continue;
     }
     if (flag.section != section) {
@@ -121,7 +121,8 @@ std::string Options::reference_page() const {
     page += fmt::format("| {} | {} |", usage, cell(description_of(flag)));
     page += resumes ? fmt::format(" {} |\n", word_of(flag.on_resume)) : "\n";
   }
-  return page + idle.text("Accepted, and reported as having no effect") + refusals.text("Refused");
+  return page + ignored.text("Accepted, and reported as having no effect") +
+         refusals.text("Refused");
 }
 
 }  // namespace megalith

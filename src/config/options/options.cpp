@@ -1,4 +1,4 @@
-// Declaring flags, and asking what they hold.
+// Declares flags and reads back their values.
 #include "config/options/options.h"
 
 #include <fmt/format.h>
@@ -17,7 +17,7 @@ SettingValue unless_empty(const Text& text) {
   return text.empty() ? SettingValue() : SettingValue(text);
 }
 
-/// Whether `text` has this flag, and not merely a longer one that begins like it.
+/// Whether `text` contains this flag, and not just a longer one with the same prefix.
 bool mentions(std::string_view text, std::string_view flag) {
   for (size_t at = text.find(flag); at != std::string_view::npos; at = text.find(flag, at + 1)) {
     const size_t end = at + flag.size();
@@ -64,8 +64,9 @@ void Options::toggle(std::string name, bool& target, std::string help, bool valu
             .reset = reset_of(target)});
 }
 
-template <class Number, class Target>
-void Options::add_number(std::string name, Target& target, Range range, std::string help) {
+template <class Target>
+void Options::add(std::string name, Target& target, Range range, std::string help) {
+  using Number = typename decltype(std::optional(target))::value_type;
   auto store = [&target, name, range](const Words& words) {
     target = parse_number<Number>(name, words[0], range);
   };
@@ -83,21 +84,10 @@ void Options::add_number(std::string name, Target& target, Range range, std::str
   add_flag(std::move(flag));
 }
 
-void Options::add(std::string name, int64_t& target, Range range, std::string help) {
-  add_number<int64_t>(std::move(name), target, range, std::move(help));
-}
-
-void Options::add(std::string name, double& target, Range range, std::string help) {
-  add_number<double>(std::move(name), target, range, std::move(help));
-}
-
-void Options::add(std::string name, std::optional<int64_t>& target, Range range, std::string help) {
-  add_number<int64_t>(std::move(name), target, range, std::move(help));
-}
-
-void Options::add(std::string name, std::optional<double>& target, Range range, std::string help) {
-  add_number<double>(std::move(name), target, range, std::move(help));
-}
+template void Options::add(std::string, int64_t&, Range, std::string);
+template void Options::add(std::string, double&, Range, std::string);
+template void Options::add(std::string, std::optional<int64_t>&, Range, std::string);
+template void Options::add(std::string, std::optional<double>&, Range, std::string);
 
 void Options::add(std::string name, std::string& target, std::string help) {
   add_flag({.name = std::move(name),
@@ -142,7 +132,7 @@ void Options::add_choice(std::string name, Words words, std::string help,
     }
     choose(found - words.begin());
   };
-  // Of several words for one value, the first stands for all.
+  // If several choices have the same value, the first is reported.
   auto value = [words, is_chosen = std::move(is_chosen)] {
     for (size_t i = 0; i < words.size(); ++i) {
       if (is_chosen(i)) return SettingValue(words[i]);
@@ -208,13 +198,13 @@ std::string Options::label_of(const Flag& flag) {
   return flag.was_set ? fmt::format("{} ({})", flag.name, flag.source) : flag.name;
 }
 
-void Options::report_idle(std::initializer_list<std::string_view> names,
-                          std::string_view when) const {
-  Words idle;
+void Options::report_ignored(std::initializer_list<std::string_view> names,
+                             std::string_view when) const {
+  Words ignored;
   for (const std::string_view name : names) {
-    if (given(name)) idle.push_back(label_of(at(name)));
+    if (given(name)) ignored.push_back(label_of(at(name)));
   }
-  if (!idle.empty()) note("no effect {}: {}", when, fmt::join(idle, " "));
+  if (!ignored.empty()) note("no effect {}: {}", when, fmt::join(ignored, " "));
 }
 
 std::string Options::with_sources(std::string_view message) const {

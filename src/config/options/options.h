@@ -1,9 +1,9 @@
-// The option table of a command: each flag's name, default, limits and help in one place.
+// A command's option table: each flag's name, default, range and help text in one place.
 //
 // It parses as Megatron does: `--flag value` or `--flag=value`, the last of a repeated flag wins,
-// and a list takes words up to the next flag. `@file` stands for the words of that file. A flag
-// writes straight into its target, which must outlive the table; the target's first value is the
-// default. The table remembers where each value came from.
+// and a list takes arguments up to the next flag. `@file` expands to the arguments in that file. A
+// flag writes directly to its target, which must outlive the table and whose initial value is the
+// default. The table records where each value came from.
 #pragma once
 
 #include <cstdint>
@@ -30,18 +30,18 @@ struct Range {
 
 inline constexpr Range kPositive{.least = 1};
 inline constexpr Range kNotNegative{.least = 0};
-inline constexpr Range kShare{.least = 0, .most = 1};
+inline constexpr Range kFraction{.least = 0, .most = 1};
 
-/// Far above real use, and low enough that products of such sizes cannot overflow.
+/// Far above any practical value, but low enough that multiplying two sizes cannot overflow.
 inline constexpr Range kSize{.least = 1, .most = 1 << 30};
 inline constexpr Range kRankCounts{.least = 1, .most = 1 << 20};
 
-/// What becomes of a flag that is left off when a run is resumed.
+/// What happens to a flag that is omitted when a run is resumed.
 enum class OnResume {
   /// It keeps the run's value (config/inheritance.h). `--no-FLAG` takes it back to its default.
   kInherited,
-  /// The checkpoint's model, tokenizer or schedule holds the value, and the code that reads those
-  /// takes it from there or refuses the difference.
+  /// The value is part of the checkpoint's model, tokenizer or schedule. The code that loads those
+  /// uses the stored value or refuses a different one.
   kChecked,
   /// It takes its default, because it changes no result beyond rounding.
   kPerJob,
@@ -66,26 +66,26 @@ class Options {
 
   Options(std::string command, std::string summary, std::string example);
 
-  /// The flags that follow stand under this heading in the help, and have this rule.
+  /// Starts a section of the help. `rule` applies to the flags in it.
   void section(std::string title, std::optional<OnResume> rule = {});
 
-  /// For a command that resumes runs: later sections that name no rule are inherited, which is
-  /// safe for any flag. Otherwise they are per job.
+  /// For commands that resume runs: later sections default to kInherited, which is safe for any
+  /// flag, instead of kPerJob.
   void inherit_by_default() { usual_rule_ = OnResume::kInherited; }
 
-  /// Gives these flags another rule than their section's.
+  /// Overrides the section's rule for these flags.
   void on_resume(OnResume rule, std::initializer_list<std::string_view> names);
 
-  /// Ways to choose one thing. A job that gives one which its run lacked inherits none of them.
+  /// Mutually exclusive flags. If a resumed job gives one that its run did not use, none is
+  /// inherited.
   void alternatives(std::initializer_list<std::string_view> names);
 
   /// A flag without a value, which stores `value`.
   void toggle(std::string name, bool& target, std::string help, bool value = true);
 
-  void add(std::string name, int64_t& target, Range range, std::string help);
-  void add(std::string name, double& target, Range range, std::string help);
-  void add(std::string name, std::optional<int64_t>& target, Range range, std::string help);
-  void add(std::string name, std::optional<double>& target, Range range, std::string help);
+  /// `target` is an int64_t or a double, or an optional of either.
+  template <class Target>
+  void add(std::string name, Target& target, Range range, std::string help);
   void add(std::string name, std::string& target, std::string help);
   void add(std::string name, Path& target, std::string help);
   void add(std::string name, std::vector<std::string>& target, std::string help);
@@ -103,26 +103,26 @@ class Options {
         reset_of(target));
   }
 
-  /// Lets the toggle `name` be followed by a value, which parse() lists as having no effect.
+  /// Allows a value after the toggle `name`. parse() reports it as having no effect.
   void ignore_value(std::string_view name) { flags_[index_of(name)].ignores_value = true; }
 
-  /// Words that are neither flags nor their values go to `name`, a flag for one path or a list of
-  /// them. None of its values replaces another: a list gathers them, and a second path is refused.
-  void take_bare_words(std::string_view name) { flags_[index_of(name)].takes_bare_words = true; }
+  /// Positional arguments go to `name`, a path or list flag. A list accumulates them, and a path
+  /// flag refuses a second one.
+  void take_positional(std::string_view name) { flags_[index_of(name)].takes_positional = true; }
 
   /// Another spelling of the flag `name`.
   void alias(std::string spelling, std::string_view name);
 
-  /// A flag of Megatron's that means nothing here, with or without a value. parse() says so.
+  /// A Megatron flag that is accepted, and that parse() reports as having no effect.
   void no_effect(std::string name, bool takes_value, std::string reason);
 
-  /// A flag that is known and cannot be honoured: parse() refuses it with `reason`.
+  /// A known but unsupported flag, which parse() refuses with `reason`.
   void refused(std::string name, std::string reason);
 
   /// parse() refuses a command line that lacks any of these flags.
   void require(std::initializer_list<std::string_view> names);
 
-  /// parse() then takes any beginning of a flag that no other flag shares.
+  /// parse() then accepts any unambiguous prefix of a flag.
   void allow_abbreviations() { allows_abbreviations_ = true; }
 
   /// parse() calls this once it has read the command line, so that a file which a flag names can
@@ -138,31 +138,31 @@ class Options {
   /// Replaces the default of a flag, which still does not count as given.
   void set_default(std::string_view name, const std::string& word, const std::string& source);
 
-  /// Takes a flag back to its default, as `source` asks, so that it is not inherited.
+  /// Resets a flag to its default on behalf of `source`, so that it is not inherited.
   void turn_off(std::string_view name, const std::string& source);
 
-  /// Those of a run's settings that are inherited, that differ from the flags' values, and that
-  /// this job has neither given nor turned off. Derived ones are not among them.
-  std::vector<Setting> left_off(std::span<const Setting> run) const;
+  /// The settings of `run` to inherit: those that are inheritable, not derived, different from the
+  /// current value, and neither given nor turned off in this job.
+  std::vector<Setting> omitted(std::span<const Setting> run) const;
 
-  /// Gives a flag the value of one of those. It still does not count as given.
+  /// Applies one of those settings. The flag still does not count as given.
   void inherit(const Setting& setting);
 
   bool inherits(std::string_view name) const;
   bool is_turned_off(std::string_view name) const { return at(name).was_turned_off; }
 
-  /// Adds a setting that no flag stands for to parse()'s list of those without effect.
-  void list_as_idle(std::string setting) { idle_settings_.push_back(std::move(setting)); }
+  /// Adds a setting that has no flag to those that parse() reports as having no effect.
+  void list_as_ignored(std::string setting) { ignored_settings_.push_back(std::move(setting)); }
 
   bool has(std::string_view name) const { return find(name).has_value(); }
 
   /// Whether the command line, a flag file or set() gave this flag.
   bool given(std::string_view name) const { return at(name).was_given; }
 
-  /// Says which of these flags were given, and have no effect `when` ("without --fp16").
-  void report_idle(std::initializer_list<std::string_view> names, std::string_view when) const;
+  /// Reports those of these flags that were given as having no effect `when` ("without --fp16").
+  void report_ignored(std::initializer_list<std::string_view> names, std::string_view when) const;
 
-  /// `message`, and the source of each flag in it that the user did not write as a flag.
+  /// Appends to `message` the source of each flag that it mentions and that the user did not type.
   std::string with_sources(std::string_view message) const;
 
   /// Every flag that has an effect, in the order of the table.
@@ -190,14 +190,14 @@ class Options {
     bool is_refused = false;
     bool is_required = false;
     bool ignores_value = false;
-    bool takes_bare_words = false;
+    bool takes_positional = false;
     Words aliases;
     std::string section;
     std::string default_text;
     std::string source = kDefaultSource;
     bool was_given = false;
     bool was_turned_off = false;
-    bool was_set = false;  ///< By set() or set_default(), so the user knows it by another name.
+    bool was_set = false;  ///< By set(), set_default() or inherit(), not typed by the user.
   };
 
   template <class Target>
@@ -205,8 +205,6 @@ class Options {
     return [&target, first = target] { target = first; };
   }
 
-  template <class Number, class Target>
-  void add_number(std::string name, Target& target, Range range, std::string help);
   void add_choice(std::string name, Words words, std::string help,
                   std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen,
                   std::function<void()> reset);
@@ -216,7 +214,7 @@ class Options {
   const Flag& at(std::string_view name) const { return flags_[index_of(name)]; }
   std::optional<size_t> find_abbreviated(std::string_view name) const;
   Flag& find_or_refuse(std::string_view name, std::string_view source);
-  Flag* taker_of_bare(std::string_view word);
+  Flag* positional_flag_for(std::string_view word);
   Flag* negated_by(std::string_view word);
   void finish_parsing() const;
   static void store_from(Flag& flag, const std::string& word, const std::string& source);
@@ -231,22 +229,23 @@ class Options {
   OnResume usual_rule_ = OnResume::kPerJob;
   std::vector<Flag> flags_;
   std::vector<std::function<void(Options&)>> hooks_;
-  Words idle_settings_;
+  Words ignored_settings_;
   bool allows_abbreviations_ = false;
 };
 
-/// The value of a flag that only some uses of a command need.
+/// Unwraps a flag that is required only in some uses of a command.
 template <class Value>
 Value required(const std::optional<Value>& value, std::string_view flag) {
   if (!value) refuse("{} is needed", flag);
   return *value;
 }
 
-/// Reads a whole word as a finite int64_t or double, or refuses it in the name of `flag`.
+/// Parses a finite int64_t or double. Errors name `flag`.
 template <class Number>
 Number parse_number(std::string_view flag, std::string_view word, Range range = {});
 
-/// The last `flag value` or `flag=value` among the words themselves. No `@file` is opened.
+/// Finds the last `flag value` or `flag=value` without parsing the other arguments or opening any
+/// `@file`.
 inline std::optional<std::string> typed_value(std::span<const std::string> words,
                                               const std::string& flag) {
   std::optional<std::string> value;
@@ -257,7 +256,7 @@ inline std::optional<std::string> typed_value(std::span<const std::string> words
   return value;
 }
 
-/// Runs `action`. If that refuses a flag which a file gave, the message gets the key as well.
+/// Runs `action`. If it refuses a flag that was set from a file, the message also names the key.
 template <class Action>
 auto with_sources(const Options& options, const Action& action) {
   try {

@@ -1,4 +1,4 @@
-// Giving the flags their values: from the command line, its flag files, and other sources.
+// Sets flags from the command line, flag files and other sources.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -23,13 +23,13 @@ std::string place_of(std::string_view source) {
   return source == kCommandLine ? "" : fmt::format(" in {}", source);
 }
 
-/// The words that are still to be parsed.
+/// The arguments that remain to be parsed.
 class PendingWords {
  public:
   struct Entry {
     std::string text;
     std::string source;
-    int level = 0;  ///< How many files deep it lies.
+    int level = 0;  ///< The nesting depth of flag files.
   };
 
   explicit PendingWords(std::span<const std::string> arguments) {
@@ -45,7 +45,7 @@ class PendingWords {
     return word;
   }
 
-  /// While the next word is `@file`, puts the file's words in its place.
+  /// Expands `@file` for as long as it is the next argument.
   void open_files() {
     while (!empty() && words_.front().text.starts_with('@')) {
       const auto [name, source, level] = take();
@@ -60,7 +60,7 @@ class PendingWords {
     }
   }
 
-  /// Adds the words up to the next flag to `list`.
+  /// Appends the arguments up to the next flag to `list`.
   void take_list(std::vector<std::string>& list) {
     for (open_files(); has_value(); open_files()) list.push_back(take().text);
   }
@@ -101,16 +101,16 @@ Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view s
          place_of(source), hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
 }
 
-/// Null unless the word is bare and a flag takes it. A lone "-" is a path: standard input.
-Options::Flag* Options::taker_of_bare(std::string_view word) {
+/// The flag that takes this positional argument, or null. A lone "-" is a path: standard input.
+Options::Flag* Options::positional_flag_for(std::string_view word) {
   if (word.starts_with('-') && word != "-") return nullptr;
-  const auto taker = std::ranges::find(flags_, true, &Flag::takes_bare_words);
+  const auto taker = std::ranges::find(flags_, true, &Flag::takes_positional);
   return taker == flags_.end() ? nullptr : &*taker;
 }
 
 void Options::parse(std::span<const std::string> arguments) {
   PendingWords pending(arguments);
-  Words paths;  // Of the flag that takes bare words.
+  Words paths;  // The positional arguments.
   for (pending.open_files(); !pending.empty(); pending.open_files()) {
     const auto [argument, source, level] = pending.take();
     if (argument == "--help" || argument == "-h") throw HelpRequest{help()};
@@ -120,7 +120,7 @@ void Options::parse(std::span<const std::string> arguments) {
       continue;
     }
     const size_t equals = argument.find('=');
-    Flag* const taker = taker_of_bare(argument);
+    Flag* const taker = positional_flag_for(argument);
     Flag& flag = taker != nullptr ? *taker : find_or_refuse(argument.substr(0, equals), source);
     Words words;
     if (taker != nullptr) {
@@ -132,22 +132,22 @@ void Options::parse(std::span<const std::string> arguments) {
     if (flag.ignores_value) {
       pending.open_files();
       if (words.empty() && pending.has_value()) words.push_back(pending.take().text);
-      if (!words.empty()) list_as_idle(fmt::format("the '{}' after {}", words[0], flag.name));
+      if (!words.empty()) list_as_ignored(fmt::format("the '{}' after {}", words[0], flag.name));
       words.clear();
     }
-    // A lone value may begin with @, as a prompt does.
+    // A single value may start with @, as a prompt might, so no file is expanded here.
     if (flag.arity == Arity::kOne && words.empty() && pending.has_value()) {
       words.push_back(pending.take().text);
     }
     try {
       if (flag.arity == Arity::kNone && !words.empty()) refuse("{} takes no value", flag.name);
       if (flag.arity != Arity::kNone && words.empty()) refuse("{} needs a value", flag.name);
-      if (flag.takes_bare_words) {
+      if (flag.takes_positional) {
         if (flag.arity == Arity::kOne && !paths.empty())
           refuse("{} takes one path, not also {}", command_, words[0]);
         paths.insert(paths.end(), words.begin(), words.end());
       }
-      flag.store(flag.takes_bare_words ? paths : words);
+      flag.store(flag.takes_positional ? paths : words);
     } catch (const InputError& error) {
       refuse("{}{}", error.what(), place_of(source));
     }
@@ -161,16 +161,16 @@ void Options::parse(std::span<const std::string> arguments) {
 
 void Options::finish_parsing() const {
   Words missing;
-  Words idle;
+  Words ignored;
   for (const Flag& flag : flags_) {
     if (flag.is_required && !flag.was_given) missing.push_back(flag.name);
-    if (flag.was_given && !flag.has_effect) idle.push_back(label_of(flag));
+    if (flag.was_given && !flag.has_effect) ignored.push_back(label_of(flag));
   }
   if (!missing.empty()) {
     refuse("{} needs {}; see megalith {} --help", command_, fmt::join(missing, ", "), command_);
   }
-  idle.insert(idle.end(), idle_settings_.begin(), idle_settings_.end());
-  if (!idle.empty()) note("no effect here: {}", fmt::join(idle, " "));
+  ignored.insert(ignored.end(), ignored_settings_.begin(), ignored_settings_.end());
+  if (!ignored.empty()) note("no effect here: {}", fmt::join(ignored, " "));
 }
 
 void Options::store_from(Flag& flag, const std::string& word, const std::string& source) {

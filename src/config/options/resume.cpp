@@ -1,4 +1,4 @@
-// What the flags do when a run is resumed: which are inherited, and how one is turned off.
+// Which flags a resumed run inherits, and how an inherited flag is turned off.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -53,7 +53,7 @@ void Options::turn_off(std::string_view name, const std::string& source) {
   flag.source = source;
 }
 
-std::vector<Setting> Options::left_off(std::span<const Setting> run) const {
+std::vector<Setting> Options::omitted(std::span<const Setting> run) const {
   const auto is_new = [&](const std::string& name) {
     const auto earlier = std::ranges::find(run, name, &Setting::name);
     return given(name) && (earlier == run.end() || !is_chosen(*earlier));

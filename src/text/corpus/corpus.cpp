@@ -152,13 +152,13 @@ CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
   }
   workers.clear();
   const CorpusCounts counts = scan.finish();
-  if (settings.reports_idle_flags) report_idle_flags(settings, counts);
+  if (settings.reports_idle_flags) report_ignored_flags(settings, counts);
   return counts;
 }
 
 void note_from_any_rank(const std::string& line) { dprintf(STDERR_FILENO, "%s\n", line.c_str()); }
 
-void report_idle_flags(const CorpusSettings& settings, const CorpusCounts& counts) {
+void report_ignored_flags(const CorpusSettings& settings, const CorpusCounts& counts) {
   if (counts.text_files == 0 && !settings.text_flags.empty()) {
     note("no effect without plain text in --input: {}", fmt::join(settings.text_flags, " "));
   }

@@ -56,7 +56,7 @@ CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
 void note_from_any_rank(const std::string& line);
 
 /// Names the flags that were given for a format that none of the files has.
-void report_idle_flags(const CorpusSettings& settings, const CorpusCounts& counts);
+void report_ignored_flags(const CorpusSettings& settings, const CorpusCounts& counts);
 
 [[noreturn]] void refuse_empty_corpus(const CorpusSettings& settings, int64_t skipped_lines = 0);
 

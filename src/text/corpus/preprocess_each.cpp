@@ -139,7 +139,7 @@ class CorpusJob {
     PreprocessCounts total{.outputs = std::vector<TokenCounts>(settings_.corpus.json_keys.size())};
     for (const auto& [i, counts] : results) total += counts;
     if (!total.has_tokens()) refuse_empty_corpus({.paths = inputs_}, total.input.skipped_lines);
-    report_idle_flags(settings_.corpus, total.input);
+    report_ignored_flags(settings_.corpus, total.input);
     std::string summary = total.input.summary();
     for (size_t key = 0; key < total.outputs.size(); ++key) {
       const std::string& name = settings_.corpus.json_keys[key];

@@ -196,7 +196,7 @@ def test_other_data_flags_than_the_old_runs_are_refused(enter, name, changes):
     for flags, naming in changes.items():
         refused("train", case.arguments(flags), naming=[naming, "--allow-data-reorder"])
     log = case.train(flags, "--allow-data-reorder --exit-interval 201")
-    assert "text may come again" in log.stderr
+    assert "samples may be repeated" in log.stderr
 
 
 def test_a_data_list_is_checked_by_its_lines_and_the_files_may_move(enter):
@@ -210,7 +210,7 @@ def test_a_data_list_is_checked_by_its_lines_and_the_files_may_move(enter):
     Path("moved.txt").write_text(listed.replace("data/", "moved/"))
     case.assert_same_curves(case.train("--data-file-list moved.txt --exit-interval 6").steps)
     Path("files.txt").unlink()
-    assert "files.txt is not here" in case.convert()
+    assert "files.txt does not exist" in case.convert()
 
 
 def test_vocabulary_padding_is_never_mistaken_for_tokens(enter):

@@ -60,7 +60,7 @@ def test_a_commit_does_not_wait_for_the_next_save(trainer, tmp_path):
 def test_offloaded_state_is_streamed_with_one_notice(trainer, tmp_path):
     job = [SMALL, "--train-iters 3 --save-interval 1 --zero-stage 1 --offload-optimizer cpu"]
     log = trainer.train(job, resuming(tmp_path / "run"))
-    assert log.stderr.count("training waits for each save: the state is offloaded") == 1
+    assert log.stderr.count("saving checkpoints synchronously: the state is offloaded") == 1
     assert names(tmp_path / "run") == folders(1, 2, 3)
 
 

@@ -78,7 +78,7 @@ def test_a_command_for_one_process_runs_once(tmp_path):
     flags += ["--vocab-size", 10, "--output-prefix"]
     alone = program.run("preprocess", flags, tmp_path / "alone")
     launched = ranks.run(3, "preprocess", flags, tmp_path / "launched")
-    assert "the first of the 3 ranks does the work" in launched.stderr
+    assert "only rank 0 of the 3 ranks does the work" in launched.stderr
     assert launched.stdout.count("\n") == alone.stdout.count("\n")
     tokens = [path.read_bytes() for path in sorted(tmp_path.glob("*.bin"))]
     assert len(tokens) == 2 and tokens[0] == tokens[1]

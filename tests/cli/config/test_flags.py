@@ -138,7 +138,7 @@ WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --u
     --muonclip-t 100 --muonclip-alpha .5"""
 
 REFUSED = {
-    "not built": """--init-method-xavier-uniform --lr-finder --mos --kd
+    "not supported": """--init-method-xavier-uniform --lr-finder --mos --kd
         --kd-beta-ce 1 --load-teacher old --num-layers-teacher 2 --hidden-size-teacher 8
         --num-attention-heads-teacher 2 --num-experts-teacher 2""",
     "use --": """--batch-size 2 --warmup .1 --model-parallel-size 1

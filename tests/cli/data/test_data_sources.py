@@ -189,7 +189,7 @@ def test_whole_files_for_each_split_equal_a_split_file(trainer, tmp_path):
     assert apart.curve == split.curve
     for event in ("validation", "test"):
         assert apart.events(event) == split.events(event) != []
-    assert "no effect with whole files for each split: --split" in apart.stderr
+    assert "no effect with separate files for each split: --split" in apart.stderr
 
     shutil.copy(tmp_path / "train.bin", tmp_path / "valid.bin")
     shutil.copy(tmp_path / "train.idx", tmp_path / "valid.idx")

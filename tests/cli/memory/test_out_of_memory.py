@@ -29,7 +29,7 @@ def within(limit, size):
 )
 def test_the_refusal_has_the_figures_of_plan(trainer, tmp_path, flags, limit, naming):
     job = trainer.arguments(SMALL, flags, "--save", tmp_path / "run")
-    table = run("plan", job).stdout.split("Memory of a rank, in MiB\n")[1].splitlines()
+    table = run("plan", job).stdout.split("Memory per rank, in MiB\n")[1].splitlines()
     *kinds, (_, peak) = list(zip(table[0].split(), table[1].split(), strict=True))[1:]
     figures = [f"needs {peak} MiB", ", ".join(" ".join(kind) for kind in kinds)]
     refused("train", job, naming=figures + naming, **within(limit, 2 * GIB))

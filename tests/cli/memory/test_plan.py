@@ -185,7 +185,7 @@ def test_aurora_needs_less_than_upstream_took(tmp_path):
     assert report["settings"]["layout"]["data"] == 1536
     assert report["fits"]
     text = run("plan", list(to_argv(flags, "--memory-gib 8")), cwd=tmp_path).stdout
-    for part in ["5,933,109,248", "DOES NOT FIT", "reduce_scatter", "Predicted, not measured"]:
+    for part in ["5,933,109,248", "DOES NOT FIT", "reduce_scatter", "not measured"]:
         assert part in text
     assert not list(tmp_path.iterdir())
 

@@ -80,7 +80,7 @@ TEST(Options, LoseNoBareWord) {
     Options options("try", "Tries.", "megalith try");
     options.add("--input", target, "Input.");
     options.add("--output", output, "Output.");
-    options.take_bare_words("--input");
+    options.take_positional("--input");
     options.parse(words);
     return target;
   };

@@ -25,7 +25,7 @@ Workload workload_on(int64_t data_ranks) {
 
 TEST(Fit, TheRanksOfAHostAddUpWhatTheyTakeOfASharedLimit) {
   const Workload workload = workload_on(2);
-  const int64_t peak = DryRunner({}).rehearse(workload, 0).memory.peak;
+  const int64_t peak = DryRunner({}).run(workload, 0).memory.peak;
   const auto failures = [&](const MemoryLimit& first, const MemoryLimit& second) {
     return run_ranks(2, [&](World& world) {
       require_fit(world, workload, {}, {{world.is_first() ? first : second}});
@@ -44,10 +44,10 @@ TEST(Fit, TheRanksOfAHostAddUpWhatTheyTakeOfASharedLimit) {
 TEST(Fit, AGpuHoldsThePeakAndItsHostWhatIsOffloaded) {
   Workload workload = workload_on(1);
   workload.engine.layout.offload.optimizer = MemoryTier::kHost;
-  const RankMemory memory = DryRunner({.kind = DeviceKind::kCuda}).rehearse(workload, 0).memory;
-  const auto check = [&](int64_t card, int64_t host) {
+  const RankMemory memory = DryRunner({.kind = DeviceKind::kCuda}).run(workload, 0).memory;
+  const auto check = [&](int64_t gpu, int64_t host) {
     World alone;
-    require_fit(alone, workload, {.kind = DeviceKind::kCuda, .memory_bytes = card},
+    require_fit(alone, workload, {.kind = DeviceKind::kCuda, .memory_bytes = gpu},
                 {{MemoryLimit{"the host", host}}});
   };
   EXPECT_GT(memory.on_device(), memory.peak + kCudaContextBytes);

@@ -13,18 +13,20 @@ constexpr SpikeRule kBothFactors{.loss_factor = 2, .norm_factor = 10, .window = 
 /// Each norm is a tenth of its loss.
 SpikeDetector detector_after(std::initializer_list<double> losses) {
   SpikeDetector detector;
-  for (const double loss : losses) EXPECT_FALSE(detector.judge(kBothFactors, loss, loss / 10));
+  for (const double loss : losses) EXPECT_FALSE(detector.observe(kBothFactors, loss, loss / 10));
   return detector;
 }
 
-TEST(SpikeDetector, JudgesNothingUntilItsWindowIsFull) {
-  EXPECT_FALSE(detector_after({1, 1, 1}).judge(kBothFactors, 1e9, 1e9));
-  EXPECT_TRUE(detector_after({1, 1, 1, 1}).judge(kBothFactors, 1e9, 1e9));
+TEST(SpikeDetector, DetectsNothingUntilItsWindowIsFull) {
+  EXPECT_FALSE(detector_after({1, 1, 1}).observe(kBothFactors, 1e9, 1e9));
+  EXPECT_TRUE(detector_after({1, 1, 1, 1}).observe(kBothFactors, 1e9, 1e9));
 }
 
-TEST(SpikeDetector, ALeapIsAboveTheFactorTimesTheMedianOfTheWindow) {
+TEST(SpikeDetector, ASpikeIsAboveTheFactorTimesTheMedianOfTheWindow) {
   const auto judged = [](double loss, double norm) {
-    return detector_after({50, 50, 90, 1, 4, 2}).judge(kBothFactors, loss, norm).value_or(Leap());
+    return detector_after({50, 50, 90, 1, 4, 2})
+        .observe(kBothFactors, loss, norm)
+        .value_or(Spike());
   };
   EXPECT_EQ(judged(6, 2.9).measure, "");
   EXPECT_EQ(judged(std::nextafter(6.0, 7.0), 0).measure, "lm_loss");
@@ -33,20 +35,20 @@ TEST(SpikeDetector, ALeapIsAboveTheFactorTimesTheMedianOfTheWindow) {
   EXPECT_EQ(judged(0, 3.1).value, 3.1);
 }
 
-TEST(SpikeDetector, AMeasureWithoutAFactorIsNotJudged) {
-  EXPECT_FALSE(detector_after({1, 1, 1, 1}).judge({.loss_factor = 2, .window = 4}, 1, 1e9));
-  EXPECT_FALSE(detector_after({1, 1, 1, 1}).judge({.norm_factor = 2, .window = 4}, 1e9, 0));
+TEST(SpikeDetector, AMeasureWithoutAFactorIsIgnored) {
+  EXPECT_FALSE(detector_after({1, 1, 1, 1}).observe({.loss_factor = 2, .window = 4}, 1, 1e9));
+  EXPECT_FALSE(detector_after({1, 1, 1, 1}).observe({.norm_factor = 2, .window = 4}, 1e9, 0));
 }
 
-TEST(SpikeDetector, KeepsOneWindowAndNoLeap) {
+TEST(SpikeDetector, KeepsOneWindowAndNoSpike) {
   SpikeDetector detector = detector_after({6, 5, 4, 3, 2});
-  EXPECT_TRUE(detector.judge(kBothFactors, 100, 0));
+  EXPECT_TRUE(detector.observe(kBothFactors, 100, 0));
   EXPECT_EQ(detector.losses, std::vector<double>({5, 4, 3, 2}));
 }
 
 TEST(SpikeDetector, AResumedRunMayHaveAnotherWindow) {
-  EXPECT_TRUE(detector_after({9, 9, 9, 1}).judge({.loss_factor = 2, .window = 1}, 3, 0));
-  EXPECT_FALSE(detector_after({1, 1, 1, 1}).judge({.loss_factor = 2, .window = 5}, 3, 0));
+  EXPECT_TRUE(detector_after({9, 9, 9, 1}).observe({.loss_factor = 2, .window = 1}, 3, 0));
+  EXPECT_FALSE(detector_after({1, 1, 1, 1}).observe({.loss_factor = 2, .window = 5}, 3, 0));
 }
 
 }  // namespace
