@@ -53,7 +53,7 @@ class MpiWorld final : public World {
   }
   ~MpiWorld() override {
     pulse().dismiss_witness();
-    const TimePoint fuse(seconds_to_join(pulse()), [] {
+    const Deadline fuse(seconds_to_join(pulse()), [] {
       print_error(fmt::format("on {}, the ranks could not leave MPI: one is frozen or cut off",
                               host_name()));
       _exit(1);
