@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Converts a checkpoint of Megatron-DeepSpeed into one of megalith's, from which the run goes on.
+"""Converts a checkpoint of Megatron-DeepSpeed into one of megalith's, from which the run resumes.
 
 It needs PyTorch 2.10 or later and NumPy, but not DeepSpeed. Any other flags go to `megalith adopt`,
 which writes the checkpoint: --tokenizer-type with its files stores the tokenizer, --vocab-size
@@ -40,7 +40,7 @@ INTERRUPTED = 130
 Shapes = dict[str, list[int]]
 
 
-def parse_arguments(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
+def parse_arguments(argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
     built = Path(__file__).resolve().parents[1] / "build" / "megalith"
     parser = argparse.ArgumentParser(
         description=__doc__,
@@ -75,7 +75,7 @@ def parse_arguments(words: list[str]) -> tuple[argparse.Namespace, list[str]]:
         default=os.environ.get("MEGALITH", str(built) if built.exists() else "megalith"),
         help="the program (default: %(default)s)",
     )
-    return parser.parse_known_args(words)
+    return parser.parse_known_args(argv)
 
 
 def has_qkv_in_blocks(args: Fields, asked: str | None) -> bool:
@@ -185,8 +185,8 @@ def convert(arguments: argparse.Namespace, more_flags: list[str]) -> int:
     return status
 
 
-def main(words: list[str]) -> int:
-    arguments, more_flags = parse_arguments(words)
+def main(argv: list[str]) -> int:
+    arguments, more_flags = parse_arguments(argv)
     try:
         return convert(arguments, more_flags)
     except KeyboardInterrupt:

@@ -15,7 +15,7 @@ inline std::string_view env_string(const char* variable) {
   return value != nullptr ? value : "";
 }
 
-/// The whole number with which it begins, or else 0.
+/// The integer at the start of the value, or 0 if there is none.
 inline int64_t env_int(const char* variable) {
   const char* value = std::getenv(variable);
   return value != nullptr ? std::strtoll(value, nullptr, 10) : 0;

@@ -1,4 +1,4 @@
-// The two ways to fail. A message gives the rule, the values at fault and a way out.
+// Error reporting. A message states the rule, the offending values and how to fix them.
 #pragma once
 
 #include <fmt/format.h>
@@ -31,13 +31,13 @@ template <class... Args>
   throw InputError(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Tells the user something on standard error. It cannot fail.
+/// Prints a message to standard error. It never throws.
 template <class... Args>
 void note(fmt::format_string<Args...> format, Args&&... args) {
   std::fprintf(stderr, "%s\n", fmt::format(format, std::forward<Args>(args)...).c_str());
 }
 
-/// Checks a contract between two parts of the engine, in every build.
+/// An internal assertion, which is checked in release builds too.
 inline void expect(bool holds, const char* rule) {
   if (!holds) fail("internal error: expected that {}", rule);
 }

@@ -37,7 +37,7 @@ class Descriptor {
 
   int number() const { return number_; }
 
-  /// Nothing for what is not a regular file.
+  /// Returns nullopt for what is not a regular file.
   std::optional<int64_t> size() const {
     struct stat status{};
     if (fstat(number_, &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;

@@ -24,7 +24,7 @@ class MappedFile {
 
   std::string_view bytes() const { return bytes_; }
 
-  /// Takes the pages that were read out of this process's memory. They come back if read again.
+  /// Drops the pages that were read from resident memory. They are loaded again on the next access.
   void release_pages() const;
 
  private:
@@ -38,8 +38,8 @@ std::string read_file(const Path& path);
 /// The result is UTF-8 without the mark.
 std::string read_text_file(const Path& path);
 
-/// A file that appears whole or not at all: it is written beside `path`, then synced and renamed
-/// by commit(). Without a commit the destructor removes it.
+/// A file that is replaced atomically: it is written beside `path`, and commit() syncs and renames
+/// it. Without a commit, the destructor removes it.
 class AtomicFile {
  public:
   explicit AtomicFile(Path path);
@@ -80,11 +80,11 @@ inline constexpr size_t kMaxLfsPointerBytes = kKiB;
 /// Refuses the stub that Git LFS leaves in place of a file that it has not downloaded.
 void refuse_lfs_pointer(std::string_view name, std::string_view contents);
 
-/// The system's text for the current errno.
+/// The message for the current errno.
 std::string system_reason();
 
-/// As read_text_file(), but it refuses what is plainly something else, such as a token file named
-/// by mistake.
+/// Like read_text_file(), for settings and lists. It also refuses what is clearly not such a file,
+/// for example a token file named by mistake.
 std::string read_settings_file(const Path& path, int64_t max_bytes = kMaxSettingsBytes);
 
 }  // namespace megalith

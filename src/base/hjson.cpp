@@ -1,7 +1,7 @@
-// Settings files that people write by hand: JSON, with the liberties of Hjson that DeepSpeed takes.
+// A parser for hand-written settings: JSON with the Hjson extensions that DeepSpeed accepts.
 //
-// Those are comments (#, // and /* */), trailing commas, a line end in place of a comma, single
-// quotes or none, and no braces around the whole. Of two equal keys the last counts.
+// These are comments (#, // and /* */), trailing commas, a newline instead of a comma, single
+// quotes or none, and no outer braces. If a key appears twice, the last value wins.
 #include "base/json.h"
 
 #include <algorithm>

@@ -12,7 +12,7 @@ namespace megalith {
 
 using Json = nlohmann::json;
 
-/// Refuses broken or absurdly nested JSON, naming `source` and the place.
+/// Refuses malformed or too deeply nested JSON, naming `source` and the position.
 Json parse_json(std::string_view text, std::string_view source);
 
 Json read_json_file(const Path& path);
@@ -24,7 +24,8 @@ std::string_view reason_of(const std::exception& error);
 std::string to_json_line(const Json& value);
 std::string to_json_text(const Json& value);
 
-/// Refuses broken or absurdly nested text, naming `source` and the line. The result is an object.
+/// Parses JSON with comments and Hjson's other extensions into an object. Refuses malformed or too
+/// deeply nested text, naming `source` and the line.
 Json parse_hjson(std::string_view text, std::string_view source);
 
 }  // namespace megalith

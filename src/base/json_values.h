@@ -1,5 +1,6 @@
-// Whole numbers in JSON. The library's own conversions take 2.5 for 2, wrap 2^64 - 1 to -1, and are
-// undefined for 1e300. Like them, these throw a Json::exception, for the caller to name the file.
+// Checked conversions of integers and enums to and from JSON. The library's own conversions
+// truncate 2.5 to 2, wrap 2^64 - 1 to -1, and are undefined for 1e300. A bad integer throws a
+// Json::exception, so that the caller can name the file.
 #pragma once
 
 #include <fmt/format.h>

@@ -1,6 +1,5 @@
-// The most that any input may hold: far above real use, and low enough that the wrong file, or a
-// damaged one, is refused before it has cost much time or memory.
-// docs/guides/troubleshooting.md lists them.
+// Limits on the size of inputs. They are far above real use, but low enough that a wrong or damaged
+// file is refused before it costs much time or memory. The manual lists them.
 #pragma once
 
 #include <cstdint>
@@ -13,16 +12,16 @@ namespace megalith {
 inline constexpr int64_t kMaxSettingsBytes = 16 * kMiB;
 inline constexpr int64_t kMaxListBytes = 64 * kMiB;  ///< Of data lists and host files.
 inline constexpr int64_t kMaxFileBytes = 256 * kMiB;
-inline constexpr int64_t kMaxPipedBytes = 64 * kMiB;  ///< A pipe tells no size beforehand.
+inline constexpr int64_t kMaxPipedBytes = 64 * kMiB;  ///< A pipe's size is not known in advance.
 inline constexpr int64_t kMaxSafetensorsHeaderBytes = 100'000'000;  ///< As in its own library.
 
 inline constexpr int64_t kMaxLines = 1 << 22;  ///< Of settings and lists.
 inline constexpr int64_t kMaxJsonDepth = 64;
 
-/// Of a stored counter or size. It leaves room for sums.
+/// For stored counters and sizes. It leaves headroom for sums.
 inline constexpr int64_t kMaxCount = int64_t{1} << 61;
 
-// The files of flags of one command line, together.
+// For all the @FILE arguments of one command line together.
 inline constexpr int64_t kMaxFlagFiles = 256;
 inline constexpr int64_t kMaxFlagFileDepth = 16;
 inline constexpr int64_t kMaxArguments = 1 << 20;
@@ -40,8 +39,8 @@ inline constexpr int64_t kMaxUnusedIds = 1 << 16;
 inline constexpr int64_t kMaxExtraIds = 1 << 16;
 inline constexpr int64_t kMaxTokenBytes = 16 * kKiB;
 inline constexpr int64_t kMaxTokenizerSteps = 64;     ///< In one Sequence.
-inline constexpr int64_t kMaxReplacementBytes = 256;  ///< That a normalizer puts in at one place.
-inline constexpr int64_t kMaxTextGrowth = 64;         ///< The factor of all normalizers together.
+inline constexpr int64_t kMaxReplacementBytes = 256;  ///< For one replacement by a normalizer.
+inline constexpr int64_t kMaxTextGrowth = 64;         ///< By all normalizers together.
 inline constexpr int64_t kMaxPatternStepsPerByte = 1000;
 
 }  // namespace megalith

@@ -32,7 +32,7 @@ struct FolderKind {
 /// Refuses what the rule forbids, and returns the path to write, behind any link.
 Path check_output(const OutputPlace& place, const FileKind& kind);
 
-/// The same, and removes the drafts that a killed command left for this output.
+/// The same, and removes the temporary files that a killed command left for this output.
 Path claim_output(const OutputPlace& place, const FileKind& kind);
 Path claim_output(const OutputPlace& place, const FolderKind& kind);
 

@@ -1,4 +1,4 @@
-// The parts of an iteration that are timed.
+// The timed phases of an iteration.
 #pragma once
 
 #include <array>
@@ -7,12 +7,12 @@
 namespace megalith {
 
 enum class Phase {
-  kPasses,    ///< All forward and backward passes, which hold the next five.
-  kForward,   ///< The layers alone, without the waits for other stages or for weights.
+  kPasses,    ///< All forward and backward passes, including the next five phases.
+  kForward,   ///< Compute only, without waiting for other stages or for weights.
   kBackward,  ///< Likewise, with recomputation.
   kReceiveActivations,
   kReceiveGradients,
-  kReduction,  ///< The part of the gradients' sums over ranks that the passes did not hide.
+  kReduction,  ///< Gradient reduction that did not overlap with the backward pass.
   kBatch,      ///< Waiting for the loader.
   kOptimizer,
 };

@@ -1,5 +1,5 @@
-// Random numbers as pure functions of a stream and a place in it. There is no state to save, and
-// nothing depends on the order in which threads or ranks ask.
+// Counter-based random numbers: each is a pure function of a stream and a position in it. There is
+// no state to save, and nothing depends on the order in which threads or ranks draw.
 #pragma once
 
 #include <cmath>
@@ -27,7 +27,7 @@ struct Philox {
   static constexpr uint32_t kHighKeyStep = 0xBB67AE85;
 };
 
-/// The 128 bits at a 128-bit place.
+/// The 128 random bits for a 128-bit counter.
 MEGALITH_HOST_DEVICE inline RandomBits random_bits(RandomStream stream, uint64_t high,
                                                    uint64_t low) {
   const auto lower = [](uint64_t pair) { return static_cast<uint32_t>(pair); };

@@ -1,4 +1,4 @@
-// One effective setting of a run: what it finally is, and where that came from.
+// One effective setting of a run: its final value and where that came from.
 #pragma once
 
 #include <cstdint>

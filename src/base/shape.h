@@ -23,7 +23,7 @@ struct Box {
   bool operator==(const Box&) const = default;
 };
 
-/// What two boxes share; its size is 0 if they are apart.
+/// The intersection of two boxes. Its size is 0 if they are disjoint.
 inline Box intersect(const Box& a, const Box& b) {
   const int64_t row = std::max(a.row, b.row);
   const int64_t column = std::max(a.column, b.column);

@@ -1,4 +1,4 @@
-// Runs of consecutive things, and dividing them among ranks.
+// Ranges of indices, and how they are divided among ranks.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 
 namespace megalith {
 
-/// `count` consecutive things.
+/// The range [first, first + count).
 struct Extent {
   int64_t first = 0;
   int64_t count = 0;
@@ -18,18 +18,18 @@ struct Extent {
   bool operator==(const Extent&) const = default;
 };
 
-/// What two extents share; its count is 0 if they are apart.
+/// The intersection of two ranges. Its count is 0 if they are disjoint.
 inline Extent overlap(const Extent& a, const Extent& b) {
   const int64_t first = std::max(a.first, b.first);
   return {first, std::max<int64_t>(std::min(a.end(), b.end()) - first, 0)};
 }
 
-/// One of several takers.
+/// Part number `index` of `parts` near-equal parts.
 struct Share {
   int64_t index = 0;
   int64_t parts = 1;
 
-  /// Its part of `total` things. Where they do not divide, the earlier parts get one more.
+  /// This part of [0, total). If that does not divide evenly, the first parts get one more.
   Extent of(int64_t total) const {
     const int64_t extra = total % parts;
     return {index * (total / parts) + std::min(index, extra),

@@ -27,7 +27,7 @@ std::string suggest(std::string_view word, const std::vector<std::string>& known
   size_t nearest = std::max<size_t>(word.size() / 3, 2) + 1;
   for (const std::string& name : known) {
     if (word.size() > 2 * name.size() + 2) continue;  // Too far, and slow to measure.
-    // A name that was merely cut short counts as a near miss.
+    // A name that was merely truncated counts as a near miss.
     const bool is_prefix = word.size() > 3 && name.starts_with(word);
     const size_t distance = is_prefix ? 2 : edit_distance(word, name);
     if (distance < nearest) {

@@ -1,4 +1,4 @@
-// Suggestions for misspelt names.
+// String helpers for messages and for the shell commands that they show.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@ namespace megalith {
 /// "; did you mean X?" for the known name nearest to `word`, or "" if none is near.
 std::string suggest(std::string_view word, const std::vector<std::string>& known);
 
-/// The word as a POSIX shell must be given it.
+/// Quotes an argument for a POSIX shell, like Python's shlex.quote.
 inline std::string shell_quote(std::string_view word) {
   const auto is_plain = [](char c) {
     return std::isalnum(static_cast<unsigned char>(c)) != 0 ||

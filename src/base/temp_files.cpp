@@ -17,7 +17,7 @@ namespace {
 
 constexpr const char* kTempExtension = ".partial";
 
-/// After so long SIGALRM ends a process whose file system does not answer.
+/// If the file system hangs during cleanup, SIGALRM ends the process after this long.
 constexpr unsigned kCleanupTimeoutSeconds = 10;
 
 [[noreturn]] void raise_with_default_action(int number) {
@@ -27,10 +27,11 @@ constexpr unsigned kCleanupTimeoutSeconds = 10;
   sigaddset(&signals, number);
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
   std::raise(number);
-  _exit(128 + number);  // A container's first process outlives that.
+  _exit(128 + number);  // PID 1 of a container survives the signal.
 }
 
-/// A handler can neither take a lock nor read a folder, so it wakes a thread that does.
+/// A signal handler cannot take a lock or read a folder, so it wakes a thread that does the
+/// cleanup.
 class TempFileList {
  public:
   TempFileList() { sem_init(&signalled_, 0, 0); }
@@ -52,8 +53,8 @@ class TempFileList {
     });
   }
 
-  /// After a signal it never returns. Ctrl-C also ends the program that feeds a pipe, and the input
-  /// that was cut short must not be published as if it were whole.
+  /// Blocks forever once a signal has arrived. Ctrl-C also ends the program that feeds a pipe, and
+  /// output made from truncated input must not be published.
   void exclusively(const std::function<void()>& action) {
     std::unique_lock lock(mutex_);
     if (signal_ == 0) return action();
@@ -86,8 +87,8 @@ class TempFileList {
   sem_t signalled_{};
 };
 
-/// Null until main() asks for it, so a program that links the library keeps its signals to itself.
-/// It is never destroyed, as its thread lasts as long as the process.
+/// Null unless main() installs the handlers, so a program that links the library keeps its own. It
+/// is never destroyed, because its thread runs until the process ends.
 std::atomic<TempFileList*> temp_files = nullptr;
 
 bool is_stale_temp_file(const Path& path) {

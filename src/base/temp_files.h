@@ -1,5 +1,5 @@
-// Drafts are the files and folders that outputs are written to before they get their names. The
-// process keeps a list of them, so that a signal which ends it leaves none behind.
+// Outputs are written to temporary files and folders, then renamed. The process keeps a list of
+// these, so that it can remove them when a signal ends it.
 #pragma once
 
 #include <filesystem>
@@ -15,28 +15,29 @@ namespace megalith {
 /// program's main(), and a command may replace these handlers with its own.
 void remove_temp_files_on_signals();
 
-/// Removes the drafts, and then ends the process as the signal does by default. It is safe in a
-/// signal handler, and may return before the process has ended.
+/// Removes the temporary files, then ends the process with the signal's default action. It is
+/// async-signal-safe, and may return before the process has ended.
 void end_by_signal(int number);
 
 /// "`output`.PID.partial".
 Path temp_path_of(const Path& output);
 
-/// Calls `create`, and lists `path` unless that throws.
+/// Calls `create`, and registers `path` for removal unless that throws.
 void create_temp_file(const Path& path, const std::function<void()>& create);
 
-/// For a draft that has been renamed or removed.
+/// Unregisters a path that has been renamed or removed.
 void forget_temp_file(const Path& path);
 
-/// Runs `rename`, which turns drafts into outputs. A signal ends the process before it or after it,
-/// so that no half-removed draft becomes an output.
+/// Runs `rename`, which turns temporary files into outputs. A signal is handled before or after it,
+/// so a half-removed folder never becomes an output.
 void publish_temp_files(const std::function<void()>& rename);
 
 /// Removes what killed processes left beside `output`: "`output`.[...]PID.partial", where this host
 /// has no such process. It reads the whole folder.
 void remove_stale_temp_files(const Path& output);
 
-/// Creates the folder. Whatever still has its name at the end of the scope is removed.
+/// A folder that is filled under a temporary name and then renamed atomically. The destructor
+/// removes it unless it was committed.
 class TempFolder {
  public:
   explicit TempFolder(Path path) : path_(std::move(path)) {

@@ -17,7 +17,7 @@ BackgroundSave::BackgroundSave(const SaveFolder& folder, TensorMemory& holder,
       contents_(contents),
       retention_(std::move(retention)),
       before_commit_(std::move(before_commit)),
-      is_last_stage_(world_.size() == 1) {  // With nobody to wait for, one thread does it all.
+      is_last_stage_(world_.size() == 1) {  // A single rank does both stages in one thread.
   const Path partial = folder_of(folder.path(), contents.iteration, FolderState::kPartial);
   folder.saving(contents.iteration, temp_folder_,
                 [&] { folder.create_temp_folder(contents, temp_folder_); });

@@ -1,6 +1,6 @@
-// One save beside training, in two stages. In the first, a thread of each rank writes its files. In
-// the second, a thread of the first rank commits and prunes. Those threads never speak to another
-// rank: the caller's thread carries the save from stage to stage, on all ranks together.
+// An asynchronous checkpoint save, in two stages. First a thread on each rank writes that rank's
+// files. Then a thread on rank 0 commits and prunes. These threads never communicate with other
+// ranks: the training thread calls advance() on all ranks to move between stages.
 #pragma once
 
 #include <functional>
@@ -15,21 +15,21 @@ namespace megalith {
 
 class BackgroundSave {
  public:
-  /// It refers to the folder and to all that `contents` does, which must not change. Another thread
-  /// downloads the tensors from `holder`. The first rank's thread calls `before_commit`.
+  /// Keeps references to `folder` and to everything in `contents`, which must not change. Another
+  /// thread downloads the tensors from `holder`. Rank 0's thread calls `before_commit`.
   BackgroundSave(const SaveFolder& folder, TensorMemory& holder, const CheckpointContents& contents,
                  Retention retention, std::function<void()> before_commit);
   BackgroundSave(const BackgroundSave&) = delete;
   BackgroundSave& operator=(const BackgroundSave&) = delete;
 
-  /// A rank may end it alone. That gives up the writing, but lets a commit finish.
+  /// Not collective. It cancels writing, but lets a commit finish.
   ~BackgroundSave();
 
-  /// Whether advance() would wait for this rank.
+  /// Whether advance() would block on this rank.
   bool is_busy() const;
 
-  /// Waits for the stage under way, and starts the next. True once the save is committed. It fails
-  /// as SaveFolder::save() does, and must not be called again after either.
+  /// Waits for the current stage and starts the next. Returns true once the save is committed. It
+  /// fails like SaveFolder::save(), and must not be called again after success or failure.
   bool advance();
 
  private:
@@ -40,7 +40,7 @@ class BackgroundSave {
   CheckpointContents contents_;
   Retention retention_;
   std::function<void()> before_commit_;
-  std::optional<TempFolder> temp_folder_;  // The first rank's.
+  std::optional<TempFolder> temp_folder_;  // Rank 0's.
   std::string part_;
   bool is_last_stage_;
   std::stop_source stop_;

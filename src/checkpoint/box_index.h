@@ -13,22 +13,22 @@ namespace megalith {
 struct IndexedBox {
   Box box;
   int64_t holder = 0;       ///< In a checkpoint, the rank that wrote it.
-  int64_t max_row_end = 0;  ///< The row at which all the boxes up to this one have ended.
+  int64_t max_row_end = 0;  ///< The largest end row of this box and all before it.
 };
 
-/// Sorts them by their first rows, and sets the reaches.
+/// Sorts the boxes by their first row, and sets `max_row_end`.
 void order_boxes(std::span<IndexedBox> boxes);
 
-/// Whether boxes that lie within a tensor are as order_boxes() leaves them, so that each is found.
+/// Whether the boxes are as order_boxes() leaves them, which boxes_touching() requires.
 bool are_ordered(std::span<const IndexedBox> boxes);
 
-/// Those of some ordered boxes that share an element with `wanted`.
+/// The boxes that overlap `wanted`.
 std::vector<IndexedBox> boxes_touching(std::span<const IndexedBox> boxes, const Box& wanted);
 
-/// Whether they cover a tensor exactly once.
+/// Whether the boxes cover a tensor exactly once. It takes O(n log n) for n boxes.
 bool is_tiling(std::span<const IndexedBox> boxes, Shape shape);
 
-/// An empty box lies within nothing.
+/// False for an empty box.
 bool lies_within(const Box& box, Shape shape);
 
 }  // namespace megalith

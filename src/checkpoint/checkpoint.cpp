@@ -28,7 +28,7 @@ auto reading_manifest(const Path& folder, Read read) {
   throw DamageError(fmt::format("{} is damaged: {}", path.string(), reason), kDamageAdvice);
 }
 
-/// What `read` gives, under the rules of read_stored().
+/// Returns the result of `read`, with the retries and errors of read_stored().
 template <class Read>
 auto reading_file(Read read) {
   std::optional<decltype(read())> result;
@@ -36,8 +36,8 @@ auto reading_file(Read read) {
   return std::move(*result);
 }
 
-/// The text that the writer hashed. It is cut from the file and not printed anew, because another
-/// version of the JSON library may print a number with other digits.
+/// The text that the writer hashed. It is extracted from the file rather than serialized again,
+/// because another version of the JSON library may print numbers with other digits.
 std::string hashed_text(std::string_view text, const std::string& checksum) {
   std::string compact;
   bool in_string = false;
@@ -75,7 +75,7 @@ Json read_manifest(const Path& path) {
   return manifest;
 }
 
-/// A file that the manifest lists with this entry.
+/// Compares a file's size with its entry in the manifest.
 void check_size(const Path& path, const Json& entry) {
   const MappedFile file = reading_file([&] { return MappedFile(path); });
   if (const int64_t bytes = entry.at("bytes"); std::ssize(file.bytes()) != bytes)
@@ -103,7 +103,7 @@ class GroupFiles {
         group_(std::move(group)),
         index_(folder_ / index_file(group_)) {}
 
-  /// Of a tensor's entry in the manifest.
+  /// The boxes of the tensor that has this entry in the manifest.
   std::span<const IndexedBox> boxes_of(const Json& entry) const {
     const std::span all(reinterpret_cast<const IndexedBox*>(index_.bytes().data()),
                         index_.bytes().size() / sizeof(IndexedBox));
@@ -188,7 +188,7 @@ TensorSource Checkpoint::optimizer_state(World& world) const {
 TensorSource Checkpoint::open_tensors(World& world, const char* group) const {
   TensorSource source(folder_.string());
   if (!manifest_->contains(group)) return source;
-  // The checks of the files, and then those of the tensors, are dealt to the ranks in turn.
+  // The checks of files, and then of tensors, are distributed round-robin over the ranks.
   int64_t checks = 0;
   const auto is_ours = [&] { return checks++ % world.size() == world.rank(); };
   std::shared_ptr<GroupFiles> files;

@@ -23,8 +23,8 @@ namespace megalith {
 
 inline constexpr const char* kManifestFile = "manifest.json";
 
-/// The tensors are those that this rank alone writes: a name may come many times, with different
-/// boxes, or not at all. The rest is taken from the first rank.
+/// The tensors are those that only this rank writes: a name may appear many times with different
+/// boxes, or not at all. The other fields are taken from rank 0.
 struct CheckpointContents {
   int64_t iteration = 0;
   const ModelSettings& model;
@@ -35,14 +35,15 @@ struct CheckpointContents {
   const Lineage* lineage = nullptr;               ///< Optional.
 };
 
-/// All ranks fill an empty folder, each with files of its own; SaveFolder makes that atomic. All
-/// fail if a weight is not finite, or if their boxes do not cover each tensor exactly once.
+/// Collective: each rank writes its files into an empty folder. SaveFolder makes this atomic. It
+/// fails on all ranks if a weight is not finite, or if the boxes do not cover each tensor exactly
+/// once.
 void write_checkpoint(World& world, TensorMemory& memory, const Path& folder,
                       const CheckpointContents& contents);
 
-/// Opening checks the manifest alone. Each part is checked when it is asked for, so a load needs
-/// only the files that it uses. A missing, cut or damaged file is refused by name. The ranks
-/// of a `world` share the checking, and refuse together.
+/// The constructor verifies only the manifest. Other files are verified on first use, so a load
+/// needs only the files that it reads. A missing, truncated or damaged file is refused by name. The
+/// ranks of a `world` share the verification, and fail together.
 class Checkpoint {
  public:
   explicit Checkpoint(Path folder);
@@ -62,14 +63,14 @@ class Checkpoint {
   /// Without its checksum; docs/reference/checkpoints.md describes it.
   const Json& manifest() const { return *manifest_; }
 
-  /// Reads every file, and gives a refusal's message for each that is missing or damaged.
+  /// Reads every file, and gives an error message for each that is missing or damaged.
   std::vector<std::string> find_damage() const;
 
-  /// Checks now one rank's share of all the files that a run needs, without a word to the others.
-  /// Once all ranks have passed, loading does not check those files again.
+  /// Verifies this rank's share of the files that a run needs, without communication. Once all
+  /// ranks have passed, loading does not verify those files again.
   void verify_share(int rank, int ranks, bool with_optimizer_state);
 
-  /// Finds a file that is missing or cut, without reading any.
+  /// Detects missing and truncated files without reading them.
   void check_sizes() const;
 
  private:
@@ -85,10 +86,10 @@ class Checkpoint {
   std::set<std::string> verified_groups_;
 };
 
-/// Nothing if its manifest is missing or damaged.
+/// Returns nullopt if its manifest is missing or damaged.
 std::optional<Checkpoint> open_unless_damaged(const Path& folder);
 
-// The two halves of write_checkpoint(). Neither speaks to another rank, so any thread may run them.
+// The two stages of write_checkpoint(). Neither communicates, so any thread may run them.
 
 /// Writes and syncs the files of one rank, and returns their description. It fails if a weight is
 /// not finite, and soon after a `stop`.

@@ -1,3 +1,4 @@
+// Writes a checkpoint: each rank's safetensors files, then the indices and the manifest.
 #include "checkpoint/checkpoint.h"
 
 #include <algorithm>
@@ -18,14 +19,14 @@ Json describe_file(const FileDigest& digest) {
   return {{"bytes", digest.bytes}, {"xxh3", to_hex(digest.hash)}};
 }
 
-/// Writes a small file, and lists it.
+/// Writes a small file, and adds it to the manifest.
 void add_file(const Path& folder, const std::string& name, std::string_view bytes, Json& manifest) {
   write_file(folder / name, bytes);
   manifest["files"][name] = describe_file({std::ssize(bytes), hash_bytes(bytes)});
 }
 
-/// Writes the files of one rank, and describes them for the first. The description is like a
-/// manifest, but has four numbers for each of a tensor's boxes: its row, its column and its shape.
+/// Writes one rank's files, and describes them for rank 0. The description is like a manifest, with
+/// four numbers for each box: row, column, rows and columns.
 class PartWriter {
  public:
   PartWriter(TensorMemory& memory, Path folder, int rank, std::stop_token stop)
@@ -40,7 +41,7 @@ class PartWriter {
     for (const auto& [name, placement, local] : tensors) {
       for (const Piece& piece : placement.pieces) {
         for (const Box& band : bands_of(piece.local)) {
-          if (stop_.stop_requested()) fail("the save was given up");
+          if (stop_.stop_requested()) fail("the save was cancelled");
           const std::string_view bytes = bytes_of(local.slice(band));
           if (group == kWeightsGroup) check_finite(name, local.type(), bytes);
           writer.write(bytes);
@@ -80,7 +81,7 @@ class PartWriter {
     return headers;
   }
 
-  /// Until the next call.
+  /// The result is valid until the next call.
   std::string_view bytes_of(const Tensor& band) {
     if (band.is_contiguous() && dynamic_cast<CpuDevice*>(&memory_) != nullptr)
       return {band.data<char>(), static_cast<size_t>(band.bytes())};

@@ -41,7 +41,7 @@ bool FolderLock::is_held() const {
 
 void FolderLock::take() {
   const Path path = folder_ / kLockFile;
-  // A job that ends between our opening and our locking takes the file's name with it.
+  // Retry, because a job that ends between our open and our flock unlinks the file.
   constexpr int kMaxTries = 3;
   for (int tries = 0; tries < kMaxTries && !is_held(); ++tries) {
     // The folder may be back where it was.
@@ -59,10 +59,10 @@ void FolderLock::take() {
 }
 
 FolderLock::~FolderLock() {
-  if (!is_held()) return;  // What has that name now is another job's.
+  if (!is_held()) return;  // The file at that path now belongs to another job.
   std::error_code ignored;
   std::filesystem::remove(folder_ / kLockFile, ignored);
-  files_.clear();  // Until then a network file system keeps it under another name.
+  files_.clear();  // NFS keeps an open, deleted file under a temporary name.
   Path above = folder_.has_filename() ? folder_ : folder_.parent_path();
   for (int left = new_folders_; left > 0 && std::filesystem::remove(above, ignored); --left) {
     above = above.parent_path();

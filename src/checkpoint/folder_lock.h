@@ -1,5 +1,5 @@
-// The right to write to a folder, which one process at a time has. The system drops it with the
-// process, however that ends, so the file that a killed process leaves means nothing.
+// An exclusive lock on a folder, with flock. The kernel releases it when the process ends, so a
+// lock file that a killed process leaves behind is harmless.
 #pragma once
 
 #include <cstdio>
@@ -19,7 +19,7 @@ class FolderLock {
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
 
-  /// Takes away its file, and the folders that it created if they got nothing else.
+  /// Removes the lock file, and any folders that it created and that are still empty.
   ~FolderLock();
 
   /// False once the folder has been moved or removed, since its path then leads elsewhere.
@@ -33,7 +33,7 @@ class FolderLock {
 
   Path folder_;
   int new_folders_ = 0;      // Of the folder and its parents.
-  std::vector<File> files_;  // The last is the present folder's.
+  std::vector<File> files_;  // The last one locks the current folder.
 };
 
 }  // namespace megalith

@@ -1,8 +1,8 @@
 // Which run a checkpoint belongs to, and which checkpoints it descends from.
 //
-// A run is made of segments: stretches of training that a job goes through without loading
-// anything. The checkpoints of a segment descend from one another, so naming the last ancestor in
-// each segment names them all, whichever of them have been pruned since.
+// A run consists of segments, each of which one job trains without loading a checkpoint. The
+// checkpoints of a segment descend from one another, so the last ancestor in each segment
+// identifies all ancestors, even pruned ones.
 #pragma once
 
 #include <cstdint>
@@ -23,10 +23,10 @@ struct Lineage {
   CheckpointId id;
   std::vector<CheckpointId> ancestors;  ///< The last of each segment. The parent is at the end.
 
-  /// Makes `parent` the parent, and its ancestors these.
+  /// Sets the ancestors to those of `parent`, followed by `parent` itself.
   void follow(const Lineage& parent);
 
-  /// Whether that is this checkpoint, or one of its ancestors in the same run.
+  /// Whether `other` is this checkpoint or one of its ancestors in the same run.
   bool descends_from(const Lineage& other) const;
 };
 

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// For a checkpoint whose manifest cannot tell.
+/// Used when the manifest is damaged and cannot list the files.
 bool is_named_like_a_saved_file(std::string_view name) {
   for (const std::string group : {kWeightsGroup, kOptimizerGroup}) {
     if (name == index_file(group)) return true;
@@ -55,7 +55,7 @@ void remove_saved_files(const Path& folder, const std::vector<Path>& files) {
   fs::remove(folder / kManifestFile);
 }
 
-/// It loses its name first, so that no half-removed folder looks like a checkpoint.
+/// Renames the folder first, so that a half-removed one never looks like a checkpoint.
 void remove_whole_folder(const Path& folder, const Path& trash) {
   fs::remove_all(trash);
   fs::rename(folder, trash);
@@ -71,7 +71,7 @@ Path folder_for_other_files(const Path& save, int64_t iteration) {
   return folder;
 }
 
-/// Its checksums would take as long to verify as a save takes.
+/// Checks only the file sizes, since verifying checksums would take as long as a save.
 bool looks_complete(const Checkpoint& checkpoint) {
   try {
     checkpoint.check_sizes();
@@ -91,7 +91,8 @@ void remove_checkpoint(const Path& save, int64_t iteration, FolderState state) {
   if (state == FolderState::kCommitted) {
     write_file(folder / kPrunedFile, "This checkpoint was pruned. Other files were left here.\n");
     remove_saved_files(folder, contents.saved);
-    return note("pruned {}, and left the files there that no save wrote", folder.string());
+    return note("pruned {}, but kept the files in it that are not part of the checkpoint",
+                folder.string());
   }
   remove_saved_files(folder, contents.saved);
   const Path kept = folder_for_other_files(save, iteration);

@@ -1,5 +1,5 @@
-// Why a stored file could not be read. Only a file that is missing or has the wrong contents is
-// damaged; an error of the file system says nothing about the file, and often passes.
+// Tells damage from I/O errors. A file is damaged only if it is missing or has the wrong contents.
+// An I/O error says nothing about the file, and is often transient.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 
 namespace megalith {
 
-/// The refusal of a file that is missing, or is no longer as it was written.
+/// Thrown for a file that is missing or has changed since it was written.
 class DamageError : public InputError {
  public:
   DamageError(const std::string& problem, const std::string& advice)
@@ -24,11 +24,12 @@ class DamageError : public InputError {
 /// Whether this errno, such as EIO or ESTALE, is the file system's failure and not the path's.
 bool is_io_error(int number);
 
-/// Runs `read`, which must leave errno as it is when it refuses, as those of base/files.h do. After
-/// an I/O error it tries again for a few seconds, and then fails in the name of this host.
+/// Runs `read`, which must leave errno set when it throws, as base/files.h does. I/O errors are
+/// retried for a few seconds, and then reported with this host's name.
 void retry_reading(const std::function<void()>& read);
 
-/// The same, and any other refusal but that of a permission is a DamageError with `advice`.
+/// Like retry_reading(). Other errors, except a denied permission, become a DamageError that ends
+/// with `advice`.
 void read_stored(const std::function<void()>& read, const std::string& advice);
 
 }  // namespace megalith

@@ -1,4 +1,4 @@
-// The checkpoint from which a run goes on when nobody is there to choose: the latest whole one.
+// Automatic recovery: finds the latest intact checkpoint to resume from.
 #include "checkpoint/save_folder.h"
 
 #include <fmt/format.h>
@@ -15,7 +15,7 @@
 namespace megalith {
 namespace {
 
-/// What the first rank finds, on all ranks.
+/// Runs `find` on rank 0, and broadcasts the result.
 template <class Find>
 auto broadcast_from_rank_zero(World& world, Find find) {
   std::string found;
@@ -38,7 +38,7 @@ std::pair<std::vector<int64_t>, std::string> find_latest(const Path& save) {
   }
 }
 
-/// That of the latest checkpoint: from its manifest, or else from the folder's copy.
+/// The latest checkpoint's lineage, from its manifest or else from the folder's copy.
 std::optional<Lineage> latest_lineage(const Path& save, std::optional<int64_t> latest) {
   if (const auto checkpoint =
           latest ? open_unless_damaged(saved_folder(save, *latest)) : std::nullopt)
@@ -71,7 +71,7 @@ std::vector<int64_t> list_fallbacks(const Path& save, std::optional<int64_t> lat
   return order;
 }
 
-/// Opens it, and checks the share of one rank. Empty unless that is damaged.
+/// Opens a checkpoint and verifies one rank's share. Returns the damage found, if any.
 std::string find_problem(const Path& folder, int rank, int ranks, bool needs_optimizer_state,
                          std::optional<Checkpoint>& checkpoint) try {
   checkpoint.emplace(folder).verify_share(rank, ranks, needs_optimizer_state);
@@ -80,8 +80,8 @@ std::string find_problem(const Path& folder, int rank, int ranks, bool needs_opt
   return error.problem();
 }
 
-/// Opens it, unless some rank finds it damaged; then all get the first such problem. The rank at
-/// the other end of the job must find damage there too, since one host's view may be stale.
+/// Opens a checkpoint, or returns on all ranks the first damage that any rank found. The rank at
+/// the other end of the job must confirm it, since one host may see stale data.
 std::string open_if_intact(World& world, const Path& folder, bool needs_optimizer_state,
                            std::optional<Checkpoint>& checkpoint) {
   const auto check_share_of = [&](int rank) {
@@ -99,7 +99,7 @@ std::string open_if_intact(World& world, const Path& folder, bool needs_optimize
     if (world.rank() == finder || world.rank() != (finder == 0 ? world.size() - 1 : 0)) return;
     if (!check_share_of(finder).empty()) return;
     fail(
-        "the checkpoint is whole here, but not for rank {} on the host {}: {}; check that host's "
+        "the checkpoint is intact here, but not for rank {} on the host {}: {}; check that host's "
         "file system, and start the job again",
         finder, host, *problem);
   });
@@ -114,8 +114,8 @@ std::string open_if_intact(World& world, const Path& folder, bool needs_optimize
   if (damage.size() > kMaxProblems)
     problems.push_back(fmt::format("and {} more", damage.size() - kMaxProblems));
   refuse(
-      "no checkpoint in {} is whole among the latest and its ancestors: {}; restore one, choose "
-      "any other with --load-tag, or start afresh in another folder",
+      "no checkpoint in {} is intact among the latest and its ancestors: {}; restore one, choose "
+      "any other with --load-tag, or start a new run in another folder",
       save.string(), fmt::join(problems, "; "));
 }
 

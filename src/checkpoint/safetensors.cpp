@@ -92,7 +92,7 @@ bool stays_inside(const Path& folder, const Path& below) {
 SafetensorsFile::SafetensorsFile(Path path) : path_(std::move(path)), mapping_(path_) {
   const auto [text, data] = split(mapping_.bytes(), path_);
   const Json header = parse_json(text, "the header of " + path_.string());
-  if (!header.is_object()) refuse("{} is damaged: its header is no JSON object", path_.string());
+  if (!header.is_object()) refuse("{} is damaged: its header is not a JSON object", path_.string());
   for (const auto& [key, entry] : header.items()) {
     if (key == kMetadataKey) continue;
     try {
@@ -102,7 +102,7 @@ SafetensorsFile::SafetensorsFile(Path path) : path_(std::move(path)), mapping_(p
     }
   }
   if (!are_contiguous(tensors_, data)) {
-    refuse("{} is damaged: its tensors overlap or leave bytes over", path_.string());
+    refuse("{} is damaged: its tensors overlap or leave bytes unused", path_.string());
   }
 }
 

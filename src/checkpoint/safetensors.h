@@ -19,7 +19,7 @@ using Extents = std::vector<int64_t>;
 /// A tensor in a mapped file.
 struct StoredTensor {
   std::string type_name;
-  std::optional<DType> type;  ///< None unless it is F32, BF16 or F16; only those can be read.
+  std::optional<DType> type;  ///< Set only for F32, BF16 and F16, the readable types.
   Extents extents;
   std::string_view bytes;
 };
@@ -60,7 +60,7 @@ class SafetensorsWriter {
  public:
   SafetensorsWriter(const Path& path, std::span<const TensorHeader> headers);
 
-  /// The next bytes of the tensors, in the order of their headings.
+  /// The next bytes of the tensors, in the order of their headers.
   void write(std::string_view bytes);
 
   FileDigest commit();

@@ -12,10 +12,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A link counts even if it leads nowhere.
+/// A broken symbolic link counts too.
 bool is_taken(const Path& path) { return path_exists(path) || fs::is_symlink(path); }
 
-/// Ends a replacement, at whichever point it stands: the old checkpoint goes, or comes back.
+/// Completes an interrupted replacement: removes the old checkpoint if the new one is in place, and
+/// otherwise restores it.
 void finish_replacement(const Path& save, int64_t iteration) {
   const Path replaced = folder_of(save, iteration, FolderState::kReplaced);
   if (!is_taken(replaced)) return;
@@ -86,7 +87,7 @@ void SaveFolder::lock_again(const CheckpointContents& contents) const {
   const std::optional<Path> latest = find_checkpoint(path_);
   if (latest && contents.lineage != nullptr &&
       !contents.lineage->descends_from(Checkpoint(*latest).lineage())) {
-    fail("another job has meanwhile saved {}", latest->string());
+    fail("another job has saved {} in the meantime", latest->string());
   }
 }
 
@@ -135,7 +136,7 @@ void SaveFolder::remove_old(const Retention& retention) const {
   try {
     if (retention.last) remove_old_checkpoints(path_, retention);
   } catch (const std::runtime_error& error) {
-    note("warning: cannot prune {}: {}; training goes on", path_.string(), error.what());
+    note("warning: cannot prune {}: {}; training continues", path_.string(), error.what());
   }
 }
 
@@ -180,7 +181,7 @@ std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed) 
   int64_t latest = *saved.rbegin();
   try {
     latest = read_tracker(save, saved).value_or(latest);
-  } catch (const DamageError&) {  // NOLINT(bugprone-empty-catch): the highest then stands for it.
+  } catch (const DamageError&) {  // NOLINT(bugprone-empty-catch): use the highest iteration.
   }
   const Lineage lineage = resumed.lineage();
   const std::string& run = lineage.run;

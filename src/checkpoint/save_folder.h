@@ -1,5 +1,5 @@
-// The --save folder: iter_0000200/ for each checkpoint, and latest_checkpointed_iteration.txt.
-// Wherever a job is killed, every folder with such a name is whole, and the latest can be found.
+// A job may be killed at any point: every folder with such a name is still complete, and the latest
+// can still be found.
 #pragma once
 
 #include <functional>
@@ -17,27 +17,27 @@
 namespace megalith {
 
 struct Damage {
-  Path path;            ///< Of a checkpoint, or of the file that names the latest.
+  Path path;            ///< A checkpoint or the tracker file.
   std::string problem;  ///< It names the file at fault.
 };
 
 struct Recovery {
   std::optional<Checkpoint> checkpoint;  ///< Verified. None if the folder has no iter_ folders.
-  std::vector<Damage> damage;            ///< What was passed over on the way to it.
+  std::vector<Damage> damage;            ///< The damaged checkpoints that were skipped.
 };
 
-/// Tries a --save folder's latest checkpoint, then its ancestors from the newest down, and last
-/// its descendants. All ranks share the checking and get the same answer. They refuse if none
-/// is whole, and at one that is not damaged and yet cannot be read, as with a newer format.
+/// Tries a --save folder's latest checkpoint, then its ancestors from newest to oldest, then its
+/// descendants. Collective: all ranks share the verification and get the same result. It refuses if
+/// none is intact, or if one is unreadable without being damaged, as with a newer format.
 Recovery recover(World& world, const Path& save, bool needs_optimizer_state);
 
-/// The right to write checkpoints to a folder, which one job at a time has. All its ranks make the
-/// same calls and fail together; the first holds the lock, and alone moves and removes folders.
+/// Writes checkpoints to a folder that this job has locked. All methods are collective, and fail on
+/// all ranks together. Rank 0 holds the lock, and only it moves and removes folders.
 class SaveFolder {
  public:
-  /// Creates the folder and clears away what a killed job left. Refuses one that cannot be written
-  /// or that a running job holds. Clearing can move a checkpoint, so call find_checkpoint() after.
-  /// A job that saves nothing leaves nothing, and not even a folder that it created.
+  /// Creates the folder and cleans up after a killed job. Refuses a folder that is not writable or
+  /// that a running job has locked. Cleanup can move a checkpoint, so call find_checkpoint()
+  /// afterwards. If the job saves nothing, the folder that it created is removed.
   SaveFolder(World& world, Path path);
 
   const Path& path() const { return path_; }
@@ -46,14 +46,14 @@ class SaveFolder {
   /// its folder. A failure leaves the earlier checkpoints as they were, and nothing half-written.
   Path save(TensorMemory& memory, const CheckpointContents& contents) const;
 
-  /// See remove_old_checkpoints(). What it cannot remove earns only a warning.
+  /// See remove_old_checkpoints(). A failure to remove is only a warning.
   void prune(const Retention& retention) const;
 
-  /// Removes these, which lie beyond the latest. What it cannot remove earns only a warning.
+  /// Removes checkpoints that are newer than the latest. A failure to remove is only a warning.
   void discard(std::span<const int64_t> iterations) const;
 
-  /// If the run goes on from a checkpoint of this folder, makes that the latest, and renames those
-  /// that were passed over, so that they never count again.
+  /// If `resumed` is in this folder, makes it the latest, and renames the damaged checkpoints so
+  /// that they are never tried again.
   void set_aside(std::span<const Damage> damage, const Path& resumed) const;
 
  private:
@@ -62,15 +62,15 @@ class SaveFolder {
   void on_rank_zero(const std::function<void()>& action) const;
   void clear_leftovers() const;
 
-  /// Creates the draft, on the first rank. A folder that was moved away is made and locked anew.
+  /// Creates the temporary folder on rank 0. If --save was moved, it is created and locked again.
   void create_temp_folder(const CheckpointContents& contents,
                           std::optional<TempFolder>& temp_folder) const;
 
-  /// Runs steps of a save that fail on all ranks or on none. A failure removes the draft.
+  /// Runs collective steps of a save. A failure removes the temporary folder.
   void saving(int64_t iteration, std::optional<TempFolder>& temp_folder,
               const std::function<void()>& steps) const;
 
-  // These are for any thread of the first rank.
+  // These run on rank 0, on any thread.
   void lock_again(const CheckpointContents& contents) const;
   void commit(const TempFolder& temp_folder, const CheckpointContents& contents) const;
   void remove_old(const Retention& retention) const;
@@ -80,16 +80,16 @@ class SaveFolder {
   std::unique_ptr<FolderLock> lock_;
 };
 
-/// The latest checkpoint of a --save folder, or `path` itself if that is a checkpoint. Nothing if
-/// there is none; but a folder whose latest checkpoint has been lost is refused, and so is one that
-/// has only Megatron-DeepSpeed's.
+/// The latest checkpoint of a --save folder, or `path` itself if that is a checkpoint. Returns
+/// nullopt if there is none; but a folder whose latest checkpoint has been lost is refused, and so
+/// is one that has only Megatron-DeepSpeed's.
 std::optional<Path> find_checkpoint(const Path& path);
 
-/// A checkpoint of `save` that belongs to another run than `resumed`, and that going on from there
-/// would displace: the latest, or one that a later save could replace.
+/// A checkpoint of `save` that belongs to another run than `resumed`, and that continuing from
+/// there would displace: the latest, or one that a later save could replace.
 std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed);
 
-/// Gives all ranks the first one's answer, since another job may save a newer checkpoint meanwhile.
+/// Broadcasts rank 0's answer, since another job may save a newer checkpoint at any time.
 std::optional<Path> find_checkpoint(World& world, const Path& path);
 
 }  // namespace megalith

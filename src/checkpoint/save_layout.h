@@ -10,14 +10,14 @@
 
 namespace megalith {
 
-/// What the name of an iteration's folder says.
+/// The state of a checkpoint's folder, which is encoded in its name.
 enum class FolderState {
   kCommitted,  ///< iter_0000200
   kPartial,    ///< It is being written or removed.
-  /// It is whole, and another of its iteration is taking its place. Network file systems cannot
-  /// swap two folders in one step, so it stands in between the two renames.
+  /// It is complete, and being replaced by a new save of the same iteration. Network file systems
+  /// cannot swap two folders atomically, so this name exists between the two renames.
   kReplaced,
-  kDamaged,  ///< A run has passed it over.
+  kDamaged,  ///< A run found it damaged and skipped it.
 };
 
 inline constexpr const char* kTrackerFile = "latest_checkpointed_iteration.txt";
@@ -30,13 +30,13 @@ inline constexpr const char* kPrunedFile = "pruned.txt";
 
 Path folder_of(const Path& save, int64_t iteration, FolderState state = FolderState::kCommitted);
 
-/// The reverse: nothing unless the folder has the name of that state.
+/// The inverse of folder_of(); nullopt unless the name is that of `state`.
 std::optional<int64_t> iteration_of(const Path& folder,
                                     FolderState state = FolderState::kCommitted);
 
 std::set<int64_t> list_iterations(const Path& save, FolderState state = FolderState::kCommitted);
 
-/// Those that can be loaded, and the folder from which one of them is.
+/// The iterations that can be loaded, and the folder of one of them.
 std::set<int64_t> saved_iterations(const Path& save);
 Path saved_folder(const Path& save, int64_t iteration);
 
@@ -48,31 +48,31 @@ void write_tracker(const Path& save, int64_t iteration);
 /// Whether we wrote this folder, even if one of its files is lost. Megatron's have the same names.
 bool is_our_checkpoint(const Path& folder);
 
-/// Starting afresh beside them, or saving among them, would lose the run that they hold.
+/// Refuses a folder of Megatron-DeepSpeed's checkpoints. Starting a new run there would lose them.
 void refuse_megatron_checkpoints(const Path& save);
 
 /// Whether the checkpoint lies directly in `save`, or is linked there under its iteration's name.
 bool lies_in(const Path& checkpoint, const Path& save);
 
-/// These two try again after an I/O error, and never take one for absence.
+/// These two retry after an I/O error, and never mistake one for a missing file.
 bool path_exists(const Path& path);
 std::vector<Path> list_folder(const Path& folder);
 
 /// Which checkpoints survive pruning.
 struct Retention {
-  std::optional<int64_t> last;   ///< So many: the latest and its ancestors. Without it, all.
-  std::optional<int64_t> every;  ///< And the iterations that are multiples of this.
-  std::vector<int64_t> spared;   ///< And these.
+  std::optional<int64_t> last;   ///< Keep this many: the latest and its ancestors. Default: all.
+  std::optional<int64_t> every;  ///< Also keep multiples of this iteration.
+  std::vector<int64_t> spared;   ///< Also keep these iterations.
 
   bool is_milestone(int64_t iteration) const { return every && iteration % *every == 0; }
 };
 
-/// Other files keep their place in a committed folder. From any other they move to a new one.
+/// Files that no save wrote are kept: in place for a committed folder, otherwise in a new folder.
 void remove_checkpoint(const Path& save, int64_t iteration,
                        FolderState state = FolderState::kCommitted);
 
-/// Removes checkpoints of the latest one's run that lie before it, and never a link. Only an
-/// ancestor that looks whole counts as kept. `retention.last` must be set.
+/// Removes older checkpoints of the latest checkpoint's run, but never a symbolic link. Only
+/// ancestors that look complete count towards `retention.last`, which must be set.
 void remove_old_checkpoints(const Path& save, const Retention& retention);
 
 }  // namespace megalith

@@ -17,7 +17,7 @@
 namespace megalith {
 namespace {
 
-/// The rest is for the pages that wait for the disk, and for whatever else grows.
+/// The rest is left for the page cache and other growth.
 constexpr double kMaxFractionOfFreeMemory = 0.8;
 
 struct CopyChunk {
@@ -26,8 +26,8 @@ struct CopyChunk {
   int64_t bytes = 0;
 };
 
-/// An ordinary store first reads the line that it overwrites. memcpy avoids that only for blocks
-/// that are larger than most tensors.
+/// Streaming stores avoid reading each cache line before overwriting it. memcpy uses them only for
+/// blocks that are larger than most tensors.
 void copy_non_temporal(const CopyChunk& chunk) {
   const auto [from, to, bytes] = chunk;
   int64_t done = 0;

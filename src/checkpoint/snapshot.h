@@ -1,5 +1,6 @@
-// A copy in host memory of the tensors that a rank saves, so that training may go on while they are
-// written. Its memory is taken once, is pinned beside a GPU, and serves every save.
+// A copy in host memory of the tensors that a rank saves, so that training can continue while they
+// are written. The memory is allocated once, pinned when training on a GPU, and reused for every
+// save.
 #pragma once
 
 #include <memory>
@@ -13,16 +14,16 @@
 
 namespace megalith {
 
-/// Without padding: what they take in a checkpoint, and in a snapshot.
+/// The size of the tensors without padding, as in a checkpoint or a snapshot.
 int64_t stored_bytes(std::span<const PlacedTensor> tensors);
 
-/// Empty if each host has the memory for snapshots of `bytes` on all its ranks, with some to spare.
-/// Otherwise all ranks get the figures of the first host that has not.
+/// Empty if every host has enough memory, with a margin, for a snapshot of `bytes` on each of its
+/// ranks. Otherwise all ranks get a description of the first host that does not.
 std::string describe_memory_shortage(World& world, int64_t bytes, int64_t free_bytes);
 
 class Snapshot {
  public:
-  /// Has room for tensors like these.
+  /// Allocates memory for tensors like those of `like`.
   Snapshot(Device& device, const CheckpointContents& like);
 
   /// Returns the same contents with the copies in place of the tensors. Those of an earlier call
@@ -39,7 +40,7 @@ class Snapshot {
 
   Device& device_;
   CpuDevice host_{1};
-  std::unique_ptr<HostLink> pinned_;  // Only beside a GPU.
+  std::unique_ptr<HostLink> pinned_;  // Null when training on the CPU.
   std::vector<PlacedTensor> weights_;
   std::vector<PlacedTensor> optimizer_state_;
 };

@@ -45,7 +45,7 @@ struct StoredBox {
 /// Copies share the files.
 class TensorSource {
  public:
-  /// `origin` names the source in refusals.
+  /// `origin` names the source in error messages.
   explicit TensorSource(std::string origin) : origin_(std::move(origin)) {}
 
   /// Refuses boxes that do not cover the tensor exactly once.

@@ -1,4 +1,4 @@
-// Samples packed for the model, on the host.
+// Batch sizes, and samples packed into batches on the host.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,7 @@ struct BatchRamp {
 struct BatchSizes {
   int64_t global = 0;
   int64_t micro = 0;
-  int64_t data_ranks = 1;  ///< Those that read different samples.
+  int64_t data_ranks = 1;  ///< The data-parallel size.
   std::optional<BatchRamp> ramp;
 
   /// The size of the global batch that follows `consumed` samples.
@@ -35,13 +35,13 @@ struct BatchSizes {
 /// The label of a position that has no target.
 inline constexpr int64_t kNoLabel = -100;
 
-/// Sequences back to back, without padding.
+/// Packed sequences, without padding.
 struct PackedTokens {
   std::vector<int64_t> tokens;     // [tokens]
   std::vector<int64_t> positions;  // [tokens]
   /// [tokens, 2]: the sample's number in its stream and the token's offset in the sample.
   std::vector<int64_t> origins;
-  /// [segments + 1]: the ranges of tokens within which attention works.
+  /// [segments + 1]: the boundaries of attention, like FlashAttention's cu_seqlens.
   std::vector<int64_t> offsets = {0};
 
   /// Adds a whole sample as one segment. It must not be empty.
@@ -50,8 +50,8 @@ struct PackedTokens {
   bool operator==(const PackedTokens&) const = default;
 };
 
-/// One micro-batch. Its own tokens are those at which the model predicts: all there are for GPT and
-/// BERT, and the decoder's for T5 and BART.
+/// One micro-batch. The inherited tokens are those at which the model predicts: all tokens for GPT
+/// and BERT, and the decoder's for T5 and BART.
 struct HostBatch : PackedTokens {
   std::vector<int64_t> labels;           // [tokens]
   std::vector<int64_t> token_types;      // [tokens], for BERT alone
@@ -77,7 +77,7 @@ struct GlobalBatch {
   int64_t targets = 0;                   ///< In those micro-batches.
   int64_t samples = 0;                   ///< Of all ranks.
   int64_t tokens = 0;                    ///< Of all ranks, with each sample at full length.
-  /// Where the stream stands after this batch.
+  /// The data position after this batch.
   DataPosition position;
 };
 

@@ -24,7 +24,7 @@ const GlobalBatch& BatchLoader::next() {
 }
 
 void BatchLoader::work(const std::stop_token& stop) {
-  // One place of the ring belongs to the batch that was taken last.
+  // One slot of the ring holds the batch that is in use.
   const auto has_room = [&] { return filled_ - taken_ < std::ssize(ring_) - 1; };
   std::unique_lock lock(mutex_);
   while (!failure_ && changed_.wait(lock, stop, has_room) && !stop.stop_requested()) {

@@ -1,5 +1,6 @@
-// Builds one rank's share of each global batch on a thread of its own, two ahead of the one in use.
-// The shares are equal runs of samples, in the order of the ranks. The others' are never read.
+// The data loader. A thread builds this rank's share of each global batch, two batches ahead.
+// Shares are equal consecutive ranges of samples in rank order, and other ranks' samples are never
+// read.
 #pragma once
 
 #include <array>

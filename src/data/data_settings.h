@@ -1,4 +1,4 @@
-// What to read, and how to make samples of it.
+// The settings of the data pipeline: which files to read, and how to make samples from them.
 #pragma once
 
 #include <array>
@@ -29,9 +29,9 @@ struct WeightedPath {
   Path prefix;
   /// Given for all paths or for none; without weights each file counts by its tokens.
   std::optional<double> weight;
-  /// The corpus that a data list counts the file to. Given for all paths or for none.
+  /// The corpus that a data list assigns the file to. Set for all paths or for none.
   std::string group;
-  /// The split that has all of the file, in place of a share by DataSettings::split.
+  /// If set, the entire file belongs to this split, and DataSettings::split does not apply.
   std::optional<Split> split;
 };
 
@@ -50,7 +50,7 @@ struct MegatronSettings {
   std::optional<int64_t> training_epochs;
   bool shuffles_groups = false;
   bool blends_groups = false;
-  /// Whether a resumed run may have other data, for which the order is made anew.
+  /// Whether a resumed run may have other data, for which the order is made again.
   bool may_reorder = false;
 };
 

@@ -50,8 +50,8 @@ std::vector<Corpus> open_corpora(const DataSettings& settings, const DataPositio
   return corpora;
 }
 
-/// The stamp of the stamped files, which must agree with each other and with the run's tokenizer.
-/// One that agrees with any is given only if there is no other.
+/// The tokenizer stamp that the files share. They must agree with each other and with the run's
+/// tokenizer. A kAnyTokenizer stamp is returned only if there is no other.
 std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
                                            const std::optional<std::string>& tokenizer) {
   const TokenFile* first = nullptr;

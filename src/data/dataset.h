@@ -15,18 +15,18 @@ namespace megalith {
 struct Corpus {
   TokenFile file;
   std::optional<double> weight;
-  std::string group;           ///< As in WeightedPath,
-  std::optional<Split> split;  ///< and so is this.
+  std::string group;           ///< As in WeightedPath.
+  std::optional<Split> split;  ///< As in WeightedPath.
 };
 
 class Dataset {
  public:
-  /// Refuses files that are missing, damaged or made by another tokenizer, and settings for which a
-  /// special token is lacking. Small data is searched for ids outside the vocabulary now, large
-  /// data as it is read.
+  /// Refuses files that are missing, damaged or made by another tokenizer, and settings that need a
+  /// special token which the tokenizer lacks. Small datasets are checked for out-of-range ids here,
+  /// and large ones as they are read.
   ///
-  /// The `stream` order restores the eods that an index omits, unless the training data of a
-  /// resumed run, which stands at `saved`, has that file without them.
+  /// The `stream` order restores EOD tokens that an index omits, unless a resumed run, whose
+  /// position is `saved`, has been reading that file without them.
   explicit Dataset(DataSettings settings, const DataPosition& saved = {});
   Dataset(const Dataset&) = delete;
   Dataset& operator=(const Dataset&) = delete;
@@ -53,7 +53,7 @@ class Dataset {
   /// Refuses a file that gives no training sample, and data that is too small for one.
   void check_training_data() const;
 
-  /// Lines for the user about files and settings that look wrong.
+  /// Messages about files and settings that look wrong.
   std::vector<std::string> warnings() const;
 
  private:

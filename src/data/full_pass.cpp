@@ -42,7 +42,7 @@ int64_t FullPass::count_targets() {
     targets += file.token_count() - 1;
   }
   if (packs_documents(settings.objective)) return targets;
-  // Only the noise tells, and making it costs little beside scoring it.
+  // The number of targets depends on the noise, which is cheap to generate compared with scoring.
   targets = 0;
   for (HostBatch sample; find_sample(); sample.clear()) {
     pass_sample(&sample);

@@ -1,10 +1,10 @@
-// One pass over whole token files, for `eval`, in file order. Splits and weights do not apply.
-// Micro-batches are dealt to the data ranks in turn.
+// One pass over entire token files in file order, for `eval`. Splits and weights do not apply.
+// Micro-batches are distributed round-robin over the data-parallel ranks.
 //
 // For GPT, every token but the first of each file is a target exactly once, in samples of
-// seq_length of which a file's last may be shorter; the rule that masks the loss after an eod does
-// not apply. For the other objectives each passage is one sample, with noise that depends only on
-// the seed and the passage.
+// seq_length of which a file's last may be shorter; the rule that masks the loss after an EOD token
+// does not apply. For the other objectives each passage is one sample, with noise that depends only
+// on the seed and the passage.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +32,7 @@ class FullPass {
  private:
   struct Place {
     size_t corpus = 0;
-    int64_t next = 0;              // GPT's token, or the others' document.
+    int64_t next = 0;              // A token for packed documents, otherwise a document.
     std::vector<Passage> waiting;  // Last first.
     int64_t samples = 0;
   };

@@ -1,4 +1,4 @@
-// Records as the points of charts, under the tags that Megatron's and DeepSpeed's dashboards have.
+// Converts records to chart points, under the tags that Megatron and DeepSpeed use.
 #include "monitor/dashboards.h"
 
 #include <fmt/format.h>

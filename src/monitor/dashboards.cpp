@@ -32,7 +32,7 @@ void Dashboards::open_wandb(const RunStart& start) {
     wandb_.emplace_back("Weights & Biases", make_wandb_sink(settings_.wandb, start),
                         std::chrono::duration<double>(settings_.wandb.timeout_seconds));
   } catch (const Error& error) {
-    note("warning: the run goes on without Weights & Biases: {}", error.what());
+    note("warning: training continues without Weights & Biases: {}", error.what());
   }
 }
 
@@ -48,7 +48,7 @@ void Dashboards::add(const IterationRecord& record) {
 }
 
 void Dashboards::add(const EvaluationRecord& record) {
-  // The final validation may follow a periodic one, and a step has one value.
+  // The final validation may repeat a periodic one, but a chart has one value for each step.
   if (!evaluated_.insert(record.split + "/" + record.corpus).second) return;
   send_megatron_points(megatron_points(settings_.tensorboard, record));
   send(deepspeed_, deepspeed_points(record));

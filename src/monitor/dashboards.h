@@ -1,5 +1,4 @@
-// TensorBoard, Weights & Biases and DeepSpeed's CSV files: which of them get which points, and
-// when.
+// Routes chart points to TensorBoard, Weights & Biases and DeepSpeed's CSV files.
 #pragma once
 
 #include <deque>
@@ -24,7 +23,7 @@ ChartPoints iteration_time_points(double seconds);
 /// The slowest rank's seconds.
 ChartPoints timer_points(const TimerSettings& settings, std::span<const RankTimes> ranks);
 
-/// Those that upstream sends to Weights & Biases alone.
+/// The points that Megatron-DeepSpeed sends only to Weights & Biases.
 ChartPoints wandb_points(const RunInfo& run, const IterationRecord& record);
 
 ChartPoints deepspeed_points(const DeepSpeedReports& settings, const RunInfo& run,
@@ -53,7 +52,7 @@ class Dashboards {
   MonitorSettings settings_;
   RunInfo run_;
   RunPosition position_;
-  std::set<std::string> evaluated_;  // At this moment.
+  std::set<std::string> evaluated_;  // The splits and corpora already charted at this position.
   std::deque<SinkThread> tensorboard_;
   std::deque<SinkThread> wandb_;
   std::deque<SinkThread> deepspeed_;

@@ -1,3 +1,4 @@
+// DeepSpeed's progress line, wall-clock breakdown and FLOP profile.
 #include "monitor/log_lines.h"
 
 #include <fmt/format.h>

@@ -1,7 +1,7 @@
-// The sinks that write to a folder. A job that starts before the end of the earlier ones first sets
-// aside what they wrote beyond its start, so that every reader finds one value for each step.
-// TensorBoard's own restart event cannot do that: it would also drop the points that stay valid in
-// the charts whose steps count samples or tokens.
+// The TensorBoard and CSV sinks. A job that resumes from an earlier step first moves the later
+// points to a backup file, so that readers find one value for each step. TensorBoard's own restart
+// event cannot do this: it would also drop valid points from the charts whose x axis counts samples
+// or tokens.
 #include "monitor/sink.h"
 
 #include <fmt/format.h>
@@ -20,10 +20,10 @@
 namespace megalith {
 namespace {
 
-/// Holds the absolute path of the run's --save folder.
+/// Records which run owns a chart folder, as the absolute path of its --save folder.
 constexpr const char* kOwnerFile = ".megalith-run";
 
-/// Empty for none, or if that run is gone.
+/// Empty if the folder has no owner, or if the owner's --save folder is gone.
 Path owner_of(const Path& folder) {
   std::error_code ignored;
   if (!std::filesystem::exists(folder / kOwnerFile, ignored)) return {};
@@ -40,8 +40,9 @@ bool holds_charts(const Path& folder) {
       });
 }
 
-/// Creates and returns `folder`, or a subfolder if that has the charts of a run whose --save folder
-/// is another and still exists. A job without --save counts to the run that it has loaded.
+/// Creates and returns `folder`, or a subfolder if `folder` has the charts of another run that
+/// still exists. A job overwrites the later points in its folder, so a run that branches off must
+/// not share its parent's. A job without --save belongs to the run that it loaded.
 Path claim_chart_folder(const Path& folder, const RunStart& start) {
   std::error_code ignored;
   const Path run = std::filesystem::canonical(
@@ -53,7 +54,7 @@ Path claim_chart_folder(const Path& folder, const RunStart& start) {
     const Path owner = owner_of(place);
     if (owner == run && !run.empty()) return false;
     if (is_branch && holds_charts(place)) return true;  // An older release marked no owner.
-    // A run stays in its subfolder after the one above is gone.
+    // A run keeps its subfolder even after the owner of the parent folder is gone.
     return !owner.empty() || (!run.empty() && owner_of(place / name) == run);
   };
   Path place = folder;
@@ -190,7 +191,7 @@ void truncate_with_backup(const Path& path, size_t kept) {
     name.replace(at, kEventWord.size(), "old");
   append_to_file(path.parent_path() / name, MappedFile(path).bytes().substr(kept));
   std::filesystem::resize_file(path, kept);
-  note("what {} held beyond the start of this job is now in {}", path.string(), name);
+  note("moved the points in {} that are later than this job's start to {}", path.string(), name);
 }
 
 std::unique_ptr<Sink> make_tensorboard_sink(Path folder, std::string suffix, RunStart start) {

@@ -14,7 +14,7 @@ namespace megalith {
 void IterationLine::add(const IterationRecord& record) {
   last_ = record;
   ++totals_.iterations;
-  // Samples that were passed over took no work, and would flatter the rates.
+  // Skipped samples took no work, and would inflate the throughput.
   if (record.was_run) totals_.samples += record.samples;
   totals_.model_flops += record.flops.in_training();
   totals_.seconds += record.seconds;
@@ -93,7 +93,7 @@ std::string spike_lines(const SpikeRecord& record) {
 std::string memory_line(int64_t rank, int64_t iteration, int64_t allocated_bytes,
                         int64_t peak_bytes, int64_t reserved_bytes) {
   const auto megabytes = [](int64_t bytes) { return static_cast<double>(bytes) / kMiB; };
-  // The arena never gives memory back, so what it has reserved is also the most.
+  // The arena never releases memory, so the reserved size is also its maximum.
   return fmt::format(
       "[Rank {0}] (after {1} iterations) memory (MB) | allocated: {2} | max allocated: {3} | "
       "reserved: {4} | max reserved: {4}",

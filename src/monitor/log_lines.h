@@ -1,4 +1,4 @@
-// Megatron-DeepSpeed's log lines, to the letter, for the scripts and dashboards that parse them.
+// Log lines in exactly Megatron-DeepSpeed's format, for the scripts and dashboards that parse them.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@
 
 namespace megalith {
 
-/// Gathers iterations, and sums them up in a line.
+/// Accumulates iterations, and formats their averages as one log line.
 class IterationLine {
  public:
   explicit IterationLine(RunInfo run) : run_(std::move(run)) {}
@@ -41,8 +41,8 @@ class IterationLine {
   IterationRecord last_;
 };
 
-/// The result between two rules; or one line for a single corpus, which a script that looks for
-/// Megatron's line does not match.
+/// Megatron's validation line between two rows of dashes. A single corpus gets a different line, so
+/// that scripts which look for Megatron's do not match it.
 std::string evaluation_lines(const EvaluationRecord& record);
 
 std::string spike_lines(const SpikeRecord& record);
@@ -56,7 +56,7 @@ std::string python_float(double number);
 /// "[event] datetime: 2025-01-31 12:00:00"
 std::string milestone_line(std::string_view event);
 
-// What DeepSpeed's engine prints beside Megatron's lines.
+// The lines that DeepSpeed's engine prints in addition to Megatron's.
 
 /// "[Rank 0] step=1, skipped=0, lr=[...], mom=[...]"
 std::string deepspeed_progress_line(const RunInfo& run, const IterationRecord& record);

@@ -14,18 +14,18 @@
 namespace megalith {
 namespace {
 
-/// Lines are dropped once so much waits for a full disk.
+/// While the disk is full, at most this many bytes are buffered. Later lines are dropped.
 constexpr size_t kMaxUnwritten = 16 * kMiB;
 
-/// Standard output may be the metrics file, and is not ours to cut or to sync.
+/// The metrics file may be standard output, which must not be truncated or synced.
 bool is_stored_file(const Path& path) {
   std::error_code ignored;
   return std::filesystem::is_regular_file(path, ignored) &&
          (!path.string().starts_with("/dev/") || path.string().starts_with("/dev/shm/"));
 }
 
-/// The bytes to keep. A kill can leave half a line after them, and a host that fails leaves zeros
-/// in place of what it had not synced.
+/// Strips the partial line that a killed job can leave, and the zeros that a crashed host leaves in
+/// place of unsynced data.
 std::string_view complete_lines(std::string_view bytes) {
   const std::string_view text = bytes.substr(0, bytes.find('\0'));
   const size_t last_line = text.rfind('\n') + 1;
@@ -132,7 +132,7 @@ void MetricsFile::write(const nlohmann::ordered_json& line) {
     unwritten_.erase(0, count);
   }
   if (!unwritten_.empty() && !std::exchange(has_failed_, true)) {
-    note("warning: cannot write {}: {}; training goes on", path_.string(), system_reason());
+    note("warning: cannot write {}: {}; training continues", path_.string(), system_reason());
   }
 }
 

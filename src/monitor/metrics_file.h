@@ -13,25 +13,24 @@ namespace megalith {
 
 class MetricsFile {
  public:
-  /// Refuses a path that cannot be written, or a file that holds something else. If the file has
-  /// lines already, a `restart` event says after which iteration the new ones go on; what a kill
-  /// left of a last line is dropped.
+  /// Refuses a path that cannot be written. If the file is not empty, drops any partial last line
+  /// and appends a `restart` event with the iteration from which this job continues.
   MetricsFile(Path path, int64_t iteration);
 
   void add(const IterationRecord& record);
   void add(const EvaluationRecord& record);
 
-  /// And the `restart` that follows.
+  /// Also writes the `restart` event of the rollback.
   void add(const SpikeRecord& record);
 
-  /// The job has passed over the checkpoint at `path`, or the file that names the latest.
+  /// Records that the job skipped a damaged checkpoint or tracker file.
   void add_damage(const Path& path, std::string_view problem);
 
   /// `reason` says why the run paused or failed.
   void end(RunStatus status, int64_t iteration, std::string_view reason);
 
  private:
-  /// A failed write is reported once, does not stop the run, and is made up for with the next line.
+  /// A failed write is reported once and does not stop the run. It is retried with the next line.
   void write(const nlohmann::ordered_json& line);
 
   void mark_restart(int64_t iteration);
@@ -49,8 +48,8 @@ nlohmann::ordered_json metrics_line(const EvaluationRecord& record);
 /// What end() writes for a failure, without its line break, for another process to add.
 std::string failed_run_line(int64_t iteration, std::string_view reason);
 
-/// Makes the lines that have been written so far outlast a failure of the host. Any thread may call
-/// it, and it cannot fail.
+/// Calls fsync, so that the lines written so far survive a crash of the host. It is thread-safe and
+/// never throws.
 void sync_metrics_file(const Path& path);
 
 }  // namespace megalith

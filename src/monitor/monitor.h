@@ -1,6 +1,5 @@
-// Everything that a run reports, and where: Megatron's and DeepSpeed's lines to standard output,
-// the metrics file, the dashboards and the progress bar. One rank has it. A sink that fails never
-// stops the run.
+// Sends what a run reports to the log, the metrics file, the dashboards and the progress bar. Only
+// one rank has a Monitor. A failing sink never stops the run.
 #pragma once
 
 #include <optional>
@@ -23,10 +22,10 @@ class Monitor {
   void add(const IterationRecord& record);
   void add(const EvaluationRecord& record);
 
-  /// The charts go back to its checkpoint, as they do for a job that starts there.
+  /// Rewinds the charts to the rollback checkpoint, as for a job that resumes there.
   void add(const SpikeRecord& record);
 
-  /// After the iteration at which they were read.
+  /// Call it after add() of the iteration at which the timers were read.
   void add(std::span<const RankTimes> ranks);
 
   /// `reason` says why the run paused or failed.

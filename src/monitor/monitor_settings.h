@@ -13,7 +13,7 @@ namespace megalith {
 /// In the --save folder, unless --metrics-file names another.
 inline constexpr const char* kMetricsFileName = "metrics.jsonl";
 
-/// Which of upstream's three counts the log line's TFLOPs use.
+/// Which of Megatron-DeepSpeed's three FLOP formulas the log line's TFLOPs use.
 enum class FlopsFormula { kGqaFixed, kOld, kLm };
 
 struct TimerSettings {
@@ -27,7 +27,8 @@ struct TimerSettings {
 struct ProfileSettings {
   bool is_on = false;
   std::string window;  ///< As it was typed: "FIRST,LAST".
-  /// Among this job's updates, from 1. The very first also makes the libraries' plans.
+  /// Counted from 1 within this job. Step 1 is left out by default, since libraries build their
+  /// plans in it.
   int64_t first = 2;
   int64_t last = INT64_MAX;
   Path file;
@@ -53,7 +54,7 @@ struct WandbSettings {
   std::string group;
   std::string team;
   Path folder;
-  double timeout_seconds = 30;  ///< At the end of the run.
+  double timeout_seconds = 30;  ///< How long to wait for the upload when the run ends.
 };
 
 /// What DeepSpeed reports beside Megatron.

@@ -8,15 +8,14 @@
 namespace megalith {
 namespace {
 
-/// Enough of a file to tell its kind.
+/// Enough of a file to recognize its kind.
 std::string_view head_of(std::string_view contents) { return contents.substr(0, 64 * kKiB); }
 
 bool contains_text(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
-/// A kill can leave half a line, and a host that fails leaves zeros in place of what it had not
-/// synced.
+/// Tolerates the partial line of a killed job, and the zeros that a crashed host leaves.
 bool log_starts_with(std::string_view contents, std::string_view start) {
   const std::string_view text = contents.substr(0, std::min(start.size(), contents.find('\0')));
   if (text.empty()) return contents.find_first_not_of('\0') == std::string_view::npos;
@@ -41,7 +40,7 @@ bool is_profile(std::string_view contents) {
 }
 
 bool is_flops_profile(std::string_view contents) {
-  // DeepSpeed's own has an empty line before the heading.
+  // DeepSpeed's own has an empty line before the header.
   const std::string_view head = head_of(contents);
   const std::string_view heading = head.substr(0, head.find('\n', 1));
   return contains_text(heading, " Flops Profiler ---");

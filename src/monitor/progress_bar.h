@@ -8,7 +8,7 @@ namespace megalith {
 
 class ProgressBar {
  public:
-  /// The run stands at `first` and will end at `last`.
+  /// The job runs from iteration `first` to `last`.
   ProgressBar(int64_t first, int64_t last);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
@@ -21,7 +21,7 @@ class ProgressBar {
 
   void show(int64_t iteration, double loss, double tokens_per_second);
 
-  /// Frees the line for other output, until the next show().
+  /// Erases the bar until the next show(), so that other output can be printed.
   void hide();
 
  private:

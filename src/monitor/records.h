@@ -36,7 +36,7 @@ std::vector<NamedValue> named_losses(const LossRecord& losses);
 /// Capped as in Megatron.
 double perplexity(double loss);
 
-/// The FLOPs of the matrix products that a forward pass needs.
+/// The FLOPs of the GEMMs in a forward pass.
 struct ForwardFlops {
   double projections = 0;  ///< Into and out of attention.
   double attention = 0;
@@ -49,7 +49,7 @@ struct ForwardFlops {
   double in_training() const { return 3 * total(); }
 };
 
-/// Where a run stands, on each axis that a chart can have.
+/// A run's progress on each x axis that a chart can have.
 struct RunPosition {
   int64_t iteration = 0;
   int64_t samples = 0;
@@ -57,24 +57,24 @@ struct RunPosition {
 };
 
 struct IterationRecord {
-  RunPosition end;      ///< Of this iteration, which is the first if `end.iteration` is 1.
+  RunPosition end;      ///< After this iteration. Iterations are numbered from 1.
   int64_t samples = 0;  ///< Of this iteration alone.
   int64_t tokens = 0;
-  bool was_run = true;  ///< Otherwise it is skipped as asked, and has no losses and no gradient.
+  bool was_run = true;  ///< False if it was skipped on request, and has no losses or gradient.
   bool skipped = false;
   int64_t skipped_so_far = 0;
   LossRecord losses;
   double gradient_norm = 0;  ///< Before clipping.
-  double learning_rate = 0;  ///< That this update used.
+  double learning_rate = 0;  ///< The value that this step used.
   double next_learning_rate = 0;
-  double loss_scale = 1;  ///< That this update used.
+  double loss_scale = 1;  ///< The value that this step used.
   double next_loss_scale = 1;
 
   ForwardFlops flops;  ///< Of all ranks.
   double seconds = 0;
   PhaseTimes phases;              ///< Of this rank, if its timers are on.
-  int64_t peak_memory_bytes = 0;  ///< Of the fullest rank.
-  int64_t allocated_bytes = 0;    ///< Of this rank, as is the next.
+  int64_t peak_memory_bytes = 0;  ///< The maximum over ranks.
+  int64_t allocated_bytes = 0;    ///< This and the next are for this rank only.
   int64_t reserved_bytes = 0;
 
   // Only in the iterations that report them.
@@ -94,7 +94,7 @@ struct EvaluationRecord {
   int64_t iteration = 0;
   int64_t samples = 0;
   bool is_final = false;
-  bool is_final_draw = false;  ///< On samples of its own, and so no part of the validations' curve.
+  bool is_final_draw = false;  ///< It uses different samples, so it is not on the validation curve.
   LossRecord losses;
 };
 
@@ -114,11 +114,11 @@ enum class RunStatus { kFinished, kPaused, kFailed };
 /// What the sinks need to know when a job starts.
 struct RunStart {
   RunPosition position;
-  bool trains = true;  ///< And so replaces what earlier jobs reported after that moment.
+  bool trains = true;  ///< If so, it replaces what earlier jobs logged after `position`.
   std::vector<Setting> settings;
   Path save_folder;     ///< Empty for none.
   Path resumed_folder;  ///< The --save folder of the job that this one continues, if any.
-  std::vector<std::pair<Path, std::string>> damage;  ///< What it has passed over, and why.
+  std::vector<std::pair<Path, std::string>> damage;  ///< Skipped checkpoints, with reasons.
 };
 
 /// Megatron's name for a flag's value: "num_layers" for "--num-layers".
@@ -130,17 +130,17 @@ inline std::string argument_name(std::string flag) {
 
 /// A loss spike, and the rollback that follows it.
 struct SpikeRecord {
-  int64_t iteration = 0;  ///< Of the spike, and the last that is passed over.
+  int64_t iteration = 0;  ///< Of the spike. It is also the last skipped iteration.
   std::string measure;    ///< "lm_loss" or "grad_norm".
   double value = 0;
   double median = 0;
 
-  int64_t first_iteration = 0;  ///< That is passed over.
+  int64_t first_iteration = 0;  ///< The first skipped iteration.
   int64_t first_sample = 0;     ///< Of that iteration, counted from 0.
   int64_t samples = 0;
-  std::string command;  ///< For a shell; it prints those samples.
+  std::string command;  ///< A shell command that prints those samples.
 
-  RunPosition checkpoint;  ///< From which the run goes on.
+  RunPosition checkpoint;  ///< Where the run resumes.
 };
 
 }  // namespace megalith

@@ -32,7 +32,7 @@ struct SinkThread::Shared {
   std::optional<RunStatus> status;
   bool is_finished = false;
 
-  /// Nothing once the run has ended and all has been passed on.
+  /// Returns nullopt once the run has ended and the queue is empty.
   std::optional<ChartUpdate> next() {
     std::unique_lock lock(mutex);
     changed.wait(lock, [&] { return !waiting.empty() || status; });
@@ -53,7 +53,7 @@ struct SinkThread::Shared {
     }
     const std::scoped_lock lock(mutex);
     if (!failure.empty() && !is_finished)
-      note("warning: the run goes on without {}: {}", name, failure);
+      note("warning: training continues without {}: {}", name, failure);
     is_finished = true;
     changed.notify_all();
   }
@@ -71,7 +71,7 @@ SinkThread::~SinkThread() {
   close(RunStatus::kFailed);
   std::unique_lock lock(shared_->mutex);
   if (shared_->changed.wait_for(lock, timeout_, [&] { return shared_->is_finished; })) return;
-  note("warning: {} has not finished after {} s, and may lack the end of the run", shared_->name,
+  note("warning: {} has not finished after {} s, so its last points may be missing", shared_->name,
        timeout_.count());
   shared_->is_finished = true;
   shared_->sink->cancel();
@@ -84,7 +84,7 @@ void SinkThread::add(ChartUpdate update) {
     shared_->waiting.push_back(std::move(update));
     shared_->changed.notify_all();
   } else if (!std::exchange(has_dropped_, true)) {
-    note("warning: {} does not keep up, and loses points from iteration {} on", shared_->name,
+    note("warning: {} cannot keep up, so points are dropped from iteration {} on", shared_->name,
          update.position.iteration);
   }
 }

@@ -1,5 +1,5 @@
-// A place that charts go to. Each is fed by a thread of its own, so that one which fails, is slow
-// or hangs costs the run a warning and nothing else.
+// Destinations for chart points. Each sink runs on its own thread, so one that fails, lags or hangs
+// only causes a warning.
 #pragma once
 
 #include <chrono>
@@ -29,7 +29,7 @@ struct ChartUpdate {
   int64_t step(ChartAxis axis) const;
 };
 
-/// Its members may wait, and may throw, after which none is called again.
+/// Its methods may block or throw. After an exception, none is called again.
 class Sink {
  public:
   virtual ~Sink() = default;
@@ -38,7 +38,7 @@ class Sink {
   virtual void add(const ChartUpdate& update) = 0;
   virtual void close(RunStatus /*status*/) {}
 
-  /// Called from another thread, once the run has waited long enough.
+  /// Called from another thread when the timeout has expired.
   virtual void cancel() {}
 };
 
@@ -49,10 +49,10 @@ class SinkThread {
   SinkThread(const SinkThread&) = delete;
   SinkThread& operator=(const SinkThread&) = delete;
 
-  /// Waits for the sink to close, as long as the patience lasts.
+  /// Waits for the sink to close, up to the timeout.
   ~SinkThread();
 
-  /// Never waits. A sink that is far behind loses the update.
+  /// Never blocks. The update is dropped if the sink's queue is full.
   void add(ChartUpdate update);
   void close(RunStatus status);
 
@@ -70,10 +70,10 @@ std::unique_ptr<Sink> make_tensorboard_sink(Path folder, std::string suffix, Run
 /// As DeepSpeed's CSV monitor: a file for each tag, with the consumed samples as its steps.
 std::unique_ptr<Sink> make_csv_sink(Path folder, const RunStart& start);
 
-/// Creates the file if need be.
+/// Creates the file if it does not exist.
 void append_to_file(const Path& path, std::string_view bytes);
 
-/// Moves all but the first `kept` bytes to the end of a file beside it, which no reader picks up.
+/// Truncates the file to `kept` bytes, and appends the rest to a backup that dashboards ignore.
 void truncate_with_backup(const Path& path, size_t kept);
 
 /// Fails if there is no python3 on the PATH.

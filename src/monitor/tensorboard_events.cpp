@@ -123,7 +123,7 @@ std::string iteration_mark(int64_t iteration) {
 
 size_t bytes_up_to(std::string_view file, int64_t iteration) {
   size_t at = 0;
-  // A kill can leave half a record at the end, or zeros, and readers stop there.
+  // A killed job can leave a partial record or zeros at the end, and readers stop there.
   while (file.size() - at >= kFrameBytes) {
     uint64_t length = 0;
     std::memcpy(&length, file.data() + at, sizeof length);

@@ -10,16 +10,16 @@
 
 namespace megalith {
 
-/// The first of a file.
+/// The first event of every file.
 std::string version_event();
 
 std::string scalars_event(int64_t step, std::span<const NamedValue> scalars);
 
-/// Shown as it is, and not as Markdown.
+/// The text is shown verbatim, not as Markdown.
 std::string text_event(int64_t step, std::string_view tag, std::string_view text);
 
-/// An event with nothing but a step, which readers pass over. The events after it belong to that
-/// iteration, whatever their own steps count.
+/// An event with only a step, which readers ignore. It marks the following events as belonging to
+/// that iteration, even if their own steps count samples or tokens.
 std::string iteration_mark(int64_t iteration);
 
 /// How many bytes of a file come before the first mark of a later iteration.

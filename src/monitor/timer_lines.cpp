@@ -1,3 +1,4 @@
+// Megatron's table of timers.
 #include "monitor/log_lines.h"
 
 #include <fmt/format.h>
@@ -37,8 +38,8 @@ std::string row(TimerSettings::Report report, TimerReading timer) {
   return fmt::format("{}({:.2f}, {:.2f})", label, 1000 * least, 1000 * most);
 }
 
-/// All ranks take equally long over an iteration, since they wait for each other. So this goes by
-/// the time of a rank's own work.
+/// All ranks have the same iteration time, since they wait for each other. The slowest rank is
+/// therefore the one with the most compute and data-loading time.
 std::string slowest_rank_line(std::span<const RankTimes> ranks) {
   std::vector<double> busy;
   for (const auto& [host, times] : ranks)

@@ -108,8 +108,8 @@ class HistoryBuilder {
   History take() { return std::move(history_); }
 
  private:
-  /// The older course ends only when a step replaces it: a job that merely evaluates an earlier
-  /// checkpoint takes nothing away.
+  /// Older values are dropped only when a training step replaces them, so a job that only evaluates
+  /// an earlier checkpoint removes nothing.
   void add_step(const Reading& step) {
     if (step.iteration <= furthest_) forget_from(step.iteration);
     furthest_ = reached_ = step.iteration;
@@ -164,7 +164,7 @@ class HistoryBuilder {
   int64_t furthest_ = -1;   // No iteration in the history is later.
   int64_t reached_ = 0;     // By the latest job.
   int64_t validated_ = -1;  // By the latest job, since its last step.
-  std::string spike_;       // It makes the next restart a roll-back.
+  std::string spike_;       // It makes the next restart a rollback.
 };
 
 /// Valid until the parser's next use.

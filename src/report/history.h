@@ -1,5 +1,5 @@
-// What a metrics file says about its run. Where the run went back, after a restart or a roll-back,
-// only its newer course is kept.
+// The history of a run, read from its metrics file. Where a restart or a rollback repeated
+// iterations, only the newer values are kept.
 #pragma once
 
 #include <array>
@@ -43,15 +43,15 @@ struct Reading {
   double operator[](Metric metric) const { return values[static_cast<size_t>(metric)]; }
 };
 
-/// By rising iteration, at most one for each.
+/// Sorted by iteration, with at most one for each.
 using Readings = std::vector<Reading>;
 
-/// A place where the run was taken up again.
+/// A point where the run was resumed or rolled back.
 struct Restart {
   bool is_rollback = false;  ///< Otherwise a new job began here.
   int64_t after_iteration = 0;
-  int64_t reached = 0;  ///< How far the run had come.
-  std::string reason;   ///< For the roll-back, or for the end of the job before.
+  int64_t reached = 0;  ///< The last iteration before it.
+  std::string reason;   ///< For the rollback, or for the end of the job before.
 };
 
 /// All its text is valid UTF-8.
@@ -67,7 +67,7 @@ struct History {
 };
 
 /// Refuses a bad line in the name of `file`. Half a line at the end, as a running or a killed job
-/// leaves it, is left out with a note. Unknown keys and events are passed over.
+/// leaves it, is left out with a note. Unknown keys and events are skipped.
 History read_history(LineReader& lines, std::string_view file);
 
 }  // namespace megalith

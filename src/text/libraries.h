@@ -1,4 +1,4 @@
-// The libraries behind the tokenizers and the readers, for people.
+// The libraries that the tokenizers and readers use, for version reports.
 #pragma once
 
 #include <string>

@@ -14,7 +14,7 @@ const uint8_t* unsigned_bytes(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.data());
 }
 
-/// The length of the valid text with which the bytes start.
+/// The length of the longest valid prefix.
 size_t valid_length(std::string_view bytes) {
   size_t length = 0;
   while (length < bytes.size()) {
@@ -31,7 +31,7 @@ size_t valid_length(std::string_view bytes) {
   return length;
 }
 
-/// Of bytes that start with no valid character: the longest start that could have become one.
+/// For bytes that start with invalid UTF-8: the longest prefix that could begin a valid character.
 size_t broken_length(std::string_view bytes) {
   for (size_t length = std::min<size_t>(bytes.size(), 3); length > 1; --length) {
     if (valid_length(std::string(bytes.substr(0, length)) + "\x80\x80") > length) return length;

@@ -50,8 +50,9 @@ bool is_ideograph(std::string_view character);
 std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
 
-/// The longest start of at most `most` bytes (4 or more) that ends before a space or a line end,
-/// or, if its second half has none, between two characters. A short text is returned whole.
+/// The longest prefix of at most `most` bytes (4 or more) that ends before a space or a newline,
+/// or, if its second half has neither, at a character boundary. A shorter text is returned
+/// unchanged.
 std::string_view truncate_at_word(std::string_view text, size_t most);
 
 /// Removes the first line from `text`, and returns it without its LF.

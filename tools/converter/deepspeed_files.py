@@ -24,7 +24,7 @@ TIED = "tied_modules.embed."
 
 
 def _read_zero(state: Fields, partitions: list[Fields]) -> tuple[Parameters, OptimizerFacts]:
-    """Each group of parameters is one flat buffer, of which every replica has a run."""
+    """Each group of parameters is one flat buffer, of which every replica has a slice."""
     gaps = partitions[0].get("param_alignment_paddings")
     parameters: Parameters = {}
     for group, shapes in enumerate(state["param_shapes"]):

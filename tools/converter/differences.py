@@ -114,7 +114,7 @@ def gradient_divisor(old: OldCheckpoint, recipe: Fields, matches: bool) -> int:
 
 
 def note_missing_weight_decay(old: OldCheckpoint, recipe: Fields) -> None:
-    """Megatron spares vectors from decay, and under ZeRO-3 every parameter looks like one."""
+    """Megatron exempts 1-D tensors from weight decay, and under ZeRO-3 all parameters are 1-D."""
     if old.optimizer and old.optimizer.group.get("wd_mult") == 0 and recipe.get("weight_decay"):
         note(
             "under ZeRO-3 upstream applied no weight decay, and here --weight-decay "

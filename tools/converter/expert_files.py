@@ -26,7 +26,7 @@ EXPERT = re.compile(r"(?P<layer>.*\.deepspeed_experts\.)(?P<number>\d+)(?P<rest>
 
 
 def _sharing_ranks(args: Fields, number: int) -> range:
-    """The model-parallel ranks among whose replicas the experts of rank `number` are dealt out."""
+    """The model-parallel ranks whose replicas share the experts of rank `number`."""
     if args.get("enable_expert_tensor_parallelism"):
         return range(number, number + 1)
     size = args["tensor_model_parallel_size"]
@@ -54,7 +54,7 @@ def _fragments(partition: Fields) -> dict[str, dict[str, Stored]]:
 
 
 def _expert_counts(weights: dict[str, Stored]) -> Counter[str]:
-    """By the beginning that the names of a layer's experts share."""
+    """Keyed by the name prefix that a layer's experts share."""
     matches = filter(None, map(EXPERT.fullmatch, weights))
     return Counter(layer for layer, _ in {match.group("layer", "number") for match in matches})
 

@@ -85,7 +85,7 @@ class WholeParameter:
     old_name: str
     shards: list[Parameter]
     join: Join
-    is_less_one: bool  # A gain under --apply-layernorm-1p.
+    is_less_one: bool  # A norm weight under --apply-layernorm-1p.
 
     @property
     def is_padded(self) -> bool:
@@ -175,7 +175,7 @@ def name_parameters(old: OldCheckpoint, qkv_in_blocks: bool) -> dict[str, WholeP
         for old_name in ranks[0]:
             name = _plain_name(old_name)
             if name == "word_embeddings_for_head.weight":
-                continue  # The last stage's copy of the tied words.
+                continue  # The last stage's copy of the tied word embeddings.
             stack = name.partition(".")[0]
             prefix = f"{stack}." if has_two_stacks and stack in ("encoder", "decoder") else ""
             if block := _in_block(name):

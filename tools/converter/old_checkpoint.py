@@ -1,4 +1,4 @@
-"""What the readers of each kind of checkpoint give: places in files, but no values yet."""
+"""What every checkpoint reader returns: where the tensors are, without their values."""
 
 import bisect
 import itertools
@@ -37,7 +37,7 @@ class OptimizerFacts:
 
 @dataclass
 class OldCheckpoint:
-    header: Fields  # The first rank's file: `args`, `iteration`, the scheduler and so on.
+    header: Fields  # Rank 0's file: `args`, `iteration`, the scheduler and so on.
     stages: list[list[Parameters]]  # In the order of their layers, each by tensor rank.
     optimizer: OptimizerFacts | None
 
@@ -65,7 +65,7 @@ def has_experts(args: Fields) -> bool:
 
 @dataclass
 class FlatBuffer:
-    """Vectors that lie end to end, as the partitions of a ZeRO group do."""
+    """Concatenated vectors, such as the partitions of a ZeRO group."""
 
     parts: Sequence[Stored]
     starts: list[int] = field(init=False)

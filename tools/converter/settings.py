@@ -51,7 +51,7 @@ OPTIMIZERS = {
     "sophiag": "lion",
 }
 
-# Our endings for an optimizer's tensors, and PyTorch's keys.
+# Our suffixes for an optimizer's tensors, and PyTorch's keys.
 MOMENTS = {".first_moment": "exp_avg", ".second_moment": "exp_avg_sq"}
 STATES = {
     "adam": MOMENTS,
@@ -130,7 +130,7 @@ def model_flags(args: Fields, family: str) -> list[str]:
 
 
 def data_flags(args: Fields, family: str) -> list[str]:
-    """Those against which the resumed run is checked."""
+    """The settings that the resumed run is checked against."""
     flags = [word for name in DATA_LISTS for word in _list_flag(args, name)]
     flags += value_flags(args, DATA_VALUES) + _switch_flags(args, DATA_SWITCHES)
     if family != "gpt":

@@ -28,7 +28,7 @@ COMPARED_VALUES = 64
 
 def _groups_of(weights: dict[str, Stored]) -> list[dict[str, Stored]]:
     def place(name: str) -> int:
-        # A last stage saves its copy of the words after the heads, but creates it before them.
+        # A last stage saves its copy of the word embeddings after the heads, but creates it first.
         return 1 if name.startswith(("lm_head.", "binary_head.")) else 0
 
     names = sorted(weights, key=place)
@@ -76,7 +76,7 @@ def check_masters(parameters: Parameters, weights: dict[str, Stored]) -> None:
             raise _mismatch(weights, name)
         count = min(weight.size, COMPARED_VALUES)
         master = _beginning(parameters[name][WEIGHTS], count).float()
-        # Some optimizers cut the master where others round it.
+        # Some optimizers truncate the master weights where others round them.
         if not master.allclose(weight.run(0, count).float(), rtol=1e-2, atol=1e-7, equal_nan=True):
             raise _mismatch({name: weight}, name)
 

@@ -1,5 +1,5 @@
-// Mends the index that Megatron-DeepSpeed's --append-eod leaves: each document's end token is in
-// the .bin file, but not in the lengths, so that document j is read j tokens too early.
+// Repairs the index that Megatron-DeepSpeed's --append-eod writes. Each document's EOD token is in
+// the .bin file but not in the lengths, so document j is read j tokens too early.
 #include "data/files/token_file_writer.h"
 
 #include "base/error.h"

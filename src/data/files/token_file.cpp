@@ -15,10 +15,10 @@ namespace {
 
 constexpr int64_t kHeaderBytes = kIndexMagic.size() + sizeof(IndexHeader);
 
-/// So many documents must end with the same token for it to count as an eod.
+/// This many sampled documents must end with the same token for it to count as EOD.
 constexpr int64_t kEodProbes = 16;
 
-/// The stored ids lie at the start of the same memory, so the last goes first.
+/// Widens in place. The stored ids are at the start of the buffer, so it works backwards.
 template <class Stored>
 void widen_ids(std::span<int64_t> ids) {
   const auto* stored = reinterpret_cast<const char*>(ids.data());
@@ -77,7 +77,7 @@ void TokenFile::read_header() {
   }
   width_ = width_of(header_.type);
   if (width_ == 0) {
-    refuse_index(fmt::format("has type code {}, which is no integer type", int(header_.type)));
+    refuse_index(fmt::format("has type code {}, which is not an integer type", int(header_.type)));
   }
 
   const int64_t sequences = header_.sequences;
@@ -223,7 +223,7 @@ int64_t TokenFile::listed_start_of(int64_t sequence) const {
   return offset / width_;
 }
 
-/// One for each document that has ended by then, and is not empty.
+/// The number of non-empty documents that end before `sequence`.
 int64_t TokenFile::eods_before(int64_t sequence) const {
   if (omitted_eods_ == sequence_count()) return sequence;
   const auto all = std::views::iota(int64_t{0}, document_count());

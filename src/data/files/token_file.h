@@ -40,11 +40,11 @@ class TokenFile {
   /// Whether Megatron-DeepSpeed's --append-eod left each document's last token out of the index.
   bool index_omits_eod() const { return omitted_eods_ > 0; }
 
-  /// From now on such a file is read as it was meant, and has another fingerprint. Any other stays
-  /// as it is.
+  /// Makes such a file read as if its index included the EOD tokens, which also changes its
+  /// fingerprint. It has no effect on other files.
   void restore_eod();
 
-  /// Refuses if either file has been written to. Whoever has read a sample asks before using it.
+  /// Refuses if either file has been modified. Call it after reading a sample and before using it.
   void check_unchanged() const;
 
   /// What the user should know about a file that can be read but looks wrong.
@@ -88,7 +88,7 @@ class TokenFile {
   int64_t listed_tokens_ = 0;
   int64_t omitted_eods_ = 0;
   std::vector<int64_t>
-      empty_documents_;  // They get no eod. Listed only where eods_before() needs it.
+      empty_documents_;  // They have no EOD token. Listed only if eods_before() needs it.
   bool restores_eod_ = false;
   uint64_t fingerprint_ = 0;
   std::optional<TokenizerStamp> stamp_;

@@ -129,7 +129,8 @@ void TokenFileWriter::commit() {
   temp_files_->stamp.write(format_stamp(stamp_, fingerprint_of(index.bytes(), tokens.bytes())));
   for (AtomicFile* file : {&temp_files_->tokens, &temp_index, &temp_files_->stamp}) file->finish();
 
-  // The index goes first and comes back last: without it, nothing reads the other two.
+  // The old index is removed first and the new one published last, since nothing reads the other
+  // two files without it.
   const Path folder = std::filesystem::absolute(prefix_).parent_path();
   std::error_code error;
   std::filesystem::remove(index_path(prefix_), error);

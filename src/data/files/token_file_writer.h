@@ -16,7 +16,7 @@
 
 namespace megalith {
 
-/// An index alone. Its three arrays grow on disk, and are joined once their sizes are known.
+/// Writes only the .idx file. Its three arrays grow in temporary files until their sizes are known.
 class IndexWriter {
  public:
   IndexWriter(const Path& path, TokenType type);
@@ -25,7 +25,7 @@ class IndexWriter {
   void add_sequence(int64_t length);
   void end_document();
 
-  /// The whole index, which is the caller's to commit.
+  /// Concatenates the arrays into the index, which the caller must commit.
   AtomicFile& join();
 
   int64_t token_count() const { return token_count_; }
@@ -75,9 +75,9 @@ class TokenFileWriter {
   int64_t document_start_ = 0;
 };
 
-/// Replaces the index, whole or not at all, and keeps the old one as <prefix>.idx.unrepaired. A
-/// sound file is left alone, and one with other damage is refused. Only with `overwrites` does
-/// the old index replace a file that is not an index. Returns a line for people.
+/// Replaces the index atomically, and keeps the old one as <prefix>.idx.unrepaired. A correct file
+/// is left alone, and one with other damage is refused. The backup replaces a file that is not an
+/// index only with `overwrites`. Returns a line for the user.
 std::string repair_index(const Path& prefix, bool overwrites = false);
 
 // What preprocessing may replace. Without --overwrite, each of its outputs takes the place only of

@@ -35,8 +35,8 @@ inline Path stamp_path(const Path& prefix) { return prefix.string() + ".stamp.js
 /// Bytes per token, or 0 for a code that is no integer type.
 int64_t width_of(TokenType type);
 
-/// All the bytes of a small file, or 256 KiB in evenly spaced pieces from a large one's start to
-/// its end.
+/// The ranges that a fingerprint covers: all of a small file, or 256 KiB in evenly spaced pieces of
+/// a large one.
 std::vector<Extent> probes_of(int64_t size);
 
 /// Identifies a pair of files by their sizes and their probes.
@@ -59,7 +59,7 @@ struct TokenizerStamp {
 /// The stamp file's text, for the token file whose fingerprint is `content`.
 std::string format_stamp(const TokenizerStamp& stamp, uint64_t content);
 
-/// Nothing if there is no such file, or if it was written for other tokens than `content`.
+/// Returns nullopt if there is no such file, or if it was written for other tokens than `content`.
 std::optional<TokenizerStamp> read_stamp(const Path& path, uint64_t content);
 
 }  // namespace megalith

@@ -1,3 +1,4 @@
+// Checks that preprocessing replaces only earlier token files.
 #include "data/files/token_file_writer.h"
 
 #include <nlohmann/json.hpp>

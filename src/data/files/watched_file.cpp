@@ -26,19 +26,20 @@ struct FileStatus {
 
 namespace {
 
-// A handler can reach nothing but globals.
+// Reading a mapped page raises SIGBUS if the file was truncated or its file system fails. The
+// handler turns that into an error, and can only use globals.
 thread_local sigjmp_buf* active_copy = nullptr;
 struct sigaction replaced_action{};
 
 void on_bus_error(int number, siginfo_t* cause, void* context) {
-  const bool is_fault = cause->si_code > 0;  // And was not sent by a process.
+  const bool is_fault = cause->si_code > 0;  // Rather than sent with kill().
   if (is_fault && active_copy != nullptr) {
-    // The mask comes back here, so that a copy need not make a system call to save it.
+    // Restore the signal mask here, so that a copy needs no system call to save it.
     pthread_sigmask(SIG_SETMASK, &static_cast<ucontext_t*>(context)->uc_sigmask, nullptr);
     siglongjmp(*active_copy, 1);
   }
   sigaction(number, &replaced_action, nullptr);
-  if (!is_fault) std::raise(number);  // A fault comes again by itself.
+  if (!is_fault) std::raise(number);  // A real fault recurs on return.
 }
 
 bool catch_bus_errors() {
@@ -73,7 +74,7 @@ std::optional<FileStatus> status_of(const Path& path) {
                     time(status.st_atim), time(status.st_mtim), time(status.st_ctim)};
 }
 
-/// Nothing if a page is gone.
+/// Returns nullopt if a page is gone.
 std::optional<uint64_t> hash_probes(const MappedFile& file) {
   Hasher hasher;
   std::string bytes;
@@ -99,7 +100,7 @@ struct WatchedFile::State {
   Path path;
   std::optional<uint64_t> probes;
   std::mutex mutex;
-  FileStatus known;  // The last under which the content was sound.
+  FileStatus known;  // The last status at which the content was verified.
 };
 
 WatchedFile::WatchedFile(const Path& path) : state_(std::make_unique<State>(path)), mapping_(path) {
@@ -126,7 +127,7 @@ void WatchedFile::check_unchanged() const {
   const std::scoped_lock lock(state_->mutex);
   FileStatus& known = state_->known;
   const std::optional<FileStatus> now = status_of(state_->path);
-  // The mapping holds on to a file whose name has gone to another.
+  // If the path now names another file, the mapping still holds the original.
   if (!now || now->device != known.device || now->inode != known.inode) return;
   if (now->size < size()) refuse_change(fmt::format("cut from {} to {} bytes", size(), now->size));
   if (now->size == size() && now->changed == known.changed) return;

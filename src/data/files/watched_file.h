@@ -1,4 +1,4 @@
-// A mapped file that is read for hours, during which someone may cut it or write over it. It keeps
+// A mapped file that is read for hours, during which someone may truncate or overwrite it. It keeps
 // no descriptor open. Any number of threads may read at once.
 #pragma once
 
@@ -21,10 +21,10 @@ class WatchedFile {
 
   int64_t size() const { return std::ssize(mapping_.bytes()); }
 
-  /// For use right after opening: unlike read(), it does not survive the loss of a page.
+  /// Only for use right after opening. Unlike read(), it does not handle SIGBUS.
   const MappedFile& mapping() const { return mapping_; }
 
-  /// Refuses a file that has been cut, and fails if the file system does.
+  /// Refuses a file that has been truncated, and fails if the file system does.
   void read(int64_t offset, std::span<char> bytes) const;
 
   template <class Value>
@@ -37,9 +37,8 @@ class WatchedFile {
   /// Starts to bring that byte into the cache. It cannot fail.
   void prefetch(int64_t offset) const { __builtin_prefetch(mapping_.bytes().data() + offset); }
 
-  /// Refuses a file that has been written to since it was opened, so it vouches for all earlier
-  /// reads. It costs one stat(). Renaming, replacing by a rename, chmod and a plain touch change
-  /// nothing.
+  /// Refuses a file that was modified since it was opened, and thereby validates all earlier reads.
+  /// It costs one stat(). Renaming, replacing by a rename, chmod and a plain touch are allowed.
   void check_unchanged() const;
 
  private:
@@ -47,14 +46,14 @@ class WatchedFile {
 
   [[noreturn]] void refuse_change(std::string_view what) const;
 
-  std::unique_ptr<State> state_;  // First, so that it tells of a time before the mapping.
+  std::unique_ptr<State> state_;  // First, so that stat() runs before the file is mapped.
   MappedFile mapping_;
 };
 
-// A token file with a new modification time and the same size and probes. `touch -m` leaves it so,
-// and so does a small write, so the job stops reading it, but a run only pauses.
+// A "touched" file has a new modification time, but the same size and sampled contents. Both `touch
+// -m` and a small write cause this, so the job stops reading, but the run pauses rather than fails.
 
-/// Part of the error's message, which is what the other ranks learn of it.
+/// Other ranks receive only the error's message, so they recognize the case by this text.
 inline constexpr std::string_view kTouchedFileMessage =
     "was touched or written to while this job was reading it";
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMegatronMaxSentenceLength = 512;
 
-/// Of the spans that T5 hides, in tokens, on the low side.
+/// A low estimate of the length of T5's masked spans, in tokens.
 constexpr int64_t kTypicalSpanLength = 4;
 
 bool has_decoder(const DataSettings& settings) {
@@ -23,7 +23,7 @@ bool has_pairs(const DataSettings& settings) {
          settings.noise.sentence_task != SentenceTask::kNone;
 }
 
-/// The most tokens that a sample of `length` hides.
+/// The maximum number of masked tokens in a sample of `length`.
 int64_t max_masked_tokens(const NoiseSettings& noise, int64_t length) {
   const int64_t share = std::max<int64_t>(std::llrint(noise.mask_probability * length), 1);
   return std::min(share, noise.max_masked.value_or(length));
@@ -49,8 +49,8 @@ void check_roles(const DataSettings& settings) {
     return require("bert", "a [MASK] token", roles.mask);
   }
   const char* model = settings.objective == Objective::kSpans ? "t5" : "bart";
-  require(model, "a begin or padding token", roles.decoder_start());
-  require(model, "an end token", roles.eos);
+  require(model, "a BOS or padding token", roles.decoder_start());
+  require(model, "an EOS token", roles.eos);
   if (settings.objective == Objective::kInfilling)
     return require(model, "a mask token", roles.mask);
   if (roles.sentinels.empty()) {
@@ -97,7 +97,7 @@ void check_objective(const DataSettings& settings) {
     refuse("--decoder-seq-length {} must be at least 3", settings.decoder_length);
   }
   if (const int64_t max_length = max_text_length(settings); max_length < 2) {
-    refuse("--seq-length {} leaves no room for two tokens of text; it must be at least {}",
+    refuse("--seq-length {} is too short for two tokens of text; it must be at least {}",
            settings.seq_length, settings.seq_length + 2 - max_length);
   }
 }
@@ -110,15 +110,16 @@ std::vector<std::string> objective_warnings(const DataSettings& settings) {
                             ? std::max<int64_t>(masked / kTypicalSpanLength, 1)
                             : masked;
   if (masked + spans + 1 > settings.decoder_length) {
-    warnings.push_back(fmt::format(
-        "--decoder-seq-length {} is too short for --mask-prob, so long samples hide less; try {}",
-        settings.decoder_length, masked + 2 * spans + 1));
+    warnings.push_back(
+        fmt::format("--decoder-seq-length {} is too short for --mask-prob, so long samples mask "
+                    "fewer tokens; try {}",
+                    settings.decoder_length, masked + 2 * spans + 1));
   }
   if (spans > std::ssize(settings.roles.sentinels)) {
-    warnings.push_back(
-        fmt::format("{} sentinels are too few for --mask-prob, so long samples hide less; try "
-                    "--vocab-extra-ids {}",
-                    settings.roles.sentinels.size(), 2 * spans));
+    warnings.push_back(fmt::format(
+        "{} sentinels are too few for --mask-prob, so long samples mask fewer tokens; try "
+        "--vocab-extra-ids {}",
+        settings.roles.sentinels.size(), 2 * spans));
   }
   return warnings;
 }
@@ -156,7 +157,7 @@ std::optional<std::string> why_unusable(const TokenFile& file, Extent sequences,
   }
   if (has_enough_sentences) {
     return fmt::format(
-        "a sentence of over {} tokens in every document, and Megatron passes over those; use "
+        "a sentence of over {} tokens in every document, and Megatron skips those documents; use "
         "--data-order stream",
         kMegatronMaxSentenceLength);
   }

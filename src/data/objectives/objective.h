@@ -13,13 +13,13 @@
 
 namespace megalith {
 
-/// The most tokens of clean text in a sample.
+/// The maximum number of uncorrupted text tokens in a sample.
 int64_t max_text_length(const DataSettings& settings);
 
 /// Refuses a tokenizer without the special tokens of the objective, and lengths that leave no room.
 void check_objective(const DataSettings& settings);
 
-/// Lines for the user if a typical sample cannot hide as much as was asked.
+/// Warnings if a typical sample cannot mask as many tokens as requested.
 std::vector<std::string> objective_warnings(const DataSettings& settings);
 
 /// 2 for BERT's sentence task, else 1.
@@ -32,12 +32,12 @@ bool truncates_at_end(const DataSettings& settings);
 /// Whether Megatron makes samples of the document with these sequences.
 bool megatron_uses(const TokenFile& file, Extent document, const DataSettings& settings);
 
-/// Why sequences that hold some tokens give no sample, and a way out; nothing if they give one.
+/// If these non-empty sequences yield no sample, the reason and how to fix it.
 std::optional<std::string> why_unusable(const TokenFile& file, Extent sequences,
                                         const DataSettings& settings);
 
-/// Made-up samples with as many tokens and targets as real ones can have. It needs the objective,
-/// the lengths and the noise of `settings`, and no tokenizer.
+/// Dummy samples with the largest possible number of tokens and targets. It uses the objective, the
+/// lengths and the noise settings, but no tokenizer.
 HostBatch largest_micro_batch(const DataSettings& settings, int64_t samples);
 
 /// One token without a target, for a rank that must make a pass and has no sample.
@@ -52,7 +52,8 @@ struct CleanText {
   std::optional<int64_t> target_length;
 };
 
-/// Hides no more than the decoder and the sentinels have room for.
+/// Corrupts `text` and appends it as a sample. It masks no more than the decoder length and the
+/// sentinels allow.
 void append_noisy(const CleanText& text, const DataSettings& settings, NumpyRandom& random,
                   int64_t sample_number, HostBatch& batch);
 

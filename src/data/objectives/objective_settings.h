@@ -1,5 +1,5 @@
-// What the samples of BERT, T5 and BART need to know of a vocabulary. A tokenizer fills in the
-// roles for which it has tokens.
+// The pretraining objectives and their settings. Only this folder tells objectives apart: other
+// code asks packs_documents() and the functions of objective.h.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace megalith {
 
-/// What a sample teaches: GPT's, BERT's, T5's and BART's task.
+/// The pretraining tasks of GPT, BERT, T5 and BART.
 enum class Objective { kNextToken, kMaskedTokens, kSpans, kInfilling };
 
 /// True if samples are consecutive slices of the concatenated documents, as in causal language
@@ -19,10 +19,10 @@ constexpr bool packs_documents(Objective objective) { return objective == Object
 /// from another document.
 enum class SentenceTask { kNone, kOrder, kNext };
 
-/// What is hidden as one piece. MegaMolBART's spans have lengths in tokens, which may be 0.
+/// The unit of masking. MegaMolBART's span lengths are in tokens, and may be 0.
 enum class Masking { kSpan, kWholeWord, kToken, kMegaMolBart };
 
-/// How the samples of BERT, T5 and BART are cut and damaged.
+/// How the samples of BERT, T5 and BART are truncated and corrupted.
 struct NoiseSettings {
   SentenceTask sentence_task = SentenceTask::kNone;
   Masking masking = Masking::kSpan;
@@ -43,10 +43,10 @@ struct TokenRoles {
   std::optional<int32_t> eos;
   std::vector<int32_t> sentinels;  ///< <extra_id_0>, <extra_id_1> and so on.
 
-  /// By id, whether a token goes on with the word before it. If empty, each token is a word.
+  /// By id, whether a token continues the previous word. If empty, each token is a word.
   std::vector<bool> continues_word;
 
-  /// What a decoder reads first. Google's T5 has no begin token, and starts with padding.
+  /// The decoder's first input. Google's T5 has no BOS token, and starts with padding.
   std::optional<int32_t> decoder_start() const { return bos ? bos : pad; }
 };
 

@@ -72,7 +72,7 @@ int64_t Passages::target_length(int64_t start, int64_t max_length) const {
   return is_short && max_length > 2 ? 2 + bits.words[1] % (max_length - 1) : max_length;
 }
 
-/// Without the marks that a tokenizer or --append-eod put around a text, as a sample has its own.
+/// Strips the special tokens that the tokenizer or --append-eod added, since a sample adds its own.
 std::vector<int64_t> Passages::read(Extent tokens) const {
   std::vector<int64_t> ids = file_->ids_of(tokens, settings_->vocabulary_size);
   const TokenRoles& roles = settings_->roles;

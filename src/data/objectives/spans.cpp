@@ -66,7 +66,7 @@ int64_t choose_spans(std::span<const int64_t> ids, const TokenRoles& roles, cons
     while (length > 0 && static_cast<double>(total()) > rules.budget) --length;
     const auto is_free = [&](int64_t position) { return !is_masked[position]; };
     if (!std::ranges::all_of(words.run(word, length), is_free)) continue;
-    // Only now, so that every sample that fits is the one that Megatron makes.
+    // Applied last, so that every sample that fits is identical to Megatron's.
     while (length > 0 && total() + spans >= rules.max_tokens_and_spans) --length;
     if (length == 0) continue;
     for (const int64_t position : words.run(word, length)) is_masked[position] = true;

@@ -1,6 +1,5 @@
-// Chooses the runs of words that a sample hides, by Megatron's procedure: the words are visited in
-// random order, and each starts a span of random length unless that would touch an earlier span or
-// exceed the budget.
+// Chooses the spans of words to mask, as Megatron does: words are visited in random order, and each
+// starts a span of random length unless that would overlap an earlier span or exceed the budget.
 #pragma once
 
 #include <cstdint>
@@ -21,13 +20,13 @@ enum class SpanLength {
 
 struct SpanRules {
   SpanLength length = SpanLength::kWord;
-  double budget = 0;  ///< Of hidden tokens.
+  double budget = 0;  ///< The maximum number of masked tokens.
   int64_t max_spans = INT64_MAX;
   int64_t max_tokens_and_spans = INT64_MAX;
 };
 
-/// Calls `take` with the places in `ids` of each span as it is chosen, and returns their number. No
-/// place is given twice, and none that holds [CLS] or [SEP].
+/// Calls `take` with the positions in `ids` of each chosen span, and returns the number of spans.
+/// Spans never overlap, and never include [CLS] or [SEP].
 int64_t choose_spans(std::span<const int64_t> ids, const TokenRoles& roles, const SpanRules& rules,
                      NumpyRandom& random,
                      const std::function<void(std::span<const int64_t> positions)>& take);

@@ -44,9 +44,9 @@ size_t Blend::next() {
 
 std::vector<int64_t> Blend::skip(int64_t samples) {
   std::vector<int64_t> taken = draws_;
-  // The schedule forgets its past. Two runs that differ in which open draws they have taken agree
-  // once all those are due, which takes at most the gap between two draws of the rarest corpus.
-  // So any plausible state that far before the end leads to the true one.
+  // The schedule has finite memory. Two runs that differ in which open draws they have taken agree
+  // once all those are due, which takes at most the gap between two draws of the rarest corpus. So
+  // starting from any plausible state that far before the end gives the exact result.
   const int64_t end = time_ + samples;
   const int64_t memory = total_ / std::ranges::min(parts_) + 2;
   if (samples > memory + std::ssize(parts_)) {

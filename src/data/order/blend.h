@@ -42,7 +42,7 @@ class Blend {
   void restart();
   void wait_for_next_draw(size_t corpus);
 
-  // Shares are whole parts of a total, so that the order is exact at any length on any machine.
+  // Shares are stored as integers, so that the order is exact at any length on any machine.
   std::vector<int64_t> parts_;
   int64_t total_ = 0;
   int64_t margin_ = 0;

@@ -73,7 +73,7 @@ void CorpusStream::load_window() {
   file_->check_unchanged();
 }
 
-/// Cells line up with the samples, of which one starts at `sample_start`.
+/// Aligns the cells with the samples, one of which starts at `sample_start`.
 void CorpusStream::move_to(int64_t token, int64_t sample_start) {
   cursor_.token = token;
   if (window_.empty()) load_window();

@@ -25,7 +25,7 @@ class CorpusStream {
 
   void append_next(HostBatch& batch, int64_t sample_number);
 
-  /// Passes over whole epochs at once, and over the rest by adding up documents' lengths.
+  /// Skips whole epochs at once, and over the rest by adding up documents' lengths.
   void skip(int64_t samples);
 
   const CorpusCursor& cursor() const { return cursor_; }

@@ -1,4 +1,4 @@
-// Where a sample stream stands: the counters that a checkpoint keeps.
+// The position of a sample stream: the counters that a checkpoint stores.
 #pragma once
 
 #include <cstdint>
@@ -49,7 +49,7 @@ struct MegatronPosition {
   std::optional<int64_t> planned_samples;
   /// Of everything else that the order depends on.
   std::string digest;
-  /// The samples that each part of the blend has given, which spares resuming a replay.
+  /// The samples taken from each part of the blend, so that resuming need not replay it.
   std::vector<int64_t> draws;
 
   bool operator==(const MegatronPosition&) const = default;
@@ -71,18 +71,18 @@ struct DataPosition {
 /// No counter passes this.
 inline constexpr int64_t kLargestPosition = kMaxCount;
 
-/// The least that stands for N samples of Megatron's own run is
-/// {"order": "megatron", "seed": S, "samples": N}, to which "planned_samples" may be added.
+/// The minimal form, for a Megatron run that consumed N samples, is {"order": "megatron", "seed":
+/// S, "samples": N}, optionally with "planned_samples".
 Json to_json(const DataPosition& position);
 
 /// Refuses anything that to_json() could not have written, naming `source`.
 DataPosition data_position_from_json(const Json& json, std::string_view source);
 
-/// Gives `position`, which stands at the start of its corpora, their counters in `saved`, and
-/// appends the saved corpora that it lacks, in case they return. Returns lines that tell what has
-/// changed.
+/// Copies the counters of `saved` into `position`, which must be at the start of its corpora. Saved
+/// corpora that are no longer used are kept, in case they return. Returns messages that describe
+/// what changed.
 ///
-/// A corpus cannot go on if its content or its split has changed. For training data that is
+/// A corpus cannot continue if its content or its split has changed. For training data that is
 /// refused; validation and test data start again.
 std::vector<std::string> resume(DataPosition& position, const DataPosition& saved, Split split);
 

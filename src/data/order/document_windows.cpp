@@ -27,7 +27,7 @@ std::vector<Extent> DocumentWindows::documents(int64_t window) const {
   const int64_t first = window % per_epoch() * kWindowDocuments;
   const int64_t count = std::min(kWindowDocuments, documents_.count - first);
 
-  // Nearly every look-up in a large index misses the cache. Fetched in loops of their own, they
+  // Nearly every lookup in a large index misses the cache. Separate prefetch loops let the misses
   // overlap.
   std::vector<int64_t> numbers(count);
   for (int64_t i = 0; i < count; ++i) numbers[i] = documents_.first + order[first + i];

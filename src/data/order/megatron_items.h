@@ -16,7 +16,7 @@ class MegatronItems {
  public:
   virtual ~MegatronItems() = default;
 
-  /// Megatron has whole epochs' worth of items. After those, they come again.
+  /// Megatron builds whole epochs of items. Item numbers beyond those wrap around.
   virtual void append(int64_t item, int64_t sample_number, HostBatch& batch) = 0;
 };
 
@@ -41,7 +41,7 @@ struct ItemSource {
 std::unique_ptr<MegatronItems> make_gpt_items(const ItemSource& source,
                                               std::optional<int64_t> epochs);
 
-/// For BERT and T5. Megatron must have a use for some document.
+/// For BERT and T5. megatron_uses() must be true for at least one document.
 std::unique_ptr<MegatronItems> make_sentence_items(const ItemSource& source);
 
 }  // namespace megalith

@@ -16,7 +16,7 @@
 namespace megalith {
 namespace {
 
-/// Megatron asks each file of a blend for this much of its share, in case the blend strays.
+/// Megatron oversamples each file of a blend by this factor, in case the blend deviates.
 constexpr double kOversampling = 1.005;
 
 /// The wanted items of each file, in turn, interleaved or shuffled. After them come equally many
@@ -109,7 +109,7 @@ WeightedGroups groups_of(const OrderSource& source, int64_t planned) {
   return all;
 }
 
-/// Of all that the order depends on, but for the seed and the planned samples.
+/// A hash of everything that the order depends on, except the seed and the planned samples.
 std::string digest_of(const OrderSource& source) {
   const DataSettings& settings = source.dataset.settings();
   Hasher hasher;
@@ -165,13 +165,13 @@ std::unique_ptr<SampleOrder> make_megatron_order(const OrderSource& source,
   if (!position.digest.empty() && position.digest != digest) {
     if (is_training && !settings.may_reorder) {
       refuse(
-          "the run has the megatron order, which cannot go on with other files, weights, --split, "
+          "the run has the megatron order, which cannot continue with other files, weights, "
+          "--split, "
           "--seq-length or shuffling; restore them, or give --allow-data-reorder, after which "
           "text may come again");
     }
-    changes.push_back(
-        fmt::format("the {} data has changed and is ordered anew, so text may come again",
-                    name_of(source.split)));
+    changes.push_back(fmt::format(
+        "the {} data has changed and is reordered, so text may come again", name_of(source.split)));
     position = {};
   }
   const int64_t asked = settings.planned_samples.at(static_cast<size_t>(source.split));

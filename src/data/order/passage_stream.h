@@ -1,8 +1,9 @@
 // The endless samples of BERT, T5 or BART from one split of one token file.
 //
 // Each window of documents (document_windows.h) is cut into passages, which are read in shuffled
-// order. The cursor counts passages, and its cell length is the room for which the window was cut:
-// if the sequence length changes, the window keeps its passages, so that none is read twice.
+// order. The cursor counts passages, and its cell length is the maximum length for which the window
+// was cut: if the sequence length changes, the window keeps its passages, so that none is read
+// twice.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,5 @@
 // Carries a saved data position over to the corpora of a resumed run, which may have been moved,
-// weighted anew, added or dropped. Corpora are recognised by their content.
+// weighted again, added or dropped. Corpora are recognised by their content.
 #include "data/order/data_position.h"
 
 #include <algorithm>
@@ -87,7 +87,7 @@ std::vector<std::string> resume(DataPosition& position, const DataPosition& save
     position.corpora.back().share = 0;
   }
   if (!is_same_blend) {
-    changes.emplace_back("the blend has changed; each corpus goes on where it stopped");
+    changes.emplace_back("the blend has changed; each corpus continues where it stopped");
     for (CorpusPosition& corpus : position.corpora) corpus.draws = 0;
   }
   return changes;

@@ -1,4 +1,4 @@
-// What a sample stream asks of an order, and the two orders.
+// The interface of a sample order, and its two implementations.
 #pragma once
 
 #include <cstdint>
@@ -29,7 +29,7 @@ struct OrderSource {
   uint64_t seed;
 };
 
-/// Both start at `saved`, and add lines to `changes` that tell how the data differs from its.
+/// Both start at `saved`, and append to `changes` how the data differs from when it was saved.
 std::unique_ptr<SampleOrder> make_stream_order(const OrderSource& source, const DataPosition& saved,
                                                std::vector<std::string>& changes);
 std::unique_ptr<SampleOrder> make_megatron_order(const OrderSource& source,

@@ -17,8 +17,8 @@ namespace megalith {
 class SampleStream {
  public:
   /// Starts at `position`, which may come from a run with other weights, files or sequence length.
-  /// A validation or test split must exist (Dataset::has). Refuses training data that is too
-  /// small, and a training position from which the order cannot go on.
+  /// A validation or test split must exist (Dataset::has). Refuses training data that is too small,
+  /// and a training position from which the order cannot continue.
   SampleStream(const Dataset& dataset, Split split, const DataPosition& position = {});
 
   /// Some files of a split, in the `stream` order and from its start.
@@ -27,7 +27,7 @@ class SampleStream {
   /// Adds the next sample to `batch`.
   void append_next(HostBatch& batch) { order_->append_next(batch, samples_++); }
 
-  /// Passes over samples without reading them.
+  /// Skips samples without reading them.
   void skip(int64_t samples);
 
   DataPosition position() const;
@@ -37,7 +37,7 @@ class SampleStream {
 
   int64_t seq_length() const { return seq_length_; }
 
-  /// Lines for the user about how the data differs from that of the starting position.
+  /// Messages about how the data differs from that of the starting position.
   const std::vector<std::string>& changes() const { return changes_; }
 
  private:
@@ -51,7 +51,7 @@ class SampleStream {
 struct ValidationSet {
   std::string name;
   std::vector<const Corpus*> members;
-  int64_t batches = 0;  ///< Global ones, in each validation.
+  int64_t batches = 0;  ///< Global batches in each validation.
 
   /// Always the same samples, so that the losses of a run can be compared and nothing is saved.
   SampleStream samples(const Dataset& dataset, uint64_t seed) const;
@@ -59,9 +59,9 @@ struct ValidationSet {
 
 inline constexpr size_t kMaxValidationSets = 32;
 
-/// A set for each corpus of a data list, or else for each file, or for each folder if the files are
-/// too many. Of too many sets, the lightest are joined. They share `evaluation_batches`, and have
-/// at least one each. There are none if one would hold all the data.
+/// One set for each corpus of a data list, otherwise for each file, or for each folder if there are
+/// too many files. Beyond the limit, the sets with the lowest weights are merged. The sets share
+/// `evaluation_batches`, with at least one each. Empty if there would be only one set.
 std::vector<ValidationSet> validation_sets(const Dataset& dataset, int64_t evaluation_batches);
 
 }  // namespace megalith

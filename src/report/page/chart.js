@@ -60,12 +60,12 @@ class Chart {
     const { x, y } = this;
     const clip = { x: x.from - 6, y: 0, width: x.to - x.from + 12, height: y.from + 6 };
     const runs = new Set(this.shown.map((curve) => curve.run));
-    this.seams = [...runs].flatMap((run) => this.#seamsOf(run));
+    this.restarts = [...runs].flatMap((run) => this.#restartsOf(run));
     this.overlay = svg("g");
     this.picture.replaceChildren(
       svg("clipPath", { id: this.#clip }, svg("rect", clip)),
       ...this.#axes(),
-      ...this.seams.map((seam) => this.#seamMark(seam)),
+      ...this.restarts.map((restart) => this.#restartMark(restart)),
       svg("g", { "clip-path": `url(#${this.#clip})` }, ...this.shown.map((curve) => this.#curve(curve))),
       this.#skipMarks(),
       this.overlay,
@@ -166,14 +166,14 @@ class Chart {
     return group(path("band", bands), path("spike", spikes), path(isOverlaid ? "line dotted" : "line", lines), rings);
   }
 
-  #seamsOf(run) {
+  #restartsOf(run) {
     const placeOf = (iteration) => (this.view.byTokens ? tokensAt(run, iteration) : iteration);
     return run.seams
-      .map((seam) => ({ ...seam, run, x: this.x.pixel(placeOf(seam.after_iteration)) }))
-      .filter((seam) => seam.x >= this.x.from && seam.x <= this.x.to);
+      .map((restart) => ({ ...restart, run, x: this.x.pixel(placeOf(restart.after_iteration)) }))
+      .filter((restart) => restart.x >= this.x.from && restart.x <= this.x.to);
   }
 
-  #seamMark({ run, kind, x }) {
+  #restartMark({ run, kind, x }) {
     const { from: bottom, to: top } = this.y;
     const arrow = kind === "rollback" ? [`M${at(x, top - 8)}v10l-9,-5z`] : [];
     return svg("g", inColor(run), path(kind, [`M${at(x, top - 6)}V${tenths(bottom)}`]), path("solid", arrow));
@@ -226,8 +226,8 @@ class Chart {
       svg("circle", { class: "solid", cx: point.x, cy: this.y.pixel(point.mean), r: 4, ...inColor(run) });
     const cursor = path("cursor", [`M${at(pixel, top)}V${tenths(bottom)}`]);
     this.overlay.replaceChildren(cursor, ...hits.filter(({ point }) => this.#has(point)).map(dot));
-    const seams = this.seams.filter((seam) => Math.abs(seam.x - pixel) <= NEAR_PIXELS);
+    const restarts = this.restarts.filter((restart) => Math.abs(restart.x - pixel) <= NEAR_PIXELS);
     const values = hits.map((hit) => valueRow(hit, hit.point.isSpike || hits.length <= 2));
-    showTooltip(event, [...seams.map(seamRow), ...values]);
+    showTooltip(event, [...restarts.map(restartRow), ...values]);
   }
 }

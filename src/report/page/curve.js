@@ -1,4 +1,4 @@
-// From a run's tables (report/digest.h) to the points that a chart draws.
+// From a run's tables (report/digest.cpp) to the points that a chart draws.
 //
 // A point is { first, last, count, skipped, tokens, mean, low, high, peakAt }: `count` readings
 // from iteration `first` to `last`. Its values are null if none of them was finite.

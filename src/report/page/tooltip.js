@@ -19,7 +19,7 @@ function tooltipRow(run, value, details) {
   return html("div", {}, runLabel(run, html("b", {}, value)), ...lines);
 }
 
-function seamRow({ run, kind, after_iteration: after, reached, reason }) {
+function restartRow({ run, kind, after_iteration: after, reached, reason }) {
   const place = `after iteration ${whole(after)}` + (reached > after ? `, back from ${whole(reached)}` : "");
   const cause = kind === "rollback" ? reason : reason && `the job before: ${reason}`;
   return tooltipRow(run, kind === "rollback" ? "Roll-back" : "Restart", cause ? [place, cause] : [place]);

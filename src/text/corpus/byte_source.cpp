@@ -55,7 +55,7 @@ class FileSource : public ByteSource {
   std::string_view unread_;
 };
 
-/// Unpacks any number of compressed streams that follow one another.
+/// Decompresses any number of concatenated streams.
 class Decompressor : public ByteSource {
  public:
   explicit Decompressor(std::unique_ptr<FileSource> file) : file_(std::move(file)) {}
@@ -90,7 +90,7 @@ class Decompressor : public ByteSource {
   }
 
  private:
-  /// Zeros that more data follows stand for something that was lost.
+  /// Zeros followed by more data mean that something was lost.
   void skip_padding() {
     for (; !compressed_.empty(); compressed_ = file_->next()) {
       if (compressed_.find_first_not_of('\0') != std::string_view::npos) {
@@ -158,7 +158,7 @@ std::unique_ptr<ByteSource> open_bytes(const std::string& path) {
   const std::string_view start = file->peek();
   refuse_lfs_pointer(input_name(path), start);
   if (start.starts_with("\x1F\x8B")) return std::make_unique<GzipDecompressor>(std::move(file));
-  // The second mark is that of the skippable frame with which pzstd starts.
+  // The second magic number is that of the skippable frame that pzstd starts with.
   if (start.starts_with("\x28\xB5\x2F\xFD") || start.starts_with("\x50\x2A\x4D\x18")) {
     return std::make_unique<ZstdDecompressor>(std::move(file));
   }

@@ -1,6 +1,6 @@
 // The bytes of a file, a pipe or standard input ("-"), in blocks of bounded size. gzip and zstd are
-// recognised by their first bytes and unpacked; one that is damaged or cut short is refused.
-// Zeros after the last stream, with which tapes and block devices pad a file, are ignored.
+// detected by their magic numbers and decompressed; damaged or truncated data is refused. Zero
+// padding after the last stream, as from tapes and block devices, is ignored.
 #pragma once
 
 #include <memory>

@@ -105,7 +105,8 @@ class CorpusScan {
   void flush(const Batch& batch, DocumentSink& sink) {
     for (const std::string& problem : batch.bad_lines) {
       if (++skipped_ <= kMaxBadLinesNamed) note_from_any_rank("skipped " + problem);
-      if (skipped_ == kMaxBadLinesNamed + 1) note_from_any_rank("more are only counted");
+      if (skipped_ == kMaxBadLinesNamed + 1)
+        note_from_any_rank("further bad lines are counted but not listed");
     }
     for (const Record* record : batch.repaired) {
       ++repaired_;

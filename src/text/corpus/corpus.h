@@ -40,7 +40,8 @@ class DocumentSink {
  public:
   virtual ~DocumentSink() = default;
 
-  /// Runs beside other threads. To make the line a bad one, keep nothing of it and refuse.
+  /// Runs concurrently with other threads. To reject the line, keep nothing of it and call
+  /// refuse().
   virtual void add(const Document& document) = 0;
 
   /// Runs after each batch: on one thread at a time, in the order of the input.
@@ -52,7 +53,7 @@ class DocumentSink {
 CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
                          const std::function<std::unique_ptr<DocumentSink>()>& make_sink);
 
-/// As note(), which only the first rank's user sees; but each rank reads files of its own.
+/// Like note(), but also shown from ranks other than 0, since each rank reads its own files.
 void note_from_any_rank(const std::string& line);
 
 /// Names the flags that were given for a format that none of the files has.

@@ -45,7 +45,7 @@ std::string CorpusCounts::summary() const {
       "lines: {} read = {} used + {} blank + {} separators{} + {} skipped\n{}{}",
       json_files, text_files, if_any(", {} of Parquet", parquet_files),
       if_any(", {} of SMILES", smiles_files), if_any(", {} of CSV or TSV", table_files), lines,
-      used, blank_lines, separator_lines, if_any(" + {} headings", header_lines), skipped_lines,
+      used, blank_lines, separator_lines, if_any(" + {} headers", header_lines), skipped_lines,
       if_any("cuts in documents over --max-document-bytes: {}\n", cuts),
       if_any("documents with U+FFFD for bytes that are not UTF-8: {}\n", repaired));
 }

@@ -1,4 +1,4 @@
-// What became of every line of the input.
+// Statistics of preprocessing: what was read from the input, and what was written.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +25,7 @@ struct CorpusCounts {
 
   CorpusCounts& operator+=(const CorpusCounts& other);
 
-  /// Some lines for people.
+  /// A summary for the user.
   std::string summary() const;
 };
 
@@ -37,7 +37,7 @@ struct TokenCounts {
   int64_t sequences = 0;
   int64_t tokens = 0;
   int64_t unknown_tokens = 0;
-  int64_t special_tokens = 0;  ///< Those whose names stood in the text.
+  int64_t special_tokens = 0;  ///< Special tokens that were spelled out in the text.
 
   std::string summary() const;
 };

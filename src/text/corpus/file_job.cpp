@@ -69,7 +69,7 @@ bool FileJob::is_own_input(const Json& record) const {
   if (std::filesystem::exists(recorded, ignored)) {
     return std::filesystem::equivalent(recorded, input, ignored);
   }
-  // JSON cannot spell every path, and a corpus that was moved keeps its sizes and times.
+  // JSON cannot represent every path, and a moved corpus keeps its sizes and modification times.
   const Json& identity = record.at("identity");
   return recorded == repair_utf8(std::filesystem::absolute(input).string()) ||
          (identity.at("input_bytes") == input_bytes_ && identity.at("input_time") == input_time_);

@@ -18,11 +18,11 @@ class FileJob {
   const PreprocessSettings& settings() const { return settings_; }
   int64_t input_bytes() const { return input_bytes_; }
 
-  /// The counts of an earlier run, if that read this very file with the same recipe, and its
-  /// token files are still whole.
+  /// The counts of an earlier run, if it read the same file with the same settings and its token
+  /// files are intact.
   std::optional<PreprocessCounts> finished() const;
 
-  /// Refuses to go on if an output would replace a file of another kind, or of another input.
+  /// Refuses to continue if an output would replace a file of another kind, or of another input.
   void check_outputs() const;
 
   /// Without a record of their input, earlier token files are replaced only by the same tokens.
@@ -40,7 +40,7 @@ class FileJob {
   int64_t input_time_ = 0;
 };
 
-/// A hash of all that decides which tokens a file gives.
+/// A hash of everything that determines a file's tokens.
 uint64_t hash_settings(const PreprocessSettings& settings, const Tokenizer& tokenizer);
 
 }  // namespace megalith

@@ -82,13 +82,13 @@ InputFormat format_by_name(const Path& path) {
 InputFormat detect_format(const std::string& path, std::string_view start,
                           const std::vector<std::string>& keys) {
   using enum InputFormat;
-  // The mark, and the first byte of a page's header or of the footer.
+  // Parquet's magic number, then the first byte of a page header or of the footer.
   if (start.starts_with("PAR1\x15")) return kParquet;
   const InputFormat named = format_by_name(path);
   if (named != kParquet && looks_binary(start)) {
     refuse(
-        "{} is not text: it is binary, UTF-16 without a byte-order mark, or packed with "
-        "something other than gzip or zstd. Convert it, or insist with --input-format",
+        "{} is not text: it is binary, UTF-16 without a byte-order mark, or compressed with "
+        "something other than gzip or zstd. Convert it, or force a format with --input-format",
         input_name(path));
   }
   if (named != kAuto) return named;
@@ -96,17 +96,17 @@ InputFormat detect_format(const std::string& path, std::string_view start,
   return is_table_header(take_line(start), keys) ? kTable : kText;
 }
 
-std::vector<std::string> expand_patterns(const std::vector<std::string>& words) {
+std::vector<std::string> expand_patterns(const std::vector<std::string>& arguments) {
   std::vector<std::string> paths;
-  for (const std::string& word : words) {
-    if (std::error_code ignored;
-        word.find_first_of("*?[{") == std::string::npos || std::filesystem::exists(word, ignored)) {
-      paths.push_back(word);
+  for (const std::string& argument : arguments) {
+    if (std::error_code ignored; argument.find_first_of("*?[{") == std::string::npos ||
+                                 std::filesystem::exists(argument, ignored)) {
+      paths.push_back(argument);
       continue;
     }
     std::set<std::string> files;
-    add_files(word, files);
-    if (files.empty()) refuse("--input {} matches no file", word);
+    add_files(argument, files);
+    if (files.empty()) refuse("--input {} matches no file", argument);
     // A link to a folder leads to the same files by a second name.
     std::set<std::filesystem::path> seen;
     for (const std::filesystem::path path : files) {

@@ -1,4 +1,4 @@
-// Tells the kinds of input file apart, by their names and their first bytes.
+// Finds input files from wildcard patterns, and detects their format from name and contents.
 #pragma once
 
 #include <string>
@@ -17,14 +17,13 @@ Path decompressed_name(const Path& path);
 /// kAuto if the name does not tell.
 InputFormat format_by_name(const Path& path);
 
-/// `start` is how the unpacked text begins. A table of any name is known by `keys` in its heading.
-/// Refuses a binary file of no known kind.
+/// `start` is the beginning of the decompressed text. A table with any name is recognized by `keys`
+/// in its header. Refuses a binary file of unknown format.
 InputFormat detect_format(const std::string& path, std::string_view start,
                           const std::vector<std::string>& keys);
 
-/// Replaces each word that has *, ?, [...] or {a,b}, and is not itself a file's name, by the files
-/// that it matches, in the order of their bytes. `**/` stands for any number of folders. Refuses a
-/// pattern without a match.
-std::vector<std::string> expand_patterns(const std::vector<std::string>& words);
+/// Expands each argument that contains *, ?, [...] or {a,b}, and is not itself a file name, to its
+/// matches in byte order. `**/` matches any number of folders. Refuses a pattern without a match.
+std::vector<std::string> expand_patterns(const std::vector<std::string>& arguments);
 
 }  // namespace megalith

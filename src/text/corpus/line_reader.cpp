@@ -37,7 +37,7 @@ std::optional<LineReader::Piece> LineReader::next(size_t most) {
   is_inside_line_ = !piece.ends_line;
   if (piece.starts_line) {
     ++line_number_;
-    // Files that were joined with `cat` keep their marks.
+    // Files that were joined with `cat` keep their byte-order marks.
     if (piece.text.starts_with(kUtf8Bom)) piece.text.remove_prefix(kUtf8Bom.size());
   }
   return piece;

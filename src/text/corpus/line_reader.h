@@ -28,7 +28,7 @@ class LineReader {
   /// Before the first next(): how the text starts.
   std::string_view preview() const { return text_; }
 
-  /// At most `most` bytes; nothing at the end of the file.
+  /// At most `most` bytes; nullopt at the end of the file.
   std::optional<Piece> next(size_t most);
 
   /// Of the last piece, counted from 1.

@@ -30,19 +30,20 @@ struct PreprocessSettings {
 /// The name of a key's token files, without the extension.
 Path token_prefix(const PreprocessSettings& settings, const std::string& key);
 
-/// Each string of a list, or each sentence, is one sequence. The tokenizer's marks and the end
-/// token go around a whole document, once; a document without tokens stays empty.
+/// Each string of a list, or each sentence, is one sequence. The tokenizer's special tokens and the
+/// EOD token are added once around the whole document. A document without tokens stays empty.
 PreprocessCounts preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer);
 
-/// The processes that share the files out.
+/// The processes among which the files are divided.
 struct WorkerGroup {
   Share own;
 
-  /// Runs `work` on each, and gives all of them all the results in order, or the first failure.
+  /// Runs `work` on each process and all-gathers the results, or throws the first failure on all.
   std::function<std::vector<std::string>(const std::function<std::string()>& work)> gather;
 };
 
-/// Every process calls it. The first writes the lists and gets a summary; the others get nothing.
+/// Preprocesses each input into its own token files (--per-file). Collective: rank 0 writes the
+/// data lists and returns a summary, and the others return an empty string.
 std::string preprocess_each(const PreprocessSettings& settings, const Tokenizer& tokenizer,
                             const WorkerGroup& workers);
 

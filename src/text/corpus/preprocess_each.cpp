@@ -1,6 +1,6 @@
 // Preprocessing for a corpus of many files: an output for each input, made by any number of
 // processes, and a data list of them all. Beside each output lies a record of what it was made
-// from, so a job that was stopped goes on with the files that it had not finished.
+// from, so a job that was stopped continues with the files that it had not finished.
 #include "text/corpus/preprocess.h"
 
 #include <algorithm>
@@ -37,7 +37,7 @@ std::string folder_name(const std::string& input) {
   return name.empty() ? "corpus" : name;
 }
 
-/// Each input's own name. Those that share one get their folder's before it, and then a hash.
+/// Each input's file name. Duplicates are prefixed with their folder's name, and then with a hash.
 std::vector<std::string> output_names(const std::vector<std::string>& inputs) {
   std::vector<std::string> names;
   std::set<Path> seen;
@@ -67,7 +67,7 @@ Path listed_prefix(const Path& prefix) {
   return path;
 }
 
-/// In quotes only where it must be, since Megatron reads none.
+/// Quotes only if necessary, since Megatron cannot read quotes.
 std::string list_field(const std::string& text) {
   if (text.find_first_of(" \t\v\f#\"") == std::string::npos) return text;
   std::ostringstream field;
@@ -90,7 +90,7 @@ bool lists_any_of(std::string_view text, const std::set<Path>& names) {
   return has_name;
 }
 
-/// A draft is named <output>.<process id>.partial.
+/// A temporary file is named <output>.<process id>.partial.
 bool is_temp_file(const Path& path) {
   const std::string process = path.stem().extension().string();
   return path.extension() == ".partial" && process.size() > 1 &&
@@ -173,7 +173,7 @@ class CorpusJob {
     }
   }
 
-  /// The largest file goes to whoever has the fewest bytes so far.
+  /// Greedy balancing: the largest remaining file goes to the process with the fewest bytes.
   std::vector<size_t> share_of(Share own, const Results& finished) const {
     std::multimap<int64_t, size_t, std::greater<>> by_size;
     for (size_t i = 0; i < files_.size(); ++i) {
@@ -190,7 +190,7 @@ class CorpusJob {
     return share;
   }
 
-  /// A job that was killed leaves drafts as large as its outputs.
+  /// A job that was killed leaves temporary files as large as its outputs.
   void remove_temp_files(const std::vector<size_t>& share) const {
     std::vector<std::string> starts;
     for (const size_t i : share) {

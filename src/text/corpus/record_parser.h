@@ -11,8 +11,7 @@
 
 namespace megalith {
 
-/// A line that is bad in a way that the rest of its file will share, so that skipping is no way
-/// out.
+/// An error that every line of the file will have, so that --skip-bad-lines would not help.
 class WrongFormatError : public InputError {
  public:
   using InputError::InputError;

@@ -108,7 +108,7 @@ std::optional<Record> RecordReader::next_line() {
   while (const auto piece = lines_->next(kMaxLineBytes)) {
     if (!piece->starts_line) continue;
     if (!piece->ends_line) {
-      // Unless it is skipped, it ends the run; and its own end may never come.
+      // Unless bad lines are skipped, stop here: the end of this line may never come.
       has_stopped_ = !settings_.skip_bad_lines;
       return whole_line(Record::Kind::kBad,
                         fmt::format("it is longer than {} MiB", kMaxLineBytes / kMiB));
@@ -135,7 +135,7 @@ std::optional<Record> RecordReader::read_molecule(std::string_view line) {
   } else {
     return whole_line(Record::Kind::kBad,
                       fmt::format("'{}' is not SMILES (a molecule comes first on its line, or "
-                                  "under the heading smiles)",
+                                  "in a column named smiles)",
                                   truncate_at_word(*molecule, 60)));
   }
   return std::nullopt;
@@ -159,7 +159,7 @@ std::optional<Record> RecordReader::next_text() {
   return std::nullopt;
 }
 
-/// Adds a line, or a part of one, to the document. Returns whether the document goes on.
+/// Adds a line, or a part of one, to the document. Returns whether the document continues.
 bool RecordReader::gather_text() {
   const auto piece = lines_->next(kTextPieceBytes);
   is_at_end_of_file_ = !piece;
@@ -182,7 +182,7 @@ bool RecordReader::gather_text() {
   return settings_.text_unit != TextUnit::kLine;
 }
 
-/// Gives out the document, or as much as may be one, without the blank lines at its end.
+/// Returns the document, up to the size limit, without trailing blank lines.
 Record RecordReader::take_text() {
   const std::string_view head = truncate_at_word(text_, settings_.max_document_bytes);
   const std::string_view content = without_trailing_blanks(head);

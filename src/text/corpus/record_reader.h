@@ -17,7 +17,7 @@ struct Record {
   enum class Kind { kText, kJson, kFields, kBad };
 
   Kind kind = Kind::kText;
-  std::string bytes;                ///< Of a bad line, what is wrong with it.
+  std::string bytes;                ///< For a bad line, the error message.
   size_t file = 0;                  ///< An index into the paths.
   int64_t line = 0;                 ///< Where it starts.
   bool is_row = false;              ///< Of Parquet, which has no lines.

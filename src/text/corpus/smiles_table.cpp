@@ -1,3 +1,4 @@
+// Reads molecules from .smi and CSV files.
 #include "text/corpus/table_reader.h"
 
 #include <vector>

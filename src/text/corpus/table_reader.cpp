@@ -37,13 +37,13 @@ class FieldSplitter {
     }
   }
 
-  /// Whether the last field's quote is still open, so that the row goes on in the next line.
+  /// Whether the last field's quote is still open, so that the row continues in the next line.
   bool is_open() const { return is_open_; }
 
   std::vector<std::string> fields;
 
  private:
-  /// Both take a field from `line`, and leave the delimiter after it.
+  /// These two consume one field of `line`, up to the delimiter that follows it.
   bool read_field(std::string_view& line) {
     const std::string_view whole = line;
     fields.emplace_back();
@@ -97,7 +97,7 @@ std::string folded_name(std::string_view name) {
   return to_lower_case(trim_end(trim_start(repair_utf8(name))));
 }
 
-/// Those of exactly this name or, without any, those that differ in case or outer spaces.
+/// The columns with exactly this name, or else those that differ only in case or outer spaces.
 std::vector<size_t> columns_named(const std::vector<std::string>& header, const std::string& key) {
   std::vector<size_t> exact;
   std::vector<size_t> similar;
@@ -112,7 +112,7 @@ bool is_blank_field(const std::string& field) {
   return field.find_first_not_of(" \t") == std::string::npos;
 }
 
-/// Whether a line above `row` is the table's heading, and no title: it fills as many fields, or
+/// Whether a line above `row` is the table's header, and no title: it fills as many fields, or
 /// every column but the first, which pandas leaves without a name.
 bool is_header_of(const std::vector<std::string>& above, const std::vector<std::string>& row) {
   const auto filled = [](const std::vector<std::string>& fields) {
@@ -156,7 +156,7 @@ std::optional<TableRow> TableReader::next() {
     titles_.emplace_back(line->substr(0, kMaxHeaderBytes));
     if (titles_.size() > kMaxTitleLines) refuse_without_header();
   } else if (!titles_.empty()) {
-    note("{}: the heading is on line {}, and the lines above it are left out", name_,
+    note("{}: the header is on line {}, and the lines above it are left out", name_,
          lines_.line_number());
   }
   return {{TableRow::Kind::kHeader}};
@@ -182,8 +182,8 @@ bool TableReader::read_header(std::string_view line) {
     for (const std::string& title : titles_) {
       if (!is_header_of(header_fields(title, delimiter), names)) continue;
       refuse(
-          "{} is a table whose heading '{}' lacks the column \"{}\". Name its column of text with "
-          "--json-keys or, if the heading is on line {}, delete the lines above that",
+          "{} is a table whose header '{}' lacks the column \"{}\". Name its column of text with "
+          "--json-keys or, if the header is on line {}, delete the lines above that",
           name_, excerpt_of_line(title), fmt::join(keys_, "\" or \""), lines_.line_number());
     }
     for (const std::string& key : keys_) {
@@ -204,7 +204,7 @@ bool TableReader::read_header(std::string_view line) {
 
 void TableReader::refuse_without_header() const {
   refuse(
-      "{} is a table, and no heading has the column \"{}\"; its first line is '{}'. Name its "
+      "{} is a table, and no header has the column \"{}\"; its first line is '{}'. Name its "
       "column of text with --json-keys, or read whole lines with --input-format text",
       name_, fmt::join(keys_, "\" and \""), excerpt_of_line(titles_[0]));
 }
@@ -250,7 +250,7 @@ TableRow TableReader::read_row(std::string_view line) {
   if (fields == header_ && header_.size() > 1) return {kHeader};
   if (fields.size() != header_.size()) {
     return bad(
-        fmt::format("the heading has {1} fields and this row has {0}; a field with a delimiter or "
+        fmt::format("the header has {1} fields and this row has {0}; a field with a delimiter or "
                     "a line end in it "
                     "needs double quotes",
                     fields.size(), header_.size()));

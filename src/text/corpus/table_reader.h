@@ -1,5 +1,5 @@
 // The rows of a CSV or tab-separated file, as RFC 4180 and spreadsheets write them: a field in
-// double quotes may hold delimiters, line ends and doubled quotes. The heading names the columns,
+// double quotes may hold delimiters, line ends and doubled quotes. The header names the columns,
 // and so tells which delimiter the file has.
 #pragma once
 
@@ -30,7 +30,7 @@ class TableReader {
   /// `lines` and `keys` must outlive it. `name` is the file's, for messages.
   TableReader(LineReader& lines, const std::vector<std::string>& keys, std::string name);
 
-  /// Titles above the heading, and the heading's repetitions, count as headings. Refuses a file
+  /// Titles above the header, and the header's repetitions, count as headers. Refuses a file
   /// without a column for each key, and a row that is too long.
   std::optional<TableRow> next();
 
@@ -43,7 +43,7 @@ class TableReader {
   LineReader& lines_;
   const std::vector<std::string>& keys_;
   std::string name_;
-  std::vector<std::string> titles_;  // The lines before the heading that are not blank.
+  std::vector<std::string> titles_;  // The lines before the header that are not blank.
   std::vector<std::string> header_;
   std::vector<size_t> columns_;  // By key.
   char delimiter_ = ',';
@@ -51,11 +51,11 @@ class TableReader {
 };
 
 // Finds the molecule on each line of a .smi or CSV file. It is the first field, which a name may
-// follow, until a heading such as "zinc_id,smiles" names another.
+// follow, until a header such as "zinc_id,smiles" names another.
 
 class SmilesTable {
  public:
-  /// Nothing for a heading or a comment; empty if the line lacks the field.
+  /// Returns nullopt for a header or a comment; empty if the line lacks the field.
   std::optional<std::string> molecule_of(std::string_view line);
 
  private:

@@ -136,9 +136,9 @@ void print_file(const std::string& path, std::span<const std::string> names) {
 
 }  // namespace
 
-int main(int count, char** words) try {
-  if (count < 3) throw std::runtime_error("Usage: megalith-parquet FILE COLUMN...");
-  print_file(words[1], std::vector<std::string>(words + 2, words + count));
+int main(int argc, char** argv) try {
+  if (argc < 3) throw std::runtime_error("Usage: megalith-parquet FILE COLUMN...");
+  print_file(argv[1], std::vector<std::string>(argv + 2, argv + argc));
   return std::fflush(stdout) == 0 ? 0 : 1;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

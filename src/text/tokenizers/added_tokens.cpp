@@ -19,7 +19,7 @@ void AddedTokens::add(const std::string& text, Token token) {
 AddedTokens::Match AddedTokens::find(std::string_view text, size_t from) const {
   if (tokens_.empty()) return {};
   for (size_t start = from; start < text.size(); ++start) {
-    // Most tokenizers' added tokens all begin with one byte, which memchr finds far sooner.
+    // In most tokenizers all added tokens start with the same byte, so memchr is much faster.
     if (first_bytes_.size() == 1) start = text.find(first_bytes_[0], start);
     if (start == std::string_view::npos) break;
     for (const size_t length : lengths_[static_cast<uint8_t>(text[start])]) {

@@ -25,9 +25,8 @@ class AddedTokens {
 
   void add(const std::string& text, Token token);
 
-  /// Goes through `text` in order, appending the id of each added token (the leftmost, then the
-  /// longest) and calling `encode_plain` on each stretch between them that is not empty. Returns
-  /// how many of those tokens are special.
+  /// Scans `text`, appending the id of each added token (leftmost, then longest) and calling
+  /// `encode_plain` on each non-empty gap between them. Returns the number of special tokens found.
   template <class EncodePlain>
   int64_t split(std::string_view text, SpecialNames names, std::vector<int32_t>& ids,
                 EncodePlain encode_plain) const {
@@ -55,7 +54,7 @@ class AddedTokens {
 
   Match find(std::string_view text, size_t from) const;
 
-  /// The match with the white space that its token takes, of which that before `done` is gone.
+  /// Extends a match by the white space that lstrip and rstrip consume, but not before `done`.
   static Match with_spaces(std::string_view text, size_t done, Match match);
 
   TokenTable texts_;

@@ -75,7 +75,7 @@ void BpeEncoder::start_symbols(std::string_view word) {
   if (has_pending_unknown) push_symbol(*model_.unknown);
 }
 
-/// All of them or, if one has no token, none.
+/// Pushes all of the character's bytes, or none if any of them lacks a token.
 bool BpeEncoder::push_fallback_bytes(std::string_view character) {
   const size_t earlier_symbols = symbols_.size();
   for (const char byte : character) {

@@ -37,7 +37,7 @@ class MergeTable {
 
 struct BpeModel {
   MergeTable merges;
-  int64_t size = 0;                ///< Later tokens are not the model's.
+  int64_t size = 0;                ///< Higher ids belong to added tokens.
   bool byte_level = false;         ///< Words start as GPT-2's bytes, not as characters.
   bool byte_fallback = false;      ///< A character without a token becomes those of its bytes.
   bool ignore_merges = false;      ///< A word that is a token is taken whole.

@@ -29,8 +29,7 @@ class CharacterMap {
   std::string replacements_;
 };
 
-// Base 64 with padding, as in RFC 4648.
-
+/// Padded base 64 (RFC 4648), in which a tokenizer.json stores the rules.
 std::string to_base64(std::string_view bytes);
 
 /// Refuses a character that is not a digit of base 64.

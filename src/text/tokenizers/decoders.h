@@ -1,5 +1,5 @@
-// The steps that take tokens back to text, each with the result of its namesake in Hugging Face's
-// `tokenizers`. The text is what the last step leaves, joined.
+// Decoders, which turn tokens back into text. Each gives the same result as the one of that name in
+// Hugging Face's `tokenizers`. The text is the concatenated output of the last decoder.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace megalith {
 
-/// Takes valid UTF-8 and leaves it. Safe on many threads.
+/// Takes valid UTF-8 and leaves it. Thread-safe.
 using Decoder = std::function<void(std::vector<std::string>& tokens)>;
 
 /// Joins all tokens into one.

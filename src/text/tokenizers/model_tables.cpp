@@ -61,7 +61,7 @@ void add_merge(std::string_view pair, ModelTables& tables) {
   add_merge(pair.substr(0, space), pair.substr(space + 1), tables);
 }
 
-/// A list of merges that was cut short would still encode, but to other ids.
+/// A list of merges that was truncated would still encode, but to other ids.
 void check_merges_are_complete(const ModelTables& tables) {
   constexpr int64_t kBytes = 256;
   const int64_t unexplained = tables.tokens.size() - kBytes - std::ssize(tables.merges);

@@ -24,7 +24,7 @@ ModelTables read_gpt2_tables(const std::string& vocabulary, std::string_view mer
 /// always has a type.
 ModelTables read_json_tables(const std::string& text, Json& rest);
 
-/// The reverse for BPE: the `model` of a tokenizer.json, without its options.
+/// The inverse, for BPE: the `model` of a tokenizer.json, without its options.
 Json to_json_model(const TokenTable& tokens, std::span<const Merge> merges);
 
 }  // namespace megalith

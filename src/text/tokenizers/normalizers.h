@@ -1,5 +1,5 @@
-// The ways in which a tokenizer rewrites valid UTF-8 before it looks for words, each with the
-// result of its namesake in Hugging Face's `tokenizers`.
+// Normalizers, which rewrite valid UTF-8 before it is split into words. Each gives the same result
+// as the one of that name in Hugging Face's `tokenizers`.
 #pragma once
 
 #include <functional>
@@ -10,11 +10,11 @@
 
 namespace megalith {
 
-/// Safe on many threads.
+/// Thread-safe.
 struct Normalizer {
   std::function<std::string(std::string_view text)> rewrite;
 
-  /// Needed only where the start of a text gives another length on its own than in the text.
+  /// Needed only if a prefix normalizes to a different length alone than within the text.
   std::function<size_t(std::string_view text, size_t length)> map_start;
 
   /// How many bytes of the rewritten text stem from the first `length` of the text.

@@ -30,8 +30,8 @@ class Pattern {
     size_t end = 0;
   };
 
-  /// Finds the first match in a text without the expression, which must never match the empty
-  /// string. An empty result leaves the search to the expression, from that place on.
+  /// Finds the first match without running the expression, which must never match the empty string.
+  /// An empty result means that the expression should search from that position.
   using FastPath = Match (*)(std::string_view text);
 
   /// Refuses an expression that is broken, or that means something else in `tokenizers`.
@@ -44,7 +44,7 @@ class Pattern {
   FastPath fast_path_;
 };
 
-/// One thread's means of matching any pattern.
+/// Per-thread state for matching any pattern.
 class Matcher {
  public:
   Matcher();

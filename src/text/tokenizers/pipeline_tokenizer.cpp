@@ -86,8 +86,8 @@ void add_config_tokens(const Json& config, Json& added_tokens) {
   }
 }
 
-/// The tokens that the config names or, where it is silent, the first of the usual ones: the
-/// configs of BERT and BART leave them to the defaults of their classes.
+/// The special tokens that the config names, or else the first of the usual ones that exists. The
+/// configs of BERT and BART rely on their classes' defaults.
 TokenRoles read_roles(const Json& config, const Json& added_tokens, const TokenTable& tokens) {
   std::set<std::string> added;
   for (const Json& entry : added_tokens) added.insert(token_name(entry));

@@ -1,5 +1,5 @@
 // Megatron's three uses of a SentencePiece model. GPTSentencePieceTokenizer adds nothing, and
-// Llama2Tokenizer the begin mark. SentencePieceTokenizer appends special tokens to the vocabulary,
+// Llama2Tokenizer the BOS token. SentencePieceTokenizer appends special tokens to the vocabulary,
 // and is the only one that recognises special tokens in a text.
 #include <sentencepiece_processor.h>
 
@@ -142,7 +142,7 @@ class SentencePieceTokenizer : public Tokenizer {
     Vocabulary vocabulary{.eod = roles_.eos, .bos = roles_.bos};
     if (files().type == kLlama2Type) {
       if (!vocabulary.bos) {
-        refuse("the model has no begin token for {} to add; use {}", kLlama2Type,
+        refuse("the model has no BOS token for {} to add; use {}", kLlama2Type,
                kGptSentencePieceType);
       }
       vocabulary.prefix_ids = {*vocabulary.bos};

@@ -112,7 +112,8 @@ std::string train(const Sample& sample, int64_t vocab_size) {
   const std::string_view reason = status.message();
   if (const size_t versus = reason.find(" vs "); versus != std::string_view::npos) {
     refuse(
-        "--vocab-size {} is too small: the bytes, marks and common characters of this text need "
+        "--vocab-size {} is too small: the bytes, special tokens and common characters of this "
+        "text need "
         "at least {}",
         vocab_size, std::stoll(std::string(reason.substr(versus + 4))));
   }
@@ -141,7 +142,7 @@ std::string train_tokenizer(const TokenizerTrainingSettings& settings) {
   }
   output.write(model);
   output.commit();
-  return fmt::format("{}wrote {}: {} tokens, learnt from {} of {} bytes of text\n", summary,
+  return fmt::format("{}wrote {}: {} tokens, trained on {} of {} bytes of text\n", summary,
                      settings.output.string(), size, sample.bytes(), sample.offered_bytes());
 }
 

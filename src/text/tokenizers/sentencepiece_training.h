@@ -19,7 +19,7 @@ struct TokenizerTrainingSettings {
   int64_t sample_bytes = 64 * kMiB;  ///< More text than this is sampled evenly, to bound memory.
 };
 
-/// Writes the model, whole or not at all, and returns a summary.
+/// Writes the model atomically, and returns a summary.
 std::string train_tokenizer(const TokenizerTrainingSettings& settings);
 
 }  // namespace megalith

@@ -46,7 +46,7 @@ constexpr std::string_view kLlama3Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-/// The kind of any character, by Oniguruma's tables, so that it is what the expressions see.
+/// Classifies characters with Oniguruma's tables, so that fast paths agree with the expressions.
 class UnicodeKinds {
  public:
   UnicodeKinds() {

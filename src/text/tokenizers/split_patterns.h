@@ -1,5 +1,5 @@
-// The patterns of the pre-tokenizers that have no expression in tokenizer.json. The common ones
-// have shortcuts, which find most matches without a search.
+// The patterns with which pre-tokenizers split text into words. The common ones have hand-written
+// fast paths, which are several times faster than a regex search.
 #pragma once
 
 #include <string_view>
@@ -25,6 +25,7 @@ Pattern word_or_symbols();
 Pattern metaspace_word();
 Pattern metaspace_run_word();
 
+/// The expression with which Qwen splits text into words.
 inline constexpr std::string_view kQwenWords =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
@@ -32,7 +33,7 @@ inline constexpr std::string_view kQwenWords =
 /// The expression with which GPT-2 splits text into words.
 Pattern gpt2_words();
 
-/// Any expression; those of GPT-2, Llama 3 and Qwen get their shortcuts.
+/// Compiles any expression, with a fast path for those of GPT-2, Llama 3 and Qwen.
 Pattern words_matching(std::string_view expression);
 
 }  // namespace megalith

@@ -14,7 +14,7 @@ namespace megalith {
 /// What SentencePiece writes for a space.
 inline constexpr std::string_view kMetaspace = "\u2581";
 
-/// GPT-2 spells every byte as one printable character: a space is U+0120.
+/// GPT-2's mapping of each byte to a printable character: a space is U+0120.
 std::string bytes_to_unicode(std::string_view bytes);
 
 /// The inverse; a token with any other character is plain text.
@@ -42,8 +42,8 @@ class TokenTable {
   /// The bytes of the longest token.
   size_t longest() const { return longest_; }
 
-  /// Leaves out the [BOS], [EOS] and sentinels at the end. Only samples hold them, so a token file
-  /// fits a tokenizer with any number of them.
+  /// Ignores trailing [BOS], [EOS] and sentinel tokens. These occur in samples but never in token
+  /// files, so a file fits a tokenizer with any number of them.
   uint64_t fingerprint() const;
 
   /// The bytes of GPT-2's tokens. Ids from `first_added` on are added tokens, spelt as they are.

@@ -125,7 +125,7 @@ bool reads_special_names_as_text(const TokenizerSettings& settings) {
 std::unique_ptr<Tokenizer> load_tokenizer(const TokenizerSettings& settings) {
   if (settings.type.empty() && !settings.model.empty()) {
     refuse(
-        "--tokenizer-model needs --tokenizer-type: {} or {} (which adds a begin mark) for a "
+        "--tokenizer-model needs --tokenizer-type: {} or {} (which adds a BOS token) for a "
         "SentencePiece model, {} for a tokenizer.json or its folder",
         kGptSentencePieceType, kLlama2Type, kHuggingFaceType);
   }

@@ -1,5 +1,5 @@
-// Text to token ids and back, and the three places that a tokenizer comes from: flags, a
-// checkpoint and a Hugging Face folder. Every method of a Tokenizer is safe on many threads.
+// Text to token ids and back, and the three places that a tokenizer comes from: flags, a checkpoint
+// and a Hugging Face folder. Every method of a Tokenizer is thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -42,10 +42,10 @@ class TextEncoder {
  public:
   virtual ~TextEncoder() = default;
 
-  /// Appends the ids of valid UTF-8, without any marks.
+  /// Appends the ids of valid UTF-8, without adding special tokens.
   virtual void append_ids(std::string_view text, std::vector<int32_t>& ids) = 0;
 
-  /// How often so far the name of a special token in a text has become that token.
+  /// How many special tokens have been found spelled out in the text so far.
   int64_t special_count() const { return special_count_; }
 
  protected:
@@ -61,18 +61,19 @@ class Tokenizer {
   Tokenizer& operator=(const Tokenizer&) = delete;
   virtual ~Tokenizer() = default;
 
-  /// The ids of a text, with the marks that this type puts around it (Llama's begin mark).
-  /// Bytes that are not UTF-8 are read as U+FFFD.
+  /// The ids of a text, with the special tokens that this type adds, such as Llama's BOS. Invalid
+  /// UTF-8 is read as U+FFFD.
   std::vector<int32_t> encode(std::string_view text) const;
 
   virtual std::unique_ptr<TextEncoder> make_encoder() const = 0;
 
-  /// For documents that reads_special_names_as_text(). Prompts need [MASK] and the like as tokens.
+  /// An encoder that treats the names of special tokens as ordinary text, for documents. Prompts
+  /// use make_encoder(), since they need tokens such as [MASK].
   virtual std::unique_ptr<TextEncoder> make_plain_encoder() const { return make_encoder(); }
 
-  /// Valid UTF-8, with special tokens spelt out, except for the begin marks at the very start. An
-  /// id that the tokenizer lacks and a character that is cut off both become U+FFFD. A leading
-  /// space depends on what comes before, so decode a continuation together with its prompt.
+  /// Valid UTF-8, with special tokens spelt out, except for the BOS tokens at the very start. An id
+  /// that the tokenizer lacks and a character that is cut off both become U+FFFD. A leading space
+  /// depends on what comes before, so decode a continuation together with its prompt.
   std::string decode(std::span<const int32_t> ids) const;
 
   /// The largest possible id plus one, added tokens included.

@@ -1,4 +1,4 @@
-// The tokenizer.json that each older kind of tokenizer file stands for.
+// Converts older tokenizer formats to the equivalent tokenizer.json.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ namespace megalith {
 Json word_list_json(std::string_view lines, std::span<const std::string> specials,
                     std::span<const std::string> appended);
 
-/// BERT's vocab.txt, without any marks around a text.
+/// BERT's vocab.txt, without special tokens around a text.
 Json bert_json(std::string_view lines, const BertNormalizer& normalizer,
                std::span<const std::string> appended);
 
@@ -37,7 +37,7 @@ Json t5_json(const SentencePieceModel& model, int64_t sentinels);
 /// The built-in vocabulary, one token on each line.
 std::string smiles_vocabulary();
 
-/// The tokenizer.json of a vocabulary, and the tokenizer_config.json that names its marks.
+/// The tokenizer.json of a vocabulary, and the tokenizer_config.json that names its special tokens.
 Json smiles_json(std::string_view lines, std::span<const std::string> appended);
 Json smiles_config();
 

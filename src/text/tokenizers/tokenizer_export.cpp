@@ -14,7 +14,8 @@ std::string added_token(const Json& document, int32_t id) {
   for (const Json& entry : document.at("added_tokens")) {
     if (entry.at("id") == id) return entry.at("content");
   }
-  refuse("Hugging Face's format cannot mark a text with id {}, which is no special token", id);
+  refuse("Hugging Face's format cannot add id {} around a text, since it is not a special token",
+         id);
 }
 
 void set_input_names(Json& config, bool has_token_types) {

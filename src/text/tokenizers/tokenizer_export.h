@@ -1,4 +1,4 @@
-// The parts that every tokenizer.json and tokenizer_config.json of our making have in common.
+// Writes the Hugging Face files of a tokenizer: tokenizer.json, its config and chat templates.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ Json special_token_entry(std::string_view content, int32_t id);
 struct TemplateTokens {
   std::vector<int32_t> begin;
   std::vector<int32_t> end;
-  bool has_token_types = false;  ///< Whether the model is told the two texts of a pair apart.
+  bool has_token_types = false;  ///< Whether the model takes token_type_ids.
 };
 
 /// Gives a tokenizer.json the post-processor that adds them.
@@ -30,8 +30,8 @@ void set_post_processor(Json& document, const TemplateTokens& marks);
 std::string exported_config(Json config, const TokenTable& tokens, const TokenRoles& roles,
                             bool has_token_types = false);
 
-/// Makes the result of hugging_face_files() put other marks around a text: those that a model's
-/// samples had, where Megatron's tokenizer adds none.
+/// Changes the special tokens that the exported files add around a text to those of the model's
+/// training samples. Megatron's tokenizers add none themselves.
 void set_exported_template(FileContents& files, const TemplateTokens& marks);
 
 /// Beside a `qwen2` model AutoTokenizer takes Qwen2Tokenizer whatever class the config names, and
@@ -42,10 +42,10 @@ void prevent_qwen2_tokenizer(FileContents& files);
 /// Where a Hugging Face folder has all templates but the default one.
 inline constexpr const char* kChatTemplateFolder = "additional_chat_templates";
 
-/// Those that a Hugging Face folder has as files.
+/// Reads the chat template files of a Hugging Face folder.
 FileContents read_chat_templates(const Path& folder);
 
-/// Those among a tokenizer's files, or else those inside its tokenizer_config.json.
+/// The chat templates among a tokenizer's files, or else those in its tokenizer_config.json.
 FileContents chat_templates_of(const TokenizerFiles& files);
 
 bool is_chat_template(std::string_view file_name);

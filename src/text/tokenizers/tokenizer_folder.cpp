@@ -20,7 +20,7 @@ namespace {
 constexpr const char* kT5File = "spiece.model";
 
 bool is_present(const Path& path) {
-  // A link that leads nowhere counts, so that reading it says what is wrong.
+  // A broken symbolic link counts, so that reading it reports the problem.
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
@@ -60,7 +60,7 @@ std::unique_ptr<Tokenizer> load_own_export(const Path& folder, const TokenizerFi
   return std::ranges::all_of(files.contents, is_unchanged) ? std::move(tokenizer) : nullptr;
 }
 
-/// The family of models whose rules the files follow, in lower case; empty if nothing says.
+/// The model type whose tokenizer conventions the files follow, in lower case; empty if unknown.
 std::string family_of(const Path& folder, const Json& config) {
   if (const Json name = config.value("tokenizer_class", Json()); name.is_string()) {
     const std::string text = name;
@@ -133,7 +133,7 @@ std::unique_ptr<Tokenizer> load_own_files(const Path& folder, TokenizerFiles fil
       config["added_tokens_decoder"].contains(std::to_string(tokenizer->size())) ||
       config["add_eos_token"] == true ||
       (is_gpt2 && (config["add_bos_token"] == true || config["add_prefix_space"] == true))) {
-    refuse_without_json("a tokenizer that adds tokens or marks");
+    refuse_without_json("a tokenizer that adds tokens, BOS, EOS or a prefix space");
   }
   return tokenizer;
 }

@@ -1,5 +1,5 @@
-// Finds the tokenizer among the files of a Hugging Face model. Refusals leave it to the caller to
-// say where they lie.
+// Finds the tokenizer of a Hugging Face model, in a folder or in the hub cache. The caller adds the
+// location to error messages.
 #pragma once
 
 #include <memory>
@@ -17,7 +17,7 @@ std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder);
 /// From a tokenizer.json, a folder, or a model's name in the local cache.
 std::unique_ptr<Tokenizer> load_named_tokenizer(const Path& name);
 
-/// Where the environment puts it, by the rules of `huggingface_hub`.
+/// The Hugging Face cache, located as `huggingface_hub` does. It is only ever read.
 Path hub_cache_folder();
 
 /// The main branch of a model such as "google-t5/t5-small", if it was downloaded.

@@ -70,7 +70,7 @@ std::string read_character(const Json& part, const char* key) {
 
 std::string read_replacement(const Json& text) {
   if (std::ssize(text_of(text)) > kMaxReplacementBytes) {
-    refuse("a normalizer or decoder puts in a text of more than {} bytes", kMaxReplacementBytes);
+    refuse("a normalizer or decoder inserts a text of more than {} bytes", kMaxReplacementBytes);
   }
   return text;
 }

@@ -1,5 +1,5 @@
-// What the implementations of Tokenizer share: the names of the types and of their files, and a
-// function that builds each kind. Their refusals leave it to the caller to say where the files lie.
+// What the implementations of Tokenizer share: the names of types and files, and a factory for each
+// kind. The caller adds the files' location to error messages.
 #pragma once
 
 #include <functional>

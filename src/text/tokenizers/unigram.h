@@ -1,5 +1,5 @@
-// The unigram model of one word: of all ways to spell it in tokens, the one whose scores have the
-// largest sum. Sums and ties are those of Hugging Face's `tokenizers`.
+// The unigram model: of all segmentations of a word into tokens, it chooses the one with the
+// highest total score. Sums and ties match Hugging Face's `tokenizers`.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ class UnigramEncoder {
   void append_ids(std::string_view word, std::vector<int32_t>& ids);
 
  private:
-  /// The last token of the best spelling of the bytes before some place.
+  /// The last token of the best segmentation of the bytes before a position.
   struct Step {
     double total = 0;
     size_t start = 0;

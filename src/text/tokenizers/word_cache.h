@@ -1,5 +1,5 @@
-// The ids of the words that one thread has seen, in at most 9 MiB: a full cache starts afresh.
-// Words lie in the order of their first use, so the frequent ones share cache lines and pages.
+// A per-thread cache from words to ids, of at most 9 MiB. It is cleared when full. Entries are in
+// order of first use, so frequent words share cache lines and pages.
 #pragma once
 
 #include <algorithm>

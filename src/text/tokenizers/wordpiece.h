@@ -12,7 +12,7 @@
 namespace megalith {
 
 struct WordPieceModel {
-  int64_t size = 0;  ///< Later tokens are not the model's.
+  int64_t size = 0;  ///< Higher ids belong to added tokens.
   int32_t unknown = 0;
   std::string prefix = "##";   ///< Of each token but a word's first.
   int64_t longest_word = 100;  ///< In characters; a longer one is unknown.

@@ -323,7 +323,7 @@ def test_missing_special_tokens_are_refused_only_where_needed(tmp_path):
     reference = train_foreign_model(path, **LLAMA_OPTIONS, bos_id=-1, eos_id=-1)
     flags = model_flags("GPTSentencePieceTokenizer", path)
     refuse_tokenizer(tmp_path, flags, "--append-eod", naming=["--append-eod", path])
-    refuse_tokenizer(tmp_path, model_flags("Llama2Tokenizer", path), naming=["begin token", path])
+    refuse_tokenizer(tmp_path, model_flags("Llama2Tokenizer", path), naming=["BOS token", path])
     assert encode(tmp_path, ["text"], flags) == [reference.encode("text")]
 
 

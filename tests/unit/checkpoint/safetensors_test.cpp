@@ -35,7 +35,7 @@ TEST(Safetensors, RefusesBrokenFilesByName) {
       {file_bytes("{", 0), "not valid JSON"},
       {file_bytes("[1]", 0), "damaged"},
       {one("[2]", "[0,8]", 7), "cut short"},
-      {one("[2]", "[0,8]", 9), "bytes over"},
+      {one("[2]", "[0,8]", 9), "bytes unused"},
       {one("[2]", "[8,0]", 8), "before it begins"},
       {one("[2]", "[-8,0]", 8), "-8 is not a whole number from 0"},
       {one("[3]", "[0,8]", 8), "does not fit"},
