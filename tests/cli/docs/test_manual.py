@@ -1,4 +1,4 @@
-"""The manual is true: the tutorial runs, the commands shown have such flags, and links resolve."""
+"""The manual's tutorial runs, its flags and paths exist, and its links and searches have hits."""
 
 import functools
 import json
@@ -155,3 +155,30 @@ def test_links_resolve():
 def test_the_readme_links_every_page():
     linked = {target for target, _ in links_of(ROOT / "README.md")}
     assert set(ROOT.glob("docs/**/*.md")) - linked == set()
+
+
+def test_the_tests_and_scripts_named_exist():
+    named = {
+        (page.name, path)
+        for page in PAGES
+        if page.name != "CHANGELOG.md"
+        for path in re.findall(
+            r"\b(?:tests|scripts|bench|tools)/[\w/-]+\.(?:py|sh)\b", text_of(page)
+        )
+    }
+    assert len(named) > 20
+    assert [(name, path) for name, path in named if not (ROOT / path).exists()] == []
+
+
+def test_a_search_for_the_usual_terms_has_a_hit():
+    in_headings = [
+        *("mixed precision", "loss scaling", "FP8", "FSDP", "ZeRO", "FlashAttention", "GEMM"),
+        *("gradient checkpointing", "activation recomputation", "gradient accumulation"),
+        *("out of memory", "OOM", "NaN", "MoE", "RoPE", "GQA", "learning-rate warm-up"),
+        *("GPU", "MFU", "fine-tuning", "Slurm"),
+    ]
+    in_prose = ["KV cache", "activation checkpointing", "tensor parallelism", "DDP", "AMP"]
+    prose = "\n".join(prose_of(page) for page in ROOT.glob("docs/**/*.md"))
+    headings = "\n".join(re.findall(r"(?m)^#+ .*", prose))
+    for terms, text in (in_headings, headings), (in_prose, prose):
+        assert [term for term in terms if not re.search(rf"(?i)\b{term}s?\b", text)] == []
