@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.emulated_gpu import EMULATED, needs_cuda
+from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
 from support.planning import plan
 from support.training import GPT2, LLAMA
 
@@ -39,3 +39,17 @@ def test_more_experts_take_no_more_kernel_launches(trainer, routing):
         return stage["launches"]
 
     assert launches(64) == launches(2)
+
+
+@needs_cuda
+@pytest.mark.parametrize(
+    ("flags", "tolerance"),
+    [("--topk 2 --mlp-type residual", 1e-5), ("--moe-dropless --topk 2", 1e-5), ("--bf16", 1e-2)],
+)
+def test_the_emulated_gpu_routes_like_the_cpu(trainer, monkeypatch, flags, tolerance):
+    job = [GPT2, SHORT_RUN, "--num-experts 3 --expert-interval 1 --seq-length 24", flags]
+    cpu = trainer.train(job, "--device cpu")
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
+    gpu = trainer.train(job, "--device cuda")
+    assert "Emulated GPU" in gpu.stderr
+    assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)

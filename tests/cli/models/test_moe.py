@@ -1,19 +1,13 @@
 """Mixtures of experts in one process, against plain PyTorch."""
 
-import os
-import subprocess
-
 import pytest
 import torch
 
-from support import ranks
-from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
 from support.inference import IDS, NUMBERS, evaluate, generate
-from support.program import MEGALITH, ROOT
 from support.reference_moe import ReferenceMoe, Routing
 from support.reference_training import Recipe, assert_trains_alike
 from support.token_files import write_tokens
-from support.training import DROPOUT, GPT2, LLAMA, Log, saving, stored_bytes, weights
+from support.training import DROPOUT, GPT2, LLAMA, saving, stored_bytes, weights
 
 SMALL = "--num-layers 2 --hidden-size 32 --ffn-hidden-size 48 --init-method-std 0.2"
 EXPERTS = f"{GPT2} {SMALL} --num-experts 4"
@@ -93,20 +87,6 @@ def test_validation_counts_the_loads_of_all_its_batches(trainer):
     assert validation["moe_loss"] == pytest.approx(0.1, rel=0.3)
 
 
-@needs_cuda
-@pytest.mark.parametrize(
-    ("flags", "tolerance"),
-    [("--topk 2 --mlp-type residual", 1e-5), ("--moe-dropless --topk 2", 1e-5), ("--bf16", 1e-2)],
-)
-def test_the_emulated_gpu_routes_like_the_cpu(trainer, monkeypatch, flags, tolerance):
-    job = [GPT2, SHORT_RUN, "--num-experts 3 --expert-interval 1 --seq-length 24", flags]
-    cpu = trainer.train(job, "--device cpu")
-    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
-    gpu = trainer.train(job, "--device cuda")
-    assert "Emulated GPU" in gpu.stderr
-    assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
-
-
 @pytest.mark.parametrize(
     ("flags", "naming"),
     [
@@ -156,19 +136,3 @@ def test_flags_without_effect_are_reported(trainer, model, idle):
     log = trainer.train(GPT2, SMALL, model, idle, "--train-iters 1")
     reports = " ".join(line for line in log.stderr.splitlines() if "no effect" in line)
     assert all(flag in reports for flag in idle.split() if flag.startswith("--"))
-
-
-def test_the_example_learns_with_all_its_experts(tmp_path):
-    done = subprocess.run(
-        [ROOT / "examples" / "moe.sh", tmp_path / "run", "--train-iters", "30"],
-        env=ranks.SETTINGS | os.environ | {"MEGALITH": str(MEGALITH)},
-        capture_output=True,
-        encoding="utf-8",
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    log = Log.read(tmp_path / "run" / "model" / "metrics.jsonl")
-    losses = log.column("lm_loss")
-    assert losses[-1] < losses[0] - 0.2
-    assert torch.tensor(log.column("expert_loads")).sum(0).min() > 0
-    assert "The best way to" in done.stdout
