@@ -17,7 +17,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 
 # Each folder of src/ is one library, which may use only those that come before it.
-foreach(layer base data text device kernels comm params offload tape ops models zero pipeline
+foreach(layer base data text device kernels comm cluster params offload tape ops models zero pipeline
               engine optim checkpoint hugging_face monitor report infer train plan config cli
               library)
   add_subdirectory(src/${layer})

@@ -15,6 +15,7 @@ dependencies:
   - pip
   - pkg-config
   - fmt
+  - libhwloc
   - libhwy
   - libsentencepiece
   - liburing

@@ -45,7 +45,7 @@ has_conda_environment() {
 }
 
 install_build_packages() {
-  install_packages ca-certificates ccache cmake g++ ninja-build pkg-config \
+  install_packages ca-certificates ccache cmake g++ ninja-build pkg-config libhwloc-dev \
     libdnnl-dev libfmt-dev libhwy-dev libonig-dev libprotozero-dev libsentencepiece-dev libsimdjson-dev \
     liburing-dev libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
 }

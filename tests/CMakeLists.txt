@@ -38,7 +38,7 @@ add_library(library_example OBJECT ${PROJECT_SOURCE_DIR}/examples/library/early_
 target_link_libraries(library_example PRIVATE megalith_library)
 
 add_library(rank_probe_main OBJECT support/rank_probe.cpp)
-target_link_libraries(rank_probe_main PUBLIC megalith_comm)
+target_link_libraries(rank_probe_main PUBLIC megalith_cluster)
 add_executable(rank_probe)
 target_link_libraries(rank_probe PRIVATE rank_probe_main megalith_mpi)
 

@@ -1,5 +1,4 @@
-// Another program, whose standard input and output lead here. It has a process group of its own,
-// so that a Ctrl-C which only pauses us does not end it.
+// Starting other programs.
 #pragma once
 
 #include <sys/types.h>
@@ -13,26 +12,43 @@
 
 namespace megalith {
 
+using EnvironmentVariables = std::map<std::string, std::string>;
+
+struct SpawnOptions {
+  /// Descriptors for the child's standard streams; -1 inherits this process's.
+  int input = -1;
+  int output = -1;
+  int errors = -1;
+  std::string name;  ///< Replaces argv[0], which `ps` shows.
+  bool inherits_variables = true;
+  EnvironmentVariables variables;  ///< These override inherited ones.
+  bool has_own_session = false;
+};
+
+/// Starts a program from the PATH without a shell, or fails. The caller must wait for the child.
+pid_t spawn(std::vector<std::string> command, const SpawnOptions& options);
+
+/// Replaces this process by a program from the PATH, or fails.
+[[noreturn]] void exec_program(std::vector<std::string> command);
+
+/// A child whose standard input and output are connected to this process. It has its own process
+/// group, so that a Ctrl-C which only pauses training does not end it.
 class ChildProcess {
  public:
-  using Variables = std::map<std::string, std::string>;
-
-  /// Looks for the first word on the PATH, and fails if that cannot be run. There is no shell.
-  /// It has this process's environment, with `variables` in place of their namesakes.
-  explicit ChildProcess(std::vector<std::string> command, const Variables& variables = {});
+  explicit ChildProcess(std::vector<std::string> command, EnvironmentVariables variables = {});
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
 
-  /// Kills it if it is still there.
+  /// Kills the child if it is still running.
   ~ChildProcess();
 
-  /// Waits while its input is full. False if it no longer reads.
+  /// Blocks while the child's input is full. Returns false if the child has closed it.
   bool write(std::string_view text) const;
 
-  /// Ends its input, and returns all its output; nothing if that has not ended in time.
-  std::optional<std::string> finish(std::optional<std::chrono::seconds> patience = {}) const;
+  /// Closes the child's input and returns all its output, or nullopt on a timeout.
+  std::optional<std::string> finish(std::optional<std::chrono::seconds> timeout = {}) const;
 
-  /// With the processes that it started. Any thread may call it, which ends a wait in another.
+  /// Kills the child's process group. Any thread may call it, and it unblocks the other calls.
   void kill() const;
 
  private:

@@ -1,4 +1,5 @@
-// What this process may use of the machine.
+// The cores and memory that this process may use. A "core" is a logical CPU. hwloc provides the
+// topology and the affinity; it does not read CFS quotas or memory limits, so those are read here.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +10,16 @@ namespace megalith {
 
 std::string host_name();
 
-/// The numbers of the cores in the affinity mask.
+/// The OS indices of the cores in this thread's affinity mask, in ascending order.
 std::vector<int> allowed_cores();
+
+/// Narrows `allowed` to the cores nearest to a PCI device such as "0000:3b:00.0". Returns it
+/// unchanged if it is a binding (fewer cores than the cgroup has), or if no core is known to be
+/// near.
+std::vector<int> cores_near(const std::string& pci_address, const std::vector<int>& allowed);
+
+/// Sets the affinity of all threads of this process, if the system permits it.
+void bind_to_cores(const std::vector<int>& cores);
 
 /// The cores that all processes of this container have together: the machine's, or its CPU quota.
 int core_quota();

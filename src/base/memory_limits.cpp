@@ -4,22 +4,79 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <fstream>
+#include <sstream>
 #include <tuple>
 
-#include "base/cgroups.h"
 #include "base/integers.h"
 
 namespace megalith {
 namespace {
 
+struct Cgroup {
+  Path name;  ///< "/slurm/job_7".
+  Path folder;
+  bool is_version_1 = false;
+  int64_t limit = 0;  ///< In bytes, without swap.
+};
+
+/// The cgroups (v1 or v2) that limit this process's memory, innermost first. A scheduler sets its
+/// limit on an ancestor of the process's own cgroup.
+std::vector<Cgroup> memory_cgroups(const Path& root) {
+  std::vector<Cgroup> groups;
+  std::ifstream own(root / "proc/self/cgroup");
+  for (std::string line; std::getline(own, line);) {  // NUMBER:CONTROLLERS:PATH
+    const size_t start = line.find(':') + 1;
+    const size_t end = line.find(':', start);
+    const std::string controllers = line.substr(start, end - start);
+    const bool is_version_1 = !controllers.empty();
+    if (is_version_1 && controllers.find("memory") == std::string::npos) continue;
+    const Path mount = root / (is_version_1 ? "sys/fs/cgroup/memory" : "sys/fs/cgroup");
+    for (Path name = line.substr(end + 1);; name = name.parent_path()) {
+      const Path folder = mount / name.relative_path();
+      if (const auto limit =
+              read_kernel_number(folder / (is_version_1 ? "memory.limit_in_bytes" : "memory.max")))
+        groups.push_back({name, folder, is_version_1, *limit});
+      if (!name.has_relative_path()) break;
+    }
+  }
+  return groups;
+}
+
+/// Includes descendant cgroups, and excludes the page cache.
+int64_t bytes_used_by(const Cgroup& group) {
+  const char* usage = group.is_version_1 ? "memory.usage_in_bytes" : "memory.current";
+  const std::string prefix = group.is_version_1 ? "total_" : "";
+  int64_t used = read_kernel_number(group.folder / usage).value_or(0);
+  for (const char* cache : {"active_file ", "inactive_file "})
+    used -= read_kernel_number(group.folder / "memory.stat", prefix + cache).value_or(0);
+  return std::clamp<int64_t>(used, 0, group.limit);
+}
+
 int64_t swap_allowed(const Cgroup& group, int64_t swap) {
-  const auto figure = read_figure(
+  const auto number = read_kernel_number(
       group.folder / (group.is_version_1 ? "memory.memsw.limit_in_bytes" : "memory.swap.max"));
-  if (!figure) return swap;
-  return std::min(swap, group.is_version_1 ? *figure - group.limit : *figure);
+  if (!number) return swap;
+  return std::min(swap, group.is_version_1 ? *number - group.limit : *number);
 }
 
 }  // namespace
+
+std::optional<int64_t> read_kernel_number(const Path& path, const std::string& key) {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    if (!line.starts_with(key)) continue;
+    if (int64_t number = 0; std::istringstream(line.substr(key.size())) >> number) return number;
+  }
+  return std::nullopt;
+}
+
+int64_t free_memory_bytes(const Path& root) {
+  int64_t bytes = kKiB * read_kernel_number(root / "proc/meminfo", "MemAvailable:").value_or(0);
+  for (const Cgroup& group : memory_cgroups(root))
+    bytes = std::min(bytes, group.limit - bytes_used_by(group));
+  return bytes;
+}
 
 std::vector<MemoryLimit> memory_limits(const Path& root) {
   struct sysinfo system{};
@@ -37,7 +94,7 @@ std::vector<MemoryLimit> memory_limits(const Path& root) {
         {RLIMIT_DATA, "the rest of ulimit -d", "VmData:"}}) {
     rlimit limit{};
     if (getrlimit(resource, &limit) != 0 || limit.rlim_cur > INT64_MAX) continue;
-    const int64_t taken = kKiB * read_figure(root / "proc/self/status", key).value_or(0);
+    const int64_t taken = kKiB * read_kernel_number(root / "proc/self/status", key).value_or(0);
     limits.push_back(
         {name, std::max<int64_t>(static_cast<int64_t>(limit.rlim_cur) - taken, 0), false});
   }

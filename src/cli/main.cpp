@@ -11,9 +11,9 @@
 #include "base/strings.h"
 #include "base/temp_files.h"
 #include "cli/commands.h"
-#include "comm/agreement.h"
+#include "cluster/rank_session.h"
 #include "comm/failure.h"
-#include "comm/launcher.h"
+#include "comm/world.h"
 #include "config/flags/device.h"
 #include "config/options/options.h"
 #include "device/cpu/cpu_device.h"
@@ -99,11 +99,11 @@ int main(int count, char** words) {
   // process.
   std::signal(SIGXFSZ, SIG_IGN);
   remove_temp_files_on_signals();
-  auto world = std::make_unique<World>();
+  RankSession session;
   const Failure failure = attempt([&] {
     const std::vector<std::string> arguments(words + 1, words + count);
-    world = join_world(early_timeout_minutes(arguments));
-    cli::answer(arguments, *world);
+    session.join(early_timeout_minutes(arguments));
+    cli::answer(arguments, session.world());
   });
-  return end_job(*world, failure);
+  return session.finish(failure);
 }

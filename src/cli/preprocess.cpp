@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/temp_files.h"
 #include "cli/commands.h"
-#include "comm/seat.h"
+#include "cluster/local_rank.h"
 #include "comm/world.h"
 #include "config/flags/files.h"
 #include "data/files/token_file_writer.h"
@@ -122,7 +122,7 @@ WorkerGroup crew_of(World& world) {
 }  // namespace
 
 void run_preprocess(Arguments arguments, World& world) {
-  PreprocessFlags flags{.settings = {.workers = take_seat(world).cores}};
+  PreprocessFlags flags{.settings = {.workers = find_local_rank(world).cores}};
   PreprocessSettings& settings = flags.settings;
   Options options(
       "preprocess", "Turns text into Megatron's .bin and .idx token files.",

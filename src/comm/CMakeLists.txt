@@ -3,16 +3,16 @@ if(MEGALITH_CUDA)
   add_subdirectory(nccl)
 endif()
 
-# megalith_mpi_part(name library) compiles all that depends on which MPI a program links.
+# megalith_mpi_part(name library) compiles the code that depends on which MPI a program links.
 function(megalith_mpi_part name library)
-  set(sources mpi_link.cpp mpi_mailbox.cpp mpi_world.cpp progress.cpp)
+  set(sources mpi_link.cpp mpi_world.cpp progress.cpp)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/mpi/)
   add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PUBLIC megalith_comm PRIVATE ${library})
   target_compile_definitions(${name} PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 endfunction()
 
-# The unit tests always take this one; their ranks are threads.
+# The unit tests always link this one, since their ranks are threads.
 add_library(megalith_without_mpi OBJECT mpi/without_mpi.cpp)
 target_link_libraries(megalith_without_mpi PUBLIC megalith_comm)
 

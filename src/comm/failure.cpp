@@ -7,23 +7,19 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "comm/pulse.h"
+#include "comm/heartbeat.h"
 
 namespace megalith {
 namespace {
 
-/// A text is the digit of the status, then the rest with line breaks between.
-struct ToldFailure {
-  explicit ToldFailure(std::string_view text) : status(text.front() - '0') {
+/// The format is one digit for the status, then the other fields separated by newlines.
+struct ParsedFailure {
+  explicit ParsedFailure(std::string_view text) : status(text.front() - '0') {
     const size_t first = text.find('\n');
     const size_t second = text.find('\n', first + 1);
     host = text.substr(1, first - 1);
     during = text.substr(first + 1, second - first - 1);
     message = text.substr(second + 1);
-  }
-
-  Failure of_rank(int64_t rank) const {
-    return {status, with_activity(fmt::format("rank {} on {}: {}", rank, host, message), during)};
   }
 
   int status;
@@ -47,40 +43,31 @@ Failure attempt(const std::function<void()>& action) {
   }
 }
 
-void raise_again(const Failure& failure) {
+void rethrow(const Failure& failure) {
   if (failure.status == kBadInputStatus) throw InputError(failure.message);
   throw Error(failure.message);
 }
 
-std::string to_text(const Failure& failure, const World& world) {
+std::string serialize_failure(const Failure& failure, const World& world) {
   if (!failure) return "";
-  return fmt::format("{}{}\n{}\n{}", failure.status, host_name(), world.pulse().during(),
-                     failure.message);
+  return fmt::format("{}{}\n{}\n{}", failure.status, host_name(),
+                     world.heartbeat().state().during(), failure.message);
 }
 
-Failure failure_of_job(std::span<const std::string> texts) {
-  const auto first = std::ranges::find_if_not(texts, &std::string::empty);
-  if (first == texts.end()) return {};
-  const ToldFailure told(*first);
-  const bool all_met_it = std::ranges::all_of(texts, [&](const std::string& text) {
-    return !text.empty() && ToldFailure(text).message == told.message;
+Failure failure_of_rank(int64_t rank, std::string_view serialized) {
+  const auto [status, host, during, message] = ParsedFailure(serialized);
+  return {status, with_activity(fmt::format("rank {} on {}: {}", rank, host, message), during)};
+}
+
+Failure failure_of_job(std::span<const std::string> serialized) {
+  const auto first = std::ranges::find_if_not(serialized, &std::string::empty);
+  if (first == serialized.end()) return {};
+  const ParsedFailure parsed(*first);
+  const bool is_common = std::ranges::all_of(serialized, [&](const std::string& text) {
+    return !text.empty() && ParsedFailure(text).message == parsed.message;
   });
-  return all_met_it ? Failure{told.status, std::string(told.message)}
-                    : told.of_rank(first - texts.begin());
-}
-
-int end_job(World& world, const Failure& own) {
-  std::vector<std::string> texts;
-  const Failure of_mpi = attempt([&] { texts = world.last_words(to_text(own, world)); });
-  std::fflush(stdout);
-  if (!texts.empty()) {
-    const Failure failure = failure_of_job(texts);
-    if (failure && world.is_first()) print_error(failure.message);
-    return failure.status;
-  }
-  const Failure failure = ToldFailure(to_text(own ? own : of_mpi, world)).of_rank(world.rank());
-  world.abort(failure);
-  return failure.status;
+  return is_common ? Failure{parsed.status, std::string(parsed.message)}
+                   : failure_of_rank(first - serialized.begin(), *first);
 }
 
 std::string with_activity(std::string_view message, std::string_view during) {

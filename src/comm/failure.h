@@ -1,4 +1,4 @@
-// How the failure of any rank becomes one message, and one exit status for the whole job.
+// Turns an exception on any rank into one message and one exit status for the whole job.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ namespace megalith {
 inline constexpr int kBadInputStatus = 2;
 
 struct Failure {
-  int status = 0;  ///< 0: there was none.
+  int status = 0;  ///< The exit status; 0 for no failure.
   std::string message;
 
   explicit operator bool() const { return status != 0; }
@@ -22,26 +22,23 @@ struct Failure {
 /// Runs `action`, and returns what it threw.
 Failure attempt(const std::function<void()>& action);
 
-/// Throws it again.
-[[noreturn]] void raise_again(const Failure& failure);
+[[noreturn]] void rethrow(const Failure& failure);
 
-/// What a rank tells the others; empty for no failure.
-std::string to_text(const Failure& failure, const World& world);
+/// Serializes a failure with this rank's host and activity; "" for no failure.
+std::string serialize_failure(const Failure& failure, const World& world);
 
-/// The first failure in the texts of all ranks. Unless all met it, it names its rank, its host
-/// and its activity.
-Failure failure_of_job(std::span<const std::string> texts);
+/// The reverse. The message names the rank, its host and its activity.
+Failure failure_of_rank(int64_t rank, std::string_view serialized);
 
-/// Every rank's last call, whether it failed or not. The first rank prints the job's failure, and
-/// all return its status. If the others are still at work, this one ends them with its own.
-int end_job(World& world, const Failure& own);
+/// The first of all ranks' serialized failures. It names its rank unless all ranks had the same.
+Failure failure_of_job(std::span<const std::string> serialized);
 
-/// `during` is as Heartbeat gives it, and may be empty.
+/// Appends RankState::during(), unless that is empty.
 std::string with_activity(std::string_view message, std::string_view during);
 
 std::string error_line(std::string_view message);
 
-/// Any rank and any thread may call it, though `stderr` is silent on most ranks.
+/// Works on any rank and any thread, even though `stderr` is silenced on all ranks but rank 0.
 void print_error(std::string_view message);
 
 }  // namespace megalith

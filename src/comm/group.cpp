@@ -15,11 +15,13 @@ bool is_part_of(const Tensor& part, const Tensor& whole, int parts) {
   return part.type() == whole.type() && part.size() * parts == whole.size();
 }
 
-/// A profile counts what starting a transfer and waiting for it hold up, not what runs meanwhile.
+/// Profiles the time spent starting a transfer and waiting for it, but not the time it overlaps.
 class ProfiledTransfer final : public Transfer {
  public:
   ProfiledTransfer(Device& device, Link& link, const Message& message, int ranks)
-      : device_(device), name_(operation_of(message.kind)), form_(fmt::format("{} ranks", ranks)) {
+      : device_(device),
+        name_(collective_name(message.kind)),
+        form_(fmt::format("{} ranks", ranks)) {
     const auto bytes = static_cast<double>(std::max(message.from.bytes(), message.to.bytes()));
     const auto span = device.profile()->time(name_, form_, {.launches = 1, .bytes = bytes});
     transfer_ = link.start(message);
@@ -74,7 +76,7 @@ Pending Group::all_reduce(const Tensor& x) {
 }
 
 Pending Group::all_gather(const Tensor& part, const Tensor& whole) {
-  expect(is_part_of(part, whole, size_), "all_gather joins equal parts");
+  expect(is_part_of(part, whole, size_), "all_gather has equal parts");
   return start({Collective::kAllGather, part, whole}, share_of_others(whole));
 }
 
@@ -85,13 +87,13 @@ Pending Group::reduce_scatter(const Tensor& whole, const Tensor& part) {
 
 Pending Group::all_to_all(const Tensor& from, const Tensor& to) {
   expect(is_part_of(from, to, 1) && from.size() % size_ == 0, "all_to_all swaps equal parts");
-  std::vector<Parcel> parts(size_);
+  std::vector<PeerSlice> parts(size_);
   for (int peer = 0; peer < size_; ++peer) parts[peer] = {peer, Share{peer, size_}.of(from.size())};
   return all_to_all(from, parts, to, parts);
 }
 
-Pending Group::all_to_all(const Tensor& from, std::vector<Parcel> sent, const Tensor& to,
-                          std::vector<Parcel> received) {
+Pending Group::all_to_all(const Tensor& from, std::vector<PeerSlice> sent, const Tensor& to,
+                          std::vector<PeerSlice> received) {
   expect(from.type() == to.type(), "all_to_all keeps the type");
   int64_t bytes = 0;
   for (const auto& [peer, elements] : sent) {

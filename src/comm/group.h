@@ -1,5 +1,5 @@
-// Collectives among some of the ranks. All of them call the same ones in the same order, on
-// contiguous tensors of one type: a compute type, or fp64.
+// A process group: collectives among a subset of the ranks. All members make the same calls in the
+// same order, on contiguous tensors of one type, which is a compute type or fp64.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@
 
 namespace megalith {
 
-/// Keeps a message's tensors until it has been waited for, which the destructor does at the latest.
+/// The handle of an asynchronous collective. It keeps the tensors alive, and its destructor waits.
 class [[nodiscard]] Pending {
  public:
   Pending() = default;
@@ -20,7 +20,7 @@ class [[nodiscard]] Pending {
   Pending& operator=(Pending&& other) noexcept(false);
   ~Pending() noexcept(false);
 
-  /// Returns the message's result, the first time.
+  /// The first call returns the output tensor.
   Tensor wait();
 
  private:
@@ -30,13 +30,13 @@ class [[nodiscard]] Pending {
 
 struct Traffic {
   int64_t calls = 0;
-  /// That this rank sends, as in a ring: 2 (n - 1) / n of an all-reduce's tensor.
+  /// Sent by this rank, counted as for a ring: 2 (n - 1) / n of an all-reduce's tensor.
   int64_t bytes = 0;
 };
 
 class Group {
  public:
-  /// Without a link it only counts, which is all that a dry run needs.
+  /// Without a link it only counts traffic, which is all that a dry run needs.
   Group(Device& device, int size, int rank, std::unique_ptr<Link> link);
 
   int size() const { return size_; }
@@ -46,21 +46,21 @@ class Group {
   /// In place.
   Pending all_reduce(const Tensor& x);
 
-  /// `whole` is every rank's `part` in turn. A `part` may be its own place in `whole`.
+  /// `whole` is every rank's `part`, in rank order. `part` may be this rank's slice of `whole`.
   Pending all_gather(const Tensor& part, const Tensor& whole);
   Pending reduce_scatter(const Tensor& whole, const Tensor& part);
 
   /// The i-th equal part of `from` goes to rank i, and the i-th of `to` comes from it.
   Pending all_to_all(const Tensor& from, const Tensor& to);
 
-  /// The same in parcels of any size, on which sender and receiver agree.
-  Pending all_to_all(const Tensor& from, std::vector<Parcel> sent, const Tensor& to,
-                     std::vector<Parcel> received);
+  /// The same with slices of any size. Sender and receiver must agree on the sizes.
+  Pending all_to_all(const Tensor& from, std::vector<PeerSlice> sent, const Tensor& to,
+                     std::vector<PeerSlice> received);
 
   Pending send(const Tensor& x, int peer, int lane);
   Pending receive(const Tensor& x, int peer, int lane);
 
-  /// Since the start. Receiving counts nothing.
+  /// Totals since the group was created. Receives count no bytes.
   const Traffic& traffic(Collective kind) const { return traffic_.at(static_cast<size_t>(kind)); }
 
  private:

@@ -1,6 +1,7 @@
-// What a transport must do for one group of ranks.
+// The interface that a back end (MPI, NCCL) implements for one process group.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -9,13 +10,34 @@
 
 namespace megalith {
 
+/// What a group is for, which decides how much of a GPU its collectives may use.
+enum class GroupUse {
+  kExposed,     ///< The device waits for them: tensor parallelism.
+  kAllToAll,    ///< Every rank sends to every other: Ulysses and expert parallelism.
+  kOverlapped,  ///< They overlap with computation: weights and gradients.
+  kPipeline,    ///< They overlap too, and the group has point-to-point routes between its stages.
+  kScalars,     ///< They carry only a few numbers.
+};
+
+/// A rank's position in one group of the mesh.
+struct GroupPlace {
+  int size = 1;
+  int rank = 0;
+  int color = 0;  ///< Identifies the group, as in MPI_Comm_split.
+  GroupUse use = GroupUse::kExposed;
+};
+
 enum class Collective { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kSend, kReceive };
 
-/// As DeepSpeed's logs have it: "all_reduce", "recv".
-const char* operation_of(Collective kind);
+/// The name in DeepSpeed's logs.
+inline const char* collective_name(Collective kind) {
+  constexpr std::array kNames = {"all_reduce", "all_gather", "reduce_scatter",
+                                 "all_to_all", "send",       "recv"};
+  return kNames.at(static_cast<size_t>(kind));
+}
 
-/// Elements that go to one rank, or come from it. Between two ranks, parcels arrive in order.
-struct Parcel {
+/// Elements that an all-to-all exchanges with one rank. Slices between two ranks keep their order.
+struct PeerSlice {
   int peer = 0;
   Extent elements;
 };
@@ -23,15 +45,15 @@ struct Parcel {
 /// Group documents each kind. Reductions are sums, and give every rank the same bits.
 struct Message {
   Collective kind = Collective::kAllReduce;
-  Tensor from;  ///< None when receiving.
-  Tensor to;    ///< None when sending.
+  Tensor from;  ///< Empty when receiving.
+  Tensor to;    ///< Empty when sending.
   int peer = 0;
   int lane = 0;
-  std::vector<Parcel> sent;      ///< In an all-to-all, of `from`.
-  std::vector<Parcel> received;  ///< And of `to`.
+  std::vector<PeerSlice> sent;      ///< For an all-to-all: slices of `from`.
+  std::vector<PeerSlice> received;  ///< For an all-to-all: slices of `to`.
 };
 
-inline bool is_for_one_peer(const Message& message) {
+inline bool is_point_to_point(const Message& message) {
   return message.kind == Collective::kSend || message.kind == Collective::kReceive;
 }
 
@@ -47,11 +69,22 @@ struct Route {
   bool operator==(const Route&) const = default;
 };
 
-/// The ways that a message may take in a group, which are those of a pipeline: lane 0 to the next
-/// rank of a ring, lane 1 to the one before, and lane 2 between the first and the last.
-std::vector<Route> routes_among(int size);
+/// The only routes that a point-to-point message may take: lane 0 to the next rank of a ring, lane
+/// 1 to the previous rank, and lane 2 between the first and the last.
+inline std::vector<Route> pipeline_routes(int size) {
+  if (size == 1) return {};
+  std::vector<Route> routes = {{2, 0, size - 1}, {2, size - 1, 0}};
+  // Even pairs come before odd ones, so that consecutive routes can be opened in parallel.
+  for (const int first : {0, 1}) {
+    for (int rank = first; rank < size; rank += 2) {
+      const int next = (rank + 1) % size;
+      routes.insert(routes.end(), {{0, rank, next}, {1, next, rank}});
+    }
+  }
+  return routes;
+}
 
-/// A message under way.
+/// A message in flight.
 class Transfer {
  public:
   virtual ~Transfer() = default;
@@ -67,8 +100,8 @@ class Link {
   /// All ranks call it before the first send or receive.
   virtual void open_routes() {}
 
-  /// Starts after the work that is queued on the device so far, and runs beside later work. It
-  /// never waits for another rank, and several transfers may be under way at once.
+  /// Starts after the work that is queued on the device so far, and overlaps with later work. It
+  /// never waits for another rank, and several transfers may be in flight at once.
   virtual std::unique_ptr<Transfer> start(const Message& message) = 0;
 };
 

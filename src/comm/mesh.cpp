@@ -7,7 +7,7 @@ namespace {
 
 using enum GroupUse;
 
-/// The group of `size` ranks that lie `step` apart, and of which this rank is one.
+/// The group of `size` ranks with stride `step` that contains this rank.
 Group group_along(World& world, Device& device, int64_t step, int64_t size, GroupUse use) {
   const auto place = static_cast<int>(world.rank() / step % size);
   const auto first = static_cast<int>(world.rank() - place * step);

@@ -1,6 +1,6 @@
-// The ranks of a job as a grid with four named axes. From the one along which neighbours lie, and
-// so the fastest links: tensor, sequence, data, pipeline. The expert axis takes no ranks of its
-// own: it divides those that have the same weights otherwise.
+// The device mesh: a job's ranks as a grid with four axes. From the innermost, which has the
+// fastest links, they are tensor, sequence, data and pipeline. The expert axis adds no ranks: it
+// subdivides the ranks that otherwise hold the same weights.
 #pragma once
 
 #include "comm/group.h"
@@ -24,7 +24,7 @@ class Mesh {
   /// The shape has as many ranks as the world.
   Mesh(World& of, Device& device, const MeshShape& shape);
 
-  /// This rank's place among those that read different samples.
+  /// The data-parallel rank. Ranks that differ in it read different samples.
   int64_t data_rank() const { return replicas.rank() / sequence.size(); }
   int64_t data_size() const { return replicas.size() / sequence.size(); }
 
@@ -34,7 +34,7 @@ class Mesh {
   Group replicas;  ///< The sequence and data axes together: the ranks with the same weights.
   Group pipeline;  ///< The only one that sends and receives.
   Group all;
-  Group experts;          ///< Neighbouring replicas, which share out the experts of each block.
+  Group experts;          ///< Neighbouring replicas, which split each block's experts.
   Group expert_replicas;  ///< The replicas with the same experts, if there is an expert axis.
 };
 

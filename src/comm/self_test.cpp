@@ -13,13 +13,13 @@ namespace {
 
 using Values = std::function<float(int64_t index)>;
 
-// What a rank contributes has a prime period, so that a misplaced part shows.
+// Each rank's values have a prime period, so that a misplaced part is detected.
 
 float value_of(int64_t rank, int64_t index) {
   return static_cast<float>((index + 31 * rank) % 251);
 }
 
-/// Only the first ranks give much, so that every sum, in any order, is exact even in bf16.
+/// Only 8 ranks contribute large terms, so that every sum, in any order, is exact even in bf16.
 float term_of(int64_t rank, int64_t index) {
   if (rank < 8) return static_cast<float>((index + 5 * rank) % 29 * (rank + 1) % 29);
   return index % 1021 == rank % 1021 ? 1 : 0;
@@ -37,24 +37,25 @@ std::vector<std::byte> encode(DType type, int64_t count, const Values& values) {
   return bytes;
 }
 
-/// Transfers under way, each with the values that it should give.
-class Trial {
+/// Transfers in flight, each with its expected result.
+class CollectiveCheck {
  public:
-  Trial(Group& group, Device& device, DType type, int64_t part)
+  CollectiveCheck(Group& group, Device& device, DType type, int64_t part)
       : group_(group), device_(device), type_(type), part_(part), whole_(part * group.size()) {}
 
   void start(Collective kind) {
     switch (kind) {
       case Collective::kAllReduce:
         // Also a size that the ranks do not divide.
-        watch(group_.all_reduce(terms(whole_)), sums_from(0));
-        return watch(group_.all_reduce(terms(whole_ + 1)), sums_from(0));
+        expect_result(group_.all_reduce(terms(whole_)), sums_from(0));
+        return expect_result(group_.all_reduce(terms(whole_ + 1)), sums_from(0));
       case Collective::kAllGather:
         return start_gathers();
       case Collective::kReduceScatter:
         return start_scatters();
       case Collective::kAllToAll:
-        return watch(group_.all_to_all(own(whole_), blank(whole_)), parts_from(own_first()));
+        return expect_result(group_.all_to_all(own(whole_), blank(whole_)),
+                             parts_from(own_first()));
       case Collective::kSend:
       case Collective::kReceive:
         return start_messages();
@@ -62,45 +63,45 @@ class Trial {
   }
 
   /// Odd ranks wait in the opposite order, which must make no difference.
-  bool ends_well() {
+  bool wait_and_verify() {
     if (group_.rank() % 2 == 1) std::ranges::reverse(expectations_);
-    bool is_right = true;
+    bool is_correct = true;
     for (auto& [pending, values] : expectations_) {
       const Tensor result = pending->wait();
       std::vector<std::byte> bytes(result.bytes());
       if (result) device_.download(result, bytes.data());
-      is_right &= bytes == encode(type_, result.size(), values);
+      is_correct &= bytes == encode(type_, result.size(), values);
     }
-    return is_right;
+    return is_correct;
   }
 
  private:
   void start_gathers() {
-    watch(group_.all_gather(own(part_), blank(whole_)), parts_from(0));
+    expect_result(group_.all_gather(own(part_), blank(whole_)), parts_from(0));
     const Tensor whole = blank(whole_);
     fill(own_place(whole), values_of(group_.rank()));
-    watch(group_.all_gather(own_place(whole), whole), parts_from(0));
+    expect_result(group_.all_gather(own_place(whole), whole), parts_from(0));
   }
 
   void start_scatters() {
-    watch(group_.reduce_scatter(terms(whole_), blank(part_)), sums_from(own_first()));
+    expect_result(group_.reduce_scatter(terms(whole_), blank(part_)), sums_from(own_first()));
     const Tensor whole = terms(whole_);
-    watch(group_.reduce_scatter(whole, own_place(whole)), sums_from(own_first()));
+    expect_result(group_.reduce_scatter(whole, own_place(whole)), sums_from(own_first()));
   }
 
-  /// Two messages on each route. The lanes are received in another order than they are sent.
+  /// Two messages on each route. The lanes are received in the reverse of the order of sending.
   void start_messages() {
-    const std::vector<Route> routes = routes_among(group_.size());
+    const std::vector<Route> routes = pipeline_routes(group_.size());
     for (const auto& [lane, from, to] : routes) {
       if (from != group_.rank()) continue;
       for (const int message : {2 * lane, 2 * lane + 1}) {
-        watch(group_.send(fill(blank(part_), values_of(from, message)), to, lane), {});
+        expect_result(group_.send(fill(blank(part_), values_of(from, message)), to, lane), {});
       }
     }
     for (const auto& [lane, from, to] : std::vector(routes.rbegin(), routes.rend())) {
       if (to != group_.rank()) continue;
       for (const int message : {2 * lane, 2 * lane + 1}) {
-        watch(group_.receive(blank(part_), from, lane), values_of(from, message));
+        expect_result(group_.receive(blank(part_), from, lane), values_of(from, message));
       }
     }
   }
@@ -138,7 +139,7 @@ class Trial {
   int64_t own_first() const { return group_.rank() * part_; }
   Tensor own_place(const Tensor& whole) const { return whole.view({1, part_}, own_first()); }
 
-  void watch(Pending pending, Values values) {
+  void expect_result(Pending pending, Values values) {
     expectations_.emplace_back(std::make_unique<Pending>(std::move(pending)), std::move(values));
   }
 
@@ -158,7 +159,7 @@ Tensor zeros(Device& device, DType type, Shape shape) {
 
 constexpr int kRepeats = 5;
 
-/// The fastest of a few runs, each until the device has finished.
+/// The fastest of a few runs, each timed until the device has finished.
 double best_seconds(Device& device, const Tensor& result, const std::function<void()>& prepare,
                     const std::function<void()>& work) {
   auto best = std::chrono::duration<double>::max();
@@ -199,13 +200,13 @@ std::vector<int> find_slow(std::span<const double> speeds, double fraction) {
 }
 
 std::string_view name_of(Collective kind) {
-  return kind == Collective::kSend ? "send_receive" : operation_of(kind);
+  return kind == Collective::kSend ? "send_receive" : collective_name(kind);
 }
 
-bool gives_right_values(Group& group, Device& device, Collective kind, DType type, int64_t part) {
-  Trial trial(group, device, type, part);
-  trial.start(kind);
-  return trial.ends_well();
+bool check_collective(Group& group, Device& device, Collective kind, DType type, int64_t part) {
+  CollectiveCheck check(group, device, type, part);
+  check.start(kind);
+  return check.wait_and_verify();
 }
 
 double measure_bandwidth(Group& group, Device& device, Collective kind, DType type, int64_t bytes) {
@@ -221,10 +222,10 @@ double measure_bandwidth(Group& group, Device& device, Collective kind, DType ty
 
 double measure_flops(Device& device, DType type, int64_t side) {
   const Tensor factor = zeros(device, type, {side, side});
-  const Tensor product = device.empty_like(factor);
+  const Tensor output = device.empty_like(factor);
   const double seconds = best_seconds(
-      device, product, [] {},
-      [&] { launch(device, Gemm{.a = factor, .b = factor, .c = {product}}); });
+      device, output, [] {},
+      [&] { launch(device, Gemm{.a = factor, .b = factor, .c = {output}}); });
   return 2 * static_cast<double>(side * side * side) / seconds;
 }
 

@@ -1,4 +1,5 @@
-// Checks and times a pipeline group's collectives, which all its ranks do together, and a device.
+// The checks and benchmarks of `megalith doctor`. Those that take a group need a pipeline group,
+// and all its ranks must call them together.
 #pragma once
 
 #include <span>
@@ -17,17 +18,17 @@ inline constexpr Collective kCollectives[] = {Collective::kAllReduce, Collective
 /// "all_reduce", ..., "send_receive".
 std::string_view name_of(Collective kind);
 
-/// Runs it on known values with `part` elements for each rank, in place too where that is allowed,
-/// with all variants under way at once. Returns whether this rank got exactly the right values.
-bool gives_right_values(Group& group, Device& device, Collective kind, DType type, int64_t part);
+/// Runs the collective on known values with `part` elements per rank. Its in-place and out-of-place
+/// variants are in flight at once. Returns whether this rank got exactly the expected values.
+bool check_collective(Group& group, Device& device, Collective kind, DType type, int64_t part);
 
 /// The bytes per second that this rank sends, counted as in a ring, for a tensor of about `bytes`.
 double measure_bandwidth(Group& group, Device& device, Collective kind, DType type, int64_t bytes);
 
-/// Of a product of square matrices, on this rank alone.
+/// The FLOP/s of a square GEMM on this rank.
 double measure_flops(Device& device, DType type, int64_t side);
 
-/// The places of the speeds that are below a `fraction` of the median.
+/// The indices of the speeds that are below a `fraction` of the median.
 std::vector<int> find_slow(std::span<const double> speeds, double fraction);
 
 }  // namespace megalith

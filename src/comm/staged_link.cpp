@@ -1,23 +1,24 @@
-#include "comm/staged_link.h"
-
+// host_staging(): a link that copies to the host, uses a host link, and copies back.
 #include <utility>
 
 #include "base/integers.h"
+#include "comm/transport.h"
 
 namespace megalith {
 namespace {
 
-constexpr int64_t kChunkBytes = 64 * kMiB;
+constexpr int64_t kArenaChunkBytes = 64 * kMiB;
 
 class StagedTransfer final : public Transfer {
  public:
   StagedTransfer(Device& device, Arena& memory, Link& host, const Message& message)
       : device_(device), to_(message.to), staged_(message) {
-    const auto twin_of = [&](const Tensor& x) {
+    const auto host_buffer_for = [&](const Tensor& x) {
       return x ? Tensor(memory.allocate(x.bytes()), x.type(), x.shape()) : Tensor();
     };
-    staged_.from = twin_of(message.from);
-    staged_.to = message.kind == Collective::kAllReduce ? staged_.from : twin_of(message.to);
+    staged_.from = host_buffer_for(message.from);
+    staged_.to =
+        message.kind == Collective::kAllReduce ? staged_.from : host_buffer_for(message.to);
     if (message.from) device.download(message.from, staged_.from.data());
     transfer_ = host.start(staged_);
   }
@@ -51,8 +52,8 @@ class StagedLink final : public Link {
 
 }  // namespace
 
-Carrier through_host(Arena::Reserve reserve) {
-  return [memory = std::make_shared<Arena>(std::move(reserve), kChunkBytes)](
+LinkWrapper host_staging(Arena::Reserve reserve) {
+  return [memory = std::make_shared<Arena>(std::move(reserve), kArenaChunkBytes)](
              Device& device, std::unique_ptr<Link> host, const GroupPlace& /*place*/) {
     return std::make_unique<StagedLink>(device, *memory, std::move(host));
   };

@@ -47,7 +47,7 @@ class TrafficLog::LoggedLink final : public Link {
 TrafficLog::TrafficLog(World& world, Device& device)
     : world_(world), plain_(world.transport()), stopwatch_(make_stopwatch(device)) {
   world.use({plain_.name, [this](Device& of, std::unique_ptr<Link> link, const GroupPlace& place) {
-               if (plain_.carrier) link = plain_.carrier(of, std::move(link), place);
+               if (plain_.wrapper) link = plain_.wrapper(of, std::move(link), place);
                return std::make_unique<LoggedLink>(std::move(link), *this, place.size);
              }});
 }
@@ -59,7 +59,7 @@ std::string TrafficLog::table() const {
                                   "Total (MiB)", "Waited (ms)");
   for (const auto& [key, row] : rows_) {
     lines +=
-        fmt::format("\n{:<16}{:>6}{:>12}{:>16.3f}{:>16.2f}", operation_of(key.first), key.second,
+        fmt::format("\n{:<16}{:>6}{:>12}{:>16.3f}{:>16.2f}", collective_name(key.first), key.second,
                     row.calls, static_cast<double>(row.bytes) / kMiB, 1000 * row.waited_seconds);
   }
   return lines;

@@ -1,5 +1,5 @@
-// Counts the messages of every link that the world makes while this exists, and times how long the
-// device waits for them. What a transfer overlaps costs nothing, and is not timed.
+// DeepSpeed's comms logger. It counts the messages of every link that is created while it exists,
+// and times how long the device waits for them. Time that overlaps with computation is not counted.
 #pragma once
 
 #include <map>
@@ -19,7 +19,7 @@ class TrafficLog {
   TrafficLog& operator=(const TrafficLog&) = delete;
   ~TrafficLog();
 
-  /// Waits for the device, so call it where that is idle anyway.
+  /// Synchronizes with the device, so call it where the device is idle anyway.
   void settle() { stopwatch_->synchronize(); }
 
   /// A row for each kind of message and size of group, up to the last settle().

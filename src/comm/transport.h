@@ -1,6 +1,8 @@
-// Chooses how tensors travel between the ranks.
+// The back ends that move tensors between ranks, and the choice among them. This header needs no
+// vendor header. A program links one MPI library or none.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -8,11 +10,26 @@
 
 namespace megalith {
 
-/// "NCCL 2.28.3", or why there is none.
+/// The library's name and version; empty in a build without MPI.
+std::string mpi_library();
+
+/// Initializes MPI, which the world's destructor finalizes. Both wait for all ranks, with no time
+/// limit. A build without MPI returns a world of one process.
+std::unique_ptr<World> start_mpi(const std::shared_ptr<Heartbeat>& heartbeat);
+
+/// "NCCL 2.28.3", or why NCCL is unavailable.
 std::string nccl_state();
 
-/// Every rank calls it. GPUs get NCCL unless `backend` is "mpi", and a back end that cannot be had
-/// falls back with a note.
+/// Pageable memory for an Arena.
+std::shared_ptr<std::byte> reserve_host_memory(int64_t bytes);
+
+/// Stages a device's tensors through host memory, which comes from `reserve` and is shared by all
+/// links. It serves GPUs without NCCL, and ranks that share a GPU, which NCCL does not allow.
+/// Starting a transfer synchronizes with this rank's device.
+LinkWrapper host_staging(Arena::Reserve reserve);
+
+/// Every rank calls it. GPUs use NCCL unless `backend` is "mpi". If the requested back end is
+/// unavailable, it falls back to another with a note.
 void choose_transport(World& world, const Device& device, std::string_view backend);
 
 }  // namespace megalith

@@ -1,36 +1,38 @@
-// The processes of a job. This class is a world without a transport: one process, or the part of
-// one rank in a dry run. Every rank calls the same members in the same order.
+// All the ranks of a job, with collectives on host strings and numbers. The base class has no
+// transport: it is a single process, or one rank of a dry run. Every rank must make the same calls
+// in the same order.
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "comm/group_place.h"
+#include "comm/control_channel.h"
 #include "comm/link.h"
 #include "device/device.h"
 
 namespace megalith {
 
 class Heartbeat;
-struct Failure;
 
-/// Makes a link for a device's tensors from one for host memory.
-using Carrier = std::function<std::unique_ptr<Link>(Device& device, std::unique_ptr<Link> host,
-                                                    const GroupPlace& place)>;
+/// Makes a link for a device's tensors, given a link for host memory among the same ranks.
+using LinkWrapper = std::function<std::unique_ptr<Link>(Device& device, std::unique_ptr<Link> host,
+                                                        const GroupPlace& place)>;
 
 struct Transport {
-  std::string name = "none";  ///< For people.
-  Carrier carrier;            ///< None for tensors in host memory.
+  std::string name = "none";  ///< For messages.
+  LinkWrapper wrapper;        ///< Empty if tensors are in host memory.
 };
 
 class World {
  public:
   explicit World(int size = 1, int rank = 0);
-  World(int size, int rank, std::shared_ptr<Heartbeat> pulse);
+  World(int size, int rank, std::shared_ptr<Heartbeat> heartbeat);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   virtual ~World() = default;
@@ -38,57 +40,65 @@ class World {
   int size() const { return size_; }
   int rank() const { return rank_; }
 
-  /// The rank that speaks for the job.
+  /// Whether this is rank 0, which prints and logs for the job.
   bool is_first() const { return rank_ == 0; }
 
-  /// Where this rank tells the watchdog what it is doing.
-  Heartbeat& pulse() const { return *pulse_; }
+  /// Where this rank reports its progress.
+  Heartbeat& heartbeat() const { return *heartbeat_; }
 
-  /// A link among the ranks that give the same colour.
+  /// Creates a link among the ranks that pass the same color.
   virtual std::unique_ptr<Link> connect(Device& /*device*/, const GroupPlace& /*place*/) {
     return nullptr;
   }
 
-  /// Every rank's text, in the order of the ranks.
+  /// Null without a transport. Open at most one, and destroy it before the world.
+  virtual std::unique_ptr<ControlChannel> open_control_channel() { return nullptr; }
+
+  /// An all-gather: returns every rank's text, in rank order.
   virtual std::vector<std::string> exchange(const std::string& text) {
     return std::vector<std::string>(size_, text);
   }
 
-  /// The same on the first rank; the others may get nothing.
+  /// The same, but only rank 0 is sure to get the result.
   virtual std::vector<std::string> gather(const std::string& text) { return exchange(text); }
 
-  /// The sum of every rank's number.
+  /// An all-reduce of one integer.
   virtual int64_t sum(int64_t number) { return number * size_; }
 
-  /// Replaces each number by its sum over the ranks.
+  /// An all-reduce in place: replaces each number by its sum over the ranks.
   virtual void add_up(std::span<double> numbers) {
     for (double& number : numbers) number *= size_;
   }
 
-  /// Lets transfers advance, for transports that work only when they are called.
+  /// Advances the transfers in flight, for transports that make progress only inside their calls.
   virtual void poll() {}
 
-  /// That of later links.
+  /// The transport of links that are created from now on.
   const Transport& transport() const { return transport_; }
   void use(Transport transport) { transport_ = std::move(transport); }
 
-  /// The last exchange, which a rank may enter from anywhere. One that has a failure to tell waits
-  /// only a few seconds for the others, and gets nothing if they do not come.
-  virtual std::vector<std::string> last_words(const std::string& failure) {
+  /// The job's last all-gather, which a rank may enter whatever the others are doing. A rank with a
+  /// non-empty `failure` waits only a few seconds, and gets no result if the others do not join.
+  virtual std::vector<std::string> final_exchange(const std::string& failure) {
     return exchange(failure);
   }
 
-  /// Ends every rank at once, with that message and status.
-  virtual void abort(const Failure& /*failure*/) {}
-
-  /// Runs `action` here. If it throws on any rank, every rank throws the first such error.
+  /// Runs `action` on this rank. If it throws on any rank, every rank throws the first such error.
   void together(const std::function<void()>& action);
 
  private:
   int size_;
   int rank_;
-  std::shared_ptr<Heartbeat> pulse_;
+  std::shared_ptr<Heartbeat> heartbeat_;
   Transport transport_;
 };
+
+/// The keys are names that users know, such as flags.
+using NamedValues = std::map<std::string, std::string>;
+
+/// Refuses on all ranks unless they have the same values, since ranks that were started differently
+/// would hang or train wrongly. The message names the first rank that differs, and its differences.
+/// `subject` is a noun such as "settings". Ranks that agree exchange only a checksum.
+void require_same(World& world, std::string_view subject, const NamedValues& values);
 
 }  // namespace megalith

@@ -3,8 +3,8 @@
 #include <cstdio>
 #include <utility>
 
-#include "comm/agreement.h"
-#include "comm/pulse.h"
+#include "comm/heartbeat.h"
+#include "comm/world.h"
 #include "config/effective_settings.h"
 #include "config/flags/device.h"
 #include "config/flags/fp8.h"
@@ -20,7 +20,7 @@ namespace {
 /// Includes what flag files and the JSON set, since a file of one name may differ between hosts,
 /// but not the flags that describe a rank or its host.
 void require_same_settings(World& world, const Options& options) {
-  Facts facts;
+  NamedValues facts;
   for (const Setting& setting : options.settings()) facts[setting.name] = to_text(setting.value);
   for (const char* own : {"--threads", "--nvme-path"}) facts.erase(own);
   require_same(world, "settings", facts);
@@ -82,7 +82,7 @@ void train_from_flags(World& world, std::span<const std::string> arguments,
   TrainFlags flags;
   add_train_flags(options, flags);
   options.parse(arguments);
-  world.pulse().set_timeout(flags.timeout_minutes);
+  world.heartbeat().set_timeout(flags.timeout_minutes);
   if (world.size() == 1)
     options.report_ignored({"--distributed-timeout-minutes"}, "with one process");
   require_same_settings(world, options);

@@ -36,7 +36,7 @@ unsigned read_hexadecimal(const Path& file) {
   return value;
 }
 
-/// Also false where a control group denies the device.
+/// Also false where a cgroup denies the device.
 bool may_use(const Path& node) { return access(node.c_str(), R_OK | W_OK) == 0; }
 
 /// A device's folder under /sys/bus/pci/devices.
@@ -46,14 +46,14 @@ class PciDevice {
 
   std::string address() const { return folder_.filename(); }
 
-  /// One with the right driver is known by its node under /dev; one with vfio-pci is a guest's.
+  /// A GPU with NVIDIA's driver is found under /dev instead. One with vfio-pci belongs to a VM.
   bool is_nvidia_gpu_without_driver() const {
     std::error_code ignored;
     const Path driver = std::filesystem::read_symlink(folder_ / "driver", ignored).filename();
     return is(kNvidia, kDisplayClass) && driver != "nvidia" && driver != "vfio-pci";
   }
 
-  /// Integrated graphics have no memory of their own, so the driver names no maker for it.
+  /// Integrated graphics have no memory of their own, so the driver names no vendor for it.
   bool is_amd_gpu() const {
     return is(kAmd, kAcceleratorClass) ||
            (is(kAmd, kDisplayClass) && !entries(folder_, "mem_info_vram_vendor").empty());
@@ -78,12 +78,12 @@ class PciDevice {
   Path folder_;
 };
 
-[[noreturn]] void refuse_gpu(std::string_view maker, const std::string& place,
+[[noreturn]] void refuse_gpu(std::string_view vendor, const std::string& place,
                              std::string_view problem) {
   refuse(
       "--device auto found an {} GPU ({}) that it cannot use: {}. To run on the CPUs instead, "
       "pass --device cpu",
-      maker, place, problem);
+      vendor, place, problem);
 }
 
 }  // namespace
@@ -95,20 +95,20 @@ bool hides_all_gpus(const char* visible_devices) {
   return list.empty() || list.starts_with('-') || list == "NoDevFiles";
 }
 
-std::vector<Path> usable_nvidia_cards(const Path& root) {
+std::vector<Path> usable_nvidia_gpus(const Path& root) {
   std::vector<Path> nodes = entries(root / "dev", "nvidia");
   std::erase_if(nodes, [](const Path& node) {
-    // Cards are nvidia0, nvidia1, ...; nvidiactl and the like belong to the driver.
-    const bool is_card = std::isdigit(node.string().back()) != 0 &&
-                         node.filename().string().find('-') == std::string::npos;
-    return !is_card || !may_use(node);
+    // GPUs are nvidia0, nvidia1, ...; nvidiactl and the like belong to the driver.
+    const bool is_gpu = std::isdigit(node.string().back()) != 0 &&
+                        node.filename().string().find('-') == std::string::npos;
+    return !is_gpu || !may_use(node);
   });
   return nodes;
 }
 
 void refuse_unused_gpu(const Path& root, std::string_view cuda_problem) {
   constexpr std::string_view kUnsupported = "only NVIDIA GPUs are supported";
-  for (const Path& node : usable_nvidia_cards(root)) refuse_gpu("NVIDIA", node, cuda_problem);
+  for (const Path& node : usable_nvidia_gpus(root)) refuse_gpu("NVIDIA", node, cuda_problem);
   for (const Path& folder : entries(root / "sys/bus/pci/devices")) {
     const PciDevice device(folder);
     const std::string place = "PCI " + device.address();

@@ -1,4 +1,4 @@
-// Looks for GPUs that we could not open, from what Linux shows under /sys and /dev.
+// Finds GPUs without a vendor library, from /sys and /dev.
 #pragma once
 
 #include <string>
@@ -9,15 +9,15 @@
 
 namespace megalith {
 
-/// Whether this value of CUDA_VISIBLE_DEVICES, which is null if it is not set, asks for no GPU.
+/// Whether this value of CUDA_VISIBLE_DEVICES, which is null if it is not set, hides every GPU.
 bool hides_all_gpus(const char* visible_devices);
 
-/// The device nodes under `root` of the cards that this process may open.
-std::vector<Path> usable_nvidia_cards(const Path& root);
+/// The device nodes under `root` of the NVIDIA GPUs that this process may open.
+std::vector<Path> usable_nvidia_gpus(const Path& root);
 
-/// Refuses the machine under `root` if it has a GPU for this process, given that CUDA found none
-/// because of `cuda_problem`. Integrated graphics do not count, nor does a card that a container
-/// or a batch system keeps from us.
+/// Refuses to run on CPUs if the machine under `root` has a GPU that CUDA could not open because
+/// of `cuda_problem`. Integrated graphics do not count, nor does a GPU that a container or a
+/// scheduler hides from this process.
 void refuse_unused_gpu(const Path& root, std::string_view cuda_problem);
 
 }  // namespace megalith

@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "checkpoint/save_layout.h"
+#include "cluster/rank_session.h"
 #include "comm/failure.h"
-#include "comm/launcher.h"
-#include "comm/pulse.h"
+#include "comm/heartbeat.h"
 #include "config/commands.h"
 #include "monitor/metrics_file.h"
 #include "train/run.h"
@@ -19,11 +19,12 @@ namespace {
 
 /// MPI can be initialised only once per process, so all runs share one World.
 struct SharedWorld {
-  std::unique_ptr<World> world = join_world();
+  RankSession session;
   Failure failure;  ///< From the latest call. If set at exit, the whole job fails.
 
+  SharedWorld() { session.join(); }
   ~SharedWorld() {
-    if (world->size() > 1) end_job(*world, failure);
+    if (session.world().size() > 1) session.finish(failure);
   }
 };
 
@@ -47,10 +48,10 @@ auto translate_exceptions(const Action& action) try {
 /// Runs a collective action. The watchdog monitors a rank only while it is inside this call.
 void run_collectively(const std::function<void(World&)>& action) {
   translate_exceptions([&] {
-    auto& [world, failure] = shared_world();
-    failure = attempt([&] { action(*world); });
-    if (failure) raise_again(failure);
-    world->pulse().leave();
+    auto& [session, failure] = shared_world();
+    failure = attempt([&] { action(session.world()); });
+    if (failure) rethrow(failure);
+    session.world().heartbeat().leave();
   });
 }
 

@@ -20,7 +20,7 @@ constexpr const char* kRunWithoutCurrentFolder =
 
 /// An empty or relative entry of PYTHONPATH, as `PYTHONPATH=$PYTHONPATH:/more` can leave, also
 /// stands for the current folder.
-ChildProcess::Variables safe_python_path() {
+EnvironmentVariables safe_python_path() {
   std::vector<std::string> folders;
   std::istringstream entries{std::string(env_string("PYTHONPATH"))};
   for (std::string entry; std::getline(entries, entry, ':');) {

@@ -47,7 +47,7 @@ bool pads(const Context& context, const Routing& routing, bool has_equal_batches
 }
 
 /// Adds a parcel of the rows that follow those which `shape` has so far.
-void pack(std::vector<Parcel>& parcels, Shape& shape, int peer, int64_t rows) {
+void pack(std::vector<PeerSlice>& parcels, Shape& shape, int peer, int64_t rows) {
   if (rows > 0) parcels.push_back({peer, {shape.size(), rows * shape.columns}});
   shape.rows += rows;
 }

@@ -18,8 +18,8 @@ struct Seats {
 
 /// What an all-to-all along the expert axis does with such rows.
 struct DispatchPlan {
-  std::vector<Parcel> sent;
-  std::vector<Parcel> received;
+  std::vector<PeerSlice> sent;
+  std::vector<PeerSlice> received;
   Shape sent_shape;
   Shape received_shape;
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "comm/pulse.h"
+#include "comm/heartbeat.h"
 #include "monitor/log_lines.h"
 
 namespace megalith {
@@ -21,7 +21,7 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
     : dataset_(dataset),
       trainer_(trainer),
       roll_call_(roll_call),
-      pulse_(mesh.world.pulse()),
+      heartbeat_(mesh.world.heartbeat()),
       batches_(job.loop.evaluation_batches),
       sizes_(job.batch_sizes),
       data_rank_(mesh.data_rank()),
@@ -98,7 +98,7 @@ SampleStream Evaluator::start_of(Split split) const {
 
 std::optional<DataPosition> Evaluator::measure(const OpenStream& open, int64_t batches,
                                                EvaluationRecord& record) {
-  pulse_.enter(Activity::kEvaluation, record.iteration);
+  heartbeat_.enter(Activity::kEvaluation, record.iteration);
   std::optional<BatchLoader> loader;
   const Failure failure =
       roll_call_.call(record.iteration, [&] { loader.emplace(open(), sizes_, data_rank_); });
@@ -108,7 +108,7 @@ std::optional<DataPosition> Evaluator::measure(const OpenStream& open, int64_t b
 
 std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batches,
                                                EvaluationRecord& record) {
-  pulse_.enter(Activity::kEvaluation, record.iteration);
+  heartbeat_.enter(Activity::kEvaluation, record.iteration);
   LossSums sums;
   const GlobalBatch* batch = nullptr;
   for (int64_t i = 0; i < batches; ++i) {

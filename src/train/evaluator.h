@@ -57,7 +57,7 @@ class Evaluator {
   const Dataset& dataset_;
   Trainer& trainer_;
   StepSync& roll_call_;
-  Heartbeat& pulse_;
+  Heartbeat& heartbeat_;
   int64_t batches_;
   BatchSizes sizes_;
   int64_t data_rank_;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/machine.h"
-#include "comm/pulse.h"
+#include "comm/heartbeat.h"
 #include "monitor/monitor.h"
 #include "train/flops.h"
 
@@ -61,7 +61,7 @@ Reporter::Reporter(Device& device, Mesh& mesh, const Job& job, Trainer& trainer,
     if (mesh.world.is_first())
       monitor_ = std::make_unique<Monitor>(settings_, shape_of(job, trainer), start_of(job));
   });
-  mesh.world.pulse().set_obituary({settings_.metrics_file, failed_run_line});
+  mesh.world.heartbeat().set_failure_log({settings_.metrics_file, failed_run_line});
 }
 
 Reporter::~Reporter() = default;
@@ -98,9 +98,9 @@ void Reporter::add(const SpikeRecord& record) {
 
 void Reporter::end(RunStatus status, std::string_view reason) {
   // A rank that fails alone may still have to write the last metrics line and report its activity.
-  Heartbeat& pulse = mesh_.world.pulse();
-  if (monitor_ || status != RunStatus::kFailed) pulse.set_obituary({});
-  if (status != RunStatus::kFailed) pulse.leave();
+  Heartbeat& heartbeat = mesh_.world.heartbeat();
+  if (monitor_ || status != RunStatus::kFailed) heartbeat.set_failure_log({});
+  if (status != RunStatus::kFailed) heartbeat.leave();
   if (traffic_ != nullptr) print(traffic_->table());
   if (trainer_.profiler().is_due(true)) print(trainer_.profiler().report());
   if (monitor_) monitor_->end(status, reason);

@@ -6,13 +6,12 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "comm/agreement.h"
-#include "comm/pulse.h"
+#include "comm/heartbeat.h"
+#include "comm/world.h"
 #include "data/files/watched_file.h"
 #include "train/audit.h"
 #include "train/flops.h"
 #include "train/rollback.h"
-#include "train/stop_signals.h"
 #include "train/unused_parameters.h"
 
 namespace megalith {
@@ -21,7 +20,7 @@ namespace {
 /// Hosts may have different copies of the data, so this compares the files' fingerprints, weights
 /// and order, and the tokenizers.
 void require_same_data(World& world, const Dataset& dataset) {
-  Facts facts{{"the tokenizer", dataset.settings().tokenizer_fingerprint.value_or("")}};
+  NamedValues facts{{"the tokenizer", dataset.settings().tokenizer_fingerprint.value_or("")}};
   int64_t place = 0;
   for (const Corpus& corpus : dataset.corpora()) {
     const TokenFile& file = corpus.file;
@@ -173,7 +172,7 @@ StepSync::Work Run::fetch_batch(const ForwardFlops& flops) {
 
 IterationRecord Run::iterate() {
   if (batch_failure_) step_sync_.fail_for_data(batch_failure_);
-  world_.pulse().enter(Activity::kStep, progress_.iteration);
+  world_.heartbeat().enter(Activity::kStep, progress_.iteration);
   const Clock::time_point start = Clock::now();
   IterationRecord record = train_on(*batch_);
   // Only one of the ranks that read the same samples counts their FLOPs.

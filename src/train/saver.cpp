@@ -6,11 +6,11 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/free_memory.h"
+#include "base/memory_limits.h"
 #include "checkpoint/background_save.h"
 #include "checkpoint/snapshot.h"
 #include "comm/failure.h"
-#include "comm/pulse.h"
+#include "comm/heartbeat.h"
 #include "monitor/metrics_file.h"
 
 namespace megalith {
@@ -148,7 +148,7 @@ double Saver::longest_save_seconds() const {
 
 std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& reporter) {
   if (!folder_) return nullptr;
-  world_.pulse().enter(Activity::kSave, progress.iteration);
+  world_.heartbeat().enter(Activity::kSave, progress.iteration);
   finish(reporter);
   if (latest_ == progress.iteration) return nullptr;
   auto next = std::make_unique<Save>(job_, trainer_, progress, next_);

@@ -10,19 +10,19 @@ StepSync::Answer StepSync::call(int64_t iteration, const std::function<void()>& 
                                 const Work& work) {
   const Failure failure = attempt(action);
   const std::optional<Stop> stop = rules_.check(iteration);
-  const bool has_news = failure || is_news(stop) || device_.memory().peak > peak_memory_bytes_;
+  const bool has_event = failure || is_new_stop(stop) || device_.memory().peak > peak_memory_bytes_;
   const ForwardFlops& flops = work.flops;
-  std::array sums{flops.projections,          flops.attention,     flops.mlps, flops.heads,
-                  work.is_saving ? 1.0 : 0.0, has_news ? 1.0 : 0.0};
+  std::array sums{flops.projections,          flops.attention,      flops.mlps, flops.heads,
+                  work.is_saving ? 1.0 : 0.0, has_event ? 1.0 : 0.0};
   world_.add_up(sums);
-  const auto [projections, attention, mlps, heads, ranks_saving, ranks_with_news] = sums;
-  return {ranks_with_news > 0 ? share_news(failure, stop) : Failure(),
+  const auto [projections, attention, mlps, heads, ranks_saving, ranks_with_events] = sums;
+  return {ranks_with_events > 0 ? exchange_events(failure, stop) : Failure(),
           {{projections, attention, mlps, heads}, ranks_saving > 0}};
 }
 
 void StepSync::fail_together(const Failure& failure) {
   has_failed_together_ = true;
-  raise_again(failure);
+  rethrow(failure);
 }
 
 void StepSync::fail_for_data(const Failure& failure) {
@@ -30,21 +30,21 @@ void StepSync::fail_for_data(const Failure& failure) {
   fail_together(failure);
 }
 
-bool StepSync::is_news(const std::optional<Stop>& stop) const {
+bool StepSync::is_new_stop(const std::optional<Stop>& stop) const {
   return stop && (!stop_ || stop->cause < stop_->cause);
 }
 
-Failure StepSync::share_news(const Failure& failure, const std::optional<Stop>& stop) {
-  Json own{{"failure", to_text(failure, world_)}, {"peak", device_.memory().peak}};
+Failure StepSync::exchange_events(const Failure& failure, const std::optional<Stop>& stop) {
+  Json own{{"failure", serialize_failure(failure, world_)}, {"peak", device_.memory().peak}};
   if (stop) own.update({{"cause", stop->cause}, {"message", stop->message}});
   std::vector<std::string> failures;
   for (const std::string& text : world_.exchange(to_json_line(own))) {
-    const Json news = Json::parse(text);
-    failures.push_back(news.at("failure"));
-    peak_memory_bytes_ = std::max(peak_memory_bytes_, news.at("peak").get<int64_t>());
-    if (!news.contains("cause")) continue;
-    const Stop told{news.at("cause"), news.at("message")};
-    if (is_news(told)) stop_ = told;
+    const Json event = Json::parse(text);
+    failures.push_back(event.at("failure"));
+    peak_memory_bytes_ = std::max(peak_memory_bytes_, event.at("peak").get<int64_t>());
+    if (!event.contains("cause")) continue;
+    const Stop reported{event.at("cause"), event.at("message")};
+    if (is_new_stop(reported)) stop_ = reported;
   }
   return failure_of_job(failures);
 }

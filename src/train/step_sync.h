@@ -1,5 +1,5 @@
-// What the ranks tell each other between two batches. It is one small sum, unless some rank has
-// news: a failure, a reason to stop, or a new peak of memory.
+// The ranks' synchronization between two batches. It is one small all-reduce, followed by an
+// all-gather only if some rank has an event: a failure, a reason to stop, or a new memory peak.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ namespace megalith {
 
 class StepSync {
  public:
-  /// It refers to the rules.
+  /// The rules must outlive it.
   StepSync(World& world, const Device& device, const StopRules& rules)
       : world_(world), device_(device), rules_(rules) {}
 
@@ -23,21 +23,21 @@ class StepSync {
   };
 
   struct Answer {
-    Failure failure;  ///< Of the action, on any rank.
-    Work work;        ///< Of all ranks.
+    Failure failure;  ///< The first that `action` threw on any rank.
+    Work work;        ///< Summed over all ranks.
   };
 
-  /// All ranks call it together, when the run stands at `iteration`.
+  /// All ranks call it together, after `iteration` iterations.
   Answer call(int64_t iteration, const std::function<void()>& action, const Work& work);
   Failure call(int64_t iteration, const std::function<void()>& action) {
     return call(iteration, action, {}).failure;
   }
 
-  /// Throws a failure that every rank meets at this point, so that they can still act together.
+  /// Throws a failure that all ranks have at this point, so they can still run collectives.
   [[noreturn]] void fail_together(const Failure& failure);
   bool has_failed_together() const { return has_failed_together_; }
 
-  /// The same for a batch that could not be read, which leaves the run's state fit to be saved.
+  /// The same for a batch that could not be read, which leaves the run's state safe to save.
   [[noreturn]] void fail_for_data(const Failure& failure);
   bool has_failed_for_data() const { return has_failed_for_data_; }
 
@@ -47,8 +47,8 @@ class StepSync {
   int64_t peak_memory_bytes() const { return peak_memory_bytes_; }
 
  private:
-  bool is_news(const std::optional<Stop>& stop) const;
-  Failure share_news(const Failure& failure, const std::optional<Stop>& stop);
+  bool is_new_stop(const std::optional<Stop>& stop) const;
+  Failure exchange_events(const Failure& failure, const std::optional<Stop>& stop);
 
   World& world_;
   const Device& device_;

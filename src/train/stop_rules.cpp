@@ -3,17 +3,15 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "train/stop_signals.h"
-#include "train/time_limit.h"
+#include "cluster/stop_signals.h"
+#include "cluster/time_limit.h"
 
 namespace megalith {
 
-StopRules::StopRules(const Job& job, bool is_first_rank)
-    : loop_(job.loop),
-      first_iteration_(job.start.progress.iteration),
-      is_first_rank_(is_first_rank) {
+StopRules::StopRules(const Job& job, bool is_rank_0)
+    : loop_(job.loop), first_iteration_(job.start.progress.iteration), is_rank_0_(is_rank_0) {
   // A job that saves nothing gains nothing by stopping early.
-  if (is_first_rank && !job.save_folder.empty() && !loop_.skips_training) set_deadline();
+  if (is_rank_0 && !job.save_folder.empty() && !loop_.skips_training) set_deadline();
 }
 
 void StopRules::set_deadline() {
@@ -21,8 +19,7 @@ void StopRules::set_deadline() {
   if (!limit) return;
   const double left = limit->left.count();
   if (left <= 0) {
-    return note("warning: {} gives a time limit that has passed, so this job goes without one",
-                limit->source);
+    return note("warning: {} gives a time limit that has passed, so it is ignored", limit->source);
   }
   const double margin = loop_.exit_margin_minutes ? 60 * *loop_.exit_margin_minutes
                                                   : std::clamp(left / 10, 2.0, 300.0);
@@ -50,7 +47,7 @@ std::optional<Stop> StopRules::check(int64_t iteration) const {
       return Stop{kInterval, fmt::format("exiting program at iteration {}", iteration)};
   }
   std::error_code ignored;
-  if (is_first_rank_ && !loop_.kill_switch.empty() &&
+  if (is_rank_0_ && !loop_.kill_switch.empty() &&
       std::filesystem::exists(loop_.kill_switch, ignored)) {
     return Stop{kKillSwitch, fmt::format("Detected kill switch at {}, iteration={}. Exiting",
                                          loop_.kill_switch.string(), iteration)};

@@ -9,7 +9,7 @@
 
 namespace megalith {
 
-/// Of several, the first counts. But for the time limit, this is Megatron's order.
+/// In order of precedence, which is Megatron's apart from the time limit.
 enum class StopCause { kSignal, kTimeLimit, kDuration, kInterval, kKillSwitch };
 
 struct Stop {
@@ -22,12 +22,12 @@ struct Stop {
 
 class StopRules {
  public:
-  /// The first rank alone asks the scheduler, and looks for the kill switch.
-  StopRules(const Job& job, bool is_first_rank);
+  /// Only rank 0 asks the scheduler and looks for the kill switch.
+  StopRules(const Job& job, bool is_rank_0);
 
   std::optional<Stop> check(int64_t iteration) const;
 
-  /// The run has gone back, and again makes one iteration before its time counts as a reason.
+  /// After a rollback, the run again does one iteration before a time limit can stop it.
   void restart_at(int64_t iteration) { first_iteration_ = iteration; }
 
   /// The time limit leaves room for the slowest iteration and the slowest save so far.
@@ -43,7 +43,7 @@ class StopRules {
 
   LoopSettings loop_;
   int64_t first_iteration_;
-  bool is_first_rank_;
+  bool is_rank_0_;
   std::optional<Seconds> deadline_;  // After the loop's start, less the margin.
   double iteration_seconds_ = 0;
   double save_seconds_ = 0;

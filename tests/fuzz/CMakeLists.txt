@@ -27,9 +27,10 @@ set(guided ${checks} -fsanitize=fuzzer-no-link)
 foreach(layer base data text checkpoint hugging_face config report)
   target_compile_options(megalith_${layer} PRIVATE ${guided})
 endforeach()
-foreach(file comm/launch/host_list models/expert_settings models/model_settings
+foreach(file cluster/launch/host_list cluster/time_limit
+             models/expert_settings models/model_settings
              monitor/tensorboard_events monitor/file_sinks monitor/metrics_file train/progress
-             train/recipe train/scheduler_times)
+             train/recipe)
   string(REGEX MATCH "^[a-z_]+" layer ${file})
   set_property(SOURCE ${PROJECT_SOURCE_DIR}/src/${file}.cpp TARGET_DIRECTORY megalith_${layer}
                APPEND PROPERTY COMPILE_OPTIONS ${guided})

@@ -5,13 +5,13 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "checkpoint/save_folder.h"
-#include "comm/launch/host_list.h"
+#include "cluster/launch/host_list.h"
+#include "cluster/time_limit.h"
 #include "fuzz/fuzz.h"
 #include "monitor/metrics_file.h"
 #include "monitor/sink.h"
 #include "monitor/tensorboard_events.h"
 #include "report/report.h"
-#include "train/scheduler_times.h"
 
 namespace megalith::fuzz {
 namespace {
@@ -40,7 +40,7 @@ Inputs count_seeds() { return {"64(x2),32"}; }
 
 void read_times(std::string_view input) {
   const std::string text(input);
-  for (const auto& time : {duration_in(text), time_left_in(text)}) {
+  for (const auto& time : {parse_duration(text), pbs_time_left(text)}) {
     expect(!time || std::isfinite(time->count()), "a time is finite");
   }
 }

@@ -1,19 +1,24 @@
 // Plays one scene on real ranks, for tests/cli/cluster/test_mpi.py and test_watchdog.py:
 // rank_probe SCENE
+#include <fmt/ranges.h>
+
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
 #include <map>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/integers.h"
+#include "base/machine.h"
+#include "cluster/local_rank.h"
+#include "cluster/rank_session.h"
 #include "comm/failure.h"
-#include "comm/host_memory.h"
-#include "comm/launcher.h"
+#include "comm/heartbeat.h"
 #include "comm/mesh.h"
-#include "comm/pulse.h"
 #include "comm/self_test.h"
-#include "comm/staged_link.h"
+#include "comm/transport.h"
 #include "device/cpu/cpu_device.h"
 
 namespace megalith {
@@ -26,7 +31,7 @@ void check_group(Group& group, Device& device) {
     for (const DType type : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
       // The last is more than one piece of fp32, and more than two of fp64.
       for (const int64_t part : {0, 1, 1031, 140001}) {
-        if (!gives_right_values(group, device, kind, type, part)) {
+        if (!check_collective(group, device, kind, type, part)) {
           fail("{} of {} x {} is wrong", name_of(kind), part, name_of(type));
         }
       }
@@ -38,7 +43,7 @@ void collectives(Mesh& mesh, Device& device) { check_group(mesh.pipeline, device
 
 /// The way of a GPU's tensors without NCCL.
 void staged_collectives(Mesh& direct, Device& device) {
-  direct.world.use({.carrier = through_host(reserve_host_memory)});
+  direct.world.use({.wrapper = host_staging(reserve_host_memory)});
   Mesh mesh(direct.world, device, {.pipeline = direct.world.size()});
   check_group(mesh.pipeline, device);
 }
@@ -120,9 +125,9 @@ void keep_busy(std::chrono::milliseconds time) {
 
 /// Rank 4 stops first, and the news must climb two levels of the watchdog's tree.
 void deadlock(Mesh& mesh, Device& device) {
-  Heartbeat& pulse = mesh.world.pulse();
-  pulse.set_timeout(0.05);
-  pulse.enter(Activity::kStep, 6);
+  Heartbeat& heartbeat = mesh.world.heartbeat();
+  heartbeat.set_timeout(0.05);
+  heartbeat.enter(Activity::kStep, 6);
   if (mesh.world.rank() != 4) keep_busy(1s);
   const int next = (mesh.world.rank() + 1) % mesh.world.size();
   mesh.pipeline.receive(device.empty(DType::kF32, {1, 1}), next, 0).wait();
@@ -130,18 +135,18 @@ void deadlock(Mesh& mesh, Device& device) {
 
 /// As in CUDA's driver, behind a collective of NCCL's that never ends.
 void spin_on_a_gpu(Mesh& mesh, Device& /*device*/) {
-  Heartbeat& pulse = mesh.world.pulse();
-  pulse.set_timeout(0.05);
-  pulse.set_spinning();
-  pulse.enter(Activity::kStep, 6);
+  Heartbeat& heartbeat = mesh.world.heartbeat();
+  heartbeat.set_timeout(0.05);
+  heartbeat.set_spinning();
+  heartbeat.enter(Activity::kStep, 6);
   keep_busy(10min);
 }
 
 /// Each kind of progress alone, for longer than the timeout and far from the root of the tree.
 void slow_work(Mesh& mesh, Device& /*device*/) {
   World& world = mesh.world;
-  world.pulse().set_timeout(0.04);
-  world.pulse().enter(Activity::kSave);
+  world.heartbeat().set_timeout(0.04);
+  world.heartbeat().enter(Activity::kSave);
   if (world.rank() == 3) {
     keep_busy(2500ms);
     std::jthread([] {
@@ -150,10 +155,23 @@ void slow_work(Mesh& mesh, Device& /*device*/) {
         std::ofstream("/dev/null") << bytes;
       }
     }).join();
-    world.pulse().set_spinning();
+    world.heartbeat().set_spinning();
     for (int layer = 0; layer < 25; ++layer, world.poll()) keep_busy(100ms);
   }
   fmt::print("{}\n", world.sum(1));
+}
+
+/// Prints each rank's cores, on the machine that the XML file PROBE_TOPOLOGY describes. Rank n has
+/// the GPU on the PCI bus that is the n-th digit of PROBE_BUSES.
+void gpu_affinity(Mesh& mesh, Device& /*device*/) {
+  World& world = mesh.world;
+  // Only now, so that MPI has seen the real machine.
+  setenv("HWLOC_XMLFILE", std::string(env_string("PROBE_TOPOLOGY")).c_str(), 1);
+  const std::string address =
+      fmt::format("0000:0{}:00.0", env_string("PROBE_BUSES").at(world.rank()));
+  bind_near_gpu(world, find_local_rank(world), address);
+  const std::string cores = fmt::to_string(fmt::join(allowed_cores(), ","));
+  fmt::print("{}\n", fmt::join(world.exchange(cores), " "));
 }
 
 const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
@@ -171,6 +189,7 @@ const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
     {"deadlock", deadlock},
     {"spin_on_a_gpu", spin_on_a_gpu},
     {"slow_work", slow_work},
+    {"gpu_affinity", gpu_affinity},
 };
 
 }  // namespace
@@ -178,12 +197,12 @@ const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
 
 int main(int count, char** words) {
   using namespace megalith;
-  auto world = std::make_unique<World>();
+  RankSession session;
   const Failure failure = attempt([&] {
-    world = join_world();
+    session.join();
     CpuDevice device(1);
-    Mesh mesh(*world, device, {.pipeline = world->size()});
+    Mesh mesh(session.world(), device, {.pipeline = session.world().size()});
     kScenes.at(words[count - 1])(mesh, device);
   });
-  return end_job(*world, failure);
+  return session.finish(failure);
 }

@@ -1,5 +1,5 @@
-// megalith doctor: says what is built in, and tries the device, its fast paths, the links and the
-// layouts.
+// megalith doctor: reports what is built in, and checks the device, its fast paths, the
+// collectives and the parallel layouts.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -11,7 +11,6 @@
 #include "cli/commands.h"
 #include "cli/doctor/checks.h"
 #include "comm/failure.h"
-#include "comm/mpi/start.h"
 #include "comm/self_test.h"
 #include "comm/transport.h"
 #include "config/flags/device.h"
@@ -29,7 +28,7 @@ constexpr double kSlowLink = 0.4;
 
 constexpr double kGiga = 1e9;
 
-/// How far a few updates in each may be from the CPU's in fp32.
+/// The relative difference allowed between a few steps in each precision and the CPU in fp32.
 constexpr std::pair<DType, double> kPrecisions[] = {
     {DType::kF32, 1e-4}, {DType::kBF16, 5e-2}, {DType::kF16, 1e-2}};
 
@@ -44,7 +43,7 @@ struct DoctorSettings {
   bool only_fast_paths = false;
 };
 
-/// Text is printed as it is found, so that a job which gets stuck shows where.
+/// Text is printed as it is found, so that a hang shows which check it is in.
 class Report {
  public:
   explicit Report(bool as_json) : as_json_(as_json) {}
@@ -71,10 +70,10 @@ class Report {
     if (as_json_) fmt::print("{}\n", to_json_line(json));
     if (problems.empty()) return section("Every check passed.");
     if (!advice.empty()) problems.push_back(advice);
-    raise_again({std::max(failure.status, 1), fmt::to_string(fmt::join(problems, "; "))});
+    rethrow({std::max(failure.status, 1), fmt::to_string(fmt::join(problems, "; "))});
   }
 
-  /// Every list is there, however early the checks end.
+  /// Every key is present, even if the checks end early.
   Json json = {{"collectives", Json::array()}, {"ranks", Json::array()},
                {"slow_ranks", Json::array()},  {"precisions", Json::array()},
                {"fast_paths", Json::array()},  {"layouts", Json::array()}};
@@ -99,23 +98,23 @@ void describe_build(Report& report) {
   report.fact("parquet", parquet ? "not built" : "built");
 }
 
-class Examination {
+class Checks {
  public:
-  Examination(World& world, Device& device, Report& report)
+  Checks(World& world, Device& device, Report& report)
       : world_(world), device_(device), report_(report), hosts_(world.exchange(host_name())) {}
 
   void check_collectives(Group& ring) {
     report_.section("Collectives (GB/s that the slowest rank sends)");
     for (const Collective kind : kCollectives) {
       const std::string_view name = name_of(kind);
-      const bool is_right = holds_everywhere(all_types_are_right(ring, kind),
-                                             fmt::format("{} gave wrong values", name));
-      const std::vector<double> speeds = from_all(
+      const bool passed = passes_on_all_ranks(check_all_types(ring, kind),
+                                              fmt::format("{} gave wrong values", name));
+      const std::vector<double> speeds = all_gather(
           measure_bandwidth(ring, device_, kind, DType::kF32, (is_gpu() ? 256 : 16) * kMiB));
       const double least = std::ranges::min(speeds);
       report_.json["collectives"].push_back(
-          {{"name", name}, {"ok", is_right}, {"bytes_per_second", least}});
-      report_.line(name, fmt::format("{:<8}{:.2f}", verdict(is_right), least / kGiga));
+          {{"name", name}, {"ok", passed}, {"bytes_per_second", least}});
+      report_.line(name, fmt::format("{:<8}{:.2f}", verdict(passed), least / kGiga));
       if (kind == Collective::kSend) link_speeds_ = speeds;
     }
   }
@@ -123,7 +122,8 @@ class Examination {
   void compare_ranks() {
     report_.section("Ranks");
     const DType type = is_gpu() ? DType::kBF16 : DType::kF32;
-    const std::vector<double> flops = from_all(measure_flops(device_, type, is_gpu() ? 8192 : 512));
+    const std::vector<double> flops =
+        all_gather(measure_flops(device_, type, is_gpu() ? 8192 : 512));
     const std::vector<std::string> devices = world_.exchange(device_.description());
     for (int rank = 0; rank < world_.size(); ++rank) {
       report_.json["ranks"].push_back(
@@ -133,7 +133,7 @@ class Examination {
     report_.line("GEMM", fmt::format("{:.0f} to {:.0f} GFLOP/s in {}", least / kGiga, most / kGiga,
                                      name_of(type)));
     for (const int rank : find_slow(flops, kSlowCompute)) {
-      report_slow(rank, fmt::format("multiplies at {:.0f} GFLOP/s", flops[rank] / kGiga));
+      report_slow(rank, fmt::format("runs GEMMs at {:.0f} GFLOP/s", flops[rank] / kGiga));
     }
     compare_links(false);
     compare_links(true);
@@ -147,7 +147,7 @@ class Examination {
     const std::vector<StepResult> reference = run_trial(alone, cpu, {}, 1);
     for (const auto& [type, tolerance] : kPrecisions) {
       const double own = difference(run_trial(alone, device_, {}, 1, type), reference);
-      judge_trial("precisions", std::string(name_of(type)), own, tolerance);
+      report_comparison("precisions", std::string(name_of(type)), own, tolerance);
     }
   }
 
@@ -155,16 +155,16 @@ class Examination {
     report_.section("Fast paths of the GPU, against plain ones (relative difference)");
     if (!is_gpu()) return report_.line("none", "the device is the CPU");
     check_fast_paths(settings, seq_length, [&](const FastPathResult& path) {
-      const double largest = std::ranges::max(from_all(path.difference));
-      const bool is_used = std::ranges::max(from_all(path.is_used ? 1 : 0)) > 0;
-      const bool is_right = holds_everywhere(
+      const double largest = std::ranges::max(all_gather(path.difference));
+      const bool is_used = std::ranges::max(all_gather(path.is_used ? 1 : 0)) > 0;
+      const bool passed = passes_on_all_ranks(
           path.is_right(), fmt::format("{} gave wrong values ({})", path.library, path.name));
       report_.json["fast_paths"].push_back(
-          {{"name", path.name}, {"ok", is_right}, {"used", is_used}, {"difference", largest}});
-      report_.line(is_used || !is_right ? fmt::format("{:<8}{:.0e}", verdict(is_right), largest)
-                                        : "not used",
-                   path.name);
-      if (!is_right) report_.advice = kFastPathAdvice;
+          {{"name", path.name}, {"ok", passed}, {"used", is_used}, {"difference", largest}});
+      report_.line(
+          is_used || !passed ? fmt::format("{:<8}{:.0e}", verdict(passed), largest) : "not used",
+          path.name);
+      if (!passed) report_.advice = kFastPathAdvice;
     });
   }
 
@@ -174,31 +174,31 @@ class Examination {
     const std::vector<StepResult> reference = run_trial(alone, device_, {}, world_.size());
     for (const auto& [name, layout] : trial_layouts(world_.size())) {
       const double own = difference(run_trial(world_, device_, layout, world_.size()), reference);
-      judge_trial("layouts", name, own, kLayoutTolerance);
+      report_comparison("layouts", name, own, kLayoutTolerance);
     }
   }
 
  private:
-  void judge_trial(const char* key, const std::string& name, double own, double tolerance) {
-    const double largest = std::ranges::max(from_all(own));
-    const bool is_right =
-        holds_everywhere(own <= tolerance, fmt::format("training with {} went astray", name));
-    report_.json[key].push_back({{"name", name}, {"ok", is_right}, {"difference", largest}});
-    report_.line(fmt::format("{:<8}{:.0e}", verdict(is_right), largest), name);
+  void report_comparison(const char* key, const std::string& name, double own, double tolerance) {
+    const double largest = std::ranges::max(all_gather(own));
+    const bool passed = passes_on_all_ranks(
+        own <= tolerance, fmt::format("training with {} differs from the reference", name));
+    report_.json[key].push_back({{"name", name}, {"ok", passed}, {"difference", largest}});
+    report_.line(fmt::format("{:<8}{:.0e}", verdict(passed), largest), name);
   }
 
-  static std::string_view verdict(bool is_right) { return is_right ? "ok" : "FAILED"; }
+  static std::string_view verdict(bool passed) { return passed ? "ok" : "FAILED"; }
   bool is_gpu() const { return device_.kind() == DeviceKind::kCuda; }
 
-  bool all_types_are_right(Group& ring, Collective kind) {
-    bool is_right = true;
+  bool check_all_types(Group& ring, Collective kind) {
+    bool passed = true;
     for (const DType type : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
       // Libraries treat small and large messages differently.
       for (const int64_t part : {int64_t{3}, 100'000 / world_.size() + int64_t{1}}) {
-        is_right &= gives_right_values(ring, device_, kind, type, part);
+        passed &= check_collective(ring, device_, kind, type, part);
       }
     }
-    return is_right;
+    return passed;
   }
 
   /// Ranks with a neighbour on another host are compared only with each other.
@@ -206,10 +206,10 @@ class Examination {
     std::vector<int> ranks;
     std::vector<double> speeds;
     for (int rank = 0; rank < std::ssize(link_speeds_); ++rank) {
-      const auto is_away = [&](int step) {
+      const auto is_remote = [&](int step) {
         return hosts_[(rank + step) % world_.size()] != hosts_[rank];
       };
-      if ((is_away(1) || is_away(world_.size() - 1)) != across_hosts) continue;
+      if ((is_remote(1) || is_remote(world_.size() - 1)) != across_hosts) continue;
       ranks.push_back(rank);
       speeds.push_back(link_speeds_[rank]);
     }
@@ -225,16 +225,16 @@ class Examination {
     report_.line("SLOW", fmt::format("rank {} on {} {}", rank, hosts_[rank], finding));
   }
 
-  bool holds_everywhere(bool holds, std::string_view problem) {
-    const std::vector<double> all = from_all(holds ? 1 : 0);
+  bool passes_on_all_ranks(bool passed, std::string_view problem) {
+    const std::vector<double> all = all_gather(passed ? 1 : 0);
     const int64_t rank = std::ranges::find(all, 0) - all.begin();
     if (rank == world_.size()) return true;
     report_.problems.push_back(
-        fmt::format("{}, first on rank {} of {}", problem, rank, hosts_[rank]));
+        fmt::format("{}, first on rank {} on {}", problem, rank, hosts_[rank]));
     return false;
   }
 
-  std::vector<double> from_all(double own) {
+  std::vector<double> all_gather(double own) {
     std::vector<double> numbers;
     for (const std::string& text : world_.exchange(fmt::to_string(own))) {
       numbers.push_back(std::strtod(text.c_str(), nullptr));
@@ -249,7 +249,7 @@ class Examination {
   std::vector<double> link_speeds_;
 };
 
-void examine(World& world, DoctorSettings settings, Report& report) {
+void run_checks(World& world, DoctorSettings settings, Report& report) {
   // The trials compare runs with dropout, so all must draw the same masks.
   settings.device.portable_dropout = true;
   const std::unique_ptr<Device> opened = open_rank(world, settings.device, settings.backend);
@@ -257,18 +257,18 @@ void examine(World& world, DoctorSettings settings, Report& report) {
   report.section("In use");
   report.fact("device", device.description());
   report.fact("transport", world.transport().name);
-  Examination examination(world, device, report);
+  Checks checks(world, device, report);
   if (settings.only_fast_paths) {
-    return examination.compare_fast_paths(settings.device, settings.seq_length);
+    return checks.compare_fast_paths(settings.device, settings.seq_length);
   }
   if (world.size() > 1) {
     Mesh ring(world, device, {.pipeline = world.size()});
-    examination.check_collectives(ring.pipeline);
+    checks.check_collectives(ring.pipeline);
   }
-  examination.compare_ranks();
-  examination.check_precisions();
-  examination.compare_fast_paths(settings.device, settings.seq_length);
-  examination.check_layouts();
+  checks.compare_ranks();
+  checks.check_precisions();
+  checks.compare_fast_paths(settings.device, settings.seq_length);
+  checks.check_layouts();
 }
 
 }  // namespace
@@ -294,7 +294,7 @@ void run_doctor(Arguments arguments, World& world) {
 
   Report report(as_json);
   describe_build(report);
-  const Failure failure = attempt([&] { examine(world, settings, report); });
+  const Failure failure = attempt([&] { run_checks(world, settings, report); });
   report.finish(failure);
 }
 

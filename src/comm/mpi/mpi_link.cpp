@@ -13,18 +13,18 @@ namespace {
 
 using Bytes = std::span<std::byte>;
 
-// Everything travels in pieces. They fit MPI's 32-bit counts, and are summed while still in cache.
-constexpr int64_t kPieceBytes = 512 * kKiB;
+// Data is sent in chunks, which fit MPI's 32-bit counts, and are summed while still in cache.
+constexpr int64_t kChunkBytes = 512 * kKiB;
 
 // A small all-reduce is summed by a few ranks only, which saves messages.
-constexpr int64_t kLeastPartBytes = 4 * kKiB;
+constexpr int64_t kMinPartBytes = 4 * kKiB;
 
-// The lanes are the first of the tags that MPI promises, and collectives take turns with the rest.
+// MPI guarantees 32767 tags. The lanes use the first, and collectives cycle through the rest.
 constexpr int kCollectiveTags = 32767 - kMessageLanes;
 
 Bytes bytes_of(const Tensor& x) { return {x.data<std::byte>(), static_cast<size_t>(x.bytes())}; }
 
-/// What there is of `length` bytes from `first` on.
+/// Up to `length` bytes, starting at `first`.
 Bytes clip(Bytes bytes, int64_t first, int64_t length) {
   first = std::min(first, std::ssize(bytes));
   return bytes.subspan(first, std::min(length, std::ssize(bytes) - first));
@@ -40,12 +40,12 @@ class Requests {
   bool advance() {
     const size_t before = completed_;
     while (completed_ < requests_.size() && test(requests_[completed_])) ++completed_;
-    const bool got_further = completed_ > before;
+    const bool progressed = completed_ > before;
     if (completed_ == requests_.size()) {
       requests_.clear();
       completed_ = 0;
     }
-    return got_further;
+    return progressed;
   }
 
  private:
@@ -62,7 +62,7 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
         type_(message.from.type()),
         from_(bytes_of(message.from)),
         to_(bytes_of(message.to)) {
-    const auto turn = progress_.take_turn();
+    const auto lock = progress_.lock();
     begin(message);
     progress_.add(*this);
   }
@@ -83,27 +83,27 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
         part_bytes_ = std::ssize(from_);
         return gather(from_);
       case Collective::kAllToAll:
-        return swap_parcels(message);
+        return all_to_all(message);
       case Collective::kReduceScatter:
         part_bytes_ = std::ssize(to_);
         return reduce(to_);
       case Collective::kAllReduce:
-        part_bytes_ = round_up(divide_up(std::ssize(to_), peers_.size()), kLeastPartBytes);
+        part_bytes_ = round_up(divide_up(std::ssize(to_), peers_.size()), kMinPartBytes);
         must_gather_ = true;
         return reduce(part(to_, peers_.own));
     }
   }
 
   Advance advance() override {
-    bool got_further = receives_.advance();
+    bool progressed = receives_.advance();
     while (receives_.are_complete() && !sum_left_.empty()) {
-      add_piece();
-      receive_piece();
+      add_chunk();
+      receive_chunk();
       receives_.advance();
     }
-    got_further |= sends_.advance();
+    progressed |= sends_.advance();
     if (!receives_.are_complete() || !sends_.are_complete()) {
-      return got_further ? Advance::kSome : Advance::kNone;
+      return progressed ? Advance::kSome : Advance::kNone;
     }
     if (!std::exchange(must_gather_, false)) return Advance::kFinished;
     gather(part(to_, peers_.own));
@@ -116,24 +116,24 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
     keep(own);
   }
 
-  void swap_parcels(const Message& message) {
-    const auto bytes = [&](Bytes whole, const Parcel& parcel) {
-      return whole.subspan(parcel.elements.first * size_of(type_),
-                           parcel.elements.count * size_of(type_));
+  void all_to_all(const Message& message) {
+    const auto bytes = [&](Bytes whole, const PeerSlice& slice) {
+      return whole.subspan(slice.elements.first * size_of(type_),
+                           slice.elements.count * size_of(type_));
     };
-    for (const Parcel& parcel : message.received) {
-      if (parcel.peer != peers_.own) receive(bytes(to_, parcel), parcel.peer);
+    for (const PeerSlice& slice : message.received) {
+      if (slice.peer != peers_.own) receive(bytes(to_, slice), slice.peer);
     }
     for_others([&](int peer) {
-      for (const Parcel& parcel : message.sent) {
-        if (parcel.peer == peer) send(bytes(from_, parcel), peer);
+      for (const PeerSlice& slice : message.sent) {
+        if (slice.peer == peer) send(bytes(from_, slice), peer);
       }
     });
     auto place = message.received.begin();
-    for (const Parcel& parcel : message.sent) {
-      if (parcel.peer != peers_.own) continue;
+    for (const PeerSlice& slice : message.sent) {
+      if (slice.peer != peers_.own) continue;
       while (place->peer != peers_.own) ++place;
-      std::ranges::copy(bytes(from_, parcel), bytes(to_, *place++).begin());
+      std::ranges::copy(bytes(from_, slice), bytes(to_, *place++).begin());
     }
   }
 
@@ -146,24 +146,24 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
   void reduce(Bytes sum) {
     sum_left_ = sum;
     own_term_ = part(from_, peers_.own).data();
-    slot_bytes_ = round_up(std::ssize(next_piece()), Arena::kAlignment);
+    slot_bytes_ = round_up(std::ssize(next_chunk()), Arena::kAlignment);
     if (!sum.empty()) slots_ = progress_.scratch().allocate(slot_bytes_ * peers_.size());
     terms_.resize(peers_.size());
     for_others([&](int peer) { terms_[peer] = slot(peer); });
-    receive_piece();
+    receive_chunk();
     for_others([&](int peer) { send(part(from_, peer), peer); });
   }
 
-  void receive_piece() {
-    for_others([&](int peer) { receive({slot(peer), next_piece().size()}, peer); });
+  void receive_chunk() {
+    for_others([&](int peer) { receive({slot(peer), next_chunk().size()}, peer); });
   }
 
-  void add_piece() {
-    const Bytes piece = next_piece();
+  void add_chunk() {
+    const Bytes chunk = next_chunk();
     terms_[peers_.own] = own_term_;
-    add_in_order(terms_, piece.data(), type_, std::ssize(piece) / size_of(type_));
-    own_term_ += piece.size();
-    sum_left_ = sum_left_.subspan(piece.size());
+    add_in_order(terms_, chunk.data(), type_, std::ssize(chunk) / size_of(type_));
+    own_term_ += chunk.size();
+    sum_left_ = sum_left_.subspan(chunk.size());
     if (sum_left_.empty()) slots_.reset();
   }
 
@@ -172,22 +172,22 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
 
   template <class Post>
   void post(Post call, Bytes bytes, int peer, Requests& requests) {
-    for (int64_t first = 0; first < std::ssize(bytes); first += kPieceBytes) {
-      const Bytes piece = clip(bytes, first, kPieceBytes);
-      check_mpi(call(piece.data(), static_cast<int>(piece.size()), MPI_BYTE, peers_.ranks.at(peer),
+    for (int64_t first = 0; first < std::ssize(bytes); first += kChunkBytes) {
+      const Bytes chunk = clip(bytes, first, kChunkBytes);
+      check_mpi(call(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, peers_.ranks.at(peer),
                      tag_, peers_.communicator, requests.add()),
                 "start a transfer");
     }
   }
 
-  /// Each rank starts with its neighbour, so that they do not all turn to the same one.
+  /// Each rank starts with its neighbour, so that they do not all contact the same peer first.
   template <class Visit>
   void for_others(const Visit& visit) const {
     for (int step = 1; step < peers_.size(); ++step) visit((peers_.own + step) % peers_.size());
   }
 
   Bytes part(Bytes whole, int rank) const { return clip(whole, rank * part_bytes_, part_bytes_); }
-  Bytes next_piece() const { return clip(sum_left_, 0, kPieceBytes); }
+  Bytes next_chunk() const { return clip(sum_left_, 0, kChunkBytes); }
   std::byte* slot(int peer) const { return slots_.get() + peer * slot_bytes_; }
 
   MpiProgress& progress_;
@@ -200,7 +200,7 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
   Requests sends_;
   Requests receives_;
 
-  // Of a reduction, whose terms arrive one piece at a time, in a slot for each rank.
+  // A reduction's terms arrive one chunk at a time, in a slot for each rank.
   Bytes sum_left_;
   std::byte* own_term_ = nullptr;
   std::shared_ptr<std::byte> slots_;
@@ -215,12 +215,12 @@ MpiLink::MpiLink(MpiProgress& progress, Peers peers)
     : progress_(progress), peers_(std::move(peers)) {}
 
 MpiLink::~MpiLink() {
-  const auto turn = progress_.take_turn();
-  if (!progress_.is_stranded()) MPI_Comm_free(&peers_.communicator);
+  const auto lock = progress_.lock();
+  if (!progress_.is_broken()) MPI_Comm_free(&peers_.communicator);
 }
 
 std::unique_ptr<Transfer> MpiLink::start(const Message& message) {
-  const int tag = is_for_one_peer(message)
+  const int tag = is_point_to_point(message)
                       ? message.lane
                       : kMessageLanes + static_cast<int>(collectives_++ % kCollectiveTags);
   return std::make_unique<MpiTransfer>(progress_, peers_, message, tag);

@@ -1,8 +1,8 @@
 // Collectives on host memory, made of MPI's sends and receives.
 //
-// MPI's own reductions know no 16-bit floats, add in an order of their choosing and allocate for
-// every call. Here each rank receives its part of every other rank's tensor, and adds them in the
-// order of the ranks; an all-reduce then passes the sums round. The volume is that of a ring.
+// MPI's own reductions have no 16-bit floats, sum in an unspecified order, and allocate on every
+// call. Here each rank receives its part of every other rank's tensor and sums the parts in rank
+// order. An all-reduce then all-gathers the sums. The volume is the same as a ring's.
 #pragma once
 
 #include <vector>
@@ -14,15 +14,15 @@ namespace megalith {
 
 struct Peers {
   MPI_Comm communicator = MPI_COMM_NULL;  ///< For this link alone.
-  std::vector<int> ranks;                 ///< In the communicator, of each member of the group.
-  int own = 0;                            ///< This rank's place in the group.
+  std::vector<int> ranks;                 ///< Each member's rank in the communicator.
+  int own = 0;                            ///< This rank's index in the group.
 
   int size() const { return static_cast<int>(ranks.size()); }
 };
 
 class MpiLink final : public Link {
  public:
-  /// Takes over the communicator.
+  /// Takes ownership of the communicator.
   MpiLink(MpiProgress& progress, Peers peers);
   MpiLink(const MpiLink&) = delete;
   MpiLink& operator=(const MpiLink&) = delete;

@@ -6,15 +6,15 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "comm/host_memory.h"
+#include "comm/transport.h"
 
 namespace megalith {
 namespace {
 
 using namespace std::chrono_literals;
 
-/// Most waits are short, and even the shortest sleep takes about 0.1 ms. Longer ones are slept
-/// through in steps that overshoot by a sixteenth at most, so that ranks can share a core.
+/// Most waits are short, and even the shortest sleep takes about 0.1 ms. Longer waits sleep, so
+/// that ranks can share a core, in steps that overshoot by at most a sixteenth.
 void pause(MpiProgress::Clock::duration idle) {
   if (idle < 200us) return std::this_thread::yield();
   std::this_thread::sleep_for(std::min<MpiProgress::Clock::duration>(idle / 16, 2ms));
@@ -22,16 +22,16 @@ void pause(MpiProgress::Clock::duration idle) {
 
 class Waiting {
  public:
-  explicit Waiting(Heartbeat& pulse) : pulse_(pulse) {
-    pulse_.tick();
-    pulse_.set_waiting(true);
+  explicit Waiting(Heartbeat& heartbeat) : heartbeat_(heartbeat) {
+    heartbeat_.tick();
+    heartbeat_.set_waiting(true);
   }
   Waiting(const Waiting&) = delete;
   Waiting& operator=(const Waiting&) = delete;
-  ~Waiting() { pulse_.set_waiting(false); }
+  ~Waiting() { heartbeat_.set_waiting(false); }
 
  private:
-  Heartbeat& pulse_;
+  Heartbeat& heartbeat_;
 };
 
 }  // namespace
@@ -50,15 +50,15 @@ bool test(MPI_Request& request) {
   return is_complete != 0;
 }
 
-MpiProgress::MpiProgress(Heartbeat& pulse)
-    : pulse_(pulse), scratch_(reserve_host_memory, 16 * kMiB) {}
+MpiProgress::MpiProgress(Heartbeat& heartbeat)
+    : heartbeat_(heartbeat), scratch_(reserve_host_memory, 16 * kMiB) {}
 
-MpiProgress::Turn MpiProgress::try_turn() { return {mutex_, 100ms}; }
+MpiProgress::Lock MpiProgress::try_lock() { return {mutex_, 100ms}; }
 
-MpiProgress::Clock::time_point MpiProgress::end_of_patience() const {
-  // A rank may wait twice, and must still be heard before the watchdog takes it for a deadlock.
-  const std::chrono::duration<double> patience(std::min(5.0, pulse_.timeout_seconds() / 4));
-  return Clock::now() + std::chrono::duration_cast<Clock::duration>(patience);
+MpiProgress::Clock::time_point MpiProgress::failure_deadline() const {
+  // A rank may wait twice, and must still report its failure before the watchdog sees a deadlock.
+  const std::chrono::duration<double> grace(std::min(5.0, heartbeat_.timeout_seconds() / 4));
+  return Clock::now() + std::chrono::duration_cast<Clock::duration>(grace);
 }
 
 void MpiProgress::add(Task& task) { tasks_.push_back(&task); }
@@ -69,38 +69,38 @@ void MpiProgress::finish(const Task& task) {
 
 void MpiProgress::abandon(const Task& task) noexcept {
   try {
-    if (is_stranded_ || wait_until([&] { return has_finished(task); }, end_of_patience())) {
+    if (is_broken_ || wait_until([&] { return has_finished(task); }, failure_deadline())) {
       return;
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an earlier error is on its way
   }
-  const Turn turn = take_turn();
-  is_stranded_ = true;
+  const Lock held = lock();
+  is_broken_ = true;
 }
 
 bool MpiProgress::poll() {
-  expect(!is_stranded_, "no transfer follows one that was abandoned");
-  const Turn turn = take_turn();
-  bool got_further = false;
+  expect(!is_broken_, "no transfer follows one that was abandoned");
+  const Lock held = lock();
+  bool progressed = false;
   for (auto task = tasks_.begin(); task != tasks_.end();) {
     const Advance advance = (*task)->advance();
-    got_further |= advance != Advance::kNone;
+    progressed |= advance != Advance::kNone;
     task = advance == Advance::kFinished ? tasks_.erase(task) : task + 1;
   }
-  if (got_further) pulse_.tick();
-  return got_further;
+  if (progressed) heartbeat_.tick();
+  return progressed;
 }
 
-bool MpiProgress::wait_until(const std::function<bool()>& is_over, Clock::time_point deadline) {
-  const Waiting waiting(pulse_);
+bool MpiProgress::wait_until(const std::function<bool()>& is_done, Clock::time_point deadline) {
+  const Waiting waiting(heartbeat_);
   const auto has_ended = [&] {
-    const Turn turn = take_turn();
-    return is_over();
+    const Lock held = lock();
+    return is_done();
   };
   for (Clock::time_point idle_since = Clock::now(); !has_ended();) {
-    const bool got_further = poll();
+    const bool progressed = poll();
     const Clock::time_point now = Clock::now();
-    if (got_further) {
+    if (progressed) {
       idle_since = now;
     } else if (now > deadline) {
       return has_ended();

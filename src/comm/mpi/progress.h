@@ -1,5 +1,5 @@
-// MPI moves data only inside its own calls. MpiProgress makes them, for every exchange of this
-// process at once: a rank that waits for one exchange may be holding up its peers in another.
+// The progress engine. MPI moves data only inside its own calls, so a wait here advances every
+// transfer of this process: a rank that waits for one may be blocking its peers in another.
 #pragma once
 
 #include <mpi.h>
@@ -10,12 +10,12 @@
 #include <mutex>
 #include <vector>
 
-#include "comm/pulse.h"
+#include "comm/heartbeat.h"
 #include "device/arena.h"
 
 namespace megalith {
 
-/// Throws "MPI cannot <action>: ..." unless all is well.
+/// Throws "MPI cannot <action>: ..." unless the status is MPI_SUCCESS.
 void check_mpi(int status, const char* action);
 
 /// Whether the request is complete.
@@ -35,46 +35,46 @@ class MpiProgress {
     virtual Advance advance() = 0;
   };
 
-  /// It shows its waits and its progress on the pulse.
-  explicit MpiProgress(Heartbeat& pulse);
+  /// It reports its waits and its progress to the heartbeat.
+  explicit MpiProgress(Heartbeat& heartbeat);
 
-  /// The watchdog's thread calls MPI too, so every call needs the turn. Tasks and the conditions of
-  /// waits have it already.
-  using Turn = std::unique_lock<std::timed_mutex>;
-  Turn take_turn() { return Turn(mutex_); }
+  /// The watchdog's thread calls MPI too, so every call needs this lock. Tasks and the
+  /// conditions of waits run with it held.
+  using Lock = std::unique_lock<std::timed_mutex>;
+  Lock lock() { return Lock(mutex_); }
 
-  /// It is false if the turn does not come soon.
-  Turn try_turn();
+  /// The result is false if the lock is not free within 100 ms.
+  Lock try_lock();
 
-  /// Until when a rank that has failed waits to see whether the others fail with it.
-  Clock::time_point end_of_patience() const;
+  /// How long a failed rank waits to see whether the others have failed too.
+  Clock::time_point failure_deadline() const;
 
   /// Advances the task from now on, until it has finished.
   void add(Task& task);
   void finish(const Task& task);
 
-  /// For a task that is dropped after a failure. If it cannot be finished soon, this rank is
-  /// stranded: MPI holds addresses that are about to be freed, and may only be told to abort.
+  /// For a task that is dropped after a failure. If it cannot be finished soon, MPI is left
+  /// broken: it holds addresses that are about to be freed, so the only safe call is MPI_Abort.
   void abandon(const Task& task) noexcept;
-  bool is_stranded() const { return is_stranded_; }
+  bool is_broken() const { return is_broken_; }
 
-  /// Advances every task. Returns whether any got further.
+  /// Advances every task. Returns whether any made progress.
   bool poll();
 
-  /// Polls until `is_over`, and leaves the core to others meanwhile. False if time ran out.
-  bool wait_until(const std::function<bool()>& is_over,
+  /// Polls until `is_done`, yielding the core in between. Returns false on a timeout.
+  bool wait_until(const std::function<bool()>& is_done,
                   Clock::time_point deadline = Clock::time_point::max());
 
-  /// Host memory for data in passing.
+  /// Host memory for temporary receive buffers.
   Arena& scratch() { return scratch_; }
 
  private:
   bool has_finished(const Task& task) const;
 
-  Heartbeat& pulse_;
+  Heartbeat& heartbeat_;
   std::timed_mutex mutex_;
   std::vector<Task*> tasks_;
-  std::atomic<bool> is_stranded_ = false;
+  std::atomic<bool> is_broken_ = false;
   Arena scratch_;
 };
 

@@ -1,11 +1,11 @@
-#include "comm/mpi/start.h"
+#include "comm/transport.h"
 
 namespace megalith {
 
 std::string mpi_library() { return {}; }
 
-std::unique_ptr<World> start_mpi(const std::shared_ptr<Heartbeat>& pulse) {
-  return std::make_unique<World>(1, 0, pulse);
+std::unique_ptr<World> start_mpi(const std::shared_ptr<Heartbeat>& heartbeat) {
+  return std::make_unique<World>(1, 0, heartbeat);
 }
 
 }  // namespace megalith

@@ -12,7 +12,7 @@ if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   target_include_directories(megalith_comm SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   target_compile_definitions(megalith_comm PRIVATE MEGALITH_NCCL_FOLDER="${folder}")
 else()
-  message(WARNING "Building without NCCL, so GPUs will talk through the host: it was not found. "
+  message(WARNING "Building without NCCL, so GPUs will communicate through host memory: it was not found. "
                   "Install it, or name its folder with -DNCCL_ROOT=.")
   target_sources(megalith_comm PRIVATE without_nccl.cpp)
 endif()

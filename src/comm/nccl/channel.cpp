@@ -12,8 +12,8 @@ ncclDataType_t type_of(const Tensor& x) {
   return x.type() == DType::kF64 ? ncclFloat64 : ncclFloat32;
 }
 
-/// A transfer that queues behind a matrix product holds up other ranks too.
-Owned<cudaStream_t> create_urgent_stream() {
+/// A transfer that queues behind a GEMM delays the other ranks too.
+Owned<cudaStream_t> create_high_priority_stream() {
   int highest = 0;
   check_cuda(cudaDeviceGetStreamPriorityRange(nullptr, &highest), "create a stream");
   cudaStream_t stream = nullptr;
@@ -36,13 +36,13 @@ class Channel::Queued final : public Transfer {
   Event end_;
 };
 
-Channel::Channel(cudaStream_t compute, const Communicator& parent, int colour, int rank,
-                 int most_ctas)
+Channel::Channel(cudaStream_t compute, const Communicator& parent, int color, int rank,
+                 int max_ctas)
     : nccl_(parent.nccl()),
       compute_(compute),
       rank_(rank),
-      stream_(create_urgent_stream()),
-      communicator_(parent, colour, rank, most_ctas) {}
+      stream_(create_high_priority_stream()),
+      communicator_(parent, color, rank, max_ctas) {}
 
 // After a failure its work may never end, and the communicator is aborted instead.
 Channel::~Channel() {
@@ -78,16 +78,16 @@ void Channel::queue(const Message& message) {
 }
 
 void Channel::queue_all_to_all(const Message& message) {
-  const auto queue_parcels = [&](auto* function, const Tensor& x, const auto& parcels) {
-    for (const auto& [peer, elements] : parcels) {
+  const auto queue_slices = [&](auto* function, const Tensor& x, const auto& slices) {
+    for (const auto& [peer, elements] : slices) {
       const Tensor part = x.view({1, elements.count}, elements.first);
       // The end of the group reports their errors.
       function(part.data(), part.bytes(), ncclUint8, peer, communicator_.get(), stream_.get());
     }
   };
   nccl_.check(nccl_.group_start(), "start an all-to-all");
-  queue_parcels(nccl_.send, message.from, message.sent);
-  queue_parcels(nccl_.receive, message.to, message.received);
+  queue_slices(nccl_.send, message.from, message.sent);
+  queue_slices(nccl_.receive, message.to, message.received);
   nccl_.check(nccl_.group_end(), "start an all-to-all");
 }
 
@@ -103,7 +103,7 @@ Channel::Event Channel::record(cudaStream_t stream) {
   return event;
 }
 
-// A stream waits for what the event holds at this moment, so the event is free again at once.
+// A stream waits for the event's state at the time of the call, so the event can be reused at once.
 void Channel::await(cudaStream_t stream, Event event) {
   check_cuda(cudaStreamWaitEvent(stream, event.get(), 0), "order two streams");
   spare_events_.push_back(std::move(event));

@@ -1,4 +1,4 @@
-// A communicator of NCCL's with the stream on which it runs.
+// An NCCL communicator and its CUDA stream.
 #pragma once
 
 #include <memory>
@@ -10,18 +10,18 @@
 
 namespace megalith {
 
-/// Its transfers run one after the other, beside the work of the device and of other channels.
+/// Its transfers run in order, and overlap with computation and with other channels.
 class Channel {
  public:
   /// Its communicator is split from `parent`. `compute` is the device's stream.
-  Channel(cudaStream_t compute, const Communicator& parent, int colour, int rank, int most_ctas);
+  Channel(cudaStream_t compute, const Communicator& parent, int color, int rank, int max_ctas);
   Channel(const Channel&) = delete;
   Channel& operator=(const Channel&) = delete;
   ~Channel();
 
   const Communicator& communicator() const { return communicator_; }
 
-  /// A send or a receive is for the other one of two ranks.
+  /// Sends and receives need a channel of exactly two ranks.
   std::unique_ptr<Transfer> start(const Message& message);
 
  private:

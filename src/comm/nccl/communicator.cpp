@@ -10,9 +10,9 @@ namespace megalith {
 namespace {
 
 /// Communicators that shared their resources would wait for each other.
-ncclConfig_t config_of(int most_ctas) {
+ncclConfig_t config_of(int max_ctas) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.maxCTAs = most_ctas;
+  config.maxCTAs = max_ctas;
   config.splitShare = 0;
   return config;
 }
@@ -21,9 +21,8 @@ ncclConfig_t config_of(int most_ctas) {
 
 void Nccl::check(ncclResult_t status, const char* action) const {
   if (status == ncclSuccess) return;
-  fail(
-      "NCCL cannot {}: {} ({}); NCCL_DEBUG=INFO says more, and --distributed-backend mpi avoids it",
-      action, error_name(status), last_error(nullptr));
+  fail("NCCL cannot {}: {} ({}); set NCCL_DEBUG=INFO for details, or use --distributed-backend mpi",
+       action, error_name(status), last_error(nullptr));
 }
 
 std::string Nccl::fault() {
@@ -32,15 +31,15 @@ std::string Nccl::fault() {
     ncclResult_t state = ncclSuccess;
     get_async_error(communicator, &state);
     if (state != ncclSuccess && state != ncclInProgress) {
-      return fmt::format("has an NCCL error: {} ({}); NCCL_DEBUG=INFO says more", error_name(state),
-                         last_error(communicator));
+      return fmt::format("has an NCCL error: {} ({}); set NCCL_DEBUG=INFO for details",
+                         error_name(state), last_error(communicator));
     }
   }
   return {};
 }
 
 void Nccl::abort_all() {
-  // At once, because each abort frees memory, which waits for the kernels of the others.
+  // In parallel, because each abort frees memory, which waits for the other communicators' kernels.
   std::vector<std::jthread> threads;
   const std::scoped_lock lock(mutex_);
   for (ncclComm_t communicator : std::exchange(communicators_, {})) {
@@ -48,21 +47,21 @@ void Nccl::abort_all() {
   }
 }
 
-Communicator::Communicator(Nccl& nccl, const ncclUniqueId& id, int size, int rank, int most_ctas)
+Communicator::Communicator(Nccl& nccl, const ncclUniqueId& id, int size, int rank, int max_ctas)
     : nccl_(nccl) {
-  ncclConfig_t config = config_of(most_ctas);
+  ncclConfig_t config = config_of(max_ctas);
   nccl_.check(nccl_.join(&handle_, size, id, rank, &config), "join the other ranks");
-  enlist();
+  register_handle();
 }
 
-Communicator::Communicator(const Communicator& parent, int colour, int rank, int most_ctas)
+Communicator::Communicator(const Communicator& parent, int color, int rank, int max_ctas)
     : nccl_(parent.nccl_) {
-  ncclConfig_t config = config_of(most_ctas);
-  nccl_.check(nccl_.split(parent.handle_, colour, rank, &handle_, &config), "form a group");
-  if (handle_ != nullptr) enlist();
+  ncclConfig_t config = config_of(max_ctas);
+  nccl_.check(nccl_.split(parent.handle_, color, rank, &handle_, &config), "create a group");
+  if (handle_ != nullptr) register_handle();
 }
 
-void Communicator::enlist() {
+void Communicator::register_handle() {
   const std::scoped_lock lock(nccl_.mutex_);
   nccl_.communicators_.push_back(handle_);
 }

@@ -1,4 +1,4 @@
-// NCCL's functions, and its communicators.
+// The dynamically loaded NCCL library, and its communicators.
 #pragma once
 
 #include <nccl.h>
@@ -16,10 +16,10 @@ class Nccl {
  public:
   explicit Nccl(void* library) : library_(library) {}
 
-  /// Throws "NCCL cannot <action>: ..." unless all is well.
+  /// Throws "NCCL cannot <action>: ..." unless the status is ncclSuccess.
   void check(ncclResult_t status, const char* action) const;
 
-  /// What has gone wrong in the background, as on the network; empty if nothing. For any thread.
+  /// An asynchronous error, such as a network failure, or "". Any thread may call it.
   std::string fault();
 
  private:
@@ -34,7 +34,7 @@ class Nccl {
   void abort_all();
 
   void* library_;
-  std::mutex mutex_;  // For the list.
+  std::mutex mutex_;  // Guards the list.
   std::vector<ncclComm_t> communicators_;
 
  public:
@@ -61,12 +61,12 @@ class Nccl {
 
 class Communicator {
  public:
-  /// Returns when all `size` ranks have come with the same id.
-  Communicator(Nccl& nccl, const ncclUniqueId& id, int size, int rank, int most_ctas);
+  /// Returns when all `size` ranks have joined with the same id.
+  Communicator(Nccl& nccl, const ncclUniqueId& id, int size, int rank, int max_ctas);
 
-  /// All ranks of `parent` call this together, and those of one colour share the result. A rank
+  /// All ranks of `parent` call this together, and those of one color share the result. A rank
   /// with NCCL_SPLIT_NOCOLOR gets none.
-  Communicator(const Communicator& parent, int colour, int rank, int most_ctas);
+  Communicator(const Communicator& parent, int color, int rank, int max_ctas);
 
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -76,7 +76,7 @@ class Communicator {
   ncclComm_t get() const { return handle_; }
 
  private:
-  void enlist();
+  void register_handle();
 
   Nccl& nccl_;
   ncclComm_t handle_ = nullptr;

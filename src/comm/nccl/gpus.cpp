@@ -7,10 +7,11 @@
 namespace megalith {
 
 std::string gpu_address() {
-  int card = 0;
-  check_cuda(cudaGetDevice(&card), "name the GPU");
+  int gpu = 0;
+  check_cuda(cudaGetDevice(&gpu), "get the GPU's PCI address");
   std::array<char, 32> address{};
-  check_cuda(cudaDeviceGetPCIBusId(address.data(), address.size(), card), "name the GPU");
+  check_cuda(cudaDeviceGetPCIBusId(address.data(), address.size(), gpu),
+             "get the GPU's PCI address");
   return address.data();
 }
 

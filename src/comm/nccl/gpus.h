@@ -1,4 +1,4 @@
-// The way to transfers between GPUs from code that knows no vendor header.
+// What the rest of the engine needs from CUDA and NCCL to communicate, without vendor headers.
 #pragma once
 
 #include <string>
@@ -10,15 +10,15 @@ namespace megalith {
 /// The PCI address of this thread's GPU.
 std::string gpu_address();
 
-/// Host memory that a GPU can copy to directly, for an Arena.
+/// Pinned host memory for an Arena.
 std::shared_ptr<std::byte> reserve_pinned_memory(int64_t bytes);
 
 struct OpenedNccl {
-  Carrier carrier;    ///< None without NCCL.
-  std::string state;  ///< "NCCL 2.28.3", or why there is none.
+  LinkWrapper wrapper;  ///< Empty without NCCL.
+  std::string state;    ///< "NCCL 2.28.3", or why NCCL is unavailable.
 };
 
-/// Loads the library, which needs no GPU. The carrier refers to the world.
+/// Loads the library, which needs no GPU. The wrapper refers to the world.
 OpenedNccl open_nccl(World& world);
 
 }  // namespace megalith

@@ -1,58 +1,60 @@
 // Collectives between GPUs, ordered with the device's work by events and never by the host.
 //
-// Only one communicator, of all ranks, is set up from nothing. The others are split from it.
+// Only the root communicator, of all ranks, is initialized from an id. The others are split from
+// it.
 //
 // NCCL runs a communicator's operations in order, and a send ends only when it is received. So each
 // route has a communicator of two ranks to itself. NCCL also connects two ranks at their first
 // message, and blocks the host until both are there, so each route is used once as it is opened.
-// The first collective of each kind may still wait for the group, whose ranks all come to it.
+// The first collective of each kind may still block, but all ranks of the group reach it.
 #include <algorithm>
 #include <cstring>
 #include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "comm/heartbeat.h"
 #include "comm/nccl/channel.h"
 #include "comm/nccl/gpus.h"
 #include "comm/nccl/limits.h"
-#include "comm/pulse.h"
 #include "device/cuda/cuda_device.h"
 
 namespace megalith {
 namespace {
 
-/// Only one rank of a communicator may make its id.
-ncclUniqueId id_of_first_rank(Nccl& nccl, World& world) {
+/// Only one rank of a communicator may create its id.
+ncclUniqueId broadcast_unique_id(Nccl& nccl, World& world) {
   ncclUniqueId id{};
   world.together([&] {
-    if (world.is_first()) nccl.check(nccl.get_id(&id), "make an id");
+    if (world.is_first()) nccl.check(nccl.get_id(&id), "create a unique id");
   });
   const std::string own = world.is_first() ? std::string(id.internal, sizeof id.internal) : "";
   world.exchange(own).front().copy(id.internal, sizeof id.internal);
   return id;
 }
 
-/// The communicator of all ranks. While it lives, the watchdog asks NCCL for faults.
+/// The communicator of all ranks. While it exists, the heartbeat reports NCCL's errors.
 class Root {
  public:
   Root(Nccl& nccl, World& world)
-      : pulse_(world.pulse()),
-        communicator_(nccl, id_of_first_rank(nccl, world), world.size(), world.rank(), kRootCtas) {
-    pulse_.set_transport_check([&nccl] { return nccl.fault(); });
+      : heartbeat_(world.heartbeat()),
+        communicator_(nccl, broadcast_unique_id(nccl, world), world.size(), world.rank(),
+                      kRootCtas) {
+    heartbeat_.set_transport_check([&nccl] { return nccl.fault(); });
   }
 
   Root(const Root&) = delete;
   Root& operator=(const Root&) = delete;
-  ~Root() { pulse_.set_transport_check({}); }
+  ~Root() { heartbeat_.set_transport_check({}); }
 
   const Communicator& communicator() const { return communicator_; }
 
  private:
-  Heartbeat& pulse_;
+  Heartbeat& heartbeat_;
   Communicator communicator_;
 };
 
-/// Takes as many routes as share no rank, since one split can open those.
+/// Removes and returns routes that share no rank, which a single split can open.
 std::vector<Route> take_disjoint(std::vector<Route>& routes) {
   std::vector<Route> taken;
   std::vector<Route> left;
@@ -72,11 +74,11 @@ class NcclLink final : public Link {
       : root_(std::move(root)),
         device_(device),
         place_(place),
-        collectives_(device.stream(), root_->communicator(), place.colour, place.rank,
-                     most_nccl_ctas(place.use)) {}
+        collectives_(device.stream(), root_->communicator(), place.color, place.rank,
+                     max_nccl_ctas(place.use)) {}
 
   void open_routes() override {
-    for (std::vector<Route> left = routes_among(place_.size); !left.empty();) {
+    for (std::vector<Route> left = pipeline_routes(place_.size); !left.empty();) {
       const std::vector<Route> round = take_disjoint(left);
       const auto own = std::ranges::find_if(
           round, [&](const Route& route) { return route.touches(place_.rank); });
@@ -89,7 +91,7 @@ class NcclLink final : public Link {
   }
 
   std::unique_ptr<Transfer> start(const Message& message) override {
-    if (!is_for_one_peer(message)) return collectives_.start(message);
+    if (!is_point_to_point(message)) return collectives_.start(message);
     const Route route = message.kind == Collective::kSend
                             ? Route{message.lane, place_.rank, message.peer}
                             : Route{message.lane, message.peer, place_.rank};
@@ -133,7 +135,7 @@ OpenedNccl open_nccl(World& world) {
     return {.state = fmt::format("{} is not on LD_LIBRARY_PATH, or cannot be loaded", name)};
   const auto nccl = std::make_shared<Nccl>(library);
   int version = 0;
-  nccl->check(nccl->get_version(&version), "tell its version");
+  nccl->check(nccl->get_version(&version), "report its version");
   return {[nccl, &world, shared = std::make_shared<std::weak_ptr<Root>>()](
               Device& device, std::unique_ptr<Link> /*host*/, const GroupPlace& place) {
             std::shared_ptr<Root> root = shared->lock();

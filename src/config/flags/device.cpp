@@ -2,9 +2,10 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "cluster/local_rank.h"
 #include "comm/failure.h"
-#include "comm/pulse.h"
-#include "comm/seat.h"
+#include "comm/heartbeat.h"
+#include "comm/nccl/gpus.h"
 #include "comm/transport.h"
 #include "config/options/options.h"
 
@@ -70,7 +71,7 @@ void add_backend_flag(Options& options, std::string& backend) {
 }
 
 void add_timeout_flag(Options& options, double& minutes) {
-  minutes = kUsualTimeoutMinutes;
+  minutes = kDefaultTimeoutMinutes;
   options.add(kTimeoutFlag, minutes, kTimeoutRange,
               "The job ends within this time if a rank dies or hangs. Operations that keep making "
               "progress may take longer.");
@@ -78,7 +79,7 @@ void add_timeout_flag(Options& options, double& minutes) {
 
 std::optional<double> early_timeout_minutes(std::span<const std::string> words) {
   if (words.empty() || words.front() != "train") return std::nullopt;
-  double minutes = kUsualTimeoutMinutes;
+  double minutes = kDefaultTimeoutMinutes;
   attempt([&] {
     if (const auto word = typed_value(words, kTimeoutFlag))
       minutes = parse_number<double>(kTimeoutFlag, *word, kTimeoutRange);
@@ -95,20 +96,23 @@ std::unique_ptr<Device> open_rank(World& world, DeviceSettings& settings,
     settings.kind = device->kind();
     return device;
   }
-  const LocalRank seat = take_seat(world);
-  settings.local_rank = seat.local_rank;
-  if (settings.threads == 0) settings.threads = seat.cores;
+  const LocalRank local = find_local_rank(world);
+  settings.local_rank = local.local_rank;
+  if (settings.threads == 0) settings.threads = local.cores;
   std::unique_ptr<Device> device;
   world.together([&] { device = open_and_announce(settings); });
   settings.kind = device->kind();
   choose_transport(world, *device, backend);
-  note("ranks: {} on {} host{}, over {}", world.size(), seat.hosts, seat.hosts == 1 ? "" : "s",
+  if constexpr (kCudaIsBuilt) {
+    if (device->kind() == DeviceKind::kCuda) bind_near_gpu(world, local, gpu_address());
+  }
+  note("ranks: {} on {} host{}, over {}", world.size(), local.hosts, local.hosts == 1 ? "" : "s",
        world.transport().name);
-  if (device->kind() == DeviceKind::kCpu && seat.idle_cores > 0) {
+  if (device->kind() == DeviceKind::kCpu && local.idle_cores > 0) {
     note(
         "the ranks are bound to cores that leave {} of this host's idle; mpiexec --bind-to none "
         "frees them",
-        seat.idle_cores);
+        local.idle_cores);
   }
   return device;
 }

@@ -2,7 +2,6 @@
 #include "text/corpus/byte_source.h"
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include <cstdio>
 #include <utility>
 
+#include "base/child_process.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/integers.h"
@@ -35,22 +35,6 @@ Stream open_stream(int descriptor, const char* mode) {
   return stream;
 }
 
-pid_t start(std::vector<std::string> words, std::FILE* output, std::FILE* errors) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(output), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, fileno(errors), STDERR_FILENO);
-  pid_t child = 0;
-  const int error = posix_spawn(&child, pointers[0], &actions, nullptr, pointers.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) fail("cannot start {}: {}", words[0], std::generic_category().message(error));
-  return child;
-}
-
 class ParquetSource : public ByteSource {
  public:
   ParquetSource(const std::string& path, std::vector<std::string> words) : path_(path) {
@@ -58,7 +42,8 @@ class ParquetSource : public ByteSource {
     if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot make a pipe: {}", system_reason());
     rows_ = open_stream(ends[0], "r");
     words.insert(words.begin(), {reader_program(), path});
-    child_ = start(std::move(words), open_stream(ends[1], "w").get(), errors_.get());
+    const Stream output = open_stream(ends[1], "w");
+    child_ = spawn(std::move(words), {.output = ends[1], .errors = fileno(errors_.get())});
   }
 
   ~ParquetSource() override {

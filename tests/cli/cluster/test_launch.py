@@ -147,7 +147,7 @@ def test_a_pbs_job_gets_a_rank_for_each_gpu_and_forwards_no_gpu_ids(site):
     line = site.line(CUDA_VISIBLE_DEVICES="GPU-1,GPU-2,GPU-3,GPU-4", **job)
     assert line == "env -u CUDA_VISIBLE_DEVICES mpiexec -n 8 --ppn 4 --cpu-bind none"
     uneven = site.file("a:1\nb:2\n")
-    assert "as many ranks on every host" in site.refusal("--hostfile", uneven, "train")
+    assert "the same number of ranks on every host" in site.refusal("--hostfile", uneven, "train")
 
 
 def test_a_slurm_job_is_started_by_srun(site):

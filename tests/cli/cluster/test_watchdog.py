@@ -56,7 +56,7 @@ def is_in(phase, process):
     """Whether the rank is in that phase, judging by the message that its death reporter holds."""
     for descriptor in Path(f"/proc/{process}/fd").iterdir():
         with suppress(OSError):
-            if "last-words" in str(descriptor.readlink()):
+            if "death-report" in str(descriptor.readlink()):
                 return phase in descriptor.read_text().splitlines()[0]
     return False
 

@@ -1,4 +1,4 @@
-#include "base/free_memory.h"
+#include "base/memory_limits.h"
 
 #include <gtest/gtest.h>
 

@@ -16,12 +16,12 @@ TEST(Nccl, DISABLED_GivesALoneRankItsOwnValues) {
   World alone;
   OpenedNccl nccl;
   if constexpr (kCudaIsBuilt) nccl = open_nccl(alone);
-  ASSERT_TRUE(nccl.carrier) << nccl.state;
-  const auto link = nccl.carrier(*gpu, nullptr, {});
+  ASSERT_TRUE(nccl.wrapper) << nccl.state;
+  const auto link = nccl.wrapper(*gpu, nullptr, {});
   constexpr Shape kShape = {1, 251};
   std::vector<float> values(kShape.size());
   std::iota(values.begin(), values.end(), 1.0F);
-  const std::vector<Parcel> all = {{0, {0, kShape.size()}}};
+  const std::vector<PeerSlice> all = {{0, {0, kShape.size()}}};
   using enum Collective;
   for (const DType type : {DType::kF32, DType::kBF16, DType::kF16}) {
     for (const Collective kind : {kAllReduce, kAllGather, kReduceScatter, kAllToAll}) {
@@ -31,7 +31,7 @@ TEST(Nccl, DISABLED_GivesALoneRankItsOwnValues) {
                             : tensor_of(*gpu, std::vector<float>(values.size()), kShape, type);
       const Message message{.kind = kind, .from = from, .to = to, .sent = all, .received = all};
       link->start(message)->wait();
-      EXPECT_EQ(values_of(*gpu, to), values) << operation_of(kind) << " in " << name_of(type);
+      EXPECT_EQ(values_of(*gpu, to), values) << collective_name(kind) << " in " << name_of(type);
     }
   }
 }

@@ -1,0 +1,1 @@
+megalith_layer(cluster megalith_comm)

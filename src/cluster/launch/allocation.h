@@ -1,0 +1,50 @@
+// The hosts that a job may use, and how many ranks each gets. Nothing here contacts a host: the
+// others are assumed to have the GPUs and cores of this one, unless a scheduler or a file says
+// more.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace megalith {
+
+enum class HostSource { kThisMachine, kHostFile, kPbs, kSlurm };
+
+struct RankRequest {
+  Path host_file;  ///< It takes precedence over a scheduler's hosts.
+  std::optional<int64_t> ranks;
+  std::optional<int64_t> ranks_per_host;
+  bool uses_gpus = true;
+};
+
+struct HostRanks {
+  std::string name;
+  int64_t ranks = 0;
+};
+
+struct Allocation {
+  HostSource source = HostSource::kThisMachine;
+  std::vector<HostRanks> hosts;  ///< Those that get ranks, in rank order.
+  int64_t gpus = 0;              ///< Per host.
+  int64_t cores = 0;             ///< Exclusive to the job, per host; 0 if unknown.
+
+  int64_t ranks() const;
+  int64_t max_ranks_per_host() const;
+
+  /// Whether all hosts get as many ranks as the first, except the last, which may get fewer.
+  bool is_even() const;
+
+  /// For messages: "8 ranks on 2 hosts of the PBS job, with 4 GPUs each".
+  std::string description() const;
+};
+
+/// A host gets a rank for each slot of a host file, or else for each GPU, or else for each task
+/// that it is listed for. Fewer ranks fill the hosts in order; more are refused where hosts have
+/// slots or GPUs, and otherwise spread evenly.
+Allocation find_allocation(const RankRequest& request);
+
+}  // namespace megalith

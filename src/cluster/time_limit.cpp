@@ -1,0 +1,111 @@
+#include "cluster/time_limit.h"
+
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <ctime>
+#include <sstream>
+#include <utility>
+#include <vector>
+
+#include "base/child_process.h"
+#include "base/environment.h"
+#include "base/error.h"
+
+namespace megalith {
+namespace {
+
+using Seconds = std::chrono::duration<double>;
+
+Seconds time_since(std::time_t timestamp) {
+  // In double, because the clock's integer nanoseconds overflow beyond five centuries.
+  const Seconds now = std::chrono::system_clock::now().time_since_epoch();
+  return now - Seconds(timestamp);
+}
+
+/// Finds a line "    name = value" in the output of qstat -f.
+std::string attribute(const std::string& report, const std::string& name) {
+  const std::string label = " " + name + " = ";
+  const size_t at = report.find(label);
+  if (at == std::string::npos) return "";
+  return report.substr(at + label.size(), report.find('\n', at) - at - label.size());
+}
+
+/// PBS updates resources_used.walltime only every two minutes, so the start time is preferred.
+Seconds time_used(const std::string& report) {
+  std::tm start{};
+  start.tm_isdst = -1;
+  if (strptime(attribute(report, "stime").c_str(), "%a %b %d %T %Y", &start) != nullptr)
+    return time_since(std::mktime(&start));
+  return parse_duration(attribute(report, "resources_used.walltime"))
+      .value_or(std::chrono::seconds(0));
+}
+
+/// Empty if the program is missing or does not answer.
+std::string output_of(std::vector<std::string> command) {
+  try {
+    return ChildProcess(std::move(command)).finish(std::chrono::seconds(10)).value_or("");
+  } catch (const Error&) {
+    return "";
+  }
+}
+
+std::optional<TimeLimit> ask_slurm(const char* job) {
+  const std::string answer = output_of({"squeue", "-h", "-j", job, "-o", "%L"});
+  if (const auto left = parse_duration(answer)) return TimeLimit{*left, "squeue"};
+  if (answer.empty()) note("warning: squeue did not report the time limit of job {}", job);
+  return std::nullopt;
+}
+
+/// PBS writes the list of a job's nodes as the job starts.
+Seconds age_of_node_file() {
+  const char* path = std::getenv("PBS_NODEFILE");
+  struct stat status{};
+  return path != nullptr && stat(path, &status) == 0 ? time_since(status.st_mtime) : Seconds(0);
+}
+
+std::optional<TimeLimit> ask_pbs(const char* job) {
+  const std::string report = output_of({"qstat", "-f", job});
+  if (const auto left = pbs_time_left(report)) return TimeLimit{*left, "qstat"};
+  if (const auto limit = parse_duration(std::string(env_string("PBS_WALLTIME"))))
+    return TimeLimit{*limit - age_of_node_file(), "PBS_WALLTIME"};
+  if (report.empty()) note("warning: qstat did not report the time limit of job {}", job);
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Seconds> parse_duration(const std::string& text) {
+  constexpr int kMaxFields = 4;
+  std::istringstream fields(text);
+  double days = 0;
+  double seconds = 0;
+  uint32_t number = 0;
+  for (int field = 0; field < kMaxFields && fields >> number; ++field) {
+    const int next = fields.get();
+    if (next == '-') {
+      days = number;
+      continue;
+    }
+    seconds = 60 * seconds + number;
+    if (next != ':') return Seconds(86400 * days + seconds);
+  }
+  return std::nullopt;
+}
+
+std::optional<Seconds> pbs_time_left(const std::string& report) {
+  const auto limit = parse_duration(attribute(report, "Resource_List.walltime"));
+  return limit ? std::optional(*limit - time_used(report)) : std::nullopt;
+}
+
+std::optional<TimeLimit> find_time_limit() {
+  if (const char* end = std::getenv("SLURM_JOB_END_TIME")) {
+    if (const auto timestamp = parse_duration(end))
+      return TimeLimit{*timestamp - time_since(0), "SLURM_JOB_END_TIME"};
+  }
+  if (const char* job = std::getenv("SLURM_JOB_ID")) return ask_slurm(job);
+  if (const char* job = std::getenv("PBS_JOBID")) return ask_pbs(job);
+  return std::nullopt;
+}
+
+}  // namespace megalith
