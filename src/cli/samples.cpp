@@ -49,7 +49,7 @@ Json to_json(const HostBatch& sample, const DataSettings& settings) {
   Json line{
       {"input_ids", padded(inputs, length, pad)},
       {"labels", padded(sample.labels, has_decoder ? settings.decoder_length : length, kNoLabel)}};
-  if (settings.objective == Objective::kNextToken) return line;
+  if (packs_documents(settings.objective)) return line;
   line["attention_mask"] = padded(Ids(inputs.size(), 1), length, 0);
   if (has_decoder) {
     line["decoder_input_ids"] = padded(sample.tokens, settings.decoder_length, pad);

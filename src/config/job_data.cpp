@@ -51,11 +51,11 @@ DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
   data.objective = objective_of(task.family);
   set_noise(options, flags.data.noise, task.has_sentence_head, data);
   report_ignored_data_flags(options, flags.data, data);
-  if (data.objective != Objective::kNextToken) data.eod_rules = {};
+  if (!packs_documents(data.objective)) data.eod_rules = {};
   if (origin.tokenizer) {
     data.eod = origin.tokenizer->eod();
     data.tokenizer_fingerprint = origin.tokenizer->stamp().fingerprint;
-    if (data.objective != Objective::kNextToken) data.roles = origin.tokenizer->roles();
+    if (!packs_documents(data.objective)) data.roles = origin.tokenizer->roles();
   }
   const BatchFlags& batch = flags.batch;
   if (saved.megatron.planned_samples && !batch.iterations && !batch.samples && !batch.tokens) {

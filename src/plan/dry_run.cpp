@@ -38,7 +38,7 @@ class DryWorld final : public World {
 };
 
 bool has_ragged_batches(const DataSettings& samples) {
-  return samples.objective != Objective::kNextToken || samples.eod_rules.reset_attention;
+  return !packs_documents(samples.objective) || samples.eod_rules.reset_attention;
 }
 
 Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {

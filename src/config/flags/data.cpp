@@ -162,8 +162,8 @@ void report_ignored_data_flags(const Options& options, const DataFlags& flags,
   } else if (!data.paths.empty()) {
     options.report_ignored({"--split"}, "with separate files for each split");
   }
-  const bool is_gpt = data.objective == Objective::kNextToken;
-  if (!is_gpt) {
+  const bool is_packed = packs_documents(data.objective);
+  if (!is_packed) {
     options.report_ignored({"--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask"},
                            "when each sample comes from one document");
   }
@@ -173,7 +173,7 @@ void report_ignored_data_flags(const Options& options, const DataFlags& flags,
          "--dataloader-type"},
         "in the stream order, which is endless and always mixes the files");
   }
-  if (!is_gpt) options.report_ignored({"--train-data-exact-num-epochs"}, "without --model gpt");
+  if (!is_packed) options.report_ignored({"--train-data-exact-num-epochs"}, "without --model gpt");
   if (!data.paths.empty() && data.paths.front().group.empty()) {
     options.report_ignored({"--shuffle-sample-in-corpus", "--blend-sample-in-corpus"},
                            "without a --data-file-list of three columns");

@@ -44,7 +44,7 @@ Json sample_facts(const DataSettings& data) {
              {"--shuffle-sample-in-corpus", data.megatron.shuffles_groups},
              {"--blend-sample-in-corpus", data.megatron.blends_groups}};
   if (!data.paths.empty()) add_source_facts(data, facts);
-  if (data.objective == Objective::kNextToken) {
+  if (packs_documents(data.objective)) {
     facts["--train-data-exact-num-epochs"] = data.megatron.training_epochs.value_or(0);
     facts["--eod-mask-loss"] = data.eod_rules.mask_loss;
     facts["--reset-attention-mask"] = data.eod_rules.reset_attention;

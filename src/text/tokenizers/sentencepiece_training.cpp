@@ -142,7 +142,7 @@ std::string train_tokenizer(const TokenizerTrainingSettings& settings) {
   }
   output.write(model);
   output.commit();
-  return fmt::format("{}wrote {}: {} tokens, trained on {} of {} bytes of text\n", summary,
+  return fmt::format("{}wrote {}: {} tokens, learned from {} of {} bytes of text\n", summary,
                      settings.output.string(), size, sample.bytes(), sample.offered_bytes());
 }
 
