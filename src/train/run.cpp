@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "cluster/stop_signals.h"
 #include "comm/heartbeat.h"
 #include "comm/world.h"
 #include "data/files/watched_file.h"
