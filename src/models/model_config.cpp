@@ -11,6 +11,8 @@ namespace {
 constexpr int64_t kMaxLayers = 1 << 14;
 constexpr int64_t kMaxHeads = 1 << 16;  // A dropout mask has 16 bits for the head.
 constexpr int64_t kMaxPositions = 1 << 30;
+constexpr double kMinLogitCap = 1e-3;
+constexpr double kMaxLogitCap = 1e6;
 constexpr int64_t kMaxExperts = 1 << 12;
 
 void check_experts(const nn::MoeSettings& experts, int64_t blocks) {
@@ -56,9 +58,11 @@ void ModelConfig::add_position_fields(FieldTable& table) {
       .changes(positions == nn::Positions::kRelative ? Change::kFreely : Change::kNever)
       .flag("--max-position-embeddings", "The longest sequence that the model takes. Default: "
             "--seq-length.");
-  table.add("positions", positions, {"learned", "rotary", "none", "relative"})
+  table.add("positions", positions, {"learned", "rotary", "none", "relative", "alibi"})
       .toggle("--use-rotary-position-embeddings", "rotary",
-              "Rotary position embeddings (RoPE) in place of learned ones.");
+              "Rotary position embeddings (RoPE) in place of learned ones.")
+      .toggle("--use-alibi-position-embeddings", "alibi", "ALiBi in place of learned positions, as "
+              "in BLOOM: each head's attention scores fall linearly with the distance.");
   table.add("window", attention.mask.window).size(kMaxPositions).or_zero()
       .flag("--sliding-window", "Sliding-window attention, as in Mistral: a token sees only this "
             "many tokens, itself included.");
@@ -114,6 +118,26 @@ void ModelConfig::add_block_fields(FieldTable& table) {
   table.add("tied", vocabulary.is_tied)
       .toggle("--untie-embeddings-and-output-weights", false,
               "Gives the output head its own matrix instead of the word embeddings.");
+}
+
+void ModelConfig::add_softmax_fields(FieldTable& table) {
+  const auto cap = [&](const char* key, std::optional<double>& member) -> Field& {
+    return table.add(key, member).at_least(kMinLogitCap).at_most(kMaxLogitCap)
+        .stored_if(member.has_value());
+  };
+  cap("attention_logit_cap", attention.logit_cap)
+      .flag("--attn-logit-softcapping", "Soft-caps each attention score s to X tanh(s / X), as in "
+            "Gemma 2.");
+  cap("final_logit_cap", vocabulary.logit_cap)
+      .flag("--final-logit-softcapping", "Soft-caps the output logits in the same way.");
+  table.add("attention_sinks", attention.has_sinks).stored_if(attention.has_sinks)
+      .choice("--softmax-type", {{"vanilla", false}, {"learnable", true}}, "With learnable, each "
+              "head has an attention sink, as in gpt-oss: a learned logit that joins the "
+              "denominator of its softmax. Default: vanilla.");
+  table.add("z_loss_weight", vocabulary.z_loss_weight).at_least(0).changes()
+      .stored_if(vocabulary.z_loss_weight > 0)
+      .flag("--z-loss-coeff", "Adds this many times the mean squared log-sum-exp of the output "
+            "logits to the loss, as in PaLM. It is logged as z_loss. Default: 0.");
 }
 
 void ModelConfig::add_training_fields(FieldTable& table) {
@@ -174,6 +198,7 @@ FieldTable ModelConfig::fields() {
   add_size_fields(table);
   add_position_fields(table);
   add_block_fields(table);
+  add_softmax_fields(table);
   add_training_fields(table);
   add_expert_fields(table);
   return table;

@@ -67,6 +67,7 @@ struct ModelConfig : nn::StackSettings {
   void add_size_fields(FieldTable& table);
   void add_position_fields(FieldTable& table);
   void add_block_fields(FieldTable& table);
+  void add_softmax_fields(FieldTable& table);
   void add_training_fields(FieldTable& table);
   void add_expert_fields(FieldTable& table);
 };

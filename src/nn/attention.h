@@ -3,9 +3,12 @@
 // Parameters of self-attention:
 //   qkv.{weight,bias}              all the query rows, then the keys', then the values'
 //   {query,key}_norm.{gain,bias}   with QK norm
+//   sinks                          [1, heads], with attention sinks
 //   output.{weight,bias}
 // Cross-attention has `query` and `key_value` in place of `qkv`.
 #pragma once
+
+#include <optional>
 
 #include "nn/linear.h"
 #include "ops/attention/attention.h"
@@ -21,6 +24,8 @@ struct AttentionSettings {
   bool has_qk_norm = false;
   bool scales_scores = true;  ///< By 1 / sqrt(head size).
   double dropout = 0.1;
+  std::optional<double> logit_cap;  ///< Soft-capping: a score s becomes cap * tanh(s / cap).
+  bool has_sinks = false;           ///< A learned logit for each head joins softmax's denominator.
 };
 
 /// From the residual stream to this rank's heads.

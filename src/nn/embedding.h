@@ -15,6 +15,8 @@ struct VocabularySettings {
   int64_t multiple = 128;             ///< Each rank's rows are padded to this.
   bool is_tied = true;                ///< Whether the head is the word embedding.
   std::optional<int64_t> padding_id;  ///< As in EmbeddingTables.
+  std::optional<double> logit_cap;    ///< Soft-capping: a logit x becomes cap * tanh(x / cap).
+  double z_loss_weight = 0;           ///< Of the mean squared log-sum-exp of the logits.
 
   Placement rows(const Scope& scope, int64_t columns) const {
     return scope.split_rows({size, columns}, multiple);

@@ -10,7 +10,7 @@
 
 namespace megalith::nn {
 
-enum class Positions { kLearned, kRotary, kNone, kRelative };
+enum class Positions { kLearned, kRotary, kNone, kRelative, kAlibi };
 
 struct NormSettings {
   NormKind kind = NormKind::kLayer;
