@@ -15,26 +15,28 @@ constexpr int64_t kBandElements = kMiB;
 void read_part(const StoredBox& stored, const Box& part, float* out, int64_t stride) {
   const StoredTensor& tensor = stored.tensor();
   const DType type = *tensor.type;
-  const auto element = [&](int64_t index) {
-    return tensor.bytes.data() + (stored.first + index) * size_of(type);
-  };
   const int64_t stored_stride = stored.stride > 0 ? stored.stride : stored.box.shape.columns;
+  std::vector<float> spread;
+  const auto read_run = [&](int64_t line, int64_t place, int64_t count, float* to) {
+    const int64_t first = stored.first + line * stored_stride + place * stored.step;
+    const char* from = tensor.bytes.data() + first * size_of(type);
+    if (stored.step == 1) return widen(from, type, to, count);
+    spread.resize((count - 1) * stored.step + 1);
+    widen(from, type, spread.data(), std::ssize(spread));
+    for (int64_t i = 0; i < count; ++i) to[i] = spread[i * stored.step];
+  };
   const int64_t row = part.row - stored.box.row;
   const int64_t column = part.column - stored.box.column;
   const auto [rows, columns] = part.shape;
   if (!stored.is_transposed) {
-    for (int64_t i = 0; i < rows; ++i) {
-      widen(element((row + i) * stored_stride + column), type, out + i * stride, columns);
-    }
+    for (int64_t i = 0; i < rows; ++i) read_run(row + i, column, columns, out + i * stride);
     return;
   }
   constexpr int64_t kStrip = 16;  // Columns at a time, so that whole cache lines are written.
   std::vector<float> strip(kStrip * rows);
   for (int64_t first = 0; first < columns; first += kStrip) {
     const int64_t width = std::min(kStrip, columns - first);
-    for (int64_t j = 0; j < width; ++j) {
-      widen(element((column + first + j) * stored_stride + row), type, &strip[j * rows], rows);
-    }
+    for (int64_t j = 0; j < width; ++j) read_run(column + first + j, row, rows, &strip[j * rows]);
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < width; ++j) out[i * stride + first + j] = strip[j * rows + i];
     }

@@ -39,6 +39,7 @@ struct StoredBox {
   bool is_transposed = false;
   int64_t first = 0;   ///< The box's first element in the stored tensor.
   int64_t stride = 0;  ///< Between the stored tensor's rows; 0 if it is exactly the box.
+  int64_t step = 1;    ///< Between the box's neighbouring elements in such a row.
 
   const StoredTensor& tensor() const { return file->open().tensors().at(key); }
   void release_pages() const { file->open().mapping().release_pages(); }

@@ -12,6 +12,10 @@
 namespace megalith {
 namespace {
 
+DType type_in_export(const MappedTensor& tensor, DType usual) {
+  return tensor.is_fp32 ? DType::kF32 : usual;
+}
+
 struct Shard {
   std::vector<MappedTensor> tensors;
   std::vector<TensorHeader> headers;
@@ -22,7 +26,7 @@ std::vector<Shard> plan_shards(const ExportedModel& model, const ExportSettings&
   std::vector<Shard> shards;
   for (const MappedTensor& tensor : model.tensors) {
     for (const TensorPart& part : tensor.parts) model.weights.require(part.name, part.shape);
-    const TensorHeader header{tensor.key, settings.type, tensor.extents};
+    const TensorHeader header{tensor.key, type_in_export(tensor, settings.type), tensor.extents};
     if (shards.empty() || shards.back().bytes + header.bytes() > settings.shard_bytes) {
       shards.emplace_back();
     }
@@ -53,7 +57,7 @@ std::vector<float> read_band(const TensorSource& weights, const MappedTensor& te
     for (int64_t i = 0; i < rows; ++i) {
       float* out = &values[(theirs.row - band.row + i) * band.shape.columns + theirs.column];
       for (int64_t j = 0; j < columns; ++j)
-        out[j] = ours[part.is_transposed ? j * rows + i : i * columns + j];
+        out[j * part.column_step] = ours[part.is_transposed ? j * rows + i : i * columns + j];
     }
   }
   return values;
@@ -68,10 +72,11 @@ void check_fits_fp16(std::span<const float> values, const std::string& key) {
   }
 }
 
-void write_shard(const Path& path, const Shard& shard, const TensorSource& weights, DType type) {
+void write_shard(const Path& path, const Shard& shard, const TensorSource& weights, DType usual) {
   SafetensorsWriter writer(path, shard.headers);
   std::string bytes;
   for (const MappedTensor& tensor : shard.tensors) {
+    const DType type = type_in_export(tensor, usual);
     const Extents& extents = tensor.extents;
     const Shape theirs{
         std::reduce(extents.begin(), extents.end() - 1, int64_t{1}, std::multiplies()),

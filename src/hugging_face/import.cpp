@@ -52,7 +52,7 @@ TensorSource import_tensors(const Path& folder, WeightFiles files,
       auto& [shape, boxes] = parameters[part.name];
       shape = part.shape;
       boxes.push_back({part.box, copies.front().file, copies.front().key, part.is_transposed,
-                       part.row * stride + part.column, stride});
+                       part.row * stride + part.column, stride, part.column_step});
     }
   }
   if (!files.empty()) {

@@ -21,6 +21,7 @@ struct TensorPart {
   int64_t row = 0;  ///< In their tensor, seen as a matrix with its last extent as the columns.
   int64_t column = 0;
   bool is_transposed = false;
+  int64_t column_step = 1;  ///< 2 if it takes every second column there.
 };
 
 /// A tensor of a Hugging Face model.
@@ -29,6 +30,7 @@ struct MappedTensor {
   Extents extents;
   std::vector<TensorPart> parts;     ///< None if we have no such parameter, and zeros do the same.
   std::vector<std::string> aliases;  ///< Other keys of the same tensor; a folder may have any.
+  bool is_fp32 = false;              ///< Whatever the type of the export.
 };
 
 /// The file that holds each tensor.

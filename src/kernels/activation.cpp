@@ -18,7 +18,7 @@ bool activates(Activation kind, const Tensor& x, const Tensor& out) {
 template <class Cpu>
 void activate_then_cast(Cpu& device, const ActivationToFp8& call) {
   const Tensor active = device.empty(kBF16, activated_shape(call.kind, call.x));
-  ActivationForward{call.kind, call.x, active}.run(device);
+  ActivationForward{call.kind, call.x, active, call.clamp}.run(device);
   ToFp8{active, call.out}.run(device);
 }
 
@@ -61,7 +61,7 @@ void ActivationBackwardToFp8::check() const {
 }
 
 void ActivationBackwardToFp8::run(CpuDevice& device) const {
-  ActivationBackward{kind, x, out_gradient}.run(device);
+  ActivationBackward{kind, x, out_gradient, {}, clamp}.run(device);
   ToFp8{x, x_gradient}.run(device);
 }
 

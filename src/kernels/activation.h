@@ -1,18 +1,42 @@
 // The non-linearity of an MLP.
 #pragma once
 
+#include <cmath>
+#include <optional>
+
 #include "kernels/fp8.h"
 #include "kernels/launch.h"
 
 namespace megalith {
 
-enum class Activation { kGeluTanh, kGeluErf, kSquaredRelu, kSwiglu, kRelu, kGeglu, kTanh };
+enum class Activation {
+  kGeluTanh,
+  kGeluErf,
+  kSquaredRelu,
+  kSwiglu,
+  kRelu,
+  kGeglu,
+  kQuickGeglu,
+  kTanh
+};
 
 /// A gated activation reads two values for each that it writes: f(first half) * (second half). In
-/// SwiGLU f is SiLU, and in GeGLU it is the tanh form of GELU.
+/// SwiGLU f is SiLU, in GeGLU the tanh form of GELU, and in quick GeGLU x * sigmoid(1.702 x).
 constexpr int64_t inputs_per_output(Activation kind) {
-  return kind == Activation::kSwiglu || kind == Activation::kGeglu ? 2 : 1;
+  const bool is_gated =
+      kind == Activation::kSwiglu || kind == Activation::kGeglu || kind == Activation::kQuickGeglu;
+  return is_gated ? 2 : 1;
 }
+
+inline constexpr float kQuickGeluSlope = 1.702F;
+
+/// Only quick GeGLU reads it: f(min(first half, limit)) * (clamp(second half, ±limit) + offset).
+struct GluClamp {
+  std::optional<double> limit;
+  double offset = 0;
+
+  float bound() const { return limit ? static_cast<float>(*limit) : HUGE_VALF; }
+};
 
 /// The shape of the output for this input.
 inline Shape activated_shape(Activation kind, const Tensor& x) {
@@ -23,6 +47,7 @@ struct ActivationForward {
   Activation kind = Activation::kGeluTanh;
   Tensor x;    ///< [tokens, width * inputs_per_output(kind)]
   Tensor out;  ///< [tokens, width]
+  GluClamp clamp;
 
   MEGALITH_KERNEL;
 };
@@ -34,6 +59,7 @@ struct ActivationBackward {
   Tensor gradient_then_out;  ///< Holds out's gradient, and is left holding out.
   /// Optional: the SumColumns of x's gradient, for the bias of the layer that made x.
   Destination bias_gradient;
+  GluClamp clamp;
 
   MEGALITH_KERNEL;
 };
@@ -42,6 +68,7 @@ struct ActivationToFp8 {
   Activation kind = Activation::kGeluTanh;
   Tensor x;  ///< bf16
   Fp8Matrix out;
+  GluClamp clamp;
 
   MEGALITH_KERNEL;
 };
@@ -52,6 +79,7 @@ struct ActivationBackwardToFp8 {
   Tensor x;  ///< bf16
   Tensor out_gradient;
   Fp8Matrix x_gradient;
+  GluClamp clamp;
 
   MEGALITH_KERNEL;
 };

@@ -26,10 +26,25 @@ void RouterTopK::check() const {
   expect(is_floats(logits) && is_like(probabilities, logits) && chooses_among(choices, logits) &&
              (!noise.origins || names_rows(noise, logits)),
          "RouterTopK has a row of each operand for each token");
+  expect(!bias || spans(bias, kF32, logits), "RouterTopK has a bias for each expert");
+  expect(rule.top_groups >= 1 && rule.top_groups <= rule.groups &&
+             rule.groups <= RouterChoice::kMaxGroups && logits.columns() % rule.groups == 0 &&
+             choices.columns() <= logits.columns() / rule.groups * rule.top_groups,
+         "RouterTopK's groups are equal, and the best of them have enough experts");
 }
 
 void RouterTopK::run(DryDevice& device) const {
   device.count_launch(bytes(logits, probabilities, choices));
+}
+
+void RouterZLoss::check() const {
+  expect(is_floats(logits) && is(terms, kF32, {logits.rows(), 1}) &&
+             (!logit_gradient || (is_like(logit_gradient, logits) && is(weight, kF32, {1, 1}))),
+         "RouterZLoss has a term for each token");
+}
+
+void RouterZLoss::run(DryDevice& device) const {
+  device.count_launch(bytes(logits, terms, logit_gradient));
 }
 
 void CountTokensPerExpert::check() const {

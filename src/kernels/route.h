@@ -16,13 +16,45 @@ struct TokenRandomness {
   Tensor origins;  ///< As in DropoutMask.
 };
 
-/// The softmax of each token's logits, and its top-k experts. Ties go to the lower index.
+/// What turns a token's logits into its probabilities.
+enum class ScoreFunction { kSoftmax, kSigmoid };
+
+/// With several groups of consecutive experts, a token chooses only within its `top_groups` best.
+/// A group's score is the sum of its two best experts'.
+struct RouterChoice {
+  static constexpr int64_t kMaxGroups = 64;
+
+  ScoreFunction score = ScoreFunction::kSoftmax;
+  int64_t groups = 1;
+  int64_t top_groups = 1;
+};
+
+/// Each token's probabilities, and its top-k experts. Ties go to the lower index.
 struct RouterTopK {
   Tensor logits;            ///< [tokens, experts]
   int64_t real_tokens = 0;  ///< Later tokens are padding: they get zeros and no experts.
   TokenRandomness noise;    ///< Optional: Gumbel noise is added for every choice but the first.
   Tensor probabilities;
   Tensor choices;
+  RouterChoice rule;
+  Tensor bias;  ///< Optional fp32 [1, experts]: added to the probabilities, but only for choosing.
+
+  /// Whether the choices are simply those with the largest logits.
+  bool is_plain() const { return !bias && rule.groups == 1; }
+
+  MEGALITH_KERNEL;
+};
+
+/// The router's z-loss: for each real token, the factor times its logits' squared log-sum-exp.
+struct RouterZLoss {
+  Tensor logits;
+  int64_t real_tokens = 0;
+  float factor = 0;
+  Tensor terms;  ///< [tokens, 1]
+
+  // Both, or neither.
+  Tensor weight;  ///< [1, 1]: the gradient of every term.
+  Tensor logit_gradient;
 
   MEGALITH_KERNEL;
 };
@@ -54,9 +86,13 @@ struct GateOperands {
   Tensor choices;
   bool normalises = false;  ///< Whether a token's gates are divided by their sum.
 
-  /// Optional. A token's term of the balance loss is the factor times Σ count · probability.
+  /// Optional. A token's term of the balance loss is the factor times Σ count · probability,
+  /// for which sigmoids are first divided by their sum over all experts.
   Tensor counts;
   float balance_factor = 0;
+
+  ScoreFunction score = ScoreFunction::kSoftmax;
+  float scale = 1;  ///< Of every gate, after the division.
 
   bool fits(const Tensor& gates) const;
 };
@@ -70,7 +106,7 @@ struct RouterGates {
   MEGALITH_KERNEL;
 };
 
-/// The backward pass of the gates, the load-balancing loss and the softmax.
+/// The backward pass of the gates, the load-balancing loss and the score function.
 struct RouterBackward {
   GateOperands operands;
   Tensor gate_gradient;

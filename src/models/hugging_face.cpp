@@ -80,6 +80,15 @@ void add_zero_parameters(ModelConfig& ours, const ModelConfig& theirs) {
     ours.positions = theirs.positions;
 }
 
+/// The experts' width has two spellings, and the dense MLP's may be unused.
+void spell_widths_alike(ModelConfig& ours, const ModelConfig& theirs) {
+  nn::MoeSettings& experts = ours.experts;
+  if (!experts.any()) return;
+  experts.width = experts.width_beside(ours.mlp);
+  if (experts.sparse_counts() == experts.counts) ours.mlp.width = theirs.mlp.width;
+  if (theirs.experts.width == 0 && experts.width == theirs.mlp.width) experts.width = 0;
+}
+
 std::string describe_difference(const Field& field, const Json& theirs) {
   std::vector<std::string> flags;
   for (const FieldFlag& flag : field.flags) {
@@ -97,6 +106,7 @@ std::string describe_difference(const Field& field, const Json& theirs) {
 std::vector<std::string> differences(const ModelConfig& model, const ModelConfig& theirs) {
   const std::unique_ptr<ModelConfig> ours = clone(model);
   add_zero_parameters(*ours, theirs);
+  spell_widths_alike(*ours, theirs);
   FieldTable their_fields = theirs.const_fields();
   std::vector<std::string> found;
   for (const Field& field : ours->fields()) {

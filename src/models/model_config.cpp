@@ -1,5 +1,6 @@
 #include "models/model_config.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "base/error.h"
@@ -13,20 +14,6 @@ constexpr int64_t kMaxHeads = 1 << 16;  // A dropout mask has 16 bits for the he
 constexpr int64_t kMaxPositions = 1 << 30;
 constexpr double kMinLogitCap = 1e-3;
 constexpr double kMaxLogitCap = 1e6;
-constexpr int64_t kMaxExperts = 1 << 12;
-
-void check_experts(const nn::MoeSettings& experts, int64_t blocks) {
-  if (std::ssize(experts.counts) != blocks || experts.sparse_counts().empty())
-    refuse("--num-experts needs a count for each of {} blocks, and one above 1", blocks);
-  for (const int64_t count : experts.sparse_counts()) {
-    if (count < 1 || count > kMaxExperts)
-      refuse("--num-experts must be between 1 and {}, not {}", kMaxExperts, count);
-    if (experts.top_k > count)
-      refuse("--topk must be between 1 and --num-experts {}, not {}", count, experts.top_k);
-  }
-  if (experts.top_k > 2 && !experts.is_dropless)
-    refuse("--topk {} needs --moe-dropless; DeepSpeed's routing takes 1 or 2", experts.top_k);
-}
 
 }  // namespace
 
@@ -103,12 +90,22 @@ void ModelConfig::add_block_fields(FieldTable& table) {
   table.add("head_norms", attention.has_qk_norm)
       .toggle("--qk-layernorm", true, "QK norm: normalises each query and key head, as in Qwen3.");
   table.add("activation", mlp.activation,
-            {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu", "relu", "geglu"})
+            {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu", "relu", "geglu", "quick_geglu"})
       .see("--no-bias-gelu-fusion")
       .toggle("--swiglu", "swiglu", "A gated MLP with SiLU.")
       .toggle("--geglu", "geglu", "A gated MLP with GELU, as in T5 1.1.")
       .toggle("--relu", "relu", "ReLU in place of GELU. It is the default of the original T5.")
-      .toggle("--squared-relu", "squared_relu", "Squared ReLU in place of GELU.");
+      .toggle("--squared-relu", "squared_relu", "Squared ReLU in place of GELU.")
+      .toggle("--quick-geglu", "quick_geglu", "A gated MLP with x * sigmoid(1.702 x), as in "
+              "gpt-oss.");
+  const bool is_quick_geglu = mlp.activation == Activation::kQuickGeglu;
+  table.add("glu_limit", mlp.clamp.limit).above(0).at_most(1e30)
+      .only_if(is_quick_geglu, "without --quick-geglu")
+      .flag("--activation-func-clamp-value", "Clamps the gate from above, and the linear half on "
+            "both sides. Default: no limit.");
+  table.add("glu_offset", mlp.clamp.offset).at_least(-1e30).at_most(1e30)
+      .stored_if(mlp.clamp.offset != 0).only_if(is_quick_geglu, "without --quick-geglu")
+      .flag("--glu-linear-offset", "Added to the linear half, after the clamp. Default: 0.");
   table.add("biases", has_biases)
       .toggle("--disable-bias-linear", false, "No biases in attention and the MLP. As in Megatron, "
               "it also selects the exact GELU.");
@@ -154,43 +151,6 @@ void ModelConfig::add_training_fields(FieldTable& table) {
   table.add("padding_id", vocabulary.padding_id).changes();
 }
 
-void ModelConfig::add_expert_fields(FieldTable& table) {
-  const auto moe = [&](const char* key, auto& member) -> Field& {
-    return table.add(std::string("experts/") + key, member).stored_if(experts.any())
-        .only_if(experts.any(), "without experts");
-  };
-  const auto deepspeed = [&](const char* key, auto& member) -> Field& {
-    return moe(key, member).changes().stored_if(experts.any() && !experts.is_dropless)
-        .only_if(!experts.is_dropless, "with dropless routing");
-  };
-  const auto capacity = [&](const char* key, auto& member) -> Field& {
-    return deepspeed(key, member).only_if(experts.drops_tokens, "when no tokens are dropped");
-  };
-  table.add("experts/counts", experts.counts).see("--num-experts");
-  moe("top_k", experts.top_k).size(kMaxExperts)
-      .flag("--topk", "The number of experts that each token is routed to. Default: 1.");
-  moe("dropless", experts.is_dropless)
-      .toggle("--moe-dropless", true,
-              "Mixtral's routing in place of DeepSpeed's: any --topk, no capacity and no noise.");
-  moe("residual", experts.is_residual)
-      .choice("--mlp-type", {{"standard", false}, {"residual", true}},
-              "With residual, a dense MLP runs beside the experts. Default: standard.");
-  moe("balance_weight", experts.balance_weight).at_least(0).changes()
-      .flag("--moe-loss-coeff", "The weight of each layer's load-balancing loss. Default: 0.1.");
-  capacity("training_capacity", experts.capacity.training).above(0)
-      .flag("--moe-train-capacity-factor", "An expert takes at most this many times its even share "
-            "of a micro-batch. Default: 1.");
-  capacity("evaluation_capacity", experts.capacity.evaluation).above(0)
-      .flag("--moe-eval-capacity-factor", "The capacity factor in evaluation. Default: 1.");
-  capacity("least_capacity", experts.capacity.minimum).at_least(0)
-      .flag("--moe-min-capacity", "The tokens for which an expert always has room. Default: 4.");
-  deepspeed("drops_tokens", experts.drops_tokens)
-      .toggle("--disable-moe-token-dropping", false, "DeepSpeed's routing without a capacity.");
-  deepspeed("draws_second", experts.draws_second).only_if(experts.top_k > 1, "with --topk 1")
-      .toggle("--disable-moe-top2-2nd-expert-sampling", false,
-              "A token's second expert is the second best, without noise.");
-}
-
 // clang-format on
 
 FieldTable ModelConfig::fields() {
@@ -218,7 +178,20 @@ void ModelConfig::check() const {
     refuse("RoPE scaling needs a high frequency factor above the low one");
   if (attention.mask.window != 0 && !packs_documents(task().objective))
     refuse("--sliding-window is for --model gpt alone");
-  if (experts.any()) check_experts(experts, blocks());
+  if (experts.any()) check_experts();
+}
+
+std::vector<NamedWidth> ModelConfig::mlp_widths() const {
+  std::vector<NamedWidth> widths = {{"--ffn-hidden-size", mlp.width}};
+  if (!experts.any()) return widths;
+  if (experts.width > 0) widths.push_back({"--moe-ffn-hidden-size", experts.width});
+  if (experts.shared_width > 0)
+    widths.push_back({"--moe-shared-expert-intermediate-size", experts.shared_width});
+  return widths;
+}
+
+NamedWidth ModelConfig::narrowest_mlp() const {
+  return std::ranges::min(mlp_widths(), {}, &NamedWidth::width);
 }
 
 int64_t ModelConfig::blocks() const {

@@ -19,6 +19,11 @@ struct ModelTask {
   bool has_sentence_head = false;
 };
 
+struct NamedWidth {
+  const char* flag;
+  int64_t width;
+};
+
 struct ModelConfig : nn::StackSettings {
   ModelConfig() = default;
   ModelConfig(const ModelConfig&) = delete;
@@ -58,6 +63,10 @@ struct ModelConfig : nn::StackSettings {
   /// Those of all stacks, which is what a pipeline splits.
   int64_t blocks() const;
 
+  /// Of the dense MLP and of the experts, each of which tensor parallelism splits.
+  std::vector<NamedWidth> mlp_widths() const;
+  NamedWidth narrowest_mlp() const;
+
   /// For reading alone.
   FieldTable const_fields() const { return const_cast<ModelConfig*>(this)->fields(); }
 
@@ -70,6 +79,7 @@ struct ModelConfig : nn::StackSettings {
   void add_softmax_fields(FieldTable& table);
   void add_training_fields(FieldTable& table);
   void add_expert_fields(FieldTable& table);
+  void check_experts() const;
 };
 
 using ModelConfigPtr = std::shared_ptr<const ModelConfig>;

@@ -128,11 +128,16 @@ void TensorMap::qkv_by_head(const std::string& module) const {
 }
 
 void TensorMap::mlp(const std::vector<std::string>& up, const std::string& down) const {
+  mlp(up, down, model.mlp.width);
+}
+
+void TensorMap::mlp(const std::vector<std::string>& up, const std::string& down,
+                    int64_t width) const {
   std::vector<LinearPart> parts;
   parts.reserve(up.size());
-  for (const std::string& module : up) parts.push_back({module, model.mlp.width});
+  for (const std::string& module : up) parts.push_back({module, width});
   linear("mlp.up", model.hidden, parts, model.has_biases);
-  linear("mlp.down", model.mlp.width, {{down, model.hidden}}, model.has_biases);
+  linear("mlp.down", width, {{down, model.hidden}}, model.has_biases);
 }
 
 }  // namespace megalith

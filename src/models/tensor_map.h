@@ -67,6 +67,7 @@ struct TensorMap {
 
   /// With a gate there are two modules `up`, of which the gate comes first.
   void mlp(const std::vector<std::string>& up, const std::string& down) const;
+  void mlp(const std::vector<std::string>& up, const std::string& down, int64_t width) const;
 };
 
 }  // namespace megalith

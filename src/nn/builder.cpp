@@ -9,7 +9,7 @@
 namespace megalith {
 
 int64_t Model::parameter_count() const {
-  int64_t count = 0;
+  int64_t count = parameters_elsewhere;
   for (const Unit& unit : units) {
     if (unit.role == ParameterRole::kState) continue;
     for (const Parameter& parameter : unit.parameters())
@@ -42,8 +42,7 @@ Parameter* Scope::add(ParameterSpec spec, ParameterRole role) const {
     unit = &builder_->model_.units.emplace_back();
     unit->role = role;
     unit->holds_experts = units_->holder != Holder::kAllRanks;
-    // Other ranks' experts count among the model's parameters, but no layer here uses them.
-    if (units_->holder != Holder::kOtherRanks) builder_->used_units_.push_back(unit);
+    builder_->used_units_.push_back(unit);
   }
   return unit->add(std::move(spec));
 }
@@ -122,8 +121,10 @@ void ModelBuilder::add_loss(const LossSpec& loss) {
     model_.losses.insert(model_.losses.begin() + new_losses_++, loss);
 }
 
-int64_t ModelBuilder::add_router(int64_t experts) {
+int64_t ModelBuilder::add_router(int64_t experts, const Parameter* bias, double bias_rate) {
   std::vector<int64_t>& counts = model_.expert_counts;
+  if (bias != nullptr && bias_rate > 0)
+    model_.expert_biases.push_back({bias, std::ssize(counts), bias_rate});
   counts.push_back(experts);
   return std::reduce(counts.begin(), counts.end() - 1);
 }

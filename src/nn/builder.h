@@ -28,7 +28,7 @@ class ModelBuilder;
 class Scope {
  public:
   /// Which ranks of the expert-parallel group have a unit.
-  enum class Holder { kAllRanks, kThisRank, kOtherRanks };
+  enum class Holder { kAllRanks, kThisRank };
 
   /// The scope of a submodule: `scope / "attention"`, or `scope / "layers" / 3`.
   Scope operator/(std::string_view name) const;
@@ -137,7 +137,10 @@ class ModelBuilder {
   void add_loss(const LossSpec& loss);
 
   /// Returns where the router's experts are among the context's expert loads.
-  int64_t add_router(int64_t experts);
+  int64_t add_router(int64_t experts, const Parameter* bias = nullptr, double bias_rate = 0);
+
+  /// Those of other ranks' experts, which this rank does not declare.
+  void count_parameters_elsewhere(int64_t count) { model_.parameters_elsewhere += count; }
 
   int64_t next_attention_id() { return attention_layers_++; }
 

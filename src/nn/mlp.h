@@ -12,8 +12,10 @@ namespace megalith::nn {
 struct MlpSettings {
   int64_t width = 0;  ///< Of each branch, where there is a gate.
   Activation activation = Activation::kGeluTanh;
+  GluClamp clamp;
 
   bool is_gated() const { return inputs_per_output(activation) > 1; }
+  MlpSettings with_width(int64_t other) const { return {other, activation, clamp}; }
 };
 
 inline MlpWeights mlp_weights(const Scope& parent, const StackSettings& stack,
@@ -29,7 +31,7 @@ inline MlpWeights mlp_weights(const Scope& parent, const StackSettings& stack,
   const RowParallelLinear down(
       scope / "down", {settings.width, stack.hidden, stack.output_init_std(), stack.has_biases},
       own);
-  return {up.weights(), settings.activation, down.weights()};
+  return {up.weights(), settings.activation, down.weights(), settings.clamp};
 }
 
 class Mlp {

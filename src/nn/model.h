@@ -46,12 +46,22 @@ struct LossSpec {
   double weight = 1;
 };
 
+/// A router's bias, which every update moves by `rate`: up for the experts with less than the mean
+/// load of the global batch, and down for those with more.
+struct ExpertBias {
+  const Parameter* state = nullptr;
+  int64_t router = 0;  ///< Among the model's expert counts.
+  double rate = 0;
+};
+
 /// Every rank declares the whole model, with its own part of each parameter and no memory for any.
 struct Model {
   std::deque<Unit> units;
   std::vector<Layer> layers;
   std::vector<LossSpec> losses;        ///< The last layer's come first.
   std::vector<int64_t> expert_counts;  ///< Of each layer that has experts.
+  std::vector<ExpertBias> expert_biases;
+  int64_t parameters_elsewhere = 0;  ///< In the experts of other ranks, which are not declared.
   FlopCounter flops;
 
   /// On all ranks together, without padding or state, and tied parameters once.

@@ -2,7 +2,10 @@
 //
 // Parameters, in the scope of the block:
 //   router.weight                              [experts, hidden]
+//   router.bias                                optional: of the logits
+//   router.expert_bias                         optional state: for balancing the choices
 //   experts.<e>.mlp.{up,down}.{weight,bias}
+//   shared.mlp.*, shared.gate.weight           optional: the shared expert, and its gate
 //   mixer.{weight,bias}, mlp.*                 in the residual form: two logits, and a dense MLP
 #pragma once
 
@@ -15,6 +18,9 @@
 
 namespace megalith::nn {
 
+/// Which tokens share a load-balancing loss.
+enum class BalanceScope { kMicroBatch, kSequence, kNone };
+
 struct MoeSettings {
   std::vector<int64_t> counts;  ///< For each block, where 1 is a dense MLP; or empty for all dense.
   int64_t top_k = 1;            ///< The experts that each token chooses.
@@ -22,6 +28,20 @@ struct MoeSettings {
   bool is_residual = false;     ///< A dense MLP beside the experts, and a learned blend of the two.
   double balance_weight = 0.1;  ///< Of the sum of the blocks' load-balancing losses.
   bool has_equal_batches = false;  ///< Whether all ranks' training micro-batches are equally long.
+
+  int64_t width = 0;         ///< Of each expert; 0 for that of the dense MLP.
+  int64_t shared_width = 0;  ///< Of the shared expert; 0 for none.
+  bool has_shared_gate = false;
+  bool has_router_bias = false;
+  BalanceScope balance = BalanceScope::kMicroBatch;
+  double z_loss_weight = 0;  ///< Of the sum of the routers' z-losses.
+
+  // For dropless routing alone.
+  RouterChoice router;
+  bool normalises = true;  ///< Whether a token's gates are divided by their sum.
+  double scale = 1;        ///< Of the gates, after that.
+  bool has_expert_bias = false;
+  double bias_update_rate = 1e-3;
 
   // For DeepSpeed's routing alone.
   bool drops_tokens = true;
@@ -31,6 +51,7 @@ struct MoeSettings {
   bool any() const { return !counts.empty(); }
   bool has_capacity() const { return !is_dropless && drops_tokens; }
   int64_t count_in(int64_t block) const { return any() ? counts.at(block) : 1; }
+  int64_t width_beside(const MlpSettings& mlp) const { return width > 0 ? width : mlp.width; }
 
   /// The counts of the blocks that have experts.
   std::vector<int64_t> sparse_counts() const {
@@ -51,16 +72,23 @@ class Moe {
       weights_.residual = {make_logits(block / "mixer", {2, stack.hidden}, true),
                            mlp_weights(block / "mlp", stack, mlp)};
     }
-    const Scope here = (block / "experts").in_new_unit(Scope::Holder::kThisRank);
-    const Scope elsewhere = (block / "experts").in_new_unit(Scope::Holder::kOtherRanks);
+    if (settings.shared_width > 0) {
+      const Scope shared = block / "shared";
+      weights_.shared = {mlp_weights(shared / "mlp", stack, mlp.with_width(settings.shared_width))};
+      if (settings.has_shared_gate)
+        weights_.shared->gate = make_logits(shared / "gate", {1, stack.hidden}, false);
+    }
+    const MlpSettings each = mlp.with_width(settings.width_beside(mlp));
+    const Scope here = (block / "experts").in_new_unit(Scope::Holder::kThisRank).uncounted();
     const Extent own = block.setup().experts.of(count);
-    for (int64_t i = 0; i < count; ++i) {
-      const bool is_here = i >= own.first && i < own.end();
-      const Scope expert = (is_here ? here : elsewhere) / i / "mlp";
+    for (int64_t i = own.first; i < own.end(); ++i)
+      weights_.experts.push_back(mlp_weights(here / i / "mlp", stack, each));
+    for (const LinearWeights& linear : {weights_.experts[0].up, weights_.experts[0].down}) {
+      const auto [outputs, inputs] = linear.weight->spec().placement.global;
       // A token passes through only top_k of them.
-      const MlpWeights one =
-          mlp_weights(i < settings.top_k ? expert : expert.uncounted(), stack, mlp);
-      if (is_here) weights_.experts.push_back(one);
+      block.counted_as(GemmKind::kMlp).count_gemm({settings.top_k * outputs, inputs});
+      const int64_t size = outputs * (inputs + (linear.bias != nullptr ? 1 : 0));
+      block.builder().count_parameters_elsewhere((count - own.count) * size);
     }
   }
 
@@ -84,17 +112,31 @@ class Moe {
 
   static RouterWeights make_router(const Scope& block, const StackSettings& stack,
                                    const MoeSettings& settings, int64_t count) {
-    // The router applies the loss's coefficient itself.
-    block.builder().add_loss({kBalanceLoss, LossSpec::MeanOver::kSamples});
-    return {
-        .logits = make_logits(block / "router", {count, stack.hidden}, false),
-        .top_k = settings.top_k,
-        .normalises = settings.is_dropless || settings.top_k > 1,
-        .draws_second = !settings.is_dropless && settings.top_k > 1 && settings.draws_second,
-        .stream = block.random("router"),
-        .capacity = settings.has_capacity() ? std::optional(settings.capacity) : std::nullopt,
-        .balance = ExpertBalance{settings.balance_weight, settings.is_dropless ? settings.top_k : 1,
-                                 block.builder().add_router(count)}};
+    ModelBuilder& model = block.builder();
+    const Scope scope = block / "router";
+    // The router applies this loss's coefficient itself.
+    model.add_loss({kBalanceLoss, LossSpec::MeanOver::kSamples});
+    if (settings.z_loss_weight > 0)
+      model.add_loss({kRouterZLoss, LossSpec::MeanOver::kSamples, settings.z_loss_weight});
+    const LinearWeights logits =
+        make_logits(scope, {count, stack.hidden}, settings.has_router_bias);
+    Parameter* bias = settings.has_expert_bias ? scope.state("expert_bias", count) : nullptr;
+    const ExpertBalance balance{
+        .weight = settings.balance == BalanceScope::kNone ? 0 : settings.balance_weight,
+        .choices = settings.is_dropless ? settings.top_k : 1,
+        .first_load = model.add_router(count, bias, settings.bias_update_rate),
+        .is_by_sample = settings.balance == BalanceScope::kSequence};
+    return {.logits = logits,
+            .top_k = settings.top_k,
+            .rule = settings.router,
+            .expert_bias = bias,
+            .normalises = settings.is_dropless ? settings.normalises : settings.top_k > 1,
+            .scale = static_cast<float>(settings.scale),
+            .draws_second = !settings.is_dropless && settings.top_k > 1 && settings.draws_second,
+            .stream = block.random("router"),
+            .capacity = settings.has_capacity() ? std::optional(settings.capacity) : std::nullopt,
+            .balance = balance,
+            .has_z_loss = settings.z_loss_weight > 0};
   }
 
   MoeWeights weights_;

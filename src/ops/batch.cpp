@@ -16,6 +16,15 @@ Tensor upload_run(Device& device, std::vector<int64_t> values, const Extent& run
   return device.indices(std::span(values).subspan(run.first));
 }
 
+std::vector<Extent> tokens_of_samples(const std::vector<int64_t>& origins) {
+  std::vector<Extent> samples;
+  for (int64_t token = 0; 2 * token < std::ssize(origins); ++token) {
+    if (token == 0 || origins[2 * token + 1] == 0) samples.push_back({token, 0});
+    ++samples.back().count;
+  }
+  return samples;
+}
+
 struct TokenShard {
   Share ulysses;
   Share tensor;
@@ -41,7 +50,8 @@ Batch upload_tokens(Device& device, const TokenShard& shard, const PackedTokens&
           .attention = std::make_shared<AttentionStrategy>(),
           .stream = {run.first + stream.first, stream.count},
           .samples = samples,
-          .real_tokens = real};
+          .real_tokens = real,
+          .sample_tokens = tokens_of_samples(host.origins)};
 }
 
 }  // namespace

@@ -30,7 +30,8 @@ struct Batch {
 
   Extent stream;  ///< The tokens for which this rank holds the residual stream.
   int64_t samples = 0;
-  int64_t real_tokens = 0;  ///< Those before the padding.
+  int64_t real_tokens = 0;            ///< Those before the padding.
+  std::vector<Extent> sample_tokens;  ///< Of each sample, in the whole micro-batch.
 
   std::shared_ptr<const Batch> source;  ///< What an encoder reads, if there is any.
   const HostBatch* host = nullptr;      ///< For ops that pick tokens by their labels.

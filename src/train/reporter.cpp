@@ -165,7 +165,9 @@ double megatron_flops_per_token(FlopsFormula formula, const EngineSettings& sett
   const double hidden = real(model.hidden);
   const double length = real(settings.seq_length);
   const double vocabulary = real(round_up(model.vocabulary.size, model.vocabulary.multiple));
-  const double mlp = (model.mlp.is_gated() ? 3 : 2) * real(model.experts.top_k * model.mlp.width);
+  const nn::MoeSettings& experts = model.experts;
+  const double mlp = (model.mlp.is_gated() ? 3 : 2) *
+                     real(experts.top_k * experts.width_beside(model.mlp) + experts.shared_width);
   const int64_t group = model.attention.heads.queries / model.attention.heads.key_values;
   if (formula == FlopsFormula::kOld) {
     const double passes = granularity == kNone ? 3 : 4;

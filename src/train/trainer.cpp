@@ -1,6 +1,7 @@
 #include "train/trainer.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace megalith {
 
@@ -28,6 +29,20 @@ void Trainer::update_weights(const Update& update) {
   engine_.weights().invalidate();
 }
 
+void Trainer::update_expert_biases(const LossRecord& losses) {
+  for (const auto& [state, router, rate] : model().expert_biases) {
+    const std::vector<int64_t>& loads = losses.expert_loads[router];
+    const int64_t total = std::reduce(loads.begin(), loads.end());
+    std::vector<float> changes;
+    changes.reserve(loads.size());
+    for (const int64_t load : loads) {
+      const int64_t excess = load * std::ssize(loads) - total;
+      changes.push_back(excess == 0 ? 0 : static_cast<float>(excess > 0 ? -rate : rate));
+    }
+    weights().add_to_state(*state, changes);
+  }
+}
+
 StepResult Trainer::step(const GlobalBatch& batch, const Update& update) {
   StepResult result;
   profiler_.run([&] {
@@ -37,6 +52,7 @@ StepResult Trainer::step(const GlobalBatch& batch, const Update& update) {
     result = {.losses = losses.means(model()),
               .gradient_norm = std::sqrt(squared_norm) / update.loss_scale,
               .skipped = !std::isfinite(squared_norm)};
+    if (!result.skipped) update_expert_biases(result.losses);
   });
   return result;
 }

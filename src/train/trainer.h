@@ -40,6 +40,7 @@ class Trainer {
  private:
   void run_passes(const GlobalBatch& batch, double loss_scale);
   void update_weights(const Update& update);
+  void update_expert_biases(const LossRecord& losses);
 
   Engine engine_;
   Optimizer optimizer_;

@@ -33,7 +33,8 @@ void check_fp8(const EngineSettings& settings) {
   const ModelConfig& model = *settings.model;
   require("--hidden-size", model.hidden, kFp8Multiple);
   require("the size of a head (--kv-channels)", model.attention.heads.size, kFp8Multiple);
-  require("--ffn-hidden-size", model.mlp.width, fp8_mlp_multiple(settings.layout.mesh.tensor));
+  for (const auto& [flag, width] : model.mlp_widths())
+    require(flag, width, fp8_mlp_multiple(settings.layout.mesh.tensor));
 }
 
 void check_fp8_on(const Device& device) {

@@ -30,15 +30,16 @@ std::string divisors_of(int64_t value, int64_t most) {
 
 void check_model_divides(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks) {
   const int64_t heads = model.attention.heads.queries;
-  const int64_t narrowest = std::min(model.mlp.width, model.vocabulary.size);
+  const NamedWidth mlp = model.narrowest_mlp();
+  const int64_t narrowest = std::min(mlp.width, model.vocabulary.size);
   const std::string tensor_sizes = divisors_of(std::gcd(heads, ranks), narrowest);
   if (heads % flags.tensor != 0) {
     refuse("{} {} must divide --num-attention-heads {}; try {}", kTensor, flags.tensor, heads,
            tensor_sizes);
   }
   if (flags.tensor > narrowest) {
-    refuse("{} {} must not be above --ffn-hidden-size {} or the vocabulary of {}; try {}", kTensor,
-           flags.tensor, model.mlp.width, model.vocabulary.size, tensor_sizes);
+    refuse("{} {} must not be above {} {} or the vocabulary of {}; try {}", kTensor, flags.tensor,
+           mlp.flag, mlp.width, model.vocabulary.size, tensor_sizes);
   }
   if (const int64_t own = heads / flags.tensor; own % flags.ulysses != 0) {
     refuse(
@@ -177,6 +178,7 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.add(kExperts, flags.experts, kRankCounts,
               "The expert-parallel size: how many of the data-parallel and Ulysses ranks split "
               "each layer's experts.");
+  options.alias("--expert-model-parallel-size", kExperts);
   options.add("--zero-stage", flags.zero_stage, {.least = 0, .most = 3},
               "The ZeRO stage: 1 shards the optimizer state across data-parallel ranks, 2 also the "
               "gradients, and 3 also the weights, like FSDP. Default: 0.");

@@ -45,8 +45,8 @@ std::vector<LayoutFlags> meshes(const ModelConfig& model, int64_t ranks) {
   const int64_t heads = model.attention.heads.queries;
   const int64_t experts = model.experts.any() ? std::ranges::min(model.experts.sparse_counts()) : 1;
   std::vector<LayoutFlags> found;
-  for (const int64_t tensor :
-       divisors(std::gcd(ranks, heads), std::min(model.mlp.width, model.vocabulary.size))) {
+  for (const int64_t tensor : divisors(
+           std::gcd(ranks, heads), std::min(model.narrowest_mlp().width, model.vocabulary.size))) {
     for (const int64_t ulysses : divisors(std::gcd(ranks, heads) / tensor, heads)) {
       for (const int64_t pipeline : divisors(ranks / tensor / ulysses, model.blocks())) {
         for (const int64_t holders : divisors(ranks / tensor / pipeline, experts))
@@ -153,7 +153,10 @@ std::vector<Candidate> layout_candidates(const EngineSettings& engine, const Bat
   const ModelConfig& model = *engine.model;
   std::vector<Candidate> candidates;
   for (const LayoutFlags& mesh : meshes(model, ranks)) {
-    if (engine.fp8 && model.mlp.width % fp8_mlp_multiple(mesh.tensor) != 0) continue;
+    const auto suits_fp8 = [&](const NamedWidth& mlp) {
+      return mlp.width % fp8_mlp_multiple(mesh.tensor) == 0;
+    };
+    if (engine.fp8 && !std::ranges::all_of(model.mlp_widths(), suits_fp8)) continue;
     // ZeRO-1 communicates no more than stage 0 and uses less memory.
     const bool has_replicas = mesh.tensor * mesh.pipeline < ranks;
     for (LayoutFlags& flags : schedules(mesh, model.blocks())) {

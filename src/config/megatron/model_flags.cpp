@@ -114,11 +114,9 @@ void add_model_flags(Options& options, ModelFlags& flags) {
   add_flags_without_effect(options);
 
   options.section("Mixture of experts (MoE)", OnResume::kChecked);
-  options.add("--num-experts", flags.expert_counts,
-              "Experts in place of an MLP: one count, or one for each such layer. Default: 1.");
-  options.add("--expert-interval", flags.expert_interval, kPositive,
-              "Layers whose number, from 1, is a multiple of this have experts. Default: 2.");
+  add_expert_flags(options, flags.experts);
   add_field_flags(options, flags, true);
+  options.alias("--moe-aux-loss-coeff", "--moe-loss-coeff");
   options.on_resume(OnResume::kInherited,
                     {"--disable-moe-token-dropping", "--disable-moe-top2-2nd-expert-sampling"});
 }
@@ -134,7 +132,11 @@ void report_ignored_model_flags(const Options& options, const ModelFlags& flags,
     for (const FieldFlag& flag : field.flags) add_if_idle(field, flag.name);
   }
   add_if_idle(table.at("rotary_scaling_factor"), "--use-rope-scaling");
-  add_if_idle(table.at("experts/top_k"), "--expert-interval");
+  for (const char* flag : {"--expert-interval", "--moe-layer-freq", "--moe-router-topk"})
+    add_if_idle(table.at("experts/top_k"), flag);
+  add_if_idle(table.at("experts/normalised"), "--moe-router-pre-softmax");
+  if (model.experts.router.score == ScoreFunction::kSigmoid)
+    by_reason["with sigmoid scores"].push_back("--moe-router-pre-softmax");
   for (const auto& [flag, typed] : flags.of_fields) {
     if (options.given(flag) && !has_flag(table, flag))
       by_reason[without_its_models(flag, model)].push_back(flag);
@@ -162,6 +164,8 @@ std::vector<Setting> model_settings(const ModelConfig& model) {
     settings.push_back({"--no-position-embedding", true, kDefaultSource});
   if (model.attention.rotary.scaling.factor)
     settings.push_back({"--use-rope-scaling", true, kDefaultSource});
+  if (!model.experts.normalises && model.experts.router.score == ScoreFunction::kSoftmax)
+    settings.push_back({"--moe-router-pre-softmax", true, kDefaultSource});
   return settings;
 }
 

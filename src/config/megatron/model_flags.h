@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "config/megatron/expert_flags.h"
 #include "config/options/options.h"
 #include "models/model_config.h"
 
@@ -32,8 +33,7 @@ struct ModelFlags {
   bool rope_scaling = false;
   bool openai_gelu = false;
   bool unfused_gelu = false;
-  std::vector<std::string> expert_counts;
-  std::optional<int64_t> expert_interval;
+  ExpertFlags experts;
 };
 
 void add_model_flags(Options& options, ModelFlags& flags);

@@ -9,7 +9,6 @@
 namespace megalith {
 namespace {
 
-constexpr int64_t kUsualExpertInterval = 2;
 constexpr double kUsualRopeScaling = 8;
 
 /// What a flag asks of its field; null if it was not given.
@@ -39,48 +38,22 @@ void apply_flags(const ModelFlags& flags, ModelConfig& model,
   }
 }
 
-/// For each block; or none if no block has experts.
-std::vector<int64_t> expert_counts(const ModelFlags& flags, int64_t interval, int64_t blocks) {
-  std::vector<int64_t> listed;
-  listed.reserve(flags.expert_counts.size());
-  for (const std::string& word : flags.expert_counts)
-    listed.push_back(parse_number<int64_t>("--num-experts", word, kPositive));
-  if (std::ranges::count(listed, 1) == std::ssize(listed)) return {};
-  if (interval > blocks) {
-    refuse("--expert-interval {} leaves none of {} layers for --num-experts; try {}", interval,
-           blocks, blocks);
-  }
-  const int64_t sparse = blocks / interval;
-  if (listed.size() == 1) listed.resize(sparse, listed.front());
-  if (std::ssize(listed) != sparse) {
-    refuse(
-        "--num-experts has {} counts, but --expert-interval {} gives {} of {} layers experts; give "
-        "one count, or {}",
-        listed.size(), interval, sparse, blocks, sparse);
-  }
-  std::vector<int64_t> counts(blocks, 1);
-  for (int64_t i = 0; i < sparse; ++i) counts[(i + 1) * interval - 1] = listed[i];
-  return counts;
+/// The rate of bias updates is left out, since it may be given for any model.
+bool has_router_flag(const ModelFlags& flags) {
+  const auto is_given = [](const auto& entry) {
+    const auto& [name, typed] = entry;
+    return name.starts_with("--moe-router-") && name != "--moe-router-bias-update-rate" &&
+           (typed.is_on || typed.integer || typed.number || typed.choice != SettingValue());
+  };
+  return flags.experts.top_k || flags.experts.is_pre_softmax ||
+         std::ranges::any_of(flags.of_fields, is_given);
 }
 
-/// Whether the flags could have placed a saved model's experts. One that is left out may have had
-/// any value.
-bool could_place_experts(const ModelFlags& flags, const std::vector<int64_t>& saved) {
-  const int64_t blocks = std::ssize(saved);
-  const int64_t listed = std::ssize(flags.expert_counts);
-  if (blocks == 0) return expert_counts(flags, 1, listed).empty();
-  const auto fits = [&](int64_t interval) {
-    if (listed > 1 && listed != blocks / interval) return false;
-    if (listed > 0) return expert_counts(flags, interval, blocks) == saved;
-    for (int64_t block = 0; block < blocks; ++block) {
-      if (saved[block] > 1 && (block + 1) % interval != 0) return false;
-    }
-    return true;
-  };
-  for (int64_t interval = 1; interval <= blocks; ++interval) {
-    if (flags.expert_interval.value_or(interval) == interval && fits(interval)) return true;
-  }
-  return false;
+ExpertDefaults expert_defaults(const ModelFlags& flags) {
+  if (!has_router_flag(flags)) return ExpertDefaults::kDeepSpeed;
+  if (!flags.of_fields.at("--topk").integer) return ExpertDefaults::kMegatronLm;
+  if (flags.experts.top_k) refuse("give only one of --topk and --moe-router-topk");
+  return ExpertDefaults::kDropless;
 }
 
 void derive_sizes(const ModelFlags& flags, ModelConfig& model) {
@@ -165,13 +138,7 @@ void check_other_flags_agree(const ModelFlags& flags, const ModelConfig& saved,
           saved.attention.rotary.scaling.factor.has_value());
   require("--openai-gelu", flags.openai_gelu, has_tanh_gelu);
   require("--no-bias-gelu-fusion", flags.unfused_gelu && !flags.openai_gelu, !has_tanh_gelu);
-  if (could_place_experts(flags, saved.experts.counts)) return;
-  if (!saved.experts.any())
-    refuse("--num-experts contradicts {}, which has no experts; leave it out", source);
-  refuse(
-      "--num-experts and --expert-interval contradict {}, whose layers have {} experts; leave "
-      "them out",
-      source, fmt::join(saved.experts.counts, " "));
+  check_expert_flags_agree(flags.experts, saved.experts, source);
 }
 
 }  // namespace
@@ -188,13 +155,14 @@ ModelConfigPtr new_model(const ModelFlags& flags, int64_t vocabulary, int64_t se
   std::unique_ptr<ModelConfig> model = create_model(flags.family, flags.form);
   model->vocabulary.size = vocabulary;
   model->max_positions = seq_length;
+  const ExpertDefaults defaults = expert_defaults(flags);
+  set_expert_defaults(defaults, model->experts);
   apply_flags(flags, *model);
   derive_sizes(flags, *model);
   derive_positions(flags, *model);
   derive_gelu(flags, *model);
   model->derive_defaults();
-  model->experts.counts =
-      expert_counts(flags, flags.expert_interval.value_or(kUsualExpertInterval), model->blocks());
+  derive_experts(flags.experts, defaults, model->blocks(), model->experts);
   reset_idle_fields(*model);
   model->check();
   return model;

@@ -80,7 +80,37 @@ Row gated_half(Activation kind, const Tensor& x, int64_t token, int64_t width) {
   return inputs_per_output(kind) == 2 ? Row(x, token, width, width) : Row();
 }
 
+/// The two factors of quick GeGLU. Both keep NaN.
+HWY_INLINE ValueAndDerivative clamped_gate(const GluClamp& clamp, Floats x) {
+  const Floats limit = splat(clamp.bound());
+  const Floats below = hn::IfThenElse(x > limit, limit, x);
+  const Floats slope = splat(kQuickGeluSlope);
+  const ValueAndDerivative f = times_sigmoid(below, below * slope, slope);
+  return {f.value, hn::IfThenZeroElse(x > limit, f.derivative)};
+}
+
+HWY_INLINE ValueAndDerivative clamped_linear(const GluClamp& clamp, Floats x) {
+  const Floats limit = splat(clamp.bound());
+  const auto is_beyond = hn::Abs(x) > limit;
+  const Floats within = hn::IfThenElse(is_beyond, hn::CopySign(limit, x), x);
+  return {within + splat(static_cast<float>(clamp.offset)),
+          hn::IfThenZeroElse(is_beyond, splat(1))};
+}
+
+void quick_geglu(CpuDevice& device, const ActivationForward& call) {
+  for_rows(device, call.out.shape(), [&](int64_t token) HWY_ATTR {
+    const Row out(call.out, token);
+    const Row x(call.x, token, 0, out.size());
+    const Row up = gated_half(call.kind, call.x, token, out.size());
+    for (int64_t i = 0; i < out.size(); i += kLanes) {
+      out.store(i, clamped_gate(call.clamp, x.load(i)).value *
+                       clamped_linear(call.clamp, up.load(i)).value);
+    }
+  });
+}
+
 void activate(CpuDevice& device, const ActivationForward& call) {
+  if (call.kind == Activation::kQuickGeglu) return quick_geglu(device, call);
   for_rows(device, call.out.shape(), [&](int64_t token) HWY_ATTR {
     const Row out(call.out, token);
     const Row x(call.x, token, 0, out.size());
@@ -98,8 +128,16 @@ void activate_backward(CpuDevice& device, const ActivationBackward& call) {
     const Row x(call.x_then_gradient, token, 0, out.size());
     const Row up = gated_half(call.kind, call.x_then_gradient, token, out.size());
     for (int64_t i = 0; i < out.size(); i += kLanes) {
-      const ValueAndDerivative f = evaluate(call.kind, x.load(i));
       const Floats gradient = out.load(i);
+      if (call.kind == Activation::kQuickGeglu) {
+        const ValueAndDerivative gate = clamped_gate(call.clamp, x.load(i));
+        const ValueAndDerivative linear = clamped_linear(call.clamp, up.load(i));
+        x.store(i, gradient * linear.value * gate.derivative);
+        up.store(i, gradient * gate.value * linear.derivative);
+        out.store(i, gate.value * linear.value);
+        continue;
+      }
+      const ValueAndDerivative f = evaluate(call.kind, x.load(i));
       const Floats factor = up ? up.load(i) : splat(1);
       x.store(i, gradient * factor * f.derivative);
       if (up) up.store(i, gradient * f.value);

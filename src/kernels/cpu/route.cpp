@@ -24,6 +24,10 @@ void RouterTopK::run(CpuDevice& device) const {
   for_tokens(device, logits.rows(), per_token::TopK(*this));
 }
 
+void RouterZLoss::run(CpuDevice& device) const {
+  for_tokens(device, logits.rows(), per_token::ZLoss(*this));
+}
+
 void CountTokensPerExpert::run(CpuDevice& /*device*/) const {
   auto* out = counts.tensor.data<double>();
   if (!counts.adds()) std::fill_n(out, counts.tensor.size(), 0.0);

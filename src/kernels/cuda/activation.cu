@@ -41,7 +41,7 @@ __device__ ValueAndDerivative gelu_erf(float x) {
 /// For a gated activation, the function of its first half. Fused multiply-adds are spelled out, so
 /// that every kernel rounds alike.
 template <Activation kKind>
-__device__ ValueAndDerivative evaluate(float x) {
+__device__ ValueAndDerivative evaluate(float x, [[maybe_unused]] float limit) {
   if constexpr (kKind == Activation::kGeluTanh || kKind == Activation::kGeglu) {
     // (1 + tanh(u)) / 2 = sigmoid(2 u), which loses nothing in the negative tail.
     constexpr float kLinear = 1.5957691216F;  // 2 sqrt(2 / pi)
@@ -56,6 +56,11 @@ __device__ ValueAndDerivative evaluate(float x) {
     return {positive * positive, 2 * positive};
   } else if constexpr (kKind == Activation::kRelu) {
     return {x < 0 ? 0 : x, x > 0 ? 1.0F : 0.0F};
+  } else if constexpr (kKind == Activation::kQuickGeglu) {
+    const float below = x > limit ? limit : x;
+    const ValueAndDerivative f =
+        times_sigmoid(below, -kLog2OfE * kQuickGeluSlope * below, kQuickGeluSlope);
+    return {f.value, x > limit ? 0 : f.derivative};
   } else if constexpr (kKind == Activation::kTanh) {
     const float value = tanhf(x);
     return {value, fmaf(-value, value, 1)};
@@ -79,8 +84,11 @@ struct Input {
   };
 
   Matrix<T> halves[kHalves];
+  float limit;
+  float offset;
 
-  explicit Input(const Tensor& x) {
+  Input(const Tensor& x, const GluClamp& clamp)
+      : limit(clamp.bound()), offset(static_cast<float>(clamp.offset)) {
     const int64_t width = x.columns() / kHalves;
     for (int i = 0; i < kHalves; ++i) halves[i] = matrix<T>(x.column_range(i * width, width));
   }
@@ -94,24 +102,46 @@ struct Input {
     return x;
   }
 
-  __device__ static Group forward(const Fetched& x) {
-    Group out = map([](float first) { return evaluate<kKind>(first).value; }, x.of[0].unpack());
-    if constexpr (kIsGated<kKind>) out = out * x.of[1].unpack();
+  /// The factor that the second half gives.
+  __device__ Group linear(Group second) const {
+    if constexpr (kKind == Activation::kQuickGeglu) {
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i)
+        second[i] = (fabsf(second[i]) > limit ? copysignf(limit, second[i]) : second[i]) + offset;
+    }
+    return second;
+  }
+
+  __device__ Group through_linear([[maybe_unused]] const Group& second, Group gradient) const {
+    if constexpr (kKind == Activation::kQuickGeglu) {
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) gradient[i] = fabsf(second[i]) > limit ? 0 : gradient[i];
+    }
+    return gradient;
+  }
+
+  __device__ Group forward(const Fetched& x) const {
+    Group out = x.of[0].unpack();
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) out[i] = evaluate<kKind>(out[i], limit).value;
+    if constexpr (kIsGated<kKind>) out = out * linear(x.of[1].unpack());
     return out;
   }
 
-  __device__ static Backward backward(const Fetched& x, const Group& gradient) {
+  __device__ Backward backward(const Fetched& x, const Group& gradient) const {
     Group values = x.of[0].unpack();
     Group derivatives;
 #pragma unroll
     for (int i = 0; i < kGroup; ++i) {
-      const ValueAndDerivative f = evaluate<kKind>(values[i]);
+      const ValueAndDerivative f = evaluate<kKind>(values[i], limit);
       values[i] = f.value;
       derivatives[i] = f.derivative;
     }
     if constexpr (kIsGated<kKind>) {
       const Group second = x.of[1].unpack();
-      return {{{gradient * second * derivatives, gradient * values}}, values * second};
+      const Group factor = linear(second);
+      return {{{gradient * factor * derivatives, through_linear(second, gradient * values)}},
+              values * factor};
     } else {
       return {{{gradient * derivatives}}, values};
     }
@@ -127,7 +157,7 @@ struct ForwardPass {
 
   __device__ auto fetch(int64_t token, int64_t column) const { return x.fetch(token, column); }
   __device__ void finish(int64_t token, int64_t column, const typename X::Fetched& fetched) const {
-    out.store(token, column, X::forward(fetched));
+    out.store(token, column, x.forward(fetched));
   }
 };
 
@@ -149,7 +179,7 @@ struct BackwardPass {
 
   /// Returns x's gradient as it is stored.
   __device__ auto finish(int64_t token, int64_t column, const Fetched& fetched) const {
-    auto result = X::backward(fetched.x, fetched.gradient.unpack());
+    auto result = x.backward(fetched.x, fetched.gradient.unpack());
     gradient_then_out.store(token, column, result.out);
 #pragma unroll
     for (int i = 0; i < X::kHalves; ++i) {
@@ -163,13 +193,13 @@ struct BackwardPass {
 
 template <class T, Activation kKind>
 void run_pass(CudaDevice& device, const ActivationForward& call) {
-  const Input<T, kKind> x(call.x);
+  const Input<T, kKind> x(call.x, call.clamp);
   walk_matrix(device, x.half(), ForwardPass<T, kKind>{x, matrix<T>(call.out)});
 }
 
 template <class T, Activation kKind>
 void run_pass(CudaDevice& device, const ActivationBackward& call) {
-  const Input<T, kKind> x(call.x_then_gradient);
+  const Input<T, kKind> x(call.x_then_gradient, call.clamp);
   const auto sums_of = [&](int part) {
     const auto& [sums, write] = call.bias_gradient;
     const int64_t width = x.half().columns;
@@ -182,7 +212,7 @@ void run_pass(CudaDevice& device, const ActivationBackward& call) {
 
 template <class T, Activation kKind>
 void run_pass(CudaDevice& device, const ActivationToFp8& call) {
-  const Input<T, kKind> x(call.x);
+  const Input<T, kKind> x(call.x, call.clamp);
   const auto source = [=] __device__(int64_t token, int64_t column) {
     return PartGroups<1>{{x.forward(x.fetch(token, column))}};
   };
@@ -191,7 +221,7 @@ void run_pass(CudaDevice& device, const ActivationToFp8& call) {
 
 template <class T, Activation kKind>
 void run_pass(CudaDevice& device, const ActivationBackwardToFp8& call) {
-  const Input<T, kKind> x(call.x);
+  const Input<T, kKind> x(call.x, call.clamp);
   const auto gradient = matrix<T>(call.out_gradient);
   const auto source = [=] __device__(int64_t token, int64_t column) {
     const auto fetched = x.fetch(token, column);
@@ -215,6 +245,8 @@ void run_kind(CudaDevice& device, const Call& call) {
       return run_pass<T, Activation::kRelu>(device, call);
     case Activation::kGeglu:
       return run_pass<T, Activation::kGeglu>(device, call);
+    case Activation::kQuickGeglu:
+      return run_pass<T, Activation::kQuickGeglu>(device, call);
     case Activation::kTanh:
       return run_pass<T, Activation::kTanh>(device, call);
   }

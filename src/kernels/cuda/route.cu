@@ -87,6 +87,10 @@ void RouterTopK::run(CudaDevice& device) const {
   for_each_thread(device, logits.rows(), per_token::TopK(*this));
 }
 
+void RouterZLoss::run(CudaDevice& device) const {
+  for_each_thread(device, logits.rows(), per_token::ZLoss(*this));
+}
+
 void CountTokensPerExpert::run(CudaDevice& device) const {
   launch_grid(device, {counts.tensor.size(), kCountingThreads}, count_tokens,
               matrix<int64_t>(choices), counts.tensor.data<double>(), counts.adds());

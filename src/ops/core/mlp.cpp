@@ -7,19 +7,20 @@ namespace {
 /// pass, except in FP8, where keeping it costs one byte an element and rebuilding it two passes.
 class MlpActivation {
  public:
-  MlpActivation(Activation kind, Tensor input) : kind_(kind), input_(std::move(input)) {}
+  MlpActivation(const MlpWeights& weights, Tensor input)
+      : kind_(weights.activation), clamp_(weights.clamp), input_(std::move(input)) {}
 
   GemmOperand forward(Context& context, const LinearWeights& down) {
     const Shape shape = activated_shape(kind_, input_);
     if (down.is_fp8(context)) {
       const Fp8Matrix out = empty_fp8_input(context, shape);
-      launch(context.device, ActivationToFp8{.kind = kind_, .x = input_, .out = out});
+      launch(context.device, ActivationToFp8{kind_, input_, out, clamp_});
       kept_ = out.without_values();
       return out;
     }
     if (!context.tape.needs_result()) return {};
     const Tensor out = context.device.empty(input_.type(), shape);
-    launch(context.device, ActivationForward{.kind = kind_, .x = input_, .out = out});
+    launch(context.device, ActivationForward{kind_, input_, out, clamp_});
     return out;
   }
 
@@ -29,18 +30,21 @@ class MlpActivation {
                                                LinearWeights& up) const {
     if (kept_) {
       const Fp8Matrix input_gradient = empty_fp8_gradient(context, input_.shape());
-      launch(context.device, ActivationBackwardToFp8{kind_, input_, gradient, input_gradient});
+      launch(context.device,
+             ActivationBackwardToFp8{kind_, input_, gradient, input_gradient, clamp_});
       return {input_gradient, kept_};
     }
     launch(context.device, ActivationBackward{.kind = kind_,
                                               .x_then_gradient = input_,
                                               .gradient_then_out = gradient,
-                                              .bias_gradient = take_bias_gradient(context, up)});
+                                              .bias_gradient = take_bias_gradient(context, up),
+                                              .clamp = clamp_});
     return {input_, gradient};
   }
 
  private:
   Activation kind_;
+  GluClamp clamp_;
   Tensor input_;
   Fp8Matrix kept_;
 };
@@ -48,7 +52,7 @@ class MlpActivation {
 }  // namespace
 
 Value mlp(Context& context, const Value& x, const MlpWeights& weights, const Residual& residual) {
-  MlpActivation activation(weights.activation, column_parallel_forward(context, x, weights.up));
+  MlpActivation activation(weights, column_parallel_forward(context, x, weights.up));
   const GemmOperand activated = activation.forward(context, weights.down);
   Value out;
   if (context.tape.needs_result())

@@ -10,6 +10,7 @@ struct MlpWeights {
   LinearWeights up;  ///< Column-parallel. With a gate, its rows and then the other branch's.
   Activation activation = Activation::kGeluTanh;
   LinearWeights down;  ///< Row-parallel.
+  GluClamp clamp;
 };
 
 Value mlp(Context& context, const Value& x, const MlpWeights& weights,

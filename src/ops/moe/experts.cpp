@@ -110,20 +110,21 @@ template <class Linears>
 Value experts_with(Context& context, const Value& x, std::span<const MlpWeights> weights,
                    const ExpertRows& rows) {
   const Activation kind = weights.front().activation;
+  const GluClamp clamp = weights.front().clamp;
   const Linears up{{weights, &MlpWeights::up, rows}};
   const Linears down{{weights, &MlpWeights::down, rows}};
   const Tensor inner = up.forward(context, x.tensor);
   const Tensor active = context.device.empty(inner.type(), activated_shape(kind, inner));
-  if (inner.rows() > 0)
-    launch(context.device, ActivationForward{.kind = kind, .x = inner, .out = active});
+  if (inner.rows() > 0) launch(context.device, ActivationForward{kind, inner, active, clamp});
   Value out{down.forward(context, active)};
-  context.tape.record(out, [&context, x, inner, up, down, kind](const Tensor& gradient) {
+  context.tape.record(out, [&context, x, inner, up, down, kind, clamp](const Tensor& gradient) {
     const Tensor rebuilt = down.backward(context, gradient);
     // From here on `inner` holds its own gradient, and `rebuilt` the activation.
     if (inner.rows() > 0) {
-      launch(
-          context.device,
-          ActivationBackward{.kind = kind, .x_then_gradient = inner, .gradient_then_out = rebuilt});
+      launch(context.device, ActivationBackward{.kind = kind,
+                                                .x_then_gradient = inner,
+                                                .gradient_then_out = rebuilt,
+                                                .clamp = clamp});
     }
     down.add_weight_gradients(context, gradient, rebuilt);
     x.slot->give(context.device, up.backward(context, inner));

@@ -1,5 +1,6 @@
 #include "ops/moe/moe.h"
 
+#include "ops/core/elementwise.h"
 #include "ops/core/reshape.h"
 #include "ops/moe/dispatch.h"
 #include "ops/moe/experts.h"
@@ -32,6 +33,17 @@ Value run_experts(Context& context, const Batch& batch, const Value& x, const Mo
   return combine(context, rows, routing.gates, permutation);
 }
 
+/// The gate is a router with one expert.
+Value run_shared_expert(Context& context, const Batch& batch, const Value& x,
+                        const SharedExpert& weights) {
+  const int64_t tokens = x.tensor.rows();
+  Value out = experts(context, x, {&weights.mlp, 1}, {.runs = {{0, tokens}}});
+  if (weights.gate.weight == nullptr) return out;
+  const Routing routing =
+      route(context, batch, x, {.logits = weights.gate, .rule = {ScoreFunction::kSigmoid}});
+  return combine(context, out, routing.gates, padded_permutation(context.device, routing, tokens));
+}
+
 /// The blend is a router with two experts, both of which every token chooses.
 Value blend(Context& context, const Batch& batch, const Value& x, const Value& mixed,
             const ResidualMoe& weights) {
@@ -48,6 +60,10 @@ Value moe(Context& context, const Batch& batch, const Value& x, const MoeWeights
           const Residual& residual) {
   const Value tokens = enter_tensor_parallel(context, x);
   Value partial = run_experts(context, batch, tokens, weights);
+  if (weights.shared) {
+    const Value shared = run_shared_expert(context, batch, tokens, *weights.shared);
+    partial = add(context, std::move(partial), shared);
+  }
   if (weights.residual) partial = blend(context, batch, tokens, partial, *weights.residual);
   return leave_tensor_parallel(context, partial, residual);
 }

@@ -19,9 +19,16 @@ struct ResidualMoe {
   MlpWeights plain;
 };
 
+/// An MLP that every token passes, beside the experts that it chooses.
+struct SharedExpert {
+  MlpWeights mlp;
+  LinearWeights gate;  ///< Optional: one logit, like a router's, whose sigmoid weighs the result.
+};
+
 struct MoeWeights {
   RouterWeights router;
   std::vector<MlpWeights> experts;  ///< This rank's share along the expert axis.
+  std::optional<SharedExpert> shared;
   std::optional<ResidualMoe> residual;
   bool has_equal_batches = false;  ///< Whether all ranks' training micro-batches are equally long.
 };

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "kernels/copy.h"
 #include "kernels/gemm.h"
-#include "kernels/route.h"
 #include "kernels/sum.h"
 #include "ops/parallel/tensor_parallel.h"
 
@@ -45,38 +45,98 @@ bool balances_here(const Context& context, const RouterWeights& router) {
   return router.balance && on_first_rank(context, context.loss(kBalanceLoss).sum);
 }
 
-void count_for_balance(Device& device, const Batch& batch, const Tensor& all_choices,
-                       const ExpertBalance& balance, GateOperands& operands) {
-  const int64_t experts = operands.probabilities.columns();
-  operands.counts = device.empty(DType::kF64, {1, experts});
-  launch(device,
-         CountTokensPerExpert{all_choices.column_range(0, balance.choices), {operands.counts}});
-  const auto tokens = static_cast<double>(batch.real_tokens);
-  operands.balance_factor =
-      static_cast<float>(balance.weight * static_cast<double>(batch.samples * experts) /
-                         (tokens * tokens * static_cast<double>(balance.choices)));
+/// Some of this rank's tokens, which have the same counts in the balance loss.
+struct GateSpan {
+  Extent rows;
+  GateOperands operands;  ///< Of those rows.
+};
+
+/// Those of all the micro-batch's tokens, as the balance loss counts them.
+Tensor plain_choices(Context& context, RouterTopK top_k, const Tensor& all_choices) {
+  if (top_k.is_plain()) return all_choices;
+  Group& sequence = context.mesh.sequence;
+  const Tensor all = context.device.empty_like(all_choices);
+  top_k.choices = all.row_range(sequence.rank() * top_k.logits.rows(), top_k.logits.rows());
+  top_k.rule = {top_k.rule.score};
+  top_k.bias = {};
+  launch(context.device, top_k);
+  return sequence.all_gather(top_k.choices, all).wait();
 }
 
-Tensor gates_of(Context& context, const GateOperands& operands) {
+/// `own` are this rank's rows among all the choices.
+std::vector<GateSpan> count_for_balance(Device& device, const Batch& batch,
+                                        const Tensor& all_choices, const Extent& own,
+                                        const ExpertBalance& balance, const GateOperands& whole) {
+  const int64_t experts = whole.probabilities.columns();
+  const int64_t samples = balance.is_by_sample ? 1 : batch.samples;
+  std::vector<GateSpan> spans;
+  for (Extent counted :
+       balance.is_by_sample ? batch.sample_tokens : std::vector{Extent{0, batch.real_tokens}}) {
+    const auto tokens = static_cast<double>(counted.count);
+    // The padding, which has no choices, goes with the last.
+    if (counted.end() == batch.real_tokens) counted.count = all_choices.rows() - counted.first;
+    const auto [first, count] = overlap(counted, own);
+    if (count == 0) continue;
+    GateOperands operands = whole;
+    operands.probabilities = whole.probabilities.row_range(first - own.first, count);
+    operands.choices = whole.choices.row_range(first - own.first, count);
+    operands.counts = device.empty(DType::kF64, {1, experts});
+    operands.balance_factor =
+        static_cast<float>(balance.weight * static_cast<double>(samples * experts) /
+                           (tokens * tokens * static_cast<double>(balance.choices)));
+    const Tensor choices = all_choices.slice({counted.first, 0, {counted.count, balance.choices}});
+    launch(device, CountTokensPerExpert{choices, {operands.counts}});
+    spans.push_back({{first - own.first, count}, operands});
+  }
+  return spans;
+}
+
+Tensor rows_of(const Tensor& x, const GateSpan& span) {
+  return x ? x.row_range(span.rows.first, span.rows.count) : x;
+}
+
+Tensor gates_of(Context& context, const std::vector<GateSpan>& spans, Shape shape) {
   Device& device = context.device;
-  const Shape shape = operands.choices.shape();
-  const RouterGates kernel{operands, device.empty(DType::kF32, shape),
-                           operands.counts ? device.empty(DType::kF32, {shape.rows, 1}) : Tensor()};
+  Tensor gates = device.empty(DType::kF32, shape);
+  const Tensor terms =
+      spans.front().operands.counts ? device.empty(DType::kF32, {shape.rows, 1}) : Tensor();
+  for (const GateSpan& span : spans)
+    launch(device, RouterGates{span.operands, rows_of(gates, span), rows_of(terms, span)});
+  if (terms && !context.tape.is_replaying())
+    launch(device, SumAll{.x = terms, .total = context.loss(kBalanceLoss).sum});
+  return gates;
+}
+
+/// Adds the loss, and returns its gradient by the logits if there will be a backward pass.
+Tensor router_z_loss(Context& context, const Batch& batch, const RouterTopK& top_k) {
+  Device& device = context.device;
+  const LossTerm loss = context.loss(kRouterZLoss);
+  if (!on_first_rank(context, loss.sum)) return {};
+  const RouterZLoss kernel{
+      .logits = top_k.logits,
+      .real_tokens = top_k.real_tokens,
+      .factor = static_cast<float>(batch.samples) / static_cast<float>(batch.real_tokens),
+      .terms = device.empty(DType::kF32, {top_k.logits.rows(), 1}),
+      .weight = loss.weight,
+      .logit_gradient = context.tape.records() ? device.empty_like(top_k.logits) : Tensor()};
   launch(device, kernel);
-  if (operands.counts && !context.tape.is_replaying())
-    launch(device, SumAll{.x = kernel.balance_terms, .total = context.loss(kBalanceLoss).sum});
-  return kernel.gates;
+  if (!context.tape.is_replaying()) launch(device, SumAll{.x = kernel.terms, .total = loss.sum});
+  return kernel.logit_gradient;
 }
 
-void route_backward(Context& context, const Tensor& gate_gradient, const GateOperands& operands,
-                    const Value& x, const LinearWeights& weights) {
+void route_backward(Context& context, const Tensor& gate_gradient,
+                    const std::vector<GateSpan>& spans, const Tensor& z_gradient, const Value& x,
+                    const LinearWeights& weights) {
   Device& device = context.device;
-  const Tensor exact = device.empty_like(operands.probabilities);
-  launch(device, RouterBackward{operands, gate_gradient, context.loss(kBalanceLoss).weight, exact});
+  const Tensor weight = weights.weight->value();
+  const Tensor exact = device.empty(DType::kF32, {gate_gradient.rows(), weight.rows()});
+  for (const GateSpan& span : spans) {
+    launch(device, RouterBackward{span.operands, rows_of(gate_gradient, span),
+                                  context.loss(kBalanceLoss).weight, rows_of(exact, span)});
+  }
+  if (z_gradient) launch(device, Copy{.from = z_gradient, .to = {exact, Write::kAdd}});
   const Tensor gradient = converted(device, exact, x.tensor.type());
-  launch(device, Gemm{.a = gradient,
-                      .b = weights.weight->value(),
-                      .c = x.slot->destination(device, x.tensor)});
+  launch(device, Gemm{.a = gradient, .b = weight, .c = x.slot->destination(device, x.tensor)});
   weight_gradients(context, gradient, x.tensor, weights);
 }
 
@@ -89,32 +149,46 @@ Routing route(Context& context, const Batch& batch, const Value& x, const Router
   const auto [tokens, experts] = logits.shape();
   const int64_t first = sequence.rank() * tokens;
   const Tensor all_choices = device.empty(DType::kI64, {sequence.size() * tokens, router.top_k});
-  GateOperands operands{device.empty_like(logits), all_choices.row_range(first, tokens),
-                        router.normalises};
+  const GateOperands operands{.probabilities = device.empty_like(logits),
+                              .choices = all_choices.row_range(first, tokens),
+                              .normalises = router.normalises,
+                              .score = router.rule.score,
+                              .scale = router.scale};
   TokenRandomness noise{router.stream};
   if (router.draws_second && !context.is_generating())
     noise.origins = batch.origins.row_range(first, tokens);
-  launch(device, RouterTopK{logits, batch.real_tokens - first, noise, operands.probabilities,
-                            operands.choices});
+  const RouterTopK top_k{.logits = logits,
+                         .real_tokens = batch.real_tokens - first,
+                         .noise = noise,
+                         .probabilities = operands.probabilities,
+                         .choices = operands.choices,
+                         .rule = router.rule,
+                         .bias = value_of(router.expert_bias)};
+  launch(device, top_k);
 
+  std::vector<GateSpan> spans = {{{0, tokens}, operands}};
   if (router.capacity || router.balance) sequence.all_gather(operands.choices, all_choices).wait();
   if (balances_here(context, router)) {
     const ExpertBalance& balance = *router.balance;
     const Tensor loads = context.losses->expert_loads.column_range(balance.first_load, experts);
     if (!context.tape.is_replaying())
       launch(device, CountTokensPerExpert{operands.choices, {loads, Write::kAdd}});
-    if (balance.weight > 0) count_for_balance(device, batch, all_choices, balance, operands);
+    if (balance.weight > 0) {
+      spans = count_for_balance(device, batch, plain_choices(context, top_k, all_choices),
+                                {first, tokens}, balance, operands);
+    }
   }
   const std::optional<int64_t> capacity = capacity_of(context, router, batch.real_tokens, experts);
   if (capacity)
     launch(device,
            DropOverCapacity{all_choices, {router.stream, batch.origins}, experts, *capacity});
 
-  const Value gates{gates_of(context, operands)};
-  context.tape.record(gates,
-                      [&context, operands, x, weights = router.logits](const Tensor& gradient) {
-                        route_backward(context, gradient, operands, x, weights);
-                      });
+  const Tensor z_gradient = router.has_z_loss ? router_z_loss(context, batch, top_k) : Tensor();
+  const Value gates{gates_of(context, spans, operands.choices.shape())};
+  context.tape.record(
+      gates, [&context, spans, z_gradient, x, weights = router.logits](const Tensor& gradient) {
+        route_backward(context, gradient, spans, z_gradient, x, weights);
+      });
   return {experts, operands.choices, gates, capacity};
 }
 

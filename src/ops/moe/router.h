@@ -6,6 +6,7 @@
 
 #include <optional>
 
+#include "kernels/route.h"
 #include "ops/batch.h"
 #include "ops/core/linear.h"
 
@@ -19,23 +20,30 @@ struct ExpertCapacity {
 };
 
 inline constexpr const char* kBalanceLoss = "moe";
+inline constexpr const char* kRouterZLoss = "moe_z";
 
 /// The auxiliary load-balancing loss experts · Σ (an expert's mean probability) · (its share of the
-/// choices), which is 1 when all experts are alike. Only the probabilities carry its gradient.
+/// choices), which is 1 when all experts are alike. Only the probabilities carry its gradient. It
+/// counts the choices that would be made without a bias or groups.
 struct ExpertBalance {
   double weight = 0;
-  int64_t choices = 1;     ///< How many of each token's are counted, before any is dropped.
-  int64_t first_load = 0;  ///< Where this router's experts are among the context's loads.
+  int64_t choices = 1;        ///< How many of each token's are counted, before any is dropped.
+  int64_t first_load = 0;     ///< Where this router's experts are among the context's loads.
+  bool is_by_sample = false;  ///< Whether each sample has a loss of its own.
 };
 
 struct RouterWeights {
   LinearWeights logits;  ///< Whole on every rank, each of which gets a part of the gradient.
   int64_t top_k = 1;
-  bool normalises = false;    ///< Whether the gates of a token add up to 1.
-  bool draws_second = false;  ///< Whether the second choice is made with noise.
-  RandomStream stream;        ///< For that, and for choosing the tokens to drop.
+  RouterChoice rule;
+  Parameter* expert_bias = nullptr;  ///< State, which shifts the choices but not the gates.
+  bool normalises = false;           ///< Whether the gates of a token are divided by their sum.
+  float scale = 1;                   ///< Of the gates, after that.
+  bool draws_second = false;         ///< Whether the second choice is made with noise.
+  RandomStream stream;               ///< For that, and for choosing the tokens to drop.
   std::optional<ExpertCapacity> capacity;
   std::optional<ExpertBalance> balance;
+  bool has_z_loss = false;
 };
 
 struct Routing {
@@ -45,7 +53,7 @@ struct Routing {
   std::optional<int64_t> capacity;
 };
 
-/// `x` has all the tokens of this rank's run along the sequence axis. The balance loss and the
+/// `x` has all the tokens of this rank's run along the sequence axis. The losses and the
 /// loads are added to the context. When generating, there is no noise and no token is dropped.
 Routing route(Context& context, const Batch& batch, const Value& x, const RouterWeights& router);
 

@@ -1,0 +1,31 @@
+// What the Hugging Face types with experts share: keys of config.json, and the names of tensors.
+#pragma once
+
+#include "models/hugging_face.h"
+
+namespace megalith {
+
+/// Reads `router_aux_loss_coef`, which counts only with `output_router_logits`. The experts must be
+/// in place already.
+void read_balance_loss(const ConfigFields& config, nn::MoeSettings& experts);
+Json write_balance_loss(const nn::MoeSettings& experts);
+
+/// What transformers assumes where the config of a Qwen with experts is silent.
+struct QwenExperts {
+  int64_t count;
+  int64_t top_k;
+  int64_t width;
+  int64_t shared_width = 0;  ///< 0 if the type has no shared expert, which otherwise has a gate.
+  bool normalises = false;
+};
+
+/// All their keys about experts. The rest of the model must have been read.
+void read_qwen_experts(const ConfigFields& config, ModelConfig& model, const QwenExperts& usual);
+Json write_qwen_experts(const ModelConfig& model, const QwenExperts& usual);
+
+/// A block's `mlp`: a gated MLP if `count` is 1, and otherwise the router `gate`, `experts`, and
+/// the shared expert if the model has one.
+void map_feed_forward(const TensorMap& block, int64_t count,
+                      const std::string& shared_module = "shared_expert");
+
+}  // namespace megalith
