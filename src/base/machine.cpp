@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include <hwloc.h>
+#include <hwloc/linux.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -36,8 +37,7 @@ Topology create_topology() {
 /// Discovers as little as possible: cores and NUMA nodes, and PCI devices only on request.
 Topology load_topology(bool with_pci) {
   Topology topology = create_topology();
-  // IS_THISSYSTEM keeps affinity calls real where a site sets HWLOC_XMLFILE.
-  uint64_t flags = HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED;
+  uint64_t flags = HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED;
 #if HWLOC_API_VERSION >= 0x00020800
   flags |= HWLOC_TOPOLOGY_FLAG_NO_DISTANCES | HWLOC_TOPOLOGY_FLAG_NO_MEMATTRS |
            HWLOC_TOPOLOGY_FLAG_NO_CPUKINDS;
@@ -85,7 +85,8 @@ std::string host_name() {
 
 std::vector<int> allowed_cores() {
   const CpuSet mask = to_cpu_set({});
-  const bool is_known = hwloc_get_cpubind(cpu_topology(), mask.get(), HWLOC_CPUBIND_THREAD) == 0;
+  // Unlike hwloc_get_cpubind, this asks the kernel even where a site sets HWLOC_XMLFILE.
+  const bool is_known = hwloc_linux_get_tid_cpubind(cpu_topology(), 0, mask.get()) == 0;
   return to_cores(is_known ? mask.get() : hwloc_topology_get_allowed_cpuset(cpu_topology()));
 }
 

@@ -167,6 +167,7 @@ void gpu_affinity(Mesh& mesh, Device& /*device*/) {
   World& world = mesh.world;
   // Only now, so that MPI has seen the real machine.
   setenv("HWLOC_XMLFILE", std::string(env_string("PROBE_TOPOLOGY")).c_str(), 1);
+  setenv("HWLOC_THISSYSTEM", "1", 1);
   const std::string address =
       fmt::format("0000:0{}:00.0", env_string("PROBE_BUSES").at(world.rank()));
   bind_near_gpu(world, find_local_rank(world), address);
