@@ -17,9 +17,9 @@ endif()
 find_package(PkgConfig REQUIRED)
 
 # Each folder of src/ is one library, which may use only those that come before it.
-foreach(layer base data text device kernels comm cluster params offload tape ops models zero pipeline
-              engine optim checkpoint hugging_face monitor report infer train plan config cli
-              library)
+foreach(layer base data text device kernels comm cluster params offload tape ops nn checkpoint
+              hugging_face models zero pipeline engine optim monitor report infer train plan config
+              cli library)
   add_subdirectory(src/${layer})
 endforeach()
 include(cmake/Install.cmake)

@@ -5,7 +5,7 @@
 source "$(dirname "$0")/common.sh"
 
 install_packages chromium fortunes libgmock-dev libgtest-dev librandom123-dev \
-  iproute2 patch patchelf xz-utils libmpich-dev mpich libopenmpi-dev openmpi-bin
+  iproute2 patchelf xz-utils libmpich-dev mpich libopenmpi-dev openmpi-bin
 use_python_environment
 # Only a machine without micromamba may go on without Arrow. Its tests of Parquet are then skipped.
 scripts/fetch_arrow.sh || (($? == 3))

@@ -28,7 +28,6 @@ set_source_files_properties(unit/kernels/platforms.cpp PROPERTIES SKIP_UNITY_BUI
 set_tests_properties(kernels PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
 add_subdirectory(fuzz)
-add_subdirectory(new_model)
 
 add_executable(export_tokenizer support/export_tokenizer.cpp)
 target_link_libraries(export_tokenizer PRIVATE megalith_config megalith_without_mpi)

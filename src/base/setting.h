@@ -23,6 +23,10 @@ struct Setting {
 /// As it would be typed; numbers round-trip.
 std::string to_text(const SettingValue& value);
 
+/// With null for a value that is not set.
+Json to_json(const SettingValue& value);
+SettingValue setting_value_from(const Json& value);
+
 /// {"--lr": {"value": 0.0003, "source": "command line"}, ...}, with null for what is not set.
 Json settings_to_json(const std::vector<Setting>& settings);
 

@@ -1,1 +1,1 @@
-megalith_layer(checkpoint megalith_comm megalith_models megalith_text)
+megalith_layer(checkpoint megalith_params megalith_text)

@@ -149,8 +149,11 @@ Checkpoint::Checkpoint(Path folder) : folder_(std::move(folder)) {
     manifest_ = std::make_shared<const Json>(read_manifest(path));
     check_manifest(*manifest_);
     iteration_ = manifest_->at("iteration");
-    model_ = model_settings_from(manifest_->at("model"), path.string());
   });
+}
+
+const Json& Checkpoint::model() const {
+  return *reading_manifest(folder_, [&] { return &manifest_->at("model"); });
 }
 
 const Json& Checkpoint::training() const {

@@ -16,7 +16,6 @@
 #include "checkpoint/read_errors.h"
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
-#include "models/model_settings.h"
 #include "text/tokenizers/tokenizer.h"
 
 namespace megalith {
@@ -27,7 +26,7 @@ inline constexpr const char* kManifestFile = "manifest.json";
 /// boxes, or not at all. The other fields are taken from rank 0.
 struct CheckpointContents {
   int64_t iteration = 0;
-  const ModelSettings& model;
+  const Json& model;                          ///< Its architecture, stored as it is.
   const Json& training;                       ///< Settings and counters, stored as they are.
   const TokenizerFiles* tokenizer = nullptr;  ///< Optional.
   std::span<const PlacedTensor> weights;
@@ -50,7 +49,7 @@ class Checkpoint {
 
   const Path& folder() const { return folder_; }
   int64_t iteration() const { return iteration_; }
-  const ModelSettings& model() const { return model_; }
+  const Json& model() const;
   const Json& training() const;
   Lineage lineage() const;
 
@@ -82,7 +81,6 @@ class Checkpoint {
   Path folder_;
   std::shared_ptr<const Json> manifest_;
   int64_t iteration_ = 0;
-  ModelSettings model_;
   std::set<std::string> verified_groups_;
 };
 

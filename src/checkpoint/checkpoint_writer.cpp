@@ -167,7 +167,7 @@ void write_manifest(const Path& folder, const CheckpointContents& contents,
                     std::span<const std::string> parts) {
   Json manifest{{"format_version", kFormatVersion},
                 {"iteration", contents.iteration},
-                {"model", to_json(contents.model)},
+                {"model", contents.model},
                 {"training", contents.training}};
   if (contents.lineage != nullptr) manifest["lineage"] = to_json(*contents.lineage);
   std::map<std::string, GroupIndex> indices;

@@ -15,14 +15,16 @@ constexpr int64_t kBandElements = kMiB;
 void read_part(const StoredBox& stored, const Box& part, float* out, int64_t stride) {
   const StoredTensor& tensor = stored.tensor();
   const DType type = *tensor.type;
-  const auto element = [&](int64_t index) { return tensor.bytes.data() + index * size_of(type); };
+  const auto element = [&](int64_t index) {
+    return tensor.bytes.data() + (stored.first + index) * size_of(type);
+  };
+  const int64_t stored_stride = stored.stride > 0 ? stored.stride : stored.box.shape.columns;
   const int64_t row = part.row - stored.box.row;
   const int64_t column = part.column - stored.box.column;
   const auto [rows, columns] = part.shape;
   if (!stored.is_transposed) {
     for (int64_t i = 0; i < rows; ++i) {
-      widen(element((row + i) * stored.box.shape.columns + column), type, out + i * stride,
-            columns);
+      widen(element((row + i) * stored_stride + column), type, out + i * stride, columns);
     }
     return;
   }
@@ -31,8 +33,7 @@ void read_part(const StoredBox& stored, const Box& part, float* out, int64_t str
   for (int64_t first = 0; first < columns; first += kStrip) {
     const int64_t width = std::min(kStrip, columns - first);
     for (int64_t j = 0; j < width; ++j) {
-      widen(element((column + first + j) * stored.box.shape.rows + row), type, &strip[j * rows],
-            rows);
+      widen(element((column + first + j) * stored_stride + row), type, &strip[j * rows], rows);
     }
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < width; ++j) out[i * stride + first + j] = strip[j * rows + i];

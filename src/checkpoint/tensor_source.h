@@ -31,12 +31,14 @@ class TensorFile {
   std::optional<SafetensorsFile> file_;
 };
 
-/// A box of a global tensor, and the stored tensor that is known to hold exactly that box.
+/// A box of a global tensor, and the stored tensor that holds it.
 struct StoredBox {
   Box box;
   std::shared_ptr<TensorFile> file;
   std::string key;
   bool is_transposed = false;
+  int64_t first = 0;   ///< The box's first element in the stored tensor.
+  int64_t stride = 0;  ///< Between the stored tensor's rows; 0 if it is exactly the box.
 
   const StoredTensor& tensor() const { return file->open().tensors().at(key); }
   void release_pages() const { file->open().mapping().release_pages(); }

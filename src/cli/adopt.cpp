@@ -11,10 +11,11 @@
 #include "config/flags/device.h"
 #include "config/flags/files.h"
 #include "config/megatron/data.h"
-#include "config/megatron/model_from_flags.h"
+#include "config/megatron/model_flags.h"
 #include "config/origin.h"
 #include "device/dry_device.h"
 #include "engine/engine.h"
+#include "models/registry.h"
 #include "train/progress.h"
 
 namespace megalith::cli {
@@ -32,7 +33,7 @@ class PipedTensors final : public TensorMemory {
 };
 
 /// The model's unsharded parameters, allocated on the dry-run device.
-std::vector<PlacedTensor> whole_weights(DryDevice& dry, const ModelSettings& model,
+std::vector<PlacedTensor> whole_weights(DryDevice& dry, const ModelConfigPtr& model,
                                         int64_t length) {
   World world;
   Mesh mesh(world, dry, {});
@@ -156,9 +157,9 @@ void run_adopt(Arguments arguments) {
   World world;
   const int64_t seq_length = *data.seq_length;
   const Origin origin = find_origin(world, files);
-  const ModelSettings model = new_model(architecture, origin.vocabulary, seq_length);
+  const ModelConfigPtr model = new_model(architecture, origin.vocabulary, seq_length);
   Json training = read_training(training_text, seq_length);
-  training[kConvertedDataKey] = describe_converted_data(options, data, model);
+  training[kConvertedDataKey] = describe_converted_data(options, data, *model);
   store_inherited_flags(training, precision.type());
   const int64_t iteration = training["progress"]["iteration"];
   std::set<int64_t> replaced = checkpoints_to_replace(files.save, overwrites);
@@ -169,7 +170,7 @@ void run_adopt(Arguments arguments) {
   PipedTensors input;
   const Path saved =
       folder.save(input, {.iteration = iteration,
-                          .model = model,
+                          .model = to_json(*model),
                           .training = training,
                           .tokenizer = origin.tokenizer ? &origin.tokenizer->files() : nullptr,
                           .weights = weights,

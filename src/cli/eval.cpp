@@ -82,7 +82,7 @@ void run_eval(Arguments arguments, World& world) {
 
   const SavedModel saved = open_model(world, folder);
   if (saved.is_checkpoint) inherit_flags(options, Checkpoint(saved.folder));
-  settings.layout = without_training(options, to_layout(layout, saved.settings, world.size()));
+  settings.layout = without_training(options, to_layout(layout, *saved.config, world.size()));
   const auto tokenizer = supported_tokenizer(saved);
   print_score(score(world, *open_rank(world, device, backend), saved, tokenizer.get(), settings),
               as_json);

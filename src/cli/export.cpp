@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "config/flags/files.h"
 #include "infer/saved_model.h"
+#include "models/hugging_face.h"
 #include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith::cli {
@@ -57,13 +58,18 @@ void run_export(Arguments arguments) {
   const SavedModel saved = open_model(world, folder);
   settings.output.inputs = {saved.folder};
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
-  const ExportedModel model{saved.settings, saved.weights, document_marks(saved, tokenizer.get()),
+  const DocumentMarks marks = document_marks(saved, tokenizer.get());
+  const Json config = make_model_config(*saved.config, marks, settings.type);
+  const ExportedModel model{config,
+                            map_tensors(*saved.config),
+                            saved.weights,
+                            marks,
                             saved.generation_config.get(),
                             tokenizer ? tokenizer_files(saved, *tokenizer) : FileContents()};
-  const std::string type = export_model(model, settings);
-  if (tokenizer) note_ids_without_tokens(saved.settings.vocabulary, *tokenizer);
+  export_model(model, settings);
+  if (tokenizer) note_ids_without_tokens(saved.config->vocabulary.size, *tokenizer);
   fmt::print("wrote {} from {}: {} in {}, {} a tokenizer\n", settings.output.path.string(),
-             saved.folder.string(), type, name_of(settings.type),
+             saved.folder.string(), saved.config->hugging_face_type(), name_of(settings.type),
              model.tokenizer_files.empty() ? "without" : "with");
 }
 

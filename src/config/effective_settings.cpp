@@ -1,5 +1,7 @@
 #include "config/effective_settings.h"
 
+#include "config/megatron/model_flags.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -34,70 +36,10 @@ std::string word_for(Enum value, std::initializer_list<const char*> words) {
   return std::data(words)[static_cast<size_t>(value)];
 }
 
-void resolve_sizes(const Resolver& resolve, const ModelSettings& model) {
-  resolve("--num-layers", model.layers);
-  if (model.has_two_stacks()) resolve("--decoder-num-layers", model.decoder_layers);
-  resolve("--hidden-size", model.hidden);
-  resolve("--num-attention-heads", model.heads.queries);
-  resolve("--num-key-value-heads", model.heads.key_values);
-  resolve("--kv-channels", model.heads.size);
-  resolve("--ffn-hidden-size", model.mlp_width);
-  resolve("--max-position-embeddings", model.max_positions);
-  resolve("--vocab-size", model.vocabulary);
-}
-
-void resolve_form(const Resolver& resolve, const ModelSettings& model) {
-  resolve("--model", std::string(name_of(model.family)));
-  resolve("--model-form", form_names().at(static_cast<size_t>(model.form)));
-  resolve("--normalization", word_for(model.norm, {"layernorm", "rmsnorm"}));
-  resolve("--layernorm-epsilon", model.norm_epsilon);
-  resolve("--swiglu", model.activation == Activation::kSwiglu);
-  resolve("--geglu", model.activation == Activation::kGeglu);
-  resolve("--relu", model.activation == Activation::kRelu);
-  resolve("--squared-relu", model.activation == Activation::kSquaredRelu);
-  resolve("--disable-bias-linear", !model.has_biases);
-  resolve("--add-qkv-bias", model.has_qkv_biases);
-  resolve("--qk-layernorm", model.has_head_norms);
-  resolve("--apply-residual-connection-post-layernorm", model.has_normed_residual);
-  resolve("--untie-embeddings-and-output-weights", !model.is_tied);
-  resolve("--hidden-dropout", model.hidden_dropout);
-  resolve("--attention-dropout", model.attention_dropout);
-  resolve("--init-method-std", model.start_deviation);
-  resolve("--make-vocab-size-divisible-by", model.vocabulary_multiple);
-}
-
-void resolve_positions(const Resolver& resolve, const ModelSettings& model) {
-  if (model.window > 0) resolve("--sliding-window", model.window);
-  if (model.positions == Positions::kNone) resolve("--no-position-embedding", true);
-  if (model.positions == Positions::kRelative) {
-    resolve("--relative-attention-num-buckets", model.relative.buckets);
-    resolve("--relative-attention-max-distance", model.relative.max_distance);
-  }
-  resolve("--use-rotary-position-embeddings", model.positions == Positions::kRotary);
-  if (model.positions != Positions::kRotary) return;
-  resolve("--rotary-position-embeddings-theta", model.rotary.base);
-  resolve("--rotary-percent", model.rotary.fraction);
-  resolve("--rotary-angles", name_of(model.rotary.angles));
-  resolve("--use-rope-scaling", model.rotary.scaling.has_value());
-  if (model.rotary.scaling) resolve("--rope-scaling-factor", model.rotary.scaling->factor);
-}
-
-void resolve_experts(const Resolver& resolve, const ExpertSettings& experts) {
-  if (!experts.any()) return;
-  resolve("--topk", experts.top_k);
-  resolve("--moe-dropless", experts.is_dropless);
-  resolve("--mlp-type", experts.is_residual ? "residual" : "standard");
-  resolve("--moe-loss-coeff", experts.balance_weight);
-  if (!experts.has_capacity()) return;
-  resolve("--moe-train-capacity-factor", experts.training_capacity);
-  resolve("--moe-eval-capacity-factor", experts.evaluation_capacity);
-  resolve("--moe-min-capacity", experts.least_capacity);
-}
-
 void resolve_samples(const Resolver& resolve, const DataSettings& data) {
   resolve("--seq-length", data.seq_length);
   if (data.decoder_length > 0) resolve("--decoder-seq-length", data.decoder_length);
-  if (data.objective != Objective::kNextToken) resolve("--mask-prob", data.noise.mask_probability);
+  if (!packs_documents(data.objective)) resolve("--mask-prob", data.noise.mask_probability);
 }
 
 /// What a resumed run keeps, whatever its flags say.
@@ -150,17 +92,14 @@ void resolve_recipe(const Resolver& resolve, const Options& options, const Job& 
 std::vector<Setting> effective_settings(const Options& options, const Origin& origin,
                                         const Job& job) {
   std::vector<Setting> settings = options.settings();
-  const auto source_or = [&](const char* otherwise) {
-    if (!origin.model) return otherwise;
-    return origin.model->folder == to_text(options.setting("--init-from").value)
-               ? "--init-from"
-               : kCheckpointSource;
-  };
-  const ModelSettings& model = job.trainer.model;
-  resolve_sizes({settings, source_or(kDerivedSource)}, model);
-  resolve_form({settings, source_or(kDefaultSource)}, model);
-  resolve_positions({settings, source_or(kDefaultSource)}, model);
-  resolve_experts({settings, source_or(kDefaultSource)}, model.experts);
+  const bool is_imported =
+      origin.model && origin.model->folder == to_text(options.setting("--init-from").value);
+  for (const auto& [name, value, source] : model_settings(*job.trainer.model)) {
+    const Resolver resolve(settings, is_imported    ? "--init-from"
+                                     : origin.model ? kCheckpointSource
+                                                    : source);
+    resolve(name, value);
+  }
   const bool has_length =
       has_value(options, "--seq-length") || has_value(options, "--encoder-seq-length");
   resolve_samples({settings, has_length ? kDerivedSource : kCheckpointSource}, job.data);

@@ -54,7 +54,7 @@ void generate_from_flags(std::span<const std::string> arguments,
     refuse(
         "{} has no tokenizer; name one with --tokenizer-type, or use token ids with "
         "--tokenizer-type NullTokenizer --vocab-size {}",
-        saved.folder.string(), saved.settings.vocabulary - 1);
+        saved.folder.string(), saved.config->vocabulary.size - 1);
   }
   generate(*open_and_announce(device), saved, *tokenizer, settings, write);
 }

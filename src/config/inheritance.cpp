@@ -8,18 +8,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "models/registry.h"
 
 namespace megalith {
 namespace {
-
-SettingValue setting_value_from(const Json& value) {
-  if (value.is_null()) return {};
-  if (value.is_boolean()) return value.get<bool>();
-  if (value.is_number_integer()) return value.get<int64_t>();
-  if (value.is_number()) return value.get<double>();
-  if (value.is_array()) return value.get<std::vector<std::string>>();
-  return value.get<std::string>();
-}
 
 /// A converted checkpoint may have none.
 std::vector<Setting> stored_settings(const Checkpoint& checkpoint) try {
@@ -87,8 +79,9 @@ void add_recipe_changes(const Checkpoint& checkpoint, const Recipe& recipe, Chan
   }
 }
 
-void add_model_changes(const Checkpoint& checkpoint, const ModelSettings& model, Changes& changes) {
-  const Json saved = to_json(checkpoint.model()).flatten();
+void add_model_changes(const Checkpoint& checkpoint, const ModelConfig& model, Changes& changes) {
+  const Json saved =
+      to_json(*model_from_json(checkpoint.model(), checkpoint.folder().string())).flatten();
   const Json now = to_json(model).flatten();
   for (const auto& [key, value] : now.items()) {
     if (const Json before = saved.value(key, Json()); before != value)
@@ -124,7 +117,7 @@ void note_changes(const Options& options, const Origin& origin, const Job& job) 
   Changes changes;
   add_flag_changes(options, *origin.resumed, job, changes);
   add_recipe_changes(*origin.resumed, job.recipe, changes);
-  add_model_changes(*origin.resumed, job.trainer.model, changes);
+  add_model_changes(*origin.resumed, *job.trainer.model, changes);
   for (const auto& [name, values] : changes) {
     note("{} changes from {} to {} after iteration {}", name, values.first, values.second,
          origin.progress.iteration);

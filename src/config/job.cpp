@@ -8,27 +8,23 @@
 #include "checkpoint/save_folder.h"
 #include "config/flags/fp8.h"
 #include "config/inheritance.h"
-#include "config/megatron/model_from_flags.h"
+#include "models/hugging_face.h"
 
 namespace megalith {
 namespace {
 
-ModelSettings model_of(const TrainFlags& flags, const Origin& origin, int64_t seq_length) {
-  const ModelSettings model = origin.model ? continued_model(flags.model, origin.model->settings,
-                                                             origin.model->folder.string())
-                                           : new_model(flags.model, origin.vocabulary, seq_length);
-  if (seq_length > model.max_positions && model.positions != Positions::kRelative) {
+ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const Origin& origin,
+                        int64_t seq_length) {
+  ModelConfigPtr model = origin.model ? continued_model(options, flags.model, *origin.model->config,
+                                                        origin.model->folder.string())
+                                      : new_model(flags.model, origin.vocabulary, seq_length);
+  if (seq_length > model->max_positions && model->positions != nn::Positions::kRelative) {
     refuse("{} {} must not be above --max-position-embeddings, which is {}",
-           model.has_two_stacks() ? "--encoder-seq-length or --decoder-seq-length" : "--seq-length",
-           seq_length, model.max_positions);
+           has_source(model->task().objective) ? "--encoder-seq-length or --decoder-seq-length"
+                                               : "--seq-length",
+           seq_length, model->max_positions);
   }
   return model;
-}
-
-/// A saved model keeps what these flags disabled, whether or not they are given again.
-void enable_routing_on_request(const Options& options, ExpertSettings& experts) {
-  if (options.is_turned_off("--disable-moe-token-dropping")) experts.drops_tokens = true;
-  if (options.is_turned_off("--disable-moe-top2-2nd-expert-sampling")) experts.draws_second = true;
 }
 
 /// Returns nothing if there is no checkpoint or it is corrupt.
@@ -56,23 +52,22 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
           .save_folder = flags.origin.save,
           .tokenizer = origin.tokenizer};
   const int64_t longest = std::max(job.data.seq_length, job.data.decoder_length);
-  job.trainer = {.model = model_of(flags, origin, longest),
+  job.trainer = {.model = model_of(options, flags, origin, longest),
                  .precision = flags.precision.type(),
                  .seq_length = longest,
                  .seed = job.data.seed,
-                 .trains_in_fp8 = flags.fp8};
-  enable_routing_on_request(options, job.trainer.model.experts);
-  report_ignored_model_flags(options, job.trainer.model);
+                 .fp8 = flags.fp8};
+  report_ignored_model_flags(options, flags.model, *job.trainer.model);
   if (origin.model) job.generation_config = origin.model->generation_config;
   if (origin.model && !origin.model->is_checkpoint && !options.given("--hidden-dropout"))
-    check_dropout_is_built(origin.model->folder);
+    check_dropout_is_supported(origin.model->folder);
   Layout& layout = job.trainer.layout;
-  layout = to_layout(flags.layout, job.trainer.model, world.size());
+  layout = to_layout(flags.layout, *job.trainer.model, world.size());
   check_fp8(job.trainer);
   set_data_ranks(flags, layout.mesh.data, job.data);
   set_recomputation(options, flags.recompute, job.trainer);
   report_ignored_layout_flags(options, layout);
-  if (job.trainer.model.positions != Positions::kLearned) {
+  if (job.trainer.model->positions != nn::Positions::kLearned) {
     options.report_ignored({"--reset-position-ids"}, "without a learned position table");
     job.data.eod_rules.reset_positions = false;
   }

@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "config/megatron/data.h"
-#include "models/objective_of.h"
 
 namespace megalith {
 namespace {
@@ -47,8 +46,8 @@ DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
         "--dataloader-type cyclic is not supported, because its order depends on the layout; use "
         "single");
   }
-  const ModelTask task = task_of(flags.model, origin.model ? &origin.model->settings : nullptr);
-  data.objective = objective_of(task.family);
+  const ModelTask task = task_of(flags.model, origin.model ? origin.model->config.get() : nullptr);
+  data.objective = task.objective;
   set_noise(options, flags.data.noise, task.has_sentence_head, data);
   report_ignored_data_flags(options, flags.data, data);
   if (!packs_documents(data.objective)) data.eod_rules = {};

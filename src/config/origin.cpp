@@ -146,7 +146,7 @@ Origin find_origin(World& world, const OriginFlags& flags) {
   find_model(world, flags, origin);
   if (origin.model) {
     origin.tokenizer = choose_tokenizer(*origin.model, flags.tokenizer);
-    origin.vocabulary = origin.model->settings.vocabulary;
+    origin.vocabulary = origin.model->config->vocabulary.size;
     return origin;
   }
   origin.tokenizer = load_tokenizer(flags.tokenizer);

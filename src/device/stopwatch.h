@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "base/phases.h"
+#include "base/step_costs.h"
 #include "device/device.h"
 
 namespace megalith {

@@ -1,1 +1,1 @@
-megalith_layer(engine megalith_pipeline)
+megalith_layer(engine megalith_models megalith_pipeline)

@@ -21,13 +21,13 @@ class KeptStream {
       // A view would keep the whole alive.
       if (host == nullptr) part = own(context.device, std::move(part));
     }
-    parked_ = {context.device, host, std::move(part)};
+    offloaded_ = {context.device, host, std::move(part)};
   }
 
-  OffloadedTensor& parked() { return parked_; }
+  OffloadedTensor& offloaded() { return offloaded_; }
 
   void restore(Context& context, Values& inputs) {
-    Tensor x = parked_.fetch();
+    Tensor x = offloaded_.fetch();
     if (is_split_) {
       const Tensor whole = context.device.empty(x.type(), {1, shape_.size()});
       x = context.mesh.tensor.all_gather(x, whole).wait().view(shape_);
@@ -39,7 +39,7 @@ class KeptStream {
   size_t input_;
   Shape shape_;
   bool is_split_;
-  OffloadedTensor parked_;
+  OffloadedTensor offloaded_;
 };
 
 struct ActivationStash::Kept {
@@ -51,14 +51,14 @@ struct ActivationStash::Kept {
     for (KeptStream& stream : streams) stream.restore(context, inputs);
     streams.clear();
     if (const std::shared_ptr<Kept> next = before.lock()) {
-      for (KeptStream& stream : next->streams) stream.parked().prefetch();
+      for (KeptStream& stream : next->streams) stream.offloaded().prefetch();
     }
     return inputs;
   }
 };
 
 Values ActivationStash::recompute(Context& context, const Values& inputs,
-                                  std::span<const Carried> kinds, Tape::Region region) {
+                                  std::span<const LayerInput> kinds, Tape::Region region) {
   if (!context.tape.records() || (host_ == nullptr && !partitions_))
     return context.tape.recompute(context.device, inputs, std::move(region));
 
@@ -66,7 +66,7 @@ Values ActivationStash::recompute(Context& context, const Values& inputs,
   kept->before = std::exchange(latest_, kept);
   Values hollow = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (kinds[i].kind == Carried::Kind::kTable) continue;
+    if (kinds[i].kind == LayerInput::Kind::kTable) continue;
     kept->streams.emplace_back(context, host_, partitions_, i, std::exchange(hollow[i].tensor, {}));
   }
   auto run = [&context, kept, region = std::move(region),
@@ -75,7 +75,7 @@ Values ActivationStash::recompute(Context& context, const Values& inputs,
     return region(kept->restore(context, rest));
   };
   Values outputs = context.tape.recompute(context.device, hollow, std::move(run));
-  for (KeptStream& stream : kept->streams) stream.parked().settle();
+  for (KeptStream& stream : kept->streams) stream.offloaded().settle();
   return outputs;
 }
 

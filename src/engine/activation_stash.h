@@ -5,7 +5,7 @@
 #include <span>
 
 #include "device/host_link.h"
-#include "models/model.h"
+#include "nn/model.h"
 
 namespace megalith {
 
@@ -19,7 +19,7 @@ class ActivationStash {
   ActivationStash(HostLink* host, bool partitions) : host_(host), partitions_(partitions) {}
 
   /// As Tape::recompute(). Only the streams among the inputs are put away.
-  Values recompute(Context& context, const Values& inputs, std::span<const Carried> kinds,
+  Values recompute(Context& context, const Values& inputs, std::span<const LayerInput> kinds,
                    Tape::Region region);
 
  private:

@@ -4,13 +4,12 @@
 #include "base/integers.h"
 #include "base/machine.h"
 #include "engine/fpdt.h"
-#include "models/families.h"
-#include "ops/chunked_batch.h"
+#include "models/registry.h"
 
 namespace megalith {
 namespace {
 
-std::unique_ptr<OffloadStore> make_depot(Device& device, const OffloadSettings& settings) {
+std::unique_ptr<OffloadStore> make_offload_store(Device& device, const OffloadSettings& settings) {
   return settings.any() ? std::make_unique<OffloadStore>(device, settings) : nullptr;
 }
 
@@ -58,16 +57,16 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
       mesh_(mesh),
       settings_(settings),
       pipeline_{settings.layout.mesh.pipeline, settings.layout.chunks, settings.layout.zero_bubble},
-      model_(make_model(device, settings.model,
-                        {settings.seq_length, settings.seed, mesh.tensor.share(),
-                         settings.layout.shards_tokens, mesh.experts.share()})),
+      model_(build_model(device, *settings.model,
+                         {settings.seq_length, settings.seed, mesh.tensor.share(),
+                          settings.layout.shards_tokens, mesh.experts.share()})),
       part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
-      depot_(make_depot(device, settings.layout.offload)),
-      weights_(allocate(
-          device, mesh, part_,
-          {settings.layout.zero_stage, settings.precision, purpose, depot(), settings.master_type},
-          state_buffers)),
-      reducer_(device, mesh, part_.units, weights_, settings.layout.zero_stage, depot()) {}
+      offload_(make_offload_store(device, settings.layout.offload)),
+      weights_(allocate(device, mesh, part_,
+                        {settings.layout.zero_stage, settings.precision, purpose, offload(),
+                         settings.master_type},
+                        state_buffers)),
+      reducer_(device, mesh, part_.units, weights_, settings.layout.zero_stage, offload()) {}
 
 void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const Layout& layout = settings_.layout;
@@ -77,8 +76,8 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
        .shards_tokens = layout.shards_tokens,
        .recomputes_attention =
            layout.recomputation.granularity == Recomputation::Granularity::kSelective,
-       .uses_fp8 = settings_.trains_in_fp8,
-       .losses = losses});
+       .fp8 = settings_.fp8,
+       .losses = &losses});
   const auto lap = timers_.time(Phase::kReduction);
   reducer_.finish();
 }
@@ -86,14 +85,14 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
 void Engine::evaluate(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const int64_t count = std::ssize(micro_batches);
   run([&](int64_t /*stage*/) { return inference_schedule(pipeline_, count); }, micro_batches,
-      {.shards_tokens = settings_.layout.shards_tokens, .losses = losses});
+      {.shards_tokens = settings_.layout.shards_tokens, .losses = &losses});
 }
 
-Tensor Engine::logits(const HostBatch& tokens, KeyValueCache* cache) {
+Tensor Engine::logits(const HostBatch& tokens, std::shared_ptr<KvCache> cache) {
   expect(mesh_.all.size() == 1, "one process generates");
-  Pass pass{upload(device_, mesh_, false, tokens)};
-  pass.batch.cache = cache;
-  return run_stretches(part_.chunks.front(), pass, {}, {}).front().tensor;
+  Pass pass{{upload(device_, mesh_, false, tokens)}};
+  if (cache) pass.batch.whole.attention = std::move(cache);
+  return run_groups(part_.chunks.front(), pass, {}, {}).front().tensor;
 }
 
 void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> micro_batches,
@@ -137,16 +136,16 @@ Engine::Pass Engine::begin_pass(const HostBatch& micro_batch) {
   const Recomputation& kept = settings_.layout.recomputation;
   return {kept.chunk_tokens > 0
               ? upload_in_chunks(device_, mesh_, shards_tokens, micro_batch, kept.chunk_tokens)
-              : upload(device_, mesh_, shards_tokens, micro_batch),
+              : ChunkedBatch{upload(device_, mesh_, shards_tokens, micro_batch)},
           ActivationStash(kept.offloads ? host_.get() : nullptr, kept.partitions)};
 }
 
 void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
-  weights_.prefetch(chunk.stretches.front().units);
+  weights_.prefetch(chunk.groups.front().units);
   Values values;
   for (Tensor& x : receive(chunk, pass, kActivations)) values.push_back({std::move(x)});
   pass.inputs = slots_of(values);
-  values = run_stretches(chunk, pass, settings, std::move(values));
+  values = run_groups(chunk, pass, settings, std::move(values));
   pass.outputs = slots_of(values);
   std::vector<Tensor> outputs;
   outputs.reserve(values.size());
@@ -154,25 +153,24 @@ void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& setting
   send(outputs, kActivations);
 }
 
-Values Engine::run_stretches(const Chunk& chunk, Pass& pass, const PassSettings& settings,
-                             Values values) {
-  for (size_t i = 0; i < chunk.stretches.size(); ++i) {
-    const Stretch& stretch = chunk.stretches[i];
-    weights_.acquire(stretch.units);
-    if (i + 1 < chunk.stretches.size()) weights_.prefetch(chunk.stretches[i + 1].units);
+Values Engine::run_groups(const Chunk& chunk, Pass& pass, const PassSettings& settings,
+                          Values values) {
+  for (size_t i = 0; i < chunk.groups.size(); ++i) {
+    const LayerGroup& group = chunk.groups[i];
+    weights_.acquire(group.units);
+    if (i + 1 < chunk.groups.size()) weights_.prefetch(chunk.groups[i + 1].units);
     Context& context = pass.contexts.emplace_back(device_, mesh_, settings);
-    const auto run_layers = [this, &context, &pass, &stretch](Values flowing) {
-      for (const Layer& layer : stretch.layers) flowing = run_layer(layer, context, pass, flowing);
+    const auto run_layers = [this, &context, &pass, &group](Values flowing) {
+      for (const Layer& layer : group.layers) flowing = run_layer(layer, context, pass, flowing);
       return flowing;
     };
     {
       const auto lap = timers_.time(Phase::kForward);
-      values =
-          stretch.is_recomputed
-              ? pass.shelf.recompute(context, values, stretch.layers.front().inputs, run_layers)
-              : run_layers(std::move(values));
+      values = group.is_recomputed
+                   ? pass.stash.recompute(context, values, group.layers.front().inputs, run_layers)
+                   : run_layers(std::move(values));
     }
-    weights_.release(stretch.units);
+    weights_.release(group.units);
     mesh_.world.poll();
   }
   return values;
@@ -180,27 +178,27 @@ Values Engine::run_stretches(const Chunk& chunk, Pass& pass, const PassSettings&
 
 Values Engine::run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs) {
   if (!layer.is_block || pass.batch.chunks.empty())
-    return layer.forward(context, pass.batch, inputs);
+    return layer.forward(context, pass.batch.whole, inputs);
   HostLink* host = settings_.layout.recomputation.offloads_chunks ? host_.get() : nullptr;
-  return {run_in_chunks(context, pass.batch, layer, inputs.front(), pass.shelf, host)};
+  return {run_in_chunks(context, pass.batch, layer, inputs.front(), pass.stash, host)};
 }
 
 void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
   const bool defers = pipeline_.defers_weights(mesh_.pipeline.rank());
-  weights_.prefetch(chunk.stretches.back().units);
+  weights_.prefetch(chunk.groups.back().units);
   auto output = pass.outputs.begin();
   for (Tensor& gradient : receive(chunk, pass, kGradients))
     (*output++)->give(device_, std::move(gradient));
-  for (size_t i = chunk.stretches.size(); i-- > 0;) {
-    const Stretch& stretch = chunk.stretches[i];
-    weights_.acquire(stretch.units);
-    if (i > 0) weights_.prefetch(chunk.stretches[i - 1].units);
+  for (size_t i = chunk.groups.size(); i-- > 0;) {
+    const LayerGroup& group = chunk.groups[i];
+    weights_.acquire(group.units);
+    if (i > 0) weights_.prefetch(chunk.groups[i - 1].units);
     {
       const auto lap = timers_.time(Phase::kBackward);
       pass.contexts[i].tape.backward(defers);
     }
-    weights_.release(stretch.units);
-    if (!defers) reducer_.reduce(stretch.finished_units, is_last);
+    weights_.release(group.units);
+    if (!defers) reducer_.reduce(group.finished_units, is_last);
     mesh_.world.poll();
   }
   std::vector<Tensor> gradients;
@@ -210,12 +208,12 @@ void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
 }
 
 void Engine::finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last) {
-  for (size_t i = chunk.stretches.size(); i-- > 0;) {
+  for (size_t i = chunk.groups.size(); i-- > 0;) {
     {
       const auto lap = timers_.time(Phase::kBackward);
       pass.contexts[i].tape.run_deferred();
     }
-    reducer_.reduce(chunk.stretches[i].finished_units, is_last);
+    reducer_.reduce(chunk.groups[i].finished_units, is_last);
     mesh_.world.poll();
   }
 }
@@ -233,10 +231,10 @@ void Engine::send(const std::vector<Tensor>& tensors, Lane lane) {
 }
 
 void Engine::post_receives(const Chunk& chunk, Pass& pass, Lane lane) {
-  for (const Carried& value : lane == kActivations ? chunk.inputs : chunk.outputs) {
+  for (const LayerInput& value : lane == kActivations ? chunk.inputs : chunk.outputs) {
     const Batch& owner =
-        value.kind == Carried::Kind::kSourceStream ? *pass.batch.source : pass.batch;
-    const Tensor x = value.kind == Carried::Kind::kTable
+        value.kind == LayerInput::Kind::kSourceStream ? *pass.batch.whole.source : pass.batch.whole;
+    const Tensor x = value.kind == LayerInput::Kind::kTable
                          ? device_.empty(DType::kF32, {value.rows, value.columns})
                          : device_.empty(settings_.precision, {owner.stream.count, value.columns});
     pass.incoming.push_back(

@@ -9,7 +9,9 @@
 #include "device/host_link.h"
 #include "device/stopwatch.h"
 #include "engine/activation_stash.h"
-#include "models/model_settings.h"
+#include "models/model_config.h"
+#include "ops/attention/chunked_batch.h"
+#include "ops/attention/kv_cache.h"
 #include "pipeline/partition.h"
 #include "pipeline/timeline.h"
 #include "zero/reducer.h"
@@ -17,14 +19,14 @@
 namespace megalith {
 
 struct EngineSettings {
-  ModelSettings model;
+  ModelConfigPtr model;
   DType precision = DType::kF32;
   int64_t seq_length = 0;  ///< The most tokens in a sequence.
   uint64_t seed = 0;
   Layout layout;
   /// Of the most precise weights and the optimizer's state: fp32, or bf16 in a bf16 run.
   DType master_type = DType::kF32;
-  bool trains_in_fp8 = false;  ///< The blocks' linear layers, in a bf16 run.
+  bool fp8 = false;  ///< The blocks' linear layers, in a bf16 run.
 };
 
 class Engine {
@@ -42,7 +44,7 @@ class Engine {
   HostLink& host() { return *host_; }
 
   /// For its optimizer and weights; null if they stay on the device. Open it before any use.
-  OffloadStore* depot() { return depot_.get(); }
+  OffloadStore* offload() { return offload_.get(); }
 
   /// Adds to the losses, and leaves the gradient of their weighted sums over all ranks in the
   /// shards. Ranks that differ only along the data axis give different micro-batches, but equally
@@ -54,14 +56,14 @@ class Engine {
 
   /// In one process: the fp32 logits [1, vocabulary] that follow a decoder's batch, or BERT's for
   /// each token that has a label. Only a decoder takes a cache.
-  Tensor logits(const HostBatch& tokens, KeyValueCache* cache);
+  Tensor logits(const HostBatch& tokens, std::shared_ptr<KvCache> cache);
 
  private:
   /// A micro-batch in one chunk, from its forward task to its last.
   struct Pass {
-    Batch batch;
-    ActivationStash shelf;
-    std::deque<Context> contexts;  // One for each stretch.
+    ChunkedBatch batch;  // It has chunks only under FPDT.
+    ActivationStash stash;
+    std::deque<Context> contexts;  // One for each group.
     std::vector<Slot> inputs;
     std::vector<Slot> outputs;
     std::vector<Pending> incoming;  // The activations, and later the gradients.
@@ -75,7 +77,7 @@ class Engine {
   void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
   void backward(const Chunk& chunk, Pass& pass, bool is_last);
   void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);
-  Values run_stretches(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
+  Values run_groups(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
   Values run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs);
   void send(const std::vector<Tensor>& tensors, Lane lane);
   void post_receives(const Chunk& chunk, Pass& pass, Lane lane);
@@ -89,7 +91,7 @@ class Engine {
   PipelineShape pipeline_;
   Model model_;
   StagePart part_;
-  std::unique_ptr<OffloadStore> depot_;
+  std::unique_ptr<OffloadStore> offload_;
   Weights weights_;
   Reducer reducer_;
   Timers timers_;

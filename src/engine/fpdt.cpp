@@ -5,15 +5,15 @@
 #include <vector>
 
 #include "kernels/copy.h"
-#include "ops/chunk_history.h"
+#include "ops/attention/fpdt.h"
 
 namespace megalith {
 namespace {
 
 /// Cuts a value into runs of rows, whose gradients together are the value's.
-class Cutter {
+class RowSplitter {
  public:
-  Cutter(Context& context, const Value& whole) : context_(context), whole_(whole.tensor) {
+  RowSplitter(Context& context, const Value& whole) : context_(context), whole_(whole.tensor) {
     context.tape.record([&device = context.device, slot = whole.slot, gradient = gradient_] {
       slot->give(device, std::exchange(*gradient, {}));
     });
@@ -37,18 +37,19 @@ class Cutter {
 
 }  // namespace
 
-Value run_in_chunks(Context& context, const Batch& batch, const Layer& block, const Value& x,
-                    ActivationStash& shelf, HostLink* host) {
+Value run_in_chunks(Context& context, const ChunkedBatch& batch, const Layer& block, const Value& x,
+                    ActivationStash& stash, HostLink* host) {
   Device& device = context.device;
   const auto history = std::make_shared<ChunkHistory>(device, host, context.tape.records());
-  Cutter input(context, x);
+  RowSplitter input(context, x);
   Value out{device.empty_like(x.tensor)};
   std::vector<std::pair<Extent, Slot>> results;
   Extent rows;
-  for (Batch chunk : batch.chunks) {
-    chunk.history = history;
+  for (const auto& [tokens, place] : batch.chunks) {
+    Batch chunk = tokens;
+    chunk.attention = std::make_shared<ChunkAttention>(history, place);
     rows = {rows.end(), chunk.stream.count};
-    const Value result = shelf.recompute(context, {input.cut(rows)}, block.inputs,
+    const Value result = stash.recompute(context, {input.cut(rows)}, block.inputs,
                                          [&context, &block, chunk](const Values& in) {
                                            return block.forward(context, chunk, in);
                                          })[0];

@@ -7,6 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "hugging_face/export_folder.h"
+#include "hugging_face/generation_config.h"
 
 namespace megalith {
 namespace {
@@ -28,6 +30,11 @@ constexpr std::array kActivationNames = {
     ActivationName{"relu", Activation::kRelu},
     ActivationName{"relu2", Activation::kSquaredRelu},
 };
+
+/// Private notes such as `_name_or_path`, the version of the tool that saved it, and special ids.
+bool is_note_or_special_id(std::string_view key) {
+  return key.starts_with('_') || key.ends_with("_version") || key.ends_with("_token_id");
+}
 
 }  // namespace
 
@@ -119,9 +126,30 @@ std::string ConfigFields::text(const char* key) const {
   return has(key) ? fmt::format("{:.60}", to_json_line(object_.at(key))) : "missing";
 }
 
-Heads equal_heads(const char* heads_key, int64_t heads, const char* width_key, int64_t width) {
-  if (width % heads != 0) refuse("{} {} must divide {} {}", heads_key, heads, width_key, width);
-  return {heads, heads, width / heads};
+void ConfigFields::read_common_keys(bool is_encoder_decoder) const {
+  only("is_encoder_decoder", is_encoder_decoder);
+  only("add_cross_attention", false);
+  only("tie_encoder_decoder", false);
+  only("pruned_heads", Json::object());
+  for (const auto& [key, value] : object_.items()) {
+    if (is_note_or_special_id(key) || is_generation_key(key)) harmless({key});
+  }
+  // Where the model came from. The tensors tell their type and the model's heads.
+  harmless({"architectures", "dtype", "torch_dtype", "name_or_path", "model_name", "unsloth_fixed",
+            kExportedFilesKey});
+  // How transformers runs it, and what a call returns.
+  harmless({"attn_implementation", "experts_implementation", "cache_implementation",
+            "chunk_size_feed_forward", "gradient_checkpointing", "use_cache", "output_past",
+            "output_attentions", "output_hidden_states", "return_dict", "torchscript",
+            "use_bfloat16", "tf_legacy_loss", "transformers.js_config"});
+  // Heads for classification, which are refused by their tensors.
+  harmless({"classifier_dropout", "finetuning_task", "id2label", "label2id", "num_labels",
+            "problem_type"});
+  // Text, and its pipelines.
+  harmless({"eos_token_ids", "force_bos_token_to_be_generated", "model_max_length", "prefix",
+            "task_specific_params", "tokenizer_class", "tokenizer_padding_side"});
+  // Any entry names code of the model's own.
+  if (object_.value("auto_map", Json()).empty()) harmless({"auto_map"});
 }
 
 std::string_view config_name(Activation activation) {

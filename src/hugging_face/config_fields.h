@@ -11,9 +11,10 @@
 
 #include "base/json.h"
 #include "kernels/activation.h"
-#include "ops/heads.h"
 
 namespace megalith {
+
+inline constexpr const char* kModelConfigFile = "config.json";
 
 class ConfigFields {
  public:
@@ -44,6 +45,10 @@ class ConfigFields {
   /// Keys that do not change what the model computes, whatever they hold.
   void harmless(std::initializer_list<std::string_view> keys) const;
 
+  /// Of the keys that any model type may have, accepts those that do not change what a model
+  /// computes, and refuses values of the others that would.
+  void read_common_keys(bool is_encoder_decoder) const;
+
   /// Refuses the keys that nothing has asked for. `owner` is the model type or the object's name.
   void refuse_unknown_keys(std::string_view owner) const;
 
@@ -59,9 +64,6 @@ class ConfigFields {
   const Json& object_;
   mutable std::set<std::string> known_keys_;
 };
-
-/// Of heads that share a width equally. The keys are for the refusal if they cannot.
-Heads equal_heads(const char* heads_key, int64_t heads, const char* width_key, int64_t width);
 
 /// Their name for an activation without a gate; that of the exact GELU for any other.
 std::string_view config_name(Activation activation);

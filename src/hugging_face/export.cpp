@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "base/error.h"
 #include "hugging_face/export_folder.h"
-#include "hugging_face/model_type.h"
 #include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {
@@ -14,21 +14,21 @@ namespace {
 
 struct Shard {
   std::vector<MappedTensor> tensors;
-  std::vector<TensorHeader> headings;
+  std::vector<TensorHeader> headers;
   int64_t bytes = 0;
 };
 
 std::vector<Shard> plan_shards(const ExportedModel& model, const ExportSettings& settings) {
   std::vector<Shard> shards;
-  for (const MappedTensor& tensor : map_tensors(model.settings)) {
-    if (!tensor.is_absent) model.weights.require(tensor.name, tensor.shape);
-    const TensorHeader heading{tensor.key, settings.type, tensor.extents};
-    if (shards.empty() || shards.back().bytes + heading.bytes() > settings.shard_bytes) {
+  for (const MappedTensor& tensor : model.tensors) {
+    for (const TensorPart& part : tensor.parts) model.weights.require(part.name, part.shape);
+    const TensorHeader header{tensor.key, settings.type, tensor.extents};
+    if (shards.empty() || shards.back().bytes + header.bytes() > settings.shard_bytes) {
       shards.emplace_back();
     }
     shards.back().tensors.push_back(tensor);
-    shards.back().headings.push_back(heading);
-    shards.back().bytes += heading.bytes();
+    shards.back().headers.push_back(header);
+    shards.back().bytes += header.bytes();
   }
   return shards;
 }
@@ -36,18 +36,25 @@ std::vector<Shard> plan_shards(const ExportedModel& model, const ExportSettings&
 /// The values of some whole rows of their tensor.
 std::vector<float> read_band(const TensorSource& weights, const MappedTensor& tensor,
                              const Box& band) {
-  const auto [rows, columns] = band.shape;
-  const Box& box = tensor.box;
-  std::vector<float> values(rows * columns);
-  if (tensor.is_absent) return values;
-  if (!tensor.is_transposed) {
-    weights.read(tensor.name, {box.row + band.row, box.column, band.shape}, values.data());
-    return values;
-  }
-  std::vector<float> ours(values.size());
-  weights.read(tensor.name, {box.row, box.column + band.row, {columns, rows}}, ours.data());
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) values[i * columns + j] = ours[j * rows + i];
+  std::vector<float> values(band.shape.size());
+  for (const TensorPart& part : tensor.parts) {
+    const auto oriented = [&](Shape shape) {
+      return part.is_transposed ? Shape{shape.columns, shape.rows} : shape;
+    };
+    const Box theirs = intersect(band, {part.row, part.column, oriented(part.box.shape)});
+    const auto [rows, columns] = theirs.shape;
+    if (rows <= 0) continue;
+    const Shape skipped = oriented({theirs.row - part.row, 0});
+    std::vector<float> ours(rows * columns);
+    weights.read(
+        part.name,
+        {part.box.row + skipped.rows, part.box.column + skipped.columns, oriented(theirs.shape)},
+        ours.data());
+    for (int64_t i = 0; i < rows; ++i) {
+      float* out = &values[(theirs.row - band.row + i) * band.shape.columns + theirs.column];
+      for (int64_t j = 0; j < columns; ++j)
+        out[j] = ours[part.is_transposed ? j * rows + i : i * columns + j];
+    }
   }
   return values;
 }
@@ -62,11 +69,13 @@ void check_fits_fp16(std::span<const float> values, const std::string& key) {
 }
 
 void write_shard(const Path& path, const Shard& shard, const TensorSource& weights, DType type) {
-  SafetensorsWriter writer(path, shard.headings);
+  SafetensorsWriter writer(path, shard.headers);
   std::string bytes;
   for (const MappedTensor& tensor : shard.tensors) {
-    Shape theirs = tensor.box.shape;
-    if (tensor.is_transposed) std::swap(theirs.rows, theirs.columns);
+    const Extents& extents = tensor.extents;
+    const Shape theirs{
+        std::reduce(extents.begin(), extents.end() - 1, int64_t{1}, std::multiplies()),
+        extents.back()};
     for (const Box& band : bands_of({0, 0, theirs})) {
       const std::vector<float> values = read_band(weights, tensor, band);
       if (type == DType::kF16) check_fits_fp16(values, tensor.key);
@@ -103,9 +112,8 @@ void write_tokenizer(const Path& folder, FileContents files, std::string_view mo
 
 }  // namespace
 
-std::string export_model(const ExportedModel& model, const ExportSettings& settings) {
-  const Json config = make_model_config(model.settings, model.marks, settings.type);
-  std::string model_type = config.at("model_type");
+void export_model(const ExportedModel& model, const ExportSettings& settings) {
+  const std::string model_type = model.config.at("model_type");
   const std::vector<Shard> shards = plan_shards(model, settings);
   const ExportFolder folder(settings.output);
   write_weights(folder.draft(), shards, model.weights, settings.type);
@@ -113,8 +121,7 @@ std::string export_model(const ExportedModel& model, const ExportSettings& setti
   Json generation = model.generation_config != nullptr ? *model.generation_config : Json::object();
   set_marks(generation, model.marks);
   write_file(folder.draft() / kGenerationConfigFile, to_json_text(generation));
-  folder.commit(config);
-  return model_type;
+  folder.commit(model.config);
 }
 
 }  // namespace megalith

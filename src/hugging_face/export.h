@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/output.h"
-#include "checkpoint/tensor_source.h"
-#include "hugging_face/config.h"
+#include "hugging_face/generation_config.h"
+#include "hugging_face/weight_files.h"
 #include "text/tokenizers/tokenizer.h"
 
 namespace megalith {
@@ -15,14 +15,15 @@ struct ExportSettings {
 };
 
 struct ExportedModel {
-  const ModelSettings& settings;
+  const Json& config;
+  std::vector<MappedTensor> tensors;
   const TensorSource& weights;
   DocumentMarks marks;
   const Json* generation_config;  ///< The one that came in with the model, if any.
   FileContents tokenizer_files;
 };
 
-/// A failure leaves the output as it was. Returns the model type.
-std::string export_model(const ExportedModel& model, const ExportSettings& settings);
+/// A failure leaves the output as it was.
+void export_model(const ExportedModel& model, const ExportSettings& settings);
 
 }  // namespace megalith

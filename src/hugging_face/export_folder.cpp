@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/temp_files.h"
-#include "hugging_face/config.h"
+#include "hugging_face/config_fields.h"
 #include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {

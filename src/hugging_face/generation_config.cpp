@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "hugging_face/config.h"
 #include "hugging_face/config_fields.h"
 
 namespace megalith {

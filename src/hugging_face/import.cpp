@@ -1,18 +1,15 @@
 #include "hugging_face/import.h"
 
-#include <algorithm>
-
 #include "base/error.h"
-#include "hugging_face/config.h"
-#include "hugging_face/model_type.h"
+#include "hugging_face/config_fields.h"
 
 namespace megalith {
 namespace {
 
 /// Takes a tensor out of those that are left, under every key that the folder has for it.
-std::vector<StoredBox> take(WeightFiles& files, const MappedTensor& tensor,
-                            std::string_view body_prefix) {
-  std::vector<std::string> keys = tensor.twins;
+std::vector<StoredBox> take_copies(WeightFiles& files, const MappedTensor& tensor,
+                                   std::string_view body_prefix) {
+  std::vector<std::string> keys = tensor.aliases;
   keys.insert(keys.begin(), tensor.key);
   std::vector<StoredBox> found;
   for (std::string& key : keys) {
@@ -20,17 +17,18 @@ std::vector<StoredBox> take(WeightFiles& files, const MappedTensor& tensor,
     if (!files.contains(key)) continue;
     const auto file = files.extract(key).mapped();
     file->open().tensor(key, tensor.extents);
-    found.push_back({tensor.box, file, key, tensor.is_transposed});
+    found.push_back({.file = file, .key = key});
   }
   return found;
 }
 
 void check_copies(const Path& folder, const MappedTensor& tensor,
                   const std::vector<StoredBox>& copies) {
-  if (copies.empty() && !tensor.is_absent)
+  const bool must_be_zero = tensor.parts.empty();
+  if (copies.empty() && !must_be_zero)
     refuse("{} lacks the tensor {}", folder.string(), tensor.key);
   for (const StoredBox& copy : copies) {
-    if (tensor.is_absent && copy.tensor().bytes.find_first_not_of('\0') != std::string_view::npos)
+    if (must_be_zero && copy.tensor().bytes.find_first_not_of('\0') != std::string_view::npos)
       refuse("{} in {} is not zero, and only zeros are supported", copy.key, folder.string());
     if (&copy != &copies.front() && !are_equal(copy, copies.front())) {
       refuse(
@@ -41,39 +39,30 @@ void check_copies(const Path& folder, const MappedTensor& tensor,
   }
 }
 
-/// A wrong config could ask for more tensors than memory can list.
-void check_tensor_count(const Path& folder, const ModelSettings& settings, int64_t tensors) {
-  const int64_t parts = settings.blocks() + settings.experts.count_before(settings.blocks());
-  if (parts <= tensors) return;
-  refuse("{} has {} tensors, too few for the {} blocks and experts of its {}", folder.string(),
-         tensors, parts, kModelConfigFile);
-}
-
 }  // namespace
 
-ImportedModel import_model(const Path& folder) {
-  ImportedModel model{read_model_config(folder), TensorSource(folder.string())};
-  WeightFiles files = open_weight_files(folder);
-  const ModelType type = type_of(model.settings);
-  if (type.settle != nullptr) type.settle(files, model.settings);
-  check_tensor_count(folder, model.settings, std::ssize(files));
+TensorSource import_tensors(const Path& folder, WeightFiles files,
+                            std::span<const MappedTensor> tensors, std::string_view body_prefix) {
   std::map<std::string, std::pair<Shape, std::vector<StoredBox>>> parameters;
-  for (const MappedTensor& tensor : map_tensors(model.settings)) {
-    const std::vector<StoredBox> copies = take(files, tensor, type.body_prefix);
+  for (const MappedTensor& tensor : tensors) {
+    const std::vector<StoredBox> copies = take_copies(files, tensor, body_prefix);
     check_copies(folder, tensor, copies);
-    if (tensor.is_absent) continue;
-    auto& [shape, boxes] = parameters[tensor.name];
-    shape = tensor.shape;
-    boxes.push_back(copies.front());
+    const int64_t stride = tensor.extents.back();
+    for (const TensorPart& part : tensor.parts) {
+      auto& [shape, boxes] = parameters[part.name];
+      shape = part.shape;
+      boxes.push_back({part.box, copies.front().file, copies.front().key, part.is_transposed,
+                       part.row * stride + part.column, stride});
+    }
   }
   if (!files.empty()) {
     const auto& [key, file] = *files.begin();
     refuse("{} has the tensor {}, for which the model of its {} has no use", file->path().string(),
            key, kModelConfigFile);
   }
-  for (const auto& [name, stored] : parameters)
-    model.weights.add(name, stored.first, stored.second);
-  return model;
+  TensorSource weights(folder.string());
+  for (const auto& [name, stored] : parameters) weights.add(name, stored.first, stored.second);
+  return weights;
 }
 
 }  // namespace megalith

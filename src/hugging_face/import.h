@@ -1,17 +1,15 @@
-// A Hugging Face folder as one of our models.
+// The tensors of a Hugging Face folder, under the names of our parameters.
 #pragma once
 
-#include "checkpoint/tensor_source.h"
-#include "models/model_settings.h"
+#include <span>
+
+#include "hugging_face/weight_files.h"
 
 namespace megalith {
 
-struct ImportedModel {
-  ModelSettings settings;
-  TensorSource weights;  ///< Under the names of our parameters.
-};
-
-/// Refuses a tensor that is missing, misshapen or left over, by its name in the folder.
-ImportedModel import_model(const Path& folder);
+/// Refuses a tensor that is missing, misshapen or left over, by its name in the folder. Keys that
+/// begin with `body_prefix` may lack it, as in a model that was saved without its head.
+TensorSource import_tensors(const Path& folder, WeightFiles files,
+                            std::span<const MappedTensor> tensors, std::string_view body_prefix);
 
 }  // namespace megalith

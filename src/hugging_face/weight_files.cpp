@@ -38,7 +38,8 @@ std::vector<Path> list_weight_files(const Path& folder) {
 }
 
 bool is_buffer(std::string_view key) {
-  const auto endings = {".attn.bias",          ".attn.masked_bias",
+  const auto endings = {".attention.bias",     ".attention.masked_bias",
+                        ".attn.bias",          ".attn.masked_bias",
                         "rotary_emb.inv_freq", ".position_ids",
                         "coder.version",       ".EncDecAttention.relative_attention_bias.weight"};
   return std::ranges::any_of(endings, [&](const char* ending) { return key.ends_with(ending); });

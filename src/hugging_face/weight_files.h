@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "checkpoint/tensor_source.h"
 
@@ -11,6 +12,24 @@ namespace megalith {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+
+/// A box of one of our parameters, and where it lies in a tensor of theirs.
+struct TensorPart {
+  std::string name;
+  Shape shape;  ///< Of our whole parameter.
+  Box box;
+  int64_t row = 0;  ///< In their tensor, seen as a matrix with its last extent as the columns.
+  int64_t column = 0;
+  bool is_transposed = false;
+};
+
+/// A tensor of a Hugging Face model.
+struct MappedTensor {
+  std::string key;  ///< As a model with a head names it.
+  Extents extents;
+  std::vector<TensorPart> parts;     ///< None if we have no such parameter, and zeros do the same.
+  std::vector<std::string> aliases;  ///< Other keys of the same tensor; a folder may have any.
+};
 
 /// The file that holds each tensor.
 using WeightFiles = std::map<std::string, std::shared_ptr<TensorFile>>;

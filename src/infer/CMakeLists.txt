@@ -1,1 +1,1 @@
-megalith_layer(infer megalith_hugging_face megalith_engine)
+megalith_layer(infer megalith_engine)

@@ -24,12 +24,12 @@ std::vector<int32_t> ids_with_tokens(const Tokenizer& tokenizer, int64_t vocabul
   return ids;
 }
 
-void check_cache_fits(const Device& device, const ModelSettings& model, DType type, int64_t length,
+void check_cache_fits(const Device& device, const ModelConfig& model, DType type, int64_t length,
                       std::string_view request) {
-  const int64_t layers = model.has_two_stacks() ? model.decoder_layers : model.layers;
-  const int64_t token_bytes = layers * 2 * model.heads.key_width() * size_of(type);
+  const int64_t layers = model.depths().back();
+  const int64_t token_bytes = layers * 2 * model.attention.heads.key_width() * size_of(type);
   if (length > device.capacity_bytes() / token_bytes) {
-    refuse("{} needs more memory for keys and values than the {} MiB of {}; ask for fewer", request,
+    refuse("{} needs more memory for the KV cache than the {} MiB of {}; ask for fewer", request,
            device.capacity_bytes() / kMiB, device.description());
   }
 }
@@ -44,7 +44,7 @@ class Generator {
         settings_(settings),
         marks_(document_marks(saved, &tokenizer)),
         around_(input_marks(saved, tokenizer)),
-        choices_(ids_with_tokens(tokenizer, saved.settings.vocabulary)),
+        choices_(ids_with_tokens(tokenizer, saved.config->vocabulary.size)),
         mesh_(alone_, device, {}) {}
 
   void continue_prompt(const Printer& write) {
@@ -103,9 +103,9 @@ class Generator {
     tokenizer_.make_encoder()->append_ids(repair_utf8(settings_.prompt), ids);
     ids.insert(ids.end(), suffix_ids.begin(), suffix_ids.end());
     for (const int32_t id : ids) {
-      if (id >= saved_.settings.vocabulary)
+      if (id >= saved_.config->vocabulary.size)
         refuse("--prompt holds the token {}, but the model has only {} ids", id,
-               saved_.settings.vocabulary);
+               saved_.config->vocabulary.size);
     }
     return ids;
   }
@@ -114,7 +114,7 @@ class Generator {
   Ids encode_whole() const {
     Ids ids = encode(around_.end);
     if (ids.empty()) refuse("--prompt needs some text for the encoder");
-    check_positions(saved_.settings, std::ssize(ids), "--prompt");
+    check_positions(*saved_.config, std::ssize(ids), "--prompt");
     return ids;
   }
 
@@ -123,8 +123,8 @@ class Generator {
     const int64_t length = std::ssize(start) + std::max<int64_t>(settings_.max_new_tokens - 1, 0);
     const std::string request =
         fmt::format("--max-new-tokens {} after {}", settings_.max_new_tokens, name);
-    check_cache_fits(device_, saved_.settings, settings_.type, length, request);
-    check_positions(saved_.settings, length, request);
+    check_cache_fits(device_, *saved_.config, settings_.type, length, request);
+    check_positions(*saved_.config, length, request);
     return length;
   }
 
@@ -166,8 +166,8 @@ void generate(Device& device, const SavedModel& saved, const Tokenizer& tokenize
               const GenerationSettings& settings,
               const std::function<void(std::string_view)>& write) {
   Generator generator(device, saved, tokenizer, settings);
-  if (saved.settings.family == Family::kBert) return generator.fill_masks(write);
-  if (saved.settings.has_two_stacks()) return generator.answer_prompt(write);
+  if (predicts_in_place(saved.objective())) return generator.fill_masks(write);
+  if (has_source(saved.objective())) return generator.answer_prompt(write);
   generator.continue_prompt(write);
 }
 

@@ -5,7 +5,8 @@
 
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
-#include "hugging_face/import.h"
+#include "models/hugging_face.h"
+#include "models/registry.h"
 #include "text/tokenizers/tokenizer_export.h"
 #include "text/tokenizers/tokenizer_folder.h"
 
@@ -13,15 +14,16 @@ namespace megalith {
 namespace {
 
 void set_generation_config(SavedModel& saved, Json config) {
-  saved.marks = marks_in(config, saved.settings.vocabulary);
+  saved.marks = marks_in(config, saved.config->vocabulary.size);
   saved.generation_config = std::make_shared<const Json>(std::move(config));
 }
 
 SavedModel open_checkpoint(World& world, const Path& folder) {
   const Checkpoint checkpoint(folder);
-  SavedModel saved{
-      folder, checkpoint.model(), checkpoint.weights(world),
-      [files = checkpoint.tokenizer()] { return files ? load_tokenizer(*files) : nullptr; }};
+  SavedModel saved{folder, model_from_json(checkpoint.model(), (folder / kManifestFile).string()),
+                   checkpoint.weights(world), [files = checkpoint.tokenizer()] {
+                     return files ? load_tokenizer(*files) : nullptr;
+                   }};
   saved.is_checkpoint = true;
   const Json& training = checkpoint.training();
   if (const auto length = training.find("seq_length");
@@ -36,8 +38,8 @@ SavedModel open_checkpoint(World& world, const Path& folder) {
 }
 
 SavedModel open_hugging_face(const Path& folder) {
-  const auto [settings, weights] = import_model(folder);
-  SavedModel saved{folder, settings, weights,
+  const auto [config, weights] = import_model(folder);
+  SavedModel saved{folder, config, weights,
                    [folder] { return load_hugging_face_tokenizer(folder); }};
   set_generation_config(saved, read_generation_config(folder));
   return saved;
@@ -54,9 +56,9 @@ void inherit_chat_templates(std::unique_ptr<Tokenizer>& given, const Tokenizer& 
 }
 
 /// Megatron's WordPiece appends a decoder's marks and sentinels, for which BERT needs no rows.
-int64_t ids_in_use(const Tokenizer& tokenizer, Family family) {
+int64_t ids_in_use(const Tokenizer& tokenizer, Objective objective) {
   int64_t count = tokenizer.size();
-  if (family != Family::kBert) return count;
+  if (!predicts_in_place(objective)) return count;
   const TokenRoles roles = tokenizer.roles();
   const auto is_spare = [&](int64_t id) {
     return id == roles.bos || id == roles.eos || std::ranges::count(roles.sentinels, id) > 0;
@@ -100,9 +102,9 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
                                             const TokenizerSettings& flags) {
   auto given = load_tokenizer(flags);
   if (!given) {
-    if (flags.vocab_size && *flags.vocab_size != saved.settings.vocabulary) {
+    if (flags.vocab_size && *flags.vocab_size != saved.config->vocabulary.size) {
       refuse("--vocab-size {} contradicts {}, which has {}", *flags.vocab_size,
-             saved.folder.string(), saved.settings.vocabulary);
+             saved.folder.string(), saved.config->vocabulary.size);
     }
     return saved.load_tokenizer();
   }
@@ -112,12 +114,12 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
           "--tokenizer-type and its files give another tokenizer than that of {}; leave them out",
           saved.folder.string());
     }
-    if (given->size() > saved.settings.vocabulary) return own;
+    if (given->size() > saved.config->vocabulary.size) return own;
     inherit_chat_templates(given, *own);
   }
-  if (ids_in_use(*given, saved.settings.family) > saved.settings.vocabulary) {
+  if (ids_in_use(*given, saved.objective()) > saved.config->vocabulary.size) {
     refuse("the tokenizer of the flags has {} ids, but the model {} has only {}", given->size(),
-           saved.folder.string(), saved.settings.vocabulary);
+           saved.folder.string(), saved.config->vocabulary.size);
   }
   return given;
 }
@@ -126,20 +128,19 @@ DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer
   const TokenRoles roles = tokenizer != nullptr ? tokenizer->roles() : TokenRoles();
   const bool has_new_end = roles.eos && std::ranges::count(saved.marks.eods, *roles.eos) == 0;
   // Every target of T5 and BART ends with the tokenizer's token, so training unlearns any other.
-  const bool was_retrained = saved.is_checkpoint && saved.settings.has_two_stacks() && has_new_end;
+  const bool was_retrained = saved.is_checkpoint && has_source(saved.objective()) && has_new_end;
   DocumentMarks marks = was_retrained ? DocumentMarks() : saved.marks;
-  if (!marks.pad) marks.pad = saved.settings.padding_id;
+  if (!marks.pad) marks.pad = saved.config->vocabulary.padding_id;
   const auto is_known = [&](std::optional<int32_t> id) {
-    return id && *id < saved.settings.vocabulary;
+    return id && *id < saved.config->vocabulary.size;
   };
   if (!marks.bos && is_known(roles.bos)) marks.bos = roles.bos;
   if (has_new_end && is_known(roles.eos) && (marks.eods.empty() || saved.is_checkpoint))
     marks.eods.push_back(*roles.eos);
   // Only these families are trained on padded samples there.
-  if (!marks.pad && saved.settings.family != Family::kGpt && is_known(roles.pad))
+  if (!marks.pad && !packs_documents(saved.objective()) && is_known(roles.pad))
     marks.pad = roles.pad;
-  if (const auto start = roles.decoder_start();
-      saved.settings.has_two_stacks() && is_known(start)) {
+  if (const auto start = roles.decoder_start(); has_source(saved.objective()) && is_known(start)) {
     if (marks.decoder_start.empty() || (saved.is_checkpoint && marks.decoder_start[0] != *start))
       marks.decoder_start = {*start};
   }
@@ -148,10 +149,11 @@ DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer
 
 TemplateTokens input_marks(const SavedModel& saved, const Tokenizer& tokenizer) {
   const TokenRoles roles = tokenizer.roles();
-  const Family family = saved.settings.family;
-  if (family == Family::kBert && roles.cls && roles.sep) return {{*roles.cls}, {*roles.sep}, true};
-  if (saved.is_checkpoint && saved.settings.has_two_stacks()) {
-    const bool is_googles = family == Family::kT5 && !roles.bos && roles.eos;
+  const Objective objective = saved.objective();
+  if (predicts_in_place(objective) && roles.cls && roles.sep)
+    return {{*roles.cls}, {*roles.sep}, true};
+  if (saved.is_checkpoint && has_source(saved.objective())) {
+    const bool is_googles = !restores_text(objective) && !roles.bos && roles.eos;
     return is_googles ? TemplateTokens{.end = {*roles.eos}} : TemplateTokens();
   }
   const auto copy = [](std::span<const int32_t> ids) {
@@ -160,9 +162,9 @@ TemplateTokens input_marks(const SavedModel& saved, const Tokenizer& tokenizer) 
   return {copy(tokenizer.prefix_ids()), copy(tokenizer.suffix_ids())};
 }
 
-void check_positions(const ModelSettings& settings, int64_t length, std::string_view request) {
-  if (length <= settings.max_positions || settings.positions == Positions::kRelative) return;
-  if (settings.positions == Positions::kLearned) {
+void check_positions(const ModelConfig& settings, int64_t length, std::string_view request) {
+  if (length <= settings.max_positions || settings.positions == nn::Positions::kRelative) return;
+  if (settings.positions == nn::Positions::kLearned) {
     refuse("{} needs {} positions, but the model has learned only {}; ask for {} fewer", request,
            length, settings.max_positions, length - settings.max_positions);
   }
@@ -173,13 +175,13 @@ void check_positions(const ModelSettings& settings, int64_t length, std::string_
 std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel& saved, DType type,
                                    int64_t longest, const Layout& layout) {
   EngineSettings settings{
-      .model = saved.settings, .precision = type, .seq_length = longest, .layout = layout};
+      .model = saved.config, .precision = type, .seq_length = longest, .layout = layout};
   // The compute weights are their own masters, which are loaded through the optimizer's tier.
   settings.layout.offload.optimizer = layout.offload.parameters;
   auto engine = std::make_unique<Engine>(device, mesh, settings, Purpose::kInference);
-  if (OffloadStore* depot = engine->depot()) mesh.world.together([&] { depot->open(); });
+  if (OffloadStore* offload = engine->offload()) mesh.world.together([&] { offload->open(); });
   const Weights& weights = engine->weights();
-  load_tensors(weights.holder(), saved.weights, weights.list(Holding::kHeld));
+  load_tensors(weights.memory(), saved.weights, weights.list(Holding::kHeld));
   return engine;
 }
 

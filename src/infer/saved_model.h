@@ -9,8 +9,8 @@
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
 #include "engine/engine.h"
-#include "hugging_face/config.h"
-#include "models/model_settings.h"
+#include "hugging_face/generation_config.h"
+#include "models/model_config.h"
 #include "text/tokenizers/tokenizer.h"
 #include "text/tokenizers/tokenizer_export.h"
 
@@ -18,7 +18,7 @@ namespace megalith {
 
 struct SavedModel {
   Path folder;  ///< Of the checkpoint itself, if a --save folder was named.
-  ModelSettings settings;
+  ModelConfigPtr config;
   TensorSource weights;
 
   /// Gives null if the model has no tokenizer, and refuses one that is damaged or not supported.
@@ -32,6 +32,8 @@ struct SavedModel {
   std::optional<int64_t> seq_length;
 
   bool is_checkpoint = false;
+
+  Objective objective() const { return config->task().objective; }
 };
 
 /// `path` may also be the name of a model in the local Hugging Face cache. Refuses one that holds
@@ -56,7 +58,7 @@ TemplateTokens input_marks(const SavedModel& saved, const Tokenizer& tokenizer);
 
 /// Refuses `length` positions if the model's learned table has fewer, and warns if another kind of
 /// model was built for fewer. `request` says in the user's words what asks for them.
-void check_positions(const ModelSettings& settings, int64_t length, std::string_view request);
+void check_positions(const ModelConfig& settings, int64_t length, std::string_view request);
 
 /// The model with its weights in `type`, for inference at positions below `longest`. All ranks of
 /// the mesh call it.

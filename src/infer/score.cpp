@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "data/full_pass.h"
-#include "models/objective_of.h"
 
 namespace megalith {
 namespace {
@@ -23,20 +22,20 @@ constexpr int64_t kBatchesPerStage = 16;
 DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
                            const ScoringSettings& settings) {
   const int64_t usual =
-      saved.seq_length.value_or(std::min(saved.settings.max_positions, kLongestDefault));
+      saved.seq_length.value_or(std::min(saved.config->max_positions, kLongestDefault));
   DataSettings data{.paths = settings.paths,
                     .eod_rules = settings.eod_rules,
                     .seq_length = settings.seq_length.value_or(usual),
-                    .vocabulary_size = saved.settings.vocabulary,
-                    .objective = objective_of(saved.settings.family),
+                    .vocabulary_size = saved.config->vocabulary.size,
+                    .objective = saved.objective(),
                     .noise = {.short_probability = 0}};
-  if (saved.settings.has_two_stacks()) data.decoder_length = data.seq_length;
-  if (data.objective != Objective::kNextToken &&
+  if (has_source(saved.objective())) data.decoder_length = data.seq_length;
+  if (!packs_documents(data.objective) &&
       (data.eod_rules.reset_positions || data.eod_rules.reset_attention)) {
     note("no effect without --model gpt: --reset-position-ids, --reset-attention-mask");
     data.eod_rules = {};
   }
-  if (data.eod_rules.reset_positions && saved.settings.positions != Positions::kLearned) {
+  if (data.eod_rules.reset_positions && saved.config->positions != nn::Positions::kLearned) {
     note("no effect without a learned position table: --reset-position-ids");
     data.eod_rules.reset_positions = false;
   }
@@ -57,7 +56,7 @@ double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass) {
   for (size_t count = batches.size(); count == batches.size();) {
     count = 0;
     while (count < batches.size() && pass.next(batches[count])) ++count;
-    if (count > 0) model.evaluate(std::span(batches).first(count), {.tokens = {total}});
+    if (count > 0) model.evaluate(std::span(batches).first(count), {{{nn::kLmLoss, {total}}}});
   }
   mesh.all.all_reduce(total).wait();
   device.download(total, &sum);
@@ -71,14 +70,14 @@ Score score(World& world, Device& device, const SavedModel& saved, const Tokeniz
   const Dataset dataset(data_settings(saved, tokenizer, settings));
   for (const std::string& line : dataset.warnings()) note("warning: {}", line);
   const int64_t length = dataset.settings().seq_length;
-  check_positions(saved.settings, length, fmt::format("--seq-length {}", length));
+  check_positions(*saved.config, length, fmt::format("--seq-length {}", length));
   Mesh mesh(world, device, settings.layout.mesh);
   FullPass pass(dataset, settings.micro_batch_size.value_or(divide_up(kTokensPerBatch, length)),
                 mesh.data_size(), mesh.data_rank());
-  const bool is_gpt = saved.settings.family == Family::kGpt;
+  const bool is_packed = packs_documents(saved.objective());
   const auto model =
       load_model(device, mesh, saved, settings.type,
-                 is_gpt ? std::min(length, pass.targets()) : length, settings.layout);
+                 is_packed ? std::min(length, pass.targets()) : length, settings.layout);
   const double loss = sum_losses(device, mesh, *model, pass) / static_cast<double>(pass.targets());
   if (!std::isfinite(loss)) {
     fail("the loss is not finite: the model's weights are broken, or overflow under --fp16");

@@ -14,17 +14,19 @@ PackedTokens pack(std::span<const int32_t> ids) {
 }
 
 Sequence::Sequence(Device& device, Engine& model, int64_t capacity, std::span<const int32_t> source)
-    : device_(device), model_(model), cache_{.capacity = capacity}, source_(pack(source)) {}
+    : device_(device),
+      model_(model),
+      cache_(std::make_shared<KvCache>(capacity)),
+      source_(pack(source)) {}
 
 std::vector<float> Sequence::extend(std::span<const int32_t> tokens) {
-  const int64_t count = std::ssize(tokens);
-  expect(count > 0 && cache_.length + count <= cache_.capacity, "the tokens fit their cache");
+  expect(!tokens.empty(), "a sequence grows");
   HostBatch host{pack(tokens)};
   host.source = std::exchange(source_, {});
   host.samples = 1;
-  std::iota(host.positions.begin(), host.positions.end(), cache_.length);
-  const Tensor on_device = model_.logits(host, &cache_);
-  cache_.length += count;
+  std::iota(host.positions.begin(), host.positions.end(), cache_->length());
+  const Tensor on_device = model_.logits(host, cache_);
+  cache_->advance(std::ssize(tokens));
   std::vector<float> logits(on_device.size());
   device_.download(on_device, logits.data());
   return logits;

@@ -23,7 +23,7 @@ class Sequence {
  private:
   Device& device_;
   Engine& model_;
-  KeyValueCache cache_;
+  std::shared_ptr<KvCache> cache_;
   PackedTokens source_;
 };
 

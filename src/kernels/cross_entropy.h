@@ -67,7 +67,9 @@ struct CrossEntropy {
   Tensor weight;  ///< Optional fp32 [1, 1].
   Tensor losses;  ///< fp32 [tokens, 1]
   int64_t first_class = 0;
-  Tensor summaries;  ///< Optional fp32 [ranks * tokens, kColumns], one rank after another.
+  Tensor summaries;          ///< Optional fp32 [ranks * tokens, kColumns], one rank after another.
+  Tensor token_weights;      ///< Optional fp32 [tokens, 1]: factors on the losses and gradients.
+  Tensor log_probabilities;  ///< Optional output like `losses`: their unweighted negatives.
 
   void check() const;
   void run(CpuDevice& device) const;

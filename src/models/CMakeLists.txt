@@ -1,1 +1,1 @@
-megalith_layer(models megalith_ops)
+megalith_layer(models megalith_hugging_face megalith_nn)

@@ -32,7 +32,7 @@ void add_counters(ChartPoints& points, const RunPosition& position) {
 }
 
 void add_results(ChartPoints& points, const IterationRecord& record) {
-  for (const auto& [name, loss] : named_losses(record.losses))
+  for (const auto& [name, loss] : record.losses.terms)
     add_on_all_axes(points, fmt::format("lm-loss-training/{} loss", name), loss);
   if (!record.skipped) add_on_all_axes(points, "grad-norm/grad-norm", record.gradient_norm);
   if (record.zero_gradients) add_on_all_axes(points, "num-zeros/num-zeros", *record.zero_gradients);
@@ -70,7 +70,7 @@ ChartPoints megatron_points(const TensorBoardSettings& settings, const Evaluatio
   const std::string group =
       record.corpus.empty() ? "lm-loss-validation" : "lm-loss-validation/" + record.corpus;
   ChartPoints points;
-  for (const auto& [name, loss] : named_losses(record.losses)) {
+  for (const auto& [name, loss] : record.losses.terms) {
     const std::string tag = fmt::format("{}/{} loss {}", group, name, record.split);
     add_on_all_axes(points, tag, loss);
     if (settings.has_perplexity) add_on_all_axes(points, tag + " ppl", perplexity(loss));
@@ -94,7 +94,7 @@ ChartPoints timer_points(const TimerSettings& settings, std::span<const RankTime
 ChartPoints wandb_points(const RunInfo& run, const IterationRecord& record) {
   if (!record.was_run) return {};
   ChartPoints points;
-  for (const auto& [name, loss] : named_losses(record.losses))
+  for (const auto& [name, loss] : record.losses.terms)
     add(points, fmt::format("loss/{} loss", name), loss);
   const auto ranks = static_cast<double>(run.ranks);
   const double tokens_per_second = static_cast<double>(record.tokens) / record.seconds;

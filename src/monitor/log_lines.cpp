@@ -19,13 +19,13 @@ void IterationLine::add(const IterationRecord& record) {
   totals_.model_flops += record.flops.in_training();
   totals_.seconds += record.seconds;
   if (!record.skipped) {
-    std::vector<NamedValue> losses = named_losses(record.losses);
+    std::vector<NamedValue> losses = record.losses.terms;
     for (size_t i = 0; i < totals_.losses.size(); ++i) losses[i].value += totals_.losses[i].value;
     totals_.losses = std::move(losses);
     return;
   }
   ++totals_.skipped;
-  if (record.was_run && !std::isfinite(record.losses.lm)) ++totals_.not_finite;
+  if (record.was_run && !std::isfinite(record.losses.lm())) ++totals_.not_finite;
 }
 
 double IterationLine::seconds_per_iteration() const {
@@ -68,14 +68,14 @@ std::string IterationLine::take() {
 std::string evaluation_lines(const EvaluationRecord& record) {
   if (!record.corpus.empty()) {
     return fmt::format("  corpus {} after {} steps | loss: {:.6E} | PPL: {:.6E} |", record.corpus,
-                       record.iteration, record.losses.lm, perplexity(record.losses.lm));
+                       record.iteration, record.losses.lm(), perplexity(record.losses.lm()));
   }
   std::string where = fmt::format("iteration {}", record.iteration);
   if (record.is_final) {
     where += fmt::format(" on {}-sample draw from {} set", record.samples, record.split);
   }
   std::string line = fmt::format(" validation loss at {} | ", where);
-  for (const auto& [name, loss] : named_losses(record.losses)) {
+  for (const auto& [name, loss] : record.losses.terms) {
     line += fmt::format("{0} loss value: {1:.6E} | {0} loss PPL: {2:.6E} | ", name, loss,
                         perplexity(loss));
   }

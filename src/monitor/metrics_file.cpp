@@ -33,7 +33,7 @@ std::string_view complete_lines(std::string_view bytes) {
 }
 
 void add_losses(nlohmann::ordered_json& line, const LossRecord& losses) {
-  for (const auto& [name, loss] : named_losses(losses)) line[name + "_loss"] = loss;
+  for (const auto& [name, loss] : losses.terms) line[name + "_loss"] = loss;
   if (!losses.expert_loads.empty()) line["expert_loads"] = losses.expert_loads;
 }
 
@@ -76,7 +76,7 @@ nlohmann::ordered_json metrics_line(const EvaluationRecord& record) {
   if (!record.corpus.empty())
     line.update({{"event", "corpus_" + record.split}, {"corpus", record.corpus}});
   add_losses(line, record.losses);
-  line.update({{"perplexity", perplexity(record.losses.lm)}, {"samples", record.samples}});
+  line.update({{"perplexity", perplexity(record.losses.lm())}, {"samples", record.samples}});
   if (record.is_final_draw) line["final_draw"] = true;
   return line;
 }

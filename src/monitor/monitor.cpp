@@ -46,7 +46,7 @@ void Monitor::add(const IterationRecord& record) {
     dashboards_->add_iteration_time(line_.seconds_per_iteration());
     print(line_.take());
   }
-  bar_.show(iteration_, record.losses.lm, static_cast<double>(record.tokens) / record.seconds);
+  bar_.show(iteration_, record.losses.lm(), static_cast<double>(record.tokens) / record.seconds);
 }
 
 void Monitor::add(const EvaluationRecord& record) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -9,45 +10,34 @@
 #include <vector>
 
 #include "base/files.h"
-#include "base/phases.h"
 #include "base/setting.h"
+#include "base/step_costs.h"
 
 namespace megalith {
-
-struct LossRecord {
-  double lm = 0;              ///< The mean over targets.
-  std::optional<double> sop;  ///< BERT's loss on pairs of sentences, a mean over samples.
-  std::optional<double> moe;  ///< The balance loss, times its coefficient.
-
-  /// For each block that has experts, the tokens that chose each of them.
-  std::vector<std::vector<int64_t>> expert_loads;
-
-  double total() const { return lm + sop.value_or(0) + moe.value_or(0); }
-};
 
 struct NamedValue {
   std::string name;
   double value = 0;
 };
 
-/// Those that the model has: "lm", "sop" and "moe".
-std::vector<NamedValue> named_losses(const LossRecord& losses);
+struct LossRecord {
+  /// The model's losses, each times its weight. The first is the language-modelling loss.
+  std::vector<NamedValue> terms;
+
+  /// For each block that has experts, the tokens that chose each of them.
+  std::vector<std::vector<int64_t>> expert_loads;
+
+  double lm() const { return terms.empty() ? 0 : terms.front().value; }
+
+  double total() const {
+    double sum = 0;
+    for (const NamedValue& term : terms) sum += term.value;
+    return sum;
+  }
+};
 
 /// Capped as in Megatron.
-double perplexity(double loss);
-
-/// The FLOPs of the GEMMs in a forward pass.
-struct ForwardFlops {
-  double projections = 0;  ///< Into and out of attention.
-  double attention = 0;
-  double mlps = 0;
-  double heads = 0;
-
-  double total() const { return projections + attention + mlps + heads; }
-
-  /// With the backward pass, which takes twice as many.
-  double in_training() const { return 3 * total(); }
-};
+inline double perplexity(double loss) { return std::exp(std::min(loss, 20.0)); }
 
 /// A run's progress on each x axis that a chart can have.
 struct RunPosition {

@@ -3,40 +3,42 @@
 #include <utility>
 
 #include "base/integers.h"
+#include "ops/attention/attention.h"
 
 namespace megalith {
 namespace {
 
-/// The values of a run of tokens, which may reach into the filling.
+/// The values of a run of tokens, which may reach into the padding.
 Tensor upload_run(Device& device, std::vector<int64_t> values, const Extent& run,
-                  int64_t filling = 0) {
+                  int64_t padding = 0) {
   if (values.empty()) return {};
-  values.resize(run.end(), filling);
+  values.resize(run.end(), padding);
   return device.indices(std::span(values).subspan(run.first));
 }
 
-struct Cut {
-  Share outer;
-  Share inner;
+struct TokenShard {
+  Share ulysses;
+  Share tensor;
 
-  int64_t parts() const { return outer.parts * inner.parts; }
+  int64_t parts() const { return ulysses.parts * tensor.parts; }
 };
 
-Batch upload_tokens(Device& device, const Cut& cut, const PackedTokens& host, int64_t samples,
-                    bool fills) {
+Batch upload_tokens(Device& device, const TokenShard& shard, const PackedTokens& host,
+                    int64_t samples, bool pads) {
   const int64_t real = std::ssize(host.tokens);
-  const int64_t size = fills ? round_up(real + 1, cut.parts()) : real;
+  const int64_t size = pads ? round_up(real + 1, shard.parts()) : real;
   std::vector<int64_t> offsets = host.offsets;
   std::vector<int64_t> origins = host.origins;
-  if (fills) offsets.push_back(size);
+  if (pads) offsets.push_back(size);
   for (int64_t place = 0; place < size - real; ++place) origins.insert(origins.end(), {0, place});
 
-  const Extent run = cut.outer.of(size);
-  const Extent stream = cut.inner.of(run.count);
+  const Extent run = shard.ulysses.of(size);
+  const Extent stream = shard.tensor.of(run.count);
   return {.tokens = upload_run(device, host.tokens, run),
           .positions = upload_run(device, host.positions, run),
           .segments = Segments::upload(device, std::move(offsets)),
           .origins = device.indices(origins, 2),
+          .attention = std::make_shared<AttentionStrategy>(),
           .stream = {run.first + stream.first, stream.count},
           .samples = samples,
           .real_tokens = real};
@@ -45,18 +47,18 @@ Batch upload_tokens(Device& device, const Cut& cut, const PackedTokens& host, in
 }  // namespace
 
 Batch upload(Device& device, const Mesh& mesh, bool shards_tokens, const HostBatch& host) {
-  const Cut cut{mesh.sequence.share(), shards_tokens ? mesh.tensor.share() : Share()};
-  // A decoder's segments are paired with its encoder's, so both get filling or neither.
-  const bool fills = std::ssize(host.tokens) % cut.parts() != 0 ||
-                     std::ssize(host.source.tokens) % cut.parts() != 0;
-  Batch batch = upload_tokens(device, cut, host, host.samples, fills);
-  const Extent run = cut.outer.of(batch.origins.rows());
+  const TokenShard shard{mesh.sequence.share(), shards_tokens ? mesh.tensor.share() : Share()};
+  // A decoder's segments are paired with its encoder's, so both get padding or neither.
+  const bool pads = std::ssize(host.tokens) % shard.parts() != 0 ||
+                    std::ssize(host.source.tokens) % shard.parts() != 0;
+  Batch batch = upload_tokens(device, shard, host, host.samples, pads);
+  const Extent run = shard.ulysses.of(batch.origins.rows());
   batch.labels = upload_run(device, host.labels, run, kNoLabel);
   batch.token_types = upload_run(device, host.token_types, run);
   batch.host = &host;
   if (!host.source.tokens.empty()) {
     batch.source =
-        std::make_shared<Batch>(upload_tokens(device, cut, host.source, host.samples, fills));
+        std::make_shared<Batch>(upload_tokens(device, shard, host.source, host.samples, pads));
   }
   return batch;
 }

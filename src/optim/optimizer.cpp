@@ -25,15 +25,15 @@ UpdateScalars scalars_of(const OptimizerSettings& settings, const Update& update
 
 }  // namespace
 
-Optimizer::Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
+Optimizer::Optimizer(Device& device, Mesh& mesh, std::vector<Shard> shards,
                      const OptimizerSettings& settings, OffloadStore* offload, uint64_t seed)
     : device_(device),
       mesh_(mesh),
-      shards_(shards),
+      shards_(std::move(shards)),
       settings_(settings),
       seed_(seed),
       scalars_(device.empty(DType::kU8, {1, sizeof(UpdateScalars)})),
-      groups_(device, offload, shards, settings.kind) {}
+      groups_(device, offload, shards_, settings.kind) {}
 
 void Optimizer::add_squared_norm(const Tensor& total) const {
   const Tensor local_copy = groups_.to_update_device(total);

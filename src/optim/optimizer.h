@@ -14,10 +14,10 @@ namespace megalith {
 
 class Optimizer {
  public:
-  /// Keeps references to the shards and to `offload`, which Muon does not support. The state has
+  /// Keeps a reference to `offload`, which Muon does not support. The state has
   /// the type of the master weights. Only Adam takes bf16 ones; `seed` drives their stochastic
   /// rounding.
-  Optimizer(Device& device, Mesh& mesh, std::span<const Shard> shards,
+  Optimizer(Device& device, Mesh& mesh, std::vector<Shard> shards,
             const OptimizerSettings& settings, OffloadStore* offload = nullptr, uint64_t seed = 0);
 
   /// Adds the squares of the gradients that this rank owns to an fp64 total.
@@ -42,7 +42,7 @@ class Optimizer {
 
   Device& device_;
   Mesh& mesh_;
-  std::span<const Shard> shards_;
+  std::vector<Shard> shards_;
   OptimizerSettings settings_;
   uint64_t seed_;
   Tensor scalars_;

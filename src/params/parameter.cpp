@@ -6,7 +6,10 @@ namespace megalith {
 
 Tensor Parameter::value() const { return within(unit_->weights); }
 
+bool Parameter::is_trained() const { return unit_->role == ParameterRole::kTrained; }
+
 Destination Parameter::gradient() {
+  if (!is_trained()) return {};
   was_used_ = true;
   return {within(unit_->gradient()),
           std::exchange(has_gradient_, true) ? Write::kAdd : Write::kOverwrite};

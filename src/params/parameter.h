@@ -1,4 +1,4 @@
-// One trainable tensor. Ops hold it by pointer and ask for its value when they run, because its
+// One tensor of a model. Ops hold it by pointer and ask for its value when they run, because its
 // storage may come and go between a forward and a backward pass.
 #pragma once
 
@@ -12,18 +12,24 @@ namespace megalith {
 
 class Unit;
 
-/// Start values: normal around 0 if there is a deviation, or else a constant.
-struct StartValues {
-  float deviation = 0;
+enum class ParameterRole {
+  kTrained,
+  kFrozen,  ///< It has no gradient, no master weights and no optimizer state.
+  kState,   ///< Likewise, but in fp32, and changed between steps by a rule of its own.
+};
+
+/// Normal values around 0 if there is a standard deviation, or else a constant.
+struct Initializer {
+  float stddev = 0;
   float constant = 0;
 };
 
 struct ParameterSpec {
   std::string name;
   Placement placement;
-  StartValues start;
+  Initializer init;
   bool decays = false;
-  bool is_table = false;  ///< A row for each word, place or expert, which Muon leaves to Adam.
+  bool is_table = false;  ///< A row for each token, position or expert. Muon leaves these to Adam.
 };
 
 class Parameter {
@@ -37,7 +43,10 @@ class Parameter {
   /// The weights in the compute type.
   Tensor value() const;
 
-  /// Where the next term of the fp32 gradient goes: the first overwrites, and the rest add.
+  bool is_trained() const;
+
+  /// Where the next term of the fp32 gradient goes: the first overwrites, and the rest add. There
+  /// is no tensor unless the parameter is trained.
   Destination gradient();
 
   /// Whether it has ever had one on this rank.

@@ -95,15 +95,15 @@ void Shard::list(const Tensor& flat, std::string_view suffix, Holding holding,
 
 void Shard::initialise(Device& device, uint64_t seed) const {
   for (const ShardBox& box : boxes(Holding::kHeld)) {
-    const auto [deviation, constant] = box.spec->start;
-    if (deviation == 0) {
+    const auto [stddev, constant] = box.spec->init;
+    if (stddev == 0) {
       launch(device, Fill{.out = box.within(master), .value = constant});
     } else {
       launch(device, FillNormal{.out = box.within(master),
                                 .stream = random_stream(seed, box.spec->name),
                                 .first = box.first(),
                                 .row_step = box.row_step(),
-                                .stddev = deviation});
+                                .stddev = stddev});
     }
   }
 }

@@ -61,7 +61,7 @@ struct Shard {
   void list(const Tensor& flat, std::string_view suffix, Holding holding,
             std::vector<PlacedTensor>& out) const;
 
-  /// Sets the master weights to start values, which depend on the seed, the parameter's name and
+  /// Sets the master weights to initial values, which depend on the seed, the parameter's name and
   /// the place in its global tensor alone.
   void initialise(Device& device, uint64_t seed) const;
 };

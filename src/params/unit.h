@@ -38,7 +38,7 @@ class Unit {
   /// Lets the unit take a gradient buffer of `size` elements from the device when it needs one.
   void accept_gradients(Device& device, int64_t size);
 
-  /// The fp32 buffer in which the gradients gather.
+  /// The fp32 buffer in which the gradients accumulate.
   const Tensor& gradient();
 
   /// That buffer, with zeros for whatever got no gradient. The next terms start a new sum: in the
@@ -51,6 +51,8 @@ class Unit {
 
   /// Whether the other ranks of the expert axis have other parameters in its place.
   bool holds_experts = false;
+
+  ParameterRole role = ParameterRole::kTrained;  ///< Of all its parameters.
 
  private:
   std::deque<Parameter> parameters_;

@@ -1,1 +1,1 @@
-megalith_layer(pipeline megalith_models megalith_zero)
+megalith_layer(pipeline megalith_nn megalith_zero)

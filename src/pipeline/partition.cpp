@@ -25,22 +25,23 @@ int64_t recomputed_ahead(std::span<const Layer> ahead, int64_t groups,
   return blocks > 0 && groups < settings.layers ? 1 : 0;
 }
 
-std::vector<Stretch> stretches_of(std::span<const Layer> ahead, const Recomputation& settings) {
-  std::vector<Stretch> stretches;
-  for (int64_t groups = 0; !ahead.empty(); ahead = ahead.subspan(stretches.back().layers.size())) {
-    const int64_t recomputed = recomputed_ahead(ahead, groups, settings);
-    groups += recomputed > 0 ? 1 : 0;
-    Stretch& stretch = stretches.emplace_back(
-        Stretch{ahead.first(std::max<int64_t>(recomputed, 1)), recomputed > 0});
-    for (const Layer& layer : stretch.layers) {
-      stretch.units.insert(stretch.units.end(), layer.units.begin(), layer.units.end());
+std::vector<LayerGroup> layer_groups_of(std::span<const Layer> ahead,
+                                        const Recomputation& settings) {
+  std::vector<LayerGroup> groups;
+  for (int64_t earlier = 0; !ahead.empty(); ahead = ahead.subspan(groups.back().layers.size())) {
+    const int64_t recomputed = recomputed_ahead(ahead, earlier, settings);
+    earlier += recomputed > 0 ? 1 : 0;
+    LayerGroup& group = groups.emplace_back(
+        LayerGroup{ahead.first(std::max<int64_t>(recomputed, 1)), recomputed > 0});
+    for (const Layer& layer : group.layers) {
+      group.units.insert(group.units.end(), layer.units.begin(), layer.units.end());
     }
   }
-  return stretches;
+  return groups;
 }
 
 /// Only the two ends of a model share units.
-std::optional<int> twin_stage(const Model& model, const Unit* unit, int64_t stage, int64_t stages) {
+std::optional<int> tied_stage(const Model& model, const Unit* unit, int64_t stage, int64_t stages) {
   const auto is_in = [&](const Layer& layer) { return std::ranges::count(layer.units, unit) > 0; };
   if (stages == 1 || !is_in(model.layers.front()) || !is_in(model.layers.back()))
     return std::nullopt;
@@ -56,13 +57,13 @@ StagePart part_of_stage(const Model& model, const Layout& layout, int64_t stage)
   for (int64_t index = stage; index < chunks; index += stages) {
     const std::span<const Layer> layers = layers_of(model, {index, chunks});
     Chunk& chunk = part.chunks.emplace_back(
-        Chunk{stretches_of(layers, layout.recomputation), layers.front().inputs});
+        Chunk{layer_groups_of(layers, layout.recomputation), layers.front().inputs});
     if (index + 1 < chunks) chunk.outputs = std::next(&layers.back())->inputs;
-    for (Stretch& stretch : chunk.stretches) {
-      for (Unit* unit : stretch.units) {
+    for (LayerGroup& group : chunk.groups) {
+      for (Unit* unit : group.units) {
         if (std::ranges::count(part.units, unit, &HeldUnit::unit) > 0) continue;
-        part.units.push_back({unit, twin_stage(model, unit, stage, stages)});
-        stretch.finished_units.push_back(unit);
+        part.units.push_back({unit, tied_stage(model, unit, stage, stages)});
+        group.finished_units.push_back(unit);
       }
     }
   }

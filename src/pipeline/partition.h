@@ -1,18 +1,18 @@
-// Which layers a pipeline stage runs. Blocks are dealt as evenly as they go, and none is dropped;
+// Which layers a pipeline stage runs. Blocks are split as evenly as possible, and none is dropped;
 // the embedding goes with the first chunk and the head with the last.
 #pragma once
 
 #include <span>
 #include <vector>
 
-#include "models/model.h"
+#include "nn/model.h"
 #include "pipeline/layout.h"
 #include "zero/weights.h"
 
 namespace megalith {
 
 /// Layers that run as one: a single layer, or blocks that are recomputed together.
-struct Stretch {
+struct LayerGroup {
   std::span<const Layer> layers;
   bool is_recomputed = false;
   std::vector<Unit*> units;
@@ -20,9 +20,9 @@ struct Stretch {
 };
 
 struct Chunk {
-  std::vector<Stretch> stretches;
-  std::span<const Carried> inputs;   ///< None at the start of the model.
-  std::span<const Carried> outputs;  ///< None at its end.
+  std::vector<LayerGroup> groups;
+  std::span<const LayerInput> inputs;   ///< None at the start of the model.
+  std::span<const LayerInput> outputs;  ///< None at its end.
 };
 
 /// It refers to the model.

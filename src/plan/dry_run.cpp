@@ -87,28 +87,26 @@ int64_t micro_batches_to_fill(const Layout& layout) {
 RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& workload,
                           Trainer& trainer) {
   const int64_t stage = workload.engine.layout.zero_stage;
-  int64_t held = 0;
-  int64_t whole = 0;
-  for (const Shard& shard : trainer.weights().shards()) {
-    held += shard.held.count;
-    whole += shard.held.count * (stage == 0 ? 1 : replicas_of(mesh, *shard.unit).size());
-  }
-  const DType type = workload.engine.precision;
   const int64_t fp32 = size_of(DType::kF32);
-  RankMemory memory{.weights = (stage < 3 ? whole : held) * size_of(type),
-                    .master_weights = type == workload.engine.master_type ? 0 : held * fp32,
-                    .gradients = (stage < 2 ? whole : held) * fp32,
-                    .optimizer_state = trainer.optimizer().state_bytes(),
+  RankMemory memory{.optimizer_state = trainer.optimizer().state_bytes(),
                     .workspace = device.workspace_bytes(),
                     .peak = device.memory().peak,
                     .reserved = device.memory().peak,
                     .host = trainer.host().memory().peak};
-  if (const OffloadStore* depot = trainer.depot()) {
+  for (const Shard& shard : trainer.weights().shards()) {
+    const int64_t held = shard.held.count;
+    const int64_t whole = held * (stage == 0 ? 1 : replicas_of(mesh, *shard.unit).size());
+    const Tensor& compute = shard.rounded ? shard.rounded : shard.master;
+    memory.weights += (stage < 3 ? whole : held) * size_of(compute.type());
+    if (shard.rounded) memory.master_weights += shard.master.bytes();
+    if (shard.gradient) memory.gradients += (stage < 2 ? whole : held) * fp32;
+  }
+  if (const OffloadStore* offload = trainer.offload()) {
     memory.master_weights = memory.optimizer_state = 0;
-    if (depot->settings().parameters != MemoryTier::kDevice) memory.weights = 0;
-    if (depot->settings().moves_gradients()) memory.gradients = 0;
-    memory.host += depot->host_bytes();
-    memory.disk = depot->disk_bytes();
+    if (offload->settings().parameters != MemoryTier::kDevice) memory.weights = 0;
+    if (offload->settings().moves_gradients()) memory.gradients = 0;
+    memory.host += offload->host_bytes();
+    memory.disk = offload->disk_bytes();
   }
   memory.activations = memory.peak - memory.weights - memory.master_weights - memory.gradients -
                        memory.optimizer_state - memory.workspace;

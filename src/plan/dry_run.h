@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "device/dry_device.h"
-#include "models/objective_of.h"
 #include "train/trainer.h"
 
 namespace megalith {
@@ -22,7 +21,7 @@ struct Workload {
   int64_t micro_batch_size = 0;
   /// Only the objective, lengths, noise and end-of-document rules are used.
   DataSettings samples = {.seq_length = engine.seq_length,
-                          .objective = objective_of(engine.model.family),
+                          .objective = engine.model->task().objective,
                           .decoder_length = engine.seq_length};
 
   const MeshShape& mesh() const { return engine.layout.mesh; }

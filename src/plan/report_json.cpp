@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/json_values.h"
+#include "models/registry.h"
 #include "plan/plan.h"
 
 namespace megalith {
@@ -82,7 +83,7 @@ Json settings_of(const Job& job, const Workload& workload, const Hardware& hardw
             {"first_iteration", job.start.progress.iteration + 1},
             {"seed", engine.seed}}},
           {"layout", to_json(engine.layout)},
-          {"model", megalith::to_json(engine.model)},
+          {"model", megalith::to_json(*engine.model)},
           {"recipe", megalith::to_json(job.recipe)}};
 }
 

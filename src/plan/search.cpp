@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "models/registry.h"
 #include "plan/prediction.h"
 
 namespace megalith {
@@ -64,34 +65,32 @@ Workload fastest_variant(Workload workload) {
   return workload;
 }
 
-/// Whether a block is in the decoder of an encoder-decoder, and its number of experts. Blocks of
-/// one kind cost the same.
-using BlockKind = std::pair<bool, int64_t>;
+/// A block's stack, and its number of experts. Blocks of one kind cost the same.
+using BlockKind = std::pair<size_t, int64_t>;
 
-/// With one plain block in each stack.
-ModelSettings smallest_model(ModelSettings model) {
-  model.layers = 1;
-  model.decoder_layers = model.has_two_stacks() ? 1 : 0;
-  model.experts.counts.clear();
-  return model;
-}
-
-ModelSettings with_block(ModelSettings smallest, const BlockKind& kind) {
-  const auto [is_second, experts] = kind;
-  ++(is_second ? smallest.decoder_layers : smallest.layers);
-  if (experts == 1) return smallest;
-  smallest.experts.counts.assign(smallest.blocks(), 1);
-  smallest.experts.counts[is_second ? 1 : 0] = experts;
+/// With one dense block in each stack, and one more block of the kind `added`.
+ModelConfigPtr smallest_model(const ModelConfig& model, std::optional<BlockKind> added = {}) {
+  std::unique_ptr<ModelConfig> smallest = clone(model);
+  std::vector<int64_t> depths(model.depths().size(), 1);
+  if (added) ++depths[added->first];
+  smallest->set_depths(depths);
+  smallest->experts.counts.clear();
+  if (added && added->second > 1) {
+    smallest->experts.counts.assign(smallest->blocks(), 1);
+    smallest->experts.counts[added->first] = added->second;
+  }
   return smallest;
 }
 
-/// The number of blocks of each kind to add to the smallest model. It is -1 for a dense block that
-/// the smallest model has and this one lacks.
-std::map<BlockKind, double> blocks_beyond_smallest(const ModelSettings& model) {
-  std::map<BlockKind, double> counts = {{{false, 1}, -1}};
-  if (model.has_two_stacks()) counts[{true, 1}] = -1;
-  for (int64_t block = 0; block < model.blocks(); ++block)
-    ++counts[{block >= model.layers, model.experts.count_in(block)}];
+/// By kind; -1 for a dense block that the smallest model has and this one lacks.
+std::map<BlockKind, double> blocks_beyond_smallest(const ModelConfig& model) {
+  std::map<BlockKind, double> counts;
+  const std::vector<int64_t> depths = model.depths();
+  int64_t block = 0;
+  for (size_t stack = 0; stack < depths.size(); ++stack) {
+    --counts[{stack, 1}];
+    for (int64_t i = 0; i < depths[stack]; ++i) ++counts[{stack, model.experts.count_in(block++)}];
+  }
   return counts;
 }
 
@@ -164,15 +163,15 @@ class Search {
   Seconds time_whole_model(const Workload& workload) {
     Workload small = low_memory_variants(workload).back();
     small.engine.layout.mesh.pipeline = 1;
-    const auto seconds_for = [&](const ModelSettings& model) {
+    const auto seconds_for = [&](const ModelConfigPtr& model) {
       small.engine.model = model;
       return seconds_of(dry_runner_.run(small, 0), workload.mesh());
     };
-    const ModelSettings least = smallest_model(workload.engine.model);
-    const Seconds base = seconds_for(least);
+    const ModelConfig& whole_model = *workload.engine.model;
+    const Seconds base = seconds_for(smallest_model(whole_model));
     Seconds whole = base;
-    for (const auto& [kind, count] : blocks_beyond_smallest(workload.engine.model)) {
-      const Seconds more = seconds_for(with_block(least, kind));
+    for (const auto& [kind, count] : blocks_beyond_smallest(whole_model)) {
+      const Seconds more = seconds_for(smallest_model(whole_model, kind));
       whole.update += count * (more.update - base.update);
       whole.micro_batch += count * (more.micro_batch - base.micro_batch);
     }

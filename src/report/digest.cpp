@@ -29,10 +29,6 @@ using ReadingSpan = std::span<const Reading>;
 
 constexpr int64_t kMaxRestarts = 1000;
 constexpr int64_t kMinCorpusPoints = 32;
-constexpr std::array kDrawnMetrics = {
-    Metric::kLmLoss,       Metric::kSopLoss,         Metric::kMoeLoss,
-    Metric::kGradientNorm, Metric::kWeightNorm,      Metric::kLearningRate,
-    Metric::kLossScale,    Metric::kTokensPerSecond, Metric::kPeakMemory};
 
 /// The finite values of one metric. If there is none, its numbers are NaN, which JSON makes null.
 struct MetricStats {
@@ -78,7 +74,7 @@ Json curve_of(std::span<const ReadingSpan> points, Metric metric, bool is_reduce
 }
 
 /// Null if there are no readings.
-Json table_of(ReadingSpan readings, int64_t max_points) {
+Json table_of(const History& history, ReadingSpan readings, int64_t max_points) {
   if (readings.empty()) return nullptr;
   const size_t width = divide_up(std::ssize(readings), max_points);
   std::vector<ReadingSpan> points;
@@ -95,11 +91,12 @@ Json table_of(ReadingSpan readings, int64_t max_points) {
     table["first"].push_back(point.front().iteration);
     table["count"].push_back(point.size());
   }
-  for (const Metric metric : kDrawnMetrics) {
+  for (size_t index = 0; index < history.keys.size(); ++index) {
+    const auto metric = static_cast<Metric>(index);
+    if (metric == Metric::kElapsedMs || metric == Metric::kConsumedTokens) continue;
     const auto has_it = [&](const Reading& reading) { return !std::isnan(reading[metric]); };
     if (std::ranges::none_of(readings, has_it)) continue;
-    const std::string key(kMetricKeys[static_cast<size_t>(metric)]);
-    table["curves"][key] = curve_of(points, metric, width > 1);
+    table["curves"][history.keys[index]] = curve_of(points, metric, width > 1);
   }
   return table;
 }
@@ -138,16 +135,16 @@ Json summary_of(const History& history) {
 
 Json digest_of(const History& history, int64_t max_points) {
   Json digest{{"summary", summary_of(history)},
-              {"steps", table_of(history.steps, max_points)},
-              {"validations", table_of(history.validations, max_points)},
-              {"final_draws", table_of(history.final_draws, max_points)},
-              {"tests", table_of(history.tests, max_points)},
+              {"steps", table_of(history, history.steps, max_points)},
+              {"validations", table_of(history, history.validations, max_points)},
+              {"final_draws", table_of(history, history.final_draws, max_points)},
+              {"tests", table_of(history, history.tests, max_points)},
               {"corpora", Json::array()},
               {"seams", Json::array()}};
   for (const auto& [name, readings] : history.corpora) {
     const int64_t share = std::clamp(max_points / std::ssize(history.corpora),
                                      std::min(kMinCorpusPoints, max_points), max_points);
-    digest["corpora"].push_back({{"name", name}, {"table", table_of(readings, share)}});
+    digest["corpora"].push_back({{"name", name}, {"table", table_of(history, readings, share)}});
   }
   const std::span<const Restart> restarts = history.restarts;
   for (const Restart& restart :

@@ -61,15 +61,18 @@ int64_t iteration_field(Fields line, std::string_view key) {
   return static_cast<int64_t>(*number);
 }
 
-Reading reading_of(Fields line) {
-  Reading reading;
-  reading.iteration = iteration_field(line, "iteration");
-  reading.skipped = optional_field<bool>(line, "skipped", "true or false").value_or(false);
-  for (size_t i = 0; i < kMetricKeys.size(); ++i) {
-    if (const auto value = optional_field<double>(line, kMetricKeys[i], "a number or null")) {
-      reading.values[i] = *value;
-    }
+/// Adds the keys of losses that it has not met before.
+Reading reading_of(Fields line, std::vector<std::string>& keys) {
+  constexpr size_t kMaxKeys = 32;
+  for (const auto& [key, value] : line) {
+    if (key.ends_with("_loss") && keys.size() < kMaxKeys && std::ranges::count(keys, key) == 0)
+      keys.emplace_back(key);
   }
+  Reading reading{iteration_field(line, "iteration"),
+                  optional_field<bool>(line, "skipped", "true or false").value_or(false)};
+  reading.values.reserve(keys.size());
+  for (const std::string& key : keys)
+    reading.values.push_back(optional_field<double>(line, key, "a number or null").value_or(NAN));
   return reading;
 }
 
@@ -90,7 +93,7 @@ class HistoryBuilder {
  public:
   void add(Fields line) {
     const std::string event = text_field(line, "event");
-    if (event.empty()) return add_step(reading_of(line));
+    if (event.empty()) return add_step(reading_of(line, history_.keys));
     if (event == "validation") return add_validation(line);
     if (event == "test") return add_evaluation(history_.tests, line);
     if (event == "corpus_validation") {
@@ -127,7 +130,7 @@ class HistoryBuilder {
   }
 
   void add_evaluation(Readings& readings, Fields line) {
-    const Reading reading = reading_of(line);
+    const Reading reading = reading_of(line, history_.keys);
     furthest_ = std::max(furthest_, reading.iteration);
     const auto place = first_from(readings, reading.iteration);
     if (place != readings.end() && place->iteration == reading.iteration) {

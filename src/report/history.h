@@ -14,11 +14,10 @@
 
 namespace megalith {
 
-/// The numbers that a line can hold, and their keys in the same order.
+/// The numbers that a line can hold, and their keys in the same order. The values after the last
+/// stand for a model's further losses, in the order of History::keys.
 enum class Metric {
   kLmLoss,
-  kSopLoss,
-  kMoeLoss,
   kGradientNorm,
   kWeightNorm,
   kLearningRate,
@@ -28,19 +27,20 @@ enum class Metric {
   kElapsedMs,
   kConsumedTokens,
 };
-inline constexpr std::array<std::string_view, 11> kMetricKeys = {
-    "lm_loss",           "sop_loss",      "moe_loss",       "grad_norm",
-    "params_norm",       "learning_rate", "loss_scale",     "tokens_per_second",
-    "peak_memory_bytes", "elapsed_ms",    "consumed_tokens"};
+inline constexpr std::array<std::string_view, 9> kMetricKeys = {
+    "lm_loss",           "grad_norm",         "params_norm", "learning_rate",  "loss_scale",
+    "tokens_per_second", "peak_memory_bytes", "elapsed_ms",  "consumed_tokens"};
 
 /// One iteration, or one evaluation. A number that is absent or null is NaN, and any other finite.
 struct Reading {
   int64_t iteration = 0;
   bool skipped = false;
-  std::array<double, kMetricKeys.size()> values;
+  std::vector<double> values;
 
-  Reading() { values.fill(std::numeric_limits<double>::quiet_NaN()); }
-  double operator[](Metric metric) const { return values[static_cast<size_t>(metric)]; }
+  double operator[](Metric metric) const {
+    const auto index = static_cast<size_t>(metric);
+    return index < values.size() ? values[index] : std::numeric_limits<double>::quiet_NaN();
+  }
 };
 
 /// Sorted by iteration, with at most one for each.
@@ -56,6 +56,7 @@ struct Restart {
 
 /// All its text is valid UTF-8.
 struct History {
+  std::vector<std::string> keys{kMetricKeys.begin(), kMetricKeys.end()};  ///< Of each Metric.
   Readings steps;
   Readings validations;
   Readings final_draws;  ///< Validations at the end of a run, on samples of their own.

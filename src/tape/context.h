@@ -2,41 +2,41 @@
 // refer to it until their backward pass is over.
 #pragma once
 
+#include <map>
+#include <string>
+
 #include "comm/mesh.h"
 #include "params/unit.h"
 #include "tape/tape.h"
 
 namespace megalith {
 
+/// Where one named loss is accumulated during a step.
 struct LossTerm {
-  Tensor sum;     ///< fp64 [1, 1]; over all ranks, everything is added once.
+  Tensor sum;     ///< fp64 [1, 1]. Over all ranks, every contribution is added exactly once.
   Tensor weight;  ///< fp32 [1, 1], in training: the gradient is that of weight * sum.
+
+  explicit operator bool() const { return static_cast<bool>(sum); }
 };
 
+/// The losses that the caller wants from a pass. A model skips those that are not listed.
 struct Losses {
-  LossTerm tokens;     ///< A sum over targets.
-  LossTerm sentences;  ///< BERT's, a sum over samples.
-
-  /// The routers', with its coefficient: each micro-batch's counts once for each of its samples.
-  /// It may be left out, together with the loads.
-  LossTerm balance;
-  Tensor expert_loads;  ///< fp64 [1, the experts of all blocks]: the tokens that chose each.
+  std::map<std::string, LossTerm, std::less<>> terms;
+  Tensor
+      expert_loads;  ///< Optional fp64 [1, the experts of all layers]: the tokens routed to each.
 };
 
 struct PassSettings {
   Purpose purpose = Purpose::kInference;
-
-  /// Megatron's sequence parallelism: between the blocks' matrix products, each rank of the tensor
-  /// axis holds only its part of the tokens.
+  /// Megatron's sequence parallelism: between the blocks' GEMMs, each tensor-parallel rank holds
+  /// only its part of the tokens.
   bool shards_tokens = false;
-
   /// Selective recomputation: attention's output is not kept for the backward pass.
   bool recomputes_attention = false;
-
-  /// The blocks' linear layers multiply in FP8.
-  bool uses_fp8 = false;
-
-  Losses losses;
+  /// The blocks' linear layers run their GEMMs in FP8.
+  bool fp8 = false;
+  /// Null when generating, where the model returns logits instead.
+  const Losses* losses = nullptr;
 };
 
 struct Context : PassSettings {
@@ -48,8 +48,14 @@ struct Context : PassSettings {
   /// Whether dropout is on and gradients are wanted.
   bool is_training() const { return purpose == Purpose::kTraining; }
 
-  /// Whether the model is asked for predictions, and not for a loss.
-  bool is_generating() const { return !losses.tokens.sum; }
+  bool is_generating() const { return losses == nullptr; }
+
+  /// An empty term if this loss is not wanted.
+  LossTerm loss(std::string_view name) const {
+    if (is_generating()) return {};
+    const auto found = losses->terms.find(name);
+    return found != losses->terms.end() ? found->second : LossTerm();
+  }
 
   Device& device;
   Mesh& mesh;

@@ -20,7 +20,7 @@ class OffloadedTensor {
   /// Starts copying it back for the next fetch(), beside the work that is queued until then.
   void prefetch();
 
-  /// On the device, as often as it is wanted. Whoever changes it must park it anew.
+  /// On the device, as often as it is wanted. Whoever changes it must offload it again.
   Tensor fetch();
 
  private:

@@ -4,9 +4,9 @@
 
 namespace megalith {
 
-Destination GradientSlot::destination(Device& device, const Tensor& value) {
+Destination GradientSlot::destination(Device& device, DType type, Shape shape) {
   if (!sum_) {
-    sum_ = device.empty_like(value);
+    sum_ = device.empty(type, shape);
     return {sum_, Write::kOverwrite};
   }
   sum_ = own(device, take());
@@ -33,6 +33,11 @@ Tensor own(Device& device, Tensor tensor) {
   Tensor copy = device.empty_like(tensor);
   launch(device, Copy{.from = tensor, .to = {copy}});
   return copy;
+}
+
+Tensor zero_unless_adding(Device& device, const Destination& destination) {
+  if (!destination.adds()) launch(device, Fill{.out = destination.tensor});
+  return destination.tensor;
 }
 
 }  // namespace megalith

@@ -1,4 +1,4 @@
-// An activation, and the slot in which its gradient gathers.
+// An activation, and the slot in which its gradient accumulates.
 //
 // The two are apart so that an op saves only what its backward pass reads: holding a slot keeps no
 // activation alive.
@@ -16,7 +16,10 @@ namespace megalith {
 class GradientSlot {
  public:
   /// Where a kernel puts its term: a new tensor like `value` to overwrite, or the sum so far.
-  Destination destination(Device& device, const Tensor& value);
+  Destination destination(Device& device, const Tensor& value) {
+    return destination(device, value.type(), value.shape());
+  }
+  Destination destination(Device& device, DType type, Shape shape);
 
   /// Adds a finished term. The first one is kept as it is, without a copy.
   void give(Device& device, Tensor term);
@@ -46,5 +49,9 @@ std::vector<Slot> slots_of(const Values& values);
 
 /// The tensor itself if nothing else holds its storage, or else a copy: safe to change in place.
 Tensor own(Device& device, Tensor tensor);
+
+/// The destination's tensor, cleared unless it is to be added to. This is for kernels that write
+/// only a part of a gradient.
+Tensor zero_unless_adding(Device& device, const Destination& destination);
 
 }  // namespace megalith

@@ -118,7 +118,7 @@ std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batc
     sums += trainer_.evaluate(*batch);
   }
   expect(batch != nullptr, "an evaluation has a batch");
-  record.losses = sums.means();
+  record.losses = sums.means(trainer_.model());
   record.samples = sums.samples;
   return batch->position;
 }

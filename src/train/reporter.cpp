@@ -6,7 +6,6 @@
 #include "base/machine.h"
 #include "comm/heartbeat.h"
 #include "monitor/monitor.h"
-#include "train/flops.h"
 
 namespace megalith {
 namespace {
@@ -21,7 +20,7 @@ std::vector<double> momentums_of(const OptimizerSettings& optimizer) {
 RunInfo shape_of(const Job& job, const Trainer& trainer) {
   return {.iterations = job.loop.iterations,
           .seq_length = job.data.seq_length,
-          .flops_per_token = upstream_flops_per_token(job.monitor.flops_formula, job.trainer),
+          .flops_per_token = megatron_flops_per_token(job.monitor.flops_formula, job.trainer),
           .ranks = job.trainer.layout.mesh.ranks(),
           .parameters = trainer.model().parameter_count(),
           .is_fp16 = job.trainer.precision == DType::kF16,
@@ -155,6 +154,29 @@ void Reporter::report_memory(int64_t iteration) {
   for (const std::string& line : mesh_.world.gather(mesh_.data_rank() == 0 ? own : "")) {
     if (!line.empty()) print(line);
   }
+}
+
+double megatron_flops_per_token(FlopsFormula formula, const EngineSettings& settings) {
+  using enum Recomputation::Granularity;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const ModelConfig& model = *settings.model;
+  const auto granularity = settings.layout.recomputation.granularity;
+  const double layers = real(model.blocks());
+  const double hidden = real(model.hidden);
+  const double length = real(settings.seq_length);
+  const double vocabulary = real(round_up(model.vocabulary.size, model.vocabulary.multiple));
+  const double mlp = (model.mlp.is_gated() ? 3 : 2) * real(model.experts.top_k * model.mlp.width);
+  const int64_t group = model.attention.heads.queries / model.attention.heads.key_values;
+  if (formula == FlopsFormula::kOld) {
+    const double passes = granularity == kNone ? 3 : 4;
+    return passes * hidden * (layers * (24 * hidden + 4 * length) + 1.5 * vocabulary);
+  }
+  // The newest formula rounds the key and value projections down to a whole matrix.
+  const double key_values = formula == FlopsFormula::kLm ? 2 / real(group) : real(2 / group);
+  const double forward =
+      2 * hidden * (layers * ((2 + key_values) * hidden + 2 * length + mlp) + vocabulary);
+  if (formula == FlopsFormula::kLm || granularity == kNone) return 3 * forward;
+  return granularity == kFull ? 4 * forward : 3 * forward + 4 * layers * hidden * length;
 }
 
 }  // namespace megalith

@@ -78,7 +78,7 @@ std::optional<Spike> detect_spike(const Job& job, const IterationRecord& record,
                                   Progress& progress) {
   const SpikeRule& rule = job.loop.spike_rule;
   if (!rule.is_on() || record.skipped) return std::nullopt;
-  return progress.spike_detector.observe(rule, record.losses.lm, record.gradient_norm);
+  return progress.spike_detector.observe(rule, record.losses.lm(), record.gradient_norm);
 }
 
 // A checkpoint at the first step of the history is early enough, since a spike skips at most

@@ -11,7 +11,6 @@
 #include "comm/world.h"
 #include "data/files/watched_file.h"
 #include "train/audit.h"
-#include "train/flops.h"
 #include "train/rollback.h"
 #include "train/unused_parameters.h"
 
@@ -179,8 +178,8 @@ IterationRecord Run::iterate() {
   // Only one of the ranks that read the same samples counts their FLOPs.
   const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
                       mesh_.pipeline.rank() == 0;
-  const StepSync::Work work = fetch_batch(
-      counts ? forward_flops(job_.trainer.model, batch_->micro_batches) : ForwardFlops());
+  const StepSync::Work work =
+      fetch_batch(counts ? trainer_.model().flops.count(batch_->micro_batches) : ForwardFlops());
   record.flops = work.flops;
   record.seconds = seconds_since(start);
   record.peak_memory_bytes = step_sync_.peak_memory_bytes();
@@ -272,13 +271,13 @@ void Run::sync_after_save() {
 
 void Run::audit() {
   saver_->finish(*reporter_);  // A failed audit must not lose the save in progress.
-  TensorMemory& holder = trainer_.weights().holder();
-  audit_copies(holder, world_, trainer_.weights().list(Holding::kHeld));
-  audit_copies(holder, world_, trainer_.optimizer().list_state(Holding::kHeld));
+  TensorMemory& memory = trainer_.weights().memory();
+  audit_copies(memory, world_, trainer_.weights().list(Holding::kHeld));
+  audit_copies(memory, world_, trainer_.optimizer().list_state(Holding::kHeld));
 }
 
 void Run::report_unused() {
-  report_unused_parameters(world_, trainer_.weights().shards(), updates_);
+  report_unused_parameters(world_, trainer_.weights().trained_shards(), updates_);
 }
 
 void run_job(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder) {

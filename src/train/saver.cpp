@@ -11,6 +11,7 @@
 #include "checkpoint/snapshot.h"
 #include "comm/failure.h"
 #include "comm/heartbeat.h"
+#include "models/registry.h"
 #include "monitor/metrics_file.h"
 
 namespace megalith {
@@ -26,7 +27,7 @@ std::vector<PlacedTensor> optimizer_state_to_save(const Job& job, const Trainer&
 void load_start(World& world, const Start& start, uint64_t seed, Trainer& trainer) {
   Weights& weights = trainer.weights();
   if (!start.weights) return weights.initialise(seed);
-  TensorMemory& memory = weights.holder();
+  TensorMemory& memory = weights.memory();
   world.together([&] { load_tensors(memory, *start.weights, weights.list(Holding::kHeld)); });
   weights.round();
   if (!start.optimizer_state && start.progress.iteration == 0)
@@ -43,7 +44,8 @@ void load_start(World& world, const Start& start, uint64_t seed, Trainer& traine
 /// One checkpoint's contents, together with the objects that they refer to.
 struct Saver::Save {
   Save(const Job& job, Trainer& trainer, const Progress& progress, Lineage next)
-      : training{{"arguments", job.arguments},
+      : model(to_json(*job.trainer.model)),
+        training{{"arguments", job.arguments},
                  {"settings", settings_to_json(job.settings)},
                  {"seq_length", job.data.seq_length},
                  {"recipe", to_json(job.recipe)},
@@ -52,7 +54,7 @@ struct Saver::Save {
         weights(trainer.weights().list(Holding::kOwned)),
         optimizer_state(optimizer_state_to_save(job, trainer)),
         contents{.iteration = progress.iteration,
-                 .model = job.trainer.model,
+                 .model = model,
                  .training = training,
                  .tokenizer = job.tokenizer ? &job.tokenizer->files() : nullptr,
                  .weights = weights,
@@ -68,6 +70,7 @@ struct Saver::Save {
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
   Clock::time_point start = Clock::now();
+  Json model;
   Json training;
   Lineage lineage;
   std::vector<PlacedTensor> weights;
@@ -160,7 +163,7 @@ std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& 
 bool Saver::has_snapshot_for(const CheckpointContents& contents) {
   if (snapshot_ || !may_copy_) return may_copy_;
   const auto take_memory = [&] {
-    if (trainer_.depot() != nullptr) fail("the state is offloaded");
+    if (trainer_.offload() != nullptr) fail("the state is offloaded");
     const int64_t bytes = stored_bytes(contents.weights) + stored_bytes(contents.optimizer_state);
     const std::string lack = describe_memory_shortage(world_, bytes, free_memory_bytes());
     if (!lack.empty()) fail("{}", lack);
@@ -176,7 +179,7 @@ bool Saver::has_snapshot_for(const CheckpointContents& contents) {
 
 void Saver::stream(const Save& next, Reporter& reporter) {
   if (world_.is_first()) sync_metrics();
-  folder_->save(trainer_.weights().holder(), next.contents);
+  folder_->save(trainer_.weights().memory(), next.contents);
   folder_->prune(next.retention);
   record(next, reporter);
 }

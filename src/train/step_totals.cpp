@@ -1,86 +1,76 @@
 #include "train/step_totals.h"
 
 #include <algorithm>
-#include <functional>
-#include <vector>
+#include <numeric>
 
 namespace megalith {
 namespace {
 
-/// The losses have the same columns among the sums and among the weights.
-enum Column { kTokens, kSentences, kBalance, kLosses, kSquaredNorm = kLosses, kColumns };
-
-double per(double sum, int64_t count) {
-  return sum / static_cast<double>(std::max<int64_t>(count, 1));
+void add_each(std::vector<double>& sums, const std::vector<double>& more) {
+  sums.resize(more.size());
+  std::ranges::transform(sums, more, sums.begin(), std::plus());
 }
 
 }  // namespace
 
 LossSums& LossSums::operator+=(const LossSums& more) {
-  tokens += more.tokens;
-  if (more.sentences) sentences = sentences.value_or(0) + *more.sentences;
-  if (more.balance) balance = balance.value_or(0) + *more.balance;
-  expert_loads.resize(std::max(expert_loads.size(), more.expert_loads.size()));
-  for (size_t block = 0; block < more.expert_loads.size(); ++block) {
-    std::vector<int64_t>& loads = expert_loads[block];
-    loads.resize(more.expert_loads[block].size());
-    std::ranges::transform(loads, more.expert_loads[block], loads.begin(), std::plus());
-  }
+  add_each(terms, more.terms);
+  add_each(expert_loads, more.expert_loads);
   targets += more.targets;
   samples += more.samples;
   return *this;
 }
 
-LossRecord LossSums::means() const {
-  LossRecord record{.lm = per(tokens, targets), .expert_loads = expert_loads};
-  if (sentences) record.sop = per(*sentences, samples);
-  if (balance) record.moe = per(*balance, samples);
+int64_t LossSums::count_of(const LossSpec& loss) const {
+  return std::max<int64_t>(loss.mean_over == LossSpec::MeanOver::kTargets ? targets : samples, 1);
+}
+
+LossRecord LossSums::means(const Model& model) const {
+  LossRecord record;
+  for (auto sum = terms.begin(); const LossSpec& loss : model.losses)
+    record.terms.push_back({loss.name, loss.weight * *sum++ / static_cast<double>(count_of(loss))});
+  for (auto load = expert_loads.begin(); const int64_t experts : model.expert_counts) {
+    record.expert_loads.emplace_back(load, load + experts);
+    load += experts;
+  }
   return record;
 }
 
-StepTotals::StepTotals(Device& device, Mesh& mesh, const ModelSettings& model)
+StepTotals::StepTotals(Device& device, Mesh& mesh, const Model& model)
     : device_(device),
       mesh_(mesh),
-      has_sentences_(model.has_sentence_head),
-      mixtures_(model.experts.mixtures()),
-      sums_(device.empty(DType::kF64, {1, kColumns + model.experts.count_before(model.blocks())})),
-      weights_(device.empty(DType::kF32, {1, kLosses})) {}
+      model_(model),
+      sums_(device.empty(DType::kF64,
+                         {1, std::reduce(model.expert_counts.begin(), model.expert_counts.end(),
+                                         1 + std::ssize(model.losses))})),
+      weights_(device.empty(DType::kF32, {1, std::ssize(model.losses)})) {}
 
 Losses StepTotals::start(const GlobalBatch& batch, std::optional<double> loss_scale) {
   device_.upload(std::vector<double>(sums_.size()).data(), sums_);
   const int64_t readers_of_each_sample = mesh_.all.size() / mesh_.data_size();
-  targets_ = mesh_.world.sum(batch.targets) / readers_of_each_sample;
-  samples_ = batch.samples;
-  if (loss_scale) {
-    const auto weight = [&](int64_t count) { return static_cast<float>(per(*loss_scale, count)); };
-    const float weights[kLosses] = {weight(targets_), weight(samples_), weight(samples_)};
-    device_.upload(weights, weights_);
+  counts_.targets = mesh_.world.sum(batch.targets) / readers_of_each_sample;
+  counts_.samples = batch.samples;
+
+  const int64_t first_load = 1 + weights_.size();
+  Losses losses{.expert_loads = sums_.column_range(first_load, sums_.size() - first_load)};
+  std::vector<float> weights;
+  for (const LossSpec& loss : model_.losses) {
+    const int64_t column = std::ssize(weights);
+    losses.terms[loss.name] = {sums_.column_range(1 + column, 1),
+                               loss_scale ? weights_.column_range(column, 1) : Tensor()};
+    weights.push_back(static_cast<float>(loss.weight * loss_scale.value_or(0) /
+                                         static_cast<double>(counts_.count_of(loss))));
   }
-  const auto term = [&](Column column) {
-    return LossTerm{sums_.column_range(column, 1),
-                    loss_scale ? weights_.column_range(column, 1) : Tensor()};
-  };
-  return {term(kTokens), term(kSentences), term(kBalance),
-          sums_.column_range(kColumns, sums_.size() - kColumns)};
+  if (loss_scale) device_.upload(weights.data(), weights_);
+  return losses;
 }
-
-Tensor StepTotals::squared_norm() const { return sums_.column_range(kSquaredNorm, 1); }
-
-void StepTotals::sum_over_ranks() { mesh_.all.all_reduce(sums_).wait(); }
 
 StepTotals::Totals StepTotals::read() const {
   std::vector<double> sums(sums_.size());
   device_.download(sums_, sums.data());
-  Totals totals{{.tokens = sums[kTokens], .targets = targets_, .samples = samples_},
-                sums[kSquaredNorm]};
-  if (has_sentences_) totals.losses.sentences = sums[kSentences];
-  if (!mixtures_.empty()) totals.losses.balance = sums[kBalance];
-  auto load = sums.begin() + kColumns;
-  for (const int64_t experts : mixtures_) {
-    totals.losses.expert_loads.emplace_back(load, load + experts);
-    load += experts;
-  }
-  return totals;
+  const auto loads = sums.begin() + 1 + weights_.size();
+  return {{{sums.begin() + 1, loads}, {loads, sums.end()}, counts_.targets, counts_.samples},
+          sums[0]};
 }
 
 }  // namespace megalith

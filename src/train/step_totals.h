@@ -1,39 +1,43 @@
-// The numbers that a step adds up on the device, in one tensor, so that one collective sums them
-// over the ranks and one copy brings them to the host.
+// The numbers that a step adds up on the device. They lie in one tensor, so that one collective
+// sums them over the ranks and one copy brings them to the host.
 #pragma once
 
-#include "data/batch.h"
-#include "models/model_settings.h"
+#include <optional>
+#include <vector>
+
 #include "monitor/records.h"
-#include "tape/context.h"
+#include "nn/model.h"
 
 namespace megalith {
 
 /// Over one global batch or several.
 struct LossSums {
-  double tokens = 0;
-  std::optional<double> sentences;
-  std::optional<double> balance;
-  std::vector<std::vector<int64_t>> expert_loads;
+  std::vector<double> terms;  ///< In the order of the model's losses.
+  std::vector<double> expert_loads;
   int64_t targets = 0;
   int64_t samples = 0;
 
   LossSums& operator+=(const LossSums& more);
-  LossRecord means() const;
+
+  /// What a loss is a mean over.
+  int64_t count_of(const LossSpec& loss) const;
+
+  LossRecord means(const Model& model) const;
 };
 
 class StepTotals {
  public:
-  StepTotals(Device& device, Mesh& mesh, const ModelSettings& model);
+  /// It refers to the model.
+  StepTotals(Device& device, Mesh& mesh, const Model& model);
 
-  /// Clears the sums, and weighs every target of the global batch the same, however it is cut.
+  /// Clears the sums, and weighs every target of the global batch the same, however it is split.
   /// Without a loss scale there are no gradients.
   Losses start(const GlobalBatch& batch, std::optional<double> loss_scale = std::nullopt);
 
   /// fp64 [1, 1], for the squares of the gradients.
-  Tensor squared_norm() const;
+  Tensor squared_norm() const { return sums_.column_range(0, 1); }
 
-  void sum_over_ranks();
+  void sum_over_ranks() { mesh_.all.all_reduce(sums_).wait(); }
 
   struct Totals {
     LossSums losses;
@@ -46,12 +50,10 @@ class StepTotals {
  private:
   Device& device_;
   Mesh& mesh_;
-  bool has_sentences_;
-  std::vector<int64_t> mixtures_;  // The experts of each block that has any.
-  Tensor sums_;                    // Their loads come last.
+  const Model& model_;
+  Tensor sums_;  // The squared norm, then the losses, then the experts' loads.
   Tensor weights_;
-  int64_t targets_ = 0;
-  int64_t samples_ = 0;
+  LossSums counts_;
 };
 
 }  // namespace megalith

@@ -33,7 +33,7 @@ class Trainer {
   Profiler& profiler() { return profiler_; }
   HostLink& host() { return engine_.host(); }
   Device& device() const { return optimizer_.device(); }
-  const OffloadStore* depot() { return engine_.depot(); }
+  const OffloadStore* offload() { return engine_.offload(); }
   Weights& weights() { return engine_.weights(); }
   const Optimizer& optimizer() const { return optimizer_; }
 
@@ -43,7 +43,7 @@ class Trainer {
 
   Engine engine_;
   Optimizer optimizer_;
-  StepTotals tally_;
+  StepTotals totals_;
   Profiler profiler_;
 };
 

@@ -7,7 +7,7 @@
 namespace megalith {
 namespace {
 
-constexpr int kTwinLane = 2;
+constexpr int kTiedWeightsLane = 2;
 
 /// Calls `visit(local, shared)` for each piece of the unit's partial gradients, where `shared` is
 /// the piece's place in a buffer that holds every parameter's partial box in turn.
@@ -32,21 +32,22 @@ void for_partial_pieces(const Unit& unit, const Tensor& gradient, const Tensor& 
 }  // namespace
 
 Reducer::Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
-                 const Weights& weights, int64_t stage, OffloadStore* depot)
+                 const Weights& weights, int64_t stage, OffloadStore* offload)
     : device_(device), mesh_(mesh), units_(units) {
-  if (depot != nullptr) deposit_.emplace(*depot);
+  if (offload != nullptr) offloader_.emplace(*offload);
   for (size_t i = 0; i < units.size(); ++i) {
     const Unit& unit = *units[i].unit;
     const Tensor& sum = weights.gradient_sum(unit);
     targets_[&unit] = {.shard = &weights.shards()[i],
                        .sum = sum,
                        .keeps_whole = sum && zero_stage_of(mesh, unit, stage) < 2,
-                       .has_twin = units[i].twin_stage.has_value()};
+                       .is_tied = units[i].tied_stage.has_value()};
   }
 }
 
 void Reducer::reduce(std::span<Unit* const> units, bool is_last_micro_batch) {
   for (Unit* unit : units) {
+    if (unit->role != ParameterRole::kTrained) continue;
     if (is_last_micro_batch || !targets_.at(unit).keeps_whole) start(*unit, is_last_micro_batch);
   }
 }
@@ -75,11 +76,11 @@ void Reducer::complete() {
   const Tensor term = reduction_.result.wait();
   if (target->sum && reduction_.write == Write::kAdd)
     launch(device_, Copy{.from = term, .to = {target->sum, Write::kAdd}});
-  if (!deposit_) return;
+  if (!offloader_) return;
   if (!target->sum) {
-    deposit_->start(term, *target->shard, reduction_.write);
-  } else if (reduction_.is_last && !target->has_twin) {
-    deposit_->start(target->sum, *target->shard, Write::kOverwrite);
+    offloader_->start(term, *target->shard, reduction_.write);
+  } else if (reduction_.is_last && !target->is_tied) {
+    offloader_->start(target->sum, *target->shard, Write::kOverwrite);
   }
 }
 
@@ -103,17 +104,17 @@ void Reducer::finish() {
   for (const HeldUnit& held : units_) {
     Target& target = targets_.at(held.unit);
     target.has_terms = false;
-    if (!held.twin_stage) continue;
-    sum_with_twin(target.sum, *held.twin_stage);
-    if (deposit_) deposit_->start(target.sum, *target.shard, Write::kOverwrite);
+    if (!held.tied_stage || held.unit->role != ParameterRole::kTrained) continue;
+    sum_with_tied_stage(target.sum, *held.tied_stage);
+    if (offloader_) offloader_->start(target.sum, *target.shard, Write::kOverwrite);
   }
-  if (deposit_) deposit_->finish();
+  if (offloader_) offloader_->finish();
 }
 
 // Both sides add the same two numbers, and so get the same bits.
-void Reducer::sum_with_twin(const Tensor& gradient, int stage) {
-  Pending receiving = mesh_.pipeline.receive(device_.empty_like(gradient), stage, kTwinLane);
-  mesh_.pipeline.send(gradient, stage, kTwinLane).wait();
+void Reducer::sum_with_tied_stage(const Tensor& gradient, int stage) {
+  Pending receiving = mesh_.pipeline.receive(device_.empty_like(gradient), stage, kTiedWeightsLane);
+  mesh_.pipeline.send(gradient, stage, kTiedWeightsLane).wait();
   launch(device_, Copy{.from = receiving.wait(), .to = {gradient, Write::kAdd}});
 }
 

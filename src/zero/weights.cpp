@@ -16,19 +16,31 @@ Tensor within(const Tensor& flat, const Extent& extent) {
   return flat.view({1, extent.count}, extent.first);
 }
 
-OffloadSettings tiers_of(const OffloadStore* depot) {
-  return depot != nullptr ? depot->settings() : OffloadSettings();
+OffloadSettings tiers_of(const OffloadStore* offload) {
+  return offload != nullptr ? offload->settings() : OffloadSettings();
 }
 
-/// Whether the master weights are others than the compute weights.
-bool has_masters(const ZeroSettings& settings) {
-  const OffloadSettings tiers = tiers_of(settings.depot);
-  return settings.type != settings.master_type || tiers.optimizer != tiers.parameters;
+bool is_trained(const Unit& unit, const ZeroSettings& settings) {
+  return settings.purpose == Purpose::kTraining && unit.role == ParameterRole::kTrained;
 }
 
-/// Twins exchange their sums on the device, once all passes are over.
-bool gathers_on_device(const HeldUnit& held, const OffloadSettings& tiers) {
-  return !tiers.moves_gradients() || held.twin_stage.has_value();
+DType compute_type(const Unit& unit, const ZeroSettings& settings) {
+  return unit.role == ParameterRole::kState ? DType::kF32 : settings.type;
+}
+
+/// Nothing if the compute weights serve as the master weights too. Checkpoints are saved from and
+/// loaded into the optimizer's tier, so even weights that are not trained need a copy there.
+std::optional<DType> master_type(const Unit& unit, const ZeroSettings& settings) {
+  const OffloadSettings tiers = tiers_of(settings.offload);
+  const DType compute = compute_type(unit, settings);
+  const DType master = is_trained(unit, settings) ? settings.master_type : compute;
+  if (master == compute && tiers.optimizer == tiers.parameters) return std::nullopt;
+  return master;
+}
+
+/// Stages with tied weights exchange their gradients on the device, once all passes are over.
+bool accumulates_on_device(const HeldUnit& held, const OffloadSettings& tiers) {
+  return !tiers.moves_gradients() || held.tied_stage.has_value();
 }
 
 }  // namespace
@@ -39,26 +51,29 @@ int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage) {
 
 Weights::Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
                  const ZeroSettings& settings)
-    : device_(device), mesh_(mesh), depot_(settings.depot) {
+    : device_(device), mesh_(mesh), offload_(settings.offload) {
   for (const HeldUnit& held : units) shards_.push_back(allocate(held, settings));
 }
 
 double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
                              const ZeroSettings& settings, int64_t state_buffers, MemoryTier tier) {
-  const OffloadSettings tiers = tiers_of(settings.depot);
+  const OffloadSettings tiers = tiers_of(settings.offload);
   double bytes = 0;
   for (const HeldUnit& held : units) {
     const Group& replicas = replicas_of(mesh, *held.unit);
     const auto copies = [&](int64_t sharded_from) {
       return settings.stage < sharded_from ? replicas.size() : 1;
     };
-    int64_t bytes_each = tier == tiers.parameters ? size_of(settings.type) * copies(3) : 0;
-    if (settings.purpose == Purpose::kTraining) {
-      const int64_t like_masters = (has_masters(settings) ? 1 : 0) + state_buffers;
+    const Unit& unit = *held.unit;
+    int64_t bytes_each =
+        tier == tiers.parameters ? size_of(compute_type(unit, settings)) * copies(3) : 0;
+    if (const auto master = master_type(unit, settings); master && tier == tiers.optimizer)
+      bytes_each += size_of(*master) * copies(1);
+    if (is_trained(unit, settings)) {
       const int64_t with_optimizer =
-          size_of(settings.master_type) * like_masters + (tiers.any() ? size_of(DType::kF32) : 0);
+          size_of(settings.master_type) * state_buffers + (tiers.any() ? size_of(DType::kF32) : 0);
       if (tier == tiers.optimizer) bytes_each += with_optimizer * copies(1);
-      if (tier == MemoryTier::kDevice && gathers_on_device(held, tiers))
+      if (tier == MemoryTier::kDevice && accumulates_on_device(held, tiers))
         bytes_each += size_of(DType::kF32) * copies(2);
     }
     bytes += static_cast<double>(part_size(*held.unit, replicas)) * static_cast<double>(bytes_each);
@@ -73,30 +88,31 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   const int64_t count = part_size(unit, replicas);
   const Extent part{replicas.rank() * count, count};
   const Extent all{0, replicas.size() * count};
-  const bool is_twins_copy = held.twin_stage && *held.twin_stage < mesh_.pipeline.rank();
+  const bool is_tied_copy = held.tied_stage && *held.tied_stage < mesh_.pipeline.rank();
   Shard shard{.unit = &unit,
               .held = stage == 0 ? all : part,
-              .owned = is_twins_copy ? Extent() : part,
+              .owned = is_tied_copy ? Extent() : part,
               .is_whole = stage == 0};
 
-  const OffloadSettings tiers = tiers_of(depot_);
+  const OffloadSettings tiers = tiers_of(offload_);
+  const DType type = compute_type(unit, settings);
   Buffers& buffers = buffers_[&unit];
   buffers.stage = stage;
   buffers.is_resident = stage < 3 && tiers.parameters == MemoryTier::kDevice;
   buffers.fp8_weights = &unit.fp8_weights;
   buffers.fp8_weights->casts_both = buffers.is_resident;
-  if (buffers.is_resident) buffers.whole = flat_zeros(device_, settings.type, all.count);
+  if (buffers.is_resident) buffers.whole = flat_zeros(device_, type, all.count);
   buffers.part = buffers.is_resident ? within(buffers.whole, shard.held)
-                                     : zeros(tiers.parameters, settings.type, count);
+                                     : zeros(tiers.parameters, type, count);
   shard.master = buffers.part;
-  if (settings.purpose == Purpose::kInference) return shard;
-
-  if (has_masters(settings)) {
+  if (const std::optional<DType> master = master_type(unit, settings)) {
     shard.rounded = buffers.part;
-    shard.master = zeros(tiers.optimizer, settings.master_type, shard.held.count);
+    shard.master = zeros(tiers.optimizer, *master, shard.held.count);
   }
+  if (!is_trained(unit, settings)) return shard;
+
   unit.accept_gradients(device_, all.count);
-  if (gathers_on_device(held, tiers)) {
+  if (accumulates_on_device(held, tiers)) {
     buffers.gradient_sum =
         stage < 2 ? within(unit.gradient(), shard.held) : flat_zeros(device_, DType::kF32, count);
   }
@@ -107,11 +123,11 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
 
 Tensor Weights::zeros(MemoryTier tier, DType type, int64_t size) {
   return tier == MemoryTier::kDevice ? flat_zeros(device_, type, size)
-                                     : depot_->zeros(tier, type, size);
+                                     : offload_->zeros(tier, type, size);
 }
 
 void Weights::initialise(uint64_t seed) {
-  set_masters([&](Device& device, const Shard& shard) { shard.initialise(device, seed); });
+  set_masters([&](Device& device, const Shard& shard) { shard.initialise(device, seed); }, shards_);
 }
 
 std::vector<PlacedTensor> Weights::list(Holding holding) const {
@@ -120,30 +136,50 @@ std::vector<PlacedTensor> Weights::list(Holding holding) const {
   return tensors;
 }
 
-void Weights::round() { set_masters(nullptr); }
+std::vector<Shard> Weights::trained_shards() const {
+  std::vector<Shard> trained = shards_;
+  std::erase_if(trained, [](const Shard& shard) { return !shard.gradient; });
+  return trained;
+}
+
+void Weights::round() { set_masters(nullptr, shards_); }
+
+void Weights::add_to_state(const Parameter& state, std::span<const float> change) {
+  const auto shard = std::ranges::find(shards_, &state.unit(), &Shard::unit);
+  if (shard == shards_.end()) return;
+  for (const ShardBox& box : shard->boxes(Holding::kHeld)) {
+    if (box.spec != &state.spec()) continue;
+    std::vector<float> values(box.global.shape.size());
+    memory().download(box.within(shard->master), values.data());
+    for (int64_t i = box.first(); float& value : values) value += change[i++];
+    memory().upload(values.data(), box.within(shard->master));
+  }
+  set_masters(nullptr, {&*shard, 1});
+}
 
 /// Without `set` they stay as they are. The compute weights follow.
-void Weights::set_masters(const std::function<void(Device&, const Shard&)>& set) {
+void Weights::set_masters(const std::function<void(Device&, const Shard&)>& set,
+                          std::span<const Shard> shards) {
   const auto visit = [&](Device& device, const Shard& shard) {
     if (set) set(device, shard);
     if (shard.rounded) launch(device, Copy{.from = shard.master, .to = {shard.rounded}});
   };
-  if (depot_ == nullptr) {
-    for (const Shard& shard : shards_) visit(device_, shard);
+  if (offload_ == nullptr) {
+    for (const Shard& shard : shards) visit(device_, shard);
   } else {
     std::vector<ShardWithState> all;
-    all.reserve(shards_.size());
-    for (const Shard& shard : shards_) all.push_back({shard});
-    for_each_window(*depot_, all, {.master = set ? Access::kUpdate : Access::kRead, .rounds = true},
-                    [&](const ShardWithState& window) { visit(depot_->cpu(), window.shard); });
+    all.reserve(shards.size());
+    for (const Shard& shard : shards) all.push_back({shard});
+    for_each_window(*offload_, all,
+                    {.master = set ? Access::kUpdate : Access::kRead, .rounds = true},
+                    [&](const ShardWithState& window) { visit(offload_->cpu(), window.shard); });
   }
-  invalidate();
+  for (const Shard& shard : shards) buffers_.at(shard.unit).invalidate();
 }
 
 void Weights::invalidate() {
   for (auto& [unit, buffers] : buffers_) {
-    buffers.is_current = false;
-    buffers.fp8_weights->clear();
+    if (unit->role == ParameterRole::kTrained) buffers.invalidate();
   }
 }
 
@@ -157,11 +193,11 @@ void Weights::prefetch(std::span<Unit* const> units) {
       buffers.whole =
           device_.empty(buffers.part.type(), {1, buffers.part.size() * replicas.size()});
     }
-    if (depot_ == nullptr || depot_->settings().parameters == MemoryTier::kDevice) {
+    if (offload_ == nullptr || offload_->settings().parameters == MemoryTier::kDevice) {
       buffers.gathering = replicas.all_gather(buffers.part, buffers.whole);
     } else {
       const Extent own = replicas.share().of(buffers.whole.size());
-      buffers.arrival = WeightFetch(*depot_, buffers.part, within(buffers.whole, own));
+      buffers.arrival = WeightFetch(*offload_, buffers.part, within(buffers.whole, own));
     }
   }
 }

@@ -6,14 +6,16 @@
 //   2       sharded                              sharded     whole
 //   3       sharded                              sharded     sharded
 //
+// Units that are frozen or hold state have only compute weights.
+//
 // From stage 1 on, a unit's compute weights are gathered just before their first use after an
 // update, while the layer before it runs. Stage 3 drops them after every use. Experts are
 // sharded over the replicas that have the same ones.
 //
 // A unit's copies in FP8 last until its compute weights change or are dropped.
 //
-// With a depot, the shards' buffers lie in its tiers. Compute weights that are offloaded come and
-// go as in stage 3, on a lone rank too.
+// With offloading, the shards' buffers lie in its tiers. Compute weights that are offloaded come
+// and go as in stage 3, on a lone rank too.
 #pragma once
 
 #include <functional>
@@ -31,14 +33,14 @@ namespace megalith {
 struct HeldUnit {
   Unit* unit = nullptr;
   /// The other pipeline stage that holds it too, as the first and the last do a tied embedding.
-  std::optional<int> twin_stage;
+  std::optional<int> tied_stage;
 };
 
 struct ZeroSettings {
   int64_t stage = 0;
   DType type = DType::kF32;
   Purpose purpose = Purpose::kTraining;
-  OffloadStore* depot = nullptr;    ///< Null if nothing is offloaded.
+  OffloadStore* offload = nullptr;  ///< Null if nothing is offloaded.
   DType master_type = DType::kF32;  ///< And that of the optimizer's state.
 };
 
@@ -58,12 +60,17 @@ class Weights {
   /// In the order of the units.
   const std::vector<Shard>& shards() const { return shards_; }
 
-  /// Where the terms of a unit's gradient gather on the device: the shard's own gradient, unless
-  /// that is offloaded. None if each term leaves the device.
+  /// Those that have a gradient.
+  std::vector<Shard> trained_shards() const;
+
+  /// Where the terms of a unit's gradient accumulate on the device: the shard's own gradient,
+  /// unless that is offloaded. None if each term leaves the device.
   const Tensor& gradient_sum(const Unit& unit) const { return buffers_.at(&unit).gradient_sum; }
 
   /// Uploads and downloads the master weights and the optimizer's state.
-  TensorMemory& holder() const { return depot_ != nullptr ? depot_->optimizer_memory() : device_; }
+  TensorMemory& memory() const {
+    return offload_ != nullptr ? offload_->optimizer_memory() : device_;
+  }
 
   void initialise(uint64_t seed);
 
@@ -73,7 +80,11 @@ class Weights {
   /// Makes the compute weights follow master weights that were set from outside.
   void round();
 
-  /// Says that each rank has changed its own part of the compute weights, as an optimizer does.
+  /// Changes a parameter of the role kState, which is a vector, if this pipeline stage holds it.
+  /// All ranks call it together, between steps.
+  void add_to_state(const Parameter& state, std::span<const float> change);
+
+  /// Says that each rank has changed its own part of the trained weights, as an optimizer does.
   void invalidate();
 
   /// Starts gathering units that will soon be acquired.
@@ -94,15 +105,21 @@ class Weights {
     WeightFetch arrival;
     Pending gathering;
     Fp8Weights* fp8_weights = nullptr;
+
+    void invalidate() {
+      is_current = false;
+      fp8_weights->clear();
+    }
   };
 
   Shard allocate(const HeldUnit& held, const ZeroSettings& settings);
   Tensor zeros(MemoryTier tier, DType type, int64_t size);
-  void set_masters(const std::function<void(Device&, const Shard&)>& set);
+  void set_masters(const std::function<void(Device&, const Shard&)>& set,
+                   std::span<const Shard> shards);
 
   Device& device_;
   Mesh& mesh_;
-  OffloadStore* depot_;
+  OffloadStore* offload_;
   std::vector<Shard> shards_;
   std::map<const Unit*, Buffers> buffers_;
 };

@@ -24,11 +24,10 @@ endif()
 set(checks -O1 -gline-tables-only -fsanitize=address,undefined -fno-sanitize-recover=all
            -D_GLIBCXX_ASSERTIONS)
 set(guided ${checks} -fsanitize=fuzzer-no-link)
-foreach(layer base data text checkpoint hugging_face config report)
+foreach(layer base data text checkpoint hugging_face models config report)
   target_compile_options(megalith_${layer} PRIVATE ${guided})
 endforeach()
 foreach(file cluster/launch/host_list cluster/time_limit
-             models/expert_settings models/model_settings
              monitor/tensorboard_events monitor/file_sinks monitor/metrics_file train/progress
              train/recipe)
   string(REGEX MATCH "^[a-z_]+" layer ${file})

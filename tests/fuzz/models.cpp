@@ -7,8 +7,8 @@
 #include "config/origin.h"
 #include "device/cpu/cpu_device.h"
 #include "fuzz/fuzz.h"
-#include "hugging_face/import.h"
-#include "hugging_face/model_type.h"
+#include "models/hugging_face.h"
+#include "support/models.h"
 
 namespace megalith::fuzz {
 namespace {
@@ -90,15 +90,6 @@ void read_checkpoint(std::string_view input) {
   }
 }
 
-ModelSettings tiny_model() {
-  return {.layers = 1,
-          .hidden = 2,
-          .heads = {1, 1, 2},
-          .mlp_width = 2,
-          .vocabulary = 3,
-          .max_positions = 2};
-}
-
 Inputs checkpoint_seeds() {
   World world;
   CpuDevice device(1);
@@ -111,7 +102,8 @@ Inputs checkpoint_seeds() {
   }
   const TokenizerFiles tokenizer{"NullTokenizer", {{"vocab_size.txt", "2"}}};
   const Json training = {{"seq_length", 2}, {"progress", to_json(Progress())}};
-  write_checkpoint(world, device, ".", {7, tiny_model(), training, &tokenizer, halves, halves});
+  write_checkpoint(world, device, ".",
+                   {7, to_json(*test_model()), training, &tokenizer, halves, halves});
 
   Files files;
   Json manifest = read_json_file(kManifestFile);
@@ -127,19 +119,16 @@ Inputs checkpoint_seeds() {
 void read_saved_settings(std::string_view input) {
   const Json saved = parse_json(input, "it");
   if (!saved.is_array() || saved.size() != 3) return;
-  const Json model = to_json(model_settings_from(saved[0], "it"));
-  expect(to_json(model_settings_from(model, "it")) == model, "a model's settings survive a save");
+  const Json model = to_json(*model_from_json(saved[0], "it"));
+  expect(to_json(*model_from_json(model, "it")) == model, "a model's settings survive a save");
   const Json progress = to_json(progress_from(saved[1], "it"));
   expect(to_json(progress_from(progress, "it")) == progress, "counters survive a save");
   resume_recipe({}, saved[2], RecipeSource::kCheckpoint, "it");
 }
 
 Inputs saved_settings_seeds() {
-  ModelSettings mixture = tiny_model();
-  mixture.experts.counts = {2};
-  mixture.rotary.scaling = {
-      .factor = 8, .low_frequency_factor = 1, .high_frequency_factor = 4, .original_positions = 2};
-  mixture.padding_id = 0;
+  const ModelConfigPtr mixture = test_model(
+      {{"experts", {{"counts", {1, 2}}}}, {"rotary_scaling_factor", 8}, {"padding_id", 0}});
   Recipe recipe;
   recipe.deepspeed_schedule.kind = DeepSpeedSchedule::Kind::kWarmup;
   const Progress progress{.iteration = 3,
@@ -147,14 +136,14 @@ Inputs saved_settings_seeds() {
                           .spikes = {Spike()},
                           .lookout = {{{2.5}, {1}}, {2}}};
   return {
-      to_json_line(Json::array({to_json(tiny_model()), to_json(Progress()), to_json(Recipe())})),
-      to_json_line(Json::array({to_json(mixture), to_json(progress), to_json(recipe)}))};
+      to_json_line(Json::array({to_json(*test_model()), to_json(Progress()), to_json(Recipe())})),
+      to_json_line(Json::array({to_json(*mixture), to_json(progress), to_json(recipe)}))};
 }
 
 void read_config_alone(std::string_view input) {
   put(kModelConfigFile, input);
-  const ModelSettings settings = read_model_config(".");
-  make_model_config(settings, marks_in(read_generation_config("."), settings.vocabulary),
+  const ModelConfigPtr model = read_model_config(".");
+  make_model_config(*model, marks_in(read_generation_config("."), model->vocabulary.size),
                     DType::kF32);
 }
 
@@ -182,9 +171,9 @@ Inputs config_seeds() {
 void read_model_folder(std::string_view input) {
   put(model_files_in(input));
   const ImportedModel model = import_model(".");
-  marks_in(read_generation_config("."), model.settings.vocabulary);
-  for (const MappedTensor& tensor : map_tensors(model.settings)) {
-    if (!tensor.is_absent) read_tensor(model.weights, tensor.name, tensor.shape);
+  marks_in(read_generation_config("."), model.config->vocabulary.size);
+  for (const MappedTensor& tensor : map_tensors(*model.config)) {
+    for (const TensorPart& part : tensor.parts) read_tensor(model.weights, part.name, part.shape);
   }
 }
 
@@ -193,8 +182,8 @@ Inputs model_folder_seeds() {
   for (const std::string& config : config_seeds()) {
     put(kModelConfigFile, config);
     std::vector<TensorHeader> headings;
-    for (const MappedTensor& tensor : map_tensors(read_model_config("."))) {
-      if (!tensor.is_absent) headings.push_back({tensor.key, DType::kBF16, tensor.extents});
+    for (const MappedTensor& tensor : map_tensors(*read_model_config("."))) {
+      if (!tensor.parts.empty()) headings.push_back({tensor.key, DType::kBF16, tensor.extents});
     }
     SafetensorsWriter writer("part", headings);
     for (const TensorHeader& heading : headings) writer.write(std::string(heading.bytes(), '0'));

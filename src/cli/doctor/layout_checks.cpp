@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include "models/registry.h"
 
 namespace megalith {
 namespace {
@@ -25,15 +26,14 @@ int64_t parts_for(int64_t ranks) {
 
 EngineSettings tiny_model(int64_t parts, const Layout& layout) {
   const int64_t seq_length = 8 * parts;
-  return {.model = {.layers = 2 * parts,
-                    .hidden = 2 * parts * kHeadWidth,
-                    .heads = {2 * parts, parts, kHeadWidth},
-                    .mlp_width = 4 * parts * kHeadWidth,
-                    .vocabulary = kVocabulary,
-                    .max_positions = seq_length},
-          .seq_length = seq_length,
-          .seed = kSeed,
-          .layout = layout};
+  std::unique_ptr<ModelConfig> model = create_model();
+  model->layers = 2 * parts;
+  model->hidden = 2 * parts * kHeadWidth;
+  model->attention.heads = {2 * parts, parts, kHeadWidth};
+  model->mlp.width = 4 * parts * kHeadWidth;
+  model->vocabulary.size = kVocabulary;
+  model->max_positions = seq_length;
+  return {.model = std::move(model), .seq_length = seq_length, .seed = kSeed, .layout = layout};
 }
 
 /// This rank's part of a step's samples.
@@ -98,22 +98,19 @@ std::vector<StepResult> run_trial(World& world, Device& device, const Layout& la
 }
 
 std::vector<StepResult> run_expert_trial(Device& device) {
+  std::unique_ptr<ModelConfig> model = create_model();
+  model->layers = 1;
+  model->hidden = 64;
+  model->attention = {.heads = {1, 1, 64}, .dropout = 0};
+  model->mlp = {128, Activation::kSwiglu};
+  model->vocabulary.size = kVocabulary;
+  model->max_positions = 32;
+  model->has_biases = false;
+  model->experts = {.counts = {8}, .top_k = 2, .is_dropless = true};
+  model->hidden_dropout = 0;
+  model->init_std = 0.125;
   const EngineSettings settings = {
-      .model = {.layers = 1,
-                .hidden = 64,
-                .heads = {1, 1, 64},
-                .mlp_width = 128,
-                .vocabulary = kVocabulary,
-                .max_positions = 32,
-                .activation = Activation::kSwiglu,
-                .has_biases = false,
-                .experts = {.counts = {8}, .top_k = 2, .is_dropless = true},
-                .hidden_dropout = 0,
-                .attention_dropout = 0,
-                .start_deviation = 0.125},
-      .precision = DType::kBF16,
-      .seq_length = 32,
-      .seed = kSeed};
+      .model = std::move(model), .precision = DType::kBF16, .seq_length = 32, .seed = kSeed};
   World alone;
   Mesh mesh(alone, device, settings.layout.mesh);
   Trainer trainer(device, mesh, settings, {});
@@ -129,7 +126,7 @@ std::vector<StepResult> run_expert_trial(Device& device) {
 double difference(const std::vector<StepResult>& steps, const std::vector<StepResult>& reference) {
   double largest = 0;
   for (size_t i = 0; i < steps.size(); ++i) {
-    for (const double ratio : {steps[i].losses.lm / reference[i].losses.lm,
+    for (const double ratio : {steps[i].losses.lm() / reference[i].losses.lm(),
                                steps[i].gradient_norm / reference[i].gradient_norm}) {
       const double relative = std::abs(ratio - 1);
       if (!std::isfinite(relative)) return std::numeric_limits<double>::infinity();

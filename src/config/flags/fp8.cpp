@@ -22,7 +22,7 @@ void add_fp8_flags(Options& options, bool& fp8) {
 int64_t fp8_mlp_multiple(int64_t tensor_ranks) { return kFp8Multiple * tensor_ranks; }
 
 void check_fp8(const EngineSettings& settings) {
-  if (!settings.trains_in_fp8) return;
+  if (!settings.fp8) return;
   if (settings.precision != DType::kBF16)
     refuse("--fp8 needs --bf16, and this run is in {}", name_of(settings.precision));
   const auto require = [](const char* name, int64_t width, int64_t multiple) {
@@ -30,10 +30,10 @@ void check_fp8(const EngineSettings& settings) {
     refuse("--fp8 needs {} to be a multiple of {}, and it is {}; try {}", name, multiple, width,
            round_up(width, multiple));
   };
-  const ModelSettings& model = settings.model;
+  const ModelConfig& model = *settings.model;
   require("--hidden-size", model.hidden, kFp8Multiple);
-  require("the size of a head (--kv-channels)", model.heads.size, kFp8Multiple);
-  require("--ffn-hidden-size", model.mlp_width, fp8_mlp_multiple(settings.layout.mesh.tensor));
+  require("the size of a head (--kv-channels)", model.attention.heads.size, kFp8Multiple);
+  require("--ffn-hidden-size", model.mlp.width, fp8_mlp_multiple(settings.layout.mesh.tensor));
 }
 
 void check_fp8_on(const Device& device) {

@@ -28,9 +28,9 @@ std::string divisors_of(int64_t value, int64_t most) {
   return sizes.empty() ? "1" : fmt::format("{} or {}", fmt::join(sizes, ", "), last);
 }
 
-void check_model_divides(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks) {
-  const int64_t heads = model.heads.queries;
-  const int64_t narrowest = std::min(model.mlp_width, model.vocabulary);
+void check_model_divides(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks) {
+  const int64_t heads = model.attention.heads.queries;
+  const int64_t narrowest = std::min(model.mlp.width, model.vocabulary.size);
   const std::string tensor_sizes = divisors_of(std::gcd(heads, ranks), narrowest);
   if (heads % flags.tensor != 0) {
     refuse("{} {} must divide --num-attention-heads {}; try {}", kTensor, flags.tensor, heads,
@@ -38,7 +38,7 @@ void check_model_divides(const LayoutFlags& flags, const ModelSettings& model, i
   }
   if (flags.tensor > narrowest) {
     refuse("{} {} must not be above --ffn-hidden-size {} or the vocabulary of {}; try {}", kTensor,
-           flags.tensor, model.mlp_width, model.vocabulary, tensor_sizes);
+           flags.tensor, model.mlp.width, model.vocabulary.size, tensor_sizes);
   }
   if (const int64_t own = heads / flags.tensor; own % flags.ulysses != 0) {
     refuse(
@@ -68,9 +68,9 @@ int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
 }
 
 /// The experts need not divide evenly, but each rank needs at least one in every MoE layer.
-int64_t expert_ranks(const LayoutFlags& flags, const ExpertSettings& experts, int64_t replicas) {
+int64_t expert_ranks(const LayoutFlags& flags, const nn::MoeSettings& experts, int64_t replicas) {
   if (!experts.any()) return 1;
-  const int64_t fewest = std::ranges::min(experts.mixtures());
+  const int64_t fewest = std::ranges::min(experts.sparse_counts());
   if (flags.experts > fewest) {
     refuse("{} {} must not be above --num-experts {}; try {}", kExperts, flags.experts, fewest,
            divisors_of(replicas, fewest));
@@ -191,7 +191,7 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
 }
 
-Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks) {
+Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks) {
   if (flags.no_pipeline && flags.pipeline > 1)
     refuse("--no-pipeline-parallel contradicts {} {}", kPipeline, flags.pipeline);
   check_model_divides(flags, model, ranks);

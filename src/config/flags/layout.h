@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "config/options/options.h"
-#include "models/model_settings.h"
+#include "models/model_config.h"
 #include "offload/offload_settings.h"
 #include "optim/optimizer_settings.h"
 #include "pipeline/layout.h"
@@ -35,7 +35,7 @@ void add_layout_flags(Options& options, LayoutFlags& flags);
 
 /// The remaining ranks form the data-parallel axis. Refuses invalid sizes and suggests valid ones.
 /// Recomputation is left unset.
-Layout to_layout(const LayoutFlags& flags, const ModelSettings& model, int64_t ranks);
+Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks);
 
 /// Reports the flags that have no effect in this layout.
 void report_ignored_layout_flags(const Options& options, const Layout& layout);

@@ -9,18 +9,17 @@ constexpr double kMaskProbabilityOfMolecules = 0.1;
 
 void report_ignored_flags(const Options& options, const DataSettings& data) {
   const Objective objective = data.objective;
-  if (objective == Objective::kNextToken) {
+  if (packs_documents(objective)) {
     return options.report_ignored(
         {"--decoder-seq-length", "--mask-prob", "--masking", "--max-predictions-per-seq",
          "--short-seq-prob", "--bert-sentence-task", "--delete-mask-prob", "--span-lambda"},
         "for GPT");
   }
-  if (objective == Objective::kMaskedTokens)
-    options.report_ignored({"--decoder-seq-length"}, "for BERT");
+  if (!has_source(objective)) options.report_ignored({"--decoder-seq-length"}, "for BERT");
   if (data.noise.sentence_task == SentenceTask::kNone) {
     options.report_ignored({"--bert-sentence-task"}, "without BERT's sentence head");
   }
-  if (objective != Objective::kInfilling) {
+  if (!restores_text(objective)) {
     options.report_ignored({"--delete-mask-prob"}, "without --model bart");
   }
   if (data.noise.masking == Masking::kMegaMolBart) {
@@ -32,17 +31,17 @@ void report_ignored_flags(const Options& options, const DataSettings& data) {
 }
 
 void check_noise(const DataSettings& data) {
-  const bool is_bart = data.objective == Objective::kInfilling;
-  if (!is_bart && data.noise.masking == Masking::kMegaMolBart) {
+  const bool restores = restores_text(data.objective);
+  if (!restores && data.noise.masking == Masking::kMegaMolBart) {
     refuse("--masking megamolbart needs --model bart");
   }
-  if (!is_bart && data.noise.mask_probability == 0) {
+  if (!restores && data.noise.mask_probability == 0) {
     refuse("--mask-prob 0 leaves nothing to predict; try 0.15");
   }
   if (data.order == DataOrder::kMegatron &&
-      (is_bart || data.noise.sentence_task == SentenceTask::kNext)) {
+      (restores || data.noise.sentence_task == SentenceTask::kNext)) {
     refuse("Megatron has no {}, so there is no --data-order megatron for it; use stream",
-           is_bart ? "--model bart" : "--bert-sentence-task next");
+           restores ? "--model bart" : "--bert-sentence-task next");
   }
 }
 
@@ -51,22 +50,23 @@ void check_noise(const DataSettings& data) {
 void add_noise_flags(Options& options, NoiseFlags& flags) {
   options.section("Samples of BERT, T5 and BART");
   options.add("--decoder-seq-length", flags.decoder_length, kSize,
-              "The most tokens that the decoder reads. Default: --seq-length.");
-  options.add("--mask-prob", flags.mask_probability, kFraction,
-              "The share of tokens that is hidden. Default: 0.15. With --masking megamolbart, the "
-              "chance that a span starts at a token. Default: 0.1.");
+              "The decoder's maximum sequence length. Default: --seq-length.");
+  options.add(
+      "--mask-prob", flags.mask_probability, kFraction,
+      "The fraction of tokens that is masked. Default: 0.15. With --masking megamolbart, the "
+      "chance that a span starts at a token. Default: 0.1.");
   options.choice(
       "--masking", flags.noise.masking,
       {{"span", Masking::kSpan},
        {"whole-word", Masking::kWholeWord},
        {"token", Masking::kToken},
        {"megamolbart", Masking::kMegaMolBart}},
-      "What is hidden as one piece. A span has up to 3 whole words for BERT, and up to 10 "
+      "What is masked as one piece. A span has up to 3 whole words for BERT, and up to 10 "
       "for T5 and BART.");
   options.add("--max-predictions-per-seq", flags.noise.max_masked, kSize,
-              "The most tokens that a sample hides.");
+              "The maximum number of masked tokens in a sample.");
   options.add("--short-seq-prob", flags.noise.short_probability, kFraction,
-              "The share of samples that aim at a random length below the full one.");
+              "The fraction of samples that get a random shorter length.");
   options.choice("--bert-sentence-task", flags.noise.sentence_task,
                  {{"order", SentenceTask::kOrder}, {"next", SentenceTask::kNext}},
                  "The sentence head tells whether two segments were swapped, or whether the second "
@@ -79,13 +79,13 @@ void add_noise_flags(Options& options, NoiseFlags& flags) {
 
 void set_noise(const Options& options, const NoiseFlags& flags, bool has_sentence_head,
                DataSettings& data) {
-  if (data.objective != Objective::kNextToken) {
+  if (!packs_documents(data.objective)) {
     NoiseSettings& noise = data.noise = flags.noise;
     if (!has_sentence_head) noise.sentence_task = SentenceTask::kNone;
     if (noise.masking == Masking::kMegaMolBart)
       noise.mask_probability = kMaskProbabilityOfMolecules;
     noise.mask_probability = flags.mask_probability.value_or(noise.mask_probability);
-    if (data.objective != Objective::kMaskedTokens) {
+    if (has_source(data.objective)) {
       data.decoder_length = flags.decoder_length.value_or(data.seq_length);
     }
     check_noise(data);

@@ -41,12 +41,12 @@ constexpr Offloading kOffloadings[] = {
      " --offload-optimizer nvme --offload-param nvme --nvme-path ."}};
 
 /// Tensor parallelism always comes with sequence parallelism, which saves memory at little cost.
-std::vector<LayoutFlags> meshes(const ModelSettings& model, int64_t ranks) {
-  const int64_t heads = model.heads.queries;
-  const int64_t experts = model.experts.any() ? std::ranges::min(model.experts.mixtures()) : 1;
+std::vector<LayoutFlags> meshes(const ModelConfig& model, int64_t ranks) {
+  const int64_t heads = model.attention.heads.queries;
+  const int64_t experts = model.experts.any() ? std::ranges::min(model.experts.sparse_counts()) : 1;
   std::vector<LayoutFlags> found;
   for (const int64_t tensor :
-       divisors(std::gcd(ranks, heads), std::min(model.mlp_width, model.vocabulary))) {
+       divisors(std::gcd(ranks, heads), std::min(model.mlp.width, model.vocabulary.size))) {
     for (const int64_t ulysses : divisors(std::gcd(ranks, heads) / tensor, heads)) {
       for (const int64_t pipeline : divisors(ranks / tensor / ulysses, model.blocks())) {
         for (const int64_t holders : divisors(ranks / tensor / pipeline, experts))
@@ -150,10 +150,10 @@ std::vector<Candidate> with_offloadings(std::span<const Candidate> candidates) {
 
 std::vector<Candidate> layout_candidates(const EngineSettings& engine, const BatchSizes& batch,
                                          int64_t ranks) {
-  const ModelSettings& model = engine.model;
+  const ModelConfig& model = *engine.model;
   std::vector<Candidate> candidates;
   for (const LayoutFlags& mesh : meshes(model, ranks)) {
-    if (engine.trains_in_fp8 && model.mlp_width % fp8_mlp_multiple(mesh.tensor) != 0) continue;
+    if (engine.fp8 && model.mlp.width % fp8_mlp_multiple(mesh.tensor) != 0) continue;
     // ZeRO-1 communicates no more than stage 0 and uses less memory.
     const bool has_replicas = mesh.tensor * mesh.pipeline < ranks;
     for (LayoutFlags& flags : schedules(mesh, model.blocks())) {
@@ -161,7 +161,8 @@ std::vector<Candidate> layout_candidates(const EngineSettings& engine, const Bat
         flags.zero_stage = stage;
         const Layout layout = to_layout(flags, model, ranks);
         add_candidates(flags, layout, batch_unit(batch), candidates);
-        add_fallbacks(flags, {.model = model, .seq_length = model.max_positions, .layout = layout},
+        add_fallbacks(flags,
+                      {.model = engine.model, .seq_length = model.max_positions, .layout = layout},
                       batch_unit(batch), candidates);
       }
     }

@@ -79,11 +79,11 @@ Recomputation to_recomputation(const Options& options, const RecomputeFlags& fla
 }  // namespace
 
 const char* obstacle_to_fpdt(const EngineSettings& engine) {
-  const ModelSettings& model = engine.model;
-  if (model.family != Family::kGpt)
+  const ModelConfig& model = *engine.model;
+  if (!packs_documents(model.task().objective))
     return "--model bert, t5 or bart, whose attention is bidirectional";
   if (model.experts.any()) return "--num-experts, whose routers need a whole micro-batch";
-  if (model.window > 0 && model.window < engine.seq_length)
+  if (model.attention.mask.window > 0 && model.attention.mask.window < engine.seq_length)
     return "a sliding window that is shorter than --seq-length";
   if (engine.layout.zero_bubble)
     return "--enable-zbh1-pipeline, which would keep the activations of every chunk";

@@ -7,10 +7,10 @@
 #include "config/flags/data.h"
 #include "config/flags/device.h"
 #include "config/flags/layout.h"
-#include "config/flags/model.h"
 #include "config/flags/recipe.h"
 #include "config/flags/recompute.h"
 #include "config/flags/run.h"
+#include "config/megatron/model_flags.h"
 #include "config/options/options.h"
 #include "config/origin.h"
 

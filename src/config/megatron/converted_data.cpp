@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "models/objective_of.h"
 
 namespace megalith {
 namespace {
@@ -70,7 +69,7 @@ std::string describe_change(const std::string& key, const Json& before, const Js
 
 }  // namespace
 
-Json describe_converted_data(const Options& options, DataFlags flags, const ModelSettings& model) {
+Json describe_converted_data(const Options& options, DataFlags flags, const ModelConfig& model) {
   std::error_code ignored;
   if (!flags.list.empty() && !std::filesystem::exists(flags.list, ignored)) {
     note(
@@ -83,13 +82,13 @@ Json describe_converted_data(const Options& options, DataFlags flags, const Mode
   }
   DataSettings data = to_data_settings(flags);
   data.seq_length = required(flags.seq_length, "--seq-length");
-  data.objective = objective_of(model.family);
-  set_noise(options, flags.noise, model.has_sentence_head, data);
+  data.objective = model.task().objective;
+  set_noise(options, flags.noise, model.task().has_sentence_head, data);
   Json facts = sample_facts(data);
   for (const char* flag : {"--split", "--decoder-seq-length"}) {
     if (!options.given(flag)) facts.erase(flag);
   }
-  if (model.positions != Positions::kLearned) facts.erase("--reset-position-ids");
+  if (model.positions != nn::Positions::kLearned) facts.erase("--reset-position-ids");
   return facts;
 }
 

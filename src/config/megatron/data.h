@@ -8,7 +8,7 @@
 #include "config/flags/data.h"
 #include "config/options/options.h"
 #include "data/data_settings.h"
-#include "models/model_settings.h"
+#include "models/model_config.h"
 
 namespace megalith {
 
@@ -24,7 +24,7 @@ std::vector<WeightedPath> read_data_list(const Path& file);
 inline constexpr const char* kConvertedDataKey = "converted_data";
 
 /// The settings that determined the old run's training samples. It opens no token file.
-Json describe_converted_data(const Options& options, DataFlags flags, const ModelSettings& model);
+Json describe_converted_data(const Options& options, DataFlags flags, const ModelConfig& model);
 
 /// Refuses settings that give different training samples from the old run's, unless
 /// --allow-data-reorder is given. Token files are compared by name, so they may have moved.

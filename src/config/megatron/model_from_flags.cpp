@@ -1,204 +1,226 @@
-#include "config/megatron/model_from_flags.h"
-
+// From the model flags to a new model, or to the changes of a saved one.
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
-#include "base/error.h"
 #include "base/integers.h"
+#include "config/megatron/model_flags.h"
+#include "models/registry.h"
 
 namespace megalith {
 namespace {
 
-/// Megatron's GPT is the original one.
-Form form_of(const ModelFlags& flags, Family family) {
-  const Form form =
-      flags.form.value_or(family == Family::kBart ? Form::kOriginal : Form::kMegatron);
-  return family == Family::kGpt && form == Form::kOriginal ? Form::kMegatron : form;
+constexpr int64_t kUsualExpertInterval = 2;
+constexpr double kUsualRopeScaling = 8;
+
+/// What a flag asks of its field; null if it was not given.
+Json requested(const ModelFlags& flags, const FieldFlag& flag) {
+  const ModelFlags::Typed& typed = flags.of_fields.at(flag.name);
+  if (typed.is_on) return to_json(flag.stores);
+  if (typed.integer) return *typed.integer;
+  return typed.number ? Json(*typed.number) : to_json(typed.choice);
 }
 
-/// What a family has in one of its forms where no flag says otherwise.
-ModelSettings defaults_of(const ModelFlags& flags) {
-  const auto [family, has_sentence_head] = task_of(flags, nullptr);
-  ModelSettings model{
-      .family = family, .form = form_of(flags, family), .has_sentence_head = has_sentence_head};
-  if (has_sentence_head || model.is_original(Family::kBert)) model.token_types = 2;
-  if (model.is_post_norm()) model.activation = Activation::kGeluErf;
-  if (model.is_original(Family::kBert)) model.norm_epsilon = 1e-12;
-  if (model.is_original(Family::kT5)) {
-    model.positions = Positions::kRelative;
-    model.norm = NormKind::kRms;
-    model.norm_epsilon = 1e-6;
-    model.activation = Activation::kRelu;
-    model.has_biases = false;
-    model.scales_output = !flags.untied;
+bool is_on(const ModelFlags& flags, const char* flag) { return flags.of_fields.at(flag).is_on; }
+
+/// Sets the fields whose flags were given, as far as `is_wanted` allows.
+void apply_flags(const ModelFlags& flags, ModelConfig& model,
+                 const std::function<bool(const Field&)>& is_wanted = nullptr) {
+  for (const Field& field : model.fields()) {
+    if (is_wanted && !is_wanted(field)) continue;
+    const FieldFlag* earlier = nullptr;
+    for (const FieldFlag& flag : field.flags) {
+      const Json value = requested(flags, flag);
+      if (value.is_null()) continue;
+      if (earlier != nullptr) refuse("give only one of {} and {}", earlier->name, flag.name);
+      field.set(value);
+      field.check();
+      earlier = &flag;
+    }
   }
-  model.shrinks_with_depth = model.form == Form::kMegatron;
-  return model;
 }
 
-Activation activation_of(const ModelFlags& flags, Activation usual) {
-  using enum Activation;
-  std::optional<Activation> chosen;
-  for (const auto& [given, kind] : {std::pair{flags.swiglu, kSwiglu},
-                                    {flags.geglu, kGeglu},
-                                    {flags.relu, kRelu},
-                                    {flags.squared_relu, kSquaredRelu},
-                                    {flags.openai_gelu, kGeluTanh}}) {
-    if (given && chosen)
-      refuse("give only one of --swiglu, --geglu, --relu, --squared-relu and --openai-gelu");
-    if (given) chosen = kind;
+/// For each block; or none if no block has experts.
+std::vector<int64_t> expert_counts(const ModelFlags& flags, int64_t interval, int64_t blocks) {
+  std::vector<int64_t> listed;
+  listed.reserve(flags.expert_counts.size());
+  for (const std::string& word : flags.expert_counts)
+    listed.push_back(parse_number<int64_t>("--num-experts", word, kPositive));
+  if (std::ranges::count(listed, 1) == std::ssize(listed)) return {};
+  if (interval > blocks) {
+    refuse("--expert-interval {} leaves none of {} layers for --num-experts; try {}", interval,
+           blocks, blocks);
   }
-  const bool is_exact = usual == kGeluTanh && (flags.unfused_gelu || flags.no_biases);
-  return chosen.value_or(is_exact ? kGeluErf : usual);
-}
-
-RotarySettings rotary_of(const ModelFlags& flags) {
-  RotarySettings rotary;
-  rotary.base = flags.rotary_base.value_or(rotary.base);
-  rotary.fraction = flags.rotary_fraction.value_or(rotary.fraction);
-  rotary.angles = flags.rotary_angles.value_or(rotary.angles);
-  if (flags.rotary_scaling) {
-    rotary.scaling = {.factor = flags.rotary_scaling_factor.value_or(RotaryScaling().factor)};
-  } else if (flags.rotary_scaling_factor) {
-    refuse("--rope-scaling-factor needs --use-rope-scaling");
+  const int64_t sparse = blocks / interval;
+  if (listed.size() == 1) listed.resize(sparse, listed.front());
+  if (std::ssize(listed) != sparse) {
+    refuse(
+        "--num-experts has {} counts, but --expert-interval {} gives {} of {} layers experts; give "
+        "one count, or {}",
+        listed.size(), interval, sparse, blocks, sparse);
   }
-  return rotary;
+  std::vector<int64_t> counts(blocks, 1);
+  for (int64_t i = 0; i < sparse; ++i) counts[(i + 1) * interval - 1] = listed[i];
+  return counts;
 }
 
-Heads heads_of(const ModelFlags& flags) {
-  const int64_t hidden = *flags.hidden;
-  const int64_t heads = *flags.heads;
-  if (!flags.head_size && hidden % heads != 0) {
-    refuse("--num-attention-heads {} must divide --hidden-size {}; try {}, or give --kv-channels",
-           heads, hidden, nearest_divisor(hidden, heads));
+/// Whether the flags could have placed a saved model's experts. One that is left out may have had
+/// any value.
+bool could_place_experts(const ModelFlags& flags, const std::vector<int64_t>& saved) {
+  const int64_t blocks = std::ssize(saved);
+  const int64_t listed = std::ssize(flags.expert_counts);
+  if (blocks == 0) return expert_counts(flags, 1, listed).empty();
+  const auto fits = [&](int64_t interval) {
+    if (listed > 1 && listed != blocks / interval) return false;
+    if (listed > 0) return expert_counts(flags, interval, blocks) == saved;
+    for (int64_t block = 0; block < blocks; ++block) {
+      if (saved[block] > 1 && (block + 1) % interval != 0) return false;
+    }
+    return true;
+  };
+  for (int64_t interval = 1; interval <= blocks; ++interval) {
+    if (flags.expert_interval.value_or(interval) == interval && fits(interval)) return true;
   }
-  return {heads, flags.key_value_heads.value_or(heads), flags.head_size.value_or(hidden / heads)};
+  return false;
 }
 
-void set_sizes(const ModelFlags& flags, ModelSettings& model) {
-  if (flags.layers && flags.encoder_layers && flags.layers != flags.encoder_layers)
-    refuse("--num-layers {} contradicts --encoder-num-layers {}; give one", *flags.layers,
+void derive_sizes(const ModelFlags& flags, ModelConfig& model) {
+  if (model.layers == 0) model.layers = required(flags.encoder_layers, "--num-layers");
+  if (flags.encoder_layers.value_or(model.layers) != model.layers) {
+    refuse("--num-layers {} contradicts --encoder-num-layers {}; give one", model.layers,
            *flags.encoder_layers);
-  model.layers = required(flags.layers ? flags.layers : flags.encoder_layers, "--num-layers");
-  if (model.has_two_stacks()) model.decoder_layers = flags.decoder_layers.value_or(model.layers);
-  model.hidden = required(flags.hidden, "--hidden-size");
-  required(flags.heads, "--num-attention-heads");
-  model.heads = heads_of(flags);
+  }
+  Heads& heads = model.attention.heads;
+  if (model.hidden == 0) refuse("--hidden-size is needed");
+  if (heads.queries == 0) refuse("--num-attention-heads is needed");
+  if (heads.size == 0 && model.hidden % heads.queries != 0) {
+    refuse("--num-attention-heads {} must divide --hidden-size {}; try {}, or give --kv-channels",
+           heads.queries, model.hidden, nearest_divisor(model.hidden, heads.queries));
+  }
+  if (heads.size == 0) heads.size = model.hidden / heads.queries;
+  if (heads.key_values == 0) heads.key_values = heads.queries;
   const int64_t gated_width = std::max<int64_t>(8 * model.hidden / 3 / 64, 1) * 64;
-  model.mlp_width =
-      flags.mlp_width.value_or(flags.swiglu || flags.geglu ? gated_width : 4 * model.hidden);
+  if (model.mlp.width == 0) model.mlp.width = model.mlp.is_gated() ? gated_width : 4 * model.hidden;
 }
 
-void set_positions(const ModelFlags& flags, ModelSettings& model) {
-  if (flags.rotary) {
-    model.positions = Positions::kRotary;
-    model.rotary = rotary_of(flags);
-  } else if (flags.no_position_table && model.positions == Positions::kLearned) {
-    model.positions = Positions::kNone;
+void derive_positions(const ModelFlags& flags, ModelConfig& model) {
+  if (flags.no_position_embedding && model.positions == nn::Positions::kLearned)
+    model.positions = nn::Positions::kNone;
+  if (model.positions != nn::Positions::kRotary) return;
+  std::optional<double>& factor = model.attention.rotary.scaling.factor;
+  if (factor && !flags.rope_scaling) refuse("--rope-scaling-factor needs --use-rope-scaling");
+  if (flags.rope_scaling && !factor) factor = kUsualRopeScaling;
+}
+
+/// Megatron uses the tanh approximation only where it fuses the bias into the GELU.
+void derive_gelu(const ModelFlags& flags, ModelConfig& model) {
+  Activation& activation = model.mlp.activation;
+  if (activation == Activation::kGeluTanh && (flags.unfused_gelu || !model.has_biases))
+    activation = Activation::kGeluErf;
+  if (!flags.openai_gelu) return;
+  FieldTable table = model.fields();
+  for (const FieldFlag& other : table.at("activation").flags) {
+    if (is_on(flags, other.name.c_str()))
+      refuse("give only one of {} and --openai-gelu", other.name);
   }
-  if (model.positions == Positions::kRelative) {
-    model.relative = {flags.relative_buckets.value_or(model.relative.buckets),
-                      flags.relative_distance.value_or(model.relative.max_distance)};
+  activation = Activation::kGeluTanh;
+}
+
+/// A flag without effect must leave no trace in the architecture.
+void reset_idle_fields(ModelConfig& model) {
+  const std::unique_ptr<ModelConfig> blank = create_model(model.family, model.form);
+  FieldTable defaults = blank->fields();
+  for (const Field& field : model.fields()) {
+    if (!field.applies() && field.change != Change::kFreely)
+      field.set(defaults.at(field.key).get());
   }
-  model.window = flags.window.value_or(0);
 }
 
-void change_rotary_angles(const ModelFlags& flags, RotarySettings& saved, std::string_view source) {
-  const RotaryAngles asked = flags.rotary_angles.value_or(saved.angles);
-  if (asked == saved.angles) return;
-  note("--rotary-angles {} changes the model in {}, which was trained with {}", name_of(asked),
-       source, name_of(saved.angles));
-  saved.angles = asked;
+void check_field_agrees(const Field& field, const FieldFlag& flag, const Json& value,
+                        std::string_view source) {
+  if (value.is_null() || value == field.get() || !field.applies()) return;
+  const auto text = [](const Json& json) {
+    return json.is_null() ? "none" : to_text(setting_value_from(json));
+  };
+  if (field.change == Change::kWithNote) {
+    note("{} {} changes the model in {}, which was trained with {}", flag.name, text(value), source,
+         text(field.get()));
+  } else if (field.change == Change::kNever) {
+    if (flag.is_toggle() || !flag.choices.empty())
+      refuse("{} contradicts the model in {}; leave it out", flag.name, source);
+    refuse("{} {} contradicts {}, which has {}", flag.name, text(value), source, text(field.get()));
+  }
 }
 
-/// What new and saved models have in common.
-ModelSettings finish(const ModelFlags& flags, ModelSettings model) {
-  model.hidden_dropout = flags.hidden_dropout.value_or(model.hidden_dropout);
-  model.attention_dropout = flags.attention_dropout.value_or(model.attention_dropout);
-  model.start_deviation = flags.start_deviation.value_or(model.start_deviation);
-  model.vocabulary_multiple = flags.vocabulary_multiple.value_or(model.vocabulary_multiple);
-  if (flags.even_start) model.shrinks_with_depth = false;
-  model.check();
-  return model;
+void check_other_flags_agree(const ModelFlags& flags, const ModelConfig& saved,
+                             std::string_view source) {
+  const auto require = [&](std::string_view flag, bool is_given, bool holds) {
+    if (is_given && !holds) refuse("{} contradicts the model in {}; leave it out", flag, source);
+  };
+  const bool has_tanh_gelu = saved.mlp.activation == Activation::kGeluTanh;
+  require("--encoder-num-layers", flags.encoder_layers.has_value(),
+          flags.encoder_layers == saved.layers);
+  require("--no-position-embedding", flags.no_position_embedding,
+          saved.positions != nn::Positions::kLearned);
+  require("--use-rope-scaling", flags.rope_scaling && saved.positions == nn::Positions::kRotary,
+          saved.attention.rotary.scaling.factor.has_value());
+  require("--openai-gelu", flags.openai_gelu, has_tanh_gelu);
+  require("--no-bias-gelu-fusion", flags.unfused_gelu && !flags.openai_gelu, !has_tanh_gelu);
+  if (could_place_experts(flags, saved.experts.counts)) return;
+  if (!saved.experts.any())
+    refuse("--num-experts contradicts {}, which has no experts; leave it out", source);
+  refuse(
+      "--num-experts and --expert-interval contradict {}, whose layers have {} experts; leave "
+      "them out",
+      source, fmt::join(saved.experts.counts, " "));
 }
 
 }  // namespace
 
-ModelSettings new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length) {
-  ModelSettings model = defaults_of(flags);
-  set_sizes(flags, model);
-  set_positions(flags, model);
-  model.vocabulary = vocabulary;
-  model.max_positions = flags.max_positions.value_or(seq_length);
-  model.norm = flags.norm.value_or(model.norm);
-  model.norm_epsilon = flags.norm_epsilon.value_or(model.norm_epsilon);
-  model.activation = activation_of(flags, model.activation);
-  model.has_biases = model.has_biases && !flags.no_biases;
-  model.has_qkv_biases = flags.qkv_biases && !model.has_biases;
-  model.has_head_norms = flags.head_norms;
-  model.has_normed_residual = flags.normed_residual && !model.is_post_norm();
-  model.is_tied = !flags.untied;
-  model.experts = new_experts(flags.experts, model.blocks());
-  return finish(flags, model);
+ModelTask task_of(const ModelFlags& flags, const ModelConfig* saved) {
+  const bool continues =
+      saved != nullptr && (flags.family.empty() || flags.family == saved->family);
+  const auto model = continues ? clone(*saved) : create_model(flags.family, flags.form);
+  apply_flags(flags, *model, [](const Field& field) { return field.change == Change::kFreely; });
+  return model->task();
 }
 
-ModelSettings continued_model(const ModelFlags& flags, ModelSettings saved,
-                              std::string_view source) {
-  const auto same = [&](std::string_view flag, const auto& given, auto actual) {
-    if (given && *given != actual)
-      refuse("{} {} contradicts {}, which has {}", flag, *given, source, actual);
-  };
-  const auto agrees = [&](std::string_view flag, bool given, bool holds) {
-    if (given && !holds) refuse("{} contradicts the model in {}; leave it out", flag, source);
-  };
-  const auto& scaling = saved.rotary.scaling;
-  if (flags.family && flags.family != saved.family)
-    refuse("--model {} contradicts {}, which is {}", name_of(*flags.family), source,
-           name_of(saved.family));
-  agrees("--model-form", flags.form.has_value(), form_of(flags, saved.family) == saved.form);
-  same("--num-layers", flags.layers, saved.layers);
-  same("--encoder-num-layers", flags.encoder_layers, saved.layers);
-  if (saved.has_two_stacks())
-    same("--decoder-num-layers", flags.decoder_layers, saved.decoder_layers);
-  same("--hidden-size", flags.hidden, saved.hidden);
-  same("--num-attention-heads", flags.heads, saved.heads.queries);
-  same("--num-key-value-heads", flags.key_value_heads, saved.heads.key_values);
-  same("--kv-channels", flags.head_size, saved.heads.size);
-  same("--ffn-hidden-size", flags.mlp_width, saved.mlp_width);
-  if (saved.positions == Positions::kRelative) {
-    saved.max_positions = flags.max_positions.value_or(saved.max_positions);
-    same("--relative-attention-num-buckets", flags.relative_buckets, saved.relative.buckets);
-    same("--relative-attention-max-distance", flags.relative_distance, saved.relative.max_distance);
+ModelConfigPtr new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length) {
+  std::unique_ptr<ModelConfig> model = create_model(flags.family, flags.form);
+  model->vocabulary.size = vocabulary;
+  model->max_positions = seq_length;
+  apply_flags(flags, *model);
+  derive_sizes(flags, *model);
+  derive_positions(flags, *model);
+  derive_gelu(flags, *model);
+  model->derive_defaults();
+  model->experts.counts =
+      expert_counts(flags, flags.expert_interval.value_or(kUsualExpertInterval), model->blocks());
+  reset_idle_fields(*model);
+  model->check();
+  return model;
+}
+
+ModelConfigPtr continued_model(const Options& options, const ModelFlags& flags,
+                               const ModelConfig& saved, std::string_view source) {
+  if (!flags.family.empty() && flags.family != saved.family)
+    refuse("--model {} contradicts {}, which is {}", flags.family, source, saved.family);
+  if (!flags.form.empty() && create_model(saved.family, flags.form)->form != saved.form)
+    refuse("--model-form contradicts the model in {}; leave it out", source);
+  std::unique_ptr<ModelConfig> model = clone(saved);
+  for (const Field& field : model->fields()) {
+    for (const FieldFlag& flag : field.flags) {
+      check_field_agrees(field, flag, requested(flags, flag), source);
+      // A saved model keeps what a toggle changed, unless --no-FLAG takes that back.
+      if (options.is_turned_off(flag.name)) field.set(!std::get<bool>(flag.stores));
+    }
   }
-  same("--max-position-embeddings", flags.max_positions, saved.max_positions);
-  same("--sliding-window", flags.window, saved.window);
-  same("--layernorm-epsilon", flags.norm_epsilon, saved.norm_epsilon);
-  agrees("--use-rotary-position-embeddings", flags.rotary, saved.positions == Positions::kRotary);
-  agrees("--no-position-embedding", flags.no_position_table,
-         saved.positions != Positions::kLearned);
-  if (saved.positions == Positions::kRotary) {
-    same("--rotary-position-embeddings-theta", flags.rotary_base, saved.rotary.base);
-    same("--rotary-percent", flags.rotary_fraction, saved.rotary.fraction);
-    agrees("--use-rope-scaling", flags.rotary_scaling, scaling.has_value());
-    same("--rope-scaling-factor", flags.rotary_scaling_factor, scaling ? scaling->factor : 1);
-    change_rotary_angles(flags, saved.rotary, source);
-  }
-  agrees("--normalization", flags.norm.has_value(), flags.norm == saved.norm);
-  agrees("--swiglu", flags.swiglu, saved.activation == Activation::kSwiglu);
-  agrees("--geglu", flags.geglu, saved.activation == Activation::kGeglu);
-  agrees("--relu", flags.relu, saved.activation == Activation::kRelu);
-  agrees("--squared-relu", flags.squared_relu, saved.activation == Activation::kSquaredRelu);
-  agrees("--openai-gelu", flags.openai_gelu, saved.activation == Activation::kGeluTanh);
-  agrees("--no-bias-gelu-fusion", flags.unfused_gelu && !flags.openai_gelu,
-         saved.activation != Activation::kGeluTanh);
-  agrees("--disable-bias-linear", flags.no_biases, !saved.has_biases);
-  agrees("--untie-embeddings-and-output-weights", flags.untied, !saved.is_tied);
-  agrees("--add-qkv-bias", flags.qkv_biases, saved.has_qkv_biases || saved.has_biases);
-  agrees("--qk-layernorm", flags.head_norms, saved.has_head_norms);
-  agrees("--apply-residual-connection-post-layernorm", flags.normed_residual,
-         saved.has_normed_residual || saved.is_post_norm());
-  saved.has_sentence_head = task_of(flags, &saved).has_sentence_head;
-  saved.experts = continued_experts(flags.experts, saved.experts, source);
-  return finish(flags, saved);
+  check_other_flags_agree(flags, saved, source);
+  apply_flags(flags, *model, [](const Field& field) {
+    return field.change == Change::kFreely ||
+           (field.change == Change::kWithNote && field.applies());
+  });
+  model->check();
+  return model;
 }
 
 }  // namespace megalith

@@ -198,7 +198,7 @@ std::string Options::label_of(const Flag& flag) {
   return flag.was_set ? fmt::format("{} ({})", flag.name, flag.source) : flag.name;
 }
 
-void Options::report_ignored(std::initializer_list<std::string_view> names,
+void Options::report_ignored(const std::vector<std::string_view>& names,
                              std::string_view when) const {
   Words ignored;
   for (const std::string_view name : names) {

@@ -160,7 +160,7 @@ class Options {
   bool given(std::string_view name) const { return at(name).was_given; }
 
   /// Reports those of these flags that were given as having no effect `when` ("without --fp16").
-  void report_ignored(std::initializer_list<std::string_view> names, std::string_view when) const;
+  void report_ignored(const std::vector<std::string_view>& names, std::string_view when) const;
 
   /// Appends to `message` the source of each flag that it mentions and that the user did not type.
   std::string with_sources(std::string_view message) const;

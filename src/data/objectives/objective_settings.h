@@ -15,6 +15,20 @@ enum class Objective { kNextToken, kMaskedTokens, kSpans, kInfilling };
 /// modelling. Otherwise each sample is one passage of one document, corrupted by noise.
 constexpr bool packs_documents(Objective objective) { return objective == Objective::kNextToken; }
 
+/// True if an encoder reads the corrupted text, and a decoder predicts the targets.
+constexpr bool has_source(Objective objective) {
+  return objective == Objective::kSpans || objective == Objective::kInfilling;
+}
+
+/// True if the model predicts hidden tokens in their places, and so cannot generate new ones.
+constexpr bool predicts_in_place(Objective objective) {
+  return objective == Objective::kMaskedTokens;
+}
+
+/// True if the target is the whole clean text, so that noise need not leave a trace or hide
+/// anything.
+constexpr bool restores_text(Objective objective) { return objective == Objective::kInfilling; }
+
 /// What BERT's sentence head learns: whether two segments were swapped, or whether the second comes
 /// from another document.
 enum class SentenceTask { kNone, kOrder, kNext };

@@ -58,7 +58,7 @@ LogitSummary summarise_all(const CrossEntropy& call, int64_t token, const Row& l
   return whole;
 }
 
-float score_token(const CrossEntropy& call, int64_t token, float* powers) {
+float score_token(const CrossEntropy& call, int64_t token, float token_weight, float* powers) {
   const int64_t label = *call.labels.data<int64_t>(token);
   if (label < 0) {
     clear(Row(call.logits, token));
@@ -69,7 +69,7 @@ float score_token(const CrossEntropy& call, int64_t token, float* powers) {
   const LogitSummary summary = call.summaries ? summarise_all(call, token, logits, powers)
                                               : summarise(logits, column, powers);
   if (call.weight) {
-    const Floats factor = splat(*call.weight.data<float>() / summary.sum);
+    const Floats factor = splat(*call.weight.data<float>() * token_weight / summary.sum);
     if (column >= 0 && column < call.classes) powers[column] -= summary.sum;
     for (int64_t i = 0; i < logits.size(); i += kLanes) logits.store(i, load(powers + i) * factor);
     clear(Row(call.logits, token, call.classes, call.logits.columns() - call.classes));
@@ -100,7 +100,10 @@ void summarise_logits(CpuDevice& device, const SummariseLogits& call) {
 
 void cross_entropy(CpuDevice& device, const CrossEntropy& call) {
   for_tokens(device, call.logits, [&](int64_t token, float* powers) HWY_ATTR {
-    *call.losses.data<float>(token) = score_token(call, token, powers);
+    const float weight = call.token_weights ? *call.token_weights.data<float>(token) : 1;
+    const float loss = score_token(call, token, weight, powers);
+    *call.losses.data<float>(token) = weight * loss;
+    if (call.log_probabilities) *call.log_probabilities.data<float>(token) = 0 - loss;
   });
 }
 

@@ -91,6 +91,19 @@ __global__ void __launch_bounds__(kMaxThreads) summarise(Labelled<T> in, LogitSu
   if (thread_in_block() == 0) summaries[token] = summary;
 }
 
+struct TokenLosses {
+  const float* weights;  ///< Optional.
+  float* losses;
+  float* log_probabilities;  ///< Optional.
+
+  __device__ float weight(int64_t token) const { return weights != nullptr ? weights[token] : 1; }
+
+  __device__ void write(int64_t token, float loss) const {
+    losses[token] = weight(token) * loss;
+    if (log_probabilities != nullptr) log_probabilities[token] = 0 - loss;
+  }
+};
+
 template <class T>
 __device__ void write_gradient(const Labelled<T>& in, const Matrix<T>& padded, int64_t token,
                                const LogitSummary& whole, float weight) {
@@ -117,10 +130,10 @@ __device__ void write_gradient(const Labelled<T>& in, const Matrix<T>& padded, i
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     cross_entropy(Labelled<T> in, Matrix<T> padded, const LogitSummary* summaries, int64_t ranks,
-                  const float* weight, float* losses) {
+                  const float* weight, TokenLosses out) {
   const int64_t token = block_in_grid();
   if (in.labels[token] < 0) {
-    if (thread_in_block() == 0) losses[token] = 0;
+    if (thread_in_block() == 0) out.write(token, 0);
     if (weight == nullptr) return;
     return share_row(
         padded.columns, [](int64_t) { return Packed<T>{}; },
@@ -128,8 +141,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
   const LogitSummary whole =
       ranks > 0 ? LogitSummary::merge(summaries + token, ranks, padded.rows) : in.summarise(token);
-  if (thread_in_block() == 0) losses[token] = whole.loss();
-  if (weight != nullptr) write_gradient(in, padded, token, whole, *weight);
+  if (thread_in_block() == 0) out.write(token, whole.loss());
+  if (weight != nullptr) write_gradient(in, padded, token, whole, *weight * out.weight(token));
 }
 
 }  // namespace
@@ -151,7 +164,9 @@ void CrossEntropy::run(CudaDevice& device) const {
     }
     launch_grid(device, grid, cross_entropy<T>, in, matrix<T>(logits),
                 summaries.data<LogitSummary>(), summaries.rows() / logits.rows(),
-                weight.data<float>(), losses.data<float>());
+                weight.data<float>(),
+                TokenLosses{token_weights.data<float>(), losses.data<float>(),
+                            log_probabilities.data<float>()});
   });
 }
 

@@ -32,13 +32,16 @@ function addMainCharts() {
     ...curves("test", "tests", metric),
   ];
   const loss = (metric) => [...training(metric), ...evaluations(metric)];
+  const otherLosses = new Set(
+    runs.flatMap((run) => Object.keys(run.steps?.curves ?? {})).filter((key) => key.endsWith("_loss")),
+  );
+  otherLosses.delete("lm_loss");
   const scales = training("loss_scale");
   const isScaled = scales.some(({ points }) => points.some((point) => point.high > 1));
   [
     { title: "Loss", isWide: true, curves: loss("lm_loss") },
     { title: "Validation loss", curves: evaluations("lm_loss") },
-    { title: "Sentence-order loss", curves: loss("sop_loss") },
-    { title: "Expert balance loss", curves: loss("moe_loss") },
+    ...[...otherLosses].map((key) => ({ title: key.replace(/_loss$/, " loss"), curves: loss(key) })),
     { title: "Gradient norm", unit: "before clipping", curves: training("grad_norm") },
     { title: "Weight norm", curves: training("params_norm") },
     { title: "Learning rate", curves: training("learning_rate") },

@@ -24,6 +24,7 @@ DECODERS = {
     "mistral": f"{LLAMA} --sliding-window 4",
     "qwen2": f"{LLAMA} --add-qkv-bias",
     "qwen3": f"{LLAMA} --qk-layernorm",
+    "gpt_neox": f"{GPT2} --model-form neox",
 }
 OTHERS = {
     "bert": ORIGINAL_BERT,

@@ -1,4 +1,4 @@
-"""The published BERT and T5 give the same numbers and text here as in transformers."""
+"""Published models give the same numbers and text here as in transformers."""
 
 from pathlib import Path
 
@@ -8,9 +8,9 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from support.bert_t5_bart import losses_of
-from support.inference import generate
+from support.inference import evaluate, generate, summed_loss
 from support.program import refused
-from support.token_files import preprocess_texts
+from support.token_files import preprocess_texts, write_tokens
 from support.tokenization import fortunes, model_flags
 from support.training import DEFAULTS, Trainer
 
@@ -71,3 +71,16 @@ def test_t5_small(tmp_path):
         ids = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=12)[0, 1:]
         answer = tokenizer.decode(ids[ids != tokenizer.eos_token_id])
         assert generate(folder, prompt, 12) == f"{prompt}\n{answer}"
+
+
+def test_pythia_70m(tmp_path):
+    folder = published("EleutherAI/pythia-70m")
+    model = transformers.GPTNeoXForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    prompt = "The three laws of thermodynamics are"
+    ids = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=16)[0]
+    assert generate(folder, prompt, 16) == tokenizer.decode(ids)
+
+    ids = tokenizer(" ".join(fortunes("science")[:4]), return_tensors="pt").input_ids[0]
+    score = evaluate(folder, write_tokens(tmp_path / "ids", [ids.numpy()]))
+    assert score["loss"] == pytest.approx(summed_loss(model, ids, len(ids)) / (len(ids) - 1), 1e-4)

@@ -42,7 +42,7 @@ class Job:
 
     @property
     def is_causal(self):
-        return self.family in ("gpt", "llama")
+        return self.family in ("gpt", "llama", "neox")
 
     def corpus(self, name):
         """One of "large", "small" and "held", in the folder above the case's."""
@@ -73,6 +73,8 @@ def architecture(rng, job):
     if job.family == "llama":
         extras = rng.some(0.15, "--add-qkv-bias", "--rotary-percent 0.5", "--use-rope-scaling")
         return [*flags, LLAMA, *extras]
+    if job.family == "neox":
+        flags += ["--model-form neox", *rng.some(0.3, "--sequential-residual")]
     others = ["--geglu", "--relu", "--squared-relu", "--disable-bias-linear"]
     return flags + rng.maybe_one(0.3, *others)
 
@@ -148,7 +150,7 @@ def extremes(rng, job):
 
 def draw_job(rng):
     job = Job(
-        family=rng.choice(["gpt", "llama", "llama", "bert", "t5", "bart"]),
+        family=rng.choice(["gpt", "llama", "llama", "neox", "bert", "t5", "bart"]),
         heads=rng.choice([1, 2, 3, 4, 4, 6, 8, 12]),
         blocks=rng.randint(1, 5),
         length=rng.choice([13, 16, 17, 24, 31]),

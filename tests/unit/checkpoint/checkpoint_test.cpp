@@ -40,7 +40,7 @@ TEST_F(Checkpoints, GiveBackWhatWasSaved) {
   write();
   const Checkpoint checkpoint = open();
   EXPECT_EQ(checkpoint.iteration(), 7);
-  EXPECT_EQ(to_json(checkpoint.model()), to_json(model));
+  EXPECT_EQ(checkpoint.model(), model);
   EXPECT_EQ(checkpoint.training(), training);
   EXPECT_EQ(checkpoint.tokenizer()->type, tokenizer.type);
   EXPECT_EQ(checkpoint.tokenizer()->contents, tokenizer.contents);

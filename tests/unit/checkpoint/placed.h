@@ -53,12 +53,7 @@ class CheckpointFixture {
   mutable World world;
   CpuDevice device{1};
   const Placement padded = Placement::rows({5, 6}, {{{0, 5}}}, 4);
-  ModelSettings model{.layers = 1,
-                      .hidden = 6,
-                      .heads = {2, 1, 3},
-                      .mlp_width = 7,
-                      .vocabulary = 5,
-                      .max_positions = 9};
+  Json model = {{"layers", 1}, {"hidden", 6}};
   Json training = {{"rate", 0.1 + 0.2}, {"tokens", int64_t{1} << 60}};
   TokenizerFiles tokenizer{"Kind", {{"tokenizer.model", std::string("a\0\xff", 3)}, {"empty", ""}}};
   std::vector<PlacedTensor> weights = {place("w", padded, numbered(padded))};

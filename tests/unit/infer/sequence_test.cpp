@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "device/cpu/cpu_device.h"
+#include "support/models.h"
 
 namespace megalith {
 namespace {
@@ -11,19 +12,15 @@ TEST(Sequence, GivesTheLogitsOfAWholePassHoweverItGrows) {
   constexpr int64_t kLength = 150;
   std::vector<int32_t> ids(kLength);
   for (int32_t i = 0; i < kLength; ++i) ids[i] = i * i % 257;
-  for (const Positions positions : {Positions::kLearned, Positions::kRotary}) {
+  for (const char* positions : {"learned", "rotary"}) {
     CpuDevice device(1);
     World alone;
     Mesh mesh(alone, device, {});
     Engine model(device, mesh,
-                 {.model = {.layers = 2,
-                            .hidden = 24,
-                            .heads = {4, 2, 6},
-                            .mlp_width = 31,
-                            .vocabulary = 257,
-                            .max_positions = kLength,
-                            .positions = positions,
-                            .start_deviation = 0.3},
+                 {.model = test_model({{"mlp_width", 31},
+                                       {"max_positions", kLength},
+                                       {"positions", positions},
+                                       {"start_deviation", 0.3}}),
                   .seq_length = kLength},
                  Purpose::kInference);
     model.weights().initialise(1);

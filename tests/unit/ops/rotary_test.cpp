@@ -1,10 +1,11 @@
-#include "ops/rotary.h"
+#include "ops/attention/rotary.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 
 #include "device/cpu/cpu_device.h"
+#include "ops/attention/heads.h"
 #include "support/host_values.h"
 
 namespace megalith {
@@ -20,23 +21,24 @@ TEST(Rotary, RoundsOnlyTheFinalValuesInBf16) {
   Mesh mesh(alone, device, {});
   Context context(device, mesh, {});
 
-  // Turning (1, 0) gives the cosine and the sine themselves.
-  std::vector<float> units(3 * heads.fused_width());
+  // Rotating (1, 0) gives the cosine and the sine themselves.
+  std::vector<float> units(3 * heads.width(kQkv));
   for (size_t i = 0; i < units.size(); ++i) units[i] = i % heads.size < kPairs ? 1 : 0;
-  const Value turned = rotary(context, {.positions = device.indices(positions)},
-                              {tensor_of(device, units, {3, heads.fused_width()}, DType::kBF16)},
-                              heads, rotary_table(device, {}, heads.size, 32768));
+  const Value rotated =
+      rotary(context, {.positions = device.indices(positions)},
+             {tensor_of(device, units, {3, heads.width(kQkv)}, DType::kBF16)}, 2 * heads.size,
+             heads.size, rotary_table(device, {}, heads.size, 32768));
 
   const auto rounded = [](double x) { return from_bf16(to_bf16(static_cast<float>(x))); };
   for (int64_t token = 0; token < 3; ++token) {
-    const std::vector<float> row = values_of(device, turned.tensor.row_range(token, 1));
+    const std::vector<float> row = values_of(device, rotated.tensor.row_range(token, 1));
     for (int64_t j = 0; j < kPairs; ++j) {
       const double angle = positions[token] * std::pow(10000.0, -static_cast<double>(j) / kPairs);
       for (const int64_t head : {int64_t{0}, heads.size}) {
         EXPECT_EQ(row[head + j], rounded(std::cos(angle)));
         EXPECT_EQ(row[head + kPairs + j], rounded(std::sin(angle)));
       }
-      EXPECT_EQ(row[2 * heads.size + j], 1) << "values do not turn";
+      EXPECT_EQ(row[2 * heads.size + j], 1) << "values are not rotated";
     }
   }
 }
@@ -52,8 +54,8 @@ TEST(Rotary, InexactAnglesAreUpstreams) {
                                          {RotaryAngles::kCosine, 0.9997506}}) {
     const Tensor table = rotary_table(device, {.base = 50000, .angles = angles}, 8, kPosition + 1);
     const std::vector<float> row = values_of(device, table.row_range(kPosition, 1));
-    EXPECT_NEAR(row[1], std::cos(expected), 1e-5) << name_of(angles);
-    EXPECT_NEAR(row[5], std::sin(expected), 1e-5) << name_of(angles);
+    EXPECT_NEAR(row[1], std::cos(expected), 1e-5) << expected;
+    EXPECT_NEAR(row[5], std::sin(expected), 1e-5) << expected;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "base/integers.h"
+#include "support/models.h"
 #include "support/refusal.h"
 #include "support/thread_world.h"
 
@@ -10,12 +11,10 @@ namespace megalith {
 namespace {
 
 Workload workload_on(int64_t data_ranks) {
-  Workload workload{.engine = {.model = {.layers = 2,
-                                         .hidden = 256,
-                                         .heads = {4, 4, 64},
-                                         .mlp_width = 1024,
-                                         .vocabulary = 257,
-                                         .max_positions = 16},
+  Workload workload{.engine = {.model = test_model({{"hidden", 256},
+                                                    {"key_value_heads", 4},
+                                                    {"head_size", 64},
+                                                    {"mlp_width", 1024}}),
                                .seq_length = 16},
                     .global_batch_size = data_ranks,
                     .micro_batch_size = 1};

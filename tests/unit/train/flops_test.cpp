@@ -1,21 +1,23 @@
-#include "train/flops.h"
-
 #include <gtest/gtest.h>
 
 #include <string>
 
 #include "monitor/log_lines.h"
+#include "support/models.h"
+#include "train/reporter.h"
 
 namespace megalith {
 namespace {
 
 EngineSettings aurora_7b() {
-  return {.model = {.layers = 32,
-                    .hidden = 4096,
-                    .heads = {32, 8, 128},
-                    .mlp_width = 11008,
-                    .vocabulary = 32000,
-                    .activation = Activation::kSwiglu},
+  return {.model = test_model({{"layers", 32},
+                               {"hidden", 4096},
+                               {"heads", 32},
+                               {"key_value_heads", 8},
+                               {"head_size", 128},
+                               {"mlp_width", 11008},
+                               {"vocabulary", 32000},
+                               {"activation", "swiglu"}}),
           .seq_length = 4096,
           .layout = {.recomputation = {Recomputation::Granularity::kFull}}};
 }
@@ -42,7 +44,7 @@ TEST(Flops, TheLineHasTheRatesOfUpstreamsLogs) {
                                           {FlopsFormula::kLm, log.lm},
                                           {FlopsFormula::kGqaFixed, log.gqa_fixed}}) {
       IterationLine line({.seq_length = 4096,
-                          .flops_per_token = upstream_flops_per_token(formula, aurora_7b()),
+                          .flops_per_token = megatron_flops_per_token(formula, aurora_7b()),
                           .ranks = log.ranks});
       line.add({.samples = log.samples, .seconds = log.milliseconds / 1000});
       const std::string text = line.take();
@@ -58,67 +60,10 @@ TEST(Flops, TheLineHasTheRatesOfUpstreamsLogs) {
 TEST(Flops, SelectiveRecomputationAddsTheScores) {
   EngineSettings settings = aurora_7b();
   settings.layout.recomputation = {};
-  const double plain = upstream_flops_per_token(FlopsFormula::kGqaFixed, settings);
+  const double plain = megatron_flops_per_token(FlopsFormula::kGqaFixed, settings);
   settings.layout.recomputation = {Recomputation::Granularity::kSelective};
-  EXPECT_EQ(upstream_flops_per_token(FlopsFormula::kGqaFixed, settings) - plain,
+  EXPECT_EQ(megatron_flops_per_token(FlopsFormula::kGqaFixed, settings) - plain,
             4.0 * 32 * 4096 * 4096);
-}
-
-// Queries are 8 wide, and keys and values 4.
-ModelSettings tiny(Family family) {
-  return {.family = family,
-          .layers = 2,
-          .hidden = 10,
-          .heads = {4, 2, 2},
-          .mlp_width = 20,
-          .vocabulary = 50};
-}
-
-/// Two samples, of 3 and 5 tokens.
-HostBatch two_samples(int64_t targets) {
-  HostBatch batch;
-  batch.add_segment(std::vector<int64_t>(3), 0);
-  batch.add_segment(std::vector<int64_t>(5), 1);
-  batch.samples = 2;
-  batch.targets = targets;
-  return batch;
-}
-
-ForwardFlops count(const ModelSettings& model, const HostBatch& batch) {
-  return forward_flops(model, {&batch, 1});
-}
-
-TEST(Flops, ADecoderSeesOnlyItsPastAndItsWindow) {
-  ModelSettings model = tiny(Family::kGpt);
-  EXPECT_EQ(count(model, two_samples(8)).attention, 2 * 4 * 8 * (6 + 15));
-  model.window = 4;
-  EXPECT_EQ(count(model, two_samples(8)).attention, 2 * 4 * 8 * (6 + 14));
-}
-
-TEST(Flops, BertsHeadWorksOnTheMaskedTokens) {
-  ModelSettings model = tiny(Family::kBert);
-  model.has_sentence_head = true;
-  const ForwardFlops flops = count(model, two_samples(3));
-  EXPECT_EQ(flops.attention, 2 * 4 * 8 * (9 + 25));
-  EXPECT_EQ(flops.heads, 2 * 3 * 10 * (10 + 50) + 2 * 2 * 10 * (10 + 2));
-}
-
-TEST(Flops, TwoStacksHaveTheirOwnTokens) {
-  ModelSettings model = tiny(Family::kT5);
-  model.decoder_layers = 1;
-  HostBatch batch = two_samples(8);
-  batch.source.add_segment(std::vector<int64_t>(7), 0);
-  batch.source.add_segment(std::vector<int64_t>(2), 1);
-  const ForwardFlops flops = count(model, batch);
-  EXPECT_EQ(flops.attention, 4 * 8 * (2 * (49 + 4) + (6 + 15) + (3 * 7 + 5 * 2)));
-  EXPECT_EQ(flops.projections, 2 * 10 * ((2 * 9 + 8) * (8 + 4 + 4 + 8) + 8 * 16 + 9 * 8));
-  EXPECT_EQ(flops.mlps, 2 * (2 * 9 + 8) * 2 * 10 * 20);
-}
-
-TEST(Flops, ATokenPassesOnlyTheExpertsThatItChooses) {
-  ModelSettings model = tiny(Family::kGpt);
-  model.experts = {.counts = {1, 6}, .top_k = 2};
-  EXPECT_EQ(count(model, two_samples(8)).mlps, 2 * 8 * ((1 + 2) * 2 * 10 * 20 + 10 * 6));
 }
 
 }  // namespace

@@ -4,19 +4,14 @@
 #include <sys/resource.h>
 
 #include "device/cpu/cpu_device.h"
+#include "support/models.h"
 #include "support/refusal.h"
 
 namespace megalith {
 namespace {
 
 EngineSettings small_model(int64_t seq_length, DType precision = DType::kF32) {
-  return {.model = {.layers = 2,
-                    .hidden = 48,
-                    .heads = {4, 2, 12},
-                    .mlp_width = 96,
-                    .vocabulary = 257,
-                    .max_positions = seq_length,
-                    .positions = Positions::kRotary},
+  return {.model = test_model({{"positions", "rotary"}}),
           .precision = precision,
           .seq_length = seq_length};
 }
@@ -63,7 +58,7 @@ TEST(Trainer, MemoryIsLinearInTheSequenceLength) {
     World alone;
     Mesh mesh(alone, device, {});
     EngineSettings settings = small_model(seq_length);
-    settings.model.attention_dropout = 0;
+    settings.model = test_model({{"positions", "rotary"}, {"attention_dropout", 0}});
     Trainer(device, mesh, settings, {}).step(global_batch(seq_length), {});
     return device.memory().peak;
   };
@@ -75,7 +70,7 @@ TEST(Trainer, RefusesAModelThatCannotFitBeforeTouchingMemory) {
   World alone;
   Mesh mesh(alone, device, {});
   EngineSettings settings = small_model(8);
-  settings.model.hidden = settings.model.mlp_width = 1 << 22;
+  settings.model = test_model({{"hidden", 1 << 22}, {"mlp_width", 1 << 22}});
   EXPECT_TRUE(is_refused([&] { Trainer(device, mesh, settings, {}); }, {"GiB", "--hidden-size"}));
 }
 

@@ -1,0 +1,168 @@
+// Declaring the model flags, and reporting on them.
+#include "config/megatron/model_flags.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "models/registry.h"
+
+namespace megalith {
+namespace {
+
+void add_field_flag(Options& options, const Field& field, const FieldFlag& flag,
+                    ModelFlags::Typed& typed) {
+  // An upper limit is left to the model's check, after the more telling comparison with a
+  // checkpoint.
+  const Range range{.least = field.min};
+  if (flag.is_toggle()) return options.toggle(flag.name, typed.is_on, flag.help);
+  if (!flag.choices.empty())
+    return options.choice(flag.name, typed.choice, flag.choices, flag.help);
+  if (field.holds<int64_t>()) return options.add(flag.name, typed.integer, range, flag.help);
+  options.add(flag.name, typed.number, range, flag.help);
+}
+
+/// Those of all models, each once.
+void add_field_flags(Options& options, ModelFlags& flags, bool of_experts) {
+  for (const ModelDefinition& definition : model_definitions()) {
+    const std::unique_ptr<ModelConfig> model = definition.create(definition.forms.front());
+    for (const Field& field : model->fields()) {
+      if (field.key.starts_with("experts/") != of_experts) continue;
+      for (const FieldFlag& flag : field.flags) {
+        if (const auto [place, is_new] = flags.of_fields.try_emplace(flag.name); is_new)
+          add_field_flag(options, field, flag, place->second);
+      }
+    }
+  }
+}
+
+void add_registry_flags(Options& options, ModelFlags& flags) {
+  using Choices = std::vector<std::pair<std::string, std::string>>;
+  const auto add_once = [](Choices& choices, std::string_view word) {
+    if (std::ranges::count(choices, word, &Choices::value_type::first) == 0)
+      choices.emplace_back(word, word);
+  };
+  Choices families;
+  Choices forms;
+  for (const ModelDefinition& definition : model_definitions()) {
+    add_once(families, definition.family);
+    for (const std::string_view form : definition.forms) add_once(forms, form);
+  }
+  options.choice("--model", flags.family, families,
+                 "The family, which decides the samples and the loss. Llama is gpt with the flags "
+                 "below. Default: gpt.");
+  options.choice("--model-form", flags.form, forms,
+                 "The layers. Megatron builds every family from GPT-2's blocks, and the original "
+                 "forms are those of the papers and of Hugging Face. Any other form is named after "
+                 "its model. Default: megatron, but original for bart.");
+}
+
+void add_flags_without_effect(Options& options) {
+  options.no_effect("--deepspeed_transformer_kernel", false, "the kernels are always fused.");
+  for (const char* flag : {"--gelu_checkpoint", "--attention_dropout_checkpoint"})
+    options.no_effect(flag, false, "that value is always recomputed, and never kept.");
+  options.no_effect("--normalize_invertible", false,
+                    "a norm keeps its input; see --recompute-granularity.");
+  options.no_effect("--stochastic_mode", false, "runs repeat bit for bit; see --fast-attention.");
+  options.no_effect("--apply-layernorm-1p", false,
+                    "norm weights have no weight decay, so it only changes how they are stored.");
+  options.no_effect("--pipeline-model-parallel-split-rank", true,
+                    "the blocks of both stacks are split evenly among the stages.");
+}
+
+bool has_flag(const FieldTable& table, std::string_view name) {
+  return std::ranges::any_of(table, [&](const Field& field) {
+    return std::ranges::count(field.flags, name, &FieldFlag::name) > 0;
+  });
+}
+
+/// For a flag that this model's table lacks.
+std::string without_its_models(std::string_view flag, const ModelConfig& model) {
+  std::vector<std::string> owners;
+  for (const ModelDefinition& other : model_definitions()) {
+    if (!has_flag(other.create(other.forms.front())->fields(), flag)) continue;
+    owners.push_back(other.family == model.family
+                         ? fmt::format("--model-form {}", other.forms.front())
+                         : fmt::format("--model {}", other.family));
+  }
+  return fmt::format("without {}", fmt::join(owners, " or "));
+}
+
+/// What the flag would have to be for the field to have its value.
+SettingValue flag_value(const Field& field, const FieldFlag& flag) {
+  const Json value = field.get();
+  if (flag.is_toggle()) return to_json(flag.stores) == value;
+  for (const auto& [word, stored] : flag.choices) {
+    if (to_json(stored) == value) return word;
+  }
+  return field.may_be_zero && value == 0 ? SettingValue() : setting_value_from(value);
+}
+
+}  // namespace
+
+void add_model_flags(Options& options, ModelFlags& flags) {
+  options.section("Model (a loaded model gives its own architecture)", OnResume::kChecked);
+  add_registry_flags(options, flags);
+  add_field_flags(options, flags, false);
+  options.add("--encoder-num-layers", flags.encoder_layers, kPositive, "The same as --num-layers.");
+  options.toggle("--no-position-embedding", flags.no_position_embedding,
+                 "No learned position embeddings.");
+  options.toggle("--use-rope-scaling", flags.rope_scaling, "Llama 3's RoPE scaling.");
+  options.toggle("--no-bias-gelu-fusion", flags.unfused_gelu,
+                 "As in Megatron, the exact GELU in place of its tanh approximation.");
+  options.toggle("--openai-gelu", flags.openai_gelu,
+                 "The tanh approximation, despite that flag or --disable-bias-linear.");
+  add_flags_without_effect(options);
+
+  options.section("Mixture of experts (MoE)", OnResume::kChecked);
+  options.add("--num-experts", flags.expert_counts,
+              "Experts in place of an MLP: one count, or one for each such layer. Default: 1.");
+  options.add("--expert-interval", flags.expert_interval, kPositive,
+              "Layers whose number, from 1, is a multiple of this have experts. Default: 2.");
+  add_field_flags(options, flags, true);
+  options.on_resume(OnResume::kInherited,
+                    {"--disable-moe-token-dropping", "--disable-moe-top2-2nd-expert-sampling"});
+}
+
+void report_ignored_model_flags(const Options& options, const ModelFlags& flags,
+                                const ModelConfig& model) {
+  std::map<std::string, std::vector<std::string_view>> by_reason;
+  FieldTable table = model.const_fields();
+  const auto add_if_idle = [&](const Field& field, std::string_view flag) {
+    if (!field.applies()) by_reason[field.idle_reason].push_back(flag);
+  };
+  for (const Field& field : table) {
+    for (const FieldFlag& flag : field.flags) add_if_idle(field, flag.name);
+  }
+  add_if_idle(table.at("rotary_scaling_factor"), "--use-rope-scaling");
+  add_if_idle(table.at("experts/top_k"), "--expert-interval");
+  for (const auto& [flag, typed] : flags.of_fields) {
+    if (options.given(flag) && !has_flag(table, flag))
+      by_reason[without_its_models(flag, model)].push_back(flag);
+  }
+  if (flags.form != model.form) by_reason["with --model " + model.family].push_back("--model-form");
+  for (const auto& [reason, names] : by_reason) options.report_ignored(names, reason);
+}
+
+std::vector<Setting> model_settings(const ModelConfig& model) {
+  std::vector<Setting> settings = {{"--model", model.family, kDefaultSource},
+                                   {"--model-form", model.form, kDefaultSource},
+                                   {"--vocab-size", model.vocabulary.size, kDerivedSource}};
+  const std::unique_ptr<ModelConfig> blank = create_model(model.family, model.form);
+  FieldTable defaults = blank->fields();
+  for (const Field& field : model.const_fields()) {
+    if (!field.applies()) continue;
+    const bool is_default = field.get() == defaults.at(field.key).get();
+    for (const FieldFlag& flag : field.flags) {
+      const SettingValue value = flag_value(field, flag);
+      if (value != SettingValue())
+        settings.push_back({flag.name, value, is_default ? kDefaultSource : kDerivedSource});
+    }
+  }
+  if (model.positions == nn::Positions::kNone)
+    settings.push_back({"--no-position-embedding", true, kDefaultSource});
+  if (model.attention.rotary.scaling.factor)
+    settings.push_back({"--use-rope-scaling", true, kDefaultSource});
+  return settings;
+}
+
+}  // namespace megalith

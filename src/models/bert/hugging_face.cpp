@@ -1,0 +1,121 @@
+// The Hugging Face types `bert` and `megatron-bert`, with the heads of pre-training or the
+// masked-LM head alone.
+#include "models/bert/config.h"
+
+namespace megalith::bert {
+namespace {
+
+constexpr const char* kSentenceClasses = "cls.seq_relationship";
+
+// transformers 5 ties these two only along with the weights, and then uses the second alone.
+constexpr const char* kHeadBias = "cls.predictions.bias";
+constexpr const char* kDecoderBias = "cls.predictions.decoder.bias";
+
+int64_t stored_token_types(const Config& model) {
+  return model.token_types > 0 ? model.token_types : 2;
+}
+
+void read_config(const ConfigFields& config, ModelConfig& base) {
+  auto& model = dynamic_cast<Config&>(base);
+  config.only("is_decoder", false);
+  config.only("position_embedding_type", "absolute");
+  // Left by Google's and NVIDIA's converters, and read by nothing.
+  config.harmless({"directionality", "pooler_fc_size", "pooler_num_attention_heads",
+                   "pooler_num_fc_layers", "pooler_size_per_head", "pooler_type",
+                   "tokenizer_type"});
+  split_into_heads(model, "num_attention_heads", "hidden_size");
+  model.vocabulary.padding_id = config.padding_id(0);
+  model.mlp.activation = config.activation("hidden_act", "gelu");
+  // Theirs serves the head too.
+  if (model.mlp.activation != model.head_activation()) config.unsupported("hidden_act", "gelu");
+}
+
+Json write_config(const ModelConfig& base) {
+  const auto& model = dynamic_cast<const Config&>(base);
+  const std::string architecture =
+      fmt::format("{}BertFor{}", model.is_post_norm ? "" : "Megatron",
+                  model.has_sentence_head ? "PreTraining" : "MaskedLM");
+  return {{"architectures", {architecture}},
+          {"type_vocab_size", stored_token_types(model)},
+          {"hidden_act", config_name(model.head_activation())}};
+}
+
+void map_heads(const TensorMap& root, const Config& model) {
+  const int64_t hidden = model.hidden;
+  const TensorMap head = root.within("head.", "cls.predictions.");
+  head.linear("dense", hidden, {{"transform.dense", hidden}}, true);
+  head.norm("norm", "transform.LayerNorm");
+  const int64_t words = model.vocabulary.size;
+  if (model.vocabulary.is_tied) {
+    head.vector("bias", "bias", words).aliases = {kDecoderBias};
+  } else {
+    head.vector("bias", "decoder.bias", words).aliases = {kHeadBias};
+    head.vector("bias", "bias", words).parts.clear();
+  }
+  if (!model.has_sentence_head) return;
+  root.linear("sentence_head.pooler", hidden, {{"bert.pooler.dense", hidden}}, true);
+  root.linear("sentence_head.classes", hidden, {{kSentenceClasses, 2}}, true);
+}
+
+void map_tensors(const TensorMap& root) {
+  const auto& model = dynamic_cast<const Config&>(root.model);
+  const bool is_original = model.is_post_norm;
+  root.vocabulary("bert.embeddings.word_embeddings", "cls.predictions.decoder");
+  const TensorMap embedding = root.within("embedding.", "bert.embeddings.");
+  embedding.positions("positions", "position_embeddings");
+  MappedTensor& types =
+      embedding.table("types", "token_type_embeddings", stored_token_types(model));
+  if (model.token_types == 0) types.parts.clear();
+  if (is_original) embedding.norm("norm", "LayerNorm");
+  for (int64_t i = 0; i < model.layers; ++i) {
+    TensorMap block = root.block("bert.encoder.layer", i);
+    block.has_biases = true;
+    block.within("", "attention.")
+        .self_attention({"self.query", "self.key", "self.value", "output.dense"});
+    block.norm("attention_norm", is_original ? "attention.output.LayerNorm" : "attention.ln");
+    block.mlp({"intermediate.dense"}, "output.dense");
+    block.norm("mlp_norm", is_original ? "output.LayerNorm" : "ln");
+  }
+  if (!is_original) root.norm("final_norm", "bert.encoder.ln");
+  map_heads(root, model);
+}
+
+/// The published models have both heads, whatever their configs call them. A pooler without its
+/// classes has no loss, and is left behind.
+void read_tensor_list(WeightFiles& files, ModelConfig& base) {
+  auto& model = dynamic_cast<Config&>(base);
+  if (!model.vocabulary.is_tied && files.contains(kDecoderBias)) files.erase(kHeadBias);
+  model.has_sentence_head = files.contains(std::string(kSentenceClasses) + ".weight");
+  if (!model.has_sentence_head)
+    std::erase_if(files, [](const auto& entry) { return entry.first.starts_with("bert.pooler."); });
+}
+
+HuggingFaceType type_of_form(bool is_original) {
+  return {.name = is_original ? "bert" : "megatron-bert",
+          .form = is_original ? "original" : "megatron",
+          .body_prefix = "bert.",
+          .keys = {{"num_hidden_layers", "layers", is_original ? 12 : 24},
+                   {"hidden_size", "hidden", is_original ? 768 : 1024},
+                   {"num_attention_heads", "heads", is_original ? 12 : 16},
+                   {"intermediate_size", "mlp_width", is_original ? 3072 : 4096},
+                   {"vocab_size", "vocabulary", is_original ? 30522 : 29056},
+                   {"max_position_embeddings", "max_positions", 512},
+                   {"type_vocab_size", "token_types", 2},
+                   {"layer_norm_eps", "norm_epsilon", 1e-12},
+                   {"tie_word_embeddings", "tied", true},
+                   {"hidden_dropout_prob", "hidden_dropout", 0.1},
+                   {"attention_probs_dropout_prob", "attention_dropout", 0.1},
+                   {"initializer_range", "start_deviation", 0.02}},
+          .read = read_config,
+          .write = write_config,
+          .map = map_tensors,
+          .read_tensor_list = read_tensor_list};
+}
+
+}  // namespace
+
+std::vector<HuggingFaceType> hugging_face_types() {
+  return {type_of_form(true), type_of_form(false)};
+}
+
+}  // namespace megalith::bert

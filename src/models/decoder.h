@@ -1,0 +1,34 @@
+// The two ends of a decoder-only language model, around a model's own blocks.
+//
+//   embedding.words, embedding.positions
+//   layers.<i>.*
+//   final_norm.{gain,bias}
+//   head.weight                            unless it is tied to embedding.words
+#pragma once
+
+#include "models/model_config.h"
+
+namespace megalith {
+
+/// `make_block(scope, index)` gives a module from the residual stream to the residual stream.
+template <class MakeBlock>
+void build_decoder(nn::ModelBuilder& model, const ModelConfig& config,
+                   const MakeBlock& make_block) {
+  Parameter* words =
+      nn::word_embeddings(model.scope(), config.vocabulary, config.hidden, config.init_std);
+  const nn::Embedding embedding(model.scope() / "embedding", config, config.vocabulary, words, {});
+  model.add_layer([=](Context& context, const Batch& batch, const Values& /*none*/) -> Values {
+    return {embedding(context, batch)};
+  });
+
+  for (int64_t i = 0; i < config.layers; ++i)
+    model.add_block(make_block(model.scope() / "layers" / i, i), config.hidden);
+
+  const nn::Norm final_norm(model.scope() / "final_norm", config);
+  const nn::Head head(model.scope() / "head", config, config.vocabulary, words);
+  model.add_layer([=](Context& context, const Batch& batch, const Values& in) {
+    return head.predict_next(context, batch, final_norm(context, in[0]));
+  });
+}
+
+}  // namespace megalith

@@ -1,0 +1,77 @@
+// Our models as Hugging Face's: config.json in both directions, and the names of the tensors.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "hugging_face/config_fields.h"
+#include "hugging_face/export.h"
+#include "hugging_face/import.h"
+#include "models/tensor_map.h"
+
+namespace megalith {
+
+/// A key of config.json that is one of the model's fields, in both directions.
+struct ConfigKey {
+  const char* key;
+  const char* field;
+  Json fallback;                ///< What transformers assumes without the key.
+  const char* alias = nullptr;  ///< Another name for a size, which wins.
+};
+
+/// One value of `model_type`.
+struct HuggingFaceType {
+  std::string_view name;
+  std::string_view architecture;
+  std::string_view form;  ///< Empty for the first form of its definition.
+  std::string_view
+      body_prefix;  ///< Of every tensor but the head's, unless it was saved without one.
+  std::vector<ConfigKey> keys;
+
+  /// Reads what `keys` cannot, in the spellings of transformers 4 and 5, and refuses a setting that
+  /// would change the result and that we lack. Keys that nothing asks for are refused afterwards.
+  void (*read)(const ConfigFields& config, ModelConfig& model);
+
+  /// The other keys of the config that comes nearest, in the spelling that both versions read.
+  Json (*write)(const ModelConfig& model);
+
+  void (*map)(const TensorMap& root);
+
+  /// Optional: corrects what only the tensors tell.
+  void (*read_tensor_list)(WeightFiles& files, ModelConfig& model) = nullptr;
+
+  /// Optional: describes a dropout of the config that training here would not apply, if any.
+  std::string (*unsupported_dropout)(const ConfigFields& config) = nullptr;
+};
+
+/// Gives the model's query heads equal shares of its width. The keys are for the refusal.
+void split_into_heads(ModelConfig& model, const char* heads_key, const char* width_key);
+
+/// From `rope_parameters` or `rope_scaling`. `usual` has what the type's own keys say.
+RotarySettings read_rotary(const ConfigFields& config, int64_t max_positions, RotarySettings usual);
+
+/// The key `rope_scaling`, if it is needed.
+Json write_rotary(const RotarySettings& rotary);
+
+/// Every key is honoured, known not to change what the model computes, or refused.
+std::unique_ptr<ModelConfig> read_model_config(const Path& folder);
+
+/// Refuses a config whose dropouts differ where we have one --hidden-dropout. Only training cares.
+void check_dropout_is_supported(const Path& folder);
+
+struct ImportedModel {
+  ModelConfigPtr config;
+  TensorSource weights;  ///< Under the names of our parameters.
+};
+
+/// Refuses a tensor that is missing, misshapen or left over, by its name in the folder.
+ImportedModel import_model(const Path& folder);
+
+/// Refuses a model that its Hugging Face type cannot express, naming every difference.
+Json make_model_config(const ModelConfig& model, const DocumentMarks& marks, DType type);
+
+std::vector<MappedTensor> map_tensors(const ModelConfig& model);
+
+}  // namespace megalith

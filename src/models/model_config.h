@@ -1,0 +1,76 @@
+// A model's architecture. This base has the fields that Megatron's flags can set on any
+// transformer. Each model derives from it, to add its own fields and its layers.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "data/objectives/objective_settings.h"
+#include "models/fields.h"
+#include "nn/embedding.h"
+#include "nn/transformer_layer.h"
+
+namespace megalith {
+
+/// What a model's samples are like.
+struct ModelTask {
+  Objective objective = Objective::kNextToken;
+  bool has_sentence_head = false;
+};
+
+struct ModelConfig : nn::StackSettings {
+  ModelConfig() = default;
+  ModelConfig(const ModelConfig&) = delete;
+  ModelConfig& operator=(const ModelConfig&) = delete;
+  virtual ~ModelConfig() = default;
+
+  std::string family;  ///< As --model spells it.
+  std::string form;    ///< As --model-form spells it.
+
+  nn::VocabularySettings vocabulary;
+  nn::AttentionSettings attention;
+  nn::MlpSettings mlp;
+  nn::MoeSettings experts;
+  bool is_post_norm = false;
+  bool has_normed_residual = false;
+
+  virtual FieldTable fields();
+
+  /// Adds the layers.
+  virtual void build(nn::ModelBuilder& model) const = 0;
+
+  /// The `model_type` that it is exported as.
+  virtual std::string_view hugging_face_type() const = 0;
+
+  virtual ModelTask task() const { return {}; }
+
+  /// Sets the fields of a new model whose defaults follow from others.
+  virtual void derive_defaults() {}
+
+  /// Refuses fields that contradict each other, in the words of the flags.
+  virtual void check() const;
+
+  /// The blocks in each stack.
+  virtual std::vector<int64_t> depths() const { return {layers}; }
+  virtual void set_depths(const std::vector<int64_t>& stacks) { layers = stacks.front(); }
+
+  /// Those of all stacks, which is what a pipeline splits.
+  int64_t blocks() const;
+
+  /// For reading alone.
+  FieldTable const_fields() const { return const_cast<ModelConfig*>(this)->fields(); }
+
+  nn::TransformerLayerSettings transformer_layer() const;
+
+ private:
+  void add_size_fields(FieldTable& table);
+  void add_position_fields(FieldTable& table);
+  void add_block_fields(FieldTable& table);
+  void add_training_fields(FieldTable& table);
+  void add_expert_fields(FieldTable& table);
+};
+
+using ModelConfigPtr = std::shared_ptr<const ModelConfig>;
+
+}  // namespace megalith

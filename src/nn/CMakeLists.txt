@@ -1,0 +1,1 @@
+megalith_layer(nn megalith_ops)

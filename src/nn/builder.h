@@ -1,0 +1,172 @@
+// How a model is declared. Modules take a Scope, in which they add their parameters, losses and
+// FLOP counts. The builder gives each layer the parameters that were added since the last one.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "nn/model.h"
+#include "ops/attention/rotary.h"
+#include "ops/core/dropout.h"
+
+namespace megalith::nn {
+
+/// What a model is built for, beside its architecture.
+struct ModelSetup {
+  int64_t longest = 0;  ///< It takes positions below this.
+  uint64_t seed = 0;    ///< Of its dropout masks.
+  Share tensor;
+  bool shards_tokens = false;  ///< As in PassSettings.
+  Share experts;
+};
+
+class ModelBuilder;
+
+/// A prefix of parameter names, with the units that those parameters go to.
+class Scope {
+ public:
+  /// Which ranks of the expert-parallel group have a unit.
+  enum class Holder { kAllRanks, kThisRank, kOtherRanks };
+
+  /// The scope of a submodule: `scope / "attention"`, or `scope / "layers" / 3`.
+  Scope operator/(std::string_view name) const;
+  Scope operator/(int64_t index) const { return *this / std::to_string(index); }
+
+  /// For parameters that ZeRO is to shard apart from the rest of their layer.
+  Scope in_new_unit(Holder holder = Holder::kAllRanks) const;
+
+  /// Its parameters are not trained.
+  Scope frozen() const;
+
+  // How FLOPs are counted in it.
+  Scope over(Rows rows) const;
+  Scope counted_as(GemmKind kind) const;
+  Scope uncounted() const;
+
+  ModelBuilder& builder() const { return *builder_; }
+  const ModelSetup& setup() const;
+
+  // Matrices and tables have weight decay, and vectors do not.
+  Parameter* matrix(std::string_view name, Placement placement, double stddev) const;
+  Parameter* table(std::string_view name, Placement placement, double stddev) const;
+  Parameter* vector(std::string_view name, Placement placement, float value) const;
+
+  /// An fp32 vector that starts at zero and is saved with the weights, but has no gradient.
+  Parameter* state(std::string_view name, int64_t size) const;
+
+  /// Whole on every tensor-parallel rank, each of which gets all of the gradient.
+  Placement replicated(Shape shape) const;
+
+  /// Whole on every such rank, each of which gets only its part of the gradient.
+  Placement replicated_with_partial_gradient(Shape shape) const;
+
+  /// For a parameter that works on the residual stream: the second under sequence parallelism.
+  Placement on_stream(Shape shape) const;
+
+  /// Split by rows, with each rank's padded to a multiple.
+  Placement split_rows(Shape shape, int64_t multiple = 1) const;
+
+  /// Random numbers that are the same on every layout.
+  RandomStream random(std::string_view name) const;
+  DropoutSite dropout(double probability) const;
+
+  /// Counts a GEMM with a weight of this global shape.
+  void count_gemm(Shape weight) const;
+  void count_attention(Rows keys, const AttentionMask& mask, double flops_per_pair) const;
+  Rows rows() const { return rows_; }
+
+ private:
+  friend class ModelBuilder;
+
+  /// One for each role, made when its first parameter comes.
+  struct Units {
+    Holder holder = Holder::kAllRanks;
+    std::map<ParameterRole, Unit*> by_role;
+  };
+
+  Scope(ModelBuilder& builder, std::shared_ptr<Units> units)
+      : builder_(&builder), units_(std::move(units)) {}
+
+  Parameter* add(ParameterSpec spec, ParameterRole role) const;
+
+  template <class Member>
+  Scope with(Member Scope::* member, Member value) const {
+    Scope changed = *this;
+    changed.*member = std::move(value);
+    return changed;
+  }
+
+  ModelBuilder* builder_;
+  std::shared_ptr<Units> units_;
+  std::string prefix_;
+  ParameterRole role_ = ParameterRole::kTrained;
+  Rows rows_ = Rows::kTokens;
+  GemmKind gemm_kind_ = GemmKind::kProjection;
+  bool counts_flops_ = true;
+};
+
+class ModelBuilder {
+ public:
+  ModelBuilder(Device& device, ModelSetup setup) : device_(device), setup_(std::move(setup)) {}
+
+  Device& device() const { return device_; }
+
+  /// The root scope of the layer that is being built.
+  Scope scope() { return {*this, units_}; }
+
+  /// Adds the first or the last layer.
+  void add_layer(Layer::Forward forward) { finish_layer({std::move(forward)}); }
+
+  /// Adds a block, which may be recomputed, and before which a pipeline may be cut.
+  void add_block(Layer::Forward forward, std::vector<LayerInput> inputs);
+
+  /// The same for a module from the residual stream to the residual stream.
+  template <class Block>
+  void add_block(Block block, int64_t hidden) {
+    add_block([module = std::move(block)](Context& context, const Batch& batch, const Values& in)
+                  -> Values { return {module(context, batch, in[0])}; },
+              {{.columns = hidden}});
+  }
+
+  /// Lets the last layer use a parameter of the first, as a tied head does.
+  Parameter* share(Parameter* parameter);
+
+  /// The forward pass finds the term as `context.loss(name)`. Several layers may add to one loss.
+  void add_loss(const LossSpec& loss);
+
+  /// Returns where the router's experts are among the context's expert loads.
+  int64_t add_router(int64_t experts);
+
+  int64_t next_attention_id() { return attention_layers_++; }
+
+  /// Layers with equal settings share one table.
+  Tensor rotary_table(const RotarySettings& settings, int64_t head_size);
+
+  Model finish() { return std::move(model_); }
+
+ private:
+  friend class Scope;
+
+  struct RotaryTable {
+    RotarySettings settings;
+    int64_t head_size;
+    Tensor table;
+  };
+
+  void finish_layer(Layer layer);
+
+  Device& device_;
+  ModelSetup setup_;
+  Model model_;
+  std::vector<RotaryTable> rotary_tables_;
+  int64_t attention_layers_ = 0;
+
+  // Of the layer that is being built.
+  std::shared_ptr<Scope::Units> units_ = std::make_shared<Scope::Units>();
+  std::vector<Unit*> used_units_;
+  int64_t new_losses_ = 0;
+};
+
+}  // namespace megalith::nn

@@ -1,0 +1,107 @@
+// The two ends of a language model: from token ids to the residual stream, and from there to the
+// vocabulary. Both are split by vocabulary over the tensor-parallel ranks.
+#pragma once
+
+#include <optional>
+
+#include "nn/norm.h"
+#include "ops/core/embedding.h"
+#include "ops/loss/cross_entropy.h"
+
+namespace megalith::nn {
+
+struct VocabularySettings {
+  int64_t size = 0;                   ///< Without padding.
+  int64_t multiple = 128;             ///< Each rank's rows are padded to this.
+  bool is_tied = true;                ///< Whether the head is the word embedding.
+  std::optional<int64_t> padding_id;  ///< As in EmbeddingTables.
+
+  Placement rows(const Scope& scope, int64_t columns) const {
+    return scope.split_rows({size, columns}, multiple);
+  }
+};
+
+/// `embedding.words`, in a unit of its own, which a tied head shares.
+inline Parameter* word_embeddings(const Scope& root, const VocabularySettings& vocabulary,
+                                  int64_t hidden, double init_std) {
+  return (root / "embedding").in_new_unit().table("words", vocabulary.rows(root, hidden), init_std);
+}
+
+/// Parameters, as far as the model has them: `positions`, `types` and `norm.{gain,bias}`.
+class Embedding {
+ public:
+  struct Extras {
+    int64_t first_position = 0;  ///< As in EmbeddingTables.
+    int64_t token_types = 0;
+    bool has_norm = false;
+  };
+
+  Embedding(const Scope& scope, const StackSettings& stack, const VocabularySettings& vocabulary,
+            Parameter* words, const Extras& extras)
+      : tables_{.words = words,
+                .first_position = extras.first_position,
+                .padding_id = vocabulary.padding_id},
+        dropout_((scope / "output").dropout(stack.hidden_dropout)) {
+    const auto table = [&](std::string_view name, int64_t rows) {
+      return scope.table(name, scope.replicated({rows, stack.hidden}), stack.init_std);
+    };
+    if (stack.positions == Positions::kLearned)
+      tables_.positions = table("positions", extras.first_position + stack.max_positions);
+    if (extras.token_types > 0) tables_.types = table("types", extras.token_types);
+    if (extras.has_norm) norm_ = Norm(scope / "norm", stack);
+  }
+
+  /// The same parameters for a second stack, with dropout masks of its own.
+  Embedding shared_with(const Scope& scope) const {
+    Embedding other = *this;
+    other.dropout_ = (scope / "output").dropout(dropout_.probability);
+    return other;
+  }
+
+  Value operator()(Context& context, const Batch& batch) const {
+    const Value x = norm_(context, embed(context, batch, tables_));
+    return dropout(context, x, dropout_.mask(context, batch));
+  }
+
+ private:
+  EmbeddingTables tables_;
+  Norm norm_;
+  DropoutSite dropout_;
+};
+
+inline constexpr const char* kLmLoss = "lm";
+
+/// The output projection with its loss. Parameters: `weight` unless it is tied, and optionally
+/// `bias`.
+class Head {
+ public:
+  Head(const Scope& scope, const StackSettings& stack, const VocabularySettings& vocabulary,
+       Parameter* words, bool has_bias = false)
+      : weights_{vocabulary.is_tied ? scope.builder().share(words)
+                                    : scope.table("weight", vocabulary.rows(scope, stack.hidden),
+                                                  stack.init_std)} {
+    if (has_bias) weights_.bias = scope.vector("bias", vocabulary.rows(scope, 1).transposed(), 0);
+    scope.over(Rows::kTargets)
+        .counted_as(GemmKind::kHead)
+        .count_gemm({vocabulary.size, stack.hidden});
+    scope.builder().add_loss({kLmLoss});
+  }
+
+  /// Adds to the loss. When generating, it returns the logits of every row instead.
+  Values operator()(Context& context, const Value& x, const Targets& targets) const {
+    if (context.is_generating()) return {vocabulary_logits(context, x.tensor, weights_)};
+    linear_cross_entropy(context, x, weights_, targets, context.loss(kLmLoss));
+    return {};
+  }
+
+  /// The same for a decoder, which generates from its last token alone.
+  Values predict_next(Context& context, const Batch& batch, Value x) const {
+    if (context.is_generating()) x.tensor = x.tensor.row_range(x.tensor.rows() - 1, 1);
+    return (*this)(context, x, {batch.labels});
+  }
+
+ private:
+  LinearWeights weights_;
+};
+
+}  // namespace megalith::nn

@@ -1,0 +1,61 @@
+// A model is an ordered list of layers, with a list of values between each and the next. Pipeline
+// stages, recomputation, prefetching and the order of reductions all work on that list.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "nn/flops.h"
+#include "ops/batch.h"
+#include "tape/context.h"
+
+namespace megalith {
+
+/// A value that one layer hands to the next, as a pipeline stage must know it to receive it.
+struct LayerInput {
+  enum class Kind {
+    kStream,        ///< The residual stream of the batch's tokens.
+    kSourceStream,  ///< That of the encoder's tokens.
+    kTable,         ///< fp32, with `rows` of its own.
+  };
+
+  Kind kind = Kind::kStream;
+  int64_t columns = 0;
+  int64_t rows = 0;
+};
+
+struct Layer {
+  using Forward = std::function<Values(Context&, const Batch&, const Values&)>;
+
+  /// The last layer adds to the context's losses, or returns the logits that generation needs.
+  Forward forward;
+  std::vector<Unit*> units;  ///< Whose parameters it uses.
+  bool is_block = false;     ///< One of the repeated layers between the embedding and the head.
+  std::vector<LayerInput> inputs;  ///< Of a block. Each must get a gradient.
+};
+
+/// One term of the training loss. The logs, the metrics file and the report show it as
+/// `<name>_loss`: its weight times its mean over the global batch.
+struct LossSpec {
+  enum class MeanOver { kTargets, kSamples };
+
+  std::string name;
+  MeanOver mean_over = MeanOver::kTargets;
+  double weight = 1;
+};
+
+/// Every rank declares the whole model, with its own part of each parameter and no memory for any.
+struct Model {
+  std::deque<Unit> units;
+  std::vector<Layer> layers;
+  std::vector<LossSpec> losses;        ///< The last layer's come first.
+  std::vector<int64_t> expert_counts;  ///< Of each layer that has experts.
+  FlopCounter flops;
+
+  /// On all ranks together, without padding or state, and tied parameters once.
+  int64_t parameter_count() const;
+};
+
+}  // namespace megalith

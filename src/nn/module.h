@@ -1,0 +1,55 @@
+// What all modules share: the settings of their stack, and the result type of a residual branch.
+#pragma once
+
+#include <cmath>
+#include <functional>
+#include <utility>
+
+#include "kernels/norm.h"
+#include "nn/builder.h"
+
+namespace megalith::nn {
+
+enum class Positions { kLearned, kRotary, kNone, kRelative };
+
+struct NormSettings {
+  NormKind kind = NormKind::kLayer;
+  double epsilon = 1e-5;
+};
+
+/// What is the same in all layers of a transformer.
+struct StackSettings {
+  int64_t layers = 0;
+  int64_t hidden = 0;
+  Positions positions = Positions::kLearned;
+  int64_t max_positions = 0;
+  NormSettings norm;
+  bool has_biases = true;  ///< In attention and the MLP. LayerNorm always has its own.
+  double hidden_dropout = 0.1;
+  double init_std = 0.02;
+  bool scales_init_by_depth = true;
+
+  /// Of the matrices that write to the residual stream, so that it does not grow with depth.
+  double output_init_std() const {
+    return init_std / (scales_init_by_depth ? std::sqrt(2 * layers) : 1);
+  }
+};
+
+/// The result of attention or an MLP, whose last GEMM has yet to run. In `x + branch` that GEMM
+/// also adds the residual, which saves a pass over memory. Used as a Value, it adds nothing.
+class [[nodiscard]] Branch {
+ public:
+  explicit Branch(std::function<Value(const Value& residual)> finish)
+      : finish_(std::move(finish)) {}
+
+  operator Value() && { return finish_({}); }
+
+  friend Value operator+(const Value& residual, Branch&& branch) {
+    return branch.finish_(residual);
+  }
+
+ private:
+  std::function<Value(const Value&)> finish_;
+};
+
+}  // namespace megalith::nn

@@ -1,0 +1,54 @@
+// LayerNorm and RMSNorm. Parameters: `gain`, and for LayerNorm `bias`.
+#pragma once
+
+#include "nn/module.h"
+#include "ops/core/norm.h"
+
+namespace megalith::nn {
+
+/// The result of a norm that has yet to run. Used as a Value, it is an ordinary one.
+class [[nodiscard]] Normed {
+ public:
+  Normed(Context& context, Value x, const NormWeights& weights)
+      : context_(context), x_(std::move(x)), weights_(weights) {}
+
+  operator Value() && { return run(norm); }
+
+  /// For a result that only one column-parallel layer reads. In FP8 the norm then casts it.
+  Value for_linear() && { return run(norm_for_linear); }
+
+ private:
+  Value run(decltype(norm)& op) { return weights_.weight ? op(context_, x_, weights_) : x_; }
+
+  Context& context_;
+  Value x_;
+  NormWeights weights_;
+};
+
+class Norm {
+ public:
+  /// The identity, for a norm that a model may not have.
+  Norm() = default;
+
+  /// Over the residual stream.
+  Norm(const Scope& scope, const StackSettings& stack)
+      : Norm(scope, stack.norm, scope.on_stream({1, stack.hidden})) {}
+
+  Norm(const Scope& scope, const NormSettings& settings, const Placement& placement)
+      : weights_{settings.kind, static_cast<float>(settings.epsilon),
+                 scope.vector("gain", placement, 1),
+                 settings.kind == NormKind::kLayer ? scope.vector("bias", placement, 0) : nullptr} {
+  }
+
+  Normed operator()(Context& context, const Value& x) const { return {context, x, weights_}; }
+
+  /// Normalises each head in some columns of x separately. Works in place if `x` is moved in.
+  Value each_head(Context& context, Value x, const Extent& columns) const {
+    return weights_.weight ? norm_heads(context, std::move(x), columns, weights_) : std::move(x);
+  }
+
+ private:
+  NormWeights weights_;
+};
+
+}  // namespace megalith::nn

@@ -1,0 +1,113 @@
+#include "ops/attention/attention.h"
+
+#include "kernels/copy.h"
+#include "ops/core/reshape.h"
+#include "ops/parallel/ulysses.h"
+
+namespace megalith {
+namespace {
+
+struct Qkv {
+  Tensor q;
+  Tensor k;
+  Tensor v;
+
+  /// Takes views of whichever of the three a tensor holds.
+  void take_from(const Tensor& fused, Projection holds, const Heads& heads) {
+    int64_t end = 0;
+    const auto next = [&](int64_t width) {
+      return fused.column_range((end += width) - width, width);
+    };
+    if (holds.queries) q = next(heads.query_width());
+    if (holds.keys) k = next(heads.key_width());
+    if (holds.values) v = next(heads.key_width());
+  }
+};
+
+AttentionOperands operands_of(Context& context, const Batch& batch, const AttentionSite& site,
+                              const std::vector<AttentionInput>& inputs) {
+  Qkv parts;
+  for (const auto& [value, holds] : inputs) parts.take_from(value.tensor, holds, site.heads);
+  DropoutMask dropout = site.dropout.mask(context, batch);
+  dropout.origins = batch.origins;
+  dropout.first_head = site.first_head;
+  return {.q = parts.q,
+          .k = parts.k,
+          .v = parts.v,
+          .head_size = site.heads.size,
+          .mask = site.mask,
+          .scale = site.scale,
+          .query_segments = batch.segments,
+          .key_segments = site.is_cross && batch.source ? batch.source->segments : batch.segments,
+          .dropout = dropout,
+          .out = context.device.empty_like(parts.q),
+          .lse = context.device.empty(DType::kF32, {parts.q.rows(), site.heads.queries})};
+}
+
+/// Where the gradient of some heads' bias is added. The other heads get none here.
+Destination gradient_of_heads(Device& device, const Value& bias, const Extent& heads) {
+  if (!bias.tensor) return {};
+  const Tensor all = zero_unless_adding(device, bias.slot->destination(device, bias.tensor));
+  return {all.column_range(heads.first, heads.count), Write::kAdd};
+}
+
+/// Over all the tokens of the batch, for the site's heads. Those have `bias_heads` in the bias.
+Value attend(Context& context, const Batch& batch, const AttentionSite& site,
+             const std::vector<AttentionInput>& inputs, const Value& bias, Extent bias_heads) {
+  Device& device = context.device;
+  AttentionOperands operands = operands_of(context, batch, site, inputs);
+  if (bias.tensor)
+    operands.relative_bias = bias.tensor.column_range(bias_heads.first, bias_heads.count);
+  batch.attention->forward(device, site, operands);
+
+  const Value out{operands.out};
+  context.tape.record(out, [&device, inputs, bias, bias_heads, operands, heads = site.heads,
+                            strategy = batch.attention](const Tensor& gradient) {
+    std::vector<Tensor> gradients;
+    Qkv parts;
+    for (const auto& [value, holds] : inputs)
+      parts.take_from(gradients.emplace_back(device.empty_like(value.tensor)), holds, heads);
+    strategy->backward(device, {operands, gradient, std::move(parts.q), std::move(parts.k),
+                                std::move(parts.v), gradient_of_heads(device, bias, bias_heads)});
+    for (size_t i = 0; i < inputs.size(); ++i)
+      inputs[i].value.slot->give(device, std::move(gradients[i]));
+  });
+  return out;
+}
+
+/// Pads each head with zeros, or cuts it.
+Value resize_heads(Context& context, const Value& x, int64_t from, int64_t to) {
+  if (from == to) return x;
+  const int64_t heads = x.tensor.size() / from;
+  Value by_head = reshape(context, x, {heads, from});
+  if (to < from) {
+    by_head = slice(context, by_head, {0, 0, {heads, to}});
+  } else {
+    const Tensor zeros = flat_zeros(context.device, x.tensor.type(), heads * (to - from));
+    by_head = concat(context, {by_head, {zeros.view({heads, to - from})}});
+  }
+  return reshape(context, by_head, {x.tensor.rows(), x.tensor.columns() / from * to});
+}
+
+}  // namespace
+
+Value attention(Context& context, const Batch& batch, const AttentionSite& site,
+                std::vector<AttentionInput> inputs, const Value& bias) {
+  for (auto& [value, holds] : inputs) value = scatter_heads(context, value, site.heads, holds);
+  const HeadShard shard(site.heads, context.mesh.sequence.share());
+  AttentionSite own = site;
+  own.heads = shard.heads;
+  own.first_head += shard.first_query;
+  return gather_heads(
+      context, attend(context, batch, own, inputs, bias, {shard.first_query, own.heads.queries}));
+}
+
+Value attention(Context& context, const Batch& batch, const AttentionSite& site, const Value& q,
+                const Value& k, const Value& v) {
+  const int64_t value_size = v.tensor.columns() / site.heads.key_values;
+  const Value padded = resize_heads(context, v, value_size, site.heads.size);
+  const Value out = attention(context, batch, site, {{q, kQ}, {k, kK}, {padded, kV}});
+  return resize_heads(context, out, site.heads.size, value_size);
+}
+
+}  // namespace megalith

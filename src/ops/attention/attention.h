@@ -1,0 +1,51 @@
+// Scaled dot-product attention among the tokens of a batch, or from them to an encoder's.
+#pragma once
+
+#include <vector>
+
+#include "ops/attention/heads.h"
+#include "ops/core/dropout.h"
+
+namespace megalith {
+
+/// One attention layer of a model.
+struct AttentionSite {
+  Heads heads;             ///< Those of this tensor-parallel rank.
+  int64_t first_head = 0;  ///< The number of the first of them in the whole model.
+  DropoutSite dropout;
+  int64_t id = 0;  ///< Unique in the model.
+  AttentionMask mask;
+  float scale = 1;        ///< The factor on q · k.
+  bool is_cross = false;  ///< The keys and values have a row for each token of the batch's source.
+};
+
+/// How a batch's queries meet keys and values. By default the batch has them all, and one kernel
+/// runs. The KV cache and FPDT also bring in those of earlier batches.
+class AttentionStrategy {
+ public:
+  virtual ~AttentionStrategy() = default;
+
+  /// Fills `operands.out` and `operands.lse`, or replaces them.
+  virtual void forward(Device& device, const AttentionSite& /*site*/, AttentionOperands& operands) {
+    launch(device, Attention{operands});
+  }
+
+  virtual void backward(Device& device, const AttentionBackward& kernel) { launch(device, kernel); }
+};
+
+struct AttentionInput {
+  Value value;
+  Projection holds;
+};
+
+/// The inputs together hold the queries, keys and values once each, fused in any way. `bias` is
+/// that of relative_bias(), or has no tensor.
+Value attention(Context& context, const Batch& batch, const AttentionSite& site,
+                std::vector<AttentionInput> inputs, const Value& bias = {});
+
+/// With separate inputs, where the values' heads may be narrower than the site's, as in multi-head
+/// latent attention.
+Value attention(Context& context, const Batch& batch, const AttentionSite& site, const Value& q,
+                const Value& k, const Value& v);
+
+}  // namespace megalith

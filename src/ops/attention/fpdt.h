@@ -1,0 +1,77 @@
+// Causal attention over a micro-batch that passes through a block one chunk at a time (FPDT).
+//
+// A chunk attends to itself, and then to each earlier chunk into which its first segment reaches
+// back; the results are merged in fp32 by their log-sum-exps. Given both merged results, the
+// backward pass of each such pair gives its exact part of the gradients. So the device needs only
+// the chunk at hand, one earlier chunk, and the next on its way.
+#pragma once
+
+#include <vector>
+
+#include "ops/attention/attention.h"
+#include "ops/attention/chunked_batch.h"
+#include "tape/offloaded_tensor.h"
+
+namespace megalith {
+
+/// What one block's attention keeps of the chunks of one micro-batch.
+class ChunkHistory {
+ public:
+  /// With a `host`, all that it keeps waits there.
+  ChunkHistory(Device& device, HostLink* host, bool expects_backward)
+      : device_(device), host_(host), expects_backward_(expects_backward) {}
+
+  /// For the chunks first to last. `own` is the chunk's attention to itself, and gets the results
+  /// of the whole. When a chunk is run again, those of its first run take their place.
+  void attend(const ChunkPlace& place, AttentionOperands& own);
+
+  /// For the chunks last to first, so that those of the keys and values are complete. Writes the
+  /// gradients, and forgets the chunk.
+  void attend_backward(const ChunkPlace& place, const AttentionBackward& own);
+
+  /// As OffloadedTensor::settle().
+  void settle();
+
+ private:
+  struct Entry {
+    OffloadedTensor keys_values;
+    OffloadedTensor out;
+    OffloadedTensor lse;
+    OffloadedTensor gradient;  // Of the keys and values, in fp32, from the later chunks so far.
+  };
+
+  void prefetch_keys(int64_t index);
+  void merge_earlier(const ChunkPlace& place, const AttentionOperands& own);
+  void add_earlier_gradients(const ChunkPlace& place, const AttentionBackward& own);
+
+  /// Calls `body(entry, its rows that are seen, the pair's operands)`, for the nearest first.
+  template <class Body>
+  void for_earlier(const ChunkPlace& place, const AttentionOperands& own, const Body& body);
+
+  Device& device_;
+  HostLink* host_;
+  bool expects_backward_;
+  std::vector<Entry> entries_;
+};
+
+/// The attention of one chunk.
+class ChunkAttention final : public AttentionStrategy {
+ public:
+  ChunkAttention(std::shared_ptr<ChunkHistory> history, const ChunkPlace& place)
+      : history_(std::move(history)), place_(place) {}
+
+  void forward(Device& /*device*/, const AttentionSite& /*site*/,
+               AttentionOperands& operands) override {
+    history_->attend(place_, operands);
+  }
+
+  void backward(Device& /*device*/, const AttentionBackward& kernel) override {
+    history_->attend_backward(place_, kernel);
+  }
+
+ private:
+  std::shared_ptr<ChunkHistory> history_;
+  ChunkPlace place_;
+};
+
+}  // namespace megalith

@@ -1,0 +1,85 @@
+#include "ops/attention/rotary.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/dtype.h"
+#include "kernels/rotary.h"
+
+namespace megalith {
+namespace {
+
+double scaled(double frequency, const RotaryScaling& scaling) {
+  if (!scaling.factor) return frequency;
+  const double periods =
+      static_cast<double>(scaling.original_positions) * frequency / (2 * std::numbers::pi);
+  const double kept = std::clamp((periods - scaling.low_frequency_factor) /
+                                     (scaling.high_frequency_factor - scaling.low_frequency_factor),
+                                 0.0, 1.0);
+  return std::lerp(frequency / *scaling.factor, frequency, kept);
+}
+
+float rounded_to(DType type, double value) {
+  const auto number = static_cast<float>(value);
+  return type == DType::kBF16 ? from_bf16(to_bf16(number)) : from_f16(to_f16(number));
+}
+
+double rotary_angle(RotaryAngles angles, double position, double frequency) {
+  using enum RotaryAngles;
+  if (angles == kExact) return position * frequency;
+  if (angles == kCosine) return std::cos(position * frequency);
+  const DType type = angles == kBF16 || angles == kRoundedBF16 ? DType::kBF16 : DType::kF16;
+  if (angles == kBF16 || angles == kFP16) {
+    return rounded_to(type, rounded_to(type, position) * rounded_to(type, frequency));
+  }
+  return rounded_to(type, position * static_cast<float>(frequency));
+}
+
+}  // namespace
+
+int64_t RotarySettings::pairs(int64_t head_size) const {
+  return static_cast<int64_t>(static_cast<double>(head_size) * fraction) / 2;
+}
+
+Tensor rotary_table(Device& device, const RotarySettings& settings, int64_t head_size,
+                    int64_t positions) {
+  const int64_t pairs = settings.pairs(head_size);
+  if (pairs == 0) return {};
+  Tensor table = device.empty(DType::kF32, {positions, 2 * pairs});
+  if (device.as_dry() != nullptr) return table;  // The sines would take longer than a whole plan.
+  std::vector<float> values(positions * 2 * pairs);
+  for (int64_t j = 0; j < pairs; ++j) {
+    double frequency =
+        std::pow(settings.base, -static_cast<double>(j) / static_cast<double>(pairs));
+    frequency = scaled(frequency, settings.scaling);
+    for (int64_t position = 0; position < positions; ++position) {
+      const double angle = rotary_angle(settings.angles, static_cast<double>(position), frequency);
+      values[position * 2 * pairs + j] = static_cast<float>(std::cos(angle));
+      values[position * 2 * pairs + pairs + j] = static_cast<float>(std::sin(angle));
+    }
+  }
+  device.upload(values.data(), table);
+  return table;
+}
+
+Value rotary(Context& context, const Batch& batch, Value x, int64_t columns, int64_t head_size,
+             const Tensor& table) {
+  Device& device = context.device;
+  const auto rotate = [=, &device, positions = batch.positions](Tensor all, bool inverse) {
+    all = own(device, std::move(all));
+    launch(device, ApplyRope{.x = all.column_range(0, columns),
+                             .head_size = head_size,
+                             .positions = positions,
+                             .table = table,
+                             .inverse = inverse});
+    return all;
+  };
+  Value out{rotate(std::move(x.tensor), false)};
+  context.tape.record(out, [&device, rotate, slot = x.slot](Tensor gradient) {
+    slot->give(device, rotate(std::move(gradient), true));
+  });
+  return out;
+}
+
+}  // namespace megalith

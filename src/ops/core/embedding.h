@@ -1,0 +1,24 @@
+// Token ids to vectors in the residual stream.
+#pragma once
+
+#include <optional>
+
+#include "ops/batch.h"
+#include "tape/context.h"
+
+namespace megalith {
+
+struct EmbeddingTables {
+  Parameter* words = nullptr;      ///< [vocabulary, hidden], split by rows along the tensor axis.
+  Parameter* positions = nullptr;  ///< Optional [positions, hidden], whole on every rank.
+  Parameter* types = nullptr;      ///< Optional [token types, hidden], likewise.
+  int64_t first_position = 0;      ///< The row of position 0; BART never uses the first two.
+  std::optional<int64_t> padding_id;  ///< Looking it up gives no gradient, as in PyTorch.
+};
+
+Value embed(Context& context, const Batch& batch, const EmbeddingTables& tables);
+
+/// The ids whose rows this rank has in a table. Any padding comes after them.
+Extent ids_of(const Parameter& table);
+
+}  // namespace megalith

@@ -1,0 +1,115 @@
+#include "ops/core/gemms.h"
+
+#include <utility>
+
+#include "kernels/gemm.h"
+#include "kernels/sum.h"
+
+namespace megalith {
+namespace {
+
+constexpr DType kForwardType = DType::kE4M3;
+constexpr DType kGradientType = DType::kE5M2;
+
+Fp8Matrix in_fp8(Device& device, const GemmOperand& x, DType type, Fp8Matrix::Copies copies) {
+  const Tensor* plain = std::get_if<Tensor>(&x);
+  if (plain == nullptr) return std::get<Fp8Matrix>(x);
+  const ToFp8 cast{*plain, Fp8Matrix::empty(device, type, plain->shape(), copies)};
+  launch(device, cast);
+  return cast.out;
+}
+
+/// A row for each of x's.
+Tensor empty_result(Device& device, const GemmOperand& x, const Tensor& weight, int64_t columns) {
+  const Tensor* plain = std::get_if<Tensor>(&x);
+  const int64_t rows = (plain != nullptr ? *plain : std::get<Fp8Matrix>(x).values).rows();
+  return device.empty(weight.type(), {rows, columns});
+}
+
+void plain_weight_gradients(Device& device, const Tensor& gradient, const Tensor& x,
+                            const LinearWeights& weights) {
+  if (const Destination sum = weights.weight->gradient(); sum.tensor)
+    launch(device, Gemm{.a = gradient, .transpose_a = true, .b = x, .c = sum});
+  if (const Destination sum = gradient_of(weights.bias); sum.tensor)
+    launch(device, SumColumns{.x = gradient, .sums = sum});
+}
+
+void fp8_weight_gradients(Device& device, const GemmOperand& gradient, const GemmOperand& x,
+                          const LinearWeights& weights) {
+  const Fp8Matrix a = in_fp8(device, gradient, kGradientType, Fp8Matrix::kTransposed);
+  if (const Destination sum = weights.weight->gradient(); sum.tensor) {
+    const Fp8Matrix b = in_fp8(device, x, kForwardType, Fp8Matrix::kTransposed);
+    const Gemm gemm{.a = a.transposed, .b = b.transposed, .transpose_b = true, .c = sum};
+    launch(device, Fp8Gemm{gemm, a.scale, b.scale});
+  }
+  if (const Destination sum = gradient_of(weights.bias); sum.tensor)
+    launch(device, SumFp8Columns{.x = a, .sums = sum});
+}
+
+}  // namespace
+
+Fp8Matrix empty_fp8_input(Context& context, Shape shape) {
+  return Fp8Matrix::empty(context.device, kForwardType, shape,
+                          context.tape.records() ? Fp8Matrix::kBoth : Fp8Matrix::kValues);
+}
+
+Fp8Matrix empty_fp8_gradient(Context& context, Shape shape) {
+  return Fp8Matrix::empty(context.device, kGradientType, shape, Fp8Matrix::kBoth);
+}
+
+GemmOperand gradient_operand(Context& context, const Tensor& gradient,
+                             const LinearWeights& weights) {
+  if (!weights.is_fp8(context)) return gradient;
+  return in_fp8(context.device, gradient, kGradientType, Fp8Matrix::kBoth);
+}
+
+Tensor project(Context& context, const GemmOperand& x, const LinearWeights& weights,
+               Epilogue epilogue) {
+  Device& device = context.device;
+  const Tensor weight = weights.weight->value();
+  if (!epilogue.out) epilogue.out = empty_result(device, x, weight, weight.rows());
+  const auto gemm = [&](const Tensor& a, const Tensor& b) {
+    return Gemm{a, false, b, true, {epilogue.out}, epilogue.bias, epilogue.residual};
+  };
+  if (weights.is_fp8(context)) {
+    const Fp8Matrix a = in_fp8(device, x, kForwardType, Fp8Matrix::kValues);
+    const Fp8Matrix& b = weights.weight->unit().fp8_weights.of(device, weight, Fp8Matrix::kValues);
+    launch(device, Fp8Gemm{gemm(a.values, b.values), a.scale, b.scale});
+  } else {
+    launch(device, gemm(std::get<Tensor>(x), weight));
+  }
+  return epilogue.out;
+}
+
+Tensor input_gradient(Context& context, const GemmOperand& gradient, const LinearWeights& weights,
+                      Tensor out) {
+  Device& device = context.device;
+  const Tensor weight = weights.weight->value();
+  if (!out) out = empty_result(device, gradient, weight, weight.columns());
+  if (weights.is_fp8(context)) {
+    const Fp8Matrix a = in_fp8(device, gradient, kGradientType, Fp8Matrix::kValues);
+    const Fp8Matrix& b =
+        weights.weight->unit().fp8_weights.of(device, weight, Fp8Matrix::kTransposed);
+    const Gemm gemm{.a = a.values, .b = b.transposed, .transpose_b = true, .c = {out}};
+    launch(device, Fp8Gemm{gemm, a.scale, b.scale});
+  } else {
+    launch(device, Gemm{.a = std::get<Tensor>(gradient), .b = weight, .c = {out}});
+  }
+  return out;
+}
+
+Destination take_bias_gradient(Context& context, LinearWeights& weights) {
+  if (weights.is_fp8(context) || context.tape.defers()) return {};
+  return gradient_of(std::exchange(weights.bias, nullptr));
+}
+
+void weight_gradients(Context& context, const GemmOperand& gradient, const GemmOperand& x,
+                      const LinearWeights& weights) {
+  context.tape.run_or_defer([&context, gradient, x, weights] {
+    if (weights.is_fp8(context)) return fp8_weight_gradients(context.device, gradient, x, weights);
+    plain_weight_gradients(context.device, std::get<Tensor>(gradient), std::get<Tensor>(x),
+                           weights);
+  });
+}
+
+}  // namespace megalith

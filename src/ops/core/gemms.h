@@ -1,0 +1,54 @@
+// The three GEMMs of a linear layer on one rank, in the compute type or in FP8.
+//
+// In FP8, activations and weights are E4M3 and gradients E5M2. A weight's unit keeps its copies.
+#pragma once
+
+#include <variant>
+
+#include "tape/context.h"
+
+namespace megalith {
+
+struct LinearWeights {
+  Parameter* weight = nullptr;  ///< [outputs, inputs]
+  Parameter* bias = nullptr;    ///< Optional [1, outputs].
+  bool allows_fp8 = false;
+
+  bool is_fp8(const Context& context) const { return allows_fp8 && context.fp8; }
+};
+
+/// A layer's input or its result's gradient. A GEMM in FP8 casts one that is not cast already.
+using GemmOperand = std::variant<Tensor, Fp8Matrix>;
+
+/// Room for an input in FP8, with a transposed copy if the tape will want one.
+Fp8Matrix empty_fp8_input(Context& context, Shape shape);
+Fp8Matrix empty_fp8_gradient(Context& context, Shape shape);
+
+/// For both GEMMs of the backward pass, so that it is cast only once.
+GemmOperand gradient_operand(Context& context, const Tensor& gradient,
+                             const LinearWeights& weights);
+
+/// What a GEMM adds to its result, and where it writes. All are optional.
+struct Epilogue {
+  Tensor bias;
+  Tensor residual;
+  Tensor out;  ///< Otherwise a new tensor.
+};
+
+/// x · transpose(weight) + bias + residual
+Tensor project(Context& context, const GemmOperand& x, const LinearWeights& weights,
+               Epilogue epilogue);
+
+Tensor input_gradient(Context& context, const GemmOperand& gradient, const LinearWeights& weights,
+                      Tensor out = {});
+
+/// For the kernel that writes the gradient of a layer's result, which can sum it for the bias on
+/// the way. `weights` is then left without its bias, so that weight_gradients() does not sum it
+/// again. There is no destination in FP8, or if the tape defers the weights' gradients.
+Destination take_bias_gradient(Context& context, LinearWeights& weights);
+
+/// Of those parameters that are trained. The tape may defer them.
+void weight_gradients(Context& context, const GemmOperand& gradient, const GemmOperand& x,
+                      const LinearWeights& weights);
+
+}  // namespace megalith

@@ -1,0 +1,106 @@
+#include "ops/core/norm.h"
+
+#include "kernels/copy.h"
+#include "ops/core/gemms.h"
+
+namespace megalith {
+namespace {
+
+/// With new statistics.
+Norm norm_kernel(Device& device, const Tensor& x, const NormWeights& weights, const Tensor& out) {
+  return {.kind = weights.kind,
+          .epsilon = weights.epsilon,
+          .x = x,
+          .weight = weights.weight->value(),
+          .bias = value_of(weights.bias),
+          .out = out,
+          .statistics = device.empty(DType::kF32, {x.rows(), 2})};
+}
+
+/// Returns the statistics.
+Tensor normalise(Device& device, const Tensor& x, const NormWeights& weights, const Tensor& out) {
+  const Norm kernel = norm_kernel(device, x, weights, out);
+  launch(device, kernel);
+  return kernel.statistics;
+}
+
+void normalise_backward(Device& device, const Tensor& x, const NormWeights& weights,
+                        const Tensor& statistics, const Tensor& gradient,
+                        const Destination& x_gradient) {
+  // The kernel always sums the weight's gradient. That of a frozen weight is thrown away.
+  Destination weight_gradient = weights.weight->gradient();
+  if (!weight_gradient.tensor) weight_gradient = {device.empty(DType::kF32, {1, x.columns()})};
+  launch(device, NormBackward{.kind = weights.kind,
+                              .x = x,
+                              .weight = weights.weight->value(),
+                              .statistics = statistics,
+                              .out_gradient = gradient,
+                              .x_gradient = x_gradient,
+                              .weight_gradient = weight_gradient,
+                              .bias_gradient = gradient_of(weights.bias)});
+}
+
+void record_norm(Context& context, const Value& x, const NormWeights& weights,
+                 const Tensor& statistics, const Value& out) {
+  Device& device = context.device;
+  context.tape.record(out, [&device, x, weights, statistics](const Tensor& gradient) {
+    normalise_backward(device, x.tensor, weights, statistics, gradient,
+                       x.slot->destination(device, x.tensor));
+  });
+}
+
+/// Some columns of a tensor, copied to and from a tensor with a row for each head.
+struct HeadRows {
+  Extent columns;
+  int64_t size;
+
+  Tensor take(Device& device, const Tensor& from) const {
+    const Tensor part = device.empty(from.type(), {from.rows(), columns.count});
+    launch(device, Copy{.from = from.column_range(columns.first, columns.count), .to = {part}});
+    return part.view({part.size() / size, size});
+  }
+
+  void put(Device& device, const Tensor& rows, const Tensor& to) const {
+    launch(device, Copy{.from = rows.view({to.rows(), columns.count}),
+                        .to = {to.column_range(columns.first, columns.count)}});
+  }
+};
+
+}  // namespace
+
+Value norm(Context& context, const Value& x, const NormWeights& weights) {
+  Value out{context.device.empty_like(x.tensor)};
+  record_norm(context, x, weights, normalise(context.device, x.tensor, weights, out.tensor), out);
+  return out;
+}
+
+Value norm_for_linear(Context& context, const Value& x, const NormWeights& weights) {
+  if (!context.fp8 || context.shards_tokens) return norm(context, x, weights);
+  Value out{.cast = empty_fp8_input(context, x.tensor.shape())};
+  const NormToFp8 kernel{norm_kernel(context.device, x.tensor, weights, {}), out.cast};
+  launch(context.device, kernel);
+  record_norm(context, x, weights, kernel.norm.statistics, out);
+  return out;
+}
+
+Value norm_heads(Context& context, Value x, const Extent& columns, const NormWeights& weights) {
+  Device& device = context.device;
+  const HeadRows heads{columns, weights.weight->spec().placement.local.columns};
+  Value out{own(device, std::move(x.tensor))};
+  const Tensor rows = heads.take(device, out.tensor);
+  const Tensor normed = device.empty_like(rows);
+  const Tensor statistics = normalise(device, rows, weights, normed);
+  heads.put(device, normed, out.tensor);
+  context.tape.record(out,
+                      [&device, slot = x.slot, heads, rows, weights, statistics](Tensor gradient) {
+                        gradient = own(device, std::move(gradient));
+                        const Tensor rows_gradient = device.empty_like(rows);
+                        normalise_backward(device, rows, weights, statistics,
+                                           heads.take(device, gradient), {rows_gradient});
+                        heads.put(device, rows_gradient, gradient);
+                        slot->give(device, std::move(gradient));
+                      });
+  return out;
+}
+
+}  // namespace megalith

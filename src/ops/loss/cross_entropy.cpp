@@ -1,0 +1,121 @@
+#include "ops/loss/cross_entropy.h"
+
+#include <algorithm>
+
+#include "base/integers.h"
+#include "kernels/copy.h"
+#include "kernels/cross_entropy.h"
+#include "kernels/gemm.h"
+#include "kernels/sum.h"
+#include "ops/core/embedding.h"
+#include "ops/parallel/tensor_parallel.h"
+
+namespace megalith {
+namespace {
+
+/// Every chunk reads the whole weight and adds to its whole gradient, so it must be long. On the
+/// CPU it should also stay in the last cache if it can. All ranks of the tensor axis get one
+/// answer.
+int64_t chunk_tokens(const Context& context, int64_t tokens, const Parameter& weight) {
+  const int64_t classes =
+      divide_up(weight.spec().placement.global.rows, context.mesh.tensor.size());
+  const int64_t elements = context.device.kind() == DeviceKind::kCpu ? 4 << 20 : 512 << 20;
+  const int64_t most = std::max<int64_t>(1024, elements / classes);
+  return round_up(divide_up(tokens, divide_up(tokens, most)), 64);
+}
+
+/// What the softmax needs to know of the logits on all ranks; nothing if there is only one.
+Tensor gather_summaries(Context& context, const Tensor& logits, const Extent& ids,
+                        const Tensor& labels) {
+  Group& ranks = context.mesh.tensor;
+  if (ranks.size() == 1) return {};
+  const int64_t tokens = logits.rows();
+  const Tensor all =
+      context.device.empty(DType::kF32, {ranks.size() * tokens, SummariseLogits::kColumns});
+  const Tensor own = all.row_range(ranks.rank() * tokens, tokens);
+  launch(context.device, SummariseLogits{.logits = logits,
+                                         .classes = ids.count,
+                                         .first_class = ids.first,
+                                         .labels = labels,
+                                         .summary = own});
+  return ranks.all_gather(own, all).wait();
+}
+
+}  // namespace
+
+void linear_cross_entropy(Context& context, const Value& x, const LinearWeights& head,
+                          const Targets& targets, const LossTerm& term) {
+  Device& device = context.device;
+  const Tensor weight = head.weight->value();
+  const Tensor bias = value_of(head.bias);
+  const Extent ids = ids_of(*head.weight);
+  const Tensor all_of_x = gather_tokens(context, x.tensor).wait();
+  const int64_t tokens = all_of_x.rows();
+  const int64_t chunk = chunk_tokens(context, tokens, *head.weight);
+  const Tensor losses = device.empty(DType::kF32, {tokens, 1});
+  const Tensor x_gradient = context.is_training() ? device.empty_like(all_of_x) : Tensor();
+  for (int64_t first = 0; first < tokens; first += chunk) {
+    const int64_t count = std::min(chunk, tokens - first);
+    const Tensor hidden = all_of_x.row_range(first, count);
+    const Tensor labels = targets.labels.row_range(first, count);
+    const auto part_of = [&](const Tensor& all) { return all ? all.row_range(first, count) : all; };
+    const Tensor logits = device.empty(weight.type(), {count, weight.rows()});
+    launch(device,
+           Gemm{.a = hidden, .b = weight, .transpose_b = true, .c = {logits}, .bias = bias});
+    launch(device, CrossEntropy{.logits = logits,
+                                .classes = ids.count,
+                                .labels = labels,
+                                .weight = term.weight,
+                                .losses = losses.row_range(first, count),
+                                .first_class = ids.first,
+                                .summaries = gather_summaries(context, logits, ids, labels),
+                                .token_weights = part_of(targets.weights),
+                                .log_probabilities = part_of(targets.log_probabilities)});
+    if (!x_gradient) continue;
+    launch(device, Gemm{.a = logits, .b = weight, .c = {x_gradient.row_range(first, count)}});
+    if (const Destination sum = head.weight->gradient(); sum.tensor)
+      launch(device, Gemm{.a = logits, .transpose_a = true, .b = hidden, .c = sum});
+    if (const Destination sum = gradient_of(head.bias); sum.tensor)
+      launch(device, SumColumns{.x = logits, .sums = sum});
+  }
+  if (on_first_rank(context, losses)) launch(device, SumAll{.x = losses, .total = term.sum});
+  context.tape.record([&context, slot = x.slot, x_gradient] {
+    slot->give(context.device, reduce_tokens(context, x_gradient).wait());
+  });
+}
+
+Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head) {
+  Device& device = context.device;
+  const int64_t vocabulary = ids_of(*head.weight).count;
+  Tensor bias;
+  if (head.bias != nullptr) {
+    bias = device.empty(DType::kF32, {1, vocabulary});
+    launch(device, Copy{.from = head.bias->value().column_range(0, vocabulary), .to = {bias}});
+  }
+  Value logits{device.empty(DType::kF32, {x.rows(), vocabulary})};
+  launch(device, Gemm{.a = x,
+                      .b = head.weight->value().row_range(0, vocabulary),
+                      .transpose_b = true,
+                      .c = {logits.tensor},
+                      .bias = bias});
+  return logits;
+}
+
+void cross_entropy(Context& context, const Value& logits, const Tensor& labels,
+                   const LossTerm& term) {
+  Device& device = context.device;
+  const auto [rows, classes] = logits.tensor.shape();
+  const int64_t first = context.shards_tokens ? context.mesh.tensor.rank() * rows : 0;
+  const Tensor gradient = own(device, logits.tensor);
+  const Tensor losses = device.empty(DType::kF32, {rows, 1});
+  launch(device, CrossEntropy{.logits = gradient,
+                              .classes = classes,
+                              .labels = labels.row_range(first, rows),
+                              .weight = term.weight,
+                              .losses = losses});
+  if (context.shards_tokens || on_first_rank(context, losses))
+    launch(device, SumAll{.x = losses, .total = term.sum});
+  context.tape.record([&device, slot = logits.slot, gradient] { slot->give(device, gradient); });
+}
+
+}  // namespace megalith

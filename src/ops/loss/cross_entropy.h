@@ -1,0 +1,28 @@
+// Cross-entropy losses, and the output projection onto the vocabulary.
+#pragma once
+
+#include "ops/core/linear.h"
+
+namespace megalith {
+
+/// What a loss is asked for. Each tensor has a row for every token of the tensor-parallel group.
+struct Targets {
+  Tensor labels;             ///< int64; kNoLabel where a token has no target.
+  Tensor weights;            ///< Optional fp32: the factor on each token's loss and gradient.
+  Tensor log_probabilities;  ///< Optional fp32 output: that of each label, or 0 without one.
+};
+
+/// Adds the cross-entropy of head(x) to `term`. The head is split by vocabulary like a word
+/// embedding, and its padding takes no part. The GEMM, the loss and their gradients run on a chunk
+/// of tokens at a time, so the logits of a whole batch never exist.
+void linear_cross_entropy(Context& context, const Value& x, const LinearWeights& head,
+                          const Targets& targets, const LossTerm& term);
+
+/// Over a few classes, which every rank has whole. The labels are as select.h gives them.
+void cross_entropy(Context& context, const Value& logits, const Tensor& labels,
+                   const LossTerm& term);
+
+/// fp32 [rows of x, vocabulary], in one process and with no gradient.
+Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head);
+
+}  // namespace megalith

@@ -1,0 +1,82 @@
+#include "ops/loss/select.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/embed.h"
+
+namespace megalith {
+namespace {
+
+constexpr int64_t kNoRow = -1;
+
+struct Pick {
+  int64_t token;
+  int64_t label;
+};
+
+/// Row i is x's row rows[i], or zeros.
+Tensor rows_of(Device& device, const Tensor& x, const Tensor& rows) {
+  Tensor out = device.empty(x.type(), {rows.rows(), x.columns()});
+  launch(device, Embed{.ids = rows, .table = x, .out = out});
+  return out;
+}
+
+/// For each rank that shares the stream, the picks in its part, whose tokens count from its start.
+std::vector<std::vector<Pick>> picks_by_rank(const std::vector<Pick>& picks, const Extent& stream,
+                                             Share share) {
+  std::vector<std::vector<Pick>> parts(share.parts);
+  const int64_t first = stream.first - share.index * stream.count;
+  for (const auto& [token, label] : picks) {
+    if (const int64_t place = token - first; place >= 0 && place < share.parts * stream.count)
+      parts[place / stream.count].push_back({place % stream.count, label});
+  }
+  return parts;
+}
+
+Selected select(Context& context, const Batch& batch, const Value& x,
+                const std::vector<Pick>& picks) {
+  const Share share = context.shards_tokens ? context.mesh.tensor.share() : Share();
+  const std::vector<std::vector<Pick>> parts = picks_by_rank(picks, batch.stream, share);
+  size_t count = 1;
+  for (const std::vector<Pick>& part : parts) count = std::max(count, part.size());
+  std::vector<int64_t> labels;
+  for (const std::vector<Pick>& part : parts) {
+    for (size_t i = 0; i < count; ++i) labels.push_back(i < part.size() ? part[i].label : kNoLabel);
+  }
+  std::vector<int64_t> rows(count, kNoRow);
+  std::vector<int64_t> inverse(batch.stream.count, kNoRow);
+  for (int64_t i = 0; const Pick& pick : parts[share.index]) {
+    rows[i] = pick.token;
+    inverse[pick.token] = i++;
+  }
+
+  Device& device = context.device;
+  const Value out{rows_of(device, x.tensor, device.indices(rows))};
+  context.tape.record(
+      out, [&device, slot = x.slot, back = device.indices(inverse)](const Tensor& gradient) {
+        slot->give(device, rows_of(device, gradient, back));
+      });
+  return {out, device.indices(labels)};
+}
+
+}  // namespace
+
+Selected select_targets(Context& context, const Batch& batch, const Value& x) {
+  const std::vector<int64_t>& labels = batch.host->labels;
+  std::vector<Pick> picks;
+  for (int64_t token = 0; token < std::ssize(labels); ++token) {
+    if (labels[token] != kNoLabel) picks.push_back({token, labels[token]});
+  }
+  return select(context, batch, x, picks);
+}
+
+Selected select_first_tokens(Context& context, const Batch& batch, const Value& x) {
+  std::vector<Pick> picks;
+  picks.reserve(batch.samples);
+  for (const int64_t label : batch.host->sentence_labels)
+    picks.push_back({batch.host->offsets[picks.size()], label});
+  return select(context, batch, x, picks);
+}
+
+}  // namespace megalith
