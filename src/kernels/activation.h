@@ -24,10 +24,7 @@ struct ActivationForward {
   Tensor x;    ///< [tokens, width * inputs_per_output(kind)]
   Tensor out;  ///< [tokens, width]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// Works in place, and recomputes the forward result so that it need not be saved.
@@ -38,10 +35,7 @@ struct ActivationBackward {
   /// Optional: the SumColumns of x's gradient, for the bias of the layer that made x.
   Destination bias_gradient;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 struct ActivationToFp8 {
@@ -49,10 +43,7 @@ struct ActivationToFp8 {
   Tensor x;  ///< bf16
   Fp8Matrix out;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// Does not recompute the forward result, and leaves `x` and `out_gradient` undefined.
@@ -62,10 +53,7 @@ struct ActivationBackwardToFp8 {
   Tensor out_gradient;
   Fp8Matrix x_gradient;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

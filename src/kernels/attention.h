@@ -59,10 +59,7 @@ struct AttentionOperands {
 struct Attention {
   AttentionOperands operands;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// Overwrites the gradients of q, k and v. All gradients but out's may have strides. With a causal
@@ -75,10 +72,7 @@ struct AttentionBackward {
   Tensor v_gradient;
   Destination bias_gradient;  ///< Optional; shaped like the relative bias.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// The workspace that the kernels take on this CPU, for dry runs.
@@ -94,10 +88,7 @@ struct MergeAttention {
   Tensor other_out;
   Tensor other_lse;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -11,10 +11,7 @@ struct Fill {
   Tensor out;
   float value = 0;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// Element (i, j) becomes `stddev` times number `first + i * row_step + j` of the stream's
@@ -26,10 +23,7 @@ struct FillNormal {
   int64_t row_step = 0;
   float stddev = 1;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// Copies or adds scale * from, from any compute type to any. Both may have a stride.
@@ -38,10 +32,7 @@ struct Copy {
   Destination to;
   float scale = 1;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

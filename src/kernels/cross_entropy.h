@@ -45,10 +45,7 @@ struct SummariseLogits {
   Tensor labels;
   Tensor summary;  ///< fp32 [tokens, kColumns]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// losses[t] = log(sum(exp(logits[t]))) - logits[t][labels[t]], or 0 where the label is negative.
@@ -71,10 +68,7 @@ struct CrossEntropy {
   Tensor token_weights;      ///< Optional fp32 [tokens, 1]: factors on the losses and gradients.
   Tensor log_probabilities;  ///< Optional output like `losses`: their unweighted negatives.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -15,10 +15,7 @@ struct AssignExpertRows {
   Tensor row_map;
   Tensor offsets;  ///< Optional int64 [experts + 1, 1]: each expert's first row, and the end.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// out[t] = Σ gates[t, j] * rows[row_map[t, j]], in the order of the choices.
@@ -28,10 +25,7 @@ struct UnpermuteTokens {
   Tensor gates;     ///< Optional fp32 [tokens, top_k]; without them, all are 1.
   Destination out;  ///< [tokens, features]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// rows[row_map[t, j]] = gates[t, j] * x[t]; other rows are left unchanged. This and
@@ -46,10 +40,7 @@ struct PermuteTokens {
   Tensor combined;       ///< The rows that UnpermuteTokens read.
   Tensor gate_gradient;  ///< Written: x[t] · combined[row_map[t, j]], or 0 if dropped.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -80,10 +80,7 @@ struct Dropout {
   /// dropout.
   Destination bias_gradient;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

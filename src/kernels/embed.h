@@ -15,10 +15,7 @@ struct Embed {
   Tensor out;             ///< [tokens, hidden]
   int64_t first_id = 0;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// table_gradient[ids[t] - first_id] += out_gradient[t], for one table.
@@ -33,10 +30,7 @@ struct EmbedBackward {
 
   int64_t gpu_workspace_bytes() const;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -36,10 +36,7 @@ struct ToFp8 {
   Tensor x;  ///< bf16
   Fp8Matrix out;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// SumColumns, from the transposed copy.
@@ -47,10 +44,7 @@ struct SumFp8Columns {
   Fp8Matrix x;
   Destination sums;  ///< fp32 [1, columns]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -21,10 +21,7 @@ struct Gemm {
   /// weight or weight gradient, which does not vary with the number of tokens.
   std::string form() const;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// The workspace that the kernel takes on this CPU, for dry runs.
@@ -41,10 +38,7 @@ struct Fp8Gemm {
   /// The label of the Gemm that it replaces in a linear layer.
   std::string form() const;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

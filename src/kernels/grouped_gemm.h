@@ -56,10 +56,7 @@ struct GroupedGemm {
   /// The label of each group's Gemm in a profile.
   std::string form() const;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// The fp32 gradients of the forward pass's weights and biases. An empty group's are zero.
@@ -72,10 +69,7 @@ struct GroupedGemmWeightGradient {
 
   std::string form() const;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

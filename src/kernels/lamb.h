@@ -25,10 +25,7 @@ struct LambMoments {
   double beta2 = 0;
   Tensor squared_norms;  ///< Optional fp64 [1, 2]; the squares of p and of u are added to it.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 struct TrustLimits {
@@ -52,10 +49,7 @@ struct LambUpdate {
   Tensor squared_norms;  ///< Of the whole tensor.
   TrustLimits limits;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -18,6 +18,13 @@
 
 namespace megalith {
 
+/// What every kernel declares. A new kind of device adds its run() here.
+#define MEGALITH_KERNEL               \
+  void check() const;                 \
+  void run(CpuDevice& device) const;  \
+  void run(CudaDevice& device) const; \
+  void run(DryDevice& device) const
+
 enum class Write { kOverwrite, kAdd };
 
 /// An output that is either overwritten (and then never read) or added to.

@@ -15,10 +15,7 @@ struct MuonMomentum {
   double momentum = 0;
   bool is_nesterov = false;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// x = x / (norm + kEpsilon), which leaves no singular value above 1.
@@ -28,10 +25,7 @@ struct DivideByNorm {
   Tensor x;
   Tensor squared_norm;  ///< fp64 [1, 1]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// x = constant I + linear x + quadratic square
@@ -42,10 +36,7 @@ struct MatrixPolynomial {
   float linear = 0;
   float quadratic = 0;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// p = p (1 - lr decay) - lr direction
@@ -53,10 +44,7 @@ struct MuonUpdate {
   UpdateOperands operands;
   Tensor direction;  ///< [1, size], of any compute type.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -18,20 +18,14 @@ struct Norm {
   Tensor out;
   Tensor statistics;  ///< Written: [tokens, 2], the mean and 1 / sqrt(variance + epsilon).
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 struct NormToFp8 {
   Norm norm;  ///< In bf16, and without an `out`.
   Fp8Matrix out;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 struct NormBackward {
@@ -44,10 +38,7 @@ struct NormBackward {
   Destination weight_gradient;
   Destination bias_gradient;  ///< Optional.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -14,10 +14,7 @@ struct ApplyRope {
   Tensor table;          ///< fp32 [positions, 2 * pairs]: a position's cosines, then its sines.
   bool inverse = false;  ///< Rotates the other way, which is also the backward pass.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

@@ -24,10 +24,7 @@ struct RouterTopK {
   Tensor probabilities;
   Tensor choices;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// How often each expert is chosen.
@@ -35,10 +32,7 @@ struct CountTokensPerExpert {
   Tensor choices;  ///< May have a stride.
   Destination counts;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// Limits each expert to `capacity` choices, as DeepSpeed does. With top-1 routing it keeps a
@@ -51,10 +45,7 @@ struct DropOverCapacity {
   int64_t capacity = 0;
 
   int64_t workspace_bytes() const;
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// The inputs of the gates and of the auxiliary load-balancing loss.
@@ -76,10 +67,7 @@ struct RouterGates {
   Tensor gates;          ///< [tokens, top_k]
   Tensor balance_terms;  ///< [tokens, 1], if there are counts.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// The backward pass of the gates, the load-balancing loss and the softmax.
@@ -89,10 +77,7 @@ struct RouterBackward {
   Tensor balance_weight;  ///< [1, 1], if there are counts: the gradient of every balance term.
   Tensor logit_gradient;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 }  // namespace megalith

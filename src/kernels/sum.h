@@ -14,10 +14,7 @@ struct SumColumns {
   Tensor x;          ///< [tokens, features]
   Destination sums;  ///< fp32 [1, features]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// Adds all the elements, or their squares, to a total. Infinities and NaN reach the total.
@@ -26,10 +23,7 @@ struct SumAll {
   bool squares = false;
   Tensor total;  ///< fp64 [1, 1]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// Adds statistics of the elements' magnitudes to a row of totals.
@@ -40,10 +34,7 @@ struct SumMagnitudes {
   Tensor x;
   Tensor totals;  ///< fp64 [1, kTotals]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// The sum of each column of a small table, from the first row to the last.
@@ -51,10 +42,7 @@ struct SumTable {
   Tensor table;  ///< fp64 [rows, columns]
   Tensor sums;   ///< fp64 [1, columns]
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// A new fp64 tensor of zeros.

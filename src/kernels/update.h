@@ -55,10 +55,7 @@ struct AdamUpdate {
   float epsilon = 0;
   bool has_l2_decay = false;  ///< decay p is added to g first, and p does not shrink.
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// b = momentum b + g + decay p;  p = p - lr b
@@ -67,10 +64,7 @@ struct SgdUpdate {
   Tensor velocity;
   float momentum = 0;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// p = p (1 - lr decay) - lr sign(beta1 m + (1 - beta1) g);  m = beta2 m + (1 - beta2) g
@@ -81,10 +75,7 @@ struct LionUpdate {
   double beta1 = 0;
   double beta2 = 0;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// h = g + decay p;  v = v + h^2;  p = p - lr h / (sqrt(v) + epsilon)
@@ -93,10 +84,7 @@ struct AdagradUpdate {
   Tensor second_moment;
   float epsilon = 0;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 // Adam with weights and moments in bf16 only. Most updates are smaller than the spacing of bf16
@@ -135,10 +123,7 @@ struct Bf16AdamUpdate {
   int64_t first = 0;
   int64_t row_step = 0;
 
-  void check() const;
-  void run(CpuDevice& device) const;
-  void run(CudaDevice& device) const;
-  void run(DryDevice& device) const;
+  MEGALITH_KERNEL;
 };
 
 /// The update of one element, shared by all devices.
