@@ -8,11 +8,11 @@ source "$(dirname "$0")/common.sh"
 # The sources whose string literals make the dictionary of each subject.
 declare -A sources=(
   [cluster]="src/cluster/launch/host_list.cpp src/cluster/time_limit.cpp src/monitor/metrics_*.cpp src/report/history.*"
-  [models]="src/checkpoint/*.cpp src/hugging_face/*.cpp src/models/*_settings.cpp src/train/progress.cpp src/train/recipe.cpp"
-  [settings]="src/config/*.cpp src/base/json.cpp"
-  [text]="src/text/*_reader.cpp src/text/corpus/sentences.cpp src/text/corpus/table_reader.cpp src/text/corpus/input_files.cpp src/base/unicode.cpp"
-  [tokenizers]="src/text/*token*.cpp src/text/tokenizers/tokenizer_kinds.h src/text/tokenizers/model_tables.cpp"
-  [tokens]="src/data/order/data_position.cpp src/data/token*.cpp src/text/*_counts.cpp"
+  [models]="src/checkpoint/*.cpp src/hugging_face/*.cpp src/models/*.cpp src/models/*/*.cpp src/train/progress.cpp src/train/recipe.cpp"
+  [settings]="src/config/*.cpp src/config/*/*.cpp src/base/json.cpp"
+  [text]="src/text/corpus/*_reader.cpp src/text/corpus/sentences.cpp src/text/corpus/input_files.cpp src/base/unicode.cpp"
+  [tokenizers]="src/text/tokenizers/*token*.cpp src/text/tokenizers/tokenizer_kinds.h src/text/tokenizers/model_tables.cpp"
+  [tokens]="src/data/order/data_position.cpp src/data/files/token*.cpp src/text/corpus/counts.cpp"
 )
 seconds=${1:-600}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "the first argument is a number of seconds, not '$seconds'"

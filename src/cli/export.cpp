@@ -17,7 +17,7 @@ namespace {
 
 FileContents tokenizer_files(const SavedModel& saved, const Tokenizer& tokenizer) {
   FileContents files = tokenizer.hugging_face_files();
-  const TemplateTokens marks = input_marks(saved, tokenizer);
+  const TemplateTokens marks = input_template(saved, tokenizer);
   const bool adds_them = std::ranges::equal(marks.begin, tokenizer.prefix_ids()) &&
                          std::ranges::equal(marks.end, tokenizer.suffix_ids());
   if (!adds_them) set_exported_template(files, marks);
@@ -58,7 +58,7 @@ void run_export(Arguments arguments) {
   const SavedModel saved = open_model(world, folder);
   settings.output.inputs = {saved.folder};
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
-  const DocumentMarks marks = document_marks(saved, tokenizer.get());
+  const SpecialTokenIds marks = special_token_ids(saved, tokenizer.get());
   const Json config = make_model_config(*saved.config, marks, settings.type);
   const ExportedModel model{config,
                             map_tensors(*saved.config),

@@ -111,7 +111,7 @@ void write_one_output(const PreprocessSettings& settings, const Tokenizer& token
   }
 }
 
-WorkerGroup crew_of(World& world) {
+WorkerGroup workers_of(World& world) {
   return {{world.rank(), world.size()}, [&world](const std::function<std::string()>& work) {
             std::string result;
             world.together([&] { result = work(); });
@@ -149,7 +149,7 @@ void run_preprocess(Arguments arguments, World& world) {
                                    !options.given("--text-unit") &&
                                    !options.given("--document-separator");
   if (flags.per_file || (world.size() > 1 && settings.corpus.paths.size() > 1)) {
-    fmt::print("{}", preprocess_each(settings, *tokenizer, crew_of(world)));
+    fmt::print("{}", preprocess_each(settings, *tokenizer, workers_of(world)));
   } else if (world.is_first()) {
     if (world.size() > 1)
       note("there is one input: only rank 0 of the {} ranks does the work", world.size());

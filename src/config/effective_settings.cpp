@@ -58,7 +58,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
   resolve("data-parallel ranks", sizes.data_ranks);
   resolve("--zero-stage", layout.zero_stage);
   resolve("--offload-optimizer", word_for(layout.offload.optimizer, {"", "cpu", "nvme"}));
-  resolve("--sequence-parallel", layout.shards_tokens);
+  resolve("--sequence-parallel", layout.sequence_parallel);
   resolve("--enable-zbh1-pipeline", layout.zero_bubble);
   resolve("--recompute-granularity",
           word_for(layout.recomputation.granularity, {"", "selective", "full"}));

@@ -64,17 +64,18 @@ Values ActivationStash::recompute(Context& context, const Values& inputs,
 
   const auto kept = std::make_shared<Kept>();
   kept->before = std::exchange(latest_, kept);
-  Values hollow = inputs;
+  Values without_streams = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (kinds[i].kind == LayerInput::Kind::kTable) continue;
-    kept->streams.emplace_back(context, host_, partitions_, i, std::exchange(hollow[i].tensor, {}));
+    kept->streams.emplace_back(context, host_, partitions_, i,
+                               std::exchange(without_streams[i].tensor, {}));
   }
   auto run = [&context, kept, region = std::move(region),
               first_inputs = &inputs](const Values& rest) mutable {
     if (first_inputs != nullptr) return region(*std::exchange(first_inputs, nullptr));
     return region(kept->restore(context, rest));
   };
-  Values outputs = context.tape.recompute(context.device, hollow, std::move(run));
+  Values outputs = context.tape.recompute(context.device, without_streams, std::move(run));
   for (KeptStream& stream : kept->streams) stream.offloaded().settle();
   return outputs;
 }

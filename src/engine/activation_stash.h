@@ -14,7 +14,7 @@ class ActivationStash {
   ActivationStash() = default;
 
   /// With a `host` they are copied out while their own region runs, and back during the backward
-  /// pass of the next one. If it `partitions`, the ranks of the tensor axis, which must have the
+  /// pass of the next one. If it `partitions`, the tensor-parallel ranks, which must have the
   /// same streams, each keep an equal part.
   ActivationStash(HostLink* host, bool partitions) : host_(host), partitions_(partitions) {}
 

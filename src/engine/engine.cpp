@@ -59,7 +59,7 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
       pipeline_{settings.layout.mesh.pipeline, settings.layout.chunks, settings.layout.zero_bubble},
       model_(build_model(device, *settings.model,
                          {settings.seq_length, settings.seed, mesh.tensor.share(),
-                          settings.layout.shards_tokens, mesh.experts.share()})),
+                          settings.layout.sequence_parallel, mesh.experts.share()})),
       part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
       offload_(make_offload_store(device, settings.layout.offload)),
       weights_(allocate(device, mesh, part_,
@@ -73,7 +73,7 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
   const int64_t count = std::ssize(micro_batches);
   run([&](int64_t stage) { return training_schedule(pipeline_, stage, count); }, micro_batches,
       {.purpose = Purpose::kTraining,
-       .shards_tokens = layout.shards_tokens,
+       .sequence_parallel = layout.sequence_parallel,
        .recomputes_attention =
            layout.recomputation.granularity == Recomputation::Granularity::kSelective,
        .fp8 = settings_.fp8,
@@ -85,7 +85,7 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
 void Engine::evaluate(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const int64_t count = std::ssize(micro_batches);
   run([&](int64_t /*stage*/) { return inference_schedule(pipeline_, count); }, micro_batches,
-      {.shards_tokens = settings_.layout.shards_tokens, .losses = &losses});
+      {.sequence_parallel = settings_.layout.sequence_parallel, .losses = &losses});
 }
 
 Tensor Engine::logits(const HostBatch& tokens, std::shared_ptr<KvCache> cache) {
@@ -132,11 +132,11 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
 }
 
 Engine::Pass Engine::begin_pass(const HostBatch& micro_batch) {
-  const bool shards_tokens = settings_.layout.shards_tokens;
+  const bool sequence_parallel = settings_.layout.sequence_parallel;
   const Recomputation& kept = settings_.layout.recomputation;
   return {kept.chunk_tokens > 0
-              ? upload_in_chunks(device_, mesh_, shards_tokens, micro_batch, kept.chunk_tokens)
-              : ChunkedBatch{upload(device_, mesh_, shards_tokens, micro_batch)},
+              ? upload_in_chunks(device_, mesh_, sequence_parallel, micro_batch, kept.chunk_tokens)
+              : ChunkedBatch{upload(device_, mesh_, sequence_parallel, micro_batch)},
           ActivationStash(kept.offloads ? host_.get() : nullptr, kept.partitions)};
 }
 

@@ -119,7 +119,7 @@ void export_model(const ExportedModel& model, const ExportSettings& settings) {
   write_weights(folder.draft(), shards, model.weights, settings.type);
   write_tokenizer(folder.draft(), model.tokenizer_files, model_type);
   Json generation = model.generation_config != nullptr ? *model.generation_config : Json::object();
-  set_marks(generation, model.marks);
+  set_special_ids(generation, model.marks);
   write_file(folder.draft() / kGenerationConfigFile, to_json_text(generation));
   folder.commit(model.config);
 }

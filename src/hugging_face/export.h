@@ -18,7 +18,7 @@ struct ExportedModel {
   const Json& config;
   std::vector<MappedTensor> tensors;
   const TensorSource& weights;
-  DocumentMarks marks;
+  SpecialTokenIds marks;
   const Json* generation_config;  ///< The one that came in with the model, if any.
   FileContents tokenizer_files;
 };

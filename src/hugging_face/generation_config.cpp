@@ -76,15 +76,15 @@ Json read_generation_config(const Path& folder) {
   return generation;
 }
 
-DocumentMarks marks_in(const Json& generation_config, int64_t vocabulary) {
+SpecialTokenIds special_ids_in(const Json& generation_config, int64_t vocabulary) {
   const ConfigFields fields(generation_config);
   const auto first_id = [&](const char* key) {
     const std::vector<int32_t> ids = fields.ids(key, vocabulary);
     return ids.empty() ? std::nullopt : std::optional(ids.front());
   };
-  DocumentMarks marks{.bos = first_id("bos_token_id"),
-                      .eods = fields.ids("eos_token_id", vocabulary),
-                      .pad = first_id("pad_token_id")};
+  SpecialTokenIds marks{.bos = first_id("bos_token_id"),
+                        .eods = fields.ids("eos_token_id", vocabulary),
+                        .pad = first_id("pad_token_id")};
   for (const char* key : {"decoder_start_token_id", "forced_bos_token_id"}) {
     const std::optional<int32_t> id = first_id(key);
     if (!id) break;
@@ -93,7 +93,7 @@ DocumentMarks marks_in(const Json& generation_config, int64_t vocabulary) {
   return marks;
 }
 
-void set_marks(Json& config, const DocumentMarks& marks) {
+void set_special_ids(Json& config, const SpecialTokenIds& marks) {
   // Null rather than absent, which would mean the ids of the published models.
   config["bos_token_id"] = marks.bos ? Json(*marks.bos) : Json();
   config["pad_token_id"] = marks.pad ? Json(*marks.pad) : Json();

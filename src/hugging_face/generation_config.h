@@ -12,7 +12,7 @@ namespace megalith {
 inline constexpr const char* kGenerationConfigFile = "generation_config.json";
 
 /// The ids that begin and end a document. Chat models have several that end one.
-struct DocumentMarks {
+struct SpecialTokenIds {
   std::optional<int32_t> bos;
   std::vector<int32_t> eods;
   std::optional<int32_t> pad;
@@ -27,9 +27,9 @@ bool is_generation_key(std::string_view key);
 Json read_generation_config(const Path& folder);
 
 /// Without ids from `vocabulary` on.
-DocumentMarks marks_in(const Json& generation_config, int64_t vocabulary);
+SpecialTokenIds special_ids_in(const Json& generation_config, int64_t vocabulary);
 
 /// Writes the marks into either config file.
-void set_marks(Json& config, const DocumentMarks& marks);
+void set_special_ids(Json& config, const SpecialTokenIds& marks);
 
 }  // namespace megalith

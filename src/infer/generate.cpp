@@ -42,8 +42,8 @@ class Generator {
         saved_(saved),
         tokenizer_(tokenizer),
         settings_(settings),
-        marks_(document_marks(saved, &tokenizer)),
-        around_(input_marks(saved, tokenizer)),
+        marks_(special_token_ids(saved, &tokenizer)),
+        around_(input_template(saved, tokenizer)),
         choices_(ids_with_tokens(tokenizer, saved.config->vocabulary.size)),
         mesh_(alone_, device, {}) {}
 
@@ -152,7 +152,7 @@ class Generator {
   const SavedModel& saved_;
   const Tokenizer& tokenizer_;
   const GenerationSettings& settings_;
-  DocumentMarks marks_;
+  SpecialTokenIds marks_;
   TemplateTokens around_;
   Ids choices_;
   World alone_;

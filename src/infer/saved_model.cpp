@@ -14,7 +14,7 @@ namespace megalith {
 namespace {
 
 void set_generation_config(SavedModel& saved, Json config) {
-  saved.marks = marks_in(config, saved.config->vocabulary.size);
+  saved.marks = special_ids_in(config, saved.config->vocabulary.size);
   saved.generation_config = std::make_shared<const Json>(std::move(config));
 }
 
@@ -124,12 +124,12 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
   return given;
 }
 
-DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer) {
+SpecialTokenIds special_token_ids(const SavedModel& saved, const Tokenizer* tokenizer) {
   const TokenRoles roles = tokenizer != nullptr ? tokenizer->roles() : TokenRoles();
   const bool has_new_end = roles.eos && std::ranges::count(saved.marks.eods, *roles.eos) == 0;
   // Every target of T5 and BART ends with the tokenizer's token, so training unlearns any other.
   const bool was_retrained = saved.is_checkpoint && has_source(saved.objective()) && has_new_end;
-  DocumentMarks marks = was_retrained ? DocumentMarks() : saved.marks;
+  SpecialTokenIds marks = was_retrained ? SpecialTokenIds() : saved.marks;
   if (!marks.pad) marks.pad = saved.config->vocabulary.padding_id;
   const auto is_known = [&](std::optional<int32_t> id) {
     return id && *id < saved.config->vocabulary.size;
@@ -147,14 +147,14 @@ DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer
   return marks;
 }
 
-TemplateTokens input_marks(const SavedModel& saved, const Tokenizer& tokenizer) {
+TemplateTokens input_template(const SavedModel& saved, const Tokenizer& tokenizer) {
   const TokenRoles roles = tokenizer.roles();
   const Objective objective = saved.objective();
   if (predicts_in_place(objective) && roles.cls && roles.sep)
     return {{*roles.cls}, {*roles.sep}, true};
-  if (saved.is_checkpoint && has_source(saved.objective())) {
-    const bool is_googles = !restores_text(objective) && !roles.bos && roles.eos;
-    return is_googles ? TemplateTokens{.end = {*roles.eos}} : TemplateTokens();
+  if (saved.is_checkpoint && has_source(objective)) {
+    return ends_source_with_eos(objective, roles) ? TemplateTokens{.end = {*roles.eos}}
+                                                  : TemplateTokens();
   }
   const auto copy = [](std::span<const int32_t> ids) {
     return std::vector(ids.begin(), ids.end());

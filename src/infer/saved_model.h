@@ -26,7 +26,7 @@ struct SavedModel {
 
   /// That of the Hugging Face folder which the model is, or from which its run started. Else null.
   std::shared_ptr<const Json> generation_config;
-  DocumentMarks marks;  ///< As far as that names them.
+  SpecialTokenIds marks;  ///< As far as that names them.
 
   /// The sequence length of training, which only a checkpoint knows.
   std::optional<int64_t> seq_length;
@@ -50,11 +50,11 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
 
 /// The marks that came with the model, or else the tokenizer's, which may be null. A checkpoint was
 /// trained with its tokenizer's, so its end token is added and its decoder's start wins.
-DocumentMarks document_marks(const SavedModel& saved, const Tokenizer* tokenizer);
+SpecialTokenIds special_token_ids(const SavedModel& saved, const Tokenizer* tokenizer);
 
 /// What stood around the text that the model's first stack read in training. Where that is not
 /// known, it is what the tokenizer adds.
-TemplateTokens input_marks(const SavedModel& saved, const Tokenizer& tokenizer);
+TemplateTokens input_template(const SavedModel& saved, const Tokenizer& tokenizer);
 
 /// Refuses `length` positions if the model's learned table has fewer, and warns if another kind of
 /// model was built for fewer. `request` says in the user's words what asks for them.

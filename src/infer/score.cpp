@@ -56,7 +56,7 @@ double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass) {
   for (size_t count = batches.size(); count == batches.size();) {
     count = 0;
     while (count < batches.size() && pass.next(batches[count])) ++count;
-    if (count > 0) model.evaluate(std::span(batches).first(count), {{{nn::kLmLoss, {total}}}});
+    if (count > 0) model.evaluate(std::span(batches).first(count), {{{kLmLoss, {total}}}});
   }
   mesh.all.all_reduce(total).wait();
   device.download(total, &sum);

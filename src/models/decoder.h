@@ -14,9 +14,10 @@ namespace megalith {
 template <class MakeBlock>
 void build_decoder(nn::ModelBuilder& model, const ModelConfig& config,
                    const MakeBlock& make_block) {
-  Parameter* words =
+  Parameter* token_table =
       nn::word_embeddings(model.scope(), config.vocabulary, config.hidden, config.init_std);
-  const nn::Embedding embedding(model.scope() / "embedding", config, config.vocabulary, words, {});
+  const nn::Embedding embedding(model.scope() / "embedding", config, config.vocabulary, token_table,
+                                {});
   model.add_layer([=](Context& context, const Batch& batch, const Values& /*none*/) -> Values {
     return {embedding(context, batch)};
   });
@@ -25,7 +26,7 @@ void build_decoder(nn::ModelBuilder& model, const ModelConfig& config,
     model.add_block(make_block(model.scope() / "layers" / i, i), config.hidden);
 
   const nn::Norm final_norm(model.scope() / "final_norm", config);
-  const nn::Head head(model.scope() / "head", config, config.vocabulary, words);
+  const nn::Head head(model.scope() / "head", config, config.vocabulary, token_table);
   model.add_layer([=](Context& context, const Batch& batch, const Values& in) {
     return head.predict_next(context, batch, final_norm(context, in[0]));
   });

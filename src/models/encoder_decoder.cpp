@@ -14,12 +14,13 @@ Value optional_at(const Values& values, Place place) {
 }
 
 EncoderDecoderInputs megatron_inputs(const nn::Scope& root, const ModelConfig& config) {
-  Parameter* words = nn::word_embeddings(root, config.vocabulary, config.hidden, config.init_std);
-  const nn::Embedding both(root / "embedding", config, config.vocabulary, words, {});
-  return {words, both, both.shared_with(root / "decoder" / "embedding")};
+  Parameter* token_table =
+      nn::word_embeddings(root, config.vocabulary, config.hidden, config.init_std);
+  const nn::Embedding both(root / "embedding", config, config.vocabulary, token_table, {});
+  return {token_table, both, both.shared_with(root / "decoder" / "embedding")};
 }
 
-/// When a decoder generates, only its first batch has a source, and the encoder rests from then on.
+/// When a decoder generates, only its first batch has a source, so the encoder runs only once.
 struct InputLayer {
   EncoderDecoderInputs inputs;
 
@@ -76,9 +77,9 @@ void EncoderDecoderConfig::build(nn::ModelBuilder& model) const {
   const EncoderDecoderInputs inputs =
       is_original() ? original_inputs(model.scope()) : megatron_inputs(model.scope(), *this);
   model.add_layer(InputLayer{inputs});
-  std::vector<LayerInput> handed_on = {{LayerInput::Kind::kStream, hidden},
-                                       {LayerInput::Kind::kSourceStream, hidden}};
-  for (const nn::RelativeBias& bias : inputs.biases) handed_on.push_back(bias.shape());
+  std::vector<LayerInput> block_inputs = {{LayerInput::Kind::kStream, hidden},
+                                          {LayerInput::Kind::kSourceStream, hidden}};
+  for (const nn::RelativeBias& bias : inputs.biases) block_inputs.push_back(bias.shape());
 
   nn::TransformerLayerSettings encoder = transformer_layer();
   encoder.attention.mask.is_causal = false;
@@ -86,21 +87,21 @@ void EncoderDecoderConfig::build(nn::ModelBuilder& model) const {
     const nn::Scope stack = model.scope().over(Rows::kSourceTokens) / "encoder";
     EncoderBlock block{{stack / "layers" / i, encoder, i}, i + 1 == layers};
     if (block.is_last) block.final_norm = final_norm(stack);
-    model.add_block(block, handed_on);
+    model.add_block(block, block_inputs);
   }
-  if (!inputs.biases.empty()) handed_on.pop_back();
+  if (!inputs.biases.empty()) block_inputs.pop_back();
 
   nn::TransformerLayerSettings decoder = transformer_layer();
   decoder.has_cross_attention = true;
   for (int64_t i = 0; i < decoder_layers; ++i) {
     model.add_block(DecoderBlock{{model.scope() / "decoder" / "layers" / i, decoder, layers + i}},
-                    handed_on);
+                    block_inputs);
   }
 
   model.add_layer(
       OutputLayer{final_norm(model.scope() / "decoder"),
                   static_cast<float>(scales_output ? 1 / std::sqrt(hidden) : 1),
-                  {model.scope() / "head", *this, vocabulary, inputs.words, !is_original()}});
+                  {model.scope() / "head", *this, vocabulary, inputs.token_table, !is_original()}});
 }
 
 }  // namespace megalith

@@ -20,7 +20,7 @@ namespace megalith {
 /// The first layer. It makes everything that comes from a table, and the blocks hand that on, so
 /// that a pipeline can be cut between any two of them.
 struct EncoderDecoderInputs {
-  Parameter* words;
+  Parameter* token_table;
   nn::Embedding source;
   nn::Embedding target;
   std::vector<nn::RelativeBias> biases;  ///< None, or the decoder's and then the encoder's.
@@ -56,7 +56,7 @@ struct EncoderDecoderConfig : ModelConfig {
   bool is_original() const { return form == "original"; }
 
  protected:
-  /// Of the model in its paper.
+  /// The first layer of the original form.
   virtual EncoderDecoderInputs original_inputs(const nn::Scope& root) const = 0;
 };
 

@@ -94,7 +94,7 @@ Field& Field::changes(Change when) {
 }
 
 Field& Field::only_if(bool condition, std::string reason) {
-  if (!condition && applies()) idle_reason = std::move(reason);
+  if (!condition && applies()) no_effect_reason = std::move(reason);
   return *this;
 }
 

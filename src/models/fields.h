@@ -63,15 +63,16 @@ struct Field {
   Field& size(int64_t most = 1 << 24) { return at_least(1).at_most(static_cast<double>(most)); }
   Field& probability() { return at_least(0).below(1); }
 
-  /// It is 0 in a model without the feature.
+  /// Also allows 0, which means that the model lacks the feature.
   Field& or_zero();
 
   Field& changes(Change when = Change::kFreely);
 
-  /// Otherwise its flags have no effect `reason` ("without experts").
+  /// Unless `condition` holds, the field's flags are reported as having no effect. `reason` ends
+  /// that message: "without experts".
   Field& only_if(bool condition, std::string reason);
 
-  /// Otherwise the manifest leaves it out.
+  /// Unless `condition` holds, the manifest leaves the field out.
   Field& stored_if(bool condition);
 
   /// Null for an empty optional.
@@ -83,7 +84,7 @@ struct Field {
   /// Refuses a value beyond the limits.
   void check() const;
 
-  bool applies() const { return idle_reason.empty(); }
+  bool applies() const { return no_effect_reason.empty(); }
 
   template <class Number>
   bool holds() const {
@@ -101,7 +102,7 @@ struct Field {
   bool excludes_max = false;
   bool may_be_zero = false;
   Change change = Change::kNever;
-  std::string idle_reason;
+  std::string no_effect_reason;
   bool is_stored = true;
 };
 

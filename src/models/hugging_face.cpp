@@ -80,16 +80,30 @@ void add_zero_parameters(ModelConfig& ours, const ModelConfig& theirs) {
     ours.positions = theirs.positions;
 }
 
-std::string describe_difference(const Field& field, const Json& theirs) {
-  std::vector<std::string> flags;
-  for (const FieldFlag& flag : field.flags) {
-    const Json stores = to_json(flag.stores);
-    if (!flag.is_toggle() || stores == field.get() || stores == theirs) flags.push_back(flag.name);
+/// A field's value as it would be typed after `flag`.
+std::string flag_text(const FieldFlag& flag, const Json& value) {
+  for (const auto& [word, stored] : flag.choices) {
+    if (to_json(stored) == value) return word;
   }
-  if (flags.empty() && !field.other_flag.empty()) flags.push_back(field.other_flag);
-  const std::string text = fmt::format("{} must be {:.40}, not {:.40}", field.key,
-                                       to_json_line(theirs), to_json_line(field.get()));
-  return flags.empty() ? text : fmt::format("{} ({})", text, fmt::join(flags, ", "));
+  return fmt::format("{:.40}", to_json_line(value));
+}
+
+/// Continues "it would be a llama, which".
+std::string describe_difference(const Field& field, const Json& theirs) {
+  const Json ours = field.get();
+  for (const FieldFlag& flag : field.flags) {
+    if (flag.is_toggle() && to_json(flag.stores) == theirs) return "needs " + flag.name;
+  }
+  for (const FieldFlag& flag : field.flags) {
+    const bool is_absent = theirs.is_null() || (field.may_be_zero && theirs == 0);
+    if (flag.is_toggle() ? to_json(flag.stores) == ours : is_absent) return "has no " + flag.name;
+    if (flag.is_toggle()) continue;
+    return fmt::format(
+        "needs {} {}, not {}{}", flag.name, flag_text(flag, theirs), flag_text(flag, ours),
+        field.change == Change::kWithNote ? " (train on, or convert again, with that)" : "");
+  }
+  return fmt::format("needs {} {}, not {}{}", field.key, flag_text({}, theirs), flag_text({}, ours),
+                     field.other_flag.empty() ? "" : " (see " + field.other_flag + ")");
 }
 
 /// Where a model computes something else than the one that its config describes. Any field that
@@ -202,7 +216,7 @@ ImportedModel import_model(const Path& folder) {
   return {std::move(model), import_tensors(folder, std::move(files), tensors, type.body_prefix)};
 }
 
-Json make_model_config(const ModelConfig& model, const DocumentMarks& marks, DType type) try {
+Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type) try {
   const KnownType& theirs = export_type(model);
   if (model.form != theirs.form)
     refuse("a {} does not have this form; it needs --model-form {}", theirs.name, theirs.form);
@@ -212,14 +226,14 @@ Json make_model_config(const ModelConfig& model, const DocumentMarks& marks, DTy
   config.update(theirs.write(model));
   if (has_source(model.task().objective)) config["is_encoder_decoder"] = true;
   config["dtype"] = config["torch_dtype"] = torch_name(type);
-  set_marks(config, marks);
+  set_special_ids(config, marks);
   // Here the id also stops its embedding's gradient, which generation's padding must not do.
   const std::optional<int64_t> padding = model.vocabulary.padding_id;
   if (padding || model.positions == nn::Positions::kRotary)
     config["pad_token_id"] = padding ? Json(*padding) : Json();
   config.erase("forced_bos_token_id");  // transformers 5 takes it from the other file alone.
   if (const auto found = differences(model, *model_of_config(config)); !found.empty())
-    refuse("it would be a {}, in which {}", theirs.name, fmt::join(found, ", and "));
+    refuse("it would be a {}, which {}", theirs.name, fmt::join(found, ", and "));
   return config;
 } catch (const InputError& error) {
   refuse("Hugging Face cannot express this model: {}", error.what());

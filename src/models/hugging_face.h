@@ -70,7 +70,7 @@ struct ImportedModel {
 ImportedModel import_model(const Path& folder);
 
 /// Refuses a model that its Hugging Face type cannot express, naming every difference.
-Json make_model_config(const ModelConfig& model, const DocumentMarks& marks, DType type);
+Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type);
 
 std::vector<MappedTensor> map_tensors(const ModelConfig& model);
 

@@ -180,7 +180,9 @@ FieldTable ModelConfig::fields() {
 }
 
 void ModelConfig::check() const {
-  for (const Field& field : const_fields()) field.check();
+  for (const Field& field : const_fields()) {
+    if (field.applies()) field.check();
+  }
   const Heads& heads = attention.heads;
   if (constexpr int64_t kMaxWidth = 1 << 24; heads.query_width() > kMaxWidth)
     refuse("--kv-channels must be at most {}, not {}", kMaxWidth / heads.queries, heads.size);

@@ -55,10 +55,10 @@ struct ModelConfig : nn::StackSettings {
   virtual std::vector<int64_t> depths() const { return {layers}; }
   virtual void set_depths(const std::vector<int64_t>& stacks) { layers = stacks.front(); }
 
-  /// Those of all stacks, which is what a pipeline splits.
+  /// The number of blocks in all stacks, which is what a pipeline splits.
   int64_t blocks() const;
 
-  /// For reading alone.
+  /// The table of a const model. Its fields must only be read.
   FieldTable const_fields() const { return const_cast<ModelConfig*>(this)->fields(); }
 
   nn::TransformerLayerSettings transformer_layer() const;

@@ -33,6 +33,7 @@ std::string_view complete_lines(std::string_view bytes) {
 }
 
 void add_losses(nlohmann::ordered_json& line, const LossRecord& losses) {
+  line["lm_loss"] = nullptr;  // An iteration that was not run has no losses.
   for (const auto& [name, loss] : losses.terms) line[name + "_loss"] = loss;
   if (!losses.expert_loads.empty()) line["expert_loads"] = losses.expert_loads;
 }
@@ -65,7 +66,7 @@ nlohmann::ordered_json metrics_line(const IterationRecord& record) {
                {"tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
                {"peak_memory_bytes", record.peak_memory_bytes},
                {"model_flops", record.flops.in_training()}});
-  if (!record.was_run) line["lm_loss"] = line["grad_norm"] = line["tokens_per_second"] = nullptr;
+  if (!record.was_run) line["grad_norm"] = line["tokens_per_second"] = nullptr;
   if (record.weight_norm) line["params_norm"] = *record.weight_norm;
   if (record.zero_gradients) line["num_zeros"] = *record.zero_gradients;
   return line;

@@ -37,13 +37,14 @@ const ModelSetup& Scope::setup() const { return builder_->setup_; }
 
 Parameter* Scope::add(ParameterSpec spec, ParameterRole role) const {
   spec.name.insert(0, prefix_);
-  Unit*& unit = units_->by_role[role];
+  Units& units = units_ ? *units_ : builder_->units_;
+  Unit*& unit = units.by_role[role];
   if (unit == nullptr) {
     unit = &builder_->model_.units.emplace_back();
     unit->role = role;
-    unit->holds_experts = units_->holder != Holder::kAllRanks;
+    unit->holds_experts = units.holder != Holder::kAllRanks;
     // Other ranks' experts count among the model's parameters, but no layer here uses them.
-    if (units_->holder != Holder::kOtherRanks) builder_->used_units_.push_back(unit);
+    if (units.holder != Holder::kOtherRanks) builder_->used_units_.push_back(unit);
   }
   return unit->add(std::move(spec));
 }
@@ -76,7 +77,7 @@ Placement Scope::replicated_with_partial_gradient(Shape shape) const {
 }
 
 Placement Scope::on_stream(Shape shape) const {
-  return setup().shards_tokens ? replicated_with_partial_gradient(shape) : replicated(shape);
+  return setup().sequence_parallel ? replicated_with_partial_gradient(shape) : replicated(shape);
 }
 
 Placement Scope::split_rows(Shape shape, int64_t multiple) const {
@@ -107,7 +108,7 @@ void ModelBuilder::add_block(Layer::Forward forward, std::vector<LayerInput> inp
 void ModelBuilder::finish_layer(Layer layer) {
   layer.units = std::exchange(used_units_, {});
   model_.layers.push_back(std::move(layer));
-  units_ = std::make_shared<Scope::Units>();
+  units_ = {};
   new_losses_ = 0;
 }
 
@@ -118,8 +119,9 @@ Parameter* ModelBuilder::share(Parameter* parameter) {
 }
 
 void ModelBuilder::add_loss(const LossSpec& loss) {
-  if (std::ranges::count(model_.losses, loss.name, &LossSpec::name) == 0)
-    model_.losses.insert(model_.losses.begin() + new_losses_++, loss);
+  if (std::ranges::count(model_.losses, loss.name, &LossSpec::name) > 0) return;
+  model_.losses.insert(model_.losses.begin() + (loss.name == kLmLoss ? 0 : new_losses_), loss);
+  ++new_losses_;
 }
 
 int64_t ModelBuilder::add_router(int64_t experts) {

@@ -18,7 +18,7 @@ struct ModelSetup {
   int64_t longest = 0;  ///< It takes positions below this.
   uint64_t seed = 0;    ///< Of its dropout masks.
   Share tensor;
-  bool shards_tokens = false;  ///< As in PassSettings.
+  bool sequence_parallel = false;  ///< As in PassSettings.
   Share experts;
 };
 
@@ -62,7 +62,8 @@ class Scope {
   /// Whole on every such rank, each of which gets only its part of the gradient.
   Placement replicated_with_partial_gradient(Shape shape) const;
 
-  /// For a parameter that works on the residual stream: the second under sequence parallelism.
+  /// For a parameter that works on the residual stream. Under sequence parallelism a rank sees only
+  /// some tokens, so its gradient is partial.
   Placement on_stream(Shape shape) const;
 
   /// Split by rows, with each rank's padded to a multiple.
@@ -86,8 +87,7 @@ class Scope {
     std::map<ParameterRole, Unit*> by_role;
   };
 
-  Scope(ModelBuilder& builder, std::shared_ptr<Units> units)
-      : builder_(&builder), units_(std::move(units)) {}
+  explicit Scope(ModelBuilder& builder) : builder_(&builder) {}
 
   Parameter* add(ParameterSpec spec, ParameterRole role) const;
 
@@ -99,7 +99,7 @@ class Scope {
   }
 
   ModelBuilder* builder_;
-  std::shared_ptr<Units> units_;
+  std::shared_ptr<Units> units_;  // Null for those of whichever layer is being built.
   std::string prefix_;
   ParameterRole role_ = ParameterRole::kTrained;
   Rows rows_ = Rows::kTokens;
@@ -113,8 +113,8 @@ class ModelBuilder {
 
   Device& device() const { return device_; }
 
-  /// The root scope of the layer that is being built.
-  Scope scope() { return {*this, units_}; }
+  /// The scope without a prefix.
+  Scope scope() { return Scope(*this); }
 
   /// Adds the first or the last layer.
   void add_layer(Layer::Forward forward) { finish_layer({std::move(forward)}); }
@@ -164,7 +164,7 @@ class ModelBuilder {
   int64_t attention_layers_ = 0;
 
   // Of the layer that is being built.
-  std::shared_ptr<Scope::Units> units_ = std::make_shared<Scope::Units>();
+  Scope::Units units_;
   std::vector<Unit*> used_units_;
   int64_t new_losses_ = 0;
 };

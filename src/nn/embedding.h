@@ -37,8 +37,8 @@ class Embedding {
   };
 
   Embedding(const Scope& scope, const StackSettings& stack, const VocabularySettings& vocabulary,
-            Parameter* words, const Extras& extras)
-      : tables_{.words = words,
+            Parameter* token_table, const Extras& extras)
+      : tables_{.token_table = token_table,
                 .first_position = extras.first_position,
                 .padding_id = vocabulary.padding_id},
         dropout_((scope / "output").dropout(stack.hidden_dropout)) {
@@ -69,15 +69,13 @@ class Embedding {
   DropoutSite dropout_;
 };
 
-inline constexpr const char* kLmLoss = "lm";
-
 /// The output projection with its loss. Parameters: `weight` unless it is tied, and optionally
 /// `bias`.
 class Head {
  public:
   Head(const Scope& scope, const StackSettings& stack, const VocabularySettings& vocabulary,
-       Parameter* words, bool has_bias = false)
-      : weights_{vocabulary.is_tied ? scope.builder().share(words)
+       Parameter* token_table, bool has_bias = false)
+      : weights_{vocabulary.is_tied ? scope.builder().share(token_table)
                                     : scope.table("weight", vocabulary.rows(scope, stack.hidden),
                                                   stack.init_std)} {
     if (has_bias) weights_.bias = scope.vector("bias", vocabulary.rows(scope, 1).transposed(), 0);

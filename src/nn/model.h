@@ -36,6 +36,8 @@ struct Layer {
   std::vector<LayerInput> inputs;  ///< Of a block. Each must get a gradient.
 };
 
+inline constexpr const char* kLmLoss = "lm";
+
 /// One term of the training loss. The logs, the metrics file and the report show it as
 /// `<name>_loss`: its weight times its mean over the global batch.
 struct LossSpec {
@@ -50,7 +52,7 @@ struct LossSpec {
 struct Model {
   std::deque<Unit> units;
   std::vector<Layer> layers;
-  std::vector<LossSpec> losses;        ///< The last layer's come first.
+  std::vector<LossSpec> losses;  ///< kLmLoss, and then those of the layers from last to first.
   std::vector<int64_t> expert_counts;  ///< Of each layer that has experts.
   FlopCounter flops;
 

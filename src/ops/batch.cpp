@@ -46,8 +46,8 @@ Batch upload_tokens(Device& device, const TokenShard& shard, const PackedTokens&
 
 }  // namespace
 
-Batch upload(Device& device, const Mesh& mesh, bool shards_tokens, const HostBatch& host) {
-  const TokenShard shard{mesh.sequence.share(), shards_tokens ? mesh.tensor.share() : Share()};
+Batch upload(Device& device, const Mesh& mesh, bool sequence_parallel, const HostBatch& host) {
+  const TokenShard shard{mesh.sequence.share(), sequence_parallel ? mesh.tensor.share() : Share()};
   // A decoder's segments are paired with its encoder's, so both get padding or neither.
   const bool pads = std::ssize(host.tokens) % shard.parts() != 0 ||
                     std::ssize(host.source.tokens) % shard.parts() != 0;

@@ -1,7 +1,7 @@
 // A micro-batch on the device. Sequences are packed back to back, with no padding between them.
 //
-// Ranks that share a micro-batch's tokens take equal runs of it: first along the sequence axis, and
-// with sequence parallelism each of those runs again along the tensor axis.
+// Ranks that share a micro-batch's tokens take equal runs of it: first over the Ulysses ranks, and
+// with sequence parallelism each of those runs again over the tensor-parallel ranks.
 #pragma once
 
 #include <memory>
@@ -17,7 +17,7 @@ class AttentionStrategy;
 
 /// Each tensor is int64 with a row for every token, as in HostBatch.
 struct Batch {
-  // This rank's run along the sequence axis.
+  // This rank's run over the Ulysses ranks.
   Tensor tokens;
   Tensor labels;
   Tensor positions;
@@ -38,6 +38,6 @@ struct Batch {
 
 /// Whatever is empty is left out. Tokens that do not divide among the ranks get a last segment of
 /// padding, which has no targets. The result refers to `host`.
-Batch upload(Device& device, const Mesh& mesh, bool shards_tokens, const HostBatch& host);
+Batch upload(Device& device, const Mesh& mesh, bool sequence_parallel, const HostBatch& host);
 
 }  // namespace megalith

@@ -17,7 +17,8 @@ namespace megalith {
 struct Piece {
   Box global;
   Box local;
-  bool is_copy = false;  ///< Of one along the tensor axis that is saved and counted in its stead.
+  bool is_copy =
+      false;  ///< A replica of another tensor-parallel rank's, which saves and counts it.
 };
 
 /// Some rows or columns of a global tensor.
@@ -33,7 +34,7 @@ struct Placement {
   std::vector<Piece> pieces;
 
   /// The part of the global tensor for which each copy gets only some of the gradient, so that the
-  /// copies must be summed along the tensor axis. Elsewhere every copy gets all of it.
+  /// copies must be summed over the tensor-parallel ranks. Elsewhere every copy gets all of it.
   Box partial;
 
   static Placement whole(Shape shape, bool is_copy = false);

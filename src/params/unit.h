@@ -49,7 +49,7 @@ class Unit {
   Tensor weights;
   Fp8Weights fp8_weights;
 
-  /// Whether the other ranks of the expert axis have other parameters in its place.
+  /// Whether the other expert-parallel ranks have other parameters in its place.
   bool holds_experts = false;
 
   ParameterRole role = ParameterRole::kTrained;  ///< Of all its parameters.

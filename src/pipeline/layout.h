@@ -29,9 +29,9 @@ struct Recomputation {
 
 struct Layout {
   MeshShape mesh;
-  bool shards_tokens = false;  ///< Megatron's sequence parallelism; only with a tensor axis.
-  int64_t zero_stage = 0;      ///< Above 0 only with more than one replica.
-  int64_t chunks = 1;          ///< Of the model on each pipeline stage; more than one interleave.
+  bool sequence_parallel = false;  ///< Megatron's sequence parallelism; only with a tensor axis.
+  int64_t zero_stage = 0;          ///< Above 0 only with more than one replica.
+  int64_t chunks = 1;  ///< Of the model on each pipeline stage; more than one interleave.
   bool zero_bubble = false;
   Recomputation recomputation;
   OffloadSettings offload;

@@ -12,7 +12,7 @@ Json to_json(const Layout& layout) {
   Recomputation recomputation = layout.recomputation;
   Json json{{"tensor", layout.mesh.tensor},     {"ulysses", layout.mesh.sequence},
             {"data", layout.mesh.data},         {"pipeline", layout.mesh.pipeline},
-            {"experts", layout.mesh.experts},   {"sequence_parallel", layout.shards_tokens},
+            {"experts", layout.mesh.experts},   {"sequence_parallel", layout.sequence_parallel},
             {"zero_stage", layout.zero_stage},  {"chunks_per_stage", layout.chunks},
             {"zero_bubble", layout.zero_bubble}};
   json["recompute"] = JsonEnum<Recomputation::Granularity>{recomputation.granularity,

@@ -30,7 +30,7 @@ struct PassSettings {
   Purpose purpose = Purpose::kInference;
   /// Megatron's sequence parallelism: between the blocks' GEMMs, each tensor-parallel rank holds
   /// only its part of the tokens.
-  bool shards_tokens = false;
+  bool sequence_parallel = false;
   /// Selective recomputation: attention's output is not kept for the backward pass.
   bool recomputes_attention = false;
   /// The blocks' linear layers run their GEMMs in FP8.

@@ -35,7 +35,7 @@ class Tape {
   /// left for run_deferred().
   void backward(bool defers = false);
 
-  /// For such work: the gradients of weights.
+  /// Runs work that no other gradient depends on, such as a weight gradient, now or when deferred.
   void run_or_defer(std::function<void()> work);
   void run_deferred();
   bool defers() const { return defers_; }

@@ -17,10 +17,10 @@ std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
 }
 
 Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
-                     StepSync& roll_call)
+                     StepSync& step_sync)
     : dataset_(dataset),
       trainer_(trainer),
-      roll_call_(roll_call),
+      step_sync_(step_sync),
       heartbeat_(mesh.world.heartbeat()),
       batches_(job.loop.evaluation_batches),
       sizes_(job.batch_sizes),
@@ -101,8 +101,8 @@ std::optional<DataPosition> Evaluator::measure(const OpenStream& open, int64_t b
   heartbeat_.enter(Activity::kEvaluation, record.iteration);
   std::optional<BatchLoader> loader;
   const Failure failure =
-      roll_call_.call(record.iteration, [&] { loader.emplace(open(), sizes_, data_rank_); });
-  if (failure) roll_call_.fail_for_data(failure);
+      step_sync_.call(record.iteration, [&] { loader.emplace(open(), sizes_, data_rank_); });
+  if (failure) step_sync_.fail_for_data(failure);
   return measure(*loader, batches, record);
 }
 
@@ -112,9 +112,9 @@ std::optional<DataPosition> Evaluator::measure(BatchLoader& loader, int64_t batc
   LossSums sums;
   const GlobalBatch* batch = nullptr;
   for (int64_t i = 0; i < batches; ++i) {
-    const Failure failure = roll_call_.call(record.iteration, [&] { batch = &loader.next(); });
-    if (roll_call_.must_hurry()) return std::nullopt;
-    if (failure) roll_call_.fail_for_data(failure);
+    const Failure failure = step_sync_.call(record.iteration, [&] { batch = &loader.next(); });
+    if (step_sync_.has_urgent_stop()) return std::nullopt;
+    if (failure) step_sync_.fail_for_data(failure);
     sums += trainer_.evaluate(*batch);
   }
   expect(batch != nullptr, "an evaluation has a batch");

@@ -24,7 +24,7 @@ class Evaluator {
  public:
   /// It refers to all of these but the job.
   Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
-            StepSync& roll_call);
+            StepSync& step_sync);
 
   /// The run stands at `progress` now. In the `megatron` order, the next validation begins there.
   void go_to(const Progress& progress);
@@ -56,7 +56,7 @@ class Evaluator {
 
   const Dataset& dataset_;
   Trainer& trainer_;
-  StepSync& roll_call_;
+  StepSync& step_sync_;
   Heartbeat& heartbeat_;
   int64_t batches_;
   BatchSizes sizes_;

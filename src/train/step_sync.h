@@ -43,7 +43,7 @@ class StepSync {
 
   // As of the last call, and the same on all ranks.
   const std::optional<Stop>& stop() const { return stop_; }
-  bool must_hurry() const { return stop_ && stop_->is_urgent(); }
+  bool has_urgent_stop() const { return stop_ && stop_->is_urgent(); }
   int64_t peak_memory_bytes() const { return peak_memory_bytes_; }
 
  private:

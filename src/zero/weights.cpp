@@ -1,5 +1,6 @@
 #include "zero/weights.h"
 
+#include "base/error.h"
 #include "base/integers.h"
 #include "kernels/copy.h"
 #include "offload/offload_windows.h"
@@ -145,6 +146,7 @@ std::vector<Shard> Weights::trained_shards() const {
 void Weights::round() { set_masters(nullptr, shards_); }
 
 void Weights::add_to_state(const Parameter& state, std::span<const float> change) {
+  expect(std::ssize(change) == state.spec().placement.global.size(), "a change fits its state");
   const auto shard = std::ranges::find(shards_, &state.unit(), &Shard::unit);
   if (shard == shards_.end()) return;
   for (const ShardBox& box : shard->boxes(Holding::kHeld)) {

@@ -143,7 +143,7 @@ Inputs saved_settings_seeds() {
 void read_config_alone(std::string_view input) {
   put(kModelConfigFile, input);
   const ModelConfigPtr model = read_model_config(".");
-  make_model_config(*model, marks_in(read_generation_config("."), model->vocabulary.size),
+  make_model_config(*model, special_ids_in(read_generation_config("."), model->vocabulary.size),
                     DType::kF32);
 }
 
@@ -171,7 +171,7 @@ Inputs config_seeds() {
 void read_model_folder(std::string_view input) {
   put(model_files_in(input));
   const ImportedModel model = import_model(".");
-  marks_in(read_generation_config("."), model.config->vocabulary.size);
+  special_ids_in(read_generation_config("."), model.config->vocabulary.size);
   for (const MappedTensor& tensor : map_tensors(*model.config)) {
     for (const TensorPart& part : tensor.parts) read_tensor(model.weights, part.name, part.shape);
   }

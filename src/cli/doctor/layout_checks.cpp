@@ -72,7 +72,7 @@ std::vector<TrialLayout> trial_layouts(int64_t ranks) {
   for (const int64_t stage : {0, 1, 2, 3}) add("", {.zero_stage = stage});
   const int64_t parts = parts_for(ranks);
   if (parts == 1) return layouts;
-  add(fmt::format("tensor {}", parts), {.mesh = {.tensor = parts}, .shards_tokens = true});
+  add(fmt::format("tensor {}", parts), {.mesh = {.tensor = parts}, .sequence_parallel = true});
   add(fmt::format("Ulysses {}", parts), {.mesh = {.sequence = parts}, .zero_stage = 3});
   add(fmt::format("pipeline {}", parts), {.mesh = {.pipeline = parts}, .zero_stage = 2});
   add(fmt::format("pipeline {} interleaved", parts), {.mesh = {.pipeline = parts}, .chunks = 2});

@@ -49,7 +49,7 @@ Supervisor::Supervisor() {
     if (number != SIGHUP || action.sa_handler != SIG_IGN) sigaddset(&handled_, number);
   }
   sigprocmask(SIG_BLOCK, &handled_, &blocked_before_);
-  // Ranks that outlive their launcher exec_program our children.
+  // Ranks that outlive their launcher become our children.
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 

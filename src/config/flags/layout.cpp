@@ -201,7 +201,7 @@ Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ran
   const int64_t stage =
       zero_stage(flags).value_or(offload.parameters == MemoryTier::kDevice ? 0 : 3);
   return {.mesh = mesh,
-          .shards_tokens = flags.sequence_parallel && mesh.tensor > 1,
+          .sequence_parallel = flags.sequence_parallel && mesh.tensor > 1,
           .zero_stage = mesh.sequence * mesh.data > 1 ? stage : 0,
           .chunks = chunks_per_stage(flags, model.blocks()),
           .zero_bubble = flags.zero_bubble && mesh.pipeline > 1,

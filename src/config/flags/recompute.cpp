@@ -41,11 +41,12 @@ void set_checkpoint_storage(const Options& options, const RecomputeFlags& flags,
                                   "without full recomputation");
   }
   settings.offloads = flags.settings.offloads || settings.offloads_chunks;
-  if (layout.mesh.tensor == 1 || layout.shards_tokens) {
+  if (layout.mesh.tensor == 1 || layout.sequence_parallel) {
     return options.report_ignored(
         {kPartition, kDistribute, kOldDistribute},
-        layout.shards_tokens ? "with --sequence-parallel, which already partitions the activations"
-                             : "without tensor parallelism");
+        layout.sequence_parallel
+            ? "with --sequence-parallel, which already partitions the activations"
+            : "without tensor parallelism");
   }
   settings.partitions = flags.settings.partitions;
 }
@@ -80,7 +81,7 @@ Recomputation to_recomputation(const Options& options, const RecomputeFlags& fla
 
 const char* obstacle_to_fpdt(const EngineSettings& engine) {
   const ModelConfig& model = *engine.model;
-  if (!packs_documents(model.task().objective))
+  if (!model.attention.mask.is_causal || model.depths().size() > 1)
     return "--model bert, t5 or bart, whose attention is bidirectional";
   if (model.experts.any()) return "--num-experts, whose routers need a whole micro-batch";
   if (model.attention.mask.window > 0 && model.attention.mask.window < engine.seq_length)

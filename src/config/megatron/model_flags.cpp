@@ -11,9 +11,8 @@ namespace {
 
 void add_field_flag(Options& options, const Field& field, const FieldFlag& flag,
                     ModelFlags::Typed& typed) {
-  // An upper limit is left to the model's check, after the more telling comparison with a
-  // checkpoint.
-  const Range range{.least = field.min};
+  // The model checks the exact limits later, and only of the fields that have an effect.
+  const Range range = field.excludes_min ? Range() : Range{.least = std::min(field.min, 1.0)};
   if (flag.is_toggle()) return options.toggle(flag.name, typed.is_on, flag.help);
   if (!flag.choices.empty())
     return options.choice(flag.name, typed.choice, flag.choices, flag.help);
@@ -76,13 +75,13 @@ bool has_flag(const FieldTable& table, std::string_view name) {
 }
 
 /// For a flag that this model's table lacks.
-std::string without_its_models(std::string_view flag, const ModelConfig& model) {
+std::string without_its_models(std::string_view flag) {
   std::vector<std::string> owners;
   for (const ModelDefinition& other : model_definitions()) {
     if (!has_flag(other.create(other.forms.front())->fields(), flag)) continue;
-    owners.push_back(other.family == model.family
-                         ? fmt::format("--model-form {}", other.forms.front())
-                         : fmt::format("--model {}", other.family));
+    const bool is_other_form = create_model(other.family)->form != other.forms.front();
+    owners.push_back(is_other_form ? fmt::format("--model-form {}", other.forms.front())
+                                   : fmt::format("--model {}", other.family));
   }
   return fmt::format("without {}", fmt::join(owners, " or "));
 }
@@ -127,17 +126,17 @@ void report_ignored_model_flags(const Options& options, const ModelFlags& flags,
                                 const ModelConfig& model) {
   std::map<std::string, std::vector<std::string_view>> by_reason;
   FieldTable table = model.const_fields();
-  const auto add_if_idle = [&](const Field& field, std::string_view flag) {
-    if (!field.applies()) by_reason[field.idle_reason].push_back(flag);
+  const auto add_if_ignored = [&](const Field& field, std::string_view flag) {
+    if (!field.applies()) by_reason[field.no_effect_reason].push_back(flag);
   };
   for (const Field& field : table) {
-    for (const FieldFlag& flag : field.flags) add_if_idle(field, flag.name);
+    for (const FieldFlag& flag : field.flags) add_if_ignored(field, flag.name);
   }
-  add_if_idle(table.at("rotary_scaling_factor"), "--use-rope-scaling");
-  add_if_idle(table.at("experts/top_k"), "--expert-interval");
+  add_if_ignored(table.at("rotary_scaling_factor"), "--use-rope-scaling");
+  add_if_ignored(table.at("experts/top_k"), "--expert-interval");
   for (const auto& [flag, typed] : flags.of_fields) {
     if (options.given(flag) && !has_flag(table, flag))
-      by_reason[without_its_models(flag, model)].push_back(flag);
+      by_reason[without_its_models(flag)].push_back(flag);
   }
   if (flags.form != model.form) by_reason["with --model " + model.family].push_back("--model-form");
   for (const auto& [reason, names] : by_reason) options.report_ignored(names, reason);

@@ -33,7 +33,7 @@ void apply_flags(const ModelFlags& flags, ModelConfig& model,
       if (value.is_null()) continue;
       if (earlier != nullptr) refuse("give only one of {} and {}", earlier->name, flag.name);
       field.set(value);
-      field.check();
+      if (field.applies()) field.check();
       earlier = &flag;
     }
   }
@@ -126,7 +126,7 @@ void derive_gelu(const ModelFlags& flags, ModelConfig& model) {
 }
 
 /// A flag without effect must leave no trace in the architecture.
-void reset_idle_fields(ModelConfig& model) {
+void reset_fields_without_effect(ModelConfig& model) {
   const std::unique_ptr<ModelConfig> blank = create_model(model.family, model.form);
   FieldTable defaults = blank->fields();
   for (const Field& field : model.fields()) {
@@ -195,7 +195,7 @@ ModelConfigPtr new_model(const ModelFlags& flags, int64_t vocabulary, int64_t se
   model->derive_defaults();
   model->experts.counts =
       expert_counts(flags, flags.expert_interval.value_or(kUsualExpertInterval), model->blocks());
-  reset_idle_fields(*model);
+  reset_fields_without_effect(*model);
   model->check();
   return model;
 }

@@ -64,4 +64,9 @@ struct TokenRoles {
   std::optional<int32_t> decoder_start() const { return bos ? bos : pad; }
 };
 
+/// Google's T5 vocabulary has no begin token, and its encoder's input ends with the end token.
+inline bool ends_source_with_eos(Objective objective, const TokenRoles& roles) {
+  return objective == Objective::kSpans && !roles.bos && roles.eos;
+}
+
 }  // namespace megalith

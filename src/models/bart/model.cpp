@@ -26,11 +26,11 @@ struct Config : EncoderDecoderConfig {
   std::string_view hugging_face_type() const override { return "bart"; }
 
   EncoderDecoderInputs original_inputs(const nn::Scope& root) const override {
-    Parameter* words = nn::word_embeddings(root, vocabulary, hidden, init_std);
+    Parameter* token_table = nn::word_embeddings(root, vocabulary, hidden, init_std);
     const nn::Embedding::Extras extras{.first_position = kFirstPosition, .has_norm = true};
-    return {words,
-            {root / "encoder" / "embedding", *this, vocabulary, words, extras},
-            {root / "decoder" / "embedding", *this, vocabulary, words, extras}};
+    return {token_table,
+            {root / "encoder" / "embedding", *this, vocabulary, token_table, extras},
+            {root / "decoder" / "embedding", *this, vocabulary, token_table, extras}};
   }
 };
 
@@ -71,7 +71,7 @@ void read_config(const ConfigFields& config, ModelConfig& model) {
 
 std::string unsupported_dropout(const ConfigFields& config) {
   if (config.number("activation_dropout", 0) == 0) return "";
-  return "activation_dropout is not 0, and dropout inside the MLP is not built";
+  return "activation_dropout is not 0, and dropout inside the MLP is not supported";
 }
 
 Json write_config(const ModelConfig& model) {

@@ -40,7 +40,7 @@ struct Config : ModelConfig {
     return is_post_norm ? "bert" : "megatron-bert";
   }
 
-  /// That of the blocks in the original form, unless it has a gate.
+  /// The original form's head uses the activation of its blocks, unless that has a gate.
   Activation head_activation() const {
     return is_post_norm && !mlp.is_gated() ? mlp.activation : Activation::kGeluErf;
   }

@@ -26,7 +26,7 @@ void read_config(const ConfigFields& config, ModelConfig& base) {
   split_into_heads(model, "num_attention_heads", "hidden_size");
   model.vocabulary.padding_id = config.padding_id(0);
   model.mlp.activation = config.activation("hidden_act", "gelu");
-  // Theirs serves the head too.
+  // transformers uses this activation in the head too.
   if (model.mlp.activation != model.head_activation()) config.unsupported("hidden_act", "gelu");
 }
 
@@ -45,12 +45,12 @@ void map_heads(const TensorMap& root, const Config& model) {
   const TensorMap head = root.within("head.", "cls.predictions.");
   head.linear("dense", hidden, {{"transform.dense", hidden}}, true);
   head.norm("norm", "transform.LayerNorm");
-  const int64_t words = model.vocabulary.size;
+  const int64_t size = model.vocabulary.size;
   if (model.vocabulary.is_tied) {
-    head.vector("bias", "bias", words).aliases = {kDecoderBias};
+    head.vector("bias", "bias", size).aliases = {kDecoderBias};
   } else {
-    head.vector("bias", "decoder.bias", words).aliases = {kHeadBias};
-    head.vector("bias", "bias", words).parts.clear();
+    head.vector("bias", "decoder.bias", size).aliases = {kHeadBias};
+    head.vector("bias", "bias", size).parts.clear();
   }
   if (!model.has_sentence_head) return;
   root.linear("sentence_head.pooler", hidden, {{"bert.pooler.dense", hidden}}, true);

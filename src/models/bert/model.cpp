@@ -43,13 +43,13 @@ struct Output {
   nn::Head head;
   std::optional<SentenceHead> sentence_head;
 
-  Output(const nn::Scope& scope, const Config& config, Parameter* words)
+  Output(const nn::Scope& scope, const Config& config, Parameter* token_table)
       : final_norm(config.is_post_norm ? nn::Norm() : nn::Norm(scope / "final_norm", config)),
         transform(scope.over(Rows::kTargets) / "head" / "dense",
                   {config.hidden, config.hidden, config.init_std}),
         activation(config.head_activation()),
         head_norm(scope / "head" / "norm", config),
-        head(scope / "head", config, config.vocabulary, words, true) {
+        head(scope / "head", config, config.vocabulary, token_table, true) {
     if (config.has_sentence_head)
       sentence_head.emplace(scope.over(Rows::kSamples) / "sentence_head", config);
   }
@@ -74,8 +74,8 @@ std::unique_ptr<ModelConfig> create(std::string_view form) {
 }  // namespace
 
 void Config::build(nn::ModelBuilder& model) const {
-  Parameter* words = nn::word_embeddings(model.scope(), vocabulary, hidden, init_std);
-  const nn::Embedding embedding(model.scope() / "embedding", *this, vocabulary, words,
+  Parameter* token_table = nn::word_embeddings(model.scope(), vocabulary, hidden, init_std);
+  const nn::Embedding embedding(model.scope() / "embedding", *this, vocabulary, token_table,
                                 {.token_types = token_types, .has_norm = is_post_norm});
   model.add_layer([=](Context& context, const Batch& batch, const Values& /*none*/) -> Values {
     return {embedding(context, batch)};
@@ -83,7 +83,7 @@ void Config::build(nn::ModelBuilder& model) const {
   for (int64_t i = 0; i < layers; ++i)
     model.add_block(nn::TransformerLayer(model.scope() / "layers" / i, transformer_layer(), i),
                     hidden);
-  model.add_layer(Output(model.scope().counted_as(GemmKind::kHead), *this, words));
+  model.add_layer(Output(model.scope().counted_as(GemmKind::kHead), *this, token_table));
 }
 
 ModelDefinition definition() {

@@ -7,7 +7,8 @@ namespace {
 void read_config(const ConfigFields& config, ModelConfig& model) {
   config.only("is_causal", true);
   config.only("attention_bias", true);  // Without it the MLP would still have biases.
-  config.harmless({"is_decoder"});
+  // GPT-NeoX-20B's config has the last two, which transformers does not read.
+  config.harmless({"is_decoder", "attention_probs_dropout_prob", "hidden_dropout_prob"});
   split_into_heads(model, "num_attention_heads", "hidden_size");
   model.mlp.activation = config.activation("hidden_act", "gelu");
   model.attention.rotary = read_rotary(config, model.max_positions,

@@ -17,6 +17,7 @@ struct Config : ModelConfig {
     attention.rotary.fraction = 0.25;
     mlp.activation = Activation::kGeluErf;
     vocabulary.is_tied = false;
+    scales_init_by_depth = false;
   }
 
   FieldTable fields() override {

@@ -73,10 +73,10 @@ struct Config : EncoderDecoderConfig {
     const nn::Scope encoder = root / "encoder" / "embedding";
     const nn::Scope decoder = root / "decoder" / "embedding";
     const int64_t heads = attention.heads.queries;
-    Parameter* words = nn::word_embeddings(root, vocabulary, hidden, 1);
-    return {words,
-            {encoder, *this, vocabulary, words, {}},
-            {decoder, *this, vocabulary, words, {}},
+    Parameter* token_table = nn::word_embeddings(root, vocabulary, hidden, 1);
+    return {token_table,
+            {encoder, *this, vocabulary, token_table, {}},
+            {decoder, *this, vocabulary, token_table, {}},
             {{decoder, *this, relative, heads, true}, {encoder, *this, relative, heads, false}}};
   }
 };

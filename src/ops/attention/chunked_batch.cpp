@@ -61,9 +61,10 @@ HostBatch in_rank_order(const HostBatch& whole, const std::vector<Extent>& chunk
 
 }  // namespace
 
-ChunkedBatch upload_in_chunks(Device& device, const Mesh& mesh, bool shards_tokens,
+ChunkedBatch upload_in_chunks(Device& device, const Mesh& mesh, bool sequence_parallel,
                               const HostBatch& host, int64_t chunk_tokens) {
-  const int64_t ranks = int64_t{mesh.sequence.size()} * (shards_tokens ? mesh.tensor.size() : 1);
+  const int64_t ranks =
+      int64_t{mesh.sequence.size()} * (sequence_parallel ? mesh.tensor.size() : 1);
   const HostBatch whole = padded(host, ranks);
   const int64_t size = std::ssize(whole.tokens);
   const int64_t length = round_up(std::min(chunk_tokens, size), ranks);
@@ -72,7 +73,7 @@ ChunkedBatch upload_in_chunks(Device& device, const Mesh& mesh, bool shards_toke
     chunks.push_back({first, std::min(length, size - first)});
 
   const auto upload_and_forget = [&](const HostBatch& tokens) {
-    Batch uploaded = upload(device, mesh, shards_tokens, tokens);
+    Batch uploaded = upload(device, mesh, sequence_parallel, tokens);
     uploaded.host = nullptr;
     return uploaded;
   };

@@ -17,16 +17,16 @@ namespace megalith {
 /// What one block's attention keeps of the chunks of one micro-batch.
 class ChunkHistory {
  public:
-  /// With a `host`, all that it keeps waits there.
+  /// With a `host`, everything that it keeps is offloaded to host memory.
   ChunkHistory(Device& device, HostLink* host, bool expects_backward)
       : device_(device), host_(host), expects_backward_(expects_backward) {}
 
-  /// For the chunks first to last. `own` is the chunk's attention to itself, and gets the results
-  /// of the whole. When a chunk is run again, those of its first run take their place.
+  /// Call it for the chunks in order. `own` is the chunk's attention to itself, and receives the
+  /// result over all earlier chunks too. A recomputed chunk gets the result of its first run.
   void attend(const ChunkPlace& place, AttentionOperands& own);
 
-  /// For the chunks last to first, so that those of the keys and values are complete. Writes the
-  /// gradients, and forgets the chunk.
+  /// Call it for the chunks in reverse order, so that the gradients of the keys and values are
+  /// complete. It writes the gradients, and frees the chunk.
   void attend_backward(const ChunkPlace& place, const AttentionBackward& own);
 
   /// As OffloadedTensor::settle().

@@ -13,7 +13,7 @@ struct RelativeSettings {
 };
 
 struct RelativeBiasWeights {
-  Parameter* table = nullptr;  ///< [buckets, heads], split by heads along the tensor axis.
+  Parameter* table = nullptr;  ///< [buckets, heads], split by heads over the tensor-parallel ranks.
   Tensor buckets;              ///< From distance_buckets().
 };
 

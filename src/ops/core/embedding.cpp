@@ -37,9 +37,9 @@ void add_gradients(Device& device, const Batch& batch, const EmbeddingTables& ta
     }
   };
   constexpr Extent kAll{0, INT32_MAX};
-  const Extent known = ids_of(*tables.words);
+  const Extent known = ids_of(*tables.token_table);
   const int64_t padding = tables.padding_id.value_or(known.end());
-  add_to(tables.words, batch.tokens, known.first,
+  add_to(tables.token_table, batch.tokens, known.first,
          {overlap(known, {0, padding}), overlap(known, {padding + 1, INT32_MAX})});
   add_to(tables.positions, batch.positions, -tables.first_position, {kAll});
   add_to(tables.types, batch.token_types, 0, {kAll});
@@ -54,12 +54,12 @@ Extent ids_of(const Parameter& table) {
 
 Value embed(Context& context, const Batch& batch, const EmbeddingTables& tables) {
   Device& device = context.device;
-  const Extent known = ids_of(*tables.words);
-  const Tensor words = tables.words->value().row_range(0, known.count);
+  const Extent known = ids_of(*tables.token_table);
+  const Tensor rows = tables.token_table->value().row_range(0, known.count);
   const Tensor positions = on_first_rank(context, value_of(tables.positions));
-  const Tensor terms = device.empty(words.type(), {batch.tokens.rows(), words.columns()});
+  const Tensor terms = device.empty(rows.type(), {batch.tokens.rows(), rows.columns()});
   launch(device, Embed{.ids = batch.tokens,
-                       .table = words,
+                       .table = rows,
                        .positions = batch.positions,
                        .position_table = positions ? used_rows(positions, tables) : Tensor(),
                        .out = terms,

@@ -9,10 +9,11 @@
 namespace megalith {
 
 struct EmbeddingTables {
-  Parameter* words = nullptr;      ///< [vocabulary, hidden], split by rows along the tensor axis.
-  Parameter* positions = nullptr;  ///< Optional [positions, hidden], whole on every rank.
-  Parameter* types = nullptr;      ///< Optional [token types, hidden], likewise.
-  int64_t first_position = 0;      ///< The row of position 0; BART never uses the first two.
+  Parameter* token_table =
+      nullptr;  ///< [vocabulary, hidden], split by rows over the tensor-parallel ranks.
+  Parameter* positions = nullptr;     ///< Optional [positions, hidden], whole on every rank.
+  Parameter* types = nullptr;         ///< Optional [token types, hidden], likewise.
+  int64_t first_position = 0;         ///< The row of position 0; BART never uses the first two.
   std::optional<int64_t> padding_id;  ///< Looking it up gives no gradient, as in PyTorch.
 };
 

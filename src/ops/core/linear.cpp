@@ -44,7 +44,7 @@ Tensor reduce_and_add(Context& context, const Tensor& partial, const Residual& r
 Tensor ResidualBackward::operator()(Context& context, const Tensor& gradient,
                                     LinearWeights* layer) const {
   if (stream_) stream_->give(context.device, gradient);
-  const bool masks_all_tokens = layer != nullptr && dropout_ && !context.shards_tokens;
+  const bool masks_all_tokens = layer != nullptr && dropout_ && !context.sequence_parallel;
   const Destination sums = masks_all_tokens ? take_bias_gradient(context, *layer) : Destination();
   return gather_tokens(context, masked(context.device, gradient, dropout_, sums)).wait();
 }

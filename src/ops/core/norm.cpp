@@ -75,7 +75,7 @@ Value norm(Context& context, const Value& x, const NormWeights& weights) {
 }
 
 Value norm_for_linear(Context& context, const Value& x, const NormWeights& weights) {
-  if (!context.fp8 || context.shards_tokens) return norm(context, x, weights);
+  if (!context.fp8 || context.sequence_parallel) return norm(context, x, weights);
   Value out{.cast = empty_fp8_input(context, x.tensor.shape())};
   const NormToFp8 kernel{norm_kernel(context.device, x.tensor, weights, {}), out.cast};
   launch(context.device, kernel);

@@ -14,8 +14,8 @@ namespace megalith {
 namespace {
 
 /// Every chunk reads the whole weight and adds to its whole gradient, so it must be long. On the
-/// CPU it should also stay in the last cache if it can. All ranks of the tensor axis get one
-/// answer.
+/// CPU it should also fit in the last-level cache. All tensor-parallel ranks compute the same
+/// length.
 int64_t chunk_tokens(const Context& context, int64_t tokens, const Parameter& weight) {
   const int64_t classes =
       divide_up(weight.spec().placement.global.rows, context.mesh.tensor.size());
@@ -105,7 +105,7 @@ void cross_entropy(Context& context, const Value& logits, const Tensor& labels,
                    const LossTerm& term) {
   Device& device = context.device;
   const auto [rows, classes] = logits.tensor.shape();
-  const int64_t first = context.shards_tokens ? context.mesh.tensor.rank() * rows : 0;
+  const int64_t first = context.sequence_parallel ? context.mesh.tensor.rank() * rows : 0;
   const Tensor gradient = own(device, logits.tensor);
   const Tensor losses = device.empty(DType::kF32, {rows, 1});
   launch(device, CrossEntropy{.logits = gradient,
@@ -113,7 +113,7 @@ void cross_entropy(Context& context, const Value& logits, const Tensor& labels,
                               .labels = labels.row_range(first, rows),
                               .weight = term.weight,
                               .losses = losses});
-  if (context.shards_tokens || on_first_rank(context, losses))
+  if (context.sequence_parallel || on_first_rank(context, losses))
     launch(device, SumAll{.x = losses, .total = term.sum});
   context.tape.record([&device, slot = logits.slot, gradient] { slot->give(device, gradient); });
 }

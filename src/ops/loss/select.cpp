@@ -36,7 +36,7 @@ std::vector<std::vector<Pick>> picks_by_rank(const std::vector<Pick>& picks, con
 
 Selected select(Context& context, const Batch& batch, const Value& x,
                 const std::vector<Pick>& picks) {
-  const Share share = context.shards_tokens ? context.mesh.tensor.share() : Share();
+  const Share share = context.sequence_parallel ? context.mesh.tensor.share() : Share();
   const std::vector<std::vector<Pick>> parts = picks_by_rank(picks, batch.stream, share);
   size_t count = 1;
   for (const std::vector<Pick>& part : parts) count = std::max(count, part.size());

@@ -1,6 +1,6 @@
 // Picks the few tokens of the residual stream that a head is to see.
 //
-// The result is a stream too: where ranks of the tensor axis share the tokens, each picks among its
+// The result is a stream too: where tensor-parallel ranks share the tokens, each picks among its
 // own, and all are filled up to one count with zeros that have no label.
 #pragma once
 

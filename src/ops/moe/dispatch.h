@@ -9,7 +9,7 @@ namespace megalith {
 /// A copy of each token in the row of each of its choices, and zeros in the gaps, if there are any.
 Value dispatch(Context& context, const Value& x, const TokenPermutation& permutation);
 
-/// The all-to-all along the expert axis.
+/// The all-to-all over the expert-parallel ranks.
 Value exchange(Context& context, const Value& rows, const DispatchPlan& plan);
 
 /// For each token, the sum of its rows times their gates.

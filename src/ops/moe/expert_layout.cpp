@@ -8,7 +8,7 @@
 namespace megalith {
 namespace {
 
-/// The rows that each rank of the expert axis has for each expert.
+/// The rows that each expert-parallel rank has for each expert.
 struct Loads {
   int64_t experts = 0;
   std::vector<double> counts;  // [ranks, experts]

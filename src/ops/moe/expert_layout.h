@@ -1,5 +1,5 @@
 // Where the choices of a routing lie among rows that are sorted by expert: first on this rank, for
-// all the experts, and then on each rank of the expert axis, for its own.
+// all the experts, and then on each expert-parallel rank, for its own.
 #pragma once
 
 #include <vector>
@@ -16,7 +16,7 @@ struct TokenPermutation {
   bool has_gaps = false;  ///< Whether an expert may have rows that are no token's.
 };
 
-/// What an all-to-all along the expert axis does with such rows.
+/// What an all-to-all over the expert-parallel ranks does with such rows.
 struct DispatchPlan {
   std::vector<PeerSlice> sent;
   std::vector<PeerSlice> received;

@@ -17,14 +17,14 @@ struct ExpertLinears {
 
   Shape shape() const { return (weights.front().*layer).weight->spec().placement.local; }
 
-  /// Only one rank of the tensor axis adds the second layer's bias.
+  /// Only one tensor-parallel rank adds the second layer's bias.
   Tensor bias_to_add(const Context& context, const LinearWeights& linear) const {
     const Tensor bias = value_of(linear.bias);
     return layer == &MlpWeights::down ? on_first_rank(context, bias) : bias;
   }
 };
 
-/// One grouped GEMM for all the experts. A rank of the expert axis may have no rows at all.
+/// One grouped GEMM for all the experts. A expert-parallel rank may have no rows at all.
 struct GroupedLinear : ExpertLinears {
   ParameterStack stack_of(Parameter* LinearWeights::* parameter) const {
     std::vector<Parameter*> members;

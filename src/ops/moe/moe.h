@@ -1,6 +1,6 @@
 // A mixture of experts in place of an MLP.
 //
-// Along the tensor axis each expert is split like a plain MLP. All that follows the experts is
+// Under tensor parallelism each expert is split like a plain MLP. All that follows the experts is
 // linear in their results, so each rank carries its partial result to the end, where one sum joins
 // them.
 #pragma once
@@ -21,7 +21,7 @@ struct ResidualMoe {
 
 struct MoeWeights {
   RouterWeights router;
-  std::vector<MlpWeights> experts;  ///< This rank's share along the expert axis.
+  std::vector<MlpWeights> experts;  ///< This rank's share over the expert-parallel ranks.
   std::optional<ResidualMoe> residual;
   bool has_equal_batches = false;  ///< Whether all ranks' training micro-batches are equally long.
 };

@@ -40,7 +40,7 @@ std::optional<int64_t> capacity_of(const Context& context, const RouterWeights& 
   return std::min(std::max(static_cast<int64_t>(wanted), minimum), tokens);
 }
 
-/// Every rank of the tensor axis routes the same tokens, so only rank 0 counts them.
+/// Every tensor-parallel rank routes the same tokens, so only rank 0 counts them.
 bool balances_here(const Context& context, const RouterWeights& router) {
   return router.balance && on_first_rank(context, context.loss(kBalanceLoss).sum);
 }

@@ -45,7 +45,7 @@ struct Routing {
   std::optional<int64_t> capacity;
 };
 
-/// `x` has all the tokens of this rank's run along the sequence axis. The balance loss and the
+/// `x` has all the tokens of this rank's run over the Ulysses ranks. The balance loss and the
 /// loads are added to the context. When generating, there is no noise and no token is dropped.
 Routing route(Context& context, const Batch& batch, const Value& x, const RouterWeights& router);
 

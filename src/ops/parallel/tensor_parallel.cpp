@@ -3,7 +3,7 @@
 namespace megalith {
 
 Pending gather_tokens(Context& context, const Tensor& stream) {
-  if (!context.shards_tokens) return {{.to = stream}, nullptr};
+  if (!context.sequence_parallel) return {{.to = stream}, nullptr};
   Group& ranks = context.mesh.tensor;
   return ranks.all_gather(stream, context.device.empty(stream.type(), {stream.rows() * ranks.size(),
                                                                        stream.columns()}));
@@ -11,7 +11,7 @@ Pending gather_tokens(Context& context, const Tensor& stream) {
 
 Pending reduce_tokens(Context& context, const Tensor& partial) {
   Group& ranks = context.mesh.tensor;
-  if (!context.shards_tokens) return ranks.all_reduce(partial);
+  if (!context.sequence_parallel) return ranks.all_reduce(partial);
   return ranks.reduce_scatter(
       partial,
       context.device.empty(partial.type(), {partial.rows() / ranks.size(), partial.columns()}));

@@ -1,4 +1,4 @@
-// Ulysses: an all-to-all along the sequence axis turns this rank's tokens of all the heads into all
+// Ulysses: an all-to-all over the Ulysses ranks turns this rank's tokens of all the heads into all
 // the tokens of this rank's heads, and another turns attention's output back. With one rank
 // neither does anything.
 #pragma once

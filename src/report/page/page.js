@@ -32,16 +32,16 @@ function addMainCharts() {
     ...curves("test", "tests", metric),
   ];
   const loss = (metric) => [...training(metric), ...evaluations(metric)];
-  const otherLosses = new Set(
-    runs.flatMap((run) => Object.keys(run.steps?.curves ?? {})).filter((key) => key.endsWith("_loss")),
-  );
-  otherLosses.delete("lm_loss");
+  const tables = runs.flatMap((run) => [run.steps, run.validations, run.final_draws, run.tests]);
+  const keys = new Set(tables.flatMap((table) => Object.keys(table?.curves ?? {})));
+  const otherLosses = [...keys].filter((key) => key.endsWith("_loss") && key !== "lm_loss");
+  const fullNames = { sop_loss: "Sentence-order loss", moe_loss: "Expert balance loss" };
   const scales = training("loss_scale");
   const isScaled = scales.some(({ points }) => points.some((point) => point.high > 1));
   [
     { title: "Loss", isWide: true, curves: loss("lm_loss") },
     { title: "Validation loss", curves: evaluations("lm_loss") },
-    ...[...otherLosses].map((key) => ({ title: key.replace(/_loss$/, " loss"), curves: loss(key) })),
+    ...otherLosses.map((key) => ({ title: fullNames[key] ?? key, curves: loss(key) })),
     { title: "Gradient norm", unit: "before clipping", curves: training("grad_norm") },
     { title: "Weight norm", curves: training("params_norm") },
     { title: "Learning rate", curves: training("learning_rate") },

@@ -58,13 +58,14 @@ def test_a_model_from_flags_exports(trainer, tmp_path, flags):
     assert_same_loss(tmp_path / "run", model)
 
 
-def test_the_files_of_pythia_load(tmp_path):
+def test_the_files_of_the_published_models_load(tmp_path):
     """They have transformers 4's keys, and its attention masks and frequencies as tensors."""
     model = neox()
     folder = saved(model, tmp_path / "pythia")
     config = json.loads((folder / "config.json").read_text())
     del config["rope_parameters"]
     config |= {"rotary_pct": 0.25, "rotary_emb_base": 10000}
+    config |= {"attention_probs_dropout_prob": 0, "hidden_dropout_prob": 0}
     (folder / "config.json").write_text(json.dumps(config))
     tensors = load_file(folder / "model.safetensors")
     for buffer in ("bias", "masked_bias", "rotary_emb.inv_freq"):
