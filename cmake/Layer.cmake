@@ -1,9 +1,11 @@
-# megalith_layer(name dependencies...) makes the C++ files in and below the current folder the
+# megalith_layer(name dependencies...) makes the C++ files in and below src/<name> the
 # library megalith_<name>, which links the given targets publicly. Folders that need an optional
 # library add their files themselves.
 function(megalith_layer name)
-  file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
+  set(folder ${PROJECT_SOURCE_DIR}/src/${name})
+  file(GLOB_RECURSE sources RELATIVE ${folder} CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "^(cuda|mpi|nccl|parquet)/")
+  list(TRANSFORM sources PREPEND ${folder}/)
   add_library(megalith_${name} STATIC ${sources})
   target_link_libraries(megalith_${name} PUBLIC ${ARGN})
 endfunction()

@@ -1,6 +1,5 @@
 #include "base/strings.h"
 
-#include <algorithm>
 #include <numeric>
 
 namespace megalith {

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "checkpoint/save_layout.h"
 
 namespace megalith {
 namespace {

@@ -1,5 +1,5 @@
-// The program's commands, one source file each. They report failure by throwing. A command that
-// takes the World runs on every rank; the others run only on rank 0.
+// The program's commands. They report failure by throwing. A command that takes the World runs on
+// every rank; the others run only on rank 0.
 #pragma once
 
 #include <span>

@@ -1,6 +1,5 @@
 // megalith launch: execs mpiexec or srun, which then gets the signals and sets the exit status.
-// With
-// --max-restarts it stays as the launcher's parent, and forwards both.
+// With --max-restarts it stays as the launcher's parent, and forwards both.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -15,7 +14,6 @@
 #include "checkpoint/save_folder.h"
 #include "cli/commands.h"
 #include "cluster/launch/launcher.h"
-#include "cluster/launch/restarts.h"
 #include "comm/failure.h"
 #include "comm/transport.h"
 #include "config/flags/train.h"

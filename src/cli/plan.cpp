@@ -3,7 +3,6 @@
 
 #include "cli/commands.h"
 #include "config/flags/plan.h"
-#include "config/inheritance.h"
 #include "config/job.h"
 #include "config/options/options.h"
 #include "plan/plan.h"

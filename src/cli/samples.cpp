@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
-#include "config/inheritance.h"
 #include "config/job.h"
 #include "data/order/sample_stream.h"
 

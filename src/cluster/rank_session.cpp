@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/machine.h"
-#include "cluster/start_guard.h"
 #include "comm/transport.h"
 
 namespace megalith {

@@ -1,4 +1,5 @@
-#include "cluster/start_guard.h"
+// Detects ranks that are started twice or never.
+#include "cluster/rank_session.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

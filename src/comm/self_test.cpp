@@ -1,10 +1,8 @@
 #include "comm/self_test.h"
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <functional>
-#include <vector>
 
 #include "kernels/gemm.h"
 

@@ -1,4 +1,5 @@
-#include "config/effective_settings.h"
+// The final value of each flag in a job, and its source.
+#include "config/job.h"
 
 #include "config/megatron/model_flags.h"
 

@@ -1,4 +1,5 @@
-#include "config/inheritance.h"
+// The flags that a resumed run inherits from its checkpoint.
+#include "config/job.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

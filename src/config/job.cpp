@@ -6,8 +6,7 @@
 
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
-#include "config/flags/fp8.h"
-#include "config/inheritance.h"
+#include "config/flags/device.h"
 #include "models/hugging_face.h"
 
 namespace megalith {

@@ -1,7 +1,12 @@
-// Turns the flags of `train`, and the model and tokenizer that it starts from, into a Job.
+// Turns the flags of `train`, and the model and tokenizer that it starts from, into a Job and its
+// effective settings.
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "config/flags/train.h"
+#include "config/origin.h"
 #include "train/job.h"
 
 namespace megalith {
@@ -14,5 +19,33 @@ DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
 
 /// The `megatron` order depends on the global batch, which by default depends on the ranks.
 void set_data_ranks(const TrainFlags& flags, int64_t data_ranks, DataSettings& data);
+
+/// What each flag finally is in a job, and where that came from: the option table's values, under
+/// those that were derived from other flags or taken from a loaded model.
+std::vector<Setting> effective_settings(const Options& options, const Origin& origin,
+                                        const Job& job);
+
+/// The device is chosen last, once the job is known to be good.
+void add_chosen_device(std::vector<Setting>& settings, const DeviceSettings& chosen);
+
+/// Between Megatron's two rules, one line for each setting that is set.
+std::string settings_text(const std::vector<Setting>& settings);
+
+// When a run is resumed, an omitted flag keeps the value that the checkpoint stores. A value
+// changes only when it is given, and a note reports the change. `OnResume` in options.h says which
+// flags are inherited.
+
+/// Sets the omitted flags to the checkpoint's values, and prints them.
+void inherit_flags(Options& options, const Checkpoint& checkpoint);
+
+/// The same if the job resumes a run. A new run that only loads a checkpoint's weights inherits
+/// nothing, and a note lists the flags that it does not inherit.
+void inherit_flags(Options& options, const Origin& origin);
+
+/// Prints each final setting that differs from that of the resumed run.
+void note_changes(const Options& options, const Origin& origin, const Job& job);
+
+/// Whether the checkpoint's run is unfinished by its own stored length; nothing if that is unknown.
+std::optional<bool> has_work_left(const Checkpoint& checkpoint, const Progress& progress);
 
 }  // namespace megalith

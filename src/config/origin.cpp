@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "checkpoint/save_folder.h"
 #include "checkpoint/save_layout.h"
 
 namespace megalith {

@@ -5,11 +5,8 @@
 
 #include "comm/heartbeat.h"
 #include "comm/world.h"
-#include "config/effective_settings.h"
 #include "config/flags/device.h"
-#include "config/flags/fp8.h"
-#include "config/flags/monitor.h"
-#include "config/inheritance.h"
+#include "config/flags/run.h"
 #include "config/job.h"
 #include "config/options/options.h"
 #include "plan/plan.h"

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
-#include "engine/fpdt.h"
 #include "models/registry.h"
 
 namespace megalith {

@@ -1,4 +1,5 @@
-#include "engine/fpdt.h"
+// Runs a block one chunk of tokens at a time (FPDT).
+#include "engine/engine.h"
 
 #include <memory>
 #include <utility>

@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/temp_files.h"
 #include "hugging_face/config_fields.h"
 #include "text/tokenizers/tokenizer_export.h"
 

@@ -1,4 +1,5 @@
-#include "infer/sampler.h"
+// Sampling with temperature, top-k and top-p.
+#include "infer/generate.h"
 
 #include <algorithm>
 #include <cmath>

@@ -7,8 +7,6 @@
 #include "checkpoint/save_folder.h"
 #include "models/hugging_face.h"
 #include "models/registry.h"
-#include "text/tokenizers/tokenizer_export.h"
-#include "text/tokenizers/tokenizer_folder.h"
 
 namespace megalith {
 namespace {

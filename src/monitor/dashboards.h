@@ -14,22 +14,6 @@ namespace megalith {
 
 using ChartPoints = std::vector<ChartPoint>;
 
-ChartPoints megatron_points(const TensorBoardSettings& settings, const RunInfo& run,
-                            const IterationRecord& record);
-ChartPoints megatron_points(const TensorBoardSettings& settings, const EvaluationRecord& record);
-
-ChartPoints iteration_time_points(double seconds);
-
-/// The slowest rank's seconds.
-ChartPoints timer_points(const TimerSettings& settings, std::span<const RankTimes> ranks);
-
-/// The points that Megatron-DeepSpeed sends only to Weights & Biases.
-ChartPoints wandb_points(const RunInfo& run, const IterationRecord& record);
-
-ChartPoints deepspeed_points(const DeepSpeedReports& settings, const RunInfo& run,
-                             const IterationRecord& record);
-ChartPoints deepspeed_points(const EvaluationRecord& record);
-
 class Dashboards {
  public:
   Dashboards(MonitorSettings settings, RunInfo run, const RunStart& start);

@@ -15,7 +15,6 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "monitor/tensorboard_events.h"
 
 namespace megalith {
 namespace {
@@ -76,6 +75,16 @@ std::vector<Path> files_in(const Path& folder, std::string_view start, std::stri
       files.push_back(entry.path());
   }
   return files;
+}
+
+/// Creates the file if it does not exist.
+void append_to_file(const Path& path, std::string_view bytes) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "ae"),
+                                                             std::fclose);
+  if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
+      std::fflush(file.get()) != 0) {
+    fail("cannot write {}: {}", path.string(), system_reason());
+  }
 }
 
 class TensorBoardSink final : public Sink {
@@ -172,15 +181,6 @@ class CsvSink final : public Sink {
 };
 
 }  // namespace
-
-void append_to_file(const Path& path, std::string_view bytes) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "ae"),
-                                                             std::fclose);
-  if (!file || std::fwrite(bytes.data(), 1, bytes.size(), file.get()) != bytes.size() ||
-      std::fflush(file.get()) != 0) {
-    fail("cannot write {}: {}", path.string(), system_reason());
-  }
-}
 
 void truncate_with_backup(const Path& path, size_t kept) {
   if (kept == std::filesystem::file_size(path)) return;

@@ -5,7 +5,6 @@
 
 #include <cmath>
 #include <ctime>
-#include <utility>
 
 #include "base/integers.h"
 

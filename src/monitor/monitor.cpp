@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "monitor/log_lines.h"
 
 namespace megalith {
 namespace {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -70,13 +72,27 @@ std::unique_ptr<Sink> make_tensorboard_sink(Path folder, std::string suffix, Run
 /// As DeepSpeed's CSV monitor: a file for each tag, with the consumed samples as its steps.
 std::unique_ptr<Sink> make_csv_sink(Path folder, const RunStart& start);
 
-/// Creates the file if it does not exist.
-void append_to_file(const Path& path, std::string_view bytes);
-
 /// Truncates the file to `kept` bytes, and appends the rest to a backup that dashboards ignore.
 void truncate_with_backup(const Path& path, size_t kept);
 
 /// Fails if there is no python3 on the PATH.
 std::unique_ptr<Sink> make_wandb_sink(const WandbSettings& settings, const RunStart& start);
+
+// TensorBoard's file format: tensorflow.Event messages, each framed by its length and checksums.
+
+/// The first event of every file.
+std::string version_event();
+
+std::string scalars_event(int64_t step, std::span<const NamedValue> scalars);
+
+/// The text is shown verbatim, not as Markdown.
+std::string text_event(int64_t step, std::string_view tag, std::string_view text);
+
+/// An event with only a step, which readers ignore. It marks the following events as belonging to
+/// that iteration, even if their own steps count samples or tokens.
+std::string iteration_mark(int64_t iteration);
+
+/// How many bytes of a file come before the first mark of a later iteration.
+size_t bytes_up_to(std::string_view file, int64_t iteration);
 
 }  // namespace megalith

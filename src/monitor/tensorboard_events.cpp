@@ -1,4 +1,5 @@
-#include "monitor/tensorboard_events.h"
+// Writes and scans TensorBoard's event files.
+#include "monitor/sink.h"
 
 #include <array>
 #include <bit>

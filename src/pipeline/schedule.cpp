@@ -1,7 +1,5 @@
 #include "pipeline/schedule.h"
 
-#include <algorithm>
-
 #include "base/integers.h"
 
 namespace megalith {

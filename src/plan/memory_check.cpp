@@ -75,8 +75,7 @@ void require_within(const MemoryLimit& limit, const Demand& demand, const RankMe
   refuse(
       "the job does not fit in memory: {} {} MiB, but {} has {} MiB.\n"
       "A rank's peak is {} MiB: weights {}, masters {}, gradients {}, optimizer {}, "
-      "activations "
-      "{}, workspace {}{}.\n"
+      "activations {}, workspace {}{}.\n"
       "To fit, {}; megalith plan --search finds layouts that fit. --skip-memory-check starts the "
       "job anyway",
       demand.ranks > 1 ? fmt::format("the {} ranks of a host need", demand.ranks) : "a rank needs",

@@ -11,7 +11,6 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "models/registry.h"
-#include "plan/prediction.h"
 
 namespace megalith {
 namespace {

@@ -17,7 +17,6 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "base/integers.h"

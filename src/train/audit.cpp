@@ -1,7 +1,12 @@
 #include "train/audit.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <map>
+#include <set>
 #include <sstream>
+#include <string>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -20,6 +25,18 @@ uint64_t checksum(TensorMemory& memory, const Tensor& tensor) {
     hasher.add(bytes);
   }
   return hasher.value();
+}
+
+using Names = std::set<std::string>;
+
+/// The names of all ranks together.
+Names join_ranks(World& world, const Names& own) {
+  Names all;
+  for (const std::string& text : world.exchange(fmt::format("{}", fmt::join(own, " ")))) {
+    std::istringstream words(text);
+    for (std::string name; words >> name;) all.insert(name);
+  }
+  return all;
 }
 
 }  // namespace
@@ -48,6 +65,22 @@ void audit_copies(TensorMemory& memory, World& world, std::span<const PlacedTens
     }
     ++rank;
   }
+}
+
+// Only the names in doubt travel, which are usually none.
+void report_unused_parameters(World& world, std::span<const Shard> shards, int64_t iterations) {
+  Names used;
+  Names unused;
+  for (const Shard& shard : shards) {
+    for (const Parameter& parameter : shard.unit->parameters())
+      (parameter.was_used() ? used : unused).insert(parameter.spec().name);
+  }
+  unused = join_ranks(world, unused);
+  std::erase_if(used, [&](const std::string& name) { return !unused.contains(name); });
+  for (const std::string& name : join_ranks(world, used)) unused.erase(name);
+  if (unused.empty() || !world.is_first()) return;
+  note("warning: these parameters got no gradient in {} iteration{}: {}", iterations,
+       iterations == 1 ? "" : "s", fmt::join(unused, ", "));
 }
 
 }  // namespace megalith

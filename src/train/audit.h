@@ -1,15 +1,25 @@
-// Checks that the copies of a tensor on different ranks still have the same bits.
+// Checks on the parameters of a running job: that replicas still have the same bits, and that every
+// parameter gets a gradient.
 #pragma once
 
 #include <span>
 
 #include "comm/world.h"
 #include "params/placement.h"
+#include "params/shard.h"
 
 namespace megalith {
 
 /// Compares the boxes that several ranks list under one name, and fails on all ranks with the name
 /// of one that differs. Each tensor is one contiguous piece, as Shard::list() gives them.
 void audit_copies(TensorMemory& memory, World& world, std::span<const PlacedTensor> tensors);
+
+/// A parameter without a gradient is updated as if that were zero, and harms nothing. One that
+/// never has one is still worth a word: it is an idle expert, or a part that the data does not
+/// reach.
+///
+/// Names the parameters that no rank has given a gradient in the `iterations` since it started. All
+/// ranks call it together.
+void report_unused_parameters(World& world, std::span<const Shard> shards, int64_t iterations);
 
 }  // namespace megalith

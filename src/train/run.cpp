@@ -6,13 +6,12 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "cluster/stop_signals.h"
+#include "cluster/preemption.h"
 #include "comm/heartbeat.h"
 #include "comm/world.h"
 #include "data/files/watched_file.h"
 #include "train/audit.h"
 #include "train/rollback.h"
-#include "train/unused_parameters.h"
 
 namespace megalith {
 namespace {

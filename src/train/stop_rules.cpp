@@ -3,8 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cluster/stop_signals.h"
-#include "cluster/time_limit.h"
+#include "cluster/preemption.h"
 
 namespace megalith {
 

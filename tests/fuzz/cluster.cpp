@@ -5,12 +5,11 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "checkpoint/save_folder.h"
-#include "cluster/launch/host_list.h"
-#include "cluster/time_limit.h"
+#include "cluster/launch/allocation.h"
+#include "cluster/preemption.h"
 #include "fuzz/fuzz.h"
 #include "monitor/metrics_file.h"
 #include "monitor/sink.h"
-#include "monitor/tensorboard_events.h"
 #include "report/report.h"
 
 namespace megalith::fuzz {

@@ -3,7 +3,6 @@
 #include <sstream>
 
 #include "base/json.h"
-#include "config/effective_settings.h"
 #include "config/job.h"
 #include "config/megatron/data.h"
 #include "fuzz/fuzz.h"

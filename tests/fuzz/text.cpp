@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "fuzz/fuzz.h"
+#include "text/corpus/preprocess.h"
 #include "text/corpus/record_parser.h"
-#include "text/corpus/sentences.h"
 #include "text/utf8.h"
 
 namespace megalith::fuzz {

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
-#include "cluster/launch/host_list.h"
 #include "device/accelerators.h"
 
 namespace megalith {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/files.h"
@@ -46,5 +47,23 @@ struct Allocation {
 /// that it is listed for. Fewer ranks fill the hosts in order; more are refused where hosts have
 /// slots or GPUs, and otherwise spread evenly.
 Allocation find_allocation(const RankRequest& request);
+
+// Parsers for host files and for Slurm's lists.
+
+struct ListedHost {
+  std::string name;
+  std::optional<int64_t> slots;  ///< Where the list gives a count.
+  int64_t mentions = 1;
+};
+
+/// One host per line: `name`, `name slots=N` (DeepSpeed, Open MPI) or `name:N` (MPICH), with `#`
+/// comments. A host that is repeated keeps its first position, and its slots add up.
+std::vector<ListedHost> read_host_file(const Path& path);
+
+/// The names of a Slurm list such as `login,nid[001-003,007]`.
+std::vector<std::string> expand_host_ranges(std::string_view list);
+
+/// The numbers of a Slurm list such as `64(x2),32`.
+std::vector<int64_t> expand_counts(std::string_view list);
 
 }  // namespace megalith

@@ -1,4 +1,5 @@
-#include "cluster/launch/host_list.h"
+// Parsers for host files and for Slurm's lists.
+#include "cluster/launch/allocation.h"
 
 #include <algorithm>
 #include <cctype>

@@ -1,4 +1,5 @@
-#include "cluster/launch/restarts.h"
+// The restart loop of `launch --max-restarts`.
+#include "cluster/launch/launcher.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>

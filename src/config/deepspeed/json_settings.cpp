@@ -8,7 +8,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/files.h"
-#include "base/json.h"
 #include "base/strings.h"
 
 namespace megalith {

@@ -1,15 +1,30 @@
-// The flags for the training data: token files, blends, splits and the sample order.
+// The flags for the training data: token files, blends, splits, the sample order, and the masking
+// and noise of BERT, T5 and BART.
 #pragma once
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "config/flags/noise.h"
 #include "config/options/options.h"
 #include "data/data_settings.h"
 
 namespace megalith {
+
+/// The flags that shape the samples of BERT, T5 and BART, as they were typed.
+struct NoiseFlags {
+  std::optional<int64_t> decoder_length;
+  std::optional<double> mask_probability;
+  NoiseSettings noise{.sentence_task = SentenceTask::kOrder};
+};
+
+void add_noise_flags(Options& options, NoiseFlags& flags);
+
+/// Completes settings that have their objective, order and sequence length, and reports the flags
+/// that mean nothing for those.
+void set_noise(const Options& options, const NoiseFlags& flags, bool has_sentence_head,
+               DataSettings& data);
 
 struct DataFlags {
   std::vector<std::string> paths;

@@ -7,7 +7,6 @@
 #include "comm/heartbeat.h"
 #include "comm/nccl/gpus.h"
 #include "comm/transport.h"
-#include "config/options/options.h"
 
 namespace megalith {
 namespace {

@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "text/corpus/input_files.h"
 
 namespace megalith {
 

@@ -1,7 +1,9 @@
-#include "config/flags/fp8.h"
+// --fp8, and Megatron's related flags.
+#include "config/flags/device.h"
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "engine/engine.h"
 #include "kernels/fp8.h"
 
 namespace megalith {

@@ -1,4 +1,5 @@
-#include "config/flags/monitor.h"
+// The flags for logs, metrics, profiles, TensorBoard and Weights & Biases.
+#include "config/flags/run.h"
 
 #include <strings.h>
 #include <algorithm>

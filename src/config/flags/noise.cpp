@@ -1,4 +1,5 @@
-#include "config/flags/noise.h"
+// The flags that shape the samples of BERT, T5 and BART.
+#include "config/flags/data.h"
 
 #include "base/error.h"
 

@@ -4,9 +4,8 @@
 #include <numeric>
 
 #include "base/integers.h"
-#include "config/flags/fp8.h"
+#include "config/flags/device.h"
 #include "config/flags/layout.h"
-#include "config/flags/recompute.h"
 
 namespace megalith {
 namespace {

@@ -1,4 +1,5 @@
-#include "config/flags/recompute.h"
+// The flags for activation recomputation (gradient checkpointing), activation offloading and FPDT.
+#include "config/flags/layout.h"
 
 #include "base/error.h"
 #include "engine/engine.h"

@@ -1,7 +1,6 @@
 #include "config/flags/run.h"
 
 #include "base/error.h"
-#include "config/flags/monitor.h"
 
 namespace megalith {
 namespace {

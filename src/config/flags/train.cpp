@@ -1,8 +1,6 @@
 #include "config/flags/train.h"
 
-#include "config/flags/device.h"
 #include "config/flags/files.h"
-#include "config/flags/fp8.h"
 
 namespace megalith {
 namespace {

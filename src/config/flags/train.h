@@ -8,7 +8,6 @@
 #include "config/flags/device.h"
 #include "config/flags/layout.h"
 #include "config/flags/recipe.h"
-#include "config/flags/recompute.h"
 #include "config/flags/run.h"
 #include "config/megatron/model_flags.h"
 #include "config/options/options.h"

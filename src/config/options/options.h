@@ -38,7 +38,7 @@ inline constexpr Range kRankCounts{.least = 1, .most = 1 << 20};
 
 /// What happens to a flag that is omitted when a run is resumed.
 enum class OnResume {
-  /// It keeps the run's value (config/inheritance.h). `--no-FLAG` takes it back to its default.
+  /// It keeps the run's value (config/job.h). `--no-FLAG` takes it back to its default.
   kInherited,
   /// The value is part of the checkpoint's model, tokenizer or schedule. The code that loads those
   /// uses the stored value or refuses a different one.

@@ -1,10 +1,8 @@
 #include "data/files/token_format.h"
 
 #include <nlohmann/json.hpp>
-#include <string>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/hash.h"
 #include "base/integers.h"
 #include "base/json.h"

@@ -9,11 +9,29 @@
 #include <string_view>
 #include <vector>
 
+#include "base/files.h"
 #include "base/integers.h"
 #include "text/corpus/counts.h"
-#include "text/corpus/input_files.h"
 
 namespace megalith {
+
+/// Detected from the name and contents of a file, unless it is given.
+enum class InputFormat { kAuto, kJsonLines, kText, kParquet, kSmiles, kTable };
+
+/// The name without the extension of gzip or zstd.
+Path decompressed_name(const Path& path);
+
+/// kAuto if the name does not tell.
+InputFormat format_by_name(const Path& path);
+
+/// `start` is the beginning of the decompressed text. A table with any name is recognized by `keys`
+/// in its header. Refuses a binary file of unknown format.
+InputFormat detect_format(const std::string& path, std::string_view start,
+                          const std::vector<std::string>& keys);
+
+/// Expands each argument that contains *, ?, [...] or {a,b}, and is not itself a file name, to its
+/// matches in byte order. `**/` matches any number of folders. Refuses a pattern without a match.
+std::vector<std::string> expand_patterns(const std::vector<std::string>& arguments);
 
 /// What a document of plain text is, unless a separator is given.
 enum class TextUnit { kParagraph, kLine, kFile };

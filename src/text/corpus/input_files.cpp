@@ -1,4 +1,5 @@
-#include "text/corpus/input_files.h"
+// Finds input files from wildcard patterns, and detects their format from name and contents.
+#include "text/corpus/corpus.h"
 
 #include <glob.h>
 

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "data/files/token_file_writer.h"
-#include "text/corpus/sentences.h"
 
 namespace megalith {
 namespace {

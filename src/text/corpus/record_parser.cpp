@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/error.h"
 #include "text/utf8.h"
 
 namespace megalith {

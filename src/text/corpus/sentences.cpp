@@ -1,4 +1,5 @@
-#include "text/corpus/sentences.h"
+// The rule-based sentence splitter.
+#include "text/corpus/preprocess.h"
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,5 @@
 #include "text/tokenizers/character_map.h"
 
-#include <cstdint>
 #include <cstring>
 
 #include "base/error.h"

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 #include <protozero/pbf_reader.hpp>
 #include <tuple>
 

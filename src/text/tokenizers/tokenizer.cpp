@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "text/tokenizers/tokenizer_conversion.h"
-#include "text/tokenizers/tokenizer_folder.h"
 #include "text/tokenizers/tokenizer_kinds.h"
 #include "text/utf8.h"
 

@@ -1,12 +1,10 @@
 #include "text/tokenizers/tokenizer_conversion.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <vector>
 
 #include "base/error.h"
 #include "text/tokenizers/model_tables.h"
-#include "text/tokenizers/sentencepiece_model.h"
 #include "text/tokenizers/token_table.h"
 #include "text/tokenizers/tokenizer_export.h"
 #include "text/utf8.h"

@@ -1,6 +1,5 @@
 #include "text/tokenizers/tokenizer_export.h"
 
-#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-#include "text/tokenizers/tokenizer_folder.h"
+// Loads a Hugging Face model's tokenizer from a folder or the hub cache.
+#include "text/tokenizers/tokenizer.h"
 
 #include <algorithm>
 #include <map>
@@ -152,8 +153,7 @@ std::unique_ptr<Tokenizer> load_old_folder(const Path& folder, TokenizerFiles fi
   return load_tokenizer(std::move(files));
 }
 
-}  // namespace
-
+/// The Hugging Face cache, located as `huggingface_hub` does. It is only ever read.
 Path hub_cache_folder() {
   for (const auto& [name, below] : {std::pair{"HF_HUB_CACHE", ""},
                                     {"HUGGINGFACE_HUB_CACHE", ""},
@@ -165,6 +165,8 @@ Path hub_cache_folder() {
   }
   return Path(env_string("HOME")) / ".cache/huggingface/hub";
 }
+
+}  // namespace
 
 std::optional<Path> find_in_hub_cache(const std::string& name) {
   const Path model = hub_cache_folder() / ("models--" + replace_all(name, "/", "--"));

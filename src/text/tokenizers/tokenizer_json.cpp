@@ -1,6 +1,5 @@
 #include "text/tokenizers/tokenizer_json.h"
 
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"

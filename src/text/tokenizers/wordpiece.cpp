@@ -1,7 +1,6 @@
 #include "text/tokenizers/wordpiece.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "text/utf8.h"
 

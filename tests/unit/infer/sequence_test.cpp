@@ -1,4 +1,4 @@
-#include "infer/sequence.h"
+#include "infer/generate.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-#include "text/corpus/sentences.h"
+#include "text/corpus/preprocess.h"
 
 #include <gtest/gtest.h>
 

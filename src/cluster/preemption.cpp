@@ -1,9 +1,13 @@
-#include "cluster/time_limit.h"
+#include "cluster/preemption.h"
 
 #include <sys/stat.h>
 
+#include <atomic>
+#include <csignal>
+#include <cstdint>
 #include <cstdlib>
 #include <ctime>
+#include <initializer_list>
 #include <sstream>
 #include <utility>
 #include <vector>
@@ -11,6 +15,7 @@
 #include "base/child_process.h"
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/temp_files.h"
 
 namespace megalith {
 namespace {
@@ -73,6 +78,26 @@ std::optional<TimeLimit> ask_pbs(const char* job) {
   return std::nullopt;
 }
 
+// A handler can only reach globals.
+// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
+std::atomic<int> last_signal = 0;
+std::atomic<int64_t> first_interrupt_ms = 0;
+// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
+
+/// One Ctrl-C can arrive twice: from the terminal, and passed on by a launcher.
+bool is_second_interrupt() {
+  std::timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const int64_t now_ms = 1000 * time.tv_sec + time.tv_nsec / 1'000'000;
+  int64_t first_ms = 0;
+  return !first_interrupt_ms.compare_exchange_strong(first_ms, now_ms) && now_ms - first_ms >= 1000;
+}
+
+void on_signal(int number) {
+  last_signal = number;
+  if (number == SIGINT && is_second_interrupt()) end_by_signal(SIGINT);
+}
+
 }  // namespace
 
 std::optional<Seconds> parse_duration(const std::string& text) {
@@ -106,6 +131,20 @@ std::optional<TimeLimit> find_time_limit() {
   if (const char* job = std::getenv("SLURM_JOB_ID")) return ask_slurm(job);
   if (const char* job = std::getenv("PBS_JOBID")) return ask_pbs(job);
   return std::nullopt;
+}
+
+void catch_stop_signals() {
+  struct sigaction action{};
+  action.sa_handler = on_signal;
+  action.sa_flags = SA_RESTART;
+  for (const int number : {SIGTERM, SIGINT, SIGUSR1}) sigaction(number, &action, nullptr);
+}
+
+std::string_view caught_stop_signal() {
+  const int number = last_signal;
+  if (number == 0) return "";
+  if (number == SIGTERM) return "SIGTERM";
+  return number == SIGUSR1 ? "SIGUSR1" : "SIGINT";
 }
 
 }  // namespace megalith

@@ -1,10 +1,14 @@
-// megalith generate: prints a prompt and its continuation.
+// megalith train and megalith generate. The library shares both (config/commands.h); this adds what
+// only the program does.
+#include <csignal>
 #include <cstdio>
+#include <utility>
 
 #include "base/error.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "config/commands.h"
+#include "train/run.h"
 
 namespace megalith::cli {
 namespace {
@@ -16,6 +20,14 @@ void print_now(std::string_view text) {
 }
 
 }  // namespace
+
+void run_train(Arguments arguments, World& world) {
+  // The run must survive if the process that reads its log exits.
+  std::signal(SIGPIPE, SIG_IGN);
+  train_from_flags(world, arguments, [&](ReadyJob ready) {
+    run_job(world, *ready.device, std::move(ready.job), std::move(ready.save_folder));
+  });
+}
 
 void run_generate(Arguments arguments) {
   generate_from_flags(arguments, print_now);

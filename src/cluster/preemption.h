@@ -1,9 +1,11 @@
-// The wall-time limit of a Slurm or PBS job.
+// How a job learns that it is about to be killed: the wall-time limit of Slurm or PBS, and the
+// signals that ask it to save and stop (SIGTERM, SIGUSR1 and SIGINT).
 #pragma once
 
 #include <chrono>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace megalith {
 
@@ -21,5 +23,12 @@ std::optional<std::chrono::duration<double>> parse_duration(const std::string& t
 
 /// Parses the output of `qstat -f`. Nothing if the job has no limit.
 std::optional<std::chrono::duration<double>> pbs_time_left(const std::string& report);
+
+/// Installs handlers for the rest of the process. A second Ctrl-C, at least one second after the
+/// first, still ends the process immediately.
+void catch_stop_signals();
+
+/// The name of the last signal that arrived, such as "SIGTERM"; empty if none has.
+std::string_view caught_stop_signal();
 
 }  // namespace megalith

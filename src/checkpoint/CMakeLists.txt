@@ -1,1 +1,0 @@
-megalith_layer(checkpoint megalith_params megalith_text)

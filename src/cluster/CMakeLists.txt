@@ -1,1 +1,0 @@
-megalith_layer(cluster megalith_comm)

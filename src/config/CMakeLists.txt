@@ -1,1 +1,0 @@
-megalith_layer(config megalith_infer megalith_plan)

@@ -1,1 +1,0 @@
-megalith_layer(data megalith_base)

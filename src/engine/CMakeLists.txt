@@ -1,1 +1,0 @@
-megalith_layer(engine megalith_models megalith_pipeline)

@@ -1,1 +1,0 @@
-megalith_layer(hugging_face megalith_checkpoint)

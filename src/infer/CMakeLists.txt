@@ -1,1 +1,0 @@
-megalith_layer(infer megalith_engine)

@@ -1,1 +1,0 @@
-megalith_layer(optim megalith_offload)

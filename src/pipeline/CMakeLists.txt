@@ -1,1 +1,0 @@
-megalith_layer(pipeline megalith_nn megalith_zero)

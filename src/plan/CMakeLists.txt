@@ -1,1 +1,0 @@
-megalith_layer(plan megalith_train)

@@ -1,1 +1,0 @@
-megalith_layer(train megalith_checkpoint megalith_cluster megalith_engine megalith_monitor megalith_optim)

@@ -1,1 +1,0 @@
-megalith_layer(zero megalith_offload)
