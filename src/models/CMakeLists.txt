@@ -1,1 +1,0 @@
-megalith_layer(models megalith_hugging_face megalith_nn)

@@ -1,1 +1,0 @@
-megalith_layer(nn megalith_ops)

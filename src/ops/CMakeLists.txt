@@ -1,1 +1,0 @@
-megalith_layer(ops megalith_tape megalith_data)

@@ -1,1 +1,0 @@
-megalith_layer(params megalith_comm)

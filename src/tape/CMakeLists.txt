@@ -1,1 +1,0 @@
-megalith_layer(tape megalith_params)
