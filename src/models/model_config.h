@@ -60,14 +60,14 @@ struct ModelConfig : nn::StackSettings {
   virtual std::vector<int64_t> depths() const { return {layers}; }
   virtual void set_depths(const std::vector<int64_t>& stacks) { layers = stacks.front(); }
 
-  /// Those of all stacks, which is what a pipeline splits.
+  /// The number of blocks in all stacks, which is what a pipeline splits.
   int64_t blocks() const;
 
   /// Of the dense MLP and of the experts, each of which tensor parallelism splits.
   std::vector<NamedWidth> mlp_widths() const;
   NamedWidth narrowest_mlp() const;
 
-  /// For reading alone.
+  /// The table of a const model. Its fields must only be read.
   FieldTable const_fields() const { return const_cast<ModelConfig*>(this)->fields(); }
 
   nn::TransformerLayerSettings transformer_layer() const;

@@ -32,7 +32,7 @@ void apply_flags(const ModelFlags& flags, ModelConfig& model,
       if (value.is_null()) continue;
       if (earlier != nullptr) refuse("give only one of {} and {}", earlier->name, flag.name);
       field.set(value);
-      field.check();
+      if (field.applies()) field.check();
       earlier = &flag;
     }
   }
@@ -99,7 +99,7 @@ void derive_gelu(const ModelFlags& flags, ModelConfig& model) {
 }
 
 /// A flag without effect must leave no trace in the architecture.
-void reset_idle_fields(ModelConfig& model) {
+void reset_fields_without_effect(ModelConfig& model) {
   const std::unique_ptr<ModelConfig> blank = create_model(model.family, model.form);
   FieldTable defaults = blank->fields();
   for (const Field& field : model.fields()) {
@@ -163,7 +163,7 @@ ModelConfigPtr new_model(const ModelFlags& flags, int64_t vocabulary, int64_t se
   derive_gelu(flags, *model);
   model->derive_defaults();
   derive_experts(flags.experts, defaults, model->blocks(), model->experts);
-  reset_idle_fields(*model);
+  reset_fields_without_effect(*model);
   model->check();
   return model;
 }
