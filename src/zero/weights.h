@@ -6,7 +6,8 @@
 //   2       sharded                              sharded     whole
 //   3       sharded                              sharded     sharded
 //
-// Units that are frozen or hold state have only compute weights.
+// Units that are frozen or hold state have only compute weights, and with offloading a copy in the
+// tier from which checkpoints are saved.
 //
 // From stage 1 on, a unit's compute weights are gathered just before their first use after an
 // update, while the layer before it runs. Stage 3 drops them after every use. Experts are

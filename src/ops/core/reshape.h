@@ -11,7 +11,7 @@ namespace megalith {
 /// Shares the storage of `x`.
 Value reshape(Context& context, const Value& x, Shape shape);
 
-/// A contiguous copy of a box of `x`.
+/// A box of `x`, which is copied unless it is contiguous.
 Value slice(Context& context, const Value& x, const Box& box);
 
 /// Cuts the columns into consecutive parts of the given widths.

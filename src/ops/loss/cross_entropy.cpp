@@ -53,7 +53,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   const int64_t tokens = all_of_x.rows();
   const int64_t chunk = chunk_tokens(context, tokens, *head.weight);
   const Tensor losses = device.empty(DType::kF32, {tokens, 1});
-  const Tensor x_gradient = context.is_training() ? device.empty_like(all_of_x) : Tensor();
+  const Tensor x_gradient = context.tape.records() ? device.empty_like(all_of_x) : Tensor();
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
     const Tensor hidden = all_of_x.row_range(first, count);
@@ -78,7 +78,8 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
     if (const Destination sum = gradient_of(head.bias); sum.tensor)
       launch(device, SumColumns{.x = logits, .sums = sum});
   }
-  if (on_first_rank(context, losses)) launch(device, SumAll{.x = losses, .total = term.sum});
+  if (on_first_rank(context, losses) && !context.tape.is_replaying())
+    launch(device, SumAll{.x = losses, .total = term.sum});
   context.tape.record([&context, slot = x.slot, x_gradient] {
     slot->give(context.device, reduce_tokens(context, x_gradient).wait());
   });
@@ -113,7 +114,7 @@ void cross_entropy(Context& context, const Value& logits, const Tensor& labels,
                               .labels = labels.row_range(first, rows),
                               .weight = term.weight,
                               .losses = losses});
-  if (context.sequence_parallel || on_first_rank(context, losses))
+  if ((context.sequence_parallel || on_first_rank(context, losses)) && !context.tape.is_replaying())
     launch(device, SumAll{.x = losses, .total = term.sum});
   context.tape.record([&device, slot = logits.slot, gradient] { slot->give(device, gradient); });
 }

@@ -24,7 +24,7 @@ struct ExpertLinears {
   }
 };
 
-/// One grouped GEMM for all the experts. A expert-parallel rank may have no rows at all.
+/// One grouped GEMM for all the experts. An expert-parallel rank may have no rows at all.
 struct GroupedLinear : ExpertLinears {
   ParameterStack stack_of(Parameter* LinearWeights::* parameter) const {
     std::vector<Parameter*> members;

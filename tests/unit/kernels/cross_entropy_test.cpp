@@ -105,6 +105,50 @@ TEST_P(CrossEntropyTest, MatchesTheReference) {
   for_each_shape([&](Shape shape) { check(random(shape, 3), mixed_labels(shape), 0); });
 }
 
+TEST_P(CrossEntropyTest, TokenWeightsScaleTheLossesAndGradientsButNotTheLogProbabilities) {
+  for_each_alignment([&] {
+    for (const Shape shape : {Shape{1, 7}, {9, 127}, {33, 1001}}) {
+      const Matrix logits = random(shape, 3);
+      const std::vector<int64_t> labels = mixed_labels(shape);
+      Matrix factors = random({shape.rows, 1});
+      if (shape.rows > 2) factors(2, 0) = {0};
+      const auto [losses, gradient] = reference(logits, labels, 1, kWeight);
+      const CrossEntropy loss{.logits = in_place(with_junk(logits, 1)),
+                              .classes = shape.columns,
+                              .labels = indices(labels),
+                              .weight = input(kWeight, kFloats),
+                              .losses = output({shape.rows, 1}, kFloats),
+                              .token_weights = input(factors, kFloats),
+                              .log_probabilities = output({shape.rows, 1}, kFloats)};
+      run(loss);
+      EXPECT_TRUE(holds(loss.losses, losses * factors));
+      EXPECT_TRUE(holds(loss.logits, gradient * factors));
+      EXPECT_TRUE(holds(loss.log_probabilities, 0.0 - losses));
+    }
+  });
+}
+
+TEST_P(CrossEntropyTest, ScoringTakesTokenWeightsOrLogProbabilitiesAlone) {
+  const Matrix logits = random({9, 127}, 3);
+  const Matrix factors = random({9, 1});
+  const std::vector<int64_t> labels = mixed_labels(logits.shape());
+  const Matrix losses = reference(logits, labels, 0, kWeight).first;
+  const auto scoring = [&] {
+    return CrossEntropy{in_place(logits), 127, indices(labels), {}, output({9, 1}, kFloats)};
+  };
+
+  CrossEntropy weighted = scoring();
+  weighted.token_weights = input(factors, kFloats);
+  run(weighted);
+  EXPECT_TRUE(holds(weighted.losses, losses * factors));
+
+  CrossEntropy unweighted = scoring();
+  unweighted.log_probabilities = output({9, 1}, kFloats);
+  run(unweighted);
+  EXPECT_TRUE(holds(unweighted.losses, losses));
+  EXPECT_TRUE(holds(unweighted.log_probabilities, 0.0 - losses));
+}
+
 TEST_P(CrossEntropyTest, IgnoresJunkInThePadding) {
   for_each_alignment([&] {
     for (const auto& [classes, padding] : {std::pair{1, 127}, {7, 1}, {96, 32}, {1001, 23}}) {

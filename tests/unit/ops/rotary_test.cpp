@@ -5,11 +5,27 @@
 #include <cmath>
 
 #include "device/cpu/cpu_device.h"
+#include "harness.h"
 #include "ops/attention/heads.h"
 #include "support/host_values.h"
 
 namespace megalith {
 namespace {
+
+TEST(Rotary, RotatesAFractionOfTheFirstHeadsByTheirPositions) {
+  const OpResult result = check_op([](OpRun& run) -> Values {
+    const Tensor table = rotary_table(run.context.device, {.fraction = 0.5}, 4, kTokens);
+    return {rotary(run.context, run.batch, run.stream("x", 12), 8, 4, table)};
+  });
+  const HostMatrix& x = result["x"];
+  const std::vector<int64_t> positions = test_batch().positions;
+  // Each head has one pair, whose frequency is 1.
+  EXPECT_TRUE(is_close(result.out(), tabulate(x.shape, [&](int64_t i, int64_t j) {
+                         if (j >= 8 || j % 4 >= 2) return x(i, j);
+                         const double other = j % 4 == 0 ? -x(i, j + 1) : x(i, j - 1);
+                         return x(i, j) * std::cos(positions[i]) + other * std::sin(positions[i]);
+                       })));
+}
 
 // bf16 cannot tell 256 from 257, and fp32 loses three digits of an angle near 32,767.
 TEST(Rotary, RoundsOnlyTheFinalValuesInBf16) {

@@ -35,7 +35,7 @@ ModelStatistics after_one_step(OptimizerKind kind) {
   device.upload(weights, parameter->within(shard.master).row_range(0, 2));
   device.upload(gradient, parameter->within(shard.gradient).row_range(0, 2));
 
-  Optimizer optimizer(device, mesh, {&shard, 1},
+  Optimizer optimizer(device, mesh, {shard},
                       {.kind = kind, .clip = 0, .beta1 = 0.5, .beta2 = 0.75});
   optimizer.step({}, zero_totals(device, {1, 1}));
   EXPECT_FALSE(optimizer.statistics(false).first_moment);

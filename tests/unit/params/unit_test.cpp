@@ -16,7 +16,7 @@ std::vector<float> start_values(const std::string& name, const Placement& placem
                                 uint64_t seed) {
   CpuDevice device(1);
   Unit unit;
-  const Parameter* parameter = unit.add({name, placement, {.deviation = 1}});
+  const Parameter* parameter = unit.add({name, placement, {.stddev = 1}});
   const Shard shard{.unit = &unit,
                     .held = {0, unit.size()},
                     .master = flat_zeros(device, DType::kF32, unit.size())};
