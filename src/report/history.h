@@ -17,7 +17,7 @@ namespace megalith {
 /// The numbers that a line can hold, and their keys in the same order. The values after the last
 /// stand for a model's further losses, in the order of History::keys.
 enum class Metric {
-  kLmLoss,
+  kLoss,
   kGradientNorm,
   kWeightNorm,
   kLearningRate,
