@@ -152,6 +152,8 @@ std::vector<Setting> model_settings(const ModelConfig& model) {
     if (!field.applies()) continue;
     const bool is_default = field.get() == defaults.at(field.key).get();
     for (const FieldFlag& flag : field.flags) {
+      // A form's own way to train is not the work of a flag.
+      if (flag.is_toggle() && is_default && field.change == Change::kFreely) continue;
       const SettingValue value = flag_value(field, flag);
       if (value != SettingValue())
         settings.push_back({flag.name, value, is_default ? kDefaultSource : kDerivedSource});
