@@ -133,8 +133,9 @@ Inputs saved_settings_seeds() {
   recipe.deepspeed_schedule.kind = DeepSpeedSchedule::Kind::kWarmup;
   const Progress progress{.iteration = 3,
                           .loss_scale = LossScale(),
-                          .spikes = {Spike()},
-                          .lookout = {{{2.5}, {1}}, {2}}};
+                          .spikes = {SkippedBatches()},
+                          .spike_detector = {{2.5}, {1}},
+                          .rollback_checkpoints = {2}};
   return {
       to_json_line(Json::array({to_json(*test_model()), to_json(Progress()), to_json(Recipe())})),
       to_json_line(Json::array({to_json(*mixture), to_json(progress), to_json(recipe)}))};
