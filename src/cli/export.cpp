@@ -69,7 +69,7 @@ void run_export(Arguments arguments) {
   export_model(model, settings);
   if (tokenizer) note_ids_without_tokens(saved.config->vocabulary.size, *tokenizer);
   fmt::print("wrote {} from {}: {} in {}, {} a tokenizer\n", settings.output.path.string(),
-             saved.folder.string(), saved.config->hugging_face_type(), name_of(settings.type),
+             saved.folder.string(), hugging_face_type(*saved.config), name_of(settings.type),
              model.tokenizer_files.empty() ? "without" : "with");
 }
 

@@ -96,9 +96,10 @@ std::vector<Setting> effective_settings(const Options& options, const Origin& or
   const bool is_imported =
       origin.model && origin.model->folder == to_text(options.setting("--init-from").value);
   for (const auto& [name, value, source] : model_settings(*job.trainer.model)) {
-    const Resolver resolve(settings, is_imported    ? "--init-from"
-                                     : origin.model ? kCheckpointSource
-                                                    : source);
+    const Resolver resolve(settings, is_imported           ? "--init-from"
+                                     : origin.model        ? kCheckpointSource
+                                     : origin.architecture ? "--model-config"
+                                                           : source);
     resolve(name, value);
   }
   const bool has_length =

@@ -14,9 +14,11 @@ namespace {
 
 ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const Origin& origin,
                         int64_t seq_length) {
-  ModelConfigPtr model = origin.model ? continued_model(options, flags.model, *origin.model->config,
-                                                        origin.model->folder.string())
-                                      : new_model(flags.model, origin.vocabulary, seq_length);
+  const SavedModel* described = origin.described();
+  ModelConfigPtr model =
+      described != nullptr
+          ? continued_model(options, flags.model, *described->config, described->folder.string())
+          : new_model(flags.model, origin.vocabulary, seq_length);
   if (seq_length > model->max_positions && model->positions != nn::Positions::kRelative) {
     refuse("{} {} must not be above --max-position-embeddings, which is {}",
            has_source(model->task().objective) ? "--encoder-seq-length or --decoder-seq-length"
@@ -57,9 +59,11 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
                  .seed = job.data.seed,
                  .fp8 = flags.fp8};
   report_ignored_model_flags(options, flags.model, *job.trainer.model);
-  if (origin.model) job.generation_config = origin.model->generation_config;
-  if (origin.model && !origin.model->is_checkpoint && !options.given("--hidden-dropout"))
-    check_dropout_is_supported(origin.model->folder);
+  if (const SavedModel* described = origin.described()) {
+    job.generation_config = described->generation_config;
+    if (!described->is_checkpoint && !options.given("--hidden-dropout"))
+      check_dropout_is_supported(described->folder);
+  }
   Layout& layout = job.trainer.layout;
   layout = to_layout(flags.layout, *job.trainer.model, world.size());
   check_fp8(job.trainer);

@@ -46,7 +46,9 @@ DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
         "--dataloader-type cyclic is not supported, because its order depends on the layout; use "
         "single");
   }
-  const ModelTask task = task_of(flags.model, origin.model ? origin.model->config.get() : nullptr);
+  const SavedModel* described = origin.described();
+  const ModelTask task =
+      task_of(flags.model, described != nullptr ? described->config.get() : nullptr);
   data.objective = task.objective;
   set_noise(options, flags.data.noise, task.has_sentence_head, data);
   report_ignored_data_flags(options, flags.data, data);

@@ -111,6 +111,20 @@ void find_model(World& world, const OriginFlags& flags, Origin& origin) {
   origin.model = open_model(world, flags.init_from, "--init-from");
 }
 
+void find_architecture(const OriginFlags& flags, Origin& origin) {
+  if (flags.model_config.empty() || origin.resumed || origin.optimizer) return;
+  if (origin.model) {
+    refuse(
+        "--model-config is for a new model, but {} has weights and an architecture of its own; "
+        "give one",
+        origin.model->folder.string());
+  }
+  const TokenizerSettings& tokenizer = flags.tokenizer;
+  const bool names_tokenizer =
+      !tokenizer.type.empty() || !tokenizer.model.empty() || !tokenizer.vocab_file.empty();
+  origin.architecture = open_architecture(flags.model_config, !names_tokenizer);
+}
+
 }  // namespace
 
 void add_origin_flags(Options& options, OriginFlags& flags) {
@@ -138,21 +152,25 @@ void add_origin_flags(Options& options, OriginFlags& flags) {
   options.add("--init-from", flags.init_from,
               "Starts with the architecture, weights and tokenizer of a Hugging Face folder, "
               "unless --load finds a checkpoint.");
+  options.add("--model-config", flags.model_config,
+              "Starts a new model with the architecture of a Hugging Face config.json, folder or "
+              "cached name, unless --load finds a checkpoint.");
 }
 
 Origin find_origin(World& world, const OriginFlags& flags) {
   Origin origin;
   find_model(world, flags, origin);
-  if (origin.model) {
-    origin.tokenizer = choose_tokenizer(*origin.model, flags.tokenizer);
-    origin.vocabulary = origin.model->config->vocabulary.size;
+  find_architecture(flags, origin);
+  if (const SavedModel* described = origin.described()) {
+    origin.tokenizer = choose_tokenizer(*described, flags.tokenizer);
+    origin.vocabulary = described->config->vocabulary.size;
     return origin;
   }
   origin.tokenizer = load_tokenizer(flags.tokenizer);
   if (!origin.tokenizer && !flags.tokenizer.vocab_size) {
     refuse(
         "the size of the vocabulary is needed: give --tokenizer-type with its files, "
-        "--vocab-size, or --init-from");
+        "--vocab-size, --model-config or --init-from");
   }
   origin.vocabulary = origin.tokenizer ? origin.tokenizer->size() : *flags.tokenizer.vocab_size;
   return origin;

@@ -18,6 +18,7 @@ struct OriginFlags {
   Path save;
   Path load;
   Path init_from;
+  Path model_config;
   std::string load_tag;
   bool resumes = false;
   bool finetune = false;
@@ -29,19 +30,25 @@ struct OriginFlags {
 
 struct Origin {
   std::optional<SavedModel> model;
+  std::optional<SavedModel> architecture;      ///< Of a new model, from --model-config.
   std::optional<Checkpoint> resumed;           ///< The model's own checkpoint, if its run goes on.
   std::optional<Checkpoint> optimizer;         ///< The same, if its optimizer and schedule go on.
   Progress progress;                           ///< Zero, but for what goes on.
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   int64_t vocabulary = 0;
   std::vector<Damage> damage;  ///< What was passed over on the way to the checkpoint.
+
+  /// Whichever of the two describes the model; null if only the flags do.
+  const SavedModel* described() const {
+    return model ? &*model : architecture ? &*architecture : nullptr;
+  }
 };
 
 void add_origin_flags(Options& options, OriginFlags& flags);
 
-/// A checkpoint under --load comes first, then --init-from. A --load without a checkpoint is
-/// refused unless it is the --save folder, so that one command line can start a run and resume it.
-/// A run that resumes passes over damaged checkpoints, unless it names one.
+/// A checkpoint under --load comes first, then --init-from or --model-config. A --load without a
+/// checkpoint is refused unless it is the --save folder, so that one command line can start a run
+/// and resume it. A run that resumes passes over damaged checkpoints, unless it names one.
 Origin find_origin(World& world, const OriginFlags& flags);
 
 /// Says which of the flags mean nothing for this start.

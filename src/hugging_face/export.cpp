@@ -54,6 +54,9 @@ std::vector<float> read_band(const TensorSource& weights, const MappedTensor& te
         part.name,
         {part.box.row + skipped.rows, part.box.column + skipped.columns, oriented(theirs.shape)},
         ours.data());
+    if (part.offset != 0) {
+      for (float& value : ours) value += part.offset;
+    }
     for (int64_t i = 0; i < rows; ++i) {
       float* out = &values[(theirs.row - band.row + i) * band.shape.columns + theirs.column];
       for (int64_t j = 0; j < columns; ++j)

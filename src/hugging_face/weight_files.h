@@ -22,6 +22,7 @@ struct TensorPart {
   int64_t column = 0;
   bool is_transposed = false;
   int64_t column_step = 1;  ///< 2 if it takes every second column there.
+  float offset = 0;         ///< What an export adds to our values. An imported model needs none.
 };
 
 /// A tensor of a Hugging Face model.

@@ -87,6 +87,24 @@ SavedModel open_model(World& world, const Path& path, std::string_view flag) {
          kManifestFile, kModelConfigFile);
 }
 
+SavedModel open_architecture(const Path& path, bool takes_tokenizer) {
+  std::error_code ignored;
+  const std::optional<Path> place =
+      std::filesystem::exists(path, ignored) ? path : find_in_hub_cache(path.string());
+  if (!place) {
+    refuse(
+        "--model-config {0}: there is no such file or folder, and nothing is ever downloaded; `hf "
+        "download {0} config.json` fetches a published config",
+        path.string());
+  }
+  SavedModel saved{*place, read_architecture(*place), TensorSource(place->string()),
+                   [] { return std::unique_ptr<Tokenizer>(); }};
+  if (!takes_tokenizer || !std::filesystem::is_directory(*place, ignored)) return saved;
+  saved.load_tokenizer = [folder = *place] { return load_hugging_face_tokenizer(folder); };
+  set_generation_config(saved, read_generation_config(*place));
+  return saved;
+}
+
 std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved) {
   try {
     return saved.load_tokenizer();

@@ -40,6 +40,10 @@ struct SavedModel {
 /// no model, in the name of `flag`.
 SavedModel open_model(World& world, const Path& path, std::string_view flag = "--load");
 
+/// A model without weights, from a config.json, its folder or a name in that cache. If it
+/// `takes_tokenizer`, it has the tokenizer and the generation config of such a folder.
+SavedModel open_architecture(const Path& path, bool takes_tokenizer);
+
 /// The model's tokenizer; null if it has none, or, with a warning, if that is not supported.
 std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved);
 

@@ -8,7 +8,8 @@ namespace megalith {
 
 enum class NormKind { kLayer, kRms };
 
-/// out = (x - mean) / sqrt(variance + epsilon) * weight + bias; RMSNorm takes the mean to be 0.
+/// out = (x - mean) / sqrt(variance + epsilon) * (weight_offset + weight) + bias; RMSNorm takes the
+/// mean to be 0.
 struct Norm {
   NormKind kind = NormKind::kLayer;
   float epsilon = 0;
@@ -16,7 +17,8 @@ struct Norm {
   Tensor weight;  ///< [1, hidden]
   Tensor bias;    ///< Optional [1, hidden].
   Tensor out;
-  Tensor statistics;  ///< Written: [tokens, 2], the mean and 1 / sqrt(variance + epsilon).
+  Tensor statistics;        ///< Written: [tokens, 2], the mean and 1 / sqrt(variance + epsilon).
+  float weight_offset = 0;  ///< Added in fp32, where a small weight keeps all its bits.
 
   MEGALITH_KERNEL;
 };
@@ -37,6 +39,7 @@ struct NormBackward {
   Destination x_gradient;
   Destination weight_gradient;
   Destination bias_gradient;  ///< Optional.
+  float weight_offset = 0;
 
   MEGALITH_KERNEL;
 };

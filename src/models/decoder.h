@@ -1,6 +1,6 @@
 // The two ends of a decoder-only language model, around a model's own blocks.
 //
-//   embedding.words, embedding.positions
+//   embedding.words, embedding.positions, embedding.norm.{gain,bias}
 //   layers.<i>.*
 //   final_norm.{gain,bias}
 //   head.weight                            unless it is tied to embedding.words
@@ -17,7 +17,8 @@ void build_decoder(nn::ModelBuilder& model, const ModelConfig& config,
   Parameter* token_table =
       nn::word_embeddings(model.scope(), config.vocabulary, config.hidden, config.init_std);
   const nn::Embedding embedding(model.scope() / "embedding", config, config.vocabulary, token_table,
-                                {});
+                                {.has_norm = config.has_embedding_norm,
+                                 .scale = config.scales_embeddings ? std::sqrt(config.hidden) : 1});
   model.add_layer([=](Context& context, const Batch& batch, const Values& /*none*/) -> Values {
     return {embedding(context, batch)};
   });

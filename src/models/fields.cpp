@@ -58,6 +58,11 @@ Field& Field::choice(std::string name, std::vector<std::pair<std::string, Settin
   return *this;
 }
 
+Field& Field::layer_flag(std::string name, int64_t mark, std::string help) {
+  flags.push_back({.name = std::move(name), .help = std::move(help), .layer_mark = mark});
+  return stored_if(!get().empty());
+}
+
 Field& Field::see(std::string name) {
   other_flag = std::move(name);
   return *this;

@@ -22,6 +22,7 @@ struct FieldFlag {
   std::string help;
   SettingValue stores;                                        ///< Of a flag without a value.
   std::vector<std::pair<std::string, SettingValue>> choices;  ///< Of one that takes a word.
+  std::optional<int64_t> layer_mark;  ///< Of one that takes a pattern of layers.
 
   bool is_toggle() const { return stores != SettingValue(); }
 };
@@ -41,8 +42,9 @@ struct Field {
     std::function<size_t()> get;
     std::function<void(size_t)> set;
   };
-  using Target = std::variant<bool*, int64_t*, double*, std::optional<int64_t>*,
-                              std::optional<double>*, std::vector<int64_t>*, Choice>;
+  using Target =
+      std::variant<bool*, int64_t*, double*, std::optional<int64_t>*, std::optional<double>*,
+                   std::vector<int64_t>*, std::vector<double>*, std::string*, Choice>;
 
   // Each of these describes the field further, and returns it.
 
@@ -50,6 +52,10 @@ struct Field {
   Field& toggle(std::string name, SettingValue stores, std::string help);
   Field& choice(std::string name, std::vector<std::pair<std::string, SettingValue>> choices,
                 std::string help);
+
+  /// For a list of layer indices, which the flag selects as layers_in_pattern() does with `mark`.
+  /// The manifest leaves out an empty list.
+  Field& layer_flag(std::string name, int64_t mark, std::string help);
 
   /// Names a flag that config/megatron/ translates for this field, for use in messages.
   Field& see(std::string name);

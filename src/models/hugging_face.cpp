@@ -27,10 +27,26 @@ const std::vector<KnownType>& known_types() {
   return all;
 }
 
+/// If no type has the model's form, the first of its family is the one to name in the refusal.
 const KnownType& export_type(const ModelConfig& model) {
-  const auto found = std::ranges::find(known_types(), model.hugging_face_type(), &KnownType::name);
-  expect(found != known_types().end(), "a model is exported as a registered type");
-  return *found;
+  const KnownType* chosen = nullptr;
+  for (const KnownType& type : known_types()) {
+    if (type.family != model.family) continue;
+    if (chosen == nullptr) chosen = &type;
+    if (type.form != model.form) continue;
+    if (type.name == model.imported_type) return type;
+    if (chosen->form != model.form || (type.suits != nullptr && type.suits(model))) chosen = &type;
+  }
+  expect(chosen != nullptr, "every family has a Hugging Face type");
+  return *chosen;
+}
+
+std::vector<MappedTensor> map_as(const KnownType& type, const ModelConfig& model) {
+  std::vector<MappedTensor> tensors;
+  type.map({.model = model,
+            .tensors = tensors,
+            .has_zero_centered_norms = type.has_zero_centered_norms});
+  return tensors;
 }
 
 const KnownType& type_of(const ConfigFields& config) {
@@ -59,25 +75,50 @@ std::unique_ptr<ModelConfig> model_of_config(const Json& json) {
   for (const ConfigKey& row : type.keys) {
     const Field& field = table.at(row.field);
     field.set(read_key(config, row, field));
+    field.check();  // Before any list with an entry for each layer.
   }
+  model->norm.is_zero_centered = type.has_zero_centered_norms;
   type.read(config, *model);
   config.read_common_keys(has_source(model->task().objective));
   config.refuse_unknown_keys(type.name);
   model->check();
+  if (&export_type(*model) != &type) model->imported_type = type.name;
   return model;
 }
 
-Json read_config_file(const Path& folder) {
-  const Path path = folder / kModelConfigFile;
+Path config_file(const Path& file_or_folder) {
+  std::error_code ignored;
+  const bool is_folder = std::filesystem::is_directory(file_or_folder, ignored);
+  return is_folder ? file_or_folder / kModelConfigFile : file_or_folder;
+}
+
+Json read_config_file(const Path& file_or_folder) {
+  const Path path = config_file(file_or_folder);
   return parse_json(read_settings_file(path), path.string());
 }
 
-/// Gives `ours` the parameters that only `theirs` has, which an export fills with zeros.
-void add_zero_parameters(ModelConfig& ours, const ModelConfig& theirs) {
+std::unique_ptr<ModelConfig> model_of_file(const Path& file_or_folder, const Json& json) try {
+  return model_of_config(json);
+} catch (const InputError& error) {
+  refuse("{}: {}", config_file(file_or_folder).string(), error.what());
+}
+
+/// Takes over the fields of `theirs` that compute the same in an export, which fills the parameters
+/// that only they have with zeros, and converts the norms' weights.
+void adopt_equivalent_fields(ModelConfig& ours, const ModelConfig& theirs) {
+  nn::AttentionSettings& attention = ours.attention;
   if (theirs.has_biases) ours.has_biases = true;
-  if (theirs.attention.has_qkv_biases) ours.attention.has_qkv_biases = true;
+  if (theirs.attention.has_qkv_biases) attention.has_qkv_biases = true;
   if (ours.positions == nn::Positions::kNone && theirs.positions == nn::Positions::kLearned)
     ours.positions = theirs.positions;
+  ours.norm.is_zero_centered = theirs.norm.is_zero_centered;
+  if (attention.scale() == theirs.attention.scale())
+    attention.softmax_scale = theirs.attention.softmax_scale;
+  const auto window_base = [](const nn::AttentionSettings& of) {
+    return of.window_rotary_base.value_or(of.rotary.base);
+  };
+  if (!attention.rotary.is_scaled() && window_base(attention) == window_base(theirs.attention))
+    attention.window_rotary_base = theirs.attention.window_rotary_base;
 }
 
 /// The experts' width has two spellings, and the dense MLP's may be unused.
@@ -119,7 +160,7 @@ std::string describe_difference(const Field& field, const Json& theirs) {
 /// the type does not carry shows up here, so a new one is never dropped from an export unnoticed.
 std::vector<std::string> differences(const ModelConfig& model, const ModelConfig& theirs) {
   const std::unique_ptr<ModelConfig> ours = clone(model);
-  add_zero_parameters(*ours, theirs);
+  adopt_equivalent_fields(*ours, theirs);
   spell_widths_alike(*ours, theirs);
   FieldTable their_fields = theirs.const_fields();
   std::vector<std::string> found;
@@ -145,18 +186,6 @@ void check_tensor_count(const Path& folder, const ModelConfig& model, int64_t te
          tensors, parts, kModelConfigFile);
 }
 
-RotaryScaling read_llama3_scaling(const ConfigFields& config, const ConfigFields& rope,
-                                  int64_t max_positions) {
-  for (const char* key : {"factor", "low_freq_factor", "high_freq_factor"}) {
-    if (!rope.has(key)) refuse("the rope_type llama3 needs {}", key);
-  }
-  const char* original = "original_max_position_embeddings";
-  return {.factor = rope.number("factor", 0.0),
-          .low_frequency_factor = rope.number("low_freq_factor", 0.0),
-          .high_frequency_factor = rope.number("high_freq_factor", 0.0),
-          .original_positions = config.size(original, rope.size(original, max_positions))};
-}
-
 }  // namespace
 
 void split_into_heads(ModelConfig& model, const char* heads_key, const char* width_key) {
@@ -166,52 +195,23 @@ void split_into_heads(ModelConfig& model, const char* heads_key, const char* wid
   model.attention.heads = {heads, heads, model.hidden / heads};
 }
 
-RotarySettings read_rotary(const ConfigFields& config, int64_t max_positions,
-                           RotarySettings usual) {
-  config.harmless({"rope_parameters", "original_max_position_embeddings"});  // Unless read below.
-  const char* key = config.object("rope_scaling").empty() ? "rope_parameters" : "rope_scaling";
-  const Json parameters = config.object(key);
-  const ConfigFields rope(parameters);
-  config.only("rope_interleaved", false);
-  config.only("use_mrope", false);
-  RotarySettings rotary{.base = rope.number("rope_theta", usual.base),
-                        .fraction = rope.number("partial_rotary_factor", usual.fraction)};
-  config.only("partial_rotary_factor", rotary.fraction);
-  const auto type = rope.word("rope_type", rope.word("type", "default"));
-  if (type != "default" && type != "llama3")
-    refuse("the rope_type is {}, and only default or llama3 is supported", type);
-  if (type == "llama3") rotary.scaling = read_llama3_scaling(config, rope, max_positions);
-  rope.refuse_unknown_keys(key);
-  return rotary;
-}
-
-Json write_rotary(const RotarySettings& rotary) {
-  const RotaryScaling& scaling = rotary.scaling;
-  if (!scaling.factor) return Json::object();
-  return {{"rope_scaling",
-           {{"rope_type", "llama3"},
-            {"factor", *scaling.factor},
-            {"low_freq_factor", scaling.low_frequency_factor},
-            {"high_freq_factor", scaling.high_frequency_factor},
-            {"original_max_position_embeddings", scaling.original_positions}}}};
-}
-
 std::unique_ptr<ModelConfig> read_model_config(const Path& folder) {
-  const Json json = read_config_file(folder);
-  try {
-    return model_of_config(json);
-  } catch (const InputError& error) {
-    refuse("{}: {}", (folder / kModelConfigFile).string(), error.what());
-  }
+  return model_of_file(folder, read_config_file(folder));
 }
 
-void check_dropout_is_supported(const Path& folder) {
-  const Json json = read_config_file(folder);
+std::unique_ptr<ModelConfig> read_architecture(const Path& path) {
+  Json json = read_config_file(path);
+  if (json.is_object()) json.erase("quantization_config");
+  return model_of_file(path, json);
+}
+
+void check_dropout_is_supported(const Path& path) {
+  const Json json = read_config_file(path);
   const ConfigFields config(json);
   const auto describe = type_of(config).unsupported_dropout;
   if (const std::string problem = describe != nullptr ? describe(config) : ""; !problem.empty()) {
     refuse("{}: {}; give --hidden-dropout to train with our dropout in place of the config's",
-           (folder / kModelConfigFile).string(), problem);
+           config_file(path).string(), problem);
   }
 }
 
@@ -221,10 +221,11 @@ ImportedModel import_model(const Path& folder) {
   const KnownType& type = type_of(ConfigFields(read_config_file(folder)));
   if (type.read_tensor_list != nullptr) type.read_tensor_list(files, *model);
   check_tensor_count(folder, *model, std::ssize(files));
-  std::vector<MappedTensor> tensors;
-  type.map({*model, tensors});
+  const std::vector<MappedTensor> tensors = map_as(type, *model);
   return {std::move(model), import_tensors(folder, std::move(files), tensors, type.body_prefix)};
 }
+
+std::string_view hugging_face_type(const ModelConfig& model) { return export_type(model).name; }
 
 Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type) try {
   const KnownType& theirs = export_type(model);
@@ -250,9 +251,7 @@ Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, D
 }
 
 std::vector<MappedTensor> map_tensors(const ModelConfig& model) {
-  std::vector<MappedTensor> tensors;
-  export_type(model).map({model, tensors});
-  return tensors;
+  return map_as(export_type(model), model);
 }
 
 }  // namespace megalith

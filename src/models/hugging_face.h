@@ -9,6 +9,7 @@
 #include "hugging_face/config_fields.h"
 #include "hugging_face/export.h"
 #include "hugging_face/import.h"
+#include "models/rotary_config.h"
 #include "models/tensor_map.h"
 
 namespace megalith {
@@ -39,6 +40,13 @@ struct HuggingFaceType {
 
   void (*map)(const TensorMap& root);
 
+  /// Optional: whether a model has the piece that marks this type, by fields that never change. A
+  /// model that was not imported is exported as the last type of its form that suits it, or else as
+  /// the first.
+  bool (*suits)(const ModelConfig& model) = nullptr;
+
+  bool has_zero_centered_norms = false;  ///< Whether its norms have the gain 1 + w.
+
   /// Optional: corrects what only the tensors tell.
   void (*read_tensor_list)(WeightFiles& files, ModelConfig& model) = nullptr;
 
@@ -49,17 +57,15 @@ struct HuggingFaceType {
 /// Gives the model's query heads equal shares of its width. The keys are for the refusal.
 void split_into_heads(ModelConfig& model, const char* heads_key, const char* width_key);
 
-/// From `rope_parameters` or `rope_scaling`. `usual` has what the type's own keys say.
-RotarySettings read_rotary(const ConfigFields& config, int64_t max_positions, RotarySettings usual);
-
-/// The key `rope_scaling`, if it is needed.
-Json write_rotary(const RotarySettings& rotary);
-
 /// Every key is honoured, known not to change what the model computes, or refused.
 std::unique_ptr<ModelConfig> read_model_config(const Path& folder);
 
+/// The same for a new model, from a config.json under any name or its folder. How the weights
+/// beside it are quantized does not matter then.
+std::unique_ptr<ModelConfig> read_architecture(const Path& path);
+
 /// Refuses a config whose dropouts differ where we have one --hidden-dropout. Only training cares.
-void check_dropout_is_supported(const Path& folder);
+void check_dropout_is_supported(const Path& path);
 
 struct ImportedModel {
   ModelConfigPtr config;
@@ -68,6 +74,9 @@ struct ImportedModel {
 
 /// Refuses a tensor that is missing, misshapen or left over, by its name in the folder.
 ImportedModel import_model(const Path& folder);
+
+/// The `model_type` that it is exported as.
+std::string_view hugging_face_type(const ModelConfig& model);
 
 /// Refuses a model that its Hugging Face type cannot express, naming every difference.
 Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type);

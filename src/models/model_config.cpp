@@ -1,6 +1,8 @@
 #include "models/model_config.h"
 
 #include <algorithm>
+#include <functional>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/error.h"
@@ -12,8 +14,17 @@ namespace {
 constexpr int64_t kMaxLayers = 1 << 14;
 constexpr int64_t kMaxHeads = 1 << 16;  // A dropout mask has 16 bits for the head.
 constexpr int64_t kMaxPositions = 1 << 30;
+constexpr double kMaxSoftmaxScale = 1e6;
 constexpr double kMinLogitCap = 1e-3;
 constexpr double kMaxLogitCap = 1e6;
+
+void check_layer_list(const Field& field, int64_t layers) {
+  if (field.flags.empty() || !field.flags.front().layer_mark) return;
+  const std::vector<int64_t> indices = field.get();
+  if (std::ranges::adjacent_find(indices, std::greater_equal()) != indices.end() ||
+      (!indices.empty() && indices.back() >= layers))
+    refuse("{} must list layers below {}, in order", field.key, layers);
+}
 
 }  // namespace
 
@@ -41,8 +52,10 @@ void ModelConfig::add_size_fields(FieldTable& table) {
 }
 
 void ModelConfig::add_position_fields(FieldTable& table) {
+  const bool can_grow = positions == nn::Positions::kRotary || positions == nn::Positions::kAlibi;
   table.add("max_positions", max_positions).size(kMaxPositions)
-      .changes(positions == nn::Positions::kRelative ? Change::kFreely : Change::kNever)
+      .changes(positions == nn::Positions::kRelative ? Change::kFreely
+               : can_grow ? Change::kWithNote : Change::kNever)
       .flag("--max-position-embeddings", "The longest sequence that the model takes. Default: "
             "--seq-length.");
   table.add("positions", positions, {"learned", "rotary", "none", "relative", "alibi"})
@@ -53,29 +66,10 @@ void ModelConfig::add_position_fields(FieldTable& table) {
   table.add("window", attention.mask.window).size(kMaxPositions).or_zero()
       .flag("--sliding-window", "Sliding-window attention, as in Mistral: a token sees only this "
             "many tokens, itself included.");
-
-  RotarySettings& rotary = attention.rotary;
-  RotaryScaling& scaling = rotary.scaling;
-  const auto rope = [&](Field& field) -> Field& {
-    return field.only_if(positions == nn::Positions::kRotary,
-                         "without --use-rotary-position-embeddings");
-  };
-  rope(table.add("rotary_base", rotary.base)).above(0)
-      .flag("--rotary-position-embeddings-theta", "The base of RoPE's frequencies. Default: 10000.");
-  rope(table.add("rotary_fraction", rotary.fraction)).above(0).at_most(1)
-      .flag("--rotary-percent", "The fraction of each head that RoPE rotates. Default: 1.");
-  rope(table.add("rotary_angles", rotary.angles,
-                 {"exact", "bf16", "fp16", "rounded-bf16", "rounded-fp16", "cosine"}))
-      .changes(Change::kWithNote).stored_if(rotary.angles != RotaryAngles::kExact)
-      .flag("--rotary-angles", "All but exact repeat the arithmetic of some version of "
-            "Megatron-DeepSpeed. Default: that of the loaded model, or else exact.");
-  const bool is_scaled = scaling.factor.has_value();
-  rope(table.add("rotary_scaling_factor", scaling.factor)).above(0)
-      .flag("--rope-scaling-factor", "The factor of --use-rope-scaling. Default: 8.");
-  table.add("rotary_low_frequency_factor", scaling.low_frequency_factor).stored_if(is_scaled);
-  table.add("rotary_high_frequency_factor", scaling.high_frequency_factor).stored_if(is_scaled);
-  table.add("rotary_original_positions", scaling.original_positions).size(kMaxPositions)
-      .stored_if(is_scaled);
+  table.add("full_attention_layers", attention.full_layers)
+      .only_if(attention.mask.window > 0, "without --sliding-window")
+      .layer_flag("--window-attn-skip-freq", 0, "Every N-th layer has full attention in place of "
+                  "the window. Or a list such as [1,1,0]*4, in which 1 means a window.");
 }
 
 void ModelConfig::add_block_fields(FieldTable& table) {
@@ -83,12 +77,20 @@ void ModelConfig::add_block_fields(FieldTable& table) {
       .flag("--normalization", "LayerNorm or RMSNorm. Default: layernorm.");
   table.add("norm_epsilon", norm.epsilon).above(0)
       .flag("--layernorm-epsilon", "The epsilon of either norm. Default: 1e-05.");
+  table.add("zero_centered_norms", norm.is_zero_centered).stored_if(norm.is_zero_centered)
+      .toggle("--layernorm-zero-centered-gamma", true, "Stores each norm's weight as w in a gain "
+              "of 1 + w, as Gemma does, which keeps more of its bits in bf16.");
   table.add("normed_residual", has_normed_residual)
       .only_if(!is_post_norm, "where the norm follows the sum")
       .toggle("--apply-residual-connection-post-layernorm", true,
               "Adds each branch to its norm's output instead of to its input.");
   table.add("head_norms", attention.has_qk_norm)
       .toggle("--qk-layernorm", true, "QK norm: normalises each query and key head, as in Qwen3.");
+  table.add("qk_norm_spans_heads", attention.qk_norm_spans_heads)
+      .only_if(attention.has_qk_norm, "without --qk-layernorm")
+      .stored_if(attention.qk_norm_spans_heads)
+      .toggle("--qk-layernorm-across-heads", true,
+              "QK norm takes all the heads of a projection together, as in OLMo 2.");
   table.add("activation", mlp.activation,
             {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu", "relu", "geglu", "quick_geglu"})
       .see("--no-bias-gelu-fusion")
@@ -112,6 +114,9 @@ void ModelConfig::add_block_fields(FieldTable& table) {
   table.add("qkv_biases", attention.has_qkv_biases)
       .only_if(!has_biases, "without --disable-bias-linear")
       .toggle("--add-qkv-bias", true, "Keeps the biases of queries, keys and values, as in Qwen2.");
+  table.add("attention_output_bias", attention.has_output_bias)
+      .only_if(!has_biases, "without --disable-bias-linear").stored_if(attention.has_output_bias)
+      .toggle("--add-attention-output-bias", true, "Keeps the bias of attention's output projection.");
   table.add("tied", vocabulary.is_tied)
       .toggle("--untie-embeddings-and-output-weights", false,
               "Gives the output head its own matrix instead of the word embeddings.");
@@ -122,6 +127,8 @@ void ModelConfig::add_softmax_fields(FieldTable& table) {
     return table.add(key, member).at_least(kMinLogitCap).at_most(kMaxLogitCap)
         .stored_if(member.has_value());
   };
+  table.add("softmax_scale", attention.softmax_scale).above(0).at_most(kMaxSoftmaxScale)
+      .flag("--softmax-scale", "The factor on the attention scores. Default: 1 / sqrt(head size).");
   cap("attention_logit_cap", attention.logit_cap)
       .flag("--attn-logit-softcapping", "Soft-caps each attention score s to X tanh(s / X), as in "
             "Gemma 2.");
@@ -157,16 +164,19 @@ FieldTable ModelConfig::fields() {
   FieldTable table;
   add_size_fields(table);
   add_position_fields(table);
+  add_rotary_fields(table);
   add_block_fields(table);
   add_softmax_fields(table);
   add_training_fields(table);
   add_expert_fields(table);
+  table.add("imported_type", imported_type).changes().stored_if(!imported_type.empty());
   return table;
 }
 
 void ModelConfig::check() const {
   for (const Field& field : const_fields()) {
     if (field.applies()) field.check();
+    check_layer_list(field, layers);
   }
   const Heads& heads = attention.heads;
   if (constexpr int64_t kMaxWidth = 1 << 24; heads.query_width() > kMaxWidth)
@@ -175,9 +185,9 @@ void ModelConfig::check() const {
     refuse("--num-key-value-heads {} must divide --num-attention-heads {}; try {}",
            heads.key_values, heads.queries, nearest_divisor(heads.queries, heads.key_values));
   }
-  const RotaryScaling& scaling = attention.rotary.scaling;
-  if (scaling.high_frequency_factor <= scaling.low_frequency_factor)
-    refuse("RoPE scaling needs a high frequency factor above the low one");
+  check_rotary();
+  if (std::ssize(attention.full_layers) == layers)
+    refuse("--window-attn-skip-freq leaves no layer for --sliding-window; leave both out");
   if (attention.mask.window != 0 && !packs_documents(task().objective))
     refuse("--sliding-window is for --model gpt alone");
   if (experts.any()) check_experts();

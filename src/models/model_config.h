@@ -24,6 +24,13 @@ struct NamedWidth {
   int64_t width;
 };
 
+/// Where the norms of a decoder's block are.
+enum class BranchNorms {
+  kInput,   ///< x + f(norm(x))
+  kOutput,  ///< x + norm(f(x))
+  kBoth,    ///< x + norm(f(norm(x)))
+};
+
 struct ModelConfig : nn::StackSettings {
   ModelConfig() = default;
   ModelConfig(const ModelConfig&) = delete;
@@ -39,14 +46,17 @@ struct ModelConfig : nn::StackSettings {
   nn::MoeSettings experts;
   bool is_post_norm = false;
   bool has_normed_residual = false;
+  BranchNorms branch_norms = BranchNorms::kInput;
+  bool has_embedding_norm = false;  ///< In a decoder.
+  bool scales_embeddings = false;   ///< Likewise, by sqrt(hidden).
+
+  /// The `model_type` that it was imported as, if it would otherwise be exported as another.
+  std::string imported_type;
 
   virtual FieldTable fields();
 
   /// Adds the layers.
   virtual void build(nn::ModelBuilder& model) const = 0;
-
-  /// The `model_type` that it is exported as.
-  virtual std::string_view hugging_face_type() const = 0;
 
   virtual ModelTask task() const { return {}; }
 
@@ -73,8 +83,11 @@ struct ModelConfig : nn::StackSettings {
   nn::TransformerLayerSettings transformer_layer() const;
 
  private:
+  void check_rotary() const;
+
   void add_size_fields(FieldTable& table);
   void add_position_fields(FieldTable& table);
+  void add_rotary_fields(FieldTable& table);
   void add_block_fields(FieldTable& table);
   void add_softmax_fields(FieldTable& table);
   void add_training_fields(FieldTable& table);

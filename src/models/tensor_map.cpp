@@ -60,7 +60,10 @@ void TensorMap::norm(const std::string& name, const std::string& module) const {
 
 // The aliases are TensorFlow's names, which the first BERTs keep.
 void TensorMap::norm(const std::string& name, const std::string& module, int64_t size) const {
-  vector(name + ".gain", weight_of(module), size).aliases = {theirs + module + ".gamma"};
+  MappedTensor& gain = vector(name + ".gain", weight_of(module), size);
+  gain.aliases = {theirs + module + ".gamma"};
+  if (model.norm.is_zero_centered != has_zero_centered_norms)
+    gain.parts.front().offset = has_zero_centered_norms ? -1 : 1;
   if (model.norm.kind == NormKind::kLayer)
     vector(name + ".bias", module + ".bias", size).aliases = {theirs + module + ".beta"};
 }
@@ -106,7 +109,8 @@ void TensorMap::cross_attention(const AttentionModules& modules) const {
 }
 
 void TensorMap::attention_output(const std::string& name, const std::string& module) const {
-  linear(name, model.attention.heads.query_width(), {{module, model.hidden}}, model.has_biases);
+  linear(name, model.attention.heads.query_width(), {{module, model.hidden}},
+         model.has_biases || model.attention.has_output_bias);
 }
 
 void TensorMap::qkv_by_head(const std::string& module) const {

@@ -32,6 +32,8 @@ struct TensorMap {
   std::string theirs;
   bool has_biases = model.has_biases;  ///< Whether their linear layers have them.
   bool is_transposed = false;          ///< Whether their matrices are [inputs, outputs].
+  bool has_zero_centered_norms =
+      false;  ///< Whether their norms' weights are 1 less than the gains.
 
   TensorMap within(std::string_view our_prefix, std::string_view their_prefix) const;
 

@@ -8,7 +8,9 @@
 // Cross-attention has `query` and `key_value` in place of `qkv`.
 #pragma once
 
+#include <algorithm>
 #include <optional>
+#include <vector>
 
 #include "nn/linear.h"
 #include "ops/attention/attention.h"
@@ -19,13 +21,39 @@ namespace megalith::nn {
 struct AttentionSettings {
   Heads heads;
   AttentionMask mask;
-  RotarySettings rotary;        ///< If the stack has rotary positions.
-  bool has_qkv_biases = false;  ///< In a stack without other biases.
+  RotarySettings rotary;         ///< If the stack has rotary positions.
+  bool has_qkv_biases = false;   ///< In a stack without other biases.
+  bool has_output_bias = false;  ///< Likewise.
   bool has_qk_norm = false;
-  bool scales_scores = true;  ///< By 1 / sqrt(head size).
+  bool qk_norm_spans_heads = false;     ///< Over a whole projection, instead of each head.
+  bool scales_scores = true;            ///< By 1 / sqrt(head size).
+  std::optional<double> softmax_scale;  ///< In place of that.
   double dropout = 0.1;
   std::optional<double> logit_cap;  ///< Soft-capping: a score s becomes cap * tanh(s / cap).
   bool has_sinks = false;           ///< A learned logit for each head joins softmax's denominator.
+
+  // What differs by layer. The lists hold the indices of layers, in order.
+  std::vector<int64_t> full_layers;          ///< They have no window.
+  std::vector<int64_t> unrotated_layers;     ///< They have no RoPE.
+  std::optional<double> window_rotary_base;  ///< For the layers with a window, and without scaling.
+
+  /// The factor on q · k.
+  double scale() const {
+    return softmax_scale.value_or(scales_scores ? 1 / std::sqrt(heads.size) : 1);
+  }
+
+  int64_t qk_norm_width(Projection of) const {
+    return qk_norm_spans_heads ? heads.width(of) : heads.size;
+  }
+
+  AttentionSettings in_layer(int64_t index) const {
+    AttentionSettings layer = *this;
+    if (std::ranges::binary_search(full_layers, index)) layer.mask.window = 0;
+    if (layer.mask.window > 0 && window_rotary_base)
+      layer.rotary = rotary.unscaled(*window_rotary_base);
+    if (std::ranges::binary_search(unrotated_layers, index)) layer.rotary = {.fraction = 0};
+    return layer;
+  }
 };
 
 /// From the residual stream to this rank's heads.
@@ -87,13 +115,12 @@ class CoreAttention {
               .dropout = (scope / "scores").dropout(settings.dropout),
               .id = scope.builder().next_attention_id(),
               .mask = is_cross ? AttentionMask{.is_causal = false} : settings.mask,
-              .scale =
-                  static_cast<float>(settings.scales_scores ? 1 / std::sqrt(shard.heads.size) : 1),
+              .scale = static_cast<float>(settings.scale()),
               .is_cross = is_cross},
-        output_(
-            scope / "output",
-            {settings.heads.query_width(), stack.hidden, stack.output_init_std(), stack.has_biases},
-            shard.columns(kQ).front().extent),
+        output_(scope / "output",
+                {settings.heads.query_width(), stack.hidden, stack.output_init_std(),
+                 stack.has_biases || settings.has_output_bias},
+                shard.columns(kQ).front().extent),
         dropout_(scope.dropout(stack.hidden_dropout)) {
     scope.count_attention(is_cross ? Rows::kSourceTokens : scope.rows(), site_.mask,
                           4 * static_cast<double>(settings.heads.query_width()));
@@ -104,12 +131,35 @@ class CoreAttention {
   DropoutSite dropout_;
 };
 
+/// QK norm, for the queries or for the keys. Each rank gets the gradient of its own heads.
+class QkNorm {
+ public:
+  QkNorm(const Scope& scope, const StackSettings& stack, const AttentionSettings& settings,
+         Projection projection) {
+    if (!settings.has_qk_norm) return;
+    const int64_t width = settings.qk_norm_width(projection);
+    norm_ = Norm(scope, stack.norm, scope.replicated_with_partial_gradient({1, width}));
+    if (settings.qk_norm_spans_heads)
+      bands_ = HeadShard(settings.heads, scope.setup().tensor).columns(projection);
+  }
+
+  /// Works in place if `x` is moved in.
+  Value operator()(Context& context, Value x, const Extent& columns) const {
+    if (bands_.empty()) return norm_.each_head(context, std::move(x), columns);
+    return norm_.across_heads(context, std::move(x), columns.first, bands_);
+  }
+
+ private:
+  Norm norm_;
+  std::vector<Band> bands_;
+};
+
 class Attention {
  public:
   Attention(const Scope& scope, const StackSettings& stack, const AttentionSettings& settings)
       : qkv_(project_to_heads(scope / "qkv", stack, settings, kQkv)),
-        query_norm_(head_norm(scope / "query_norm", stack, settings)),
-        key_norm_(head_norm(scope / "key_norm", stack, settings)),
+        query_norm_(scope / "query_norm", stack, settings, kQ),
+        key_norm_(scope / "key_norm", stack, settings, kK),
         core_(scope, stack, settings) {
     if (stack.positions == Positions::kRotary)
       rotary_table_ = scope.builder().rotary_table(settings.rotary, settings.heads.size);
@@ -122,24 +172,17 @@ class Attention {
     const Extent queries{0, heads.query_width()};
     const Extent keys{queries.end(), heads.key_width()};
     Value qkv = qkv_(context, x);
-    qkv = query_norm_.each_head(context, std::move(qkv), queries);
-    qkv = key_norm_.each_head(context, std::move(qkv), keys);
+    qkv = query_norm_(context, std::move(qkv), queries);
+    qkv = key_norm_(context, std::move(qkv), keys);
     if (rotary_table_)
       qkv = rotary(context, batch, std::move(qkv), keys.end(), heads.size, rotary_table_);
     return core_(context, batch, {{qkv, kQkv}}, bias);
   }
 
  private:
-  /// Each rank gets the gradient of its own heads.
-  static Norm head_norm(const Scope& scope, const StackSettings& stack,
-                        const AttentionSettings& settings) {
-    if (!settings.has_qk_norm) return {};
-    return {scope, stack.norm, scope.replicated_with_partial_gradient({1, settings.heads.size})};
-  }
-
   ColumnParallelLinear qkv_;
-  Norm query_norm_;
-  Norm key_norm_;
+  QkNorm query_norm_;
+  QkNorm key_norm_;
   Tensor rotary_table_;
   CoreAttention core_;
 };

@@ -36,13 +36,17 @@ class Embedding {
     int64_t first_position = 0;  ///< As in EmbeddingTables.
     int64_t token_types = 0;
     bool has_norm = false;
+    bool skips_padding = false;  ///< As in EmbeddingTables.
+    double scale = 1;            ///< A factor on the embeddings.
   };
 
   Embedding(const Scope& scope, const StackSettings& stack, const VocabularySettings& vocabulary,
             Parameter* token_table, const Extras& extras)
       : tables_{.token_table = token_table,
                 .first_position = extras.first_position,
-                .padding_id = vocabulary.padding_id},
+                .padding_id = vocabulary.padding_id,
+                .skips_padding = extras.skips_padding},
+        scale_(static_cast<float>(extras.scale)),
         dropout_((scope / "output").dropout(stack.hidden_dropout)) {
     const auto table = [&](std::string_view name, int64_t rows) {
       return scope.table(name, scope.replicated({rows, stack.hidden}), stack.init_std);
@@ -61,12 +65,21 @@ class Embedding {
   }
 
   Value operator()(Context& context, const Batch& batch) const {
-    const Value x = norm_(context, embed(context, batch, tables_));
+    Value x = embed(context, batch, tables_);
+    if (scale_ != 1) x = scale(context, x, rounded_scale(x.tensor.type()));
+    x = norm_(context, x);
     return dropout(context, x, dropout_.mask(context, batch));
   }
 
  private:
+  /// Gemma was trained with the factor in the type of its weights.
+  float rounded_scale(DType type) const {
+    if (type == DType::kBF16) return from_bf16(to_bf16(scale_));
+    return type == DType::kF16 ? from_f16(to_f16(scale_)) : scale_;
+  }
+
   EmbeddingTables tables_;
+  float scale_;
   Norm norm_;
   DropoutSite dropout_;
 };

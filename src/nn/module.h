@@ -15,6 +15,7 @@ enum class Positions { kLearned, kRotary, kNone, kRelative, kAlibi };
 struct NormSettings {
   NormKind kind = NormKind::kLayer;
   double epsilon = 1e-5;
+  bool is_zero_centered = false;  ///< The gain is 1 plus the stored weight, as in Gemma.
 };
 
 /// What is the same in all layers of a transformer.

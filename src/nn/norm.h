@@ -1,7 +1,9 @@
-// LayerNorm and RMSNorm. Parameters: `gain`, and for LayerNorm `bias`.
+// LayerNorm and RMSNorm. Parameters: `gain`, which holds 1 less in a zero-centered norm, and for
+// LayerNorm `bias`.
 #pragma once
 
 #include "nn/module.h"
+#include "ops/core/elementwise.h"
 #include "ops/core/norm.h"
 
 namespace megalith::nn {
@@ -36,15 +38,30 @@ class Norm {
 
   Norm(const Scope& scope, const NormSettings& settings, const Placement& placement)
       : weights_{settings.kind, static_cast<float>(settings.epsilon),
-                 scope.vector("gain", placement, 1),
-                 settings.kind == NormKind::kLayer ? scope.vector("bias", placement, 0) : nullptr} {
-  }
+                 scope.vector("gain", placement, settings.is_zero_centered ? 0 : 1),
+                 settings.kind == NormKind::kLayer ? scope.vector("bias", placement, 0) : nullptr,
+                 settings.is_zero_centered ? 1.0F : 0.0F} {}
 
   Normed operator()(Context& context, const Value& x) const { return {context, x, weights_}; }
+
+  /// On the result of a branch, before it joins the residual stream.
+  Branch operator()(Context& context, Branch&& branch) const {
+    if (!weights_.weight) return std::move(branch);
+    return Branch([this, &context, inner = std::move(branch)](const Value& residual) mutable {
+      Value y = norm(context, std::move(inner), weights_);
+      return residual.tensor ? add(context, std::move(y), residual) : y;
+    });
+  }
 
   /// Normalises each head in some columns of x separately. Works in place if `x` is moved in.
   Value each_head(Context& context, Value x, const Extent& columns) const {
     return weights_.weight ? norm_heads(context, std::move(x), columns, weights_) : std::move(x);
+  }
+
+  /// The same for all of a projection, of which x has `bands` from `first_column` on.
+  Value across_heads(Context& context, Value x, int64_t first_column,
+                     const std::vector<Band>& bands) const {
+    return norm_across_ranks(context, std::move(x), first_column, bands, weights_);
   }
 
  private:

@@ -54,7 +54,7 @@ class TransformerLayer {
   TransformerLayer(const Scope& scope, const TransformerLayerSettings& settings,
                    int64_t block_index)
       : attention_(settings.placement, Norm(scope / "attention_norm", settings.stack),
-                   scope / "attention", settings.stack, settings.attention),
+                   scope / "attention", settings.stack, settings.attention.in_layer(block_index)),
         cross_attention_(make_cross_attention(scope, settings)),
         mlp_(settings.placement, Norm(scope / "mlp_norm", settings.stack), scope, settings.stack,
              settings.mlp, settings.experts, block_index) {}

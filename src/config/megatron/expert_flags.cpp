@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "config/megatron/layer_pattern.h"
+#include "models/layer_pattern.h"
 
 namespace megalith {
 namespace {

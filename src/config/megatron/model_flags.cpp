@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "models/layer_pattern.h"
 #include "models/registry.h"
 
 namespace megalith {
@@ -14,6 +15,7 @@ void add_field_flag(Options& options, const Field& field, const FieldFlag& flag,
   // The model checks the exact limits later, and only of the fields that have an effect.
   const Range range = field.excludes_min ? Range() : Range{.least = std::min(field.min, 1.0)};
   if (flag.is_toggle()) return options.toggle(flag.name, typed.is_on, flag.help);
+  if (flag.layer_mark) return options.add(flag.name, typed.pattern, flag.help);
   if (!flag.choices.empty())
     return options.choice(flag.name, typed.choice, flag.choices, flag.help);
   if (field.holds<int64_t>()) return options.add(flag.name, typed.integer, range, flag.help);
@@ -62,8 +64,9 @@ void add_flags_without_effect(Options& options) {
   options.no_effect("--normalize_invertible", false,
                     "a norm keeps its input; see --recompute-granularity.");
   options.no_effect("--stochastic_mode", false, "runs repeat bit for bit; see --fast-attention.");
-  options.no_effect("--apply-layernorm-1p", false,
-                    "norm weights have no weight decay, so it only changes how they are stored.");
+  options.no_effect(
+      "--apply-layernorm-1p", false,
+      "it only changes how norm weights are stored; see --layernorm-zero-centered-gamma.");
   options.no_effect("--pipeline-model-parallel-split-rank", true,
                     "the blocks of both stacks are split evenly among the stages.");
 }
@@ -87,8 +90,10 @@ std::string without_its_models(std::string_view flag) {
 }
 
 /// What the flag would have to be for the field to have its value.
-SettingValue flag_value(const Field& field, const FieldFlag& flag) {
+SettingValue flag_value(const Field& field, const FieldFlag& flag, int64_t layers) {
   const Json value = field.get();
+  if (flag.layer_mark)
+    return value.empty() ? SettingValue() : layer_pattern_of(value, layers, *flag.layer_mark);
   if (flag.is_toggle()) return to_json(flag.stores) == value;
   for (const auto& [word, stored] : flag.choices) {
     if (to_json(stored) == value) return word;
@@ -103,9 +108,7 @@ void add_model_flags(Options& options, ModelFlags& flags) {
   add_registry_flags(options, flags);
   add_field_flags(options, flags, false);
   options.add("--encoder-num-layers", flags.encoder_layers, kPositive, "The same as --num-layers.");
-  options.toggle("--no-position-embedding", flags.no_position_embedding,
-                 "No learned position embeddings.");
-  options.toggle("--use-rope-scaling", flags.rope_scaling, "Llama 3's RoPE scaling.");
+  add_position_flags(options, flags.positions);
   options.toggle("--no-bias-gelu-fusion", flags.unfused_gelu,
                  "As in Megatron, the exact GELU in place of its tanh approximation.");
   options.toggle("--openai-gelu", flags.openai_gelu,
@@ -131,6 +134,7 @@ void report_ignored_model_flags(const Options& options, const ModelFlags& flags,
     for (const FieldFlag& flag : field.flags) add_if_ignored(field, flag.name);
   }
   add_if_ignored(table.at("rotary_scaling_factor"), "--use-rope-scaling");
+  add_if_ignored(table.at("rotary_base"), "--rope-type");
   for (const char* flag : {"--expert-interval", "--moe-layer-freq", "--moe-router-topk"})
     add_if_ignored(table.at("experts/top_k"), flag);
   add_if_ignored(table.at("experts/normalised"), "--moe-router-pre-softmax");
@@ -156,14 +160,14 @@ std::vector<Setting> model_settings(const ModelConfig& model) {
     for (const FieldFlag& flag : field.flags) {
       // A form's own way to train is not the work of a flag.
       if (flag.is_toggle() && is_default && field.change == Change::kFreely) continue;
-      const SettingValue value = flag_value(field, flag);
+      const SettingValue value = flag_value(field, flag, model.layers);
       if (value != SettingValue())
         settings.push_back({flag.name, value, is_default ? kDefaultSource : kDerivedSource});
     }
   }
   if (model.positions == nn::Positions::kNone)
     settings.push_back({"--no-position-embedding", true, kDefaultSource});
-  if (model.attention.rotary.scaling.factor)
+  if (model.attention.rotary.llama3.factor)
     settings.push_back({"--use-rope-scaling", true, kDefaultSource});
   if (!model.experts.normalises && model.experts.router.score == ScoreFunction::kSoftmax)
     settings.push_back({"--moe-router-pre-softmax", true, kDefaultSource});

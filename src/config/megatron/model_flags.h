@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "config/megatron/expert_flags.h"
+#include "config/megatron/position_flags.h"
 #include "config/options/options.h"
 #include "models/model_config.h"
 
@@ -22,6 +23,7 @@ struct ModelFlags {
     std::optional<int64_t> integer;
     std::optional<double> number;
     SettingValue choice;
+    std::string pattern;
   };
 
   std::string family;
@@ -29,8 +31,7 @@ struct ModelFlags {
   std::map<std::string, Typed> of_fields;  ///< By flag.
 
   std::optional<int64_t> encoder_layers;
-  bool no_position_embedding = false;
-  bool rope_scaling = false;
+  PositionFlags positions;
   bool openai_gelu = false;
   bool unfused_gelu = false;
   ExpertFlags experts;

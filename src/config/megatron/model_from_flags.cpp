@@ -4,16 +4,20 @@
 
 #include "base/integers.h"
 #include "config/megatron/model_flags.h"
+#include "models/layer_pattern.h"
 #include "models/registry.h"
 
 namespace megalith {
 namespace {
 
-constexpr double kUsualRopeScaling = 8;
-
 /// What a flag asks of its field; null if it was not given.
-Json requested(const ModelFlags& flags, const FieldFlag& flag) {
+Json requested(const ModelFlags& flags, const FieldFlag& flag, const ModelConfig& model) {
   const ModelFlags::Typed& typed = flags.of_fields.at(flag.name);
+  if (!typed.pattern.empty()) {
+    const int64_t layers =
+        model.layers > 0 ? model.layers : required(flags.encoder_layers, "--num-layers");
+    return layers_in_pattern(flag.name, typed.pattern, layers, *flag.layer_mark);
+  }
   if (typed.is_on) return to_json(flag.stores);
   if (typed.integer) return *typed.integer;
   return typed.number ? Json(*typed.number) : to_json(typed.choice);
@@ -28,7 +32,7 @@ void apply_flags(const ModelFlags& flags, ModelConfig& model,
     if (is_wanted && !is_wanted(field)) continue;
     const FieldFlag* earlier = nullptr;
     for (const FieldFlag& flag : field.flags) {
-      const Json value = requested(flags, flag);
+      const Json value = requested(flags, flag, model);
       if (value.is_null()) continue;
       if (earlier != nullptr) refuse("give only one of {} and {}", earlier->name, flag.name);
       field.set(value);
@@ -75,15 +79,6 @@ void derive_sizes(const ModelFlags& flags, ModelConfig& model) {
   if (model.mlp.width == 0) model.mlp.width = model.mlp.is_gated() ? gated_width : 4 * model.hidden;
 }
 
-void derive_positions(const ModelFlags& flags, ModelConfig& model) {
-  if (flags.no_position_embedding && model.positions == nn::Positions::kLearned)
-    model.positions = nn::Positions::kNone;
-  if (model.positions != nn::Positions::kRotary) return;
-  std::optional<double>& factor = model.attention.rotary.scaling.factor;
-  if (factor && !flags.rope_scaling) refuse("--rope-scaling-factor needs --use-rope-scaling");
-  if (flags.rope_scaling && !factor) factor = kUsualRopeScaling;
-}
-
 /// Megatron uses the tanh approximation only where it fuses the bias into the GELU.
 void derive_gelu(const ModelFlags& flags, ModelConfig& model) {
   Activation& activation = model.mlp.activation;
@@ -118,7 +113,7 @@ void check_field_agrees(const Field& field, const FieldFlag& flag, const Json& v
     note("{} {} changes the model in {}, which was trained with {}", flag.name, text(value), source,
          text(field.get()));
   } else if (field.change == Change::kNever) {
-    if (flag.is_toggle() || !flag.choices.empty())
+    if (flag.is_toggle() || !flag.choices.empty() || flag.layer_mark)
       refuse("{} contradicts the model in {}; leave it out", flag.name, source);
     refuse("{} {} contradicts {}, which has {}", flag.name, text(value), source, text(field.get()));
   }
@@ -132,10 +127,6 @@ void check_other_flags_agree(const ModelFlags& flags, const ModelConfig& saved,
   const bool has_tanh_gelu = saved.mlp.activation == Activation::kGeluTanh;
   require("--encoder-num-layers", flags.encoder_layers.has_value(),
           flags.encoder_layers == saved.layers);
-  require("--no-position-embedding", flags.no_position_embedding,
-          saved.positions != nn::Positions::kLearned);
-  require("--use-rope-scaling", flags.rope_scaling && saved.positions == nn::Positions::kRotary,
-          saved.attention.rotary.scaling.factor.has_value());
   require("--openai-gelu", flags.openai_gelu, has_tanh_gelu);
   require("--no-bias-gelu-fusion", flags.unfused_gelu && !flags.openai_gelu, !has_tanh_gelu);
   check_expert_flags_agree(flags.experts, saved.experts, source);
@@ -159,11 +150,12 @@ ModelConfigPtr new_model(const ModelFlags& flags, int64_t vocabulary, int64_t se
   set_expert_defaults(defaults, model->experts);
   apply_flags(flags, *model);
   derive_sizes(flags, *model);
-  derive_positions(flags, *model);
+  derive_positions(flags.positions, *model);
   derive_gelu(flags, *model);
   model->derive_defaults();
   derive_experts(flags.experts, defaults, model->blocks(), model->experts);
   reset_fields_without_effect(*model);
+  check_position_flags(flags.positions, *model, "the model's other flags");
   model->check();
   return model;
 }
@@ -177,16 +169,23 @@ ModelConfigPtr continued_model(const Options& options, const ModelFlags& flags,
   std::unique_ptr<ModelConfig> model = clone(saved);
   for (const Field& field : model->fields()) {
     for (const FieldFlag& flag : field.flags) {
-      check_field_agrees(field, flag, requested(flags, flag), source);
+      check_field_agrees(field, flag, requested(flags, flag, saved), source);
       // A saved model keeps what a toggle changed, unless --no-FLAG takes that back.
       if (options.is_turned_off(flag.name)) field.set(!std::get<bool>(flag.stores));
     }
   }
   check_other_flags_agree(flags, saved, source);
-  apply_flags(flags, *model, [](const Field& field) {
+  const auto may_change = [](const Field& field) {
     return field.change == Change::kFreely ||
            (field.change == Change::kWithNote && field.applies());
-  });
+  };
+  apply_flags(flags, *model, may_change);
+  if (YarnScaling& yarn = model->attention.rotary.yarn;
+      yarn.factor && !saved.attention.rotary.yarn.factor) {
+    yarn.original_positions = saved.max_positions;
+    apply_flags(flags, *model, may_change);  // YaRN's other flags apply only now.
+  }
+  check_position_flags(flags.positions, *model, fmt::format("the model in {}", source));
   model->check();
   return model;
 }

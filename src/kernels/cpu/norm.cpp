@@ -39,7 +39,8 @@ void norm(CpuDevice& device, const Norm& call) {
     const float scale = 1 / std::sqrt(variance_of(x, mean) + call.epsilon);
     for (int64_t i = 0; i < x.size(); i += kLanes) {
       const Floats normed = (x.load(i) - splat(mean)) * splat(scale);
-      out.store(i, hn::MulAdd(normed, weight.load(i), bias ? bias.load(i) : splat(0)));
+      const Floats gain = weight.load(i) + splat(call.weight_offset);
+      out.store(i, hn::MulAdd(normed, gain, bias ? bias.load(i) : splat(0)));
     }
     *call.statistics.data<float>(token, 0) = mean;
     *call.statistics.data<float>(token, 1) = scale;
@@ -58,13 +59,14 @@ void norm_backward(CpuDevice& device, const NormBackward& call) {
     const Row x_gradient(call.x_gradient.tensor, token);
     const Floats mean = splat(*call.statistics.data<float>(token, 0));
     const Floats scale = splat(*call.statistics.data<float>(token, 1));
+    const Floats offset = splat(call.weight_offset);
 
     Floats g_sum = splat(0);
     Floats gn_sum = splat(0);
     for (int64_t i = 0; i < width; i += kLanes) {
       const Floats normed = (x.load(i) - mean) * scale;
       const Floats gradient = out_gradient.load(i);
-      const Floats g = gradient * weight.load(i);
+      const Floats g = gradient * (weight.load(i) + offset);
       g_sum += g;
       gn_sum = hn::MulAdd(g, normed, gn_sum);
       store(hn::MulAdd(gradient, normed, load(weight_sums + i)), weight_sums + i);
@@ -76,7 +78,7 @@ void norm_backward(CpuDevice& device, const NormBackward& call) {
     const Floats gn_mean = splat(sum_of(gn_sum) / count);
     for (int64_t i = 0; i < width; i += kLanes) {
       const Floats normed = (x.load(i) - mean) * scale;
-      const Floats g = out_gradient.load(i) * weight.load(i);
+      const Floats g = out_gradient.load(i) * (weight.load(i) + offset);
       x_gradient.store(i, scale * (g - g_mean - normed * gn_mean), call.x_gradient.write);
     }
   };

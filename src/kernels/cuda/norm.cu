@@ -14,6 +14,12 @@ struct Statistics {
   float scale;
 };
 
+/// The weight plus its offset, and zeros past the end of the row.
+template <class T>
+__device__ Group load_gain(const Matrix<T>& weight, int64_t column, float offset) {
+  return weight.load(0, column, -offset) - (-offset);
+}
+
 /// A warp takes a token, and finds it in the cache on its later passes.
 template <class T>
 struct Normalizer {
@@ -23,6 +29,7 @@ struct Normalizer {
   Matrix<float> statistics;
   bool centres;
   float epsilon;
+  float weight_offset;
 
   explicit Normalizer(const Norm& kernel)
       : x(matrix<T>(kernel.x)),
@@ -30,7 +37,8 @@ struct Normalizer {
         bias(matrix<T>(kernel.bias)),
         statistics(matrix<float>(kernel.statistics)),
         centres(kernel.kind == NormKind::kLayer),
-        epsilon(kernel.epsilon) {}
+        epsilon(kernel.epsilon),
+        weight_offset(kernel.weight_offset) {}
 
   /// Also stores them in `statistics`.
   __device__ Statistics measure(int64_t token) const {
@@ -50,7 +58,8 @@ struct Normalizer {
   }
 
   __device__ Group out(int64_t token, int64_t column, Statistics of) const {
-    const Group scaled = (x.load(token, column) - of.mean) * of.scale * weight.load(0, column);
+    const Group scaled =
+        (x.load(token, column) - of.mean) * of.scale * load_gain(weight, column, weight_offset);
     return bias ? scaled + bias.load(0, column) : scaled;
   }
 };
@@ -99,6 +108,7 @@ struct NormGradient {
   Matrix<T> x, weight, out_gradient, x_gradient;
   Matrix<float> statistics;
   bool adds;
+  float weight_offset;
   float2 mean_factors;  ///< Turn the sums of g and of g * n into the two means.
 
   explicit NormGradient(const NormBackward& kernel)
@@ -107,7 +117,8 @@ struct NormGradient {
         out_gradient(matrix<T>(kernel.out_gradient)),
         x_gradient(matrix<T>(kernel.x_gradient.tensor)),
         statistics(matrix<float>(kernel.statistics)),
-        adds(kernel.x_gradient.adds()) {
+        adds(kernel.x_gradient.adds()),
+        weight_offset(kernel.weight_offset) {
     const float share = 1 / static_cast<float>(x.columns);
     mean_factors = {kernel.kind == NormKind::kLayer ? share : 0, share};
   }
@@ -151,7 +162,7 @@ __global__ void __launch_bounds__(kMaxRowThreads) norm_backward(NormGradient<T> 
     if (has_group && norm.adds) before = norm.x_gradient.fetch(token, column);
     const PartGroups<2> terms = norm.finish(token, column, fetched);
     totals = {{totals.of[0] + terms.of[0], totals.of[1] + terms.of[1]}};
-    const Group g = fetched.out_gradient.unpack() * weight.unpack();
+    const Group g = fetched.out_gradient.unpack() * (weight.unpack() - (-norm.weight_offset));
     const Group n = fetched.normalized();
     const float2 row_sums = reduce_block(norm.row_terms(g, n), Plus{});
     const Group result = norm.of_x(g, n, row_sums, fetched.statistics.scale) + before.unpack();
@@ -170,13 +181,15 @@ void write_wide_x_gradient(CudaDevice& device, const NormGradient<T>& norm) {
     float2 row_sums = {};
     walk_row(norm.x.columns, [&](int64_t column) {
       const auto fetched = norm.fetch(token, column);
-      const Group g = fetched.out_gradient.unpack() * norm.weight.load(0, column);
+      const Group g =
+          fetched.out_gradient.unpack() * load_gain(norm.weight, column, norm.weight_offset);
       row_sums = Plus{}(row_sums, norm.row_terms(g, fetched.normalized()));
     });
     row_sums = reduce_lanes(row_sums, Plus{});
     walk_row(norm.x.columns, [&](int64_t column) {
       const auto fetched = norm.fetch(token, column);
-      const Group g = fetched.out_gradient.unpack() * norm.weight.load(0, column);
+      const Group g =
+          fetched.out_gradient.unpack() * load_gain(norm.weight, column, norm.weight_offset);
       const Group result = norm.of_x(g, fetched.normalized(), row_sums, fetched.statistics.scale);
       norm.x_gradient.write(token, column, result, norm.adds);
     });

@@ -23,8 +23,6 @@ struct Config : EncoderDecoderConfig {
 
   ModelTask task() const override { return {Objective::kInfilling}; }
 
-  std::string_view hugging_face_type() const override { return "bart"; }
-
   EncoderDecoderInputs original_inputs(const nn::Scope& root) const override {
     Parameter* token_table = nn::word_embeddings(root, vocabulary, hidden, init_std);
     const nn::Embedding::Extras extras{.first_position = kFirstPosition, .has_norm = true};

@@ -76,7 +76,10 @@ std::unique_ptr<ModelConfig> create(std::string_view form) {
 void Config::build(nn::ModelBuilder& model) const {
   Parameter* token_table = nn::word_embeddings(model.scope(), vocabulary, hidden, init_std);
   const nn::Embedding embedding(model.scope() / "embedding", *this, vocabulary, token_table,
-                                {.token_types = token_types, .has_norm = is_post_norm});
+                                {.first_position = first_position,
+                                 .token_types = token_types,
+                                 .has_norm = is_post_norm,
+                                 .skips_padding = is_roberta()});
   model.add_layer([=](Context& context, const Batch& batch, const Values& /*none*/) -> Values {
     return {embedding(context, batch)};
   });

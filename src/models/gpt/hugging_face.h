@@ -6,9 +6,18 @@
 namespace megalith::gpt {
 
 HuggingFaceType gpt2_type();
-
-/// `llama` and its relatives: `mistral` adds a sliding window, `mixtral` experts, `qwen2` biases on
-/// queries, keys and values, and `qwen3` QK norm.
-std::vector<HuggingFaceType> llama_types();
+HuggingFaceType bloom_type();
+HuggingFaceType llama_type();
+HuggingFaceType mistral_type();
+HuggingFaceType ministral_type();
+HuggingFaceType mixtral_type();
+HuggingFaceType qwen2_type();
+HuggingFaceType qwen3_type();
+HuggingFaceType phi3_type();
+HuggingFaceType smollm3_type();
+HuggingFaceType olmo2_type();
+HuggingFaceType olmo3_type();
+HuggingFaceType gemma2_type();
+HuggingFaceType gemma3_type();
 
 }  // namespace megalith::gpt

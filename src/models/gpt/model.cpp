@@ -1,4 +1,4 @@
-// GPT-2, Llama and their relatives, which differ only in settings: a decoder of pre-norm blocks.
+// GPT-2, Llama and their relatives, which differ only in settings.
 #include "models/decoder.h"
 #include "models/gpt/hugging_face.h"
 #include "models/registry.h"
@@ -6,27 +6,61 @@
 namespace megalith::gpt {
 namespace {
 
+/// The identity, unless the model has norms on that side of its branches.
+nn::Norm norm_at(BranchNorms side, const nn::Scope& scope, const ModelConfig& config) {
+  const bool is_there = config.branch_norms == side || config.branch_norms == BranchNorms::kBoth;
+  return is_there ? nn::Norm(scope, config) : nn::Norm();
+}
+
 struct Block {
   nn::Norm attention_norm;
   nn::Attention attention;
+  nn::Norm attention_output_norm;
   nn::Norm mlp_norm;
   nn::FeedForward mlp;
+  nn::Norm mlp_output_norm;
 
   Block(const nn::Scope& scope, const ModelConfig& config, int64_t index)
-      : attention_norm(scope / "attention_norm", config),
-        attention(scope / "attention", config, config.attention),
-        mlp_norm(scope / "mlp_norm", config),
-        mlp(scope, config, config.mlp, config.experts, index) {}
+      : attention_norm(norm_at(BranchNorms::kInput, scope / "attention_norm", config)),
+        attention(scope / "attention", config, config.attention.in_layer(index)),
+        attention_output_norm(
+            norm_at(BranchNorms::kOutput, scope / "attention_output_norm", config)),
+        mlp_norm(norm_at(BranchNorms::kInput, scope / "mlp_norm", config)),
+        mlp(scope, config, config.mlp, config.experts, index),
+        mlp_output_norm(norm_at(BranchNorms::kOutput, scope / "mlp_output_norm", config)) {}
 
   Value operator()(Context& context, const Batch& batch, const Value& x) const {
-    const Value h = x + attention(context, batch, attention_norm(context, x));
-    return h + mlp(context, batch, mlp_norm(context, h));
+    const Value h =
+        x + attention_output_norm(context, attention(context, batch, attention_norm(context, x)));
+    return h + mlp_output_norm(context, mlp(context, batch, mlp_norm(context, h)));
   }
 };
 
 struct Config : ModelConfig {
   // Megatron's GPT is the original one.
   Config() { form = "megatron"; }
+
+  // clang-format off
+  FieldTable fields() override {
+    FieldTable table = ModelConfig::fields();
+    table.add("branch_norms", branch_norms, {"input", "output", "both"})
+        .stored_if(branch_norms != BranchNorms::kInput)
+        .flag("--branch-norms", "Where attention and the MLP have norms: on their input (pre-norm), "
+              "on their output as in OLMo 2, or on both as in Gemma 2. Default: input.");
+    table.add("embedding_norm", has_embedding_norm).stored_if(has_embedding_norm)
+        .toggle("--embed-layernorm", true, "A norm after the embedding, as in BLOOM.");
+    table.add("scales_embeddings", scales_embeddings).stored_if(scales_embeddings)
+        .toggle("--scale-embeddings", true,
+                "Multiplies the embeddings by sqrt(hidden size), as in Gemma.");
+    return table;
+  }
+  // clang-format on
+
+  void check() const override {
+    ModelConfig::check();
+    if (has_normed_residual && branch_norms != BranchNorms::kInput)
+      refuse("--apply-residual-connection-post-layernorm needs --branch-norms input");
+  }
 
   void build(nn::ModelBuilder& model) const override {
     if (has_normed_residual) {
@@ -38,24 +72,20 @@ struct Config : ModelConfig {
       return Block(scope, *this, index);
     });
   }
-
-  std::string_view hugging_face_type() const override {
-    if (positions != nn::Positions::kRotary) return "gpt2";
-    if (experts.any()) return "mixtral";
-    if (attention.has_qk_norm) return "qwen3";
-    if (attention.has_qkv_biases) return "qwen2";
-    return attention.mask.window > 0 ? "mistral" : "llama";
-  }
 };
 
 std::unique_ptr<ModelConfig> create(std::string_view /*form*/) {
   return std::make_unique<Config>();
 }
 
+/// From the plain to the special, since the last that suits a model is the one it is exported as.
 std::vector<HuggingFaceType> hugging_face_types() {
-  std::vector<HuggingFaceType> types = llama_types();
-  types.insert(types.begin(), gpt2_type());
-  return types;
+  // clang-format off
+  return {gpt2_type(), bloom_type(),
+          llama_type(), phi3_type(), mistral_type(), ministral_type(), qwen2_type(), qwen3_type(),
+          smollm3_type(), olmo2_type(), olmo3_type(), gemma2_type(), gemma3_type(),
+          mixtral_type()};
+  // clang-format on
 }
 
 }  // namespace

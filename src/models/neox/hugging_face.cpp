@@ -15,12 +15,7 @@ void read_config(const ConfigFields& config, ModelConfig& model) {
                                        {.base = config.number("rotary_emb_base", 1e4),
                                         .fraction = config.number("rotary_pct", 0.25)});
   config.only("rope_theta", model.attention.rotary.base);
-  // transformers rotates one channel more, which no published model needs.
-  const Heads& heads = model.attention.heads;
-  if (static_cast<int64_t>(static_cast<double>(heads.size) * model.attention.rotary.fraction) % 2 !=
-      0)
-    refuse("rotary_pct (--rotary-percent) must leave an even number of a head's {} channels",
-           heads.size);
+  require_whole_pairs(model.attention.rotary, model.attention.heads.size, "rotary_pct");
 }
 
 Json write_config(const ModelConfig& model) {

@@ -30,8 +30,6 @@ struct Config : ModelConfig {
   }
 
   void build(nn::ModelBuilder& model) const override;
-
-  std::string_view hugging_face_type() const override { return "gpt_neox"; }
 };
 
 struct Block {
@@ -43,7 +41,7 @@ struct Block {
 
   Block(const nn::Scope& scope, const Config& config, int64_t index)
       : attention_norm(scope / "attention_norm", config),
-        attention(scope / "attention", config, config.attention),
+        attention(scope / "attention", config, config.attention.in_layer(index)),
         mlp_norm(scope / "mlp_norm", config),
         mlp(scope, config, config.mlp, config.experts, index),
         is_parallel(config.has_parallel_residual) {}

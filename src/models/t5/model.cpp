@@ -66,8 +66,6 @@ struct Config : EncoderDecoderConfig {
 
   ModelTask task() const override { return {Objective::kSpans}; }
 
-  std::string_view hugging_face_type() const override { return "t5"; }
-
   // The word embeddings start large, and a tied head scales its input down.
   EncoderDecoderInputs original_inputs(const nn::Scope& root) const override {
     const nn::Scope encoder = root / "encoder" / "embedding";

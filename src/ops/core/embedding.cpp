@@ -2,15 +2,37 @@
 
 #include <algorithm>
 
+#include <algorithm>
+
 #include "kernels/embed.h"
 #include "ops/parallel/tensor_parallel.h"
 
 namespace megalith {
 namespace {
 
-/// The rows of the position table from that of position 0 on.
-Tensor used_rows(const Tensor& table, const EmbeddingTables& tables) {
-  return table.row_range(tables.first_position, table.rows() - tables.first_position);
+/// Where this rank's tokens are in the position table: in row first_row + id.
+struct PositionRows {
+  Tensor ids;
+  int64_t first_row;
+
+  Tensor part_of(const Tensor& table) const {
+    return table.row_range(first_row, table.rows() - first_row);
+  }
+};
+
+PositionRows position_rows(Context& context, const Batch& batch, const EmbeddingTables& tables) {
+  if (!tables.skips_padding || !tables.padding_id ||
+      std::ranges::count(batch.host->tokens, *tables.padding_id) == 0)
+    return {batch.positions, tables.first_position};
+  const HostBatch& host = *batch.host;
+  std::vector<int64_t> rows(batch.origins.rows());
+  for (size_t segment = 1; segment < host.offsets.size(); ++segment) {
+    int64_t next = tables.first_position;
+    for (int64_t i = host.offsets[segment - 1]; i < host.offsets[segment]; ++i)
+      rows[i] = host.tokens[i] == *tables.padding_id ? tables.first_position - 1 : next++;
+  }
+  const Extent run = context.mesh.sequence.share().of(std::ssize(rows));
+  return {context.device.indices(std::span(rows).subspan(run.first, run.count)), 0};
 }
 
 void add_types(Device& device, const Batch& batch, const Tensor& table, const Tensor& terms) {
@@ -20,7 +42,7 @@ void add_types(Device& device, const Batch& batch, const Tensor& table, const Te
 }
 
 void add_gradients(Device& device, const Batch& batch, const EmbeddingTables& tables,
-                   const Tensor& gradient) {
+                   const PositionRows& positions, const Tensor& gradient) {
   // Adds to the rows of the ids in `wanted`, where row 0 of the table has `first_id`.
   const auto add_to = [&](Parameter* table, const Tensor& ids, int64_t first_id,
                           std::initializer_list<Extent> wanted) {
@@ -41,7 +63,8 @@ void add_gradients(Device& device, const Batch& batch, const EmbeddingTables& ta
   const int64_t padding = tables.padding_id.value_or(known.end());
   add_to(tables.token_table, batch.tokens, known.first,
          {overlap(known, {0, padding}), overlap(known, {padding + 1, INT32_MAX})});
-  add_to(tables.positions, batch.positions, -tables.first_position, {kAll});
+  add_to(tables.positions, positions.ids, -positions.first_row,
+         {{tables.first_position - positions.first_row, INT32_MAX}});
   add_to(tables.types, batch.token_types, 0, {kAll});
 }
 
@@ -57,18 +80,19 @@ Value embed(Context& context, const Batch& batch, const EmbeddingTables& tables)
   const Extent known = ids_of(*tables.token_table);
   const Tensor rows = tables.token_table->value().row_range(0, known.count);
   const Tensor positions = on_first_rank(context, value_of(tables.positions));
+  const PositionRows places = position_rows(context, batch, tables);
   const Tensor terms = device.empty(rows.type(), {batch.tokens.rows(), rows.columns()});
   launch(device, Embed{.ids = batch.tokens,
                        .table = rows,
-                       .positions = batch.positions,
-                       .position_table = positions ? used_rows(positions, tables) : Tensor(),
+                       .positions = places.ids,
+                       .position_table = positions ? places.part_of(positions) : Tensor(),
                        .out = terms,
                        .first_id = known.first});
   if (const Tensor types = on_first_rank(context, value_of(tables.types)))
     add_types(device, batch, types, terms);
   Value out{reduce_tokens(context, terms).wait()};
-  context.tape.record(out, [&context, &batch, tables](const Tensor& gradient) {
-    add_gradients(context.device, batch, tables, gather_tokens(context, gradient).wait());
+  context.tape.record(out, [&context, &batch, tables, places](const Tensor& gradient) {
+    add_gradients(context.device, batch, tables, places, gather_tokens(context, gradient).wait());
   });
   return out;
 }

@@ -15,6 +15,8 @@ struct EmbeddingTables {
   Parameter* types = nullptr;         ///< Optional [token types, hidden], likewise.
   int64_t first_position = 0;         ///< The row of position 0; BART never uses the first two.
   std::optional<int64_t> padding_id;  ///< Looking it up gives no gradient, as in PyTorch.
+  /// As in RoBERTa: a padding token has the row before the first position's, and is not counted.
+  bool skips_padding = false;
 };
 
 Value embed(Context& context, const Batch& batch, const EmbeddingTables& tables);

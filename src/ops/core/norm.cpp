@@ -14,7 +14,8 @@ Norm norm_kernel(Device& device, const Tensor& x, const NormWeights& weights, co
           .weight = weights.weight->value(),
           .bias = value_of(weights.bias),
           .out = out,
-          .statistics = device.empty(DType::kF32, {x.rows(), 2})};
+          .statistics = device.empty(DType::kF32, {x.rows(), 2}),
+          .weight_offset = weights.weight_offset};
 }
 
 /// Returns the statistics.
@@ -37,7 +38,8 @@ void normalise_backward(Device& device, const Tensor& x, const NormWeights& weig
                               .out_gradient = gradient,
                               .x_gradient = x_gradient,
                               .weight_gradient = weight_gradient,
-                              .bias_gradient = gradient_of(weights.bias)});
+                              .bias_gradient = gradient_of(weights.bias),
+                              .weight_offset = weights.weight_offset});
 }
 
 void record_norm(Context& context, const Value& x, const NormWeights& weights,
@@ -63,6 +65,39 @@ struct HeadRows {
   void put(Device& device, const Tensor& rows, const Tensor& to) const {
     launch(device, Copy{.from = rows.view({to.rows(), columns.count}),
                         .to = {to.column_range(columns.first, columns.count)}});
+  }
+};
+
+/// A rank's bands of a projection, copied to and from the whole projection. A band that several
+/// ranks hold has one original, and its other instances are copies.
+struct SplitColumns {
+  enum class Which { kOriginals, kAll };
+
+  int64_t first;
+  std::vector<Band> bands;
+  int64_t width;
+
+  /// Zeros, plus the bands.
+  Tensor spread(Device& device, const Tensor& from, Which which) const {
+    Tensor whole = device.empty(from.type(), {from.rows(), width});
+    launch(device, Fill{whole});
+    for (int64_t column = first; const auto& [extent, is_copy] : bands) {
+      const Destination to{whole.column_range(extent.first, extent.count), Write::kAdd};
+      if (which == Which::kAll || !is_copy)
+        launch(device, Copy{.from = from.column_range(column, extent.count), .to = to});
+      column += extent.count;
+    }
+    return whole;
+  }
+
+  /// The other bands become zeros.
+  void pick(Device& device, const Tensor& whole, const Tensor& to, Which which) const {
+    for (int64_t column = first; const auto& [extent, is_copy] : bands) {
+      launch(device, Copy{.from = whole.column_range(extent.first, extent.count),
+                          .to = {to.column_range(column, extent.count)},
+                          .scale = which == Which::kAll || !is_copy ? 1.0F : 0.0F});
+      column += extent.count;
+    }
   }
 };
 
@@ -100,6 +135,32 @@ Value norm_heads(Context& context, Value x, const Extent& columns, const NormWei
                         heads.put(device, rows_gradient, gradient);
                         slot->give(device, std::move(gradient));
                       });
+  return out;
+}
+
+// The norm's backward pass is linear in the gradient, so each rank runs it on its own part.
+Value norm_across_ranks(Context& context, Value x, int64_t first_column,
+                        const std::vector<Band>& bands, const NormWeights& weights) {
+  using enum SplitColumns::Which;
+  Device& device = context.device;
+  Group& ranks = context.mesh.tensor;
+  const SplitColumns split{first_column, bands, weights.weight->spec().placement.local.columns};
+  if (ranks.size() == 1)
+    return norm_heads(context, std::move(x), {first_column, split.width}, weights);
+  Value out{own(device, std::move(x.tensor))};
+  const Tensor whole = ranks.all_reduce(split.spread(device, out.tensor, kOriginals)).wait();
+  const Tensor normed = device.empty_like(whole);
+  const Tensor statistics = normalise(device, whole, weights, normed);
+  split.pick(device, normed, out.tensor, kAll);
+  context.tape.record(
+      out, [&device, &ranks, slot = x.slot, split, whole, weights, statistics](Tensor gradient) {
+        gradient = own(device, std::move(gradient));
+        const Tensor partial = device.empty_like(whole);
+        normalise_backward(device, whole, weights, statistics, split.spread(device, gradient, kAll),
+                           {partial});
+        split.pick(device, ranks.all_reduce(partial).wait(), gradient, kOriginals);
+        slot->give(device, std::move(gradient));
+      });
   return out;
 }
 

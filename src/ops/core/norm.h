@@ -1,6 +1,8 @@
 // LayerNorm and RMSNorm.
 #pragma once
 
+#include <vector>
+
 #include "kernels/norm.h"
 #include "tape/context.h"
 
@@ -11,6 +13,7 @@ struct NormWeights {
   float epsilon = 0;
   Parameter* weight = nullptr;
   Parameter* bias = nullptr;  ///< Optional.
+  float weight_offset = 0;    ///< The gain is the weight plus this.
 };
 
 Value norm(Context& context, const Value& x, const NormWeights& weights);
@@ -22,5 +25,11 @@ Value norm_for_linear(Context& context, const Value& x, const NormWeights& weigh
 /// Normalises each head in some columns of x by itself, as Qwen3 does its queries and its keys. A
 /// head is as wide as the weight. Works in place if `x` is moved in.
 Value norm_heads(Context& context, Value x, const Extent& columns, const NormWeights& weights);
+
+/// Normalises a projection whose columns are split over the tensor-parallel ranks, as OLMo 2 does
+/// its queries and its keys. This rank's `bands` of it lie side by side in x, from `first_column`
+/// on. Each rank has the whole weight, and gets a part of its gradient. Works in place likewise.
+Value norm_across_ranks(Context& context, Value x, int64_t first_column,
+                        const std::vector<Band>& bands, const NormWeights& weights);
 
 }  // namespace megalith

@@ -18,11 +18,11 @@ struct Statistics {
 
 class NormTest : public KernelTest {
  protected:
-  void check_forward(NormKind kind, const Matrix& x) {
+  void check_forward(NormKind kind, const Matrix& x, float offset = 0) {
     const Matrix weight = random({1, x.columns()});
     const Matrix bias = random(weight.shape());
     const auto [mean, scale] = Statistics(kind, x);
-    const Matrix unbiased = (x - mean) * scale * weight;
+    const Matrix unbiased = (x - mean) * scale * (weight + offset);
     for (const bool biased : {false, true}) {
       const Norm norm{kind,
                       kNormEpsilon,
@@ -30,14 +30,15 @@ class NormTest : public KernelTest {
                       input(weight),
                       biased ? input(bias) : Tensor(),
                       output(x.shape()),
-                      output({x.rows(), 2}, kFloats)};
+                      output({x.rows(), 2}, kFloats),
+                      offset};
       run(norm);
       EXPECT_TRUE(holds(norm.out, biased ? unbiased + bias : unbiased));
       EXPECT_TRUE(holds(norm.statistics, side_by_side(mean, scale)));
     }
   }
 
-  void check_backward(NormKind kind, const Matrix& x) {
+  void check_backward(NormKind kind, const Matrix& x, float offset = 0) {
     const Matrix weight = random({1, x.columns()});
     const Matrix out_gradient = random(x.shape());
     const Statistics statistics(kind, x);
@@ -45,7 +46,7 @@ class NormTest : public KernelTest {
     const Matrix scale = rounded(statistics.scale, DType::kF32);
 
     const Matrix normed = (x - mean) * scale;
-    const Matrix pull = out_gradient * weight;
+    const Matrix pull = out_gradient * (weight + offset);
     const Matrix centred = kind == NormKind::kLayer ? pull - row_means(pull) : pull;
     const Matrix x_gradient = (centred - normed * row_means(pull * normed)) * scale;
     const Matrix weight_gradient = column_sums(out_gradient * normed);
@@ -64,6 +65,7 @@ class NormTest : public KernelTest {
                             input(out_gradient),
                             destination(writes[0], x_before, plain()),
                             destination(writes[1], row_before, kFloats)};
+      backward.weight_offset = offset;
       const bool biased = writes.size() > 2;
       if (biased) backward.bias_gradient = destination(writes[2], row_before, kFloats);
       run(backward);
@@ -94,6 +96,14 @@ TEST_P(NormTest, MatchesTheReference) {
 TEST_P(NormTest, TakesRowsOnBothSidesOfWhatAGpusBlockHolds) {
   check_backward(NormKind::kRms, random({2, 8192}, 2, 0.5));
   check_backward(NormKind::kLayer, random({3, 8195}, 2, 0.5));
+}
+
+TEST_P(NormTest, AddsTheOffsetToTheWeight) {
+  for (const NormKind kind : {NormKind::kLayer, NormKind::kRms}) {
+    check_forward(kind, random({5, 101}, 2, 0.5), 1);
+    check_backward(kind, random({5, 101}, 2, 0.5), 1);
+  }
+  check_backward(NormKind::kRms, random({2, 8195}, 2, 0.5), 1);
 }
 
 TEST_P(NormTest, ALargeMeanDoesNotSwampTheVariance) { check_both_kinds(random({5, 96}, 2, 1000)); }

@@ -1,8 +1,11 @@
-#include "config/megatron/layer_pattern.h"
+#include "models/layer_pattern.h"
 
+#include <fmt/ranges.h>
+
+#include <charconv>
 #include <string>
 
-#include "config/options/options.h"
+#include "base/error.h"
 
 namespace megalith {
 namespace {
@@ -38,9 +41,10 @@ class LayerPatternParser {
   }
 
   int64_t number(int64_t most) {
-    const std::string digits = text_.substr(next_, text_.find_first_of("[]()+*,", next_) - next_);
-    next_ += digits.size();
-    return parse_number<int64_t>(flag_, digits, {0, static_cast<double>(most)});
+    int64_t value = -1;
+    next_ = std::from_chars(&text_[next_], &text_[text_.size()], value).ptr - text_.data();
+    require(value >= 0 && value <= most);
+    return value;
   }
 
   /// A list, or a sum in brackets.
@@ -84,6 +88,26 @@ std::optional<std::vector<int64_t>> parse_layer_pattern(std::string_view flag,
   if (std::ssize(entries) != layers)
     refuse("{} has {} entries, but the model has {} layers", flag, entries.size(), layers);
   return entries;
+}
+
+std::vector<int64_t> layers_in_pattern(std::string_view flag, std::string_view text, int64_t layers,
+                                       int64_t mark) {
+  const std::optional<std::vector<int64_t>> entries = parse_layer_pattern(flag, text, layers);
+  int64_t interval = 0;
+  const char* end = text.data() + text.size();
+  if (!entries && (std::from_chars(text.data(), end, interval).ptr != end || interval < 1))
+    refuse("{} takes a positive number, or a list such as [0,1]*4, not {:.60}", flag, text);
+  std::vector<int64_t> indices;
+  for (int64_t i = 0; i < layers; ++i) {
+    if (entries ? (*entries)[i] == mark : (i + 1) % interval == 0) indices.push_back(i);
+  }
+  return indices;
+}
+
+std::string layer_pattern_of(const std::vector<int64_t>& indices, int64_t layers, int64_t mark) {
+  std::vector<int64_t> entries(layers, 1 - mark);
+  for (const int64_t index : indices) entries.at(index) = mark;
+  return fmt::format("[{}]", fmt::join(entries, ","));
 }
 
 }  // namespace megalith
