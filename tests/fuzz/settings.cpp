@@ -17,14 +17,9 @@ constexpr const char* kSmallJob =
 /// All that `train` does with its flags before it opens the data, on four ranks.
 void check_job(const Options::Words& arguments) {
   // Copying the table is much quicker than declaring it.
-  static TrainFlags flags;
-  static const Options table = [] {
-    Options declared("train", "", "");
-    add_train_flags(declared, flags);
-    return declared;
-  }();
-  flags = {};
-  Options options = table;
+  TrainFlags flags;
+  Options options("train", "", "");
+  add_train_flags(options, flags);
   try {
     options.parse(arguments);
   } catch (const HelpRequest&) {

@@ -27,8 +27,8 @@ void add_field_flags(Options& options, ModelFlags& flags, bool of_experts) {
     for (const Field& field : model->fields()) {
       if (field.key.starts_with("experts/") != of_experts) continue;
       for (const FieldFlag& flag : field.flags) {
-        if (const auto [place, is_new] = flags.of_fields.try_emplace(flag.name); is_new)
-          add_field_flag(options, field, flag, place->second);
+        if (!options.has(flag.name))
+          add_field_flag(options, field, flag, flags.of_fields[flag.name]);
       }
     }
   }
