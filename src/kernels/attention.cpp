@@ -15,7 +15,7 @@ using namespace operand_rules;
 namespace {
 
 double bytes_of(const AttentionOperands& all) {
-  return bytes(all.q, all.k, all.v, all.relative_bias, all.out, all.lse);
+  return bytes(all.q, all.k, all.v, all.relative_bias, all.out, all.lse, all.largest_scores);
 }
 
 double mean_keys_seen(const AttentionOperands& operands) {
@@ -91,7 +91,12 @@ void AttentionOperands::check() const {
          "attention's dropout fits");
   expect(!relative_bias || is_view(relative_bias, kF32, {relative_bias.rows() | 1, heads()}),
          "attention's bias reaches equally far both ways, for each head");
-  expect(is_like(out, q) && is(lse, kF32, {q.rows(), heads()}), "attention's results fit");
+  expect(!alibi || (!relative_bias && alibi.first_head + heads() <= alibi.heads),
+         "ALiBi has a slope for each head, and is the only bias");
+  expect(cap >= 0, "attention's soft cap is positive");
+  expect(is_like(out, q) && is(lse, kF32, {q.rows(), heads()}) &&
+             (!largest_scores || is_like(largest_scores, lse)),
+         "attention's results fit");
 }
 
 void Attention::check() const { operands.check(); }

@@ -2,12 +2,15 @@
 //
 // out = dropout(softmax(scale * q · k + bias)) · v within each segment. Query head i uses key/value
 // head i / (heads / key_value_heads). The last query of a segment is aligned with its last key, so
-// there may be more keys than queries, as with a KV cache.
+// there may be more keys than queries, as with a KV cache. The softmax's inputs are called scores
+// or logits, and may be soft-capped.
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <vector>
 
+#include "base/host_device.h"
 #include "kernels/dropout.h"
 #include "kernels/launch.h"
 
@@ -30,6 +33,30 @@ struct AttentionMask {
   int64_t window = 0;     ///< Causal sliding window, including the own key; 0 for none.
 };
 
+/// ALiBi: the bias is minus the head's slope times the distance between the query and the key.
+struct Alibi {
+  int64_t heads = 0;       ///< In the whole model, since the slopes depend on it; 0 for no ALiBi.
+  int64_t first_head = 0;  ///< The number among them of the operands' first head.
+  int64_t gap = 0;         ///< By how many positions the last query follows the last key.
+
+  MEGALITH_HOST_DEVICE explicit operator bool() const { return heads > 0; }
+
+  /// The first n heads, for the largest power of two n, have 2^(-8 / n) and its powers. The others
+  /// have the slopes halfway between those.
+  MEGALITH_HOST_DEVICE float slope(int64_t own_head) const {
+    int64_t n = 1;
+    while (2 * n <= heads) n *= 2;
+    const int64_t head = first_head + own_head;
+    const int64_t half_steps = head < n ? 2 * (head + 1) : 2 * (head - n) + 1;
+    return exp2f(-4 * static_cast<float>(half_steps) / static_cast<float>(n));
+  }
+
+  /// `lead` is the query's position minus the key's, if the last of each were aligned.
+  MEGALITH_HOST_DEVICE float distance(int64_t lead) const {
+    return fabsf(static_cast<float>(lead + gap));
+  }
+};
+
 /// What the two passes share. q, k and v may have strides.
 struct AttentionOperands {
   Tensor q;  ///< [queries, heads * head_size]
@@ -49,7 +76,13 @@ struct AttentionOperands {
   Tensor out;  ///< [queries, heads * head_size]
   Tensor lse;  ///< fp32 [queries, heads]: the log-sum-exp of each softmax.
   int64_t first_key_position = 0;
+  Alibi alibi;    ///< In place of a relative bias.
+  float cap = 0;  ///< If not 0, each score is soft-capped after its bias has been added.
+  /// Optional, like lse. The forward pass raises each element to the largest score of that softmax.
+  /// The backward pass does not read it, but needs it to choose the same library.
+  Tensor largest_scores;
 
+  bool has_bias() const { return relative_bias || alibi; }
   int64_t heads() const { return q.columns() / head_size; }
   int64_t key_value_heads() const { return k.columns() / head_size; }
   void check() const;

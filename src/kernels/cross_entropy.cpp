@@ -26,9 +26,10 @@ void CrossEntropy::check() const {
   expect(are_labelled(logits, classes, labels) && (!weight || is(weight, kF32, {1, 1})) &&
              is(losses, kF32, {logits.rows(), 1}),
          "CrossEntropy's operands agree");
-  for (const Tensor& optional : {token_weights, log_probabilities})
+  for (const Tensor& optional : {token_weights, log_probabilities, z_losses})
     expect(!optional || is(optional, kF32, losses.shape()),
            "CrossEntropy has a row for each token");
+  expect(!z_weight || (weight && is_like(z_weight, weight)), "CrossEntropy's weights are alike");
   expect(summaries ? is(summaries, kF32, {summaries.rows(), SummariseLogits::kColumns}) &&
                          summaries.rows() % logits.rows() == 0
                    : classes > 0 && first_class == 0,

@@ -18,6 +18,8 @@ struct LogitSummary {
   float label_logit = 0;  ///< 0 if the label is not among these classes.
 
   MEGALITH_HOST_DEVICE float loss() const { return logf(sum) + (largest - label_logit); }
+  MEGALITH_HOST_DEVICE float log_sum_exp() const { return logf(sum) + largest; }
+  MEGALITH_HOST_DEVICE float z_loss() const { return log_sum_exp() * log_sum_exp(); }
 
   /// The summary of all `count` parts, which lie `stride` apart.
   MEGALITH_HOST_DEVICE static LogitSummary merge(const LogitSummary* parts, int64_t count,
@@ -67,6 +69,9 @@ struct CrossEntropy {
   Tensor summaries;          ///< Optional fp32 [ranks * tokens, kColumns], one rank after another.
   Tensor token_weights;      ///< Optional fp32 [tokens, 1]: factors on the losses and gradients.
   Tensor log_probabilities;  ///< Optional output like `losses`: their unweighted negatives.
+  Tensor z_losses;           ///< Optional output like `losses`: the squares of the log-sum-exps.
+  Tensor z_weight;  ///< Optional, like `weight`: the gradient includes z_weight * sum(z_losses).
+  float cap = 0;  ///< If SoftCap gave the logits: its cap. The gradient is then that of its input.
 
   MEGALITH_KERNEL;
 };

@@ -77,6 +77,14 @@ std::string reason_against_forward(const Hardware& gpu, const AttentionProblem& 
   if (gpu.cudnn_version == 0) return "there is no cuDNN";
   if (problem.type == DType::kF32) return "cuDNN has no attention in fp32; --bf16 avoids this";
   if (problem.has_bias) return "cuDNN has no relative position bias";
+  if (problem.has_cap) return "cuDNN cannot combine --attn-logit-softcapping with its masks";
+  if (problem.has_other_slopes) {
+    return "cuDNN has ALiBi only for causal attention with all heads on one rank, and so not with "
+           "tensor parallelism, Ulysses or FPDT";
+  }
+  // Some versions would draw the mask in a kernel that the backward pass does not match.
+  if (problem.finds_largest_scores && problem.has_dropout)
+    return "--qk-clip is combined with dropout; --attention-dropout 0 avoids this";
   if (problem.has_cache) return "it reads a KV cache";
   if (problem.head_size % 8 != 0 || problem.head_size > 256) {
     return fmt::format(
@@ -113,6 +121,8 @@ void choose_backward(const Hardware& gpu, const AttentionProblem& problem, Cudnn
     not_deterministic("sequences of unequal lengths");
   } else if (problem.has_dropout && generation == kBlackwell) {
     not_deterministic("dropout", ", and so does --attention-dropout 0");
+  } else if (problem.has_alibi && generation == kBlackwell) {
+    not_deterministic("ALiBi");
   } else if (HeadCost(gpu, problem, kKeepsScores)
                  .main_bytes(problem.longest_queries, problem.longest_keys) <=
              most_score_bytes(gpu)) {
@@ -170,7 +180,12 @@ AttentionProblem problem_of(const AttentionOperands& operands) {
           .is_ragged = is_ragged(queries, q) || is_ragged(keys, k),
           .has_dropout = static_cast<bool>(operands.dropout),
           .has_bias = static_cast<bool>(operands.relative_bias),
-          .has_cache = operands.mask.is_causal && q.rows() != k.rows()};
+          .has_cache = operands.mask.is_causal && q.rows() != k.rows(),
+          .has_cap = operands.cap > 0,
+          .has_alibi = static_cast<bool>(operands.alibi),
+          .has_other_slopes = operands.alibi && (operands.alibi.heads != operands.heads() ||
+                                                 !operands.mask.is_causal),
+          .finds_largest_scores = static_cast<bool>(operands.largest_scores)};
 }
 
 CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& problem) {
@@ -188,6 +203,11 @@ CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& problem)
       std::max(divide_up(problem.queries, cost.padded(problem.longest_queries)),
                divide_up(problem.keys, cost.padded(problem.longest_keys)));
   const CallSize size = call_size(problem, sequences, usual_workspace_bytes(gpu) / main_bytes);
+  if (problem.has_alibi && size.heads < problem.key_value_heads) {
+    return {.fallback = fmt::format("cuDNN's ALiBi needs all heads in one call, and at {} tokens "
+                                    "they do not fit its workspace; --fast-attention needs less",
+                                    problem.longest_keys)};
+  }
   route.workspace_bytes =
       kCudnnSpareBytes +
       size.sequences * size.heads *

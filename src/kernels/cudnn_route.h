@@ -35,6 +35,10 @@ struct AttentionProblem {
   bool has_dropout = false;
   bool has_bias = false;
   bool has_cache = false;
+  bool has_cap = false;
+  bool has_alibi = false;
+  bool has_other_slopes = false;  ///< Than those of a causal model with just these heads.
+  bool finds_largest_scores = false;
 };
 
 AttentionProblem problem_of(const AttentionOperands& operands);

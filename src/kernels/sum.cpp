@@ -13,6 +13,12 @@ void SumColumns::check() const {
 
 void SumColumns::run(DryDevice& device) const { device.count_launch(bytes(x, sums)); }
 
+void MaxColumns::check() const {
+  expect(is(x, kF32, x.shape()) && spans(largest, kF32, x), "MaxColumns raises one fp32 row");
+}
+
+void MaxColumns::run(DryDevice& device) const { device.count_launch(bytes(x)); }
+
 void SumAll::check() const {
   expect(is_real(x) && is(total, kF64, {1, 1}), "SumAll adds to one fp64");
 }

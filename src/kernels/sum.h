@@ -17,6 +17,14 @@ struct SumColumns {
   MEGALITH_KERNEL;
 };
 
+/// Raises each element of a row to the largest of its column. NaN is ignored.
+struct MaxColumns {
+  Tensor x;        ///< fp32 [rows, columns]
+  Tensor largest;  ///< fp32 [1, columns]
+
+  MEGALITH_KERNEL;
+};
+
 /// Adds all the elements, or their squares, to a total. Infinities and NaN reach the total.
 struct SumAll {
   Tensor x;

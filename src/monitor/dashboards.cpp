@@ -37,6 +37,7 @@ void add_results(ChartPoints& points, const IterationRecord& record) {
   for (const auto& [name, loss] : record.losses.terms)
     add_on_all_axes(points, fmt::format("lm-loss-training/{} loss", name), loss);
   if (!record.skipped) add_on_all_axes(points, "grad-norm/grad-norm", record.gradient_norm);
+  if (record.largest_logit) add(points, "max_attention_logit", *record.largest_logit);
   if (record.zero_gradients) add_on_all_axes(points, "num-zeros/num-zeros", *record.zero_gradients);
 }
 

@@ -51,6 +51,7 @@ std::string IterationLine::take() {
     field(fmt::format("{} loss: {:.6E}", name, sum / applied));
   field(fmt::format("loss scale: {:.1f}", last_.next_loss_scale));
   if (!last_.skipped) field(fmt::format("grad norm: {:.3f}", last_.gradient_norm));
+  if (last_.largest_logit) field(fmt::format("max attention logit: {:.3f}", *last_.largest_logit));
   if (last_.zero_gradients) field(fmt::format("num zeros: {}.0", *last_.zero_gradients));
   if (last_.weight_norm) field(fmt::format("params norm: {:.3f}", *last_.weight_norm));
   field(fmt::format("actual seqlen: {:5}", run_.seq_length));

@@ -54,8 +54,9 @@ struct IterationRecord {
   bool skipped = false;
   int64_t skipped_so_far = 0;
   LossRecord losses;
-  double gradient_norm = 0;  ///< Before clipping.
-  double learning_rate = 0;  ///< The value that this step used.
+  double gradient_norm = 0;             ///< Before clipping.
+  std::optional<double> largest_logit;  ///< Of attention, with QK-clip.
+  double learning_rate = 0;             ///< The value that this step used.
   double next_learning_rate = 0;
   double loss_scale = 1;  ///< The value that this step used.
   double next_loss_scale = 1;

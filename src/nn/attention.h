@@ -75,6 +75,15 @@ inline ColumnParallelLinear project_to_heads(const Scope& scope, const StackSett
           {width - copied, copied}};
 }
 
+/// Tells QK-clip where the latest CoreAttention's queries or keys come from: `first_head` of the
+/// layer's outputs, and so on every `stride` outputs, or without gaps.
+inline void add_logit_source(const Scope& scope, HeadOutputs::Kind kind,
+                             const ColumnParallelLinear& layer, const Extent& first_head,
+                             std::optional<int64_t> stride = std::nullopt) {
+  scope.builder().add_logit_source({kind, layer.weights().weight, layer.weights().bias, first_head,
+                                    stride.value_or(first_head.count)});
+}
+
 /// What follows the projections: attention itself, the output projection and its dropout. This is
 /// the part that selective recomputation runs again.
 class CoreAttention {
@@ -116,12 +125,21 @@ class CoreAttention {
               .id = scope.builder().next_attention_id(),
               .mask = is_cross ? AttentionMask{.is_causal = false} : settings.mask,
               .scale = static_cast<float>(settings.scale()),
-              .is_cross = is_cross},
+              .is_cross = is_cross,
+              .cap = static_cast<float>(settings.logit_cap.value_or(0)),
+              .alibi_heads =
+                  stack.positions == Positions::kAlibi && !is_cross ? settings.heads.queries : 0,
+              .first_logit = scope.builder().add_attention_logits(settings.heads.queries,
+                                                                  settings.heads.key_values)},
         output_(scope / "output",
                 {settings.heads.query_width(), stack.hidden, stack.output_init_std(),
                  stack.has_biases || settings.has_output_bias},
                 shard.columns(kQ).front().extent),
         dropout_(scope.dropout(stack.hidden_dropout)) {
+    if (settings.has_sinks) {
+      const Placement by_head = scope.split_rows({settings.heads.queries, 1}).transposed();
+      site_.sinks = scope.vector("sinks", by_head, 0);
+    }
     scope.count_attention(is_cross ? Rows::kSourceTokens : scope.rows(), site_.mask,
                           4 * static_cast<double>(settings.heads.query_width()));
   }
@@ -163,6 +181,10 @@ class Attention {
         core_(scope, stack, settings) {
     if (stack.positions == Positions::kRotary)
       rotary_table_ = scope.builder().rotary_table(settings.rotary, settings.heads.size);
+    if (settings.has_qk_norm) return;
+    const Heads& all = settings.heads;
+    add_logit_source(scope, HeadOutputs::Kind::kQueries, qkv_, {0, all.size});
+    add_logit_source(scope, HeadOutputs::Kind::kKeys, qkv_, {all.query_width(), all.size});
   }
 
   /// `bias` is that of a RelativeBias, if the stack has one.
@@ -194,7 +216,10 @@ class CrossAttention {
       : query_(project_to_heads(scope / "query", stack, settings, kQ)),
         key_value_(project_to_heads((scope / "key_value").over(Rows::kSourceTokens), stack,
                                     settings, kKv)),
-        core_(scope, stack, settings, true) {}
+        core_(scope, stack, settings, true) {
+    add_logit_source(scope, HeadOutputs::Kind::kQueries, query_, {0, settings.heads.size});
+    add_logit_source(scope, HeadOutputs::Kind::kKeys, key_value_, {0, settings.heads.size});
+  }
 
   /// In generation only the first batch has a source, and the KV cache serves the later ones.
   Branch operator()(Context& context, const Batch& batch, const LinearInput& x,

@@ -131,6 +131,11 @@ int64_t ModelBuilder::add_router(int64_t experts, const Parameter* bias, double 
   return std::reduce(counts.begin(), counts.end() - 1);
 }
 
+int64_t ModelBuilder::add_attention_logits(int64_t heads, int64_t key_value_heads) {
+  model_.attention_logits.push_back({heads, key_value_heads});
+  return std::exchange(attention_heads_, attention_heads_ + heads);
+}
+
 Tensor ModelBuilder::rotary_table(const RotarySettings& settings, int64_t head_size) {
   for (const RotaryTable& known : rotary_tables_) {
     if (known.settings == settings && known.head_size == head_size) return known.table;

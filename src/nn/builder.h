@@ -142,6 +142,14 @@ class ModelBuilder {
   /// Those of other ranks' experts, which this rank does not declare.
   void count_parameters_elsewhere(int64_t count) { model_.parameters_elsewhere += count; }
 
+  /// Returns where the layer's heads are among the context's largest logits.
+  int64_t add_attention_logits(int64_t heads, int64_t key_value_heads);
+
+  /// Of the layer that was added last.
+  void add_logit_source(const HeadOutputs& outputs) {
+    model_.attention_logits.back().sources.push_back(outputs);
+  }
+
   int64_t next_attention_id() { return attention_layers_++; }
 
   /// Layers with equal settings share one table.
@@ -165,6 +173,7 @@ class ModelBuilder {
   Model model_;
   std::vector<RotaryTable> rotary_tables_;
   int64_t attention_layers_ = 0;
+  int64_t attention_heads_ = 0;
 
   // Of the layer that is being built.
   Scope::Units units_;

@@ -84,26 +84,32 @@ class Embedding {
   DropoutSite dropout_;
 };
 
+inline constexpr const char* kZLoss = "z";
+
 /// The output projection with its loss. Parameters: `weight` unless it is tied, and optionally
 /// `bias`.
 class Head {
  public:
   Head(const Scope& scope, const StackSettings& stack, const VocabularySettings& vocabulary,
        Parameter* token_table, bool has_bias = false)
-      : weights_{vocabulary.is_tied ? scope.builder().share(token_table)
-                                    : scope.table("weight", vocabulary.rows(scope, stack.hidden),
-                                                  stack.init_std)} {
+      : weights_{vocabulary.is_tied
+                     ? scope.builder().share(token_table)
+                     : scope.table("weight", vocabulary.rows(scope, stack.hidden), stack.init_std)},
+        cap_(static_cast<float>(vocabulary.logit_cap.value_or(0))) {
     if (has_bias) weights_.bias = scope.vector("bias", vocabulary.rows(scope, 1).transposed(), 0);
     scope.over(Rows::kTargets)
         .counted_as(GemmKind::kHead)
         .count_gemm({vocabulary.size, stack.hidden});
     scope.builder().add_loss({kLmLoss});
+    if (vocabulary.z_loss_weight > 0)
+      scope.builder().add_loss({.name = kZLoss, .weight = vocabulary.z_loss_weight});
   }
 
   /// Adds to the loss. When generating, it returns the logits of every row instead.
   Values operator()(Context& context, const Value& x, const Targets& targets) const {
-    if (context.is_generating()) return {vocabulary_logits(context, x.tensor, weights_)};
-    linear_cross_entropy(context, x, weights_, targets, context.loss(kLmLoss));
+    if (context.is_generating()) return {vocabulary_logits(context, x.tensor, weights_, cap_)};
+    linear_cross_entropy(context, x, weights_, targets, context.loss(kLmLoss),
+                         {cap_, context.loss(kZLoss)});
     return {};
   }
 
@@ -115,6 +121,7 @@ class Head {
 
  private:
   LinearWeights weights_;
+  float cap_;
 };
 
 }  // namespace megalith::nn

@@ -56,6 +56,28 @@ struct ExpertBias {
   double rate = 0;
 };
 
+/// The outputs of a linear layer to which a part of each head's attention logits is proportional.
+struct HeadOutputs {
+  enum class Kind {
+    kQueries,
+    kKeys,
+    kQueriesOfSharedKey,  ///< Their key serves all heads, so that it cannot be scaled for one.
+  };
+
+  Kind kind = Kind::kQueries;
+  const Parameter* weight = nullptr;
+  const Parameter* bias = nullptr;  ///< Optional.
+  Extent first_head;                ///< Among the outputs of all ranks.
+  int64_t stride = 0;               ///< From one head to the next.
+};
+
+/// What QK-clip needs to know of an attention layer.
+struct AttentionLogits {
+  int64_t heads = 0;
+  int64_t key_value_heads = 0;
+  std::vector<HeadOutputs> sources;  ///< None if a norm undoes their scale.
+};
+
 /// Every rank declares the whole model, with its own part of each parameter and no memory for any.
 struct Model {
   std::deque<Unit> units;
@@ -64,6 +86,7 @@ struct Model {
   std::vector<int64_t> expert_counts;  ///< Of each layer that has experts.
   std::vector<ExpertBias> expert_biases;
   int64_t parameters_elsewhere = 0;  ///< In the experts of other ranks, which are not declared.
+  std::vector<AttentionLogits> attention_logits;
   FlopCounter flops;
 
   /// On all ranks together, without padding or state, and tied parameters once.

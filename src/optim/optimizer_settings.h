@@ -9,6 +9,13 @@ namespace megalith {
 
 enum class OptimizerKind { kAdam, kSgd, kLamb, kLion, kAdagrad, kMuon };
 
+/// See train/qk_clip.h.
+struct QkClipSettings {
+  bool is_on = false;
+  double threshold = 100;
+  double alpha = 0.5;  ///< Queries get this power of the factor, and keys the rest.
+};
+
 struct OptimizerSettings {
   OptimizerKind kind = OptimizerKind::kAdam;
   double clip = 1;     ///< The maximum gradient norm; 0 for no clipping.
@@ -27,6 +34,8 @@ struct OptimizerSettings {
   // Muon's.
   bool is_nesterov = true;
   int64_t newton_schulz_steps = 6;
+
+  QkClipSettings qk_clip;
 };
 
 /// The suffixes of the names of an optimizer's state tensors. With Muon, the parameters that are

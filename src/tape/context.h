@@ -24,6 +24,8 @@ struct Losses {
   std::map<std::string, LossTerm, std::less<>> terms;
   Tensor
       expert_loads;  ///< Optional fp64 [1, the experts of all layers]: the tokens routed to each.
+  /// Optional fp32 [1, the heads of all layers]: raised to the largest attention logit of each.
+  Tensor largest_logits;
 };
 
 struct PassSettings {

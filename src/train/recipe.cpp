@@ -43,6 +43,10 @@ void for_fields(OptimizerSettings& optimizer, const Field& field) {
     field("nesterov", "--muon-nesterov", optimizer.is_nesterov);
     field("newton_schulz_steps", "--muon-ns-steps", optimizer.newton_schulz_steps);
   }
+  if (optimizer.qk_clip.is_on) {
+    field("qk_clip_threshold", "--qk-clip-threshold", optimizer.qk_clip.threshold);
+    field("qk_clip_alpha", "--qk-clip-alpha", optimizer.qk_clip.alpha);
+  }
 }
 
 template <class Field>

@@ -213,6 +213,7 @@ IterationRecord Run::train_on(const GlobalBatch& batch) {
           .skipped_so_far = progress_.iteration - progress_.applied_updates,
           .losses = result.losses,
           .gradient_norm = result.gradient_norm,
+          .largest_logit = result.largest_logit,
           .learning_rate = update.learning_rate,
           .next_learning_rate = next.learning_rate,
           .loss_scale = update.loss_scale,

@@ -1,5 +1,6 @@
 #include "train/trainer.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -12,11 +13,13 @@ Trainer::Trainer(Device& device, Mesh& mesh, const EngineSettings& settings,
                  settings.seed),
       totals_(device, mesh, engine_.model()),
       profiler_(device) {
+  if (optimizer.qk_clip.is_on) qk_clip_.emplace(device, mesh, engine_.model(), optimizer.qk_clip);
   if (OffloadStore* offload = engine_.offload()) mesh.world.together([&] { offload->open(); });
 }
 
 void Trainer::run_passes(const GlobalBatch& batch, double loss_scale) {
-  const Losses losses = totals_.start(batch, loss_scale);
+  Losses losses = totals_.start(batch, loss_scale);
+  if (qk_clip_) losses.largest_logits = qk_clip_->start();
   const auto lap = timers().time(Phase::kPasses);
   engine_.train(batch.micro_batches, losses);
 }
@@ -43,6 +46,12 @@ void Trainer::update_expert_biases(const LossRecord& losses) {
   }
 }
 
+void Trainer::clip_attention(StepResult& result) {
+  const std::vector<float> largest = qk_clip_->read();
+  qk_clip_->clip(largest, engine_.weights());
+  result.largest_logit = std::ranges::max(largest);
+}
+
 StepResult Trainer::step(const GlobalBatch& batch, const Update& update) {
   StepResult result;
   profiler_.run([&] {
@@ -53,6 +62,7 @@ StepResult Trainer::step(const GlobalBatch& batch, const Update& update) {
               .gradient_norm = std::sqrt(squared_norm) / update.loss_scale,
               .skipped = !std::isfinite(squared_norm)};
     if (!result.skipped) update_expert_biases(result.losses);
+    if (qk_clip_ && !result.skipped) clip_attention(result);
   });
   return result;
 }

@@ -6,14 +6,16 @@
 #include "engine/engine.h"
 #include "optim/optimizer.h"
 #include "train/profiler.h"
+#include "train/qk_clip.h"
 #include "train/step_totals.h"
 
 namespace megalith {
 
 struct StepResult {
   LossRecord losses;
-  double gradient_norm = 0;  ///< Before clipping.
-  bool skipped = false;      ///< The gradient was not finite, so nothing has changed.
+  double gradient_norm = 0;             ///< Before clipping.
+  bool skipped = false;                 ///< The gradient was not finite, so nothing has changed.
+  std::optional<double> largest_logit;  ///< Of attention, with QK-clip.
 };
 
 class Trainer {
@@ -41,10 +43,12 @@ class Trainer {
   void run_passes(const GlobalBatch& batch, double loss_scale);
   void update_weights(const Update& update);
   void update_expert_biases(const LossRecord& losses);
+  void clip_attention(StepResult& result);
 
   Engine engine_;
   Optimizer optimizer_;
   StepTotals totals_;
+  std::optional<QkClip> qk_clip_;
   Profiler profiler_;
 };
 

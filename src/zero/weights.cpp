@@ -159,6 +159,11 @@ void Weights::add_to_state(const Parameter& state, std::span<const float> change
   set_masters(nullptr, {&*shard, 1});
 }
 
+void Weights::change(const Unit& unit, const std::function<void(Device&, const Shard&)>& edit) {
+  const auto shard = std::ranges::find(shards_, &unit, &Shard::unit);
+  if (shard != shards_.end()) set_masters(edit, {&*shard, 1});
+}
+
 /// Without `set` they stay as they are. The compute weights follow.
 void Weights::set_masters(const std::function<void(Device&, const Shard&)>& set,
                           std::span<const Shard> shards) {

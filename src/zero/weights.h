@@ -85,6 +85,10 @@ class Weights {
   /// All ranks call it together, between steps.
   void add_to_state(const Parameter& state, std::span<const float> change);
 
+  /// Lets `edit` change the master weights of a unit between steps, if this pipeline stage holds
+  /// it. Offloaded ones come in parts.
+  void change(const Unit& unit, const std::function<void(Device&, const Shard&)>& edit);
+
   /// Says that each rank has changed its own part of the trained weights, as an optimizer does.
   void invalidate();
 

@@ -1,6 +1,7 @@
 // Takes the place of src/device/cuda/cudnn.cpp, with the CPU's kernels behind the same contract.
 #include "device/cuda/cudnn.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "device/cpu/cpu_device.h"
@@ -82,6 +83,8 @@ class EmulatedCudnn final : public Cudnn {
   void attend(const CudnnAttention& call, const Tensors& tensors, const DropoutMask& dropout,
               float* lse) {
     const Tensor ours = cpu_.empty(DType::kF32, {tensors[kQ].rows(), call.heads()});
+    const Tensor largest = cpu_.empty_like(ours);
+    launch(cpu_, Fill{largest, -INFINITY});
     const int64_t window = call.window + (call.window > 0 && emulation::has_fault("window"));
     const float scale = call.scale * (call.is_backward() ? emulation::fault_factor("backward") : 1);
     const AttentionOperands operands = {.q = tensors[kQ],
@@ -94,22 +97,28 @@ class EmulatedCudnn final : public Cudnn {
                                         .key_segments = whole(tensors[kK]),
                                         .dropout = dropout,
                                         .out = packed(tensors[kOut]),
-                                        .lse = ours};
+                                        .lse = ours,
+                                        .alibi = {call.has_alibi ? call.heads() : 0},
+                                        .largest_scores = largest};
     const auto for_each_sum = [&](const auto& body) {
       for (int64_t head = 0; head < call.heads(); ++head) {
         for (int64_t token = 0; token < ours.rows(); ++token) {
-          body(*ours.data<float>(token, head), lse[head * call.query_length + token]);
+          body(*ours.data<float>(token, head), *largest.data<float>(token, head),
+               lse + head * call.query_length + token);
         }
       }
     };
     if (call.is_backward()) {
-      for_each_sum([](float& own, float theirs) { own = theirs; });
+      for_each_sum([](float& own, float /*top*/, const float* theirs) { own = *theirs; });
       launch(cpu_, AttentionBackward{operands, packed(tensors[kOutGradient]), tensors[kQGradient],
                                      tensors[kKGradient], tensors[kVGradient]});
     } else {
       launch(cpu_, Attention{operands});
       launch(cpu_, Copy{operands.out, {tensors[kOut]}});
-      for_each_sum([](float own, float& theirs) { theirs = own; });
+      for_each_sum([&](float own, float top, float* theirs) {
+        *theirs = call.splits_lse ? top : own;
+        if (call.splits_lse) theirs[call.lse_size()] = std::exp(own - top);
+      });
     }
   }
 

@@ -25,6 +25,9 @@ struct AttentionJob {
   int64_t workspace_bytes = 2 * kGiB;  ///< That the GPU's size allows.
   emulation::Machine machine;
   DeviceSettings settings;
+  Alibi alibi;
+  float cap = 0;
+  bool finds_largest_scores = false;
 };
 
 struct Passes {
@@ -53,17 +56,23 @@ Passes attend(AttentionJob job) {
     return rounded;
   };
   const Segments segments = Segments::upload(*gpu, offsets);
-  const AttentionOperands operands = {.q = random(4),
-                                      .k = random(2),
-                                      .v = random(2),
-                                      .head_size = job.head_size,
-                                      .mask = job.mask,
-                                      .scale = 0.25F,
-                                      .query_segments = segments,
-                                      .key_segments = segments,
-                                      .dropout = {job.dropout, {7}, gpu->indices(origins, 2)},
-                                      .out = random(4),
-                                      .lse = gpu->empty(DType::kF32, {tokens, 4})};
+  const Tensor largest = gpu->empty(DType::kF32, {tokens, 4});
+  launch(*gpu, Fill{largest});
+  const AttentionOperands operands = {
+      .q = random(4),
+      .k = random(2),
+      .v = random(2),
+      .head_size = job.head_size,
+      .mask = job.mask,
+      .scale = 0.25F,
+      .query_segments = segments,
+      .key_segments = segments,
+      .dropout = {job.dropout, {7}, gpu->indices(origins, 2)},
+      .out = random(4),
+      .lse = gpu->empty_like(largest),
+      .alibi = job.alibi,
+      .cap = job.cap,
+      .largest_scores = job.finds_largest_scores ? largest : Tensor()};
   const AttentionBackward backward = {operands, operands.out, random(4), random(2), random(2)};
   launch(*gpu, Attention{operands});
   launch(*gpu, backward);
@@ -90,6 +99,18 @@ TEST(CudnnCalls, TakeOnlyWhatSuitsCudnn) {
   EXPECT_EQ(attend({.lengths = two, .type = DType::kF32}).calls, Counts{});
   EXPECT_EQ(attend({.lengths = two, .head_size = 6}).calls, Counts{});
   EXPECT_EQ(attend({{17, 17}}).calls, Counts{});
+}
+
+TEST(CudnnCalls, TakeOnlyTheFormsOfSoftmaxThatCudnnHas) {
+  const Counts one = {128};
+  EXPECT_EQ(attend({.lengths = one, .cap = 5}).calls, Counts{});
+  EXPECT_EQ(attend({.lengths = one, .finds_largest_scores = true}).calls, (Counts{1, 1}));
+  EXPECT_EQ(attend({.lengths = one, .dropout = 0.5F, .finds_largest_scores = true}).calls,
+            Counts{});
+  EXPECT_EQ(attend({.lengths = one, .alibi = {4}}).calls, (Counts{1, 1}));
+  // cuDNN derives the slopes from the heads of a call.
+  EXPECT_EQ(attend({.lengths = one, .alibi = {8}}).calls, Counts{});
+  EXPECT_EQ(attend({.lengths = one, .workspace_bytes = kHeadBytes, .alibi = {4}}).calls, Counts{});
 }
 
 TEST(CudnnCalls, TakeUnequalLengthsBackwardsOnAmpereOnlyWithAtomics) {

@@ -102,6 +102,8 @@ struct AttentionCase {
   AttentionMask mask;
   DType type = DType::kBF16;
   bool checks_dropout = false;
+  bool has_alibi = false;
+  bool finds_largest_scores = false;
 };
 
 std::vector<AttentionCase> attention_cases(int64_t seq_length) {
@@ -112,22 +114,25 @@ std::vector<AttentionCase> attention_cases(int64_t seq_length) {
   // Like a packed Llama micro-batch, these need several cuDNN calls of different lengths.
   std::vector<int64_t> documents = {2 * usual};
   for (int64_t i = 1; i < 13; ++i) documents.push_back(1 + i * i * 37 % usual);
-  return {{.name = "causal", .lengths = {usual, usual}, .checks_dropout = true},
-          {.name = "causal in fp16", .lengths = {usual}, .type = DType::kF16},
-          {.name = "packed documents", .lengths = uneven, .checks_dropout = true},
-          {.name = "grouped heads", .lengths = {usual}, .key_value_heads = 1, .head_size = 128},
-          {.name = "packed documents with grouped heads",
-           .lengths = documents,
-           .heads = 4 * groups,
-           .key_value_heads = groups,
-           .head_size = seq_length < kDefaultTokens ? 16 : 128,
-           .checks_dropout = true},
-          {.name = "sliding window", .lengths = {usual}, .mask = {.window = usual / 5}},
-          {.name = "bidirectional", .lengths = uneven, .mask = {.is_causal = false}},
-          {.name = fmt::format("{} tokens", seq_length),
-           .lengths = {seq_length},
-           .heads = 4 * groups,
-           .key_value_heads = groups}};
+  return {
+      {.name = "causal", .lengths = {usual, usual}, .checks_dropout = true},
+      {.name = "causal in fp16", .lengths = {usual}, .type = DType::kF16},
+      {.name = "packed documents", .lengths = uneven, .checks_dropout = true},
+      {.name = "grouped heads", .lengths = {usual}, .key_value_heads = 1, .head_size = 128},
+      {.name = "packed documents with grouped heads",
+       .lengths = documents,
+       .heads = 4 * groups,
+       .key_value_heads = groups,
+       .head_size = seq_length < kDefaultTokens ? 16 : 128,
+       .checks_dropout = true},
+      {.name = "sliding window", .lengths = {usual}, .mask = {.window = usual / 5}},
+      {.name = "bidirectional", .lengths = uneven, .mask = {.is_causal = false}},
+      {.name = "ALiBi", .lengths = {usual}, .heads = 3, .key_value_heads = 3, .has_alibi = true},
+      {.name = "largest logits", .lengths = {usual, usual}, .finds_largest_scores = true},
+      {.name = fmt::format("{} tokens", seq_length),
+       .lengths = {seq_length},
+       .heads = 4 * groups,
+       .key_value_heads = groups}};
 }
 
 Batch batch_of(Device& device, const std::vector<int64_t>& lengths) {
@@ -151,6 +156,7 @@ class AttentionTrial {
     const Tensor fused = random_tensor(device, "qkv", {tokens, queries + 2 * keys}, form.type);
     const Tensor gradients = unwritten_tensor(device, fused.shape(), form.type);
     const DropoutMask mask{dropout, random_stream(1, "dropout"), batch.origins};
+    // The largest scores start at random values, which the forward pass raises.
     const AttentionOperands operands{
         .q = fused.column_range(0, queries),
         .k = fused.column_range(queries, keys),
@@ -162,7 +168,11 @@ class AttentionTrial {
         .key_segments = batch.segments,
         .dropout = mask,
         .out = unwritten_tensor(device, {tokens, queries}, form.type),
-        .lse = unwritten_tensor(device, {tokens, form.heads}, DType::kF32)};
+        .lse = unwritten_tensor(device, {tokens, form.heads}, DType::kF32),
+        .alibi = {form.has_alibi ? form.heads : 0},
+        .largest_scores = form.finds_largest_scores
+                              ? random_tensor(device, "largest", {tokens, form.heads}, DType::kF32)
+                              : Tensor()};
     pass_ = {.operands = operands,
              .out_gradient = random_tensor(device, "gradient", {tokens, queries}, form.type),
              .q_gradient = gradients.column_range(0, queries),
@@ -170,12 +180,15 @@ class AttentionTrial {
              .v_gradient = gradients.column_range(queries + keys, keys)};
   }
 
-  /// The output, and the softmax's denominators.
+  /// The output, the softmax's denominators, and its largest scores if the case has them.
   HostMatrices forward() {
     launch(device_, Attention{pass_.operands});
     HostMatrix sums = download_matrix(device_, pass_.operands.lse);
     for (float& sum : sums.values) sum = std::exp(sum);
-    return {download_matrix(device_, pass_.operands.out), std::move(sums)};
+    HostMatrices results = {download_matrix(device_, pass_.operands.out), std::move(sums)};
+    if (const Tensor& largest = pass_.operands.largest_scores)
+      results.push_back(download_matrix(device_, largest));
+    return results;
   }
 
   /// Copies another trial's forward results, so that the backward pass is tested in isolation.

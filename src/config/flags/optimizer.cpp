@@ -26,6 +26,18 @@ void add_muon_flags(Options& options, OptimizerFlags& flags) {
               "With Muon, the epsilon of AdamW.");
 }
 
+void add_qk_clip_flags(Options& options, QkClipSettings& settings) {
+  options.toggle("--qk-clip", settings.is_on,
+                 "QK-clip: after each update, scales down the query and key weights of the heads "
+                 "whose attention logits exceeded --qk-clip-threshold.");
+  options.add("--qk-clip-threshold", settings.threshold, kPositiveFloat,
+              "The largest attention logit that QK-clip allows.");
+  options.add("--qk-clip-alpha", settings.alpha, kFraction,
+              "The queries get this power of QK-clip's factor, and the keys the rest.");
+  options.alias("--muonclip-t", "--qk-clip-threshold");
+  options.alias("--muonclip-alpha", "--qk-clip-alpha");
+}
+
 void add_sophia_flags(Options& options, OptimizerFlags& flags) {
   options.add("--sophiag-beta1", flags.sophia_beta1, kFraction,
               "The decay rate of sophiag's momentum.");
@@ -79,6 +91,7 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
                   {"lion", {kLion}},
                   {"adagrad", {kAdagrad}},
                   {"muon", {kMuon}},
+                  {"muonclip", {.kind = kMuon, .has_qk_clip = true}},
                   {"apex.adam", {kAdam}},
                   {"apex.sgd", {kSgd}},
                   {"sophiag", {.kind = kLion, .is_sophia = true}},
@@ -87,7 +100,7 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
                   {"ipex.fusedlamb", {kLamb, true}}},
                  "The optimizer. All Adam variants use decoupled weight decay (AdamW), and all "
                  "LAMB variants use DeepSpeed's formula. sophiag is Lion with both betas set to "
-                 "--sophiag-beta1, as in ALCF's fork.");
+                 "--sophiag-beta1, as in ALCF's fork. muonclip is muon with --qk-clip.");
   options.add("--clip-grad", settings.clip, kNonNegativeFloat,
               "Gradient clipping: the maximum global L2 norm of the gradient; 0 disables it.");
   options.add("--adam-beta1", settings.beta1, kFraction,
@@ -113,10 +126,8 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
   options.toggle("--lamb-eps-inside-sqrt", settings.has_epsilon_inside_root,
                  "LAMB adds --adam-eps to the second moment before taking the square root.");
   add_muon_flags(options, flags);
+  add_qk_clip_flags(options, settings.qk_clip);
   add_sophia_flags(options, flags);
-  for (const char* name : {"--muonclip-t", "--muonclip-alpha"}) {
-    options.no_effect(name, true, "MuonClip is not supported.");
-  }
 }
 
 OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerFlags& flags) {
@@ -124,6 +135,9 @@ OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerF
   OptimizerSettings settings = flags.settings;
   settings.kind = flags.choice.kind;
   report_ignored_flags(options, flags.choice);
+  if (flags.choice.has_qk_clip) settings.qk_clip.is_on = true;
+  if (!settings.qk_clip.is_on)
+    options.report_ignored({"--qk-clip-threshold", "--qk-clip-alpha"}, "without --qk-clip");
   if (flags.choice.is_intels) note("--optimizer: LAMB follows DeepSpeed's formula, not Intel's");
   settings.epsilon = flags.epsilon.value_or(settings.kind == kAdagrad ? 1e-10 : settings.epsilon);
   if (settings.kind != kAdam) settings.has_l2_decay = false;

@@ -21,6 +21,7 @@ struct OptimizerFlags {
     OptimizerKind kind = OptimizerKind::kAdam;
     bool is_intels = false;
     bool is_sophia = false;
+    bool has_qk_clip = false;
 
     bool operator==(const Choice&) const = default;
   };

@@ -64,6 +64,7 @@ using enum CudnnAttention::TableRow;
 
 // The numbers by which a graph knows its tensors.
 constexpr int64_t kLseUid = 1;
+constexpr int64_t kDenominatorsUid = 2;
 int64_t uid_of_tensor(int role) { return 100 + role; }
 int64_t uid_of_table_row(int row) { return 200 + row; }
 
@@ -79,6 +80,8 @@ std::vector<int64_t> form_of(const CudnnAttention& call) {
                                call.is_causal,
                                call.window,
                                std::bit_cast<int32_t>(call.dropout),
+                               call.has_alibi,
+                               call.splits_lse,
                                call.is_backward() ? static_cast<int64_t>(call.backward) : -1};
   for (const Tensor& tensor : call.tensors) {
     if (tensor) form.insert(form.end(), {tensor.columns(), tensor.stride()});
@@ -96,10 +99,13 @@ class GraphWriter {
   }
 
   void write_forward() {
-    auto options = options_of<frontend::graph::SDPA_attributes>().set_generate_stats(true);
+    auto options =
+        options_of<frontend::graph::SDPA_attributes>().set_generate_stats(!call_.splits_lse);
+    if (call_.splits_lse)
+      options.set_logit_max(statistic(kLseUid)).set_score_sum_exp(statistic(kDenominatorsUid));
     const auto [out, lse] = graph_.sdpa(input(kQ), input(kK), input(kV), options);
     describe(out->set_output(true), kOut);
-    describe_lse(lse->set_output(true));
+    if (!call_.splits_lse) describe_lse(lse->set_output(true));
   }
 
   void write_backward() {
@@ -125,6 +131,7 @@ class GraphWriter {
           .set_diagonal_band_right_bound(0);
     }
     if (call_.window > 0) options.set_diagonal_band_left_bound(static_cast<int>(call_.window));
+    if (call_.has_alibi) options.set_alibi_mask(true);
     if (call_.is_ragged) {
       options.set_padding_mask(true)
           .set_seq_len_q(table_row(kQueryLengths, call_.sequences))
@@ -153,6 +160,13 @@ class GraphWriter {
         .set_dim({call_.sequences, call_.heads(), length, 1})
         .set_stride({call_.heads() * length, length, 1, 1})
         .set_data_type(frontend::DataType_t::FLOAT);
+  }
+
+  /// An output that is laid out like the log-sum-exp.
+  Node statistic(int64_t uid) {
+    Attributes node;
+    describe_lse(node);
+    return graph_.tensor(node.set_uid(uid).set_output(true));
   }
 
   Node input(int role) {
@@ -187,6 +201,7 @@ class LoadedCudnn final : public Cudnn {
 
   void run(const CudnnAttention& call, float* lse, int32_t* table, void* workspace) override {
     std::unordered_map<int64_t, void*> addresses = {{kLseUid, lse}};
+    if (call.splits_lse) addresses[kDenominatorsUid] = lse + call.lse_size();
     for (int row = 0; row < kTableRows; ++row) {
       if (row < kRoles && !call.tensors[row]) continue;
       if (row < kRoles) addresses[uid_of_tensor(row)] = call.tensors[row].data();

@@ -34,12 +34,17 @@ struct CudnnAttention {
   int64_t window = 0;      ///< The keys that a causal query sees, with its own; 0 for all.
   /// The mask depends on the seed and on every size above, so both passes need the same.
   float dropout = 0;
+  bool has_alibi = false;  ///< With the slopes of a model that has just the call's heads.
+  /// In place of the log-sum-exps, the forward pass writes each softmax's largest score, and
+  /// lse_size() floats later its denominator relative to that.
+  bool splits_lse = false;
   CudnnBackward backward = CudnnBackward::kKeepsScores;
   std::array<Tensor, kRoles> tensors;
 
   int64_t heads() const { return tensors[kQ].columns() / head_size; }
   bool is_backward() const { return static_cast<bool>(tensors[kOutGradient]); }
   int64_t length_of(int role) const { return role < kK ? query_length : key_length; }
+  int64_t lse_size() const { return round_up(sequences * heads() * query_length, 4); }
   int64_t table_stride() const { return round_up(sequences + 1, 4); }
 };
 

@@ -16,6 +16,7 @@
 
 #include "kernels/attention.h"
 #include "kernels/cpu/dropout-inl.h"
+#include "kernels/cpu/soft_cap-inl.h"
 #include "kernels/cpu/tiles-inl.h"
 #include "kernels/cpu/unrolled_bias.h"
 
@@ -50,7 +51,7 @@ struct Scratch {
     rows = take(width * kPanel);
     scores = take(kKeyBlock * kPanel);
     if (operands.dropout) factors = take(kKeyBlock * kPanel);
-    if (operands.relative_bias) biases = take(leads);
+    if (operands.has_bias()) biases = take(leads);
     if (!backward) return;
     key_gradients = take(all_keys);
     value_gradients = take(all_keys);
@@ -128,6 +129,7 @@ class HeadGroup {
     const int64_t heads = in_.heads() / in_.key_value_heads();
     for (int64_t head = group_ * heads; head < (group_ + 1) * heads; ++head) {
       if (in_.relative_bias) line_in(scratch_.biases).unroll(in_.relative_bias, head);
+      if (in_.alibi) line_in(scratch_.biases).unroll(in_.alibi, head);
       body(head);
     }
   }
@@ -214,7 +216,8 @@ class HeadGroup {
   void score(const Queries& queries, Keys keys) const {
     const int64_t lead = queries.own_key - keys.first;
     dot_keys(scratch_.keys, queries, keys, scratch_.queries, scratch_.scores,
-             in_.relative_bias ? line_in(scratch_.biases).at(lead) : nullptr);
+             in_.has_bias() ? line_in(scratch_.biases).at(lead) : nullptr);
+    if (in_.cap > 0) cap_scores(queries, keys);
     if (!in_.mask.is_causal) return;
     for (int64_t key = std::max<int64_t>(0, lead + 1); key < keys.count; ++key) {
       show_only(key, key - lead, kPanel);
@@ -223,6 +226,15 @@ class HeadGroup {
     if (window == 0) return;
     for (int64_t key = 0; key < std::min(keys.count, lead + kPanel - window); ++key) {
       show_only(key, 0, key - lead + window);
+    }
+  }
+
+  HWY_NOINLINE void cap_scores(const Queries& queries, Keys keys) const {
+    const float cap = in_.cap;
+    for (int64_t lane = 0; lane < queries.count(); lane += kLanes) {
+      float* scores = scratch_.scores + lane;
+      for (int64_t i = 0; i < keys.count * kPanel; i += kPanel)
+        store(soft_capped(load(scores + i), cap), scores + i);
     }
   }
 

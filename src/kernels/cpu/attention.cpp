@@ -51,6 +51,16 @@ HWY_INLINE void weigh(const HeadGroup& group, Keys keys, int64_t lane, Floats& l
   sum = block_sum;
 }
 
+void raise_largest_scores(const Tensor& all, const Queries& queries, const Floats (&largest)[2]) {
+  float lanes[kPanel];
+  store(largest[0], lanes);
+  store(largest[1], lanes + kLanes);
+  for (int64_t i = 0; i < queries.count(); ++i) {
+    float& so_far = *all.data<float>(queries.box.row + i, queries.head);
+    so_far = std::max(so_far, lanes[i]);
+  }
+}
+
 void attend(const HeadGroup& group, const Queries& queries) {
   const int64_t halves = divide_up(queries.count(), kLanes);
   Floats largest[2] = {splat(kHidden), splat(kHidden)};
@@ -68,6 +78,8 @@ void attend(const HeadGroup& group, const Queries& queries) {
   for (int64_t i = 0; i < queries.count(); ++i) {
     *group.operands().lse.data<float>(queries.box.row + i, queries.head) = lse[i];
   }
+  if (const Tensor& all = group.operands().largest_scores)
+    raise_largest_scores(all, queries, largest);
 }
 
 void attention(CpuDevice& device, const Attention& call) {

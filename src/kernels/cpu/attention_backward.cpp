@@ -64,7 +64,11 @@ class BackwardTask {
       group_.dot_keys(scratch_.values, queries, keys, scratch_.out_gradients,
                       scratch_.score_gradients);
       for (int64_t lane = 0; lane < queries.count(); lane += kLanes) {
-        weigh(keys, lane, load(lse + lane), load(means + lane));
+        if (call_.operands.cap > 0) {
+          weigh</*kIsCapped=*/true>(keys, lane, load(lse + lane), load(means + lane));
+        } else {
+          weigh</*kIsCapped=*/false>(keys, lane, load(lse + lane), load(means + lane));
+        }
         if (call_.bias_gradient.tensor) add_to_bias(queries, keys, lane);
       }
       add_to_keys(scratch_.value_gradients, queries, keys, scratch_.scores, scratch_.gradient_rows);
@@ -85,16 +89,20 @@ class BackwardTask {
   }
 
   /// Turns the scores into weights, and the weights' gradients into those of q · k.
+  template <bool kIsCapped>
   HWY_INLINE void weigh(Keys keys, int64_t lane, Floats log_sum, Floats mean) const {
     float* scores = scratch_.scores + lane;
     float* gradients = scratch_.score_gradients + lane;
     const float* factors = scratch_.factors;
     const Floats scale = splat(call_.operands.scale);
+    const float cap = call_.operands.cap;
     for (int64_t i = 0; i < keys.count * kPanel; i += kPanel) {
-      const Floats weight = exponential(load(scores + i) - log_sum);
+      const Floats score = load(scores + i);
+      const Floats weight = exponential(score - log_sum);
+      const Floats slope = kIsCapped ? scale * soft_cap_derivative(score, cap) : scale;
       const Floats factor = factors != nullptr ? load(factors + lane + i) : splat(1);
       store(weight * factor, scores + i);
-      store(weight * scale * hn::MulSub(load(gradients + i), factor, mean), gradients + i);
+      store(weight * slope * hn::MulSub(load(gradients + i), factor, mean), gradients + i);
     }
   }
 

@@ -6,7 +6,7 @@
 
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/soft_cap-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE {
@@ -58,23 +58,46 @@ LogitSummary summarise_all(const CrossEntropy& call, int64_t token, const Row& l
   return whole;
 }
 
-float score_token(const CrossEntropy& call, int64_t token, float token_weight, float* powers) {
+/// Replaces the logits by their gradient, given their exponentials.
+void write_gradient(const CrossEntropy& call, Row logits, int64_t label, float token_weight,
+                    const LogitSummary& summary, float* powers) {
+  const float weight = *call.weight.data<float>() * token_weight;
+  float factor = weight / summary.sum;
+  float label_term = summary.sum;
+  if (call.z_weight) {
+    // The z-loss adds to the factor on the probabilities, but not to that on the label's term.
+    const float z_factor = 2 * *call.z_weight.data<float>() * token_weight * summary.log_sum_exp();
+    const Floats both = splat((weight + z_factor) / summary.sum);
+    for (int64_t i = 0; i < logits.size(); i += kLanes) store(load(powers + i) * both, powers + i);
+    factor = 1;
+    label_term = weight;
+  }
+  if (label >= 0 && label < logits.size()) powers[label] -= label_term;
+  if (const float cap = call.cap; cap > 0) {
+    for (int64_t i = 0; i < logits.size(); i += kLanes)
+      store(load(powers + i) * soft_cap_derivative(logits.load(i), cap), powers + i);
+  }
+  for (int64_t i = 0; i < logits.size(); i += kLanes)
+    logits.store(i, load(powers + i) * splat(factor));
+}
+
+/// Without a label, it returns a summary whose losses are 0.
+LogitSummary score_token(const CrossEntropy& call, int64_t token, float token_weight,
+                         float* powers) {
   const int64_t label = *call.labels.data<int64_t>(token);
   if (label < 0) {
     clear(Row(call.logits, token));
-    return 0;
+    return {.largest = 0, .sum = 1};
   }
   const int64_t column = label - call.first_class;
   const Row logits(call.logits, token, 0, call.classes);
   const LogitSummary summary = call.summaries ? summarise_all(call, token, logits, powers)
                                               : summarise(logits, column, powers);
   if (call.weight) {
-    const Floats factor = splat(*call.weight.data<float>() * token_weight / summary.sum);
-    if (column >= 0 && column < call.classes) powers[column] -= summary.sum;
-    for (int64_t i = 0; i < logits.size(); i += kLanes) logits.store(i, load(powers + i) * factor);
+    write_gradient(call, logits, column, token_weight, summary, powers);
     clear(Row(call.logits, token, call.classes, call.logits.columns() - call.classes));
   }
-  return summary.loss();
+  return summary;
 }
 
 /// Calls `body(token, powers)` on all threads, with room for one token's exponentials.
@@ -101,9 +124,11 @@ void summarise_logits(CpuDevice& device, const SummariseLogits& call) {
 void cross_entropy(CpuDevice& device, const CrossEntropy& call) {
   for_tokens(device, call.logits, [&](int64_t token, float* powers) HWY_ATTR {
     const float weight = call.token_weights ? *call.token_weights.data<float>(token) : 1;
-    const float loss = score_token(call, token, weight, powers);
+    const LogitSummary summary = score_token(call, token, weight, powers);
+    const float loss = summary.loss();
     *call.losses.data<float>(token) = weight * loss;
     if (call.log_probabilities) *call.log_probabilities.data<float>(token) = 0 - loss;
+    if (call.z_losses) *call.z_losses.data<float>(token) = weight * summary.z_loss();
   });
 }
 

@@ -72,6 +72,14 @@ MEGALITH_DISPATCH(SumColumns, sum_columns)
 MEGALITH_DISPATCH(SumAll, sum_all)
 MEGALITH_DISPATCH(SumMagnitudes, sum_magnitudes)
 
+void MaxColumns::run(CpuDevice& /*device*/) const {
+  auto* so_far = largest.data<float>();
+  for (int64_t row = 0; row < x.rows(); ++row) {
+    for (int64_t i = 0; i < x.columns(); ++i)
+      so_far[i] = std::max(so_far[i], *x.data<float>(row, i));
+  }
+}
+
 void SumTable::run(CpuDevice& /*device*/) const {
   auto* totals = sums.data<double>();
   std::fill_n(totals, sums.size(), 0.0);

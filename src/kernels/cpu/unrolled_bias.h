@@ -1,10 +1,11 @@
-// One head's relative position bias, unrolled for a segment. There is a float for every lead (query
-// position minus key position), so one key's biases for consecutive queries are contiguous.
+// One head's relative position bias or ALiBi, unrolled for a segment. There is a float for every
+// lead (query position minus key position), so one key's biases for consecutive queries are
+// contiguous.
 #pragma once
 
 #include <algorithm>
 
-#include "device/tensor.h"
+#include "kernels/attention.h"
 
 namespace megalith {
 
@@ -18,6 +19,11 @@ class UnrolledBias {
 
   void unroll(const Tensor& bias, int64_t head) const {
     for (int64_t i = 0; i < size_; ++i) memory_[i] = *bias.data<float>(row(i, bias.rows()), head);
+  }
+
+  void unroll(const Alibi& alibi, int64_t head) const {
+    const float slope = alibi.slope(head);
+    for (int64_t i = 0; i < size_; ++i) memory_[i] = -slope * alibi.distance(least_lead_ + i);
   }
 
   void clear() const { std::fill_n(memory_, size_, 0.0F); }

@@ -38,6 +38,8 @@ CudnnAttention call_of(const AttentionBackward& pass, const CudnnRoute& route,
                          .is_causal = operands.mask.is_causal,
                          .window = window < part.key_length ? window : 0,
                          .dropout = operands.dropout.probability,
+                         .has_alibi = static_cast<bool>(operands.alibi),
+                         .splits_lse = operands.largest_scores && !pass.out_gradient,
                          .backward = route.backward,
                          .tensors = {operands.q, operands.out, pass.out_gradient, pass.q_gradient,
                                      operands.k, operands.v, pass.k_gradient, pass.v_gradient}};
@@ -91,11 +93,14 @@ void write_table(CudaDevice& device, const AttentionOperands& operands, const Cu
 
 /// Copies between our [tokens, heads] and cuDNN's [sequences, heads, length].
 void exchange_lse(CudaDevice& device, const AttentionOperands& operands, const CudnnPart& part,
-                  bool to_cudnn, float* theirs) {
+                  const CudnnAttention& call, float* theirs) {
   const Extent heads = query_heads_of(operands, part);
   const auto ours = matrix<float>(operands.lse).column_range(heads.first, heads.count);
   const int64_t* offsets = operands.query_segments.offsets.data<int64_t>(part.segments.first);
   const int64_t length = part.query_length;
+  const bool to_cudnn = call.is_backward();
+  const float* denominators = call.splits_lse ? theirs + call.lse_size() : nullptr;
+  float* largest = call.splits_lse ? operands.largest_scores.data<float>(0, heads.first) : nullptr;
   for_each_thread(device, part.segments.count * heads.count * length, [=] __device__(int64_t i) {
     const int64_t sequence = i / length / ours.columns;
     const int64_t head = i / length % ours.columns;
@@ -103,6 +108,10 @@ void exchange_lse(CudaDevice& device, const AttentionOperands& operands, const C
     const bool exists = token < offsets[sequence + 1];
     if (to_cudnn) {
       theirs[i] = exists ? ours.at(token, head) : 0;
+    } else if (exists && denominators != nullptr) {
+      ours.at(token, head) = theirs[i] + logf(denominators[i]);
+      float& so_far = largest[token * ours.stride + head];
+      so_far = fmaxf(so_far, theirs[i]);
     } else if (exists) {
       ours.at(token, head) = theirs[i];
     }
@@ -138,16 +147,16 @@ void run_parts(CudaDevice& device, const AttentionBackward& pass, const CudnnRou
   const auto bytes_of_words = [](int64_t words) { return round_up(4 * words, Arena::kAlignment); };
   for (const CudnnPart& part : parts) {
     const CudnnAttention call = call_of(pass, route, part);
-    const int64_t sums_bytes = bytes_of_words(call.sequences * call.heads() * call.query_length);
+    const int64_t sums_bytes = bytes_of_words((call.splits_lse ? 2 : 1) * call.lse_size());
     const int64_t own_bytes = sums_bytes + bytes_of_words(kTableRows * call.table_stride());
     auto* workspace = static_cast<std::byte*>(device.workspace(std::max(
         route.workspace_bytes, own_bytes + device.cudnn()->prepare(call).workspace_bytes)));
     auto* sums = reinterpret_cast<float*>(workspace);
     auto* table = reinterpret_cast<int32_t*>(workspace + sums_bytes);
     if (call.is_ragged || operands.dropout) write_table(device, operands, part, call, table);
-    if (call.is_backward()) exchange_lse(device, operands, part, true, sums);
+    if (call.is_backward()) exchange_lse(device, operands, part, call, sums);
     device.cudnn()->run(call, sums, table, workspace + own_bytes);
-    if (!call.is_backward()) exchange_lse(device, operands, part, false, sums);
+    if (!call.is_backward()) exchange_lse(device, operands, part, call, sums);
   }
 }
 

@@ -1,7 +1,8 @@
 // With p the softmax, f dropout's factors, and d = out · out_gradient for each query:
 //   the scores' gradient is  s' = p * (f * (out_gradient · vᵀ) - d),
 //   q' = scale * s' · k,   k' = scale * s'ᵀ · q,   v' = (p * f)ᵀ · out_gradient,
-// and a row of the bias gets the sum of the s' at its distances.
+// and a row of the bias gets the sum of the s' at its distances. With a soft cap, s' is also
+// multiplied by its derivative.
 #include "kernels/cuda/attention_tiles.h"
 #include "kernels/cuda/reduce.h"
 
@@ -119,10 +120,17 @@ __device__ __forceinline__ StepResult take_step(const BackwardView<T>& view, con
     weights[element] = p * factor;
     gradients[element] = p * (factor * gradients[element] - shared.statistics[kOutDot][query]);
   };
-  if (view.dropout) {
+  const auto dropout_factor = [&](FragmentIndex element) {
+    return view.dropout.template factor<kOwnsKeys>(shared.extras.kept, element);
+  };
+  if (view.cap) {
     for_each_element([&](FragmentIndex element) {
-      finish(element, view.dropout.template factor<kOwnsKeys>(shared.extras.kept, element));
+      const float derivative = view.cap.derivative(weights[element]);
+      finish(element, view.dropout ? dropout_factor(element) : 1);
+      gradients[element] *= derivative;
     });
+  } else if (view.dropout) {
+    for_each_element([&](FragmentIndex element) { finish(element, dropout_factor(element)); });
   } else {
     for_each_element([&](FragmentIndex element) { finish(element, 1); });
   }

@@ -57,6 +57,16 @@ class RunningSoftmax {
         [&](FragmentIndex element) { out[element] *= inverse[element.side()]; });
   }
 
+  /// Raises the elements of a column to the queries' largest scores.
+  __device__ __forceinline__ void raise(const Matrix<float>& so_far) const {
+#pragma unroll
+    for (int side = 0; side < 2; ++side) {
+      const int row = FragmentIndex::row_of(side);
+      if (lane() % kQuad == 0 && row < so_far.rows)
+        so_far.at(row, 0) = fmaxf(so_far.at(row, 0), largest_[side] * scale_);
+    }
+  }
+
  private:
   float scale_;
   float largest_[2] = {-INFINITY, -INFINITY};
@@ -101,7 +111,11 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(T) == 2 ? 3 : 2)
     accumulate_gemm(out, scores, shared.values);
   }
   const int logged = task.slice == 0 ? queries.count() : 0;
-  softmax.finish(out, view.lse.row_range(queries.first, logged).column_range(task.head, 1));
+  const auto own_column = [&](const Matrix<float>& all) {
+    return all.row_range(queries.first, logged).column_range(task.head, 1);
+  };
+  softmax.finish(out, own_column(view.lse));
+  if (view.largest_scores) softmax.raise(own_column(view.largest_scores));
   out.store(from_slice(view.part(view.out, queries, task.head), task.slice));
 }
 

@@ -17,6 +17,7 @@
 #include "kernels/attention.h"
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/tile.h"
+#include "kernels/soft_cap.h"
 
 namespace megalith::gpu {
 
@@ -237,6 +238,9 @@ struct AttentionView {
   int window;  ///< 0 for none.
   float scale;
   TileDropout dropout;
+  Alibi alibi;
+  CapFunction cap;  ///< Of q · k, which has yet to be scaled.
+  Matrix<float> largest_scores;
 
   explicit AttentionView(const AttentionOperands& operands)
       : q(matrix<T>(operands.q)),
@@ -252,7 +256,10 @@ struct AttentionView {
         is_causal(operands.mask.is_causal),
         window(operands.mask.window < k.rows ? static_cast<int>(operands.mask.window) : 0),
         scale(operands.scale),
-        dropout(operands.dropout, operands.mask, operands.first_key_position) {}
+        dropout(operands.dropout, operands.mask, operands.first_key_position),
+        alibi(operands.alibi),
+        cap(operands.cap / operands.scale),
+        largest_scores(matrix<float>(operands.largest_scores)) {}
 
   __device__ Segment segment(int number) const {
     return {Tokens::of_segment(query_offsets, number), Tokens::of_segment(key_offsets, number)};
@@ -277,13 +284,17 @@ struct AttentionView {
 
   __device__ __forceinline__ void write_extras(StepExtras& extras, const Step& step) const {
     dropout.draw(extras.kept, step);
-    if (!bias) return;
     const int diagonal = thread_in_block();
-    extras.biases[diagonal] = bias.at(bias_row(bias.rows, step, diagonal), step.head) / scale;
+    if (bias) {
+      extras.biases[diagonal] = bias.at(bias_row(bias.rows, step, diagonal), step.head) / scale;
+    } else if (alibi) {
+      const int lead = step.lead() + diagonal_of(0, 0) - diagonal;
+      extras.biases[diagonal] = -alibi.slope(step.head) * alibi.distance(lead) / scale;
+    }
   }
 
-  /// Adds the biases to q · k, and sets masked scores to -infinity. The rows are keys if kOwnsKeys,
-  /// and otherwise queries. Rows past the last token are left undefined.
+  /// Adds the biases to q · k, caps it, and sets masked scores to -infinity. The rows are keys if
+  /// kOwnsKeys, and otherwise queries. Rows past the last token are left undefined.
   template <bool kOwnsKeys>
   __device__ __forceinline__ void bias_and_mask(SquareSums& scores, const Step& step,
                                                 const StepExtras& extras) const {
@@ -293,11 +304,13 @@ struct AttentionView {
     const auto key = [](FragmentIndex element) {
       return kOwnsKeys ? element.row() : element.column();
     };
-    if (bias) {
+    if (bias || alibi) {
       for_each_element([&](FragmentIndex element) {
         scores[element] += extras.biases[diagonal_of(query(element), key(element))];
       });
     }
+    if (cap)
+      for_each_element([&](FragmentIndex element) { scores[element] = cap(scores[element]); });
     // A query sees those of the tile's keys for which key - query lies between these two.
     const int least = window > 0 ? step.lead() - window + 1 : -kTile;
     const int most = is_causal ? step.lead() : kTile;

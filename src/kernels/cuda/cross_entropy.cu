@@ -3,6 +3,7 @@
 #include "kernels/cuda/grid.h"
 #include "kernels/cuda/instructions.h"
 #include "kernels/cuda/reduce.h"
+#include "kernels/soft_cap.h"
 
 namespace megalith {
 namespace {
@@ -95,21 +96,35 @@ struct TokenLosses {
   const float* weights;  ///< Optional.
   float* losses;
   float* log_probabilities;  ///< Optional.
+  float* z_losses;           ///< Optional.
 
   __device__ float weight(int64_t token) const { return weights != nullptr ? weights[token] : 1; }
 
-  __device__ void write(int64_t token, float loss) const {
+  __device__ void write(int64_t token, float loss, float z_loss) const {
     losses[token] = weight(token) * loss;
     if (log_probabilities != nullptr) log_probabilities[token] = 0 - loss;
+    if (z_losses != nullptr) z_losses[token] = weight(token) * z_loss;
   }
+};
+
+/// As in CrossEntropy; the pointers are optional.
+struct GradientFactors {
+  const float* weight;
+  const float* z_weight;
+  CapFunction cap;
 };
 
 template <class T>
 __device__ void write_gradient(const Labelled<T>& in, const Matrix<T>& padded, int64_t token,
-                               const LogitSummary& whole, float weight) {
+                               const LogitSummary& whole, const GradientFactors& factors,
+                               float token_weight) {
   const int64_t label = in.labels[token] - in.first_class;
   const int64_t classes = in.logits.columns;
-  const float factor = weight / whole.sum;
+  const float weight = *factors.weight * token_weight;
+  const float z_factor =
+      factors.z_weight != nullptr ? 2 * *factors.z_weight * token_weight * whole.log_sum_exp() : 0;
+  const float factor = (weight + z_factor) / whole.sum;
+  const CapFunction cap = factors.cap;
   const auto fetch = [&](int64_t column) -> Packed<T> {
     return column < in.kept_columns ? in.kept(column) : padded.fetch(token, column);
   };
@@ -123,6 +138,8 @@ __device__ void write_gradient(const Labelled<T>& in, const Matrix<T>& padded, i
         if (column + i >= classes) group[i] = 0;
       }
     }
+    if (cap)
+      group = group * map([&](float logit) { return cap.derivative(logit); }, fetched.unpack());
     padded.store(token, column, group);
   });
 }
@@ -130,19 +147,20 @@ __device__ void write_gradient(const Labelled<T>& in, const Matrix<T>& padded, i
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     cross_entropy(Labelled<T> in, Matrix<T> padded, const LogitSummary* summaries, int64_t ranks,
-                  const float* weight, TokenLosses out) {
+                  GradientFactors factors, TokenLosses out) {
   const int64_t token = block_in_grid();
   if (in.labels[token] < 0) {
-    if (thread_in_block() == 0) out.write(token, 0);
-    if (weight == nullptr) return;
+    if (thread_in_block() == 0) out.write(token, 0, 0);
+    if (factors.weight == nullptr) return;
     return share_row(
         padded.columns, [](int64_t) { return Packed<T>{}; },
         [&](int64_t column, const Packed<T>& zeros) { padded.put(token, column, zeros); });
   }
   const LogitSummary whole =
       ranks > 0 ? LogitSummary::merge(summaries + token, ranks, padded.rows) : in.summarise(token);
-  if (thread_in_block() == 0) out.write(token, whole.loss());
-  if (weight != nullptr) write_gradient(in, padded, token, whole, *weight * out.weight(token));
+  if (thread_in_block() == 0) out.write(token, whole.loss(), whole.z_loss());
+  if (factors.weight != nullptr)
+    write_gradient(in, padded, token, whole, factors, out.weight(token));
 }
 
 }  // namespace
@@ -164,9 +182,9 @@ void CrossEntropy::run(CudaDevice& device) const {
     }
     launch_grid(device, grid, cross_entropy<T>, in, matrix<T>(logits),
                 summaries.data<LogitSummary>(), summaries.rows() / logits.rows(),
-                weight.data<float>(),
+                GradientFactors{weight.data<float>(), z_weight.data<float>(), CapFunction(cap)},
                 TokenLosses{token_weights.data<float>(), losses.data<float>(),
-                            log_probabilities.data<float>()});
+                            log_probabilities.data<float>(), z_losses.data<float>()});
   });
 }
 

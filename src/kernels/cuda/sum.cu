@@ -1,5 +1,6 @@
 #include "kernels/sum.h"
 
+#include "kernels/cuda/reduce.h"
 #include "kernels/cuda/slabs.h"
 #include "kernels/cuda/totals.h"
 
@@ -45,11 +46,25 @@ void sum_magnitudes(CudaDevice& device, const SumMagnitudes& call) {
   add_to_totals<kLargest, kTotals>(device, flat.columns, call.totals.data<double>(), terms);
 }
 
+/// A block takes a column.
+__global__ void __launch_bounds__(kBlockThreads) max_columns(Matrix<float> x, float* largest) {
+  const int64_t column = block_in_grid();
+  float own = -INFINITY;
+  for (int64_t row = thread_in_block(); row < x.rows; row += kBlockThreads)
+    own = fmaxf(own, x.at(row, column));
+  own = reduce_block(own, Maximum{});
+  if (thread_in_block() == 0) largest[column] = fmaxf(largest[column], own);
+}
+
 }  // namespace
 
 void SumColumns::run(CudaDevice& device) const {
   with_type(x.type(),
             [&]<class T>(T) { walk_matrix(device, x.shape(), Elements<T>{matrix<T>(x)}, {sums}); });
+}
+
+void MaxColumns::run(CudaDevice& device) const {
+  launch_grid(device, {x.columns()}, max_columns, matrix<float>(x), largest.data<float>());
 }
 
 void SumAll::run(CudaDevice& device) const {

@@ -1,6 +1,11 @@
 #include "ops/attention/attention.h"
 
+#include <limits>
+#include <utility>
+
+#include "kernels/attention_sinks.h"
 #include "kernels/copy.h"
+#include "kernels/sum.h"
 #include "ops/core/reshape.h"
 #include "ops/parallel/ulysses.h"
 
@@ -41,8 +46,51 @@ AttentionOperands operands_of(Context& context, const Batch& batch, const Attent
           .key_segments = site.is_cross && batch.source ? batch.source->segments : batch.segments,
           .dropout = dropout,
           .out = context.device.empty_like(parts.q),
-          .lse = context.device.empty(DType::kF32, {parts.q.rows(), site.heads.queries})};
+          .lse = context.device.empty(DType::kF32, {parts.q.rows(), site.heads.queries}),
+          .alibi = {site.alibi_heads, site.first_head},
+          .cap = site.cap};
 }
+
+/// Runs the strategy's forward pass, and notes each head's largest logit if the pass asks for it.
+void run_forward(Context& context, const Batch& batch, const AttentionSite& site,
+                 AttentionOperands& operands) {
+  Device& device = context.device;
+  const Tensor all = context.losses != nullptr ? context.losses->largest_logits : Tensor();
+  if (all) {
+    operands.largest_scores = device.empty_like(operands.lse);
+    launch(device, Fill{operands.largest_scores, std::numeric_limits<float>::lowest()});
+  }
+  batch.attention->forward(device, site, operands);
+  if (!all || batch.real_tokens == 0) return;
+  launch(device,
+         MaxColumns{operands.largest_scores.row_range(0, batch.real_tokens),
+                    all.column_range(site.first_logit + site.first_head, site.heads.queries)});
+}
+
+/// The sinks of some of a site's heads.
+struct SinksOfHeads {
+  Parameter* all;
+  Extent heads;
+
+  Tensor own(const Tensor& of_all) const { return of_all.column_range(heads.first, heads.count); }
+
+  /// Replaces the results instead of changing them, since FPDT keeps them.
+  void add(Device& device, AttentionOperands& operands) const {
+    if (all == nullptr) return;
+    const Tensor out = std::exchange(operands.out, device.empty_like(operands.out));
+    const Tensor lse = std::exchange(operands.lse, device.empty_like(operands.lse));
+    launch(device, AddSinks{own(all->value()), out, lse, operands.out, operands.lse});
+  }
+
+  void backward(Device& device, const AttentionOperands& operands, const Tensor& gradient) const {
+    if (all == nullptr || !all->is_trained()) return;
+    const Tensor terms = device.empty_like(operands.lse);
+    launch(device,
+           AddSinksBackward{own(all->value()), operands.out, operands.lse, gradient, terms});
+    launch(device,
+           SumColumns{terms, {own(zero_unless_adding(device, all->gradient())), Write::kAdd}});
+  }
+};
 
 /// Where the gradient of some heads' bias is added. The other heads get none here.
 Destination gradient_of_heads(Device& device, const Value& bias, const Extent& heads) {
@@ -51,24 +99,28 @@ Destination gradient_of_heads(Device& device, const Value& bias, const Extent& h
   return {all.column_range(heads.first, heads.count), Write::kAdd};
 }
 
-/// Over all the tokens of the batch, for the site's heads. Those have `bias_heads` in the bias.
+/// Over all the tokens of the batch, for the site's heads. Those are `own_heads` of the bias and
+/// the sinks.
 Value attend(Context& context, const Batch& batch, const AttentionSite& site,
-             const std::vector<AttentionInput>& inputs, const Value& bias, Extent bias_heads) {
+             const std::vector<AttentionInput>& inputs, const Value& bias, Extent own_heads) {
   Device& device = context.device;
   AttentionOperands operands = operands_of(context, batch, site, inputs);
   if (bias.tensor)
-    operands.relative_bias = bias.tensor.column_range(bias_heads.first, bias_heads.count);
-  batch.attention->forward(device, site, operands);
+    operands.relative_bias = bias.tensor.column_range(own_heads.first, own_heads.count);
+  run_forward(context, batch, site, operands);
+  const SinksOfHeads sinks{site.sinks, own_heads};
+  sinks.add(device, operands);
 
   const Value out{operands.out};
-  context.tape.record(out, [&device, inputs, bias, bias_heads, operands, heads = site.heads,
+  context.tape.record(out, [&device, inputs, bias, own_heads, sinks, operands, heads = site.heads,
                             strategy = batch.attention](const Tensor& gradient) {
+    sinks.backward(device, operands, gradient);
     std::vector<Tensor> gradients;
     Qkv parts;
     for (const auto& [value, holds] : inputs)
       parts.take_from(gradients.emplace_back(device.empty_like(value.tensor)), holds, heads);
     strategy->backward(device, {operands, gradient, std::move(parts.q), std::move(parts.k),
-                                std::move(parts.v), gradient_of_heads(device, bias, bias_heads)});
+                                std::move(parts.v), gradient_of_heads(device, bias, own_heads)});
     for (size_t i = 0; i < inputs.size(); ++i)
       inputs[i].value.slot->give(device, std::move(gradients[i]));
   });

@@ -17,6 +17,10 @@ struct AttentionSite {
   AttentionMask mask;
   float scale = 1;        ///< The factor on q · k.
   bool is_cross = false;  ///< The keys and values have a row for each token of the batch's source.
+  float cap = 0;          ///< The soft cap on the scores, if it is not 0.
+  int64_t alibi_heads = 0;     ///< With ALiBi, the layer's heads on all ranks.
+  Parameter* sinks = nullptr;  ///< Optional [1, heads].
+  int64_t first_logit = 0;     ///< Where the layer's heads start in Losses::largest_logits.
 };
 
 /// How a batch's queries meet keys and values. By default the batch has them all, and one kernel

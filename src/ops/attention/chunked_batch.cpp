@@ -1,6 +1,7 @@
 #include "ops/attention/chunked_batch.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/integers.h"
 
@@ -80,7 +81,9 @@ ChunkedBatch upload_in_chunks(Device& device, const Mesh& mesh, bool sequence_pa
   ChunkedBatch batch{upload_and_forget(in_rank_order(whole, chunks, ranks))};
   for (const Extent& tokens : chunks) {
     const ChunkPlace place = place_of(whole, tokens, std::ssize(batch.chunks));
-    batch.chunks.emplace_back(upload_and_forget(chunk_of(whole, tokens)), place);
+    Batch chunk = upload_and_forget(chunk_of(whole, tokens));
+    chunk.real_tokens = overlap(tokens, {0, std::ssize(host.tokens)}).count;
+    batch.chunks.emplace_back(std::move(chunk), place);
   }
   return batch;
 }

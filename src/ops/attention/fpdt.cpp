@@ -83,14 +83,17 @@ template <class Body>
 void ChunkHistory::for_earlier(const ChunkPlace& place, const AttentionOperands& own,
                                const Body& body) {
   AttentionOperands pair = own;
-  for (Tensor* by_query : {&pair.q, &pair.out, &pair.lse, &pair.dropout.origins})
-    *by_query = by_query->row_range(0, place.continuing);
+  for (Tensor* by_query :
+       {&pair.q, &pair.out, &pair.lse, &pair.dropout.origins, &pair.largest_scores}) {
+    if (*by_query) *by_query = by_query->row_range(0, place.continuing);
+  }
   pair.mask = {.is_causal = false};
   pair.query_segments = Segments::upload(device_, {0, place.continuing});
   for (int64_t index = place.index - 1, passed = 0; passed < place.reach; --index) {
     const Tensor both = entries_[index].keys_values.fetch();
     const int64_t count = std::min(place.reach - passed, both.rows());
     const Extent seen{both.rows() - count, count};
+    pair.alibi.gap = place.continuing + passed;
     passed += count;
     pair.k = keys_of(both).row_range(seen.first, count);
     pair.v = values_of(both).row_range(seen.first, count);

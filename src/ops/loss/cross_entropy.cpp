@@ -6,6 +6,7 @@
 #include "kernels/copy.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/gemm.h"
+#include "kernels/soft_cap.h"
 #include "kernels/sum.h"
 #include "ops/core/embedding.h"
 #include "ops/parallel/tensor_parallel.h"
@@ -44,7 +45,8 @@ Tensor gather_summaries(Context& context, const Tensor& logits, const Extent& id
 }  // namespace
 
 void linear_cross_entropy(Context& context, const Value& x, const LinearWeights& head,
-                          const Targets& targets, const LossTerm& term) {
+                          const Targets& targets, const LossTerm& term,
+                          const LogitOptions& options) {
   Device& device = context.device;
   const Tensor weight = head.weight->value();
   const Tensor bias = value_of(head.bias);
@@ -53,6 +55,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   const int64_t tokens = all_of_x.rows();
   const int64_t chunk = chunk_tokens(context, tokens, *head.weight);
   const Tensor losses = device.empty(DType::kF32, {tokens, 1});
+  const Tensor z_losses = options.z_loss ? device.empty_like(losses) : Tensor();
   const Tensor x_gradient = context.tape.records() ? device.empty_like(all_of_x) : Tensor();
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
@@ -62,6 +65,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
     const Tensor logits = device.empty(weight.type(), {count, weight.rows()});
     launch(device,
            Gemm{.a = hidden, .b = weight, .transpose_b = true, .c = {logits}, .bias = bias});
+    if (options.cap > 0) launch(device, SoftCap{logits, options.cap});
     launch(device, CrossEntropy{.logits = logits,
                                 .classes = ids.count,
                                 .labels = labels,
@@ -70,7 +74,10 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
                                 .first_class = ids.first,
                                 .summaries = gather_summaries(context, logits, ids, labels),
                                 .token_weights = part_of(targets.weights),
-                                .log_probabilities = part_of(targets.log_probabilities)});
+                                .log_probabilities = part_of(targets.log_probabilities),
+                                .z_losses = part_of(z_losses),
+                                .z_weight = options.z_loss.weight,
+                                .cap = options.cap});
     if (!x_gradient) continue;
     launch(device, Gemm{.a = logits, .b = weight, .c = {x_gradient.row_range(first, count)}});
     if (const Destination sum = head.weight->gradient(); sum.tensor)
@@ -78,14 +85,16 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
     if (const Destination sum = gradient_of(head.bias); sum.tensor)
       launch(device, SumColumns{.x = logits, .sums = sum});
   }
-  if (on_first_rank(context, losses) && !context.tape.is_replaying())
+  if (on_first_rank(context, losses) && !context.tape.is_replaying()) {
     launch(device, SumAll{.x = losses, .total = term.sum});
+    if (z_losses) launch(device, SumAll{.x = z_losses, .total = options.z_loss.sum});
+  }
   context.tape.record([&context, slot = x.slot, x_gradient] {
     slot->give(context.device, reduce_tokens(context, x_gradient).wait());
   });
 }
 
-Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head) {
+Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head, float cap) {
   Device& device = context.device;
   const int64_t vocabulary = ids_of(*head.weight).count;
   Tensor bias;
@@ -99,6 +108,7 @@ Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& 
                       .transpose_b = true,
                       .c = {logits.tensor},
                       .bias = bias});
+  if (cap > 0) launch(device, SoftCap{logits.tensor, cap});
   return logits;
 }
 

@@ -12,17 +12,25 @@ struct Targets {
   Tensor log_probabilities;  ///< Optional fp32 output: that of each label, or 0 without one.
 };
 
+/// What else a head does with its logits.
+struct LogitOptions {
+  float cap = 0;    ///< The soft cap, if it is not 0.
+  LossTerm z_loss;  ///< Optional: gets the square of each target's log-sum-exp.
+};
+
 /// Adds the cross-entropy of head(x) to `term`. The head is split by vocabulary like a word
 /// embedding, and its padding takes no part. The GEMM, the loss and their gradients run on a chunk
 /// of tokens at a time, so the logits of a whole batch never exist.
 void linear_cross_entropy(Context& context, const Value& x, const LinearWeights& head,
-                          const Targets& targets, const LossTerm& term);
+                          const Targets& targets, const LossTerm& term,
+                          const LogitOptions& options = {});
 
 /// Over a few classes, which every rank has whole. The labels are as select.h gives them.
 void cross_entropy(Context& context, const Value& logits, const Tensor& labels,
                    const LossTerm& term);
 
 /// fp32 [rows of x, vocabulary], in one process and with no gradient.
-Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head);
+Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head,
+                        float cap = 0);
 
 }  // namespace megalith

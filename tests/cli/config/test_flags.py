@@ -134,8 +134,7 @@ WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --u
     --accumulate-allreduce-grads-in-fp32 --fp32-residual-connection --attention-softmax-in-fp32
     --fp16-lm-cross-entropy --pipeline-model-parallel-split-rank 1
     --enable-expert-tensor-parallelism --contigious-checkpointing --data-cache-path cache
-    --tensorboard-queue-size 1 --sophiag-beta2 .9 --sophiag-rho .1
-    --muonclip-t 100 --muonclip-alpha .5"""
+    --tensorboard-queue-size 1 --sophiag-beta2 .9 --sophiag-rho .1"""
 
 REFUSED = {
     "not supported": """--init-method-xavier-uniform --lr-finder --mos --kd
@@ -145,7 +144,7 @@ REFUSED = {
         --activations-checkpoint-method uniform""",
     "launcher": """--nproc_per_node 1 --nnodes 1 --node_rank 0 --master_addr a --master_port 1
         --hostfile a --num_nodes 1 --num_gpus 1 --launcher MPICH --force_multi""",
-    "takes one of": """--optimizer muonclip --optimizer adopt
+    "takes one of": """--optimizer adopt
         --optimizer adam8bit --optimizer adamwschedulefree --optimizer sgdschedulefree
         --optimizer dshampooadamw --optimizer ds.onebitlamb --optimizer galoreadamw""",
 }

@@ -44,6 +44,15 @@ def emulated(trainer, monkeypatch):
 
 
 @needs_cuda
+def test_the_emulated_gpu_has_every_form_of_softmax(emulated):
+    forms = """--use-alibi-position-embeddings --softmax-type learnable --attn-logit-softcapping 2
+        --final-logit-softcapping 3 --z-loss-coeff 0.01 --qk-clip --qk-clip-threshold 1"""
+    job = [GPT2, SHORT_RUN, forms, "--init-method-std 0.2"]
+    cpu = emulated.train(job, "--device cpu")
+    assert emulated.train(job).curve == pytest.approx(cpu.curve, rel=1e-5)
+
+
+@needs_cuda
 @pytest.mark.parametrize("model", [GPT2, LLAMA], ids=["gpt2", "llama"])
 def test_the_emulated_gpu_trains_in_fp8_like_the_cpu(emulated, model):
     job = [model, SHORT_RUN, "--bf16 --fp8 --num-attention-heads 2 --ffn-hidden-size 48"]

@@ -28,6 +28,7 @@ RECIPE = "--bf16 --lr 1e-4 --train-iters 3 --split 1 --eval-iters 0"
 IDS = "--data-path ids_text_document --tokenizer-type NullTokenizer --vocab-size 50256"
 GPT2 = f"""{IDS} --num-layers 12 --hidden-size 768 --num-attention-heads 12 --seq-length 1024
     --micro-batch-size 64"""
+SMALL = f"{GPT2} --num-layers 2"
 LLAMA = f"""{IDS} --num-layers 32 --hidden-size 4096 --ffn-hidden-size 11008 --seq-length 4096
     --num-attention-heads 32 --num-key-value-heads 8 --swiglu --normalization rmsnorm
     --disable-bias-linear --use-rotary-position-embeddings --untie-embeddings-and-output-weights
@@ -175,8 +176,26 @@ def test_variable_lengths_need_few_cudnn_plans_and_no_more_memory(null, job):
         ("h100", f"{LONG} 32768", "cudnn", None),
         ("h100", f"{LONG} 65536", "own", "cuDNN 9.25"),
         ("h100", f"{LONG} 65536 --fast-attention", "cudnn", None),
+        (
+            "h100",
+            f"{SMALL} --use-alibi-position-embeddings --softmax-type learnable",
+            "cudnn",
+            None,
+        ),
+        ("h100", f"{SMALL} --qk-clip --attention-dropout 0 --z-loss-coeff 1e-4", "cudnn", None),
+        ("h100", f"{SMALL} --attn-logit-softcapping 50", "own", "--attn-logit-softcapping"),
     ],
-    ids=["portable", "packed-a100", "fast-a100", "32k", "64k", "64k-fast"],
+    ids=[
+        "portable",
+        "packed-a100",
+        "fast-a100",
+        "32k",
+        "64k",
+        "64k-fast",
+        "alibi",
+        "qk-clip",
+        "cap",
+    ],
 )
 def test_the_plan_and_the_run_say_what_avoids_our_own_attention(null, gpu, job, attention, way_out):
     plan = null.plan(gpu, job)

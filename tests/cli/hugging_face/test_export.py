@@ -51,8 +51,14 @@ def test_settings_survive_and_padding_does_not(trainer, tmp_path, flags):
     ("flags", "naming"),
     [
         (f"{GPT2} --swiglu --normalization rmsnorm", ["gpt2", "--swiglu", "--normalization"]),
-        (f"{GPT2} --num-key-value-heads 2 --kv-channels 4", ["--num-key-value-heads", "--kv-channels"]),
-        (f"{GPT2} --use-rotary-position-embeddings", ["llama", "--normalization rmsnorm", "--swiglu"]),
+        (
+            f"{GPT2} --num-key-value-heads 2 --kv-channels 4",
+            ["--num-key-value-heads", "--kv-channels"],
+        ),
+        (
+            f"{GPT2} --use-rotary-position-embeddings",
+            ["llama", "--normalization rmsnorm", "--swiglu"],
+        ),
         (f"{LLAMA} --rotary-percent 0.5", ["--rotary-percent"]),
         (f"{LLAMA} --hidden-size 60 --kv-channels 8", ["--hidden-size"]),
     ],

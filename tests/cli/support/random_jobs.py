@@ -114,6 +114,16 @@ def moe(rng, job):
     ]
 
 
+def softmax_forms(rng, job):
+    flags = rng.some(0.12, "--attn-logit-softcapping 0.5", "--final-logit-softcapping 2")
+    flags += rng.some(0.15, "--softmax-type learnable", "--z-loss-coeff 0.01")
+    if job.family in ("gpt", "bert", "bart"):
+        flags += rng.some(0.2, "--use-alibi-position-embeddings")
+    if not any("--qk-layernorm" in flag for flag in job.flags):
+        flags += rng.some(0.2, "--qk-clip --qk-clip-threshold 0.05")
+    return flags
+
+
 def recipe(rng, job):
     large, small = job.corpus("large"), job.corpus("small")
     is_megatrons = job.family != "bart" and "--bert-sentence-task next" not in job.flags
@@ -161,7 +171,7 @@ def draw_job(rng):
         optimizer=rng.choice(OPTIMIZERS),
     )
     parts = [architecture, *[moe] * bool(job.experts)]
-    parts += [next_token_objective if job.is_causal else denoising_objective, recipe]
+    parts += [next_token_objective if job.is_causal else denoising_objective, softmax_forms, recipe]
     for part in parts + [extremes] * rng.chance(0.4):
         job.flags += part(rng, job)
     return job

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <type_traits>
@@ -14,6 +15,8 @@ namespace megalith {
 namespace {
 
 constexpr RandomStream kAttentionStream = {0x5eed0fa77e2710};
+
+constexpr double kLargestSoFar = 1.5;
 
 using Lengths = std::vector<int64_t>;
 
@@ -29,6 +32,9 @@ struct Case {
   Write bias_write = Write::kOverwrite;
   float dropout = 0;
   int64_t sample_length = 1;  ///< Segments that lie in one sample continue its positions.
+  Alibi alibi;
+  float cap = 0;
+  bool finds_largest = false;
 
   Case seeing_all() const { return with(&Case::mask, {.is_causal = false}); }
   Case with_window(int64_t window) const { return with(&Case::mask, {.window = window}); }
@@ -65,6 +71,7 @@ struct Inputs {
 struct Results {
   Matrix out;
   Matrix lse;
+  Matrix largest;
   Matrix q_gradient;
   Matrix k_gradient;
   Matrix v_gradient;
@@ -79,7 +86,7 @@ class Reference {
       : sizes_(sizes), inputs_(inputs), type_(type) {
     results_.out = results_.q_gradient = Matrix(inputs.q.shape(), 0.0);
     results_.k_gradient = results_.v_gradient = Matrix(inputs.k.shape(), 0.0);
-    results_.lse = Matrix({inputs.q.rows(), sizes.heads}, 0.0);
+    results_.lse = results_.largest = Matrix({inputs.q.rows(), sizes.heads}, 0.0);
     results_.bias_gradient = Matrix(inputs.bias.shape(), 0.0);
     const std::vector<int64_t> queries = offsets_of(sizes.lengths);
     const std::vector<int64_t> keys = offsets_of(sizes.key_lengths);
@@ -110,7 +117,9 @@ class Reference {
     const Matrix k = inputs_.k.slice(keys);
     const Matrix v = inputs_.v.slice(keys);
     const double scale = sizes_.scale;
-    const Matrix scores = masked(biased(matmul(q * scale, transposed(k)), head, own_key), own_key);
+    const Matrix uncapped = biased(matmul(q * scale, transposed(k)), head, own_key);
+    const Matrix capped = sizes_.cap > 0 ? soft_capped(uncapped, sizes_.cap) : uncapped;
+    const Matrix scores = masked(capped, own_key);
     const Matrix lse = row_log_sum_exp(scores);
     const Matrix softmax = exp(scores - lse);
     const Matrix factors = dropout_factors(head, queries, keys);
@@ -118,11 +127,18 @@ class Reference {
     const Matrix out = transposed(matmul(transposed(v), transposed(weights)));
     results_.out.paste(queries.row, queries.column, out);
     results_.lse.paste(queries.row, head, lse);
+    if (sizes_.finds_largest)
+      results_.largest.paste(queries.row, head,
+                             row_maxima(side_by_side(scores, Matrix(lse.shape(), kLargestSoFar))));
 
     const Matrix out_gradient = inputs_.out_gradient.slice(queries);
     const Matrix softmax_gradient = matmul(out_gradient, transposed(v)) * factors;
     const Matrix mean_gradient = row_sums(out_gradient * stored(out));
-    const Matrix unscaled_gradient = softmax * (softmax_gradient - mean_gradient);
+    Matrix unscaled_gradient = softmax * (softmax_gradient - mean_gradient);
+    if (sizes_.cap > 0) {
+      const Matrix tanh = capped / sizes_.cap;
+      unscaled_gradient = unscaled_gradient * (1 - tanh * tanh);
+    }
     if (sizes_.bias_rows > 0) add_to_bias_gradient(unscaled_gradient, head, own_key);
     const Matrix score_gradient = perhaps_rounded(unscaled_gradient * scale, type_);
     add(results_.q_gradient, queries, matmul(score_gradient, k));
@@ -151,7 +167,22 @@ class Reference {
     return reach + std::clamp(key_position - query_place, -reach, reach);
   }
 
+  /// As the paper's code defines them.
+  static std::vector<double> alibi_slopes(int64_t heads) {
+    const auto count = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(heads)));
+    std::vector<double> slopes;
+    for (int64_t i = 1; i <= count; ++i) slopes.push_back(std::pow(2, -8.0 * i / count));
+    for (int64_t i = 0; i < heads - count; ++i) slopes.push_back(alibi_slopes(2 * count)[2 * i]);
+    return slopes;
+  }
+
   Matrix biased(const Matrix& scores, int64_t head, int64_t own_key) const {
+    if (const Alibi& alibi = sizes_.alibi) {
+      const Matrix distances(scores.shape(), [&](int64_t i, int64_t j) {
+        return Number{static_cast<double>(std::abs(own_key + i + alibi.gap - j))};
+      });
+      return scores - distances * alibi_slopes(alibi.heads)[alibi.first_head + head];
+    }
     if (sizes_.bias_rows == 0) return scores;
     return scores + Matrix(scores.shape(), [&](int64_t i, int64_t j) {
              return inputs_.bias(bias_row(own_key + i, j), head);
@@ -229,13 +260,17 @@ class AttentionTest : public KernelTest {
             .query_segments = segments(sizes.lengths),
             .key_segments = segments(sizes.key_lengths),
             .dropout = dropout_mask(sizes, inputs.q.rows()),
-            .relative_bias = sizes.bias_rows > 0 ? input(inputs.bias, kStridedFloats) : Tensor()};
+            .relative_bias = sizes.bias_rows > 0 ? input(inputs.bias, kStridedFloats) : Tensor(),
+            .alibi = sizes.alibi,
+            .cap = sizes.cap};
   }
 
   AttentionOperands forward(const Case& sizes, const Inputs& inputs) {
     AttentionOperands all = operands(sizes, inputs);
     all.out = output(inputs.q.shape());
     all.lse = output({inputs.q.rows(), sizes.heads}, kFloats);
+    if (sizes.finds_largest)
+      all.largest_scores = in_place(Matrix(all.lse.shape(), kLargestSoFar), kFloats);
     run(Attention{all});
     return all;
   }
@@ -269,6 +304,9 @@ class AttentionTest : public KernelTest {
     const AttentionOperands actual = forward(sizes, inputs);
     EXPECT_TRUE(holds(actual.out, expected.out));
     EXPECT_TRUE(holds(actual.lse, expected.lse));
+    if (sizes.finds_largest) {
+      EXPECT_TRUE(holds(actual.largest_scores, expected.largest));
+    }
     if (sizes.mask.is_causal && sizes.lengths != sizes.key_lengths) return;
 
     const AttentionBackward gradients = backward(sizes, inputs, expected.out, expected.lse);
@@ -382,6 +420,28 @@ TEST_P(AttentionTest, AddsARelativeBias) {
   check(Case{{70, 5}, 1, 1, 80, {9, 80}}.with_bias(30).seeing_all());
   check(Case{{200}, 1, 1, 8}.with_bias(9).with_window(40));
   check(Case{{17}, 1, 1, 8}.with_bias(0));
+}
+
+TEST_P(AttentionTest, AddsAlibi) {
+  check(Case{{70, 70}, 3, 1, 8}.with(&Case::alibi, {3}));
+  check(Case{{150, 3}, 2, 2, 6}.with(&Case::alibi, {12, 7}).with_window(80));
+  check(Case{{1, 5}, 1, 1, 8, {150, 9}}.with(&Case::alibi, {2}));
+  check(Case{{70}, 1, 1, 8}.with(&Case::alibi, {4, 1}).seeing_all().with_dropout(0.3F, 70));
+  // An earlier chunk of FPDT.
+  check(Case{{70}, 1, 1, 8, {20}}.with(&Case::alibi, {4, 2, 95}).seeing_all());
+}
+
+TEST_P(AttentionTest, SoftCapsTheScores) {
+  check(Case{{150, 3}, 2, 1, 8}.with(&Case::cap, 2), 2);
+  check(Case{{70}, 1, 1, 80}.with(&Case::cap, 50).with_window(20).with_dropout(0.3F, 70));
+  check(Case{{1, 5}, 2, 1, 8, {150, 9}}.with(&Case::cap, 1).with(&Case::alibi, {2}));
+  check(Case{{33}, 1, 1, 8}.with(&Case::cap, 3).with_bias(5).seeing_all());
+}
+
+TEST_P(AttentionTest, FindsTheLargestScoreOfEachSoftmax) {
+  check(Case{{70, 70}, 2, 1, 8}.with(&Case::finds_largest, true));
+  check(Case{{150, 3}, 1, 1, 8}.with(&Case::finds_largest, true).with_window(9));
+  check(Case{{9}, 1, 1, 136, {70}}.with(&Case::finds_largest, true).seeing_all());
 }
 
 TEST_P(AttentionTest, LargeScoresDoNotOverflow) {

@@ -212,6 +212,37 @@ TEST_P(CrossEntropyTest, RanksWithPartsOfTheClassesAgreeWithTheWhole) {
   });
 }
 
+TEST_P(CrossEntropyTest, AddsTheZLossAndTheDerivativeOfASoftCap) {
+  constexpr float kZWeight = 0.05F;
+  constexpr int64_t kPadding = 3;
+  const Shape shape = {9, 77};
+  const std::vector<int64_t> labels = mixed_labels(shape);
+  const Matrix is_target({shape.rows, 1},
+                         [&](int64_t i, int64_t) { return Number{labels[i] < 0 ? 0.0 : 1.0}; });
+  const Matrix token_weights = random(is_target.shape());
+  const Matrix logits = rounded(soft_capped(random(shape, 3), 4), type());
+  const Matrix lse = row_log_sum_exp(logits);
+  const auto [losses, plain_gradient] = reference(logits, labels, 0, kWeight);
+  for (const float cap : {0.0F, 4.0F}) {
+    const CrossEntropy loss{.logits = in_place(with_junk(logits, kPadding)),
+                            .classes = shape.columns,
+                            .labels = indices(labels),
+                            .weight = input(kWeight, kFloats),
+                            .losses = output(lse.shape(), kFloats),
+                            .token_weights = input(token_weights, kFloats),
+                            .z_losses = output(lse.shape(), kFloats),
+                            .z_weight = input(kZWeight, kFloats),
+                            .cap = cap};
+    run(loss);
+    const Matrix tanh = cap > 0 ? logits / cap : 0;
+    const Matrix z_gradient = exp(logits - lse) * lse * is_target * (2 * kZWeight);
+    const Matrix gradient = (plain_gradient + z_gradient) * token_weights * (1 - tanh * tanh);
+    EXPECT_TRUE(holds(loss.losses, losses * token_weights));
+    EXPECT_TRUE(holds(loss.z_losses, lse * lse * is_target * token_weights));
+    EXPECT_TRUE(holds(loss.logits, side_by_side(gradient, Matrix({shape.rows, kPadding}, 0.0))));
+  }
+}
+
 RUN_IN_ALL_TYPES(CrossEntropyTest);
 
 }  // namespace

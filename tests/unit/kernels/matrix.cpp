@@ -111,6 +111,14 @@ Matrix exp(Matrix x) {
   });
 }
 
+Matrix soft_capped(const Matrix& x, double cap) {
+  const auto tanh = [](Number n) {
+    const double value = std::tanh(n.value);
+    return step(value, (1 - value * value) * n.error);
+  };
+  return map(x / cap, tanh) * cap;
+}
+
 Matrix log(Matrix x) {
   return map(std::move(x), [](Number n) { return step(std::log(n.value), n.error / n.value); });
 }
@@ -161,6 +169,16 @@ Matrix row_sums(const Matrix& x) { return matmul(x, Matrix({x.columns(), 1}, 1.0
 Matrix column_sums(const Matrix& x) { return matmul(Matrix({1, x.rows()}, 1.0), x); }
 
 Matrix row_means(const Matrix& x) { return row_sums(x) / static_cast<double>(x.columns()); }
+
+Matrix row_maxima(const Matrix& x) {
+  return {{x.rows(), 1}, [&](int64_t i, int64_t) {
+            Number largest = x(i, 0);
+            for (int64_t j = 1; j < x.columns(); ++j)
+              largest = {std::max(largest.value, x(i, j).value),
+                         std::max(largest.error, x(i, j).error)};
+            return largest;
+          }};
+}
 
 Matrix row_log_sum_exp(const Matrix& x) {
   // Any shift gives the same result, so this one has no error.

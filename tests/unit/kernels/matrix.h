@@ -55,6 +55,7 @@ Matrix operator*(const Matrix& a, const Matrix& b);
 Matrix operator/(const Matrix& a, const Matrix& b);
 Matrix exp(Matrix x);
 Matrix log(Matrix x);
+Matrix soft_capped(const Matrix& x, double cap);
 using std::sqrt;  // Or the next line would hide it from the kernels' headers.
 Matrix sqrt(Matrix x);
 
@@ -66,6 +67,7 @@ Matrix matmul(const Matrix& a, const Matrix& b);
 Matrix row_sums(const Matrix& x);     ///< [rows, 1]
 Matrix column_sums(const Matrix& x);  ///< [1, columns]
 Matrix row_means(const Matrix& x);
+Matrix row_maxima(const Matrix& x);
 Matrix row_log_sum_exp(const Matrix& x);
 
 double rounded(double value, DType type);

@@ -91,6 +91,17 @@ TEST_P(TotalsTest, ATableIsSummedOverItsRows) {
   EXPECT_TRUE(holds(sum.sums, column_sums(table)));
 }
 
+TEST_P(TotalsTest, ARowIsRaisedToTheLargestOfEachColumn) {
+  for (const int64_t rows : {1, 700}) {
+    const Matrix x = random({rows, 5});
+    const Matrix before = Matrix::row_of({-9, 9, 0, -9, 1});
+    const MaxColumns maximum{input(x, kFloats), in_place(before, kFloats)};
+    run(maximum);
+    EXPECT_TRUE(holds(maximum.largest,
+                      transposed(row_maxima(side_by_side(transposed(x), transposed(before))))));
+  }
+}
+
 RUN_IN_ALL_TYPES(SumColumnsTest);
 RUN_IN_TYPES(SumAllTest, DType::kF32, DType::kBF16);
 RUN_IN_TYPES(TotalsTest, DType::kF32, DType::kBF16);
