@@ -58,7 +58,7 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
       pipeline_{settings.layout.mesh.pipeline, settings.layout.chunks, settings.layout.zero_bubble},
       model_(build_model(device, *settings.model,
                          {settings.seq_length, settings.seed, mesh.tensor.share(),
-                          settings.layout.sequence_parallel, mesh.experts.share()})),
+                          settings.layout.sequence_parallel, mesh.experts.share(), purpose})),
       part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
       offload_(make_offload_store(device, settings.layout.offload)),
       weights_(allocate(device, mesh, part_,
@@ -103,7 +103,7 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
     const bool is_last = task.micro_batch + 1 == count;
     const auto [place, is_new] = passes.try_emplace({task.micro_batch, task.chunk});
     Pass& pass = place->second;
-    if (is_new) pass = begin_pass(micro_batches[task.micro_batch]);
+    if (is_new) pass = begin_pass(chunk, micro_batches[task.micro_batch]);
     bool is_over = false;
     switch (task.kind) {
       case Task::Kind::kForward:
@@ -130,13 +130,24 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
   for (auto& lane : sends_) wait_until_left(lane, 0);
 }
 
-Engine::Pass Engine::begin_pass(const HostBatch& micro_batch) {
-  const bool sequence_parallel = settings_.layout.sequence_parallel;
+ChunkedBatch Engine::upload_batch(const HostBatch& micro_batch) {
+  const Layout& layout = settings_.layout;
+  const int64_t chunk_tokens = layout.recomputation.chunk_tokens;
+  if (chunk_tokens == 0) return {upload(device_, mesh_, layout.sequence_parallel, micro_batch)};
+  return upload_in_chunks(device_, mesh_, layout.sequence_parallel, micro_batch, chunk_tokens);
+}
+
+Engine::Pass Engine::begin_pass(const Chunk& chunk, const HostBatch& micro_batch) {
   const Recomputation& kept = settings_.layout.recomputation;
-  return {kept.chunk_tokens > 0
-              ? upload_in_chunks(device_, mesh_, sequence_parallel, micro_batch, kept.chunk_tokens)
-              : ChunkedBatch{upload(device_, mesh_, sequence_parallel, micro_batch)},
-          ActivationStash(kept.offloads ? host_.get() : nullptr, kept.partitions)};
+  Pass pass{upload_batch(micro_batch),
+            ActivationStash(kept.offloads ? host_.get() : nullptr, kept.partitions)};
+  if (model_.mtp_layers == 0 || !chunk.outputs.empty()) return pass;
+  HostBatch ahead = micro_batch;
+  for (int64_t i = 0; i < model_.mtp_layers; ++i) {
+    shift_left(ahead);
+    pass.batch.whole.shifted.emplace_back(upload_batch(ahead).whole).host = nullptr;
+  }
+  return pass;
 }
 
 void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {

@@ -73,7 +73,8 @@ class Engine {
 
   void run(const ScheduleOfStage& schedule, std::span<const HostBatch> micro_batches,
            const PassSettings& settings);
-  Pass begin_pass(const HostBatch& micro_batch);
+  ChunkedBatch upload_batch(const HostBatch& micro_batch);
+  Pass begin_pass(const Chunk& chunk, const HostBatch& micro_batch);
   void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
   void backward(const Chunk& chunk, Pass& pass, bool is_last);
   void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);

@@ -24,7 +24,11 @@ struct Shard {
 
 std::vector<Shard> plan_shards(const ExportedModel& model, const ExportSettings& settings) {
   std::vector<Shard> shards;
+  std::vector<MappedTensor> tensors = model.tensors;
   for (const MappedTensor& tensor : model.tensors) {
+    for (const std::string& key : tensor.copies) tensors.emplace_back(tensor).key = key;
+  }
+  for (const MappedTensor& tensor : tensors) {
     for (const TensorPart& part : tensor.parts) model.weights.require(part.name, part.shape);
     const TensorHeader header{tensor.key, type_in_export(tensor, settings.type), tensor.extents};
     if (shards.empty() || shards.back().bytes + header.bytes() > settings.shard_bytes) {

@@ -11,6 +11,7 @@ std::vector<StoredBox> take_copies(WeightFiles& files, const MappedTensor& tenso
                                    std::string_view body_prefix) {
   std::vector<std::string> keys = tensor.aliases;
   keys.insert(keys.begin(), tensor.key);
+  keys.insert(keys.end(), tensor.copies.begin(), tensor.copies.end());
   std::vector<StoredBox> found;
   for (std::string& key : keys) {
     if (!files.contains(key) && key.starts_with(body_prefix)) key.erase(0, body_prefix.size());

@@ -32,6 +32,7 @@ struct MappedTensor {
   std::vector<TensorPart> parts;     ///< None if we have no such parameter, and zeros do the same.
   std::vector<std::string> aliases;  ///< Other keys of the same tensor; a folder may have any.
   bool is_fp32 = false;              ///< Whatever the type of the export.
+  std::vector<std::string> copies;   ///< Further aliases, under which an export repeats it.
 };
 
 /// The file that holds each tensor.

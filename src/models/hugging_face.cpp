@@ -112,6 +112,7 @@ void adopt_equivalent_fields(ModelConfig& ours, const ModelConfig& theirs) {
   if (ours.positions == nn::Positions::kNone && theirs.positions == nn::Positions::kLearned)
     ours.positions = theirs.positions;
   ours.norm.is_zero_centered = theirs.norm.is_zero_centered;
+  ours.mtp = theirs.mtp;
   if (attention.scale() == theirs.attention.scale())
     attention.softmax_scale = theirs.attention.softmax_scale;
   const auto window_base = [](const nn::AttentionSettings& of) {
@@ -243,8 +244,11 @@ Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, D
   if (padding || model.positions == nn::Positions::kRotary)
     config["pad_token_id"] = padding ? Json(*padding) : Json();
   config.erase("forced_bos_token_id");  // transformers 5 takes it from the other file alone.
-  if (const auto found = differences(model, *model_of_config(config)); !found.empty())
+  const std::unique_ptr<ModelConfig> exported = model_of_config(config);
+  if (const auto found = differences(model, *exported); !found.empty())
     refuse("it would be a {}, which {}", theirs.name, fmt::join(found, ", and "));
+  if (exported->mtp.layers < model.mtp.layers)
+    note("a {} has no multi-token prediction, so those layers are left out", theirs.name);
   return config;
 } catch (const InputError& error) {
   refuse("Hugging Face cannot express this model: {}", error.what());

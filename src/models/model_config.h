@@ -9,6 +9,7 @@
 #include "data/objectives/objective_settings.h"
 #include "models/fields.h"
 #include "nn/embedding.h"
+#include "nn/multi_token_prediction.h"
 #include "nn/transformer_layer.h"
 
 namespace megalith {
@@ -44,6 +45,7 @@ struct ModelConfig : nn::StackSettings {
   nn::AttentionSettings attention;
   nn::MlpSettings mlp;
   nn::MoeSettings experts;
+  nn::MtpSettings mtp;
   bool is_post_norm = false;
   bool has_normed_residual = false;
   BranchNorms branch_norms = BranchNorms::kInput;

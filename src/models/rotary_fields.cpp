@@ -129,7 +129,8 @@ void ModelConfig::check_rotary() const {
   if (rotary.yarn.factor && rotary.base <= 1)
     refuse("YaRN needs a --rotary-position-embeddings-theta above 1, not {}", rotary.base);
   if (!rotary.longrope.any()) return;
-  const int64_t pairs = rotary.pairs(attention.heads.size);
+  const nn::LatentSettings& latent = attention.latent;
+  const int64_t pairs = rotary.pairs(latent.is_used ? latent.rotary_size : attention.heads.size);
   for (const auto* factors : {&rotary.longrope.short_factors, &rotary.longrope.long_factors}) {
     if (std::ssize(*factors) != pairs || std::ranges::min(*factors) < kMinRotaryFactor)
       refuse("longrope's short_factor and long_factor each need {} positive numbers", pairs);

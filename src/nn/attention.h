@@ -18,6 +18,19 @@
 
 namespace megalith::nn {
 
+/// The sizes of multi-head latent attention.
+struct LatentSettings {
+  bool is_used = false;
+  std::optional<int64_t> query_rank;  ///< Without one, the queries come from one matrix.
+  int64_t key_value_rank = 32;
+  int64_t plain_size = 128;  ///< The channels of a head's query and key that are not rotated.
+  int64_t rotary_size = 64;
+  int64_t value_size = 128;
+  bool exports_interleaved = true;  ///< Whether RoPE pairs neighbours in Hugging Face's tensors.
+
+  int64_t key_size() const { return rotary_size + plain_size; }
+};
+
 struct AttentionSettings {
   Heads heads;
   AttentionMask mask;
@@ -31,15 +44,22 @@ struct AttentionSettings {
   double dropout = 0.1;
   std::optional<double> logit_cap;  ///< Soft-capping: a score s becomes cap * tanh(s / cap).
   bool has_sinks = false;           ///< A learned logit for each head joins softmax's denominator.
+  LatentSettings latent;
 
   // What differs by layer. The lists hold the indices of layers, in order.
   std::vector<int64_t> full_layers;          ///< They have no window.
   std::vector<int64_t> unrotated_layers;     ///< They have no RoPE.
   std::optional<double> window_rotary_base;  ///< For the layers with a window, and without scaling.
 
-  /// The factor on q · k.
+  /// The factor on q · k. In latent attention, YaRN also sharpens the channels that do not rotate.
   double scale() const {
-    return softmax_scale.value_or(scales_scores ? 1 / std::sqrt(heads.size) : 1);
+    const double yarn = latent.is_used ? rotary.yarn.magnitude(rotary.yarn.mscale_all_dim) : 1;
+    return softmax_scale.value_or(scales_scores ? yarn * yarn / std::sqrt(heads.size) : 1);
+  }
+
+  /// Of all heads' results together.
+  int64_t output_width() const {
+    return heads.queries * (latent.is_used ? latent.value_size : heads.size);
   }
 
   int64_t qk_norm_width(Projection of) const {
@@ -96,6 +116,7 @@ class CoreAttention {
   /// Those of this rank.
   const Heads& heads() const { return site_.heads; }
 
+  /// Three inputs are the queries, keys and values, in that order, and take no bias.
   Branch operator()(Context& context, const Batch& batch, std::vector<AttentionInput> inputs,
                     const Value& bias = {}) const {
     return Branch([this, &context, &batch, all = std::move(inputs), bias](const Value& residual) {
@@ -108,7 +129,9 @@ class CoreAttention {
       const auto region = [this, &context, &batch, kinds](const Values& in) -> Values {
         std::vector<AttentionInput> qkv;
         for (const Projection holds : kinds) qkv.push_back({in[2 + qkv.size()], holds});
-        const Value mixed = attention(context, batch, site_, std::move(qkv), in[0]);
+        const Value mixed = kinds.size() == 3
+                                ? attention(context, batch, site_, in[2], in[3], in[4])
+                                : attention(context, batch, site_, std::move(qkv), in[0]);
         return {output_(context, mixed, {in[1], dropout_.mask(context, batch)})};
       };
       return (context.recomputes_attention ? context.tape.recompute(context.device, values, region)
@@ -132,16 +155,17 @@ class CoreAttention {
               .first_logit = scope.builder().add_attention_logits(settings.heads.queries,
                                                                   settings.heads.key_values)},
         output_(scope / "output",
-                {settings.heads.query_width(), stack.hidden, stack.output_init_std(),
+                {settings.output_width(), stack.hidden, stack.output_init_std(),
                  stack.has_biases || settings.has_output_bias},
-                shard.columns(kQ).front().extent),
+                scope.setup().tensor.of(settings.output_width())),
         dropout_(scope.dropout(stack.hidden_dropout)) {
     if (settings.has_sinks) {
       const Placement by_head = scope.split_rows({settings.heads.queries, 1}).transposed();
       site_.sinks = scope.vector("sinks", by_head, 0);
     }
-    scope.count_attention(is_cross ? Rows::kSourceTokens : scope.rows(), site_.mask,
-                          4 * static_cast<double>(settings.heads.query_width()));
+    scope.count_attention(
+        is_cross ? Rows::kSourceTokens : scope.rows(), site_.mask,
+        2 * static_cast<double>(settings.heads.query_width() + settings.output_width()));
   }
 
   AttentionSite site_;

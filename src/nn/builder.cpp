@@ -15,7 +15,7 @@ int64_t Model::parameter_count() const {
     for (const Parameter& parameter : unit.parameters())
       count += parameter.spec().placement.global.size();
   }
-  return count;
+  return count - mtp_parameters;
 }
 
 namespace nn {
@@ -117,6 +117,13 @@ Parameter* ModelBuilder::share(Parameter* parameter) {
   return parameter;
 }
 
+void ModelBuilder::add_mtp_layer() {
+  if (model_.mtp_layers++ == 0) parameters_before_mtp_ = model_.parameter_count();
+  for (Unit* unit : model_.layers.front().units) {
+    if (std::ranges::count(used_units_, unit) == 0) used_units_.push_back(unit);
+  }
+}
+
 void ModelBuilder::add_loss(const LossSpec& loss) {
   if (std::ranges::count(model_.losses, loss.name, &LossSpec::name) > 0) return;
   model_.losses.insert(model_.losses.begin() + (loss.name == kLmLoss ? 0 : new_losses_), loss);
@@ -143,6 +150,12 @@ Tensor ModelBuilder::rotary_table(const RotarySettings& settings, int64_t head_s
   rotary_tables_.push_back(
       {settings, head_size, megalith::rotary_table(device_, settings, head_size, setup_.longest)});
   return rotary_tables_.back().table;
+}
+
+Model ModelBuilder::finish() {
+  if (model_.mtp_layers > 0)
+    model_.mtp_parameters = model_.parameter_count() - parameters_before_mtp_;
+  return std::move(model_);
 }
 
 }  // namespace nn

@@ -20,6 +20,7 @@ struct ModelSetup {
   Share tensor;
   bool sequence_parallel = false;  ///< As in PassSettings.
   Share experts;
+  Purpose purpose = Purpose::kTraining;
 };
 
 class ModelBuilder;
@@ -116,7 +117,7 @@ class ModelBuilder {
   /// The scope without a prefix.
   Scope scope() { return Scope(*this); }
 
-  /// Adds the first or the last layer.
+  /// Adds a layer that is not a block: the first, the last, or one of multi-token prediction.
   void add_layer(Layer::Forward forward) { finish_layer({std::move(forward)}); }
 
   /// Adds a block, which may be recomputed, and before which a pipeline may be cut.
@@ -132,6 +133,9 @@ class ModelBuilder {
 
   /// Lets the last layer use a parameter of the first, as a tied head does.
   Parameter* share(Parameter* parameter);
+
+  /// Starts a layer of multi-token prediction, which may run the embedding again.
+  void add_mtp_layer();
 
   /// The forward pass finds the term as `context.loss(name)`. Several layers may add to one loss.
   void add_loss(const LossSpec& loss);
@@ -155,7 +159,7 @@ class ModelBuilder {
   /// Layers with equal settings share one table.
   Tensor rotary_table(const RotarySettings& settings, int64_t head_size);
 
-  Model finish() { return std::move(model_); }
+  Model finish();
 
  private:
   friend class Scope;
@@ -174,6 +178,7 @@ class ModelBuilder {
   std::vector<RotaryTable> rotary_tables_;
   int64_t attention_layers_ = 0;
   int64_t attention_heads_ = 0;
+  int64_t parameters_before_mtp_ = 0;
 
   // Of the layer that is being built.
   Scope::Units units_;

@@ -105,11 +105,22 @@ class Head {
       scope.builder().add_loss({.name = kZLoss, .weight = vocabulary.z_loss_weight});
   }
 
+  /// The same parameters for a later layer, which adds to another loss.
+  Head shared_with(const Scope& scope, const char* loss) const {
+    scope.builder().share(weights_.weight);
+    scope.over(Rows::kTargets)
+        .counted_as(GemmKind::kHead)
+        .count_gemm(weights_.weight->spec().placement.global);
+    Head other = *this;
+    other.loss_ = loss;
+    return other;
+  }
+
   /// Adds to the loss. When generating, it returns the logits of every row instead.
   Values operator()(Context& context, const Value& x, const Targets& targets) const {
     if (context.is_generating()) return {vocabulary_logits(context, x.tensor, weights_, cap_)};
-    linear_cross_entropy(context, x, weights_, targets, context.loss(kLmLoss),
-                         {cap_, context.loss(kZLoss)});
+    const LossTerm z_loss = loss_ == kLmLoss ? context.loss(kZLoss) : LossTerm();
+    linear_cross_entropy(context, x, weights_, targets, context.loss(loss_), {cap_, z_loss});
     return {};
   }
 
@@ -122,6 +133,7 @@ class Head {
  private:
   LinearWeights weights_;
   float cap_;
+  std::string_view loss_ = kLmLoss;
 };
 
 }  // namespace megalith::nn

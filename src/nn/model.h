@@ -88,8 +88,11 @@ struct Model {
   int64_t parameters_elsewhere = 0;  ///< In the experts of other ranks, which are not declared.
   std::vector<AttentionLogits> attention_logits;
   FlopCounter flops;
+  int64_t mtp_layers = 0;      ///< Of multi-token prediction. Each needs one of Batch::shifted.
+  int64_t mtp_parameters = 0;  ///< Theirs, which only training uses.
 
-  /// On all ranks together, without padding or state, and tied parameters once.
+  /// On all ranks together, without padding or state, and tied parameters once. As in published
+  /// counts, those of multi-token prediction are left out.
   int64_t parameter_count() const;
 };
 

@@ -1,5 +1,6 @@
 #include "ops/batch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/integers.h"
@@ -55,6 +56,16 @@ Batch upload_tokens(Device& device, const TokenShard& shard, const PackedTokens&
 }
 
 }  // namespace
+
+void shift_left(HostBatch& host) {
+  const auto shift = [&](std::vector<int64_t>& values, int64_t filler) {
+    std::shift_left(values.begin(), values.end(), 1);
+    for (const int64_t end : std::span(host.offsets).subspan(1)) values[end - 1] = filler;
+  };
+  shift(host.tokens, 0);
+  shift(host.positions, 0);
+  shift(host.labels, kNoLabel);
+}
 
 Batch upload(Device& device, const Mesh& mesh, bool sequence_parallel, const HostBatch& host) {
   const TokenShard shard{mesh.sequence.share(), sequence_parallel ? mesh.tensor.share() : Share()};

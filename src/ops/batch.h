@@ -35,7 +35,18 @@ struct Batch {
 
   std::shared_ptr<const Batch> source;  ///< What an encoder reads, if there is any.
   const HostBatch* host = nullptr;      ///< For ops that pick tokens by their labels.
+
+  /// For multi-token prediction: the batch after one shift_left(), after two, and so on.
+  std::vector<Batch> shifted;
+
+  const Batch& shifted_by(int64_t tokens_ahead) const {
+    return tokens_ahead == 0 ? *this : shifted.at(tokens_ahead - 1);
+  }
 };
+
+/// Each token gets the id, label and position of the next in its segment. A segment's last token
+/// gets zeros and no label. This comes before ranks share out the tokens, so it needs no messages.
+void shift_left(HostBatch& host);
 
 /// Whatever is empty is left out. Tokens that do not divide among the ranks get a last segment of
 /// padding, which has no targets. The result refers to `host`.

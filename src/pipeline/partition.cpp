@@ -5,11 +5,18 @@
 namespace megalith {
 namespace {
 
+/// The blocks between the embedding and the head. Multi-token prediction has more after the head.
+Extent main_blocks(const Model& model) {
+  const auto first = std::ranges::find(model.layers, true, &Layer::is_block);
+  const auto end = std::ranges::find(first, model.layers.end(), false, &Layer::is_block);
+  return {first - model.layers.begin(), end - first};
+}
+
 /// The layers of one of the model's chunks.
 std::span<const Layer> layers_of(const Model& model, Share chunk) {
   const std::span<const Layer> all = model.layers;
-  const int64_t before_blocks = std::ranges::find(all, true, &Layer::is_block) - all.begin();
-  const Extent blocks = chunk.of(std::ranges::count(all, true, &Layer::is_block));
+  const auto [before_blocks, count] = main_blocks(model);
+  const Extent blocks = chunk.of(count);
   const int64_t first = chunk.index == 0 ? 0 : before_blocks + blocks.first;
   const int64_t end =
       chunk.index + 1 == chunk.parts ? std::ssize(all) : before_blocks + blocks.end();
@@ -43,7 +50,8 @@ std::vector<LayerGroup> layer_groups_of(std::span<const Layer> ahead,
 /// Only the two ends of a model share units.
 std::optional<int> tied_stage(const Model& model, const Unit* unit, int64_t stage, int64_t stages) {
   const auto is_in = [&](const Layer& layer) { return std::ranges::count(layer.units, unit) > 0; };
-  if (stages == 1 || !is_in(model.layers.front()) || !is_in(model.layers.back()))
+  if (stages == 1 || !is_in(model.layers.front())) return std::nullopt;
+  if (std::none_of(model.layers.begin() + main_blocks(model).end(), model.layers.end(), is_in))
     return std::nullopt;
   return stages - 1 - stage;
 }

@@ -1,5 +1,5 @@
 // Which layers a pipeline stage runs. Blocks are split as evenly as possible, and none is dropped;
-// the embedding goes with the first chunk and the head with the last.
+// the embedding goes with the first chunk, and the head and all that follows it with the last.
 #pragma once
 
 #include <span>

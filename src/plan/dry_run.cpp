@@ -150,6 +150,7 @@ DryRun DryRunner::run(const Workload& workload, int64_t stage) {
         return (more - one) / static_cast<double>(std::max<int64_t>(several - 1, 1));
       });
   return {.parameters = trainer.model().parameter_count(),
+          .mtp_parameters = trainer.model().mtp_parameters,
           .memory = memory,
           .update = combine(of_several, each,
                             [&](double some, double one) {

@@ -65,6 +65,7 @@ struct RankMemory {
 
 struct DryRun {
   int64_t parameters = 0;  ///< Of the whole model.
+  int64_t mtp_parameters = 0;
   RankMemory memory;
   Costs update;
   Costs micro_batch;               ///< The cost of one more micro-batch.

@@ -104,6 +104,7 @@ const char* attention_of(const Plan& plan, const Hardware& hardware) {
 /// The keys that the plan and search reports share.
 Json outline(const Plan& plan, const Cluster& cluster) {
   return {{"parameters", plan.stages.front().parameters},
+          {"mtp_parameters", plan.stages.front().mtp_parameters},
           {"available_memory_bytes", cluster.rank.memory_bytes},
           {"speeds", to_json(cluster.speeds)}};
 }

@@ -18,6 +18,13 @@ std::string grouped(int64_t number) {
   return digits;
 }
 
+std::string parameters_text(const Json& report) {
+  const std::string text = grouped(report["parameters"]);
+  const int64_t more = report["mtp_parameters"];
+  if (more == 0) return text;
+  return fmt::format("{}, and {} more for multi-token prediction", text, grouped(more));
+}
+
 /// "title  key=value key=value", over as many lines as it takes.
 std::string pairs_text(std::string_view title, const Json& object) {
   std::string text;
@@ -134,7 +141,7 @@ std::string plan_text(const Json& report) {
   }
   text += fmt::format(
       "\nParameters: {}\nFLOPs in one step, on all ranks: {:.4g}\nPipeline bubble: {:.1f}%\n",
-      grouped(report["parameters"]), report["flops_per_step"].get<double>(),
+      parameters_text(report), report["flops_per_step"].get<double>(),
       100 * report["pipeline_bubble"].get<double>());
   return text + attention_text(report) + memory_text(report) + traffic_text(report) +
          corpora_text(report["corpora"]) + speeds_text(report) +

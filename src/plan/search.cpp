@@ -1,12 +1,16 @@
 // Branch and bound, since there are far too many candidates to plan them all. They are visited in
-// order of a lower bound on their step time, until the bound exceeds the best times found. Before a
-// candidate is planned, its lower-memory variants, which many candidates share, must fit.
+// order of a lower bound on their step time, until the bound exceeds the best times found. A bound
+// is made tighter, which takes more dry runs, only when its turn comes. Before a candidate is
+// planned, its lower-memory variants, which many candidates share, must fit.
 #include "plan/plan.h"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <map>
+#include <queue>
 #include <tuple>
+#include <utility>
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -55,12 +59,20 @@ std::array<Workload, 3> low_memory_variants(Workload workload) {
   return forms;
 }
 
-/// Without the sharding, recomputation and offloading that cost time.
-Workload fastest_variant(Workload workload) {
+/// What a lower bound takes into account. Each includes those before it.
+enum Bound { kModelParallelism, kDataParallelism, kRecomputation };
+
+/// Without what the bound ignores, so that many candidates share the same dry runs.
+Workload simplified(Workload workload, Bound bound) {
   Layout& layout = workload.engine.layout;
-  layout.zero_stage = std::min<int64_t>(layout.zero_stage, 1);
-  layout.recomputation = {};
-  layout.offload = {};
+  layout.chunks = 1;
+  layout.zero_bubble = false;
+  if (bound < kRecomputation) layout.recomputation = {};
+  if (bound < kDataParallelism) {
+    layout.mesh.data *= std::exchange(layout.mesh.pipeline, 1);
+    layout.zero_stage = 0;
+    layout.offload = {};
+  }
   return workload;
 }
 
@@ -73,6 +85,7 @@ ModelConfigPtr smallest_model(const ModelConfig& model, std::optional<BlockKind>
   std::vector<int64_t> depths(model.depths().size(), 1);
   if (added) ++depths[added->first];
   smallest->set_depths(depths);
+  smallest->mtp.layers = 0;
   smallest->experts.counts.clear();
   if (added && added->second > 1) {
     smallest->experts.counts.assign(smallest->blocks(), 1);
@@ -105,12 +118,23 @@ class Search {
  public:
   explicit Search(const Cluster& cluster) : cluster_(cluster), dry_runner_(cluster.rank) {}
 
-  /// A lower bound: the step time with equal stages and instant messages between them.
-  double lower_bound(const Workload& workload) {
-    const auto [update, micro_batch] =
-        memoized(whole_models_, key_of(workload), [&] { return time_whole_model(workload); });
-    return (update + idle_time(workload) * micro_batch) /
-           static_cast<double>(workload.mesh().pipeline);
+  /// The step time with equal stages and instant messages between them; kNever if the weights and
+  /// their state alone do not fit.
+  double lower_bound(const Workload& workload, Bound bound) {
+    Workload simple = simplified(workload, bound);
+    const auto estimate_for = [&](int64_t micro_batch_size) {
+      simple.micro_batch_size = micro_batch_size;
+      return memoized(whole_models_, key_of(simple), [&] { return estimate_whole_model(simple); });
+    };
+    const auto stages = static_cast<double>(workload.mesh().pipeline);
+    const Estimate one = estimate_for(1);
+    if (bound >= kDataParallelism && !fits(static_cast<int64_t>(one.state_bytes / stages)))
+      return kNever;
+    double micro_batch = one.micro_batch;
+    if (const auto samples = static_cast<double>(workload.micro_batch_size); samples > 1)
+      micro_batch += (samples - 1) * (estimate_for(2).micro_batch - one.micro_batch);
+    const double passes = static_cast<double>(workload.micro_batches()) + idle_time(workload);
+    return (passes * micro_batch + (bound >= kDataParallelism ? one.rest_of_update : 0)) / stages;
   }
 
   /// Keeps the candidate if it fits and is among the best so far.
@@ -119,7 +143,7 @@ class Search {
         results_, key_of(workload.mesh()),
         [](const SearchResult& result) { return key_of(result.plan.workload.mesh()); });
     const double to_beat = rival == results_.end() ? slowest_time() : step_time(*rival);
-    if (to_beat < kNever && lower_bound(workload) >= to_beat) return;
+    if (lower_bound(workload, kRecomputation) >= to_beat) return;
     if (!may_fit(workload) || !may_win(workload, to_beat)) return;
     Plan plan = make_plan(dry_runner_, workload, cluster_.speeds);
     if (!fits(plan.device_bytes) || plan.time.total() >= to_beat) return;
@@ -137,18 +161,18 @@ class Search {
   const std::vector<SearchResult>& results() const { return results_; }
 
  private:
-  struct Seconds {
-    double update = 0;
-    double micro_batch = 0;
+  struct Estimate {
+    double micro_batch = 0;     ///< In seconds.
+    double rest_of_update = 0;  ///< Likewise.
+    double state_bytes = 0;     ///< The weights, gradients and optimizer state on the device.
   };
 
   static double step_time(const SearchResult& result) { return result.plan.time.total(); }
 
   bool fits(int64_t bytes) const { return bytes <= cluster_.rank.memory_bytes; }
 
-  Seconds seconds_of(const DryRun& rank, const MeshShape& mesh) const {
-    return {time_of(rank.update, mesh, cluster_.speeds).total(),
-            time_of(rank.micro_batch, mesh, cluster_.speeds).total()};
+  double seconds_of(const Costs& costs, const Workload& workload) const {
+    return time_of(costs, workload.mesh(), cluster_.speeds).total();
   }
 
   double idle_time(const Workload& workload) {
@@ -158,21 +182,27 @@ class Search {
                     [&] { return idle_micro_batches(layout, count); });
   }
 
-  /// The time on a single stage, extrapolated from the smallest model and one block of each kind.
-  Seconds time_whole_model(const Workload& workload) {
-    Workload small = low_memory_variants(workload).back();
+  /// On a single stage, extrapolated from the smallest model and one block of each kind.
+  Estimate estimate_whole_model(const Workload& workload) {
+    Workload small = workload;
     small.engine.layout.mesh.pipeline = 1;
-    const auto seconds_for = [&](const ModelConfigPtr& model) {
+    small.global_batch_size = 2 * small.micro_batch_size * small.mesh().data;
+    const auto estimate_for = [&](const ModelConfigPtr& model) -> Estimate {
       small.engine.model = model;
-      return seconds_of(dry_runner_.run(small, 0), workload.mesh());
+      const DryRun rank = dry_runner_.run(small, 0);
+      const RankMemory& memory = rank.memory;
+      const double micro_batch = seconds_of(rank.micro_batch, workload);
+      return {micro_batch, seconds_of(rank.update, workload) - 2 * micro_batch,
+              static_cast<double>(memory.peak - memory.activations - memory.workspace)};
     };
     const ModelConfig& whole_model = *workload.engine.model;
-    const Seconds base = seconds_for(smallest_model(whole_model));
-    Seconds whole = base;
+    const Estimate base = estimate_for(smallest_model(whole_model));
+    Estimate whole = base;
     for (const auto& [kind, count] : blocks_beyond_smallest(whole_model)) {
-      const Seconds more = seconds_for(smallest_model(whole_model, kind));
-      whole.update += count * (more.update - base.update);
-      whole.micro_batch += count * (more.micro_batch - base.micro_batch);
+      const Estimate more = estimate_for(smallest_model(whole_model, kind));
+      for (const auto part :
+           {&Estimate::micro_batch, &Estimate::rest_of_update, &Estimate::state_bytes})
+        whole.*part += count * (more.*part - base.*part);
     }
     return whole;
   }
@@ -187,12 +217,12 @@ class Search {
   /// The last stage has the head, and so is most often the slowest.
   bool may_win(const Workload& workload, double to_beat) {
     const DryRun last = dry_runner_.run(workload, workload.mesh().pipeline - 1);
-    return fits(last.memory.on_device()) && seconds_of(last, workload.mesh()).update < to_beat;
+    return fits(last.memory.on_device()) && seconds_of(last.update, workload) < to_beat;
   }
 
   Cluster cluster_;
   DryRunner dry_runner_;
-  std::map<Key, Seconds> whole_models_;
+  std::map<Key, Estimate> whole_models_;
   std::map<std::tuple<int64_t, int64_t, bool, int64_t>, double> idle_times_;
   std::map<Key, bool> first_stage_fits_;
   std::vector<SearchResult> results_;
@@ -212,15 +242,21 @@ bool may_help(const Layout& layout, const Workload& workload, const Hardware& ha
 
 void consider_all(Search& best, const Workload& workload,
                   std::span<const Candidate* const> candidates) {
-  std::vector<std::pair<double, const Candidate*>> queue;
-  for (const Candidate* candidate : candidates) {
-    queue.emplace_back(best.lower_bound(fastest_variant(with_candidate(workload, *candidate))),
-                       candidate);
-  }
-  std::ranges::sort(queue);
-  for (const auto& [lower_bound, candidate] : queue) {
-    if (lower_bound >= best.slowest_time()) break;
-    best.consider(with_candidate(workload, *candidate), candidate->flags);
+  using Entry = std::tuple<double, Bound, const Candidate*>;
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
+  const auto add = [&](const Candidate* candidate, Bound bound) {
+    queue.emplace(best.lower_bound(with_candidate(workload, *candidate), bound), bound, candidate);
+  };
+  for (const Candidate* candidate : candidates) add(candidate, kModelParallelism);
+  while (!queue.empty()) {
+    const auto [seconds, bound, candidate] = queue.top();
+    if (seconds >= best.slowest_time()) break;
+    queue.pop();
+    if (bound == kRecomputation) {
+      best.consider(with_candidate(workload, *candidate), candidate->flags);
+    } else {
+      add(candidate, static_cast<Bound>(bound + 1));
+    }
   }
 }
 

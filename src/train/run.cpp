@@ -72,6 +72,8 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
   for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
   if (!job_.loop.skips_training) open_training_data();
   fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
+  if (const int64_t more = trainer_.model().mtp_parameters; more > 0)
+    fmt::print(" > further parameters for multi-token prediction: {}\n", more);
   load_start(world, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);

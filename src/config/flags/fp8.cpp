@@ -34,6 +34,13 @@ void check_fp8(const EngineSettings& settings) {
   };
   const ModelConfig& model = *settings.model;
   require("--hidden-size", model.hidden, kFp8Multiple);
+  if (const nn::LatentSettings& latent = model.attention.latent; latent.is_used) {
+    require("--q-lora-rank", latent.query_rank.value_or(0), kFp8Multiple);
+    require("--kv-lora-rank", latent.key_value_rank, kFp8Multiple);
+    require("--qk-head-dim", latent.plain_size, kFp8Multiple);
+    require("--qk-pos-emb-head-dim", latent.rotary_size, kFp8Multiple);
+    require("--v-head-dim", latent.value_size, kFp8Multiple);
+  }
   require("the size of a head (--kv-channels)", model.attention.heads.size, kFp8Multiple);
   for (const auto& [flag, width] : model.mlp_widths())
     require(flag, width, fp8_mlp_multiple(settings.layout.mesh.tensor));

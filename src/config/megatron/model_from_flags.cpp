@@ -69,6 +69,8 @@ void derive_sizes(const ModelFlags& flags, ModelConfig& model) {
   Heads& heads = model.attention.heads;
   if (model.hidden == 0) refuse("--hidden-size is needed");
   if (heads.queries == 0) refuse("--num-attention-heads is needed");
+  if (const nn::LatentSettings& latent = model.attention.latent; heads.size == 0 && latent.is_used)
+    heads.size = latent.key_size();
   if (heads.size == 0 && model.hidden % heads.queries != 0) {
     refuse("--num-attention-heads {} must divide --hidden-size {}; try {}, or give --kv-channels",
            heads.queries, model.hidden, nearest_divisor(model.hidden, heads.queries));

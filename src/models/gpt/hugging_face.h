@@ -19,5 +19,6 @@ HuggingFaceType olmo2_type();
 HuggingFaceType olmo3_type();
 HuggingFaceType gemma2_type();
 HuggingFaceType gemma3_type();
+HuggingFaceType deepseek_v3_type();
 
 }  // namespace megalith::gpt

@@ -1,7 +1,11 @@
 // GPT-2, Llama and their relatives, which differ only in settings.
+#include <variant>
+
 #include "models/decoder.h"
 #include "models/gpt/hugging_face.h"
+#include "models/gpt/latent_attention_fields.h"
 #include "models/registry.h"
+#include "nn/latent_attention.h"
 
 namespace megalith::gpt {
 namespace {
@@ -12,9 +16,32 @@ nn::Norm norm_at(BranchNorms side, const nn::Scope& scope, const ModelConfig& co
   return is_there ? nn::Norm(scope, config) : nn::Norm();
 }
 
+/// The kind of attention that one block has.
+class AnyAttention {
+ public:
+  AnyAttention(const nn::Scope& scope, const ModelConfig& config, int64_t index)
+      : module_(make(scope, config, index)) {}
+
+  nn::Branch operator()(Context& context, const Batch& batch, nn::Normed&& x) const {
+    return std::visit([&](const auto& chosen) { return chosen(context, batch, std::move(x)); },
+                      module_);
+  }
+
+ private:
+  using Module = std::variant<nn::Attention, nn::LatentAttention>;
+
+  static Module make(const nn::Scope& scope, const ModelConfig& config, int64_t index) {
+    const nn::AttentionSettings settings = config.attention.in_layer(index);
+    if (settings.latent.is_used) return nn::LatentAttention(scope, config, settings);
+    return nn::Attention(scope, config, settings);
+  }
+
+  Module module_;
+};
+
 struct Block {
   nn::Norm attention_norm;
-  nn::Attention attention;
+  AnyAttention attention;
   nn::Norm attention_output_norm;
   nn::Norm mlp_norm;
   nn::FeedForward mlp;
@@ -22,7 +49,7 @@ struct Block {
 
   Block(const nn::Scope& scope, const ModelConfig& config, int64_t index)
       : attention_norm(norm_at(BranchNorms::kInput, scope / "attention_norm", config)),
-        attention(scope / "attention", config, config.attention.in_layer(index)),
+        attention(scope / "attention", config, index),
         attention_output_norm(
             norm_at(BranchNorms::kOutput, scope / "attention_output_norm", config)),
         mlp_norm(norm_at(BranchNorms::kInput, scope / "mlp_norm", config)),
@@ -52,12 +79,21 @@ struct Config : ModelConfig {
     table.add("scales_embeddings", scales_embeddings).stored_if(scales_embeddings)
         .toggle("--scale-embeddings", true,
                 "Multiplies the embeddings by sqrt(hidden size), as in Gemma.");
+    add_latent_attention_fields(table, attention.latent);
+    table.add("mtp_layers", mtp.layers).at_least(0).at_most(64).changes(Change::kWithNote)
+        .stored_if(mtp.layers > 0)
+        .flag("--mtp-num-layers", "Multi-token prediction (MTP), as in DeepSeek-V3: each of these "
+              "layers learns to predict one token further ahead. Default: 0.");
+    table.add("mtp_loss_weight", mtp.loss_weight).at_least(0).changes().stored_if(mtp.layers > 0)
+        .only_if(mtp.layers > 0, "without --mtp-num-layers")
+        .flag("--mtp-loss-scaling-factor", "The weight of their mean loss. Default: 0.1.");
     return table;
   }
   // clang-format on
 
   void check() const override {
     ModelConfig::check();
+    if (attention.latent.is_used) check_latent_attention(*this);
     if (has_normed_residual && branch_norms != BranchNorms::kInput)
       refuse("--apply-residual-connection-post-layernorm needs --branch-norms input");
   }
@@ -84,7 +120,7 @@ std::vector<HuggingFaceType> hugging_face_types() {
   return {gpt2_type(), bloom_type(),
           llama_type(), phi3_type(), mistral_type(), ministral_type(), qwen2_type(), qwen3_type(),
           smollm3_type(), olmo2_type(), olmo3_type(), gemma2_type(), gemma3_type(),
-          mixtral_type()};
+          mixtral_type(), deepseek_v3_type()};
   // clang-format on
 }
 

@@ -1,5 +1,6 @@
 #include "ops/attention/attention.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -157,9 +158,15 @@ Value attention(Context& context, const Batch& batch, const AttentionSite& site,
 Value attention(Context& context, const Batch& batch, const AttentionSite& site, const Value& q,
                 const Value& k, const Value& v) {
   const int64_t value_size = v.tensor.columns() / site.heads.key_values;
-  const Value padded = resize_heads(context, v, value_size, site.heads.size);
-  const Value out = attention(context, batch, site, {{q, kQ}, {k, kK}, {padded, kV}});
-  return resize_heads(context, out, site.heads.size, value_size);
+  AttentionSite padded = site;
+  padded.heads.size = std::max(site.heads.size, value_size);
+  const auto pad = [&](const Value& x, int64_t size) {
+    return resize_heads(context, x, size, padded.heads.size);
+  };
+  const Value out = attention(
+      context, batch, padded,
+      {{pad(q, site.heads.size), kQ}, {pad(k, site.heads.size), kK}, {pad(v, value_size), kV}});
+  return resize_heads(context, out, padded.heads.size, value_size);
 }
 
 }  // namespace megalith

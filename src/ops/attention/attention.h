@@ -47,8 +47,8 @@ struct AttentionInput {
 Value attention(Context& context, const Batch& batch, const AttentionSite& site,
                 std::vector<AttentionInput> inputs, const Value& bias = {});
 
-/// With separate inputs, where the values' heads may be narrower than the site's, as in multi-head
-/// latent attention.
+/// With separate inputs, where the values' heads may have another size than the site's, as in
+/// multi-head latent attention. The kernels have one size, so the smaller heads are padded.
 Value attention(Context& context, const Batch& batch, const AttentionSite& site, const Value& q,
                 const Value& k, const Value& v);
 

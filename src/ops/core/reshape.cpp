@@ -1,5 +1,7 @@
 #include "ops/core/reshape.h"
 
+#include <algorithm>
+
 #include "kernels/copy.h"
 
 namespace megalith {
@@ -59,6 +61,29 @@ Value concat(Context& context, const Values& parts, Axis axis) {
   context.tape.record(out, [&device, slots = slots_of(parts), boxes](const Tensor& gradient) {
     for (size_t i = 0; i < slots.size(); ++i)
       slots[i]->give(device, contiguous(device, gradient.slice(boxes[i])));
+  });
+  return out;
+}
+
+// Each kernel doubles the copies, or halves their gradients, so there are few of them.
+Value repeat(Context& context, const Value& x, int64_t copies) {
+  Device& device = context.device;
+  const int64_t width = x.tensor.columns();
+  Value out{device.empty(x.tensor.type(), {x.tensor.rows(), copies * width})};
+  launch(device, Copy{.from = x.tensor, .to = {out.tensor.column_range(0, width)}});
+  for (int64_t done = width; done < copies * width; done *= 2) {
+    const int64_t more = std::min(done, copies * width - done);
+    launch(device, Copy{.from = out.tensor.column_range(0, more),
+                        .to = {out.tensor.column_range(done, more)}});
+  }
+  context.tape.record(out, [&device, slot = x.slot, width, copies](Tensor gradient) {
+    gradient = own(device, std::move(gradient));
+    for (int64_t left = copies; left > 1; left -= left / 2) {
+      const int64_t half = left / 2 * width;
+      launch(device, Copy{.from = gradient.column_range(left * width - half, half),
+                          .to = {gradient.column_range(0, half), Write::kAdd}});
+    }
+    slot->give(device, contiguous(device, gradient.column_range(0, width)));
   });
   return out;
 }

@@ -25,7 +25,7 @@ FP32_TOLERANCE = 1e-5
 LOW_PRECISION_TOLERANCE = 0.1
 # All but SGD divide by the gradient's size, which magnifies the rounding of a tiny one.
 ADAPTIVE_TOLERANCE = 1e-2
-MEASURES = ["lm_loss", "sop_loss", "moe_loss", "z_loss", "grad_norm", "params_norm"]
+MEASURES = ["lm_loss", "sop_loss", "moe_loss", "mtp_loss", "z_loss", "grad_norm", "params_norm"]
 ONE_THREAD = "--device cpu --threads 1"
 
 

@@ -79,6 +79,20 @@ def architecture(rng, job):
     return flags + rng.maybe_one(0.3, *others)
 
 
+def deepseek_pieces(rng, job):
+    """Latent attention and multi-token prediction."""
+    flags = rng.some(0.25, f"--mtp-num-layers {rng.randint(1, 2)}")
+    rivals = ("--num-key-value-heads", "--kv-channels", "--apply-residual", "-across-heads")
+    if any(rival in flag for flag in job.flags for rival in rivals) or rng.chance(0.5):
+        return flags
+    return [
+        *flags,
+        f"--multi-latent-attention --kv-lora-rank {rng.choice([3, 8])} --qk-head-dim 5",
+        f"--qk-pos-emb-head-dim {rng.choice([2, 6])} --v-head-dim {rng.choice([3, 7, 12])}",
+        *rng.some(0.5, "--q-lora-rank 7", "--qk-layernorm"),
+    ]
+
+
 def next_token_objective(rng, job):
     job.has_window = rng.chance(0.2)
     return [
@@ -174,6 +188,8 @@ def draw_job(rng):
     parts += [next_token_objective if job.is_causal else denoising_objective, softmax_forms, recipe]
     for part in parts + [extremes] * rng.chance(0.4):
         job.flags += part(rng, job)
+    if job.family in ("gpt", "llama"):
+        job.flags += deepseek_pieces(rng, job)
     return job
 
 

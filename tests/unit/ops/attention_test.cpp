@@ -63,13 +63,15 @@ TEST(Attention, TakesFusedInputsAndARelativeBias) {
   EXPECT_TRUE(is_close(result.out(), plain_attention(result, site)));
 }
 
-TEST(Attention, TakesValuesThatAreNarrowerThanTheKeys) {
+TEST(Attention, TakesValuesOfAnotherSizeThanTheKeys) {
   const AttentionSite site{.heads = kGroupedHeads};
-  const OpResult result = check_op([&](OpRun& run) -> Values {
-    return {attention(run.context, run.batch, site, queries(run), keys_or_values(run, "k"),
-                      run.stream("v", 2 * kGroupedHeads.key_values))};
-  });
-  EXPECT_TRUE(is_close(result.out(), plain_attention(result, site)));
+  for (const int64_t size : {int64_t{2}, kGroupedHeads.size + 1}) {
+    const OpResult result = check_op([&](OpRun& run) -> Values {
+      return {attention(run.context, run.batch, site, queries(run), keys_or_values(run, "k"),
+                        run.stream("v", size * kGroupedHeads.key_values))};
+    });
+    EXPECT_TRUE(is_close(result.out(), plain_attention(result, site)));
+  }
 }
 
 TEST(Attention, CrossAttentionSeesEachSamplesSource) {

@@ -43,5 +43,15 @@ TEST(Concat, JoinsRowsOrColumns) {
   }
 }
 
+TEST(Repeat, PutsCopiesSideBySide) {
+  for (const int64_t copies : {1, 2, 5, 7}) {
+    const OpResult result = check_op([&](OpRun& run) -> Values {
+      return {repeat(run.context, run.input("x", {2, 3}), copies)};
+    });
+    for (int64_t i = 0; i < copies; ++i)
+      EXPECT_TRUE(is_close(box_of(result.out(), {0, 3 * i, {2, 3}}), result["x"]));
+  }
+}
+
 }  // namespace
 }  // namespace megalith

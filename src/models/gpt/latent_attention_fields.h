@@ -1,0 +1,13 @@
+// The rows of a decoder's table for multi-head latent attention, and the rules between them.
+#pragma once
+
+#include "models/model_config.h"
+
+namespace megalith::gpt {
+
+void add_latent_attention_fields(FieldTable& table, nn::LatentSettings& latent);
+
+/// For a model that has it.
+void check_latent_attention(const ModelConfig& model);
+
+}  // namespace megalith::gpt
