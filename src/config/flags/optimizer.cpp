@@ -63,6 +63,15 @@ void report_ignored_flags(const Options& options, const OptimizerFlags::Choice& 
                             "--muonadamw-beta1", "--muonadamw-beta2", "--muonadamw-eps"});
 }
 
+bool uses_qk_clip(const Options& options, const OptimizerFlags& flags) {
+  if (flags.choice.has_qk_clip && options.is_turned_off("--qk-clip"))
+    refuse("--no-qk-clip contradicts --optimizer muonclip; give --optimizer muon");
+  const bool is_on = flags.choice.has_qk_clip || flags.settings.qk_clip.is_on;
+  if (!is_on)
+    options.report_ignored({"--qk-clip-threshold", "--qk-clip-alpha"}, "without --qk-clip");
+  return is_on;
+}
+
 void check(const OptimizerFlags& flags) {
   for (const auto& [name, decay] : {std::pair{"--adam-beta1", flags.settings.beta1},
                                     {"--adam-beta2", flags.settings.beta2},
@@ -135,9 +144,7 @@ OptimizerSettings to_optimizer_settings(const Options& options, const OptimizerF
   OptimizerSettings settings = flags.settings;
   settings.kind = flags.choice.kind;
   report_ignored_flags(options, flags.choice);
-  if (flags.choice.has_qk_clip) settings.qk_clip.is_on = true;
-  if (!settings.qk_clip.is_on)
-    options.report_ignored({"--qk-clip-threshold", "--qk-clip-alpha"}, "without --qk-clip");
+  settings.qk_clip.is_on = uses_qk_clip(options, flags);
   if (flags.choice.is_intels) note("--optimizer: LAMB follows DeepSpeed's formula, not Intel's");
   settings.epsilon = flags.epsilon.value_or(settings.kind == kAdagrad ? 1e-10 : settings.epsilon);
   if (settings.kind != kAdam) settings.has_l2_decay = false;

@@ -26,7 +26,8 @@ BART = f"{WORDPIECE} --model bart"
 EXAMPLES = {
     USUAL: """--encoder-num-layers 2 --tokenizer-type NullTokenizer --optimizer lion
         --spike-loss-factor 9 --spike-grad-norm-factor 9 --gradient-accumulation-steps 1
-        --data-order megatron --profile_steps 1,2 --device cpu --distributed-backend mpi""",
+        --data-order megatron --profile_steps 1,2 --device cpu --distributed-backend mpi
+        --use-alibi-position-embeddings""",
     f"{USUAL} --bf16 --hidden-size 32": "--fp8",
     f"{USUAL} --nvme-path .": "--offload-optimizer nvme --offload-param nvme",
     f"{USUAL} --fp16 --initial-loss-scale 8": "--loss-scale-rule deepspeed",
@@ -35,6 +36,8 @@ EXAMPLES = {
         --ds-scheduler WarmupLR --warmup-num-steps 3 --total-num-steps 9 --warmup-min-lr .001
         --warmup-max-lr .1""",
     f"{USUAL} --ds-scheduler WarmupCosineLR": "--warmup-min-ratio .5 --cos-min-ratio .5",
+    f"{USUAL} --qk-clip": "--qk-clip-threshold .001",
+    f"{USUAL} --qk-clip --qk-clip-threshold .001": "--qk-clip-alpha .2",
     f"{USUAL} --num-experts 4": "--moe-dropless",
     f"{ROTARY} --use-rope-scaling": "--rope-scaling-factor 2",
     f"{DATA} --train-iters 4 --seq-length 8": "--encoder-seq-length 8",

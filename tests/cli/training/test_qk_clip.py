@@ -85,6 +85,7 @@ def test_a_resume_inherits_it_and_is_bitwise_exact(trainer, tmp_path):
     muonclip = "--optimizer muonclip --muonclip-t 2"
     trainer.train(job, muonclip, saving(tmp_path / "whole"))
     trainer.train(job, muonclip, "--exit-interval 2", resuming(tmp_path / "parts"))
+    trainer.refused(job, "--no-qk-clip --load", tmp_path / "parts", naming="--optimizer muon")
     trainer.train(job, resuming(tmp_path / "parts"))
     assert stored_bytes(tmp_path / "parts") == stored_bytes(tmp_path / "whole")
 
