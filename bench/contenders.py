@@ -31,6 +31,7 @@ def call(program: Path, *argv: object, output: TextIO | int = subprocess.DEVNULL
 
 
 def train_flags(shape: Shape) -> list[str]:
+    experts = f"--qk-layernorm --num-experts {shape.experts} --moe-router-topk {shape.top_k}"
     return f"""
         --num-layers {shape.layers} --hidden-size {shape.hidden} --ffn-hidden-size {shape.mlp}
         --num-attention-heads {shape.heads} --num-key-value-heads {shape.key_value_heads}
@@ -39,6 +40,7 @@ def train_flags(shape: Shape) -> list[str]:
         --hidden-dropout {shape.dropout} --attention-dropout {shape.dropout}
         {FAMILY_FLAGS[shape.family]} {PACKING_FLAGS if shape.packs_documents else ""}
         {"--untie-embeddings-and-output-weights" if shape.has_own_head else ""}
+        {experts if shape.experts else ""}
         --lr {LEARNING_RATE} --lr-decay-style constant --weight-decay {WEIGHT_DECAY}
         --clip-grad {CLIP} --split 1 --eval-iters 0 --log-interval 1 --device cpu""".split()
 

@@ -30,6 +30,9 @@ class Shape:
     """Of the hidden states and of attention, in a decoder."""
     packs_documents: bool = False
     """A Llama's attention stays within each document, which ends with the last id."""
+    experts: int = 0
+    """Makes a Llama a Qwen3-MoE: it has QK norm, and `mlp` is the width of each expert."""
+    top_k: int = 1
 
     @property
     def is_llama(self) -> bool:
@@ -61,7 +64,7 @@ class Shape:
 
         BERT's padding counts as tokens, and so do the scores between packed documents.
         """
-        mlp = self.mlp * (3 if self.is_llama else 2)
+        mlp = self.top_k * self.mlp * (3 if self.is_llama else 2) + self.experts
         block = self.fused_width + self.hidden + mlp + self.length
         head = self.vocabulary
         if self.family == "BERT":
@@ -74,6 +77,7 @@ class Shape:
             f"{self.family}, {self.layers} layers, hidden {self.hidden}, "
             f"{self.heads} heads, {self.key_value_heads} key/value, MLP {self.mlp}, "
             f"{self.vocabulary:,} ids, {self.batch} × {self.length} tokens"
+            + (f", QK norm, top {self.top_k} of {self.experts} experts" if self.experts else "")
             + (f", dropout {self.dropout}" if self.dropout else "")
             + (", packed documents" if self.packs_documents else "")
         )
@@ -91,6 +95,7 @@ CPU_SHAPES = {
     "llama-long": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=2, length=1024, steps=20),
     "llama-single": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=1, length=256, steps=80),
     "llama-odd": Shape("Llama", 3, 300, 6, 2, 811, 7919, batch=7, length=251, steps=20),
+    "qwen3-moe": Shape("Llama", 4, 256, 8, 4, 128, 8192, 8, 256, steps=10, experts=64, top_k=8),
     "gpt2": Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=4, length=256, steps=5),
     "gpt2-long": Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=1, length=1024, steps=5),
     "gpt2-narrow": Shape("GPT-2", 6, 384, 6, 6, 1536, 50257, batch=8, length=256, steps=6),

@@ -1,10 +1,11 @@
-"""GPT-2 and Llama as lean as PyTorch has them: fused projections and its own attention kernel."""
+"""Decoders as lean as PyTorch has them: fused projections and its own attention kernel."""
 
 import torch
 from shapes import Shape
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
+from torch_moe import Experts
 
 Mask = BlockMask | Tensor | None
 """None for plain causal attention."""
@@ -55,21 +56,30 @@ class Block(nn.Module):
         bias = not shape.is_llama
         self.attention_norm = make_norm(shape)
         self.qkv = nn.Linear(shape.hidden, shape.fused_width, bias)
+        self.query_norm, self.key_norm = (
+            nn.RMSNorm(shape.head_size, eps=1e-5) if shape.experts else nn.Identity() for _ in "qk"
+        )
         self.rotary = Rotary(shape) if shape.is_llama else nn.Identity()
         self.output = nn.Linear(shape.hidden, shape.hidden, bias)
         self.mlp_norm = make_norm(shape)
-        self.up = nn.Linear(shape.hidden, shape.mlp * (2 if shape.is_llama else 1), bias)
-        self.down = nn.Linear(shape.mlp, shape.hidden, bias)
+        if shape.experts:
+            self.experts = Experts(shape)
+        else:
+            self.up = nn.Linear(shape.hidden, shape.mlp * (2 if shape.is_llama else 1), bias)
+            self.down = nn.Linear(shape.mlp, shape.hidden, bias)
         self.dropout = nn.Dropout(shape.dropout) if shape.dropout else nn.Identity()
 
     def forward(self, x: Tensor, mask: Mask) -> Tensor:
         x = x + self.dropout(self.output(self.attend(self.qkv(self.attention_norm(x)), mask)))
-        return torch.add(x, self.dropout(self.down(self.activate(self.up(self.mlp_norm(x))))))
+        normed = self.mlp_norm(x)
+        y = self.experts(normed) if self.shape.experts else self.down(self.activate(self.up(normed)))
+        return torch.add(x, self.dropout(y))
 
     def attend(self, fused: Tensor, mask: Mask) -> Tensor:
         heads, groups = self.shape.heads, self.shape.key_value_heads
         by_head = fused.view(*fused.shape[:2], -1, self.shape.head_size)
         q, k, v = torch.split(by_head, [heads, groups, groups], 2)
+        q, k = self.query_norm(q), self.key_norm(k)
         q, k, v = (x.type_as(fused).transpose(1, 2) for x in (self.rotary(q), self.rotary(k), v))
         is_grouped = groups < heads
         if isinstance(mask, BlockMask):

@@ -63,6 +63,16 @@ CHANGE_THE_RUN = {
         --mlp-type residual --moe-loss-coeff 1 --moe-train-capacity-factor .3 --moe-min-capacity 9
         --moe-eval-capacity-factor .3 --disable-moe-token-dropping""",
     f"{USUAL} --num-experts 4 --topk 2": "--disable-moe-top2-2nd-expert-sampling",
+    f"{USUAL} --num-experts 4 --topk 2 --moe-dropless": """--moe-layer-freq 1 --add-router-bias
+        --moe-ffn-hidden-size 5 --moe-shared-expert-intermediate-size 5 --moe-z-loss-coeff 1
+        --moe-router-score-function sigmoid --moe-router-pre-softmax --moe-router-num-groups 2
+        --moe-router-topk-scaling-factor 2 --moe-router-load-balancing-type seq_aux_loss""",
+    f"{USUAL} --num-experts 4 --moe-router-num-groups 2": """--moe-router-topk 1
+        --moe-router-group-topk 2 --moe-router-enable-expert-bias""",
+    f"{USUAL} --num-experts 4 --moe-router-enable-expert-bias": "--moe-router-bias-update-rate .5",
+    f"{USUAL} --num-experts 4 --moe-shared-expert-intermediate-size 5": "--moe-shared-expert-gate",
+    f"{USUAL} --quick-geglu": "--activation-func-clamp-value .01 --glu-linear-offset 1",
+    f"{USUAL} --ffn-hidden-size 8": "--quick-geglu",
     "--train-iters 2 --eval-iters 1 --train-data-path ../a": """--train-data-path ../b
         --valid-data-path ../b --test-data-path ../b""",
     f"{USUAL} --optimizer sophiag": "--sophiag-beta1 .1",

@@ -10,6 +10,10 @@ from support.training import GPT2, LLAMA
 TINY = """--num-layers 1 --hidden-size 32 --num-attention-heads 2 --ffn-hidden-size 48
     --seq-length 6 --micro-batch-size 2 --global-batch-size 4 --train-iters 2
     --num-experts 4 --expert-interval 1"""
+MEGATRON_LM = """--moe-router-score-function sigmoid --moe-router-num-groups 2 --moe-z-loss-coeff 0.1
+    --moe-router-enable-expert-bias --moe-router-load-balancing-type seq_aux_loss
+    --moe-aux-loss-coeff 0.1 --moe-shared-expert-intermediate-size 24 --moe-shared-expert-gate
+    --quick-geglu --activation-func-clamp-value 0.1 --glu-linear-offset 1"""
 
 
 @needs_cuda
@@ -20,8 +24,9 @@ TINY = """--num-layers 1 --hidden-size 32 --num-attention-heads 2 --ffn-hidden-s
         (f"{GPT2} {TINY} --moe-min-capacity 1 --fp16 --initial-loss-scale 1024", 2e-3),
         (f"{LLAMA} {TINY} --topk 2 --moe-dropless --bf16", 1e-2),
         (f"{LLAMA} {TINY} --topk 2 --moe-dropless --bf16 --fp8", 1e-2),
+        (f"{GPT2} {TINY} {MEGATRON_LM}", 1e-5),
     ],
-    ids=["fp32-capacity", "fp16-capacity", "bf16-dropless", "fp8-dropless"],
+    ids=["fp32-capacity", "fp16-capacity", "bf16-dropless", "fp8-dropless", "megatron-lm"],
 )
 def test_the_emulated_gpu_trains_experts_like_the_cpu(trainer, monkeypatch, flags, tolerance):
     cpu = trainer.train(flags, "--device cpu")

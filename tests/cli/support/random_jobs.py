@@ -76,6 +76,7 @@ def architecture(rng, job):
     if job.family == "neox":
         flags += ["--model-form neox", *rng.some(0.3, "--sequential-residual")]
     others = ["--geglu", "--relu", "--squared-relu", "--disable-bias-linear"]
+    others.append("--quick-geglu --activation-func-clamp-value 0.5 --glu-linear-offset 1")
     return flags + rng.maybe_one(0.3, *others)
 
 
@@ -121,10 +122,21 @@ def denoising_objective(rng, job):
 
 def moe(rng, job):
     forms = ["--moe-dropless", "--disable-moe-token-dropping", "--mlp-type residual"]
+    shared = "--moe-shared-expert-intermediate-size 192"
+    routers = [
+        "--moe-router-score-function sigmoid --moe-router-topk-scaling-factor 2.5",
+        "--moe-router-enable-expert-bias --moe-router-bias-update-rate 0.01",
+        "--moe-router-load-balancing-type seq_aux_loss",
+        "--moe-router-pre-softmax",
+        *["--moe-router-num-groups 2"] * (job.experts == 4),
+    ]
     return [
         f"--num-experts {job.experts} --topk {rng.randint(1, 2)}",
         f"--expert-interval {rng.randint(1, min(2, job.blocks))}",
         *rng.maybe_one(0.6, *forms),
+        *rng.some(0.3, "--moe-ffn-hidden-size 192", "--add-router-bias", "--moe-z-loss-coeff 0.01"),
+        *rng.maybe_one(0.4, shared, f"{shared} --moe-shared-expert-gate"),
+        *rng.some(0.3 * rng.chance(0.6), *routers),
     ]
 
 

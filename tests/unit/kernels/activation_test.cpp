@@ -19,6 +19,9 @@ double gelu_tanh(double x) {
   return 0.5 * x * (1 + std::tanh(0.79788456 * x * (1 + 0.044715 * x * x)));
 }
 
+constexpr Curve kQuickGegluCurve = {"quick GeGLU", Activation::kQuickGeglu,
+                               [](double x) { return x / (1 + std::exp(-1.702 * x)); }};
+
 constexpr Curve kCurves[] = {
     {"tanh GELU", Activation::kGeluTanh, gelu_tanh},
     {"erf GELU", Activation::kGeluErf,
@@ -27,6 +30,7 @@ constexpr Curve kCurves[] = {
     {"SwiGLU", Activation::kSwiglu, [](double x) { return x / (1 + std::exp(-x)); }},
     {"ReLU", Activation::kRelu, [](double x) { return x > 0 ? x : 0; }},
     {"GeGLU", Activation::kGeglu, gelu_tanh},
+    kQuickGegluCurve,
     {"tanh", Activation::kTanh, [](double x) { return std::tanh(x); }}};
 
 /// A curve is x times a gate, whose error is absolute until the gate has closed.
@@ -60,7 +64,7 @@ class ActivationTest : public KernelTest {
     Matrix x = points;
     Matrix out = values(curve, points);
     Matrix x_gradient = out_gradient * slopes(curve, points);
-    if (curve.kind == Activation::kSwiglu || curve.kind == Activation::kGeglu) {
+    if (inputs_per_output(curve.kind) == 2) {
       const Matrix second_half = random(points.shape());
       x = side_by_side(points, second_half);
       x_gradient = side_by_side(x_gradient * second_half, out_gradient * out);
@@ -91,6 +95,34 @@ TEST_P(ActivationTest, IsRightFromTinyToHuge) {
   for (int i = -400; i <= 400; ++i) magnitudes.push_back(std::pow(10, i / 100.0));
   check_every_curve(
       rounded(Matrix::row_of(magnitudes) * transposed(Matrix::row_of({1, -1})), type()));
+}
+
+TEST_P(ActivationTest, ClampsBothHalvesOfQuickGeglu) {
+  const GluClamp clamp{.limit = 1.5, .offset = 1};
+  const auto each = [](const Matrix& x, double (*function)(double)) {
+    return Matrix(x.shape(), [&](int64_t i, int64_t j) { return Number{function(x(i, j).value)}; });
+  };
+  for_each_shape([&](Shape shape) {
+    const Matrix first = random(shape, 2);
+    const Matrix second = random(shape, 2);
+    const Matrix gradient = random(shape);
+    const Matrix below = each(first, [](double x) { return std::min(x, 1.5); });
+    const Matrix gate = values(kQuickGegluCurve, below);
+    const Matrix linear = each(second, [](double x) { return std::clamp(x, -1.5, 1.5); }) + 1;
+    const Matrix first_passes = each(first, [](double x) { return x <= 1.5 ? 1.0 : 0.0; });
+    const Matrix second_passes = each(second, [](double x) { return std::abs(x) <= 1.5 ? 1.0 : 0.0; });
+    const Matrix both = side_by_side(first, second);
+
+    const ActivationForward forward{Activation::kQuickGeglu, input(both), output(shape), clamp};
+    run(forward);
+    EXPECT_TRUE(holds(forward.out, gate * linear));
+    const ActivationBackward backward{Activation::kQuickGeglu, in_place(both), in_place(gradient), {}, clamp};
+    run(backward);
+    EXPECT_TRUE(holds(backward.x_then_gradient,
+                      side_by_side(gradient * linear * slopes(kQuickGegluCurve, below) * first_passes,
+                                   gradient * gate * second_passes)));
+    EXPECT_TRUE(holds(backward.gradient_then_out, gate * linear));
+  });
 }
 
 TEST_P(ActivationTest, SumsTheGradientThatItStoresForTheBias) {

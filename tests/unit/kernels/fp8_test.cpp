@@ -152,20 +152,21 @@ TEST_P(Fp8Test, CastsANormAsIfItWereStored) {
 
 TEST_P(Fp8Test, CastsAnActivationAndItsGradientAsIfTheyWereStored) {
   using enum Activation;
-  for (const Activation kind : {kGeluTanh, kGeluErf, kSquaredRelu, kSwiglu, kRelu, kGeglu, kTanh}) {
+  for (const Activation kind : {kGeluTanh, kGeluErf, kSquaredRelu, kSwiglu, kRelu, kGeglu, kQuickGeglu, kTanh}) {
+    const GluClamp clamp{.limit = 1.5, .offset = 1};
     for (const Shape shape : {Shape{1, 16}, {131, 144}}) {
       const Matrix x = random({shape.rows, shape.columns * inputs_per_output(kind)}, 2);
       const Matrix gradient = random(shape, 1e-5);
-      const ActivationForward stored{kind, input(x), output(shape)};
+      const ActivationForward stored{kind, input(x), output(shape), clamp};
       run(stored);
-      const ActivationToFp8 fused{kind, input(x), fp8_output(kFormats[0], shape)};
+      const ActivationToFp8 fused{kind, input(x), fp8_output(kFormats[0], shape), clamp};
       run(fused);
       expect_cast_of(read(stored.out), kFormats[0], fused.out);
 
-      const ActivationBackward stored_back{kind, in_place(x), in_place(gradient)};
+      const ActivationBackward stored_back{kind, in_place(x), in_place(gradient), {}, clamp};
       run(stored_back);
       const ActivationBackwardToFp8 fused_back{kind, in_place(x), in_place(gradient),
-                                               fp8_output(kFormats[1], x.shape())};
+                                               fp8_output(kFormats[1], x.shape()), clamp};
       run(fused_back);
       expect_cast_of(read(stored_back.x_then_gradient), kFormats[1], fused_back.x_gradient);
     }

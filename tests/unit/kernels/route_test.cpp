@@ -21,6 +21,31 @@ constexpr Sizes kSizes[] = {{1, 2, 1}, {17, 2, 2}, {300, 5, 2}, {33, 67, 8}};
 
 Matrix softmax(const Matrix& logits) { return exp(logits - row_log_sum_exp(logits)); }
 
+Matrix sigmoid(const Matrix& logits) { return 1 / (1 + exp(0 - logits)); }
+
+/// The indices of the `count` largest values, the largest first.
+std::vector<int64_t> best_of(const std::vector<double>& values, int64_t count) {
+  std::vector<int64_t> order(values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t i) { return std::pair(-values[i], i); });
+  order.resize(count);
+  return order;
+}
+
+/// The scores, with those outside the best groups at minus infinity.
+std::vector<double> within_best_groups(const std::vector<double>& scores, RouterChoice rule) {
+  const int64_t size = std::ssize(scores) / rule.groups;
+  std::vector<double> of_groups(rule.groups);
+  for (int64_t group = 0; group < rule.groups; ++group) {
+    const std::vector own(scores.begin() + group * size, scores.begin() + (group + 1) * size);
+    for (const int64_t i : best_of(own, std::min<int64_t>(size, 2))) of_groups[group] += own[i];
+  }
+  std::vector<double> kept(scores.size(), -kInfinity);
+  for (const int64_t group : best_of(of_groups, rule.top_groups))
+    std::copy_n(scores.begin() + group * size, size, kept.begin() + group * size);
+  return kept;
+}
+
 Matrix counts_of(const Matrix& choices, int64_t experts) {
   Matrix counts({1, experts}, 0.0);
   for (int64_t j = 0; j < choices.columns(); ++j)
@@ -73,6 +98,61 @@ TEST_P(RouteTest, ChoosesTheBestExpertsForRealTokens) {
     const RouterTopK kernel = choose(logits, top_k, real);
     EXPECT_TRUE(holds(kernel.probabilities, probabilities));
     EXPECT_TRUE(holds(kernel.choices, choices));
+  }
+}
+
+TEST_P(RouteTest, ChoosesByBiasedScoresWithinTheBestGroups) {
+  using enum ScoreFunction;
+  constexpr Shape kShape{40, 192};
+  constexpr int64_t kTopK = 5;
+  for (const RouterChoice rule : {RouterChoice{kSigmoid}, {kSigmoid, 8, 3}, {kSoftmax, 64, 2}}) {
+    const Matrix logits = random(kShape);
+    const Matrix bias = random({1, kShape.columns}, rule.score == kSigmoid ? 0.1 : 0.01);
+    const Matrix probabilities = rule.score == kSigmoid ? sigmoid(logits) : softmax(logits);
+    Matrix choices({kShape.rows, kTopK}, 0.0);
+    for (int64_t token = 0; token < kShape.rows; ++token) {
+      std::vector<double> scores(kShape.columns);
+      for (int64_t e = 0; e < kShape.columns; ++e)
+        scores[e] = probabilities(token, e).value + bias(0, e).value;
+      for (int64_t j = 0; const int64_t e : best_of(within_best_groups(scores, rule), kTopK))
+        choices(token, j++).value = static_cast<double>(e);
+    }
+    const RouterTopK kernel{.logits = input(logits, kFloats),
+                            .real_tokens = kShape.rows,
+                            .probabilities = output(kShape, kFloats),
+                            .choices = output(choices.shape(), kIntegers),
+                            .rule = rule,
+                            .bias = input(bias, kFloats)};
+    run(kernel);
+    EXPECT_TRUE(holds(kernel.probabilities, probabilities));
+    EXPECT_TRUE(holds(kernel.choices, choices));
+  }
+}
+
+TEST_P(RouteTest, BrokenLogitsStillChooseDifferentGroups) {
+  const RouterTopK kernel{.logits = input(Matrix({1, 6}, kNan), kFloats),
+                          .real_tokens = 1,
+                          .probabilities = output({1, 6}, kFloats),
+                          .choices = output({1, 4}, kIntegers),
+                          .rule = {ScoreFunction::kSigmoid, 3, 2}};
+  run(kernel);
+  EXPECT_TRUE(holds(kernel.choices, Matrix::row_of({0, 1, 2, 3})));
+}
+
+TEST_P(RouteTest, ComputesTheZLossOfRealTokens) {
+  for (const Sizes& sizes : kSizes) {
+    const Matrix logits = random({sizes.tokens, sizes.experts}, 3, 100);
+    const int64_t real = sizes.tokens - sizes.tokens / 8;
+    const Matrix log_sum = row_log_sum_exp(logits.row_range(0, real));
+    Matrix terms({sizes.tokens, 1}, 0.0);
+    terms.paste(0, 0, log_sum * log_sum * 0.25);
+    Matrix gradient(logits.shape(), 0.0);
+    gradient.paste(0, 0, softmax(logits.row_range(0, real)) * log_sum * (2 * 0.25 * 3));
+    const RouterZLoss kernel{input(logits, kFloats), real, 0.25F, output(terms.shape(), kFloats),
+                             input(3, kFloats), output(logits.shape(), kFloats)};
+    run(kernel);
+    EXPECT_TRUE(holds(kernel.terms, terms));
+    EXPECT_TRUE(holds(kernel.logit_gradient, gradient));
   }
 }
 
@@ -167,6 +247,11 @@ struct GateCase {
   Matrix choices;
   bool normalises;
   Matrix slopes;  // Of the balance loss, or zeros.
+  bool is_sigmoid;
+  double scale;
+
+  Matrix total() const { return is_sigmoid ? row_sums(probabilities) : Matrix(1); }
+  Matrix balance_terms() const { return row_sums(probabilities * slopes) / total(); }
 
   Matrix hot(int64_t j) const { return one_hot(choices, j, probabilities.columns()); }
 
@@ -191,15 +276,17 @@ class GateTest : public KernelTest {
   template <class Body>
   void for_each_case(const Body& body) {
     for (const auto& [tokens, experts, top_k] : kSizes) {
-      for (const int form : {0, 1, 2, 3}) {
+      for (int form = 0; form < 8; ++form) {
         const Matrix choices = random_choices({tokens, top_k}, experts);
         const Matrix counts = counts_of(choices, experts);
-        const bool balances = form / 2 == 1;
-        const GateCase gates{rounded(softmax(random({tokens, experts})), DType::kF32), choices,
-                             form % 2 == 1, counts * (balances ? 0.125 : 0.0)};
+        const bool balances = (form & 2) != 0;
+        const bool is_sigmoid = (form & 4) != 0;
+        const Matrix logits = random({tokens, experts});
+        const GateCase gates{rounded(is_sigmoid ? sigmoid(logits) : softmax(logits), DType::kF32), choices,
+                             form % 2 == 1, counts * (balances ? 0.125 : 0.0), is_sigmoid, is_sigmoid ? 2.5 : 1};
         body(gates, GateOperands{input(gates.probabilities, kFloats), input(choices, kIntegers),
                                  gates.normalises,
-                                 balances ? input(counts, {DType::kF64}) : Tensor(), 0.125F});
+                                 balances ? input(counts, {DType::kF64}) : Tensor(), 0.125F, is_sigmoid ? ScoreFunction::kSigmoid : ScoreFunction::kSoftmax, static_cast<float>(gates.scale)});
       }
     }
   }
@@ -210,26 +297,27 @@ TEST_P(GateTest, ComputesGates) {
     const RouterGates kernel{operands, output(gates.choices.shape(), kFloats),
                              output({gates.choices.rows(), 1}, kFloats)};
     run(kernel);
-    EXPECT_TRUE(holds(kernel.gates, gates.chosen() / gates.divisor()));
+    EXPECT_TRUE(holds(kernel.gates, gates.chosen() / gates.divisor() * gates.scale));
     if (!operands.counts) return;
-    EXPECT_TRUE(holds(kernel.balance_terms, row_sums(gates.probabilities * gates.slopes)));
+    EXPECT_TRUE(holds(kernel.balance_terms, gates.balance_terms()));
   });
 }
 
-TEST_P(GateTest, GoesBackThroughTheSoftmax) {
+TEST_P(GateTest, GoesBackThroughTheScoreFunction) {
   for_each_case([&](const GateCase& gates, const GateOperands& operands) {
     const Matrix& p = gates.probabilities;
     const Matrix gradient = random(gates.choices.shape());
     const Matrix sum = gates.divisor();
     const Matrix shared = gates.normalises ? row_sums(gradient * gates.chosen() / sum) : Matrix(0);
-    const Matrix of_chosen = (gradient - shared) / sum;
+    const Matrix of_chosen = (gradient - shared) / sum * gates.scale;
     Matrix of_p = Matrix(p.shape(), 0.0) + gates.slopes * 3;
+    if (gates.is_sigmoid) of_p = (of_p - gates.balance_terms() * 3) / gates.total();
     for (int64_t j = 0; j < gradient.columns(); ++j)
       of_p = of_p + gates.hot(j) * of_chosen.column_range(j, 1);
     const RouterBackward kernel{operands, input(gradient, kFloats), input(3, kFloats),
                                 output(p.shape(), kFloats)};
     run(kernel);
-    EXPECT_TRUE(holds(kernel.logit_gradient, p * (of_p - row_sums(p * of_p))));
+    EXPECT_TRUE(holds(kernel.logit_gradient, gates.is_sigmoid ? p * (1 - p) * of_p : p * (of_p - row_sums(p * of_p))));
   });
 }
 
