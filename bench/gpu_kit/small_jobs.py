@@ -20,12 +20,17 @@ LLAMA = """--swiglu --normalization rmsnorm --disable-bias-linear --use-rotary-p
 DROPOUT = "--hidden-dropout 0.1 --attention-dropout 0.1"
 DOCUMENTS = "--eod-mask-loss --reset-position-ids --reset-attention-mask"
 EXPERTS = "--num-experts 4 --topk 2 --expert-interval 1"
+ROUTERS = """--num-experts 8 --moe-router-score-function sigmoid --moe-router-num-groups 2
+    --moe-router-enable-expert-bias --moe-z-loss-coeff 0.01 --moe-aux-loss-coeff 0.01
+    --moe-router-load-balancing-type seq_aux_loss --moe-shared-expert-intermediate-size 64
+    --moe-shared-expert-gate --quick-geglu --activation-func-clamp-value 0.5"""
 # Between them they reach cuDNN's attention and ours, and every optimizer's kernels.
 JOBS = {
     "llama-bf16": f"{LLAMA} --num-key-value-heads 1 --bf16",
     "gpt2-fp32-dropout": f"{DROPOUT} --optimizer lamb",
     "gpt2-fp16-documents": f"{DOCUMENTS} --fp16 --loss-scale 1024 --optimizer muon",
     "experts-bf16-state": f"{LLAMA} {DROPOUT} {EXPERTS} --bf16 --bf16-optimizer-state",
+    "experts-sigmoid-fp32": ROUTERS,
     "llama-fp8": f"{LLAMA} --ffn-hidden-size 256 --bf16 --fp8",
 }
 # On Hopper cuDNN takes the attention of every 16-bit job above, so none reaches this kernel.

@@ -20,7 +20,7 @@ double gelu_tanh(double x) {
 }
 
 constexpr Curve kQuickGegluCurve = {"quick GeGLU", Activation::kQuickGeglu,
-                               [](double x) { return x / (1 + std::exp(-1.702 * x)); }};
+                                    [](double x) { return x / (1 + std::exp(-1.702 * x)); }};
 
 constexpr Curve kCurves[] = {
     {"tanh GELU", Activation::kGeluTanh, gelu_tanh},
@@ -110,17 +110,20 @@ TEST_P(ActivationTest, ClampsBothHalvesOfQuickGeglu) {
     const Matrix gate = values(kQuickGegluCurve, below);
     const Matrix linear = each(second, [](double x) { return std::clamp(x, -1.5, 1.5); }) + 1;
     const Matrix first_passes = each(first, [](double x) { return x <= 1.5 ? 1.0 : 0.0; });
-    const Matrix second_passes = each(second, [](double x) { return std::abs(x) <= 1.5 ? 1.0 : 0.0; });
+    const Matrix second_passes =
+        each(second, [](double x) { return std::abs(x) <= 1.5 ? 1.0 : 0.0; });
     const Matrix both = side_by_side(first, second);
 
     const ActivationForward forward{Activation::kQuickGeglu, input(both), output(shape), clamp};
     run(forward);
     EXPECT_TRUE(holds(forward.out, gate * linear));
-    const ActivationBackward backward{Activation::kQuickGeglu, in_place(both), in_place(gradient), {}, clamp};
+    const ActivationBackward backward{
+        Activation::kQuickGeglu, in_place(both), in_place(gradient), {}, clamp};
     run(backward);
-    EXPECT_TRUE(holds(backward.x_then_gradient,
-                      side_by_side(gradient * linear * slopes(kQuickGegluCurve, below) * first_passes,
-                                   gradient * gate * second_passes)));
+    EXPECT_TRUE(
+        holds(backward.x_then_gradient,
+              side_by_side(gradient * linear * slopes(kQuickGegluCurve, below) * first_passes,
+                           gradient * gate * second_passes)));
     EXPECT_TRUE(holds(backward.gradient_then_out, gate * linear));
   });
 }

@@ -152,7 +152,8 @@ TEST_P(Fp8Test, CastsANormAsIfItWereStored) {
 
 TEST_P(Fp8Test, CastsAnActivationAndItsGradientAsIfTheyWereStored) {
   using enum Activation;
-  for (const Activation kind : {kGeluTanh, kGeluErf, kSquaredRelu, kSwiglu, kRelu, kGeglu, kQuickGeglu, kTanh}) {
+  for (const Activation kind :
+       {kGeluTanh, kGeluErf, kSquaredRelu, kSwiglu, kRelu, kGeglu, kQuickGeglu, kTanh}) {
     const GluClamp clamp{.limit = 1.5, .offset = 1};
     for (const Shape shape : {Shape{1, 16}, {131, 144}}) {
       const Matrix x = random({shape.rows, shape.columns * inputs_per_output(kind)}, 2);

@@ -148,8 +148,12 @@ TEST_P(RouteTest, ComputesTheZLossOfRealTokens) {
     terms.paste(0, 0, log_sum * log_sum * 0.25);
     Matrix gradient(logits.shape(), 0.0);
     gradient.paste(0, 0, softmax(logits.row_range(0, real)) * log_sum * (2 * 0.25 * 3));
-    const RouterZLoss kernel{input(logits, kFloats), real, 0.25F, output(terms.shape(), kFloats),
-                             input(3, kFloats), output(logits.shape(), kFloats)};
+    const RouterZLoss kernel{input(logits, kFloats),
+                             real,
+                             0.25F,
+                             output(terms.shape(), kFloats),
+                             input(3, kFloats),
+                             output(logits.shape(), kFloats)};
     run(kernel);
     EXPECT_TRUE(holds(kernel.terms, terms));
     EXPECT_TRUE(holds(kernel.logit_gradient, gradient));
@@ -282,11 +286,17 @@ class GateTest : public KernelTest {
         const bool balances = (form & 2) != 0;
         const bool is_sigmoid = (form & 4) != 0;
         const Matrix logits = random({tokens, experts});
-        const GateCase gates{rounded(is_sigmoid ? sigmoid(logits) : softmax(logits), DType::kF32), choices,
-                             form % 2 == 1, counts * (balances ? 0.125 : 0.0), is_sigmoid, is_sigmoid ? 2.5 : 1};
-        body(gates, GateOperands{input(gates.probabilities, kFloats), input(choices, kIntegers),
-                                 gates.normalises,
-                                 balances ? input(counts, {DType::kF64}) : Tensor(), 0.125F, is_sigmoid ? ScoreFunction::kSigmoid : ScoreFunction::kSoftmax, static_cast<float>(gates.scale)});
+        const GateCase gates{rounded(is_sigmoid ? sigmoid(logits) : softmax(logits), DType::kF32),
+                             choices,
+                             form % 2 == 1,
+                             counts * (balances ? 0.125 : 0.0),
+                             is_sigmoid,
+                             is_sigmoid ? 2.5 : 1};
+        body(gates,
+             GateOperands{input(gates.probabilities, kFloats), input(choices, kIntegers),
+                          gates.normalises, balances ? input(counts, {DType::kF64}) : Tensor(),
+                          0.125F, is_sigmoid ? ScoreFunction::kSigmoid : ScoreFunction::kSoftmax,
+                          static_cast<float>(gates.scale)});
       }
     }
   }
@@ -317,7 +327,8 @@ TEST_P(GateTest, GoesBackThroughTheScoreFunction) {
     const RouterBackward kernel{operands, input(gradient, kFloats), input(3, kFloats),
                                 output(p.shape(), kFloats)};
     run(kernel);
-    EXPECT_TRUE(holds(kernel.logit_gradient, gates.is_sigmoid ? p * (1 - p) * of_p : p * (of_p - row_sums(p * of_p))));
+    EXPECT_TRUE(holds(kernel.logit_gradient,
+                      gates.is_sigmoid ? p * (1 - p) * of_p : p * (of_p - row_sums(p * of_p))));
   });
 }
 

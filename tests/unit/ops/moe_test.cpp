@@ -1,5 +1,7 @@
 #include "ops/moe/moe.h"
 
+#include <cmath>
+
 #include "harness.h"
 #include "residual_cases.h"
 
@@ -12,6 +14,7 @@ constexpr int64_t kMixedExperts = 4;
 struct MoeCase {
   RouterWeights router{.top_k = 2, .balance = ExpertBalance{.weight = 1}};
   bool has_dense_mlp = false;
+  bool has_shared_expert = false;
   ResidualCase residual;
 
   Values operator()(OpRun& run) const {
@@ -20,6 +23,8 @@ struct MoeCase {
     const Extent own = run.context.mesh.experts.share().of(kMixedExperts);
     for (int64_t e = own.first; e < own.end(); ++e)
       weights.experts.push_back(run.swiglu_mlp(std::to_string(e)));
+    if (has_shared_expert)
+      weights.shared = {run.swiglu_mlp("shared"), run.whole_linear("gate", {1, kHidden})};
     if (has_dense_mlp)
       weights.residual = {run.whole_linear("mixer", {2, kHidden}), run.swiglu_mlp("dense")};
     return {moe(run.context, run.batch, run.stream("x"), weights, residual.of(run))};
@@ -28,6 +33,13 @@ struct MoeCase {
 
 const MoeCase kWithCapacity{
     .router = {.capacity = ExpertCapacity{}, .balance = ExpertBalance{.weight = 1}}};
+const MoeCase kWithSharedExpert{
+    .router = {.top_k = 2,
+               .rule = {ScoreFunction::kSigmoid},
+               .normalises = true,
+               .scale = 2,
+               .balance = ExpertBalance{.weight = 1, .choices = 2, .is_by_sample = true}},
+    .has_shared_expert = true};
 const MoeCase kWithDenseMlp{.has_dense_mlp = true, .residual = {true, true}};
 
 HostMatrix plain_top_two(const OpResult& operands) {
@@ -58,12 +70,22 @@ TEST(Moe, BlendsTheExpertsWithADenseMlpBeforeTheResidual) {
   EXPECT_TRUE(is_close(result.out(), kWithDenseMlp.residual.applied_to(blend)));
 }
 
+TEST(Moe, AddsTheSharedExpertTimesItsGate) {
+  const OpResult result = check_op(kWithSharedExpert);
+  const HostMatrix routed = run_op(MoeCase{kWithSharedExpert.router}).out();
+  const HostMatrix logits = result.linear("gate", result["x"]);
+  const HostMatrix shared = result.swiglu_mlp("shared", result["x"]);
+  EXPECT_TRUE(is_close(result.out(), tabulate(routed.shape, [&](int64_t i, int64_t j) {
+                         return routed(i, j) + shared(i, j) / (1 + std::exp(-logits(i, 0)));
+                       })));
+}
+
 TEST(Moe, ADroppedTokenGetsZeros) {
   EXPECT_GE(std::ranges::count(check_op(kWithCapacity).out().values, 0), kHidden);
 }
 
 TEST(Moe, TwoRanksMatchOne) {
-  for (const MoeCase& op : {MoeCase(), kWithCapacity, kWithDenseMlp}) {
+  for (const MoeCase& op : {MoeCase(), kWithCapacity, kWithSharedExpert, kWithDenseMlp}) {
     EXPECT_TRUE(is_tensor_parallel(op));
     for (const int64_t expert_ranks : {1, 2}) {
       const OpResult split = run_op(op, {.mesh = {.sequence = 2, .experts = expert_ranks}});
