@@ -203,6 +203,8 @@ std::unique_ptr<ModelConfig> read_model_config(const Path& folder) {
 std::unique_ptr<ModelConfig> read_architecture(const Path& path) {
   Json json = read_config_file(path);
   if (json.is_object()) json.erase("quantization_config");
+  // Published configs are for inference, and turn off the loss that a new router needs.
+  if (json.contains("router_aux_loss_coef")) json["output_router_logits"] = true;
   return model_of_file(path, json);
 }
 

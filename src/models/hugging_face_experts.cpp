@@ -11,9 +11,14 @@ double weight_per_aux_loss_coefficient(const nn::MoeSettings& experts) {
   return static_cast<double>(experts.top_k) / static_cast<double>(layers);
 }
 
-std::vector<int64_t> read_qwen_counts(const ConfigFields& config, int64_t layers, int64_t usual) {
+int64_t read_expert_count(const ConfigFields& config, int64_t usual) {
   const int64_t count = config.size("num_experts", config.size("num_local_experts", usual));
-  if (count == 1) config.unsupported("num_experts", "2 or more");
+  if (count == 1) refuse("num_experts or num_local_experts must be at least 2");
+  return count;
+}
+
+std::vector<int64_t> read_qwen_counts(const ConfigFields& config, int64_t layers, int64_t usual) {
+  const int64_t count = read_expert_count(config, usual);
   const int64_t step = config.size("decoder_sparse_step", 1);
   const char* key = "mlp_only_layers";
   const Json dense = config.has(key) ? config.json().at(key) : Json::array();
@@ -41,8 +46,25 @@ Json write_balance_loss(const nn::MoeSettings& experts) {
       {"router_aux_loss_coef", experts.balance_weight / weight_per_aux_loss_coefficient(experts)}};
 }
 
+void read_experts_in_every_layer(const ConfigFields& config, ModelConfig& model, int64_t count,
+                                 int64_t top_k) {
+  nn::MoeSettings& experts = model.experts;
+  experts.counts.assign(model.layers, read_expert_count(config, count));
+  experts.top_k = config.size("num_experts_per_tok", top_k);
+  experts.is_dropless = true;
+  read_balance_loss(config, experts);
+}
+
+Json write_experts_in_every_layer(const ModelConfig& model) {
+  const nn::MoeSettings& experts = model.experts;
+  Json config = write_balance_loss(experts);
+  config.update({{"num_local_experts", std::ranges::max(experts.counts)},
+                 {"num_experts_per_tok", experts.top_k},
+                 {"intermediate_size", experts.width_beside(model.mlp)}});
+  return config;
+}
+
 void read_qwen_experts(const ConfigFields& config, ModelConfig& model, const QwenExperts& usual) {
-  model.check();  // Before a list with an entry for each layer.
   nn::MoeSettings& experts = model.experts;
   experts.counts = read_qwen_counts(config, model.layers, usual.count);
   experts.top_k = config.size("num_experts_per_tok", usual.top_k);

@@ -10,6 +10,11 @@ namespace megalith {
 void read_balance_loss(const ConfigFields& config, nn::MoeSettings& experts);
 Json write_balance_loss(const nn::MoeSettings& experts);
 
+/// Mixtral's keys about experts, with the defaults of the type. `intermediate_size` is their width.
+void read_experts_in_every_layer(const ConfigFields& config, ModelConfig& model, int64_t count,
+                                 int64_t top_k);
+Json write_experts_in_every_layer(const ModelConfig& model);
+
 /// What transformers assumes where the config of a Qwen with experts is silent.
 struct QwenExperts {
   int64_t count;
@@ -19,7 +24,7 @@ struct QwenExperts {
   bool normalises = false;
 };
 
-/// All their keys about experts. The rest of the model must have been read.
+/// All their keys about experts.
 void read_qwen_experts(const ConfigFields& config, ModelConfig& model, const QwenExperts& usual);
 Json write_qwen_experts(const ModelConfig& model, const QwenExperts& usual);
 

@@ -20,5 +20,8 @@ HuggingFaceType olmo3_type();
 HuggingFaceType gemma2_type();
 HuggingFaceType gemma3_type();
 HuggingFaceType deepseek_v3_type();
+HuggingFaceType qwen2_moe_type();
+HuggingFaceType qwen3_moe_type();
+HuggingFaceType gpt_oss_type();
 
 }  // namespace megalith::gpt

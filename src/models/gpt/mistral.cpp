@@ -1,9 +1,8 @@
 // The Hugging Face types `mistral`, which adds a sliding window to Llama; `ministral`, which has it
 // in some layers; and `mixtral`, which has experts.
-#include <algorithm>
-
 #include "models/gpt/decoder_type.h"
 #include "models/gpt/hugging_face.h"
+#include "models/hugging_face_experts.h"
 
 namespace megalith::gpt {
 namespace {
@@ -37,34 +36,17 @@ Json write_mistral(const ModelConfig& model) {
   return config;
 }
 
-/// Their balance loss is a mean over the blocks, and is top_k when the load is even.
-double balance_weight_per_coefficient(int64_t top_k, int64_t layers) {
-  return static_cast<double>(top_k) / static_cast<double>(layers);
-}
-
 void read_mixtral(const ConfigFields& config, ModelConfig& model) {
   read_decoder(config, model, kMixtral);
   read_windows(config, model, read_window_size(config, 0));
   config.only("router_jitter_noise", 0);
-  const double named = config.number("router_aux_loss_coef", 0.001);
-  const double coefficient = config.flag("output_router_logits", false) ? named : 0;
-  nn::MoeSettings& experts = model.experts;
-  experts.counts.assign(model.layers,
-                        config.size("num_experts", config.size("num_local_experts", 8)));
-  experts.top_k = config.size("num_experts_per_tok", 2);
-  experts.is_dropless = true;
-  experts.balance_weight =
-      coefficient * balance_weight_per_coefficient(experts.top_k, model.layers);
+  read_experts_in_every_layer(config, model, 8, 2);
 }
 
 Json write_mixtral(const ModelConfig& model) {
-  const nn::MoeSettings& experts = model.experts;
   Json config = write_mistral(model);
   config.erase("layer_types");
-  config["num_local_experts"] = experts.any() ? std::ranges::max(experts.counts) : 1;
-  config["num_experts_per_tok"] = experts.top_k;
-  config["router_aux_loss_coef"] =
-      experts.balance_weight / balance_weight_per_coefficient(experts.top_k, model.layers);
+  config.update(write_experts_in_every_layer(model));
   return config;
 }
 
@@ -72,11 +54,12 @@ void map_mixtral(const TensorMap& root) {
   map_decoder(root, [](const TensorMap& block, int64_t index) {
     map_attention(block);
     const int64_t count = block.model.experts.count_in(index);
+    const int64_t width = block.model.experts.width_beside(block.model.mlp);
     const TensorMap moe = block.within("", "block_sparse_moe.");
     moe.table("router.weight", "gate", count);
     for (int64_t i = 0; i < count; ++i) {
       const std::string expert = fmt::format("experts.{}.", i);
-      moe.within(expert, expert).mlp({"w1", "w3"}, "w2");
+      moe.within(expert, expert).mlp({"w1", "w3"}, "w2", width);
     }
   });
 }

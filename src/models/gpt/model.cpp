@@ -120,7 +120,7 @@ std::vector<HuggingFaceType> hugging_face_types() {
   return {gpt2_type(), bloom_type(),
           llama_type(), phi3_type(), mistral_type(), ministral_type(), qwen2_type(), qwen3_type(),
           smollm3_type(), olmo2_type(), olmo3_type(), gemma2_type(), gemma3_type(),
-          mixtral_type(), deepseek_v3_type()};
+          mixtral_type(), qwen3_moe_type(), qwen2_moe_type(), gpt_oss_type(), deepseek_v3_type()};
   // clang-format on
 }
 
