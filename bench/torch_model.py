@@ -72,7 +72,11 @@ class Block(nn.Module):
     def forward(self, x: Tensor, mask: Mask) -> Tensor:
         x = x + self.dropout(self.output(self.attend(self.qkv(self.attention_norm(x)), mask)))
         normed = self.mlp_norm(x)
-        y = self.experts(normed) if self.shape.experts else self.down(self.activate(self.up(normed)))
+        y = (
+            self.experts(normed)
+            if self.shape.experts
+            else self.down(self.activate(self.up(normed)))
+        )
         return torch.add(x, self.dropout(y))
 
     def attend(self, fused: Tensor, mask: Mask) -> Tensor:

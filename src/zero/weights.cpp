@@ -148,7 +148,7 @@ void Weights::round() { set_masters(nullptr, shards_); }
 void Weights::add_to_state(const Parameter& state, std::span<const float> change) {
   expect(std::ssize(change) == state.spec().placement.global.size(), "a change fits its state");
   const auto shard = std::ranges::find(shards_, &state.unit(), &Shard::unit);
-  if (shard == shards_.end()) return;
+  if (shard == shards_.end() || device_.as_dry() != nullptr) return;
   for (const ShardBox& box : shard->boxes(Holding::kHeld)) {
     if (box.spec != &state.spec()) continue;
     std::vector<float> values(box.global.shape.size());

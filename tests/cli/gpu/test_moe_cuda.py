@@ -10,10 +10,10 @@ from support.training import GPT2, LLAMA
 TINY = """--num-layers 1 --hidden-size 32 --num-attention-heads 2 --ffn-hidden-size 48
     --seq-length 6 --micro-batch-size 2 --global-batch-size 4 --train-iters 2
     --num-experts 4 --expert-interval 1"""
-MEGATRON_LM = """--moe-router-score-function sigmoid --moe-router-num-groups 2 --moe-z-loss-coeff 0.1
+MEGATRON_LM = """--moe-router-score-function sigmoid --moe-router-num-groups 2
     --moe-router-enable-expert-bias --moe-router-load-balancing-type seq_aux_loss
     --moe-aux-loss-coeff 0.1 --moe-shared-expert-intermediate-size 24 --moe-shared-expert-gate
-    --quick-geglu --activation-func-clamp-value 0.1 --glu-linear-offset 1"""
+    --quick-geglu --activation-func-clamp-value 0.1 --glu-linear-offset 1 --moe-z-loss-coeff 0.1"""
 
 
 @needs_cuda

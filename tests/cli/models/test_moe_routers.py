@@ -114,7 +114,10 @@ def test_recomputation_offloading_and_resuming_are_bitwise_exact(trainer, tmp_pa
     job = [EVERYTHING, DROPOUT, "--train-iters 5 --split 9,1 --eval-iters 1 --eval-interval 2"]
     plain = trainer.train(job, saving(tmp_path / "plain"))
     broken = [job, resuming(tmp_path / "broken")]
-    offloaded = ["--zero-stage 3 --offload-optimizer nvme --offload-param nvme --nvme-path", tmp_path]
+    offloaded = [
+        "--zero-stage 3 --offload-optimizer nvme --offload-param nvme --nvme-path",
+        tmp_path,
+    ]
     first = trainer.train(broken, "--exit-interval 3", offloaded)
     rest = trainer.train(broken, "--checkpoint-activations")
     assert results(first, rest) == results(plain)
@@ -134,12 +137,13 @@ def test_the_bias_stays(trainer, tmp_path, flags):
 
 
 def test_the_bias_evens_out_the_load(trainer):
-    job = [EXPERTS, "--num-layers 1 --moe-router-score-function sigmoid --lr 0 --train-iters 20"]
-    plain, balanced = (
-        max(trainer.train(job, flags).column("expert_loads")[-1][0]) for flags in ("", BIAS)
-    )
-    even = 8 * 32 * 2 / 8
-    assert balanced - even < (plain - even) / 2
+    job = [EXPERTS, "--num-layers 1 --moe-router-score-function sigmoid --lr 0 --train-iters 30"]
+
+    def imbalance(*flags):
+        loads = torch.tensor(trainer.train(job, flags).column("expert_loads")[-10:]).sum(0)
+        return loads.max() - loads.min()
+
+    assert imbalance(BIAS) < imbalance() / 2
 
 
 @pytest.mark.parametrize("precision", ["--bf16", "--bf16 --fp8"])
@@ -202,7 +206,9 @@ def test_a_saved_model_keeps_its_router(trainer, tmp_path):
         "--moe-router-enable-expert-bias",
         "--moe-ffn-hidden-size 48",
     ):
-        trainer.refused("--load", tmp_path / "saved", flags, naming=[flags.split()[0], "contradict"])
+        trainer.refused(
+            "--load", tmp_path / "saved", flags, naming=[flags.split()[0], "contradict"]
+        )
 
 
 def test_flags_without_effect_are_reported(trainer):

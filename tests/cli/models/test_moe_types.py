@@ -165,6 +165,7 @@ def test_plan_gives_the_published_size(tmp_path, config, parameters):
     """Their other sizes are the defaults of their types."""
     (tmp_path / "config.json").write_text(json.dumps(config))
     job = """--seq-length 4096 --micro-batch-size 1 --global-batch-size 128 --bf16 --device cuda
-        --world-size 128 --expert-model-parallel-size 16 --zero-stage 3 --checkpoint-activations"""
+        --world-size 128 --expert-model-parallel-size 16 --zero-stage 3 --checkpoint-activations
+        --train-iters 1"""
     report = plan("--model-config", tmp_path, job)
     assert (report["parameters"], report["fits"]) == (parameters, True)

@@ -12,7 +12,7 @@ from support.reference_moe import WithLoss
 
 @dataclass
 class ReferenceRouters(ReferenceDecoder):
-    """Each call is the next global batch: it records the losses, and updates the experts' biases."""
+    """Each call is the next global batch: it records the losses, and updates the biases."""
 
     top_k: int = 2
     is_sigmoid: bool = False
