@@ -110,18 +110,22 @@ def test_sequences_of_any_length_have_their_own_balance(tmp_path):
     assert whole.column("moe_loss")[0] == pytest.approx(apart.column("moe_loss")[0], rel=1e-5)
 
 
-def test_recomputation_offloading_and_resuming_are_bitwise_exact(trainer, tmp_path):
+def test_recomputation_and_resuming_are_bitwise_exact(trainer, tmp_path):
     job = [EVERYTHING, DROPOUT, "--train-iters 5 --split 9,1 --eval-iters 1 --eval-interval 2"]
     plain = trainer.train(job, saving(tmp_path / "plain"))
     broken = [job, resuming(tmp_path / "broken")]
-    offloaded = [
-        "--zero-stage 3 --offload-optimizer nvme --offload-param nvme --nvme-path",
-        tmp_path,
-    ]
-    first = trainer.train(broken, "--exit-interval 3", offloaded)
+    first = trainer.train(broken, "--exit-interval 3")
     rest = trainer.train(broken, "--checkpoint-activations")
     assert results(first, rest) == results(plain)
     assert stored_bytes(tmp_path / "broken") == stored_bytes(tmp_path / "plain")
+
+
+def test_an_offloaded_bias_is_updated(trainer, tmp_path):
+    job = [EVERYTHING, "--train-iters 3"]
+    offloaded = ["--offload-optimizer nvme --offload-param nvme --nvme-path", tmp_path]
+    found, expected = trainer.train(job, "--zero-stage 3", offloaded), trainer.train(job)
+    assert_same_curves(found, expected)
+    assert found.column("expert_loads") == expected.column("expert_loads")
 
 
 @pytest.mark.parametrize(

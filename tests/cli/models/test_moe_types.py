@@ -166,6 +166,6 @@ def test_plan_gives_the_published_size(tmp_path, config, parameters):
     (tmp_path / "config.json").write_text(json.dumps(config))
     job = """--seq-length 4096 --micro-batch-size 1 --global-batch-size 128 --bf16 --device cuda
         --world-size 128 --expert-model-parallel-size 16 --zero-stage 3 --checkpoint-activations
-        --train-iters 1"""
+        --train-iters 1 --lr 1e-4"""
     report = plan("--model-config", tmp_path, job)
     assert (report["parameters"], report["fits"]) == (parameters, True)
