@@ -16,7 +16,6 @@ constexpr const char* kSmallJob =
 
 /// All that `train` does with its flags before it opens the data, on four ranks.
 void check_job(const Options::Words& arguments) {
-  // Copying the table is much quicker than declaring it.
   TrainFlags flags;
   Options options("train", "", "");
   add_train_flags(options, flags);

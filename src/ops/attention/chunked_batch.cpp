@@ -81,6 +81,7 @@ ChunkedBatch upload_in_chunks(Device& device, const Mesh& mesh, bool sequence_pa
   for (const Extent& tokens : chunks) {
     const ChunkPlace place = place_of(whole, tokens, std::ssize(batch.chunks));
     batch.chunks.emplace_back(upload_and_forget(chunk_of(whole, tokens)), place);
+    batch.chunks.back().first.real_tokens = overlap(tokens, {0, std::ssize(host.tokens)}).count;
   }
   return batch;
 }
