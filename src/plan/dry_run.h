@@ -20,9 +20,7 @@ struct Workload {
   int64_t global_batch_size = 0;
   int64_t micro_batch_size = 0;
   /// Only the objective, lengths, noise and end-of-document rules are used.
-  DataSettings samples = {.seq_length = engine.seq_length,
-                          .objective = engine.model->task().objective,
-                          .decoder_length = engine.seq_length};
+  DataSettings samples = {.seq_length = engine.seq_length, .decoder_length = engine.seq_length};
 
   const MeshShape& mesh() const { return engine.layout.mesh; }
 

@@ -12,7 +12,8 @@ namespace {
 void add_field_flag(Options& options, const Field& field, const FieldFlag& flag,
                     ModelFlags::Typed& typed) {
   // The model checks the exact limits later, and only of the fields that have an effect.
-  const Range range = field.excludes_min ? Range() : Range{.least = std::min(field.min, 1.0)};
+  Range range = field.excludes_min ? Range() : Range{.least = std::min(field.min, 1.0)};
+  if (field.holds<int64_t>()) range.most = std::min(field.max, kSize.most);
   if (flag.is_toggle()) return options.toggle(flag.name, typed.is_on, flag.help);
   if (!flag.choices.empty())
     return options.choice(flag.name, typed.choice, flag.choices, flag.help);
