@@ -24,6 +24,9 @@ ROUTERS = """--num-experts 8 --moe-router-score-function sigmoid --moe-router-nu
     --moe-router-enable-expert-bias --moe-z-loss-coeff 0.01 --moe-aux-loss-coeff 0.01
     --moe-router-load-balancing-type seq_aux_loss --moe-shared-expert-intermediate-size 64
     --moe-shared-expert-gate --quick-geglu --activation-func-clamp-value 0.5"""
+DELTA_NET = """--experimental-attention-variant gdn --layernorm-epsilon 1e-3
+    --linear-num-key-heads 2 --linear-num-value-heads 4 --linear-key-head-dim 32
+    --linear-value-head-dim 32"""
 # Between them they reach cuDNN's attention and ours, and every optimizer's kernels.
 JOBS = {
     "llama-bf16": f"{LLAMA} --num-key-value-heads 1 --bf16",
@@ -31,6 +34,7 @@ JOBS = {
     "gpt2-fp16-documents": f"{DOCUMENTS} --fp16 --loss-scale 1024 --optimizer muon",
     "experts-bf16-state": f"{LLAMA} {DROPOUT} {EXPERTS} --bf16 --bf16-optimizer-state",
     "experts-sigmoid-fp32": ROUTERS,
+    "delta-net-bf16": f"{LLAMA} {DELTA_NET} {DOCUMENTS} --bf16",
     "llama-fp8": f"{LLAMA} --ffn-hidden-size 256 --bf16 --fp8",
 }
 # On Hopper cuDNN takes the attention of every 16-bit job above, so none reaches this kernel.

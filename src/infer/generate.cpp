@@ -27,9 +27,11 @@ std::vector<int32_t> ids_with_tokens(const Tokenizer& tokenizer, int64_t vocabul
 
 void check_cache_fits(const Device& device, const ModelConfig& model, DType type, int64_t length,
                       std::string_view request) {
-  const int64_t layers = model.depths().back();
+  const nn::DeltaNetSettings& delta_net = model.delta_net;
+  const int64_t layers =
+      delta_net.is_enabled ? std::ssize(delta_net.attention_layers) : model.depths().back();
   const int64_t token_bytes = layers * 2 * model.attention.heads.key_width() * size_of(type);
-  if (length > device.capacity_bytes() / token_bytes) {
+  if (layers > 0 && length > device.capacity_bytes() / token_bytes) {
     refuse("{} needs more memory for the KV cache than the {} MiB of {}; ask for fewer", request,
            device.capacity_bytes() / kMiB, device.description());
   }

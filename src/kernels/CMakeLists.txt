@@ -9,6 +9,8 @@ target_link_libraries(megalith_kernels PUBLIC PkgConfig::HIGHWAY PRIVATE ${ONEDN
 target_include_directories(megalith_kernels SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
 # Only the fused multiply-adds that the kernels spell out, so that every inlined copy rounds alike.
 set_source_files_properties(${cpu_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# Its elementwise loops are plain C++, which GCC vectorises only at this level.
+set_property(SOURCE cpu/delta_rule.cpp APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)
 if(MEGALITH_CUDA)
   add_subdirectory(cuda)
 endif()

@@ -91,6 +91,9 @@ void ModelConfig::add_block_fields(FieldTable& table) {
       .stored_if(attention.qk_norm_spans_heads)
       .toggle("--qk-layernorm-across-heads", true,
               "QK norm takes all the heads of a projection together, as in OLMo 2.");
+  table.add("output_gate", attention.has_output_gate).stored_if(attention.has_output_gate)
+      .toggle("--attention-output-gate", true, "Gated attention, as in Qwen3-Next: multiplies the "
+              "heads' output by the sigmoid of a projection of the input.");
   table.add("activation", mlp.activation,
             {"gelu_tanh", "gelu_erf", "squared_relu", "swiglu", "relu", "geglu", "quick_geglu"})
       .see("--no-bias-gelu-fusion")

@@ -8,6 +8,7 @@
 
 #include "data/objectives/objective_settings.h"
 #include "models/fields.h"
+#include "nn/delta_net.h"
 #include "nn/embedding.h"
 #include "nn/multi_token_prediction.h"
 #include "nn/transformer_layer.h"
@@ -43,6 +44,7 @@ struct ModelConfig : nn::StackSettings {
 
   nn::VocabularySettings vocabulary;
   nn::AttentionSettings attention;
+  nn::DeltaNetSettings delta_net;  ///< In a decoder.
   nn::MlpSettings mlp;
   nn::MoeSettings experts;
   nn::MtpSettings mtp;
@@ -83,6 +85,10 @@ struct ModelConfig : nn::StackSettings {
   FieldTable const_fields() const { return const_cast<ModelConfig*>(this)->fields(); }
 
   nn::TransformerLayerSettings transformer_layer() const;
+
+ protected:
+  void add_delta_net_fields(FieldTable& table);
+  void check_delta_net() const;
 
  private:
   void check_rotary() const;

@@ -4,6 +4,7 @@
 //   qkv.{weight,bias}              all the query rows, then the keys', then the values'
 //   {query,key}_norm.{gain,bias}   with QK norm
 //   sinks                          [1, heads], with attention sinks
+//   gate.{weight,bias}             with an output gate
 //   output.{weight,bias}
 // Cross-attention has `query` and `key_value` in place of `qkv`.
 #pragma once
@@ -44,6 +45,7 @@ struct AttentionSettings {
   double dropout = 0.1;
   std::optional<double> logit_cap;  ///< Soft-capping: a score s becomes cap * tanh(s / cap).
   bool has_sinks = false;           ///< A learned logit for each head joins softmax's denominator.
+  bool has_output_gate = false;     ///< The heads' output is multiplied by sigmoid(gate(x)).
   LatentSettings latent;
 
   // What differs by layer. The lists hold the indices of layers, in order.
@@ -118,9 +120,9 @@ class CoreAttention {
 
   /// Three inputs are the queries, keys and values, in that order, and take no bias.
   Branch operator()(Context& context, const Batch& batch, std::vector<AttentionInput> inputs,
-                    const Value& bias = {}) const {
-    return Branch([this, &context, &batch, all = std::move(inputs), bias](const Value& residual) {
-      Values values = {bias, residual};
+                    const Value& bias = {}, const Value& gate = {}) const {
+    return Branch([=, this, &context, &batch, all = std::move(inputs)](const Value& residual) {
+      Values values = {bias, residual, gate};
       std::vector<Projection> kinds;
       for (const auto& [value, holds] : all) {
         values.push_back(value);
@@ -128,10 +130,10 @@ class CoreAttention {
       }
       const auto region = [this, &context, &batch, kinds](const Values& in) -> Values {
         std::vector<AttentionInput> qkv;
-        for (const Projection holds : kinds) qkv.push_back({in[2 + qkv.size()], holds});
-        const Value mixed = kinds.size() == 3
-                                ? attention(context, batch, site_, in[2], in[3], in[4])
-                                : attention(context, batch, site_, std::move(qkv), in[0]);
+        for (const Projection holds : kinds) qkv.push_back({in[3 + qkv.size()], holds});
+        Value mixed = kinds.size() == 3 ? attention(context, batch, site_, in[3], in[4], in[5])
+                                        : attention(context, batch, site_, std::move(qkv), in[0]);
+        if (in[2].tensor) mixed = gated(context, mixed, in[2], GateKind::kSigmoid);
         return {output_(context, mixed, {in[1], dropout_.mask(context, batch)})};
       };
       return (context.recomputes_attention ? context.tape.recompute(context.device, values, region)
@@ -203,6 +205,7 @@ class Attention {
         query_norm_(scope / "query_norm", stack, settings, kQ),
         key_norm_(scope / "key_norm", stack, settings, kK),
         core_(scope, stack, settings) {
+    if (settings.has_output_gate) gate_ = project_to_heads(scope / "gate", stack, settings, kQ);
     if (stack.positions == Positions::kRotary)
       rotary_table_ = scope.builder().rotary_table(settings.rotary, settings.heads.size);
     if (settings.has_qk_norm) return;
@@ -222,11 +225,12 @@ class Attention {
     qkv = key_norm_(context, std::move(qkv), keys);
     if (rotary_table_)
       qkv = rotary(context, batch, std::move(qkv), keys.end(), heads.size, rotary_table_);
-    return core_(context, batch, {{qkv, kQkv}}, bias);
+    return core_(context, batch, {{qkv, kQkv}}, bias, gate_ ? (*gate_)(context, x) : Value());
   }
 
  private:
   ColumnParallelLinear qkv_;
+  std::optional<ColumnParallelLinear> gate_;
   QkNorm query_norm_;
   QkNorm key_norm_;
   Tensor rotary_table_;

@@ -61,6 +61,10 @@ Parameter* Scope::vector(std::string_view name, Placement placement, float value
   return add({std::string(name), std::move(placement), {.constant = value}}, role_);
 }
 
+Parameter* Scope::random_vector(std::string_view name, Placement placement, double stddev) const {
+  return add({std::string(name), std::move(placement), {static_cast<float>(stddev)}}, role_);
+}
+
 Parameter* Scope::state(std::string_view name, int64_t size) const {
   return add({std::string(name), replicated({1, size})}, ParameterRole::kState);
 }

@@ -53,6 +53,7 @@ class Scope {
   Parameter* matrix(std::string_view name, Placement placement, double stddev) const;
   Parameter* table(std::string_view name, Placement placement, double stddev) const;
   Parameter* vector(std::string_view name, Placement placement, float value) const;
+  Parameter* random_vector(std::string_view name, Placement placement, double stddev) const;
 
   /// An fp32 vector that starts at zero and is saved with the weights, but has no gradient.
   Parameter* state(std::string_view name, int64_t size) const;

@@ -30,7 +30,7 @@ double count_pairs(const PackedTokens& queries, const PackedTokens& keys,
 
 ForwardFlops FlopCounter::count(std::span<const HostBatch> micro_batches) const {
   constexpr double ForwardFlops::* kTotals[] = {&ForwardFlops::projections, &ForwardFlops::mlps,
-                                                &ForwardFlops::heads};
+                                                &ForwardFlops::heads, &ForwardFlops::attention};
   ForwardFlops flops;
   for (const HostBatch& batch : micro_batches) {
     for (const auto& [key, per_row] : gemms_) {

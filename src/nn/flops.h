@@ -17,7 +17,7 @@ namespace megalith {
 enum class Rows { kTokens, kSourceTokens, kTargets, kSamples };
 
 /// The fields of ForwardFlops under which a GEMM can be counted.
-enum class GemmKind { kProjection, kMlp, kHead };
+enum class GemmKind { kProjection, kMlp, kHead, kRecurrence };
 
 class FlopCounter {
  public:

@@ -16,7 +16,7 @@ class [[nodiscard]] Normed {
 
   operator Value() && { return run(norm); }
 
-  /// For a result that only one column-parallel layer reads. In FP8 the norm then casts it.
+  /// For a result that only column-parallel layers read. In FP8 the norm then casts it.
   Value for_linear() && { return run(norm_for_linear); }
 
  private:

@@ -76,21 +76,29 @@ Workload simplified(Workload workload, Bound bound) {
   return workload;
 }
 
-/// A block's stack, and its number of experts. Blocks of one kind cost the same.
-using BlockKind = std::pair<size_t, int64_t>;
+/// Blocks of one kind cost the same.
+struct BlockKind {
+  size_t stack = 0;
+  int64_t experts = 1;
+  bool has_delta_net = false;
 
-/// With one dense block in each stack, and one more block of the kind `added`.
+  auto operator<=>(const BlockKind&) const = default;
+};
+
+/// With one dense block of softmax attention in each stack, and one more of the kind `added`.
 ModelConfigPtr smallest_model(const ModelConfig& model, std::optional<BlockKind> added = {}) {
   std::unique_ptr<ModelConfig> smallest = clone(model);
   std::vector<int64_t> depths(model.depths().size(), 1);
-  if (added) ++depths[added->first];
+  if (added) ++depths[added->stack];
   smallest->set_depths(depths);
   smallest->mtp.layers = 0;
   smallest->experts.counts.clear();
-  if (added && added->second > 1) {
+  if (added && added->experts > 1) {
     smallest->experts.counts.assign(smallest->blocks(), 1);
-    smallest->experts.counts[added->first] = added->second;
+    smallest->experts.counts[added->stack] = added->experts;
   }
+  smallest->delta_net.is_enabled = added && added->has_delta_net;
+  smallest->delta_net.attention_layers = {1};
   return smallest;
 }
 
@@ -100,8 +108,9 @@ std::map<BlockKind, double> blocks_beyond_smallest(const ModelConfig& model) {
   const std::vector<int64_t> depths = model.depths();
   int64_t block = 0;
   for (size_t stack = 0; stack < depths.size(); ++stack) {
-    --counts[{stack, 1}];
-    for (int64_t i = 0; i < depths[stack]; ++i) ++counts[{stack, model.experts.count_in(block++)}];
+    --counts[{stack}];
+    for (int64_t i = 0; i < depths[stack]; ++i, ++block)
+      ++counts[{stack, model.experts.count_in(block), model.delta_net.is_in(block)}];
   }
   return counts;
 }

@@ -42,6 +42,10 @@ void check_fp8(const EngineSettings& settings) {
     require("--v-head-dim", latent.value_size, kFp8Multiple);
   }
   require("the size of a head (--kv-channels)", model.attention.heads.size, kFp8Multiple);
+  if (model.delta_net.is_enabled) {
+    require("--linear-key-head-dim", model.delta_net.heads.key_size, kFp8Multiple);
+    require("--linear-value-head-dim", model.delta_net.heads.value_size, kFp8Multiple);
+  }
   for (const auto& [flag, width] : model.mlp_widths())
     require(flag, width, fp8_mlp_multiple(settings.layout.mesh.tensor));
 }

@@ -47,6 +47,12 @@ void check_model_divides(const LayoutFlags& flags, const ModelConfig& model, int
         "{}",
         kUlysses, flags.ulysses, own, heads, divisors_of(std::gcd(own, ranks), own));
   }
+  if (const int64_t keys = model.delta_net.heads.keys;
+      model.delta_net.is_enabled && keys % (flags.tensor * flags.ulysses) != 0) {
+    refuse("{} {} times {} {} must divide --linear-num-key-heads {}; try a product of {}", kTensor,
+           flags.tensor, kUlysses, flags.ulysses, keys,
+           divisors_of(std::gcd(std::gcd(heads, keys), ranks), keys));
+  }
   if (flags.pipeline > model.blocks()) {
     refuse("{} {} must not be above --num-layers {}; try {}", kPipeline, flags.pipeline,
            model.blocks(), divisors_of(ranks, model.blocks()));

@@ -41,7 +41,8 @@ constexpr Offloading kOffloadings[] = {
 
 /// Tensor parallelism always comes with sequence parallelism, which saves memory at little cost.
 std::vector<LayoutFlags> meshes(const ModelConfig& model, int64_t ranks) {
-  const int64_t heads = model.attention.heads.queries;
+  int64_t heads = model.attention.heads.queries;
+  if (model.delta_net.is_enabled) heads = std::gcd(heads, model.delta_net.heads.keys);
   const int64_t experts = model.experts.any() ? std::ranges::min(model.experts.sparse_counts()) : 1;
   std::vector<LayoutFlags> found;
   for (const int64_t tensor : divisors(

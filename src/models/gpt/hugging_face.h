@@ -13,6 +13,7 @@ HuggingFaceType ministral_type();
 HuggingFaceType mixtral_type();
 HuggingFaceType qwen2_type();
 HuggingFaceType qwen3_type();
+HuggingFaceType qwen3_next_type();
 HuggingFaceType phi3_type();
 HuggingFaceType smollm3_type();
 HuggingFaceType olmo2_type();

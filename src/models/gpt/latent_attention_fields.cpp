@@ -44,6 +44,8 @@ void check_latent_attention(const ModelConfig& model) {
           "whose blocks add to their input; leave it out");
   exclude(model.attention.qk_norm_spans_heads, "--qk-layernorm-across-heads",
           "which normalises the latents; leave it out");
+  exclude(model.attention.has_output_gate, "--attention-output-gate",
+          "which has no such gate; leave it out");
   if (latent.rotary_size % 2 != 0)
     refuse("--qk-pos-emb-head-dim (qk_rope_head_dim) must be even, not {}", latent.rotary_size);
   if (constexpr int64_t kMaxWidth = 1 << 24; heads.queries * latent.value_size > kMaxWidth)

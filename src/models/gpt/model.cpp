@@ -28,9 +28,10 @@ class AnyAttention {
   }
 
  private:
-  using Module = std::variant<nn::Attention, nn::LatentAttention>;
+  using Module = std::variant<nn::Attention, nn::LatentAttention, nn::GatedDeltaNet>;
 
   static Module make(const nn::Scope& scope, const ModelConfig& config, int64_t index) {
+    if (config.delta_net.is_in(index)) return nn::GatedDeltaNet(scope, config, config.delta_net);
     const nn::AttentionSettings settings = config.attention.in_layer(index);
     if (settings.latent.is_used) return nn::LatentAttention(scope, config, settings);
     return nn::Attention(scope, config, settings);
@@ -87,6 +88,7 @@ struct Config : ModelConfig {
     table.add("mtp_loss_weight", mtp.loss_weight).at_least(0).changes().stored_if(mtp.layers > 0)
         .only_if(mtp.layers > 0, "without --mtp-num-layers")
         .flag("--mtp-loss-scaling-factor", "The weight of their mean loss. Default: 0.1.");
+    add_delta_net_fields(table);
     return table;
   }
   // clang-format on
@@ -94,6 +96,7 @@ struct Config : ModelConfig {
   void check() const override {
     ModelConfig::check();
     if (attention.latent.is_used) check_latent_attention(*this);
+    if (delta_net.is_enabled) check_delta_net();
     if (has_normed_residual && branch_norms != BranchNorms::kInput)
       refuse("--apply-residual-connection-post-layernorm needs --branch-norms input");
   }
@@ -120,7 +123,8 @@ std::vector<HuggingFaceType> hugging_face_types() {
   return {gpt2_type(), bloom_type(),
           llama_type(), phi3_type(), mistral_type(), ministral_type(), qwen2_type(), qwen3_type(),
           smollm3_type(), olmo2_type(), olmo3_type(), gemma2_type(), gemma3_type(),
-          mixtral_type(), qwen3_moe_type(), qwen2_moe_type(), gpt_oss_type(), deepseek_v3_type()};
+          mixtral_type(), qwen3_moe_type(), qwen2_moe_type(), gpt_oss_type(), deepseek_v3_type(),
+          qwen3_next_type()};
   // clang-format on
 }
 

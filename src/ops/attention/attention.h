@@ -1,6 +1,7 @@
 // Scaled dot-product attention among the tokens of a batch, or from them to an encoder's.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "ops/attention/heads.h"
@@ -23,6 +24,14 @@ struct AttentionSite {
   int64_t first_logit = 0;     ///< Where the layer's heads start in Losses::largest_logits.
 };
 
+/// The state that a recurrent op takes over from the batch before, for its first segment, and the
+/// one that it is to leave for the next, from its last. Either may be null. The state's gradient
+/// goes back through the same values.
+struct Carry {
+  std::shared_ptr<Value> before;
+  std::shared_ptr<Value> after;
+};
+
 /// How a batch's queries meet keys and values. By default the batch has them all, and one kernel
 /// runs. The KV cache and FPDT also bring in those of earlier batches.
 class AttentionStrategy {
@@ -35,6 +44,9 @@ class AttentionStrategy {
   }
 
   virtual void backward(Device& device, const AttentionBackward& kernel) { launch(device, kernel); }
+
+  /// For the op that has this parameter.
+  virtual Carry carry(const Parameter* /*owner*/) { return {}; }
 };
 
 struct AttentionInput {

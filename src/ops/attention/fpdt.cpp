@@ -67,6 +67,13 @@ void ChunkHistory::attend_backward(const ChunkPlace& place, const AttentionBackw
   entries_.back().lse.prefetch();
 }
 
+Carry ChunkHistory::carry(const ChunkPlace& place, const Parameter* owner) {
+  std::vector<std::shared_ptr<Value>>& states = states_[owner];
+  if (place.index == std::ssize(states)) states.push_back(std::make_shared<Value>());
+  states.resize(place.index + 1);  // When a chunk is recomputed, the later ones are done.
+  return {place.reach > 0 ? states[place.index - 1] : nullptr, states.back()};
+}
+
 void ChunkHistory::settle() {
   for (Entry& entry : entries_) {
     for (OffloadedTensor* offloaded : {&entry.keys_values, &entry.out, &entry.lse, &entry.gradient})

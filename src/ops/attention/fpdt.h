@@ -6,6 +6,7 @@
 // the chunk at hand, one earlier chunk, and the next on its way.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "ops/attention/attention.h"
@@ -28,6 +29,9 @@ class ChunkHistory {
   /// Call it for the chunks in reverse order, so that the gradients of the keys and values are
   /// complete. It writes the gradients, and frees the chunk.
   void attend_backward(const ChunkPlace& place, const AttentionBackward& own);
+
+  /// A recurrent op's state is small, and stays on the device.
+  Carry carry(const ChunkPlace& place, const Parameter* owner);
 
   /// As OffloadedTensor::settle().
   void settle();
@@ -52,6 +56,7 @@ class ChunkHistory {
   HostLink* host_;
   bool expects_backward_;
   std::vector<Entry> entries_;
+  std::map<const Parameter*, std::vector<std::shared_ptr<Value>>> states_;  // After each chunk.
 };
 
 /// The attention of one chunk.
@@ -68,6 +73,8 @@ class ChunkAttention final : public AttentionStrategy {
   void backward(Device& /*device*/, const AttentionBackward& kernel) override {
     history_->attend_backward(place_, kernel);
   }
+
+  Carry carry(const Parameter* owner) override { return history_->carry(place_, owner); }
 
  private:
   std::shared_ptr<ChunkHistory> history_;

@@ -1,5 +1,7 @@
 #include "ops/attention/kv_cache.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "kernels/copy.h"
 
@@ -27,6 +29,11 @@ void KvCache::forward(Device& device, const AttentionSite& site, AttentionOperan
   operands.v = all.v;
   operands.key_segments = all.segments;
   AttentionStrategy::forward(device, site, operands);
+}
+
+Carry KvCache::carry(const Parameter* owner) {
+  std::shared_ptr<Value>& state = states_[owner];
+  return {std::exchange(state, std::make_shared<Value>()), state};
 }
 
 }  // namespace megalith

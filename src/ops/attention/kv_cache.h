@@ -1,4 +1,5 @@
-// The KV cache of generation: the keys and values of one sequence's earlier tokens.
+// The KV cache of generation: the keys and values of one sequence's earlier tokens, and the
+// states in which they left its recurrent layers.
 #pragma once
 
 #include <map>
@@ -21,6 +22,8 @@ class KvCache final : public AttentionStrategy {
   /// Cross-attention caches those of the first batch, since later ones have no source.
   void forward(Device& device, const AttentionSite& site, AttentionOperands& operands) override;
 
+  Carry carry(const Parameter* owner) override;
+
  private:
   struct Entry {
     Tensor k;
@@ -34,6 +37,7 @@ class KvCache final : public AttentionStrategy {
   int64_t length_ = 0;
   std::map<int64_t, Tensor> self_;  // By layer: [capacity, keys then values].
   std::map<int64_t, Entry> cross_;
+  std::map<const Parameter*, std::shared_ptr<Value>> states_;
 };
 
 }  // namespace megalith

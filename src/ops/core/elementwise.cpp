@@ -49,4 +49,22 @@ Value activate(Context& context, const Value& x, Activation kind) {
   return out;
 }
 
+Value gated(Context& context, const Value& x, const Value& gate, GateKind kind) {
+  Device& device = context.device;
+  Value out{device.empty_like(x.tensor)};
+  launch(device, Gate{kind, x.tensor, gate.tensor, out.tensor});
+  context.tape.record(out, [&device, x, gate, kind](const Tensor& gradient) {
+    const GateBackward kernel{kind,
+                              x.tensor,
+                              gate.tensor,
+                              gradient,
+                              device.empty_like(x.tensor),
+                              device.empty_like(x.tensor)};
+    launch(device, kernel);
+    x.slot->give(device, kernel.x_gradient);
+    gate.slot->give(device, kernel.gate_gradient);
+  });
+  return out;
+}
+
 }  // namespace megalith

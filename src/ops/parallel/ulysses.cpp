@@ -52,6 +52,21 @@ struct ColumnExchange {
   }
 };
 
+ColumnExchange in_equal_runs(int64_t width, int64_t ranks) {
+  ColumnExchange exchange{width, width / ranks};
+  for (int64_t rank = 0; rank < ranks; ++rank)
+    exchange.columns.push_back({{Share{rank, ranks}.of(width)}});
+  return exchange;
+}
+
+Value scatter_columns(Context& context, const Value& x, const ColumnExchange& exchange) {
+  Value out{exchange.scatter(context, x.tensor)};
+  context.tape.record(out, [&context, exchange, slot = x.slot](const Tensor& gradient) {
+    slot->give(context.device, exchange.gather(context, gradient));
+  });
+  return out;
+}
+
 }  // namespace
 
 Value scatter_heads(Context& context, const Value& x, const Heads& heads, Projection projection) {
@@ -61,19 +76,18 @@ Value scatter_heads(Context& context, const Value& x, const Heads& heads, Projec
                           HeadShard(heads, {0, ranks}).heads.width(projection)};
   for (int64_t rank = 0; rank < ranks; ++rank)
     exchange.columns.push_back(HeadShard(heads, {rank, ranks}).columns(projection));
-  Value out{exchange.scatter(context, x.tensor)};
-  context.tape.record(out, [&context, exchange, slot = x.slot](const Tensor& gradient) {
-    slot->give(context.device, exchange.gather(context, gradient));
-  });
-  return out;
+  return scatter_columns(context, x, exchange);
+}
+
+Value scatter_heads(Context& context, const Value& x) {
+  const int64_t ranks = context.mesh.sequence.size();
+  return ranks == 1 ? x : scatter_columns(context, x, in_equal_runs(x.tensor.columns(), ranks));
 }
 
 Value gather_heads(Context& context, const Value& x) {
   const int64_t ranks = context.mesh.sequence.size();
   if (ranks == 1) return x;
-  ColumnExchange exchange{x.tensor.columns() * ranks, x.tensor.columns()};
-  for (int64_t rank = 0; rank < ranks; ++rank)
-    exchange.columns.push_back({{Share{rank, ranks}.of(exchange.width)}});
+  const ColumnExchange exchange = in_equal_runs(x.tensor.columns() * ranks, ranks);
   Value out{exchange.gather(context, x.tensor)};
   context.tape.record(out, [&context, exchange, slot = x.slot](const Tensor& gradient) {
     slot->give(context.device, exchange.scatter(context, gradient));

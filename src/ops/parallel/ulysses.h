@@ -11,6 +11,10 @@ namespace megalith {
 /// The result has the columns of HeadShard(heads, this rank's share of the axis).
 Value scatter_heads(Context& context, const Value& x, const Heads& heads, Projection projection);
 
+/// The result has this rank's equal run of the columns.
+Value scatter_heads(Context& context, const Value& x);
+
+/// The inverse of that.
 Value gather_heads(Context& context, const Value& x);
 
 }  // namespace megalith

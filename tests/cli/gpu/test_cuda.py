@@ -9,7 +9,16 @@ import pytest
 from support import ranks
 from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
 from support.program import MEGALITH
-from support.training import DROPOUT, EOD_FLAGS, GPT2, LLAMA, latest, resuming, stored_bytes
+from support.training import (
+    DELTA_NET,
+    DROPOUT,
+    EOD_FLAGS,
+    GPT2,
+    LLAMA,
+    latest,
+    resuming,
+    stored_bytes,
+)
 
 
 def test_a_hidden_gpu_means_the_cpu_unless_cuda_is_asked_for(trainer, monkeypatch):
@@ -34,6 +43,15 @@ def test_the_emulated_gpu_trains_like_the_cpu(trainer, monkeypatch, model, preci
     gpu = trainer.train(model, SHORT_RUN, precision, "--device cuda --portable-dropout")
     assert "Emulated GPU" in gpu.stderr
     assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
+
+
+@needs_cuda
+def test_the_emulated_gpu_trains_a_hybrid_like_the_cpu(trainer, monkeypatch):
+    job = [LLAMA, DELTA_NET, SHORT_RUN, "--attention-output-gate --linear-attention-freq 2"]
+    job += ["--num-layers 2 --linear-num-key-heads 1 --linear-num-value-heads 2"]
+    cpu = trainer.train(job, "--device cpu")
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
+    assert trainer.train(job, "--device cuda").curve == pytest.approx(cpu.curve, rel=1e-5)
 
 
 @pytest.fixture

@@ -38,6 +38,8 @@ BERT = """--data-path words_text_document --vocab-file vocab.txt --model bert --
     --hidden-size 1024 --num-attention-heads 16 --seq-length 512 --micro-batch-size 64"""
 EXPERTS = f"""{GPT2} --micro-batch-size 16 --num-experts 64 --topk 2 --expert-interval 2
     --moe-dropless"""
+HYBRID = f"""{LLAMA} --num-layers 4 --experimental-attention-variant gdn --linear-attention-freq 4
+    --attention-output-gate"""
 PACKED = f"{LLAMA} --num-layers 4 --reset-attention-mask"
 LONG = f"{LLAMA} --num-layers 1 --micro-batch-size 1 --train-iters 2 --seq-length"
 
@@ -126,8 +128,8 @@ def assert_route(trace, plan, attention, way_out=None):
 @pytest.mark.parametrize("gpu", ["h100", "a100"])
 @pytest.mark.parametrize(
     ("job", "most_launches"),
-    [(GPT2, 700), (LLAMA_7B, 1300), (BERT, 1500), (EXPERTS, 1000)],
-    ids=["gpt2", "llama-7b", "bert-large", "64-experts"],
+    [(GPT2, 700), (LLAMA_7B, 1300), (BERT, 1500), (EXPERTS, 1000), (HYBRID, 700)],
+    ids=["gpt2", "llama-7b", "bert-large", "64-experts", "hybrid"],
 )
 def test_a_full_size_job_matches_its_plan(null, gpu, job, most_launches):
     plan = null.plan(gpu, job)

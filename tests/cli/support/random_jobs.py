@@ -84,6 +84,7 @@ def deepseek_pieces(rng, job):
     """Latent attention and multi-token prediction."""
     flags = rng.some(0.25, f"--mtp-num-layers {rng.randint(1, 2)}")
     rivals = ("--num-key-value-heads", "--kv-channels", "--apply-residual", "-across-heads")
+    rivals += ("--attention-output-gate",)
     if any(rival in flag for flag in job.flags for rival in rivals) or rng.chance(0.5):
         return flags
     return [
@@ -91,6 +92,17 @@ def deepseek_pieces(rng, job):
         f"--multi-latent-attention --kv-lora-rank {rng.choice([3, 8])} --qk-head-dim 5",
         f"--qk-pos-emb-head-dim {rng.choice([2, 6])} --v-head-dim {rng.choice([3, 7, 12])}",
         *rng.some(0.5, "--q-lora-rank 7", "--qk-layernorm"),
+    ]
+
+
+def hybrid(rng, job):
+    """The sizes also suit FP8. For the epsilon, see DELTA_NET in training.py."""
+    return [
+        f"--experimental-attention-variant gdn --linear-attention-freq {rng.randint(2, 3)}",
+        f"--linear-num-key-heads {job.heads} --linear-key-head-dim 16 --linear-value-head-dim 16",
+        f"--linear-num-value-heads {job.heads * rng.randint(1, 2)}",
+        f"--linear-conv-kernel-dim {rng.choice([1, 2, 4])} --layernorm-epsilon 1e-3",
+        *rng.some(0.7, "--attention-output-gate"),
     ]
 
 
@@ -200,6 +212,9 @@ def draw_job(rng):
     parts += [next_token_objective if job.is_causal else denoising_objective, softmax_forms, recipe]
     for part in parts + [extremes] * rng.chance(0.4):
         job.flags += part(rng, job)
+    has_plain_block = "--apply-residual-connection-post-layernorm" not in job.flags
+    if job.family in ("gpt", "llama") and has_plain_block and rng.chance(0.25):
+        job.flags += hybrid(rng, job)
     if job.family in ("gpt", "llama"):
         job.flags += deepseek_pieces(rng, job)
     return job

@@ -21,6 +21,11 @@ GPT2 = f"""--num-layers 4 --hidden-size 64 --num-attention-heads 8 --vocab-size 
     --max-position-embeddings 128"""
 LLAMA = f"""{GPT2} --num-key-value-heads 2 --swiglu --normalization rmsnorm --disable-bias-linear
     --use-rotary-position-embeddings --untie-embeddings-and-output-weights"""
+# A head's output is at times all but zero. With a small epsilon its norm then magnifies rounding so
+# much that transformers' own gradients in fp32 and fp64 differ by over 1e-4.
+DELTA_NET = """--experimental-attention-variant gdn --layernorm-epsilon 1e-3
+    --linear-num-key-heads 4 --linear-num-value-heads 8 --linear-key-head-dim 6
+    --linear-value-head-dim 5"""
 DROPOUT = "--hidden-dropout 0.1 --attention-dropout 0.1"
 EOD_FLAGS = "--eod-mask-loss --reset-position-ids --reset-attention-mask"
 DEFAULTS = """--seq-length 32 --micro-batch-size 4 --global-batch-size 8 --train-iters 10 --lr 1e-3

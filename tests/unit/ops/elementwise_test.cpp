@@ -42,5 +42,13 @@ TEST(Activate, HasTheGradientOfEveryKind) {
   }
 }
 
+TEST(Gated, HasTheGradientsOfBothKinds) {
+  for (const GateKind kind : {GateKind::kSigmoid, GateKind::kSilu}) {
+    check_op([&](OpRun& run) -> Values {
+      return {gated(run.context, run.stream("x"), run.stream("gate"), kind)};
+    });
+  }
+}
+
 }  // namespace
 }  // namespace megalith
