@@ -39,6 +39,8 @@ EXAMPLES = {
     f"{USUAL} --qk-clip": "--qk-clip-threshold .001",
     f"{USUAL} --qk-clip --qk-clip-threshold .001": "--qk-clip-alpha .2",
     f"{USUAL} --num-experts 4": "--moe-dropless",
+    f"{ROTARY} --num-layers 2": "--position-embedding-type rope --no-rope-freq 2 --window-size 2,0",
+    f"{USUAL} --num-layers 2 --sliding-window 2": "--window-attn-skip-freq 2",
     f"{ROTARY} --use-rope-scaling": "--rope-scaling-factor 2",
     f"{DATA} --train-iters 4 --seq-length 8": "--encoder-seq-length 8",
     WORDPIECE: "--model bert --vocab-file ../vocab.txt",
@@ -54,8 +56,8 @@ EXAMPLES = {
 NOT_TRIED = {"--tokenizer-model", "--merge-file"}
 
 # They decide where a job starts or stops, so it is no error that they change its iterations.
-START_OR_STOP = """--load --load-tag --resume --finetune --init-from --skip-train --exit-interval
-    --exit-duration-in-mins --kill-switch-file"""
+START_OR_STOP = """--load --load-tag --resume --finetune --init-from --model-config
+    --skip-train --exit-interval --exit-duration-in-mins --kill-switch-file"""
 
 
 @cache

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ import transformers
 from support.bert_t5_bart import bart, bert, t5
 from support.inference import IDS, assert_same_loss, edit_json, saved
 from support.program import ROOT, command, refused
-from support.random_models import gpt2, llama, llama_like
+from support.random_models import bloom, gpt2, llama, llama_like
 
 PUBLISHED = sorted((ROOT / "tests" / "data" / "hugging_face").glob("*.json"))
 SMALL = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 8, "head_dim": 8}
@@ -24,6 +25,16 @@ MODELS = {
     "mixtral": lambda: llama_like("mixtral", **SMALL, num_local_experts=4),
     "qwen2": lambda: llama_like("qwen2", **SMALL | WINDOW),
     "qwen3": lambda: llama_like("qwen3", **SMALL),
+    **{
+        kind: partial(llama_like, kind, **SMALL, pad_token_id=5)
+        for kind in ["phi3", "smollm3", "olmo2"]
+    },
+    **{
+        kind: partial(llama_like, kind, **SMALL, pad_token_id=5, sliding_window=4)
+        for kind in ["ministral", "olmo3", "gemma2", "gemma3_text"]
+    },
+    "bloom": bloom,
+    "roberta": lambda: bert(transformers.RobertaForMaskedLM),
     "bert": bert,
     "megatron-bert": lambda: bert(transformers.MegatronBertForPreTraining),
     "t5": t5,
@@ -34,13 +45,17 @@ MODELS = {
 OTHER_VALUES = {
     "activation_function": "relu",
     "architectures": ["Other"],
+    "attn_logit_softcapping": 3.0,
     "dense_act_fn": "gelu",
     "dtype": "float64",
     "feed_forward_proj": "gelu",
+    "final_logit_softcapping": 3.0,
     "hidden_act": "relu",
+    "hidden_activation": "relu",
     "id2label": {"0": "a", "1": "b"},
     "label2id": {"a": 0, "b": 1},
     "layer_types": ["full_attention", "sliding_attention"],
+    "no_rope_layers": [0, 1],
     "problem_type": "regression",
     "rope_parameters": {"rope_type": "default", "rope_theta": 50.0},
     "summary_activation": "tanh",
@@ -116,13 +131,12 @@ def test_a_published_config_is_accepted(tmp_path, path):
 @pytest.mark.parametrize(
     ("changes", "naming"),
     [
-        ({"layer_types": ["full_attention", "sliding_attention"]}, ["layer_types", "1 of 2"]),
         ({"layer_types": ["chunked_attention"] * 2}, ["layer_types", "chunked_attention"]),
         ({"attention_chunk_size": 8, "scale_emb": 2}, ["attention_chunk_size, scale_emb"]),
         ({"rope_parameters": {"full_attention": {"rope_theta": 5.0}}}, ["full_attention"]),
         ({"auto_map": {"AutoModel": "modeling.Model"}}, ["auto_map"]),
     ],
-    ids=["windows by layer", "other layers", "unknown", "rope by layer", "own code"],
+    ids=["other layers", "unknown", "rope by layer", "own code"],
 )
 def test_unknown_and_unsupported_keys_are_named(tmp_path, changes, naming):
     edit_json(saved(MODELS["mistral"](), tmp_path) / "config.json", **changes)

@@ -128,8 +128,8 @@ def test_an_unsupported_setting_is_named(tmp_path, make, key, value):
 
 @pytest.mark.parametrize("key", ["rope_scaling", "rope_parameters"])
 def test_unsupported_rope_scaling_is_named(tmp_path, key):
-    edit_json(saved(llama(), tmp_path) / "config.json", **{key: {"type": "yarn", "factor": 2.0}})
-    assert_refused(tmp_path, "yarn")
+    edit_json(saved(llama(), tmp_path) / "config.json", **{key: {"type": "dynamic", "factor": 2.0}})
+    assert_refused(tmp_path, "dynamic")
 
 
 @pytest.mark.parametrize(

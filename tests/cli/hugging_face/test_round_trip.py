@@ -24,6 +24,10 @@ DECODERS = {
     "mistral": f"{LLAMA} --sliding-window 4",
     "qwen2": f"{LLAMA} --add-qkv-bias",
     "qwen3": f"{LLAMA} --qk-layernorm",
+    "ministral": f"{LLAMA} --sliding-window 4 --window-attn-skip-freq 2",
+    "olmo2": f"{LLAMA} --branch-norms output --qk-layernorm --qk-layernorm-across-heads",
+    "gemma2": f"{LLAMA.replace('swiglu', 'geglu')} --branch-norms both --scale-embeddings",
+    "bloom": f"{GPT2} --use-alibi-position-embeddings --embed-layernorm",
     "gpt_neox": f"{GPT2} --model-form neox",
 }
 OTHERS = {
@@ -56,11 +60,12 @@ def load_both(folder, kind):
     return tokenizer
 
 
-@pytest.mark.parametrize("kind", [*DECODERS, "mixtral"])
+@pytest.mark.parametrize("kind", [*DECODERS, "mixtral", "phi3", "smollm3", "gemma3_text"])
 def test_an_exported_decoder_tokenizes_to_our_ids(pieces, tmp_path, kind):
     flags, corpus, ids = pieces
-    if kind == "mixtral":
-        model = ["--init-from", saved(llama_like(kind, vocab_size=400), tmp_path / "start")]
+    if kind not in DECODERS:
+        start = llama_like(kind, vocab_size=400, head_dim=8, pad_token_id=None)
+        model = ["--init-from", saved(start, tmp_path / "start")]
     else:
         model = DECODERS[kind].replace(f"--vocab-size {VOCABULARY}", "")
     Trainer(tmp_path, corpus).train(model, flags, "--train-iters 1", saving(tmp_path / "run"))

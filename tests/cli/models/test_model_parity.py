@@ -183,11 +183,7 @@ def test_export_refuses_a_combination_of_llama_variants(trainer, tmp_path):
         (bart, {"decoder_ffn_dim": 64}),
         (
             lambda: llama_like("qwen2"),
-            {
-                "use_sliding_window": True,
-                "sliding_window": 8,
-                "layer_types": ["sliding_attention", "full_attention"],
-            },
+            {"layer_types": ["sliding_attention", "full_attention"]},
         ),
     ],
 )

@@ -1,5 +1,6 @@
 """Published models give the same numbers and text here as in transformers."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,21 @@ def test_bert_base(tmp_path):
     )
     assert generate(folder, prompt, 1) == tokenizer.decode(filled[0], skip_special_tokens=True)
     refused("generate", "--load", folder, "--prompt", "Nothing to fill.", naming="[MASK]")
+
+
+@pytest.mark.parametrize("name", ["roberta-base", "xlm-roberta-base"])
+def test_roberta_base(tmp_path, name):
+    if name.startswith("xlm") and not os.environ.get("LARGE_DOWNLOADS"):
+        pytest.skip("its weights take 1.1 GB; set LARGE_DOWNLOADS=1")
+    folder = published(f"FacebookAI/{name}")
+    model = transformers.AutoModelForMaskedLM.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    assert_same_losses(folder, model, tmp_path)
+
+    prompt = "The capital of France is <mask>, where the caf\u00e9s serve <mask> every morning."
+    ids = tokenizer(prompt, return_tensors="pt").input_ids
+    filled = torch.where(ids == tokenizer.mask_token_id, model(ids).logits.argmax(-1), ids)
+    assert generate(folder, prompt, 1) == tokenizer.decode(filled[0], skip_special_tokens=True)
 
 
 def test_t5_small(tmp_path):

@@ -106,6 +106,23 @@ def hybrid(rng, job):
     ]
 
 
+def dense_pieces(rng, job):
+    """What Gemma, OLMo, SmolLM3 and BLOOM add to the decoder."""
+    flags = rng.some(0.15, "--layernorm-zero-centered-gamma", "--softmax-scale 0.2")
+    flags += rng.some(0.15, "--qk-layernorm --qk-layernorm-across-heads", "--no-rope-freq 2")
+    flags += rng.some(0.15, "--add-attention-output-bias")
+    if job.has_window and job.blocks > 1:
+        flags += rng.some(0.5, "--window-attn-skip-freq 2", "--rotary-window-theta 30")
+    if "--use-rope-scaling" not in job.flags:
+        scalings = ["--rotary-scaling-factor 4", "--rotary-seq-len-interpolation-factor 3"]
+        flags += rng.maybe_one(0.2, *scalings)
+    if job.family == "neox":
+        return flags
+    if "--apply-residual-connection-post-layernorm" not in job.flags:
+        flags += rng.maybe_one(0.3, "--branch-norms output", "--branch-norms both")
+    return flags + rng.some(0.15, "--scale-embeddings", "--embed-layernorm")
+
+
 def next_token_objective(rng, job):
     job.has_window = rng.chance(0.2)
     return [
@@ -210,6 +227,7 @@ def draw_job(rng):
     )
     parts = [architecture, *[moe] * bool(job.experts)]
     parts += [next_token_objective if job.is_causal else denoising_objective, softmax_forms, recipe]
+    parts += [dense_pieces] * job.is_causal
     for part in parts + [extremes] * rng.chance(0.4):
         job.flags += part(rng, job)
     has_plain_block = "--apply-residual-connection-post-layernorm" not in job.flags

@@ -41,6 +41,12 @@ def llama(**changes):
     return llama_like("llama", **changes)
 
 
+def bloom(**changes):
+    """Its heads are not a power of two, where ALiBi has a second rule."""
+    config = transformers.BloomConfig(**COMMON | {"hidden_size": 42, "n_head": 6} | changes)
+    return randomize(transformers.BloomForCausalLM(config))
+
+
 def starting_from(model, folder):
     """Saves the model, and returns the flags that start a run from it."""
     model.save_pretrained(folder / "start")

@@ -33,6 +33,18 @@ TEST(Norm, NormalisesEachToken) {
   }
 }
 
+TEST(Norm, AddsTheOffsetToItsWeight) {
+  const OpResult result = check_op([](OpRun& run) -> Values {
+    NormWeights weights = norm_weights(run, NormKind::kRms);
+    weights.weight_offset = 1;
+    return {norm(run.context, run.stream("x"), weights)};
+  });
+  OpResult shifted = result;
+  shifted.operands.at("weight") =
+      tabulate({1, kHidden}, [&](int64_t, int64_t j) { return result["weight"](0, j) + 1; });
+  EXPECT_TRUE(is_close(result.out(), plain_norm(result["x"], NormKind::kRms, shifted)));
+}
+
 TEST(NormHeads, NormalisesEachHeadInItsColumnsAndLeavesTheRest) {
   for (const NormKind kind : {NormKind::kLayer, NormKind::kRms}) {
     const OpResult result = check_op([&](OpRun& run) -> Values {
