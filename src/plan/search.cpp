@@ -45,7 +45,7 @@ Workload with_candidate(Workload workload, const Candidate& candidate) {
 /// Variants that use less memory, smallest first: [2] has the plain 1F1B schedule, [1] also a
 /// micro-batch size of 1, and [0] also ZeRO-3 and full recomputation.
 std::array<Workload, 3> low_memory_variants(Workload workload) {
-  std::array<Workload, 3> forms;
+  std::array forms = {workload, workload, workload};
   Layout& layout = workload.engine.layout;
   layout.chunks = 1;
   layout.zero_bubble = false;
