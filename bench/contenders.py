@@ -9,7 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from shapes import CLIP, LEARNING_RATE, MASKED_SHARE, SHAPES, WEIGHT_DECAY, Shape
+from shapes import (
+    BIAS_RATE,
+    CLIP,
+    GROUPS,
+    LEARNING_RATE,
+    MASKED_SHARE,
+    ROUTED_SCALE,
+    SHAPES,
+    TOP_GROUPS,
+    WEIGHT_DECAY,
+    Shape,
+)
 
 OURS = "Megalith"
 FAMILY_FLAGS = {
@@ -30,6 +41,17 @@ def call(program: Path, *argv: object, output: TextIO | int = subprocess.DEVNULL
         sys.exit(done.stderr)
 
 
+def deepseek_flags(shape: Shape) -> str:
+    return f"""--multi-latent-attention --q-lora-rank {shape.latent} --kv-lora-rank {shape.latent}
+        --qk-head-dim {shape.head_size} --qk-pos-emb-head-dim {shape.rotary_size}
+        --v-head-dim {shape.head_size} --ffn-hidden-size {shape.dense_width}
+        --moe-layer-freq [0]+[1]*{shape.layers - 1} --moe-ffn-hidden-size {shape.mlp}
+        --moe-shared-expert-intermediate-size {shape.mlp} --moe-router-score-function sigmoid
+        --moe-router-num-groups {GROUPS} --moe-router-group-topk {TOP_GROUPS}
+        --moe-router-topk-scaling-factor {ROUTED_SCALE} --moe-router-enable-expert-bias
+        --moe-router-bias-update-rate {BIAS_RATE}"""
+
+
 def train_flags(shape: Shape) -> list[str]:
     experts = f"--qk-layernorm --num-experts {shape.experts} --moe-router-topk {shape.top_k}"
     return f"""
@@ -40,7 +62,7 @@ def train_flags(shape: Shape) -> list[str]:
         --hidden-dropout {shape.dropout} --attention-dropout {shape.dropout}
         {FAMILY_FLAGS[shape.family]} {PACKING_FLAGS if shape.packs_documents else ""}
         {"--untie-embeddings-and-output-weights" if shape.has_own_head else ""}
-        {experts if shape.experts else ""}
+        {experts if shape.experts else ""} {deepseek_flags(shape) if shape.latent else ""}
         --lr {LEARNING_RATE} --lr-decay-style constant --weight-decay {WEIGHT_DECAY}
         --clip-grad {CLIP} --split 1 --eval-iters 0 --log-interval 1 --device cpu""".split()
 

@@ -7,6 +7,11 @@ LEARNING_RATE = 3e-4
 WEIGHT_DECAY = 0.1
 CLIP = 1.0
 MASKED_SHARE = 0.15
+# DeepSeek-V3's router.
+GROUPS = 8
+TOP_GROUPS = 4
+ROUTED_SCALE = 2.5
+BIAS_RATE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,9 @@ class Shape:
     experts: int = 0
     """Makes a Llama a Qwen3-MoE: it has QK norm, and `mlp` is the width of each expert."""
     top_k: int = 1
+    latent: int = 0
+    """Makes it a DeepSeek-V3 instead, with latents of this width, a shared expert and a dense first
+    layer. Its queries and keys have half a head of rotary channels more than its values."""
 
     @property
     def is_llama(self) -> bool:
@@ -45,6 +53,15 @@ class Shape:
     @property
     def head_size(self) -> int:
         return self.hidden // self.heads
+
+    @property
+    def rotary_size(self) -> int:
+        return self.head_size // 2 if self.latent else self.head_size
+
+    @property
+    def dense_width(self) -> int:
+        """Of a DeepSeek-V3's first MLP: that of a token's experts together."""
+        return (self.top_k + 1) * self.mlp
 
     @property
     def fused_width(self) -> int:
@@ -66,6 +83,9 @@ class Shape:
         """
         mlp = self.top_k * self.mlp * (3 if self.is_llama else 2) + self.experts
         block = self.fused_width + self.hidden + mlp + self.length
+        if self.latent:
+            projections = 2 * self.latent + self.rotary_size + 7 * self.latent // 2 + self.hidden
+            block = projections + mlp + 3 * self.mlp + 5 * self.length // 4
         head = self.vocabulary
         if self.family == "BERT":
             block += self.length
@@ -77,6 +97,7 @@ class Shape:
             f"{self.family}, {self.layers} layers, hidden {self.hidden}, "
             f"{self.heads} heads, {self.key_value_heads} key/value, MLP {self.mlp}, "
             f"{self.vocabulary:,} ids, {self.batch} × {self.length} tokens"
+            + (f", latents of {self.latent}" if self.latent else "")
             + (f", QK norm, top {self.top_k} of {self.experts} experts" if self.experts else "")
             + (f", dropout {self.dropout}" if self.dropout else "")
             + (", packed documents" if self.packs_documents else "")
@@ -96,6 +117,9 @@ CPU_SHAPES = {
     "llama-single": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=1, length=256, steps=80),
     "llama-odd": Shape("Llama", 3, 300, 6, 2, 811, 7919, batch=7, length=251, steps=20),
     "qwen3-moe": Shape("Llama", 4, 256, 8, 4, 128, 8192, 8, 256, steps=10, experts=64, top_k=8),
+    "deepseek-v3": Shape(
+        "Llama", 4, 256, 8, 8, 128, 8192, 8, 256, steps=10, experts=64, top_k=8, latent=64
+    ),
     "gpt2": Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=4, length=256, steps=5),
     "gpt2-long": Shape("GPT-2", 12, 768, 12, 12, 3072, 50257, batch=1, length=1024, steps=5),
     "gpt2-narrow": Shape("GPT-2", 6, 384, 6, 6, 1536, 50257, batch=8, length=256, steps=6),

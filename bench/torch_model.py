@@ -39,7 +39,7 @@ def make_norm(shape: Shape) -> nn.Module:
 class Rotary(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        speeds = 10000 ** (-torch.arange(0, shape.head_size, 2) / shape.head_size)
+        speeds = 10000 ** (-torch.arange(0, shape.rotary_size, 2) / shape.rotary_size)
         angles = torch.outer(torch.arange(shape.length), speeds)[:, None]
         self.cos = nn.Buffer(torch.cat([angles.cos(), angles.cos()], -1))
         self.sin = nn.Buffer(torch.cat([-angles.sin(), angles.sin()], -1))
@@ -113,11 +113,14 @@ class Decoder(nn.Module):
         self.head = nn.Parameter(torch.empty_like(self.words)) if shape.has_own_head else self.words
         if not shape.is_llama:
             self.positions = nn.Parameter(torch.empty(shape.positions, shape.hidden))
-        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
+        self.blocks = nn.ModuleList(map(self.make_block, range(shape.layers)))
         self.final_norm = make_norm(shape)
         for parameter in self.parameters():
             if parameter.dim() > 1:
                 nn.init.normal_(parameter, std=0.02)
+
+    def make_block(self, index: int) -> nn.Module:
+        return Block(self.shape)
 
     def count_unpadded_parameters(self) -> int:
         padding = self.padding * self.shape.hidden * (1 if self.head is self.words else 2)

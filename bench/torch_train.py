@@ -9,6 +9,7 @@ import torch
 from shapes import CLIP, LEARNING_RATE, SHAPES, WEIGHT_DECAY
 from torch import Tensor, nn
 from torch_bert import Bert, to_batches
+from torch_deepseek import DeepSeek
 from torch_model import Decoder
 
 Batch = tuple[Tensor, ...]
@@ -52,7 +53,8 @@ def make_model(
     torch.set_flush_denormal(True)
     shape = SHAPES[arguments.shape]
     with torch.device(device):
-        model = (Bert if shape.family == "BERT" else Decoder)(shape, residual_type)
+        decoder = DeepSeek if shape.latent else Decoder
+        model = (Bert if shape.family == "BERT" else decoder)(shape, residual_type)
     print(f" > number of parameters: {model.count_unpadded_parameters()}", flush=True)
     if arguments.compile:
         model.compile(fullgraph=True, dynamic=False, mode=arguments.compile)
