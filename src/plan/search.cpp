@@ -130,20 +130,11 @@ class Search {
   /// The step time with equal stages and instant messages between them; kNever if the weights and
   /// their state alone do not fit.
   double lower_bound(const Workload& workload, Bound bound) {
-    Workload simple = simplified(workload, bound);
-    const auto estimate_for = [&](int64_t micro_batch_size) {
-      simple.micro_batch_size = micro_batch_size;
-      return memoized(whole_models_, key_of(simple), [&] { return estimate_whole_model(simple); });
-    };
-    const auto stages = static_cast<double>(workload.mesh().pipeline);
-    const Estimate one = estimate_for(1);
-    if (bound >= kDataParallelism && !fits(static_cast<int64_t>(one.state_bytes / stages)))
-      return kNever;
-    double micro_batch = one.micro_batch;
-    if (const auto samples = static_cast<double>(workload.micro_batch_size); samples > 1)
-      micro_batch += (samples - 1) * (estimate_for(2).micro_batch - one.micro_batch);
+    const Estimate stage = mean_stage(workload, bound);
     const double passes = static_cast<double>(workload.micro_batches()) + idle_time(workload);
-    return (passes * micro_batch + (bound >= kDataParallelism ? one.rest_of_update : 0)) / stages;
+    if (bound < kDataParallelism) return passes * stage.micro_batch;
+    const bool holds_state = stage.state_bytes <= static_cast<double>(cluster_.rank.memory_bytes);
+    return holds_state ? passes * stage.micro_batch + stage.rest_of_update : kNever;
   }
 
   /// Keeps the candidate if it fits and is among the best so far.
@@ -191,6 +182,20 @@ class Search {
                     [&] { return idle_micro_batches(layout, count); });
   }
 
+  /// Extrapolated from micro-batches of one sample and of two.
+  Estimate mean_stage(const Workload& workload, Bound bound) {
+    Workload simple = simplified(workload, bound);
+    const auto estimate_for = [&](int64_t micro_batch_size) {
+      simple.micro_batch_size = micro_batch_size;
+      return memoized(whole_models_, key_of(simple), [&] { return estimate_whole_model(simple); });
+    };
+    Estimate whole = estimate_for(1);
+    if (const auto samples = static_cast<double>(workload.micro_batch_size); samples > 1)
+      whole.micro_batch += (samples - 1) * (estimate_for(2).micro_batch - whole.micro_batch);
+    const auto stages = static_cast<double>(workload.mesh().pipeline);
+    return {whole.micro_batch / stages, whole.rest_of_update / stages, whole.state_bytes / stages};
+  }
+
   /// On a single stage, extrapolated from the smallest model and one block of each kind.
   Estimate estimate_whole_model(const Workload& workload) {
     Workload small = workload;
@@ -226,7 +231,8 @@ class Search {
   /// The last stage has the head, and so is most often the slowest.
   bool may_win(const Workload& workload, double to_beat) {
     const DryRun last = dry_runner_.run(workload, workload.mesh().pipeline - 1);
-    return fits(last.memory.on_device()) && seconds_of(last.update, workload) < to_beat;
+    const double bubble = idle_time(workload) * mean_stage(workload, kRecomputation).micro_batch;
+    return fits(last.memory.on_device()) && seconds_of(last.update, workload) + bubble < to_beat;
   }
 
   Cluster cluster_;

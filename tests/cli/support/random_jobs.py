@@ -83,10 +83,11 @@ def architecture(rng, job):
 def deepseek_pieces(rng, job):
     """Latent attention and multi-token prediction."""
     flags = rng.some(0.25, f"--mtp-num-layers {rng.randint(1, 2)}")
+    if "--fp8" in job.precision or rng.chance(0.7):
+        return flags
     rivals = ("--num-key-value-heads", "--kv-channels", "--apply-residual", "-across-heads")
     rivals += ("--attention-output-gate",)
-    if any(rival in flag for flag in job.flags for rival in rivals) or rng.chance(0.5):
-        return flags
+    job.flags[:] = [flag for flag in job.flags if not any(rival in flag for rival in rivals)]
     return [
         *flags,
         f"--multi-latent-attention --kv-lora-rank {rng.choice([3, 8])} --qk-head-dim 5",
