@@ -16,7 +16,7 @@ from test_flags import files as files
 
 from support.inference import evaluate
 from support.program import command, refused, run
-from support.training import GPT2, Log, latest, results, resuming, saving, to_argv
+from support.training import DELTA_NET, GPT2, Log, latest, results, resuming, saving, to_argv
 
 ROTARY = f"{USUAL} --use-rotary-position-embeddings"
 T5 = f"{WORDPIECE} --model t5 --vocab-extra-ids 20 --vocab-size 82"
@@ -41,6 +41,9 @@ EXAMPLES = {
     f"{USUAL} --num-experts 4": "--moe-dropless",
     f"{ROTARY} --num-layers 2": "--position-embedding-type rope --no-rope-freq 2 --window-size 2,0",
     f"{USUAL} --num-layers 2 --sliding-window 2": "--window-attn-skip-freq 2",
+    f"{USUAL} {DELTA_NET}": """--experimental-attention-variant gated_delta_net
+        --linear-attention-freq 2 --linear-num-key-heads 2 --linear-num-value-heads 4
+        --linear-key-head-dim 3 --linear-value-head-dim 3 --linear-conv-kernel-dim 2""",
     f"{ROTARY} --use-rope-scaling": "--rope-scaling-factor 2",
     f"{DATA} --train-iters 4 --seq-length 8": "--encoder-seq-length 8",
     WORDPIECE: "--model bert --vocab-file ../vocab.txt",
