@@ -44,6 +44,14 @@ void ModelConfig::check_delta_net() const {
     refuse("--linear-num-key-heads {} must divide --linear-num-value-heads {}; try {}", heads.keys,
            heads.values, nearest_divisor(heads.values, heads.keys));
   }
+  const bool has_attention_flags = attention.has_output_gate || attention.latent.is_used ||
+                                   attention.has_sinks || attention.mask.window > 0 ||
+                                   attention.logit_cap;
+  if (delta_net.attention_layers.empty() && has_attention_flags) {
+    refuse(
+        "flags of softmax attention were given, but every layer is a delta net; give "
+        "--linear-attention-freq, or leave them out");
+  }
   if (has_normed_residual) {
     refuse(
         "--experimental-attention-variant cannot be combined with "

@@ -5,9 +5,10 @@
 // Parameters:
 //   query_down.{weight,bias}, query_norm.*   to the queries' latent, if they have one
 //   query_up.weight                          each head's rotary channels, then its plain ones
-//   key_value_down.{weight,bias}             to the latent, then the rotary key that all heads
-//   share key_value_norm.* key_value_up.weight                      each head's plain key channels,
-//   then its value output.{weight,bias}
+//   key_value_down.{weight,bias}             to the latent, then the rotary key of all heads
+//   key_value_norm.*
+//   key_value_up.weight                      each head's plain key channels, then its value
+//   output.{weight,bias}
 #pragma once
 
 #include <optional>

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "nn/module.h"
-#include "ops/core/elementwise.h"
 #include "ops/core/norm.h"
 
 namespace megalith::nn {
@@ -43,15 +42,6 @@ class Norm {
                  settings.is_zero_centered ? 1.0F : 0.0F} {}
 
   Normed operator()(Context& context, const Value& x) const { return {context, x, weights_}; }
-
-  /// On the result of a branch, before it joins the residual stream.
-  Branch operator()(Context& context, Branch&& branch) const {
-    if (!weights_.weight) return std::move(branch);
-    return Branch([this, &context, inner = std::move(branch)](const Value& residual) mutable {
-      Value y = norm(context, std::move(inner), weights_);
-      return residual.tensor ? add(context, std::move(y), residual) : y;
-    });
-  }
 
   /// Normalises each head in some columns of x separately. Works in place if `x` is moved in.
   Value each_head(Context& context, Value x, const Extent& columns) const {

@@ -113,6 +113,14 @@ void add_expert_flags(Options& options, ExpertFlags& flags) {
     options.no_effect(flag, false, "it chooses among Megatron-LM's implementations.");
   options.no_effect("--moe-token-dispatcher-type", true, "tokens always travel by all-to-all.");
   options.no_effect("--moe-router-dtype", true, "the router's logits are always fp32.");
+  options.after_parsing([&flags](Options& parsed) {
+    for (const char* flag :
+         {"--moe-aux-loss-coeff", "--expert-model-parallel-size", "--moe-grouped-gemm",
+          "--moe-permute-fusion", "--moe-router-fusion", "--moe-shared-expert-overlap",
+          "--moe-token-dispatcher-type", "--moe-router-dtype"}) {
+      if (parsed.was_typed(flag)) flags.megatron_lm_flag = flag;
+    }
+  });
 }
 
 void set_expert_defaults(ExpertDefaults defaults, nn::MoeSettings& experts) {
@@ -130,6 +138,16 @@ void derive_experts(const ExpertFlags& flags, ExpertDefaults defaults, int64_t b
   // Megatron-LM normalises sigmoids whatever the flag says, unless there is only one.
   const bool is_sigmoid = experts.router.score == ScoreFunction::kSigmoid;
   experts.normalises = is_sigmoid ? experts.top_k > 1 : !flags.is_pre_softmax;
+  if (!experts.any() || defaults == ExpertDefaults::kDeepSpeed) return;
+  if (experts.top_k == 1 && experts.normalises) {
+    refuse(
+        "with one expert for each token, every gate would be 1 and the router could not learn; "
+        "add --moe-router-pre-softmax");
+  }
+  if (experts.balance_weight == 0 && !experts.has_expert_bias)
+    note(
+        "nothing balances the experts' loads; see --moe-aux-loss-coeff and "
+        "--moe-router-enable-expert-bias");
 }
 
 void check_expert_flags_agree(const ExpertFlags& flags, const nn::MoeSettings& saved,

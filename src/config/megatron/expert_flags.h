@@ -18,6 +18,7 @@ struct ExpertFlags {
   std::string layer_pattern;
   std::optional<int64_t> top_k;  ///< Under Megatron-LM's name.
   bool is_pre_softmax = false;
+  std::string megatron_lm_flag;  ///< One that was given, and that Megatron-DeepSpeed lacks.
 };
 
 /// Both programs have --num-experts, and mean different models by it.

@@ -54,8 +54,16 @@ bool has_router_flag(const ModelFlags& flags) {
 }
 
 ExpertDefaults expert_defaults(const ModelFlags& flags) {
-  if (!has_router_flag(flags)) return ExpertDefaults::kDeepSpeed;
-  if (!flags.of_fields.at("--topk").integer) return ExpertDefaults::kMegatronLm;
+  const bool has_topk = flags.of_fields.at("--topk").integer.has_value();
+  if (!has_router_flag(flags)) {
+    if (has_topk || flags.experts.counts.empty() || flags.experts.megatron_lm_flag.empty())
+      return ExpertDefaults::kDeepSpeed;
+    refuse(
+        "{} is Megatron-LM's, whose experts have other defaults than Megatron-DeepSpeed's; give "
+        "--moe-router-topk for the former, or --topk for the latter",
+        flags.experts.megatron_lm_flag);
+  }
+  if (!has_topk) return ExpertDefaults::kMegatronLm;
   if (flags.experts.top_k) refuse("give only one of --topk and --moe-router-topk");
   return ExpertDefaults::kDropless;
 }

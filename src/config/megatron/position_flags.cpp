@@ -52,10 +52,10 @@ void add_position_flags(Options& options, PositionFlags& flags) {
 
 void derive_positions(const PositionFlags& flags, ModelConfig& model) {
   if (model.positions == nn::Positions::kLearned) model.positions = positions_named(flags.type);
-  if (flags.no_position_embedding && model.positions == nn::Positions::kLearned)
-    model.positions = nn::Positions::kNone;
   if (model.attention.latent.is_used && model.positions == nn::Positions::kLearned)
     model.positions = nn::Positions::kRotary;
+  if (flags.no_position_embedding && model.positions == nn::Positions::kLearned)
+    model.positions = nn::Positions::kNone;
   if (model.positions != nn::Positions::kRotary) return;
   std::optional<double>& factor = model.attention.rotary.llama3.factor;
   if (factor && !flags.rope_scaling) refuse("--rope-scaling-factor needs --use-rope-scaling");

@@ -6,6 +6,7 @@
 // default. The table records where each value came from.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <limits>
@@ -154,6 +155,9 @@ class Options {
   /// Adds a setting that has no flag to those that parse() reports as having no effect.
   void list_as_ignored(std::string setting) { ignored_settings_.push_back(std::move(setting)); }
 
+  /// Whether the user wrote exactly this name, as opposed to another spelling of its flag.
+  bool was_typed(std::string_view name) const { return std::ranges::count(typed_, name) > 0; }
+
   bool has(std::string_view name) const { return find(name).has_value(); }
 
   /// Whether the command line, a flag file or set() gave this flag.
@@ -228,6 +232,7 @@ class Options {
   OnResume section_rule_ = OnResume::kPerJob;
   OnResume usual_rule_ = OnResume::kPerJob;
   std::vector<Flag> flags_;
+  Words typed_;
   std::vector<std::function<void(Options&)>> hooks_;
   Words ignored_settings_;
   bool allows_abbreviations_ = false;

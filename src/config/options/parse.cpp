@@ -92,6 +92,7 @@ Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view s
   if (const auto index = has(name) ? find(name) : find_abbreviated(name)) {
     Flag& flag = flags_[*index];
     if (flag.is_refused) refuse("{}{}: {}", flag.name, place_of(source), flag.help);
+    typed_.emplace_back(name);
     return flag;
   }
   Words known;

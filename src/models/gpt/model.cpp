@@ -6,21 +6,17 @@
 #include "models/gpt/latent_attention_fields.h"
 #include "models/registry.h"
 #include "nn/latent_attention.h"
+#include "ops/core/elementwise.h"
 
 namespace megalith::gpt {
 namespace {
 
-/// The identity, unless the model has norms on that side of its branches.
-nn::Norm norm_at(BranchNorms side, const nn::Scope& scope, const ModelConfig& config) {
-  const bool is_there = config.branch_norms == side || config.branch_norms == BranchNorms::kBoth;
-  return is_there ? nn::Norm(scope, config) : nn::Norm();
-}
-
 /// The kind of attention that one block has.
 class AnyAttention {
  public:
-  AnyAttention(const nn::Scope& scope, const ModelConfig& config, int64_t index)
-      : module_(make(scope, config, index)) {}
+  AnyAttention(const nn::Scope& scope, const nn::StackSettings& stack, const ModelConfig& config,
+               int64_t index)
+      : module_(make(scope, stack, config, index)) {}
 
   nn::Branch operator()(Context& context, const Batch& batch, nn::Normed&& x) const {
     return std::visit([&](const auto& chosen) { return chosen(context, batch, std::move(x)); },
@@ -30,11 +26,12 @@ class AnyAttention {
  private:
   using Module = std::variant<nn::Attention, nn::LatentAttention, nn::GatedDeltaNet>;
 
-  static Module make(const nn::Scope& scope, const ModelConfig& config, int64_t index) {
-    if (config.delta_net.is_in(index)) return nn::GatedDeltaNet(scope, config, config.delta_net);
+  static Module make(const nn::Scope& scope, const nn::StackSettings& stack,
+                     const ModelConfig& config, int64_t index) {
+    if (config.delta_net.is_in(index)) return nn::GatedDeltaNet(scope, stack, config.delta_net);
     const nn::AttentionSettings settings = config.attention.in_layer(index);
-    if (settings.latent.is_used) return nn::LatentAttention(scope, config, settings);
-    return nn::Attention(scope, config, settings);
+    if (settings.latent.is_used) return nn::LatentAttention(scope, stack, settings);
+    return nn::Attention(scope, stack, settings);
   }
 
   Module module_;
@@ -43,24 +40,67 @@ class AnyAttention {
 struct Block {
   nn::Norm attention_norm;
   AnyAttention attention;
-  nn::Norm attention_output_norm;
   nn::Norm mlp_norm;
   nn::FeedForward mlp;
-  nn::Norm mlp_output_norm;
 
   Block(const nn::Scope& scope, const ModelConfig& config, int64_t index)
-      : attention_norm(norm_at(BranchNorms::kInput, scope / "attention_norm", config)),
-        attention(scope / "attention", config, index),
-        attention_output_norm(
-            norm_at(BranchNorms::kOutput, scope / "attention_output_norm", config)),
-        mlp_norm(norm_at(BranchNorms::kInput, scope / "mlp_norm", config)),
-        mlp(scope, config, config.mlp, config.experts, index),
-        mlp_output_norm(norm_at(BranchNorms::kOutput, scope / "mlp_output_norm", config)) {}
+      : attention_norm(scope / "attention_norm", config),
+        attention(scope / "attention", config, config, index),
+        mlp_norm(scope / "mlp_norm", config),
+        mlp(scope, config, config.mlp, config.experts, index) {}
 
   Value operator()(Context& context, const Batch& batch, const Value& x) const {
-    const Value h =
-        x + attention_output_norm(context, attention(context, batch, attention_norm(context, x)));
-    return h + mlp_output_norm(context, mlp(context, batch, mlp_norm(context, h)));
+    const Value h = x + attention(context, batch, attention_norm(context, x));
+    return h + mlp(context, batch, mlp_norm(context, h));
+  }
+};
+
+/// A norm on the result of a branch. Dropout follows it, since a norm would undo dropout's scaling.
+struct OutputNorm {
+  nn::Norm norm;
+  DropoutSite site;
+
+  OutputNorm(const nn::Scope& scope, const ModelConfig& config)
+      : norm(scope, config), site(scope.dropout(config.hidden_dropout)) {}
+
+  Value operator()(Context& context, const Batch& batch, const Value& y) const {
+    return dropout(context, norm(context, y), site.mask(context, batch));
+  }
+};
+
+/// OLMo 2's block, which normalises the result of each branch, and Gemma's, which normalises its
+/// input too.
+struct OutputNormBlock {
+  nn::Norm attention_norm;
+  AnyAttention attention;
+  OutputNorm attention_output_norm;
+  nn::Norm mlp_norm;
+  nn::FeedForward mlp;
+  OutputNorm mlp_output_norm;
+
+  OutputNormBlock(const nn::Scope& scope, const ModelConfig& config, int64_t index)
+      : attention_norm(input_norm(scope / "attention_norm", config)),
+        attention(scope / "attention", without_dropout(config), config, index),
+        attention_output_norm(scope / "attention_output_norm", config),
+        mlp_norm(input_norm(scope / "mlp_norm", config)),
+        mlp(scope, without_dropout(config), config.mlp, config.experts, index),
+        mlp_output_norm(scope / "mlp_output_norm", config) {}
+
+  Value operator()(Context& context, const Batch& batch, const Value& x) const {
+    Value y = attention(context, batch, attention_norm(context, x));
+    const Value h = add(context, attention_output_norm(context, batch, y), x);
+    y = mlp(context, batch, mlp_norm(context, h));
+    return add(context, mlp_output_norm(context, batch, y), h);
+  }
+
+  static nn::Norm input_norm(const nn::Scope& scope, const ModelConfig& config) {
+    return config.branch_norms == BranchNorms::kBoth ? nn::Norm(scope, config) : nn::Norm();
+  }
+
+  static nn::StackSettings without_dropout(const nn::StackSettings& stack) {
+    nn::StackSettings inner = stack;
+    inner.hidden_dropout = 0;
+    return inner;
   }
 };
 
@@ -105,6 +145,11 @@ struct Config : ModelConfig {
     if (has_normed_residual) {
       return build_decoder(model, *this, [&](const nn::Scope& scope, int64_t index) {
         return nn::TransformerLayer(scope, transformer_layer(), index);
+      });
+    }
+    if (branch_norms != BranchNorms::kInput) {
+      return build_decoder(model, *this, [&](const nn::Scope& scope, int64_t index) {
+        return OutputNormBlock(scope, *this, index);
       });
     }
     build_decoder(model, *this, [&](const nn::Scope& scope, int64_t index) {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <algorithm>
-
 #include "kernels/embed.h"
 #include "ops/parallel/tensor_parallel.h"
 
