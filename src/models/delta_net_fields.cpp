@@ -35,6 +35,11 @@ void ModelConfig::add_delta_net_fields(FieldTable& table) {
       .flag("--linear-value-head-dim", "The size of its value heads. Default: 128.");
   row("taps", delta_net.taps).size(kMaxTaps)
       .flag("--linear-conv-kernel-dim", "The tokens that its causal convolution spans. Default: 4.");
+
+  const bool has_attention = !delta_net.is_enabled || !delta_net.attention_layers.empty();
+  for (const char* key : {"head_norms", "window", "attention_sinks", "attention_logit_cap",
+                          "attention_output_gate", "attention_dropout"})
+    table.at(key).only_if(has_attention, "when every layer is a delta net");
 }
 // clang-format on
 
@@ -43,14 +48,6 @@ void ModelConfig::check_delta_net() const {
   if (heads.values % heads.keys != 0) {
     refuse("--linear-num-key-heads {} must divide --linear-num-value-heads {}; try {}", heads.keys,
            heads.values, nearest_divisor(heads.values, heads.keys));
-  }
-  const bool has_attention_flags = attention.has_output_gate || attention.latent.is_used ||
-                                   attention.has_sinks || attention.mask.window > 0 ||
-                                   attention.logit_cap;
-  if (delta_net.attention_layers.empty() && has_attention_flags) {
-    refuse(
-        "flags of softmax attention were given, but every layer is a delta net; give "
-        "--linear-attention-freq, or leave them out");
   }
   if (has_normed_residual) {
     refuse(
