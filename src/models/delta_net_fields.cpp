@@ -38,7 +38,7 @@ void ModelConfig::add_delta_net_fields(FieldTable& table) {
 
   const bool has_attention = !delta_net.is_enabled || !delta_net.attention_layers.empty();
   for (const char* key : {"head_norms", "window", "attention_sinks", "attention_logit_cap",
-                          "attention_output_gate", "attention_dropout"})
+                          "output_gate", "attention_dropout"})
     table.at(key).only_if(has_attention, "when every layer is a delta net");
 }
 // clang-format on
