@@ -32,6 +32,9 @@ struct CheckpointContents {
   std::span<const PlacedTensor> weights;
   std::span<const PlacedTensor> optimizer_state;  ///< May be empty.
   const Lineage* lineage = nullptr;               ///< Optional.
+  /// More of each kind. These are contiguous, lie in host memory, and never change.
+  std::span<const PlacedTensor> host_weights;
+  std::span<const PlacedTensor> host_optimizer_state;
 };
 
 /// Collective: each rank writes its files into an empty folder. SaveFolder makes this atomic. It

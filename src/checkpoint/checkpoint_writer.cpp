@@ -34,15 +34,19 @@ class PartWriter {
 
   const Json& manifest() const { return manifest_; }
 
-  void write_group(const std::string& group, std::span<const PlacedTensor> tensors) {
+  void write_group(const std::string& group, std::span<const PlacedTensor> in_memory,
+                   std::span<const PlacedTensor> on_host) {
+    std::vector<PlacedTensor> tensors(in_memory.begin(), in_memory.end());
+    tensors.insert(tensors.end(), on_host.begin(), on_host.end());
     if (tensors.empty()) return;
     const std::string file = part_file(group, rank_);
     SafetensorsWriter writer(folder_ / file, list_boxes(group, tensors));
-    for (const auto& [name, placement, local] : tensors) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      const auto& [name, placement, local] = tensors[i];
       for (const Piece& piece : placement.pieces) {
         for (const Box& band : bands_of(piece.local)) {
           if (stop_.stop_requested()) fail("the save was cancelled");
-          const std::string_view bytes = bytes_of(local.slice(band));
+          const std::string_view bytes = bytes_of(local.slice(band), i >= in_memory.size());
           if (group == kWeightsGroup) check_finite(name, local.type(), bytes);
           writer.write(bytes);
         }
@@ -82,8 +86,8 @@ class PartWriter {
   }
 
   /// The result is valid until the next call.
-  std::string_view bytes_of(const Tensor& band) {
-    if (band.is_contiguous() && dynamic_cast<CpuDevice*>(&memory_) != nullptr)
+  std::string_view bytes_of(const Tensor& band, bool is_on_host) {
+    if (is_on_host || (band.is_contiguous() && dynamic_cast<CpuDevice*>(&memory_) != nullptr))
       return {band.data<char>(), static_cast<size_t>(band.bytes())};
     bytes_.resize(band.bytes());
     const int64_t rows_at_once = band.is_contiguous() ? band.rows() : 1;
@@ -157,8 +161,8 @@ class GroupIndex {
 std::string write_part(TensorMemory& memory, const Path& folder, int rank,
                        const CheckpointContents& contents, const std::stop_token& stop) {
   PartWriter writer(memory, folder, rank, stop);
-  writer.write_group(kWeightsGroup, contents.weights);
-  writer.write_group(kOptimizerGroup, contents.optimizer_state);
+  writer.write_group(kWeightsGroup, contents.weights, contents.host_weights);
+  writer.write_group(kOptimizerGroup, contents.optimizer_state, contents.host_optimizer_state);
   if (rank == 0 && contents.tokenizer != nullptr) writer.write_tokenizer(*contents.tokenizer);
   return to_json_line(writer.manifest());
 }

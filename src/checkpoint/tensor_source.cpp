@@ -90,6 +90,14 @@ void TensorSource::read(const std::string& name, const Box& box, float* out) con
               stride);
     stored.release_pages();
   }
+  for (const auto& [part, factor, offset] : tensors_.at(name).scalings) {
+    const Box both = intersect(box, part);
+    for (int64_t i = 0; i < both.shape.rows; ++i) {
+      float* row = out + (both.row - box.row + i) * box.shape.columns + both.column - box.column;
+      for (int64_t j = 0; j < both.shape.columns; ++j)
+        row[j] = static_cast<float>(factor * (row[j] + offset) - offset);
+    }
+  }
 }
 
 void load_tensors(TensorMemory& memory, const TensorSource& source,

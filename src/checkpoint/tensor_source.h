@@ -60,6 +60,11 @@ class TensorSource {
   /// For a tensor that is known to be tiled, and whose boxes are too many to list on every rank.
   void add(const std::string& name, Shape shape, Finder find);
 
+  /// From now on, the elements x in this part of a tensor read as factor * (x + offset) - offset.
+  void rescale(const std::string& name, const Box& part, double factor, double offset = 0) {
+    tensors_.at(name).scalings.push_back({part, factor, offset});
+  }
+
   bool has(const std::string& name) const { return tensors_.contains(name); }
 
   /// Refuses a tensor that is missing or has another shape.
@@ -69,9 +74,16 @@ class TensorSource {
   void read(const std::string& name, const Box& box, float* out) const;
 
  private:
+  struct Scaling {
+    Box part;
+    double factor;
+    double offset;
+  };
+
   struct Tiled {
     Shape shape;
     Finder find;
+    std::vector<Scaling> scalings;
   };
 
   std::string origin_;

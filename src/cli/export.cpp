@@ -10,6 +10,7 @@
 #include "config/flags/files.h"
 #include "infer/saved_model.h"
 #include "models/hugging_face.h"
+#include "models/mup.h"
 #include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith::cli {
@@ -55,7 +56,8 @@ void run_export(Arguments arguments) {
   options.parse(arguments);
 
   World world;
-  const SavedModel saved = open_model(world, folder);
+  SavedModel saved = open_model(world, folder);
+  saved.config = fold_mup(saved.config, saved.weights);
   settings.output.inputs = {saved.folder};
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   const SpecialTokenIds marks = special_token_ids(saved, tokenizer.get());

@@ -72,6 +72,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
 /// What several flags decide together has a phrase for its name, with those flags in brackets.
 void resolve_recipe(const Resolver& resolve, const Options& options, const Job& job) {
   for (const auto& [name, value, source] : recipe_settings(job.recipe)) {
+    if (name == "--decoupled-min-lr" && !job.recipe.schedule.decays()) continue;
     if (name == "--optimizer") continue;  // The recipe has only its rule: lion, for sophiag.
     const bool is_flag = name.starts_with("--");
     if (is_flag && to_text(value) == "0" && to_text(options.setting(name).value).empty()) continue;
@@ -106,6 +107,9 @@ std::vector<Setting> effective_settings(const Options& options, const Origin& or
       has_value(options, "--seq-length") || has_value(options, "--encoder-seq-length");
   resolve_samples({settings, has_length ? kDerivedSource : kCheckpointSource}, job.data);
   resolve_order({settings, kCheckpointSource}, job);
+  // Later jobs inherit this length, as they would have inherited the one that it replaces.
+  if (job.recipe.cooldown && has_value(options, "--train-iters"))
+    Resolver(settings, "--cooldown-iters")("--train-iters", job.loop.iterations);
   resolve_run({settings, kDerivedSource}, job);
   const bool follows_checkpoint =
       origin.optimizer && options.given("--use-checkpoint-opt_param-scheduler");

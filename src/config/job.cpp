@@ -15,10 +15,13 @@ namespace {
 ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const Origin& origin,
                         int64_t seq_length) {
   const SavedModel* described = origin.described();
-  ModelConfigPtr model =
-      described != nullptr
-          ? continued_model(options, flags.model, *described->config, described->folder.string())
-          : new_model(flags.model, origin.vocabulary, seq_length);
+  ModelConfigPtr model;
+  if (described == nullptr) {
+    model = new_model(flags.model, origin.vocabulary, seq_length);
+  } else {
+    model = origin.model ? described->config : with_mup_flags(flags.model, *described->config);
+    model = continued_model(options, flags.model, *model, described->folder.string());
+  }
   if (seq_length > model->max_positions && model->positions != nn::Positions::kRelative) {
     refuse("{} {} must not be above --max-position-embeddings, which is {}",
            has_source(model->task().objective) ? "--encoder-seq-length or --decoder-seq-length"
@@ -75,7 +78,9 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
     job.data.eod_rules.reset_positions = false;
   }
   if (origin.model)
-    options.report_ignored({"--init-method-std", "--no-adjust-init-range"}, "with loaded weights");
+    options.report_ignored(
+        {"--init-method-std", "--no-adjust-init-range", "--zero-init-output-projections"},
+        "with loaded weights");
   job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
   if (origin.model) job.start = {origin.model->folder, origin.model->weights};
   if (origin.optimizer) job.start.optimizer_state = origin.optimizer->optimizer_state(world);
@@ -91,6 +96,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   job.trainer.master_type =
       to_master_type(flags.recipe.optimizer, job.trainer.precision, layout.offload.any());
   set_run(options, flags.run, flags.batch, job);
+  if (origin.optimizer) check_resumed_lr(flags.recipe, *origin.optimizer, job);
   job.leaves_run_paused = leaves_run_paused(origin, job.save_folder, job.loop);
   return job;
 }

@@ -58,6 +58,7 @@ DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
     data.tokenizer_fingerprint = origin.tokenizer->stamp().fingerprint;
     if (!packs_documents(data.objective)) data.roles = origin.tokenizer->roles();
   }
+  set_packing(options, flags.data.packing, origin.tokenizer.get(), data);
   const BatchFlags& batch = flags.batch;
   if (saved.megatron.planned_samples && !batch.iterations && !batch.samples && !batch.tokens) {
     data.megatron.planned_samples[0] = *saved.megatron.planned_samples;

@@ -46,6 +46,7 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
     save_folder.emplace(world, flags.origin.save);
   }
   Job job = checked_job(world, options, flags);
+  if (job.save_folder.empty()) save_folder.reset();  // The learning rate finder saves nothing.
   job.arguments.assign(arguments.begin(), arguments.end());
   DeviceSettings chosen = flags.device;
   std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);

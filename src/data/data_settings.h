@@ -44,6 +44,19 @@ struct EodRules {
 
 enum class DataOrder { kStream, kMegatron };
 
+/// Whether GPT's samples are slices of the joined documents, or whole documents and padding.
+enum class Packing { kConcatenate, kBestFit };
+
+/// Fill-in-the-middle.
+struct FimSettings {
+  double rate = 0;      ///< The chance that a document is rearranged.
+  double spm_rate = 0;  ///< The chance that its suffix then comes first.
+  // The ids of the markers.
+  int64_t prefix = 0;
+  int64_t middle = 0;
+  int64_t suffix = 0;
+};
+
 /// What only the `megatron` order depends on.
 struct MegatronSettings {
   std::array<int64_t, 3> planned_samples{};  ///< In the order of Split.
@@ -70,6 +83,8 @@ struct DataSettings {
   std::optional<int64_t> eod;
   std::optional<std::string> tokenizer_fingerprint;
   TokenRoles roles;
+  Packing packing = Packing::kConcatenate;
+  FimSettings fim;
 };
 
 }  // namespace megalith

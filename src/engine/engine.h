@@ -26,7 +26,8 @@ struct EngineSettings {
   Layout layout;
   /// Of the most precise weights and the optimizer's state: fp32, or bf16 in a bf16 run.
   DType master_type = DType::kF32;
-  bool fp8 = false;  ///< The blocks' linear layers, in a bf16 run.
+  bool fp8 = false;          ///< The blocks' linear layers, in a bf16 run.
+  UpdateRules update_rules;  ///< Optional.
 };
 
 class Engine {

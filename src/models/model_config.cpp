@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "models/mup.h"
 
 namespace megalith {
 namespace {
@@ -158,6 +159,9 @@ void ModelConfig::add_training_fields(FieldTable& table) {
   table.add("shrinks_with_depth", scales_init_by_depth).changes()
       .toggle("--no-adjust-init-range", false, "Initialises the output projections like the other "
               "matrices, as the original forms do, instead of dividing by sqrt(2 * layers).");
+  table.add("zero_output_init", has_zero_output_init).changes().stored_if(has_zero_output_init)
+      .toggle("--zero-init-output-projections", true, "Starts the output projections of attention "
+              "and the MLP at zero.");
   table.add("padding_id", vocabulary.padding_id).changes();
 }
 
@@ -171,6 +175,7 @@ FieldTable ModelConfig::fields() {
   add_block_fields(table);
   add_softmax_fields(table);
   add_training_fields(table);
+  add_mup_fields(table, mup);
   add_expert_fields(table);
   table.add("imported_type", imported_type).changes().stored_if(!imported_type.empty());
   return table;
@@ -193,6 +198,7 @@ void ModelConfig::check() const {
     refuse("--window-attn-skip-freq leaves no layer for --sliding-window; leave both out");
   if (attention.mask.window != 0 && !packs_documents(task().objective))
     refuse("--sliding-window is for --model gpt alone");
+  if (mup.is_on && !packs_documents(task().objective)) refuse("--use-mup is for --model gpt alone");
   if (experts.any()) check_experts();
 }
 

@@ -73,8 +73,9 @@ std::unique_ptr<ModelConfig> model_from_json(const Json& json, std::string_view 
   refuse("{} does not describe a model: {}", source, reason_of(error));
 }
 
-Model build_model(Device& device, const ModelConfig& config, const nn::ModelSetup& setup) {
-  nn::ModelBuilder builder(device, setup);
+Model build_model(Device& device, const ModelConfig& config, nn::ModelSetup setup) {
+  setup.matrix_init_scale = 1 / std::sqrt(config.mup.width_multiplier(config.hidden));
+  nn::ModelBuilder builder(device, std::move(setup));
   config.build(builder);
   return builder.finish();
 }

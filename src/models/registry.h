@@ -44,6 +44,6 @@ Json to_json(const ModelConfig& model);
 /// names the file in a refusal.
 std::unique_ptr<ModelConfig> model_from_json(const Json& json, std::string_view source);
 
-Model build_model(Device& device, const ModelConfig& config, const nn::ModelSetup& setup);
+Model build_model(Device& device, const ModelConfig& config, nn::ModelSetup setup);
 
 }  // namespace megalith

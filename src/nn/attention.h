@@ -149,7 +149,8 @@ class CoreAttention {
               .dropout = (scope / "scores").dropout(settings.dropout),
               .id = scope.builder().next_attention_id(),
               .mask = is_cross ? AttentionMask{.is_causal = false} : settings.mask,
-              .scale = static_cast<float>(settings.scale()),
+              .scale = static_cast<float>(settings.scale() *
+                                          stack.mup.attention_factor(settings.heads.size)),
               .is_cross = is_cross,
               .cap = static_cast<float>(settings.logit_cap.value_or(0)),
               .alibi_heads =

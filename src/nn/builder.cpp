@@ -37,11 +37,18 @@ const ModelSetup& Scope::setup() const { return builder_->setup_; }
 
 Parameter* Scope::add(ParameterSpec spec, ParameterRole role) const {
   spec.name.insert(0, prefix_);
+  UpdateRule rule;
+  if (role == ParameterRole::kTrained && setup().update_rules) {
+    const std::optional<UpdateRule> chosen = setup().update_rules(spec);
+    if (!chosen) role = ParameterRole::kFrozen;
+    rule = chosen.value_or(rule);
+  }
   Units& units = units_ ? *units_ : builder_->units_;
-  Unit*& unit = units.by_role[role];
+  Unit*& unit = units.by_kind[{role, rule}];
   if (unit == nullptr) {
     unit = &builder_->model_.units.emplace_back();
     unit->role = role;
+    unit->rule = rule;
     unit->holds_experts = units.holder != Holder::kAllRanks;
     builder_->used_units_.push_back(unit);
   }
@@ -49,6 +56,7 @@ Parameter* Scope::add(ParameterSpec spec, ParameterRole role) const {
 }
 
 Parameter* Scope::matrix(std::string_view name, Placement placement, double stddev) const {
+  stddev *= setup().matrix_init_scale;
   return add({std::string(name), std::move(placement), {static_cast<float>(stddev)}, true}, role_);
 }
 

@@ -21,6 +21,8 @@ struct ModelSetup {
   bool sequence_parallel = false;  ///< As in PassSettings.
   Share experts;
   Purpose purpose = Purpose::kTraining;
+  UpdateRules update_rules;      ///< Optional.
+  double matrix_init_scale = 1;  ///< On the standard deviation of every matrix, but not of tables.
 };
 
 class ModelBuilder;
@@ -83,10 +85,10 @@ class Scope {
  private:
   friend class ModelBuilder;
 
-  /// One for each role, made when its first parameter comes.
+  /// One for each role and update rule, made when its first parameter comes.
   struct Units {
     Holder holder = Holder::kAllRanks;
-    std::map<ParameterRole, Unit*> by_role;
+    std::map<std::pair<ParameterRole, UpdateRule>, Unit*> by_kind;
   };
 
   explicit Scope(ModelBuilder& builder) : builder_(&builder) {}

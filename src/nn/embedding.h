@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "nn/norm.h"
+#include "ops/core/elementwise.h"
 #include "ops/core/embedding.h"
 #include "ops/loss/cross_entropy.h"
 
@@ -46,7 +47,7 @@ class Embedding {
                 .first_position = extras.first_position,
                 .padding_id = vocabulary.padding_id,
                 .skips_padding = extras.skips_padding},
-        scale_(static_cast<float>(extras.scale)),
+        scale_(static_cast<float>(extras.scale * stack.mup.embedding_multiplier)),
         dropout_((scope / "output").dropout(stack.hidden_dropout)) {
     const auto table = [&](std::string_view name, int64_t rows) {
       return scope.table(name, scope.replicated({rows, stack.hidden}), stack.init_std);
@@ -95,6 +96,7 @@ class Head {
       : weights_{vocabulary.is_tied
                      ? scope.builder().share(token_table)
                      : scope.table("weight", vocabulary.rows(scope, stack.hidden), stack.init_std)},
+        logit_factor_(static_cast<float>(stack.mup.logit_factor(stack.hidden))),
         cap_(static_cast<float>(vocabulary.logit_cap.value_or(0))) {
     if (has_bias) weights_.bias = scope.vector("bias", vocabulary.rows(scope, 1).transposed(), 0);
     scope.over(Rows::kTargets)
@@ -117,7 +119,8 @@ class Head {
   }
 
   /// Adds to the loss. When generating, it returns the logits of every row instead.
-  Values operator()(Context& context, const Value& x, const Targets& targets) const {
+  Values operator()(Context& context, Value x, const Targets& targets) const {
+    if (logit_factor_ != 1) x = scale(context, x, logit_factor_);
     if (context.is_generating()) return {vocabulary_logits(context, x.tensor, weights_, cap_)};
     const LossTerm z_loss = loss_ == kLmLoss ? context.loss(kZLoss) : LossTerm();
     linear_cross_entropy(context, x, weights_, targets, context.loss(loss_), {cap_, z_loss});
@@ -127,11 +130,12 @@ class Head {
   /// The same for a decoder, which generates from its last token alone.
   Values predict_next(Context& context, const Batch& batch, Value x) const {
     if (context.is_generating()) x.tensor = x.tensor.row_range(x.tensor.rows() - 1, 1);
-    return (*this)(context, x, {batch.labels});
+    return (*this)(context, std::move(x), {batch.labels});
   }
 
  private:
   LinearWeights weights_;
+  float logit_factor_;
   float cap_;
   std::string_view loss_ = kLmLoss;
 };

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "kernels/norm.h"
@@ -18,6 +19,29 @@ struct NormSettings {
   bool is_zero_centered = false;  ///< The gain is 1 plus the stored weight, as in Gemma.
 };
 
+/// The maximal update parametrization, under which a narrow model's learning rate suits a wide one.
+struct MupSettings {
+  bool is_on = false;
+  std::optional<int64_t> base_hidden;
+  std::optional<double> base_head_size;
+  double attention_power = 1;
+  double embedding_multiplier = 1;
+  std::optional<double> output_multiplier;
+
+  // Each of these is 1 without muP.
+  double width_multiplier(int64_t hidden) const {
+    return static_cast<double>(hidden) / static_cast<double>(base_hidden.value_or(hidden));
+  }
+  double logit_factor(int64_t hidden) const {
+    return output_multiplier.value_or(1 / width_multiplier(hidden));
+  }
+  /// On top of 1 / sqrt(head size).
+  double attention_factor(int64_t head_size) const {
+    if (!is_on) return 1;
+    return std::sqrt(base_head_size.value_or(1)) * std::pow(head_size, 0.5 - attention_power);
+  }
+};
+
 /// What is the same in all layers of a transformer.
 struct StackSettings {
   int64_t layers = 0;
@@ -29,9 +53,12 @@ struct StackSettings {
   double hidden_dropout = 0.1;
   double init_std = 0.02;
   bool scales_init_by_depth = true;
+  bool has_zero_output_init = false;
+  MupSettings mup;
 
   /// Of the matrices that write to the residual stream, so that it does not grow with depth.
   double output_init_std() const {
+    if (has_zero_output_init) return 0;
     return init_std / (scales_init_by_depth ? std::sqrt(2 * layers) : 1);
   }
 };

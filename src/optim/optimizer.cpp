@@ -9,18 +9,30 @@
 namespace megalith {
 namespace {
 
-UpdateScalars scalars_of(const OptimizerSettings& settings, const Update& update) {
+UpdateScalars scalars_of(const OptimizerSettings& settings, const Update& update,
+                         const UpdateRule& rule) {
   const auto correction = [&](double beta) {
     if (!settings.corrects_bias) return 1.0F;
-    return static_cast<float>(1 / (1 - std::pow(beta, static_cast<double>(update.number))));
+    const auto number = static_cast<double>(update.number - rule.missed_updates);
+    return static_cast<float>(1 / (1 - std::pow(beta, number)));
   };
-  return {.learning_rate = static_cast<float>(update.learning_rate),
-          .weight_decay = static_cast<float>(update.weight_decay),
+  const double lr = rule.has_decoupled_lr ? update.decoupled_lr : update.learning_rate;
+  return {.learning_rate = static_cast<float>(rule.lr_scale * lr),
+          .weight_decay = static_cast<float>(rule.weight_decay.value_or(update.weight_decay)),
           .first_correction = correction(settings.beta1),
           .second_correction = correction(settings.beta2),
           .loss_scale = static_cast<float>(update.loss_scale),
           .clip = static_cast<float>(settings.clip),
           .number = static_cast<uint32_t>(update.number)};
+}
+
+std::map<UpdateRule, Tensor> allocate_scalars(Device& device, std::span<const Shard> shards) {
+  std::map<UpdateRule, Tensor> scalars;
+  for (const Shard& shard : shards) {
+    Tensor& own = scalars[shard.unit->rule];
+    if (!own) own = device.empty(DType::kU8, {1, sizeof(UpdateScalars)});
+  }
+  return scalars;
 }
 
 }  // namespace
@@ -32,7 +44,7 @@ Optimizer::Optimizer(Device& device, Mesh& mesh, std::vector<Shard> shards,
       shards_(std::move(shards)),
       settings_(settings),
       seed_(seed),
-      scalars_(device.empty(DType::kU8, {1, sizeof(UpdateScalars)})),
+      scalars_(allocate_scalars(device, shards_)),
       groups_(device, offload, shards_, settings.kind) {}
 
 void Optimizer::add_squared_norm(const Tensor& total) const {
@@ -59,10 +71,12 @@ bool Optimizer::is_finite(const Tensor& squared_norm) const {
 void Optimizer::step(const Update& update, const Tensor& squared_norm) {
   // A skipped kernel would leave the staging buffers unwritten, and they would be copied back.
   if (groups_.are_offloaded() && !is_finite(squared_norm)) return;
-  const UpdateScalars scalars = scalars_of(settings_, update);
-  device_.upload(&scalars, scalars_);
-  const StepScalars shared{groups_.to_update_device(scalars_),
-                           groups_.to_update_device(squared_norm)};
+  StepScalars shared{.squared_norm = groups_.to_update_device(squared_norm)};
+  for (const auto& [rule, on_device] : scalars_) {
+    const UpdateScalars scalars = scalars_of(settings_, update, rule);
+    device_.upload(&scalars, on_device);
+    shared.scalars[rule] = groups_.to_update_device(on_device);
+  }
   if (settings_.kind == OptimizerKind::kLamb) return lamb_step(mesh_, settings_, shared, groups_);
   groups_.visit({.master = Access::kUpdate,
                  .gradient = Access::kRead,
@@ -78,7 +92,7 @@ void Optimizer::update_each_element(const ParamGroup& group, const StepScalars& 
   Device& update_device = groups_.update_device();
   const UpdateOperands operands = group.operands(step);
   const std::vector<Tensor>& state = group.state;
-  const auto epsilon = static_cast<float>(settings_.epsilon);
+  const auto epsilon = static_cast<float>(settings_.epsilon * group.shard.unit->rule.epsilon_scale);
   switch (group.kind) {
     case OptimizerKind::kAdam:
       if (operands.master.type() == DType::kBF16) return update_in_bf16(group, step);
@@ -100,21 +114,23 @@ void Optimizer::update_each_element(const ParamGroup& group, const StepScalars& 
 
 void Optimizer::update_in_bf16(const ParamGroup& group, const StepScalars& step) const {
   const Shard& shard = group.shard;
+  const UpdateRule& rule = shard.unit->rule;
   for (const ShardBox& box : shard.boxes(Holding::kHeld)) {
-    launch(device_, Bf16AdamUpdate{.scalars = step.scalars,
-                                   .squared_norm = step.squared_norm,
-                                   .gradient = box.within(shard.gradient),
-                                   .weights = box.within(shard.master),
-                                   .first_moment = box.within(group.state[0]),
-                                   .second_moment = box.within(group.state[1]),
-                                   .decays = box.spec->decays,
-                                   .beta1 = settings_.beta1,
-                                   .beta2 = settings_.beta2,
-                                   .epsilon = static_cast<float>(settings_.epsilon),
-                                   .has_l2_decay = settings_.has_l2_decay,
-                                   .stream = random_stream(seed_, "rounding of " + box.spec->name),
-                                   .first = box.first(),
-                                   .row_step = box.row_step()});
+    launch(device_,
+           Bf16AdamUpdate{.scalars = step.scalars.at(rule),
+                          .squared_norm = step.squared_norm,
+                          .gradient = box.within(shard.gradient),
+                          .weights = box.within(shard.master),
+                          .first_moment = box.within(group.state[0]),
+                          .second_moment = box.within(group.state[1]),
+                          .decays = box.spec->decays || rule.weight_decay.has_value(),
+                          .beta1 = settings_.beta1,
+                          .beta2 = settings_.beta2,
+                          .epsilon = static_cast<float>(settings_.epsilon * rule.epsilon_scale),
+                          .has_l2_decay = settings_.has_l2_decay,
+                          .stream = random_stream(seed_, "rounding of " + box.spec->name),
+                          .first = box.first(),
+                          .row_step = box.row_step()});
   }
 }
 

@@ -45,7 +45,7 @@ class Optimizer {
   std::vector<Shard> shards_;
   OptimizerSettings settings_;
   uint64_t seed_;
-  Tensor scalars_;
+  std::map<UpdateRule, Tensor> scalars_;
   ParamGroups groups_;
 };
 

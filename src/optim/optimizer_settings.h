@@ -47,6 +47,7 @@ struct Update {
   double learning_rate = 0;
   double loss_scale = 1;  ///< The factor that the gradients carry.
   double weight_decay = 0;
+  double decoupled_lr = 0;  ///< The learning rate of parameters whose rule asks for it.
 };
 
 }  // namespace megalith

@@ -34,7 +34,7 @@ ParamGroup ParamGroup::part(const Extent& extent) const {
 }
 
 UpdateOperands ParamGroup::operands(const StepScalars& step) const {
-  return {.scalars = step.scalars,
+  return {.scalars = step.scalars.at(shard.unit->rule),
           .squared_norm = step.squared_norm,
           .gradient = shard.gradient,
           .master = shard.master,

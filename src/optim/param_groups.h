@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <span>
 #include <vector>
 
@@ -15,7 +16,7 @@ namespace megalith {
 
 /// The inputs that all kernels of one update share; see UpdateOperands.
 struct StepScalars {
-  Tensor scalars;
+  std::map<UpdateRule, Tensor> scalars;  ///< For each rule among this rank's units.
   Tensor squared_norm;
 };
 

@@ -10,6 +10,14 @@ namespace {
 /// From 1 at 0 to 0 at 1.
 double half_cosine(double done) { return 0.5 * (std::cos(std::numbers::pi * done) + 1); }
 
+/// Likewise.
+double shape_left(DecayShape shape, double done) {
+  done = std::clamp(done, 0.0, 1.0);
+  if (shape == DecayShape::kExponential) return 2 * std::pow(0.5, done) - 1;
+  if (shape == DecayShape::kCosine) return half_cosine(done);
+  return 1 - (shape == DecayShape::kLinear ? done : std::sqrt(done));
+}
+
 /// The current position, the end of the warm-up and the end of the decay, in samples or tokens.
 struct Clock {
   double now;
@@ -44,7 +52,11 @@ double infinite_lr(const LrSchedule& schedule, const Clock& clock) {
 double decay_left(const LrSchedule& schedule, const Clock& clock) {
   if (schedule.style == DecayStyle::kConstant) {
     const double length = schedule.cooldown_fraction * clock.decay;
-    return 1 - std::sqrt(std::clamp((clock.now - (clock.decay - length)) / length, 0.0, 1.0));
+    return shape_left(DecayShape::kMinusSqrt, (clock.now - (clock.decay - length)) / length);
+  }
+  if (schedule.style == DecayStyle::kWsd) {
+    const double since = clock.now - (clock.decay - schedule.wsd_samples);
+    return since <= 0 ? 1 : shape_left(schedule.wsd_shape, since / schedule.wsd_samples);
   }
   const double done = (clock.now - clock.warmup) / (clock.decay - clock.warmup);
   return schedule.style == DecayStyle::kLinear ? 1 - done : half_cosine(done);
@@ -88,6 +100,17 @@ double DeepSpeedSchedule::learning_rate(const SchedulePosition& position) const 
                           ? std::max((total - step) / length, 0.0)
                           : half_cosine(std::min((step - warmup + 1) / length, 1.0));
   return end + (max_lr - end) * left;
+}
+
+double Cooldown::factor(const SchedulePosition& position) const {
+  const double end = start_lr > 0 ? min_lr / start_lr : 0;
+  const auto since = static_cast<double>(position.iterations - first);
+  return end + (1 - end) * shape_left(shape, since / static_cast<double>(iterations));
+}
+
+double LrSweep::learning_rate(const SchedulePosition& position) const {
+  const auto since = static_cast<double>(position.iterations - first);
+  return kFirstLr * std::pow(kLastLr / kFirstLr, since / static_cast<double>(iterations));
 }
 
 double WeightDecay::at(const SchedulePosition& position) const {

@@ -18,9 +18,13 @@ enum class DecayStyle {
   kLinear,
   kCosine,
   kInverseSquareRoot,
+  kWsd,
   kInfiniteCosine,
   kInfiniteInverseSquareRoot
 };
+
+/// How a learning rate falls at the end of a WSD schedule, and in a cooldown.
+enum class DecayShape { kExponential, kLinear, kCosine, kMinusSqrt };
 
 /// The infinite styles descend from the maximum learning rate to a plateau, stay there, and then
 /// decay exponentially to the minimum. The fractions are of the whole decay's length.
@@ -42,6 +46,8 @@ struct LrSchedule {
   double decay_tokens = 0;
   double cooldown_fraction = 0;  ///< At the end of the constant style.
   Plateau plateau;
+  double wsd_samples = 0;  ///< The length of WSD's decay.
+  DecayShape wsd_shape = DecayShape::kExponential;
 
   bool has_plateau() const { return style >= DecayStyle::kInfiniteCosine; }
   bool decays() const { return style != DecayStyle::kConstant || cooldown_fraction > 0; }
@@ -60,6 +66,31 @@ struct DeepSpeedSchedule {
   double end = 0;
   int64_t warmup_steps = 1000;
   int64_t total_steps = 0;
+
+  double learning_rate(const SchedulePosition& position) const;
+};
+
+/// Takes over from another schedule, at the learning rates that it had reached.
+struct Cooldown {
+  int64_t first = 0;  ///< In SchedulePosition::iterations.
+  int64_t iterations = 1;
+  int64_t last_iteration = 0;  ///< Of the run, which also counts overflows.
+  DecayShape shape = DecayShape::kLinear;
+  double start_lr = 0;
+  double start_decoupled_lr = 0;
+  double min_lr = 0;
+
+  /// The factor on both starting rates.
+  double factor(const SchedulePosition& position) const;
+};
+
+/// The learning rate finder's exponential increase.
+struct LrSweep {
+  static constexpr double kFirstLr = 1e-6;
+  static constexpr double kLastLr = 1;
+
+  int64_t first = 0;  ///< In SchedulePosition::iterations.
+  int64_t iterations = 1;
 
   double learning_rate(const SchedulePosition& position) const;
 };

@@ -2,6 +2,9 @@
 // storage may come and go between a forward and a backward pass.
 #pragma once
 
+#include <compare>
+#include <functional>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -18,6 +21,17 @@ enum class ParameterRole {
   kState,   ///< Likewise, but in fp32, and changed between steps by a rule of its own.
 };
 
+/// How the optimizer's update of a parameter differs from the run's.
+struct UpdateRule {
+  bool has_decoupled_lr = false;
+  double lr_scale = 1;
+  double epsilon_scale = 1;            ///< Adam's.
+  std::optional<double> weight_decay;  ///< Unlike the run's, it applies to vectors too.
+  int64_t missed_updates = 0;          ///< While it was frozen. Bias correction leaves them out.
+
+  auto operator<=>(const UpdateRule&) const = default;
+};
+
 /// Normal values around 0 if there is a standard deviation, or else a constant.
 struct Initializer {
   float stddev = 0;
@@ -31,6 +45,9 @@ struct ParameterSpec {
   bool decays = false;
   bool is_table = false;  ///< A row for each token, position or expert. Muon leaves these to Adam.
 };
+
+/// Gives a parameter its rule, or nothing to freeze it.
+using UpdateRules = std::function<std::optional<UpdateRule>(const ParameterSpec&)>;
 
 class Parameter {
  public:

@@ -17,7 +17,9 @@ Extent extent_of(const Parameter& parameter, const Piece& piece) {
           piece.local.shape.size()};
 }
 
-int64_t Shard::decayed() const { return overlap(held, {0, unit->decayed_size()}).count; }
+int64_t Shard::decayed() const {
+  return unit->rule.weight_decay ? held.count : overlap(held, {0, unit->decayed_size()}).count;
+}
 
 Tensor Shard::within(const Tensor& flat, const Extent& extent) const {
   return flat ? flat.view({1, extent.count}, extent.first - held.first) : Tensor();

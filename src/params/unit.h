@@ -53,6 +53,7 @@ class Unit {
   bool holds_experts = false;
 
   ParameterRole role = ParameterRole::kTrained;  ///< Of all its parameters.
+  UpdateRule rule;                               ///< Likewise.
 
  private:
   std::deque<Parameter> parameters_;

@@ -84,6 +84,7 @@ struct Job {
   LoopSettings loop;
   Path save_folder;                ///< Empty for none.
   bool leaves_run_paused = false;  ///< It only evaluates, and the run has training left.
+  Path lr_finder_folder;           ///< Set together with the recipe's sweep.
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   /// From the Hugging Face model that the run started from, if any. Checkpoints carry it along.

@@ -41,11 +41,24 @@ void Progress::start(const LossScaling& scaling) {
   }
 }
 
+void Progress::set_frozen(const std::string& tensor, bool is_frozen) {
+  if (is_frozen == frozen_since.contains(tensor)) return;
+  if (is_frozen) {
+    frozen_since[tensor] = applied_updates;
+  } else {
+    missed_updates[tensor] += applied_updates - frozen_since.extract(tensor).mapped();
+  }
+  // A rollback must not undo the change.
+  spike_detector = {};
+  rollback_checkpoints.clear();
+}
+
 Update Progress::next_update(const Recipe& recipe, const LossScaling& scaling) const {
   return {.number = applied_updates + 1,
           .learning_rate = recipe.rate(schedule),
           .loss_scale = loss_scale ? loss_scale->value : scaling.initial,
-          .weight_decay = recipe.weight_decay.at(schedule)};
+          .weight_decay = recipe.weight_decay.at(schedule),
+          .decoupled_lr = recipe.decoupled_rate(schedule)};
 }
 
 void Progress::advance(const GlobalBatch& batch, const Recipe& recipe, const LossScaling& scaling,
@@ -102,6 +115,8 @@ Json to_json(const Progress& progress) {
   }
   if (const auto& [library, choices] = progress.tuned_gemms; !library.empty())
     json["tuned_gemms"] = {{"library", library}, {"choices", choices}};
+  if (!progress.frozen_since.empty()) json["frozen_since"] = progress.frozen_since;
+  if (!progress.missed_updates.empty()) json["missed_updates"] = progress.missed_updates;
   return json;
 }
 
@@ -137,6 +152,10 @@ Progress progress_from(const Json& json, std::string_view source) try {
     for (const auto& [form, choice] : tuned->at("choices").items())
       progress.tuned_gemms.choices[form] = whole_number(choice);
   }
+  for (const auto& [tensor, updates] : json.value("frozen_since", Json::object_t()))
+    progress.frozen_since[tensor] = whole_number(updates, 0, progress.applied_updates);
+  for (const auto& [tensor, updates] : json.value("missed_updates", Json::object_t()))
+    progress.missed_updates[tensor] = whole_number(updates, 0, progress.applied_updates);
   return progress;
 } catch (const Json::exception& error) {
   refuse("the counters of the run in {} are damaged: {}", source, reason_of(error));

@@ -2,7 +2,9 @@
 // needs only these, the weights and the optimizer state.
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -48,10 +50,16 @@ struct Progress {
   /// may have been abandoned by an earlier rollback.
   std::vector<int64_t> rollback_checkpoints;
   TunedGemms tuned_gemms;
+  /// For each frozen tensor, `applied_updates` when it was frozen.
+  std::map<std::string, int64_t> frozen_since;
+  /// For each tensor that has been unfrozen, the updates that it was frozen for.
+  std::map<std::string, int64_t> missed_updates;
 
   /// Call before a job's first step, since its loss scaling may differ from the checkpoint's.
   void start(const LossScaling& scaling);
 
+  /// Call before that too, for each tensor, since a job may freeze others than the last one did.
+  void set_frozen(const std::string& tensor, bool is_frozen);
   Update next_update(const Recipe& recipe, const LossScaling& scaling) const;
 
   /// Call after training on `batch`. The optimizer step was skipped if the gradient overflowed.

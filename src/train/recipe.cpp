@@ -49,11 +49,15 @@ void for_fields(OptimizerSettings& optimizer, const Field& field) {
   }
 }
 
+JsonEnum<DecayShape> by_name(DecayShape& shape) {
+  return {shape, {"exponential", "linear", "cosine", "minus_sqrt"}};
+}
+
 template <class Field>
 void for_fields(LrSchedule& schedule, const Field& field) {
   field("decay_style", "--lr-decay-style",
         JsonEnum<DecayStyle>{schedule.style,
-                             {"constant", "linear", "cosine", "inverse-square-root",
+                             {"constant", "linear", "cosine", "inverse-square-root", "WSD",
                               "infinite-cosine", "infinite-inv-square-root"}});
   field("peak_rate", "--lr", schedule.max_lr);
   field("warmup_tokens", "--lr-warmup-tokens", schedule.warmup_tokens);
@@ -71,6 +75,11 @@ void for_fields(LrSchedule& schedule, const Field& field) {
           "the decay in samples (--lr-decay-iters or --lr-decay-samples, or else --train-iters or "
           "--train-samples)",
           schedule.decay_samples);
+  }
+  if (schedule.style == DecayStyle::kWsd) {
+    field("wsd_samples", "WSD's decay in samples (--lr-wsd-decay-iters or --lr-wsd-decay-samples)",
+          schedule.wsd_samples);
+    field("wsd_style", "--lr-wsd-decay-style", by_name(schedule.wsd_shape));
   }
   if (!schedule.has_plateau()) return;
   field("plateau_rate", "--constant-lr", schedule.plateau.lr);
@@ -110,14 +119,58 @@ void for_fields(WeightDecay& decay, const Field& field) {
 }
 
 template <class Field>
+void for_fields(Cooldown& cooldown, const Field& field) {
+  field("cooldown_iterations", "--cooldown-iters", cooldown.iterations);
+  field("cooldown_style", "--cooldown-style", by_name(cooldown.shape));
+  field("cooldown_min_lr", "--cooldown-min-lr", cooldown.min_lr);
+  field("cooldown_first", "the steps before the cooldown", cooldown.first);
+  field("cooldown_last_iteration", "the cooldown's last iteration", cooldown.last_iteration);
+  field("cooldown_start_lr", "the cooldown's first learning rate", cooldown.start_lr);
+  field("cooldown_start_decoupled_lr", "the cooldown's first decoupled learning rate",
+        cooldown.start_decoupled_lr);
+}
+
+template <class Field>
 void for_fields(Recipe& recipe, const Field& field) {
   for_fields(recipe.optimizer, field);
   for_fields(recipe.deepspeed_schedule, field);
   if (!recipe.follows_deepspeed()) for_fields(recipe.schedule, field);
   for_fields(recipe.weight_decay, field);
+  if (recipe.decoupled) {
+    field("decoupled_lr", "--decoupled-lr", recipe.decoupled->max_lr);
+    field("decoupled_min_lr", "--decoupled-min-lr", recipe.decoupled->min_lr);
+  }
+  if (recipe.cooldown) for_fields(*recipe.cooldown, field);
+}
+
+template <class Value>
+void read_stored_value(const Json& stored, Value& value, std::string_view key,
+                       std::string_view checkpoint) try {
+  read_value(stored, value);
+} catch (const Json::exception& error) {
+  refuse("the {} in {} is damaged: {}", key, checkpoint, reason_of(error));
 }
 
 }  // namespace
+
+double Recipe::rate(const SchedulePosition& position) const {
+  if (sweep) return sweep->learning_rate(position);
+  if (cooldown) return cooldown->start_lr * cooldown->factor(position);
+  return follows_deepspeed() ? deepspeed_schedule.learning_rate(position)
+                             : schedule.learning_rate(position);
+}
+
+double Recipe::decoupled_rate(const SchedulePosition& position) const {
+  if (!decoupled) return rate(position);
+  const double ratio = schedule.max_lr > 0 ? decoupled->max_lr / schedule.max_lr : 0;
+  if (sweep) return ratio * rate(position);
+  if (cooldown) return cooldown->start_decoupled_lr * cooldown->factor(position);
+  LrSchedule own = schedule;
+  own.max_lr = decoupled->max_lr;
+  own.min_lr = decoupled->min_lr;
+  own.plateau.lr *= ratio;
+  return own.learning_rate(position);
+}
 
 Json to_json(const Recipe& recipe) {
   Json json;
@@ -146,6 +199,16 @@ std::map<std::string, std::string> recipe_names(const Recipe& recipe) {
   return names;
 }
 
+Recipe stored_recipe(Recipe fallback, const Json& saved, std::string_view checkpoint) {
+  fallback.decoupled = saved.contains("decoupled_lr") ? std::optional(DecoupledLr()) : std::nullopt;
+  fallback.cooldown = saved.contains("cooldown_first") ? std::optional(Cooldown()) : std::nullopt;
+  for_fields(fallback, [&](std::string_view key, const char*, auto&& value) {
+    if (const auto stored = saved.find(key); stored != saved.end())
+      read_stored_value(*stored, value, key, checkpoint);
+  });
+  return fallback;
+}
+
 Recipe resume_recipe(const Recipe& from_flags, const Json& saved, RecipeSource source,
                      std::string_view checkpoint) {
   Recipe recipe = from_flags;
@@ -161,15 +224,14 @@ Recipe resume_recipe(const Recipe& from_flags, const Json& saved, RecipeSource s
     if (source == RecipeSource::kBothAlike) {
       refuse(
           "{} is {}, but {} has {}; add --override-opt_param-scheduler to follow the flags, or "
-          "--use-checkpoint-opt_param-scheduler to follow the checkpoint",
-          name, asked.dump(), checkpoint, stored->dump());
+          "--use-checkpoint-opt_param-scheduler to follow the checkpoint{}",
+          name, asked.dump(), checkpoint, stored->dump(),
+          key.starts_with("decay_")
+              ? "; to decay from the learning rate that the run has reached, give --cooldown-iters"
+              : "");
     }
     note("{} is {}, from the checkpoint", name, stored->dump());
-    try {
-      read_value(*stored, value);
-    } catch (const Json::exception& error) {
-      refuse("the {} in {} is damaged: {}", key, checkpoint, reason_of(error));
-    }
+    read_stored_value(*stored, value, key, checkpoint);
   });
   return recipe;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,20 +15,27 @@
 
 namespace megalith {
 
+/// The embeddings and the head follow the same schedule between these learning rates.
+struct DecoupledLr {
+  double max_lr = 0;
+  double min_lr = 0;
+};
+
 struct Recipe {
   OptimizerSettings optimizer;
   LrSchedule schedule;
   DeepSpeedSchedule deepspeed_schedule;  ///< Replaces `schedule` unless its kind is kNone.
   WeightDecay weight_decay;
+  std::optional<DecoupledLr> decoupled;  ///< Only with `schedule`.
+  // Each of these replaces both schedules.
+  std::optional<Cooldown> cooldown;
+  std::optional<LrSweep> sweep;
 
   bool follows_deepspeed() const {
     return deepspeed_schedule.kind != DeepSpeedSchedule::Kind::kNone;
   }
-
-  double rate(const SchedulePosition& position) const {
-    return follows_deepspeed() ? deepspeed_schedule.learning_rate(position)
-                               : schedule.learning_rate(position);
-  }
+  double rate(const SchedulePosition& position) const;
+  double decoupled_rate(const SchedulePosition& position) const;
 };
 
 /// Which recipe a resumed run follows where its flags and its checkpoint differ.
@@ -41,6 +49,9 @@ std::vector<Setting> recipe_settings(const Recipe& recipe);
 
 /// Maps the JSON keys to those names.
 std::map<std::string, std::string> recipe_names(const Recipe& recipe);
+
+/// The recipe that a checkpoint stores. Settings that it lacks come from `fallback`.
+Recipe stored_recipe(Recipe fallback, const Json& saved, std::string_view checkpoint);
 
 /// Refuses a difference that `source` does not resolve, and always a different optimizer. Settings
 /// missing from `saved`, as in a converted checkpoint, come from the flags.

@@ -78,6 +78,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);
   start_spike_detection(job_, progress_);
+  if (job_.recipe.sweep) lr_finder_.emplace(world, job_);
   saver_.emplace(world, job_, trainer_, std::move(save_folder));
   reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
   job_.start = {};  // Its files need not stay mapped.
@@ -98,6 +99,7 @@ std::optional<IterationRecord> Run::step() {
   const LoopSettings& loop = job_.loop;
   if (!is_training_ || loop.is_over(progress_) || step_sync_.stop()) return std::nullopt;
   IterationRecord record = iterate();
+  if (lr_finder_ && !lr_finder_->add(record, progress_)) job_.loop.iterations = progress_.iteration;
   if (const std::optional<Spike> spike = detect_spike(job_, record, progress_)) {
     roll_back(*spike);
     return record;
@@ -112,6 +114,7 @@ std::optional<IterationRecord> Run::step() {
 
 RunStatus Run::finish() {
   const bool has_trained = job_.loop.skips_training || end_training();
+  if (lr_finder_) lr_finder_->finish();
   if (updates_ > 0 && updates_ < kUnusedParameterSteps) report_unused();
   if (has_trained && evaluator_.validate(progress_, true, *reporter_) &&
       evaluator_.test(progress_.iteration, *reporter_) && !job_.leaves_run_paused) {

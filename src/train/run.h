@@ -9,6 +9,7 @@
 
 #include "train/evaluator.h"
 #include "train/job.h"
+#include "train/lr_finder.h"
 #include "train/saver.h"
 
 namespace megalith {
@@ -75,6 +76,7 @@ class Run {
   int64_t updates_ = 0;       // The steps that this job has attempted.
   // These write files, so they are created only once the job is validated. The reporter is
   // destroyed first, as it may write to the folder that the saver holds.
+  std::optional<LrFinder> lr_finder_;
   std::optional<Saver> saver_;
   std::optional<Reporter> reporter_;
 };

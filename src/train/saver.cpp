@@ -22,6 +22,16 @@ std::vector<PlacedTensor> optimizer_state_to_save(const Job& job, const Trainer&
   return trainer.optimizer().list_state(Holding::kOwned);
 }
 
+/// A tensor that was frozen from its first update on has no state yet, and starts from zeros.
+std::vector<PlacedTensor> optimizer_state_to_load(const Start& start, const Trainer& trainer) {
+  std::vector<PlacedTensor> state = trainer.optimizer().list_state(Holding::kHeld);
+  std::erase_if(state, [&](const PlacedTensor& box) {
+    return start.progress.missed_updates.contains(box.name.substr(0, box.name.rfind('.'))) &&
+           !start.optimizer_state->has(box.name);
+  });
+  return state;
+}
+
 }  // namespace
 
 void load_start(World& world, const Start& start, uint64_t seed, Trainer& trainer) {
@@ -34,7 +44,7 @@ void load_start(World& world, const Start& start, uint64_t seed, Trainer& traine
     return fmt::print("  loaded weights from {}\n", start.folder.string());
   if (start.optimizer_state) {
     world.together([&] {
-      load_tensors(memory, *start.optimizer_state, trainer.optimizer().list_state(Holding::kHeld));
+      load_tensors(memory, *start.optimizer_state, optimizer_state_to_load(start, trainer));
     });
   }
   fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
@@ -43,7 +53,8 @@ void load_start(World& world, const Start& start, uint64_t seed, Trainer& traine
 
 /// One checkpoint's contents, together with the objects that they refer to.
 struct Saver::Save {
-  Save(const Job& job, Trainer& trainer, const Progress& progress, Lineage next)
+  Save(const Job& job, Trainer& trainer, const FrozenTensors& frozen, const Progress& progress,
+       Lineage next)
       : model(to_json(*job.trainer.model)),
         training{{"arguments", job.arguments},
                  {"settings", settings_to_json(job.settings)},
@@ -51,7 +62,7 @@ struct Saver::Save {
                  {"recipe", to_json(job.recipe)},
                  {"progress", to_json(progress)}},
         lineage(std::move(next)),
-        weights(trainer.weights().list(Holding::kOwned)),
+        weights(frozen.other_weights(trainer.weights())),
         optimizer_state(optimizer_state_to_save(job, trainer)),
         contents{.iteration = progress.iteration,
                  .model = model,
@@ -59,7 +70,9 @@ struct Saver::Save {
                  .tokenizer = job.tokenizer ? &job.tokenizer->files() : nullptr,
                  .weights = weights,
                  .optimizer_state = optimizer_state,
-                 .lineage = &lineage},
+                 .lineage = &lineage,
+                 .host_weights = frozen.weights(),
+                 .host_optimizer_state = frozen.optimizer_state()},
         place(fmt::format("at iteration {:7} to {}", progress.iteration, job.save_folder.string())),
         retention(job.loop.retention) {
     lineage.id.iteration = progress.iteration;
@@ -91,8 +104,11 @@ Saver::Saver(World& world, const Job& job, Trainer& trainer, std::optional<SaveF
   if (job.save_folder.empty()) return;
   if (!folder_) folder_.emplace(world, job.save_folder);
   folder_->set_aside(job.start.damage, job.start.folder);
-  const int64_t bytes = world.sum(stored_bytes(trainer.weights().list(Holding::kOwned)) +
-                                  stored_bytes(optimizer_state_to_save(job, trainer)));
+  world.together([&] { frozen_.load(job, trainer.weights()); });
+  const int64_t bytes =
+      world.sum(stored_bytes(frozen_.other_weights(trainer.weights())) +
+                stored_bytes(optimizer_state_to_save(job, trainer)) +
+                stored_bytes(frozen_.weights()) + stored_bytes(frozen_.optimizer_state()));
   world.together([&] {
     if (!world.is_first()) return;
     check_disk_space(job, bytes);
@@ -154,7 +170,7 @@ std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& 
   world_.heartbeat().enter(Activity::kSave, progress.iteration);
   finish(reporter);
   if (latest_ == progress.iteration) return nullptr;
-  auto next = std::make_unique<Save>(job_, trainer_, progress, next_);
+  auto next = std::make_unique<Save>(job_, trainer_, frozen_, progress, next_);
   reporter.print("saving checkpoint " + next->place);
   return next;
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "train/frozen_tensors.h"
 #include "train/job.h"
 #include "train/reporter.h"
 
@@ -76,6 +77,7 @@ class Saver {
   Lineage next_;  // For the next save, except its iteration. Only rank 0's is stored.
   double longest_seconds_ = 0;
   bool may_copy_;
+  FrozenTensors frozen_;
   std::unique_ptr<Snapshot> snapshot_;
   std::unique_ptr<Save> in_progress_;  // It reads the snapshot and writes to the folder.
 };

@@ -142,6 +142,7 @@ void add_data_flags(Options& options, DataFlags& flags) {
   options.no_effect("--num-workers", true, "one thread prefetches the batches.");
   options.no_effect("--mmap-warmup", false, "token files are read on demand.");
   options.no_effect("--data-cache-path", true, "the sample order needs no index files.");
+  add_packing_flags(options, flags.packing);
   add_noise_flags(options, flags.noise);
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "config/flags/packing.h"
 #include "config/options/options.h"
 #include "data/data_settings.h"
 
@@ -37,6 +38,7 @@ struct DataFlags {
   bool is_cyclic = false;
   MegatronSettings megatron;
   EodRules eod_rules;
+  PackingFlags packing;
   NoiseFlags noise;
 };
 

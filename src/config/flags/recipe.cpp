@@ -80,7 +80,28 @@ Recipe to_recipe(const Options& options, const RecipeFlags& flags, const Schedul
   return {to_optimizer_settings(options, flags.optimizer),
           to_schedule(options, flags.schedule, run),
           to_deepspeed_schedule(options, flags.schedule, run),
-          to_weight_decay(options, flags, run.samples)};
+          to_weight_decay(options, flags, run.samples), to_decoupled_lr(options, flags.schedule)};
+}
+
+Json recipe_in(const Checkpoint& checkpoint) {
+  return checkpoint.training().value("recipe", Json::object());
+}
+
+/// The schedule up to the cooldown is the checkpoint's, so its flags are not needed.
+Recipe to_cooldown_recipe(const Options& options, const RecipeFlags& flags, RecipeSource source,
+                          const Checkpoint& checkpoint, const Progress& progress) {
+  std::vector<std::string_view> unused = {"--train-iters", "--train-samples", "--train-tokens"};
+  for (const char* section : {kScheduleSection, kDeepSpeedScheduleSection})
+    std::ranges::copy(options.names_in(section), std::back_inserter(unused));
+  options.report_ignored(unused, "with --cooldown-iters");
+  const std::string folder = checkpoint.folder().string();
+  const Recipe before = stored_recipe({}, recipe_in(checkpoint), folder);
+  Recipe recipe = before;
+  recipe.optimizer = to_optimizer_settings(options, flags.optimizer);
+  recipe.weight_decay = to_weight_decay(options, flags, before.weight_decay.samples);
+  recipe = resume_recipe(recipe, recipe_in(checkpoint), source, folder);
+  recipe.cooldown = to_cooldown(flags.cooldown, before, progress);
+  return recipe;
 }
 
 RecipeSource to_recipe_source(const RecipeFlags& flags) {
@@ -113,19 +134,36 @@ LossScaling to_loss_scaling(const Options& options, const RecipeFlags& flags, DT
 void add_recipe_flags(Options& options, RecipeFlags& flags) {
   add_optimizer_flags(options, flags.optimizer);
   add_weight_decay_flags(options, flags);
+  add_param_group_flag(options, flags.param_groups);
   add_resume_flags(options, flags);
   add_schedule_flags(options, flags.schedule);
+  add_cooldown_flags(options, flags.cooldown);
   add_loss_scale_flags(options, flags);
 }
 
 void set_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
                 const std::optional<Checkpoint>& resumed, Job& job) {
-  job.recipe = to_recipe(options, flags, scheduled_run(run, job));
-  job.loss_scaling = to_loss_scaling(options, flags, job.trainer.precision);
   const RecipeSource source = to_recipe_source(flags);
-  if (!resumed) return;
-  job.recipe = resume_recipe(job.recipe, resumed->training().value("recipe", Json::object()),
-                             source, resumed->folder().string());
+  if (flags.cooldown.iterations) {
+    if (!resumed)
+      refuse(
+          "--cooldown-iters continues a run; give --load, without --finetune or --no-load-optim");
+    job.recipe = to_cooldown_recipe(options, flags, source, *resumed, job.start.progress);
+  } else {
+    options.report_ignored({"--cooldown-style", "--cooldown-min-lr"}, "without --cooldown-iters");
+    job.recipe = to_recipe(options, flags, scheduled_run(run, job));
+    if (resumed)
+      job.recipe =
+          resume_recipe(job.recipe, recipe_in(*resumed), source, resumed->folder().string());
+  }
+  job.loss_scaling = to_loss_scaling(options, flags, job.trainer.precision);
+  set_update_rules(flags.param_groups, job);
+}
+
+void check_resumed_lr(const RecipeFlags& flags, const Checkpoint& resumed, const Job& job) {
+  if (job.loop.is_over(job.start.progress) || job.recipe.sweep) return;
+  const Recipe before = stored_recipe(job.recipe, recipe_in(resumed), resumed.folder().string());
+  check_lr_jump(flags.cooldown, before, job.recipe, job.start.progress);
 }
 
 }  // namespace megalith

@@ -61,6 +61,10 @@ struct ScheduleFlags {
   bool cools_down = false;
   double cooldown_fraction = 0.05;
   Plateau plateau;
+  Length wsd;
+  DecayShape wsd_shape = DecayShape::kExponential;
+  std::optional<double> decoupled_peak;
+  std::optional<double> decoupled_floor;
 
   DeepSpeedSchedule deepspeed;
   std::optional<double> deepspeed_peak;
@@ -77,6 +81,9 @@ struct ScheduledRun {
   std::optional<int64_t> samples_per_iteration;  ///< Set if that unit is iterations.
 };
 
+inline constexpr const char* kScheduleSection = "Learning rate";
+inline constexpr const char* kDeepSpeedScheduleSection = "DeepSpeed's learning rate schedulers";
+
 void add_schedule_flags(Options& options, ScheduleFlags& flags);
 
 /// Each returns an empty schedule if the flags select the other.
@@ -84,9 +91,33 @@ LrSchedule to_schedule(const Options& options, const ScheduleFlags& flags, const
 DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags,
                                         const ScheduledRun& run);
 
+std::optional<DecoupledLr> to_decoupled_lr(const Options& options, const ScheduleFlags& flags);
+/// The words for each shape, as Megatron-LM spells them.
+std::vector<std::pair<std::string, DecayShape>> decay_shapes();
+
+struct CooldownFlags {
+  std::optional<int64_t> iterations;
+  DecayShape shape = DecayShape::kLinear;
+  double min_lr = 0;
+  bool allows_drop = false;
+};
+
+void add_cooldown_flags(Options& options, CooldownFlags& flags);
+/// The checkpoint's own cooldown if the flags describe it, or else one that starts there.
+Cooldown to_cooldown(const CooldownFlags& flags, const Recipe& before, const Progress& progress);
+/// Warns of a jump, and refuses a drop that comes from another decay style alone.
+void check_lr_jump(const CooldownFlags& flags, const Recipe& before, const Recipe& after,
+                   const Progress& progress);
+
+void add_param_group_flag(Options& options, std::vector<std::string>& groups);
+/// Also records in the job's progress which tensors are frozen. The recipe must already be set.
+void set_update_rules(const std::vector<std::string>& texts, Job& job);
+
 struct RecipeFlags {
   OptimizerFlags optimizer;
+  std::vector<std::string> param_groups;
   ScheduleFlags schedule;
+  CooldownFlags cooldown;
   WeightDecay weight_decay;
   std::optional<double> start_weight_decay;
   std::optional<double> end_weight_decay;
@@ -101,5 +132,7 @@ void add_recipe_flags(Options& options, RecipeFlags& flags);
 /// Sets the recipe and loss scaling. The job's batch sizes, data and precision must already be set.
 void set_recipe(const Options& options, const RecipeFlags& flags, const BatchFlags& run,
                 const std::optional<Checkpoint>& resumed, Job& job);
+/// Call it once the job's length is known.
+void check_resumed_lr(const RecipeFlags& flags, const Checkpoint& resumed, const Job& job);
 
 }  // namespace megalith

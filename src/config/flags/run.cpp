@@ -125,6 +125,30 @@ void check_spike_rule(const Options& options, Job& job) {
   }
 }
 
+/// Makes the job a sweep that leaves the checkpoints, metrics and charts of --save as they are.
+void set_lr_finder(const Options& options, MonitorSettings monitor, Job& job) {
+  if (job.save_folder.empty()) refuse("--lr-finder needs --save, the folder for its results");
+  if (job.loop.skips_training) refuse("give --lr-finder or --skip-train, not both");
+  const Progress& progress = job.start.progress;
+  const int64_t iterations = std::max<int64_t>(job.loop.iterations / 10, 1);
+  note(
+      "--lr-finder replaces the schedule with a sweep of {} iterations, without checkpoints, "
+      "evaluation, rollbacks or charts",
+      iterations);
+  job.recipe.sweep = LrSweep{progress.schedule.iterations, iterations};
+  job.lr_finder_folder = std::exchange(job.save_folder, {}) / "lr_finder";
+  job.loop.iterations = progress.iteration + iterations;
+  job.loop.tokens.reset();
+  job.loop.evaluation_batches = 0;
+  job.loop.spike_rule = {};
+  options.report_ignored({"--metrics-file"}, "with --lr-finder");
+  monitor.metrics_file = job.lr_finder_folder / kMetricsFileName;
+  job.monitor = to_monitor_settings(options, std::move(monitor), {});
+  job.monitor.tensorboard = {};
+  job.monitor.wandb = {};
+  job.monitor.deepspeed = {};
+}
+
 }  // namespace
 
 void add_run_flags(Options& options, RunFlags& flags) {
@@ -132,6 +156,10 @@ void add_run_flags(Options& options, RunFlags& flags) {
   options.toggle("--skip-memory-check", flags.checks_memory,
                  "Starts the job even if the memory estimate says that it will run out of memory.",
                  false);
+  options.section("Learning rate finder", OnResume::kPerJob);
+  options.toggle("--lr-finder", flags.finds_lr,
+                 "In place of the run, raises the learning rate from 1e-6 to 1 over a tenth of its "
+                 "iterations. It writes the losses and a plot to lr_finder in the --save folder.");
   add_save_and_eval_flags(options, flags);
   add_stop_flags(options, flags.loop);
   add_spike_flags(options, flags.loop.spike_rule);
@@ -144,7 +172,12 @@ void set_run(const Options& options, const RunFlags& flags, const BatchFlags& le
       to_run_length(length, job.batch_sizes, job.data.seq_length, position_of(job.start.progress))
           .iterations;
   job.loop.tokens = length.tokens;
+  if (job.recipe.cooldown) {
+    job.loop.iterations = job.recipe.cooldown->last_iteration;
+    job.loop.tokens.reset();
+  }
   job.loop.skipped_ranges = to_ranges(flags.skipped_ranges);
+  if (flags.finds_lr) return set_lr_finder(options, flags.monitor, job);
   job.monitor = to_monitor_settings(options, flags.monitor, job.save_folder);
   check_spike_rule(options, job);
   report_ignored_flags(options, job);

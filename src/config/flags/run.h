@@ -10,6 +10,7 @@
 namespace megalith {
 
 struct RunFlags {
+  bool finds_lr = false;
   LoopSettings loop;
   MonitorSettings monitor;
   bool checks_memory = true;

@@ -25,6 +25,20 @@ void add_length_flags(Options& options, ScheduleFlags& flags) {
               "Tokens of linear warm-up from 0; it overrides the other units.");
 }
 
+void add_megatron_lm_flags(Options& options, ScheduleFlags& flags) {
+  options.add("--lr-wsd-decay-iters", flags.wsd.iterations, kNotNegative,
+              "The iterations of WSD's decay, which ends at --lr-decay-iters.");
+  options.add("--lr-wsd-decay-samples", flags.wsd.samples, kNotNegative,
+              "With --train-samples, the samples of WSD's decay.");
+  options.choice("--lr-wsd-decay-style", flags.wsd_shape, decay_shapes(),
+                 "The shape of WSD's decay. minus_sqrt is 1 - sqrt(x).");
+  options.add("--decoupled-lr", flags.decoupled_peak, kNonNegativeFloat,
+              "A separate peak learning rate for the word embeddings and the output head.");
+  options.add("--decoupled-min-lr", flags.decoupled_floor, kNonNegativeFloat,
+              "Their learning rate at the end of the decay. Default: --min-lr.");
+  options.on_resume(OnResume::kInherited, {"--decoupled-lr", "--decoupled-min-lr"});
+}
+
 void add_alcf_flags(Options& options, ScheduleFlags& flags) {
   options.toggle(
       "--lr_constant_plus_cooldown", flags.cools_down,
@@ -41,14 +55,11 @@ void add_alcf_flags(Options& options, ScheduleFlags& flags) {
               "decay to --min-lr follows.");
   options.add("--timescale", flags.plateau.timescale, {.least = 1e-6, .most = 1e30},
               "How steeply the cooldown of infinite-inv-square-root starts.");
-  options.refused("--lr-finder",
-                  "the learning rate finder is not supported; with a long --lr-warmup-iters, the "
-                  "metrics file shows the loss at each learning rate");
 }
 
 void add_deepspeed_flags(Options& options, ScheduleFlags& flags) {
   using enum DeepSpeedSchedule::WarmupType;
-  options.section("DeepSpeed's learning rate schedulers", OnResume::kChecked);
+  options.section(kDeepSpeedScheduleSection, OnResume::kChecked);
   options.choice("--ds-scheduler", flags.deepspeed.kind,
                  {{"none", Kind::kNone},
                   {"WarmupLR", Kind::kWarmup},
@@ -114,6 +125,24 @@ void set_lengths(const ScheduleFlags& flags, const ScheduledRun& run, LrSchedule
   }
 }
 
+void set_wsd(const ScheduleFlags& flags, const ScheduledRun& run, LrSchedule& schedule) {
+  const char* unit = run.samples_per_iteration ? "iters" : "samples";
+  if (flags.decay.tokens)
+    refuse(
+        "--lr-decay-style WSD does not count tokens; give --lr-decay-{} in place of "
+        "--lr-decay-tokens",
+        unit);
+  const std::optional<double> samples = samples_of(flags.wsd, "wsd-decay", run);
+  if (!samples) refuse("--lr-decay-style WSD needs --lr-wsd-decay-{}", unit);
+  if (const double most = schedule.decay_samples - schedule.warmup_samples; *samples > most) {
+    const auto size = static_cast<double>(run.samples_per_iteration.value_or(1));
+    refuse("--lr-wsd-decay-{} {} would begin before the warm-up ends; it must be at most {}", unit,
+           *samples / size, std::floor(most / size));
+  }
+  schedule.wsd_samples = *samples;
+  schedule.wsd_shape = flags.wsd_shape;
+}
+
 void check_plateau(const LrSchedule& schedule) {
   const Plateau& plateau = schedule.plateau;
   if (schedule.min_lr == 0 || schedule.min_lr > plateau.lr || plateau.lr > schedule.max_lr) {
@@ -155,6 +184,11 @@ void report_ignored_flags(const Options& options, const ScheduleFlags& flags,
     options.report_ignored({"--lr_constant_plus_cooldown_frac"},
                            "without --lr_constant_plus_cooldown");
   }
+  if (schedule.style != DecayStyle::kWsd) {
+    options.report_ignored(
+        {"--lr-wsd-decay-iters", "--lr-wsd-decay-samples", "--lr-wsd-decay-style"},
+        "without --lr-decay-style WSD");
+  }
   if (!schedule.has_plateau()) {
     options.report_ignored({"--constant-lr", "--lr-cooldown-fraction", "--lr-constant-fraction"},
                            "without an infinite --lr-decay-style");
@@ -168,7 +202,7 @@ void report_ignored_flags(const Options& options, const ScheduleFlags& flags,
 
 void add_schedule_flags(Options& options, ScheduleFlags& flags) {
   using enum DecayStyle;
-  options.section("Learning rate", OnResume::kChecked);
+  options.section(kScheduleSection, OnResume::kChecked);
   options.add("--lr", flags.peak, kNonNegativeFloat, "The peak learning rate. Required.");
   options.add("--min-lr", flags.floor, kNonNegativeFloat,
               "The learning rate at the end of the decay.");
@@ -177,10 +211,12 @@ void add_schedule_flags(Options& options, ScheduleFlags& flags) {
                   {"linear", kLinear},
                   {"cosine", kCosine},
                   {"inverse-square-root", kInverseSquareRoot},
+                  {"WSD", kWsd},
                   {"infinite-cosine", kInfiniteCosine},
                   {"infinite-inv-square-root", kInfiniteInverseSquareRoot}},
                  "The learning rate schedule after the warm-up.");
   add_length_flags(options, flags);
+  add_megatron_lm_flags(options, flags);
   add_alcf_flags(options, flags);
   add_deepspeed_flags(options, flags);
 }
@@ -192,7 +228,8 @@ LrSchedule to_schedule(const Options& options, const ScheduleFlags& flags,
         {"--min-lr", "--lr-decay-style", "--lr-decay-iters", "--lr-decay-samples",
          "--lr-decay-tokens", "--lr-warmup-samples", "--lr-warmup-tokens", "--lr-warmup-fraction",
          "--lr_constant_plus_cooldown", "--lr_constant_plus_cooldown_frac", "--constant-lr",
-         "--lr-cooldown-fraction", "--lr-constant-fraction", "--timescale"},
+         "--lr-cooldown-fraction", "--lr-constant-fraction", "--timescale", "--lr-wsd-decay-iters",
+         "--lr-wsd-decay-samples", "--lr-wsd-decay-style", "--decoupled-lr", "--decoupled-min-lr"},
         "with --ds-scheduler");
     return {};
   }
@@ -206,9 +243,36 @@ LrSchedule to_schedule(const Options& options, const ScheduleFlags& flags,
     refuse("--min-lr {} must not be above --lr {}", schedule.min_lr, schedule.max_lr);
   }
   set_lengths(flags, run, schedule);
+  if (schedule.style == DecayStyle::kWsd) set_wsd(flags, run, schedule);
   if (schedule.has_plateau()) check_plateau(schedule);
   report_ignored_flags(options, flags, schedule);
   return schedule;
+}
+
+std::optional<DecoupledLr> to_decoupled_lr(const Options& options, const ScheduleFlags& flags) {
+  if (flags.deepspeed.kind != Kind::kNone) return std::nullopt;
+  if (!flags.decoupled_peak) {
+    options.report_ignored({"--decoupled-min-lr"}, "without --decoupled-lr");
+    return std::nullopt;
+  }
+  if (flags.style == DecayStyle::kConstant && !flags.cools_down) {
+    options.report_ignored({"--decoupled-min-lr"}, "with a constant learning rate");
+    return DecoupledLr{*flags.decoupled_peak};
+  }
+  const DecoupledLr rates{*flags.decoupled_peak, flags.decoupled_floor.value_or(flags.floor)};
+  if (rates.min_lr > rates.max_lr) {
+    refuse("--decoupled-min-lr {} (by default --min-lr) must not be above --decoupled-lr {}",
+           rates.min_lr, rates.max_lr);
+  }
+  return rates;
+}
+
+std::vector<std::pair<std::string, DecayShape>> decay_shapes() {
+  using enum DecayShape;
+  return {{"exponential", kExponential},
+          {"linear", kLinear},
+          {"cosine", kCosine},
+          {"minus_sqrt", kMinusSqrt}};
 }
 
 DeepSpeedSchedule to_deepspeed_schedule(const Options& options, const ScheduleFlags& flags,

@@ -53,6 +53,9 @@ ModelTask task_of(const ModelFlags& flags, const ModelConfig* saved);
 /// A model from the flags alone, with Megatron's defaults.
 ModelConfigPtr new_model(const ModelFlags& flags, int64_t vocabulary, int64_t seq_length);
 
+/// A model that has no weights yet, with the flags of muP.
+ModelConfigPtr with_mup_flags(const ModelFlags& flags, const ModelConfig& described);
+
 /// A saved model, with the flags that may change it. Refuses any other flag that contradicts it,
 /// naming `source`.
 ModelConfigPtr continued_model(const Options& options, const ModelFlags& flags,

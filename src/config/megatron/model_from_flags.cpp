@@ -162,6 +162,13 @@ ModelConfigPtr new_model(const ModelFlags& flags, int64_t vocabulary, int64_t se
   return model;
 }
 
+ModelConfigPtr with_mup_flags(const ModelFlags& flags, const ModelConfig& described) {
+  std::unique_ptr<ModelConfig> model = clone(described);
+  if (is_on(flags, "--use-mup"))
+    apply_flags(flags, *model, [](const Field& field) { return field.key.starts_with("mup/"); });
+  return model;
+}
+
 ModelConfigPtr continued_model(const Options& options, const ModelFlags& flags,
                                const ModelConfig& saved, std::string_view source) {
   if (!flags.family.empty() && flags.family != saved.family)

@@ -122,6 +122,20 @@ void Options::add(std::string name, std::vector<std::string>& target, std::strin
             .reset = reset_of(target)});
 }
 
+void Options::add_repeatable(std::string name, std::string placeholder, Words& target,
+                             std::string help) {
+  auto store = [&target](const Words& words) {
+    target.insert(target.end(), words.begin(), words.end());
+  };
+  add_flag({.name = std::move(name),
+            .arity = Arity::kMany,
+            .placeholder = std::move(placeholder),
+            .help = std::move(help),
+            .store = std::move(store),
+            .value = [&target] { return unless_empty(target); },
+            .reset = reset_of(target)});
+}
+
 void Options::add_choice(std::string name, Words words, std::string help,
                          std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen,
                          std::function<void()> reset) {
@@ -192,6 +206,14 @@ size_t Options::index_of(std::string_view name) const {
   const std::optional<size_t> index = find(name);
   if (!index) fail("internal error: {} is not declared", name);
   return *index;
+}
+
+std::vector<std::string_view> Options::names_in(std::string_view section) const {
+  std::vector<std::string_view> names;
+  for (const Flag& flag : flags_) {
+    if (flag.section == section) names.push_back(flag.name);
+  }
+  return names;
 }
 
 std::string Options::label_of(const Flag& flag) {

@@ -90,6 +90,8 @@ class Options {
   void add(std::string name, Path& target, std::string help);
   void add(std::string name, std::vector<std::string>& target, std::string help);
 
+  /// A list to which a repetition of the flag adds, instead of replacing it.
+  void add_repeatable(std::string name, std::string placeholder, Words& target, std::string help);
   /// A flag whose value is one of a few words, each of which stands for a value of the target.
   template <class Target, class Value = Target>
   void choice(std::string name, Target& target,
@@ -156,6 +158,7 @@ class Options {
 
   bool has(std::string_view name) const { return find(name).has_value(); }
 
+  std::vector<std::string_view> names_in(std::string_view section) const;
   /// Whether the command line, a flag file or set() gave this flag.
   bool given(std::string_view name) const { return at(name).was_given; }
 

@@ -23,6 +23,7 @@ CorpusStream::CorpusStream(const TokenFile& file, Extent sequences, const DataSe
       epoch_windows_(windows_.per_epoch()),
       seq_length_(settings.seq_length),
       cell_order_(random_stream(seed, "cell order")),
+      fim_(settings, seed),
       cursor_(cursor) {
   const int64_t epoch = cursor_.token / epoch_tokens_;
   if (cursor_.window / epoch_windows_ != epoch || cursor_.window_start / epoch_tokens_ != epoch) {
@@ -35,6 +36,7 @@ void CorpusStream::append_next(HostBatch& batch, int64_t sample_number) {
   std::vector<int64_t> text(seq_length_ + 1);
   read(text);
   file_->check_unchanged();
+  fim_.apply(text, sample_number);
   batch.append(text, sample_number, settings_->eod, settings_->eod_rules);
 }
 

@@ -13,6 +13,7 @@
 
 #include "base/random.h"
 #include "data/batch.h"
+#include "data/objectives/fim.h"
 #include "data/order/document_windows.h"
 
 namespace megalith {
@@ -50,6 +51,7 @@ class CorpusStream {
   int64_t epoch_windows_;
   int64_t seq_length_;
   RandomStream cell_order_;
+  Fim fim_;
   CorpusCursor cursor_;
   std::vector<Document> window_;
   int64_t longest_document_ = 0;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "data/numpy_random.h"
+#include "data/objectives/fim.h"
 #include "data/order/megatron_items.h"
 
 namespace megalith {
@@ -48,6 +49,7 @@ class GptItems final : public MegatronItems {
       rest = rest.subspan(count);
     }
     source_.file->check_unchanged();
+    Fim(settings, source_.seed).apply(text, sample_number);
     batch.append(text, sample_number, settings.eod, settings.eod_rules);
   }
 

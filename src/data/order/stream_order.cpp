@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/hash.h"
+#include "data/order/best_fit_stream.h"
 #include "data/order/blend.h"
 #include "data/order/corpus_stream.h"
 #include "data/order/data_position.h"
@@ -43,7 +44,9 @@ class StreamOrder final : public SampleOrder {
         streams_.emplace_back(kind, member->file, corpora_[number].sequences, settings, source.seed,
                               corpora_[number].cursor);
       };
-      if (packs_documents(settings.objective)) {
+      if (settings.packing == Packing::kBestFit) {
+        add_stream(std::in_place_type<BestFitStream>);
+      } else if (packs_documents(settings.objective)) {
         add_stream(std::in_place_type<CorpusStream>);
       } else {
         add_stream(std::in_place_type<PassageStream>);
@@ -114,7 +117,7 @@ class StreamOrder final : public SampleOrder {
 
   // Lists the files of the blend first. Their counters live in the streams and the blends.
   std::vector<CorpusPosition> corpora_;
-  std::vector<std::variant<CorpusStream, PassageStream>> streams_;
+  std::vector<std::variant<CorpusStream, BestFitStream, PassageStream>> streams_;
   std::vector<Group> groups_;
   Blend blend_;
 };

@@ -60,7 +60,7 @@ NOT_TRIED = {"--tokenizer-model", "--merge-file"}
 
 # They decide where a job starts or stops, so it is no error that they change its iterations.
 START_OR_STOP = """--load --load-tag --resume --finetune --init-from --model-config
-    --skip-train --exit-interval --exit-duration-in-mins --kill-switch-file"""
+    --skip-train --exit-interval --exit-duration-in-mins --kill-switch-file --lr-finder"""
 
 
 @cache
@@ -139,7 +139,9 @@ def test_an_omitted_flag_changes_nothing(work, flag):
     line, given = case_of(flag)
     whole = start(work, "whole", line, given, "--save-interval 1")
     assert isinstance(whole, Log), f"give {flag} a line in EXAMPLES: {whole}"
-    rest = start(work, "rest", without(flag, line), "--load whole --load-tag 1")
+    rest = start(
+        work, "rest", without(flag, line), "--load whole --load-tag", whole.steps[0]["iteration"]
+    )
     is_inherited = table()[flag][0] == "inherited"
     if isinstance(rest, str):
         assert not is_inherited, rest

@@ -21,6 +21,7 @@ USUAL = f"{DATA} --train-iters 4"
 WORDPIECE = """--tokenizer-type BertWordPieceCase --vocab-file ../vocab.txt --vocab-size 62
     --data-path ../sentences --split 1 --train-iters 2 --seq-length 32"""
 CONSTANT = f"{USUAL} --lr-decay-style constant"
+FIM_TOKENS = "--fim-prefix-token 1 --fim-middle-token 2 --fim-suffix-token 3"
 BOARD = f"{USUAL} --tensorboard-dir board --eval-iters 1 --timing-log-level 1"
 
 # In the context on the left, each flag on the right changes what a run computes, prints or stores.
@@ -39,6 +40,20 @@ CHANGE_THE_RUN = {
         --train-range-to-skip 2 3 --save run --exit-interval 2 --exit-duration-in-mins 0
         --kill-switch-file ../list.txt --skip-train --log-interval 2 --timing-log-level 1
         --log-params-norm --log-num-zeros-in-grad --tensorboard-dir board --load ../old""",
+    f"{USUAL} --untie-embeddings-and-output-weights": """--param-group *.gain:frozen --use-mup
+        --decoupled-lr .1 --zero-init-output-projections""",
+    f"{USUAL} --decoupled-lr .1": "--decoupled-min-lr .05",
+    f"{USUAL} --use-mup": """--mup-base-hidden-size 4 --mup-embedding-mult 3 --mup-output-mult 3
+        --mup-base-head-dim 2 --mup-attn-scale-power .5""",
+    f"{USUAL} --lr-decay-style WSD --lr-wsd-decay-iters 2": """--lr-wsd-decay-iters 3
+        --lr-wsd-decay-style cosine""",
+    f"{DATA} --train-samples 8 --lr-decay-style WSD --lr-wsd-decay-samples 4": """
+        --lr-wsd-decay-samples 6""",
+    f"{USUAL} --load ../old --cooldown-iters 2": """--cooldown-iters 3 --cooldown-style minus_sqrt
+        --cooldown-min-lr .001""",
+    f"{USUAL} {FIM_TOKENS}": "--fim-data --document-packing best-fit",
+    f"{USUAL} {FIM_TOKENS} --fim-data": """--fim-rate 1 --fim-spm-rate 1 --fim-prefix-token 4
+        --fim-middle-token 5 --fim-suffix-token 6""",
     f"{USUAL} --bf16": "--bf16-optimizer-state",
     f"{USUAL} --no-bias-gelu-fusion": "--openai-gelu",
     f"{USUAL} --use-rotary-position-embeddings": """--rotary-position-embeddings-theta 10
@@ -125,7 +140,7 @@ CHANGE_THE_VERDICT = {
 # These need a signal, a client, a disk or a tokenizer's files, which other files of tests have.
 TESTED_ELSEWHERE = """--exit-signal-handler --wandb-project --wandb-exp-name --wandb-save-dir
     --tokenizer-type --tokenizer-model --vocab-file --merge-file --vocab-extra-ids --nvme-path
-    --profile --profile-file"""
+    --profile --profile-file --lr-finder --allow-lr-drop"""
 
 WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --use-flash-attn-triton
     --use-flash-attn-builder --no-masked-softmax-fusion --no-bias-dropout-fusion
@@ -147,7 +162,7 @@ WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --u
     --tensorboard-queue-size 1 --sophiag-beta2 .9 --sophiag-rho .1"""
 
 REFUSED = {
-    "not supported": """--init-method-xavier-uniform --lr-finder --mos --kd
+    "not supported": """--init-method-xavier-uniform --mos --kd
         --kd-beta-ce 1 --load-teacher old --num-layers-teacher 2 --hidden-size-teacher 8
         --num-attention-heads-teacher 2 --num-experts-teacher 2""",
     "use --": """--batch-size 2 --warmup .1 --model-parallel-size 1

@@ -195,6 +195,28 @@ def recipe(rng, job):
     ]
 
 
+def modern_recipe(rng, job):
+    groups = ["*embedding.words:frozen", "*layers.0.*.weight:frozen", "*.gain:frozen"]
+    groups += ["*layers.0.*:lr_scale=0.5", "*.gain:weight_decay=0.3,lr_scale=2"]
+    groups += ["*.experts.1.*:frozen", "*.router.*:frozen"] * bool(job.experts)
+    wsd = "samples 36" if job.ramps_up else "iters 4"
+    flags = [
+        *(f"--param-group {group}" for group in rng.some(0.25, *groups)),
+        *rng.some(0.25, "--decoupled-lr 0.003", f"--lr-decay-style WSD --lr-wsd-decay-{wsd}"),
+        *rng.some(0.15, "--zero-init-output-projections"),
+    ]
+    if not job.is_causal:
+        return flags
+    mup = "--use-mup --mup-base-hidden-size 12 --mup-embedding-mult 2"
+    fim = "--fim-data --fim-prefix-token 1 --fim-middle-token 2 --fim-suffix-token 3"
+    return [
+        *flags,
+        *rng.some(0.3 * (job.optimizer != "lamb"), mup),
+        *rng.some(0.3 * (job.length > 3), fim),
+        *rng.some(0.3 * ("--data-order megatron" not in job.flags), "--document-packing best-fit"),
+    ]
+
+
 def extremes(rng, job):
     """Odd sizes, sharp attention and low precision. These override earlier flags."""
     job.length = rng.choice([1, 2, 3, 5, 67, 130, 300] if job.is_causal else [8, 9, 70, 140])
@@ -236,6 +258,8 @@ def draw_job(rng):
         job.flags += hybrid(rng, job)
     if job.family in ("gpt", "llama"):
         job.flags += deepseek_pieces(rng, job)
+    if rng.chance(0.6):
+        job.flags += modern_recipe(rng, job)
     return job
 
 

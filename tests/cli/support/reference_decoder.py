@@ -70,16 +70,19 @@ class ReferenceDecoder:
     def feed_forward(self, x, name):
         return self.mlp(x, name)
 
-    def __call__(self, ids, position_ids, attention_mask):
-        embeddings = self.weights["embedding.words"]
-        x = embeddings[ids]
+    def embed(self, ids, position_ids):
+        x = self.weights["embedding.words"][ids]
         if "embedding.positions" in self.weights:
             x = x + self.weights["embedding.positions"][position_ids]
+        return x
+
+    def __call__(self, ids, position_ids, attention_mask):
+        x = self.embed(ids, position_ids)
         for i in range(sum(name.endswith("mlp_norm.gain") for name in self.weights)):
             at = f"layers.{i}"
             fused = self.linear(self.norm(x, f"{at}.attention_norm"), f"{at}.attention.qkv")
             mixed = self.attend(fused, position_ids, attention_mask)
             x = x + self.linear(mixed, f"{at}.attention.output")
             x = x + self.feed_forward(self.norm(x, f"{at}.mlp_norm"), at)
-        head = self.weights.get("head.weight", embeddings)
+        head = self.weights.get("head.weight", self.weights["embedding.words"])
         return SimpleNamespace(logits=self.norm(x, "final_norm") @ head.T)
