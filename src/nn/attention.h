@@ -16,6 +16,7 @@
 #include "nn/linear.h"
 #include "ops/attention/attention.h"
 #include "ops/attention/relative_bias.h"
+#include "ops/core/elementwise.h"
 
 namespace megalith::nn {
 

@@ -275,7 +275,7 @@ struct GateCase {
   }
 };
 
-class GateTest : public KernelTest {
+class RouterGateTest : public KernelTest {
  protected:
   template <class Body>
   void for_each_case(const Body& body) {
@@ -302,7 +302,7 @@ class GateTest : public KernelTest {
   }
 };
 
-TEST_P(GateTest, ComputesGates) {
+TEST_P(RouterGateTest, ComputesGates) {
   for_each_case([&](const GateCase& gates, const GateOperands& operands) {
     const RouterGates kernel{operands, output(gates.choices.shape(), kFloats),
                              output({gates.choices.rows(), 1}, kFloats)};
@@ -313,7 +313,7 @@ TEST_P(GateTest, ComputesGates) {
   });
 }
 
-TEST_P(GateTest, GoesBackThroughTheScoreFunction) {
+TEST_P(RouterGateTest, GoesBackThroughTheScoreFunction) {
   for_each_case([&](const GateCase& gates, const GateOperands& operands) {
     const Matrix& p = gates.probabilities;
     const Matrix gradient = random(gates.choices.shape());
@@ -333,7 +333,7 @@ TEST_P(GateTest, GoesBackThroughTheScoreFunction) {
 }
 
 RUN_IN_TYPES(RouteTest, DType::kF32);
-RUN_IN_TYPES(GateTest, DType::kF32);
+RUN_IN_TYPES(RouterGateTest, DType::kF32);
 
 }  // namespace
 }  // namespace megalith

@@ -22,8 +22,6 @@ struct CustomModel : ModelConfig {
     for (const Field& field : base->const_fields()) table.at(field.key).set(field.get());
   }
 
-  std::string_view hugging_face_type() const override { return {}; }
-
   void build(nn::ModelBuilder& model) const override {
     using Block = std::function<Value(Context&, const Batch&, const Value&)>;
     build_decoder(model, *this, [&](const nn::Scope& scope, int64_t index) -> Block {
