@@ -20,12 +20,12 @@ class AwakeClock {
 
   /// Counts the time since the last call, up to twice `seconds`. Returns false on a stop request.
   bool sleep(double seconds, const std::stop_token& stop = {}) {
-    using Seconds = std::chrono::duration<double>;
+    using Duration = std::chrono::duration<double>;
     std::mutex mutex;
     std::unique_lock lock(mutex);
-    std::condition_variable_any().wait_for(lock, stop, Seconds(seconds), [] { return false; });
+    std::condition_variable_any().wait_for(lock, stop, Duration(seconds), [] { return false; });
     const auto now = std::chrono::steady_clock::now();
-    seconds_ += std::min(Seconds(now - std::exchange(last_, now)).count(), 2 * seconds);
+    seconds_ += std::min(Duration(now - std::exchange(last_, now)).count(), 2 * seconds);
     return !stop.stop_requested();
   }
 

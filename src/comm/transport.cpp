@@ -7,7 +7,6 @@
 #include "base/machine.h"
 #include "comm/heartbeat.h"
 #include "comm/nccl/gpus.h"
-#include "comm/transport.h"
 
 namespace megalith {
 namespace {

@@ -94,8 +94,8 @@ std::vector<int64_t> layers_in_pattern(std::string_view flag, std::string_view t
                                        int64_t mark) {
   const std::optional<std::vector<int64_t>> entries = parse_layer_pattern(flag, text, layers);
   int64_t interval = 0;
-  const char* end = text.data() + text.size();
-  if (!entries && (std::from_chars(text.data(), end, interval).ptr != end || interval < 1))
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), interval).ptr;
+  if (!entries && (end != text.data() + text.size() || interval < 1))
     refuse("{} takes a positive number, or a list such as [0,1]*4, not {:.60}", flag, text);
   std::vector<int64_t> indices;
   for (int64_t i = 0; i < layers; ++i) {

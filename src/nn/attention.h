@@ -131,6 +131,7 @@ class CoreAttention {
       }
       const auto region = [this, &context, &batch, kinds](const Values& in) -> Values {
         std::vector<AttentionInput> qkv;
+        qkv.reserve(kinds.size());
         for (const Projection holds : kinds) qkv.push_back({in[3 + qkv.size()], holds});
         Value mixed = kinds.size() == 3 ? attention(context, batch, site_, in[3], in[4], in[5])
                                         : attention(context, batch, site_, std::move(qkv), in[0]);

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
-#include "plan/plan.h"
 
 namespace megalith {
 namespace {

@@ -19,7 +19,7 @@ std::string grouped(int64_t number) {
 }
 
 std::string parameters_text(const Json& report) {
-  const std::string text = grouped(report["parameters"]);
+  std::string text = grouped(report["parameters"]);
   const int64_t more = report["mtp_parameters"];
   if (more == 0) return text;
   return fmt::format("{}, and {} more for multi-token prediction", text, grouped(more));

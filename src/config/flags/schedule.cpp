@@ -1,7 +1,6 @@
 #include "config/flags/recipe.h"
 
 #include "base/error.h"
-#include "config/flags/recipe.h"
 
 namespace megalith {
 namespace {

@@ -140,12 +140,13 @@ void report_ignored_model_flags(const Options& options, const ModelFlags& flags,
     add_if_ignored(table.at("experts/top_k"), flag);
   add_if_ignored(table.at("experts/normalised"), "--moe-router-pre-softmax");
   if (model.experts.router.score == ScoreFunction::kSigmoid)
-    by_reason["with sigmoid scores"].push_back("--moe-router-pre-softmax");
+    by_reason["with sigmoid scores"].emplace_back("--moe-router-pre-softmax");
   for (const auto& [flag, typed] : flags.of_fields) {
     if (options.given(flag) && !has_flag(table, flag))
       by_reason[without_its_models(flag)].push_back(flag);
   }
-  if (flags.form != model.form) by_reason["with --model " + model.family].push_back("--model-form");
+  if (flags.form != model.form)
+    by_reason["with --model " + model.family].emplace_back("--model-form");
   for (const auto& [reason, names] : by_reason) options.report_ignored(names, reason);
 }
 

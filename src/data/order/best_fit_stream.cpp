@@ -90,12 +90,13 @@ std::vector<BestFitStream::DocumentPiece> BestFitStream::cut_pool() {
 }
 
 void BestFitStream::pack_pool() {
-  std::vector<DocumentPiece> pieces = cut_pool();
-  std::ranges::stable_sort(pieces, std::greater(), &DocumentPiece::length);
+  // The longest come first, and those of one length stay in their shuffled order.
+  std::multimap<int64_t, DocumentPiece, std::greater<>> by_length;
+  for (const DocumentPiece& piece : cut_pool()) by_length.emplace(piece.length(), piece);
   samples_.clear();
   std::multimap<int64_t, size_t> by_room;
-  for (const DocumentPiece& piece : pieces) {
-    auto best = by_room.lower_bound(piece.length());
+  for (const auto& [length, piece] : by_length) {
+    auto best = by_room.lower_bound(length);
     if (best == by_room.end()) {
       best = by_room.emplace(settings_->seq_length, samples_.size());
       samples_.emplace_back();

@@ -28,6 +28,7 @@ Json write_qwen2(const ModelConfig& model) {
   config["sliding_window"] = nullptr;
   if (model.attention.mask.window == 0) return config;
   config.update(write_windows(model));
+  if (model.attention.full_layers.empty()) config.erase("layer_types");
   config.update(
       {{"use_sliding_window", true}, {"max_window_layers", model.attention.full_layers.size()}});
   return config;
@@ -48,7 +49,7 @@ void read_qwen3(const ConfigFields& config, ModelConfig& model) {
 
 Json write_qwen3(const ModelConfig& model) {
   Json config = write_qwen2(model);
-  config.update(write_attention_bias(model));
+  if (model.attention.has_qkv_biases) config.update(write_attention_bias(model));
   return config;
 }
 

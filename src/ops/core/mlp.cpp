@@ -13,13 +13,13 @@ class MlpActivation {
   GemmOperand forward(Context& context, const LinearWeights& down) {
     const Shape shape = activated_shape(kind_, input_);
     if (down.is_fp8(context)) {
-      const Fp8Matrix out = empty_fp8_input(context, shape);
+      Fp8Matrix out = empty_fp8_input(context, shape);
       launch(context.device, ActivationToFp8{kind_, input_, out, clamp_});
       kept_ = out.without_values();
       return out;
     }
     if (!context.tape.needs_result()) return {};
-    const Tensor out = context.device.empty(input_.type(), shape);
+    Tensor out = context.device.empty(input_.type(), shape);
     launch(context.device, ActivationForward{kind_, input_, out, clamp_});
     return out;
   }

@@ -82,9 +82,10 @@ CHANGE_THE_RUN = {
         --moe-ffn-hidden-size 5 --moe-shared-expert-intermediate-size 5 --moe-z-loss-coeff 1
         --moe-router-score-function sigmoid --moe-router-pre-softmax --moe-router-num-groups 2
         --moe-router-topk-scaling-factor 2 --moe-router-load-balancing-type seq_aux_loss""",
-    f"{USUAL} --num-experts 4 --moe-router-num-groups 2": """--moe-router-topk 1
-        --moe-router-group-topk 2 --moe-router-enable-expert-bias""",
-    f"{USUAL} --num-experts 4 --moe-router-enable-expert-bias": "--moe-router-bias-update-rate .5",
+    f"{USUAL} --num-experts 4 --moe-router-num-groups 2": """--moe-router-group-topk 2
+        --moe-router-enable-expert-bias""",
+    f"{USUAL} --num-experts 4 --moe-router-enable-expert-bias": """--moe-router-topk 3
+        --moe-router-bias-update-rate .5""",
     f"{USUAL} --num-experts 4 --moe-shared-expert-intermediate-size 5": "--moe-shared-expert-gate",
     f"{USUAL} --quick-geglu": "--activation-func-clamp-value .01 --glu-linear-offset 1",
     f"{USUAL} --ffn-hidden-size 8": "--quick-geglu",

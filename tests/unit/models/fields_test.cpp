@@ -31,7 +31,7 @@ std::vector<std::unique_ptr<ModelConfig>> all_models() {
   return models;
 }
 
-/// Sets another value that the field's limits allow. A list stays as it is.
+/// Sets another value that the field's limits allow. An empty list of layers gets the first.
 void change(const Field& field) {
   const Json value = field.get();
   if (const auto* choice = std::get_if<Field::Choice>(&field.target)) {
@@ -42,6 +42,8 @@ void change(const Field& field) {
     field.set(value.is_null() || value == 0 ? 0.5 : value.get<double>() / 2);
   } else if (value.is_boolean()) {
     field.set(!value.get<bool>());
+  } else if (value == Json::array() && !field.flags.empty()) {
+    field.set(Json::array({0}));
   }
 }
 

@@ -12,7 +12,7 @@ TEST(Dropout, DropsSomeValuesAndScalesTheOthers) {
   const HostMatrix factors = tabulate(
       {kTokens, kHidden}, [&](int64_t i, int64_t j) { return result.out()(i, j) == 0 ? 0 : 2; });
   EXPECT_TRUE(is_close(result.out(), result["x"] * factors));
-  EXPECT_NEAR(std::ranges::count(factors.values, 0), kTokens * kHidden / 2, 8);
+  EXPECT_NEAR(std::ranges::count(factors.values, 0), 0.5 * kTokens * kHidden, 8);
 }
 
 TEST(Dropout, IsTheIdentityOutsideTraining) {

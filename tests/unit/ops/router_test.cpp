@@ -47,10 +47,11 @@ TEST(Route, DropsWhatExceedsAnExpertsCapacity) {
   const OpResult result = check_op(route_with({.capacity = ExpertCapacity{.training = 1}}));
   const HostMatrix logits = result.linear("logits", result["x"]);
   EXPECT_GT(std::ranges::count(result.out().values, 0), 0);
+  constexpr int64_t kCapacity = kTokens / kRoutedExperts;
   for (int64_t e = 0; e < kRoutedExperts; ++e) {
     const auto chooses = [&](int64_t i) { return rank_in_row(logits, i, e) == 0; };
     EXPECT_EQ(sum_over(kTokens, [&](int64_t i) { return chooses(i) && result.out()(i, 0) > 0; }),
-              std::min<double>(sum_over(kTokens, chooses), kTokens / kRoutedExperts));
+              std::min<double>(sum_over(kTokens, chooses), kCapacity));
   }
 }
 

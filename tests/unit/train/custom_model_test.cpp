@@ -18,8 +18,8 @@ struct CustomModel : ModelConfig {
 
   CustomModel() {
     const ModelConfigPtr base = test_model();
-    FieldTable table = ModelConfig::fields();
-    for (const Field& field : base->const_fields()) table.at(field.key).set(field.get());
+    FieldTable values = base->const_fields();
+    for (const Field& field : ModelConfig::fields()) field.set(values.at(field.key).get());
   }
 
   void build(nn::ModelBuilder& model) const override {
