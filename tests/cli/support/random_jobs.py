@@ -120,7 +120,9 @@ def dense_pieces(rng, job):
     if job.family == "neox":
         return flags
     if "--apply-residual-connection-post-layernorm" not in job.flags:
-        flags += rng.maybe_one(0.3, "--branch-norms output", "--branch-norms both")
+        # A norm of a branch's few small outputs magnifies their rounding, even in one process.
+        wide = f"--hidden-size {16 * job.heads}"
+        flags += rng.maybe_one(0.3, f"--branch-norms output {wide}", f"--branch-norms both {wide}")
     return flags + rng.some(0.15, "--scale-embeddings", "--embed-layernorm")
 
 
@@ -153,21 +155,26 @@ def denoising_objective(rng, job):
 def moe(rng, job):
     forms = ["--moe-dropless", "--disable-moe-token-dropping", "--mlp-type residual"]
     shared = "--moe-shared-expert-intermediate-size 192"
+    pre_softmax = "--moe-router-pre-softmax"
     routers = [
         "--moe-router-score-function sigmoid --moe-router-topk-scaling-factor 2.5",
         "--moe-router-enable-expert-bias --moe-router-bias-update-rate 0.01",
         "--moe-router-load-balancing-type seq_aux_loss",
-        "--moe-router-pre-softmax",
+        pre_softmax,
         *["--moe-router-num-groups 2"] * (job.experts == 4),
     ]
-    return [
-        f"--num-experts {job.experts} --topk {rng.randint(1, 2)}",
+    top_k = rng.randint(1, 2)
+    flags = [
+        f"--num-experts {job.experts} --topk {top_k}",
         f"--expert-interval {rng.randint(1, min(2, job.blocks))}",
         *rng.maybe_one(0.6, *forms),
         *rng.some(0.3, "--moe-ffn-hidden-size 192", "--add-router-bias", "--moe-z-loss-coeff 0.01"),
         *rng.maybe_one(0.4, shared, f"{shared} --moe-shared-expert-gate"),
-        *rng.some(0.3 * rng.chance(0.6), *routers),
     ]
+    router = rng.some(0.3 * rng.chance(0.6), *routers)
+    if router and top_k == 1 and pre_softmax not in router:
+        router.append(pre_softmax)  # The only gate would otherwise be 1.
+    return flags + router
 
 
 def softmax_forms(rng, job):
