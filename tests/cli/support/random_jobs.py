@@ -267,6 +267,8 @@ def draw_job(rng):
         job.flags += deepseek_pieces(rng, job)
     if rng.chance(0.6):
         job.flags += modern_recipe(rng, job)
+    if any("--qk-layernorm-across-heads" in flag for flag in job.flags):
+        job.flags = [flag for flag in job.flags if "--qk-clip" not in flag]
     return job
 
 
