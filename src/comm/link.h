@@ -13,7 +13,7 @@ namespace megalith {
 /// What a group is for, which decides how much of a GPU its collectives may use.
 enum class GroupUse {
   kExposed,     ///< The device waits for them: tensor parallelism.
-  kAllToAll,    ///< Every rank sends to every other: Ulysses and expert parallelism.
+  kAllToAll,    ///< Every rank sends to every other: Ulysses, context and expert parallelism.
   kOverlapped,  ///< They overlap with computation: weights and gradients.
   kPipeline,    ///< They overlap too, and the group has point-to-point routes between its stages.
   kScalars,     ///< They carry only a few numbers.

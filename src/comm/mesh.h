@@ -1,6 +1,6 @@
-// The device mesh: a job's ranks as a grid with four axes. From the innermost, which has the
-// fastest links, they are tensor, sequence, data and pipeline. The expert axis adds no ranks: it
-// subdivides the ranks that otherwise hold the same weights.
+// The device mesh: a job's ranks as a grid with five axes. From the innermost, which has the
+// fastest links, they are tensor, sequence, context, data and pipeline. The expert axis adds no
+// ranks: it subdivides the ranks that otherwise hold the same weights.
 #pragma once
 
 #include "comm/group.h"
@@ -12,11 +12,14 @@ namespace megalith {
 struct MeshShape {
   int64_t tensor = 1;
   int64_t sequence = 1;  ///< Ulysses.
+  int64_t context = 1;
   int64_t data = 1;
   int64_t pipeline = 1;
-  int64_t experts = 1;  ///< It divides sequence * data.
+  int64_t experts = 1;  ///< It divides the replicas.
 
-  int64_t ranks() const { return tensor * sequence * data * pipeline; }
+  /// The ranks with the same weights.
+  int64_t replicas() const { return sequence * context * data; }
+  int64_t ranks() const { return tensor * replicas() * pipeline; }
 };
 
 class Mesh {
@@ -24,14 +27,18 @@ class Mesh {
   /// The shape has as many ranks as the world.
   Mesh(World& of, Device& device, const MeshShape& shape);
 
+  /// How many of the replicas split the tokens of one micro-batch.
+  int64_t token_ranks() const { return int64_t{sequence.size()} * context.size(); }
+
   /// The data-parallel rank. Ranks that differ in it read different samples.
-  int64_t data_rank() const { return replicas.rank() / sequence.size(); }
-  int64_t data_size() const { return replicas.size() / sequence.size(); }
+  int64_t data_rank() const { return replicas.rank() / token_ranks(); }
+  int64_t data_size() const { return replicas.size() / token_ranks(); }
 
   World& world;
   Group tensor;
   Group sequence;
-  Group replicas;  ///< The sequence and data axes together: the ranks with the same weights.
+  Group context;
+  Group replicas;  ///< The sequence, context and data axes: the ranks with the same weights.
   Group pipeline;  ///< The only one that sends and receives.
   Group all;
   Group experts;          ///< Neighbouring replicas, which split each block's experts.

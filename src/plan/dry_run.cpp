@@ -57,6 +57,7 @@ Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
   };
   add("tensor", mesh.tensor, 1);
   add("sequence", mesh.sequence, mesh.tensor.size());
+  add("context", mesh.context, int64_t{mesh.tensor.size()} * mesh.sequence.size());
   add("replicas", mesh.replicas, mesh.tensor.size());
   add("pipeline", mesh.pipeline, mesh.all.size() / mesh.pipeline.size());
   add("experts", mesh.experts, mesh.tensor.size());

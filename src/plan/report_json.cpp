@@ -10,11 +10,11 @@ namespace {
 
 Json to_json(const Layout& layout) {
   Recomputation recomputation = layout.recomputation;
-  Json json{{"tensor", layout.mesh.tensor},     {"ulysses", layout.mesh.sequence},
-            {"data", layout.mesh.data},         {"pipeline", layout.mesh.pipeline},
-            {"experts", layout.mesh.experts},   {"sequence_parallel", layout.sequence_parallel},
-            {"zero_stage", layout.zero_stage},  {"chunks_per_stage", layout.chunks},
-            {"zero_bubble", layout.zero_bubble}};
+  Json json{{"tensor", layout.mesh.tensor},      {"ulysses", layout.mesh.sequence},
+            {"data", layout.mesh.data},          {"pipeline", layout.mesh.pipeline},
+            {"experts", layout.mesh.experts},    {"sequence_parallel", layout.sequence_parallel},
+            {"zero_stage", layout.zero_stage},   {"chunks_per_stage", layout.chunks},
+            {"zero_bubble", layout.zero_bubble}, {"context", layout.mesh.context}};
   json["recompute"] = JsonEnum<Recomputation::Granularity>{recomputation.granularity,
                                                            {"none", "selective", "full"}};
   if (recomputation.granularity == Recomputation::Granularity::kFull) {

@@ -23,7 +23,7 @@ constexpr size_t kMaxResults = 5;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
 auto key_of(const MeshShape& mesh) {
-  return std::tuple(mesh.tensor, mesh.sequence, mesh.pipeline, mesh.experts);
+  return std::tuple(mesh.tensor, mesh.sequence, mesh.context, mesh.pipeline, mesh.experts);
 }
 
 /// Everything that the search varies, except the pipeline schedule.

@@ -181,7 +181,7 @@ IterationRecord Run::iterate() {
   IterationRecord record = train_on(*batch_);
   // Only one of the ranks that read the same samples counts their FLOPs.
   const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
-                      mesh_.pipeline.rank() == 0;
+                      mesh_.context.rank() == 0 && mesh_.pipeline.rank() == 0;
   const StepSync::Work work =
       fetch_batch(counts ? trainer_.model().flops.count(batch_->micro_batches) : ForwardFlops());
   record.flops = work.flops;

@@ -18,6 +18,7 @@ constexpr const char* kFolder = "--nvme-path";
 constexpr const char* kTensor = "--tensor-model-parallel-size";
 constexpr const char* kPipeline = "--pipeline-model-parallel-size";
 constexpr const char* kUlysses = "--ds-sequence-parallel-size";
+constexpr const char* kContext = "--context-parallel-size";
 constexpr const char* kExperts = "--moe-expert-parallel-size";
 
 /// "1, 2 or 4": the divisors of `value` up to `most`.
@@ -48,10 +49,11 @@ void check_model_divides(const LayoutFlags& flags, const ModelConfig& model, int
         kUlysses, flags.ulysses, own, heads, divisors_of(std::gcd(own, ranks), own));
   }
   if (const int64_t keys = model.delta_net.heads.keys;
-      model.delta_net.is_enabled && keys % (flags.tensor * flags.ulysses) != 0) {
-    refuse("{} {} times {} {} must divide --linear-num-key-heads {}; try a product of {}", kTensor,
-           flags.tensor, kUlysses, flags.ulysses, keys,
-           divisors_of(std::gcd(std::gcd(heads, keys), ranks), keys));
+      model.delta_net.is_enabled && keys % (flags.tensor * flags.ulysses * flags.context) != 0) {
+    refuse(
+        "{} {} times {} {} times {} {} must divide --linear-num-key-heads {}; try a product of {}",
+        kTensor, flags.tensor, kUlysses, flags.ulysses, kContext, flags.context, keys,
+        divisors_of(std::gcd(std::gcd(heads, keys), ranks), keys));
   }
   if (flags.pipeline > model.blocks()) {
     refuse("{} {} must not be above --num-layers {}; try {}", kPipeline, flags.pipeline,
@@ -60,11 +62,13 @@ void check_model_divides(const LayoutFlags& flags, const ModelConfig& model, int
 }
 
 int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
-  const int64_t per_copy = flags.tensor * flags.pipeline * flags.ulysses;
+  const int64_t per_copy = flags.tensor * flags.pipeline * flags.ulysses * flags.context;
   if (ranks % per_copy == 0) return ranks / per_copy;
   std::vector<std::string> factors;
-  for (const auto& [flag, size] :
-       {std::pair{kTensor, flags.tensor}, {kPipeline, flags.pipeline}, {kUlysses, flags.ulysses}}) {
+  for (const auto& [flag, size] : {std::pair{kTensor, flags.tensor},
+                                   {kPipeline, flags.pipeline},
+                                   {kUlysses, flags.ulysses},
+                                   {kContext, flags.context}}) {
     if (size > 1) factors.push_back(fmt::format("{} {}", flag, size));
   }
   refuse(
@@ -181,9 +185,12 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.add(kUlysses, flags.ulysses, kRankCounts,
               "The DeepSpeed-Ulysses sequence-parallel size. These ranks split each sequence by "
               "token, and attention by head.");
+  options.add(kContext, flags.context, kRankCounts,
+              "The context-parallel size. These ranks split each sequence by token, and pass keys "
+              "and values among them. It need not divide the number of attention heads.");
   options.add(kExperts, flags.experts, kRankCounts,
-              "The expert-parallel size: how many of the data-parallel and Ulysses ranks split "
-              "each layer's experts.");
+              "The expert-parallel size: how many of the data-parallel, context-parallel and "
+              "Ulysses ranks split each layer's experts.");
   options.alias("--expert-model-parallel-size", kExperts);
   options.add("--zero-stage", flags.zero_stage, {.least = 0, .most = 3},
               "The ZeRO stage: 1 shards the optimizer state across data-parallel ranks, 2 also the "
@@ -196,6 +203,11 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.no_effect(
       "--find-unused-parameters", false,
       "unused parameters are always allowed, and those that never get a gradient are reported.");
+  for (const char* name : {"--cp-comm-type", "--hierarchical-context-parallel-sizes"}) {
+    options.no_effect_list(name, fmt::format("context parallelism always sends keys and values "
+                                             "point to point; {} adds an all-to-all of heads.",
+                                             kUlysses));
+  }
   options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
 }
 
@@ -203,14 +215,15 @@ Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ran
   if (flags.no_pipeline && flags.pipeline > 1)
     refuse("--no-pipeline-parallel contradicts {} {}", kPipeline, flags.pipeline);
   check_model_divides(flags, model, ranks);
-  MeshShape mesh{flags.tensor, flags.ulysses, data_ranks(flags, ranks), flags.pipeline};
-  mesh.experts = expert_ranks(flags, model.experts, mesh.sequence * mesh.data);
+  MeshShape mesh{flags.tensor, flags.ulysses, flags.context, data_ranks(flags, ranks),
+                 flags.pipeline};
+  mesh.experts = expert_ranks(flags, model.experts, mesh.replicas());
   const OffloadSettings offload = to_offload(flags, zero_stage(flags));
   const int64_t stage =
       zero_stage(flags).value_or(offload.parameters == MemoryTier::kDevice ? 0 : 3);
   return {.mesh = mesh,
           .sequence_parallel = flags.sequence_parallel && mesh.tensor > 1,
-          .zero_stage = mesh.sequence * mesh.data > 1 ? stage : 0,
+          .zero_stage = mesh.replicas() > 1 ? stage : 0,
           .chunks = chunks_per_stage(flags, model.blocks()),
           .zero_bubble = flags.zero_bubble && mesh.pipeline > 1,
           .offload = offload};
@@ -225,7 +238,7 @@ void report_ignored_layout_flags(const Options& options, const Layout& layout) {
   if (layout.chunks == 1)
     options.report_ignored({"--num-layers-per-virtual-pipeline-stage"},
                            "with one virtual stage per rank");
-  if (mesh.sequence * mesh.data == 1 && layout.offload.parameters == MemoryTier::kDevice) {
+  if (mesh.replicas() == 1 && layout.offload.parameters == MemoryTier::kDevice) {
     options.report_ignored({"--zero-stage", "--use-distributed-optimizer"},
                            "with one copy of the weights");
   }

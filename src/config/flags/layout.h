@@ -22,6 +22,7 @@ struct LayoutFlags {
   bool no_pipeline = false;
   std::optional<int64_t> zero_stage;
   bool distributed_optimizer = false;
+  int64_t context = 1;
   int64_t experts = 1;
   OffloadSettings offload;
   bool cpu_optimizer = false;

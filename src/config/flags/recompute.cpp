@@ -87,6 +87,8 @@ const char* obstacle_to_fpdt(const EngineSettings& engine) {
   if (model.experts.any()) return "--num-experts, whose routers need a whole micro-batch";
   if (model.attention.mask.window > 0 && model.attention.mask.window < engine.seq_length)
     return "a sliding window that is shorter than --seq-length";
+  if (engine.layout.mesh.context > 1)
+    return "--context-parallel-size, which gives no rank a sequence's chunks in order";
   if (engine.layout.zero_bubble)
     return "--enable-zbh1-pipeline, which would keep the activations of every chunk";
   return nullptr;

@@ -175,6 +175,12 @@ void Options::no_effect(std::string name, bool takes_value, std::string reason) 
             .has_effect = false});
 }
 
+void Options::no_effect_list(std::string name, std::string reason) {
+  no_effect(std::move(name), true, std::move(reason));
+  flags_.back().arity = Arity::kMany;
+  flags_.back().placeholder = "X...";
+}
+
 void Options::refused(std::string name, std::string reason) {
   add_flag({.name = std::move(name),
             .help = std::move(reason),

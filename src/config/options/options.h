@@ -119,6 +119,9 @@ class Options {
   /// A Megatron flag that is accepted, and that parse() reports as having no effect.
   void no_effect(std::string name, bool takes_value, std::string reason);
 
+  /// The same for a flag that takes one or more values.
+  void no_effect_list(std::string name, std::string reason);
+
   /// A known but unsupported flag, which parse() refuses with `reason`.
   void refused(std::string name, std::string reason);
 
