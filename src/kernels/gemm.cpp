@@ -19,6 +19,12 @@ void check_ending(const Gemm& call) {
          "Gemm's residual is like its result, which it overwrites");
 }
 
+void count_gemm(DryDevice& device, const Gemm& call) {
+  device.count_launch(
+      bytes(call.a, call.b, call.c, call.bias, call.residual),
+      2 * static_cast<double>(call.c.tensor.size()) * static_cast<double>(call.depth()));
+}
+
 }  // namespace
 
 std::string Gemm::form() const {
@@ -38,12 +44,15 @@ void Gemm::check() const {
   check_ending(*this);
 }
 
+void run_together(DryDevice& device, std::span<const Gemm> calls) {
+  device.workspace(workspace_bytes(CpuDevice(device.hardware().threads), calls));
+  for (const Gemm& call : calls) count_gemm(device, call);
+}
+
 void Gemm::run(DryDevice& device) const {
-  device.workspace(device.kind() == DeviceKind::kCpu
-                       ? workspace_bytes(CpuDevice(device.hardware().threads), *this)
-                       : kCublasWorkspaceBytes);
-  device.count_launch(bytes(a, b, c, bias, residual),
-                      2 * static_cast<double>(c.tensor.size()) * static_cast<double>(depth()));
+  if (device.kind() == DeviceKind::kCpu) return run_together(device, {this, 1});
+  device.workspace(kCublasWorkspaceBytes);
+  count_gemm(device, *this);
 }
 
 std::string Fp8Gemm::form() const {

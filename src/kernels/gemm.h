@@ -24,8 +24,15 @@ struct Gemm {
   MEGALITH_KERNEL;
 };
 
-/// The workspace that the kernel takes on this CPU, for dry runs.
-int64_t workspace_bytes(const CpuDevice& device, const Gemm& call);
+/// Runs GEMMs whose results do not overlap, with the bits that each has on its own. The threads
+/// take whole small GEMMs, and wait for each other only once.
+void run_together(CpuDevice& device, std::span<const Gemm> calls);
+
+/// The same on a dry device that stands for a CPU.
+void run_together(DryDevice& device, std::span<const Gemm> calls);
+
+/// The workspace that run_together() takes on this CPU.
+int64_t workspace_bytes(const CpuDevice& device, std::span<const Gemm> calls);
 
 /// A Gemm of FP8 operands: a is [m, k] and b is [n, k], and kFp8Multiple divides n and k. At most
 /// one is E5M2. The result is bf16, or fp32 without a bias. A GPU's tensor cores accumulate with

@@ -1,5 +1,7 @@
-// The CPU can read the offsets, and runs an ordinary Gemm on all its threads for each group.
+// The CPU can read the offsets, and runs an ordinary Gemm for each group.
 #include "kernels/grouped_gemm.h"
+
+#include <vector>
 
 #include "base/error.h"
 #include "base/share.h"
@@ -51,21 +53,23 @@ Extent group_rows(DryDevice& /*device*/, const Tensor& offsets, int64_t group, i
 
 template <class Cpu>
 void run_each_group(Cpu& device, const GroupedGemm& call) {
+  std::vector<Gemm> gemms;
   for (int64_t group = 0; group < call.weights.count; ++group) {
     const auto [first, count] = group_rows(device, call.offsets, group, call.x.rows());
     if (count == 0) continue;
     const Destination out{call.out.row_range(first, count)};
-    const Gemm gemm{.a = call.x.row_range(first, count),
-                    .b = call.weights[group],
-                    .transpose_b = call.transpose_weights,
-                    .c = out,
-                    .bias = call.biases[group]};
-    gemm.run(device);
+    gemms.push_back({.a = call.x.row_range(first, count),
+                     .b = call.weights[group],
+                     .transpose_b = call.transpose_weights,
+                     .c = out,
+                     .bias = call.biases[group]});
   }
+  run_together(device, gemms);
 }
 
 template <class Cpu>
 void run_each_group(Cpu& device, const GroupedGemmWeightGradient& call) {
+  std::vector<Gemm> gemms;
   for (int64_t group = 0; group < call.weights.stack.count; ++group) {
     const auto [first, count] = group_rows(device, call.offsets, group, call.x.rows());
     const Destination weight = call.weights[group];
@@ -77,9 +81,10 @@ void run_each_group(Cpu& device, const GroupedGemmWeightGradient& call) {
     }
     const Tensor gradient = call.out_gradient.row_range(first, count);
     const Tensor x = call.x.row_range(first, count);
-    Gemm{.a = gradient, .transpose_a = true, .b = x, .c = weight}.run(device);
+    gemms.push_back({.a = gradient, .transpose_a = true, .b = x, .c = weight});
     if (bias.tensor) SumColumns{.x = gradient, .sums = bias}.run(device);
   }
+  run_together(device, gemms);
 }
 
 }  // namespace

@@ -68,7 +68,8 @@ class TopK {
     }
     write_probabilities(logits_[token], probabilities_[token]);
     const uint64_t groups = rule_.groups > 1 ? best_groups(token) : 1;
-    for (int64_t j = 0; j < choices_.width(); ++j) choices_[token][j] = best_left(token, j, groups);
+    choose(token, groups, 0, noise_ ? 1 : choices_.width());
+    if (noise_) choose(token, groups, 1, choices_.width());
   }
 
  private:
@@ -122,22 +123,32 @@ class TopK {
     return groups;
   }
 
-  MEGALITH_HOST_DEVICE int64_t best_left(int64_t token, int64_t chosen, uint64_t groups) const {
-    int64_t best = kDropped;
-    float best_score = 0;
+  MEGALITH_HOST_DEVICE float noisy_score_of(int64_t token, int64_t expert) const {
+    return score_of(token, expert) - logf(-logf(unit_interval(noise_.word(token, expert))));
+  }
+
+  /// Fills the choices from `first` up to `end`, best first, by inserting each expert in turn.
+  /// `first` is 0, or 1 for the choices that have noise.
+  MEGALITH_HOST_DEVICE void choose(int64_t token, uint64_t groups, int64_t first,
+                                   int64_t end) const {
+    const auto score = [&](int64_t expert) {
+      return first == 0 ? score_of(token, expert) : noisy_score_of(token, expert);
+    };
+    int64_t* chosen = choices_[token];
+    int64_t filled = first;
     for (int64_t group = 0; group < rule_.groups; ++group) {
       if (!has(groups, group)) continue;
       for (int64_t e = group * group_size_; e < (group + 1) * group_size_; ++e) {
-        float score = score_of(token, e);
-        if (chosen > 0 && noise_) score -= logf(-logf(unit_interval(noise_.word(token, e))));
-        bool wins = best == kDropped || score > best_score;
-        for (int64_t j = 0; wins && j < chosen; ++j) wins = choices_[token][j] != e;
-        if (!wins) continue;
-        best = e;
-        best_score = score;
+        if (first > 0 && e == chosen[0]) continue;
+        const float own = score(e);
+        int64_t place = filled;
+        for (; place > first && own > score(chosen[place - 1]); --place) {
+          if (place < end) chosen[place] = chosen[place - 1];
+        }
+        if (place < end) chosen[place] = e;
+        if (filled < end) ++filled;
       }
     }
-    return best;
   }
 
   Rows<float> logits_;

@@ -3,6 +3,8 @@
 // strips of a past them from the L1 cache. Packing also widens 16-bit operands.
 #include "kernels/gemm.h"
 
+#include <vector>
+
 #include "kernels/cpu/onednn.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -264,37 +266,73 @@ bool is_one_row(const Gemm& call) {
   return call.c.tensor.rows() == 1 && !call.transpose_a && call.transpose_b;
 }
 
-/// How the result is cut into tasks.
-struct Blocks {
-  Blocks(const Tensor& c, int64_t threads)
-      : shape(choose_block(c.shape(), threads)),
-        down(divide_up(c.rows(), shape.rows)),
-        count(down * divide_up(c.columns(), shape.columns)),
-        scratch_floats(kPackedA + kPackedB + (BlockGemm::is_staged(c) ? shape.size() : 0)) {}
+/// The blocks of the results of some GEMMs, one for each task.
+class Blocks {
+ public:
+  /// The more GEMMs there are, the fewer threads need to share each one.
+  Blocks(const CpuDevice& device, std::span<const Gemm> calls)
+      : threads_(std::min<int64_t>(device.threads(),
+                                   divide_up(8 * int64_t{device.threads()}, std::ssize(calls)))) {}
 
-  Shape shape;
-  int64_t down;
-  int64_t count;
-  int64_t scratch_floats;
+  void add(const Gemm& call) {
+    const Tensor& c = call.c.tensor;
+    const Shape shape = choose_block(c.shape(), threads_);
+    for (int64_t column = 0; column < c.columns(); column += shape.columns) {
+      for (int64_t row = 0; row < c.rows(); row += shape.rows)
+        tasks_.push_back({&call, intersect({row, column, shape}, {0, 0, c.shape()})});
+    }
+    if (BlockGemm::is_staged(c)) stage_floats_ = std::max(stage_floats_, shape.size());
+  }
+
+  int64_t workspace_bytes(const CpuDevice& device) const {
+    return device.scratch_bytes(std::ssize(tasks_), scratch_floats());
+  }
+
+  void run(CpuDevice& device) const {
+    if (tasks_.empty()) return;
+    const auto multiply = [&](int64_t task, float* scratch) HWY_ATTR {
+      BlockGemm(*tasks_[task].call, tasks_[task].block, scratch).run();
+    };
+    device.run_tasks(std::ssize(tasks_), scratch_floats(), multiply);
+  }
+
+ private:
+  struct Task {
+    const Gemm* call;
+    Box block;
+  };
+
+  int64_t scratch_floats() const { return kPackedA + kPackedB + stage_floats_; }
+
+  int64_t threads_;
+  std::vector<Task> tasks_;
+  int64_t stage_floats_ = 0;
 };
 
-void gemm(CpuDevice& device, const Gemm& call) {
-  if (is_one_row(call)) return multiply_one_row(device, call);
-  if (multiply_in_onednn(device, call)) return;
-  const Blocks blocks(call.c.tensor, device.threads());
-  const auto multiply = [&](int64_t task, float* scratch) HWY_ATTR {
-    const Box box{task % blocks.down * blocks.shape.rows, task / blocks.down * blocks.shape.columns,
-                  blocks.shape};
-    BlockGemm(call, intersect(box, {0, 0, call.c.tensor.shape()}), scratch).run();
-  };
-  device.run_tasks(blocks.count, blocks.scratch_floats, multiply);
+void gemms(CpuDevice& device, std::span<const Gemm> calls) {
+  Blocks blocks(device, calls);
+  for (const Gemm& call : calls) {
+    if (is_one_row(call)) {
+      multiply_one_row(device, call);
+    } else if (!multiply_in_onednn(device, call)) {
+      blocks.add(call);
+    }
+  }
+  blocks.run(device);
 }
 
-int64_t gemm_workspace(const CpuDevice& device, const Gemm& call) {
-  if (is_one_row(call)) return 0;
-  if (const std::optional<int64_t> bytes = onednn_workspace(device, call)) return *bytes;
-  const Blocks blocks(call.c.tensor, device.threads());
-  return device.scratch_bytes(blocks.count, blocks.scratch_floats);
+int64_t gemms_workspace(const CpuDevice& device, std::span<const Gemm> calls) {
+  Blocks blocks(device, calls);
+  int64_t most = 0;
+  for (const Gemm& call : calls) {
+    if (is_one_row(call)) continue;
+    if (const std::optional<int64_t> bytes = onednn_workspace(device, call)) {
+      most = std::max(most, *bytes);
+    } else {
+      blocks.add(call);
+    }
+  }
+  return std::max(most, blocks.workspace_bytes(device));
 }
 
 }  // namespace
@@ -303,11 +341,18 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace megalith {
-MEGALITH_DISPATCH(Gemm, gemm)
 
-HWY_EXPORT(gemm_workspace);
-int64_t workspace_bytes(const CpuDevice& device, const Gemm& call) {
-  return HWY_DYNAMIC_DISPATCH(gemm_workspace)(device, call);
+HWY_EXPORT(gemms);
+void run_together(CpuDevice& device, std::span<const Gemm> calls) {
+  if (!calls.empty()) HWY_DYNAMIC_DISPATCH(gemms)(device, calls);
 }
+
+void Gemm::run(CpuDevice& device) const { run_together(device, {this, 1}); }
+
+HWY_EXPORT(gemms_workspace);
+int64_t workspace_bytes(const CpuDevice& device, std::span<const Gemm> calls) {
+  return calls.empty() ? 0 : HWY_DYNAMIC_DISPATCH(gemms_workspace)(device, calls);
+}
+
 }  // namespace megalith
 #endif
