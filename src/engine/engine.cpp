@@ -64,7 +64,7 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
       offload_(make_offload_store(device, settings.layout.offload)),
       weights_(allocate(device, mesh, part_,
                         {settings.layout.zero_stage, settings.precision, purpose, offload(),
-                         settings.master_type},
+                         settings.master_type, settings.sums},
                         state_buffers)),
       reducer_(device, mesh, part_.units, weights_, settings.layout.zero_stage, offload()) {}
 

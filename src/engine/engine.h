@@ -28,6 +28,7 @@ struct EngineSettings {
   DType master_type = DType::kF32;
   bool fp8 = false;          ///< The blocks' linear layers, in a bf16 run.
   UpdateRules update_rules;  ///< Optional.
+  GradientSums sums = GradientSums::kFp32;
 };
 
 class Engine {

@@ -44,7 +44,7 @@ class Lamb {
         &Lamb::update_moments, local_copy);
     groups_.copy_back(local_copy, norms);
     if (!any_shard_->is_whole)
-      norms = sum_in_rank_order(device, replicas_of(mesh, *any_shard_->unit), norms);
+      norms = sum_in_rank_order(device, shard_group_of(mesh, *any_shard_->unit), norms);
     norms = sum_in_rank_order(device, mesh.tensor, norms);
     run({.master = Access::kUpdate, .state = Access::kRead, .rounds = true}, &Lamb::update_weights,
         groups_.to_update_device(norms));

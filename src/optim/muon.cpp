@@ -111,7 +111,7 @@ class Muon {
 
   bool is_full(const Round& round) const {
     if (round.shards.empty()) return false;
-    const int replicas = replicas_of(*round.shards.front()).size();
+    const int replicas = shard_group_of(*round.shards.front()).size();
     return std::ssize(round.shards) >= replicas &&
            std::ssize(round.directions) >= int64_t{replicas} * mesh_.tensor.size();
   }
@@ -119,7 +119,7 @@ class Muon {
   void run(const Round& round) const {
     if (round.shards.empty()) return;
     std::vector<Direction> own =
-        assign_to_ranks(round.directions, replicas_of(*round.shards.front()));
+        assign_to_ranks(round.directions, shard_group_of(*round.shards.front()));
     for (const Shard* shard : round.shards) gather(*shard, own);
     const auto ranks = static_cast<size_t>(mesh_.tensor.size());
     for (size_t first = 0; first < own.size(); first += ranks) {
@@ -129,10 +129,12 @@ class Muon {
   }
 
  private:
-  Group& replicas_of(const Shard& shard) const { return megalith::replicas_of(mesh_, *shard.unit); }
+  Group& shard_group_of(const Shard& shard) const {
+    return megalith::shard_group_of(mesh_, *shard.unit);
+  }
 
   int64_t whole_size(const Shard& shard) const {
-    return shard.held.count * (shard.is_whole ? 1 : replicas_of(shard).size());
+    return shard.held.count * (shard.is_whole ? 1 : shard_group_of(shard).size());
   }
 
   template <class Visit>
@@ -156,7 +158,7 @@ class Muon {
     });
     if (!shard.is_whole) {
       const Tensor part = whole.view({1, shard.held.count}, shard.held.first);
-      replicas_of(shard).all_gather(part, whole).wait();
+      shard_group_of(shard).all_gather(part, whole).wait();
     }
     for (Direction& direction : own) {
       if (direction.shard != &shard) continue;
@@ -214,7 +216,7 @@ class Muon {
       launch(device_, Copy{.from = direction.local, .to = {direction.parameter->within(whole)}});
       direction.local = {};
     }
-    Group& replicas = replicas_of(shard);
+    Group& replicas = shard_group_of(shard);
     if (shard.is_whole) return replicas.all_reduce(whole).wait();
     return replicas.reduce_scatter(whole, device_.empty(whole.type(), shard.master.shape())).wait();
   }

@@ -7,6 +7,13 @@
 #include "kernels/copy.h"
 
 namespace megalith {
+namespace {
+
+bool is_expert_parallel(const Mesh& mesh, const Unit& unit) {
+  return unit.holds_experts && mesh.experts.size() > 1;
+}
+
+}  // namespace
 
 Tensor flat_zeros(Device& device, DType type, int64_t size) {
   Tensor flat = device.empty(type, {1, size});
@@ -42,8 +49,14 @@ Tensor Unit::finish_gradient(bool keep) {
   return sum;
 }
 
-Group& replicas_of(Mesh& mesh, const Unit& unit) {
-  return unit.holds_experts && mesh.experts.size() > 1 ? mesh.expert_replicas : mesh.replicas;
+Group& shard_group_of(Mesh& mesh, const Unit& unit) {
+  if (is_expert_parallel(mesh, unit))
+    return mesh.is_hybrid ? mesh.expert_hybrid.shards : mesh.expert_replicas;
+  return mesh.is_hybrid ? mesh.hybrid.shards : mesh.replicas;
+}
+
+Group& shard_copies_of(Mesh& mesh, const Unit& unit) {
+  return (is_expert_parallel(mesh, unit) ? mesh.expert_hybrid : mesh.hybrid).copies;
 }
 
 }  // namespace megalith

@@ -64,7 +64,11 @@ class Unit {
   Tensor gradient_;
 };
 
-/// The ranks that hold the same parameters in this unit, over which ZeRO shards it.
-Group& replicas_of(Mesh& mesh, const Unit& unit);
+/// The ranks over which ZeRO shards this unit: all that hold the same parameters in it, or with
+/// hybrid sharding the nearest of them.
+Group& shard_group_of(Mesh& mesh, const Unit& unit);
+
+/// The ranks that hold the same shard of it. There are several only with hybrid sharding.
+Group& shard_copies_of(Mesh& mesh, const Unit& unit);
 
 }  // namespace megalith

@@ -35,6 +35,8 @@ struct Layout {
   bool zero_bubble = false;
   Recomputation recomputation;
   OffloadSettings offload;
+
+  bool gathers_while_reducing() const { return zero_stage == 3; }
 };
 
 }  // namespace megalith

@@ -61,7 +61,12 @@ Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
   add("replicas", mesh.replicas, mesh.tensor.size());
   add("pipeline", mesh.pipeline, mesh.all.size() / mesh.pipeline.size());
   add("experts", mesh.experts, mesh.tensor.size());
-  add("expert_replicas", mesh.expert_replicas, int64_t{mesh.tensor.size()} * mesh.experts.size());
+  const int64_t expert_step = int64_t{mesh.tensor.size()} * mesh.experts.size();
+  add("expert_replicas", mesh.expert_replicas, expert_step);
+  add("shards", mesh.hybrid.shards, mesh.tensor.size());
+  add("shard_copies", mesh.hybrid.copies, int64_t{mesh.tensor.size()} * mesh.hybrid.shards.size());
+  add("expert_shards", mesh.expert_hybrid.shards, expert_step);
+  add("expert_copies", mesh.expert_hybrid.copies, expert_step * mesh.expert_hybrid.shards.size());
   add("all", mesh.all, 1);
   return costs;
 }
@@ -96,7 +101,7 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
                     .host = trainer.host().memory().peak};
   for (const Shard& shard : trainer.weights().shards()) {
     const int64_t held = shard.held.count;
-    const int64_t whole = held * (stage == 0 ? 1 : replicas_of(mesh, *shard.unit).size());
+    const int64_t whole = held * (stage == 0 ? 1 : shard_group_of(mesh, *shard.unit).size());
     const Tensor& compute = shard.rounded ? shard.rounded : shard.master;
     memory.weights += (stage < 3 ? whole : held) * size_of(compute.type());
     if (shard.rounded) memory.master_weights += shard.master.bytes();
@@ -130,7 +135,7 @@ DryRun DryRunner::run(const Workload& workload, int64_t stage) {
   DryDevice device(hardware_, has_ragged_batches(workload.samples));
   DryWorld world(static_cast<int>(shape.ranks()),
                  static_cast<int>(stage * shape.ranks() / shape.pipeline));
-  Mesh mesh(world, device, shape);
+  Mesh mesh(world, device, shape, workload.engine.layout.gathers_while_reducing());
   Trainer trainer(device, mesh, workload.engine, workload.optimizer);
   const auto costs_of_update = [&](int64_t micro_batches) {
     const Costs before = costs_so_far(device, mesh);

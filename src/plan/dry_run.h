@@ -40,7 +40,7 @@ struct TrafficCost {
 
 struct Costs {
   KernelCost work;
-  std::array<TrafficCost, 40> flows;  ///< Always in the same order.
+  std::array<TrafficCost, 60> flows;  ///< Always in the same order.
 };
 
 /// In bytes, at the peak.

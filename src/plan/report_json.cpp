@@ -22,6 +22,7 @@ Json to_json(const Layout& layout) {
         JsonEnum<Recomputation::Method>{recomputation.method, {"uniform", "block"}};
     json["recompute_layers"] = recomputation.layers;
   }
+  if (layout.mesh.shards > 0) json["zero_shard_size"] = layout.mesh.shards;
   if (recomputation.offloads) json["checkpoint_in_cpu"] = true;
   if (recomputation.partitions) json["partition_activations"] = true;
   if (recomputation.chunk_tokens > 0) {

@@ -62,7 +62,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
       stop_rules_(job_, world.is_first()),
       step_sync_(world, device, stop_rules_),
       traffic_(log_traffic(world, device, job_)),
-      mesh_(world, device, job_.trainer.layout.mesh),
+      mesh_(world, device, job_.trainer.layout.mesh, job_.trainer.layout.gathers_while_reducing()),
       progress_(job_.start.progress),
       dataset_(job_.data, progress_.training_data),
       trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),

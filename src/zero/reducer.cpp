@@ -56,8 +56,9 @@ void Reducer::start(Unit& unit, bool is_last) {
   Target& target = targets_.at(&unit);
   const Tensor whole = unit.finish_gradient(target.keeps_whole);
   sum_partial(unit, whole);
+  shard_copies_of(mesh_, unit).all_reduce(whole).wait();
   complete();
-  Group& replicas = replicas_of(mesh_, unit);
+  Group& replicas = shard_group_of(mesh_, unit);
   const bool adds = std::exchange(target.has_terms, true);
   reduction_ = {
       .target = &target, .write = adds ? Write::kAdd : Write::kOverwrite, .is_last = is_last};

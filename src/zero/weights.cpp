@@ -13,6 +13,12 @@ int64_t part_size(const Unit& unit, const Group& replicas) {
   return round_up(divide_up(unit.size(), replicas.size()), Unit::kAlignment);
 }
 
+/// The copies of a shard own equal parts of it, so that all ranks share the work of saving.
+Extent owned_within(const Extent& part, const Group& copies) {
+  const int64_t count = round_up(divide_up(part.count, copies.size()), Unit::kAlignment);
+  return overlap(part, {part.first + copies.rank() * count, count});
+}
+
 Tensor within(const Tensor& flat, const Extent& extent) {
   return flat.view({1, extent.count}, extent.first);
 }
@@ -47,7 +53,7 @@ bool accumulates_on_device(const HeldUnit& held, const OffloadSettings& tiers) {
 }  // namespace
 
 int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage) {
-  return replicas_of(mesh, unit).size() > 1 ? stage : 0;
+  return shard_group_of(mesh, unit).size() > 1 ? stage : 0;
 }
 
 Weights::Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
@@ -61,7 +67,7 @@ double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
   const OffloadSettings tiers = tiers_of(settings.offload);
   double bytes = 0;
   for (const HeldUnit& held : units) {
-    const Group& replicas = replicas_of(mesh, *held.unit);
+    const Group& replicas = shard_group_of(mesh, *held.unit);
     const auto copies = [&](int64_t sharded_from) {
       return settings.stage < sharded_from ? replicas.size() : 1;
     };
@@ -84,7 +90,7 @@ double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
 
 Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   Unit& unit = *held.unit;
-  const Group& replicas = replicas_of(mesh_, unit);
+  const Group& replicas = shard_group_of(mesh_, unit);
   const int64_t stage = zero_stage_of(mesh_, unit, settings.stage);
   const int64_t count = part_size(unit, replicas);
   const Extent part{replicas.rank() * count, count};
@@ -92,7 +98,7 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   const bool is_tied_copy = held.tied_stage && *held.tied_stage < mesh_.pipeline.rank();
   Shard shard{.unit = &unit,
               .held = stage == 0 ? all : part,
-              .owned = is_tied_copy ? Extent() : part,
+              .owned = is_tied_copy ? Extent() : owned_within(part, shard_copies_of(mesh_, unit)),
               .is_whole = stage == 0};
 
   const OffloadSettings tiers = tiers_of(offload_);
@@ -195,7 +201,7 @@ void Weights::prefetch(std::span<Unit* const> units) {
     Buffers& buffers = buffers_.at(unit);
     if (buffers.stage == 0 && buffers.is_resident) continue;
     if (std::exchange(buffers.is_current, true)) continue;
-    Group& replicas = replicas_of(mesh_, *unit);
+    Group& replicas = shard_group_of(mesh_, *unit);
     if (!buffers.whole) {
       buffers.whole =
           device_.empty(buffers.part.type(), {1, buffers.part.size() * replicas.size()});
@@ -214,7 +220,7 @@ void Weights::acquire(std::span<Unit* const> units) {
   for (Unit* unit : units) {
     Buffers& buffers = buffers_.at(unit);
     if (const Tensor own = buffers.arrival.wait())
-      buffers.gathering = replicas_of(mesh_, *unit).all_gather(own, buffers.whole);
+      buffers.gathering = shard_group_of(mesh_, *unit).all_gather(own, buffers.whole);
     buffers.gathering.wait();
     unit->weights = buffers.whole;
   }

@@ -11,7 +11,8 @@
 //
 // From stage 1 on, a unit's compute weights are gathered just before their first use after an
 // update, while the layer before it runs. Stage 3 drops them after every use. Experts are
-// sharded over the replicas that have the same ones.
+// sharded over the replicas that have the same ones. With hybrid sharding, each group of
+// neighbouring replicas shards a copy of its own.
 //
 // A unit's copies in FP8 last until its compute weights change or are dropped.
 //
@@ -37,15 +38,23 @@ struct HeldUnit {
   std::optional<int> tied_stage;
 };
 
+/// How gradients are summed over micro-batches and ranks.
+enum class GradientSums {
+  kFp32,
+  kBf16,          ///< They accumulate in fp32 on each rank, but travel in bf16.
+  kReproducible,  ///< In 64-bit fixed point, where the order of the terms changes no bit.
+};
+
 struct ZeroSettings {
   int64_t stage = 0;
   DType type = DType::kF32;
   Purpose purpose = Purpose::kTraining;
   OffloadStore* offload = nullptr;  ///< Null if nothing is offloaded.
   DType master_type = DType::kF32;  ///< And that of the optimizer's state.
+  GradientSums sums = GradientSums::kFp32;
 };
 
-/// The stage that applies to a unit. There is nothing to shard if this rank alone holds it.
+/// The stage that applies to a unit. There is nothing to shard in a shard group of one rank.
 int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage);
 
 class Weights {

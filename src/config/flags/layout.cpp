@@ -20,6 +20,7 @@ constexpr const char* kPipeline = "--pipeline-model-parallel-size";
 constexpr const char* kUlysses = "--ds-sequence-parallel-size";
 constexpr const char* kContext = "--context-parallel-size";
 constexpr const char* kExperts = "--moe-expert-parallel-size";
+constexpr const char* kShards = "--zero-shard-size";
 
 /// "1, 2 or 4": the divisors of `value` up to `most`.
 std::string divisors_of(int64_t value, int64_t most) {
@@ -93,6 +94,18 @@ int64_t expert_ranks(const LayoutFlags& flags, const nn::MoeSettings& experts, i
         kExperts, flags.experts, replicas, divisors_of(replicas, fewest));
   }
   return flags.experts;
+}
+
+/// For MeshShape::shards. A job that has shrunk below the shard size shards over all its replicas.
+int64_t shard_ranks(const LayoutFlags& flags, int64_t replicas) {
+  if (flags.shards.value_or(replicas) >= replicas) return 0;
+  if (replicas % *flags.shards != 0) {
+    refuse(
+        "{} {} must divide the number of ranks divided by the tensor and pipeline sizes, {}; try "
+        "{}",
+        kShards, *flags.shards, replicas, divisors_of(replicas, replicas));
+  }
+  return *flags.shards;
 }
 
 /// The requested ZeRO stage, if any.
@@ -195,6 +208,10 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.add("--zero-stage", flags.zero_stage, {.least = 0, .most = 3},
               "The ZeRO stage: 1 shards the optimizer state across data-parallel ranks, 2 also the "
               "gradients, and 3 also the weights, like FSDP. Default: 0.");
+  options.add(
+      kShards, flags.shards, kRankCounts,
+      "Hybrid sharding (HSDP, MiCS): ZeRO shards over this many neighbouring replicas, such "
+      "as those of one host, and replicates beyond them. Default: all replicas.");
   options.toggle("--use-distributed-optimizer", flags.distributed_optimizer,
                  "The same as --zero-stage 1.");
   add_offload_flags(options, flags);
@@ -221,6 +238,7 @@ Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ran
   const OffloadSettings offload = to_offload(flags, zero_stage(flags));
   const int64_t stage =
       zero_stage(flags).value_or(offload.parameters == MemoryTier::kDevice ? 0 : 3);
+  if (stage > 0) mesh.shards = shard_ranks(flags, mesh.replicas());
   return {.mesh = mesh,
           .sequence_parallel = flags.sequence_parallel && mesh.tensor > 1,
           .zero_stage = mesh.replicas() > 1 ? stage : 0,
@@ -235,6 +253,10 @@ void report_ignored_layout_flags(const Options& options, const Layout& layout) {
     options.report_ignored({"--sequence-parallel"}, "without tensor parallelism");
   if (mesh.pipeline == 1) options.report_ignored({"--enable-zbh1-pipeline"}, "without a pipeline");
   if (mesh.experts == 1) options.report_ignored({kExperts}, "without experts to distribute");
+  if (mesh.shards == 0) {
+    options.report_ignored(
+        {kShards}, layout.zero_stage == 0 ? "without ZeRO" : "with no more replicas than that");
+  }
   if (layout.chunks == 1)
     options.report_ignored({"--num-layers-per-virtual-pipeline-stage"},
                            "with one virtual stage per rank");

@@ -27,6 +27,7 @@ struct LayoutFlags {
   OffloadSettings offload;
   bool cpu_optimizer = false;
   Path nvme_path;
+  std::optional<int64_t> shards;
 };
 
 /// The divisors of `value` up to `most`, in ascending order.
