@@ -4,7 +4,7 @@
 function(megalith_layer name)
   set(folder ${PROJECT_SOURCE_DIR}/src/${name})
   file(GLOB_RECURSE sources RELATIVE ${folder} CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "^(cuda|mpi|nccl|parquet)/")
+  list(FILTER sources EXCLUDE REGEX "^(ccl|cuda|mpi|nccl|parquet|xpu)/|/without_")
   list(TRANSFORM sources PREPEND ${folder}/)
   add_library(megalith_${name} STATIC ${sources})
   target_link_libraries(megalith_${name} PUBLIC ${ARGN})

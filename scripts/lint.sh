@@ -26,7 +26,7 @@ step "clang-tidy"
 files=('*.cpp' '*.cu' ':!*/cutlass/*.cu')
 if ! grep -q '^MEGALITH_CUDA:BOOL=ON' build/CMakeCache.txt; then
   echo "This build has no CUDA, so its files are left out." >&2
-  files+=(':!*cuda*' ':!*/nccl/*')
+  files+=(':!*cuda*' ':!*.cu' ':!*/nccl/*')
 fi
 [[ -x build/megalith-parquet ]] || files+=(':!src/text/parquet/*') # Arrow is optional.
 # Files that the build compiles as one are read as one, which is several times sooner.

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/machine.h"
 #include "comm/transport.h"
+#include "device/gpu/backend.h"
 
 namespace megalith {
 namespace {
@@ -96,7 +97,7 @@ void RankSession::join(std::optional<double> timeout_minutes) {
 void RankSession::start_ranks(std::optional<double> timeout_minutes) {
   // NCCL's streams block each other if they share a hardware queue, and Megatron's scripts ask for
   // a single queue. CUDA reads this variable when it initializes, which may be inside MPI.
-  if (kCudaIsBuilt) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
+  if (built_gpu_kind() == DeviceKind::kCuda) setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
   if (timeout_minutes) {
     heartbeat_->set_timeout(*timeout_minutes);
     heartbeat_->enter(Activity::kStartUp);

@@ -1,6 +1,8 @@
 megalith_layer(comm megalith_kernels)
 if(MEGALITH_CUDA)
   add_subdirectory(nccl)
+else()
+  target_sources(megalith_comm PRIVATE nccl/without_nccl.cpp)
 endif()
 
 # megalith_mpi_part(name library) compiles the code that depends on which MPI a program links.

@@ -5,40 +5,35 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "comm/gpu_collectives.h"
 #include "comm/heartbeat.h"
-#include "comm/nccl/gpus.h"
+#include "device/gpu/gpu_device.h"
 
 namespace megalith {
 namespace {
 
-OpenedNccl try_nccl(World& world) {
-  if constexpr (kCudaIsBuilt) return open_nccl(world);
-  return {.state = "this build has no CUDA"};
-}
-
 /// Uses NCCL only if every rank can load it and has its own GPU.
-OpenedNccl agree_on_nccl(World& world) {
-  std::string address = host_name();
-  if constexpr (kCudaIsBuilt) address += ' ' + gpu_address();
+GpuCollectives agree_on_nccl(World& world, const GpuDevice& gpu) {
+  const std::string address = host_name() + ' ' + gpu.identifier();
   const std::vector<std::string> addresses = world.exchange(address);
   if (std::set(addresses.begin(), addresses.end()).size() < addresses.size()) {
     return {.state = "NCCL does not let ranks share a GPU"};
   }
-  OpenedNccl nccl;
-  world.together([&] { nccl = try_nccl(world); });
+  GpuCollectives nccl;
+  world.together([&] { nccl = open_gpu_collectives(world); });
   for (const std::string& problem : world.exchange(nccl.wrapper ? "" : nccl.state)) {
     if (!problem.empty()) return {.state = problem};
   }
   return nccl;
 }
 
-Transport choose(World& world, const Device& device, bool may_use_nccl) {
-  if (device.kind() != DeviceKind::kCuda) return {mpi_library()};
-  const OpenedNccl nccl = may_use_nccl ? agree_on_nccl(world) : OpenedNccl{.state = "as asked"};
+Transport choose(World& world, Device& device, bool may_use_nccl) {
+  if (!device.is_gpu()) return {mpi_library()};
+  const GpuCollectives nccl =
+      may_use_nccl ? agree_on_nccl(world, as_gpu(device)) : GpuCollectives{.state = "as asked"};
   if (nccl.wrapper) return {nccl.state, nccl.wrapper};
-  Transport staged{fmt::format("{}, through host memory ({})", mpi_library(), nccl.state)};
-  if constexpr (kCudaIsBuilt) staged.wrapper = host_staging(reserve_pinned_memory);
-  return staged;
+  return {fmt::format("{}, through host memory ({})", mpi_library(), nccl.state),
+          host_staging(as_gpu(device).queue().pinned_memory())};
 }
 
 }  // namespace
@@ -51,11 +46,11 @@ std::shared_ptr<std::byte> reserve_host_memory(int64_t bytes) {
 
 std::string nccl_state() {
   World alone;
-  return try_nccl(alone).state;
+  return open_gpu_collectives(alone).state;
 }
 
-void choose_transport(World& world, const Device& device, std::string_view backend) {
-  const int64_t gpus = world.sum(device.kind() == DeviceKind::kCuda ? 1 : 0);
+void choose_transport(World& world, Device& device, std::string_view backend) {
+  const int64_t gpus = world.sum(device.is_gpu() ? 1 : 0);
   if (gpus != 0 && gpus != world.size()) {
     refuse(
         "only {} of the {} ranks found a GPU; pass --device cuda to see which did not, or --device "

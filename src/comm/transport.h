@@ -30,6 +30,6 @@ LinkWrapper host_staging(Arena::Reserve reserve);
 
 /// Every rank calls it. GPUs use NCCL unless `backend` is "mpi". If the requested back end is
 /// unavailable, it falls back to another with a note.
-void choose_transport(World& world, const Device& device, std::string_view backend);
+void choose_transport(World& world, Device& device, std::string_view backend);
 
 }  // namespace megalith

@@ -119,7 +119,7 @@ std::vector<Setting> effective_settings(const Options& options, const Origin& or
 
 void add_chosen_device(std::vector<Setting>& settings, const DeviceSettings& chosen) {
   const Resolver resolve(settings, kDerivedSource);
-  resolve("--device", chosen.kind == DeviceKind::kCpu ? "cpu" : "cuda");
+  resolve("--device", std::string(name_of(chosen.kind.value())));
   resolve("--threads", chosen.threads);
 }
 

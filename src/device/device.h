@@ -10,12 +10,10 @@
 
 namespace megalith {
 
-inline constexpr bool kCudaIsBuilt = MEGALITH_CUDA;
-
 class CpuDevice;
-class CudaDevice;
 class DryDevice;
 class GemmTuner;
+class GpuDevice;
 class Profile;
 
 /// Where a device's memory comes from.
@@ -28,6 +26,7 @@ struct Arenas {
 class Device : public TensorMemory {
  public:
   DeviceKind kind() const { return kind_; }
+  bool is_gpu() const { return kind_ != DeviceKind::kCpu; }
 
   /// Null for a real device.
   virtual DryDevice* as_dry() { return nullptr; }
@@ -46,7 +45,7 @@ class Device : public TensorMemory {
   /// Null if the device has only one algorithm for each GEMM.
   virtual GemmTuner* gemm_tuner() { return nullptr; }
 
-  /// On a GPU, tells the user once why attention does not use cuDNN.
+  /// On a GPU, tells the user once why attention does not use the vendor's library.
   virtual void note_attention_fallback(const std::string& /*reason*/) {}
 
   /// A tensor from the arena, with undefined contents.
@@ -83,6 +82,6 @@ class Device : public TensorMemory {
 
 /// Downcasts for code that sees only the declarations above. The kind must match.
 CpuDevice& as_cpu(Device& device);
-CudaDevice& as_cuda(Device& device);
+GpuDevice& as_gpu(Device& device);
 
 }  // namespace megalith

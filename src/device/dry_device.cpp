@@ -28,7 +28,7 @@ DryDevice::DryDevice(const Hardware& hardware, bool has_ragged_batches)
       has_ragged_batches_(has_ragged_batches) {}
 
 std::string DryDevice::description() const {
-  return kind() == DeviceKind::kCuda ? "cuda" : CpuDevice(hardware_.threads).description();
+  return is_gpu() ? std::string(name_of(kind())) : CpuDevice(hardware_.threads).description();
 }
 
 void DryDevice::download(const Tensor& from, void* to) {

@@ -32,7 +32,7 @@ class DryDevice final : public Device {
   Hardware hardware() const override { return hardware_; }
   bool has_ragged_batches() const { return has_ragged_batches_; }
 
-  /// Why a GPU would run some attention without cuDNN; empty if all of it uses cuDNN.
+  /// Why a GPU would run some attention without its library; empty if all of it uses that.
   std::string& attention_fallback() { return attention_fallback_; }
 
   void count_launch(double bytes, double flops = 0);

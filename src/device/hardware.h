@@ -2,11 +2,23 @@
 // device reports them and a dry device imitates them, so this header includes no vendor's.
 #pragma once
 
+#include <string_view>
+
 #include "base/integers.h"
 
 namespace megalith {
 
-enum class DeviceKind { kCpu, kCuda };
+enum class DeviceKind { kCpu, kCuda, kXpu };
+
+/// Its word for --device.
+constexpr std::string_view name_of(DeviceKind kind) {
+  return kind == DeviceKind::kCpu ? "cpu" : kind == DeviceKind::kCuda ? "cuda" : "xpu";
+}
+
+/// The library that runs attention on such a GPU.
+constexpr std::string_view attention_library(DeviceKind gpu) {
+  return gpu == DeviceKind::kXpu ? "oneDNN" : "cuDNN";
+}
 
 // Compute capabilities, times ten.
 inline constexpr int kAmpere = 80;
@@ -14,13 +26,13 @@ inline constexpr int kAda = 89;
 inline constexpr int kHopper = 90;
 inline constexpr int kBlackwell = 100;
 
-/// What NVIDIA recommends for Hopper.
-inline constexpr int64_t kCublasWorkspaceBytes = 32 * kMiB;
+/// For a GPU's GEMM library. It is what NVIDIA recommends for Hopper.
+inline constexpr int64_t kGemmWorkspaceBytes = 32 * kMiB;
 
 // Allowances for a process's GPU memory outside its tensors. The libraries load their code lazily,
 // so a starting job can measure the first but not the second.
-inline constexpr int64_t kCudaContextBytes = 600 * kMiB;
-inline constexpr int64_t kCudaLibrariesBytes = 300 * kMiB;
+inline constexpr int64_t kGpuContextBytes = 600 * kMiB;
+inline constexpr int64_t kGpuLibrariesBytes = 300 * kMiB;
 
 /// How cuDNN's attention backward pass sums the queries' gradient over the tiles of keys.
 enum class CudnnBackward {
@@ -35,10 +47,10 @@ struct Hardware {
   int64_t memory_bytes = 0;  ///< Total memory.
 
   // The rest is for GPUs.
-  int capability = kAmpere;
+  int capability = kAmpere;   ///< These two are NVIDIA's.
   int cudnn_version = 91900;  ///< As cuDNN writes 9.19.0; 0 for none.
-  /// Memory in use before the job's first tensor, by the CUDA context and by other processes.
-  int64_t occupied_bytes = kCudaContextBytes;
+  /// Memory in use before the job's first tensor, by the driver's context and by other processes.
+  int64_t occupied_bytes = kGpuContextBytes;
   bool fast_attention = false;  ///< For these two, see DeviceSettings.
   bool portable_dropout = false;
 };

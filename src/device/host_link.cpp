@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "device/cuda/backend.h"
+#include "device/gpu/gpu_device.h"
 
 namespace megalith {
 namespace {
@@ -101,9 +101,7 @@ AsyncCopy HostLink::copy(const Tensor& from, const Tensor& to, Direction directi
 
 std::unique_ptr<HostLink> make_host_link(Device& device) {
   if (device.as_dry() != nullptr) return std::make_unique<DryLink>();
-  if constexpr (kCudaIsBuilt) {
-    if (device.kind() == DeviceKind::kCuda) return make_gpu_link(device);
-  }
+  if (device.is_gpu()) return as_gpu(device).make_link();
   return std::make_unique<CpuLink>();
 }
 

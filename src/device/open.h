@@ -17,7 +17,7 @@ struct DeviceSettings {
   int local_rank = 0;  ///< A host's ranks are assigned to its GPUs round-robin.
   /// A GPU uses the same attention dropout masks as the CPU, which rules out cuDNN.
   bool portable_dropout = false;
-  bool uses_cudnn = true;
+  bool uses_attention_library = true;
 };
 
 struct OpenedDevice {

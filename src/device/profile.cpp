@@ -5,18 +5,17 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "device/cuda/backend.h"
+#include "device/gpu/backend.h"
 
 namespace megalith {
 
 Profile::Span::Span(const std::string& label, Stopwatch& stopwatch, double& total)
     : lap_(stopwatch.start(total)), has_range_(true) {
-  if constexpr (kCudaIsBuilt) push_range(label.c_str());
+  push_range(label.c_str());
 }
 
 Profile::Span::~Span() {
-  if (!has_range_) return;
-  if constexpr (kCudaIsBuilt) pop_range();
+  if (has_range_) pop_range();
 }
 
 // FLOPs and bytes are the same on every device, and a GPU's workspaces are quicker to size.

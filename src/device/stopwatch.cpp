@@ -3,7 +3,7 @@
 #include <chrono>
 #include <vector>
 
-#include "device/cuda/backend.h"
+#include "device/gpu/gpu_device.h"
 
 namespace megalith {
 namespace {
@@ -35,10 +35,7 @@ class HostStopwatch final : public Stopwatch {
 }  // namespace
 
 std::unique_ptr<Stopwatch> make_stopwatch(Device& device) {
-  if constexpr (kCudaIsBuilt) {
-    if (device.kind() == DeviceKind::kCuda && device.as_dry() == nullptr)
-      return make_gpu_stopwatch(device);
-  }
+  if (device.is_gpu() && device.as_dry() == nullptr) return as_gpu(device).make_stopwatch();
   return std::make_unique<HostStopwatch>();
 }
 

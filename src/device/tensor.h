@@ -16,6 +16,11 @@ class Tensor {
   Tensor() = default;
   Tensor(std::shared_ptr<std::byte> storage, DType type, Shape shape);
 
+  /// A view of memory that something else keeps alive, such as a device's workspace.
+  static Tensor borrow(void* data, DType type, Shape shape) {
+    return {{std::shared_ptr<std::byte>(), static_cast<std::byte*>(data)}, type, shape};
+  }
+
   explicit operator bool() const { return storage_ != nullptr; }
 
   DType type() const { return type_; }

@@ -46,8 +46,7 @@ int64_t EmbedBackward::gpu_workspace_bytes() const {
 }
 
 void EmbedBackward::run(DryDevice& device) const {
-  if (device.kind() == DeviceKind::kCuda && table_gradient.rows() > 0)
-    device.workspace(gpu_workspace_bytes());
+  if (device.is_gpu() && table_gradient.rows() > 0) device.workspace(gpu_workspace_bytes());
   device.count_launch(3 * bytes(out_gradient));
 }
 

@@ -51,7 +51,7 @@ void run_together(DryDevice& device, std::span<const Gemm> calls) {
 
 void Gemm::run(DryDevice& device) const {
   if (device.kind() == DeviceKind::kCpu) return run_together(device, {this, 1});
-  device.workspace(kCublasWorkspaceBytes);
+  device.workspace(kGemmWorkspaceBytes);
   count_gemm(device, *this);
 }
 

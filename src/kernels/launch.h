@@ -1,5 +1,5 @@
 // A kernel is a struct of its operands. Its check() states the shape rules once for all devices,
-// and each device has a run(), in the file of the same name under cpu/ or cuda/. On the dry device
+// and each device has a run(), in the file of the same name under cpu/ or gpu/. On the dry device
 // run() only counts the cost: bytes, GEMM FLOPs, and any sizeable workspace. That run() and check()
 // are in the .cpp file next to the header.
 //
@@ -18,11 +18,14 @@
 
 namespace megalith {
 
-/// What every kernel declares. A new kind of device adds its run() here.
-#define MEGALITH_KERNEL               \
-  void check() const;                 \
-  void run(CpuDevice& device) const;  \
-  void run(CudaDevice& device) const; \
+/// Whether the kernels have a run() for GPUs. The vendor is chosen when the program is linked.
+inline constexpr bool kGpuIsBuilt = MEGALITH_GPU;
+
+/// What every kernel declares.
+#define MEGALITH_KERNEL              \
+  void check() const;                \
+  void run(CpuDevice& device) const; \
+  void run(GpuDevice& device) const; \
   void run(DryDevice& device) const
 
 enum class Write { kOverwrite, kAdd };
@@ -37,8 +40,8 @@ struct Destination {
 
 template <class Kernel>
 void run_on(Device& device, const Kernel& kernel) {
-  if constexpr (kCudaIsBuilt) {
-    if (device.kind() == DeviceKind::kCuda) return kernel.run(as_cuda(device));
+  if constexpr (kGpuIsBuilt) {
+    if (device.is_gpu()) return kernel.run(as_gpu(device));
   }
   kernel.run(as_cpu(device));
 }

@@ -149,7 +149,7 @@ DryRun DryRunner::run(const Workload& workload, int64_t stage) {
   RankMemory memory = memory_by_kind(device, mesh, workload, trainer);
   if (hardware_.kind != DeviceKind::kCpu) {
     memory.reserved = device.memory().reserved;
-    memory.overhead = hardware_.occupied_bytes + kCudaLibrariesBytes + world.transport_bytes();
+    memory.overhead = hardware_.occupied_bytes + kGpuLibrariesBytes + world.transport_bytes();
   }
   const Costs each =
       combine(several > 1 ? of_several : costs_of_update(2), of_one, [&](double more, double one) {

@@ -11,7 +11,8 @@ set_target_properties(emulated_cublas PROPERTIES OUTPUT_NAME cublasLt CXX_VISIBI
 
 # These objects come ahead of the engine's libraries, so the linker takes neither the real runtime,
 # nor cuDNN, nor nvcc's objects from those. An access that a GPU would find misaligned traps.
-file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernels/cuda/*.cu)
+file(GLOB kernels CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/kernels/cuda/*.cu
+                                    ${PROJECT_SOURCE_DIR}/src/kernels/gpu/*.cu)
 add_library(emulated_gpu OBJECT ${kernels} cudnn.cpp cutlass.cpp runtime.cpp fibers.cpp)
 target_include_directories(emulated_gpu BEFORE PRIVATE stand_ins .)
 target_link_libraries(emulated_gpu PUBLIC megalith_kernels emulated_cublas CUDA::toolkit)

@@ -66,8 +66,8 @@ cudaError_t set_shared_limit(void (*kernel)(Parameters...), cudaFuncAttribute, i
 }
 
 template <class... Parameters>
-cudaError_t queue_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
-                         const Parameters&... arguments) {
+cudaError_t queue_emulated(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                           const std::type_identity_t<Parameters>&... arguments) {
   static_assert((std::is_trivially_copyable_v<Parameters> && ...), "a launch copies bytes");
   const unsigned blocks = config->gridDim.x;
   const unsigned threads = config->blockDim.x;
@@ -81,6 +81,6 @@ cudaError_t queue_kernel(const cudaLaunchConfig_t* config, void (*kernel)(Parame
 }
 
 #define cudaFuncSetAttribute set_shared_limit
-#define cudaLaunchKernelEx queue_kernel
+#define cudaLaunchKernelEx queue_emulated
 
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

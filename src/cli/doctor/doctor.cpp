@@ -15,6 +15,7 @@
 #include "comm/transport.h"
 #include "config/flags/device.h"
 #include "device/cpu/cpu_device.h"
+#include "device/gpu/backend.h"
 #include "kernels/launch.h"
 #include "text/corpus/byte_source.h"
 #include "text/libraries.h"
@@ -89,7 +90,7 @@ void describe_build(Report& report) {
   report.fact("version", MEGALITH_VERSION);
   report.fact("compiler", __VERSION__);
   report.fact("cpu", cpu_libraries());
-  report.fact("cuda", kCudaIsBuilt ? "built" : "not built");
+  report.fact("cuda", built_gpu_kind() == DeviceKind::kCuda ? "built" : "not built");
   report.fact("mpi", mpi_library().empty() ? "not built" : mpi_library());
   report.fact("nccl", nccl_state());
   report.fact("text", text_libraries());
@@ -188,7 +189,7 @@ class Checks {
   }
 
   static std::string_view verdict(bool passed) { return passed ? "ok" : "FAILED"; }
-  bool is_gpu() const { return device_.kind() == DeviceKind::kCuda; }
+  bool is_gpu() const { return device_.is_gpu(); }
 
   bool check_all_types(Group& ring, Collective kind) {
     bool passed = true;

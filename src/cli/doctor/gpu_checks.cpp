@@ -303,7 +303,7 @@ void check_fast_paths(DeviceSettings settings, int64_t seq_length,
   settings.kind = DeviceKind::kCuda;
   settings.portable_dropout = false;
   const std::unique_ptr<Device> fast = open_device(settings).device;
-  settings.uses_cudnn = false;
+  settings.uses_attention_library = false;
   const std::unique_ptr<Device> plain = open_device(settings).device;
   for (const AttentionCase& form : attention_cases(seq_length)) {
     AttentionTrial trial(*fast, form);

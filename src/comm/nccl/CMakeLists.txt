@@ -4,7 +4,6 @@ find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${hints} PATH_SUFFIXES include
           DOC "The folder of the header of NCCL 2.18 or later")
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${hints} PATH_SUFFIXES lib64 lib)
 
-target_sources(megalith_comm PRIVATE gpus.cpp)
 target_link_libraries(megalith_comm PRIVATE CUDA::cudart_static)
 if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
   cmake_path(GET NCCL_LIBRARY PARENT_PATH folder)

@@ -9,6 +9,7 @@ namespace {
 ncclDataType_t type_of(const Tensor& x) {
   if (x.type() == DType::kBF16) return ncclBfloat16;
   if (x.type() == DType::kF16) return ncclFloat16;
+  if (x.type() == DType::kI64) return ncclInt64;
   return x.type() == DType::kF64 ? ncclFloat64 : ncclFloat32;
 }
 

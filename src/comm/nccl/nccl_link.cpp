@@ -13,9 +13,9 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/gpu_collectives.h"
 #include "comm/heartbeat.h"
 #include "comm/nccl/channel.h"
-#include "comm/nccl/gpus.h"
 #include "comm/nccl/limits.h"
 #include "device/cuda/cuda_device.h"
 
@@ -127,7 +127,7 @@ class NcclLink final : public Link {
 
 }  // namespace
 
-OpenedNccl open_nccl(World& world) {
+GpuCollectives open_gpu_collectives(World& world) {
   const std::string name = fmt::format("libnccl.so.{}", NCCL_MAJOR);
   void* library = load_library(name);
   if (library == nullptr) library = load_library(MEGALITH_NCCL_FOLDER "/" + name);
@@ -140,7 +140,7 @@ OpenedNccl open_nccl(World& world) {
               Device& device, std::unique_ptr<Link> /*host*/, const GroupPlace& place) {
             std::shared_ptr<Root> root = shared->lock();
             if (!root) *shared = root = std::make_shared<Root>(*nccl, world);
-            return std::make_unique<NcclLink>(root, static_cast<CudaDevice&>(device), place);
+            return std::make_unique<NcclLink>(root, as_cuda(device), place);
           },
           fmt::format("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100)};
 }

@@ -1,8 +1,11 @@
-#include "comm/nccl/gpus.h"
+#include "comm/gpu_collectives.h"
+
+#include "device/gpu/backend.h"
 
 namespace megalith {
 
-OpenedNccl open_nccl(World& /*world*/) {
+GpuCollectives open_gpu_collectives(World& /*world*/) {
+  if (!built_gpu_kind()) return {.state = "this build has no CUDA"};
   return {.state = "this build has no NCCL; rebuild with -DNCCL_ROOT="};
 }
 

@@ -5,8 +5,8 @@
 #include "cluster/local_rank.h"
 #include "comm/failure.h"
 #include "comm/heartbeat.h"
-#include "comm/nccl/gpus.h"
 #include "comm/transport.h"
+#include "device/gpu/gpu_device.h"
 
 namespace megalith {
 namespace {
@@ -102,9 +102,7 @@ std::unique_ptr<Device> open_rank(World& world, DeviceSettings& settings,
   world.together([&] { device = open_and_announce(settings); });
   settings.kind = device->kind();
   choose_transport(world, *device, backend);
-  if constexpr (kCudaIsBuilt) {
-    if (device->kind() == DeviceKind::kCuda) bind_near_gpu(world, local, gpu_address());
-  }
+  if (device->is_gpu()) bind_near_gpu(world, local, as_gpu(*device).pci_address());
   note("ranks: {} on {} host{}, over {}", world.size(), local.hosts, local.hosts == 1 ? "" : "s",
        world.transport().name);
   if (device->kind() == DeviceKind::kCpu && local.idle_cores > 0) {

@@ -1,7 +1,6 @@
 # The runtime is linked in. cuBLASLt and cuDNN are loaded when a GPU is opened.
-target_sources(megalith_device PRIVATE cublas.cpp cublas_gemm.cpp cuda_device.cpp host_link.cpp
-                                       memory.cpp open.cpp runtime.cpp staging_ring.cpp
-                                       stopwatch.cpp)
+target_sources(megalith_device PRIVATE cublas.cpp cublas_gemm.cpp cuda_device.cpp cuda_queue.cpp
+                                       memory.cpp open.cpp runtime.cpp)
 target_link_libraries(megalith_device PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
 
 set(folders ${CUDAToolkit_LIBRARY_DIR})

@@ -123,7 +123,7 @@ class LoadedCublas final : public Cublas {
     const Tensor& addend = gemm.addend ? gemm.addend : gemm.out;
     check(lt_.matmul(handle_.get(), plan.operation.get(), &alpha, gemm.b.data(), plan.b.get(),
                      gemm.a.data(), plan.a.get(), &beta, addend.data(), plan.addend_layout(),
-                     gemm.out.data(), plan.out.get(), &algorithm, workspace, kCublasWorkspaceBytes,
+                     gemm.out.data(), plan.out.get(), &algorithm, workspace, kGemmWorkspaceBytes,
                      device_.stream()));
   }
 
@@ -213,7 +213,7 @@ class LoadedCublas final : public Cublas {
       check(lt_.set_preference(preference.get(), attribute, &value, sizeof value));
     };
     const MatrixForm& addend = form.addend.rows > 0 ? form.addend : form.out;
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kCublasWorkspaceBytes});
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kGemmWorkspaceBytes});
     // The other split-K schemes round partial sums to the output type.
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});

@@ -17,7 +17,7 @@ class Cublas {
  public:
   virtual ~Cublas() = default;
 
-  /// `workspace` has kCublasWorkspaceBytes. Returns false, with nothing queued, if the library has
+  /// `workspace` has kGemmWorkspaceBytes. Returns false, with nothing queued, if the library has
   /// no algorithm for the GEMM.
   [[nodiscard]] virtual bool try_multiply(const CublasGemm& gemm, void* workspace) = 0;
 

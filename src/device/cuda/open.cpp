@@ -1,4 +1,6 @@
-#include "device/cuda/backend.h"
+#include "device/gpu/backend.h"
+
+#include <nvtx3/nvToolsExt.h>
 
 #include <cstdlib>
 
@@ -40,6 +42,8 @@ std::string problem_of(cudaError_t status) {
 
 }  // namespace
 
+std::optional<DeviceKind> built_gpu_kind() { return DeviceKind::kCuda; }
+
 OpenedGpu open_gpu(const DeviceSettings& settings) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
@@ -57,5 +61,9 @@ OpenedGpu open_gpu(const DeviceSettings& settings) {
   check_cuda(cudaSetDevice(number), "open the GPU");
   return {std::make_unique<CudaDevice>(properties, settings)};
 }
+
+void push_range(const char* label) { nvtxRangePushA(label); }
+
+void pop_range() { nvtxRangePop(); }
 
 }  // namespace megalith

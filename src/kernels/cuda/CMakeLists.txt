@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cu)
+file(GLOB sources CONFIGURE_DEPENDS *.cu ../gpu/*.cu)
 add_library(megalith_cuda_kernels OBJECT ${sources})
 target_link_libraries(megalith_cuda_kernels PRIVATE megalith_device CUDA::toolkit)
 target_link_libraries(megalith_kernels PRIVATE megalith_cuda_kernels)

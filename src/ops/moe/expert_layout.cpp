@@ -41,8 +41,7 @@ void count_loads(Context& context, const Routing& routing, Loads& loads) {
 
 /// Under Ulysses a rank has only some of an expert's tokens, and padding would multiply the work.
 bool pads(const Context& context, const Routing& routing, bool has_equal_batches) {
-  return context.device.kind() == DeviceKind::kCuda && routing.capacity &&
-         context.mesh.sequence.size() == 1 &&
+  return context.device.is_gpu() && routing.capacity && context.mesh.sequence.size() == 1 &&
          (context.mesh.experts.size() == 1 || (has_equal_batches && context.is_training()));
 }
 

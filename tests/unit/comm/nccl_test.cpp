@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "comm/nccl/gpus.h"
+#include "comm/gpu_collectives.h"
 #include "device/open.h"
 #include "support/host_values.h"
 
@@ -14,8 +14,7 @@ namespace {
 TEST(Nccl, DISABLED_GivesALoneRankItsOwnValues) {
   const auto gpu = open_device({DeviceKind::kCuda}).device;
   World alone;
-  OpenedNccl nccl;
-  if constexpr (kCudaIsBuilt) nccl = open_nccl(alone);
+  const GpuCollectives nccl = open_gpu_collectives(alone);
   ASSERT_TRUE(nccl.wrapper) << nccl.state;
   const auto link = nccl.wrapper(*gpu, nullptr, {});
   constexpr Shape kShape = {1, 251};

@@ -49,7 +49,7 @@ TEST(Fit, AGpuHoldsThePeakAndItsHostWhatIsOffloaded) {
     require_fit(alone, workload, {.kind = DeviceKind::kCuda, .memory_bytes = gpu},
                 {{MemoryLimit{"the host", host}}});
   };
-  EXPECT_GT(memory.on_device(), memory.peak + kCudaContextBytes);
+  EXPECT_GT(memory.on_device(), memory.peak + kGpuContextBytes);
   check(memory.on_device(), memory.host);
   EXPECT_TRUE(is_refused([&] { check(memory.on_device() - 1, kGiB); },
                          {"its GPU", "optimizer 0.00", "NCCL"}));

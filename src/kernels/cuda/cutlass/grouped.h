@@ -3,7 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/cuda/gemm_table.h"
+#include "kernels/gpu/gemm_table.h"
 
 namespace megalith {
 

@@ -1,0 +1,70 @@
+#include "kernels/fp8.h"
+
+#include "kernels/gpu/to_fp8.h"
+
+namespace megalith {
+namespace {
+
+using namespace gpu;
+
+constexpr int kScaleThreads = 1024;
+
+__global__ void __launch_bounds__(kScaleThreads)
+    find_scale(const uint32_t* magnitudes, int64_t count, DType type, float* scale) {
+  uint32_t largest = 0;
+  for (int64_t i = thread_in_block(); i < count; i += kScaleThreads)
+    largest = Larger{}(largest, magnitudes[i]);
+  largest = reduce_block(largest, Larger{});
+  if (thread_in_block() > 0) return;
+  float magnitude = 0;
+  memcpy(&magnitude, &largest, sizeof magnitude);
+  *scale = fp8_scale(magnitude_bits(through_bf16(magnitude)), type);
+}
+
+struct StoredSource {
+  Matrix<Bf16> x;
+
+  __device__ PartGroups<1> operator()(int64_t row, int64_t column) const {
+    return {{x.load(row, column)}};
+  }
+};
+
+struct SumCodes {
+  Matrix<uint8_t> transposed;
+  const float* scale;
+  __nv_fp8_interpretation_t kind;
+  float* sums;
+  bool adds;
+
+  __device__ void operator()(int64_t column) const {
+    const float total = *scale * sum_row(transposed.columns, [&](int64_t token) {
+      const uint64_t codes = *reinterpret_cast<const uint64_t*>(&transposed.at(column, token));
+      Group group;
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i)
+        group[i] = __half2float(__nv_cvt_fp8_to_halfraw(codes >> 8 * i & 0xff, kind));
+      return group;
+    });
+    if (lane() == 0) sums[column] = adds ? sums[column] + total : total;
+  }
+};
+
+}  // namespace
+
+void gpu::write_fp8_scale(GpuDevice& device, const uint32_t* magnitudes, int64_t count,
+                          const Fp8Matrix& out) {
+  launch_grid<find_scale>(device, {1, kScaleThreads}, magnitudes, count, out.type(),
+                          out.scale.data<float>());
+}
+
+void ToFp8::run(GpuDevice& device) const {
+  cast_to_fp8(device, x.shape(), StoredSource{matrix<Bf16>(x)}, out);
+}
+
+void SumFp8Columns::run(GpuDevice& device) const {
+  for_each_warp(device, x.transposed.rows(),
+                SumCodes{matrix<uint8_t>(x.transposed), x.scale.data<float>(), fp8_kind(x.type()),
+                         sums.tensor.data<float>(), sums.adds()});
+}
+
+}  // namespace megalith

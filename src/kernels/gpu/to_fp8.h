@@ -1,0 +1,157 @@
+// The two passes of every kernel that writes FP8. Its source gives, for a row and a column, the
+// group that starts there; or if the matrix is made of equal parts side by side, the one in each.
+#pragma once
+
+#include <cuda_fp8.h>
+
+#include "base/fp8.h"
+#include "kernels/fp8.h"
+#include "kernels/gpu/reduce.h"
+
+// Before Ada a conversion is a long routine, which must not be inlined.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
+#define MEGALITH_CONVERTS_FP8 __noinline__
+#else
+#define MEGALITH_CONVERTS_FP8
+#endif
+
+namespace megalith::gpu {
+
+inline __nv_fp8_interpretation_t fp8_kind(DType type) {
+  return type == DType::kE4M3 ? __NV_E4M3 : __NV_E5M2;
+}
+
+struct Larger {
+  __device__ uint32_t operator()(uint32_t a, uint32_t b) const { return a < b ? b : a; }
+};
+
+__device__ inline float through_bf16(float x) { return static_cast<float>(static_cast<Bf16>(x)); }
+
+/// The codes of a group, the first in the lowest byte.
+MEGALITH_CONVERTS_FP8 __device__ inline uint64_t encode(const Group& x, float factor,
+                                                        __nv_fp8_interpretation_t kind) {
+  const Group scaled = Packed<Bf16>::of(x).unpack() * factor;
+  uint64_t codes = 0;
+#pragma unroll
+  for (int i = 0; i < kGroup; i += 2) {
+    const float2 pair = {scaled[i], scaled[i + 1]};
+    codes |= uint64_t{__nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, kind)} << 8 * i;
+  }
+  return codes;
+}
+
+/// The largest magnitude_bits() along a row of each part, for all the lanes of its warp.
+template <class RowSource>
+__device__ uint32_t largest_in_row(int64_t columns, const RowSource& source) {
+  uint32_t largest = 0;
+  walk_row(columns, [&](int64_t column) {
+    const auto parts = source(column);
+    for (const Group& group : parts.of) {
+      for (const float x : group.values) largest = Larger{}(largest, magnitude_bits(x));
+    }
+  });
+  return reduce_lanes(largest, Larger{});
+}
+
+/// Writes the scale that suits the largest of so many magnitudes.
+void write_fp8_scale(GpuDevice& device, const uint32_t* magnitudes, int64_t count,
+                     const Fp8Matrix& out);
+
+template <class Largest>
+struct RowMagnitude {
+  Largest largest;
+  uint32_t* magnitudes;
+
+  __device__ void operator()(int64_t row) const {
+    const uint32_t bits = largest(row);
+    if (lane() == 0) magnitudes[row] = bits;
+  }
+};
+
+/// The first pass, in which a warp calls `largest(row)`. Uses the workspace.
+template <class Largest>
+void choose_fp8_scale(GpuDevice& device, int64_t rows, const Largest& largest,
+                      const Fp8Matrix& out) {
+  auto* magnitudes = static_cast<uint32_t*>(device.workspace(rows * int64_t{sizeof(uint32_t)}));
+  for_each_warp(device, rows, RowMagnitude<Largest>{largest, magnitudes});
+  write_fp8_scale(device, magnitudes, rows, out);
+}
+
+/// A thread takes 8 x 8 elements and transposes them in its registers. A warp takes 32 x 64, so
+/// that it reads and writes whole sectors in both directions, and a block a square.
+template <class Source>
+struct CastSquares {
+  static constexpr int64_t kSide = 128;
+
+  Source source;
+  Shape part;
+  Matrix<uint8_t> values;
+  Matrix<uint8_t> transposed;
+  const float* scale;
+  __nv_fp8_interpretation_t kind;
+
+  __device__ void operator()(int64_t task) const {
+    constexpr int kParts = decltype(source(0, 0))::kParts;
+    const int64_t square = task / kBlockThreads;
+    const int64_t across = divide_up(part.columns, kSide);
+    const int64_t down = warp_in_block() % 4 * 4 + lane() / 8;
+    const int64_t along = warp_in_block() / 4 * 8 + lane() % 8;
+    const int64_t first = square / across * kSide + down * kGroup;
+    const int64_t column = square % across * kSide + along * kGroup;
+    if (first >= round_up(part.rows, kFp8Multiple) || column >= part.columns) return;
+
+    const float factor = 1 / *scale;
+    uint64_t by_column[kParts][kGroup] = {};
+#pragma unroll 2
+    for (int i = 0; i < kGroup; ++i) {
+      if (first + i >= part.rows) break;
+      const auto groups = source(first + i, column);
+#pragma unroll
+      for (int p = 0; p < kParts; ++p) {
+        const uint64_t codes = encode(groups.of[p], factor, kind);
+        if (values) store(values, first + i, p * part.columns + column, codes);
+#pragma unroll
+        for (int j = 0; j < kGroup; ++j) by_column[p][j] |= (codes >> 8 * j & 0xff) << 8 * i;
+      }
+    }
+    if (!transposed) return;
+#pragma unroll
+    for (int j = 0; j < kParts * kGroup; ++j) {
+      const int p = j / kGroup;
+      store(transposed, p * part.columns + column + j % kGroup, first, by_column[p][j % kGroup]);
+    }
+  }
+
+  __device__ static void store(const Matrix<uint8_t>& to, int64_t i, int64_t j, uint64_t codes) {
+    *reinterpret_cast<uint64_t*>(&to.at(i, j)) = codes;
+  }
+};
+
+/// The second pass.
+template <class Source>
+void write_fp8(GpuDevice& device, Shape part, const Source& source, const Fp8Matrix& out) {
+  using Cast = CastSquares<Source>;
+  const int64_t squares = divide_up(part.rows, Cast::kSide) * divide_up(part.columns, Cast::kSide);
+  for_each_thread(device, squares * kBlockThreads,
+                  Cast{source, part, matrix<uint8_t>(out.values), matrix<uint8_t>(out.transposed),
+                       out.scale.data<float>(), fp8_kind(out.type())});
+}
+
+template <class Source>
+struct LargestInRow {
+  Source source;
+  int64_t columns;
+
+  __device__ uint32_t operator()(int64_t row) const {
+    return largest_in_row(columns, [&](int64_t column) { return source(row, column); });
+  }
+};
+
+/// Both passes, over parts of this shape.
+template <class Source>
+void cast_to_fp8(GpuDevice& device, Shape part, const Source& source, const Fp8Matrix& out) {
+  choose_fp8_scale(device, part.rows, LargestInRow<Source>{source, part.columns}, out);
+  write_fp8(device, part, source, out);
+}
+
+}  // namespace megalith::gpu
