@@ -2,9 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <nlohmann/json.hpp>
-#include <tuple>
 
 #ifdef __SSE2__
 #include <emmintrin.h>
@@ -55,26 +52,14 @@ int64_t stored_bytes(std::span<const PlacedTensor> tensors) {
 }
 
 std::string describe_memory_shortage(World& world, int64_t bytes, int64_t free_bytes) {
-  struct Host {
-    int64_t needed = 0;
-    int64_t free = 0;
-  };
-  using Report = std::tuple<std::string, int64_t, int64_t>;
-  std::map<std::string, Host> hosts;
-  for (const std::string& text :
-       world.exchange(to_json_line(Report(host_name(), bytes, free_bytes)))) {
-    const auto [name, needed, free] = Json::parse(text).get<Report>();
-    Host& host = hosts.try_emplace(name, Host{.free = free}).first->second;
-    host = {host.needed + needed, std::min(host.free, free)};
-  }
-  for (const auto& [name, host] : hosts) {
-    if (static_cast<double>(host.needed) <=
-        kMaxFractionOfFreeMemory * static_cast<double>(host.free))
-      continue;
-    return fmt::format("a copy of the state takes {} MiB on {}, which has {} MiB of memory free",
-                       divide_up(host.needed, kMiB), name, host.free / kMiB);
-  }
-  return {};
+  const int64_t needed = world.host().sum(bytes);
+  const int64_t free = world.host().min(free_bytes);
+  const bool fits =
+      static_cast<double>(needed) <= kMaxFractionOfFreeMemory * static_cast<double>(free);
+  return world.first_non_empty(
+      fits ? ""
+           : fmt::format("a copy of the state takes {} MiB on {}, which has {} MiB of memory free",
+                         divide_up(needed, kMiB), host_name(), free / kMiB));
 }
 
 Snapshot::Snapshot(Device& device, const CheckpointContents& like)

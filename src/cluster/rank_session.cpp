@@ -113,14 +113,14 @@ void RankSession::start_ranks(std::optional<double> timeout_minutes) {
 }
 
 int RankSession::finish(const Failure& own) {
-  std::vector<std::string> all;
-  const Failure of_mpi =
-      attempt([&] { all = world_->final_exchange(serialize_failure(own, *world_)); });
+  std::optional<Failure> of_job;
+  const Failure of_mpi = attempt([&] {
+    if (world_->final_barrier(static_cast<bool>(own))) of_job = failure_of_job(*world_, own);
+  });
   std::fflush(stdout);
-  if (!all.empty()) {
-    const Failure failure = failure_of_job(all);
-    if (failure && world_->is_first()) print_error(failure.message);
-    return failure.status;
+  if (of_job) {
+    if (*of_job && world_->is_first()) print_error(of_job->message);
+    return of_job->status;
   }
   const Failure failure =
       failure_of_rank(world_->rank(), serialize_failure(own ? own : of_mpi, *world_));

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <new>
 
 #include "base/error.h"
@@ -59,15 +58,14 @@ Failure failure_of_rank(int64_t rank, std::string_view serialized) {
   return {status, with_activity(fmt::format("rank {} on {}: {}", rank, host, message), during)};
 }
 
-Failure failure_of_job(std::span<const std::string> serialized) {
-  const auto first = std::ranges::find_if_not(serialized, &std::string::empty);
-  if (first == serialized.end()) return {};
-  const ParsedFailure parsed(*first);
-  const bool is_common = std::ranges::all_of(serialized, [&](const std::string& text) {
-    return !text.empty() && ParsedFailure(text).message == parsed.message;
-  });
+Failure failure_of_job(World& world, const Failure& own) {
+  const std::optional<int> first = world.first_rank_where(static_cast<bool>(own));
+  if (!first) return {};
+  const std::string serialized = world.broadcast(serialize_failure(own, world), *first);
+  const ParsedFailure parsed(serialized);
+  const bool is_common = world.sum(own && own.message == parsed.message ? 1 : 0) == world.size();
   return is_common ? Failure{parsed.status, std::string(parsed.message)}
-                   : failure_of_rank(first - serialized.begin(), *first);
+                   : failure_of_rank(*first, serialized);
 }
 
 std::string with_activity(std::string_view message, std::string_view during) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -30,8 +29,8 @@ std::string serialize_failure(const Failure& failure, const World& world);
 /// The reverse. The message names the rank, its host and its activity.
 Failure failure_of_rank(int64_t rank, std::string_view serialized);
 
-/// The first of all ranks' serialized failures. It names its rank unless all ranks had the same.
-Failure failure_of_job(std::span<const std::string> serialized);
+/// Collective: the first of all ranks' failures. It names its rank unless all ranks had the same.
+Failure failure_of_job(World& world, const Failure& own);
 
 /// Appends RankState::during(), unless that is empty.
 std::string with_activity(std::string_view message, std::string_view during);

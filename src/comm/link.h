@@ -23,8 +23,9 @@ enum class GroupUse {
 struct GroupPlace {
   int size = 1;
   int rank = 0;
-  int color = 0;  ///< Identifies the group, as in MPI_Comm_split.
+  int color = 0;  ///< Its first member's rank in the job, which identifies the group.
   GroupUse use = GroupUse::kExposed;
+  int stride = 1;  ///< Between its members' ranks in the job.
 };
 
 enum class Collective { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kSend, kReceive };

@@ -30,9 +30,8 @@ Group group_along(World& world, Device& device, int64_t step, int64_t size, Grou
                   bool separates_gathers = false) {
   const auto place = static_cast<int>(world.rank() / step % size);
   const auto first = static_cast<int>(world.rank() - place * step);
-  const auto connect = [&] {
-    return size > 1 ? world.connect(device, {static_cast<int>(size), place, first, use}) : nullptr;
-  };
+  const GroupPlace group{static_cast<int>(size), place, first, use, static_cast<int>(step)};
+  const auto connect = [&] { return size > 1 ? world.connect(device, group) : nullptr; };
   std::unique_ptr<Link> link = connect();
   if (std::unique_ptr<Link> second = separates_gathers ? connect() : nullptr)
     link = std::make_unique<SeparateGathers>(std::move(link), std::move(second));

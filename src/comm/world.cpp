@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -45,28 +46,66 @@ World::World(int size, int rank) : World(size, rank, std::make_shared<Heartbeat>
 World::World(int size, int rank, std::shared_ptr<Heartbeat> heartbeat)
     : size_(size), rank_(rank), heartbeat_(std::move(heartbeat)) {}
 
+std::string World::first_non_empty(const std::string& text) {
+  return all_reduce(text, [](const std::string& lower, const std::string& higher) {
+    return lower.empty() ? higher : lower;
+  });
+}
+
+std::string World::from_first(const std::function<std::string()>& action) {
+  std::string result;
+  together([&] {
+    if (is_first()) result = action();
+  });
+  return broadcast(result, 0);
+}
+
+std::vector<std::string> World::deliver(AddressedTexts texts) {
+  std::vector<std::string> own;
+  while (!texts.empty()) {
+    auto [receiver, text] = std::move(texts.extract(texts.begin()).value());
+    if (receiver == rank_) own.push_back(std::move(text));
+  }
+  return own;
+}
+
+std::vector<std::string> World::share_work(int64_t count, const IndexedWork& work) {
+  std::vector<std::string> results(count);
+  for (int64_t item = 0; item < count; ++item) results[item] = work(item);
+  return results;
+}
+
+/// Such numbers have the order of their bits.
+void World::maximize_non_negative(std::span<double> numbers) {
+  std::vector<int64_t> bits(numbers.size());
+  std::ranges::transform(numbers, bits.begin(), [](double x) { return std::bit_cast<int64_t>(x); });
+  maximize(bits);
+  std::ranges::transform(bits, numbers.begin(), [](int64_t x) { return std::bit_cast<double>(x); });
+}
+
+std::optional<int> World::first_rank_where(bool holds) {
+  if (sum(holds ? 1 : 0) == 0) return std::nullopt;
+  return static_cast<int>(min(holds ? rank_ : size_));
+}
+
 void World::together(const std::function<void()>& action) {
   if (size_ == 1) return action();
-  const Failure own = attempt(action);
-  if (sum(own ? 1 : 0) > 0) rethrow(failure_of_job(exchange(serialize_failure(own, *this))));
+  if (const Failure failure = failure_of_job(*this, attempt(action))) rethrow(failure);
 }
 
 void require_same(World& world, std::string_view subject, const NamedValues& values) {
   if (world.size() == 1) return;
-  const std::vector<std::string> checksums =
-      world.exchange(to_hex(hash_bytes(to_json_line(values))));
-  const auto differs = [&](const std::string& checksum) { return checksum != checksums.front(); };
-  const int64_t outlier = std::ranges::find_if(checksums, differs) - checksums.begin();
-  if (outlier == world.size()) return;
+  const std::string checksum = to_hex(hash_bytes(to_json_line(values)));
+  const std::optional<int> outlier =
+      world.first_rank_where(world.broadcast(checksum, 0) != checksum);
+  if (!outlier) return;
 
-  const bool is_compared = world.is_first() || world.rank() == outlier;
-  const std::vector<std::string> texts =
-      world.exchange(is_compared ? to_json_line({{"host", host_name()}, {"values", values}}) : "");
-  const Json first = parse_json(texts.front(), "rank 0's values");
-  const Json other = parse_json(texts[outlier], "another rank's values");
+  const std::string own = to_json_line({{"host", host_name()}, {"values", values}});
+  const Json first = parse_json(world.broadcast(own, 0), "rank 0's values");
+  const Json other = parse_json(world.broadcast(own, *outlier), "another rank's values");
   refuse(
       "all ranks need the same {}, but rank {} on {} differs from rank 0 on {}: {}", subject,
-      outlier, other["host"].get<std::string>(), first["host"].get<std::string>(),
+      *outlier, other["host"].get<std::string>(), first["host"].get<std::string>(),
       fmt::join(differences(first["values"].get<NamedValues>(), other["values"].get<NamedValues>()),
                 "; "));
 }

@@ -1,11 +1,13 @@
 // All the ranks of a job, with collectives on host strings and numbers. The base class has no
-// transport: it is a single process, or one rank of a dry run. Every rank must make the same calls
-// in the same order.
+// transport: it is a single process, or one rank of a dry run, whose other ranks are just like it.
+// Every rank must make the same calls in the same order.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -29,6 +31,14 @@ struct Transport {
   LinkWrapper wrapper;        ///< Empty if tensors are in host memory.
 };
 
+/// Joins the texts of two neighbouring ranges of ranks. It must be associative.
+using Combine = std::function<std::string(std::string lower, const std::string& higher)>;
+
+/// Each with the rank that it is for.
+using AddressedTexts = std::set<std::pair<int, std::string>>;
+
+using IndexedWork = std::function<std::string(int64_t item)>;
+
 class World {
  public:
   explicit World(int size = 1, int rank = 0);
@@ -45,8 +55,12 @@ class World {
 
   /// Where this rank reports its progress.
   Heartbeat& heartbeat() const { return *heartbeat_; }
+  const std::shared_ptr<Heartbeat>& shared_heartbeat() const { return heartbeat_; }
 
-  /// Creates a link among the ranks that pass the same color.
+  /// The ranks of this host, in their order. The first call is collective.
+  virtual World& host() { return *this; }
+
+  /// Creates a link among the ranks of a group. All ranks call it, each for its own group.
   virtual std::unique_ptr<Link> connect(Device& /*device*/, const GroupPlace& /*place*/) {
     return nullptr;
   }
@@ -54,7 +68,32 @@ class World {
   /// Null without a transport. Open at most one, and destroy it before the world.
   virtual std::unique_ptr<ControlChannel> open_control_channel() { return nullptr; }
 
-  /// An all-gather: returns every rank's text, in rank order.
+  /// Returns the text of the rank `root`.
+  virtual std::string broadcast(const std::string& text, int /*root*/) { return text; }
+
+  /// Combines all ranks' texts in rank order. Only rank 0 gets the result.
+  virtual std::string reduce(const std::string& text, const Combine& /*combine*/) { return text; }
+
+  std::string all_reduce(const std::string& text, const Combine& combine) {
+    return broadcast(reduce(text, combine), 0);
+  }
+
+  /// The text of the first rank that has one.
+  std::string first_non_empty(const std::string& text);
+
+  /// Runs `action` on rank 0 alone. Every rank returns its result, or throws its error.
+  std::string from_first(const std::function<std::string()>& action);
+
+  /// Sends texts to any ranks, and returns those for this one, sorted. Equal texts for one rank
+  /// are merged on their way, and arrive once.
+  virtual std::vector<std::string> deliver(AddressedTexts texts);
+
+  /// Runs each of `count` items on one of the ranks. Every rank returns all their results, or
+  /// throws the first error.
+  virtual std::vector<std::string> share_work(int64_t count, const IndexedWork& work);
+
+  /// An all-gather: returns every rank's text, in rank order. Its memory grows with the ranks, so
+  /// training uses it only on host().
   virtual std::vector<std::string> exchange(const std::string& text) {
     return std::vector<std::string>(size_, text);
   }
@@ -70,6 +109,20 @@ class World {
     for (double& number : numbers) number *= size_;
   }
 
+  /// The same with their maximum.
+  virtual void maximize(std::span<int64_t> /*numbers*/) {}
+  void maximize_non_negative(std::span<double> numbers);
+
+  int64_t max(int64_t number) {
+    maximize({&number, 1});
+    return number;
+  }
+
+  int64_t min(int64_t number) { return -max(-number); }
+
+  /// The first rank on which `holds` is true, if there is one.
+  std::optional<int> first_rank_where(bool holds);
+
   /// Advances the transfers in flight, for transports that make progress only inside their calls.
   virtual void poll() {}
 
@@ -77,11 +130,9 @@ class World {
   const Transport& transport() const { return transport_; }
   void use(Transport transport) { transport_ = std::move(transport); }
 
-  /// The job's last all-gather, which a rank may enter whatever the others are doing. A rank with a
-  /// non-empty `failure` waits only a few seconds, and gets no result if the others do not join.
-  virtual std::vector<std::string> final_exchange(const std::string& failure) {
-    return exchange(failure);
-  }
+  /// The job's last barrier, which a rank may enter whatever the others are doing. One that has
+  /// failed waits only a few seconds. Returns whether all came; if so, collectives work again.
+  virtual bool final_barrier(bool /*has_failed*/) { return true; }
 
   /// Runs `action` on this rank. If it throws on any rank, every rank throws the first such error.
   void together(const std::function<void()>& action);

@@ -82,10 +82,10 @@ ChartPoints megatron_points(const TensorBoardSettings& settings, const Evaluatio
 }
 
 /// The slowest rank's seconds.
-ChartPoints timer_points(const TimerSettings& settings, std::span<const RankTimes> ranks) {
+ChartPoints timer_points(const TimerSettings& settings, const JobTimes& times) {
   ChartPoints points;
-  for (const auto& [name, seconds] : read_timers(settings.level, ranks))
-    add(points, name + "-time", std::ranges::max(seconds));
+  for (const auto& [name, phase] : read_timers(settings.level, times))
+    add(points, name + "-time", times.most[phase]);
   return points;
 }
 
@@ -170,9 +170,9 @@ void Dashboards::add(const EvaluationRecord& record) {
   send(deepspeed_, deepspeed_points(record));
 }
 
-void Dashboards::add(std::span<const RankTimes> ranks) {
+void Dashboards::add(const JobTimes& times) {
   if (settings_.tensorboard.has_timers && settings_.charts(position_.iteration))
-    send_megatron_points(timer_points(settings_.timers, ranks));
+    send_megatron_points(timer_points(settings_.timers, times));
 }
 
 void Dashboards::add_iteration_time(double seconds) {

@@ -22,7 +22,7 @@ class Dashboards {
 
   // These belong to the last iteration.
   void add(const EvaluationRecord& record);
-  void add(std::span<const RankTimes> ranks);
+  void add(const JobTimes& times);
   void add_iteration_time(double seconds);
 
   /// The destructor then waits for the sinks, for a limited time.

@@ -77,13 +77,13 @@ std::string profile_lines(const RunInfo& run, const IterationRecord& record);
 
 struct TimerReading {
   std::string name;
-  std::vector<double> seconds;  ///< Of each rank.
+  Phase phase;
 };
 
 /// The timers of that level and below which ran on any rank.
-std::vector<TimerReading> read_timers(int64_t level, std::span<const RankTimes> ranks);
+std::vector<TimerReading> read_timers(int64_t level, const JobTimes& times);
 
 /// Megatron's table; then, with several ranks, a line that names the slowest.
-std::string timer_lines(const TimerSettings& settings, std::span<const RankTimes> ranks);
+std::string timer_lines(const TimerSettings& settings, const JobTimes& times);
 
 }  // namespace megalith

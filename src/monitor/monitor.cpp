@@ -66,9 +66,9 @@ void Monitor::add(const SpikeRecord& record) {
   dashboards_.emplace(settings_, run_, start_);
 }
 
-void Monitor::add(std::span<const RankTimes> ranks) {
-  dashboards_->add(ranks);
-  if (settings_.logs(iteration_)) print(timer_lines(settings_.timers, ranks));
+void Monitor::add(const JobTimes& times) {
+  dashboards_->add(times);
+  if (settings_.logs(iteration_)) print(timer_lines(settings_.timers, times));
 }
 
 void Monitor::end(RunStatus status, std::string_view reason) {

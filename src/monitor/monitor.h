@@ -26,7 +26,7 @@ class Monitor {
   void add(const SpikeRecord& record);
 
   /// Call it after add() of the iteration at which the timers were read.
-  void add(std::span<const RankTimes> ranks);
+  void add(const JobTimes& times);
 
   /// `reason` says why the run paused or failed.
   void end(RunStatus status, std::string_view reason);

@@ -74,9 +74,21 @@ struct IterationRecord {
   std::vector<NamedValue> optimizer_states;  ///< "variance_l2", ...
 };
 
-struct RankTimes {
-  std::string host;
-  PhaseTimes phases;  ///< For one iteration, as a mean since the last log line.
+/// The phases of one iteration over all ranks, as means since the last log line.
+struct JobTimes {
+  /// All ranks have the same iteration time, since they wait for each other. The slowest is
+  /// therefore the busiest: the one with the most compute and data-loading time.
+  struct Slowest {
+    int rank = 0;
+    std::string host;
+    double busy_seconds = 0;
+    double median_busy_seconds = 0;
+  };
+
+  PhaseTimes least;  ///< As in Megatron, a rank on which a timer never ran is left out.
+  PhaseTimes most;
+  std::vector<PhaseTimes> ranks;   ///< Only if the report lists every rank.
+  std::optional<Slowest> slowest;  ///< With several ranks.
 };
 
 struct EvaluationRecord {

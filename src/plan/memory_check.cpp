@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "base/machine.h"
 
 namespace megalith {
 namespace {
@@ -32,13 +31,12 @@ void require_memory_for_batch(const Workload& workload, const MemoryLimit& limit
 /// The total demand of this host's ranks on each shared limit, by the limit's name.
 std::map<std::string, Demand> demands_on_host(World& world, int64_t own_bytes,
                                               std::span<const MemoryLimit> limits) {
-  Json own{{"host", host_name()}, {"bytes", own_bytes}, {"limits", Json::array()}};
+  Json own{{"bytes", own_bytes}, {"limits", Json::array()}};
   for (const MemoryLimit& limit : limits) own["limits"].push_back(limit.name);
-  const std::vector<std::string> texts = world.exchange(to_json_line(own));
+  const std::vector<std::string> texts = world.host().exchange(to_json_line(own));
   std::map<std::string, Demand> demands;
   for (const std::string& text : texts) {
     const Json received = Json::parse(text);
-    if (received.at("host") != own.at("host")) continue;
     for (const Json& name : received.at("limits")) {
       Demand& demand = demands[name.get<std::string>()];
       demand = {demand.ranks + 1, demand.bytes + received.at("bytes").get<double>()};

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 #include <set>
 #include <sstream>
@@ -29,42 +31,45 @@ uint64_t checksum(TensorMemory& memory, const Tensor& tensor) {
 
 using Names = std::set<std::string>;
 
+Names names_in(const std::string& text) {
+  std::istringstream words(text);
+  return {std::istream_iterator<std::string>(words), {}};
+}
+
 /// The names of all ranks together.
 Names join_ranks(World& world, const Names& own) {
-  Names all;
-  for (const std::string& text : world.exchange(fmt::format("{}", fmt::join(own, " ")))) {
-    std::istringstream words(text);
-    for (std::string name; words >> name;) all.insert(name);
-  }
-  return all;
+  const auto as_text = [](const Names& names) { return fmt::to_string(fmt::join(names, " ")); };
+  return names_in(world.all_reduce(as_text(own), [&](const auto& lower, const auto& higher) {
+    return as_text(names_in(lower + ' ' + higher));
+  }));
 }
 
 }  // namespace
 
+// All checksums of a box go to the rank that its name hashes to, where equal ones arrive as one.
 void audit_copies(TensorMemory& memory, World& world, std::span<const PlacedTensor> tensors) {
-  std::string lines;
+  std::map<std::string, std::string> checksums;
+  AddressedTexts outgoing;
   for (const PlacedTensor& tensor : tensors) {
     const Box& box = tensor.placement.pieces.front().global;
-    lines += fmt::format("{}[{}+{},{}+{}] {}\n", tensor.name, box.row, box.shape.rows, box.column,
-                         box.shape.columns, checksum(memory, tensor.local));
+    const std::string name = fmt::format("{}[{}+{},{}+{}]", tensor.name, box.row, box.shape.rows,
+                                         box.column, box.shape.columns);
+    checksums[name] = to_hex(checksum(memory, tensor.local));
+    outgoing.emplace(static_cast<int>(hash_bytes(name) % world.size()),
+                     name + ' ' + checksums[name]);
   }
-  struct Copy {
-    int rank;
-    uint64_t checksum;
-  };
-  std::map<std::string, Copy> first_copies;
-  int rank = 0;
-  for (const std::string& text : world.exchange(lines)) {
-    std::istringstream words(text);
-    std::string box;
-    for (uint64_t sum = 0; words >> box >> sum;) {
-      const Copy& first = first_copies.try_emplace(box, Copy{rank, sum}).first->second;
-      if (first.checksum != sum) {
-        fail("the copies of {} on ranks {} and {} have drifted apart", box, first.rank, rank);
-      }
-    }
-    ++rank;
-  }
+  std::vector<std::string> names = world.deliver(std::move(outgoing));
+  for (std::string& name : names) name.erase(name.rfind(' '));
+  const auto twice = std::ranges::adjacent_find(names);
+  const std::string drifted = world.first_non_empty(twice == names.end() ? "" : *twice);
+  if (drifted.empty()) return;
+
+  const std::string own = checksums[drifted];
+  const int first = world.first_rank_where(!own.empty()).value();
+  const std::string of_first = world.broadcast(own, first);
+  const std::optional<int> other = world.first_rank_where(!own.empty() && own != of_first);
+  fail("the copies of {} on ranks {} and {} have drifted apart", drifted, first,
+       other.value_or(first));
 }
 
 // Only the names in doubt travel, which are usually none.

@@ -33,13 +33,15 @@ void GemmTuning::run(const std::function<void()>& update, TunedGemms& record) {
 /// Uses the ranks with the same GPU and library as rank 0. Where they disagree, the lowest rank
 /// wins.
 TunedGemms GemmTuning::agree_on(const GemmChoices& own) {
-  TunedGemms all;
-  for (const std::string& text : world_.exchange(Json::array({tuner_->library(), own}).dump())) {
-    const Json theirs = Json::parse(text);
-    if (all.library.empty()) all.library = theirs[0];
-    if (theirs[0] == all.library) all.choices.merge(theirs[1].get<GemmChoices>());
-  }
-  return all;
+  const std::string library = world_.broadcast(tuner_->library(), 0);
+  const auto merge = [](const std::string& lower, const std::string& higher) {
+    auto choices = Json::parse(lower).get<GemmChoices>();
+    choices.merge(Json::parse(higher).get<GemmChoices>());
+    return Json(choices).dump();
+  };
+  const Json offered = library == tuner_->library() ? own : GemmChoices();
+  return {.library = library,
+          .choices = Json::parse(world_.all_reduce(offered.dump(), merge)).get<GemmChoices>()};
 }
 
 }  // namespace megalith

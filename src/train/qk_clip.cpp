@@ -82,15 +82,11 @@ Tensor QkClip::start() {
 }
 
 std::vector<float> QkClip::read() {
-  // Collectives only sum. Each head is computed by one set of replicas, whose first rank takes
-  // their maximum while all other ranks give 0.
-  const Tensor of_replicas = device_.empty(DType::kF32, {mesh_.replicas.size(), largest_.size()});
-  mesh_.replicas.all_gather(largest_, of_replicas).wait();
-  launch(device_, Fill{.out = largest_});
-  if (mesh_.replicas.rank() == 0) launch(device_, MaxColumns{of_replicas, largest_});
-  std::vector<float> largest(largest_.size());
-  device_.download(mesh_.all.all_reduce(largest_).wait(), largest.data());
-  return largest;
+  std::vector<float> own(largest_.size());
+  device_.download(largest_, own.data());
+  std::vector<double> largest(own.begin(), own.end());
+  mesh_.world.maximize_non_negative(largest);
+  return {largest.begin(), largest.end()};
 }
 
 void QkClip::clip(std::span<const float> largest, Weights& weights) const {

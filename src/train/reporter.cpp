@@ -1,11 +1,10 @@
 #include "train/reporter.h"
 
-#include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/machine.h"
 #include "comm/heartbeat.h"
 #include "monitor/monitor.h"
+#include "train/job_times.h"
 
 namespace megalith {
 namespace {
@@ -135,25 +134,19 @@ void Reporter::report_timers(const IterationRecord& record) {
   } else if (!settings_.tensorboard.has_timers || !settings_.charts(record.end.iteration)) {
     return;
   }
-  const std::vector<std::string> texts =
-      mesh_.world.gather(to_json_line({{"host", host_name()}, {"seconds", means.seconds}}));
-  if (!monitor_) return;
-  std::vector<RankTimes> ranks;
-  for (const std::string& text : texts) {
-    const Json received = Json::parse(text);
-    RankTimes& rank = ranks.emplace_back(RankTimes{.host = received.at("host")});
-    received.at("seconds").get_to(rank.phases.seconds);
-  }
-  monitor_->add(ranks);
+  const JobTimes times =
+      reduce_times(mesh_.world, means, settings_.timers.report == TimerSettings::Report::kAll);
+  if (monitor_) monitor_->add(times);
 }
 
 /// Reports the ranks of one data-parallel replica, as Megatron does.
 void Reporter::report_memory(int64_t iteration) {
   const auto [allocated, peak, reserved] = device_.memory();
   const std::string own = memory_line(mesh_.world.rank(), iteration, allocated, peak, reserved);
-  for (const std::string& line : mesh_.world.gather(mesh_.data_rank() == 0 ? own : "")) {
-    if (!line.empty()) print(line);
-  }
+  const auto join = [](const std::string& lower, const std::string& higher) {
+    return lower.empty() || higher.empty() ? lower + higher : lower + '\n' + higher;
+  };
+  print(mesh_.world.reduce(mesh_.data_rank() == 0 ? own : "", join));
 }
 
 double megatron_flops_per_token(FlopsFormula formula, const EngineSettings& settings) {

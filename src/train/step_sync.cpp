@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <nlohmann/json.hpp>
+
+#include "base/limits.h"
 
 namespace megalith {
 
@@ -16,7 +17,7 @@ StepSync::Answer StepSync::call(int64_t iteration, const std::function<void()>& 
                   work.is_saving ? 1.0 : 0.0, has_event ? 1.0 : 0.0};
   world_.add_up(sums);
   const auto [projections, attention, mlps, heads, ranks_saving, ranks_with_events] = sums;
-  return {ranks_with_events > 0 ? exchange_events(failure, stop) : Failure(),
+  return {ranks_with_events > 0 ? share_events(failure, stop) : Failure(),
           {{projections, attention, mlps, heads}, ranks_saving > 0}};
 }
 
@@ -34,19 +35,15 @@ bool StepSync::is_new_stop(const std::optional<Stop>& stop) const {
   return stop && (!stop_ || stop->cause < stop_->cause);
 }
 
-Failure StepSync::exchange_events(const Failure& failure, const std::optional<Stop>& stop) {
-  Json own{{"failure", serialize_failure(failure, world_)}, {"peak", device_.memory().peak}};
-  if (stop) own.update({{"cause", stop->cause}, {"message", stop->message}});
-  std::vector<std::string> failures;
-  for (const std::string& text : world_.exchange(to_json_line(own))) {
-    const Json event = Json::parse(text);
-    failures.push_back(event.at("failure"));
-    peak_memory_bytes_ = std::max(peak_memory_bytes_, event.at("peak").get<int64_t>());
-    if (!event.contains("cause")) continue;
-    const Stop reported{event.at("cause"), event.at("message")};
-    if (is_new_stop(reported)) stop_ = reported;
+Failure StepSync::share_events(const Failure& failure, const std::optional<Stop>& stop) {
+  peak_memory_bytes_ = std::max(peak_memory_bytes_, world_.max(device_.memory().peak));
+  if (world_.first_rank_where(is_new_stop(stop))) {
+    const int64_t cause = stop ? static_cast<int64_t>(stop->cause) : kMaxCount;
+    const int64_t first_cause = world_.min(cause);
+    stop_ = {static_cast<StopCause>(first_cause),
+             world_.first_non_empty(cause == first_cause ? stop->message : "")};
   }
-  return failure_of_job(failures);
+  return failure_of_job(world_, failure);
 }
 
 }  // namespace megalith

@@ -1,5 +1,5 @@
-// The ranks' synchronization between two batches. It is one small all-reduce, followed by an
-// all-gather only if some rank has an event: a failure, a reason to stop, or a new memory peak.
+// The ranks' synchronization between two batches. It is one small all-reduce, followed by
+// others only if some rank has an event: a failure, a reason to stop, or a new memory peak.
 #pragma once
 
 #include <functional>
@@ -48,7 +48,7 @@ class StepSync {
 
  private:
   bool is_new_stop(const std::optional<Stop>& stop) const;
-  Failure exchange_events(const Failure& failure, const std::optional<Stop>& stop);
+  Failure share_events(const Failure& failure, const std::optional<Stop>& stop);
 
   World& world_;
   const Device& device_;

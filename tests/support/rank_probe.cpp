@@ -2,14 +2,17 @@
 // rank_probe SCENE
 #include <fmt/ranges.h>
 
+#include <array>
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <map>
+#include <set>
 #include <thread>
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/integers.h"
 #include "base/machine.h"
 #include "cluster/local_rank.h"
@@ -26,11 +29,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-void check_group(Group& group, Device& device) {
+/// By default the largest part is more than one piece of fp32, and more than two of fp64.
+void check_group(Group& group, Device& device, int64_t largest_part = 140001) {
   for (const Collective kind : kCollectives) {
     for (const DType type : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
-      // The last is more than one piece of fp32, and more than two of fp64.
-      for (const int64_t part : {0, 1, 1031, 140001}) {
+      for (const int64_t part : std::array<int64_t, 4>{0, 1, 1031, largest_part}) {
         if (!check_collective(group, device, kind, type, part)) {
           fail("{} of {} x {} is wrong", name_of(kind), part, name_of(type));
         }
@@ -40,6 +43,20 @@ void check_group(Group& group, Device& device) {
 }
 
 void collectives(Mesh& mesh, Device& device) { check_group(mesh.pipeline, device); }
+
+/// For a group that is large enough for a tree. The sum of these fractions depends on their order.
+void tree_collectives(Mesh& mesh, Device& device) {
+  check_group(mesh.pipeline, device, 301);
+  const Tensor x = device.empty(DType::kF32, {1, 300001});
+  std::set<std::string> results;
+  for (int run = 0; run < 2; ++run) {
+    std::fill_n(x.data<float>(), x.size(), 1.0F / static_cast<float>(3 + mesh.world.rank()));
+    mesh.pipeline.all_reduce(x).wait();
+    const uint64_t hash = hash_bytes({x.data<char>(), static_cast<size_t>(x.bytes())});
+    for (const std::string& text : mesh.world.exchange(to_hex(hash))) results.insert(text);
+  }
+  fmt::print("{} result\n", results.size());
+}
 
 /// The way of a GPU's tensors without NCCL.
 void staged_collectives(Mesh& direct, Device& device) {
@@ -177,6 +194,7 @@ void gpu_affinity(Mesh& mesh, Device& /*device*/) {
 
 const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
     {"collectives", collectives},
+    {"tree_collectives", tree_collectives},
     {"staged_collectives", staged_collectives},
     {"axes", axes},
     {"rounding", rounding},

@@ -1,15 +1,20 @@
 // Ranks as threads of the test. They exchange text, numbers and tensors in host memory.
 #pragma once
 
-#include <barrier>
+#include <condition_variable>
 #include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <set>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "base/error.h"
 #include "base/share.h"
-#include "comm/world.h"
+#include "comm/heartbeat.h"
+#include "comm/tree_world.h"
 
 namespace megalith {
 
@@ -73,55 +78,68 @@ class ThreadLink final : public Link {
   World& world_;
 };
 
-class ThreadWorld : public World {
+class ThreadWorld : public TreeWorld {
  public:
-  struct Board {
-    explicit Board(int size) : texts(size), barrier(size) {}
-
-    std::vector<std::string> texts;
-    std::barrier<> barrier;
+  struct Inbox {
+    std::mutex mutex;
+    std::condition_variable changed;
+    std::multimap<int, std::string> texts;  ///< By their sender, oldest first.
+    std::set<int> ended;
   };
 
-  ThreadWorld(Board& board, int rank) : World(std::ssize(board.texts), rank), board_(board) {}
+  ThreadWorld(std::deque<Inbox>& inboxes, int rank, int ranks_per_host)
+      : TreeWorld(static_cast<int>(inboxes.size()), rank, std::make_shared<Heartbeat>(),
+                  std::to_string(rank / ranks_per_host)),
+        inboxes_(inboxes) {}
 
   std::unique_ptr<Link> connect(Device& /*device*/, const GroupPlace& place) override {
     expect(place.size == size(), "a group of threads has all the ranks");
     return std::make_unique<ThreadLink>(*this);
   }
 
-  std::vector<std::string> exchange(const std::string& text) override {
-    board_.texts[rank()] = text;
-    board_.barrier.arrive_and_wait();
-    std::vector<std::string> texts = board_.texts;
-    board_.barrier.arrive_and_wait();
-    return texts;
+  std::string send_receive(int to, const std::string& text, int from) override {
+    if (to != kNobody) {
+      Inbox& theirs = inboxes_[to];
+      const std::scoped_lock lock(theirs.mutex);
+      theirs.texts.emplace(rank(), text);
+      theirs.changed.notify_one();
+    }
+    if (from == kNobody) return "";
+    Inbox& own = inboxes_[rank()];
+    std::unique_lock lock(own.mutex);
+    own.changed.wait(lock, [&] { return own.texts.contains(from) || own.ended.contains(from); });
+    if (!own.texts.contains(from)) fail("rank {} has failed alone", from);
+    return std::move(own.texts.extract(own.texts.lower_bound(from)).mapped());
   }
 
-  int64_t sum(int64_t number) override {
-    int64_t total = 0;
-    for (const std::string& text : exchange(std::to_string(number))) total += std::stoll(text);
-    return total;
+  /// Or the others would wait for this rank for ever.
+  void announce_failure() const {
+    for (Inbox& theirs : inboxes_) {
+      const std::scoped_lock lock(theirs.mutex);
+      theirs.ended.insert(rank());
+      theirs.changed.notify_one();
+    }
   }
 
  private:
-  Board& board_;
+  std::deque<Inbox>& inboxes_;
 };
 
 /// Runs `action(world)` on each rank, and returns what each threw, or "".
 template <class Action>
-std::vector<std::string> run_ranks(int size, const Action& action) {
-  ThreadWorld::Board board(size);
+std::vector<std::string> run_ranks(int size, const Action& action, int ranks_per_host = 1 << 30) {
+  std::deque<ThreadWorld::Inbox> inboxes(size);
   std::vector<std::string> failures(size);
   std::vector<std::jthread> threads;
   threads.reserve(size);
   for (int rank = 0; rank < size; ++rank) {
     threads.emplace_back([&, rank] {
+      ThreadWorld world(inboxes, rank, ranks_per_host);
       try {
-        ThreadWorld world(board, rank);
         action(world);
       } catch (const std::exception& error) {
         failures[rank] = error.what();
-        board.barrier.arrive_and_drop();  // Or the others would wait for it for ever.
+        world.announce_failure();
       }
     });
   }

@@ -2,66 +2,32 @@
 
 #include <algorithm>
 #include <cstring>
-#include <span>
 #include <utility>
 
 #include "base/integers.h"
+#include "comm/mpi/requests.h"
 #include "kernels/sum.h"
 
 namespace megalith {
 namespace {
 
-using Bytes = std::span<std::byte>;
-
-// Data is sent in chunks, which fit MPI's 32-bit counts, and are summed while still in cache.
-constexpr int64_t kChunkBytes = 512 * kKiB;
-
-// A small all-reduce is summed by a few ranks only, which saves messages.
-constexpr int64_t kMinPartBytes = 4 * kKiB;
+// Beyond this size, a group's reductions and gathers use a tree.
+constexpr int kMaxDirectRanks = 8;
 
 // MPI guarantees 32767 tags. The lanes use the first, and collectives cycle through the rest.
 constexpr int kCollectiveTags = 32767 - kMessageLanes;
-
-Bytes bytes_of(const Tensor& x) { return {x.data<std::byte>(), static_cast<size_t>(x.bytes())}; }
-
-/// Up to `length` bytes, starting at `first`.
-Bytes clip(Bytes bytes, int64_t first, int64_t length) {
-  first = std::min(first, std::ssize(bytes));
-  return bytes.subspan(first, std::min(length, std::ssize(bytes) - first));
-}
-
-/// Requests that are tested in the order in which they were made.
-class Requests {
- public:
-  MPI_Request* add() { return &requests_.emplace_back(MPI_REQUEST_NULL); }
-  bool are_complete() const { return requests_.empty(); }
-
-  /// Returns whether any has completed since the last call.
-  bool advance() {
-    const size_t before = completed_;
-    while (completed_ < requests_.size() && test(requests_[completed_])) ++completed_;
-    const bool progressed = completed_ > before;
-    if (completed_ == requests_.size()) {
-      requests_.clear();
-      completed_ = 0;
-    }
-    return progressed;
-  }
-
- private:
-  std::vector<MPI_Request> requests_;
-  size_t completed_ = 0;
-};
 
 class MpiTransfer final : public Transfer, MpiProgress::Task {
  public:
   MpiTransfer(MpiProgress& progress, const Peers& peers, const Message& message, int tag)
       : progress_(progress),
         peers_(peers),
-        tag_(tag),
         type_(message.from.type()),
         from_(bytes_of(message.from)),
-        to_(bytes_of(message.to)) {
+        to_(bytes_of(message.to)),
+        part_bytes_(part_bytes_of(message, peers.size())),
+        sends_(peers, tag),
+        receives_(peers, tag) {
     const auto lock = progress_.lock();
     begin(message);
     progress_.add(*this);
@@ -80,17 +46,14 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
       case Collective::kReceive:
         return receive(to_, message.peer);
       case Collective::kAllGather:
-        part_bytes_ = std::ssize(from_);
         return gather(from_);
       case Collective::kAllToAll:
         return all_to_all(message);
       case Collective::kReduceScatter:
-        part_bytes_ = std::ssize(to_);
         return reduce(to_);
       case Collective::kAllReduce:
-        part_bytes_ = round_up(divide_up(std::ssize(to_), peers_.size()), kMinPartBytes);
         must_gather_ = true;
-        return reduce(part(to_, peers_.own));
+        return reduce(part(to_, peers_.own()));
     }
   }
 
@@ -106,7 +69,7 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
       return progressed ? Advance::kSome : Advance::kNone;
     }
     if (!std::exchange(must_gather_, false)) return Advance::kFinished;
-    gather(part(to_, peers_.own));
+    gather(part(to_, peers_.own()));
     return Advance::kSome;
   }
 
@@ -122,7 +85,7 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
                            slice.elements.count * size_of(type_));
     };
     for (const PeerSlice& slice : message.received) {
-      if (slice.peer != peers_.own) receive(bytes(to_, slice), slice.peer);
+      if (slice.peer != peers_.own()) receive(bytes(to_, slice), slice.peer);
     }
     for_others([&](int peer) {
       for (const PeerSlice& slice : message.sent) {
@@ -131,21 +94,21 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
     });
     auto place = message.received.begin();
     for (const PeerSlice& slice : message.sent) {
-      if (slice.peer != peers_.own) continue;
-      while (place->peer != peers_.own) ++place;
+      if (slice.peer != peers_.own()) continue;
+      while (place->peer != peers_.own()) ++place;
       std::ranges::copy(bytes(from_, slice), bytes(to_, *place++).begin());
     }
   }
 
   void keep(Bytes own) {
-    std::byte* place = part(to_, peers_.own).data();
+    std::byte* place = part(to_, peers_.own()).data();
     if (place != own.data() && !own.empty()) std::memcpy(place, own.data(), own.size());
   }
 
   /// Starts to make `sum` the sum of every rank's part for this one.
   void reduce(Bytes sum) {
     sum_left_ = sum;
-    own_term_ = part(from_, peers_.own).data();
+    own_term_ = part(from_, peers_.own()).data();
     slot_bytes_ = round_up(std::ssize(next_chunk()), Arena::kAlignment);
     if (!sum.empty()) slots_ = progress_.scratch().allocate(slot_bytes_ * peers_.size());
     terms_.resize(peers_.size());
@@ -160,30 +123,20 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
 
   void add_chunk() {
     const Bytes chunk = next_chunk();
-    terms_[peers_.own] = own_term_;
+    terms_[peers_.own()] = own_term_;
     add_in_order(terms_, chunk.data(), type_, std::ssize(chunk) / size_of(type_));
     own_term_ += chunk.size();
     sum_left_ = sum_left_.subspan(chunk.size());
     if (sum_left_.empty()) slots_.reset();
   }
 
-  void send(Bytes bytes, int peer) { post(MPI_Isend, bytes, peer, sends_); }
-  void receive(Bytes bytes, int peer) { post(MPI_Irecv, bytes, peer, receives_); }
-
-  template <class Post>
-  void post(Post call, Bytes bytes, int peer, Requests& requests) {
-    for (int64_t first = 0; first < std::ssize(bytes); first += kChunkBytes) {
-      const Bytes chunk = clip(bytes, first, kChunkBytes);
-      check_mpi(call(chunk.data(), static_cast<int>(chunk.size()), MPI_BYTE, peers_.ranks.at(peer),
-                     tag_, peers_.communicator, requests.add()),
-                "start a transfer");
-    }
-  }
+  void send(Bytes bytes, int peer) { sends_.post(MPI_Isend, bytes, peer); }
+  void receive(Bytes bytes, int peer) { receives_.post(MPI_Irecv, bytes, peer); }
 
   /// Each rank starts with its neighbour, so that they do not all contact the same peer first.
   template <class Visit>
   void for_others(const Visit& visit) const {
-    for (int step = 1; step < peers_.size(); ++step) visit((peers_.own + step) % peers_.size());
+    for (int step = 1; step < peers_.size(); ++step) visit((peers_.own() + step) % peers_.size());
   }
 
   Bytes part(Bytes whole, int rank) const { return clip(whole, rank * part_bytes_, part_bytes_); }
@@ -192,11 +145,10 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
 
   MpiProgress& progress_;
   const Peers& peers_;
-  int tag_;
   DType type_;
   Bytes from_;
   Bytes to_;
-  int64_t part_bytes_ = 0;
+  int64_t part_bytes_;
   Requests sends_;
   Requests receives_;
 
@@ -211,9 +163,6 @@ class MpiTransfer final : public Transfer, MpiProgress::Task {
 
 }  // namespace
 
-MpiLink::MpiLink(MpiProgress& progress, Peers peers)
-    : progress_(progress), peers_(std::move(peers)) {}
-
 MpiLink::~MpiLink() {
   const auto lock = progress_.lock();
   if (!progress_.is_broken()) MPI_Comm_free(&peers_.communicator);
@@ -223,6 +172,10 @@ std::unique_ptr<Transfer> MpiLink::start(const Message& message) {
   const int tag = is_point_to_point(message)
                       ? message.lane
                       : kMessageLanes + static_cast<int>(collectives_++ % kCollectiveTags);
+  if (peers_.size() > kMaxDirectRanks && !is_point_to_point(message) &&
+      message.kind != Collective::kAllToAll) {
+    return start_tree_transfer(progress_, peers_, message, tag);
+  }
   return std::make_unique<MpiTransfer>(progress_, peers_, message, tag);
 }
 

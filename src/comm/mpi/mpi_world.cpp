@@ -1,46 +1,29 @@
 // The world over MPI. It makes only non-blocking calls, because blocking ones busy-wait on a core
 // that another rank may need, and would stall the other transfers in flight.
-#include <algorithm>
 #include <array>
-#include <numeric>
 #include <sstream>
 #include <thread>
 #include <utility>
 
 #include "base/error.h"
+#include "base/machine.h"
 #include "comm/mpi/mpi_control_channel.h"
 #include "comm/mpi/mpi_link.h"
 #include "comm/transport.h"
+#include "comm/tree_world.h"
 
 namespace megalith {
 namespace {
 
 using TimePoint = MpiProgress::Clock::time_point;
 
-/// One buffer for concatenated strings of known lengths.
-struct JoinedTexts {
-  explicit JoinedTexts(const std::vector<int>& lengths) : starts(lengths.size() + 1) {
-    const int64_t total = std::reduce(lengths.begin(), lengths.end(), int64_t{0});
-    expect(std::in_range<int>(total), "the texts of all ranks take less than 2 GiB");
-    std::partial_sum(lengths.begin(), lengths.end(), starts.begin() + 1);
-    bytes.resize(total);
-  }
-
-  std::vector<std::string> split() const {
-    std::vector<std::string> texts(starts.size() - 1);
-    for (size_t i = 0; i < texts.size(); ++i)
-      texts[i].assign(bytes, starts[i], starts[i + 1] - starts[i]);
-    return texts;
-  }
-
-  std::vector<int> starts;
-  std::string bytes;
-};
-
-class MpiWorld final : public World {
+class MpiWorld final : public TreeWorld {
  public:
   MpiWorld(int size, int rank, const std::shared_ptr<Heartbeat>& heartbeat)
-      : World(size, rank, heartbeat), progress_(*heartbeat), control_(duplicate_world()) {}
+      : TreeWorld(size, rank, heartbeat, host_name()),
+        progress_(*heartbeat),
+        control_(duplicate_world()),
+        texts_(duplicate_world()) {}
 
   ~MpiWorld() override {
 #if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
@@ -52,34 +35,21 @@ class MpiWorld final : public World {
   }
 
   std::unique_ptr<Link> connect(Device& device, const GroupPlace& place) override {
-    const std::array<int, 2> own = {place.color, place.rank};
-    std::vector<std::array<int, 2>> all(size());
-    complete("create a group", MPI_Iallgather, own.data(), 2, MPI_INT, all.data(), 2, MPI_INT,
-             MPI_COMM_WORLD);
     // MPI_Comm_split has no non-blocking form.
-    Peers peers{.communicator = duplicate_world(), .own = place.rank};
-    peers.ranks.resize(place.size);
-    for (int rank = 0; rank < size(); ++rank) {
-      if (all[rank][0] == place.color) peers.ranks.at(all[rank][1]) = rank;
-    }
-    auto host = std::make_unique<MpiLink>(progress_, peers);
+    auto host = std::make_unique<MpiLink>(progress_, Peers{duplicate_world(), place});
     if (!transport().wrapper) return host;
     return transport().wrapper(device, std::move(host), place);
   }
 
-  std::vector<std::string> exchange(const std::string& text) override {
-    return gather_texts(text, MPI_COMM_WORLD, TimePoint::max());
-  }
-
-  std::vector<std::string> gather(const std::string& text) override {
-    const int length = static_cast<int>(text.size());
-    std::vector<int> lengths(is_first() ? size() : 0);
-    complete("gather strings", MPI_Igather, &length, 1, MPI_INT, lengths.data(), 1, MPI_INT, 0,
-             MPI_COMM_WORLD);
-    JoinedTexts all(lengths);
-    complete("gather strings", MPI_Igatherv, text.data(), length, MPI_CHAR, all.bytes.data(),
-             lengths.data(), all.starts.data(), MPI_CHAR, 0, MPI_COMM_WORLD);
-    return all.split();
+  std::string send_receive(int to, const std::string& text, int from) override {
+    expect(std::in_range<int>(text.size()), "a text between ranks takes less than 2 GiB");
+    MPI_Request sent = to == kNobody
+                           ? MPI_REQUEST_NULL
+                           : begin("send a string", MPI_Isend, text.data(),
+                                   static_cast<int>(text.size()), MPI_CHAR, to, 0, texts_);
+    std::string received = from == kNobody ? "" : receive(from);
+    progress_.wait_until([&] { return test(sent); });
+    return received;
   }
 
   int64_t sum(int64_t number) override {
@@ -98,10 +68,11 @@ class MpiWorld final : public World {
     progress_.poll();
   }
 
-  std::vector<std::string> final_exchange(const std::string& failure) override {
-    if (progress_.is_broken()) return {};
-    return gather_texts(failure, control_,
-                        failure.empty() ? TimePoint::max() : progress_.failure_deadline());
+  bool final_barrier(bool has_failed) override {
+    if (progress_.is_broken()) return false;
+    MPI_Request request = begin("wait for the other ranks", MPI_Ibarrier, control_);
+    return progress_.wait_until([&] { return test(request); },
+                                has_failed ? progress_.failure_deadline() : TimePoint::max());
   }
 
   std::unique_ptr<ControlChannel> open_control_channel() override {
@@ -131,23 +102,23 @@ class MpiWorld final : public World {
     return copy;
   }
 
-  /// Empty if some rank has not joined by the deadline.
-  std::vector<std::string> gather_texts(const std::string& text, MPI_Comm ranks,
-                                        TimePoint deadline) {
-    lengths_.assign(size(), static_cast<int>(text.size()));
-    MPI_Request request = begin("all-gather strings", MPI_Iallgather, MPI_IN_PLACE, 1, MPI_INT,
-                                lengths_.data(), 1, MPI_INT, ranks);
-    if (!progress_.wait_until([&] { return test(request); }, deadline)) return {};
-
-    JoinedTexts all(lengths_);
-    complete("all-gather strings", MPI_Iallgatherv, text.data(), lengths_[rank()], MPI_CHAR,
-             all.bytes.data(), lengths_.data(), all.starts.data(), MPI_CHAR, ranks);
-    return all.split();
+  std::string receive(int from) {
+    int length = 0;
+    progress_.wait_until([&] {
+      int has_arrived = 0;
+      MPI_Status status;
+      check_mpi(MPI_Iprobe(from, 0, texts_, &has_arrived, &status), "receive a string");
+      if (has_arrived != 0) MPI_Get_count(&status, MPI_CHAR, &length);
+      return has_arrived != 0;
+    });
+    std::string text(length, ' ');
+    complete("receive a string", MPI_Irecv, text.data(), length, MPI_CHAR, from, 0, texts_);
+    return text;
   }
 
   MpiProgress progress_;
-  MPI_Comm control_;          // For the final exchange and the control channel.
-  std::vector<int> lengths_;  // It must outlive an exchange that timed out.
+  MPI_Comm control_;  // For the final barrier and the control channel.
+  MPI_Comm texts_;
 };
 
 }  // namespace

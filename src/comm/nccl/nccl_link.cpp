@@ -25,11 +25,11 @@ namespace {
 /// Only one rank of a communicator may create its id.
 ncclUniqueId broadcast_unique_id(Nccl& nccl, World& world) {
   ncclUniqueId id{};
-  world.together([&] {
-    if (world.is_first()) nccl.check(nccl.get_id(&id), "create a unique id");
+  const std::string bytes = world.from_first([&] {
+    nccl.check(nccl.get_id(&id), "create a unique id");
+    return std::string(id.internal, sizeof id.internal);
   });
-  const std::string own = world.is_first() ? std::string(id.internal, sizeof id.internal) : "";
-  world.exchange(own).front().copy(id.internal, sizeof id.internal);
+  bytes.copy(id.internal, sizeof id.internal);
   return id;
 }
 

@@ -25,6 +25,11 @@ def test_collectives_that_are_staged_in_host_memory_give_exact_values():
     assert probe(3, "staged_collectives", "openmpi").stderr == ""
 
 
+@pytest.mark.parametrize(("count", "mpi"), [(9, "mpich"), (11, "openmpi")])
+def test_a_large_group_gives_exact_values_and_every_rank_the_same_bits(count, mpi):
+    assert probe(count, "tree_collectives", mpi).stdout == "1 result\n"
+
+
 @with_each_mpi
 def test_groups_are_the_axes_of_the_mesh(mpi):
     sums = probe(6, "axes", mpi).stdout.splitlines()
