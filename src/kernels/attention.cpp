@@ -85,8 +85,10 @@ void AttentionOperands::check() const {
              (!mask.is_causal || q.rows() <= k.rows()),
          "attention has keys for each segment of queries");
   expect(scale > 0, "attention is given a scale");
-  expect(mask.window == 0 || (mask.window > 0 && mask.is_causal),
-         "a sliding window needs a causal mask");
+  expect(mask.window == 0 ||
+             (mask.window > 0 &&
+              (mask.is_causal || (key_segments.count() == 1 && k.rows() - q.rows() < mask.window))),
+         "a sliding window has a causal mask, or one segment all of whose keys are seen");
   expect(dropout.fits(q) && (!dropout || !mask.is_causal || q.rows() == k.rows()),
          "attention's dropout fits");
   expect(!relative_bias || is_view(relative_bias, kF32, {relative_bias.rows() | 1, heads()}),

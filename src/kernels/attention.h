@@ -30,7 +30,10 @@ struct Segments {
 /// Which keys of its segment a query attends to.
 struct AttentionMask {
   bool is_causal = true;  ///< If not, there may be more queries than keys.
-  int64_t window = 0;     ///< Causal sliding window, including the own key; 0 for none.
+  /// A sliding window, including the own key; 0 for none. Without a causal mask it hides only
+  /// earlier keys, as in a block below the diagonal. There must then be one segment, whose first
+  /// query sees its first key.
+  int64_t window = 0;
 };
 
 /// ALiBi: the bias is minus the head's slope times the distance between the query and the key.

@@ -80,11 +80,13 @@ std::string reason_against_forward(const Hardware& gpu, const AttentionProblem& 
   if (problem.has_cap) return "cuDNN cannot combine --attn-logit-softcapping with its masks";
   if (problem.has_other_slopes) {
     return "cuDNN has ALiBi only for causal attention with all heads on one rank, and so not with "
-           "tensor parallelism, Ulysses or FPDT";
+           "tensor or context parallelism, Ulysses or FPDT";
   }
   // Some versions would draw the mask in a kernel that the backward pass does not match.
   if (problem.finds_largest_scores && problem.has_dropout)
     return "--qk-clip is combined with dropout; --attention-dropout 0 avoids this";
+  if (problem.has_window_edge)
+    return "the edge of a sliding window lies between two chunks of context parallelism";
   if (problem.has_cache) return "it reads a KV cache";
   if (problem.head_size % 8 != 0 || problem.head_size > 256) {
     return fmt::format(
@@ -182,6 +184,7 @@ AttentionProblem problem_of(const AttentionOperands& operands) {
           .has_bias = static_cast<bool>(operands.relative_bias),
           .has_cache = operands.mask.is_causal && q.rows() != k.rows(),
           .has_cap = operands.cap > 0,
+          .has_window_edge = !operands.mask.is_causal && operands.mask.window > 0,
           .has_alibi = static_cast<bool>(operands.alibi),
           .has_other_slopes = operands.alibi && (operands.alibi.heads != operands.heads() ||
                                                  !operands.mask.is_causal),

@@ -36,6 +36,7 @@ struct AttentionProblem {
   bool has_bias = false;
   bool has_cache = false;
   bool has_cap = false;
+  bool has_window_edge = false;  ///< A window without a causal mask.
   bool has_alibi = false;
   bool has_other_slopes = false;  ///< Than those of a causal model with just these heads.
   bool finds_largest_scores = false;

@@ -69,7 +69,7 @@ struct CountTokensPerExpert {
 
 /// Limits each expert to `capacity` choices, as DeepSpeed does. With top-1 routing it keeps a
 /// random subset. With top-2 it prefers first choices, then earlier positions in a sample, and then
-/// earlier samples.
+/// samples with lower numbers. The tokens may be in any order.
 struct DropOverCapacity {
   Tensor choices;  ///< Changed in place.
   TokenRandomness draws;

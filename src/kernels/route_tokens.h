@@ -29,6 +29,7 @@ class Draws {
   explicit Draws(const TokenRandomness& draws) : stream_(draws.stream), origins_(draws.origins) {}
 
   MEGALITH_HOST_DEVICE explicit operator bool() const { return static_cast<bool>(origins_); }
+  MEGALITH_HOST_DEVICE uint64_t sample(int64_t token) const { return origins_[token][0]; }
   MEGALITH_HOST_DEVICE uint64_t position(int64_t token) const { return origins_[token][1]; }
 
   MEGALITH_HOST_DEVICE uint32_t word(int64_t token, int64_t number) const {
@@ -206,10 +207,9 @@ class DropKey {
   /// `index` counts through all tokens' choices.
   MEGALITH_HOST_DEVICE uint64_t operator()(int64_t index) const {
     const int64_t token = index / top_k_;
-    const uint64_t order = top_k_ == 1
-                               ? draws_.word(token, 0)
-                               : static_cast<uint64_t>(index % 2) << 31 | draws_.position(token);
-    return order << 31 | token;
+    if (top_k_ == 1) return uint64_t{draws_.word(token, 0)} << 31 | token;
+    const uint64_t order = static_cast<uint64_t>(index % 2) << 31 | draws_.position(token);
+    return order << 31 | (draws_.sample(token) & INT32_MAX);
   }
 
  private:

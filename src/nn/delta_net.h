@@ -91,9 +91,10 @@ class GatedDeltaNet {
   /// The normalised output of each head.
   Value mix(Context& context, const Batch& batch, const Value& qkv, const Value& gates) const {
     const Value convolved =
-        causal_convolution(context, batch, scatter_heads(context, qkv), convolution_);
-    const Value out = gather_heads(
-        context, delta_rule(context, batch, convolved, scatter_heads(context, gates), rule_));
+        causal_convolution(context, batch, scatter_columns(context, batch, qkv), convolution_);
+    const Value out = gather_columns(
+        context, batch,
+        delta_rule(context, batch, convolved, scatter_columns(context, batch, gates), rule_));
     const int64_t size = rule_.heads.value_size;
     const Value by_head = reshape(context, out, {out.tensor.size() / size, size});
     return reshape(context, norm_(context, by_head), out.tensor.shape());

@@ -4,55 +4,62 @@
 #include <utility>
 
 #include "base/integers.h"
-#include "ops/attention/attention.h"
+#include "ops/attention/ring.h"
 
 namespace megalith {
 namespace {
 
-/// The values of a run of tokens, which may reach into the padding.
-Tensor upload_run(Device& device, std::vector<int64_t> values, const Extent& run,
-                  int64_t padding = 0) {
-  if (values.empty()) return {};
-  values.resize(run.end(), padding);
-  return device.indices(std::span(values).subspan(run.first));
-}
-
-std::vector<Extent> tokens_of_samples(const std::vector<int64_t>& origins) {
-  std::vector<Extent> samples;
-  for (int64_t token = 0; 2 * token < std::ssize(origins); ++token) {
-    if (token == 0 || origins[2 * token + 1] == 0) samples.push_back({token, 0});
-    ++samples.back().count;
-  }
-  return samples;
-}
-
+/// One context-parallel rank's part, and how other ranks share it.
 struct TokenShard {
+  std::shared_ptr<const ContextSplit> split;
   Share ulysses;
   Share tensor;
+  bool pads = false;
 
   int64_t parts() const { return ulysses.parts * tensor.parts; }
+  int64_t rows() const {
+    return pads ? round_up(split->most_tokens() + 1, parts()) : split->most_tokens();
+  }
+
+  /// This rank's run over the Ulysses ranks, which may reach into the padding.
+  Tensor upload_run(Device& device, const std::vector<int64_t>& of_all, int64_t padding = 0) const {
+    if (of_all.empty()) return {};
+    const Extent run = ulysses.of(rows());
+    std::vector<int64_t> values = split->own(of_all);
+    values.resize(run.end(), padding);
+    return device.indices(std::span(values).subspan(run.first));
+  }
 };
 
-Batch upload_tokens(Device& device, const TokenShard& shard, const PackedTokens& host,
-                    int64_t samples, bool pads) {
-  const int64_t real = std::ssize(host.tokens);
-  const int64_t size = pads ? round_up(real + 1, shard.parts()) : real;
-  std::vector<int64_t> offsets = host.offsets;
-  std::vector<int64_t> origins = host.origins;
-  if (pads) offsets.push_back(size);
+Batch upload_tokens(Device& device, Group& context_ranks, const TokenShard& shard,
+                    const PackedTokens& host, int64_t samples, const Batch* source) {
+  const ContextSplit& split = *shard.split;
+  const int64_t real = split.own_tokens();
+  const int64_t size = shard.rows();
+  std::vector<int64_t> offsets = split.own_offsets();
+  std::vector<int64_t> origins = split.own(host.origins, 2);
+  if (shard.pads) offsets.push_back(size);
   for (int64_t place = 0; place < size - real; ++place) origins.insert(origins.end(), {0, place});
 
   const Extent run = shard.ulysses.of(size);
   const Extent stream = shard.tensor.of(run.count);
-  return {.tokens = upload_run(device, host.tokens, run),
-          .positions = upload_run(device, host.positions, run),
-          .segments = Segments::upload(device, std::move(offsets)),
-          .origins = device.indices(origins, 2),
-          .attention = std::make_shared<AttentionStrategy>(),
-          .stream = {run.first + stream.first, stream.count},
-          .samples = samples,
-          .real_tokens = real,
-          .sample_tokens = tokens_of_samples(host.origins)};
+  Batch batch{.tokens = shard.upload_run(device, host.tokens),
+              .positions = shard.upload_run(device, host.positions),
+              .segments = Segments::upload(device, std::move(offsets)),
+              .origins = device.indices(origins, 2),
+              .stream = {run.first + stream.first, stream.count},
+              .real_tokens = real,
+              .samples = samples,
+              .split = shard.split};
+  if (context_ranks.size() == 1) {
+    batch.attention = std::make_shared<AttentionStrategy>();
+    batch.whole_segments = batch.segments;
+  } else {
+    batch.attention = std::make_shared<RingAttention>(context_ranks, shard.split,
+                                                      source != nullptr ? source->split : nullptr);
+    batch.whole_segments = Segments::upload(device, host.offsets);
+  }
+  return batch;
 }
 
 }  // namespace
@@ -67,20 +74,26 @@ void shift_left(HostBatch& host) {
   shift(host.labels, kNoLabel);
 }
 
-Batch upload(Device& device, const Mesh& mesh, bool sequence_parallel, const HostBatch& host) {
-  const TokenShard shard{mesh.sequence.share(), sequence_parallel ? mesh.tensor.share() : Share()};
+Batch upload(Device& device, Mesh& mesh, bool sequence_parallel, const HostBatch& host) {
+  const auto shard_of = [&](const PackedTokens& tokens) {
+    return TokenShard{std::make_shared<ContextSplit>(tokens, mesh.context.share()),
+                      mesh.sequence.share(), sequence_parallel ? mesh.tensor.share() : Share()};
+  };
+  TokenShard shard = shard_of(host);
+  TokenShard of_source = shard_of(host.source);
   // A decoder's segments are paired with its encoder's, so both get padding or neither.
-  const bool pads = std::ssize(host.tokens) % shard.parts() != 0 ||
-                    std::ssize(host.source.tokens) % shard.parts() != 0;
-  Batch batch = upload_tokens(device, shard, host, host.samples, pads);
-  const Extent run = shard.ulysses.of(batch.origins.rows());
-  batch.labels = upload_run(device, host.labels, run, kNoLabel);
-  batch.token_types = upload_run(device, host.token_types, run);
-  batch.host = &host;
+  shard.pads = of_source.pads =
+      !shard.split->divides_into(shard.parts()) || !of_source.split->divides_into(shard.parts());
+  std::shared_ptr<const Batch> source;
   if (!host.source.tokens.empty()) {
-    batch.source =
-        std::make_shared<Batch>(upload_tokens(device, shard, host.source, host.samples, pads));
+    source = std::make_shared<Batch>(
+        upload_tokens(device, mesh.context, of_source, host.source, host.samples, nullptr));
   }
+  Batch batch = upload_tokens(device, mesh.context, shard, host, host.samples, source.get());
+  batch.labels = shard.upload_run(device, host.labels, kNoLabel);
+  batch.token_types = shard.upload_run(device, host.token_types);
+  batch.source = std::move(source);
+  batch.host = &host;
   return batch;
 }
 

@@ -1,7 +1,8 @@
 // A micro-batch on the device. Sequences are packed back to back, with no padding between them.
 //
-// Ranks that share a micro-batch's tokens take equal runs of it: first over the Ulysses ranks, and
-// with sequence parallelism each of those runs again over the tensor-parallel ranks.
+// Each context-parallel rank holds a part of every sample. The Ulysses ranks take equal runs of
+// that part, and with sequence parallelism the tensor-parallel ranks split each of those runs
+// again.
 #pragma once
 
 #include <memory>
@@ -10,6 +11,7 @@
 #include "comm/mesh.h"
 #include "data/batch.h"
 #include "kernels/attention.h"
+#include "ops/parallel/context_split.h"
 
 namespace megalith {
 
@@ -23,15 +25,18 @@ struct Batch {
   Tensor positions;
   Tensor token_types;
 
-  // The whole micro-batch, as attention sees it.
+  // This context-parallel rank's part, as attention sees it.
   Segments segments;
   Tensor origins;  ///< Only dropout needs them.
   std::shared_ptr<AttentionStrategy> attention;
 
-  Extent stream;  ///< The tokens for which this rank holds the residual stream.
+  Extent stream;  ///< The tokens of that part for which this rank holds the residual stream.
+  int64_t real_tokens = 0;  ///< Those of that part before the padding.
+
+  // The whole micro-batch.
   int64_t samples = 0;
-  int64_t real_tokens = 0;            ///< Those before the padding.
-  std::vector<Extent> sample_tokens;  ///< Of each sample, in the whole micro-batch.
+  std::shared_ptr<const ContextSplit> split;
+  Segments whole_segments;  ///< Of the rows that scatter_columns() gives.
 
   std::shared_ptr<const Batch> source;  ///< What an encoder reads, if there is any.
   const HostBatch* host = nullptr;      ///< For ops that pick tokens by their labels.
@@ -48,8 +53,8 @@ struct Batch {
 /// gets zeros and no label. This comes before ranks share out the tokens, so it needs no messages.
 void shift_left(HostBatch& host);
 
-/// Whatever is empty is left out. Tokens that do not divide among the ranks get a last segment of
-/// padding, which has no targets. The result refers to `host`.
-Batch upload(Device& device, const Mesh& mesh, bool sequence_parallel, const HostBatch& host);
+/// Whatever is empty is left out. If the tokens do not divide among the ranks, each part gets a
+/// last segment of padding, which has no targets. The result refers to `mesh` and `host`.
+Batch upload(Device& device, Mesh& mesh, bool sequence_parallel, const HostBatch& host);
 
 }  // namespace megalith

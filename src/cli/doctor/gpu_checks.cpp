@@ -140,7 +140,8 @@ Batch batch_of(Device& device, const std::vector<int64_t>& lengths) {
   for (const int64_t length : lengths)
     host.add_segment(std::vector<int64_t>(length), host.samples++);
   World alone;
-  Batch batch = upload(device, Mesh(alone, device, {}), false, host);
+  Mesh mesh(alone, device, {});
+  Batch batch = upload(device, mesh, false, host);
   batch.host = nullptr;
   return batch;
 }

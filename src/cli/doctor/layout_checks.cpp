@@ -74,6 +74,7 @@ std::vector<TrialLayout> trial_layouts(int64_t ranks) {
   if (parts == 1) return layouts;
   add(fmt::format("tensor {}", parts), {.mesh = {.tensor = parts}, .sequence_parallel = true});
   add(fmt::format("Ulysses {}", parts), {.mesh = {.sequence = parts}, .zero_stage = 3});
+  add(fmt::format("context {}", parts), {.mesh = {.context = parts}, .zero_stage = 1});
   add(fmt::format("pipeline {}", parts), {.mesh = {.pipeline = parts}, .zero_stage = 2});
   add(fmt::format("pipeline {} interleaved", parts), {.mesh = {.pipeline = parts}, .chunks = 2});
   add(fmt::format("tensor {0}, pipeline {0} without bubble", parts),

@@ -218,9 +218,9 @@ class HeadGroup {
     dot_keys(scratch_.keys, queries, keys, scratch_.queries, scratch_.scores,
              in_.has_bias() ? line_in(scratch_.biases).at(lead) : nullptr);
     if (in_.cap > 0) cap_scores(queries, keys);
-    if (!in_.mask.is_causal) return;
-    for (int64_t key = std::max<int64_t>(0, lead + 1); key < keys.count; ++key) {
-      show_only(key, key - lead, kPanel);
+    if (in_.mask.is_causal) {
+      for (int64_t key = std::max<int64_t>(0, lead + 1); key < keys.count; ++key)
+        show_only(key, key - lead, kPanel);
     }
     const int64_t window = in_.mask.window;
     if (window == 0) return;

@@ -100,8 +100,8 @@ Destination gradient_of_heads(Device& device, const Value& bias, const Extent& h
   return {all.column_range(heads.first, heads.count), Write::kAdd};
 }
 
-/// Over all the tokens of the batch, for the site's heads. Those are `own_heads` of the bias and
-/// the sinks.
+/// Over all the tokens of the batch's segments, for the site's heads. Those are `own_heads` of the
+/// bias and the sinks.
 Value attend(Context& context, const Batch& batch, const AttentionSite& site,
              const std::vector<AttentionInput>& inputs, const Value& bias, Extent own_heads) {
   Device& device = context.device;
@@ -113,15 +113,16 @@ Value attend(Context& context, const Batch& batch, const AttentionSite& site,
   sinks.add(device, operands);
 
   const Value out{operands.out};
-  context.tape.record(out, [&device, inputs, bias, own_heads, sinks, operands, heads = site.heads,
+  context.tape.record(out, [&device, inputs, bias, own_heads, sinks, operands, site,
                             strategy = batch.attention](const Tensor& gradient) {
     sinks.backward(device, operands, gradient);
     std::vector<Tensor> gradients;
     Qkv parts;
     for (const auto& [value, holds] : inputs)
-      parts.take_from(gradients.emplace_back(device.empty_like(value.tensor)), holds, heads);
-    strategy->backward(device, {operands, gradient, std::move(parts.q), std::move(parts.k),
-                                std::move(parts.v), gradient_of_heads(device, bias, own_heads)});
+      parts.take_from(gradients.emplace_back(device.empty_like(value.tensor)), holds, site.heads);
+    strategy->backward(device, site,
+                       {operands, gradient, std::move(parts.q), std::move(parts.k),
+                        std::move(parts.v), gradient_of_heads(device, bias, own_heads)});
     for (size_t i = 0; i < inputs.size(); ++i)
       inputs[i].value.slot->give(device, std::move(gradients[i]));
   });

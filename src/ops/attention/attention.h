@@ -33,7 +33,8 @@ struct Carry {
 };
 
 /// How a batch's queries meet keys and values. By default the batch has them all, and one kernel
-/// runs. The KV cache and FPDT also bring in those of earlier batches.
+/// runs. The KV cache and FPDT also bring in those of earlier batches, and context parallelism
+/// those of other ranks.
 class AttentionStrategy {
  public:
   virtual ~AttentionStrategy() = default;
@@ -43,7 +44,10 @@ class AttentionStrategy {
     launch(device, Attention{operands});
   }
 
-  virtual void backward(Device& device, const AttentionBackward& kernel) { launch(device, kernel); }
+  virtual void backward(Device& device, const AttentionSite& /*site*/,
+                        const AttentionBackward& kernel) {
+    launch(device, kernel);
+  }
 
   /// For the op that has this parameter.
   virtual Carry carry(const Parameter* /*owner*/) { return {}; }

@@ -62,7 +62,7 @@ HostBatch in_rank_order(const HostBatch& whole, const std::vector<Extent>& chunk
 
 }  // namespace
 
-ChunkedBatch upload_in_chunks(Device& device, const Mesh& mesh, bool sequence_parallel,
+ChunkedBatch upload_in_chunks(Device& device, Mesh& mesh, bool sequence_parallel,
                               const HostBatch& host, int64_t chunk_tokens) {
   const int64_t ranks =
       int64_t{mesh.sequence.size()} * (sequence_parallel ? mesh.tensor.size() : 1);

@@ -24,7 +24,7 @@ struct ChunkedBatch {
 };
 
 /// For a decoder-only model. The chunks' length is rounded up to divide among the ranks.
-ChunkedBatch upload_in_chunks(Device& device, const Mesh& mesh, bool sequence_parallel,
+ChunkedBatch upload_in_chunks(Device& device, Mesh& mesh, bool sequence_parallel,
                               const HostBatch& host, int64_t chunk_tokens);
 
 }  // namespace megalith

@@ -7,35 +7,35 @@
 #include "kernels/sum.h"
 #include "ops/attention/attention.h"
 #include "ops/core/reshape.h"
+#include "ops/parallel/ulysses.h"
 
 namespace megalith {
 namespace {
 
-Tensor ulysses_columns(const Context& context, const Tensor& x) {
-  const Extent run = context.mesh.sequence.share().of(x.columns());
+Tensor own_columns(const Context& context, const Tensor& x) {
+  const Extent run = column_share(context.mesh).of(x.columns());
   return x.column_range(run.first, run.count);
 }
 
 /// The other columns get no gradient here, and a frozen parameter has no tensor.
-Destination gradient_of_ulysses_columns(Context& context, Parameter* parameter) {
+Destination gradient_of_own_columns(Context& context, Parameter* parameter) {
   const Destination all = parameter->gradient();
   if (!all.tensor) return {};
-  return {ulysses_columns(context, zero_unless_adding(context.device, all)), Write::kAdd};
+  return {own_columns(context, zero_unless_adding(context.device, all)), Write::kAdd};
 }
 
 Value convolve_segments(Context& context, const Segments& segments, const Value& x,
                         Parameter* weight) {
   const auto operands = [&context, segments, x, weight] {
-    return ConvolutionOperands{x.tensor, ulysses_columns(context, weight->value()), segments};
+    return ConvolutionOperands{x.tensor, own_columns(context, weight->value()), segments};
   };
   Value out{context.device.empty_like(x.tensor)};
   launch(context.device, CausalConvolution{operands(), out.tensor});
   context.tape.record(out, [&context, operands, slot = x.slot, weight](Tensor gradient) {
     Device& device = context.device;
     Tensor x_gradient = device.empty_like(gradient);
-    launch(device,
-           CausalConvolutionBackward{operands(), own(device, std::move(gradient)), x_gradient,
-                                     gradient_of_ulysses_columns(context, weight)});
+    launch(device, CausalConvolutionBackward{operands(), own(device, std::move(gradient)),
+                                             x_gradient, gradient_of_own_columns(context, weight)});
     slot->give(device, std::move(x_gradient));
   });
   return out;
@@ -57,7 +57,7 @@ Value causal_convolution(Context& context, const Batch& batch, const Value& x, P
   const int64_t reach = weight->value().rows() - 1;
   const auto [before, after] = reach > 0 ? batch.attention->carry(weight) : Carry();
   Value all = x;
-  Segments segments = batch.segments;
+  Segments segments = batch.whole_segments;
   const int64_t earlier = before ? before->tensor.rows() : 0;
   if (before) {
     all = concat(context, {*before, x}, Axis::kRows);
@@ -77,16 +77,16 @@ Value causal_convolution(Context& context, const Batch& batch, const Value& x, P
 Value delta_rule(Context& context, const Batch& batch, const Value& qkv, const Value& gates,
                  const DeltaRuleWeights& weights) {
   Device& device = context.device;
-  const DeltaHeads heads = weights.heads.split(context.mesh.sequence.size());
+  const DeltaHeads heads = weights.heads.split(context.mesh.token_ranks());
   const int64_t tokens = qkv.tensor.rows();
   const Carry carry = batch.attention->carry(weights.log_rates);
-  const auto operands = [=, &context, segments = batch.segments] {
+  const auto operands = [=, &context, segments = batch.whole_segments] {
     return DeltaRuleOperands{.heads = heads,
                              .segments = segments,
                              .qkv = qkv.tensor,
                              .gates = gates.tensor,
-                             .log_rates = ulysses_columns(context, weights.log_rates->value()),
-                             .step_biases = ulysses_columns(context, weights.step_biases->value()),
+                             .log_rates = own_columns(context, weights.log_rates->value()),
+                             .step_biases = own_columns(context, weights.step_biases->value()),
                              .initial_state = carry.before ? carry.before->tensor : Tensor()};
   };
   Value out{device.empty(qkv.tensor.type(), {tokens, heads.value_width()})};
@@ -112,7 +112,7 @@ Value delta_rule(Context& context, const Batch& batch, const Value& qkv, const V
     const Tensor sums = device.empty(DType::kF32, {1, 2 * heads.values});
     launch(device, SumColumns{.x = kernel.decay_terms, .sums = {sums}});
     for (int64_t first = 0; Parameter* parameter : {weights.log_rates, weights.step_biases}) {
-      if (const Destination to = gradient_of_ulysses_columns(context, parameter); to.tensor)
+      if (const Destination to = gradient_of_own_columns(context, parameter); to.tensor)
         launch(device, Copy{.from = sums.column_range(first, heads.values), .to = to});
       first += heads.values;
     }

@@ -1,8 +1,8 @@
 // The two ops of a gated delta net that look along the sequence. Both start afresh in each segment,
 // unless the batch's AttentionStrategy carries their state over from an earlier batch.
 //
-// They take all the tokens of the batch, and under Ulysses this rank's equal run of the columns, to
-// which they apply the matching columns of their parameters.
+// They take all the tokens of the micro-batch and this rank's columns, as scatter_columns() gives
+// them, and apply the matching columns of their parameters.
 #pragma once
 
 #include "kernels/delta_rule.h"

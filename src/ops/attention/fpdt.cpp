@@ -1,34 +1,14 @@
 #include "ops/attention/fpdt.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
-#include "kernels/attention.h"
 #include "kernels/copy.h"
+#include "ops/attention/blocks.h"
 
 namespace megalith {
-namespace {
 
-Tensor keys_of(const Tensor& both) { return both.column_range(0, both.columns() / 2); }
-
-Tensor values_of(const Tensor& both) {
-  return both.column_range(both.columns() / 2, both.columns() / 2);
-}
-
-Tensor widened(Device& device, const Tensor& x) {
-  Tensor wide = device.empty(DType::kF32, x.shape());
-  launch(device, Copy{.from = x, .to = {wide}});
-  return wide;
-}
-
-Tensor zeros(Device& device, Shape shape) {
-  Tensor sums = device.empty(DType::kF32, shape);
-  launch(device, Fill{.out = sums});
-  return sums;
-}
-
-}  // namespace
+using namespace attention_blocks;
 
 void ChunkHistory::attend(const ChunkPlace& place, AttentionOperands& own) {
   if (place.index < std::ssize(entries_)) {
@@ -37,10 +17,7 @@ void ChunkHistory::attend(const ChunkPlace& place, AttentionOperands& own) {
     return;
   }
   if (place.reach > 0) prefetch_keys(place.index - 1);
-  const Tensor both = device_.empty(own.k.type(), {own.k.rows(), 2 * own.k.columns()});
-  launch(device_, Copy{.from = own.k, .to = {keys_of(both)}});
-  launch(device_, Copy{.from = own.v, .to = {values_of(both)}});
-  entries_.emplace_back().keys_values = {device_, host_, both};
+  entries_.emplace_back().keys_values = {device_, host_, pack_keys_values(device_, own)};
   launch(device_, Attention{own});
   if (place.reach > 0) merge_earlier(place, own);
   if (!expects_backward_) return;
@@ -89,11 +66,7 @@ void ChunkHistory::prefetch_keys(int64_t index) {
 template <class Body>
 void ChunkHistory::for_earlier(const ChunkPlace& place, const AttentionOperands& own,
                                const Body& body) {
-  AttentionOperands pair = own;
-  for (Tensor* by_query :
-       {&pair.q, &pair.out, &pair.lse, &pair.dropout.origins, &pair.largest_scores}) {
-    if (*by_query) *by_query = by_query->row_range(0, place.continuing);
-  }
+  AttentionOperands pair = of_queries(own, {0, place.continuing});
   pair.mask = {.is_causal = false};
   pair.query_segments = Segments::upload(device_, {0, place.continuing});
   for (int64_t index = place.index - 1, passed = 0; passed < place.reach; --index) {
@@ -114,12 +87,10 @@ void ChunkHistory::for_earlier(const ChunkPlace& place, const AttentionOperands&
 void ChunkHistory::merge_earlier(const ChunkPlace& place, const AttentionOperands& own) {
   const Tensor out = own.out.row_range(0, place.continuing);
   const Tensor merged = widened(device_, out);
-  for_earlier(place, own, [&](Entry& /*entry*/, const Extent& /*seen*/, AttentionOperands pair) {
-    const Tensor lse = std::exchange(pair.lse, device_.empty_like(pair.lse));
-    pair.out = device_.empty_like(out);
-    launch(device_, Attention{pair});
-    launch(device_, MergeAttention{merged, lse, widened(device_, pair.out), pair.lse});
-  });
+  for_earlier(place, own,
+              [&](Entry& /*entry*/, const Extent& /*seen*/, const AttentionOperands& pair) {
+                merge_block(device_, pair, merged);
+              });
   launch(device_, Copy{.from = merged, .to = {out}});
 }
 
@@ -127,17 +98,11 @@ void ChunkHistory::add_earlier_gradients(const ChunkPlace& place, const Attentio
   const Tensor q_gradient = own.q_gradient.row_range(0, place.continuing);
   const Tensor q_sums = widened(device_, q_gradient);
   const auto add = [&](Entry& entry, const Extent& seen, const AttentionOperands& pair) {
-    const Tensor q_terms = device_.empty_like(pair.q);
-    const Tensor terms = device_.empty(pair.k.type(), {seen.count, 2 * pair.k.columns()});
-    launch(device_, AttentionBackward{.operands = pair,
-                                      .out_gradient = own.out_gradient.row_range(0, pair.q.rows()),
-                                      .q_gradient = q_terms,
-                                      .k_gradient = keys_of(terms),
-                                      .v_gradient = values_of(terms)});
-    launch(device_, Copy{.from = q_terms, .to = {q_sums, Write::kAdd}});
+    const Tensor terms =
+        block_backward(device_, pair, own.out_gradient.row_range(0, pair.q.rows()), q_sums);
     settle();
     const Tensor sums =
-        entry.gradient ? entry.gradient.fetch() : zeros(device_, {seen.end(), terms.columns()});
+        entry.gradient ? entry.gradient.fetch() : zero_sums(device_, {seen.end(), terms.columns()});
     launch(device_,
            Copy{.from = terms, .to = {sums.row_range(seen.first, seen.count), Write::kAdd}});
     entry.gradient = {device_, host_, sums};

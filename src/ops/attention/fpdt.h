@@ -1,9 +1,8 @@
 // Causal attention over a micro-batch that passes through a block one chunk at a time (FPDT).
 //
 // A chunk attends to itself, and then to each earlier chunk into which its first segment reaches
-// back; the results are merged in fp32 by their log-sum-exps. Given both merged results, the
-// backward pass of each such pair gives its exact part of the gradients. So the device needs only
-// the chunk at hand, one earlier chunk, and the next on its way.
+// back. Each such pair is a block of blocks.h. So the device needs only the chunk at hand, one
+// earlier chunk, and the next on its way.
 #pragma once
 
 #include <map>
@@ -70,7 +69,8 @@ class ChunkAttention final : public AttentionStrategy {
     history_->attend(place_, operands);
   }
 
-  void backward(Device& /*device*/, const AttentionBackward& kernel) override {
+  void backward(Device& /*device*/, const AttentionSite& /*site*/,
+                const AttentionBackward& kernel) override {
     history_->attend_backward(place_, kernel);
   }
 

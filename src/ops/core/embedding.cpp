@@ -23,12 +23,14 @@ PositionRows position_rows(Context& context, const Batch& batch, const Embedding
       std::ranges::count(batch.host->tokens, *tables.padding_id) == 0)
     return {batch.positions, tables.first_position};
   const HostBatch& host = *batch.host;
-  std::vector<int64_t> rows(batch.origins.rows());
+  std::vector<int64_t> rows(host.tokens.size());
   for (size_t segment = 1; segment < host.offsets.size(); ++segment) {
     int64_t next = tables.first_position;
     for (int64_t i = host.offsets[segment - 1]; i < host.offsets[segment]; ++i)
       rows[i] = host.tokens[i] == *tables.padding_id ? tables.first_position - 1 : next++;
   }
+  rows = batch.split->own(rows);
+  rows.resize(batch.origins.rows());
   const Extent run = context.mesh.sequence.share().of(std::ssize(rows));
   return {context.device.indices(std::span(rows).subspan(run.first, run.count)), 0};
 }

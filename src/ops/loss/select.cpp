@@ -34,8 +34,14 @@ std::vector<std::vector<Pick>> picks_by_rank(const std::vector<Pick>& picks, con
   return parts;
 }
 
+/// `wanted` has a label, or kNoLabel, for each token of the micro-batch.
 Selected select(Context& context, const Batch& batch, const Value& x,
-                const std::vector<Pick>& picks) {
+                const std::vector<int64_t>& wanted) {
+  std::vector<Pick> picks;
+  for (int64_t token = 0; const int64_t label : batch.split->own(wanted)) {
+    if (label != kNoLabel) picks.push_back({token, label});
+    ++token;
+  }
   const Share share = context.sequence_parallel ? context.mesh.tensor.share() : Share();
   const std::vector<std::vector<Pick>> parts = picks_by_rank(picks, batch.stream, share);
   size_t count = 1;
@@ -63,20 +69,15 @@ Selected select(Context& context, const Batch& batch, const Value& x,
 }  // namespace
 
 Selected select_targets(Context& context, const Batch& batch, const Value& x) {
-  const std::vector<int64_t>& labels = batch.host->labels;
-  std::vector<Pick> picks;
-  for (int64_t token = 0; token < std::ssize(labels); ++token) {
-    if (labels[token] != kNoLabel) picks.push_back({token, labels[token]});
-  }
-  return select(context, batch, x, picks);
+  return select(context, batch, x, batch.host->labels);
 }
 
 Selected select_first_tokens(Context& context, const Batch& batch, const Value& x) {
-  std::vector<Pick> picks;
-  picks.reserve(batch.samples);
-  for (const int64_t label : batch.host->sentence_labels)
-    picks.push_back({batch.host->offsets[picks.size()], label});
-  return select(context, batch, x, picks);
+  const HostBatch& host = *batch.host;
+  std::vector<int64_t> labels(host.tokens.size(), kNoLabel);
+  for (size_t sample = 0; sample < host.sentence_labels.size(); ++sample)
+    labels[host.offsets[sample]] = host.sentence_labels[sample];
+  return select(context, batch, x, labels);
 }
 
 }  // namespace megalith

@@ -22,7 +22,7 @@ struct Loads {
 void assume_balance(const Context& context, const Routing& routing, Loads& loads) {
   const int64_t choices = routing.choices.size();
   const int64_t most =
-      routing.capacity ? divide_up(*routing.capacity, context.mesh.sequence.size()) : choices;
+      routing.capacity ? divide_up(*routing.capacity, context.mesh.token_ranks()) : choices;
   for (int64_t i = 0; i < std::ssize(loads.counts); ++i) {
     const int64_t even = Share{i % loads.experts, loads.experts}.of(choices).count;
     loads.counts[i] = static_cast<double>(std::min(even, most));
@@ -39,9 +39,10 @@ void count_loads(Context& context, const Routing& routing, Loads& loads) {
   if (device.as_dry() != nullptr) assume_balance(context, routing, loads);
 }
 
-/// Under Ulysses a rank has only some of an expert's tokens, and padding would multiply the work.
+/// Where ranks split a micro-batch, each has only some of an expert's tokens, and padding would
+/// multiply the work.
 bool pads(const Context& context, const Routing& routing, bool has_equal_batches) {
-  return context.device.is_gpu() && routing.capacity && context.mesh.sequence.size() == 1 &&
+  return context.device.is_gpu() && routing.capacity && context.mesh.token_ranks() == 1 &&
          (context.mesh.experts.size() == 1 || (has_equal_batches && context.is_training()));
 }
 

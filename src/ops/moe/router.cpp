@@ -51,7 +51,7 @@ struct GateSpan {
   GateOperands operands;  ///< Of those rows.
 };
 
-/// Those of all the micro-batch's tokens, as the balance loss counts them.
+/// Those of all this context-parallel rank's tokens, as the balance loss counts them.
 Tensor plain_choices(Context& context, RouterTopK top_k, const Tensor& all_choices) {
   if (top_k.is_plain()) return all_choices;
   Group& sequence = context.mesh.sequence;
@@ -64,31 +64,43 @@ Tensor plain_choices(Context& context, RouterTopK top_k, const Tensor& all_choic
 }
 
 /// `own` are this rank's rows among all the choices.
-std::vector<GateSpan> count_for_balance(Device& device, const Batch& batch,
+std::vector<GateSpan> count_for_balance(Context& context, const Batch& batch,
                                         const Tensor& all_choices, const Extent& own,
                                         const ExpertBalance& balance, const GateOperands& whole) {
   const int64_t experts = whole.probabilities.columns();
   const int64_t samples = balance.is_by_sample ? 1 : batch.samples;
+  std::vector<SampleRows> counted = batch.split->samples();
+  if (!balance.is_by_sample) counted.assign(1, {.length = batch.split->all_tokens()});
+  // The padding, which has no choices, goes with the last.
+  counted.back().rows = Extent::between(counted.back().rows.first, all_choices.rows());
+  const Tensor all_counts = zero_totals(context.device, {std::ssize(counted), experts});
   std::vector<GateSpan> spans;
-  for (Extent counted :
-       balance.is_by_sample ? batch.sample_tokens : std::vector{Extent{0, batch.real_tokens}}) {
-    const auto tokens = static_cast<double>(counted.count);
-    // The padding, which has no choices, goes with the last.
-    if (counted.end() == batch.real_tokens) counted.count = all_choices.rows() - counted.first;
-    const auto [first, count] = overlap(counted, own);
-    if (count == 0) continue;
+  for (int64_t i = 0; const auto& [rows, length] : counted) {
     GateOperands operands = whole;
+    operands.counts = all_counts.row_range(i++, 1);
+    if (rows.count == 0) continue;
+    const Tensor choices = all_choices.slice({rows.first, 0, {rows.count, balance.choices}});
+    launch(context.device, CountTokensPerExpert{choices, {operands.counts}});
+    const auto [first, count] = overlap(rows, own);
+    if (count == 0) continue;
+    const auto tokens = static_cast<double>(length);
     operands.probabilities = whole.probabilities.row_range(first - own.first, count);
     operands.choices = whole.choices.row_range(first - own.first, count);
-    operands.counts = device.empty(DType::kF64, {1, experts});
     operands.balance_factor =
         static_cast<float>(balance.weight * static_cast<double>(samples * experts) /
                            (tokens * tokens * static_cast<double>(balance.choices)));
-    const Tensor choices = all_choices.slice({counted.first, 0, {counted.count, balance.choices}});
-    launch(device, CountTokensPerExpert{choices, {operands.counts}});
     spans.push_back({{first - own.first, count}, operands});
   }
+  context.mesh.context.all_reduce(all_counts).wait();
   return spans;
+}
+
+/// The origins of all the context-parallel ranks' tokens, rank after rank.
+Tensor all_origins(Context& context, const Batch& batch) {
+  Group& ranks = context.mesh.context;
+  if (ranks.size() == 1) return batch.origins;
+  const Tensor all = context.device.empty(DType::kI64, {ranks.size() * batch.origins.rows(), 2});
+  return ranks.all_gather(batch.origins, all).wait();
 }
 
 Tensor rows_of(const Tensor& x, const GateSpan& span) {
@@ -115,7 +127,7 @@ Tensor router_z_loss(Context& context, const Batch& batch, const RouterTopK& top
   const RouterZLoss kernel{
       .logits = top_k.logits,
       .real_tokens = top_k.real_tokens,
-      .factor = static_cast<float>(batch.samples) / static_cast<float>(batch.real_tokens),
+      .factor = static_cast<float>(batch.samples) / static_cast<float>(batch.split->all_tokens()),
       .terms = device.empty(DType::kF32, {top_k.logits.rows(), 1}),
       .weight = loss.weight,
       .logit_gradient = context.tape.records() ? device.empty_like(top_k.logits) : Tensor()};
@@ -148,7 +160,10 @@ Routing route(Context& context, const Batch& batch, const Value& x, const Router
   const Tensor logits = router_logits(device, x.tensor, router.logits);
   const auto [tokens, experts] = logits.shape();
   const int64_t first = sequence.rank() * tokens;
-  const Tensor all_choices = device.empty(DType::kI64, {sequence.size() * tokens, router.top_k});
+  const Tensor of_micro_batch =
+      device.empty(DType::kI64, {context.mesh.token_ranks() * tokens, router.top_k});
+  const Extent part = context.mesh.context.share().of(of_micro_batch.rows());
+  const Tensor all_choices = of_micro_batch.row_range(part.first, part.count);
   const GateOperands operands{.probabilities = device.empty_like(logits),
                               .choices = all_choices.row_range(first, tokens),
                               .normalises = router.normalises,
@@ -174,14 +189,18 @@ Routing route(Context& context, const Batch& batch, const Value& x, const Router
     if (!context.tape.is_replaying())
       launch(device, CountTokensPerExpert{operands.choices, {loads, Write::kAdd}});
     if (balance.weight > 0) {
-      spans = count_for_balance(device, batch, plain_choices(context, top_k, all_choices),
+      spans = count_for_balance(context, batch, plain_choices(context, top_k, all_choices),
                                 {first, tokens}, balance, operands);
     }
   }
-  const std::optional<int64_t> capacity = capacity_of(context, router, batch.real_tokens, experts);
-  if (capacity)
+  const std::optional<int64_t> capacity =
+      capacity_of(context, router, batch.split->all_tokens(), experts);
+  if (capacity) {
+    context.mesh.context.all_gather(all_choices, of_micro_batch).wait();
     launch(device,
-           DropOverCapacity{all_choices, {router.stream, batch.origins}, experts, *capacity});
+           DropOverCapacity{
+               of_micro_batch, {router.stream, all_origins(context, batch)}, experts, *capacity});
+  }
 
   const Tensor z_gradient = router.has_z_loss ? router_z_loss(context, batch, top_k) : Tensor();
   const Value gates{gates_of(context, spans, operands.choices.shape())};

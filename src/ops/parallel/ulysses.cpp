@@ -8,6 +8,7 @@ namespace {
 /// Which of `width` columns each rank gets. Scattering and gathering are each other's backward
 /// pass.
 struct ColumnExchange {
+  Group* ranks = nullptr;
   int64_t width = 0;
   int64_t width_each = 0;
   std::vector<std::vector<Band>> columns;
@@ -28,21 +29,18 @@ struct ColumnExchange {
     }
   }
 
-  Tensor scatter(Context& context, const Tensor& wide) const {
-    Device& device = context.device;
+  Tensor scatter(Device& device, const Tensor& wide) const {
     const Tensor stacked =
         device.empty(wide.type(), {wide.rows() * std::ssize(columns), width_each});
     for_bands(wide, stacked, [&](const Tensor& from, const Tensor& to) {
       launch(device, Copy{.from = from, .to = {to}});
     });
-    return context.mesh.sequence.all_to_all(stacked, device.empty_like(stacked)).wait();
+    return ranks->all_to_all(stacked, device.empty_like(stacked)).wait();
   }
 
   /// Columns that went to several ranks come back summed.
-  Tensor gather(Context& context, const Tensor& narrow) const {
-    Device& device = context.device;
-    const Tensor stacked =
-        context.mesh.sequence.all_to_all(narrow, device.empty_like(narrow)).wait();
+  Tensor gather(Device& device, const Tensor& narrow) const {
+    const Tensor stacked = ranks->all_to_all(narrow, device.empty_like(narrow)).wait();
     Tensor wide = device.empty(narrow.type(), {narrow.rows() / std::ssize(columns), width});
     launch(device, Fill{.out = wide});
     for_bands(wide, stacked, [&](const Tensor& to, const Tensor& from) {
@@ -52,19 +50,78 @@ struct ColumnExchange {
   }
 };
 
-ColumnExchange in_equal_runs(int64_t width, int64_t ranks) {
-  ColumnExchange exchange{width, width / ranks};
-  for (int64_t rank = 0; rank < ranks; ++rank)
-    exchange.columns.push_back({{Share{rank, ranks}.of(width)}});
+/// Puts the context-parallel ranks' parts, which are stacked with their padding, in the order of
+/// the micro-batch.
+struct RowExchange {
+  std::shared_ptr<const ContextSplit> split;
+  int64_t ranks = 0;
+  int64_t rows_each = 0;
+
+  /// Calls `visit(a chunk in stacked, its place in ordered)`.
+  template <class Visit>
+  void for_chunks(const Tensor& stacked, const Tensor& ordered, const Visit& visit) const {
+    for (int64_t rank = 0; rank < ranks; ++rank) {
+      int64_t row = rank * rows_each;
+      for (const auto& [first, count] : split->chunks(rank)) {
+        visit(stacked.row_range(row, count), ordered.row_range(first, count));
+        row += count;
+      }
+    }
+  }
+
+  Tensor scatter(Device& device, const Tensor& stacked) const {
+    Tensor ordered = device.empty(stacked.type(), {split->all_tokens(), stacked.columns()});
+    for_chunks(stacked, ordered, [&](const Tensor& from, const Tensor& to) {
+      launch(device, Copy{.from = from, .to = {to}});
+    });
+    return ordered;
+  }
+
+  Tensor gather(Device& device, const Tensor& ordered) const {
+    Tensor stacked = device.empty(ordered.type(), {ranks * rows_each, ordered.columns()});
+    launch(device, Fill{.out = stacked});
+    for_chunks(stacked, ordered, [&](const Tensor& to, const Tensor& from) {
+      launch(device, Copy{.from = from, .to = {to}});
+    });
+    return stacked;
+  }
+};
+
+template <class Exchange>
+Value scatter_by(Context& context, const Value& x, const Exchange& exchange) {
+  Value out{exchange.scatter(context.device, x.tensor)};
+  context.tape.record(out,
+                      [&device = context.device, exchange, slot = x.slot](const Tensor& gradient) {
+                        slot->give(device, exchange.gather(device, gradient));
+                      });
+  return out;
+}
+
+template <class Exchange>
+Value gather_by(Context& context, const Value& x, const Exchange& exchange) {
+  Value out{exchange.gather(context.device, x.tensor)};
+  context.tape.record(out,
+                      [&device = context.device, exchange, slot = x.slot](const Tensor& gradient) {
+                        slot->give(device, exchange.scatter(device, gradient));
+                      });
+  return out;
+}
+
+ColumnExchange in_equal_runs(Group& ranks, int64_t width) {
+  ColumnExchange exchange{&ranks, width, width / ranks.size()};
+  for (int64_t rank = 0; rank < ranks.size(); ++rank)
+    exchange.columns.push_back({{Share{rank, ranks.size()}.of(width)}});
   return exchange;
 }
 
-Value scatter_columns(Context& context, const Value& x, const ColumnExchange& exchange) {
-  Value out{exchange.scatter(context, x.tensor)};
-  context.tape.record(out, [&context, exchange, slot = x.slot](const Tensor& gradient) {
-    slot->give(context.device, exchange.gather(context, gradient));
-  });
-  return out;
+Value scatter_equal_runs(Context& context, Group& ranks, const Value& x) {
+  if (ranks.size() == 1) return x;
+  return scatter_by(context, x, in_equal_runs(ranks, x.tensor.columns()));
+}
+
+Value gather_equal_runs(Context& context, Group& ranks, const Value& x) {
+  if (ranks.size() == 1) return x;
+  return gather_by(context, x, in_equal_runs(ranks, x.tensor.columns() * ranks.size()));
 }
 
 }  // namespace
@@ -72,27 +129,31 @@ Value scatter_columns(Context& context, const Value& x, const ColumnExchange& ex
 Value scatter_heads(Context& context, const Value& x, const Heads& heads, Projection projection) {
   const int64_t ranks = context.mesh.sequence.size();
   if (ranks == 1) return x;
-  ColumnExchange exchange{heads.width(projection),
+  ColumnExchange exchange{&context.mesh.sequence, heads.width(projection),
                           HeadShard(heads, {0, ranks}).heads.width(projection)};
   for (int64_t rank = 0; rank < ranks; ++rank)
     exchange.columns.push_back(HeadShard(heads, {rank, ranks}).columns(projection));
-  return scatter_columns(context, x, exchange);
-}
-
-Value scatter_heads(Context& context, const Value& x) {
-  const int64_t ranks = context.mesh.sequence.size();
-  return ranks == 1 ? x : scatter_columns(context, x, in_equal_runs(x.tensor.columns(), ranks));
+  return scatter_by(context, x, exchange);
 }
 
 Value gather_heads(Context& context, const Value& x) {
-  const int64_t ranks = context.mesh.sequence.size();
-  if (ranks == 1) return x;
-  const ColumnExchange exchange = in_equal_runs(x.tensor.columns() * ranks, ranks);
-  Value out{exchange.gather(context, x.tensor)};
-  context.tape.record(out, [&context, exchange, slot = x.slot](const Tensor& gradient) {
-    slot->give(context.device, exchange.scatter(context, gradient));
-  });
-  return out;
+  return gather_equal_runs(context, context.mesh.sequence, x);
+}
+
+Value scatter_columns(Context& context, const Batch& batch, const Value& x) {
+  Group& ranks = context.mesh.context;
+  Value part = scatter_equal_runs(context, context.mesh.sequence, x);
+  if (ranks.size() == 1) return part;
+  return scatter_by(context, scatter_equal_runs(context, ranks, part),
+                    RowExchange{batch.split, ranks.size(), batch.origins.rows()});
+}
+
+Value gather_columns(Context& context, const Batch& batch, const Value& x) {
+  Group& ranks = context.mesh.context;
+  if (ranks.size() == 1) return gather_heads(context, x);
+  const Value stacked =
+      gather_by(context, x, RowExchange{batch.split, ranks.size(), batch.origins.rows()});
+  return gather_heads(context, gather_equal_runs(context, ranks, stacked));
 }
 
 }  // namespace megalith

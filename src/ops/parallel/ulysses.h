@@ -4,6 +4,7 @@
 #pragma once
 
 #include "ops/attention/heads.h"
+#include "ops/batch.h"
 #include "tape/context.h"
 
 namespace megalith {
@@ -11,10 +12,19 @@ namespace megalith {
 /// The result has the columns of HeadShard(heads, this rank's share of the axis).
 Value scatter_heads(Context& context, const Value& x, const Heads& heads, Projection projection);
 
-/// The result has this rank's equal run of the columns.
-Value scatter_heads(Context& context, const Value& x);
+/// The inverse of that for the queries' heads.
+Value gather_heads(Context& context, const Value& x);
+
+/// For an op that walks along whole sequences: the same exchange over the context-parallel ranks
+/// too. The result has the rows of `batch.whole_segments`, and the columns of column_share().
+Value scatter_columns(Context& context, const Batch& batch, const Value& x);
 
 /// The inverse of that.
-Value gather_heads(Context& context, const Value& x);
+Value gather_columns(Context& context, const Batch& batch, const Value& x);
+
+inline Share column_share(const Mesh& mesh) {
+  return {int64_t{mesh.sequence.rank()} * mesh.context.size() + mesh.context.rank(),
+          mesh.token_ranks()};
+}
 
 }  // namespace megalith

@@ -26,7 +26,7 @@ def healthy(done):
     assert all(each["bytes_per_second"] > 0 for each in report["collectives"])
     assert all(each["ok"] and each["difference"] <= 1e-5 for each in report["layouts"])
     names = " ".join(each["name"] for each in report["layouts"])
-    assert all(kind in names for kind in ["ZeRO 3", "tensor", "Ulysses", "pipeline"])
+    assert all(kind in names for kind in ["ZeRO 3", "tensor", "Ulysses", "context", "pipeline"])
     return report
 
 

@@ -59,8 +59,9 @@ def score(folders, files):
         (3, "--zero-stage 3 --micro-batch-size 1000"),
         (4, f"{PIPELINE} --num-layers-per-virtual-pipeline-stage 1"),
         (8, f"{TENSOR} --sequence-parallel {ULYSSES} --zero-stage 3 --micro-batch-size 3"),
+        (4, "--context-parallel-size 2 --micro-batch-size 1000"),
     ],
-    ids=["data", "idle_ranks", "pipeline", "tensor_and_ulysses"],
+    ids=["data", "idle_ranks", "pipeline", "tensor_and_ulysses", "context"],
 )
 def test_any_layout_scores_each_target_once(folders, files, score, count, layout):
     ours = json.loads(ranks.run(count, scoring(folders[1], files, layout)).stdout)

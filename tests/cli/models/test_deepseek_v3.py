@@ -145,13 +145,14 @@ def test_other_types_are_exported_without_their_mtp_layers(trainer, tmp_path):
             "--recompute-granularity selective",
         ),
         (LATENT, Layout(tensor=2, ulysses=2, zero=2), FPDT),
+        (f"{LATENT} {EXPERTS}", Layout(context=2, experts=2), ""),
         (
             GPT2,
             Layout(pipeline=2, layers_per_chunk=1, data=2, zero=3),
             "--recompute-granularity full --offload-optimizer cpu",
         ),
     ],
-    ids=["ulysses and experts", "sequence parallel", "fpdt", "tied gpt2"],
+    ids=["ulysses and experts", "sequence parallel", "fpdt", "context", "tied gpt2"],
 )
 def test_layouts_give_the_run_of_one_process(trainer, model, layout, more):
     job = [model, UNEVEN, SGD, "--mtp-num-layers 2 --seq-length 17 --train-iters 3"]

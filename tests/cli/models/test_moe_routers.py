@@ -94,6 +94,7 @@ def assert_balances_alike(trainer, layout, *job):
 @each_layout(
     Layout(tensor=2, sequence_parallel=True, ulysses=2, experts=2, zero=3),
     Layout(pipeline=2, zero_bubble=True, data=2, experts=2, zero=1),
+    Layout(ulysses=2, context=2, experts=2, zero=2),
 )
 def test_layouts_give_the_run_of_one_process(trainer, layout):
     """Its tokens do not divide among four ranks, and a sample spans two of them."""

@@ -118,6 +118,7 @@ def test_it_generates_like_transformers(tmp_path):
 @each_layout(
     Layout(tensor=2, sequence_parallel=True, ulysses=2, zero=3),
     Layout(tensor=2, pipeline=2, zero_bubble=True),
+    Layout(ulysses=2, context=2),
 )
 def test_layouts_give_the_run_of_one_process(trainer, layout):
     assert_matches_one_process(trainer, layout, HYBRID, LONG, DROPOUT, EOD_FLAGS)
@@ -180,6 +181,7 @@ def test_the_search_splits_only_whole_key_heads():
         ("--apply-residual-connection-post-layernorm", 1, "--experimental-attention-variant"),
         ("--bf16 --fp8 --kv-channels 16", 1, "--linear-key-head-dim"),
         ("--linear-num-key-heads 1 --ds-sequence-parallel-size 2", 2, "--linear-num-key-heads 1"),
+        ("--linear-num-key-heads 1 --context-parallel-size 2", 2, "--context-parallel-size 2"),
     ],
 )
 def test_refusals(trainer, flags, ranks, naming):

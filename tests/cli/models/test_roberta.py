@@ -52,5 +52,5 @@ def test_it_trains_like_transformers_and_keeps_its_type(tmp_path, kind, changes)
 def test_a_layout_that_splits_the_tokens_matches_one_process(tmp_path):
     trainer = sentence_trainer(tmp_path)
     model = with_padding_in_its_samples(trainer, transformers.RobertaForMaskedLM)
-    layout = Layout(tensor=2, sequence_parallel=True, ulysses=2, zero=3)
+    layout = Layout(tensor=2, sequence_parallel=True, ulysses=2, context=2, zero=3)
     assert_matches_one_process(trainer, layout, starting_from(model, tmp_path), "--train-iters 3")

@@ -81,6 +81,7 @@ def test_no_layout_changes_the_run(trainer):
     for layout, flags in [
         (Layout(tensor=2, data=2, zero=3, sequence_parallel=True), "--recompute-activations"),
         (Layout(pipeline=2, ulysses=2, zero_bubble=True), ""),
+        (Layout(ulysses=2, context=2), ""),
         (Layout(ulysses=2), f"{FPDT} --ds-sequence-parallel-fpdt-offloading"),
     ]:
         log = layout.train(trainer, job, flags)

@@ -22,6 +22,7 @@ LAYOUTS = [
     Layout(data=2, zero=1, pipeline=2),
     Layout(data=2, zero=2, tensor=2),
     Layout(data=2, zero=3, ulysses=2),
+    Layout(ulysses=2, context=2),
     Layout(tensor=2, sequence_parallel=True, pipeline=2, layers_per_chunk=1),
     Layout(pipeline=4, zero_bubble=True),
 ]

@@ -51,6 +51,7 @@ def assert_routes_alike(found, expected):
         (f"{DROPLESS} --optimizer lamb", Layout(ulysses=2, data=2, experts=2, zero=1)),
         (f"{DROPLESS} --optimizer muon", Layout(tensor=2, data=2, experts=2, zero=2)),
         (TOP_1, Layout(ulysses=2, data=2, experts=4)),
+        (TOP_1, Layout(context=2, data=2, experts=4, zero=1)),
         (TOP_2, Layout(tensor=2, sequence_parallel=True, ulysses=2, experts=2)),
         (f"{TOP_2} --checkpoint-activations", Layout(tensor=2, data=2, zero=3)),
     ],
@@ -64,8 +65,9 @@ def test_routing_does_not_depend_on_the_layout(trainer, job, layout):
 def test_bert_and_t5_experts_with_variable_length_batches(tmp_path, family):
     trainer = sentence_trainer(tmp_path)
     job = [family, "--num-experts 3 --topk 2 --micro-batch-size 2 --train-iters 4"]
-    layout = Layout(tensor=2, sequence_parallel=True, data=2, experts=2)
-    assert_routes_alike(layout.train(trainer, job), trainer.train(job))
+    alone = trainer.train(job)
+    for layout in [Layout(tensor=2, sequence_parallel=True, data=2, experts=2), Layout(context=3)]:
+        assert_routes_alike(layout.train(trainer, job), alone)
 
 
 def test_one_sgd_step_gives_the_same_weights_at_each_zero_stage(trainer):

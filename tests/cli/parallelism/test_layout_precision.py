@@ -10,7 +10,7 @@ from support.training import GPT2, LLAMA, saving, stored_bytes
 MIXED = Layout(tensor=2, sequence_parallel=True, pipeline=2, zero_bubble=True, data=2, zero=3)
 
 
-@each_layout(MIXED, Layout(tensor=2, ulysses=2, zero=1))
+@each_layout(MIXED, Layout(tensor=2, ulysses=2, zero=1), Layout(context=3))
 @pytest.mark.parametrize(
     ("precision", "spacing"),  # Each type's machine epsilon.
     [("--bf16", 2**-7), ("--fp16 --initial-loss-scale 1024", 2**-10)],

@@ -47,6 +47,7 @@ ODD = """--num-layers 5 --hidden-size 36 --num-attention-heads 12 --num-key-valu
     Layout(pipeline=2, layers_per_chunk=1),
     Layout(pipeline=3, zero_bubble=True),
     Layout(ulysses=4),
+    Layout(context=4),
 )
 def test_each_kind_of_parallelism(trainer, family, layout):
     assert_matches_one_process(trainer, layout, family, UNEVEN, VALIDATION)

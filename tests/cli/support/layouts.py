@@ -21,13 +21,14 @@ class Layout:
     layers_per_chunk: int = 0
     zero_bubble: bool = False
     ulysses: int = 1
+    context: int = 1
     data: int = 1
     zero: int = 0
     experts: int = 1
 
     @property
     def ranks(self):
-        return self.tensor * self.pipeline * self.ulysses * self.data
+        return self.tensor * self.pipeline * self.ulysses * self.context * self.data
 
     @property
     def flags(self):
@@ -36,6 +37,8 @@ class Layout:
             f"--pipeline-model-parallel-size {self.pipeline}",
             f"--ds-sequence-parallel-size {self.ulysses} --zero-stage {self.zero}",
         ]
+        if self.context > 1:
+            flags.append(f"--context-parallel-size {self.context}")
         if self.sequence_parallel:
             flags.append("--sequence-parallel")
         if self.layers_per_chunk:

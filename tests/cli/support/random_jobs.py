@@ -37,6 +37,7 @@ class Job:
     optimizer: str
     ramps_up: bool = False
     has_window: bool = False
+    has_delta_net: bool = False
     precision: str = ""
     flags: list = field(default_factory=list)
 
@@ -98,6 +99,7 @@ def deepseek_pieces(rng, job):
 
 def hybrid(rng, job):
     """The sizes also suit FP8. For the epsilon, see DELTA_NET in training.py."""
+    job.has_delta_net = True
     return [
         f"--experimental-attention-variant gdn --linear-attention-freq {rng.randint(2, 3)}",
         f"--linear-num-key-heads {job.heads} --linear-key-head-dim 16 --linear-value-head-dim 16",
@@ -273,19 +275,19 @@ def draw_job(rng):
 
 
 def draw_sizes(rng, job):
-    """Tensor, Ulysses, pipeline and data parallelism, and the micro-batch."""
+    """Tensor, Ulysses, context, pipeline and data parallelism, and the micro-batch."""
     while True:
         tensor, pipeline, data = (rng.choice([1, 1, 2, 2, 3, 4]) for _ in range(3))
-        ulysses = rng.choice([1, 1, 1, 2, 3])
+        ulysses, context = (rng.choice([1, 1, 1, 2, 3]) for _ in range(2))
         micro_batch = job.micro_batch if job.experts else rng.choice([1, 2, 3, 4, 6])
         if (
-            tensor * ulysses * pipeline * data <= rng.choice([4, 8])
-            and job.heads % (tensor * ulysses) == 0
+            tensor * ulysses * context * pipeline * data <= rng.choice([4, 8])
+            and job.heads % (tensor * ulysses * (context if job.has_delta_net else 1)) == 0
             and tensor <= job.mlp_width
             and pipeline <= job.blocks
             and (12 if job.ramps_up else job.batch) % (data * micro_batch) == 0
         ):
-            return tensor, ulysses, pipeline, data, micro_batch
+            return tensor, ulysses, context, pipeline, data, micro_batch
 
 
 def memory_savers(rng, job, zero_stage, may_chunk):
@@ -309,15 +311,16 @@ def memory_savers(rng, job, zero_stage, may_chunk):
 
 
 def draw_layout(rng, job):
-    tensor, ulysses, pipeline, data, micro_batch = draw_sizes(rng, job)
+    tensor, ulysses, context, pipeline, data, micro_batch = draw_sizes(rng, job)
     zero_stage = rng.randint(0, 3)
     mesh = [
         f"--tensor-model-parallel-size {tensor} --ds-sequence-parallel-size {ulysses}",
         f"--pipeline-model-parallel-size {pipeline} --zero-stage {zero_stage}",
+        f"--context-parallel-size {context}",
         *rng.some(0.5 * (tensor > 1), "--sequence-parallel"),
     ]
     if job.experts:
-        sizes = [n for n in range(1, job.experts + 1) if data * ulysses % n == 0]
+        sizes = [n for n in range(1, job.experts + 1) if data * ulysses * context % n == 0]
         mesh.append(f"--moe-expert-parallel-size {rng.choice(sizes)}")
     zero_bubble = rng.some(0.4 * (pipeline > 1), "--enable-zbh1-pipeline")
     may_interleave = 1 < pipeline <= job.blocks // 2
@@ -326,6 +329,6 @@ def draw_layout(rng, job):
         *zero_bubble,
         *rng.some(0.3, "--no-async-save"),
         *rng.some(0.4 * may_interleave, "--num-layers-per-virtual-pipeline-stage 1"),
-        *memory_savers(rng, job, zero_stage, may_chunk=not zero_bubble),
+        *memory_savers(rng, job, zero_stage, may_chunk=not zero_bubble and context == 1),
     ]
-    return Layout(tensor * ulysses * pipeline * data, mesh, training)
+    return Layout(tensor * ulysses * context * pipeline * data, mesh, training)

@@ -73,6 +73,7 @@ def test_no_layout_changes_the_run(trainer):
         (Layout(tensor=2, data=2, zero=3), "--offload-optimizer cpu --offload-param cpu"),
         (Layout(pipeline=2, data=2, zero=1), "--recompute-activations"),
         (Layout(ulysses=3), fpdt),
+        (Layout(context=3), ""),
     ]:
         log = layout.train(trainer, JOB, flags)
         assert_same_curves(log, alone)

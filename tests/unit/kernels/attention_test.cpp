@@ -153,10 +153,10 @@ class Reference {
 
   Matrix masked(Matrix scores, int64_t own_key) const {
     const auto [is_causal, window] = sizes_.mask;
-    for (int64_t i = 0; is_causal && i < scores.rows(); ++i) {
+    for (int64_t i = 0; i < scores.rows(); ++i) {
       for (int64_t j = 0; j < scores.columns(); ++j) {
         const int64_t age = own_key + i - j;
-        if (age < 0 || (window > 0 && age >= window)) scores(i, j) = {-1e30};
+        if ((is_causal && age < 0) || (window > 0 && age >= window)) scores(i, j) = {-1e30};
       }
     }
     return scores;
@@ -407,6 +407,13 @@ TEST_P(AttentionTest, KeepsToItsSlidingWindow) {
   for (const int64_t window : {1, 5, 64, 65, 150}) check(Case{{200}, 1, 1, 8}.with_window(window));
   check(Case{{3, 140}, 2, 1, 8}.with_window(21).with_dropout(0.3F, 143));
   check(Case{{1, 70, 2}, 2, 1, 8, {300, 201, 3}}.with_window(40));
+}
+
+// As in context parallelism, where the edge of a window crosses a block below the diagonal.
+TEST_P(AttentionTest, HidesOnlyEarlierKeysWithAWindowAndNoCausalMask) {
+  check(Case{{150}, 2, 1, 8}.with(&Case::mask, {false, 1}).with_dropout(0.3F, 150));
+  check(Case{{140}, 1, 1, 8, {70}}.with(&Case::mask, {false, 9}).with(&Case::cap, 2));
+  check(Case{{70}, 1, 1, 8, {200}}.with(&Case::mask, {false, 131}));
 }
 
 TEST_P(AttentionTest, AddsARelativeBias) {

@@ -16,15 +16,16 @@ Value delta_net_of(OpRun& run, const Batch& batch, int64_t first = 0) {
   Context& context = run.context;
   const auto rows_of = [&](const std::string& name, int64_t width) {
     const Box rows{first, 0, {batch.stream.count, width}};
-    return scatter_heads(context, slice(context, run.stream(name, width), rows));
+    return scatter_columns(context, batch, slice(context, run.stream(name, width), rows));
   };
   const int64_t channels = kDeltaHeads.qkv_width();
   const Value qkv = causal_convolution(context, batch, rows_of("qkv", channels),
                                        run.replicated("convolution", {4, channels}));
   const DeltaRuleWeights weights{kDeltaHeads, run.replicated("log_rates", {1, kDeltaHeads.values}),
                                  run.replicated("step_biases", {1, kDeltaHeads.values})};
-  return gather_heads(
-      context, delta_rule(context, batch, qkv, rows_of("gates", 2 * kDeltaHeads.values), weights));
+  return gather_columns(
+      context, batch,
+      delta_rule(context, batch, qkv, rows_of("gates", 2 * kDeltaHeads.values), weights));
 }
 
 Values whole_delta_net(OpRun& run) { return {delta_net_of(run, run.batch)}; }
