@@ -22,7 +22,10 @@ constexpr std::string_view kLrPlotHeader =
 
 }  // namespace
 
-LrFinder::LrFinder(World& world, const Job& job) : world_(world) {
+LrFinder::LrFinder(World& world, const Job& job)
+    : world_(world),
+      schedule_start_(job.start.progress.schedule.iterations),
+      last_iteration_(job.loop.iterations) {
   const auto claim = [&](const char* name, std::string_view header) {
     const auto matches = [&](std::string_view text) { return text.starts_with(header); };
     return claim_output({"--lr-finder", job.lr_finder_folder / name, job.monitor.overwrites},
@@ -37,13 +40,15 @@ LrFinder::LrFinder(World& world, const Job& job) : world_(world) {
   });
 }
 
-bool LrFinder::add(const IterationRecord& record, const Progress& progress) {
-  if (record.skipped) return progress.skips == 0;
+int64_t LrFinder::add(const IterationRecord& record, const Progress& progress) {
+  // The overflows that bring fp16's loss scale down from its start are not part of the sweep.
+  if (progress.schedule.iterations == schedule_start_) ++last_iteration_;
+  if (record.skipped) return progress.skips == 0 ? last_iteration_ : progress.iteration;
   moving_average_ = kLossSmoothing * moving_average_ + (1 - kLossSmoothing) * record.losses.lm();
   const double loss = moving_average_ / (1 - std::pow(kLossSmoothing, points_.size() + 1));
-  if (!points_.empty() && loss > kDivergedLoss * lowest().loss) return false;
+  if (!points_.empty() && loss > kDivergedLoss * lowest().loss) return progress.iteration;
   points_.push_back({record.learning_rate, loss});
-  return true;
+  return last_iteration_;
 }
 
 const LrFinder::Point& LrFinder::lowest() const {

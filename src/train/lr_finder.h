@@ -13,8 +13,8 @@ class LrFinder {
   /// Claims the two files. All ranks call it together, and only the first one writes.
   LrFinder(World& world, const Job& job);
 
-  /// Returns false once the run has diverged.
-  bool add(const IterationRecord& record, const Progress& progress);
+  /// Returns the iteration at which the sweep ends, which is this one if the run has diverged.
+  int64_t add(const IterationRecord& record, const Progress& progress);
   /// Writes the files, and prints the suggested learning rate. All ranks call it together.
   void finish() const;
 
@@ -30,6 +30,8 @@ class LrFinder {
   World& world_;
   Path table_;
   Path plot_;
+  int64_t schedule_start_;
+  int64_t last_iteration_;
   double moving_average_ = 0;
   std::vector<Point> points_;
 };

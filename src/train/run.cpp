@@ -99,7 +99,7 @@ std::optional<IterationRecord> Run::step() {
   const LoopSettings& loop = job_.loop;
   if (!is_training_ || loop.is_over(progress_) || step_sync_.stop()) return std::nullopt;
   IterationRecord record = iterate();
-  if (lr_finder_ && !lr_finder_->add(record, progress_)) job_.loop.iterations = progress_.iteration;
+  if (lr_finder_) job_.loop.iterations = lr_finder_->add(record, progress_);
   if (const std::optional<Spike> spike = detect_spike(job_, record, progress_)) {
     roll_back(*spike);
     return record;

@@ -112,6 +112,12 @@ def test_the_finder_sweeps_a_tenth_of_the_run_and_plots_it(trainer, tmp_path):
     assert not list((tmp_path / "run").glob("iter_*"))
 
 
+def test_overflows_of_the_initial_loss_scale_do_not_shorten_the_sweep(trainer, tmp_path):
+    _, log, rows = sweep(trainer, tmp_path / "run", "--train-iters 60 --fp16")
+    assert len(log.steps) > 12
+    assert [rate for rate, _ in rows[:4]] == pytest.approx([1e-6, 1e-5, 1e-4, 1e-3])
+
+
 def test_the_finder_stops_at_divergence_and_leaves_a_run_alone(trainer):
     schedule = (
         "--lr-decay-style constant --optimizer sgd --clip-grad 0 --param-group *:lr_scale=1e6"
