@@ -22,6 +22,10 @@ ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const O
     model = origin.model ? described->config : with_mup_flags(flags.model, *described->config);
     model = continued_model(options, flags.model, *model, described->folder.string());
   }
+  if (origin.model && model->mtp.layers > origin.model->config->mtp.layers) {
+    refuse("--mtp-num-layers {} cannot add layers to {}, which has weights for {}; leave it out",
+           model->mtp.layers, origin.model->folder.string(), origin.model->config->mtp.layers);
+  }
   if (seq_length > model->max_positions && model->positions != nn::Positions::kRelative) {
     refuse("{} {} must not be above --max-position-embeddings, which is {}",
            has_source(model->task().objective) ? "--encoder-seq-length or --decoder-seq-length"

@@ -110,7 +110,9 @@ def test_a_folder_without_its_mtp_tensors_loads_without_mtp(trainer):
     log = trainer.train(start, "--train-iters 1")
     assert "without multi-token prediction" in log.stderr
     assert "mtp_loss" not in log.steps[0]
-    trainer.refused(start, "--mtp-num-layers 1", naming="mtp.0")
+    more = trainer.arguments(start, "--mtp-num-layers 1")
+    for command in "train", "plan":
+        refused(command, more, naming=["--mtp-num-layers 1", "has weights for 0"])
 
 
 def test_mtp_can_be_left_out_of_a_loaded_model(trainer):
