@@ -57,7 +57,7 @@ void run_export(Arguments arguments) {
 
   World world;
   SavedModel saved = open_model(world, folder);
-  saved.config = fold_mup(saved.config, saved.weights);
+  saved.config = with_exportable_type(fold_mup(saved.config, saved.weights));
   settings.output.inputs = {saved.folder};
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   const SpecialTokenIds marks = special_token_ids(saved, tokenizer.get());

@@ -87,7 +87,8 @@ std::vector<int32_t> ConfigFields::ids(const char* key, int64_t vocabulary) cons
   std::vector<int32_t> known;
   if (!has(key)) return known;
   for (const Json& id : object_.at(key)) {
-    if (id.is_number_integer() && id >= 0 && id < vocabulary) known.push_back(id);
+    if (id.is_number() && id >= 0 && id < vocabulary && id == id.get<int32_t>())
+      known.push_back(id);
   }
   return known;
 }

@@ -92,9 +92,24 @@ Path config_file(const Path& file_or_folder) {
   return is_folder ? file_or_folder / kModelConfigFile : file_or_folder;
 }
 
+/// Of a multimodal model, only the language model is read.
+Json language_model_of(Json json) {
+  for (const KnownType& type : known_types()) {
+    if (type.multimodal_name.empty() || !json.contains("model_type")) continue;
+    if (json["model_type"] != type.multimodal_name || !json["text_config"].is_object()) continue;
+    Json text = json["text_config"];
+    text.emplace("model_type", type.name);
+    for (const char* key : {"quantization_config", "tie_word_embeddings"}) {
+      if (json.contains(key)) text[key] = json[key];
+    }
+    return text;
+  }
+  return json;
+}
+
 Json read_config_file(const Path& file_or_folder) {
   const Path path = config_file(file_or_folder);
-  return parse_json(read_settings_file(path), path.string());
+  return language_model_of(parse_json(read_settings_file(path), path.string()));
 }
 
 std::unique_ptr<ModelConfig> model_of_file(const Path& file_or_folder, const Json& json) try {
@@ -178,6 +193,35 @@ std::string_view torch_name(DType type) {
   return type == DType::kF16 ? "float16" : "float32";
 }
 
+/// Refuses a model that the config would not describe.
+Json write_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type) {
+  const KnownType& theirs = export_type(model);
+  if (model.form != theirs.form)
+    refuse("a {} does not have this form; it needs --model-form {}", theirs.name, theirs.form);
+  Json config = {{"model_type", theirs.name}, {"architectures", {theirs.architecture}}};
+  FieldTable table = model.const_fields();
+  for (const ConfigKey& row : theirs.keys) config[row.key] = table.at(row.field).get();
+  config.update(theirs.write(model));
+  if (has_source(model.task().objective)) config["is_encoder_decoder"] = true;
+  config["dtype"] = config["torch_dtype"] = torch_name(type);
+  set_special_ids(config, marks);
+  // Here the id also stops its embedding's gradient, which generation's padding must not do.
+  const std::optional<int64_t> padding = model.vocabulary.padding_id;
+  if (padding || model.positions == nn::Positions::kRotary)
+    config["pad_token_id"] = padding ? Json(*padding) : Json();
+  config.erase("forced_bos_token_id");  // transformers 5 takes it from the other file alone.
+  if (const auto found = differences(model, *model_of_config(config)); !found.empty())
+    refuse("it would be a {}, which {}", theirs.name, fmt::join(found, ", and "));
+  return config;
+}
+
+bool can_export(const ModelConfig& model) try {
+  write_config(model, {}, DType::kF32);
+  return true;
+} catch (const InputError&) {
+  return false;
+}
+
 /// A wrong config could ask for more tensors than memory can list.
 void check_tensor_count(const Path& folder, const ModelConfig& model, int64_t tensors) {
   const std::vector<int64_t> experts = model.experts.sparse_counts();
@@ -204,7 +248,7 @@ std::unique_ptr<ModelConfig> read_architecture(const Path& path) {
   Json json = read_config_file(path);
   if (json.is_object()) json.erase("quantization_config");
   // Published configs are for inference, and turn off the loss that a new router needs.
-  if (json.contains("router_aux_loss_coef")) json["output_router_logits"] = true;
+  if (model_of_file(path, json)->experts.any()) json["output_router_logits"] = true;
   return model_of_file(path, json);
 }
 
@@ -230,27 +274,22 @@ ImportedModel import_model(const Path& folder) {
 
 std::string_view hugging_face_type(const ModelConfig& model) { return export_type(model).name; }
 
+ModelConfigPtr with_exportable_type(const ModelConfigPtr& model) {
+  if (model->imported_type.empty() || can_export(*model)) return model;
+  std::unique_ptr<ModelConfig> other = clone(*model);
+  other->imported_type.clear();
+  if (!can_export(*other)) return model;
+  note("a {} cannot express this model, so it is exported as a {}", model->imported_type,
+       hugging_face_type(*other));
+  return other;
+}
+
 Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type) try {
-  const KnownType& theirs = export_type(model);
-  if (model.form != theirs.form)
-    refuse("a {} does not have this form; it needs --model-form {}", theirs.name, theirs.form);
-  Json config = {{"model_type", theirs.name}, {"architectures", {theirs.architecture}}};
-  FieldTable table = model.const_fields();
-  for (const ConfigKey& row : theirs.keys) config[row.key] = table.at(row.field).get();
-  config.update(theirs.write(model));
-  if (has_source(model.task().objective)) config["is_encoder_decoder"] = true;
-  config["dtype"] = config["torch_dtype"] = torch_name(type);
-  set_special_ids(config, marks);
-  // Here the id also stops its embedding's gradient, which generation's padding must not do.
-  const std::optional<int64_t> padding = model.vocabulary.padding_id;
-  if (padding || model.positions == nn::Positions::kRotary)
-    config["pad_token_id"] = padding ? Json(*padding) : Json();
-  config.erase("forced_bos_token_id");  // transformers 5 takes it from the other file alone.
-  const std::unique_ptr<ModelConfig> exported = model_of_config(config);
-  if (const auto found = differences(model, *exported); !found.empty())
-    refuse("it would be a {}, which {}", theirs.name, fmt::join(found, ", and "));
-  if (exported->mtp.layers < model.mtp.layers)
-    note("a {} has no multi-token prediction, so those layers are left out", theirs.name);
+  Json config = write_config(model, marks, type);
+  if (model_of_config(config)->mtp.layers < model.mtp.layers) {
+    note("a {} has no multi-token prediction, so those layers are left out",
+         hugging_face_type(model));
+  }
   return config;
 } catch (const InputError& error) {
   refuse("Hugging Face cannot express this model: {}", error.what());

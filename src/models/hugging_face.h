@@ -47,6 +47,9 @@ struct HuggingFaceType {
 
   bool has_zero_centered_norms = false;  ///< Whether its norms have the gain 1 + w.
 
+  /// Optional: another `model_type`, which also takes images and has this one as its `text_config`.
+  std::string_view multimodal_name;
+
   /// Optional: corrects what only the tensors tell.
   void (*read_tensor_list)(WeightFiles& files, ModelConfig& model) = nullptr;
 
@@ -77,6 +80,10 @@ ImportedModel import_model(const Path& folder);
 
 /// The `model_type` that it is exported as.
 std::string_view hugging_face_type(const ModelConfig& model);
+
+/// The same model, no longer bound to the type that it was imported as if flags have added what
+/// that type lacks and another has.
+ModelConfigPtr with_exportable_type(const ModelConfigPtr& model);
 
 /// Refuses a model that its Hugging Face type cannot express, naming every difference.
 Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type);

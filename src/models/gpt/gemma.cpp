@@ -1,5 +1,6 @@
 // The Hugging Face types `gemma2`, with norms on both sides of each branch and soft caps, and
-// `gemma3_text`, with QK norm and another RoPE in its sliding windows.
+// `gemma3_text`, with QK norm and another RoPE in its sliding windows. The second is also the
+// language model of `gemma3`.
 #include <algorithm>
 #include <cmath>
 
@@ -92,6 +93,25 @@ Json write_gemma3(const ModelConfig& model) {
   return config;
 }
 
+/// A `gemma3` has the same tensors under a prefix.
+void map_gemma3(const TensorMap& root) {
+  map_dense_decoder(root);
+  for (MappedTensor& tensor : root.tensors) {
+    std::vector<std::string> keys = tensor.aliases;
+    keys.push_back(tensor.key);
+    for (const std::string& key : keys) tensor.aliases.push_back("language_model." + key);
+  }
+}
+
+void skip_vision_tower(WeightFiles& files, ModelConfig& /*model*/) {
+  const auto is_of_images = [](const auto& file) {
+    return file.first.starts_with("vision_tower.") ||
+           file.first.starts_with("multi_modal_projector.");
+  };
+  if (std::erase_if(files, is_of_images) > 0)
+    note("only the language model is loaded, as a gemma3_text, without the vision tower");
+}
+
 bool is_gemma(const ModelConfig& model) { return model.branch_norms == BranchNorms::kBoth; }
 
 }  // namespace
@@ -116,10 +136,12 @@ HuggingFaceType gemma3_type() {
       .keys = decoder_keys(kGemma3),
       .read = read_gemma3,
       .write = write_gemma3,
-      .map = map_dense_decoder,
+      .map = map_gemma3,
       .suits =
           [](const ModelConfig& model) { return is_gemma(model) && model.attention.has_qk_norm; },
-      .has_zero_centered_norms = true};
+      .has_zero_centered_norms = true,
+      .multimodal_name = "gemma3",
+      .read_tensor_list = skip_vision_tower};
 }
 
 }  // namespace megalith::gpt

@@ -58,6 +58,10 @@ void read_qwen3_moe(const ConfigFields& config, ModelConfig& model) {
   read_windows(config, model, read_qwen_moe_window(config));
   read_attention_bias(config, model);
   model.attention.has_qk_norm = true;
+  // Qwen3-Coder's configs have these too, and transformers does not read them.
+  config.only("use_qk_norm", true);
+  config.only("qkv_bias", model.attention.has_qkv_biases);
+  config.only("shared_expert_intermediate_size", 0);
   read_qwen_experts(config, model, kQwen3Experts);
 }
 

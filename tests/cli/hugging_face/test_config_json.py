@@ -14,10 +14,16 @@ from support.bert_t5_bart import bart, bert, t5
 from support.inference import IDS, assert_same_loss, edit_json, saved
 from support.program import ROOT, command, refused
 from support.random_models import bloom, gpt2, llama, llama_like
+from support.reference_deepseek import deepseek
 
 PUBLISHED = sorted((ROOT / "tests" / "data" / "hugging_face").glob("*.json"))
 SMALL = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 8, "head_dim": 8}
 WINDOW = {"sliding_window": 4, "use_sliding_window": True, "max_window_layers": 0}
+EXPERTS = SMALL | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8}
+SHARED = {"shared_expert_intermediate_size": 8}
+HYBRID = {"layer_types": ["linear_attention", "full_attention"], "head_dim": 16}
+HYBRID |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+HYBRID |= {"linear_key_head_dim": 4, "linear_value_head_dim": 4}
 MODELS = {
     "gpt2": gpt2,
     "llama": lambda: llama(**SMALL),
@@ -33,6 +39,11 @@ MODELS = {
         kind: partial(llama_like, kind, **SMALL, pad_token_id=5, sliding_window=4)
         for kind in ["ministral", "olmo3", "gemma2", "gemma3_text"]
     },
+    "qwen2_moe": lambda: llama_like("qwen2_moe", **EXPERTS | SHARED | WINDOW),
+    "qwen3_moe": lambda: llama_like("qwen3_moe", **EXPERTS | WINDOW),
+    "qwen3_next": lambda: llama_like("qwen3_next", **EXPERTS | SHARED | HYBRID),
+    "gpt_oss": lambda: llama_like("gpt_oss", **SMALL, num_local_experts=5, sliding_window=4),
+    "deepseek_v3": deepseek,
     "bloom": bloom,
     "roberta": lambda: bert(transformers.RobertaForMaskedLM),
     "bert": bert,
@@ -55,6 +66,7 @@ OTHER_VALUES = {
     "id2label": {"0": "a", "1": "b"},
     "label2id": {"a": 0, "b": 1},
     "layer_types": ["full_attention", "sliding_attention"],
+    "mlp_only_layers": [0],
     "no_rope_layers": [0, 1],
     "problem_type": "regression",
     "rope_parameters": {"rope_type": "default", "rope_theta": 50.0},
@@ -82,6 +94,7 @@ def logits_of(folder, like, is_training):
     """Logits of the folder's config with the weights of `like`, or None if they do not fit."""
     config = transformers.AutoConfig.from_pretrained(folder)
     config.return_dict = True  # Their own models fail without it.
+    config._experts_implementation = "eager"  # The grouped GEMM takes no odd sizes.
     is_decoder = type(like).__name__.endswith("CausalLM")  # Its config may choose another class.
     model = (transformers.AutoModelForCausalLM.from_config if is_decoder else type(like))(config)
     weights = like.state_dict()
@@ -104,7 +117,7 @@ def test_each_field_is_refused_or_round_trips_with_its_effect(tmp_path, name):
     whole = json.loads(model.config.to_json_string(use_diff=False))
     keys = {field.name for field in dataclasses.fields(model.config)}
     keys |= {*model.config.attribute_map, *whole} - {"model_type"}
-    keys |= {"layer_types"} if "rope_parameters" in keys else set()
+    keys |= {"layer_types"} if "rope_parameters" in keys and name != "deepseek_v3" else set()
     if name != "llama":  # One model shows what all inherit.
         keys -= {*transformers.PreTrainedConfig().to_dict()} - {"is_encoder_decoder"}
     for key in ["", *sorted(key for key in keys if not key.startswith("_"))]:

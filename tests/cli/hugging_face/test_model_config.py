@@ -54,6 +54,16 @@ def test_plan_needs_only_the_config(search):
     assert search or "134515008" in report
 
 
+def test_a_padding_id_may_be_written_with_a_point(trainer, tmp_path):
+    folder = saved(llama().config, tmp_path / "config")
+    common = trainer.samples("--model-config", folder, "--count 1")[0]["input_ids"][0]
+    curves = []
+    for padding in common, float(common), None:
+        edit_json(folder / "config.json", pad_token_id=padding)
+        curves.append(trainer.train("--model-config", folder, "--train-iters 1").curve)
+    assert curves[0] == curves[1] != curves[2]
+
+
 def test_what_contradicts_it_is_refused(trainer, tmp_path):
     start = starting_from(llama(), tmp_path)
     config = ["--model-config", tmp_path / "start"]

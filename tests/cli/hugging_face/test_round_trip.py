@@ -30,6 +30,16 @@ DECODERS = {
     "bloom": f"{GPT2} --use-alibi-position-embeddings --embed-layernorm",
     "gpt_neox": f"{GPT2} --model-form neox",
 }
+EXPERTS = {"num_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 8}
+SHARED_EXPERT = EXPERTS | {"shared_expert_intermediate_size": 8}
+IMPORTED = {
+    **{kind: {} for kind in ["mixtral", "phi3", "smollm3", "olmo3", "gemma3_text"]},
+    "qwen2_moe": SHARED_EXPERT,
+    "qwen3_moe": EXPERTS,
+    "qwen3_next": SHARED_EXPERT | {"linear_key_head_dim": 2, "linear_value_head_dim": 2},
+    "gpt_oss": {"num_local_experts": 4},
+    "deepseek_v3": {"num_key_value_heads": 8, "qk_rope_head_dim": 8, "q_lora_rank": 8},
+}
 OTHERS = {
     "bert": ORIGINAL_BERT,
     "megatron-bert": f"{BERT} --no-bias-gelu-fusion",
@@ -60,11 +70,11 @@ def load_both(folder, kind):
     return tokenizer
 
 
-@pytest.mark.parametrize("kind", [*DECODERS, "mixtral", "phi3", "smollm3", "gemma3_text"])
+@pytest.mark.parametrize("kind", [*DECODERS, *IMPORTED])
 def test_an_exported_decoder_tokenizes_to_our_ids(pieces, tmp_path, kind):
     flags, corpus, ids = pieces
     if kind not in DECODERS:
-        start = llama_like(kind, vocab_size=400, head_dim=8, pad_token_id=None)
+        start = llama_like(kind, vocab_size=400, head_dim=8, pad_token_id=None, **IMPORTED[kind])
         model = ["--init-from", saved(start, tmp_path / "start")]
     else:
         model = DECODERS[kind].replace(f"--vocab-size {VOCABULARY}", "")

@@ -166,6 +166,32 @@ def test_a_trained_model_keeps_its_type_where_an_older_one_would_do(trainer, kin
     assert_same_loss(run, load_strict(folder))
 
 
+def test_a_model_that_outgrows_its_type_is_exported_as_another(trainer, tmp_path):
+    """Phi-3 has no YaRN."""
+    job = [starting_from(odd("phi3"), tmp_path), "--train-iters 1 --rotary-scaling-factor 4"]
+    trainer.train(job, saving(tmp_path / "run"))
+    folder = export(tmp_path / "run", tmp_path / "out")
+    assert type_of(folder) == "llama"
+    assert_same_loss(tmp_path / "run", load_strict(folder))
+
+
+def test_a_multimodal_gemma_3_gives_its_language_model(trainer, tmp_path):
+    text = MODELS["gemma3_text"]()
+    text.config.final_logit_softcapping = None  # As published.
+    vision = {"num_hidden_layers": 1, "hidden_size": 8, "num_attention_heads": 1}
+    vision |= {"intermediate_size": 8, "image_size": 8, "patch_size": 4}
+    config = transformers.Gemma3Config(
+        text_config=text.config, vision_config=vision, mm_tokens_per_image=1
+    )
+    model = transformers.Gemma3ForConditionalGeneration(config).eval()
+    model.model.language_model.load_state_dict(text.model.state_dict())
+    folder = saved(model, tmp_path / "model")
+    assert_same_loss(folder, model)
+    back = load_strict(export(folder, tmp_path / "out"))
+    torch.testing.assert_close(back.state_dict(), text.state_dict(), rtol=0, atol=0)
+    assert trainer.train("--model-config", folder, "--train-iters 1").steps
+
+
 def test_zero_centered_norms_keep_small_weights_in_bf16(trainer, tmp_path):
     """In bf16, 1 + w would be 1 for each of these."""
     model = odd("gemma2")

@@ -135,6 +135,7 @@ def test_a_mixture_without_a_type_is_refused_only_at_export(trainer, tmp_path, f
     [
         ("qwen3_moe", {"mlp_only_layers": [0, 1, 2]}),
         ("qwen3_moe", {"mlp_only_layers": "none"}),
+        ("qwen3_moe", {"use_qk_norm": False}),
         ("gpt_oss", {"swiglu_alpha": 1}),
         ("gpt_oss", {"attention_bias": False}),
     ],
@@ -148,8 +149,22 @@ def test_an_unsupported_key_is_refused_by_name(trainer, tmp_path, name, changes)
 def test_a_new_model_gets_the_balance_loss_of_its_config(trainer, tmp_path):
     folder = saved(variant("qwen3_moe"), tmp_path / "model")
     assert trainer.train("--init-from", folder, "--train-iters 1").column("moe_loss") == [0]
-    (loss,) = trainer.train("--model-config", folder, "--train-iters 1").column("moe_loss")
+    new = ["--model-config", folder, "--train-iters 1"]
+    (loss,) = trainer.train(new).column("moe_loss")
     assert loss == pytest.approx(0.001 * 3, rel=0.5)
+    config = json.loads((folder / "config.json").read_text())
+    del config["router_aux_loss_coef"]
+    (folder / "config.json").write_text(json.dumps(config))
+    assert trainer.train(new).column("moe_loss") == [loss]
+
+
+def test_the_further_keys_of_qwen3_coder_change_nothing(tmp_path):
+    model = variant("qwen3_moe")
+    model.set_experts_implementation("eager")
+    folder = saved(model, tmp_path / "model")
+    keys = {"qkv_bias": False, "use_qk_norm": True, "shared_expert_intermediate_size": 0}
+    edit_json(folder / "config.json", **keys)
+    assert_same_loss(folder, model)
 
 
 QWEN3_30B_A3B = {"model_type": "qwen3_moe", "num_hidden_layers": 48, "head_dim": 128}
@@ -169,3 +184,11 @@ def test_plan_gives_the_published_size(tmp_path, config, parameters):
         --train-iters 1 --lr 1e-4"""
     report = plan("--model-config", tmp_path, job)
     assert (report["parameters"], report["fits"]) == (parameters, True)
+
+
+def test_the_search_finds_a_layout_for_a_published_model(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(QWEN3_30B_A3B))
+    job = """--seq-length 4096 --global-batch-size 16 --bf16 --gpu h100 --world-size 16
+        --train-iters 1 --lr 1e-4"""
+    best = plan("--model-config", tmp_path, job, "--search")["layouts"][0]
+    assert plan("--model-config", tmp_path, job, best["flags"])["fits"]

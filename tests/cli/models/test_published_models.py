@@ -8,8 +8,8 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-from support.bert_t5_bart import losses_of
-from support.inference import evaluate, generate, summed_loss
+from support.bert_t5_bart import bert, losses_of
+from support.inference import evaluate, export, generate, saved, summed_loss
 from support.program import refused
 from support.token_files import preprocess_texts, write_tokens
 from support.tokenization import fortunes, model_flags
@@ -72,6 +72,16 @@ def test_roberta_base(tmp_path, name):
     ids = tokenizer(prompt, return_tensors="pt").input_ids
     filled = torch.where(ids == tokenizer.mask_token_id, model(ids).logits.argmax(-1), ids)
     assert generate(folder, prompt, 1) == tokenizer.decode(filled[0], skip_special_tokens=True)
+
+
+@pytest.mark.parametrize("name", ["roberta-base", "xlm-roberta-base"])
+def test_an_exported_roberta_keeps_the_published_tokenizer(tmp_path, name):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(f"FacebookAI/{name}")
+    kind = transformers.XLMRobertaForMaskedLM if "xlm" in name else transformers.RobertaForMaskedLM
+    model = bert(kind, vocab_size=len(tokenizer), hidden_size=4)
+    folder = export(saved(tokenizer, saved(model, tmp_path / "in")), tmp_path / "out")
+    texts = [*fortunes("science")[:5], "The caf\u00e9s serve <mask> daily."]
+    assert transformers.AutoTokenizer.from_pretrained(folder)(texts) == tokenizer(texts)
 
 
 def test_t5_small(tmp_path):

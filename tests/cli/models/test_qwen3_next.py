@@ -58,7 +58,7 @@ def qwen3_next(**changes):
 each_variant = pytest.mark.parametrize(
     "changes",
     [
-        {},
+        {"rms_norm_eps": 1e-6},
         {
             "layer_types": ["full_attention", "linear_attention"],
             "attention_bias": True,
