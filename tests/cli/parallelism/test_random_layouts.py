@@ -54,12 +54,13 @@ def largest_gap(got, wanted):
 
 
 class Case:
-    def __init__(self, root, seed, optimizer=None):
+    def __init__(self, root, seed, optimizer=None, lr_scale=1):
         rng = Rng(seed)
         self.job = draw_job(rng)
         self.layouts = [draw_layout(rng, self.job) for _ in range(3)]
         self.optimizer = optimizer or self.job.optimizer
-        self.folder = root / f"{seed}-{self.optimizer}"
+        self.lr = lr_scale * (0.02 if self.optimizer == "sgd" else 1e-3)
+        self.folder = root / f"{seed}-{self.optimizer}-{lr_scale}"
         self.folder.mkdir()
 
     def run(self, *flags, count=1, last_arguments=()):
@@ -71,8 +72,7 @@ class Case:
 
     def train(self, layout, save, *flags):
         """Gives every number that the run has logged so far."""
-        lr = 0.02 if self.optimizer == "sgd" else 1e-3
-        job = [self.job.flags, f"--optimizer {self.optimizer} --lr {lr}", ONE_THREAD]
+        job = [self.job.flags, f"--optimizer {self.optimizer} --lr {self.lr}", ONE_THREAD]
         place = f"--save {save} --load {save}"
         self.run("train", job, layout.mesh, layout.training, place, flags, count=layout.ranks)
         lines = map(json.loads, (self.folder / save / "metrics.jsonl").read_text().splitlines())
@@ -82,9 +82,19 @@ class Case:
             if line.get(key) is not None
         }
 
+    def train_alone(self, save, *flags):
+        return self.train(
+            Layout(1, [], [f"--micro-batch-size {self.job.micro_batch}"]), save, flags
+        )
+
+    def is_chaotic(self):
+        """Whether one process parts from itself when the learning rate changes in its last bit."""
+        nudged = self.train_alone("nudged", "--lr", self.lr * (1 + 2**-23))
+        return largest_gap(nudged, self.train_alone("again")) > FP32_TOLERANCE
+
     def gap_between_layouts(self, checks_bits=False):
         first, second, _ = self.layouts
-        alone = self.train(Layout(1, [], [f"--micro-batch-size {self.job.micro_batch}"]), "one")
+        alone = self.train_alone("one")
         self.train(first, "many", "--exit-interval 3")
         if checks_bits:
             shutil.copytree(self.folder / "many", self.folder / "resumed")
@@ -126,7 +136,7 @@ class Case:
 
 @pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT))
 def test_a_random_job_is_the_same_on_random_layouts(root, seed):
-    case = Case(root, seed)
+    case = decisive = Case(root, seed)
     is_low_precision = bool(case.job.precision)
     gap = case.gap_between_layouts(checks_bits=is_low_precision or seed % 3 == 0)
     if (
@@ -135,7 +145,11 @@ def test_a_random_job_is_the_same_on_random_layouts(root, seed):
         and FP32_TOLERANCE < gap <= ADAPTIVE_TOLERANCE
     ):
         warnings.warn(f"{case.optimizer} gave a gap of {gap:.1e}, so SGD decides", stacklevel=1)
-        gap = Case(root, seed, "sgd").gap_between_layouts()
+        decisive = Case(root, seed, "sgd")
+        gap = decisive.gap_between_layouts()
+    if not is_low_precision and gap > FP32_TOLERANCE and decisive.is_chaotic():
+        warnings.warn(f"chaos gave a gap of {gap:.1e}, so fixed weights decide", stacklevel=1)
+        gap = Case(root, seed, "sgd", lr_scale=0).gap_between_layouts()
     assert gap <= (LOW_PRECISION_TOLERANCE if is_low_precision else FP32_TOLERANCE), case.folder
     case.check_use()
     shutil.rmtree(case.folder)
