@@ -27,6 +27,10 @@ ROUTERS = """--num-experts 8 --moe-router-score-function sigmoid --moe-router-nu
 DELTA_NET = """--experimental-attention-variant gdn --layernorm-epsilon 1e-3
     --linear-num-key-heads 2 --linear-num-value-heads 4 --linear-key-head-dim 32
     --linear-value-head-dim 32"""
+LATENT = """--multi-latent-attention --qk-layernorm --kv-lora-rank 32 --mtp-num-layers 1 --qk-clip
+    --qk-clip-threshold 0.1 --softmax-type learnable --z-loss-coeff 0.01"""
+GEMMA = """--branch-norms both --layernorm-zero-centered-gamma --sliding-window 16
+    --attn-logit-softcapping 0.5 --final-logit-softcapping 2 --use-alibi-position-embeddings"""
 # Between them they reach cuDNN's attention and ours, and every optimizer's kernels.
 JOBS = {
     "llama-bf16": f"{LLAMA} --num-key-value-heads 1 --bf16",
@@ -35,9 +39,11 @@ JOBS = {
     "experts-bf16-state": f"{LLAMA} {DROPOUT} {EXPERTS} --bf16 --bf16-optimizer-state",
     "experts-sigmoid-fp32": ROUTERS,
     "delta-net-bf16": f"{LLAMA} {DELTA_NET} {DOCUMENTS} --bf16",
+    "latent-attention-bf16": f"{LLAMA} {LATENT} --bf16",
+    "soft-caps-bf16": f"{GEMMA} --bf16",
     "llama-fp8": f"{LLAMA} --ffn-hidden-size 256 --bf16 --fp8",
 }
-# On Hopper cuDNN takes the attention of every 16-bit job above, so none reaches this kernel.
+# On Hopper cuDNN takes the attention of every 16-bit job above that has dropout.
 OWN_ATTENTION = f"{DROPOUT} --bf16 --portable-dropout --kv-channels 128"
 LAYOUTS = {
     "ZeRO 3": (2, "--zero-stage 3"),

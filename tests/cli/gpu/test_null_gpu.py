@@ -40,6 +40,12 @@ EXPERTS = f"""{GPT2} --micro-batch-size 16 --num-experts 64 --topk 2 --expert-in
     --moe-dropless"""
 HYBRID = f"""{LLAMA} --num-layers 4 --experimental-attention-variant gdn --linear-attention-freq 4
     --attention-output-gate"""
+DEEPSEEK = f"""{LLAMA} --num-layers 2 --num-key-value-heads 32 --multi-latent-attention
+    --qk-layernorm --kv-lora-rank 512 --mtp-num-layers 1 --num-experts 16 --moe-ffn-hidden-size 512
+    --moe-router-score-function sigmoid --moe-router-num-groups 2 --moe-router-enable-expert-bias
+    --moe-shared-expert-intermediate-size 512 --moe-shared-expert-gate --moe-z-loss-coeff 1e-3"""
+GEMMA = f"""{SMALL} --attn-logit-softcapping 50 --final-logit-softcapping 30 --branch-norms both
+    --layernorm-zero-centered-gamma --quick-geglu --activation-func-clamp-value 7"""
 PACKED = f"{LLAMA} --num-layers 4 --reset-attention-mask"
 LONG = f"{LLAMA} --num-layers 1 --micro-batch-size 1 --train-iters 2 --seq-length"
 
@@ -185,7 +191,8 @@ def test_variable_lengths_need_few_cudnn_plans_and_no_more_memory(null, job):
             None,
         ),
         ("h100", f"{SMALL} --qk-clip --attention-dropout 0 --z-loss-coeff 1e-4", "cudnn", None),
-        ("h100", f"{SMALL} --attn-logit-softcapping 50", "own", "--attn-logit-softcapping"),
+        ("h100", GEMMA, "own", "--attn-logit-softcapping"),
+        ("h100", DEEPSEEK, "cudnn", None),
     ],
     ids=[
         "portable",
@@ -197,6 +204,7 @@ def test_variable_lengths_need_few_cudnn_plans_and_no_more_memory(null, job):
         "alibi",
         "qk-clip",
         "cap",
+        "deepseek",
     ],
 )
 def test_the_plan_and_the_run_say_what_avoids_our_own_attention(null, gpu, job, attention, way_out):
