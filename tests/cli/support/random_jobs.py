@@ -45,6 +45,10 @@ class Job:
     def is_causal(self):
         return self.family in ("gpt", "llama", "neox")
 
+    def drop(self, *names):
+        """Removes the flags that contain any of these."""
+        self.flags[:] = [flag for flag in self.flags if not any(name in flag for name in names)]
+
     def corpus(self, name):
         """One of "large", "small" and "held", in the folder above the case's."""
         return f"../{'ids' if self.is_causal else 'words'}_{name}_text_document"
@@ -87,8 +91,7 @@ def deepseek_pieces(rng, job):
     if "--fp8" in job.precision or rng.chance(0.7):
         return flags
     rivals = ("--num-key-value-heads", "--kv-channels", "--apply-residual", "-across-heads")
-    rivals += ("--attention-output-gate",)
-    job.flags[:] = [flag for flag in job.flags if not any(rival in flag for rival in rivals)]
+    job.drop(*rivals, "--attention-output-gate")
     return [
         *flags,
         f"--multi-latent-attention --kv-lora-rank {rng.choice([3, 8])} --qk-head-dim 5",
@@ -100,8 +103,11 @@ def deepseek_pieces(rng, job):
 def hybrid(rng, job):
     """The sizes also suit FP8. For the epsilon, see DELTA_NET in training.py."""
     job.has_delta_net = True
+    interval = rng.randint(2, 3)
+    if interval > job.blocks:  # No layer keeps softmax attention.
+        job.drop("--qk-clip")
     return [
-        f"--experimental-attention-variant gdn --linear-attention-freq {rng.randint(2, 3)}",
+        f"--experimental-attention-variant gdn --linear-attention-freq {interval}",
         f"--linear-num-key-heads {job.heads} --linear-key-head-dim 16 --linear-value-head-dim 16",
         f"--linear-num-value-heads {job.heads * rng.randint(1, 2)}",
         f"--linear-conv-kernel-dim {rng.choice([1, 2, 4])} --layernorm-epsilon 1e-3",
@@ -206,6 +212,7 @@ def recipe(rng, job):
 
 def modern_recipe(rng, job):
     groups = ["*embedding.words:frozen", "*layers.0.*.weight:frozen", "*.gain:frozen"]
+    groups.remove(rng.choice(groups))  # All three together may leave nothing to train.
     groups += ["*layers.0.*:lr_scale=0.5", "*.gain:weight_decay=0.3,lr_scale=2"]
     groups += ["*.experts.1.*:frozen", "*.router.*:frozen"] * bool(job.experts)
     wsd = "samples 36" if job.ramps_up else "iters 4"
@@ -270,7 +277,7 @@ def draw_job(rng):
     if rng.chance(0.6):
         job.flags += modern_recipe(rng, job)
     if any("--qk-layernorm-across-heads" in flag for flag in job.flags):
-        job.flags = [flag for flag in job.flags if "--qk-clip" not in flag]
+        job.drop("--qk-clip")
     return job
 
 
@@ -290,11 +297,13 @@ def draw_sizes(rng, job):
             return tensor, ulysses, context, pipeline, data, micro_batch
 
 
-def memory_savers(rng, job, zero_stage, may_chunk):
+def memory_savers(rng, job, zero_stage, micro_batch, may_chunk):
     flags = []
     if may_chunk and job.is_causal and not job.experts and not job.has_window and rng.chance(0.5):
         fpdt = "--ds-sequence-parallel-fpdt"
-        flags += [fpdt, f"{fpdt}-chunk-size {rng.choice([1, 5, 8, 20])}"]
+        # The time grows with the square of the number of chunks.
+        chunk = max(rng.choice([1, 5, 8, 20]), micro_batch * job.length // 32)
+        flags += [fpdt, f"{fpdt}-chunk-size {chunk}"]
         flags += rng.some(0.5, f"{fpdt}-offloading")
     if job.optimizer != "muon" and rng.chance(0.35):
         flags.append(f"--nvme-path nvme --offload-optimizer {rng.choice(['cpu', 'nvme'])}")
@@ -329,6 +338,8 @@ def draw_layout(rng, job):
         *zero_bubble,
         *rng.some(0.3, "--no-async-save"),
         *rng.some(0.4 * may_interleave, "--num-layers-per-virtual-pipeline-stage 1"),
-        *memory_savers(rng, job, zero_stage, may_chunk=not zero_bubble and context == 1),
+        *memory_savers(
+            rng, job, zero_stage, micro_batch, may_chunk=not zero_bubble and context == 1
+        ),
     ]
     return Layout(tensor * ulysses * context * pipeline * data, mesh, training)
