@@ -36,7 +36,9 @@ Layout without_training(const Options& options, Layout layout) {
     options.report_ignored({"--nvme-path"}, "without --offload-param nvme");
   if (const int64_t stage = layout.zero_stage; stage == 1 || stage == 2) {
     note("no effect in eval: ZeRO stage {}; only --zero-stage 3 shards the weights", stage);
-    layout.zero_stage = 0;
+    if (layout.mesh.shards > 0)
+      options.report_ignored({"--zero-shard-size"}, "in eval below ZeRO stage 3");
+    layout.zero_stage = layout.mesh.shards = 0;
   }
   return layout;
 }
@@ -75,6 +77,8 @@ void run_eval(Arguments arguments, World& world) {
   add_device_flags(options, device);
   add_backend_flag(options, backend);
   add_precision_flags(options, precision);
+  options.toggle("--reproducible-sums", settings.is_reproducible,
+                 "The loss has the same bits on any number of data-parallel ranks.");
   add_layout_flags(options, layout);
   options.parse(arguments);
   settings.paths = to_data_settings(data).paths;

@@ -1,5 +1,5 @@
 // A process group: collectives among a subset of the ranks. All members make the same calls in the
-// same order, on contiguous tensors of one type, which is a compute type or fp64.
+// same order, on contiguous tensors of one type, which is a compute type, fp64 or int64.
 #pragma once
 
 #include <array>

@@ -64,6 +64,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
   resolve("--recompute-granularity",
           word_for(layout.recomputation.granularity, {"", "selective", "full"}));
   resolve("--recompute-num-layers", layout.recomputation.layers);
+  if (job.trainer.sums == GradientSums::kReproducible) resolve("--portable-dropout", true);
   resolve("--metrics-file", job.monitor.metrics_file.string());
   resolve("--wandb-project", job.monitor.wandb.project);
   if (job.tokenizer) resolve("--tokenizer-type", job.tokenizer->files().type);

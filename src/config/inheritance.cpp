@@ -91,6 +91,26 @@ void add_model_changes(const Checkpoint& checkpoint, const ModelConfig& model, C
   }
 }
 
+/// These change only the rounding, so no run inherits them, but this one has asked to keep its
+/// bits.
+void warn_about_other_rounding(const Checkpoint& checkpoint, const Job& job) {
+  constexpr std::string_view kFlags[] = {
+      "--micro-batch-size",          "--tensor-model-parallel-size",
+      "--sequence-parallel",         "--pipeline-model-parallel-size",
+      "--ds-sequence-parallel-size", "--context-parallel-size",
+      "--moe-expert-parallel-size"};
+  for (const Setting& before : stored_settings(checkpoint)) {
+    const auto now = std::ranges::find(job.settings, before.name, &Setting::name);
+    if (std::ranges::count(kFlags, before.name) == 0 || now == job.settings.end() ||
+        to_text(now->value) == to_text(before.value))
+      continue;
+    note(
+        "warning: {} changes from {} to {}, which changes the rounding even with "
+        "--reproducible-sums",
+        before.name, short_text(before.value), short_text(now->value));
+  }
+}
+
 }  // namespace
 
 void inherit_flags(Options& options, const Checkpoint& checkpoint) {
@@ -115,6 +135,8 @@ void inherit_flags(Options& options, const Origin& origin) {
 
 void note_changes(const Options& options, const Origin& origin, const Job& job) {
   if (!origin.resumed) return;
+  if (job.trainer.sums == GradientSums::kReproducible)
+    warn_about_other_rounding(*origin.resumed, job);
   Changes changes;
   add_flag_changes(options, *origin.resumed, job, changes);
   add_recipe_changes(*origin.resumed, job.recipe, changes);

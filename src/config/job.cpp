@@ -100,6 +100,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   job.trainer.master_type =
       to_master_type(flags.recipe.optimizer, job.trainer.precision, layout.offload.any());
   set_run(options, flags.run, flags.batch, job);
+  set_sums(options, flags.sums, job);
   if (origin.optimizer) check_resumed_lr(flags.recipe, *origin.optimizer, job);
   job.leaves_run_paused = leaves_run_paused(origin, job.save_folder, job.loop);
   return job;

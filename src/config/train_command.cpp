@@ -48,7 +48,7 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
   Job job = checked_job(world, options, flags);
   if (job.save_folder.empty()) save_folder.reset();  // The learning rate finder saves nothing.
   job.arguments.assign(arguments.begin(), arguments.end());
-  DeviceSettings chosen = flags.device;
+  DeviceSettings chosen = flags.device_settings();
   std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);
   if (flags.fp8) world.together([&] { check_fp8_on(*device); });
   job.trainer.layout.offload.threads = chosen.threads;

@@ -24,6 +24,9 @@ struct BatchSizes {
   int64_t micro = 0;
   int64_t data_ranks = 1;  ///< The data-parallel size.
   std::optional<BatchRamp> ramp;
+  /// The ranks take micro-batches in turn, so that the same ones meet in an expert-parallel group
+  /// on any number of ranks. Otherwise a rank's are consecutive.
+  bool is_round_robin = false;
 
   /// The size of the global batch that follows `consumed` samples.
   int64_t after(int64_t consumed) const;

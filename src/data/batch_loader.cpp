@@ -49,17 +49,18 @@ void BatchLoader::fill(GlobalBatch& batch, const std::stop_token& stop) {
   batch.micro_batches.resize(divide_up(share, sizes_.micro));
   batch.tokens = batch.samples * stream_.seq_length();
   batch.targets = 0;
-  stream_.skip(data_rank_ * share);
+  const int64_t turn = sizes_.is_round_robin ? sizes_.micro : share;
   int64_t taken = 0;
   for (HostBatch& micro_batch : batch.micro_batches) {
     micro_batch.clear();
+    if (taken % turn == 0) stream_.skip(data_rank_ * turn);
     for (const int64_t end = std::min(taken + sizes_.micro, share); taken < end; ++taken) {
       if (stop.stop_requested()) return;
       stream_.append_next(micro_batch);
     }
+    if (taken % turn == 0) stream_.skip((sizes_.data_ranks - 1 - data_rank_) * turn);
     batch.targets += micro_batch.targets;
   }
-  stream_.skip(batch.samples - (data_rank_ + 1) * share);
   batch.position = stream_.position();
 }
 

@@ -1,6 +1,5 @@
 // The data loader. A thread builds this rank's share of each global batch, two batches ahead.
-// Shares are equal consecutive ranges of samples in rank order, and other ranks' samples are never
-// read.
+// Shares are equal and in rank order, and other ranks' samples are never read.
 #pragma once
 
 #include <array>

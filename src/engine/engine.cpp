@@ -66,7 +66,7 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
                         {settings.layout.zero_stage, settings.precision, purpose, offload(),
                          settings.master_type, settings.sums},
                         state_buffers)),
-      reducer_(device, mesh, part_.units, weights_, settings.layout.zero_stage, offload()) {}
+      reducer_(device, mesh, part_.units, weights_) {}
 
 void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const Layout& layout = settings_.layout;
@@ -126,6 +126,7 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
         post_receives(chunk, pass, kGradients);
         break;
     }
+    reducer_.end_task();
     if (is_over) passes.erase(place);
   }
   for (auto& lane : sends_) wait_until_left(lane, 0);

@@ -40,6 +40,7 @@ class Engine {
 
   const Model& model() const { return model_; }
   Weights& weights() { return weights_; }
+  Reducer& reducer() { return reducer_; }
   Timers& timers() { return timers_; }
 
   /// For the activations that this rank offloads.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "data/full_pass.h"
+#include "kernels/sum.h"
 
 namespace megalith {
 namespace {
@@ -48,10 +49,9 @@ DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
   return data;
 }
 
-double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass) {
-  double sum = 0;
-  const Tensor total = device.empty(DType::kF64, {1, 1});
-  device.upload(&sum, total);
+double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass, bool is_exact) {
+  const Tensor value = zero_totals(device, {1, 1});
+  const Tensor total = is_exact ? exact_sum::zeros(device, 1) : value;
   std::vector<HostBatch> batches(kBatchesPerStage * mesh.pipeline.size());
   for (size_t count = batches.size(); count == batches.size();) {
     count = 0;
@@ -59,7 +59,9 @@ double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass) {
     if (count > 0) model.evaluate(std::span(batches).first(count), {{{kLmLoss, {total}}}});
   }
   mesh.all.all_reduce(total).wait();
-  device.download(total, &sum);
+  if (is_exact) launch(device, RoundExactSums{total, value});
+  double sum = 0;
+  device.download(value, &sum);
   return sum;
 }
 
@@ -78,7 +80,8 @@ Score score(World& world, Device& device, const SavedModel& saved, const Tokeniz
   const auto model =
       load_model(device, mesh, saved, settings.type,
                  is_packed ? std::min(length, pass.targets()) : length, settings.layout);
-  const double loss = sum_losses(device, mesh, *model, pass) / static_cast<double>(pass.targets());
+  const double loss = sum_losses(device, mesh, *model, pass, settings.is_reproducible) /
+                      static_cast<double>(pass.targets());
   if (!std::isfinite(loss)) {
     fail("the loss is not finite: the model's weights are broken, or overflow under --fp16");
   }

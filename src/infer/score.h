@@ -14,6 +14,7 @@ struct ScoringSettings {
   std::optional<int64_t> seq_length;        ///< By default that of training.
   std::optional<int64_t> micro_batch_size;  ///< By default enough to keep the device busy.
   DType type = DType::kF32;
+  bool is_reproducible = false;  ///< The losses are summed exactly.
   Layout layout;
 };
 

@@ -6,7 +6,7 @@
 
 namespace megalith {
 
-/// Sets every element.
+/// Sets every element, of a compute type or of int64.
 struct Fill {
   Tensor out;
   float value = 0;
@@ -26,7 +26,8 @@ struct FillNormal {
   MEGALITH_KERNEL;
 };
 
-/// Copies or adds scale * from, from any compute type to any. Both may have a stride.
+/// Copies or adds scale * from, from any compute type to any, or unscaled from int64 to int64. Both
+/// may have a stride.
 struct Copy {
   Tensor from;
   Destination to;

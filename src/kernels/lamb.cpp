@@ -18,10 +18,12 @@ void LambOperands::check() const {
 void LambMoments::check() const {
   operands.check();
   expect(!squared_norms || is(squared_norms, kF64, {1, 2}), "LambMoments adds to two norms");
+  expect(!direction || is_like(direction, operands.update.master),
+         "LAMB's direction is like the weights");
 }
 
 void LambMoments::run(DryDevice& device) const {
-  device.count_launch(bytes(operands.update.gradient, operands.update.master) +
+  device.count_launch(bytes(operands.update.gradient, operands.update.master, direction) +
                       2 * bytes(operands.first_moment, operands.second_moment));
 }
 

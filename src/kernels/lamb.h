@@ -24,6 +24,7 @@ struct LambMoments {
   double beta1 = 0;
   double beta2 = 0;
   Tensor squared_norms;  ///< Optional fp64 [1, 2]; the squares of p and of u are added to it.
+  Tensor direction;      ///< Optional, like the weights; it receives u.
 
   MEGALITH_KERNEL;
 };

@@ -19,7 +19,13 @@ void MaxColumns::check() const {
 
 void MaxColumns::run(DryDevice& device) const { device.count_launch(bytes(x)); }
 
+std::optional<AddExactly> SumAll::exactly() const {
+  if (total.type() != kI64) return std::nullopt;
+  return AddExactly{x, squares ? AddExactly::Terms::kSquares : AddExactly::Terms::kValues, total};
+}
+
 void SumAll::check() const {
+  if (const auto exact = exactly()) return exact->check();
   expect(is_real(x) && is(total, kF64, {1, 1}), "SumAll adds to one fp64");
 }
 

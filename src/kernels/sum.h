@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "kernels/exact_sum.h"
 #include "kernels/launch.h"
 
 namespace megalith {
@@ -29,7 +31,10 @@ struct MaxColumns {
 struct SumAll {
   Tensor x;
   bool squares = false;
-  Tensor total;  ///< fp64 [1, 1]
+  Tensor total;  ///< fp64 [1, 1], or an exact sum.
+
+  /// What the devices run in its place for an exact sum.
+  std::optional<AddExactly> exactly() const;
 
   MEGALITH_KERNEL;
 };
@@ -61,7 +66,8 @@ inline Tensor zero_totals(Device& device, Shape shape) {
 }
 
 /// For collectives on the host: adds `count` elements of two or more terms on the calling thread,
-/// in the order given and in fp32 (fp64 for fp64), and rounds once. `sum` may be one of the terms.
+/// in the order given and in fp32 (fp64 and int64 in their own type), and rounds once. `sum` may be
+/// one of the terms.
 void add_in_order(std::span<std::byte* const> terms, std::byte* sum, DType type, int64_t count);
 
 }  // namespace megalith

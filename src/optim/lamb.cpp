@@ -2,6 +2,7 @@
 // small collectives, over the data-parallel and the tensor-parallel ranks, and two more with
 // experts.
 #include <map>
+#include <utility>
 
 #include "kernels/lamb.h"
 #include "kernels/sum.h"
@@ -9,6 +10,9 @@
 
 namespace megalith {
 namespace {
+
+/// Beyond this, a table of every rank's norms grows large, and exact sums take its place.
+constexpr int kMostRanksInTable = 64;
 
 /// An all-reduce chooses its own order of summation. This gives the same bits in every group that
 /// has the same terms, which the two pipeline stages with a tied embedding rely on.
@@ -19,6 +23,11 @@ Tensor sum_in_rank_order(Device& device, Group& group, const Tensor& terms) {
   Tensor sums = device.empty_like(terms);
   launch(device, SumTable{table, sums.view({1, sums.size()})});
   return sums;
+}
+
+Tensor sum_norms_over(Device& device, Group& group, const Tensor& norms) {
+  if (norms.type() == DType::kI64) return group.all_reduce(norms).wait();
+  return sum_in_rank_order(device, group, norms);
 }
 
 /// Updates either the expert units or all the others. Each set has its own data-parallel group.
@@ -35,17 +44,24 @@ class Lamb {
     }
   }
 
-  void update(Mesh& mesh) const {
+  void update(Mesh& mesh, bool is_reproducible) const {
     if (rows_.empty()) return;
     Device& device = groups_.device();
-    Tensor norms = zero_totals(device, {std::ssize(rows_), 2});
+    Group& shard_group = shard_group_of(mesh, *any_shard_->unit);
+    const bool is_exact =
+        is_reproducible || (!any_shard_->is_whole && shard_group.size() > kMostRanksInTable);
+    const Shape shape{std::ssize(rows_), 2};
+    Tensor norms = is_exact ? exact_sum::zeros(device, shape.size()) : zero_totals(device, shape);
     const Tensor local_copy = groups_.to_update_device(norms);
     run({.master = Access::kRead, .gradient = Access::kRead, .state = Access::kUpdate},
-        &Lamb::update_moments, local_copy);
+        &Lamb::update_moments, local_copy.view({shape.rows, norms.size() / shape.rows}));
     groups_.copy_back(local_copy, norms);
-    if (!any_shard_->is_whole)
-      norms = sum_in_rank_order(device, shard_group_of(mesh, *any_shard_->unit), norms);
-    norms = sum_in_rank_order(device, mesh.tensor, norms);
+    if (!any_shard_->is_whole) norms = sum_norms_over(device, shard_group, norms);
+    norms = sum_norms_over(device, mesh.tensor, norms);
+    if (is_exact) {
+      const Tensor sums = std::exchange(norms, device.empty(DType::kF64, shape));
+      launch(device, RoundExactSums{sums, norms.view({1, shape.size()})});
+    }
     run({.master = Access::kUpdate, .state = Access::kRead, .rounds = true}, &Lamb::update_weights,
         groups_.to_update_device(norms));
   }
@@ -73,11 +89,19 @@ class Lamb {
     for (const Piece& piece : parameter.spec().placement.pieces) {
       const Extent held = overlap(extent_of(parameter, piece), group.shard.held);
       if (held.count == 0) continue;
-      launch(groups_.update_device(),
-             LambMoments{.operands = operands(group.part(held)),
-                         .beta1 = settings_.beta1,
-                         .beta2 = settings_.beta2,
-                         .squared_norms = piece.is_copy ? Tensor() : norms});
+      Device& device = groups_.update_device();
+      LambMoments moments{operands(group.part(held)), settings_.beta1, settings_.beta2};
+      const Tensor& weights = moments.operands.update.master;
+      const bool is_exact = norms.type() == DType::kI64;
+      if (!piece.is_copy && !is_exact) moments.squared_norms = norms;
+      if (!piece.is_copy && is_exact) moments.direction = device.empty_like(weights);
+      launch(device, moments);
+      if (!moments.direction) continue;
+      for (int64_t first_word = 0; const Tensor& x : {weights, moments.direction}) {
+        const Tensor total = norms.column_range(first_word, exact_sum::kWords);
+        launch(device, AddExactly{x, AddExactly::Terms::kSquares, total, held.first});
+        first_word += exact_sum::kWords;
+      }
     }
   }
 
@@ -105,8 +129,9 @@ class Lamb {
 }  // namespace
 
 void lamb_step(Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
-               const ParamGroups& groups) {
-  for (const bool of_experts : {false, true}) Lamb(groups, settings, step, of_experts).update(mesh);
+               const ParamGroups& groups, bool is_reproducible) {
+  for (const bool of_experts : {false, true})
+    Lamb(groups, settings, step, of_experts).update(mesh, is_reproducible);
 }
 
 }  // namespace megalith

@@ -9,6 +9,8 @@
 namespace megalith {
 namespace {
 
+static_assert(Unit::kAlignment % AddExactly::kRun == 0, "no shard begins within a run");
+
 UpdateScalars scalars_of(const OptimizerSettings& settings, const Update& update,
                          const UpdateRule& rule) {
   const auto correction = [&](double beta) {
@@ -38,20 +40,28 @@ std::map<UpdateRule, Tensor> allocate_scalars(Device& device, std::span<const Sh
 }  // namespace
 
 Optimizer::Optimizer(Device& device, Mesh& mesh, std::vector<Shard> shards,
-                     const OptimizerSettings& settings, OffloadStore* offload, uint64_t seed)
+                     const OptimizerSettings& settings, OffloadStore* offload, uint64_t seed,
+                     bool is_reproducible)
     : device_(device),
       mesh_(mesh),
       shards_(std::move(shards)),
       settings_(settings),
       seed_(seed),
+      is_reproducible_(is_reproducible),
       scalars_(allocate_scalars(device, shards_)),
       groups_(device, offload, shards_, settings.kind) {}
 
 void Optimizer::add_squared_norm(const Tensor& total) const {
   const Tensor local_copy = groups_.to_update_device(total);
   const auto add = [&](const Shard& shard) {
-    for (const Tensor& part : shard.owned_parts(shard.gradient)) {
-      launch(groups_.update_device(), SumAll{.x = part, .squares = true, .total = local_copy});
+    for (const Extent& part : shard.owned_parts()) {
+      const Tensor x = shard.within(shard.gradient, part);
+      if (is_reproducible_) {
+        launch(groups_.update_device(),
+               AddExactly{x, AddExactly::Terms::kSquares, local_copy, part.first});
+      } else {
+        launch(groups_.update_device(), SumAll{.x = x, .squares = true, .total = local_copy});
+      }
     }
   };
   if (groups_.are_offloaded()) {
@@ -77,7 +87,8 @@ void Optimizer::step(const Update& update, const Tensor& squared_norm) {
     device_.upload(&scalars, on_device);
     shared.scalars[rule] = groups_.to_update_device(on_device);
   }
-  if (settings_.kind == OptimizerKind::kLamb) return lamb_step(mesh_, settings_, shared, groups_);
+  if (settings_.kind == OptimizerKind::kLamb)
+    return lamb_step(mesh_, settings_, shared, groups_, is_reproducible_);
   groups_.visit({.master = Access::kUpdate,
                  .gradient = Access::kRead,
                  .state = Access::kUpdate,

@@ -16,11 +16,13 @@ class Optimizer {
  public:
   /// Keeps a reference to `offload`, which Muon does not support. The state has
   /// the type of the master weights. Only Adam takes bf16 ones; `seed` drives their stochastic
-  /// rounding.
+  /// rounding. With `is_reproducible`, no norm depends on how the units are sharded.
   Optimizer(Device& device, Mesh& mesh, std::vector<Shard> shards,
-            const OptimizerSettings& settings, OffloadStore* offload = nullptr, uint64_t seed = 0);
+            const OptimizerSettings& settings, OffloadStore* offload = nullptr, uint64_t seed = 0,
+            bool is_reproducible = false);
 
-  /// Adds the squares of the gradients that this rank owns to an fp64 total.
+  /// Adds the squares of the gradients that this rank owns to an fp64 total, or if it is
+  /// reproducible to an exact sum.
   void add_squared_norm(const Tensor& total) const;
 
   /// `squared_norm` is the sum of those totals over all ranks, which call this together.
@@ -32,7 +34,7 @@ class Optimizer {
 
   /// Call it on all ranks, after step() and before the next pass. It waits for the device.
   ModelStatistics statistics(bool with_state) const {
-    return measure_model(mesh_.all, groups_, with_state);
+    return measure_model(mesh_, groups_, with_state, is_reproducible_);
   }
 
  private:
@@ -45,6 +47,7 @@ class Optimizer {
   std::vector<Shard> shards_;
   OptimizerSettings settings_;
   uint64_t seed_;
+  bool is_reproducible_;
   std::map<UpdateRule, Tensor> scalars_;
   ParamGroups groups_;
 };

@@ -29,6 +29,19 @@ void for_buffers(const ParamGroup& group, bool with_state, const Visit& visit) {
   }
 }
 
+/// Calls `visit(quantity, x, first)` for all that this rank owns, where `first` is the place of x
+/// in its unit.
+template <class Visit>
+void for_owned_parts(const ParamGroups& groups, bool with_state, const Visit& visit) {
+  const Accesses reading{Access::kRead, Access::kRead, with_state ? Access::kRead : Access::kNone};
+  groups.visit(reading, [&](const ParamGroup& group) {
+    for_buffers(group, with_state, [&](Quantity quantity, const Tensor& flat) {
+      for (const Extent& part : group.shard.owned_parts())
+        visit(quantity, group.shard.within(flat, part), part.first);
+    });
+  });
+}
+
 void measure_local(const ParamGroups& groups, bool with_state, const Tensor& table) {
   Table counts{};
   for (const ParamGroup& group : groups.all()) {
@@ -38,27 +51,43 @@ void measure_local(const ParamGroups& groups, bool with_state, const Tensor& tab
   }
   groups.device().upload(counts.data(), table);
   const Tensor local_copy = groups.to_update_device(table);
-  const Accesses reading{Access::kRead, Access::kRead, with_state ? Access::kRead : Access::kNone};
-  groups.visit(reading, [&](const ParamGroup& group) {
-    for_buffers(group, with_state, [&](Quantity quantity, const Tensor& flat) {
-      for (const Tensor& part : group.shard.owned_parts(flat)) {
-        launch(groups.update_device(),
-               SumMagnitudes{part, local_copy.slice({quantity, 0, {1, kTotals}})});
-      }
-    });
+  for_owned_parts(groups, with_state, [&](Quantity quantity, const Tensor& x, int64_t /*first*/) {
+    launch(groups.update_device(), SumMagnitudes{x, local_copy.slice({quantity, 0, {1, kTotals}})});
   });
   groups.copy_back(local_copy, table);
 }
 
-Row join(const std::vector<Table>& tables, Quantity quantity) {
-  Row joined{};
-  for (const Table& table : tables) {
-    for (size_t i = 0; i < joined.size(); ++i) {
-      const double term = table.at(quantity).at(i);
-      joined.at(i) = i == kLargest ? std::max(joined.at(i), term) : joined.at(i) + term;
-    }
-  }
+/// Sums each rank's table over all ranks, except for the maxima.
+Table join_ranks(Device& device, Mesh& mesh, const Tensor& table) {
+  Table joined{};
+  device.download(table, joined.data());
+  std::array<double, kQuantities> largest{};
+  std::ranges::transform(joined, largest.begin(), [](const Row& row) { return row[kLargest]; });
+  mesh.world.maximize_non_negative(largest);
+  device.download(mesh.all.all_reduce(table).wait(), joined.data());
+  for (size_t i = 0; i < joined.size(); ++i) joined.at(i)[kLargest] = largest.at(i);
   return joined;
+}
+
+/// Replaces the totals that rounding affects by exact sums over all ranks.
+void sum_exactly(Group& all, const ParamGroups& groups, bool with_state, Table& table) {
+  using Terms = AddExactly::Terms;
+  static_assert(kSquares == 0 && kMagnitudes == 1 && kRoots == 2);
+  constexpr std::array kTerms = {Terms::kSquares, Terms::kMagnitudes, Terms::kRoots};
+  constexpr int64_t kSums = kTerms.size();
+  const Tensor sums = exact_sum::zeros(groups.device(), kQuantities * kSums);
+  const Tensor local_copy = groups.to_update_device(sums);
+  for_owned_parts(groups, with_state, [&](Quantity quantity, const Tensor& x, int64_t first) {
+    for (int64_t i = 0; i < kSums; ++i) {
+      launch(groups.update_device(),
+             AddExactly{x, kTerms.at(i), local_copy.row_range(quantity * kSums + i, 1), first});
+    }
+  });
+  groups.copy_back(local_copy, sums);
+  std::vector<int64_t> words(sums.size());
+  groups.device().download(all.all_reduce(sums).wait(), words.data());
+  for (int64_t i = 0; i < sums.rows(); ++i)
+    table.at(i / kSums).at(i % kSums) = exact_sum::value(&words[i * exact_sum::kWords]);
 }
 
 Magnitudes magnitudes_of(const Row& row) {
@@ -67,23 +96,22 @@ Magnitudes magnitudes_of(const Row& row) {
 
 }  // namespace
 
-ModelStatistics measure_model(Group& all, const ParamGroups& groups, bool with_state) {
+ModelStatistics measure_model(Mesh& mesh, const ParamGroups& groups, bool with_state,
+                              bool is_reproducible) {
   Device& device = groups.device();
-  constexpr Shape kTable{kQuantities, kCount + 1};
-  const Tensor gathered = device.empty(DType::kF64, {all.size(), kQuantities * kTable.columns});
-  const Tensor own = gathered.row_range(all.rank(), 1).view(kTable);
-  measure_local(groups, with_state, own);
-  std::vector<Table> tables(all.size());
-  device.download(all.all_gather(own, gathered).wait(), tables.data());
+  const Tensor table = device.empty(DType::kF64, {kQuantities, kCount + 1});
+  measure_local(groups, with_state, table);
+  Table totals = join_ranks(device, mesh, table);
+  if (is_reproducible) sum_exactly(mesh.all, groups, with_state, totals);
 
-  const Row gradient = join(tables, kGradient);
+  const Row& gradient = totals[kGradient];
   ModelStatistics statistics{
-      .weights = magnitudes_of(join(tables, kWeights)),
+      .weights = magnitudes_of(totals[kWeights]),
       .zero_gradients = static_cast<int64_t>(gradient[kCount] - gradient[kNonZeros])};
-  if (const Row first = join(tables, kFirstMoment); first[kCount] > 0) {
+  if (const Row& first = totals[kFirstMoment]; first[kCount] > 0) {
     statistics.first_moment = magnitudes_of(first);
   }
-  if (const Row second = join(tables, kSecondMoment); second[kCount] > 0) {
+  if (const Row& second = totals[kSecondMoment]; second[kCount] > 0) {
     statistics.second_moment = magnitudes_of(second);
     statistics.second_moment_root =
         Magnitudes{std::sqrt(second[kMagnitudes]), second[kRoots], std::sqrt(second[kLargest])};

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "comm/group.h"
+#include "comm/mesh.h"
 #include "optim/param_groups.h"
 
 namespace megalith {
@@ -26,7 +26,9 @@ struct ModelStatistics {
   std::optional<Magnitudes> second_moment_root;
 };
 
-/// All ranks of the job call it together, and it waits for the device.
-ModelStatistics measure_model(Group& all, const ParamGroups& groups, bool with_state);
+/// All ranks of the job call it together, and it waits for the device. With `is_reproducible`, the
+/// sharding changes no bit of the result.
+ModelStatistics measure_model(Mesh& mesh, const ParamGroups& groups, bool with_state,
+                              bool is_reproducible);
 
 }  // namespace megalith

@@ -33,7 +33,7 @@ Shard Shard::part(const Extent& extent) const {
   return cut;
 }
 
-std::vector<Tensor> Shard::owned_parts(const Tensor& flat) const {
+std::vector<Extent> Shard::owned_parts() const {
   std::vector<Extent> copies;
   for (const Parameter& parameter : unit->parameters()) {
     for (const Piece& piece : parameter.spec().placement.pieces) {
@@ -44,11 +44,11 @@ std::vector<Tensor> Shard::owned_parts(const Tensor& flat) const {
   copies.push_back({held.end(), 0});
 
   // Padding is zero, so all that lies between two copies can be taken at once.
-  std::vector<Tensor> parts;
+  std::vector<Extent> parts;
   int64_t start = 0;
   for (const Extent& copy : copies) {
     const Extent between = overlap(owned, {start, copy.first - start});
-    if (between.count > 0) parts.push_back(within(flat, between));
+    if (between.count > 0) parts.push_back(between);
     start = copy.end();
   }
   return parts;

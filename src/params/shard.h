@@ -48,8 +48,8 @@ struct Shard {
   /// The same shard, cut down to an extent within what is held.
   Shard part(const Extent& extent) const;
 
-  /// The parts of a buffer like `master` that are owned, with some padding, which is zero.
-  std::vector<Tensor> owned_parts(const Tensor& flat) const;
+  /// The parts of the unit's flat buffer that are owned, with some padding, which is zero.
+  std::vector<Extent> owned_parts() const;
 
   /// How many elements are owned, without padding.
   int64_t owned_count() const;

@@ -41,6 +41,9 @@ class Unit {
   /// The fp32 buffer in which the gradients accumulate.
   const Tensor& gradient();
 
+  /// Whether that buffer exists.
+  bool has_gradient() const { return static_cast<bool>(gradient_); }
+
   /// That buffer, with zeros for whatever got no gradient. The next terms start a new sum: in the
   /// same buffer if `keep`, or else in one that is taken only when they come.
   Tensor finish_gradient(bool keep);

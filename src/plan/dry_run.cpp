@@ -94,6 +94,8 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
                           Trainer& trainer) {
   const int64_t stage = workload.engine.layout.zero_stage;
   const int64_t fp32 = size_of(DType::kF32);
+  const bool moves_gradients = workload.engine.layout.offload.moves_gradients();
+  const bool is_fixed_point = workload.engine.sums == GradientSums::kReproducible;
   RankMemory memory{.optimizer_state = trainer.optimizer().state_bytes(),
                     .workspace = device.workspace_bytes(),
                     .peak = device.memory().peak,
@@ -105,12 +107,16 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
     const Tensor& compute = shard.rounded ? shard.rounded : shard.master;
     memory.weights += (stage < 3 ? whole : held) * size_of(compute.type());
     if (shard.rounded) memory.master_weights += shard.master.bytes();
-    if (shard.gradient) memory.gradients += (stage < 2 ? whole : held) * fp32;
+    if (!shard.gradient) continue;
+    const int64_t accumulated = stage < 2 && !moves_gradients ? whole : held;
+    if (!moves_gradients) memory.gradients += (is_fixed_point ? held : accumulated) * fp32;
+    // The sums of a single micro-batch are gone before the next unit's are complete.
+    if (is_fixed_point && workload.micro_batches() > 1)
+      memory.gradients += accumulated * size_of(DType::kI64);
   }
   if (const OffloadStore* offload = trainer.offload()) {
     memory.master_weights = memory.optimizer_state = 0;
     if (offload->settings().parameters != MemoryTier::kDevice) memory.weights = 0;
-    if (offload->settings().moves_gradients()) memory.gradients = 0;
     memory.host += offload->host_bytes();
     memory.disk = offload->disk_bytes();
   }

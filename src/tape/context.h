@@ -13,7 +13,7 @@ namespace megalith {
 
 /// Where one named loss is accumulated during a step.
 struct LossTerm {
-  Tensor sum;     ///< fp64 [1, 1]. Over all ranks, every contribution is added exactly once.
+  Tensor sum;     ///< The total of a SumAll. Over all ranks, every contribution is added once.
   Tensor weight;  ///< fp32 [1, 1], in training: the gradient is that of weight * sum.
 
   explicit operator bool() const { return static_cast<bool>(sum); }

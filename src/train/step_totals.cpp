@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "kernels/copy.h"
+
 namespace megalith {
 namespace {
 
@@ -36,17 +38,20 @@ LossRecord LossSums::means(const Model& model) const {
   return record;
 }
 
-StepTotals::StepTotals(Device& device, Mesh& mesh, const Model& model)
+StepTotals::StepTotals(Device& device, Mesh& mesh, const Model& model, bool is_reproducible)
     : device_(device),
       mesh_(mesh),
       model_(model),
       sums_(device.empty(DType::kF64,
                          {1, std::reduce(model.expert_counts.begin(), model.expert_counts.end(),
                                          1 + std::ssize(model.losses))})),
-      weights_(device.empty(DType::kF32, {1, std::ssize(model.losses)})) {}
+      weights_(device.empty(DType::kF32, {1, std::ssize(model.losses)})) {
+  if (is_reproducible) exact_ = exact_sum::zeros(device, 2 + weights_.size());
+}
 
 Losses StepTotals::start(const GlobalBatch& batch, std::optional<double> loss_scale) {
   device_.upload(std::vector<double>(sums_.size()).data(), sums_);
+  if (exact_) launch(device_, Fill{.out = exact_});
   const int64_t readers_of_each_sample = mesh_.all.size() / mesh_.data_size();
   counts_.targets = mesh_.world.sum(batch.targets) / readers_of_each_sample;
   counts_.samples = batch.samples;
@@ -56,13 +61,31 @@ Losses StepTotals::start(const GlobalBatch& batch, std::optional<double> loss_sc
   std::vector<float> weights;
   for (const LossSpec& loss : model_.losses) {
     const int64_t column = std::ssize(weights);
-    losses.terms[loss.name] = {sums_.column_range(1 + column, 1),
+    losses.terms[loss.name] = {total(1 + column),
                                loss_scale ? weights_.column_range(column, 1) : Tensor()};
     weights.push_back(static_cast<float>(loss.weight * loss_scale.value_or(0) /
                                          static_cast<double>(counts_.count_of(loss))));
   }
   if (loss_scale) device_.upload(weights.data(), weights_);
   return losses;
+}
+
+// The experts' loads are whole numbers, whose fp64 sums are exact already.
+void StepTotals::sum_over_ranks() {
+  mesh_.all.all_reduce(sums_).wait();
+  if (!exact_) return;
+  mesh_.all.all_reduce(exact_).wait();
+  const int64_t count = exact_.rows() - 1;
+  launch(device_, RoundExactSums{exact_.row_range(0, count), sums_.column_range(0, count)});
+}
+
+bool StepTotals::needs_wider_range() const {
+  const auto is_raised = [&](const Tensor& flag) {
+    int64_t count = 0;
+    device_.download(flag, &count);
+    return count > 0;
+  };
+  return exact_ && is_raised(overflow()) && !is_raised(non_finite());
 }
 
 StepTotals::Totals StepTotals::read() const {

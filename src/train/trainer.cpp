@@ -10,26 +10,40 @@ Trainer::Trainer(Device& device, Mesh& mesh, const EngineSettings& settings,
                  const OptimizerSettings& optimizer)
     : engine_(device, mesh, settings, Purpose::kTraining, std::ssize(state_names(optimizer.kind))),
       optimizer_(device, mesh, engine_.weights().trained_shards(), optimizer, engine_.offload(),
-                 settings.seed),
-      totals_(device, mesh, engine_.model()),
+                 settings.seed, settings.sums == GradientSums::kReproducible),
+      totals_(device, mesh, engine_.model(), settings.sums == GradientSums::kReproducible),
       profiler_(device) {
   if (optimizer.qk_clip.is_on) qk_clip_.emplace(device, mesh, engine_.model(), optimizer.qk_clip);
   if (OffloadStore* offload = engine_.offload()) mesh.world.together([&] { offload->open(); });
 }
 
-void Trainer::run_passes(const GlobalBatch& batch, double loss_scale) {
+void Trainer::run_passes(const GlobalBatch& batch, double loss_scale, int range) {
   Losses losses = totals_.start(batch, loss_scale);
   if (qk_clip_) losses.largest_logits = qk_clip_->start();
+  if (FixedPointGradients* gradients = engine_.reducer().fixed_point()) {
+    gradients->begin({loss_scale, std::ssize(batch.micro_batches), range, totals_.overflow(),
+                      totals_.non_finite()});
+  }
   const auto lap = timers().time(Phase::kPasses);
   engine_.train(batch.micro_batches, losses);
 }
 
 void Trainer::update_weights(const Update& update) {
   const auto lap = timers().time(Phase::kOptimizer);
-  optimizer_.add_squared_norm(totals_.squared_norm());
+  optimizer_.add_squared_norm(totals_.squares());
   totals_.sum_over_ranks();
   optimizer_.step(update, totals_.squared_norm());
   engine_.weights().invalidate();
+}
+
+/// A gradient that is too large for fixed point changes nothing, so the step can be repeated.
+StepTotals::Totals Trainer::run_and_update(const GlobalBatch& batch, const Update& update) {
+  for (int range = 0;; ++range) {
+    run_passes(batch, update.loss_scale, range);
+    update_weights(update);
+    if (range + 1 == FixedPointGradients::kRanges || !totals_.needs_wider_range())
+      return totals_.read();
+  }
 }
 
 void Trainer::update_expert_biases(const LossRecord& losses) {
@@ -55,9 +69,7 @@ void Trainer::clip_attention(StepResult& result) {
 StepResult Trainer::step(const GlobalBatch& batch, const Update& update) {
   StepResult result;
   profiler_.run([&] {
-    run_passes(batch, update.loss_scale);
-    update_weights(update);
-    const auto [losses, squared_norm] = totals_.read();
+    const auto [losses, squared_norm] = run_and_update(batch, update);
     result = {.losses = losses.means(model()),
               .gradient_norm = std::sqrt(squared_norm) / update.loss_scale,
               .skipped = !std::isfinite(squared_norm)};

@@ -40,7 +40,8 @@ class Trainer {
   const Optimizer& optimizer() const { return optimizer_; }
 
  private:
-  void run_passes(const GlobalBatch& batch, double loss_scale);
+  StepTotals::Totals run_and_update(const GlobalBatch& batch, const Update& update);
+  void run_passes(const GlobalBatch& batch, double loss_scale, int range);
   void update_weights(const Update& update);
   void update_expert_biases(const LossRecord& losses);
   void clip_attention(StepResult& result);

@@ -58,7 +58,7 @@ int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage) {
 
 Weights::Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
                  const ZeroSettings& settings)
-    : device_(device), mesh_(mesh), offload_(settings.offload) {
+    : device_(device), mesh_(mesh), settings_(settings), offload_(settings.offload) {
   for (const HeldUnit& held : units) shards_.push_back(allocate(held, settings));
 }
 
@@ -81,7 +81,8 @@ double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
           size_of(settings.master_type) * state_buffers + (tiers.any() ? size_of(DType::kF32) : 0);
       if (tier == tiers.optimizer) bytes_each += with_optimizer * copies(1);
       if (tier == MemoryTier::kDevice && accumulates_on_device(held, tiers))
-        bytes_each += size_of(DType::kF32) * copies(2);
+        bytes_each +=
+            size_of(DType::kF32) * copies(settings.sums == GradientSums::kReproducible ? 1 : 2);
     }
     bytes += static_cast<double>(part_size(*held.unit, replicas)) * static_cast<double>(bytes_each);
   }
@@ -120,8 +121,9 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
 
   unit.accept_gradients(device_, all.count);
   if (accumulates_on_device(held, tiers)) {
-    buffers.gradient_sum =
-        stage < 2 ? within(unit.gradient(), shard.held) : flat_zeros(device_, DType::kF32, count);
+    const bool is_in_place = stage < 2 && settings.sums != GradientSums::kReproducible;
+    buffers.gradient_sum = is_in_place ? within(unit.gradient(), shard.held)
+                                       : flat_zeros(device_, DType::kF32, shard.held.count);
   }
   shard.gradient =
       tiers.any() ? zeros(tiers.optimizer, DType::kF32, shard.held.count) : buffers.gradient_sum;

@@ -67,14 +67,16 @@ class Weights {
   static double bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
                              const ZeroSettings& settings, int64_t state_buffers, MemoryTier tier);
 
+  const ZeroSettings& settings() const { return settings_; }
+
   /// In the order of the units.
   const std::vector<Shard>& shards() const { return shards_; }
 
   /// Those that have a gradient.
   std::vector<Shard> trained_shards() const;
 
-  /// Where the terms of a unit's gradient accumulate on the device: the shard's own gradient,
-  /// unless that is offloaded. None if each term leaves the device.
+  /// Where a shard's fp32 gradient is summed on the device: the shard's own gradient, unless that
+  /// is offloaded. None if each term leaves the device.
   const Tensor& gradient_sum(const Unit& unit) const { return buffers_.at(&unit).gradient_sum; }
 
   /// Uploads and downloads the master weights and the optimizer's state.
@@ -133,6 +135,7 @@ class Weights {
 
   Device& device_;
   Mesh& mesh_;
+  ZeroSettings settings_;
   OffloadStore* offload_;
   std::vector<Shard> shards_;
   std::map<const Unit*, Buffers> buffers_;

@@ -27,11 +27,24 @@ void read_batch(JsonSettings& json) {
   }
 }
 
+/// Gradients travel in fp32 or bf16. fp16, which lacks the range, is reported as having no effect.
+void read_communication_type(JsonSettings& json) {
+  const char* key = "communication_data_type";
+  const std::string type = lower_case(json.word(key).value_or(""));
+  if (type == "bf16" || type == "bfp16") {
+    json.set(key, "--grad-reduce-in-bf16", "true");
+  } else if (type == "fp32") {
+    json.set(key, "--grad-reduce-in-bf16", "false");
+  } else {
+    json.ignore({key});
+  }
+}
+
 void read_gradients(JsonSettings& json) {
   json.section("");
   json.map("gradient_clipping", "--clip-grad");
-  // Gradients are always summed and sent in fp32.
-  json.ignore({"prescale_gradients", "gradient_predivide_factor", "communication_data_type",
+  read_communication_type(json);
+  json.ignore({"prescale_gradients", "gradient_predivide_factor",
                "seq_parallel_communication_data_type", "sparse_gradients", "disable_allgather"});
   json.ignore({"fp32_allreduce", "managed_gradient_accumulation"});
   if (lower_case(json.word("gradient_allreduce_op").value_or("mean")) != "mean")
@@ -155,14 +168,26 @@ void skip_zero_tuning(JsonSettings& json) {
                                 "allgather_sequential", "gather_16bit_weights_on_model_save"}) {
     json.ignore({key, "stage3_" + key});
   }
-  json.ignore({"zero_hpz_partition_size", "mics_shard_size", "mics_hierarchical_params_gather",
-               "memory_efficient_linear", "use_multi_rank_bucket_allreduce", "leaf_module",
-               "reflow", "zeropp_loco_param", "save_muon_momentum_buffer_in_memory"});
+  json.ignore({"mics_hierarchical_params_gather", "memory_efficient_linear",
+               "use_multi_rank_bucket_allreduce", "leaf_module", "reflow", "zeropp_loco_param",
+               "save_muon_momentum_buffer_in_memory"});
   json.ignore({"cpu_offload_use_pin_memory", "ignore_unused_parameters", "legacy_stage1",
                "override_module_apply", "compute_grad_norm", "enable_sanity_checks",
                "log_trace_cache_warnings"});
   json.ignore({"elastic_checkpoint", "load_from_fp32_weights", "pipeline_loading_checkpoint",
                "stage3_gather_fp16_weights_on_model_save"});
+}
+
+/// DeepSpeed reads these keys only in stage 3. A size of 1 turns hpZ off, and one below 1 MiCS.
+void read_hybrid_sharding(JsonSettings& json) {
+  json.section("zero_optimization");
+  json.only_if(to_text(json.options().setting("--zero-stage").value) == "3");
+  for (const auto& [key, least] :
+       {std::pair{"zero_hpz_partition_size", 2}, {"mics_shard_size", 1}}) {
+    const std::optional<std::string> size = json.word(key);
+    if (size && parse_number<int64_t>(json.source_of(key), *size) >= least)
+      json.set(key, "--zero-shard-size", *size);
+  }
 }
 
 void read_zero(JsonSettings& json) {
@@ -182,6 +207,7 @@ void read_zero(JsonSettings& json) {
   json.unsupported({"zero_quantized_weights", "zero_quantized_gradients",
                     "zero_quantized_nontrainable_weights"});
   json.unsupported_if_present({"zenflow"});
+  read_hybrid_sharding(json);
   read_offload(json, "offload_optimizer", "--offload-optimizer");
   read_offload(json, "offload_param", "--offload-param");
 }

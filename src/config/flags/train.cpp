@@ -13,6 +13,7 @@ void add_step_flags(Options& options, TrainFlags& flags) {
   add_precision_flags(options, flags.precision);
   options.alternatives({"--bf16", "--fp16"});
   add_fp8_flags(options, flags.fp8);
+  add_sum_flags(options, flags.sums);
 }
 
 }  // namespace

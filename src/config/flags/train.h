@@ -9,6 +9,7 @@
 #include "config/flags/layout.h"
 #include "config/flags/recipe.h"
 #include "config/flags/run.h"
+#include "config/flags/sums.h"
 #include "config/megatron/model_flags.h"
 #include "config/options/options.h"
 #include "config/origin.h"
@@ -29,8 +30,16 @@ struct TrainFlags {
   double timeout_minutes = 0;
   PrecisionFlags precision;
   bool fp8 = false;
+  SumFlags sums;
   int64_t seed = 1234;
   RunFlags run;
+
+  /// `device`, with what other flags imply.
+  DeviceSettings device_settings() const {
+    DeviceSettings settings = device;
+    settings.portable_dropout = settings.portable_dropout || sums.are_reproducible;
+    return settings;
+  }
 };
 
 void add_train_flags(Options& options, TrainFlags& flags);

@@ -16,7 +16,7 @@ constexpr FlagGroup kWithoutEffect[] = {
      "--use-flash-attn-builder --no-masked-softmax-fusion --no-bias-dropout-fusion "
      "--no-gradient-accumulation-fusion --no-persist-layer-norm --disable-mem-efficient-ln "
      "--use-tutel --cpu_torch_adam --ds_fused_adam --transformer-impl="},
-    {"softmax, the loss and gradient sums are always in fp32.",
+    {"softmax, the loss and gradient accumulation are always in fp32.",
      "--no-query-key-layer-scaling --attention-softmax-in-fp32 --fp16-lm-cross-entropy "
      "--accumulate-allreduce-grads-in-fp32"},
     {"activations always have the compute type.",

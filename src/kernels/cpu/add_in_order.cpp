@@ -43,13 +43,19 @@ namespace megalith {
 
 HWY_EXPORT(add_floats);
 
-void add_in_order(std::span<std::byte* const> terms, std::byte* sum, DType type, int64_t count) {
-  if (type != DType::kF64) return HWY_DYNAMIC_DISPATCH(add_floats)(terms, sum, type, count);
+template <class Number>
+static void add_numbers(std::span<std::byte* const> terms, std::byte* sum, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    double total = 0;
-    for (const std::byte* term : terms) total += reinterpret_cast<const double*>(term)[i];
-    reinterpret_cast<double*>(sum)[i] = total;
+    Number total = 0;
+    for (const std::byte* term : terms) total += reinterpret_cast<const Number*>(term)[i];
+    reinterpret_cast<Number*>(sum)[i] = total;
   }
+}
+
+void add_in_order(std::span<std::byte* const> terms, std::byte* sum, DType type, int64_t count) {
+  if (type == DType::kF64) return add_numbers<double>(terms, sum, count);
+  if (type == DType::kI64) return add_numbers<int64_t>(terms, sum, count);
+  HWY_DYNAMIC_DISPATCH(add_floats)(terms, sum, type, count);
 }
 
 }  // namespace megalith

@@ -13,11 +13,15 @@ namespace megalith::HWY_NAMESPACE {
 namespace {
 
 void fill(CpuDevice& device, const Fill& call) {
-  for_pieces(device, call.out.size(), 4 * kTaskElements,
-             [&](int64_t first, int64_t count) HWY_ATTR {
-               const Row out(call.out, 0, first, count);
-               for (int64_t i = 0; i < count; i += kLanes) out.store(i, splat(call.value));
-             });
+  for_pieces(
+      device, call.out.size(), 4 * kTaskElements, [&](int64_t first, int64_t count) HWY_ATTR {
+        if (call.out.type() == DType::kI64) {
+          std::fill_n(call.out.data<int64_t>(0, first), count, static_cast<int64_t>(call.value));
+          return;
+        }
+        const Row out(call.out, 0, first, count);
+        for (int64_t i = 0; i < count; i += kLanes) out.store(i, splat(call.value));
+      });
 }
 
 void fill_normal(CpuDevice& device, const FillNormal& call) {
@@ -33,7 +37,17 @@ void fill_normal(CpuDevice& device, const FillNormal& call) {
   });
 }
 
+void copy_integers(CpuDevice& device, const Copy& call) {
+  const bool adds = call.to.adds();
+  for_runs(device, call.from.shape(), [&](int64_t row, int64_t first, int64_t count) HWY_ATTR {
+    const int64_t* from = call.from.data<int64_t>(row, first);
+    auto* to = call.to.tensor.data<int64_t>(row, first);
+    for (int64_t i = 0; i < count; ++i) to[i] = (adds ? to[i] : 0) + from[i];
+  });
+}
+
 void copy(CpuDevice& device, const Copy& call) {
+  if (call.from.type() == DType::kI64) return copy_integers(device, call);
   for_runs(device, call.from.shape(), [&](int64_t row, int64_t first, int64_t count) HWY_ATTR {
     const Row from(call.from, row, first, count);
     const Row to(call.to.tensor, row, first, count);

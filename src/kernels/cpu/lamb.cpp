@@ -43,6 +43,7 @@ void lamb_moments(CpuDevice& device, const LambMoments& call) {
     const Row master(operands.update.master.data<float>(0, first), count);
     const Row first_moment(operands.first_moment.data<float>(0, first), count);
     const Row second_moment(operands.second_moment.data<float>(0, first), count);
+    const Row kept(call.direction, 0, first, count);
     Floats of_weights = splat(0);
     Floats of_direction = splat(0);
     for (int64_t i = 0; i < count; i += kLanes) {
@@ -53,6 +54,7 @@ void lamb_moments(CpuDevice& device, const LambMoments& call) {
       second_moment.store(i, v);
       const Floats weights = master.load(i);
       const Floats u = direction(weights, m, v);
+      if (kept) kept.store(i, u);
       of_weights = hn::MulAdd(weights, weights, of_weights);
       of_direction = hn::MulAdd(u, u, of_direction);
     }

@@ -34,6 +34,7 @@ float sum_run(const Row& x, bool squares) {
 }
 
 void sum_all(CpuDevice& device, const SumAll& call) {
+  if (const auto exact = call.exactly()) return exact->run(device);
   const auto terms = [&](int64_t first, int64_t count) HWY_ATTR {
     return std::array{sum_run(Row(call.x, 0, first, count), call.squares)};
   };

@@ -48,9 +48,26 @@ void copy(GpuDevice& device, const Copy& kernel) {
   });
 }
 
+void fill_integers(GpuDevice& device, const Tensor& tensor, int64_t value) {
+  auto* out = tensor.data<int64_t>();
+  for_each_thread(device, tensor.size(), [=] __device__(int64_t i) { out[i] = value; });
+}
+
+void copy_integers(GpuDevice& device, const Copy& kernel) {
+  const auto from = matrix<int64_t>(kernel.from);
+  const auto to = matrix<int64_t>(kernel.to.tensor);
+  const bool adds = kernel.to.adds();
+  for_each_thread(device, kernel.from.size(), [=] __device__(int64_t i) {
+    const int64_t row = from.rows == 1 ? 0 : i / from.columns;
+    const int64_t column = i - row * from.columns;
+    to.at(row, column) = (adds ? to.at(row, column) : 0) + from.at(row, column);
+  });
+}
+
 }  // namespace
 
 void Fill::run(GpuDevice& device) const {
+  if (out.type() == DType::kI64) return fill_integers(device, out, static_cast<int64_t>(value));
   with_type(out.type(), [&]<class T>(T) { fill<T>(device, out, value); });
 }
 
@@ -59,6 +76,7 @@ void FillNormal::run(GpuDevice& device) const {
 }
 
 void Copy::run(GpuDevice& device) const {
+  if (from.type() == DType::kI64) return copy_integers(device, *this);
   with_type(from.type(), [&]<class From>(From) {
     with_type(to.tensor.type(), [&]<class To>(To) { copy<From, To>(device, *this); });
   });

@@ -34,6 +34,7 @@ struct MomentTerms {
   MovingAverage mean_square;
   Matrix<float> gradient;
   Matrix<float> master;
+  Matrix<float> kept;  // Optional, for the direction.
   bool decays;
   UpdateStep step;
 
@@ -49,6 +50,7 @@ struct MomentTerms {
     const Group weights = master.load(0, at);
     const float decay = decays ? step.scalars.weight_decay : 0;
     const Group direction = moments.quotient(first, second) + weights * decay;
+    if (kept) kept.store(0, at, direction);
     norms[0] += sum(weights * weights);
     norms[1] += sum(direction * direction);
   }
@@ -82,10 +84,11 @@ struct LambRule {
 
 void LambMoments::run(GpuDevice& device) const {
   const UpdateOperands& common = operands.update;
-  add_to_totals<2>(device, common.master.columns(), squared_norms.data<double>(),
-                   MomentTerms{StepSource(common), Moments(operands), MovingAverage(beta1),
-                               MovingAverage(beta2), matrix<float>(common.gradient),
-                               matrix<float>(common.master), common.decayed > 0});
+  add_to_totals<2>(
+      device, common.master.columns(), squared_norms.data<double>(),
+      MomentTerms{StepSource(common), Moments(operands), MovingAverage(beta1), MovingAverage(beta2),
+                  matrix<float>(common.gradient), matrix<float>(common.master),
+                  matrix<float>(direction), common.decayed > 0});
 }
 
 void LambUpdate::run(GpuDevice& device) const {

@@ -68,6 +68,7 @@ void MaxColumns::run(GpuDevice& device) const {
 }
 
 void SumAll::run(GpuDevice& device) const {
+  if (const auto exact = exactly()) return exact->run(device);
   with_type(x.type(), [&]<class T>(T) { sum_all<T>(device, *this); });
 }
 

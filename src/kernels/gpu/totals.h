@@ -1,11 +1,11 @@
-// Totals in fp64 over a flat range, in an order that depends on the size alone.
+// Totals in fp64 or int64 over a flat range, in an order that depends on the size alone.
 #pragma once
 
 #include "kernels/gpu/reduce.h"
 
 namespace megalith::gpu {
 
-/// The first kSums of a row of totals are sums, and the rest are maxima.
+/// The first kSums of a row of totals are sums, and the rest are maxima. Integers are all sums.
 template <int kSums>
 struct Combine {
   int total;
@@ -13,28 +13,30 @@ struct Combine {
   __device__ double operator()(double a, double b) const {
     return total < kSums ? a + b : fmax(a, b);
   }
+
+  __device__ int64_t operator()(int64_t a, int64_t b) const { return a + b; }
 };
 
 /// Each block gives a row of totals for its share of the groups.
-template <int kSums, int kCount, class Terms>
+template <int kSums, int kCount, class Total, class Terms>
 __global__ void __launch_bounds__(kBlockThreads)
-    total_shares(int64_t size, Terms terms, double* shares) {
+    total_shares(int64_t size, Terms terms, Total* shares) {
   const int64_t step = int64_t{gridDim.x} * blockDim.x * kGroup;
   if constexpr (requires { terms.start(); }) terms.start();
-  double totals[kCount] = {};
+  Total totals[kCount] = {};
   for (int64_t at = thread_in_grid() * kGroup; at < size; at += step) terms(at, totals);
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
-    const double total = reduce_block(totals[i], Combine<kSums>{i});
+    const Total total = reduce_block(totals[i], Combine<kSums>{i});
     if (thread_in_block() == 0) shares[block_in_grid() * kCount + i] = total;
   }
 }
 
 /// Each block joins the shares of one total.
-template <int kSums>
-__global__ void join_shares(const double* shares, int64_t count, double* totals) {
+template <int kSums, class Total>
+__global__ void join_shares(const Total* shares, int64_t count, Total* totals) {
   const Combine<kSums> combine{static_cast<int>(block_in_grid())};
-  double value = 0;
+  Total value = 0;
   for (int64_t i = thread_in_block(); i < count; i += blockDim.x) {
     value = combine(value, shares[i * gridDim.x + combine.total]);
   }
@@ -45,13 +47,14 @@ __global__ void join_shares(const double* shares, int64_t count, double* totals)
 /// `terms(at, own)` brings the group that starts there into a thread's own kCount totals. In the
 /// end they are brought into `totals`, unless that is null. If there is a `terms.start()`, every
 /// thread calls it first. Uses the workspace.
-template <int kSums, int kCount = kSums, class Terms>
-void add_to_totals(GpuDevice& device, int64_t size, double* totals, const Terms& terms) {
+template <int kSums, int kCount = kSums, class Total, class Terms>
+void add_to_totals(GpuDevice& device, int64_t size, Total* totals, const Terms& terms) {
   constexpr int64_t kMaxBlocks = 1024;
   const int64_t blocks = std::min(divide_up(size, int64_t{kBlockThreads} * kGroup), kMaxBlocks);
-  auto* shares = static_cast<double*>(device.workspace(blocks * kCount * size_of(DType::kF64)));
-  launch_grid<total_shares<kSums, kCount, Terms>>(device, {blocks}, size, terms, shares);
-  if (totals != nullptr) launch_grid<join_shares<kSums>>(device, {kCount}, shares, blocks, totals);
+  auto* shares = static_cast<Total*>(device.workspace(blocks * kCount * int64_t{sizeof(Total)}));
+  launch_grid<total_shares<kSums, kCount, Total, Terms>>(device, {blocks}, size, terms, shares);
+  if (totals != nullptr)
+    launch_grid<join_shares<kSums, Total>>(device, {kCount}, shares, blocks, totals);
 }
 
 }  // namespace megalith::gpu

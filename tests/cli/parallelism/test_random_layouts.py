@@ -11,6 +11,7 @@ import shlex
 import shutil
 import subprocess
 import warnings
+from dataclasses import replace
 from itertools import product
 
 import pytest
@@ -99,6 +100,9 @@ class Case:
         if checks_bits:
             shutil.copytree(self.folder / "many", self.folder / "resumed")
             assert self.train(first, "resumed") == self.train(first, "unbroken")
+        if "--reproducible-sums" in self.job.flags and first.ranks > 1:
+            fewest = replace(first, ranks=first.fewest_ranks)
+            assert self.train(fewest, "fewest", "--zero-shard-size 1") == self.train(first, "all")
         return largest_gap(self.train(second, "many"), alone)
 
     def score(self, model, *flags, count=1):

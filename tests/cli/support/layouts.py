@@ -25,6 +25,7 @@ class Layout:
     data: int = 1
     zero: int = 0
     experts: int = 1
+    shards: int = 0
 
     @property
     def ranks(self):
@@ -47,6 +48,8 @@ class Layout:
             flags.append("--enable-zbh1-pipeline")
         if self.experts > 1:
             flags.append(f"--moe-expert-parallel-size {self.experts}")
+        if self.shards:
+            flags.append(f"--zero-shard-size {self.shards}")
         return flags
 
     def train(self, trainer, *flags, **options):

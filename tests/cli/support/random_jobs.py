@@ -1,5 +1,6 @@
 """Draws small jobs, and layouts that can run them. Every new feature joins these draws."""
 
+import math
 import random
 from dataclasses import dataclass, field
 
@@ -60,6 +61,8 @@ class Layout:
     mesh: list
     """The flags that `eval` takes too."""
     training: list
+    fewest_ranks: int = 1
+    """With as little data parallelism as the other sizes allow."""
 
 
 def architecture(rng, job):
@@ -278,6 +281,8 @@ def draw_job(rng):
         job.flags += modern_recipe(rng, job)
     if any("--qk-layernorm-across-heads" in flag for flag in job.flags):
         job.drop("--qk-clip")
+    sums = ["--reproducible-sums", *["--grad-reduce-in-bf16"] * bool(job.precision)]
+    job.flags += rng.maybe_one(0.6 if job.precision else 0.3, *sums)
     return job
 
 
@@ -328,9 +333,12 @@ def draw_layout(rng, job):
         f"--context-parallel-size {context}",
         *rng.some(0.5 * (tensor > 1), "--sequence-parallel"),
     ]
-    if job.experts:
-        sizes = [n for n in range(1, job.experts + 1) if data * ulysses * context % n == 0]
-        mesh.append(f"--moe-expert-parallel-size {rng.choice(sizes)}")
+    replicas = data * ulysses * context
+    divisors = [n for n in range(1, replicas + 1) if replicas % n == 0]
+    holders = rng.choice([n for n in divisors if n <= max(job.experts, 1)])
+    mesh += [f"--moe-expert-parallel-size {holders}"] * bool(job.experts)
+    if zero_stage and replicas > 1:
+        mesh += rng.some(0.5, f"--zero-shard-size {rng.choice(divisors[1:-1] or [1])}")
     zero_bubble = rng.some(0.4 * (pipeline > 1), "--enable-zbh1-pipeline")
     may_interleave = 1 < pipeline <= job.blocks // 2
     training = [
@@ -342,4 +350,5 @@ def draw_layout(rng, job):
             rng, job, zero_stage, micro_batch, may_chunk=not zero_bubble and context == 1
         ),
     ]
-    return Layout(tensor * ulysses * context * pipeline * data, mesh, training)
+    fewest = math.lcm(ulysses * context, holders)
+    return Layout(tensor * pipeline * replicas, mesh, training, tensor * pipeline * fewest)

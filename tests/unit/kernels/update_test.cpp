@@ -189,8 +189,10 @@ class UpdateTest : public KernelTest {
     const Matrix u = lamb_direction(state, m, v, is_inside);
     const Matrix before = Matrix::row_of({0.5, 2});
     const LambMoments lamb{lamb_operands(state, is_inside), kBeta1, kBeta2,
-                           in_place(before, {DType::kF64})};
+                           in_place(before, {DType::kF64}),
+                           is_inside ? output(u.shape(), kFloats) : Tensor()};
     run(lamb);
+    EXPECT_TRUE(!lamb.direction || holds(lamb.direction, u));
     EXPECT_TRUE(holds(lamb.operands.first_moment, m));
     EXPECT_TRUE(holds(lamb.operands.second_moment, v));
     EXPECT_TRUE(holds(lamb.operands.update.master, state.weights));
