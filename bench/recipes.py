@@ -18,6 +18,7 @@ from statistics import fmean
 
 from contenders import FORTUNES, call, train_flags
 from fp8_loss import write_tokens
+from matplotlib import figure, rc_context
 from shapes import SHAPES
 from tournament import add_program_flag, positive
 
@@ -111,8 +112,6 @@ def write_shuffled_fortunes(path: Path) -> Path:
 
 
 def plot(trials: Trials, recipes: dict[str, Recipe], seeds: range, path: Path) -> None:
-    from matplotlib import figure, rc_context  # noqa: PLC0415
-
     page = figure.Figure(figsize=(7, 3.6), layout="constrained")
     axes = page.add_subplot(xlabel="Tokens", ylabel="Validation loss")
     tokens = SHAPES[trials.arguments.shape].tokens

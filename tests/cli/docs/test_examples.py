@@ -135,6 +135,14 @@ def test_an_example_script_runs_and_its_loss_falls(tmp_path, name):
     assert losses[-1] < losses[0] - 0.3
 
 
+def test_the_muon_recipe_learns_and_exports_as_qwen3(tmp_path):
+    recipe("muon", tmp_path, "--train-iters", "20", "--lr-wsd-decay-iters", "10")
+    losses = Log.read(tmp_path / "model" / "metrics.jsonl").column("lm_loss")
+    assert losses[-1] < losses[0] - 1
+    run("export", "--load", tmp_path / "model", "--output", tmp_path / "exported")
+    assert transformers.AutoConfig.from_pretrained(tmp_path / "exported").model_type == "qwen3"
+
+
 def test_the_moe_example_learns_with_all_its_experts(tmp_path):
     done = subprocess.run(
         [EXAMPLES / "moe.sh", tmp_path / "run", "--train-iters", "30"],
