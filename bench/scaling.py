@@ -28,6 +28,7 @@ ALONE = f"{OURS}, one rank"
 @dataclass(frozen=True)
 class RankContest(Contest):
     cores: list[int]
+    has_rivals: bool = True
 
     def write_data(self, steps: int) -> None:
         super().write_data(steps * len(self.cores))
@@ -50,9 +51,13 @@ class RankContest(Contest):
             meeting = f"--meeting={self.folder / uuid.uuid4().hex}"
             return self.on_ranks([*self.torch_command("torch_ranks.py", steps), meeting, *flags])
 
-        return {
+        commands = {
             ALONE: self.pinned(0, self.our_command(steps)),
             **{f"{OURS}, ZeRO-{stage}": ours(stage) for stage in (0, 1, 3)},
+        }
+        if not self.has_rivals:
+            return commands
+        return commands | {
             "PyTorch DDP, eager": torch(),
             "PyTorch DDP, compiled": torch("--compile"),
             **{f"DeepSpeed ZeRO-{stage}": torch(f"--zero-stage={stage}") for stage in (1, 3)},
@@ -78,12 +83,11 @@ def summarize(contest: RankContest, engine: str, runs: list[Measurement]) -> Res
 
 
 def markdown(setup: dict[str, str | int], results: list[Result]) -> str:
-    heading = (
-        "Megalith {megalith}, PyTorch {torch} and DeepSpeed {deepspeed} in fp32 on {processor}. "
-        "Rounds: {rounds}. Each rank: one core; {shape}."
-    )
+    rivals = ", PyTorch {torch} and DeepSpeed {deepspeed}" if "deepspeed" in setup else ""
+    heading = "Megalith {megalith}" + rivals + " in fp32 on {processor}. "
+    heading += "Rounds: {rounds}. Each rank: one core; {shape}."
     alone = next(result for result in results if result.engine == ALONE)
-    to_beat = max(result.speed for result in results if not result.engine.startswith(OURS))
+    others = [result.speed for result in results if not result.engine.startswith(OURS)]
     lines = [
         heading.format_map(setup),
         "",
@@ -93,7 +97,8 @@ def markdown(setup: dict[str, str | int], results: list[Result]) -> str:
     lines += (
         f"| {result.engine} | {result.ranks} "
         f"| {median_and_spread(result.tokens_per_second_by_round)} "
-        f"| {result.speed / alone.speed:.2f}× | {result.speed / to_beat:.2f}× "
+        f"| {result.speed / alone.speed:.2f}× "
+        f"| {f'{result.speed / max(others):.2f}×' if others else ''} "
         f"| {result.peak_resident_bytes / 2**20:,.0f} |"
         for result in results
     )
@@ -104,10 +109,11 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", choices=SHAPES, default="llama", help="default: llama")
     parser.add_argument("--ranks", type=positive, default=2, help="default: 2")
+    parser.add_argument("--only-megalith", action="store_true", help="leave out the other engines")
     arguments = parse_with_common_flags(parser)
     if arguments.ranks > (cores := len(os.sched_getaffinity(0))):
         parser.error(f"--ranks {arguments.ranks} needs as many cores, and there are {cores}")
-    if not find_spec("deepspeed"):
+    if not arguments.only_megalith and not find_spec("deepspeed"):
         parser.error("DeepSpeed is missing; run pip install -r bench/requirements.txt")
     return arguments
 
@@ -117,9 +123,12 @@ def main() -> None:
     program = arguments.megalith.resolve()
     cores = sorted(os.sched_getaffinity(0))[: arguments.ranks]
     setup = describe_setup(program, arguments.rounds)
-    setup |= {"deepspeed": version("deepspeed"), "shape": str(SHAPES[arguments.shape])}
+    setup["shape"] = str(SHAPES[arguments.shape])
+    has_rivals = not arguments.only_megalith
+    if has_rivals:
+        setup["deepspeed"] = version("deepspeed")
     with tempfile.TemporaryDirectory() as folder:
-        contest = RankContest(arguments.shape, program, 1, Path(folder), cores)
+        contest = RankContest(arguments.shape, program, 1, Path(folder), cores, has_rivals)
         rounds = compete(contest, arguments.steps, arguments.rounds)
     results = [summarize(contest, engine, runs) for engine, runs in rounds.items()]
     if arguments.json:

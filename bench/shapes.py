@@ -113,6 +113,8 @@ CPU_SHAPES = {
     "llama": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=8, length=256, steps=20),
     "llama-narrow": Shape("Llama", 4, 128, 4, 2, 352, 4096, batch=16, length=128, steps=40),
     "llama-wide": Shape("Llama", 4, 512, 8, 4, 1408, 8192, batch=8, length=256, steps=8),
+    # Llama 2 7B's widths and vocabulary divided by 16, and a quarter of its layers.
+    "llama-deep": Shape("Llama", 8, 256, 4, 4, 688, 2000, batch=16, length=128, steps=5),
     "llama-long": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=2, length=1024, steps=20),
     "llama-single": Shape("Llama", 4, 256, 8, 4, 704, 8192, batch=1, length=256, steps=80),
     "llama-odd": Shape("Llama", 3, 300, 6, 2, 811, 7919, batch=7, length=251, steps=20),

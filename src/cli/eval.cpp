@@ -31,6 +31,7 @@ void add_sample_flags(Options& options, ScoringSettings& settings) {
 Layout without_training(const Options& options, Layout layout) {
   report_ignored_layout_flags(options, layout);
   if (layout.zero_bubble) options.report_ignored({"--enable-zbh1-pipeline"}, "in eval");
+  if (layout.eager_1f1b) options.report_ignored({"--enable-eager-1f1b"}, "in eval");
   options.report_ignored({"--offload-optimizer", "--cpu-optimizer"}, "in eval");
   if (layout.offload.parameters != MemoryTier::kDisk)
     options.report_ignored({"--nvme-path"}, "without --offload-param nvme");

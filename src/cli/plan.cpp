@@ -53,7 +53,7 @@ Json plan_job(const Options& options, const TrainFlags& flags, const Origin& ori
       static_cast<double>(to_run_length(flags.batch, job.batch_sizes, job.data.seq_length).samples);
   const auto corpora =
       job.data.paths.empty() ? std::vector<CorpusUse>() : corpus_uses(job.data, samples);
-  DryRunner dry_runner(cluster.rank);
+  DryRunner dry_runner(cluster.rank, cluster.speeds);
   return plan_report(job, make_plan(dry_runner, workload_of(job), cluster.speeds), cluster,
                      corpora);
 }
@@ -70,7 +70,7 @@ Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& 
   const Job job = checked_job(none_given, flags, origin, 1);
   const Cluster cluster = to_cluster(cluster_flags, flags.device_settings(), job.trainer.precision);
   const std::vector<Candidate> candidates =
-      layout_candidates(job.trainer, job.batch_sizes, cluster_flags.ranks);
+      layout_candidates(job.trainer, job.batch_sizes, cluster_flags);
   return search_report(search(workload_of(job), candidates, cluster), cluster);
 }
 

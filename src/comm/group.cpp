@@ -118,13 +118,16 @@ Pending Group::receive(const Tensor& x, int peer, int lane) {
 }
 
 Pending Group::start(Message message, int64_t bytes_sent) {
-  const auto& [kind, from, to, peer, lane, sent, received] = message;
+  device_.run_postponed();
+  message.bytes_sent = bytes_sent;
+  const Tensor& from = message.from;
+  const Tensor& to = message.to;
   expect(from.is_contiguous() && to.is_contiguous(), "messages are contiguous");
   if (size_ == 1) {
     if (from.data() != to.data()) launch(device_, Copy{.from = from.view(to.shape()), .to = {to}});
     return {std::move(message), nullptr};
   }
-  Traffic& traffic = traffic_.at(static_cast<size_t>(kind));
+  Traffic& traffic = traffic_.at(static_cast<size_t>(message.kind));
   ++traffic.calls;
   traffic.bytes += bytes_sent;
   std::unique_ptr<Transfer> transfer =

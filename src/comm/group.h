@@ -4,6 +4,7 @@
 
 #include <array>
 #include <memory>
+#include <utility>
 
 #include "base/share.h"
 #include "comm/link.h"
@@ -38,6 +39,9 @@ class Group {
  public:
   /// Without a link it only counts traffic, which is all that a dry run needs.
   Group(Device& device, int size, int rank, std::unique_ptr<Link> link);
+
+  /// For a dry run that also keeps time.
+  void use(std::unique_ptr<Link> link) { link_ = std::move(link); }
 
   int size() const { return size_; }
   int rank() const { return rank_; }

@@ -12,7 +12,7 @@ namespace megalith {
 
 /// What a group is for, which decides how much of a GPU its collectives may use.
 enum class GroupUse {
-  kExposed,     ///< The device waits for them: tensor parallelism.
+  kExposed,     ///< The device soon waits for them: tensor parallelism.
   kAllToAll,    ///< Every rank sends to every other: Ulysses, context and expert parallelism.
   kOverlapped,  ///< They overlap with computation: weights and gradients.
   kPipeline,    ///< They overlap too, and the group has point-to-point routes between its stages.
@@ -52,6 +52,7 @@ struct Message {
   int lane = 0;
   std::vector<PeerSlice> sent;      ///< For an all-to-all: slices of `from`.
   std::vector<PeerSlice> received;  ///< For an all-to-all: slices of `to`.
+  int64_t bytes_sent = 0;           ///< By this rank, as Traffic counts them.
 };
 
 inline bool is_point_to_point(const Message& message) {

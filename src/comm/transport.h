@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "comm/wire.h"
 #include "comm/world.h"
 
 namespace megalith {
@@ -27,6 +28,9 @@ std::shared_ptr<std::byte> reserve_host_memory(int64_t bytes);
 /// links. It serves GPUs without NCCL, and ranks that share a GPU, which NCCL does not allow.
 /// Starting a transfer synchronizes with this rank's device.
 LinkWrapper host_staging(Arena::Reserve reserve);
+
+/// For benchmarks: delays the transfers of CPU ranks on one host, as if each had a port this slow.
+LinkWrapper slowed(World& world, const WireSpeed& speed);
 
 /// Every rank calls it. GPUs use NCCL unless `backend` is "mpi". If the requested back end is
 /// unavailable, it falls back to another with a note.

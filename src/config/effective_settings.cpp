@@ -61,6 +61,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
   resolve("--offload-optimizer", word_for(layout.offload.optimizer, {"", "cpu", "nvme"}));
   resolve("--sequence-parallel", layout.sequence_parallel);
   resolve("--enable-zbh1-pipeline", layout.zero_bubble);
+  resolve("--enable-eager-1f1b", layout.eager_1f1b);
   resolve("--recompute-granularity",
           word_for(layout.recomputation.granularity, {"", "selective", "full"}));
   resolve("--recompute-num-layers", layout.recomputation.layers);

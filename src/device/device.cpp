@@ -34,6 +34,23 @@ void Device::reserve(int64_t bytes, int64_t of_which_workspace) {
   arenas_.tensors->reserve(bytes - arenas_.workspace->use().reserved);
 }
 
+void Device::postpone(PostponedWork work) {
+  run_postponed();
+  postponed_ = std::move(work);
+}
+
+PostponedWork Device::take_postponed(const Tensor& result) {
+  const Tensor& postponed = postponed_.result;
+  if (postponed.data() != result.data() || postponed.shape() != result.shape()) return {};
+  return std::exchange(postponed_, {});
+}
+
+void Device::run_postponed() {
+  if (!postponed_) return;
+  const PostponedWork work = std::exchange(postponed_, {});
+  for (int64_t chunk = 0; chunk < work.chunks; ++chunk) work.step(chunk);
+}
+
 MemoryUse Device::memory() const {
   const MemoryUse& tensors = arenas_.tensors->use();
   const MemoryUse workspace = arenas_.workspace ? arenas_.workspace->use() : MemoryUse();

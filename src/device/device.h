@@ -6,6 +6,7 @@
 
 #include "device/arena.h"
 #include "device/hardware.h"
+#include "device/postponed_work.h"
 #include "device/tensor.h"
 
 namespace megalith {
@@ -64,6 +65,24 @@ class Device : public TensorMemory {
 
   MemoryUse memory() const;
 
+  /// Puts work at the end of the queue, without running its steps yet.
+  void postpone(PostponedWork work);
+
+  /// Removes and returns the postponed work, if `result` is its result.
+  PostponedWork take_postponed(const Tensor& result);
+
+  /// Runs the postponed work. Launching a kernel and starting a collective do so first, so only
+  /// code that reads a tensor in another way needs to call it.
+  void run_postponed();
+
+  /// After a failure.
+  void drop_postponed() { postponed_ = {}; }
+
+  /// Whether collectives run beside the kernels that follow. A GPU's GEMMs then leave room for
+  /// them.
+  bool overlaps_collectives() const { return overlaps_collectives_; }
+  void set_overlaps_collectives(bool overlaps) { overlaps_collectives_ = overlaps; }
+
   /// Null unless it is being profiled.
   Profile* profile() const { return profile_; }
 
@@ -77,6 +96,8 @@ class Device : public TensorMemory {
   DeviceKind kind_;
   Arenas arenas_;
   Tensor workspace_;
+  PostponedWork postponed_;
+  bool overlaps_collectives_ = false;
   Profile* profile_ = nullptr;
 };
 

@@ -18,6 +18,8 @@ struct DeviceSettings {
   /// A GPU uses the same attention dropout masks as the CPU, which rules out cuDNN.
   bool portable_dropout = false;
   bool uses_attention_library = true;
+  /// The multiprocessors that cuBLASLt's GEMMs leave free while collectives overlap with them.
+  std::optional<int64_t> sm_margin;
 };
 
 struct OpenedDevice {

@@ -55,7 +55,7 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
     : device_(device),
       mesh_(mesh),
       settings_(settings),
-      pipeline_{settings.layout.mesh.pipeline, settings.layout.chunks, settings.layout.zero_bubble},
+      pipeline_(settings.layout.pipeline()),
       model_(build_model(device, *settings.model,
                          {settings.seq_length, settings.seed, mesh.tensor.share(),
                           settings.layout.sequence_parallel, mesh.experts.share(), purpose,
@@ -77,7 +77,8 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
        .recomputes_attention =
            layout.recomputation.granularity == Recomputation::Granularity::kSelective,
        .fp8 = settings_.fp8,
-       .losses = &losses});
+       .losses = &losses,
+       .overlap_chunks = layout.overlap_chunks});
   const auto lap = timers_.time(Phase::kReduction);
   reducer_.finish();
 }
@@ -85,13 +86,16 @@ void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losse
 void Engine::evaluate(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const int64_t count = std::ssize(micro_batches);
   run([&](int64_t /*stage*/) { return inference_schedule(pipeline_, count); }, micro_batches,
-      {.sequence_parallel = settings_.layout.sequence_parallel, .losses = &losses});
+      {.sequence_parallel = settings_.layout.sequence_parallel,
+       .losses = &losses,
+       .overlap_chunks = settings_.layout.overlap_chunks});
 }
 
 Tensor Engine::logits(const HostBatch& tokens, std::shared_ptr<KvCache> cache) {
   expect(mesh_.all.size() == 1, "one process generates");
   Pass pass{{upload(device_, mesh_, false, tokens)}};
   if (cache) pass.batch.whole.attention = std::move(cache);
+  prefetcher_.emplace(weights_, part_, inference_schedule(pipeline_, 1));
   return run_groups(part_.chunks.front(), pass, {}, {}).front().tensor;
 }
 
@@ -99,12 +103,15 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
                  const PassSettings& settings) {
   std::map<std::pair<int64_t, int64_t>, Pass> passes;
   const int64_t count = std::ssize(micro_batches);
-  for (const Task& task : with_receives(pipeline_, mesh_.pipeline.rank(), count, schedule)) {
+  const std::vector<Task> tasks = with_receives(pipeline_, count, schedule)(mesh_.pipeline.rank());
+  prefetcher_.emplace(weights_, part_, tasks);
+  for (const Task& task : tasks) {
     const Chunk& chunk = part_.chunks[task.chunk];
     const bool is_last = task.micro_batch + 1 == count;
     const auto [place, is_new] = passes.try_emplace({task.micro_batch, task.chunk});
     Pass& pass = place->second;
     if (is_new) pass = begin_pass(chunk, micro_batches[task.micro_batch]);
+    device_.set_overlaps_collectives(overlaps_collectives(task, is_last, settings.purpose));
     bool is_over = false;
     switch (task.kind) {
       case Task::Kind::kForward:
@@ -129,7 +136,23 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
     reducer_.end_task();
     if (is_over) passes.erase(place);
   }
+  device_.set_overlaps_collectives(false);
   for (auto& lane : sends_) wait_until_left(lane, 0);
+}
+
+// The answer may change the bits of a GPU's GEMMs. So it follows from the schedule alone, not from
+// what is in flight, and is the same when a forward pass is recomputed.
+bool Engine::overlaps_collectives(const Task& task, bool is_last, Purpose purpose) const {
+  // With fewer ranks, the collectives run for too small a part of the time.
+  constexpr int64_t kManyTensorRanks = 4;
+  const Layout& layout = settings_.layout;
+  if (layout.mesh.tensor >= kManyTensorRanks && layout.overlap_chunks != 1) return true;
+  if (layout.mesh.replicas() == 1 || settings_.sums == GradientSums::kReproducible) return false;
+  if (layout.zero_stage == 3) return true;
+  const bool recomputes = layout.recomputation.granularity != Recomputation::Granularity::kNone ||
+                          layout.recomputation.chunk_tokens > 0;
+  return purpose == Purpose::kTraining && (layout.zero_stage == 2 || is_last) &&
+         (task.kind != Task::Kind::kForward || recomputes);
 }
 
 ChunkedBatch Engine::upload_batch(const HostBatch& micro_batch) {
@@ -153,9 +176,9 @@ Engine::Pass Engine::begin_pass(const Chunk& chunk, const HostBatch& micro_batch
 }
 
 void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
-  weights_.prefetch(chunk.groups.front().units);
+  prefetcher_->prefetch();
   Values values;
-  for (Tensor& x : receive(chunk, pass, kActivations)) values.push_back({std::move(x)});
+  for (Tensor& x : receive(pass, kActivations)) values.push_back({std::move(x)});
   pass.inputs = slots_of(values);
   values = run_groups(chunk, pass, settings, std::move(values));
   pass.outputs = slots_of(values);
@@ -167,10 +190,8 @@ void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& setting
 
 Values Engine::run_groups(const Chunk& chunk, Pass& pass, const PassSettings& settings,
                           Values values) {
-  for (size_t i = 0; i < chunk.groups.size(); ++i) {
-    const LayerGroup& group = chunk.groups[i];
-    weights_.acquire(group.units);
-    if (i + 1 < chunk.groups.size()) weights_.prefetch(chunk.groups[i + 1].units);
+  for (const LayerGroup& group : chunk.groups) {
+    prefetcher_->acquire();
     Context& context = pass.contexts.emplace_back(device_, mesh_, settings);
     const auto run_layers = [this, &context, &pass, &group](Values flowing) {
       for (const Layer& layer : group.layers) flowing = run_layer(layer, context, pass, flowing);
@@ -181,8 +202,11 @@ Values Engine::run_groups(const Chunk& chunk, Pass& pass, const PassSettings& se
       values = group.is_recomputed
                    ? pass.stash.recompute(context, values, group.layers.front().inputs, run_layers)
                    : run_layers(std::move(values));
+      // Postponed work runs on into the next group, unless it would keep gathered weights alive.
+      if (&group == &chunk.groups.back() || !settings_.layout.keeps_weights())
+        device_.run_postponed();
     }
-    weights_.release(group.units);
+    prefetcher_->release();
     mesh_.world.poll();
   }
   return values;
@@ -197,19 +221,18 @@ Values Engine::run_layer(const Layer& layer, Context& context, Pass& pass, const
 
 void Engine::backward(const Chunk& chunk, Pass& pass, bool is_last) {
   const bool defers = pipeline_.defers_weights(mesh_.pipeline.rank());
-  weights_.prefetch(chunk.groups.back().units);
+  prefetcher_->prefetch();
   auto output = pass.outputs.begin();
-  for (Tensor& gradient : receive(chunk, pass, kGradients))
+  for (Tensor& gradient : receive(pass, kGradients))
     (*output++)->give(device_, std::move(gradient));
   for (size_t i = chunk.groups.size(); i-- > 0;) {
     const LayerGroup& group = chunk.groups[i];
-    weights_.acquire(group.units);
-    if (i > 0) weights_.prefetch(chunk.groups[i - 1].units);
+    prefetcher_->acquire();
     {
       const auto lap = timers_.time(Phase::kBackward);
       pass.contexts[i].tape.backward(defers);
     }
-    weights_.release(group.units);
+    prefetcher_->release();
     if (!defers) reducer_.reduce(group.finished_units, is_last);
     mesh_.world.poll();
   }
@@ -254,8 +277,7 @@ void Engine::post_receives(const Chunk& chunk, Pass& pass, Lane lane) {
   }
 }
 
-std::vector<Tensor> Engine::receive(const Chunk& chunk, Pass& pass, Lane lane) {
-  if (pass.incoming.empty()) post_receives(chunk, pass, lane);
+std::vector<Tensor> Engine::receive(Pass& pass, Lane lane) {
   std::vector<Tensor> tensors;
   for (Pending& message : std::exchange(pass.incoming, {})) {
     const auto lap =

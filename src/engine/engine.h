@@ -3,12 +3,14 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <span>
 #include <utility>
 
 #include "device/host_link.h"
 #include "device/stopwatch.h"
 #include "engine/activation_stash.h"
+#include "engine/weight_prefetcher.h"
 #include "models/model_config.h"
 #include "ops/attention/chunked_batch.h"
 #include "ops/attention/kv_cache.h"
@@ -78,6 +80,7 @@ class Engine {
            const PassSettings& settings);
   ChunkedBatch upload_batch(const HostBatch& micro_batch);
   Pass begin_pass(const Chunk& chunk, const HostBatch& micro_batch);
+  bool overlaps_collectives(const Task& task, bool is_last, Purpose purpose) const;
   void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
   void backward(const Chunk& chunk, Pass& pass, bool is_last);
   void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);
@@ -85,7 +88,7 @@ class Engine {
   Values run_layer(const Layer& layer, Context& context, Pass& pass, const Values& inputs);
   void send(const std::vector<Tensor>& tensors, Lane lane);
   void post_receives(const Chunk& chunk, Pass& pass, Lane lane);
-  std::vector<Tensor> receive(const Chunk& chunk, Pass& pass, Lane lane);
+  std::vector<Tensor> receive(Pass& pass, Lane lane);
   int neighbour(int steps) const;
 
   Device& device_;
@@ -98,6 +101,7 @@ class Engine {
   std::unique_ptr<OffloadStore> offload_;
   Weights weights_;
   Reducer reducer_;
+  std::optional<WeightPrefetcher> prefetcher_;  // Of the schedule that is running.
   Timers timers_;
   std::deque<std::vector<Pending>> sends_[2];  // By lane, then by task.
 };

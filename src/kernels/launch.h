@@ -49,6 +49,7 @@ void run_on(Device& device, const Kernel& kernel) {
 template <class Kernel>
 void launch(Device& device, const Kernel& kernel) {
   kernel.check();
+  device.run_postponed();
   if (DryDevice* dry = device.as_dry()) return kernel.run(*dry);
   if (device.profile() == nullptr) return run_on(device, kernel);
   const Profile::Span span = device.profile()->time(kernel);

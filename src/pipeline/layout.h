@@ -3,6 +3,7 @@
 
 #include "comm/mesh.h"
 #include "offload/offload_settings.h"
+#include "pipeline/schedule.h"
 
 namespace megalith {
 
@@ -35,6 +36,13 @@ struct Layout {
   bool zero_bubble = false;
   Recomputation recomputation;
   OffloadSettings offload;
+  bool eager_1f1b = false;     ///< Only with a pipeline that does not interleave.
+  int64_t overlap_chunks = 0;  ///< See PassSettings.
+
+  PipelineShape pipeline() const { return {mesh.pipeline, chunks, zero_bubble, eager_1f1b}; }
+
+  /// Whether the weights stay on the device, whole, between their uses.
+  bool keeps_weights() const { return zero_stage < 3 && offload.parameters == MemoryTier::kDevice; }
 
   bool gathers_while_reducing() const { return zero_stage == 3; }
 };

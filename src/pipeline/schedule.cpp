@@ -18,7 +18,8 @@ class TaskList {
 
   /// Adds the `pass`-th task of a kind, if there is one.
   void add(Task::Kind kind, int64_t pass) {
-    const auto [stages, chunks, zero_bubble] = shape_;
+    const int64_t stages = shape_.stages;
+    const int64_t chunks = shape_.chunks;
     const int64_t micro_batch = pass / (stages * chunks) * stages + pass % stages;
     if (pass < 0 || micro_batch >= micro_batches_) return;
     const int64_t chunk = pass / stages % chunks;
@@ -38,7 +39,7 @@ std::vector<Task> training_schedule(const PipelineShape& shape, int64_t stage,
                                     int64_t micro_batches) {
   const int64_t later_stages = shape.stages - 1 - stage;
   const int64_t head_start =
-      shape.chunks == 1 ? later_stages : 2 * later_stages + (shape.chunks - 1) * shape.stages;
+      (shape.slack() > 0 ? 2 : 1) * later_stages + (shape.chunks - 1) * shape.stages;
   TaskList list(shape, micro_batches);
   for (int64_t pass = 0; pass < list.passes() + head_start + stage; ++pass) {
     list.add(kForward, pass);

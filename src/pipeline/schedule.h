@@ -4,6 +4,9 @@
 // many forward passes as it takes for the first gradient to come back, and then alternates (1F1B).
 // The zero-bubble form (ZB-H1) puts stage s's weight gradients off by s passes: they then fill the
 // time in which the last gradients travel to the first stage.
+//
+// In plain 1F1B a stage needs each message as soon as it is sent, so nothing can hide its transfer.
+// The eager and the interleaved forms start with one more forward pass for each later stage.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +15,7 @@
 namespace megalith {
 
 struct Task {
-  /// A pass posts its own receives, unless a task of the last two kinds has (pipeline/timeline.h).
+  /// Those that post receives come from with_receives() (pipeline/timeline.h).
   enum class Kind { kForward, kBackward, kWeightGradients, kReceiveActivations, kReceiveGradients };
 
   Kind kind = Kind::kForward;
@@ -26,9 +29,16 @@ struct PipelineShape {
   int64_t stages = 1;
   int64_t chunks = 1;
   bool zero_bubble = false;
+  bool is_eager = false;
 
   /// Whether a stage's backward tasks leave the weight gradients to tasks of their own.
   bool defers_weights(int64_t stage) const { return zero_bubble && stage > 0; }
+
+  /// How long a message may take without slowing a full pipeline, in forward passes of a chunk.
+  double slack() const {
+    if (chunks > 1) return 1;
+    return is_eager ? 1.5 : 0;
+  }
 
   /// How many sends in one direction a stage leaves under way, before it waits for the oldest.
   int64_t sends_under_way() const { return chunks > 1 ? 2 * stages : 2; }

@@ -3,63 +3,105 @@
 #include <algorithm>
 #include <utility>
 
+#include "comm/wire.h"
+
 namespace megalith {
 namespace {
 
 using enum Task::Kind;
 
-/// A micro-batch goes forward through every chunk of the model, and then back.
-struct MicroBatchProgress {
-  int64_t passes = 0;
-  int64_t tick = 0;
+class TimelinePlayer {
+ public:
+  TimelinePlayer(const PipelineShape& shape, int64_t micro_batches,
+                 const std::vector<StagePace>& paces)
+      : timeline(shape.stages),
+        shape_(shape),
+        paces_(paces),
+        progress_(micro_batches),
+        posted_(2 * micro_batches * shape.stages * shape.chunks),
+        wires_(shape.stages) {}
+
+  /// False if the task's input has not been sent yet.
+  bool add(int64_t stage, const Task& task) {
+    double start = timeline[stage].empty() ? 0 : timeline[stage].back().end;
+    double length = paces_[stage].tick;
+    if (task.kind == kReceiveActivations || task.kind == kReceiveGradients) {
+      posted(stage, task) = start;
+      length = 0;
+    } else if (task.kind != kWeightGradients) {
+      Progress& last = progress_[task.micro_batch];
+      if (last.passes != pass_of(stage, task)) return false;
+      if (last.passes > 0 && last.stage != stage) {
+        const double ready = std::max(last.end, posted(stage, task));
+        start = std::max(start, wires_[stage].carry(ready, paces_[last.stage].message));
+      }
+      if (task.kind == kBackward && !shape_.defers_weights(stage)) length *= 2;
+      last = {last.passes + 1, stage, start + length};
+    }
+    timeline[stage].push_back({task, start, start + length});
+    return true;
+  }
+
+  std::vector<std::vector<TimedTask>> timeline;
+
+ private:
+  /// A micro-batch goes forward through every chunk of the model, and then back.
+  struct Progress {
+    int64_t passes = 0;
+    int64_t stage = 0;  ///< These two are of its latest pass.
+    double end = 0;
+  };
+
+  int64_t passes() const { return 2 * shape_.stages * shape_.chunks; }
+
+  int64_t pass_of(int64_t stage, const Task& task) const {
+    const int64_t chunk = task.chunk * shape_.stages + stage;
+    return task.kind == kForward || task.kind == kReceiveActivations ? chunk : passes() - 1 - chunk;
+  }
+
+  double& posted(int64_t stage, const Task& task) {
+    return posted_[task.micro_batch * passes() + pass_of(stage, task)];
+  }
+
+  PipelineShape shape_;
+  const std::vector<StagePace>& paces_;
+  std::vector<Progress> progress_;
+  std::vector<double> posted_;
+  std::vector<Wire> wires_;
 };
 
-/// The receives of a stage, each with the tick of its send.
-std::vector<TimedTask> receives_of(const PipelineShape& shape, int64_t stage,
+/// A stage's tasks and receives, each at the end of the task itself or of the one that sends.
+std::vector<Task> in_order_of_ends(const PipelineShape& shape, int64_t stage,
                                    const std::vector<std::vector<TimedTask>>& timeline) {
-  std::vector<TimedTask> receives;
+  using Placed = std::pair<std::pair<double, int64_t>, Task>;
+  std::vector<Placed> placed;
+  for (const TimedTask& own : timeline[stage]) placed.push_back({{own.end, stage}, own.task});
   for (const auto& [kind, step] : {std::pair{kForward, 1}, {kBackward, -1}}) {
     const int64_t sender = (stage - step + shape.stages) % shape.stages;
+    const Task::Kind receive = kind == kForward ? kReceiveActivations : kReceiveGradients;
     for (const auto& [task, start, end] : timeline[sender]) {
       const int64_t next = task.chunk * shape.stages + sender + step;
       if (task.kind != kind || next < 0 || next == shape.stages * shape.chunks) continue;
-      receives.push_back({{kind == kForward ? kReceiveActivations : kReceiveGradients,
-                           task.micro_batch, next / shape.stages},
-                          end,
-                          end});
+      placed.push_back({{end, sender}, {receive, task.micro_batch, next / shape.stages}});
     }
   }
-  // A stage ends one task at a time, so only receives of different kinds can tie.
-  std::ranges::sort(receives, {},
-                    [](const TimedTask& one) { return std::pair{one.start, one.task.kind}; });
-  return receives;
+  std::ranges::sort(placed, {}, &Placed::first);
+  std::vector<Task> tasks(placed.size());
+  std::ranges::transform(placed, tasks.begin(), &Placed::second);
+  return tasks;
 }
 
 }  // namespace
 
 std::vector<std::vector<TimedTask>> play(const PipelineShape& shape, int64_t micro_batches,
-                                         const ScheduleOfStage& schedule) {
+                                         const ScheduleOfStage& schedule,
+                                         const std::vector<StagePace>& paces) {
   std::vector<std::vector<Task>> tasks(shape.stages);
   for (int64_t stage = 0; stage < shape.stages; ++stage) tasks[stage] = schedule(stage);
-  std::vector<std::vector<TimedTask>> timeline(shape.stages);
-  std::vector<MicroBatchProgress> progress(micro_batches);
+  TimelinePlayer player(shape, micro_batches, paces);
   const auto run_next_task = [&](int64_t stage) {
-    std::vector<TimedTask>& done = timeline[stage];
-    if (done.size() == tasks[stage].size()) return false;
-    const Task& task = tasks[stage][done.size()];
-    int64_t start = done.empty() ? 0 : done.back().end;
-    const int64_t ticks = task.kind == kBackward && !shape.defers_weights(stage) ? 2 : 1;
-    if (task.kind != kWeightGradients) {
-      auto& [passes, tick] = progress[task.micro_batch];
-      const int64_t chunk = task.chunk * shape.stages + stage;
-      if (passes != (task.kind == kForward ? chunk : 2 * shape.stages * shape.chunks - 1 - chunk))
-        return false;
-      start = std::max(start, tick);
-      ++passes;
-      tick = start + ticks;
-    }
-    done.push_back({task, start, start + ticks});
-    return true;
+    const size_t next = player.timeline[stage].size();
+    return next < tasks[stage].size() && player.add(stage, tasks[stage][next]);
   };
   for (bool has_moved = true; has_moved;) {
     has_moved = false;
@@ -67,20 +109,16 @@ std::vector<std::vector<TimedTask>> play(const PipelineShape& shape, int64_t mic
       while (run_next_task(stage)) has_moved = true;
     }
   }
-  return timeline;
+  return std::move(player.timeline);
 }
 
-std::vector<Task> with_receives(const PipelineShape& shape, int64_t stage, int64_t micro_batches,
-                                const ScheduleOfStage& schedule) {
-  if (shape.chunks == 1 || shape.stages == 1) return schedule(stage);
-  const auto timeline = play(shape, micro_batches, schedule);
-  std::vector<TimedTask> merged;
-  // Of a receive and a task with the same tick, the receive comes first.
-  std::ranges::merge(receives_of(shape, stage, timeline), timeline[stage],
-                     std::back_inserter(merged), {}, &TimedTask::start, &TimedTask::start);
-  std::vector<Task> tasks(merged.size());
-  std::ranges::transform(merged, tasks.begin(), &TimedTask::task);
-  return tasks;
+ScheduleOfStage with_receives(const PipelineShape& shape, int64_t micro_batches,
+                              const ScheduleOfStage& schedule) {
+  if (shape.stages == 1) return schedule;
+  const std::vector<StagePace> paces(shape.stages, {.message = shape.slack()});
+  return [shape, timeline = play(shape, micro_batches, schedule, paces)](int64_t stage) {
+    return in_order_of_ends(shape, stage, timeline);
+  };
 }
 
 }  // namespace megalith

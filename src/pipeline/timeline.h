@@ -1,5 +1,5 @@
-// The schedules of all stages, played against each other in ticks. A forward pass of a chunk takes
-// one tick, and so does each half of its backward pass. Messages take no time.
+// The schedules of all stages, played against each other. A forward pass of a chunk takes one tick,
+// and so does each half of its backward pass.
 #pragma once
 
 #include <functional>
@@ -10,23 +10,32 @@ namespace megalith {
 
 struct TimedTask {
   Task task;
-  int64_t start = 0;
-  int64_t end = 0;
+  double start = 0;
+  double end = 0;
+};
+
+/// A stage's times, in any unit.
+struct StagePace {
+  double tick = 1;
+  double message = 0;  ///< That it sends. Messages to one stage take turns.
 };
 
 using ScheduleOfStage = std::function<std::vector<Task>(int64_t stage)>;
 
-/// Each stage's tasks, every one as early as its input allows.
+/// Each stage's tasks, every one as early as its input allows. If a schedule has tasks that post
+/// its receives, no message starts before its own. There is a pace for each stage.
 std::vector<std::vector<TimedTask>> play(const PipelineShape& shape, int64_t micro_batches,
-                                         const ScheduleOfStage& schedule);
+                                         const ScheduleOfStage& schedule,
+                                         const std::vector<StagePace>& paces);
 
-/// A stage's tasks, with those that post its receives ahead if the pipeline is interleaved.
+/// The schedules with tasks that post each receive ahead, so that its transfer overlaps with a
+/// pass.
 ///
-/// A GPU may wait for all its streams at any launch, as when it loads a kernel, and so for its
-/// sends. 1F1B survives that. An interleaved stage could then wait for a neighbour that asks for
-/// the message only after it has heard from that stage again. So each receive is posted by the tick
-/// of its send, and no task can wait for one that starts later.
-std::vector<Task> with_receives(const PipelineShape& shape, int64_t stage, int64_t micro_batches,
-                                const ScheduleOfStage& schedule);
+/// A GPU may wait for all its streams at any launch, as when it loads a kernel, and so for the
+/// other side of every send and receive that it has posted. To rule out a deadlock, all stages'
+/// tasks are put in the order in which they end, if messages take the schedule's slack. A receive
+/// is posted at its sender's place in that order, so that no task can wait for a later one.
+ScheduleOfStage with_receives(const PipelineShape& shape, int64_t micro_batches,
+                              const ScheduleOfStage& schedule);
 
 }  // namespace megalith

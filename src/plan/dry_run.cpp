@@ -41,33 +41,51 @@ bool has_ragged_batches(const DataSettings& samples) {
   return !packs_documents(samples.objective) || samples.eod_rules.reset_attention;
 }
 
-Costs costs_so_far(const DryDevice& device, const Mesh& mesh) {
+struct DryGroup {
+  std::string_view name;
+  Group& group;
+  int64_t step;  ///< From one of its ranks to the next.
+  const DryLink* link = nullptr;
+};
+
+std::vector<DryGroup> groups_of(Mesh& mesh) {
+  const int64_t tensor = mesh.tensor.size();
+  const int64_t expert_step = tensor * mesh.experts.size();
+  return {
+      {"tensor", mesh.tensor, 1},
+      {"sequence", mesh.sequence, tensor},
+      {"context", mesh.context, tensor * mesh.sequence.size()},
+      {"replicas", mesh.replicas, tensor},
+      {"pipeline", mesh.pipeline, mesh.all.size() / mesh.pipeline.size()},
+      {"experts", mesh.experts, tensor},
+      {"expert_replicas", mesh.expert_replicas, expert_step},
+      {"shards", mesh.hybrid.shards, tensor},
+      {"shard_copies", mesh.hybrid.copies, tensor * mesh.hybrid.shards.size()},
+      {"expert_shards", mesh.expert_hybrid.shards, expert_step},
+      {"expert_copies", mesh.expert_hybrid.copies, expert_step * mesh.expert_hybrid.shards.size()},
+      {"all", mesh.all, 1}};
+}
+
+void keep_time(DryGroup& of, DryClock& clock, const Layout& layout) {
+  const int64_t node = clock.speeds.ranks_per_node;
+  const bool is_within_node =
+      layout.mesh.ranks() <= node || node % (of.step * of.group.size()) == 0;
+  const bool separates_gathers = layout.gathers_while_reducing() && of.name != "tensor";
+  auto link = std::make_unique<DryLink>(clock, of.group.size(), is_within_node, separates_gathers);
+  of.link = link.get();
+  of.group.use(std::move(link));
+}
+
+Costs costs_so_far(const DryDevice& device, std::span<const DryGroup> groups) {
   Costs costs{device.cost()};
-  size_t next = 0;
-  const auto add = [&](std::string_view name, const Group& group, int64_t step) {
+  for (const auto& [name, group, step, link] : groups) {
     for (const auto& [kind, collective] : kCollectives) {
       const auto [calls, bytes] = group.traffic(kind);
-      costs.flows.at(next++) = {.group = name,
-                                .collective = collective,
-                                .ranks = kind == Collective::kSend ? 2 : group.size(),
-                                .reach = step * group.size(),
-                                .calls = static_cast<double>(calls),
-                                .bytes = static_cast<double>(bytes)};
+      costs.flows.push_back({name, collective, static_cast<double>(calls),
+                             static_cast<double>(bytes),
+                             link != nullptr ? link->time(kind) : TrafficTime()});
     }
-  };
-  add("tensor", mesh.tensor, 1);
-  add("sequence", mesh.sequence, mesh.tensor.size());
-  add("context", mesh.context, int64_t{mesh.tensor.size()} * mesh.sequence.size());
-  add("replicas", mesh.replicas, mesh.tensor.size());
-  add("pipeline", mesh.pipeline, mesh.all.size() / mesh.pipeline.size());
-  add("experts", mesh.experts, mesh.tensor.size());
-  const int64_t expert_step = int64_t{mesh.tensor.size()} * mesh.experts.size();
-  add("expert_replicas", mesh.expert_replicas, expert_step);
-  add("shards", mesh.hybrid.shards, mesh.tensor.size());
-  add("shard_copies", mesh.hybrid.copies, int64_t{mesh.tensor.size()} * mesh.hybrid.shards.size());
-  add("expert_shards", mesh.expert_hybrid.shards, expert_step);
-  add("expert_copies", mesh.expert_hybrid.copies, expert_step * mesh.expert_hybrid.shards.size());
-  add("all", mesh.all, 1);
+  }
   return costs;
 }
 
@@ -77,8 +95,12 @@ Costs combine(Costs a, const Costs& b, const Formula& formula) {
   a.work = {formula(a.work.launches, b.work.launches), formula(a.work.flops, b.work.flops),
             formula(a.work.bytes, b.work.bytes)};
   for (size_t i = 0; i < a.flows.size(); ++i) {
-    a.flows.at(i).calls = formula(a.flows.at(i).calls, b.flows.at(i).calls);
-    a.flows.at(i).bytes = formula(a.flows.at(i).bytes, b.flows.at(i).bytes);
+    TrafficCost& flow = a.flows[i];
+    const TrafficCost& other = b.flows.at(i);
+    flow.calls = formula(flow.calls, other.calls);
+    flow.bytes = formula(flow.bytes, other.bytes);
+    flow.time = {formula(flow.time.seconds, other.time.seconds),
+                 formula(flow.time.exposed, other.time.exposed)};
   }
   return a;
 }
@@ -87,7 +109,8 @@ Costs combine(Costs a, const Costs& b, const Formula& formula) {
 int64_t micro_batches_to_fill(const Layout& layout) {
   const int64_t stages = layout.mesh.pipeline;
   if (stages == 1) return 2;
-  return layout.chunks > 1 ? 4 * stages : stages + 3;
+  if (layout.chunks > 1) return 4 * stages;
+  return (layout.eager_1f1b ? 2 : 1) * stages + 3;
 }
 
 RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& workload,
@@ -128,9 +151,10 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
 }  // namespace
 
 DryRun DryRunner::run(const Workload& workload, int64_t stage) {
-  const MeshShape& shape = workload.mesh();
+  const Layout& layout = workload.engine.layout;
+  const MeshShape& shape = layout.mesh;
   const int64_t wanted = workload.micro_batches();
-  const int64_t several = std::min(wanted, micro_batches_to_fill(workload.engine.layout));
+  const int64_t several = std::min(wanted, micro_batches_to_fill(layout));
   if (workload.micro_batch_size * workload.engine.seq_length > kMostTokensInPass / several) {
     refuse(
         "--micro-batch-size {} times --seq-length {} is too large to plan: the {} micro-batches "
@@ -141,26 +165,36 @@ DryRun DryRunner::run(const Workload& workload, int64_t stage) {
   DryDevice device(hardware_, has_ragged_batches(workload.samples));
   DryWorld world(static_cast<int>(shape.ranks()),
                  static_cast<int>(stage * shape.ranks() / shape.pipeline));
-  Mesh mesh(world, device, shape, workload.engine.layout.gathers_while_reducing());
+  DryClock clock{device, speeds_.value_or(Speeds())};
+  Mesh mesh(world, device, shape, layout.gathers_while_reducing());
+  std::vector<DryGroup> groups = groups_of(mesh);
+  for (DryGroup& group : groups) {
+    if (speeds_ && group.group.size() > 1) keep_time(group, clock, layout);
+  }
   Trainer trainer(device, mesh, workload.engine, workload.optimizer);
   const auto costs_of_update = [&](int64_t micro_batches) {
-    const Costs before = costs_so_far(device, mesh);
+    const Costs before = costs_so_far(device, groups);
     update(trainer, workload, micro_batches);
-    return combine(costs_so_far(device, mesh), before, std::minus());
+    return combine(costs_so_far(device, groups), before, std::minus());
   };
 
-  // Cost is linear in the number of micro-batches, so two steps are enough to extrapolate.
-  const Costs of_one = costs_of_update(1);
+  // Cost is linear in the number of micro-batches, so two steps are enough to extrapolate. But a
+  // stage that drops its weights fetches more of them while the pipeline fills than afterwards.
+  const bool fills_first = speeds_ && shape.pipeline > 1 && !layout.keeps_weights();
+  int64_t other = several > 1 ? 1 : 2;
+  if (fills_first && wanted > several) other = several + shape.pipeline;
+  const std::optional<Costs> of_fewer =
+      other < several ? std::optional(costs_of_update(other)) : std::nullopt;
   const Costs of_several = costs_of_update(several);
   RankMemory memory = memory_by_kind(device, mesh, workload, trainer);
   if (hardware_.kind != DeviceKind::kCpu) {
     memory.reserved = device.memory().reserved;
     memory.overhead = hardware_.occupied_bytes + kGpuLibrariesBytes + world.transport_bytes();
   }
-  const Costs each =
-      combine(several > 1 ? of_several : costs_of_update(2), of_one, [&](double more, double one) {
-        return (more - one) / static_cast<double>(std::max<int64_t>(several - 1, 1));
-      });
+  const Costs each = combine(of_several, of_fewer ? *of_fewer : costs_of_update(other),
+                             [&](double some, double others) {
+                               return (some - others) / static_cast<double>(several - other);
+                             });
   return {.parameters = trainer.model().parameter_count(),
           .mtp_parameters = trainer.model().mtp_parameters,
           .memory = memory,

@@ -1,14 +1,14 @@
 // Runs the real trainer on the dry-run device as one rank of a job, and counts its memory, FLOPs
-// and communication.
+// and communication, and how long it would wait for that.
 #pragma once
 
-#include <array>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "device/dry_device.h"
+#include "plan/dry_link.h"
 #include "train/trainer.h"
 
 namespace megalith {
@@ -32,15 +32,14 @@ struct Workload {
 struct TrafficCost {
   std::string_view group;
   std::string_view collective;
-  int64_t ranks = 0;  ///< The ranks in one call.
-  int64_t reach = 0;  ///< The group lies within an aligned range of this many ranks.
   double calls = 0;
   double bytes = 0;
+  TrafficTime time;
 };
 
 struct Costs {
   KernelCost work;
-  std::array<TrafficCost, 60> flows;  ///< Always in the same order.
+  std::vector<TrafficCost> flows;  ///< Always in the same order.
 };
 
 /// In bytes, at the peak.
@@ -73,7 +72,9 @@ struct DryRun {
 /// All workloads given to one DryRunner must have the same sequence length.
 class DryRunner {
  public:
-  explicit DryRunner(const Hardware& hardware) : hardware_(hardware) {}
+  /// Without speeds, traffic takes no time.
+  explicit DryRunner(const Hardware& hardware, const std::optional<Speeds>& speeds = std::nullopt)
+      : hardware_(hardware), speeds_(speeds) {}
 
   /// Simulates the first rank of a pipeline stage, which has the largest part of any uneven split.
   /// The running time does not grow with the number of micro-batches.
@@ -83,6 +84,7 @@ class DryRunner {
   void update(Trainer& trainer, const Workload& workload, int64_t micro_batches);
 
   Hardware hardware_;
+  std::optional<Speeds> speeds_;
   // Cached by micro-batch size, since building them takes longer than the dry run itself.
   std::map<int64_t, std::vector<HostBatch>> micro_batches_;
 };

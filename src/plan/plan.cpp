@@ -1,39 +1,84 @@
 #include "plan/plan.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
 #include "data/order/sample_stream.h"
 #include "pipeline/timeline.h"
 
 namespace megalith {
+namespace {
 
-StepTime time_of(const Costs& costs, const MeshShape& mesh, const Speeds& speeds) {
-  const double latency = speeds.latency_us * 1e-6;
-  const auto [launches, flops, bytes] = costs.work;
-  StepTime time{.compute = flops / (speeds.gemm_tflops * 1e12) +
-                           bytes / (speeds.memory_gb_per_s * 1e9) + launches * latency};
-  for (const TrafficCost& flow : costs.flows) {
-    const bool is_local =
-        mesh.ranks() <= speeds.ranks_per_node || speeds.ranks_per_node % flow.reach == 0;
-    const double speed = (is_local ? speeds.link_gb_per_s : speeds.network_gb_per_s) * 1e9;
-    const double rounds = std::ceil(std::log2(flow.ranks));
-    time.communication += flow.bytes / speed + flow.calls * rounds * latency;
+constexpr int64_t kTicksPerChunk = 3;
+
+ScheduleOfStage schedule_for(const PipelineShape& shape, int64_t micro_batches) {
+  return [=](int64_t stage) { return training_schedule(shape, stage, micro_batches); };
+}
+
+double end_of(const std::vector<std::vector<TimedTask>>& timeline) {
+  double end = 0;
+  for (const std::vector<TimedTask>& tasks : timeline) end = std::max(end, tasks.back().end);
+  return end;
+}
+
+bool is_between_stages(const TrafficCost& flow) { return flow.collective == "send"; }
+
+std::vector<StagePace> paces_of(const Plan& plan, const Speeds& speeds) {
+  const PipelineShape shape = plan.workload.engine.layout.pipeline();
+  std::vector<StagePace> paces;
+  for (int64_t stage = 0; stage < shape.stages; ++stage) {
+    const Costs& costs = plan.stages[stage].micro_batch;
+    double sending = 0;
+    for (const TrafficCost& flow : costs.flows)
+      sending += is_between_stages(flow) ? flow.time.seconds : 0;
+    const int64_t messages = 2 * shape.chunks - (stage == 0 || stage + 1 == shape.stages ? 1 : 0);
+    paces.push_back(
+        {time_of(costs, speeds).total() / static_cast<double>(kTicksPerChunk * shape.chunks),
+         sending / static_cast<double>(messages)});
   }
+  return paces;
+}
+
+/// How much longer a step takes than it would with instant messages between its stages.
+double exposed_between_stages(const Plan& plan, const Speeds& speeds) {
+  const PipelineShape shape = plan.workload.engine.layout.pipeline();
+  const std::vector<StagePace> paces = paces_of(plan, speeds);
+  std::vector<StagePace> instant = paces;
+  for (StagePace& pace : instant) pace.message = 0;
+  const auto exposed = [&](int64_t count) {
+    const ScheduleOfStage schedule = with_receives(shape, count, schedule_for(shape, count));
+    return end_of(play(shape, count, schedule, paces)) -
+           end_of(play(shape, count, schedule, instant));
+  };
+  // Once the pipeline is full, each further micro-batch adds the same.
+  const int64_t wanted = plan.workload.micro_batches();
+  const int64_t round = 8 * shape.stages;
+  const int64_t played = std::min(wanted, 2 * round + wanted % shape.stages);
+  const double so_far = exposed(played);
+  if (played == wanted) return so_far;
+  const double rounds_left = static_cast<double>(wanted - played) / static_cast<double>(round);
+  return so_far + rounds_left * std::max(so_far - exposed(played - round), 0.0);
+}
+
+}  // namespace
+
+StepTime time_of(const Costs& costs, const Speeds& speeds) {
+  StepTime time{.compute = speeds.seconds_of(costs.work)};
+  for (const TrafficCost& flow : costs.flows) {
+    time.communication += flow.time.exposed;
+    time.hidden += flow.time.seconds - flow.time.exposed;
+  }
+  time.hidden = std::max(time.hidden, 0.0);
   return time;
 }
 
 double idle_micro_batches(const Layout& layout, int64_t micro_batches) {
-  constexpr int64_t kTicksPerChunk = 3;
-  const PipelineShape shape{layout.mesh.pipeline, layout.chunks, layout.zero_bubble};
+  const PipelineShape shape = layout.pipeline();
   // Beyond this, more micro-batches do not change the idle time.
   const int64_t played = std::min(micro_batches, 3 * shape.stages + micro_batches % shape.stages);
-  const auto schedule = [&](int64_t stage) { return training_schedule(shape, stage, played); };
-  int64_t end = 0;
-  for (const auto& tasks : play(shape, played, schedule)) end = std::max(end, tasks.back().end);
-  const int64_t ticks_each = kTicksPerChunk * layout.chunks;
-  return static_cast<double>(end - played * ticks_each) / static_cast<double>(ticks_each);
+  const double end = end_of(
+      play(shape, played, schedule_for(shape, played), std::vector<StagePace>(shape.stages)));
+  return end / static_cast<double>(kTicksPerChunk * layout.chunks) - static_cast<double>(played);
 }
 
 Workload workload_of(const Job& job) {
@@ -60,9 +105,14 @@ Plan make_plan(DryRunner& dry_runner, const Workload& workload, const Speeds& sp
     if (!rank.attention_fallback.empty()) plan.attention_fallback = rank.attention_fallback;
     plan.host_memory_bytes = std::max(plan.host_memory_bytes, rank.memory.host);
     plan.disk_bytes = std::max(plan.disk_bytes, rank.memory.disk);
-    plan.time =
-        std::ranges::max(plan.time, time_of(rank.update, mesh, speeds), {}, &StepTime::total);
-    latency += time_of(rank.micro_batch, mesh, speeds).total();
+    latency += time_of(rank.micro_batch, speeds).total();
+  }
+  const double between_stages = mesh.pipeline > 1 ? exposed_between_stages(plan, speeds) : 0;
+  for (DryRun& rank : plan.stages) {
+    for (TrafficCost& flow : rank.update.flows) {
+      if (is_between_stages(flow) && flow.calls > 0) flow.time.exposed += between_stages;
+    }
+    plan.time = std::ranges::max(plan.time, time_of(rank.update, speeds), {}, &StepTime::total);
   }
   const double idle = idle_micro_batches(workload.engine.layout, workload.micro_batches());
   plan.bubble = idle / (idle + static_cast<double>(workload.micro_batches()));

@@ -14,30 +14,18 @@
 
 namespace megalith {
 
-/// Per rank.
-struct Speeds {
-  double gemm_tflops = 0;
-  double memory_gb_per_s = 0;
-  double link_gb_per_s = 0;     ///< Intra-node bandwidth.
-  double network_gb_per_s = 0;  ///< For groups that span nodes.
-  double latency_us = 0;        ///< Per kernel launch, and per round of a collective.
-  int64_t ranks_per_node = 0;
-};
-
 /// In seconds.
 struct StepTime {
   double compute = 0;
-  double communication = 0;
+  double communication = 0;  ///< The part that is exposed: the device waits for it.
   double bubble = 0;
+  double hidden = 0;  ///< The rest of the communication, which adds nothing.
 
   double total() const { return compute + communication + bubble; }
 };
 
-/// Predicts the step time from counted work and assumed speeds, with no overlap of compute and
-/// communication.
-///
-/// Excludes the pipeline bubble.
-StepTime time_of(const Costs& costs, const MeshShape& mesh, const Speeds& speeds);
+/// The time of a stage by itself: without the bubble, and with instant messages between stages.
+StepTime time_of(const Costs& costs, const Speeds& speeds);
 
 /// The pipeline bubble of one step, in units of a stage's time for one micro-batch. It simulates
 /// the real schedules, assuming equal virtual stages, instant messages, and equal times for the
@@ -63,6 +51,7 @@ struct Plan {
 
 Workload workload_of(const Job& job);
 
+/// `dry_runner` has the same speeds.
 Plan make_plan(DryRunner& dry_runner, const Workload& workload, const Speeds& speeds);
 
 struct CorpusUse {

@@ -22,6 +22,8 @@ Json to_json(const Layout& layout) {
         JsonEnum<Recomputation::Method>{recomputation.method, {"uniform", "block"}};
     json["recompute_layers"] = recomputation.layers;
   }
+  if (layout.eager_1f1b) json["eager_1f1b"] = true;
+  if (layout.overlap_chunks > 0) json["tp_comm_overlap_chunks"] = layout.overlap_chunks;
   if (layout.mesh.shards > 0) json["zero_shard_size"] = layout.mesh.shards;
   if (recomputation.offloads) json["checkpoint_in_cpu"] = true;
   if (recomputation.partitions) json["partition_activations"] = true;
@@ -49,7 +51,9 @@ Json to_json(const DryRun& rank) {
     traffic.push_back({{"group", flow.group},
                        {"collective", flow.collective},
                        {"calls", std::llround(flow.calls)},
-                       {"bytes", std::llround(flow.bytes)}});
+                       {"bytes", std::llround(flow.bytes)},
+                       {"seconds", flow.time.seconds},
+                       {"exposed_seconds", flow.time.exposed}});
   }
   const RankMemory& memory = rank.memory;
   return {{"peak_memory_bytes", memory.peak},
@@ -94,6 +98,7 @@ Json prediction_of(const Plan& plan) {
   return {{"step_seconds", plan.time.total()},
           {"compute_seconds", plan.time.compute},
           {"communication_seconds", plan.time.communication},
+          {"hidden_communication_seconds", plan.time.hidden},
           {"bubble_seconds", plan.time.bubble},
           {"tokens_per_second", tokens / plan.time.total()}};
 }

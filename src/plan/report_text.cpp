@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -90,18 +91,22 @@ std::string memory_text(const Json& report) {
 }
 
 std::string traffic_text(const Json& report) {
-  constexpr std::string_view kRow = "  {:>5}  {:<15} {:<15} {:>9} {:>12}\n";
+  constexpr std::string_view kRow = "  {:>5}  {:<15} {:<15} {:>9} {:>12} {:>9} {:>9}\n";
   std::string rows;
   for (const auto& [stage, rank] : report["stages"].items()) {
     for (const Json& flow : rank["traffic"]) {
+      const auto seconds = [&](const char* key) {
+        return fmt::format("{:.3f}", std::max(flow[key].get<double>(), 0.0));
+      };
       rows += fmt::format(kRow, stage, flow["group"].get<std::string>(),
                           flow["collective"].get<std::string>(), grouped(flow["calls"]),
-                          mebibytes(flow["bytes"]));
+                          mebibytes(flow["bytes"]), seconds("seconds"), seconds("exposed_seconds"));
     }
   }
   if (rows.empty()) return {};
   return "\nCommunication per rank and step\n" +
-         fmt::format(kRow, "stage", "group", "collective", "calls", "MiB") + rows;
+         fmt::format(kRow, "stage", "group", "collective", "calls", "MiB", "seconds", "exposed") +
+         rows;
 }
 
 std::string corpora_text(const Json& corpora) {

@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "models/registry.h"
+#include "ops/parallel/token_chunks.h"
 
 namespace megalith {
 namespace {
@@ -29,9 +30,10 @@ auto key_of(const MeshShape& mesh) {
 /// Everything that the search varies, except the pipeline schedule.
 auto key_of(const Workload& workload) {
   const Layout& layout = workload.engine.layout;
-  return std::tuple(key_of(layout.mesh), layout.zero_stage, layout.recomputation.granularity,
-                    layout.recomputation.offloads, layout.recomputation.chunk_tokens,
-                    layout.offload.optimizer, layout.offload.parameters, workload.micro_batch_size);
+  return std::tuple(key_of(layout.mesh), layout.zero_stage, layout.mesh.shards,
+                    layout.recomputation.granularity, layout.recomputation.offloads,
+                    layout.recomputation.chunk_tokens, layout.offload.optimizer,
+                    layout.offload.parameters, workload.micro_batch_size, layout.overlap_chunks);
 }
 
 using Key = decltype(key_of(Workload()));
@@ -43,16 +45,16 @@ Workload with_candidate(Workload workload, const Candidate& candidate) {
 }
 
 /// Variants that use less memory, smallest first: [2] has the plain 1F1B schedule, [1] also a
-/// micro-batch size of 1, and [0] also ZeRO-3 and full recomputation.
+/// micro-batch size of 1, and [0] also full recomputation. A higher ZeRO stage may use more, for
+/// its further communicator.
 std::array<Workload, 3> low_memory_variants(Workload workload) {
   std::array forms = {workload, workload, workload};
   Layout& layout = workload.engine.layout;
   layout.chunks = 1;
-  layout.zero_bubble = false;
+  layout.zero_bubble = layout.eager_1f1b = false;
   forms[2] = workload;
   workload.micro_batch_size = 1;
   forms[1] = workload;
-  if (layout.zero_stage > 0) layout.zero_stage = 3;
   if (layout.recomputation.chunk_tokens == 0)
     layout.recomputation.granularity = Recomputation::Granularity::kFull;
   forms[0] = workload;
@@ -66,11 +68,11 @@ enum Bound { kModelParallelism, kDataParallelism, kRecomputation };
 Workload simplified(Workload workload, Bound bound) {
   Layout& layout = workload.engine.layout;
   layout.chunks = 1;
-  layout.zero_bubble = false;
+  layout.zero_bubble = layout.eager_1f1b = false;
   if (bound < kRecomputation) layout.recomputation = {};
   if (bound < kDataParallelism) {
     layout.mesh.data *= std::exchange(layout.mesh.pipeline, 1);
-    layout.zero_stage = 0;
+    layout.zero_stage = layout.mesh.shards = 0;
     layout.offload = {};
   }
   return workload;
@@ -125,7 +127,8 @@ auto memoized(Map& known, const typename Map::key_type& key, const Compute& comp
 
 class Search {
  public:
-  explicit Search(const Cluster& cluster) : cluster_(cluster), dry_runner_(cluster.rank) {}
+  explicit Search(const Cluster& cluster)
+      : cluster_(cluster), dry_runner_(cluster.rank, cluster.speeds) {}
 
   /// The step time with equal stages and instant messages between them; kNever if the weights and
   /// their state alone do not fit.
@@ -171,27 +174,37 @@ class Search {
 
   bool fits(int64_t bytes) const { return bytes <= cluster_.rank.memory_bytes; }
 
-  double seconds_of(const Costs& costs, const Workload& workload) const {
-    return time_of(costs, workload.mesh(), cluster_.speeds).total();
-  }
+  double seconds_of(const Costs& costs) const { return time_of(costs, cluster_.speeds).total(); }
 
   double idle_time(const Workload& workload) {
     const Layout& layout = workload.engine.layout;
     const int64_t count = workload.micro_batches();
-    return memoized(idle_times_, {layout.mesh.pipeline, layout.chunks, layout.zero_bubble, count},
-                    [&] { return idle_micro_batches(layout, count); });
+    return memoized(
+        idle_times_,
+        {layout.mesh.pipeline, layout.chunks, layout.zero_bubble, layout.eager_1f1b, count},
+        [&] { return idle_micro_batches(layout, count); });
   }
 
-  /// Extrapolated from micro-batches of one sample and of two.
+  /// Extrapolated from micro-batches of one sample and of two. That errs on the low side, since a
+  /// larger micro-batch hides more communication only until none is left.
   Estimate mean_stage(const Workload& workload, Bound bound) {
     Workload simple = simplified(workload, bound);
+    if (const MeshShape& mesh = workload.mesh(); mesh.tensor > 1) {
+      const int64_t tokens = workload.micro_batch_size * workload.engine.seq_length;
+      simple.engine.layout.overlap_chunks =
+          usual_token_chunks(cluster_.rank.kind, tokens / (mesh.sequence * mesh.context));
+    }
     const auto estimate_for = [&](int64_t micro_batch_size) {
       simple.micro_batch_size = micro_batch_size;
       return memoized(whole_models_, key_of(simple), [&] { return estimate_whole_model(simple); });
     };
     Estimate whole = estimate_for(1);
-    if (const auto samples = static_cast<double>(workload.micro_batch_size); samples > 1)
-      whole.micro_batch += (samples - 1) * (estimate_for(2).micro_batch - whole.micro_batch);
+    if (const auto samples = static_cast<double>(workload.micro_batch_size); samples > 1) {
+      const Estimate of_two = estimate_for(2);
+      for (const auto part : {&Estimate::micro_batch, &Estimate::rest_of_update})
+        whole.*part += (samples - 1) * (of_two.*part - whole.*part);
+      whole.rest_of_update = std::max(whole.rest_of_update, 0.0);
+    }
     const auto stages = static_cast<double>(workload.mesh().pipeline);
     return {whole.micro_batch / stages, whole.rest_of_update / stages, whole.state_bytes / stages};
   }
@@ -205,8 +218,8 @@ class Search {
       small.engine.model = model;
       const DryRun rank = dry_runner_.run(small, 0);
       const RankMemory& memory = rank.memory;
-      const double micro_batch = seconds_of(rank.micro_batch, workload);
-      return {micro_batch, seconds_of(rank.update, workload) - 2 * micro_batch,
+      const double micro_batch = seconds_of(rank.micro_batch);
+      return {micro_batch, seconds_of(rank.update) - 2 * micro_batch,
               static_cast<double>(memory.peak - memory.activations - memory.workspace)};
     };
     const ModelConfig& whole_model = *workload.engine.model;
@@ -232,13 +245,13 @@ class Search {
   bool may_win(const Workload& workload, double to_beat) {
     const DryRun last = dry_runner_.run(workload, workload.mesh().pipeline - 1);
     const double bubble = idle_time(workload) * mean_stage(workload, kRecomputation).micro_batch;
-    return fits(last.memory.on_device()) && seconds_of(last.update, workload) + bubble < to_beat;
+    return fits(last.memory.on_device()) && seconds_of(last.update) + bubble < to_beat;
   }
 
   Cluster cluster_;
   DryRunner dry_runner_;
   std::map<Key, Estimate> whole_models_;
-  std::map<std::tuple<int64_t, int64_t, bool, int64_t>, double> idle_times_;
+  std::map<std::tuple<int64_t, int64_t, bool, bool, int64_t>, double> idle_times_;
   std::map<Key, bool> first_stage_fits_;
   std::vector<SearchResult> results_;
 };

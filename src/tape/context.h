@@ -2,6 +2,7 @@
 // refer to it until their backward pass is over.
 #pragma once
 
+#include <exception>
 #include <map>
 #include <string>
 
@@ -39,6 +40,9 @@ struct PassSettings {
   bool fp8 = false;
   /// Null when generating, where the model returns logits instead.
   const Losses* losses = nullptr;
+  /// Tensor parallelism works on so many chunks of tokens (ops/parallel/token_chunks.h), or with 0
+  /// on as many as suit the batch.
+  int64_t overlap_chunks = 1;
 };
 
 struct Context : PassSettings {
@@ -46,6 +50,9 @@ struct Context : PassSettings {
       : PassSettings(settings), device(on), mesh(ranks), tape(is_training()) {}
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
+  ~Context() {
+    if (std::uncaught_exceptions() > 0) device.drop_postponed();
+  }
 
   /// Whether dropout is on and gradients are wanted.
   bool is_training() const { return purpose == Purpose::kTraining; }

@@ -7,6 +7,7 @@ namespace megalith {
 OffloadedTensor::OffloadedTensor(Device& device, HostLink* host, Tensor x)
     : device_(&device), host_(host), stored_(std::move(x)) {
   if (host_ == nullptr) return;
+  device.run_postponed();
   const Tensor on_device = std::exchange(stored_, host_->empty(stored_.type(), stored_.shape()));
   leaving_ = host_->to_host(on_device, stored_);
 }

@@ -10,6 +10,7 @@ void Tape::record(std::function<void()> backward) {
 void Tape::backward(bool defers) {
   defers_ = defers;
   unwind_to(0);
+  run_held_back();
 }
 
 void Tape::run_or_defer(std::function<void()> work) {
@@ -20,6 +21,12 @@ void Tape::run_or_defer(std::function<void()> work) {
 void Tape::run_deferred() {
   for (std::function<void()>& work : deferred_) std::exchange(work, nullptr)();
   deferred_.clear();
+}
+
+bool Tape::run_held_back() {
+  if (defers_ || deferred_.empty()) return false;
+  run_deferred();
+  return true;
 }
 
 void Tape::unwind_to(size_t size) {

@@ -40,6 +40,11 @@ class Tape {
   void run_deferred();
   bool defers() const { return defers_; }
 
+  /// Keeps such work for run_held_back(), which an op calls while it has a collective in flight, or
+  /// else for the end of backward(). That returns whether it ran any: none if the tape defers.
+  void hold_back(std::function<void()> work) { deferred_.push_back(std::move(work)); }
+  bool run_held_back();
+
   using Region = std::function<Values(const Values&)>;
 
   /// Runs `region` keeping only its inputs, and again before its backward pass. No bit changes.

@@ -29,6 +29,7 @@ std::vector<Slot> slots_of(const Values& values) {
 }
 
 Tensor own(Device& device, Tensor tensor) {
+  device.run_postponed();  // Its steps may hold the tensor.
   if (tensor.is_sole_owner()) return tensor;
   Tensor copy = device.empty_like(tensor);
   launch(device, Copy{.from = tensor, .to = {copy}});

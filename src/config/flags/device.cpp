@@ -1,5 +1,6 @@
 #include "config/flags/device.h"
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "cluster/local_rank.h"
@@ -13,6 +14,20 @@ namespace {
 
 constexpr const char* kTimeoutFlag = "--distributed-timeout-minutes";
 constexpr Range kTimeoutRange{.least = 0.01};
+
+/// For bench/overlap.py, which gives every rank the same value: "GB/s" or "GB/s,microseconds".
+void slow_down_if_asked(World& world, const Device& device, int64_t hosts) {
+  constexpr const char* kVariable = "MEGALITH_SLOW_LINK";
+  const std::string_view value = env_string(kVariable);
+  if (value.empty()) return;
+  if (device.is_gpu() || hosts > 1) refuse("{} is for CPU ranks on one host; unset it", kVariable);
+  const size_t comma = value.find(',');
+  WireSpeed speed{1e9 * parse_number<double>(kVariable, value.substr(0, comma), {1e-6, 1e6})};
+  if (comma != std::string_view::npos)
+    speed.latency = 1e-6 * parse_number<double>(kVariable, value.substr(comma + 1), {0, 1e6});
+  world.use({fmt::format("{}, slowed by {}={}", world.transport().name, kVariable, value),
+             slowed(world, speed)});
+}
 
 }  // namespace
 
@@ -31,6 +46,9 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
   options.toggle("--portable-dropout", settings.portable_dropout,
                  "On a GPU, makes attention dropout use the same masks as the CPU, which are "
                  "identical on every layout. This needs a slower kernel than cuDNN's.");
+  options.add("--sm-margin", settings.sm_margin, {.least = 0, .most = 1024},
+              "On an NVIDIA GPU, the multiprocessors (SMs) that GEMMs leave to NCCL while its "
+              "collectives overlap with them, up to half of all. Default: 16.");
   options.no_effect("--cuda-graphs", false,
                     "the host already enqueues a whole step ahead of the GPU.");
 }
@@ -41,6 +59,8 @@ std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
   if (opened.device->kind() == DeviceKind::kCpu) {
     if (settings.fast_attention) note("no effect on the CPU: --fast-attention");
   }
+  if (settings.sm_margin && opened.device->kind() != DeviceKind::kCuda)
+    note("no effect without an NVIDIA GPU: --sm-margin");
   return std::move(opened.device);
 }
 
@@ -102,6 +122,7 @@ std::unique_ptr<Device> open_rank(World& world, DeviceSettings& settings,
   world.together([&] { device = open_and_announce(settings); });
   settings.kind = device->kind();
   choose_transport(world, *device, backend);
+  slow_down_if_asked(world, *device, local.hosts);
   if (device->is_gpu()) bind_near_gpu(world, local, as_gpu(*device).pci_address());
   note("ranks: {} on {} host{}, over {}", world.size(), local.hosts, local.hosts == 1 ? "" : "s",
        world.transport().name);

@@ -20,6 +20,8 @@ constexpr const char* kPipeline = "--pipeline-model-parallel-size";
 constexpr const char* kUlysses = "--ds-sequence-parallel-size";
 constexpr const char* kContext = "--context-parallel-size";
 constexpr const char* kExperts = "--moe-expert-parallel-size";
+constexpr const char* kOverlapChunks = "--tp-comm-overlap-chunks";
+constexpr const char* kEager = "--enable-eager-1f1b";
 constexpr const char* kShards = "--zero-shard-size";
 
 /// "1, 2 or 4": the divisors of `value` up to `most`.
@@ -187,12 +189,19 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.toggle("--sequence-parallel", flags.sequence_parallel,
                  "Megatron's sequence parallelism: the tensor-parallel ranks also split the "
                  "activations of norms and dropout by token.");
+  options.add(kOverlapChunks, flags.overlap_chunks, {.least = 1, .most = 64},
+              "Tensor parallelism splits a micro-batch into this many chunks of tokens, to overlap "
+              "its collectives with GEMMs. 1 turns that off. Default: up to 4, of at least 2048 "
+              "tokens on a GPU or 512 on the CPU.");
   options.add(kPipeline, flags.pipeline, kRankCounts, "The number of pipeline stages.");
   options.add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk, kRankCounts,
               "Selects the interleaved 1F1B schedule, with this many layers per virtual stage. It "
               "shrinks the pipeline bubble.");
   options.toggle("--enable-zbh1-pipeline", flags.zero_bubble,
                  "Selects the zero-bubble (ZB-H1) pipeline schedule.");
+  options.toggle(kEager, flags.eager_1f1b,
+                 "Selects the eager 1F1B schedule, which hides the messages between stages, and "
+                 "keeps the activations of about twice as many micro-batches.");
   options.toggle("--no-pipeline-parallel", flags.no_pipeline,
                  "Requires a pipeline-parallel size of 1.");
   options.add(kUlysses, flags.ulysses, kRankCounts,
@@ -239,19 +248,24 @@ Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ran
   const int64_t stage =
       zero_stage(flags).value_or(offload.parameters == MemoryTier::kDevice ? 0 : 3);
   if (stage > 0) mesh.shards = shard_ranks(flags, mesh.replicas());
+  const int64_t chunks = chunks_per_stage(flags, model.blocks());
   return {.mesh = mesh,
           .sequence_parallel = flags.sequence_parallel && mesh.tensor > 1,
           .zero_stage = mesh.replicas() > 1 ? stage : 0,
-          .chunks = chunks_per_stage(flags, model.blocks()),
+          .chunks = chunks,
           .zero_bubble = flags.zero_bubble && mesh.pipeline > 1,
-          .offload = offload};
+          .offload = offload,
+          .eager_1f1b = flags.eager_1f1b && mesh.pipeline > 1 && chunks == 1,
+          .overlap_chunks = flags.overlap_chunks.value_or(0)};
 }
 
 void report_ignored_layout_flags(const Options& options, const Layout& layout) {
   const MeshShape& mesh = layout.mesh;
   if (mesh.tensor == 1)
-    options.report_ignored({"--sequence-parallel"}, "without tensor parallelism");
-  if (mesh.pipeline == 1) options.report_ignored({"--enable-zbh1-pipeline"}, "without a pipeline");
+    options.report_ignored({"--sequence-parallel", kOverlapChunks}, "without tensor parallelism");
+  if (mesh.pipeline == 1)
+    options.report_ignored({"--enable-zbh1-pipeline", kEager}, "without a pipeline");
+  if (layout.chunks > 1) options.report_ignored({kEager}, "with interleaving, which is eager too");
   if (mesh.experts == 1) options.report_ignored({kExperts}, "without experts to distribute");
   if (mesh.shards == 0) {
     options.report_ignored(

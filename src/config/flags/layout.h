@@ -28,6 +28,8 @@ struct LayoutFlags {
   bool cpu_optimizer = false;
   Path nvme_path;
   std::optional<int64_t> shards;
+  bool eager_1f1b = false;
+  std::optional<int64_t> overlap_chunks;
 };
 
 /// The divisors of `value` up to `most`, in ascending order.

@@ -57,11 +57,50 @@ std::vector<LayoutFlags> meshes(const ModelConfig& model, int64_t ranks) {
   return found;
 }
 
-/// 1F1B, zero-bubble, and interleaving with about two and four virtual stages per rank.
+/// Each mesh, and each way to turn some of its data-parallel ranks into context-parallel ones.
+std::vector<LayoutFlags> with_context_sizes(std::span<const LayoutFlags> plain,
+                                            const EngineSettings& engine, int64_t ranks) {
+  // Attention on fewer tokens is slower than the plan assumes.
+  constexpr int64_t kFewestTokens = 2048;
+  const auto& delta_net = engine.model->delta_net;
+  std::vector<LayoutFlags> found;
+  for (const LayoutFlags& mesh : plain) {
+    int64_t room = ranks / mesh.tensor / mesh.ulysses / mesh.pipeline;
+    if (delta_net.is_enabled)
+      room = std::gcd(room, delta_net.heads.keys / mesh.tensor / mesh.ulysses);
+    const int64_t most = std::max<int64_t>(engine.seq_length / mesh.ulysses / kFewestTokens, 1);
+    for (const int64_t context : divisors(room, most)) found.emplace_back(mesh).context = context;
+  }
+  return found;
+}
+
+/// Each ZeRO stage over all replicas, and over those of one node. ZeRO-1 communicates no more than
+/// stage 0 and uses less memory.
+std::vector<LayoutFlags> shardings(const LayoutFlags& schedule, const ClusterFlags& cluster) {
+  const int64_t replicas = cluster.ranks / schedule.tensor / schedule.pipeline;
+  if (replicas == 1) return {schedule};
+  const int64_t in_node = cluster.ranks_per_node / schedule.tensor;
+  const bool spans_nodes = in_node > 1 && in_node < replicas && replicas % in_node == 0;
+  std::vector<LayoutFlags> found;
+  for (int64_t stage = 1; stage <= 3; ++stage) {
+    found.emplace_back(schedule).zero_stage = stage;
+    if (!spans_nodes) continue;
+    found.emplace_back(schedule).zero_stage = stage;
+    found.back().shards = in_node;
+  }
+  return found;
+}
+
+/// 1F1B and zero-bubble, each plain and eager, and interleaving with about two and four virtual
+/// stages per rank.
 std::vector<LayoutFlags> schedules(const LayoutFlags& mesh, int64_t layers) {
   std::vector<LayoutFlags> found = {mesh};
   if (mesh.pipeline == 1) return found;
   found.emplace_back(mesh).zero_bubble = true;
+  for (LayoutFlags eager : std::vector(found)) {
+    eager.eager_1f1b = true;
+    found.push_back(std::move(eager));
+  }
   for (const int64_t chunks : {2, 4}) {
     if (mesh.pipeline * chunks > layers) break;
     found.emplace_back(mesh).layers_per_chunk = divide_up(layers, mesh.pipeline * chunks);
@@ -79,9 +118,12 @@ std::string flags_of(const LayoutFlags& flags) {
   add("--pipeline-model-parallel-size", flags.pipeline, 1);
   add("--num-layers-per-virtual-pipeline-stage", flags.layers_per_chunk.value_or(0), 0);
   if (flags.zero_bubble) text += " --enable-zbh1-pipeline";
+  if (flags.eager_1f1b) text += " --enable-eager-1f1b";
   add("--ds-sequence-parallel-size", flags.ulysses, 1);
+  add("--context-parallel-size", flags.context, 1);
   add("--moe-expert-parallel-size", flags.experts, 1);
   add("--zero-stage", flags.zero_stage.value_or(0), 0);
+  add("--zero-shard-size", flags.shards.value_or(0), 0);
   return text;
 }
 
@@ -149,19 +191,17 @@ std::vector<Candidate> with_offloadings(std::span<const Candidate> candidates) {
 }  // namespace
 
 std::vector<Candidate> layout_candidates(const EngineSettings& engine, const BatchSizes& batch,
-                                         int64_t ranks) {
+                                         const ClusterFlags& cluster) {
+  const int64_t ranks = cluster.ranks;
   const ModelConfig& model = *engine.model;
   std::vector<Candidate> candidates;
-  for (const LayoutFlags& mesh : meshes(model, ranks)) {
+  for (const LayoutFlags& mesh : with_context_sizes(meshes(model, ranks), engine, ranks)) {
     const auto suits_fp8 = [&](const NamedWidth& mlp) {
       return mlp.width % fp8_mlp_multiple(mesh.tensor) == 0;
     };
     if (engine.fp8 && !std::ranges::all_of(model.mlp_widths(), suits_fp8)) continue;
-    // ZeRO-1 communicates no more than stage 0 and uses less memory.
-    const bool has_replicas = mesh.tensor * mesh.pipeline < ranks;
-    for (LayoutFlags& flags : schedules(mesh, model.blocks())) {
-      for (int64_t stage = has_replicas ? 1 : 0; stage <= (has_replicas ? 3 : 0); ++stage) {
-        flags.zero_stage = stage;
+    for (const LayoutFlags& schedule : schedules(mesh, model.blocks())) {
+      for (const LayoutFlags& flags : shardings(schedule, cluster)) {
         const Layout layout = to_layout(flags, model, ranks);
         add_candidates(flags, layout, batch_unit(batch), candidates);
         add_fallbacks(flags,

@@ -24,14 +24,25 @@ constexpr FlagGroup kWithoutEffect[] = {
     {"it tunes PyTorch or DeepSpeed internals.",
      "--DDP-impl= --local_rank= --local-rank= --zero-reduce-scatter "
      "--zero-contigious-gradients --zero-reduce-bucket-size= --zero-allgather-bucket-size= "
-     "--no-async-tensor-model-parallel-allreduce --no-scatter-gather-tensors-in-pipeline "
-     "--no-contiguous-buffers-in-local-ddp --overlap-p2p-communication --use-cpu-initialization "
+     "--no-scatter-gather-tensors-in-pipeline "
+     "--no-contiguous-buffers-in-local-ddp --use-cpu-initialization "
      "--empty-unused-memory-level= --deepspeed-activation-checkpointing --synchronize-each-layer "
      "--profile-backward --use-pin-memory --remote-device= --multiprocessing-context= "
      "--trust-remote-code --create-moe-param-group --schedulefree-for-each --deepspeed_mpi "
      "--use-ring-exchange-p2p --lazy-mpu-init= --use-mics --force-ds-sequence-parallel "
      "--scattered-embeddings --split-transformers --memory-centric-tiled-linear --tile-factor= "
      "--no-initialization --no-barrier-with-level-1-timing"},
+    {"tensor-parallel collectives overlap with GEMMs by default; see --tp-comm-overlap-chunks.",
+     "--tp-comm-overlap --tp-comm-overlap-cfg= --tp-comm-overlap-rs-dgrad "
+     "--tp-comm-bootstrap-backend= --disable-tp-comm-overlap-ag --disable-tp-comm-overlap-rs "
+     "--disable-tp-comm-bulk-dgrad --disable-tp-comm-bulk-wgrad --disable-tp-comm-split-ag "
+     "--disable-tp-comm-split-rs --no-async-tensor-model-parallel-allreduce"},
+    {"pipeline receives are always posted ahead; see --enable-eager-1f1b.",
+     "--overlap-p2p-communication --no-overlap-p2p-communication "
+     "--overlap-p2p-communication-warmup-flush"},
+    {"ZeRO's gathers and the gradients' reductions always overlap with the passes.",
+     "--overlap-grad-reduce --overlap-param-gather --overlap-param-gather-with-optimizer-step "
+     "--no-align-grad-reduce --no-align-param-gather"},
     {"there is no PyTorch profiler; see --profile and --profile-file.", "--trace-dir="},
     {"all activations already come from one memory pool.", "--contigious-checkpointing"},
     {"blocks are split evenly across pipeline stages, and no schedule changes a result.",

@@ -167,7 +167,8 @@ class LoadedCublas final : public Cublas {
   }
 
   Plan& plan_for(const CublasGemm& gemm) {
-    const GemmForm form = form_of(gemm);
+    GemmForm form = form_of(gemm);
+    form.multiprocessors = device_.gemm_multiprocessors();
     if (const auto known = plans_.find(form); known != plans_.end()) return known->second;
     if (plans_.size() == kMaxPlans) plans_.clear();
     Plan plan = describe(form);
@@ -197,6 +198,9 @@ class LoadedCublas final : public Cublas {
     }
     set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSA, form.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
     set<int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSB, form.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
+    // A GEMM that plans for all multiprocessors needs a second wave if NCCL holds some of them.
+    if (form.multiprocessors > 0)
+      set<int32_t>(plan, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, form.multiprocessors);
     // Fast accumulation keeps fewer bits, which is too few for the long sums of gradients.
     if (form.a.type == DType::kE4M3 && form.b.type == DType::kE4M3)
       set<int8_t>(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);

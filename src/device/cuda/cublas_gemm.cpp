@@ -21,7 +21,7 @@ std::string GemmForm::name() const {
                 ? " -"
                 : fmt::format(" {}:{}x{}/{}@{}", name_of(type), rows, columns, stride, alignment);
   }
-  return text;
+  return multiprocessors == 0 ? text : fmt::format("{} on {}", text, multiprocessors);
 }
 
 GemmForm form_of(const CublasGemm& gemm) {

@@ -38,6 +38,7 @@ struct MatrixForm {
 struct GemmForm {
   MatrixForm a, b, addend, bias, out;
   bool transpose_a, transpose_b;
+  int multiprocessors = 0;  ///< That it may use; 0 for all.
 
   auto operator<=>(const GemmForm&) const = default;
 

@@ -1,5 +1,6 @@
 #include "device/cuda/cuda_device.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -8,6 +9,17 @@
 #include "device/cuda/cudnn.h"
 
 namespace megalith {
+namespace {
+
+/// As many as NCCL may take for weights and gradients.
+constexpr int64_t kUsualSmMargin = 16;
+
+/// A margin never takes more than half of a small GPU.
+int multiprocessors_beside_collectives(int64_t all, int64_t margin) {
+  return margin == 0 ? 0 : static_cast<int>(all - std::min(margin, all / 2));
+}
+
+}  // namespace
 
 CudaDevice::CudaDevice(const cudaDeviceProp& properties, const DeviceSettings& settings)
     : GpuDevice({.kind = DeviceKind::kCuda,
@@ -17,6 +29,8 @@ CudaDevice::CudaDevice(const cudaDeviceProp& properties, const DeviceSettings& s
                  .portable_dropout = settings.portable_dropout},
                 gpu_arenas([this] { return memory().reserved; }), std::make_unique<CudaQueue>()),
       name_(properties.name),
+      beside_collectives_(multiprocessors_beside_collectives(
+          properties.multiProcessorCount, settings.sm_margin.value_or(kUsualSmMargin))),
       cublas_(open_cublas(*this, name_)) {
   OpenedCudnn opened = settings.uses_attention_library
                            ? open_cudnn(stream(), hardware_.capability)

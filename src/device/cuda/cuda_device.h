@@ -26,11 +26,15 @@ class CudaDevice final : public GpuDevice {
   cudaStream_t stream() const { return static_cast<CudaQueue&>(queue()).stream(); }
   Cublas& cublas() { return *cublas_; }
 
+  /// The multiprocessors that the next GEMM should plan for; 0 for all.
+  int gemm_multiprocessors() const { return overlaps_collectives() ? beside_collectives_ : 0; }
+
   /// Null without cuDNN; description() then says why.
   Cudnn* cudnn() { return cudnn_.get(); }
 
  private:
   std::string name_;
+  int beside_collectives_;
   std::unique_ptr<Cublas> cublas_;
   std::unique_ptr<Cudnn> cudnn_;
   std::string cudnn_state_;

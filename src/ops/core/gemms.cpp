@@ -4,6 +4,7 @@
 
 #include "kernels/gemm.h"
 #include "kernels/sum.h"
+#include "ops/parallel/token_chunks.h"
 
 namespace megalith {
 namespace {
@@ -21,9 +22,7 @@ Fp8Matrix in_fp8(Device& device, const GemmOperand& x, DType type, Fp8Matrix::Co
 
 /// A row for each of x's.
 Tensor empty_result(Device& device, const GemmOperand& x, const Tensor& weight, int64_t columns) {
-  const Tensor* plain = std::get_if<Tensor>(&x);
-  const int64_t rows = (plain != nullptr ? *plain : std::get<Fp8Matrix>(x).values).rows();
-  return device.empty(weight.type(), {rows, columns});
+  return device.empty(weight.type(), {tensor_in(x).rows(), columns});
 }
 
 void plain_weight_gradients(Device& device, const Tensor& gradient, const Tensor& x,
@@ -65,20 +64,35 @@ GemmOperand gradient_operand(Context& context, const Tensor& gradient,
 
 Tensor project(Context& context, const GemmOperand& x, const LinearWeights& weights,
                Epilogue epilogue) {
-  Device& device = context.device;
   const Tensor weight = weights.weight->value();
-  if (!epilogue.out) epilogue.out = empty_result(device, x, weight, weight.rows());
-  const auto gemm = [&](const Tensor& a, const Tensor& b) {
-    return Gemm{a, false, b, true, {epilogue.out}, epilogue.bias, epilogue.residual};
-  };
-  if (weights.is_fp8(context)) {
-    const Fp8Matrix a = in_fp8(device, x, kForwardType, Fp8Matrix::kValues);
-    const Fp8Matrix& b = weights.weight->unit().fp8_weights.of(device, weight, Fp8Matrix::kValues);
-    launch(device, Fp8Gemm{gemm(a.values, b.values), a.scale, b.scale});
-  } else {
-    launch(device, gemm(std::get<Tensor>(x), weight));
-  }
+  if (!epilogue.out) epilogue.out = empty_result(context.device, x, weight, weight.rows());
+  const GemmOperand input = input_operand(context, x, weights);
+  project(context.device, input, weight_operand(context, weights), epilogue);
   return epilogue.out;
+}
+
+GemmOperand input_operand(Context& context, const GemmOperand& x, const LinearWeights& weights) {
+  if (!weights.is_fp8(context)) return x;
+  return in_fp8(context.device, x, kForwardType, Fp8Matrix::kValues);
+}
+
+GemmOperand weight_operand(Context& context, const LinearWeights& weights) {
+  Tensor weight = weights.weight->value();
+  if (!weights.is_fp8(context)) return weight;
+  return weights.weight->unit().fp8_weights.of(context.device, weight, Fp8Matrix::kValues);
+}
+
+void project(Device& device, const GemmOperand& x, const GemmOperand& weight,
+             const Epilogue& epilogue) {
+  const auto& [bias, residual, out] = epilogue;
+  const Gemm gemm{tensor_in(x), false, tensor_in(weight), true, {out}, bias, residual};
+  if (std::holds_alternative<Tensor>(weight)) return launch(device, gemm);
+  launch(device, Fp8Gemm{gemm, std::get<Fp8Matrix>(x).scale, std::get<Fp8Matrix>(weight).scale});
+}
+
+const Tensor& tensor_in(const GemmOperand& x) {
+  const Tensor* plain = std::get_if<Tensor>(&x);
+  return plain != nullptr ? *plain : std::get<Fp8Matrix>(x).values;
 }
 
 Tensor input_gradient(Context& context, const GemmOperand& gradient, const LinearWeights& weights,
@@ -104,12 +118,15 @@ Destination take_bias_gradient(Context& context, LinearWeights& weights) {
 }
 
 void weight_gradients(Context& context, const GemmOperand& gradient, const GemmOperand& x,
-                      const LinearWeights& weights) {
-  context.tape.run_or_defer([&context, gradient, x, weights] {
+                      const LinearWeights& weights, When when) {
+  auto work = [&context, gradient, x, weights] {
     if (weights.is_fp8(context)) return fp8_weight_gradients(context.device, gradient, x, weights);
     plain_weight_gradients(context.device, std::get<Tensor>(gradient), std::get<Tensor>(x),
                            weights);
-  });
+  };
+  if (when == When::kDuringNextCollective && overlaps_collectives(context))
+    return context.tape.hold_back(std::move(work));
+  context.tape.run_or_defer(std::move(work));
 }
 
 }  // namespace megalith

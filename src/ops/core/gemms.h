@@ -39,6 +39,16 @@ struct Epilogue {
 Tensor project(Context& context, const GemmOperand& x, const LinearWeights& weights,
                Epilogue epilogue);
 
+/// The same in steps, for a GEMM that is postponed until its unit no longer has the weight, or that
+/// takes only some rows of a cast. The epilogue must have an `out`.
+GemmOperand input_operand(Context& context, const GemmOperand& x, const LinearWeights& weights);
+GemmOperand weight_operand(Context& context, const LinearWeights& weights);
+void project(Device& device, const GemmOperand& x, const GemmOperand& weight,
+             const Epilogue& epilogue);
+
+/// The tensor that a forward GEMM reads: in FP8, the values.
+const Tensor& tensor_in(const GemmOperand& x);
+
 Tensor input_gradient(Context& context, const GemmOperand& gradient, const LinearWeights& weights,
                       Tensor out = {});
 
@@ -47,8 +57,13 @@ Tensor input_gradient(Context& context, const GemmOperand& gradient, const Linea
 /// again. There is no destination in FP8, or if the tape defers the weights' gradients.
 Destination take_bias_gradient(Context& context, LinearWeights& weights);
 
+enum class When {
+  kNow,
+  kDuringNextCollective,  ///< Of tensor parallelism, if it overlaps them.
+};
+
 /// Of those parameters that are trained. The tape may defer them.
 void weight_gradients(Context& context, const GemmOperand& gradient, const GemmOperand& x,
-                      const LinearWeights& weights);
+                      const LinearWeights& weights, When when = When::kNow);
 
 }  // namespace megalith

@@ -1,5 +1,7 @@
 #include "ops/core/mlp.h"
 
+#include <utility>
+
 namespace megalith {
 namespace {
 
@@ -49,25 +51,53 @@ class MlpActivation {
   Fp8Matrix kept_;
 };
 
-}  // namespace
+/// Each chunk of tokens goes through both layers before the next. The first layer's results are
+/// also written to `kept`, if there is such a tensor.
+Tensor mlp_in_chunks(Context& context, const TokenChunks& chunks, const Tensor& x,
+                     const MlpWeights& weights, const Residual& residual, const Tensor& kept) {
+  const auto activate = [&device = context.device, kind = weights.activation, clamp = weights.clamp,
+                         up = column_parallel_chunks(context, chunks, x, weights.up, kept)](
+                            int64_t chunk) -> GemmOperand {
+    const Tensor input = up(chunk);
+    Tensor out = device.empty(input.type(), activated_shape(kind, input));
+    launch(device, ActivationForward{kind, input, out, clamp});
+    return out;
+  };
+  return row_parallel_chunks(context, chunks, activate, weights.down, residual);
+}
 
-Value mlp(Context& context, const Value& x, const MlpWeights& weights, const Residual& residual) {
+/// Returns the result, if it is needed, and what the backward pass needs.
+std::pair<Tensor, MlpActivation> mlp_forward(Context& context, const Value& x,
+                                             const MlpWeights& weights, const Residual& residual) {
+  const auto chunks = TokenChunks::of_stream(context, x.tensor.rows());
+  if (chunks.count() > 1 && !context.fp8 && context.tape.needs_result()) {
+    const Tensor kept = context.tape.records()
+                            ? empty_column_parallel_result(context, chunks, weights.up)
+                            : Tensor();
+    return {mlp_in_chunks(context, chunks, x.tensor, weights, residual, kept), {weights, kept}};
+  }
   MlpActivation activation(weights, column_parallel_forward(context, x, weights.up));
   const GemmOperand activated = activation.forward(context, weights.down);
-  Value out;
-  if (context.tape.needs_result())
-    out.tensor = row_parallel_forward(context, activated, weights.down, residual);
+  if (!context.tape.needs_result()) return {Tensor(), activation};
+  return {row_parallel_forward(context, activated, weights.down, residual), activation};
+}
 
-  context.tape.record(out, [&context, saved = x.to_save(), activation, weights,
+}  // namespace
+
+// In the backward pass, the second layer's weight gradient overlaps with the first layer's
+// collective. The first layer's is left for attention, which has too little work of its own.
+Value mlp(Context& context, const Value& x, const MlpWeights& weights, const Residual& residual) {
+  auto [result, kept] = mlp_forward(context, x, weights, residual);
+  Value out{std::move(result)};
+  context.tape.record(out, [&context, saved = x.to_save(), activation = std::move(kept), weights,
                             through_residual = ResidualBackward(residual)](const Tensor& incoming) {
     LinearWeights up = weights.up;
     LinearWeights down = weights.down;
-    const GemmOperand gradient =
-        gradient_operand(context, through_residual(context, incoming, &down), down);
+    auto [gradient, activated_gradient] = through_residual(context, incoming, down);
     const auto [up_gradient, down_input] =
-        activation.backward(context, input_gradient(context, gradient, down), up);
-    weight_gradients(context, gradient, down_input, down);
-    column_parallel_backward(context, up_gradient, saved, up);
+        activation.backward(context, std::exchange(activated_gradient, {}), up);
+    weight_gradients(context, gradient, down_input, down, When::kDuringNextCollective);
+    column_parallel_backward(context, up_gradient, saved, up, When::kDuringNextCollective);
   });
   return out;
 }

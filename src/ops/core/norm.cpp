@@ -1,5 +1,7 @@
 #include "ops/core/norm.h"
 
+#include <utility>
+
 #include "kernels/copy.h"
 #include "ops/core/gemms.h"
 
@@ -23,6 +25,18 @@ Tensor normalise(Device& device, const Tensor& x, const NormWeights& weights, co
   const Norm kernel = norm_kernel(device, x, weights, out);
   launch(device, kernel);
   return kernel.statistics;
+}
+
+/// Adds a step for each chunk to the postponed work that computes x.
+void postpone_norm(Device& device, const Norm& whole, PostponedWork before) {
+  const int64_t chunks = before.chunks;
+  device.postpone({whole.out, chunks, [&device, whole, before = std::move(before)](int64_t chunk) {
+                     before.step(chunk);
+                     Norm kernel = whole;
+                     for (Tensor* rows : {&kernel.x, &kernel.out, &kernel.statistics})
+                       *rows = rows_of_chunk(*rows, {chunk, before.chunks});
+                     launch(device, kernel);
+                   }});
 }
 
 void normalise_backward(Device& device, const Tensor& x, const NormWeights& weights,
@@ -104,8 +118,15 @@ struct SplitColumns {
 }  // namespace
 
 Value norm(Context& context, const Value& x, const NormWeights& weights) {
-  Value out{context.device.empty_like(x.tensor)};
-  record_norm(context, x, weights, normalise(context.device, x.tensor, weights, out.tensor), out);
+  Device& device = context.device;
+  Value out{device.empty_like(x.tensor)};
+  const Norm kernel = norm_kernel(device, x.tensor, weights, out.tensor);
+  if (PostponedWork before = device.take_postponed(x.tensor)) {
+    postpone_norm(device, kernel, std::move(before));
+  } else {
+    launch(device, kernel);
+  }
+  record_norm(context, x, weights, kernel.statistics, out);
   return out;
 }
 

@@ -1,6 +1,7 @@
 #include "ops/loss/cross_entropy.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/integers.h"
 #include "kernels/copy.h"
@@ -57,6 +58,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   const Tensor losses = device.empty(DType::kF32, {tokens, 1});
   const Tensor z_losses = options.z_loss ? device.empty_like(losses) : Tensor();
   const Tensor x_gradient = context.tape.records() ? device.empty_like(all_of_x) : Tensor();
+  Pending reduction;
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
     const Tensor hidden = all_of_x.row_range(first, count);
@@ -80,6 +82,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
                                 .cap = options.cap});
     if (!x_gradient) continue;
     launch(device, Gemm{.a = logits, .b = weight, .c = {x_gradient.row_range(first, count)}});
+    if (first + count == tokens) reduction = reduce_tokens(context, x_gradient);
     if (const Destination sum = head.weight->gradient(); sum.tensor)
       launch(device, Gemm{.a = logits, .transpose_a = true, .b = hidden, .c = sum});
     if (const Destination sum = gradient_of(head.bias); sum.tensor)
@@ -89,8 +92,8 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
     launch(device, SumAll{.x = losses, .total = term.sum});
     if (z_losses) launch(device, SumAll{.x = z_losses, .total = options.z_loss.sum});
   }
-  context.tape.record([&context, slot = x.slot, x_gradient] {
-    slot->give(context.device, reduce_tokens(context, x_gradient).wait());
+  context.tape.record([&device, slot = x.slot, gradient = reduction.wait()]() mutable {
+    slot->give(device, std::move(gradient));
   });
 }
 

@@ -46,6 +46,8 @@ def plan_round(*flags, data_ranks=1):
         (3, f"{GPT2} {PIPELINE} 3"),
         (2, f"{LLAMA} {PIPELINE} 2 {INTERLEAVED} 1"),
         (4, f"{LLAMA} {PIPELINE} 4 --enable-zbh1-pipeline"),
+        (2, f"{LLAMA} {PIPELINE} 2 --enable-eager-1f1b"),
+        (2, f"{LLAMA} {TENSOR} 2 --sequence-parallel --tp-comm-overlap-chunks 4"),
         (4, f"{LLAMA} {ULYSSES} 4"),
         (8, f"{GPT2} {TENSOR} 2 {PIPELINE} 2 --zero-stage 2 --sequence-parallel {RECOMPUTED}"),
     ],
@@ -59,6 +61,8 @@ def plan_round(*flags, data_ranks=1):
         "pipeline",
         "interleaved",
         "zbh1",
+        "eager",
+        "chunks",
         "ulysses",
         "mixed",
     ],
@@ -103,7 +107,11 @@ def test_each_kind_of_sharding_frees_the_expected_memory(trainer):
 def test_zero_sends_and_holds_the_textbook_bytes_for_each_parameter(stage, sends, holds):
     report = plan_round(UNTIED, "--zero-stage", stage, data_ranks=4)
     assert report["parameters"] == PARAMETERS
-    assert sent(report, "replicas") == {key: OTHERS * PARAMETERS * n for key, n in sends.items()}
+    expected = {key: OTHERS * PARAMETERS * n for key, n in sends.items()}
+    if stage == 3:  # At each turn between two passes, a block and the head or the embedding stay.
+        ends = 12 * HIDDEN**2 + 2 * HIDDEN + VOCAB_SIZE * HIDDEN
+        expected["all_gather"] -= OTHERS * 2 * ((2 * PASSES - 1) * ends + PASSES * HIDDEN)
+    assert sent(report, "replicas") == expected
     memory = report["stages"][0]["memory_bytes"]
     kinds = ["weights", "gradients", "master_weights", "optimizer_state"]
     assert [memory[kind] / PARAMETERS for kind in kinds] == holds
@@ -171,8 +179,11 @@ def test_the_predicted_time_follows_from_the_stated_speeds():
         report = plan_round(TENSOR, 4, speeds, links, "--ranks-per-node", neighbours)
         (rank,) = report["stages"]
         talk = sum(flow["bytes"] for flow in rank["traffic"]) / link
-        seconds = rank["flops"] / 100e12 + rank["kernel_bytes"] / 1000e9 + talk
+        exposed = sum(flow["exposed_seconds"] for flow in rank["traffic"])
+        assert talk / 2 < exposed < talk  # The micro-batch is too small for chunks.
+        seconds = rank["flops"] / 100e12 + rank["kernel_bytes"] / 1000e9 + exposed
         assert report["prediction"]["step_seconds"] == pytest.approx(seconds)
+        assert report["prediction"]["hidden_communication_seconds"] == pytest.approx(talk - exposed)
 
 
 def test_aurora_needs_less_than_upstream_took(tmp_path):
@@ -231,6 +242,7 @@ def test_the_search_prints_flags_that_plan_as_it_says(gibibytes):
 def test_the_search_finds_the_best_of_all_layouts_on_two_ranks():
     job = [ROUND, "--global-batch-size 8 --world-size 2 --memory-gib 2.5"]
     splits = [f"{PIPELINE} 2 {more}" for more in ["", "--enable-zbh1-pipeline"]]
+    splits += [f"{split} --enable-eager-1f1b" for split in splits]
     splits += [f"{PIPELINE} 2 {INTERLEAVED} {layers}" for layers in (1, 2)]
     splits += [f"{ULYSSES} {size} --zero-stage {stage}" for size in (1, 2) for stage in range(4)]
     reports = [

@@ -350,5 +350,7 @@ def draw_layout(rng, job):
             rng, job, zero_stage, micro_batch, may_chunk=not zero_bubble and context == 1
         ),
     ]
+    training += rng.some(0.5 * (pipeline > 1), "--enable-eager-1f1b")
+    mesh += rng.some(0.7 * (tensor > 1), f"--tp-comm-overlap-chunks {rng.randint(1, 5)}")
     fewest = math.lcm(ulysses * context, holders)
     return Layout(tensor * pipeline * replicas, mesh, training, tensor * pipeline * fewest)

@@ -112,7 +112,8 @@ OpRun::OpRun(Device& device, World& world, const OpOptions& options)
       context(device, mesh_,
               {.purpose = Purpose::kTraining,
                .sequence_parallel = options.sequence_parallel,
-               .losses = &losses_}) {
+               .losses = &losses_,
+               .overlap_chunks = options.overlap_chunks}) {
   const Tensor sums = device.empty(DType::kF64, {1, 1 + kMaxExperts});
   device.upload(std::vector<double>(sums.size()).data(), sums);
   losses_.terms[kBalanceLoss] = {sums.column_range(0, 1), tensor_of(device, {kLossWeight}, {1, 1})};
@@ -252,6 +253,7 @@ Tensor OpRun::gradient_of_operand(const Operand& operand) {
 OpResult OpRun::execute(const Op& op) {
   const Tape::Region region = [&](const Values& /*none*/) { return op(*this); };
   Values outputs = options_.recomputes ? context.tape.recompute(device_, {}, region) : region({});
+  device_.run_postponed();
   OpResult result;
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& out = outputs[i].tensor;
@@ -345,10 +347,13 @@ testing::AssertionResult is_correct(const Op& op) try {
 
 testing::AssertionResult is_tensor_parallel(const Op& op) {
   for (const bool sequence_parallel : {false, true}) {
-    const OpResult split =
-        run_op(op, {.mesh = {.tensor = 2}, .sequence_parallel = sequence_parallel});
-    if (auto close = is_close(split, run_op(op)); !close)
-      return close << (sequence_parallel ? ", with sequence parallelism" : "");
+    const char* form = sequence_parallel ? ", with sequence parallelism" : "";
+    OpOptions options{.mesh = {.tensor = 2}, .sequence_parallel = sequence_parallel};
+    const OpResult split = run_op(op, options);
+    if (auto close = is_close(split, run_op(op)); !close) return close << form;
+    options.overlap_chunks = 3;
+    if (auto close = is_close(run_op(op, options), split, 0); !close)
+      return close << form << ", in chunks";
   }
   return testing::AssertionSuccess();
 }

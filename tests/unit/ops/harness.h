@@ -33,6 +33,7 @@ HostMatrix random_matrix(const std::string& name, Shape shape);
 struct OpOptions {
   MeshShape mesh;  ///< With several ranks, every output must have the rows of the residual stream.
   bool sequence_parallel = false;
+  int64_t overlap_chunks = 1;
   bool runs_backward = true;
   bool recomputes = false;
   bool defers = false;
@@ -149,7 +150,8 @@ testing::AssertionResult is_close(const OpResult& actual, const OpResult& expect
 /// - a frozen parameter gets no gradient, and the others get the same as before.
 testing::AssertionResult is_correct(const Op& op);
 
-/// Whether two tensor-parallel ranks match one, with and without sequence parallelism.
+/// Whether two tensor-parallel ranks match one, with and without sequence parallelism, and give the
+/// same bits in chunks of tokens.
 testing::AssertionResult is_tensor_parallel(const Op& op);
 
 /// Expects is_correct(), and returns the result for a check of the forward pass.

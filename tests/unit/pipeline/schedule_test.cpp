@@ -104,9 +104,10 @@ TEST(Schedule, NeverDeadlocksOrMixesUpMessages) {
       for (int64_t count = 1; count <= 3 * stages + 1; ++count) {
         SCOPED_TRACE(testing::Message() << stages << " stages, " << chunks << " chunks, " << count);
         ASSERT_TRUE(Playback({stages, chunks}, count, false).finish());
-        for (const bool zero_bubble : {false, true}) {
-          ASSERT_TRUE(Playback({stages, chunks, zero_bubble}, count, true).finish());
-          expect_each_task_once_and_in_order({stages, chunks, zero_bubble}, stages - 1, count);
+        for (const int form : {0, 1, 2, 3}) {
+          const PipelineShape shape{stages, chunks, form % 2 == 1, form >= 2};
+          ASSERT_TRUE(Playback(shape, count, true).finish());
+          expect_each_task_once_and_in_order(shape, stages - 1, count);
         }
       }
     }
@@ -159,15 +160,14 @@ TEST(Schedule, SurvivesAGpuThatWaitsForAllItsStreams) {
   })) << "without the receives that are posted ahead";
   for (int64_t stages = 2; stages <= 5; ++stages) {
     for (int64_t chunks = 1; chunks <= 3; ++chunks) {
-      for (int64_t count = 1; count <= 2 * stages + 1; ++count) {
-        for (const int form : {0, 1, 2}) {
-          const PipelineShape shape{stages, chunks, form == 1};
+      for (int64_t count = 1; count <= 3 * stages + 1; ++count) {
+        for (const int form : {0, 1, 2, 3, 4}) {
+          const PipelineShape shape{stages, chunks, form % 2 == 1, form >= 3};
           const auto plain = [&](int64_t stage) {
             return form == 2 ? inference_schedule(shape, count)
                              : training_schedule(shape, stage, count);
           };
-          ASSERT_TRUE(survives_device_waits(
-              shape, [&](int64_t stage) { return with_receives(shape, stage, count, plain); }))
+          ASSERT_TRUE(survives_device_waits(shape, with_receives(shape, count, plain)))
               << stages << " stages, " << chunks << " chunks, " << count << ", form " << form;
         }
       }
@@ -175,11 +175,30 @@ TEST(Schedule, SurvivesAGpuThatWaitsForAllItsStreams) {
   }
 }
 
+/// The ticks that 24 more micro-batches add, if no message starts before its receive is posted.
+double further_ticks(const PipelineShape& shape, double message) {
+  const auto end_of = [&](int64_t count) {
+    const auto plain = [&](int64_t stage) { return training_schedule(shape, stage, count); };
+    const std::vector<StagePace> paces(shape.stages, {.message = message});
+    return play(shape, count, with_receives(shape, count, plain), paces)[0].back().end;
+  };
+  return end_of(48) - end_of(24);
+}
+
+TEST(Schedule, PostsReceivesSoEarlyThatMessagesWithinItsSlackCostNothing) {
+  EXPECT_EQ(further_ticks({2, 1}, 1), 24 * (3 + 1)) << "plain 1F1B has no slack";
+  EXPECT_EQ(further_ticks({2, 1, false, true}, 1.5), 24 * 3);
+  EXPECT_EQ(further_ticks({4, 1, false, true}, 1), 24 * 3);
+  EXPECT_EQ(further_ticks({2, 2}, 1), 24 * 6);
+  EXPECT_EQ(further_ticks({4, 2}, 1), 24 * 6);
+}
+
 TEST(Schedule, HasTheBubblesOfThePapers) {
   const auto idle_time = [](const PipelineShape& shape) {
     return Playback(shape, 16, true).finish().value() - 3 * shape.chunks * 16;
   };
   EXPECT_EQ(idle_time({4, 1}), 3 * (4 - 1));
+  EXPECT_EQ(idle_time({4, 1, false, true}), 3 * (4 - 1));
   EXPECT_EQ(idle_time({4, 2}), 3 * (4 - 1)) << "in passes of chunks that are half the size";
   EXPECT_EQ(idle_time({4, 1, true}), 4 - 1) << "a third of 1F1B's";
 }
