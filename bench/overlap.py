@@ -8,7 +8,7 @@ The link is then slowed until the communication takes half as long:
 
 A layout that has a variant without overlap is held to the faster computation of the two, so that
 what overlapping costs is not counted as hidden. `plan` gets the link's speed, and the GEMM speed at
-which it predicts the step of a single rank, without any parallelism.
+which it predicts the step of plain data parallelism over shared memory.
 """
 
 import argparse
@@ -92,11 +92,12 @@ class Bench:
         return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
     def gemm_tflops(self) -> float:
+        """With both cores busy, since they share a cache and the memory."""
         half = f"--micro-batch-size={self.contest.shape.batch // 2}"
-        alone = measure(self.contest.pinned(0, [*self.contest.our_command(self.steps), half]))
-        report = self.plan(half, "--gemm-tflops=1e6")
-        in_gemms = alone.step_seconds - report["prediction"]["step_seconds"]
-        return float(report["flops_per_step"] / in_gemms / 1e12)
+        plain = measure(self.contest.on_ranks([*self.contest.our_command(self.steps), half]))
+        report = self.plan(half, "--world-size=2", "--gemm-tflops=1e6")
+        in_gemms = plain.step_seconds - report["prediction"]["compute_seconds"]
+        return float(report["stages"][0]["flops"] / in_gemms / 1e12)
 
     def choose_link(self, result: Result, gemm_tflops: float) -> None:
         job = [*self.flags(result.layout), "--world-size=2", f"--gemm-tflops={gemm_tflops}"]
