@@ -6,12 +6,11 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <memory>
 
+#include "base/cgroups.h"
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/integers.h"
 #include "base/memory_limits.h"
 
 namespace megalith {
@@ -107,14 +106,8 @@ void bind_to_cores(const std::vector<int>& cores) {
 }
 
 int core_quota() {
-  int64_t cores = hwloc_get_nbobjs_by_type(cpu_topology(), HWLOC_OBJ_PU);
-  // Without a quota the file starts with "max", which does not parse as a number.
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period && period > 0) {
-    cores = std::min(cores, divide_up(quota, period));
-  }
-  return static_cast<int>(std::max<int64_t>(cores, 1));
+  const int64_t cores = std::max(hwloc_get_nbobjs_by_type(cpu_topology(), HWLOC_OBJ_PU), 1);
+  return static_cast<int>(std::min(cores, cgroup_core_quota().value_or(cores)));
 }
 
 int usable_cores() { return std::min(static_cast<int>(allowed_cores().size()), core_quota()); }

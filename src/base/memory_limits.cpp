@@ -8,43 +8,29 @@
 #include <sstream>
 #include <tuple>
 
+#include "base/cgroups.h"
 #include "base/integers.h"
 
 namespace megalith {
 namespace {
 
-struct Cgroup {
-  Path name;  ///< "/slurm/job_7".
-  Path folder;
-  bool is_version_1 = false;
+struct MemoryCgroup : Cgroup {
   int64_t limit = 0;  ///< In bytes, without swap.
 };
 
-/// The cgroups (v1 or v2) that limit this process's memory, innermost first. A scheduler sets its
-/// limit on an ancestor of the process's own cgroup.
-std::vector<Cgroup> memory_cgroups(const Path& root) {
-  std::vector<Cgroup> groups;
-  std::ifstream own(root / "proc/self/cgroup");
-  for (std::string line; std::getline(own, line);) {  // NUMBER:CONTROLLERS:PATH
-    const size_t start = line.find(':') + 1;
-    const size_t end = line.find(':', start);
-    const std::string controllers = line.substr(start, end - start);
-    const bool is_version_1 = !controllers.empty();
-    if (is_version_1 && controllers.find("memory") == std::string::npos) continue;
-    const Path mount = root / (is_version_1 ? "sys/fs/cgroup/memory" : "sys/fs/cgroup");
-    for (Path name = line.substr(end + 1);; name = name.parent_path()) {
-      const Path folder = mount / name.relative_path();
-      if (const auto limit =
-              read_kernel_number(folder / (is_version_1 ? "memory.limit_in_bytes" : "memory.max")))
-        groups.push_back({name, folder, is_version_1, *limit});
-      if (!name.has_relative_path()) break;
-    }
+/// The cgroups that limit this process's memory, innermost first.
+std::vector<MemoryCgroup> memory_cgroups(const Path& root) {
+  std::vector<MemoryCgroup> groups;
+  for (const Cgroup& group : own_cgroups(root, "memory")) {
+    const char* file = group.is_version_1 ? "memory.limit_in_bytes" : "memory.max";
+    if (const auto limit = read_kernel_number(group.folder / file))
+      groups.push_back({group, *limit});
   }
   return groups;
 }
 
 /// Includes descendant cgroups, and excludes the page cache.
-int64_t bytes_used_by(const Cgroup& group) {
+int64_t bytes_used_by(const MemoryCgroup& group) {
   const char* usage = group.is_version_1 ? "memory.usage_in_bytes" : "memory.current";
   const std::string prefix = group.is_version_1 ? "total_" : "";
   int64_t used = read_kernel_number(group.folder / usage).value_or(0);
@@ -53,7 +39,7 @@ int64_t bytes_used_by(const Cgroup& group) {
   return std::clamp<int64_t>(used, 0, group.limit);
 }
 
-int64_t swap_allowed(const Cgroup& group, int64_t swap) {
+int64_t swap_allowed(const MemoryCgroup& group, int64_t swap) {
   const auto number = read_kernel_number(
       group.folder / (group.is_version_1 ? "memory.memsw.limit_in_bytes" : "memory.swap.max"));
   if (!number) return swap;
@@ -73,7 +59,7 @@ std::optional<int64_t> read_kernel_number(const Path& path, const std::string& k
 
 int64_t free_memory_bytes(const Path& root) {
   int64_t bytes = kKiB * read_kernel_number(root / "proc/meminfo", "MemAvailable:").value_or(0);
-  for (const Cgroup& group : memory_cgroups(root))
+  for (const MemoryCgroup& group : memory_cgroups(root))
     bytes = std::min(bytes, group.limit - bytes_used_by(group));
   return bytes;
 }
@@ -84,7 +70,7 @@ std::vector<MemoryLimit> memory_limits(const Path& root) {
   const auto memory = static_cast<int64_t>(system.totalram * system.mem_unit);
   const auto swap = static_cast<int64_t>(system.totalswap * system.mem_unit);
   std::vector<MemoryLimit> limits{{"the machine", memory + swap}};
-  for (const Cgroup& group : memory_cgroups(root)) {
+  for (const MemoryCgroup& group : memory_cgroups(root)) {
     if (group.limit < memory)
       limits.push_back(
           {"the cgroup " + group.name.string(), group.limit + swap_allowed(group, swap)});
