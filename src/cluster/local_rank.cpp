@@ -1,9 +1,11 @@
 #include "cluster/local_rank.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <set>
 #include <sstream>
 
 #include "base/machine.h"
@@ -11,38 +13,28 @@
 namespace megalith {
 namespace {
 
-/// This rank's share if it runs on `cores`. Every rank calls it.
-LocalRank share_with_cores(World& world, const std::vector<int>& cores) {
-  const std::string own_host = host_name();
-  std::string own = own_host + '\n';
-  for (const int core : cores) own += std::to_string(core) + ' ';
-  const std::vector<std::string> texts = world.exchange(own);
-
-  std::set<std::string> hosts;
+/// This rank's share if it runs on `cores`. Every rank of the host calls it.
+LocalRank share_with_cores(World& host, const std::vector<int>& cores) {
   std::vector<std::vector<int>> allowed;
-  int local_rank = 0;
-  for (int rank = 0; rank < world.size(); ++rank) {
-    std::istringstream text(texts[rank]);
-    std::string host;
-    std::getline(text, host);
-    hosts.insert(host);
-    if (host != own_host) continue;
-    if (rank < world.rank()) ++local_rank;
+  for (const std::string& list : host.exchange(fmt::to_string(fmt::join(cores, " ")))) {
+    std::istringstream text(list);
     allowed.emplace_back(std::istream_iterator<int>(text), std::istream_iterator<int>());
   }
-  LocalRank local = divide_cores(allowed, local_rank, core_quota());
-  local.hosts = static_cast<int>(hosts.size());
-  return local;
+  return divide_cores(allowed, host.rank(), core_quota());
 }
 
 }  // namespace
 
-LocalRank find_local_rank(World& world) { return share_with_cores(world, allowed_cores()); }
+LocalRank find_local_rank(World& world) {
+  LocalRank local = share_with_cores(world.host(), allowed_cores());
+  local.hosts = static_cast<int>(world.sum(local.local_rank == 0 ? 1 : 0));
+  return local;
+}
 
 void bind_near_gpu(World& world, const LocalRank& local, const std::string& pci_address) {
   const std::vector<int> allowed = allowed_cores();
   const std::vector<int> near = cores_near(pci_address, allowed);
-  const LocalRank bound = share_with_cores(world, near);
+  const LocalRank bound = share_with_cores(world.host(), near);
   if (near != allowed && bound.cores >= local.cores && !bound.is_oversubscribed)
     bind_to_cores(near);
 }
@@ -59,6 +51,24 @@ LocalRank divide_cores(std::span<const std::vector<int>> allowed, int own, int q
           .cores = std::max(cores, 1),
           .is_oversubscribed = share < 1,
           .idle_cores = std::max(quota - static_cast<int>(users.size()), 0)};
+}
+
+std::string misplacement(int64_t ranks_on_its_gpu, const std::vector<int>& cores,
+                         const std::vector<int>& near_gpu) {
+  if (ranks_on_its_gpu > 1) return fmt::format("is one of {} ranks on its GPU", ranks_on_its_gpu);
+  if (near_gpu.empty() || std::ranges::includes(near_gpu, cores)) return "";
+  return fmt::format("runs on cores {}, but its GPU is near {}", core_ranges(cores),
+                     core_ranges(near_gpu));
+}
+
+std::string core_ranges(const std::vector<int>& cores) {
+  std::string text;
+  for (size_t first = 0, last = 0; first < cores.size(); first = ++last) {
+    while (last + 1 < cores.size() && cores[last + 1] == cores[last] + 1) ++last;
+    text += fmt::format("{}{}", first > 0 ? "," : "", cores[first]);
+    if (last > first) text += fmt::format("-{}", cores[last]);
+  }
+  return text;
 }
 
 }  // namespace megalith

@@ -2,6 +2,7 @@
 // affinity.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,5 +30,13 @@ LocalRank divide_cores(std::span<const std::vector<int>> allowed, int own, int q
 /// the rank is bound already, if hwloc does not know the GPU, or if the rank's share would fall
 /// below `local.cores`, as when all GPUs in use are on one socket. Every rank calls it.
 void bind_near_gpu(World& world, const LocalRank& local, const std::string& pci_address);
+
+/// What is wrong with a rank's place, for `doctor`; empty if nothing is. The last argument has the
+/// cores near its GPU, or none if they are unknown.
+std::string misplacement(int64_t ranks_on_its_gpu, const std::vector<int>& cores,
+                         const std::vector<int>& near_gpu);
+
+/// Writes ascending numbers as "1-8,12".
+std::string core_ranges(const std::vector<int>& cores);
 
 }  // namespace megalith

@@ -107,8 +107,7 @@ void RankSession::start_ranks(std::optional<double> timeout_minutes) {
   world_ = start_mpi(heartbeat_);
   reporter.set_rank(std::to_string(world_->rank()));
   if (std::unique_ptr<ControlChannel> channel = world_->open_control_channel()) {
-    watchdog_.emplace(*heartbeat_, reporter, std::move(channel), world_->rank(),
-                      world_->exchange(host_name()));
+    watchdog_.emplace(*heartbeat_, reporter, std::move(channel), world_->rank(), world_->size());
   }
 }
 

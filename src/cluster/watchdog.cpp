@@ -9,11 +9,13 @@
 #include <sstream>
 #include <utility>
 
+#include "base/machine.h"
+
 namespace megalith {
 namespace {
 
 // A message starts with a tag. An empty message is the last from a rank that shuts down normally.
-constexpr char kHeartbeatTag = 'h';  // Followed by the numbers of an IdleTime.
+constexpr char kHeartbeatTag = 'h';  // Followed by an IdleTime and the sender's host.
 constexpr char kFailureTag = 'v';    // Followed by a one-digit exit status and the text.
 
 constexpr double kPollSeconds = 0.002;
@@ -36,17 +38,15 @@ void append_to_failure_log(const RankState& state, std::string_view reason) {
 }  // namespace
 
 Watchdog::Watchdog(const Heartbeat& heartbeat, DeathReporter& reporter,
-                   std::unique_ptr<ControlChannel> channel, int rank,
-                   std::vector<std::string> hosts)
+                   std::unique_ptr<ControlChannel> channel, int rank, int ranks)
     : heartbeat_(heartbeat),
       reporter_(reporter),
       channel_(std::move(channel)),
-      rank_(rank),
-      hosts_(std::move(hosts)),
+      own_{rank, host_name()},
       monitor_(heartbeat) {
-  if (rank > 0) neighbours_.push_back({.rank = (rank - 1) / 2});
+  if (rank > 0) neighbours_.emplace_back().rank = (rank - 1) / 2;
   for (const int child : {2 * rank + 1, 2 * rank + 2}) {
-    if (child < std::ssize(hosts_)) neighbours_.push_back({.rank = child});
+    if (child < ranks) neighbours_.emplace_back().rank = child;
   }
   thread_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
 }
@@ -92,8 +92,8 @@ void Watchdog::send_heartbeat() {
   if (progresses) worked_at_ = clock_.seconds();
   if (progresses || has_run) ran_at_ = clock_.seconds();
   const auto [shortest, longest, first_to_stop] = idle_time();
-  const std::string text =
-      fmt::format("{}{} {} {}", kHeartbeatTag, shortest, longest, first_to_stop);
+  const std::string text = fmt::format("{}{} {} {} {} {}", kHeartbeatTag, shortest, longest,
+                                       first_to_stop.rank, first_to_stop.host, own_.host);
   for (const Neighbour& neighbour : neighbours_) channel_->send(neighbour.rank, text);
 }
 
@@ -108,15 +108,16 @@ void Watchdog::receive_messages() {
     neighbour.has_left = text.empty();
     if (neighbour.has_left) continue;
     auto& [shortest, longest, first_to_stop] = neighbour.idle_time;
-    std::istringstream(text.substr(1)) >> shortest >> longest >> first_to_stop;
+    std::istringstream(text.substr(1)) >> shortest >> longest >> first_to_stop.rank >>
+        first_to_stop.host >> neighbour.host;
   }
 }
 
 Watchdog::IdleTime Watchdog::idle_time() const {
   const double own = clock_.seconds() - worked_at_;
-  IdleTime all{.shortest = own, .longest = own, .first_to_stop = rank_};
+  IdleTime all{.shortest = own, .longest = own, .first_to_stop = own_};
   for (const Neighbour& child : neighbours_) {
-    if (child.rank < rank_) continue;
+    if (child.rank < own_.rank) continue;
     all.shortest = std::min(all.shortest, child.idle_time.shortest);
     const double longest = child.idle_time.longest + clock_.seconds() - child.heard_at;
     if (longest > all.longest) all = {all.shortest, longest, child.idle_time.first_to_stop};
@@ -138,19 +139,18 @@ void Watchdog::check_for_faults() {
     return fmt::format("{} for {:g} s", fault, limit);
   };
   if (const std::string fault = heartbeat_.transport_fault(); !fault.empty())
-    report_fault(rank_, fault, false);
+    report_fault(own_, fault, false);
   if (const Neighbour* silent = silent_for(limit)) {
-    report_fault(silent->rank, lasting("is frozen, dead or unreachable: it has been silent"));
+    report_fault(*silent, lasting("is frozen, dead or unreachable: it has been silent"));
   }
-  if (clock_.seconds() - listened_at_ > limit)
-    report_fault(rank_, lasting("has been stuck in MPI"));
+  if (clock_.seconds() - listened_at_ > limit) report_fault(own_, lasting("has been stuck in MPI"));
   if (!heartbeat_.state().activity) return;
   if (clock_.seconds() - ran_at_ > limit) {
-    report_fault(rank_,
+    report_fault(own_,
                  lasting("is stuck, perhaps on a file: it has not computed, read or written"));
   }
   // This fires later than the checks above, whose messages name the cause.
-  if (const IdleTime job = idle_time(); rank_ == 0 && job.shortest > limit + reserve / 2) {
+  if (const IdleTime job = idle_time(); own_.rank == 0 && job.shortest > limit + reserve / 2) {
     report_fault(
         job.first_to_stop,
         lasting("was the first to stop, and all ranks have waited on each other or on a GPU"));
@@ -158,17 +158,17 @@ void Watchdog::check_for_faults() {
 }
 
 /// No rank can pass a collective that another has missed, so all are in this rank's activity.
-void Watchdog::report_fault(int rank, const std::string& fault, bool is_timeout) {
+void Watchdog::report_fault(const RankOnHost& at_fault, const std::string& fault, bool is_timeout) {
   const std::string during = heartbeat_.state().during();
   std::string message =
-      with_activity(fmt::format("rank {} on {} {}", rank, hosts_.at(rank), fault), during);
+      with_activity(fmt::format("rank {} on {} {}", at_fault.rank, at_fault.host, fault), during);
   if (is_timeout && !during.empty()) message += "; --distributed-timeout-minutes sets this limit";
-  report({1, message}, rank == 0 && rank_ != 0 ? 1 : 0);
+  report({1, message}, at_fault.rank == 0 && own_.rank != 0 ? 1 : 0);
 }
 
 void Watchdog::report(const Failure& failure, int printing_rank) {
   reporter_.dismiss();
-  if (printing_rank != rank_ &&
+  if (printing_rank != own_.rank &&
       channel_->send(printing_rank,
                      fmt::format("{}{}{}", kFailureTag, failure.status, failure.message))) {
     for (AwakeClock waited; waited.seconds() < kAbortSeconds; waited.sleep(10 * kPollSeconds)) {

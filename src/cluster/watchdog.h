@@ -5,9 +5,9 @@
 // - all ranks wait for each other or for their GPUs (a deadlock).
 //
 // The ranks form a binary tree, and each sends heartbeats to at most three neighbours. A heartbeat
-// carries the idle time of the sender's subtree, so the root knows that of the whole job. A rank
-// that finds a fault sends it to rank 0 (or 1, if rank 0 is at fault), so that it is printed only
-// once.
+// carries the sender's host and the idle time of its subtree, so the root knows that of the whole
+// job. A rank that finds a fault sends it to rank 0 (or 1, if rank 0 is at fault), so that it is
+// printed only once.
 #pragma once
 
 #include <memory>
@@ -27,9 +27,9 @@ namespace megalith {
 
 class Watchdog {
  public:
-  /// Construct it on the main thread. `hosts` has every rank's host.
+  /// Construct it on the main thread.
   Watchdog(const Heartbeat& heartbeat, DeathReporter& reporter,
-           std::unique_ptr<ControlChannel> channel, int rank, std::vector<std::string> hosts);
+           std::unique_ptr<ControlChannel> channel, int rank, int ranks);
   Watchdog(const Watchdog&) = delete;
   Watchdog& operator=(const Watchdog&) = delete;
 
@@ -40,15 +40,19 @@ class Watchdog {
   [[noreturn]] void abort_job(const Failure& failure);
 
  private:
+  struct RankOnHost {
+    int rank = 0;
+    std::string host = "?";  ///< Until its first heartbeat.
+  };
+
   /// The seconds since the ranks of a subtree last made progress.
   struct IdleTime {
     double shortest = 0;
     double longest = 0;
-    int first_to_stop = 0;
+    RankOnHost first_to_stop;
   };
 
-  struct Neighbour {
-    int rank = 0;
+  struct Neighbour : RankOnHost {
     double heard_at = 0;
     IdleTime idle_time;
     bool has_left = false;
@@ -61,15 +65,15 @@ class Watchdog {
   IdleTime idle_time() const;
   const Neighbour* silent_for(double seconds) const;
   void check_for_faults();
-  [[noreturn]] void report_fault(int rank, const std::string& fault, bool is_timeout = true);
+  [[noreturn]] void report_fault(const RankOnHost& at_fault, const std::string& fault,
+                                 bool is_timeout = true);
   [[noreturn]] void report(const Failure& failure, int printing_rank);
   [[noreturn]] void print_and_abort(const Failure& failure);
 
   const Heartbeat& heartbeat_;
   DeathReporter& reporter_;
   std::unique_ptr<ControlChannel> channel_;
-  int rank_;
-  std::vector<std::string> hosts_;
+  RankOnHost own_;
   std::vector<Neighbour> neighbours_;
   ProgressMonitor monitor_;
   AwakeClock clock_;

@@ -30,5 +30,12 @@ TEST(LocalRank, AQuotaIsSharedTooAndLeavesEachRankOneCore) {
   EXPECT_EQ(divide_cores(masks, 0, 1).cores, 1);
 }
 
+TEST(LocalRank, IsMisplacedOnASharedGpuOrOnCoresFarFromIt) {
+  EXPECT_EQ(misplacement(1, {2, 3}, {0, 1, 2, 3}), "");
+  EXPECT_EQ(misplacement(1, {2, 3}, {}), "");
+  EXPECT_EQ(misplacement(2, {2, 3}, {0, 1, 2, 3}), "is one of 2 ranks on its GPU");
+  EXPECT_EQ(misplacement(1, {3, 5}, {0, 1, 2, 3}), "runs on cores 3,5, but its GPU is near 0-3");
+}
+
 }  // namespace
 }  // namespace megalith
