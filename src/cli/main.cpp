@@ -11,6 +11,7 @@
 #include "base/strings.h"
 #include "base/temp_files.h"
 #include "cli/commands.h"
+#include "cluster/preemption.h"
 #include "cluster/rank_session.h"
 #include "comm/failure.h"
 #include "comm/world.h"
@@ -94,6 +95,7 @@ void answer(Arguments arguments, World& world) {
 
 int main(int count, char** words) {
   using namespace megalith;
+  if (count > 1 && std::string_view(words[1]) == "train") defer_sigusr1();
   limit_spinning(words);
   // Exceeding the file size limit then fails the write with a message instead of killing the
   // process.

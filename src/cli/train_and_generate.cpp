@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "cli/commands.h"
+#include "cluster/preemption.h"
 #include "config/commands.h"
 #include "train/run.h"
 
@@ -24,6 +25,8 @@ void print_now(std::string_view text) {
 void run_train(Arguments arguments, World& world) {
   // The run must survive if the process that reads its log exits.
   std::signal(SIGPIPE, SIG_IGN);
+  // Verifying a checkpoint can take minutes. Ctrl-C may still end that at once: nothing is lost.
+  catch_stop_signals({SIGTERM, SIGUSR1});
   train_from_flags(world, arguments, [&](ReadyJob ready) {
     run_job(world, *ready.device, std::move(ready.job), std::move(ready.save_folder));
   });

@@ -2,20 +2,20 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
-#include <initializer_list>
 #include <sstream>
 #include <utility>
-#include <vector>
 
 #include "base/child_process.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/temp_files.h"
+#include "cluster/deadline.h"
 
 namespace megalith {
 namespace {
@@ -46,21 +46,10 @@ Seconds time_used(const std::string& report) {
       .value_or(std::chrono::seconds(0));
 }
 
-/// Empty if the program is missing or does not answer.
-std::string output_of(std::vector<std::string> command) {
-  try {
-    return ChildProcess(std::move(command)).finish(std::chrono::seconds(10)).value_or("");
-  } catch (const Error&) {
-    return "";
-  }
-}
-
-std::optional<TimeLimit> ask_slurm(const char* job) {
-  const std::string answer = output_of({"squeue", "-h", "-j", job, "-o", "%L"});
-  if (const auto left = parse_duration(answer)) return TimeLimit{*left, "squeue"};
-  if (answer.empty()) note("warning: squeue did not report the time limit of job {}", job);
-  return std::nullopt;
-}
+struct SchedulerAnswer {
+  bool was_given = true;
+  std::optional<TimeLimit> limit;
+};
 
 /// PBS writes the list of a job's nodes as the job starts.
 Seconds age_of_node_file() {
@@ -69,13 +58,30 @@ Seconds age_of_node_file() {
   return path != nullptr && stat(path, &status) == 0 ? time_since(status.st_mtime) : Seconds(0);
 }
 
-std::optional<TimeLimit> ask_pbs(const char* job) {
-  const std::string report = output_of({"qstat", "-f", job});
-  if (const auto left = pbs_time_left(report)) return TimeLimit{*left, "qstat"};
-  if (const auto limit = parse_duration(std::string(env_string("PBS_WALLTIME"))))
-    return TimeLimit{*limit - age_of_node_file(), "PBS_WALLTIME"};
-  if (report.empty()) note("warning: qstat did not report the time limit of job {}", job);
-  return std::nullopt;
+SchedulerAnswer find_time_limit(std::chrono::seconds timeout, const std::stop_token& stop) {
+  if (const auto timestamp = parse_duration(std::string(env_string("SLURM_JOB_END_TIME"))))
+    return {.limit = TimeLimit{*timestamp - time_since(0), "SLURM_JOB_END_TIME"}};
+  if (const char* job = std::getenv("SLURM_JOB_ID")) {
+    const std::string answer =
+        ask_scheduler({"squeue", "-h", "-j", job, "-o", "%L"}, timeout, stop);
+    if (const auto left = parse_duration(answer)) return {.limit = TimeLimit{*left, "squeue"}};
+    return {.was_given = !answer.empty()};
+  }
+  if (const char* job = std::getenv("PBS_JOBID")) {
+    const std::string report = ask_scheduler({"qstat", "-f", job}, timeout, stop);
+    if (const auto left = pbs_time_left(report)) return {.limit = TimeLimit{*left, "qstat"}};
+    if (const auto limit = parse_duration(std::string(env_string("PBS_WALLTIME"))))
+      return {.limit = TimeLimit{*limit - age_of_node_file(), "PBS_WALLTIME"}};
+    return {.was_given = !report.empty()};
+  }
+  return {};
+}
+
+void set_blocked(int number, bool is_blocked) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, number);
+  pthread_sigmask(is_blocked ? SIG_BLOCK : SIG_UNBLOCK, &signals, nullptr);
 }
 
 // A handler can only reach globals.
@@ -123,21 +129,51 @@ std::optional<Seconds> pbs_time_left(const std::string& report) {
   return limit ? std::optional(*limit - time_used(report)) : std::nullopt;
 }
 
-std::optional<TimeLimit> find_time_limit() {
-  if (const char* end = std::getenv("SLURM_JOB_END_TIME")) {
-    if (const auto timestamp = parse_duration(end))
-      return TimeLimit{*timestamp - time_since(0), "SLURM_JOB_END_TIME"};
-  }
-  if (const char* job = std::getenv("SLURM_JOB_ID")) return ask_slurm(job);
-  if (const char* job = std::getenv("PBS_JOBID")) return ask_pbs(job);
-  return std::nullopt;
+std::string ask_scheduler(std::vector<std::string> command, std::chrono::seconds timeout,
+                          const std::stop_token& stop) try {
+  const ChildProcess client(std::move(command));
+  const std::stop_callback on_stop(stop, [&] { client.kill(); });
+  return client.finish(timeout).value_or("");
+} catch (const Error&) {
+  return "";
 }
 
-void catch_stop_signals() {
+TimeLimitQuery::TimeLimitQuery() {
+  if (ask(std::chrono::seconds(10), {})) return;
+  note("warning: {} did not report the job's time limit; asking again while the job runs",
+       has_env("SLURM_JOB_ID") ? "squeue" : "qstat");
+  thread_ = std::jthread([this](const std::stop_token& stop) {
+    AwakeClock clock;
+    for (double pause = 1; clock.sleep(pause, stop); pause = std::min(4 * pause, 300.0)) {
+      if (ask(std::chrono::minutes(5), stop)) return;
+    }
+  });
+}
+
+bool TimeLimitQuery::ask(std::chrono::seconds timeout, const std::stop_token& stop) {
+  SchedulerAnswer answer = find_time_limit(timeout, stop);
+  const std::scoped_lock lock(mutex_);
+  limit_ = std::move(answer.limit);
+  known_since_ = std::chrono::steady_clock::now();
+  return answer.was_given;
+}
+
+std::optional<TimeLimit> TimeLimitQuery::take() {
+  const std::scoped_lock lock(mutex_);
+  if (limit_) limit_->left -= std::chrono::steady_clock::now() - known_since_;
+  return std::exchange(limit_, std::nullopt);
+}
+
+void defer_sigusr1() { set_blocked(SIGUSR1, true); }
+
+void catch_stop_signals(std::initializer_list<int> numbers) {
   struct sigaction action{};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
-  for (const int number : {SIGTERM, SIGINT, SIGUSR1}) sigaction(number, &action, nullptr);
+  for (const int number : numbers) {
+    sigaction(number, &action, nullptr);
+    set_blocked(number, false);
+  }
 }
 
 std::string_view caught_stop_signal() {

@@ -3,9 +3,14 @@
 #pragma once
 
 #include <chrono>
+#include <initializer_list>
+#include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
+#include <thread>
+#include <vector>
 
 namespace megalith {
 
@@ -14,9 +19,29 @@ struct TimeLimit {
   std::string source;                  ///< The variable or program that reported it.
 };
 
-/// From Slurm's SLURM_JOB_END_TIME or squeue, or from PBS's qstat or PBS_WALLTIME. Nothing outside
-/// a job, or for one without a limit; a scheduler that does not answer gets a warning.
-std::optional<TimeLimit> find_time_limit();
+/// The output of a scheduler's client. Empty if that is missing, or has not ended by the timeout or
+/// by a request to stop.
+std::string ask_scheduler(std::vector<std::string> command, std::chrono::seconds timeout,
+                          const std::stop_token& stop = {});
+
+/// Finds the time limit in Slurm's SLURM_JOB_END_TIME or squeue, or in PBS's qstat or PBS_WALLTIME.
+class TimeLimitQuery {
+ public:
+  /// Waits up to 10 s for the scheduler. Without an answer it warns, and a thread keeps asking.
+  TimeLimitQuery();
+
+  /// Gives the limit once, as soon as it is known; never outside a job, or for one without a limit.
+  std::optional<TimeLimit> take();
+
+ private:
+  /// Returns whether the scheduler answered.
+  bool ask(std::chrono::seconds timeout, const std::stop_token& stop);
+
+  std::mutex mutex_;
+  std::optional<TimeLimit> limit_;
+  std::chrono::steady_clock::time_point known_since_;
+  std::jthread thread_;
+};
 
 /// Parses "[days-][[hours:]minutes:]seconds". Nothing for any other text, such as "UNLIMITED".
 std::optional<std::chrono::duration<double>> parse_duration(const std::string& text);
@@ -24,9 +49,13 @@ std::optional<std::chrono::duration<double>> parse_duration(const std::string& t
 /// Parses the output of `qstat -f`. Nothing if the job has no limit.
 std::optional<std::chrono::duration<double>> pbs_time_left(const std::string& report);
 
+/// Keeps SIGUSR1 pending, also across exec, until catch_stop_signals() is called for it. Call it
+/// before starting any thread.
+void defer_sigusr1();
+
 /// Installs handlers for the rest of the process. A second Ctrl-C, at least one second after the
 /// first, still ends the process immediately.
-void catch_stop_signals();
+void catch_stop_signals(std::initializer_list<int> numbers);
 
 /// The name of the last signal that arrived, such as "SIGTERM"; empty if none has.
 std::string_view caught_stop_signal();

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <chrono>
+#include <csignal>
 #include <utility>
 
 #include "base/error.h"
@@ -286,7 +287,7 @@ void Run::report_unused() {
 }
 
 void run_job(World& world, Device& device, Job job, std::optional<SaveFolder> save_folder) {
-  catch_stop_signals();
+  catch_stop_signals({SIGTERM, SIGINT, SIGUSR1});
   Run run(world, device, std::move(job), std::move(save_folder));
   try {
     run.start();

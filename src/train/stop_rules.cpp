@@ -3,18 +3,18 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cluster/preemption.h"
 
 namespace megalith {
 
 StopRules::StopRules(const Job& job, bool is_rank_0)
     : loop_(job.loop), first_iteration_(job.start.progress.iteration), is_rank_0_(is_rank_0) {
   // A job that saves nothing gains nothing by stopping early.
-  if (is_rank_0 && !job.save_folder.empty() && !loop_.skips_training) set_deadline();
+  if (is_rank_0 && !job.save_folder.empty() && !loop_.skips_training) time_limit_.emplace();
+  set_deadline();
 }
 
 void StopRules::set_deadline() {
-  const std::optional<TimeLimit> limit = find_time_limit();
+  const std::optional<TimeLimit> limit = time_limit_ ? time_limit_->take() : std::nullopt;
   if (!limit) return;
   const double left = limit->left.count();
   if (left <= 0) {
@@ -56,6 +56,7 @@ std::optional<Stop> StopRules::check(int64_t iteration) const {
 
 void StopRules::allow_for_iteration(double seconds) {
   iteration_seconds_ = std::max(iteration_seconds_, seconds);
+  set_deadline();
 }
 
 void StopRules::allow_for_save(double seconds) { save_seconds_ = std::max(save_seconds_, seconds); }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "cluster/preemption.h"
 #include "train/job.h"
 
 namespace megalith {
@@ -38,12 +39,14 @@ class StopRules {
   using Clock = std::chrono::steady_clock;
   using Seconds = std::chrono::duration<double>;
 
+  /// Does nothing until the scheduler has answered.
   void set_deadline();
   bool is_out_of_time() const;
 
   LoopSettings loop_;
   int64_t first_iteration_;
   bool is_rank_0_;
+  std::optional<TimeLimitQuery> time_limit_;
   std::optional<Seconds> deadline_;  // After the loop's start, less the margin.
   double iteration_seconds_ = 0;
   double save_seconds_ = 0;

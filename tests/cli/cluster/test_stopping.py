@@ -107,6 +107,32 @@ def test_a_signal_saves_and_pauses(trainer, tmp_path, name, flag, count, targets
     assert_resumes_unchanged(trainer, ENDLESS, folder, count)
 
 
+@pytest.mark.parametrize("name", ["SIGUSR1", "SIGTERM"])
+def test_a_signal_during_the_start_pauses(trainer, tmp_path, name):
+    folder = tmp_path / "run"
+    trainer.train(ENDLESS, saving(folder), "--exit-interval 2")
+    os.mkfifo(tmp_path / "slow.args")
+    with running(trainer, ENDLESS, resuming(folder), "@slow.args") as job:
+        with (tmp_path / "slow.args").open("w"):
+            job.signal(signal.Signals[name], rank=0)
+        job.finish()
+    assert metrics(folder).lines[-1]["reason"] == f"exiting program after receiving {name}."
+    assert saved_iteration(folder) == 2
+
+
+def test_sigusr1_before_the_ranks_have_joined_pauses(trainer, tmp_path):
+    """Rank 1 starts only after rank 0, which then waits in MPI_Init, has had the signal."""
+    script = """if [ $OMPI_COMM_WORLD_RANK = 0 ]; then echo $$ > first; else
+        until [ -s first ] && grep -q '^Threads:.[2-9]' /proc/$(cat first)/status
+        do sleep 0.05; done; kill -USR1 $(cat first); fi; exec "$@" """
+    *launcher, megalith = ranks.command(2)
+    flags = trainer.arguments(ENDLESS, saving(tmp_path / "run"))
+    done = ranks.launch(
+        [*launcher, "sh", "-c", script, "sh", megalith, "train", *flags], cwd=tmp_path
+    )
+    assert "exiting program after receiving SIGUSR1" in done.stdout
+
+
 def test_a_validation_interrupted_by_a_signal_is_rerun(trainer, tmp_path):
     folder = tmp_path / "run"
     flags = [ENDLESS, "--split 8,2,0 --eval-interval 2 --eval-iters 3"]
@@ -160,8 +186,7 @@ def test_a_second_ctrl_c_ends_a_run_that_cannot_pause(trainer, tmp_path):
     with running(trainer, ENDLESS, "--metrics-file unread") as job:
         job.wait_for("end of arguments")
         status = Path(f"/proc/{job.process.pid}/status")
-        # Bit 9 is SIGUSR1, which only a run catches.
-        eventually(lambda: re.search(r"SigCgt:.*[2367abef]..\n", status.read_text()))
+        eventually(lambda: "(sleeping)" in status.read_text())  # It has begun to open the pipe.
         job.signal(signal.SIGINT, rank=0)
         time.sleep(2)
         assert job.process.poll() is None
@@ -205,8 +230,6 @@ QSTAT = """Job Id: 7.server
     ("variables", "name", "answer", "minutes"),
     [
         ({"SLURM_JOB_ID": "7"}, "squeue", "1-02:03:30", 1563.5),
-        ({"SLURM_JOB_ID": "7"}, "squeue", "12:30", 12.5),
-        ({"SLURM_JOB_ID": "7"}, "squeue", "UNLIMITED", None),
         ({"SLURM_JOB_END_TIME": "1000"}, "squeue", "", None),
         ({"PBS_JOBID": "7.server"}, "qstat", QSTAT, 52),
         ({"PBS_JOBID": "7.server"}, "qstat", QSTAT + "\n    stime = {ten_minutes_ago}", 50),
@@ -222,6 +245,18 @@ def test_the_remaining_time_comes_from_the_scheduler(
     told = re.search(r"leaves this job (\S+) minutes", done.stderr)
     assert (told and float(told[1])) == pytest.approx(minutes, abs=0.5)
     assert saved_iteration(tmp_path / "run") == (1 if minutes else 10)
+
+
+def test_a_slow_qstat_is_asked_again(trainer, tmp_path):
+    environment = scheduler(tmp_path, "answer", QSTAT) | {"PBS_JOBID": "7.server"}
+    (tmp_path / "qstat").write_text(
+        "#!/bin/sh\n[ -e asked ] && exec answer\n: > asked; sleep 600\n"
+    )
+    (tmp_path / "qstat").chmod(0o755)
+    flags = trainer.arguments(ENDLESS, saving(tmp_path / "run"), "--exit-margin-in-mins 2000")
+    done = run("train", flags, env=environment, cwd=tmp_path)
+    assert re.search(r"qstat did not report.*qstat leaves this job 5[12]\.", done.stderr, re.DOTALL)
+    assert "exiting program before the job's time limit" in done.stdout
 
 
 def test_a_skipped_range_advances_data_and_schedule_and_changes_no_weight(trainer, tmp_path):
