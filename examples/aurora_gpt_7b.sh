@@ -2,7 +2,8 @@
 # Pre-trains AuroraGPT-7B under PBS, under Slurm or on one machine. It takes the variables of ALCF's
 # train_aGPT_7B.sh, which docs/guides/clusters.md lists, and passes its own arguments to `train`.
 #
-#   qsub -A PROJECT -q QUEUE -l select=8 -v DATA_FILE_LIST=dolma.txt examples/aurora_gpt_7b.sh
+#   qsub -A PROJECT -q QUEUE -l select=8 -l place=scatter -l filesystems=home:flare \
+#     -v DATA_FILE_LIST=dolma.txt examples/aurora_gpt_7b.sh
 #   DATA_FILE_LIST=dolma.txt sbatch --nodes 8 --gpus-per-node 4 examples/aurora_gpt_7b.sh
 #   DATA_FILE_LIST=dolma.txt NLAYERS=2 HIDDEN=256 SEQ=256 TRAIN_ITER=20 examples/aurora_gpt_7b.sh
 #
@@ -26,7 +27,7 @@ settings=(
   LR LR_DECAY_STYLE LR_WARMUP_FRAC LR_DECAY_ITERS OVERRIDE_CKPT_OPT_PARAM
   DATA_FILE_LIST TRAIN_SPLIT VAL_SPLIT TEST_SPLIT TOKENIZER_TYPE TOKENIZER_MODEL
   CKPT_DIR SAVE LOAD SAVE_INTERVAL EVAL_ITERS EVAL_INTERVAL LOG_INTERVAL TIMING_LOG_LEVEL
-  NO_TENSORBOARD NO_RESUBMIT EXTRA_VARIABLES
+  NO_TENSORBOARD NO_RESUBMIT EXTRA_VARIABLES MACHINE MODULES SPARE_NODES MIN_RANKS
 )
 
 script=$(realpath "$0")
@@ -46,10 +47,49 @@ require_counts() {
 }
 
 find_program() {
-  for candidate in "${script%/*}/../build/megalith" build/megalith; do
+  for candidate in "${script%/*}/../$1/megalith" "$1/megalith"; do
     if [[ -x $candidate ]]; then : "${MEGALITH:=$candidate}"; fi
   done
   command -v "${MEGALITH:=megalith}" >/dev/null || refuse "set MEGALITH to the program's path"
+}
+
+is_aurora() {
+  if [[ -n ${MACHINE:-} ]]; then
+    [[ $MACHINE == aurora || $MACHINE == sunspot ]]
+  else
+    [[ -d /opt/aurora || ${PBS_JOBID:-} =~ \.(aurora|sunspot) ]]
+  fi
+}
+
+# Neither modules nor oneAPI's scripts are written for `set -eu`.
+# shellcheck source=/dev/null
+load_oneapi() {
+  local modules
+  read -ra modules <<<"${MODULES-frameworks}"
+  set +eu
+  if ((${#modules[@]} > 0)); then
+    command -v module >/dev/null || source "$MODULESHOME/init/bash"
+    module load "${modules[@]}" || refuse "cannot load the modules '${modules[*]}'; set MODULES"
+  fi
+  if [[ -f ${MEGALITH%/*}/env.sh ]]; then source "${MEGALITH%/*}/env.sh"; fi
+  set -eu
+}
+
+# The settings of ALCF's guide to oneCCL, for those that you and the modules have left unset.
+set_up_aurora() {
+  find_program build-xpu
+  load_oneapi
+  local setting
+  for setting in CCL_PROCESS_LAUNCHER=pmix PALS_PMI=pmix CCL_ATL_TRANSPORT=mpi MPI_PROVIDER=cxi \
+    CCL_KVS_MODE=mpi CCL_KVS_USE_MPI_RANKS=1 CCL_KVS_CONNECTION_TIMEOUT=600 \
+    CCL_CONFIGURATION=cpu_gpu_dpcpp CCL_CONFIGURATION_PATH= CCL_BCAST=double_tree \
+    'CCL_ALLREDUCE_SCALEOUT=direct:0-1048576;rabenseifner:1048577-max' \
+    CCL_ZE_CACHE_OPEN_IPC_HANDLES_THRESHOLD=1024 FI_CXI_DEFAULT_CQ_SIZE=1048576 \
+    FI_CXI_RX_MATCH_MODE=hybrid ZE_ENABLE_PCI_ID_DEVICE_ORDER=1 ZES_ENABLE_SYSMAN=1; do
+    [[ -v ${setting%%=*} ]] || export "${setting?}"
+  done
+  unset MPIR_CVAR_{,CH4_,CH4_POSIX_}COLL_SELECTION_TUNING_JSON_FILE
+  flags+=(--device xpu --distributed-backend ccl)
 }
 
 choose_model() {
@@ -105,7 +145,9 @@ choose_batch() {
   if [[ -n ${NGPU_PER_HOST:-} ]]; then launch+=(--ranks-per-node "$NGPU_PER_HOST"); fi
   if [[ -n ${WORLD_SIZE:-} ]]; then launch+=(-n "$WORLD_SIZE"); fi
   if [[ -n ${MAX_RESTARTS:-} ]]; then launch+=(--max-restarts "$MAX_RESTARTS"); fi
-  ranks=$("${launch[@]}" --count-ranks train "$@")
+  if [[ -n ${SPARE_NODES:-} ]]; then launch+=(--spare-nodes "$SPARE_NODES"); fi
+  if [[ -n ${MIN_RANKS:-} ]]; then launch+=(--min-ranks "$MIN_RANKS"); fi
+  ranks=$("${launch[@]}" --count-ranks train "${flags[@]}" "$@")
   : "${MICRO_BATCH:=1}" "${GRAD_ACC_STEPS:=8}"
   require_counts TP PP SP MICRO_BATCH GRAD_ACC_STEPS
   ((ranks % (TP * PP * SP) == 0)) || refuse "TP $TP x PP $PP x SP $SP must divide $ranks ranks"
@@ -209,8 +251,17 @@ choose_folder() {
 }
 
 # qstat breaks long values over lines that begin with a tab.
-pbs_value() {
-  qstat -f "$PBS_JOBID" | sed -z 's/\n\t//g' | sed -n "s/^ *$1 = //p"
+pbs_value() { sed -z 's/\n\t//g' <<<"$pbs_job" | sed -n "s/^ *$1 = //p"; }
+
+# A busy server may not answer at once, and without its answer the next job would ask for one node.
+describe_pbs_job() {
+  local pause
+  for pause in 1 5 15 30 0; do
+    if pbs_job=$(timeout 30 qstat -f "$PBS_JOBID"); then return; fi
+    sleep "$pause"
+  done
+  echo "qstat does not answer, so submit the next job yourself." >&2
+  exit 1
 }
 
 # Other users can read a PBS job's variables, and often a run's folder. So both get only the
@@ -223,7 +274,7 @@ is_public() {
     # An address may carry a password or a signature.
     http_proxy | https_proxy | HTTP_PROXY | HTTPS_PROXY | WANDB_BASE_URL) [[ ${!1} != *[@?]* ]] ;;
     NCCL_* | CUDA_* | CUBLAS_* | CUDNN_* | UCX_* | FI_* | MPICH_* | I_MPI_* | OMPI_MCA_* | OMP_* | \
-      MEGALITH_*) [[ ${!1} != *://* ]] ;;
+      CCL_* | ZE_* | ZES_* | ONEAPI_DEVICE_SELECTOR | MPIR_CVAR_* | MEGALITH_*) [[ ${!1} != *://* ]] ;;
     PATH | LD_LIBRARY_PATH | PYTHONPATH | VIRTUAL_ENV | CONDA_PREFIX | no_proxy | NO_PROXY) ;;
     HF_HOME | HF_HUB_CACHE | HUGGINGFACE_HUB_CACHE | XDG_CACHE_HOME) ;;
     WANDB_PROJECT | WANDB_ENTITY | WANDB_NAME | WANDB_RUN_GROUP | WANDB_RUN_ID | WANDB_TAGS) ;;
@@ -269,6 +320,12 @@ was_paused() {
   [[ -f $metrics && ! -e $SAVE/stop ]] && tail -n 1 "$metrics" | grep -q '"status": *"paused"'
 }
 
+# A new job gets new hosts. This one must have saved, or a faulty host could make the chain endless.
+has_lost_too_many_hosts() {
+  grep -q '^launch: cannot go on with the remaining hosts' "$record/train.log" &&
+    [[ $SAVE/latest_checkpointed_iteration.txt -nt $record/command.txt && ! -e $SAVE/stop ]]
+}
+
 # Arguments such as --load-tag and --no-load-optim say where a chain of jobs starts. Once it has
 # saved, --resume overrides them.
 chain_has_saved() {
@@ -285,8 +342,10 @@ resubmit() {
   elif [[ ${PBS_ENVIRONMENT:-} == PBS_BATCH ]]; then
     local next=(qsub -j oe -N "$PBS_JOBNAME" -q "$PBS_O_QUEUE" -W "depend=afterany:$PBS_JOBID")
     next+=(-v "$(variables_to_pass_on)")
+    describe_pbs_job
     local value
     value=$(pbs_value Account_Name) && next+=(${value:+-A "$value"})
+    value=$(pbs_value tolerate_node_failures) && next+=(${value:+-W "tolerate_node_failures=$value"})
     for resource in select place walltime filesystems; do
       value=$(pbs_value "Resource_List.$resource") && next+=(${value:+-l "$resource=$value"})
     done
@@ -301,7 +360,7 @@ resubmit() {
 }
 
 flags=()
-find_program
+if is_aurora; then set_up_aurora; else find_program build; fi
 choose_model
 choose_layout
 choose_batch "$@"
@@ -328,5 +387,8 @@ echo "The log is $record/train.log"
 # SIGTERM and SIGINT come from someone who wants the run to end.
 trap : USR1
 trap NO_RESUBMIT=1 TERM INT
-"${words[@]}" 2>&1 | (trap '' TERM INT USR1 && exec tee "$record/train.log")
-if [[ -z ${NO_RESUBMIT:-} ]] && was_paused; then resubmit "$@"; fi
+status=0
+"${words[@]}" 2>&1 | (trap '' TERM INT USR1 && exec tee "$record/train.log") || status=$?
+if [[ -n ${NO_RESUBMIT:-} ]]; then exit "$status"; fi
+if { ((status == 0)) && was_paused; } || has_lost_too_many_hosts; then resubmit "$@"; fi
+exit "$status"

@@ -32,6 +32,17 @@ install_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
 }
 
+# The same, but first masks the systemd service of each missing package, which Debian would start.
+install_without_services() {
+  local package
+  for package in "$@"; do
+    if [[ -d /run/systemd/system ]] && command -v apt-get >/dev/null && ! is_installed "$package"; then
+      as_root systemctl mask --quiet "$package.service"
+    fi
+  done
+  install_packages "$@"
+}
+
 # Whether the active conda environment has all of environment.yml. If not, it says what is missing.
 has_conda_environment() {
   [[ -n ${CONDA_PREFIX:-} ]] || return 1

@@ -6,6 +6,8 @@ source "$(dirname "$0")/common.sh"
 
 install_packages chromium fortunes libgmock-dev libgtest-dev librandom123-dev \
   iproute2 patchelf xz-utils libmpich-dev mpich libopenmpi-dev openmpi-bin
+# The tests start Slurm's daemons themselves, in namespaces of their own.
+install_without_services munge slurmctld slurmd
 use_python_environment
 # Only a machine without micromamba may go on without Arrow. Its tests of Parquet are then skipped.
 scripts/fetch_arrow.sh || (($? == 3))

@@ -11,13 +11,13 @@
 
 #include "base/child_process.h"
 #include "base/strings.h"
-#include "checkpoint/save_folder.h"
 #include "cli/commands.h"
-#include "cluster/launch/launcher.h"
+#include "cli/restart_policy.h"
+#include "cluster/launch/restarts.h"
 #include "comm/failure.h"
 #include "comm/transport.h"
-#include "config/flags/train.h"
 #include "config/options/options.h"
+#include "device/gpu/backend.h"
 
 namespace megalith::cli {
 namespace {
@@ -26,7 +26,7 @@ struct LaunchFlags {
   RankRequest request;
   std::string launcher;
   std::string launcher_args;
-  int64_t max_restarts = 0;
+  RestartFlags restarts;
   bool is_dry_run = false;
   bool only_counts = false;
 };
@@ -47,9 +47,15 @@ void add_launch_flags(Options& options, LaunchFlags& flags) {
               "mpiexec of the MPI that is built in.");
   options.add("--launcher-args", flags.launcher_args,
               "Extra arguments for the launcher, separated by spaces.");
-  options.add("--max-restarts", flags.max_restarts, kNotNegative,
+  options.add("--max-restarts", flags.restarts.max_restarts, kNotNegative,
               "Restart a failed train from its last checkpoint, at most this many times. It needs "
               "--save.");
+  options.add("--spare-nodes", flags.request.spare_hosts, kNotNegative,
+              "Start no ranks on this many hosts, so that a restart can use them in place of hosts "
+              "that it has lost.");
+  options.add("--min-ranks", flags.restarts.min_ranks, kRankCounts,
+              "Without a spare, a restart that has lost hosts may go on with as few ranks as this. "
+              "Default: 1 with train's --reproducible-sums, and otherwise all of them.");
   options.toggle("--dry-run", flags.is_dry_run, "Print the command line, and start nothing.");
   options.toggle("--count-ranks", flags.only_counts,
                  "Print the number of ranks, and start nothing.");
@@ -74,48 +80,43 @@ std::vector<std::string> take_own_flags(Arguments& arguments) {
   return own;
 }
 
-/// Empty for a single rank on this machine.
-std::vector<std::string> launcher_prefix(const LaunchFlags& flags, const Allocation& allocation) {
+/// Expands each @file that is a regular one, since reading a pipe would empty it. The command
+/// itself reports those that are wrong.
+std::vector<std::string> with_flag_files(Arguments command) {
+  std::vector<std::string> words(command.begin(), command.end());
+  for (int64_t at = 0, files = 0; at < std::ssize(words) && files < kMaxFlagFiles; ++at) {
+    if (!words[at].starts_with('@') || std::ssize(words) > kMaxArguments) continue;
+    attempt([&] {
+      const Path file = words[at].substr(1);
+      if (!std::filesystem::is_regular_file(file)) return;
+      ++files;
+      const std::vector<std::string> inner = read_flag_file(file);
+      words.insert(words.begin() + at + 1, inner.begin(), inner.end());
+    });
+  }
+  return words;
+}
+
+/// The kind of device whose number decides that of the ranks.
+DeviceKind device_of(Arguments command) {
+  const std::optional<std::string> word = typed_value(with_flag_files(command), "--device");
+  for (const DeviceKind kind : {DeviceKind::kCpu, DeviceKind::kCuda, DeviceKind::kXpu}) {
+    if (word == name_of(kind)) return kind;
+  }
+  return built_gpu_kind().value_or(DeviceKind::kCuda);
+}
+
+Launcher choose_launcher(const LaunchFlags& flags, const Allocation& allocation) {
   const bool is_plain = flags.launcher.empty() && flags.launcher_args.empty();
   if (is_plain && allocation.source == HostSource::kThisMachine && allocation.ranks() == 1)
     return {};
   const std::string library = mpi_library();
   if (library.empty()) refuse("launch needs a build with MPI; rebuild with -DMEGALITH_MPI=ON");
   const char* by_default = allocation.source == HostSource::kSlurm ? "srun" : "mpiexec";
-  const Launcher launcher =
-      find_launcher(flags.launcher.empty() ? by_default : flags.launcher, library);
-  std::vector<std::string> argv = launcher_command(launcher, allocation, library);
+  Launcher launcher = find_launcher(flags.launcher.empty() ? by_default : flags.launcher, library);
   std::istringstream more(flags.launcher_args);
-  argv.insert(argv.end(), std::istream_iterator<std::string>(more), {});
-  return argv;
-}
-
-std::optional<std::filesystem::file_time_type> last_save_time(const Path& save_folder) {
-  std::optional<std::filesystem::file_time_type> time;
-  // The job itself reports, or recovers from, any problem with the folder.
-  attempt([&] {
-    if (const std::optional<Path> checkpoint = find_checkpoint(save_folder)) {
-      time = std::filesystem::last_write_time(*checkpoint / kManifestFile);
-    }
-  });
-  return time;
-}
-
-/// Refuses a command that could not resume from its checkpoints.
-RestartPolicy restart_policy(int64_t max_restarts, Arguments command) {
-  if (command.front() != "train") refuse("--max-restarts is for train, not {}", command.front());
-  Options options("train", "Pre-trains a model, or continues one.", "megalith train --help");
-  TrainFlags flags;
-  add_train_flags(options, flags);
-  options.parse(command.subspan(1));
-  if (flags.origin.save.empty())
-    refuse("--max-restarts needs --save, so that there are checkpoints to resume from");
-  if (!flags.run.loop.saves_optimizer) {
-    refuse(
-        "--max-restarts cannot resume from checkpoints saved with --no-save-optim; drop one flag");
-  }
-  return {max_restarts, flags.run.loop.exit_minutes,
-          [folder = flags.origin.save] { return last_save_time(folder); }};
+  launcher.arguments.assign(std::istream_iterator<std::string>(more), {});
+  return launcher;
 }
 
 }  // namespace
@@ -134,18 +135,23 @@ void run_launch(Arguments arguments, World& world) {
   if (std::ranges::count(command, ":") > 0) {
     refuse("mpiexec starts another program at a lone ':'; join it to its flag, as in --flag=:");
   }
-  std::optional<RestartPolicy> restarts;
-  if (flags.max_restarts > 0 && !flags.only_counts)
-    restarts = restart_policy(flags.max_restarts, command);
-  flags.request.uses_gpus = typed_value(command, "--device") != "cpu";
+  flags.request.device = device_of(command);
   const Allocation allocation = find_allocation(flags.request);
   if (flags.only_counts) return fmt::print("{}\n", allocation.ranks());
+  std::optional<RestartPolicy> restarts;
+  if (flags.restarts.max_restarts > 0) {
+    restarts = restart_policy(flags.restarts, command, allocation.ranks());
+  } else {
+    options.report_ignored({"--min-ranks"}, "without --max-restarts");
+  }
 
-  std::vector<std::string> argv = launcher_prefix(flags, allocation);
-  argv.push_back(std::filesystem::read_symlink("/proc/self/exe"));
+  const Launcher launcher = choose_launcher(flags, allocation);
+  std::vector<std::string> argv = {std::filesystem::read_symlink("/proc/self/exe")};
   argv.insert(argv.end(), command.begin(), command.end());
   note("launch: {}", allocation.description());
-  if (!flags.is_dry_run && restarts) std::exit(run_with_restarts(argv, *restarts));
+  if (!flags.is_dry_run && restarts)
+    std::exit(run_with_restarts(launcher, allocation, argv, *restarts));
+  argv = launcher_command(launcher, allocation, argv);
   if (!flags.is_dry_run) exec_program(std::move(argv));
   std::ranges::transform(argv, argv.begin(), shell_quote);
   fmt::print("{}\n", fmt::join(argv, " "));

@@ -5,12 +5,17 @@
 #include <algorithm>
 #include <cctype>
 #include <fstream>
+#include <set>
+#include <sstream>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace megalith {
 namespace {
+
+constexpr const char* kPciDevices = "sys/bus/pci/devices";
 
 constexpr unsigned kNvidia = 0x10de;
 constexpr unsigned kAmd = 0x1002;
@@ -60,13 +65,20 @@ class PciDevice {
   }
 
   /// Integrated graphics sit on bus 0.
-  bool is_intel_gpu() const {
-    return is(kIntel, kDisplayClass) && !address().starts_with("0000:00:");
+  bool is_usable_intel_gpu(const Path& root) const {
+    const auto is_open = [&](const Path& node) {
+      return may_use(root / "dev/dri" / node.filename());
+    };
+    return is(kIntel, kDisplayClass) && !address().starts_with("0000:00:") &&
+           std::ranges::any_of(entries(folder_ / "drm", "renderD"), is_open);
   }
 
-  bool has_render_node_in(const Path& nodes) const {
-    return std::ranges::any_of(entries(folder_ / "drm", "renderD"),
-                               [&](const Path& node) { return may_use(nodes / node.filename()); });
+  /// The xe driver has a folder for each tile, and i915 one for each tile's GT.
+  int intel_tiles() const {
+    size_t tiles = entries(folder_, "tile").size();
+    for (const Path& card : entries(folder_ / "drm", "card"))
+      tiles = std::max(tiles, entries(card / "gt", "gt").size());
+    return std::max(static_cast<int>(tiles), 1);
   }
 
  private:
@@ -77,6 +89,14 @@ class PciDevice {
 
   Path folder_;
 };
+
+/// Level Zero ignores the order of a mask's entries, and those that name nothing.
+std::set<std::string> mask_entries(std::string_view mask) {
+  std::set<std::string> found;
+  std::istringstream list{std::string(mask)};
+  for (std::string entry; std::getline(list >> std::ws, entry, ',');) found.insert(entry);
+  return found;
+}
 
 [[noreturn]] void refuse_gpu(std::string_view vendor, const std::string& place,
                              std::string_view problem) {
@@ -106,17 +126,53 @@ std::vector<Path> usable_nvidia_gpus(const Path& root) {
   return nodes;
 }
 
-void refuse_unused_gpu(const Path& root, std::string_view cuda_problem) {
-  constexpr std::string_view kUnsupported = "only NVIDIA GPUs are supported";
+std::vector<std::string> visible_intel_tiles(const Path& root, std::string_view mask,
+                                             std::string_view hierarchy) {
+  const std::set<std::string> listed = mask_entries(mask);
+  std::vector<std::string> visible;
+  int gpu = 0;
+  int flat_index = 0;
+  for (const Path& folder : entries(root / kPciDevices)) {
+    const PciDevice device(folder);
+    if (!device.is_usable_intel_gpu(root)) continue;
+    for (int tile = 0; tile < device.intel_tiles(); ++tile, ++flat_index) {
+      const bool is_listed = hierarchy == "COMPOSITE"
+                                 ? listed.contains(std::to_string(gpu)) ||
+                                       listed.contains(fmt::format("{}.{}", gpu, tile))
+                                 : listed.contains(std::to_string(flat_index));
+      if (is_listed || mask.empty() || mask == "default") visible.push_back(device.address());
+    }
+    ++gpu;
+  }
+  return visible;
+}
+
+std::vector<std::string> visible_intel_tiles() {
+  return visible_intel_tiles("/", env_string("ZE_AFFINITY_MASK"),
+                             env_string("ZE_FLAT_DEVICE_HIERARCHY"));
+}
+
+std::vector<int> cores_local_to(const Path& root, const std::string& pci_address) {
+  std::vector<int> cores;
+  std::ifstream list(root / kPciDevices / pci_address / "local_cpulist");  // "0-51,104-155"
+  for (int first = 0; list >> first; list.ignore()) {
+    int last = first;
+    if (list.peek() == '-') list.ignore() >> last;
+    for (int core = first; core <= last; ++core) cores.push_back(core);
+  }
+  return cores;
+}
+
+void refuse_unused_gpu(const Path& root, std::string_view cuda_problem,
+                       std::string_view xpu_problem) {
+  constexpr std::string_view kUnsupported = "only NVIDIA and Intel GPUs are supported";
   for (const Path& node : usable_nvidia_gpus(root)) refuse_gpu("NVIDIA", node, cuda_problem);
-  for (const Path& folder : entries(root / "sys/bus/pci/devices")) {
+  for (const Path& folder : entries(root / kPciDevices)) {
     const PciDevice device(folder);
     const std::string place = "PCI " + device.address();
     if (device.is_nvidia_gpu_without_driver()) refuse_gpu("NVIDIA", place, cuda_problem);
     if (device.is_amd_gpu() && may_use(root / "dev/kfd")) refuse_gpu("AMD", place, kUnsupported);
-    if (device.is_intel_gpu() && device.has_render_node_in(root / "dev/dri")) {
-      refuse_gpu("Intel", place, kUnsupported);
-    }
+    if (device.is_usable_intel_gpu(root)) refuse_gpu("Intel", place, xpu_problem);
   }
 }
 

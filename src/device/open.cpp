@@ -41,7 +41,7 @@ OpenedDevice open_device(const DeviceSettings& settings) {
   const auto problem = [&](DeviceKind kind) {
     return built_gpu_kind() == kind ? gpu.problem : missing_build(kind);
   };
-  refuse_unused_gpu("/", problem(DeviceKind::kCuda));
+  refuse_unused_gpu("/", problem(DeviceKind::kCuda), problem(DeviceKind::kXpu));
   return open_cpu(settings, "no GPU was found");
 }
 

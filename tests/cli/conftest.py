@@ -1,11 +1,15 @@
 """Fixtures that several files of tests share."""
 
+import os
 import random
 
 import pytest
 
 from support.token_files import preprocess_ids
 from support.training import EOD, Trainer
+
+# Slurm's clients then fail at once, instead of finding a real cluster or searching DNS for one.
+os.environ["SLURM_CONF"] = os.devnull
 
 
 @pytest.fixture(scope="session")

@@ -37,6 +37,12 @@ void read_counts(std::string_view input) {
 
 Inputs count_seeds() { return {"64(x2),32"}; }
 
+void read_job_details(std::string_view input) {
+  expect(gpus_in_job_details(std::string(input)) >= 0, "a count is not negative");
+}
+
+Inputs detail_seeds() { return {"Nodes=n[1-2] GRES=gpu:a100:2(IDX:0,2),nic:1\nNodes=n3 GRES="}; }
+
 void read_times(std::string_view input) {
   const std::string text(input);
   for (const auto& time : {parse_duration(text), pbs_time_left(text)}) {
@@ -104,7 +110,7 @@ Subject cluster_parsers() {
           {'n', read_counts, count_seeds},        {'t', read_times, time_seeds},
           {'e', read_events, event_seeds},        {'c', read_csv, csv_seeds},
           {'m', continue_metrics, metrics_seeds}, {'l', read_latest, latest_seeds},
-          {'p', plot_metrics, metrics_seeds}};
+          {'p', plot_metrics, metrics_seeds},     {'g', read_job_details, detail_seeds}};
 }
 
 }  // namespace megalith::fuzz

@@ -5,17 +5,22 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <set>
 
+#include "base/environment.h"
 #include "base/integers.h"
 #include "base/machine.h"
 #include "cli/commands.h"
 #include "cli/doctor/checks.h"
+#include "cluster/local_rank.h"
 #include "comm/failure.h"
 #include "comm/self_test.h"
 #include "comm/transport.h"
 #include "config/flags/device.h"
+#include "device/accelerators.h"
 #include "device/cpu/cpu_device.h"
 #include "device/gpu/backend.h"
+#include "device/gpu/gpu_device.h"
 #include "kernels/launch.h"
 #include "text/corpus/byte_source.h"
 #include "text/libraries.h"
@@ -75,9 +80,10 @@ class Report {
   }
 
   /// Every key is present, even if the checks end early.
-  Json json = {{"collectives", Json::array()}, {"ranks", Json::array()},
-               {"slow_ranks", Json::array()},  {"precisions", Json::array()},
-               {"fast_paths", Json::array()},  {"layouts", Json::array()}};
+  Json json = {{"collectives", Json::array()},    {"ranks", Json::array()},
+               {"slow_ranks", Json::array()},     {"precisions", Json::array()},
+               {"fast_paths", Json::array()},     {"layouts", Json::array()},
+               {"misplaced_ranks", Json::array()}};
   std::vector<std::string> problems;
   std::string advice;
 
@@ -97,6 +103,23 @@ void describe_build(Report& report) {
   // Any regular file passes if the reader is there.
   const Failure parquet = attempt([] { check_parquet_is_readable("/proc/self/exe"); });
   report.fact("parquet", parquet ? "not built" : "built");
+}
+
+/// What /sys and /dev show, whether or not this build can use it.
+std::string gpus_of_host() {
+  if (const size_t gpus = usable_nvidia_gpus("/").size(); gpus > 0)
+    return fmt::format("{} NVIDIA GPU{}", gpus, gpus == 1 ? "" : "s");
+  const std::vector<std::string> tiles = visible_intel_tiles("/", "", "");
+  if (tiles.empty()) return "none";
+  const size_t gpus = std::set(tiles.begin(), tiles.end()).size();
+  std::string text = fmt::format("{} Intel GPU{} with {} tile{}", gpus, gpus == 1 ? "" : "s",
+                                 tiles.size(), tiles.size() == 1 ? "" : "s");
+  if (const size_t visible = visible_intel_tiles().size(); visible < tiles.size()) {
+    const bool is_composite = env_string("ZE_FLAT_DEVICE_HIERARCHY") == "COMPOSITE";
+    text += fmt::format(", of which ZE_AFFINITY_MASK leaves {} in the {} hierarchy", visible,
+                        is_composite ? "COMPOSITE" : "FLAT");
+  }
+  return text;
 }
 
 class Checks {
@@ -126,9 +149,12 @@ class Checks {
     const std::vector<double> flops =
         all_gather(measure_flops(device_, type, is_gpu() ? 8192 : 512));
     const std::vector<std::string> devices = world_.exchange(device_.description());
+    const std::vector<std::string> cores = world_.exchange(core_ranges(allowed_cores()));
     for (int rank = 0; rank < world_.size(); ++rank) {
-      report_.json["ranks"].push_back(
-          {{"host", hosts_[rank]}, {"device", devices[rank]}, {"flops_per_second", flops[rank]}});
+      report_.json["ranks"].push_back({{"host", hosts_[rank]},
+                                       {"device", devices[rank]},
+                                       {"cores", cores[rank]},
+                                       {"flops_per_second", flops[rank]}});
     }
     const auto [least, most] = std::ranges::minmax(flops);
     report_.line("GEMM", fmt::format("{:.0f} to {:.0f} GFLOP/s in {}", least / kGiga, most / kGiga,
@@ -139,6 +165,7 @@ class Checks {
     compare_links(false);
     compare_links(true);
     if (report_.json["slow_ranks"].empty()) report_.line("slow", "none");
+    if (is_gpu() && world_.size() > 1) check_placement(as_gpu(device_));
   }
 
   void check_precisions() {
@@ -202,6 +229,18 @@ class Checks {
     return passed;
   }
 
+  void check_placement(const GpuDevice& gpu) {
+    const std::string own = gpu.identifier();
+    const int64_t ranks_on_gpu = std::ranges::count(world_.host().exchange(own), own);
+    const std::vector<std::string> findings = world_.exchange(misplacement(
+        own.empty() ? 1 : ranks_on_gpu, allowed_cores(), cores_local_to("/", gpu.pci_address())));
+    for (int rank = 0; rank < world_.size(); ++rank) {
+      if (!findings[rank].empty())
+        report_rank("misplaced_ranks", "MISPLACED", rank, findings[rank]);
+    }
+    if (report_.json["misplaced_ranks"].empty()) report_.line("misplaced", "none");
+  }
+
   /// Ranks with a neighbour on another host are compared only with each other.
   void compare_links(bool across_hosts) {
     std::vector<int> ranks;
@@ -221,9 +260,12 @@ class Checks {
   }
 
   void report_slow(int rank, const std::string& finding) {
-    report_.json["slow_ranks"].push_back(
-        {{"rank", rank}, {"host", hosts_[rank]}, {"finding", finding}});
-    report_.line("SLOW", fmt::format("rank {} on {} {}", rank, hosts_[rank], finding));
+    report_rank("slow_ranks", "SLOW", rank, finding);
+  }
+
+  void report_rank(const char* key, std::string_view label, int rank, const std::string& finding) {
+    report_.json[key].push_back({{"rank", rank}, {"host", hosts_[rank]}, {"finding", finding}});
+    report_.line(label, fmt::format("rank {} on {} {}", rank, hosts_[rank], finding));
   }
 
   bool passes_on_all_ranks(bool passed, std::string_view problem) {
@@ -295,6 +337,8 @@ void run_doctor(Arguments arguments, World& world) {
 
   Report report(as_json);
   describe_build(report);
+  report.section("This host");
+  report.fact("gpus", gpus_of_host());
   const Failure failure = attempt([&] { run_checks(world, settings, report); });
   report.finish(failure);
 }

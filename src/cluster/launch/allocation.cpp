@@ -1,12 +1,12 @@
 #include "cluster/launch/allocation.h"
 
 #include <algorithm>
-#include <span>
 
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
+#include "cluster/preemption.h"
 #include "device/accelerators.h"
 
 namespace megalith {
@@ -16,11 +16,11 @@ namespace {
 struct Resources {
   HostSource source = HostSource::kThisMachine;
   std::vector<ListedHost> hosts;
-  int64_t gpus = 0;
   int64_t cores = 0;
+  int64_t slurm_gpus = 0;
 };
 
-int64_t gpus_here() {
+int64_t nvidia_gpus_here() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   if (visible == nullptr) return std::ssize(usable_nvidia_gpus("/"));
   if (hides_all_gpus(visible)) return 0;
@@ -29,9 +29,24 @@ int64_t gpus_here() {
 }
 
 /// Slurm writes a request as `4` or as `a100:4`.
-int64_t slurm_gpus(const char* variable) {
+int64_t requested_gpus(const char* variable) {
   const std::string value(env_string(variable));
   return std::strtoll(value.substr(value.rfind(':') + 1).c_str(), nullptr, 10);
+}
+
+int64_t slurm_gpus_per_host(int64_t hosts) {
+  for (const int64_t gpus :
+       {requested_gpus("SLURM_GPUS_ON_NODE"), requested_gpus("SLURM_GPUS_PER_NODE"),
+        requested_gpus("SLURM_GPUS") / hosts}) {
+    if (gpus > 0) return gpus;
+  }
+  // In the shell that salloc starts on a login node, no variable shows what --gres granted.
+  if (has_env("SLURMD_NODENAME") || !has_env("SLURM_JOB_ID")) return 0;
+  const std::string job(env_string("SLURM_JOB_ID"));
+  const std::string details =
+      ask_scheduler({"scontrol", "--details", "show", "job", job}, std::chrono::minutes(1));
+  if (details.empty()) note("warning: scontrol did not report the GPUs of job {}", job);
+  return gpus_in_job_details(details);
 }
 
 Resources of_slurm() {
@@ -44,10 +59,7 @@ Resources of_slurm() {
     const bool has_tasks = has_env("SLURM_NTASKS") && place < tasks.size();
     found.hosts.push_back({.name = std::move(name), .mentions = has_tasks ? tasks[place] : 1});
   }
-  for (const int64_t gpus : {slurm_gpus("SLURM_GPUS_ON_NODE"), slurm_gpus("SLURM_GPUS_PER_NODE"),
-                             slurm_gpus("SLURM_GPUS") / std::ssize(found.hosts), gpus_here()}) {
-    if (found.gpus <= 0) found.gpus = gpus;
-  }
+  found.slurm_gpus = slurm_gpus_per_host(std::ssize(found.hosts));
   const std::vector<int64_t> cores = expand_counts(env_string("SLURM_JOB_CPUS_PER_NODE"));
   if (!cores.empty()) found.cores = std::ranges::min(cores);
   return found;
@@ -57,30 +69,34 @@ Resources of_pbs() {
   // A job with fewer cores than it can see shares the host, and its own cores are unknown.
   const int64_t cores = std::ssize(allowed_cores());
   const bool is_shared = has_env("NCPUS") && env_int("NCPUS") < cores;
-  return {HostSource::kPbs, read_host_file(env_string("PBS_NODEFILE")), gpus_here(),
-          is_shared ? 0 : cores};
+  return {HostSource::kPbs, read_host_file(env_string("PBS_NODEFILE")), is_shared ? 0 : cores};
 }
 
 Resources find_resources(const Path& host_file) {
-  if (!host_file.empty()) return {HostSource::kHostFile, read_host_file(host_file), gpus_here()};
+  if (!host_file.empty()) return {HostSource::kHostFile, read_host_file(host_file)};
   if (has_env("SLURM_JOB_NODELIST") || has_env("SLURM_NODELIST")) return of_slurm();
   if (!env_string("PBS_NODEFILE").empty()) return of_pbs();
-  return {HostSource::kThisMachine, {{"localhost"}}, gpus_here()};
+  return {HostSource::kThisMachine, {{"localhost"}}};
 }
 
 /// Whether the hosts may take more ranks than their default.
-bool allows_oversubscription(const Resources& found) {
+bool allows_oversubscription(const Resources& found, int64_t gpus) {
   const auto has_slots = [](const ListedHost& host) { return host.slots.has_value(); };
   return found.source == HostSource::kThisMachine ||
-         (found.gpus == 0 && std::ranges::none_of(found.hosts, has_slots));
+         (gpus == 0 && std::ranges::none_of(found.hosts, has_slots));
 }
 
-void keep_first_ranks(std::vector<HostRanks>& hosts, int64_t ranks) {
-  for (HostRanks& host : hosts) {
-    host.ranks = std::min(host.ranks, ranks);
-    ranks -= host.ranks;
-  }
-  std::erase_if(hosts, [](const HostRanks& host) { return host.ranks == 0; });
+void count_gpus(DeviceKind device, Allocation& allocation) {
+  if (device == DeviceKind::kCpu) return;
+  if (device == DeviceKind::kXpu) allocation.tiles = visible_intel_tiles();
+  allocation.gpus = allocation.tiles.empty() ? allocation.slurm_gpus : std::ssize(allocation.tiles);
+  if (device == DeviceKind::kCuda && allocation.gpus == 0) allocation.gpus = nvidia_gpus_here();
+}
+
+int64_t total_ranks(std::span<const HostRanks> hosts) {
+  int64_t sum = 0;
+  for (const HostRanks& host : hosts) sum += host.ranks;
+  return sum;
 }
 
 std::string counted(int64_t count, std::string_view thing) {
@@ -89,10 +105,22 @@ std::string counted(int64_t count, std::string_view thing) {
 
 }  // namespace
 
-int64_t Allocation::ranks() const {
-  int64_t sum = 0;
-  for (const HostRanks& host : hosts) sum += host.ranks;
-  return sum;
+int64_t Allocation::ranks() const { return total_ranks(hosts); }
+
+int64_t Allocation::max_ranks() const { return total_ranks(capacity); }
+
+void Allocation::assign(int64_t count) {
+  hosts = capacity;
+  for (HostRanks& host : hosts) {
+    host.ranks = std::min(host.ranks, count);
+    count -= host.ranks;
+  }
+  std::erase_if(hosts, [](const HostRanks& host) { return host.ranks == 0; });
+}
+
+void Allocation::remove(const std::string& host) {
+  std::erase_if(capacity, [&](const HostRanks& each) { return each.name == host; });
+  skips_hosts = true;
 }
 
 int64_t Allocation::max_ranks_per_host() const {
@@ -106,7 +134,8 @@ bool Allocation::is_even() const {
 }
 
 std::string Allocation::description() const {
-  const std::string gpu_text = gpus > 0 ? counted(gpus, "GPU") : "no GPU";
+  const std::string gpu_text =
+      gpus > 0 ? counted(gpus, tiles.empty() ? "GPU" : "GPU tile") : "no GPU";
   if (source == HostSource::kThisMachine) {
     return fmt::format("{} on this machine, with {}", counted(ranks(), "rank"), gpu_text);
   }
@@ -118,23 +147,31 @@ std::string Allocation::description() const {
 }
 
 Allocation find_allocation(const RankRequest& request) {
-  Resources found = find_resources(request.host_file);
-  if (!request.uses_gpus) found.gpus = 0;
-  Allocation allocation{.source = found.source, .gpus = found.gpus, .cores = found.cores};
-  for (const ListedHost& host : found.hosts) {
-    const int64_t by_default = host.slots.value_or(found.gpus > 0 ? found.gpus : host.mentions);
-    allocation.hosts.push_back({host.name, request.ranks_per_host.value_or(by_default)});
+  const Resources found = find_resources(request.host_file);
+  const int64_t active = std::ssize(found.hosts) - request.spare_hosts;
+  if (active < 1) {
+    refuse("--spare-nodes {} leaves none of the job's {}", request.spare_hosts,
+           counted(std::ssize(found.hosts), "host"));
   }
+  Allocation allocation{
+      .source = found.source, .slurm_gpus = found.slurm_gpus, .cores = found.cores};
+  count_gpus(request.device, allocation);
+  for (const ListedHost& host : found.hosts) {
+    const int64_t by_default =
+        host.slots.value_or(allocation.gpus > 0 ? allocation.gpus : host.mentions);
+    allocation.capacity.push_back({host.name, request.ranks_per_host.value_or(by_default)});
+  }
+  allocation.assign(total_ranks(std::span(allocation.capacity).first(active)));
   const int64_t ranks = request.ranks.value_or(allocation.ranks());
   if (ranks > allocation.ranks()) {
-    const int64_t needed = divide_up(ranks, std::ssize(found.hosts));
-    if (request.ranks_per_host || !allows_oversubscription(found)) {
+    const int64_t needed = divide_up(ranks, active);
+    if (request.ranks_per_host || !allows_oversubscription(found, allocation.gpus)) {
       refuse("-n {} is more than the {}; lower it, or give --ranks-per-node {}", ranks,
              allocation.description(), needed);
     }
-    for (HostRanks& host : allocation.hosts) host.ranks = needed;
+    for (HostRanks& host : allocation.capacity) host.ranks = needed;
   }
-  keep_first_ranks(allocation.hosts, ranks);
+  allocation.assign(ranks);
   if (allocation.hosts.empty()) refuse("SLURM_TASKS_PER_NODE assigns no tasks to any host");
   return allocation;
 }

@@ -5,11 +5,13 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/files.h"
+#include "device/device.h"
 
 namespace megalith {
 
@@ -19,7 +21,8 @@ struct RankRequest {
   Path host_file;  ///< It takes precedence over a scheduler's hosts.
   std::optional<int64_t> ranks;
   std::optional<int64_t> ranks_per_host;
-  bool uses_gpus = true;
+  int64_t spare_hosts = 0;  ///< The last hosts, which get no ranks until others are lost.
+  DeviceKind device = DeviceKind::kCuda;
 };
 
 struct HostRanks {
@@ -29,12 +32,23 @@ struct HostRanks {
 
 struct Allocation {
   HostSource source = HostSource::kThisMachine;
-  std::vector<HostRanks> hosts;  ///< Those that get ranks, in rank order.
-  int64_t gpus = 0;              ///< Per host.
-  int64_t cores = 0;             ///< Exclusive to the job, per host; 0 if unknown.
+  std::vector<HostRanks> hosts;     ///< Those that get ranks, in rank order.
+  std::vector<HostRanks> capacity;  ///< All hosts, spares too, with the most ranks of each.
+  bool skips_hosts = false;         ///< Some hosts of the source may be lost, and are left out.
+  int64_t gpus = 0;                 ///< Per host. Each tile of an Intel GPU counts as one.
+  int64_t slurm_gpus = 0;           ///< What Slurm granted per host, whether or not it is used.
+  int64_t cores = 0;                ///< Exclusive to the job, per host; 0 if unknown.
+  std::vector<std::string> tiles;   ///< The PCI address of each Intel tile of this host.
 
   int64_t ranks() const;
+  int64_t max_ranks() const;
   int64_t max_ranks_per_host() const;
+
+  /// Fills the hosts in order with `count` ranks, or with as many as fit.
+  void assign(int64_t count);
+
+  /// Leaves a host out of later assignments.
+  void remove(const std::string& host);
 
   /// Whether all hosts get as many ranks as the first, except the last, which may get fewer.
   bool is_even() const;
@@ -47,6 +61,11 @@ struct Allocation {
 /// that it is listed for. Fewer ranks fill the hosts in order; more are refused where hosts have
 /// slots or GPUs, and otherwise spread evenly.
 Allocation find_allocation(const RankRequest& request);
+
+/// For ranks whose GPUs have these PCI addresses: equal blocks of the `allowed` physical cores near
+/// each GPU. Empty if those cores are unknown or too few. `root` is the folder that holds `sys`.
+std::vector<std::vector<int>> core_blocks(const Path& root, std::span<const std::string> gpus,
+                                          const std::vector<int>& allowed);
 
 // Parsers for host files and for Slurm's lists.
 
@@ -65,5 +84,8 @@ std::vector<std::string> expand_host_ranges(std::string_view list);
 
 /// The numbers of a Slurm list such as `64(x2),32`.
 std::vector<int64_t> expand_counts(std::string_view list);
+
+/// The fewest GPUs of any node in the output of `scontrol --details show job`.
+int64_t gpus_in_job_details(const std::string& details);
 
 }  // namespace megalith

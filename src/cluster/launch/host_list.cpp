@@ -165,4 +165,21 @@ std::vector<int64_t> expand_counts(std::string_view list) {
   return counts;
 }
 
+// Each set of equal nodes has a line like "Nodes=n[1-2] CPU_IDs=0-7 Mem=0
+// GRES=gpu:a100:2(IDX:0-1)".
+int64_t gpus_in_job_details(const std::string& details) {
+  std::optional<int64_t> fewest;
+  std::istringstream words(details);
+  for (std::string word; words >> word;) {
+    if (!word.starts_with("GRES=")) continue;
+    int64_t gpus = 0;
+    for (std::string_view item : split_items(std::string_view(word).substr(word.find('=') + 1))) {
+      item = item.substr(0, item.find('('));
+      if (item.starts_with("gpu:")) gpus += to_count(item.substr(item.rfind(':') + 1)).value_or(0);
+    }
+    fewest = std::min(gpus, fewest.value_or(gpus));
+  }
+  return fewest.value_or(0);
+}
+
 }  // namespace megalith

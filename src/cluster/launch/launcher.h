@@ -1,17 +1,15 @@
 // Finds the launcher (mpiexec or srun) for this build's MPI, and writes its command line.
 //
-// Where the job has its cores to itself, each rank is bound to an equal block of them. Otherwise
-// the launcher binds nothing, and the ranks divide the cores themselves (cluster/local_rank.h).
+// Where a CPU job has its cores to itself, each rank is bound to an equal block of them. Otherwise
+// the launcher binds nothing, and the ranks divide the cores themselves (cluster/local_rank.h). The
+// exception is PALS with Intel GPUs, whose MPI picks a network card by the binding it starts with.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "base/files.h"
 #include "cluster/launch/allocation.h"
 
 namespace megalith {
@@ -19,31 +17,25 @@ namespace megalith {
 enum class LauncherKind { kOpenMpi, kHydra, kIntel, kPals, kSrun };
 
 struct Launcher {
-  std::string program;
+  std::string program;  ///< Empty for a single rank on this machine, which needs none.
   LauncherKind kind = LauncherKind::kOpenMpi;
+  std::string library;                 ///< mpi_library().
+  std::vector<std::string> arguments;  ///< The user's. They come last, and so override ours.
 };
 
 /// `wanted` is "srun", "mpiexec" for the first on the PATH that matches `library`, or another
-/// program. `library` is mpi_library(). A program whose --version does not match it is refused.
-Launcher find_launcher(const std::string& wanted, std::string_view library);
+/// program. A program whose --version does not match the library is refused.
+Launcher find_launcher(const std::string& wanted, const std::string& library);
 
-/// The command line up to the program to launch. It names environment variables, but never contains
-/// their values.
+/// The command line that starts `command` on every rank. It names environment variables, but never
+/// contains their values. A list of hosts that is too long for an argument goes into a file in the
+/// temporary folder, which stays there.
 std::vector<std::string> launcher_command(const Launcher& launcher, const Allocation& allocation,
-                                          std::string_view library);
+                                          std::span<const std::string> command);
 
-// `launch --max-restarts`: runs a training job as a child, and restarts it when it fails.
-
-struct RestartPolicy {
-  int64_t max_restarts = 0;
-  std::optional<double> exit_minutes;  ///< --exit-duration-in-mins, counted from the first start.
-
-  /// When the latest checkpoint was written. Unlike its iteration, that always changes with a save.
-  std::function<std::optional<std::filesystem::file_time_type>()> last_save_time;
-};
-
-/// `command` ends with the flags of `train`. Returns the last exit status. It forwards signals to
-/// the child and leaves them blocked, so call it before starting any thread.
-int run_with_restarts(const std::vector<std::string>& command, const RestartPolicy& policy);
+/// A command line that succeeds if each of these hosts can start a process and see `program`.
+std::vector<std::string> probe_command(const Launcher& launcher, const Allocation& allocation,
+                                       std::span<const std::string> hosts,
+                                       const std::string& program);
 
 }  // namespace megalith

@@ -10,6 +10,7 @@ namespace {
 
 constexpr const char* kRampFlag = "--rampup-batch-size";
 constexpr const char* kStepsFlag = "--gradient-accumulation-steps";
+constexpr const char* kNominalFlag = "--nominal-data-parallel-size";
 constexpr Range kTokens{.least = 1, .most = 1e18};
 constexpr Range kSamples{.least = 1, .most = 1e15};
 
@@ -112,6 +113,10 @@ void add_batch_flags(Options& options, BatchFlags& flags) {
   options.add(kStepsFlag, flags.accumulation_steps, kSize,
               "Micro-batches per rank in each optimizer step. With either batch size, it "
               "determines the other.");
+  options.add(
+      kNominalFlag, flags.nominal_data_ranks, kRankCounts,
+      "The data-parallel size that the batch flags or the JSON were written for. On another "
+      "size, the global and micro-batch sizes stay, and the accumulation steps change.");
   options.add(kRampFlag, flags.ramp,
               "START STEP SAMPLES: the global batch size grows from START in increments of STEP, "
               "evenly over the first SAMPLES samples. Needs --train-samples.");
@@ -124,13 +129,14 @@ void add_batch_flags(Options& options, BatchFlags& flags) {
   options.add(
       "--train-tokens", flags.tokens, kTokens,
       "Ends the run once it has consumed this many tokens, unless another limit ends it sooner.");
-  options.on_resume(OnResume::kPerJob, {"--micro-batch-size", kStepsFlag});
+  options.on_resume(OnResume::kPerJob, {"--micro-batch-size", kStepsFlag, kNominalFlag});
   options.alternatives({"--train-iters", "--train-samples", "--train-tokens"});
 }
 
 BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks) {
-  const int64_t micro = micro_size_of(flags, data_ranks);
-  BatchSizes sizes{global_size_of(flags, micro, data_ranks), micro, data_ranks};
+  const int64_t nominal = flags.nominal_data_ranks.value_or(data_ranks);
+  const int64_t micro = micro_size_of(flags, nominal);
+  BatchSizes sizes{global_size_of(flags, micro, nominal), micro, data_ranks};
   if (!flags.ramp.empty()) sizes.ramp = parse_ramp(flags.ramp);
   check_multiple("--global-batch-size", sizes.global, sizes);
   if (sizes.ramp) check_ramp(*sizes.ramp, sizes);

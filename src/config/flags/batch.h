@@ -15,6 +15,7 @@ struct BatchFlags {
   std::optional<int64_t> micro_size;
   std::optional<int64_t> global_size;
   std::optional<int64_t> accumulation_steps;
+  std::optional<int64_t> nominal_data_ranks;
   std::vector<std::string> ramp;
   std::optional<int64_t> iterations;
   std::optional<int64_t> samples;

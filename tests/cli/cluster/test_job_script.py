@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -20,13 +21,14 @@ QSTAT = """Job Id: 7.server
     Resource_List.select = 2:ncpus=64:ngpus=4:syst
 \tem=polaris
     Resource_List.walltime = 02:30:00
+    tolerate_node_failures = all
 """
 
 # Counts $RANKS or 8 ranks, and otherwise records its arguments and ends as $ENDING says.
 MEGALITH = """case "$*" in *--count-ranks*) echo "${RANKS:-8}"; exit;; esac
-printf '%s\\0' "$@" > words
+printf '%s\\0' "$@" > words; env > variables; echo "$SAYS"
 echo "{\\"event\\":\\"end\\",\\"status\\":\\"$ENDING\\"}" >> "${CKPT_DIR:-.}/metrics.jsonl"
-[ -z "$SAVES" ] || echo 4 > "$CKPT_DIR/latest_checkpointed_iteration.txt"
+[ -z "$SAVES" ] || { sleep 0.02; echo 4 > "$CKPT_DIR/latest_checkpointed_iteration.txt"; }
 [ -z "$CANCELLED" ] || kill -TERM $PPID
 [ "$ENDING" != failed ]"""
 
@@ -40,7 +42,7 @@ def install(folder, name, body):
 def submit(tmp_path):
     """Runs the script around stand-ins, and gives the values of its flags."""
     install(tmp_path, "megalith", MEGALITH)
-    install(tmp_path, "qstat", f"cat <<'END'\n{QSTAT}END")
+    install(tmp_path, "qstat", f"rm busy 2>/dev/null && exit 1\ncat <<'END'\n{QSTAT}END")
     for name in ["qsub", "scontrol"]:
         install(tmp_path, name, 'echo "$*" > resubmitted; cat > next.sh')
     usual = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "MEGALITH": "megalith"}
@@ -98,6 +100,33 @@ def test_the_defaults_are_alcfs_and_variables_override_them(submit):
     assert "must be a count" in submit(SEQ="4k", status=2)
 
 
+def test_on_aurora_it_runs_the_xpu_build_with_alcfs_modules_and_settings(submit, tmp_path):
+    for folder in "build-xpu", "lmod/init":
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "megalith").rename(tmp_path / "build-xpu" / "megalith")
+    (tmp_path / "build-xpu" / "env.sh").write_text('export BUILT_WITH="$LOADED$UNSET"')
+    (tmp_path / "lmod/init/bash").write_text('module() { LOADED=$*; [ "$2" != missing ]; }')
+    job = {"script": shutil.copy(SCRIPT, tmp_path / "lmod"), "MEGALITH": ""}
+    job |= {"PBS_JOBID": "7.aurora-pbs-0001.example", "MODULESHOME": str(tmp_path / "lmod")}
+    flags = submit(**job, CCL_BCAST="ring", MPIR_CVAR_CH4_COLL_SELECTION_TUNING_JSON_FILE="x")
+    assert (flags["--device"], flags["--distributed-backend"]) == ("xpu", "ccl")
+    variables = (tmp_path / "variables").read_text()
+    expected = {"BUILT_WITH=load frameworks", "CCL_PROCESS_LAUNCHER=pmix", "CCL_BCAST=ring"}
+    assert expected <= set(variables.splitlines()) and "TUNING_JSON_FILE" not in variables
+    assert "set MODULES" in submit(**job, MODULES="missing", status=2)
+    assert "--device" not in submit(MEGALITH="build-xpu/megalith", PBS_JOBID="7.polaris")
+
+
+def test_a_job_that_has_lost_too_many_hosts_is_resubmitted_if_it_has_saved(submit, tmp_path):
+    job = {"SLURM_JOB_ID": "7", "ENDING": "failed", "status": 1}
+    said = "launch: cannot go on with the remaining hosts: there is no spare"
+    submit(**job, SAYS=said)
+    submit(**job, SAVES="1")
+    assert not (tmp_path / "resubmitted").exists()
+    submit(**job, SAYS=said, SAVES="1")
+    assert (tmp_path / "resubmitted").read_text() == "requeue 7\n"
+
+
 def test_a_paused_pbs_job_submits_the_next(submit, tmp_path):
     job = {"PBS_JOBID": "7.server", "PBS_ENVIRONMENT": "PBS_BATCH", "PBS_JOBNAME": "name"}
     job |= {"PBS_O_WORKDIR": str(tmp_path), "PBS_O_QUEUE": "prod"}
@@ -105,9 +134,11 @@ def test_a_paused_pbs_job_submits_the_next(submit, tmp_path):
     submit(**job, ENDING="failed", status=1)
     submit(**job, ENDING="paused", NO_RESUBMIT="1")
     assert not (tmp_path / "resubmitted").exists()
+    (tmp_path / "busy").touch()
     submit("--wandb-exp-name", "it's $(mine)", **job, ENDING="paused")
     assert re.sub(r" -v \S+", "", (tmp_path / "resubmitted").read_text()) == (
         "-j oe -N name -q prod -W depend=afterany:7.server -A Project "
+        "-W tolerate_node_failures=all "
         "-l select=2:ncpus=64:ngpus=4:system=polaris -l walltime=02:30:00 "
         "-l filesystems=home:eagle\n"
     )
@@ -133,6 +164,7 @@ def test_every_variable_that_it_reads_is_passed_on():
     assert {name for name in read if not name.startswith(("PBS_", "SLURM_"))} == {
         *listed,
         "HOSTFILE",
+        "MODULESHOME",
     }
 
 
@@ -183,10 +215,7 @@ def test_chained_jobs_resume_after_the_first_save(submit, tmp_path):
     assert "--resume" in submit(script="next.sh", **pbs)
 
 
-def test_a_paused_slurm_job_is_requeued_unless_it_was_told_to_stop(submit, tmp_path):
-    submit(SLURM_JOB_ID="7", ENDING="paused")
-    assert (tmp_path / "resubmitted").read_text() == "requeue 7\n"
-    (tmp_path / "resubmitted").unlink()
+def test_a_slurm_job_that_was_told_to_stop_is_not_requeued(submit, tmp_path):
     submit(SLURM_JOB_ID="7", ENDING="paused", CANCELLED="1")
     (tmp_path / "run" / "stop").touch()
     submit(SLURM_JOB_ID="7", ENDING="paused")

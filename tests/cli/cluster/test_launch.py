@@ -1,6 +1,7 @@
 """The launch command: with made-up allocations, stand-in launchers, and real ones on this machine.
 
 No other host is ever contacted: lines for several hosts are only printed, or given to stand-ins.
+test_slurm.py has the real srun.
 """
 
 import json
@@ -47,6 +48,7 @@ class Site:
 
     def __init__(self, folder):
         self.folder = folder
+        self.prefix = []
         self.variables = {"PATH": f"{folder}:{os.environ['PATH']}", "CUDA_VISIBLE_DEVICES": ""}
         self.install("openmpi")
 
@@ -62,7 +64,7 @@ class Site:
         return str(self.folder / "hosts")
 
     def run(self, *argv, status=0, **variables):
-        command = [str(self.program), "launch", *map(str, argv)]
+        command = [*self.prefix, str(self.program), "launch", *map(str, argv)]
         return ranks.launch(command, status, env=self.variables | variables, cwd=self.folder)
 
     def line(self, *flags, command=("train",), **variables):
@@ -84,6 +86,11 @@ def test_this_machine_gets_a_rank_for_each_gpu(site):
     assert site.line() == ""
     assert site.line(CUDA_VISIBLE_DEVICES="0,1,3").startswith("mpiexec -n 3 ")
     assert site.line(command=["train", "--device", "cpu"], CUDA_VISIBLE_DEVICES="0,1") == ""
+    (site.folder / "job.args").write_text("--device cuda @inner.args")
+    (site.folder / "inner.args").write_text("--device=cpu")
+    for command, ranks_started in (["@job.args"], "1"), (["@job.args", "--device", "auto"], "2"):
+        done = site.run("--count-ranks", "train", *command, CUDA_VISIBLE_DEVICES="0,1")
+        assert done.stdout.split() == [ranks_started]
     line = site.line("-n", 8, WORLD_SIZE="8")
     assert line.startswith("mpiexec -n 8 ") and line.endswith("--bind-to none")
     assert "--host" not in line
@@ -121,6 +128,35 @@ def test_ranks_fill_the_hosts_in_order_without_oversubscribing(site):
     assert "lists no host" in site.refusal("--hostfile", site.file("# none\n"), "train")
 
 
+def test_spare_nodes_get_no_ranks(site):
+    hosts = ["--hostfile", site.file("a slots=4\nb slots=4\nc slots=4\n")]
+    assert "--host a:4,b:4 " in site.line("--spare-nodes", 1, *hosts)
+    assert "more than the 8 ranks" in site.refusal("--spare-nodes", 1, "-n", 9, *hosts, "train")
+    assert "leaves none of the job's 3 hosts" in site.refusal("--spare-nodes", 3, *hosts, "train")
+
+
+@pytest.mark.parametrize(
+    ("kind", "launcher", "flag", "entry"),
+    [
+        ("openmpi", "mpiexec", "--hostfile ", "{} slots=12"),
+        ("hydra", "mpiexec", "-f ", "{}:12"),
+        ("intel", "mpiexec", "-f ", "{}"),
+        ("pals", "mpiexec", "--hostfile ", "{}"),
+        ("openmpi", "srun", "--nodelist=", "{}"),
+    ],
+)
+def test_a_list_of_hosts_too_long_for_an_argument_goes_into_a_file(
+    site, kind, launcher, flag, entry
+):
+    site.install(kind, launcher)
+    names = [f"x{number}c0s0b0n0.hostmgmt.cm.cluster.example" for number in range(8192)]
+    flags = ["--launcher", launcher, "-ppn", 12, "--hostfile", site.file("\n".join(names))]
+    given = site.run(*flags, "train", TMPDIR=str(site.folder)).stdout.replace("\0", " ")
+    (file,) = site.folder.glob("megalith-hosts-*")
+    assert given.startswith("-n 98304 ") and f" {flag}{file} " in given
+    assert file.read_text().splitlines() == [entry.format(name) for name in names]
+
+
 def test_open_mpi_forwards_variables_by_name_only(site):
     line = site.line("--hostfile", site.file("a\nb\n"), WANDB_API_KEY="secret", NCCL_DEBUG="INFO")
     assert all(f"-x {name} " in line for name in ["PATH", "WANDB_API_KEY", "NCCL_DEBUG"])
@@ -141,6 +177,67 @@ def test_each_launcher_binds_the_ranks_of_a_pbs_job(site, kind, ending):
     assert site.line(PBS_NODEFILE=site.file("a\nb\n")).endswith(ending)
 
 
+@pytest.mark.parametrize(
+    ("kind", "ending"),
+    [
+        ("openmpi", "--bind-to none"),
+        ("hydra", "-bind-to none -hosts a:2,b:2"),
+        ("pals", "--ppn 2 --cpu-bind none"),
+    ],
+)
+def test_gpu_ranks_are_left_to_bind_themselves_near_their_gpus(site, kind, ending):
+    """Blocks in rank order would be wrong on Polaris, whose first GPU is near the last cores."""
+    site.install(kind)
+    assert site.line(PBS_NODEFILE=site.file("a\nb\n"), CUDA_VISIBLE_DEVICES="0,1").endswith(ending)
+
+
+@pytest.fixture
+def aurora(site):
+    """Runs the program where /sys and /dev show six Intel GPUs, three each near cores 0 and 1."""
+    if os.geteuid() != 0 or not os.sched_getaffinity(0) >= {0, 1}:
+        pytest.skip("needs root, and cores 0 and 1")
+    files = {"dev/null": ""}
+    for gpu in range(6):
+        own = {"vendor": "0x8086", "class": "0x038000", "local_cpulist": str(gpu // 3)}
+        own |= dict.fromkeys([f"drm/renderD{gpu}", "drm/card0/gt/gt0", "drm/card0/gt/gt1"], "")
+        folder = f"sys/bus/pci/devices/000{gpu // 3}:1{gpu}:00.0"
+        files |= {f"{folder}/{name}": text for name, text in own.items()}
+        files[f"dev/dri/renderD{gpu}"] = ""
+    for name, text in files.items():
+        (site.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (site.folder / name).write_text(text)
+    mounts = "mount -B /dev/null dev/null && mount -R dev /dev && mount -B sys /sys"
+    site.install("pals")
+    site.variables["PBS_NODEFILE"] = site.file("a\nb\n")
+    site.prefix = ["unshare", "--mount", "sh", "-c", mounts + ' && exec "$@"', "sh"]
+    return site
+
+
+@pytest.mark.parametrize(
+    ("hierarchy", "mask", "expected"),
+    [
+        ("FLAT", "", "-n 24 --ppn 12 --cpu-bind none"),
+        ("COMPOSITE", "", "-n 24 --ppn 12 --cpu-bind none"),
+        ("FLAT", "1,7", "-n 4 --ppn 2 --cpu-bind list:0:1"),
+        ("COMPOSITE", "4.1", "-n 2 --ppn 1 --cpu-bind list:1"),
+        ("COMPOSITE", "1,4", "-n 8 --ppn 4 --cpu-bind none"),
+    ],
+)
+def test_each_visible_tile_of_an_aurora_node_gets_a_rank(aurora, hierarchy, mask, expected):
+    variables = {"ZE_FLAT_DEVICE_HIERARCHY": hierarchy, "ZE_AFFINITY_MASK": mask}
+    assert aurora.line(command=["train", "--device", "xpu"], **variables) == f"mpiexec {expected}"
+
+
+def test_doctor_counts_the_tiles_of_an_aurora_node(aurora):
+    command = [*aurora.prefix, aurora.program, "doctor", "--json", "--only-fast-paths"]
+    variables = {"PATH": os.environ["PATH"], "ZE_AFFINITY_MASK": "0,1,2"}
+    report = json.loads(ranks.launch(command, 2, env=variables, cwd=aurora.folder).stdout)
+    assert report["gpus"].startswith(
+        "6 Intel GPUs with 12 tiles, of which ZE_AFFINITY_MASK leaves 3"
+    )
+    assert "scripts/build_xpu.sh" in report["problems"][0]
+
+
 def test_a_pbs_job_gets_a_rank_for_each_gpu_and_forwards_no_gpu_ids(site):
     site.install("pals")
     job = {"PBS_NODEFILE": site.file("a\nb\n" * 32), "NCPUS": "0"}
@@ -152,9 +249,10 @@ def test_a_pbs_job_gets_a_rank_for_each_gpu_and_forwards_no_gpu_ids(site):
 
 def test_a_slurm_job_is_started_by_srun(site):
     assert site.line(**SLURM, SLURM_NTASKS="5", SLURM_TASKS_PER_NODE="1(x5)", SLURM_PROCID="0") == (
-        "srun -n 20 --nodes=5 --ntasks-per-node=4 --kill-on-bad-exit=1 --mpi=pmix "
-        "--cpus-per-task=16 --cpu-bind=cores"
+        "srun -n 20 --nodes=5 --ntasks-per-node=4 --kill-on-bad-exit=1 --export=ALL "
+        "--mpi=pmix --cpus-per-task=16 --cpu-bind=none"
     )
+    assert site.line(**SLURM, command=["train", "--device", "cpu"]).endswith("=64 --cpu-bind=cores")
     assert "--mpi" not in site.line(**SLURM, SLURM_MPI_TYPE="pmix_v4")
     assert "--ranks-per-node 5" in site.refusal("-n", 21, "train", **SLURM)
     hosts = "nid008:4,nid009:4,nid010:4,gpu1-a:4,gpu3-a:4"
@@ -163,7 +261,7 @@ def test_a_slurm_job_is_started_by_srun(site):
     job = {"SLURM_NODELIST": "c[1-2]", "SLURM_TASKS_PER_NODE": "3(x2)"}
     assert site.line(**job).startswith("srun -n 2 --nodes=2 --ntasks-per-node=1 ")
     assert site.line(**job, SLURM_NTASKS="6").endswith(
-        "=3 --kill-on-bad-exit=1 --mpi=pmi2 --cpu-bind=none"
+        "=3 --kill-on-bad-exit=1 --export=ALL --mpi=pmi2 --cpu-bind=none"
     )
     assert site.line(**job, SLURM_GPUS_PER_NODE="a100:2").startswith("srun -n 4 ")
     assert "c[2-1]" in site.refusal("train", SLURM_NODELIST="c[2-1]")

@@ -1,5 +1,6 @@
 """launch --max-restarts: a failed job resumes from its last checkpoint, bit for bit."""
 
+import json
 import os
 import re
 import signal
@@ -62,6 +63,85 @@ def test_a_job_without_a_checkpoint_restarts_with_its_original_arguments(trainer
     said, starts = stand_in(trainer, "exit 7", flags, status=7)
     assert starts == 3 * starts[:1]
     assert "restart 2 of 2, from where it began" in said and "is used up" in said
+
+
+def losing(trainer, lost, *flags, hosts=6, launch="", dead="exit 1", status=0):
+    """A job on made-up hosts of two slots, whose launcher fails on those that match `lost`.
+
+    Returns the messages of launch, and the hosts and arguments of each start.
+    """
+    folder = trainer.folder
+    (folder / "hosts").write_text("".join(f"h{number} slots=2\n" for number in range(hosts)))
+    (folder / "launcher").write_text(f"""#!/bin/bash
+        [[ $1 == --version ]] && echo 'mpirun (Open MPI) 5.0.3' && exit
+        [[ $* == *' train '* ]] && echo "$*" || echo >> probes
+        [[ $* =~ h({lost}): ]] || exit 0
+        [[ $* == *' train '* ]] && exit 1
+        {dead}""")
+    (folder / "launcher").chmod(0o755)
+    line = [ranks.linked_with("openmpi", program.MEGALITH), "launch", "--launcher", "./launcher"]
+    line += ["--hostfile", "hosts", "--max-restarts", "1", *launch.split(), "train"]
+    line += trainer.arguments(SMALL, "--save run --micro-batch-size 1", flags)
+    done = ranks.launch(line, status=status, cwd=folder)
+    starts = re.findall(r"--host (\S+) .* train (.*)", done.stdout)
+    return done.stderr, [(hosts, arguments.split()) for hosts, arguments in starts]
+
+
+def test_a_host_that_hangs_is_replaced_by_a_spare(trainer):
+    timeout = "--distributed-timeout-minutes 0.03"
+    said, (first, second) = losing(
+        trainer, 1, timeout, hosts=3, launch="--spare-nodes 1", dead="exec sleep 600"
+    )
+    assert (first[0], second[0]) == ("h0:2,h1:2", "h0:2,h2:2") and first[1] == second[1]
+    assert "no answer from h1\n" in said
+
+
+def test_lost_hosts_are_found_among_thousands_with_few_probes(trainer):
+    said, (_, second) = losing(trainer, "7|1500", hosts=2048, launch="--spare-nodes 2")
+    assert "no answer from h7, h1500\n" in said and second[0].count(":") == 2046
+    assert len((trainer.folder / "probes").read_text()) < 100
+
+
+def test_no_host_is_blamed_if_all_fail(trainer):
+    said, (first, second) = losing(trainer, "[0-9]", status=1)
+    assert first == second and "no answer" not in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "hosts"),
+    [
+        ("--global-batch-size 24", "h0:2,h1:2,h3:2,h4:2"),
+        ("--global-batch-size 36", "h0:2,h1:2,h3:2,h4:2,h5:1"),
+        ("--global-batch-size 36 --micro-batch-size 3", "h0:2,h1:2,h3:2"),
+        ("--global-batch-size 12 --tensor-model-parallel-size 4", "h0:2,h1:2,h3:2,h4:2"),
+        ("--global-batch-size 72 --eval-micro-batch-size 3", "h0:2,h1:2,h3:2,h4:2"),
+        ("--global-batch-size 36 --zero-stage 1 --zero-shard-size 2", "h0:2,h1:2,h3:2"),
+    ],
+)
+def test_without_a_spare_the_job_goes_on_with_the_most_ranks_that_fit(trainer, flags, hosts):
+    said, (_, second) = losing(trainer, 2, flags, "--reproducible-sums")
+    assert second[0] == hosts and "differs by rounding" not in said
+
+
+def test_fewer_ranks_keep_the_batch_sizes_of_a_deepspeed_config(trainer):
+    (trainer.folder / "ds.json").write_text('{"gradient_accumulation_steps": 2}')
+    trainer.defaults = trainer.defaults.replace("--global-batch-size 8", "")
+    said, (_, second) = losing(
+        trainer, 2, "--deepspeed --deepspeed_config ds.json", launch="--min-ranks 8"
+    )
+    assert second[0] == "h0:2,h1:2,h3:2,h4:2" and "differs by rounding" in said
+    plan = program.run("plan", "--world-size", 8, "--json", second[1], cwd=trainer.folder).stdout
+    sizes = ["global_batch_size", "micro_batch_size", "micro_batches"]
+    assert [json.loads(plan)["settings"]["run"][size] for size in sizes] == [24, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("launch", "reason"),
+    [("", "fewer ranks would change"), ("--min-ranks 9", "no number of ranks from 9 to 10")],
+)
+def test_a_job_does_not_shrink_further_than_it_may(trainer, launch, reason):
+    said, starts = losing(trainer, 2, "--global-batch-size 24", launch=launch, status=1)
+    assert len(starts) == 1 and "cannot go on with the remaining hosts" in said and reason in said
 
 
 def test_the_duration_counts_from_the_first_start(trainer, tmp_path):

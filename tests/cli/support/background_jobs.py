@@ -9,12 +9,12 @@ from pathlib import Path
 from support import ranks
 
 
-def eventually(condition, seconds=120):
+def eventually(condition, seconds=120, interval=0.02):
     """Waits until it gives something true, and returns that."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(interval)
     return result
 
 

@@ -29,7 +29,13 @@ class MockMachine : public testing::Test {
     return folder;
   }
 
-  void look() const { refuse_unused_gpu(root_.path(), "the driver is too old"); }
+  void look() const {
+    refuse_unused_gpu(root_.path(), "the driver is too old", "there is no SYCL");
+  }
+
+  std::vector<std::string> tiles(std::string_view mask, std::string_view hierarchy) const {
+    return visible_intel_tiles(root_.path(), mask, hierarchy);
+  }
 
   testing::AssertionResult refuses(std::initializer_list<std::string_view> parts) const {
     return is_refused([this] { look(); }, parts);
@@ -41,7 +47,7 @@ class MockMachine : public testing::Test {
 
 TEST_F(MockMachine, WithoutAGpuIsAccepted) {
   EXPECT_NO_THROW(look());
-  EXPECT_NO_THROW(refuse_unused_gpu("/no/such/root", ""));
+  EXPECT_NO_THROW(refuse_unused_gpu("/no/such/root", "", ""));
 }
 
 TEST_F(MockMachine, RefusesAnNvidiaCardOnceWeMayUseIt) {
@@ -66,7 +72,7 @@ TEST_F(MockMachine, RefusesAnAmdAcceleratorOnceWeMayUseIt) {
   add_card("0000:0c:00.0", "0x1002", "0x120000", "amdgpu");
   EXPECT_NO_THROW(look());
   add_file("dev/kfd");
-  EXPECT_TRUE(refuses({"AMD", "0000:0c:00.0", "only NVIDIA", "--device cpu"}));
+  EXPECT_TRUE(refuses({"AMD", "0000:0c:00.0", "only NVIDIA and Intel", "--device cpu"}));
 }
 
 TEST_F(MockMachine, TellsAnAmdCardFromIntegratedGraphics) {
@@ -83,7 +89,34 @@ TEST_F(MockMachine, TellsAnIntelCardFromIntegratedGraphics) {
   add_file(add_card("0000:29:00.0", "0x8086", "0x038000", "i915") / "drm/renderD129");
   EXPECT_NO_THROW(look());
   add_file("dev/dri/renderD129");
-  EXPECT_TRUE(refuses({"Intel", "0000:29:00.0"}));
+  EXPECT_TRUE(refuses({"Intel", "0000:29:00.0", "there is no SYCL"}));
+}
+
+TEST_F(MockMachine, CountsTheTilesOfEitherIntelDriver) {
+  const Path i915 = add_card("0000:18:00.0", "0x8086", "0x038000", "i915");
+  const Path xe = add_card("0000:42:00.0", "0x8086", "0x038000", "xe");
+  const Path single = add_card("0001:18:00.0", "0x8086", "0x038000", "i915");
+  int node = 128;
+  for (const Path& gpu : {i915, xe, single}) {
+    const std::string name = "renderD" + std::to_string(node++);
+    add_file(gpu / "drm" / name);
+    add_file(Path("dev/dri") / name);
+  }
+  for (const Path& tile : {i915 / "drm/card0/gt/gt0", i915 / "drm/card0/gt/gt1", xe / "tile0",
+                           xe / "tile1", single / "drm/card2/gt/gt0"}) {
+    add_file(tile / "id");
+  }
+  const std::string a = i915.filename();
+  const std::string b = xe.filename();
+  const std::string c = single.filename();
+  using Tiles = std::vector<std::string>;
+  for (const char* hierarchy : {"", "FLAT", "COMBINED", "COMPOSITE"})
+    EXPECT_EQ(tiles("", hierarchy), Tiles({a, a, b, b, c})) << hierarchy;
+  EXPECT_EQ(tiles("4,1,2,2,9", ""), Tiles({a, b, c}));
+  EXPECT_EQ(tiles("1", "FLAT"), Tiles({a}));
+  EXPECT_EQ(tiles("0.1", "FLAT"), Tiles());
+  EXPECT_EQ(tiles("1", "COMPOSITE"), Tiles({b, b}));
+  EXPECT_EQ(tiles("0.1,1,1.0,2.1,3", "COMPOSITE"), Tiles({a, b, b}));
 }
 
 TEST(VisibleDevices, CanAskForNoGpu) {
