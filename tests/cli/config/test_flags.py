@@ -115,7 +115,8 @@ CHANGE_THE_PLAN = {
     USUAL: """--tensor-model-parallel-size 2 --pipeline-model-parallel-size 2 --zero-stage 2
         --ds-sequence-parallel-size 2 --use-distributed-optimizer --checkpoint-activations
         --recompute-granularity full --recompute-activations --make-vocab-size-divisible-by 1
-        --context-parallel-size 2""",
+        --context-parallel-size 2 --grad-reduce-in-bf16 --reproducible-sums""",
+    f"{USUAL} --zero-stage 3": "--zero-shard-size 2",
     f"{USUAL} --tensor-model-parallel-size 2": "--sequence-parallel",
     f"{USUAL} --nvme-path disk": "--cpu-optimizer --offload-optimizer nvme --offload-param cpu",
     f"{USUAL} --num-layers 4 --pipeline-model-parallel-size 2 --global-batch-size 8": """

@@ -22,7 +22,7 @@ MODE = "--reproducible-sums"
 SMALL = f"""--num-layers 2 --hidden-size 32 --ffn-hidden-size 48 --num-attention-heads 4 {DROPOUT}
     {EOD_FLAGS} --seq-length 16 --micro-batch-size 2 --global-batch-size 24 --train-iters 4
     --clip-grad 0.5 --split 8,1,1 --eval-interval 2 --eval-iters 1 --log-params-norm
-    --log-num-zeros-in-grad"""
+    --log-num-zeros-in-grad --log-interval 1"""
 TIED = f"{GPT2} {SMALL}"
 GROUPED = f"{LLAMA} {SMALL} --num-key-value-heads 1"
 EXPERTS = f"""{GROUPED} --num-experts 4 --topk 2 --expert-interval 1 --moe-z-loss-coeff 0.01
@@ -34,7 +34,7 @@ def assert_same_run(trainer, job, first, segments):
     folder = trainer.folder / "unbroken"
     unbroken = first.train(trainer, job, MODE, saving(folder))
     moved = train_across_layouts(trainer, [job, MODE], segments)
-    assert results(moved) == results(unbroken)
+    assert results(moved) == results(unbroken) and all(unbroken.column("params_norm"))
     for part in ("weights", "optimizer"):
         found = assembled(trainer.folder / "resharded", part)
         torch.testing.assert_close(found, assembled(folder, part), rtol=0, atol=0)
@@ -104,7 +104,9 @@ def test_offloading_changes_no_bit(trainer, offload, stage):
 
 def test_it_differs_from_fp32_sums_only_by_rounding(trainer):
     layout = Layout(tensor=2, pipeline=2, zero_bubble=True, data=2, zero=2)
-    assert_same_curves(layout.train(trainer, GROUPED, MODE), trainer.train(GROUPED))
+    found, plain = layout.train(trainer, GROUPED, MODE), trainer.train(GROUPED)
+    assert_same_curves(found, plain)
+    assert found.column("params_norm") == pytest.approx(plain.column("params_norm"), rel=1e-5)
 
 
 @pytest.mark.parametrize("scale", ["--init-method-std 1e-3", "--z-loss-coeff 1e9"])
