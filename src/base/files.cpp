@@ -84,7 +84,9 @@ MappedFile::MappedFile(const Path& path) {
   const std::optional<int64_t> size = file.size();
   if (!size) refuse("cannot read {}: it is not a regular file", path.string());
   if (*size == 0) return;
-  void* start = mmap(nullptr, *size, PROT_READ, MAP_SHARED, file.number(), 0);
+  // A FUSE mount without caching, as of DAOS, refuses MAP_SHARED. Nothing is written, so Linux
+  // shares these pages all the same.
+  void* start = mmap(nullptr, *size, PROT_READ, MAP_PRIVATE, file.number(), 0);
   if (start == MAP_FAILED) fail("cannot map {}: {}", path.string(), system_reason());
   bytes_ = {static_cast<const char*>(start), static_cast<size_t>(*size)};
 }

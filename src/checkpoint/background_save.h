@@ -1,14 +1,15 @@
-// An asynchronous checkpoint save, in two stages. First a thread on each rank writes that rank's
-// files. Then a thread on rank 0 commits and prunes. These threads never communicate with other
-// ranks: the training thread calls advance() on all ranks to move between stages.
+// An asynchronous checkpoint save. A thread on each rank runs one stage at a time (stages.h): the
+// writing, then rank 0's commit, then any pruning. The training thread calls advance() on all ranks
+// to move between stages.
 #pragma once
 
 #include <functional>
 #include <future>
 #include <optional>
 #include <stop_token>
-#include <string>
 
+#include "checkpoint/checkpoint_writer.h"
+#include "checkpoint/pruning.h"
 #include "checkpoint/save_folder.h"
 
 namespace megalith {
@@ -28,23 +29,26 @@ class BackgroundSave {
   /// Whether advance() would block on this rank.
   bool is_busy() const;
 
-  /// Waits for the current stage and starts the next. Returns true once the save is committed. It
+  /// Waits for the current stage and starts the next. Returns true after the last. It
   /// fails like SaveFolder::save(), and must not be called again after success or failure.
   bool advance();
 
  private:
-  void commit(std::span<const std::string> parts) const;
+  void start_next_stage();
+  void commit();
 
   const SaveFolder& folder_;
+  World alone_;  // A single rank's thread must not use the job's transport.
   World& world_;
   CheckpointContents contents_;
-  Retention retention_;
   std::function<void()> before_commit_;
   std::optional<TempFolder> temp_folder_;  // Rank 0's.
-  std::string part_;
-  bool is_last_stage_;
   std::stop_source stop_;
-  std::future<void> stage_;  // Last, as its destructor waits for the thread.
+  CheckpointWriter writer_;
+  Pruning pruning_;
+  Stages stages_;
+  size_t next_stage_ = 0;
+  std::future<void> work_;  // Last, as its destructor waits for the thread.
 };
 
 }  // namespace megalith

@@ -1,12 +1,16 @@
 #include "checkpoint/box_index.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <utility>
 
+#include "base/hash.h"
+
 namespace megalith {
 
-static_assert(sizeof(IndexedBox) == 6 * sizeof(int64_t), "checkpoints store six numbers a box");
+static_assert(sizeof(IndexedBox) == 8 * sizeof(int64_t),
+              "checkpoints store these numbers as they lie");
 
 void order_boxes(std::span<IndexedBox> boxes) {
   std::ranges::sort(boxes, {}, [](const IndexedBox& entry) {
@@ -28,12 +32,36 @@ bool are_ordered(std::span<const IndexedBox> boxes) {
 }
 
 std::vector<IndexedBox> boxes_touching(std::span<const IndexedBox> boxes, const Box& wanted) {
+  return boxes_touching({boxes.size(), [&](size_t number) { return boxes[number]; }}, wanted);
+}
+
+std::vector<IndexedBox> boxes_touching(const BoxEntries& boxes, const Box& wanted) {
+  size_t first = 0;
+  for (size_t end = boxes.count; first < end;) {
+    const size_t middle = (first + end) / 2;
+    if (boxes.at(middle).max_row_end > wanted.row) {
+      end = middle;
+    } else {
+      first = middle + 1;
+    }
+  }
   std::vector<IndexedBox> found;
-  for (auto entry = std::ranges::upper_bound(boxes, wanted.row, {}, &IndexedBox::max_row_end);
-       entry != boxes.end() && entry->box.row < wanted.row + wanted.shape.rows; ++entry) {
-    if (intersect(wanted, entry->box).shape.size() > 0) found.push_back(*entry);
+  for (size_t number = first; number < boxes.count; ++number) {
+    const IndexedBox entry = boxes.at(number);
+    if (entry.box.row >= wanted.row + wanted.shape.rows) break;
+    if (intersect(wanted, entry.box).shape.size() > 0) found.push_back(entry);
   }
   return found;
+}
+
+/// The signed corners of is_tiling(), each as a hash.
+uint64_t corner_sum(const Box& box) {
+  const auto corner = [&](int64_t rows, int64_t columns) {
+    const std::array place = {box.row + rows, box.column + columns};
+    return hash_bytes({reinterpret_cast<const char*>(place.data()), sizeof place});
+  };
+  const auto [rows, columns] = box.shape;
+  return corner(0, 0) - corner(0, columns) - corner(rows, 0) + corner(rows, columns);
 }
 
 bool lies_within(const Box& box, Shape shape) {

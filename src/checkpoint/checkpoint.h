@@ -1,19 +1,19 @@
 // One checkpoint: a folder with manifest.json, safetensors files and the tokenizer's files. The
-// manifest has the tensors' shapes and every checksum, and an index says which rank's file holds
-// which box of a tensor.
+// manifest has the tensors' shapes and every checksum, and an index says which file holds which box
+// of a tensor. With many hosts, the files and most of the index lie in parts (part_index.h).
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <set>
 #include <span>
-#include <stop_token>
 #include <string>
 #include <vector>
 
 #include "base/json.h"
 #include "checkpoint/lineage.h"
 #include "checkpoint/read_errors.h"
+#include "checkpoint/stored_part.h"
 #include "checkpoint/tensor_source.h"
 #include "comm/world.h"
 #include "text/tokenizers/tokenizer.h"
@@ -37,7 +37,7 @@ struct CheckpointContents {
   std::span<const PlacedTensor> host_optimizer_state;
 };
 
-/// Collective: each rank writes its files into an empty folder. SaveFolder makes this atomic. It
+/// Collective: all ranks write their boxes into an empty folder. SaveFolder makes this atomic. It
 /// fails on all ranks if a weight is not finite, or if the boxes do not cover each tensor exactly
 /// once.
 void write_checkpoint(World& world, TensorMemory& memory, const Path& folder,
@@ -73,13 +73,15 @@ class Checkpoint {
   void verify_share(int rank, int ranks, bool with_optimizer_state);
 
   /// Detects missing and truncated files without reading them.
-  void check_sizes() const;
+  void check_sizes(Share share = {}) const;
+
+  /// Visits a share of the listed files, except those below a part whose listing is damaged.
+  void visit_files(Share share, const StoredPart::Visit& visit) const;
 
  private:
   TensorSource open_tensors(World& world, const char* group) const;
 
-  /// The path of a listed file, once its size and checksum are found to be right.
-  Path verified(const std::string& name) const;
+  StoredPart top() const { return {folder_ / kManifestFile, manifest_}; }
 
   Path folder_;
   std::shared_ptr<const Json> manifest_;
@@ -89,17 +91,5 @@ class Checkpoint {
 
 /// Returns nullopt if its manifest is missing or damaged.
 std::optional<Checkpoint> open_unless_damaged(const Path& folder);
-
-// The two stages of write_checkpoint(). Neither communicates, so any thread may run them.
-
-/// Writes and syncs the files of one rank, and returns their description. It fails if a weight is
-/// not finite, and soon after a `stop`.
-std::string write_part(TensorMemory& memory, const Path& folder, int rank,
-                       const CheckpointContents& contents, const std::stop_token& stop = {});
-
-/// Writes the indices and the manifest, from the descriptions of all ranks in their order. It fails
-/// unless their boxes cover each tensor exactly once.
-void write_manifest(const Path& folder, const CheckpointContents& contents,
-                    std::span<const std::string> parts);
 
 }  // namespace megalith

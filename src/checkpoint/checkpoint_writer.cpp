@@ -1,203 +1,120 @@
-// Writes a checkpoint: each rank's safetensors files, then the indices and the manifest.
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/checkpoint_writer.h"
 
-#include <algorithm>
-#include <cmath>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/error.h"
-#include "checkpoint/box_index.h"
 #include "checkpoint/manifest.h"
-#include "device/cpu/cpu_device.h"
 
 namespace megalith {
 namespace {
 
-Json describe_file(const FileDigest& digest) {
-  return {{"bytes", digest.bytes}, {"xxh3", to_hex(digest.hash)}};
+void write_tokenizer(const Path& folder, const TokenizerFiles& tokenizer, Json& manifest) {
+  make_folder(folder / kTokenizerFolder);
+  manifest["tokenizer"] = {{"type", tokenizer.type}, {"files", Json::array()}};
+  for (const auto& [name, bytes] : tokenizer.contents) {
+    write_file(folder / kTokenizerFolder / name, bytes);
+    manifest["files"][kTokenizerFolder + name] =
+        to_json(FileDigest{std::ssize(bytes), hash_bytes(bytes)});
+    manifest["tokenizer"]["files"].push_back(name);
+  }
 }
-
-/// Writes a small file, and adds it to the manifest.
-void add_file(const Path& folder, const std::string& name, std::string_view bytes, Json& manifest) {
-  write_file(folder / name, bytes);
-  manifest["files"][name] = describe_file({std::ssize(bytes), hash_bytes(bytes)});
-}
-
-/// Writes one rank's files, and describes them for rank 0. The description is like a manifest, with
-/// four numbers for each box: row, column, rows and columns.
-class PartWriter {
- public:
-  PartWriter(TensorMemory& memory, Path folder, int rank, std::stop_token stop)
-      : memory_(memory), folder_(std::move(folder)), rank_(rank), stop_(std::move(stop)) {}
-
-  const Json& manifest() const { return manifest_; }
-
-  void write_group(const std::string& group, std::span<const PlacedTensor> in_memory,
-                   std::span<const PlacedTensor> on_host) {
-    std::vector<PlacedTensor> tensors(in_memory.begin(), in_memory.end());
-    tensors.insert(tensors.end(), on_host.begin(), on_host.end());
-    if (tensors.empty()) return;
-    const std::string file = part_file(group, rank_);
-    SafetensorsWriter writer(folder_ / file, list_boxes(group, tensors));
-    for (size_t i = 0; i < tensors.size(); ++i) {
-      const auto& [name, placement, local] = tensors[i];
-      for (const Piece& piece : placement.pieces) {
-        for (const Box& band : bands_of(piece.local)) {
-          if (stop_.stop_requested()) fail("the save was cancelled");
-          const std::string_view bytes = bytes_of(local.slice(band), i >= in_memory.size());
-          if (group == kWeightsGroup) check_finite(name, local.type(), bytes);
-          writer.write(bytes);
-        }
-      }
-    }
-    manifest_["files"][file] = describe_file(writer.commit());
-  }
-
-  void write_tokenizer(const TokenizerFiles& tokenizer) {
-    make_folder(folder_ / kTokenizerFolder);
-    manifest_["tokenizer"] = {{"type", tokenizer.type}, {"files", Json::array()}};
-    for (const auto& [name, bytes] : tokenizer.contents) {
-      add_file(folder_, kTokenizerFolder + name, bytes, manifest_);
-      manifest_["tokenizer"]["files"].push_back(name);
-    }
-  }
-
- private:
-  std::vector<TensorHeader> list_boxes(const std::string& group,
-                                       std::span<const PlacedTensor> tensors) {
-    std::vector<TensorHeader> headers;
-    for (const PlacedTensor& tensor : tensors) {
-      Json& entry = manifest_[group][tensor.name];
-      entry["shape"] = {tensor.placement.global.rows, tensor.placement.global.columns};
-      entry.emplace("boxes", Json::array());
-      for (const Piece& piece : tensor.placement.pieces) {
-        const Box& box = piece.global;
-        const auto [rows, columns] = box.shape;
-        headers.push_back({key_of(tensor.name, tensor.placement.global, box),
-                           tensor.local.type(),
-                           {rows, columns}});
-        for (const int64_t number : {box.row, box.column, rows, columns})
-          entry["boxes"].push_back(number);
-      }
-    }
-    return headers;
-  }
-
-  /// The result is valid until the next call.
-  std::string_view bytes_of(const Tensor& band, bool is_on_host) {
-    if (is_on_host || (band.is_contiguous() && dynamic_cast<CpuDevice*>(&memory_) != nullptr))
-      return {band.data<char>(), static_cast<size_t>(band.bytes())};
-    bytes_.resize(band.bytes());
-    const int64_t rows_at_once = band.is_contiguous() ? band.rows() : 1;
-    const int64_t row_bytes = band.columns() * size_of(band.type());
-    for (int64_t row = 0; row < band.rows(); row += rows_at_once)
-      memory_.download(band.row_range(row, rows_at_once), &bytes_[row * row_bytes]);
-    return bytes_;
-  }
-
-  /// A model that has diverged must not become the latest checkpoint, and have the others pruned.
-  void check_finite(const std::string& name, DType type, std::string_view bytes) {
-    values_.resize(std::ssize(bytes) / size_of(type));
-    widen(bytes.data(), type, values_.data(), std::ssize(values_));
-    if (!std::ranges::all_of(values_, [](float value) { return std::isfinite(value); })) {
-      fail("the weights {} are not finite", name);
-    }
-  }
-
-  TensorMemory& memory_;
-  Path folder_;
-  int rank_;
-  std::stop_token stop_;
-  Json manifest_ = Json::object();
-  std::string bytes_;
-  std::vector<float> values_;
-};
-
-/// The boxes of one group's tensors, from all ranks.
-class GroupIndex {
- public:
-  void add(const Json& tensors, int64_t rank) {
-    for (const auto& [name, entry] : tensors.items()) {
-      auto& [shape, boxes] = tensors_.try_emplace(name, Tiles{shape_of(entry)}).first->second;
-      expect(shape == shape_of(entry), "the ranks agree on the shapes of their tensors");
-      const auto numbers = entry.at("boxes").get<std::vector<int64_t>>();
-      for (size_t i = 0; i < numbers.size(); i += 4) {
-        boxes.push_back({{numbers[i], numbers[i + 1], {numbers[i + 2], numbers[i + 3]}}, rank});
-      }
-    }
-  }
-
-  void write(const Path& folder, const std::string& group, Json& manifest) {
-    std::vector<IndexedBox> all;
-    for (auto& [name, tiles] : tensors_) {
-      auto& [shape, boxes] = tiles;
-      if (!is_tiling(boxes, shape)) {
-        fail("the ranks' boxes of the tensor {} do not cover it exactly once", name);
-      }
-      order_boxes(boxes);
-      manifest[group][name] = {{"shape", {shape.rows, shape.columns}},
-                               {"first_box", all.size()},
-                               {"boxes", boxes.size()}};
-      all.insert(all.end(), boxes.begin(), boxes.end());
-    }
-    const std::string_view bytes(reinterpret_cast<const char*>(all.data()),
-                                 std::span(all).size_bytes());
-    add_file(folder, index_file(group), bytes, manifest);
-  }
-
- private:
-  struct Tiles {
-    Shape shape;
-    std::vector<IndexedBox> boxes;
-  };
-
-  std::map<std::string, Tiles> tensors_;
-};
 
 }  // namespace
 
-std::string write_part(TensorMemory& memory, const Path& folder, int rank,
-                       const CheckpointContents& contents, const std::stop_token& stop) {
-  PartWriter writer(memory, folder, rank, stop);
-  writer.write_group(kWeightsGroup, contents.weights, contents.host_weights);
-  writer.write_group(kOptimizerGroup, contents.optimizer_state, contents.host_optimizer_state);
-  if (rank == 0 && contents.tokenizer != nullptr) writer.write_tokenizer(*contents.tokenizer);
-  return to_json_line(writer.manifest());
+CheckpointWriter::CheckpointWriter(World& world, TensorMemory& memory, Path folder,
+                                   const CheckpointContents& contents, std::stop_token stop)
+    : world_(world),
+      folder_(std::move(folder)),
+      contents_(contents),
+      stop_(std::move(stop)),
+      tensors_(memory, contents, world.rank()) {}
+
+Stages CheckpointWriter::stages() {
+  const Stage tensors{[this] {
+                        arrange();
+                        return true;
+                      },
+                      [this] {
+                        // Syncing a part's listing must find the folders below it.
+                        if (places_.size() > 1) {
+                          make_folder(folder_ / places_.back().folder);
+                          make_folder(tensor_folder_);
+                        }
+                        tensors_.write(tensor_folder_, stop_);
+                      }};
+  const Stage checksums{[this] { return world_.sum(tensors_.are_shared() ? 1 : 0) > 0; },
+                        [this] { tensors_.hash_shared(tensor_folder_); }};
+  const Stage parts{[this] {
+                      collect_indices();
+                      return places_.size() > 1;
+                    },
+                    [this] {
+                      for (const auto& [name, bytes] : part_files_)
+                        write_file(folder_ / name, bytes);
+                    }};
+  return {tensors, checksums, parts};
 }
 
-void write_manifest(const Path& folder, const CheckpointContents& contents,
-                    std::span<const std::string> parts) {
-  Json manifest{{"format_version", kFormatVersion},
-                {"iteration", contents.iteration},
-                {"model", contents.model},
-                {"training", contents.training}};
-  if (contents.lineage != nullptr) manifest["lineage"] = to_json(*contents.lineage);
-  std::map<std::string, GroupIndex> indices;
-  for (int64_t rank = 0; rank < std::ssize(parts); ++rank) {
-    const Json part = parse_json(parts[rank], "a rank's part of the manifest");
-    for (const auto& [key, value] : part.items()) {
-      if (key == kWeightsGroup || key == kOptimizerGroup) {
-        indices[key].add(value, rank);
-      } else {
-        manifest[key].update(value);
-      }
-    }
+void CheckpointWriter::arrange() {
+  World& host = world_.host();
+  const int64_t hosts = world_.sum(host.is_first() ? 1 : 0);
+  tensors_.arrange(host);
+  places_ = parts_above(world_.rank(), world_.size(), hosts);
+  tensor_folder_ =
+      folder_ / parts_above(tensors_.first_writer(), world_.size(), hosts).back().folder;
+}
+
+/// From the leaves up, the writer of each part indexes it and reports to the writer above.
+void CheckpointWriter::collect_indices() {
+  AddressedTexts report;
+  if (!tensors_.contents().files.empty())
+    report.emplace(places_.back().writer, serialize(tensors_.contents()));
+  for (size_t depth = places_.size() - 1;; --depth) {
+    below_ = world_.deliver(std::exchange(report, {}));
+    if (depth == 0) return;
+    world_.together([&] {
+      if (places_[depth].writer == world_.rank())
+        report.emplace(places_[depth - 1].writer, serialize(index_part(places_[depth])));
+    });
   }
-  for (auto& [group, index] : indices) index.write(folder, group, manifest);
+}
+
+HolderContents CheckpointWriter::index_part(const PartPlace& place) {
+  const PartIndex index(parse_holders(below_));
+  Json listing{{"parts", place.parts}};
+  SmallFiles files = index.list(listing, kVersionWithParts);
+  const std::string text = to_json_line(listing);
+  files.emplace_back(kPartListing, text);
+  for (auto& [name, bytes] : files) part_files_.emplace_back(place.folder / name, std::move(bytes));
+  HolderContents summary = index.summary(place.number);
+  summary.files[part_folder(place.number) + kPartListing] = {std::ssize(text), hash_bytes(text)};
+  return summary;
+}
+
+void CheckpointWriter::write_manifest() const {
+  const PartIndex index(parse_holders(below_));
+  index.require_whole_tensors();
+  const int64_t parts = places_.front().parts;
+  const int64_t version = parts > 0 ? kVersionWithParts : 1;
+  Json manifest{{"format_version", version},
+                {"iteration", contents_.iteration},
+                {"model", contents_.model},
+                {"training", contents_.training}};
+  if (parts > 0) manifest["parts"] = parts;
+  if (contents_.lineage != nullptr) manifest["lineage"] = to_json(*contents_.lineage);
+  if (contents_.tokenizer != nullptr) write_tokenizer(folder_, *contents_.tokenizer, manifest);
+  for (const auto& [name, bytes] : index.list(manifest, version)) write_file(folder_ / name, bytes);
   const std::string checksum = manifest_checksum(manifest);
   manifest["checksum"] = checksum;
-  write_file(folder / kManifestFile, to_json_text(manifest));
+  write_file(folder_ / kManifestFile, to_json_text(manifest));
 }
 
 void write_checkpoint(World& world, TensorMemory& memory, const Path& folder,
                       const CheckpointContents& contents) {
-  std::string part;
-  world.together([&] { part = write_part(memory, folder, world.rank(), contents); });
-  const std::vector<std::string> parts = world.gather(part);
+  CheckpointWriter writer(world, memory, folder, contents);
+  run_stages(world, writer.stages());
   world.together([&] {
-    if (world.is_first()) write_manifest(folder, contents, parts);
+    if (world.is_first()) writer.write_manifest();
   });
 }
 

@@ -1,8 +1,11 @@
 // An exclusive lock on a folder, with flock. The kernel releases it when the process ends, so a
 // lock file that a killed process leaves behind is harmless.
+//
+// A flock may be local to its host, as with Lustre's `localflock`, or not work at all. So the file
+// also names its holder's host, and the holder keeps touching it. A job on another host takes it
+// over only if it has stayed untouched for some seconds.
 #pragma once
 
-#include <cstdio>
 #include <memory>
 #include <vector>
 
@@ -29,11 +32,11 @@ class FolderLock {
   void take();
 
  private:
-  using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+  class Lease;
 
   Path folder_;
-  int new_folders_ = 0;      // Of the folder and its parents.
-  std::vector<File> files_;  // The last one locks the current folder.
+  int new_folders_ = 0;                        // Of the folder and its parents.
+  std::vector<std::unique_ptr<Lease>> files_;  // The last one locks the current folder.
 };
 
 }  // namespace megalith

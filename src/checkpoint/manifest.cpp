@@ -3,18 +3,41 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
 #include "base/hash.h"
 #include "base/json_values.h"
 
 namespace megalith {
+namespace {
 
-std::string part_file(std::string_view group, int64_t rank) {
+constexpr std::array kIndexedTypes = {DType::kF32, DType::kBF16, DType::kF16};
+
+}  // namespace
+
+std::string part_folder(int64_t number) { return fmt::format("part-{:02}/", number); }
+
+std::string tensor_file(std::string_view group, int64_t rank) {
   return fmt::format("{}-{:05}.safetensors", group, rank);
 }
 
 std::string index_file(std::string_view group) { return fmt::format("{}.index", group); }
+
+size_t index_entry_bytes(int64_t version) {
+  return (version < kVersionWithParts ? 6 : 8) * sizeof(int64_t);
+}
+
+int64_t type_code(DType type) {
+  expect(is_compute_type(type), "stored tensors have compute types");
+  return std::ranges::find(kIndexedTypes, type) - kIndexedTypes.begin();
+}
+
+std::optional<DType> type_of_code(int64_t code) {
+  if (code < 0 || code >= std::ssize(kIndexedTypes)) return std::nullopt;
+  return kIndexedTypes.at(code);
+}
 
 std::string key_of(const std::string& tensor, Shape shape, const Box& box) {
   return box.shape == shape ? tensor : fmt::format("{}@{},{}", tensor, box.row, box.column);

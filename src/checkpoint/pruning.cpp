@@ -1,75 +1,16 @@
-// Removing checkpoints from a --save folder. Only what a save wrote is deleted: other files inside
-// a checkpoint's folder stay, and so does whatever a link leads to.
-#include "checkpoint/save_layout.h"
+#include "checkpoint/pruning.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <ranges>
+#include <utility>
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/manifest.h"
+#include "comm/failure.h"
 
 namespace megalith {
 namespace {
-
-namespace fs = std::filesystem;
-
-/// Used when the manifest is damaged and cannot list the files.
-bool is_named_like_a_saved_file(std::string_view name) {
-  for (const std::string group : {kWeightsGroup, kOptimizerGroup}) {
-    if (name == index_file(group)) return true;
-    if (name.starts_with(group + "-") && name.ends_with(".safetensors")) return true;
-  }
-  return name.starts_with(kTokenizerFolder);
-}
-
-struct FolderContents {
-  std::vector<Path> saved;  ///< Without the manifest and the tokenizer's folder.
-  bool has_other_files = false;
-};
-
-FolderContents sort_contents(const Path& folder) {
-  if (!is_our_checkpoint(folder)) return {.has_other_files = !fs::is_empty(folder)};
-  const std::optional<Checkpoint> checkpoint = open_unless_damaged(folder);
-  FolderContents contents;
-  for (fs::recursive_directory_iterator entry(folder); entry != end(entry); ++entry) {
-    const std::string name = entry->path().lexically_relative(folder);
-    if (name == kManifestFile || name + "/" == kTokenizerFolder) continue;
-    entry.disable_recursion_pending();
-    if (checkpoint ? checkpoint->manifest().at("files").contains(name)
-                   : is_named_like_a_saved_file(name) && entry->is_regular_file()) {
-      contents.saved.push_back(entry->path());
-    } else {
-      contents.has_other_files = true;
-    }
-  }
-  return contents;
-}
-
-/// The manifest goes last, so that a job which is killed here leaves the rest for the next.
-void remove_saved_files(const Path& folder, const std::vector<Path>& files) {
-  if (!is_our_checkpoint(folder)) return;
-  for (const Path& file : files) fs::remove(file);
-  std::error_code unless_empty;
-  fs::remove(folder / kTokenizerFolder, unless_empty);
-  fs::remove(folder / kManifestFile);
-}
-
-/// Renames the folder first, so that a half-removed one never looks like a checkpoint.
-void remove_whole_folder(const Path& folder, const Path& trash) {
-  fs::remove_all(trash);
-  fs::rename(folder, trash);
-  // Network file systems keep a file that is open elsewhere. The next job removes what is left.
-  std::error_code ignored;
-  fs::remove_all(trash, ignored);
-}
-
-Path folder_for_other_files(const Path& save, int64_t iteration) {
-  const std::string name = "files_from_" + folder_of("", iteration).string();
-  Path folder = save / name;
-  for (int copy = 2; path_exists(folder); ++copy) folder = save / fmt::format("{}.{}", name, copy);
-  return folder;
-}
 
 /// Checks only the file sizes, since verifying checksums would take as long as a save.
 bool looks_complete(const Checkpoint& checkpoint) {
@@ -81,50 +22,131 @@ bool looks_complete(const Checkpoint& checkpoint) {
   }
 }
 
-}  // namespace
-
-void remove_checkpoint(const Path& save, int64_t iteration, FolderState state) {
-  const Path folder = folder_of(save, iteration, state);
-  const FolderContents contents = fs::is_symlink(folder) ? FolderContents() : sort_contents(folder);
-  if (!contents.has_other_files)
-    return remove_whole_folder(folder, folder_of(save, iteration, FolderState::kPartial));
-  if (state == FolderState::kCommitted) {
-    write_file(folder / kPrunedFile, "This checkpoint was pruned. Other files were left here.\n");
-    remove_saved_files(folder, contents.saved);
-    return note("pruned {}, but kept the files in it that are not part of the checkpoint",
-                folder.string());
-  }
-  remove_saved_files(folder, contents.saved);
-  const Path kept = folder_for_other_files(save, iteration);
-  fs::rename(folder, kept);
-  note("the files that were put into an earlier {} are now in {}",
-       folder_of("", iteration).string(), kept.string());
+void broadcast_iterations(World& world, std::vector<int64_t>& iterations) {
+  Json::parse(world.broadcast(Json(iterations).dump(), 0)).get_to(iterations);
 }
 
-void remove_old_checkpoints(const Path& save, const Retention& retention) {
-  const std::set<int64_t> iterations = list_iterations(save);
-  const std::optional<int64_t> latest = read_tracker(save, iterations);
+}  // namespace
+
+Pruning::Pruning(World& world, Path save, Retention retention)
+    : world_(world), save_(std::move(save)), retention_(std::move(retention)) {}
+
+void Pruning::start() {
+  if (!retention_.last) return;
+  warn_on_failure([&] {
+    with_parts_ = list_checkpoints_with_parts();
+    if (with_parts_.empty()) choose_and_remove();
+  });
+}
+
+Stages Pruning::stages() {
+  if (!retention_.last) return {};
+  const auto on_first = [this](const std::function<void()>& action) {
+    return [this, action] {
+      if (world_.is_first()) warn_on_failure(action);
+    };
+  };
+  const Stage surveying{[this] {
+                          broadcast_iterations(world_, with_parts_);
+                          return !with_parts_.empty();
+                        },
+                        [this] { survey(); }};
+  const Stage choosing{[this] {
+                         for (auto& [iteration, found] : surveys_)
+                           found.is_complete = world_.sum(found.is_complete ? 0 : 1) == 0;
+                         return !surveys_.empty();
+                       },
+                       on_first([this] { choose_and_remove(); })};
+  const Stage removing{[this] {
+                         if (!surveys_.empty()) broadcast_iterations(world_, chosen_);
+                         return !chosen_.empty();
+                       },
+                       [this] { remove_share(); }};
+  const Stage finishing{[this] { return !chosen_.empty(); }, on_first([this] {
+                          for (const int64_t iteration : chosen_)
+                            remove_checkpoint(save_, iteration);
+                        })};
+  return {surveying, choosing, removing, finishing};
+}
+
+/// Before the latest. Old milestones are left out, since they are neither counted nor removed.
+std::vector<int64_t> Pruning::list_checkpoints_with_parts() const {
+  const std::set<int64_t> iterations = list_iterations(save_);
+  const int64_t latest = read_tracker(save_, iterations).value_or(0);
+  std::vector<int64_t> found;
+  int64_t milestones = 0;
+  for (const int64_t iteration : std::views::reverse(iterations)) {
+    if (iteration >= latest) continue;
+    if (retention_.is_milestone(iteration) && ++milestones > *retention_.last) continue;
+    if (path_exists(folder_of(save_, iteration) / part_folder(0))) found.push_back(iteration);
+  }
+  return found;
+}
+
+void Pruning::survey() {
+  for (const int64_t iteration : with_parts_) {
+    Survey& found = surveys_[iteration];
+    const Path folder = folder_of(save_, iteration);
+    const Share share{world_.rank(), world_.size()};
+    found.is_complete = !attempt([&] {
+      const Checkpoint checkpoint(folder);
+      checkpoint.visit_files(share, [&](const StoredPart& holder, const std::string& name) {
+        if (holder.folder() != folder) found.files.push_back(holder.path_of(name));
+      });
+      checkpoint.check_sizes(share);
+    });
+  }
+}
+
+void Pruning::choose_and_remove() {
+  const std::set<int64_t> iterations = list_iterations(save_);
+  const std::optional<int64_t> latest = read_tracker(save_, iterations);
   if (!latest) return;
-  const Lineage line = Checkpoint(folder_of(save, *latest)).lineage();
+  const Lineage line = Checkpoint(folder_of(save_, *latest)).lineage();
   int64_t kept = 1;
   for (const int64_t iteration : std::views::reverse(iterations)) {
-    const Path folder = folder_of(save, iteration);
-    const bool is_protected = retention.is_milestone(iteration) || fs::is_symlink(folder) ||
-                              std::ranges::count(retention.spared, iteration) > 0;
-    const bool needs_more = kept < retention.last;
+    const Path folder = folder_of(save_, iteration);
+    const bool is_protected = retention_.is_milestone(iteration) ||
+                              std::filesystem::is_symlink(folder) ||
+                              std::ranges::count(retention_.spared, iteration) > 0;
+    const bool needs_more = kept < retention_.last;
     if (iteration >= *latest || (is_protected && !needs_more) || !is_our_checkpoint(folder))
       continue;
     const std::optional<Checkpoint> checkpoint = open_unless_damaged(folder);
     if (checkpoint && checkpoint->lineage().run != line.run) continue;
     const bool is_abandoned = checkpoint && !line.descends_from(checkpoint->lineage());
+    const bool is_surveyed = surveys_.contains(iteration);
     if (needs_more && !is_abandoned) {
-      if (checkpoint && looks_complete(*checkpoint)) ++kept;
+      if (!checkpoint || path_exists(folder / kPrunedFile)) continue;
+      if (is_surveyed ? surveys_[iteration].is_complete : looks_complete(*checkpoint)) ++kept;
+    } else if (!is_protected && is_surveyed) {
+      mark_as_pruned(folder);
+      chosen_.push_back(iteration);
     } else if (!is_protected) {
-      remove_checkpoint(save, iteration);
+      remove_checkpoint(save_, iteration);
     }
   }
-  for (const int64_t iteration : list_iterations(save, FolderState::kDamaged)) {
-    if (iteration <= *latest) remove_checkpoint(save, iteration, FolderState::kDamaged);
+  for (const int64_t iteration : list_iterations(save_, FolderState::kDamaged)) {
+    if (iteration <= *latest) remove_checkpoint(save_, iteration, FolderState::kDamaged);
+  }
+}
+
+/// Whichever rank empties a folder removes it. Rank 0 later reports what could not be removed.
+void Pruning::remove_share() const {
+  std::error_code ignored;
+  for (const int64_t iteration : chosen_) {
+    const Path top = folder_of(save_, iteration);
+    for (Path path : surveys_.at(iteration).files) {
+      while (path != top && std::filesystem::remove(path, ignored)) path = path.parent_path();
+    }
+  }
+}
+
+void Pruning::warn_on_failure(const std::function<void()>& action) const {
+  try {
+    action();
+  } catch (const std::runtime_error& error) {
+    note("warning: cannot prune {}: {}; training continues", save_.string(), error.what());
   }
 }
 

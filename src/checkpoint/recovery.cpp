@@ -18,11 +18,8 @@ namespace {
 /// Runs `find` on rank 0, and broadcasts the result.
 template <class Find>
 auto broadcast_from_rank_zero(World& world, Find find) {
-  std::string found;
-  world.together([&] {
-    if (world.is_first()) found = to_json_line(find());
-  });
-  return Json::parse(world.exchange(found).front()).template get<decltype(find())>();
+  return Json::parse(world.from_first([&] { return to_json_line(find()); }))
+      .template get<decltype(find())>();
 }
 
 /// The latest iteration, or else what is wrong with the tracker; neither without checkpoints.
@@ -89,22 +86,22 @@ std::string open_if_intact(World& world, const Path& folder, bool needs_optimize
   };
   std::string own;
   world.together([&] { own = check_share_of(world.rank()); });
-  const std::vector<std::string> problems = world.exchange(own);
-  const auto problem = std::ranges::find_if_not(problems, &std::string::empty);
-  if (problem == problems.end()) return {};
+  const std::optional<int> first = world.first_rank_where(!own.empty());
+  if (!first) return {};
 
-  const int finder = static_cast<int>(problem - problems.begin());
-  const std::string host = world.exchange(host_name()).at(finder);
+  const int finder = *first;
+  std::string problem = world.broadcast(own, finder);
+  const std::string host = world.broadcast(host_name(), finder);
   world.together([&] {
     if (world.rank() == finder || world.rank() != (finder == 0 ? world.size() - 1 : 0)) return;
     if (!check_share_of(finder).empty()) return;
     fail(
         "the checkpoint is intact here, but not for rank {} on the host {}: {}; check that host's "
         "file system, and start the job again",
-        finder, host, *problem);
+        finder, host, problem);
   });
   checkpoint.reset();
-  return *problem;
+  return problem;
 }
 
 [[noreturn]] void refuse_all(const Path& save, const std::vector<Damage>& damage) {

@@ -6,9 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdio>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <set>
 
+#include "base/bus_errors.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/json.h"
@@ -27,9 +30,10 @@ constexpr std::array<TypeName, 3> kTypeNames = {
 
 /// Splits a file into its header and the tensors' bytes.
 std::pair<std::string_view, std::string_view> split(std::string_view bytes, const Path& path) {
-  refuse_lfs_pointer(path.string(), bytes);
+  const std::string start = read_mapped(path, bytes.substr(0, kMaxLfsPointerBytes + 1));
+  refuse_lfs_pointer(path.string(), start);
   uint64_t length = 0;
-  if (bytes.size() >= sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
+  if (bytes.size() >= sizeof length) std::memcpy(&length, start.data(), sizeof length);
   if (length == 0 || length > bytes.size() - sizeof length) {
     refuse("{} is cut short or is not a safetensors file", path.string());
   }
@@ -91,7 +95,7 @@ bool stays_inside(const Path& folder, const Path& below) {
 
 SafetensorsFile::SafetensorsFile(Path path) : path_(std::move(path)), mapping_(path_) {
   const auto [text, data] = split(mapping_.bytes(), path_);
-  const Json header = parse_json(text, "the header of " + path_.string());
+  const Json header = parse_json(read_mapped(path_, text), "the header of " + path_.string());
   if (!header.is_object()) refuse("{} is damaged: its header is not a JSON object", path_.string());
   for (const auto& [key, entry] : header.items()) {
     if (key == kMetadataKey) continue;
@@ -127,24 +131,46 @@ int64_t TensorHeader::bytes() const {
   return product;
 }
 
-SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorHeader> headers)
-    : file_(path) {
+FileDigest digest_of(const Path& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"),
+                                                             std::fclose);
+  Hasher hasher;
+  std::string block(256 * kKiB, '\0');
+  for (int64_t bytes = 0; file && std::ferror(file.get()) == 0;) {
+    const size_t count = std::fread(block.data(), 1, block.size(), file.get());
+    hasher.add({block.data(), count});
+    bytes += static_cast<int64_t>(count);
+    if (std::feof(file.get()) != 0) return {bytes, hasher.value()};
+  }
+  refuse("cannot read {}: {}", path.string(), system_reason());
+}
+
+std::string safetensors_header(std::span<const TensorHeader> headers) {
   Json header;
   header[kMetadataKey]["format"] = "pt";  // transformers 4 insists on it.
-  for (const TensorHeader& tensor_header : headers) {
-    expect(is_compute_type(tensor_header.type), "stored tensors have compute types");
-    expect(!header.contains(tensor_header.key), "stored tensors have names of their own");
-    header[tensor_header.key] = {
-        {"dtype", std::ranges::find(kTypeNames, tensor_header.type, &TypeName::first)->second},
-        {"shape", tensor_header.extents},
-        {"data_offsets", {expected_bytes_, expected_bytes_ + tensor_header.bytes()}}};
-    expected_bytes_ += tensor_header.bytes();
+  int64_t offset = 0;
+  for (const TensorHeader& tensor : headers) {
+    expect(is_compute_type(tensor.type), "stored tensors have compute types");
+    header[tensor.key] = {
+        {"dtype", std::ranges::find(kTypeNames, tensor.type, &TypeName::first)->second},
+        {"shape", tensor.extents},
+        {"data_offsets", {offset, offset + tensor.bytes()}}};
+    offset += tensor.bytes();
   }
   std::string text = to_json_line(header);
   const int64_t length = round_up(std::ssize(text), sizeof(int64_t));  // Aligns the tensors.
   text.resize(length, ' ');
-  write({reinterpret_cast<const char*>(&length), sizeof length});
-  write(text);
+  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + text;
+}
+
+SafetensorsWriter::SafetensorsWriter(const Path& path, std::span<const TensorHeader> headers)
+    : file_(path) {
+  std::set<std::string_view> keys;
+  for (const TensorHeader& tensor : headers) {
+    expect(keys.insert(tensor.key).second, "stored tensors have names of their own");
+    expected_bytes_ += tensor.bytes();
+  }
+  write(safetensors_header(headers));
   expected_bytes_ += written_;
 }
 

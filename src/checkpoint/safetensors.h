@@ -16,7 +16,7 @@ namespace megalith {
 
 using Extents = std::vector<int64_t>;
 
-/// A tensor in a mapped file.
+/// A tensor in a mapped file. Read its bytes through base/bus_errors.h.
 struct StoredTensor {
   std::string type_name;
   std::optional<DType> type;  ///< Set only for F32, BF16 and F16, the readable types.
@@ -54,6 +54,12 @@ struct FileDigest {
   int64_t bytes = 0;
   uint64_t hash = 0;  ///< XXH3
 };
+
+/// Reads the whole file, and leaves errno set if it refuses.
+FileDigest digest_of(const Path& path);
+
+/// All that comes before the tensors' bytes.
+std::string safetensors_header(std::span<const TensorHeader> headers);
 
 /// Streams tensors to a file, which appears only on commit().
 class SafetensorsWriter {

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "checkpoint/pruning.h"
 
 namespace megalith {
 namespace {
@@ -39,6 +40,10 @@ SaveFolder::SaveFolder(World& world, Path path) : world_(&world), path_(std::mov
     lock_ = std::make_unique<FolderLock>(path_);
     clear_leftovers();
     const TempFolder write_test(folder_of(path_, 0, FolderState::kPartial));
+  });
+  const bool is_first_of_host = world.host().is_first();
+  world.together([&] {
+    if (is_first_of_host) forget_cached_misses(path_ / kLockFile);
   });
   world.together([&] {
     if (path_exists(path_ / kLockFile)) return;
@@ -128,15 +133,9 @@ void SaveFolder::commit(const TempFolder& temp_folder, const CheckpointContents&
 }
 
 void SaveFolder::prune(const Retention& retention) const {
-  on_rank_zero([&] { remove_old(retention); });
-}
-
-void SaveFolder::remove_old(const Retention& retention) const {
-  try {
-    if (retention.last) remove_old_checkpoints(path_, retention);
-  } catch (const std::runtime_error& error) {
-    note("warning: cannot prune {}: {}; training continues", path_.string(), error.what());
-  }
+  Pruning pruning(*world_, path_, retention);
+  on_rank_zero([&] { pruning.start(); });
+  run_stages(*world_, pruning.stages());
 }
 
 void SaveFolder::discard(std::span<const int64_t> iterations) const {
@@ -200,9 +199,7 @@ std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed) 
 }
 
 std::optional<Path> find_checkpoint(World& world, const Path& path) {
-  Path found;
-  world.together([&] { found = find_checkpoint(path).value_or(""); });
-  found = world.exchange(found).front();
+  const Path found = world.from_first([&] { return find_checkpoint(path).value_or("").string(); });
   return found.empty() ? std::optional<Path>() : found;
 }
 

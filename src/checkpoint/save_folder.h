@@ -32,7 +32,8 @@ struct Recovery {
 Recovery recover(World& world, const Path& save, bool needs_optimizer_state);
 
 /// Writes checkpoints to a folder that this job has locked. All methods are collective, and fail on
-/// all ranks together. Rank 0 holds the lock, and only it moves and removes folders.
+/// all ranks together. Rank 0 holds the lock, and only it moves folders and decides what is
+/// removed.
 class SaveFolder {
  public:
   /// Creates the folder and cleans up after a killed job. Refuses a folder that is not writable or
@@ -46,7 +47,7 @@ class SaveFolder {
   /// its folder. A failure leaves the earlier checkpoints as they were, and nothing half-written.
   Path save(TensorMemory& memory, const CheckpointContents& contents) const;
 
-  /// See remove_old_checkpoints(). A failure to remove is only a warning.
+  /// See pruning.h. A failure to remove is only a warning.
   void prune(const Retention& retention) const;
 
   /// Removes checkpoints that are newer than the latest. A failure to remove is only a warning.
@@ -73,7 +74,6 @@ class SaveFolder {
   // These run on rank 0, on any thread.
   void lock_again(const CheckpointContents& contents) const;
   void commit(const TempFolder& temp_folder, const CheckpointContents& contents) const;
-  void remove_old(const Retention& retention) const;
 
   World* world_;
   Path path_;
@@ -89,7 +89,7 @@ std::optional<Path> find_checkpoint(const Path& path);
 /// there would displace: the latest, or one that a later save could replace.
 std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed);
 
-/// Broadcasts rank 0's answer, since another job may save a newer checkpoint at any time.
+/// Only rank 0 looks, and tells the others. Another job may save a newer checkpoint at any time.
 std::optional<Path> find_checkpoint(World& world, const Path& path);
 
 }  // namespace megalith

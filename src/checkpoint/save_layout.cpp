@@ -1,5 +1,8 @@
 #include "checkpoint/save_layout.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
@@ -87,7 +90,9 @@ void refuse_megatron_checkpoints(const Path& save) {
   const auto is_ours = [&](int64_t iteration) {
     return is_our_checkpoint(folder_of(save, iteration));
   };
-  if (std::ranges::any_of(list_iterations(save), is_ours)) return;
+  if (path_exists(save / index_file(kWeightsGroup)) ||
+      std::ranges::any_of(list_iterations(save), is_ours))
+    return;
   for (const Path& entry : list_folder(save)) {
     const std::string name = entry.filename();
     if (!name.starts_with("global_step") && !name.starts_with("mp_rank_") &&
@@ -121,6 +126,19 @@ bool path_exists(const Path& path) {
     if (is_io_error(error.value())) refuse("cannot read {}: {}", path.string(), error.message());
   });
   return exists;
+}
+
+/// Creating a name cannot be answered from a cache. It succeeds only if the name really is missing.
+void forget_cached_misses(const Path& path) {
+  if (path_exists(path)) return;
+  Path prefix;
+  for (const Path& name : path) {
+    prefix /= name;
+    if (!path_exists(prefix) && mkdir(prefix.c_str(), S_IRWXU) == 0) {
+      rmdir(prefix.c_str());
+      return;
+    }
+  }
 }
 
 std::vector<Path> list_folder(const Path& folder) {

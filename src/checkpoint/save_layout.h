@@ -25,7 +25,7 @@ inline constexpr const char* kTrackerFile = "latest_checkpointed_iteration.txt";
 /// A copy of the latest checkpoint's lineage, for when its manifest is lost.
 inline constexpr const char* kLineageFile = "latest_checkpoint_lineage.json";
 
-/// It marks an iter_ folder that has been pruned, and holds only files that no save wrote.
+/// It marks an iter_ folder that is being pruned, or holds only files that no save wrote.
 inline constexpr const char* kPrunedFile = "pruned.txt";
 
 Path folder_of(const Path& save, int64_t iteration, FolderState state = FolderState::kCommitted);
@@ -58,6 +58,10 @@ bool lies_in(const Path& checkpoint, const Path& save);
 bool path_exists(const Path& path);
 std::vector<Path> list_folder(const Path& folder);
 
+/// For a path that another host has just created. NFS remembers for up to a minute that a name was
+/// missing, and this makes it ask its server again.
+void forget_cached_misses(const Path& path);
+
 /// Which checkpoints survive pruning.
 struct Retention {
   std::optional<int64_t> last;   ///< Keep this many: the latest and its ancestors. Default: all.
@@ -71,8 +75,7 @@ struct Retention {
 void remove_checkpoint(const Path& save, int64_t iteration,
                        FolderState state = FolderState::kCommitted);
 
-/// Removes older checkpoints of the latest checkpoint's run, but never a symbolic link. Only
-/// ancestors that look complete count towards `retention.last`, which must be set.
-void remove_old_checkpoints(const Path& save, const Retention& retention);
+/// From then on the folder no longer counts as a checkpoint, so its files can go in any order.
+void mark_as_pruned(const Path& folder);
 
 }  // namespace megalith

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "base/bus_errors.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "checkpoint/box_index.h"
+#include "checkpoint/read_errors.h"
 
 namespace megalith {
 namespace {
@@ -17,12 +19,20 @@ void read_part(const StoredBox& stored, const Box& part, float* out, int64_t str
   const DType type = *tensor.type;
   const int64_t stored_stride = stored.stride > 0 ? stored.stride : stored.box.shape.columns;
   std::vector<float> spread;
+  std::string narrow_values;
+  const auto read_values = [&](int64_t first, int64_t count, float* to) {
+    const std::string_view bytes =
+        tensor.bytes.substr(first * size_of(type), count * size_of(type));
+    if (type == DType::kF32) return read_mapped(stored.file->path(), bytes, to);
+    narrow_values.resize(bytes.size());
+    read_mapped(stored.file->path(), bytes, narrow_values.data());
+    widen(narrow_values.data(), type, to, count);
+  };
   const auto read_run = [&](int64_t line, int64_t place, int64_t count, float* to) {
     const int64_t first = stored.first + line * stored_stride + place * stored.step;
-    const char* from = tensor.bytes.data() + first * size_of(type);
-    if (stored.step == 1) return widen(from, type, to, count);
+    if (stored.step == 1) return read_values(first, count, to);
     spread.resize((count - 1) * stored.step + 1);
-    widen(from, type, spread.data(), std::ssize(spread));
+    read_values(first, std::ssize(spread), spread.data());
     for (int64_t i = 0; i < count; ++i) to[i] = spread[i * stored.step];
   };
   const int64_t row = part.row - stored.box.row;
@@ -86,8 +96,8 @@ void TensorSource::read(const std::string& name, const Box& box, float* out) con
   for (const StoredBox& stored : tensors_.at(name).find(box)) {
     const Box part = intersect(box, stored.box);
     const int64_t stride = box.shape.columns;
-    read_part(stored, part, out + (part.row - box.row) * stride + (part.column - box.column),
-              stride);
+    float* corner = out + (part.row - box.row) * stride + (part.column - box.column);
+    retry_reading([&] { read_part(stored, part, corner, stride); });
     stored.release_pages();
   }
   for (const auto& [part, factor, offset] : tensors_.at(name).scalings) {

@@ -26,9 +26,15 @@ class TensorFile {
   const Path& path() const { return path_; }
   const SafetensorsFile& open() { return file_ ? *file_ : file_.emplace(path_); }
 
+  /// It does not read the header.
+  const MappedFile& mapping() {
+    return file_ ? file_->mapping() : bare_ ? *bare_ : bare_.emplace(path_);
+  }
+
  private:
   Path path_;
   std::optional<SafetensorsFile> file_;
+  std::optional<MappedFile> bare_;
 };
 
 /// A box of a global tensor, and the stored tensor that holds it.
@@ -40,9 +46,10 @@ struct StoredBox {
   int64_t first = 0;   ///< The box's first element in the stored tensor.
   int64_t stride = 0;  ///< Between the stored tensor's rows; 0 if it is exactly the box.
   int64_t step = 1;    ///< Between the box's neighbouring elements in such a row.
+  std::optional<StoredTensor> located;  ///< If an index says where it is, in place of the header.
 
-  const StoredTensor& tensor() const { return file->open().tensors().at(key); }
-  void release_pages() const { file->open().mapping().release_pages(); }
+  const StoredTensor& tensor() const { return located ? *located : file->open().tensors().at(key); }
+  void release_pages() const { file->mapping().release_pages(); }
 };
 
 /// Copies share the files.

@@ -48,9 +48,13 @@ void inspect_checkpoint(const Path& folder, Summary& summary) {
   summary["tensors"] = manifest.at(kWeightsGroup).size();
   summary["optimizer_state"] = checkpoint.has_optimizer_state();
   take("tokenizer", "/tokenizer/type");
+  int64_t files = 0;
   int64_t bytes = 0;
-  for (const Json& file : manifest.at("files")) bytes += file.at("bytes").get<int64_t>();
-  summary["files"] = manifest.at("files").size();
+  checkpoint.visit_files({}, [&](const StoredPart& holder, const std::string& name) {
+    ++files;
+    bytes += std::min(holder.bytes_of(name), kMaxCount - bytes);
+  });
+  summary["files"] = files;
   summary["bytes"] = bytes;
   take("model", "/model");
   take("recipe", "/training/recipe");

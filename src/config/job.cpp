@@ -36,18 +36,22 @@ ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const O
 }
 
 /// Returns nothing if there is no checkpoint or it is corrupt.
-std::optional<Checkpoint> latest_checkpoint_in(const Path& save) try {
-  const std::optional<Path> folder = save.empty() ? std::nullopt : find_checkpoint(save);
-  return folder ? open_unless_damaged(*folder) : std::nullopt;
-} catch (const DamageError&) {
-  return std::nullopt;
+std::optional<Checkpoint> latest_checkpoint_in(World& world, const Path& save) {
+  const std::string folder = world.from_first([&]() -> std::string {
+    try {
+      return save.empty() ? Path() : find_checkpoint(save).value_or("");
+    } catch (const DamageError&) {
+      return {};
+    }
+  });
+  return folder.empty() ? std::nullopt : open_unless_damaged(folder);
 }
 
 /// A job that only evaluates must not change whether the run is finished, whatever length it is
 /// given and whichever checkpoint it loads.
-bool leaves_run_paused(const Origin& origin, const Path& save, LoopSettings loop) {
+bool leaves_run_paused(World& world, const Origin& origin, const Path& save, LoopSettings loop) {
   if (!std::exchange(loop.skips_training, false) || !origin.resumed) return false;
-  const Checkpoint latest = latest_checkpoint_in(save).value_or(*origin.resumed);
+  const Checkpoint latest = latest_checkpoint_in(world, save).value_or(*origin.resumed);
   const Progress progress =
       progress_from(latest.training().value("progress", Json()), latest.folder().string());
   return has_work_left(latest, progress).value_or(!loop.is_over(progress));
@@ -102,7 +106,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   set_run(options, flags.run, flags.batch, job);
   set_sums(options, flags.sums, job);
   if (origin.optimizer) check_resumed_lr(flags.recipe, *origin.optimizer, job);
-  job.leaves_run_paused = leaves_run_paused(origin, job.save_folder, job.loop);
+  job.leaves_run_paused = leaves_run_paused(world, origin, job.save_folder, job.loop);
   return job;
 }
 

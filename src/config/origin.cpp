@@ -88,7 +88,7 @@ bool resume_latest(World& world, const OriginFlags& flags, Origin& origin) {
     note("warning: going on from {}, the newest checkpoint that is whole",
          recovery.checkpoint->folder().string());
   }
-  origin.model = open_model(world, recovery.checkpoint->folder());
+  origin.model = open_checkpoint(world, *recovery.checkpoint);
   resume(flags, *recovery.checkpoint, origin);
   return true;
 }

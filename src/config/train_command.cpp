@@ -42,7 +42,8 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
   const std::vector<MemoryLimit> limits = memory_limits();
   std::optional<SaveFolder> save_folder;
   std::error_code ignored;
-  if (world.sum(std::filesystem::exists(flags.origin.save, ignored) ? 1 : 0) > 0) {
+  if (world.first_rank_where(world.is_first() &&
+                             std::filesystem::exists(flags.origin.save, ignored))) {
     save_folder.emplace(world, flags.origin.save);
   }
   Job job = checked_job(world, options, flags);

@@ -24,6 +24,7 @@ const GlobalBatch& BatchLoader::next() {
 }
 
 void BatchLoader::work(const std::stop_token& stop) {
+  stream_.track_only({data_rank_, sizes_.data_ranks});
   // One slot of the ring holds the batch that is in use.
   const auto has_room = [&] { return filled_ - taken_ < std::ssize(ring_) - 1; };
   std::unique_lock lock(mutex_);

@@ -1,5 +1,6 @@
 // The data loader. A thread builds this rank's share of each global batch, two batches ahead.
 // Shares are equal and in rank order, and other ranks' samples are never read.
+// A batch's position has the cursors of this rank's share of the files.
 #pragma once
 
 #include <array>

@@ -17,49 +17,48 @@ namespace {
 /// Checking this many takes a few milliseconds, and finds a wrong vocabulary before the run starts.
 constexpr int64_t kTokensCheckedAtOpening = 4 * kMiB;
 
-bool is_same_file(const TokenFile& a, const TokenFile& b) {
-  std::error_code ignored;
-  return std::filesystem::equivalent(tokens_path(a.prefix()), tokens_path(b.prefix()), ignored);
+std::vector<std::string> work_alone(int64_t count,
+                                    const std::function<std::string(int64_t)>& work) {
+  std::vector<std::string> results(count);
+  for (int64_t item = 0; item < count; ++item) results[item] = work(item);
+  return results;
 }
 
-std::vector<Corpus> open_corpora(const DataSettings& settings, const DataPosition& saved) {
-  std::set<std::string> in_progress;
-  for (const CorpusPosition& corpus : saved.corpora) in_progress.insert(corpus.fingerprint);
-  if (settings.paths.empty()) {
-    refuse("the data is needed: give --data-path, --data-file-list or --train-data-path");
+/// A file that is listed again gives its weight to its first entry.
+void merge_repeats(std::vector<Corpus>& corpora, const ShareWork& share) {
+  std::map<std::pair<uint64_t, std::optional<Split>>, Corpus*> by_content;
+  std::vector<std::pair<Corpus*, const Corpus*>> alike;
+  for (Corpus& corpus : corpora) {
+    const auto [first, is_new] =
+        by_content.try_emplace({corpus.fingerprint, corpus.split}, &corpus);
+    if (!is_new) alike.emplace_back(first->second, &corpus);
   }
-  std::vector<Corpus> corpora;
-  std::map<std::pair<uint64_t, std::optional<Split>>, size_t> by_content;
-  for (const auto& [prefix, weight, group, split] : settings.paths) {
-    if (weight == 0.0) continue;
-    TokenFile file(prefix);
-    if (settings.order == DataOrder::kStream && !in_progress.contains(to_hex(file.fingerprint())))
-      file.restore_eod();
-    const auto [entry, is_new] =
-        by_content.try_emplace({file.fingerprint(), split}, corpora.size());
-    if (is_new || settings.order == DataOrder::kMegatron ||
-        !is_same_file(corpora[entry->second].file, file)) {
-      corpora.push_back({std::move(file), weight, group, split});
-    } else if (weight) {
-      *corpora[entry->second].weight += *weight;
-    }
+  if (alike.empty()) return;
+  const std::vector<std::string> verdicts = share(std::ssize(alike), [&](int64_t item) {
+    std::error_code ignored;
+    const bool is_same = std::filesystem::equivalent(
+        tokens_path(alike[item].first->prefix), tokens_path(alike[item].second->prefix), ignored);
+    return is_same ? "same" : "";
+  });
+  std::set<size_t> repeats;
+  for (size_t i = 0; i < alike.size(); ++i) {
+    if (verdicts[i].empty()) continue;
+    const auto [first, repeat] = alike[i];
+    if (repeat->weight) *first->weight += *repeat->weight;
+    repeats.insert(repeat->number);
   }
-  if (corpora.empty()) {
-    refuse("--data-path or --data-file-list must name a token file whose weight is above 0");
-  }
-  return corpora;
+  std::erase_if(corpora, [&](const Corpus& corpus) { return repeats.contains(corpus.number); });
 }
 
 /// The tokenizer stamp that the files share. They must agree with each other and with the run's
 /// tokenizer. A kAnyTokenizer stamp is returned only if there is no other.
 std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
                                            const std::optional<std::string>& tokenizer) {
-  const TokenFile* first = nullptr;
+  const Corpus* first = nullptr;
   std::optional<TokenizerStamp> wildcard;
   for (const Corpus& corpus : corpora) {
-    const TokenFile& file = corpus.file;
-    if (!file.stamp()) continue;
-    const TokenizerStamp& stamp = *file.stamp();
+    if (!corpus.stamp) continue;
+    const TokenizerStamp& stamp = *corpus.stamp;
     if (stamp.fingerprint == kAnyTokenizer) {
       if (!wildcard) wildcard = stamp;
       continue;
@@ -68,15 +67,15 @@ std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
       refuse(
           "{} was made by another tokenizer ({}, {} ids) than this run's ({}); use that "
           "tokenizer, or preprocess the text again with this one",
-          file.prefix().string(), stamp.fingerprint, stamp.vocabulary_size, *tokenizer);
+          corpus.prefix.string(), stamp.fingerprint, stamp.vocabulary_size, *tokenizer);
     }
-    if (first == nullptr) first = &file;
-    if (stamp.fingerprint != first->stamp()->fingerprint) {
+    if (first == nullptr) first = &corpus;
+    if (stamp.fingerprint != first->stamp->fingerprint) {
       refuse("{} and {} were made by different tokenizers; preprocess both with the same one",
-             first->prefix().string(), file.prefix().string());
+             first->prefix.string(), corpus.prefix.string());
     }
   }
-  return first == nullptr ? wildcard : first->stamp();
+  return first == nullptr ? wildcard : first->stamp;
 }
 
 void require_eod(const DataSettings& settings) {
@@ -89,15 +88,6 @@ void require_eod(const DataSettings& settings) {
         "{} needs an end-of-document token, and none is known for {}; give a tokenizer that has "
         "one, or turn it off with --no-{}",
         flag, settings.paths.front().prefix.string(), std::string_view(flag).substr(2));
-  }
-}
-
-void check_first_ids(const TokenFile& file, int64_t count, int64_t vocabulary_size) {
-  count = std::min(count, file.token_count());
-  std::array<int64_t, 1024> block{};
-  for (int64_t first = 0; first < count; first += std::ssize(block)) {
-    const int64_t size = std::min(std::ssize(block), count - first);
-    file.read(first, std::span(block).first(size), vocabulary_size);
   }
 }
 
@@ -119,51 +109,89 @@ Extent extent_of_split(const SplitShares& shares, Split split, int64_t count) {
   return Extent::between(bounds[index], bounds[index + 1]);
 }
 
-Dataset::Dataset(DataSettings settings, const DataPosition& saved)
-    : settings_(std::move(settings)), corpora_(open_corpora(settings_, saved)) {
+Dataset::Dataset(DataSettings settings, const DataPosition& saved, const ShareWork& share)
+    : settings_(std::move(settings)), files_(settings_.paths.size()) {
   expect(settings_.seq_length > 0 && settings_.vocabulary_size > 0, "the data's sizes are set");
+  const ShareWork sharing = share ? share : work_alone;
+  corpora_ = check_files(saved, sharing);
+  if (settings_.order == DataOrder::kStream) merge_repeats(corpora_, sharing);
   const auto stamp = common_stamp(corpora_, settings_.tokenizer_fingerprint);
   if (stamp && !settings_.eod) settings_.eod = stamp->eod;
   require_eod(settings_);
   check_objective(settings_);
+  // Last, since another tokenizer is the likelier cause.
   for (const Corpus& corpus : corpora_) {
-    check_first_ids(corpus.file, kTokensCheckedAtOpening / std::ssize(corpora_),
-                    settings_.vocabulary_size);
+    if (!corpus.bad_id.empty()) refuse("{}", corpus.bad_id);
   }
 }
 
-Extent Dataset::sequences_of(const Corpus& corpus, Split split) const {
-  const TokenFile& file = corpus.file;
-  if (corpus.split) return {0, corpus.split == split ? file.sequence_count() : 0};
-  if (packs_documents(settings_.objective)) {
-    return extent_of_split(settings_.split, split, file.sequence_count());
+std::vector<Corpus> Dataset::check_files(const DataPosition& saved, const ShareWork& share) {
+  if (settings_.paths.empty()) {
+    refuse("the data is needed: give --data-path, --data-file-list or --train-data-path");
   }
-  const Extent documents = extent_of_split(settings_.split, split, file.document_count());
-  if (documents.count == 0) return {};
-  return Extent::between(file.sequences_of(documents.first).first,
-                         file.sequences_of(documents.end() - 1).end());
+  std::vector<size_t> numbers;
+  for (size_t number = 0; number < settings_.paths.size(); ++number) {
+    if (settings_.paths[number].weight != 0.0) numbers.push_back(number);
+  }
+  if (numbers.empty()) {
+    refuse("--data-path or --data-file-list must name a token file whose weight is above 0");
+  }
+  std::set<std::string_view> in_progress;
+  for (const CorpusPosition& corpus : saved.corpora) in_progress.insert(corpus.fingerprint);
+  const std::vector<std::string> facts = share(std::ssize(numbers), [&](int64_t item) {
+    const WeightedPath& path = settings_.paths[numbers[item]];
+    const auto file = std::make_shared<TokenFile>(path.prefix);
+    if (settings_.order == DataOrder::kStream && !in_progress.contains(to_hex(file->fingerprint())))
+      file->restore_eod();
+    keep_open(numbers[item], file);
+    return describe_corpus(*file, path, settings_, kTokensCheckedAtOpening / std::ssize(numbers));
+  });
+  std::vector<Corpus> corpora(numbers.size());
+  for (size_t i = 0; i < corpora.size(); ++i)
+    corpora[i] = read_corpus_facts(facts.at(i), settings_, numbers[i]);
+  return corpora;
 }
 
-int64_t Dataset::token_count(const Corpus& corpus, Split split) const {
-  return corpus.file.tokens_of(sequences_of(corpus, split)).count;
+std::shared_ptr<const TokenFile> Dataset::open(const Corpus& corpus) const {
+  const std::scoped_lock lock(mutex_);
+  if (files_[corpus.number]) return files_[corpus.number];
+  const auto file = std::make_shared<TokenFile>(corpus.prefix);
+  if (corpus.restores_eod) file->restore_eod();
+  if (file->fingerprint() != corpus.fingerprint) {
+    refuse(
+        "{} is not the file that the job checked at its start: it has changed, or this host has "
+        "another copy. All ranks need the same data for the whole job; restore it, and start the "
+        "job again",
+        corpus.prefix.string());
+  }
+  keep_open(corpus.number, file);
+  return file;
+}
+
+void Dataset::keep_open(size_t number, std::shared_ptr<const TokenFile> file) const {
+  if (oldest_first_.size() == kMaxOpenTokenFiles) {
+    files_[oldest_first_.front()].reset();
+    oldest_first_.pop_front();
+  }
+  oldest_first_.push_back(number);
+  files_[number] = std::move(file);
 }
 
 int64_t Dataset::token_count(Split split) const {
   int64_t count = 0;
-  for (const Corpus& corpus : corpora_) count += token_count(corpus, split);
+  for (const Corpus& corpus : corpora_) count += corpus.part(split).tokens;
   return count;
 }
 
 double Dataset::weight_of(const Corpus& corpus, Split split) const {
-  return corpus.weight.value_or(token_count(corpus, split));
+  return corpus.weight.value_or(corpus.part(split).tokens);
 }
 
 std::vector<const Corpus*> Dataset::members_of(Split split) const {
   std::vector<const Corpus*> members;
   for (const Corpus& corpus : corpora_) {
-    if (token_count(corpus, split) == 0) continue;
-    if (!why_unusable(corpus.file, sequences_of(corpus, split), settings_))
-      members.push_back(&corpus);
+    const Corpus::Part& part = corpus.part(split);
+    if (part.tokens > 0 && part.why_unusable.empty()) members.push_back(&corpus);
   }
   return members;
 }
@@ -172,16 +200,14 @@ void Dataset::check_training_data() const {
   std::vector<std::string> names;
   for (const Corpus& corpus : corpora_) {
     if (corpus.split.value_or(Split::kTrain) != Split::kTrain) continue;
-    const TokenFile& file = corpus.file;
-    names.push_back(file.prefix().string());
-    if (token_count(corpus, Split::kTrain) == 0) {
+    const Corpus::Part& part = corpus.part(Split::kTrain);
+    names.push_back(corpus.prefix.string());
+    if (part.tokens == 0) {
       refuse("{} has no training data: it holds {} tokens in {} sequences{}", names.back(),
-             file.token_count(), file.sequence_count(),
-             file.token_count() > 0 ? ", and --split leaves none" : "");
+             corpus.tokens, corpus.sequences, corpus.tokens > 0 ? ", and --split leaves none" : "");
     }
-    if (const auto reason = why_unusable(file, sequences_of(corpus, Split::kTrain), settings_)) {
-      refuse("the training data of {} has {}", names.back(), *reason);
-    }
+    if (!part.why_unusable.empty())
+      refuse("the training data of {} has {}", names.back(), part.why_unusable);
   }
   if (names.empty()) refuse("--train-data-path must name a token file whose weight is above 0");
   const int64_t tokens = token_count(Split::kTrain);
@@ -196,13 +222,13 @@ std::vector<std::string> Dataset::warnings() const {
   std::vector<std::string> all = objective_warnings(settings_);
   std::set<uint64_t> trained_on;
   for (const Corpus& corpus : corpora_) {
-    if (corpus.split == Split::kTrain) trained_on.insert(corpus.file.fingerprint());
+    if (corpus.split == Split::kTrain) trained_on.insert(corpus.fingerprint);
   }
   for (const Corpus& corpus : corpora_) {
-    for (std::string& warning : corpus.file.warnings()) all.push_back(std::move(warning));
-    if (corpus.split > Split::kTrain && trained_on.contains(corpus.file.fingerprint())) {
-      all.push_back(fmt::format("{} is {} data and also training data",
-                                corpus.file.prefix().string(), name_of(*corpus.split)));
+    all.insert(all.end(), corpus.warnings.begin(), corpus.warnings.end());
+    if (corpus.split > Split::kTrain && trained_on.contains(corpus.fingerprint)) {
+      all.push_back(fmt::format("{} is {} data and also training data", corpus.prefix.string(),
+                                name_of(*corpus.split)));
     }
   }
   return all;

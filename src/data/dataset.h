@@ -1,23 +1,27 @@
-// The token files of a run, opened and checked against its tokenizer and vocabulary.
-// Streams and passes refer to the dataset, which must outlive them.
+// The token files of a run, checked against its tokenizer and vocabulary. Each is checked by one
+// rank of the job, and opened by the others when they first read it. Streams and passes refer to
+// the dataset, which must outlive them.
 #pragma once
 
-#include <optional>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
-#include "data/data_settings.h"
-#include "data/files/token_file.h"
+#include "data/corpus.h"
 #include "data/order/data_position.h"
 
 namespace megalith {
 
-struct Corpus {
-  TokenFile file;
-  std::optional<double> weight;
-  std::string group;           ///< As in WeightedPath.
-  std::optional<Split> split;  ///< As in WeightedPath.
-};
+/// Runs each of `count` items on one rank, and returns all their results on every rank.
+using ShareWork = std::function<std::vector<std::string>(
+    int64_t count, const std::function<std::string(int64_t item)>& work)>;
+
+/// The dataset keeps this many files open, and so does each stream. A file takes two of the 65,530
+/// mappings that Linux allows a process.
+inline constexpr size_t kMaxOpenTokenFiles = 4096;
 
 class Dataset {
  public:
@@ -27,7 +31,10 @@ class Dataset {
   ///
   /// The `stream` order restores EOD tokens that an index omits, unless a resumed run, whose
   /// position is `saved`, has been reading that file without them.
-  explicit Dataset(DataSettings settings, const DataPosition& saved = {});
+  ///
+  /// Without `share`, this process checks all files.
+  explicit Dataset(DataSettings settings, const DataPosition& saved = {},
+                   const ShareWork& share = {});
   Dataset(const Dataset&) = delete;
   Dataset& operator=(const Dataset&) = delete;
 
@@ -38,8 +45,9 @@ class Dataset {
   /// with both weights.
   const std::vector<Corpus>& corpora() const { return corpora_; }
 
-  Extent sequences_of(const Corpus& corpus, Split split) const;
-  int64_t token_count(const Corpus& corpus, Split split) const;
+  /// Refuses a file that is not the one that was checked. Any thread may call it.
+  std::shared_ptr<const TokenFile> open(const Corpus& corpus) const;
+
   int64_t token_count(Split split) const;
 
   double weight_of(const Corpus& corpus, Split split) const;
@@ -57,8 +65,14 @@ class Dataset {
   std::vector<std::string> warnings() const;
 
  private:
+  std::vector<Corpus> check_files(const DataPosition& saved, const ShareWork& share);
+  void keep_open(size_t number, std::shared_ptr<const TokenFile> file) const;
+
   DataSettings settings_;
   std::vector<Corpus> corpora_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::shared_ptr<const TokenFile>> files_;  // By Corpus::number.
+  mutable std::deque<size_t> oldest_first_;
 };
 
 }  // namespace megalith

@@ -16,7 +16,7 @@ FullPass::FullPass(const Dataset& dataset, int64_t micro_batch_size, int64_t dat
       targets_(count_targets()) {
   if (targets_ == 0) {
     refuse("{} has fewer than two tokens, so there is nothing to score",
-           dataset.corpora().front().file.prefix().string());
+           dataset.corpora().front().prefix.string());
   }
 }
 
@@ -34,12 +34,11 @@ int64_t FullPass::count_targets() {
   const DataSettings& settings = dataset_->settings();
   int64_t targets = 0;
   for (const Corpus& corpus : dataset_->corpora()) {
-    const TokenFile& file = corpus.file;
-    if (file.token_count() == 0) continue;
-    if (const auto reason = why_unusable(file, {0, file.sequence_count()}, settings)) {
-      refuse("{} has {}", file.prefix().string(), *reason);
-    }
-    targets += file.token_count() - 1;
+    if (corpus.tokens == 0) continue;
+    targets += corpus.tokens - 1;
+    if (packs_documents(settings.objective)) continue;
+    if (const auto reason = why_unusable(*dataset_->open(corpus), {0, corpus.sequences}, settings))
+      refuse("{} has {}", corpus.prefix.string(), *reason);
   }
   if (packs_documents(settings.objective)) return targets;
   // The number of targets depends on the noise, which is cheap to generate compared with scoring.
@@ -56,24 +55,25 @@ int64_t FullPass::count_targets() {
 bool FullPass::find_sample() {
   const bool is_packed = packs_documents(dataset_->settings().objective);
   for (; place_.corpus < dataset_->corpora().size(); ++place_.corpus, place_.next = 0) {
-    const TokenFile& file = dataset_->corpora()[place_.corpus].file;
-    const int64_t end = is_packed ? file.token_count() - 1 : file.document_count();
-    while (place_.waiting.empty() && place_.next < end) cut_more(file);
+    const Corpus& corpus = dataset_->corpora()[place_.corpus];
+    const int64_t end = is_packed ? corpus.tokens - 1 : dataset_->open(corpus)->document_count();
+    while (place_.waiting.empty() && place_.next < end) cut_more(corpus);
     if (!place_.waiting.empty()) return true;
   }
   return false;
 }
 
-void FullPass::cut_more(const TokenFile& file) {
+void FullPass::cut_more(const Corpus& corpus) {
   const DataSettings& settings = dataset_->settings();
   if (packs_documents(settings.objective)) {
-    const int64_t end = std::min(place_.next + settings.seq_length + 1, file.token_count());
+    const int64_t end = std::min(place_.next + settings.seq_length + 1, corpus.tokens);
     place_.waiting.push_back({Extent::between(place_.next, end)});
     place_.next = end - 1;
     return;
   }
-  passages_of(file).cut(file.sequences_of(place_.next++), max_text_length(settings),
-                        place_.waiting);
+  const auto file = dataset_->open(corpus);
+  passages_of(*file).cut(file->sequences_of(place_.next++), max_text_length(settings),
+                         place_.waiting);
   std::ranges::reverse(place_.waiting);
 }
 
@@ -84,14 +84,15 @@ void FullPass::pass_sample(HostBatch* batch) {
   const int64_t number = place_.samples++;
   if (batch == nullptr) return;
   const DataSettings& settings = dataset_->settings();
-  const TokenFile& file = dataset_->corpora()[place_.corpus].file;
+  const auto file = dataset_->open(dataset_->corpora()[place_.corpus]);
   if (!packs_documents(settings.objective)) {
-    return passages_of(file).append_sample(passage, 0, number, *batch);
+    return passages_of(*file).append_sample(passage, 0, number, *batch);
   }
   EodRules rules = settings.eod_rules;
   rules.mask_loss = false;
-  batch->append(file.ids_of(passage.tokens, settings.vocabulary_size), number, settings.eod, rules);
-  file.check_unchanged();
+  batch->append(file->ids_of(passage.tokens, settings.vocabulary_size), number, settings.eod,
+                rules);
+  file->check_unchanged();
 }
 
 Passages FullPass::passages_of(const TokenFile& file) const {

@@ -39,7 +39,7 @@ class FullPass {
 
   int64_t count_targets();
   bool find_sample();
-  void cut_more(const TokenFile& file);
+  void cut_more(const Corpus& corpus);
   void pass_sample(HostBatch* batch);
   Passages passages_of(const TokenFile& file) const;
 

@@ -1,5 +1,6 @@
 #include "hugging_face/import.h"
 
+#include "base/bus_errors.h"
 #include "base/error.h"
 #include "hugging_face/config_fields.h"
 
@@ -29,7 +30,9 @@ void check_copies(const Path& folder, const MappedTensor& tensor,
   if (copies.empty() && !must_be_zero)
     refuse("{} lacks the tensor {}", folder.string(), tensor.key);
   for (const StoredBox& copy : copies) {
-    if (must_be_zero && copy.tensor().bytes.find_first_not_of('\0') != std::string_view::npos)
+    if (must_be_zero &&
+        read_mapped(copy.file->path(), copy.tensor().bytes).find_first_not_of('\0') !=
+            std::string_view::npos)
       refuse("{} in {} is not zero, and only zeros are supported", copy.key, folder.string());
     if (&copy != &copies.front() && !are_equal(copy, copies.front())) {
       refuse(

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "base/bus_errors.h"
 #include "base/error.h"
 #include "base/json.h"
 
@@ -61,7 +62,13 @@ WeightFiles open_weight_files(const Path& folder) {
 }
 
 bool are_equal(const StoredBox& a, const StoredBox& b) {
-  const bool equal = a.tensor().type == b.tensor().type && a.tensor().bytes == b.tensor().bytes;
+  const auto block_of = [](const StoredBox& stored, size_t first) {
+    return read_mapped(stored.file->path(), stored.tensor().bytes.substr(first, kMiB));
+  };
+  const size_t size = a.tensor().bytes.size();
+  bool equal = a.tensor().type == b.tensor().type && size == b.tensor().bytes.size();
+  for (size_t first = 0; equal && first < size; first += kMiB)
+    equal = block_of(a, first) == block_of(b, first);
   a.release_pages();
   b.release_pages();
   return equal;

@@ -16,25 +16,6 @@ void set_generation_config(SavedModel& saved, Json config) {
   saved.generation_config = std::make_shared<const Json>(std::move(config));
 }
 
-SavedModel open_checkpoint(World& world, const Path& folder) {
-  const Checkpoint checkpoint(folder);
-  SavedModel saved{folder, model_from_json(checkpoint.model(), (folder / kManifestFile).string()),
-                   checkpoint.weights(world), [files = checkpoint.tokenizer()] {
-                     return files ? load_tokenizer(*files) : nullptr;
-                   }};
-  saved.is_checkpoint = true;
-  const Json& training = checkpoint.training();
-  if (const auto length = training.find("seq_length");
-      length != training.end() && length->is_number_integer() && *length > 0) {
-    saved.seq_length = length->get<int64_t>();
-  }
-  if (const auto config = training.find("generation_config");
-      config != training.end() && config->is_object()) {
-    set_generation_config(saved, *config);
-  }
-  return saved;
-}
-
 SavedModel open_hugging_face(const Path& folder) {
   const auto [config, weights] = import_model(folder);
   SavedModel saved{folder, config, weights,
@@ -67,6 +48,25 @@ int64_t ids_in_use(const Tokenizer& tokenizer, Objective objective) {
 
 }  // namespace
 
+SavedModel open_checkpoint(World& world, const Checkpoint& checkpoint) {
+  const Path& folder = checkpoint.folder();
+  SavedModel saved{folder, model_from_json(checkpoint.model(), (folder / kManifestFile).string()),
+                   checkpoint.weights(world), [files = checkpoint.tokenizer()] {
+                     return files ? load_tokenizer(*files) : nullptr;
+                   }};
+  saved.is_checkpoint = true;
+  const Json& training = checkpoint.training();
+  if (const auto length = training.find("seq_length");
+      length != training.end() && length->is_number_integer() && *length > 0) {
+    saved.seq_length = length->get<int64_t>();
+  }
+  if (const auto config = training.find("generation_config");
+      config != training.end() && config->is_object()) {
+    set_generation_config(saved, *config);
+  }
+  return saved;
+}
+
 SavedModel open_model(World& world, const Path& path, std::string_view flag) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(path, ignored)) {
@@ -81,7 +81,7 @@ SavedModel open_model(World& world, const Path& path, std::string_view flag) {
   const bool has_config = std::filesystem::exists(path / kModelConfigFile, ignored);
   const std::optional<Path> checkpoint = find_checkpoint(world, path);
   if (checkpoint && !(has_config && *checkpoint == path))
-    return open_checkpoint(world, *checkpoint);
+    return open_checkpoint(world, Checkpoint(*checkpoint));
   if (has_config) return open_hugging_face(path);
   refuse("{} {} holds no model: no iter_ folder, no {} and no {}", flag, path.string(),
          kManifestFile, kModelConfigFile);

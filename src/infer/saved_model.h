@@ -36,6 +36,10 @@ struct SavedModel {
   Objective objective() const { return config->task().objective; }
 };
 
+class Checkpoint;
+
+SavedModel open_checkpoint(World& world, const Checkpoint& checkpoint);
+
 /// `path` may also be the name of a model in the local Hugging Face cache. Refuses one that holds
 /// no model, in the name of `flag`.
 SavedModel open_model(World& world, const Path& path, std::string_view flag = "--load");

@@ -69,7 +69,8 @@ double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass, boo
 
 Score score(World& world, Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
             const ScoringSettings& settings) {
-  const Dataset dataset(data_settings(saved, tokenizer, settings));
+  const Dataset dataset(data_settings(saved, tokenizer, settings), {},
+                        std::bind_front(&World::share_work, &world));
   for (const std::string& line : dataset.warnings()) note("warning: {}", line);
   const int64_t length = dataset.settings().seq_length;
   check_positions(*saved.config, length, fmt::format("--seq-length {}", length));

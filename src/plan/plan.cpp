@@ -130,10 +130,10 @@ std::vector<CorpusUse> corpus_uses(const DataSettings& settings, double samples)
   const double run_tokens = samples * static_cast<double>(settings.seq_length);
   std::vector<CorpusUse> uses;
   for (const Corpus* corpus : members) {
-    const int64_t tokens = dataset.token_count(*corpus, Split::kTrain);
+    const int64_t tokens = corpus->part(Split::kTrain).tokens;
     const double share = dataset.weight_of(*corpus, Split::kTrain) / total;
-    uses.push_back({corpus->file.prefix().string(), tokens, share,
-                    run_tokens * share / static_cast<double>(tokens)});
+    uses.push_back(
+        {corpus->prefix.string(), tokens, share, run_tokens * share / static_cast<double>(tokens)});
   }
   return uses;
 }

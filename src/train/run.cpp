@@ -3,10 +3,10 @@
 #include <fmt/format.h>
 #include <chrono>
 #include <csignal>
+#include <functional>
 #include <utility>
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "cluster/preemption.h"
 #include "comm/heartbeat.h"
 #include "comm/world.h"
@@ -17,18 +17,17 @@
 namespace megalith {
 namespace {
 
-/// Hosts may have different copies of the data, so this compares the files' fingerprints, weights
-/// and order, and the tokenizers.
-void require_same_data(World& world, const Dataset& dataset) {
-  NamedValues facts{{"the tokenizer", dataset.settings().tokenizer_fingerprint.value_or("")}};
-  int64_t place = 0;
-  for (const Corpus& corpus : dataset.corpora()) {
-    const TokenFile& file = corpus.file;
-    facts[fmt::format("file {} ({})", ++place, file.prefix().string())] =
-        fmt::format("{} tokens with the fingerprint {} and the weight {}", file.token_count(),
-                    to_hex(file.fingerprint()), corpus.weight.value_or(1));
+/// Hosts may have different copies of a data list or a tokenizer. A different copy of a token file
+/// is noticed when it is opened.
+Dataset open_dataset(World& world, const DataSettings& settings, const DataPosition& saved) {
+  NamedValues facts{{"the tokenizer", settings.tokenizer_fingerprint.value_or("")}};
+  for (int64_t place = 0; const WeightedPath& path : settings.paths) {
+    facts[fmt::format("file {}", ++place)] =
+        fmt::format("{} with the weight {}{}{}", path.prefix.string(), path.weight.value_or(1),
+                    path.group.empty() ? "" : " in ", path.group);
   }
   require_same(world, "data", facts);
+  return Dataset(settings, saved, std::bind_front(&World::share_work, &world));
 }
 
 using Clock = std::chrono::steady_clock;
@@ -65,17 +64,16 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
       traffic_(log_traffic(world, device, job_)),
       mesh_(world, device, job_.trainer.layout.mesh, job_.trainer.layout.gathers_while_reducing()),
       progress_(job_.start.progress),
-      dataset_(job_.data, progress_.training_data),
+      dataset_(open_dataset(world, job_.data, progress_.training_data)),
       trainer_(device, mesh_, job_.trainer, job_.recipe.optimizer),
       tuning_(world, device, job_.loop.tunes_gemms),
       evaluator_(job_, dataset_, mesh_, trainer_, step_sync_) {
-  require_same_data(world, dataset_);
   for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
   if (!job_.loop.skips_training) open_training_data();
   fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
   if (const int64_t more = trainer_.model().mtp_parameters; more > 0)
     fmt::print(" > further parameters for multi-token prediction: {}\n", more);
-  load_start(world, job_.start, job_.trainer.seed, trainer_);
+  load_start(mesh_, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);
   start_spike_detection(job_, progress_);
@@ -237,7 +235,7 @@ void Run::roll_back(const Spike& spike) {
   saver_->finish(*reporter_);
   Rollback back = plan_rollback(world_, job_, progress_, spike);
   reporter_->add(back.record);
-  load_start(world_, back.start, job_.trainer.seed, trainer_);
+  load_start(mesh_, back.start, job_.trainer.seed, trainer_);
   saver_->roll_back_to(*back.start.lineage);
   progress_ = std::exchange(back.start, {}).progress;
   progress_.start(job_.loss_scaling);
@@ -251,8 +249,14 @@ void Run::roll_back(const Spike& spike) {
   validate_if_owed();
 }
 
-void Run::save() {
+/// Adds what only a checkpoint needs. Each rank has tracked the cursors of a share of the files.
+void Run::complete_progress() {
+  change_cursors(progress_.training_data, std::bind_front(&World::maximize, &world_));
   add_rollback_checkpoint(job_, progress_);
+}
+
+void Run::save() {
+  complete_progress();
   saver_->save(progress_, *reporter_);
   sync_after_save();
 }
@@ -264,7 +268,7 @@ void Run::save_again() {
 }
 
 void Run::begin_save() {
-  add_rollback_checkpoint(job_, progress_);
+  complete_progress();
   saver_->begin_save(progress_, *reporter_);
   sync_after_save();
 }

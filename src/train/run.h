@@ -52,6 +52,7 @@ class Run {
   IterationRecord train_on(const GlobalBatch& batch);
   void validate_if_owed();
   void roll_back(const Spike& spike);
+  void complete_progress();
   void save();
   void begin_save();
   void sync_after_save();

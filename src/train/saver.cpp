@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/memory_limits.h"
 #include "checkpoint/background_save.h"
+#include "checkpoint/shared_load.h"
 #include "checkpoint/snapshot.h"
 #include "comm/failure.h"
 #include "comm/heartbeat.h"
@@ -32,21 +34,49 @@ std::vector<PlacedTensor> optimizer_state_to_load(const Start& start, const Trai
   return state;
 }
 
+/// The largest group whose ranks all hold what this one holds of the shard.
+Group& holders_of(Mesh& mesh, const Shard& shard) {
+  Group& copies = shard_copies_of(mesh, *shard.unit);
+  Group& shards = shard_group_of(mesh, *shard.unit);
+  return shard.is_whole && shards.size() > copies.size() ? shards : copies;
+}
+
+/// `tensors` are named after parameters, with a suffix if they are optimizer state.
+void load_held(Mesh& mesh, Trainer& trainer, const TensorSource& source,
+               const std::vector<PlacedTensor>& tensors, bool have_suffixes) {
+  std::map<std::string, const Shard*> shards;
+  for (const Shard& shard : trainer.weights().shards()) {
+    for (const Parameter& parameter : shard.unit->parameters())
+      shards[parameter.spec().name] = &shard;
+  }
+  for (const bool of_experts : {false, true}) {
+    std::vector<PlacedTensor> chosen;
+    Group* holders = nullptr;
+    for (const PlacedTensor& tensor : tensors) {
+      const Shard& shard =
+          *shards.at(have_suffixes ? tensor.name.substr(0, tensor.name.rfind('.')) : tensor.name);
+      if (shard.unit->holds_experts != of_experts) continue;
+      chosen.push_back(tensor);
+      holders = &holders_of(mesh, shard);
+    }
+    mesh.world.together([&] {
+      if (holders != nullptr)
+        load_copies(trainer.device(), *holders, trainer.weights().memory(), source, chosen);
+    });
+  }
+}
+
 }  // namespace
 
-void load_start(World& world, const Start& start, uint64_t seed, Trainer& trainer) {
+void load_start(Mesh& mesh, const Start& start, uint64_t seed, Trainer& trainer) {
   Weights& weights = trainer.weights();
   if (!start.weights) return weights.initialise(seed);
-  TensorMemory& memory = weights.memory();
-  world.together([&] { load_tensors(memory, *start.weights, weights.list(Holding::kHeld)); });
+  load_held(mesh, trainer, *start.weights, weights.list(Holding::kHeld), false);
   weights.round();
   if (!start.optimizer_state && start.progress.iteration == 0)
     return fmt::print("  loaded weights from {}\n", start.folder.string());
-  if (start.optimizer_state) {
-    world.together([&] {
-      load_tensors(memory, *start.optimizer_state, optimizer_state_to_load(start, trainer));
-    });
-  }
+  if (start.optimizer_state)
+    load_held(mesh, trainer, *start.optimizer_state, optimizer_state_to_load(start, trainer), true);
   fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
              start.progress.iteration);
 }

@@ -14,7 +14,7 @@ namespace megalith {
 class Snapshot;
 
 /// Loads the weights and optimizer state of `start`, or initialises the weights randomly.
-void load_start(World& world, const Start& start, uint64_t seed, Trainer& trainer);
+void load_start(Mesh& mesh, const Start& start, uint64_t seed, Trainer& trainer);
 
 /// At most one save is in progress at a time.
 class Saver {

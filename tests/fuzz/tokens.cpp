@@ -60,7 +60,7 @@ void walk(const TokenFile& file) {
 void read_token_files(std::string_view input) {
   if (input.empty()) return;
   Files files = files_in(input);
-  const std::string content = to_hex(fingerprint_of(files["a.idx"], files["a.bin"]));
+  const std::string content = to_hex(fingerprint_of("a", files["a.idx"], files["a.bin"]));
   put(files);
   if (files.contains("a.stamp.json"))
     put("a.stamp.json", replace_all(files["a.stamp.json"], "SUM", content));
@@ -70,7 +70,7 @@ void read_token_files(std::string_view input) {
   take_samples(stream);
   HostBatch batch;
   for (FullPass pass(dataset, 4); pass.next(batch);) continue;
-  walk(dataset.corpora().at(0).file);
+  walk(*dataset.open(dataset.corpora().at(0)));
 }
 
 Inputs token_file_seeds() {

@@ -55,7 +55,7 @@ TokenFile::TokenFile(const Path& prefix)
   read_header();
   measure_tokens();
   find_omitted_eods();
-  fingerprint_ = fingerprint_of(index_.mapping().bytes(), tokens_.mapping().bytes());
+  fingerprint_ = fingerprint_of(prefix_, index_.mapping().bytes(), tokens_.mapping().bytes());
   stamp_ = read_stamp(stamp_path(prefix_), fingerprint_);
   // The probes of thousands of files would add up to gigabytes.
   index_.mapping().release_pages();
@@ -63,8 +63,9 @@ TokenFile::TokenFile(const Path& prefix)
 }
 
 void TokenFile::read_header() {
-  const std::string_view bytes = index_.mapping().bytes();
-  const int64_t size = std::ssize(bytes);
+  const int64_t size = index_.size();
+  std::string bytes(std::min<int64_t>(size, kMaxLfsPointerBytes + 1), ' ');
+  index_.read(0, bytes);
   if (bytes.starts_with("TNTIDX")) refuse_index("is in Megatron's old lazy or cached format");
   refuse_lfs_pointer(index_path(prefix_).string(), bytes);
   if (!kIndexMagic.starts_with(bytes.substr(0, kIndexMagic.size()))) {

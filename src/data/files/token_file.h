@@ -43,6 +43,7 @@ class TokenFile {
   /// Makes such a file read as if its index included the EOD tokens, which also changes its
   /// fingerprint. It has no effect on other files.
   void restore_eod();
+  bool restores_eod() const { return restores_eod_; }
 
   /// Refuses if either file has been modified. Call it after reading a sample and before using it.
   void check_unchanged() const;

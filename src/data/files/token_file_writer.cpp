@@ -126,7 +126,8 @@ void TokenFileWriter::commit() {
   AtomicFile& temp_index = temp_files_->index.join();
   const MappedFile index = temp_index.read_back();
   const MappedFile tokens = temp_files_->tokens.read_back();
-  temp_files_->stamp.write(format_stamp(stamp_, fingerprint_of(index.bytes(), tokens.bytes())));
+  temp_files_->stamp.write(
+      format_stamp(stamp_, fingerprint_of(prefix_, index.bytes(), tokens.bytes())));
   for (AtomicFile* file : {&temp_files_->tokens, &temp_index, &temp_files_->stamp}) file->finish();
 
   // The old index is removed first and the new one published last, since nothing reads the other

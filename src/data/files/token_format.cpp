@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/bus_errors.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/integers.h"
@@ -14,10 +15,10 @@ namespace {
 constexpr int64_t kProbes = 8;
 constexpr int64_t kProbeBytes = 32 * kKiB;
 
-void add_probes(std::string_view bytes, Hasher& hasher) {
+void add_probes(const Path& path, std::string_view bytes, Hasher& hasher) {
   hasher.add(std::to_string(bytes.size()));
   for (const Extent probe : probes_of(std::ssize(bytes)))
-    hasher.add(bytes.substr(probe.first, probe.count));
+    hasher.add(read_mapped(path, bytes.substr(probe.first, probe.count)));
 }
 
 }  // namespace
@@ -47,10 +48,10 @@ std::vector<Extent> probes_of(int64_t size) {
   return probes;
 }
 
-uint64_t fingerprint_of(std::string_view index, std::string_view tokens) {
+uint64_t fingerprint_of(const Path& prefix, std::string_view index, std::string_view tokens) {
   Hasher hasher;
-  add_probes(index, hasher);
-  add_probes(tokens, hasher);
+  add_probes(index_path(prefix), index, hasher);
+  add_probes(tokens_path(prefix), tokens, hasher);
   return hasher.value();
 }
 

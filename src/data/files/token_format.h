@@ -39,8 +39,8 @@ int64_t width_of(TokenType type);
 /// a large one.
 std::vector<Extent> probes_of(int64_t size);
 
-/// Identifies a pair of files by their sizes and their probes.
-uint64_t fingerprint_of(std::string_view index, std::string_view tokens);
+/// Identifies a pair of files by their sizes and their probes. `prefix` is for errors.
+uint64_t fingerprint_of(const Path& prefix, std::string_view index, std::string_view tokens);
 
 // The record of which tokenizer made a token file, kept beside it as <prefix>.stamp.json.
 

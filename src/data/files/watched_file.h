@@ -21,7 +21,7 @@ class WatchedFile {
 
   int64_t size() const { return std::ssize(mapping_.bytes()); }
 
-  /// Only for use right after opening. Unlike read(), it does not handle SIGBUS.
+  /// Read it only through base/bus_errors.h.
   const MappedFile& mapping() const { return mapping_; }
 
   /// Refuses a file that has been truncated, and fails if the file system does.

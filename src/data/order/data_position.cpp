@@ -83,6 +83,18 @@ MegatronPosition read_megatron(const Fields& fields, int64_t samples) {
 
 }  // namespace
 
+void change_cursors(DataPosition& position, const std::function<void(std::span<int64_t>)>& change) {
+  std::vector<int64_t*> places;
+  for (CorpusPosition& corpus : position.corpora) {
+    auto& [token, window, window_start, cell_start, cell_length] = corpus.cursor;
+    places.insert(places.end(), {&token, &window, &window_start, &cell_start, &cell_length});
+  }
+  std::vector<int64_t> numbers(places.size());
+  for (size_t i = 0; i < places.size(); ++i) numbers[i] = *places[i];
+  change(numbers);
+  for (size_t i = 0; i < places.size(); ++i) *places[i] = numbers[i];
+}
+
 Json to_json(const DataPosition& position) {
   Json json{{"order", position.order == DataOrder::kStream ? "stream" : "megatron"},
             {"seed", position.seed},

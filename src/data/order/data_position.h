@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -67,6 +69,9 @@ struct DataPosition {
 
   bool operator==(const DataPosition&) const = default;
 };
+
+/// Passes the numbers of all cursors to `change`, in a fixed order, and stores what it leaves.
+void change_cursors(DataPosition& position, const std::function<void(std::span<int64_t>)>& change);
 
 /// No counter passes this.
 inline constexpr int64_t kLargestPosition = kMaxCount;

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "data/batch.h"
-#include "data/files/token_file.h"
+#include "data/dataset.h"
 
 namespace megalith {
 
@@ -21,11 +21,14 @@ class MegatronItems {
 };
 
 struct ItemSource {
-  const TokenFile* file = nullptr;
+  const Dataset* dataset = nullptr;
+  const Corpus* corpus = nullptr;
   Extent sequences;
-  const DataSettings* settings = nullptr;
+  int64_t tokens = 0;  ///< Of those sequences.
   uint64_t seed = 0;
   int64_t wanted = 0;
+
+  std::shared_ptr<const TokenFile> open() const { return dataset->open(*corpus); }
 
   /// The entries of an index are numbered with 32 bits.
   void check_index_size(double entries) const {
@@ -33,7 +36,7 @@ struct ItemSource {
     refuse(
         "--data-order megatron would need an index of {:.0f} entries for {}; use --data-order "
         "stream, or a shorter run",
-        entries, file->prefix().string());
+        entries, corpus->prefix.string());
   }
 };
 

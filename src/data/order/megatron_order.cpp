@@ -67,8 +67,9 @@ class Group {
 std::unique_ptr<MegatronItems> items_of(const OrderSource& source, const Corpus& corpus,
                                         int64_t wanted) {
   const DataSettings& settings = source.dataset.settings();
-  const ItemSource items{&corpus.file, source.dataset.sequences_of(corpus, source.split), &settings,
-                         source.seed, wanted};
+  const Corpus::Part& part = corpus.part(source.split);
+  const ItemSource items{&source.dataset, &corpus,     part.sequences,
+                         part.tokens,     source.seed, wanted};
   if (!packs_documents(settings.objective)) return make_sentence_items(items);
   return make_gpt_items(
       items, source.split == Split::kTrain ? settings.megatron.training_epochs : std::nullopt);
@@ -116,8 +117,8 @@ std::string digest_of(const OrderSource& source) {
                          settings.megatron.training_epochs.value_or(0),
                          settings.megatron.blends_groups, settings.megatron.shuffles_groups));
   for (const Corpus* corpus : source.members) {
-    const Extent sequences = source.dataset.sequences_of(*corpus, source.split);
-    hasher.add(fmt::format("{} {} {} {} {}\n", corpus->file.fingerprint(), sequences.first,
+    const Extent sequences = corpus->part(source.split).sequences;
+    hasher.add(fmt::format("{} {} {} {} {}\n", corpus->fingerprint, sequences.first,
                            sequences.end(), corpus->weight.value_or(0), corpus->group));
   }
   return to_hex(hasher.value());

@@ -15,20 +15,22 @@ namespace {
 class SentenceItems final : public MegatronItems {
  public:
   explicit SentenceItems(const ItemSource& source)
-      : source_(source), file_(*source.file), settings_(*source.settings) {
+      : source_(source), settings_(source.dataset->settings()) {
     source.check_index_size(static_cast<double>(source.wanted));
   }
 
   void append(int64_t item, int64_t sample_number, HostBatch& batch) override {
-    if (groups_.empty()) build_index();
+    const auto opened = source_.open();
+    const TokenFile& file = *opened;
+    if (groups_.empty()) build_index(file);
     const auto [sentences, target] = groups_[item % std::ssize(groups_)];
     NumpyRandom random(source_.seed + item);
     CleanText text{.target_length = target};
-    Extent first = file_.tokens_of(sentences);
+    Extent first = file.tokens_of(sentences);
     Extent second;
     if (min_sentences(settings_) > 1) {
       const int64_t middle = sentences.first + 1 + random.up_to(sentences.count - 2);
-      second = file_.tokens_of(Extent::between(middle, sentences.end()));
+      second = file.tokens_of(Extent::between(middle, sentences.end()));
       first.count -= second.count;
       text.sentence_label = random.real() < 0.5 ? 1 : 0;
       if (text.sentence_label == 1) std::swap(first, second);
@@ -39,9 +41,9 @@ class SentenceItems final : public MegatronItems {
       if (random.real() < 0.5) ++longer.first;  // Its first token goes, or else its last.
       --longer.count;
     }
-    text.first = file_.ids_of(first, settings_.vocabulary_size);
-    text.second = file_.ids_of(second, settings_.vocabulary_size);
-    file_.check_unchanged();
+    text.first = file.ids_of(first, settings_.vocabulary_size);
+    text.second = file.ids_of(second, settings_.vocabulary_size);
+    file.check_unchanged();
     append_noisy(text, settings_, random, sample_number, batch);
   }
 
@@ -51,14 +53,14 @@ class SentenceItems final : public MegatronItems {
     int64_t target = 0;
   };
 
-  void build_index() {
-    file_.check_unchanged();
+  void build_index(const TokenFile& file) {
+    file.check_unchanged();
     std::mt19937 lengths(static_cast<uint32_t>(source_.seed));
-    const Extent documents = file_.documents_of(source_.sequences);
+    const Extent documents = file.documents_of(source_.sequences);
     while (std::ssize(groups_) < source_.wanted) {
       for (int64_t number = documents.first; number < documents.end(); ++number) {
-        const Extent document = file_.sequences_of(number);
-        if (megatron_uses(file_, document, settings_)) add_groups(document, lengths);
+        const Extent document = file.sequences_of(number);
+        if (megatron_uses(file, document, settings_)) add_groups(file, document, lengths);
       }
     }
     std::mt19937_64 order(source_.seed + 1);
@@ -66,13 +68,13 @@ class SentenceItems final : public MegatronItems {
       std::swap(groups_[i], groups_[order() % (i + 1)]);
   }
 
-  void add_groups(Extent document, std::mt19937& lengths) {
+  void add_groups(const TokenFile& file, Extent document, std::mt19937& lengths) {
     const int64_t min_count = min_sentences(settings_);
     Group group{{document.first, 0}, draw_target(lengths)};
     while (group.sentences.end() < document.end()) {
       ++group.sentences.count;
       const int64_t left = document.end() - group.sentences.end();
-      const bool is_full = file_.tokens_of(group.sentences).count >= group.target &&
+      const bool is_full = file.tokens_of(group.sentences).count >= group.target &&
                            group.sentences.count >= min_count;
       if (left > 0 && (left == 1 || !is_full)) continue;
       groups_.push_back(group);
@@ -90,7 +92,6 @@ class SentenceItems final : public MegatronItems {
   }
 
   ItemSource source_;
-  const TokenFile& file_;
   const DataSettings& settings_;
   std::vector<Group> groups_;
 };

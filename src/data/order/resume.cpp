@@ -2,48 +2,41 @@
 // weighted again, added or dropped. Corpora are recognised by their content.
 #include "data/order/data_position.h"
 
-#include <algorithm>
-#include <list>
+#include <map>
+#include <set>
 
 #include "base/error.h"
 
 namespace megalith {
 namespace {
 
-using Unclaimed = std::list<const CorpusPosition*>;
-
-/// Removes and returns the first saved corpus that `matches`, or null.
-template <class Predicate>
-const CorpusPosition* claim(Unclaimed& unclaimed, Predicate matches) {
-  const auto found = std::ranges::find_if(unclaimed, matches);
-  if (found == unclaimed.end()) return nullptr;
-  const CorpusPosition* saved = *found;
-  unclaimed.erase(found);
-  return saved;
-}
+using Unclaimed = std::set<const CorpusPosition*>;  // In the order in which they were saved.
 
 /// The saved state of each corpus, or null. Copies of one file are told apart by their paths.
 std::vector<const CorpusPosition*> match_saved_corpora(const std::vector<CorpusPosition>& corpora,
                                                        Unclaimed& unclaimed) {
   std::vector<const CorpusPosition*> saved_states(corpora.size());
   for (const bool may_have_moved : {false, true}) {
+    const auto key_of = [&](const CorpusPosition& corpus) {
+      return std::pair(corpus.fingerprint, may_have_moved ? "" : corpus.path);
+    };
+    std::multimap<std::pair<std::string, std::string>, const CorpusPosition*> by_key;
+    for (const CorpusPosition* saved : unclaimed) by_key.emplace(key_of(*saved), saved);
     for (size_t i = 0; i < corpora.size(); ++i) {
-      if (saved_states[i] != nullptr) continue;
-      saved_states[i] = claim(unclaimed, [&](const CorpusPosition* saved) {
-        return saved->fingerprint == corpora[i].fingerprint &&
-               (may_have_moved || saved->path == corpora[i].path);
-      });
+      const auto [first, end] = by_key.equal_range(key_of(corpora[i]));
+      if (saved_states[i] != nullptr || first == end) continue;
+      saved_states[i] = first->second;
+      unclaimed.erase(first->second);
+      by_key.erase(first);
     }
   }
   return saved_states;
 }
 
+/// `lost_paths` are those of the corpora that the saved run was reading, and that were not found.
 void check_unchanged(const CorpusPosition& corpus, const CorpusPosition* saved_state,
-                     const Unclaimed& unclaimed) {
-  const auto had_its_name = [&](const CorpusPosition* saved) {
-    return saved->share > 0 && saved->path == corpus.path;
-  };
-  if (saved_state == nullptr && std::ranges::any_of(unclaimed, had_its_name)) {
+                     const std::set<std::string>& lost_paths) {
+  if (saved_state == nullptr && lost_paths.contains(corpus.path)) {
     refuse(
         "{} has changed since the checkpoint was saved; restore it, or give it another name to "
         "train on it as a new corpus",
@@ -63,13 +56,17 @@ std::vector<std::string> resume(DataPosition& position, const DataPosition& save
   std::vector<std::string> changes;
   if (saved.corpora.empty()) return changes;
   Unclaimed unclaimed;
-  for (const CorpusPosition& corpus : saved.corpora) unclaimed.push_back(&corpus);
+  for (const CorpusPosition& corpus : saved.corpora) unclaimed.insert(&corpus);
   const auto saved_states = match_saved_corpora(position.corpora, unclaimed);
+  std::set<std::string> lost_paths;
+  for (const CorpusPosition* lost : unclaimed) {
+    if (lost->share > 0) lost_paths.insert(lost->path);
+  }
   bool is_same_blend = true;
   for (size_t i = 0; i < saved_states.size(); ++i) {
     CorpusPosition& corpus = position.corpora[i];
     const CorpusPosition* saved_state = saved_states[i];
-    if (split == Split::kTrain) check_unchanged(corpus, saved_state, unclaimed);
+    if (split == Split::kTrain) check_unchanged(corpus, saved_state, lost_paths);
     if (saved_state == nullptr || saved_state->sequences != corpus.sequences) {
       changes.push_back(fmt::format("{} is new, and is read from its start", corpus.path));
       is_same_blend = false;

@@ -18,6 +18,9 @@ class SampleOrder {
   virtual void append_next(HostBatch& batch, int64_t sample_number) = 0;
   virtual void skip(int64_t samples) = 0;
 
+  /// See SampleStream::track_only().
+  virtual void track_only(Share /*files*/) {}
+
   /// Fills in all but the seed and the count of samples.
   virtual void describe(DataPosition& position) const = 0;
 };

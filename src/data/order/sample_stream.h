@@ -30,6 +30,12 @@ class SampleStream {
   /// Skips samples without reading them.
   void skip(int64_t samples);
 
+  /// From now on, skipping moves the cursors of only this share of the files, so that a rank need
+  /// not open the files that other ranks read. The rest catch up when a sample is read from them,
+  /// and position() has them at their start. Each number of the true position is then the maximum
+  /// over the shares.
+  void track_only(Share files) { order_->track_only(files); }
+
   DataPosition position() const;
 
   /// Those that were read or skipped since the start of the run.

@@ -30,14 +30,14 @@ std::vector<ValidationSet> named_sets(const Members& members) {
   if (!members.front()->group.empty()) return sets_by(members, &Corpus::group);
   if (members.size() > kMaxValidationSets) {
     return sets_by(members, [](const Corpus& corpus) {
-      const Path folder = corpus.file.prefix().parent_path();
+      const Path folder = corpus.prefix.parent_path();
       return folder.empty() ? "." : folder.string();
     });
   }
-  auto sets = sets_by(
-      members, [](const Corpus& corpus) { return corpus.file.prefix().filename().string(); });
+  auto sets =
+      sets_by(members, [](const Corpus& corpus) { return corpus.prefix.filename().string(); });
   if (sets.size() == members.size()) return sets;
-  return sets_by(members, [](const Corpus& corpus) { return corpus.file.prefix().string(); });
+  return sets_by(members, [](const Corpus& corpus) { return corpus.prefix.string(); });
 }
 
 void join_lightest(const Dataset& dataset, std::vector<ValidationSet>& sets) {

@@ -38,7 +38,7 @@ def test_async_saves_are_identical_to_blocking_saves(trainer, tmp_path, count):
         assert re.findall(r"saved checkpoint at iteration +(\d+)", printed) == ["2", "4", "5"]
         stored.append([path.read_bytes() for path in sorted(folder.glob("*/*.safetensors"))])
         overlaps.append(printed.index(f" iteration {3:8}/") < printed.index("successfully saved"))
-    assert len(stored[0]) == 3 * 2 * count
+    assert len(stored[0]) == 3 * 2
     assert stored[0] == stored[1]
     # One rank may finish so small a save within a step; several need two step syncs.
     assert overlaps == [True, False] or (count == 1 and overlaps == [False, False])
@@ -227,8 +227,8 @@ def test_with_no_intact_checkpoint_the_run_is_refused(trainer, folder):
 
 def test_a_newer_format_is_refused_and_not_skipped(trainer, folder):
     path = latest(folder) / "manifest.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
-    trainer.refused(SMALL, resuming(folder), naming=[path, "format version 2", "newer"])
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
+    trainer.refused(SMALL, resuming(folder), naming=[path, "format version 3", "newer"])
 
 
 STEP = b'{"iteration":1,"lm_loss":5.5}'
@@ -272,7 +272,8 @@ def test_random_kills_lose_nothing():
 
 
 def test_each_format_version_has_a_stored_checkpoint(folder):
-    current = json.loads((latest(folder) / "manifest.json").read_text())["format_version"]
+    (latest(folder) / "manifest.json").write_text('{"format_version": 999}')
+    current = int(re.search(r"up to version (\d+)", run("inspect", folder, status=2).stderr)[1])
     stored = {path.parent.parent.name for path in STORED.glob("*/iter_*/manifest.json")}
     assert stored == {f"version-{version}" for version in range(1, current + 1)}
 

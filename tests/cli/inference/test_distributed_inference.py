@@ -70,7 +70,8 @@ def test_any_layout_scores_each_target_once(folders, files, score, count, layout
 
 
 def test_one_process_uses_the_checkpoint_of_many_ranks(folders, files, score, tmp_path):
-    assert len(list(latest(folders[1]).glob("weights-*"))) == 8
+    listed = json.loads((latest(folders[1]) / "manifest.json").read_text())["weights"]
+    assert max(entry["boxes"] for entry in listed.values()) > 1
     assert json.loads(run(scoring(folders[1], files)).stdout) == score
 
     prompt = ["--prompt", "1 2 3", *to_argv("--max-new-tokens 20 --temperature 0", NUMBERS)]
@@ -85,7 +86,7 @@ def test_one_process_uses_the_checkpoint_of_many_ranks(folders, files, score, tm
 
 def test_all_ranks_refuse_a_file_that_one_finds_damaged(folders, files, tmp_path):
     copy = shutil.copytree(latest(folders[1]), tmp_path / "copy")
-    path = copy / "weights-00005.safetensors"
+    path = copy / "weights-00000.safetensors"
     content = bytearray(path.read_bytes())
     content[-1] ^= 1
     path.write_bytes(content)

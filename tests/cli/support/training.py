@@ -65,7 +65,7 @@ def assembled(folder, part):
     listed = json.loads((latest(folder) / "manifest.json").read_text())[part]
     tensors = {name: torch.zeros(entry["shape"]) for name, entry in listed.items()}
     copies = {name: torch.zeros(entry["shape"]) for name, entry in listed.items()}
-    for path in latest(folder).glob(f"{part}-*.safetensors"):
+    for path in latest(folder).rglob(f"{part}-*.safetensors"):
         for key, box in load_file(path).items():
             name, _, start = key.partition("@")
             row, column = map(int, (start or "0,0").split(","))
@@ -83,7 +83,7 @@ def weights(folder):
 
 def stored_bytes(folder):
     """The weights and optimizer state of the latest checkpoint, as they lie on disk."""
-    files = {path.name: path.read_bytes() for path in latest(folder).glob("*.safetensors")}
+    files = {path.name: path.read_bytes() for path in latest(folder).rglob("*.safetensors")}
     assert files
     return files
 

@@ -183,7 +183,7 @@ def test_all_ranks_fall_back_if_the_last_ranks_shard_is_corrupt(trainer, tmp_pat
     layout, folder = Layout(data=2, zero=3), tmp_path / "run"
     job = [LLAMA, DROPOUT, SMALL, "--save-interval 2 --save", folder, "--load", folder]
     layout.train(trainer, job)
-    unbroken, shard = stored_bytes(folder), latest(folder) / "optimizer-00001.safetensors"
+    unbroken, shard = stored_bytes(folder), latest(folder) / "optimizer-00000.safetensors"
     content = shard.read_bytes()
     shard.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
     log = layout.train(trainer, job)

@@ -43,9 +43,9 @@ def poisoned_job(trainer, iterations):
 
 
 def state(folder, iteration):
-    """Each rank's files of weights and moments."""
+    """The files of weights and moments, which the ranks share."""
     files = sorted((folder / f"iter_{iteration:07}").glob("*.safetensors"))
-    assert len(files) == 4
+    assert len(files) == 2
     return [path.read_bytes() for path in files]
 
 

@@ -90,9 +90,8 @@ TEST_P(BackgroundSaves, CommitAndPruneWithoutTheCaller) {
       arrived.set_value();
       allowed.get_future().wait();
     });
-    if (world.size() > 1) {
+    for (int stage = 0; world.size() > 1 && stage < 2; ++stage)  // The writing and the checksums.
       EXPECT_FALSE(rank.save->advance());
-    }
     if (world.is_first()) {
       arrived.get_future().wait();
       EXPECT_TRUE(rank.save->is_busy());

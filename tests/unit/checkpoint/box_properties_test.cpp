@@ -78,7 +78,7 @@ TEST(BoxProperty, TheTilesThatAnIndexFindsCoverAnyBoxOnce) {
 TEST(BoxProperty, AnyChangeToAPlaceOrAReachInAnIndexIsNoticed) {
   for_seeds(1000, [](Dice& dice) {
     std::vector<IndexedBox> tiles = random_tiles(dice);
-    auto& [box, holder, max_row_end] = tiles[dice.between(0, std::ssize(tiles) - 1)];
+    auto& [box, holder, max_row_end, offset, type] = tiles[dice.between(0, std::ssize(tiles) - 1)];
     const std::vector fields = {&box.row, &box.column, &box.shape.rows, &box.shape.columns,
                                 &max_row_end};
     *dice.one_of(fields) += dice.one_of(std::vector{-2, -1, 1, 2});

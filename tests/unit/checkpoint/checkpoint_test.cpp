@@ -131,8 +131,8 @@ TEST_F(Checkpoints, NoticeAChangedSetting) {
 }
 
 TEST_F(Checkpoints, RefuseANewerFormat) {
-  write_file(folder / kManifestFile, R"({"format_version": 2})");
-  EXPECT_TRUE(is_refused([&] { open(); }, {kManifestFile, "format version 2"}));
+  write_file(folder / kManifestFile, R"({"format_version": 3})");
+  EXPECT_TRUE(is_refused([&] { open(); }, {kManifestFile, "format version 3"}));
 }
 
 TEST_F(Checkpoints, RefuseAFileOutsideTheFolder) {

@@ -53,11 +53,14 @@ struct Rank : CheckpointFixture {
 class ManyRanks : public testing::Test {
  protected:
   Failures save(int64_t iteration) {
-    return run_ranks(4, [&](World& world) {
-      const SaveFolder folder(world, scratch.path());
-      Rank().save(folder, iteration, boxes[world.rank()], firsts[world.rank()]);
-      folder.prune({.last = 1});
-    });
+    return run_ranks(
+        4,
+        [&](World& world) {
+          const SaveFolder folder(world, scratch.path());
+          Rank().save(folder, iteration, boxes[world.rank()], firsts[world.rank()]);
+          folder.prune({.last = 1});
+        },
+        ranks_per_host);
   }
 
   Failures load(int ranks) {
@@ -76,6 +79,7 @@ class ManyRanks : public testing::Test {
   }
 
   ScratchFolder scratch;
+  int ranks_per_host = 1;
   // A tall box, and flat shards that end in the middle of a row. The first rank has none.
   std::vector<std::vector<Box>> boxes = {
       {}, {{0, 0, {5, 2}}}, {{0, 2, {2, 4}}, {2, 2, {1, 1}}}, {{2, 3, {1, 3}}, {3, 2, {2, 4}}}};
@@ -92,6 +96,16 @@ TEST_F(ManyRanks, WriteTheirOwnFilesForAnyNumberOfReaders) {
                    "weights-00003.safetensors", "optimizer-00001.safetensors",
                    "optimizer-00002.safetensors", "optimizer-00003.safetensors"}));
   for (const int ranks : {1, 2, 7}) EXPECT_EQ(load(ranks), Failures(ranks));
+}
+
+TEST_F(ManyRanks, ShareTheFilesOfTheirHost) {
+  ranks_per_host = 3;
+  ASSERT_EQ(save(1), Failures(4));
+  EXPECT_EQ(names_in(scratch / "iter_0000001"),
+            (Names{"manifest.json", "tokenizer", "weights.index", "optimizer.index",
+                   "weights-00000.safetensors", "weights-00003.safetensors",
+                   "optimizer-00000.safetensors", "optimizer-00003.safetensors"}));
+  for (const int ranks : {1, 5}) EXPECT_EQ(load(ranks), Failures(ranks));
 }
 
 TEST_F(ManyRanks, FailTogetherAndLeaveNothing) {

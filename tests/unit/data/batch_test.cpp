@@ -91,7 +91,59 @@ TEST(BatchLoader, GivesEachRankItsRunOfAGrowingBatch) {
         ASSERT_EQ(micro_batch, take(stream, 2));
       positions.push_back(batch.position);
     }
-    for (const DataPosition& position : positions) ASSERT_EQ(position, stream.position());
+    DataPosition joined = positions.front();
+    for (DataPosition& position : positions) {
+      change_cursors(position, [&](std::span<int64_t> own) {
+        change_cursors(joined, [&](std::span<int64_t> most) {
+          for (size_t i = 0; i < most.size(); ++i) most[i] = std::max(most[i], own[i]);
+        });
+      });
+    }
+    ASSERT_EQ(joined, stream.position());
+  }
+}
+
+TEST(SampleStream, OpensOnlyTheFilesThatItReadsOrTracks) {
+  const ScratchFolder folder;
+  DataSettings settings = settings_for({}, 4);
+  for (const int64_t file : {0, 1, 2, 3})
+    settings.paths.push_back({write_numbered(folder / std::to_string(file), Ids(20 + file, 4)), 1});
+  std::vector<std::string> facts;
+  const Dataset checker(settings, {}, [&](int64_t count, const auto& check) {
+    for (int64_t item = 0; item < count; ++item) facts.push_back(check(item));
+    return facts;
+  });
+  SampleStream expected(checker, Split::kTrain);
+  expected.skip(9);
+
+  std::filesystem::remove(tokens_path(folder / "0"));
+  write_numbered(folder / "2", Ids(9, 4));
+  const Dataset told(settings, {}, [&](int64_t, const auto&) { return facts; });
+  SampleStream stream(told, Split::kTrain);
+  stream.track_only({3, 4});
+  stream.skip(9);
+  EXPECT_EQ(take(stream, 1), take(expected, 1));
+  EXPECT_TRUE(is_refused([&] { take(stream, 1); }, {"/2 is not the file", "same data"}));
+}
+
+TEST(SampleStream, ContinuesFilesThatItHadToClose) {
+  const ScratchFolder folder;
+  const Path first = write_numbered(folder / "first", Ids(20, 4));
+  const Dataset single(settings_for({{first}}, 4));
+  DataSettings settings = settings_for({{first, 1}}, 4);
+  const Path other = write_numbered(folder / "other", Ids(2, 4));
+  for (size_t file = 0; file < kMaxOpenTokenFiles; ++file) {
+    const Path copy = folder / std::to_string(file);
+    std::filesystem::copy(tokens_path(other), tokens_path(copy));
+    std::filesystem::create_hard_link(index_path(other), index_path(copy));
+    settings.paths.push_back({copy, 1});
+  }
+  const Dataset many(settings);
+  SampleStream stream(many, Split::kTrain);
+  SampleStream expected(single, Split::kTrain);
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(take(stream, 1).tokens, take(expected, 1).tokens);
+    stream.skip(kMaxOpenTokenFiles);
   }
 }
 

@@ -108,8 +108,7 @@ TEST(Objectives, SplitByDocuments) {
   DataSettings settings = each_objective()[0];
   settings.split = {1, 1, 0};
   const Dataset dataset(settings);
-  EXPECT_EQ(dataset.sequences_of(dataset.corpora()[0], Split::kValidation),
-            Extent::between(20, 43));
+  EXPECT_EQ(dataset.corpora()[0].part(Split::kValidation).sequences, Extent::between(20, 43));
 }
 
 TEST(FullPass, GivesEachPassageOnceWithTheSameNoiseOnAnyLayout) {

@@ -52,7 +52,7 @@ TEST_F(Resuming, ARunThatBeganOnAnIndexWithoutEodsKeepsItsReading) {
 
   // As older checkpoints name the file.
   DataPosition old{.seed = settings.seed};
-  old.corpora.push_back({.fingerprint = to_hex(fingerprint_of(read_file(index_path(faulty)),
+  old.corpora.push_back({.fingerprint = to_hex(fingerprint_of(faulty, read_file(index_path(faulty)),
                                                               read_file(tokens_path(faulty)))),
                          .path = faulty,
                          .sequences = {0, 3},
