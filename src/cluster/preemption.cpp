@@ -144,7 +144,7 @@ TimeLimitQuery::TimeLimitQuery() {
        has_env("SLURM_JOB_ID") ? "squeue" : "qstat");
   thread_ = std::jthread([this](const std::stop_token& stop) {
     AwakeClock clock;
-    for (double pause = 1; clock.sleep(pause, stop); pause = std::min(4 * pause, 300.0)) {
+    for (int pause = 1; clock.sleep(pause, stop); pause = std::min(4 * pause, 300)) {
       if (ask(std::chrono::minutes(5), stop)) return;
     }
   });
