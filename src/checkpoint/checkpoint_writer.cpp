@@ -42,7 +42,11 @@ Stages CheckpointWriter::stages() {
                         }
                         tensors_.write(tensor_folder_, stop_);
                       }};
-  const Stage checksums{[this] { return world_.sum(tensors_.are_shared() ? 1 : 0) > 0; },
+  const Stage checksums{[this] {
+                          if (world_.sum(tensors_.are_shared() ? 1 : 0) == 0) return false;
+                          tensors_.collect_ranges(world_);
+                          return true;
+                        },
                         [this] { tensors_.hash_shared(tensor_folder_); }};
   const Stage parts{[this] {
                       collect_indices();

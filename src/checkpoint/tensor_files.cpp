@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <fstream>
 #include <sstream>
 
 #include "base/error.h"
@@ -49,6 +50,35 @@ class RangeWriter {
   Path path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, std::fclose};
 };
+
+/// The digest of a file that must consist of these ranges.
+FileDigest digest_of_ranges(const Path& path, const std::map<int64_t, FileDigest>& ranges) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail("cannot read {}: {}", path.string(), system_reason());
+  std::string block(256 * kKiB, '\0');
+  Hasher whole;
+  bool is_intact = true;
+  int64_t end = 0;
+  for (const auto& [offset, written] : ranges) {
+    Hasher range;
+    while (file && end < offset + written.bytes) {
+      file.read(block.data(), std::min(std::ssize(block), offset + written.bytes - end));
+      const std::string_view bytes(block.data(), file.gcount());
+      range.add(bytes);
+      whole.add(bytes);
+      end += file.gcount();
+    }
+    if (file.bad()) fail("cannot read {}: {}", path.string(), system_reason());
+    is_intact = is_intact && range.value() == written.hash;
+  }
+  if (!is_intact || file.peek() != EOF) {
+    fail(
+        "{} does not hold what its ranks wrote; check the file system, and that no two hosts have "
+        "the same name",
+        path.string());
+  }
+  return {end, whole.value()};
+}
 
 }  // namespace
 
@@ -136,18 +166,19 @@ std::vector<int64_t> TensorFiles::make_header(File& file,
 
 void TensorFiles::write(const Path& folder, const std::stop_token& stop) {
   if (World alone; !is_placed_) place_boxes(alone, 0);
-  for (const File& file : files_) {
+  for (File& file : files_) {
     if (!file.header.empty() || !file.tensors.empty()) write_file_of(file, folder, stop);
   }
 }
 
-void TensorFiles::write_file_of(const File& file, const Path& folder, const std::stop_token& stop) {
+void TensorFiles::write_file_of(File& file, const Path& folder, const std::stop_token& stop) {
   const std::string name = tensor_file(file.group, first_writer_);
   RangeWriter writer(folder / name, file.offset);
   Hasher hasher;
   const auto append = [&](std::string_view bytes) {
     writer.write(bytes);
-    if (!are_shared_) hasher.add(bytes);
+    hasher.add(bytes);
+    file.written.bytes += std::ssize(bytes);
   };
   append(file.header);
   for (size_t i = 0; i < file.tensors.size(); ++i) {
@@ -162,17 +193,31 @@ void TensorFiles::write_file_of(const File& file, const Path& folder, const std:
     }
   }
   writer.finish();
-  if (!are_shared_) described_.files.at(name).hash = hasher.value();
+  file.written.hash = hasher.value();
+  if (!are_shared_) described_.files.at(name).hash = file.written.hash;
+}
+
+void TensorFiles::collect_ranges(World& world) {
+  AddressedTexts own;
+  for (size_t i = 0; i < files_.size(); ++i) {
+    const auto [bytes, hash] = files_.at(i).written;
+    if (!are_shared_ || bytes == 0) continue;
+    own.emplace(first_writer_, fmt::format("{} {} {} {}", i, files_.at(i).offset, bytes, hash));
+  }
+  for (const std::string& text : world.deliver(std::move(own))) {
+    size_t file = 0;
+    int64_t offset = 0;
+    FileDigest written;
+    std::istringstream(text) >> file >> offset >> written.bytes >> written.hash;
+    files_.at(file).ranges[offset] = written;
+  }
 }
 
 void TensorFiles::hash_shared(const Path& folder) {
-  if (!are_shared_) return;
-  for (auto& [name, digest] : described_.files) {
-    const FileDigest written = digest_of(folder / name);
-    if (written.bytes != digest.bytes) {
-      fail("{} has {} bytes instead of {}", (folder / name).string(), written.bytes, digest.bytes);
-    }
-    digest = written;
+  for (const File& file : files_) {
+    if (file.ranges.empty()) continue;
+    const std::string name = tensor_file(file.group, rank_);
+    described_.files.at(name) = digest_of_ranges(folder / name, file.ranges);
   }
 }
 

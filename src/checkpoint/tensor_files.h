@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <stop_token>
 #include <string>
 #include <vector>
@@ -31,7 +32,10 @@ class TensorFiles {
   /// `stop`.
   void write(const Path& folder, const std::stop_token& stop);
 
-  /// Reads shared files back for their checksums, once all their writers have finished.
+  /// Collective, once all ranks have written: tells the first writers what the others wrote.
+  void collect_ranges(World& world);
+
+  /// Reads shared files back for their checksums. It fails unless they hold what was written.
   void hash_shared(const Path& folder);
 
   /// Only on the first writer.
@@ -41,14 +45,16 @@ class TensorFiles {
   struct File {
     const char* group = nullptr;
     std::vector<const PlacedTensor*> tensors;
-    size_t first_on_host = 0;  ///< From this tensor on they lie in host memory.
-    std::string header;        ///< On the first writer, unless nobody has a box.
-    int64_t offset = 0;        ///< Of this rank's bytes.
+    size_t first_on_host = 0;              ///< From this tensor on they lie in host memory.
+    std::string header;                    ///< On the first writer, unless nobody has a box.
+    int64_t offset = 0;                    ///< Of this rank's bytes.
+    FileDigest written;                    ///< Of those bytes.
+    std::map<int64_t, FileDigest> ranges;  ///< Of all writers, by offset. On the first writer.
   };
 
   void place_boxes(World& team, int leader);
   std::vector<int64_t> make_header(File& file, const std::vector<HolderContents>& writers);
-  void write_file_of(const File& file, const Path& folder, const std::stop_token& stop);
+  void write_file_of(File& file, const Path& folder, const std::stop_token& stop);
   std::string_view bytes_of(const Tensor& band, bool is_on_host);
   void check_finite(const std::string& name, DType type, std::string_view bytes);
 

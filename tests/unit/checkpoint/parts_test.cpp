@@ -108,6 +108,28 @@ TEST_F(Parts, MustCoverEachTensorTogether) {
   EXPECT_FALSE(fs::exists(folder(1)));
 }
 
+TEST_F(Parts, GetNoChecksumForBytesThatTheFileSystemLost) {
+  const Path file = scratch.path() / "weights-00000.safetensors";
+  const auto write = [&](World& ranks) {
+    Writer writer(ranks.rank());
+    const CheckpointContents own = writer.contents(1);
+    CheckpointWriter checkpoint(ranks, writer.device, scratch.path(), own);
+    Stages stages = checkpoint.stages();
+    const auto lose_last_value = [&] {
+      const auto size = fs::file_size(file);
+      fs::resize_file(file, size - sizeof(float));
+      fs::resize_file(file, size);
+    };
+    stages.insert(stages.begin() + 1, Stage{[] { return true; },
+                                            [&] {
+                                              if (ranks.is_first()) lose_last_value();
+                                            }});
+    run_stages(ranks, stages);
+  };
+  EXPECT_THAT(run_ranks(2, write, 2),
+              testing::Each(testing::HasSubstr(file.string() + " does not hold what its ranks")));
+}
+
 TEST_F(Parts, HaveEveryFileVerified) {
   ASSERT_EQ(save(1), Outcomes(kWriters));
   for (const std::string name : {"part-01/part.json", "part-01/optimizer.index",
