@@ -143,6 +143,8 @@ void run_launch(Arguments arguments, World& world) {
     restarts = restart_policy(flags.restarts, command, allocation.ranks());
   } else {
     options.report_ignored({"--min-ranks"}, "without --max-restarts");
+    if (flags.request.spare_hosts > 0)
+      note("warning: without --max-restarts, the hosts of --spare-nodes stay idle");
   }
 
   const Launcher launcher = choose_launcher(flags, allocation);

@@ -131,6 +131,7 @@ def test_ranks_fill_the_hosts_in_order_without_oversubscribing(site):
 def test_spare_nodes_get_no_ranks(site):
     hosts = ["--hostfile", site.file("a slots=4\nb slots=4\nc slots=4\n")]
     assert "--host a:4,b:4 " in site.line("--spare-nodes", 1, *hosts)
+    assert "stay idle" in site.run("--dry-run", "--spare-nodes", 1, *hosts, "train").stderr
     assert "more than the 8 ranks" in site.refusal("--spare-nodes", 1, "-n", 9, *hosts, "train")
     assert "leaves none of the job's 3 hosts" in site.refusal("--spare-nodes", 3, *hosts, "train")
 
