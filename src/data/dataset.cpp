@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/integers.h"
+#include "base/read_retries.h"
 #include "data/objectives/objective.h"
 
 namespace megalith {
@@ -155,7 +156,9 @@ std::vector<Corpus> Dataset::check_files(const DataPosition& saved, const ShareW
 std::shared_ptr<const TokenFile> Dataset::open(const Corpus& corpus) const {
   const std::scoped_lock lock(mutex_);
   if (files_[corpus.number]) return files_[corpus.number];
-  const auto file = std::make_shared<TokenFile>(corpus.prefix);
+  // This may come days into the job, when a failing file system must not count as bad input.
+  std::shared_ptr<TokenFile> file;
+  retry_reading([&] { file = std::make_shared<TokenFile>(corpus.prefix); });
   if (corpus.restores_eod) file->restore_eod();
   if (file->fingerprint() != corpus.fingerprint) {
     refuse(

@@ -5,11 +5,14 @@
 //                   "none": it fails with ENOSYS.
 //   CACHED_MISS     For all ranks but the first, this path is missing until they try to create it,
 //                   as on an NFS client that looked too early.
+//   STALE_FILE      For all ranks but the first, its first $STALE_TIMES opens end in ESTALE.
 //   UNCACHED_FOLDER Its files cannot be mapped with MAP_SHARED, as on a FUSE mount with direct I/O.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +61,18 @@ int stat(const char* path, struct stat* status) {
 int mkdir(const char* path, mode_t mode) {
   if (lies_in(path, "CACHED_MISS")) has_asked_server = 1;
   return REAL(mkdir)(path, mode);
+}
+
+int open(const char* path, int flags, ...) {
+  static int failures = 0;
+  va_list rest;
+  va_start(rest, flags);
+  const mode_t mode = va_arg(rest, mode_t);
+  va_end(rest);
+  if (rank() == 0 || !lies_in(path, "STALE_FILE") || failures++ >= atoi(getenv("STALE_TIMES")))
+    return REAL(open)(path, flags, mode);
+  errno = ESTALE;
+  return -1;
 }
 
 // dlsym may allocate, and so map.

@@ -1,4 +1,4 @@
-"""Cached misses, locks that other hosts do not see, and mounts without shared mappings."""
+"""Cached misses, stale handles, local locks, and mounts without shared mappings."""
 
 import pytest
 
@@ -42,6 +42,16 @@ def test_the_lock_of_a_job_that_was_killed_on_another_host_expires(job, tmp_path
 
     (tmp_path / "run" / ".lock").write_text("host0")
     assert "still runs" not in ranks.launch(job("--train-iters 1")).stderr
+
+
+def test_a_token_file_that_fails_to_open_during_the_job_is_not_bad_input(job, tmp_path):
+    """launch would not restart a job with status 2."""
+    flags = ["--train-iters 1 --data-path", write_tokens(tmp_path / "tokens", [range(40)] * 50)]
+    stale = {"count": 2, "STALE_FILE": tmp_path / "tokens.bin"}
+    failed = ranks.launch(job(flags, STALE_TIMES=99, **stale), status=1)
+    error_naming(failed.stderr, ["host1", "tokens.bin", "Stale file handle"])
+    ranks.launch(job(flags, STALE_TIMES=2, **stale))
+    assert names(tmp_path / "run") == folders(1)
 
 
 def test_tokens_and_checkpoints_are_read_without_shared_mappings(job, tmp_path):
