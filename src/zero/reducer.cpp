@@ -18,6 +18,12 @@ Item take_oldest(std::deque<Item>& queue) {
   return oldest;
 }
 
+/// Such ranks' units may differ in size. But all copies of a shard must start its all-reduce at the
+/// same point, or they could deadlock, so no size may decide when a reduction is completed.
+bool copies_have_other_experts(const Mesh& mesh) {
+  return mesh.is_hybrid && mesh.hybrid.shards.size() % mesh.experts.size() != 0;
+}
+
 /// Calls `visit(local, shared)` for each piece of the unit's partial gradients, where `shared` is
 /// the piece's place in a buffer that holds every parameter's partial box in turn.
 template <class Visit>
@@ -57,7 +63,7 @@ Reducer::Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
                        .keeps_whole = sum && zero_stage_of(mesh, unit, settings.stage) < 2,
                        .is_tied = units[i].tied_stage.has_value()};
     // The half leaves room for a small unit beside a large one, which would else be waited for.
-    if (sum) {
+    if (sum && !copies_have_other_experts(mesh)) {
       most_bytes_in_flight_ =
           std::max(most_bytes_in_flight_, unit.size() * size_of(DType::kF32) * 3 / 2);
     }
