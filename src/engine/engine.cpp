@@ -141,7 +141,7 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
 }
 
 // The answer may change the bits of a GPU's GEMMs. So it follows from the schedule alone, not from
-// what is in flight, and is the same when a forward pass is recomputed.
+// what is in flight or from what is recomputed.
 bool Engine::overlaps_collectives(const Task& task, bool is_last, Purpose purpose) const {
   // With fewer ranks, the collectives run for too small a part of the time.
   constexpr int64_t kManyTensorRanks = 4;
@@ -149,10 +149,8 @@ bool Engine::overlaps_collectives(const Task& task, bool is_last, Purpose purpos
   if (layout.mesh.tensor >= kManyTensorRanks && layout.overlap_chunks != 1) return true;
   if (layout.mesh.replicas() == 1 || settings_.sums == GradientSums::kReproducible) return false;
   if (layout.zero_stage == 3) return true;
-  const bool recomputes = layout.recomputation.granularity != Recomputation::Granularity::kNone ||
-                          layout.recomputation.chunk_tokens > 0;
   return purpose == Purpose::kTraining && (layout.zero_stage == 2 || is_last) &&
-         (task.kind != Task::Kind::kForward || recomputes);
+         task.kind != Task::Kind::kForward;
 }
 
 ChunkedBatch Engine::upload_batch(const HostBatch& micro_batch) {

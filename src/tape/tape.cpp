@@ -44,10 +44,16 @@ Values Tape::recompute(Device& device, const Values& inputs, Region region) {
   records_ = recorded;
 
   std::vector<Slot> slots = slots_of(outputs);
-  record([this, &device, inputs, slots, region = std::move(region), ops = ops_ - first_op] {
+  record([this, &device, inputs, slots, region = std::move(region), ops = ops_ - first_op,
+          overlapped = device.overlaps_collectives()] {
     const size_t start = nodes_.size();
     end_of_replay_ = ops_ + ops;
+    // A GPU's GEMMs have the same bits only if they plan for the same multiprocessors.
+    const bool overlaps = device.overlaps_collectives();
+    device.set_overlaps_collectives(overlapped);
     Values replayed = region(inputs);
+    device.run_postponed();
+    device.set_overlaps_collectives(overlaps);
     for (size_t i = 0; i < slots.size(); ++i) {
       if (Tensor gradient = slots[i]->take()) replayed[i].slot->give(device, std::move(gradient));
     }

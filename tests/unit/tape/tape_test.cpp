@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <vector>
+
 #include "device/cpu/cpu_device.h"
 #include "support/host_values.h"
 
@@ -63,6 +65,19 @@ TEST_F(TapeTest, RecomputationKeepsOnlyInputsAndStopsBeforeTheLastResult) {
   EXPECT_EQ(read(x.slot->take()), 8 * 128);
   EXPECT_EQ(results, 3 + 2);
   EXPECT_EQ(device.memory().allocated, one_number);
+}
+
+TEST_F(TapeTest, RecomputationLeavesAsMuchRoomForCollectivesAsTheFirstRun) {
+  std::vector<bool> overlaps;
+  const auto observe = [&] { overlaps.push_back(device.overlaps_collectives()); };
+  tape.recompute(device, {}, [&](const Values& /*in*/) {
+    observe();
+    tape.record(observe);
+    return Values();
+  });
+  device.set_overlaps_collectives(true);
+  tape.backward();
+  EXPECT_EQ(overlaps, (std::vector{false, false, true}));
 }
 
 }  // namespace
