@@ -61,6 +61,29 @@ install_build_packages() {
     liburing-dev libutf8proc-dev libxxhash-dev libzstd-dev nlohmann-json3-dev zlib1g-dev
 }
 
+# Usage: prepare_build [CMAKE_OPTION...]
+# Takes what a build needs from an active conda environment, or else installs Debian's packages. It
+# leaves CMake's options for that in `options`.
+# shellcheck disable=SC2034
+prepare_build() {
+  options=(-DMEGALITH_CUDA=OFF -DMEGALITH_MPI=ON)
+  if has_conda_environment; then
+    options+=("-DCMAKE_PREFIX_PATH=$CONDA_PREFIX" "-DCMAKE_CXX_COMPILER=$CONDA_PREFIX/bin/g++")
+    # This compiler's linker does not look among the system's libraries for what the site's MPI needs.
+    export LDFLAGS="${LDFLAGS:-} -Wl,--allow-shlib-undefined"
+    if ! command -v mpicxx >/dev/null; then
+      echo "There is no mpicxx on the PATH, so this build is for one process." >&2
+      options+=(-DMEGALITH_MPI=OFF)
+    fi
+  else
+    install_build_packages
+    # A cluster's own MPI, as its modules put it on the PATH, comes before Debian's.
+    if [[ " $* " != *" -DMEGALITH_MPI=OFF "* ]] && ! command -v mpicxx >/dev/null; then
+      install_packages libopenmpi-dev openmpi-bin
+    fi
+  fi
+}
+
 # Makes .venv with everything that the tests and benchmarks import, and activates it.
 use_python_environment() {
   install_packages python3 python3-dev python3-venv

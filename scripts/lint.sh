@@ -23,7 +23,8 @@ sources '*.sh' .ci/run | xargs -0 shellcheck
 step "clang-tidy"
 # The .cu files are read as the C++ that the emulation compiles. They and their neighbours need the
 # toolkit's headers. Only nvcc can read those that hold CUTLASS's kernels.
-files=('*.cpp' '*.cu' ':!*/cutlass/*.cu')
+# Only icpx can read the language of src/kernels/xpu, which it compiles with warnings as errors.
+files=('*.cpp' '*.cu' ':!*/cutlass/*.cu' ':!src/*/xpu/*' ':!src/comm/ccl/*')
 if ! grep -q '^MEGALITH_CUDA:BOOL=ON' build/CMakeCache.txt; then
   echo "This build has no CUDA, so its files are left out." >&2
   files+=(':!*cuda*' ':!*.cu' ':!*/nccl/*')
@@ -36,3 +37,11 @@ joined=$(sed -n "s|^#include \"$PWD/\(.*\)\"|\1|p" "${units[@]}" </dev/null)
   ((${#units[@]} == 0)) || printf '%s\0' "${units[@]}"
   sources "${files[@]}" | grep --null-data -vxF -e "$joined"
 } | xargs -0 -n 1 -P "$(nproc)" "clang-tidy-$llvm" -p build --quiet
+
+# The host's side of SYCL is plain C++, in the two units that only scripts/test_xpu.sh builds.
+if [[ -f build-xpu/compile_commands.json ]]; then
+  printf '%s\0' build-xpu/src/{device/xpu,comm/ccl}/CMakeFiles/*/Unity/*.cxx |
+    xargs -0 -n 1 -P "$(nproc)" "clang-tidy-$llvm" -p build-xpu --quiet
+else
+  echo "There is no build-xpu, so SYCL's files are left out." >&2
+fi

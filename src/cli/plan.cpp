@@ -49,6 +49,7 @@ Json plan_job(const Options& options, const TrainFlags& flags, const Origin& ori
               const ClusterFlags& cluster_flags) {
   const Job job = checked_job(options, flags, origin, cluster_flags.ranks);
   const Cluster cluster = to_cluster(cluster_flags, flags.device_settings(), job.trainer.precision);
+  if (flags.fp8) check_fp8_for(cluster.rank.kind);
   const auto samples =
       static_cast<double>(to_run_length(flags.batch, job.batch_sizes, job.data.seq_length).samples);
   const auto corpora =
@@ -69,6 +70,7 @@ Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& 
   flags.batch.accumulation_steps.reset();
   const Job job = checked_job(none_given, flags, origin, 1);
   const Cluster cluster = to_cluster(cluster_flags, flags.device_settings(), job.trainer.precision);
+  if (flags.fp8) check_fp8_for(cluster.rank.kind);
   const std::vector<Candidate> candidates =
       layout_candidates(job.trainer, job.batch_sizes, cluster_flags);
   return search_report(search(workload_of(job), candidates, cluster), cluster);

@@ -1,6 +1,8 @@
 megalith_layer(comm megalith_kernels)
 if(MEGALITH_CUDA)
   add_subdirectory(nccl)
+elseif(MEGALITH_XPU)
+  add_subdirectory(ccl)
 else()
   target_sources(megalith_comm PRIVATE nccl/without_nccl.cpp)
 endif()

@@ -2,38 +2,58 @@
 
 #include <new>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
-#include "base/machine.h"
 #include "comm/gpu_collectives.h"
 #include "comm/heartbeat.h"
+#include "device/gpu/backend.h"
 #include "device/gpu/gpu_device.h"
 
 namespace megalith {
 namespace {
 
-/// Uses NCCL only if every rank can load it and has its own GPU.
-GpuCollectives agree_on_nccl(World& world, const GpuDevice& gpu) {
-  const std::string address = host_name() + ' ' + gpu.identifier();
-  const std::vector<std::string> addresses = world.exchange(address);
-  if (std::set(addresses.begin(), addresses.end()).size() < addresses.size()) {
-    return {.state = "NCCL does not let ranks share a GPU"};
-  }
-  GpuCollectives nccl;
-  world.together([&] { nccl = open_gpu_collectives(world); });
-  for (const std::string& problem : world.exchange(nccl.wrapper ? "" : nccl.state)) {
-    if (!problem.empty()) return {.state = problem};
-  }
-  return nccl;
+const char* collectives_library() {
+  return built_gpu_kind() == DeviceKind::kXpu ? "oneCCL" : "NCCL";
 }
 
-Transport choose(World& world, Device& device, bool may_use_nccl) {
+/// Uses the vendor's library only if every rank can load it and has its own GPU.
+GpuCollectives agree_on_library(World& world, const GpuDevice& gpu) {
+  const std::vector<std::string> gpus = world.host().exchange(gpu.identifier());
+  const bool shares = !gpu.runs_on_cpu() && std::set(gpus.begin(), gpus.end()).size() < gpus.size();
+  if (world.sum(shares ? 1 : 0) > 0)
+    return {.state = fmt::format("{} does not let ranks share a GPU", collectives_library())};
+  GpuCollectives library;
+  world.together([&] { library = open_gpu_collectives(world); });
+  std::string problem = world.first_non_empty(library.wrapper ? "" : library.state);
+  return problem.empty() ? library : GpuCollectives{.state = std::move(problem)};
+}
+
+Transport choose(World& world, Device& device, bool may_use_library) {
   if (!device.is_gpu()) return {mpi_library()};
-  const GpuCollectives nccl =
-      may_use_nccl ? agree_on_nccl(world, as_gpu(device)) : GpuCollectives{.state = "as asked"};
-  if (nccl.wrapper) return {nccl.state, nccl.wrapper};
-  return {fmt::format("{}, through host memory ({})", mpi_library(), nccl.state),
+  const GpuCollectives library = may_use_library ? agree_on_library(world, as_gpu(device))
+                                                 : GpuCollectives{.state = "as asked"};
+  if (library.wrapper) return {library.state, library.wrapper};
+  return {fmt::format("{}, through host memory ({})", mpi_library(), library.state),
           host_staging(as_gpu(device).queue().pinned_memory())};
+}
+
+bool is_as_asked(std::string_view backend, std::string_view transport) {
+  if (backend == "nccl") return transport.starts_with("NCCL");
+  if (backend == "ccl" || backend == "xccl") return transport.starts_with("oneCCL");
+  return backend.empty() || backend == "mpi";
+}
+
+/// SYCL's CPU device does not count, so that a node with a broken driver cannot slow a whole job.
+void require_same_kind(World& world, Device& device) {
+  const int64_t gpus = world.sum(device.is_gpu() && !as_gpu(device).runs_on_cpu() ? 1 : 0);
+  if (gpus == 0 || gpus == world.size()) return;
+  refuse(
+      "only {} of the {} ranks found a GPU; {} to see which did not, or --device cpu to run "
+      "without "
+      "GPUs",
+      gpus, world.size(),
+      built_gpu_kind() == DeviceKind::kXpu ? "run sycl-ls on each host" : "pass --device cuda");
 }
 
 }  // namespace
@@ -44,25 +64,19 @@ std::shared_ptr<std::byte> reserve_host_memory(int64_t bytes) {
           [](std::byte* memory) { operator delete(memory, kAlignment); }};
 }
 
-std::string nccl_state() {
+std::string gpu_collectives_state(DeviceKind gpu) {
+  if (built_gpu_kind() != gpu)
+    return gpu == DeviceKind::kXpu ? "this build has no SYCL" : "this build has no CUDA";
   World alone;
   return open_gpu_collectives(alone).state;
 }
 
 void choose_transport(World& world, Device& device, std::string_view backend) {
-  const int64_t gpus = world.sum(device.is_gpu() ? 1 : 0);
-  if (gpus != 0 && gpus != world.size()) {
-    refuse(
-        "only {} of the {} ranks found a GPU; pass --device cuda to see which did not, or --device "
-        "cpu to run without GPUs",
-        gpus, world.size());
-  }
-  if (gpus > 0) world.heartbeat().set_spinning();
+  require_same_kind(world, device);
+  if (device.is_gpu()) world.heartbeat().set_spinning();
   world.use(choose(world, device, backend != "mpi"));
   const std::string& choice = world.transport().name;
-  const bool is_as_asked =
-      backend.empty() || backend == "mpi" || (backend == "nccl" && choice.starts_with("NCCL"));
-  if (!is_as_asked) {
+  if (!is_as_asked(backend, choice)) {
     note("--distributed-backend {} is not available here; falling back to {}", backend, choice);
   }
 }

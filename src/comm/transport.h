@@ -18,8 +18,8 @@ std::string mpi_library();
 /// limit. A build without MPI returns a world of one process.
 std::unique_ptr<World> start_mpi(const std::shared_ptr<Heartbeat>& heartbeat);
 
-/// "NCCL 2.28.3", or why NCCL is unavailable.
-std::string nccl_state();
+/// "NCCL 2.28.3" or "oneCCL 2021.17.2", or why that library of this vendor is unavailable.
+std::string gpu_collectives_state(DeviceKind gpu);
 
 /// Pageable memory for an Arena.
 std::shared_ptr<std::byte> reserve_host_memory(int64_t bytes);
@@ -32,8 +32,8 @@ LinkWrapper host_staging(Arena::Reserve reserve);
 /// For benchmarks: delays the transfers of CPU ranks on one host, as if each had a port this slow.
 LinkWrapper slowed(World& world, const WireSpeed& speed);
 
-/// Every rank calls it. GPUs use NCCL unless `backend` is "mpi". If the requested back end is
-/// unavailable, it falls back to another with a note.
+/// Every rank calls it. GPUs use NCCL or oneCCL unless `backend` is "mpi". If the requested back
+/// end is unavailable, it falls back to another with a note.
 void choose_transport(World& world, Device& device, std::string_view backend);
 
 }  // namespace megalith

@@ -27,10 +27,17 @@ Arena::Arena(std::unique_ptr<AddressRange> range)
       gaps_{{0, 0, kRangeBytes}} {}
 
 void Arena::reserve(int64_t bytes) {
-  if (!range_ || bytes <= use_.reserved) return;
+  if (chunk_bytes_ == 0 || bytes <= use_.reserved) return;
   const int64_t more = round_up(bytes - use_.reserved, AddressRange::kStepBytes);
+  if (!range_) return add_chunk(more);
   range_->extend(more);
   use_.reserved += more;
+}
+
+void Arena::add_chunk(int64_t bytes) {
+  chunks_.push_back(reserve_(bytes));
+  use_.reserved += bytes;
+  gaps_.push_back({chunks_.size() - 1, 0, bytes});
 }
 
 std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
@@ -38,10 +45,8 @@ std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   auto gap = std::ranges::find_if(gaps_, [&](const Span& span) { return span.bytes >= bytes; });
   if (gap == gaps_.end()) {
-    const int64_t size = std::max(bytes, chunk_bytes_);
-    chunks_.push_back(reserve_(size));
-    use_.reserved += size;
-    gap = gaps_.insert(gap, {chunks_.size() - 1, 0, size});
+    add_chunk(std::max(bytes, chunk_bytes_));
+    gap = gaps_.end() - 1;
   }
   const Span block{gap->chunk, gap->offset, bytes};
   reserve(block.offset + bytes);

@@ -56,7 +56,7 @@ class Arena {
   /// The block is freed with its last owner, which must not outlive the arena.
   std::shared_ptr<std::byte> allocate(int64_t bytes);
 
-  /// With an address range, reserves that much from the system now. With chunks it does nothing.
+  /// Has that much from the system on return: in the range, or else with one more chunk.
   void reserve(int64_t bytes);
 
   const MemoryUse& use() const { return use_; }
@@ -69,6 +69,7 @@ class Arena {
   };
 
   std::shared_ptr<std::byte> allocate_apart(int64_t bytes);
+  void add_chunk(int64_t bytes);
   void release(const Span& block);
 
   Reserve reserve_;

@@ -22,6 +22,11 @@ struct DeviceSettings {
   std::optional<int64_t> sm_margin;
 };
 
+/// For the note about a flag that only NVIDIA's GPUs honour.
+constexpr const char* on_device(DeviceKind kind) {
+  return kind == DeviceKind::kCpu ? "on the CPU" : "with --device xpu";
+}
+
 struct OpenedDevice {
   std::unique_ptr<Device> device;
   std::string reason;  ///< Why it was chosen, for messages.

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "device/cpu/cpu_device.h"
 #include "kernels/cudnn_route.h"
+#include "kernels/onednn_route.h"
 #include "kernels/operands.h"
 
 namespace megalith {
@@ -43,6 +44,12 @@ int64_t own_gpu_workspace(const AttentionBackward& pass) {
 
 void take_gpu_workspace(DryDevice& device, const AttentionBackward& pass) {
   const auto take = [&](const AttentionProblem& problem) {
+    if (device.kind() == DeviceKind::kXpu) {
+      const OnednnRoute route = route_to_onednn(device.hardware(), problem);
+      device.workspace(route.fallback.empty() ? route.workspace_bytes : own_gpu_workspace(pass));
+      if (!route.fallback.empty()) device.attention_fallback() = route.fallback;
+      return;
+    }
     const CudnnRoute route = route_attention(device.hardware(), problem);
     const bool uses_cudnn = pass.out_gradient ? route.has_backward : route.has_forward;
     device.workspace(uses_cudnn ? route.workspace_bytes : own_gpu_workspace(pass));
@@ -57,7 +64,7 @@ void take_gpu_workspace(DryDevice& device, const AttentionBackward& pass) {
     take(problem);
     problem.longest_queries = divide_up(problem.longest_queries, 2);
     problem.longest_keys = divide_up(problem.longest_keys, 2);
-  } while (std::min(problem.longest_queries, problem.longest_keys) >= kMinCudnnLength);
+  } while (std::min(problem.longest_queries, problem.longest_keys) >= kMinLibraryLength);
 }
 
 template <class Pass>

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <tuple>
 #include <utility>
 
 namespace megalith {
@@ -27,12 +26,6 @@ int64_t power_of_two_from(int64_t least) {
 
 int64_t power_of_two_up_to(int64_t most) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(most)));
-}
-
-/// The workspace that calls are split to fit: 2 GiB on a GPU of 80 GB. Using the free memory
-/// instead would make the split, and so the bits, differ from run to run.
-int64_t usual_workspace_bytes(const Hardware& gpu) {
-  return power_of_two_up_to(gpu.memory_bytes / 32);
 }
 
 /// One key/value head of one sequence cannot be split, and may take up to this much.
@@ -93,8 +86,8 @@ std::string reason_against_forward(const Hardware& gpu, const AttentionProblem& 
         "cuDNN needs a head size (--kv-channels) of at most 256 that 8 divides, not {}",
         problem.head_size);
   }
-  if (std::min(problem.longest_queries, problem.longest_keys) < kMinCudnnLength)
-    return fmt::format("sequences of under {} tokens gain nothing from cuDNN", kMinCudnnLength);
+  if (std::min(problem.longest_queries, problem.longest_keys) < kMinLibraryLength)
+    return fmt::format("sequences of under {} tokens gain nothing from cuDNN", kMinLibraryLength);
   if (problem.most_elements > INT32_MAX) {
     return "its operands have over 2^31 elements; a smaller --micro-batch-size, or "
            "--ds-sequence-parallel-fpdt, avoids this";
@@ -146,11 +139,6 @@ struct CallSize {
 /// The largest call within `room` pairs of a sequence and a head. Sequences of equal length are
 /// split into equal calls, so that they share one plan.
 CallSize call_size(const AttentionProblem& problem, int64_t sequences, int64_t room) {
-  const auto divisor_up_to = [](int64_t number, int64_t most) {
-    int64_t divisor = std::clamp<int64_t>(most, 1, number);
-    while (number % divisor != 0) --divisor;
-    return divisor;
-  };
   const int64_t heads = divisor_up_to(problem.key_value_heads, room);
   return {divisor_up_to(problem.is_ragged ? power_of_two_from(sequences) : sequences,
                         room / problem.key_value_heads),
@@ -158,38 +146,6 @@ CallSize call_size(const AttentionProblem& problem, int64_t sequences, int64_t r
 }
 
 }  // namespace
-
-AttentionProblem problem_of(const AttentionOperands& operands) {
-  const auto& [q, k, v] = std::tie(operands.q, operands.k, operands.v);
-  const Segments& queries = operands.query_segments;
-  const Segments& keys = operands.key_segments;
-  // Without a causal mask, equal lengths that are not round are a coincidence, and not worth a
-  // plan.
-  const auto is_ragged = [&](const Segments& segments, const Tensor& x) {
-    return segments.count() * segments.longest != x.rows() ||
-           (!operands.mask.is_causal && segments.longest % kCudnnTile != 0);
-  };
-  return {.type = q.type(),
-          .heads = operands.heads(),
-          .key_value_heads = operands.key_value_heads(),
-          .head_size = operands.head_size,
-          .queries = q.rows(),
-          .keys = k.rows(),
-          .longest_queries = queries.longest,
-          .longest_keys = keys.longest,
-          .most_elements =
-              std::max({q.rows() * q.stride(), k.rows() * k.stride(), v.rows() * v.stride()}),
-          .is_ragged = is_ragged(queries, q) || is_ragged(keys, k),
-          .has_dropout = static_cast<bool>(operands.dropout),
-          .has_bias = static_cast<bool>(operands.relative_bias),
-          .has_cache = operands.mask.is_causal && q.rows() != k.rows(),
-          .has_cap = operands.cap > 0,
-          .has_window_edge = !operands.mask.is_causal && operands.mask.window > 0,
-          .has_alibi = static_cast<bool>(operands.alibi),
-          .has_other_slopes = operands.alibi && (operands.alibi.heads != operands.heads() ||
-                                                 !operands.mask.is_causal),
-          .finds_largest_scores = static_cast<bool>(operands.largest_scores)};
-}
 
 CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& problem) {
   CudnnRoute route{.fallback = reason_against_forward(gpu, problem)};

@@ -12,37 +12,9 @@
 #include <vector>
 
 #include "base/share.h"
-#include "device/hardware.h"
-#include "kernels/attention.h"
+#include "kernels/attention_problem.h"
 
 namespace megalith {
-
-/// Shorter sequences fit one tile of our own kernels, and are not worth a cuDNN plan.
-inline constexpr int64_t kMinCudnnLength = 64;
-
-/// Everything that the decision depends on.
-struct AttentionProblem {
-  DType type = DType::kBF16;
-  int64_t heads = 0;
-  int64_t key_value_heads = 0;
-  int64_t head_size = 0;
-  int64_t queries = 0;  ///< In all sequences.
-  int64_t keys = 0;
-  int64_t longest_queries = 0;
-  int64_t longest_keys = 0;
-  int64_t most_elements = 0;  ///< From the first to the last element of any one operand.
-  bool is_ragged = false;     ///< Whether the lengths differ, or may differ in the next call.
-  bool has_dropout = false;
-  bool has_bias = false;
-  bool has_cache = false;
-  bool has_cap = false;
-  bool has_window_edge = false;  ///< A window without a causal mask.
-  bool has_alibi = false;
-  bool has_other_slopes = false;  ///< Than those of a causal model with just these heads.
-  bool finds_largest_scores = false;
-};
-
-AttentionProblem problem_of(const AttentionOperands& operands);
 
 /// cuDNN and our kernels write the same log-sum-exp, so without dropout each pass can use either.
 struct CudnnRoute {

@@ -56,9 +56,9 @@ const char* advice(const RankMemory& memory, bool is_for_offloaded) {
 std::string other_memory_text(const RankMemory& memory) {
   std::string text;
   if (memory.overhead > 0) {
-    text =
-        fmt::format("; fragmentation adds {}, and CUDA, its libraries, NCCL and other processes {}",
-                    mebibytes(memory.reserved - memory.peak), mebibytes(memory.overhead));
+    text = fmt::format(
+        "; fragmentation adds {}, and the GPU's runtime, its libraries and other processes {}",
+        mebibytes(memory.reserved - memory.peak), mebibytes(memory.overhead));
   }
   if (memory.host > 0)
     text += fmt::format("; it also offloads {} MiB to the host", mebibytes(memory.host));

@@ -104,7 +104,8 @@ Json prediction_of(const Plan& plan) {
 }
 
 const char* attention_of(const Plan& plan, const Hardware& hardware) {
-  return hardware.kind == DeviceKind::kCuda && plan.attention_fallback.empty() ? "cudnn" : "own";
+  if (hardware.kind == DeviceKind::kCpu || !plan.attention_fallback.empty()) return "own";
+  return hardware.kind == DeviceKind::kXpu ? "onednn" : "cudnn";
 }
 
 /// The keys that the plan and search reports share.
@@ -130,6 +131,7 @@ Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
   // A CPU offloads to its own memory.
   const int64_t shared = cluster.rank.kind == DeviceKind::kCpu ? plan.host_memory_bytes : 0;
   report["fits"] = plan.device_bytes + shared <= cluster.rank.memory_bytes;
+  report["device"] = name_of(cluster.rank.kind);
   report["attention"] = attention_of(plan, cluster.rank);
   if (!plan.attention_fallback.empty()) report["attention_fallback"] = plan.attention_fallback;
   report["pipeline_bubble"] = plan.bubble;

@@ -54,19 +54,23 @@ std::string host_text(const Json& plan) {
   return places.empty() ? "" : fmt::format("  A rank also offloads up to {}.\n", places);
 }
 
+bool is_xpu(const Json& report) { return report.value("device", "") == "xpu"; }
+
 std::string overhead_text(const Json& report) {
   const int64_t extra =
       report["device_bytes"].get<int64_t>() - report["peak_memory_bytes"].get<int64_t>();
   if (extra == 0) return {};
   return fmt::format(
-      "  That includes {} MiB for the CUDA context, the libraries, NCCL and fragmentation.\n",
-      mebibytes(extra));
+      "  That includes {} MiB for the {} context, the libraries, {} and fragmentation.\n",
+      mebibytes(extra), is_xpu(report) ? "SYCL" : "CUDA", is_xpu(report) ? "oneCCL" : "NCCL");
 }
 
 std::string attention_text(const Json& report) {
   if (report["attention"] == "cudnn") return "Attention: cuDNN\n";
+  if (report["attention"] == "onednn") return "Attention: oneDNN\n";
   if (!report.contains("attention_fallback")) return {};
-  return fmt::format("Attention: a slower kernel than cuDNN's: {}\n",
+  return fmt::format("Attention: a slower kernel than {}'s: {}\n",
+                     attention_library(is_xpu(report) ? DeviceKind::kXpu : DeviceKind::kCuda),
                      report["attention_fallback"].get<std::string>());
 }
 

@@ -4,12 +4,13 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "device/open.h"
 
 namespace megalith {
 
 GemmTuning::GemmTuning(World& world, Device& device, bool is_wanted)
     : world_(world), tuner_(device.gemm_tuner()), is_wanted_(is_wanted) {
-  if (is_wanted && tuner_ == nullptr) note("no effect on the CPU: --tune-gemms");
+  if (is_wanted && tuner_ == nullptr) note("no effect {}: --tune-gemms", on_device(device.kind()));
 }
 
 void GemmTuning::resume(const TunedGemms& record) {

@@ -1,6 +1,6 @@
 // Doctor's numerical checks. A tiny model trained on synthetic tokens must give the same losses on
-// every layout. On a GPU, cuDNN's attention must match our own kernel, and GEMMs and experts the
-// CPU.
+// every layout. On a GPU, its library's attention must match our own kernel, and GEMMs and experts
+// the CPU.
 #pragma once
 
 #include <functional>
@@ -45,7 +45,7 @@ struct FastPathResult {
   bool is_right() const { return difference <= tolerance; }
 };
 
-/// cuDNN does not support shorter sequences.
+/// The libraries get no shorter sequences.
 inline constexpr int64_t kShortestFastPathSequence = 64;
 
 /// Opens the GPU of `settings` and calls `report` with each result. Every GPU runs the same cases

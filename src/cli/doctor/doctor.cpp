@@ -45,7 +45,7 @@ constexpr std::string_view kFastPathAdvice =
 struct DoctorSettings {
   DeviceSettings device;
   std::string backend;
-  int64_t seq_length = 16384;
+  std::optional<int64_t> seq_length;
   bool only_fast_paths = false;
 };
 
@@ -97,8 +97,10 @@ void describe_build(Report& report) {
   report.fact("compiler", __VERSION__);
   report.fact("cpu", cpu_libraries());
   report.fact("cuda", built_gpu_kind() == DeviceKind::kCuda ? "built" : "not built");
+  report.fact("xpu", built_gpu_kind() == DeviceKind::kXpu ? "built" : "not built");
   report.fact("mpi", mpi_library().empty() ? "not built" : mpi_library());
-  report.fact("nccl", nccl_state());
+  report.fact("nccl", gpu_collectives_state(DeviceKind::kCuda));
+  report.fact("oneccl", gpu_collectives_state(DeviceKind::kXpu));
   report.fact("text", text_libraries());
   // Any regular file passes if the reader is there.
   const Failure parquet = attempt([] { check_parquet_is_readable("/proc/self/exe"); });
@@ -179,21 +181,22 @@ class Checks {
     }
   }
 
-  void compare_fast_paths(const DeviceSettings& settings, int64_t seq_length) {
+  void compare_fast_paths(const DeviceSettings& settings, std::optional<int64_t> seq_length) {
     report_.section("Fast paths of the GPU, against plain ones (relative difference)");
-    if (!is_gpu()) return report_.line("none", "the device is the CPU");
-    check_fast_paths(settings, seq_length, [&](const FastPathResult& path) {
-      const double largest = std::ranges::max(all_gather(path.difference));
-      const bool is_used = std::ranges::max(all_gather(path.is_used ? 1 : 0)) > 0;
-      const bool passed = passes_on_all_ranks(
-          path.is_right(), fmt::format("{} gave wrong values ({})", path.library, path.name));
-      report_.json["fast_paths"].push_back(
-          {{"name", path.name}, {"ok", passed}, {"used", is_used}, {"difference", largest}});
-      report_.line(
-          is_used || !passed ? fmt::format("{:<8}{:.0e}", verdict(passed), largest) : "not used",
-          path.name);
-      if (!passed) report_.advice = kFastPathAdvice;
-    });
+    if (!device_.is_gpu()) return report_.line("none", "the device is the CPU");
+    check_fast_paths(
+        settings, seq_length.value_or(is_gpu() ? 16384 : 128), [&](const FastPathResult& path) {
+          const double largest = std::ranges::max(all_gather(path.difference));
+          const bool is_used = std::ranges::max(all_gather(path.is_used ? 1 : 0)) > 0;
+          const bool passed = passes_on_all_ranks(
+              path.is_right(), fmt::format("{} gave wrong values ({})", path.library, path.name));
+          report_.json["fast_paths"].push_back(
+              {{"name", path.name}, {"ok", passed}, {"used", is_used}, {"difference", largest}});
+          report_.line(is_used || !passed ? fmt::format("{:<8}{:.0e}", verdict(passed), largest)
+                                          : "not used",
+                       path.name);
+          if (!passed) report_.advice = kFastPathAdvice;
+        });
   }
 
   void check_layouts() {
@@ -216,7 +219,9 @@ class Checks {
   }
 
   static std::string_view verdict(bool passed) { return passed ? "ok" : "FAILED"; }
-  bool is_gpu() const { return device_.is_gpu(); }
+
+  /// SYCL's CPU device gets a CPU's sizes.
+  bool is_gpu() const { return device_.is_gpu() && !as_gpu(device_).runs_on_cpu(); }
 
   bool check_all_types(Group& ring, Collective kind) {
     bool passed = true;
@@ -330,7 +335,7 @@ void run_doctor(Arguments arguments, World& world) {
                  "Leave out every check but that of a GPU's fast paths.");
   options.add("--seq-length", settings.seq_length,
               {.least = kShortestFastPathSequence, .most = 131072},
-              "The longest sequence with which a GPU's attention is checked.");
+              "The longest sequence with which a GPU's attention is checked. Default: 16384.");
   add_device_flags(options, settings.device);
   add_backend_flag(options, settings.backend);
   options.parse(arguments);

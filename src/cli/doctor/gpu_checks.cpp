@@ -106,7 +106,7 @@ struct AttentionCase {
   bool finds_largest_scores = false;
 };
 
-std::vector<AttentionCase> attention_cases(int64_t seq_length) {
+std::vector<AttentionCase> attention_cases(DeviceKind gpu, int64_t seq_length) {
   const int64_t usual = std::min(seq_length, kDefaultTokens);
   const std::vector<int64_t> uneven = {usual / 3, 1, usual, 17};
   // At the default length, this gives more scores than fit in cuDNN's workspace at once.
@@ -114,7 +114,7 @@ std::vector<AttentionCase> attention_cases(int64_t seq_length) {
   // Like a packed Llama micro-batch, these need several cuDNN calls of different lengths.
   std::vector<int64_t> documents = {2 * usual};
   for (int64_t i = 1; i < 13; ++i) documents.push_back(1 + i * i * 37 % usual);
-  return {
+  std::vector<AttentionCase> cases = {
       {.name = "causal", .lengths = {usual, usual}, .checks_dropout = true},
       {.name = "causal in fp16", .lengths = {usual}, .type = DType::kF16},
       {.name = "packed documents", .lengths = uneven, .checks_dropout = true},
@@ -133,6 +133,15 @@ std::vector<AttentionCase> attention_cases(int64_t seq_length) {
        .lengths = {seq_length},
        .heads = 4 * groups,
        .key_value_heads = groups}};
+  if (gpu != DeviceKind::kXpu) return cases;
+  // oneDNN also takes fp32, and on most CPUs nothing else.
+  for (const int64_t key_value_heads : {2, 1}) {
+    cases.push_back({.name = key_value_heads == 2 ? "causal in fp32" : "grouped heads in fp32",
+                     .lengths = {usual, usual},
+                     .key_value_heads = key_value_heads,
+                     .type = DType::kF32});
+  }
+  return cases;
 }
 
 Batch batch_of(Device& device, const std::vector<int64_t>& lengths) {
@@ -240,11 +249,11 @@ class AttentionTrial {
   AttentionBackward pass_;
 };
 
-/// Our own kernel is deterministic, so bitwise equal results mean that cuDNN was not called.
-FastPathResult attention_result(const std::string& name, const HostMatrices& found,
-                                const HostMatrices& expected) {
-  return {"attention, " + name, "cuDNN", largest_row_error(found, expected), kAttentionTolerance,
-          found != expected};
+/// Our own kernel is deterministic, so bitwise equal results mean that the library declined.
+FastPathResult attention_result(const Device& gpu, const std::string& name,
+                                const HostMatrices& found, const HostMatrices& expected) {
+  return {"attention, " + name, std::string(attention_library(gpu.kind())),
+          largest_row_error(found, expected), kAttentionTolerance, found != expected};
 }
 
 /// cuDNN generates its own dropout masks, which the reference kernel cannot reproduce.
@@ -253,9 +262,9 @@ FastPathResult check_dropout(Device& fast, Device& plain, const AttentionCase& f
   AttentionTrial trial(fast, form, kProbability);
   const HostMatrices found = trial.forward();
   const double mismatch = trial.dropout_mismatch(found[0]);
-  return {fmt::format("attention, {}, dropout", form.name), "cuDNN",
-          std::max(mismatch, trial.dropout_bias()), kAttentionTolerance,
-          found != AttentionTrial(plain, form, kProbability).forward()};
+  return {fmt::format("attention, {}, dropout", form.name),
+          std::string(attention_library(fast.kind())), std::max(mismatch, trial.dropout_bias()),
+          kAttentionTolerance, found != AttentionTrial(plain, form, kProbability).forward()};
 }
 
 /// The three GEMMs of a linear layer: its output with the bias and a residual, the gradient of its
@@ -301,17 +310,17 @@ HostMatrices linear_layer_gemms(Device& device, int64_t tokens, bool in_fp8) {
 
 void check_fast_paths(DeviceSettings settings, int64_t seq_length,
                       const std::function<void(const FastPathResult&)>& report) {
-  settings.kind = DeviceKind::kCuda;
   settings.portable_dropout = false;
   const std::unique_ptr<Device> fast = open_device(settings).device;
   settings.uses_attention_library = false;
   const std::unique_ptr<Device> plain = open_device(settings).device;
-  for (const AttentionCase& form : attention_cases(seq_length)) {
+  for (const AttentionCase& form : attention_cases(fast->kind(), seq_length)) {
     AttentionTrial trial(*fast, form);
     AttentionTrial reference(*plain, form);
-    report(attention_result(form.name + ", forward", trial.forward(), reference.forward()));
+    report(attention_result(*fast, form.name + ", forward", trial.forward(), reference.forward()));
     trial.copy_forward(reference);
-    report(attention_result(form.name + ", backward", trial.backward(), reference.backward()));
+    report(
+        attention_result(*fast, form.name + ", backward", trial.backward(), reference.backward()));
     if (form.checks_dropout) report(check_dropout(*fast, *plain, form));
   }
 
@@ -321,9 +330,10 @@ void check_fast_paths(DeviceSettings settings, int64_t seq_length,
     return largest_row_error(linear_layer_gemms(*fast, tokens, in_fp8),
                              linear_layer_gemms(cpu, tokens, in_fp8));
   };
-  report({"GEMMs in bf16", "cuBLASLt", gemm_error(false), kGemmTolerance});
+  const char* library = fast->kind() == DeviceKind::kXpu ? "oneMKL or oneDNN" : "cuBLASLt";
+  report({"GEMMs in bf16", library, gemm_error(false), kGemmTolerance});
   const bool has_fp8 = fast->has_fp8();
-  report({"GEMMs in FP8", "cuBLASLt", has_fp8 ? gemm_error(true) : 0, kFp8GemmTolerance, has_fp8});
+  report({"GEMMs in FP8", library, has_fp8 ? gemm_error(true) : 0, kFp8GemmTolerance, has_fp8});
   report({"experts", "the grouped GEMM", difference(run_expert_trial(*fast), run_expert_trial(cpu)),
           kExpertsTolerance});
 }

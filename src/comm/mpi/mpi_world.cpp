@@ -11,6 +11,7 @@
 #include "comm/mpi/mpi_link.h"
 #include "comm/transport.h"
 #include "comm/tree_world.h"
+#include "device/gpu/backend.h"
 
 namespace megalith {
 namespace {
@@ -26,6 +27,7 @@ class MpiWorld final : public TreeWorld {
         texts_(duplicate_world()) {}
 
   ~MpiWorld() override {
+    prober_ = {};
 #if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40200000
     // In these versions a rank stops answering once it has closed its connections, and a rank that
     // starts closing later hangs. The pause lets all ranks leave their last collective first.
@@ -37,6 +39,7 @@ class MpiWorld final : public TreeWorld {
   std::unique_ptr<Link> connect(Device& device, const GroupPlace& place) override {
     // MPI_Comm_split has no non-blocking form.
     auto host = std::make_unique<MpiLink>(progress_, Peers{duplicate_world(), place});
+    if (device.kind() == DeviceKind::kXpu && place.use == GroupUse::kPipeline) keep_probing();
     if (!transport().wrapper) return host;
     return transport().wrapper(device, std::move(host), place);
   }
@@ -102,6 +105,20 @@ class MpiWorld final : public TreeWorld {
     return copy;
   }
 
+  /// Beside oneCCL, a pipeline's messages go through MPI, which moves them only inside its calls.
+  /// A rank that is held up in oneCCL makes none, and the next stage would wait for ever.
+  void keep_probing() {
+    if (prober_.joinable()) return;
+    prober_ = std::jthread([this](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+        const auto lock = progress_.lock();
+        if (progress_.is_broken()) return;
+        int has_arrived = 0;
+        MPI_Iprobe(rank(), 0, texts_, &has_arrived, MPI_STATUS_IGNORE);
+      }
+    });
+  }
+
   std::string receive(int from) {
     int length = 0;
     progress_.wait_until([&] {
@@ -119,6 +136,7 @@ class MpiWorld final : public TreeWorld {
   MpiProgress progress_;
   MPI_Comm control_;  // For the final barrier and the control channel.
   MPI_Comm texts_;
+  std::jthread prober_;
 };
 
 }  // namespace
@@ -138,13 +156,14 @@ std::string mpi_library() {
 }
 
 std::unique_ptr<World> start_mpi(const std::shared_ptr<Heartbeat>& heartbeat) {
+  // The watchdog's thread takes turns with the main one. oneCCL's calls MPI at any time.
+  const bool has_oneccl = built_gpu_kind() == DeviceKind::kXpu;
+  const int needed = has_oneccl ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED;
   int granted = 0;
-  check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted), "start");
-  if (granted < MPI_THREAD_SERIALIZED) {
-    fail(
-        "{} does not support MPI_THREAD_SERIALIZED, which the watchdog thread needs; use an MPI "
-        "library that does",
-        mpi_library());
+  check_mpi(MPI_Init_thread(nullptr, nullptr, needed, &granted), "start");
+  if (granted < needed) {
+    fail("{} does not support MPI_THREAD_{} needs; use an MPI library that does", mpi_library(),
+         has_oneccl ? "MULTIPLE, which oneCCL" : "SERIALIZED, which the watchdog thread");
   }
   MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
   int size = 0;

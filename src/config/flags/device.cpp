@@ -33,10 +33,15 @@ void slow_down_if_asked(World& world, const Device& device, int64_t hosts) {
 
 void add_device_flags(Options& options, DeviceSettings& settings) {
   options.section("Device");
-  options.choice("--device", settings.kind,
-                 {{"auto", std::nullopt}, {"cpu", DeviceKind::kCpu}, {"cuda", DeviceKind::kCuda}},
-                 "The device to run on. auto uses a GPU if the machine has one, and fails if that "
-                 "GPU is unusable.");
+  options.choice(
+      "--device", settings.kind,
+      {{"auto", std::nullopt},
+       {"cpu", DeviceKind::kCpu},
+       {"cuda", DeviceKind::kCuda},
+       {"xpu", DeviceKind::kXpu}},
+      "The device to run on: cuda for NVIDIA's GPUs, and xpu for Intel's. auto uses a "
+      "GPU if the machine has one, and fails if that GPU is unusable. Without a GPU, xpu "
+      "runs the GPU's code on the CPU, slowly.");
   options.add("--threads", settings.threads, {.least = 0, .most = 1024},
               "CPU threads per rank; 0 divides the available cores among the ranks.");
   options.toggle(
@@ -56,9 +61,8 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
 std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
   OpenedDevice opened = open_device(settings);
   note("device: {}: {}", opened.device->description(), opened.reason);
-  if (opened.device->kind() == DeviceKind::kCpu) {
-    if (settings.fast_attention) note("no effect on the CPU: --fast-attention");
-  }
+  if (settings.fast_attention && opened.device->kind() != DeviceKind::kCuda)
+    note("no effect {}: --fast-attention", on_device(opened.device->kind()));
   if (settings.sm_margin && opened.device->kind() != DeviceKind::kCuda)
     note("no effect without an NVIDIA GPU: --sm-margin");
   return std::move(opened.device);
@@ -85,7 +89,8 @@ void add_backend_flag(Options& options, std::string& backend) {
     choices.emplace_back(name, name);
   }
   options.choice("--distributed-backend", backend, choices,
-                 "The communication backend. auto uses NCCL on GPUs and MPI otherwise. An "
+                 "The communication backend. auto uses NCCL on NVIDIA's GPUs, oneCCL (ccl or xccl) "
+                 "on Intel's, and MPI otherwise. An "
                  "unavailable backend is treated as auto.");
 }
 

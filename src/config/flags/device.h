@@ -59,4 +59,7 @@ void check_fp8(const EngineSettings& settings);
 /// Refuses a card without FP8, and says of the CPU that it only imitates one.
 void check_fp8_on(const Device& device);
 
+/// The part of that which `plan` can know.
+void check_fp8_for(DeviceKind kind);
+
 }  // namespace megalith

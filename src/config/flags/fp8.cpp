@@ -50,7 +50,14 @@ void check_fp8(const EngineSettings& settings) {
     require(flag, width, fp8_mlp_multiple(settings.layout.mesh.tensor));
 }
 
+void check_fp8_for(DeviceKind kind) {
+  if (kind == DeviceKind::kXpu)
+    refuse(
+        "--fp8 does not work with --device xpu, as Intel Max GPUs have no FP8; use --bf16 alone");
+}
+
 void check_fp8_on(const Device& device) {
+  check_fp8_for(device.kind());
   if (device.kind() == DeviceKind::kCpu) {
     note("--fp8: the CPU rounds as a GPU would, and is slower than without it");
   } else if (!device.has_fp8()) {

@@ -20,16 +20,24 @@ struct RankSpecs {
   double link_gb_per_s;
   double network_gb_per_s;
   int capability = 0;
+  int64_t ranks_per_node = 8;
 };
 
 /// The 80 GB SXM models, with one network port per GPU.
 constexpr RankSpecs kA100Specs{79, 220, 17, 1500, 200, 20, kAmpere};
 constexpr RankSpecs kH100Specs{79, 620, 45, 2600, 360, 40, kHopper};
 
+/// One tile of Aurora's six cards, from ALCF's measurements of a busy node. A tile has Xe Links of
+/// 15 GB/s to five others, and the node has eight network ports.
+constexpr RankSpecs kMax1550Specs{63, 220, 21, 1000, 75, 15, 0, 12};
+
 DeviceKind kind_of(const ClusterFlags& flags, const DeviceSettings& settings) {
-  if (flags.gpu && settings.kind == DeviceKind::kCpu)
-    refuse("--gpu and --device cpu exclude each other; give one");
-  if (flags.gpu) return DeviceKind::kCuda;
+  if (flags.gpu) {
+    const DeviceKind kind = flags.gpu == GpuModel::kMax1550 ? DeviceKind::kXpu : DeviceKind::kCuda;
+    if (settings.kind.value_or(kind) == kind) return kind;
+    refuse("--gpu and --device {} exclude each other, since that GPU is a {} device; give one",
+           name_of(*settings.kind), name_of(kind));
+  }
   if (settings.kind) return *settings.kind;
   const auto [device, reason] = open_device(settings);
   if (device->kind() == DeviceKind::kCpu) {
@@ -42,15 +50,19 @@ DeviceKind kind_of(const ClusterFlags& flags, const DeviceSettings& settings) {
 
 void add_cluster_flags(Options& options, ClusterFlags& flags) {
   options.section("Cluster");
-  options.choice("--gpu", flags.gpu, {{"a100", GpuModel::kA100}, {"h100", GpuModel::kH100}},
-                 "The GPU whose memory, speeds and kernels are assumed. It implies --device cuda, "
-                 "for which the default is a100.");
+  options.choice(
+      "--gpu", flags.gpu,
+      {{"a100", GpuModel::kA100}, {"h100", GpuModel::kH100}, {"max1550", GpuModel::kMax1550}},
+      "The GPU whose memory, speeds and kernels are assumed. It implies the device. "
+      "The default is a100 for cuda, and for xpu max1550, a tile of an Intel Max GPU.");
   options.add("--world-size", flags.ranks, kRankCounts, "The number of ranks, one per GPU.");
   options.add("--ranks-per-node", flags.ranks_per_node, kRankCounts,
-              "The number of ranks per node, which communicate over the fast links (NVLink).");
-  options.add("--memory-gib", flags.memory_gib, kAmount,
-              "Total memory per GPU, or per rank on a CPU. Default: 79, or on a CPU one rank's "
-              "share of this machine.");
+              "The number of ranks per node, which communicate over the fast links (NVLink or Xe "
+              "Link). Default: 8, or 12 for max1550.");
+  options.add(
+      "--memory-gib", flags.memory_gib, kAmount,
+      "Total memory per GPU, or per rank on a CPU. Default: that of --gpu, or on a CPU one rank's "
+      "share of this machine.");
   options.add("--gemm-tflops", flags.gemm_tflops, kAmount,
               "GEMM throughput per rank. Default: that of --gpu, or 0.05 per CPU thread.");
   options.add("--memory-gb-per-s", flags.memory_gb_per_s, kAmount,
@@ -65,10 +77,13 @@ void add_cluster_flags(Options& options, ClusterFlags& flags) {
 
 Cluster to_cluster(const ClusterFlags& flags, const DeviceSettings& device, DType precision) {
   const DeviceKind kind = kind_of(flags, device);
-  const int64_t neighbours = std::min(flags.ranks, flags.ranks_per_node);
+  RankSpecs specs = kind == DeviceKind::kXpu       ? kMax1550Specs
+                    : flags.gpu == GpuModel::kH100 ? kH100Specs
+                                                   : kA100Specs;
+  const int64_t ranks_per_node = flags.ranks_per_node.value_or(specs.ranks_per_node);
+  const int64_t neighbours = std::min(flags.ranks, ranks_per_node);
   const auto threads = static_cast<int>(
       device.threads > 0 ? device.threads : std::max<int64_t>(usable_cores() / neighbours, 1));
-  RankSpecs specs = flags.gpu == GpuModel::kH100 ? kH100Specs : kA100Specs;
   if (kind == DeviceKind::kCpu) {
     const int64_t share = usable_memory_bytes() / neighbours;
     specs = {static_cast<double>(share) / kGiB, threads / 20.0, threads / 20.0, 20, 5, 20};
@@ -86,7 +101,7 @@ Cluster to_cluster(const ClusterFlags& flags, const DeviceSettings& device, DTyp
                      .link_gb_per_s = flags.link_gb_per_s.value_or(specs.link_gb_per_s),
                      .network_gb_per_s = flags.network_gb_per_s.value_or(specs.network_gb_per_s),
                      .latency_us = flags.latency_us,
-                     .ranks_per_node = flags.ranks_per_node}};
+                     .ranks_per_node = ranks_per_node}};
 }
 
 }  // namespace megalith

@@ -12,13 +12,13 @@
 
 namespace megalith {
 
-enum class GpuModel { kA100, kH100 };
+enum class GpuModel { kA100, kH100, kMax1550 };
 
 /// Unset values get defaults that depend on the device.
 struct ClusterFlags {
   std::optional<GpuModel> gpu;
   int64_t ranks = 1;
-  int64_t ranks_per_node = 8;
+  std::optional<int64_t> ranks_per_node;
   std::optional<double> memory_gib;
   std::optional<double> gemm_tflops;
   std::optional<double> memory_gb_per_s;

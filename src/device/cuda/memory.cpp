@@ -19,19 +19,14 @@ constexpr int64_t kMaxOverheadBytes = 4 * kGiB;
 [[noreturn]] void fail_for_memory(int64_t wanted, int64_t held) {
   const auto [free_bytes, total_bytes] = gpu_memory();
   const int64_t elsewhere = total_bytes - free_bytes - held;
-  const std::string advice =
-      elsewhere > kMaxOverheadBytes
-          ? fmt::format(
-                "something else holds {} MiB, so see with nvidia-smi whether another job or rank "
-                "is on this GPU",
-                elsewhere / kMiB)
-          : "try a smaller --micro-batch-size, --recompute-granularity full, --bf16, "
-            "--bf16-optimizer-state or --offload-optimizer cpu; megalith plan --device cuda sizes "
-            "a job without running it";
-  fail(
-      "out of GPU memory: this rank holds {} MiB, another {} MiB are needed, and {} of the GPU's "
-      "{} MiB are free; {}",
-      held / kMiB, divide_up(wanted, kMiB), free_bytes / kMiB, total_bytes / kMiB, advice);
+  const std::string sizes = fmt::format(
+      "this rank holds {} MiB, another {} MiB are needed, and {} of the GPU's {} MiB are free",
+      held / kMiB, divide_up(wanted, kMiB), free_bytes / kMiB, total_bytes / kMiB);
+  if (elsewhere <= kMaxOverheadBytes) fail_for_gpu_memory(DeviceKind::kCuda, sizes);
+  fail_for_gpu_memory(DeviceKind::kCuda, sizes,
+                      fmt::format("something else holds {} MiB, so see with nvidia-smi whether "
+                                  "another job or rank is on this GPU",
+                                  elsewhere / kMiB));
 }
 
 /// Virtual memory needs the driver API. The runtime looks up its functions, so we need not link it.

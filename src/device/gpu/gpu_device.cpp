@@ -30,6 +30,15 @@ void GpuDevice::note_attention_fallback(const std::string& reason) {
   note("note: attention runs on a slower kernel than {}'s: {}", attention_library(kind()), reason);
 }
 
+void fail_for_gpu_memory(DeviceKind kind, const std::string& sizes, const std::string& cause) {
+  if (!cause.empty()) fail("out of GPU memory: {}; {}", sizes, cause);
+  fail(
+      "out of GPU memory: {}; try a smaller --micro-batch-size, --recompute-granularity full, "
+      "--bf16, --bf16-optimizer-state or --offload-optimizer cpu; megalith plan --device {} sizes "
+      "a job without running it",
+      sizes, name_of(kind));
+}
+
 void fail_on_gpu(const std::string& action) { fail("the GPU cannot {}", action); }
 
 void fail_to_pin(int64_t bytes) {

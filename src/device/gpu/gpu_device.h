@@ -26,8 +26,11 @@ class GpuDevice : public Device {
   /// Empty if it is unknown.
   virtual std::string pci_address() const = 0;
 
-  /// Tells it from the host's other GPUs. Empty for a device that any number of ranks may share.
+  /// Tells it from the host's other GPUs and tiles.
   virtual std::string identifier() const { return pci_address(); }
+
+  /// Whether it is SYCL's CPU device, which runs a GPU's code for testing.
+  virtual bool runs_on_cpu() const { return false; }
 
   /// Pinned memory, and a queue for each of the GPU's two copy engines.
   std::unique_ptr<HostLink> make_link();
@@ -45,6 +48,10 @@ class GpuDevice : public Device {
   std::unique_ptr<GpuQueue> queue_;
   StagingRing staging_;
 };
+
+/// Throws the error for a GPU that has too little memory. `cause` may name another process.
+[[noreturn]] void fail_for_gpu_memory(DeviceKind kind, const std::string& sizes,
+                                      const std::string& cause = "");
 
 /// Throws "the GPU cannot <action>". Kernels use it, since base/error.h is slow to compile there.
 [[noreturn]] void fail_on_gpu(const std::string& action);

@@ -16,6 +16,8 @@ using dnnl::memory;
 constexpr double kMinMultiplications = 1 << 22;
 
 bool multiplies_bf16() {
+  // A oneDNN for Intel GPUs reaches the CPU only through SYCL.
+  if (DNNL_CPU_RUNTIME == DNNL_RUNTIME_SYCL) return false;
   const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }

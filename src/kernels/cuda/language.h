@@ -10,12 +10,15 @@
 #include "device/cuda/cuda_device.h"
 #include "kernels/cuda/instructions.h"
 
+#define MEGALITH_HAS_MMA 1
+#define MEGALITH_HAS_FP8 1
 #define MEGALITH_SHARED(Type, name) __shared__ std::type_identity_t<Type> name
 
 namespace megalith::gpu {
 
 using Bf16 = __nv_bfloat16;
 using Half = __half;
+using Accumulator = double;
 
 template <class T>
 __device__ auto round_pair(float low, float high) {
@@ -26,11 +29,13 @@ __device__ auto round_pair(float low, float high) {
   }
 }
 
+__device__ inline int thread_in_loop() { return static_cast<int>(threadIdx.x); }
+
 extern __shared__ uint4 dynamic_shared_memory[];
 
 __device__ inline void* dynamic_shared() { return dynamic_shared_memory; }
 
-template <auto kKernel, class... Arguments>
+template <auto kKernel, RegisterUse, class... Arguments>
 void queue_kernel(GpuDevice& device, Grid grid, const Arguments&... arguments) {
   if (grid.shared_bytes > 0) {
     check_cuda(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

@@ -261,8 +261,12 @@ void ActivationBackward::run(GpuDevice& device) const {
   with_type(x_then_gradient.type(), [&]<class T>(T) { run_kind<T>(device, *this); });
 }
 
-void ActivationToFp8::run(GpuDevice& device) const { run_kind<Bf16>(device, *this); }
+void ActivationToFp8::run(GpuDevice& device) const {
+  with_fp8([&]<class T>(T) { run_kind<T>(device, *this); });
+}
 
-void ActivationBackwardToFp8::run(GpuDevice& device) const { run_kind<Bf16>(device, *this); }
+void ActivationBackwardToFp8::run(GpuDevice& device) const {
+  with_fp8([&]<class T>(T) { run_kind<T>(device, *this); });
+}
 
 }  // namespace megalith

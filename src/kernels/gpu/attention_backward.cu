@@ -123,9 +123,11 @@ __device__ __forceinline__ StepResult take_step(const BackwardView<T>& view, con
   const auto dropout_factor = [&](FragmentIndex element) {
     return view.dropout.template factor<kOwnsKeys>(shared.extras.kept, element);
   };
-  if (view.cap) {
+  // The shorter forms pay only beside tensor cores, and on Intel Max they would spill registers.
+  if (view.cap || !MEGALITH_HAS_MMA) {
     for_each_element([&](FragmentIndex element) {
-      const float derivative = view.cap.derivative(weights[element]);
+      const bool is_capped = MEGALITH_HAS_MMA || view.cap;
+      const float derivative = is_capped ? view.cap.derivative(weights[element]) : 1;
       finish(element, view.dropout ? dropout_factor(element) : 1);
       gradients[element] *= derivative;
     });
@@ -147,12 +149,12 @@ __device__ __forceinline__ void add_to_bias(const Matrix<float>& part, const Ste
     shared.score_gradients[element.row()][element.column()] = score_gradients[element];
   });
   __syncthreads();
-  const int diagonal = thread_in_block();
+  const int diagonal = thread_in_loop();
+  const int lead = diagonal - diagonal_of(0, 0);
   float total = 0;
-  for (int query = 0; query < kTile; ++query) {
-    const int key = query + diagonal - diagonal_of(0, 0);
-    if (key >= 0 && key < kTile) total += shared.score_gradients[query][key];
-  }
+#pragma unroll 1
+  for (int query = larger(0, -lead); query < kTile - larger(0, lead); ++query)
+    total += shared.score_gradients[query][query + lead];
   shared.sums[diagonal] = total;
   __syncthreads();
   // Far diagonals share a row, which the first of them writes.
@@ -194,7 +196,7 @@ __device__ Step with_next_queries(Step step, const Step& first, int heads_per_ke
   return step;
 }
 
-template <class T, int kWidth>
+template <class T, int kWidth, bool kOfKeys, bool kOfValues>
 __global__ void __launch_bounds__(kTileThreads, 2)
     write_key_and_value_gradients(BackwardView<T> view, BlockPlan plan) {
   auto& shared = shared_memory<Shared<T, kWidth>>();
@@ -211,17 +213,24 @@ __global__ void __launch_bounds__(kTileThreads, 2)
   start_walk</*kOwnsKeys=*/true>(view, step, shared);
   while (step.exists()) {
     const StepResult result = take_step</*kOwnsKeys=*/true>(view, step, shared);
-    accumulate_gemm(value_gradient, result.weights, shared.weights.other);
+    if constexpr (kOfValues) accumulate_gemm(value_gradient, result.weights, shared.weights.other);
     __syncthreads();  // The output's gradients are used up.
     step = with_next_queries(step, shared.first, view.heads_per_key);
     start_step</*kOwnsKeys=*/true>(view, step, shared);
-    accumulate_gemm(key_gradient, result.score_gradients, shared.scores.other);
+    if constexpr (kOfKeys)
+      accumulate_gemm(key_gradient, result.score_gradients, shared.scores.other);
   }
   const auto own_part = [&first = shared.first, &view](const Matrix<T>& all) {
     return from_slice(view.part(all, first.keys, first.key_head), first.slice);
   };
-  key_gradient.store(own_part(view.k_gradient), view.scale);
-  value_gradient.store(own_part(view.v_gradient));
+  if constexpr (kOfKeys) key_gradient.store(own_part(view.k_gradient), view.scale);
+  if constexpr (kOfValues) value_gradient.store(own_part(view.v_gradient));
+}
+
+template <class T, int kWidth, bool kOfKeys, bool kOfValues>
+void walk_keys(GpuDevice& device, const BackwardView<T>& view, const BlockPlan& plan) {
+  launch_grid<write_key_and_value_gradients<T, kWidth, kOfKeys, kOfValues>, RegisterUse::kTiles>(
+      device, plan.grid<Shared<T, kWidth>>(), view, plan);
 }
 
 void clear(GpuDevice& device, const Matrix<float>& parts) {
@@ -262,11 +271,16 @@ void attend_backward(GpuDevice& device, const AttentionBackward& kernel) {
                                 bias_parts};
   if (bias) clear(device, bias_parts);
   write_out_dots(device, view);
-  launch_grid<write_query_gradient<T, kWidth>>(
+  launch_grid<write_query_gradient<T, kWidth>, RegisterUse::kTiles>(
       device, bias ? by_query.grid<SharedForBias<T, kWidth>>() : by_query.grid<Shared<T, kWidth>>(),
       view, by_query);
-  launch_grid<write_key_and_value_gradients<T, kWidth>>(device, by_key.grid<Shared<T, kWidth>>(),
-                                                        view, by_key);
+  if constexpr (MEGALITH_HAS_MMA || kWidth < kWideTile) {
+    walk_keys<T, kWidth, /*kOfKeys=*/true, /*kOfValues=*/true>(device, view, by_key);
+  } else {
+    // Two wide results leave too few registers for the operands of plain GEMMs.
+    walk_keys<T, kWidth, /*kOfKeys=*/true, /*kOfValues=*/false>(device, view, by_key);
+    walk_keys<T, kWidth, /*kOfKeys=*/false, /*kOfValues=*/true>(device, view, by_key);
+  }
   if (bias) sum_bias_parts(device, bias_parts, kernel.bias_gradient);
 }
 

@@ -124,8 +124,8 @@ __global__ void __launch_bounds__(kTileThreads, sizeof(T) == 2 ? 3 : 2)
 void attend_in_tiles(GpuDevice& device, const AttentionOperands& operands) {
   with_tiles(operands, [&]<class T, int kWidth>() {
     const BlockPlan plan(operands.query_segments, operands.q.shape(), operands.head_size, kWidth);
-    launch_grid<attend<T, kWidth>>(device, plan.grid<ForwardShared<T, kWidth>>(),
-                                   AttentionView<T>(operands), plan);
+    launch_grid<attend<T, kWidth>, RegisterUse::kTiles>(
+        device, plan.grid<ForwardShared<T, kWidth>>(), AttentionView<T>(operands), plan);
   });
 }
 

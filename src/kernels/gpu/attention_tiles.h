@@ -126,7 +126,8 @@ struct BlockPlan {
   /// The longest walks should start first: those of late queries, and of early keys.
   template <int kWidth>
   __device__ BlockTask task(bool late_first) const {
-    __builtin_assume(threadIdx.x < kTileThreads);  // Divisions of it are then shifts.
+    const unsigned thread = threadIdx.x;
+    __builtin_assume(thread < kTileThreads);  // Divisions of it are then shifts.
     const int block = static_cast<int>(blockIdx.x);
     const int parts = kHasSlices<kWidth> ? slices : 1;
     const int order = block / (heads * parts);
@@ -162,8 +163,9 @@ class TileDropout {
 
   /// Each thread draws one word. A segment's tokens follow each other in their sample.
   __device__ __forceinline__ void draw(KeptBits& kept, const Step& step) const {
-    const int query = thread_in_block() / 2;
-    const int word = thread_in_block() % 2;
+    const int thread = thread_in_loop();
+    const int query = thread / 2;
+    const int word = thread % 2;
     if (!*this || query >= step.queries.count()) return;
     const int64_t* origin = origin_of(step.queries.first + query);
     const int64_t start =
@@ -185,8 +187,9 @@ class TileDropout {
   template <bool kOwnsKeys>
   __device__ __forceinline__ float factor(const KeptBits& kept, FragmentIndex element) const {
     const uint32_t bit =
-        kOwnsKeys ? kept[element.column()][warp_in_block() / 2] & (1U << element.row() % 32)
-                  : (kept[element.row()][element.offset() / 32] >> FragmentIndex{}.column()) &
+        kOwnsKeys ? kept[element.column()][element.thread / kWarp / 2] & (1U << element.row() % 32)
+                  : (kept[element.row()][element.offset() / 32] >>
+                     FragmentIndex{0, 0, element.thread}.column()) &
                         (1U << element.offset() % 32);
     return bit != 0 ? scale_ : 0;
   }
@@ -284,7 +287,7 @@ struct AttentionView {
 
   __device__ __forceinline__ void write_extras(StepExtras& extras, const Step& step) const {
     dropout.draw(extras.kept, step);
-    const int diagonal = thread_in_block();
+    const int diagonal = thread_in_loop();
     if (bias) {
       extras.biases[diagonal] = bias.at(bias_row(bias.rows, step, diagonal), step.head) / scale;
     } else if (alibi) {
@@ -316,7 +319,7 @@ struct AttentionView {
     const int most = is_causal ? step.lead() : kTile;
     const int keys = step.keys.count();
     if (least <= 1 - kTile && most >= kTile - 1 && keys >= kTile) return;
-    const int first_column = FragmentIndex{}.column();
+    const int first_column = FragmentIndex{0, 0, thread_in_loop()}.column();
     for_each_element([&](FragmentIndex element) {
       const int row = element.row();
       const int first = kOwnsKeys ? row - most : row + least;

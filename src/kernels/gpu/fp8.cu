@@ -32,18 +32,13 @@ struct StoredSource {
 struct SumCodes {
   Matrix<uint8_t> transposed;
   const float* scale;
-  __nv_fp8_interpretation_t kind;
+  Fp8Kind kind;
   float* sums;
   bool adds;
 
   __device__ void operator()(int64_t column) const {
     const float total = *scale * sum_row(transposed.columns, [&](int64_t token) {
-      const uint64_t codes = *reinterpret_cast<const uint64_t*>(&transposed.at(column, token));
-      Group group;
-#pragma unroll
-      for (int i = 0; i < kGroup; ++i)
-        group[i] = __half2float(__nv_cvt_fp8_to_halfraw(codes >> 8 * i & 0xff, kind));
-      return group;
+      return decode(*reinterpret_cast<const uint64_t*>(&transposed.at(column, token)), kind);
     });
     if (lane() == 0) sums[column] = adds ? sums[column] + total : total;
   }
@@ -58,13 +53,15 @@ void gpu::write_fp8_scale(GpuDevice& device, const uint32_t* magnitudes, int64_t
 }
 
 void ToFp8::run(GpuDevice& device) const {
-  cast_to_fp8(device, x.shape(), StoredSource{matrix<Bf16>(x)}, out);
+  with_fp8([&]<class T>(T) { cast_to_fp8(device, x.shape(), StoredSource{matrix<T>(x)}, out); });
 }
 
 void SumFp8Columns::run(GpuDevice& device) const {
-  for_each_warp(device, x.transposed.rows(),
-                SumCodes{matrix<uint8_t>(x.transposed), x.scale.data<float>(), fp8_kind(x.type()),
-                         sums.tensor.data<float>(), sums.adds()});
+  with_fp8([&](auto) {
+    for_each_warp(device, x.transposed.rows(),
+                  SumCodes{matrix<uint8_t>(x.transposed), x.scale.data<float>(), fp8_kind(x.type()),
+                           sums.tensor.data<float>(), sums.adds()});
+  });
 }
 
 }  // namespace megalith

@@ -9,18 +9,18 @@ namespace {
 using namespace gpu;
 
 template <class T>
-void add_bias(GpuDevice& device, const Tensor& unbiased, const Gemm& call) {
+void finish_gemm(GpuDevice& device, const Tensor& unbiased, const Gemm& call) {
   const auto sums = matrix<float>(unbiased);
   const auto bias = matrix<T>(call.bias);
   const auto addend = matrix<T>(call.c.adds() ? call.c.tensor : call.residual);
   const auto out = matrix<T>(call.c.tensor);
   for_each_group(device, unbiased.shape(), [=] __device__(int64_t row, int64_t column) {
-    const Group biased = sums.load(row, column) + bias.load(0, column);
+    const Group biased = sums.load(row, column) + (bias ? bias.load(0, column) : Group{});
     out.store(row, column, addend ? biased + addend.load(row, column) : biased);
   });
 }
 
-/// Runs the GEMM without a bias into fp32 workspace, so that the result is still rounded only once.
+/// Runs the bare GEMM into fp32 workspace, so that the result is still rounded only once.
 void multiply_then_add(GpuDevice& device, const Gemm& call, const GemmScales& scales) {
   const Tensor& out = call.c.tensor;
   const int64_t bytes = out.size() * size_of(DType::kF32);
@@ -28,7 +28,7 @@ void multiply_then_add(GpuDevice& device, const Gemm& call, const GemmScales& sc
   const Tensor unbiased = Tensor::borrow(workspace + kGemmWorkspaceBytes, DType::kF32, out.shape());
   const Gemm bare = {call.a, call.transpose_a, call.b, call.transpose_b, {unbiased}};
   if (!try_library_gemm(device, bare, scales, workspace)) fail_on_gpu("run a GEMM");
-  with_type(out.type(), [&]<class T>(T) { add_bias<T>(device, unbiased, call); });
+  with_type(out.type(), [&]<class T>(T) { finish_gemm<T>(device, unbiased, call); });
 }
 
 void multiply(GpuDevice& device, const Gemm& call, const GemmScales& scales) {

@@ -8,10 +8,10 @@
 namespace megalith::gpu {
 
 /// Every kernel of ours is queued here.
-template <auto kKernel, class... Arguments>
+template <auto kKernel, RegisterUse kUse = RegisterUse::kGroups, class... Arguments>
 void launch_grid(GpuDevice& device, Grid grid, const Arguments&... arguments) {
   if (grid.blocks > INT32_MAX) fail_on_gpu("launch 2^31 blocks");
-  queue_kernel<kKernel>(device, grid, arguments...);
+  queue_kernel<kKernel, kUse>(device, grid, arguments...);
 }
 
 __device__ inline int thread_in_block() { return static_cast<int>(threadIdx.x); }

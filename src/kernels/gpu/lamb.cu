@@ -27,8 +27,9 @@ struct Moments {
 };
 
 /// Brings the moments up to date, and adds to the squared norms of the weights and the direction.
+template <class Source>
 struct MomentTerms {
-  StepSource source;
+  Source source;
   Moments moments;
   MovingAverage mean;
   MovingAverage mean_square;
@@ -40,7 +41,7 @@ struct MomentTerms {
 
   __device__ void start() { step = once_per_block(source); }
 
-  __device__ void operator()(int64_t at, double* norms) const {
+  __device__ void operator()(int64_t at, Accumulator* norms) const {
     if (!step.is_finite) return;
     const Group g = gradient.load(0, at) * step.gradient_factor;
     const Group first = mean(moments.first.load(0, at), g);
@@ -84,11 +85,12 @@ struct LambRule {
 
 void LambMoments::run(GpuDevice& device) const {
   const UpdateOperands& common = operands.update;
-  add_to_totals<2>(
-      device, common.master.columns(), squared_norms.data<double>(),
-      MomentTerms{StepSource(common), Moments(operands), MovingAverage(beta1), MovingAverage(beta2),
-                  matrix<float>(common.gradient), matrix<float>(common.master),
-                  matrix<float>(direction), common.decayed > 0});
+  auto source = for_blocks(device, StepSource(common));
+  add_to_totals<2>(device, common.master.columns(), squared_norms.data<double>(),
+                   MomentTerms<decltype(source)>{
+                       source, Moments(operands), MovingAverage(beta1), MovingAverage(beta2),
+                       matrix<float>(common.gradient), matrix<float>(common.master),
+                       matrix<float>(direction), common.decayed > 0});
 }
 
 void LambUpdate::run(GpuDevice& device) const {

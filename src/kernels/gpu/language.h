@@ -6,10 +6,14 @@
 // functions of <cmath>. The vendor's header also defines these:
 //
 //   Bf16, Half                    The 16-bit types, and round_pair<T>(), which rounds two at once.
+//   Accumulator                   The type in which a block sums a pass over a tensor.
 //   MEGALITH_SHARED(Type, name)   Declares a variable of a trivial type in shared memory.
 //   dynamic_shared()              The memory that a launch requests with Grid::shared_bytes.
-//   queue_kernel<kernel>()        A launch.
-//   The functions of its instructions.h.
+//   thread_in_loop()              threadIdx.x, for finding many addresses within a loop.
+//   queue_kernel<kernel, use>()   A launch.
+//   start_copy(), finish_copies(), store_vector(), fast_exp2() and fast_reciprocal(), as
+//   cuda/instructions.h describes them.
+//   MEGALITH_HAS_MMA, MEGALITH_HAS_FP8   Whether cuda/mma_tiles.h and cuda/fp8_codes.h apply.
 #pragma once
 
 #include <cstdint>
@@ -29,6 +33,16 @@ struct Grid {
   int shared_bytes = 0;  ///< Of dynamic shared memory.
 };
 
+/// What a kernel keeps in its registers.
+enum class RegisterUse {
+  kGroups,  ///< A few groups of matrix.h.
+  kTiles,   ///< The results of tile.h. Its lanes exchange values only within a quad.
+};
+
 }  // namespace megalith::gpu
 
+#ifdef SYCL_LANGUAGE_VERSION
+#include "kernels/xpu/language.h"
+#else
 #include "kernels/cuda/language.h"
+#endif

@@ -15,7 +15,7 @@ struct GemmScales {
   Tensor b;
 };
 
-/// It may decline only a GEMM with a bias. The workspace has kGemmWorkspaceBytes.
+/// It may decline only a GEMM with a bias or an fp16 result. The workspace has kGemmWorkspaceBytes.
 bool try_library_gemm(GpuDevice& device, const Gemm& call, const GemmScales& scales,
                       void* workspace);
 

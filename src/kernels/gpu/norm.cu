@@ -75,8 +75,9 @@ void normalize(GpuDevice& device, const Norm& kernel) {
   });
 }
 
+template <class T>
 void normalize_to_fp8(GpuDevice& device, const NormToFp8& kernel) {
-  const Normalizer<Bf16> norm(kernel.norm);
+  const Normalizer<T> norm(kernel.norm);
   const auto largest = [=] __device__(int64_t token) {
     const Statistics statistics = norm.measure(token);
     return largest_in_row(norm.x.columns, [&](int64_t column) {
@@ -221,7 +222,9 @@ void Norm::run(GpuDevice& device) const {
   with_type(x.type(), [&]<class T>(T) { normalize<T>(device, *this); });
 }
 
-void NormToFp8::run(GpuDevice& device) const { normalize_to_fp8(device, *this); }
+void NormToFp8::run(GpuDevice& device) const {
+  with_fp8([&]<class T>(T) { normalize_to_fp8<T>(device, *this); });
+}
 
 void NormBackward::run(GpuDevice& device) const {
   with_type(x.type(), [&]<class T>(T) { normalize_backward<T>(device, *this); });

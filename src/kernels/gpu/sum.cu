@@ -23,8 +23,8 @@ template <class T>
 void sum_all(GpuDevice& device, const SumAll& call) {
   const auto x = matrix<T>(call.x.view({1, call.x.size()}));
   const bool squares = call.squares;
-  const auto terms = [=] __device__(int64_t at, double* total) {
-    for (const double value : x.load(0, at).values) *total += squares ? value * value : value;
+  const auto terms = [=] __device__(int64_t at, Accumulator* total) {
+    for (const Accumulator value : x.load(0, at).values) *total += squares ? value * value : value;
   };
   add_to_totals<1>(device, x.columns, call.total.data<double>(), terms);
 }
@@ -33,14 +33,14 @@ template <class T>
 void sum_magnitudes(GpuDevice& device, const SumMagnitudes& call) {
   using enum SumMagnitudes::Total;
   const auto flat = matrix<T>(call.x.view({1, call.x.size()}));
-  const auto terms = [=] __device__(int64_t at, double* own) {
+  const auto terms = [=] __device__(int64_t at, Accumulator* own) {
     for (const float value : flat.load(0, at).values) {
-      const double magnitude = fabsf(value);
+      const Accumulator magnitude = fabsf(value);
       own[kSquares] += magnitude * magnitude;
       own[kMagnitudes] += magnitude;
       own[kRoots] += sqrtf(fabsf(value));
       own[kNonZeros] += value == 0 ? 0 : 1;
-      own[kLargest] = fmax(own[kLargest], magnitude);
+      own[kLargest] = std::fmax(own[kLargest], magnitude);
     }
   };
   add_to_totals<kLargest, kTotals>(device, flat.columns, call.totals.data<double>(), terms);

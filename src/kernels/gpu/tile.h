@@ -1,5 +1,5 @@
-// GEMMs of tiles of 64 rows by a block of four warps: on the tensor cores for the 16-bit types, and
-// in plain fp32 for floats. Operands lie in shared memory, and results stay in registers.
+// GEMMs of tiles of 64 rows by a block of four warps: in plain fp32, unless the vendor's matrix
+// instructions take over for a type. Operands lie in shared memory, and results stay in registers.
 #pragma once
 
 #include "kernels/gpu/grid.h"
@@ -31,8 +31,9 @@ struct alignas(kVectorBytes) Tile {
     if (!has_whole_vectors(from)) return load_elements(from);
     constexpr int kPerRow = kWidth / kVector;
     constexpr int kRowsAtOnce = kTileThreads / kPerRow;
-    const int first = thread_in_block() / kPerRow;
-    const int column = thread_in_block() % kPerRow * kVector;
+    const int thread = thread_in_loop();
+    const int first = thread / kPerRow;
+    const int column = thread % kPerRow * kVector;
     const int rows_left = column < from.columns ? static_cast<int>(from.rows) - first : 0;
     const T* source = &from.at(first, column);
 #pragma unroll
@@ -44,10 +45,11 @@ struct alignas(kVectorBytes) Tile {
 
  private:
   __device__ __forceinline__ void load_elements(const Matrix<T>& from) {
-    const int column = thread_in_block() % kWidth;
+    const int thread = thread_in_loop();
+    const int column = thread % kWidth;
     const int rows = column < from.columns ? static_cast<int>(from.rows) : 0;
 #pragma unroll 1
-    for (int row = thread_in_block() / kWidth; row < kTile; row += kTileThreads / kWidth)
+    for (int row = thread / kWidth; row < kTile; row += kTileThreads / kWidth)
       values[row][column] = row < rows ? from.at(row, column) : T{};
   }
 };
@@ -62,23 +64,26 @@ __device__ inline void finish_loads() {
 /// 16 rows, and a thread has two neighbours from each of two rows in every block of 8 columns.
 struct FragmentIndex {
   int block, slot;
+  int thread = thread_in_block();
 
   /// 0 for the upper of the thread's rows, and 1 for the lower.
   __device__ int side() const { return slot / 2; }
-  __device__ static int row_of(int side) {
-    return warp_in_block() * 16 + side * 8 + lane() / kQuad;
+  __device__ static int row_of(int side, int thread = thread_in_block()) {
+    return thread / kWarp * 16 + side * 8 + thread % kWarp / kQuad;
   }
-  __device__ int row() const { return row_of(side()); }
+  __device__ int row() const { return row_of(side(), thread); }
   /// From the thread's first column.
   __device__ int offset() const { return block * 8 + slot % 2; }
-  __device__ int column() const { return lane() % kQuad * 2 + offset(); }
+  __device__ int column() const { return thread % kWarp % kQuad * 2 + offset(); }
 };
 
-/// Calls `body(place)` for each element that this thread holds of a result of this width.
+/// Calls `body(place)` for each element that this thread holds of a result of this width. All
+/// the lanes of a warp must call it.
 template <int kWidth = kTile, class Body>
 __device__ __forceinline__ void for_each_element(const Body& body) {
+  const int thread = thread_in_loop();
 #pragma unroll
-  for (int i = 0; i < kWidth / 2; ++i) body(FragmentIndex{i / 4, i % 4});
+  for (int i = 0; i < kWidth / 2; ++i) body(FragmentIndex{i / 4, i % 4, thread});
 }
 
 /// A thread's share of a result of 64 rows.
@@ -121,13 +126,17 @@ struct TileSums {
 
 using SquareSums = TileSums<kTile>;
 
-/// Adds to two neighbouring blocks of a result, whose right operands were loaded together.
-template <class T, int kWidth>
-__device__ __forceinline__ void multiply_two_blocks(TileSums<kWidth>& sums, int block,
-                                                    const uint32_t (&left)[4],
-                                                    const uint32_t (&right)[4]) {
-  multiply_fragments<T>(sums.values[block], left, {right[0], right[1]});
-  multiply_fragments<T>(sums.values[block + 1], left, {right[2], right[3]});
+/// Four neighbours in a row of a tile.
+template <class T>
+__device__ float4 load_four(const T* first) {
+  if constexpr (std::is_same_v<T, float>) {
+    return *reinterpret_cast<const float4*>(first);
+  } else {
+    const uint64_t bits = *reinterpret_cast<const uint64_t*>(first);
+    const Group x =
+        Packed<T>{{static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32)}}.unpack();
+    return {x[0], x[1], x[2], x[3]};
+  }
 }
 
 /// sums += a · bᵀ
@@ -135,66 +144,22 @@ template <class T, int kWidth>
 __device__ __forceinline__ void accumulate_gemm_transposed(SquareSums& sums,
                                                            const Tile<T, kWidth>& a,
                                                            const Tile<T, kWidth>& b) {
-  // Of a 16 x 16 square, a's four matrices go down and then across, and b's across and then down.
-  const int a_row = warp_in_block() * 16 + lane() % 16;
-  const int a_column = lane() / 16 * 8;
-  const int b_row = lane() / 16 * 8 + lane() % 8;
-  const int b_column = lane() / 8 % 2 * 8;
-#pragma unroll
-  for (int k = 0; k < kWidth; k += 16) {
-    uint32_t left[4];
-    load_fragments</*kTransposed=*/false>(left, &a.values[a_row][k + a_column]);
-#pragma unroll
-    for (int block = 0; block < SquareSums::kBlocks; block += 2) {
-      uint32_t right[4];
-      load_fragments</*kTransposed=*/false>(right, &b.values[block * 8 + b_row][k + b_column]);
-      multiply_two_blocks<T>(sums, block, left, right);
-    }
-  }
-}
-
-template <int kWidth>
-__device__ __forceinline__ void accumulate_gemm_transposed(SquareSums& sums,
-                                                           const Tile<float, kWidth>& a,
-                                                           const Tile<float, kWidth>& b) {
 #pragma unroll 1
-  for (int k = 0; k < kWidth; k += Tile<float, kWidth>::kVector) {
+  for (int k = 0; k < kWidth; k += 4) {
     for_each_element([&](FragmentIndex element) {
-      const float4 left = *reinterpret_cast<const float4*>(&a.values[element.row()][k]);
-      const float4 right = *reinterpret_cast<const float4*>(&b.values[element.column()][k]);
+      const float4 left = load_four(&a.values[element.row()][k]);
+      const float4 right = load_four(&b.values[element.column()][k]);
       sums[element] =
           sums[element] + left.x * right.x + left.y * right.y + left.z * right.z + left.w * right.w;
     });
   }
 }
 
-/// sums += a · b, with a rounded to T. Two blocks of a result are laid out like one left operand.
+/// sums += a · b. A row of `a` is spread over a quad, whose lanes take turns to hand their part to
+/// the others.
 template <class T, int kWidth>
 __device__ __forceinline__ void accumulate_gemm(TileSums<kWidth>& sums, const SquareSums& a,
                                                 const Tile<T, kWidth>& b) {
-  const int b_row = lane() % 16;
-  const int b_column = lane() / 16 * 8;
-#pragma unroll
-  for (int step = 0; step < SquareSums::kBlocks; step += 2) {
-    const auto rounded = [&](int block, int slot) {
-      return pack_pair<T>(a.values[block][slot], a.values[block][slot + 1]);
-    };
-    const uint32_t left[4] = {rounded(step, 0), rounded(step, 2), rounded(step + 1, 0),
-                              rounded(step + 1, 2)};
-#pragma unroll
-    for (int block = 0; block < TileSums<kWidth>::kBlocks; block += 2) {
-      uint32_t right[4];
-      load_fragments</*kTransposed=*/true>(right,
-                                           &b.values[step * 8 + b_row][block * 8 + b_column]);
-      multiply_two_blocks<T>(sums, block, left, right);
-    }
-  }
-}
-
-/// A row of `a` is spread over a quad, whose lanes take turns to hand their part to the others.
-template <int kWidth>
-__device__ __forceinline__ void accumulate_gemm(TileSums<kWidth>& sums, const SquareSums& a,
-                                                const Tile<float, kWidth>& b) {
 #pragma unroll 1
   for (int source_lane = 0; source_lane < kQuad; ++source_lane) {
     const int giver = lane() / kQuad * kQuad + source_lane;
@@ -204,12 +169,16 @@ __device__ __forceinline__ void accumulate_gemm(TileSums<kWidth>& sums, const Sq
       const int slot = i % 2;
       const float left[2] = {__shfl_sync(kAllLanes, a.values[block][slot], giver),
                              __shfl_sync(kAllLanes, a.values[block][slot + 2], giver)};
-      const float* right = b.values[block * 8 + source_lane * 2 + slot];
+      const T* right = b.values[block * 8 + source_lane * 2 + slot];
       for_each_element<kWidth>([&](FragmentIndex element) {
-        sums[element] += left[element.side()] * right[element.column()];
+        sums[element] += left[element.side()] * static_cast<float>(right[element.column()]);
       });
     }
   }
 }
 
 }  // namespace megalith::gpu
+
+#if MEGALITH_HAS_MMA
+#include "kernels/cuda/mma_tiles.h"
+#endif

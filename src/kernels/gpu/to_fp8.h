@@ -2,43 +2,39 @@
 // group that starts there; or if the matrix is made of equal parts side by side, the one in each.
 #pragma once
 
-#include <cuda_fp8.h>
-
 #include "base/fp8.h"
 #include "kernels/fp8.h"
 #include "kernels/gpu/reduce.h"
 
-// Before Ada a conversion is a long routine, which must not be inlined.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 890
-#define MEGALITH_CONVERTS_FP8 __noinline__
-#else
-#define MEGALITH_CONVERTS_FP8
+#if MEGALITH_HAS_FP8
+#include "kernels/cuda/fp8_codes.h"
 #endif
 
 namespace megalith::gpu {
 
-inline __nv_fp8_interpretation_t fp8_kind(DType type) {
-  return type == DType::kE4M3 ? __NV_E4M3 : __NV_E5M2;
+/// Calls `body` with a Bf16, which is what FP8 is made from. For a vendor without FP8, the kernels
+/// that it would launch are not compiled, and so need only the declarations of the conversions.
+template <class Body>
+void with_fp8([[maybe_unused]] const Body& body) {
+#if MEGALITH_HAS_FP8
+  body(Bf16{});
+#else
+  fail_on_gpu("compute in FP8");
+#endif
 }
+
+#if !MEGALITH_HAS_FP8
+enum class Fp8Kind {};
+Fp8Kind fp8_kind(DType type);
+uint64_t encode(const Group& x, float factor, Fp8Kind kind);
+Group decode(uint64_t codes, Fp8Kind kind);
+#endif
 
 struct Larger {
   __device__ uint32_t operator()(uint32_t a, uint32_t b) const { return a < b ? b : a; }
 };
 
 __device__ inline float through_bf16(float x) { return static_cast<float>(static_cast<Bf16>(x)); }
-
-/// The codes of a group, the first in the lowest byte.
-MEGALITH_CONVERTS_FP8 __device__ inline uint64_t encode(const Group& x, float factor,
-                                                        __nv_fp8_interpretation_t kind) {
-  const Group scaled = Packed<Bf16>::of(x).unpack() * factor;
-  uint64_t codes = 0;
-#pragma unroll
-  for (int i = 0; i < kGroup; i += 2) {
-    const float2 pair = {scaled[i], scaled[i + 1]};
-    codes |= uint64_t{__nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, kind)} << 8 * i;
-  }
-  return codes;
-}
 
 /// The largest magnitude_bits() along a row of each part, for all the lanes of its warp.
 template <class RowSource>
@@ -88,7 +84,7 @@ struct CastSquares {
   Matrix<uint8_t> values;
   Matrix<uint8_t> transposed;
   const float* scale;
-  __nv_fp8_interpretation_t kind;
+  Fp8Kind kind;
 
   __device__ void operator()(int64_t task) const {
     constexpr int kParts = decltype(source(0, 0))::kParts;

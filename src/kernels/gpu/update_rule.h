@@ -31,6 +31,33 @@ struct StepSource {
   const double* squared_norm;
 };
 
+struct StoredStep {
+  const UpdateStep* step;
+
+  __device__ UpdateStep operator()() const { return *step; }
+};
+
+template <class Source>
+__global__ void store_step(Source source, UpdateStep* step) {
+  if (thread_in_block() == 0) *step = source();
+}
+
+/// A source for each block of a pass to call. A step takes a root and three divisions in fp64, so
+/// for a vendor that keeps fp64 out of its passes, a kernel of its own finds it first. That uses
+/// the workspace, beyond the part that add_to_totals() takes.
+template <class Source>
+auto for_blocks([[maybe_unused]] GpuDevice& device, const Source& source) {
+  if constexpr (std::is_same_v<Accumulator, double>) {
+    return source;
+  } else {
+    constexpr int64_t kPlace = 64 * kKiB;
+    auto* workspace = static_cast<std::byte*>(device.workspace(kPlace + sizeof(UpdateStep)));
+    auto* step = reinterpret_cast<UpdateStep*>(workspace + kPlace);
+    launch_grid<store_step<Source>>(device, {1, kWarp}, source, step);
+    return StoredStep{step};
+  }
+}
+
 inline constexpr int64_t kUpdatedGroups = int64_t{4} * kBlockThreads;  ///< By each block.
 
 template <class Source, class Body>
@@ -47,14 +74,14 @@ __global__ void __launch_bounds__(kBlockThreads, 3)
   }
 }
 
-/// Calls `body(step, row, column)` for the start of every group, if the gradient is finite. The
-/// step takes a root and three divisions in fp64, so one thread finds it for 8,192 elements.
+/// Calls `body(step, row, column)` for the start of every group, if the gradient is finite.
 template <class Source, class Body>
 void for_each_updated_group(GpuDevice& device, const Source& source, Shape shape,
                             const Body& body) {
   const int64_t groups = divide_up(shape.columns, kGroup);
-  launch_grid<run_update<Source, Body>>(device, {divide_up(shape.rows * groups, kUpdatedGroups)},
-                                        source, shape.rows, groups, body);
+  auto step = for_blocks(device, source);
+  launch_grid<run_update<decltype(step), Body>>(
+      device, {divide_up(shape.rows * groups, kUpdatedGroups)}, step, shape.rows, groups, body);
 }
 
 /// An exponential moving average: beta * average + (1 - beta) * value.

@@ -18,6 +18,7 @@ with_each_mpi = pytest.mark.parametrize("mpi", MPIS)
 FLAGS = {
     "openmpi": ["--oversubscribe", "--allow-run-as-root", "--bind-to", "none", "--quiet"],
     "mpich": ["-bind-to", "none"],
+    "hydra": [],  # Intel's, in the build for its GPUs.
 }
 
 # Shared memory only, which spares each start the search for network cards.

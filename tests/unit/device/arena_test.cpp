@@ -122,6 +122,13 @@ TEST_F(ArenaTest, CountsWhatIsAllocatedItsPeakAndWhatIsReserved) {
   EXPECT_EQ(arena.use().reserved, 2 * kChunk);
 }
 
+TEST_F(ArenaTest, ReservesAWholeJobAsOneChunk) {
+  arena.reserve(AddressRange::kStepBytes - 1);
+  busy_step();
+  EXPECT_EQ(reservations, std::vector{AddressRange::kStepBytes});
+  EXPECT_EQ(arena.use().reserved, AddressRange::kStepBytes);
+}
+
 TEST_F(ArenaTest, GoesOnAfterTheSystemRefuses) {
   const Block held = arena.allocate(kUnit);
   system_is_full = true;

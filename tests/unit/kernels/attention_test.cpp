@@ -356,6 +356,14 @@ TEST_P(AttentionTest, SharesKeysAndValuesWithinAGroupOfHeads) {
   check({{64}, 4, 2, 64});
 }
 
+// Of one length, and with heads that start on 64 bytes, as oneDNN needs.
+TEST_P(AttentionTest, TakesRegularBatches) {
+  check({{64, 64}, 2, 2, 16});
+  check(Case{{70, 70}, 4, 2, 16}.with_window(21));
+  check(Case{{128}, 2, 1, 32, {256}}.seeing_all());
+  check(Case{{128}, 1, 1, 16}.with(&Case::mask, {.is_causal = false, .window = 50}));
+}
+
 TEST_P(AttentionTest, TakesRaggedSegments) {
   check({{1, 127, 2, 17, 1, 65, 1}, 2, 1, 32});
   check({Lengths(70, 1), 2, 1, 8});

@@ -212,7 +212,14 @@ TEST_P(Fp8Test, MultipliesAsALinearLayerDoes) {
   }
 }
 
-RUN_IN_TYPES(Fp8Test, DType::kBF16);
+std::vector<Setting> settings_with_fp8() {
+  std::vector<Setting> all = settings({DType::kBF16});
+  std::erase_if(all, [](const Setting& setting) { return !setting.platform.has_fp8; });
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(, Fp8Test, testing::ValuesIn(settings_with_fp8()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace megalith

@@ -1,6 +1,6 @@
 #include "platforms.h"
 
-#include "device/open.h"
+#include "device/gpu/backend.h"
 #include "kernels/cpu/targets.h"
 
 // After the kernels' choice of targets, so that it lists the same ones.
@@ -19,9 +19,9 @@ Devices open_cpus(int64_t instruction_set) {
 }
 
 /// The one GPU is listed twice, so that it has to repeat itself.
-Devices open_gpu() {
+Devices open_test_gpu() {
   const std::shared_ptr<Device> gpu =
-      open_device({.kind = DeviceKind::kCuda, .portable_dropout = true}).device;
+      open_device({.kind = built_gpu_kind(), .portable_dropout = true}).device;
   return {gpu, gpu};
 }
 
@@ -32,8 +32,11 @@ std::vector<Platform> platforms() {
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     all.push_back({hwy::TargetName(target), [target] { return open_cpus(target); }});
   }
+  // SYCL's CPU device stands in for an Intel GPU that is not there.
+  if (built_gpu_kind() == DeviceKind::kXpu)
+    all.push_back({"XPU", open_test_gpu, /*has_fp8=*/false});
   // Left to choose, it throws for a GPU that is there but broken, which must not pass for none.
-  if (open_device({}).device->kind() == DeviceKind::kCuda) all.push_back({"CUDA", open_gpu});
+  if (open_device({}).device->kind() == DeviceKind::kCuda) all.push_back({"CUDA", open_test_gpu});
   return all;
 }
 

@@ -16,6 +16,7 @@ using Devices = std::vector<std::shared_ptr<Device>>;
 struct Platform {
   std::string name;  ///< Part of its tests' names: letters, digits and underscores.
   std::function<Devices()> open;
+  bool has_fp8 = true;  ///< Whether its FP8 kernels are built.
 };
 
 /// Those that this build and this machine have.

@@ -1,0 +1,3 @@
+add_library(megalith_ccl OBJECT ccl_link.cpp)
+target_link_libraries(megalith_ccl PRIVATE megalith_device oneapi_ccl oneapi_sycl)
+target_link_libraries(megalith_comm PRIVATE megalith_ccl)
