@@ -71,8 +71,8 @@ Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& 
   const Job job = checked_job(none_given, flags, origin, 1);
   const Cluster cluster = to_cluster(cluster_flags, flags.device_settings(), job.trainer.precision);
   if (flags.fp8) check_fp8_for(cluster.rank.kind);
-  const std::vector<Candidate> candidates =
-      layout_candidates(job.trainer, job.batch_sizes, cluster_flags);
+  const std::vector<Candidate> candidates = layout_candidates(
+      job.trainer, job.batch_sizes, cluster_flags.ranks, cluster.speeds.ranks_per_node);
   return search_report(search(workload_of(job), candidates, cluster), cluster);
 }
 

@@ -35,6 +35,6 @@ Cluster to_cluster(const ClusterFlags& flags, const DeviceSettings& device, DTyp
 /// The layouts and micro-batch sizes that --search tries, all valid for this model. Refuses a
 /// number of ranks for which there is none.
 std::vector<Candidate> layout_candidates(const EngineSettings& engine, const BatchSizes& batch,
-                                         const ClusterFlags& cluster);
+                                         int64_t ranks, int64_t ranks_per_node);
 
 }  // namespace megalith

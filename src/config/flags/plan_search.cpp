@@ -76,10 +76,11 @@ std::vector<LayoutFlags> with_context_sizes(std::span<const LayoutFlags> plain,
 
 /// Each ZeRO stage over all replicas, and over those of one node. ZeRO-1 communicates no more than
 /// stage 0 and uses less memory.
-std::vector<LayoutFlags> shardings(const LayoutFlags& schedule, const ClusterFlags& cluster) {
-  const int64_t replicas = cluster.ranks / schedule.tensor / schedule.pipeline;
+std::vector<LayoutFlags> shardings(const LayoutFlags& schedule, int64_t ranks,
+                                   int64_t ranks_per_node) {
+  const int64_t replicas = ranks / schedule.tensor / schedule.pipeline;
   if (replicas == 1) return {schedule};
-  const int64_t in_node = cluster.ranks_per_node / schedule.tensor;
+  const int64_t in_node = ranks_per_node / schedule.tensor;
   const bool spans_nodes = in_node > 1 && in_node < replicas && replicas % in_node == 0;
   std::vector<LayoutFlags> found;
   for (int64_t stage = 1; stage <= 3; ++stage) {
@@ -191,8 +192,7 @@ std::vector<Candidate> with_offloadings(std::span<const Candidate> candidates) {
 }  // namespace
 
 std::vector<Candidate> layout_candidates(const EngineSettings& engine, const BatchSizes& batch,
-                                         const ClusterFlags& cluster) {
-  const int64_t ranks = cluster.ranks;
+                                         int64_t ranks, int64_t ranks_per_node) {
   const ModelConfig& model = *engine.model;
   std::vector<Candidate> candidates;
   for (const LayoutFlags& mesh : with_context_sizes(meshes(model, ranks), engine, ranks)) {
@@ -201,7 +201,7 @@ std::vector<Candidate> layout_candidates(const EngineSettings& engine, const Bat
     };
     if (engine.fp8 && !std::ranges::all_of(model.mlp_widths(), suits_fp8)) continue;
     for (const LayoutFlags& schedule : schedules(mesh, model.blocks())) {
-      for (const LayoutFlags& flags : shardings(schedule, cluster)) {
+      for (const LayoutFlags& flags : shardings(schedule, ranks, ranks_per_node)) {
         const Layout layout = to_layout(flags, model, ranks);
         add_candidates(flags, layout, batch_unit(batch), candidates);
         add_fallbacks(flags,
