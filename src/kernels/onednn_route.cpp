@@ -23,6 +23,8 @@ std::string missing_in_onednn(const AttentionProblem& problem) {
   if (problem.has_cache) return "it reads a KV cache";
   if (std::min(problem.longest_queries, problem.longest_keys) < kMinLibraryLength)
     return fmt::format("sequences of under {} tokens gain nothing from oneDNN", kMinLibraryLength);
+  // Its log-sum-exp is also less exact than ours, which would show with so few channels.
+  if (problem.head_size < 16) return "heads of under 16 channels gain nothing from oneDNN";
   if (problem.is_ragged) return "oneDNN needs sequences of one fixed length";
   return {};
 }

@@ -14,7 +14,7 @@ def test_a_plan_for_aurora_has_nodes_of_twelve_tiles_and_onednn():
     assert report["available_memory_bytes"] == 63 << 30
     assert report["attention"] == "onednn" and "attention_fallback" not in report
     # One key/value head's scores in fp32, at the least.
-    assert report["stages"][0]["memory"]["workspace"] > 4 * 4096 * 4096 * 4
+    assert report["stages"][0]["memory_bytes"]["workspace"] > 4 * 4096 * 4096 * 4
     assert plan(JOB)["speeds"] == report["speeds"]
     text = run("plan", list(to_argv(JOB))).stdout
     assert "Attention: oneDNN" in text and "NCCL" not in text

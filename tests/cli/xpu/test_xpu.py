@@ -149,7 +149,10 @@ def test_a_checkpoint_moves_between_the_devices(trainer, tmp_path):
     assert moved.curve == pytest.approx(trainer.train(job, "--device cpu").curve, rel=1e-4)
 
 
-def test_the_doctor_checks_and_times_the_device_and_oneccl():
+def test_the_doctor_checks_and_times_the_device_and_oneccl(monkeypatch):
+    # As in scripts/test_xpu.sh, since it takes attention in every type.
+    monkeypatch.setenv("SYCL_PROGRAM_APPEND_COMPILE_OPTIONS", "-cl-opt-disable")
+    monkeypatch.setenv("CL_CONFIG_CPU_O0_VECTORIZATION", "1")
     report = json.loads(ranks.run(2, "doctor", "--device", "xpu", "--json", mpi=INTEL_MPI).stdout)
     assert report["ok"] and report["transport"] == report["oneccl"]
     assert (report["xpu"], report["cuda"]) == ("built", "not built")
