@@ -19,8 +19,8 @@ std::vector<sycl::device> root_devices() {
   constexpr uint32_t kIntel = 0x8086;
   std::vector<sycl::device> devices = sycl::device::get_devices();
   std::erase_if(devices, [](const sycl::device& device) {
-    return !device.is_cpu() &&
-           !(device.is_gpu() && device.get_info<info::device::vendor_id>() == kIntel);
+    if (device.is_cpu()) return false;
+    return !device.is_gpu() || device.get_info<info::device::vendor_id>() != kIntel;
   });
   return devices;
 }
