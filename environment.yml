@@ -20,6 +20,7 @@ dependencies:
   - libsentencepiece
   - liburing
   - libutf8proc
+  - libxml2-devel # hwloc.pc requires it.
   - nlohmann_json
   - onednn=*=omp*
   - oniguruma>=6.9.10

@@ -28,7 +28,8 @@ oneapi_library(mkl "$ENV{MKLROOT}" oneapi/mkl/blas.hpp mkl_sycl_blas:libmkl_sycl
                mkl_intel_ilp64:libmkl_intel_ilp64.so.2 mkl_sequential:libmkl_sequential.so.2
                mkl_core:libmkl_core.so.2)
 oneapi_library(dnnl "$ENV{DNNLROOT}" oneapi/dnnl/dnnl_graph_sycl.hpp dnnl:libdnnl.so.3)
-oneapi_library(ccl "$ENV{CCL_ROOT}" oneapi/ccl.hpp ccl:libccl.so.1)
+# From oneCCL 2022 on, libccl.so may be its C API.
+oneapi_library(ccl "$ENV{CCL_ROOT}" oneapi/ccl.hpp libccl.so.1)
 
 target_compile_definitions(oneapi_sycl INTERFACE SYCL_DISABLE_FSYCL_SYCLHPP_WARNING)
 # Intel's libraries may need a later C++ library than this compiler's, which they bring along.
@@ -41,3 +42,7 @@ target_compile_definitions(oneapi_ccl INTERFACE CCL_ENABLE_SYCL CCL_ENABLE_ZE)
 # A program can have only one oneDNN, so the CPU's kernels get this one too.
 set(ONEDNN_INCLUDE_DIR ${dnnl_INCLUDE_DIR})
 set(ONEDNN_LIBRARY ${dnnl_LIBRARY})
+# CMake leaves the folders of a module's LIBRARY_PATH out of the RPATH, where conda's oneDNN, which
+# has no SYCL, would then be found first.
+cmake_path(GET dnnl_LIBRARY PARENT_PATH dnnl_folder)
+target_link_options(oneapi_dnnl INTERFACE LINKER:-rpath,${dnnl_folder})

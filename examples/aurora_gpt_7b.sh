@@ -76,6 +76,7 @@ load_oneapi() {
 }
 
 # The settings of ALCF's guide to oneCCL, for those that you and the modules have left unset.
+# Its system updates report failures of the rabenseifner all-reduce, and advise `direct`.
 set_up_aurora() {
   find_program build-xpu
   load_oneapi
@@ -83,7 +84,7 @@ set_up_aurora() {
   for setting in CCL_PROCESS_LAUNCHER=pmix PALS_PMI=pmix CCL_ATL_TRANSPORT=mpi MPI_PROVIDER=cxi \
     CCL_KVS_MODE=mpi CCL_KVS_USE_MPI_RANKS=1 CCL_KVS_CONNECTION_TIMEOUT=600 \
     CCL_CONFIGURATION=cpu_gpu_dpcpp CCL_CONFIGURATION_PATH= CCL_BCAST=double_tree \
-    'CCL_ALLREDUCE_SCALEOUT=direct:0-1048576;rabenseifner:1048577-max' \
+    CCL_ALLREDUCE_SCALEOUT=direct \
     CCL_ZE_CACHE_OPEN_IPC_HANDLES_THRESHOLD=1024 FI_CXI_DEFAULT_CQ_SIZE=1048576 \
     FI_CXI_RX_MATCH_MODE=hybrid ZE_ENABLE_PCI_ID_DEVICE_ORDER=1 ZES_ENABLE_SYSMAN=1; do
     [[ -v ${setting%%=*} ]] || export "${setting?}"
