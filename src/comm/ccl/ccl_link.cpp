@@ -11,6 +11,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "comm/gpu_collectives.h"
 #include "comm/transport.h"
@@ -119,12 +120,17 @@ class PackedSlices {
   std::vector<size_t> counts_;
 };
 
+/// Whether oneCCL holds up a queue until a call is done. Otherwise only its own event tells.
+bool is_ordered_by(const sycl::queue& queue) {
+  return queue.get_backend() == sycl::backend::ext_oneapi_level_zero &&
+         env_string("CCL_TOPO_ALGO") != "0";
+}
+
 struct CclTransfer final : Transfer {
   explicit CclTransfer(XpuDevice& xpu) : device(xpu) {}
 
   void wait() override {
-    // On a GPU oneCCL holds up its queue until it is done. On the CPU only its own event tells.
-    while (device.runs_on_cpu() && !done.test())
+    while (!is_ordered_by(device.sycl_queue()) && !done.test())
       std::this_thread::sleep_for(std::chrono::microseconds(100));
     device.queue().wait_for(*end);
     if (received) received->unpack(device.sycl_queue());

@@ -1,6 +1,7 @@
 #include "device/gpu/backend.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <vector>
 
 #include "base/environment.h"
@@ -68,6 +69,8 @@ std::string why_no_gpu() {
 std::optional<DeviceKind> built_gpu_kind() { return DeviceKind::kXpu; }
 
 OpenedGpu open_gpu(const DeviceSettings& settings) {
+  // A job's tensors are one allocation, which Level Zero would limit to less than the GPU has.
+  setenv("UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS", "1", 0);
   const std::vector<sycl::device> roots = root_devices();
   std::vector<SyclDevice> summaries(roots.size());
   std::ranges::transform(roots, summaries.begin(), summary_of);
