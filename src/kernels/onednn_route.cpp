@@ -7,7 +7,8 @@
 namespace megalith {
 namespace {
 
-/// On a CPU, either pass keeps two matrices of scores in fp32 at once. This allows for two more.
+/// The backward pass keeps the weights and their gradient in fp32, and each rounded. This allows
+/// for one more matrix in fp32.
 constexpr int64_t kOnednnBytesPerScore = 16;
 
 /// For the gradients of q, k and v, and for oneDNN's copies of its operands.

@@ -25,30 +25,33 @@ class AttentionBuilder {
     return graph_.get_partitions();
   }
 
+ private:
+  using Tensors = std::vector<logical_tensor>;
+
   logical_tensor operand(size_t role) const {
     const auto& [type, sizes, strides] = form_.layouts.at(role);
     return {role, graph_type(type), logical_tensor::dims(sizes.begin(), sizes.end()),
             logical_tensor::dims(strides.begin(), strides.end())};
   }
 
- private:
-  using Tensors = std::vector<logical_tensor>;
-
   void add_forward() {
     const logical_tensor weights = like_scores(type_);
-    add(along_rows(node(op::kind::SoftMax, {scores()}, {weights, operand(kLse)}))
+    add(node(op::kind::SoftMax, {scores()}, {weights, operand(kLse)})
+            .set_attr<int64_t>(op::attr::axis, -1)
             .set_attr<std::string>(op::attr::mode, "inf_as_zero"));
     multiply(weights, false, operand(kV), false, operand(kOut));
   }
 
+  /// The keys may be one block of those that the softmax was over. So this cannot use
+  /// SoftMaxBackward, which would find the dot products from that block's weights alone.
   void add_backward() {
     const logical_tensor weights =
         apply(op::kind::Exp, {apply(op::kind::Subtract, {scores(), operand(kLse)})});
     multiply(rounded(weights), true, operand(kOutGradient), false, operand(kVGradient));
     const logical_tensor of_weights =
         multiply(operand(kOutGradient), false, operand(kV), true, like_scores());
-    const logical_tensor of_scores = like_scores();
-    add(along_rows(node(op::kind::SoftMaxBackward, {of_weights, weights}, {of_scores})));
+    const logical_tensor of_scores = apply(
+        op::kind::Multiply, {apply(op::kind::Subtract, {of_weights, operand(kOutDots)}), weights});
     const logical_tensor of_products =
         rounded(apply(op::kind::Multiply, {of_scores, operand(kScale)}));
     multiply(of_products, false, operand(kK), false, operand(kQGradient));
@@ -91,8 +94,6 @@ class AttentionBuilder {
     return {next_id_++, kind, inputs, outputs};
   }
 
-  static op along_rows(op softmax) { return softmax.set_attr<int64_t>(op::attr::axis, -1); }
-
   void add(const op& operation) { graph_.add_op(operation); }
 
   const OnednnAttention::Form& form_;
@@ -110,15 +111,13 @@ AttentionGraph compile_attention(const OnednnAttention::Form& form, const dnnl::
                                    name_of(form.layouts[kQ].type), reason)};
   };
   try {
-    AttentionBuilder builder(form, engine.get_kind());
-    const std::vector<dnnl::graph::partition> partitions = builder.partitions();
-    if (partitions.size() != 1 || !partitions[0].is_supported()) return refusal("it is not fused");
     AttentionGraph graph;
-    for (const logical_tensor& port : partitions[0].get_input_ports())
-      graph.inputs.push_back(builder.operand(port.get_id()));
-    for (const logical_tensor& port : partitions[0].get_output_ports())
-      graph.outputs.push_back(builder.operand(port.get_id()));
-    graph.partition = partitions[0].compile(graph.inputs, graph.outputs, engine);
+    for (const auto& partition : AttentionBuilder(form, engine.get_kind()).partitions()) {
+      if (!partition.is_supported()) return refusal("it lacks an operation");
+      const std::vector<logical_tensor> inputs = partition.get_input_ports();
+      const std::vector<logical_tensor> outputs = partition.get_output_ports();
+      graph.partitions.push_back({partition.compile(inputs, outputs, engine), inputs, outputs});
+    }
     return graph;
   } catch (const dnnl::error& error) {
     return refusal(error.what());

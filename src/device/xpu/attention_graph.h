@@ -1,4 +1,4 @@
-// Attention as a graph that oneDNN recognises as one partition.
+// Attention as a graph, which oneDNN splits into the partitions that it can fuse.
 #pragma once
 
 #include <oneapi/dnnl/dnnl_graph.hpp>
@@ -8,12 +8,16 @@
 
 namespace megalith {
 
-/// The ids of its inputs and outputs are their roles.
+/// The id of an operand is its role. Higher ids are results that pass between partitions.
 struct AttentionGraph {
-  dnnl::graph::compiled_partition partition;
-  std::vector<dnnl::graph::logical_tensor> inputs;
-  std::vector<dnnl::graph::logical_tensor> outputs;
-  std::string refusal;  ///< Empty if it has been compiled.
+  struct Partition {
+    dnnl::graph::compiled_partition code;
+    std::vector<dnnl::graph::logical_tensor> inputs;
+    std::vector<dnnl::graph::logical_tensor> outputs;
+  };
+
+  std::vector<Partition> partitions;  ///< In the order in which they run.
+  std::string refusal;                ///< Empty if it has been compiled.
 };
 
 AttentionGraph compile_attention(const OnednnAttention::Form& form, const dnnl::engine& engine);

@@ -35,17 +35,17 @@ class GraphScratch {
         [](void* /*memory*/, const void* /*device*/, const void* /*context*/, void* /*event*/) {});
   }
 
- private:
-  static GraphScratch*& current() {
-    thread_local GraphScratch* scratch = nullptr;
-    return scratch;
-  }
-
   void* take(int64_t bytes) {
     bytes = round_up(bytes, Arena::kAlignment);
     if (bytes > std::ssize(left_))
       return overflow_.emplace_back(device_.empty(DType::kU8, {1, bytes})).data();
     return std::exchange(left_, left_.subspan(bytes)).data();
+  }
+
+ private:
+  static GraphScratch*& current() {
+    thread_local GraphScratch* scratch = nullptr;
+    return scratch;
   }
 
   Device& device_;
@@ -112,15 +112,21 @@ class SyclOnednn final : public Onednn {
   }
 
   void run(const OnednnAttention& call, std::span<std::byte> scratch) override {
-    AttentionGraph& graph = graphs_.at(call.form);
+    GraphScratch lent(device_, scratch);
+    std::map<size_t, void*> data;
+    for (size_t role = 0; role < call.data.size(); ++role) data[role] = call.data[role];
     const auto tensors = [&](const std::vector<dnnl::graph::logical_tensor>& ports) {
       std::vector<dnnl::graph::tensor> all;
       all.reserve(ports.size());
-      for (const auto& port : ports) all.emplace_back(port, engine_, call.data.at(port.get_id()));
+      for (const auto& port : ports) {
+        const auto [entry, is_new] = data.try_emplace(port.get_id());
+        if (is_new) entry->second = lent.take(static_cast<int64_t>(port.get_mem_size()));
+        all.emplace_back(port, engine_, entry->second);
+      }
       return all;
     };
-    const GraphScratch lent(device_, scratch);
-    graph.partition.execute(stream_, tensors(graph.inputs), tensors(graph.outputs));
+    for (const auto& [code, inputs, outputs] : graphs_.at(call.form).partitions)
+      code.execute(stream_, tensors(inputs), tensors(outputs));
   }
 
  private:

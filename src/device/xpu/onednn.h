@@ -28,6 +28,7 @@ struct OnednnAttention {
     kLse,
     kOut,
     kOutGradient,
+    kOutDots,  ///< Of each query's output with its gradient.
     kQGradient,
     kKGradient,
     kVGradient,

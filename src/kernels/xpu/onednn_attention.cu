@@ -1,7 +1,7 @@
 // Runs attention in oneDNN, as kernels/onednn_route.h decides.
 #include "device/xpu/onednn.h"
-#include "kernels/gpu/grid.h"
 #include "kernels/gpu/libraries.h"
+#include "kernels/gpu/reduce.h"
 #include "kernels/onednn_route.h"
 
 namespace megalith::gpu {
@@ -30,6 +30,7 @@ class OnednnPass {
     place_in_workspace(kMask, {1, 1, queries_, keys_});
     place_in_workspace(kLse, {outer, inner, queries_, 1});
     if (!call_.form.is_backward) return;
+    place_in_workspace(kOutDots, {outer, inner, queries_, 1});
     place_in_workspace(kKGradient, {outer, inner, keys_, head_size_});
     place_in_workspace(kVGradient, {outer, inner, keys_, head_size_});
   }
@@ -45,10 +46,14 @@ class OnednnPass {
     if (!refusal.empty()) return refusal;
     write_mask_and_scale();
     for_each_call([&](int64_t sequence, int64_t key_head) {
-      if (call_.form.is_backward) exchange_lse(sequence, key_head);
-      device_.onednn().run(call_, scratch_);
-      if (!call_.form.is_backward) return exchange_lse(sequence, key_head);
+      if (!call_.form.is_backward) {
+        device_.onednn().run(call_, scratch_);
+        return exchange_lse(sequence, key_head);
+      }
       with_type(pass_.operands.q.type(), [&]<class T>(T) {
+        exchange_lse(sequence, key_head);
+        write_out_dots<T>(sequence, key_head);
+        device_.onednn().run(call_, scratch_);
         sum_over_group<T>(kKGradient, pass_.k_gradient, sequence, key_head);
         sum_over_group<T>(kVGradient, pass_.v_gradient, sequence, key_head);
       });
@@ -131,6 +136,28 @@ class OnednnPass {
       } else {
         own = theirs[i];
       }
+    });
+  }
+
+  /// As [sequences, heads, queries].
+  template <class T>
+  void write_out_dots(int64_t sequence, int64_t key_head) {
+    const auto out = matrix<T>(pass_.operands.out);
+    const auto gradient = matrix<T>(pass_.out_gradient);
+    auto* dots = static_cast<float*>(call_.data[kOutDots]);
+    const int64_t length = queries_;
+    const int64_t heads = heads_;
+    const int64_t first_head = key_head * group_;
+    const int64_t width = head_size_;
+    for_each_thread(device_, route_.sequences * heads * length, [=] __device__(int64_t i) {
+      const int64_t token = (sequence + i / length / heads) * length + i % length;
+      const int64_t first = (first_head + i / length % heads) * width;
+      const Matrix<T> a = out.column_range(first, width);
+      const Matrix<T> b = gradient.column_range(first, width);
+      float total = 0;
+      for (int64_t at = 0; at < width; at += kGroup)
+        total += sum(a.load(token, at) * b.load(token, at));
+      dots[i] = total;
     });
   }
 

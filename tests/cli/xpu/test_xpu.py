@@ -106,6 +106,16 @@ def test_a_layout_over_oneccl_trains_like_one_process(trainer, layout):
     assert_same_curves(log, alone)
 
 
+@quick
+def test_attention_over_blocks_of_keys_trains_like_the_cpu(trainer):
+    """Context parallelism does the same. The blocks are long enough for oneDNN."""
+    long = "--seq-length 256 --max-position-embeddings 256"
+    blocks = "--ds-sequence-parallel-fpdt --ds-sequence-parallel-fpdt-chunk-size 128"
+    sharp = "--init-method-std 0.3 --train-iters 1"  # So that the scores' gradient counts.
+    log = assert_like_the_cpu(trainer, LLAMA, SHORT, REGULAR, long, blocks, sharp)
+    assert "slower kernel" not in log.stderr
+
+
 def test_the_backend_mpi_stages_through_the_host(trainer):
     job = [LLAMA, SHORT, REGULAR, XPU]
     log = Layout(data=2, zero=2).train(trainer, job, "--distributed-backend mpi", mpi=INTEL_MPI)
