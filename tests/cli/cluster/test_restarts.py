@@ -46,9 +46,10 @@ def test_a_killed_job_ends_identical_to_an_uninterrupted_one(trainer, tmp_path, 
         job.wait_for("successfully saved", job.log.count("successfully saved") + 1)
         job.process.send_signal(signal.SIGUSR1)
         assert job.finish() == 0
-    assert re.search("rank 1 on .* was killed.*restart 1 of 2, from its last", job.log, re.DOTALL)
-    assert "restart 2" not in job.log
+    assert "restart 1 of 2, from its last" in job.log and "restart 2" not in job.log
+    # An aborting launcher may drop the printed message, but the metrics file keeps it.
     log = Log.read(tmp_path / "run" / "metrics.jsonl")
+    assert any(re.match("rank 1 on .* was killed", line.get("reason", "")) for line in log.lines)
     assert log.lines[-1]["status"] == "paused"
     losses = {step["iteration"]: step["lm_loss"] for step in log.steps}
     stop = ["--exit-interval", max(losses)]

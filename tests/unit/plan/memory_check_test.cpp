@@ -52,7 +52,7 @@ TEST(Fit, AGpuHoldsThePeakAndItsHostWhatIsOffloaded) {
   EXPECT_GT(memory.on_device(), memory.peak + kGpuContextBytes);
   check(memory.on_device(), memory.host);
   EXPECT_TRUE(is_refused([&] { check(memory.on_device() - 1, kGiB); },
-                         {"its GPU", "optimizer 0.00", "NCCL"}));
+                         {"its GPU", "optimizer 0.00", "its libraries"}));
   EXPECT_TRUE(is_refused([&] { check(2 * kGiB, memory.host - 1); }, {"the host has", "nvme"}));
 }
 
