@@ -160,19 +160,19 @@ void run_parts(CudaDevice& device, const AttentionBackward& pass, const CudnnRou
 
 }  // namespace
 
-std::string gpu::try_library_attention(GpuDevice& any_gpu, const AttentionBackward& pass) {
-  CudaDevice& device = as_cuda(any_gpu);
+std::string gpu::try_library_attention(GpuDevice& device, const AttentionBackward& pass) {
+  CudaDevice& cuda = as_cuda(device);
   const AttentionOperands& operands = pass.operands;
-  const CudnnRoute route = route_attention(device.hardware(), problem_of(operands));
+  const CudnnRoute route = route_attention(cuda.hardware(), problem_of(operands));
   if (!(pass.out_gradient ? route.has_backward : route.has_forward)) return route.fallback;
-  const std::vector<CudnnPart> parts = split_attention(device.hardware(), operands, route);
+  const std::vector<CudnnPart> parts = split_attention(cuda.hardware(), operands, route);
   if (operands.dropout) {
-    std::string refusal = refusal_of_either_pass(device, operands, route, parts);
+    std::string refusal = refusal_of_either_pass(cuda, operands, route, parts);
     if (!refusal.empty()) return refusal;
   }
-  std::string refusal = refusal_of(device, pass, route, parts);
+  std::string refusal = refusal_of(cuda, pass, route, parts);
   if (refusal.empty()) {
-    run_parts(device, pass, route, parts);
+    run_parts(cuda, pass, route, parts);
   } else if (operands.dropout) {
     fail_on_gpu("repeat attention's dropout (try --portable-dropout), as " + refusal);
   }

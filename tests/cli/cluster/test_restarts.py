@@ -36,7 +36,9 @@ def stand_in(trainer, body, *flags, status):
 
 
 @ranks.with_each_mpi
-def test_a_killed_job_ends_identical_to_an_uninterrupted_one(trainer, tmp_path, mpi):
+def test_a_killed_job_ends_identical_to_an_uninterrupted_one(trainer, tmp_path, monkeypatch, mpi):
+    # Open MPI's default. With the tests' 0, it may kill the death reporter before it prints.
+    monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "1")
     trainer.train(SMALL, "--train-iters 1", saving(tmp_path / "base"))
     flags = [ENDLESS, "--finetune --load", tmp_path / "base"]
     with launching(trainer, flags, "--save run", mpi=mpi) as job:
@@ -46,10 +48,9 @@ def test_a_killed_job_ends_identical_to_an_uninterrupted_one(trainer, tmp_path, 
         job.wait_for("successfully saved", job.log.count("successfully saved") + 1)
         job.process.send_signal(signal.SIGUSR1)
         assert job.finish() == 0
-    assert "restart 1 of 2, from its last" in job.log and "restart 2" not in job.log
-    # An aborting launcher may drop the printed message, but the metrics file keeps it.
+    assert re.search("rank 1 on .* was killed.*restart 1 of 2, from its last", job.log, re.DOTALL)
+    assert "restart 2" not in job.log
     log = Log.read(tmp_path / "run" / "metrics.jsonl")
-    assert any(re.match("rank 1 on .* was killed", line.get("reason", "")) for line in log.lines)
     assert log.lines[-1]["status"] == "paused"
     losses = {step["iteration"]: step["lm_loss"] for step in log.steps}
     stop = ["--exit-interval", max(losses)]

@@ -116,11 +116,11 @@ def assert_ends(job, victim, fault, phase, has_metrics=True):
     ("name", "fault"), [("SIGKILL", "was killed"), ("SIGSTOP", "frozen")], ids=["killed", "frozen"]
 )
 def test_a_killed_or_frozen_rank_is_named(hosts, monkeypatch, phase, victim, mpi, name, fault):
-    if (phase, name) == ("start-up", "SIGKILL"):
+    if (mpi, name) == ("openmpi", "SIGKILL"):
         # Open MPI's default. With the tests' 0, it may kill the death reporter before it prints.
         monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "1")
         # The other ranks live that much longer, and must not time out meanwhile.
-        monkeypatch.setitem(PHASES, phase, "--distributed-timeout-minutes 1")
+        monkeypatch.setitem(PHASES, phase, f"{PHASES[phase]} --distributed-timeout-minutes 1")
     with held_in(phase, hosts, mpi, victim) as job:
         os.kill(job.rank(victim), signal.Signals[name])
         assert_ends(job, victim, fault, phase)

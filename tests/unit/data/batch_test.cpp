@@ -95,7 +95,7 @@ TEST(BatchLoader, GivesEachRankItsRunOfAGrowingBatch) {
     for (DataPosition& position : positions) {
       change_cursors(position, [&](std::span<int64_t> own) {
         change_cursors(joined, [&](std::span<int64_t> most) {
-          for (size_t i = 0; i < most.size(); ++i) most[i] = std::max(most[i], own[i]);
+          std::ranges::transform(most, own, most.begin(), std::ranges::max);
         });
       });
     }
