@@ -306,8 +306,8 @@ def memory_savers(rng, job, zero_stage, micro_batch, may_chunk):
     flags = []
     if may_chunk and job.is_causal and not job.experts and not job.has_window and rng.chance(0.5):
         fpdt = "--ds-sequence-parallel-fpdt"
-        # The time grows with the square of the number of chunks.
-        chunk = max(rng.choice([1, 5, 8, 20]), micro_batch * job.length // 32)
+        # The time grows with the square of the number of chunks, and each has its own collectives.
+        chunk = max(rng.choice([3, 5, 8, 20]), micro_batch * job.length // 32)
         flags += [fpdt, f"{fpdt}-chunk-size {chunk}"]
         flags += rng.some(0.5, f"{fpdt}-offloading")
     if job.optimizer != "muon" and rng.chance(0.35):
