@@ -12,6 +12,7 @@ import argparse
 import hashlib
 import json
 import random
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -149,10 +150,14 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     output = arguments.output
-    if not (output / "corpus_text_document.idx").exists():
+    corpus, record = json.dumps([arguments.text, arguments.shape]), output / "corpus.json"
+    if record.exists() and record.read_text() != corpus:
+        sys.exit(f"{output} has the runs of another --text or --shape; name a new folder")
+    if not record.exists():
         output.mkdir(parents=True, exist_ok=True)
         arguments.text = arguments.text or [write_shuffled_fortunes(output / "fortunes.jsonl")]
         write_tokens(arguments, output)
+        record.write_text(corpus)
 
     trials = Trials(arguments)
     adamw = trials.tune(Recipe(arguments.iterations, arguments.lr), ADAMW_CHANGES)
