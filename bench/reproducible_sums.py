@@ -9,42 +9,35 @@ import argparse
 import json
 import os
 import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import median
 
-from contenders import Contest
 from measure import Measurement
+from scaling import RankContest, parse_with_ranks
 from shapes import CPU_SHAPES
-from tournament import MPIEXEC, compete, parse_with_common_flags, positive
+from tournament import compete, positive
 
 MODE = "--reproducible-sums"
 
 
 @dataclass(frozen=True)
-class SumsContest(Contest):
-    cores: list[int]
-    micro_batches: int
-    bf16: bool
+class SumsContest(RankContest):
+    micro_batches: int = 1
+    bf16: bool = False
 
     @property
     def samples_per_update(self) -> int:
-        return self.shape.batch * self.micro_batches * len(self.cores)
-
-    def on_cores(self, cores: list[int], command: list[str]) -> list[str]:
-        argv = MPIEXEC.split()
-        for core in cores:
-            argv += ["-n", "1", "taskset", "--cpu-list", str(core), *command, ":"]
-        return argv[:-1]
+        return self.shape.batch * self.micro_batches
 
     def commands(self, steps: int) -> dict[str, list[str]]:
         ours = [*self.our_command(steps), f"--gradient-accumulation-steps={self.micro_batches}"]
         ours += ["--bf16"] * self.bf16
-        layouts = {"one rank": (self.cores[:1], 0)}
-        layouts |= {f"{len(self.cores)} ranks, ZeRO-{n}": (self.cores, n) for n in (1, 3)}
+        layouts = {"one rank": (replace(self, cores=self.cores[:1]), 0)}
+        layouts |= {f"{len(self.cores)} ranks, ZeRO-{n}": (self, n) for n in (1, 3)}
         return {
-            " ".join([name, *flags]): self.on_cores(cores, [*ours, f"--zero-stage={stage}", *flags])
-            for name, (cores, stage) in layouts.items()
+            " ".join([name, *flags]): job.on_ranks([*ours, f"--zero-stage={stage}", *flags])
+            for name, (job, stage) in layouts.items()
             for flags in ([], [MODE])
         }
 
@@ -88,15 +81,11 @@ def markdown(heading: str, results: list[Result]) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shape", choices=CPU_SHAPES, default="llama", help="default: llama")
-    parser.add_argument("--ranks", type=positive, default=2, help="default: 2")
     parser.add_argument(
         "--micro-batches", type=positive, default=2, help="per rank and step; default: 2"
     )
     parser.add_argument("--bf16", action="store_true", help="train in bf16 instead of fp32")
-    arguments = parse_with_common_flags(parser)
-    if arguments.ranks > (cores := len(os.sched_getaffinity(0))):
-        parser.error(f"--ranks {arguments.ranks} needs as many cores, and there are {cores}")
-    return arguments
+    return parse_with_ranks(parser)
 
 
 def main() -> None:
@@ -109,8 +98,8 @@ def main() -> None:
             1,
             Path(folder),
             cores,
-            arguments.micro_batches,
-            arguments.bf16,
+            micro_batches=arguments.micro_batches,
+            bf16=arguments.bf16,
         )
         runs = compete(contest, arguments.steps, arguments.rounds)
     layouts = [name for name in runs if not name.endswith(MODE)]

@@ -105,14 +105,19 @@ def markdown(setup: dict[str, str | int], results: list[Result]) -> str:
     return "\n".join(lines)
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shape", choices=SHAPES, default="llama", help="default: llama")
+def parse_with_ranks(parser: argparse.ArgumentParser) -> argparse.Namespace:
     parser.add_argument("--ranks", type=positive, default=2, help="default: 2")
-    parser.add_argument("--only-megalith", action="store_true", help="leave out the other engines")
     arguments = parse_with_common_flags(parser)
     if arguments.ranks > (cores := len(os.sched_getaffinity(0))):
         parser.error(f"--ranks {arguments.ranks} needs as many cores, and there are {cores}")
+    return arguments
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shape", choices=SHAPES, default="llama", help="default: llama")
+    parser.add_argument("--only-megalith", action="store_true", help="leave out the other engines")
+    arguments = parse_with_ranks(parser)
     if not arguments.only_megalith and not find_spec("deepspeed"):
         parser.error("DeepSpeed is missing; run pip install -r bench/requirements.txt")
     return arguments

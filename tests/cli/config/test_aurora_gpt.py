@@ -1,28 +1,19 @@
 """AuroraGPT-7B's flags and JSON as its users wrote them, shrunk only by appended flags."""
 
 import json
-import shutil
 
 from support import ranks
-from support.program import ROOT, run
-from support.token_files import preprocess_texts
+from support.aurora_job import JOBS, write_aurora_job
+from support.program import run
 from support.training import Log, to_argv
 
-JOBS = ROOT / "tests" / "data" / "jobs"
 SHRINK = """--num-layers 2 --hidden-size 32 --ffn-hidden-size 48 --num-attention-heads 4
     --num-key-value-heads 2 --seq-length 16 --threads 1"""
 
 
 def test_it_trains_on_eight_ranks_saves_resumes_and_exports(tmp_path):
-    for name in ["aurora-7b.args", "aurora-7b.json"]:
-        shutil.copy(JOBS / name, tmp_path)
     texts = [f"the quick brown fox jumps over {number} lazy dogs" for number in range(200)]
-    (tmp_path / "text.txt").write_text("\n".join(texts))
-    model = tmp_path / "tokenizer.model"
-    run("tokenizer", "--input", tmp_path / "text.txt", "--vocab-size", 300, "--output", model)
-    tokenizer = ["--tokenizer-type=Llama2Tokenizer", "--tokenizer-model", model]
-    data = preprocess_texts(tmp_path / "data", texts, tokenizer)
-    (tmp_path / "data-list.txt").write_text(f"1.0 {data} foxes\n")
+    write_aurora_job(tmp_path, texts, 300)
 
     job = list(to_argv("train @aurora-7b.args", SHRINK, "--exit-interval 2"))
     ranks.run(8, *job, cwd=tmp_path)

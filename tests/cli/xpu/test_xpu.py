@@ -4,14 +4,13 @@ scripts/test_xpu.sh runs these. With --quick it runs only those that are marked 
 """
 
 import json
-import shutil
 
 import pytest
 
 from support import ranks
+from support.aurora_job import write_aurora_job
 from support.layouts import UNEVEN, Layout, assert_same_curves, each_layout
-from support.program import ROOT, run
-from support.token_files import preprocess_texts
+from support.program import run
 from support.tokenization import fortunes
 from support.training import (
     DROPOUT,
@@ -173,15 +172,8 @@ def test_the_doctor_checks_and_times_the_device_and_oneccl(monkeypatch):
 
 
 def test_aurora_gpt_trains_on_text_saves_resumes_and_exports(tmp_path):
-    for name in ["aurora-7b.args", "aurora-7b.json"]:
-        shutil.copy(ROOT / "tests" / "data" / "jobs" / name, tmp_path)
     texts = fortunes("science")
-    (tmp_path / "text.txt").write_text("\n".join(texts))
-    model = tmp_path / "tokenizer.model"
-    run("tokenizer", "--input", tmp_path / "text.txt", "--vocab-size", 400, "--output", model)
-    tokenizer = ["--tokenizer-type=Llama2Tokenizer", "--tokenizer-model", model]
-    data = preprocess_texts(tmp_path / "data", texts, tokenizer)
-    (tmp_path / "data-list.txt").write_text(f"1.0 {data} science\n")
+    write_aurora_job(tmp_path, texts, 400)
 
     shrink = """--num-layers 2 --hidden-size 64 --ffn-hidden-size 96 --num-attention-heads 4
         --num-key-value-heads 2 --seq-length 64 --tensor-model-parallel-size 1
