@@ -50,8 +50,7 @@ void require_same_kind(World& world, Device& device) {
   if (gpus == 0 || gpus == world.size()) return;
   refuse(
       "only {} of the {} ranks found a GPU; {} to see which did not, or --device cpu to run "
-      "without "
-      "GPUs",
+      "without GPUs",
       gpus, world.size(),
       built_gpu_kind() == DeviceKind::kXpu ? "run sycl-ls on each host" : "pass --device cuda");
 }

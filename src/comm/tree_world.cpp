@@ -71,9 +71,9 @@ class HostWorld final : public TreeWorld {
 /// The ranks of a host report to the rank that its name hashes to, which sends each the whole list.
 World& TreeWorld::host() {
   if (host_) return *host_;
-  const auto registrar = static_cast<int>(hash_bytes(host_name_) % size());
+  const auto rendezvous = static_cast<int>(hash_bytes(host_name_) % size());
   std::map<std::string, std::set<int>> hosts;
-  for (const std::string& text : deliver({{registrar, fmt::format("{} {}", rank(), host_name_)}}))
+  for (const std::string& text : deliver({{rendezvous, fmt::format("{} {}", rank(), host_name_)}}))
     hosts[text.substr(text.find(' '))].insert(std::stoi(text));
   AddressedTexts answers;
   for (const auto& [name, ranks] : hosts) {
