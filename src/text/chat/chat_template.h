@@ -1,0 +1,46 @@
+// Conversations to token ids, through a model's Jinja chat template. The ids are those of
+// transformers' apply_chat_template, except that a special token's name in a message stays text.
+// The template runs in jinja2's sandbox, in a Python side process (chat_bridge.py).
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+#include "text/tokenizers/tokenizer.h"
+
+namespace megalith {
+
+struct ChatMessage {
+  std::string role;  ///< "system", "user", "assistant" or "tool".
+  std::string content;
+};
+
+/// One thread's renderer. It must not outlive its tokenizer.
+class ChatTemplate {
+ public:
+  /// Takes the template in `file` (--chat-template), or else the tokenizer's own. Refuses if there
+  /// is none, if it does not compile, or if Python or jinja2 is missing.
+  explicit ChatTemplate(const Tokenizer& tokenizer, const Path& file = {});
+  ~ChatTemplate();
+
+  /// Refuses an unknown role, and a conversation on which the template raises an error.
+  std::vector<int32_t> encode(std::span<const ChatMessage> messages, bool add_generation_prompt);
+
+  /// The same for a JSON object in any form that `preprocess --chat` reads, with its `tools`.
+  std::vector<int32_t> encode_json(std::string_view conversation, bool add_generation_prompt);
+
+  /// The added token with which the template ends an assistant's turn, if it has one.
+  std::optional<int32_t> turn_end() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace megalith
