@@ -3,11 +3,13 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "nn/norm.h"
 #include "ops/core/elementwise.h"
 #include "ops/core/embedding.h"
 #include "ops/loss/cross_entropy.h"
+#include "ops/loss/select.h"
 
 namespace megalith::nn {
 
@@ -130,7 +132,10 @@ class Head {
   /// The same for a decoder, which generates from its last token alone.
   Values predict_next(Context& context, const Batch& batch, Value x) const {
     if (context.is_generating()) x.tensor = x.tensor.row_range(x.tensor.rows() - 1, 1);
-    return (*this)(context, std::move(x), {batch.labels});
+    if (context.is_generating() || !has_sparse_targets(batch))
+      return (*this)(context, std::move(x), {batch.labels});
+    const auto [rows, labels] = select_targets(context, batch, std::exchange(x, {}));
+    return (*this)(context, rows, {.labels = labels, .selected_from = batch.labels.rows()});
   }
 
  private:

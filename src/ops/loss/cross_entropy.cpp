@@ -17,13 +17,17 @@ namespace {
 
 /// Every chunk reads the whole weight and adds to its whole gradient, so it must be long. On the
 /// CPU it should also fit in the last-level cache. All tensor-parallel ranks compute the same
-/// length.
-int64_t chunk_tokens(const Context& context, int64_t tokens, const Parameter& weight) {
+/// length. Selected tokens get no longer chunks than the whole batch, whose memory was planned.
+int64_t chunk_tokens(const Context& context, const Targets& targets, const Parameter& weight) {
   const int64_t classes =
       divide_up(weight.spec().placement.global.rows, context.mesh.tensor.size());
   const int64_t elements = context.device.kind() == DeviceKind::kCpu ? 4 << 20 : 512 << 20;
+  const auto evenly = [](int64_t tokens, int64_t most) {
+    return round_up(divide_up(tokens, divide_up(tokens, most)), 64);
+  };
   const int64_t most = std::max<int64_t>(1024, elements / classes);
-  return round_up(divide_up(tokens, divide_up(tokens, most)), 64);
+  return evenly(targets.labels.rows(),
+                targets.selected_from > 0 ? evenly(targets.selected_from, most) : most);
 }
 
 /// What the softmax needs to know of the logits on all ranks; nothing if there is only one.
@@ -54,7 +58,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   const Extent ids = ids_of(*head.weight);
   const Tensor all_of_x = gather_tokens(context, x.tensor).wait();
   const int64_t tokens = all_of_x.rows();
-  const int64_t chunk = chunk_tokens(context, tokens, *head.weight);
+  const int64_t chunk = chunk_tokens(context, targets, *head.weight);
   const Tensor losses = device.empty(DType::kF32, {tokens, 1});
   const Tensor z_losses = options.z_loss ? device.empty_like(losses) : Tensor();
   const Tensor x_gradient = context.tape.records() ? device.empty_like(all_of_x) : Tensor();

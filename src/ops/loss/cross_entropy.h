@@ -7,9 +7,10 @@ namespace megalith {
 
 /// What a loss is asked for. Each tensor has a row for every token of the tensor-parallel group.
 struct Targets {
-  Tensor labels;             ///< int64; kNoLabel where a token has no target.
-  Tensor weights;            ///< Optional fp32: the factor on each token's loss and gradient.
-  Tensor log_probabilities;  ///< Optional fp32 output: that of each label, or 0 without one.
+  Tensor labels;              ///< int64; kNoLabel where a token has no target.
+  Tensor weights;             ///< Optional fp32: the factor on each token's loss and gradient.
+  Tensor log_probabilities;   ///< Optional fp32 output: that of each label, or 0 without one.
+  int64_t selected_from = 0;  ///< The batch's tokens, if these are only some of them (select.h).
 };
 
 /// What else a head does with its logits.

@@ -68,6 +68,12 @@ Selected select(Context& context, const Batch& batch, const Value& x,
 
 }  // namespace
 
+bool has_sparse_targets(const Batch& batch) {
+  if (batch.host == nullptr) return false;
+  const std::vector<int64_t>& labels = batch.host->labels;
+  return 8 * std::ranges::count(labels, kNoLabel) > std::ssize(labels);
+}
+
 Selected select_targets(Context& context, const Batch& batch, const Value& x) {
   return select(context, batch, x, batch.host->labels);
 }

@@ -14,6 +14,10 @@ struct Selected {
   Tensor labels;  ///< Of all those ranks' rows in turn.
 };
 
+/// Whether so many tokens lack a label, as a chat's prompts do, that a head should not see them.
+/// The answer is the same on all ranks that share the micro-batch.
+bool has_sparse_targets(const Batch& batch);
+
 /// The tokens that have a label.
 Selected select_targets(Context& context, const Batch& batch, const Value& x);
 
