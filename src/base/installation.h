@@ -1,0 +1,17 @@
+// Finds what is installed around Megalith: Python, and the packages beside the wheel's own.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace megalith {
+
+/// The interpreter for side processes: $MEGALITH_PYTHON, which the Python package sets to its own,
+/// or else the python3 on the PATH.
+std::string python_program();
+
+/// The site-packages folder that this code was loaded from, if it is the Python package's.
+std::optional<std::filesystem::path> own_site_packages();
+
+}  // namespace megalith
