@@ -19,7 +19,7 @@ ruff format --check .
 ruff check .
 mypy bench
 mypy tools src
-sources '*.sh' .ci/run | xargs -0 shellcheck
+sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 step "clang-tidy"
 # The .cu files are read as the C++ that the emulation compiles. They and their neighbours need the
 # toolkit's headers. Only nvcc can read those that hold CUTLASS's kernels.

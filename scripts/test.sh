@@ -5,7 +5,7 @@
 source "$(dirname "$0")/common.sh"
 
 install_packages chromium fortunes libgmock-dev libgtest-dev librandom123-dev \
-  iproute2 patchelf xz-utils libmpich-dev mpich libopenmpi-dev openmpi-bin
+  iproute2 patchelf xz-utils libmpich-dev mpich libopenmpi-dev openmpi-bin zsh
 # The tests start Slurm's daemons themselves, in namespaces of their own.
 install_without_services munge slurmctld slurmd
 use_python_environment

@@ -1,40 +1,88 @@
 #include "base/strings.h"
 
-#include <numeric>
+#include <optional>
+#include <set>
 
 namespace megalith {
 namespace {
 
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char c : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t substituted = diagonal + (c == b[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({substituted, row[j] + 1, row[j - 1] + 1});
+using NameWords = std::vector<std::string>;
+
+/// The words of a name, in lower case: "--lr_Decay" has "lr" and "decay".
+NameWords words_of_name(std::string_view name) {
+  NameWords words(1);
+  for (const unsigned char letter : name) {
+    if (letter != '-' && letter != '_') {
+      words.back() += static_cast<char>(std::tolower(letter));
+    } else if (!words.back().empty()) {
+      words.emplace_back();
     }
   }
-  return row.back();
+  return words;
+}
+
+std::string run_together(const NameWords& words) {
+  std::string text;
+  for (const std::string& word : words) text += word;
+  return text;
+}
+
+/// Whether one letter is missing, extra or wrong, or two neighbours are swapped.
+bool is_one_edit_apart(std::string_view a, std::string_view b) {
+  while (!a.empty() && !b.empty() && a.front() == b.front()) a.remove_prefix(1), b.remove_prefix(1);
+  while (!a.empty() && !b.empty() && a.back() == b.back()) a.remove_suffix(1), b.remove_suffix(1);
+  if (a.size() == 2 && b.size() == 2) return a[0] == b[1] && a[1] == b[0];
+  return a.size() <= 1 && b.size() <= 1;
+}
+
+/// Whether `typed` can only be a slip for `meant`, or its start. A word that other names use, a
+/// short one, or one with a number has a meaning of its own: "decoder" is not "encoder", nor "fp4"
+/// "fp8".
+bool is_misspelling(const std::string& typed, const std::string& meant,
+                    const std::set<std::string>& vocabulary) {
+  if (typed + 's' == meant || meant + 's' == typed) return true;
+  const bool has_digit = (typed + meant).find_first_of("0123456789") != std::string::npos;
+  if (has_digit || typed.size() < 3 || meant.size() < 4) return false;
+  return meant.starts_with(typed) ||
+         (!vocabulary.contains(typed) && is_one_edit_apart(typed, meant));
+}
+
+/// The number of misspelt words, or nothing if these are different names.
+std::optional<int> misspellings(NameWords typed, const NameWords& meant,
+                                const std::set<std::string>& vocabulary) {
+  if (run_together(typed) == run_together(meant)) return 0;
+  int count = 0;
+  if (typed.size() + 1 == meant.size() && typed.size() > 1 && meant.back() == "size") {
+    typed.push_back(meant.back());
+    ++count;
+  }
+  if (typed.size() != meant.size()) return std::nullopt;
+  for (size_t i = 0; i < typed.size(); ++i) {
+    if (typed[i] == meant[i]) continue;
+    if (!is_misspelling(typed[i], meant[i], vocabulary)) return std::nullopt;
+    ++count;
+  }
+  return count;
 }
 
 }  // namespace
 
 std::string suggest(std::string_view word, const std::vector<std::string>& known) {
-  std::string suggestion;
-  size_t nearest = std::max<size_t>(word.size() / 3, 2) + 1;
+  std::set<std::string> vocabulary;
   for (const std::string& name : known) {
-    if (word.size() > 2 * name.size() + 2) continue;  // Too far, and slow to measure.
-    // A name that was merely truncated counts as a near miss.
-    const bool is_prefix = word.size() > 3 && name.starts_with(word);
-    const size_t distance = is_prefix ? 2 : edit_distance(word, name);
-    if (distance < nearest) {
-      nearest = distance;
-      suggestion = "; did you mean " + name + "?";
-    }
+    const NameWords words = words_of_name(name);
+    vocabulary.insert(words.begin(), words.end());
   }
-  return suggestion;
+  const NameWords typed = words_of_name(word.substr(0, 200));
+  std::string nearest;
+  int fewest = 2;
+  for (const std::string& name : known) {
+    const std::optional<int> count = misspellings(typed, words_of_name(name), vocabulary);
+    if (!count || *count > fewest) continue;
+    nearest = *count < fewest || nearest.empty() ? name : nearest + " or " + name;
+    fewest = *count;
+  }
+  return nearest.empty() ? "" : "; did you mean " + nearest + "?";
 }
 
 }  // namespace megalith

@@ -25,6 +25,7 @@ void run_generate(Arguments arguments);
 void run_export(Arguments arguments);
 void run_inspect(Arguments arguments);
 void run_report(Arguments arguments);
+void run_completion(Arguments arguments);
 void run_adopt(Arguments arguments);
 void run_doctor(Arguments arguments, World& world);
 

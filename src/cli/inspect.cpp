@@ -12,7 +12,7 @@
 #include "checkpoint/save_folder.h"
 #include "checkpoint/save_layout.h"
 #include "cli/commands.h"
-#include "config/options/options.h"
+#include "config/flags/files.h"
 #include "data/files/token_file.h"
 
 namespace megalith::cli {
@@ -154,6 +154,7 @@ void run_inspect(Arguments arguments) {
       "--load", path,
       "The checkpoint, --save folder or token file. The path may also be given without the flag.");
   options.take_positional("--load");
+  add_load_tag_flag(options, path);
   options.add("--vocab-size", vocabulary, kPositive,
               "Checks that all token ids are below this. Default: the size of the file's "
               "tokenizer, if known.");

@@ -1,6 +1,8 @@
 // Picks the command, and turns what it throws into a message and an exit status.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <string_view>
@@ -45,6 +47,7 @@ const std::vector<Command> kCommands = {
     {"report", run_report, "Plot runs from their metrics files, as one HTML page"},
     {"adopt", run_adopt, "Write a checkpoint for tools/convert_checkpoint.py"},
     {"doctor", run_doctor, "Check the build, the devices and communication between ranks"},
+    {"completion", run_completion, "Print the completion script for bash or zsh"},
 };
 
 std::string usage() {
@@ -52,7 +55,7 @@ std::string usage() {
   for (const Command& command : kCommands) {
     text += fmt::format("  {:<12}{}\n", command.name, command.summary);
   }
-  return text + "\nmegalith COMMAND --help lists a command's flags, with an example.\n";
+  return text + "\nmegalith help COMMAND describes a command's flags, with an example.\n";
 }
 
 void run(const Command& command, Arguments arguments, World& world) {
@@ -65,20 +68,36 @@ void run(const Command& command, Arguments arguments, World& world) {
   if (world.is_first()) std::get<OnOneRank>(command.run)(arguments);
 }
 
+const Command& command_named(const std::string& name) {
+  std::vector<std::string> names;
+  for (const Command& command : kCommands) {
+    if (command.name == name) return command;
+    names.emplace_back(command.name);
+  }
+  const std::string hint = suggest(name, names);
+  refuse("unknown command {}{}", name, hint.empty() ? "; see megalith --help" : hint);
+}
+
+/// megalith help [COMMAND [TOPIC]]
+void run_help(Arguments arguments, World& world) {
+  if (arguments.empty()) throw HelpRequest{usage()};
+  if (arguments[0] == "completions") {
+    for (const Command& command : kCommands) fmt::print("{}\n", command.name);
+    return fmt::print("help\n");
+  }
+  const std::array request{fmt::format("--help={}", fmt::join(arguments.subspan(1), " "))};
+  run(command_named(arguments[0]), request, world);
+}
+
 void dispatch(Arguments arguments, World& world) {
   if (arguments.empty()) refuse("a command is needed\n\n{}", usage());
   const std::string& name = arguments[0];
   require_same(world, "command", {{"the command", name}});
   if (name == "train") refuse_to_train_alone(world);
-  if (name == "--help" || name == "-h" || name == "help") throw HelpRequest{usage()};
+  if (name == "--help" || name == "-h" || name == "help")
+    return run_help(arguments.subspan(1), world);
   if (name == "--version") return fmt::print("megalith {}\n", MEGALITH_VERSION);
-  std::vector<std::string> names;
-  for (const Command& command : kCommands) {
-    if (command.name == name) return run(command, arguments.subspan(1), world);
-    names.emplace_back(command.name);
-  }
-  const std::string hint = suggest(name, names);
-  refuse("unknown command {}{}", name, hint.empty() ? "; see megalith --help" : hint);
+  run(command_named(name), arguments.subspan(1), world);
 }
 
 void answer(Arguments arguments, World& world) {

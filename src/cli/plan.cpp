@@ -27,10 +27,18 @@ void drop_absent_tokenizer(TokenizerSettings& tokenizer) {
 /// With --vocab-size, a job can be planned without its tokenizer and token files.
 Origin planned_origin(Options& options, TrainFlags& flags, int64_t ranks) {
   drop_absent_tokenizer(flags.origin.tokenizer);
+  const auto drop_data = [&] {
+    if (flags.origin.tokenizer.vocab_size) drop_absent_data(flags.data);
+  };
+  Problems problems = options.problems();
   World world(static_cast<int>(ranks));
-  Origin origin = find_origin(world, flags.origin);
+  Origin origin;
+  if (!problems.empty() || !problems.check([&] { origin = find_origin(world, flags.origin); })) {
+    problems.check(drop_data);
+    refuse_job(ranks, options, flags, problems);
+  }
   inherit_flags(options, origin);
-  if (flags.origin.tokenizer.vocab_size) drop_absent_data(flags.data);
+  drop_data();
   return origin;
 }
 
@@ -98,7 +106,8 @@ void run_plan(Arguments arguments) {
   add_cluster_flags(options, cluster);
   TrainFlags flags;
   add_train_flags(options, flags);
-  options.parse(arguments);
+  // A search chooses the layout, so what is wrong with the given one does not matter.
+  if (const Problems problems = options.try_parse(arguments); searches) problems.refuse_any();
 
   const Json report = with_sources(options, [&] {
     const Origin origin = planned_origin(options, flags, cluster.ranks);

@@ -18,7 +18,7 @@ struct ReadyJob {
   std::optional<SaveFolder> save_folder;  ///< If it exists already.
 };
 
-/// Validates the job, opens its device, prints its settings, and passes it to `train`. All ranks
+/// Validates the job, opens its device, prints its summary, and passes it to `train`. All ranks
 /// must call it. An error about a flag, even one thrown by `train`, names the file that set it.
 void train_from_flags(World& world, std::span<const std::string> arguments,
                       const std::function<void(ReadyJob)>& train);

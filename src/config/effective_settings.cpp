@@ -66,6 +66,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
           word_for(layout.recomputation.granularity, {"", "selective", "full"}));
   resolve("--recompute-num-layers", layout.recomputation.layers);
   if (job.trainer.sums == GradientSums::kReproducible) resolve("--portable-dropout", true);
+  resolve("--log-interval", job.monitor.log_interval);
   resolve("--metrics-file", job.monitor.metrics_file.string());
   resolve("--wandb-project", job.monitor.wandb.project);
   if (job.tokenizer) resolve("--tokenizer-type", job.tokenizer->files().type);
@@ -123,16 +124,6 @@ void add_chosen_device(std::vector<Setting>& settings, const DeviceSettings& cho
   const Resolver resolve(settings, kDerivedSource);
   resolve("--device", std::string(name_of(chosen.kind.value())));
   resolve("--threads", chosen.threads);
-}
-
-std::string settings_text(const std::vector<Setting>& settings) {
-  std::string text = fmt::format("{:-^59}\n", " arguments ");
-  for (const auto& [name, value, source] : settings) {
-    if (to_text(value).empty() || (value == SettingValue(false) && source == kDefaultSource))
-      continue;
-    text += fmt::format("  {:.<48} {}  [{}]\n", name + " ", to_text(value), source);
-  }
-  return text + fmt::format("{:-^59}\n", " end of arguments ");
 }
 
 }  // namespace megalith

@@ -12,6 +12,8 @@
 namespace megalith {
 namespace {
 
+constexpr int64_t kStandInVocabulary = 1 << 16;
+
 ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const Origin& origin,
                         int64_t seq_length) {
   const SavedModel* described = origin.described();
@@ -57,30 +59,14 @@ bool leaves_run_paused(World& world, const Origin& origin, const Path& save, Loo
   return has_work_left(latest, progress).value_or(!loop.is_over(progress));
 }
 
-}  // namespace
-
-Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin) {
-  Job job{.data = to_data_settings(options, flags, origin),
-          .save_folder = flags.origin.save,
-          .tokenizer = origin.tokenizer};
-  const int64_t longest = std::max(job.data.seq_length, job.data.decoder_length);
-  job.trainer = {.model = model_of(options, flags, origin, longest),
-                 .precision = flags.precision.type(),
-                 .seq_length = longest,
-                 .seed = job.data.seed,
-                 .fp8 = flags.fp8};
+void set_model(const Options& options, const TrainFlags& flags, const Origin& origin, Job& job) {
+  job.trainer.model = model_of(options, flags, origin, job.trainer.seq_length);
   report_ignored_model_flags(options, flags.model, *job.trainer.model);
   if (const SavedModel* described = origin.described()) {
     job.generation_config = described->generation_config;
     if (!described->is_checkpoint && !options.given("--hidden-dropout"))
       check_dropout_is_supported(described->folder);
   }
-  Layout& layout = job.trainer.layout;
-  layout = to_layout(flags.layout, *job.trainer.model, world.size());
-  check_fp8(job.trainer);
-  set_data_ranks(flags, layout.mesh.data, job.data);
-  set_recomputation(options, flags.recompute, job.trainer);
-  report_ignored_layout_flags(options, layout);
   if (job.trainer.model->positions != nn::Positions::kLearned) {
     options.report_ignored({"--reset-position-ids"}, "without a learned position table");
     job.data.eod_rules.reset_positions = false;
@@ -89,9 +75,23 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
     options.report_ignored(
         {"--init-method-std", "--no-adjust-init-range", "--zero-init-output-projections"},
         "with loaded weights");
-  job.batch_sizes = to_batch_sizes(flags.batch, layout.mesh.data);
+}
+
+void set_layout(const Options& options, const TrainFlags& flags, int64_t ranks, Job& job) {
+  job.trainer.layout = to_layout(flags.layout, *job.trainer.model, ranks);
+  check_all({[&] { check_fp8(job.trainer); },
+             [&] { set_recomputation(options, flags.recompute, job.trainer); }});
+  report_ignored_layout_flags(options, job.trainer.layout);
+}
+
+void set_batch_sizes(const TrainFlags& flags, int64_t ranks, Job& job) {
+  const int64_t data = data_ranks(flags.layout, ranks);
+  job.batch_sizes = to_batch_sizes(flags.batch, data);
+  set_data_ranks(flags, data, job.data);
+}
+
+void set_start(const Options& options, const Origin& origin, Job& job) {
   if (origin.model) job.start = {origin.model->folder, origin.model->weights};
-  if (origin.optimizer) job.start.optimizer_state = origin.optimizer->optimizer_state(world);
   job.start.progress = origin.progress;
   job.start.damage = origin.damage;
   if (origin.resumed) job.start.lineage = origin.resumed->lineage();
@@ -99,15 +99,63 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   const DataPosition& position = origin.progress.training_data;
   if (position.samples > 0) job.trainer.seed = position.seed;
   report_ignored_origin_flags(options, origin);
-  set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job);
-  check_offload(options, layout.offload, job.recipe.optimizer.kind);
-  job.trainer.master_type =
-      to_master_type(flags.recipe.optimizer, job.trainer.precision, layout.offload.any());
-  set_run(options, flags.run, flags.batch, job);
-  set_sums(options, flags.sums, job);
-  if (origin.optimizer) check_resumed_lr(flags.recipe, *origin.optimizer, job);
+}
+
+}  // namespace
+
+Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin,
+           Problems problems) {
+  // A part that is refused keeps these values, which let the other parts be checked.
+  Job job{.data = {.seq_length = flags.data.seq_length.value_or(1)},
+          .batch_sizes = {flags.batch.global_size.value_or(1), 1, 1},
+          .save_folder = flags.origin.save,
+          .tokenizer = origin.tokenizer};
+  problems.check([&] { job.data = to_data_settings(options, flags, origin); });
+  job.trainer = {.precision = flags.precision.type(),
+                 .seq_length = std::max(job.data.seq_length, job.data.decoder_length),
+                 .seed = job.data.seed,
+                 .fp8 = flags.fp8};
+  if (problems.check([&] { set_model(options, flags, origin, job); }))
+    problems.check([&] { set_layout(options, flags, world.size(), job); });
+  problems.check([&] { set_batch_sizes(flags, world.size(), job); });
+  set_start(options, origin, job);
+  problems.check([&] { set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job); });
+  const OffloadSettings& offload = job.trainer.layout.offload;
+  problems.check([&] { check_offload(options, offload, job.recipe.optimizer.kind); });
+  problems.check([&] {
+    job.trainer.master_type =
+        to_master_type(flags.recipe.optimizer, job.trainer.precision, offload.any());
+  });
+  problems.check([&] { set_run(options, flags.run, flags.batch, job); });
+  if (job.trainer.model) problems.check([&] { set_sums(options, flags.sums, job); });
+  problems.refuse_any();
+
+  if (origin.optimizer) {
+    job.start.optimizer_state = origin.optimizer->optimizer_state(world);
+    check_resumed_lr(flags.recipe, *origin.optimizer, job);
+  }
   job.leaves_run_paused = leaves_run_paused(world, origin, job.save_folder, job.loop);
   return job;
+}
+
+void refuse_job(int64_t ranks, Options& options, const TrainFlags& flags, Problems problems) {
+  World alone(static_cast<int>(ranks));
+  OriginFlags unverified = flags.origin;
+  unverified.verifies = false;
+  Origin origin;
+  if (!problems.check([&] { origin = find_origin(alone, unverified); }))
+    refuse_job_without_origin(ranks, options, flags, problems);
+  problems.check([&] { inherit_flags(options, origin); });
+  to_job(alone, options, flags, origin, problems);
+  fail("internal error: a job with problems was accepted");
+}
+
+void refuse_job_without_origin(int64_t ranks, const Options& options, const TrainFlags& flags,
+                               const Problems& problems) {
+  if (flags.origin.names_model() && !options.given("--hidden-size")) problems.refuse_any();
+  World alone(static_cast<int>(ranks));
+  to_job(alone, options, flags, {.vocabulary = kStandInVocabulary}, problems);
+  fail("internal error: a job with problems was accepted");
 }
 
 }  // namespace megalith

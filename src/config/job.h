@@ -11,7 +11,19 @@
 
 namespace megalith {
 
-Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin);
+/// Refuses with `problems` and all that it finds itself, in one message.
+Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin,
+           Problems problems = {});
+
+/// For flags that did not parse: refuses with those problems and the job's others. It involves no
+/// other rank, and verifies no checkpoint.
+[[noreturn]] void refuse_job(int64_t ranks, Options& options, const TrainFlags& flags,
+                             Problems problems);
+
+/// The same after find_origin() has refused. If only the missing model could have given the
+/// architecture, it adds nothing.
+[[noreturn]] void refuse_job_without_origin(int64_t ranks, const Options& options,
+                                            const TrainFlags& flags, const Problems& problems);
 
 /// Assumes one data-parallel rank; see set_data_ranks().
 DataSettings to_data_settings(const Options& options, const TrainFlags& flags,
@@ -27,9 +39,6 @@ std::vector<Setting> effective_settings(const Options& options, const Origin& or
 
 /// The device is chosen last, once the job is known to be good.
 void add_chosen_device(std::vector<Setting>& settings, const DeviceSettings& chosen);
-
-/// Between Megatron's two rules, one line for each setting that is set.
-std::string settings_text(const std::vector<Setting>& settings);
 
 // When a run is resumed, an omitted flag keeps the value that the checkpoint stores. A value
 // changes only when it is given, and a note reports the change. `OnResume` in options.h says which

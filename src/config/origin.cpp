@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/save_layout.h"
+#include "config/flags/files.h"
 
 namespace megalith {
 namespace {
@@ -17,18 +18,6 @@ bool is_same_place(const Path& a, const Path& b) {
   return !a.empty() && !b.empty() && resolved(a) == resolved(b);
 }
 
-/// A tag is global_step200, global_step200_universal, iter_0000200 or 200.
-Path tagged_checkpoint(const OriginFlags& flags) {
-  constexpr const char* kDigits = "0123456789";
-  std::string digits = flags.load_tag;
-  digits.erase(0, digits.find_first_of(kDigits));
-  digits = digits.substr(0, digits.find_first_not_of(kDigits));
-  if (digits.empty()) {
-    refuse("--load-tag {} must name an iteration, as global_step200 does", flags.load_tag);
-  }
-  return flags.load / fmt::format("iter_{:07}", parse_number<int64_t>("--load-tag", digits));
-}
-
 std::optional<Path> checkpoint_to_load(World& world, const OriginFlags& flags) {
   if (flags.load.empty()) {
     if (flags.finetune) refuse("--finetune needs --load");
@@ -36,7 +25,7 @@ std::optional<Path> checkpoint_to_load(World& world, const OriginFlags& flags) {
     return std::nullopt;
   }
   const bool has_tag = !flags.load_tag.empty();
-  const Path place = has_tag ? tagged_checkpoint(flags) : flags.load;
+  const Path place = has_tag ? tagged_checkpoint(flags.load, flags.load_tag) : flags.load;
   std::optional<Path> checkpoint = find_checkpoint(world, place);
   if (!checkpoint && has_tag) {
     refuse("--load-tag {}: there is no checkpoint {}", flags.load_tag, place.string());
@@ -80,7 +69,12 @@ void resume(const OriginFlags& flags, const Checkpoint& checkpoint, Origin& orig
 /// Those who name a checkpoint, or take its weights for a new run, want that one or none.
 bool resume_latest(World& world, const OriginFlags& flags, Origin& origin) {
   if (flags.load.empty() || flags.finetune || !flags.load_tag.empty()) return false;
-  Recovery recovery = recover(world, flags.load, !flags.drops_optimizer);
+  Recovery recovery;
+  if (flags.verifies) {
+    recovery = recover(world, flags.load, !flags.drops_optimizer);
+  } else if (const std::optional<Path> latest = find_checkpoint(flags.load)) {
+    recovery.checkpoint.emplace(*latest);
+  }
   if (!recovery.checkpoint) return false;
   origin.damage = std::move(recovery.damage);
   for (const Damage& damage : origin.damage) note("warning: {}", damage.problem);
@@ -104,7 +98,9 @@ void find_named_model(World& world, const OriginFlags& flags, Origin& origin) {
 
 void find_model(World& world, const OriginFlags& flags, Origin& origin) {
   if (flags.resumes && flags.save.empty()) refuse("--resume needs --save");
-  if (flags.resumes && resume_latest(world, {.load = flags.save}, origin)) return;
+  if (flags.resumes &&
+      resume_latest(world, {.load = flags.save, .verifies = flags.verifies}, origin))
+    return;
   if (!resume_latest(world, flags, origin)) find_named_model(world, flags, origin);
   if (flags.init_from.empty() || origin.resumed || origin.optimizer) return;
   if (origin.model) refuse("--init-from and --load both name weights to start from; give one");
@@ -136,9 +132,7 @@ void add_origin_flags(Options& options, OriginFlags& flags) {
   options.toggle("--resume", flags.resumes,
                  "Goes on from --save if that holds a checkpoint. The flags that say where to "
                  "start then count for the first job alone.");
-  options.add(
-      "--load-tag", flags.load_tag,
-      "The checkpoint to take in place of the latest: global_step200, iter_0000200 or 200.");
+  options.add("--load-tag", flags.load_tag, kLoadTagHelp);
   options.toggle("--exit-on-missing-checkpoint", flags.needs_checkpoint,
                  "Refuses a --load folder without a checkpoint even if it is the --save folder.");
   options.toggle("--finetune", flags.finetune,

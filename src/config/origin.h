@@ -26,6 +26,11 @@ struct OriginFlags {
   bool resets_iteration = false;
   bool needs_checkpoint = false;
   TokenizerSettings tokenizer;
+  bool verifies = true;  ///< Whether a run that resumes looks for damage, which can take minutes.
+
+  bool names_model() const {
+    return resumes || !load.empty() || !init_from.empty() || !model_config.empty();
+  }
 };
 
 struct Origin {

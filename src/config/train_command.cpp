@@ -8,8 +8,10 @@
 #include "config/flags/device.h"
 #include "config/flags/run.h"
 #include "config/job.h"
+#include "config/job_summary.h"
 #include "config/options/options.h"
 #include "plan/plan.h"
+#include "train/settings_file.h"
 
 namespace megalith {
 namespace {
@@ -25,7 +27,10 @@ void require_same_settings(World& world, const Options& options) {
 
 /// `flags` are the targets of `options`.
 Job checked_job(World& world, Options& options, const TrainFlags& flags) {
-  const Origin origin = find_origin(world, flags.origin);
+  Problems problems;
+  Origin origin;
+  if (!problems.check([&] { origin = find_origin(world, flags.origin); }))
+    refuse_job_without_origin(world.size(), options, flags, problems);
   world.together([&] {
     if (world.is_first()) protect_saved_work(flags.origin, origin);
   });
@@ -53,10 +58,11 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
   std::unique_ptr<Device> device = open_rank(world, chosen, flags.backend);
   if (flags.fp8) world.together([&] { check_fp8_on(*device); });
   job.trainer.layout.offload.threads = chosen.threads;
+  std::optional<DryRun> dry_run;
   if (flags.run.checks_memory && !job.loop.is_over(job.start.progress)) {
     Hardware hardware = device->hardware();
     hardware.threads = static_cast<int>(chosen.threads);
-    const DryRun rank = require_fit(world, workload_of(job), hardware, limits);
+    const DryRun& rank = dry_run.emplace(require_fit(world, workload_of(job), hardware, limits));
     if (!rank.attention_fallback.empty()) device->note_attention_fallback(rank.attention_fallback);
     // Reserving all memory now keeps another process from taking it days into the run.
     world.together([&] { device->reserve(rank.memory.reserved, rank.memory.workspace); });
@@ -65,7 +71,9 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
     if (world.is_first()) claim_run_outputs(job.monitor);
   });
   add_chosen_device(job.settings, chosen);
-  std::fputs(settings_text(job.settings).c_str(), stdout);
+  const std::string settings =
+      flags.run.prints_settings ? settings_text(job.settings) : given_settings_text(options, job);
+  std::fputs((job_summary(job, dry_run) + settings).c_str(), stdout);
   std::fflush(stdout);  // Otherwise a note on stderr could land mid-line in a combined log.
   return {std::move(device), std::move(job), std::move(save_folder)};
 }
@@ -80,7 +88,10 @@ void train_from_flags(World& world, std::span<const std::string> arguments,
                   "    --data-path corpus_text_document --vocab-size 8192 --save run --load run");
   TrainFlags flags;
   add_train_flags(options, flags);
-  options.parse(arguments);
+  if (const Problems problems = options.try_parse(arguments); !problems.empty()) {
+    if (!world.is_first()) problems.refuse_any();
+    with_sources(options, [&] { refuse_job(world.size(), options, flags, problems); });
+  }
   world.heartbeat().set_timeout(flags.timeout_minutes);
   if (world.size() == 1)
     options.report_ignored({"--distributed-timeout-minutes"}, "with one process");

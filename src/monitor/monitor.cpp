@@ -44,6 +44,7 @@ void Monitor::add(const IterationRecord& record) {
   if (settings_.logs(iteration_)) {
     dashboards_->add_iteration_time(line_.seconds_per_iteration());
     print(line_.take());
+    has_logged_ = true;
   }
   bar_.show(iteration_, record.losses.lm(), static_cast<double>(record.tokens) / record.seconds);
 }
@@ -69,6 +70,10 @@ void Monitor::add(const SpikeRecord& record) {
 void Monitor::add(const JobTimes& times) {
   dashboards_->add(times);
   if (settings_.logs(iteration_)) print(timer_lines(settings_.timers, times));
+}
+
+void Monitor::end_training() {
+  if (!has_logged_ && iteration_ > start_.position.iteration) print(line_.take());
 }
 
 void Monitor::end(RunStatus status, std::string_view reason) {

@@ -28,6 +28,9 @@ class Monitor {
   /// Call it after add() of the iteration at which the timers were read.
   void add(const JobTimes& times);
 
+  /// Prints a log line if the job was too short for one.
+  void end_training();
+
   /// `reason` says why the run paused or failed.
   void end(RunStatus status, std::string_view reason);
 
@@ -40,6 +43,7 @@ class Monitor {
   RunStart start_;
   int64_t iteration_;
   int64_t iterations_run_ = 0;
+  bool has_logged_ = false;
   IterationLine line_;
   ProgressBar bar_;
   std::optional<MetricsFile> metrics_;

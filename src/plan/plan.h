@@ -89,6 +89,9 @@ struct SearchResult {
 std::vector<SearchResult> search(const Workload& workload, std::span<const Candidate> candidates,
                                  const Cluster& cluster);
 
+/// As 1,234,567.
+std::string grouped(int64_t number);
+
 /// Formats bytes as MiB without the unit: "17,399" or "7.37".
 std::string mebibytes(int64_t bytes);
 

@@ -12,13 +12,6 @@ namespace {
 
 constexpr size_t kLineWidth = 100;
 
-/// As 1,234,567.
-std::string grouped(int64_t number) {
-  std::string digits = std::to_string(number);
-  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
-  return digits;
-}
-
 std::string parameters_text(const Json& report) {
   std::string text = grouped(report["parameters"]);
   const int64_t more = report["mtp_parameters"];
@@ -137,6 +130,12 @@ std::string prediction_text(const Json& prediction) {
 }
 
 }  // namespace
+
+std::string grouped(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  return digits;
+}
 
 std::string mebibytes(int64_t bytes) {
   if (bytes >= 100 * kMiB) return grouped(divide_up(bytes, kMiB));

@@ -94,6 +94,10 @@ void Reporter::add(const SpikeRecord& record) {
   if (monitor_) monitor_->add(record);
 }
 
+void Reporter::end_training() {
+  if (monitor_) monitor_->end_training();
+}
+
 void Reporter::end(RunStatus status, std::string_view reason) {
   // A rank that fails alone may still have to write the last metrics line and report its activity.
   Heartbeat& heartbeat = mesh_.world.heartbeat();

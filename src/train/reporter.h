@@ -28,6 +28,8 @@ class Reporter {
   void add(const EvaluationRecord& record);
   void add(const SpikeRecord& record);
 
+  void end_training();
+
   /// Not collective: a single rank may call it.
   void end(RunStatus status, std::string_view reason = {});
 

@@ -13,6 +13,7 @@
 #include "data/files/watched_file.h"
 #include "train/audit.h"
 #include "train/rollback.h"
+#include "train/settings_file.h"
 
 namespace megalith {
 namespace {
@@ -80,6 +81,8 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
   if (job_.recipe.sweep) lr_finder_.emplace(world, job_);
   saver_.emplace(world, job_, trainer_, std::move(save_folder));
   reporter_.emplace(device, mesh_, job_, trainer_, traffic_.get());
+  if (world.is_first() && !job_.save_folder.empty() && !job_.loop.is_over(progress_))
+    write_settings_file(job_.save_folder, job_.settings);
   job_.start = {};  // Its files need not stay mapped.
 }
 
@@ -151,6 +154,7 @@ std::string Run::pause_reason() const {
 bool Run::end_training() {
   if (!is_training_) return false;
   const bool is_done = job_.loop.is_over(progress_) && !progress_.owes_validation;
+  reporter_->end_training();
   if (is_done) reporter_->milestone("after training is done");
   save();
   return is_done;

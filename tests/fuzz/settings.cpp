@@ -6,6 +6,7 @@
 #include "config/job.h"
 #include "config/megatron/data.h"
 #include "fuzz/fuzz.h"
+#include "train/settings_file.h"
 
 namespace megalith::fuzz {
 namespace {

@@ -315,12 +315,13 @@ void read_config(Options& options, const DeepSpeedFlags& flags) {
     return options.report_ignored({"--deepspeed_config"}, "without --deepspeed");
   if (flags.config.empty()) return options.report_ignored({"--deepspeed"}, "without a JSON file");
   JsonSettings json(options, flags.config);
+  bool has_read_all = true;  // Otherwise keys that are fine would count as unknown.
   for (const auto read :
        {read_batch, read_gradients, read_optimizer, read_scheduler, read_fp16, read_bf16, read_zero,
         read_parallelism, read_checkpointing, read_monitors, read_reports, read_other_features}) {
-    read(json);
+    has_read_all &= options.problems().check([&] { read(json); });
   }
-  json.finish();
+  if (has_read_all) json.finish();
   if (options.given("--fp16")) options.set_default("--loss-scale-rule", "deepspeed", "--deepspeed");
 }
 

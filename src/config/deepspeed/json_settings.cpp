@@ -120,7 +120,7 @@ void JsonSettings::list(Key key, size_t length) {
 }
 
 void JsonSettings::set(Key key, std::string_view flag, const std::string& value) {
-  options_.set(flag, value, source_of(key));
+  options_.problems().check([&] { options_.set(flag, value, source_of(key)); });
 }
 
 void JsonSettings::map(Key key, std::string_view flag) {
@@ -155,8 +155,10 @@ void JsonSettings::unsupported(Keys keys, std::string_view advice) {
     const Json* value = take(key);
     if (value == nullptr) continue;
     if (value->is_object() ? has_enabled_part(*value) : boolean_of(*value) != false) {
-      refuse_key(key,
-                 fmt::format("is not supported; {}", advice.empty() ? "leave it out" : advice));
+      options_.problems().check([&] {
+        refuse_key(key,
+                   fmt::format("is not supported; {}", advice.empty() ? "leave it out" : advice));
+      });
     }
     if (value->is_object()) ignore({key});
   }
@@ -186,9 +188,10 @@ void JsonSettings::check_known(const Json& object, const std::string& prefix) co
     if (is_comment(key)) continue;
     const std::string path = prefix + key;
     if (key.find('.') != std::string::npos || !known_.contains(path)) {
-      refuse("unknown key {} in {}{}", path, file_, hint_for(prefix, key));
-    }
-    if (sections_.contains(path)) check_known(value, path + ".");
+      options_.problems().add(
+          fmt::format("unknown key {} in {}{}", path, file_, hint_for(prefix, key)));
+    } else if (sections_.contains(path))
+      check_known(value, path + ".");
   }
 }
 

@@ -135,12 +135,15 @@ void add_batch_flags(Options& options, BatchFlags& flags) {
 
 BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks) {
   const int64_t nominal = flags.nominal_data_ranks.value_or(data_ranks);
-  const int64_t micro = micro_size_of(flags, nominal);
-  BatchSizes sizes{global_size_of(flags, micro, nominal), micro, data_ranks};
-  if (!flags.ramp.empty()) sizes.ramp = parse_ramp(flags.ramp);
-  check_multiple("--global-batch-size", sizes.global, sizes);
-  if (sizes.ramp) check_ramp(*sizes.ramp, sizes);
-  check_length(flags, sizes);
+  BatchSizes sizes{1, 1, data_ranks};
+  const auto set_sizes = [&] {
+    sizes.micro = micro_size_of(flags, nominal);
+    sizes.global = global_size_of(flags, sizes.micro, nominal);
+    if (!flags.ramp.empty()) sizes.ramp = parse_ramp(flags.ramp);
+    check_multiple("--global-batch-size", sizes.global, sizes);
+    if (sizes.ramp) check_ramp(*sizes.ramp, sizes);
+  };
+  check_all({set_sizes, [&] { check_length(flags, sizes); }});
   return sizes;
 }
 

@@ -1,9 +1,11 @@
 #include "config/flags/files.h"
 
 #include <algorithm>
+#include <memory>
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "checkpoint/save_layout.h"
 
 namespace megalith {
 
@@ -84,6 +86,27 @@ void add_load_flag(Options& options, Path& folder) {
   options.add("--load", folder,
               "The model: a --save folder, one checkpoint in it, or a Hugging Face folder.");
   options.require({"--load"});
+  add_load_tag_flag(options, folder);
+}
+
+void add_load_tag_flag(Options& options, Path& folder) {
+  const auto tag = std::make_shared<std::string>();
+  options.add("--load-tag", *tag, kLoadTagHelp);
+  options.after_parsing([tag, &folder](const Options& parsed) {
+    if (!parsed.given("--load-tag") || folder.empty()) return;
+    folder = tagged_checkpoint(folder, *tag);
+    if (!path_exists(folder))
+      refuse("--load-tag {}: there is no checkpoint {}", *tag, folder.string());
+  });
+}
+
+Path tagged_checkpoint(const Path& save, const std::string& tag) {
+  constexpr const char* kDigits = "0123456789";
+  std::string digits = tag;
+  digits.erase(0, digits.find_first_of(kDigits));
+  digits = digits.substr(0, digits.find_first_not_of(kDigits));
+  if (digits.empty()) refuse("--load-tag {} must name an iteration, as global_step200 does", tag);
+  return folder_of(save, parse_number<int64_t>("--load-tag", digits));
 }
 
 void add_overwrite_flag(Options& options, bool& overwrites) {

@@ -16,8 +16,17 @@ void finish_corpus_flags(const Options& options, CorpusSettings& settings);
 /// Adds the Tokenizer section. load_tokenizer() validates the combination of flags.
 void add_tokenizer_flags(Options& options, TokenizerSettings& settings);
 
-/// The required --load of eval, generate and export.
+/// The required --load of eval, generate and export, with its --load-tag.
 void add_load_flag(Options& options, Path& folder);
+
+inline constexpr const char* kLoadTagHelp =
+    "The checkpoint to take in place of the latest: global_step200, iter_0000200 or 200.";
+
+/// If the flag is given, parse() replaces `folder` by that checkpoint in it.
+void add_load_tag_flag(Options& options, Path& folder);
+
+/// A tag is global_step200, global_step200_universal, iter_0000200 or 200.
+Path tagged_checkpoint(const Path& save, const std::string& tag);
 
 void add_overwrite_flag(Options& options, bool& overwrites);
 

@@ -58,27 +58,15 @@ void check_model_divides(const LayoutFlags& flags, const ModelConfig& model, int
         kTensor, flags.tensor, kUlysses, flags.ulysses, kContext, flags.context, keys,
         divisors_of(std::gcd(std::gcd(heads, keys), ranks), keys));
   }
+}
+
+void check_pipeline(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks) {
+  if (flags.no_pipeline && flags.pipeline > 1)
+    refuse("--no-pipeline-parallel contradicts {} {}", kPipeline, flags.pipeline);
   if (flags.pipeline > model.blocks()) {
     refuse("{} {} must not be above --num-layers {}; try {}", kPipeline, flags.pipeline,
            model.blocks(), divisors_of(ranks, model.blocks()));
   }
-}
-
-int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
-  const int64_t per_copy = flags.tensor * flags.pipeline * flags.ulysses * flags.context;
-  if (ranks % per_copy == 0) return ranks / per_copy;
-  std::vector<std::string> factors;
-  for (const auto& [flag, size] : {std::pair{kTensor, flags.tensor},
-                                   {kPipeline, flags.pipeline},
-                                   {kUlysses, flags.ulysses},
-                                   {kContext, flags.context}}) {
-    if (size > 1) factors.push_back(fmt::format("{} {}", flag, size));
-  }
-  refuse(
-      "{} needs a multiple of {} ranks, but the job has {}; start {} (mpiexec -n), or use sizes "
-      "whose product is {}",
-      fmt::join(factors, " with "), per_copy, ranks, round_up(ranks, per_copy),
-      divisors_of(ranks, ranks));
 }
 
 /// The experts need not divide evenly, but each rank needs at least one in every MoE layer.
@@ -237,10 +225,27 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
 }
 
+int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
+  const int64_t per_copy = flags.tensor * flags.pipeline * flags.ulysses * flags.context;
+  if (ranks % per_copy == 0) return ranks / per_copy;
+  std::vector<std::string> factors;
+  for (const auto& [flag, size] : {std::pair{kTensor, flags.tensor},
+                                   {kPipeline, flags.pipeline},
+                                   {kUlysses, flags.ulysses},
+                                   {kContext, flags.context}}) {
+    if (size > 1) factors.push_back(fmt::format("{} {}", flag, size));
+  }
+  refuse(
+      "{} needs a multiple of {} ranks, but the job has {}; start {} (mpiexec -n), or use sizes "
+      "whose product is {}",
+      fmt::join(factors, " with "), per_copy, ranks, round_up(ranks, per_copy),
+      divisors_of(ranks, ranks));
+}
+
 Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks) {
-  if (flags.no_pipeline && flags.pipeline > 1)
-    refuse("--no-pipeline-parallel contradicts {} {}", kPipeline, flags.pipeline);
-  check_model_divides(flags, model, ranks);
+  check_all({[&] { check_pipeline(flags, model, ranks); },
+             [&] { check_model_divides(flags, model, ranks); }, [&] { data_ranks(flags, ranks); },
+             [&] { to_offload(flags, zero_stage(flags)); }});
   MeshShape mesh{flags.tensor, flags.ulysses, flags.context, data_ranks(flags, ranks),
                  flags.pipeline};
   mesh.experts = expert_ranks(flags, model.experts, mesh.replicas());

@@ -37,6 +37,9 @@ std::vector<int64_t> divisors(int64_t value, int64_t most);
 
 void add_layout_flags(Options& options, LayoutFlags& flags);
 
+/// The data-parallel size: what the other kinds of parallelism leave of `ranks`.
+int64_t data_ranks(const LayoutFlags& flags, int64_t ranks);
+
 /// The remaining ranks form the data-parallel axis. Refuses invalid sizes and suggests valid ones.
 /// Recomputation is left unset.
 Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks);

@@ -19,7 +19,9 @@ void add_log_flags(Options& options, MonitorSettings& flags) {
   using enum FlopsFormula;
   using enum TimerSettings::Report;
   options.section("Logs", OnResume::kPerJob);
-  options.add("--log-interval", flags.log_interval, kPositive, "Iterations between log lines.");
+  options.add(
+      "--log-interval", flags.log_interval, kPositive,
+      "Iterations between log lines. A run that is shorter than the default logs ten times.");
   options.add("--metrics-file", flags.metrics_file,
               "A JSON Lines file with one line of metrics per iteration. Default: metrics.jsonl in "
               "the --save folder.");

@@ -58,7 +58,10 @@ void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
 
 ScheduledRun scheduled_run(const BatchFlags& flags, const Job& job) {
   const BatchSizes& sizes = job.batch_sizes;
-  const RunLength length = to_run_length(flags, sizes, job.data.seq_length);
+  // A missing length has been reported. A long one lets the schedule's flags be checked too.
+  const RunLength length = flags.iterations || flags.samples || flags.tokens
+                               ? to_run_length(flags, sizes, job.data.seq_length)
+                               : RunLength{1 << 30, (int64_t{1} << 30) * sizes.global};
   return {length.iterations, static_cast<double>(length.samples),
           flags.iterations ? std::optional(sizes.global) : std::nullopt};
 }
@@ -77,10 +80,14 @@ WeightDecay to_weight_decay(const Options& options, const RecipeFlags& flags, do
 }
 
 Recipe to_recipe(const Options& options, const RecipeFlags& flags, const ScheduledRun& run) {
-  return {to_optimizer_settings(options, flags.optimizer),
-          to_schedule(options, flags.schedule, run),
-          to_deepspeed_schedule(options, flags.schedule, run),
-          to_weight_decay(options, flags, run.samples), to_decoupled_lr(options, flags.schedule)};
+  Recipe recipe;
+  check_all(
+      {[&] { recipe.optimizer = to_optimizer_settings(options, flags.optimizer); },
+       [&] { recipe.schedule = to_schedule(options, flags.schedule, run); },
+       [&] { recipe.deepspeed_schedule = to_deepspeed_schedule(options, flags.schedule, run); },
+       [&] { recipe.weight_decay = to_weight_decay(options, flags, run.samples); },
+       [&] { recipe.decoupled = to_decoupled_lr(options, flags.schedule); }});
+  return recipe;
 }
 
 Json recipe_in(const Checkpoint& checkpoint) {
@@ -157,7 +164,7 @@ void set_recipe(const Options& options, const RecipeFlags& flags, const BatchFla
           resume_recipe(job.recipe, recipe_in(*resumed), source, resumed->folder().string());
   }
   job.loss_scaling = to_loss_scaling(options, flags, job.trainer.precision);
-  set_update_rules(flags.param_groups, job);
+  if (job.trainer.model) set_update_rules(flags.param_groups, job);
 }
 
 void check_resumed_lr(const RecipeFlags& flags, const Checkpoint& resumed, const Job& job) {

@@ -152,7 +152,9 @@ void set_lr_finder(const Options& options, MonitorSettings monitor, Job& job) {
 }  // namespace
 
 void add_run_flags(Options& options, RunFlags& flags) {
-  options.section("Memory", OnResume::kPerJob);
+  options.section("Start-up", OnResume::kPerJob);
+  options.toggle("--print-settings", flags.prints_settings,
+                 "Prints every setting with its source, not only those that were given.");
   options.toggle("--skip-memory-check", flags.checks_memory,
                  "Starts the job even if the memory estimate says that it will run out of memory.",
                  false);
@@ -179,6 +181,8 @@ void set_run(const Options& options, const RunFlags& flags, const BatchFlags& le
   job.loop.skipped_ranges = to_ranges(flags.skipped_ranges);
   if (flags.finds_lr) return set_lr_finder(options, flags.monitor, job);
   job.monitor = to_monitor_settings(options, flags.monitor, job.save_folder);
+  if (!options.given("--log-interval") && job.loop.iterations < job.monitor.log_interval)
+    job.monitor.log_interval = std::max<int64_t>(job.loop.iterations / 10, 1);
   check_spike_rule(options, job);
   report_ignored_flags(options, job);
 }

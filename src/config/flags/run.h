@@ -14,6 +14,7 @@ struct RunFlags {
   LoopSettings loop;
   MonitorSettings monitor;
   bool checks_memory = true;
+  bool prints_settings = false;
   std::vector<std::string> skipped_ranges;
 };
 

@@ -69,14 +69,17 @@ ExpertDefaults expert_defaults(const ModelFlags& flags) {
 }
 
 void derive_sizes(const ModelFlags& flags, ModelConfig& model) {
-  if (model.layers == 0) model.layers = required(flags.encoder_layers, "--num-layers");
+  Heads& heads = model.attention.heads;
+  if (model.layers == 0) model.layers = flags.encoder_layers.value_or(0);
+  Problems missing;
+  if (model.layers == 0) missing.add("--num-layers is needed");
+  if (model.hidden == 0) missing.add("--hidden-size is needed");
+  if (heads.queries == 0) missing.add("--num-attention-heads is needed");
+  missing.refuse_any();
   if (flags.encoder_layers.value_or(model.layers) != model.layers) {
     refuse("--num-layers {} contradicts --encoder-num-layers {}; give one", model.layers,
            *flags.encoder_layers);
   }
-  Heads& heads = model.attention.heads;
-  if (model.hidden == 0) refuse("--hidden-size is needed");
-  if (heads.queries == 0) refuse("--num-attention-heads is needed");
   if (const nn::LatentSettings& latent = model.attention.latent; heads.size == 0 && latent.is_used)
     heads.size = latent.key_size();
   if (heads.size == 0 && model.hidden % heads.queries != 0) {

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstring>
 #include <sstream>
 
 #include "config/options/options.h"
@@ -11,6 +12,15 @@ namespace megalith {
 namespace {
 
 constexpr size_t kHelpWidth = 100;
+constexpr int64_t kTwoScreens = 60;
+
+int64_t lines_in(std::string_view text) { return std::ranges::count(text, '\n'); }
+
+/// A section's title without the remark that may follow it.
+std::string topic_of(const std::string& title) {
+  const size_t remark = title.rfind(" (");
+  return title.find(' ', remark + 2) == std::string::npos ? title : title.substr(0, remark);
+}
 
 /// Breaks text into lines that each start with `indent`.
 std::string wrap(const std::string& text, std::string_view indent) {
@@ -79,16 +89,81 @@ std::string Options::description_of(const Flag& flag) {
   return flag.default_text.empty() ? text : fmt::format("{} Default: {}.", text, flag.default_text);
 }
 
-std::string Options::help() const {
-  std::string text =
+std::string Options::help(std::string_view topic) const {
+  if (topic == "markdown") return reference_page();
+  if (topic == "completions") return completions();
+  if (!topic.empty() && topic != "all") return help_on(topic).substr(1);
+  const std::string heading =
       fmt::format("Usage: megalith {} [flags] [@file of flags]\n\n{}\nExample:\n  {}\n", command_,
                   wrap(summary_, ""), example_);
+  const std::string all = heading + help_of([](const Flag&) { return true; });
+  return topic == "all" || lines_in(all) <= kTwoScreens ? all : overview(heading);
+}
+
+std::string Options::help_of(const std::function<bool(const Flag&)>& is_wanted) const {
+  std::string text;
   std::string_view section;
   for (const Flag& flag : flags_) {
-    if (flag.is_refused) continue;
+    if (flag.is_refused || !is_wanted(flag)) continue;
     if (flag.section != section) text += fmt::format("\n{}:\n", section = flag.section);
     text += fmt::format("  {}{}{}\n{}", flag.name, flag.placeholder.empty() ? "" : " ",
                         flag.placeholder, wrap(description_of(flag), "      "));
+  }
+  return text;
+}
+
+/// A flag, or else the sections with the topic in their title, or else the flags that mention it.
+std::string Options::help_on(std::string_view topic) const {
+  if (has(topic)) {
+    const Flag& named = at(topic);
+    if (named.is_refused) return fmt::format("\n{} is refused: {}\n", named.name, named.help);
+    return help_of([&](const Flag& flag) { return &flag == &named; });
+  }
+  const auto is_about = [word = std::string(topic)](const std::string& text) {
+    return strcasestr(text.c_str(), word.c_str()) != nullptr;
+  };
+  std::string text = help_of([&](const Flag& flag) { return is_about(topic_of(flag.section)); });
+  if (text.empty())
+    text = help_of([&](const Flag& flag) { return is_about(flag.name) || is_about(flag.help); });
+  if (text.empty())
+    refuse("no flag of {0} is about '{1}'; megalith help {0} lists the topics", command_, topic);
+  return text;
+}
+
+/// The first sections in full, as long as they fit, and then the titles of all.
+std::string Options::overview(const std::string& heading) const {
+  Words sections;
+  for (const Flag& flag : flags_) {
+    if (!flag.is_refused && std::ranges::count(sections, flag.section) == 0)
+      sections.push_back(flag.section);
+  }
+  std::string topics = "\nTopics:\n";
+  const size_t rows = (sections.size() + 1) / 2;
+  for (size_t row = 0; row < rows; ++row) {
+    const std::string left = topic_of(sections[row]);
+    topics += row + rows < sections.size()
+                  ? fmt::format("  {:<51} {}\n", left, topic_of(sections[row + rows]))
+                  : fmt::format("  {}\n", left);
+  }
+  topics += fmt::format(
+      "\n  megalith help {0} WORD      the topics with that word, or else the flags with it\n"
+      "  megalith help {0} --FLAG    one flag\n"
+      "  megalith help {0} all       every flag\n",
+      command_);
+  std::string text = heading;
+  for (const std::string& section : sections) {
+    const std::string flags = help_of([&](const Flag& flag) { return flag.section == section; });
+    if (lines_in(text + flags + topics) > kTwoScreens) break;
+    text += flags;
+  }
+  return text + topics;
+}
+
+/// For the shells' completion: a line for each flag, with its placeholder after a space.
+std::string Options::completions() const {
+  std::string text;
+  for (const Flag& flag : flags_) {
+    if (flag.has_effect) text += fmt::format("{} {}\n", flag.name, flag.placeholder);
   }
   return text;
 }

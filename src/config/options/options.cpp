@@ -3,6 +3,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <cctype>
@@ -17,21 +18,28 @@ SettingValue unless_empty(const Text& text) {
   return text.empty() ? SettingValue() : SettingValue(text);
 }
 
-/// Whether `text` contains this flag, and not just a longer one with the same prefix.
-bool mentions(std::string_view text, std::string_view flag) {
-  for (size_t at = text.find(flag); at != std::string_view::npos; at = text.find(flag, at + 1)) {
-    const size_t end = at + flag.size();
-    const unsigned char next = end < text.size() ? text[end] : ' ';
-    if (std::isalnum(next) == 0 && next != '-' && next != '_') return true;
+/// Drops what Python allows and from_chars does not: blanks around a number, a plus sign before it,
+/// and underscores between its digits.
+std::string plain_number(std::string_view word) {
+  word.remove_prefix(std::min(word.find_first_not_of(" \t"), word.size()));
+  word = word.substr(0, word.find_last_not_of(" \t") + 1);
+  if (word.starts_with('+') && !word.starts_with("+-")) word.remove_prefix(1);
+  const auto is_digit = [&](size_t at) {
+    return at < word.size() && std::isdigit(static_cast<unsigned char>(word[at])) != 0;
+  };
+  std::string plain;
+  for (size_t at = 0; at < word.size(); ++at) {
+    if (word[at] != '_' || !is_digit(at - 1) || !is_digit(at + 1)) plain += word[at];
   }
-  return false;
+  return plain;
 }
 
 }  // namespace
 
 template <class Number>
 Number parse_number(std::string_view flag, std::string_view word, Range range) {
-  const std::string_view digits = word.starts_with('+') ? word.substr(1) : word;
+  const std::string plain = plain_number(word);
+  const std::string_view digits = plain;
   Number number{};
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
   const auto real = static_cast<double>(number);
@@ -140,7 +148,9 @@ void Options::add_choice(std::string name, Words words, std::string help,
                          std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen,
                          std::function<void()> reset) {
   auto store = [name, words, choose = std::move(choose)](const Words& typed) {
-    const auto found = std::ranges::find(words, typed[0]);
+    const auto found = std::ranges::find_if(words, [&](const std::string& word) {
+      return strcasecmp(word.c_str(), typed[0].c_str()) == 0;
+    });
     if (found == words.end()) {
       refuse("{} takes one of {}, not '{}'", name, fmt::join(words, ", "), typed[0]);
     }
@@ -232,13 +242,14 @@ void Options::report_ignored(const std::vector<std::string_view>& names,
   for (const std::string_view name : names) {
     if (given(name)) ignored.push_back(label_of(at(name)));
   }
-  if (!ignored.empty()) note("no effect {}: {}", when, fmt::join(ignored, " "));
+  if (!ignored.empty() && problems_.empty())
+    note("no effect {}: {}", when, fmt::join(ignored, " "));
 }
 
 std::string Options::with_sources(std::string_view message) const {
   std::string text(message);
   for (const Flag& flag : flags_) {
-    if (!flag.was_set || !mentions(message, flag.name)) continue;
+    if (!flag.was_set || !mentions_flag(message, flag.name)) continue;
     text += fmt::format("\n  {} comes from {}", flag.name,
                         flag.source != kCheckpointSource
                             ? flag.source

@@ -20,6 +20,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/setting.h"
+#include "config/options/problems.h"
 
 namespace megalith {
 
@@ -93,7 +94,8 @@ class Options {
 
   /// A list to which a repetition of the flag adds, instead of replacing it.
   void add_repeatable(std::string name, std::string placeholder, Words& target, std::string help);
-  /// A flag whose value is one of a few words, each of which stands for a value of the target.
+
+  /// A flag whose value is one of a few words, in any case. Each stands for a value of the target.
   template <class Target, class Value = Target>
   void choice(std::string name, Target& target,
               const std::vector<std::pair<std::string, Value>>& choices, std::string help) {
@@ -135,7 +137,15 @@ class Options {
   /// set() others.
   void after_parsing(std::function<void(Options&)> hook) { hooks_.push_back(std::move(hook)); }
 
-  void parse(std::span<const std::string> arguments);
+  /// Refuses with all that is wrong with the arguments.
+  void parse(std::span<const std::string> arguments) { try_parse(arguments).refuse_any(); }
+
+  /// Returns the problems instead, so that the caller can add others. A flag with a problem keeps
+  /// its earlier value. It still refuses a flag file that it cannot read.
+  Problems try_parse(std::span<const std::string> arguments);
+
+  /// A hook adds to these, if it can go on after a problem.
+  Problems& problems() { return problems_; }
 
   /// Gives a flag its value from `source` ("KEY in FILE"); a toggle takes "true" or "false".
   /// Refuses a value that differs from one already given, naming both sources.
@@ -179,12 +189,12 @@ class Options {
   std::vector<Setting> settings() const;
   Setting setting(std::string_view name) const;
 
-  /// For --help, and for --help=markdown, which also lists the flags that are refused.
-  std::string help() const;
-  std::string reference_page() const;
+  /// For --help[=TOPIC]. Without a topic, a command with many flags only lists its sections.
+  std::string help(std::string_view topic = {}) const;
 
  private:
   enum class Arity { kNone, kOne, kMany };
+  class PendingWords;
 
   struct Flag {
     std::string name;
@@ -226,7 +236,13 @@ class Options {
   Flag& find_or_refuse(std::string_view name, std::string_view source);
   Flag* positional_flag_for(std::string_view word);
   Flag* negated_by(std::string_view word);
-  void finish_parsing() const;
+  void parse_flag(PendingWords& pending, Words& paths);
+  void finish_parsing();
+  std::string help_on(std::string_view topic) const;
+  std::string help_of(const std::function<bool(const Flag&)>& is_wanted) const;
+  std::string overview(const std::string& heading) const;
+  std::string completions() const;
+  std::string reference_page() const;
   static void store_from(Flag& flag, const std::string& word, const std::string& source);
   static std::string label_of(const Flag& flag);
   static std::string description_of(const Flag& flag);
@@ -241,6 +257,7 @@ class Options {
   Words typed_;
   std::vector<std::function<void(Options&)>> hooks_;
   Words ignored_settings_;
+  Problems problems_;
   bool allows_abbreviations_ = false;
 };
 
@@ -251,7 +268,7 @@ Value required(const std::optional<Value>& value, std::string_view flag) {
   return *value;
 }
 
-/// Parses a finite int64_t or double. Errors name `flag`.
+/// Parses a finite int64_t or double as Python does, so 220_000 is a number. Errors name `flag`.
 template <class Number>
 Number parse_number(std::string_view flag, std::string_view word, Range range = {});
 

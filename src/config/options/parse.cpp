@@ -23,8 +23,13 @@ std::string place_of(std::string_view source) {
   return source == kCommandLine ? "" : fmt::format(" in {}", source);
 }
 
+/// A file with more than this is probably not a file of flags.
+constexpr size_t kMaxProblems = 100;
+
+}  // namespace
+
 /// The arguments that remain to be parsed.
-class PendingWords {
+class Options::PendingWords {
  public:
   struct Entry {
     std::string text;
@@ -71,8 +76,6 @@ class PendingWords {
   int64_t words_read_ = 0;
 };
 
-}  // namespace
-
 std::optional<size_t> Options::find_abbreviated(std::string_view name) const {
   if (!allows_abbreviations_ || !name.starts_with("--") || name.size() == 2) return std::nullopt;
   Words matches;
@@ -96,7 +99,10 @@ Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view s
     return flag;
   }
   Words known;
-  for (const Flag& flag : flags_) known.push_back(flag.name);
+  for (const Flag& flag : flags_) {
+    known.push_back(flag.name);
+    known.insert(known.end(), flag.aliases.begin(), flag.aliases.end());
+  }
   const std::string hint = suggest(name, known);
   refuse("unknown {} {:.200}{}{}", name.starts_with('-') ? "flag" : "argument", name,
          place_of(source), hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
@@ -109,69 +115,80 @@ Options::Flag* Options::positional_flag_for(std::string_view word) {
   return taker == flags_.end() ? nullptr : &*taker;
 }
 
-void Options::parse(std::span<const std::string> arguments) {
+Problems Options::try_parse(std::span<const std::string> arguments) {
   PendingWords pending(arguments);
   Words paths;  // The positional arguments.
   for (pending.open_files(); !pending.empty(); pending.open_files()) {
-    const auto [argument, source, level] = pending.take();
-    if (argument == "--help" || argument == "-h") throw HelpRequest{help()};
-    if (argument == "--help=markdown") throw HelpRequest{reference_page()};
-    if (const Flag* negated = negated_by(argument)) {
-      turn_off(negated->name, source);
-      continue;
-    }
-    const size_t equals = argument.find('=');
-    Flag* const taker = positional_flag_for(argument);
-    Flag& flag = taker != nullptr ? *taker : find_or_refuse(argument.substr(0, equals), source);
-    Words words;
-    if (taker != nullptr) {
-      words.push_back(argument);
-    } else {
-      if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
-      if (flag.arity == Arity::kMany) pending.take_list(words);
-    }
-    if (flag.ignores_value) {
-      pending.open_files();
-      if (words.empty() && pending.has_value()) words.push_back(pending.take().text);
-      if (!words.empty()) list_as_ignored(fmt::format("the '{}' after {}", words[0], flag.name));
-      words.clear();
-    }
-    // A single value may start with @, as a prompt might, so no file is expanded here.
-    if (flag.arity == Arity::kOne && words.empty() && pending.has_value()) {
-      words.push_back(pending.take().text);
-    }
     try {
-      if (flag.arity == Arity::kNone && !words.empty()) refuse("{} takes no value", flag.name);
-      if (flag.arity != Arity::kNone && words.empty()) refuse("{} needs a value", flag.name);
-      if (flag.takes_positional) {
-        if (flag.arity == Arity::kOne && !paths.empty())
-          refuse("{} takes one path, not also {}", command_, words[0]);
-        paths.insert(paths.end(), words.begin(), words.end());
-      }
-      flag.store(flag.takes_positional ? paths : words);
+      parse_flag(pending, paths);
     } catch (const InputError& error) {
-      refuse("{}{}", error.what(), place_of(source));
+      problems_.add(error.what());
+      if (problems_.size() == kMaxProblems) problems_.refuse_any();
+      Words its_values;
+      pending.take_list(its_values);
     }
-    flag.was_given = true;
-    flag.was_turned_off = false;
-    flag.source = source;
   }
-  for (const auto& hook : hooks_) hook(*this);
+  for (const auto& hook : hooks_) problems_.check([&] { hook(*this); });
   finish_parsing();
+  return problems_;
 }
 
-void Options::finish_parsing() const {
+/// Takes the next flag with its values.
+void Options::parse_flag(PendingWords& pending, Words& paths) {
+  const auto [argument, source, level] = pending.take();
+  const size_t equals = argument.find('=');
+  const std::string name = argument.substr(0, equals);
+  Words words;
+  if (equals != std::string::npos) words.push_back(argument.substr(equals + 1));
+  if (name == "--help" || argument == "-h") throw HelpRequest{help(words.empty() ? "" : words[0])};
+  if (const Flag* negated = negated_by(argument)) return turn_off(negated->name, source);
+  Flag* const taker = positional_flag_for(argument);
+  Flag& flag = taker != nullptr ? *taker : find_or_refuse(name, source);
+  if (taker != nullptr) {
+    words = {argument};
+  } else if (flag.arity == Arity::kMany) {
+    pending.take_list(words);
+  }
+  if (flag.ignores_value) {
+    pending.open_files();
+    if (words.empty() && pending.has_value()) words.push_back(pending.take().text);
+    if (!words.empty()) list_as_ignored(fmt::format("the '{}' after {}", words[0], flag.name));
+    words.clear();
+  }
+  // A single value may start with @, as a prompt might, so no file is expanded here.
+  if (flag.arity == Arity::kOne && words.empty() && pending.has_value()) {
+    words.push_back(pending.take().text);
+  }
+  try {
+    if (flag.arity == Arity::kNone && !words.empty()) refuse("{} takes no value", flag.name);
+    if (flag.arity != Arity::kNone && words.empty()) refuse("{} needs a value", flag.name);
+    if (flag.takes_positional) {
+      if (flag.arity == Arity::kOne && !paths.empty())
+        refuse("{} takes one path, not also {}", command_, words[0]);
+      paths.insert(paths.end(), words.begin(), words.end());
+    }
+    flag.store(flag.takes_positional ? paths : words);
+  } catch (const InputError& error) {
+    refuse("{}{}", error.what(), place_of(source));
+  }
+  flag.was_given = true;
+  flag.was_turned_off = false;
+  flag.source = source;
+}
+
+void Options::finish_parsing() {
   Words missing;
   Words ignored;
   for (const Flag& flag : flags_) {
     if (flag.is_required && !flag.was_given) missing.push_back(flag.name);
     if (flag.was_given && !flag.has_effect) ignored.push_back(label_of(flag));
   }
-  if (!missing.empty()) {
+  problems_.check([&] {
+    if (missing.empty()) return;
     refuse("{} needs {}; see megalith {} --help", command_, fmt::join(missing, ", "), command_);
-  }
+  });
   ignored.insert(ignored.end(), ignored_settings_.begin(), ignored_settings_.end());
-  if (!ignored.empty()) note("no effect here: {}", fmt::join(ignored, " "));
+  if (!ignored.empty() && problems_.empty()) note("no effect here: {}", fmt::join(ignored, " "));
 }
 
 void Options::store_from(Flag& flag, const std::string& word, const std::string& source) {

@@ -248,7 +248,7 @@ def test_the_monitor_sections(job, config, tmp_path):
         "steps_per_print": 2,
         "wall_clock_breakdown": True,
     }
-    log = job.train(USUAL, config(keys))
+    log = job.train(USUAL, config(keys), "--print-settings")
     assert list((tmp_path / "out" / "DeepSpeedJobName").glob("events.out.tfevents.*"))
     assert (tmp_path / "out" / "table" / "Train_Samples_train_loss.csv").exists()
     assert (tmp_path / "flops.txt").read_text()
@@ -272,6 +272,7 @@ def test_effective_settings_are_printed_and_saved_with_their_sources(job, config
     flag_file.write_text("--min-lr 1e-5")
     keys = {**optimizer("Adam", betas=[0.8, 0.9]), GLOBAL: 4}
     flags = ["--micro-batch-size 2", f"@{flag_file}", config(keys), saving(tmp_path / "run")]
+    flags.append("--print-settings")
     log = job.train(flags, "--exit-interval 1")
     expected = {
         "--micro-batch-size": (2, "command line"),
@@ -297,7 +298,7 @@ def test_effective_settings_are_printed_and_saved_with_their_sources(job, config
 
 
 def test_a_users_lamb_configuration(job):
-    log = job.train("--deepspeed --deepspeed_config", JOBS / "bert-lamb.json")
+    log = job.train("--print-settings --deepspeed --deepspeed_config", JOBS / "bert-lamb.json")
     settings = printed_settings(log)
     assert settings["--optimizer"][0] == "lamb"
     assert settings["--loss-scale-rule"][0] == "deepspeed"

@@ -120,7 +120,7 @@ def work(files):
 
 
 def test_every_flag_with_an_effect_has_a_rule():
-    listed = re.findall(r"(?m)^  (--\S+).*\n +(?!No effect| )", run("train", "--help").stdout)
+    listed = re.findall(r"(?m)^  (--\S+).*\n +(?!No effect| )", run("train", "--help=all").stdout)
     assert list(table()) == listed
     assert {table()[flag][0] for flag in ["--bf16", "--lr", "--save"]} == {
         "inherited",

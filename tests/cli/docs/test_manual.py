@@ -95,7 +95,7 @@ def commands():
 
 @functools.cache
 def flags_of(command):
-    text = run(command, "--help").stdout
+    text = run(command, "--help=all").stdout
     others = " ".join(re.findall(r"Also\s+spelt\s+([^.]*)", text)).replace(",", " ").split()
     return {"--help", *re.findall(r"(?m)^  (-\S+)", text), *others}
 

@@ -31,7 +31,7 @@ def test_a_file_a_folder_and_a_cached_name_give_the_run_of_the_flags(
     file.write_text((folder / "config.json").read_text())
     expected = trainer.train(AS_LLAMA, "--train-iters 2").curve
     for source in (file, folder, "lab/model"):
-        log = trainer.train("--model-config", source, "--train-iters 2")
+        log = trainer.train("--model-config", source, "--train-iters 2 --print-settings")
         assert log.curve == expected
         assert re.search(r"--hidden-size \.+ 64  \[--model-config\]", log.stdout)
 
