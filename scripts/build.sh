@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# Usage: scripts/build.sh [CMAKE_OPTION...]
+# Usage: scripts/build.sh [--program-only] [CMAKE_OPTION...]
 # Builds build/megalith and the library, with CUDA where nvcc is found. It takes what it needs from
 # an active conda environment, or else installs Debian's packages.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
+targets=(megalith megalith_library)
+if [[ ${1:-} == --program-only ]]; then targets=(megalith) && shift; fi
 prepare_build "$@"
 
 nvcc=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v "${CUDACXX:-nvcc}" || true)
@@ -17,4 +19,4 @@ fi
 
 step "Building build/megalith"
 cmake -B build -G Ninja --log-level=WARNING "${options[@]}" "$@"
-cmake --build build --target megalith megalith_library --parallel "$(nproc)"
+cmake --build build --target "${targets[@]}" --parallel "$(nproc)"

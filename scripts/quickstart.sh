@@ -21,7 +21,13 @@ if (($# == 0)); then
   reading+=(--document-separator %)
 fi
 ((${#texts[@]} > 0)) || die "there is no text in ${*:-/usr/share/games/fortunes}"
-scripts/build.sh
+# CUDA's kernels take as long to compile as all the rest, so they need a GPU, or a build that has them.
+building=(--program-only)
+if [[ ! -e /dev/nvidiactl && ! -e /dev/dxg ]] &&
+  ! grep -qs '^MEGALITH_CUDA:BOOL=ON' build/CMakeCache.txt; then
+  building+=(-DMEGALITH_CUDA=OFF)
+fi
+scripts/build.sh "${building[@]}"
 
 mkdir -p quickstart
 out=$(mktemp -d "quickstart/$(date +%Y%m%d-%H%M%S)-XXX")
