@@ -108,6 +108,7 @@ void TensorSource::read(const std::string& name, const Box& box, float* out) con
         row[j] = static_cast<float>(factor * (row[j] + offset) - offset);
     }
   }
+  if (const Term& term = tensors_.at(name).term) term(box, out);
 }
 
 void load_tensors(TensorMemory& memory, const TensorSource& source,

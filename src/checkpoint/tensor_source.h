@@ -72,6 +72,12 @@ class TensorSource {
     tensors_.at(name).scalings.push_back({part, factor, offset});
   }
 
+  /// Adds to the values of a box, which lie row by row.
+  using Term = std::function<void(const Box&, float* values)>;
+
+  /// From now on the tensor reads with this term, after any rescaling.
+  void add_term(const std::string& name, Term term) { tensors_.at(name).term = std::move(term); }
+
   bool has(const std::string& name) const { return tensors_.contains(name); }
 
   /// Refuses a tensor that is missing or has another shape.
@@ -91,6 +97,7 @@ class TensorSource {
     Shape shape;
     Finder find;
     std::vector<Scaling> scalings;
+    Term term;
   };
 
   std::string origin_;

@@ -10,6 +10,7 @@
 #include "config/flags/files.h"
 #include "infer/saved_model.h"
 #include "models/hugging_face.h"
+#include "models/lora.h"
 #include "models/mup.h"
 #include "text/tokenizers/tokenizer_export.h"
 
@@ -40,6 +41,7 @@ void run_export(Arguments arguments) {
   Path folder;
   ExportSettings settings;
   TokenizerSettings tokenizer_flags;
+  bool as_adapter = false;
   Options options("export", "Writes a model and its tokenizer as a Hugging Face folder.",
                   "megalith export --load checkpoints --output my-model --dtype bf16");
   add_load_flag(options, folder);
@@ -52,27 +54,40 @@ void run_export(Arguments arguments) {
                  "The data type of the exported weights.");
   options.add("--max-shard-bytes", settings.shard_bytes, kPositive,
               "Splits the weights into files of at most this size.");
+  options.toggle(
+      "--adapter", as_adapter,
+      "Writes only the adapters of a LoRA run, for PEFT. Without it they are merged into "
+      "the weights.");
   add_tokenizer_flags(options, tokenizer_flags);
   options.parse(arguments);
+  if (as_adapter) options.report_ignored({"--max-shard-bytes"}, "with --adapter");
 
   World world;
   SavedModel saved = open_model(world, folder);
-  saved.config = with_exportable_type(fold_mup(saved.config, saved.weights));
+  const ModelConfigPtr with_lora = fold_mup(saved.config, saved.weights);
+  merge_lora(*with_lora, saved.weights);
+  saved.config = with_exportable_type(without_lora(with_lora));
   settings.output.inputs = {saved.folder};
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   const SpecialTokenIds marks = special_token_ids(saved, tokenizer.get());
   const Json config = make_model_config(*saved.config, marks, settings.type);
-  const ExportedModel model{config,
-                            map_tensors(*saved.config),
-                            saved.weights,
-                            marks,
-                            saved.generation_config.get(),
-                            tokenizer ? tokenizer_files(saved, *tokenizer) : FileContents()};
-  export_model(model, settings);
+  ExportedModel model{config,
+                      map_tensors(*saved.config),
+                      saved.weights,
+                      marks,
+                      saved.generation_config.get(),
+                      tokenizer ? tokenizer_files(saved, *tokenizer) : FileContents()};
+  if (as_adapter) {
+    PeftAdapter adapter = to_peft_adapter(*with_lora, model.tensors);
+    model.tensors = std::move(adapter.tensors);
+    export_adapter(model, *adapter.config, settings);
+  } else {
+    export_model(model, settings);
+  }
   if (tokenizer) note_ids_without_tokens(saved.config->vocabulary.size, *tokenizer);
-  fmt::print("wrote {} from {}: {} in {}, {} a tokenizer\n", settings.output.path.string(),
-             saved.folder.string(), hugging_face_type(*saved.config), name_of(settings.type),
-             model.tokenizer_files.empty() ? "without" : "with");
+  fmt::print("wrote {} from {}: {}{} in {}, {} a tokenizer\n", settings.output.path.string(),
+             saved.folder.string(), hugging_face_type(*saved.config), as_adapter ? " adapter" : "",
+             name_of(settings.type), model.tokenizer_files.empty() ? "without" : "with");
 }
 
 }  // namespace megalith::cli

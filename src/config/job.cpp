@@ -8,11 +8,20 @@
 #include "checkpoint/save_folder.h"
 #include "config/flags/device.h"
 #include "models/hugging_face.h"
+#include "models/lora.h"
 
 namespace megalith {
 namespace {
 
 constexpr int64_t kStandInVocabulary = 1 << 16;
+
+/// How PEFT would find the Hugging Face model that the run starts from. Empty if there is none.
+std::string base_model_name(const OriginFlags& flags, const Origin& origin) {
+  if (!origin.model || origin.model->is_checkpoint) return {};
+  const Path& typed = flags.init_from.empty() ? flags.load : flags.init_from;
+  return typed == origin.model->folder ? std::filesystem::absolute(typed).lexically_normal()
+                                       : typed;
+}
 
 ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const Origin& origin,
                         int64_t seq_length) {
@@ -28,6 +37,16 @@ ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const O
     refuse("--mtp-num-layers {} cannot add layers to {}, which has weights for {}; leave it out",
            model->mtp.layers, origin.model->folder.string(), origin.model->config->mtp.layers);
   }
+  if (model->lora.is_on() && !(origin.model && origin.model->config->lora.is_on())) {
+    if (origin.optimizer) {
+      refuse("--lora-rank cannot join the run in {}; add --finetune to start a new one from it",
+             origin.model->folder.string());
+    }
+    model = with_new_adapters(*model, base_model_name(flags.origin, origin));
+  }
+  if (model->lora.is_on() && origin.model &&
+      model->attention.rotary != origin.model->config->attention.rotary)
+    model = with_changed_base(*model);
   if (seq_length > model->max_positions && model->positions != nn::Positions::kRelative) {
     refuse("{} {} must not be above --max-position-embeddings, which is {}",
            has_source(model->task().objective) ? "--encoder-seq-length or --decoder-seq-length"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
@@ -122,18 +123,34 @@ void write_tokenizer(const Path& folder, FileContents files, std::string_view mo
   }
 }
 
+void write_text_files(const Path& folder, const ExportedModel& model) {
+  const std::string model_type = model.config.at("model_type");
+  write_tokenizer(folder, model.tokenizer_files, model_type);
+  Json generation = model.generation_config != nullptr ? *model.generation_config : Json::object();
+  set_special_ids(generation, model.marks);
+  write_file(folder / kGenerationConfigFile, to_json_text(generation));
+}
+
 }  // namespace
 
 void export_model(const ExportedModel& model, const ExportSettings& settings) {
-  const std::string model_type = model.config.at("model_type");
   const std::vector<Shard> shards = plan_shards(model, settings);
   const ExportFolder folder(settings.output);
   write_weights(folder.draft(), shards, model.weights, settings.type);
-  write_tokenizer(folder.draft(), model.tokenizer_files, model_type);
-  Json generation = model.generation_config != nullptr ? *model.generation_config : Json::object();
-  set_special_ids(generation, model.marks);
-  write_file(folder.draft() / kGenerationConfigFile, to_json_text(generation));
+  write_text_files(folder.draft(), model);
   folder.commit(model.config);
+}
+
+void export_adapter(const ExportedModel& model, const Json& adapter_config,
+                    const ExportSettings& settings) {
+  ExportSettings unsharded = settings;
+  unsharded.shard_bytes = std::numeric_limits<int64_t>::max();
+  const Shard all = plan_shards(model, unsharded).at(0);
+  const ExportFolder folder(settings.output);
+  write_shard(folder.draft() / kAdapterWeightsFile, all, model.weights, settings.type);
+  write_file(folder.draft() / kAdapterConfigFile, to_json_text(adapter_config));
+  write_text_files(folder.draft(), model);
+  folder.commit_adapter();
 }
 
 }  // namespace megalith

@@ -26,4 +26,8 @@ struct ExportedModel {
 /// A failure leaves the output as it was.
 void export_model(const ExportedModel& model, const ExportSettings& settings);
 
+/// Likewise, for a PEFT adapter. `model` has the adapter's tensors, and its base model's config.
+void export_adapter(const ExportedModel& model, const Json& adapter_config,
+                    const ExportSettings& settings);
+
 }  // namespace megalith

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "hugging_face/config_fields.h"
+#include "hugging_face/weight_files.h"
 #include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {
@@ -20,8 +21,12 @@ namespace fs = std::filesystem;
 /// directory, so it is filled and not replaced.
 constexpr const char* kInnerDraft = "export";
 
+constexpr const char* kAdapterListFile = "megalith_files.json";
+
 /// What transformers would read beside config.json, and must not find of an earlier model.
-constexpr const char* kModelFilePatterns[] = {"generation_config.json",
+constexpr const char* kModelFilePatterns[] = {kAdapterConfigFile,
+                                              kAdapterWeightsFile,
+                                              "generation_config.json",
                                               "model.safetensors",
                                               "model.safetensors.index.json",
                                               "model-[0-9]*-of-[0-9]*.safetensors",
@@ -52,10 +57,17 @@ std::set<std::string> model_files_in(const Path& folder) {
   return names;
 }
 
-/// transformers keeps our list when it saves a model that it loaded, but adds its version.
+/// transformers keeps our list when it saves a model that it loaded, but adds its version. So does
+/// PEFT in the folder of an adapter.
 bool is_earlier_export(const Path& folder) {
   try {
-    const Json config = parse_json(read_settings_file(folder / kModelConfigFile), "");
+    const auto read = [&](const char* name) {
+      return parse_json(read_settings_file(folder / name), "");
+    };
+    std::error_code ignored;
+    const bool is_adapter = !fs::exists(folder / kModelConfigFile, ignored);
+    if (is_adapter && read(kAdapterConfigFile).contains("peft_version")) return false;
+    const Json config = read(is_adapter ? kAdapterListFile : kModelConfigFile);
     return !config.contains("transformers_version") &&
            std::ranges::includes(config.at(kExportedFilesKey).get<std::set<std::string>>(),
                                  model_files_in(folder));
@@ -72,14 +84,15 @@ Path claim_export_folder(const OutputPlace& place) {
 }
 
 /// The config goes first and comes last, so that nothing takes a mixture for a model.
-void replace_model_files(const Path& draft, const Path& output) {
+void replace_model_files(const Path& draft, const Path& output, const char* list_file) {
   fs::remove(output / kModelConfigFile);
+  fs::remove(output / kAdapterListFile);
   for (const std::string& name : model_files_in(output)) fs::remove(output / name);
   for (const std::string& name : model_files_in(draft)) {
     make_folder((output / name).parent_path());
     fs::rename(draft / name, output / name);
   }
-  fs::rename(draft / kModelConfigFile, output / kModelConfigFile);
+  fs::rename(draft / list_file, output / list_file);
 }
 
 }  // namespace
@@ -89,16 +102,20 @@ ExportFolder::ExportFolder(const OutputPlace& place)
       exists_(fs::exists(output_)),
       draft_(temp_path_of(exists_ ? output_ / kInnerDraft : output_)) {}
 
-void ExportFolder::commit(Json config) const {
+void ExportFolder::commit(Json config) const { commit_with(std::move(config), kModelConfigFile); }
+
+void ExportFolder::commit_adapter() const { commit_with(Json::object(), kAdapterListFile); }
+
+void ExportFolder::commit_with(Json list, const char* list_file) const {
   const std::set<std::string> names = model_files_in(draft());
   for (const fs::directory_entry& entry : fs::directory_iterator(draft())) {
     expect(entry.is_directory() || names.contains(entry.path().filename()),
            "an export writes only files that the next one replaces");
   }
-  config[kExportedFilesKey] = names;
-  write_file(draft() / kModelConfigFile, to_json_text(config));
+  list[kExportedFilesKey] = names;
+  write_file(draft() / list_file, to_json_text(list));
   if (!exists_) return draft_.commit_as(output_);
-  publish_temp_files([&] { replace_model_files(draft(), output_); });
+  publish_temp_files([&] { replace_model_files(draft(), output_, list_file); });
   sync_folder(output_);
 }
 

@@ -22,7 +22,13 @@ class ExportFolder {
   /// of a model, such as a README, stay.
   void commit(Json config) const;
 
+  /// The same for an adapter. PEFT warns about unknown keys in its config, so the list of files
+  /// gets a file of its own.
+  void commit_adapter() const;
+
  private:
+  void commit_with(Json list, const char* list_file) const;
+
   Path output_;
   bool exists_;
   TempFolder draft_;

@@ -12,6 +12,8 @@ namespace megalith {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
 inline constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
 
 /// A box of one of our parameters, and where it lies in a tensor of theirs.
 struct TensorPart {

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "models/lora.h"
 #include "models/mup.h"
 
 namespace megalith {
@@ -177,6 +178,8 @@ FieldTable ModelConfig::fields() {
   add_training_fields(table);
   add_mup_fields(table, mup);
   add_expert_fields(table);
+  add_lora_fields(table, lora);
+  table.at("experts/bias_update_rate").only_if(!lora.is_on(), "with --lora-rank");
   table.add("imported_type", imported_type).changes().stored_if(!imported_type.empty());
   return table;
 }

@@ -48,6 +48,7 @@ struct ModelConfig : nn::StackSettings {
   nn::MlpSettings mlp;
   nn::MoeSettings experts;
   nn::MtpSettings mtp;
+  nn::LoraSettings lora;
   bool is_post_norm = false;
   bool has_normed_residual = false;
   BranchNorms branch_norms = BranchNorms::kInput;

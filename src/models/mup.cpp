@@ -25,11 +25,12 @@ void fold_into(const ParameterSpec& spec, const ModelConfig& model, TensorSource
   const Heads& heads = model.attention.heads;
   const double of_queries = model.mup.attention_factor(heads.size);
   if (model.attention.latent.is_used) {
-    if (name.ends_with("attention.query_up.weight")) weights.rescale(name, whole, of_queries);
+    if (name.ends_with("attention.query_up.weight") || name.ends_with("attention.query_up.lora_b"))
+      weights.rescale(name, whole, of_queries);
   } else if (model.attention.has_qk_norm) {
     fold_into_norm("attention.query_norm", of_queries);
-  } else if (name.ends_with("attention.qkv.weight")) {
-    weights.rescale(name, {0, 0, {heads.query_width(), model.hidden}}, of_queries);
+  } else if (name.ends_with("attention.qkv.weight") || name.ends_with("attention.qkv.lora_b")) {
+    weights.rescale(name, {0, 0, {heads.query_width(), whole.shape.columns}}, of_queries);
   } else if (name.ends_with("attention.qkv.bias")) {
     weights.rescale(name, {0, 0, {1, heads.query_width()}}, of_queries);
   }

@@ -75,6 +75,7 @@ std::unique_ptr<ModelConfig> model_from_json(const Json& json, std::string_view 
 
 Model build_model(Device& device, const ModelConfig& config, nn::ModelSetup setup) {
   setup.matrix_init_scale = 1 / std::sqrt(config.mup.width_multiplier(config.hidden));
+  setup.lora = config.lora;
   nn::ModelBuilder builder(device, std::move(setup));
   config.build(builder);
   return builder.finish();

@@ -79,10 +79,10 @@ struct AttentionSettings {
   }
 };
 
-/// From the residual stream to this rank's heads.
+/// From the residual stream to this rank's heads. `lora_a` is as in LinearSettings.
 inline ColumnParallelLinear project_to_heads(const Scope& scope, const StackSettings& stack,
                                              const AttentionSettings& settings,
-                                             Projection projection) {
+                                             Projection projection, Parameter* lora_a = nullptr) {
   const Heads& heads = settings.heads;
   const HeadShard shard(heads, scope.setup().tensor);
   const int64_t width = heads.width(projection);
@@ -92,10 +92,14 @@ inline ColumnParallelLinear project_to_heads(const Scope& scope, const StackSett
   // The scores start with the same spread whether or not they are scaled.
   const double init_std =
       stack.init_std / (settings.scales_scores ? 1 : std::pow(heads.size, 0.25));
-  return {scope,
-          {stack.hidden, width, init_std, stack.has_biases || settings.has_qkv_biases},
-          shard.columns(projection),
-          {width - copied, copied}};
+  LinearSettings linear{stack.hidden, width, init_std, stack.has_biases || settings.has_qkv_biases};
+  linear.lora_a = lora_a;
+  if (!scope.setup().lora.fuses_qkv) {
+    if (projection.queries) linear.projections.push_back(heads.query_width());
+    if (projection.keys) linear.projections.push_back(heads.key_width());
+    if (projection.values) linear.projections.push_back(heads.key_width());
+  }
+  return {scope, linear, shard.columns(projection), {width - copied, copied}};
 }
 
 /// Tells QK-clip where the latest CoreAttention's queries or keys come from: `first_head` of the
@@ -208,7 +212,11 @@ class Attention {
         query_norm_(scope / "query_norm", stack, settings, kQ),
         key_norm_(scope / "key_norm", stack, settings, kK),
         core_(scope, stack, settings) {
-    if (settings.has_output_gate) gate_ = project_to_heads(scope / "gate", stack, settings, kQ);
+    if (settings.has_output_gate) {
+      // In Hugging Face's models the gate is a part of the queries' projection.
+      const auto& lora = qkv_.weights().lora;
+      gate_ = project_to_heads(scope / "gate", stack, settings, kQ, lora ? lora->a : nullptr);
+    }
     if (stack.positions == Positions::kRotary)
       rotary_table_ = scope.builder().rotary_table(settings.rotary, settings.heads.size);
     if (settings.has_qk_norm) return;

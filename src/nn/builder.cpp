@@ -18,6 +18,17 @@ int64_t Model::parameter_count() const {
   return count - mtp_parameters;
 }
 
+int64_t Model::lora_parameter_count() const {
+  int64_t count = 0;
+  for (const Unit& unit : units) {
+    for (const Parameter& parameter : unit.parameters()) {
+      const ParameterSpec& spec = parameter.spec();
+      if (nn::is_lora_parameter(spec.name)) count += spec.placement.global.size();
+    }
+  }
+  return count;
+}
+
 namespace nn {
 
 Scope Scope::operator/(std::string_view name) const {
@@ -29,6 +40,7 @@ Scope Scope::in_new_unit(Holder holder) const {
 }
 
 Scope Scope::frozen() const { return with(&Scope::role_, ParameterRole::kFrozen); }
+Scope Scope::without_lora() const { return with(&Scope::allows_lora_, false); }
 Scope Scope::over(Rows rows) const { return with(&Scope::rows_, rows); }
 Scope Scope::counted_as(GemmKind kind) const { return with(&Scope::gemm_kind_, kind); }
 Scope Scope::uncounted() const { return with(&Scope::counts_flops_, false); }
@@ -71,6 +83,10 @@ Parameter* Scope::vector(std::string_view name, Placement placement, float value
 
 Parameter* Scope::random_vector(std::string_view name, Placement placement, double stddev) const {
   return add({std::string(name), std::move(placement), {static_cast<float>(stddev)}}, role_);
+}
+
+Parameter* Scope::adapter(std::string_view name, Placement placement, double stddev) const {
+  return add({std::string(name), std::move(placement), {static_cast<float>(stddev)}, true}, role_);
 }
 
 Parameter* Scope::state(std::string_view name, int64_t size) const {

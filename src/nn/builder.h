@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "nn/lora.h"
 #include "nn/model.h"
 #include "ops/attention/rotary.h"
 #include "ops/core/dropout.h"
@@ -23,6 +24,7 @@ struct ModelSetup {
   Purpose purpose = Purpose::kTraining;
   UpdateRules update_rules;      ///< Optional.
   double matrix_init_scale = 1;  ///< On the standard deviation of every matrix, but not of tables.
+  LoraSettings lora;
 };
 
 class ModelBuilder;
@@ -43,6 +45,12 @@ class Scope {
   /// Its parameters are not trained.
   Scope frozen() const;
 
+  /// Its linear layers get no adapters.
+  Scope without_lora() const;
+
+  /// That of its linear layers' adapters, or 0.
+  int64_t lora_rank() const { return allows_lora_ ? setup().lora.rank : 0; }
+
   // How FLOPs are counted in it.
   Scope over(Rows rows) const;
   Scope counted_as(GemmKind kind) const;
@@ -56,6 +64,9 @@ class Scope {
   Parameter* table(std::string_view name, Placement placement, double stddev) const;
   Parameter* vector(std::string_view name, Placement placement, float value) const;
   Parameter* random_vector(std::string_view name, Placement placement, double stddev) const;
+
+  /// One of LoRA's matrices, whose standard deviation muP leaves alone.
+  Parameter* adapter(std::string_view name, Placement placement, double stddev) const;
 
   /// An fp32 vector that starts at zero and is saved with the weights, but has no gradient.
   Parameter* state(std::string_view name, int64_t size) const;
@@ -109,6 +120,7 @@ class Scope {
   Rows rows_ = Rows::kTokens;
   GemmKind gemm_kind_ = GemmKind::kProjection;
   bool counts_flops_ = true;
+  bool allows_lora_ = true;
 };
 
 class ModelBuilder {
@@ -155,6 +167,10 @@ class ModelBuilder {
   /// Of the layer that was added last.
   void add_logit_source(const HeadOutputs& outputs) {
     model_.attention_logits.back().sources.push_back(outputs);
+  }
+
+  void add_adapted_weight(AdaptedWeight weight) {
+    model_.adapted_weights.push_back(std::move(weight));
   }
 
   int64_t next_attention_id() { return attention_layers_++; }

@@ -76,7 +76,8 @@ class LatentAttention {
   static Linear compress(const Scope& scope, const StackSettings& stack,
                          const AttentionSettings& settings, int64_t outputs) {
     return {scope,
-            {stack.hidden, outputs, stack.init_std, stack.has_biases || settings.has_qkv_biases}};
+            {stack.hidden, outputs, stack.init_std, stack.has_biases || settings.has_qkv_biases},
+            true};
   }
 
   static ColumnParallelLinear expand(const Scope& scope, const StackSettings& stack,

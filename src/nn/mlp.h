@@ -24,10 +24,11 @@ inline MlpWeights mlp_weights(const Scope& parent, const StackSettings& stack,
   const Extent own = scope.setup().tensor.of(settings.width);
   std::vector<Band> outputs = {{own}};
   if (settings.is_gated()) outputs.push_back({{settings.width + own.first, own.count}});
-  const ColumnParallelLinear up(
-      scope / "up",
-      {stack.hidden, std::ssize(outputs) * settings.width, stack.init_std, stack.has_biases},
-      outputs);
+  LinearSettings first{stack.hidden, std::ssize(outputs) * settings.width, stack.init_std,
+                       stack.has_biases};
+  if (!scope.setup().lora.fuses_gate_and_up)
+    first.projections.assign(outputs.size(), settings.width);
+  const ColumnParallelLinear up(scope / "up", first, outputs);
   const RowParallelLinear down(
       scope / "down", {settings.width, stack.hidden, stack.output_init_std(), stack.has_biases},
       own);

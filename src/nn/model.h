@@ -4,11 +4,13 @@
 
 #include <deque>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "nn/flops.h"
 #include "ops/batch.h"
+#include "ops/core/lora.h"
 #include "tape/context.h"
 
 namespace megalith {
@@ -78,6 +80,11 @@ struct AttentionLogits {
   std::vector<HeadOutputs> sources;  ///< None if a norm undoes their scale.
 };
 
+struct AdaptedWeight {
+  const Parameter* weight = nullptr;
+  std::shared_ptr<const LoraWeights> lora;
+};
+
 /// Every rank declares the whole model, with its own part of each parameter and no memory for any.
 struct Model {
   std::deque<Unit> units;
@@ -87,6 +94,7 @@ struct Model {
   std::vector<ExpertBias> expert_biases;
   int64_t parameters_elsewhere = 0;  ///< In the experts of other ranks, which are not declared.
   std::vector<AttentionLogits> attention_logits;
+  std::vector<AdaptedWeight> adapted_weights;  ///< By LoRA.
   FlopCounter flops;
   int64_t mtp_layers = 0;      ///< Of multi-token prediction. Each needs one of Batch::shifted.
   int64_t mtp_parameters = 0;  ///< Theirs, which only training uses.
@@ -94,6 +102,9 @@ struct Model {
   /// On all ranks together, without padding or state, and tied parameters once. As in published
   /// counts, those of multi-token prediction are left out.
   int64_t parameter_count() const;
+
+  /// LoRA's, on all ranks together.
+  int64_t lora_parameter_count() const;
 };
 
 }  // namespace megalith

@@ -7,6 +7,8 @@
 //   experts.<e>.mlp.{up,down}.{weight,bias}
 //   shared.mlp.*, shared.gate.weight           optional: the shared expert, and its gate
 //   mixer.{weight,bias}, mlp.*                 in the residual form: two logits, and a dense MLP
+//
+// LoRA adapts the MLPs that every token passes through, but not the routed experts or the routers.
 #pragma once
 
 #include <algorithm>
@@ -79,7 +81,8 @@ class Moe {
         weights_.shared->gate = make_logits(shared / "gate", {1, stack.hidden}, false);
     }
     const MlpSettings each = mlp.with_width(settings.width_beside(mlp));
-    const Scope here = (block / "experts").in_new_unit(Scope::Holder::kThisRank).uncounted();
+    const Scope here =
+        (block / "experts").in_new_unit(Scope::Holder::kThisRank).uncounted().without_lora();
     const Extent own = block.setup().experts.of(count);
     for (int64_t i = own.first; i < own.end(); ++i)
       weights_.experts.push_back(mlp_weights(here / i / "mlp", stack, each));
@@ -121,10 +124,12 @@ class Moe {
     const LinearWeights logits =
         make_logits(scope, {count, stack.hidden}, settings.has_router_bias);
     Parameter* bias = settings.has_expert_bias ? scope.state("expert_bias", count) : nullptr;
+    // LoRA leaves the whole base model as it is.
+    const double bias_rate = block.setup().lora.is_on() ? 0 : settings.bias_update_rate;
     const ExpertBalance balance{
         .weight = settings.balance == BalanceScope::kNone ? 0 : settings.balance_weight,
         .choices = settings.is_dropless ? settings.top_k : 1,
-        .first_load = model.add_router(count, bias, settings.bias_update_rate),
+        .first_load = model.add_router(count, bias, bias_rate),
         .is_by_sample = settings.balance == BalanceScope::kSequence};
     return {.logits = logits,
             .top_k = settings.top_k,

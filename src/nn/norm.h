@@ -10,13 +10,13 @@ namespace megalith::nn {
 /// The result of a norm that has yet to run. Used as a Value, it is an ordinary one.
 class [[nodiscard]] Normed {
  public:
-  Normed(Context& context, Value x, const NormWeights& weights)
-      : context_(context), x_(std::move(x)), weights_(weights) {}
+  Normed(Context& context, Value x, const NormWeights& weights, bool may_cast)
+      : context_(context), x_(std::move(x)), weights_(weights), may_cast_(may_cast) {}
 
   operator Value() && { return run(norm); }
 
   /// For a result that only column-parallel layers read. In FP8 the norm then casts it.
-  Value for_linear() && { return run(norm_for_linear); }
+  Value for_linear() && { return run(may_cast_ ? norm_for_linear : norm); }
 
  private:
   Value run(decltype(norm)& op) { return weights_.weight ? op(context_, x_, weights_) : x_; }
@@ -24,6 +24,7 @@ class [[nodiscard]] Normed {
   Context& context_;
   Value x_;
   NormWeights weights_;
+  bool may_cast_;
 };
 
 class Norm {
@@ -39,9 +40,12 @@ class Norm {
       : weights_{settings.kind, static_cast<float>(settings.epsilon),
                  scope.vector("gain", placement, settings.is_zero_centered ? 0 : 1),
                  settings.kind == NormKind::kLayer ? scope.vector("bias", placement, 0) : nullptr,
-                 settings.is_zero_centered ? 1.0F : 0.0F} {}
+                 settings.is_zero_centered ? 1.0F : 0.0F},
+        may_cast_(scope.lora_rank() == 0) {}
 
-  Normed operator()(Context& context, const Value& x) const { return {context, x, weights_}; }
+  Normed operator()(Context& context, const Value& x) const {
+    return {context, x, weights_, may_cast_};
+  }
 
   /// Normalises each head in some columns of x separately. Works in place if `x` is moved in.
   Value each_head(Context& context, Value x, const Extent& columns) const {
@@ -56,6 +60,7 @@ class Norm {
 
  private:
   NormWeights weights_;
+  bool may_cast_ = false;  // LoRA reads its input in the compute type.
 };
 
 }  // namespace megalith::nn

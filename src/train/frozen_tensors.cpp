@@ -36,7 +36,8 @@ void FrozenTensors::load(const Job& job, const Weights& weights) {
       shard.list(shard.master, "", Holding::kOwned, boxes);
   }
   for (const PlacedTensor& box : boxes) {
-    if (box.local.type() == DType::kF32) continue;
+    // A new adapter is not among the weights that the job starts with.
+    if (box.local.type() == DType::kF32 || !start.weights->has(box.name)) continue;
     PlacedTensor exact = read(*start.weights, box.name, box.placement);
     if (survives_rounding(exact.local, box.local.type())) continue;
     replaced_.insert(corner_of(box));

@@ -74,6 +74,8 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
   fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
   if (const int64_t more = trainer_.model().mtp_parameters; more > 0)
     fmt::print(" > further parameters for multi-token prediction: {}\n", more);
+  if (const int64_t adapters = trainer_.model().lora_parameter_count(); adapters > 0)
+    fmt::print(" > parameters in LoRA adapters: {}\n", adapters);
   load_start(mesh_, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);

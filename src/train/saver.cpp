@@ -66,12 +66,34 @@ void load_held(Mesh& mesh, Trainer& trainer, const TensorSource& source,
   }
 }
 
+/// Initialises the adapters that the source lacks, and returns the weights that are left to load.
+std::vector<PlacedTensor> start_new_adapters(const TensorSource& source, uint64_t seed,
+                                             Weights& weights) {
+  const auto is_new = [&](const std::string& name) {
+    return nn::is_lora_parameter(name) && !source.has(name);
+  };
+  for (const Shard& shard : weights.shards()) {
+    const auto is_new_here = [&](const Parameter& each) { return is_new(each.spec().name); };
+    if (std::ranges::none_of(shard.unit->parameters(), is_new_here)) continue;
+    weights.change(*shard.unit,
+                   [&](Device& device, const Shard& part) { part.initialise(device, seed); });
+  }
+  std::vector<PlacedTensor> held = weights.list(Holding::kHeld);
+  std::erase_if(held, [&](const PlacedTensor& box) { return is_new(box.name); });
+  return held;
+}
+
 }  // namespace
 
 void load_start(Mesh& mesh, const Start& start, uint64_t seed, Trainer& trainer) {
   Weights& weights = trainer.weights();
-  if (!start.weights) return weights.initialise(seed);
-  load_held(mesh, trainer, *start.weights, weights.list(Holding::kHeld), false);
+  if (!start.weights) {
+    if (!trainer.model().adapted_weights.empty())
+      note("warning: --lora-rank freezes random weights; --init-from gives it a trained model");
+    return weights.initialise(seed);
+  }
+  load_held(mesh, trainer, *start.weights, start_new_adapters(*start.weights, seed, weights),
+            false);
   weights.round();
   if (!start.optimizer_state && start.progress.iteration == 0)
     return fmt::print("  loaded weights from {}\n", start.folder.string());

@@ -1,4 +1,4 @@
-// How each parameter is updated, from --param-group, --decoupled-lr and muP.
+// How each parameter is updated, from --param-group, --decoupled-lr, LoRA and muP.
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
@@ -8,6 +8,7 @@
 
 #include "config/flags/recipe.h"
 #include "device/dry_device.h"
+#include "models/lora.h"
 #include "models/registry.h"
 
 namespace megalith {
@@ -64,6 +65,11 @@ GroupFlag merge_groups(const std::vector<GroupFlag>& groups, const std::string& 
   return merged;
 }
 
+/// LoRA freezes all but the adapters, unless a group says otherwise.
+bool is_frozen(const GroupFlag& merged, const std::string& name, bool has_lora) {
+  return merged.is_frozen.value_or(has_lora && !nn::is_lora_parameter(name));
+}
+
 /// Table 8 of "Tensor Programs V", for a model that is `width` times as wide as its base. Muon's
 /// update has a spectral norm that grows with the root of the width.
 UpdateRule mup_rule(const ParameterSpec& spec, OptimizerKind optimizer, double width) {
@@ -110,24 +116,35 @@ void set_update_rules(const std::vector<std::string>& texts, Job& job) {
   std::vector<GroupFlag> groups;
   std::ranges::transform(texts, std::back_inserter(groups), parse_group);
   Progress& progress = job.start.progress;
-  if (!groups.empty() || !progress.frozen_since.empty()) {
+  const bool has_lora = job.trainer.model->lora.is_on();
+  if (has_lora && job.recipe.optimizer.qk_clip.is_on) {
+    refuse(
+        "--qk-clip and --optimizer muonclip scale weights that --lora-rank freezes; leave out "
+        "--qk-clip, and use --optimizer muon in place of muonclip");
+  }
+  if (has_lora || !groups.empty() || !progress.frozen_since.empty()) {
     const std::vector<std::string> names = parameter_names(job.trainer);
     check_groups(groups, names);
     for (const std::string& name : names)
-      progress.set_frozen(name, merge_groups(groups, name).is_frozen.value_or(false));
+      progress.set_frozen(name, is_frozen(merge_groups(groups, name), name, has_lora));
     if (std::ranges::all_of(names,
                             [&](const auto& name) { return progress.frozen_since.contains(name); }))
       refuse("--param-group freezes every parameter; add a group such as 'head.*:trained'");
+    const auto is_trained_base = [&](const std::string& name) {
+      return !nn::is_lora_parameter(name) && !progress.frozen_since.contains(name);
+    };
+    if (has_lora && std::ranges::any_of(names, is_trained_base))
+      job.trainer.model = with_changed_base(*job.trainer.model);
   }
   const OptimizerKind optimizer = job.recipe.optimizer.kind;
   const double width = job.trainer.model->mup.width_multiplier(job.trainer.model->hidden);
   if (width != 1 && optimizer == OptimizerKind::kLamb)
     refuse("--use-mup has no rule for --optimizer lamb; use adam, muon, lion or sgd");
-  job.trainer.update_rules = [groups, optimizer, width, missed = progress.missed_updates,
+  job.trainer.update_rules = [groups, has_lora, optimizer, width, missed = progress.missed_updates,
                               decouples = job.recipe.decoupled.has_value()](
                                  const ParameterSpec& spec) -> std::optional<UpdateRule> {
     const GroupFlag group = merge_groups(groups, spec.name);
-    if (group.is_frozen.value_or(false)) return std::nullopt;
+    if (is_frozen(group, spec.name, has_lora)) return std::nullopt;
     UpdateRule rule = mup_rule(spec, optimizer, width);
     if (decouples && (spec.name == "embedding.words" || spec.name == "head.weight"))
       rule = {.has_decoupled_lr = true};

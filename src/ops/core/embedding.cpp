@@ -92,6 +92,10 @@ Value embed(Context& context, const Batch& batch, const EmbeddingTables& tables)
     add_types(device, batch, types, terms);
   Value out{reduce_tokens(context, terms).wait()};
   context.tape.record(out, [&context, &batch, tables, places](const Tensor& gradient) {
+    const auto is_trained = [](const Parameter* table) { return table && table->is_trained(); };
+    if (!is_trained(tables.token_table) && !is_trained(tables.positions) &&
+        !is_trained(tables.types))
+      return;
     add_gradients(context.device, batch, tables, places, gather_tokens(context, gradient).wait());
   });
   return out;

@@ -58,7 +58,7 @@ Fp8Matrix empty_fp8_gradient(Context& context, Shape shape) {
 
 GemmOperand gradient_operand(Context& context, const Tensor& gradient,
                              const LinearWeights& weights) {
-  if (!weights.is_fp8(context)) return gradient;
+  if (!weights.takes_casts(context)) return gradient;
   return in_fp8(context.device, gradient, kGradientType, Fp8Matrix::kBoth);
 }
 
@@ -68,6 +68,7 @@ Tensor project(Context& context, const GemmOperand& x, const LinearWeights& weig
   if (!epilogue.out) epilogue.out = empty_result(context.device, x, weight, weight.rows());
   const GemmOperand input = input_operand(context, x, weights);
   project(context.device, input, weight_operand(context, weights), epilogue);
+  LoraForward(context.device, weights.lora.get()).add_result(tensor_in(x), epilogue.out);
   return epilogue.out;
 }
 
@@ -119,6 +120,7 @@ Destination take_bias_gradient(Context& context, LinearWeights& weights) {
 
 void weight_gradients(Context& context, const GemmOperand& gradient, const GemmOperand& x,
                       const LinearWeights& weights, When when) {
+  if (!weights.is_trained()) return;
   auto work = [&context, gradient, x, weights] {
     if (weights.is_fp8(context)) return fp8_weight_gradients(context.device, gradient, x, weights);
     plain_weight_gradients(context.device, std::get<Tensor>(gradient), std::get<Tensor>(x),

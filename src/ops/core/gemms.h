@@ -3,8 +3,10 @@
 // In FP8, activations and weights are E4M3 and gradients E5M2. A weight's unit keeps its copies.
 #pragma once
 
+#include <memory>
 #include <variant>
 
+#include "ops/core/lora.h"
 #include "tape/context.h"
 
 namespace megalith {
@@ -13,8 +15,22 @@ struct LinearWeights {
   Parameter* weight = nullptr;  ///< [outputs, inputs]
   Parameter* bias = nullptr;    ///< Optional [1, outputs].
   bool allows_fp8 = false;
+  std::shared_ptr<const LoraWeights> lora;  ///< Optional.
 
   bool is_fp8(const Context& context) const { return allows_fp8 && context.fp8; }
+
+  /// Whether its input and its result's gradient may come in FP8 alone, which LoRA cannot read.
+  bool takes_casts(const Context& context) const { return is_fp8(context) && !lora; }
+
+  /// Whether the weight or the bias is trained.
+  bool is_trained() const {
+    return weight->is_trained() || (bias != nullptr && bias->is_trained());
+  }
+
+  /// What the backward pass needs of the layer's input: for a frozen weight, only the slot.
+  Value input_to_save(const Value& x) const {
+    return weight->is_trained() || lora ? x.to_save() : Value{.slot = x.slot};
+  }
 };
 
 /// A layer's input or its result's gradient. A GEMM in FP8 casts one that is not cast already.
@@ -35,12 +51,12 @@ struct Epilogue {
   Tensor out;  ///< Otherwise a new tensor.
 };
 
-/// x · transpose(weight) + bias + residual
+/// x · transpose(weight) + bias + residual, and LoRA's term.
 Tensor project(Context& context, const GemmOperand& x, const LinearWeights& weights,
                Epilogue epilogue);
 
 /// The same in steps, for a GEMM that is postponed until its unit no longer has the weight, or that
-/// takes only some rows of a cast. The epilogue must have an `out`.
+/// takes only some rows of a cast. The epilogue must have an `out`, and LoRA is left to the caller.
 GemmOperand input_operand(Context& context, const GemmOperand& x, const LinearWeights& weights);
 GemmOperand weight_operand(Context& context, const LinearWeights& weights);
 void project(Device& device, const GemmOperand& x, const GemmOperand& weight,
@@ -49,6 +65,7 @@ void project(Device& device, const GemmOperand& x, const GemmOperand& weight,
 /// The tensor that a forward GEMM reads: in FP8, the values.
 const Tensor& tensor_in(const GemmOperand& x);
 
+/// This and weight_gradients() leave LoRA to a LoraBackward.
 Tensor input_gradient(Context& context, const GemmOperand& gradient, const LinearWeights& weights,
                       Tensor out = {});
 

@@ -25,6 +25,11 @@ GemmOperand read_operand(const TokenChunks& chunks, const GemmOperand& x, int64_
   return Fp8Matrix{.values = std::move(rows), .scale = std::get<Fp8Matrix>(x).scale};
 }
 
+/// Such a layer does not work by chunks, each of which would get a scale of its own.
+bool casts_for_each_gemm(const Context& context, const LinearWeights& weights) {
+  return weights.is_fp8(context) && !weights.takes_casts(context);
+}
+
 /// The gradient of a column-parallel layer's input, and the collectives that complete it.
 struct InputGradient {
   Tensor sum;
@@ -34,11 +39,13 @@ struct InputGradient {
 /// A reduce-scatter is half as long as an all-reduce, and a weight gradient hides it without
 /// chunks.
 InputGradient start_input_gradient(Context& context, const GemmOperand& gradient,
-                                   const LinearWeights& weights) {
+                                   const LinearWeights& weights, const LoraBackward& lora) {
   const auto chunks = TokenChunks::of_all(context, tensor_in(gradient).rows());
   InputGradient result;
-  if (chunks.count() == 1 || context.sequence_parallel) {
-    result.reductions.push_back(reduce_tokens(context, input_gradient(context, gradient, weights)));
+  if (chunks.count() == 1 || context.sequence_parallel || casts_for_each_gemm(context, weights)) {
+    const Tensor partial = input_gradient(context, gradient, weights);
+    lora.add_input_gradient(partial);
+    result.reductions.push_back(reduce_tokens(context, partial));
     return result;
   }
   const Tensor weight = weights.weight->value();
@@ -46,6 +53,7 @@ InputGradient start_input_gradient(Context& context, const GemmOperand& gradient
   for (int64_t chunk = 0; chunk < chunks.count(); ++chunk) {
     const Tensor partial = input_gradient(context, read_operand(chunks, gradient, chunk), weights,
                                           chunks.in_stream(result.sum, chunk));
+    lora.add_input_gradient(partial, Share{chunk, chunks.count()}.of(chunks.all_rows()).first);
     result.reductions.push_back(reduce_tokens(context, partial));
   }
   return result;
@@ -85,9 +93,13 @@ Tensor empty_column_parallel_result(Context& context, const TokenChunks& chunks,
 ChunkSource column_parallel_chunks(Context& context, const TokenChunks& chunks, const Tensor& x,
                                    const LinearWeights& weights, const Tensor& whole) {
   return [&device = context.device, chunks, inputs = chunks.gather(x), whole,
-          weight = weights.weight->value(), bias = value_of(weights.bias)](int64_t chunk) {
+          weight = weights.weight->value(), bias = value_of(weights.bias),
+          lora = LoraForward(context.device, weights.lora.get())](int64_t chunk) {
     const Tensor input = inputs(chunk);
-    const auto fill = [&](const Tensor& out) { project(device, input, weight, {bias, {}, out}); };
+    const auto fill = [&](const Tensor& out) {
+      project(device, input, weight, {bias, {}, out});
+      lora.add_result(input, out);
+    };
     if (whole) return chunks.write(whole, chunk, fill);
     Tensor out = device.empty(weight.type(), {input.rows(), weight.rows()});
     fill(out);
@@ -108,14 +120,18 @@ Tensor column_parallel_forward(Context& context, const Value& x, const LinearWei
   return out;
 }
 
-// Only this rank's tokens of x were saved.
+// Only this rank's tokens of x were saved, if any.
 void column_parallel_backward(Context& context, const GemmOperand& gradient, const Value& x,
                               const LinearWeights& weights, When when) {
-  Pending all_of_x = gather_tokens(context, x.tensor);
-  InputGradient x_gradient = start_input_gradient(context, gradient, weights);
+  Pending gathering = x.tensor ? gather_tokens(context, x.tensor) : Pending();
+  const LoraBackward lora(context.device, weights.lora.get(), tensor_in(gradient));
+  InputGradient x_gradient = start_input_gradient(context, gradient, weights, lora);
   context.tape.run_held_back();
-  weight_gradients(context, gradient, x.cast ? GemmOperand(x.cast) : all_of_x.wait(), weights,
-                   when);
+  {
+    const GemmOperand all_of_x = x.cast ? GemmOperand(x.cast) : gathering.wait();
+    weight_gradients(context, gradient, all_of_x, weights, when);
+    lora.add_weight_gradients(tensor_in(all_of_x));
+  }
   x.slot->give(context.device, finish_input_gradient(std::move(x_gradient)));
 }
 
@@ -126,9 +142,12 @@ Tensor row_parallel_chunks(Context& context, const TokenChunks& chunks,
   const Tensor plain = weights.weight->value();
   Tensor out = device.empty(plain.type(), {chunks.stream_rows(), plain.rows()});
   const auto fill = [&device, input = std::move(x), weight = weight_operand(context, weights),
-                     bias = on_first_rank(context, value_of(weights.bias))](int64_t chunk,
-                                                                            const Tensor& partial) {
-    project(device, input(chunk), weight, {bias, {}, partial});
+                     bias = on_first_rank(context, value_of(weights.bias)),
+                     lora = LoraForward(device, weights.lora.get())](int64_t chunk,
+                                                                     const Tensor& partial) {
+    const GemmOperand rows = input(chunk);
+    project(device, rows, weight, {bias, {}, partial});
+    lora.add_result(tensor_in(rows), partial);
   };
   const auto finish = [&device, chunks, stream = residual.stream.tensor, whole = residual.dropout](
                           int64_t chunk, const Tensor& sum) {
@@ -142,7 +161,8 @@ Tensor row_parallel_chunks(Context& context, const TokenChunks& chunks,
 
 Tensor row_parallel_forward(Context& context, const GemmOperand& x, const LinearWeights& weights,
                             const Residual& residual) {
-  if (const auto chunks = TokenChunks::of_all(context, tensor_in(x).rows()); chunks.count() > 1) {
+  if (const auto chunks = TokenChunks::of_all(context, tensor_in(x).rows());
+      chunks.count() > 1 && !casts_for_each_gemm(context, weights)) {
     const auto read = [chunks, all = input_operand(context, x, weights)](int64_t chunk) {
       return read_operand(chunks, all, chunk);
     };
@@ -188,16 +208,22 @@ std::pair<GemmOperand, Tensor> ResidualBackward::operator()(Context& context,
 
 Value linear(Context& context, const Value& x, const LinearWeights& weights) {
   Value out{project(context, x.tensor, weights, {value_of(weights.bias)})};
-  context.tape.record(out, [&context, x, weights](const Tensor& gradient) {
-    x.slot->give(context.device, input_gradient(context, gradient, weights));
-    weight_gradients(context, gradient, x.tensor, weights);
-  });
+  context.tape.record(
+      out, [&context, saved = weights.input_to_save(x), weights](const Tensor& gradient) {
+        const LoraBackward lora(context.device, weights.lora.get(), gradient);
+        Tensor x_gradient = input_gradient(context, gradient, weights);
+        lora.add_input_gradient(x_gradient);
+        saved.slot->give(context.device, std::move(x_gradient));
+        weight_gradients(context, gradient, saved.tensor, weights);
+        lora.add_weight_gradients(saved.tensor);
+      });
   return out;
 }
 
 Value column_parallel_linear(Context& context, const Value& x, const LinearWeights& weights) {
   Value out{column_parallel_forward(context, x, weights)};
-  context.tape.record(out, [&context, saved = x.to_save(), weights](const Tensor& gradient) {
+  context.tape.record(out, [&context, saved = weights.input_to_save(x),
+                            weights](const Tensor& gradient) {
     column_parallel_backward(context, gradient_operand(context, gradient, weights), saved, weights);
   });
   return out;
@@ -208,13 +234,17 @@ Value row_parallel_linear(Context& context, const Value& x, const LinearWeights&
   Value out;
   if (context.tape.needs_result())
     out.tensor = row_parallel_forward(context, x.tensor, weights, residual);
-  context.tape.record(out, [&context, x, weights, through_residual = ResidualBackward(residual)](
-                               const Tensor& out_gradient) {
-    LinearWeights layer = weights;
-    auto [gradient, x_gradient] = through_residual(context, out_gradient, layer);
-    x.slot->give(context.device, std::move(x_gradient));
-    weight_gradients(context, gradient, x.tensor, layer, When::kDuringNextCollective);
-  });
+  context.tape.record(
+      out, [&context, saved = weights.input_to_save(x), weights,
+            through_residual = ResidualBackward(residual)](const Tensor& out_gradient) {
+        LinearWeights layer = weights;
+        auto [gradient, x_gradient] = through_residual(context, out_gradient, layer);
+        const LoraBackward lora(context.device, layer.lora.get(), tensor_in(gradient));
+        lora.add_input_gradient(x_gradient);
+        saved.slot->give(context.device, std::move(x_gradient));
+        weight_gradients(context, gradient, saved.tensor, layer, When::kDuringNextCollective);
+        lora.add_weight_gradients(saved.tensor);
+      });
   return out;
 }
 

@@ -65,7 +65,8 @@ class ResidualBackward {
   Tensor operator()(Context& context, const Tensor& gradient) const;
 
   /// The same through the row-parallel `layer` that made that result: returns the gradients of its
-  /// result and of its input. It may take_bias_gradient() from the layer.
+  /// result and of its input, the second without LoRA's term. It may take_bias_gradient() from the
+  /// layer.
   std::pair<GemmOperand, Tensor> operator()(Context& context, const Tensor& gradient,
                                             LinearWeights& layer) const;
 

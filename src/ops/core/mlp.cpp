@@ -14,7 +14,7 @@ class MlpActivation {
 
   GemmOperand forward(Context& context, const LinearWeights& down) {
     const Shape shape = activated_shape(kind_, input_);
-    if (down.is_fp8(context)) {
+    if (down.takes_casts(context)) {
       Fp8Matrix out = empty_fp8_input(context, shape);
       launch(context.device, ActivationToFp8{kind_, input_, out, clamp_});
       kept_ = out.without_values();
@@ -89,16 +89,20 @@ std::pair<Tensor, MlpActivation> mlp_forward(Context& context, const Value& x,
 Value mlp(Context& context, const Value& x, const MlpWeights& weights, const Residual& residual) {
   auto [result, kept] = mlp_forward(context, x, weights, residual);
   Value out{std::move(result)};
-  context.tape.record(out, [&context, saved = x.to_save(), activation = std::move(kept), weights,
-                            through_residual = ResidualBackward(residual)](const Tensor& incoming) {
-    LinearWeights up = weights.up;
-    LinearWeights down = weights.down;
-    auto [gradient, activated_gradient] = through_residual(context, incoming, down);
-    const auto [up_gradient, down_input] =
-        activation.backward(context, std::exchange(activated_gradient, {}), up);
-    weight_gradients(context, gradient, down_input, down, When::kDuringNextCollective);
-    column_parallel_backward(context, up_gradient, saved, up, When::kDuringNextCollective);
-  });
+  context.tape.record(
+      out, [&context, saved = weights.up.input_to_save(x), activation = std::move(kept), weights,
+            through_residual = ResidualBackward(residual)](const Tensor& incoming) {
+        LinearWeights up = weights.up;
+        LinearWeights down = weights.down;
+        auto [gradient, activated_gradient] = through_residual(context, incoming, down);
+        const LoraBackward lora(context.device, down.lora.get(), tensor_in(gradient));
+        lora.add_input_gradient(activated_gradient);
+        const auto [up_gradient, down_input] =
+            activation.backward(context, std::exchange(activated_gradient, {}), up);
+        weight_gradients(context, gradient, down_input, down, When::kDuringNextCollective);
+        lora.add_weight_gradients(tensor_in(down_input));
+        column_parallel_backward(context, up_gradient, saved, up, When::kDuringNextCollective);
+      });
   return out;
 }
 

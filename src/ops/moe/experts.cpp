@@ -94,15 +94,18 @@ struct SeparateLinears : ExpertLinears {
     Tensor out = context.device.empty(gradient.type(), {gradient.rows(), shape().columns});
     for_busy(gradient, out, [&](const LinearWeights& linear, const Tensor& from, const Tensor& to) {
       input_gradient(context, from, linear, to);
+      LoraBackward(context.device, linear.lora.get(), from).add_input_gradient(to);
     });
     return out;
   }
 
   void add_weight_gradients(Context& context, const Tensor& gradient, const Tensor& x) const {
-    for_busy(gradient, x,
-             [&](const LinearWeights& linear, const Tensor& own_gradient, const Tensor& own) {
-               weight_gradients(context, own_gradient, own, linear);
-             });
+    for_busy(
+        gradient, x,
+        [&](const LinearWeights& linear, const Tensor& own_gradient, const Tensor& own) {
+          weight_gradients(context, own_gradient, own, linear);
+          LoraBackward(context.device, linear.lora.get(), own_gradient).add_weight_gradients(own);
+        });
   }
 };
 
@@ -117,7 +120,10 @@ Value experts_with(Context& context, const Value& x, std::span<const MlpWeights>
   const Tensor active = context.device.empty(inner.type(), activated_shape(kind, inner));
   if (inner.rows() > 0) launch(context.device, ActivationForward{kind, inner, active, clamp});
   Value out{down.forward(context, active)};
-  context.tape.record(out, [&context, x, inner, up, down, kind, clamp](const Tensor& gradient) {
+  const bool needs_x = std::ranges::any_of(
+      weights, [](const MlpWeights& expert) { return expert.up.is_trained() || expert.up.lora; });
+  context.tape.record(out, [&context, saved = needs_x ? x : Value{.slot = x.slot}, inner, up, down,
+                            kind, clamp](const Tensor& gradient) {
     const Tensor rebuilt = down.backward(context, gradient);
     // From here on `inner` holds its own gradient, and `rebuilt` the activation.
     if (inner.rows() > 0) {
@@ -127,8 +133,8 @@ Value experts_with(Context& context, const Value& x, std::span<const MlpWeights>
                                                 .clamp = clamp});
     }
     down.add_weight_gradients(context, gradient, rebuilt);
-    x.slot->give(context.device, up.backward(context, inner));
-    up.add_weight_gradients(context, inner, x.tensor);
+    saved.slot->give(context.device, up.backward(context, inner));
+    if (saved.tensor) up.add_weight_gradients(context, inner, saved.tensor);
   });
   return out;
 }

@@ -9,7 +9,7 @@ from support.inference import NUMBERS, assert_same_loss, export, generate, load_
 from support.layouts import Layout, assert_matches_one_process, assert_same_curves, each_layout
 from support.planning import measured_and_planned, plan
 from support.program import refused
-from support.random_models import llama_like, starting_from
+from support.random_models import qwen3_next, starting_from
 from support.reference_training import Recipe, assert_trains_alike
 from support.training import (
     DELTA_NET,
@@ -25,35 +25,6 @@ HYBRID = f"""{LLAMA} {DELTA_NET} --num-layers 2 --linear-attention-freq 2 --atte
     --qk-layernorm --ffn-hidden-size 48 --init-method-std 0.1 --train-iters 3"""
 PLANNED = "--device cuda --micro-batch-size 1 --train-iters 1 --lr 1e-3"
 LONG = "--seq-length 75 --micro-batch-size 2 --global-batch-size 4"
-
-
-def qwen3_next(**changes):
-    sizes = {
-        "hidden_size": 36,
-        "intermediate_size": 41,
-        "num_attention_heads": 4,
-        "head_dim": 8,
-        "layer_types": ["linear_attention", "full_attention"],
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 6,
-        "linear_key_head_dim": 7,
-        "linear_value_head_dim": 5,
-        "rms_norm_eps": 1e-3,  # See DELTA_NET.
-        "num_experts": 3,
-        "num_experts_per_tok": 2,
-        "moe_intermediate_size": 12,  # PyTorch's grouped GEMM needs a multiple of 4.
-        "shared_expert_intermediate_size": 17,
-    }
-    model = llama_like("qwen3_next", **sizes | changes)
-    for name, parameter in model.named_parameters():
-        if name.endswith("A_log"):  # Some heads remember past a chunk of 64 tokens.
-            parameter.data += torch.linspace(-5, 1, len(parameter))
-        if name.endswith("norm.weight") and "linear_attn" not in name:
-            parameter.data -= 0.9  # The gain is 1 + w.
-        if "conv1d" in name:
-            parameter.data *= 4
-    return model
-
 
 each_variant = pytest.mark.parametrize(
     "changes",

@@ -236,6 +236,15 @@ def modern_recipe(rng, job):
     ]
 
 
+def lora(rng, job):
+    job.drop("--qk-clip")
+    return [
+        f"--lora-rank {rng.choice([1, 3, 16])}",
+        *rng.some(0.5, "--lora-alpha 5"),
+        *rng.some(0.25, "--param-group *.gain:trained", "--param-group *layers.0.*.lora_a:frozen"),
+    ]
+
+
 def extremes(rng, job):
     """Odd sizes, sharp attention and low precision. These override earlier flags."""
     job.length = rng.choice([1, 2, 3, 5, 67, 130, 300] if job.is_causal else [8, 9, 70, 140])
@@ -283,6 +292,8 @@ def draw_job(rng):
         job.drop("--qk-clip")
     sums = ["--reproducible-sums", *["--grad-reduce-in-bf16"] * bool(job.precision)]
     job.flags += rng.maybe_one(0.6 if job.precision else 0.3, *sums)
+    if rng.chance(0.2):
+        job.flags += lora(rng, job)
     return job
 
 

@@ -47,6 +47,34 @@ def bloom(**changes):
     return randomize(transformers.BloomForCausalLM(config))
 
 
+def qwen3_next(**changes):
+    sizes = {
+        "hidden_size": 36,
+        "intermediate_size": 41,
+        "num_attention_heads": 4,
+        "head_dim": 8,
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 6,
+        "linear_key_head_dim": 7,
+        "linear_value_head_dim": 5,
+        "rms_norm_eps": 1e-3,  # See DELTA_NET in training.py.
+        "num_experts": 3,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 12,  # PyTorch's grouped GEMM needs a multiple of 4.
+        "shared_expert_intermediate_size": 17,
+    }
+    model = llama_like("qwen3_next", **sizes | changes)
+    for name, parameter in model.named_parameters():
+        if name.endswith("A_log"):  # Some heads remember past a chunk of 64 tokens.
+            parameter.data += torch.linspace(-5, 1, len(parameter))
+        if name.endswith("norm.weight") and "linear_attn" not in name:
+            parameter.data -= 0.9  # The gain is 1 + w.
+        if "conv1d" in name:
+            parameter.data *= 4
+    return model
+
+
 def starting_from(model, folder):
     """Saves the model, and returns the flags that start a run from it."""
     model.save_pretrained(folder / "start")
