@@ -100,6 +100,15 @@ bool ChildProcess::write(std::string_view text) const {
   return true;
 }
 
+bool ChildProcess::read(std::span<char> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t size = ::read(socket_, bytes.data(), bytes.size());
+    if (size == 0 || (size < 0 && errno != EINTR)) return false;
+    if (size > 0) bytes = bytes.subspan(size);
+  }
+  return true;
+}
+
 std::optional<std::string> ChildProcess::finish(std::optional<std::chrono::seconds> timeout) const {
   using Clock = std::chrono::steady_clock;
   constexpr int kPollMilliseconds = 100;
@@ -110,7 +119,7 @@ std::optional<std::string> ChildProcess::finish(std::optional<std::chrono::secon
     pollfd wanted{.fd = socket_, .events = POLLIN, .revents = 0};
     if (poll(&wanted, 1, kPollMilliseconds) <= 0) continue;
     std::array<char, 4096> buffer{};
-    const ssize_t size = read(socket_, buffer.data(), buffer.size());
+    const ssize_t size = ::read(socket_, buffer.data(), buffer.size());
     if (size <= 0) return output;
     output.append(buffer.data(), size);
   }

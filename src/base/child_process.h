@@ -6,6 +6,7 @@
 #include <chrono>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -44,6 +45,9 @@ class ChildProcess {
 
   /// Blocks while the child's input is full. Returns false if the child has closed it.
   bool write(std::string_view text) const;
+
+  /// Blocks until the child's output has filled `bytes`. Returns false if it ends before that.
+  bool read(std::span<char> bytes) const;
 
   /// Closes the child's input and returns all its output, or nullopt on a timeout.
   std::optional<std::string> finish(std::optional<std::chrono::seconds> timeout = {}) const;

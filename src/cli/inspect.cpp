@@ -109,6 +109,7 @@ void inspect_tokens(const Path& path, std::optional<int64_t> vocabulary, Summary
     if (stamp->eod) summary["eod"] = *stamp->eod;
     if (!vocabulary) vocabulary = stamp->vocabulary_size;
   }
+  if (const TokenFile* mask = file.loss_mask()) summary["loss_mask"] = mask->prefix().string();
   summary["warnings"] = file.warnings();
   walk_index(file, summary);
   walk_tokens(file, vocabulary.value_or(std::numeric_limits<int32_t>::max()), summary);

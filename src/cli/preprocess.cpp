@@ -12,6 +12,7 @@
 #include "comm/world.h"
 #include "config/flags/files.h"
 #include "data/files/token_file_writer.h"
+#include "text/tokenizers/tokenizer_export.h"
 #include "text/tokenizers/tokenizer_kinds.h"
 
 namespace megalith::cli {
@@ -20,6 +21,7 @@ namespace {
 struct PreprocessFlags {
   PreprocessSettings settings;
   TokenizerSettings tokenizer;
+  Path chat_template;
   bool per_file = false;
   bool repair = false;
   std::string dataset_impl = "mmap";
@@ -52,6 +54,29 @@ void add_output_flags(Options& options, PreprocessFlags& flags) {
   options.toggle("--repair", flags.repair,
                  "Treats --input as token files, and repairs indexes in which Megatron-DeepSpeed's "
                  "--append-eod did not count the EOD tokens.");
+}
+
+void add_chat_flags(Options& options, PreprocessFlags& flags) {
+  options.section("Chats");
+  options.toggle(
+      "--chat", flags.settings.corpus.is_chat,
+      "Reads conversations, as `messages` or in ShareGPT's or Alpaca's form, through the "
+      "tokenizer's chat template. Writes PATH_messages_document, with a loss mask that "
+      "selects the assistant's turns. Needs Python with jinja2.");
+  options.add(
+      "--chat-template", flags.chat_template,
+      "In place of the tokenizer's chat template: a Jinja file, a tokenizer_config.json, or "
+      "a model's folder or cached name.");
+}
+
+void finish_chat_flags(const Options& options, PreprocessSettings& settings) {
+  CorpusSettings& corpus = settings.corpus;
+  if (!corpus.is_chat) return options.report_ignored({"--chat-template"}, "without --chat");
+  options.report_ignored({"--append-eod", "--split-sentences"}, "with --chat");
+  settings.append_eod = settings.split_sentences = false;
+  if (corpus.json_keys.size() > 1) refuse("--chat takes one of --json-keys, that of the messages");
+  if (corpus.names_keys) corpus.chat_key = corpus.json_keys.front();
+  corpus.json_keys = {"messages"};
 }
 
 void add_megatron_flags(Options& options, std::string& dataset_impl) {
@@ -96,7 +121,8 @@ std::unique_ptr<Tokenizer> open_tokenizer(const PreprocessFlags& flags) {
         "tokenizer",
         (model.empty() ? flags.tokenizer.vocab_file : model).string());
   }
-  return tokenizer;
+  if (!flags.settings.corpus.is_chat || flags.chat_template.empty()) return tokenizer;
+  return with_chat_templates(*tokenizer, read_named_chat_templates(flags.chat_template));
 }
 
 void write_one_output(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
@@ -131,6 +157,7 @@ void run_preprocess(Arguments arguments, World& world) {
   add_corpus_flags(options, settings.corpus);
   add_tokenizer_flags(options, flags.tokenizer);
   add_output_flags(options, flags);
+  add_chat_flags(options, flags);
   add_megatron_flags(options, flags.dataset_impl);
   options.allow_abbreviations();
   options.parse(with_input_flag(arguments));
@@ -141,6 +168,7 @@ void run_preprocess(Arguments arguments, World& world) {
   }
   if (!options.given("--output-prefix"))
     refuse("preprocess needs --output-prefix; see megalith preprocess --help");
+  finish_chat_flags(options, settings);
   if (!settings.split_sentences)
     options.report_ignored({"--keep-newlines"}, "without --split-sentences");
   const auto tokenizer = open_tokenizer(flags);

@@ -1,5 +1,6 @@
 // megalith samples: prints training samples exactly as train consumes them.
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "base/error.h"
 #include "cli/commands.h"
@@ -41,7 +42,8 @@ const Ids& inputs_of(const HostBatch& sample) {
 }
 
 Json to_json(const HostBatch& sample, const DataSettings& settings) {
-  const int64_t pad = settings.roles.pad.value_or(0);
+  const int64_t pad = packs_documents(settings.objective) ? settings.eod.value_or(0)
+                                                          : settings.roles.pad.value_or(0);
   const int64_t length = settings.seq_length;
   const Ids& inputs = inputs_of(sample);
   const bool has_decoder = !sample.source.tokens.empty();
@@ -63,6 +65,15 @@ std::string decoded(const Tokenizer& tokenizer, const Ids& ids) {
   return tokenizer.decode(std::vector<int32_t>(ids.begin(), ids.end()));
 }
 
+/// Each run of labels.
+std::vector<std::string> target_texts(const Tokenizer& tokenizer, const Ids& labels) {
+  std::vector<std::string> texts;
+  for (auto run : labels | std::views::split(kNoLabel)) {
+    if (!run.empty()) texts.push_back(decoded(tokenizer, {run.begin(), run.end()}));
+  }
+  return texts;
+}
+
 }  // namespace
 
 void run_samples(Arguments arguments) {
@@ -79,7 +90,8 @@ void run_samples(Arguments arguments) {
               "The index of the first sample, counted from the start of the run. Default: 0, or "
               "with --load the next sample that the run would use.");
   options.toggle("--text", wants_text,
-                 "Adds each sample's decoded inputs as `text`, and a decoder's as `decoder_text`.");
+                 "Adds each sample's decoded inputs as `text`, a decoder's as `decoder_text`, and "
+                 "the learnt parts of conversations as `targets`.");
   options.require({"--count"});
   TrainFlags flags;
   add_train_flags(options, flags);
@@ -97,11 +109,15 @@ void run_samples(Arguments arguments) {
   for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);
   SampleStream stream = stream_at(dataset, position_before(origin.progress, first), first);
 
+  const bool has_conversations = dataset.has_conversations();
   HostBatch sample;
   for (int64_t i = 0; i < count; ++i) {
     sample.clear();
     stream.append_next(sample);
     Json line = to_json(sample, settings);
+    if (has_conversations) line["position_ids"] = padded(sample.positions, settings.seq_length, 0);
+    if (has_conversations && wants_text)
+      line["targets"] = target_texts(*origin.tokenizer, sample.labels);
     if (wants_text) line["text"] = decoded(*origin.tokenizer, inputs_of(sample));
     if (wants_text && !sample.source.tokens.empty()) {
       line["decoder_text"] = decoded(*origin.tokenizer, sample.tokens);

@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/json.h"
+#include "data/objectives/conversations.h"
 #include "data/objectives/objective.h"
 
 namespace megalith {
@@ -34,10 +36,25 @@ std::string find_bad_id(const TokenFile& file, int64_t count, int64_t vocabulary
   return error.what();
 }
 
+void describe_conversations(const TokenFile& file, const DataSettings& settings, Json& facts) {
+  check_conversation_settings(file, settings);
+  const auto& stamp = file.stamp();
+  facts["chat_format_hash"] = stamp ? hash_bytes(to_json_line(stamp->chat->templates)) : 0;
+  if (const auto warning = long_conversations_warning(file, settings))
+    facts["warnings"].push_back(*warning);
+  if (settings.fim.rate > 0)
+    facts["warnings"].push_back("--fim-data has no effect on the conversations of " +
+                                file.prefix().string());
+}
+
 }  // namespace
 
 std::string describe_corpus(const TokenFile& file, const WeightedPath& path,
                             const DataSettings& settings, int64_t checked_tokens) {
+  if (file.stamp() && file.stamp()->fingerprint == kLossMaskStamp) {
+    refuse("{} is a loss mask; give only its tokens, {}", file.prefix().string(),
+           Path(file.prefix()).replace_extension().string());
+  }
   Json facts{{"has_extension", file.prefix() != path.prefix},
              {"fingerprint", file.fingerprint()},
              {"restores_eod", file.restores_eod()},
@@ -47,6 +64,7 @@ std::string describe_corpus(const TokenFile& file, const WeightedPath& path,
              {"bad_id", find_bad_id(file, checked_tokens, settings.vocabulary_size)}};
   if (const std::optional<TokenizerStamp>& stamp = file.stamp())
     facts["stamp"] = {stamp->fingerprint, stamp->vocabulary_size, stamp->eod.value_or(-1)};
+  if (file.loss_mask() != nullptr) describe_conversations(file, settings, facts);
   for (const Split split : {Split::kTrain, Split::kValidation, Split::kTest}) {
     const Extent sequences = sequences_in(file, path, settings, split);
     const int64_t tokens = file.tokens_of(sequences).count;
@@ -69,6 +87,8 @@ Corpus read_corpus_facts(const std::string& facts, const DataSettings& settings,
                 .restores_eod = json["restores_eod"],
                 .tokens = json["tokens"],
                 .sequences = json["sequences"],
+                .has_conversations = json.contains("chat_format_hash"),
+                .chat_format_hash = json.value("chat_format_hash", uint64_t{0}),
                 .warnings = json["warnings"],
                 .bad_id = json["bad_id"]};
   if (json.contains("stamp")) {

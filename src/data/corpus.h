@@ -31,7 +31,9 @@ struct Corpus {
   int64_t tokens = 0;
   int64_t sequences = 0;
   std::optional<TokenizerStamp> stamp;
-  std::array<Part, 3> parts;  ///< In the order of Split.
+  bool has_conversations = false;
+  uint64_t chat_format_hash = 0;  ///< 0 if the format is not known.
+  std::array<Part, 3> parts;      ///< In the order of Split.
   std::vector<std::string> warnings;
   std::string bad_id;  ///< The refusal of an id among the first, if one is out of range.
 

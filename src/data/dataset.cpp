@@ -186,6 +186,10 @@ int64_t Dataset::token_count(Split split) const {
   return count;
 }
 
+bool Dataset::has_conversations() const {
+  return std::ranges::any_of(corpora_, &Corpus::has_conversations);
+}
+
 double Dataset::weight_of(const Corpus& corpus, Split split) const {
   return corpus.weight.value_or(corpus.part(split).tokens);
 }
@@ -214,7 +218,8 @@ void Dataset::check_training_data() const {
   }
   if (names.empty()) refuse("--train-data-path must name a token file whose weight is above 0");
   const int64_t tokens = token_count(Split::kTrain);
-  if (tokens > (packs_documents(settings_.objective) ? settings_.seq_length : 1)) return;
+  const bool fills_samples = packs_documents(settings_.objective) && !has_conversations();
+  if (tokens > (fills_samples ? settings_.seq_length : 1)) return;
   refuse(
       "the training split of {}{} has {} tokens, too few for one sample of --seq-length {} and "
       "its last label; use more text, a shorter --seq-length or another --split",

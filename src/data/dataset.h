@@ -50,6 +50,8 @@ class Dataset {
 
   int64_t token_count(Split split) const;
 
+  bool has_conversations() const;
+
   double weight_of(const Corpus& corpus, Split split) const;
 
   /// The files from which samples of the split can be made.

@@ -1,8 +1,10 @@
 #include "data/full_pass.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
+#include "data/objectives/conversations.h"
 #include "data/objectives/objective.h"
 
 namespace megalith {
@@ -36,12 +38,13 @@ int64_t FullPass::count_targets() {
   for (const Corpus& corpus : dataset_->corpora()) {
     if (corpus.tokens == 0) continue;
     targets += corpus.tokens - 1;
-    if (packs_documents(settings.objective)) continue;
+    if (packs_documents(settings.objective) && !corpus.has_conversations) continue;
     if (const auto reason = why_unusable(*dataset_->open(corpus), {0, corpus.sequences}, settings))
       refuse("{} has {}", corpus.prefix.string(), *reason);
   }
-  if (packs_documents(settings.objective)) return targets;
-  // The number of targets depends on the noise, which is cheap to generate compared with scoring.
+  if (packs_documents(settings.objective) && !dataset_->has_conversations()) return targets;
+  // The number of targets depends on the noise or the loss mask. Making the samples is cheap
+  // compared with scoring them.
   targets = 0;
   for (HostBatch sample; find_sample(); sample.clear()) {
     pass_sample(&sample);
@@ -56,6 +59,11 @@ bool FullPass::find_sample() {
   const bool is_packed = packs_documents(dataset_->settings().objective);
   for (; place_.corpus < dataset_->corpora().size(); ++place_.corpus, place_.next = 0) {
     const Corpus& corpus = dataset_->corpora()[place_.corpus];
+    if (corpus.has_conversations) {
+      if (place_.conversations.empty()) gather_conversations(*dataset_->open(corpus));
+      if (place_.conversations.empty()) continue;
+      return true;
+    }
     const int64_t end = is_packed ? corpus.tokens - 1 : dataset_->open(corpus)->document_count();
     while (place_.waiting.empty() && place_.next < end) cut_more(corpus);
     if (!place_.waiting.empty()) return true;
@@ -77,8 +85,28 @@ void FullPass::cut_more(const Corpus& corpus) {
   std::ranges::reverse(place_.waiting);
 }
 
+void FullPass::gather_conversations(const TokenFile& file) {
+  const DataSettings& settings = dataset_->settings();
+  for (int64_t room = settings.seq_length; place_.next < file.sequence_count(); ++place_.next) {
+    const Extent tokens = file.tokens_of({place_.next, 1});
+    if (!fits_a_sample(tokens, settings)) continue;
+    if (tokens.count > room) return;
+    room -= tokens.count;
+    place_.conversations.push_back(tokens);
+  }
+}
+
+void FullPass::pass_conversations(HostBatch* batch) {
+  const std::vector<Extent> conversations = std::exchange(place_.conversations, {});
+  const int64_t number = place_.samples++;
+  if (batch == nullptr) return;
+  append_conversations(*dataset_->open(dataset_->corpora()[place_.corpus]), conversations,
+                       dataset_->settings(), number, *batch);
+}
+
 /// Appends the waiting sample to `batch`, if there is one.
 void FullPass::pass_sample(HostBatch* batch) {
+  if (dataset_->corpora()[place_.corpus].has_conversations) return pass_conversations(batch);
   const Passage passage = place_.waiting.back();
   place_.waiting.pop_back();
   const int64_t number = place_.samples++;

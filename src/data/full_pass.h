@@ -4,7 +4,8 @@
 // For GPT, every token but the first of each file is a target exactly once, in samples of
 // seq_length of which a file's last may be shorter; the rule that masks the loss after an EOD token
 // does not apply. For the other objectives each passage is one sample, with noise that depends only
-// on the seed and the passage.
+// on the seed and the passage. Conversations fill samples whole and in order, with the targets of
+// their loss mask.
 #pragma once
 
 #include <cstdint>
@@ -32,14 +33,17 @@ class FullPass {
  private:
   struct Place {
     size_t corpus = 0;
-    int64_t next = 0;              // A token for packed documents, otherwise a document.
-    std::vector<Passage> waiting;  // Last first.
+    int64_t next = 0;                   // A token of packed text, a conversation, or a document.
+    std::vector<Passage> waiting;       // Last first.
+    std::vector<Extent> conversations;  // Of the waiting sample.
     int64_t samples = 0;
   };
 
   int64_t count_targets();
   bool find_sample();
   void cut_more(const Corpus& corpus);
+  void gather_conversations(const TokenFile& file);
+  void pass_conversations(HostBatch* batch);
   void pass_sample(HostBatch* batch);
   Passages passages_of(const TokenFile& file) const;
 

@@ -77,7 +77,7 @@ Score score(World& world, Device& device, const SavedModel& saved, const Tokeniz
   Mesh mesh(world, device, settings.layout.mesh);
   FullPass pass(dataset, settings.micro_batch_size.value_or(divide_up(kTokensPerBatch, length)),
                 mesh.data_size(), mesh.data_rank());
-  const bool is_packed = packs_documents(saved.objective());
+  const bool is_packed = packs_documents(saved.objective()) && !dataset.has_conversations();
   const auto model =
       load_model(device, mesh, saved, settings.type,
                  is_packed ? std::min(length, pass.targets()) : length, settings.layout);

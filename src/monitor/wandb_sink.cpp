@@ -1,33 +1,14 @@
 // Weights & Biases, through its own Python client: wandb_bridge.py runs as a side process.
 #include "monitor/sink.h"
 
-#include <fmt/ranges.h>
-
 #include <nlohmann/json.hpp>
-#include <sstream>
 
-#include "base/child_process.h"
-#include "base/environment.h"
 #include "base/error.h"
+#include "base/python_process.h"
 #include "embedded/wandb_bridge.py.h"
 
 namespace megalith {
 namespace {
-
-// `python3 -c` looks for modules in the current folder first. Before 3.11, only this can stop it.
-constexpr const char* kRunWithoutCurrentFolder =
-    "import sys; sys.path[:] = filter(None, sys.path); exec(sys.argv[1])";
-
-/// An empty or relative entry of PYTHONPATH, as `PYTHONPATH=$PYTHONPATH:/more` can leave, also
-/// stands for the current folder.
-EnvironmentVariables safe_python_path() {
-  std::vector<std::string> folders;
-  std::istringstream entries{std::string(env_string("PYTHONPATH"))};
-  for (std::string entry; std::getline(entries, entry, ':');) {
-    if (entry.starts_with('/')) folders.push_back(entry);
-  }
-  return {{"PYTHONPATH", fmt::to_string(fmt::join(folders, ":"))}, {"PYTHONSAFEPATH", "1"}};
-}
 
 Json init_message(const WandbSettings& settings, const RunStart& start) {
   Json values = Json::object();
@@ -51,8 +32,7 @@ Json init_message(const WandbSettings& settings, const RunStart& start) {
 class WandbSink final : public Sink {
  public:
   WandbSink(const WandbSettings& settings, const RunStart& start)
-      : init_message_(init_message(settings, start)),
-        bridge_({"python3", "-c", kRunWithoutCurrentFolder, kWandbBridge}, safe_python_path()) {}
+      : init_message_(init_message(settings, start)), bridge_(run_python(kWandbBridge)) {}
 
   void open() override { send(init_message_); }
 

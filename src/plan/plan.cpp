@@ -83,11 +83,14 @@ double idle_micro_batches(const Layout& layout, int64_t micro_batches) {
 
 Workload workload_of(const Job& job) {
   const DataSettings& data = job.data;
+  EodRules rules = data.eod_rules;
+  rules.reset_attention |=
+      std::ranges::any_of(data.paths, is_named_as_chats, &WeightedPath::prefix);
   return {job.trainer,
           job.recipe.optimizer,
           job.batch_sizes.global,
           job.batch_sizes.micro,
-          {.eod_rules = data.eod_rules,
+          {.eod_rules = rules,
            .seq_length = data.seq_length,
            .objective = data.objective,
            .decoder_length = data.decoder_length,

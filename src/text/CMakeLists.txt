@@ -8,5 +8,6 @@ pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 megalith_layer(text megalith_data)
 target_link_libraries(megalith_text PRIVATE simdjson::simdjson ZLIB::ZLIB PkgConfig::ONIGURUMA
                       PkgConfig::SENTENCEPIECE PkgConfig::UTF8PROC PkgConfig::ZSTD protozero)
+megalith_embed(text chat/chat_bridge.py kChatBridge)
 
 add_subdirectory(parquet)

@@ -12,6 +12,7 @@
 #include "comm/world.h"
 #include "data/files/watched_file.h"
 #include "train/audit.h"
+#include "train/chat_format.h"
 #include "train/rollback.h"
 #include "train/settings_file.h"
 
@@ -71,6 +72,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
       evaluator_(job_, dataset_, mesh_, trainer_, step_sync_) {
   for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
   if (!job_.loop.skips_training) open_training_data();
+  world.together([&] { adopt_chat_format(dataset_, job_); });
   fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
   if (const int64_t more = trainer_.model().mtp_parameters; more > 0)
     fmt::print(" > further parameters for multi-token prediction: {}\n", more);

@@ -50,7 +50,8 @@ void add_packing_flags(Options& options, PackingFlags& flags) {
   options.choice("--document-packing", flags.packing,
                  {{"concatenate", Packing::kConcatenate}, {"best-fit", Packing::kBestFit}},
                  "concatenate cuts the joined documents into samples. best-fit cuts only documents "
-                 "that are longer than a sample, and pads what it cannot fill.");
+                 "that are longer than a sample, and pads what it cannot fill. Conversations are "
+                 "always packed whole.");
   options.toggle("--fim-data", flags.has_fim,
                  "Fill-in-the-middle: moves a random middle part of some documents to their end.");
   options.add("--fim-rate", flags.fim_rate, kFraction, "The fraction of documents with FIM.");

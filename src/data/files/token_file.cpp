@@ -57,6 +57,7 @@ TokenFile::TokenFile(const Path& prefix)
   find_omitted_eods();
   fingerprint_ = fingerprint_of(prefix_, index_.mapping().bytes(), tokens_.mapping().bytes());
   stamp_ = read_stamp(stamp_path(prefix_), fingerprint_);
+  if (!stamp_ || stamp_->chat) open_loss_mask();
   // The probes of thousands of files would add up to gigabytes.
   index_.mapping().release_pages();
   tokens_.mapping().release_pages();
@@ -137,6 +138,33 @@ void TokenFile::find_omitted_eods() {
   }
 }
 
+/// A mask that another program wrote has no stamp to vouch for it, and only its sizes are checked.
+void TokenFile::open_loss_mask() {
+  const Path mask = loss_mask_prefix(prefix_);
+  const auto refuse_mask = [&](std::string_view problem) {
+    refuse(
+        "{} holds conversations, and their loss mask {}.{{bin,idx}} {}. Without it the prompts "
+        "would be learnt; copy all the files that `megalith preprocess --chat` wrote, or run it "
+        "again",
+        prefix_.string(), mask.string(), problem);
+  };
+  const auto exists = [](const Path& path) {
+    std::error_code ignored;
+    return std::filesystem::exists(path, ignored);
+  };
+  const bool has_tokens = exists(tokens_path(mask));
+  const bool has_index = exists(index_path(mask));
+  if (!stamp_ && !has_tokens && !has_index) return;
+  if (!has_tokens || !has_index) refuse_mask("is missing");
+  loss_mask_ = std::make_unique<TokenFile>(mask);
+  if (loss_mask_->token_count() != token_count() ||
+      loss_mask_->sequence_count() != sequence_count())
+    refuse_mask("has another length");
+  if (stamp_ ? stamp_->loss_mask != to_hex(loss_mask_->fingerprint()) : exists(stamp_path(prefix_)))
+    refuse_mask("was written for other tokens");
+  fingerprint_ = hash_bytes(to_hex(loss_mask_->fingerprint()), fingerprint_);
+}
+
 void TokenFile::restore_eod() {
   if (!index_omits_eod() || std::exchange(restores_eod_, true)) return;
   // Checkpoints keep the fingerprint, and so know how their run has read the file.
@@ -146,6 +174,7 @@ void TokenFile::restore_eod() {
 void TokenFile::check_unchanged() const {
   tokens_.check_unchanged();
   index_.check_unchanged();
+  if (loss_mask_) loss_mask_->check_unchanged();
 }
 
 int64_t TokenFile::document_count() const {
@@ -171,6 +200,16 @@ std::vector<std::string> TokenFile::warnings() const {
   if (std::error_code ignored; !stamp_ && std::filesystem::exists(stamp_path(prefix_), ignored)) {
     warnings.push_back(fmt::format("{} was written for other tokens and is ignored",
                                    stamp_path(prefix_).string()));
+  }
+  if (!stamp_ && loss_mask_) {
+    warnings.push_back(
+        fmt::format("{} is missing, so the chat template of these tokens is not known",
+                    stamp_path(prefix_).string()));
+  } else if (!stamp_ && is_named_as_chats(prefix_)) {
+    warnings.push_back(
+        fmt::format("{} is named like conversations but has no loss mask, {}.{{bin,idx}}, so it is "
+                    "read as plain text and prompts are learnt too",
+                    prefix_.string(), loss_mask_prefix(prefix_).string()));
   }
   return warnings;
 }

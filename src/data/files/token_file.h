@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -36,6 +37,9 @@ class TokenFile {
 
   /// Absent for Megatron's own files, and where the stamp belongs to other tokens.
   const std::optional<TokenizerStamp>& stamp() const { return stamp_; }
+
+  /// Null unless the file holds conversations. Opening refuses them without their own mask.
+  const TokenFile* loss_mask() const { return loss_mask_.get(); }
 
   /// Whether Megatron-DeepSpeed's --append-eod left each document's last token out of the index.
   bool index_omits_eod() const { return omitted_eods_ > 0; }
@@ -70,6 +74,7 @@ class TokenFile {
   void read_header();
   void measure_tokens();
   void find_omitted_eods();
+  void open_loss_mask();
   int64_t first_sequence_of(int64_t document) const;
   int64_t listed_start_of(int64_t sequence) const;
   int64_t eods_before(int64_t sequence) const;
@@ -93,6 +98,7 @@ class TokenFile {
   bool restores_eod_ = false;
   uint64_t fingerprint_ = 0;
   std::optional<TokenizerStamp> stamp_;
+  std::unique_ptr<const TokenFile> loss_mask_;
 };
 
 /// `given` may be the prefix, or the name of either file. Refuses whatever else exists under that

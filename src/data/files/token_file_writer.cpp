@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/integers.h"
 
 namespace megalith {
@@ -122,14 +123,30 @@ void TokenFileWriter::end_document() {
 }
 
 void TokenFileWriter::commit() {
+  finish();
+  publish();
+}
+
+void TokenFileWriter::commit_with_mask(TokenFileWriter& mask, ChatFormat format) {
+  stamp_.chat = std::move(format);
+  stamp_.loss_mask = to_hex(mask.finish());
+  finish();
+  mask.publish();
+  publish();
+}
+
+uint64_t TokenFileWriter::finish() {
   expect(document_start_ == token_count_, "the last document is ended before the commit");
   AtomicFile& temp_index = temp_files_->index.join();
   const MappedFile index = temp_index.read_back();
   const MappedFile tokens = temp_files_->tokens.read_back();
-  temp_files_->stamp.write(
-      format_stamp(stamp_, fingerprint_of(prefix_, index.bytes(), tokens.bytes())));
+  const uint64_t fingerprint = fingerprint_of(prefix_, index.bytes(), tokens.bytes());
+  temp_files_->stamp.write(format_stamp(stamp_, fingerprint));
   for (AtomicFile* file : {&temp_files_->tokens, &temp_index, &temp_files_->stamp}) file->finish();
+  return fingerprint;
+}
 
+void TokenFileWriter::publish() {
   // The old index is removed first and the new one published last, since nothing reads the other
   // two files without it.
   const Path folder = std::filesystem::absolute(prefix_).parent_path();
@@ -140,7 +157,7 @@ void TokenFileWriter::commit() {
   temp_files_->tokens.publish();
   temp_files_->stamp.publish();
   sync_folder(folder);
-  temp_index.publish();
+  temp_files_->index.file().publish();
   sync_folder(folder);
   temp_files_.reset();
 }

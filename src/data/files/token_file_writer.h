@@ -27,6 +27,7 @@ class IndexWriter {
 
   /// Concatenates the arrays into the index, which the caller must commit.
   AtomicFile& join();
+  AtomicFile& file() { return index_; }
 
   int64_t token_count() const { return token_count_; }
 
@@ -57,6 +58,9 @@ class TokenFileWriter {
   /// Puts the files in place. Every document must have been ended.
   void commit();
 
+  /// The same for conversations and their loss mask. Neither is put in place until both are whole.
+  void commit_with_mask(TokenFileWriter& mask, ChatFormat format);
+
   const Path& prefix() const { return prefix_; }
   int64_t token_count() const { return token_count_; }
   int64_t sequence_count() const { return sequence_count_; }
@@ -64,6 +68,10 @@ class TokenFileWriter {
 
  private:
   struct TempFiles;
+
+  /// Returns the fingerprint.
+  uint64_t finish();
+  void publish();
 
   Path prefix_;
   TokenizerStamp stamp_;

@@ -56,10 +56,16 @@ uint64_t fingerprint_of(const Path& prefix, std::string_view index, std::string_
 }
 
 std::string format_stamp(const TokenizerStamp& stamp, uint64_t content) {
-  return to_json_text({{"content", to_hex(content)},
-                       {"tokenizer", stamp.fingerprint},
-                       {"vocabulary_size", stamp.vocabulary_size},
-                       {"eod", stamp.eod ? Json(*stamp.eod) : Json()}});
+  Json json{{"content", to_hex(content)},
+            {"tokenizer", stamp.fingerprint},
+            {"vocabulary_size", stamp.vocabulary_size},
+            {"eod", stamp.eod ? Json(*stamp.eod) : Json()}};
+  if (const std::optional<ChatFormat>& chat = stamp.chat) {
+    json["loss_mask"] = stamp.loss_mask;
+    json["chat_templates"] = chat->templates;
+    json["turn_end"] = chat->turn_end ? Json(*chat->turn_end) : Json();
+  }
+  return to_json_text(json);
 }
 
 std::optional<TokenizerStamp> read_stamp(const Path& path, uint64_t content) {
@@ -69,6 +75,11 @@ std::optional<TokenizerStamp> read_stamp(const Path& path, uint64_t content) {
     if (json.at("content") != to_hex(content)) return std::nullopt;
     TokenizerStamp stamp{json.at("tokenizer"), whole_number(json.at("vocabulary_size"))};
     if (!json.at("eod").is_null()) stamp.eod = whole_number(json.at("eod"));
+    if (!json.contains("loss_mask")) return stamp;
+    stamp.loss_mask = json.at("loss_mask");
+    json.at("chat_templates").get_to(stamp.chat.emplace().templates);
+    if (!json.at("turn_end").is_null())
+      stamp.chat->turn_end = whole_number(json.at("turn_end"), 0, INT32_MAX);
     return stamp;
   } catch (const InputError& error) {
     refuse("{}; delete it to use the tokens without a check of their tokenizer", error.what());

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -32,6 +33,15 @@ inline Path tokens_path(const Path& prefix) { return prefix.string() + ".bin"; }
 inline Path index_path(const Path& prefix) { return prefix.string() + ".idx"; }
 inline Path stamp_path(const Path& prefix) { return prefix.string() + ".stamp.json"; }
 
+/// Conversations have a second token file with the same sequences, which is 1 where a token is
+/// learnt and 0 elsewhere.
+inline Path loss_mask_prefix(const Path& prefix) { return prefix.string() + ".loss_mask"; }
+
+/// Whether `preprocess --chat` gives such a name. It proves nothing, since files can be renamed.
+inline bool is_named_as_chats(const Path& prefix) {
+  return prefix.filename().string().find("_messages_document") != std::string::npos;
+}
+
 /// Bytes per token, or 0 for a code that is no integer type.
 int64_t width_of(TokenType type);
 
@@ -47,11 +57,25 @@ uint64_t fingerprint_of(const Path& prefix, std::string_view index, std::string_
 /// The fingerprint of NullTokenizer, whose ids come from elsewhere: it agrees with every other.
 inline constexpr const char* kAnyTokenizer = "any";
 
+/// What the stamp of a loss mask has in place of a tokenizer's fingerprint.
+inline constexpr const char* kLossMaskStamp = "loss mask";
+
+/// How conversations were rendered.
+struct ChatFormat {
+  std::map<std::string, std::string> templates;  ///< By their names among a tokenizer's files.
+  std::optional<int32_t> turn_end;               ///< The token that ends the assistant's turn.
+
+  bool operator==(const ChatFormat&) const = default;
+};
+
 struct TokenizerStamp {
   /// Equal for tokenizers that give the same ids.
   std::string fingerprint;
   int64_t vocabulary_size = 0;
   std::optional<int64_t> eod;
+  // Only for conversations.
+  std::optional<ChatFormat> chat;
+  std::string loss_mask;  ///< Its fingerprint.
 
   bool operator==(const TokenizerStamp&) const = default;
 };

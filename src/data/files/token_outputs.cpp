@@ -11,8 +11,7 @@ namespace megalith {
 namespace {
 
 bool is_stamp(std::string_view contents) {
-  constexpr size_t kLongestStamp = 4096;
-  const Json stamp = Json::parse(contents.substr(0, kLongestStamp), nullptr, false);
+  const Json stamp = Json::parse(contents.substr(0, kMaxSettingsBytes), nullptr, false);
   return stamp.contains("content") && stamp.contains("tokenizer");
 }
 

@@ -93,7 +93,9 @@ Path find_token_prefix(const Path& given) {
   const bool names_a_part = given.extension() == ".bin" || given.extension() == ".idx";
   Path prefix = names_a_part ? Path(given).replace_extension() : given;
   if (is_present(index_path(prefix))) return prefix;
-  if (const Path whole = document_prefix(prefix); is_present(index_path(whole))) {
+  for (const Path& whole :
+       {document_prefix(prefix), Path(prefix.string() + "_messages_document")}) {
+    if (!is_present(index_path(whole))) continue;
     refuse("there is no {}; did you mean {}?", index_path(prefix).string(), whole.string());
   }
   if (is_present(tokens_path(prefix))) refuse_bare_ids(prefix);

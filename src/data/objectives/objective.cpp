@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "data/objectives/conversations.h"
 
 namespace megalith {
 namespace {
@@ -141,6 +142,7 @@ bool megatron_uses(const TokenFile& file, Extent document, const DataSettings& s
 
 std::optional<std::string> why_unusable(const TokenFile& file, Extent sequences,
                                         const DataSettings& settings) {
+  if (file.loss_mask() != nullptr) return why_none_fits(file, sequences, settings);
   if (settings.objective == Objective::kNextToken) return std::nullopt;
   const bool is_megatron = settings.order == DataOrder::kMegatron;
   const int64_t min_count = min_sentences(settings);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/hash.h"
+#include "data/objectives/conversations.h"
 #include "data/order/permutation.h"
 
 namespace megalith {
@@ -28,8 +29,20 @@ BestFitStream::BestFitStream(const TokenFile& file, Extent sequences, const Data
 void BestFitStream::append_next(HostBatch& batch, int64_t sample_number) {
   advance(0);
   const int64_t number = Permutation(std::ssize(samples_), order_, cursor_.window)[taken()];
+  if (file_->loss_mask() != nullptr) {
+    std::vector<Extent> conversations(samples_[number].size());
+    std::ranges::transform(samples_[number], conversations.begin(), &DocumentPiece::tokens);
+    append_conversations(*file_, conversations, *settings_, sample_number, batch);
+  } else {
+    append_text(samples_[number], sample_number, batch);
+  }
+  advance(1);
+}
+
+void BestFitStream::append_text(std::span<const DocumentPiece> pieces, int64_t sample_number,
+                                HostBatch& batch) const {
   std::vector<int64_t> text;
-  for (const auto& [tokens, has_fim, continues] : samples_[number]) {
+  for (const auto& [tokens, has_fim, continues] : pieces) {
     const std::vector<int64_t> ids = file_->ids_of(
         {tokens.first, tokens.count + (continues ? 1 : 0)}, settings_->vocabulary_size);
     if (has_fim) {
@@ -44,7 +57,6 @@ void BestFitStream::append_next(HostBatch& batch, int64_t sample_number) {
   batch.append(text, sample_number, settings_->eod, settings_->eod_rules);
   for (int64_t& label : std::span(batch.labels).last(unlabelled))
     batch.targets -= std::exchange(label, kNoLabel) != kNoLabel ? 1 : 0;
-  advance(1);
 }
 
 void BestFitStream::skip(int64_t samples) {
@@ -73,6 +85,13 @@ std::vector<BestFitStream::DocumentPiece> BestFitStream::cut_pool() {
     for (const Extent document : windows_.documents(cursor_.window + pool_windows_++)) {
       const Extent tokens = file_->tokens_of(document);
       pool_tokens_ += tokens.count;
+      if (file_->loss_mask() != nullptr) {
+        for (int64_t sequence = document.first; sequence < document.end(); ++sequence) {
+          const Extent conversation = file_->tokens_of({sequence, 1});
+          if (fits_a_sample(conversation, *settings_)) pieces.push_back({conversation});
+        }
+        continue;
+      }
       for (int64_t first = tokens.first; first < tokens.end(); first = pieces.back().tokens.end()) {
         // The markers must not be the reason for a cut.
         const int64_t spare = settings_->seq_length - (tokens.end() - first);

@@ -6,6 +6,8 @@
 // order. The cursor has the pool's first window and where that starts in the endless text, as in
 // corpus_stream.h. Its token is that start plus the samples taken from the pool, so either kind of
 // stream can continue from the other's cursor.
+//
+// Conversations are never cut: one that is too long is left out. Their samples are not padded.
 #pragma once
 
 #include <vector>
@@ -37,6 +39,8 @@ class BestFitStream {
   };
 
   int64_t taken() const { return cursor_.token - cursor_.window_start; }
+  void append_text(std::span<const DocumentPiece> pieces, int64_t sample_number,
+                   HostBatch& batch) const;
   void advance(int64_t samples);
   std::vector<DocumentPiece> cut_pool();
   void pack_pool();

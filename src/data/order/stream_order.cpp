@@ -131,7 +131,7 @@ class StreamOrder final : public SampleOrder {
           OpenStream{tokens, AnyStream(kind, *tokens, corpora_[file].sequences, settings,
                                        source_.seed, corpora_[file].cursor)});
     };
-    if (settings.packing == Packing::kBestFit) {
+    if (settings.packing == Packing::kBestFit || tokens->loss_mask() != nullptr) {
       start(std::in_place_type<BestFitStream>);
     } else if (packs_documents(settings.objective)) {
       start(std::in_place_type<CorpusStream>);

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "text/chat/chat_encoder.h"
 #include "text/tokenizers/tokenizer.h"
 
 namespace megalith {
@@ -25,8 +26,10 @@ struct ChatMessage {
 class ChatTemplate {
  public:
   /// Takes the template in `file` (--chat-template), or else the tokenizer's own. Refuses if there
-  /// is none, if it does not compile, or if Python or jinja2 is missing.
-  explicit ChatTemplate(const Tokenizer& tokenizer, const Path& file = {});
+  /// is none, if it does not compile, or if Python or jinja2 is missing. `key` is where
+  /// a JSON object has its messages, if not under one of the usual keys.
+  explicit ChatTemplate(const Tokenizer& tokenizer, const Path& file = {},
+                        const std::string& key = {});
   ~ChatTemplate();
 
   /// Refuses an unknown role, and a conversation on which the template raises an error.
@@ -35,7 +38,14 @@ class ChatTemplate {
   /// The same for a JSON object in any form that `preprocess --chat` reads, with its `tools`.
   std::vector<int32_t> encode_json(std::string_view conversation, bool add_generation_prompt);
 
-  /// The added token with which the template ends an assistant's turn, if it has one.
+  /// Renders many such objects at once for training, and finds the assistant's turns. One without
+  /// such a turn has a problem too.
+  std::vector<RenderedChat> render_with_targets(std::span<const std::string_view> conversations);
+
+  /// Refuses a chat that has a problem.
+  EncodedChat encode(const RenderedChat& chat);
+
+  /// The special token with which the template ends an assistant's turn, if it has one.
   std::optional<int32_t> turn_end() const;
 
  private:

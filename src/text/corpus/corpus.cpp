@@ -87,6 +87,11 @@ class CorpusScan {
   }
 
   void process(Batch& batch, RecordParser& parser, DocumentSink& sink) const {
+    std::vector<std::string_view> chats;
+    for (const Record& record : batch.records) {
+      if (record.kind == Record::Kind::kChat) chats.push_back(record.bytes);
+    }
+    if (!chats.empty()) sink.prepare(chats);
     for (Record& record : batch.records) {
       try {
         sink.add(parser.parse(record));

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -48,6 +49,8 @@ struct CorpusSettings {
   bool names_keys = false;              ///< Whether --json-keys was given.
   std::vector<std::string> text_flags;  ///< Those given that only plain text reads.
   bool reports_idle_flags = true;
+  bool is_chat = false;  ///< A document is then the text of a JSON object, which is not checked.
+  std::string chat_key;  ///< The key of its messages, if the user names one.
 };
 
 /// For each key, the valid UTF-8 of its string or of each string in its list.
@@ -57,6 +60,9 @@ using Document = std::vector<std::vector<std::string_view>>;
 class DocumentSink {
  public:
   virtual ~DocumentSink() = default;
+
+  /// For chats, shows the documents of a batch before they are added one by one.
+  virtual void prepare(std::span<const std::string_view> /*objects*/) {}
 
   /// Runs concurrently with other threads. To reject the line, keep nothing of it and call
   /// refuse().

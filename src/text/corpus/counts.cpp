@@ -59,6 +59,11 @@ void from_json(const Json& json, CorpusCounts& counts) {
 }
 
 std::string TokenCounts::summary() const {
+  if (targets > 0) {
+    return fmt::format("{} conversations, {} tokens{}, {} targets; the longest has {} tokens{}",
+                       documents, tokens, if_any(" ({} unknown)", unknown_tokens), targets, longest,
+                       if_any("; {} names of special tokens stay text", special_tokens));
+  }
   return fmt::format("{} documents, {} sequences, {} tokens{}{}", documents, sequences, tokens,
                      unknown_tokens > 0 ? fmt::format(" ({} unknown)", unknown_tokens) : "",
                      special_tokens > 0
@@ -79,6 +84,8 @@ PreprocessCounts& PreprocessCounts::operator+=(const PreprocessCounts& other) {
     outputs[key].tokens += more.tokens;
     outputs[key].unknown_tokens += more.unknown_tokens;
     outputs[key].special_tokens += more.special_tokens;
+    outputs[key].targets += more.targets;
+    outputs[key].longest = std::max(outputs[key].longest, more.longest);
   }
   return *this;
 }
@@ -90,7 +97,9 @@ void to_json(Json& json, const PreprocessCounts& counts) {
                                {"sequences", output.sequences},
                                {"tokens", output.tokens},
                                {"unknown_tokens", output.unknown_tokens},
-                               {"special_tokens", output.special_tokens}});
+                               {"special_tokens", output.special_tokens},
+                               {"targets", output.targets},
+                               {"longest", output.longest}});
   }
 }
 
@@ -99,7 +108,9 @@ void from_json(const Json& json, PreprocessCounts& counts) {
   for (const Json& output : json.at("outputs")) {
     const auto count = [&](const char* key) { return whole_number(output.at(key)); };
     counts.outputs.push_back({count("documents"), count("sequences"), count("tokens"),
-                              count("unknown_tokens"), count("special_tokens")});
+                              count("unknown_tokens"), count("special_tokens"),
+                              whole_number(output.value("targets", Json(0))),
+                              whole_number(output.value("longest", Json(0)))});
   }
 }
 

@@ -38,6 +38,9 @@ struct TokenCounts {
   int64_t tokens = 0;
   int64_t unknown_tokens = 0;
   int64_t special_tokens = 0;  ///< Special tokens that were spelled out in the text.
+  // Only for conversations.
+  int64_t targets = 0;
+  int64_t longest = 0;
 
   std::string summary() const;
 };

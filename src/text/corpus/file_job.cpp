@@ -15,11 +15,19 @@
 namespace megalith {
 namespace {
 
-/// The .bin, the .idx and the stamp of each key.
+std::vector<Path> output_prefixes(const PreprocessSettings& settings) {
+  std::vector<Path> prefixes;
+  for (const std::string& key : settings.corpus.json_keys) {
+    prefixes.push_back(token_prefix(settings, key));
+    if (settings.corpus.is_chat) prefixes.push_back(loss_mask_prefix(prefixes.back()));
+  }
+  return prefixes;
+}
+
+/// The .bin, the .idx and the stamp of each.
 std::vector<Path> token_paths(const PreprocessSettings& settings) {
   std::vector<Path> paths;
-  for (const std::string& key : settings.corpus.json_keys) {
-    const Path prefix = token_prefix(settings, key);
+  for (const Path& prefix : output_prefixes(settings)) {
     paths.insert(paths.end(), {tokens_path(prefix), index_path(prefix), stamp_path(prefix)});
   }
   return paths;
@@ -78,9 +86,7 @@ bool FileJob::is_own_input(const Json& record) const {
 void FileJob::check_outputs() const {
   if (settings_.overwrites) return;
   check_replaceable(record_path(), "a record of --per-file", is_input_record);
-  for (const std::string& key : settings_.corpus.json_keys) {
-    check_token_files_replaceable(token_prefix(settings_, key));
-  }
+  for (const Path& prefix : output_prefixes(settings_)) check_token_files_replaceable(prefix);
   if (!holds_something(record_path())) return;
   const Json record = read_json_file(record_path());
   if (is_own_input(record) || std::ranges::none_of(token_paths(settings_), holds_something)) return;
@@ -148,7 +154,7 @@ uint64_t hash_settings(const PreprocessSettings& settings, const Tokenizer& toke
        corpus.max_document_bytes, settings.append_eod, settings.split_sentences,
        settings.keep_newlines, settings.special_names_are_text, tokenizer.files().type})));
   for (const auto& [name, bytes] : tokenizer.files().contents) hash = hash_bytes(bytes, hash);
-  return hash;
+  return corpus.is_chat ? hash_bytes("chat " + corpus.chat_key, hash) : hash;
 }
 
 }  // namespace megalith

@@ -136,6 +136,7 @@ Path token_prefix(const PreprocessSettings& settings, const std::string& key) {
 }
 
 PreprocessCounts preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer) {
+  if (settings.corpus.is_chat) return preprocess_chats(settings, tokenizer);
   expect(!settings.append_eod || tokenizer.eod(), "there is an end token to append");
   make_folder(settings.output_prefix.parent_path());
   std::deque<Output> outputs;

@@ -35,6 +35,10 @@ Path token_prefix(const PreprocessSettings& settings, const std::string& key);
 /// EOD token are added once around the whole document. A document without tokens stays empty.
 PreprocessCounts preprocess(const PreprocessSettings& settings, const Tokenizer& tokenizer);
 
+/// What preprocess() does for chats. It renders them with the tokenizer's chat template, and writes
+/// a loss mask that selects the assistant's turns.
+PreprocessCounts preprocess_chats(const PreprocessSettings& settings, const Tokenizer& tokenizer);
+
 /// The processes among which the files are divided.
 struct WorkerGroup {
   Share own;

@@ -25,9 +25,8 @@ bool is_chat_key(std::string_view key) { return std::ranges::count(kChatKeys, ke
 
 [[noreturn]] void refuse_chat(std::string_view key) {
   throw WrongFormatError(fmt::format(
-      "this is chat data, with turns under \"{0}\", and it must be made into text first. Put what "
-      "transformers' apply_chat_template(turns, tokenize=False) gives under \"text\" or, for the "
-      "words without their roles, run: jq -c '{{text: (.{0} | map(.content // .value) | "
+      "this is chat data, with turns under \"{0}\"; preprocess --chat reads it. For the words "
+      "without their roles, run: jq -c '{{text: (.{0} | map(.content // .value) | "
       "join(\"\\n\"))}}' FILE",
       key));
 }
@@ -80,7 +79,7 @@ const Document& RecordParser::parse(Record& record) {
   const bool is_text = record.kind == Record::Kind::kText;
   has_repaired_ = is_text && !simdjson::validate_utf8(record.bytes);
   if (has_repaired_) record.bytes = repair_utf8(record.bytes);
-  if (is_text) {
+  if (is_text || record.kind == Record::Kind::kChat) {
     document_[0] = {record.bytes};
     return document_;
   }

@@ -1,6 +1,7 @@
 #include "text/corpus/record_reader.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.h"
@@ -13,6 +14,11 @@ namespace {
 
 constexpr std::string_view kBlanks = " \t\n\v\f";
 constexpr size_t kTextPieceBytes = 64 * kKiB;
+
+/// What megalith-parquet is asked for: all that text/chat/chat_bridge.py reads.
+constexpr std::array kChatColumns = {
+    "--any",  "messages", "conversations", "conversation", "instruction", "input",
+    "output", "history",  "system",        "tools",        "documents",   "chat_template_kwargs"};
 
 bool is_blank(std::string_view text) {
   return text.find_first_not_of(kBlanks) == std::string_view::npos;
@@ -42,7 +48,8 @@ std::optional<Record> RecordReader::next() {
       record->is_first = std::exchange(is_at_start_of_file_, false);
       return record;
     }
-    if (!table_) counts_.lines += lines_->line_number();
+    if (!table_) counts_.lines += array_ ? array_->count() : lines_->line_number();
+    array_.reset();
     table_.reset();
     lines_.reset();
   }
@@ -51,13 +58,14 @@ std::optional<Record> RecordReader::next() {
 
 std::optional<Record> RecordReader::next_in_file() {
   if (table_) return next_row();
+  if (array_) return next_in_array();
   return format_ == InputFormat::kText ? next_text() : next_line();
 }
 
 void RecordReader::open_file() {
   using enum InputFormat;
   const std::string& path = settings_.paths[file_];
-  format_ = open_lines(path);
+  format_ = settings_.is_chat ? open_chats(path) : open_lines(path);
   if (format_ == kTable) table_.emplace(*lines_, settings_.json_keys, input_name(path));
   is_at_start_of_file_ = true;
   is_at_end_of_file_ = false;
@@ -89,6 +97,34 @@ InputFormat RecordReader::open_lines(const std::string& path) {
   return is_unkeyed && settings_.text_is_smiles ? kSmiles : format;
 }
 
+InputFormat RecordReader::open_chats(const std::string& path) {
+  using enum InputFormat;
+  const std::string_view start = lines_.emplace(path).preview();
+  const InputFormat format = settings_.format == kAuto
+                                 ? detect_format(path, start, settings_.json_keys)
+                                 : settings_.format;
+  if (format == kParquet) {
+    const std::string& key = settings_.chat_key;
+    std::vector<std::string> columns(kChatColumns.begin(), kChatColumns.end());
+    if (!key.empty() && std::ranges::count(columns, key) == 0) columns.push_back(key);
+    lines_.emplace(path, open_parquet(path, columns));
+    return format;
+  }
+  if (format != kJsonLines && (format != kText || settings_.format == kText))
+    refuse("--chat reads JSON and Parquet, and {} is neither", input_name(path));
+  if (const size_t first = start.find_first_not_of(kBlanks);
+      first != std::string_view::npos && start[first] == '[') {
+    array_.emplace(*lines_, input_name(path));
+  }
+  return kJsonLines;
+}
+
+std::optional<Record> RecordReader::next_in_array() {
+  std::optional<std::string> object = array_->next();
+  if (!object) return std::nullopt;
+  return Record{Record::Kind::kChat, std::move(*object), file_, array_->count(), true};
+}
+
 std::optional<Record> RecordReader::next_row() {
   using enum TableRow::Kind;
   while (std::optional<TableRow> row = table_->next()) {
@@ -116,7 +152,8 @@ std::optional<Record> RecordReader::next_line() {
     if (is_blank(piece->text)) {
       ++counts_.blank_lines;
     } else if (format_ != InputFormat::kSmiles) {
-      return whole_line(Record::Kind::kJson, std::string(piece->text));
+      const Record::Kind kind = settings_.is_chat ? Record::Kind::kChat : Record::Kind::kJson;
+      return whole_line(kind, std::string(piece->text));
     } else if (auto record = read_molecule(piece->text)) {
       return record;
     }

@@ -8,19 +8,20 @@
 #include <vector>
 
 #include "text/corpus/corpus.h"
+#include "text/corpus/json_array.h"
 #include "text/corpus/line_reader.h"
 #include "text/corpus/table_reader.h"
 
 namespace megalith {
 
 struct Record {
-  enum class Kind { kText, kJson, kFields, kBad };
+  enum class Kind { kText, kJson, kFields, kChat, kBad };
 
   Kind kind = Kind::kText;
   std::string bytes;                ///< For a bad line, the error message.
   size_t file = 0;                  ///< An index into the paths.
   int64_t line = 0;                 ///< Where it starts.
-  bool is_row = false;              ///< Of Parquet, which has no lines.
+  bool is_row = false;              ///< Of Parquet or of a JSON array.
   bool is_first = false;            ///< Of its file.
   std::vector<std::string> fields;  ///< Of a row of CSV, by key.
 };
@@ -36,7 +37,9 @@ class RecordReader {
  private:
   void open_file();
   InputFormat open_lines(const std::string& path);
+  InputFormat open_chats(const std::string& path);
   std::optional<Record> next_in_file();
+  std::optional<Record> next_in_array();
   std::optional<Record> next_row();
   std::optional<Record> next_line();
   std::optional<Record> read_molecule(std::string_view line);
@@ -51,6 +54,7 @@ class RecordReader {
   std::optional<LineReader> lines_;
   InputFormat format_ = InputFormat::kText;
   std::optional<TableReader> table_;
+  std::optional<JsonArrayReader> array_;
   SmilesTable molecules_;
   bool is_at_start_of_file_ = false;
   bool is_at_end_of_file_ = false;

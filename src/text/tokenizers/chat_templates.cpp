@@ -1,5 +1,5 @@
-// The chat templates that go with a tokenizer. They are never rendered here, only passed on. Among
-// a tokenizer's files they have plain names: chat_template.jinja, and chat_template.NAME.jinja.
+// The chat templates that go with a tokenizer. text/chat renders them. Among a
+// tokenizer's files they have plain names: chat_template.jinja, and chat_template.NAME.jinja.
 #include "text/tokenizers/tokenizer_export.h"
 
 #include <nlohmann/json.hpp>
@@ -10,7 +10,6 @@
 namespace megalith {
 namespace {
 
-constexpr const char* kDefaultTemplateFile = "chat_template.jinja";
 constexpr std::string_view kTemplatePrefix = "chat_template.";
 constexpr const char* kTemplateExtension = ".jinja";
 
@@ -61,6 +60,37 @@ FileContents chat_templates_of(const TokenizerFiles& files) {
   }
   if (!templates.empty()) return templates;
   return templates_in_config(optional_json(files, kConfigFile).value("chat_template", Json()));
+}
+
+FileContents read_named_chat_templates(const Path& name) {
+  std::error_code ignored;
+  const Path path =
+      std::filesystem::exists(name, ignored) ? name : find_in_hub_cache(name).value_or(name);
+  TokenizerFiles files;
+  try {
+    if (std::filesystem::is_directory(path, ignored)) {
+      files.contents = read_chat_templates(path);
+      if (std::filesystem::exists(path / kConfigFile, ignored))
+        files.contents[kConfigFile] = read_settings_file(path / kConfigFile);
+    } else {
+      const bool is_config = name.extension() == ".json";
+      files.contents[is_config ? kConfigFile : kDefaultTemplateFile] = read_settings_file(path);
+    }
+    FileContents templates = chat_templates_of(files);
+    if (templates.empty()) refuse("it has no chat template");
+    return templates;
+  } catch (const InputError& error) {
+    refuse("--chat-template {}: {}", name.string(), error.what());
+  }
+}
+
+std::unique_ptr<Tokenizer> with_chat_templates(const Tokenizer& tokenizer, FileContents templates) {
+  TokenizerFiles files = tokenizer.files();
+  std::erase_if(files.contents, [](const auto& file) { return is_chat_template(file.first); });
+  if (Json config = optional_json(files, kConfigFile); config.erase("chat_template") > 0)
+    files.contents[kConfigFile] = to_json_text(config);
+  files.contents.merge(templates);
+  return load_tokenizer(std::move(files));
 }
 
 bool is_chat_template(std::string_view file_name) {

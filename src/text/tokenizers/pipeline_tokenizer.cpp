@@ -122,6 +122,12 @@ class PipelineTokenizer : public Tokenizer {
     parts_ = read_tokenizer_json(document, std::move(tables));
     if (config.value("split_special_tokens", false)) special_names_ = SpecialNames::kText;
     roles_ = read_roles(config, document["added_tokens"], tokens());
+    for (const Json& entry : document["added_tokens"]) {
+      const std::string name = token_name(entry);
+      if (!entry.value("special", false) || name.empty()) continue;
+      special_tokens_.push_back(
+          {name, *tokens().find(name), entry.value("lstrip", false), entry.value("rstrip", false)});
+    }
     // Like transformers, which leaves the text of BPE as it is.
     clean_up_spaces_ = config.value("clean_up_tokenization_spaces", Json()) == true &&
                        !std::holds_alternative<BpeModel>(parts_.pipeline.model);
@@ -152,6 +158,8 @@ class PipelineTokenizer : public Tokenizer {
     roles.continues_word = word_continuations();
     return roles;
   }
+
+  std::vector<SpecialToken> special_tokens() const override { return special_tokens_; }
 
   FileContents hugging_face_files() const override {
     FileContents contents = files().contents;
@@ -193,6 +201,7 @@ class PipelineTokenizer : public Tokenizer {
 
   TokenizerJson parts_;
   TokenRoles roles_;
+  std::vector<SpecialToken> special_tokens_;
   SpecialNames special_names_ = SpecialNames::kTokens;
   bool clean_up_spaces_ = false;
 };

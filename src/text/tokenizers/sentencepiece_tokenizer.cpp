@@ -19,8 +19,9 @@ using sentencepiece::SentencePieceProcessor;
 
 class LibraryEncoder : public TextEncoder {
  public:
-  LibraryEncoder(const SentencePieceProcessor& library, const AddedTokens& special_tokens)
-      : library_(library), special_tokens_(special_tokens) {}
+  LibraryEncoder(const SentencePieceProcessor& library, const AddedTokens& special_tokens,
+                 SpecialNames names)
+      : library_(library), special_tokens_(special_tokens), names_(names) {}
 
   void append_ids(std::string_view text, std::vector<int32_t>& ids) override {
     const auto encode_plain = [&](std::string_view plain) {
@@ -28,12 +29,13 @@ class LibraryEncoder : public TextEncoder {
       if (!status.ok()) refuse("SentencePiece cannot encode this text: {}", status.message());
       ids.insert(ids.end(), plain_ids_.begin(), plain_ids_.end());
     };
-    count_specials(special_tokens_.split(text, SpecialNames::kTokens, ids, encode_plain));
+    count_specials(special_tokens_.split(text, names_, ids, encode_plain));
   }
 
  private:
   const SentencePieceProcessor& library_;
   const AddedTokens& special_tokens_;
+  SpecialNames names_;
   std::vector<int32_t> plain_ids_;
 };
 
@@ -90,8 +92,18 @@ class SentencePieceTokenizer : public Tokenizer {
   }
 
   std::unique_ptr<TextEncoder> make_encoder() const override {
-    if (pipeline_) return pipeline_->make_encoder(SpecialNames::kTokens);
-    return std::make_unique<LibraryEncoder>(library_, recognised_);
+    return encoder_with(SpecialNames::kTokens);
+  }
+
+  std::unique_ptr<TextEncoder> make_plain_encoder() const override {
+    return encoder_with(SpecialNames::kText);
+  }
+
+  std::vector<SpecialToken> special_tokens() const override {
+    std::vector<SpecialToken> tokens;
+    tokens.reserve(special_tokens_.size());
+    for (const auto& [id, name] : special_tokens_) tokens.push_back({name, id});
+    return tokens;
   }
 
   TokenRoles roles() const override {
@@ -103,9 +115,12 @@ class SentencePieceTokenizer : public Tokenizer {
   }
 
   FileContents hugging_face_files() const override {
+    // A chat template can write a special token only by its name.
+    const bool reads_names =
+        files().type == kSentencePieceType || !chat_templates_of(files()).empty();
     Json config = {{kExportedTypeKey, files().type},
                    {"clean_up_tokenization_spaces", false},
-                   {"split_special_tokens", files().type != kSentencePieceType}};
+                   {"split_special_tokens", !reads_names}};
     if (const size_t count = extra_tokens(files()).size(); count > 0) config["extra_ids"] = count;
     TokenRoles named = roles_;
     named.eos = eod();
@@ -121,6 +136,11 @@ class SentencePieceTokenizer : public Tokenizer {
   }
 
  private:
+  std::unique_ptr<TextEncoder> encoder_with(SpecialNames names) const {
+    if (pipeline_) return pipeline_->make_encoder(names);
+    return std::make_unique<LibraryEncoder>(library_, recognised_, names);
+  }
+
   Vocabulary use_own_tokens() {
     const auto own = [&](int32_t id) -> std::optional<int32_t> {
       if (id < 0) return std::nullopt;

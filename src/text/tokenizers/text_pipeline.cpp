@@ -45,6 +45,13 @@ class PipelineEncoder : public TextEncoder {
     }));
   }
 
+  void append_later_ids(std::string_view text, std::vector<int32_t>& ids) override {
+    const auto encode_stretch = [&](std::string_view stretch) {
+      append_normalized(pipeline_.normalize(stretch), 0, ids);
+    };
+    count_specials(pipeline_.raw_tokens.split(text, names_, ids, encode_stretch));
+  }
+
  private:
   void append_normalized(std::string_view text, size_t lead, std::vector<int32_t>& ids) {
     const AddedTokens& added = pipeline_.normalized_tokens;

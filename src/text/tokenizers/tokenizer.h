@@ -37,6 +37,14 @@ struct TokenizerFiles {
   FileContents contents;
 };
 
+/// A token such as <|im_end|>, which stands for no text.
+struct SpecialToken {
+  std::string name;
+  int32_t id = 0;
+  bool lstrip = false;  ///< Whether it takes the white space before it.
+  bool rstrip = false;  ///< The same for the white space after it.
+};
+
 /// Encodes many texts on one thread, and remembers their words. It must not outlive its tokenizer.
 class TextEncoder {
  public:
@@ -44,6 +52,12 @@ class TextEncoder {
 
   /// Appends the ids of valid UTF-8, without adding special tokens.
   virtual void append_ids(std::string_view text, std::vector<int32_t>& ids) = 0;
+
+  /// The same for text that follows a special token. Some tokenizers put a space only before the
+  /// start of a whole text.
+  virtual void append_later_ids(std::string_view text, std::vector<int32_t>& ids) {
+    append_ids(text, ids);
+  }
 
   /// How many special tokens have been found spelled out in the text so far.
   int64_t special_count() const { return special_count_; }
@@ -91,6 +105,8 @@ class Tokenizer {
 
   /// Reads the whole vocabulary, so keep the result.
   virtual TokenRoles roles() const { return {.bos = bos(), .eos = eod()}; }
+
+  virtual std::vector<SpecialToken> special_tokens() const { return {}; }
 
   /// What encode() puts before and after a text.
   std::span<const int32_t> prefix_ids() const { return vocabulary_.prefix_ids; }

@@ -39,6 +39,8 @@ void set_exported_template(FileContents& files, const TemplateTokens& marks);
 /// one to the result of hugging_face_files(), unless those are the tokenizer's own rules.
 void prevent_qwen2_tokenizer(FileContents& files);
 
+inline constexpr const char* kDefaultTemplateFile = "chat_template.jinja";
+
 /// Where a Hugging Face folder has all templates but the default one.
 inline constexpr const char* kChatTemplateFolder = "additional_chat_templates";
 
@@ -47,6 +49,13 @@ FileContents read_chat_templates(const Path& folder);
 
 /// The chat templates among a tokenizer's files, or else those in its tokenizer_config.json.
 FileContents chat_templates_of(const TokenizerFiles& files);
+
+/// The templates that --chat-template names: a Jinja file, a tokenizer_config.json, or a model's
+/// folder or name in the local cache. Refuses one that has none.
+FileContents read_named_chat_templates(const Path& name);
+
+/// The same tokenizer, with these templates in place of its own.
+std::unique_ptr<Tokenizer> with_chat_templates(const Tokenizer& tokenizer, FileContents templates);
 
 bool is_chat_template(std::string_view file_name);
 

@@ -17,6 +17,7 @@ from itertools import product
 import pytest
 
 from support import program, ranks
+from support.chats import NUMBERS_TEMPLATE, chat, preprocess_chats, template_flag
 from support.random_jobs import ID_TOKENIZER, Layout, Rng, draw_job, draw_layout
 from support.token_files import preprocess_texts
 from support.training import to_argv
@@ -32,7 +33,7 @@ ONE_THREAD = "--device cpu --threads 1"
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    """Three corpora of numbers, each read as ids and as the words of vocab.txt."""
+    """Three corpora of numbers, each read as ids, as the words of vocab.txt and as chats."""
     folder = tmp_path_factory.mktemp("random")
     rng = Rng(5)
     vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *map(str, range(5, 289))]
@@ -46,6 +47,9 @@ def root(tmp_path_factory):
         texts = [[sentence() for _ in range(rng.randint(2, 6))] for _ in range(count)]
         preprocess_texts(folder / f"words_{name}", texts, ["--vocab-file", folder / "vocab.txt"])
         preprocess_texts(folder / f"ids_{name}", texts, [*ID_TOKENIZER.split(), "--append-eod"])
+        turns = [[each[: rng.randint(1, 8)].strip() for each in text[:4]] for text in texts]
+        flags = [*ID_TOKENIZER.split(), *template_flag(folder, NUMBERS_TEMPLATE)]
+        preprocess_chats(folder / f"chats_{name}", [chat(*each) for each in turns], flags)
     return folder
 
 

@@ -39,6 +39,7 @@ class Job:
     ramps_up: bool = False
     has_window: bool = False
     has_delta_net: bool = False
+    has_chats: bool = False
     precision: str = ""
     flags: list = field(default_factory=list)
 
@@ -52,6 +53,8 @@ class Job:
 
     def corpus(self, name):
         """One of "large", "small" and "held", in the folder above the case's."""
+        if self.has_chats:
+            return f"../chats_{name}_messages_document"
         return f"../{'ids' if self.is_causal else 'words'}_{name}_text_document"
 
 
@@ -264,6 +267,14 @@ def extremes(rng, job):
     return flags
 
 
+def conversations(rng, job):
+    """Alone or in a blend with text. Many are too long for a sample."""
+    text = job.corpus("small")
+    job.has_chats = True
+    job.drop("--data-path", "--data-order megatron")
+    return [f"--data-path {job.corpus('large')}", *rng.some(0.3, text)]
+
+
 def draw_job(rng):
     job = Job(
         family=rng.choice(["gpt", "llama", "llama", "neox", "bert", "t5", "bart"]),
@@ -290,6 +301,8 @@ def draw_job(rng):
         job.flags += modern_recipe(rng, job)
     if any("--qk-layernorm-across-heads" in flag for flag in job.flags):
         job.drop("--qk-clip")
+    if job.is_causal and job.length >= 13 and rng.chance(0.3):
+        job.flags += conversations(rng, job)
     sums = ["--reproducible-sums", *["--grad-reduce-in-bf16"] * bool(job.precision)]
     job.flags += rng.maybe_one(0.6 if job.precision else 0.3, *sums)
     if rng.chance(0.2):

@@ -1,0 +1,13 @@
+// Makes a run's checkpoints remember how its conversations were rendered.
+#pragma once
+
+#include "data/dataset.h"
+#include "train/job.h"
+
+namespace megalith {
+
+/// If the job trains on conversations, gives its tokenizer their chat template, and makes its
+/// generation config stop at the token that ends the assistant's turn.
+void adopt_chat_format(const Dataset& dataset, Job& job);
+
+}  // namespace megalith
