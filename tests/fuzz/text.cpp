@@ -93,6 +93,16 @@ Inputs line_seeds() {
   return {"one\r\ntwo\rthree is long\n\xEF\xBB\xBFx", "\xFF\xFEx\0\x3D\xD8\x42\xDE\r\0\n\0"s};
 }
 
+void read_json_array(std::string_view input) {
+  LineReader lines("text", std::make_unique<SmallBlocks>(input, 5));
+  JsonArrayReader array(lines, "text");
+  while (const std::optional<std::string> object = array.next()) {
+    expect(object->starts_with('{') && object->ends_with('}'), "an item is an object");
+  }
+}
+
+Inputs json_array_seeds() { return {"[\r\n {\"a\": [{}, \"}\\\"\\\\\"]},\n{}]\n"}; }
+
 void read_sentences(std::string_view input) {
   const std::string text = repair_utf8(input);
   expect(is_utf8(text) && (text == input || !is_utf8(input)), "a repair mends only damage");
@@ -118,6 +128,7 @@ Inputs sentence_seeds() {
 Subject text_parsers() {
   return {{'d', read_documents, document_seeds},
           {'l', read_lines, line_seeds},
+          {'a', read_json_array, json_array_seeds},
           {'s', read_sentences, sentence_seeds}};
 }
 

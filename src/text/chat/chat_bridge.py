@@ -66,7 +66,7 @@ def message_of(turn: Any, number: int) -> dict[str, Any]:
     name = message["role"] if "role" in message else message.pop("from")
     if "content" not in message and "value" in message:
         message["content"] = message.pop("value")
-    role = str(name).lower()
+    role = str(name).strip().lower()
     if role == "function_call":  # ShareGPT's form of a tool call.
         calls = parsed(message.get("content"))
         calls = calls if isinstance(calls, list) else [calls]
@@ -89,6 +89,8 @@ def message_of(turn: Any, number: int) -> dict[str, Any]:
 
 def alpaca_turns(record: dict[str, Any]) -> list[Any]:
     prompt, detail = record["instruction"], record.get("input")
+    if not isinstance(prompt, str) or not isinstance(detail or "", str):
+        raise ChatError('"instruction" or "input" is not text')
     if detail:
         prompt = f"{prompt}\n\n{detail}" if prompt else detail
     history = parsed(record.get("history")) or []

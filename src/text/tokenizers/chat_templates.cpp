@@ -2,6 +2,7 @@
 // tokenizer's files they have plain names: chat_template.jinja, and chat_template.NAME.jinja.
 #include "text/tokenizers/tokenizer_export.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -34,6 +35,13 @@ FileContents templates_in_config(const Json& entry) {
     refuse("the chat_template of {} is damaged: {}", kConfigFile, reason_of(error));
   }
   return templates;
+}
+
+/// Jinja drops a file's last line end, but would add any further ones to every conversation.
+std::string without_last_blank_lines(const std::string& text) {
+  const size_t last = text.find_last_not_of(" \t\r\n");
+  if (last == std::string::npos) return "";
+  return text.substr(0, std::min(text.find('\n', last), text.size() - 1) + 1);
 }
 
 }  // namespace
@@ -72,9 +80,11 @@ FileContents read_named_chat_templates(const Path& name) {
       files.contents = read_chat_templates(path);
       if (std::filesystem::exists(path / kConfigFile, ignored))
         files.contents[kConfigFile] = read_settings_file(path / kConfigFile);
-    } else {
-      const bool is_config = name.extension() == ".json";
-      files.contents[is_config ? kConfigFile : kDefaultTemplateFile] = read_settings_file(path);
+    } else if (name.extension() == ".json") {
+      files.contents[kConfigFile] = read_settings_file(path);
+    } else if (std::string text = without_last_blank_lines(read_settings_file(path));
+               !text.empty()) {
+      files.contents[kDefaultTemplateFile] = std::move(text);
     }
     FileContents templates = chat_templates_of(files);
     if (templates.empty()) refuse("it has no chat template");

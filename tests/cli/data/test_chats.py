@@ -216,6 +216,15 @@ def test_every_form_of_a_conversation_gives_the_same_files(tmp_path, chatml):
         assert files_of(tmp_path / "out_messages_document") == expected, given
 
 
+def test_a_template_may_be_saved_on_windows_or_in_a_config(tmp_path, chatml):
+    (tmp_path / "a.j2").write_bytes((CHATML + "\n\n \n").replace("\n", "\r\n").encode("utf-16"))
+    (tmp_path / "a.json").write_text(json.dumps({"chat_template": CHATML}))
+    expected = read_chats(preprocess_chats(tmp_path / "usual", CHATS, chatml))
+    for name in "a.j2", "a.json":
+        given = ["--chat-template", tmp_path / name]
+        assert read_chats(preprocess_chats(tmp_path / "out", CHATS, chatml, given)) == expected
+
+
 def random_chats(count, seed=0):
     """Every tenth is too long for a sample."""
     rng, words = random.Random(seed), " ".join(fortunes("pets")).split()
@@ -260,6 +269,7 @@ def test_each_file_gets_its_own_mask_and_a_lost_one_is_made_again(tmp_path, chat
         (chat("a", [{"type": "image"}]), "message 2 is not text"),
         (chat("a", "\ud800"), "surrogate"),
         (TOOL_CHATS[0], "tool calls"),
+        ({"instruction": "a", "input": float("nan"), "output": "b"}, '"input" is not text'),
         ({"text": "a"}, "among [text]"),
         ([1], "not a JSON object"),
     ],
