@@ -100,6 +100,7 @@ void run_samples(Arguments arguments) {
   World world;
   const Origin origin = find_origin(world, flags.origin);
   inherit_flags(options, origin);
+  options.report_ignored({"--curriculum-schedule"}, "in samples, which prints whole samples");
   if (wants_text && !origin.tokenizer) refuse("--text needs --tokenizer-type and its files");
   const DataPosition& saved = origin.progress.training_data;
   const int64_t first = start.value_or(saved.samples);

@@ -105,7 +105,7 @@ void set_layout(const Options& options, const TrainFlags& flags, int64_t ranks, 
 
 void set_batch_sizes(const TrainFlags& flags, int64_t ranks, Job& job) {
   const int64_t data = data_ranks(flags.layout, ranks);
-  job.batch_sizes = to_batch_sizes(flags.batch, data);
+  job.batch_sizes = to_batch_sizes(flags.batch, data, job.data.seq_length);
   set_data_ranks(flags, data, job.data);
 }
 
@@ -137,6 +137,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   if (problems.check([&] { set_model(options, flags, origin, job); }))
     problems.check([&] { set_layout(options, flags, world.size(), job); });
   problems.check([&] { set_batch_sizes(flags, world.size(), job); });
+  problems.check([&] { check_curriculum(options, flags.batch.curriculum, job.data.objective); });
   set_start(options, origin, job);
   problems.check([&] { set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job); });
   const OffloadSettings& offload = job.trainer.layout.offload;

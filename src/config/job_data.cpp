@@ -76,7 +76,7 @@ void set_data_ranks(const TrainFlags& flags, int64_t data_ranks, DataSettings& d
   if (batch.global_size) batch.accumulation_steps.reset();
   if (batch.global_size || (batch.samples && !batch.micro_size)) batch.micro_size = 1;
   if (!batch.global_size) batch.ramp.clear();
-  const BatchSizes sizes = to_batch_sizes(batch, data_ranks);
+  const BatchSizes sizes = to_batch_sizes(batch, data_ranks, data.seq_length);
   const RunLength length = to_run_length(batch, sizes, data.seq_length);
   const LoopSettings& loop = flags.run.loop;
   const int64_t evaluation = bounded_product(loop.evaluation_batches, sizes.global);

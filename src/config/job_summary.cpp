@@ -41,9 +41,10 @@ std::string data_summary(const DataSettings& data) {
 std::string steps_summary(const Job& job) {
   if (job.loop.skips_training) return "none; this job only evaluates";
   const BatchSizes& sizes = job.batch_sizes;
-  return fmt::format(
-      "{} of {}{}, in micro-batches of {}", counted(job.loop.iterations, "iteration"),
-      sizes.after(0) < sizes.global ? "up to " : "", counted(sizes.global, "sample"), sizes.micro);
+  return fmt::format("{} of {}{}, in micro-batches of {}{}",
+                     counted(job.loop.iterations, "iteration"),
+                     sizes.after(0) < sizes.global ? "up to " : "", counted(sizes.global, "sample"),
+                     sizes.micro, sizes.curriculum ? ", with a sequence-length curriculum" : "");
 }
 
 std::string layout_summary(const Layout& layout) {

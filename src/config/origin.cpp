@@ -158,6 +158,9 @@ Origin find_origin(World& world, const OriginFlags& flags) {
   if (const SavedModel* described = origin.described()) {
     origin.tokenizer = choose_tokenizer(*described, flags.tokenizer);
     origin.vocabulary = described->config->vocabulary.size;
+    if (flags.padded_vocabulary.value_or(origin.vocabulary) != origin.vocabulary)
+      note("no effect with a loaded model, which has {} ids: --pad-vocab-size-to",
+           origin.vocabulary);
     return origin;
   }
   origin.tokenizer = load_tokenizer(flags.tokenizer);
@@ -167,6 +170,11 @@ Origin find_origin(World& world, const OriginFlags& flags) {
         "--vocab-size, --model-config or --init-from");
   }
   origin.vocabulary = origin.tokenizer ? origin.tokenizer->size() : *flags.tokenizer.vocab_size;
+  if (flags.padded_vocabulary.value_or(origin.vocabulary) < origin.vocabulary) {
+    refuse("--pad-vocab-size-to {} must not be below the vocabulary of {}",
+           *flags.padded_vocabulary, origin.vocabulary);
+  }
+  origin.vocabulary = flags.padded_vocabulary.value_or(origin.vocabulary);
   return origin;
 }
 

@@ -26,6 +26,7 @@ struct OriginFlags {
   bool resets_iteration = false;
   bool needs_checkpoint = false;
   TokenizerSettings tokenizer;
+  std::optional<int64_t> padded_vocabulary;
   bool verifies = true;  ///< Whether a run that resumes looks for damage, which can take minutes.
 
   bool names_model() const {

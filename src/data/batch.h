@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "data/curriculum.h"
 #include "data/data_settings.h"
 #include "data/order/data_position.h"
 
@@ -19,6 +20,12 @@ struct BatchRamp {
   int64_t samples = 0;
 };
 
+/// An entry of Megatron-LM's step schedule: the batch has `size` once `samples` are consumed.
+struct BatchStep {
+  int64_t samples = 0;
+  int64_t size = 0;
+};
+
 struct BatchSizes {
   int64_t global = 0;
   int64_t micro = 0;
@@ -27,6 +34,11 @@ struct BatchSizes {
   /// The ranks take micro-batches in turn, so that the same ones meet in an expert-parallel group
   /// on any number of ranks. Otherwise a rank's are consecutive.
   bool is_round_robin = false;
+  std::vector<BatchStep> steps;  ///< In order, from 0 samples. The last has the size `global`.
+  std::optional<Curriculum> curriculum;
+
+  /// Without the schedules of the batch size and the sequence length, as in validation.
+  BatchSizes in_full() const { return {global, micro, data_ranks, {}, is_round_robin}; }
 
   /// The size of the global batch that follows `consumed` samples.
   int64_t after(int64_t consumed) const;
@@ -79,9 +91,11 @@ struct GlobalBatch {
   std::vector<HostBatch> micro_batches;  ///< This rank's.
   int64_t targets = 0;                   ///< In those micro-batches.
   int64_t samples = 0;                   ///< Of all ranks.
-  int64_t tokens = 0;                    ///< Of all ranks, with each sample at full length.
+  /// Of all ranks, with each sample at full length or at that of the curriculum.
+  int64_t tokens = 0;
   /// The data position after this batch.
   DataPosition position;
+  std::optional<int64_t> curriculum_length;
 };
 
 }  // namespace megalith

@@ -8,10 +8,12 @@
 
 namespace megalith {
 
-BatchLoader::BatchLoader(SampleStream stream, const BatchSizes& sizes, int64_t data_rank)
+BatchLoader::BatchLoader(SampleStream stream, BatchSizes sizes, int64_t data_rank,
+                         int64_t iteration)
     : stream_(std::move(stream)),
-      sizes_(sizes),
+      sizes_(std::move(sizes)),
       data_rank_(data_rank),
+      iteration_(iteration),
       thread_([this](const std::stop_token& stop) { work(stop); }) {}
 
 const GlobalBatch& BatchLoader::next() {
@@ -48,7 +50,11 @@ void BatchLoader::fill(GlobalBatch& batch, const std::stop_token& stop) {
   expect(batch.samples % sizes_.data_ranks == 0, "the ranks have equal shares of a batch");
   const int64_t share = batch.samples / sizes_.data_ranks;
   batch.micro_batches.resize(divide_up(share, sizes_.micro));
-  batch.tokens = batch.samples * stream_.seq_length();
+  const std::optional<Curriculum>& curriculum = sizes_.curriculum;
+  ++iteration_;
+  if (curriculum) batch.curriculum_length = curriculum->length_at(iteration_);
+  batch.tokens =
+      batch.samples * (curriculum ? curriculum->tokens_at(iteration_) : stream_.seq_length());
   batch.targets = 0;
   const int64_t turn = sizes_.is_round_robin ? sizes_.micro : share;
   int64_t taken = 0;
@@ -60,6 +66,7 @@ void BatchLoader::fill(GlobalBatch& batch, const std::stop_token& stop) {
       stream_.append_next(micro_batch);
     }
     if (taken % turn == 0) stream_.skip((sizes_.data_ranks - 1 - data_rank_) * turn);
+    if (curriculum) curriculum->apply(iteration_, micro_batch);
     batch.targets += micro_batch.targets;
   }
   batch.position = stream_.position();

@@ -18,7 +18,8 @@ namespace megalith {
 class BatchLoader {
  public:
   /// If the micro-batch size does not divide a share, its last micro-batch is smaller.
-  BatchLoader(SampleStream stream, const BatchSizes& sizes, int64_t data_rank = 0);
+  /// A curriculum goes on after `iteration`.
+  BatchLoader(SampleStream stream, BatchSizes sizes, int64_t data_rank = 0, int64_t iteration = 0);
 
   /// The next batch, valid until the next call. A failure to read a batch is thrown by the call
   /// that asks for it, and by every later one.
@@ -31,6 +32,7 @@ class BatchLoader {
   SampleStream stream_;
   BatchSizes sizes_;
   int64_t data_rank_;
+  int64_t iteration_;  // Of the batch that was filled last.
   std::array<GlobalBatch, 3> ring_;
 
   std::mutex mutex_;

@@ -14,11 +14,13 @@ namespace {
 
 Extent sequences_in(const TokenFile& file, const WeightedPath& path, const DataSettings& settings,
                     Split split) {
-  if (path.split) return {0, path.split == split ? file.sequence_count() : 0};
-  if (packs_documents(settings.objective)) {
-    return extent_of_split(settings.split, split, file.sequence_count());
-  }
-  const Extent documents = extent_of_split(settings.split, split, file.document_count());
+  if (path.split.value_or(split) != split) return {};
+  const auto part_of = [&](int64_t count) {
+    return path.split ? path.range.of(count) : extent_of_split(settings.split, split, count);
+  };
+  const bool is_whole = path.split && path.range.start == 0 && path.range.end == 1;
+  if (is_whole || packs_documents(settings.objective)) return part_of(file.sequence_count());
+  const Extent documents = part_of(file.document_count());
   if (documents.count == 0) return {};
   return Extent::between(file.sequences_of(documents.first).first,
                          file.sequences_of(documents.end() - 1).end());
@@ -77,7 +79,7 @@ std::string describe_corpus(const TokenFile& file, const WeightedPath& path,
 
 Corpus read_corpus_facts(const std::string& facts, const DataSettings& settings, size_t number) {
   const Json json = Json::parse(facts);
-  const auto& [prefix, weight, group, split] = settings.paths[number];
+  const auto& [prefix, weight, group, split, range] = settings.paths[number];
   Corpus corpus{.number = number,
                 .prefix = json["has_extension"] ? Path(prefix).replace_extension() : prefix,
                 .weight = weight,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -25,14 +26,27 @@ std::string_view name_of(Split split);
 /// The sequences of one split, out of `count`. Splits are contiguous and may be empty.
 Extent extent_of_split(const SplitShares& shares, Split split, int64_t count);
 
+/// A part of a token file, in fractions of its sequences or documents.
+struct FileRange {
+  double start = 0;
+  double end = 1;
+
+  /// Ties round to even, as in Python.
+  Extent of(int64_t count) const {
+    const auto total = static_cast<double>(count);
+    return Extent::between(std::llrint(start * total), std::llrint(end * total));
+  }
+};
+
 struct WeightedPath {
   Path prefix;
   /// Given for all paths or for none; without weights each file counts by its tokens.
   std::optional<double> weight;
-  /// The corpus that a data list assigns the file to. Set for all paths or for none.
+  /// The corpus that a data list assigns the file to. Set for all paths of a split or for none.
   std::string group;
-  /// If set, the entire file belongs to this split, and DataSettings::split does not apply.
+  /// If set, the file's `range` belongs to this split, and DataSettings::split does not apply.
   std::optional<Split> split;
+  FileRange range;
 };
 
 /// The effects of an end-of-document token among a sample's inputs.

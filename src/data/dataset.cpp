@@ -4,6 +4,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -25,13 +26,22 @@ std::vector<std::string> work_alone(int64_t count,
   return results;
 }
 
-/// A file that is listed again gives its weight to its first entry.
+/// What a file has in the split that it was given for.
+Extent own_sequences(const Corpus& corpus) {
+  return corpus.split ? corpus.part(*corpus.split).sequences : Extent();
+}
+
+/// A file that is listed again gives its weight to its first entry, unless it has another range, or
+/// is scored in another group.
 void merge_repeats(std::vector<Corpus>& corpora, const ShareWork& share) {
-  std::map<std::pair<uint64_t, std::optional<Split>>, Corpus*> by_content;
+  using Key = std::tuple<uint64_t, std::optional<Split>, int64_t, int64_t, std::string>;
+  std::map<Key, Corpus*> by_content;
   std::vector<std::pair<Corpus*, const Corpus*>> alike;
   for (Corpus& corpus : corpora) {
-    const auto [first, is_new] =
-        by_content.try_emplace({corpus.fingerprint, corpus.split}, &corpus);
+    const Extent own = own_sequences(corpus);
+    const auto [first, is_new] = by_content.try_emplace(
+        {corpus.fingerprint, corpus.split, own.first, own.count, corpus.split ? corpus.group : ""},
+        &corpus);
     if (!is_new) alike.emplace_back(first->second, &corpus);
   }
   if (alike.empty()) return;
@@ -211,7 +221,10 @@ void Dataset::check_training_data() const {
     names.push_back(corpus.prefix.string());
     if (part.tokens == 0) {
       refuse("{} has no training data: it holds {} tokens in {} sequences{}", names.back(),
-             corpus.tokens, corpus.sequences, corpus.tokens > 0 ? ", and --split leaves none" : "");
+             corpus.tokens, corpus.sequences,
+             corpus.tokens == 0 ? ""
+             : corpus.split     ? ", and its range leaves none"
+                                : ", and --split leaves none");
     }
     if (!part.why_unusable.empty())
       refuse("the training data of {} has {}", names.back(), part.why_unusable);
@@ -228,13 +241,18 @@ void Dataset::check_training_data() const {
 
 std::vector<std::string> Dataset::warnings() const {
   std::vector<std::string> all = objective_warnings(settings_);
-  std::set<uint64_t> trained_on;
+  std::multimap<uint64_t, Extent> trained_on;
   for (const Corpus& corpus : corpora_) {
-    if (corpus.split == Split::kTrain) trained_on.insert(corpus.fingerprint);
+    if (corpus.split == Split::kTrain)
+      trained_on.emplace(corpus.fingerprint, own_sequences(corpus));
   }
   for (const Corpus& corpus : corpora_) {
     all.insert(all.end(), corpus.warnings.begin(), corpus.warnings.end());
-    if (corpus.split > Split::kTrain && trained_on.contains(corpus.fingerprint)) {
+    const auto [first, end] = trained_on.equal_range(corpus.fingerprint);
+    const auto overlaps = [&](const auto& trained) {
+      return overlap(trained.second, own_sequences(corpus)).count > 0;
+    };
+    if (corpus.split > Split::kTrain && std::any_of(first, end, overlaps)) {
       all.push_back(fmt::format("{} is {} data and also training data", corpus.prefix.string(),
                                 name_of(*corpus.split)));
     }

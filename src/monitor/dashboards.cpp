@@ -51,7 +51,9 @@ ChartPoints megatron_points(const TensorBoardSettings& settings, const RunInfo& 
   };
   add_counters(points, record.end);
   if (record.was_run) add_results(points, record);
-  add_on_all_axes(points, "seqlen/actual_seq_length", run.seq_length);
+  add_on_all_axes(points, "seqlen/actual_seq_length", run.seq_length_in(record));
+  if (record.curriculum_length)
+    add_on_all_axes(points, "seqlen/curriculum_seqlen", *record.curriculum_length);
   add_if(settings.has_learning_rate, "learning-rate", record.next_learning_rate);
   add_if(settings.has_loss_scale && run.is_fp16, "loss-scale", record.next_loss_scale);
   add_if(record.weight_norm.has_value(), "params-norm", record.weight_norm.value_or(0));
@@ -101,7 +103,8 @@ ChartPoints wandb_points(const RunInfo& run, const IterationRecord& record) {
   add(points, "throughput/samples_per_sec", static_cast<double>(record.samples) / record.seconds);
   add(points, "throughput/tokens_per_sec", tokens_per_second);
   add(points, "throughput/tokens_per_gpu_per_sec", tokens_per_second / ranks);
-  add(points, "throughput/tflops", tokens_per_second / ranks * run.flops_per_token / 1e12);
+  add(points, "throughput/tflops",
+      tokens_per_second / ranks * run.flops_per_token_in(record) / 1e12);
   add(points, "throughput/model_tflops",
       record.flops.in_training() / record.seconds / ranks / 1e12);
   add(points, "throughput/approx_params_in_billions", static_cast<double>(run.parameters) / 1e9);

@@ -14,7 +14,10 @@ void IterationLine::add(const IterationRecord& record) {
   last_ = record;
   ++totals_.iterations;
   // Skipped samples took no work, and would inflate the throughput.
-  if (record.was_run) totals_.samples += record.samples;
+  if (record.was_run) {
+    totals_.samples += record.samples;
+    totals_.tokens += record.tokens;
+  }
   totals_.model_flops += record.flops.in_training();
   totals_.seconds += record.seconds;
   if (!record.skipped) {
@@ -37,7 +40,7 @@ std::string IterationLine::take() {
   const auto applied = static_cast<double>(totals.iterations - totals.skipped);
   const double samples_per_second = static_cast<double>(totals.samples) / totals.seconds;
   const double tokens_per_rank_second =
-      samples_per_second * static_cast<double>(run_.seq_length) / static_cast<double>(run_.ranks);
+      static_cast<double>(totals.tokens) / totals.seconds / static_cast<double>(run_.ranks);
 
   std::string line;
   const auto field = [&](const std::string& text) { line += " " + text + " |"; };
@@ -54,12 +57,15 @@ std::string IterationLine::take() {
   if (last_.largest_logit) field(fmt::format("max attention logit: {:.3f}", *last_.largest_logit));
   if (last_.zero_gradients) field(fmt::format("num zeros: {}.0", *last_.zero_gradients));
   if (last_.weight_norm) field(fmt::format("params norm: {:.3f}", *last_.weight_norm));
-  field(fmt::format("actual seqlen: {:5}", run_.seq_length));
+  if (last_.curriculum_length)
+    field(fmt::format("curriculum seqlen: {:5}", *last_.curriculum_length));
+  field(fmt::format("actual seqlen: {:5}", run_.seq_length_in(last_)));
   field(fmt::format("number of skipped iterations: {:3}", totals.skipped));
   field(fmt::format("number of nan iterations: {:3}", totals.not_finite));
   field(fmt::format("samples per second: {:.3f}", samples_per_second));
   field(fmt::format("tokens per gpu per second (tgs): {:.3f}", tokens_per_rank_second));
-  field(fmt::format("TFLOPs: {:.2f}", tokens_per_rank_second * run_.flops_per_token / 1e12));
+  field(fmt::format("TFLOPs: {:.2f}",
+                    tokens_per_rank_second * run_.flops_per_token_in(last_) / 1e12));
   field(fmt::format("model TFLOP/s: {:.3f}",
                     totals.model_flops / totals.seconds / static_cast<double>(run_.ranks) / 1e12));
   return line;

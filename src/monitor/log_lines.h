@@ -31,6 +31,7 @@ class IterationLine {
     int64_t skipped = 0;
     int64_t not_finite = 0;
     int64_t samples = 0;
+    int64_t tokens = 0;
     std::vector<NamedValue> losses;  // Of the iterations that were not skipped.
     double model_flops = 0;
     double seconds = 0;

@@ -67,6 +67,7 @@ nlohmann::ordered_json metrics_line(const IterationRecord& record) {
                {"peak_memory_bytes", record.peak_memory_bytes},
                {"model_flops", record.flops.in_training()}});
   if (!record.was_run) line["grad_norm"] = line["tokens_per_second"] = nullptr;
+  if (record.curriculum_length) line["curriculum_seqlen"] = *record.curriculum_length;
   if (record.largest_logit) line["max_attention_logit"] = *record.largest_logit;
   if (record.weight_norm) line["params_norm"] = *record.weight_norm;
   if (record.zero_gradients) line["num_zeros"] = *record.zero_gradients;

@@ -50,6 +50,7 @@ struct IterationRecord {
   RunPosition end;      ///< After this iteration. Iterations are numbered from 1.
   int64_t samples = 0;  ///< Of this iteration alone.
   int64_t tokens = 0;
+  std::optional<int64_t> curriculum_length;
   bool was_run = true;  ///< False if it was skipped on request, and has no losses or gradient.
   bool skipped = false;
   int64_t skipped_so_far = 0;
@@ -110,6 +111,17 @@ struct RunInfo {
   int64_t parameters = 0;
   bool is_fp16 = false;
   std::vector<double> momentums;  ///< The optimizer's two betas, or its one momentum.
+  double flops_per_token_and_key =
+      0;  ///< Attention's part of `flops_per_token`, over `seq_length`.
+
+  int64_t seq_length_in(const IterationRecord& record) const {
+    return record.curriculum_length.value_or(seq_length);
+  }
+
+  double flops_per_token_in(const IterationRecord& record) const {
+    return flops_per_token -
+           flops_per_token_and_key * static_cast<double>(seq_length - seq_length_in(record));
+  }
 };
 
 enum class RunStatus { kFinished, kPaused, kFailed };

@@ -86,6 +86,9 @@ Workload workload_of(const Job& job) {
   EodRules rules = data.eod_rules;
   rules.reset_attention |=
       std::ranges::any_of(data.paths, is_named_as_chats, &WeightedPath::prefix);
+  // Reshaping gives a sample several segments, as document masking does.
+  if (const std::optional<Curriculum>& curriculum = job.batch_sizes.curriculum)
+    rules.reset_attention |= curriculum->method == Curriculum::Method::kReshape;
   return {job.trainer,
           job.recipe.optimizer,
           job.batch_sizes.global,

@@ -10,10 +10,10 @@ namespace megalith {
 
 std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
                                           const DataPosition& position, const BatchSizes& sizes,
-                                          int64_t data_rank) {
+                                          int64_t data_rank, int64_t iteration) {
   SampleStream stream(dataset, split, position);
   for (const std::string& change : stream.changes()) note("{}", change);
-  return std::make_unique<BatchLoader>(std::move(stream), sizes, data_rank);
+  return std::make_unique<BatchLoader>(std::move(stream), sizes, data_rank, iteration);
 }
 
 Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
@@ -23,12 +23,11 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
       step_sync_(step_sync),
       heartbeat_(mesh.world.heartbeat()),
       batches_(job.loop.evaluation_batches),
-      sizes_(job.batch_sizes),
+      sizes_(job.batch_sizes.in_full()),
       data_rank_(mesh.data_rank()),
       seed_(job.trainer.seed) {
   for (const Split split : {Split::kTrain, Split::kValidation, Split::kTest})
     has_split_.at(static_cast<size_t>(split)) = batches_ > 0 && dataset.has(split);
-  sizes_.ramp.reset();
   sizes_.micro = job.loop.evaluation_micro_size.value_or(sizes_.micro);
   if (!evaluates(Split::kValidation)) {
     if (batches_ > 0) note("there is no validation: --split leaves it no data");

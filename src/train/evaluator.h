@@ -18,7 +18,7 @@ namespace megalith {
 /// Also notes how the stream differs from the one that stood at `position`.
 std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
                                           const DataPosition& position, const BatchSizes& sizes,
-                                          int64_t data_rank);
+                                          int64_t data_rank, int64_t iteration = 0);
 
 class Evaluator {
  public:

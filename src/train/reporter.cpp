@@ -17,13 +17,18 @@ std::vector<double> momentums_of(const OptimizerSettings& optimizer) {
 }
 
 RunInfo shape_of(const Job& job, const Trainer& trainer) {
+  EngineSettings shorter = job.trainer;
+  --shorter.seq_length;
+  const double flops = megatron_flops_per_token(job.monitor.flops_formula, job.trainer);
   return {.iterations = job.loop.iterations,
           .seq_length = job.data.seq_length,
-          .flops_per_token = megatron_flops_per_token(job.monitor.flops_formula, job.trainer),
+          .flops_per_token = flops,
           .ranks = job.trainer.layout.mesh.ranks(),
           .parameters = trainer.model().parameter_count(),
           .is_fp16 = job.trainer.precision == DType::kF16,
-          .momentums = momentums_of(job.recipe.optimizer)};
+          .momentums = momentums_of(job.recipe.optimizer),
+          .flops_per_token_and_key =
+              flops - megatron_flops_per_token(job.monitor.flops_formula, shorter)};
 }
 
 RunStart start_of(const Job& job) {

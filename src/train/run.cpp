@@ -166,7 +166,7 @@ bool Run::end_training() {
 
 void Run::open_training_data() {
   batches_ = open_batches(dataset_, Split::kTrain, progress_.training_data, job_.batch_sizes,
-                          mesh_.data_rank());
+                          mesh_.data_rank(), progress_.iteration);
 }
 
 /// Only the rank that reads a corrupt sample sees the error. All ranks fail later, when that batch
@@ -220,6 +220,7 @@ IterationRecord Run::train_on(const GlobalBatch& batch) {
   return {.end = position_of(progress_),
           .samples = batch.samples,
           .tokens = batch.tokens,
+          .curriculum_length = batch.curriculum_length,
           .was_run = runs,
           .skipped = result.skipped,
           .skipped_so_far = progress_.iteration - progress_.applied_updates,

@@ -48,6 +48,9 @@ Inputs flag_seeds() {
        "--offload-optimizer cpu --checkpoint-activations --checkpoint-num-layers 2"),
       ("@small --num-experts 4 --topk 2 --moe-expert-parallel-size 2 --expert-interval 2 "
        "--optimizer muon --exit-interval 3 --exit-duration-in-mins 5"),
+      ("@small --step-batch-size-schedule 0:8 1K:16 --curriculum-schedule fixed_root "
+       "--curriculum-min-seq-length 8 --curriculum-iters 5 --no-train-iters --train-samples 99 "
+       "--no-data-path --train-weighted-split-paths 't: 1 0:0.5 a, 2 0:1 b' --use-mcore-models"),
       "@small --model bert --mask-prob 0.2 --optimizer lamb --lr-warmup-fraction 0.1",
       "@small --model t5 --decoder-seq-length 16 --ds-sequence-parallel-size 1"};
 }

@@ -17,11 +17,36 @@ std::string lower_case(std::string word) {
   return word;
 }
 
+/// Maps a key that, if `is_against_rival`, contradicts a second flag too.
+void map_beside(JsonSettings& json, const char* key, const char* flag, const char* rival,
+                bool is_against_rival) {
+  if (is_against_rival && json.word(key) && json.is_typed(rival)) return json.yield_to(key, rival);
+  json.map(key, flag);
+}
+
+/// The two 16-bit types exclude each other.
+void map_precision(JsonSettings& json, const char* flag, const char* rival) {
+  if (json.boolean("enabled") == true && json.is_typed(rival))
+    return json.yield_to("enabled", rival);
+  json.map_toggle("enabled", flag);
+}
+
+/// Where the flags win, the keys only add to them until two of the three sizes are known.
 void read_batch(JsonSettings& json) {
+  constexpr std::pair<const char*, const char*> kSizes[] = {
+      {"train_micro_batch_size_per_gpu", "--micro-batch-size"},
+      {"train_batch_size", "--global-batch-size"},
+      {"gradient_accumulation_steps", "--gradient-accumulation-steps"}};
   json.section("");
-  json.map("train_batch_size", "--global-batch-size");
-  json.map("train_micro_batch_size_per_gpu", "--micro-batch-size");
-  json.map("gradient_accumulation_steps", "--gradient-accumulation-steps");
+  for (const auto& [key, flag] : kSizes) {
+    const auto known = std::ranges::count_if(
+        kSizes, [&](const auto& size) { return json.options().given(size.second); });
+    if (json.is_overridable() && known >= 2 && !json.is_typed(flag) && json.word(key)) {
+      json.list_as_overridden(key, "is derived anew");
+    } else {
+      json.map(key, flag);
+    }
+  }
   if (json.options().given("--global-batch-size") && !json.options().given("--micro-batch-size")) {
     json.set_default("gradient_accumulation_steps", "--gradient-accumulation-steps", "1");
   }
@@ -92,13 +117,16 @@ void read_optimizer(JsonSettings& json) {
 
 void read_scheduler(JsonSettings& json) {
   json.section("scheduler");
-  json.map("type", "--ds-scheduler");
+  // Without the override, a scheduler's keys win over Megatron's flags for the same things.
+  const bool flags_win = json.is_overridable();
+  map_beside(json, "type", "--ds-scheduler", "--lr-decay-style", flags_win);
   const bool decays_linearly = json.word("type") == "WarmupDecayLR";
   json.section("scheduler.params");
   json.map("warmup_min_lr", "--warmup-min-lr");
-  json.map("warmup_max_lr", "--warmup-max-lr");
-  if (decays_linearly) json.set_default("warmup_max_lr", "--warmup-max-lr", "1e-3");
-  json.map("warmup_num_steps", "--warmup-num-steps");
+  map_beside(json, "warmup_max_lr", "--warmup-max-lr", "--lr", flags_win);
+  if (decays_linearly && !(flags_win && json.is_typed("--lr")))
+    json.set_default("warmup_max_lr", "--warmup-max-lr", "1e-3");
+  map_beside(json, "warmup_num_steps", "--warmup-num-steps", "--lr-warmup-iters", flags_win);
   json.map("warmup_type", "--warmup-type");
   json.map("total_num_steps", "--total-num-steps");
   json.map("warmup_min_ratio", "--warmup-min-ratio");
@@ -110,7 +138,7 @@ void read_scheduler(JsonSettings& json) {
 
 void read_fp16(JsonSettings& json) {
   json.section("fp16");
-  json.map_toggle("enabled", "--fp16");
+  map_precision(json, "--fp16", "--bf16");
   json.ignore({"auto_cast", "fp16_master_weights_and_grads"});
   json.only_if(json.options().given("--fp16"));
   if (json.word("loss_scale") == "0") {
@@ -136,7 +164,7 @@ void read_bf16(JsonSettings& json) {
   for (const char* name : {"bf16", "bfloat16"}) {
     json.section(name);
     json.only_if(name == spelling);
-    json.map_toggle("enabled", "--bf16");
+    map_precision(json, "--bf16", "--fp16");
     json.ignore({"immediate_grad_update", "check_grad_overflow", "auto_cast", "loss_scale",
                  "initial_scale_power", "loss_scale_window", "hysteresis", "min_loss_scale"});
     json.ignore({"check_overflow", "bf16_master_weights_and_grads", "bf16_optimizer_states"});
@@ -149,7 +177,9 @@ void read_offload(JsonSettings& json, const char* section, const char* flag) {
   if (device == "none") {
     json.exclude("device", flag);
   } else {
-    json.map("device", flag);
+    const bool needs_other_stage = std::string_view(flag) == "--offload-param" &&
+                                   to_text(json.options().setting("--zero-stage").value) != "3";
+    map_beside(json, "device", flag, "--zero-stage", needs_other_stage);
   }
   json.ignore({"ratio", "pin_memory", "buffer_count", "buffer_size", "max_in_cpu", "pipeline_read",
                "pipeline_write", "fast_init", "super_offload", "cpuadam_cores_perc"});
@@ -197,7 +227,8 @@ void read_zero(JsonSettings& json) {
   if (const char* key = "zero_optimization"; json.holds_boolean(key))  // The legacy boolean form.
     return json.set(key, "--zero-stage", json.boolean(key) == true ? "1" : "0");
   json.section("zero_optimization");
-  json.map("stage", "--zero-stage");
+  map_beside(json, "stage", "--zero-stage", "--use-distributed-optimizer",
+             json.word("stage") != "1");
   for (const auto& [key, flag] : {std::pair{"cpu_offload", "--offload-optimizer"},
                                   {"cpu_offload_param", "--offload-param"},
                                   {"cpu_offload_params", "--offload-param"}}) {
@@ -298,9 +329,8 @@ void read_other_features(JsonSettings& json) {
                "deterministic_mode", "datastates_ckpt", "vocabulary_size"});
   json.unsupported({"torch_autocast"}, "enable bf16 or fp16 instead");
   json.unsupported({"quantization", "hifloat8"}, "disable it, and see --fp8");
-  json.unsupported({"curriculum_learning", "data_efficiency", "compression_training", "amp",
-                    "quantize_training", "progressive_layer_drop", "eigenvalue", "elasticity",
-                    "autotuning", "hybrid_engine", "nebula", "comet"},
+  json.unsupported({"compression_training", "amp", "quantize_training", "progressive_layer_drop",
+                    "eigenvalue", "elasticity", "autotuning", "hybrid_engine", "nebula", "comet"},
                    "disable it");
   json.unsupported_if_present({"sparse_attention", "weight_quantization"});
 }
@@ -308,17 +338,21 @@ void read_other_features(JsonSettings& json) {
 struct DeepSpeedFlags {
   bool is_enabled = false;
   Path config;
+  bool is_overridden = false;
 };
 
 void read_config(Options& options, const DeepSpeedFlags& flags) {
   if (!flags.is_enabled)
-    return options.report_ignored({"--deepspeed_config"}, "without --deepspeed");
-  if (flags.config.empty()) return options.report_ignored({"--deepspeed"}, "without a JSON file");
-  JsonSettings json(options, flags.config);
+    return options.report_ignored({"--deepspeed_config", "--override-deepspeed-config"},
+                                  "without --deepspeed");
+  if (flags.config.empty())
+    return options.report_ignored({"--deepspeed", "--override-deepspeed-config"},
+                                  "without a JSON file");
+  JsonSettings json(options, flags.config, flags.is_overridden);
   bool has_read_all = true;  // Otherwise keys that are fine would count as unknown.
-  for (const auto read :
-       {read_batch, read_gradients, read_optimizer, read_scheduler, read_fp16, read_bf16, read_zero,
-        read_parallelism, read_checkpointing, read_monitors, read_reports, read_other_features}) {
+  for (const auto read : {read_batch, read_gradients, read_optimizer, read_scheduler, read_fp16,
+                          read_bf16, read_zero, read_parallelism, read_checkpointing, read_monitors,
+                          read_reports, read_curriculum, read_other_features}) {
     has_read_all &= options.problems().check([&] { read(json); });
   }
   if (has_read_all) json.finish();
@@ -334,6 +368,9 @@ void add_deepspeed_config_flags(Options& options) {
   options.add("--deepspeed_config", flags->config,
               "DeepSpeed's JSON config, whose keys are mapped onto flags. A setting given in both "
               "places must have the same value.");
+  options.toggle("--override-deepspeed-config", flags->is_overridden,
+                 "Lets the flags win where they contradict the JSON, whose batch sizes are then "
+                 "derived anew. Each override is listed.");
   options.after_parsing([flags](Options& parsed) { read_config(parsed, *flags); });
 }
 

@@ -48,10 +48,16 @@ std::string last_name_of(const std::string& path) { return path.substr(path.rfin
 
 }  // namespace
 
-JsonSettings::JsonSettings(Options& options, const Path& path)
+JsonSettings::JsonSettings(Options& options, const Path& path, bool is_overridable)
     : options_(options),
       file_(path.string()),
-      root_(std::make_shared<Json>(parse_hjson(read_settings_file(path), file_))) {}
+      root_(std::make_shared<Json>(parse_hjson(read_settings_file(path), file_))),
+      is_overridable_(is_overridable) {
+  for (const Setting& setting : options.settings()) {
+    if (options.given(setting.name) || options.is_turned_off(setting.name))
+      typed_.insert(setting.name);
+  }
+}
 
 std::string JsonSettings::path_of(Key key) const {
   return section_.empty() ? std::string(key) : fmt::format("{}.{}", section_, key);
@@ -119,12 +125,58 @@ void JsonSettings::list(Key key, size_t length) {
   refuse_key(key, fmt::format("takes a list of {}, not {}", length, to_json_line(*value)));
 }
 
+std::vector<std::string> JsonSettings::keys() const {
+  std::vector<std::string> names;
+  if (const Json* object = find(section_)) {
+    for (const auto& [key, value] : object->items()) {
+      if (!is_comment(key)) names.push_back(key);
+    }
+  }
+  return names;
+}
+
+bool JsonSettings::is_typed(std::string_view flag) const {
+  return typed_.contains(flag) && options_.given(flag);
+}
+
+/// Empty if the key is absent or a section.
+std::string JsonSettings::value_after(std::string_view prefix, Key key) const {
+  const Json* value = find(path_of(key));
+  return value == nullptr || value->is_object() ? "" : fmt::format("{}{}", prefix, word_of(*value));
+}
+
+void JsonSettings::list_as_overridden(Key key, std::string_view outcome) {
+  overrides_.push_back(fmt::format("{}{} {}", path_of(key), value_after(" ", key), outcome));
+}
+
+void JsonSettings::yield_to(Key key, std::string_view flag) {
+  const Setting setting = options_.setting(flag);
+  std::string typed = options_.is_turned_off(flag) ? negation_of(flag) : std::string(flag);
+  if (options_.given(flag) && !std::holds_alternative<bool>(setting.value))
+    typed += " " + to_text(setting.value);
+  if (is_overridable_) return list_as_overridden(key, "gives way to " + typed);
+  options_.problems().add(fmt::format(
+      "{} ({}) contradicts {}{}; give it once, or the same in both, or let the flags win with "
+      "--override-deepspeed-config",
+      typed, setting.source, source_of(key), value_after(", which is ", key)));
+}
+
 void JsonSettings::set(Key key, std::string_view flag, const std::string& value) {
+  if (typed_.contains(flag) && options_.differs(flag, value)) return yield_to(key, flag);
   options_.problems().check([&] { options_.set(flag, value, source_of(key)); });
 }
 
 void JsonSettings::map(Key key, std::string_view flag) {
   if (const auto value = word(key)) set(key, flag, *value);
+}
+
+void JsonSettings::map_list(Key key, std::string_view flag) {
+  const Json* value = take(key);
+  if (value == nullptr) return;
+  if (!value->is_array()) refuse_key(key, "takes a list, not " + to_json_line(*value));
+  std::vector<std::string> items;
+  for (const Json& item : *value) items.push_back(word_of(item));
+  set(key, flag, fmt::to_string(fmt::join(items, ",")));
 }
 
 void JsonSettings::map_toggle(Key key, std::string_view flag, bool is_negated) {
@@ -133,6 +185,7 @@ void JsonSettings::map_toggle(Key key, std::string_view flag, bool is_negated) {
 
 void JsonSettings::exclude(Key key, std::string_view flag) {
   if (!options_.given(flag)) return options_.turn_off(flag, source_of(key));
+  if (is_typed(flag)) return yield_to(key, flag);
   const Setting given = options_.setting(flag);
   refuse("{} {} ({}) contradicts {}, which is {}; leave one of them out", flag,
          to_text(given.value), given.source, source_of(key), word(key).value_or(""));
@@ -197,6 +250,9 @@ void JsonSettings::check_known(const Json& object, const std::string& prefix) co
 
 void JsonSettings::finish() {
   check_known(*root_, "");
+  for (const std::string& line : overrides_) note("overridden in {}: {}", file_, line);
+  if (overrides_.empty())
+    options_.report_ignored({"--override-deepspeed-config"}, "where the flags and the JSON agree");
   if (!ignored_.empty())
     options_.list_as_ignored(fmt::format("{} (in {})", fmt::join(ignored_, " "), file_));
 }

@@ -1,6 +1,11 @@
 #include "config/flags/batch.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -9,6 +14,7 @@ namespace megalith {
 namespace {
 
 constexpr const char* kRampFlag = "--rampup-batch-size";
+constexpr const char* kStepScheduleFlag = "--step-batch-size-schedule";
 constexpr const char* kStepsFlag = "--gradient-accumulation-steps";
 constexpr const char* kNominalFlag = "--nominal-data-parallel-size";
 constexpr Range kTokens{.least = 1, .most = 1e18};
@@ -21,7 +27,7 @@ void check_multiple(std::string_view name, int64_t size, const BatchSizes& sizes
   const int64_t above = round_up(size, unit);
   std::string suggestions =
       size < unit ? fmt::format("{}", above) : fmt::format("{} or {}", above - unit, above);
-  if (!sizes.ramp && size % sizes.data_ranks == 0) {
+  if (!sizes.ramp && sizes.steps.empty() && size % sizes.data_ranks == 0) {
     suggestions += fmt::format(", or --micro-batch-size {}",
                                nearest_divisor(size / sizes.data_ranks, sizes.micro));
   }
@@ -55,6 +61,48 @@ void check_ramp(const BatchRamp& ramp, const BatchSizes& sizes) {
   }
 }
 
+/// A number that may end with K, M, B or T.
+int64_t parse_count(std::string word, double least, double most) {
+  const size_t suffix = std::string_view("KMBT").find(
+      static_cast<char>(word.empty() ? 0 : std::toupper(static_cast<unsigned char>(word.back()))));
+  const double unit = suffix == std::string::npos ? 1 : std::pow(1000, suffix + 1);
+  if (unit > 1) word.pop_back();
+  return static_cast<int64_t>(
+      unit * parse_number<double>(kStepScheduleFlag, word, {least / unit, most / unit}));
+}
+
+/// With a `seq_length` of 1, the thresholds stay in tokens.
+std::vector<BatchStep> parse_batch_steps(const std::vector<std::string>& words,
+                                         int64_t seq_length) {
+  std::string text = fmt::to_string(fmt::join(words, " "));
+  std::ranges::replace(text, ',', ' ');
+  std::vector<BatchStep> steps;
+  std::istringstream entries(text);
+  for (std::string entry; entries >> entry;) {
+    const size_t colon = entry.find(':');
+    if (colon == std::string::npos)
+      refuse("{} takes entries TOKENS:SIZE, as in 0:16 2B:64, not '{}'", kStepScheduleFlag, entry);
+    steps.push_back({parse_count(entry.substr(0, colon), 0, kTokens.most) / seq_length,
+                     parse_count(entry.substr(colon + 1), 1, kSize.most)});
+  }
+  std::ranges::sort(steps, {}, &BatchStep::samples);
+  if (steps.empty() || steps.front().samples > 0)
+    refuse("{} needs an entry for 0 tokens, as in 0:16 2B:64", kStepScheduleFlag);
+  if (std::ranges::adjacent_find(steps, {}, &BatchStep::samples) != steps.end())
+    refuse("{} {} has two entries that start at the same sample", kStepScheduleFlag, text);
+  return steps;
+}
+
+void check_batch_steps(const BatchSizes& sizes) {
+  if (sizes.ramp) refuse("give {} or {}, not both", kRampFlag, kStepScheduleFlag);
+  if (sizes.steps.back().size != sizes.global) {
+    refuse("{} ends at a size of {}, which must equal --global-batch-size {}", kStepScheduleFlag,
+           sizes.steps.back().size, sizes.global);
+  }
+  for (const BatchStep& step : sizes.steps)
+    check_multiple("--step-batch-size-schedule: the size", step.size, sizes);
+}
+
 int64_t micro_size_of(const BatchFlags& flags, int64_t data_ranks) {
   if (flags.micro_size || !flags.global_size || !flags.accumulation_steps) {
     return required(flags.micro_size, "--micro-batch-size");
@@ -80,8 +128,10 @@ int64_t global_size_of(const BatchFlags& flags, int64_t micro, int64_t data_rank
   }
   const int64_t product = micro * steps * data_ranks;
   if (flags.global_size.value_or(product) != product) {
-    refuse("--global-batch-size {} must equal {}, which is {}; leave one of the three out",
-           *flags.global_size, factors, product);
+    refuse(
+        "--global-batch-size {} must equal {}, which is {}; leave one of the three out, or if "
+        "DeepSpeed's JSON gives it, add --override-deepspeed-config",
+        *flags.global_size, factors, product);
   }
   return product;
 }
@@ -95,6 +145,8 @@ void check_length(const BatchFlags& flags, const BatchSizes& sizes) {
     refuse("{} needs --train-samples in place of {}", kRampFlag,
            flags.iterations ? "--train-iters" : "--train-tokens alone");
   }
+  if (!sizes.steps.empty() && !flags.iterations && !flags.samples)
+    refuse("{} needs --train-iters or --train-samples", kStepScheduleFlag);
   if (flags.samples && *flags.samples < sizes.after(0)) {
     refuse("--train-samples {} must be at least the first global batch, which has {}",
            *flags.samples, sizes.after(0));
@@ -120,6 +172,9 @@ void add_batch_flags(Options& options, BatchFlags& flags) {
   options.add(kRampFlag, flags.ramp,
               "START STEP SAMPLES: the global batch size grows from START in increments of STEP, "
               "evenly over the first SAMPLES samples. Needs --train-samples.");
+  options.add(kStepScheduleFlag, flags.steps,
+              "TOKENS:SIZE ...: the global batch size from that many consumed tokens on, as in "
+              "0:16 2B:64 5B:256. The last size is --global-batch-size.");
   options.add("--train-iters", flags.iterations, kNotNegative,
               "The total number of training iterations. One of --train-iters, --train-samples and "
               "--train-tokens is required.");
@@ -131,16 +186,25 @@ void add_batch_flags(Options& options, BatchFlags& flags) {
       "Ends the run once it has consumed this many tokens, unless another limit ends it sooner.");
   options.on_resume(OnResume::kPerJob, {"--micro-batch-size", kStepsFlag, kNominalFlag});
   options.alternatives({"--train-iters", "--train-samples", "--train-tokens"});
+  options.alternatives({kRampFlag, kStepScheduleFlag});
+  options.after_parsing([&flags](Options& parsed) {
+    if (flags.steps.empty() || parsed.given("--global-batch-size")) return;
+    parsed.set("--global-batch-size", fmt::to_string(parse_batch_steps(flags.steps, 1).back().size),
+               kStepScheduleFlag);
+  });
 }
 
-BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks) {
+BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks, int64_t seq_length) {
   const int64_t nominal = flags.nominal_data_ranks.value_or(data_ranks);
   BatchSizes sizes{1, 1, data_ranks};
   const auto set_sizes = [&] {
     sizes.micro = micro_size_of(flags, nominal);
     sizes.global = global_size_of(flags, sizes.micro, nominal);
     if (!flags.ramp.empty()) sizes.ramp = parse_ramp(flags.ramp);
+    if (!flags.steps.empty()) sizes.steps = parse_batch_steps(flags.steps, seq_length);
+    sizes.curriculum = to_curriculum(flags.curriculum, seq_length);
     check_multiple("--global-batch-size", sizes.global, sizes);
+    if (!sizes.steps.empty()) check_batch_steps(sizes);
     if (sizes.ramp) check_ramp(*sizes.ramp, sizes);
   };
   check_all({set_sizes, [&] { check_length(flags, sizes); }});
@@ -149,6 +213,11 @@ BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks) {
 
 RunLength to_run_length(const BatchFlags& flags, const BatchSizes& sizes, int64_t seq_length,
                         const RunPosition& consumed) {
+  if (flags.samples && !sizes.steps.empty() && consumed.samples < *flags.samples) {
+    // Megatron-LM also runs the batch that reaches beyond the end.
+    return {consumed.iteration + sizes.batches_between(consumed.samples, *flags.samples - 1) + 1,
+            *flags.samples};
+  }
   if (flags.samples) {
     return {consumed.iteration + sizes.batches_between(consumed.samples, *flags.samples),
             *flags.samples};
@@ -158,11 +227,13 @@ RunLength to_run_length(const BatchFlags& flags, const BatchSizes& sizes, int64_
     return {*flags.iterations, std::min(*flags.iterations, countable) * sizes.global};
   }
   const int64_t tokens = required(flags.tokens, "--train-iters");
-  const auto batches_for = [&](int64_t count) {
-    return divide_up(divide_up(std::max<int64_t>(count, 0), seq_length), sizes.global);
+  const auto batches_for = [&](int64_t count, int64_t done) {
+    const int64_t per_sample = divide_up(std::max<int64_t>(count, 0), sizes.global);
+    return sizes.curriculum ? sizes.curriculum->iterations_for(per_sample, done)
+                            : divide_up(per_sample, seq_length);
   };
-  return {consumed.iteration + batches_for(tokens - consumed.tokens),
-          batches_for(tokens) * sizes.global};
+  return {consumed.iteration + batches_for(tokens - consumed.tokens, consumed.iteration),
+          batches_for(tokens, 0) * sizes.global};
 }
 
 }  // namespace megalith

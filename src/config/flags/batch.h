@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "config/flags/curriculum.h"
 #include "config/options/options.h"
 #include "data/batch.h"
 #include "monitor/records.h"
@@ -17,9 +18,11 @@ struct BatchFlags {
   std::optional<int64_t> accumulation_steps;
   std::optional<int64_t> nominal_data_ranks;
   std::vector<std::string> ramp;
+  std::vector<std::string> steps;
   std::optional<int64_t> iterations;
   std::optional<int64_t> samples;
   std::optional<int64_t> tokens;
+  CurriculumFlags curriculum;
 };
 
 /// Adds them to the current section.
@@ -27,7 +30,7 @@ void add_batch_flags(Options& options, BatchFlags& flags);
 
 /// Any two of the global batch size, micro-batch size and gradient accumulation steps determine the
 /// third. The micro-batch size alone means no accumulation. Also validates the run's length.
-BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks);
+BatchSizes to_batch_sizes(const BatchFlags& flags, int64_t data_ranks, int64_t seq_length);
 
 /// The planned length of a run, used by the log, the schedules and Megatron's sample order. If
 /// --train-iters or --train-samples is given, --train-tokens only ends the run early.

@@ -11,8 +11,17 @@
 namespace megalith {
 namespace {
 
-constexpr std::array<const char*, 3> kSplitFlags = {"--train-data-path", "--valid-data-path",
-                                                    "--test-data-path"};
+/// The names of SplitFlags' members.
+struct SplitFlagNames {
+  const char* paths;
+  const char* groups;
+  const char* file_of_groups;
+};
+
+constexpr std::array<SplitFlagNames, 3> kSplitFlags = {
+    {{"--train-data-path", "--train-weighted-split-paths", "--train-weighted-split-paths-path"},
+     {"--valid-data-path", "--valid-weighted-split-paths", "--valid-weighted-split-paths-path"},
+     {"--test-data-path", "--test-weighted-split-paths", "--test-weighted-split-paths-path"}}};
 
 bool is_number(std::string_view word) {
   double number = 0;
@@ -38,10 +47,11 @@ std::vector<WeightedPath> parse_paths(const std::string& flag,
   return paths;
 }
 
-/// As in Megatron, missing shares are 0 and any after the third are dropped.
+/// As in Megatron, missing shares are 0, any after the third are dropped, and quotes mean nothing.
 SplitShares parse_split(std::string text) {
   const std::string given = text;
   std::ranges::replace(text, '/', ',');
+  std::erase_if(text, [](char symbol) { return symbol == '\'' || symbol == '"'; });
   SplitShares shares{};
   std::istringstream fields(text);
   std::string field;
@@ -53,17 +63,48 @@ SplitShares parse_split(std::string text) {
   return shares;
 }
 
+std::vector<WeightedPath> paths_of(const SplitFlags& flags, Split split) {
+  const SplitFlagNames& names = kSplitFlags.at(static_cast<size_t>(split));
+  const Path& file = flags.file_of_groups;
+  if (std::ranges::count(std::array{flags.paths.empty(), flags.groups.empty(), file.empty()},
+                         false) > 1)
+    refuse("give only one of {}, {} and {}", names.paths, names.groups, names.file_of_groups);
+  if (!flags.groups.empty()) return parse_split_groups(names.groups, flags.groups, split);
+  if (!file.empty()) {
+    return parse_split_groups(fmt::format("{} {}", names.file_of_groups, file.string()),
+                              read_split_groups(names.file_of_groups, file), split);
+  }
+  std::vector<WeightedPath> paths = parse_paths(names.paths, flags.paths);
+  for (WeightedPath& path : paths) path.split = split;
+  return paths;
+}
+
 std::vector<WeightedPath> paths_of(const DataFlags& flags) {
   if (!flags.list.empty()) return read_data_list(flags.list);
   if (!flags.paths.empty()) return parse_paths("--data-path", flags.paths);
   std::vector<WeightedPath> paths;
   for (size_t split = 0; split < kSplitFlags.size(); ++split) {
-    for (WeightedPath& path : parse_paths(kSplitFlags.at(split), flags.split_paths.at(split))) {
-      path.split = static_cast<Split>(split);
+    for (WeightedPath& path : paths_of(flags.splits.at(split), static_cast<Split>(split)))
       paths.push_back(std::move(path));
-    }
   }
   return paths;
+}
+
+void add_split_flags(Options& options, SplitFlags& flags, Split split) {
+  const auto& [paths, groups, file] = kSplitFlags.at(static_cast<size_t>(split));
+  options.add(
+      paths, flags.paths,
+      fmt::format(
+          "In place of --data-path and --split, token files that are used entirely as {} data.",
+          name_of(split)));
+  options.add(
+      groups, flags.groups,
+      fmt::format("In place of {}, {} `\"NAME: WEIGHT START:END PREFIX, ...\"`, where START and "
+                  "END are fractions of the file.",
+                  paths, split == Split::kTrain ? "BigScience's group" : "one or more groups"));
+  options.add(file, flags.file_of_groups,
+              fmt::format("A file with the quoted value of {}.", groups));
+  options.alternatives({"--data-path", "--data-file-list", paths, groups, file});
 }
 
 void add_source_flags(Options& options, DataFlags& flags) {
@@ -75,13 +116,8 @@ void add_source_flags(Options& options, DataFlags& flags) {
               "corpus`.");
   options.add("--split", flags.split,
               "The proportions of each file's documents used for training, validation and test.");
-  for (size_t split = 0; split < kSplitFlags.size(); ++split) {
-    options.add(
-        kSplitFlags.at(split), flags.split_paths.at(split),
-        fmt::format(
-            "In place of --data-path and --split, token files that are used entirely as {} data.",
-            name_of(static_cast<Split>(split))));
-  }
+  for (size_t split = 0; split < kSplitFlags.size(); ++split)
+    add_split_flags(options, flags.splits.at(split), static_cast<Split>(split));
 }
 
 void add_order_flags(Options& options, DataFlags& flags) {
@@ -111,6 +147,10 @@ bool is_absent(const Path& path) {
 
 std::optional<Path> find_absent_file(const DataFlags& flags) {
   if (!flags.list.empty() && is_absent(flags.list)) return flags.list;
+  for (const SplitFlags& split : flags.splits) {
+    const bool is_read = flags.list.empty() && flags.paths.empty() && !split.file_of_groups.empty();
+    if (is_read && is_absent(split.file_of_groups)) return split.file_of_groups;
+  }
   for (const WeightedPath& path : paths_of(flags)) {
     if (is_absent(index_path(path.prefix)) && is_absent(path.prefix))
       return index_path(path.prefix);
@@ -158,7 +198,10 @@ void report_ignored_data_flags(const Options& options, const DataFlags& flags,
                                const DataSettings& data) {
   if (!flags.list.empty()) options.report_ignored({"--data-path"}, "with --data-file-list");
   if (!flags.list.empty() || !flags.paths.empty()) {
-    options.report_ignored({kSplitFlags[0], kSplitFlags[1], kSplitFlags[2]},
+    std::vector<std::string_view> names;
+    for (const auto& [paths, groups, file] : kSplitFlags)
+      names.insert(names.end(), {paths, groups, file});
+    options.report_ignored(names,
                            flags.list.empty() ? "with --data-path" : "with --data-file-list");
   } else if (!data.paths.empty()) {
     options.report_ignored({"--split"}, "with separate files for each split");
@@ -187,7 +230,7 @@ void drop_absent_data(DataFlags& flags) {
   note("{} does not exist; the data is not checked, and no epochs are counted", absent->string());
   flags.paths.clear();
   flags.list.clear();
-  flags.split_paths = {};
+  flags.splits = {};
 }
 
 }  // namespace megalith

@@ -27,10 +27,17 @@ void add_noise_flags(Options& options, NoiseFlags& flags);
 void set_noise(const Options& options, const NoiseFlags& flags, bool has_sentence_head,
                DataSettings& data);
 
+/// The ways to give one split its own token files.
+struct SplitFlags {
+  std::vector<std::string> paths;
+  std::vector<std::string> groups;
+  Path file_of_groups;
+};
+
 struct DataFlags {
   std::vector<std::string> paths;
   Path list;
-  std::array<std::vector<std::string>, 3> split_paths;  ///< In the order of Split.
+  std::array<SplitFlags, 3> splits;  ///< In the order of Split.
   std::optional<int64_t> seq_length;
   std::optional<int64_t> encoder_length;
   std::string split = "969,30,1";

@@ -64,6 +64,9 @@ void finish_corpus_flags(const Options& options, CorpusSettings& settings) {
 void add_tokenizer_flags(Options& options, TokenizerSettings& settings) {
   std::vector<std::pair<std::string, std::string>> types;
   for (const std::string& type : tokenizer_types()) types.emplace_back(type, type);
+  // Megatron-LM's and BigScience's names.
+  for (const char* type : {"HuggingFaceTokenizer", "PretrainedFromHF"})
+    types.emplace_back(type, "HFTokenizer");
   options.section("Tokenizer", OnResume::kChecked);
   options.choice(
       "--tokenizer-type", settings.type, types,
@@ -72,6 +75,7 @@ void add_tokenizer_flags(Options& options, TokenizerSettings& settings) {
   options.add("--tokenizer-model", settings.model,
               "A SentencePiece model or, for HFTokenizer, a tokenizer.json, its folder, or a "
               "model's name in the local Hugging Face cache.");
+  options.alias("--tokenizer-name-or-path", "--tokenizer-model");
   options.add("--vocab-file", settings.vocab_file,
               "GPT-2's vocab.json, or a file with one token per line for WordPiece and SMILES.");
   options.add("--merge-file", settings.merge_file, "GPT-2's merges.txt.");

@@ -139,7 +139,9 @@ std::string flags_of(const Recomputation& fallback) {
 
 /// Every global batch of the run is a multiple of this.
 int64_t batch_unit(const BatchSizes& batch) {
-  if (!batch.ramp || batch.ramp->start == batch.global) return batch.global;
+  int64_t unit = batch.global;
+  for (const BatchStep& step : batch.steps) unit = std::gcd(unit, step.size);
+  if (!batch.ramp || batch.ramp->start == batch.global) return unit;
   return std::gcd(batch.ramp->start, batch.ramp->step);
 }
 

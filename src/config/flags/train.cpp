@@ -1,6 +1,7 @@
 #include "config/flags/train.h"
 
 #include "config/flags/files.h"
+#include "config/megatron/dialects.h"
 
 namespace megalith {
 namespace {
@@ -23,11 +24,14 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   add_step_flags(options, flags);
   add_model_flags(options, flags.model);
   add_data_flags(options, flags.data);
-  for (const char* split : {"--train-data-path", "--valid-data-path", "--test-data-path"})
-    options.alternatives({"--data-path", "--data-file-list", split});
+  add_curriculum_flags(options, flags.batch.curriculum);
   options.alternatives({"--seq-length", "--encoder-seq-length"});
   options.on_resume(OnResume::kPerJob, {"--allow-data-reorder"});
   add_tokenizer_flags(options, flags.origin.tokenizer);
+  options.add("--pad-vocab-size-to", flags.origin.padded_vocabulary, kSize,
+              "Gives a new model this many ids, even if its tokenizer has fewer. As in "
+              "BigScience's fork, the added ones take part in the softmax.");
+  options.alias("--padded-vocab-size", "--pad-vocab-size-to");
   add_recipe_flags(options, flags.recipe);
   add_layout_flags(options, flags.layout);
   add_recompute_flags(options, flags.recompute);
@@ -42,6 +46,9 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   options.on_resume(OnResume::kPerJob,
                     {"--device", "--threads", "--fast-attention", "--cuda-graphs", "--tune-gemms",
                      "--distributed-backend", "--distributed-timeout-minutes"});
+  options.section("Megatron-LM's and BigScience's flags", OnResume::kPerJob);
+  add_translated_flags(options);
+  add_dialect_flag(options, flags);
   add_deepspeed_config_flags(options);
   add_unused_megatron_flags(options);
 }

@@ -47,8 +47,4 @@ void add_train_flags(Options& options, TrainFlags& flags);
 /// Options::parse() then also reads DeepSpeed's JSON config, and sets other flags from it.
 void add_deepspeed_config_flags(Options& options);
 
-/// Megatron-DeepSpeed's flags that we do not act on. Each is either reported as having no effect or
-/// refused as unsupported.
-void add_unused_megatron_flags(Options& options);
-
 }  // namespace megalith

@@ -1,4 +1,5 @@
-// Megatron-DeepSpeed's data lists, and the data flags of a run that was converted from it.
+// Megatron-DeepSpeed's data lists, BigScience's weighted split paths, and the data flags of a run
+// that was converted from Megatron-DeepSpeed.
 #pragma once
 
 #include <vector>
@@ -18,6 +19,13 @@ inline constexpr Range kProportion{.least = 0, .most = 1e30};
 /// Reads a --data-file-list, whose lines are `weight prefix` or `weight prefix corpus`. A field
 /// with spaces goes in double quotes, and `#` starts a comment. Errors give the line number.
 std::vector<WeightedPath> read_data_list(const Path& file);
+
+/// BigScience's groups, each "NAME: WEIGHT START:END PREFIX, ...". Errors name `place`.
+std::vector<WeightedPath> parse_split_groups(const std::string& place,
+                                             const std::vector<std::string>& groups, Split split);
+
+/// The groups in a file that has each in double quotes.
+std::vector<std::string> read_split_groups(const std::string& flag, const Path& file);
 
 /// A key of a converted checkpoint's `training`. Such a checkpoint has no digest of the token
 /// files, so the job that resumes it is checked against these flags instead.

@@ -108,16 +108,9 @@ void add_expert_flags(Options& options, ExpertFlags& flags) {
   options.toggle("--moe-router-pre-softmax", flags.is_pre_softmax,
                  "Weighs each chosen expert by its probability among all experts, not among the "
                  "chosen ones.");
-  for (const char* flag : {"--moe-grouped-gemm", "--moe-permute-fusion", "--moe-router-fusion",
-                           "--moe-shared-expert-overlap"})
-    options.no_effect(flag, false, "it chooses among Megatron-LM's implementations.");
-  options.no_effect("--moe-token-dispatcher-type", true, "tokens always travel by all-to-all.");
-  options.no_effect("--moe-router-dtype", true, "the router's logits are always fp32.");
   options.after_parsing([&flags](Options& parsed) {
     for (const char* flag :
-         {"--moe-aux-loss-coeff", "--expert-model-parallel-size", "--moe-grouped-gemm",
-          "--moe-permute-fusion", "--moe-router-fusion", "--moe-shared-expert-overlap",
-          "--moe-token-dispatcher-type", "--moe-router-dtype"}) {
+         {"--moe-aux-loss-coeff", "--expert-model-parallel-size", "--position-embedding-type"}) {
       if (parsed.was_typed(flag)) flags.megatron_lm_flag = flag;
     }
   });

@@ -60,7 +60,7 @@ ExpertDefaults expert_defaults(const ModelFlags& flags) {
       return ExpertDefaults::kDeepSpeed;
     refuse(
         "{} is Megatron-LM's, whose experts have other defaults than Megatron-DeepSpeed's; give "
-        "--moe-router-topk for the former, or --topk for the latter",
+        "--moe-router-topk for the former, or --topk for the latter, or else --dialect",
         flags.experts.megatron_lm_flag);
   }
   if (!has_topk) return ExpertDefaults::kMegatronLm;

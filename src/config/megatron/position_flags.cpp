@@ -35,10 +35,11 @@ void add_position_flags(Options& options, PositionFlags& flags) {
   options.toggle("--no-position-embedding", flags.no_position_embedding,
                  "No learned position embeddings.");
   options.toggle("--use-rope-scaling", flags.rope_scaling, "Llama 3's RoPE scaling.");
-  options.choice(
-      "--position-embedding-type", flags.type,
-      as_choices({"learned_absolute", "rope", "yarn", "alibi", "none"}),
-      "Megatron-LM's way to choose the positions. yarn is RoPE with --rotary-scaling-factor.");
+  auto types = as_choices({"learned_absolute", "rope", "yarn", "alibi", "none"});
+  types.insert(types.end(), {{"absolute", "learned_absolute"}, {"rotary", "rope"}});
+  options.choice("--position-embedding-type", flags.type, types,
+                 "Megatron-LM's and BigScience's way to choose the positions. yarn is RoPE with "
+                 "--rotary-scaling-factor.");
   options.choice("--rope-type", flags.rope_type, as_choices({"rope", "yarn"}),
                  "Says whether RoPE has YaRN's --rotary-scaling-factor.");
   options.add("--window-size", flags.window_size,

@@ -124,7 +124,8 @@ class Options {
   /// The same for a flag that takes one or more values.
   void no_effect_list(std::string name, std::string reason);
 
-  /// A known but unsupported flag, which parse() refuses with `reason`.
+  /// A known but unsupported flag, which parse() refuses with `reason`. A name that ends with
+  /// "*" stands for all undeclared flags that start with the rest of it.
   void refused(std::string name, std::string reason);
 
   /// parse() refuses a command line that lacks any of these flags.
@@ -150,6 +151,9 @@ class Options {
   /// Gives a flag its value from `source` ("KEY in FILE"); a toggle takes "true" or "false".
   /// Refuses a value that differs from one already given, naming both sources.
   void set(std::string_view name, const std::string& word, const std::string& source);
+
+  /// Whether set() would find that `word` contradicts the flag, which must not take a list.
+  bool differs(std::string_view name, const std::string& word);
 
   /// Replaces the default of a flag, which still does not count as given.
   void set_default(std::string_view name, const std::string& word, const std::string& source);

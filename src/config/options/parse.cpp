@@ -100,6 +100,8 @@ Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view s
   }
   Words known;
   for (const Flag& flag : flags_) {
+    if (flag.name.ends_with('*') && name.starts_with(flag.name.substr(0, flag.name.size() - 1)))
+      refuse("{:.200}{}: {}", name, place_of(source), flag.help);
     known.push_back(flag.name);
     known.insert(known.end(), flag.aliases.begin(), flag.aliases.end());
   }
@@ -222,6 +224,23 @@ void Options::set(std::string_view name, const std::string& word, const std::str
     flag.source += " and " + source;
     flag.was_set = true;
   }
+}
+
+bool Options::differs(std::string_view name, const std::string& word) {
+  Flag& flag = flags_[index_of(name)];
+  const bool is_off = flag.arity == Arity::kNone && word == "false";
+  if (flag.was_turned_off) return !is_off;
+  if (!flag.was_given || !flag.has_effect) return false;
+  if (flag.arity == Arity::kNone) return is_off;
+  const SettingValue given_value = flag.value();
+  try {
+    flag.store({word});
+  } catch (const InputError&) {
+    return true;
+  }
+  const bool is_other = flag.value() != given_value;
+  flag.store({to_text(given_value)});
+  return is_other;
 }
 
 void Options::set_default(std::string_view name, const std::string& word,

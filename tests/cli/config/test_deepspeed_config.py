@@ -1,4 +1,4 @@
-"""DeepSpeed's JSON: each key acts as its flag does, and nothing is overridden or ignored."""
+"""DeepSpeed's JSON: each key acts as its flag does, and none is silently overridden or ignored."""
 
 import json
 import math
@@ -12,6 +12,7 @@ from support.training import GPT2, latest, saving
 JOBS = ROOT / "tests" / "data" / "jobs"
 SMALL = f"{GPT2} --num-layers 1 --seq-length 8 --split 1 --eval-iters 0 --train-iters 3"
 USUAL = "--micro-batch-size 2 --lr 1e-3"
+OVERRIDE = "--override-deepspeed-config"
 
 
 @pytest.fixture
@@ -141,6 +142,7 @@ def test_the_three_batch_size_keys_on_two_ranks(job, config, keys, flags, sizes)
 def test_inconsistent_batch_size_keys_are_named(job, config):
     flags = config({GLOBAL: 12, MICRO: 2, STEPS: 4})
     naming = ["12", "--micro-batch-size 2", f"{GLOBAL} in", f"{MICRO} in", f"{STEPS} in"]
+    naming.append(OVERRIDE)
     job.refused(USUAL, flags, naming=naming)
     refused("plan", job.arguments(USUAL, flags), naming=naming)
     job.refused("--lr 1", config({STEPS: 4}), naming="--micro-batch-size")
@@ -167,7 +169,37 @@ CONFLICTS = [
 
 @pytest.mark.parametrize("flags, keys, key", CONFLICTS)
 def test_a_conflict_names_both_sources(job, config, flags, keys, key):
-    job.refused(USUAL, flags, config(keys), naming=[flags.split()[0], key, "ds.json"])
+    job.refused(USUAL, flags, config(keys), naming=[flags.split()[0], key, "ds.json", OVERRIDE])
+
+
+@pytest.mark.parametrize("flags, keys, key", CONFLICTS)
+def test_the_override_lets_the_flag_win_and_lists_the_key(job, config, flags, keys, key):
+    def plan(keys):
+        others = f"{USUAL} {OVERRIDE} --weight-decay 0 --world-size 2 --json"
+        return run("plan", job.arguments(others, flags, config(keys)))
+
+    done = plan(keys)
+    assert re.search(f"overridden in .*{key}.* gives way to {flags.split()[0]}", done.stderr)
+    assert done.stdout == plan({}).stdout
+
+
+def test_a_production_job_runs_small_with_the_override(job, config):
+    keys = {
+        GLOBAL: 6144,
+        MICRO: 1,
+        STEPS: 2,
+        "gradient_clipping": 0.01,
+        "fp16": {"enabled": False},
+        "bf16": {"enabled": True},
+        "zero_optimization": {"stage": 3, "offload_param": {"device": "nvme", "nvme_path": "/x"}},
+        "scheduler": {"type": "WarmupDecayLR", "params": {"warmup_max_lr": 1}},
+    }
+    flags = "--global-batch-size 4 --lr 1e-2 --fp16 --loss-scale 8 --zero-stage 0"
+    log = job.train(flags, config(keys), OVERRIDE)
+    same = "--micro-batch-size 1 --clip-grad 0.01 --ds-scheduler WarmupDecayLR"
+    assert log.curve == job.train(flags, same).curve
+    assert f"{STEPS} 2 is derived anew" in log.stderr
+    assert log.stderr.count("overridden in") == 7
 
 
 def test_equal_values_and_auto_are_no_conflict(job, config):
@@ -199,7 +231,7 @@ WRONG_KEYS = [
     (optimizer("Adam", max_grad_norm=1), ["max_grad_norm", "gradient_clipping"]),
     (optimizer("OneBitAdam"), ["optimizer.type", "onebitadam"]),
     ({"scheduler": {"type": "OneCycle", "params": {"cycle_min_lr": 0}}}, ["OneCycle", "WarmupLR"]),
-    ({"curriculum_learning": {"enabled": True}}, ["curriculum_learning", "not supported"]),
+    ({"compression_training": {"enabled": True}}, ["compression_training", "not supported"]),
     ({"zero_optimization": {"zero_quantized_weights": True}}, ["zero_quantized_weights"]),
     ({"zero_optimization": {"zenflow": {"topk_ratio": 0.1}}}, ["zenflow", "not supported"]),
     ({"torch_autocast": {"enabled": True}}, ["torch_autocast", "bf16"]),

@@ -168,8 +168,7 @@ REFUSED = {
     "not supported": """--init-method-xavier-uniform --mos --kd
         --kd-beta-ce 1 --load-teacher old --num-layers-teacher 2 --hidden-size-teacher 8
         --num-attention-heads-teacher 2 --num-experts-teacher 2""",
-    "use --": """--batch-size 2 --warmup .1 --model-parallel-size 1
-        --activations-checkpoint-method uniform""",
+    "use --": "--batch-size 2 --warmup .1 --model-parallel-size 1",
     "launcher": """--nproc_per_node 1 --nnodes 1 --node_rank 0 --master_addr a --master_port 1
         --hostfile a --num_nodes 1 --num_gpus 1 --launcher MPICH --force_multi""",
     "takes one of": """--optimizer adopt

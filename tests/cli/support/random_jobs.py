@@ -275,6 +275,20 @@ def conversations(rng, job):
     return [f"--data-path {job.corpus('large')}", *rng.some(0.3, text)]
 
 
+def schedules(rng, job):
+    """Of the batch size and the sequence length. They need the job's final length."""
+    steps = f"--no-rampup-batch-size --step-batch-size-schedule 0:12 {30 * job.length}:{job.batch}"
+    flags = rng.some(0.4 * job.ramps_up, steps)
+    if job.family in ("t5", "bart") or rng.chance(0.75):
+        return flags
+    return [
+        *flags,
+        f"--curriculum-schedule {rng.choice(['fixed_linear', 'fixed_root'])} --curriculum-iters 5",
+        f"--curriculum-min-seq-length 3 --curriculum-seq-length-step {rng.randint(1, 3)}",
+        *rng.some(0.4 * job.is_causal, "--curriculum-method reshape"),
+    ]
+
+
 def draw_job(rng):
     job = Job(
         family=rng.choice(["gpt", "llama", "llama", "neox", "bert", "t5", "bart"]),
@@ -307,6 +321,7 @@ def draw_job(rng):
     job.flags += rng.maybe_one(0.6 if job.precision else 0.3, *sums)
     if rng.chance(0.2):
         job.flags += lora(rng, job)
+    job.flags += schedules(rng, job)
     return job
 
 
