@@ -82,12 +82,48 @@ void attend(const HeadGroup& group, const Queries& queries) {
     raise_largest_scores(all, queries, largest);
 }
 
-void attention(CpuDevice& device, const Attention& call) {
-  for_head_groups(device, call.operands, false, [](const HeadGroup& group) HWY_ATTR {
+void attend_by_head(CpuDevice& device, const AttentionOperands& operands) {
+  for_head_groups(device, operands, false, [](const HeadGroup& group) HWY_ATTR {
     group.for_heads([&](int64_t head) HWY_ATTR {
       group.for_queries(head, [&](const Queries& queries) HWY_ATTR { attend(group, queries); });
     });
   });
+}
+
+/// A single query, as in generation, would fill one lane of each vector. The heads that share keys
+/// therefore pose as the queries of one head, which changes no bits.
+void attend_with_heads_as_queries(CpuDevice& device, const AttentionOperands& all) {
+  const int64_t size = all.head_size;
+  const int64_t heads = all.heads() / all.key_value_heads();
+  const int64_t keys = all.mask.window > 0 ? std::min(all.mask.window, all.k.rows()) : all.k.rows();
+  int64_t offsets[2][2] = {{0, heads}, {0, keys}};
+  const auto attend_group = [&](int64_t index, float* memory) HWY_ATTR {
+    const auto heads_of = [&](const Tensor& x, int64_t width) {
+      return Tensor::borrow(x.data(0, index * heads * width), x.type(), {heads, width});
+    };
+    const Box seen{all.k.rows() - keys, index * size, {keys, size}};
+    const AttentionOperands own{.q = heads_of(all.q, size),
+                                .k = all.k.slice(seen),
+                                .v = all.v.slice(seen),
+                                .head_size = size,
+                                .mask = {.is_causal = false},
+                                .scale = all.scale,
+                                .query_segments = {Tensor::borrow(offsets[0], DType::kI64, {2, 1})},
+                                .key_segments = {Tensor::borrow(offsets[1], DType::kI64, {2, 1})},
+                                .out = heads_of(all.out, size),
+                                .lse = heads_of(all.lse, 1),
+                                .cap = all.cap};
+    const HeadGroup group(own, 0, 0, Scratch(all, false, memory));
+    group.for_queries(0, [&](const Queries& queries) HWY_ATTR { attend(group, queries); });
+  };
+  device.run_tasks(all.key_value_heads(), Scratch(all, false, nullptr).size, attend_group);
+}
+
+void attention(CpuDevice& device, const Attention& call) {
+  const AttentionOperands& in = call.operands;
+  const bool is_plain = !in.has_bias() && !in.dropout && !in.largest_scores;
+  if (in.q.rows() == 1 && is_plain) return attend_with_heads_as_queries(device, in);
+  attend_by_head(device, in);
 }
 
 int64_t forward_workspace(const CpuDevice& device, const Attention& call) {

@@ -1,10 +1,12 @@
 // The result is cut into one block for each task, and no two tasks share anything. A task walks
 // the depth in slices: it packs its slice of b as fp32 panels that stay in the L2 cache, and runs
-// strips of a past them from the L1 cache. Packing also widens 16-bit operands.
+// strips of a past them from the L1 cache. Packing also widens 16-bit operands. With only a few
+// rows, as in batched generation, a is packed instead and b is read where it lies.
 #include "kernels/gemm.h"
 
 #include <vector>
 
+#include "base/share.h"
 #include "kernels/cpu/onednn.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -91,6 +93,10 @@ void finish_row(const Gemm& call, const Box& run, const float* sums) {
   }
 }
 
+int64_t slice_depth(int64_t depth) {
+  return std::min(kSliceDepth, round_up(divide_up(depth, divide_up(depth, kSliceDepth)), 16));
+}
+
 class BlockGemm {
  public:
   /// Tiles write fp32 in whole panels. Any other result is summed in scratch memory first.
@@ -108,8 +114,7 @@ class BlockGemm {
 
   void run() {
     const int64_t depth = call_.depth();
-    const int64_t slice =
-        std::min(kSliceDepth, round_up(divide_up(depth, divide_up(depth, kSliceDepth)), 16));
+    const int64_t slice = slice_depth(depth);
     for (first_ = 0; first_ < depth; first_ += slice) {
       depth_ = std::min(slice, depth - first_);
       pack_b();
@@ -241,6 +246,117 @@ class BlockGemm {
   int64_t depth_ = 0;
 };
 
+/// A few rows times a transposed fp32 matrix, where packing the weights would cost more than
+/// multiplying them. It computes the transposed result, with a's rows in the lanes of a panel, and
+/// every sum has the order and the bits that it has in a BlockGemm.
+class FewRowsGemm {
+ public:
+  static bool suits(const Gemm& call) {
+    return call.c.tensor.rows() <= kMaxRows && kPanel >= 4 && !call.transpose_a &&
+           call.transpose_b && call.b.type() == DType::kF32;
+  }
+
+  FewRowsGemm(const Gemm& call, const Box& block, float* scratch)
+      : call_(call),
+        block_(block),
+        slice_(slice_depth(call.depth())),
+        is_staged_(BlockGemm::is_staged(call.c.tensor)),
+        start_(is_staged_      ? nullptr
+               : call.c.adds() ? &call.c.tensor
+                               : &call.residual),
+        sums_(scratch),
+        packed_a_(scratch + kPackedA) {
+    if (start_ != nullptr && !*start_) start_ = nullptr;
+  }
+
+  void run() const {
+    const int64_t depth = call_.depth();
+    const int64_t most = kPackedB / kPanel / slice_ * slice_;
+    for (int64_t row = 0; row < block_.shape.rows; row += kPanel) {
+      const Box box = intersect({block_.row + row, block_.column, {kPanel, kBlockColumns}}, block_);
+      if (start_ != nullptr) pack_transposed(*start_, box, sums_);
+      for (int64_t first = 0; first < depth; first += most) {
+        const Extent part{first, std::min(most, depth - first)};
+        pack_transposed(call_.a, {box.row, first, {box.shape.rows, part.count}}, packed_a_);
+        box.shape.rows > kLanes ? multiply<kTileRows, 2>(0, part) : multiply<8, 1>(0, part);
+      }
+      write(box);
+    }
+  }
+
+ private:
+  static constexpr int64_t kMaxRows = 2 * kPanel;
+  static constexpr int64_t kLineFloats = 16;
+
+  /// Covers the block's columns from `column` on with tiles of `Columns`, and then smaller ones.
+  template <int Columns, int Vectors>
+  void multiply(int64_t column, const Extent& depth) const {
+    for (; column + Columns <= block_.shape.columns; column += Columns) {
+      for (int64_t done = 0; done < depth.count; done += slice_) {
+        add_tile<Columns, Vectors>(column,
+                                   {depth.first + done, std::min(slice_, depth.count - done)},
+                                   packed_a_ + done * kPanel);
+      }
+    }
+    if constexpr (Columns > 1) multiply<(Columns > 4 ? 4 : Columns / 2), Vectors>(column, depth);
+  }
+
+  /// It prefetches the next tile's weights at the rate at which it reads its own.
+  template <int Columns, int Vectors>
+  HWY_INLINE void add_tile(int64_t column, const Extent& slice, const float* a) const {
+    Floats tile[Columns * Vectors];
+#pragma GCC unroll 32
+    for (Floats& sum : tile) sum = splat(0);
+    const int64_t stride = call_.b.stride();
+    const float* b = call_.b.data<float>(block_.column + column, slice.first);
+    for (int64_t line = 0; line < slice.count; line += kLineFloats) {
+#pragma GCC unroll 16
+      for (int i = 0; i < Columns; ++i) __builtin_prefetch(b + (Columns + i) * stride, 0, 2);
+      const float* end = b + std::min(kLineFloats, slice.count - line);
+#pragma GCC unroll 1
+      for (; b != end; ++b, a += kPanel) {
+#pragma GCC unroll 32
+        for (int i = 0; i < Columns * Vectors; ++i)
+          tile[i] =
+              hn::MulAdd(splat(b[i / Vectors * stride]), load(a + i % Vectors * kLanes), tile[i]);
+      }
+    }
+
+    const float* bias = slice.first == 0 && !is_staged_
+                            ? call_.bias.data<float>(0, block_.column + column)
+                            : nullptr;
+    const bool adds = slice.first > 0 || start_ != nullptr;
+#pragma GCC unroll 32
+    for (int i = 0; i < Columns * Vectors; ++i) {
+      float* sums = sums_ + (column + i / Vectors) * kPanel + i % Vectors * kLanes;
+      if (bias != nullptr) tile[i] += splat(bias[i / Vectors]);
+      store(adds ? tile[i] + load(sums) : tile[i], sums);
+    }
+  }
+
+  void write(const Box& box) const {
+    const auto [rows, columns] = box.shape;
+    float* out = is_staged_ ? packed_a_ : call_.c.tensor.data<float>(box.row, box.column);
+    const int64_t stride = is_staged_ ? kBlockColumns : call_.c.tensor.stride();
+    // Only a staged result can have columns that four does not divide, and the stage has room.
+    for (int64_t j = 0; j < columns; j += 4) {
+      const float* four[4];
+      for (int64_t i = 0; i < 4; ++i) four[i] = sums_ + std::min(j + i, columns - 1) * kPanel;
+      transpose_four_rows(four, rows, out + j, stride);
+    }
+    for (int64_t i = 0; i < rows && is_staged_; ++i)
+      finish_row(call_, {box.row + i, box.column, {1, columns}}, out + i * stride);
+  }
+
+  const Gemm& call_;
+  Box block_;
+  int64_t slice_;
+  bool is_staged_;
+  const Tensor* start_;  // What the first slice is added to, if anything.
+  float* sums_;          // [the block's columns, kPanel]
+  float* packed_a_;      // [depth, kPanel]
+};
+
 /// One row times a transposed matrix, as in generation: each weight is used once, so packing it
 /// would only add work.
 void multiply_one_row(CpuDevice& device, const Gemm& call) {
@@ -291,7 +407,9 @@ class Blocks {
   void run(CpuDevice& device) const {
     if (tasks_.empty()) return;
     const auto multiply = [&](int64_t task, float* scratch) HWY_ATTR {
-      BlockGemm(*tasks_[task].call, tasks_[task].block, scratch).run();
+      const auto& [call, block] = tasks_[task];
+      if (FewRowsGemm::suits(*call)) return FewRowsGemm(*call, block, scratch).run();
+      BlockGemm(*call, block, scratch).run();
     };
     device.run_tasks(std::ssize(tasks_), scratch_floats(), multiply);
   }

@@ -373,6 +373,7 @@ TEST_P(AttentionTest, AttendsToAKvCache) {
   for_each_alignment([&] {
     check({{1}, 4, 2, 64, {127}});
     check({{1}, 2, 1, 6, {2049}});
+    check({{1}, 37, 1, 8, {150}});
     check({{17}, 2, 2, 33, {18}});
     check({{70}, 2, 1, 8, {301}});
     check({{1, 5, 17, 1}, 2, 1, 128, {40, 5, 70, 1}});

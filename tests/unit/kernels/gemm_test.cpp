@@ -85,6 +85,13 @@ TEST_P(GemmTest, MultipliesAFewRows) {
   }
 }
 
+// A panel or two of rows, and a depth that is packed in two parts.
+TEST_P(GemmTest, MultipliesTheRowsOfABatchOfSequences) {
+  for (const ProductSizes sizes : {ProductSizes{16, 64, 300}, {31, 32, 70}, {9, 13, 4200}})
+    check_gemm(sizes, strided());
+  check_endings({16, 64, 300}, plain());
+}
+
 TEST_P(GemmTest, MultipliesOddSizes) {
   for_each_alignment([&] {
     for (const ProductSizes sizes : {ProductSizes{17, 1, 127},
