@@ -45,7 +45,7 @@ megalith_layer(optim megalith_offload)
 add_subdirectory(src/monitor)
 add_subdirectory(src/report)
 megalith_layer(infer megalith_engine)
-megalith_layer(train megalith_checkpoint megalith_cluster megalith_engine megalith_monitor
+megalith_layer(train megalith_checkpoint megalith_cluster megalith_infer megalith_monitor
                megalith_optim)
 megalith_layer(plan megalith_train)
 megalith_layer(config megalith_infer megalith_plan)

@@ -21,7 +21,7 @@ void run_launch(Arguments arguments, World& world);
 void run_samples(Arguments arguments);
 void run_plan(Arguments arguments);
 void run_eval(Arguments arguments, World& world);
-void run_generate(Arguments arguments);
+void run_generate(Arguments arguments, World& world);
 void run_export(Arguments arguments);
 void run_inspect(Arguments arguments);
 void run_report(Arguments arguments);

@@ -1,4 +1,4 @@
-// megalith eval: loss and perplexity over whole token files.
+// megalith eval: loss and perplexity over whole token files, and scores on benchmark tasks.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -11,6 +11,7 @@
 #include "config/flags/layout.h"
 #include "config/job.h"
 #include "infer/score.h"
+#include "monitor/log_lines.h"
 
 namespace megalith::cli {
 namespace {
@@ -19,7 +20,7 @@ void add_sample_flags(Options& options, ScoringSettings& settings) {
   options.section("Samples");
   options.add("--seq-length", settings.seq_length, kSize,
               "Tokens per sample. Default: the training sequence length, or for a Hugging Face "
-              "folder the model's maximum, up to 4096.");
+              "folder the model's maximum, up to 4096. For tasks it is the model's maximum.");
   options.add("--micro-batch-size", settings.micro_batch_size, kSize,
               "Samples per forward pass on each rank. It affects the result only for MoE layers "
               "with an expert capacity. Default: as many as make 4096 tokens.");
@@ -44,16 +45,27 @@ Layout without_training(const Options& options, Layout layout) {
   return layout;
 }
 
-void print_score(const Score& result, bool as_json) {
-  const double perplexity = std::exp(result.loss);
-  if (as_json) {
-    return fmt::print("{}\n", to_json_line({{"loss", result.loss},
-                                            {"perplexity", perplexity},
-                                            {"tokens", result.tokens},
-                                            {"seq_length", result.seq_length}}));
+void print_json(const std::optional<Score>& result, const std::vector<TaskRecord>& tasks) {
+  Json all;
+  if (result) {
+    all = {{"loss", result->loss},
+           {"perplexity", std::exp(result->loss)},
+           {"tokens", result->tokens},
+           {"seq_length", result->seq_length}};
   }
-  fmt::print("loss {:.6f} | perplexity {:.4f} | tokens {} | sequence length {}\n", result.loss,
-             perplexity, result.tokens, result.seq_length);
+  for (const TaskRecord& record : tasks) {
+    for (const auto& [name, value] : record.metrics) all["tasks"][record.task][name] = value;
+  }
+  fmt::print("{}\n", to_json_line(all));
+}
+
+void print_lines(const std::optional<Score>& result, const std::vector<TaskRecord>& tasks) {
+  if (result) {
+    fmt::print("loss {:.6f} | perplexity {:.4f} | tokens {} | sequence length {}\n", result->loss,
+               std::exp(result->loss), result->tokens, result->seq_length);
+  }
+  for (const TaskRecord& record : tasks)
+    fmt::print("task {} | {}\n", record.task, task_metrics_text(record));
 }
 
 }  // namespace
@@ -61,18 +73,23 @@ void print_score(const Score& result, bool as_json) {
 void run_eval(Arguments arguments, World& world) {
   Path folder;
   DataFlags data;
+  std::vector<std::string> task_paths;
+  TokenizerSettings tokenizer_flags;
   bool as_json = false;
   ScoringSettings settings;
   DeviceSettings device;
   std::string backend;
   PrecisionFlags precision;
   LayoutFlags layout;
-  Options options(
-      "eval", "Computes a model's loss and perplexity over all tokens of the given token files.",
-      "megalith eval --load checkpoints --data-path held_out_text_document --json");
+  Options options("eval",
+                  "Computes a model's loss and perplexity over all tokens of the given token "
+                  "files, or its scores on benchmark tasks.",
+                  "megalith eval --load checkpoints --data-path held_out_text_document --json");
   add_load_flag(options, folder);
   options.add("--data-path", data.paths, "The prefixes of one or more token files.");
-  options.require({"--data-path"});
+  options.add("--tasks", task_paths,
+              "Task files in JSON Lines: multiple choice (context, choices, answer), last words "
+              "(context, target), or texts for bits per byte (text).");
   options.toggle("--json", as_json, "Print one JSON object.");
   add_sample_flags(options, settings);
   add_device_flags(options, device);
@@ -81,16 +98,33 @@ void run_eval(Arguments arguments, World& world) {
   options.toggle("--reproducible-sums", settings.is_reproducible,
                  "The loss has the same bits on any number of data-parallel ranks.");
   add_layout_flags(options, layout);
+  add_tokenizer_flags(options, tokenizer_flags);
   options.parse(arguments);
-  settings.paths = to_data_settings(data).paths;
+  if (data.paths.empty() && task_paths.empty()) refuse("--data-path or --tasks is needed");
+  if (data.paths.empty()) {
+    options.report_ignored(
+        {"--reset-position-ids", "--reset-attention-mask", "--reproducible-sums"},
+        "without --data-path");
+  } else {
+    settings.paths = to_data_settings(data).paths;
+  }
   settings.type = precision.type();
 
   const SavedModel saved = open_model(world, folder);
   if (saved.is_checkpoint) inherit_flags(options, Checkpoint(saved.folder));
   settings.layout = without_training(options, to_layout(layout, *saved.config, world.size()));
-  const auto tokenizer = supported_tokenizer(saved);
-  print_score(score(world, *open_rank(world, device, backend), saved, tokenizer.get(), settings),
-              as_json);
+  const bool needs_tokenizer =
+      !task_paths.empty() || std::ranges::any_of(options.names_in("Tokenizer"),
+                                                 [&](auto name) { return options.given(name); });
+  const auto tokenizer =
+      needs_tokenizer ? choose_tokenizer(saved, tokenizer_flags) : supported_tokenizer(saved);
+  const std::vector<BenchmarkTask> tasks =
+      read_tasks(world, task_paths, saved, tokenizer.get(), settings);
+  const std::unique_ptr<Device> opened = open_rank(world, device, backend);
+  std::optional<Score> result;
+  if (!settings.paths.empty()) result = score(world, *opened, saved, tokenizer.get(), settings);
+  const std::vector<TaskRecord> records = score_tasks(world, *opened, saved, tasks, settings);
+  as_json ? print_json(result, records) : print_lines(result, records);
 }
 
 }  // namespace megalith::cli

@@ -32,9 +32,8 @@ void run_train(Arguments arguments, World& world) {
   });
 }
 
-void run_generate(Arguments arguments) {
-  generate_from_flags(arguments, print_now);
-  print_now("\n");
+void run_generate(Arguments arguments, World& world) {
+  generate_from_flags(world, arguments, print_now);
 }
 
 }  // namespace megalith::cli

@@ -23,8 +23,12 @@ struct ReadyJob {
 void train_from_flags(World& world, std::span<const std::string> arguments,
                       const std::function<void(ReadyJob)>& train);
 
-/// `write` receives the text incrementally, as it is generated.
+/// `write` receives the text incrementally, as it is generated, without the last line break.
 void generate_from_flags(std::span<const std::string> arguments,
+                         const std::function<void(std::string_view)>& write);
+
+/// The same on all ranks of a job, and with the last line break.
+void generate_from_flags(World& world, std::span<const std::string> arguments,
                          const std::function<void(std::string_view)>& write);
 
 }  // namespace megalith

@@ -150,6 +150,10 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   if (job.trainer.model) problems.check([&] { set_sums(options, flags.sums, job); });
   problems.refuse_any();
 
+  if (!flags.run.finds_lr) {
+    const TaskModel model{*job.trainer.model, job.tokenizer.get(), job.trainer.seq_length};
+    job.tasks = read_tasks(world, flags.run.tasks, model, "--eval-tasks");
+  }
   if (origin.optimizer) {
     job.start.optimizer_state = origin.optimizer->optimizer_state(world);
     check_resumed_lr(flags.recipe, *origin.optimizer, job);

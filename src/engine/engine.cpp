@@ -91,8 +91,16 @@ void Engine::evaluate(std::span<const HostBatch> micro_batches, const Losses& lo
        .overlap_chunks = settings_.layout.overlap_chunks});
 }
 
-Tensor Engine::logits(const HostBatch& tokens, std::shared_ptr<KvCache> cache) {
-  expect(mesh_.all.size() == 1, "one process generates");
+void Engine::score(std::span<const HostBatch> micro_batches, TargetScores& scores) {
+  const int64_t count = std::ssize(micro_batches);
+  run([&](int64_t /*stage*/) { return inference_schedule(pipeline_, count); }, micro_batches,
+      {.sequence_parallel = settings_.layout.sequence_parallel,
+       .overlap_chunks = settings_.layout.overlap_chunks,
+       .scores = &scores});
+}
+
+Tensor Engine::logits(const HostBatch& tokens, std::shared_ptr<AttentionStrategy> cache) {
+  expect(mesh_.all.size() == mesh_.tensor.size(), "one tensor-parallel group generates");
   Pass pass{{upload(device_, mesh_, false, tokens)}};
   if (cache) pass.batch.whole.attention = std::move(cache);
   prefetcher_.emplace(weights_, part_, inference_schedule(pipeline_, 1));

@@ -59,9 +59,12 @@ class Engine {
   /// The same without dropout or gradients.
   void evaluate(std::span<const HostBatch> micro_batches, const Losses& losses);
 
-  /// In one process: the fp32 logits [1, vocabulary] that follow a decoder's batch, or BERT's for
-  /// each token that has a label. Only a decoder takes a cache.
-  Tensor logits(const HostBatch& tokens, std::shared_ptr<KvCache> cache);
+  /// Like evaluate(), for a decoder. As in generation, experts drop no tokens.
+  void score(std::span<const HostBatch> micro_batches, TargetScores& scores);
+
+  /// With no parallelism but tensor parallelism: the fp32 logits that follow each segment of a
+  /// decoder's batch, or BERT's for each token that has a label. Only a decoder takes a cache.
+  Tensor logits(const HostBatch& tokens, std::shared_ptr<AttentionStrategy> cache);
 
  private:
   /// A micro-batch in one chunk, from its forward task to its last.

@@ -1,12 +1,18 @@
 #include "infer/generate.h"
 
+#include <unistd.h>
+
 #include <algorithm>
-#include <numeric>
+#include <chrono>
+#include <iostream>
 #include <utility>
 
 #include "base/error.h"
-#include "base/integers.h"
+#include "base/json_values.h"
+#include "infer/decoder.h"
+#include "infer/json_lines.h"
 #include "infer/text_stream.h"
+#include "text/chat/chat_template.h"
 #include "text/utf8.h"
 
 namespace megalith {
@@ -15,188 +21,278 @@ namespace {
 using Ids = std::vector<int32_t>;
 using Printer = std::function<void(std::string_view)>;
 
-/// Published models often have more ids than their tokenizers.
-std::vector<int32_t> ids_with_tokens(const Tokenizer& tokenizer, int64_t vocabulary) {
-  std::vector<int32_t> ids;
-  for (int32_t id = 0; id < std::min(vocabulary, tokenizer.size()); ++id) {
-    if (tokenizer.has_token(id)) ids.push_back(id);
-  }
-  if (ids.empty()) refuse("the tokenizer has none of the model's {} ids", vocabulary);
-  return ids;
-}
+constexpr int64_t kUsualNewTokens = 64;
+constexpr int64_t kUsualReplyTokens = 512;
 
-void check_cache_fits(const Device& device, const ModelConfig& model, DType type, int64_t length,
-                      std::string_view request) {
-  const nn::DeltaNetSettings& delta_net = model.delta_net;
-  const int64_t layers =
-      delta_net.is_enabled ? std::ssize(delta_net.attention_layers) : model.depths().back();
-  const int64_t token_bytes = layers * 2 * model.attention.heads.key_width() * size_of(type);
-  if (layers > 0 && length > device.capacity_bytes() / token_bytes) {
-    refuse("{} needs more memory for the KV cache than the {} MiB of {}; ask for fewer", request,
-           device.capacity_bytes() / kMiB, device.description());
+/// A conversation loads the model again when it grows beyond so many tokens.
+constexpr int64_t kConversationPositions = 32768;
+
+/// The next line of standard input that is not blank; empty at its end.
+std::string read_turn() {
+  for (std::string line;;) {
+    if (isatty(STDIN_FILENO) != 0) std::fputs("> ", stderr);
+    if (!std::getline(std::cin, line)) return {};
+    if (has_utf16_bom(line)) refuse("standard input is UTF-16; save the conversation as UTF-8");
+    if (line.starts_with(kUtf8Bom)) line.erase(0, kUtf8Bom.size());
+    if (line.ends_with('\r')) line.pop_back();
+    if (line.find_first_not_of(" \t") != std::string::npos) return repair_utf8(line);
   }
 }
 
 class Generator {
  public:
-  Generator(Device& device, const SavedModel& saved, const Tokenizer& tokenizer,
+  Generator(World& world, Device& device, const SavedModel& saved, const Tokenizer& tokenizer,
             const GenerationSettings& settings)
-      : device_(device),
+      : world_(world),
         saved_(saved),
         tokenizer_(tokenizer),
         settings_(settings),
         marks_(special_token_ids(saved, &tokenizer)),
         around_(input_template(saved, tokenizer)),
-        choices_(ids_with_tokens(tokenizer, saved.config->vocabulary.size)),
-        mesh_(alone_, device, {}) {}
+        mask_(predicts_in_place(saved.objective()) ? tokenizer.roles().mask : std::nullopt),
+        encoder_(tokenizer.make_encoder()),
+        chat_(open_chat()),
+        mesh_(world, device, {.tensor = world.size()}),
+        decoder_(device, mesh_, saved, tokenizer, decoder_settings()) {}
 
-  void continue_prompt(const Printer& write) {
-    Ids prompt = encode({});  // The text is to go on.
-    // Where no begin mark was put before documents, each one followed the end of another.
-    if (prompt.empty() && !marks_.eods.empty()) prompt = {marks_.eods.front()};
-    if (prompt.empty() && marks_.bos) prompt = {*marks_.bos};
-    if (prompt.empty()) refuse("--prompt needs some text: the model has no begin or end token");
-    const int64_t length =
-        length_after(prompt, fmt::format("a --prompt of {} tokens", prompt.size()));
-    Sequence sequence(device_, load(length), length);
-    TextStream text(tokenizer_, prompt);
-    write(repair_utf8(settings_.prompt));
-    extend(sequence, prompt, [&](int32_t id) { write(text.add(id)); });
-    write(text.finish());
-  }
-
-  /// It is decoded whole, because T5's tokenizer tidies spaces that it has already given.
-  void answer_prompt(const Printer& write) {
-    const Ids source = encode_whole();
-    if (marks_.decoder_start.empty())
-      refuse("the model names no token with which its decoder starts");
-    const int64_t length = length_after(marks_.decoder_start, "the decoder's start");
-    Sequence sequence(device_, load(std::max(length, std::ssize(source))), length, source);
-    write(repair_utf8(settings_.prompt) + "\n");
-    Ids answer;
-    extend(sequence, marks_.decoder_start, [&](int32_t id) { answer.push_back(id); });
-    write(tokenizer_.decode(answer));
-  }
-
-  /// All masks at once, each without knowing what the others become.
-  void fill_masks(const Printer& write) {
-    Ids ids = encode_whole();
-    const std::optional<int32_t> mask = tokenizer_.roles().mask;
-    if (!mask) refuse("BERT fills masks, and the model's tokenizer has no mask token");
-    if (std::ranges::count(ids, *mask) == 0)
-      refuse("BERT fills masks, so --prompt needs a {}", tokenizer_.decode(Ids{*mask}));
-    HostBatch batch{pack(ids)};
-    for (const int32_t id : ids) batch.labels.push_back(id == mask ? id : kNoLabel);
-    batch.token_types.resize(ids.size());
-    batch.samples = 1;
-    const Tensor logits = load(std::ssize(ids)).logits(batch, nullptr);
-    std::vector<float> row(logits.columns());
-    for (int64_t draw = 0; int32_t& id : ids) {
-      if (id != mask) continue;
-      device_.download(logits.row_range(draw, 1), row.data());
-      id = choose(row, draw++);
+  void answer_one(const Printer& write) {
+    const std::string text = repair_utf8(settings_.prompt.value_or(""));
+    const Prompt prompt = prompt_of(text, "--prompt", settings_.max_new_tokens);
+    decoder_.prepare({&prompt, 1});
+    if (!settings_.chat && !mask_) write(has_source(saved_.objective()) ? text + "\n" : text);
+    if (packs_documents(saved_.objective())) {
+      stream(prompt, write);
+      return;
     }
-    write(tokenizer_.decode(
-        std::span(ids).first(ids.size() - around_.end.size()).subspan(around_.begin.size())));
+    Ids ids;
+    decoder_.run({&prompt, 1}, {[&](size_t /*prompt*/, int32_t id) { ids.push_back(id); }});
+    write(text_of(prompt, ids));
+  }
+
+  void converse(const Printer& write) {
+    std::vector<ChatMessage> messages = first_messages();
+    for (int64_t turn = 0;; ++turn) {
+      const std::string text = world_.from_first(read_turn);
+      if (text.empty()) return;
+      messages.push_back({"user", text});
+      Prompt prompt = decoder_prompt(render([&] { return chat_->encode(messages, true); }),
+                                     "conversation", settings_.max_new_tokens);
+      prompt.sampling.seed += turn;
+      messages.push_back({"assistant", stream(prompt, write)});
+      write("\n");
+    }
+  }
+
+  /// A line is written as soon as it and all before it are complete.
+  void answer_file(const Printer& write) {
+    std::vector<Json> lines;
+    std::vector<Prompt> prompts;
+    for_each_object(world_, settings_.prompts_file, [&](const Json& line) {
+      prompts.push_back(prompt_of_line(line));
+      lines.push_back(line);
+    });
+    decoder_.prepare(prompts);
+
+    const auto start = std::chrono::steady_clock::now();
+    std::vector<Ids> added(prompts.size());
+    std::vector<bool> has_ended(prompts.size());
+    size_t written = 0;
+    size_t tokens = 0;
+    const auto end = [&](size_t i, bool met_end_token) {
+      lines[i].update({{"text", text_of(prompts[i], added[i])},
+                       {"tokens", added[i].size()},
+                       {"finish_reason", met_end_token ? "stop" : "length"}});
+      tokens += added[i].size();
+      has_ended[i] = true;
+      for (; written < lines.size() && has_ended[written]; ++written)
+        write(to_json_line(lines[written]) + "\n");
+    };
+    decoder_.run(prompts, {[&](size_t i, int32_t id) { added[i].push_back(id); }, end});
+    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+    note("generated {} tokens in {:.3f} s ({:.1f} tokens/s)", tokens, time.count(),
+         static_cast<double>(tokens) / time.count());
   }
 
  private:
-  Ids encode(const Ids& suffix_ids) const {
+  /// Only rank 0 has it.
+  std::unique_ptr<ChatTemplate> open_chat() const {
+    std::unique_ptr<ChatTemplate> chat;
+    if (!settings_.chat) return chat;
+    if (!packs_documents(saved_.objective()))
+      refuse("--chat needs a decoder-only model, not BERT, T5 or BART; leave it out");
+    world_.together([&] {
+      if (world_.is_first())
+        chat = std::make_unique<ChatTemplate>(tokenizer_, settings_.chat->template_file);
+    });
+    return chat;
+  }
+
+  /// Rank 0 asks its template, and all ranks get the ids.
+  Ids render(const std::function<Ids()>& ask) const {
+    return Json::parse(world_.from_first([&] { return to_json_line(ask()); })).get<Ids>();
+  }
+
+  DecoderSettings decoder_settings() const {
+    DecoderSettings all{settings_.type, settings_.batch_size, settings_.end_ids};
+    if (settings_.chat && !settings_.prompt && settings_.prompts_file.empty())
+      all.spare_positions = std::min(kConversationPositions, saved_.config->max_positions);
+    if (!all.end_ids.empty()) return all;
+    all.end_ids = marks_.eods;
+    if (!settings_.chat) return all;
+    const Ids turn_end =
+        render([&] { return chat_->turn_end() ? Ids{*chat_->turn_end()} : Ids(); });
+    all.end_ids.insert(all.end_ids.end(), turn_end.begin(), turn_end.end());
+    return all;
+  }
+
+  std::vector<ChatMessage> first_messages() const {
+    if (settings_.chat->system_prompt.empty()) return {};
+    return {{"system", repair_utf8(settings_.chat->system_prompt)}};
+  }
+
+  Prompt prompt_of_line(const Json& line) {
+    const auto number = [&](const char* key, int64_t most) -> std::optional<int64_t> {
+      try {
+        return line.contains(key) ? std::optional(whole_number(line[key], 0, most)) : std::nullopt;
+      } catch (const InvalidNumberError& error) {
+        refuse("\"{}\": {}", key, reason_of(error));
+      }
+    };
+    std::optional<int64_t> count = number("max_new_tokens", kMaxNewTokens);
+    if (!count) count = settings_.max_new_tokens;
+    Prompt prompt;
+    if (settings_.chat && (line.contains("messages") || !line.contains("prompt"))) {
+      if (!settings_.chat->system_prompt.empty())
+        refuse("--system-prompt goes only with a \"prompt\"; put it into this conversation");
+      prompt = decoder_prompt(render([&] { return chat_->encode_json(to_json_line(line), true); }),
+                              "conversation", count);
+    } else {
+      if (line.contains("messages") && !line.contains("prompt")) refuse("\"messages\" need --chat");
+      prompt = prompt_of(string_field(line, "prompt"), "prompt", count);
+    }
+    prompt.sampling.seed = number("seed", INT64_MAX).value_or(prompt.sampling.seed);
+    return prompt;
+  }
+
+  /// `name` is the user's word for the text.
+  Prompt prompt_of(const std::string& text, std::string_view name, std::optional<int64_t> count) {
+    if (settings_.chat) {
+      std::vector<ChatMessage> messages = first_messages();
+      messages.push_back({"user", text});
+      return decoder_prompt(render([&] { return chat_->encode(messages, true); }), name, count);
+    }
     Ids ids = around_.begin;
-    tokenizer_.make_encoder()->append_ids(repair_utf8(settings_.prompt), ids);
-    ids.insert(ids.end(), suffix_ids.begin(), suffix_ids.end());
+    encoder_->append_ids(text, ids);
+    if (packs_documents(saved_.objective())) {
+      // Where no begin mark was put before documents, each one followed the end of another.
+      if (ids.empty() && !marks_.eods.empty()) ids = {marks_.eods.front()};
+      if (ids.empty() && marks_.bos) ids = {*marks_.bos};
+      return decoder_prompt(std::move(ids), name, count);
+    }
+
+    ids.insert(ids.end(), around_.end.begin(), around_.end.end());
+    check_ids(ids, name);
+    if (ids.empty()) refuse("{} needs some text for the encoder", name);
+    check_positions(*saved_.config, std::ssize(ids), name);
+    return has_source(saved_.objective()) ? source_prompt(std::move(ids), count)
+                                          : masked_prompt(std::move(ids), name);
+  }
+
+  Prompt decoder_prompt(Ids ids, std::string_view name, std::optional<int64_t> count) const {
+    check_ids(ids, name);
+    if (ids.empty()) refuse("{} needs some text: the model has no begin or end token", name);
+    const int64_t room = saved_.config->max_positions + 1 - std::ssize(ids);
+    if (!count && settings_.chat)
+      count = room > 0 ? std::min(room, kUsualReplyTokens) : kUsualReplyTokens;
+    Prompt prompt{std::move(ids), {}, count.value_or(kUsualNewTokens), settings_.sampling};
+    decoder_.check_fits(prompt, fmt::format("--max-new-tokens {} after a {} of {} tokens",
+                                            prompt.max_new_tokens, name, prompt.ids.size()));
+    return prompt;
+  }
+
+  Prompt source_prompt(Ids source, std::optional<int64_t> count) const {
+    if (marks_.decoder_start.empty())
+      refuse("the model names no token with which its decoder starts");
+    Prompt prompt{marks_.decoder_start, std::move(source), count.value_or(kUsualNewTokens),
+                  settings_.sampling};
+    decoder_.check_fits(prompt, fmt::format("--max-new-tokens {} after the decoder's start",
+                                            prompt.max_new_tokens));
+    return prompt;
+  }
+
+  Prompt masked_prompt(Ids ids, std::string_view name) const {
+    if (!mask_) refuse("BERT fills masks, and the model's tokenizer has no mask token");
+    if (std::ranges::count(ids, *mask_) == 0)
+      refuse("BERT fills masks, so {} needs a {}", name, tokenizer_.decode(Ids{*mask_}));
+    return {.ids = std::move(ids), .sampling = settings_.sampling};
+  }
+
+  void check_ids(const Ids& ids, std::string_view name) const {
     for (const int32_t id : ids) {
-      if (id >= saved_.config->vocabulary.size)
-        refuse("--prompt holds the token {}, but the model has only {} ids", id,
+      if (id >= saved_.config->vocabulary.size) {
+        refuse("{} holds the token {}, but the model has only {} ids", name, id,
                saved_.config->vocabulary.size);
-    }
-    return ids;
-  }
-
-  /// For an encoder.
-  Ids encode_whole() const {
-    Ids ids = encode(around_.end);
-    if (ids.empty()) refuse("--prompt needs some text for the encoder");
-    check_positions(*saved_.config, std::ssize(ids), "--prompt");
-    return ids;
-  }
-
-  /// The positions that a decoder needs. Its last new token is never fed back.
-  int64_t length_after(const Ids& start, std::string_view name) const {
-    const int64_t length = std::ssize(start) + std::max<int64_t>(settings_.max_new_tokens - 1, 0);
-    const std::string request =
-        fmt::format("--max-new-tokens {} after {}", settings_.max_new_tokens, name);
-    check_cache_fits(device_, *saved_.config, settings_.type, length, request);
-    check_positions(*saved_.config, length, request);
-    return length;
-  }
-
-  Engine& load(int64_t longest) {
-    model_ = load_model(device_, mesh_, saved_, settings_.type, longest);
-    return *model_;
-  }
-
-  int32_t choose(const std::vector<float>& logits, int64_t draw) const {
-    std::vector<float> scores(choices_.size());
-    std::ranges::transform(choices_, scores.begin(), [&](int32_t id) { return logits[id]; });
-    return choices_[sample(scores, settings_.sampling, draw)];
-  }
-
-  void extend(Sequence& sequence, Ids fresh, const std::function<void(int32_t)>& take) const {
-    for (int64_t draw = 0; draw < settings_.max_new_tokens; ++draw) {
-      const int32_t id = choose(sequence.extend(fresh), draw);
-      if (std::ranges::count(marks_.eods, id) > 0) return;
-      take(id);
-      fresh = {id};
+      }
     }
   }
 
-  Device& device_;
+  TextStream text_after(const Prompt& prompt) const {
+    return {tokenizer_, settings_.chat ? Ids() : prompt.ids};
+  }
+
+  /// Returns all that it has written.
+  std::string stream(const Prompt& prompt, const Printer& write) {
+    TextStream pieces = text_after(prompt);
+    std::string text;
+    const auto put = [&](const std::string& piece) {
+      write(piece);
+      text += piece;
+    };
+    decoder_.run({&prompt, 1}, {[&](size_t /*prompt*/, int32_t id) { put(pieces.add(id)); }});
+    put(pieces.finish());
+    return text;
+  }
+
+  std::string text_of(const Prompt& prompt, const Ids& added) const {
+    // An answer is decoded whole, because T5's tokenizer tidies spaces that it has already given.
+    if (has_source(saved_.objective())) return tokenizer_.decode(added);
+    if (mask_) {
+      Ids ids(prompt.ids.begin() + std::ssize(around_.begin),
+              prompt.ids.end() - std::ssize(around_.end));
+      for (auto next = added.begin(); int32_t& id : ids) {
+        if (id == mask_) id = *next++;
+      }
+      return tokenizer_.decode(ids);
+    }
+    TextStream pieces = text_after(prompt);
+    std::string text;
+    for (const int32_t id : added) text += pieces.add(id);
+    return text + pieces.finish();
+  }
+
+  World& world_;
   const SavedModel& saved_;
   const Tokenizer& tokenizer_;
   const GenerationSettings& settings_;
   SpecialTokenIds marks_;
   TemplateTokens around_;
-  Ids choices_;
-  World alone_;
+  std::optional<int32_t> mask_;
+  std::unique_ptr<TextEncoder> encoder_;
+  std::unique_ptr<ChatTemplate> chat_;
   Mesh mesh_;
-  std::unique_ptr<Engine> model_;
+  Decoder decoder_;
 };
 
 }  // namespace
 
-PackedTokens pack(std::span<const int32_t> ids) {
-  PackedTokens packed;
-  if (!ids.empty()) packed.add_segment(std::vector<int64_t>(ids.begin(), ids.end()), 0);
-  return packed;
-}
-
-Sequence::Sequence(Device& device, Engine& model, int64_t capacity, std::span<const int32_t> source)
-    : device_(device),
-      model_(model),
-      cache_(std::make_shared<KvCache>(capacity)),
-      source_(pack(source)) {}
-
-std::vector<float> Sequence::extend(std::span<const int32_t> tokens) {
-  expect(!tokens.empty(), "a sequence grows");
-  HostBatch host{pack(tokens)};
-  host.source = std::exchange(source_, {});
-  host.samples = 1;
-  std::iota(host.positions.begin(), host.positions.end(), cache_->length());
-  const Tensor on_device = model_.logits(host, cache_);
-  cache_->advance(std::ssize(tokens));
-  std::vector<float> logits(on_device.size());
-  device_.download(on_device, logits.data());
-  return logits;
-}
-
-void generate(Device& device, const SavedModel& saved, const Tokenizer& tokenizer,
+void generate(World& world, Device& device, const SavedModel& saved, const Tokenizer& tokenizer,
               const GenerationSettings& settings,
               const std::function<void(std::string_view)>& write) {
-  Generator generator(device, saved, tokenizer, settings);
-  if (predicts_in_place(saved.objective())) return generator.fill_masks(write);
-  if (has_source(saved.objective())) return generator.answer_prompt(write);
-  generator.continue_prompt(write);
+  Generator generator(world, device, saved, tokenizer, settings);
+  if (!settings.prompts_file.empty()) return generator.answer_file(write);
+  if (settings.chat && !settings.prompt) return generator.converse(write);
+  generator.answer_one(write);
+  write("\n");
 }
 
 }  // namespace megalith

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "data/full_pass.h"
+#include "infer/task_scoring.h"
 #include "kernels/sum.h"
 
 namespace megalith {
@@ -14,11 +15,6 @@ namespace {
 /// For a model whose trained length is not known. Some allow 131,072 positions, and attention over
 /// so many would take hours.
 constexpr int64_t kLongestDefault = 4096;
-
-constexpr int64_t kTokensPerBatch = 4096;
-
-/// Run at a time, so that a pipeline spends little of it filling and draining.
-constexpr int64_t kBatchesPerStage = 16;
 
 DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
                            const ScoringSettings& settings) {
@@ -87,6 +83,45 @@ Score score(World& world, Device& device, const SavedModel& saved, const Tokeniz
     fail("the loss is not finite: the model's weights are broken, or overflow under --fp16");
   }
   return {loss, pass.targets(), length};
+}
+
+std::vector<BenchmarkTask> read_tasks(World& world, std::span<const std::string> paths,
+                                      const SavedModel& saved, const Tokenizer* tokenizer,
+                                      const ScoringSettings& settings) {
+  if (paths.empty()) return {};
+  TaskModel model{*saved.config, tokenizer,
+                  settings.seq_length.value_or(saved.config->max_positions)};
+  check_positions(*saved.config, model.seq_length,
+                  fmt::format("--seq-length {}", model.seq_length));
+  const std::vector<int32_t> start = special_token_ids(saved, tokenizer).decoder_start;
+  if (!start.empty()) model.decoder_start = start.front();
+  return read_tasks(world, paths, model, "--tasks");
+}
+
+std::vector<TaskRecord> score_tasks(World& world, Device& device, const SavedModel& saved,
+                                    std::span<const BenchmarkTask> tasks,
+                                    const ScoringSettings& settings) {
+  if (tasks.empty()) return {};
+  int64_t longest = 0;
+  for (const BenchmarkTask& task : tasks) {
+    for (const BenchmarkTask::Request& request : task.requests)
+      longest = std::max({longest, std::ssize(request.source), std::ssize(request.inputs)});
+  }
+  Mesh mesh(world, device, settings.layout.mesh);
+  const auto model = load_model(device, mesh, saved, settings.type, longest, settings.layout);
+  const int64_t batch_tokens =
+      settings.micro_batch_size ? *settings.micro_batch_size * longest : kTokensPerBatch;
+  std::vector<TaskRecord> records;
+  for (const BenchmarkTask& task : tasks) {
+    records.push_back(*score_task(task, *model, mesh, batch_tokens));
+    if (std::isnan(records.back().metrics.front().value)) {
+      fail(
+          "the scores of {} are not finite: the model's weights are broken, or overflow under "
+          "--fp16",
+          task.name);
+    }
+  }
+  return records;
 }
 
 }  // namespace megalith

@@ -1,12 +1,20 @@
-// The loss of a saved model over every token of some token files.
+// The loss of a saved model over every token of some token files, and its scores on tasks.
 #pragma once
 
 #include <optional>
 
 #include "data/data_settings.h"
 #include "infer/saved_model.h"
+#include "infer/task.h"
+#include "monitor/records.h"
 
 namespace megalith {
+
+/// Enough to keep a device busy.
+inline constexpr int64_t kTokensPerBatch = 4096;
+
+/// Run at a time, so that a pipeline spends little of it filling and draining.
+inline constexpr int64_t kBatchesPerStage = 16;
 
 struct ScoringSettings {
   std::vector<WeightedPath> paths;
@@ -28,5 +36,15 @@ struct Score {
 /// finite. `tokenizer` may be null. All ranks call it, and get the same score.
 Score score(World& world, Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
             const ScoringSettings& settings);
+
+/// By default, sequences may be as long as the model's positions, as in lm-eval.
+std::vector<BenchmarkTask> read_tasks(World& world, std::span<const std::string> paths,
+                                      const SavedModel& saved, const Tokenizer* tokenizer,
+                                      const ScoringSettings& settings);
+
+/// Fails if a log-probability is not finite. All ranks call it, and get the same scores.
+std::vector<TaskRecord> score_tasks(World& world, Device& device, const SavedModel& saved,
+                                    std::span<const BenchmarkTask> tasks,
+                                    const ScoringSettings& settings);
 
 }  // namespace megalith

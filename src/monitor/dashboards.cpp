@@ -173,6 +173,13 @@ void Dashboards::add(const EvaluationRecord& record) {
   send(deepspeed_, deepspeed_points(record));
 }
 
+void Dashboards::add(const TaskRecord& record) {
+  ChartPoints points;
+  for (const auto& [name, value] : record.metrics)
+    points.push_back({fmt::format("tasks/{}/{}", record.task, name), value});
+  send_megatron_points(points);
+}
+
 void Dashboards::add(const JobTimes& times) {
   if (settings_.tensorboard.has_timers && settings_.charts(position_.iteration))
     send_megatron_points(timer_points(settings_.timers, times));

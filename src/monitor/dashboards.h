@@ -22,6 +22,7 @@ class Dashboards {
 
   // These belong to the last iteration.
   void add(const EvaluationRecord& record);
+  void add(const TaskRecord& record);
   void add(const JobTimes& times);
   void add_iteration_time(double seconds);
 

@@ -88,6 +88,13 @@ std::string evaluation_lines(const EvaluationRecord& record) {
   return fmt::format("{0}\n{1}\n{0}", std::string(line.size() + 1, '-'), line);
 }
 
+std::string task_metrics_text(const TaskRecord& record) {
+  std::string text;
+  for (const auto& [name, value] : record.metrics)
+    text += fmt::format("{}: {:#.5g} | ", name, value);
+  return text + fmt::format("items: {}", record.items);
+}
+
 std::string spike_lines(const SpikeRecord& record) {
   return fmt::format(
       "spike at iteration {0}: {1} {2:.3g}, from a median of {3:.3g}; rolling back to iteration "

@@ -46,6 +46,9 @@ class IterationLine {
 /// that scripts which look for Megatron's do not match it.
 std::string evaluation_lines(const EvaluationRecord& record);
 
+/// "acc: 0.25000 | acc_norm: 0.50000 | items: 4"
+std::string task_metrics_text(const TaskRecord& record);
+
 std::string spike_lines(const SpikeRecord& record);
 
 std::string memory_line(int64_t rank, int64_t iteration, int64_t allocated_bytes,

@@ -105,6 +105,15 @@ void MetricsFile::add(const IterationRecord& record) { write(metrics_line(record
 
 void MetricsFile::add(const EvaluationRecord& record) { write(metrics_line(record)); }
 
+void MetricsFile::add(const TaskRecord& record) {
+  nlohmann::ordered_json line{{"event", "task"},
+                              {"iteration", record.iteration},
+                              {"task", record.task},
+                              {"items", record.items}};
+  for (const auto& [name, value] : record.metrics) line[name] = value;
+  write(line);
+}
+
 void MetricsFile::add(const SpikeRecord& record) {
   write({{"event", "spike"},
          {"iteration", record.iteration},

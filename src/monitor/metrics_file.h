@@ -19,6 +19,7 @@ class MetricsFile {
 
   void add(const IterationRecord& record);
   void add(const EvaluationRecord& record);
+  void add(const TaskRecord& record);
 
   /// Also writes the `restart` event of the rollback.
   void add(const SpikeRecord& record);

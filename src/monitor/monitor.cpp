@@ -55,6 +55,13 @@ void Monitor::add(const EvaluationRecord& record) {
   print(evaluation_lines(record));
 }
 
+void Monitor::add(const TaskRecord& record) {
+  if (metrics_) metrics_->add(record);
+  dashboards_->add(record);
+  print(fmt::format("  task {} after {} steps | {} |", record.task, record.iteration,
+                    task_metrics_text(record)));
+}
+
 void Monitor::add(const SpikeRecord& record) {
   print(spike_lines(record));
   if (metrics_) metrics_->add(record);

@@ -21,6 +21,7 @@ class Monitor {
   void print(std::string_view line);
   void add(const IterationRecord& record);
   void add(const EvaluationRecord& record);
+  void add(const TaskRecord& record);
 
   /// Rewinds the charts to the rollback checkpoint, as for a job that resumes there.
   void add(const SpikeRecord& record);

@@ -102,6 +102,14 @@ struct EvaluationRecord {
   LossRecord losses;
 };
 
+/// The scores of one benchmark task.
+struct TaskRecord {
+  std::string task;
+  int64_t iteration = 0;
+  int64_t items = 0;
+  std::vector<NamedValue> metrics;  ///< With lm-eval's names.
+};
+
 /// What stays the same through a run.
 struct RunInfo {
   int64_t iterations = 0;

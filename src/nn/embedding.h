@@ -10,6 +10,7 @@
 #include "ops/core/embedding.h"
 #include "ops/loss/cross_entropy.h"
 #include "ops/loss/select.h"
+#include "ops/loss/target_scores.h"
 
 namespace megalith::nn {
 
@@ -120,18 +121,24 @@ class Head {
     return other;
   }
 
-  /// Adds to the loss. When generating, it returns the logits of every row instead.
+  /// Adds to the loss or the scores. When generating, it returns the logits of every row instead.
   Values operator()(Context& context, Value x, const Targets& targets) const {
     if (logit_factor_ != 1) x = scale(context, x, logit_factor_);
+    if (context.scores != nullptr) {
+      if (loss_ == kLmLoss)
+        score_targets(context, x.tensor, weights_, cap_, targets.labels, *context.scores);
+      return {};
+    }
     if (context.is_generating()) return {vocabulary_logits(context, x.tensor, weights_, cap_)};
     const LossTerm z_loss = loss_ == kLmLoss ? context.loss(kZLoss) : LossTerm();
     linear_cross_entropy(context, x, weights_, targets, context.loss(loss_), {cap_, z_loss});
     return {};
   }
 
-  /// The same for a decoder, which generates from its last token alone.
+  /// The same for a decoder, which generates from the last token of each sequence alone.
   Values predict_next(Context& context, const Batch& batch, Value x) const {
-    if (context.is_generating()) x.tensor = x.tensor.row_range(x.tensor.rows() - 1, 1);
+    if (context.is_generating() && context.scores == nullptr)
+      x = select_last_tokens(context, batch, x);
     if (context.is_generating() || !has_sparse_targets(batch))
       return (*this)(context, std::move(x), {batch.labels});
     const auto [rows, labels] = select_targets(context, batch, std::exchange(x, {}));

@@ -29,6 +29,8 @@ struct Losses {
   Tensor largest_logits;
 };
 
+struct TargetScores;
+
 struct PassSettings {
   Purpose purpose = Purpose::kInference;
   /// Megatron's sequence parallelism: between the blocks' GEMMs, each tensor-parallel rank holds
@@ -38,11 +40,13 @@ struct PassSettings {
   bool recomputes_attention = false;
   /// The blocks' linear layers run their GEMMs in FP8.
   bool fp8 = false;
-  /// Null when generating, where the model returns logits instead.
+  /// Null when generating, where the model returns logits instead, and when scoring tasks.
   const Losses* losses = nullptr;
   /// Tensor parallelism works on so many chunks of tokens (ops/parallel/token_chunks.h), or with 0
   /// on as many as suit the batch.
   int64_t overlap_chunks = 1;
+  /// Without losses: the model adds to these (ops/loss/target_scores.h) and returns no logits.
+  TargetScores* scores = nullptr;
 };
 
 struct Context : PassSettings {

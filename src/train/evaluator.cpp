@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "comm/heartbeat.h"
+#include "infer/task_scoring.h"
 #include "monitor/log_lines.h"
 
 namespace megalith {
@@ -16,15 +17,18 @@ std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
   return std::make_unique<BatchLoader>(std::move(stream), sizes, data_rank, iteration);
 }
 
-Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
+Evaluator::Evaluator(const Job& job, const Dataset& dataset, Mesh& mesh, Trainer& trainer,
                      StepSync& step_sync)
     : dataset_(dataset),
+      tasks_(job.tasks),
+      mesh_(mesh),
       trainer_(trainer),
       step_sync_(step_sync),
       heartbeat_(mesh.world.heartbeat()),
       batches_(job.loop.evaluation_batches),
       sizes_(job.batch_sizes.in_full()),
       data_rank_(mesh.data_rank()),
+      seq_length_(job.trainer.seq_length),
       seed_(job.trainer.seed) {
   for (const Split split : {Split::kTrain, Split::kValidation, Split::kTest})
     has_split_.at(static_cast<size_t>(split)) = batches_ > 0 && dataset.has(split);
@@ -39,12 +43,39 @@ Evaluator::Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, T
 
 void Evaluator::go_to(const Progress& progress) {
   latest_.reset();
+  scored_iteration_.reset();
   if (!evaluates(Split::kValidation) || !is_megatron()) return;
   megatron_validation_ =
       open_batches(dataset_, Split::kValidation, progress.validation_data, sizes_, data_rank_);
 }
 
 bool Evaluator::validate(Progress& progress, bool is_final, Reporter& reporter) {
+  const std::optional<std::vector<TaskRecord>> records = score_tasks(progress.iteration);
+  if (!records || !validate_split(progress, is_final, reporter)) return false;
+  scored_iteration_ = progress.iteration;
+  for (const TaskRecord& record : *records) reporter.add(record);
+  return true;
+}
+
+std::optional<std::vector<TaskRecord>> Evaluator::score_tasks(int64_t iteration) {
+  std::vector<TaskRecord> records;
+  if (scored_iteration_ == iteration) return records;
+  const auto must_stop = [&] {
+    step_sync_.call(iteration, [] {});
+    return step_sync_.has_urgent_stop();
+  };
+  for (const BenchmarkTask& task : tasks_) {
+    heartbeat_.enter(Activity::kEvaluation, iteration);
+    std::optional<TaskRecord> record =
+        score_task(task, trainer_.engine(), mesh_, sizes_.micro * seq_length_, must_stop);
+    trainer_.timers().take();  // They count training alone.
+    if (!record) return std::nullopt;
+    records.emplace_back(std::move(*record)).iteration = iteration;
+  }
+  return records;
+}
+
+bool Evaluator::validate_split(Progress& progress, bool is_final, Reporter& reporter) {
   if (!evaluates(Split::kValidation)) return true;
   const bool is_repeated = latest_ && latest_->iteration == progress.iteration;
   if (is_repeated && !is_megatron()) {

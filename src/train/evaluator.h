@@ -1,5 +1,6 @@
-// A run's evaluations: of the validation split, as a blend and for each corpus, and of the test
-// split. They change nothing that training reads. All ranks call it together.
+// A run's evaluations: of the validation split, as a blend and for each corpus, of benchmark
+// tasks, and of the test split. They change nothing that training reads. All ranks call it
+// together.
 #pragma once
 
 #include <array>
@@ -22,8 +23,8 @@ std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
 
 class Evaluator {
  public:
-  /// It refers to all of these but the job.
-  Evaluator(const Job& job, const Dataset& dataset, const Mesh& mesh, Trainer& trainer,
+  /// It refers to all of these, but of the job only to its tasks.
+  Evaluator(const Job& job, const Dataset& dataset, Mesh& mesh, Trainer& trainer,
             StepSync& step_sync);
 
   /// The run stands at `progress` now. In the `megatron` order, the next validation begins there.
@@ -31,6 +32,7 @@ class Evaluator {
 
   /// In the `stream` order each call reads the same samples, and an iteration is reported once. In
   /// the `megatron` order each takes the next samples, and the final one is a draw of its own.
+  /// The tasks are scored once for an iteration, also without a validation split.
   ///
   /// False if an urgent stop cut it short. It has then reported nothing and left `progress` alone,
   /// and must not be called again.
@@ -47,6 +49,8 @@ class Evaluator {
   bool evaluates(Split split) const { return has_split_.at(static_cast<size_t>(split)); }
   bool is_megatron() const { return dataset_.settings().order == DataOrder::kMegatron; }
   SampleStream start_of(Split split) const;
+  bool validate_split(Progress& progress, bool is_final, Reporter& reporter);
+  std::optional<std::vector<TaskRecord>> score_tasks(int64_t iteration);
 
   /// Fills in the record's losses and samples, and returns where the batches stand afterwards.
   std::optional<DataPosition> measure(BatchLoader& loader, int64_t batches,
@@ -55,17 +59,21 @@ class Evaluator {
                                       EvaluationRecord& record);
 
   const Dataset& dataset_;
+  const std::vector<BenchmarkTask>& tasks_;
+  Mesh& mesh_;
   Trainer& trainer_;
   StepSync& step_sync_;
   Heartbeat& heartbeat_;
   int64_t batches_;
   BatchSizes sizes_;
   int64_t data_rank_;
+  int64_t seq_length_;
   uint64_t seed_;  // The run's own, whatever a later job's flags say.
   std::array<bool, 3> has_split_{};
   std::unique_ptr<BatchLoader> megatron_validation_;
   std::optional<EvaluationRecord> latest_;  // Of the whole validation split.
   std::vector<ValidationSet> corpora_;
+  std::optional<int64_t> scored_iteration_;  // Of the latest task scores.
 };
 
 }  // namespace megalith

@@ -15,6 +15,7 @@
 #include "checkpoint/tensor_source.h"
 #include "data/batch.h"
 #include "data/data_settings.h"
+#include "infer/task.h"
 #include "monitor/monitor_settings.h"
 #include "text/tokenizers/tokenizer.h"
 #include "train/progress.h"
@@ -82,9 +83,10 @@ struct Job {
   DataSettings data;
   BatchSizes batch_sizes;
   LoopSettings loop;
-  Path save_folder;                ///< Empty for none.
-  bool leaves_run_paused = false;  ///< It only evaluates, and the run has training left.
-  Path lr_finder_folder;           ///< Set together with the recipe's sweep.
+  std::vector<BenchmarkTask> tasks;  ///< Scored at each validation.
+  Path save_folder;                  ///< Empty for none.
+  bool leaves_run_paused = false;    ///< It only evaluates, and the run has training left.
+  Path lr_finder_folder;             ///< Set together with the recipe's sweep.
   MonitorSettings monitor;
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   /// From the Hugging Face model that the run started from, if any. Checkpoints carry it along.

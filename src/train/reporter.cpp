@@ -95,6 +95,11 @@ void Reporter::add(const EvaluationRecord& record) {
   if (monitor_) monitor_->add(record);
 }
 
+void Reporter::add(const TaskRecord& record) {
+  if (traffic_ != nullptr) traffic_->settle();
+  if (monitor_) monitor_->add(record);
+}
+
 void Reporter::add(const SpikeRecord& record) {
   if (monitor_) monitor_->add(record);
 }

@@ -26,6 +26,7 @@ class Reporter {
   /// Fills in the times of the phases, this rank's memory, and the statistics of the model.
   void add(IterationRecord record);
   void add(const EvaluationRecord& record);
+  void add(const TaskRecord& record);
   void add(const SpikeRecord& record);
 
   void end_training();

@@ -31,6 +31,7 @@ class Trainer {
   LossSums evaluate(const GlobalBatch& batch);
 
   const Model& model() const { return engine_.model(); }
+  Engine& engine() { return engine_; }
   Timers& timers() { return engine_.timers(); }
   Profiler& profiler() { return profiler_; }
   HostLink& host() { return engine_.host(); }

@@ -27,6 +27,9 @@ void add_save_and_eval_flags(Options& options, RunFlags& flags) {
               "Global batches per evaluation; 0 disables evaluation.");
   options.add("--eval-micro-batch-size", flags.loop.evaluation_micro_size, kSize,
               "The micro-batch size for evaluation. Default: --micro-batch-size.");
+  options.add("--eval-tasks", flags.tasks,
+              "Task files in JSON Lines, as for `eval --tasks`. They are scored at every "
+              "--eval-interval and at the end, also with --eval-iters 0.");
   options.toggle("--skip-train", flags.loop.skips_training,
                  "Only evaluates the validation and test splits.");
   options.add("--train-range-to-skip", flags.skipped_ranges,
@@ -68,8 +71,8 @@ std::vector<IterationRange> to_ranges(const std::vector<std::string>& words) {
   return ranges;
 }
 
-void report_ignored_flags(const Options& options, const Job& job) {
-  if (job.loop.evaluation_batches == 0)
+void report_ignored_flags(const Options& options, const Job& job, bool has_tasks) {
+  if (job.loop.evaluation_batches == 0 && !has_tasks)
     options.report_ignored({"--eval-interval", "--eval-micro-batch-size"}, "with --eval-iters 0");
   if (job.loop.skips_training) {
     options.report_ignored({"--train-range-to-skip", "--exit-interval", "--exit-duration-in-mins",
@@ -141,7 +144,7 @@ void set_lr_finder(const Options& options, MonitorSettings monitor, Job& job) {
   job.loop.tokens.reset();
   job.loop.evaluation_batches = 0;
   job.loop.spike_rule = {};
-  options.report_ignored({"--metrics-file"}, "with --lr-finder");
+  options.report_ignored({"--metrics-file", "--eval-tasks"}, "with --lr-finder");
   monitor.metrics_file = job.lr_finder_folder / kMetricsFileName;
   job.monitor = to_monitor_settings(options, std::move(monitor), {});
   job.monitor.tensorboard = {};
@@ -184,7 +187,7 @@ void set_run(const Options& options, const RunFlags& flags, const BatchFlags& le
   if (!options.given("--log-interval") && job.loop.iterations < job.monitor.log_interval)
     job.monitor.log_interval = std::max<int64_t>(job.loop.iterations / 10, 1);
   check_spike_rule(options, job);
-  report_ignored_flags(options, job);
+  report_ignored_flags(options, job, !flags.tasks.empty());
 }
 
 }  // namespace megalith

@@ -16,6 +16,7 @@ struct RunFlags {
   bool checks_memory = true;
   bool prints_settings = false;
   std::vector<std::string> skipped_ranges;
+  std::vector<std::string> tasks;
 };
 
 void add_run_flags(Options& options, RunFlags& flags);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "ops/attention/heads.h"
@@ -32,6 +33,13 @@ struct Carry {
   std::shared_ptr<Value> after;
 };
 
+/// A segment of a batch that continues a sequence of its own, as in batched generation.
+struct ContinuedSequence {
+  Extent rows;
+  Segments segments;  ///< Of those rows alone.
+  std::shared_ptr<AttentionStrategy> strategy;
+};
+
 /// How a batch's queries meet keys and values. By default the batch has them all, and one kernel
 /// runs. The KV cache and FPDT also bring in those of earlier batches, and context parallelism
 /// those of other ranks.
@@ -51,6 +59,9 @@ class AttentionStrategy {
 
   /// For the op that has this parameter.
   virtual Carry carry(const Parameter* /*owner*/) { return {}; }
+
+  /// If there are any, they cover the batch, and recurrent ops take each with its own strategy.
+  virtual std::span<const ContinuedSequence> sequences() const { return {}; }
 };
 
 struct AttentionInput {

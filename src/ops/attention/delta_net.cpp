@@ -50,10 +50,29 @@ void carry_last_rows(Context& context, const Value& x, int64_t count, Value& car
   });
 }
 
+/// Joins the results of `op(batch, own_rows)` for each of the batch's continued sequences.
+template <class Op>
+Value for_each_sequence(Context& context, const Batch& batch, const Op& op) {
+  Values results;
+  for (const ContinuedSequence& sequence : batch.attention->sequences()) {
+    const auto own_rows = [&](const Value& x) {
+      return slice(context, x, {sequence.rows.first, 0, {sequence.rows.count, x.tensor.columns()}});
+    };
+    results.push_back(
+        op(Batch{.attention = sequence.strategy, .whole_segments = sequence.segments}, own_rows));
+  }
+  return concat(context, results, Axis::kRows);
+}
+
 }  // namespace
 
 // The rows that are carried over join the first segment, and their results are dropped.
 Value causal_convolution(Context& context, const Batch& batch, const Value& x, Parameter* weight) {
+  if (!batch.attention->sequences().empty()) {
+    return for_each_sequence(context, batch, [&](const Batch& one, const auto& own_rows) {
+      return causal_convolution(context, one, own_rows(x), weight);
+    });
+  }
   const int64_t reach = weight->value().rows() - 1;
   const auto [before, after] = reach > 0 ? batch.attention->carry(weight) : Carry();
   Value all = x;
@@ -76,6 +95,11 @@ Value causal_convolution(Context& context, const Batch& batch, const Value& x, P
 
 Value delta_rule(Context& context, const Batch& batch, const Value& qkv, const Value& gates,
                  const DeltaRuleWeights& weights) {
+  if (!batch.attention->sequences().empty()) {
+    return for_each_sequence(context, batch, [&](const Batch& one, const auto& own_rows) {
+      return delta_rule(context, one, own_rows(qkv), own_rows(gates), weights);
+    });
+  }
   Device& device = context.device;
   const DeltaHeads heads = weights.heads.split(context.mesh.token_ranks());
   const int64_t tokens = qkv.tensor.rows();

@@ -1,5 +1,6 @@
 // The KV cache of generation: the keys and values of one sequence's earlier tokens, and the
-// states in which they left its recurrent layers.
+// states in which they left its recurrent layers. Each sequence has its own memory, so that it
+// joins and leaves a batch without a copy.
 #pragma once
 
 #include <map>
@@ -38,6 +39,21 @@ class KvCache final : public AttentionStrategy {
   std::map<int64_t, Tensor> self_;  // By layer: [capacity, keys then values].
   std::map<int64_t, Entry> cross_;
   std::map<const Parameter*, std::shared_ptr<Value>> states_;
+  Segments all_keys_;  // Of the current batch, for all its layers.
+};
+
+/// For one batch, each of whose segments continues the sequence of a cache.
+class BatchedKvCache final : public AttentionStrategy {
+ public:
+  BatchedKvCache(Device& device, const HostBatch& batch,
+                 std::span<const std::shared_ptr<KvCache>> caches);
+
+  void forward(Device& device, const AttentionSite& site, AttentionOperands& operands) override;
+  std::span<const ContinuedSequence> sequences() const override { return sequences_; }
+
+ private:
+  std::vector<ContinuedSequence> sequences_;
+  std::vector<ContinuedSequence> sources_;  // An encoder's, which has no cache.
 };
 
 }  // namespace megalith

@@ -101,22 +101,34 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   });
 }
 
-Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head, float cap) {
-  Device& device = context.device;
-  const int64_t vocabulary = ids_of(*head.weight).count;
+void write_own_logits(Device& device, const Tensor& x, const LinearWeights& head, float cap,
+                      const Tensor& logits) {
+  const int64_t columns = logits.columns();
   Tensor bias;
   if (head.bias != nullptr) {
-    bias = device.empty(DType::kF32, {1, vocabulary});
-    launch(device, Copy{.from = head.bias->value().column_range(0, vocabulary), .to = {bias}});
+    bias = device.empty(DType::kF32, {1, columns});
+    launch(device, Copy{.from = head.bias->value().column_range(0, columns), .to = {bias}});
   }
-  Value logits{device.empty(DType::kF32, {x.rows(), vocabulary})};
   launch(device, Gemm{.a = x,
-                      .b = head.weight->value().row_range(0, vocabulary),
+                      .b = head.weight->value().row_range(0, columns),
                       .transpose_b = true,
-                      .c = {logits.tensor},
+                      .c = {logits},
                       .bias = bias});
-  if (cap > 0) launch(device, SoftCap{logits.tensor, cap});
-  return logits;
+  if (cap > 0) launch(device, SoftCap{logits, cap});
+}
+
+// Each rank adds its columns to the zeros of the others.
+Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head, float cap) {
+  Device& device = context.device;
+  Group& ranks = context.mesh.tensor;
+  const Tensor logits =
+      device.empty(DType::kF32, {x.rows(), head.weight->spec().placement.global.rows});
+  if (ranks.size() > 1) launch(device, Fill{logits});
+  if (const Extent ids = ids_of(*head.weight); ids.count > 0)
+    write_own_logits(device, x, head, 0, logits.column_range(ids.first, ids.count));
+  ranks.all_reduce(logits).wait();
+  if (cap > 0) launch(device, SoftCap{logits, cap});
+  return {logits};
 }
 
 void cross_entropy(Context& context, const Value& logits, const Tensor& labels,

@@ -30,7 +30,12 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
 void cross_entropy(Context& context, const Value& logits, const Tensor& labels,
                    const LossTerm& term);
 
-/// fp32 [rows of x, vocabulary], in one process and with no gradient.
+/// The fp32 logits of this rank's first ids, as many as `logits` has columns. With a cap, it must
+/// be contiguous.
+void write_own_logits(Device& device, const Tensor& x, const LinearWeights& head, float cap,
+                      const Tensor& logits);
+
+/// fp32 [rows of x, vocabulary], on all tensor-parallel ranks and with no gradient.
 Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head,
                         float cap = 0);
 

@@ -78,6 +78,12 @@ Selected select_targets(Context& context, const Batch& batch, const Value& x) {
   return select(context, batch, x, batch.host->labels);
 }
 
+Value select_last_tokens(Context& context, const Batch& batch, const Value& x) {
+  std::vector<int64_t> rows;
+  for (const int64_t end : std::span(batch.host->offsets).subspan(1)) rows.push_back(end - 1);
+  return {rows_of(context.device, x.tensor, context.device.indices(rows))};
+}
+
 Selected select_first_tokens(Context& context, const Batch& batch, const Value& x) {
   const HostBatch& host = *batch.host;
   std::vector<int64_t> labels(host.tokens.size(), kNoLabel);

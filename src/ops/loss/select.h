@@ -21,6 +21,9 @@ bool has_sparse_targets(const Batch& batch);
 /// The tokens that have a label.
 Selected select_targets(Context& context, const Batch& batch, const Value& x);
 
+/// The last token of each segment, when generating. Every rank has all the tokens.
+Value select_last_tokens(Context& context, const Batch& batch, const Value& x);
+
 /// The first token of each sample, with the label of its sentences.
 Selected select_first_tokens(Context& context, const Batch& batch, const Value& x);
 

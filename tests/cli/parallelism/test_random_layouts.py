@@ -6,18 +6,19 @@ CI's. A case's folder has the commands that it ran, in commands.sh.
 """
 
 import json
+import math
 import os
 import shlex
 import shutil
 import subprocess
 import warnings
 from dataclasses import replace
-from itertools import product
 
 import pytest
 
 from support import program, ranks
 from support.chats import NUMBERS_TEMPLATE, chat, preprocess_chats, template_flag
+from support.inference import write_json_lines
 from support.random_jobs import ID_TOKENIZER, Layout, Rng, draw_job, draw_layout
 from support.token_files import preprocess_texts
 from support.training import to_argv
@@ -28,6 +29,7 @@ LOW_PRECISION_TOLERANCE = 0.1
 # All but SGD divide by the gradient's size, which magnifies the rounding of a tiny one.
 ADAPTIVE_TOLERANCE = 1e-2
 MEASURES = ["lm_loss", "sop_loss", "moe_loss", "mtp_loss", "z_loss", "grad_norm", "params_norm"]
+TASK_MEASURES = ["perplexity", "bits_per_byte"]
 ONE_THREAD = "--device cpu --threads 1"
 
 
@@ -50,6 +52,12 @@ def root(tmp_path_factory):
         turns = [[each[: rng.randint(1, 8)].strip() for each in text[:4]] for text in texts]
         flags = [*ID_TOKENIZER.split(), *template_flag(folder, NUMBERS_TEMPLATE)]
         preprocess_chats(folder / f"chats_{name}", [chat(*each) for each in turns], flags)
+    tasks = {
+        "last_word": [{"context": sentence(), "target": sentence().split()[0]} for _ in range(7)],
+        "texts": [{"text": " ".join(sentence() for _ in range(size))} for size in (1, 2, 9)],
+    }
+    for name, items in tasks.items():
+        write_json_lines(folder / f"{name}.jsonl", items)
     return folder
 
 
@@ -82,8 +90,11 @@ class Case:
         self.run("train", job, layout.mesh, layout.training, place, flags, count=layout.ranks)
         lines = map(json.loads, (self.folder / save / "metrics.jsonl").read_text().splitlines())
         return {
-            (line.get("event"), line.get("corpus"), line["iteration"], key): line[key]
-            for line, key in product(lines, MEASURES)
+            (line.get("event"), line.get("corpus"), line["iteration"], key): (
+                math.log(line[key]) if key == "perplexity" else line[key]
+            )
+            for line in lines
+            for key in (TASK_MEASURES if "task" in line else MEASURES)
             if line.get(key) is not None
         }
 
@@ -119,6 +130,15 @@ class Case:
         greedy = "--max-new-tokens 5 --temperature 0"
         return self.run("generate --load", model, greedy, ONE_THREAD, flags, last_arguments=prompt)
 
+    def check_batched_generation(self, layout):
+        prompts = ["7 9 8 6", "5", "8 8 6"] if self.job.is_causal else ["7 9 [MASK] 6", "[MASK]"]
+        write_json_lines(self.folder / "prompts.jsonl", [{"prompt": text} for text in prompts])
+        request = f"generate --load many --prompts prompts.jsonl --max-new-tokens 4 {ONE_THREAD}"
+        tensor = int(layout.mesh[0].split()[1])
+        together = self.run(request, "--tensor-model-parallel-size", tensor, count=tensor)
+        assert together.count("\n") == len(prompts)
+        assert together == self.run(request, "--micro-batch-size 1")
+
     def export(self):
         """False for a model that no Hugging Face type can express."""
         command = program.command("export", "--load", "many", "--output", "hf")
@@ -132,6 +152,8 @@ class Case:
         spread = self.score("many", third.mesh, count=third.ranks)
         assert largest_gap(spread, score) <= FP32_TOLERANCE
         text = self.generate("many") if self.job.length >= 10 else None
+        if text is not None:
+            self.check_batched_generation(third)
         if not self.export():
             return
         if self.job.is_causal:

@@ -322,6 +322,9 @@ def draw_job(rng):
     if rng.chance(0.2):
         job.flags += lora(rng, job)
     job.flags += schedules(rng, job)
+    # It takes no draw, so that each seed keeps its job.
+    if job.family != "bert" and job.batch == 12 and job.length >= 3:
+        job.flags.append("--eval-tasks ../last_word.jsonl ../texts.jsonl")
     return job
 
 

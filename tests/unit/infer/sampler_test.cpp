@@ -1,4 +1,4 @@
-#include "infer/generate.h"
+#include "infer/sampler.h"
 
 #include <gtest/gtest.h>
 
@@ -55,6 +55,12 @@ TEST(Sampler, TopPKeepsTheTokenThatCrossesIt) {
 TEST(Sampler, TopPComesAfterTemperatureAndTopK) {
   // The first two have 0.917 of what is left; without either step they have less than 0.9.
   expect_draws({.temperature = 0.5, .top_k = 3, .top_p = 0.9}, {0, 1600, 0, 900, 0});
+}
+
+TEST(Sampler, PenalizesEachEarlierTokenOnce) {
+  std::vector<float> logits = {4, -4, 4, 0};
+  penalize_repetition(logits, std::vector<int32_t>{0, 1, 0, 3, 1}, 2);
+  EXPECT_EQ(logits, (std::vector<float>{2, -8, 4, 0}));
 }
 
 TEST(Sampler, FailsOnLogitsThatAreNotFinite) {
