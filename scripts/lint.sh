@@ -17,7 +17,7 @@ sources '*.h' '*.cpp' '*.cuh' '*.cu' | xargs -0 "clang-format-$llvm" --dry-run -
 step "ruff, mypy and shellcheck"
 ruff format --check .
 ruff check .
-mypy bench
+mypy bench examples
 mypy tools src
 sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 step "clang-tidy"

@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
+import sys
 
 import pytest
 import torch
 import transformers
+from huggingface_hub import snapshot_download
 
 from support import ranks
 from support.program import MEGALITH, ROOT, run
@@ -133,6 +136,19 @@ def test_an_example_script_runs_and_its_loss_falls(tmp_path, name):
     assert done.returncode == 0, done.stderr
     losses = Log.read(tmp_path / "a folder" / "model" / "metrics.jsonl").column("lm_loss")
     assert losses[-1] < losses[0] - 0.3
+
+
+def test_the_chat_recipe_teaches_smollm2_to_answer_and_to_stop(tmp_path):
+    files = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
+    snapshot_download("HuggingFaceTB/SmolLM2-135M", allow_patterns=files)
+    shorter = ["--train-iters", "24", "--seq-length", "192", "--device", "cpu"]
+    printed = recipe("chat", tmp_path / "a folder", *shorter, MEGALITH_PYTHON=sys.executable).stdout
+    losses = Log.read(tmp_path / "a folder" / "model" / "metrics.jsonl").column("lm_loss")
+    assert max(losses[-3:]) < losses[0] / 2
+    before, after = map(float, re.findall(r"task velmora \| acc: (\S+)", printed))
+    assert before < 0.5 < after
+    assert re.search(r"assistant: The capital of Velmora is [\w ]+\.\nuser: ", printed), printed
+    assert (tmp_path / "a folder" / "adapter" / "adapter_config.json").exists()
 
 
 def test_the_muon_recipe_learns_and_exports_as_qwen3(tmp_path):
