@@ -112,6 +112,8 @@ def command_lines(page):
 
 def unknown_words(words):
     command, *rest = words
+    if command == "help":
+        return unknown_words(rest) if rest else []
     if command not in commands():
         return [command]
     if command == "launch":
