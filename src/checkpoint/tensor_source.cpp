@@ -82,6 +82,28 @@ void TensorSource::add(const std::string& name, Shape shape, Finder find) {
   tensors_[name] = {shape, std::move(find)};
 }
 
+void TensorSource::resize(const std::string& name, Shape shape) {
+  Tiled& tensor = tensors_.at(name);
+  tensor.find = [find = tensor.find, stored = Box{0, 0, tensor.shape}](const Box& wanted) {
+    const Box part = intersect(wanted, stored);
+    return part.shape.size() > 0 ? find(part) : std::vector<StoredBox>();
+  };
+  tensor.shape = shape;
+  tensor.is_padded = true;
+}
+
+void TensorSource::replace(const std::string& name, const TensorSource& other,
+                           const std::string& key) {
+  other.require(key, tensors_.at(name).shape);
+  tensors_.at(name) = other.tensors_.at(key);
+}
+
+std::map<std::string, Shape> TensorSource::shapes() const {
+  std::map<std::string, Shape> all;
+  for (const auto& [name, tensor] : tensors_) all[name] = tensor.shape;
+  return all;
+}
+
 void TensorSource::require(const std::string& name, Shape shape) const {
   if (!has(name)) refuse("{} lacks the tensor {}", origin_, name);
   const Shape stored = tensors_.at(name).shape;
@@ -93,6 +115,7 @@ void TensorSource::require(const std::string& name, Shape shape) const {
 
 void TensorSource::read(const std::string& name, const Box& box, float* out) const {
   expect(has(name) && lies_within(box, tensors_.at(name).shape), "a box lies in a stored tensor");
+  if (tensors_.at(name).is_padded) std::fill_n(out, box.shape.size(), 0.0F);
   for (const StoredBox& stored : tensors_.at(name).find(box)) {
     const Box part = intersect(box, stored.box);
     const int64_t stride = box.shape.columns;

@@ -78,7 +78,17 @@ class TensorSource {
   /// From now on the tensor reads with this term, after any rescaling.
   void add_term(const std::string& name, Term term) { tensors_.at(name).term = std::move(term); }
 
+  /// Cuts a tensor down to a shape, or pads it with zeros.
+  void resize(const std::string& name, Shape shape);
+
+  /// From now on, a tensor reads as the tensor `key` of another source, which has the same shape.
+  void replace(const std::string& name, const TensorSource& other, const std::string& key);
+
+  void remove(const std::string& name) { tensors_.erase(name); }
+
+  const std::string& origin() const { return origin_; }
   bool has(const std::string& name) const { return tensors_.contains(name); }
+  std::map<std::string, Shape> shapes() const;
 
   /// Refuses a tensor that is missing or has another shape.
   void require(const std::string& name, Shape shape) const;
@@ -98,6 +108,7 @@ class TensorSource {
     Finder find;
     std::vector<Scaling> scalings;
     Term term;
+    bool is_padded = false;
   };
 
   std::string origin_;

@@ -23,6 +23,7 @@ void run_plan(Arguments arguments);
 void run_eval(Arguments arguments, World& world);
 void run_generate(Arguments arguments, World& world);
 void run_export(Arguments arguments);
+void run_average(Arguments arguments);
 void run_inspect(Arguments arguments);
 void run_report(Arguments arguments);
 void run_completion(Arguments arguments);

@@ -72,6 +72,7 @@ void print_lines(const std::optional<Score>& result, const std::vector<TaskRecor
 
 void run_eval(Arguments arguments, World& world) {
   Path folder;
+  bool uses_ema = false;
   DataFlags data;
   std::vector<std::string> task_paths;
   TokenizerSettings tokenizer_flags;
@@ -86,6 +87,7 @@ void run_eval(Arguments arguments, World& world) {
                   "files, or its scores on benchmark tasks.",
                   "megalith eval --load checkpoints --data-path held_out_text_document --json");
   add_load_flag(options, folder);
+  add_ema_flag(options, uses_ema);
   options.add("--data-path", data.paths, "The prefixes of one or more token files.");
   options.add("--tasks", task_paths,
               "Task files in JSON Lines: multiple choice (context, choices, answer), last words "
@@ -110,7 +112,8 @@ void run_eval(Arguments arguments, World& world) {
   }
   settings.type = precision.type();
 
-  const SavedModel saved = open_model(world, folder);
+  SavedModel saved = open_model(world, folder);
+  if (uses_ema) use_ema(world, saved);
   if (saved.is_checkpoint) inherit_flags(options, Checkpoint(saved.folder));
   settings.layout = without_training(options, to_layout(layout, *saved.config, world.size()));
   const bool needs_tokenizer =

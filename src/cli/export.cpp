@@ -39,12 +39,14 @@ void note_ids_without_tokens(int64_t vocabulary, const Tokenizer& tokenizer) {
 
 void run_export(Arguments arguments) {
   Path folder;
+  bool uses_ema = false;
   ExportSettings settings;
   TokenizerSettings tokenizer_flags;
   bool as_adapter = false;
   Options options("export", "Writes a model and its tokenizer as a Hugging Face folder.",
                   "megalith export --load checkpoints --output my-model --dtype bf16");
   add_load_flag(options, folder);
+  add_ema_flag(options, uses_ema);
   options.add("--output", settings.output.path,
               "The folder to write. It must be new, empty, or an earlier export.");
   add_overwrite_flag(options, settings.output.overwrites);
@@ -64,6 +66,7 @@ void run_export(Arguments arguments) {
 
   World world;
   SavedModel saved = open_model(world, folder);
+  if (uses_ema) use_ema(world, saved);
   const ModelConfigPtr with_lora = fold_mup(saved.config, saved.weights);
   merge_lora(*with_lora, saved.weights);
   saved.config = with_exportable_type(without_lora(with_lora));

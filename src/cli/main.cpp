@@ -43,6 +43,7 @@ const std::vector<Command> kCommands = {
     {"eval", run_eval, "Compute a model's loss on token files, or its scores on tasks"},
     {"generate", run_generate, "Continue prompts, or chat with a model"},
     {"export", run_export, "Export a model as a Hugging Face folder"},
+    {"average", run_average, "Average the weights of several checkpoints"},
     {"inspect", run_inspect, "Describe and verify a checkpoint or a token file"},
     {"report", run_report, "Plot runs from their metrics files, as one HTML page"},
     {"adopt", run_adopt, "Write a checkpoint for tools/convert_checkpoint.py"},

@@ -113,6 +113,10 @@ std::vector<Setting> effective_settings(const Options& options, const Origin& or
   // Later jobs inherit this length, as they would have inherited the one that it replaces.
   if (job.recipe.cooldown && has_value(options, "--train-iters"))
     Resolver(settings, "--cooldown-iters")("--train-iters", job.loop.iterations);
+  // They also inherit this very checkpoint, even if the teacher's own run goes on.
+  if (const Path& teacher = job.start.teacher_folder; !teacher.empty())
+    Resolver(settings, options.setting("--load-teacher").source)("--load-teacher",
+                                                                 teacher.string());
   resolve_run({settings, kDerivedSource}, job);
   const bool follows_checkpoint =
       origin.optimizer && options.given("--use-checkpoint-opt_param-scheduler");

@@ -16,6 +16,7 @@ namespace {
 
 struct GenerateFlags {
   Path folder;
+  bool uses_ema = false;
   GenerationSettings settings;
   std::string prompt;
   bool is_chat = false;
@@ -117,7 +118,8 @@ void complete_settings(Options& options, const SavedModel& saved, GenerateFlags&
 
 void generate_on(World& world, Options& options, GenerateFlags& flags,
                  const std::function<void(std::string_view)>& write) {
-  const SavedModel saved = open_model(world, flags.folder);
+  SavedModel saved = open_model(world, flags.folder);
+  if (flags.uses_ema) use_ema(world, saved);
   if (to_layout({.tensor = flags.tensor_ranks}, *saved.config, world.size()).mesh.data > 1) {
     refuse(
         "generate has no data parallelism, so --tensor-model-parallel-size {} must be the "
@@ -149,6 +151,7 @@ void generate_from_flags(World& world, std::span<const std::string> arguments,
       "megalith generate --load checkpoints --prompt 'Once upon a time' \\\n"
       "    --max-new-tokens 100 --temperature 0.8 --top-p 0.95");
   add_load_flag(options, flags.folder);
+  add_ema_flag(options, flags.uses_ema);
   add_prompt_flags(options, flags);
   add_sampling_flags(options, flags.settings.sampling);
   add_device_flags(options, flags.device);

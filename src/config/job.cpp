@@ -97,7 +97,8 @@ void set_model(const Options& options, const TrainFlags& flags, const Origin& or
 }
 
 void set_layout(const Options& options, const TrainFlags& flags, int64_t ranks, Job& job) {
-  job.trainer.layout = to_layout(flags.layout, *job.trainer.model, ranks);
+  job.trainer.layout =
+      to_layout(flags.layout, *job.trainer.model, ranks, job.trainer.distillation.teacher.get());
   check_all({[&] { check_fp8(job.trainer); },
              [&] { set_recomputation(options, flags.recompute, job.trainer); }});
   report_ignored_layout_flags(options, job.trainer.layout);
@@ -110,7 +111,10 @@ void set_batch_sizes(const TrainFlags& flags, int64_t ranks, Job& job) {
 }
 
 void set_start(const Options& options, const Origin& origin, Job& job) {
-  if (origin.model) job.start = {origin.model->folder, origin.model->weights};
+  if (origin.model) {
+    job.start.folder = origin.model->folder;
+    job.start.weights = origin.model->weights;
+  }
   job.start.progress = origin.progress;
   job.start.damage = origin.damage;
   if (origin.resumed) job.start.lineage = origin.resumed->lineage();
@@ -134,8 +138,12 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
                  .seq_length = std::max(job.data.seq_length, job.data.decoder_length),
                  .seed = job.data.seed,
                  .fp8 = flags.fp8};
-  if (problems.check([&] { set_model(options, flags, origin, job); }))
+  if (problems.check([&] { set_model(options, flags, origin, job); })) {
+    // A stand-in vocabulary would suit no teacher.
+    if (origin.described() != nullptr || origin.tokenizer || flags.origin.tokenizer.vocab_size)
+      problems.check([&] { set_distillation(world, options, flags.distillation, job); });
     problems.check([&] { set_layout(options, flags, world.size(), job); });
+  }
   problems.check([&] { set_batch_sizes(flags, world.size(), job); });
   problems.check([&] { check_curriculum(options, flags.batch.curriculum, job.data.objective); });
   set_start(options, origin, job);

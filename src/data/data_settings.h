@@ -99,6 +99,7 @@ struct DataSettings {
   TokenRoles roles;
   Packing packing = Packing::kConcatenate;
   FimSettings fim;
+  std::string tokenizer_owner = "this run";  ///< Whose fingerprint that is, for messages.
 };
 
 }  // namespace megalith

@@ -64,7 +64,8 @@ void merge_repeats(std::vector<Corpus>& corpora, const ShareWork& share) {
 /// The tokenizer stamp that the files share. They must agree with each other and with the run's
 /// tokenizer. A kAnyTokenizer stamp is returned only if there is no other.
 std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
-                                           const std::optional<std::string>& tokenizer) {
+                                           const DataSettings& settings) {
+  const std::optional<std::string>& tokenizer = settings.tokenizer_fingerprint;
   const Corpus* first = nullptr;
   std::optional<TokenizerStamp> wildcard;
   for (const Corpus& corpus : corpora) {
@@ -76,9 +77,10 @@ std::optional<TokenizerStamp> common_stamp(const std::vector<Corpus>& corpora,
     }
     if (tokenizer && tokenizer != kAnyTokenizer && stamp.fingerprint != *tokenizer) {
       refuse(
-          "{} was made by another tokenizer ({}, {} ids) than this run's ({}); use that "
+          "{} was made by another tokenizer ({}, {} ids) than {}'s ({}); use that "
           "tokenizer, or preprocess the text again with this one",
-          corpus.prefix.string(), stamp.fingerprint, stamp.vocabulary_size, *tokenizer);
+          corpus.prefix.string(), stamp.fingerprint, stamp.vocabulary_size,
+          settings.tokenizer_owner, *tokenizer);
     }
     if (first == nullptr) first = &corpus;
     if (stamp.fingerprint != first->stamp->fingerprint) {
@@ -126,7 +128,7 @@ Dataset::Dataset(DataSettings settings, const DataPosition& saved, const ShareWo
   const ShareWork sharing = share ? share : work_alone;
   corpora_ = check_files(saved, sharing);
   if (settings_.order == DataOrder::kStream) merge_repeats(corpora_, sharing);
-  const auto stamp = common_stamp(corpora_, settings_.tokenizer_fingerprint);
+  const auto stamp = common_stamp(corpora_, settings_);
   if (stamp && !settings_.eod) settings_.eod = stamp->eod;
   require_eod(settings_);
   check_objective(settings_);

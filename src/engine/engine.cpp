@@ -1,8 +1,12 @@
 #include "engine/engine.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
+#include "engine/teacher.h"
 #include "models/registry.h"
 
 namespace megalith {
@@ -66,7 +70,20 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
                         {settings.layout.zero_stage, settings.precision, purpose, offload(),
                          settings.master_type, settings.sums},
                         state_buffers)),
-      reducer_(device, mesh, part_.units, weights_) {}
+      reducer_(device, mesh, part_.units, weights_) {
+  const Distillation& distillation = settings.distillation;
+  if (!distillation.teacher) return;
+  teacher_ = std::make_unique<Teacher>(device, mesh, settings);
+  model_.losses.push_back(
+      {.name = distillation.loss_name,
+       .weight = distillation.weight * distillation.temperature * distillation.temperature});
+}
+
+Engine::~Engine() = default;
+
+Engine* Engine::teacher() { return teacher_ ? &teacher_->engine() : nullptr; }
+
+bool Engine::runs_teacher() const { return teacher_ && teacher_->takes_part(); }
 
 void Engine::train(std::span<const HostBatch> micro_batches, const Losses& losses) {
   const Layout& layout = settings_.layout;
@@ -113,6 +130,7 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
   const int64_t count = std::ssize(micro_batches);
   const std::vector<Task> tasks = with_receives(pipeline_, count, schedule)(mesh_.pipeline.rank());
   prefetcher_.emplace(weights_, part_, tasks);
+  if (teacher_) teacher_->begin(tasks, settings);
   for (const Task& task : tasks) {
     const Chunk& chunk = part_.chunks[task.chunk];
     const bool is_last = task.micro_batch + 1 == count;
@@ -181,13 +199,23 @@ Engine::Pass Engine::begin_pass(const Chunk& chunk, const HostBatch& micro_batch
   return pass;
 }
 
-void Engine::forward(const Chunk& chunk, Pass& pass, const PassSettings& settings) {
+void Engine::forward(const Chunk& chunk, Pass& pass, PassSettings settings) {
   prefetcher_->prefetch();
   Values values;
   for (Tensor& x : receive(pass, kActivations)) values.push_back({std::move(x)});
+  Values of_teacher(values.begin() + std::ssize(chunk.inputs), values.end());
+  values.resize(chunk.inputs.size());
+  if (runs_teacher()) {
+    const auto lap = timers_.time(Phase::kForward);
+    of_teacher = teacher_->forward(&chunk - part_.chunks.data(), pass.batch, std::move(of_teacher),
+                                   pass.teacher_head);
+    settings.teacher = &pass.teacher_head;
+  }
   pass.inputs = slots_of(values);
   values = run_groups(chunk, pass, settings, std::move(values));
   pass.outputs = slots_of(values);
+  pass.teacher_head = {};
+  values.insert(values.end(), of_teacher.begin(), of_teacher.end());
   std::vector<Tensor> outputs;
   outputs.reserve(values.size());
   for (const Value& value : values) outputs.push_back(value.tensor);
@@ -272,7 +300,11 @@ void Engine::send(const std::vector<Tensor>& tensors, Lane lane) {
 }
 
 void Engine::post_receives(const Chunk& chunk, Pass& pass, Lane lane) {
-  for (const LayerInput& value : lane == kActivations ? chunk.inputs : chunk.outputs) {
+  const std::span own = lane == kActivations ? chunk.inputs : chunk.outputs;
+  std::vector<LayerInput> values(own.begin(), own.end());
+  if (lane == kActivations && runs_teacher())
+    std::ranges::copy(teacher_->inputs(&chunk - part_.chunks.data()), std::back_inserter(values));
+  for (const LayerInput& value : values) {
     const Batch& owner =
         value.kind == LayerInput::Kind::kSourceStream ? *pass.batch.whole.source : pass.batch.whole;
     const Tensor x = value.kind == LayerInput::Kind::kTable

@@ -20,6 +20,16 @@
 
 namespace megalith {
 
+/// The loss gains `weight` * temperature^2 * KL(teacher || student), as a mean over the targets.
+struct Distillation {
+  ModelConfigPtr teacher;  ///< Null for none. It has the student's number of ids and padding.
+  int64_t vocabulary = 0;  ///< The ids that both models had to begin with.
+  double temperature = 1;
+  double weight = 1;
+  double label_weight = 1;  ///< On the gradient of the language-modelling loss.
+  std::string loss_name = "kd";
+};
+
 struct EngineSettings {
   ModelConfigPtr model;
   DType precision = DType::kF32;
@@ -31,7 +41,10 @@ struct EngineSettings {
   bool fp8 = false;          ///< The blocks' linear layers, in a bf16 run.
   UpdateRules update_rules;  ///< Optional.
   GradientSums sums = GradientSums::kFp32;
+  Distillation distillation;
 };
+
+class Teacher;
 
 class Engine {
  public:
@@ -39,11 +52,15 @@ class Engine {
   /// Refuses a model that would not fit on the device with `state_buffers` of an optimizer's.
   Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpose purpose,
          int64_t state_buffers = 0);
+  ~Engine();
 
   const Model& model() const { return model_; }
   Weights& weights() { return weights_; }
   Reducer& reducer() { return reducer_; }
   Timers& timers() { return timers_; }
+
+  /// Null without distillation.
+  Engine* teacher();
 
   /// For the activations that this rank offloads.
   HostLink& host() { return *host_; }
@@ -67,6 +84,8 @@ class Engine {
   Tensor logits(const HostBatch& tokens, std::shared_ptr<AttentionStrategy> cache);
 
  private:
+  friend class Teacher;
+
   /// A micro-batch in one chunk, from its forward task to its last.
   struct Pass {
     ChunkedBatch batch;  // It has chunks only under FPDT.
@@ -75,6 +94,7 @@ class Engine {
     std::vector<Slot> inputs;
     std::vector<Slot> outputs;
     std::vector<Pending> incoming;  // The activations, and later the gradients.
+    TeacherHead teacher_head;       // Only during the forward task.
   };
 
   enum Lane { kActivations, kGradients };
@@ -84,7 +104,8 @@ class Engine {
   ChunkedBatch upload_batch(const HostBatch& micro_batch);
   Pass begin_pass(const Chunk& chunk, const HostBatch& micro_batch);
   bool overlaps_collectives(const Task& task, bool is_last, Purpose purpose) const;
-  void forward(const Chunk& chunk, Pass& pass, const PassSettings& settings);
+  void forward(const Chunk& chunk, Pass& pass, PassSettings settings);
+  bool runs_teacher() const;
   void backward(const Chunk& chunk, Pass& pass, bool is_last);
   void finish_weight_gradients(const Chunk& chunk, Pass& pass, bool is_last);
   Values run_groups(const Chunk& chunk, Pass& pass, const PassSettings& settings, Values values);
@@ -105,6 +126,7 @@ class Engine {
   Weights weights_;
   Reducer reducer_;
   std::optional<WeightPrefetcher> prefetcher_;  // Of the schedule that is running.
+  std::unique_ptr<Teacher> teacher_;
   Timers timers_;
   std::deque<std::vector<Pending>> sends_[2];  // By lane, then by task.
 };

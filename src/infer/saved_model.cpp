@@ -7,6 +7,7 @@
 #include "checkpoint/save_folder.h"
 #include "models/hugging_face.h"
 #include "models/registry.h"
+#include "optim/optimizer_settings.h"
 
 namespace megalith {
 namespace {
@@ -85,6 +86,20 @@ SavedModel open_model(World& world, const Path& path, std::string_view flag) {
   if (has_config) return open_hugging_face(path);
   refuse("{} {} holds no model: no iter_ folder, no {} and no {}", flag, path.string(),
          kManifestFile, kModelConfigFile);
+}
+
+void use_ema(World& world, SavedModel& saved) {
+  const TensorSource state =
+      saved.is_checkpoint ? Checkpoint(saved.folder).optimizer_state(world) : TensorSource("");
+  bool has_any = false;
+  for (const auto& [name, shape] : saved.weights.shapes()) {
+    if (!state.has(name + kEmaSuffix)) continue;
+    saved.weights.replace(name, state, name + kEmaSuffix);
+    has_any = true;
+  }
+  if (has_any) return;
+  refuse("--use-ema: {} has no running average of its weights; a run keeps one with --ema-decay",
+         saved.folder.string());
 }
 
 SavedModel open_architecture(const Path& path, bool takes_tokenizer) {

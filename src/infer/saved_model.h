@@ -44,6 +44,10 @@ SavedModel open_checkpoint(World& world, const Checkpoint& checkpoint);
 /// no model, in the name of `flag`.
 SavedModel open_model(World& world, const Path& path, std::string_view flag = "--load");
 
+/// Puts a checkpoint's running average in place of its trained weights. Refuses a model without
+/// one.
+void use_ema(World& world, SavedModel& saved);
+
 /// A model without weights, from a config.json, its folder or a name in that cache. If it
 /// `takes_tokenizer`, it has the tokenizer and the generation config of such a folder.
 SavedModel open_architecture(const Path& path, bool takes_tokenizer);

@@ -121,7 +121,8 @@ class Head {
     return other;
   }
 
-  /// Adds to the loss or the scores. When generating, it returns the logits of every row instead.
+  /// Adds to the loss or the scores. When generating, it returns the logits of every row instead,
+  /// and a teacher leaves its logits to the student's head.
   Values operator()(Context& context, Value x, const Targets& targets) const {
     if (logit_factor_ != 1) x = scale(context, x, logit_factor_);
     if (context.scores != nullptr) {
@@ -130,8 +131,17 @@ class Head {
       return {};
     }
     if (context.is_generating()) return {vocabulary_logits(context, x.tensor, weights_, cap_)};
-    const LossTerm z_loss = loss_ == kLmLoss ? context.loss(kZLoss) : LossTerm();
-    linear_cross_entropy(context, x, weights_, targets, context.loss(loss_), {cap_, z_loss});
+    if (TeacherHead* head = context.as_teacher) {
+      head->x = x.tensor;
+      head->weight = weights_.weight->value();
+      head->bias = value_of(weights_.bias);
+      head->cap = cap_;
+      return {};
+    }
+    linear_cross_entropy(context, x, weights_, targets, context.loss(loss_),
+                         loss_ == kLmLoss
+                             ? LogitOptions{cap_, context.loss(kZLoss), context.teacher}
+                             : LogitOptions{cap_});
     return {};
   }
 

@@ -49,7 +49,8 @@ Optimizer::Optimizer(Device& device, Mesh& mesh, std::vector<Shard> shards,
       seed_(seed),
       is_reproducible_(is_reproducible),
       scalars_(allocate_scalars(device, shards_)),
-      groups_(device, offload, shards_, settings.kind) {}
+      groups_(device, offload, shards_, settings.kind),
+      average_(device, offload, shards_, settings.ema_decay) {}
 
 void Optimizer::add_squared_norm(const Tensor& total) const {
   const Tensor local_copy = groups_.to_update_device(total);
@@ -153,11 +154,12 @@ std::vector<PlacedTensor> Optimizer::list_state(Holding holding) const {
       group.shard.list(group.state[i], names[i], holding, tensors);
     }
   }
+  average_.list(holding, tensors);
   return tensors;
 }
 
 int64_t Optimizer::state_bytes() const {
-  int64_t bytes = 0;
+  int64_t bytes = average_.bytes();
   for (const ParamGroup& group : groups_.all()) {
     for (const Tensor& flat : group.state) bytes += flat.bytes();
   }

@@ -9,6 +9,7 @@
 #include "comm/mesh.h"
 #include "optim/param_groups.h"
 #include "optim/statistics.h"
+#include "optim/weight_average.h"
 
 namespace megalith {
 
@@ -27,6 +28,9 @@ class Optimizer {
 
   /// `squared_norm` is the sum of those totals over all ranks, which call this together.
   void step(const Update& update, const Tensor& squared_norm);
+
+  /// step() leaves it alone, but its tensors count as state.
+  const WeightAverage& average() const { return average_; }
 
   std::vector<PlacedTensor> list_state(Holding holding) const;
   int64_t state_bytes() const;
@@ -50,6 +54,7 @@ class Optimizer {
   bool is_reproducible_;
   std::map<UpdateRule, Tensor> scalars_;
   ParamGroups groups_;
+  WeightAverage average_;
 };
 
 }  // namespace megalith

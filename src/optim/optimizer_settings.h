@@ -36,7 +36,11 @@ struct OptimizerSettings {
   int64_t newton_schulz_steps = 6;
 
   QkClipSettings qk_clip;
+  double ema_decay = 0;  ///< Of the weights' running average; 0 for none.
 };
+
+/// That average is stored with the optimizer's state, under this suffix.
+inline constexpr const char* kEmaSuffix = ".ema";
 
 /// The suffixes of the names of an optimizer's state tensors. With Muon, the parameters that are
 /// left to Adam have Adam's.

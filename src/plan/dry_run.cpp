@@ -113,6 +113,21 @@ int64_t micro_batches_to_fill(const Layout& layout) {
   return (layout.eager_1f1b ? 2 : 1) * stages + 3;
 }
 
+void add_teacher(Engine& teacher, Mesh& mesh, RankMemory& memory) {
+  memory.host += teacher.host().memory().peak;
+  if (const OffloadStore* offload = teacher.offload()) {
+    memory.host += offload->host_bytes();
+    memory.disk += offload->disk_bytes();
+    return;
+  }
+  const Weights& weights = teacher.weights();
+  for (const Shard& shard : weights.shards()) {
+    const bool is_gathered = !shard.is_whole && weights.settings().stage < 3;
+    memory.weights +=
+        shard.master.bytes() * (is_gathered ? shard_group_of(mesh, *shard.unit).size() : 1);
+  }
+}
+
 RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& workload,
                           Trainer& trainer) {
   const int64_t stage = workload.engine.layout.zero_stage;
@@ -143,6 +158,7 @@ RankMemory memory_by_kind(const Device& device, Mesh& mesh, const Workload& work
     memory.host += offload->host_bytes();
     memory.disk = offload->disk_bytes();
   }
+  if (Engine* teacher = trainer.engine().teacher()) add_teacher(*teacher, mesh, memory);
   memory.activations = memory.peak - memory.weights - memory.master_weights - memory.gradients -
                        memory.optimizer_state - memory.workspace;
   return memory;

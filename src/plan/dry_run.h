@@ -44,7 +44,7 @@ struct Costs {
 
 /// In bytes, at the peak.
 struct RankMemory {
-  int64_t weights = 0;         ///< In the compute type.
+  int64_t weights = 0;         ///< In the compute type, with a teacher's.
   int64_t master_weights = 0;  ///< Only with mixed precision.
   int64_t gradients = 0;
   int64_t optimizer_state = 0;

@@ -30,6 +30,7 @@ struct Losses {
 };
 
 struct TargetScores;
+struct TeacherHead;
 
 struct PassSettings {
   Purpose purpose = Purpose::kInference;
@@ -47,6 +48,9 @@ struct PassSettings {
   int64_t overlap_chunks = 1;
   /// Without losses: the model adds to these (ops/loss/target_scores.h) and returns no logits.
   TargetScores* scores = nullptr;
+  /// In distillation, the teacher's head fills in the first, and the student's reads the second.
+  TeacherHead* as_teacher = nullptr;
+  const TeacherHead* teacher = nullptr;
 };
 
 struct Context : PassSettings {

@@ -74,6 +74,8 @@ struct Start {
   Progress progress;
   std::vector<Damage> damage;      ///< The corrupt checkpoints that were skipped.
   std::optional<Lineage> lineage;  ///< The checkpoint's, if its run is resumed.
+  Path teacher_folder;
+  std::optional<TensorSource> teacher_weights;  ///< Only with distillation.
 };
 
 struct Job {

@@ -24,11 +24,13 @@ std::vector<PlacedTensor> optimizer_state_to_save(const Job& job, const Trainer&
   return trainer.optimizer().list_state(Holding::kOwned);
 }
 
-/// A tensor that was frozen from its first update on has no state yet, and starts from zeros.
+/// A tensor that was frozen from its first update on has no state yet, and starts from zeros. A
+/// running average that the checkpoint lacks starts from the weights.
 std::vector<PlacedTensor> optimizer_state_to_load(const Start& start, const Trainer& trainer) {
   std::vector<PlacedTensor> state = trainer.optimizer().list_state(Holding::kHeld);
   std::erase_if(state, [&](const PlacedTensor& box) {
-    return start.progress.missed_updates.contains(box.name.substr(0, box.name.rfind('.'))) &&
+    return (box.name.ends_with(kEmaSuffix) ||
+            start.progress.missed_updates.contains(box.name.substr(0, box.name.rfind('.')))) &&
            !start.optimizer_state->has(box.name);
   });
   return state;
@@ -42,10 +44,10 @@ Group& holders_of(Mesh& mesh, const Shard& shard) {
 }
 
 /// `tensors` are named after parameters, with a suffix if they are optimizer state.
-void load_held(Mesh& mesh, Trainer& trainer, const TensorSource& source,
+void load_held(Mesh& mesh, Device& device, const Weights& weights, const TensorSource& source,
                const std::vector<PlacedTensor>& tensors, bool have_suffixes) {
   std::map<std::string, const Shard*> shards;
-  for (const Shard& shard : trainer.weights().shards()) {
+  for (const Shard& shard : weights.shards()) {
     for (const Parameter& parameter : shard.unit->parameters())
       shards[parameter.spec().name] = &shard;
   }
@@ -60,8 +62,7 @@ void load_held(Mesh& mesh, Trainer& trainer, const TensorSource& source,
       holders = &holders_of(mesh, shard);
     }
     mesh.world.together([&] {
-      if (holders != nullptr)
-        load_copies(trainer.device(), *holders, trainer.weights().memory(), source, chosen);
+      if (holders != nullptr) load_copies(device, *holders, weights.memory(), source, chosen);
     });
   }
 }
@@ -83,22 +84,36 @@ std::vector<PlacedTensor> start_new_adapters(const TensorSource& source, uint64_
   return held;
 }
 
+void load_teacher(Mesh& mesh, const Start& start, Trainer& trainer) {
+  Weights& weights = trainer.engine().teacher()->weights();
+  load_held(mesh, trainer.device(), weights, *start.teacher_weights, weights.list(Holding::kHeld),
+            false);
+  weights.round();
+  fmt::print("  loaded the teacher from {}\n", start.teacher_folder.string());
+}
+
 }  // namespace
 
 void load_start(Mesh& mesh, const Start& start, uint64_t seed, Trainer& trainer) {
+  if (start.teacher_weights) load_teacher(mesh, start, trainer);
+  Device& device = trainer.device();
   Weights& weights = trainer.weights();
+  const WeightAverage& average = trainer.optimizer().average();
   if (!start.weights) {
     if (!trainer.model().adapted_weights.empty())
       note("warning: --lora-rank freezes random weights; --init-from gives it a trained model");
-    return weights.initialise(seed);
+    weights.initialise(seed);
+    return average.restart();
   }
-  load_held(mesh, trainer, *start.weights, start_new_adapters(*start.weights, seed, weights),
-            false);
+  load_held(mesh, device, weights, *start.weights,
+            start_new_adapters(*start.weights, seed, weights), false);
   weights.round();
+  average.restart();
   if (!start.optimizer_state && start.progress.iteration == 0)
     return fmt::print("  loaded weights from {}\n", start.folder.string());
   if (start.optimizer_state)
-    load_held(mesh, trainer, *start.optimizer_state, optimizer_state_to_load(start, trainer), true);
+    load_held(mesh, device, weights, *start.optimizer_state,
+              optimizer_state_to_load(start, trainer), true);
   fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
              start.progress.iteration);
 }

@@ -8,7 +8,8 @@ namespace megalith {
 
 Trainer::Trainer(Device& device, Mesh& mesh, const EngineSettings& settings,
                  const OptimizerSettings& optimizer)
-    : engine_(device, mesh, settings, Purpose::kTraining, std::ssize(state_names(optimizer.kind))),
+    : engine_(device, mesh, settings, Purpose::kTraining,
+              std::ssize(state_names(optimizer.kind)) + (optimizer.ema_decay > 0 ? 1 : 0)),
       optimizer_(device, mesh, engine_.weights().trained_shards(), optimizer, engine_.offload(),
                  settings.seed, settings.sums == GradientSums::kReproducible),
       totals_(device, mesh, engine_.model(), settings.sums == GradientSums::kReproducible),
@@ -75,6 +76,7 @@ StepResult Trainer::step(const GlobalBatch& batch, const Update& update) {
               .skipped = !std::isfinite(squared_norm)};
     if (!result.skipped) update_expert_biases(result.losses);
     if (qk_clip_ && !result.skipped) clip_attention(result);
+    if (!result.skipped) optimizer_.average().update();
   });
   return result;
 }

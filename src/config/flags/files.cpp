@@ -113,6 +113,11 @@ Path tagged_checkpoint(const Path& save, const std::string& tag) {
   return folder_of(save, parse_number<int64_t>("--load-tag", digits));
 }
 
+void add_ema_flag(Options& options, bool& uses_ema) {
+  options.toggle("--use-ema", uses_ema,
+                 "Takes the running average of the weights, which a run keeps with --ema-decay.");
+}
+
 void add_overwrite_flag(Options& options, bool& overwrites) {
   options.toggle(
       "--overwrite", overwrites,

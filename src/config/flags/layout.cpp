@@ -86,6 +86,16 @@ int64_t expert_ranks(const LayoutFlags& flags, const nn::MoeSettings& experts, i
   return flags.experts;
 }
 
+/// Returns the ranks that split its experts.
+int64_t check_teacher_divides(const LayoutFlags& flags, const ModelConfig& teacher,
+                              const MeshShape& mesh) try {
+  check_pipeline(flags, teacher, mesh.ranks());
+  check_model_divides(flags, teacher, mesh.ranks());
+  return expert_ranks(flags, teacher.experts, mesh.replicas());
+} catch (const InputError& error) {
+  refuse("the teacher is split as the student is, and for the teacher {}", error.what());
+}
+
 /// For MeshShape::shards. A job that has shrunk below the shard size shards over all its replicas.
 int64_t shard_ranks(const LayoutFlags& flags, int64_t replicas) {
   if (flags.shards.value_or(replicas) >= replicas) return 0;
@@ -242,18 +252,23 @@ int64_t data_ranks(const LayoutFlags& flags, int64_t ranks) {
       divisors_of(ranks, ranks));
 }
 
-Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks) {
+Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks,
+                 const ModelConfig* teacher) {
   check_all({[&] { check_pipeline(flags, model, ranks); },
              [&] { check_model_divides(flags, model, ranks); }, [&] { data_ranks(flags, ranks); },
              [&] { to_offload(flags, zero_stage(flags)); }});
   MeshShape mesh{flags.tensor, flags.ulysses, flags.context, data_ranks(flags, ranks),
                  flags.pipeline};
   mesh.experts = expert_ranks(flags, model.experts, mesh.replicas());
+  int64_t chunks = chunks_per_stage(flags, model.blocks());
+  if (teacher != nullptr) {
+    mesh.experts = std::max(mesh.experts, check_teacher_divides(flags, *teacher, mesh));
+    chunks = std::min(chunks, teacher->blocks() / flags.pipeline);
+  }
   const OffloadSettings offload = to_offload(flags, zero_stage(flags));
   const int64_t stage =
       zero_stage(flags).value_or(offload.parameters == MemoryTier::kDevice ? 0 : 3);
   if (stage > 0) mesh.shards = shard_ranks(flags, mesh.replicas());
-  const int64_t chunks = chunks_per_stage(flags, model.blocks());
   return {.mesh = mesh,
           .sequence_parallel = flags.sequence_parallel && mesh.tensor > 1,
           .zero_stage = mesh.replicas() > 1 ? stage : 0,

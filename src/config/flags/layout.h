@@ -41,8 +41,9 @@ void add_layout_flags(Options& options, LayoutFlags& flags);
 int64_t data_ranks(const LayoutFlags& flags, int64_t ranks);
 
 /// The remaining ranks form the data-parallel axis. Refuses invalid sizes and suggests valid ones.
-/// Recomputation is left unset.
-Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks);
+/// Recomputation is left unset. A `teacher` is split in the same way.
+Layout to_layout(const LayoutFlags& flags, const ModelConfig& model, int64_t ranks,
+                 const ModelConfig* teacher = nullptr);
 
 /// Reports the flags that have no effect in this layout.
 void report_ignored_layout_flags(const Options& options, const Layout& layout);

@@ -73,12 +73,14 @@ bool uses_qk_clip(const Options& options, const OptimizerFlags& flags) {
 }
 
 void check(const OptimizerFlags& flags) {
-  for (const auto& [name, decay] : {std::pair{"--adam-beta1", flags.settings.beta1},
-                                    {"--adam-beta2", flags.settings.beta2},
-                                    {"--sophiag-beta1", flags.sophia_beta1},
-                                    {"--muon-momentum", flags.muon_momentum},
-                                    {"--muonadamw-beta1", flags.muon_beta1},
-                                    {"--muonadamw-beta2", flags.muon_beta2}}) {
+  for (const auto& [name, decay] :
+       {std::pair{"--adam-beta1", flags.settings.beta1},
+        {"--adam-beta2", flags.settings.beta2},
+        {"--ema-decay", double{static_cast<float>(flags.settings.ema_decay)}},
+        {"--sophiag-beta1", flags.sophia_beta1},
+        {"--muon-momentum", flags.muon_momentum},
+        {"--muonadamw-beta1", flags.muon_beta1},
+        {"--muonadamw-beta2", flags.muon_beta2}}) {
     if (decay == 1) refuse("{} must be below 1", name);
   }
   if (flags.settings.min_trust_ratio > flags.settings.max_trust_ratio) {
@@ -127,6 +129,9 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
   options.toggle("--bf16-optimizer-state", flags.has_bf16_state,
                  "With --bf16, Adam keeps its moments in bf16, has no fp32 master weights, and "
                  "uses stochastic rounding. This takes 10 bytes per parameter instead of 18.");
+  options.add("--ema-decay", settings.ema_decay, kFraction,
+              "Keeps an exponential moving average (EMA) of the weights with this decay, such as "
+              "0.999. eval, generate, export and average take it with --use-ema. 0 keeps none.");
   options.add("--sgd-momentum", settings.momentum, kFraction, "SGD's momentum.");
   options.add("--lamb-min-trust", settings.min_trust_ratio, kNonNegativeFloat,
               "LAMB's minimum trust ratio.");

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/integers.h"
+#include "comm/failure.h"
 #include "config/flags/device.h"
 #include "config/flags/layout.h"
 
@@ -196,18 +197,23 @@ std::vector<Candidate> with_offloadings(std::span<const Candidate> candidates) {
 std::vector<Candidate> layout_candidates(const EngineSettings& engine, const BatchSizes& batch,
                                          int64_t ranks, int64_t ranks_per_node) {
   const ModelConfig& model = *engine.model;
+  const ModelConfig* teacher = engine.distillation.teacher.get();
   std::vector<Candidate> candidates;
   for (const LayoutFlags& mesh : with_context_sizes(meshes(model, ranks), engine, ranks)) {
     const auto suits_fp8 = [&](const NamedWidth& mlp) {
       return mlp.width % fp8_mlp_multiple(mesh.tensor) == 0;
     };
     if (engine.fp8 && !std::ranges::all_of(model.mlp_widths(), suits_fp8)) continue;
+    if (teacher != nullptr && attempt([&] { to_layout(mesh, model, ranks, teacher); })) continue;
     for (const LayoutFlags& schedule : schedules(mesh, model.blocks())) {
       for (const LayoutFlags& flags : shardings(schedule, ranks, ranks_per_node)) {
-        const Layout layout = to_layout(flags, model, ranks);
+        const Layout layout = to_layout(flags, model, ranks, teacher);
         add_candidates(flags, layout, batch_unit(batch), candidates);
         add_fallbacks(flags,
-                      {.model = engine.model, .seq_length = model.max_positions, .layout = layout},
+                      {.model = engine.model,
+                       .seq_length = model.max_positions,
+                       .layout = layout,
+                       .distillation = engine.distillation},
                       batch_unit(batch), candidates);
       }
     }

@@ -87,6 +87,9 @@ const char* obstacle_to_fpdt(const EngineSettings& engine) {
   if (model.experts.any()) return "--num-experts, whose routers need a whole micro-batch";
   if (model.attention.mask.window > 0 && model.attention.mask.window < engine.seq_length)
     return "a sliding window that is shorter than --seq-length";
+  if (const ModelConfigPtr& teacher = engine.distillation.teacher;
+      teacher && obstacle_to_fpdt({.model = teacher, .seq_length = engine.seq_length}) != nullptr)
+    return "a teacher that has experts, or a sliding window that is shorter than --seq-length";
   if (engine.layout.mesh.context > 1)
     return "--context-parallel-size, which gives no rank a sequence's chunks in order";
   if (engine.layout.zero_bubble)

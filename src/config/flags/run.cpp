@@ -187,6 +187,8 @@ void set_run(const Options& options, const RunFlags& flags, const BatchFlags& le
   if (!options.given("--log-interval") && job.loop.iterations < job.monitor.log_interval)
     job.monitor.log_interval = std::max<int64_t>(job.loop.iterations / 10, 1);
   check_spike_rule(options, job);
+  if (job.recipe.optimizer.ema_decay > 0 && !job.loop.saves_optimizer)
+    refuse("--ema-decay's average is saved with the optimizer state; leave out --no-save-optim");
   report_ignored_flags(options, job, !flags.tasks.empty());
 }
 

@@ -33,6 +33,7 @@ void add_train_flags(Options& options, TrainFlags& flags) {
               "BigScience's fork, the added ones take part in the softmax.");
   options.alias("--padded-vocab-size", "--pad-vocab-size-to");
   add_recipe_flags(options, flags.recipe);
+  add_distillation_flags(options, flags.distillation);
   add_layout_flags(options, flags.layout);
   add_recompute_flags(options, flags.recompute);
   add_origin_flags(options, flags.origin);

@@ -6,6 +6,7 @@
 #include "config/flags/batch.h"
 #include "config/flags/data.h"
 #include "config/flags/device.h"
+#include "config/flags/distillation.h"
 #include "config/flags/layout.h"
 #include "config/flags/recipe.h"
 #include "config/flags/run.h"
@@ -22,6 +23,7 @@ struct TrainFlags {
   DataFlags data;
   BatchFlags batch;
   RecipeFlags recipe;
+  DistillationFlags distillation;
   LayoutFlags layout;
   RecomputeFlags recompute;
   OriginFlags origin;

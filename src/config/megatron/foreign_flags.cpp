@@ -285,9 +285,6 @@ constexpr FlagGroup kRefused[] = {
     {"this is a launcher's flag; start the ranks with mpiexec, srun or megalith launch",
      "--nproc_per_node --nnodes --node_rank --master_addr --master_port --hostfile --num_nodes "
      "--num_gpus --launcher --force_multi"},
-    {"distillation is not supported",
-     "--mos --kd --kd-alpha-ce --kd-beta-ce --kd-temp --load-teacher --num-layers-teacher "
-     "--hidden-size-teacher --num-attention-heads-teacher --num-experts-teacher"},
     {"distillation from saved logits is not supported", "--logits-save-* --logits-load-*"},
     {"reinforcement learning is not supported",
      "--perform-rl-step --rl-* --no-rl-* --grpo-* --langrl-* --refit-method"},

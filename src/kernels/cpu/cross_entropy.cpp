@@ -6,19 +6,12 @@
 
 #include <hwy/foreach_target.h>
 
+#include "kernels/cpu/logits-inl.h"
 #include "kernels/cpu/soft_cap-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE {
 namespace {
-
-float largest_of(const Row& logits) {
-  Floats largest = splat(logits.get(0));
-  for (int64_t i = 0; i < logits.size(); i += kLanes) {
-    largest = hn::Max(largest, logits.inside(i, logits.load(i), largest));
-  }
-  return max_of(largest);
-}
 
 /// Writes e^(logit - shift) and returns their sum. Short runs keep the sum's rounding small.
 float exponentiate(const Row& logits, float shift, float* powers) {
@@ -34,10 +27,6 @@ float exponentiate(const Row& logits, float shift, float* powers) {
     total += sum_of(sum);
   }
   return static_cast<float>(total);
-}
-
-void clear(const Row& row) {
-  for (int64_t i = 0; i < row.size(); i += kLanes) row.store(i, splat(0));
 }
 
 /// Leaves the exponentials in `powers`. The label is a column, which may lie outside the row.

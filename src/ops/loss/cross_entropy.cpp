@@ -47,6 +47,14 @@ Tensor gather_summaries(Context& context, const Tensor& logits, const Extent& id
   return ranks.all_gather(own, all).wait();
 }
 
+/// Distillation may give the labels another weight than the term's.
+Tensor weight_of_labels(Device& device, const LossTerm& term, const TeacherHead* teacher) {
+  if (!term.weight || teacher == nullptr || teacher->label_weight == 1) return term.weight;
+  Tensor weight = device.empty_like(term.weight);
+  launch(device, Copy{.from = term.weight, .to = {weight}, .scale = teacher->label_weight});
+  return weight;
+}
+
 }  // namespace
 
 void linear_cross_entropy(Context& context, const Value& x, const LinearWeights& head,
@@ -62,6 +70,10 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   const Tensor losses = device.empty(DType::kF32, {tokens, 1});
   const Tensor z_losses = options.z_loss ? device.empty_like(losses) : Tensor();
   const Tensor x_gradient = context.tape.records() ? device.empty_like(all_of_x) : Tensor();
+  const TeacherHead* teacher = options.teacher;
+  const Tensor teacher_x = teacher ? gather_tokens(context, teacher->x).wait() : Tensor();
+  const Tensor divergences = teacher ? device.empty_like(losses) : Tensor();
+  const Tensor label_weight = weight_of_labels(device, term, teacher);
   Pending reduction;
   for (int64_t first = 0; first < tokens; first += chunk) {
     const int64_t count = std::min(chunk, tokens - first);
@@ -72,10 +84,15 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
     launch(device,
            Gemm{.a = hidden, .b = weight, .transpose_b = true, .c = {logits}, .bias = bias});
     if (options.cap > 0) launch(device, SoftCap{logits, options.cap});
+    const Tensor teacher_gradient =
+        teacher ? divergence_from(context, *teacher, part_of(teacher_x),
+                                  {logits, ids, options.cap, labels, part_of(targets.weights)},
+                                  part_of(divergences))
+                : Tensor();
     launch(device, CrossEntropy{.logits = logits,
                                 .classes = ids.count,
                                 .labels = labels,
-                                .weight = term.weight,
+                                .weight = label_weight,
                                 .losses = losses.row_range(first, count),
                                 .first_class = ids.first,
                                 .summaries = gather_summaries(context, logits, ids, labels),
@@ -85,6 +102,8 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
                                 .z_weight = options.z_loss.weight,
                                 .cap = options.cap});
     if (!x_gradient) continue;
+    if (teacher_gradient)
+      launch(device, Copy{.from = teacher_gradient, .to = {logits, Write::kAdd}});
     launch(device, Gemm{.a = logits, .b = weight, .c = {x_gradient.row_range(first, count)}});
     if (first + count == tokens) reduction = reduce_tokens(context, x_gradient);
     if (const Destination sum = head.weight->gradient(); sum.tensor)
@@ -95,6 +114,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   if (on_first_rank(context, losses) && !context.tape.is_replaying()) {
     launch(device, SumAll{.x = losses, .total = term.sum});
     if (z_losses) launch(device, SumAll{.x = z_losses, .total = options.z_loss.sum});
+    if (teacher) launch(device, SumAll{.x = divergences, .total = teacher->term.sum});
   }
   context.tape.record([&device, slot = x.slot, gradient = reduction.wait()]() mutable {
     slot->give(device, std::move(gradient));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/core/linear.h"
+#include "ops/loss/distillation.h"
 
 namespace megalith {
 
@@ -17,6 +18,7 @@ struct Targets {
 struct LogitOptions {
   float cap = 0;    ///< The soft cap, if it is not 0.
   LossTerm z_loss;  ///< Optional: gets the square of each target's log-sum-exp.
+  const TeacherHead* teacher = nullptr;  ///< Optional: its logits are distilled into them.
 };
 
 /// Adds the cross-entropy of head(x) to `term`. The head is split by vocabulary like a word

@@ -36,6 +36,8 @@ EXAMPLES = {
         --ds-scheduler WarmupLR --warmup-num-steps 3 --total-num-steps 9 --warmup-min-lr .001
         --warmup-max-lr .1""",
     f"{USUAL} --ds-scheduler WarmupCosineLR": "--warmup-min-ratio .5 --cos-min-ratio .5",
+    f"{USUAL} --kd --load-teacher ../old": """--num-layers-teacher 2 --hidden-size-teacher 16
+        --num-attention-heads-teacher 2 --num-experts-teacher 1""",
     f"{USUAL} --qk-clip": "--qk-clip-threshold .001",
     f"{USUAL} --qk-clip --qk-clip-threshold .001": "--qk-clip-alpha .2",
     f"{USUAL} --num-experts 4": "--moe-dropless",

@@ -54,6 +54,9 @@ CHANGE_THE_RUN = {
     f"{USUAL} {FIM_TOKENS}": "--fim-data --document-packing best-fit",
     f"{USUAL} {FIM_TOKENS} --fim-data": """--fim-rate 1 --fim-spm-rate 1 --fim-prefix-token 4
         --fim-middle-token 5 --fim-suffix-token 6""",
+    f"{USUAL} --load-teacher ../old": "--kd --mos",
+    f"{USUAL} --load-teacher ../old --kd": """--kd-temp 2 --kd-beta-ce 2 --kd-alpha-ce .5
+        --load-teacher ../old/iter_0000001""",
     f"{USUAL} --bf16": "--bf16-optimizer-state",
     f"{USUAL} --no-bias-gelu-fusion": "--openai-gelu",
     f"{USUAL} --use-rotary-position-embeddings": """--rotary-position-embeddings-theta 10
@@ -143,7 +146,8 @@ CHANGE_THE_VERDICT = {
 # These need a signal, a client, a disk or a tokenizer's files, which other files of tests have.
 TESTED_ELSEWHERE = """--exit-signal-handler --wandb-project --wandb-exp-name --wandb-save-dir
     --tokenizer-type --tokenizer-model --vocab-file --merge-file --vocab-extra-ids --nvme-path
-    --profile --profile-file --lr-finder --allow-lr-drop"""
+    --profile --profile-file --lr-finder --allow-lr-drop --num-layers-teacher --hidden-size-teacher
+    --num-attention-heads-teacher --num-experts-teacher --ema-decay"""
 
 WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --use-flash-attn-triton
     --use-flash-attn-builder --no-masked-softmax-fusion --no-bias-dropout-fusion
@@ -165,9 +169,7 @@ WITHOUT_EFFECT = """--use-flash-attn --use-flash-attn-v1 --use-flash-attn-v2 --u
     --tensorboard-queue-size 1 --sophiag-beta2 .9 --sophiag-rho .1"""
 
 REFUSED = {
-    "not supported": """--init-method-xavier-uniform --mos --kd
-        --kd-beta-ce 1 --load-teacher old --num-layers-teacher 2 --hidden-size-teacher 8
-        --num-attention-heads-teacher 2 --num-experts-teacher 2""",
+    "not supported": "--init-method-xavier-uniform",
     "use --": "--batch-size 2 --warmup .1 --model-parallel-size 1",
     "launcher": """--nproc_per_node 1 --nnodes 1 --node_rank 0 --master_addr a --master_port 1
         --hostfile a --num_nodes 1 --num_gpus 1 --launcher MPICH --force_multi""",

@@ -19,7 +19,14 @@ import pytest
 from support import program, ranks
 from support.chats import NUMBERS_TEMPLATE, chat, preprocess_chats, template_flag
 from support.inference import write_json_lines
-from support.random_jobs import ID_TOKENIZER, Layout, Rng, draw_job, draw_layout
+from support.random_jobs import (
+    ID_TOKENIZER,
+    Layout,
+    Rng,
+    distillation_and_ema,
+    draw_job,
+    draw_layout,
+)
 from support.token_files import preprocess_texts
 from support.training import to_argv
 
@@ -71,10 +78,13 @@ class Case:
         rng = Rng(seed)
         self.job = draw_job(rng)
         self.layouts = [draw_layout(rng, self.job) for _ in range(3)]
+        distillation_and_ema(rng, self.job)
         self.optimizer = optimizer or self.job.optimizer
         self.lr = lr_scale * (0.02 if self.optimizer == "sgd" else 1e-3)
         self.folder = root / f"{seed}-{self.optimizer}-{lr_scale}"
         self.folder.mkdir()
+        if self.job.teacher:
+            self.train_alone("teacher", self.job.teacher, "--no-kd --exit-interval 1")
 
     def run(self, *flags, count=1, last_arguments=()):
         arguments = [*to_argv(flags), *last_arguments]

@@ -42,6 +42,8 @@ class Job:
     has_chats: bool = False
     precision: str = ""
     flags: list = field(default_factory=list)
+    teacher: list = field(default_factory=list)
+    """With distillation, how its teacher's flags differ from these."""
 
     @property
     def is_causal(self):
@@ -326,6 +328,20 @@ def draw_job(rng):
     if job.family != "bert" and job.batch == 12 and job.length >= 3:
         job.flags.append("--eval-tasks ../last_word.jsonl ../texts.jsonl")
     return job
+
+
+def distillation_and_ema(rng, job):
+    """The teacher has other sizes, and the case trains it in the folder `teacher`."""
+    job.flags += rng.some(0.3, "--ema-decay 0.7")
+    if rng.chance(0.7):
+        return
+    layers = next(flag for flag in job.flags if flag.startswith("--num-layers")).split()[1]
+    job.teacher = [
+        f"--hidden-size {16 * job.heads} --seed 1000 --make-vocab-size-divisible-by 8",
+        f"--init-method-std {0.25 / job.heads**0.5}",  # So that it shows in the gradient.
+        *rng.some(0.5, f"--num-layers {int(layers) + 1}"),
+    ]
+    job.flags += ["--kd --load-teacher teacher", *rng.some(0.5, "--kd-temp 2", "--kd-alpha-ce 0.5")]
 
 
 def draw_sizes(rng, job):
