@@ -78,6 +78,7 @@ void run_report(Arguments arguments) {
   }
   names = names.empty() ? names_from_paths(files, kMetricsFileName) : distinct_names(names);
   for (size_t run = 0; run < names.size(); ++run) runs[run]["name"] = names[run];
+  add_settings_and_parents(runs, files);
 
   make_folder(page.parent_path());
   write_file(page, report_page(runs));

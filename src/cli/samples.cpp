@@ -1,4 +1,5 @@
 // megalith samples: prints training samples exactly as train consumes them.
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <ranges>
 
@@ -83,12 +84,13 @@ void run_samples(Arguments arguments) {
                   "megalith samples --data-path corpus_text_document --vocab-size 8192 \\\n"
                   "    --seq-length 256 --count 2");
   int64_t count = -1;
-  std::optional<int64_t> start;
+  std::vector<std::string> start_words;
   bool wants_text = false;
   options.add("--count", count, kNotNegative, "The number of samples to print.");
-  options.add("--start", start, {.least = 0, .most = 1e15},
-              "The index of the first sample, counted from the start of the run. Default: 0, or "
-              "with --load the next sample that the run would use.");
+  options.add("--start", start_words,
+              "The index of the first sample, counted from the start of the run. With several, "
+              "--count samples are printed from each. Default: 0, or with --load the next sample "
+              "that the run would use.");
   options.toggle("--text", wants_text,
                  "Adds each sample's decoded inputs as `text`, a decoder's as `decoder_text`, and "
                  "the learnt parts of conversations as `targets`.");
@@ -96,6 +98,9 @@ void run_samples(Arguments arguments) {
   TrainFlags flags;
   add_train_flags(options, flags);
   options.parse(arguments);
+  Ids starts;
+  for (const std::string& word : start_words)
+    starts.push_back(parse_number<int64_t>("--start", word, {.least = 0, .most = 1e15}));
 
   World world;
   const Origin origin = find_origin(world, flags.origin);
@@ -103,27 +108,29 @@ void run_samples(Arguments arguments) {
   options.report_ignored({"--curriculum-schedule"}, "in samples, which prints whole samples");
   if (wants_text && !origin.tokenizer) refuse("--text needs --tokenizer-type and its files");
   const DataPosition& saved = origin.progress.training_data;
-  const int64_t first = start.value_or(saved.samples);
+  if (starts.empty()) starts.push_back(saved.samples);
   DataSettings settings = to_data_settings(options, flags, origin);
-  if (first < saved.samples) settings.seed = saved.seed;
+  if (std::ranges::min(starts) < saved.samples) settings.seed = saved.seed;
   const Dataset dataset(settings, saved);
   for (const std::string& warning : dataset.warnings()) note("warning: {}", warning);
-  SampleStream stream = stream_at(dataset, position_before(origin.progress, first), first);
-
   const bool has_conversations = dataset.has_conversations();
-  HostBatch sample;
-  for (int64_t i = 0; i < count; ++i) {
-    sample.clear();
-    stream.append_next(sample);
-    Json line = to_json(sample, settings);
-    if (has_conversations) line["position_ids"] = padded(sample.positions, settings.seq_length, 0);
-    if (has_conversations && wants_text)
-      line["targets"] = target_texts(*origin.tokenizer, sample.labels);
-    if (wants_text) line["text"] = decoded(*origin.tokenizer, inputs_of(sample));
-    if (wants_text && !sample.source.tokens.empty()) {
-      line["decoder_text"] = decoded(*origin.tokenizer, sample.tokens);
+  for (const int64_t first : starts) {
+    SampleStream stream = stream_at(dataset, position_before(origin.progress, first), first);
+    HostBatch sample;
+    for (int64_t i = 0; i < count; ++i) {
+      sample.clear();
+      stream.append_next(sample);
+      Json line = to_json(sample, settings);
+      if (has_conversations)
+        line["position_ids"] = padded(sample.positions, settings.seq_length, 0);
+      if (has_conversations && wants_text)
+        line["targets"] = target_texts(*origin.tokenizer, sample.labels);
+      if (wants_text) line["text"] = decoded(*origin.tokenizer, inputs_of(sample));
+      if (wants_text && !sample.source.tokens.empty()) {
+        line["decoder_text"] = decoded(*origin.tokenizer, sample.tokens);
+      }
+      fmt::print("{}\n", to_json_line(line));
     }
-    fmt::print("{}\n", to_json_line(line));
   }
 }
 

@@ -228,7 +228,12 @@ Values Engine::run_groups(const Chunk& chunk, Pass& pass, const PassSettings& se
     prefetcher_->acquire();
     Context& context = pass.contexts.emplace_back(device_, mesh_, settings);
     const auto run_layers = [this, &context, &pass, &group](Values flowing) {
-      for (const Layer& layer : group.layers) flowing = run_layer(layer, context, pass, flowing);
+      const bool is_observed = observer_ && !context.tape.is_replaying();
+      for (const Layer& layer : group.layers) {
+        Values outputs = run_layer(layer, context, pass, flowing);
+        if (is_observed) observer_({layer, context, pass.batch, flowing, outputs});
+        flowing = std::move(outputs);
+      }
       return flowing;
     };
     {

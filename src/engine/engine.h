@@ -46,6 +46,17 @@ struct EngineSettings {
 
 class Teacher;
 
+/// One forward pass of a layer.
+struct LayerOutput {
+  const Layer& layer;
+  const Context& context;
+  const ChunkedBatch& batch;
+  const Values& inputs;
+  const Values& outputs;
+};
+
+using LayerObserver = std::function<void(const LayerOutput&)>;
+
 class Engine {
  public:
   /// The mesh has the layout's shape. The weights are zero until they are initialised or loaded.
@@ -61,6 +72,9 @@ class Engine {
 
   /// Null without distillation.
   Engine* teacher();
+
+  /// From now on it sees each layer's forward pass, but not its recomputation. Null for none.
+  void observe_layers(LayerObserver observer) { observer_ = std::move(observer); }
 
   /// For the activations that this rank offloads.
   HostLink& host() { return *host_; }
@@ -128,6 +142,7 @@ class Engine {
   std::optional<WeightPrefetcher> prefetcher_;  // Of the schedule that is running.
   std::unique_ptr<Teacher> teacher_;
   Timers timers_;
+  LayerObserver observer_;
   std::deque<std::vector<Pending>> sends_[2];  // By lane, then by task.
 };
 

@@ -185,6 +185,18 @@ void Dashboards::add(const JobTimes& times) {
     send_megatron_points(timer_points(settings_.timers, times));
 }
 
+void Dashboards::add(const LayerNormsRecord& record) {
+  ChartPoints points;
+  for (const auto& [name, values] : record.layers) {
+    for (size_t kind = 0; kind < values.size(); ++kind) {
+      if (!values.at(kind)) continue;
+      points.push_back(
+          {fmt::format("layer_{}/{}", LayerNorms::kKeys.at(kind), name), *values.at(kind)});
+    }
+  }
+  send_megatron_points(points);
+}
+
 void Dashboards::add_iteration_time(double seconds) {
   if (!settings_.tensorboard.has_timers) return;
   ChartPoints points;

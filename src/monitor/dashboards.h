@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "monitor/layer_records.h"
 #include "monitor/monitor_settings.h"
 #include "monitor/records.h"
 #include "monitor/sink.h"
@@ -24,6 +25,7 @@ class Dashboards {
   void add(const EvaluationRecord& record);
   void add(const TaskRecord& record);
   void add(const JobTimes& times);
+  void add(const LayerNormsRecord& record);
   void add_iteration_time(double seconds);
 
   /// The destructor then waits for the sinks, for a limited time.

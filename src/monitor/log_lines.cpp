@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <ctime>
+#include <utility>
 
 #include "base/integers.h"
 
@@ -101,6 +102,19 @@ std::string spike_lines(const SpikeRecord& record) {
       "{4} and skipping {5} to {0}\n  their samples: {6}",
       record.iteration, record.measure, record.value, record.median, record.checkpoint.iteration,
       record.first_iteration, record.command);
+}
+
+std::string diagnosis_lines(const DiagnosisRecord& record) {
+  std::string text =
+      fmt::format("diagnosis of step {}: {}\n  first layer that went wrong: {} ({})",
+                  record.norms.iteration, record.problem, record.fault.layer, record.fault.finding);
+  if (record.samples.empty()) return text;
+  for (const char* lead = "\n  samples with the highest loss:";
+       const auto& [sample, loss] : record.samples)
+    text += fmt::format("{} {} ({:.3g})", std::exchange(lead, ","), sample, std::abs(loss));
+  if (record.non_finite_samples > std::ssize(record.samples))
+    text += fmt::format("; {} samples in all are not finite", record.non_finite_samples);
+  return text + "\n  to see them: " + record.command;
 }
 
 std::string memory_line(int64_t rank, int64_t iteration, int64_t allocated_bytes,

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "monitor/layer_records.h"
 #include "monitor/monitor_settings.h"
 #include "monitor/records.h"
 
@@ -50,6 +51,7 @@ std::string evaluation_lines(const EvaluationRecord& record);
 std::string task_metrics_text(const TaskRecord& record);
 
 std::string spike_lines(const SpikeRecord& record);
+std::string diagnosis_lines(const DiagnosisRecord& record);
 
 std::string memory_line(int64_t rank, int64_t iteration, int64_t allocated_bytes,
                         int64_t peak_bytes, int64_t reserved_bytes);

@@ -38,6 +38,18 @@ void add_losses(nlohmann::ordered_json& line, const LossRecord& losses) {
   if (!losses.expert_loads.empty()) line["expert_loads"] = losses.expert_loads;
 }
 
+/// A list, since other programs may reorder the keys of an object.
+nlohmann::ordered_json layers_list(const LayerNormsRecord& record) {
+  auto layers = nlohmann::ordered_json::array();
+  for (const auto& [name, values] : record.layers) {
+    layers.push_back({{"name", name}});
+    for (size_t kind = 0; kind < values.size(); ++kind) {
+      if (values.at(kind)) layers.back()[LayerNorms::kKeys.at(kind)] = *values.at(kind);
+    }
+  }
+  return layers;
+}
+
 nlohmann::ordered_json end_line(RunStatus status, int64_t iteration, std::string_view reason) {
   constexpr std::array kNames = {"finished", "paused", "failed"};
   nlohmann::ordered_json line{{"event", "end"},
@@ -125,6 +137,26 @@ void MetricsFile::add(const SpikeRecord& record) {
          {"samples", record.samples},
          {"command", record.command}});
   mark_restart(record.checkpoint.iteration);
+}
+
+void MetricsFile::add(const LayerNormsRecord& record) {
+  write(
+      {{"event", "layer_norms"}, {"iteration", record.iteration}, {"layers", layers_list(record)}});
+}
+
+void MetricsFile::add(const DiagnosisRecord& record) {
+  auto samples = nlohmann::ordered_json::array();
+  for (const auto& [sample, loss] : record.samples)
+    samples.push_back({{"sample", sample}, {"loss", loss}});
+  write({{"event", "diagnosis"},
+         {"iteration", record.norms.iteration},
+         {"problem", record.problem},
+         {"layer", record.fault.layer},
+         {"finding", record.fault.finding},
+         {"samples", samples},
+         {"non_finite_samples", record.non_finite_samples},
+         {"command", record.command},
+         {"layers", layers_list(record.norms)}});
 }
 
 void MetricsFile::add_damage(const Path& path, std::string_view problem) {

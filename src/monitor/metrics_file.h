@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/json.h"
+#include "monitor/layer_records.h"
 #include "monitor/records.h"
 
 namespace megalith {
@@ -23,6 +24,9 @@ class MetricsFile {
 
   /// Also writes the `restart` event of the rollback.
   void add(const SpikeRecord& record);
+
+  void add(const LayerNormsRecord& record);
+  void add(const DiagnosisRecord& record);
 
   /// Records that the job skipped a damaged checkpoint or tracker file.
   void add_damage(const Path& path, std::string_view problem);

@@ -83,6 +83,16 @@ void Monitor::end_training() {
   if (!has_logged_ && iteration_ > start_.position.iteration) print(line_.take());
 }
 
+void Monitor::add(const LayerNormsRecord& record) {
+  if (metrics_) metrics_->add(record);
+  if (record.iteration == iteration_) dashboards_->add(record);
+}
+
+void Monitor::add(const DiagnosisRecord& record) {
+  print(diagnosis_lines(record));
+  if (metrics_) metrics_->add(record);
+}
+
 void Monitor::end(RunStatus status, std::string_view reason) {
   bar_.hide();
   if (metrics_) metrics_->end(status, iteration_, reason);

@@ -26,8 +26,10 @@ class Monitor {
   /// Rewinds the charts to the rollback checkpoint, as for a job that resumes there.
   void add(const SpikeRecord& record);
 
-  /// Call it after add() of the iteration at which the timers were read.
+  /// Call these after add() of their iteration.
   void add(const JobTimes& times);
+  void add(const LayerNormsRecord& record);
+  void add(const DiagnosisRecord& record);
 
   /// Prints a log line if the job was too short for one.
   void end_training();

@@ -74,6 +74,8 @@ struct MonitorSettings {
   FlopsFormula flops_formula = FlopsFormula::kGqaFixed;
   bool has_weight_norm = false;
   bool has_zero_count = false;
+  std::optional<int64_t> layer_norms_interval;
+  bool diagnoses_steps = true;
   Path metrics_file;
   bool overwrites = false;  ///< Whether its files may replace those of another kind.
   TimerSettings timers;

@@ -106,7 +106,7 @@ DType direction_type(const Shard& shard) { return shard.rounded ? DType::kBF16 :
 class Muon {
  public:
   Muon(Device& device, Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
-       std::span<const ParamGroup> groups)
+       const ParamGroups& groups)
       : device_(device), mesh_(mesh), settings_(settings), step_(step), groups_(groups) {}
 
   bool is_full(const Round& round) const {
@@ -139,7 +139,7 @@ class Muon {
 
   template <class Visit>
   void for_groups(const Shard& shard, const Visit& visit) const {
-    for (const ParamGroup& group : groups_) {
+    for (const ParamGroup& group : groups_.all()) {
       if (group.shard.unit == shard.unit && group.kind == OptimizerKind::kMuon) visit(group);
     }
   }
@@ -223,8 +223,10 @@ class Muon {
 
   void apply(const Shard& shard, const Tensor& directions) const {
     for_groups(shard, [&](const ParamGroup& group) {
-      launch(device_,
-             MuonUpdate{group.operands(step_), shard.within(directions, group.shard.held)});
+      groups_.update(group, [&](const ParamGroup& part) {
+        launch(device_,
+               MuonUpdate{part.operands(step_), shard.within(directions, part.shard.held)});
+      });
     });
   }
 
@@ -232,14 +234,13 @@ class Muon {
   Mesh& mesh_;
   const OptimizerSettings& settings_;
   const StepScalars& step_;
-  std::span<const ParamGroup> groups_;
+  const ParamGroups& groups_;
 };
 
 }  // namespace
 
 void muon_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
-               const StepScalars& step, std::span<const Shard> shards,
-               std::span<const ParamGroup> groups) {
+               const StepScalars& step, std::span<const Shard> shards, const ParamGroups& groups) {
   const Muon muon(device, mesh, settings, step, groups);
   for (const bool of_experts : {false, true}) {
     Round round;

@@ -96,7 +96,7 @@ void Optimizer::step(const Update& update, const Tensor& squared_norm) {
                  .rounds = true},
                 [&](const ParamGroup& part) { update_each_element(part, shared); });
   if (settings_.kind == OptimizerKind::kMuon) {
-    muon_step(device_, mesh_, settings_, shared, shards_, groups_.all());
+    muon_step(device_, mesh_, settings_, shared, shards_, groups_);
   }
 }
 

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "comm/mesh.h"
@@ -31,6 +32,8 @@ class Optimizer {
 
   /// step() leaves it alone, but its tensors count as state.
   const WeightAverage& average() const { return average_; }
+
+  void observe_updates(UpdateObserver observer) { groups_.observe_updates(std::move(observer)); }
 
   std::vector<PlacedTensor> list_state(Holding holding) const;
   int64_t state_bytes() const;

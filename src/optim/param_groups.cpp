@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "kernels/copy.h"
 #include "offload/offload_store.h"
 
 namespace megalith {
@@ -74,20 +75,41 @@ Device& ParamGroups::update_device() const { return are_offloaded() ? offload_->
 void ParamGroups::visit(const Accesses& accesses,
                         const std::function<void(const ParamGroup&)>& visitor,
                         const std::function<bool(const Unit&)>& wanted) const {
+  const auto run = [&](const ParamGroup& part) {
+    accesses.master == Access::kUpdate ? update(part, visitor) : visitor(part);
+  };
   std::vector<ShardWithState> offloaded;
   for (const ParamGroup& group : groups_) {
     if (wanted && !wanted(*group.shard.unit)) continue;
     if (are_offloaded()) {
       offloaded.push_back({group.shard, group.state});
     } else {
-      visitor(group);
+      run(group);
     }
   }
   if (offloaded.empty()) return;
   // Muon is never offloaded, so all groups have the same optimizer.
   for_each_window(*offload_, offloaded, accesses, [&](const ShardWithState& window) {
-    visitor({window.shard, groups_.front().kind, window.state});
+    run({window.shard, groups_.front().kind, window.state});
   });
+}
+
+void ParamGroups::update(const ParamGroup& group,
+                         const std::function<void(const ParamGroup&)>& change) const {
+  if (!observer_) return change(group);
+  // The copy of the old weights must fit in the memory that the activations have left.
+  constexpr int64_t kMostElements = 4 << 20;
+  Device& device = update_device();
+  const Extent& held = group.shard.held;
+  for (int64_t first = held.first; first < held.end(); first += kMostElements) {
+    const ParamGroup part = group.part(overlap(held, {first, kMostElements}));
+    const Tensor& master = part.shard.master;
+    const Tensor difference = device.empty(DType::kF32, master.shape());
+    launch(device, Copy{.from = master, .to = {difference}});
+    change(part);
+    launch(device, Copy{.from = master, .to = {difference, Write::kAdd}, .scale = -1});
+    observer_(part.shard, difference);
+  }
 }
 
 Tensor ParamGroups::to_update_device(const Tensor& numbers) const {

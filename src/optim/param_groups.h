@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "comm/mesh.h"
@@ -34,6 +35,9 @@ struct ParamGroup {
 /// Muon updates the hidden weight matrices, and leaves embeddings and vectors to Adam.
 bool is_muon_matrix(const Parameter& parameter);
 
+/// Gets a part of a shard that has just been updated, and in fp32 its old weights minus the new.
+using UpdateObserver = std::function<void(const Shard& part, const Tensor& change)>;
+
 /// All groups of a rank, on the device or offloaded. Only Muon has more than one per shard.
 class ParamGroups {
  public:
@@ -55,6 +59,13 @@ class ParamGroups {
   void visit(const Accesses& accesses, const std::function<void(const ParamGroup&)>& visitor,
              const std::function<bool(const Unit&)>& wanted = nullptr) const;
 
+  /// Calls `change`, which updates the master weights, on parts that cover the group. A visit()
+  /// that updates them goes through this too.
+  void update(const ParamGroup& group, const std::function<void(const ParamGroup&)>& change) const;
+
+  /// Null for none.
+  void observe_updates(UpdateObserver observer) { observer_ = std::move(observer); }
+
   /// A small tensor of the device, in memory that update_device() can use: itself, or a copy.
   Tensor to_update_device(const Tensor& numbers) const;
 
@@ -67,6 +78,7 @@ class ParamGroups {
   Device& device_;
   OffloadStore* offload_;
   std::vector<ParamGroup> groups_;
+  UpdateObserver observer_;
 };
 
 /// The LAMB update (lamb.cpp). All ranks call it together, with one group per shard.
@@ -75,7 +87,6 @@ void lamb_step(Mesh& mesh, const OptimizerSettings& settings, const StepScalars&
 
 /// Updates the groups whose optimizer is Muon (muon.cpp). All ranks call it together.
 void muon_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
-               const StepScalars& step, std::span<const Shard> shards,
-               std::span<const ParamGroup> groups);
+               const StepScalars& step, std::span<const Shard> shards, const ParamGroups& groups);
 
 }  // namespace megalith

@@ -52,6 +52,10 @@ std::string text_field(Fields line, std::string_view key) {
   return std::string(optional_field<std::string_view>(line, key, "a string").value_or(""));
 }
 
+double number_field(Fields line, std::string_view key) {
+  return optional_field<double>(line, key, "a number or null").value_or(NAN);
+}
+
 int64_t iteration_field(Fields line, std::string_view key) {
   const auto number = optional_field<double>(line, key, "a number");
   if (!number) refuse("there is no \"{}\"; give a metrics file that megalith train wrote", key);
@@ -71,18 +75,28 @@ Reading reading_of(Fields line, std::vector<std::string>& keys) {
   Reading reading{iteration_field(line, "iteration"),
                   optional_field<bool>(line, "skipped", "true or false").value_or(false)};
   reading.values.reserve(keys.size());
-  for (const std::string& key : keys)
-    reading.values.push_back(optional_field<double>(line, key, "a number or null").value_or(NAN));
+  for (const std::string& key : keys) reading.values.push_back(number_field(line, key));
   return reading;
 }
 
 std::string describe_spike(Fields line) {
-  const auto number = [&](std::string_view key) {
-    return optional_field<double>(line, key, "a number or null").value_or(NAN);
-  };
   return fmt::format("{} was {:.4g} at iteration {}, against a median of {:.4g}",
-                     text_field(line, "measure"), number("value"),
-                     iteration_field(line, "iteration"), number("median"));
+                     text_field(line, "measure"), number_field(line, "value"),
+                     iteration_field(line, "iteration"), number_field(line, "median"));
+}
+
+DiagnosisRecord diagnosis_of(Fields line) {
+  DiagnosisRecord diagnosis{.problem = text_field(line, "problem"),
+                            .fault = {text_field(line, "layer"), text_field(line, "finding")},
+                            .command = text_field(line, "command")};
+  const auto samples = optional_field<simdjson::dom::array>(line, "samples", "a list");
+  if (!samples) return diagnosis;
+  for (const simdjson::dom::element element : *samples) {
+    Fields sample;
+    if (element.get(sample) != simdjson::SUCCESS) refuse("each of \"samples\" must be an object");
+    diagnosis.samples.push_back({iteration_field(sample, "sample"), number_field(sample, "loss")});
+  }
+  return diagnosis;
 }
 
 Readings::iterator first_from(Readings& readings, int64_t iteration) {
@@ -99,6 +113,10 @@ class HistoryBuilder {
     if (event == "corpus_validation") {
       return add_evaluation(history_.corpora[text_field(line, "corpus")], line);
     }
+    if (event == "task") return add_scores(line);
+    if (event == "layer_norms") return add_layer_norms(line);
+    if (event == "diagnosis")
+      history_.diagnoses[iteration_field(line, "iteration")] = diagnosis_of(line);
     if (event == "restart") return add_restart(line);
     if (event == "spike") spike_ = describe_spike(line);
     if (event == "end") {
@@ -129,8 +147,46 @@ class HistoryBuilder {
     add_evaluation(is_marked || is_repeated ? history_.final_draws : history_.validations, line);
   }
 
+  /// A text's perplexities say no more than its bits per byte.
+  void add_scores(Fields line) {
+    const int64_t iteration = iteration_field(line, "iteration");
+    for (const auto& [key, value] : line) {
+      if (key == "iteration" || key == "items" || key.ends_with("_perplexity")) continue;
+      // A file that has been through a table has every line's keys, with null for the others'.
+      if (!value.is_number()) continue;
+      put(history_.scores[{text_field(line, "task"), std::string(key)}],
+          {.iteration = iteration, .values = {number_field(line, key)}});
+    }
+  }
+
+  void add_layer_norms(Fields line) {
+    constexpr size_t kMaxLayers = 1024;
+    Reading reading{iteration_field(line, "iteration")};
+    const auto layers = optional_field<simdjson::dom::array>(line, "layers", "a list");
+    if (!layers) return;
+    for (const simdjson::dom::element value : *layers) {
+      Fields norms;
+      if (value.get(norms) != simdjson::SUCCESS) refuse("each of \"layers\" must be an object");
+      const std::string name = text_field(norms, "name");
+      const size_t layer = layer_numbers_.emplace(name, layer_numbers_.size()).first->second;
+      if (layer >= kMaxLayers) refuse("there are more than {} layers", kMaxLayers);
+      if (layer == history_.layers.size()) history_.layers.push_back(name);
+      reading.values.resize(history_.layers.size() * LayerNorms::kKinds, NAN);
+      for (size_t place = layer * LayerNorms::kKinds; const char* key : LayerNorms::kKeys) {
+        const double norm = number_field(norms, key);
+        if (norms[key].error() == simdjson::SUCCESS)
+          reading.values[place] = std::isnan(norm) ? INFINITY : norm;
+        ++place;
+      }
+    }
+    put(history_.layer_norms, reading);
+  }
+
   void add_evaluation(Readings& readings, Fields line) {
-    const Reading reading = reading_of(line, history_.keys);
+    put(readings, reading_of(line, history_.keys));
+  }
+
+  void put(Readings& readings, const Reading& reading) {
     furthest_ = std::max(furthest_, reading.iteration);
     const auto place = first_from(readings, reading.iteration);
     if (place != readings.end() && place->iteration == reading.iteration) {
@@ -157,6 +213,9 @@ class HistoryBuilder {
     cut(history_.validations);
     cut(history_.final_draws);
     cut(history_.tests);
+    cut(history_.layer_norms);
+    for (auto& score : history_.scores) cut(score.second);
+    std::erase_if(history_.scores, [](const auto& score) { return score.second.empty(); });
     for (auto& corpus : history_.corpora) cut(corpus.second);
     std::erase_if(history_.corpora, [](const auto& corpus) { return corpus.second.empty(); });
     std::erase_if(history_.restarts,
@@ -164,6 +223,7 @@ class HistoryBuilder {
   }
 
   History history_;
+  std::map<std::string, size_t> layer_numbers_;
   int64_t furthest_ = -1;   // No iteration in the history is later.
   int64_t reached_ = 0;     // By the latest job.
   int64_t validated_ = -1;  // By the latest job, since its last step.

@@ -8,8 +8,10 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "monitor/layer_records.h"
 #include "text/corpus/line_reader.h"
 
 namespace megalith {
@@ -62,6 +64,14 @@ struct History {
   Readings final_draws;  ///< Validations at the end of a run, on samples of their own.
   Readings tests;
   std::map<std::string, Readings> corpora;
+  /// By task and metric. Each reading has one value.
+  std::map<std::pair<std::string, std::string>, Readings> scores;
+  std::vector<std::string> layers;
+  /// Each reading has every kind of norm for one layer after another. Here NaN stands for a norm
+  /// that the layer lacks, and infinity for one that is not finite.
+  Readings layer_norms;
+  /// By iteration, without their norms. They outlast a rollback, since they give its reason.
+  std::map<int64_t, DiagnosisRecord> diagnoses;
   std::vector<Restart> restarts;
   std::string status;  ///< Of the last job; empty while it runs, or if it was killed.
   std::string reason;

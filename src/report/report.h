@@ -12,10 +12,14 @@
 
 namespace megalith {
 
-/// The tables `steps`, `validations`, `final_draws`, `tests` and `corpora`, the latest restarts as
-/// `seams`, and a `summary` of all readings. A table has at most `max_points` rows, and the corpora
-/// share that many.
+/// The tables `steps`, `validations`, `final_draws`, `tests`, `corpora`, `scores` and `layers`, the
+/// latest restarts as `seams`, the latest `diagnoses`, and a `summary` of all readings. A table has
+/// at most `max_points` rows. The corpora share that many, and so do the scores.
 Json digest_of(const History& history, int64_t max_points);
+
+/// To each digest whose metrics file lies in its --save folder, adds the `settings` in which it
+/// differs from another. One that went on from another's checkpoint also gets a `branch`.
+void add_settings_and_parents(Json& runs, const std::vector<Path>& metrics_files);
 
 /// `runs` is a list of digests from digest_of(), each with a `name`. Whatever text they hold is
 /// shown as text.

@@ -12,10 +12,17 @@
 
 namespace megalith {
 
+/// For each row that a head has seen: its int64 label, and its fp32 loss.
+struct TokenLosses {
+  Tensor labels;
+  Tensor losses;
+};
+
 /// Where one named loss is accumulated during a step.
 struct LossTerm {
   Tensor sum;     ///< The total of a SumAll. Over all ranks, every contribution is added once.
   Tensor weight;  ///< fp32 [1, 1], in training: the gradient is that of weight * sum.
+  TokenLosses* tokens = nullptr;  ///< Optional output, on the rank that adds to `sum`.
 
   explicit operator bool() const { return static_cast<bool>(sum); }
 };

@@ -108,6 +108,14 @@ void Reporter::end_training() {
   if (monitor_) monitor_->end_training();
 }
 
+void Reporter::add(const LayerNormsRecord& record) {
+  if (monitor_) monitor_->add(record);
+}
+
+void Reporter::add(const DiagnosisRecord& record) {
+  if (monitor_) monitor_->add(record);
+}
+
 void Reporter::end(RunStatus status, std::string_view reason) {
   // A rank that fails alone may still have to write the last metrics line and report its activity.
   Heartbeat& heartbeat = mesh_.world.heartbeat();

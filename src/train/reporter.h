@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "comm/traffic_log.h"
+#include "monitor/layer_records.h"
 #include "train/job.h"
 
 namespace megalith {
@@ -28,6 +29,8 @@ class Reporter {
   void add(const EvaluationRecord& record);
   void add(const TaskRecord& record);
   void add(const SpikeRecord& record);
+  void add(const LayerNormsRecord& record);
+  void add(const DiagnosisRecord& record);
 
   void end_training();
 

@@ -1,5 +1,7 @@
 #include "train/rollback.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <utility>
@@ -54,17 +56,17 @@ int64_t samples_after(const BatchSizes& sizes, const RunPosition& from, int64_t 
   return samples;
 }
 
-std::string samples_command(const Job& job, const SkippedBatches& skipped) {
+}  // namespace
+
+std::string samples_command(const Job& job, const std::vector<int64_t>& starts, int64_t count) {
   std::string command = "megalith samples";
   for (const std::string& word : job.arguments) command += " " + shell_quote(word);
   // That order depends on the batch, whose default depends on the number of ranks.
   if (job.data.order == DataOrder::kMegatron)
     command += fmt::format(" --global-batch-size {}", job.batch_sizes.global);
-  return command + fmt::format(" --start {} --count {}{}", skipped.first_sample, skipped.samples,
+  return command + fmt::format(" --start {} --count {}{}", fmt::join(starts, " "), count,
                                job.tokenizer ? " --text" : "");
 }
-
-}  // namespace
 
 void start_spike_detection(const Job& job, Progress& progress) {
   const bool is_on = job.loop.spike_rule.is_on();
@@ -125,7 +127,7 @@ Rollback plan_rollback(World& world, const Job& job, const Progress& progress, c
            .first_iteration = skipped.iterations.first,
            .first_sample = skipped.first_sample,
            .samples = skipped.samples,
-           .command = samples_command(job, skipped),
+           .command = samples_command(job, {skipped.first_sample}, skipped.samples),
            .checkpoint = from},
           {std::ranges::upper_bound(checkpoints, from.iteration), checkpoints.end()}};
 }

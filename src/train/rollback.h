@@ -4,12 +4,16 @@
 // next spike could skip.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "monitor/records.h"
 #include "train/job.h"
 
 namespace megalith {
+
+/// A shell command that prints `count` of the job's training samples from each start.
+std::string samples_command(const Job& job, const std::vector<int64_t>& starts, int64_t count);
 
 /// Call at the start of a job. Clears the detector if spike detection is off, and the rollback
 /// checkpoints then too, or if they are not in this job's --save folder.

@@ -197,6 +197,7 @@ IterationRecord Run::iterate() {
   stop_rules_.allow_for_iteration(record.seconds);
   stop_rules_.allow_for_save(saver_->longest_save_seconds());
   reporter_->add(record);
+  step_monitor_.report(*reporter_);
   if (!work.is_saving) saver_->advance(*reporter_);
   if (record.was_run && ++updates_ == kUnusedParameterSteps) report_unused();
   if (progress_.skips >= kMaxSkips)
@@ -209,10 +210,14 @@ IterationRecord Run::train_on(const GlobalBatch& batch) {
   const bool runs = !job_.loop.skips_next_iteration(progress_);
   StepResult result{.skipped = true};
   if (runs) {
-    tuning_.run([&] { result = trainer_.step(batch, update); }, progress_.tuned_gemms);
+    tuning_.run([&] { result = step_monitor_.step(batch, update, progress_); },
+                progress_.tuned_gemms);
     const Failure failure =
         attempt([&] { progress_.advance(batch, job_.recipe, job_.loss_scaling, result.skipped); });
-    if (failure) step_sync_.fail_together(failure);
+    if (failure) {
+      step_monitor_.report(*reporter_);
+      step_sync_.fail_together(failure);
+    }
   } else {
     progress_.skip(batch, job_.recipe);
   }

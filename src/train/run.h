@@ -11,6 +11,7 @@
 #include "train/job.h"
 #include "train/lr_finder.h"
 #include "train/saver.h"
+#include "train/step_monitor.h"
 
 namespace megalith {
 
@@ -68,6 +69,7 @@ class Run {
   Progress progress_;
   Dataset dataset_;
   Trainer trainer_;
+  StepMonitor step_monitor_{mesh_, job_, trainer_};
   GemmTuning tuning_;
   Evaluator evaluator_;
   std::unique_ptr<BatchLoader> batches_;

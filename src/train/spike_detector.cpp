@@ -5,15 +5,10 @@
 namespace megalith {
 namespace {
 
-std::optional<Spike> find_spike(const std::vector<double>& history, int64_t window,
-                                std::optional<double> factor, std::string_view measure,
-                                double value) {
-  if (!factor || std::ssize(history) < window) return std::nullopt;
-  std::vector<double> recent(history.end() - window, history.end());
-  std::ranges::sort(recent);
-  const double median = (recent[(window - 1) / 2] + recent[window / 2]) / 2;
-  if (value <= *factor * median) return std::nullopt;
-  return Spike{measure, value, median};
+double spike_limit(const std::vector<double>& history, int64_t window,
+                   std::optional<double> factor) {
+  if (!factor || std::ssize(history) < window) return INFINITY;
+  return *factor * median_of_last(history, window);
 }
 
 void remember(std::vector<double>& history, int64_t window, double value) {
@@ -23,10 +18,22 @@ void remember(std::vector<double>& history, int64_t window, double value) {
 
 }  // namespace
 
+double median_of_last(std::span<const double> values, size_t count) {
+  count = std::min(count, values.size());
+  std::vector<double> recent(values.end() - static_cast<int64_t>(count), values.end());
+  std::ranges::sort(recent);
+  return (recent[(count - 1) / 2] + recent[count / 2]) / 2;
+}
+
+SpikeLimits SpikeDetector::limits(const SpikeRule& rule) const {
+  return {spike_limit(losses, rule.window, rule.loss_factor),
+          spike_limit(norms, rule.window, rule.norm_factor)};
+}
+
 std::optional<Spike> SpikeDetector::observe(const SpikeRule& rule, double loss, double norm) {
-  if (auto spike = find_spike(losses, rule.window, rule.loss_factor, "lm_loss", loss)) return spike;
-  if (auto spike = find_spike(norms, rule.window, rule.norm_factor, "grad_norm", norm))
-    return spike;
+  const SpikeLimits most = limits(rule);
+  if (loss > most.loss) return Spike{"lm_loss", loss, median_of_last(losses, rule.window)};
+  if (norm > most.norm) return Spike{"grad_norm", norm, median_of_last(norms, rule.window)};
   remember(losses, rule.window, loss);
   remember(norms, rule.window, norm);
   return std::nullopt;

@@ -2,8 +2,10 @@
 // the values given, so all ranks agree, and so does a run that resumes with the same history.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -26,6 +28,15 @@ struct Spike {
   double median = 0;
 };
 
+/// A loss or a gradient norm above these is a spike.
+struct SpikeLimits {
+  double loss = INFINITY;
+  double norm = INFINITY;
+};
+
+/// Of the last `count` values, or of all if there are fewer. There must be one.
+double median_of_last(std::span<const double> values, size_t count);
+
 struct SpikeDetector {
   // The latest steps, oldest first.
   std::vector<double> losses;
@@ -34,6 +45,9 @@ struct SpikeDetector {
   /// Takes the next step's finite values, and adds them to the history unless one is a spike.
   /// Nothing is a spike until the window is full.
   std::optional<Spike> observe(const SpikeRule& rule, double loss, double norm);
+
+  /// Those that observe() will apply next.
+  SpikeLimits limits(const SpikeRule& rule) const;
 };
 
 }  // namespace megalith

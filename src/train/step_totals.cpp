@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kernels/copy.h"
+#include "kernels/mark_spike.h"
 
 namespace megalith {
 namespace {
@@ -77,6 +78,14 @@ void StepTotals::sum_over_ranks() {
   mesh_.all.all_reduce(exact_).wait();
   const int64_t count = exact_.rows() - 1;
   launch(device_, RoundExactSums{exact_.row_range(0, count), sums_.column_range(0, count)});
+}
+
+void StepTotals::mark_spike(const SpikeLimits& limits, double loss_scale) {
+  if (std::isinf(limits.loss) && std::isinf(limits.norm)) return;
+  const LossSpec& lm = model_.losses.front();
+  const double loss = limits.loss * static_cast<double>(counts_.count_of(lm)) / lm.weight;
+  launch(device_,
+         MarkSpike{sums_.column_range(0, 2), {std::pow(limits.norm * loss_scale, 2), loss}});
 }
 
 bool StepTotals::needs_wider_range() const {

@@ -10,6 +10,7 @@
 #include "kernels/exact_sum.h"
 #include "monitor/records.h"
 #include "nn/model.h"
+#include "train/spike_detector.h"
 
 namespace megalith {
 
@@ -45,6 +46,9 @@ class StepTotals {
   Tensor non_finite() const { return exact_.slice({exact_.rows() - 1, 0, {1, 1}}); }
 
   void sum_over_ranks();
+
+  /// After that: makes the squared norm minus infinity if the step is a spike.
+  void mark_spike(const SpikeLimits& limits, double loss_scale);
 
   /// After that: fp64 [1, 1].
   Tensor squared_norm() const { return sums_.column_range(0, 1); }

@@ -13,13 +13,15 @@ Trainer::Trainer(Device& device, Mesh& mesh, const EngineSettings& settings,
       optimizer_(device, mesh, engine_.weights().trained_shards(), optimizer, engine_.offload(),
                  settings.seed, settings.sums == GradientSums::kReproducible),
       totals_(device, mesh, engine_.model(), settings.sums == GradientSums::kReproducible),
-      profiler_(device) {
+      profiler_(device),
+      probe_(mesh, engine_, optimizer_) {
   if (optimizer.qk_clip.is_on) qk_clip_.emplace(device, mesh, engine_.model(), optimizer.qk_clip);
   if (OffloadStore* offload = engine_.offload()) mesh.world.together([&] { offload->open(); });
 }
 
 void Trainer::run_passes(const GlobalBatch& batch, double loss_scale, int range) {
   Losses losses = totals_.start(batch, loss_scale);
+  losses.terms[kLmLoss].tokens = probe_.token_losses();
   if (qk_clip_) losses.largest_logits = qk_clip_->start();
   if (FixedPointGradients* gradients = engine_.reducer().fixed_point()) {
     gradients->begin({loss_scale, std::ssize(batch.micro_batches), range, totals_.overflow(),
@@ -29,22 +31,28 @@ void Trainer::run_passes(const GlobalBatch& batch, double loss_scale, int range)
   engine_.train(batch.micro_batches, losses);
 }
 
-void Trainer::update_weights(const Update& update) {
+void Trainer::update_weights(const Update& update, const SpikeLimits& limits) {
   const auto lap = timers().time(Phase::kOptimizer);
   optimizer_.add_squared_norm(totals_.squares());
   totals_.sum_over_ranks();
+  totals_.mark_spike(limits, update.loss_scale);
   optimizer_.step(update, totals_.squared_norm());
   engine_.weights().invalidate();
 }
 
 /// A gradient that is too large for fixed point changes nothing, so the step can be repeated.
-StepTotals::Totals Trainer::run_and_update(const GlobalBatch& batch, const Update& update) {
+StepResult Trainer::run_and_update(const GlobalBatch& batch, const Update& update,
+                                   const SpikeLimits& limits) {
   for (int range = 0;; ++range) {
     run_passes(batch, update.loss_scale, range);
-    update_weights(update);
-    if (range + 1 == FixedPointGradients::kRanges || !totals_.needs_wider_range())
-      return totals_.read();
+    update_weights(update, limits);
+    if (range + 1 == FixedPointGradients::kRanges || !totals_.needs_wider_range()) break;
   }
+  const auto [losses, squared_norm] = totals_.read();
+  return {.losses = losses.means(model()),
+          .gradient_norm = std::sqrt(squared_norm) / update.loss_scale,
+          .skipped = !std::isfinite(squared_norm),
+          .is_withheld = squared_norm < 0};
 }
 
 void Trainer::update_expert_biases(const LossRecord& losses) {
@@ -67,13 +75,12 @@ void Trainer::clip_attention(StepResult& result) {
   result.largest_logit = std::ranges::max(largest);
 }
 
-StepResult Trainer::step(const GlobalBatch& batch, const Update& update) {
+StepResult Trainer::step(const GlobalBatch& batch, const Update& update, const StepChecks& checks) {
   StepResult result;
   profiler_.run([&] {
-    const auto [losses, squared_norm] = run_and_update(batch, update);
-    result = {.losses = losses.means(model()),
-              .gradient_norm = std::sqrt(squared_norm) / update.loss_scale,
-              .skipped = !std::isfinite(squared_norm)};
+    result = run_and_update(batch, update, checks.limits);
+    if (result.skipped && checks.repeats && checks.repeats(result))
+      result = run_and_update(batch, update, {});
     if (!result.skipped) update_expert_biases(result.losses);
     if (qk_clip_ && !result.skipped) clip_attention(result);
     if (!result.skipped) optimizer_.average().update();

@@ -91,6 +91,9 @@ Inputs metrics_seeds() {
 {"event":"restart","after_iteration":1}
 {"iteration":2,"lm_loss":null,"learning_rate":0.001,"elapsed_ms":3.5,"tokens_per_second":9}
 {"event":"spike","iteration":2,"measure":"lm_loss","value":NaN,"median":2.5}
+{"event":"task","iteration":2,"task":"piqa","items":9,"acc":0.5}
+{"event":"layer_norms","iteration":2,"layers":[{"name":"head","grad_norm":null,"weight_norm":3}]}
+{"event":"diagnosis","iteration":2,"layer":"head","samples":[{"sample":5,"loss":7}]}
 {"event":"corpus_validation","iteration":2,"corpus":"web","lm_loss":2.4}
 {"iteration":3,"lm)"};
 }

@@ -29,6 +29,13 @@ void add_log_flags(Options& options, MonitorSettings& flags) {
   options.toggle("--log-params-norm", flags.has_weight_norm, "Logs the norm of the weights.");
   options.toggle("--log-num-zeros-in-grad", flags.has_zero_count,
                  "Logs how many elements of the gradient are zero.");
+  options.add("--log-layer-norms-interval", flags.layer_norms_interval, kPositive,
+              "Iterations between measurements of each layer's weight, gradient, update and "
+              "activation norms, for the metrics file, the dashboards and the report.");
+  options.toggle("--no-step-diagnosis", flags.diagnoses_steps,
+                 "Does not run a spike or a non-finite step again to name its first faulty layer "
+                 "and its samples with the highest loss.",
+                 false);
   options.choice("--tflops-formula", flags.flops_formula,
                  {{"gqa-fixed", kGqaFixed}, {"old", kOld}, {"lm", kLm}},
                  "The formula for the logged TFLOPs: Megatron-DeepSpeed's current one, its older "
@@ -162,6 +169,10 @@ void report_ignored_flags(const Options& options, const MonitorSettings& setting
          "--log-optimizer-states-to-tensorboard", "--no-log-loss-scale-to-tensorboard",
          "--no-log-learnig-rate-to-tensorboard"},
         "without --tensorboard-dir or Weights & Biases");
+  }
+  if (!settings.has_charts() && settings.metrics_file.empty()) {
+    options.report_ignored({"--log-layer-norms-interval"},
+                           "without a metrics file, --tensorboard-dir or Weights & Biases");
   }
   if (settings.timers.level == 0)
     options.report_ignored({"--timing-log-option"}, "with --timing-log-level 0");

@@ -115,6 +115,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
     launch(device, SumAll{.x = losses, .total = term.sum});
     if (z_losses) launch(device, SumAll{.x = z_losses, .total = options.z_loss.sum});
     if (teacher) launch(device, SumAll{.x = divergences, .total = teacher->term.sum});
+    if (term.tokens != nullptr) *term.tokens = {targets.labels, losses};
   }
   context.tape.record([&device, slot = x.slot, gradient = reduction.wait()]() mutable {
     slot->give(device, std::move(gradient));

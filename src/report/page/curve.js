@@ -6,6 +6,7 @@
 /** The tokens consumed after an iteration, interpolated between points; NaN if unknown. */
 function tokensAt(run, iteration) {
   if (iteration === 0) return 0;
+  if (iteration <= run.branch?.after_iteration) return tokensAt(run.parent, iteration);
   if (!run.steps) return NaN;
   const { iteration: iterations, consumed_tokens: tokens } = run.steps;
   let [low, high] = [0, iterations.length - 1];
@@ -14,7 +15,8 @@ function tokensAt(run, iteration) {
     if (iterations[middle] < iteration) low = middle + 1;
     else high = middle;
   }
-  const [before, tokensBefore] = low > 0 ? [iterations[low - 1], tokens[low - 1]] : [0, 0];
+  const start = run.branch?.after_iteration ?? 0;
+  const [before, tokensBefore] = low > 0 ? [iterations[low - 1], tokens[low - 1]] : [start, tokensAt(run, start)];
   const share = (iteration - before) / (iterations[low] - before);
   return (tokensBefore ?? NaN) + share * ((tokens[low] ?? NaN) - tokensBefore);
 }
@@ -40,6 +42,32 @@ function pointsOf(run, table, metric, unit = 1) {
   });
 }
 
+/** The points of a branch's ancestors, up to where it left them. */
+function inheritedPoints({ parent, branch }, ownPoints) {
+  if (!parent) return [];
+  return [...inheritedPoints(parent, ownPoints), ...ownPoints(parent)].filter((point) => point.last <= branch.after_iteration);
+}
+
+/** Adds `smooth`: an exponential moving average over about so many steps, without a bias towards 0. */
+function smoothed(points, steps) {
+  let [sum, weight] = [0, 0];
+  return points.map((point) => {
+    if (point.mean === null) return point;
+    const kept = (1 - 1 / steps) ** point.count;
+    sum = kept * sum + (1 - kept) * point.mean;
+    weight = kept * weight + (1 - kept);
+    return { ...point, smooth: sum / weight };
+  });
+}
+
+/** The one value of a curve, if no other differs from it by more than that share. */
+function constantOf(points, tolerance) {
+  const finite = points.filter((point) => point.mean !== null);
+  const value = finite.at(-1)?.mean;
+  const isNear = (other) => Math.abs(other - value) <= tolerance * Math.abs(value);
+  return finite.every((point) => isNear(point.low) && isNear(point.high)) ? value : undefined;
+}
+
 /** Where a point begins and ends on the x axis. */
 const spanOf = (point, byTokens) => (byTokens ? point.tokens : [point.first, point.last]);
 
@@ -58,6 +86,8 @@ function merged(points) {
     skipped: sum(points, (point) => point.skipped),
     tokens: [points[0].tokens[0], points.at(-1).tokens[1]],
     mean: weight > 0 ? sum(finite, (point) => point.mean * point.count) / weight : null,
+    smooth: finite.at(-1)?.smooth,
+    isParents: points.at(-1).isParents,
     low: finite.reduce((low, point) => Math.min(low, point.low), highest.low),
   };
 }

@@ -2,14 +2,18 @@
 
 const PAINT = ["fill", "stroke", "stroke-width", "stroke-dasharray", "stroke-linecap", "stroke-linejoin", "opacity"];
 
+/** A browser gives mixed colors in a notation that few other programs read. */
+const asRgb = (_, shares) => `rgb(${shares.split(" ").map((share) => Math.round(255 * share))})`;
+
 /** A copy that looks the same without the page's style sheet. */
 function paintedCopy(picture) {
   const copy = picture.cloneNode(true);
   const originals = picture.querySelectorAll("path, text");
   copy.querySelectorAll("path, text").forEach((element, i) => {
     const style = getComputedStyle(originals[i]);
+    element.removeAttribute("style");
     for (const name of element.tagName === "text" ? ["fill"] : PAINT) {
-      element.setAttribute(name, style.getPropertyValue(name));
+      element.setAttribute(name, style.getPropertyValue(name).replace(/color\(srgb (.*)\)/, asRgb));
     }
   });
   return copy;
@@ -18,7 +22,7 @@ function paintedCopy(picture) {
 function downloadChart({ element, picture, title, unit, view, shown }) {
   const card = getComputedStyle(element);
   const words = (text, attributes) => svg("tspan", attributes, text.replace(/\p{Cc}/gu, " ")); // XML forbids them.
-  const runs = [...new Set(shown.map((curve) => curve.run))];
+  const runs = [...new Set(shown.map((curve) => curve.run))].filter((run) => run.name !== title);
   const heading = svg("text", { x: 14, y: -10, fill: card.color, "font-size": 13 },
     words(`${title}${unit && ` (${unit})`} by ${view.byTokens ? "tokens" : "iteration"}`, { "font-weight": 600 }),
     ...runs.map((run) => words(run.name, { dx: 16, fill: getComputedStyle(run.button).getPropertyValue("--run") })));

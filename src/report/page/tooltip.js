@@ -4,12 +4,13 @@ const MOST_TOOLTIP_ROWS = 10;
 const tooltip = document.getElementById("tooltip");
 
 function valueRow({ run, kind, point }, withRange) {
-  const { first, last, count, skipped, tokens, mean, low, high, peakAt } = point;
+  const { first, last, count, skipped, tokens, mean, low, high, peakAt, smooth } = point;
   const prefix = kind === "training" ? "" : `${kind}, `;
   const place = count > 1 ? `mean of ${whole(first)}–${whole(last)}` : `iteration ${whole(last)}`;
   const consumed = Number.isFinite(tokens[1]) ? ` · ${compact(tokens[1])} tokens` : "";
   const details = [prefix + place + consumed];
   if (withRange && low < high) details.push(`from ${decimal(low)} to ${decimal(high)}, highest at ${whole(peakAt)}`);
+  if (Number.isFinite(smooth)) details.push(`smoothed: ${decimal(smooth)}`);
   if (skipped) details.push(count > 1 ? `${whole(skipped)} skipped` : "skipped");
   return tooltipRow(run, mean === null ? "no value" : decimal(mean), details);
 }
@@ -19,10 +20,22 @@ function tooltipRow(run, value, details) {
   return html("div", {}, runLabel(run, html("b", {}, value)), ...lines);
 }
 
-function restartRow({ run, kind, after_iteration: after, reached, reason }) {
-  const place = `after iteration ${whole(after)}` + (reached > after ? `, back from ${whole(reached)}` : "");
-  const cause = kind === "rollback" ? reason : reason && `the job before: ${reason}`;
-  return tooltipRow(run, kind === "rollback" ? "Roll-back" : "Restart", cause ? [place, cause] : [place]);
+/** What happened to a run, as the charts mark it and the tooltip tells it. */
+function eventsOf({ seams, diagnoses, branch, parent }) {
+  const restart = ({ kind, after_iteration: iteration, reached, reason }) => {
+    const place = `after iteration ${whole(iteration)}` + (reached > iteration ? `, back from ${whole(reached)}` : "");
+    const cause = kind === "rollback" ? reason : reason && `the job before: ${reason}`;
+    return { kind, iteration, title: kind === "rollback" ? "Roll-back" : "Restart", details: cause ? [place, cause] : [place] };
+  };
+  const diagnosis = ({ iteration, problem, layer, finding }) => {
+    const details = [`iteration ${whole(iteration)}: ${problem}`, `${layer}: ${finding}`];
+    return { kind: "diagnosis", iteration, title: "Diagnosis", details };
+  };
+  const fork = ({ after_iteration: iteration }) => {
+    const details = [`from ${parent.name}, after iteration ${whole(iteration)}`];
+    return { kind: "branch", iteration, title: "Branch", details };
+  };
+  return [...(branch ? [fork(branch)] : []), ...seams.map(restart), ...diagnoses.map(diagnosis)];
 }
 
 /** Beside the pointer, or above a finger, and always within the window. */

@@ -210,6 +210,7 @@ def test_wandb_gets_the_run_and_its_continuation(trainer, tmp_path, offline):
     folder = tmp_path / "run"
     job = [SMALL, saving(folder), "--load", folder, "--exit-interval 6 --wandb-wait-seconds 300"]
     job += ["--wandb-exp-name first --wandb-group small --wandb-team lab"]
+    job += ["--log-layer-norms-interval 4"]
     logs = [trainer.train(job) for _ in range(2)]
 
     for log, file in zip(logs, sorted(folder.glob("wandb/offline-*/*.wandb")), strict=True):
@@ -221,7 +222,12 @@ def test_wandb_gets_the_run_and_its_continuation(trainer, tmp_path, offline):
         config = values_of(item for record in records for item in record.config.update)
         assert (config["num_layers"], config["sources"]["num_layers"]) == (2, "command line")
         rows = [values_of(record.history.item) for record in records if record.HasField("history")]
-        for row, step in zip(rows, log.steps, strict=True):
+        tag = "layer_grad_norm/head"
+        norms = {row["iteration"]: row[tag] for row in rows if tag in row}
+        assert norms == {
+            line["iteration"]: line["layers"][-1]["grad_norm"] for line in log.events("layer_norms")
+        }
+        for row, step in zip((row for row in rows if LOSS in row), log.steps, strict=True):
             assert row["iteration"] == step["iteration"]
             assert row[LOSS] == row["loss/lm loss"] == step["lm_loss"]
             assert row["throughput/tokens_per_sec"] == step["tokens_per_second"]

@@ -11,9 +11,10 @@ import pytest
 
 from support.html_report import Page
 from support.program import refused, run
-from support.training import GPT2, Log, saving
+from support.training import GPT2, Log, latest, saving
 
 HOSTILE = """</script><script>document.title = "run"</script><!--<script> '"&amp; {data} \\u003c"""
+DIAGNOSIS_TEXTS = ["problem", "layer", "finding", "command"]
 
 
 def step(iteration, **changes):
@@ -200,10 +201,79 @@ def test_a_million_steps_make_a_small_page_that_keeps_a_spike(metrics, report, o
     assert plotted["summary"]["tokens"] == 10**6 << 22
 
 
+def test_layers_keep_their_highest_norms_and_scores_their_curves(metrics, report):
+    def measured(iteration, gradient):
+        layers = [{"name": "embedding", "weight_norm": 2}, {"name": "head", "grad_norm": gradient}]
+        return [step(iteration), event("layer_norms", iteration=iteration, layers=layers)]
+
+    def scored(iteration, acc):
+        return event("task", iteration=iteration, task="piqa", items=9, acc=acc, word_perplexity=3)
+
+    lines = [*measured(1, 1), *measured(2, 7), scored(2, 0.25), *measured(3, 99), scored(3, 0)]
+    lines += [event("diagnosis", iteration=3, layer="head", samples=[{"sample": 5, "loss": None}])]
+    lines += [
+        event("restart", after_iteration=2),
+        *measured(3, 4),
+        *measured(4, None),
+        scored(4, 1),
+    ]
+    (plotted,) = report(metrics(lines + measured(5, 3)), "--max-points", 3).runs
+    layers = plotted["layers"]
+    assert (layers["names"], layers["iteration"]) == (["embedding", "head"], [2, 4, 5])
+    assert layers["norms"]["grad_norm"] == [[None] * 3, [7, -1, 3]]
+    assert layers["norms"]["weight_norm"] == [[2] * 3, [None] * 3]
+    (score,) = plotted["scores"]
+    assert (score["task"], score["metric"], score["last"]) == ("piqa", "acc", 1)
+    assert (score["table"]["iteration"], score["table"]["curves"]["score"]) == (
+        [2, 4],
+        {"mean": [0.25, 1]},
+    )
+    (diagnosis,) = plotted["diagnoses"]
+    assert (diagnosis["layer"], diagnosis["samples"]) == ("head", [{"sample": 5, "loss": None}])
+
+
+def test_branches_and_settings_come_from_the_checkpoints(trainer, tmp_path, report, output):
+    def train(name, *flags):
+        job = [GPT2, "--num-layers 1 --train-iters 6 --save-interval 2 --save", tmp_path / name]
+        run("train", trainer.arguments(job, "--log-interval 100", flags))
+
+    train("parent")
+    train("twin")
+    train("child", "--log-interval 5 --load", tmp_path / "parent" / "iter_0000002")
+    train("grandchild", "--load", tmp_path / "child" / "iter_0000004")
+    folders = [tmp_path / name for name in ("twin", "grandchild", "child", "parent")]
+    stranger = tmp_path / "parent" / "other.jsonl"
+    stranger.write_text(text_of(steps(1, 6)))
+    runs = report(folders, stranger).runs
+    branches = [{"parent": 2, "after_iteration": 4}, {"parent": 3, "after_iteration": 2}]
+    assert [each.get("branch") for each in runs] == [None, *branches, None, None]
+    settings = [{"--log-interval": value} for value in ("100", "100", "5", "100")]
+    assert [each.get("settings") for each in runs] == [*settings, None]
+
+    slide = "smoothing.value = 1; smoothing.oninput();"
+    page = in_browser(output, slide)
+    assert {"--log-interval", "from child at 4", "2 steps"} <= set(page.text)
+    raw, smooth = (
+        [[[*map(float, point.split(","))] for point in line[1:-2].split()] for line in lines[:4]]
+        for lines in (outlines(page, "line faint"), outlines(page, "line smoothed"))
+    )
+    for _, grandchild, child, parent in raw, smooth:
+        assert (child[0], grandchild[0]) == (parent[1], child[2])
+    heights = [y for _, y in raw[3]]
+    averages = [statistics.fmean(heights[:n], [2**i for i in range(n)]) for n in range(1, 7)]
+    assert [y for _, y in smooth[3]] == pytest.approx(averages, abs=0.11)
+
+    (latest(tmp_path / "twin") / "manifest.json").write_text("{")
+    assert "lacks the settings" in run("report", folders, "--output", output).stderr
+
+
 def hostile_run(metrics):
     lines = [
         step(1),
         event("corpus_validation", iteration=1, corpus=HOSTILE, lm_loss=2),
+        event("task", iteration=1, task=HOSTILE, **{HOSTILE: 0.5}),
+        event("layer_norms", iteration=1, layers=[{"name": HOSTILE, "activation_rms": 1}]),
+        event("diagnosis", iteration=1, **dict.fromkeys(DIAGNOSIS_TEXTS, HOSTILE)),
         event("end", status=HOSTILE, reason=HOSTILE),
     ]
     return [metrics(lines), "--names", HOSTILE]
@@ -279,6 +349,8 @@ def test_an_empty_file_is_a_run_that_has_not_begun(metrics, output):
         ('{"iteration": 2.5}\n', "not 2.5"),
         ('{"iteration": 1e30}\n', "not 1e+30"),
         ('{"iteration": 2, "lm_loss": "low"}\n', '"lm_loss" must be a number or null, not "low"'),
+        ('{"event": "layer_norms", "iteration": 1, "layers": [1]}\n', "must be an object"),
+        ('{"event": "diagnosis", "iteration": 1, "samples": [{}]}\n', 'no "sample"'),
         ('{"event": "restart"}\n', 'no "after_iteration"'),
     ],
     ids=lambda text: text[:30],
@@ -313,19 +385,44 @@ def test_bad_arguments_are_refused(metrics, tmp_path, output):
     assert not output.parent.exists()
 
 
-def test_a_browser_draws_the_charts_and_shows_names_as_text(metrics, report, output, tmp_path):
+def in_browser(output, script=""):
+    """The page as a browser has drawn it, after running `script` there."""
+    copy = output.with_name("drawn.html")
+    copy.write_text(
+        output.read_text().replace("</body>", f'<script type="module">{script}</script>')
+    )
+    offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    browser = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
+    browser += [
+        *offline,
+        f"--user-data-dir={output.parent / 'profile'}",
+        "--dump-dom",
+        copy.as_uri(),
+    ]
+    return Page(subprocess.run(browser, capture_output=True, text=True, timeout=600).stdout)
+
+
+def chart_titles(page):
+    return [found["aria-label"] for tag, found in page.elements if tag == "svg"]
+
+
+def outlines(page, name):
+    return [found["d"] for tag, found in page.elements if tag == "path" and found["class"] == name]
+
+
+def test_a_browser_draws_the_charts_and_shows_names_as_text(metrics, report, output):
     lines = [*steps(1, 4), event("restart", after_iteration=4), step(5, lm_loss=None, skipped=True)]
     other = metrics(lines + steps(6, 9), "other.jsonl")
     report(other, hostile_run(metrics)[0], "--names", "other", HOSTILE)
-    offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    browser = ["chromium", "--headless", "--no-sandbox", "--disable-background-networking"]
-    browser += [*offline, f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", output.as_uri()]
-    page = Page(subprocess.run(browser, capture_output=True, text=True, timeout=600).stdout)
+    page = in_browser(output)
 
-    titles = [found["aria-label"] for tag, found in page.elements if tag == "svg"]
-    assert titles == ["Loss", "Gradient norm", HOSTILE]
+    # After the loss come a heat map and a corpus. The constant gradient norm is in a table.
+    assert chart_titles(page) == ["Loss", HOSTILE, HOSTILE]
+    assert "Gradient norm (before clipping)" in page.text
     assert "2 runs · Megalith report" in page.text
-    assert page.text.count(HOSTILE) == 5  # The legend, the chart, and the summary's three.
+    # The legend, the two charts, the summary's three, two tables' heads and the diagnosis' five.
+    assert page.text.count(HOSTILE) == 13
+    assert f"{HOSTILE} · {HOSTILE}" in page.text
     drawn = [(found["class"], found["d"]) for tag, found in page.elements if tag == "path"]
     first = dict(reversed(drawn))
     assert [len(piece.split()) for piece in first["line"].split("M")[1:]] == [4, 4]

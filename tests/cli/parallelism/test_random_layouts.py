@@ -28,7 +28,7 @@ from support.random_jobs import (
     draw_layout,
 )
 from support.token_files import preprocess_texts
-from support.training import to_argv
+from support.training import Log, layer_norms, to_argv
 
 FIRST, COUNT = map(int, os.environ.get("MEGALITH_SEEDS", "0,36").split(","))
 FP32_TOLERANCE = 1e-5
@@ -98,14 +98,18 @@ class Case:
         job = [self.job.flags, f"--optimizer {self.optimizer} --lr {self.lr}", ONE_THREAD]
         place = f"--save {save} --load {save}"
         self.run("train", job, layout.mesh, layout.training, place, flags, count=layout.ranks)
-        lines = map(json.loads, (self.folder / save / "metrics.jsonl").read_text().splitlines())
+        log = Log.read(self.folder / save / "metrics.jsonl")
         return {
             (line.get("event"), line.get("corpus"), line["iteration"], key): (
                 math.log(line[key]) if key == "perplexity" else line[key]
             )
-            for line in lines
+            for line in log.lines
             for key in (TASK_MEASURES if "task" in line else MEASURES)
             if line.get(key) is not None
+        } | {
+            place: value
+            for place, value in (layer_norms(log) if log.events("layer_norms") else {}).items()
+            if place[-1] in ("activation_rms", "weight_norm")
         }
 
     def train_alone(self, save, *flags):

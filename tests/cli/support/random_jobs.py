@@ -213,6 +213,7 @@ def recipe(rng, job):
         "--train-samples 120 --rampup-batch-size 12 12 30" if job.ramps_up else "--train-iters 6",
         f"--lr-decay-style cosine --weight-decay 0.1 --clip-grad {rng.choice([0, 0.5, 1])}",
         "--split 80,15,5 --eval-iters 1 --eval-interval 2 --log-params-norm --log-interval 1",
+        f"--log-layer-norms-interval {job.micro_batch + 1}",
         *rng.some(0.15 * is_megatrons, "--data-order megatron"),
         *rng.some(0.15, "--train-range-to-skip 2 2"),
     ]

@@ -152,3 +152,23 @@ def results(*logs):
     """The metrics of every step and evaluation, without timings and memory."""
     lines = [line for log in logs for line in log.lines if "lm_loss" in line]
     return [{key: line[key] for key in line.keys() - TIMINGS} for line in lines]
+
+
+def by_layer(line):
+    """The norms in a `layer_norms` or a `diagnosis` event."""
+    return {
+        layer["name"]: {key: value for key, value in layer.items() if key != "name"}
+        for layer in line["layers"]
+    }
+
+
+def layer_norms(log):
+    """By iteration, layer and kind of norm."""
+    found = {
+        (line["iteration"], layer, key): value
+        for line in log.events("layer_norms")
+        for layer, norms in by_layer(line).items()
+        for key, value in norms.items()
+    }
+    assert found
+    return found
