@@ -105,8 +105,7 @@ ChartPoints wandb_points(const RunInfo& run, const IterationRecord& record) {
   add(points, "throughput/tokens_per_gpu_per_sec", tokens_per_second / ranks);
   add(points, "throughput/tflops",
       tokens_per_second / ranks * run.flops_per_token_in(record) / 1e12);
-  add(points, "throughput/model_tflops",
-      record.flops.in_training() / record.seconds / ranks / 1e12);
+  add(points, "throughput/model_tflops", record.model_flops() / record.seconds / ranks / 1e12);
   add(points, "throughput/approx_params_in_billions", static_cast<double>(run.parameters) / 1e9);
   return points;
 }

@@ -51,12 +51,12 @@ std::string profile_lines(const RunInfo& run, const IterationRecord& record) {
   part("attention", flops.attention);
   part("MLPs", flops.mlps);
   part("heads", flops.heads);
-  row("fwd+bwd flops of model", fmt::format("{:.0f}", flops.in_training()));
+  row("fwd+bwd flops of model", fmt::format("{:.0f}", record.model_flops()));
   for (const BreakdownPart& phase : breakdown_of(record.phases))
     row(fmt::format("{} latency", phase.label), fmt::format("{:.2f} ms", phase.milliseconds));
   row("iter latency", fmt::format("{:.2f} ms", 1000 * record.seconds));
   const double flops_per_second =
-      flops.in_training() / record.seconds / static_cast<double>(run.ranks);
+      record.model_flops() / record.seconds / static_cast<double>(run.ranks);
   row("FLOPS per GPU", fmt::format("{:.3f} TFLOPS", flops_per_second / 1e12));
   row("samples/second",
       fmt::format("{:.2f}", static_cast<double>(record.samples) / record.seconds));

@@ -19,7 +19,7 @@ void IterationLine::add(const IterationRecord& record) {
     totals_.samples += record.samples;
     totals_.tokens += record.tokens;
   }
-  totals_.model_flops += record.flops.in_training();
+  totals_.model_flops += record.model_flops();
   totals_.seconds += record.seconds;
   if (!record.skipped) {
     std::vector<NamedValue> losses = record.losses.terms;

@@ -77,7 +77,7 @@ nlohmann::ordered_json metrics_line(const IterationRecord& record) {
                {"elapsed_ms", 1000 * record.seconds},
                {"tokens_per_second", static_cast<double>(record.tokens) / record.seconds},
                {"peak_memory_bytes", record.peak_memory_bytes},
-               {"model_flops", record.flops.in_training()}});
+               {"model_flops", record.model_flops()}});
   if (!record.was_run) line["grad_norm"] = line["tokens_per_second"] = nullptr;
   if (record.curriculum_length) line["curriculum_seqlen"] = *record.curriculum_length;
   if (record.largest_logit) line["max_attention_logit"] = *record.largest_logit;

@@ -62,7 +62,8 @@ struct IterationRecord {
   double loss_scale = 1;  ///< The value that this step used.
   double next_loss_scale = 1;
 
-  ForwardFlops flops;  ///< Of all ranks.
+  ForwardFlops flops;       ///< Of all ranks.
+  double frozen_flops = 0;  ///< The part of them whose weights get no gradient.
   double seconds = 0;
   PhaseTimes phases;              ///< Of this rank, if its timers are on.
   int64_t peak_memory_bytes = 0;  ///< The maximum over ranks.
@@ -73,6 +74,8 @@ struct IterationRecord {
   std::optional<double> weight_norm;
   std::optional<int64_t> zero_gradients;
   std::vector<NamedValue> optimizer_states;  ///< "variance_l2", ...
+
+  double model_flops() const { return flops.in_training() - frozen_flops; }
 };
 
 /// The phases of one iteration over all ranks, as means since the last log line.

@@ -119,9 +119,10 @@ DropoutSite Scope::dropout(double probability) const {
   return {static_cast<float>(probability), random("dropout")};
 }
 
-void Scope::count_gemm(Shape weight) const {
-  if (counts_flops_)
-    builder_->model_.flops.add_gemm(gemm_kind_, rows_, 2 * static_cast<double>(weight.size()));
+void Scope::count_gemm(Shape shape, const Parameter* weight) const {
+  if (!counts_flops_) return;
+  builder_->model_.flops.add_gemm(gemm_kind_, rows_, 2 * static_cast<double>(shape.size()),
+                                  weight != nullptr && !weight->is_trained());
 }
 
 void Scope::count_attention(Rows keys, const AttentionMask& mask, double flops_per_pair) const {

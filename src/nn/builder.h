@@ -88,8 +88,8 @@ class Scope {
   RandomStream random(std::string_view name) const;
   DropoutSite dropout(double probability) const;
 
-  /// Counts a GEMM with a weight of this global shape.
-  void count_gemm(Shape weight) const;
+  /// Counts a GEMM with a matrix of this global shape. A frozen `weight` needs no gradient.
+  void count_gemm(Shape shape, const Parameter* weight = nullptr) const;
   void count_attention(Rows keys, const AttentionMask& mask, double flops_per_pair) const;
   Rows rows() const { return rows_; }
 

@@ -104,7 +104,7 @@ class Head {
     if (has_bias) weights_.bias = scope.vector("bias", vocabulary.rows(scope, 1).transposed(), 0);
     scope.over(Rows::kTargets)
         .counted_as(GemmKind::kHead)
-        .count_gemm({vocabulary.size, stack.hidden});
+        .count_gemm({vocabulary.size, stack.hidden}, weights_.weight);
     scope.builder().add_loss({kLmLoss});
     if (vocabulary.z_loss_weight > 0)
       scope.builder().add_loss({.name = kZLoss, .weight = vocabulary.z_loss_weight});
@@ -115,7 +115,7 @@ class Head {
     scope.builder().share(weights_.weight);
     scope.over(Rows::kTargets)
         .counted_as(GemmKind::kHead)
-        .count_gemm(weights_.weight->spec().placement.global);
+        .count_gemm(weights_.weight->spec().placement.global, weights_.weight);
     Head other = *this;
     other.loss_ = loss;
     return other;

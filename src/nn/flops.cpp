@@ -47,4 +47,13 @@ ForwardFlops FlopCounter::count(std::span<const HostBatch> micro_batches) const 
   return flops;
 }
 
+double FlopCounter::count_frozen(std::span<const HostBatch> micro_batches) const {
+  double flops = 0;
+  for (const HostBatch& batch : micro_batches) {
+    for (const auto& [rows, per_row] : frozen_gemms_)
+      flops += per_row * static_cast<double>(count_rows(batch, rows));
+  }
+  return flops;
+}
+
 }  // namespace megalith

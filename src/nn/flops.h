@@ -21,8 +21,9 @@ enum class GemmKind { kProjection, kMlp, kHead, kRecurrence };
 
 class FlopCounter {
  public:
-  void add_gemm(GemmKind kind, Rows rows, double flops_per_row) {
+  void add_gemm(GemmKind kind, Rows rows, double flops_per_row, bool is_frozen) {
     gemms_[{kind, rows}] += flops_per_row;
+    if (is_frozen) frozen_gemms_[rows] += flops_per_row;
   }
 
   /// Each pair is a query and a key that it sees.
@@ -32,8 +33,12 @@ class FlopCounter {
 
   ForwardFlops count(std::span<const HostBatch> micro_batches) const;
 
+  /// The part of count() whose weights are frozen.
+  double count_frozen(std::span<const HostBatch> micro_batches) const;
+
  private:
   std::map<std::pair<GemmKind, Rows>, double> gemms_;
+  std::map<Rows, double> frozen_gemms_;
   std::map<std::tuple<Rows, Rows, bool, int64_t>, double> attention_;
 };
 

@@ -54,7 +54,7 @@ class Linear {
       : weights_{scope.matrix("weight", scope.on_stream(settings.shape()), settings.init_std)} {
     if (settings.has_bias)
       weights_.bias = scope.vector("bias", scope.on_stream({1, settings.outputs}), 0);
-    scope.count_gemm(settings.shape());
+    scope.count_gemm(settings.shape(), weights_.weight);
     if (const int64_t rank = scope.lora_rank(); rank > 0 && takes_lora) {
       add_lora(scope, settings, scope.on_stream({rank, settings.inputs}),
                scope.on_stream({settings.outputs, rank}), weights_);
@@ -89,7 +89,7 @@ class ColumnParallelLinear {
     };
     weights_.weight = scope.matrix("weight", place(settings.inputs), settings.init_std);
     if (settings.has_bias) weights_.bias = scope.vector("bias", place(1).transposed(), 0);
-    scope.count_gemm(settings.shape());
+    scope.count_gemm(settings.shape(), weights_.weight);
     if (const int64_t rank = scope.lora_rank(); rank > 0) {
       const Shape a{settings.lora_pairs() * rank, settings.inputs};
       add_lora(scope, settings, scope.replicated_with_partial_gradient(a), place(rank), weights_);
@@ -116,7 +116,7 @@ class RowParallelLinear {
     weights_.weight = scope.matrix("weight", place(settings.outputs), settings.init_std);
     if (settings.has_bias)
       weights_.bias = scope.vector("bias", scope.replicated({1, settings.outputs}), 0);
-    scope.count_gemm(settings.shape());
+    scope.count_gemm(settings.shape(), weights_.weight);
     if (const int64_t rank = scope.lora_rank(); rank > 0) {
       add_lora(scope, settings, place(rank),
                scope.replicated_with_partial_gradient({settings.outputs, rank}), weights_);

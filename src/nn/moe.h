@@ -89,7 +89,8 @@ class Moe {
     for (const LinearWeights& linear : {weights_.experts[0].up, weights_.experts[0].down}) {
       const auto [outputs, inputs] = linear.weight->spec().placement.global;
       // A token passes through only top_k of them.
-      block.counted_as(GemmKind::kMlp).count_gemm({settings.top_k * outputs, inputs});
+      block.counted_as(GemmKind::kMlp)
+          .count_gemm({settings.top_k * outputs, inputs}, linear.weight);
       const int64_t size = outputs * (inputs + (linear.bias != nullptr ? 1 : 0));
       block.builder().count_parameters_elsewhere((count - own.count) * size);
     }
@@ -104,9 +105,9 @@ class Moe {
  private:
   /// The weights start with the standard deviation of PyTorch's uniform ones.
   static LinearWeights make_logits(const Scope& scope, Shape shape, bool has_bias) {
-    scope.counted_as(GemmKind::kMlp).count_gemm(shape);
     LinearWeights logits{scope.table("weight", scope.replicated_with_partial_gradient(shape),
                                      1 / std::sqrt(3 * shape.columns))};
+    scope.counted_as(GemmKind::kMlp).count_gemm(shape, logits.weight);
     if (has_bias)
       logits.bias =
           scope.vector("bias", scope.replicated_with_partial_gradient({1, shape.rows}), 0);

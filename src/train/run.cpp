@@ -170,13 +170,14 @@ void Run::open_training_data() {
 }
 
 /// Only the rank that reads a corrupt sample sees the error. All ranks fail later, when that batch
-/// is due. Returns the work of all ranks, with their `flops` summed.
-StepSync::Work Run::fetch_batch(const ForwardFlops& flops) {
+/// is due. Returns the work of all ranks, with their FLOPs summed.
+StepSync::Work Run::fetch_batch(StepSync::Work work) {
   const auto fetch = [&] {
     const auto lap = trainer_.timers().time(Phase::kBatch);
     batch_ = &batches_->next();
   };
-  StepSync::Answer answer = step_sync_.call(progress_.iteration, fetch, {flops, saver_->is_busy()});
+  work.is_saving = saver_->is_busy();
+  StepSync::Answer answer = step_sync_.call(progress_.iteration, fetch, work);
   batch_failure_ = std::move(answer.failure);
   return answer.work;
 }
@@ -189,9 +190,12 @@ IterationRecord Run::iterate() {
   // Only one of the ranks that read the same samples counts their FLOPs.
   const bool counts = record.was_run && mesh_.tensor.rank() == 0 && mesh_.sequence.rank() == 0 &&
                       mesh_.context.rank() == 0 && mesh_.pipeline.rank() == 0;
-  const StepSync::Work work =
-      fetch_batch(counts ? trainer_.model().flops.count(batch_->micro_batches) : ForwardFlops());
+  const FlopCounter& counter = trainer_.model().flops;
+  const std::span<const HostBatch> own = batch_->micro_batches;
+  const StepSync::Work work = fetch_batch(
+      counts ? StepSync::Work{counter.count(own), counter.count_frozen(own)} : StepSync::Work());
   record.flops = work.flops;
+  record.frozen_flops = work.frozen_flops;
   record.seconds = seconds_since(start);
   record.peak_memory_bytes = step_sync_.peak_memory_bytes();
   stop_rules_.allow_for_iteration(record.seconds);

@@ -48,7 +48,7 @@ class Run {
   std::string pause_reason() const;
   bool end_training();
   void open_training_data();
-  StepSync::Work fetch_batch(const ForwardFlops& flops = {});
+  StepSync::Work fetch_batch(StepSync::Work work = {});
   IterationRecord iterate();
   IterationRecord train_on(const GlobalBatch& batch);
   void validate_if_owed();

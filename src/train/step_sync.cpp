@@ -13,12 +13,13 @@ StepSync::Answer StepSync::call(int64_t iteration, const std::function<void()>& 
   const std::optional<Stop> stop = rules_.check(iteration);
   const bool has_event = failure || is_new_stop(stop) || device_.memory().peak > peak_memory_bytes_;
   const ForwardFlops& flops = work.flops;
-  std::array sums{flops.projections,          flops.attention,      flops.mlps, flops.heads,
-                  work.is_saving ? 1.0 : 0.0, has_event ? 1.0 : 0.0};
+  std::array sums{flops.projections,    flops.attention,   flops.mlps,
+                  flops.heads,          work.frozen_flops, work.is_saving ? 1.0 : 0.0,
+                  has_event ? 1.0 : 0.0};
   world_.add_up(sums);
-  const auto [projections, attention, mlps, heads, ranks_saving, ranks_with_events] = sums;
+  const auto [projections, attention, mlps, heads, frozen, ranks_saving, ranks_with_events] = sums;
   return {ranks_with_events > 0 ? share_events(failure, stop) : Failure(),
-          {{projections, attention, mlps, heads}, ranks_saving > 0}};
+          {{projections, attention, mlps, heads}, frozen, ranks_saving > 0}};
 }
 
 void StepSync::fail_together(const Failure& failure) {

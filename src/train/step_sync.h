@@ -19,6 +19,7 @@ class StepSync {
 
   struct Work {
     ForwardFlops flops;
+    double frozen_flops = 0;
     bool is_saving = false;
   };
 

@@ -152,6 +152,9 @@ def test_token_and_flop_counts_match_the_model(trainer, layout, ranks):
     assert log.column("consumed_tokens") == [256, 512]
     assert re.search(rf"at step 2:\n(.*\n)*fwd flops of model: +{forward}\n", log.stdout)
 
+    frozen = trainer.train(LLAMA, flags, layout, "--param-group *mlp*:frozen", ranks=ranks)
+    assert frozen.column("model_flops") == [3 * forward - 2 * 256 * 4 * 64 * 3 * 96] * 2
+
 
 def test_params_norm_and_num_zeros_in_grad(trainer, tmp_path):
     flags = [LLAMA, "--train-iters 1 --log-interval 1 --log-params-norm --log-num-zeros-in-grad"]
