@@ -59,7 +59,8 @@ std::string read_at_most(const Path& path, int64_t max_bytes) {
   };
   check(size.value_or(0));
   std::string bytes;
-  bytes.reserve(size.value_or(max_bytes));
+  constexpr int64_t kPadding = 64;  // Without it, simdjson would copy the text to parse it.
+  bytes.reserve(size.value_or(max_bytes) + kPadding);
   std::array<char, 65536> block{};
   while (const ssize_t count = read(file.number(), block.data(), block.size())) {
     if (count < 0 && errno != EINTR) refuse_to_read(path);
@@ -144,6 +145,9 @@ void AtomicFile::write(std::string_view bytes) {
   if (bytes.empty()) return;
   if (std::fwrite(bytes.data(), 1, bytes.size(), file_) != bytes.size()) fail_to_write();
 }
+
+// Only a hint: the fsync() of finish() reports any error.
+void AtomicFile::start_writeback() { sync_file_range(fileno(file_), 0, 0, SYNC_FILE_RANGE_WRITE); }
 
 void AtomicFile::commit() {
   finish();

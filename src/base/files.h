@@ -50,6 +50,9 @@ class AtomicFile {
   void write(std::string_view bytes);
   void commit();
 
+  /// Lets the disk start on what has been written, without waiting, so that commit() waits less.
+  void start_writeback();
+
   /// What has been written so far.
   MappedFile read_back();
 

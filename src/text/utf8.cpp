@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <utility>
 
 namespace megalith {
@@ -41,9 +42,18 @@ size_t broken_length(std::string_view bytes) {
 
 }  // namespace
 
-bool is_ascii(std::string_view bytes) {
-  return std::ranges::all_of(bytes, [](char byte) { return (byte & 0x80) == 0; });
+size_t ascii_length(std::string_view bytes) {
+  size_t length = 0;
+  for (std::array<uint64_t, 2> block; length + sizeof block <= bytes.size();
+       length += sizeof block) {
+    std::memcpy(block.data(), &bytes[length], sizeof block);
+    if (((block[0] | block[1]) & 0x8080808080808080) != 0) break;
+  }
+  while (length < bytes.size() && (bytes[length] & 0x80) == 0) ++length;
+  return length;
 }
+
+bool is_ascii(std::string_view bytes) { return ascii_length(bytes) == bytes.size(); }
 
 bool is_utf8(std::string_view bytes) { return valid_length(bytes) == bytes.size(); }
 

@@ -10,6 +10,9 @@
 
 namespace megalith {
 
+/// The length of the longest prefix that is ASCII.
+size_t ascii_length(std::string_view bytes);
+
 bool is_ascii(std::string_view bytes);
 bool is_utf8(std::string_view bytes);
 

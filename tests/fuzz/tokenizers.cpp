@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "fuzz/fuzz.h"
+#include "support/word_splitting.h"
 #include "text/tokenizers/character_map.h"
 #include "text/tokenizers/sentencepiece_model.h"
 #include "text/tokenizers/tokenizer_kinds.h"
@@ -164,6 +165,21 @@ Inputs character_map_seeds() {
   return {joined({{"map", small_character_map()}, {"text", kSampleText}})};
 }
 
+void split_words(std::string_view input) {
+  static std::vector<SplitterAndEngine> patterns(SplitterAndEngine::kExpressions.begin(),
+                                                 SplitterAndEngine::kExpressions.end());
+  const std::string text = repair_utf8(input);
+  for (SplitterAndEngine& both : patterns) {
+    expect(both.covers(input), "a splitter loses no byte");
+    expect(both.splitter_ends(text) == both.engine_ends(text), "a splitter follows its pattern");
+  }
+}
+
+Inputs word_seeds() {
+  return {kSampleText,
+          "We'LL pay  $1234567.\r\n\n \t’quoted’ it's\u00A0٣٤ 'ſ \n  x, and 🙂more words"};
+}
+
 void read_base64(std::string_view input) {
   expect(from_base64(to_base64(input)) == input, "base 64 gives its bytes back");
   from_base64(input);
@@ -177,6 +193,7 @@ Subject tokenizer_parsers() {
   return {{'t', read_tokenizer_files, tokenizer_file_seeds},
           {'f', read_tokenizer_folder, tokenizer_folder_seeds},
           {'c', read_character_map, character_map_seeds},
+          {'w', split_words, word_seeds},
           {'b', read_base64, base64_seeds}};
 }
 

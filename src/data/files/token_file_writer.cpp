@@ -1,9 +1,10 @@
 #include "data/files/token_file_writer.h"
 
 #include <algorithm>
-#include <array>
+#include <cstring>
 #include <limits>
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -32,18 +33,55 @@ void append_file(AtomicFile& file, AtomicFile& part) {
   }
 }
 
-template <class Stored>
-void write_ids(std::span<const int32_t> ids, AtomicFile& file) {
-  std::array<Stored, 4096> block;
-  while (!ids.empty()) {
-    const size_t count = std::min(ids.size(), block.size());
-    std::copy_n(ids.begin(), count, block.begin());
-    file.write({reinterpret_cast<const char*>(block.data()), count * sizeof(Stored)});
-    ids = ids.subspan(count);
+/// Calls `visit(i)` for each index, in groups of a fixed size, which GCC vectorises even at -O2.
+template <class Visit>
+void for_each_index(size_t count, Visit visit) {
+  constexpr size_t kGroup = 16;
+  size_t first = 0;
+  for (; first + kGroup <= count; first += kGroup) {
+    for (size_t i = 0; i < kGroup; ++i) visit(first + i);
   }
+  for (; first < count; ++first) visit(first);
 }
 
 }  // namespace
+
+/// Writes the .bin file in large blocks.
+class IdWriter {
+ public:
+  IdWriter(AtomicFile& file, TokenType type) : file_(file), cells_per_id_(width_of(type) / 2) {}
+
+  void write(std::span<const int32_t> ids) {
+    while (!ids.empty()) {
+      const auto part = ids.first(std::min(ids.size(), (kBlockCells - used_) / cells_per_id_));
+      uint16_t* cells = &block_[used_];
+      if (cells_per_id_ == 1) {
+        for_each_index(part.size(), [&](size_t i) { cells[i] = part[i]; });
+      } else {
+        std::memcpy(cells, part.data(), part.size_bytes());
+      }
+      used_ += part.size() * cells_per_id_;
+      ids = ids.subspan(part.size());
+      if (used_ == kBlockCells) flush();
+    }
+  }
+
+  void flush() {
+    file_.write({reinterpret_cast<const char*>(block_.data()), used_ * sizeof(uint16_t)});
+    used_ = 0;
+    if (++blocks_ % kBlocksPerWriteback == 0) file_.start_writeback();
+  }
+
+ private:
+  static constexpr size_t kBlockCells = 128 * kKiB;
+  static constexpr int64_t kBlocksPerWriteback = 16;
+
+  AtomicFile& file_;
+  size_t cells_per_id_;
+  std::vector<uint16_t> block_ = std::vector<uint16_t>(kBlockCells);
+  size_t used_ = 0;
+  int64_t blocks_ = 0;
+};
 
 IndexWriter::IndexWriter(const Path& path, TokenType type)
     : header_{.type = type},
@@ -76,9 +114,13 @@ AtomicFile& IndexWriter::join() {
 
 struct TokenFileWriter::TempFiles {
   TempFiles(const Path& prefix, TokenType type)
-      : tokens(tokens_path(prefix)), index(index_path(prefix), type), stamp(stamp_path(prefix)) {}
+      : tokens(tokens_path(prefix)),
+        ids(tokens, type),
+        index(index_path(prefix), type),
+        stamp(stamp_path(prefix)) {}
 
   AtomicFile tokens;
+  IdWriter ids;
   IndexWriter index;
   AtomicFile stamp;
 };
@@ -91,21 +133,21 @@ TokenFileWriter::TokenFileWriter(Path prefix, TokenizerStamp stamp)
 TokenFileWriter::~TokenFileWriter() = default;
 
 void TokenFileWriter::append(std::span<const int32_t> ids) {
-  for (const int32_t id : ids) {
-    if (id >= 0 && id < stamp_.vocabulary_size) continue;
-    refuse("cannot write the id {} to {}: the vocabulary has {} ids", id,
-           tokens_path(prefix_).string(), stamp_.vocabulary_size);
+  const auto size = static_cast<uint32_t>(std::min<int64_t>(stamp_.vocabulary_size, 1U << 31));
+  const auto is_outside = [size](uint32_t id) { return id >= size; };
+  uint32_t has_outside = 0;
+  for_each_index(ids.size(), [&](size_t i) { has_outside |= is_outside(ids[i]) ? 1 : 0; });
+  if (has_outside != 0) {
+    refuse("cannot write the id {} to {}: the vocabulary has {} ids",
+           *std::ranges::find_if(ids, is_outside), tokens_path(prefix_).string(),
+           stamp_.vocabulary_size);
   }
   token_count_ += std::ssize(ids);
   if (token_count_ - sequence_start_ > kLongestSequence) {
     refuse("document {} of {} has more than {} tokens, which the index cannot record; divide it",
            document_count_, tokens_path(prefix_).string(), kLongestSequence);
   }
-  if (type_for(stamp_) == TokenType::kU16) {
-    write_ids<uint16_t>(ids, temp_files_->tokens);
-  } else {
-    write_ids<int32_t>(ids, temp_files_->tokens);
-  }
+  temp_files_->ids.write(ids);
 }
 
 void TokenFileWriter::end_sequence() {
@@ -137,6 +179,7 @@ void TokenFileWriter::commit_with_mask(TokenFileWriter& mask, ChatFormat format)
 
 uint64_t TokenFileWriter::finish() {
   expect(document_start_ == token_count_, "the last document is ended before the commit");
+  temp_files_->ids.flush();
   AtomicFile& temp_index = temp_files_->index.join();
   const MappedFile index = temp_index.read_back();
   const MappedFile tokens = temp_files_->tokens.read_back();

@@ -1,8 +1,8 @@
 #include "text/tokenizers/bpe.h"
 
 #include <algorithm>
-#include <bit>
 #include <functional>
+#include <utility>
 
 #include "base/error.h"
 #include "text/utf8.h"
@@ -10,42 +10,51 @@
 namespace megalith {
 namespace {
 
-constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
+constexpr size_t kInterleavedWords = 32;
 
 }  // namespace
 
-MergeTable::MergeTable(std::span<const Merge> merges)
-    : slots_(std::bit_ceil(2 * merges.size() + 1)) {
-  for (const Merge& merge : merges) slots_[slot(merge.left, merge.right)] = merge;
-}
-
-size_t MergeTable::slot(int32_t left, int32_t right) const {
-  const uint64_t pair = static_cast<uint64_t>(left) << 25 | static_cast<uint32_t>(right);
-  for (size_t index = pair * kGoldenRatio >> 32;; ++index) {
-    index &= slots_.size() - 1;
-    const Merge& merge = slots_[index];
-    if (merge.result < 0 || (merge.left == left && merge.right == right)) return index;
-  }
-}
-
 BpeEncoder::BpeEncoder(const BpeModel& model, const TokenTable& tokens)
-    : model_(model), tokens_(tokens) {
+    : model_(model), tokens_(tokens), short_words_(kInterleavedWords) {
   for (int value = 0; value < 256; ++value) {
     const std::string byte(1, static_cast<char>(value));
     byte_ids_[value] = id_of(model.byte_level ? bytes_to_unicode(byte) : byte);
   }
+  has_every_byte_ = model.byte_level && std::ranges::min(byte_ids_) >= 0;
 }
 
-void BpeEncoder::append_ids(std::string_view word, std::vector<int32_t>& ids) {
-  if (model_.ignore_merges) {
-    const int32_t whole = id_of(model_.byte_level ? bytes_to_unicode(word) : word);
-    if (whole >= 0) return ids.push_back(whole);
+void BpeEncoder::append_ids(std::span<const std::string_view> words, WordIds& result) {
+  if (model_.ignore_merges) find_whole_words(words);
+  size_t started = 0;
+  for (size_t word = 0; word < words.size(); ++word) {
+    if (model_.ignore_merges && whole_ids_[word] >= 0 && whole_ids_[word] < model_.size) {
+      first_ids_.assign(1, whole_ids_[word]);
+    } else {
+      start_symbols(words[word]);
+    }
+    if (ShortWord::fits(first_ids_.size(), model_.merges)) {
+      short_words_[started++].start(first_ids_, model_.merges);
+      if (started == kInterleavedWords) finish_short_words(std::exchange(started, 0), result);
+    } else {
+      finish_short_words(std::exchange(started, 0), result);
+      merge_long_word(result.ids);
+      result.end_word();
+    }
   }
-  start_symbols(word);
-  merge_symbols();
-  for (int32_t at = 0; at < std::ssize(symbols_); at = symbols_[at].next) {
-    ids.push_back(symbols_[at].id);
+  finish_short_words(started, result);
+}
+
+void BpeEncoder::find_whole_words(std::span<const std::string_view> words) {
+  if (!model_.byte_level) return tokens_.find_all(words, whole_ids_);
+  size_t bytes = 0;
+  for (const std::string_view word : words) bytes += word.size();
+  spelled_text_.resize(2 * bytes);
+  spellings_.clear();
+  for (char* next = spelled_text_.data(); const std::string_view word : words) {
+    char* begin = std::exchange(next, write_bytes_as_unicode(word, next));
+    spellings_.emplace_back(begin, next);
   }
+  tokens_.find_all(spellings_, whole_ids_);
 }
 
 int32_t BpeEncoder::id_of(std::string_view token) const {
@@ -54,7 +63,12 @@ int32_t BpeEncoder::id_of(std::string_view token) const {
 }
 
 void BpeEncoder::start_symbols(std::string_view word) {
-  symbols_.clear();
+  if (has_every_byte_) {
+    first_ids_.resize(word.size());
+    std::ranges::transform(word, first_ids_.begin(), [&](uint8_t byte) { return byte_ids_[byte]; });
+    return;
+  }
+  first_ids_.clear();
   // As in `tokenizers`, the unknown token waits for the next character that has no fallback.
   bool has_pending_unknown = false;
   while (!word.empty()) {
@@ -68,42 +82,57 @@ void BpeEncoder::start_symbols(std::string_view word) {
         refuse("the tokenizer has no token for '{}', and lacks its unk_token", character);
       }
     }
-    if (has_pending_unknown && (id >= 0 || !model_.fuse_unknown)) push_symbol(*model_.unknown);
+    if (has_pending_unknown && (id >= 0 || !model_.fuse_unknown))
+      first_ids_.push_back(*model_.unknown);
     has_pending_unknown = id < 0 && model_.unknown;
-    if (id >= 0) push_symbol(id);
+    if (id >= 0) first_ids_.push_back(id);
   }
-  if (has_pending_unknown) push_symbol(*model_.unknown);
+  if (has_pending_unknown) first_ids_.push_back(*model_.unknown);
 }
 
 /// Pushes all of the character's bytes, or none if any of them lacks a token.
 bool BpeEncoder::push_fallback_bytes(std::string_view character) {
-  const size_t earlier_symbols = symbols_.size();
+  const size_t earlier_symbols = first_ids_.size();
   for (const char byte : character) {
     const int32_t id = id_of(fallback_token(byte));
     if (id < 0) {
-      symbols_.resize(earlier_symbols);
+      first_ids_.resize(earlier_symbols);
       return false;
     }
-    push_symbol(id);
+    first_ids_.push_back(id);
   }
   return true;
 }
 
-void BpeEncoder::push_symbol(int32_t id) {
-  const auto position = static_cast<int32_t>(symbols_.size());
-  symbols_.push_back({.id = id, .previous = position - 1, .next = position + 1});
+void BpeEncoder::finish_short_words(size_t count, WordIds& result) {
+  std::array<ShortWord*, kInterleavedWords> unfinished{};
+  for (size_t i = 0; i < count; ++i) unfinished[i] = &short_words_[i];
+  for (size_t left = count; left > 0;) {
+    size_t kept = 0;
+    for (ShortWord* word : std::span(unfinished).first(left)) {
+      if (word->merge(model_.merges)) unfinished[kept++] = word;
+    }
+    left = kept;
+    for (ShortWord* word : std::span(unfinished).first(left)) word->find_pairs(model_.merges);
+  }
+  for (size_t i = 0; i < count; ++i) {
+    short_words_[i].append_ids(result.ids);
+    result.end_word();
+  }
 }
 
 void BpeEncoder::queue_pair(int32_t left) {
   if (left < 0 || symbols_[left].next == std::ssize(symbols_)) return;
-  const Merge& merge = model_.merges.find(symbols_[left].id, symbols_[symbols_[left].next].id);
+  const auto merge = model_.merges.find(symbols_[left].id, symbols_[symbols_[left].next].id);
   if (merge.result < 0) return;
   queue_.push_back(static_cast<uint64_t>(merge.rank) << 32 | static_cast<uint32_t>(left));
   std::ranges::push_heap(queue_, std::greater());
 }
 
-void BpeEncoder::merge_symbols() {
-  const auto count = static_cast<int32_t>(symbols_.size());
+void BpeEncoder::merge_long_word(std::vector<int32_t>& ids) {
+  const auto count = static_cast<int32_t>(first_ids_.size());
+  symbols_.resize(count);
+  for (int32_t at = 0; at < count; ++at) symbols_[at] = {first_ids_[at], at - 1, at + 1};
   for (int32_t left = 0; left < count; ++left) queue_pair(left);
   while (!queue_.empty()) {
     std::ranges::pop_heap(queue_, std::greater());
@@ -115,7 +144,7 @@ void BpeEncoder::merge_symbols() {
     Symbol& left = symbols_[position];
     if (left.id < 0 || left.next == count) continue;
     Symbol& right = symbols_[left.next];
-    const Merge& merge = model_.merges.find(left.id, right.id);
+    const auto merge = model_.merges.find(left.id, right.id);
     if (merge.result < 0 || merge.rank != rank) continue;
 
     left.id = merge.result;
@@ -125,6 +154,7 @@ void BpeEncoder::merge_symbols() {
     queue_pair(left.previous);
     queue_pair(position);
   }
+  for (int32_t at = 0; at < count; at = symbols_[at].next) ids.push_back(symbols_[at].id);
 }
 
 }  // namespace megalith

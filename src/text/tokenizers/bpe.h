@@ -1,4 +1,4 @@
-// Byte-pair encoding of one word: start from its bytes or characters, and keep merging the pair of
+// Byte-pair encoding of a word: start from its bytes or characters, and keep merging the pair of
 // neighbours with the lowest rank, the leftmost among equals. A word of n bytes takes O(n log n).
 #pragma once
 
@@ -6,34 +6,16 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include "text/tokenizers/merge_table.h"
+#include "text/tokenizers/short_word.h"
 #include "text/tokenizers/token_table.h"
+#include "text/tokenizers/word_ids.h"
 
 namespace megalith {
-
-struct Merge {
-  int32_t left = -1;
-  int32_t right = -1;
-  int32_t result = -1;
-  int32_t rank = 0;
-};
-
-/// Finds a merge by its pair, in one flat table. Of two merges of the same pair the later counts.
-class MergeTable {
- public:
-  MergeTable() = default;
-  explicit MergeTable(std::span<const Merge> merges);
-
-  /// Its result is negative if the pair does not merge.
-  const Merge& find(int32_t left, int32_t right) const { return slots_[slot(left, right)]; }
-
- private:
-  size_t slot(int32_t left, int32_t right) const;
-
-  std::vector<Merge> slots_ = std::vector<Merge>(1);  // A power of two, never full.
-};
 
 struct BpeModel {
   MergeTable merges;
@@ -51,8 +33,8 @@ class BpeEncoder {
  public:
   BpeEncoder(const BpeModel& model, const TokenTable& tokens);
 
-  /// The word must not be empty.
-  void append_ids(std::string_view word, std::vector<int32_t>& ids);
+  /// No word may be empty.
+  void append_ids(std::span<const std::string_view> words, WordIds& result);
 
  private:
   /// A link in the list of a word's tokens. One that was merged into its left neighbour has id -1.
@@ -65,15 +47,22 @@ class BpeEncoder {
   /// -1 for a token that the model lacks.
   int32_t id_of(std::string_view token) const;
 
+  void find_whole_words(std::span<const std::string_view> words);
   void start_symbols(std::string_view word);
   bool push_fallback_bytes(std::string_view character);
-  void push_symbol(int32_t id);
   void queue_pair(int32_t left);
-  void merge_symbols();
+  void merge_long_word(std::vector<int32_t>& ids);
+  void finish_short_words(size_t count, WordIds& result);
 
   const BpeModel& model_;
   const TokenTable& tokens_;
   std::array<int32_t, 256> byte_ids_{};  // The token of each byte that stands alone, or -1.
+  bool has_every_byte_ = false;          // Of a byte-level model.
+  std::string spelled_text_;
+  std::vector<std::string_view> spellings_;
+  std::vector<int32_t> whole_ids_;  // Of each word that is a token, for ignore_merges.
+  std::vector<int32_t> first_ids_;  // Of the word, before any merge.
+  std::vector<ShortWord> short_words_;
   std::vector<Symbol> symbols_;
   std::vector<uint64_t> queue_;  // A heap of rank << 32 | position of the left symbol.
 };

@@ -15,6 +15,7 @@ namespace {
 namespace dom = simdjson::dom;
 
 void read_tokens(dom::object vocabulary, TokenTable& tokens) {
+  tokens.reserve(vocabulary.size());
   for (const auto [token, id] : vocabulary) {
     if (!id.is_int64()) refuse("the vocabulary gives '{}' no whole number as its id", token);
     if (int64_t(id) >= static_cast<int64_t>(vocabulary.size()) + kMaxUnusedIds) {
@@ -41,25 +42,61 @@ const char* implied_type(dom::object model) {
   return model["max_input_chars_per_word"].is_number() ? "WordPiece" : "WordLevel";
 }
 
-void add_merge(std::string_view left, std::string_view right, ModelTables& tables) {
-  const auto id_of = [&](std::string_view token) {
-    const auto id = tables.tokens.find(token);
-    if (!id)
-      refuse("a merge needs the token '{}', which the vocabulary lacks",
-             truncate_at_word(token, 60));
-    return *id;
-  };
-  tables.merges.push_back({id_of(left), id_of(right), id_of(std::string(left).append(right)),
-                           static_cast<int32_t>(tables.merges.size())});
-}
+/// Turns pairs of tokens into merges, a batch at a time.
+class MergeReader {
+ public:
+  explicit MergeReader(ModelTables& tables) : tables_(tables) {}
 
-void add_merge(std::string_view pair, ModelTables& tables) {
-  const size_t space = pair.find(' ');
-  if (space == std::string_view::npos) {
-    refuse("the merge '{}' is not a pair of tokens", truncate_at_word(pair, 60));
+  /// The texts must live until finish().
+  void add(std::string_view left, std::string_view right) {
+    sides_.push_back(left);
+    sides_.push_back(right);
+    if (sides_.size() == kBatchSides) finish();
   }
-  add_merge(pair.substr(0, space), pair.substr(space + 1), tables);
-}
+
+  void add(std::string_view pair) {
+    const size_t space = pair.find(' ');
+    if (space == std::string_view::npos) {
+      finish();  // An earlier error comes first.
+      refuse("the merge '{}' is not a pair of tokens", truncate_at_word(pair, 60));
+    }
+    add(pair.substr(0, space), pair.substr(space + 1));
+  }
+
+  void finish() {
+    tables_.tokens.find_all(sides_, ids_);
+    for (size_t i = 0; i < sides_.size(); i += 2) {
+      tables_.merges.push_back({required(ids_[i], sides_[i]), required(ids_[i + 1], sides_[i + 1]),
+                                result_of(sides_[i], sides_[i + 1]),
+                                static_cast<int32_t>(tables_.merges.size())});
+    }
+    sides_.clear();
+  }
+
+ private:
+  static constexpr size_t kBatchSides = 256;
+
+  static int32_t required(int32_t id, std::string_view token) {
+    if (id >= 0) return id;
+    refuse("a merge needs the token '{}', which the vocabulary lacks", truncate_at_word(token, 60));
+  }
+
+  int32_t result_of(std::string_view left, std::string_view right) const {
+    // In most files a merge gives the same token as the one before it, or the next.
+    const int32_t last = tables_.merges.empty() ? 0 : tables_.merges.back().result;
+    for (const int32_t id : {last, last + 1}) {
+      const std::string_view token = tables_.tokens.token(id);
+      const bool fits = token.size() == left.size() + right.size();
+      if (fits && token.starts_with(left) && token.ends_with(right)) return id;
+    }
+    const std::string joined = std::string(left).append(right);
+    return required(tables_.tokens.find(joined).value_or(-1), joined);
+  }
+
+  ModelTables& tables_;
+  std::vector<std::string_view> sides_;
+  std::vector<int32_t> ids_;
+};
 
 /// A list of merges that was truncated would still encode, but to other ids.
 void check_merges_are_complete(const ModelTables& tables) {
@@ -92,10 +129,12 @@ ModelTables read_gpt2_tables(const std::string& vocabulary, std::string_view mer
   }
   read_tokens(root, tables.tokens);
   if (!is_utf8(merges)) refuse("the list of merges is not UTF-8 text");
+  MergeReader reader(tables);
   while (!merges.empty()) {
     const std::string_view line = take_line(merges);
-    if (!trim_end(line).empty() && !line.starts_with("#version")) add_merge(trim_end(line), tables);
+    if (!trim_end(line).empty() && !line.starts_with("#version")) reader.add(trim_end(line));
   }
+  reader.finish();
   check_merges_are_complete(tables);
   return tables;
 }
@@ -118,13 +157,17 @@ ModelTables read_json_tables(const std::string& text, Json& rest) try {
     refuse("the model {} is not supported; BPE, Unigram and WordPiece are", type);
   }
   if (type != "BPE") return tables;
-  for (const dom::element merge : model["merges"]) {
+  const dom::array merges = model["merges"];
+  tables.merges.reserve(merges.size());
+  MergeReader reader(tables);
+  for (const dom::element merge : merges) {
     if (merge.is_string()) {
-      add_merge(merge, tables);
+      reader.add(merge);
     } else {
-      add_merge(merge.at(0), merge.at(1), tables);
+      reader.add(merge.at(0), merge.at(1));
     }
   }
+  reader.finish();
   return tables;
 } catch (const simdjson::simdjson_error& error) {
   refuse("it is not a whole tokenizer.json: {}", error.what());

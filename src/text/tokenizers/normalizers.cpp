@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <map>
 #include <utility>
 #include <vector>
@@ -50,9 +51,8 @@ void sort_marks(std::vector<int32_t>& characters) {
   }
 }
 
-std::string to_form(std::string_view text, UnicodeForm form) {
+std::string whole_to_form(std::string_view text, UnicodeForm form) {
   using enum UnicodeForm;
-  if (is_ascii(text)) return std::string(text);
   const auto options = static_cast<utf8proc_option_t>(
       UTF8PROC_STABLE | (form == kNfc || form == kNfkc ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
       (form == kNfkc || form == kNfkd ? UTF8PROC_COMPAT : 0));
@@ -62,6 +62,47 @@ std::string to_form(std::string_view text, UnicodeForm form) {
   const auto length = utf8proc_reencode(characters.data(), std::ssize(characters) - 1, options);
   if (length < 0) fail("cannot normalise a text: {}", utf8proc_errmsg(length));
   return {reinterpret_cast<const char*>(characters.data()), static_cast<size_t>(length)};
+}
+
+/// Whether the form keeps this character as it is, and nothing before it can combine with it. Rare
+/// characters, beyond the Basic Multilingual Plane, are simply taken to be unstable.
+bool is_stable(std::string_view character, UnicodeForm form) {
+  enum class Answer : uint8_t { kUnknown, kStable, kUnstable };
+  static std::array<std::array<std::atomic<Answer>, 0x10000>, 4> answers;
+  const char32_t code = code_point(character);
+  if (code > 0xFFFF) return false;
+  std::atomic<Answer>& answer = answers[static_cast<int>(form)][code];
+  if (answer == Answer::kUnknown) {
+    const auto category = category_of(character);
+    const bool is_mark = category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME;
+    const bool is_hangul_jamo = code >= 0x1100 && code <= 0x11FF;
+    const bool can_change =
+        is_mark || is_hangul_jamo || whole_to_form(character, form) != character;
+    answer = can_change ? Answer::kUnstable : Answer::kStable;
+  }
+  return answer == Answer::kStable;
+}
+
+/// Copies most of a text: only runs of unstable characters can change, with the character before.
+std::string to_form(std::string_view text, UnicodeForm form) {
+  std::string result;
+  size_t copied = 0;
+  for (size_t place = 0; (place += ascii_length(text.substr(place))) < text.size();) {
+    const size_t run = place;
+    std::string_view character = first_character(text.substr(place));
+    while (character.size() > 1 && !is_stable(character, form)) {
+      character = first_character(text.substr(place += character.size()));
+    }
+    if (place > run) {
+      const size_t begin = run - last_character(text.substr(0, run)).size();
+      result += text.substr(copied, begin - copied);
+      result += whole_to_form(text.substr(begin, place - begin), form);
+      copied = place;
+    }
+    place += character.size();
+  }
+  result += text.substr(copied);
+  return result;
 }
 
 /// Removes the marks whose category lies between "nonspacing" and `last`.

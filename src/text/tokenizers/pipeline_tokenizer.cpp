@@ -49,6 +49,14 @@ std::string json_text(const TokenizerFiles& files) {
       bert_json(lines, {.strip_accents = lowercase, .lowercase = lowercase}, appended));
 }
 
+/// Everything but the long lists goes to `rest`.
+ModelTables read_tables(const TokenizerFiles& files, Json& rest) {
+  if (files.type == kGpt2Type) return read_gpt2_files(files, rest);
+  if (files.type == kHuggingFaceType)
+    return read_json_tables(required_file(files, kJsonFile), rest);
+  return read_json_tables(json_text(files), rest);
+}
+
 /// tokenizer_config.json, with the special tokens that older folders keep in a file of their own.
 Json read_config(const TokenizerFiles& files) {
   if (files.type == kSmilesType) return smiles_config();
@@ -115,8 +123,7 @@ class PipelineTokenizer : public Tokenizer {
   explicit PipelineTokenizer(TokenizerFiles source) : Tokenizer(std::move(source)) {
     const Json config = read_config(files());
     Json document;
-    ModelTables tables = files().type == kGpt2Type ? read_gpt2_files(files(), document)
-                                                   : read_json_tables(json_text(files()), document);
+    ModelTables tables = read_tables(files(), document);
     check_tokenizer_schema(document);
     add_config_tokens(config, document["added_tokens"]);
     parts_ = read_tokenizer_json(document, std::move(tables));

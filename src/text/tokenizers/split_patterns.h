@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "text/tokenizers/pattern.h"
+#include "text/tokenizers/word_splitters.h"
 
 namespace megalith {
 
@@ -24,11 +25,6 @@ Pattern word_or_symbols();
 /// One U+2581, or a run of them, and the text up to the next.
 Pattern metaspace_word();
 Pattern metaspace_run_word();
-
-/// The expression with which Qwen splits text into words.
-inline constexpr std::string_view kQwenWords =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
-    R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 /// The expression with which GPT-2 splits text into words.
 Pattern gpt2_words();

@@ -1,6 +1,7 @@
 #include "text/tokenizers/text_pipeline.h"
 
 #include <algorithm>
+#include <type_traits>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -26,14 +27,13 @@ bool prefixes_only_first_word(const std::variant<SplitStep, SpaceStep>& step) {
 
 /// `lead` counts the bytes at the start of a word that stem from the text's first character. Only a
 /// word that has some is the first: so none is, once a normalizer has removed that character.
-template <class Encoder>
 class PipelineEncoder : public TextEncoder {
  public:
-  PipelineEncoder(const TextPipeline& pipeline, SpecialNames names, Encoder words)
+  PipelineEncoder(const TextPipeline& pipeline, SpecialNames names, WordCache::Encode encode_word)
       : pipeline_(pipeline),
         names_(names),
         needs_lead_(std::ranges::any_of(pipeline.steps, prefixes_only_first_word)),
-        words_(std::move(words)) {}
+        cache_(std::move(encode_word)) {}
 
   void append_ids(std::string_view text, std::vector<int32_t>& ids) override {
     count_specials(pipeline_.raw_tokens.split(text, names_, ids, [&](std::string_view stretch) {
@@ -63,7 +63,7 @@ class PipelineEncoder : public TextEncoder {
   /// Takes a word through the steps from `step` on.
   void run_steps(size_t step, std::string_view word, size_t lead, std::vector<int32_t>& ids) {
     if (word.empty()) return;
-    if (step == pipeline_.steps.size()) return append_word(word, ids);
+    if (step == pipeline_.steps.size()) return cache_.append_ids(word, ids);
     if (const auto* spaces = std::get_if<SpaceStep>(&pipeline_.steps[step])) {
       if (lead > 0) lead = respace(*spaces, word.substr(0, lead), true).size();
       return run_steps(step + 1, respace(*spaces, word, lead > 0), lead, ids);
@@ -71,16 +71,16 @@ class PipelineEncoder : public TextEncoder {
     split(step, word, lead, ids);
   }
 
-  void append_word(std::string_view word, std::vector<int32_t>& ids) {
-    cache_.append_ids(word, ids, [&] { words_.append_ids(word, ids); });
-  }
-
   void split(size_t step, std::string_view word, size_t lead, std::vector<int32_t>& ids) {
     const auto& rule = std::get<SplitStep>(pipeline_.steps[step]);
     // Nearly every word of a corpus comes this way, so it skips the general steps.
     if (rule.behavior == SplitStep::Behavior::kIsolated && step + 1 == pipeline_.steps.size()) {
+      if (rule.pattern.finds_words()) {
+        return rule.pattern.for_word_batches(
+            word, [&](std::string_view rest, auto ends) { cache_.append_ids(rest, ends, ids); });
+      }
       return matcher_.split(rule.pattern, word, [&](size_t begin, size_t end, bool /*is_match*/) {
-        if (end > begin) append_word({word.data() + begin, end - begin}, ids);
+        if (end > begin) cache_.append_ids({word.data() + begin, end - begin}, ids);
       });
     }
     size_t start = 0;
@@ -110,7 +110,6 @@ class PipelineEncoder : public TextEncoder {
   const TextPipeline& pipeline_;
   SpecialNames names_;
   bool needs_lead_;
-  Encoder words_;
   WordCache cache_;
   Matcher matcher_;
 };
@@ -118,8 +117,17 @@ class PipelineEncoder : public TextEncoder {
 template <class Encoder, class Model>
 std::unique_ptr<TextEncoder> encoder_for(const TextPipeline& pipeline, SpecialNames names,
                                          const Model& model) {
-  return std::make_unique<PipelineEncoder<Encoder>>(pipeline, names,
-                                                    Encoder(model, pipeline.tokens));
+  auto encode = [encoder = Encoder(model, pipeline.tokens)](auto words, WordIds& result) mutable {
+    if constexpr (std::is_same_v<Encoder, BpeEncoder>) {
+      encoder.append_ids(words, result);
+    } else {
+      for (const std::string_view word : words) {
+        encoder.append_ids(word, result.ids);
+        result.end_word();
+      }
+    }
+  };
+  return std::make_unique<PipelineEncoder>(pipeline, names, std::move(encode));
 }
 
 bool has_every_byte(const TokenTable& tokens) {
@@ -142,10 +150,12 @@ bool TextPipeline::is_byte_level() const {
 }
 
 std::string TextPipeline::normalize(std::string_view text, size_t* lead) const {
-  std::string result(text);
+  if (normalizers.empty()) return std::string(text);
+  std::string result;
+  std::string_view input = text;
   for (const Normalizer& normalizer : normalizers) {
-    if (lead != nullptr) *lead = normalizer.mapped_start(result, *lead);
-    result = normalizer.rewrite(result);
+    if (lead != nullptr) *lead = normalizer.mapped_start(input, *lead);
+    input = result = normalizer.rewrite(input);
     if (std::ssize(result) > kMaxTextGrowth * std::ssize(text) + kMaxReplacementBytes) {
       refuse("the tokenizer's normalizers make this text more than {} times as long",
              kMaxTextGrowth);

@@ -26,6 +26,9 @@ constexpr std::array<char32_t, 256> kByteCharacters = [] {
   return characters;
 }();
 
+/// Bits of a hash, in those of a slot that no id needs. They spare most comparisons of tokens.
+int32_t tag_of(uint64_t hash) { return static_cast<int32_t>(hash >> 33 & ~(kMaxTokens - 1)); }
+
 bool is_only_for_samples(std::string_view token) {
   return token == "[BOS]" || token == "[EOS]" || token.starts_with("<extra_id_");
 }
@@ -33,9 +36,20 @@ bool is_only_for_samples(std::string_view token) {
 }  // namespace
 
 std::string bytes_to_unicode(std::string_view bytes) {
-  std::string token;
-  for (const char byte : bytes) token += to_utf8(kByteCharacters[static_cast<uint8_t>(byte)]);
+  std::string token(2 * bytes.size(), '\0');
+  token.resize(write_bytes_as_unicode(bytes, token.data()) - token.data());
   return token;
+}
+
+char* write_bytes_as_unicode(std::string_view bytes, char* out) {
+  for (const uint8_t byte : bytes) {
+    const char32_t character = kByteCharacters[byte];
+    const bool is_wide = character >= 0x80;
+    out[0] = static_cast<char>(is_wide ? 0xC0 | character >> 6 : character);
+    out[1] = static_cast<char>(0x80 | (character & 0x3F));
+    out += is_wide ? 2 : 1;
+  }
+  return out;
 }
 
 std::string fallback_token(uint8_t byte) { return fmt::format("<0x{:02X}>", byte); }
@@ -69,25 +83,31 @@ void TokenTable::add(std::string_view token, int64_t id) {
   if (token.empty()) refuse("the token with id {} is empty", id);
   if (id >= size()) tokens_.resize(id + 1);
   if (!tokens_[id].empty()) refuse("the tokens '{}' and '{}' share id {}", tokens_[id], token, id);
-  if (std::ssize(slots_) < 2 * size()) grow_slots();
-  int32_t& place = slots_[slot(token)];
+  if (std::ssize(slots_) < 2 * size()) reserve(2 * size());
+  const uint64_t hash = hash_bytes(token);
+  int32_t& place = slots_[slot(token, hash)];
   if (place >= 0) refuse("the token '{}' is listed twice", token);
-  place = static_cast<int32_t>(id);
+  place = tag_of(hash) | static_cast<int32_t>(id);
   tokens_[id] = token;
   longest_ = std::max(longest_, token.size());
 }
 
-size_t TokenTable::slot(std::string_view token) const {
-  for (size_t index = hash_bytes(token);; ++index) {
+size_t TokenTable::slot(std::string_view token, uint64_t hash) const {
+  for (size_t index = hash;; ++index) {
     index &= slots_.size() - 1;
-    if (slots_[index] < 0 || tokens_[slots_[index]] == token) return index;
+    const int32_t id = slots_[index] ^ tag_of(hash);
+    if (id < 0 || (id < kMaxTokens && tokens_[id] == token)) return index;
   }
 }
 
-void TokenTable::grow_slots() {
-  slots_.assign(std::bit_ceil(4 * tokens_.size()), -1);
+void TokenTable::reserve(size_t tokens) {
+  if (slots_.size() >= 2 * tokens) return;
+  slots_.assign(std::bit_ceil(2 * tokens), -1);
+  tokens_.reserve(slots_.size() / 2);
   for (int32_t id = 0; id < size(); ++id) {
-    if (!tokens_[id].empty()) slots_[slot(tokens_[id])] = id;
+    if (tokens_[id].empty()) continue;
+    const uint64_t hash = hash_bytes(tokens_[id]);
+    slots_[slot(tokens_[id], hash)] = tag_of(hash) | id;
   }
 }
 
@@ -97,8 +117,31 @@ int32_t TokenTable::find_or_append(std::string_view token) {
 }
 
 std::optional<int32_t> TokenTable::find(std::string_view token) const {
-  const int32_t id = slots_[slot(token)];
-  return id < 0 ? std::nullopt : std::optional(id);
+  const int32_t entry = slots_[slot(token, hash_bytes(token))];
+  if (entry < 0) return std::nullopt;
+  return entry % kMaxTokens;
+}
+
+void TokenTable::find_all(std::span<const std::string_view> tokens,
+                          std::vector<int32_t>& ids) const {
+  ids.clear();
+  for (std::array<uint64_t, 32> hashes{}; !tokens.empty();) {
+    const size_t count = std::min(tokens.size(), hashes.size());
+    const auto first_slot = [&](size_t i) { return &slots_[hashes[i] & (slots_.size() - 1)]; };
+    for (size_t i = 0; i < count; ++i) {
+      hashes[i] = hash_bytes(tokens[i]);
+      __builtin_prefetch(first_slot(i));
+    }
+    for (size_t i = 0; i < count; ++i) {
+      const uint32_t id = *first_slot(i) ^ tag_of(hashes[i]);
+      __builtin_prefetch(tokens_.data() + (id < kMaxTokens ? id : 0));
+    }
+    for (size_t i = 0; i < count; ++i) {
+      const int32_t entry = slots_[slot(tokens[i], hashes[i])];
+      ids.push_back(entry < 0 ? -1 : entry % kMaxTokens);
+    }
+    tokens = tokens.subspan(count);
+  }
 }
 
 std::string_view TokenTable::token(int64_t id) const {

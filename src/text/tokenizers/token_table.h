@@ -17,6 +17,9 @@ inline constexpr std::string_view kMetaspace = "\u2581";
 /// GPT-2's mapping of each byte to a printable character: a space is U+0120.
 std::string bytes_to_unicode(std::string_view bytes);
 
+/// The same, into room for twice as many bytes. Returns the end of the result.
+char* write_bytes_as_unicode(std::string_view bytes, char* out);
+
 /// The inverse; a token with any other character is plain text.
 std::string unicode_to_bytes(std::string_view token);
 
@@ -29,10 +32,16 @@ class TokenTable {
   /// Ids may leave gaps. Refuses an empty token, a token or id that is taken, and an absurd id.
   void add(std::string_view token, int64_t id);
 
+  /// Makes room for so many ids.
+  void reserve(size_t tokens);
+
   /// The token's id, which is a new last one if the table lacks it.
   int32_t find_or_append(std::string_view token);
 
   std::optional<int32_t> find(std::string_view token) const;
+
+  /// The id of each token, or -1. Faster than find() on each, since the cache misses overlap.
+  void find_all(std::span<const std::string_view> tokens, std::vector<int32_t>& ids) const;
 
   /// Empty for an id that has no token.
   std::string_view token(int64_t id) const;
@@ -54,12 +63,11 @@ class TokenTable {
 
  private:
   /// The slot that holds this token's id, or the free one where it would go.
-  size_t slot(std::string_view token) const;
-  void grow_slots();
+  size_t slot(std::string_view token, uint64_t hash) const;
 
   std::vector<std::string> tokens_;
   size_t longest_ = 0;
-  std::vector<int32_t> slots_ = {-1};  // A hash table of ids: a power of two, at most half full.
+  std::vector<int32_t> slots_ = {-1};  // Ids and their tags: a power of two, at most half full.
 };
 
 /// <extra_id_0> and so on.

@@ -4,6 +4,7 @@ import gzip
 import json
 import lzma
 import os
+import random
 import subprocess
 
 import pytest
@@ -201,15 +202,31 @@ def test_bad_flags(tmp_path):
     assert os.listdir(tmp_path) == ["input"]
 
 
-def test_memory_does_not_grow_with_the_text(tmp_path):
-    """One endless line goes in through a pipe, while the peak is read from /proc."""
-    argv = command("preprocess", "--input", "-", "--output-prefix", tmp_path / "out", NULL)
+def peak_growth(folder, flags, megabytes, next_megabyte):
+    """In KiB, over the second of two amounts that go in through a pipe. It is read from /proc."""
+    argv = command("preprocess", "--input", "-", "--output-prefix", folder / "out", flags)
     peaks = []
     with subprocess.Popen([*argv, "--workers", "2"], stdin=subprocess.PIPE) as process:
-        for megabytes in (16, 96):
-            for _ in range(megabytes):
-                process.stdin.write(b"0000000000000000001 " * 50_000)
+        for count in megabytes:
+            for _ in range(count):
+                process.stdin.write(next_megabyte())
             with open(f"/proc/{process.pid}/status") as status:
                 peaks += [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
     assert process.returncode == 0
-    assert peaks[1] - peaks[0] < 8 * 1024
+    return peaks[1] - peaks[0]
+
+
+def test_memory_does_not_grow_with_the_text(tmp_path):
+    """The text is one endless line."""
+    words = b"0000000000000000001 " * 50_000
+    assert peak_growth(tmp_path, NULL, (16, 96), lambda: words) < 8 * 1024
+
+
+def test_memory_does_not_grow_with_the_number_of_different_words(tmp_path):
+    chance = random.Random(0)
+    letters = b"abcdefghijklmnopqrstuvwxyz" * 9 + b" " * 21 + b"\n"
+
+    def new_words():
+        return chance.randbytes(10**6).translate(letters).replace(b"\n", b"\n\n")
+
+    assert peak_growth(tmp_path, gpt2_flags(), (12, 36), new_words) < 8 * 1024
