@@ -18,7 +18,7 @@ step "ruff, mypy and shellcheck"
 ruff format --check .
 ruff check .
 mypy bench examples
-mypy tools src
+mypy tools src python
 sources '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 step "clang-tidy"
 # The .cu files are read as the C++ that the emulation compiles. They and their neighbours need the
@@ -28,6 +28,10 @@ files=('*.cpp' '*.cu' ':!*/cutlass/*.cu' ':!src/*/xpu/*' ':!src/comm/ccl/*')
 if ! grep -q '^MEGALITH_CUDA:BOOL=ON' build/CMakeCache.txt; then
   echo "This build has no CUDA, so its files are left out." >&2
   files+=(':!*cuda*' ':!*.cu' ':!*/nccl/*')
+fi
+if ! grep -q '^MEGALITH_PYTHON:BOOL=ON' build/CMakeCache.txt; then
+  echo "scripts/wheel.sh has not run, so the Python package's C++ is left out." >&2
+  files+=(':!src/python/*' ':!src/comm/mpi/loaded/*')
 fi
 [[ -x build/megalith-parquet ]] || files+=(':!src/text/parquet/*') # Arrow is optional.
 # Files that the build compiles as one are read as one, which is several times sooner.

@@ -18,7 +18,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-import torch
+try:
+    import numpy  # noqa: F401 - PyTorch loads without it, and would fail only at the first tensor.
+    import torch
+except ModuleNotFoundError as missing:
+    sys.exit(
+        f"convert_checkpoint: error: {sys.executable} has no {missing.name}; run "
+        f"{sys.executable} -m pip install 'torch>=2.10' numpy"
+    )
+
 from converter import differences
 from converter.archive import Fields, Refusal, require_safe_pytorch
 from converter.folders import find_checkpoint, read_checkpoint

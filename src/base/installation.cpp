@@ -20,4 +20,10 @@ std::optional<std::filesystem::path> own_site_packages() {
   return file.parent_path().parent_path().parent_path();
 }
 
+std::string why_there_is_no_mpi() {
+  if (!own_site_packages()) return "this build has no MPI; rebuild with -DMEGALITH_MPI=ON";
+  return "no MPI library was found; run `pip install mpich`, load the site's MPI module, or name "
+         "its libmpi.so in MEGALITH_MPI_LIBRARY";
+}
+
 }  // namespace megalith

@@ -14,4 +14,7 @@ std::string python_program();
 /// The site-packages folder that this code was loaded from, if it is the Python package's.
 std::optional<std::filesystem::path> own_site_packages();
 
+/// The end of a message: why mpi_library() is empty, and what to do about it.
+std::string why_there_is_no_mpi();
+
 }  // namespace megalith

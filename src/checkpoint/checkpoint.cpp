@@ -113,7 +113,8 @@ TensorSource Checkpoint::open_tensors(World& world, const char* group) const {
   std::shared_ptr<BoxFinder> finder;
   const auto check_file = [&](const StoredPart& holder, const std::string& name) {
     if (!name.starts_with(group)) return;
-    if (!verified_groups_.contains(group)) holder.verify(name);
+    if (skips_checksums_) holder.check_size(name);
+    if (!skips_checksums_ && !verified_groups_.contains(group)) holder.verify(name);
     if (name != index_file(group)) finder->open(holder.path_of(name));
   };
   const auto check_files = [&] {

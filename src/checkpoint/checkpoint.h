@@ -72,6 +72,9 @@ class Checkpoint {
   /// ranks have passed, loading does not verify those files again.
   void verify_share(int rank, int ranks, bool with_optimizer_state);
 
+  /// For a reader that wants only a few tensors: opening them then checks only the files' sizes.
+  void skip_checksums() { skips_checksums_ = true; }
+
   /// Detects missing and truncated files without reading them.
   void check_sizes(Share share = {}) const;
 
@@ -87,6 +90,7 @@ class Checkpoint {
   std::shared_ptr<const Json> manifest_;
   int64_t iteration_ = 0;
   std::set<std::string> verified_groups_;
+  bool skips_checksums_ = false;
 };
 
 /// Returns nullopt if its manifest is missing or damaged.

@@ -100,8 +100,9 @@ void refuse_megatron_checkpoints(const Path& save) {
       continue;
     }
     refuse(
-        "{0} is Megatron-DeepSpeed's; convert the run with 'python tools/convert_checkpoint.py {1} "
-        "NEW', and give the folder NEW in place of {1}",
+        "{0} is Megatron-DeepSpeed's; convert the run with 'megalith convert {1} NEW', and give "
+        "the "
+        "folder NEW in place of {1}",
         entry.string(), save.string());
   }
 }

@@ -132,7 +132,7 @@ void run_adopt(Arguments arguments) {
       "Writes a checkpoint for a converter. It prints the names and shapes of the model's "
       "parameters as a line of JSON, and then reads from standard input their fp32 "
       "values in that order: first all weights, then each --state of all.",
-      "python tools/convert_checkpoint.py old/checkpoints checkpoints  # runs adopt");
+      "megalith convert old/checkpoints checkpoints  # runs adopt");
   OriginFlags files;
   ModelFlags architecture;
   DataFlags data;

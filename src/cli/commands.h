@@ -27,7 +27,11 @@ void run_average(Arguments arguments);
 void run_inspect(Arguments arguments);
 void run_report(Arguments arguments);
 void run_completion(Arguments arguments);
+void run_convert(Arguments arguments, World& world);
 void run_adopt(Arguments arguments);
 void run_doctor(Arguments arguments, World& world);
+
+/// What `plan` prints.
+std::string plan_output(Arguments arguments);
 
 }  // namespace megalith::cli

@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "base/child_process.h"
+#include "base/installation.h"
 #include "base/strings.h"
 #include "cli/commands.h"
 #include "cli/restart_policy.h"
@@ -111,7 +112,7 @@ Launcher choose_launcher(const LaunchFlags& flags, const Allocation& allocation)
   if (is_plain && allocation.source == HostSource::kThisMachine && allocation.ranks() == 1)
     return {};
   const std::string library = mpi_library();
-  if (library.empty()) refuse("launch needs a build with MPI; rebuild with -DMEGALITH_MPI=ON");
+  if (library.empty()) refuse("launch needs MPI, but {}", why_there_is_no_mpi());
   const char* by_default = allocation.source == HostSource::kSlurm ? "srun" : "mpiexec";
   Launcher launcher = find_launcher(flags.launcher.empty() ? by_default : flags.launcher, library);
   std::istringstream more(flags.launcher_args);

@@ -46,7 +46,8 @@ const std::vector<Command> kCommands = {
     {"average", run_average, "Average the weights of several checkpoints"},
     {"inspect", run_inspect, "Describe and verify a checkpoint or a token file"},
     {"report", run_report, "Plot runs from their metrics files, as one HTML page"},
-    {"adopt", run_adopt, "Write a checkpoint for tools/convert_checkpoint.py"},
+    {"convert", run_convert, "Convert a checkpoint of Megatron-DeepSpeed"},
+    {"adopt", run_adopt, "Write a checkpoint for convert"},
     {"doctor", run_doctor, "Check the build, the devices and communication between ranks"},
     {"completion", run_completion, "Print the completion script for bash or zsh"},
 };
@@ -113,7 +114,8 @@ void answer(Arguments arguments, World& world) {
 }  // namespace
 }  // namespace megalith::cli
 
-int main(int count, char** words) {
+/// The Python package's program finds it by name, in a shared library.
+extern "C" [[gnu::visibility("default")]] int megalith_main(int count, char** words) {
   using namespace megalith;
   if (count > 1 && std::string_view(words[1]) == "train") defer_sigusr1();
   limit_spinning(words);
@@ -129,3 +131,5 @@ int main(int count, char** words) {
   });
   return session.finish(failure);
 }
+
+int main(int count, char** words) { return megalith_main(count, words); }

@@ -86,7 +86,7 @@ Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& 
 
 }  // namespace
 
-void run_plan(Arguments arguments) {
+std::string plan_output(Arguments arguments) {
   Options options(
       "plan",
       "Validates a job without running it, and estimates its memory, FLOPs, communication volume "
@@ -114,8 +114,10 @@ void run_plan(Arguments arguments) {
     return searches ? search_layouts(flags, origin, cluster)
                     : plan_job(options, flags, origin, cluster);
   });
-  if (as_json) return fmt::print("{}\n", to_json_line(report));
-  fmt::print("{}", searches ? search_text(report) : plan_text(report));
+  if (as_json) return to_json_line(report) + "\n";
+  return searches ? search_text(report) : plan_text(report);
 }
+
+void run_plan(Arguments arguments) { fmt::print("{}", plan_output(arguments)); }
 
 }  // namespace megalith::cli

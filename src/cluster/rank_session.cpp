@@ -7,6 +7,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/installation.h"
 #include "base/machine.h"
 #include "comm/transport.h"
 #include "device/gpu/backend.h"
@@ -51,7 +52,7 @@ std::string_view rank_from_launcher() {
 }
 
 std::string why_mpi_found_no_ranks() {
-  if (mpi_library().empty()) return "this build has no MPI; rebuild with -DMEGALITH_MPI=ON";
+  if (mpi_library().empty()) return why_there_is_no_mpi();
   return fmt::format(
       "{} finds no others; use that library's own mpiexec, or srun --mpi=pmix (or pmi2)",
       mpi_library());

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/environment.h"
+#include "base/installation.h"
 #include "base/integers.h"
 #include "base/machine.h"
 #include "cli/commands.h"
@@ -98,7 +99,8 @@ void describe_build(Report& report) {
   report.fact("cpu", cpu_libraries());
   report.fact("cuda", built_gpu_kind() == DeviceKind::kCuda ? "built" : "not built");
   report.fact("xpu", built_gpu_kind() == DeviceKind::kXpu ? "built" : "not built");
-  report.fact("mpi", mpi_library().empty() ? "not built" : mpi_library());
+  const char* without_mpi = own_site_packages() ? "no library was found" : "not built";
+  report.fact("mpi", mpi_library().empty() ? without_mpi : mpi_library());
   report.fact("nccl", gpu_collectives_state(DeviceKind::kCuda));
   report.fact("oneccl", gpu_collectives_state(DeviceKind::kXpu));
   report.fact("text", text_libraries());

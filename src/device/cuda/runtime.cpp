@@ -7,6 +7,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/installation.h"
 
 namespace megalith {
 namespace {
@@ -30,12 +31,16 @@ const char* advice_for(cudaError_t status) {
 
 /// PyTorch installs the libraries as Python packages, and many machines have no others.
 std::vector<std::string> copies_in_python_packages(const std::string& name) {
-  std::vector<std::string> files;
+  std::vector<std::string> packages;
+  if (const auto own = own_site_packages()) packages.push_back(*own);
   std::istringstream folders{std::string(env_string("PATH"))};
   for (std::string folder; std::getline(folders, folder, ':');) {
-    if (!folder.starts_with('/')) continue;  // Code is never loaded from the current folder.
-    const std::string pattern =
-        fmt::format("{}/../lib/python3*/*-packages/nvidia/*/lib/{}", folder, name);
+    // Code is never loaded from the current folder.
+    if (folder.starts_with('/')) packages.push_back(folder + "/../lib/python3*/*-packages");
+  }
+  std::vector<std::string> files;
+  for (const std::string& folder : packages) {
+    const std::string pattern = fmt::format("{}/nvidia/*/lib/{}", folder, name);
     glob_t found{};
     glob(pattern.c_str(), 0, nullptr, &found);
     files.insert(files.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);

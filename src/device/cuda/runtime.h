@@ -25,8 +25,8 @@ Owned<cudaStream_t> create_stream();
 Owned<cudaEvent_t> create_event(unsigned flags = cudaEventDisableTiming);
 
 /// Searches the loader's path, then the folders in which the build found CUDA and cuDNN, then
-/// NVIDIA's Python packages in each environment on the PATH. Returns null if that fails, with the
-/// reason in dlerror(). A library is never unloaded.
+/// NVIDIA's Python packages, beside ours or in an environment on the PATH. Returns null if that
+/// fails, with the reason in dlerror(). A library is never unloaded.
 void* load_library(const std::string& name);
 
 /// Refuses a library that lacks the symbol.

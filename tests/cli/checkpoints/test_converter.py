@@ -235,5 +235,5 @@ def test_unpickling_executes_no_code(tmp_path):
 def test_other_commands_point_to_the_converter_and_leave_the_run_alone(trainer, tmp_path, case):
     old = unpacked(case, tmp_path)
     (old / "latest_checkpointed_iteration.txt").unlink()
-    trainer.refused("--load", old, "--save", old, naming="tools/convert_checkpoint.py")
-    refused("inspect", old, naming="tools/convert_checkpoint.py")
+    trainer.refused("--load", old, "--save", old, naming="megalith convert")
+    refused("inspect", old, naming="megalith convert")

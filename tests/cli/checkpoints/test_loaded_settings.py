@@ -68,7 +68,5 @@ def test_a_megatron_deepspeed_folder_is_not_mistaken_for_an_empty_one(trainer, t
     (old / "global_step200").mkdir(parents=True)
     (old / "global_step200" / "mp_rank_00_model_states.pt").touch()
     (old / "latest").write_text("global_step200")
-    refused(
-        "train", trainer.arguments(JOB, saving(old), "--load", old), naming="convert_checkpoint"
-    )
+    refused("train", trainer.arguments(JOB, saving(old), "--load", old), naming="megalith convert")
     assert not list(old.glob("iter_*"))
