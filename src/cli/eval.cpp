@@ -109,6 +109,8 @@ void run_eval(Arguments arguments, World& world) {
         "without --data-path");
   } else {
     settings.paths = to_data_settings(data).paths;
+    report_ignored_for_conversations(options, {"--reset-position-ids", "--reset-attention-mask"},
+                                     settings.paths);
   }
   settings.type = precision.type();
 

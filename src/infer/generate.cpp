@@ -1,10 +1,12 @@
 #include "infer/generate.h"
 
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
@@ -87,10 +89,16 @@ class Generator {
   void answer_file(const Printer& write) {
     std::vector<Json> lines;
     std::vector<Prompt> prompts;
+    std::set<std::string> unread_keys;
     for_each_object(world_, settings_.prompts_file, [&](const Json& line) {
       prompts.push_back(prompt_of_line(line));
       lines.push_back(line);
+      for (const auto& [key, value] : line.items()) {
+        if (!reads_key(line, key)) unread_keys.insert(key);
+      }
     });
+    if (!unread_keys.empty())
+      note("no effect in --prompts, and only printed again: {}", fmt::join(unread_keys, ", "));
     decoder_.prepare(prompts);
 
     const auto start = std::chrono::steady_clock::now();
@@ -150,6 +158,15 @@ class Generator {
     return {{"system", repair_utf8(settings_.chat->system_prompt)}};
   }
 
+  bool is_conversation(const Json& line) const {
+    return settings_.chat && (line.contains("messages") || !line.contains("prompt"));
+  }
+
+  bool reads_key(const Json& line, std::string_view key) const {
+    if (key == "max_new_tokens" || key == "seed") return true;
+    return is_conversation(line) ? std::ranges::count(kConversationKeys, key) > 0 : key == "prompt";
+  }
+
   Prompt prompt_of_line(const Json& line) {
     const auto number = [&](const char* key, int64_t most) -> std::optional<int64_t> {
       try {
@@ -161,7 +178,7 @@ class Generator {
     std::optional<int64_t> count = number("max_new_tokens", kMaxNewTokens);
     if (!count) count = settings_.max_new_tokens;
     Prompt prompt;
-    if (settings_.chat && (line.contains("messages") || !line.contains("prompt"))) {
+    if (is_conversation(line)) {
       if (!settings_.chat->system_prompt.empty())
         refuse("--system-prompt goes only with a \"prompt\"; put it into this conversation");
       prompt = decoder_prompt(render([&] { return chat_->encode_json(to_json_line(line), true); }),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "data/files/token_format.h"
 #include "data/objectives/fim.h"
 #include "text/tokenizers/tokenizer.h"
 
@@ -43,6 +44,15 @@ FimSettings to_fim_settings(const PackingFlags& flags, const Tokenizer* tokenize
   return fim;
 }
 
+/// The path may name the .bin or the .idx. Errors are left to the opening of the file.
+bool has_loss_mask(const WeightedPath& path) {
+  const Path extension = path.prefix.extension();
+  const bool names_a_part = extension == ".bin" || extension == ".idx";
+  const Path prefix = names_a_part ? Path(path.prefix).replace_extension() : path.prefix;
+  std::error_code ignored;
+  return std::filesystem::exists(index_path(loss_mask_prefix(prefix)), ignored);
+}
+
 }  // namespace
 
 void add_packing_flags(Options& options, PackingFlags& flags) {
@@ -66,6 +76,14 @@ void add_packing_flags(Options& options, PackingFlags& flags) {
     options.refused(flag, "this is not supported; FIM applies to whole documents");
 }
 
+void report_ignored_for_conversations(const Options& options,
+                                      const std::vector<std::string_view>& names,
+                                      std::span<const WeightedPath> paths) {
+  if (std::ranges::none_of(names, [&](auto name) { return options.given(name); })) return;
+  if (!paths.empty() && std::ranges::all_of(paths, has_loss_mask))
+    options.report_ignored(names, "on conversations, which are always whole and kept apart");
+}
+
 void set_packing(const Options& options, const PackingFlags& flags, const Tokenizer* tokenizer,
                  DataSettings& data) {
   const bool is_gpt = packs_documents(data.objective);
@@ -76,6 +94,10 @@ void set_packing(const Options& options, const PackingFlags& flags, const Tokeni
                            is_gpt ? "without --fim-data" : "without --model gpt");
   }
   if (!is_gpt) return;
+  report_ignored_for_conversations(
+      options,
+      {"--document-packing", "--eod-mask-loss", "--reset-position-ids", "--reset-attention-mask"},
+      data.paths);
   data.packing = flags.packing;
   if (data.packing == Packing::kBestFit && data.order == DataOrder::kMegatron)
     refuse("--document-packing best-fit needs --data-order stream");

@@ -208,7 +208,8 @@ std::vector<std::string> TokenFile::warnings() const {
   } else if (!stamp_ && is_named_as_chats(prefix_)) {
     warnings.push_back(
         fmt::format("{} is named like conversations but has no loss mask, {}.{{bin,idx}}, so it is "
-                    "read as plain text and prompts are learnt too",
+                    "read as plain text and prompts are learnt too; if `preprocess --chat` wrote "
+                    "it, copy all six of its files",
                     prefix_.string(), loss_mask_prefix(prefix_).string()));
   }
   return warnings;

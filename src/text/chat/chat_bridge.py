@@ -76,6 +76,8 @@ def message_of(turn: Any, number: int) -> dict[str, Any]:
     if role not in ROLES:
         known = ", ".join(ROLES)
         raise ChatError(f"message {number} has the unknown role '{name}' (roles are {known})")
+    if role == "assistant" and message.get("weight", 1) not in (0, 1):
+        raise ChatError(f'the "weight" of message {number} is {message["weight"]!r}, not 0 or 1')
     if "content" not in message:
         if not message.get("tool_calls"):
             raise ChatError(f'message {number} has no "content"')

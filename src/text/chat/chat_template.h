@@ -3,6 +3,7 @@
 // The template runs in jinja2's sandbox, in a Python side process (chat_bridge.py).
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -16,6 +17,11 @@
 #include "text/tokenizers/tokenizer.h"
 
 namespace megalith {
+
+/// The keys that are read from a conversation's JSON object.
+inline constexpr auto kConversationKeys = std::to_array<std::string_view>(
+    {"messages", "conversations", "conversation", "instruction", "input", "output", "history",
+     "system", "tools", "documents", "chat_template_kwargs"});
 
 struct ChatMessage {
   std::string role;  ///< "system", "user", "assistant" or "tool".

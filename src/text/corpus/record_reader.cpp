@@ -1,11 +1,11 @@
 #include "text/corpus/record_reader.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "text/chat/chat_template.h"
 #include "text/corpus/byte_source.h"
 #include "text/utf8.h"
 
@@ -14,11 +14,6 @@ namespace {
 
 constexpr std::string_view kBlanks = " \t\n\v\f";
 constexpr size_t kTextPieceBytes = 64 * kKiB;
-
-/// What megalith-parquet is asked for: all that text/chat/chat_bridge.py reads.
-constexpr std::array kChatColumns = {
-    "--any",  "messages", "conversations", "conversation", "instruction", "input",
-    "output", "history",  "system",        "tools",        "documents",   "chat_template_kwargs"};
 
 bool is_blank(std::string_view text) {
   return text.find_first_not_of(kBlanks) == std::string_view::npos;
@@ -105,7 +100,8 @@ InputFormat RecordReader::open_chats(const std::string& path) {
                                  : settings_.format;
   if (format == kParquet) {
     const std::string& key = settings_.chat_key;
-    std::vector<std::string> columns(kChatColumns.begin(), kChatColumns.end());
+    std::vector<std::string> columns{"--any"};
+    columns.insert(columns.end(), kConversationKeys.begin(), kConversationKeys.end());
     if (!key.empty() && std::ranges::count(columns, key) == 0) columns.push_back(key);
     lines_.emplace(path, open_parquet(path, columns));
     return format;

@@ -3,10 +3,15 @@
 // reason on standard error and exits with status 2.
 //
 // With --any before the columns, those that the file lacks are left out, and a column may hold
-// lists of structs, as chats do. Their fields of other types than strings are left out too.
+// numbers, structs and lists to any depth, as chats do. A struct's null fields are left out, since
+// a table gives each struct the fields of all.
 #include <parquet/column_reader.h>
 #include <parquet/file_reader.h>
 
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <concepts>
 #include <cstdio>
 #include <memory>
 #include <span>
@@ -32,6 +37,21 @@ void append_string(std::string_view text, std::string& json) {
   json += '"';
 }
 
+void append_scalar(const parquet::ByteArray& text, std::string& json) {
+  append_string({reinterpret_cast<const char*>(text.ptr), text.len}, json);
+}
+
+void append_scalar(bool value, std::string& json) { json += value ? "true" : "false"; }
+
+void append_scalar(std::integral auto value, std::string& json) { json += std::to_string(value); }
+
+void append_scalar(std::floating_point auto value, std::string& json) {
+  std::array<char, 32> digits{};
+  const std::string text(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+  const bool looks_whole = text.find_first_of(".e") == std::string::npos;
+  json += std::isfinite(value) ? text + (looks_whole ? ".0" : "") : "null";
+}
+
 std::vector<int> leaves_of(const parquet::SchemaDescriptor& schema, const std::string& name) {
   std::vector<int> leaves;
   for (int leaf = 0; leaf < schema.num_columns(); ++leaf) {
@@ -40,22 +60,8 @@ std::vector<int> leaves_of(const parquet::SchemaDescriptor& schema, const std::s
   return leaves;
 }
 
-/// The fields of strings in a column of lists of structs; none for any other column.
-std::vector<int> find_struct_fields(const parquet::SchemaDescriptor& schema,
-                                    const std::string& name) {
-  constexpr size_t kFieldDepth = 4;  // As in messages.list.element.role.
-  std::vector<int> fields;
-  for (const int leaf : leaves_of(schema, name)) {
-    const parquet::ColumnDescriptor& column = *schema.Column(leaf);
-    if (column.max_repetition_level() != 1 || column.path()->ToDotVector().size() > kFieldDepth)
-      return {};
-    if (column.physical_type() == parquet::Type::BYTE_ARRAY) fields.push_back(leaf);
-  }
-  return fields.size() > 1 ? fields : std::vector<int>();
-}
-
-/// The place of a column of strings, or of lists of strings, among the schema's leaves.
-int find_column(const parquet::SchemaDescriptor& schema, const std::string& name) {
+void check_column(const parquet::SchemaDescriptor& schema, const std::string& name,
+                  bool takes_any) {
   const std::vector<int> leaves = leaves_of(schema, name);
   if (leaves.empty()) {
     std::string names;
@@ -65,6 +71,7 @@ int find_column(const parquet::SchemaDescriptor& schema, const std::string& name
     throw std::runtime_error("there is no column \"" + name + "\" (--json-keys) among [" + names +
                              "]");
   }
+  if (takes_any) return;
   const parquet::ColumnDescriptor& column = *schema.Column(leaves[0]);
   const bool is_flat = schema.GetColumnRoot(leaves[0])->is_primitive();
   if (leaves.size() > 1 || column.physical_type() != parquet::Type::BYTE_ARRAY ||
@@ -72,89 +79,150 @@ int find_column(const parquet::SchemaDescriptor& schema, const std::string& name
     throw std::runtime_error("the column \"" + name +
                              "\" holds neither strings nor lists of strings");
   }
-  return leaves[0];
 }
 
-/// One column of one row group. It reads a value ahead, since only that tells where a list ends.
-class Column {
+/// One leaf of the schema in one row group. It reads a value ahead, since only that tells where a
+/// list ends.
+class Leaf {
  public:
-  explicit Column(const std::shared_ptr<parquet::ColumnReader>& reader)
-      : reader_(std::static_pointer_cast<parquet::ByteArrayReader>(reader)),
-        column_(*reader->descr()) {
+  explicit Leaf(std::shared_ptr<parquet::ColumnReader> reader) : reader_(std::move(reader)) {
     advance();
   }
 
-  void append_row(std::string& json) {
+  /// How many of the optional and repeated layers around the value are there.
+  int definition() const {
     if (!has_value_) throw std::runtime_error("a column ends before its rows do");
-    if (column_.max_repetition_level() == 0) return append_value(json);
-    // The definition level counts how many of the optional layers around a value are there.
-    const int item_level =
-        column_.max_definition_level() - (column_.schema_node()->is_optional() ? 1 : 0);
-    if (definition_ < item_level) {
-      json += definition_ == item_level - 1 ? "[]" : "null";
-      return advance();
-    }
-    json += '[';
-    append_value(json);
-    while (has_value_ && repetition_ > 0) append_value(json += ',');
-    json += ']';
+    return definition_;
   }
 
-  /// For the fields of a column of lists of structs. An empty list gives one struct of nulls.
-  static void append_structs(std::span<Column> fields, std::string& json) {
-    char separator = '[';
-    do {
-      json += std::exchange(separator, ',');
-      for (Column& field : fields) {
-        if (!field.has_value_) throw std::runtime_error("a column ends before its rows do");
-        append_string(field.column_.name(), json += &field == fields.data() ? '{' : ',');
-        field.append_value(json += ':');
-      }
-      json += '}';
-    } while (fields[0].has_value_ && fields[0].repetition_ > 0);
+  /// Whether the value starts a further item of the list at that depth.
+  bool continues(int depth) const { return has_value_ && repetition_ == depth; }
+
+  const std::string& json() const { return json_; }
+
+  void advance() {
+    switch (reader_->type()) {
+      case parquet::Type::BYTE_ARRAY:
+        return read<parquet::ByteArrayType>();
+      case parquet::Type::BOOLEAN:
+        return read<parquet::BooleanType>();
+      case parquet::Type::INT32:
+        return read<parquet::Int32Type>();
+      case parquet::Type::INT64:
+        return read<parquet::Int64Type>();
+      case parquet::Type::FLOAT:
+        return read<parquet::FloatType>();
+      case parquet::Type::DOUBLE:
+        return read<parquet::DoubleType>();
+      default:
+        throw std::runtime_error(reader_->descr()->path()->ToDotString() +
+                                 " holds neither strings nor numbers");
+    }
+  }
+
+ private:
+  template <class Type>
+  void read() {
+    auto& reader = static_cast<parquet::TypedColumnReader<Type>&>(*reader_);
+    typename Type::c_type value{};
+    int64_t count = 0;
+    has_value_ =
+        reader.HasNext() && reader.ReadBatch(1, &definition_, &repetition_, &value, &count) > 0;
+    json_.clear();
+    if (count > 0) append_scalar(value, json_);
+  }
+
+  std::shared_ptr<parquet::ColumnReader> reader_;
+  bool has_value_ = false;
+  int16_t definition_ = 0;
+  int16_t repetition_ = 0;
+  std::string json_;
+};
+
+/// A node of the schema in one row group, which puts its values together from those of its leaves.
+class Field {
+ public:
+  /// Without `has_structs`, each group stands for its only child.
+  Field(parquet::RowGroupReader& rows, const parquet::schema::Node& node, bool has_structs,
+        const Field* parent = nullptr)
+      : node_(node),
+        definition_((parent != nullptr ? parent->definition_ : 0) + (node.is_required() ? 0 : 1)),
+        depth_((parent != nullptr ? parent->depth_ : 0) + (node.is_repeated() ? 1 : 0)) {
+    if (node.is_primitive()) {
+      leaf_ = std::make_unique<Leaf>(rows.Column(rows.metadata()->schema()->ColumnIndex(node)));
+      return;
+    }
+    const auto& group = static_cast<const parquet::schema::GroupNode&>(node);
+    if (group.field_count() == 0) throw std::runtime_error(node.name() + " has no fields");
+    // A list is a group around a repeated group around the item.
+    is_wrapper_ = group.field_count() == 1 &&
+                  (!has_structs || node.is_repeated() || node.logical_type()->is_nested());
+    for (int child = 0; child < group.field_count(); ++child)
+      children_.emplace_back(rows, *group.field(child), has_structs, this);
+  }
+
+  void append_next(std::string& json) {
+    if (is_absent()) {
+      json += node_.is_repeated() ? "[]" : "null";
+      return skip();
+    }
+    if (!node_.is_repeated()) return append_value(json);
+    append_value(json += '[');
+    while (first_leaf().continues(depth_)) append_value(json += ',');
     json += ']';
   }
 
  private:
-  void advance() {
-    int64_t count = 0;
-    has_value_ = reader_->HasNext() &&
-                 reader_->ReadBatch(1, &definition_, &repetition_, &value_, &count) > 0;
+  const Leaf& first_leaf() const { return leaf_ ? *leaf_ : children_.front().first_leaf(); }
+
+  bool is_absent() const { return first_leaf().definition() < definition_; }
+
+  /// Each leaf has one null for a field that is absent.
+  void skip() {
+    if (leaf_) leaf_->advance();
+    for (Field& child : children_) child.skip();
   }
 
   void append_value(std::string& json) {
-    if (definition_ < column_.max_definition_level()) {
-      json += "null";
-    } else {
-      append_string({reinterpret_cast<const char*>(value_.ptr), value_.len}, json);
+    if (leaf_) {
+      json += leaf_->json();
+      return leaf_->advance();
     }
-    advance();
+    if (is_wrapper_) return children_.front().append_next(json);
+    json += '{';
+    for (Field& child : children_) {
+      if (child.is_absent()) {
+        child.skip();
+        continue;
+      }
+      if (json.back() != '{') json += ',';
+      append_string(child.node_.name(), json);
+      child.append_next(json += ':');
+    }
+    json += '}';
   }
 
-  std::shared_ptr<parquet::ByteArrayReader> reader_;
-  const parquet::ColumnDescriptor& column_;
-  bool has_value_ = false;
-  int16_t definition_ = 0;
-  int16_t repetition_ = 0;
-  parquet::ByteArray value_;
+  const parquet::schema::Node& node_;
+  int definition_;
+  int depth_;  // The lists around its values.
+  bool is_wrapper_ = false;
+  std::unique_ptr<Leaf> leaf_;
+  std::vector<Field> children_;
 };
 
 void print_rows(parquet::RowGroupReader& group, std::span<const std::string> names,
-                std::span<const std::vector<int>> leaves) {
-  std::vector<std::vector<Column>> columns(names.size());
-  for (size_t key = 0; key < names.size(); ++key) {
-    for (const int leaf : leaves[key]) columns[key].emplace_back(group.Column(leaf));
-  }
+                bool has_structs) {
+  const parquet::SchemaDescriptor& schema = *group.metadata()->schema();
+  std::vector<Field> columns;
+  columns.reserve(names.size());
+  for (const std::string& name : names)
+    columns.emplace_back(group, *schema.GetColumnRoot(leaves_of(schema, name)[0]), has_structs);
   std::string line;
   for (int64_t row = 0; row < group.metadata()->num_rows(); ++row) {
     line.clear();
     for (size_t key = 0; key < names.size(); ++key) {
       append_string(names[key], line += key == 0 ? '{' : ',');
-      if (columns[key].size() > 1) {
-        Column::append_structs(columns[key], line += ':');
-      } else {
-        columns[key][0].append_row(line += ':');
-      }
+      columns[key].append_next(line += ':');
     }
     line += "}\n";
     if (std::fwrite(line.data(), 1, line.size(), stdout) != line.size()) {
@@ -175,13 +243,9 @@ void print_file(const std::string& path, std::vector<std::string> names) {
     std::erase_if(names, [&](const std::string& name) { return leaves_of(schema, name).empty(); });
     if (names.empty()) names = {usual};  // To be refused with the columns that there are.
   }
-  std::vector<std::vector<int>> leaves;
-  for (const std::string& name : names) {
-    leaves.push_back(takes_any ? find_struct_fields(schema, name) : std::vector<int>());
-    if (leaves.back().empty()) leaves.back() = {find_column(schema, name)};
-  }
+  for (const std::string& name : names) check_column(schema, name, takes_any);
   for (int group = 0; group < file->metadata()->num_row_groups(); ++group) {
-    print_rows(*file->RowGroup(group), names, leaves);
+    print_rows(*file->RowGroup(group), names, takes_any);
   }
 }
 

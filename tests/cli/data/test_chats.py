@@ -29,7 +29,7 @@ from support.chats import (
 )
 from support.inference import evaluate, export, load_strict
 from support.layouts import SGD, Layout, assert_matches_one_process
-from support.program import MEGALITH, refused, run
+from support.program import needs_arrow, refused, run
 from support.random_models import gpt2, llama, starting_from
 from support.reference_training import TOLERANCE, Recipe
 from support.token_files import preprocess_texts, write_tokens
@@ -206,14 +206,30 @@ def test_every_form_of_a_conversation_gives_the_same_files(tmp_path, chatml):
     write_chats(tmp_path / "named.jsonl", [{"chosen": sharegpt, "messages": []}] * len(forms))
     inputs = [["forms.jsonl"], ["windows.txt"], ["array.json"], ["array.gz"]]
     inputs.append(["named.jsonl", "--json-keys", "chosen"])
-    if MEGALITH.with_name("megalith-parquet").exists() or shutil.which("micromamba"):
-        table = pyarrow.Table.from_pylist(forms[:1] * len(forms))
-        parquet.write_table(table, tmp_path / "a.parquet", row_group_size=3)
-        inputs.append(["a.parquet"])
     for given in inputs:
         flags = ["--chat", "--output-prefix", "out", "--input", *given]
         run("preprocess", flags, chatml, cwd=tmp_path, env=WITH_JINJA)
         assert files_of(tmp_path / "out_messages_document") == expected, given
+
+
+@needs_arrow
+def test_parquet_keeps_weights_tool_calls_and_other_nested_values(tmp_path, chatml):
+    def calling(**arguments):
+        record = chat("Look it up", "")
+        record["messages"][1]["tool_calls"] = [{"function": {"name": "f", "arguments": arguments}}]
+        return record | {"tools": [{"function": {"name": "f"}}]}
+
+    weighted = chat("One", "wrong", "Two", "right")
+    weighted["messages"][1]["weight"] = 0
+    records = [weighted, calling(rows=[[1, 2], [], [3]], exact=False), *CHATS]
+    records += [calling(sizes=[2.0, None, 1e-7]), {"conversations": weighted["messages"]}]
+    records += [{"instruction": "a", "output": "b", "history": [["c", "d"], ["e", "f"]]}]
+    table = pyarrow.Table.from_struct_array(pyarrow.array([r | {"system": None} for r in records]))
+    parquet.write_table(table, tmp_path / "a.parquet", row_group_size=5)
+    flags = ["--chat", "--input", tmp_path / "a.parquet", "--output-prefix", tmp_path / "out"]
+    run("preprocess", flags, chatml, env=WITH_JINJA)
+    expected = preprocess_chats(tmp_path / "lines", records, chatml)
+    assert read_chats(tmp_path / "out_messages_document") == read_chats(expected)
 
 
 def test_a_template_may_be_saved_on_windows_or_in_a_config(tmp_path, chatml):
@@ -269,6 +285,7 @@ def test_each_file_gets_its_own_mask_and_a_lost_one_is_made_again(tmp_path, chat
         (chat("a", [{"type": "image"}]), "message 2 is not text"),
         (chat("a", "\ud800"), "surrogate"),
         (TOOL_CHATS[0], "tool calls"),
+        ({"messages": [{"role": "assistant", "content": "a", "weight": 0.5}]}, "0.5, not 0 or 1"),
         ({"instruction": "a", "input": float("nan"), "output": "b"}, '"input" is not text'),
         ({"text": "a"}, "among [text]"),
         ([1], "not a JSON object"),
@@ -442,6 +459,21 @@ def test_a_sentencepiece_model_is_exported_so_that_its_template_gives_our_ids(tm
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     expected = [tokenizer.apply_chat_template(each["messages"])["input_ids"] for each in CHATS]
     assert [ids for ids, _ in read_chats(prefix)] == expected
+
+
+def test_flags_for_plain_text_are_reported_unless_a_blend_has_some(tuner, vocabularies, tmp_path):
+    resets = "--reset-position-ids --reset-attention-mask"
+    flags = f"--document-packing concatenate --eod-mask-loss {resets}"
+    job = [vocabularies["bytes"][1], "--count 1", flags]
+    assert f"kept apart: --document-packing --eod-mask-loss {resets}" in (
+        run("samples", tuner.arguments(job)).stderr
+    )
+    text = write_tokens(tmp_path / "text", [[5] * 200])
+    blend = tuner.arguments(job, "--data-path", tuner.corpus, text)
+    assert "on conversations" not in run("samples", blend).stderr
+    base_model(tuner, vocabularies)
+    scoring = ["--load", tuner.folder / "start", "--data-path", f"{tuner.corpus}.bin"]
+    assert f"kept apart: {resets}" in run("eval", scoring, resets.split()).stderr
 
 
 def test_prompts_are_never_learnt_in_silence(tuner, tmp_path):

@@ -12,16 +12,11 @@ import pytest
 from pyarrow import parquet
 
 from support import ranks
-from support.program import MEGALITH, refused, run
+from support.program import MEGALITH, needs_arrow, refused, run
 from support.tokenization import HARD_TEXTS, encode, gpt2_flags, read_documents
 
 NULL = ["--tokenizer-type", "NullTokenizer", "--vocab-size", 99]
 EOD = 99
-
-needs_arrow = pytest.mark.skipif(
-    not MEGALITH.with_name("megalith-parquet").exists() and not shutil.which("micromamba"),
-    reason="Parquet needs Apache Arrow, which scripts/test.sh installs with micromamba",
-)
 
 CORPUS = {
     "books/part-0.json.gz": [[1, 2, 3], [4]],

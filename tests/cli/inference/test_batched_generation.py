@@ -134,6 +134,8 @@ def test_bad_prompts_are_named_before_any_output(tmp_path):
     refused(request, TENSOR, naming=TENSOR[0])
     ranks.refused(4, request, TENSOR, naming=[TENSOR[0], "4"])
     assert ranks.run(2, request).stdout == run(request).stdout
+    write_json_lines(file, [{"prompt": "1", "seed": 1, "temperature": 0, "max_tokens": 1}])
+    assert "printed again: max_tokens, temperature\n" in run(request, "--prompts", file).stderr
 
 
 class ChatModel:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.dashboards import LOSS, approx_fp32, charts, csv_rows, optimizer_states, texts
+from support.inference import NUMBERS, write_json_lines
 from support.token_files import write_tokens
 from support.training import DROPOUT, LLAMA, saving, stored_bytes
 
@@ -211,7 +212,8 @@ def test_wandb_gets_the_run_and_its_continuation(trainer, tmp_path, offline):
     job = [SMALL, saving(folder), "--load", folder, "--exit-interval 6 --wandb-wait-seconds 300"]
     job += ["--wandb-exp-name first --wandb-group small --wandb-team lab"]
     job += ["--log-layer-norms-interval 4"]
-    logs = [trainer.train(job) for _ in range(2)]
+    task = write_json_lines(tmp_path / "word.jsonl", [{"context": "3 4", "target": "5"}])
+    logs = [trainer.train(job, NUMBERS, "--eval-interval 4 --eval-tasks", task) for _ in range(2)]
 
     for log, file in zip(logs, sorted(folder.glob("wandb/offline-*/*.wandb")), strict=True):
         records = list(wandb_records(file))
@@ -227,6 +229,10 @@ def test_wandb_gets_the_run_and_its_continuation(trainer, tmp_path, offline):
         assert norms == {
             line["iteration"]: line["layers"][-1]["grad_norm"] for line in log.events("layer_norms")
         }
+        tag = "tasks/word/perplexity"
+        scores = [(row["iteration"], row[tag]) for row in rows if tag in row]
+        assert scores == [(line["iteration"], line["perplexity"]) for line in log.events("task")]
+        assert scores
         for row, step in zip((row for row in rows if LOSS in row), log.steps, strict=True):
             assert row["iteration"] == step["iteration"]
             assert row[LOSS] == row["loss/lm loss"] == step["lm_loss"]

@@ -2,12 +2,20 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[3]
 MEGALITH = Path(os.environ.get("MEGALITH", ROOT / "build" / "megalith"))
+
+needs_arrow = pytest.mark.skipif(
+    not MEGALITH.with_name("megalith-parquet").exists() and not shutil.which("micromamba"),
+    reason="Parquet needs Apache Arrow, which scripts/test.sh installs with micromamba",
+)
 
 
 def command(*arguments):
