@@ -28,6 +28,9 @@ target_compile_definitions(megalith_cutlass PRIVATE MEGALITH_CUTLASS_HOPPER=$<BO
                                                     MEGALITH_CUTLASS_AMPERE=$<BOOL:${ampere}>)
 target_link_libraries(megalith_kernels PRIVATE megalith_cutlass)
 
+# With CMake 3.25's "-isystem=", ccache cannot share these objects between build folders.
+set(CMAKE_INCLUDE_SYSTEM_FLAG_CUDA "-isystem ")
+
 function(megalith_cutlass_kernels name)
   set(target megalith_cutlass_${name})
   add_library(${target} OBJECT ${name}.cu)
