@@ -8,14 +8,14 @@ namespace {
 using MarkSpikeTest = KernelTest;
 
 TEST_P(MarkSpikeTest, OnlyAFiniteNormIsMarked) {
-  struct Case {
+  struct Marking {
     double squared_norm;
     double loss;
     double result;
   };
   for (const auto& [squared_norm, loss, result] :
-       {Case{4, 9, 4}, Case{4.5, 1, -kInfinity}, Case{1, 9.5, -kInfinity},
-        Case{kInfinity, 10, kInfinity}, Case{kNan, 10, kNan}}) {
+       {Marking{4, 9, 4}, Marking{4.5, 1, -kInfinity}, Marking{1, 9.5, -kInfinity},
+        Marking{kInfinity, 10, kInfinity}, Marking{kNan, 10, kNan}}) {
     const MarkSpike mark{in_place(Matrix::row_of({squared_norm, loss}), {DType::kF64}), {4, 9}};
     run(mark);
     EXPECT_TRUE(holds(mark.totals, Matrix::row_of({result, loss})));
