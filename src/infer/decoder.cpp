@@ -81,16 +81,12 @@ void Decoder::check_fits(const Prompt& prompt, std::string_view request) const {
   check_positions(*saved_.config, prompt.length(), request);
 }
 
-/// LongRoPE has other frequencies for a long sequence, which therefore needs a model of its own.
-bool Decoder::needs_long_rope(int64_t positions) const {
-  const LongRopeScaling& longrope = saved_.config->attention.rotary.longrope;
-  return longrope.any() && positions > longrope.original_positions;
-}
-
 void Decoder::load(int64_t positions) {
-  if (positions <= positions_ && needs_long_rope(positions) == needs_long_rope(positions_)) return;
+  if (positions <= positions_ &&
+      needs_long_rope(*saved_.config, positions) == needs_long_rope(*saved_.config, positions_))
+    return;
   positions_ = std::max(positions, settings_.spare_positions);
-  if (needs_long_rope(positions_) && !needs_long_rope(positions))
+  if (needs_long_rope(*saved_.config, positions_) && !needs_long_rope(*saved_.config, positions))
     positions_ = saved_.config->attention.rotary.longrope.original_positions;
   model_.reset();
   model_ = load_model(device_, mesh_, saved_, settings_.type, positions_,
@@ -100,7 +96,7 @@ void Decoder::load(int64_t positions) {
 void Decoder::prepare(std::span<const Prompt> prompts) {
   int64_t longest[2] = {};
   for (const Prompt& prompt : prompts) {
-    int64_t& of_kind = longest[needs_long_rope(positions_of(prompt)) ? 1 : 0];
+    int64_t& of_kind = longest[needs_long_rope(*saved_.config, positions_of(prompt)) ? 1 : 0];
     of_kind = std::max(of_kind, positions_of(prompt));
   }
   load(longest[0] > 0 ? longest[0] : longest[1]);
@@ -112,7 +108,7 @@ void Decoder::run(std::span<const Prompt> prompts, const Listener& listener) {
     std::vector<size_t> waiting;
     int64_t longest = 0;
     for (size_t i = 0; i < prompts.size(); ++i) {
-      if (needs_long_rope(positions_of(prompts[i])) != is_long) continue;
+      if (needs_long_rope(*saved_.config, positions_of(prompts[i])) != is_long) continue;
       longest = std::max(longest, positions_of(prompts[i]));
       prompts[i].max_new_tokens > 0 ? waiting.push_back(i) : listener.end(i, false);
     }

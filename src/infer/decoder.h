@@ -77,7 +77,6 @@ class Decoder {
     std::span<const int32_t> earlier;
   };
 
-  bool needs_long_rope(int64_t positions) const;
   void load(int64_t positions);
   void decode(std::span<const Prompt> prompts, std::span<const size_t> waiting,
               const Listener& listener);

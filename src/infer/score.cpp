@@ -61,6 +61,24 @@ double sum_losses(Device& device, Mesh& mesh, Engine& model, FullPass& pass, boo
   return sum;
 }
 
+int64_t longest_sequence(const BenchmarkTask& task) {
+  int64_t longest = 0;
+  for (const BenchmarkTask::Request& request : task.requests)
+    longest = std::max({longest, std::ssize(request.source), std::ssize(request.inputs)});
+  return longest;
+}
+
+TaskRecord finite_scores(const BenchmarkTask& task, Engine& model, Mesh& mesh,
+                         int64_t batch_tokens) {
+  TaskRecord record = *score_task(task, model, mesh, batch_tokens);
+  if (std::isnan(record.metrics.front().value)) {
+    fail(
+        "the scores of {} are not finite: the model's weights are broken, or overflow under --fp16",
+        task.name);
+  }
+  return record;
+}
+
 }  // namespace
 
 Score score(World& world, Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
@@ -102,24 +120,22 @@ std::vector<TaskRecord> score_tasks(World& world, Device& device, const SavedMod
                                     std::span<const BenchmarkTask> tasks,
                                     const ScoringSettings& settings) {
   if (tasks.empty()) return {};
-  int64_t longest = 0;
-  for (const BenchmarkTask& task : tasks) {
-    for (const BenchmarkTask::Request& request : task.requests)
-      longest = std::max({longest, std::ssize(request.source), std::ssize(request.inputs)});
-  }
   Mesh mesh(world, device, settings.layout.mesh);
-  const auto model = load_model(device, mesh, saved, settings.type, longest, settings.layout);
-  const int64_t batch_tokens =
-      settings.micro_batch_size ? *settings.micro_batch_size * longest : kTokensPerBatch;
-  std::vector<TaskRecord> records;
-  for (const BenchmarkTask& task : tasks) {
-    records.push_back(*score_task(task, *model, mesh, batch_tokens));
-    if (std::isnan(records.back().metrics.front().value)) {
-      fail(
-          "the scores of {} are not finite: the model's weights are broken, or overflow under "
-          "--fp16",
-          task.name);
+  std::vector<TaskRecord> records(tasks.size());
+  for (const bool is_long : {false, true}) {
+    std::vector<size_t> chosen;
+    int64_t longest = 0;
+    for (size_t i = 0; i < tasks.size(); ++i) {
+      const int64_t own = longest_sequence(tasks[i]);
+      if (needs_long_rope(*saved.config, own) != is_long) continue;
+      chosen.push_back(i);
+      longest = std::max(longest, own);
     }
+    if (chosen.empty()) continue;
+    const auto model = load_model(device, mesh, saved, settings.type, longest, settings.layout);
+    const int64_t batch_tokens =
+        settings.micro_batch_size ? *settings.micro_batch_size * longest : kTokensPerBatch;
+    for (const size_t i : chosen) records[i] = finite_scores(tasks[i], *model, mesh, batch_tokens);
   }
   return records;
 }

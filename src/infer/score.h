@@ -37,6 +37,12 @@ struct Score {
 Score score(World& world, Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
             const ScoringSettings& settings);
 
+/// LongRoPE has other frequencies for a long sequence, which therefore needs a model of its own.
+inline bool needs_long_rope(const ModelConfig& model, int64_t positions) {
+  const LongRopeScaling& longrope = model.attention.rotary.longrope;
+  return longrope.any() && positions > longrope.original_positions;
+}
+
 /// By default, sequences may be as long as the model's positions, as in lm-eval.
 std::vector<BenchmarkTask> read_tasks(World& world, std::span<const std::string> paths,
                                       const SavedModel& saved, const Tokenizer* tokenizer,

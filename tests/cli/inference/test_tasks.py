@@ -243,6 +243,19 @@ def test_of_equal_logits_only_the_first_is_greedy(tmp_path):
     assert json.loads(ranks.run(2, request).stdout)["tasks"]["ties"]["acc"] == 0.5
 
 
+def test_a_long_task_does_not_change_the_longrope_factors_of_a_short_one(tmp_path, id_tasks):
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [9.0] * 4}
+    sizes = {"hidden_size": 32, "num_attention_heads": 4, "original_max_position_embeddings": 25}
+    model = random_models.llama_like("phi3", rope_parameters=rope, pad_token_id=None, **sizes)
+    folder = saved(model, tmp_path / "model")
+    files = [write_json_lines(tmp_path / "long.jsonl", [{"text": "7 8 " * 20}]), id_tasks[1]]
+
+    def scores(*chosen):
+        return json.loads(run(scoring(folder, list(chosen), NUMBERS)).stdout)["tasks"]
+
+    assert scores(*files) == scores(files[0]) | scores(files[1])
+
+
 def test_files_as_people_save_them(tmp_path, id_tasks):
     text = id_tasks[1].read_text().replace("}\n", ', "id": 1}\r\n\r\n')
     (tmp_path / "windows.jsonl").write_bytes(text.encode("utf-16"))
