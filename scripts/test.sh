@@ -4,7 +4,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-install_packages chromium fortunes libgmock-dev libgtest-dev librandom123-dev \
+install_packages chromium fortunes git libgmock-dev libgtest-dev librandom123-dev \
   iproute2 patchelf xz-utils libmpich-dev mpich libopenmpi-dev openmpi-bin zsh
 # The tests start Slurm's daemons themselves, in namespaces of their own.
 install_without_services munge slurmctld slurmd

@@ -6,8 +6,6 @@ from pathlib import Path
 
 __all__ = ["PROGRAM", "core", "program_environment"]
 
-PROGRAM = Path(__file__).absolute().parent / "bin" / "megalith"
-
 # The interpreter of the side processes: chat templates, Weights & Biases and the converter.
 os.environ.setdefault("MEGALITH_PYTHON", sys.executable)
 
@@ -21,6 +19,9 @@ try:
 finally:
     if _limits_spinning:
         del os.environ["GOMP_SPINCOUNT"]
+
+# Beside the module, which `pip install --editable` puts apart from this file.
+PROGRAM = Path(core.__file__).absolute().parent / "bin" / "megalith"
 
 
 def program_environment() -> dict[str, str]:

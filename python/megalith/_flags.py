@@ -48,4 +48,6 @@ def to_text(word: object) -> str:
         return os.fsdecode(word)
     if isinstance(word, Iterable | bool) or not hasattr(word, "__float__"):
         raise TypeError(f"a flag's value must be a string, a number or a path, not {word!r}")
+    if isinstance(word, float) and word.is_integer() and abs(word) < 2**63:
+        return str(int(word))  # As in train_tokens=1e9.
     return str(word)

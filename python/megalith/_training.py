@@ -1,5 +1,6 @@
 """`megalith train`, one step at a time."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -38,8 +39,10 @@ class Training:
         _flush_output()
         try:
             core.open_run(self._number, words, quiet)
-        except BaseException:
+        except BaseException as error:
             core.finish(self._number)  # After Ctrl-C it is open, and has locked its --save folder.
+            if self._number > 1 and "another job is writing" in str(error):
+                error.add_note("If that is an earlier Training of this process, call its finish().")
             raise
 
     def step(self) -> Metrics | None:
@@ -62,7 +65,7 @@ class Training:
     def save(self) -> Path:
         """Returns the checkpoint's folder once it is whole. It needs --save."""
         _flush_output()
-        return Path(os.fsdecode(core.save(self._number)))
+        return Path(os.fsdecode(core.save(self._number))).absolute()
 
     def finish(self) -> bool:
         """Saves, makes the last evaluations if training is over, and frees the run's memory.
@@ -108,9 +111,10 @@ def _parse(line: str) -> Metrics:
 
 
 def _flush_output() -> None:
-    """Keeps what the caller prints in order with the log."""
+    """Keeps what the caller prints in order with the log. A run outlives the reader of that."""
     if sys.stdout is not None:
-        sys.stdout.flush()
+        with contextlib.suppress(OSError, ValueError):
+            sys.stdout.flush()
 
 
 def _exit_on_signal(number: int, _frame: object) -> NoReturn:

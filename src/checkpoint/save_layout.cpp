@@ -101,8 +101,7 @@ void refuse_megatron_checkpoints(const Path& save) {
     }
     refuse(
         "{0} is Megatron-DeepSpeed's; convert the run with 'megalith convert {1} NEW', and give "
-        "the "
-        "folder NEW in place of {1}",
+        "the folder NEW in place of {1}",
         entry.string(), save.string());
   }
 }

@@ -29,6 +29,9 @@ constexpr int64_t kUsualReplyTokens = 512;
 /// A conversation loads the model again when it grows beyond so many tokens.
 constexpr int64_t kConversationPositions = 32768;
 
+/// A printer may throw, as Python's does after Ctrl-C. So work that prints nothing calls it too.
+void allow_interrupt(const Printer& write) { write(""); }
+
 /// The next line of standard input that is not blank; empty at its end.
 std::string read_turn() {
   for (std::string line;;) {
@@ -67,7 +70,11 @@ class Generator {
       return;
     }
     Ids ids;
-    decoder_.run({&prompt, 1}, {[&](size_t /*prompt*/, int32_t id) { ids.push_back(id); }});
+    const auto add = [&](size_t /*prompt*/, int32_t id) {
+      ids.push_back(id);
+      allow_interrupt(write);
+    };
+    decoder_.run({&prompt, 1}, {add});
     write(text_of(prompt, ids));
   }
 
@@ -91,6 +98,7 @@ class Generator {
     std::vector<Prompt> prompts;
     std::set<std::string> unread_keys;
     for_each_object(world_, settings_.prompts_file, [&](const Json& line) {
+      allow_interrupt(write);
       prompts.push_back(prompt_of_line(line));
       lines.push_back(line);
       for (const auto& [key, value] : line.items()) {
@@ -106,6 +114,10 @@ class Generator {
     std::vector<bool> has_ended(prompts.size());
     size_t written = 0;
     size_t tokens = 0;
+    const auto add = [&](size_t i, int32_t id) {
+      added[i].push_back(id);
+      allow_interrupt(write);
+    };
     const auto end = [&](size_t i, bool met_end_token) {
       lines[i].update({{"text", text_of(prompts[i], added[i])},
                        {"tokens", added[i].size()},
@@ -115,7 +127,7 @@ class Generator {
       for (; written < lines.size() && has_ended[written]; ++written)
         write(to_json_line(lines[written]) + "\n");
     };
-    decoder_.run(prompts, {[&](size_t i, int32_t id) { added[i].push_back(id); }, end});
+    decoder_.run(prompts, {add, end});
     const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
     note("generated {} tokens in {:.3f} s ({:.1f} tokens/s)", tokens, time.count(),
          static_cast<double>(tokens) / time.count());

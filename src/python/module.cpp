@@ -8,6 +8,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <stdexcept>
@@ -72,8 +73,13 @@ struct Interrupted {};
 nb::bytes generate_text(const nb::list& words) {
   const Flags flags = to_flags(words);
   std::string text;
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point next_check = Clock::now();
   const auto write = [&](std::string_view piece) {
     text += piece;
+    // While another thread runs Python, each wait for the GIL takes 5 ms.
+    if (Clock::now() < next_check) return;
+    next_check = Clock::now() + std::chrono::milliseconds(100);
     const nb::gil_scoped_acquire acquired;
     if (PyErr_CheckSignals() != 0) throw Interrupted();
   };

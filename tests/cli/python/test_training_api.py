@@ -78,7 +78,7 @@ def test_keywords_are_flags_and_generate_and_plan_are_the_programs(installed, tr
         folder, config, corpus, *flags = flags
         options = dict(save=pathlib.Path(folder), lr=numpy.float64(2e-3), swiglu=True, bf16=False)
         options |= dict(data_path=[1, corpus], deepspeed_config=config, seed=None, save_interval=9)
-        options |= dict(skip_train=False)
+        options |= dict(skip_train=False, train_iters=6e0)
         training = megalith.Training(shlex.join([*flags, "--bf16", "--skip-train"]), **options)
         curve = [metrics["lm_loss"] for metrics in training]
         held_out = training.evaluate()
@@ -160,6 +160,48 @@ def test_a_signal_saves_the_run_which_resumes_with_the_same_bits(
     assert resumed.column("iteration") == [iteration + 1, iteration + 2]
     trainer.train(job, saving(whole), "--exit-interval", iteration + 2)
     assert stored_bytes(cut) == stored_bytes(whole)
+
+
+def test_a_run_outlives_its_output(installed, trainer):
+    folder = trainer.folder / "run"
+    code = """
+        reader, writer = os.pipe()
+        os.dup2(writer, 1)
+        sys.stdout = open(1, "w")
+        with megalith.Training(flags) as training:
+            os.close(reader)
+            for metrics in training:
+                print(metrics["iteration"])
+        os._exit(0)  # So no finalizer saves it."""
+    installed.run(code, *trainer.arguments(JOB, saving(folder)))
+    assert ending(folder) == ("finished", 6)
+
+
+def test_a_second_run_in_one_folder_points_to_the_first(installed, trainer):
+    code = """
+        training = megalith.Training(flags)
+        training = megalith.Training(flags)"""
+    arguments = trainer.arguments(JOB, saving(trainer.folder / "run"))
+    assert "call its finish()" in installed.run(code, *arguments, status=1).stderr
+
+
+def test_ctrl_c_stops_generation_before_it_has_any_text(installed, trainer):
+    trainer.train(JOB, saving(trainer.folder / "run"))
+    os.mkfifo(trainer.folder / "prompts.jsonl")
+    code = """
+        import threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        def feed():
+            with open("prompts.jsonl", "w") as prompts:
+                os.kill(os.getpid(), signal.SIGINT)
+                prompts.write('{"prompt": "1"}\\nnever read\\n')
+        threading.Thread(target=feed).start()
+        try:
+            megalith.generate(load="run", prompts="prompts.jsonl", max_new_tokens=2)
+        except KeyboardInterrupt as interrupt:
+            assert interrupt.__context__ is None
+            report(megalith.generate(load="run", prompt="1 2", max_new_tokens=0))"""
+    assert installed.result(code, cwd=trainer.folder) == "1 2"
 
 
 def test_ctrl_c_under_mpiexec_saves_the_run(installed, trainer):

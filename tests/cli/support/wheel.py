@@ -22,7 +22,8 @@ def report(value):
 
 @functools.cache
 def built_wheel():
-    subprocess.run([ROOT / "scripts" / "wheel.sh"], check=True)
+    variables = os.environ | {"PYTHON": sys.executable}
+    subprocess.run([ROOT / "scripts" / "wheel.sh"], check=True, env=variables)
     (wheel,) = (ROOT / "build" / "wheel").glob("*.whl")
     return wheel
 
