@@ -24,7 +24,8 @@ struct StepSource {
       : StepSource(operands.scalars, operands.squared_norm) {}
 
   __device__ UpdateStep operator()() const {
-    return {*scalars, scalars->gradient_factor(*squared_norm), *squared_norm <= DBL_MAX};
+    const double total = *squared_norm;  // Minus infinity for a spike (kernels/mark_spike.h).
+    return {*scalars, scalars->gradient_factor(total), total >= 0 && total <= DBL_MAX};
   }
 
   const UpdateScalars* scalars;

@@ -145,7 +145,7 @@ TEST_P(Bf16AdamTest, RoundsByThePlaceInTheWholeTensorTheStreamAndTheStep) {
 
 TEST_P(Bf16AdamTest, ChangesNothingUnlessTheNormIsFinite) {
   const Before before = random_start({3, 11});
-  for (const double squared_norm : {kInfinity, kNan}) {
+  for (const double squared_norm : {kInfinity, -kInfinity, kNan}) {
     const Bf16AdamUpdate update = update_of(before, squared_norm);
     run(update);
     EXPECT_TRUE(holds(update.weights, before.weights));

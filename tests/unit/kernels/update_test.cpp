@@ -272,7 +272,7 @@ TEST_P(UpdateTest, AZeroGradientLeavesOnlyTheDecay) {
 
 TEST_P(UpdateTest, ANormThatIsNotFiniteChangesNothing) {
   State state = third_step(2049, 2049);
-  for (const double norm : {kInfinity, kNan}) {
+  for (const double norm : {kInfinity, -kInfinity, kNan}) {
     state.squared_norm = norm;
     const AdamUpdate adam = run_adam(state);
     const SgdUpdate sgd = run_sgd(state);
