@@ -16,9 +16,15 @@ namespace megalith {
 namespace {
 
 /// They say where a run is kept, so they differ between any two.
-constexpr std::array<std::string_view, 8> kPlaceFlags = {
-    "--save",           "--load",           "--metrics-file",       "--tensorboard-dir",
-    "--wandb-exp-name", "--wandb-save-dir", "--ds-tensorboard-dir", "--ds-csv-dir"};
+constexpr std::array<std::string_view, 9> kPlaceFlags = {"--save",
+                                                         "--load",
+                                                         "--load-tag",
+                                                         "--metrics-file",
+                                                         "--tensorboard-dir",
+                                                         "--wandb-exp-name",
+                                                         "--wandb-save-dir",
+                                                         "--ds-tensorboard-dir",
+                                                         "--ds-csv-dir"};
 
 struct SavedRun {
   std::map<std::string, std::string> settings;

@@ -240,7 +240,7 @@ def test_branches_and_settings_come_from_the_checkpoints(trainer, tmp_path, repo
     train("parent")
     train("twin")
     train("child", "--log-interval 5 --load", tmp_path / "parent" / "iter_0000002")
-    train("grandchild", "--load", tmp_path / "child" / "iter_0000004")
+    train("grandchild", "--load", tmp_path / "child", "--load-tag iter_0000004")
     folders = [tmp_path / name for name in ("twin", "grandchild", "child", "parent")]
     stranger = tmp_path / "parent" / "other.jsonl"
     stranger.write_text(text_of(steps(1, 6)))
