@@ -1,5 +1,6 @@
 #include "optim/param_groups.h"
 
+#include <algorithm>
 #include <map>
 
 #include "kernels/copy.h"
@@ -16,6 +17,13 @@ std::map<int64_t, OptimizerKind> kinds_of(const Unit& unit, OptimizerKind kind) 
     kinds[parameter.offset()] = is_muon_matrix(parameter) ? kind : OptimizerKind::kAdam;
   }
   return kinds;
+}
+
+/// How many fp32 elements a temporary copy may have without raising the device's peak memory.
+int64_t spare_elements(const Device& device) {
+  const MemoryUse use = device.memory();
+  const int64_t half = (use.peak - use.allocated) / 2 / size_of(DType::kF32);
+  return std::max<int64_t>(half / Unit::kAlignment, 1) * Unit::kAlignment;
 }
 
 }  // namespace
@@ -97,12 +105,12 @@ void ParamGroups::visit(const Accesses& accesses,
 void ParamGroups::update(const ParamGroup& group,
                          const std::function<void(const ParamGroup&)>& change) const {
   if (!observer_) return change(group);
-  // The copy of the old weights must fit in the memory that the activations have left.
   constexpr int64_t kMostElements = 4 << 20;
   Device& device = update_device();
+  const int64_t count = std::min(kMostElements, spare_elements(device_));
   const Extent& held = group.shard.held;
-  for (int64_t first = held.first; first < held.end(); first += kMostElements) {
-    const ParamGroup part = group.part(overlap(held, {first, kMostElements}));
+  for (int64_t first = held.first; first < held.end(); first += count) {
+    const ParamGroup part = group.part(overlap(held, {first, count}));
     const Tensor& master = part.shard.master;
     const Tensor difference = device.empty(DType::kF32, master.shape());
     launch(device, Copy{.from = master, .to = {difference}});

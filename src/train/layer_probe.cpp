@@ -70,9 +70,9 @@ LayerProbe::LayerProbe(Mesh& mesh, Engine& engine, Optimizer& optimizer)
 
 LayerProbe::Measurement LayerProbe::allocate() const {
   const int64_t layers = std::ssize(names_);
-  return {
-      device_.empty(DType::kI64, {layers, exact_sum::kWords}),
-      update_device_.empty(DType::kI64, {(LayerNorms::kKinds - 1) * layers, exact_sum::kWords})};
+  return {device_.empty(DType::kI64, {layers, exact_sum::kWords}),
+          update_device_.empty(DType::kI64, {(LayerNorms::kKinds - 1) * layers, exact_sum::kWords}),
+          device_.empty(DType::kI64, {layers, exact_sum::kWords})};
 }
 
 void LayerProbe::begin(Extras extras) {
@@ -80,12 +80,21 @@ void LayerProbe::begin(Extras extras) {
   sample_losses_ = {};
   launch(device_, Fill{.out = current_.activations});
   launch(update_device_, Fill{.out = current_.parameters});
+  launch(device_, Fill{.out = current_.terms});
   current_.counts.assign(LayerNorms::kKinds * names_.size(), 0);
   engine_.observe_layers([this](const LayerOutput& output) { add_output(output); });
   if (!extras.weights) return;
   optimizer_.observe_updates([this](const Shard& shard, const Tensor& change) {
     add_owned(LayerNorms::kUpdate, shard, change);
   });
+}
+
+FixedPointGradients::TermObserver LayerProbe::term_observer() {
+  if (!extras_.weights) return nullptr;
+  return [this](const Unit& unit, const Tensor& term) {
+    const Tensor total = current_.terms.row_range(layer_of_.at(&unit), 1);
+    launch(device_, AddExactly{term, AddExactly::Terms::kSquares, total});
+  };
 }
 
 void LayerProbe::end(double loss_scale) {
@@ -144,10 +153,12 @@ void LayerProbe::add_output(const LayerOutput& output) {
 }
 
 std::vector<LayerNorms> LayerProbe::read(const Measurement& measurement) const {
-  const auto& [activations, parameters, counts, loss_scale] = measurement;
-  std::vector<int64_t> words(activations.size() + parameters.size());
+  const auto& [activations, parameters, terms, counts, loss_scale] = measurement;
+  std::vector<int64_t> words(activations.size() + parameters.size() + terms.size());
+  int64_t* const term_words = words.data() + activations.size() + parameters.size();
   device_.download(activations, words.data());
   update_device_.download(parameters, words.data() + activations.size());
+  device_.download(terms, term_words);
   std::vector<double> sums(words.begin(), words.end());
   sums.insert(sums.end(), counts.begin(), counts.end());
   mesh_.world.add_up(sums);
@@ -157,6 +168,8 @@ std::vector<LayerNorms> LayerProbe::read(const Measurement& measurement) const {
   std::vector<LayerNorms> layers;
   for (const std::string& name : names_) {
     LayerNorms norms{name};
+    const bool are_terms_finite =
+        std::isfinite(exact_sum::value(term_words + layers.size() * exact_sum::kWords));
     for (size_t kind = 0; kind < LayerNorms::kKinds; ++kind) {
       // An offloaded optimizer does not visit its weights in a step that is skipped.
       const size_t counted = kind == LayerNorms::kUpdate ? size_t{LayerNorms::kGradient} : kind;
@@ -165,7 +178,7 @@ std::vector<LayerNorms> LayerProbe::read(const Measurement& measurement) const {
       const size_t row = kind * names_.size() + layers.size();
       double norm = std::sqrt(exact_sum::value(&words[row * exact_sum::kWords]));
       if (kind == LayerNorms::kActivation) norm /= std::sqrt(count);
-      if (kind == LayerNorms::kGradient) norm /= loss_scale;
+      if (kind == LayerNorms::kGradient) norm = are_terms_finite ? norm / loss_scale : NAN;
       norms.values.at(kind) = norm;
     }
     layers.push_back(std::move(norms));

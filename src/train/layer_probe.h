@@ -33,6 +33,9 @@ class LayerProbe {
   /// Where the head is to leave its losses; null unless samples are measured.
   TokenLosses* token_losses() { return extras_.samples ? &token_losses_ : nullptr; }
 
+  /// For --reproducible-sums; null unless weights are measured.
+  FixedPointGradients::TermObserver term_observer();
+
   /// Keeps the last measurement for read_kept(), in place of read().
   void keep() { std::swap(current_, kept_); }
 
@@ -47,6 +50,7 @@ class LayerProbe {
   struct Measurement {
     Tensor activations;
     Tensor parameters;  // Where the optimizer runs, which may be the host.
+    Tensor terms;       // Of fixed-point gradients. It matters only whether they are finite.
     std::vector<double> counts;
     double loss_scale = 1;
   };

@@ -25,7 +25,7 @@ void Trainer::run_passes(const GlobalBatch& batch, double loss_scale, int range)
   if (qk_clip_) losses.largest_logits = qk_clip_->start();
   if (FixedPointGradients* gradients = engine_.reducer().fixed_point()) {
     gradients->begin({loss_scale, std::ssize(batch.micro_batches), range, totals_.overflow(),
-                      totals_.non_finite()});
+                      totals_.non_finite(), probe_.term_observer()});
   }
   const auto lap = timers().time(Phase::kPasses);
   engine_.train(batch.micro_batches, losses);

@@ -39,6 +39,7 @@ Tensor FixedPointGradients::take(Unit& unit) {
 
 void FixedPointGradients::add(Unit& unit) {
   const Tensor term = unit.finish_gradient(/*keep=*/false);
+  if (step_.observer) step_.observer(unit, term);
   Tensor& sum = sums_[&unit];
   const Write write = sum ? Write::kAdd : Write::kOverwrite;
   if (!sum) sum = device_.empty(DType::kI64, term.shape());

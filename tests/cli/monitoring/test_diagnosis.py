@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from support.bert_t5_bart import BERT, T5, sentence_trainer
+from support.emulated_gpu import EMULATED, needs_cuda
 from support.layouts import ONE_PROCESS, Layout, each_layout
 from support.program import run
 from support.random_models import llama, starting_from
@@ -92,6 +93,12 @@ def test_a_fault_in_the_backward_pass_is_named_once(trainer):
     assert found["layer"] == "layers.2" and "its gradient is not finite" in found["finding"]
 
 
+def test_reproducible_sums_hide_no_gradient_that_is_not_finite(trainer):
+    job = [LLAMA, f"--num-layers 1 --train-iters 1 --fp16 --loss-scale {2**40} --reproducible-sums"]
+    found = the_diagnosis(trainer.train(job))
+    assert (found["layer"], found["finding"]) == ("head", "its gradient is not finite")
+
+
 def test_only_an_overflow_that_no_loss_scale_can_cure_is_diagnosed(trainer):
     job = [job_of(trainer, planted(1000, 1000)), "--fp16 --hysteresis 1"]
     log = trainer.train(job)
@@ -133,6 +140,37 @@ def test_a_diagnosis_changes_no_bit(trainer, tmp_path, layout, flags):
     found = log.events("diagnosis")[-1]
     assert (found["iteration"], found["layer"], found["samples"][0]["sample"]) == (20, "head", 77)
     assert results(log) == results(plain)
+    assert stored_bytes(tmp_path / "run") == stored_bytes(tmp_path / "plain")
+
+
+def short_noisy_job(trainer):
+    """Its 12th and last iteration is noise."""
+    noise = {11: random.Random(1).sample(range(5, 256), 32)}
+    model = f"{LLAMA} --num-layers 1 --hidden-size 16 --num-attention-heads 2 --ffn-hidden-size 16"
+    recipe = "--micro-batch-size 1 --global-batch-size 1 --lr 5e-2 --train-iters 12 --threads 1"
+    return [model, recipe, data_with_samples(trainer, [1, 2, 3, 4] * 8, noise)]
+
+
+def test_a_diagnosis_takes_no_more_memory(trainer):
+    # The embedding is far larger than all activations.
+    job = [
+        short_noisy_job(trainer),
+        "--hidden-size 128 --lr 5e-3 --make-vocab-size-divisible-by 4096",
+    ]
+    log = trainer.train(job)
+    assert log.events("diagnosis")[-1]["iteration"] == 12
+    plain = trainer.train(job, "--no-step-diagnosis")
+    assert log.column("peak_memory_bytes") == plain.column("peak_memory_bytes")
+    assert results(log) == results(plain)
+
+
+@needs_cuda
+def test_the_gpu_withholds_the_update_of_a_spike(trainer, tmp_path, monkeypatch):
+    job = [short_noisy_job(trainer), "--device cuda"]
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
+    trainer.train(job, "--no-step-diagnosis", saving(tmp_path / "plain"))
+    found = trainer.train(job, saving(tmp_path / "run")).events("diagnosis")[-1]
+    assert (found["iteration"], found["samples"][0]["sample"]) == (12, 11)
     assert stored_bytes(tmp_path / "run") == stored_bytes(tmp_path / "plain")
 
 
