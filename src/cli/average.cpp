@@ -97,19 +97,27 @@ void require_same_architecture(const SavedModel& kept, const SavedModel& other) 
   }
 }
 
-/// That of the first of these models which has one. Refuses different ones.
-std::unique_ptr<Tokenizer> common_tokenizer(std::span<const SavedModel> models) {
-  std::unique_ptr<Tokenizer> kept;
-  Path owner;
+struct CommonTokenizer {
+  std::unique_ptr<Tokenizer> tokenizer;
+  const SavedModel* owner = nullptr;
+
+  bool has_chat_template() const {
+    return tokenizer && !chat_templates_of(tokenizer->files()).empty();
+  }
+};
+
+/// That of the first model with a chat template, or else the first. Refuses different vocabularies.
+CommonTokenizer common_tokenizer(std::span<const SavedModel> models) {
+  CommonTokenizer kept;
   for (const SavedModel& model : models) {
-    std::unique_ptr<Tokenizer> own = supported_tokenizer(model);
-    if (own && kept && own->fingerprint() != kept->fingerprint()) {
-      refuse("{} and {} have different vocabularies, so they cannot be averaged", owner.string(),
-             model.folder.string());
+    CommonTokenizer own{supported_tokenizer(model), &model};
+    if (!own.tokenizer) continue;
+    if (kept.tokenizer && own.tokenizer->fingerprint() != kept.tokenizer->fingerprint()) {
+      refuse("{} and {} have different vocabularies, so they cannot be averaged",
+             kept.owner->folder.string(), model.folder.string());
     }
-    if (kept) continue;
-    kept = std::move(own);
-    owner = model.folder;
+    if (!kept.tokenizer || (own.has_chat_template() && !kept.has_chat_template()))
+      kept = std::move(own);
   }
   return kept;
 }
@@ -147,15 +155,18 @@ Path claim_average_folder(OutputPlace place, std::span<const SavedModel> models)
   return folder;
 }
 
-/// Its settings, counters and tokenizer are those of the first model.
+/// Its settings and counters are those of the first model.
 Path write_average(World& world, const OutputPlace& output, std::span<const SavedModel> models,
                    WeightedMean& mean, const Json& record) {
   const SavedModel& first = models.front();
   for (const SavedModel& other : models) require_same_architecture(first, other);
-  const std::unique_ptr<Tokenizer> tokenizer = common_tokenizer(models);
+  const auto [tokenizer, owner] = common_tokenizer(models);
   const int64_t iteration = iteration_of_model(first);
   Json training = training_record_of(first);
   training[kAveragedKey] = record;
+  // It has the token that ends a turn of that tokenizer's template.
+  if (owner != nullptr && owner->generation_config)
+    training["generation_config"] = *owner->generation_config;
   const Lineage lineage{.run = new_lineage_id(), .id = {new_lineage_id(), iteration}};
 
   const SaveFolder folder(world, claim_average_folder(output, models));

@@ -23,6 +23,10 @@ std::string base_model_name(const OriginFlags& flags, const Origin& origin) {
                                        : typed;
 }
 
+bool has_same_rope(const nn::AttentionSettings& one, const nn::AttentionSettings& other) {
+  return one.rotary == other.rotary && one.window_rotary_base == other.window_rotary_base;
+}
+
 ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const Origin& origin,
                         int64_t seq_length) {
   const SavedModel* described = origin.described();
@@ -45,7 +49,7 @@ ModelConfigPtr model_of(const Options& options, const TrainFlags& flags, const O
     model = with_new_adapters(*model, base_model_name(flags.origin, origin));
   }
   if (model->lora.is_on() && origin.model &&
-      model->attention.rotary != origin.model->config->attention.rotary)
+      !has_same_rope(model->attention, origin.model->config->attention))
     model = with_changed_base(*model);
   if (seq_length > model->max_positions && model->positions != nn::Positions::kRelative) {
     refuse("{} {} must not be above --max-position-embeddings, which is {}",
@@ -141,7 +145,8 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   if (problems.check([&] { set_model(options, flags, origin, job); })) {
     // A stand-in vocabulary would suit no teacher.
     if (origin.described() != nullptr || origin.tokenizer || flags.origin.tokenizer.vocab_size)
-      problems.check([&] { set_distillation(world, options, flags.distillation, job); });
+      problems.check(
+          [&] { set_distillation(world, options, flags.distillation, origin.resumed, job); });
     problems.check([&] { set_layout(options, flags, world.size(), job); });
   }
   problems.check([&] { set_batch_sizes(flags, world.size(), job); });

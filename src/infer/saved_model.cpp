@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
+#include "hugging_face/weight_files.h"
 #include "models/hugging_face.h"
 #include "models/registry.h"
 #include "optim/optimizer_settings.h"
@@ -84,6 +85,10 @@ SavedModel open_model(World& world, const Path& path, std::string_view flag) {
   if (checkpoint && !(has_config && *checkpoint == path))
     return open_checkpoint(world, Checkpoint(*checkpoint));
   if (has_config) return open_hugging_face(path);
+  if (std::filesystem::exists(path / kAdapterConfigFile, ignored)) {
+    refuse("{} {} is a PEFT adapter, not a whole model; give its run, or the merged model", flag,
+           path.string());
+  }
   refuse("{} {} holds no model: no iter_ folder, no {} and no {}", flag, path.string(),
          kManifestFile, kModelConfigFile);
 }

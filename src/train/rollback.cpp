@@ -79,7 +79,8 @@ void start_spike_detection(const Job& job, Progress& progress) {
 std::optional<Spike> detect_spike(const Job& job, const IterationRecord& record,
                                   Progress& progress) {
   const SpikeRule& rule = job.loop.spike_rule;
-  if (!rule.is_on() || record.skipped) return std::nullopt;
+  // A step without targets has a loss of 0, beside which every other step would be a spike.
+  if (!rule.is_on() || record.skipped || record.losses.lm() == 0) return std::nullopt;
   return progress.spike_detector.observe(rule, record.losses.lm(), record.gradient_norm);
 }
 

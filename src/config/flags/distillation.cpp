@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "config/flags/recipe.h"
 #include "infer/saved_model.h"
@@ -12,6 +13,19 @@ namespace megalith {
 namespace {
 
 constexpr const char* kTeacherFlag = "--load-teacher";
+
+/// For a resumed run, a --save folder stands for the checkpoint in it that has taught so far.
+Path teacher_path(const Path& named, const std::optional<Checkpoint>& resumed) {
+  if (!resumed) return named;
+  const Json stored =
+      resumed->training().value(Json::json_pointer("/settings") / kTeacherFlag / "value", Json());
+  if (!stored.is_string()) return named;
+  const Path kept = stored.get<std::string>();
+  std::error_code ignored;
+  const bool is_there = std::filesystem::equivalent(kept.parent_path(), named, ignored) &&
+                        std::filesystem::exists(kept / kManifestFile, ignored);
+  return is_there ? kept : named;
+}
 
 void check_teacher_shape(const DistillationFlags& flags, const SavedModel& teacher) {
   const auto contradicts = [&](const char* flag, const auto& given, const auto& found) {
@@ -124,7 +138,7 @@ void add_distillation_flags(Options& options, DistillationFlags& flags) {
 }
 
 void set_distillation(World& world, const Options& options, const DistillationFlags& flags,
-                      Job& job) {
+                      const std::optional<Checkpoint>& resumed, Job& job) {
   if (!flags.kd && !flags.mos) {
     return options.report_ignored(
         {kTeacherFlag, "--kd-temp", "--kd-beta-ce", "--kd-alpha-ce", "--num-layers-teacher",
@@ -137,7 +151,7 @@ void set_distillation(World& world, const Options& options, const DistillationFl
   if (flags.settings.label_weight != 1)
     note("--kd-alpha-ce weighs the language-modelling loss here; Megatron-DeepSpeed ignores it");
 
-  SavedModel teacher = open_model(world, flags.teacher, kTeacherFlag);
+  SavedModel teacher = open_model(world, teacher_path(flags.teacher, resumed), kTeacherFlag);
   const ModelConfig& student = *job.trainer.model;
   if (teacher.objective() != student.task().objective) {
     refuse("the teacher {} is a --model {}, which cannot read the samples of a --model {}",

@@ -23,6 +23,6 @@ void add_distillation_flags(Options& options, DistillationFlags& flags);
 /// Opens the teacher, and refuses one that cannot teach the job's model. The job's data, tokenizer
 /// and model must already be set.
 void set_distillation(World& world, const Options& options, const DistillationFlags& flags,
-                      Job& job);
+                      const std::optional<Checkpoint>& resumed, Job& job);
 
 }  // namespace megalith

@@ -164,7 +164,14 @@ void set_recipe(const Options& options, const RecipeFlags& flags, const BatchFla
           resume_recipe(job.recipe, recipe_in(*resumed), source, resumed->folder().string());
   }
   job.loss_scaling = to_loss_scaling(options, flags, job.trainer.precision);
-  if (job.trainer.model) set_update_rules(flags.param_groups, job);
+  if (!job.trainer.model) return;
+  set_update_rules(flags.param_groups, job);
+  const auto& frozen = job.start.progress.frozen_since;
+  if (frozen.contains("embedding.words") &&
+      (job.trainer.model->vocabulary.is_tied || frozen.contains("head.weight"))) {
+    options.report_ignored({"--decoupled-lr", "--decoupled-min-lr"},
+                           "while the embeddings and the head are frozen");
+  }
 }
 
 void check_resumed_lr(const RecipeFlags& flags, const Checkpoint& resumed, const Job& job) {

@@ -435,12 +435,22 @@ def test_ranks_and_whole_steps_without_targets(tuner, tmp_path):
     assert "chat template of these tokens is not known" in log.stderr
 
 
+def test_steps_that_a_curriculum_leaves_without_targets_cause_no_rollback(tuner, tmp_path):
+    curriculum = """--curriculum-schedule fixed_discrete --curriculum-seq-lengths 2,1000
+        --curriculum-last-iters 3 --train-iters 4"""
+    spikes = "--spike-loss-factor 2 --spike-window 2 --spike-skip-iters 1 --spike-max-rollbacks 0"
+    log = tuner.train(TINY, curriculum, spikes, saving(tmp_path / "run"))
+    assert [loss > 0 for loss in log.column("lm_loss")] == [False, False, False, True]
+
+
 def test_the_template_and_its_end_token_reach_the_export(tuner, vocabularies, tmp_path):
     _, start = base_model(tuner, vocabularies)
     tuner.train(start, "--train-iters 1", saving(tmp_path / "run"))
     folder = export(tmp_path / "run", tmp_path / "out")
-    assert transformers.AutoTokenizer.from_pretrained(folder).chat_template == CHATML
-    assert load_strict(folder).generation_config.eos_token_id == [1, SPECIAL.index("<|im_end|>")]
+    run("average", "--load", start[-1], folder, "--output", tmp_path / "mean")
+    for each in folder, export(tmp_path / "mean", tmp_path / "with the base"):
+        assert transformers.AutoTokenizer.from_pretrained(each).chat_template == CHATML
+        assert load_strict(each).generation_config.eos_token_id == [1, SPECIAL.index("<|im_end|>")]
 
 
 def test_a_sentencepiece_model_is_exported_so_that_its_template_gives_our_ids(tmp_path):

@@ -21,6 +21,7 @@ from support.training import (
     LLAMA,
     NO_TARGET,
     VOCABULARY,
+    latest,
     results,
     resuming,
     saving,
@@ -228,10 +229,14 @@ def test_a_resumed_run_keeps_its_teachers_checkpoint_and_its_bits(trainer, tmp_p
     job = [STUDENT, DROPOUT, "--bf16 --train-iters 3"]
     whole = trainer.train(job, kd, saving(tmp_path / "whole"))
     first = trainer.train(job, kd, resuming(tmp_path / "run"), "--exit-interval 2")
-    shutil.copytree(tmp_path / "run", tmp_path / "staged")
+    for name in "staged", "repeated", "newer":
+        shutil.copytree(tmp_path / "run", tmp_path / name)
     trainer.train(SHORT, resuming(tmp_path / "teacher"), "--lr-decay-style constant")
     assert results(first, trainer.train(job, resuming(tmp_path / "run"))) == results(whole)
     assert stored_bytes(tmp_path / "run") == stored_bytes(tmp_path / "whole")
+    assert results(first, trainer.train(job, kd, resuming(tmp_path / "repeated"))) == results(whole)
+    newer = ["--load-teacher", latest(tmp_path / "teacher")]
+    assert results(first, trainer.train(job, newer, resuming(tmp_path / "newer"))) != results(whole)
     assert "kd_loss" not in trainer.train(job, resuming(tmp_path / "staged"), "--no-kd").steps[0]
 
 

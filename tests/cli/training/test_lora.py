@@ -235,6 +235,7 @@ def test_exports_replace_each_other_but_not_what_peft_saved(trainer, tmp_path):
         export(tmp_path / "untrained", folder, "--adapter")
     assert not (folder / "config.json").exists()
     assert not (folder / "model.safetensors").exists()
+    trainer.refused("--init-from", folder, naming=[folder, "is a PEFT adapter"])
     with_adapter(base, folder).save_pretrained(folder)
     flags = ["--load", tmp_path / "untrained", "--output", folder, "--adapter"]
     refused("export", flags, naming="--overwrite")
@@ -255,8 +256,12 @@ def test_what_cannot_work_is_refused(trainer, tmp_path):
 
     trainer.train(start, "--rotary-scaling-factor 2", saving(tmp_path / "longer"))
     no_adapter_of("longer", "RoPE")
+    gemma = starting_from(llama_like("gemma3_text", head_dim=8, sliding_window=8), tmp_path)
+    trainer.train(start, gemma, "--rotary-window-theta 50", saving(tmp_path / "local"))
+    no_adapter_of("local", "RoPE")
     trainer.train(start, "--param-group embedding.words:trained", saving(tmp_path / "more"))
     trainer.train("--init-from", tmp_path / "more", "--train-iters 1", saving(tmp_path / "later"))
     no_adapter_of("later", "--param-group")
     trainer.refused("--init-from", tmp_path / "more", "--lora-rank 4", naming=["4", "contradicts"])
     assert "without --lora-rank" in trainer.train(LLAMA, "--train-iters 1 --lora-alpha 2").stderr
+    assert "are frozen: --decoupled-lr" in trainer.train(start, "--decoupled-lr 0.1").stderr
