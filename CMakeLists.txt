@@ -61,6 +61,13 @@ if(MEGALITH_PYTHON)
 endif()
 include(cmake/Install.cmake)
 
+# These layers have no loop over tokens or weights, and compile in half the time at this level.
+if(NOT MEGALITH_SANITIZE)
+  foreach(layer cluster models monitor train plan config cli)
+    target_compile_options(megalith_${layer} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endforeach()
+endif()
+
 if(MEGALITH_TESTS)
   enable_testing()
   add_subdirectory(tests)
