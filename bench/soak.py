@@ -248,7 +248,8 @@ def soak(arguments: argparse.Namespace, ranks: int, folder: Path) -> str:
     unbroken.finish(iterations)
     require(killed.state() == unbroken.state(), "the last checkpoint is not the unbroken run's")
     check_metrics(killed.metrics(), unbroken.metrics())
-    names = {TRACKER, "latest_checkpoint_lineage.json", "metrics.jsonl", f"iter_{iterations:07}"}
+    names = {TRACKER, "latest_checkpoint_lineage.json", f"iter_{iterations:07}"}
+    names |= {"metrics.jsonl", "settings.txt"}
     require(killed.names() == names, f"the folder holds {sorted(killed.names())}")
     counts = ", ".join(f"{phase} {landed[phase]}" for phase in PHASES)
     return f"the same bits after {arguments.kills} kills in {iterations} iterations ({counts})"

@@ -47,7 +47,7 @@ void add_train_flags(Options& options, TrainFlags& flags) {
   options.on_resume(OnResume::kPerJob,
                     {"--device", "--threads", "--fast-attention", "--cuda-graphs", "--tune-gemms",
                      "--distributed-backend", "--distributed-timeout-minutes"});
-  options.section("Megatron-LM's and BigScience's flags", OnResume::kPerJob);
+  options.section("Megatron-LM's and BigScience's flags", OnResume::kTranslated);
   add_translated_flags(options);
   add_dialect_flag(options, flags);
   add_deepspeed_config_flags(options);

@@ -197,7 +197,7 @@ void add_fixed_values(Options& options) {
   const auto add = [&](const char* flag, const std::vector<std::string>& usual,
                        const char* advice) {
     const std::string help =
-        fmt::format("No effect with {}. Other values are refused.", fmt::join(usual, " or "));
+        fmt::format("Only {} is accepted, which has no effect.", fmt::join(usual, " or "));
     add_translation(options, flag, {}, help.c_str(), [usual, advice](const Translation& t) {
       if (std::ranges::count(usual, t.value) == 0)
         refuse("{} {} is not supported; {}", t.flag, t.value, advice);

@@ -50,6 +50,7 @@ std::string cell(std::string_view text) {
 
 const char* word_of(OnResume rule) {
   if (rule == OnResume::kInherited) return "inherited";
+  if (rule == OnResume::kTranslated) return "as the flags that it sets";
   return rule == OnResume::kChecked ? "checked" : "per job";
 }
 

@@ -47,6 +47,8 @@ enum class OnResume {
   kChecked,
   /// It takes its default, because it changes no result beyond rounding.
   kPerJob,
+  /// It only sets other flags, which follow their own rules.
+  kTranslated,
 };
 
 /// `--no-bf16` for `--bf16`, and `--bias-correction` for `--no-bias-correction`.

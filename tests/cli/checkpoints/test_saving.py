@@ -7,6 +7,7 @@ import resource
 import shutil
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
@@ -82,7 +83,8 @@ def test_a_full_disk_ends_the_run_and_leaves_the_earlier_checkpoint(trainer, tmp
     end = Log.read(tmp_path / "metrics").lines[-1]
     assert end["status"] == "failed"
     assert end["after_iteration"] < 2000
-    assert contents(folder) == before
+    job_settings = {folder / "settings.txt": ANY}
+    assert contents(folder) == before | job_settings
 
 
 @each_count

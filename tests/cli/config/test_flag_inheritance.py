@@ -20,6 +20,7 @@ from support.training import DELTA_NET, GPT2, Log, latest, results, resuming, sa
 
 ROTARY = f"{USUAL} --use-rotary-position-embeddings"
 T5 = f"{WORDPIECE} --model t5 --vocab-extra-ids 20 --vocab-size 82"
+CURRICULUM = "--curriculum-min-seq-length 4 --curriculum-iters 3 --curriculum-seq-length-step 2"
 BART = f"{WORDPIECE} --model bart"
 
 # As CHANGE_THE_RUN: on the left a context, and on the right flags with values that it accepts.
@@ -38,6 +39,9 @@ EXAMPLES = {
     f"{USUAL} --ds-scheduler WarmupCosineLR": "--warmup-min-ratio .5 --cos-min-ratio .5",
     f"{USUAL} --kd --load-teacher ../old": """--num-layers-teacher 2 --hidden-size-teacher 16
         --num-attention-heads-teacher 2 --num-experts-teacher 1""",
+    f"{USUAL} {CURRICULUM}": "--curriculum-schedule fixed_linear",
+    f"{DATA} --train-samples 12": "--step-batch-size-schedule 0:2 32:4",
+    f"{USUAL} --tokenizer-type NullTokenizer": "--eval-tasks ../task.jsonl --pad-vocab-size-to 320",
     f"{USUAL} --qk-clip": "--qk-clip-threshold .001",
     f"{USUAL} --qk-clip --qk-clip-threshold .001": "--qk-clip-alpha .2",
     f"{USUAL} --num-experts 4": "--moe-dropless",
@@ -69,7 +73,7 @@ START_OR_STOP = """--load --load-tag --resume --finetune --init-from --model-con
 def table():
     """For each flag, its rule and a value other than its default."""
     page = run("train", "--help=markdown").stdout.replace("\\|", ",")
-    rows = re.findall(r"(?m)^\| `(\S+) ?(.*?)` \| (.*) \| (inherited|checked|per job) \|$", page)
+    rows = re.findall(r"(?m)^\| `(\S+) ?(.*?)` \| (.*) \| ([a-z ]+) \|$", page)
     return {flag: (rule, other_value(kind, text)) for flag, kind, text, rule in rows}
 
 
@@ -155,6 +159,18 @@ def test_an_omitted_flag_changes_nothing(work, flag):
     if is_inherited:
         before, after = (each["training"]["settings"][flag]["value"] for each in (first, second))
         assert after == before
+
+
+def test_an_omitted_flag_of_megatron_lm_keeps_what_it_set(work):
+    line = f"{BASE} {USUAL} --bf16 --hidden-size 32"
+    translated = """--fp8-format hybrid --dataloader-inter-document-masking
+        --group-query-attention --num-query-groups 1"""
+    assert {table()[flag.split()[0]][0] for flag in each(translated)} == {
+        "as the flags that it sets"
+    }
+    whole = start(work, "whole", line, translated, "--save-interval 1")
+    assert results(start(work, "rest", line, "--load whole --load-tag 1")) == results(whole)[1:]
+    assert start(work, "plain", line).curve != whole.curve
 
 
 def test_a_flag_that_is_per_job_changes_no_result(work):

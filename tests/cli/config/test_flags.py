@@ -192,6 +192,7 @@ def files(tmp_path_factory):
         documents = [[*(step * (i + j) % 256 for j in range(5)), 257] for i in range(300)]
         write_tokens(folder / name, documents)
     (folder / "list.txt").write_text("1 ../a web\n1 ../b web\n")
+    (folder / "task.jsonl").write_text('{"context": "1 2", "choices": ["3", "4"], "answer": 0}')
     (folder / "ds.json").write_text('{"train_batch_size": 4}')
     shutil.copy(MEGATRON / "wordpiece_vocab.txt", folder / "vocab.txt")
     for suffix in [".bin", ".idx"]:
