@@ -82,7 +82,8 @@ const Command& command_named(const std::string& name) {
 
 /// megalith help [COMMAND [TOPIC]]
 void run_help(Arguments arguments, World& world) {
-  if (arguments.empty()) throw HelpRequest{usage()};
+  if (arguments.empty() || arguments[0] == "help" || arguments[0] == "--help")
+    throw HelpRequest{usage()};
   if (arguments[0] == "completions") {
     for (const Command& command : kCommands) fmt::print("{}\n", command.name);
     return fmt::print("help\n");

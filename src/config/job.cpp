@@ -1,6 +1,7 @@
 #include "config/job.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -100,6 +101,14 @@ void set_model(const Options& options, const TrainFlags& flags, const Origin& or
         "with loaded weights");
 }
 
+/// Otherwise the layout and the batch sizes would be checked against the wrong number of ranks.
+bool has_read_parallel_sizes(const Problems& problems) {
+  return std::ranges::none_of(
+      std::array{"--world-size", "--tensor-model-parallel-size", "--pipeline-model-parallel-size",
+                 "--ds-sequence-parallel-size", "--context-parallel-size"},
+      [&](const char* flag) { return problems.is_unread(flag); });
+}
+
 void set_layout(const Options& options, const TrainFlags& flags, int64_t ranks, Job& job) {
   job.trainer.layout =
       to_layout(flags.layout, *job.trainer.model, ranks, job.trainer.distillation.teacher.get());
@@ -138,18 +147,20 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
           .save_folder = flags.origin.save,
           .tokenizer = origin.tokenizer};
   problems.check([&] { job.data = to_data_settings(options, flags, origin); });
-  job.trainer = {.precision = flags.precision.type(),
+  job.trainer = {.precision = DType::kBF16,
                  .seq_length = std::max(job.data.seq_length, job.data.decoder_length),
                  .seed = job.data.seed,
                  .fp8 = flags.fp8};
+  problems.check([&] { job.trainer.precision = flags.precision.type(); });
+  const bool has_sizes = has_read_parallel_sizes(problems);
   if (problems.check([&] { set_model(options, flags, origin, job); })) {
     // A stand-in vocabulary would suit no teacher.
     if (origin.described() != nullptr || origin.tokenizer || flags.origin.tokenizer.vocab_size)
       problems.check(
           [&] { set_distillation(world, options, flags.distillation, origin.resumed, job); });
-    problems.check([&] { set_layout(options, flags, world.size(), job); });
+    if (has_sizes) problems.check([&] { set_layout(options, flags, world.size(), job); });
   }
-  problems.check([&] { set_batch_sizes(flags, world.size(), job); });
+  if (has_sizes) problems.check([&] { set_batch_sizes(flags, world.size(), job); });
   problems.check([&] { check_curriculum(options, flags.batch.curriculum, job.data.objective); });
   set_start(options, origin, job);
   problems.check([&] { set_recipe(options, flags.recipe, flags.batch, origin.optimizer, job); });

@@ -2,6 +2,7 @@
 #include "config/megatron/dialects.h"
 
 #include <memory>
+#include <sstream>
 
 #include "config/flags/train.h"
 
@@ -11,6 +12,17 @@ namespace {
 enum class Dialect { kAuto, kMegatronDeepSpeed, kMegatronLm };
 
 constexpr const char* kLmDefault = "the default of Megatron-LM";
+
+/// The flags that only Megatron-LM has, and that are translated into ours.
+constexpr const char* kTranslatedMegatronLmFlags =
+    "--group-query-attention --num-query-groups --rotary-base --norm-epsilon --padded-vocab-size "
+    "--fp8-format --fp8-recipe --lion-beta1 --lion-beta2 --lr-warmup-init --optimizer-cpu-offload "
+    "--main-grads-dtype --main-params-dtype --exp-avg-dtype --exp-avg-sq-dtype "
+    "--step-batch-size-schedule --dataloader-inter-document-masking --use-megatron-fsdp "
+    "--use-custom-fsdp --use-torch-fsdp2 --data-parallel-sharding-strategy "
+    "--num-virtual-stages-per-pipeline-rank --pretrained-checkpoint --ckpt-step "
+    "--persistent-save-interval --save-retain-interval --profile-step-start --profile-step-end "
+    "--check-weight-hash-across-dp-replicas-interval";
 
 std::optional<std::string> first_typed(const Options& options,
                                        std::initializer_list<const char*> names) {
@@ -23,8 +35,11 @@ std::optional<std::string> first_typed(const Options& options,
 /// The names that we have taken from Megatron-LM for flags of our own prove nothing.
 std::optional<std::string> megatron_lm_sign(const Options& options) {
   if (auto flag = typed_unused_megatron_lm_flag(options)) return flag;
-  return first_typed(options, {"--group-query-attention", "--rotary-base", "--norm-epsilon",
-                               "--fp8-format", "--lion-beta1", "--lion-beta2"});
+  std::istringstream names(kTranslatedMegatronLmFlags);
+  for (std::string name; names >> name;) {
+    if (options.was_typed(name)) return name;
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> megatron_deepspeed_sign(const Options& options) {

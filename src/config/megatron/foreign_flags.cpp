@@ -90,7 +90,8 @@ constexpr FlagGroup kMegatronLmWithoutEffect[] = {
      "--create-all-gather-group --disable-msc"},
     {"the host already enqueues a whole step ahead of the GPU.",
      "--enable-cuda-graph --external-cuda-graph --cuda-graph-impl= --cuda-graph-scope... "
-     "--cuda-graph-modules... --cuda-graph-warmup-steps= --optimizer-cuda-graph"},
+     "--cuda-graph-modules... --cuda-graph-warmup-steps= --optimizer-cuda-graph "
+     "--cuda-graph-use-single-mempool"},
     {"softmax, the router's logits and the sums of GEMMs are always in fp32.",
      "--apply-query-key-layer-scaling --moe-router-dtype= --disable-bf16-reduced-precision-matmul"},
     {"the loss is always a mean over the targets of the global batch.",
@@ -98,10 +99,11 @@ constexpr FlagGroup kMegatronLmWithoutEffect[] = {
     {"runs always repeat bit for bit; see --fast-attention and --reproducible-sums.",
      "--deterministic-mode --batch-invariant-mode"},
     {"weights are kept and gathered in bf16 under --fp8.",
-     "--fp8-param-gather --keep-fp8-transpose-cache --reuse-grad-buf-for-mxfp8-param-ag"},
+     "--fp8-param-gather --keep-fp8-transpose-cache --reuse-grad-buf-for-mxfp8-param-ag "
+     "--keep-fp8-transpose-cache-when-using-custom-fsdp"},
     {"it is the default, or follows from other flags.",
      "--yarn-correction-range-round-to-int --mup-width-mult= --no-pad-vocab-size "
-     "--disable-pad-vocab-size"},
+     "--disable-pad-vocab-size --renormalize-blend-weights"},
     {"a global batch that does not divide among the ranks is always refused.",
      "--decrease-batch-size-if-needed"},
     {"tensor-parallel collectives overlap with GEMMs by default; see --tp-comm-overlap-chunks.",
@@ -123,6 +125,7 @@ constexpr FlagGroup kMegatronLmWithoutEffect[] = {
     {"ZeRO's gathers and the gradients' reductions always overlap with the passes.",
      "--overlap-grad-reduce --overlap-param-gather --overlap-param-gather-with-optimizer-step "
      "--no-align-grad-reduce --disable-align-grad-reduce --no-align-param-gather "
+     "--no-delay-grad-reduce --delay-param-gather "
      "--ddp-num-buckets= --ddp-bucket-size= --ddp-pad-buckets-for-high-nccl-busbw "
      "--ddp-average-in-collective --ddp-reduce-scatter-with-fp32-accumulation "
      "--ddp-param-name-patterns-for-fp32-local-accumulation... --no-gradient-reduce-div-fusion"},
@@ -198,6 +201,7 @@ constexpr FlagGroup kMegatronLmWithoutEffect[] = {
     {"the log has one level, and the metrics file holds all that is measured.",
      "--log-throughput --log-progress --log-energy --log-memory-interval= --log-device-memory-used "
      "--log-max-attention-logit --logging-level= --moe-per-layer-logging --config-logger-dir= "
+     "--enable-one-logger --one-logger-entity= "
      "--no-one-logger --one-logger-project= --one-logger-run-name= --one-logger-async "
      "--app-tag-run-name= --app-tag-run-version="},
     {"there is no PyTorch profiler; see --profile and --profile-file.",
@@ -213,6 +217,8 @@ constexpr FlagGroup kRefused[] = {
     {"use --train-range-to-skip",
      "--train-iters-to-skip --iterations-to-skip --skip-train-iteration-range"},
     {"use --num-experts", "--num-experts-switch"},
+    {"use --moe-router-num-groups and --moe-router-group-topk",
+     "--moe-router-topk-limited-devices"},
     {"use --override-opt_param-scheduler or --no-load-optim", "--no-load-lr-state"},
     {"use --reset-iteration, --finetune or --load-tag",
      "--reset-progress --override-ckpt-iteration"},
@@ -239,7 +245,8 @@ constexpr FlagGroup kRefused[] = {
      "--mup-output-lr-scale --enable-depth-scale --depth-*"},
     {"it is for Megatron-LM's Muon, which is not ours; see --muon-ns-steps and the flags beside it",
      "--muon-no-split-qkv --muon-scale-mode --muon-fp32-matmul-prec --muon-coefficient-type "
-     "--muon-num-ns-steps --muon-tp-mode --muon-extra-scale-factor --muon-scalar-optimizer"},
+     "--muon-num-ns-steps --muon-tp-mode --muon-extra-scale-factor --muon-scalar-optimizer "
+     "--muon-use-nesterov"},
     {"the optimizer's state and the gradients are in fp32; see --bf16-optimizer-state and "
      "--grad-reduce-in-bf16",
      "--use-bnb-optimizer --megatron-fsdp-main-* --megatron-fsdp-grad-comm-dtype"},
@@ -249,7 +256,7 @@ constexpr FlagGroup kRefused[] = {
      "--use-kitchen-attention"},
     {"Megatron-LM's routing is dropless here; DeepSpeed's, with --topk, has a capacity",
      "--moe-expert-capacity-factor --moe-expert-rank-capacity-factor "
-     "--moe-pad-expert-input-to-capacity --moe-token-drop-policy"},
+     "--moe-pad-expert-input-to-capacity --moe-token-drop-policy --moe-token-dropping"},
     {"this form of routing or of experts is not supported",
      "--moe-input-jitter-eps --moe-router-force-* --moe-router-quantile-balancing-ema "
      "--moe-enable-routing-replay --moe-apply-probs-on-input --moe-latent-size "

@@ -121,8 +121,11 @@ void add_model_translations(Options& options) {
 
 void add_training_translations(Options& options) {
   add_toggle_translation(options, "--dataloader-inter-document-masking",
-                         "The same as --reset-attention-mask.",
-                         [](const Translation& t) { t.set("--reset-attention-mask"); });
+                         "The same as --reset-attention-mask --reset-position-ids.",
+                         [](const Translation& t) {
+                           t.set("--reset-attention-mask");
+                           t.set("--reset-position-ids");
+                         });
   for (const auto& [flag, ours] :
        {std::pair{"--lion-beta1", "--adam-beta1"}, {"--lion-beta2", "--adam-beta2"}}) {
     add_translation(options, flag, {}, "With --optimizer lion, the same as that beta of Adam.",

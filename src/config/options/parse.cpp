@@ -106,8 +106,16 @@ Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view s
     known.insert(known.end(), flag.aliases.begin(), flag.aliases.end());
   }
   const std::string hint = suggest(name, known);
-  refuse("unknown {} {:.200}{}{}", name.starts_with('-') ? "flag" : "argument", name,
-         place_of(source), hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
+  const std::string problem = fmt::format(
+      "unknown {} {:.200}{}{}", name.starts_with('-') ? "flag" : "argument", name, place_of(source),
+      hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
+  // Going on with the one flag that was meant keeps its absence from causing further problems.
+  const auto meant = std::ranges::find_if(
+      known, [&](const std::string& other) { return hint.ends_with("mean " + other + "?"); });
+  if (meant == known.end() || at(*meant).is_refused) refuse("{}", problem);
+  problems_.add(problem);
+  typed_.push_back(*meant);
+  return flags_[index_of(*meant)];
 }
 
 /// The flag that takes this positional argument, or null. A lone "-" is a path: standard input.
@@ -121,14 +129,15 @@ Problems Options::try_parse(std::span<const std::string> arguments) {
   PendingWords pending(arguments);
   Words paths;  // The positional arguments.
   for (pending.open_files(); !pending.empty(); pending.open_files()) {
+    const size_t earlier = problems_.size();
     try {
       parse_flag(pending, paths);
     } catch (const InputError& error) {
-      problems_.add(error.what());
-      if (problems_.size() == kMaxProblems) problems_.refuse_any();
+      if (problems_.size() == earlier) problems_.add(error.what());  // One for each flag.
       Words its_values;
       pending.take_list(its_values);
     }
+    if (problems_.size() == kMaxProblems) problems_.refuse_any();
   }
   for (const auto& hook : hooks_) problems_.check([&] { hook(*this); });
   finish_parsing();
@@ -171,6 +180,7 @@ void Options::parse_flag(PendingWords& pending, Words& paths) {
     }
     flag.store(flag.takes_positional ? paths : words);
   } catch (const InputError& error) {
+    problems_.mark_unread(flag.name);
     refuse("{}{}", error.what(), place_of(source));
   }
   flag.was_given = true;

@@ -31,6 +31,10 @@ std::string_view first_flag_in(std::string_view text) {
 
 }  // namespace
 
+bool Problems::is_unread(std::string_view flag) const {
+  return std::ranges::count(unread_flags_, flag) > 0;
+}
+
 bool Problems::check(const std::function<void()>& action) {
   try {
     action();
@@ -45,6 +49,8 @@ bool Problems::check(const std::function<void()>& action) {
 }
 
 void Problems::add_unless_implied(const std::string& problem, size_t earlier) {
+  const auto is_named = [&](const std::string& unread) { return mentions_flag(problem, unread); };
+  if (std::ranges::any_of(unread_flags_, is_named)) return;
   const std::string_view flag = first_flag_in(problem);
   const auto implies = [&](const std::string& other) {
     return other == problem || (!flag.empty() && mentions_flag(other, flag));

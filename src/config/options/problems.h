@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace megalith {
@@ -10,6 +11,10 @@ namespace megalith {
 class Problems {
  public:
   void add(std::string problem) { problems_.push_back(std::move(problem)); }
+
+  /// The flag was given, but its value could not be read. A later problem that names it is dropped.
+  void mark_unread(std::string flag) { unread_flags_.push_back(std::move(flag)); }
+  bool is_unread(std::string_view flag) const;
 
   /// Runs `action`, and returns false if it throws an InputError. That error is added, unless an
   /// earlier problem names the flag that it is about, which is the first one in it: a misspelt
@@ -26,6 +31,7 @@ class Problems {
   void add_unless_implied(const std::string& problem, size_t earlier);
 
   std::vector<std::string> problems_;
+  std::vector<std::string> unread_flags_;
 };
 
 /// Runs checks that do not depend on each other, and refuses with all that fail.

@@ -33,7 +33,8 @@ def test_bloom_has_its_published_size():
 
 
 def test_a_flag_of_megatron_lm_gives_experts_its_defaults():
-    assert parameters(MIXTRAL, "--attention-backend auto") == MIXTRAL_PARAMETERS
+    for sign in "--attention-backend auto", "--use-megatron-fsdp":
+        assert parameters(MIXTRAL, sign) == MIXTRAL_PARAMETERS
     mixed = "--use-mcore-models --moe-min-capacity 4"
     refused("plan", list(to_argv(MIXTRAL, mixed)), naming=[*mixed.split()[:2], "--dialect"])
     assert parameters(MIXTRAL, mixed, "--dialect megatron-lm") == MIXTRAL_PARAMETERS
@@ -55,7 +56,7 @@ SAME_RUN = {
     "--norm-epsilon .1": "--layernorm-epsilon .1",
     "--glu-activation swiglu": "--swiglu --ffn-hidden-size 64",
     "--bf16 --kv-channels 16 --fp8-format hybrid": "--bf16 --kv-channels 16 --fp8",
-    "--dataloader-inter-document-masking": "--reset-attention-mask",
+    "--dataloader-inter-document-masking": "--reset-attention-mask --reset-position-ids",
     "--split '1,1'": "--split 1,1",
     "--optimizer lion --train-iters 3 --lion-beta1 .1 --lion-beta2 .2": """--optimizer lion
         --train-iters 3 --adam-beta1 .1 --adam-beta2 .2""",

@@ -67,6 +67,23 @@ def test_a_misspelt_flag_is_not_also_missing():
     assert "problems" not in run("plan", flags, status=2).stderr
 
 
+@pytest.mark.parametrize(
+    "slip, named",
+    [
+        ("--world-sise 4 --pipeline-model-parallel-size 2", "--world-size?"),
+        ("--world-size x --pipeline-model-parallel-size 2", "--world-size takes"),
+        ("--world-size 4 --pipeline-model-paralel-size 2", "--pipeline-model-parallel-size?"),
+        ("--world-size 4 --pipeline-model-parallel-size", "needs a value"),
+        ("--no-train-iters --train-iters x --lr-decay-iters 2", "--train-iters takes"),
+        ("--sav absent --load absent", "--save?"),
+        ("--fp16 --bf16", "exclude each other"),
+    ],
+)
+def test_a_problem_neither_causes_nor_hides_another(slip, named):
+    done = run("plan", JOB, "--seed=x", "--global-batch-size=4", slip.split(), status=2)
+    assert_each_named(problems_of(done), ["--seed", named])
+
+
 SUGGESTIONS = {
     "--num_layers": "--num-layers",
     "--Seq-Len": "--seq-length",
@@ -171,6 +188,7 @@ def test_help_is_short_and_leads_to_every_flag():
     assert "--zero-stage" in flags_in("fsdp")
     refused("help", "train", "zebra", naming="lists the topics")
     refused("help", "trian", naming="did you mean train?")
+    assert run("help", "help").stdout == run("help", "--help").stdout == run("help").stdout
 
 
 SHELLS = {
