@@ -27,7 +27,7 @@ std::string start_summary(const Start& start) {
   if (start.folder.empty()) return "random weights";
   if (start.progress.iteration == 0) return "the weights of " + start.folder.string();
   return fmt::format("{}, after {}", start.folder.string(),
-                     counted(start.progress.iteration, "iteration"));
+                     counted(start.progress.iteration, "step"));
 }
 
 std::string data_summary(const DataSettings& data) {
@@ -41,8 +41,7 @@ std::string data_summary(const DataSettings& data) {
 std::string steps_summary(const Job& job) {
   if (job.loop.skips_training) return "none; this job only evaluates";
   const BatchSizes& sizes = job.batch_sizes;
-  return fmt::format("{} of {}{}, in micro-batches of {}{}",
-                     counted(job.loop.iterations, "iteration"),
+  return fmt::format("{}, each of {}{}, in micro-batches of {}{}", grouped(job.loop.iterations),
                      sizes.after(0) < sizes.global ? "up to " : "", counted(sizes.global, "sample"),
                      sizes.micro, sizes.curriculum ? ", with a sequence-length curriculum" : "");
 }

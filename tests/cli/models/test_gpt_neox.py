@@ -97,7 +97,7 @@ def test_it_gets_selective_recomputation_and_fp8_without_asking(trainer):
 
 
 def test_its_own_flag_is_checked_reported_and_listed(trainer, tmp_path):
-    log = trainer.train(NEOX, "--train-iters 1", saving(tmp_path / "run"))
+    log = trainer.train(NEOX, "--train-iters 1 --print-settings", saving(tmp_path / "run"))
     assert re.search(r"--rotary-percent \.+ 0.25", log.stdout)
     trainer.refused("--load", tmp_path / "run", "--sequential-residual", naming="contradicts")
     other = trainer.train(GPT2, "--train-iters 1 --sequential-residual")

@@ -125,7 +125,7 @@ def test_tiny_and_huge_gradients_keep_their_precision(trainer, scale):
 
 def test_a_resumed_run_keeps_the_mode(trainer):
     folder = trainer.folder / "run"
-    first = trainer.train(TIED, MODE, resuming(folder), "--exit-interval 1")
+    first = trainer.train(TIED, MODE, resuming(folder), "--exit-interval 1 --print-settings")
     assert "--portable-dropout" in first.stdout
     naming = "--grad-reduce-in-bf16 rounds each rank's partial sum"
     trainer.refused(TIED, "--load", folder, "--grad-reduce-in-bf16", naming=naming)

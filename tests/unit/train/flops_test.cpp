@@ -46,7 +46,9 @@ TEST(Flops, TheLineHasTheRatesOfUpstreamsLogs) {
       IterationLine line({.seq_length = 4096,
                           .flops_per_token = megatron_flops_per_token(formula, aurora_7b()),
                           .ranks = log.ranks});
-      line.add({.samples = log.samples, .seconds = log.milliseconds / 1000});
+      line.add({.samples = log.samples,
+                .tokens = int64_t{4096} * log.samples,
+                .seconds = log.milliseconds / 1000});
       const std::string text = line.take();
       EXPECT_NE(text.find(std::string("| samples per second: ") + log.samples_per_second +
                           " | tokens per gpu per second (tgs): " + log.tgs +
