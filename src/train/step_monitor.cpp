@@ -20,6 +20,9 @@ constexpr size_t kValuesInMedian = 5;
 constexpr size_t kRecentValues = 20;
 constexpr double kUsualChanges = 6;
 
+/// Once a model knows its data by heart, its loss and gradient norm vary by large factors near 0.
+constexpr double kSmallestRise = 0.1;
+
 /// The usual norms are measured often while they still change quickly.
 int64_t steps_to_next_reference(int64_t steps) { return std::clamp<int64_t>(steps / 4, 4, 100); }
 
@@ -37,8 +40,8 @@ double StepMonitor::RecentValues::limit() const {
   std::vector<double> changes;
   for (size_t i = 1; i < values_.size(); ++i)
     changes.push_back(std::abs(values_[i] - values_[i - 1]));
-  return std::max(factor_ * usual(),
-                  usual() + kUsualChanges * median_of_last(changes, changes.size()));
+  const double noise = kUsualChanges * median_of_last(changes, changes.size());
+  return std::max(factor_ * usual(), usual() + std::max(noise, kSmallestRise));
 }
 
 StepResult StepMonitor::step(const GlobalBatch& batch, const Update& update,
