@@ -1,5 +1,8 @@
 #include "base/strings.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <optional>
 #include <set>
 
@@ -21,11 +24,7 @@ NameWords words_of_name(std::string_view name) {
   return words;
 }
 
-std::string run_together(const NameWords& words) {
-  std::string text;
-  for (const std::string& word : words) text += word;
-  return text;
-}
+std::string run_together(const NameWords& words) { return fmt::to_string(fmt::join(words, "")); }
 
 /// Whether one letter is missing, extra or wrong, or two neighbours are swapped.
 bool is_one_edit_apart(std::string_view a, std::string_view b) {
@@ -74,15 +73,16 @@ std::string suggest(std::string_view word, const std::vector<std::string>& known
     vocabulary.insert(words.begin(), words.end());
   }
   const NameWords typed = words_of_name(word.substr(0, 200));
-  std::string nearest;
+  NameWords nearest;
   int fewest = 2;
   for (const std::string& name : known) {
     const std::optional<int> count = misspellings(typed, words_of_name(name), vocabulary);
     if (!count || *count > fewest) continue;
-    nearest = *count < fewest || nearest.empty() ? name : nearest + " or " + name;
+    if (*count < fewest) nearest.clear();
+    nearest.push_back(name);
     fewest = *count;
   }
-  return nearest.empty() ? "" : "; did you mean " + nearest + "?";
+  return nearest.empty() ? "" : fmt::format("; did you mean {}?", fmt::join(nearest, " or "));
 }
 
 }  // namespace megalith

@@ -154,7 +154,7 @@ std::string Options::overview(const std::string& heading) const {
   std::string text = heading;
   for (const std::string& section : sections) {
     const std::string flags = help_of([&](const Flag& flag) { return flag.section == section; });
-    if (lines_in(text + flags + topics) > kTwoScreens) break;
+    if (lines_in(text) + lines_in(flags) + lines_in(topics) > kTwoScreens) break;
     text += flags;
   }
   return text + topics;

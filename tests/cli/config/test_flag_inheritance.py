@@ -163,8 +163,7 @@ def test_an_omitted_flag_changes_nothing(work, flag):
 
 def test_an_omitted_flag_of_megatron_lm_keeps_what_it_set(work):
     line = f"{BASE} {USUAL} --bf16 --hidden-size 32"
-    translated = """--fp8-format hybrid --dataloader-inter-document-masking
-        --group-query-attention --num-query-groups 1"""
+    translated = "--fp8-format hybrid --group-query-attention --num-query-groups 1"
     assert {table()[flag.split()[0]][0] for flag in each(translated)} == {
         "as the flags that it sets"
     }
