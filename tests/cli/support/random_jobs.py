@@ -280,7 +280,8 @@ def conversations(rng, job):
 
 def schedules(rng, job):
     """Of the batch size and the sequence length. They need the job's final length."""
-    steps = f"--no-rampup-batch-size --step-batch-size-schedule 0:12 {30 * job.length}:{job.batch}"
+    steps = f"""--no-rampup-batch-size --step-batch-size-schedule 0:12 {30 * job.length}:{job.batch}
+        --dialect megatron-deepspeed"""
     flags = rng.some(0.4 * job.ramps_up, steps)
     if job.family in ("t5", "bart") or rng.chance(0.75):
         return flags
