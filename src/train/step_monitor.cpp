@@ -20,7 +20,7 @@ constexpr size_t kValuesInMedian = 5;
 constexpr size_t kRecentValues = 20;
 constexpr double kUsualChanges = 6;
 
-/// Once a model knows its data by heart, its loss and gradient norm vary by large factors near 0.
+/// Once a model has memorised its data, its loss and gradient norm vary by large factors near 0.
 constexpr double kSmallestRise = 0.1;
 
 /// The usual norms are measured often while they still change quickly.
