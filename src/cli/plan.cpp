@@ -5,7 +5,7 @@
 #include "config/flags/plan.h"
 #include "config/job.h"
 #include "config/options/options.h"
-#include "plan/plan.h"
+#include "plan/report.h"
 
 namespace megalith::cli {
 namespace {

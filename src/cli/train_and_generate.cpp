@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "cli/commands.h"
-#include "cluster/preemption.h"
+#include "cluster/stop_signals.h"
 #include "config/commands.h"
 #include "train/run.h"
 

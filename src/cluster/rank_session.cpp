@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
 
 #include "base/environment.h"
@@ -9,6 +10,7 @@
 #include "base/files.h"
 #include "base/installation.h"
 #include "base/machine.h"
+#include "cluster/start_guard.h"
 #include "comm/transport.h"
 #include "device/gpu/backend.h"
 

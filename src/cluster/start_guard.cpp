@@ -1,5 +1,4 @@
-// Detects ranks that are started twice or never.
-#include "cluster/rank_session.h"
+#include "cluster/start_guard.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "plan/plan.h"
+#include "plan/report.h"
 #include "train/settings_file.h"
 
 namespace megalith {

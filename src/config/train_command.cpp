@@ -10,6 +10,7 @@
 #include "config/job.h"
 #include "config/job_summary.h"
 #include "config/options/options.h"
+#include "plan/memory_check.h"
 #include "plan/plan.h"
 #include "train/settings_file.h"
 

@@ -301,7 +301,7 @@ void Engine::send(const std::vector<Tensor>& tensors, Lane lane) {
   std::vector<Pending>& sends = sends_[lane].emplace_back();
   for (const Tensor& x : tensors)
     sends.push_back(mesh_.pipeline.send(x, neighbour(lane == kActivations ? 1 : -1), lane));
-  wait_until_left(sends_[lane], pipeline_.sends_under_way());
+  wait_until_left(sends_[lane], pipeline_.sends_in_flight());
 }
 
 void Engine::post_receives(const Chunk& chunk, Pass& pass, Lane lane) {

@@ -40,8 +40,8 @@ struct PipelineShape {
     return is_eager ? 1.5 : 0;
   }
 
-  /// How many sends in one direction a stage leaves under way, before it waits for the oldest.
-  int64_t sends_under_way() const { return chunks > 1 ? 2 * stages : 2; }
+  /// How many sends in one direction a stage leaves in flight before it waits for the oldest.
+  int64_t sends_in_flight() const { return chunks > 1 ? 2 * stages : 2; }
 };
 
 std::vector<Task> training_schedule(const PipelineShape& shape, int64_t stage,

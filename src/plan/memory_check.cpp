@@ -1,4 +1,4 @@
-#include "plan/plan.h"
+#include "plan/memory_check.h"
 
 #include <algorithm>
 #include <map>
@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "plan/report.h"
 
 namespace megalith {
 namespace {

@@ -1,12 +1,9 @@
-// Sizes a job without running it, searches for its best layouts, and reports both as JSON or text.
+// Sizes a job without running it: its memory and traffic, its step time, and its epochs.
 #pragma once
 
-#include <span>
 #include <string>
 #include <vector>
 
-#include "base/json.h"
-#include "base/memory_limits.h"
 #include "data/data_settings.h"
 #include "pipeline/layout.h"
 #include "plan/dry_run.h"
@@ -64,43 +61,5 @@ struct CorpusUse {
 /// The epochs of each corpus in a run of `samples`. Opens and validates the files as training
 /// would.
 std::vector<CorpusUse> corpus_uses(const DataSettings& settings, double samples);
-
-/// Checks before training that the job fits in memory, and returns this rank's dry run. All ranks
-/// must call it, and all refuse if one does not fit. `limits` are this rank's host memory limits,
-/// against which the ranks of a host are summed. `hardware` has the GPU's.
-DryRun require_fit(World& world, const Workload& workload, const Hardware& hardware,
-                   std::span<const MemoryLimit> limits);
-
-/// A layout and micro-batch size to try, with the flags that select them.
-struct Candidate {
-  Layout layout;
-  int64_t micro_batch_size = 0;
-  std::string flags;
-  int fallback = 0;  ///< Tried only if no candidate with a lower number fits.
-};
-
-struct SearchResult {
-  std::string flags;
-  Plan plan;
-};
-
-/// The best candidate for each of the few best meshes, fastest first. A candidate replaces the
-/// workload's layout and micro-batch size. Refuses a cluster on which none fits.
-std::vector<SearchResult> search(const Workload& workload, std::span<const Candidate> candidates,
-                                 const Cluster& cluster);
-
-/// As 1,234,567.
-std::string grouped(int64_t number);
-
-/// Formats bytes as MiB without the unit: "17,399" or "7.37".
-std::string mebibytes(int64_t bytes);
-
-Json plan_report(const Job& job, const Plan& plan, const Cluster& cluster,
-                 std::span<const CorpusUse> corpora);
-std::string plan_text(const Json& report);
-
-/// `results` must not be empty.
-Json search_report(std::span<const SearchResult> results, const Cluster& cluster);
-std::string search_text(const Json& report);
 
 }  // namespace megalith

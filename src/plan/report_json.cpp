@@ -3,7 +3,7 @@
 
 #include "base/json_values.h"
 #include "models/registry.h"
-#include "plan/plan.h"
+#include "plan/report.h"
 
 namespace megalith {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/integers.h"
-#include "plan/plan.h"
+#include "plan/report.h"
 
 namespace megalith {
 namespace {

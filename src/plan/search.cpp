@@ -2,7 +2,7 @@
 // order of a lower bound on their step time, until the bound exceeds the best times found. A bound
 // is made tighter, which takes more dry runs, only when its turn comes. Before a candidate is
 // planned, its lower-memory variants, which many candidates share, must fit.
-#include "plan/plan.h"
+#include "plan/search.h"
 
 #include <algorithm>
 #include <functional>

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "cluster/preemption.h"
+#include "cluster/stop_signals.h"
 #include "comm/heartbeat.h"
 #include "comm/world.h"
 #include "data/files/watched_file.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cluster/stop_signals.h"
 
 namespace megalith {
 

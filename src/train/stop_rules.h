@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "cluster/preemption.h"
+#include "cluster/time_limit.h"
 #include "train/job.h"
 
 namespace megalith {

@@ -1,12 +1,14 @@
 #include "cluster/launch/allocation.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
-#include "cluster/preemption.h"
+#include "cluster/launch/host_list.h"
+#include "cluster/time_limit.h"
 #include "device/accelerators.h"
 
 namespace megalith {

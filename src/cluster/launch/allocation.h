@@ -1,13 +1,10 @@
 // The hosts that a job may use, and how many ranks each gets. Nothing here contacts a host: the
-// others are assumed to have the GPUs and cores of this one, unless a scheduler or a file says
-// more.
+// others are assumed to have this one's GPUs and cores, unless a scheduler or a file says more.
 #pragma once
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/files.h"
@@ -61,31 +58,5 @@ struct Allocation {
 /// that it is listed for. Fewer ranks fill the hosts in order; more are refused where hosts have
 /// slots or GPUs, and otherwise spread evenly.
 Allocation find_allocation(const RankRequest& request);
-
-/// For ranks whose GPUs have these PCI addresses: equal blocks of the `allowed` physical cores near
-/// each GPU. Empty if those cores are unknown or too few. `root` is the folder that holds `sys`.
-std::vector<std::vector<int>> core_blocks(const Path& root, std::span<const std::string> gpus,
-                                          const std::vector<int>& allowed);
-
-// Parsers for host files and for Slurm's lists.
-
-struct ListedHost {
-  std::string name;
-  std::optional<int64_t> slots;  ///< Where the list gives a count.
-  int64_t mentions = 1;
-};
-
-/// One host per line: `name`, `name slots=N` (DeepSpeed, Open MPI) or `name:N` (MPICH), with `#`
-/// comments. A host that is repeated keeps its first position, and its slots add up.
-std::vector<ListedHost> read_host_file(const Path& path);
-
-/// The names of a Slurm list such as `login,nid[001-003,007]`.
-std::vector<std::string> expand_host_ranges(std::string_view list);
-
-/// The numbers of a Slurm list such as `64(x2),32`.
-std::vector<int64_t> expand_counts(std::string_view list);
-
-/// The fewest GPUs of any node in the output of `scontrol --details show job`.
-int64_t gpus_in_job_details(const std::string& details);
 
 }  // namespace megalith

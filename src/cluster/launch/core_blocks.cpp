@@ -1,5 +1,4 @@
-// Chooses the cores of each rank of a host from the places of their GPUs.
-#include "cluster/launch/allocation.h"
+#include "cluster/launch/core_blocks.h"
 
 #include <algorithm>
 #include <fstream>

@@ -1,5 +1,4 @@
-// Parsers for host files and for Slurm's lists.
-#include "cluster/launch/allocation.h"
+#include "cluster/launch/host_list.h"
 
 #include <algorithm>
 #include <cctype>
@@ -8,7 +7,6 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "base/files.h"
 
 namespace megalith {
 namespace {
@@ -165,8 +163,8 @@ std::vector<int64_t> expand_counts(std::string_view list) {
   return counts;
 }
 
-// Each set of equal nodes has a line like "Nodes=n[1-2] CPU_IDs=0-7 Mem=0
-// GRES=gpu:a100:2(IDX:0-1)".
+// Each set of equal nodes has a line like:
+//   Nodes=n[1-2] CPU_IDs=0-7 Mem=0 GRES=gpu:a100:2(IDX:0-1)
 int64_t gpus_in_job_details(const std::string& details) {
   std::optional<int64_t> fewest;
   std::istringstream words(details);

@@ -12,6 +12,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "cluster/launch/core_blocks.h"
 #include "cluster/local_rank.h"
 
 namespace megalith {

@@ -8,7 +8,7 @@
 #include "data/batch.h"
 #include "device/open.h"
 #include "engine/engine.h"
-#include "plan/plan.h"
+#include "plan/search.h"
 
 namespace megalith {
 

@@ -1,10 +1,10 @@
-#include "cluster/launch/allocation.h"
-
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <fstream>
 
+#include "cluster/launch/core_blocks.h"
+#include "cluster/launch/host_list.h"
 #include "cluster/local_rank.h"
 #include "support/scratch_folder.h"
 

@@ -17,7 +17,7 @@ namespace {
 using enum Task::Kind;
 
 /// Plays all the stages against each other. A message moves only while its receiver asks for it,
-/// and a stage with too many sends under way waits. Forward, backward and weight gradients each
+/// and a stage with too many sends in flight waits. Forward, backward and weight gradients each
 /// take one unit of time.
 class Playback {
  public:
@@ -59,7 +59,7 @@ class Playback {
   bool advance(int64_t index) {
     Stage& stage = stages_[index];
     const auto is_full = [&](const auto& lane) {
-      return std::ssize(lane) > shape_.sends_under_way();
+      return std::ssize(lane) > shape_.sends_in_flight();
     };
     if (stage.done == stage.tasks.size() || std::ranges::any_of(stage.sends, is_full)) return false;
     const Task task = stage.tasks[stage.done];

@@ -1,4 +1,4 @@
-#include "plan/plan.h"
+#include "plan/memory_check.h"
 
 #include <gtest/gtest.h>
 

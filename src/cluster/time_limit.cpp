@@ -1,10 +1,8 @@
-#include "cluster/preemption.h"
+#include "cluster/time_limit.h"
 
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <atomic>
-#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
@@ -14,7 +12,6 @@
 #include "base/child_process.h"
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/temp_files.h"
 #include "cluster/deadline.h"
 
 namespace megalith {
@@ -77,33 +74,6 @@ SchedulerAnswer find_time_limit(std::chrono::seconds timeout, const std::stop_to
   return {};
 }
 
-void set_blocked(int number, bool is_blocked) {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, number);
-  pthread_sigmask(is_blocked ? SIG_BLOCK : SIG_UNBLOCK, &signals, nullptr);
-}
-
-// A handler can only reach globals.
-// NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables)
-std::atomic<int> last_signal = 0;
-std::atomic<int64_t> first_interrupt_ms = 0;
-// NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
-
-/// One Ctrl-C can arrive twice: from the terminal, and passed on by a launcher.
-bool is_second_interrupt() {
-  std::timespec time{};
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  const int64_t now_ms = 1000 * time.tv_sec + time.tv_nsec / 1'000'000;
-  int64_t first_ms = 0;
-  return !first_interrupt_ms.compare_exchange_strong(first_ms, now_ms) && now_ms - first_ms >= 1000;
-}
-
-void on_signal(int number) {
-  last_signal = number;
-  if (number == SIGINT && is_second_interrupt()) end_by_signal(SIGINT);
-}
-
 }  // namespace
 
 std::optional<Seconds> parse_duration(const std::string& text) {
@@ -162,25 +132,6 @@ std::optional<TimeLimit> TimeLimitQuery::take() {
   const std::scoped_lock lock(mutex_);
   if (limit_) limit_->left -= std::chrono::steady_clock::now() - known_since_;
   return std::exchange(limit_, std::nullopt);
-}
-
-void defer_sigusr1() { set_blocked(SIGUSR1, true); }
-
-void catch_stop_signals(std::initializer_list<int> numbers) {
-  struct sigaction action{};
-  action.sa_handler = on_signal;
-  action.sa_flags = SA_RESTART;
-  for (const int number : numbers) {
-    sigaction(number, &action, nullptr);
-    set_blocked(number, false);
-  }
-}
-
-std::string_view caught_stop_signal() {
-  const int number = last_signal;
-  if (number == 0) return "";
-  if (number == SIGTERM) return "SIGTERM";
-  return number == SIGUSR1 ? "SIGUSR1" : "SIGINT";
 }
 
 }  // namespace megalith

@@ -1,14 +1,11 @@
-// How a job learns that it is about to be killed: the wall-time limit of Slurm or PBS, and the
-// signals that ask it to save and stop (SIGTERM, SIGUSR1 and SIGINT).
+// The wall-time limit of a Slurm or PBS job, and queries to those schedulers.
 #pragma once
 
 #include <chrono>
-#include <initializer_list>
 #include <mutex>
 #include <optional>
 #include <stop_token>
 #include <string>
-#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -48,16 +45,5 @@ std::optional<std::chrono::duration<double>> parse_duration(const std::string& t
 
 /// Parses the output of `qstat -f`. Nothing if the job has no limit.
 std::optional<std::chrono::duration<double>> pbs_time_left(const std::string& report);
-
-/// Keeps SIGUSR1 pending, also across exec, until catch_stop_signals() is called for it. Call it
-/// before starting any thread.
-void defer_sigusr1();
-
-/// Installs handlers for the rest of the process. A second Ctrl-C, at least one second after the
-/// first, still ends the process immediately.
-void catch_stop_signals(std::initializer_list<int> numbers);
-
-/// The name of the last signal that arrived, such as "SIGTERM"; empty if none has.
-std::string_view caught_stop_signal();
 
 }  // namespace megalith
