@@ -13,7 +13,7 @@ nvcc=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v "${CUDACXX:-nvcc}
 if [[ -n $nvcc && " $* " != *" -DMEGALITH_CUDA=OFF "* ]]; then
   export CUDACXX=$nvcc
   options+=(-DMEGALITH_CUDA=ON)
-  python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
+  install_pip
   scripts/fetch_cuda_headers.sh build || echo "Going on without some of NVIDIA's headers." >&2
 fi
 

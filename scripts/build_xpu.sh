@@ -20,7 +20,7 @@ install_oneapi() {
   [[ -f $own/versions && $(<"$own/versions") == "$versions" ]] && return
   command -v micromamba >/dev/null ||
     die "put oneAPI's icpx on the PATH, or micromamba, which installs it from conda-forge"
-  python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip
+  install_pip
   command -v unzip >/dev/null || install_packages unzip
   step "Installing oneAPI in build-xpu/oneapi"
   rm -rf "$own"

@@ -14,6 +14,9 @@ if [[ ! -e $root ]]; then
 fi
 [[ -x $root/usr/bin/python3 ]] || die "$root has no Python; remove it, or name another folder"
 
+install_packages git
+install_pip
+
 step "Downloading what pip will ask for"
 work=$(mktemp -d)
 trap 'as_root rm -rf "$work"' EXIT

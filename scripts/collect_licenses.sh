@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: scripts/collect_licenses.sh LIBRARY PYTHON_ENVIRONMENT FOLDER
-# For scripts/wheel.sh: writes FOLDER/LICENSE.NAME for all that the wheel's engine brings along,
+# For scripts/wheel.sh: writes FOLDER/LICENSE.NAME for each library that the wheel bundles,
 # and FOLDER/NOTICE with the versions, from which the sources can be found.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"

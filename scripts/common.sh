@@ -1,6 +1,11 @@
-# What the scripts share. It is sourced, and leaves the shell in the root of the repository.
+# What the scripts share. It is sourced, answers --help with the comment at the top of the script,
+# and leaves the shell in the root of the repository.
 # shellcheck shell=bash
 set -euo pipefail
+if [[ ${1:-} == --help || ${1:-} == -h ]]; then
+  sed -n '1d; /^# shellcheck/q; /^#/!q; s/^# //p' "$0"
+  exit
+fi
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 step() { printf '\n==> %s\n' "$*" >&2; }
@@ -42,6 +47,8 @@ install_without_services() {
   done
   install_packages "$@"
 }
+
+install_pip() { python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip; }
 
 # Whether the active conda environment has all of environment.yml. If not, it says what is missing.
 has_conda_environment() {

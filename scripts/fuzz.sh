@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: scripts/fuzz.sh [SECONDS] [SUBJECT...]
 # Installs what is missing, builds in build-fuzz/, and fuzzes each subject for SECONDS (600) under
-# ASan and UBSan. The corpora, logs and finds stay in build-fuzz/<subject>/.
+# ASan and UBSan. The corpora, logs and findings stay in build-fuzz/<subject>/.
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
@@ -54,4 +54,4 @@ for subject in "${subjects[@]}"; do
   fi
 done
 ((${#failed[@]} == 0)) ||
-  die "${failed[*]} failed; build-fuzz/tests/fuzz/fuzz_SUBJECT INPUT shows a find again, with its messages"
+  die "${failed[*]} failed; build-fuzz/tests/fuzz/fuzz_SUBJECT INPUT reproduces a finding, with its messages"

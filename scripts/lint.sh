@@ -34,7 +34,7 @@ if ! grep -q '^MEGALITH_PYTHON:BOOL=ON' build/CMakeCache.txt; then
   files+=(':!src/python/*' ':!src/comm/mpi/loaded/*')
 fi
 [[ -x build/megalith-parquet ]] || files+=(':!src/text/parquet/*') # Arrow is optional.
-# Files that the build compiles as one are read as one, which is several times sooner.
+# Files that the build compiles as one are read as one, which is several times faster.
 mapfile -t units < <(sed -n 's|.*"file": "\(.*/Unity/.*\)".*|\1|p' build/compile_commands.json)
 joined=$(sed -n "s|^#include \"$PWD/\(.*\)\"|\1|p" "${units[@]}" </dev/null)
 {

@@ -2,15 +2,21 @@
 # Usage: scripts/quickstart.sh [TEXT...]
 # Installs, builds, and trains a small Llama: on Debian's fortunes, or on your own files or folders
 # of plain text or JSON Lines. Each run leaves its results in a new folder under quickstart/.
-texts=()
-for path in "$@"; do
-  [[ -e $path ]] || { echo "$0: there is no file or folder $path" >&2 && exit 2; }
-  mapfile -d '' -O "${#texts[@]}" texts < <(
-    find -L "$(realpath -- "$path")" -mindepth 1 -name '.*' -prune -o -type f -print0 | sort -z)
-  [[ -d $path ]] || texts+=("$(realpath -- "$path")")
-done
+start=$PWD
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
+
+texts=()
+for path in "$@"; do
+  [[ $path == /* ]] || path=$start/$path
+  [[ -e $path ]] || { echo "$0: there is no file or folder $path" >&2 && exit 2; }
+  if [[ -d $path ]]; then
+    mapfile -d '' -O "${#texts[@]}" texts < <(
+      find -L "$path" -mindepth 1 -name '.*' -prune -o -type f -print0 | sort -z)
+  else
+    texts+=("$path")
+  fi
+done
 
 # Short documents, so that even a single paragraph leaves some text for validation.
 reading=(--max-document-bytes 2048)

@@ -17,7 +17,7 @@ cmake --build build --parallel "$(nproc)"
 # The tests run more threads than there are cores, and a thread that spins would starve the rest.
 export OMP_WAIT_POLICY=passive
 
-step "Testing the parts"
+step "Running the unit tests"
 ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)"
 step "Testing the program"
 pytest --quiet

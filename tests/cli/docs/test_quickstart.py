@@ -7,13 +7,25 @@ from pathlib import Path
 
 import pytest
 
+from support import ranks
 from support.html_report import Page
 from support.program import ROOT
 
+SCRIPT = ROOT / "scripts" / "quickstart.sh"
+
+
+def test_help_prints_the_usage_and_starts_nothing():
+    printed = ranks.launch([SCRIPT, "--help"]).stdout
+    assert printed.startswith("Usage: scripts/quickstart.sh") and printed.endswith("quickstart/.\n")
+
+
+def test_a_missing_text_is_looked_for_in_the_callers_folder(tmp_path):
+    done = ranks.launch([SCRIPT, "absent.txt"], status=2, cwd=tmp_path)
+    assert str(tmp_path / "absent.txt") in done.stderr
+
 
 def test_it_learns_english_and_ends_with_text_and_a_report():
-    script = ROOT / "scripts" / "quickstart.sh"
-    done = subprocess.run([script], capture_output=True, encoding="utf-8", timeout=1800)
+    done = subprocess.run([SCRIPT], capture_output=True, encoding="utf-8", timeout=1800)
     assert done.returncode == 0, done.stdout + done.stderr
     page = Path(re.search(r"Open (.+) in a browser.*\n$", done.stderr)[1]).read_text("utf-8")
     shutil.rmtree(ROOT / re.search(r"The model is in (quickstart/\S+)/model", done.stderr)[1])
