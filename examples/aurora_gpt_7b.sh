@@ -103,13 +103,13 @@ choose_model() {
   : "${NLAYERS:=${NUM_LAYERS:-$1}}" "${HIDDEN:=$2}" "${HEADS:=${NHEADS:-$3}}"
   : "${NUM_KV_HEAD:=$4}" "${FFN_HIDDEN_SIZE:=$5}" "${SEQ:=$6}"
   require_counts HIDDEN SEQ
-  # The root of 2 / (5 HIDDEN), cut to six decimals.
-  local deviation
-  deviation=$(LC_ALL=C awk "BEGIN { printf \"%.6f\", int(1e6 * sqrt(0.4 / $HIDDEN)) / 1e6 }")
+  # The square root of 2 / (5 HIDDEN), cut to six decimals.
+  local init_std
+  init_std=$(LC_ALL=C awk "BEGIN { printf \"%.6f\", int(1e6 * sqrt(0.4 / $HIDDEN)) / 1e6 }")
   flags+=(
     --num-layers "$NLAYERS" --hidden-size "$HIDDEN" --ffn-hidden-size "$FFN_HIDDEN_SIZE"
     --num-attention-heads "$HEADS" --num-key-value-heads "$NUM_KV_HEAD"
-    --seq-length "$SEQ" --max-position-embeddings $((16 * SEQ)) --init-method-std "$deviation"
+    --seq-length "$SEQ" --max-position-embeddings $((16 * SEQ)) --init-method-std "$init_std"
   )
   if [[ -n ${NO_LLAMA:-} ]]; then
     flags+=(--no-bias-gelu-fusion)
@@ -195,7 +195,7 @@ choose_data() {
 
 has_checkpoint() { [[ -f $1/latest_checkpointed_iteration.txt ]]; }
 
-# The name leaves out the layout, since a checkpoint goes on under any other.
+# The name leaves out the layout, since a checkpoint loads on any layout.
 name_folder() {
   local list=${DATA_FILE_LIST##*/} tokenizer=${TOKENIZER_MODEL:-$TOKENIZER_TYPE}
   local before=nl${NLAYERS}_hs${HIDDEN}_nh${HEADS}_kv${NUM_KV_HEAD}_ff${FFN_HIDDEN_SIZE}
@@ -205,7 +205,7 @@ name_folder() {
   before=checkpoints/${before//[^A-Za-z0-9._+-]/-} after=${after//[^A-Za-z0-9._+-]/-}
   CKPT_DIR=$before$GLOBAL_BATCH$after
   if [[ -n $chosen_batch ]] || has_checkpoint "$CKPT_DIR"; then return; fi
-  # The default batch follows the number of nodes, which must not start the run again unasked.
+  # The default batch depends on the number of nodes, and a new name would silently start a new run.
   local other batch
   for other in "$before"*"$after"; do
     batch=${other#"$before"} && batch=${batch%"$after"}
@@ -222,7 +222,7 @@ keep_batch() {
     iteration=$(tr -cd 0-9 <"$LOAD/latest_checkpointed_iteration.txt")
     printf -v checkpoint '%s/iter_%07d' "$LOAD" $((10#0$iteration))
   fi
-  # If the latest is damaged, the newest one that tells a batch stands for it.
+  # If the latest is damaged, the batch size comes from the newest manifest that has one.
   batch=$(sed -sn '/"--global-batch-size": {/,/}/s/.*"value": *\([0-9]*\).*/\1/p' \
     "$LOAD"/iter_*[0-9]/manifest.json "$checkpoint/manifest.json" 2>/dev/null | tail -n 1) || :
   if [[ -z $batch || $batch == "$GLOBAL_BATCH" ]]; then return; fi
@@ -376,12 +376,12 @@ if [[ ${SLURM_RESTART_COUNT:-0} != 0 ]] && chain_has_saved; then
 else
   mkdir -p "$SAVE/logs" && touch "$start"
 fi
-words=("${launch[@]}" train "${flags[@]}" "$@")
+command_line=("${launch[@]}" train "${flags[@]}" "$@")
 
 record=$SAVE/logs/$(date +%Y%m%d-%H%M%S)-${SLURM_JOB_ID:-${PBS_JOBID:-$$}}
 mkdir -p "$record"
 print_environment >"$record/environment.txt"
-printf '%q ' "${words[@]}" >"$record/command.txt"
+printf '%q ' "${command_line[@]}" >"$record/command.txt"
 echo "The log is $record/train.log"
 
 # At a signal to the whole job, the log and this script stay until the ranks have saved.
@@ -389,7 +389,7 @@ echo "The log is $record/train.log"
 trap : USR1
 trap NO_RESUBMIT=1 TERM INT
 status=0
-"${words[@]}" 2>&1 | (trap '' TERM INT USR1 && exec tee "$record/train.log") || status=$?
+"${command_line[@]}" 2>&1 | (trap '' TERM INT USR1 && exec tee "$record/train.log") || status=$?
 if [[ -n ${NO_RESUBMIT:-} ]]; then exit "$status"; fi
 if { ((status == 0)) && was_paused; } || has_lost_too_many_hosts; then resubmit "$@"; fi
 exit "$status"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: examples/bart.sh FOLDER [TRAIN FLAGS...]
-# Trains a tiny BART on Debian's fortunes, and lets it mend a sentence.
+# Trains a tiny BART on Debian's fortunes, and has it restore a masked sentence.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: examples/bert.sh FOLDER [TRAIN FLAGS...]
-# Trains a tiny BERT on Debian's fortunes, and lets it fill a mask.
+# Trains a tiny BERT on Debian's fortunes, and has it fill in a mask.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -28,7 +28,7 @@ prepare_text() {
 }
 
 # Usage: train_on_text TRAIN FLAGS...
-# Trains on all the GPUs that there are, or resumes, and lets the model write.
+# Trains on all the GPUs that there are, or resumes, and generates text.
 train_on_text() {
   "$megalith" launch train "$@" --data-file-list "$data_list" \
     --save "$out/model" --load "$out/model" "${extra_flags[@]}"

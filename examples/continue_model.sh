@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: examples/continue_model.sh FOLDER TEXT MODEL [TRAIN FLAGS...]
-# Goes on training MODEL, a Hugging Face folder or cached model of the GPT or Llama kind, for one
-# pass over TEXT, a file or a quoted pattern.
+# Continues the pre-training of MODEL, a decoder in a Hugging Face folder or the cache, for one pass
+# over TEXT, a file or a quoted pattern.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

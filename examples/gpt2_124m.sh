@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: examples/gpt2_124m.sh FOLDER TEXT [TRAIN FLAGS...]
 # Pre-trains GPT-2 124M on TEXT, a file or a quoted pattern, with the flags of gpt2_124m.args.
-# TOKENIZER names another Hugging Face folder or cached model than GPT-2.
+# TOKENIZER names a Hugging Face folder or cached model whose tokenizer replaces GPT-2's.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: examples/moe.sh FOLDER [TRAIN FLAGS...]
 # Trains a tiny Mixtral on Debian's fortunes, on two ranks that hold two of its four experts each,
-# and lets it write.
+# and generates text.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: examples/molecules.sh FOLDER [TRAIN FLAGS...]
-# Trains a tiny MegaMolBART, and lets it mend a molecule. MOLECULES names a .smi file of your own;
-# without it, rings, links and end groups are combined.
+# Trains a tiny MegaMolBART, and has it restore a masked molecule. MOLECULES names a .smi file of
+# your own; without it, the script makes up molecules from rings, links and end groups.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: examples/muon.sh FOLDER [TRAIN FLAGS...]
-# Trains a tiny Qwen3 on Debian's fortunes with the recipe of muon.args, and lets it write.
+# Trains a tiny Qwen3 on Debian's fortunes with the recipe of muon.args, and generates text.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: examples/t5.sh FOLDER [TRAIN FLAGS...]
-# Trains a tiny T5 of Google's form on Debian's fortunes, and lets it fill a span.
+# Trains a tiny T5 of Google's form on Debian's fortunes, and has it fill in a span.
 # shellcheck source=examples/common.sh
 source "$(dirname "$0")/common.sh"
 

@@ -1,4 +1,4 @@
-// Trains until the validation loss stops falling, and lets the best checkpoint write.
+// Trains until the validation loss stops falling, and generates text with the best checkpoint.
 // Usage: early_stopping PROMPT FLAGS_OF_TRAIN...
 #include <megalith/megalith.h>
 
@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr int kStepsBetweenLooks = 5;
+constexpr int kEvalInterval = 5;
 
 /// Returns the best checkpoint's folder.
 std::string train(const megalith::Flags& flags) {
@@ -17,7 +17,7 @@ std::string train(const megalith::Flags& flags) {
   std::string best = training.save();
   while (const auto metrics = training.step()) {
     const double iteration = metrics->at("iteration");
-    if (std::fmod(iteration, kStepsBetweenLooks) != 0) continue;
+    if (std::fmod(iteration, kEvalInterval) != 0) continue;
     const double loss = training.evaluate().at("lm_loss");
     std::cout << "after " << iteration << ": training " << metrics->at("lm_loss") << ", validation "
               << loss << '\n';
@@ -32,10 +32,10 @@ std::string train(const megalith::Flags& flags) {
 
 }  // namespace
 
-int main(int count, char** words) try {
-  if (count < 2) throw std::invalid_argument("usage: early_stopping PROMPT FLAGS_OF_TRAIN...");
-  const std::string best = train({words + 2, words + count});
-  std::cout << megalith::generate({"--load", best, "--prompt", words[1], "--temperature", "0"})
+int main(int argc, char** argv) try {
+  if (argc < 2) throw std::invalid_argument("usage: early_stopping PROMPT FLAGS_OF_TRAIN...");
+  const std::string best = train({argv + 2, argv + argc});
+  std::cout << megalith::generate({"--load", best, "--prompt", argv[1], "--temperature", "0"})
             << '\n';
 } catch (const std::invalid_argument& error) {
   std::cerr << error.what() << '\n';

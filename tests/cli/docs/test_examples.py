@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import sys
 
 import pytest
@@ -129,11 +128,7 @@ def test_a_missing_argument_gives_the_usage(tmp_path, arguments):
 
 @pytest.mark.parametrize("name", ["bert", "t5", "bart", "molecules"])
 def test_an_example_script_runs_and_its_loss_falls(tmp_path, name):
-    argv = [EXAMPLES / f"{name}.sh", tmp_path / "a folder", "--train-iters", "30"]
-    done = subprocess.run(
-        argv, capture_output=True, text=True, env=os.environ | {"MEGALITH": str(MEGALITH)}
-    )
-    assert done.returncode == 0, done.stderr
+    recipe(name, tmp_path / "a folder", "--train-iters", "30")
     losses = Log.read(tmp_path / "a folder" / "model" / "metrics.jsonl").column("lm_loss")
     assert losses[-1] < losses[0] - 0.3
 
@@ -160,14 +155,7 @@ def test_the_muon_recipe_learns_and_exports_as_qwen3(tmp_path):
 
 
 def test_the_moe_example_learns_with_all_its_experts(tmp_path):
-    done = subprocess.run(
-        [EXAMPLES / "moe.sh", tmp_path / "run", "--train-iters", "30"],
-        env=ranks.SETTINGS | os.environ | {"MEGALITH": str(MEGALITH)},
-        capture_output=True,
-        encoding="utf-8",
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    done = recipe("moe", tmp_path / "run", "--train-iters", "30")
     log = Log.read(tmp_path / "run" / "model" / "metrics.jsonl")
     losses = log.column("lm_loss")
     assert losses[-1] < losses[0] - 0.2

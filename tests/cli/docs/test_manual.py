@@ -12,29 +12,15 @@ from pathlib import Path
 import pytest
 
 from support import ranks
+from support.manual import PAGES, prose_of, shell_blocks, text_of
 from support.program import MEGALITH, ROOT, run
 from support.training import Log
-
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 # The tutorial's `megalith`, with a shorter run.
 SHORT_RUNS = f"""#!/bin/sh
 [ "$1" != train ] || set -- "$@" --train-iters 20 --micro-batch-size 2 --eval-iters 1
 exec {shlex.quote(str(MEGALITH))} "$@"
 """
-
-
-def text_of(page):
-    return page.read_text(encoding="utf-8")
-
-
-def prose_of(page):
-    return BLOCK.sub("", text_of(page))
-
-
-def shell_blocks(text):
-    return [code for language, code in BLOCK.findall(text) if language == "sh"]
 
 
 def follow(text, folder):
@@ -54,9 +40,8 @@ def tutorial(tmp_path_factory):
     (folder / "bin").mkdir()
     (folder / "bin" / "megalith").write_text(SHORT_RUNS)
     (folder / "bin" / "megalith").chmod(0o755)
-    own, harness = re.split(
-        r"(?m)^## .*lm-eval$", text_of(ROOT / "docs" / "guides" / "tutorial.md")
-    )
+    text = text_of(ROOT / "docs" / "guides" / "tutorial.md")
+    _installing, own, harness = re.split(r"(?m)^## (?:1\. .*|.*lm-eval)$", text)
     return folder, follow(own, folder), harness
 
 
@@ -129,6 +114,11 @@ def test_the_commands_shown_have_such_flags():
     assert {words[0] for _, words in lines} >= set(commands())
     assert [(name, wrong) for name, words in lines if (wrong := unknown_words(words))] == []
     assert unknown_words(["launch", "-n", "2", "--lr", "train", "--lr", "-n"]) == ["--lr", "-n"]
+
+
+def test_the_shell_blocks_parse():
+    for page in PAGES:
+        ranks.launch(["bash", "-nc", "".join(shell_blocks(text_of(page))), page.name])
 
 
 def anchors_of(page):
