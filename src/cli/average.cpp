@@ -14,6 +14,7 @@
 #include "infer/saved_model.h"
 #include "models/lora.h"
 #include "models/registry.h"
+#include "text/tokenizers/chat_templates.h"
 #include "train/progress.h"
 
 namespace megalith::cli {

@@ -12,6 +12,7 @@
 #include "models/hugging_face.h"
 #include "models/lora.h"
 #include "models/mup.h"
+#include "text/tokenizers/chat_templates.h"
 #include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith::cli {

@@ -12,7 +12,7 @@
 #include "comm/world.h"
 #include "config/flags/files.h"
 #include "data/files/token_file_writer.h"
-#include "text/tokenizers/tokenizer_export.h"
+#include "text/tokenizers/chat_templates.h"
 #include "text/tokenizers/tokenizer_kinds.h"
 
 namespace megalith::cli {

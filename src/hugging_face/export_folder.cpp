@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "hugging_face/config_fields.h"
 #include "hugging_face/weight_files.h"
-#include "text/tokenizers/tokenizer_export.h"
+#include "text/tokenizers/chat_templates.h"
 
 namespace megalith {
 namespace {

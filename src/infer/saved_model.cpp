@@ -9,6 +9,7 @@
 #include "models/hugging_face.h"
 #include "models/registry.h"
 #include "optim/optimizer_settings.h"
+#include "text/tokenizers/chat_templates.h"
 
 namespace megalith {
 namespace {

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "text/tokenizers/tokenizer_export.h"
+#include "text/tokenizers/chat_templates.h"
 
 namespace megalith {
 namespace {

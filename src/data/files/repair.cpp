@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "data/files/token_file.h"
+#include "data/files/token_outputs.h"
 
 namespace megalith {
 namespace {

@@ -5,11 +5,9 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 
 #include "base/files.h"
 #include "data/files/token_format.h"
@@ -87,20 +85,5 @@ class TokenFileWriter {
 /// is left alone, and one with other damage is refused. The backup replaces a file that is not an
 /// index only with `overwrites`. Returns a line for the user.
 std::string repair_index(const Path& prefix, bool overwrites = false);
-
-// What preprocessing may replace. Without --overwrite, each of its outputs takes the place only of
-// an empty file or of an earlier output of the same kind.
-
-/// Refuses a path that holds something, unless `is_own` says that its contents are `kind`.
-void check_replaceable(const Path& path, std::string_view kind,
-                       const std::function<bool(std::string_view contents)>& is_own);
-
-void check_index_replaceable(const Path& path);
-
-/// For the .bin, the .idx and the stamp.
-void check_token_files_replaceable(const Path& prefix);
-
-/// Whether there is anything but an empty file at the path.
-bool holds_something(const Path& path);
 
 }  // namespace megalith

@@ -1,5 +1,4 @@
-// Checks that preprocessing replaces only earlier token files.
-#include "data/files/token_file_writer.h"
+#include "data/files/token_outputs.h"
 
 #include <nlohmann/json.hpp>
 

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/python_process.h"
 #include "embedded/chat_bridge.py.h"
-#include "text/tokenizers/tokenizer_export.h"
+#include "text/tokenizers/chat_templates.h"
 
 namespace megalith {
 namespace {

@@ -7,8 +7,9 @@
 
 #include "base/error.h"
 #include "data/files/token_file_writer.h"
+#include "data/files/token_outputs.h"
 #include "text/chat/chat_template.h"
-#include "text/tokenizers/tokenizer_export.h"
+#include "text/tokenizers/chat_templates.h"
 
 namespace megalith {
 namespace {

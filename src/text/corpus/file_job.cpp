@@ -8,7 +8,7 @@
 #include "base/hash.h"
 #include "base/limits.h"
 #include "data/files/token_file.h"
-#include "data/files/token_file_writer.h"
+#include "data/files/token_outputs.h"
 #include "text/corpus/byte_source.h"
 #include "text/utf8.h"
 

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "data/files/token_file_writer.h"
+#include "data/files/token_outputs.h"
 
 namespace megalith {
 namespace {

@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "data/files/token_file_writer.h"
+#include "data/files/token_outputs.h"
 #include "text/corpus/file_job.h"
 #include "text/utf8.h"
 

@@ -10,6 +10,7 @@
 #include "text/corpus/corpus.h"
 #include "text/corpus/json_array.h"
 #include "text/corpus/line_reader.h"
+#include "text/corpus/smiles_table.h"
 #include "text/corpus/table_reader.h"
 
 namespace megalith {

@@ -1,5 +1,4 @@
-// Reads molecules from .smi and CSV files.
-#include "text/corpus/table_reader.h"
+#include "text/corpus/smiles_table.h"
 
 #include <vector>
 

@@ -1,6 +1,4 @@
-// The chat templates that go with a tokenizer. text/chat renders them. Among a
-// tokenizer's files they have plain names: chat_template.jinja, and chat_template.NAME.jinja.
-#include "text/tokenizers/tokenizer_export.h"
+#include "text/tokenizers/chat_templates.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

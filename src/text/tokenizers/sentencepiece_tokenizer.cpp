@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "text/tokenizers/chat_templates.h"
 #include "text/tokenizers/sentencepiece_model.h"
 #include "text/tokenizers/text_pipeline.h"
 #include "text/tokenizers/token_table.h"

@@ -1,4 +1,4 @@
-// Writes the Hugging Face files of a tokenizer: tokenizer.json, its config and chat templates.
+// Writes the Hugging Face files of a tokenizer: tokenizer.json and its config.
 #pragma once
 
 #include <cstdint>
@@ -38,28 +38,5 @@ void set_exported_template(FileContents& files, const TemplateTokens& marks);
 /// that class rebuilds any vocabulary by Qwen's rules. Only an `auto_map` stops it, so this adds
 /// one to the result of hugging_face_files(), unless those are the tokenizer's own rules.
 void prevent_qwen2_tokenizer(FileContents& files);
-
-inline constexpr const char* kDefaultTemplateFile = "chat_template.jinja";
-
-/// Where a Hugging Face folder has all templates but the default one.
-inline constexpr const char* kChatTemplateFolder = "additional_chat_templates";
-
-/// Reads the chat template files of a Hugging Face folder.
-FileContents read_chat_templates(const Path& folder);
-
-/// The chat templates among a tokenizer's files, or else those in its tokenizer_config.json.
-FileContents chat_templates_of(const TokenizerFiles& files);
-
-/// The templates that --chat-template names: a Jinja file, a tokenizer_config.json, or a model's
-/// folder or name in the local cache. Refuses one that has none.
-FileContents read_named_chat_templates(const Path& name);
-
-/// The same tokenizer, with these templates in place of its own.
-std::unique_ptr<Tokenizer> with_chat_templates(const Tokenizer& tokenizer, FileContents templates);
-
-bool is_chat_template(std::string_view file_name);
-
-/// Gives `exported` the tokenizer's template files, under their paths in a Hugging Face folder.
-void export_chat_templates(const TokenizerFiles& files, FileContents& exported);
 
 }  // namespace megalith

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json_values.h"
+#include "text/tokenizers/chat_templates.h"
 #include "text/tokenizers/tokenizer_conversion.h"
 #include "text/tokenizers/tokenizer_export.h"
 #include "text/tokenizers/tokenizer_kinds.h"
