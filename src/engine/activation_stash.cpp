@@ -7,6 +7,7 @@
 
 namespace megalith {
 
+/// One input of a recomputed region, offloaded or partitioned.
 class KeptStream {
  public:
   /// A stream whose elements do not divide among the ranks stays whole.
@@ -46,7 +47,7 @@ struct ActivationStash::Kept {
   std::vector<KeptStream> streams;
   std::weak_ptr<Kept> before;
 
-  /// Once.
+  /// Puts the streams back among the inputs, and prefetches the region before. Call it only once.
   Values restore(Context& context, Values inputs) {
     for (KeptStream& stream : streams) stream.restore(context, inputs);
     streams.clear();
@@ -70,6 +71,7 @@ Values ActivationStash::recompute(Context& context, const Values& inputs,
     kept->streams.emplace_back(context, host_, partitions_, i,
                                std::exchange(without_streams[i].tensor, {}));
   }
+  // The first run reads the caller's inputs, which the tape does not keep.
   auto run = [&context, kept, region = std::move(region),
               first_inputs = &inputs](const Values& rest) mutable {
     if (first_inputs != nullptr) return region(*std::exchange(first_inputs, nullptr));

@@ -13,12 +13,12 @@ class ActivationStash {
  public:
   ActivationStash() = default;
 
-  /// With a `host` they are copied out while their own region runs, and back during the backward
-  /// pass of the next one. If it `partitions`, the tensor-parallel ranks, which must have the
-  /// same streams, each keep an equal part.
+  /// With a `host`, the inputs are offloaded while their own region runs, and prefetched during the
+  /// backward pass of the next region. If it `partitions`, each tensor-parallel rank keeps an equal
+  /// part of them, so those ranks must have the same residual streams.
   ActivationStash(HostLink* host, bool partitions) : host_(host), partitions_(partitions) {}
 
-  /// As Tape::recompute(). Only the streams among the inputs are put away.
+  /// As Tape::recompute(). Of the inputs, only the residual streams are stashed.
   Values recompute(Context& context, const Values& inputs, std::span<const LayerInput> kinds,
                    Tape::Region region);
 

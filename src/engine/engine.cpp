@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
+#include "engine/fpdt.h"
 #include "engine/teacher.h"
 #include "models/registry.h"
 
@@ -46,8 +47,9 @@ Weights allocate(Device& device, Mesh& mesh, const StagePart& part, const ZeroSe
   return {device, mesh, part.units, settings};
 }
 
-void wait_until_left(std::deque<std::vector<Pending>>& sends, int64_t left) {
-  for (; std::ssize(sends) > left; sends.pop_front()) {
+/// Waits for the oldest sends, until those of at most `tasks` tasks are in flight.
+void limit_sends(std::deque<std::vector<Pending>>& sends, int64_t tasks) {
+  for (; std::ssize(sends) > tasks; sends.pop_front()) {
     for (Pending& send : sends.front()) send.wait();
   }
 }
@@ -61,9 +63,13 @@ Engine::Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpo
       settings_(settings),
       pipeline_(settings.layout.pipeline()),
       model_(build_model(device, *settings.model,
-                         {settings.seq_length, settings.seed, mesh.tensor.share(),
-                          settings.layout.sequence_parallel, mesh.experts.share(), purpose,
-                          settings.update_rules})),
+                         {.longest = settings.seq_length,
+                          .seed = settings.seed,
+                          .tensor = mesh.tensor.share(),
+                          .sequence_parallel = settings.layout.sequence_parallel,
+                          .experts = mesh.experts.share(),
+                          .purpose = purpose,
+                          .update_rules = settings.update_rules})),
       part_(part_of_stage(model_, settings.layout, mesh.pipeline.rank())),
       offload_(make_offload_store(device, settings.layout.offload)),
       weights_(allocate(device, mesh, part_,
@@ -163,7 +169,7 @@ void Engine::run(const ScheduleOfStage& schedule, std::span<const HostBatch> mic
     if (is_over) passes.erase(place);
   }
   device_.set_overlaps_collectives(false);
-  for (auto& lane : sends_) wait_until_left(lane, 0);
+  for (auto& lane : sends_) limit_sends(lane, 0);
 }
 
 // The answer may change the bits of a GPU's GEMMs. So it follows from the schedule alone, not from
@@ -190,6 +196,7 @@ Engine::Pass Engine::begin_pass(const Chunk& chunk, const HostBatch& micro_batch
   const Recomputation& kept = settings_.layout.recomputation;
   Pass pass{upload_batch(micro_batch),
             ActivationStash(kept.offloads ? host_.get() : nullptr, kept.partitions)};
+  // Multi-token prediction runs in the model's last chunk, which is the one without outputs.
   if (model_.mtp_layers == 0 || !chunk.outputs.empty()) return pass;
   HostBatch ahead = micro_batch;
   for (int64_t i = 0; i < model_.mtp_layers; ++i) {
@@ -203,6 +210,7 @@ void Engine::forward(const Chunk& chunk, Pass& pass, PassSettings settings) {
   prefetcher_->prefetch();
   Values values;
   for (Tensor& x : receive(pass, kActivations)) values.push_back({std::move(x)});
+  // The teacher's activations follow the student's.
   Values of_teacher(values.begin() + std::ssize(chunk.inputs), values.end());
   values.resize(chunk.inputs.size());
   if (runs_teacher()) {
@@ -301,7 +309,7 @@ void Engine::send(const std::vector<Tensor>& tensors, Lane lane) {
   std::vector<Pending>& sends = sends_[lane].emplace_back();
   for (const Tensor& x : tensors)
     sends.push_back(mesh_.pipeline.send(x, neighbour(lane == kActivations ? 1 : -1), lane));
-  wait_until_left(sends_[lane], pipeline_.sends_in_flight());
+  limit_sends(sends_[lane], pipeline_.sends_in_flight());
 }
 
 void Engine::post_receives(const Chunk& chunk, Pass& pass, Lane lane) {

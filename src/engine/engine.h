@@ -23,7 +23,7 @@ namespace megalith {
 /// The loss gains `weight` * temperature^2 * KL(teacher || student), as a mean over the targets.
 struct Distillation {
   ModelConfigPtr teacher;  ///< Null for none. It has the student's number of ids and padding.
-  int64_t vocabulary = 0;  ///< The ids that both models had to begin with.
+  int64_t vocabulary = 0;  ///< The ids that both models had before the teacher was resized.
   double temperature = 1;
   double weight = 1;
   double label_weight = 1;  ///< On the gradient of the language-modelling loss.
@@ -36,9 +36,9 @@ struct EngineSettings {
   int64_t seq_length = 0;  ///< The most tokens in a sequence.
   uint64_t seed = 0;
   Layout layout;
-  /// Of the most precise weights and the optimizer's state: fp32, or bf16 in a bf16 run.
+  /// Of the master weights and the optimizer's state: fp32, or bf16 in a bf16 run.
   DType master_type = DType::kF32;
-  bool fp8 = false;          ///< The blocks' linear layers, in a bf16 run.
+  bool fp8 = false;          ///< For the blocks' linear layers, in a bf16 run.
   UpdateRules update_rules;  ///< Optional.
   GradientSums sums = GradientSums::kFp32;
   Distillation distillation;
@@ -60,7 +60,7 @@ using LayerObserver = std::function<void(const LayerOutput&)>;
 class Engine {
  public:
   /// The mesh has the layout's shape. The weights are zero until they are initialised or loaded.
-  /// Refuses a model that would not fit on the device with `state_buffers` of an optimizer's.
+  /// Refuses a model that would not fit on the device beside `state_buffers` of optimizer state.
   Engine(Device& device, Mesh& mesh, const EngineSettings& settings, Purpose purpose,
          int64_t state_buffers = 0);
   ~Engine();
@@ -73,13 +73,13 @@ class Engine {
   /// Null without distillation.
   Engine* teacher();
 
-  /// From now on it sees each layer's forward pass, but not its recomputation. Null for none.
+  /// The observer sees each layer's forward pass, but not its recomputation. Null removes it.
   void observe_layers(LayerObserver observer) { observer_ = std::move(observer); }
 
   /// For the activations that this rank offloads.
   HostLink& host() { return *host_; }
 
-  /// For its optimizer and weights; null if they stay on the device. Open it before any use.
+  /// Holds the offloaded optimizer state and weights, or is null without any. Open it before use.
   OffloadStore* offload() { return offload_.get(); }
 
   /// Adds to the losses, and leaves the gradient of their weighted sums over all ranks in the
@@ -100,11 +100,11 @@ class Engine {
  private:
   friend class Teacher;
 
-  /// A micro-batch in one chunk, from its forward task to its last.
+  /// One micro-batch in one chunk of the model, from its first task to its last.
   struct Pass {
     ChunkedBatch batch;  // It has chunks only under FPDT.
     ActivationStash stash;
-    std::deque<Context> contexts;  // One for each group.
+    std::deque<Context> contexts;  // One for each group of layers.
     std::vector<Slot> inputs;
     std::vector<Slot> outputs;
     std::vector<Pending> incoming;  // The activations, and later the gradients.
@@ -145,14 +145,5 @@ class Engine {
   LayerObserver observer_;
   std::deque<std::vector<Pending>> sends_[2];  // By lane, then by task.
 };
-
-/// FPDT: a block runs on one chunk of its tokens at a time, and again before that chunk's backward
-/// pass, in all but its attention. The block does not know: a chunk is a batch like any other, and
-/// attention alone looks beyond it (ops/attention/fpdt.h).
-///
-/// `block` takes nothing but its stream. The chunks' inputs go into the stash, and what attention
-/// keeps goes to the `host` if there is one.
-Value run_in_chunks(Context& context, const ChunkedBatch& batch, const Layer& block, const Value& x,
-                    ActivationStash& stash, HostLink* host);
 
 }  // namespace megalith

@@ -1,5 +1,4 @@
-// Runs a block one chunk of tokens at a time (FPDT).
-#include "engine/engine.h"
+#include "engine/fpdt.h"
 
 #include <memory>
 #include <utility>

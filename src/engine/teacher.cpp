@@ -14,7 +14,8 @@ EngineSettings teacher_settings(const EngineSettings& student) {
                           .layout = student.layout};
   Layout& layout = settings.layout;
   layout.recomputation.granularity = Recomputation::Granularity::kNone;
-  // The compute weights are their own masters, which are loaded through the optimizer's tier.
+  // A teacher's weights are their own master weights, and those are loaded through the tier of the
+  // optimizer.
   layout.offload.optimizer = layout.offload.parameters;
   return settings;
 }

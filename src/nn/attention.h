@@ -37,12 +37,12 @@ struct AttentionSettings {
   Heads heads;
   AttentionMask mask;
   RotarySettings rotary;         ///< If the stack has rotary positions.
-  bool has_qkv_biases = false;   ///< In a stack without other biases.
-  bool has_output_bias = false;  ///< Likewise.
+  bool has_qkv_biases = false;   ///< Even if the stack has no other biases.
+  bool has_output_bias = false;  ///< Even if the stack has no other biases.
   bool has_qk_norm = false;
   bool qk_norm_spans_heads = false;     ///< Over a whole projection, instead of each head.
   bool scales_scores = true;            ///< By 1 / sqrt(head size).
-  std::optional<double> softmax_scale;  ///< In place of that.
+  std::optional<double> softmax_scale;  ///< Replaces that factor.
   double dropout = 0.1;
   std::optional<double> logit_cap;  ///< Soft-capping: a score s becomes cap * tanh(s / cap).
   bool has_sinks = false;           ///< A learned logit for each head joins softmax's denominator.
@@ -60,7 +60,7 @@ struct AttentionSettings {
     return softmax_scale.value_or(scales_scores ? yarn * yarn / std::sqrt(heads.size) : 1);
   }
 
-  /// Of all heads' results together.
+  /// The width of all heads' results together.
   int64_t output_width() const {
     return heads.queries * (latent.is_used ? latent.value_size : heads.size);
   }
@@ -79,7 +79,7 @@ struct AttentionSettings {
   }
 };
 
-/// From the residual stream to this rank's heads. `lora_a` is as in LinearSettings.
+/// The projection from the residual stream to this rank's heads. `lora_a` is as in LinearSettings.
 inline ColumnParallelLinear project_to_heads(const Scope& scope, const StackSettings& stack,
                                              const AttentionSettings& settings,
                                              Projection projection, Parameter* lora_a = nullptr) {
@@ -89,7 +89,7 @@ inline ColumnParallelLinear project_to_heads(const Scope& scope, const StackSett
   // Each copy of a key/value head gets the gradient of its own queries.
   const int64_t copied =
       shard.copies_key_values ? heads.width({false, projection.keys, projection.values}) : 0;
-  // The scores start with the same spread whether or not they are scaled.
+  // The scores start with the same variance whether or not they are scaled.
   const double init_std =
       stack.init_std / (settings.scales_scores ? 1 : std::pow(heads.size, 0.25));
   LinearSettings linear{stack.hidden, width, init_std, stack.has_biases || settings.has_qkv_biases};
@@ -102,8 +102,8 @@ inline ColumnParallelLinear project_to_heads(const Scope& scope, const StackSett
   return {scope, linear, shard.columns(projection), {width - copied, copied}};
 }
 
-/// Tells QK-clip where the latest CoreAttention's queries or keys come from: `first_head` of the
-/// layer's outputs, and so on every `stride` outputs, or without gaps.
+/// Tells QK-clip which of the layer's outputs are the queries or keys of the latest CoreAttention.
+/// The first head has those of `first_head`, and the others follow `stride` apart, or without gaps.
 inline void add_logit_source(const Scope& scope, HeadOutputs::Kind kind,
                              const ColumnParallelLinear& layer, const Extent& first_head,
                              std::optional<int64_t> stride = std::nullopt) {
@@ -120,10 +120,10 @@ class CoreAttention {
       : CoreAttention(scope, stack, settings, is_cross,
                       HeadShard(settings.heads, scope.setup().tensor)) {}
 
-  /// Those of this rank.
+  /// This rank's heads.
   const Heads& heads() const { return site_.heads; }
 
-  /// Three inputs are the queries, keys and values, in that order, and take no bias.
+  /// If there are three inputs, they are the queries, keys and values, and there is no `bias`.
   Branch operator()(Context& context, const Batch& batch, std::vector<AttentionInput> inputs,
                     const Value& bias = {}, const Value& gate = {}) const {
     return Branch([=, this, &context, &batch, all = std::move(inputs)](const Value& residual) {
@@ -133,21 +133,17 @@ class CoreAttention {
         values.push_back(value);
         kinds.push_back(holds);
       }
-      const auto region = [this, &context, &batch, kinds](const Values& in) -> Values {
-        std::vector<AttentionInput> qkv;
-        qkv.reserve(kinds.size());
-        for (const Projection holds : kinds) qkv.push_back({in[3 + qkv.size()], holds});
-        Value mixed = kinds.size() == 3 ? attention(context, batch, site_, in[3], in[4], in[5])
-                                        : attention(context, batch, site_, std::move(qkv), in[0]);
-        if (in[2].tensor) mixed = gated(context, mixed, in[2], GateKind::kSigmoid);
-        return {output_(context, mixed, {in[1], dropout_.mask(context, batch)})};
-      };
-      return (context.recomputes_attention ? context.tape.recompute(context.device, values, region)
-                                           : region(values))[0];
+      return recompute_selectively(context, values,
+                                   [this, &context, &batch, kinds](const Values& in) -> Values {
+                                     return {attend_and_project(context, batch, kinds, in)};
+                                   });
     });
   }
 
  private:
+  /// The values that the recomputed region takes. The projections come last, one for each kind.
+  enum Input { kBias, kResidual, kGate, kFirstProjection };
+
   CoreAttention(const Scope& scope, const StackSettings& stack, const AttentionSettings& settings,
                 bool is_cross, const HeadShard& shard)
       : site_{.heads = shard.heads,
@@ -175,6 +171,18 @@ class CoreAttention {
     scope.count_attention(
         is_cross ? Rows::kSourceTokens : scope.rows(), site_.mask,
         2 * static_cast<double>(settings.heads.query_width() + settings.output_width()));
+  }
+
+  Value attend_and_project(Context& context, const Batch& batch,
+                           const std::vector<Projection>& kinds, const Values& in) const {
+    std::vector<AttentionInput> qkv;
+    qkv.reserve(kinds.size());
+    for (const Projection holds : kinds) qkv.push_back({in[kFirstProjection + qkv.size()], holds});
+    Value mixed = qkv.size() == 3
+                      ? attention(context, batch, site_, qkv[0].value, qkv[1].value, qkv[2].value)
+                      : attention(context, batch, site_, std::move(qkv), in[kBias]);
+    if (in[kGate].tensor) mixed = gated(context, mixed, in[kGate], GateKind::kSigmoid);
+    return output_(context, mixed, {in[kResidual], dropout_.mask(context, batch)});
   }
 
   AttentionSite site_;
@@ -248,14 +256,14 @@ class Attention {
   CoreAttention core_;
 };
 
-/// From a decoder's tokens to the encoder's output.
+/// Attention from a decoder's tokens to the encoder's output. It has no QK norm or output gate.
 class CrossAttention {
  public:
   CrossAttention(const Scope& scope, const StackSettings& stack, const AttentionSettings& settings)
       : query_(project_to_heads(scope / "query", stack, settings, kQ)),
         key_value_(project_to_heads((scope / "key_value").over(Rows::kSourceTokens), stack,
                                     settings, kKv)),
-        core_(scope, stack, settings, true) {
+        core_(scope, stack, settings, /*is_cross=*/true) {
     add_logit_source(scope, HeadOutputs::Kind::kQueries, query_, {0, settings.heads.size});
     add_logit_source(scope, HeadOutputs::Kind::kKeys, key_value_, {0, settings.heads.size});
   }
@@ -285,7 +293,7 @@ class RelativeBias {
 
   Value operator()(Context& context) const { return relative_bias(context, weights_); }
 
-  /// Its result, as the blocks hand it on.
+  /// The shape of its result, which each block passes on to the next.
   LayerInput shape() const {
     return {LayerInput::Kind::kTable, weights_.table->spec().placement.local.columns,
             weights_.buckets.rows()};

@@ -14,9 +14,9 @@
 
 namespace megalith::nn {
 
-/// What a model is built for, beside its architecture.
+/// What building a model needs beside its architecture: the job's sizes, and this rank's shares.
 struct ModelSetup {
-  int64_t longest = 0;  ///< It takes positions below this.
+  int64_t longest = 0;  ///< The most tokens in a sequence.
   uint64_t seed = 0;    ///< Of its dropout masks.
   Share tensor;
   bool sequence_parallel = false;  ///< As in PassSettings.
@@ -48,7 +48,7 @@ class Scope {
   /// Its linear layers get no adapters.
   Scope without_lora() const;
 
-  /// That of its linear layers' adapters, or 0.
+  /// The rank of its linear layers' adapters, or 0 if they have none.
   int64_t lora_rank() const { return allows_lora_ ? setup().lora.rank : 0; }
 
   // How FLOPs are counted in it.
@@ -74,7 +74,7 @@ class Scope {
   /// Whole on every tensor-parallel rank, each of which gets all of the gradient.
   Placement replicated(Shape shape) const;
 
-  /// Whole on every such rank, each of which gets only its part of the gradient.
+  /// Whole on every tensor-parallel rank, each of which gets only its part of the gradient.
   Placement replicated_with_partial_gradient(Shape shape) const;
 
   /// For a parameter that works on the residual stream. Under sequence parallelism a rank sees only
@@ -96,7 +96,7 @@ class Scope {
  private:
   friend class ModelBuilder;
 
-  /// One for each role and update rule, made when its first parameter comes.
+  /// A unit for each role and update rule, which is made along with its first parameter.
   struct Units {
     Holder holder = Holder::kAllRanks;
     std::map<std::pair<ParameterRole, UpdateRule>, Unit*> by_kind;
@@ -114,7 +114,7 @@ class Scope {
   }
 
   ModelBuilder* builder_;
-  std::shared_ptr<Units> units_;  // Null for those of whichever layer is being built.
+  std::shared_ptr<Units> units_;  // Null for the units of the layer that is being built.
   std::string prefix_;
   ParameterRole role_ = ParameterRole::kTrained;
   Rows rows_ = Rows::kTokens;
@@ -158,13 +158,13 @@ class ModelBuilder {
   /// Returns where the router's experts are among the context's expert loads.
   int64_t add_router(int64_t experts, const Parameter* bias = nullptr, double bias_rate = 0);
 
-  /// Those of other ranks' experts, which this rank does not declare.
+  /// Counts the parameters of other ranks' experts, which this rank does not declare.
   void count_parameters_elsewhere(int64_t count) { model_.parameters_elsewhere += count; }
 
   /// Returns where the layer's heads are among the context's largest logits.
   int64_t add_attention_logits(int64_t heads, int64_t key_value_heads);
 
-  /// Of the layer that was added last.
+  /// For the attention layer that was added last.
   void add_logit_source(const HeadOutputs& outputs) {
     model_.attention_logits.back().sources.push_back(outputs);
   }

@@ -24,7 +24,7 @@ namespace megalith::nn {
 
 struct DeltaNetSettings {
   bool is_enabled = false;
-  std::vector<int64_t> attention_layers;  ///< Those that keep softmax attention, in order.
+  std::vector<int64_t> attention_layers;  ///< The layers that keep softmax attention, in order.
   DeltaHeads heads{.keys = 16, .values = 32, .key_size = 128, .value_size = 128};
   int64_t taps = 4;  ///< Of the convolution.
 
@@ -44,17 +44,19 @@ class GatedDeltaNet {
     inputs.push_back(column_parallel_linear(context, x, ba_));
     return Branch([this, &context, &batch, inputs](const Value& residual) {
       const auto region = [this, &context, &batch](const Values& in) -> Values {
-        const Value mixed = mix(context, batch, in[0], in[2]);
-        return {output_(context, gated(context, mixed, in[1], GateKind::kSilu),
-                        {in[3], dropout_.mask(context, batch)})};
+        const Value mixed = mix(context, batch, in[kMixedQkv], in[kBa]);
+        return {output_(context, gated(context, mixed, in[kZ], GateKind::kSilu),
+                        {in[kResidual], dropout_.mask(context, batch)})};
       };
-      const Values all = {inputs[0], inputs[1], inputs[2], residual};
-      return (context.recomputes_attention ? context.tape.recompute(context.device, all, region)
-                                           : region(all))[0];
+      return recompute_selectively(context, {inputs[kMixedQkv], inputs[kZ], inputs[kBa], residual},
+                                   region);
     });
   }
 
  private:
+  /// The values that the recomputed region takes.
+  enum Input { kMixedQkv, kZ, kBa, kResidual };
+
   // The heads start with memories of some 2 to 200 tokens, much as in the paper.
   static constexpr double kLogRateStd = 1.5;
   static constexpr float kStepBias = -3;
@@ -62,13 +64,15 @@ class GatedDeltaNet {
   GatedDeltaNet(const Scope& scope, const StackSettings& stack, const DeltaHeads& all, int64_t taps,
                 Share rank)
       : qkvz_(scope / "qkvz",
-              {stack.hidden, all.qkv_width() + all.value_width(), stack.init_std, false},
+              LinearSettings::unbiased(stack.hidden, all.qkv_width() + all.value_width(),
+                                       stack.init_std),
               {{rank.of(all.qkv_width())},
                {{all.qkv_width() + rank.of(all.value_width()).first,
                  rank.of(all.value_width()).count}}}),
-        ba_(ColumnParallelLinear(scope / "ba",
-                                 {stack.hidden, 2 * all.values, stack.init_std, false},
-                                 {{rank.of(2 * all.values)}})
+        ba_(ColumnParallelLinear(
+                scope / "ba",
+                LinearSettings::unbiased(stack.hidden, 2 * all.values, stack.init_std),
+                {{rank.of(2 * all.values)}})
                 .weights()),
         // With the variance of PyTorch's default, as in Megatron.
         convolution_(scope.table("convolution",
@@ -80,11 +84,12 @@ class GatedDeltaNet {
               scope.vector("dt_bias", scope.split_rows({all.values, 1}).transposed(), kStepBias)},
         norm_(scope / "norm", {NormKind::kRms, stack.norm.epsilon},
               scope.replicated_with_partial_gradient({1, all.value_size})),
-        output_(scope / "output", {all.value_width(), stack.hidden, stack.output_init_std(), false},
+        output_(scope / "output",
+                LinearSettings::unbiased(all.value_width(), stack.hidden, stack.output_init_std()),
                 rank.of(all.value_width())),
         dropout_(scope.dropout(stack.hidden_dropout)) {
     ba_.allows_fp8 = false;  // It is narrow, and errors in the decay compound.
-    // Those of the rule token by token: three products of a vector and the state.
+    // The FLOPs of the recurrence: for each token, three products of a vector and the state.
     scope.counted_as(GemmKind::kRecurrence).count_gemm({3 * all.key_size, all.value_width()});
   }
 

@@ -1,5 +1,5 @@
-// The two ends of a language model: from token ids to the residual stream, and from there to the
-// vocabulary. Both are split by vocabulary over the tensor-parallel ranks.
+// The two ends of a language model: the embedding, from token ids to the residual stream, and the
+// head, from there to logits. Both are split by vocabulary over the tensor-parallel ranks.
 #pragma once
 
 #include <optional>
@@ -90,7 +90,7 @@ class Embedding {
 
 inline constexpr const char* kZLoss = "z";
 
-/// The output projection with its loss. Parameters: `weight` unless it is tied, and optionally
+/// The output projection and its loss. Parameters: `weight` unless it is tied, and optionally
 /// `bias`.
 class Head {
  public:
@@ -145,7 +145,8 @@ class Head {
     return {};
   }
 
-  /// The same for a decoder, which generates from the last token of each sequence alone.
+  /// The same for a decoder. It generates from the last token of each sequence alone, and skips the
+  /// tokens without a target if there are many.
   Values predict_next(Context& context, const Batch& batch, Value x) const {
     if (context.is_generating() && context.scores == nullptr)
       x = select_last_tokens(context, batch, x);

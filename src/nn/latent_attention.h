@@ -76,15 +76,16 @@ class LatentAttention {
   static Linear compress(const Scope& scope, const StackSettings& stack,
                          const AttentionSettings& settings, int64_t outputs) {
     return {scope,
-            {stack.hidden, outputs, stack.init_std, stack.has_biases || settings.has_qkv_biases},
-            true};
+            {stack.hidden, outputs, stack.init_std, stack.has_biases || settings.has_qkv_biases}};
   }
 
   static ColumnParallelLinear expand(const Scope& scope, const StackSettings& stack,
                                      const AttentionSettings& settings, int64_t inputs,
                                      int64_t per_head) {
     const int64_t outputs = settings.heads.queries * per_head;
-    return {scope, {inputs, outputs, stack.init_std, false}, {{scope.setup().tensor.of(outputs)}}};
+    return {scope,
+            LinearSettings::unbiased(inputs, outputs, stack.init_std),
+            {{scope.setup().tensor.of(outputs)}}};
   }
 
   /// DeepSeek's code and transformers both give it this epsilon, whatever the other norms have.

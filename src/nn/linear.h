@@ -1,6 +1,6 @@
 // Linear layers, in Megatron's three forms of tensor parallelism. Parameters: `weight`
 // [outputs, inputs], and optionally `bias` [1, outputs]. The two parallel forms run in FP8 when the
-// pass does, and have adapters in a model with LoRA.
+// pass does. All three have LoRA adapters if their scope has a lora_rank().
 #pragma once
 
 #include <memory>
@@ -18,9 +18,13 @@ struct LinearSettings {
   double init_std = 0;
   bool has_bias = true;
 
-  /// If it fuses projections that each get a pair of LoRA's A and B: the outputs of each.
+  /// For a layer that fuses projections with LoRA adapters of their own: the outputs of each.
   std::vector<int64_t> projections;
-  Parameter* lora_a = nullptr;  ///< Optional: another layer's, whose first A it shares.
+  Parameter* lora_a = nullptr;  ///< Optional: another layer's As, of which it shares the first.
+
+  static LinearSettings unbiased(int64_t from, int64_t to, double stddev) {
+    return {.inputs = from, .outputs = to, .init_std = stddev, .has_bias = false};
+  }
 
   Shape shape() const { return {outputs, inputs}; }
   int64_t lora_pairs() const { return projections.empty() ? 1 : std::ssize(projections); }
@@ -49,13 +53,12 @@ inline void add_lora(const Scope& scope, const LinearSettings& settings, Placeme
 /// Replicated on every tensor-parallel rank, and applied within the residual stream.
 class Linear {
  public:
-  /// Only a projection within attention or an MLP `takes_lora`.
-  Linear(const Scope& scope, const LinearSettings& settings, bool takes_lora = false)
+  Linear(const Scope& scope, const LinearSettings& settings)
       : weights_{scope.matrix("weight", scope.on_stream(settings.shape()), settings.init_std)} {
     if (settings.has_bias)
       weights_.bias = scope.vector("bias", scope.on_stream({1, settings.outputs}), 0);
     scope.count_gemm(settings.shape(), weights_.weight);
-    if (const int64_t rank = scope.lora_rank(); rank > 0 && takes_lora) {
+    if (const int64_t rank = scope.lora_rank(); rank > 0) {
       add_lora(scope, settings, scope.on_stream({rank, settings.inputs}),
                scope.on_stream({settings.outputs, rank}), weights_);
     }

@@ -10,7 +10,7 @@
 namespace megalith::nn {
 
 struct MlpSettings {
-  int64_t width = 0;  ///< Of each branch, where there is a gate.
+  int64_t width = 0;  ///< Of each of the two branches, if it has a gate.
   Activation activation = Activation::kGeluTanh;
   GluClamp clamp;
 

@@ -19,7 +19,7 @@ namespace megalith {
 struct LayerInput {
   enum class Kind {
     kStream,        ///< The residual stream of the batch's tokens.
-    kSourceStream,  ///< That of the encoder's tokens.
+    kSourceStream,  ///< The residual stream of the encoder's tokens.
     kTable,         ///< fp32, with `rows` of its own.
   };
 
@@ -33,7 +33,7 @@ struct Layer {
 
   /// The last layer adds to the context's losses, or returns the logits that generation needs.
   Forward forward;
-  std::vector<Unit*> units;  ///< Whose parameters it uses.
+  std::vector<Unit*> units;  ///< The units whose parameters it uses.
   bool is_block = false;     ///< One of the repeated layers between the embedding and the head.
   std::vector<LayerInput> inputs;  ///< Of a block. Each must get a gradient.
 };
@@ -77,9 +77,10 @@ struct HeadOutputs {
 struct AttentionLogits {
   int64_t heads = 0;
   int64_t key_value_heads = 0;
-  std::vector<HeadOutputs> sources;  ///< None if a norm undoes their scale.
+  std::vector<HeadOutputs> sources;  ///< Empty if a QK norm would undo their scaling.
 };
 
+/// A weight that has LoRA adapters.
 struct AdaptedWeight {
   const Parameter* weight = nullptr;
   std::shared_ptr<const LoraWeights> lora;
@@ -94,16 +95,16 @@ struct Model {
   std::vector<ExpertBias> expert_biases;
   int64_t parameters_elsewhere = 0;  ///< In the experts of other ranks, which are not declared.
   std::vector<AttentionLogits> attention_logits;
-  std::vector<AdaptedWeight> adapted_weights;  ///< By LoRA.
+  std::vector<AdaptedWeight> adapted_weights;
   FlopCounter flops;
   int64_t mtp_layers = 0;      ///< Of multi-token prediction. Each needs one of Batch::shifted.
-  int64_t mtp_parameters = 0;  ///< Theirs, which only training uses.
+  int64_t mtp_parameters = 0;  ///< In those layers, which only training uses.
 
   /// On all ranks together, without padding or state, and tied parameters once. As in published
   /// counts, those of multi-token prediction are left out.
   int64_t parameter_count() const;
 
-  /// LoRA's, on all ranks together.
+  /// The parameters of LoRA's adapters, on all ranks together.
   int64_t lora_parameter_count() const;
 };
 

@@ -28,7 +28,7 @@ struct MupSettings {
   double embedding_multiplier = 1;
   std::optional<double> output_multiplier;
 
-  // Each of these is 1 without muP.
+  // Each of these three is 1 without muP.
   double width_multiplier(int64_t hidden) const {
     return static_cast<double>(hidden) / static_cast<double>(base_hidden.value_or(hidden));
   }
@@ -79,5 +79,11 @@ class [[nodiscard]] Branch {
  private:
   std::function<Value(const Value&)> finish_;
 };
+
+/// Runs a region with one result, and recomputes it if the pass has selective recomputation.
+inline Value recompute_selectively(Context& context, const Values& inputs, Tape::Region region) {
+  if (!context.recomputes_attention) return region(inputs).front();
+  return context.tape.recompute(context.device, inputs, std::move(region)).front();
+}
 
 }  // namespace megalith::nn

@@ -55,7 +55,7 @@ struct MoeSettings {
   int64_t count_in(int64_t block) const { return any() ? counts.at(block) : 1; }
   int64_t width_beside(const MlpSettings& mlp) const { return width > 0 ? width : mlp.width; }
 
-  /// The counts of the blocks that have experts.
+  /// The number of experts in each block that has any.
   std::vector<int64_t> sparse_counts() const {
     std::vector<int64_t> found = counts;
     std::erase(found, 1);
@@ -71,14 +71,14 @@ class Moe {
                  .has_equal_batches = settings.has_equal_batches},
         dropout_((block / "mlp").dropout(stack.hidden_dropout)) {
     if (settings.is_residual) {
-      weights_.residual = {make_logits(block / "mixer", {2, stack.hidden}, true),
+      weights_.residual = {make_logits(block / "mixer", {2, stack.hidden}, /*has_bias=*/true),
                            mlp_weights(block / "mlp", stack, mlp)};
     }
     if (settings.shared_width > 0) {
       const Scope shared = block / "shared";
       weights_.shared = {mlp_weights(shared / "mlp", stack, mlp.with_width(settings.shared_width))};
       if (settings.has_shared_gate)
-        weights_.shared->gate = make_logits(shared / "gate", {1, stack.hidden}, false);
+        weights_.shared->gate = make_logits(shared / "gate", {1, stack.hidden}, /*has_bias=*/false);
     }
     const MlpSettings each = mlp.with_width(settings.width_beside(mlp));
     const Scope here =
@@ -125,7 +125,7 @@ class Moe {
     const LinearWeights logits =
         make_logits(scope, {count, stack.hidden}, settings.has_router_bias);
     Parameter* bias = settings.has_expert_bias ? scope.state("expert_bias", count) : nullptr;
-    // LoRA leaves the whole base model as it is.
+    // LoRA must not change the base model, and this bias is a part of it.
     const double bias_rate = block.setup().lora.is_on() ? 0 : settings.bias_update_rate;
     const ExpertBalance balance{
         .weight = settings.balance == BalanceScope::kNone ? 0 : settings.balance_weight,

@@ -20,14 +20,15 @@ struct MtpSettings {
   }
 };
 
-/// The input of such a block. Parameters: `embedding_norm`, `hidden_norm` and `projection.weight`.
+/// Makes the input of an MTP block. Parameters: `embedding_norm`, `hidden_norm` and
+/// `projection.weight`.
 class MtpProjection {
  public:
   MtpProjection(const Scope& scope, const StackSettings& stack)
       : embedding_norm_(scope / "embedding_norm", stack),
         hidden_norm_(scope / "hidden_norm", stack),
-        projection_(scope / "projection", {2 * stack.hidden, stack.hidden, stack.init_std, false}) {
-  }
+        projection_(scope.without_lora() / "projection",
+                    LinearSettings::unbiased(2 * stack.hidden, stack.hidden, stack.init_std)) {}
 
   Value operator()(Context& context, const Value& embedded, const Value& hidden) const {
     return projection_(context, concat(context, {embedding_norm_(context, embedded),

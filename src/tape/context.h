@@ -1,5 +1,5 @@
-// What a pass over some layers runs on. Nothing of it is global, so a process may hold several. Ops
-// refer to it until their backward pass is over.
+// The context of a pass over some layers: its device, ranks, tape and settings. None of it is
+// global, so a process may hold several. Ops refer to it until their backward pass is over.
 #pragma once
 
 #include <exception>
@@ -30,8 +30,8 @@ struct LossTerm {
 /// The losses that the caller wants from a pass. A model skips those that are not listed.
 struct Losses {
   std::map<std::string, LossTerm, std::less<>> terms;
-  Tensor
-      expert_loads;  ///< Optional fp64 [1, the experts of all layers]: the tokens routed to each.
+  /// Optional fp64 [1, the experts of all layers]: counts the tokens routed to each.
+  Tensor expert_loads;
   /// Optional fp32 [1, the heads of all layers]: raised to the largest attention logit of each.
   Tensor largest_logits;
 };
@@ -50,8 +50,8 @@ struct PassSettings {
   bool fp8 = false;
   /// Null when generating, where the model returns logits instead, and when scoring tasks.
   const Losses* losses = nullptr;
-  /// Tensor parallelism works on so many chunks of tokens (ops/parallel/token_chunks.h), or with 0
-  /// on as many as suit the batch.
+  /// The number of token chunks that tensor parallelism overlaps (ops/parallel/token_chunks.h).
+  /// With 0, the size of the batch decides.
   int64_t overlap_chunks = 1;
   /// Without losses: the model adds to these (ops/loss/target_scores.h) and returns no logits.
   TargetScores* scores = nullptr;
@@ -72,6 +72,7 @@ struct Context : PassSettings {
   /// Whether dropout is on and gradients are wanted.
   bool is_training() const { return purpose == Purpose::kTraining; }
 
+  /// Also true when scoring tasks. Neither has losses, and in neither do experts drop tokens.
   bool is_generating() const { return losses == nullptr; }
 
   /// An empty term if this loss is not wanted.

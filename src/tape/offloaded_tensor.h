@@ -14,13 +14,13 @@ class OffloadedTensor {
 
   explicit operator bool() const { return static_cast<bool>(stored_); }
 
-  /// Lets go of the device's memory. The work that is queued before this hides the copy.
+  /// Waits for that copy and frees the device's memory. Work that was queued meanwhile overlaps it.
   void settle() { leaving_.wait(); }
 
-  /// Starts copying it back for the next fetch(), beside the work that is queued until then.
+  /// Starts copying it back, which overlaps with the work that is queued until the next fetch().
   void prefetch();
 
-  /// On the device, as often as it is wanted. Whoever changes it must offload it again.
+  /// Returns it on the device, any number of times. A caller that changes it must offload it again.
   Tensor fetch();
 
  private:

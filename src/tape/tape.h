@@ -14,10 +14,10 @@ namespace megalith {
 
 class Tape {
  public:
-  /// A tape that does not record lets every activation go at once: evaluation and generation.
+  /// In evaluation and generation the tape does not record, so no activation is kept.
   explicit Tape(bool records) : records_(records) {}
 
-  /// False too while a region runs for the first time.
+  /// Also false while a region of recompute() runs for the first time.
   bool records() const { return records_; }
 
   /// `backward(gradient)` will get the gradient of `out`, if it has one.
@@ -40,15 +40,17 @@ class Tape {
   void run_deferred();
   bool defers() const { return defers_; }
 
-  /// Keeps such work for run_held_back(), which an op calls while it has a collective in flight, or
-  /// else for the end of backward(). That returns whether it ran any: none if the tape defers.
+  /// Keeps such work for the next run_held_back(), or else for the end of backward().
   void hold_back(std::function<void()> work) { deferred_.push_back(std::move(work)); }
+
+  /// An op calls this while it has a collective in flight. Returns whether there was work to run.
+  /// A tape that defers runs none.
   bool run_held_back();
 
   using Region = std::function<Values(const Values&)>;
 
-  /// Runs `region` keeping only its inputs, and again before its backward pass. No bit changes.
-  /// Regions may nest.
+  /// Activation recomputation: runs `region` keeping only its inputs, and runs it again before its
+  /// backward pass. The results are bitwise the same. Regions may nest.
   Values recompute(Device& device, const Values& inputs, Region region);
 
   /// False in the last op of a region that is being run again, whose result nobody will read. That

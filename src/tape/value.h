@@ -1,7 +1,7 @@
 // An activation, and the slot in which its gradient accumulates.
 //
-// The two are apart so that an op saves only what its backward pass reads: holding a slot keeps no
-// activation alive.
+// The two are separate so that an op saves only what its backward pass reads: holding a slot keeps
+// no activation alive.
 #pragma once
 
 #include <memory>
@@ -39,7 +39,7 @@ struct Value {
   Slot slot = std::make_shared<GradientSlot>();
   Fp8Matrix cast;  ///< In place of the tensor, where only a linear layer in FP8 will read it.
 
-  /// As the backward pass of such a layer needs it.
+  /// What a linear layer keeps for its backward pass: of a cast, only the transposed copy.
   Value to_save() const { return {tensor, slot, cast.without_values()}; }
 };
 

@@ -34,7 +34,7 @@ struct SentenceHead {
   }
 };
 
-/// Only the tokens that are predicted come this far.
+/// The last layer. The masked-LM head sees only the tokens that it predicts.
 struct Output {
   nn::Norm final_norm;
   nn::Linear transform;
@@ -49,7 +49,7 @@ struct Output {
                   {config.hidden, config.hidden, config.init_std}),
         activation(config.head_activation()),
         head_norm(scope / "head" / "norm", config),
-        head(scope / "head", config, config.vocabulary, token_table, true) {
+        head(scope / "head", config, config.vocabulary, token_table, /*has_bias=*/true) {
     if (config.has_sentence_head)
       sentence_head.emplace(scope.over(Rows::kSamples) / "sentence_head", config);
   }
@@ -86,7 +86,8 @@ void Config::build(nn::ModelBuilder& model) const {
   for (int64_t i = 0; i < layers; ++i)
     model.add_block(nn::TransformerLayer(model.scope() / "layers" / i, transformer_layer(), i),
                     hidden);
-  model.add_layer(Output(model.scope().counted_as(GemmKind::kHead), *this, token_table));
+  const nn::Scope heads = model.scope().counted_as(GemmKind::kHead).without_lora();
+  model.add_layer(Output(heads, *this, token_table));
 }
 
 ModelDefinition definition() {
