@@ -1,7 +1,8 @@
 // The result is cut into one block for each task, and no two tasks share anything. A task walks
 // the depth in slices: it packs its slice of b as fp32 panels that stay in the L2 cache, and runs
-// strips of a past them from the L1 cache. Packing also widens 16-bit operands. With only a few
-// rows, as in batched generation, a is packed instead and b is read where it lies.
+// strips of a past them from the L1 cache. Packing also widens 16-bit operands, and a is not packed
+// where a tile can read it in place. With only a few rows, as in batched generation, a is packed
+// instead and b is read in place.
 #include "kernels/gemm.h"
 
 #include <vector>
@@ -23,9 +24,12 @@ namespace {
 
 constexpr int kTileRows = kHas32Registers ? 12 : 6;
 constexpr int64_t kSliceDepth = 256;
-constexpr int64_t kBlockColumns = kLanes >= 16 ? 512 : 256;  // Half of the usual L2 cache.
+constexpr int64_t kBlockColumns = kLanes >= 16 ? 512 : 320;  // About half of the L2 cache.
 constexpr int64_t kBlockRows = 1536;
-constexpr int64_t kStripRows = 96;  // Of a, packed at a time.
+constexpr int64_t kStripRows = int64_t{8} * kTileRows;  // Of a, prefetched and packed at a time.
+
+// Reading a in place takes a register for each row of a tile, and x86 cannot spare twelve.
+constexpr bool kReadsInPlace = kTileRows <= 6;
 
 // A task's scratch memory. The spare floats keep rows and panels in different cache sets.
 constexpr int64_t kPackedRow = kSliceDepth + 16;
@@ -119,14 +123,22 @@ class BlockGemm {
       depth_ = std::min(slice, depth - first_);
       pack_b();
       for (int64_t row = 0; row < block_.shape.rows; row += kStripRows) {
-        pack_a(row);
-        call_.transpose_a ? multiply_strip<true>(row) : multiply_strip<false>(row);
+        if (call_.transpose_a) {
+          multiply_strip<Strip::kTransposed>(row);
+        } else if (kReadsInPlace && call_.a.type() == DType::kF32) {
+          multiply_strip<Strip::kInPlace>(row);
+        } else {
+          multiply_strip<Strip::kPacked>(row);
+        }
       }
     }
     if (stage_ != nullptr) write_stage();
   }
 
  private:
+  /// How the tiles find a strip of a. Each form is compiled with its own strides.
+  enum class Strip { kInPlace, kPacked, kTransposed };
+
   int64_t strip_rows(int64_t row) const {
     return std::clamp<int64_t>(block_.shape.rows - row, 0, kStripRows);
   }
@@ -199,8 +211,9 @@ class BlockGemm {
     return gemm;
   }
 
-  template <bool TransposeA>
-  void multiply_strip(int64_t strip) const {
+  template <Strip Form>
+  HWY_NOINLINE void multiply_strip(int64_t strip) const {
+    if constexpr (Form != Strip::kInPlace) pack_a(strip);
     const Box next = strip_box(strip + kStripRows);
     Prefetcher next_strip(call_.a, next);
     const int64_t rows_per_tile = divide_up(next.shape.rows, kStripRows / kTileRows * panels_);
@@ -208,9 +221,14 @@ class BlockGemm {
       const int64_t rows = std::min<int64_t>(kTileRows, strip_rows(strip) - row);
       PanelGemm gemm = outputs(strip + row);
       gemm.depth = depth_;
-      gemm.a = packed_a_ + row * kPackedRow;
-      gemm.a_row = TransposeA ? 1 : kPackedRow;
-      gemm.a_step = TransposeA ? kTileRows : 1;
+      if constexpr (Form == Strip::kInPlace) {
+        gemm.a = call_.a.data<float>(block_.row + strip + row, first_);
+        gemm.a_row = call_.a.stride();
+      } else {
+        gemm.a = packed_a_ + row * kPackedRow;
+        gemm.a_row = Form == Strip::kTransposed ? 1 : kPackedRow;
+      }
+      gemm.a_step = Form == Strip::kTransposed ? kTileRows : 1;
       gemm.b = packed_b_;
       gemm.b_stride = kPanel;
       for (int64_t panel = 0; panel < panels_; ++panel) {
