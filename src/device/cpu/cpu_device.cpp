@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <optional>
+#include <vector>
 
 #ifdef __SSE__
 #include <unistd.h>
@@ -18,6 +20,7 @@
 #include "base/files.h"
 #include "base/integers.h"
 #include "base/machine.h"
+#include "base/share.h"
 
 namespace megalith {
 namespace {
@@ -59,6 +62,20 @@ class FlushDenormals {
 #endif
 };
 
+/// Hands out the tasks of one thread's share. It has a cache line of its own.
+class alignas(64) TaskQueue {
+ public:
+  std::optional<int64_t> take(const Extent& tasks) {
+    // Looking first spares a finished queue the writes of all the other threads.
+    if (taken_ >= tasks.count) return std::nullopt;
+    const int64_t index = taken_++;
+    return index < tasks.count ? std::optional(tasks.first + index) : std::nullopt;
+  }
+
+ private:
+  std::atomic<int64_t> taken_ = 0;
+};
+
 }  // namespace
 
 CpuDevice& as_cpu(Device& device) { return static_cast<CpuDevice&>(device); }
@@ -92,14 +109,18 @@ int64_t CpuDevice::scratch_bytes(int64_t count, int64_t scratch_floats) const {
 void CpuDevice::run_erased(int64_t count, int64_t scratch_floats, const void* body, Call call) {
   const int64_t share = round_up(scratch_floats, kPageFloats);
   auto* scratch = static_cast<float*>(workspace(scratch_bytes(count, scratch_floats)));
-  // Each thread starts with the task of its own number, and then takes the next that is left.
-  std::atomic<int64_t> taken = 0;
+  // Each thread starts on a contiguous share of the tasks, so that it meets the same rows in one
+  // kernel after another and finds them in its own cache. Then it helps with the others' shares.
+  const int64_t workers = std::min<int64_t>(threads_, count);
+  std::vector<TaskQueue> queues(workers);
 #pragma omp parallel num_threads(threads_) if (count > 1)
-  {
+  if (const int64_t thread = omp_get_thread_num(); thread < workers) {
     [[maybe_unused]] const FlushDenormals flush;
-    const int64_t thread = omp_get_thread_num();
-    for (int64_t task = thread; task < count; task = omp_get_num_threads() + taken++) {
-      call(body, task, scratch + thread * share);
+    for (int64_t turn = 0; turn < workers; ++turn) {
+      const int64_t owner = (thread + turn) % workers;
+      const Extent tasks = Share{owner, workers}.of(count);
+      while (const std::optional<int64_t> task = queues[owner].take(tasks))
+        call(body, *task, scratch + thread * share);
     }
   }
 }

@@ -1,8 +1,10 @@
-// The result is cut into one block for each task, and no two tasks share anything. A task walks
-// the depth in slices: it packs its slice of b as fp32 panels that stay in the L2 cache, and runs
-// strips of a past them from the L1 cache. Packing also widens 16-bit operands, and a is not packed
-// where a tile can read it in place. With only a few rows, as in batched generation, a is packed
-// instead and b is read in place.
+// The result is cut into one block for each task, and no two tasks share anything. A task packs
+// part of b's depth as fp32 panels that stay in the L2 cache, and runs strips of a past them from
+// the L1 cache. Packing also widens 16-bit operands, and a is not packed where a tile can read it
+// in place. With only a few rows, as in batched generation, a is packed instead and b is read in
+// place.
+//
+// Every element is summed one slice of the depth after another, whatever the blocks are.
 #include "kernels/gemm.h"
 
 #include <vector>
@@ -25,23 +27,22 @@ namespace {
 constexpr int kTileRows = kHas32Registers ? 12 : 6;
 constexpr int64_t kSliceDepth = 256;
 constexpr int64_t kBlockColumns = kLanes >= 16 ? 512 : 320;  // About half of the L2 cache.
+constexpr int64_t kMaxPackedSlices = 3;
 constexpr int64_t kBlockRows = 1536;
 constexpr int64_t kStripRows = int64_t{8} * kTileRows;  // Of a, prefetched and packed at a time.
-
-// Reading a in place takes a register for each row of a tile, and x86 cannot spare twelve.
-constexpr bool kReadsInPlace = kTileRows <= 6;
+constexpr int64_t kLineFloats = 16;
 
 // A task's scratch memory. The spare floats keep rows and panels in different cache sets.
 constexpr int64_t kPackedRow = kSliceDepth + 16;
-constexpr int64_t kPackedPanel = kSliceDepth * kPanel + 16;
+constexpr int64_t kPackedPanel = kSliceDepth * kPanel + 16;  // For each slice.
 constexpr int64_t kPackedA = kStripRows * kPackedRow;
 constexpr int64_t kPackedB = kBlockColumns / kPanel * kPackedPanel;
 
 /// The block shape that lets the slowest thread finish first. Packing costs about as much as 24
 /// more rows and 24 more columns.
-Shape choose_block(Shape c, int64_t threads) {
+Shape choose_block(Shape c, int64_t max_columns, int64_t threads) {
   const int64_t fewest_down = divide_up(c.rows, kBlockRows);
-  const int64_t fewest_across = divide_up(c.columns, kBlockColumns);
+  const int64_t fewest_across = divide_up(c.columns, max_columns);
   Shape best;
   int64_t best_time = 0;
   for (int64_t across = fewest_across; across < fewest_across + threads; ++across) {
@@ -60,18 +61,19 @@ Shape choose_block(Shape c, int64_t threads) {
   return best;
 }
 
-/// Prefetches a box of a tensor a few cache lines at a time, between tiles, so that it is in the
-/// cache when it is packed.
+/// Prefetches a box of a tensor in a number of steps, between tiles, so that it is in the cache
+/// when it is read.
 class Prefetcher {
  public:
-  Prefetcher(const Tensor& tensor, const Box& box)
+  Prefetcher(const Tensor& tensor, const Box& box, int64_t steps)
       : row_(tensor.data<char>(box.row, box.column)),
         stride_(tensor.data<char>(1) - tensor.data<char>()),
         row_bytes_(tensor.data<char>(0, box.shape.columns) - tensor.data<char>()),
-        rows_left_(box.shape.rows) {}
+        rows_left_(box.shape.rows),
+        rows_per_step_(divide_up(box.shape.rows, steps)) {}
 
-  HWY_INLINE void fetch_rows(int64_t count) {
-    for (; count > 0 && rows_left_ > 0; --count, --rows_left_, row_ += stride_) {
+  HWY_INLINE void step() {
+    for (int64_t i = 0; i < rows_per_step_ && rows_left_ > 0; ++i, --rows_left_, row_ += stride_) {
       for (int64_t at = 0; at < row_bytes_; at += 64) __builtin_prefetch(row_ + at, 0, 2);
     }
   }
@@ -81,7 +83,19 @@ class Prefetcher {
   int64_t stride_;
   int64_t row_bytes_;
   int64_t rows_left_;
+  int64_t rows_per_step_;
 };
+
+/// Takes a cache line from any core that holds it. Compilers emit this only when told that the
+/// processor has it, but those without it ignore it. After a prefetch for reading, each store would
+/// still wait for the other core, for 200 ns if the two share no cache.
+HWY_INLINE void prefetch_for_writing(const float* address) {
+#if HWY_ARCH_X86_64
+  asm volatile("prefetchw %0" : : "m"(*address));
+#else
+  __builtin_prefetch(address, 1, 2);
+#endif
+}
 
 /// Writes the sums of a run of one row to c, with the bias and the residual.
 void finish_row(const Gemm& call, const Box& run, const float* sums) {
@@ -108,24 +122,29 @@ class BlockGemm {
     return c.type() != DType::kF32 || c.columns() % kPanel != 0;
   }
 
+  static int64_t max_columns(const Gemm& call) {
+    return kBlockColumns / kPanel / packed_slices(call) * kPanel;
+  }
+
   BlockGemm(const Gemm& call, const Box& block, float* scratch)
       : call_(call),
         block_(block),
         panels_(divide_up(block.shape.columns, kPanel)),
+        panel_floats_(packed_slices(call) * kPackedPanel),
+        slice_(slice_depth(call.depth())),
         packed_a_(scratch),
         packed_b_(scratch + kPackedA),
         stage_(is_staged(call.c.tensor) ? packed_b_ + kPackedB : nullptr) {}
 
   void run() {
     const int64_t depth = call_.depth();
-    const int64_t slice = slice_depth(depth);
-    for (first_ = 0; first_ < depth; first_ += slice) {
-      depth_ = std::min(slice, depth - first_);
+    while (packed_.end() < depth) {
+      packed_ = {packed_.end(), std::min(packed_slices(call_) * slice_, depth - packed_.end())};
       pack_b();
       for (int64_t row = 0; row < block_.shape.rows; row += kStripRows) {
         if (call_.transpose_a) {
           multiply_strip<Strip::kTransposed>(row);
-        } else if (kReadsInPlace && call_.a.type() == DType::kF32) {
+        } else if (reads_in_place(call_)) {
           multiply_strip<Strip::kInPlace>(row);
         } else {
           multiply_strip<Strip::kPacked>(row);
@@ -139,30 +158,43 @@ class BlockGemm {
   /// How the tiles find a strip of a. Each form is compiled with its own strides.
   enum class Strip { kInPlace, kPacked, kTransposed };
 
+  /// That takes a register for each row of a tile, and x86 cannot spare twelve.
+  static bool reads_in_place(const Gemm& call) {
+    return !kHas32Registers && !call.transpose_a && call.a.type() == DType::kF32;
+  }
+
+  /// Several slices at a time save passes over c, and read a transposed b in longer runs. They make
+  /// the blocks narrower, which pays only where a is not packed again for each block.
+  static int64_t packed_slices(const Gemm& call) {
+    if (!reads_in_place(call) || !call.transpose_b) return 1;
+    return std::clamp<int64_t>(divide_up(call.depth(), kSliceDepth), 1, kMaxPackedSlices);
+  }
+
   int64_t strip_rows(int64_t row) const {
     return std::clamp<int64_t>(block_.shape.rows - row, 0, kStripRows);
   }
 
   /// Where in a the strip from this row of the block lies.
   Box strip_box(int64_t row) const {
-    if (call_.transpose_a) return {first_, block_.row + row, {depth_, strip_rows(row)}};
-    return {block_.row + row, first_, {strip_rows(row), depth_}};
+    const auto [first, depth] = packed_;
+    if (call_.transpose_a) return {first, block_.row + row, {depth, strip_rows(row)}};
+    return {block_.row + row, first, {strip_rows(row), depth}};
   }
 
   void pack_b() const {
+    const auto [first, depth] = packed_;
     const int64_t columns = block_.shape.columns;
     if (call_.transpose_b) {
       for (int64_t j = 0; j < columns; j += kPanel) {
-        pack_transposed(call_.b,
-                        {block_.column + j, first_, {std::min(kPanel, columns - j), depth_}},
-                        packed_b_ + j / kPanel * kPackedPanel);
+        pack_transposed(call_.b, {block_.column + j, first, {std::min(kPanel, columns - j), depth}},
+                        packed_b_ + j / kPanel * panel_floats_);
       }
       return;
     }
-    for (int64_t p = 0; p < depth_; ++p) {
-      const Row b(call_.b, first_ + p, block_.column, columns);
+    for (int64_t p = 0; p < depth; ++p) {
+      const Row b(call_.b, first + p, block_.column, columns);
       float* to = packed_b_ + p * kPanel;
-      for (int64_t j = 0; j < columns; j += kPanel, to += kPackedPanel) {
+      for (int64_t j = 0; j < columns; j += kPanel, to += panel_floats_) {
         store(b.load(j), to);
         store(b.load(j + kLanes), to + kLanes);
       }
@@ -175,7 +207,7 @@ class BlockGemm {
     for (int64_t i = 0; i < box.shape.rows; ++i) {
       const Row a(call_.a, box.row + i, box.column, box.shape.columns);
       if (!call_.transpose_a) {
-        a.widen_to(packed_a_ + i * kPackedRow, round_up(depth_, kLanes));
+        a.widen_to(packed_a_ + i * kPackedRow, round_up(a.size(), kLanes));
         continue;
       }
       float spare[kStripRows];
@@ -200,29 +232,28 @@ class BlockGemm {
     gemm.out_stride = stage_ != nullptr ? panels_ * kPanel : c.stride();
     gemm.out = stage_ != nullptr ? stage_ + row * gemm.out_stride
                                  : c.data<float>(block_.row + row, block_.column);
-    if (first_ > 0 || (stage_ == nullptr && call_.c.adds())) {
+    if (packed_.first > 0 || (stage_ == nullptr && call_.c.adds())) {
       gemm.start = gemm.out;
       gemm.start_stride = gemm.out_stride;
     } else if (stage_ == nullptr) {
       gemm.start = call_.residual.data<float>(block_.row + row, block_.column);
       gemm.start_stride = call_.residual.stride();
     }
-    if (first_ == 0 && stage_ == nullptr) gemm.bias = call_.bias.data<float>(0, block_.column);
+    if (packed_.first == 0 && stage_ == nullptr)
+      gemm.bias = call_.bias.data<float>(0, block_.column);
     return gemm;
   }
 
   template <Strip Form>
   HWY_NOINLINE void multiply_strip(int64_t strip) const {
     if constexpr (Form != Strip::kInPlace) pack_a(strip);
-    const Box next = strip_box(strip + kStripRows);
-    Prefetcher next_strip(call_.a, next);
-    const int64_t rows_per_tile = divide_up(next.shape.rows, kStripRows / kTileRows * panels_);
+    const int64_t tiles = divide_up(strip_rows(strip), kTileRows) * panels_;
+    Prefetcher next_strip(call_.a, strip_box(strip + kStripRows), tiles);
     for (int64_t row = 0; row < strip_rows(strip); row += kTileRows) {
       const int64_t rows = std::min<int64_t>(kTileRows, strip_rows(strip) - row);
       PanelGemm gemm = outputs(strip + row);
-      gemm.depth = depth_;
       if constexpr (Form == Strip::kInPlace) {
-        gemm.a = call_.a.data<float>(block_.row + strip + row, first_);
+        gemm.a = call_.a.data<float>(block_.row + strip + row, packed_.first);
         gemm.a_row = call_.a.stride();
       } else {
         gemm.a = packed_a_ + row * kPackedRow;
@@ -230,20 +261,31 @@ class BlockGemm {
       }
       gemm.a_step = Form == Strip::kTransposed ? kTileRows : 1;
       gemm.b = packed_b_;
-      gemm.b_stride = kPanel;
       for (int64_t panel = 0; panel < panels_; ++panel) {
-        next_strip.fetch_rows(rows_per_tile);
-        for (int64_t i = 0; i < rows; ++i) {
-          for (int64_t j = 0; j < kPanel; j += 16) {
-            __builtin_prefetch(gemm.out + i * gemm.out_stride + j, 1, 2);
-          }
-        }
-        multiply_panel<kTileRows>(gemm, 0, rows);
-        gemm.b += kPackedPanel;
+        next_strip.step();
+        multiply_slices(gemm, rows);
+        gemm.b += panel_floats_;
         gemm.out += kPanel;
         if (gemm.start != nullptr) gemm.start += kPanel;
         if (gemm.bias != nullptr) gemm.bias += kPanel;
       }
+    }
+  }
+
+  /// One tile, through all the slices that are packed.
+  HWY_INLINE void multiply_slices(PanelGemm gemm, int64_t rows) const {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < kPanel; j += kLineFloats)
+        prefetch_for_writing(gemm.out + i * gemm.out_stride + j);
+    }
+    for (int64_t left = packed_.count; left > 0; left -= slice_) {
+      gemm.depth = std::min(slice_, left);
+      multiply_panel<kTileRows>(gemm, 0, rows);
+      gemm.a += gemm.depth * gemm.a_step;
+      gemm.b += gemm.depth * kPanel;
+      gemm.start = gemm.out;
+      gemm.start_stride = gemm.out_stride;
+      gemm.bias = nullptr;
     }
   }
 
@@ -257,11 +299,12 @@ class BlockGemm {
   const Gemm& call_;
   Box block_;
   int64_t panels_;
+  int64_t panel_floats_;
+  int64_t slice_;
   float* packed_a_;
   float* packed_b_;
   float* stage_;
-  int64_t first_ = 0;  // The slice of the depth that is packed.
-  int64_t depth_ = 0;
+  Extent packed_;  // The part of the depth that is packed.
 };
 
 /// A few rows times a transposed fp32 matrix, where packing the weights would cost more than
@@ -304,7 +347,6 @@ class FewRowsGemm {
 
  private:
   static constexpr int64_t kMaxRows = 2 * kPanel;
-  static constexpr int64_t kLineFloats = 16;
 
   /// Covers the block's columns from `column` on with tiles of `Columns`, and then smaller ones.
   template <int Columns, int Vectors>
@@ -410,9 +452,10 @@ class Blocks {
 
   void add(const Gemm& call) {
     const Tensor& c = call.c.tensor;
-    const Shape shape = choose_block(c.shape(), threads_);
-    for (int64_t column = 0; column < c.columns(); column += shape.columns) {
-      for (int64_t row = 0; row < c.rows(); row += shape.rows)
+    const int64_t columns = FewRowsGemm::suits(call) ? kBlockColumns : BlockGemm::max_columns(call);
+    const Shape shape = choose_block(c.shape(), columns, threads_);
+    for (int64_t row = 0; row < c.rows(); row += shape.rows) {
+      for (int64_t column = 0; column < c.columns(); column += shape.columns)
         tasks_.push_back({&call, intersect({row, column, shape}, {0, 0, c.shape()})});
     }
     if (BlockGemm::is_staged(c)) stage_floats_ = std::max(stage_floats_, shape.size());
