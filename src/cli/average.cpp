@@ -13,6 +13,7 @@
 #include "config/flags/files.h"
 #include "infer/saved_model.h"
 #include "models/lora.h"
+#include "models/lora_export.h"
 #include "models/registry.h"
 #include "text/tokenizers/chat_templates.h"
 #include "train/progress.h"

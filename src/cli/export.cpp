@@ -11,6 +11,7 @@
 #include "infer/saved_model.h"
 #include "models/hugging_face.h"
 #include "models/lora.h"
+#include "models/lora_export.h"
 #include "models/mup.h"
 #include "text/tokenizers/chat_templates.h"
 #include "text/tokenizers/tokenizer_export.h"
@@ -25,6 +26,7 @@ FileContents tokenizer_files(const SavedModel& saved, const Tokenizer& tokenizer
                          std::ranges::equal(marks.end, tokenizer.suffix_ids());
   if (!adds_them) set_exported_template(files, marks);
   export_chat_templates(tokenizer.files(), files);
+  adjust_tokenizer_files(*saved.config, files);
   return files;
 }
 
@@ -75,10 +77,7 @@ void run_export(Arguments arguments) {
   const auto tokenizer = choose_tokenizer(saved, tokenizer_flags);
   const SpecialTokenIds marks = special_token_ids(saved, tokenizer.get());
   const Json config = make_model_config(*saved.config, marks, settings.type);
-  ExportedModel model{config,
-                      map_tensors(*saved.config),
-                      saved.weights,
-                      marks,
+  ExportedModel model{map_tensors(*saved.config), saved.weights, marks,
                       saved.generation_config.get(),
                       tokenizer ? tokenizer_files(saved, *tokenizer) : FileContents()};
   if (as_adapter) {
@@ -86,7 +85,7 @@ void run_export(Arguments arguments) {
     model.tensors = std::move(adapter.tensors);
     export_adapter(model, *adapter.config, settings);
   } else {
-    export_model(model, settings);
+    export_model(model, config, settings);
   }
   if (tokenizer) note_ids_without_tokens(saved.config->vocabulary.size, *tokenizer);
   fmt::print("wrote {} from {}: {}{} in {}, {} a tokenizer\n", settings.output.path.string(),

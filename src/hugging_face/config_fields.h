@@ -36,13 +36,13 @@ class ConfigFields {
   /// vocabulary.
   std::vector<int32_t> ids(const char* key, int64_t vocabulary) const;
 
-  /// Where null means none, and no key the fallback.
+  /// Reads `pad_token_id`. Here null means that there is none, and only a missing key falls back.
   std::optional<int64_t> padding_id(std::optional<int64_t> fallback) const;
 
-  /// For a key of which we have only one value, its default.
+  /// Refuses any other value of the key. That one must be what transformers assumes without it.
   void only(const char* key, const Json& value) const;
 
-  /// Keys that do not change what the model computes, whatever they hold.
+  /// Accepts keys that do not change what the model computes, whatever they hold.
   void harmless(std::initializer_list<std::string_view> keys) const;
 
   /// Of the keys that any model type may have, accepts those that do not change what a model
@@ -65,7 +65,7 @@ class ConfigFields {
   mutable std::set<std::string> known_keys_;
 };
 
-/// Their name for an activation without a gate; that of the exact GELU for any other.
+/// The name in config.json of an activation without a gate. Any other gets that of the exact GELU.
 std::string_view config_name(Activation activation);
 
 }  // namespace megalith

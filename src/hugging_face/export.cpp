@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "hugging_face/export_folder.h"
-#include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith {
 namespace {
@@ -42,7 +41,7 @@ std::vector<Shard> plan_shards(const ExportedModel& model, const ExportSettings&
   return shards;
 }
 
-/// The values of some whole rows of their tensor.
+/// Puts some whole rows of an exported tensor together from our parameters.
 std::vector<float> read_band(const TensorSource& weights, const MappedTensor& tensor,
                              const Box& band) {
   std::vector<float> values(band.shape.size());
@@ -115,30 +114,24 @@ void write_weights(const Path& folder, std::span<const Shard> shards, const Tens
   write_file(folder / kWeightsIndexFile, to_json_text(index));
 }
 
-void write_tokenizer(const Path& folder, FileContents files, std::string_view model_type) {
-  if (model_type == "qwen2") prevent_qwen2_tokenizer(files);
-  for (const auto& [name, bytes] : files) {
+void write_text_files(const Path& folder, const ExportedModel& model) {
+  for (const auto& [name, bytes] : model.tokenizer_files) {
     make_folder((folder / name).parent_path());
     write_file(folder / name, bytes);
   }
-}
-
-void write_text_files(const Path& folder, const ExportedModel& model) {
-  const std::string model_type = model.config.at("model_type");
-  write_tokenizer(folder, model.tokenizer_files, model_type);
   Json generation = model.generation_config != nullptr ? *model.generation_config : Json::object();
-  set_special_ids(generation, model.marks);
+  set_special_ids(generation, model.special_ids);
   write_file(folder / kGenerationConfigFile, to_json_text(generation));
 }
 
 }  // namespace
 
-void export_model(const ExportedModel& model, const ExportSettings& settings) {
+void export_model(const ExportedModel& model, const Json& config, const ExportSettings& settings) {
   const std::vector<Shard> shards = plan_shards(model, settings);
   const ExportFolder folder(settings.output);
   write_weights(folder.draft(), shards, model.weights, settings.type);
   write_text_files(folder.draft(), model);
-  folder.commit(model.config);
+  folder.commit(config);
 }
 
 void export_adapter(const ExportedModel& model, const Json& adapter_config,

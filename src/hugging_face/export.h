@@ -15,18 +15,17 @@ struct ExportSettings {
 };
 
 struct ExportedModel {
-  const Json& config;
   std::vector<MappedTensor> tensors;
   const TensorSource& weights;
-  SpecialTokenIds marks;
+  SpecialTokenIds special_ids;
   const Json* generation_config;  ///< The one that came in with the model, if any.
   FileContents tokenizer_files;
 };
 
 /// A failure leaves the output as it was.
-void export_model(const ExportedModel& model, const ExportSettings& settings);
+void export_model(const ExportedModel& model, const Json& config, const ExportSettings& settings);
 
-/// Likewise, for a PEFT adapter. `model` has the adapter's tensors, and its base model's config.
+/// The same for a PEFT adapter, whose tensors `model` lists.
 void export_adapter(const ExportedModel& model, const Json& adapter_config,
                     const ExportSettings& settings);
 

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "hugging_face/config_fields.h"
+#include "hugging_face/generation_config.h"
 #include "hugging_face/weight_files.h"
 #include "text/tokenizers/chat_templates.h"
 
@@ -26,9 +27,9 @@ constexpr const char* kAdapterListFile = "megalith_files.json";
 /// What transformers would read beside config.json, and must not find of an earlier model.
 constexpr const char* kModelFilePatterns[] = {kAdapterConfigFile,
                                               kAdapterWeightsFile,
-                                              "generation_config.json",
-                                              "model.safetensors",
-                                              "model.safetensors.index.json",
+                                              kGenerationConfigFile,
+                                              kWeightsFile,
+                                              kWeightsIndexFile,
                                               "model-[0-9]*-of-[0-9]*.safetensors",
                                               "tokenizer.json",
                                               "tokenizer.model",
@@ -43,7 +44,7 @@ constexpr const char* kModelFilePatterns[] = {kAdapterConfigFile,
                                               "chat_template.jinja",
                                               "additional_chat_templates/*.jinja"};
 
-/// By their paths within the folder.
+/// The paths, within the folder, of the files that match those patterns.
 std::set<std::string> model_files_in(const Path& folder) {
   std::set<std::string> names;
   std::error_code ignored;
@@ -83,7 +84,8 @@ Path claim_export_folder(const OutputPlace& place) {
   return claim_output(place, FolderKind{"an empty folder or an earlier export", is_earlier_export});
 }
 
-/// The config goes first and comes last, so that nothing takes a mixture for a model.
+/// The old config is removed first and the new one arrives last, so that a mixture of the two
+/// models never loads.
 void replace_model_files(const Path& draft, const Path& output, const char* list_file) {
   fs::remove(output / kModelConfigFile);
   fs::remove(output / kAdapterListFile);

@@ -12,7 +12,7 @@ inline constexpr const char* kExportedFilesKey = "megalith_files";
 
 class ExportFolder {
  public:
-  /// Takes a new folder, an empty one or an earlier export; any other only to overwrite it.
+  /// Accepts a new folder, an empty one or an earlier export. Any other needs --overwrite.
   explicit ExportFolder(const OutputPlace& place);
 
   /// Where to write every file but config.json.

@@ -10,8 +10,8 @@
 namespace megalith {
 namespace {
 
-constexpr std::string_view kMarkKeys[] = {"bos_token_id", "eos_token_id", "pad_token_id",
-                                          "decoder_start_token_id", "forced_bos_token_id"};
+constexpr std::string_view kSpecialIdKeys[] = {"bos_token_id", "eos_token_id", "pad_token_id",
+                                               "decoder_start_token_id", "forced_bos_token_id"};
 
 constexpr std::string_view kSamplingKeys[] = {"bad_words_ids",
                                               "begin_suppress_tokens",
@@ -44,7 +44,7 @@ constexpr std::string_view kSamplingKeys[] = {"bad_words_ids",
                                               "top_p",
                                               "typical_p"};
 
-bool is_mark_key(std::string_view key) { return std::ranges::count(kMarkKeys, key) > 0; }
+bool is_special_id_key(std::string_view key) { return std::ranges::count(kSpecialIdKeys, key) > 0; }
 
 Json read_json_object(const Path& path) {
   Json object = parse_json(read_settings_file(path), path.string());
@@ -55,7 +55,7 @@ Json read_json_object(const Path& path) {
 }  // namespace
 
 bool is_generation_key(std::string_view key) {
-  return is_mark_key(key) || std::ranges::count(kSamplingKeys, key) > 0;
+  return is_special_id_key(key) || std::ranges::count(kSamplingKeys, key) > 0;
 }
 
 Json read_generation_config(const Path& folder) {
@@ -70,7 +70,7 @@ Json read_generation_config(const Path& folder) {
   if (model["force_bos_token_to_be_generated"] == true && model["forced_bos_token_id"].is_null())
     model["forced_bos_token_id"] = model.value("bos_token_id", Json());
   for (const auto& [key, value] : model.items()) {
-    const bool is_wanted = has_file ? is_mark_key(key) : is_generation_key(key);
+    const bool is_wanted = has_file ? is_special_id_key(key) : is_generation_key(key);
     if (is_wanted && !value.is_null() && generation[key].is_null()) generation[key] = value;
   }
   return generation;
@@ -82,30 +82,31 @@ SpecialTokenIds special_ids_in(const Json& generation_config, int64_t vocabulary
     const std::vector<int32_t> ids = fields.ids(key, vocabulary);
     return ids.empty() ? std::nullopt : std::optional(ids.front());
   };
-  SpecialTokenIds marks{.bos = first_id("bos_token_id"),
-                        .eods = fields.ids("eos_token_id", vocabulary),
-                        .pad = first_id("pad_token_id")};
+  SpecialTokenIds special_ids{.bos = first_id("bos_token_id"),
+                              .eods = fields.ids("eos_token_id", vocabulary),
+                              .pad = first_id("pad_token_id")};
   for (const char* key : {"decoder_start_token_id", "forced_bos_token_id"}) {
     const std::optional<int32_t> id = first_id(key);
     if (!id) break;
-    marks.decoder_start.push_back(*id);
+    special_ids.decoder_start.push_back(*id);
   }
-  return marks;
+  return special_ids;
 }
 
-void set_special_ids(Json& config, const SpecialTokenIds& marks) {
+void set_special_ids(Json& config, const SpecialTokenIds& special_ids) {
   // Null rather than absent, which would mean the ids of the published models.
-  config["bos_token_id"] = marks.bos ? Json(*marks.bos) : Json();
-  config["pad_token_id"] = marks.pad ? Json(*marks.pad) : Json();
-  config["eos_token_id"] = marks.eods.empty() ? Json() : Json(marks.eods);
-  if (marks.eods.size() == 1) config["eos_token_id"] = marks.eods[0];
-  if (marks.decoder_start.empty()) return;
-  config["decoder_start_token_id"] = marks.decoder_start[0];
+  config["bos_token_id"] = special_ids.bos ? Json(*special_ids.bos) : Json();
+  config["pad_token_id"] = special_ids.pad ? Json(*special_ids.pad) : Json();
+  config["eos_token_id"] = special_ids.eods.empty() ? Json() : Json(special_ids.eods);
+  if (special_ids.eods.size() == 1) config["eos_token_id"] = special_ids.eods[0];
+  if (special_ids.decoder_start.empty()) return;
+  config["decoder_start_token_id"] = special_ids.decoder_start[0];
   const Json forced_end = config.value("forced_eos_token_id", Json());
-  if (forced_end.is_number() && std::ranges::count(marks.eods, forced_end.get<double>()) == 0)
+  if (forced_end.is_number() && std::ranges::count(special_ids.eods, forced_end.get<double>()) == 0)
     config.erase("forced_eos_token_id");
   config.erase("forced_bos_token_id");
-  if (marks.decoder_start.size() > 1) config["forced_bos_token_id"] = marks.decoder_start[1];
+  if (special_ids.decoder_start.size() > 1)
+    config["forced_bos_token_id"] = special_ids.decoder_start[1];
 }
 
 }  // namespace megalith

@@ -19,17 +19,17 @@ struct SpecialTokenIds {
   std::vector<int32_t> decoder_start;  ///< For T5 and BART: one token, and perhaps a forced second.
 };
 
-/// Whether it is a setting of generation, which old models have in config.json.
+/// Whether the key is a setting of generation, which old models have in config.json.
 bool is_generation_key(std::string_view key);
 
 /// A folder's generation_config.json, with the special ids that only its config.json names. Without
 /// that file, all of config.json's settings of generation.
 Json read_generation_config(const Path& folder);
 
-/// Without ids from `vocabulary` on.
+/// Leaves out any id that is not below `vocabulary`.
 SpecialTokenIds special_ids_in(const Json& generation_config, int64_t vocabulary);
 
-/// Writes the marks into either config file.
-void set_special_ids(Json& config, const SpecialTokenIds& marks);
+/// Writes the ids into config.json or generation_config.json.
+void set_special_ids(Json& config, const SpecialTokenIds& special_ids);
 
 }  // namespace megalith

@@ -5,8 +5,8 @@
 namespace megalith {
 namespace {
 
-/// The values between two layers. The biases are there only with relative positions, and the
-/// encoder's ends with the encoder.
+/// The values between two layers. The biases are there only with relative positions, and the last
+/// block of the encoder drops the encoder's.
 enum Place { kTarget, kSource, kDecoderBias, kEncoderBias };
 
 Value optional_at(const Values& values, Place place) {
@@ -98,10 +98,10 @@ void EncoderDecoderConfig::build(nn::ModelBuilder& model) const {
                     block_inputs);
   }
 
-  model.add_layer(
-      OutputLayer{final_norm(model.scope() / "decoder"),
-                  static_cast<float>(scales_output ? 1 / std::sqrt(hidden) : 1),
-                  {model.scope() / "head", *this, vocabulary, inputs.token_table, !is_original()}});
+  model.add_layer(OutputLayer{final_norm(model.scope() / "decoder"),
+                              static_cast<float>(scales_output ? 1 / std::sqrt(hidden) : 1),
+                              {model.scope() / "head", *this, vocabulary, inputs.token_table,
+                               /*has_bias=*/!is_original()}});
 }
 
 }  // namespace megalith

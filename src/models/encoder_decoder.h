@@ -17,8 +17,8 @@
 
 namespace megalith {
 
-/// The first layer. It makes everything that comes from a table, and the blocks hand that on, so
-/// that a pipeline can be cut between any two of them.
+/// The first layer. It looks up both stacks' embeddings and position biases, and each block passes
+/// them on, so that a pipeline can be cut between any two blocks.
 struct EncoderDecoderInputs {
   Parameter* token_table;
   nn::Embedding source;

@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "models/differences.h"
 #include "models/registry.h"
 
 namespace megalith {
@@ -118,83 +119,13 @@ std::unique_ptr<ModelConfig> model_of_file(const Path& file_or_folder, const Jso
   refuse("{}: {}", config_file(file_or_folder).string(), error.what());
 }
 
-/// Takes over the fields of `theirs` that compute the same in an export, which fills the parameters
-/// that only they have with zeros, and converts the norms' weights.
-void adopt_equivalent_fields(ModelConfig& ours, const ModelConfig& theirs) {
-  nn::AttentionSettings& attention = ours.attention;
-  if (theirs.has_biases) ours.has_biases = true;
-  if (theirs.attention.has_qkv_biases) attention.has_qkv_biases = true;
-  if (ours.positions == nn::Positions::kNone && theirs.positions == nn::Positions::kLearned)
-    ours.positions = theirs.positions;
-  ours.norm.is_zero_centered = theirs.norm.is_zero_centered;
-  ours.mtp = theirs.mtp;
-  if (attention.scale() == theirs.attention.scale())
-    attention.softmax_scale = theirs.attention.softmax_scale;
-  const auto window_base = [](const nn::AttentionSettings& of) {
-    return of.window_rotary_base.value_or(of.rotary.base);
-  };
-  if (!attention.rotary.is_scaled() && window_base(attention) == window_base(theirs.attention))
-    attention.window_rotary_base = theirs.attention.window_rotary_base;
-}
-
-/// The experts' width has two spellings, and the dense MLP's may be unused.
-void spell_widths_alike(ModelConfig& ours, const ModelConfig& theirs) {
-  nn::MoeSettings& experts = ours.experts;
-  if (!experts.any()) return;
-  experts.width = experts.width_beside(ours.mlp);
-  if (experts.sparse_counts() == experts.counts) ours.mlp.width = theirs.mlp.width;
-  if (theirs.experts.width == 0 && experts.width == theirs.mlp.width) experts.width = 0;
-}
-
-/// A field's value as it would be typed after `flag`.
-std::string flag_text(const FieldFlag& flag, const Json& value) {
-  for (const auto& [word, stored] : flag.choices) {
-    if (to_json(stored) == value) return word;
-  }
-  return fmt::format("{:.40}", to_json_line(value));
-}
-
-/// Continues "it would be a llama, which".
-std::string describe_difference(const Field& field, const Json& theirs) {
-  const Json ours = field.get();
-  for (const FieldFlag& flag : field.flags) {
-    if (flag.is_toggle() && to_json(flag.stores) == theirs) return "needs " + flag.name;
-  }
-  for (const FieldFlag& flag : field.flags) {
-    const bool is_absent = theirs.is_null() || (field.may_be_zero && theirs == 0);
-    if (flag.is_toggle() ? to_json(flag.stores) == ours : is_absent) return "has no " + flag.name;
-    if (flag.is_toggle()) continue;
-    return fmt::format(
-        "needs {} {}, not {}{}", flag.name, flag_text(flag, theirs), flag_text(flag, ours),
-        field.change == Change::kWithNote ? " (train on, or convert again, with that)" : "");
-  }
-  return fmt::format("needs {} {}, not {}{}", field.key, flag_text({}, theirs), flag_text({}, ours),
-                     field.other_flag.empty() ? "" : " (see " + field.other_flag + ")");
-}
-
-/// Where a model computes something else than the one that its config describes. Any field that
-/// the type does not carry shows up here, so a new one is never dropped from an export unnoticed.
-std::vector<std::string> differences(const ModelConfig& model, const ModelConfig& theirs) {
-  const std::unique_ptr<ModelConfig> ours = clone(model);
-  adopt_equivalent_fields(*ours, theirs);
-  spell_widths_alike(*ours, theirs);
-  FieldTable their_fields = theirs.const_fields();
-  std::vector<std::string> found;
-  for (const Field& field : ours->fields()) {
-    const Field& other = their_fields.at(field.key);
-    if (field.change == Change::kFreely || !field.applies() || !other.applies()) continue;
-    if (field.get() != other.get()) found.push_back(describe_difference(field, other.get()));
-  }
-  return found;
-}
-
 std::string_view torch_name(DType type) {
   if (type == DType::kBF16) return "bfloat16";
   return type == DType::kF16 ? "float16" : "float32";
 }
 
 /// Refuses a model that the config would not describe.
-Json write_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type) {
+Json write_config(const ModelConfig& model, const SpecialTokenIds& special_ids, DType type) {
   const KnownType& theirs = export_type(model);
   if (model.form != theirs.form)
     refuse("a {} does not have this form; it needs --model-form {}", theirs.name, theirs.form);
@@ -204,8 +135,9 @@ Json write_config(const ModelConfig& model, const SpecialTokenIds& marks, DType 
   config.update(theirs.write(model));
   if (has_source(model.task().objective)) config["is_encoder_decoder"] = true;
   config["dtype"] = config["torch_dtype"] = torch_name(type);
-  set_special_ids(config, marks);
-  // Here the id also stops its embedding's gradient, which generation's padding must not do.
+  set_special_ids(config, special_ids);
+  // In config.json this id also stops the gradient of its embedding, so it must not be one that
+  // only generation pads with.
   const std::optional<int64_t> padding = model.vocabulary.padding_id;
   if (padding || model.positions == nn::Positions::kRotary)
     config["pad_token_id"] = padding ? Json(*padding) : Json();
@@ -284,8 +216,9 @@ ModelConfigPtr with_exportable_type(const ModelConfigPtr& model) {
   return other;
 }
 
-Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type) try {
-  Json config = write_config(model, marks, type);
+Json make_model_config(const ModelConfig& model, const SpecialTokenIds& special_ids,
+                       DType type) try {
+  Json config = write_config(model, special_ids, type);
   if (model_of_config(config)->mtp.layers < model.mtp.layers) {
     note("a {} has no multi-token prediction, so those layers are left out",
          hugging_face_type(model));
@@ -297,6 +230,10 @@ Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, D
 
 std::vector<MappedTensor> map_tensors(const ModelConfig& model) {
   return map_as(export_type(model), model);
+}
+
+void adjust_tokenizer_files(const ModelConfig& model, FileContents& files) {
+  if (const auto adjust = export_type(model).adjust_tokenizer) adjust(files);
 }
 
 }  // namespace megalith

@@ -1,4 +1,5 @@
-// Our models as Hugging Face's: config.json in both directions, and the names of the tensors.
+// Translates between our models and Hugging Face's: config.json in both directions, and the names
+// of the tensors. Here and in each type's file, "they" and "theirs" mean transformers.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -27,17 +28,19 @@ struct HuggingFaceType {
   std::string_view name;
   std::string_view architecture;
   std::string_view form;  ///< Empty for the first form of its definition.
-  std::string_view
-      body_prefix;  ///< Of every tensor but the head's, unless it was saved without one.
+  /// Of every tensor but the head's. A model that was saved without its head leaves it out.
+  std::string_view body_prefix;
   std::vector<ConfigKey> keys;
 
   /// Reads what `keys` cannot, in the spellings of transformers 4 and 5, and refuses a setting that
   /// would change the result and that we lack. Keys that nothing asks for are refused afterwards.
   void (*read)(const ConfigFields& config, ModelConfig& model);
 
-  /// The other keys of the config that comes nearest, in the spelling that both versions read.
+  /// Writes what `keys` cannot, in the spelling that both versions read. For a model that the type
+  /// cannot express, it writes the nearest config, whose differences the export then names.
   Json (*write)(const ModelConfig& model);
 
+  /// Lists the tensors, and where each lies in our parameters.
   void (*map)(const TensorMap& root);
 
   /// Optional: whether a model has the piece that marks this type, by fields that never change. A
@@ -50,11 +53,14 @@ struct HuggingFaceType {
   /// Optional: another `model_type`, which also takes images and has this one as its `text_config`.
   std::string_view multimodal_name;
 
-  /// Optional: corrects what only the tensors tell.
+  /// Optional: sets the fields that only the tensors reveal, and drops tensors that we skip.
   void (*read_tensor_list)(WeightFiles& files, ModelConfig& model) = nullptr;
 
   /// Optional: describes a dropout of the config that training here would not apply, if any.
   std::string (*unsupported_dropout)(const ConfigFields& config) = nullptr;
+
+  /// Optional: changes an exported tokenizer that transformers would misread beside this type.
+  void (*adjust_tokenizer)(FileContents& files) = nullptr;
 };
 
 /// Gives the model's query heads equal shares of its width. The keys are for the refusal.
@@ -81,13 +87,16 @@ ImportedModel import_model(const Path& folder);
 /// The `model_type` that it is exported as.
 std::string_view hugging_face_type(const ModelConfig& model);
 
-/// The same model, no longer bound to the type that it was imported as if flags have added what
-/// that type lacks and another has.
+/// The same model. If flags have added something that its imported type lacks and another type has,
+/// the result is exported as that other type.
 ModelConfigPtr with_exportable_type(const ModelConfigPtr& model);
 
 /// Refuses a model that its Hugging Face type cannot express, naming every difference.
-Json make_model_config(const ModelConfig& model, const SpecialTokenIds& marks, DType type);
+Json make_model_config(const ModelConfig& model, const SpecialTokenIds& special_ids, DType type);
 
 std::vector<MappedTensor> map_tensors(const ModelConfig& model);
+
+/// Makes transformers read the files of an exported tokenizer correctly beside this model.
+void adjust_tokenizer_files(const ModelConfig& model, FileContents& files);
 
 }  // namespace megalith

@@ -53,7 +53,7 @@ struct ModelConfig : nn::StackSettings {
   bool has_normed_residual = false;
   BranchNorms branch_norms = BranchNorms::kInput;
   bool has_embedding_norm = false;  ///< In a decoder.
-  bool scales_embeddings = false;   ///< Likewise, by sqrt(hidden).
+  bool scales_embeddings = false;   ///< In a decoder, by sqrt(hidden).
 
   /// The `model_type` that it was imported as, if it would otherwise be exported as another.
   std::string imported_type;
@@ -68,7 +68,7 @@ struct ModelConfig : nn::StackSettings {
   /// Sets the fields of a new model whose defaults follow from others.
   virtual void derive_defaults() {}
 
-  /// Refuses fields that contradict each other, in the words of the flags.
+  /// Refuses fields that contradict each other, with a message that names their flags.
   virtual void check() const;
 
   /// The blocks in each stack.
@@ -78,7 +78,7 @@ struct ModelConfig : nn::StackSettings {
   /// The number of blocks in all stacks, which is what a pipeline splits.
   int64_t blocks() const;
 
-  /// Of the dense MLP and of the experts, each of which tensor parallelism splits.
+  /// The widths of the dense MLP and of the experts, each of which tensor parallelism splits.
   std::vector<NamedWidth> mlp_widths() const;
   NamedWidth narrowest_mlp() const;
 
@@ -87,13 +87,7 @@ struct ModelConfig : nn::StackSettings {
 
   nn::TransformerLayerSettings transformer_layer() const;
 
- protected:
-  void add_delta_net_fields(FieldTable& table);
-  void check_delta_net() const;
-
  private:
-  void check_rotary() const;
-
   void add_size_fields(FieldTable& table);
   void add_position_fields(FieldTable& table);
   void add_rotary_fields(FieldTable& table);
@@ -101,6 +95,8 @@ struct ModelConfig : nn::StackSettings {
   void add_softmax_fields(FieldTable& table);
   void add_training_fields(FieldTable& table);
   void add_expert_fields(FieldTable& table);
+
+  void check_rotary() const;
   void check_experts() const;
 };
 

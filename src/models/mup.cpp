@@ -6,7 +6,8 @@
 namespace megalith {
 namespace {
 
-/// Where a multiplier goes. A factor on a norm's result is one on its gain and its bias.
+/// Scales a parameter by the multipliers that belong in it. A factor on a norm's result goes into
+/// both its gain and its bias.
 void fold_into(const ParameterSpec& spec, const ModelConfig& model, TensorSource& weights) {
   const std::string& name = spec.name;
   const Box whole{0, 0, spec.placement.global};

@@ -32,7 +32,7 @@ struct ModelDefinition {
 
 std::span<const ModelDefinition> model_definitions();
 
-/// With its defaults, and without sizes. An empty name stands for the default.
+/// A config with its form's defaults and no sizes yet. An empty name stands for the default.
 std::unique_ptr<ModelConfig> create_model(std::string_view family = {}, std::string_view form = {});
 
 std::unique_ptr<ModelConfig> clone(const ModelConfig& model);
@@ -40,8 +40,8 @@ std::unique_ptr<ModelConfig> clone(const ModelConfig& model);
 /// The model's entry in a checkpoint's manifest.
 Json to_json(const ModelConfig& model);
 
-/// The inverse, checked. A missing field takes its default, and an unknown one is refused. `source`
-/// names the file in a refusal.
+/// Reads such an entry and checks it. A missing field takes its default, and an unknown one is
+/// refused. `source` names the file in a refusal.
 std::unique_ptr<ModelConfig> model_from_json(const Json& json, std::string_view source);
 
 Model build_model(Device& device, const ModelConfig& config, nn::ModelSetup setup);

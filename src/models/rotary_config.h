@@ -9,15 +9,15 @@ namespace megalith {
 /// The object under `rope_scaling` or `rope_parameters`, with the keys beside it that belong to it.
 Json rope_parameters_in(const ConfigFields& config);
 
-/// `usual` has what the type's own keys say.
+/// `usual` has the base and the fraction for parameters that lack them, from the type's own keys.
 RotarySettings read_rope_parameters(const Json& parameters, int64_t max_positions,
                                     const RotarySettings& usual);
 
-/// Both of those.
+/// Calls the two functions above.
 RotarySettings read_rotary(const ConfigFields& config, int64_t max_positions,
                            const RotarySettings& usual);
 
-/// The key `rope_scaling`, if it is needed.
+/// Writes the key `rope_scaling`, if it is needed.
 Json write_rotary(const RotarySettings& rotary);
 
 /// LongRoPE's factor on the cosines and sines, unless the config gives one.
@@ -28,11 +28,11 @@ double usual_longrope_attention_factor(double factor, int64_t original_positions
 void require_whole_pairs(const RotarySettings& rotary, int64_t head_size, const char* key);
 
 /// For a type whose `rope_parameters` has an entry for full attention and one for sliding windows.
-/// The bases are what its own keys say. The windows must have been read.
+/// The bases are the defaults for those entries. Read the windows first.
 void read_rotary_by_layer_type(const ConfigFields& config, int64_t max_positions, double full_base,
                                double window_base, nn::AttentionSettings& attention);
 
-/// The key `rope_parameters` in that form.
+/// Writes the key `rope_parameters` in that form.
 Json write_rotary_by_layer_type(const nn::AttentionSettings& attention);
 
 }  // namespace megalith

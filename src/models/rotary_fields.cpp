@@ -121,7 +121,8 @@ void ModelConfig::check_rotary() const {
         "--use-rope-scaling, YaRN's --rotary-scaling-factor, or a config's longrope");
   }
   if (rotary.llama3.high_frequency_factor <= rotary.llama3.low_frequency_factor)
-    refuse("RoPE scaling needs a high frequency factor above the low one");
+    refuse("RoPE scaling needs a high_freq_factor above its low_freq_factor {}, not {}",
+           rotary.llama3.low_frequency_factor, rotary.llama3.high_frequency_factor);
   if (rotary.yarn.beta_fast < rotary.yarn.beta_slow) {
     refuse("--yarn-beta-fast {} must not be below --yarn-beta-slow {}", rotary.yarn.beta_fast,
            rotary.yarn.beta_slow);

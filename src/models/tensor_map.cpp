@@ -45,11 +45,11 @@ void TensorMap::positions(const std::string& name, const std::string& module,
   if (model.positions != nn::Positions::kLearned) tensor.parts.clear();
 }
 
-void TensorMap::vocabulary(const std::string& words, const std::string& head,
+void TensorMap::vocabulary(const std::string& embedding, const std::string& head,
                            std::vector<std::string> aliases) const {
   const TensorMap root{model, tensors};
   if (model.vocabulary.is_tied) aliases.push_back(head);
-  MappedTensor& tensor = root.table("embedding.words", words, model.vocabulary.size);
+  MappedTensor& tensor = root.table("embedding.words", embedding, model.vocabulary.size);
   for (const std::string& alias : aliases) tensor.aliases.push_back(weight_of(alias));
   if (!model.vocabulary.is_tied) root.table("head.weight", head, model.vocabulary.size);
 }
@@ -73,12 +73,10 @@ void TensorMap::linear(const std::string& name, int64_t inputs,
   int64_t outputs = 0;
   for (const LinearPart& part : parts) outputs += part.rows;
   for (int64_t first = 0; const auto& [module, rows] : parts) {
-    const TensorPart weight{ours + name + ".weight",
-                            {outputs, inputs},
-                            {first, 0, {rows, inputs}},
-                            0,
-                            0,
-                            is_transposed};
+    const TensorPart weight{.name = ours + name + ".weight",
+                            .shape = {outputs, inputs},
+                            .box = {first, 0, {rows, inputs}},
+                            .is_transposed = is_transposed};
     tensors.push_back({theirs + weight_of(module),
                        is_transposed ? Extents{inputs, rows} : Extents{rows, inputs},
                        {weight}});

@@ -1,5 +1,6 @@
-// The words in which a Hugging Face type says where its tensors lie in our parameters. Both sides
-// pair RoPE's channels as first half and second half, so no rows are permuted for that.
+// Helpers with which a Hugging Face type lists its tensors ("theirs"), and where each lies in our
+// parameters ("ours"). Both sides' RoPE pairs the first half of a head's channels with the second,
+// so no rows are permuted for it.
 #pragma once
 
 #include <string>
@@ -10,7 +11,7 @@
 
 namespace megalith {
 
-/// Their linear layer, as so many rows of one of ours.
+/// One of their linear layers, which is some rows of a fused one of ours.
 struct LinearPart {
   std::string module;
   int64_t rows;
@@ -30,14 +31,13 @@ struct TensorMap {
   std::vector<MappedTensor>& tensors;
   std::string ours;
   std::string theirs;
-  bool has_biases = model.has_biases;  ///< Whether their linear layers have them.
-  bool is_transposed = false;          ///< Whether their matrices are [inputs, outputs].
-  bool has_zero_centered_norms =
-      false;  ///< Whether their norms' weights are 1 less than the gains.
+  bool has_biases = model.has_biases;    ///< Whether their linear layers have them.
+  bool is_transposed = false;            ///< Whether their matrices are [inputs, outputs].
+  bool has_zero_centered_norms = false;  ///< Whether their norms store the gain minus 1.
 
   TensorMap within(std::string_view our_prefix, std::string_view their_prefix) const;
 
-  /// Those of block `index`, which they list under `list`.
+  /// The map of block `index`. Their blocks are in the module list `list`.
   TensorMap block(std::string_view list, int64_t index) const;
 
   MappedTensor& vector(const std::string& name, const std::string& key, int64_t size) const;
@@ -47,9 +47,9 @@ struct TensorMap {
   /// Learned position embeddings, which are zeros if our model has none.
   void positions(const std::string& name, const std::string& module, int64_t unused_rows = 0) const;
 
-  /// The word embeddings, and the head as their alias or as a tensor of its own. The modules are
-  /// whole keys.
-  void vocabulary(const std::string& words, const std::string& head,
+  /// The word embeddings, and the head as an alias of them or as a tensor of its own. The modules'
+  /// names are complete, and get no prefix.
+  void vocabulary(const std::string& embedding, const std::string& head,
                   std::vector<std::string> aliases = {}) const;
 
   void norm(const std::string& name, const std::string& module) const;

@@ -36,7 +36,7 @@ std::unique_ptr<ModelConfig> create(std::string_view form) {
   return std::make_unique<Config>(form);
 }
 
-/// Refuses a size that they give for each stack, and we for both, if the two differ.
+/// Their config has a size for each stack where we have one for both.
 void require_same(const ConfigFields& config, const char* encoder_key, const char* decoder_key,
                   int64_t fallback) {
   if (config.size(decoder_key, fallback) == config.size(encoder_key, fallback)) return;
@@ -102,8 +102,9 @@ void map_stack(const TensorMap& stack, int64_t layers, bool is_decoder) {
 void map_tensors(const TensorMap& root) {
   root.vocabulary("model.shared", "lm_head",
                   {"model.encoder.embed_tokens", "model.decoder.embed_tokens"});
-  map_stack(root.within("encoder.", "model.encoder."), root.model.depths()[0], false);
-  map_stack(root.within("decoder.", "model.decoder."), root.model.depths()[1], true);
+  map_stack(root.within("encoder.", "model.encoder."), root.model.depths()[0],
+            /*is_decoder=*/false);
+  map_stack(root.within("decoder.", "model.decoder."), root.model.depths()[1], /*is_decoder=*/true);
   // They store it, but never train it.
   root.tensors.push_back({"final_logits_bias", {1, root.model.vocabulary.size}});
 }

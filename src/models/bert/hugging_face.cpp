@@ -76,7 +76,7 @@ void map_heads(const TensorMap& root, const Config& model) {
   const int64_t hidden = model.hidden;
   const Names names = names_of(model);
   const TensorMap head = root.within("head.", names.head);
-  head.linear("dense", hidden, {{names.dense, hidden}}, true);
+  head.linear("dense", hidden, {{names.dense, hidden}}, /*is_biased=*/true);
   head.norm("norm", names.norm);
   const int64_t size = model.vocabulary.size;
   if (model.vocabulary.is_tied) {
@@ -86,8 +86,8 @@ void map_heads(const TensorMap& root, const Config& model) {
     head.vector("bias", "bias", size).parts.clear();
   }
   if (!model.has_sentence_head) return;
-  root.linear("sentence_head.pooler", hidden, {{"bert.pooler.dense", hidden}}, true);
-  root.linear("sentence_head.classes", hidden, {{kSentenceClasses, 2}}, true);
+  root.linear("sentence_head.pooler", hidden, {{"bert.pooler.dense", hidden}}, /*is_biased=*/true);
+  root.linear("sentence_head.classes", hidden, {{kSentenceClasses, 2}}, /*is_biased=*/true);
 }
 
 void map_tensors(const TensorMap& root) {
@@ -114,8 +114,8 @@ void map_tensors(const TensorMap& root) {
   map_heads(root, model);
 }
 
-/// The published models have both heads, whatever their configs call them. A pooler without its
-/// classes has no loss, and is left behind.
+/// The published models have both heads, whatever architecture their configs name. A pooler without
+/// the sentence classifier has no loss, and is skipped.
 void read_tensor_list(WeightFiles& files, ModelConfig& base) {
   auto& model = dynamic_cast<Config&>(base);
   const Names names = names_of(model);

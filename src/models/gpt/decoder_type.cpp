@@ -22,7 +22,7 @@ void read_decoder_basics(const ConfigFields& config, ModelConfig& model,
   config.only("is_causal", true);
   config.only("bias", false);
   config.harmless({"is_decoder", "is_llama_config", "max_sequence_length", "pretraining_tp"});
-  // A type that has these reads them. In another, a bias is refused as a tensor.
+  // The types that have biases read these keys. In the others, a bias is refused as a tensor.
   config.harmless({"attention_bias", "mlp_bias"});
   model.positions = nn::Positions::kRotary;
   model.norm.kind = NormKind::kRms;
@@ -74,7 +74,7 @@ Json write_decoder(const ModelConfig& model) {
                  {"head_dim", attention.heads.size},
                  {"rope_theta", attention.rotary.base},
                  {"hidden_act", "silu"},
-                 {"initializer_range", std::min(model.init_std, 1.0)}};  // Their limit.
+                 {"initializer_range", std::min(model.init_std, 1.0)}};  // They refuse more.
   config.update(write_rotary(attention.rotary));
   return config;
 }
@@ -117,6 +117,11 @@ Json write_layer_types(int64_t layers, const std::vector<int64_t>& full_layers, 
 int64_t read_window_size(const ConfigFields& config, int64_t usual) {
   if (config.has("sliding_window")) return config.size("sliding_window", 1);
   return config.is_null("sliding_window") ? 0 : usual;
+}
+
+int64_t read_optional_window_size(const ConfigFields& config, int64_t usual) {
+  config.harmless({"sliding_window"});  // Unless it is read below.
+  return config.flag("use_sliding_window", false) ? read_window_size(config, usual) : 0;
 }
 
 void read_windows(const ConfigFields& config, ModelConfig& model, int64_t size,

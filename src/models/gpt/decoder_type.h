@@ -31,22 +31,22 @@ inline bool has_rope(const ModelConfig& model) { return model.positions == nn::P
 
 std::vector<ConfigKey> decoder_keys(const DecoderDefaults& usual);
 
-/// RMSNorm, rotary positions, no biases and no hidden dropout, and the padding token.
+/// Sets RMSNorm, rotary positions, no biases and no hidden dropout, and reads the padding token.
 void read_decoder_basics(const ConfigFields& config, ModelConfig& model,
                          const DecoderDefaults& usual);
 
-/// `hidden_act`, which gives SwiGLU.
+/// Reads `hidden_act`, which must give SwiGLU.
 void read_swiglu(const ConfigFields& config, ModelConfig& model);
 
 void read_heads(const ConfigFields& config, ModelConfig& model, const DecoderDefaults& usual);
 void read_decoder_rotary(const ConfigFields& config, ModelConfig& model,
                          const DecoderDefaults& usual);
 
-/// Those four.
+/// Calls the four functions above.
 void read_decoder(const ConfigFields& config, ModelConfig& model, const DecoderDefaults& usual);
 Json write_decoder(const ModelConfig& model);
 
-/// For the types whose configs insist on it, even with a `head_dim`.
+/// Some types' configs insist on this even if they have a `head_dim`.
 void require_heads_divide_hidden(const ModelConfig& model);
 
 /// `attention_bias`: on the queries, keys, values and output, but not in the MLP.
@@ -61,27 +61,30 @@ std::vector<int64_t> read_full_layers(const ConfigFields& config, int64_t layers
                                       const LayerRule& is_full, const char* other);
 Json write_layer_types(int64_t layers, const std::vector<int64_t>& full_layers, const char* other);
 
-/// `sliding_window`, and 0 for none.
+/// Reads `sliding_window`, and returns 0 if there is no window.
 int64_t read_window_size(const ConfigFields& config, int64_t usual);
+
+/// The same for a type that has a window only if `use_sliding_window` is true.
+int64_t read_optional_window_size(const ConfigFields& config, int64_t usual);
 
 /// Gives the sliding layers of `layer_types` a window of `size`. Without a rule the type has the
 /// same window in all layers, whatever that key says.
 void read_windows(const ConfigFields& config, ModelConfig& model, int64_t size,
                   const LayerRule& is_full = nullptr);
 
-/// `layer_types`, and `sliding_window` if there is one.
+/// Writes `layer_types`, and `sliding_window` if there is one.
 Json write_windows(const ModelConfig& model);
 
-/// The vocabulary, the norms around the branches and the final norm. `map_block` gets each block
-/// with its index.
+/// Maps the embedding, the head, the norms around the branches and the final norm. `map_block` maps
+/// the rest of each block, whose index it gets.
 void map_decoder(const TensorMap& root,
                  const std::function<void(const TensorMap&, int64_t)>& map_block);
 
-/// `self_attn`, with its QK norm.
+/// Maps `self_attn`, with its QK norm.
 void map_attention(const TensorMap& block);
 void map_mlp(const TensorMap& block);
 
-/// A decoder with just those two in each block.
+/// Maps a decoder whose blocks have just that attention and that MLP.
 void map_dense_decoder(const TensorMap& root);
 
 }  // namespace megalith::gpt

@@ -4,7 +4,7 @@
 
 #include "models/gpt/decoder_type.h"
 #include "models/gpt/hugging_face.h"
-#include "models/hugging_face_experts.h"
+#include "models/gpt/hugging_face_experts.h"
 
 namespace megalith::gpt {
 namespace {
@@ -22,8 +22,8 @@ int64_t size_or_zero(const ConfigFields& config, const char* key, int64_t usual)
              : config.size(key, std::max<int64_t>(usual, 1));
 }
 
-/// transformers takes null for false.
-bool is_true_unless_denied(const ConfigFields& config, const char* key) {
+/// A missing key is true, but transformers takes null for false.
+bool is_true_by_default(const ConfigFields& config, const char* key) {
   return !config.is_null(key) && config.flag(key, true);
 }
 
@@ -44,7 +44,7 @@ void read_latent_attention(const ConfigFields& config, ModelConfig& model) {
   nn::LatentSettings& latent = attention.latent;
   latent.is_used = true;
   if (!config.is_null("q_lora_rank")) latent.query_rank = config.size("q_lora_rank", 1536);
-  latent.exports_interleaved = is_true_unless_denied(config, "rope_interleave");
+  latent.exports_interleaved = is_true_by_default(config, "rope_interleave");
   config.only("head_dim", latent.rotary_size);
   config.only("qk_head_dim", latent.key_size());
 
@@ -71,7 +71,7 @@ void read_deepseek_experts(const ConfigFields& config, ModelConfig& model) {
   experts.router = {.score = ScoreFunction::kSigmoid,
                     .groups = config.size("n_group", 8),
                     .top_groups = config.size("topk_group", 4)};
-  experts.normalises = is_true_unless_denied(config, "norm_topk_prob");
+  experts.normalises = is_true_by_default(config, "norm_topk_prob");
   experts.scale = config.number("routed_scaling_factor", 2.5);
   experts.has_expert_bias = true;
   experts.balance_weight = config.number("aux_loss_alpha", 0);
@@ -96,7 +96,7 @@ void read_deepseek(const ConfigFields& config, ModelConfig& model) {
       size_or_zero(config, "num_nextn_predict_layers", size_or_zero(config, "num_mtp_layers", 1));
 }
 
-/// transformers saves the key without those layers.
+/// transformers saves `num_nextn_predict_layers`, but not the tensors of those layers.
 void drop_absent_mtp_layers(WeightFiles& files, ModelConfig& model) {
   const std::string first = fmt::format("layers.{}.", model.layers);
   const auto is_of_mtp = [&](const auto& file) {
@@ -166,7 +166,7 @@ class RowMap {
     }
   }
 
-  /// We pair the first half of them with the second.
+  /// Our RoPE pairs the first half of the channels with the second, and theirs may pair neighbours.
   void rotary(int64_t ours, int64_t theirs, int64_t count) const {
     if (!is_interleaved_) return plain(ours, theirs, count);
     for (int64_t i = 0; i < count; ++i) plain(ours + i % 2 * (count / 2) + i / 2, theirs + i, 1);

@@ -2,7 +2,7 @@
 // with biases and a clamped activation, which it stores stacked in one tensor.
 #include "models/gpt/decoder_type.h"
 #include "models/gpt/hugging_face.h"
-#include "models/hugging_face_experts.h"
+#include "models/gpt/hugging_face_experts.h"
 
 namespace megalith::gpt {
 namespace {
@@ -86,7 +86,7 @@ void map_gpt_oss(const TensorMap& root) {
     const int64_t width = model.experts.width_beside(model.mlp);
     map_attention(block);
     block.vector("attention.sinks", "self_attn.sinks", model.attention.heads.queries);
-    block.linear("router", model.hidden, {{"mlp.router", count}}, true);
+    block.linear("router", model.hidden, {{"mlp.router", count}}, /*is_biased=*/true);
     map_stacked_experts(block, count, "mlp.up", "mlp.experts.gate_up_proj", {width, model.hidden},
                         2);
     map_stacked_experts(block, count, "mlp.down", "mlp.experts.down_proj", {model.hidden, width},

@@ -7,7 +7,7 @@ namespace megalith::gpt {
 
 void add_latent_attention_fields(FieldTable& table, nn::LatentSettings& latent);
 
-/// For a model that has it.
+/// Only for a model that has latent attention.
 void check_latent_attention(const ModelConfig& model);
 
 }  // namespace megalith::gpt

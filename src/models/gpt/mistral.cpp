@@ -2,7 +2,7 @@
 // in some layers; and `mixtral`, which has experts.
 #include "models/gpt/decoder_type.h"
 #include "models/gpt/hugging_face.h"
-#include "models/hugging_face_experts.h"
+#include "models/gpt/hugging_face_experts.h"
 
 namespace megalith::gpt {
 namespace {

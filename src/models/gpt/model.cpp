@@ -2,6 +2,7 @@
 #include <variant>
 
 #include "models/decoder.h"
+#include "models/gpt/delta_net_fields.h"
 #include "models/gpt/hugging_face.h"
 #include "models/gpt/latent_attention_fields.h"
 #include "models/registry.h"
@@ -128,7 +129,7 @@ struct Config : ModelConfig {
     table.add("mtp_loss_weight", mtp.loss_weight).at_least(0).changes().stored_if(mtp.layers > 0)
         .only_if(mtp.layers > 0, "without --mtp-num-layers")
         .flag("--mtp-loss-scaling-factor", "The weight of their mean loss. Default: 0.1.");
-    add_delta_net_fields(table);
+    add_delta_net_fields(table, delta_net);
     return table;
   }
   // clang-format on
@@ -136,7 +137,7 @@ struct Config : ModelConfig {
   void check() const override {
     ModelConfig::check();
     if (attention.latent.is_used) check_latent_attention(*this);
-    if (delta_net.is_enabled) check_delta_net();
+    if (delta_net.is_enabled) check_delta_net(*this);
     if (has_normed_residual && branch_norms != BranchNorms::kInput)
       refuse("--apply-residual-connection-post-layernorm needs --branch-norms input");
   }

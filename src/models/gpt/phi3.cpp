@@ -77,11 +77,11 @@ Json write_phi3(const ModelConfig& model) {
 void map_phi3(const TensorMap& root) {
   map_decoder(root, [](const TensorMap& block, int64_t /*index*/) {
     const ModelConfig& model = block.model;
-    block.linear("attention.qkv", model.hidden,
-                 {{"self_attn.qkv_proj", model.attention.heads.width(kQkv)}}, false);
+    block.matrix("attention.qkv.weight", "self_attn.qkv_proj",
+                 {model.attention.heads.width(kQkv), model.hidden});
     block.attention_output("attention.output", "self_attn.o_proj");
-    block.linear("mlp.up", model.hidden, {{"mlp.gate_up_proj", 2 * model.mlp.width}}, false);
-    block.linear("mlp.down", model.mlp.width, {{"mlp.down_proj", model.hidden}}, false);
+    block.matrix("mlp.up.weight", "mlp.gate_up_proj", {2 * model.mlp.width, model.hidden});
+    block.matrix("mlp.down.weight", "mlp.down_proj", {model.hidden, model.mlp.width});
   });
 }
 

@@ -2,6 +2,7 @@
 // `qwen3`, which adds QK norm.
 #include "models/gpt/decoder_type.h"
 #include "models/gpt/hugging_face.h"
+#include "text/tokenizers/tokenizer_export.h"
 
 namespace megalith::gpt {
 namespace {
@@ -15,9 +16,7 @@ constexpr DecoderDefaults kQwen3{.key_value_heads = 32,
                                  .max_positions = 32768};
 
 void read_qwen_windows(const ConfigFields& config, ModelConfig& model) {
-  config.harmless({"sliding_window"});  // Unless it is read below.
-  const int64_t size =
-      config.flag("use_sliding_window", false) ? read_window_size(config, 4096) : 0;
+  const int64_t size = read_optional_window_size(config, 4096);
   const double full = config.number("max_window_layers", 28);
   read_windows(config, model, size,
                [&](int64_t index) { return static_cast<double>(index) < full; });
@@ -53,6 +52,11 @@ Json write_qwen3(const ModelConfig& model) {
   return config;
 }
 
+bool is_qwen2(const ModelConfig& model) {
+  return has_rope(model) && model.attention.has_qkv_biases;
+}
+bool is_qwen3(const ModelConfig& model) { return has_rope(model) && model.attention.has_qk_norm; }
+
 }  // namespace
 
 HuggingFaceType qwen2_type() {
@@ -63,9 +67,8 @@ HuggingFaceType qwen2_type() {
           .read = read_qwen2,
           .write = write_qwen2,
           .map = map_dense_decoder,
-          .suits = [](const ModelConfig& model) {
-            return has_rope(model) && model.attention.has_qkv_biases;
-          }};
+          .suits = is_qwen2,
+          .adjust_tokenizer = prevent_qwen2_tokenizer};
 }
 
 HuggingFaceType qwen3_type() {
@@ -76,9 +79,7 @@ HuggingFaceType qwen3_type() {
           .read = read_qwen3,
           .write = write_qwen3,
           .map = map_dense_decoder,
-          .suits = [](const ModelConfig& model) {
-            return has_rope(model) && model.attention.has_qk_norm;
-          }};
+          .suits = is_qwen3};
 }
 
 }  // namespace megalith::gpt

@@ -2,7 +2,7 @@
 // zero-centered norms and Qwen's experts.
 #include "models/gpt/decoder_type.h"
 #include "models/gpt/hugging_face.h"
-#include "models/hugging_face_experts.h"
+#include "models/gpt/hugging_face_experts.h"
 
 namespace megalith::gpt {
 namespace {
@@ -64,7 +64,7 @@ struct OutputRun {
   Extent outputs;
 };
 
-/// Their linear layer, as such runs one after another.
+/// Maps one of their linear layers, whose outputs are these runs one after another.
 void map_runs(const TensorMap& map, const std::string& module, const std::vector<OutputRun>& runs,
               bool is_biased = false) {
   const int64_t inputs = map.model.hidden;
@@ -111,8 +111,11 @@ void map_convolution(const TensorMap& map) {
   for (const int64_t width : {heads.key_size, heads.key_size, heads.group() * heads.value_size}) {
     for (int64_t head = 0; head < heads.keys; ++head) {
       const Box box{0, head * heads.group_width() + in_group, {shape.rows, width}};
-      tensor.parts.push_back(
-          {map.ours + "convolution", shape, box, in_group * heads.keys + head * width, 0, true});
+      tensor.parts.push_back({.name = map.ours + "convolution",
+                              .shape = shape,
+                              .box = box,
+                              .row = in_group * heads.keys + head * width,
+                              .is_transposed = true});
     }
     in_group += width;
   }
@@ -154,7 +157,7 @@ void map_qwen3_next(const TensorMap& root) {
   });
 }
 
-/// As transformers does.
+/// transformers ignores these tensors too.
 void skip_multi_token_prediction(WeightFiles& files, ModelConfig& /*model*/) {
   if (std::erase_if(files, [](const auto& file) { return file.first.starts_with("mtp."); }) > 0)
     note("the tensors mtp.* of the model's multi-token prediction are not loaded");

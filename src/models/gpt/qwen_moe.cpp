@@ -2,7 +2,7 @@
 // none but has Qwen3's attention.
 #include "models/gpt/decoder_type.h"
 #include "models/gpt/hugging_face.h"
-#include "models/hugging_face_experts.h"
+#include "models/gpt/hugging_face_experts.h"
 
 namespace megalith::gpt {
 namespace {
@@ -23,11 +23,6 @@ constexpr DecoderDefaults kQwen3Moe{.layers = 24,
 constexpr QwenExperts kQwen2Experts{.count = 60, .top_k = 4, .width = 1408, .shared_width = 5632};
 constexpr QwenExperts kQwen3Experts{.count = 128, .top_k = 8, .width = 768};
 
-int64_t read_qwen_moe_window(const ConfigFields& config) {
-  config.harmless({"sliding_window", "max_window_layers"});  // Unless they are read.
-  return config.flag("use_sliding_window", false) ? read_window_size(config, 4096) : 0;
-}
-
 Json write_qwen_moe(const ModelConfig& model, const QwenExperts& usual) {
   Json config = write_decoder(model);
   config.update(write_qwen_experts(model, usual));
@@ -40,7 +35,7 @@ Json write_qwen_moe(const ModelConfig& model, const QwenExperts& usual) {
 void read_qwen2_moe(const ConfigFields& config, ModelConfig& model) {
   read_decoder(config, model, kQwen2Moe);
   const double windowed = config.number("max_window_layers", 28);
-  read_windows(config, model, read_qwen_moe_window(config), [&](int64_t index) {
+  read_windows(config, model, read_optional_window_size(config, 4096), [&](int64_t index) {
     return index % 2 == 1 || static_cast<double>(index) >= windowed;
   });
   model.attention.has_qkv_biases = config.flag("qkv_bias", true);
@@ -55,7 +50,8 @@ Json write_qwen2_moe(const ModelConfig& model) {
 
 void read_qwen3_moe(const ConfigFields& config, ModelConfig& model) {
   read_decoder(config, model, kQwen3Moe);
-  read_windows(config, model, read_qwen_moe_window(config));
+  read_windows(config, model, read_optional_window_size(config, 4096));
+  config.harmless({"max_window_layers"});
   read_attention_bias(config, model);
   model.attention.has_qk_norm = true;
   // Qwen3-Coder's configs have these too, and transformers does not read them.

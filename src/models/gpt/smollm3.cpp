@@ -40,9 +40,8 @@ void read_smollm3(const ConfigFields& config, ModelConfig& model) {
   if (!model.has_biases) read_attention_bias(config, model);
   std::vector<int64_t>& unrotated = model.attention.unrotated_layers;
   unrotated = read_unrotated_layers(config, model.layers);
-  config.harmless({"max_window_layers", "sliding_window"});  // The second unless it is read below.
-  const int64_t size = config.flag("use_sliding_window", false) ? read_window_size(config, 0) : 0;
-  read_windows(config, model, size,
+  config.harmless({"max_window_layers"});
+  read_windows(config, model, read_optional_window_size(config, 0),
                [&](int64_t index) { return !std::ranges::binary_search(unrotated, index); });
 }
 

@@ -83,8 +83,8 @@ void map_stack(const TensorMap& stack, int64_t layers, bool is_decoder) {
 
 void map_tensors(const TensorMap& root) {
   root.vocabulary("shared", "lm_head", {"encoder.embed_tokens", "decoder.embed_tokens"});
-  map_stack(root.within("encoder.", "encoder."), root.model.depths()[0], false);
-  map_stack(root.within("decoder.", "decoder."), root.model.depths()[1], true);
+  map_stack(root.within("encoder.", "encoder."), root.model.depths()[0], /*is_decoder=*/false);
+  map_stack(root.within("decoder.", "decoder."), root.model.depths()[1], /*is_decoder=*/true);
 }
 
 /// transformers 5 calls every T5 tied, and goes by whether the folder has a head of its own.

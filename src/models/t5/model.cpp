@@ -75,7 +75,8 @@ struct Config : EncoderDecoderConfig {
     return {token_table,
             {encoder, *this, vocabulary, token_table, {}},
             {decoder, *this, vocabulary, token_table, {}},
-            {{decoder, *this, relative, heads, true}, {encoder, *this, relative, heads, false}}};
+            {{decoder, *this, relative, heads, /*is_causal=*/true},
+             {encoder, *this, relative, heads, /*is_causal=*/false}}};
   }
 };
 

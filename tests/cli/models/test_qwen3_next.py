@@ -159,6 +159,13 @@ def test_refusals(trainer, flags, ranks, naming):
     trainer.refused(HYBRID, flags, naming=naming, ranks=ranks)
 
 
+def test_the_flags_of_attention_are_reported_if_no_layer_has_it(trainer):
+    idle = "--softmax-scale 0.5 --add-qkv-bias --add-attention-output-bias --qk-layernorm"
+    log = trainer.train(LLAMA, DELTA_NET, "--train-iters 1", idle)
+    (report,) = (line for line in log.stderr.splitlines() if "every layer is a delta net" in line)
+    assert all(flag in report for flag in idle.split() if flag.startswith("--"))
+
+
 def test_its_flags_are_reported_without_a_delta_net(trainer):
     log = trainer.train(LLAMA, "--train-iters 1 --linear-attention-freq 2")
     assert "without --experimental-attention-variant: --linear-attention-freq" in log.stderr

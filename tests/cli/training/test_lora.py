@@ -170,6 +170,7 @@ def test_shared_experts_have_adapters_and_routed_ones_stay_as_they_are(trainer, 
     assert_matches_one_process(trainer, Layout(tensor=2, data=2, experts=2, zero=1), job)
     log = trainer.train(job, "--moe-router-bias-update-rate 0.1", saving(tmp_path / "run"))
     assert "--moe-router-bias-update-rate" in log.stderr
+    assert "no adapters to routed experts" in log.stderr
     names = [name for name in weights(tmp_path / "run") if "lora" in name]
     assert any(".shared." in name for name in names)
     assert not any(".experts." in name or ".router." in name for name in names)

@@ -1,9 +1,9 @@
-// The fields of a hybrid decoder's gated delta nets.
+#include "models/gpt/delta_net_fields.h"
+
 #include "base/error.h"
 #include "base/integers.h"
-#include "models/model_config.h"
 
-namespace megalith {
+namespace megalith::gpt {
 namespace {
 
 constexpr int64_t kMaxDeltaHeads = 1 << 12;
@@ -13,7 +13,7 @@ constexpr int64_t kMaxTaps = 1 << 8;
 }  // namespace
 
 // clang-format off
-void ModelConfig::add_delta_net_fields(FieldTable& table) {
+void add_delta_net_fields(FieldTable& table, nn::DeltaNetSettings& delta_net) {
   const auto row = [&](const char* key, auto& member) -> Field& {
     return table.add(std::string("delta_net/") + key, member).stored_if(delta_net.is_enabled)
         .only_if(delta_net.is_enabled, "without --experimental-attention-variant");
@@ -38,22 +38,23 @@ void ModelConfig::add_delta_net_fields(FieldTable& table) {
 
   const bool has_attention = !delta_net.is_enabled || !delta_net.attention_layers.empty();
   for (const char* key : {"head_norms", "window", "attention_sinks", "attention_logit_cap",
-                          "output_gate", "attention_dropout"})
+                          "output_gate", "attention_dropout", "softmax_scale", "qkv_biases",
+                          "attention_output_bias"})
     table.at(key).only_if(has_attention, "when every layer is a delta net");
 }
 // clang-format on
 
-void ModelConfig::check_delta_net() const {
-  const DeltaHeads& heads = delta_net.heads;
+void check_delta_net(const ModelConfig& model) {
+  const DeltaHeads& heads = model.delta_net.heads;
   if (heads.values % heads.keys != 0) {
     refuse("--linear-num-key-heads {} must divide --linear-num-value-heads {}; try {}", heads.keys,
            heads.values, nearest_divisor(heads.values, heads.keys));
   }
-  if (has_normed_residual) {
+  if (model.has_normed_residual) {
     refuse(
         "--experimental-attention-variant cannot be combined with "
-        "--apply-residual-connection-post-layernorm");
+        "--apply-residual-connection-post-layernorm; leave one out");
   }
 }
 
-}  // namespace megalith
+}  // namespace megalith::gpt

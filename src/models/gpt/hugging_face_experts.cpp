@@ -1,14 +1,26 @@
-#include "models/hugging_face_experts.h"
+#include "models/gpt/hugging_face_experts.h"
 
 #include <algorithm>
 
-namespace megalith {
+namespace megalith::gpt {
 namespace {
 
 /// Their loss is a mean over the layers with experts, and is top_k when the load is even.
 double weight_per_aux_loss_coefficient(const nn::MoeSettings& experts) {
   const int64_t layers = std::ssize(experts.sparse_counts());
   return static_cast<double>(experts.top_k) / static_cast<double>(layers);
+}
+
+/// `router_aux_loss_coef` counts only with `output_router_logits`. Read the experts first.
+void read_balance_loss(const ConfigFields& config, nn::MoeSettings& experts) {
+  const double named = config.number("router_aux_loss_coef", 0.001);
+  const double coefficient = config.flag("output_router_logits", false) ? named : 0;
+  experts.balance_weight = coefficient * weight_per_aux_loss_coefficient(experts);
+}
+
+Json write_balance_loss(const nn::MoeSettings& experts) {
+  return {
+      {"router_aux_loss_coef", experts.balance_weight / weight_per_aux_loss_coefficient(experts)}};
 }
 
 int64_t read_expert_count(const ConfigFields& config, int64_t usual) {
@@ -34,17 +46,6 @@ std::vector<int64_t> read_qwen_counts(const ConfigFields& config, int64_t layers
 }
 
 }  // namespace
-
-void read_balance_loss(const ConfigFields& config, nn::MoeSettings& experts) {
-  const double named = config.number("router_aux_loss_coef", 0.001);
-  const double coefficient = config.flag("output_router_logits", false) ? named : 0;
-  experts.balance_weight = coefficient * weight_per_aux_loss_coefficient(experts);
-}
-
-Json write_balance_loss(const nn::MoeSettings& experts) {
-  return {
-      {"router_aux_loss_coef", experts.balance_weight / weight_per_aux_loss_coefficient(experts)}};
-}
 
 void read_experts_in_every_layer(const ConfigFields& config, ModelConfig& model, int64_t count,
                                  int64_t top_k) {
@@ -99,20 +100,20 @@ Json write_qwen_experts(const ModelConfig& model, const QwenExperts& usual) {
 void map_feed_forward(const TensorMap& block, int64_t count, const std::string& shared_module) {
   const nn::MoeSettings& experts = block.model.experts;
   const TensorMap mlp = block.within("", "mlp.");
-  const auto map_mlp = [](const TensorMap& module, int64_t width) {
+  const auto map_gated_mlp = [](const TensorMap& module, int64_t width) {
     module.mlp({"gate_proj", "up_proj"}, "down_proj", width);
   };
-  if (count == 1) return map_mlp(mlp, block.model.mlp.width);
+  if (count == 1) return map_gated_mlp(mlp, block.model.mlp.width);
   mlp.table("router.weight", "gate", count);
   if (experts.has_expert_bias)
     mlp.vector("router.expert_bias", "gate.e_score_correction_bias", count).is_fp32 = true;
   for (int64_t i = 0; i < count; ++i) {
     const std::string expert = fmt::format("experts.{}.", i);
-    map_mlp(mlp.within(expert, expert), experts.width_beside(block.model.mlp));
+    map_gated_mlp(mlp.within(expert, expert), experts.width_beside(block.model.mlp));
   }
   if (experts.shared_width > 0)
-    map_mlp(mlp.within("shared.", shared_module + "."), experts.shared_width);
+    map_gated_mlp(mlp.within("shared.", shared_module + "."), experts.shared_width);
   if (experts.has_shared_gate) mlp.table("shared.gate.weight", "shared_expert_gate", 1);
 }
 
-}  // namespace megalith
+}  // namespace megalith::gpt

@@ -3,14 +3,10 @@
 
 #include "models/hugging_face.h"
 
-namespace megalith {
+namespace megalith::gpt {
 
-/// Reads `router_aux_loss_coef`, which counts only with `output_router_logits`. The experts must be
-/// in place already.
-void read_balance_loss(const ConfigFields& config, nn::MoeSettings& experts);
-Json write_balance_loss(const nn::MoeSettings& experts);
-
-/// Mixtral's keys about experts, with the defaults of the type. `intermediate_size` is their width.
+/// Reads Mixtral's keys about experts, with the defaults of the type. `intermediate_size` is their
+/// width.
 void read_experts_in_every_layer(const ConfigFields& config, ModelConfig& model, int64_t count,
                                  int64_t top_k);
 Json write_experts_in_every_layer(const ModelConfig& model);
@@ -24,13 +20,13 @@ struct QwenExperts {
   bool normalises = false;
 };
 
-/// All their keys about experts.
+/// Reads all of a Qwen's keys about experts.
 void read_qwen_experts(const ConfigFields& config, ModelConfig& model, const QwenExperts& usual);
 Json write_qwen_experts(const ModelConfig& model, const QwenExperts& usual);
 
-/// A block's `mlp`: a gated MLP if `count` is 1, and otherwise the router `gate`, `experts`, and
-/// the shared expert if the model has one.
+/// Maps a block's `mlp`: a gated MLP if `count` is 1, and otherwise the router `gate`, `experts`,
+/// and the shared expert if the model has one.
 void map_feed_forward(const TensorMap& block, int64_t count,
                       const std::string& shared_module = "shared_expert");
 
-}  // namespace megalith
+}  // namespace megalith::gpt
