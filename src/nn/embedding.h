@@ -9,6 +9,7 @@
 #include "ops/core/elementwise.h"
 #include "ops/core/embedding.h"
 #include "ops/loss/cross_entropy.h"
+#include "ops/loss/logits.h"
 #include "ops/loss/select.h"
 #include "ops/loss/target_scores.h"
 

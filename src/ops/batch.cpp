@@ -21,7 +21,7 @@ struct TokenShard {
     return pads ? round_up(split->most_tokens() + 1, parts()) : split->most_tokens();
   }
 
-  /// This rank's run over the Ulysses ranks, which may reach into the padding.
+  /// Uploads this Ulysses rank's part of a value for each token, which may reach into the padding.
   Tensor upload_run(Device& device, const std::vector<int64_t>& of_all, int64_t padding = 0) const {
     if (of_all.empty()) return {};
     const Extent run = ulysses.of(rows());

@@ -19,7 +19,7 @@ class AttentionStrategy;
 
 /// Each tensor is int64 with a row for every token, as in HostBatch.
 struct Batch {
-  // This rank's run over the Ulysses ranks.
+  // This Ulysses rank's tokens.
   Tensor tokens;
   Tensor labels;
   Tensor positions;
@@ -31,7 +31,7 @@ struct Batch {
   std::shared_ptr<AttentionStrategy> attention;
 
   Extent stream;  ///< The tokens of that part for which this rank holds the residual stream.
-  int64_t real_tokens = 0;  ///< Those of that part before the padding.
+  int64_t real_tokens = 0;  ///< The tokens of that part that are not padding.
 
   // The whole micro-batch.
   int64_t samples = 0;
@@ -53,8 +53,9 @@ struct Batch {
 /// gets zeros and no label. This comes before ranks share out the tokens, so it needs no messages.
 void shift_left(HostBatch& host);
 
-/// Whatever is empty is left out. If the tokens do not divide among the ranks, each part gets a
-/// last segment of padding, which has no targets. The result refers to `mesh` and `host`.
+/// Fields that are empty on the host get no tensor. If the tokens do not divide among the ranks,
+/// each part gets a last segment of padding, which has no targets. The result refers to `mesh` and
+/// `host`.
 Batch upload(Device& device, Mesh& mesh, bool sequence_parallel, const HostBatch& host);
 
 }  // namespace megalith

@@ -22,7 +22,7 @@ struct Qkv {
   void take_from(const Tensor& fused, Projection holds, const Heads& heads) {
     int64_t end = 0;
     const auto next = [&](int64_t width) {
-      return fused.column_range((end += width) - width, width);
+      return fused.column_range(std::exchange(end, end + width), width);
     };
     if (holds.queries) q = next(heads.query_width());
     if (holds.keys) k = next(heads.key_width());
@@ -100,8 +100,8 @@ Destination gradient_of_heads(Device& device, const Value& bias, const Extent& h
   return {all.column_range(heads.first, heads.count), Write::kAdd};
 }
 
-/// Over all the tokens of the batch's segments, for the site's heads. Those are `own_heads` of the
-/// bias and the sinks.
+/// Attention over all the tokens of the batch's segments. The site's heads are the columns
+/// `own_heads` of the bias and of the sinks.
 Value attend(Context& context, const Batch& batch, const AttentionSite& site,
              const std::vector<AttentionInput>& inputs, const Value& bias, Extent own_heads) {
   Device& device = context.device;

@@ -12,7 +12,7 @@ namespace megalith {
 
 /// One attention layer of a model.
 struct AttentionSite {
-  Heads heads;             ///< Those of this tensor-parallel rank.
+  Heads heads;             ///< This tensor-parallel rank's heads.
   int64_t first_head = 0;  ///< The number of the first of them in the whole model.
   DropoutSite dropout;
   int64_t id = 0;  ///< Unique in the model.
@@ -25,9 +25,9 @@ struct AttentionSite {
   int64_t first_logit = 0;     ///< Where the layer's heads start in Losses::largest_logits.
 };
 
-/// The state that a recurrent op takes over from the batch before, for its first segment, and the
-/// one that it is to leave for the next, from its last. Either may be null. The state's gradient
-/// goes back through the same values.
+/// The states of a recurrent op between batches. Its first segment starts from `before`, and its
+/// last segment leaves its state in `after`. Either may be null. The states' gradients go back
+/// through the same values.
 struct Carry {
   std::shared_ptr<Value> before;
   std::shared_ptr<Value> after;
@@ -40,9 +40,9 @@ struct ContinuedSequence {
   std::shared_ptr<AttentionStrategy> strategy;
 };
 
-/// How a batch's queries meet keys and values. By default the batch has them all, and one kernel
-/// runs. The KV cache and FPDT also bring in those of earlier batches, and context parallelism
-/// those of other ranks.
+/// Where a batch's queries find their keys and values. By default the batch has them all, and one
+/// kernel runs. The KV cache and FPDT also bring in those of earlier batches, and context
+/// parallelism those of other ranks.
 class AttentionStrategy {
  public:
   virtual ~AttentionStrategy() = default;
@@ -57,7 +57,7 @@ class AttentionStrategy {
     launch(device, kernel);
   }
 
-  /// For the op that has this parameter.
+  /// The states of the recurrent op that has this parameter.
   virtual Carry carry(const Parameter* /*owner*/) { return {}; }
 
   /// If there are any, they cover the batch, and recurrent ops take each with its own strategy.
@@ -74,8 +74,8 @@ struct AttentionInput {
 Value attention(Context& context, const Batch& batch, const AttentionSite& site,
                 std::vector<AttentionInput> inputs, const Value& bias = {});
 
-/// With separate inputs, where the values' heads may have another size than the site's, as in
-/// multi-head latent attention. The kernels have one size, so the smaller heads are padded.
+/// The same with separate inputs, where the values' heads may have another size than the site's, as
+/// in multi-head latent attention. The kernels have one size, so the smaller heads are padded.
 Value attention(Context& context, const Batch& batch, const AttentionSite& site, const Value& q,
                 const Value& k, const Value& v);
 

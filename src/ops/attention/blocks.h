@@ -1,5 +1,5 @@
-// Attention in blocks, each of some queries and some of their keys, for FPDT and context
-// parallelism.
+// Blockwise attention, for FPDT and context parallelism. A block is some of the queries with some
+// of their keys.
 //
 // The blocks' results are merged in fp32 by their log-sum-exps. Given both merged results, the
 // backward pass of a block gives its exact part of the gradients.
@@ -14,7 +14,7 @@ Tensor pack_keys_values(Device& device, const AttentionOperands& operands);
 Tensor keys_of(const Tensor& both);
 Tensor values_of(const Tensor& both);
 
-/// New, contiguous fp32 tensors.
+// Both return a new, contiguous fp32 tensor.
 Tensor widened(Device& device, const Tensor& x);
 Tensor zero_sums(Device& device, Shape shape);
 

@@ -8,7 +8,7 @@
 namespace megalith {
 namespace {
 
-/// With a last segment that has no targets, as upload() would add.
+/// Pads with a last segment that has no targets, as upload() would.
 HostBatch padded(HostBatch host, int64_t multiple) {
   const int64_t real = std::ssize(host.tokens);
   const int64_t size = round_up(real, multiple);
@@ -29,7 +29,7 @@ void append_tokens(const HostBatch& from, const Extent& run, HostBatch& to) {
   append(&HostBatch::origins, 2);
 }
 
-/// With the segments cut off at its ends.
+/// Segments that cross the ends of the chunk are cut off there.
 HostBatch chunk_of(const HostBatch& whole, const Extent& tokens) {
   HostBatch chunk;
   append_tokens(whole, tokens, chunk);
@@ -47,7 +47,7 @@ ChunkPlace place_of(const HostBatch& whole, const Extent& tokens, int64_t index)
           .in_sample = whole.origins[2 * tokens.first + 1]};
 }
 
-/// In the order in which equal runs of the whole give each rank its run of every chunk.
+/// Reorders the tokens, so that an equal split among the ranks gives each its run of every chunk.
 HostBatch in_rank_order(const HostBatch& whole, const std::vector<Extent>& chunks, int64_t ranks) {
   HostBatch order;
   for (int64_t rank = 0; rank < ranks; ++rank) {

@@ -1,7 +1,7 @@
 // A micro-batch that passes through each block in chunks of consecutive tokens (FPDT).
 //
 // Ranks that share its tokens take an equal run of every chunk, so that an all-to-all or an
-// all-gather yields one whole chunk. A rank's stream is its runs in turn.
+// all-gather yields one whole chunk. A rank's residual stream is its runs, one after another.
 #pragma once
 
 #include <vector>
@@ -14,7 +14,7 @@ namespace megalith {
 struct ChunkPlace {
   int64_t index = 0;
   int64_t reach = 0;       ///< That segment's tokens in earlier chunks.
-  int64_t continuing = 0;  ///< And in this one.
+  int64_t continuing = 0;  ///< That segment's tokens in this chunk.
   int64_t in_sample = 0;   ///< The position of the chunk's first token in its sample.
 };
 

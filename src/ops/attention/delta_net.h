@@ -11,16 +11,16 @@
 
 namespace megalith {
 
-/// That of kernels/convolution.h, with its SiLU. `weight` is [taps, channels].
+/// The depthwise convolution and SiLU of kernels/convolution.h. `weight` is [taps, channels].
 Value causal_convolution(Context& context, const Batch& batch, const Value& x, Parameter* weight);
 
 struct DeltaRuleWeights {
-  DeltaHeads heads;  ///< Those of this tensor-parallel rank.
+  DeltaHeads heads;  ///< This tensor-parallel rank's heads.
   Parameter* log_rates = nullptr;
   Parameter* step_biases = nullptr;
 };
 
-/// That of kernels/delta_rule.h, which also gives the order of the columns.
+/// The gated delta rule of kernels/delta_rule.h, which also gives the order of the columns.
 Value delta_rule(Context& context, const Batch& batch, const Value& qkv, const Value& gates,
                  const DeltaRuleWeights& weights);
 

@@ -47,7 +47,8 @@ class ChunkHistory {
   void merge_earlier(const ChunkPlace& place, const AttentionOperands& own);
   void add_earlier_gradients(const ChunkPlace& place, const AttentionBackward& own);
 
-  /// Calls `body(entry, its rows that are seen, the pair's operands)`, for the nearest first.
+  /// Calls `body(entry, its visible rows, the pair's operands)` for each earlier chunk that this
+  /// one sees, the nearest first.
   template <class Body>
   void for_earlier(const ChunkPlace& place, const AttentionOperands& own, const Body& body);
 

@@ -37,7 +37,7 @@ struct RingStep {
   PeerRows sent;
 };
 
-/// Without the queries and keys that a window leaves no scores. It may thus have no queries.
+/// Leaves out the queries and keys whose scores the window hides, so it may have no queries at all.
 RingBlock block_between(const ContextPiece& queries, const ContextPiece& keys, int64_t window) {
   const int64_t nearest = queries.position - (keys.position + keys.rows.count - 1);
   const int64_t most = window > 0 ? window - nearest : INT64_MAX;
@@ -51,7 +51,7 @@ RingBlock block_between(const ContextPiece& queries, const ContextPiece& keys, i
           .window = window > 0 && window - gap < seen ? window - gap : 0};
 }
 
-/// All that two ranks have, but the diagonal.
+/// The blocks between one rank's queries and one rank's keys, except those on the causal diagonal.
 std::vector<RingBlock> blocks_between(const std::vector<ContextPiece>& all_queries,
                                       const std::vector<ContextPiece>& all_keys,
                                       const AttentionMask& mask) {
@@ -77,7 +77,7 @@ Extent keys_read_by(const std::vector<RingBlock>& blocks) {
   return all;
 }
 
-/// The result is like `x` on every rank and in every step, but only the received rows are defined.
+/// The result has the shape of `x`, but only the rows that are received are defined.
 Pending exchange_rows(Device& device, Group& ranks, const Tensor& x, const PeerRows& sent,
                       const PeerRows& received) {
   if (sent.peer == ranks.rank()) return {{.to = x}, nullptr};
@@ -91,7 +91,7 @@ Pending exchange_rows(Device& device, Group& ranks, const Tensor& x, const PeerR
 Tensor rows_in(const Tensor& x, const Extent& rows) { return x.row_range(rows.first, rows.count); }
 
 /// The kernel aligns a block's last query with its last key, so the block needs a relative bias
-/// that is shifted by the gap. These are its rows in the model's.
+/// that is shifted by the gap. Returns the rows of the model's bias that make it up.
 Tensor shifted_bias_rows(Device& device, const Tensor& bias, const RingBlock& block) {
   const int64_t reach = bias.rows() / 2;
   const int64_t own_reach =
@@ -149,7 +149,8 @@ void RingAttention::for_steps(Device& device, const AttentionSite& site,
   const Tensor own = pack_keys_values(device, operands);
   const Extent all{0, own.rows()};
   RingStep step{.received = {rank, all}, .sent = {rank, all}};
-  if (site.mask.is_causal) step.blocks.push_back({all, all, true});
+  if (site.mask.is_causal)
+    step.blocks.push_back({.queries = all, .keys = all, .is_diagonal = true});
   Tensor held = own;
   for (int places = 1; places <= ranks_.size(); ++places) {
     const int from = (rank + ranks_.size() - places) % ranks_.size();

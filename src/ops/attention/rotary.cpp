@@ -21,8 +21,8 @@ double llama3_frequency(double frequency, const Llama3Scaling& scaling) {
 
 /// The share of a pair's frequency that YaRN divides by its factor.
 double yarn_ramp(const YarnScaling& yarn, double base, double pair, double pairs) {
-  const auto pair_with = [&](double turns) {
-    const double period = static_cast<double>(yarn.original_positions) / turns;
+  const auto pair_with = [&](double rotations) {
+    const double period = static_cast<double>(yarn.original_positions) / rotations;
     return pairs * std::log(period / (2 * std::numbers::pi)) / std::log(base);
   };
   const double fast = pair_with(yarn.beta_fast);
@@ -112,9 +112,9 @@ Value rotary(Context& context, const Batch& batch, Value x, int64_t columns, int
                              .inverse = inverse});
     return all;
   };
-  Value out{rotate(std::move(x.tensor), false)};
+  Value out{rotate(std::move(x.tensor), /*inverse=*/false)};
   context.tape.record(out, [&device, rotate, slot = x.slot](Tensor gradient) {
-    slot->give(device, rotate(std::move(gradient), true));
+    slot->give(device, rotate(std::move(gradient), /*inverse=*/true));
   });
   return out;
 }

@@ -21,8 +21,8 @@ struct Llama3Scaling {
   bool operator==(const Llama3Scaling&) const = default;
 };
 
-/// YaRN interpolates likewise, between the pairs that turn `beta_fast` and `beta_slow` times within
-/// the original positions. It also sharpens attention, by a factor on the cosines and sines.
+/// YaRN interpolates likewise, between the pairs that rotate `beta_fast` and `beta_slow` times
+/// within the original positions. It also sharpens attention, by a factor on the cosines and sines.
 struct YarnScaling {
   std::optional<double> factor;  ///< Without one, nothing is scaled.
   int64_t original_positions = 4096;
@@ -56,7 +56,7 @@ enum class RotaryAngles {
   kExact,
   kBF16,  ///< The position, the frequency and the angle are each rounded to that type.
   kFP16,
-  kRoundedBF16,  ///< Only the angle is.
+  kRoundedBF16,  ///< Only the angle is rounded.
   kRoundedFP16,
   kCosine,  ///< The cosine of the exact angle is taken for the angle.
 };

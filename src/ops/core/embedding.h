@@ -9,8 +9,8 @@
 namespace megalith {
 
 struct EmbeddingTables {
-  Parameter* token_table =
-      nullptr;  ///< [vocabulary, hidden], split by rows over the tensor-parallel ranks.
+  /// [vocabulary, hidden], split by rows over the tensor-parallel ranks.
+  Parameter* token_table = nullptr;
   Parameter* positions = nullptr;     ///< Optional [positions, hidden], whole on every rank.
   Parameter* types = nullptr;         ///< Optional [token types, hidden], likewise.
   int64_t first_position = 0;         ///< The row of position 0; BART never uses the first two.

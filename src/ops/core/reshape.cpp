@@ -65,7 +65,7 @@ Value concat(Context& context, const Values& parts, Axis axis) {
   return out;
 }
 
-// Each kernel doubles the copies, or halves their gradients, so there are few of them.
+// Each kernel doubles the copies, or halves their gradients, so it takes only log2(copies) kernels.
 Value repeat(Context& context, const Value& x, int64_t copies) {
   Device& device = context.device;
   const int64_t width = x.tensor.columns();

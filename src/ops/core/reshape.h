@@ -21,7 +21,7 @@ enum class Axis { kRows, kColumns };
 
 Value concat(Context& context, const Values& parts, Axis axis = Axis::kColumns);
 
-/// So many copies of `x` side by side.
+/// Puts copies of `x` side by side.
 Value repeat(Context& context, const Value& x, int64_t copies);
 
 }  // namespace megalith

@@ -7,9 +7,9 @@
 #include "kernels/copy.h"
 #include "kernels/cross_entropy.h"
 #include "kernels/gemm.h"
-#include "kernels/soft_cap.h"
 #include "kernels/sum.h"
 #include "ops/core/embedding.h"
+#include "ops/loss/logits.h"
 #include "ops/parallel/tensor_parallel.h"
 
 namespace megalith {
@@ -30,29 +30,20 @@ int64_t chunk_tokens(const Context& context, const Targets& targets, const Param
                 targets.selected_from > 0 ? evenly(targets.selected_from, most) : most);
 }
 
-/// What the softmax needs to know of the logits on all ranks; nothing if there is only one.
-Tensor gather_summaries(Context& context, const Tensor& logits, const Extent& ids,
-                        const Tensor& labels) {
-  Group& ranks = context.mesh.tensor;
-  if (ranks.size() == 1) return {};
-  const int64_t tokens = logits.rows();
-  const Tensor all =
-      context.device.empty(DType::kF32, {ranks.size() * tokens, SummariseLogits::kColumns});
-  const Tensor own = all.row_range(ranks.rank() * tokens, tokens);
-  launch(context.device, SummariseLogits{.logits = logits,
-                                         .classes = ids.count,
-                                         .first_class = ids.first,
-                                         .labels = labels,
-                                         .summary = own});
-  return ranks.all_gather(own, all).wait();
-}
-
 /// Distillation may give the labels another weight than the term's.
 Tensor weight_of_labels(Device& device, const LossTerm& term, const TeacherHead* teacher) {
   if (!term.weight || teacher == nullptr || teacher->label_weight == 1) return term.weight;
   Tensor weight = device.empty_like(term.weight);
   launch(device, Copy{.from = term.weight, .to = {weight}, .scale = teacher->label_weight});
   return weight;
+}
+
+void add_head_gradients(Device& device, const LinearWeights& head, const Tensor& logit_gradient,
+                        const Tensor& x) {
+  if (const Destination sum = head.weight->gradient(); sum.tensor)
+    launch(device, Gemm{.a = logit_gradient, .transpose_a = true, .b = x, .c = sum});
+  if (const Destination sum = gradient_of(head.bias); sum.tensor)
+    launch(device, SumColumns{.x = logit_gradient, .sums = sum});
 }
 
 }  // namespace
@@ -64,6 +55,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   const Tensor weight = head.weight->value();
   const Tensor bias = value_of(head.bias);
   const Extent ids = ids_of(*head.weight);
+  const bool is_split = context.mesh.tensor.size() > 1;
   const Tensor all_of_x = gather_tokens(context, x.tensor).wait();
   const int64_t tokens = all_of_x.rows();
   const int64_t chunk = chunk_tokens(context, targets, *head.weight);
@@ -81,35 +73,33 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
     const Tensor labels = targets.labels.row_range(first, count);
     const auto part_of = [&](const Tensor& all) { return all ? all.row_range(first, count) : all; };
     const Tensor logits = device.empty(weight.type(), {count, weight.rows()});
-    launch(device,
-           Gemm{.a = hidden, .b = weight, .transpose_b = true, .c = {logits}, .bias = bias});
-    if (options.cap > 0) launch(device, SoftCap{logits, options.cap});
+    write_logits(device, hidden, weight, bias, options.cap, logits);
     const Tensor teacher_gradient =
         teacher ? divergence_from(context, *teacher, part_of(teacher_x),
                                   {logits, ids, options.cap, labels, part_of(targets.weights)},
                                   part_of(divergences))
                 : Tensor();
-    launch(device, CrossEntropy{.logits = logits,
-                                .classes = ids.count,
-                                .labels = labels,
-                                .weight = label_weight,
-                                .losses = losses.row_range(first, count),
-                                .first_class = ids.first,
-                                .summaries = gather_summaries(context, logits, ids, labels),
-                                .token_weights = part_of(targets.weights),
-                                .log_probabilities = part_of(targets.log_probabilities),
-                                .z_losses = part_of(z_losses),
-                                .z_weight = options.z_loss.weight,
-                                .cap = options.cap});
+    launch(device,
+           CrossEntropy{.logits = logits,
+                        .classes = ids.count,
+                        .labels = labels,
+                        .weight = label_weight,
+                        .losses = losses.row_range(first, count),
+                        .first_class = ids.first,
+                        .summaries = is_split ? gather_logit_summaries(context, logits, ids, labels)
+                                              : Tensor(),
+                        .token_weights = part_of(targets.weights),
+                        .log_probabilities = part_of(targets.log_probabilities),
+                        .z_losses = part_of(z_losses),
+                        .z_weight = options.z_loss.weight,
+                        .cap = options.cap});
     if (!x_gradient) continue;
+    // The kernel has replaced the logits with their gradient.
     if (teacher_gradient)
       launch(device, Copy{.from = teacher_gradient, .to = {logits, Write::kAdd}});
     launch(device, Gemm{.a = logits, .b = weight, .c = {x_gradient.row_range(first, count)}});
     if (first + count == tokens) reduction = reduce_tokens(context, x_gradient);
-    if (const Destination sum = head.weight->gradient(); sum.tensor)
-      launch(device, Gemm{.a = logits, .transpose_a = true, .b = hidden, .c = sum});
-    if (const Destination sum = gradient_of(head.bias); sum.tensor)
-      launch(device, SumColumns{.x = logits, .sums = sum});
+    add_head_gradients(device, head, logits, hidden);
   }
   if (on_first_rank(context, losses) && !context.tape.is_replaying()) {
     launch(device, SumAll{.x = losses, .total = term.sum});
@@ -120,36 +110,6 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
   context.tape.record([&device, slot = x.slot, gradient = reduction.wait()]() mutable {
     slot->give(device, std::move(gradient));
   });
-}
-
-void write_own_logits(Device& device, const Tensor& x, const LinearWeights& head, float cap,
-                      const Tensor& logits) {
-  const int64_t columns = logits.columns();
-  Tensor bias;
-  if (head.bias != nullptr) {
-    bias = device.empty(DType::kF32, {1, columns});
-    launch(device, Copy{.from = head.bias->value().column_range(0, columns), .to = {bias}});
-  }
-  launch(device, Gemm{.a = x,
-                      .b = head.weight->value().row_range(0, columns),
-                      .transpose_b = true,
-                      .c = {logits},
-                      .bias = bias});
-  if (cap > 0) launch(device, SoftCap{logits, cap});
-}
-
-// Each rank adds its columns to the zeros of the others.
-Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head, float cap) {
-  Device& device = context.device;
-  Group& ranks = context.mesh.tensor;
-  const Tensor logits =
-      device.empty(DType::kF32, {x.rows(), head.weight->spec().placement.global.rows});
-  if (ranks.size() > 1) launch(device, Fill{logits});
-  if (const Extent ids = ids_of(*head.weight); ids.count > 0)
-    write_own_logits(device, x, head, 0, logits.column_range(ids.first, ids.count));
-  ranks.all_reduce(logits).wait();
-  if (cap > 0) launch(device, SoftCap{logits, cap});
-  return {logits};
 }
 
 void cross_entropy(Context& context, const Value& logits, const Tensor& labels,

@@ -1,4 +1,5 @@
-// Cross-entropy losses, and the output projection onto the vocabulary.
+// Cross-entropy losses: over a vocabulary, fused with the output projection, and over a few
+// classes.
 #pragma once
 
 #include "ops/core/linear.h"
@@ -18,7 +19,7 @@ struct Targets {
 struct LogitOptions {
   float cap = 0;    ///< The soft cap, if it is not 0.
   LossTerm z_loss;  ///< Optional: gets the square of each target's log-sum-exp.
-  const TeacherHead* teacher = nullptr;  ///< Optional: its logits are distilled into them.
+  const TeacherHead* teacher = nullptr;  ///< Optional: for knowledge distillation.
 };
 
 /// Adds the cross-entropy of head(x) to `term`. The head is split by vocabulary like a word
@@ -28,17 +29,8 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
                           const Targets& targets, const LossTerm& term,
                           const LogitOptions& options = {});
 
-/// Over a few classes, which every rank has whole. The labels are as select.h gives them.
+/// For a few classes, all of which every rank has. The labels are as select.h gives them.
 void cross_entropy(Context& context, const Value& logits, const Tensor& labels,
                    const LossTerm& term);
-
-/// The fp32 logits of this rank's first ids, as many as `logits` has columns. With a cap, it must
-/// be contiguous.
-void write_own_logits(Device& device, const Tensor& x, const LinearWeights& head, float cap,
-                      const Tensor& logits);
-
-/// fp32 [rows of x, vocabulary], on all tensor-parallel ranks and with no gradient.
-Value vocabulary_logits(Context& context, const Tensor& x, const LinearWeights& head,
-                        float cap = 0);
 
 }  // namespace megalith

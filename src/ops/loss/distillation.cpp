@@ -1,8 +1,7 @@
 #include "ops/loss/distillation.h"
 
-#include "kernels/gemm.h"
 #include "kernels/kl_divergence.h"
-#include "kernels/soft_cap.h"
+#include "ops/loss/logits.h"
 
 namespace megalith {
 
@@ -14,12 +13,7 @@ Tensor divergence_from(Context& context, const TeacherHead& teacher, const Tenso
                             .classes = overlap(student.ids, {0, teacher.classes}).count,
                             .labels = student.labels,
                             .temperature = teacher.temperature};
-  launch(device, Gemm{.a = x,
-                      .b = teacher.weight,
-                      .transpose_b = true,
-                      .c = {logits.teacher},
-                      .bias = teacher.bias});
-  if (teacher.cap > 0) launch(device, SoftCap{logits.teacher, teacher.cap});
+  write_logits(device, x, teacher.weight, teacher.bias, teacher.cap, logits.teacher);
 
   Group& ranks = context.mesh.tensor;
   const Tensor all =
@@ -32,6 +26,7 @@ Tensor divergence_from(Context& context, const TeacherHead& teacher, const Tenso
                               .losses = losses,
                               .token_weights = student.token_weights,
                               .cap = student.cap});
+  // In training, the kernel has replaced the teacher's logits with the gradient.
   return teacher.term.weight ? logits.teacher : Tensor();
 }
 

@@ -7,7 +7,7 @@
 #include "kernels/cross_entropy.h"
 #include "kernels/embed.h"
 #include "ops/core/embedding.h"
-#include "ops/loss/cross_entropy.h"
+#include "ops/loss/logits.h"
 #include "ops/parallel/tensor_parallel.h"
 
 namespace megalith {
@@ -39,10 +39,8 @@ void score_chunk(Context& context, const Tensor& x, const LinearWeights& head, f
 
   std::vector<int64_t> ids(count);
   std::ranges::transform(targets, ids.begin(), &TargetScores::Target::id);
-  const Tensor all = device.empty(DType::kF32, {ranks.size() * count, SummariseLogits::kColumns});
-  const Tensor part = all.row_range(ranks.rank() * count, count);
-  launch(device, SummariseLogits{logits, own_ids.count, own_ids.first, device.indices(ids), part});
-  const auto summaries = copy_to_host<LogitSummary>(device, ranks.all_gather(part, all).wait());
+  const auto summaries = copy_to_host<LogitSummary>(
+      device, gather_logit_summaries(context, logits, own_ids, device.indices(ids)));
 
   for (int64_t i = 0; i < count; ++i) {
     const auto [id, request, checks_greedy] = targets[i];

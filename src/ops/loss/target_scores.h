@@ -12,7 +12,7 @@ namespace megalith {
 struct TargetScores {
   struct Target {
     int64_t id = 0;
-    int64_t request = 0;  ///< The place of the results to which it adds.
+    int64_t request = 0;  ///< The index of the results that it adds to.
     bool checks_greedy = false;
   };
 
@@ -24,7 +24,7 @@ struct TargetScores {
   std::vector<double> misses;
 };
 
-/// Adds to the scores. Only the rows with a label meet the head, a chunk at a time and with fp32
+/// Adds to the scores. The head runs only on the rows with a label, a chunk at a time and with fp32
 /// logits. It waits for the device.
 void score_targets(Context& context, const Tensor& x, const LinearWeights& head, float cap,
                    const Tensor& labels, TargetScores& scores);

@@ -101,7 +101,7 @@ ExpertLayout lay_out_without_waiting(Device& device, const Routing& routing) {
       routing.capacity ? std::min(choices, routing.experts * *routing.capacity) : choices;
   ExpertRows rows{device.empty(DType::kI64, {routing.experts + 1, 1})};
   const Tensor row_map = assign_rows(device, routing, 0, rows.offsets);
-  // That is no wait on the CPU, where idle experts can thus be named.
+  // On the CPU a download costs no wait, and it lets the trainer report idle experts.
   if (device.kind() == DeviceKind::kCpu) rows.runs = download_runs(device, rows.offsets);
   return {.permutation = {row_map, most_rows}, .own_experts = rows};
 }
@@ -110,7 +110,8 @@ ExpertLayout lay_out_without_waiting(Device& device, const Routing& routing) {
 
 TokenPermutation padded_permutation(Device& device, const Routing& routing,
                                     int64_t rows_per_expert) {
-  return {assign_rows(device, routing, rows_per_expert), routing.experts * rows_per_expert, true};
+  return {assign_rows(device, routing, rows_per_expert), routing.experts * rows_per_expert,
+          /*has_gaps=*/true};
 }
 
 ExpertLayout lay_out_experts(Context& context, const Routing& routing,

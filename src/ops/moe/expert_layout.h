@@ -1,5 +1,5 @@
-// Where the choices of a routing lie among rows that are sorted by expert: first on this rank, for
-// all the experts, and then on each expert-parallel rank, for its own.
+// The rows that routed tokens take once they are sorted by expert: first on this rank, for all the
+// experts, and after the all-to-all on each expert-parallel rank, for its own experts.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,7 @@
 
 namespace megalith {
 
-/// This rank's rows.
+/// From this rank's tokens to its sorted rows.
 struct TokenPermutation {
   Tensor row_map;  ///< As in kernels/dispatch.h.
   int64_t rows = 0;
@@ -42,10 +42,10 @@ struct ExpertLayoutSettings {
   bool has_equal_batches = false;  ///< Whether all ranks' training micro-batches are equally long.
 };
 
-/// Grouped experts that are all on this rank get room for the most rows that they could have, and
-/// the host never learns how many they do have. An all-to-all or separate GEMMs need those counts,
-/// so then this waits for the device; but a GPU pads the rows to the capacity instead, where that
-/// is known to be the same on all ranks.
+/// If the experts are grouped and all on this rank, they get room for the most rows that they could
+/// have, and the host need not know how many they do have. An all-to-all or separate GEMMs need
+/// those counts, so then this waits for the device. A GPU avoids that wait by padding each expert's
+/// rows to the capacity, if that is known to be the same on all ranks.
 ExpertLayout lay_out_experts(Context& context, const Routing& routing,
                              const ExpertLayoutSettings& settings);
 

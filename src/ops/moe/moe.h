@@ -1,8 +1,8 @@
 // A mixture of experts in place of an MLP.
 //
 // Under tensor parallelism each expert is split like a plain MLP. All that follows the experts is
-// linear in their results, so each rank carries its partial result to the end, where one sum joins
-// them.
+// linear in their results, so each rank carries its partial result to the end, where one collective
+// sums them.
 #pragma once
 
 #include <optional>

@@ -45,13 +45,20 @@ bool balances_here(const Context& context, const RouterWeights& router) {
   return router.balance && on_first_rank(context, context.loss(kBalanceLoss).sum);
 }
 
+void add_expert_loads(Context& context, const Tensor& choices, const Extent& experts) {
+  if (context.tape.is_replaying()) return;
+  const Tensor loads = context.losses->expert_loads.column_range(experts.first, experts.count);
+  launch(context.device, CountTokensPerExpert{choices, {loads, Write::kAdd}});
+}
+
 /// Some of this rank's tokens, which have the same counts in the balance loss.
 struct GateSpan {
   Extent rows;
   GateOperands operands;  ///< Of those rows.
 };
 
-/// Those of all this context-parallel rank's tokens, as the balance loss counts them.
+/// The choices of all this context-parallel rank's tokens as the balance loss counts them, which is
+/// without the expert bias and the groups.
 Tensor plain_choices(Context& context, RouterTopK top_k, const Tensor& all_choices) {
   if (top_k.is_plain()) return all_choices;
   Group& sequence = context.mesh.sequence;
@@ -119,7 +126,8 @@ Tensor gates_of(Context& context, const std::vector<GateSpan>& spans, Shape shap
   return gates;
 }
 
-/// Adds the loss, and returns its gradient by the logits if there will be a backward pass.
+/// Adds the loss, and returns its gradient with respect to the logits if there will be a backward
+/// pass.
 Tensor router_z_loss(Context& context, const Batch& batch, const RouterTopK& top_k) {
   Device& device = context.device;
   const LossTerm loss = context.loss(kRouterZLoss);
@@ -160,6 +168,8 @@ Routing route(Context& context, const Batch& batch, const Value& x, const Router
   const Tensor logits = router_logits(device, x.tensor, router.logits);
   const auto [tokens, experts] = logits.shape();
   const int64_t first = sequence.rank() * tokens;
+  // This rank's choices lie among those of its context-parallel part, and those among the whole
+  // micro-batch's, so that both can be gathered in place.
   const Tensor of_micro_batch =
       device.empty(DType::kI64, {context.mesh.token_ranks() * tokens, router.top_k});
   const Extent part = context.mesh.context.share().of(of_micro_batch.rows());
@@ -185,9 +195,7 @@ Routing route(Context& context, const Batch& batch, const Value& x, const Router
   if (router.capacity || router.balance) sequence.all_gather(operands.choices, all_choices).wait();
   if (balances_here(context, router)) {
     const ExpertBalance& balance = *router.balance;
-    const Tensor loads = context.losses->expert_loads.column_range(balance.first_load, experts);
-    if (!context.tape.is_replaying())
-      launch(device, CountTokensPerExpert{operands.choices, {loads, Write::kAdd}});
+    add_expert_loads(context, operands.choices, {balance.first_load, experts});
     if (balance.weight > 0) {
       spans = count_for_balance(context, batch, plain_choices(context, top_k, all_choices),
                                 {first, tokens}, balance, operands);

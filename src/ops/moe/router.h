@@ -1,7 +1,7 @@
 // Decides which experts each token goes to, and how much each of their results counts.
 //
 // Capacity and the balance loss are those of the whole micro-batch, however its tokens are shared
-// out, so that the decisions do not depend on the layout. Running it again gives the same ones.
+// out, so that the decisions do not depend on the layout. Recomputation repeats them.
 #pragma once
 
 #include <optional>
@@ -27,7 +27,7 @@ inline constexpr const char* kRouterZLoss = "moe_z";
 /// counts the choices that would be made without a bias or groups.
 struct ExpertBalance {
   double weight = 0;
-  int64_t choices = 1;        ///< How many of each token's are counted, before any is dropped.
+  int64_t choices = 1;        ///< How many of each token's choices count, before dropping.
   int64_t first_load = 0;     ///< Where this router's experts are among the context's loads.
   bool is_by_sample = false;  ///< Whether each sample has a loss of its own.
 };
@@ -53,7 +53,7 @@ struct Routing {
   std::optional<int64_t> capacity;
 };
 
-/// `x` has all the tokens of this rank's run over the Ulysses ranks. The losses and the
+/// `x` has all of this Ulysses rank's tokens, even under sequence parallelism. The losses and the
 /// loads are added to the context. When generating, there is no noise and no token is dropped.
 Routing route(Context& context, const Batch& batch, const Value& x, const RouterWeights& router);
 

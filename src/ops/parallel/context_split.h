@@ -42,7 +42,7 @@ class ContextSplit {
   const std::vector<ContextPiece>& pieces(int64_t rank) const { return parts_[rank].pieces; }
   const std::vector<SampleRows>& samples() const { return samples_; }
 
-  /// This rank's part of `width` values for each token of the micro-batch, or nothing of none.
+  /// This rank's part of `values`, which has `width` for each token of the micro-batch or is empty.
   std::vector<int64_t> own(const std::vector<int64_t>& values, int64_t width = 1) const;
 
   /// The boundaries of this rank's pieces, like PackedTokens::offsets.

@@ -2,10 +2,11 @@
 // GEMMs of the others.
 //
 // Everything between two attention layers treats each token by itself: the output projection, its
-// reduction, the residual, the norms, the MLP and the next QKV projection. The ops that write the
-// residual stream therefore only postpone their steps (Device::postpone), and those that read it
-// take the steps over and add their own. The projection before attention runs them all, and so does
-// any other op, without knowing. No sum changes its order.
+// reduction, the residual, the norms, the MLP and the next QKV projection. An op that writes the
+// residual stream therefore postpones its work as a step for each chunk (Device::postpone), and one
+// that reads the stream takes those steps over and appends its own. The QKV projection runs the
+// whole chain. So does the first kernel of any other op, which need not know of it. No sum changes
+// its order.
 //
 // A chunk is a run of this rank's rows of the stream. Under sequence parallelism a GEMM takes that
 // run of every rank, packed in the order of the ranks.
@@ -26,12 +27,12 @@ inline bool overlaps_collectives(const Context& context) {
   return context.mesh.tensor.size() > 1 && context.overlap_chunks != 1;
 }
 
-/// How many chunks a GEMM of so many tokens gets, unless the pass says otherwise.
+/// The number of chunks for a GEMM with this many tokens, unless the pass sets one.
 int64_t usual_token_chunks(DeviceKind device, int64_t tokens);
 
 class TokenChunks {
  public:
-  /// Of a tensor with the stream's rows, or of one with a row for each token of a GEMM.
+  /// `rows` are those of this rank's residual stream, or for of_all() those of a GEMM.
   static TokenChunks of_stream(Context& context, int64_t rows) { return {context, rows}; }
   static TokenChunks of_all(Context& context, int64_t rows);
 
@@ -40,7 +41,7 @@ class TokenChunks {
   int64_t stream_rows() const { return rows_; }
   int64_t all_rows() const { return rows_ * ranks_; }
 
-  /// A chunk of a tensor with the stream's rows, if there is one.
+  /// A chunk of a tensor with the stream's rows. A null tensor stays null.
   Tensor in_stream(const Tensor& x, int64_t chunk) const;
 
   /// A chunk of a tensor with all the tokens, which may be a copy.
@@ -66,7 +67,7 @@ class TokenChunks {
 
   Context* context_;
   int64_t rows_;
-  int64_t ranks_;  // That split the stream.
+  int64_t ranks_;  // The number of ranks that split the stream.
   int64_t count_;
 };
 

@@ -12,14 +12,14 @@ namespace megalith {
 /// The result has the columns of HeadShard(heads, this rank's share of the axis).
 Value scatter_heads(Context& context, const Value& x, const Heads& heads, Projection projection);
 
-/// The inverse of that for the queries' heads.
+/// The inverse of scatter_heads(), for attention's output.
 Value gather_heads(Context& context, const Value& x);
 
-/// For an op that walks along whole sequences: the same exchange over the context-parallel ranks
-/// too. The result has the rows of `batch.whole_segments`, and the columns of column_share().
+/// For a recurrent op, which needs whole sequences: the same exchange over the context-parallel
+/// ranks too. The result has the rows of `batch.whole_segments`, and the columns of column_share().
 Value scatter_columns(Context& context, const Batch& batch, const Value& x);
 
-/// The inverse of that.
+/// The inverse of scatter_columns().
 Value gather_columns(Context& context, const Batch& batch, const Value& x);
 
 inline Share column_share(const Mesh& mesh) {

@@ -2,6 +2,7 @@
 
 #include "harness.h"
 #include "ops/core/reshape.h"
+#include "ops/loss/logits.h"
 #include "support/host_values.h"
 
 namespace megalith {

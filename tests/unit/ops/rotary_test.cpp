@@ -59,7 +59,7 @@ TEST(Rotary, RoundsOnlyTheFinalValuesInBf16) {
   }
 }
 
-TEST(Rotary, InexactAnglesAreUpstreams) {
+TEST(Rotary, InexactAnglesMatchMegatronDeepSpeed) {
   constexpr int64_t kPosition = 2819;
   CpuDevice device(1);
   // The second of four pairs has the frequency 50000^(-1/4). The angles are PyTorch's.
