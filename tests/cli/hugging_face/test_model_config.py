@@ -1,6 +1,5 @@
 """--model-config: a new model with the architecture of a config.json."""
 
-import json
 import re
 
 import pytest
@@ -46,12 +45,11 @@ def test_its_run_resumes_with_the_same_flags_and_exports_as_its_type(trainer, tm
     assert_same_loss(tmp_path / "run", model)
 
 
-@pytest.mark.parametrize("search", ["", "--world-size 2 --search"])
-def test_plan_needs_only_the_config(search):
+def test_plan_needs_only_the_config():
     config = ROOT / "tests" / "data" / "hugging_face" / "SmolLM2-135M-Instruct.json"
     job = "--seq-length 64 --global-batch-size 2 --micro-batch-size 1 --train-iters 1 --lr 0"
-    report = json.dumps(plan("--model-config", config, job, "--gpu a100", search))
-    assert search or "134515008" in report
+    assert plan("--model-config", config, job, "--gpu a100")["parameters"] == 134_515_008
+    assert plan("--model-config", config, job, "--gpu a100 --world-size 2 --search")["layouts"]
 
 
 def test_a_padding_id_may_be_written_with_a_point(trainer, tmp_path):

@@ -7,11 +7,10 @@ import torch
 from safetensors.torch import load_file
 
 from support.inference import (
-    NUMBERS,
+    assert_generates_alike,
     assert_same_loss,
     edit_json,
     export,
-    generate,
     load_strict,
     saved,
 )
@@ -101,8 +100,7 @@ def test_mtp_tensors_are_exported_and_change_no_prediction(tmp_path):
     torch.testing.assert_close(tensors_in(again), tensors_in(folder), rtol=0, atol=0)
     assert json.loads((again / "config.json").read_text())["num_nextn_predict_layers"] == 2
     assert_same_loss(again, model.main)
-    ids = model.main.generate(torch.tensor([[5, 7, 9]]), max_new_tokens=8, do_sample=False)[0]
-    assert [int(word) for word in generate(again, "5 7 9", 8, NUMBERS).split()] == ids.tolist()
+    assert_generates_alike(again, model.main, [5, 7, 9], 8)
 
 
 def test_a_folder_without_its_mtp_tensors_loads_without_mtp(trainer):

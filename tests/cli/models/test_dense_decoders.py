@@ -8,11 +8,10 @@ import transformers
 
 from support.inference import (
     IDS,
-    NUMBERS,
+    assert_generates_alike,
     assert_same_loss,
     edit_json,
     export,
-    generate,
     load_strict,
     saved,
 )
@@ -133,9 +132,7 @@ def test_each_type_round_trips_and_trains_like_transformers(trainer, tmp_path, n
 def test_generation_follows_transformers(tmp_path, name):
     model = MODELS[name]()
     model.generation_config.eos_token_id = model.config.eos_token_id = None
-    ids = model.generate(torch.tensor([[6, 7, 9]]), max_new_tokens=12, do_sample=False)[0]
-    text = generate(saved(model, tmp_path / "model"), "6 7 9", 12, NUMBERS)
-    assert [int(word) for word in text.split()] == ids.tolist()
+    assert_generates_alike(saved(model, tmp_path / "model"), model, [6, 7, 9], 12)
 
 
 @pytest.mark.parametrize("kind", FROM_FLAGS)

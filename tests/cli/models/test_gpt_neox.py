@@ -8,7 +8,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from support.inference import NUMBERS, assert_same_loss, export, generate, load_strict, saved
+from support.inference import assert_generates_alike, assert_same_loss, export, load_strict, saved
 from support.layouts import Layout, assert_matches_one_process, each_layout
 from support.program import ROOT, refused
 from support.random_models import COMMON, randomize, starting_from
@@ -76,9 +76,7 @@ def test_the_files_of_the_published_models_load(tmp_path):
 
 def test_it_generates_like_transformers(tmp_path):
     model = neox(eos_token_id=None)
-    ids = model.generate(torch.tensor([[5, 7, 9]]), max_new_tokens=8, do_sample=False)[0]
-    text = generate(saved(model, tmp_path / "model"), "5 7 9", 8, NUMBERS)
-    assert [int(word) for word in text.split()] == ids.tolist()
+    assert_generates_alike(saved(model, tmp_path / "model"), model, [5, 7, 9], 8)
 
 
 @each_layout(Layout(tensor=2, data=2, zero=3), Layout(pipeline=2, ulysses=2))

@@ -130,13 +130,16 @@ def test_an_offloaded_bias_is_updated(trainer, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags",
-    ["--fp16 --loss-scale 1e12", "--moe-router-bias-update-rate 0 --moe-loss-coeff 0"],
+    ("flags", "column", "expected"),
+    [
+        ("--fp16 --loss-scale 1e12", "skipped", [True, True]),
+        ("--moe-router-bias-update-rate 0 --moe-loss-coeff 0", "moe_loss", [0, 0]),
+    ],
     ids=["skipped steps", "turned off"],
 )
-def test_the_bias_stays(trainer, tmp_path, flags):
+def test_the_bias_stays(trainer, tmp_path, flags, column, expected):
     log = trainer.train(DEEPSEEK, flags, "--train-iters 2", saving(tmp_path / "run"))
-    assert all(log.column("skipped")) or log.column("moe_loss") == [0, 0]
+    assert log.column(column) == expected
     (bias,) = expert_biases(tmp_path / "run").values()
     assert not bias.any()
 

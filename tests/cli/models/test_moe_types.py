@@ -6,11 +6,10 @@ import pytest
 import torch
 
 from support.inference import (
-    NUMBERS,
+    assert_generates_alike,
     assert_same_loss,
     edit_json,
     export,
-    generate,
     load_strict,
     saved,
 )
@@ -82,9 +81,7 @@ def test_an_export_gives_back_the_imported_model(tmp_path, name):
 def test_it_generates_like_transformers(tmp_path, name):
     model = variant(name)
     model.set_experts_implementation("eager")
-    ids = model.generate(torch.tensor([[5, 7, 9]]), max_new_tokens=10, do_sample=False)[0]
-    text = generate(saved(model, tmp_path / "model"), "5 7 9", 10, NUMBERS)
-    assert [int(word) for word in text.split()] == ids.tolist()
+    assert_generates_alike(saved(model, tmp_path / "model"), model, [5, 7, 9], 10)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from support.inference import NUMBERS, assert_same_loss, export, generate, load_strict, saved
+from support.inference import assert_generates_alike, assert_same_loss, export, load_strict, saved
 from support.layouts import Layout, assert_matches_one_process, assert_same_curves, each_layout
 from support.planning import measured_and_planned, plan
 from support.program import refused
@@ -81,9 +81,7 @@ def test_the_tensors_of_multi_token_prediction_are_skipped(tmp_path):
 
 def test_it_generates_like_transformers(tmp_path):
     model = qwen3_next(eos_token_id=None)
-    ids = model.generate(torch.tensor([[5, 7]]), max_new_tokens=12, do_sample=False)[0]
-    text = generate(saved(model, tmp_path / "model"), "5 7", 12, NUMBERS)
-    assert [int(word) for word in text.split()] == ids.tolist()
+    assert_generates_alike(saved(model, tmp_path / "model"), model, [5, 7], 12)
 
 
 @each_layout(

@@ -59,6 +59,13 @@ def generate(folder, prompt, count, *flags):
     return run("generate", "--load", folder, request, *flags).stdout.removesuffix("\n")
 
 
+def assert_generates_alike(folder, model, prompt, count):
+    """The greedy continuation of a list of ids is that of the model in transformers."""
+    ids = model.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False)[0]
+    text = generate(folder, " ".join(map(str, prompt)), count, NUMBERS)
+    assert [int(word) for word in text.split()] == ids.tolist()
+
+
 def export(source, output, *flags):
     run("export", "--load", source, "--output", output, *flags)
     return output
