@@ -155,12 +155,18 @@ bool can_export(const ModelConfig& model) try {
 }
 
 /// A wrong config could ask for more tensors than memory can list.
-void check_tensor_count(const Path& folder, const ModelConfig& model, int64_t tensors) {
+void check_tensor_count(const Path& folder, const ModelConfig& model, const WeightFiles& files) {
+  int64_t tensors = 0;
+  for (const auto& [key, file] : files) {
+    // One with three axes may stack a matrix for each expert, as in gpt-oss.
+    const StoredTensor& stored = file->open().tensors().at(key);
+    tensors += stored.extents.size() == 3 && !stored.bytes.empty() ? stored.extents.front() : 1;
+  }
   const std::vector<int64_t> experts = model.experts.sparse_counts();
   const int64_t parts = std::reduce(experts.begin(), experts.end(), model.blocks());
   if (parts <= tensors) return;
   refuse("{} has {} tensors, too few for the {} blocks and experts of its {}", folder.string(),
-         tensors, parts, kModelConfigFile);
+         files.size(), parts, kModelConfigFile);
 }
 
 }  // namespace
@@ -199,7 +205,7 @@ ImportedModel import_model(const Path& folder) {
   WeightFiles files = open_weight_files(folder);
   const KnownType& type = type_of(ConfigFields(read_config_file(folder)));
   if (type.read_tensor_list != nullptr) type.read_tensor_list(files, *model);
-  check_tensor_count(folder, *model, std::ssize(files));
+  check_tensor_count(folder, *model, files);
   const std::vector<MappedTensor> tensors = map_as(type, *model);
   return {std::move(model), import_tensors(folder, std::move(files), tensors, type.body_prefix)};
 }

@@ -77,6 +77,16 @@ def test_an_export_gives_back_the_imported_model(tmp_path, name):
     assert_same_loss(tmp_path / "in", again)
 
 
+def test_gpt_oss_may_have_more_experts_than_tensors(tmp_path):
+    """As the published models do, since one tensor stacks all of a layer's experts."""
+    model = llama_like("gpt_oss", **GPT_OSS | {"num_local_experts": 32})
+    model.set_experts_implementation("eager")
+    folder = saved(model, tmp_path / "model")
+    assert_same_loss(folder, model)
+    edit_json(folder / "config.json", num_local_experts=4096)
+    refused("export", "--load", folder, "--output", tmp_path / "out", naming="too few")
+
+
 @pytest.mark.parametrize("name", TYPES)
 def test_it_generates_like_transformers(tmp_path, name):
     model = variant(name)
