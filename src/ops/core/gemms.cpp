@@ -20,17 +20,9 @@ Fp8Matrix in_fp8(Device& device, const GemmOperand& x, DType type, Fp8Matrix::Co
   return cast.out;
 }
 
-/// A row for each of x's.
+/// It has as many rows as x.
 Tensor empty_result(Device& device, const GemmOperand& x, const Tensor& weight, int64_t columns) {
   return device.empty(weight.type(), {tensor_in(x).rows(), columns});
-}
-
-void plain_weight_gradients(Device& device, const Tensor& gradient, const Tensor& x,
-                            const LinearWeights& weights) {
-  if (const Destination sum = weights.weight->gradient(); sum.tensor)
-    launch(device, Gemm{.a = gradient, .transpose_a = true, .b = x, .c = sum});
-  if (const Destination sum = gradient_of(weights.bias); sum.tensor)
-    launch(device, SumColumns{.x = gradient, .sums = sum});
 }
 
 void fp8_weight_gradients(Device& device, const GemmOperand& gradient, const GemmOperand& x,
@@ -86,7 +78,12 @@ GemmOperand weight_operand(Context& context, const LinearWeights& weights) {
 void project(Device& device, const GemmOperand& x, const GemmOperand& weight,
              const Epilogue& epilogue) {
   const auto& [bias, residual, out] = epilogue;
-  const Gemm gemm{tensor_in(x), false, tensor_in(weight), true, {out}, bias, residual};
+  const Gemm gemm{.a = tensor_in(x),
+                  .b = tensor_in(weight),
+                  .transpose_b = true,
+                  .c = {out},
+                  .bias = bias,
+                  .residual = residual};
   if (std::holds_alternative<Tensor>(weight)) return launch(device, gemm);
   launch(device, Fp8Gemm{gemm, std::get<Fp8Matrix>(x).scale, std::get<Fp8Matrix>(weight).scale});
 }
@@ -116,6 +113,14 @@ Tensor input_gradient(Context& context, const GemmOperand& gradient, const Linea
 Destination take_bias_gradient(Context& context, LinearWeights& weights) {
   if (weights.is_fp8(context) || context.tape.defers()) return {};
   return gradient_of(std::exchange(weights.bias, nullptr));
+}
+
+void plain_weight_gradients(Device& device, const Tensor& gradient, const Tensor& x,
+                            const LinearWeights& weights) {
+  if (const Destination sum = weights.weight->gradient(); sum.tensor)
+    launch(device, Gemm{.a = gradient, .transpose_a = true, .b = x, .c = sum});
+  if (const Destination sum = gradient_of(weights.bias); sum.tensor)
+    launch(device, SumColumns{.x = gradient, .sums = sum});
 }
 
 void weight_gradients(Context& context, const GemmOperand& gradient, const GemmOperand& x,

@@ -1,6 +1,6 @@
 // The three GEMMs of a linear layer on one rank, in the compute type or in FP8.
 //
-// In FP8, activations and weights are E4M3 and gradients E5M2. A weight's unit keeps its copies.
+// In FP8, activations and weights are E4M3 and gradients E5M2. A weight's unit caches its casts.
 #pragma once
 
 #include <memory>
@@ -40,7 +40,7 @@ using GemmOperand = std::variant<Tensor, Fp8Matrix>;
 Fp8Matrix empty_fp8_input(Context& context, Shape shape);
 Fp8Matrix empty_fp8_gradient(Context& context, Shape shape);
 
-/// For both GEMMs of the backward pass, so that it is cast only once.
+/// The gradient as both GEMMs of the backward pass read it, so that FP8 casts it only once.
 GemmOperand gradient_operand(Context& context, const Tensor& gradient,
                              const LinearWeights& weights);
 
@@ -65,7 +65,7 @@ void project(Device& device, const GemmOperand& x, const GemmOperand& weight,
 /// The tensor that a forward GEMM reads: in FP8, the values.
 const Tensor& tensor_in(const GemmOperand& x);
 
-/// This and weight_gradients() leave LoRA to a LoraBackward.
+/// gradient · weight. Like weight_gradients(), it leaves LoRA's term to a LoraBackward.
 Tensor input_gradient(Context& context, const GemmOperand& gradient, const LinearWeights& weights,
                       Tensor out = {});
 
@@ -76,11 +76,15 @@ Destination take_bias_gradient(Context& context, LinearWeights& weights);
 
 enum class When {
   kNow,
-  kDuringNextCollective,  ///< Of tensor parallelism, if it overlaps them.
+  kDuringNextCollective,  ///< Of tensor parallelism, or now if the pass overlaps none.
 };
 
-/// Of those parameters that are trained. The tape may defer them.
+/// Adds to the gradients of the weight and the bias, if they are trained. The tape may defer that.
 void weight_gradients(Context& context, const GemmOperand& gradient, const GemmOperand& x,
                       const LinearWeights& weights, When when = When::kNow);
+
+/// The same at once, and never in FP8.
+void plain_weight_gradients(Device& device, const Tensor& gradient, const Tensor& x,
+                            const LinearWeights& weights);
 
 }  // namespace megalith

@@ -25,7 +25,8 @@ GemmOperand read_operand(const TokenChunks& chunks, const GemmOperand& x, int64_
   return Fp8Matrix{.values = std::move(rows), .scale = std::get<Fp8Matrix>(x).scale};
 }
 
-/// Such a layer does not work by chunks, each of which would get a scale of its own.
+/// A layer with LoRA in FP8 does. It cannot work by chunks, since each would get a scale of its
+/// own.
 bool casts_for_each_gemm(const Context& context, const LinearWeights& weights) {
   return weights.is_fp8(context) && !weights.takes_casts(context);
 }
@@ -36,8 +37,8 @@ struct InputGradient {
   std::vector<Pending> reductions;
 };
 
-/// A reduce-scatter is half as long as an all-reduce, and a weight gradient hides it without
-/// chunks.
+/// Sequence parallelism needs no chunks here: its reduce-scatter takes half as long as an
+/// all-reduce, so the weight gradient is enough to hide it.
 InputGradient start_input_gradient(Context& context, const GemmOperand& gradient,
                                    const LinearWeights& weights, const LoraBackward& lora) {
   const auto chunks = TokenChunks::of_all(context, tensor_in(gradient).rows());

@@ -22,7 +22,7 @@ struct Residual {
   DropoutMask dropout;
 };
 
-/// With weights that are replicated on every tensor-parallel rank.
+/// The weights are replicated on every tensor-parallel rank.
 Value linear(Context& context, const Value& x, const LinearWeights& weights);
 
 Value column_parallel_linear(Context& context, const Value& x, const LinearWeights& weights);
@@ -39,10 +39,12 @@ void column_parallel_backward(Context& context, const GemmOperand& gradient, con
 Tensor row_parallel_forward(Context& context, const GemmOperand& x, const LinearWeights& weights,
                             const Residual& residual);
 
-/// The two forward passes by chunks. The first also writes each chunk to `whole`, if there is one,
-/// and is not for FP8. The second postpones its work, and asks for each chunk of x when it is due.
+/// The forward pass by chunks, but not in FP8. It also writes each chunk to `whole`, if there is
+/// one.
 ChunkSource column_parallel_chunks(Context& context, const TokenChunks& chunks, const Tensor& x,
                                    const LinearWeights& weights, const Tensor& whole);
+
+/// The forward pass by chunks. It postpones its work, and asks for each chunk of x when it is due.
 Tensor row_parallel_chunks(Context& context, const TokenChunks& chunks,
                            std::function<GemmOperand(int64_t chunk)> x,
                            const LinearWeights& weights, const Residual& residual);

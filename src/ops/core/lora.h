@@ -23,7 +23,8 @@ struct LoraWeights {
   int64_t rank() const { return b->spec().placement.global.columns; }
 };
 
-/// It holds the weights' values, so postponed work can use it. Without weights it does nothing.
+/// Adds LoRA's term to a layer's result, or does nothing without weights. It holds the values of A
+/// and B, so postponed work can use it.
 class LoraForward {
  public:
   LoraForward(Device& device, const LoraWeights* weights);
@@ -37,15 +38,15 @@ class LoraForward {
   Tensor b_;
 };
 
-/// For one gradient of a layer's result. Without weights it does nothing.
+/// LoRA's backward pass for one gradient of a layer's result. Without weights it does nothing.
 class LoraBackward {
  public:
   LoraBackward(Device& device, const LoraWeights* weights, const Tensor& gradient);
 
-  /// To the gradient of the input's rows from `first_row` on.
+  /// `x_gradient` has the input's rows from `first_row` on.
   void add_input_gradient(const Tensor& x_gradient, int64_t first_row = 0) const;
 
-  /// They are too little work to defer, which would keep x and the gradient alive.
+  /// This is never deferred, since it is little work and would keep x and the gradient alive.
   void add_weight_gradients(const Tensor& x) const;
 
  private:

@@ -8,7 +8,7 @@
 namespace megalith {
 namespace {
 
-/// With new statistics.
+/// Also allocates the tensor for its statistics.
 Norm norm_kernel(Device& device, const Tensor& x, const NormWeights& weights, const Tensor& out) {
   return {.kind = weights.kind,
           .epsilon = weights.epsilon,

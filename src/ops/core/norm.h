@@ -28,7 +28,8 @@ Value norm_heads(Context& context, Value x, const Extent& columns, const NormWei
 
 /// Normalises a projection whose columns are split over the tensor-parallel ranks, as OLMo 2 does
 /// its queries and its keys. This rank's `bands` of it lie side by side in x, from `first_column`
-/// on. Each rank has the whole weight, and gets a part of its gradient. Works in place likewise.
+/// on. Each rank has the whole weight, and gets a part of its gradient. Works in place if `x` is
+/// moved in.
 Value norm_across_ranks(Context& context, Value x, int64_t first_column,
                         const std::vector<Band>& bands, const NormWeights& weights);
 

@@ -38,14 +38,6 @@ Tensor weight_of_labels(Device& device, const LossTerm& term, const TeacherHead*
   return weight;
 }
 
-void add_head_gradients(Device& device, const LinearWeights& head, const Tensor& logit_gradient,
-                        const Tensor& x) {
-  if (const Destination sum = head.weight->gradient(); sum.tensor)
-    launch(device, Gemm{.a = logit_gradient, .transpose_a = true, .b = x, .c = sum});
-  if (const Destination sum = gradient_of(head.bias); sum.tensor)
-    launch(device, SumColumns{.x = logit_gradient, .sums = sum});
-}
-
 }  // namespace
 
 void linear_cross_entropy(Context& context, const Value& x, const LinearWeights& head,
@@ -99,7 +91,7 @@ void linear_cross_entropy(Context& context, const Value& x, const LinearWeights&
       launch(device, Copy{.from = teacher_gradient, .to = {logits, Write::kAdd}});
     launch(device, Gemm{.a = logits, .b = weight, .c = {x_gradient.row_range(first, count)}});
     if (first + count == tokens) reduction = reduce_tokens(context, x_gradient);
-    add_head_gradients(device, head, logits, hidden);
+    plain_weight_gradients(device, logits, hidden, head);
   }
   if (on_first_rank(context, losses) && !context.tape.is_replaying()) {
     launch(device, SumAll{.x = losses, .total = term.sum});

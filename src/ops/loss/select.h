@@ -1,7 +1,7 @@
 // Picks the few tokens of the residual stream that a head is to see.
 //
 // The result is a stream too: where tensor-parallel ranks share the tokens, each picks among its
-// own, and all are filled up to one count with zeros that have no label.
+// own, and all pad to the same count with rows of zeros that have no label.
 #pragma once
 
 #include "ops/batch.h"
@@ -11,7 +11,7 @@ namespace megalith {
 
 struct Selected {
   Value x;
-  Tensor labels;  ///< Of all those ranks' rows in turn.
+  Tensor labels;  ///< For the rows of all those ranks, rank after rank.
 };
 
 /// Whether so many tokens lack a label, as a chat's prompts do, that a head should not see them.
