@@ -2,7 +2,6 @@
 
 import re
 
-import pytest
 import transformers
 
 from support.inference import NUMBERS, assert_same_loss, edit_json, export, load_strict, saved
