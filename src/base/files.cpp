@@ -107,6 +107,11 @@ void MappedFile::release_pages() const {
   if (!bytes_.empty()) madvise(const_cast<char*>(bytes_.data()), bytes_.size(), MADV_DONTNEED);
 }
 
+bool is_present(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored);
+}
+
 std::string read_file(const Path& path) { return read_at_most(path, kMaxFileBytes); }
 
 std::string read_text_file(const Path& path) { return as_utf8(read_file(path), path); }

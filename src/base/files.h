@@ -31,6 +31,9 @@ class MappedFile {
   std::string_view bytes_;
 };
 
+/// Like std::filesystem::exists(), but false on any error, which opening the path would report.
+bool is_present(const Path& path);
+
 /// The bytes of a file or a pipe, unchanged.
 std::string read_file(const Path& path);
 

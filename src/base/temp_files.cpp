@@ -91,15 +91,6 @@ class TempFileList {
 /// is never destroyed, because its thread runs until the process ends.
 std::atomic<TempFileList*> temp_files = nullptr;
 
-bool is_stale_temp_file(const Path& path) {
-  const std::string number = path.stem().extension();
-  if (path.extension() != kTempExtension || number.empty()) return false;
-  pid_t process = 0;
-  const char* end = number.data() + number.size();
-  if (std::from_chars(number.data() + 1, end, process).ptr != end || process <= 0) return false;
-  return kill(process, 0) != 0 && errno == ESRCH;
-}
-
 }  // namespace
 
 void remove_temp_files_on_signals() {
@@ -124,6 +115,15 @@ Path temp_path_of(const Path& output) {
   return fmt::format("{}.{}{}", output.string(), getpid(), kTempExtension);
 }
 
+std::optional<pid_t> temp_file_owner(const Path& path) {
+  const std::string number = path.stem().extension();
+  if (path.extension() != kTempExtension || number.empty()) return std::nullopt;
+  pid_t process = 0;
+  const char* end = number.data() + number.size();
+  const bool is_number = std::from_chars(number.data() + 1, end, process).ptr == end;
+  return is_number && process > 0 ? std::optional(process) : std::nullopt;
+}
+
 void create_temp_file(const Path& path, const std::function<void()>& create) {
   TempFileList* list = temp_files;
   if (list == nullptr) return create();
@@ -145,8 +145,9 @@ void remove_stale_temp_files(const Path& output) {
   std::error_code ignored;
   const Path folder = std::filesystem::absolute(output, ignored).parent_path();
   for (const Path& path : std::filesystem::directory_iterator(folder, ignored)) {
-    if (path.filename().string().starts_with(start) && is_stale_temp_file(path))
-      std::filesystem::remove_all(path, ignored);
+    if (!path.filename().string().starts_with(start)) continue;
+    const std::optional<pid_t> owner = temp_file_owner(path);
+    if (owner && kill(*owner, 0) != 0 && errno == ESRCH) std::filesystem::remove_all(path, ignored);
   }
 }
 

@@ -2,8 +2,11 @@
 // these, so that it can remove them when a signal ends it.
 #pragma once
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <system_error>
 #include <utility>
 
@@ -21,6 +24,9 @@ void end_by_signal(int number);
 
 /// "`output`.PID.partial".
 Path temp_path_of(const Path& output);
+
+/// The PID in such a name; nothing for any other name.
+std::optional<pid_t> temp_file_owner(const Path& path);
 
 /// Calls `create`, and registers `path` for removal unless that throws.
 void create_temp_file(const Path& path, const std::function<void()>& create);

@@ -138,7 +138,7 @@ void TokenFile::find_omitted_eods() {
   }
 }
 
-/// A mask that another program wrote has no stamp to vouch for it, and only its sizes are checked.
+/// A mask that another program wrote has no stamp, so only its sizes are checked.
 void TokenFile::open_loss_mask() {
   const Path mask = loss_mask_prefix(prefix_);
   const auto refuse_mask = [&](std::string_view problem) {
@@ -148,19 +148,16 @@ void TokenFile::open_loss_mask() {
         "again",
         prefix_.string(), mask.string(), problem);
   };
-  const auto exists = [](const Path& path) {
-    std::error_code ignored;
-    return std::filesystem::exists(path, ignored);
-  };
-  const bool has_tokens = exists(tokens_path(mask));
-  const bool has_index = exists(index_path(mask));
+  const bool has_tokens = is_present(tokens_path(mask));
+  const bool has_index = is_present(index_path(mask));
   if (!stamp_ && !has_tokens && !has_index) return;
   if (!has_tokens || !has_index) refuse_mask("is missing");
   loss_mask_ = std::make_unique<TokenFile>(mask);
   if (loss_mask_->token_count() != token_count() ||
       loss_mask_->sequence_count() != sequence_count())
     refuse_mask("has another length");
-  if (stamp_ ? stamp_->loss_mask != to_hex(loss_mask_->fingerprint()) : exists(stamp_path(prefix_)))
+  const bool has_stale_stamp = !stamp_ && is_present(stamp_path(prefix_));
+  if (has_stale_stamp || (stamp_ && stamp_->loss_mask != to_hex(loss_mask_->fingerprint())))
     refuse_mask("was written for other tokens");
   fingerprint_ = hash_bytes(to_hex(loss_mask_->fingerprint()), fingerprint_);
 }
@@ -197,7 +194,7 @@ std::vector<std::string> TokenFile::warnings() const {
     warnings.push_back(fmt::format("{} has {} bytes more than its index lists; they are not used",
                                    tokens_path(prefix_).string(), surplus_bytes()));
   }
-  if (std::error_code ignored; !stamp_ && std::filesystem::exists(stamp_path(prefix_), ignored)) {
+  if (!stamp_ && is_present(stamp_path(prefix_))) {
     warnings.push_back(fmt::format("{} was written for other tokens and is ignored",
                                    stamp_path(prefix_).string()));
   }

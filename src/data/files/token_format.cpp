@@ -69,7 +69,7 @@ std::string format_stamp(const TokenizerStamp& stamp, uint64_t content) {
 }
 
 std::optional<TokenizerStamp> read_stamp(const Path& path, uint64_t content) {
-  if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return std::nullopt;
+  if (!is_present(path)) return std::nullopt;
   try {
     const Json json = parse_json(read_settings_file(path), path.string());
     if (json.at("content") != to_hex(content)) return std::nullopt;

@@ -37,7 +37,7 @@ void check_token_files_replaceable(const Path& prefix) {
 
 bool holds_something(const Path& path) {
   std::error_code ignored;
-  return std::filesystem::exists(path, ignored) && std::filesystem::file_size(path, ignored) != 0;
+  return is_present(path) && std::filesystem::file_size(path, ignored) != 0;
 }
 
 }  // namespace megalith

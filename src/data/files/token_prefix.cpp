@@ -16,11 +16,6 @@ namespace {
 constexpr int32_t kShardOf16Bits = 20240520;
 constexpr int32_t kShardOf32Bits = 20240801;
 
-bool is_present(const Path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
-
 /// What `preprocess` makes of an --output-prefix.
 Path document_prefix(const Path& stem) { return stem.string() + "_text_document"; }
 

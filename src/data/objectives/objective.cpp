@@ -15,10 +15,6 @@ constexpr int64_t kMegatronMaxSentenceLength = 512;
 /// A low estimate of the length of T5's masked spans, in tokens.
 constexpr int64_t kTypicalSpanLength = 4;
 
-bool has_decoder(const DataSettings& settings) {
-  return settings.objective == Objective::kSpans || settings.objective == Objective::kInfilling;
-}
-
 bool has_pairs(const DataSettings& settings) {
   return settings.objective == Objective::kMaskedTokens &&
          settings.noise.sentence_task != SentenceTask::kNone;
@@ -67,7 +63,8 @@ void add_blank_sample(const DataSettings& settings, int64_t source_length, int64
   batch.labels.resize(batch.labels.size() + targets, 0);
   batch.labels.resize(batch.tokens.size(), kNoLabel);
   batch.targets += targets;
-  if (has_decoder(settings)) batch.source.add_segment(std::vector<int64_t>(source_length), number);
+  if (has_source(settings.objective))
+    batch.source.add_segment(std::vector<int64_t>(source_length), number);
   if (settings.objective == Objective::kMaskedTokens) batch.token_types.resize(batch.tokens.size());
   if (has_pairs(settings)) batch.sentence_labels.push_back(targets > 0 ? 0 : kNoLabel);
 }
@@ -94,7 +91,7 @@ int64_t max_text_length(const DataSettings& settings) {
 void check_objective(const DataSettings& settings) {
   if (settings.objective == Objective::kNextToken) return;
   check_roles(settings);
-  if (has_decoder(settings) && settings.decoder_length < 3) {
+  if (has_source(settings.objective) && settings.decoder_length < 3) {
     refuse("--decoder-seq-length {} must be at least 3", settings.decoder_length);
   }
   if (const int64_t max_length = max_text_length(settings); max_length < 2) {

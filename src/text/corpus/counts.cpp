@@ -65,10 +65,8 @@ std::string TokenCounts::summary() const {
                        if_any("; {} names of special tokens stay text", special_tokens));
   }
   return fmt::format("{} documents, {} sequences, {} tokens{}{}", documents, sequences, tokens,
-                     unknown_tokens > 0 ? fmt::format(" ({} unknown)", unknown_tokens) : "",
-                     special_tokens > 0
-                         ? fmt::format(" ({} special tokens named in the text)", special_tokens)
-                         : "");
+                     if_any(" ({} unknown)", unknown_tokens),
+                     if_any(" ({} special tokens named in the text)", special_tokens));
 }
 
 bool PreprocessCounts::has_tokens() const {

@@ -74,9 +74,7 @@ bool FileJob::is_own_input(const Json& record) const {
   const Path recorded = record.at("input").get<std::string>();
   const std::string& input = settings_.corpus.paths[0];
   std::error_code ignored;
-  if (std::filesystem::exists(recorded, ignored)) {
-    return std::filesystem::equivalent(recorded, input, ignored);
-  }
+  if (is_present(recorded)) return std::filesystem::equivalent(recorded, input, ignored);
   // JSON cannot represent every path, and a moved corpus keeps its sizes and modification times.
   const Json& identity = record.at("identity");
   return recorded == repair_utf8(std::filesystem::absolute(input).string()) ||

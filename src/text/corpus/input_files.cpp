@@ -100,8 +100,7 @@ InputFormat detect_format(const std::string& path, std::string_view start,
 std::vector<std::string> expand_patterns(const std::vector<std::string>& arguments) {
   std::vector<std::string> paths;
   for (const std::string& argument : arguments) {
-    if (std::error_code ignored; argument.find_first_of("*?[{") == std::string::npos ||
-                                 std::filesystem::exists(argument, ignored)) {
+    if (argument.find_first_of("*?[{") == std::string::npos || is_present(argument)) {
       paths.push_back(argument);
       continue;
     }

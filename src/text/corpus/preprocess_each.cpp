@@ -13,6 +13,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/temp_files.h"
 #include "data/files/token_outputs.h"
 #include "text/corpus/file_job.h"
 #include "text/utf8.h"
@@ -88,13 +89,6 @@ bool lists_any_of(std::string_view text, const std::set<Path>& names) {
     has_name |= names.contains(Path(prefix).filename());
   }
   return has_name;
-}
-
-/// A temporary file is named <output>.<process id>.partial.
-bool is_temp_file(const Path& path) {
-  const std::string process = path.stem().extension().string();
-  return path.extension() == ".partial" && process.size() > 1 &&
-         process.find_first_not_of("0123456789", 1) == std::string::npos;
 }
 
 class CorpusJob {
@@ -204,7 +198,7 @@ class CorpusJob {
       const auto is_start = [&](const std::string& start) {
         return path.filename().string().starts_with(start);
       };
-      if (is_temp_file(path) && std::ranges::any_of(starts, is_start)) {
+      if (temp_file_owner(path) && std::ranges::any_of(starts, is_start)) {
         std::filesystem::remove(path, ignored);
       }
     }

@@ -70,13 +70,12 @@ FileContents chat_templates_of(const TokenizerFiles& files) {
 
 FileContents read_named_chat_templates(const Path& name) {
   std::error_code ignored;
-  const Path path =
-      std::filesystem::exists(name, ignored) ? name : find_in_hub_cache(name).value_or(name);
+  const Path path = is_present(name) ? name : find_in_hub_cache(name).value_or(name);
   TokenizerFiles files;
   try {
     if (std::filesystem::is_directory(path, ignored)) {
       files.contents = read_chat_templates(path);
-      if (std::filesystem::exists(path / kConfigFile, ignored))
+      if (is_present(path / kConfigFile))
         files.contents[kConfigFile] = read_settings_file(path / kConfigFile);
     } else if (name.extension() == ".json") {
       files.contents[kConfigFile] = read_settings_file(path);

@@ -21,8 +21,8 @@ namespace {
 
 constexpr const char* kT5File = "spiece.model";
 
-bool is_present(const Path& path) {
-  // A broken symbolic link counts, so that reading it reports the problem.
+/// Unlike is_present(), it counts a broken link, so that reading it reports the problem.
+bool has_entry(const Path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
 }
@@ -34,7 +34,7 @@ bool is_folder(const Path& path) {
 
 void add_config_files(const Path& folder, TokenizerFiles& files) {
   for (const char* name : {kConfigFile, kSpecialTokensFile}) {
-    if (is_present(folder / name)) files.contents[name] = read_text_file(folder / name);
+    if (has_entry(folder / name)) files.contents[name] = read_text_file(folder / name);
   }
   files.contents.merge(read_chat_templates(folder));
 }
@@ -49,7 +49,7 @@ void add_config_files(const Path& folder, TokenizerFiles& files) {
 /// The SentencePiece tokenizer that we exported to this folder, unless it was edited since.
 std::unique_ptr<Tokenizer> load_own_export(const Path& folder, const TokenizerFiles& files) {
   Json config = optional_json(files, kConfigFile);
-  if (!config[kExportedTypeKey].is_string() || !is_present(folder / kModelFile)) return nullptr;
+  if (!config[kExportedTypeKey].is_string() || !has_entry(folder / kModelFile)) return nullptr;
   TokenizerFiles own{config[kExportedTypeKey], {{kModelFile, read_file(folder / kModelFile)}}};
   if (config.contains("extra_ids")) own.contents[kExtraIdsFile] = to_json_line(config["extra_ids"]);
   own.contents.merge(chat_templates_of(files));
@@ -68,7 +68,7 @@ std::string family_of(const Path& folder, const Json& config) {
     const std::string text = name;
     return to_lower_case(text.substr(0, text.find("Tokenizer")));
   }
-  if (!is_present(folder / "config.json")) return "";
+  if (!has_entry(folder / "config.json")) return "";
   return read_json_file(folder / "config.json").value("model_type", "");
 }
 
@@ -86,18 +86,18 @@ Json convert_old_files(const Path& folder, const Json& config) {
   const auto is_among = [&](std::initializer_list<std::string_view> families) {
     return std::ranges::find(families, family) != families.end();
   };
-  if (is_present(folder / kWordListFile)) {
+  if (has_entry(folder / kWordListFile)) {
     if (!is_among({"", "bert", "distilbert", "electra", "megatron-bert", "mobilebert"})) {
       refuse_without_json("the tokenizer of " + family);
     }
     return bert_json_with_template(read_text_file(folder / kWordListFile), bert_normalizer(config));
   }
-  if (is_present(folder / kT5File)) {
+  if (has_entry(folder / kT5File)) {
     if (!is_among({"", "t5", "mt5"})) refuse_without_json("the tokenizer of " + family);
     return t5_json(SentencePieceModel(read_file(folder / kT5File)),
                    whole_number(config.value("extra_ids", Json(100)), 0, kMaxExtraIds));
   }
-  if (!is_present(folder / kVocabFile) || !is_among({"bart", "roberta"})) return nullptr;
+  if (!has_entry(folder / kVocabFile) || !is_among({"bart", "roberta"})) return nullptr;
   return roberta_json(read_text_file(folder / kVocabFile), read_text_file(folder / kMergesFile),
                       config.value("add_prefix_space", false));
 }
@@ -105,7 +105,7 @@ Json convert_old_files(const Path& folder, const Json& config) {
 /// The entries for added_tokens.json, by id.
 std::map<int64_t, Json> read_added_tokens(const Path& folder) {
   std::map<int64_t, Json> entries;
-  if (!is_present(folder / "added_tokens.json")) return entries;
+  if (!has_entry(folder / "added_tokens.json")) return entries;
   for (const auto& [token, id] :
        read_json_file(folder / "added_tokens.json").get<Json::object_t>()) {
     entries[whole_number(id)] = {{"id", id},        {"content", token}, {"single_word", false},
@@ -118,11 +118,11 @@ std::map<int64_t, Json> read_added_tokens(const Path& folder) {
 /// Llama's or GPT-2's own files, which Megatron's types read. Null if there are none.
 std::unique_ptr<Tokenizer> load_own_files(const Path& folder, TokenizerFiles files) {
   Json config = optional_json(files, kConfigFile);
-  if (is_present(folder / kModelFile)) {
+  if (has_entry(folder / kModelFile)) {
     files = {config["add_bos_token"] == false ? kGptSentencePieceType : kLlama2Type,
              chat_templates_of(files)};
     files.contents[kModelFile] = read_file(folder / kModelFile);
-  } else if (is_present(folder / kVocabFile)) {
+  } else if (has_entry(folder / kVocabFile)) {
     files.type = kGpt2Type;
     for (const char* name : {kVocabFile, kMergesFile})
       files.contents[name] = read_text_file(folder / name);
@@ -171,20 +171,19 @@ Path hub_cache_folder() {
 
 std::optional<Path> find_in_hub_cache(const std::string& name) {
   const Path model = hub_cache_folder() / ("models--" + replace_all(name, "/", "--"));
-  std::error_code ignored;
-  if (!std::filesystem::exists(model / "refs/main", ignored)) return std::nullopt;
+  if (!is_present(model / "refs/main")) return std::nullopt;
   const std::string commit = repair_utf8(read_settings_file(model / "refs/main"));
   if (commit.find_first_of("./") != std::string::npos) {
     refuse("{} must hold the hash of a commit", (model / "refs/main").string());
   }
   const Path snapshot = model / "snapshots" / trim_end(commit);
-  return std::filesystem::is_directory(snapshot, ignored) ? std::optional(snapshot) : std::nullopt;
+  return is_folder(snapshot) ? std::optional(snapshot) : std::nullopt;
 }
 
 std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder) {
   TokenizerFiles files{kHuggingFaceType};
   add_config_files(folder, files);
-  if (!is_present(folder / kJsonFile)) {
+  if (!has_entry(folder / kJsonFile)) {
     return checking_json([&] { return load_old_folder(folder, std::move(files)); });
   }
   files.contents[kJsonFile] = read_text_file(folder / kJsonFile);
@@ -193,7 +192,7 @@ std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder) {
 }
 
 std::unique_ptr<Tokenizer> load_named_tokenizer(const Path& name) {
-  const std::optional<Path> path = is_present(name) ? name : find_in_hub_cache(name);
+  const std::optional<Path> path = has_entry(name) ? name : find_in_hub_cache(name);
   if (!path) {
     refuse(
         "there is no such file or folder, nor such a model in {}. Nothing is ever downloaded; "
