@@ -57,6 +57,7 @@ std::string describe_corpus(const TokenFile& file, const WeightedPath& path,
     refuse("{} is a loss mask; give only its tokens, {}", file.prefix().string(),
            Path(file.prefix()).replace_extension().string());
   }
+  if (const auto problem = file.missing_mask_problem()) refuse("{}", *problem);
   Json facts{{"has_extension", file.prefix() != path.prefix},
              {"fingerprint", file.fingerprint()},
              {"restores_eod", file.restores_eod()},

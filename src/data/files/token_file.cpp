@@ -202,14 +202,18 @@ std::vector<std::string> TokenFile::warnings() const {
     warnings.push_back(
         fmt::format("{} is missing, so the chat template of these tokens is not known",
                     stamp_path(prefix_).string()));
-  } else if (!stamp_ && is_named_as_chats(prefix_)) {
-    warnings.push_back(
-        fmt::format("{} is named like conversations but has no loss mask, {}.{{bin,idx}}, so it is "
-                    "read as plain text and prompts are learnt too; if `preprocess --chat` wrote "
-                    "it, copy all six of its files",
-                    prefix_.string(), loss_mask_prefix(prefix_).string()));
   }
+  if (const auto problem = missing_mask_problem()) warnings.push_back(*problem);
   return warnings;
+}
+
+std::optional<std::string> TokenFile::missing_mask_problem() const {
+  if (stamp_ || loss_mask_ || !is_named_as_chats(prefix_)) return std::nullopt;
+  return fmt::format(
+      "{} is named like conversations but has no loss mask, {}.{{bin,idx}}, so prompts would be "
+      "learnt too. If `megalith preprocess --chat` wrote it, copy all six of its files; if it is "
+      "plain text, give it a name without _messages_document",
+      prefix_.string(), loss_mask_prefix(prefix_).string());
 }
 
 int64_t TokenFile::first_sequence_of(int64_t document) const {

@@ -41,6 +41,10 @@ class TokenFile {
   /// Null unless the file holds conversations. Opening refuses them without their own mask.
   const TokenFile* loss_mask() const { return loss_mask_.get(); }
 
+  /// A message if only the name says that these are conversations, as when the .bin and the .idx
+  /// were copied alone. They can be inspected, but must not be trained on or scored.
+  std::optional<std::string> missing_mask_problem() const;
+
   /// Whether Megatron-DeepSpeed's --append-eod left each document's last token out of the index.
   bool index_omits_eod() const { return omitted_eods_ > 0; }
 
@@ -93,8 +97,8 @@ class TokenFile {
   std::optional<int64_t> documents_;
   int64_t listed_tokens_ = 0;
   int64_t omitted_eods_ = 0;
-  std::vector<int64_t>
-      empty_documents_;  // They have no EOD token. Listed only if eods_before() needs it.
+  // These have no EOD token. They are listed only if eods_before() needs them.
+  std::vector<int64_t> empty_documents_;
   bool restores_eod_ = false;
   uint64_t fingerprint_ = 0;
   std::optional<TokenizerStamp> stamp_;

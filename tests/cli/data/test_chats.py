@@ -486,7 +486,7 @@ def test_flags_for_plain_text_are_reported_unless_a_blend_has_some(tuner, vocabu
     assert f"kept apart: {resets}" in run("eval", scoring, resets.split()).stderr
 
 
-def test_prompts_are_never_learnt_in_silence(tuner, tmp_path):
+def test_conversations_without_their_own_mask_are_refused(tuner, tmp_path):
     prefix = tmp_path / tuner.corpus.name
     mask_tokens, mask_index, stamp = (
         Path(f"{prefix}.{ending}") for ending in ("loss_mask.bin", "loss_mask.idx", "stamp.json")
@@ -510,4 +510,5 @@ def test_prompts_are_never_learnt_in_silence(tuner, tmp_path):
     assert "needs no repair" in run("preprocess", "--repair", prefix).stdout
     for path in mask_tokens, mask_index, stamp:
         path.unlink()
-    assert "prompts are learnt" in tuner.train(TINY, "--data-path", prefix).stderr
+    tuner.refused(TINY, "--data-path", prefix, naming=["has no loss mask", "all six"])
+    assert "has no loss mask" in run("inspect", prefix).stdout
