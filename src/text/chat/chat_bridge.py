@@ -7,7 +7,8 @@ many conversations, each a line of JSON. The settings and each conversation get 
 Most templates do not mark the assistant's turns, and many render a turn differently once another
 follows it. So a conversation is rendered a second time, with a mark after each message's text. A
 turn begins where the generation prompt that follows the previous mark ends, and it ends with the
-token that the template puts after an answer.
+token that the template puts after an answer. Some templates, such as GLM's, have no such token:
+their models stop by opening the next message, so that token is appended after a last answer.
 """
 
 from __future__ import annotations
@@ -215,23 +216,30 @@ class Template:
             raise ChatError(f"the chat template is not valid Jinja{line}: {error}") from None
         self.has_generation_marks = bool(re.search(r"{%[-+]?\s*generation\s*[-+]?%}", source))
         self.knows_tool_calls = "tool_calls" in source
-        # What follows an answer in the middle of a conversation, and at its end.
-        middle, last = self.probe()
+        middle, last = self.probe("user")
         names = sorted(settings["special_names"], key=len, reverse=True)
         special = re.compile("|".join(map(re.escape, names)) or "(?!)")
         tokens = special.findall(last)[:1] + special.findall(middle)[:1]
         self.turn_end = tokens[0] if tokens else ""
+        # The tokens that the template leaves out after a last answer, and after a last tool call.
+        self.missing_end = self.missing_call_end = ""
+        if tokens and not special.search(last):
+            self.missing_end = self.turn_end
+            self.missing_call_end = (special.findall(self.probe("tool")[0]) or tokens)[0]
+            tokens.append(self.missing_call_end)
         endings = tokens or [last.rstrip() or last]
         self.ending = re.compile("|".join(map(re.escape, filter(None, endings))) or "(?!)")
         self.ends_every_turn = bool(special.search(middle))
 
-    def probe(self) -> tuple[str, str]:
+    def probe(self, next_role: str) -> tuple[str, str]:
+        """What follows an answer before a message of that role, and at a conversation's end."""
         for opening in [], ["system"]:
-            roles = [*opening, "user", "assistant", "user", "assistant"]
+            roles = [*opening, "user", "assistant", next_role, "assistant"]
             messages = [{"role": role, "content": MESSAGE} for role in roles]
             with suppress(ChatError, IndexError):
                 gaps = self.text(messages, {"tools": None, "documents": None}).split(MESSAGE)
-                return gaps[-3], gaps[-1]
+                is_dropped = next_role == "tool" and len(gaps) <= len(roles)
+                return "" if is_dropped else gaps[-3], gaps[-1]
         return "", ""
 
     def render(self, messages: list[Any], variables: dict[str, Any], prompts: bool = False) -> str:
@@ -245,15 +253,10 @@ class Template:
     def text(self, messages: list[Any], variables: dict[str, Any], prompts: bool = False) -> str:
         return GENERATION_MARK.sub("", self.render(messages, variables, prompts))
 
-    def marked_turns(self, text: str, found: list[tuple[int, int]]) -> list[tuple[int, int]]:
-        """An end token just after a generation block is learnt too."""
-        turns = []
-        for index in range(1, len(found), 2):
-            start, end = found[index - 1][1], found[index][1]
-            ending = self.ending.search(text, end) if self.turn_end else None
-            is_next = ending and not text[end : ending.start()].strip()
-            turns.append((start, ending.end() if ending and is_next else end))
-        return turns
+    def with_end_token(self, text: str, end: int) -> int:
+        """Moves the end of a turn past an end token that directly follows it."""
+        ending = self.ending.search(text, end) if self.turn_end else None
+        return ending.end() if ending and not text[end : ending.start()].strip() else end
 
     def targets(self, messages: list[Any], variables: dict[str, Any]) -> tuple[str, list[int]]:
         """The text, and the start and the end of each part of it that is learnt."""
@@ -265,11 +268,18 @@ class Template:
         if not self.knows_tool_calls and any(messages[i].get("tool_calls") for i in learnt):
             raise ChatError("the chat template would drop this conversation's tool calls")
         text, found = take_marks(self.render(messages, variables), GENERATION_MARK)
+        appended = ""
+        if learnt[-1] == len(messages) - 1:
+            appended = self.missing_call_end if messages[-1].get("tool_calls") else self.missing_end
+        text += appended
         if not self.has_generation_marks:
-            finder = TurnFinder(self, messages, variables, text)
+            finder = TurnFinder(self, messages, variables, text, appended)
             turns = [finder.turn(index) for index in learnt]
         else:
-            turns = self.marked_turns(text, found)
+            turns = [
+                (found[index - 1][1], self.with_end_token(text, found[index][1]))
+                for index in range(1, len(found), 2)
+            ]
             if learnt != answers:
                 if len(turns) != len(answers):
                     raise ChatError('"weight" needs one generation block for each assistant turn')
@@ -285,14 +295,21 @@ class TurnFinder:
     """Finds the assistant's turns in the text of a template that does not mark them."""
 
     def __init__(
-        self, template: Template, messages: list[Any], variables: dict[str, Any], text: str
+        self,
+        template: Template,
+        messages: list[Any],
+        variables: dict[str, Any],
+        text: str,
+        appended: str,
     ) -> None:
+        """`text` is what the template renders, followed by `appended`."""
         self.template, self.messages, self.variables = template, messages, variables
         self.text = text
         self.marked = [with_mark(message, index) for index, message in enumerate(messages)]
         self.prompts: dict[str, str] = {}  # By the role that they follow.
         same_text, self.ends = self.render_start(len(messages), prompts=False)
-        if same_text != text:  # The template looks at how a message ends.
+        # A template that looks at how a message ends renders other text with the marks.
+        if same_text is None or same_text + appended != text:
             self.marked, self.ends = messages, {}
 
     def render_start(self, count: int, prompts: bool) -> tuple[str | None, dict[int, int]]:
@@ -347,7 +364,8 @@ class TurnFinder:
     def end_by_rendering(self, index: int) -> int | None:
         anchor, tail = self.tail(index + 1, prompts=False)
         is_kept = anchor + len(tail) > 0 and self.text.startswith(tail, anchor)
-        return anchor + len(tail.rstrip()) if is_kept else None
+        end = anchor + len(tail.rstrip())
+        return self.template.with_end_token(self.text, end) if is_kept else None
 
     def turn(self, index: int) -> tuple[int, int]:
         start, end = self.start_of(index), None

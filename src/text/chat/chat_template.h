@@ -45,7 +45,7 @@ class ChatTemplate {
   std::vector<int32_t> encode_json(std::string_view conversation, bool add_generation_prompt);
 
   /// Renders many such objects at once for training, and finds the assistant's turns. One without
-  /// such a turn has a problem too.
+  /// such a turn has a problem too. A last turn gets its end token if the template writes none.
   std::vector<RenderedChat> render_with_targets(std::span<const std::string_view> conversations);
 
   /// Refuses a chat that has a problem.

@@ -185,6 +185,38 @@ def test_a_turn_of_weight_0_is_not_learnt_and_an_end_token_always_is(tmp_path, v
         assert learnt(tokenizer, *found) == "right<end_of_turn>"
 
 
+# As in GLM's template, a turn ends only where the next message opens.
+WITHOUT_END_TOKENS = r"""
+{%- for m in messages %}
+  {%- if m.role == 'assistant' %}{{ '<|im_start|>' }}{% generation %}{{ '\n' + m.content }}
+    {%- for call in m.tool_calls %}{{ ' ' + call.function.name }}{% endfor %}{% endgeneration %}
+  {%- else %}{{ ('<|eom_id|>' if m.role == 'tool' else '<|eot_id|>') + '\n' + m.content }}
+  {%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}{{ '<|im_start|>' }}{% endif %}
+""".strip()
+
+
+def test_a_template_without_end_tokens_still_teaches_the_model_to_stop(tmp_path, vocabularies):
+    tokenizer, flags = vocabularies["bytes"]
+    calling = TOOL_CHATS[1]["messages"]
+    cases = [  # A conversation, the token that is appended to it, and what is learnt.
+        (chat("Hello", "Hi"), "<|eot_id|>", "\nHi<|eot_id|>"),
+        (chat("a", "b", "c", "d"), "<|eot_id|>", "\nb<|eot_id|>\nd<|eot_id|>"),
+        (chat("a", "b", "Never answered"), "", "\nb<|eot_id|>"),
+        ({"messages": calling[:2]}, "<|eom_id|>", "\nI will look. weather<|eom_id|>"),
+        ({"messages": calling}, "<|eot_id|>", "\nI will look. weather<|eom_id|>\nYes.<|eot_id|>"),
+    ]
+    records = [record for record, _, _ in cases]
+    for template in WITHOUT_END_TOKENS, without_generation_blocks(WITHOUT_END_TOKENS):
+        given = template_flag(tmp_path, template)
+        found = read_chats(preprocess_chats(tmp_path / "chats", records, flags, given))
+        for (record, appended, expected), (ids, mask) in zip(cases, found, strict=True):
+            usual, _ = reference(tokenizer, WITHOUT_END_TOKENS, record)
+            assert ids == usual + tokenizer.encode(appended, add_special_tokens=False)
+            assert learnt(tokenizer, ids, mask) == expected
+
+
 def test_every_form_of_a_conversation_gives_the_same_files(tmp_path, chatml):
     turns = [("Old", "Older"), ('Sum {these}\n\n1 "2\\', "3")]
     usual = chat(*(text for pair in turns for text in pair), system="Add.")
