@@ -83,6 +83,6 @@ void note_from_any_rank(const std::string& line);
 /// Names the flags that were given for a format that none of the files has.
 void report_ignored_flags(const CorpusSettings& settings, const CorpusCounts& counts);
 
-[[noreturn]] void refuse_empty_corpus(const CorpusSettings& settings, int64_t skipped_lines = 0);
+[[noreturn]] void refuse_empty_corpus(const CorpusSettings& settings, int64_t skipped_lines);
 
 }  // namespace megalith

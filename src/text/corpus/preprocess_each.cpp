@@ -13,8 +13,8 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/output.h"
 #include "base/temp_files.h"
-#include "data/files/token_outputs.h"
 #include "text/corpus/file_job.h"
 #include "text/utf8.h"
 
@@ -113,7 +113,7 @@ class CorpusJob {
       files_[i].check_outputs();
       if (const auto counts = files_[i].finished()) results[i] = *counts;
     }
-    if (own.index == 0 && !settings_.overwrites) check_lists();
+    if (own.index == 0) check_lists();
     return results;
   }
 
@@ -157,13 +157,16 @@ class CorpusJob {
     return token_prefix(settings_, key).string() + "_list.txt";
   }
 
+  /// A pattern such as *.txt matches the list of an earlier run, which must not be tokenized.
   void check_lists() const {
+    const std::vector<Path> inputs(inputs_.begin(), inputs_.end());
     for (const std::string& key : settings_.corpus.json_keys) {
       std::set<Path> names;
       for (const FileJob& file : files_)
         names.insert(token_prefix(file.settings(), key).filename());
-      check_replaceable(list_path(key), "the data list that --per-file wrote for these inputs",
-                        [&](std::string_view text) { return lists_any_of(text, names); });
+      check_output({"the output", list_path(key), settings_.overwrites, inputs},
+                   {"the data list that --per-file wrote for these inputs",
+                    [&](std::string_view text) { return lists_any_of(text, names); }});
     }
   }
 

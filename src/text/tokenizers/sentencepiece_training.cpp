@@ -126,11 +126,11 @@ std::string train_tokenizer(const TokenizerTrainingSettings& settings) {
   make_folder(settings.output.parent_path());
   AtomicFile output(settings.output);
   Sample sample(settings.sample_bytes);
-  const std::string summary = read_corpus(settings.corpus, 1, [&] {
-                                return std::make_unique<SampleSink>(sample);
-                              }).summary();
+  const CorpusCounts counts =
+      read_corpus(settings.corpus, 1, [&] { return std::make_unique<SampleSink>(sample); });
   const auto is_blank = [](const auto& passage) { return trim_start(passage.second).empty(); };
-  if (std::ranges::all_of(sample.passages(), is_blank)) refuse_empty_corpus(settings.corpus);
+  if (std::ranges::all_of(sample.passages(), is_blank))
+    refuse_empty_corpus(settings.corpus, counts.skipped_lines);
 
   const std::string model = train(sample, settings.vocab_size);
   const int64_t size = SentencePieceModel(model).tokens.size();
@@ -142,8 +142,9 @@ std::string train_tokenizer(const TokenizerTrainingSettings& settings) {
   }
   output.write(model);
   output.commit();
-  return fmt::format("{}wrote {}: {} tokens, learned from {} of {} bytes of text\n", summary,
-                     settings.output.string(), size, sample.bytes(), sample.offered_bytes());
+  return fmt::format("{}wrote {}: {} tokens, learned from {} of {} bytes of text\n",
+                     counts.summary(), settings.output.string(), size, sample.bytes(),
+                     sample.offered_bytes());
 }
 
 }  // namespace megalith

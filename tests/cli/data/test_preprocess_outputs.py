@@ -74,6 +74,14 @@ def test_another_corpus_keeps_its_list():
     assert outputs()["p_text_document_list.txt"].count(b"\n") == 2
 
 
+@pytest.mark.parametrize("flags", [[], ["--overwrite"]])
+def test_a_pattern_that_matches_the_list_is_refused(flags):
+    run(per_file("*/*.txt"))
+    before = outputs()
+    refused(per_file("*/*.txt"), flags, naming=["p_text_document_list.txt", "is the input"])
+    assert outputs() == before
+
+
 def test_an_input_stays_the_same_by_another_name():
     run(per_file("web/part.txt"))
     os.symlink("web", "link")

@@ -65,6 +65,11 @@ def test_unusable_input_leaves_an_older_model_alone(tmp_path, content, reason):
     assert len(list(tmp_path.iterdir())) == 2
 
 
+def test_skipping_every_line_is_named_as_the_cause(tmp_path):
+    flags = ["--input", "-", "--skip-bad-lines", "--vocab-size", 300, "--output", tmp_path / "m"]
+    refused("tokenizer", flags, input='{"body": "a"}\n', naming="1 lines that were skipped")
+
+
 def test_the_input_is_not_overwritten(tmp_path):
     text = write_jsonl(tmp_path / "text", ["precious"])
     refused("tokenizer", "--input", text, "--vocab-size", 300, "--output", text, naming="--output")
