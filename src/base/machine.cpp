@@ -58,7 +58,7 @@ Topology load_topology(bool with_pci) {
 }
 
 hwloc_topology_t cpu_topology() {
-  static const Topology topology = load_topology(false);
+  static const Topology topology = load_topology(/*with_pci=*/false);
   return topology.get();
 }
 
@@ -90,7 +90,7 @@ std::vector<int> allowed_cores() {
 }
 
 std::vector<int> cores_near(const std::string& pci_address, const std::vector<int>& allowed) {
-  const Topology topology = load_topology(true);
+  const Topology topology = load_topology(/*with_pci=*/true);
   const CpuSet set = to_cpu_set(allowed);
   const bool is_bound =
       hwloc_bitmap_isincluded(hwloc_topology_get_allowed_cpuset(topology.get()), set.get()) == 0;

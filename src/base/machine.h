@@ -14,8 +14,7 @@ std::string host_name();
 std::vector<int> allowed_cores();
 
 /// Narrows `allowed` to the cores nearest to a PCI device such as "0000:3b:00.0". Returns it
-/// unchanged if it is a binding (fewer cores than the cgroup has), or if no core is known to be
-/// near.
+/// unchanged if the process is bound to fewer cores than its cgroup has, or if none is near.
 std::vector<int> cores_near(const std::string& pci_address, const std::vector<int>& allowed);
 
 /// Sets the affinity of all threads of this process, if the system permits it.

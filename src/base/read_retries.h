@@ -1,4 +1,5 @@
-// An I/O error says nothing about a file, and is often transient on a network file system.
+// Tells I/O errors from bad input, and retries them. They say nothing about a file's contents, and
+// are often transient on a network file system.
 #pragma once
 
 #include <functional>

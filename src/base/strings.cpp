@@ -34,7 +34,7 @@ bool is_one_edit_apart(std::string_view a, std::string_view b) {
   return a.size() <= 1 && b.size() <= 1;
 }
 
-/// Whether `typed` can only be a slip for `meant`, or its start. A word that other names use, a
+/// Whether `typed` can only be a typo for `meant`, or its start. A word that other names use, a
 /// short one, or one with a number has a meaning of its own: "decoder" is not "encoder", nor "fp4"
 /// "fp8".
 bool is_misspelling(const std::string& typed, const std::string& meant,

@@ -30,8 +30,7 @@ constexpr unsigned kCleanupTimeoutSeconds = 10;
   _exit(128 + number);  // PID 1 of a container survives the signal.
 }
 
-/// A signal handler cannot take a lock or read a folder, so it wakes a thread that does the
-/// cleanup.
+/// A signal handler cannot take a lock or read a folder, so it wakes a thread for the cleanup.
 class TempFileList {
  public:
   TempFileList() { sem_init(&signalled_, 0, 0); }

@@ -16,8 +16,8 @@ int64_t BatchSizes::after(int64_t consumed) const {
   if (!steps.empty()) return std::prev(next_batch_step(steps, consumed))->size;
   if (!ramp || ramp->start == global || consumed > ramp->samples) return global;
   // In Megatron's floating point, so that the same iterations have the same sizes.
-  const int64_t rises = (global - ramp->start) / ramp->step;
-  const double interval = static_cast<double>(ramp->samples) / static_cast<double>(rises);
+  const int64_t increments = (global - ramp->start) / ramp->step;
+  const double interval = static_cast<double>(ramp->samples) / static_cast<double>(increments);
   return ramp->start + ramp->step * static_cast<int64_t>(static_cast<double>(consumed) / interval);
 }
 

@@ -56,6 +56,7 @@ void BatchLoader::fill(GlobalBatch& batch, const std::stop_token& stop) {
   batch.tokens =
       batch.samples * (curriculum ? curriculum->tokens_at(iteration_) : stream_.seq_length());
   batch.targets = 0;
+  // Each rank in turn takes this many consecutive samples.
   const int64_t turn = sizes_.is_round_robin ? sizes_.micro : share;
   int64_t taken = 0;
   for (HostBatch& micro_batch : batch.micro_batches) {

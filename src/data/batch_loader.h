@@ -1,6 +1,6 @@
 // The data loader. A thread builds this rank's share of each global batch, two batches ahead.
-// Shares are equal and in rank order, and other ranks' samples are never read.
-// A batch's position has the cursors of this rank's share of the files.
+// Shares are equal, and other ranks' samples are never read. A batch's position has the cursors of
+// only this rank's share of the files (see SampleStream::track_only()).
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ namespace megalith {
 class BatchLoader {
  public:
   /// If the micro-batch size does not divide a share, its last micro-batch is smaller.
-  /// A curriculum goes on after `iteration`.
+  /// `iteration` is the number already done, from which a curriculum continues.
   BatchLoader(SampleStream stream, BatchSizes sizes, int64_t data_rank = 0, int64_t iteration = 0);
 
   /// The next batch, valid until the next call. A failure to read a batch is thrown by the call

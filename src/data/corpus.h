@@ -1,5 +1,5 @@
-// One token file of a run, and all that the run must know about it without opening it. One rank
-// checks the file, and sends these facts to the others.
+// What a run must know about one token file without opening it. One rank checks the file, and sends
+// these facts to the others as JSON.
 #pragma once
 
 #include <array>
@@ -35,7 +35,7 @@ struct Corpus {
   uint64_t chat_format_hash = 0;  ///< 0 if the format is not known.
   std::array<Part, 3> parts;      ///< In the order of Split.
   std::vector<std::string> warnings;
-  std::string bad_id;  ///< The refusal of an id among the first, if one is out of range.
+  std::string bad_id;  ///< The error message, if an id that was checked is out of range.
 
   const Part& part(Split of) const { return parts.at(static_cast<size_t>(of)); }
 };

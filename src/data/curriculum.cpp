@@ -49,7 +49,7 @@ void reshape_samples(HostBatch& batch, int64_t length) {
   batch.offsets.erase(std::ranges::unique(batch.offsets).begin(), batch.offsets.end());
 }
 
-/// Lengths may return in the discrete schedule, but its phases do not.
+/// The index of the iteration's entry in the discrete schedule, where a length may occur twice.
 int64_t phase_at(const Curriculum& curriculum, int64_t iteration) {
   const std::vector<int64_t>& ends = curriculum.last_iterations;
   return std::ranges::lower_bound(ends, iteration) - ends.begin();

@@ -37,8 +37,7 @@ struct Curriculum {
     return method == Method::kTruncate ? length_at(iteration) : seq_length;
   }
 
-  /// How many iterations after the first `done` it takes to see `tokens` for each sample of a
-  /// batch.
+  /// How many iterations after the first `done` it takes until their tokens_at() sum to `tokens`.
   int64_t iterations_for(int64_t tokens, int64_t done) const;
 
   /// Shortens the sequences of a micro-batch that has no encoder's tokens.

@@ -26,7 +26,7 @@ bool FullPass::next(HostBatch& batch) {
   batch.clear();
   if (!find_sample()) return false;
   for (int64_t i = 0; i < micro_batch_size_ * data_ranks_ && find_sample(); ++i) {
-    pass_sample(i / micro_batch_size_ == data_rank_ ? &batch : nullptr);
+    take_sample(i / micro_batch_size_ == data_rank_ ? &batch : nullptr);
   }
   if (batch.samples == 0) batch = idle_micro_batch(dataset_->settings());
   return true;
@@ -47,7 +47,7 @@ int64_t FullPass::count_targets() {
   // compared with scoring them.
   targets = 0;
   for (HostBatch sample; find_sample(); sample.clear()) {
-    pass_sample(&sample);
+    take_sample(&sample);
     targets += sample.targets;
   }
   place_ = {};
@@ -96,7 +96,7 @@ void FullPass::gather_conversations(const TokenFile& file) {
   }
 }
 
-void FullPass::pass_conversations(HostBatch* batch) {
+void FullPass::take_conversations(HostBatch* batch) {
   const std::vector<Extent> conversations = std::exchange(place_.conversations, {});
   const int64_t number = place_.samples++;
   if (batch == nullptr) return;
@@ -104,9 +104,9 @@ void FullPass::pass_conversations(HostBatch* batch) {
                        dataset_->settings(), number, *batch);
 }
 
-/// Appends the waiting sample to `batch`, if there is one.
-void FullPass::pass_sample(HostBatch* batch) {
-  if (dataset_->corpora()[place_.corpus].has_conversations) return pass_conversations(batch);
+/// Appends the waiting sample to `batch`, or skips it if that is null.
+void FullPass::take_sample(HostBatch* batch) {
+  if (dataset_->corpora()[place_.corpus].has_conversations) return take_conversations(batch);
   const Passage passage = place_.waiting.back();
   place_.waiting.pop_back();
   const int64_t number = place_.samples++;

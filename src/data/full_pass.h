@@ -43,8 +43,8 @@ class FullPass {
   bool find_sample();
   void cut_more(const Corpus& corpus);
   void gather_conversations(const TokenFile& file);
-  void pass_conversations(HostBatch* batch);
-  void pass_sample(HostBatch* batch);
+  void take_conversations(HostBatch* batch);
+  void take_sample(HostBatch* batch);
   Passages passages_of(const TokenFile& file) const;
 
   const Dataset* dataset_;

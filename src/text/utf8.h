@@ -54,8 +54,7 @@ std::string_view trim_start(std::string_view text);
 std::string_view trim_end(std::string_view text);
 
 /// The longest prefix of at most `most` bytes (4 or more) that ends before a space or a newline,
-/// or, if its second half has neither, at a character boundary. A shorter text is returned
-/// unchanged.
+/// or, if its second half has neither, at a character boundary. A shorter text stays whole.
 std::string_view truncate_at_word(std::string_view text, size_t most);
 
 /// Removes the first line from `text`, and returns it without its LF.

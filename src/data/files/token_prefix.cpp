@@ -74,8 +74,7 @@ Path without_extensions(Path path) {
   const std::string lines = shell_quote(prefix.string() + "_ids.jsonl");
   refuse(
       "{0}. Convert it with `od -An -v -w65536 -tu{1}{2} {3} | sed 's/.*/{{\"text\": \"&\"}}/' > "
-      "{4} "
-      "&& megalith preprocess --input {4} --output-prefix {5} --tokenizer-type NullTokenizer "
+      "{4} && megalith preprocess --input {4} --output-prefix {5} --tokenizer-type NullTokenizer "
       "--vocab-size EOD`, where EOD is the largest id (50256 for GPT-2), and then give {6}",
       fault, magic == kShardOf32Bits ? 4 : 2, is_shard ? " -j1024" : "", shell_quote(path.string()),
       lines, shell_quote(prefix.string()), document_prefix(prefix).string());

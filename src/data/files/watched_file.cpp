@@ -63,7 +63,7 @@ struct WatchedFile::State {
 WatchedFile::WatchedFile(const Path& path) : state_(std::make_unique<State>(path)), mapping_(path) {
   state_->probes = hash_probes(mapping_);
   if (!state_->probes)
-    fail("cannot read {}: it is being cut, or its file system has failed", path.string());
+    fail("cannot read {}: it is being truncated, or its file system has failed", path.string());
 }
 
 WatchedFile::WatchedFile(WatchedFile&& other) noexcept = default;

@@ -22,8 +22,10 @@ class Fim {
   /// Keeps a reference to the settings.
   Fim(const DataSettings& settings, uint64_t seed);
 
-  // Each choice is a function of the seed, and of two numbers that name the text.
+  /// Whether to rearrange a text. This and the cuts depend only on the seed, and on two numbers
+  /// that identify the text.
   bool chooses(int64_t group, int64_t number) const;
+
   /// Appends the text with its three markers.
   void rearrange(std::span<const int64_t> text, int64_t group, int64_t number,
                  std::vector<int64_t>& out) const;

@@ -25,8 +25,7 @@ constexpr bool predicts_in_place(Objective objective) {
   return objective == Objective::kMaskedTokens;
 }
 
-/// True if the target is the whole clean text, so that noise need not leave a trace or hide
-/// anything.
+/// True if the target is the whole clean text, so that noise may also delete tokens or mask none.
 constexpr bool restores_text(Objective objective) { return objective == Objective::kInfilling; }
 
 /// What BERT's sentence head learns: whether two segments were swapped, or whether the second comes

@@ -78,6 +78,25 @@ void BestFitStream::advance(int64_t samples) {
   cursor_.cell_length = settings_->seq_length;
 }
 
+void BestFitStream::add_conversations(Extent document, std::vector<DocumentPiece>& pieces) const {
+  for (int64_t sequence = document.first; sequence < document.end(); ++sequence) {
+    const Extent conversation = file_->tokens_of({sequence, 1});
+    if (fits_a_sample(conversation, *settings_)) pieces.push_back({conversation});
+  }
+}
+
+void BestFitStream::cut_document(Extent tokens, std::vector<DocumentPiece>& pieces) const {
+  for (int64_t first = tokens.first; first < tokens.end(); first = pieces.back().tokens.end()) {
+    // FIM's markers must not be the reason for a cut.
+    const int64_t spare = settings_->seq_length - (tokens.end() - first);
+    const bool has_fim =
+        (spare < 0 || spare >= Fim::kMarkers) && fim_.chooses(cursor_.window, first);
+    const Extent piece =
+        overlap(tokens, {first, settings_->seq_length - (has_fim ? Fim::kMarkers : 0)});
+    pieces.push_back({piece, has_fim, !has_fim && piece.end() < tokens.end()});
+  }
+}
+
 std::vector<BestFitStream::DocumentPiece> BestFitStream::cut_pool() {
   std::vector<DocumentPiece> pieces;
   pool_windows_ = pool_tokens_ = 0;
@@ -86,20 +105,9 @@ std::vector<BestFitStream::DocumentPiece> BestFitStream::cut_pool() {
       const Extent tokens = file_->tokens_of(document);
       pool_tokens_ += tokens.count;
       if (file_->loss_mask() != nullptr) {
-        for (int64_t sequence = document.first; sequence < document.end(); ++sequence) {
-          const Extent conversation = file_->tokens_of({sequence, 1});
-          if (fits_a_sample(conversation, *settings_)) pieces.push_back({conversation});
-        }
-        continue;
-      }
-      for (int64_t first = tokens.first; first < tokens.end(); first = pieces.back().tokens.end()) {
-        // The markers must not be the reason for a cut.
-        const int64_t spare = settings_->seq_length - (tokens.end() - first);
-        const bool has_fim =
-            (spare < 0 || spare >= Fim::kMarkers) && fim_.chooses(cursor_.window, first);
-        const Extent piece =
-            overlap(tokens, {first, settings_->seq_length - (has_fim ? Fim::kMarkers : 0)});
-        pieces.push_back({piece, has_fim, !has_fim && piece.end() < tokens.end()});
+        add_conversations(document, pieces);
+      } else {
+        cut_document(tokens, pieces);
       }
     }
   } while (pool_tokens_ / settings_->seq_length < kSamplesOfPool &&

@@ -42,6 +42,8 @@ class BestFitStream {
   void append_text(std::span<const DocumentPiece> pieces, int64_t sample_number,
                    HostBatch& batch) const;
   void advance(int64_t samples);
+  void add_conversations(Extent document, std::vector<DocumentPiece>& pieces) const;
+  void cut_document(Extent tokens, std::vector<DocumentPiece>& pieces) const;
   std::vector<DocumentPiece> cut_pool();
   void pack_pool();
 

@@ -22,8 +22,9 @@ constexpr double kOversampling = 1.005;
 /// further items of each file in the same arrangement, and so on.
 class Group {
  public:
-  Group(uint64_t seed, bool is_blended, bool is_shuffled)
-      : seed_(seed), is_blended_(is_blended), is_shuffled_(is_shuffled) {}
+  Group() = default;
+  Group(uint64_t seed, const MegatronSettings& settings)
+      : seed_(seed), is_blended_(settings.blends_groups), is_shuffled_(settings.shuffles_groups) {}
 
   void add(std::unique_ptr<MegatronItems> file, int64_t wanted) {
     files_.push_back(std::move(file));
@@ -56,9 +57,9 @@ class Group {
     if (is_shuffled_) NumpyRandom(seed_).shuffle(std::span(picks_));
   }
 
-  uint64_t seed_;
-  bool is_blended_;
-  bool is_shuffled_;
+  uint64_t seed_ = 0;
+  bool is_blended_ = false;
+  bool is_shuffled_ = false;
   std::vector<std::unique_ptr<MegatronItems>> files_;
   std::vector<int64_t> starts_ = {0};
   std::vector<MegatronBlend::Pick> picks_;
@@ -93,14 +94,14 @@ WeightedGroups groups_of(const OrderSource& source, int64_t planned) {
     const double share = source.dataset.weight_of(*corpus, source.split) / total;
     const double due = is_blend ? std::ceil(planned * share * kOversampling) : planned;
     const auto wanted = static_cast<int64_t>(std::max(due, 1.0));
-    if (corpus->group.empty()) all.weights.push_back(share);
-    Group& group = corpus->group.empty()
-                       ? all.groups.emplace_back(source.seed, false, false)
-                       : by_name
-                             .try_emplace(corpus->group, source.seed, settings.blends_groups,
-                                          settings.shuffles_groups)
-                             .first->second;
-    group.add(items_of(source, *corpus, wanted), wanted);
+    std::unique_ptr<MegatronItems> items = items_of(source, *corpus, wanted);
+    if (corpus->group.empty()) {
+      all.weights.push_back(share);
+      all.groups.emplace_back().add(std::move(items), wanted);
+    } else {
+      const auto named = by_name.try_emplace(corpus->group, source.seed, settings).first;
+      named->second.add(std::move(items), wanted);
+    }
   }
   for (auto& [name, group] : by_name) {
     all.weights.push_back(static_cast<double>(group.size()));
@@ -166,12 +167,12 @@ std::unique_ptr<SampleOrder> make_megatron_order(const OrderSource& source,
     if (is_training && !settings.may_reorder) {
       refuse(
           "the run has the megatron order, which cannot continue with other files, weights, "
-          "--split, "
-          "--seq-length or shuffling; restore them, or give --allow-data-reorder, after which "
-          "text may come again");
+          "--split, --seq-length or shuffling; restore them, or give --allow-data-reorder, after "
+          "which text may be repeated");
     }
-    changes.push_back(fmt::format(
-        "the {} data has changed and is reordered, so text may come again", name_of(source.split)));
+    changes.push_back(
+        fmt::format("the {} data has changed and is reordered, so text may be repeated",
+                    name_of(source.split)));
     position = {};
   }
   const int64_t asked = settings.planned_samples.at(static_cast<size_t>(source.split));

@@ -35,7 +35,7 @@ void PassageStream::move_to(int64_t passage) {
   if (!window_) load_window();
   while (passage - cursor_.window_start >= std::ssize(window_.value())) {
     cursor_.window_start += std::ssize(window_.value());
-    if (++cursor_.window % windows_.per_epoch() == 0) pass_whole_epochs(passage);
+    if (++cursor_.window % windows_.per_epoch() == 0) skip_whole_epochs(passage);
     cursor_.cell_start = cursor_.window_start;
     cursor_.cell_length = max_length_;
     load_window();
@@ -52,7 +52,7 @@ void PassageStream::load_window() {
 }
 
 /// At the start of an epoch. All have as many passages as the one that has just ended.
-void PassageStream::pass_whole_epochs(int64_t passage) {
+void PassageStream::skip_whole_epochs(int64_t passage) {
   if (epoch_start_) {
     const int64_t size = cursor_.window_start - *epoch_start_;
     const int64_t epochs = (passage - cursor_.window_start) / size;

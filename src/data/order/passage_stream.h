@@ -31,7 +31,7 @@ class PassageStream {
  private:
   void move_to(int64_t passage);
   void load_window();
-  void pass_whole_epochs(int64_t passage);
+  void skip_whole_epochs(int64_t passage);
 
   const TokenFile* file_;
   DocumentWindows windows_;

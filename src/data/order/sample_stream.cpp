@@ -14,7 +14,7 @@ SampleStream::SampleStream(const Dataset& dataset, Split split, const DataPositi
   if (seed_ != settings.seed) changes_.push_back(fmt::format("the run keeps its --seed {}", seed_));
   if (position.has_begun() && position.order != settings.order) {
     changes_.push_back(
-        fmt::format("the {} data has another order now, so text may come again", name_of(split)));
+        fmt::format("the {} data has another order now, so text may be repeated", name_of(split)));
   }
   const auto make = settings.order == DataOrder::kStream ? make_stream_order : make_megatron_order;
   order_ = make({dataset, split, dataset.members_of(split), seed_}, position, changes_);

@@ -158,7 +158,7 @@ CorpusCounts read_corpus(const CorpusSettings& settings, int64_t threads,
   }
   workers.clear();
   const CorpusCounts counts = scan.finish();
-  if (settings.reports_idle_flags) report_ignored_flags(settings, counts);
+  if (settings.reports_ignored_flags) report_ignored_flags(settings, counts);
   return counts;
 }
 

@@ -48,7 +48,7 @@ struct CorpusSettings {
   int64_t max_document_bytes = kMiB;
   bool names_keys = false;              ///< Whether --json-keys was given.
   std::vector<std::string> text_flags;  ///< Those given that only plain text reads.
-  bool reports_idle_flags = true;
+  bool reports_ignored_flags = true;
   bool is_chat = false;  ///< A document is then the text of a JSON object, which is not checked.
   std::string chat_key;  ///< The key of its messages, if the user names one.
 };

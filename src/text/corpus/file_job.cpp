@@ -47,7 +47,7 @@ FileJob::FileJob(PreprocessSettings shared, const std::string& input, Path outpu
   settings_.corpus.paths = {input};
   settings_.output_prefix = std::move(output_prefix);
   settings_.allows_no_text = true;
-  settings_.corpus.reports_idle_flags = false;  // That is done once, for the whole corpus.
+  settings_.corpus.reports_ignored_flags = false;  // That is done once, for the whole corpus.
   check_readable(input);
   if (input == "-" || !std::filesystem::is_regular_file(input)) {
     refuse(

@@ -11,7 +11,7 @@ namespace megalith {
 
 class FileJob {
  public:
-  /// `settings_hash` is hash_settings() these settings.
+  /// `settings_hash` is the result of hash_settings() for `shared`.
   FileJob(PreprocessSettings shared, const std::string& input, Path output_prefix,
           uint64_t settings_hash);
 

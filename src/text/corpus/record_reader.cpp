@@ -26,7 +26,7 @@ std::string_view without_trailing_blanks(std::string_view text) {
 }  // namespace
 
 RecordReader::RecordReader(const CorpusSettings& settings) : settings_(settings) {
-  // A mistyped last name should not come to light after hours.
+  // Check every path now, so that a mistake in the last one is not found hours later.
   for (const std::string& path : settings.paths) {
     check_readable(path);
     const bool is_detected = settings.format == InputFormat::kAuto;
@@ -75,8 +75,7 @@ void RecordReader::open_file() {
       settings_.json_keys != CorpusSettings().json_keys) {
     refuse(
         "--json-keys cannot apply to {}, which is read as plain text; if it is JSON Lines or a "
-        "table, say "
-        "--input-format jsonl or csv",
+        "table, give --input-format jsonl or csv",
         input_name(path));
   }
 }

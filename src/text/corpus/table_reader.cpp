@@ -250,10 +250,9 @@ TableRow TableReader::read_row(std::string_view line) {
   if (fields == header_ && header_.size() > 1) return {kHeader};
   if (fields.size() != header_.size()) {
     return bad(
-        fmt::format("the header has {1} fields and this row has {0}; a field with a delimiter or "
-                    "a line end in it "
-                    "needs double quotes",
-                    fields.size(), header_.size()));
+        fmt::format("the header has {} fields and this row has {}; a field with a delimiter or a "
+                    "line end in it needs double quotes",
+                    header_.size(), fields.size()));
   }
   TableRow row{.line = first_line};
   for (const size_t column : columns_) row.fields.push_back(fields[column]);

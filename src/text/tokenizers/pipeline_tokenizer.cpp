@@ -20,7 +20,7 @@ constexpr const char* kEndOfTextToken = "<|endoftext|>";
 ModelTables read_gpt2_files(const TokenizerFiles& files, Json& rest) {
   ModelTables tables =
       read_gpt2_tables(required_file(files, kVocabFile), required_file(files, kMergesFile));
-  rest = byte_level_json(false);
+  rest = byte_level_json(/*prefixes_space=*/false);
   if (const auto id = tables.tokens.find(kEndOfTextToken)) {
     rest["added_tokens"].push_back(special_token_entry(kEndOfTextToken, *id));
   }
@@ -176,8 +176,9 @@ class PipelineTokenizer : public Tokenizer {
     contents[kJsonFile] = json_text(files());
     Json config = read_config(files());
     config["clean_up_tokenization_spaces"] = clean_up_spaces_;
-    const bool has_token_types = parts_.word_pieces && !prefix_ids().empty();
-    if (parts_.word_pieces && unknown()) config.emplace("unk_token", tokens().token(*unknown()));
+    const bool has_token_types = parts_.decodes_word_pieces && !prefix_ids().empty();
+    if (parts_.decodes_word_pieces && unknown())
+      config.emplace("unk_token", tokens().token(*unknown()));
     contents[kConfigFile] = exported_config(config, tokens(), roles_, has_token_types);
     return contents;
   }

@@ -13,10 +13,10 @@
 namespace megalith {
 namespace {
 
-/// SentencePiece ignores a longer text than 4192 bytes.
+/// SentencePiece ignores a text of more than 4192 bytes.
 constexpr size_t kPassageBytes = 4096;
 
-/// An even sample of the corpus: of the passages, those whose positions have the lowest hashes.
+/// A uniform sample of the corpus: the passages whose positions have the lowest hashes.
 class Sample {
  public:
   explicit Sample(int64_t max_bytes) : max_bytes_(max_bytes) {}
@@ -113,8 +113,7 @@ std::string train(const Sample& sample, int64_t vocab_size) {
   if (const size_t versus = reason.find(" vs "); versus != std::string_view::npos) {
     refuse(
         "--vocab-size {} is too small: the bytes, special tokens and common characters of this "
-        "text need "
-        "at least {}",
+        "text need at least {}",
         vocab_size, std::stoll(std::string(reason.substr(versus + 4))));
   }
   refuse("SentencePiece cannot train on --input with --vocab-size {}: {}", vocab_size, reason);

@@ -16,7 +16,7 @@ struct TokenizerTrainingSettings {
   Path output;
   int64_t vocab_size = 0;
   bool allow_fewer = false;  ///< Whether a text too short for `vocab_size` gives a smaller model.
-  int64_t sample_bytes = 64 * kMiB;  ///< More text than this is sampled evenly, to bound memory.
+  int64_t sample_bytes = 64 * kMiB;  ///< Longer text is sampled uniformly, to bound memory.
 };
 
 /// Writes the model atomically, and returns a summary.

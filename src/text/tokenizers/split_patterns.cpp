@@ -76,7 +76,7 @@ Pattern words_matching(std::string_view expression) {
   return Pattern(expression);
 }
 
-Pattern punctuation_sign() { return Pattern(fmt::format("[{}]", kPunctuation)); }
+Pattern punctuation_character() { return Pattern(fmt::format("[{}]", kPunctuation)); }
 
 Pattern bert_word() {
   return Pattern(fmt::format(R"([^\s{0}]+|[{0}])", kPunctuation), ascii_bert_word);

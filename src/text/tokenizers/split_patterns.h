@@ -9,10 +9,10 @@
 
 namespace megalith {
 
-/// One sign of BERT's punctuation, which includes all of ASCII's symbols.
-Pattern punctuation_sign();
+/// One character of BERT's punctuation, which includes all of ASCII's symbols.
+Pattern punctuation_character();
 
-/// Such a sign, or a run of anything else but white space.
+/// Such a character, or a run of anything else but white space.
 Pattern bert_word();
 
 Pattern single_digit();

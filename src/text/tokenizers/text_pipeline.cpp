@@ -25,8 +25,9 @@ bool prefixes_only_first_word(const std::variant<SplitStep, SpaceStep>& step) {
   return spaces != nullptr && spaces->prefix == SpaceStep::Prefix::kFirstWord;
 }
 
-/// `lead` counts the bytes at the start of a word that stem from the text's first character. Only a
-/// word that has some is the first: so none is, once a normalizer has removed that character.
+/// Some tokenizers prefix a space to the first word only. As in `tokenizers`, that is the word that
+/// comes from the text's first character, so there is none if a normalizer removes that character.
+/// `lead` counts the bytes at the start of a word that come from it.
 class PipelineEncoder : public TextEncoder {
  public:
   PipelineEncoder(const TextPipeline& pipeline, SpecialNames names, WordCache::Encode encode_word)

@@ -46,7 +46,7 @@ struct TextPipeline {
 
   bool is_byte_level() const;
 
-  /// `lead` is a number of bytes at the start of the text, and becomes that of their result.
+  /// `lead` is the length of a prefix of the text, and becomes its length in the result.
   std::string normalize(std::string_view text, size_t* lead = nullptr) const;
 
   /// SentencePiece's BPE merges a whole text as one word, which no cache can help with. This last

@@ -26,7 +26,7 @@ constexpr std::array<char32_t, 256> kByteCharacters = [] {
   return characters;
 }();
 
-/// Bits of a hash, in those of a slot that no id needs. They spare most comparisons of tokens.
+/// The bits of a slot that no id needs hold part of the hash, which avoids most string comparisons.
 int32_t tag_of(uint64_t hash) { return static_cast<int32_t>(hash >> 33 & ~(kMaxTokens - 1)); }
 
 bool is_only_for_samples(std::string_view token) {

@@ -165,15 +165,6 @@ std::unique_ptr<Tokenizer> load_tokenizer(TokenizerFiles files);
 /// The tokenizer of a Hugging Face model folder, or null if it has none.
 std::unique_ptr<Tokenizer> load_hugging_face_tokenizer(const Path& folder);
 
-// Finds the tokenizer of a Hugging Face model, in a folder or in the hub cache. The caller adds the
-// location to error messages.
-
-/// Null if the folder has none.
-std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder);
-
-/// From a tokenizer.json, a folder, or a model's name in the local cache.
-std::unique_ptr<Tokenizer> load_named_tokenizer(const Path& name);
-
 /// The main branch of a model such as "google-t5/t5-small", if it was downloaded.
 std::optional<Path> find_in_hub_cache(const std::string& name);
 

@@ -41,7 +41,7 @@ Json special_token_entry(std::string_view content, int32_t id) {
           {"rstrip", false}, {"normalized", false}, {"special", true}};
 }
 
-void set_post_processor(Json& document, const TemplateTokens& marks) {
+void set_post_processor(Json& document, const TemplateTokens& added) {
   Json items = Json::array();
   Json tokens = Json::object();
   const auto add_special_tokens = [&](const std::vector<int32_t>& ids, int type) {
@@ -53,12 +53,12 @@ void set_post_processor(Json& document, const TemplateTokens& marks) {
   };
   const auto add_text = [&](const char* name, int type) {
     items.push_back({{"Sequence", {{"id", name}, {"type_id", type}}}});
-    add_special_tokens(marks.end, type);
+    add_special_tokens(added.end, type);
   };
-  add_special_tokens(marks.begin, 0);
+  add_special_tokens(added.begin, 0);
   add_text("A", 0);
   const Json single = items;
-  if (marks.end.empty()) add_special_tokens(marks.begin, 1);
+  if (added.end.empty()) add_special_tokens(added.begin, 1);
   add_text("B", 1);
   document["post_processor"] = {{"type", "TemplateProcessing"},
                                 {"single", single},
@@ -85,13 +85,13 @@ std::string exported_config(Json config, const TokenTable& tokens, const TokenRo
   return to_json_text(config);
 }
 
-void set_exported_template(FileContents& files, const TemplateTokens& marks) {
+void set_exported_template(FileContents& files, const TemplateTokens& added) {
   if (!files.contains(kJsonFile)) return;
   Json document = parse_json(files.at(kJsonFile), kJsonFile);
-  set_post_processor(document, marks);
+  set_post_processor(document, added);
   files[kJsonFile] = to_json_line(document);
   Json config = parse_json(files.at(kConfigFile), kConfigFile);
-  set_input_names(config, marks.has_token_types);
+  set_input_names(config, added.has_token_types);
   files[kConfigFile] = to_json_text(config);
 }
 

@@ -23,7 +23,7 @@ struct TemplateTokens {
 };
 
 /// Gives a tokenizer.json the post-processor that adds them.
-void set_post_processor(Json& document, const TemplateTokens& marks);
+void set_post_processor(Json& document, const TemplateTokens& added);
 
 /// Completes a tokenizer_config.json so that transformers takes the tokenizer.json beside it as it
 /// is: the classes named after models rebuild it by rules of their own.
@@ -32,7 +32,7 @@ std::string exported_config(Json config, const TokenTable& tokens, const TokenRo
 
 /// Changes the special tokens that the exported files add around a text to those of the model's
 /// training samples. Megatron's tokenizers add none themselves.
-void set_exported_template(FileContents& files, const TemplateTokens& marks);
+void set_exported_template(FileContents& files, const TemplateTokens& added);
 
 /// Beside a `qwen2` model AutoTokenizer takes Qwen2Tokenizer whatever class the config names, and
 /// that class rebuilds any vocabulary by Qwen's rules. Only an `auto_map` stops it, so this adds

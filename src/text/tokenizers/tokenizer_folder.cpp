@@ -115,8 +115,8 @@ std::map<int64_t, Json> read_added_tokens(const Path& folder) {
   return entries;
 }
 
-/// Llama's or GPT-2's own files, which Megatron's types read. Null if there are none.
-std::unique_ptr<Tokenizer> load_own_files(const Path& folder, TokenizerFiles files) {
+/// The original files of GPT-2 or Llama, which Megatron's types read. Null if there are none.
+std::unique_ptr<Tokenizer> load_gpt2_or_llama(const Path& folder, TokenizerFiles files) {
   Json config = optional_json(files, kConfigFile);
   if (has_entry(folder / kModelFile)) {
     files = {config["add_bos_token"] == false ? kGptSentencePieceType : kLlama2Type,
@@ -143,7 +143,7 @@ std::unique_ptr<Tokenizer> load_own_files(const Path& folder, TokenizerFiles fil
 /// A folder from before tokenizer.json.
 std::unique_ptr<Tokenizer> load_old_folder(const Path& folder, TokenizerFiles files) {
   Json document = convert_old_files(folder, optional_json(files, kConfigFile));
-  if (document.is_null()) return load_own_files(folder, std::move(files));
+  if (document.is_null()) return load_gpt2_or_llama(folder, std::move(files));
   Json& added = document["added_tokens"];
   for (const auto& [id, entry] : read_added_tokens(folder)) {
     const Json& content = entry.at("content");

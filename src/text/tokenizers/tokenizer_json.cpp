@@ -128,7 +128,7 @@ SplitStep read_split(const Json& part) {
   if (type == "Split") {
     return {read_pattern(part.at("pattern")), read_behavior(part), part.value("invert", false)};
   }
-  if (type == "Punctuation") return {punctuation_sign(), read_behavior(part)};
+  if (type == "Punctuation") return {punctuation_character(), read_behavior(part)};
   if (type == "Digits") {
     return {part.value("individual_digits", false) ? single_digit() : digit_run()};
   }
@@ -200,7 +200,7 @@ void read_added_token(const Json& entry, TokenizerJson& result) {
 }
 
 void read_post_processor(const Json& part, TokenizerJson& result) {
-  const auto mark = [&](const std::string& name, const Json& number) {
+  const auto checked_id = [&](const std::string& name, const Json& number) {
     const int64_t id = whole_number(number);
     if (result.pipeline.tokens.token(id).empty()) {
       refuse("the post-processor adds '{}' as id {}, which is not in the vocabulary", name, id);
@@ -213,24 +213,24 @@ void read_post_processor(const Json& part, TokenizerJson& result) {
     refuse_part("second post-processor that adds tokens", type);
   }
   if (type == "BertProcessing" || type == "RobertaProcessing") {
-    result.prefix_ids.push_back(mark(part.at("cls").at(0), part.at("cls").at(1)));
-    return result.suffix_ids.push_back(mark(part.at("sep").at(0), part.at("sep").at(1)));
+    result.prefix_ids.push_back(checked_id(part.at("cls").at(0), part.at("cls").at(1)));
+    return result.suffix_ids.push_back(checked_id(part.at("sep").at(0), part.at("sep").at(1)));
   }
-  std::vector<int32_t>* marks = &result.prefix_ids;
+  std::vector<int32_t>* side = &result.prefix_ids;
   for (const Json& item : part.at("single")) {
     if (item.contains("Sequence")) {
-      if (marks == &result.suffix_ids || item.at("Sequence").value("id", "A") != "A") {
+      if (side == &result.suffix_ids || item.at("Sequence").value("id", "A") != "A") {
         refuse_part("template", part.at("single"));
       }
-      marks = &result.suffix_ids;
+      side = &result.suffix_ids;
       continue;
     }
     const std::string name = item.at("SpecialToken").at("id");
     for (const Json& id : part.at("special_tokens").at(name).at("ids")) {
-      marks->push_back(mark(name, id));
+      side->push_back(checked_id(name, id));
     }
   }
-  if (marks != &result.suffix_ids) refuse_part("template", part.at("single"));
+  if (side != &result.suffix_ids) refuse_part("template", part.at("single"));
 }
 
 Decoder read_decoder(const Json& part) {
@@ -253,7 +253,7 @@ Decoder read_decoder(const Json& part) {
 void infer_decoders(TokenizerJson& result) {
   if (const auto* pieces = std::get_if<WordPieceModel>(&result.pipeline.model)) {
     result.decoders = {word_piece_decoder(pieces->prefix, false)};
-    result.word_pieces = true;
+    result.decodes_word_pieces = true;
   } else if (result.pipeline.is_byte_level()) {
     result.decoders = {decode_byte_level};
     result.decodes_bytes = true;
@@ -312,7 +312,7 @@ TokenizerJson read_tokenizer_json(const Json& document, ModelTables tables) {
                 [&](const Json& part) { read_post_processor(part, result); });
   for_each_part(document, "decoder", [&](const Json& part) {
     result.decoders.push_back(read_decoder(part));
-    result.word_pieces |= part.at("type") == "WordPiece";
+    result.decodes_word_pieces |= part.at("type") == "WordPiece";
     result.decodes_bytes |= part.at("type") == "ByteLevel";
   });
   if (!has(document, "decoder")) infer_decoders(result);

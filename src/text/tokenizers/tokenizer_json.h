@@ -25,8 +25,8 @@ struct TokenizerJson {
   std::optional<int32_t> unknown;
   bool prefixes_space = false;  ///< Whether a text gets a leading U+2581.
   std::vector<Decoder> decoders;
-  bool word_pieces = false;    ///< Whether WordPiece is among the decoders.
-  bool decodes_bytes = false;  ///< Whether ByteLevel is.
+  bool decodes_word_pieces = false;  ///< Whether WordPiece is among the decoders.
+  bool decodes_bytes = false;        ///< Whether ByteLevel is.
   std::vector<int32_t> prefix_ids;
   std::vector<int32_t> suffix_ids;
 

@@ -43,6 +43,12 @@ std::unique_ptr<Tokenizer> make_sentencepiece_tokenizer(TokenizerFiles files);
 
 std::unique_ptr<Tokenizer> make_null_tokenizer(TokenizerFiles files);
 
+/// The tokenizer of a Hugging Face model folder, or null if it has none.
+std::unique_ptr<Tokenizer> load_tokenizer_folder(const Path& folder);
+
+/// From a tokenizer.json, a folder, or a model's name in the local cache.
+std::unique_ptr<Tokenizer> load_named_tokenizer(const Path& name);
+
 /// Refuses if the file is absent.
 const std::string& required_file(const TokenizerFiles& files, const char* name);
 
