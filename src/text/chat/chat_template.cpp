@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/python_process.h"
 #include "embedded/chat_bridge.py.h"
 #include "text/tokenizers/chat_templates.h"
