@@ -123,6 +123,7 @@ TEST_P(GemmTest, AddsThemOnceHoweverManyBlocksThereAre) {
        {ProductSizes{2, 9, 1100}, {3, 70, 300}, {13, 9, 1100}, {531, 9, 3}, {13, 531, 3}}) {
     check_endings(sizes, strided());
   }
+  check_endings({70, 128, 1000}, plain());  // Whole panels, and a depth of several packed slices.
 }
 
 TEST_P(GemmTest, KeepsInfinityAndNanInTheirRowsAndColumns) {
