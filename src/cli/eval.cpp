@@ -20,7 +20,7 @@ void add_sample_flags(Options& options, ScoringSettings& settings) {
   options.section("Samples");
   options.add("--seq-length", settings.seq_length, kSize,
               "Tokens per sample. Default: the training sequence length, or for a Hugging Face "
-              "folder the model's maximum, up to 4096. For tasks it is the model's maximum.");
+              "folder the model's maximum, which for token files is capped at 4096.");
   options.add("--micro-batch-size", settings.micro_batch_size, kSize,
               "Samples per forward pass on each rank. It affects the result only for MoE layers "
               "with an expert capacity. Default: as many as make 4096 tokens.");

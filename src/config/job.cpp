@@ -175,7 +175,7 @@ Job to_job(World& world, const Options& options, const TrainFlags& flags, const 
   problems.refuse_any();
 
   if (!flags.run.finds_lr) {
-    const TaskModel model{*job.trainer.model, job.tokenizer.get(), job.trainer.seq_length};
+    const TaskModel model{*job.trainer.model, job.tokenizer.get(), job.data.seq_length};
     job.tasks = read_tasks(world, flags.run.tasks, model, "--eval-tasks");
   }
   if (origin.optimizer) {

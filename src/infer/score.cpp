@@ -107,8 +107,8 @@ std::vector<BenchmarkTask> read_tasks(World& world, std::span<const std::string>
                                       const SavedModel& saved, const Tokenizer* tokenizer,
                                       const ScoringSettings& settings) {
   if (paths.empty()) return {};
-  TaskModel model{*saved.config, tokenizer,
-                  settings.seq_length.value_or(saved.config->max_positions)};
+  const int64_t usual = saved.seq_length.value_or(saved.config->max_positions);
+  TaskModel model{*saved.config, tokenizer, settings.seq_length.value_or(usual)};
   check_positions(*saved.config, model.seq_length,
                   fmt::format("--seq-length {}", model.seq_length));
   const std::vector<int32_t> start = special_token_ids(saved, tokenizer).decoder_start;

@@ -43,7 +43,8 @@ inline bool needs_long_rope(const ModelConfig& model, int64_t positions) {
   return longrope.any() && positions > longrope.original_positions;
 }
 
-/// By default, sequences may be as long as the model's positions, as in lm-eval.
+/// By default, a checkpoint's sequences are limited to its training length, as with --eval-tasks,
+/// and those of a Hugging Face model to its positions, as in lm-eval.
 std::vector<BenchmarkTask> read_tasks(World& world, std::span<const std::string> paths,
                                       const SavedModel& saved, const Tokenizer* tokenizer,
                                       const ScoringSettings& settings);

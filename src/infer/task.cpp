@@ -90,7 +90,7 @@ class TaskReader {
       refuse("{} has only empty texts", path);
     if (!unused_keys_.empty()) note("no effect in {}: {}", path, fmt::join(unused_keys_, ", "));
     if (truncated_ > 0) {
-      note("warning: {} of the {} sequences of {} lose their start, to fit into {} tokens",
+      note("warning: {} of the {} sequences of {} lose their start, to fit into --seq-length {}",
            truncated_, task_.requests.size(), path, model_.seq_length);
     }
     return std::move(task_);

@@ -234,6 +234,20 @@ def test_tasks_are_reported_everywhere_and_change_no_bit(trainer, tmp_path, id_t
     assert later["loss"] > 0
 
 
+def test_eval_limits_a_checkpoints_items_to_the_training_length(trainer, tmp_path):
+    task = write_json_lines(tmp_path / "long.jsonl", [{"context": "7 8 " * 20, "target": "9"}])
+    job = [GPT2, NUMBERS, "--num-layers 1 --train-iters 1 --seq-length 8 --eval-tasks", task]
+    (logged,) = trainer.train(job, saving(tmp_path / "run")).events("task")
+
+    def perplexity(*flags):
+        printed = run(scoring(tmp_path / "run", [task], flags)).stdout
+        return json.loads(printed)["tasks"]["long"]["perplexity"]
+
+    expected = pytest.approx(logged["perplexity"], rel=1e-5)
+    assert perplexity() == expected
+    assert perplexity("--seq-length 64") != expected
+
+
 def test_of_equal_logits_only_the_first_is_greedy(tmp_path):
     model = random_models.gpt2(tie_word_embeddings=False)
     model.lm_head.weight.data.zero_()
