@@ -7,6 +7,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/removal.h"
 #include "comm/failure.h"
 
 namespace megalith {

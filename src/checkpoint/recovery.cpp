@@ -1,5 +1,4 @@
-// Automatic recovery: finds the latest intact checkpoint to resume from.
-#include "checkpoint/save_folder.h"
+#include "checkpoint/recovery.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

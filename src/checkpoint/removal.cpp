@@ -1,6 +1,4 @@
-// Removing checkpoints from a --save folder. Only what a save wrote is deleted: other files inside
-// a checkpoint's folder stay, and so does whatever a link leads to.
-#include "checkpoint/save_layout.h"
+#include "checkpoint/removal.h"
 
 #include <charconv>
 #include <nlohmann/json.hpp>

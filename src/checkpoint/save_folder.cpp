@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "checkpoint/pruning.h"
+#include "checkpoint/removal.h"
 
 namespace megalith {
 namespace {
@@ -173,6 +174,11 @@ std::optional<Path> find_checkpoint(const Path& path) {
   return saved_folder(path, tracked.value_or(*iterations.rbegin()));
 }
 
+std::optional<Path> find_checkpoint(World& world, const Path& path) {
+  const Path found = world.from_first([&] { return find_checkpoint(path).value_or("").string(); });
+  return found.empty() ? std::optional<Path>() : found;
+}
+
 std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed) {
   const std::set<int64_t> saved = saved_iterations(save);
   if (saved.empty()) return std::nullopt;
@@ -196,11 +202,6 @@ std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed) 
     if (other && other->lineage().run != run) return other->folder();
   }
   return std::nullopt;
-}
-
-std::optional<Path> find_checkpoint(World& world, const Path& path) {
-  const Path found = world.from_first([&] { return find_checkpoint(path).value_or("").string(); });
-  return found.empty() ? std::optional<Path>() : found;
 }
 
 }  // namespace megalith

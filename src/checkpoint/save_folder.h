@@ -1,5 +1,5 @@
-// A job may be killed at any point: every folder with such a name is still complete, and the latest
-// can still be found.
+// A --save folder, with its `iter_N` checkpoints and the tracker file that names the latest. A job
+// may be killed at any point: every `iter_N` is still complete, and the latest can still be found.
 #pragma once
 
 #include <functional>
@@ -12,24 +12,10 @@
 #include "base/temp_files.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/folder_lock.h"
+#include "checkpoint/recovery.h"
 #include "checkpoint/save_layout.h"
 
 namespace megalith {
-
-struct Damage {
-  Path path;            ///< A checkpoint or the tracker file.
-  std::string problem;  ///< It names the file at fault.
-};
-
-struct Recovery {
-  std::optional<Checkpoint> checkpoint;  ///< Verified. None if the folder has no iter_ folders.
-  std::vector<Damage> damage;            ///< The damaged checkpoints that were skipped.
-};
-
-/// Tries a --save folder's latest checkpoint, then its ancestors from newest to oldest, then its
-/// descendants. Collective: all ranks share the verification and get the same result. It refuses if
-/// none is intact, or if one is unreadable without being damaged, as with a newer format.
-Recovery recover(World& world, const Path& save, bool needs_optimizer_state);
 
 /// Writes checkpoints to a folder that this job has locked. All methods are collective, and fail on
 /// all ranks together. Rank 0 holds the lock, and only it moves folders and decides what is
@@ -85,11 +71,11 @@ class SaveFolder {
 /// is one that has only Megatron-DeepSpeed's.
 std::optional<Path> find_checkpoint(const Path& path);
 
+/// Only rank 0 looks, and tells the others. Another job may save a newer checkpoint at any time.
+std::optional<Path> find_checkpoint(World& world, const Path& path);
+
 /// A checkpoint of `save` that belongs to another run than `resumed`, and that continuing from
 /// there would displace: the latest, or one that a later save could replace.
 std::optional<Path> find_other_run(const Path& save, const Checkpoint& resumed);
-
-/// Only rank 0 looks, and tells the others. Another job may save a newer checkpoint at any time.
-std::optional<Path> find_checkpoint(World& world, const Path& path);
 
 }  // namespace megalith

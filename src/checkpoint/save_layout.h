@@ -71,11 +71,4 @@ struct Retention {
   bool is_milestone(int64_t iteration) const { return every && iteration % *every == 0; }
 };
 
-/// Files that no save wrote are kept: in place for a committed folder, otherwise in a new folder.
-void remove_checkpoint(const Path& save, int64_t iteration,
-                       FolderState state = FolderState::kCommitted);
-
-/// From then on the folder no longer counts as a checkpoint, so its files can go in any order.
-void mark_as_pruned(const Path& folder);
-
 }  // namespace megalith

@@ -9,7 +9,7 @@
 #include "base/integers.h"
 #include "comm/failure.h"
 #include "device/cpu/cpu_device.h"
-#include "infer/score.h"
+#include "infer/batch_limits.h"
 
 namespace megalith {
 namespace {

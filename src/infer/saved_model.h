@@ -72,6 +72,12 @@ TemplateTokens input_template(const SavedModel& saved, const Tokenizer& tokenize
 /// model was built for fewer. `request` says in the user's words what asks for them.
 void check_positions(const ModelConfig& settings, int64_t length, std::string_view request);
 
+/// LongRoPE has other frequencies for a long sequence, which therefore needs a model of its own.
+inline bool needs_long_rope(const ModelConfig& model, int64_t positions) {
+  const LongRopeScaling& longrope = model.attention.rotary.longrope;
+  return longrope.any() && positions > longrope.original_positions;
+}
+
 /// The model with its weights in `type`, for inference at positions below `longest`. All ranks of
 /// the mesh call it.
 std::unique_ptr<Engine> load_model(Device& device, Mesh& mesh, const SavedModel& saved, DType type,

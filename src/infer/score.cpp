@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "data/full_pass.h"
+#include "infer/batch_limits.h"
 #include "infer/task_scoring.h"
 #include "kernels/sum.h"
 

@@ -10,12 +10,6 @@
 
 namespace megalith {
 
-/// Enough to keep a device busy.
-inline constexpr int64_t kTokensPerBatch = 4096;
-
-/// Run at a time, so that a pipeline spends little of it filling and draining.
-inline constexpr int64_t kBatchesPerStage = 16;
-
 struct ScoringSettings {
   std::vector<WeightedPath> paths;
   EodRules eod_rules;
@@ -36,12 +30,6 @@ struct Score {
 /// finite. `tokenizer` may be null. All ranks call it, and get the same score.
 Score score(World& world, Device& device, const SavedModel& saved, const Tokenizer* tokenizer,
             const ScoringSettings& settings);
-
-/// LongRoPE has other frequencies for a long sequence, which therefore needs a model of its own.
-inline bool needs_long_rope(const ModelConfig& model, int64_t positions) {
-  const LongRopeScaling& longrope = model.attention.rotary.longrope;
-  return longrope.any() && positions > longrope.original_positions;
-}
 
 /// By default, a checkpoint's sequences are limited to its training length, as with --eval-tasks,
 /// and those of a Hugging Face model to its positions, as in lm-eval.

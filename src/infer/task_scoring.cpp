@@ -6,7 +6,7 @@
 #include <numeric>
 #include <tuple>
 
-#include "infer/score.h"
+#include "infer/batch_limits.h"
 #include "ops/loss/target_scores.h"
 
 namespace megalith {

@@ -15,6 +15,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "monitor/tensorboard_events.h"
 
 namespace megalith {
 namespace {

@@ -5,9 +5,7 @@
 #include <chrono>
 #include <cstdint>
 #include <memory>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "base/files.h"
@@ -77,22 +75,5 @@ void truncate_with_backup(const Path& path, size_t kept);
 
 /// Fails if there is no python3 on the PATH.
 std::unique_ptr<Sink> make_wandb_sink(const WandbSettings& settings, const RunStart& start);
-
-// TensorBoard's file format: tensorflow.Event messages, each framed by its length and checksums.
-
-/// The first event of every file.
-std::string version_event();
-
-std::string scalars_event(int64_t step, std::span<const NamedValue> scalars);
-
-/// The text is shown verbatim, not as Markdown.
-std::string text_event(int64_t step, std::string_view tag, std::string_view text);
-
-/// An event with only a step, which readers ignore. It marks the following events as belonging to
-/// that iteration, even if their own steps count samples or tokens.
-std::string iteration_mark(int64_t iteration);
-
-/// How many bytes of a file come before the first mark of a later iteration.
-size_t bytes_up_to(std::string_view file, int64_t iteration);
 
 }  // namespace megalith

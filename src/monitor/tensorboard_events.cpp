@@ -1,5 +1,4 @@
-// Writes and scans TensorBoard's event files.
-#include "monitor/sink.h"
+#include "monitor/tensorboard_events.h"
 
 #include <array>
 #include <bit>

@@ -1,12 +1,10 @@
-// LAMB, with one trust ratio for each whole parameter, however it is sharded. An update takes two
-// small collectives, over the data-parallel and the tensor-parallel ranks, and two more with
-// experts.
+#include "optim/lamb.h"
+
 #include <map>
 #include <utility>
 
 #include "kernels/lamb.h"
 #include "kernels/sum.h"
-#include "optim/param_groups.h"
 
 namespace megalith {
 namespace {

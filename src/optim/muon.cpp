@@ -1,9 +1,5 @@
-// Muon on whole matrices, however they are sharded. One rank orthogonalises each matrix.
-//
-// Units are processed in rounds, each with about one unit per data-parallel rank:
-// 1. The ranks all-gather each unit's directions, and each keeps the matrices assigned to it.
-// 2. The tensor-parallel ranks assemble those matrices, and each orthogonalises one at a time.
-// 3. The results go back the same way, as sums with zeros, so every copy has the same bits.
+#include "optim/muon.h"
+
 #include <algorithm>
 #include <cmath>
 #include <functional>
@@ -13,7 +9,6 @@
 #include "kernels/gemm.h"
 #include "kernels/muon.h"
 #include "kernels/sum.h"
-#include "optim/param_groups.h"
 
 namespace megalith {
 namespace {

@@ -5,6 +5,8 @@
 #include "base/hash.h"
 #include "kernels/sum.h"
 #include "kernels/update.h"
+#include "optim/lamb.h"
+#include "optim/muon.h"
 
 namespace megalith {
 namespace {

@@ -81,12 +81,4 @@ class ParamGroups {
   UpdateObserver observer_;
 };
 
-/// The LAMB update (lamb.cpp). All ranks call it together, with one group per shard.
-void lamb_step(Mesh& mesh, const OptimizerSettings& settings, const StepScalars& step,
-               const ParamGroups& groups, bool is_reproducible);
-
-/// Updates the groups whose optimizer is Muon (muon.cpp). All ranks call it together.
-void muon_step(Device& device, Mesh& mesh, const OptimizerSettings& settings,
-               const StepScalars& step, std::span<const Shard> shards, const ParamGroups& groups);
-
 }  // namespace megalith

@@ -1,4 +1,4 @@
-#include "train/saver.h"
+#include "train/disk_space.h"
 
 #include <algorithm>
 #include <array>

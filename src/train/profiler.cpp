@@ -91,10 +91,6 @@ void Profiler::run(const std::function<void()>& update) {
   profile.synchronize();
 }
 
-bool Profiler::is_due(bool job_ends) const {
-  return settings_.is_on && !has_reported_ && (job_ends || updates_ >= settings_.last);
-}
-
 std::string Profiler::report() {
   has_reported_ = true;
   if (timed_updates_ == 0) {

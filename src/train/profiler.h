@@ -14,14 +14,16 @@ class Profiler {
   explicit Profiler(Device& device) : device_(device) {}
 
   /// Nothing is timed until this is called.
-  void follow(const ProfileSettings& settings) { settings_ = settings; }
+  void configure(const ProfileSettings& settings) { settings_ = settings; }
 
   /// Calls `update`, which must end by synchronising the device, and times it if it is in the
   /// range.
   void run(const std::function<void()>& update);
 
-  /// Whether the report is still to be made, and either the range or the job has ended.
-  bool is_due(bool job_ends) const;
+  bool has_report_left() const { return settings_.is_on && !has_reported_; }
+
+  /// Whether the range has ended, and is still to be reported.
+  bool is_due() const { return has_report_left() && updates_ >= settings_.last; }
 
   /// Writes --profile-file, if given, and returns the table.
   std::string report();

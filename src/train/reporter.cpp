@@ -5,6 +5,7 @@
 #include "comm/heartbeat.h"
 #include "monitor/monitor.h"
 #include "train/job_times.h"
+#include "train/megatron_flops.h"
 
 namespace megalith {
 namespace {
@@ -16,7 +17,7 @@ std::vector<double> momentums_of(const OptimizerSettings& optimizer) {
   return {optimizer.beta1, optimizer.beta2};
 }
 
-RunInfo shape_of(const Job& job, const Trainer& trainer) {
+RunInfo run_info_of(const Job& job, const Trainer& trainer) {
   EngineSettings shorter = job.trainer;
   --shorter.seq_length;
   const double flops = megatron_flops_per_token(job.monitor.flops_formula, job.trainer);
@@ -31,7 +32,7 @@ RunInfo shape_of(const Job& job, const Trainer& trainer) {
               flops - megatron_flops_per_token(job.monitor.flops_formula, shorter)};
 }
 
-RunStart start_of(const Job& job) {
+RunStart run_start_of(const Job& job) {
   const Progress& progress = job.start.progress;
   RunStart start{
       .position = position_of(progress),
@@ -59,10 +60,10 @@ Reporter::Reporter(Device& device, Mesh& mesh, const Job& job, Trainer& trainer,
   const DeepSpeedReports& deepspeed = settings_.deepspeed;
   if (settings_.timers.level > 0 || deepspeed.has_breakdown || deepspeed.profile_step)
     trainer.timers().turn_on(device);
-  if (mesh.world.is_first()) trainer.profiler().follow(settings_.profile);
+  if (mesh.world.is_first()) trainer.profiler().configure(settings_.profile);
   mesh.world.together([&] {
     if (mesh.world.is_first())
-      monitor_ = std::make_unique<Monitor>(settings_, shape_of(job, trainer), start_of(job));
+      monitor_ = std::make_unique<Monitor>(settings_, run_info_of(job, trainer), run_start_of(job));
   });
   mesh.world.heartbeat().set_failure_log({settings_.metrics_file, failed_run_line});
 }
@@ -87,7 +88,7 @@ void Reporter::add(IterationRecord record) {
   if (settings_.timers.level > 0) report_timers(record);
   if (logs && traffic_ != nullptr && settings_.deepspeed.has_communication_often)
     print(traffic_->table());
-  if (trainer_.profiler().is_due(false)) print(trainer_.profiler().report());
+  if (trainer_.profiler().is_due()) print(trainer_.profiler().report());
 }
 
 void Reporter::add(const EvaluationRecord& record) {
@@ -104,10 +105,6 @@ void Reporter::add(const SpikeRecord& record) {
   if (monitor_) monitor_->add(record);
 }
 
-void Reporter::end_training() {
-  if (monitor_) monitor_->end_training();
-}
-
 void Reporter::add(const LayerNormsRecord& record) {
   if (monitor_) monitor_->add(record);
 }
@@ -116,13 +113,17 @@ void Reporter::add(const DiagnosisRecord& record) {
   if (monitor_) monitor_->add(record);
 }
 
+void Reporter::end_training() {
+  if (monitor_) monitor_->end_training();
+}
+
 void Reporter::end(RunStatus status, std::string_view reason) {
   // A rank that fails alone may still have to write the last metrics line and report its activity.
   Heartbeat& heartbeat = mesh_.world.heartbeat();
   if (monitor_ || status != RunStatus::kFailed) heartbeat.set_failure_log({});
   if (status != RunStatus::kFailed) heartbeat.leave();
   if (traffic_ != nullptr) print(traffic_->table());
-  if (trainer_.profiler().is_due(true)) print(trainer_.profiler().report());
+  if (trainer_.profiler().has_report_left()) print(trainer_.profiler().report());
   if (monitor_) monitor_->end(status, reason);
 }
 
@@ -169,31 +170,6 @@ void Reporter::report_memory(int64_t iteration) {
     return lower.empty() || higher.empty() ? lower + higher : lower + '\n' + higher;
   };
   print(mesh_.world.reduce(mesh_.data_rank() == 0 ? own : "", join));
-}
-
-double megatron_flops_per_token(FlopsFormula formula, const EngineSettings& settings) {
-  using enum Recomputation::Granularity;
-  const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const ModelConfig& model = *settings.model;
-  const auto granularity = settings.layout.recomputation.granularity;
-  const double layers = real(model.blocks());
-  const double hidden = real(model.hidden);
-  const double length = real(settings.seq_length);
-  const double vocabulary = real(round_up(model.vocabulary.size, model.vocabulary.multiple));
-  const nn::MoeSettings& experts = model.experts;
-  const double mlp = (model.mlp.is_gated() ? 3 : 2) *
-                     real(experts.top_k * experts.width_beside(model.mlp) + experts.shared_width);
-  const int64_t group = model.attention.heads.queries / model.attention.heads.key_values;
-  if (formula == FlopsFormula::kOld) {
-    const double passes = granularity == kNone ? 3 : 4;
-    return passes * hidden * (layers * (24 * hidden + 4 * length) + 1.5 * vocabulary);
-  }
-  // The newest formula rounds the key and value projections down to a whole matrix.
-  const double key_values = formula == FlopsFormula::kLm ? 2 / real(group) : real(2 / group);
-  const double forward =
-      2 * hidden * (layers * ((2 + key_values) * hidden + 2 * length + mlp) + vocabulary);
-  if (formula == FlopsFormula::kLm || granularity == kNone) return 3 * forward;
-  return granularity == kFull ? 4 * forward : 3 * forward + 4 * layers * hidden * length;
 }
 
 }  // namespace megalith

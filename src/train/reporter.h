@@ -53,8 +53,4 @@ class Reporter {
   bool has_reported_memory_ = false;
 };
 
-/// Megatron-DeepSpeed's formulas, kept so that logs can be compared. None is the true work: all
-/// count masked attention and padding, and take every model for a GPT.
-double megatron_flops_per_token(FlopsFormula formula, const EngineSettings& settings);
-
 }  // namespace megalith

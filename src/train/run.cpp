@@ -13,6 +13,7 @@
 #include "data/files/watched_file.h"
 #include "train/audit.h"
 #include "train/chat_format.h"
+#include "train/load_start.h"
 #include "train/rollback.h"
 #include "train/settings_file.h"
 

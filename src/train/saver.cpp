@@ -3,18 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/memory_limits.h"
 #include "checkpoint/background_save.h"
-#include "checkpoint/shared_load.h"
 #include "checkpoint/snapshot.h"
 #include "comm/failure.h"
 #include "comm/heartbeat.h"
 #include "models/registry.h"
 #include "monitor/metrics_file.h"
+#include "train/disk_space.h"
 
 namespace megalith {
 namespace {
@@ -24,99 +23,7 @@ std::vector<PlacedTensor> optimizer_state_to_save(const Job& job, const Trainer&
   return trainer.optimizer().list_state(Holding::kOwned);
 }
 
-/// A tensor that was frozen from its first update on has no state yet, and starts from zeros. A
-/// running average that the checkpoint lacks starts from the weights.
-std::vector<PlacedTensor> optimizer_state_to_load(const Start& start, const Trainer& trainer) {
-  std::vector<PlacedTensor> state = trainer.optimizer().list_state(Holding::kHeld);
-  std::erase_if(state, [&](const PlacedTensor& box) {
-    return (box.name.ends_with(kEmaSuffix) ||
-            start.progress.missed_updates.contains(box.name.substr(0, box.name.rfind('.')))) &&
-           !start.optimizer_state->has(box.name);
-  });
-  return state;
-}
-
-/// The largest group whose ranks all hold what this one holds of the shard.
-Group& holders_of(Mesh& mesh, const Shard& shard) {
-  Group& copies = shard_copies_of(mesh, *shard.unit);
-  Group& shards = shard_group_of(mesh, *shard.unit);
-  return shard.is_whole && shards.size() > copies.size() ? shards : copies;
-}
-
-/// `tensors` are named after parameters, with a suffix if they are optimizer state.
-void load_held(Mesh& mesh, Device& device, const Weights& weights, const TensorSource& source,
-               const std::vector<PlacedTensor>& tensors, bool have_suffixes) {
-  std::map<std::string, const Shard*> shards;
-  for (const Shard& shard : weights.shards()) {
-    for (const Parameter& parameter : shard.unit->parameters())
-      shards[parameter.spec().name] = &shard;
-  }
-  for (const bool of_experts : {false, true}) {
-    std::vector<PlacedTensor> chosen;
-    Group* holders = nullptr;
-    for (const PlacedTensor& tensor : tensors) {
-      const Shard& shard =
-          *shards.at(have_suffixes ? tensor.name.substr(0, tensor.name.rfind('.')) : tensor.name);
-      if (shard.unit->holds_experts != of_experts) continue;
-      chosen.push_back(tensor);
-      holders = &holders_of(mesh, shard);
-    }
-    mesh.world.together([&] {
-      if (holders != nullptr) load_copies(device, *holders, weights.memory(), source, chosen);
-    });
-  }
-}
-
-/// Initialises the adapters that the source lacks, and returns the weights that are left to load.
-std::vector<PlacedTensor> start_new_adapters(const TensorSource& source, uint64_t seed,
-                                             Weights& weights) {
-  const auto is_new = [&](const std::string& name) {
-    return nn::is_lora_parameter(name) && !source.has(name);
-  };
-  for (const Shard& shard : weights.shards()) {
-    const auto is_new_here = [&](const Parameter& each) { return is_new(each.spec().name); };
-    if (std::ranges::none_of(shard.unit->parameters(), is_new_here)) continue;
-    weights.change(*shard.unit,
-                   [&](Device& device, const Shard& part) { part.initialise(device, seed); });
-  }
-  std::vector<PlacedTensor> held = weights.list(Holding::kHeld);
-  std::erase_if(held, [&](const PlacedTensor& box) { return is_new(box.name); });
-  return held;
-}
-
-void load_teacher(Mesh& mesh, const Start& start, Trainer& trainer) {
-  Weights& weights = trainer.engine().teacher()->weights();
-  load_held(mesh, trainer.device(), weights, *start.teacher_weights, weights.list(Holding::kHeld),
-            false);
-  weights.round();
-  fmt::print("  loaded the teacher from {}\n", start.teacher_folder.string());
-}
-
 }  // namespace
-
-void load_start(Mesh& mesh, const Start& start, uint64_t seed, Trainer& trainer) {
-  if (start.teacher_weights) load_teacher(mesh, start, trainer);
-  Device& device = trainer.device();
-  Weights& weights = trainer.weights();
-  const WeightAverage& average = trainer.optimizer().average();
-  if (!start.weights) {
-    if (!trainer.model().adapted_weights.empty())
-      note("warning: --lora-rank freezes random weights; --init-from gives it a trained model");
-    weights.initialise(seed);
-    return average.restart();
-  }
-  load_held(mesh, device, weights, *start.weights,
-            start_new_adapters(*start.weights, seed, weights), false);
-  weights.round();
-  average.restart();
-  if (!start.optimizer_state && start.progress.iteration == 0)
-    return fmt::print("  loaded weights from {}\n", start.folder.string());
-  if (start.optimizer_state)
-    load_held(mesh, device, weights, *start.optimizer_state,
-              optimizer_state_to_load(start, trainer), true);
-  fmt::print("  successfully loaded checkpoint from {} at iteration {}\n", start.folder.string(),
-             start.progress.iteration);
-}
 
 /// One checkpoint's contents, together with the objects that they refer to.
 struct Saver::Save {
@@ -166,7 +73,7 @@ Saver::Saver(World& world, const Job& job, Trainer& trainer, std::optional<SaveF
       job_(job),
       trainer_(trainer),
       folder_(std::move(folder)),
-      may_copy_(job.loop.saves_in_background) {
+      is_async_(job.loop.saves_in_background) {
   if (job.start.optimizer_state) latest_ = job.start.progress.iteration;
   if (job.save_folder.empty()) return;
   if (!folder_) folder_.emplace(world, job.save_folder);
@@ -189,13 +96,13 @@ Saver::Saver(World& world, const Job& job, Trainer& trainer, std::optional<SaveF
 Saver::~Saver() = default;
 
 void Saver::save(const Progress& progress, Reporter& reporter) {
-  if (const std::unique_ptr<Save> next = prepare(progress, reporter)) stream(*next, reporter);
+  if (const std::unique_ptr<Save> next = prepare(progress, reporter)) save_now(*next, reporter);
 }
 
 void Saver::begin_save(const Progress& progress, Reporter& reporter) {
   std::unique_ptr<Save> next = prepare(progress, reporter);
   if (!next) return;
-  if (!has_snapshot_for(next->contents)) return stream(*next, reporter);
+  if (!allocate_snapshot(next->contents)) return save_now(*next, reporter);
   next->background.emplace(*folder_, snapshot_->holder(), snapshot_->take(next->contents),
                            next->retention, [this] { sync_metrics(); });
   in_progress_ = std::move(next);
@@ -204,7 +111,7 @@ void Saver::begin_save(const Progress& progress, Reporter& reporter) {
 bool Saver::is_busy() const { return in_progress_ && in_progress_->background->is_busy(); }
 
 void Saver::advance(Reporter& reporter) {
-  std::unique_ptr<Save> current = std::move(in_progress_);  // One that fails is over.
+  std::unique_ptr<Save> current = std::move(in_progress_);  // A failed save is not retried.
   if (!current) return;
   if (current->background->advance()) return record(*current, reporter);
   in_progress_ = std::move(current);
@@ -242,25 +149,26 @@ std::unique_ptr<Saver::Save> Saver::prepare(const Progress& progress, Reporter& 
   return next;
 }
 
-/// Decided at the first save, because only then has a training step allocated its memory.
-bool Saver::has_snapshot_for(const CheckpointContents& contents) {
-  if (snapshot_ || !may_copy_) return may_copy_;
+/// False if saves must be synchronous. This is decided at the first save, because only then has a
+/// training step allocated its memory.
+bool Saver::allocate_snapshot(const CheckpointContents& contents) {
+  if (snapshot_ || !is_async_) return is_async_;
   const auto take_memory = [&] {
     if (trainer_.offload() != nullptr) fail("the state is offloaded");
     const int64_t bytes = stored_bytes(contents.weights) + stored_bytes(contents.optimizer_state);
-    const std::string lack = describe_memory_shortage(world_, bytes, free_memory_bytes());
-    if (!lack.empty()) fail("{}", lack);
+    const std::string shortage = describe_memory_shortage(world_, bytes, free_memory_bytes());
+    if (!shortage.empty()) fail("{}", shortage);
     world_.together([&] { snapshot_ = std::make_unique<Snapshot>(trainer_.device(), contents); });
   };
   if (const Failure failure = attempt(take_memory)) {
     note("saving checkpoints synchronously: {}", failure.message);
     snapshot_.reset();
-    may_copy_ = false;
+    is_async_ = false;
   }
-  return may_copy_;
+  return is_async_;
 }
 
-void Saver::stream(const Save& next, Reporter& reporter) {
+void Saver::save_now(const Save& next, Reporter& reporter) {
   if (world_.is_first()) sync_metrics();
   folder_->save(trainer_.weights().memory(), next.contents);
   folder_->prune(next.retention);

@@ -1,4 +1,4 @@
-// Saves a run's state to checkpoints and loads it back. All ranks must make the same calls.
+// Saves a run's state to checkpoints. All ranks must make the same calls.
 #pragma once
 
 #include <chrono>
@@ -12,9 +12,6 @@
 namespace megalith {
 
 class Snapshot;
-
-/// Loads the weights and optimizer state of `start`, or initialises the weights randomly.
-void load_start(Mesh& mesh, const Start& start, uint64_t seed, Trainer& trainer);
 
 /// At most one save is in progress at a time.
 class Saver {
@@ -64,8 +61,8 @@ class Saver {
 
   /// Waits for the previous save and logs the start of a new one. Returns null if none is needed.
   std::unique_ptr<Save> prepare(const Progress& progress, Reporter& reporter);
-  bool has_snapshot_for(const CheckpointContents& contents);
-  void stream(const Save& next, Reporter& reporter);
+  bool allocate_snapshot(const CheckpointContents& contents);
+  void save_now(const Save& next, Reporter& reporter);
   void record(const Save& done, Reporter& reporter);
   void sync_metrics() const;
 
@@ -76,14 +73,10 @@ class Saver {
   std::optional<int64_t> latest_;  // The iteration that this job has committed or resumed from.
   Lineage next_;  // For the next save, except its iteration. Only rank 0's is stored.
   double longest_seconds_ = 0;
-  bool may_copy_;
+  bool is_async_;
   FrozenTensors frozen_;
   std::unique_ptr<Snapshot> snapshot_;
   std::unique_ptr<Save> in_progress_;  // It reads the snapshot and writes to the folder.
 };
-
-/// Refuses a file system without space for the next checkpoint, or for as many as --keep-last holds
-/// at once. Warns if the checkpoints that are never pruned will fill it. Quotas are not checked.
-void check_disk_space(const Job& job, int64_t checkpoint_bytes);
 
 }  // namespace megalith

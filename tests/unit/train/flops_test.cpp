@@ -1,10 +1,11 @@
+#include "train/megatron_flops.h"
+
 #include <gtest/gtest.h>
 
 #include <string>
 
 #include "monitor/log_lines.h"
 #include "support/models.h"
-#include "train/reporter.h"
 
 namespace megalith {
 namespace {
@@ -23,7 +24,7 @@ EngineSettings aurora_7b() {
 }
 
 /// The samples per second, the old TFLOPs and the one of 49.66 are from the logs of ALCF's users.
-TEST(Flops, TheLineHasTheRatesOfUpstreamsLogs) {
+TEST(Flops, TheLineHasTheThroughputOfUpstreamsLogs) {
   struct Logged {
     int64_t samples;
     int64_t ranks;
