@@ -10,7 +10,7 @@
 namespace megalith {
 
 static_assert(sizeof(IndexedBox) == 8 * sizeof(int64_t),
-              "checkpoints store these numbers as they lie");
+              "index files store these numbers as they are in memory");
 
 void order_boxes(std::span<IndexedBox> boxes) {
   std::ranges::sort(boxes, {}, [](const IndexedBox& entry) {
@@ -72,7 +72,8 @@ bool lies_within(const Box& box, Shape shape) {
 
 bool is_tiling(std::span<const IndexedBox> boxes, Shape shape) {
   // With these signs at its corners, a box adds 1 to the two-dimensional running sum at its own
-  // elements and nowhere else. So the boxes tile the matrix just if their corners cancel its own.
+  // elements and nowhere else. So the boxes tile the matrix if and only if their corners cancel
+  // its own.
   std::map<std::pair<int64_t, int64_t>, int64_t> corners;
   const auto add = [&](const Box& box, int64_t sign) {
     const int64_t row_end = box.row + box.shape.rows;

@@ -149,9 +149,9 @@ std::vector<std::string> Checkpoint::find_damage() const {
   return damage;
 }
 
-void Checkpoint::verify_share(int rank, int ranks, bool with_optimizer_state) {
+void Checkpoint::verify_share(Share share, bool with_optimizer_state) {
   reading_manifest(folder_, [&] {
-    top().visit_files({rank, ranks}, [&](const StoredPart& holder, const std::string& name) {
+    top().visit_files(share, [&](const StoredPart& holder, const std::string& name) {
       if (with_optimizer_state || !name.starts_with(kOptimizerGroup)) holder.verify(name);
     });
   });

@@ -32,7 +32,7 @@ struct CheckpointContents {
   std::span<const PlacedTensor> weights;
   std::span<const PlacedTensor> optimizer_state;  ///< May be empty.
   const Lineage* lineage = nullptr;               ///< Optional.
-  /// More of each kind. These are contiguous, lie in host memory, and never change.
+  /// Further weights and state, which are contiguous, lie in host memory, and never change.
   std::span<const PlacedTensor> host_weights;
   std::span<const PlacedTensor> host_optimizer_state;
 };
@@ -70,7 +70,7 @@ class Checkpoint {
 
   /// Verifies this rank's share of the files that a run needs, without communication. Once all
   /// ranks have passed, loading does not verify those files again.
-  void verify_share(int rank, int ranks, bool with_optimizer_state);
+  void verify_share(Share share, bool with_optimizer_state);
 
   /// For a reader that wants only a few tensors: opening them then checks only the files' sizes.
   void skip_checksums() { skips_checksums_ = true; }

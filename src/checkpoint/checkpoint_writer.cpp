@@ -30,52 +30,44 @@ CheckpointWriter::CheckpointWriter(World& world, TensorMemory& memory, Path fold
       tensors_(memory, contents, world.rank()) {}
 
 Stages CheckpointWriter::stages() {
-  const Stage tensors{[this] {
-                        arrange();
-                        return true;
-                      },
-                      [this] {
-                        // Syncing a part's listing must find the folders below it.
-                        if (places_.size() > 1) {
-                          make_folder(folder_ / places_.back().folder);
-                          make_folder(tensor_folder_);
-                        }
-                        tensors_.write(tensor_folder_, stop_);
-                      }};
-  const Stage checksums{[this] {
-                          if (world_.sum(tensors_.are_shared() ? 1 : 0) == 0) return false;
-                          tensors_.collect_ranges(world_);
-                          return true;
-                        },
-                        [this] { tensors_.hash_shared(tensor_folder_); }};
-  const Stage parts{[this] {
-                      collect_indices();
-                      return places_.size() > 1;
-                    },
-                    [this] {
-                      for (const auto& [name, bytes] : part_files_)
-                        write_file(folder_ / name, bytes);
-                    }};
-  return {tensors, checksums, parts};
+  return {{[this] { return arrange(); }, [this] { write_tensors(); }},
+          {[this] { return collect_ranges(); }, [this] { tensors_.hash_shared(tensor_folder_); }},
+          {[this] { return collect_indices(); }, [this] { write_part_files(); }}};
 }
 
-void CheckpointWriter::arrange() {
+bool CheckpointWriter::arrange() {
   World& host = world_.host();
   const int64_t hosts = world_.sum(host.is_first() ? 1 : 0);
   tensors_.arrange(host);
   places_ = parts_above(world_.rank(), world_.size(), hosts);
   tensor_folder_ =
       folder_ / parts_above(tensors_.first_writer(), world_.size(), hosts).back().folder;
+  return true;
+}
+
+void CheckpointWriter::write_tensors() {
+  // Syncing a part's listing must find the folders below it.
+  if (has_parts()) {
+    make_folder(folder_ / places_.back().folder);
+    make_folder(tensor_folder_);
+  }
+  tensors_.write(tensor_folder_, stop_);
+}
+
+bool CheckpointWriter::collect_ranges() {
+  if (world_.sum(tensors_.are_shared() ? 1 : 0) == 0) return false;
+  tensors_.collect_ranges(world_);
+  return true;
 }
 
 /// From the leaves up, the writer of each part indexes it and reports to the writer above.
-void CheckpointWriter::collect_indices() {
+bool CheckpointWriter::collect_indices() {
   AddressedTexts report;
   if (!tensors_.contents().files.empty())
     report.emplace(places_.back().writer, serialize(tensors_.contents()));
   for (size_t depth = places_.size() - 1;; --depth) {
     below_ = world_.deliver(std::exchange(report, {}));
-    if (depth == 0) return;
+    if (depth == 0) return has_parts();
     world_.together([&] {
       if (places_[depth].writer == world_.rank())
         report.emplace(places_[depth - 1].writer, serialize(index_part(places_[depth])));
@@ -93,6 +85,10 @@ HolderContents CheckpointWriter::index_part(const PartPlace& place) {
   HolderContents summary = index.summary(place.number);
   summary.files[part_folder(place.number) + kPartListing] = {std::ssize(text), hash_bytes(text)};
   return summary;
+}
+
+void CheckpointWriter::write_part_files() const {
+  for (const auto& [name, bytes] : part_files_) write_file(folder_ / name, bytes);
 }
 
 void CheckpointWriter::write_manifest() const {

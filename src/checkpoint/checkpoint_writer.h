@@ -22,8 +22,14 @@ class CheckpointWriter {
   void write_manifest() const;
 
  private:
-  void arrange();
-  void collect_indices();
+  // The steps of the stages, in order. Those that return whether a stage is needed are collective.
+  bool arrange();
+  void write_tensors();
+  bool collect_ranges();
+  bool collect_indices();
+  void write_part_files() const;
+
+  bool has_parts() const { return places_.size() > 1; }
   HolderContents index_part(const PartPlace& place);
 
   World& world_;

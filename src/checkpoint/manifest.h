@@ -40,7 +40,7 @@ std::optional<DType> type_of_code(int64_t code);
 /// A box's key in its file. A whole tensor keeps its plain name, for the sake of other readers.
 std::string key_of(const std::string& tensor, Shape shape, const Box& box);
 
-/// Of a tensor's entry.
+/// The shape in a tensor's entry.
 Shape shape_of(const Json& entry);
 
 /// Throws a Json::exception unless its counts and sizes are whole numbers that can be added up.

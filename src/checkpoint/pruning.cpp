@@ -34,7 +34,7 @@ Pruning::Pruning(World& world, Path save, Retention retention)
 
 void Pruning::start() {
   if (!retention_.last) return;
-  warn_on_failure([&] {
+  try_on_first([&] {
     with_parts_ = list_checkpoints_with_parts();
     if (with_parts_.empty()) choose_and_remove();
   });
@@ -42,35 +42,26 @@ void Pruning::start() {
 
 Stages Pruning::stages() {
   if (!retention_.last) return {};
-  const auto on_first = [this](const std::function<void()>& action) {
-    return [this, action] {
-      if (world_.is_first()) warn_on_failure(action);
-    };
+  const auto share_candidates = [this] {
+    broadcast_iterations(world_, with_parts_);
+    return !with_parts_.empty();
   };
-  const Stage surveying{[this] {
-                          broadcast_iterations(world_, with_parts_);
-                          return !with_parts_.empty();
-                        },
-                        [this] { survey(); }};
-  const Stage choosing{[this] {
-                         for (auto& [iteration, found] : surveys_)
-                           found.is_complete = world_.sum(found.is_complete ? 0 : 1) == 0;
-                         return !surveys_.empty();
-                       },
-                       on_first([this] { choose_and_remove(); })};
-  const Stage removing{[this] {
-                         if (!surveys_.empty()) broadcast_iterations(world_, chosen_);
-                         return !chosen_.empty();
-                       },
-                       [this] { remove_share(); }};
-  const Stage finishing{[this] { return !chosen_.empty(); }, on_first([this] {
-                          for (const int64_t iteration : chosen_)
-                            remove_checkpoint(save_, iteration);
-                        })};
-  return {surveying, choosing, removing, finishing};
+  const auto join_surveys = [this] {
+    for (auto& [iteration, found] : surveys_)
+      found.is_complete = world_.sum(found.is_complete ? 0 : 1) == 0;
+    return !surveys_.empty();
+  };
+  const auto share_choice = [this] {
+    if (!surveys_.empty()) broadcast_iterations(world_, chosen_);
+    return !chosen_.empty();
+  };
+  return {{share_candidates, [this] { survey(); }},
+          {join_surveys, [this] { try_on_first([&] { choose_and_remove(); }); }},
+          {share_choice, [this] { remove_share(); }},
+          {[this] { return !chosen_.empty(); }, [this] { remove_rest(); }}};
 }
 
-/// Before the latest. Old milestones are left out, since they are neither counted nor removed.
+/// Those before the latest. Old milestones are left out, since they are neither counted nor removed.
 std::vector<int64_t> Pruning::list_checkpoints_with_parts() const {
   const std::set<int64_t> iterations = list_iterations(save_);
   const int64_t latest = read_tracker(save_, iterations).value_or(0);
@@ -103,7 +94,7 @@ void Pruning::choose_and_remove() {
   const std::set<int64_t> iterations = list_iterations(save_);
   const std::optional<int64_t> latest = read_tracker(save_, iterations);
   if (!latest) return;
-  const Lineage line = Checkpoint(folder_of(save_, *latest)).lineage();
+  const Lineage lineage = Checkpoint(folder_of(save_, *latest)).lineage();
   int64_t kept = 1;
   for (const int64_t iteration : std::views::reverse(iterations)) {
     const Path folder = folder_of(save_, iteration);
@@ -114,8 +105,8 @@ void Pruning::choose_and_remove() {
     if (iteration >= *latest || (is_protected && !needs_more) || !is_our_checkpoint(folder))
       continue;
     const std::optional<Checkpoint> checkpoint = open_unless_damaged(folder);
-    if (checkpoint && checkpoint->lineage().run != line.run) continue;
-    const bool is_abandoned = checkpoint && !line.descends_from(checkpoint->lineage());
+    if (checkpoint && checkpoint->lineage().run != lineage.run) continue;
+    const bool is_abandoned = checkpoint && !lineage.descends_from(checkpoint->lineage());
     const bool is_surveyed = surveys_.contains(iteration);
     if (needs_more && !is_abandoned) {
       if (!checkpoint || path_exists(folder / kPrunedFile)) continue;
@@ -143,7 +134,14 @@ void Pruning::remove_share() const {
   }
 }
 
-void Pruning::warn_on_failure(const std::function<void()>& action) const {
+void Pruning::remove_rest() const {
+  try_on_first([&] {
+    for (const int64_t iteration : chosen_) remove_checkpoint(save_, iteration);
+  });
+}
+
+void Pruning::try_on_first(const std::function<void()>& action) const {
+  if (!world_.is_first()) return;
   try {
     action();
   } catch (const std::runtime_error& error) {

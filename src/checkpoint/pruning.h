@@ -35,7 +35,10 @@ class Pruning {
   void survey();
   void choose_and_remove();
   void remove_share() const;
-  void warn_on_failure(const std::function<void()>& action) const;
+  void remove_rest() const;
+
+  /// Runs `action` on rank 0 alone, and turns its failure into a warning.
+  void try_on_first(const std::function<void()>& action) const;
 
   World& world_;
   Path save_;

@@ -53,14 +53,14 @@ std::optional<Lineage> latest_lineage(const Path& save, std::optional<int64_t> l
 /// The iterations to try after the latest. Those whose manifests are damaged are among them, so
 /// that they are reported.
 std::vector<int64_t> list_fallbacks(const Path& save, std::optional<int64_t> latest) {
-  const std::optional<Lineage> line = latest_lineage(save, latest);
+  const std::optional<Lineage> lineage = latest_lineage(save, latest);
   const std::set<int64_t> saved = saved_iterations(save);
   std::vector<int64_t> order(saved.rbegin(), saved.rend());
   std::erase_if(order, [&](int64_t iteration) {
     if (iteration == latest) return true;
     const std::optional<Checkpoint> other = open_unless_damaged(saved_folder(save, iteration));
-    if (!line || !other) return false;
-    return !line->descends_from(other->lineage()) && !other->lineage().descends_from(*line);
+    if (!lineage || !other) return false;
+    return !lineage->descends_from(other->lineage()) && !other->lineage().descends_from(*lineage);
   });
   std::ranges::rotate(order,
                       std::ranges::find_if(order, [&](int64_t other) { return other < latest; }));
@@ -68,9 +68,9 @@ std::vector<int64_t> list_fallbacks(const Path& save, std::optional<int64_t> lat
 }
 
 /// Opens a checkpoint and verifies one rank's share. Returns the damage found, if any.
-std::string find_problem(const Path& folder, int rank, int ranks, bool needs_optimizer_state,
+std::string find_problem(const Path& folder, Share share, bool needs_optimizer_state,
                          std::optional<Checkpoint>& checkpoint) try {
-  checkpoint.emplace(folder).verify_share(rank, ranks, needs_optimizer_state);
+  checkpoint.emplace(folder).verify_share(share, needs_optimizer_state);
   return {};
 } catch (const DamageError& error) {
   return error.problem();
@@ -81,7 +81,7 @@ std::string find_problem(const Path& folder, int rank, int ranks, bool needs_opt
 std::string open_if_intact(World& world, const Path& folder, bool needs_optimizer_state,
                            std::optional<Checkpoint>& checkpoint) {
   const auto check_share_of = [&](int rank) {
-    return find_problem(folder, rank, world.size(), needs_optimizer_state, checkpoint);
+    return find_problem(folder, {rank, world.size()}, needs_optimizer_state, checkpoint);
   };
   std::string own;
   world.together([&] { own = check_share_of(world.rank()); });
@@ -89,10 +89,11 @@ std::string open_if_intact(World& world, const Path& folder, bool needs_optimize
   if (!first) return {};
 
   const int finder = *first;
+  const int confirmer = finder == 0 ? world.size() - 1 : 0;
   std::string problem = world.broadcast(own, finder);
   const std::string host = world.broadcast(host_name(), finder);
   world.together([&] {
-    if (world.rank() == finder || world.rank() != (finder == 0 ? world.size() - 1 : 0)) return;
+    if (world.rank() != confirmer || confirmer == finder) return;
     if (!check_share_of(finder).empty()) return;
     fail(
         "the checkpoint is intact here, but not for rank {} on the host {}: {}; check that host's "

@@ -48,9 +48,11 @@ FolderContents sort_contents(const Path& folder) {
       continue;
     }
     entry.disable_recursion_pending();
-    if (checkpoint && !is_in_part
+    const bool is_saved =
+        checkpoint && !is_in_part
             ? checkpoint->manifest().at("files").contains(name)
-            : is_named_like_a_saved_file(is_in_part ? last : name) && entry->is_regular_file()) {
+            : is_named_like_a_saved_file(is_in_part ? last : name) && entry->is_regular_file();
+    if (is_saved) {
       contents.saved.push_back(entry->path());
     } else {
       contents.has_other_files = true;

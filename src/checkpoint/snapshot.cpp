@@ -100,10 +100,13 @@ void Snapshot::copy(std::span<const PlacedTensor> tensors, std::span<const Place
       const Tensor from = tensor.local.slice(piece.local);
       expect(next < copies.size() && from.is_contiguous() &&
                  from.bytes() == copies[next].local.bytes(),
-             "a snapshot takes the same unbroken pieces each time");
+             "a snapshot takes the same contiguous pieces each time");
       char* to = copies[next++].local.data<char>();
-      if (cpu == nullptr) device_.download(from, to);
-      for (int64_t done = 0; cpu != nullptr && done < from.bytes(); done += kMiB) {
+      if (cpu == nullptr) {
+        device_.download(from, to);
+        continue;
+      }
+      for (int64_t done = 0; done < from.bytes(); done += kMiB) {
         chunks.push_back(
             {from.data<char>() + done, to + done, std::min(kMiB, from.bytes() - done)});
       }

@@ -31,7 +31,7 @@ class StoredPart {
   enum class Damaged { kRefuse, kSkip };
   using Visit = std::function<void(const StoredPart& holder, const std::string& name)>;
 
-  /// Visits one rank's share of the files in and below this folder. A share is a run of
+  /// Visits one rank's share of the files in and below this folder. A share is a range of
   /// neighbouring files of each kind, so it lies in few parts. `damaged` applies to the listing of
   /// a part, which is also visited as a file.
   void visit_files(Share share, const Visit& visit, Damaged damaged = Damaged::kRefuse) const;

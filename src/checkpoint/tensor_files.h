@@ -38,7 +38,7 @@ class TensorFiles {
   /// Reads shared files back for their checksums. It fails unless they hold what was written.
   void hash_shared(const Path& folder);
 
-  /// Only on the first writer.
+  /// The files and their boxes, for the index. Empty except on the first writer.
   const HolderContents& contents() const { return described_; }
 
  private:

@@ -28,7 +28,8 @@ class TensorFile {
 
   /// It does not read the header.
   const MappedFile& mapping() {
-    return file_ ? file_->mapping() : bare_ ? *bare_ : bare_.emplace(path_);
+    if (file_) return file_->mapping();
+    return bare_ ? *bare_ : bare_.emplace(path_);
   }
 
  private:

@@ -157,7 +157,7 @@ std::optional<bool> has_work_left(const Checkpoint& checkpoint, const Progress& 
   const std::optional<int64_t> iterations = count("--train-iters");
   if (!iterations) return std::nullopt;
   const LoopSettings own{.iterations = *iterations, .tokens = count("--train-tokens")};
-  return !own.is_over(progress) || progress.owes_validation;
+  return !own.is_over(progress) || progress.is_validation_pending;
 }
 
 }  // namespace megalith

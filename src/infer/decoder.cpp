@@ -1,7 +1,6 @@
 #include "infer/decoder.h"
 
 #include <algorithm>
-#include <list>
 #include <numeric>
 #include <utility>
 
@@ -67,7 +66,7 @@ Decoder::Decoder(Device& device, Mesh& mesh, const SavedModel& saved, const Toke
       mesh_(mesh),
       saved_(saved),
       settings_(std::move(settings)),
-      mask_(predicts_in_place(saved.objective()) ? tokenizer.roles().mask : std::nullopt),
+      mask_(mask_to_fill(saved, tokenizer)),
       choices_(ids_with_tokens(tokenizer, saved.config->vocabulary.size)) {
   const int64_t bytes = cache_bytes_per_token(*saved.config, settings_.type, mesh.tensor.size());
   cache_tokens_ = mesh.world.min(device.capacity_bytes()) / std::max<int64_t>(bytes, 1);
@@ -94,12 +93,15 @@ void Decoder::load(int64_t positions) {
 }
 
 void Decoder::prepare(std::span<const Prompt> prompts) {
-  int64_t longest[2] = {};
+  int64_t longest = 0;
+  int64_t longest_without_long_rope = 0;
   for (const Prompt& prompt : prompts) {
-    int64_t& of_kind = longest[needs_long_rope(*saved_.config, positions_of(prompt)) ? 1 : 0];
-    of_kind = std::max(of_kind, positions_of(prompt));
+    const int64_t positions = positions_of(prompt);
+    longest = std::max(longest, positions);
+    if (!needs_long_rope(*saved_.config, positions))
+      longest_without_long_rope = std::max(longest_without_long_rope, positions);
   }
-  load(longest[0] > 0 ? longest[0] : longest[1]);
+  load(longest_without_long_rope > 0 ? longest_without_long_rope : longest);  // run() starts there.
 }
 
 void Decoder::run(std::span<const Prompt> prompts, const Listener& listener) {
@@ -110,7 +112,11 @@ void Decoder::run(std::span<const Prompt> prompts, const Listener& listener) {
     for (size_t i = 0; i < prompts.size(); ++i) {
       if (needs_long_rope(*saved_.config, positions_of(prompts[i])) != is_long) continue;
       longest = std::max(longest, positions_of(prompts[i]));
-      prompts[i].max_new_tokens > 0 ? waiting.push_back(i) : listener.end(i, false);
+      if (prompts[i].max_new_tokens > 0) {
+        waiting.push_back(i);
+      } else {
+        listener.end(i, /*met_end_token=*/false);
+      }
     }
     if (waiting.empty()) continue;
     load(longest);
@@ -118,27 +124,36 @@ void Decoder::run(std::span<const Prompt> prompts, const Listener& listener) {
   }
 }
 
-// A pass either reads the prompts of new sequences, or adds a token to each that is running.
+/// Starts the first waiting prompts, as many as there is room for, and returns their number.
+int64_t Decoder::admit(std::span<const Prompt> prompts, std::span<const size_t> waiting,
+                       std::list<Running>& running) const {
+  int64_t cached = 0;
+  for (const Running& sequence : running) cached += prompts[sequence.prompt].length();
+  int64_t admitted = 0;
+  for (int64_t tokens = 0; const size_t index : waiting) {
+    const Prompt& prompt = prompts[index];
+    // Half of the device is left for the weights and the activations.
+    const bool has_room = std::ssize(running) < settings_.batch_size && tokens < kTokensPerBatch &&
+                          cached + prompt.length() <= cache_tokens_ / 2;
+    if (!has_room && !running.empty()) break;
+    running.push_back(
+        {{std::make_shared<KvCache>(prompt.length()), prompt.ids, prompt.source}, index});
+    tokens += std::ssize(prompt.ids) + std::ssize(prompt.source);
+    cached += prompt.length();
+    ++admitted;
+  }
+  return admitted;
+}
+
+// A pass either reads the prompts of new sequences (prefill), or adds a token to each running one.
 void Decoder::decode(std::span<const Prompt> prompts, std::span<const size_t> waiting,
                      const Listener& listener) {
   std::list<Running> running;
-  int64_t cached = 0;
   while (!waiting.empty() || !running.empty()) {
-    int64_t joined = 0;
-    for (int64_t tokens = 0; !waiting.empty(); waiting = waiting.subspan(1), ++joined) {
-      const Prompt& prompt = prompts[waiting.front()];
-      // Half of the device is left for the weights and the activations.
-      const bool has_room = std::ssize(running) < settings_.batch_size &&
-                            tokens < kTokensPerBatch &&
-                            cached + prompt.length() <= cache_tokens_ / 2;
-      if (!has_room && !running.empty()) break;
-      running.push_back({{std::make_shared<KvCache>(prompt.length()), prompt.ids, prompt.source},
-                         waiting.front()});
-      tokens += std::ssize(prompt.ids) + std::ssize(prompt.source);
-      cached += prompt.length();
-    }
+    const int64_t admitted = admit(prompts, waiting, running);
+    waiting = waiting.subspan(admitted);
 
-    auto next = joined > 0 ? std::prev(running.end(), joined) : running.begin();
+    auto next = admitted > 0 ? std::prev(running.end(), admitted) : running.begin();
     std::vector<const Sequence*> batch;
     std::vector<Draw> draws;
     for (auto sequence = next; sequence != running.end(); ++sequence) {
@@ -149,13 +164,11 @@ void Decoder::decode(std::span<const Prompt> prompts, std::span<const size_t> wa
     }
     for (const int32_t id : choose(next_logits(device_, *model_, batch), draws)) {
       const auto sequence = next++;
-      const Prompt& prompt = prompts[sequence->prompt];
       const bool is_end = std::ranges::count(settings_.end_ids, id) > 0;
       if (!is_end) listener.add(sequence->prompt, id);
       sequence->ids.push_back(id);
-      if (!is_end && std::ssize(sequence->ids) <= prompt.length()) continue;
+      if (!is_end && std::ssize(sequence->ids) <= prompts[sequence->prompt].length()) continue;
       listener.end(sequence->prompt, is_end);
-      cached -= prompt.length();
       running.erase(sequence);
     }
   }
@@ -179,7 +192,7 @@ void Decoder::fill_masks(std::span<const Prompt> prompts, const Listener& listen
     host.token_types.resize(host.tokens.size());
     for (auto owner = owners.begin(); const int32_t id : choose(model_->logits(host, {}), draws))
       listener.add(*owner++, id);
-    for (size_t i = first; i < end; ++i) listener.end(i, true);
+    for (size_t i = first; i < end; ++i) listener.end(i, /*met_end_token=*/true);
   }
 }
 
@@ -193,6 +206,7 @@ std::vector<int32_t> Decoder::choose(const Tensor& logits, std::span<const Draw>
       const auto& [sampling, number, earlier] = draws[row];
       const auto own = std::span(logits_).subspan(row * logits.columns(), logits.columns());
       penalize_repetition(own, earlier, sampling->repetition_penalty);
+      // If the tokenizer's ids have gaps, their logits move to the front.
       if (choices_.back() >= std::ssize(choices_))
         std::ranges::transform(choices_, own.begin(), [&](int32_t id) { return own[id]; });
       ids[row] = choices_[sample(own.first(choices_.size()), *sampling, number)];

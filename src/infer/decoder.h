@@ -1,9 +1,10 @@
-// From the token ids of many prompts to those that a model adds, with continuous batching: a
-// sequence that ends leaves the batch, and the next prompt takes its place. No prompt's result
-// depends on the others, beyond the rounding of GEMMs.
+// Generates token ids for many prompts, with continuous batching: a sequence that ends leaves the
+// batch, and the next prompt takes its place. No prompt's result depends on the others, beyond the
+// rounding of GEMMs.
 #pragma once
 
 #include <functional>
+#include <list>
 #include <span>
 #include <vector>
 
@@ -33,6 +34,11 @@ struct Sequence {
 /// gives the fp32 logits [sequences, vocabulary] that follow. With an encoder, either all the
 /// caches are empty or none is.
 Tensor next_logits(Device& device, Engine& model, std::span<const Sequence* const> sequences);
+
+/// The mask token, if the model fills masks instead of continuing a text.
+inline std::optional<int32_t> mask_to_fill(const SavedModel& saved, const Tokenizer& tokenizer) {
+  return predicts_in_place(saved.objective()) ? tokenizer.roles().mask : std::nullopt;
+}
 
 struct DecoderSettings {
   DType type = DType::kF32;
@@ -78,6 +84,8 @@ class Decoder {
   };
 
   void load(int64_t positions);
+  int64_t admit(std::span<const Prompt> prompts, std::span<const size_t> waiting,
+                std::list<Running>& running) const;
   void decode(std::span<const Prompt> prompts, std::span<const size_t> waiting,
               const Listener& listener);
   void fill_masks(std::span<const Prompt> prompts, const Listener& listener);
@@ -89,7 +97,7 @@ class Decoder {
   DecoderSettings settings_;
   std::optional<int32_t> mask_;
   std::vector<int32_t> choices_;  // The ids that may be sampled, in order.
-  int64_t cache_tokens_;          // So many would fill a device.
+  int64_t cache_tokens_;          // A KV cache of this many would fill a device.
   std::unique_ptr<Engine> model_;
   int64_t positions_ = 0;  // For which the model is built.
   std::vector<float> logits_;

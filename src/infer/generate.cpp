@@ -23,10 +23,10 @@ namespace {
 using Ids = std::vector<int32_t>;
 using Printer = std::function<void(std::string_view)>;
 
-constexpr int64_t kUsualNewTokens = 64;
-constexpr int64_t kUsualReplyTokens = 512;
+constexpr int64_t kDefaultNewTokens = 64;
+constexpr int64_t kDefaultReplyTokens = 512;
 
-/// A conversation loads the model again when it grows beyond so many tokens.
+/// A conversation loads the model again when it grows beyond this many tokens.
 constexpr int64_t kConversationPositions = 32768;
 
 /// A printer may throw, as Python's does after Ctrl-C. So work that prints nothing calls it too.
@@ -52,9 +52,9 @@ class Generator {
         saved_(saved),
         tokenizer_(tokenizer),
         settings_(settings),
-        marks_(special_token_ids(saved, &tokenizer)),
-        around_(input_template(saved, tokenizer)),
-        mask_(predicts_in_place(saved.objective()) ? tokenizer.roles().mask : std::nullopt),
+        special_ids_(special_token_ids(saved, &tokenizer)),
+        template_(input_template(saved, tokenizer)),
+        mask_(mask_to_fill(saved, tokenizer)),
         encoder_(tokenizer.make_encoder()),
         chat_(open_chat()),
         mesh_(world, device, {.tensor = world.size()}),
@@ -157,7 +157,7 @@ class Generator {
     if (settings_.chat && !settings_.prompt && settings_.prompts_file.empty())
       all.spare_positions = std::min(kConversationPositions, saved_.config->max_positions);
     if (!all.end_ids.empty()) return all;
-    all.end_ids = marks_.eods;
+    all.end_ids = special_ids_.eods;
     if (!settings_.chat) return all;
     const Ids turn_end =
         render([&] { return chat_->turn_end() ? Ids{*chat_->turn_end()} : Ids(); });
@@ -210,16 +210,16 @@ class Generator {
       messages.push_back({"user", text});
       return decoder_prompt(render([&] { return chat_->encode(messages, true); }), name, count);
     }
-    Ids ids = around_.begin;
+    Ids ids = template_.begin;
     encoder_->append_ids(text, ids);
     if (packs_documents(saved_.objective())) {
-      // Where no begin mark was put before documents, each one followed the end of another.
-      if (ids.empty() && !marks_.eods.empty()) ids = {marks_.eods.front()};
-      if (ids.empty() && marks_.bos) ids = {*marks_.bos};
+      // Where documents have no begin token, each one followed the end token of another.
+      if (ids.empty() && !special_ids_.eods.empty()) ids = {special_ids_.eods.front()};
+      if (ids.empty() && special_ids_.bos) ids = {*special_ids_.bos};
       return decoder_prompt(std::move(ids), name, count);
     }
 
-    ids.insert(ids.end(), around_.end.begin(), around_.end.end());
+    ids.insert(ids.end(), template_.end.begin(), template_.end.end());
     check_ids(ids, name);
     if (ids.empty()) refuse("{} needs some text for the encoder", name);
     check_positions(*saved_.config, std::ssize(ids), name);
@@ -232,17 +232,17 @@ class Generator {
     if (ids.empty()) refuse("{} needs some text: the model has no begin or end token", name);
     const int64_t room = saved_.config->max_positions + 1 - std::ssize(ids);
     if (!count && settings_.chat)
-      count = room > 0 ? std::min(room, kUsualReplyTokens) : kUsualReplyTokens;
-    Prompt prompt{std::move(ids), {}, count.value_or(kUsualNewTokens), settings_.sampling};
+      count = room > 0 ? std::min(room, kDefaultReplyTokens) : kDefaultReplyTokens;
+    Prompt prompt{std::move(ids), {}, count.value_or(kDefaultNewTokens), settings_.sampling};
     decoder_.check_fits(prompt, fmt::format("--max-new-tokens {} after a {} of {} tokens",
                                             prompt.max_new_tokens, name, prompt.ids.size()));
     return prompt;
   }
 
   Prompt source_prompt(Ids source, std::optional<int64_t> count) const {
-    if (marks_.decoder_start.empty())
+    if (special_ids_.decoder_start.empty())
       refuse("the model names no token with which its decoder starts");
-    Prompt prompt{marks_.decoder_start, std::move(source), count.value_or(kUsualNewTokens),
+    Prompt prompt{special_ids_.decoder_start, std::move(source), count.value_or(kDefaultNewTokens),
                   settings_.sampling};
     decoder_.check_fits(prompt, fmt::format("--max-new-tokens {} after the decoder's start",
                                             prompt.max_new_tokens));
@@ -286,8 +286,8 @@ class Generator {
     // An answer is decoded whole, because T5's tokenizer tidies spaces that it has already given.
     if (has_source(saved_.objective())) return tokenizer_.decode(added);
     if (mask_) {
-      Ids ids(prompt.ids.begin() + std::ssize(around_.begin),
-              prompt.ids.end() - std::ssize(around_.end));
+      Ids ids(prompt.ids.begin() + std::ssize(template_.begin),
+              prompt.ids.end() - std::ssize(template_.end));
       for (auto next = added.begin(); int32_t& id : ids) {
         if (id == mask_) id = *next++;
       }
@@ -303,8 +303,8 @@ class Generator {
   const SavedModel& saved_;
   const Tokenizer& tokenizer_;
   const GenerationSettings& settings_;
-  SpecialTokenIds marks_;
-  TemplateTokens around_;
+  SpecialTokenIds special_ids_;
+  TemplateTokens template_;
   std::optional<int32_t> mask_;
   std::unique_ptr<TextEncoder> encoder_;
   std::unique_ptr<ChatTemplate> chat_;

@@ -77,8 +77,10 @@ int32_t sample(std::span<const float> logits, const SamplingSettings& settings, 
   for (int32_t id = 0; id < std::ssize(logits); ++id) {
     if (!std::isfinite(logits[id]))
       fail("the model's logits are not finite: its weights are broken, or overflow under --fp16");
-    if (logits[id] > largest) [[unlikely]]
-      largest = logits[best = id];
+    if (logits[id] > largest) [[unlikely]] {
+      best = id;
+      largest = logits[id];
+    }
   }
   if (settings.temperature == 0) return best;
 

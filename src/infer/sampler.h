@@ -8,7 +8,7 @@ namespace megalith {
 
 struct SamplingSettings {
   double temperature = 1;  ///< 0 takes the likeliest token, and of equals the first.
-  int64_t top_k = 0;       ///< Keeps so many tokens, and any that tie with the last; 0 keeps all.
+  int64_t top_k = 0;       ///< Keeps the k likeliest tokens and their ties; 0 keeps all.
   double top_p = 1;        ///< Keeps the fewest tokens that have this much probability together.
   int64_t seed = 1234;
   double repetition_penalty = 1;

@@ -15,7 +15,7 @@ namespace megalith {
 namespace {
 
 void set_generation_config(SavedModel& saved, Json config) {
-  saved.marks = special_ids_in(config, saved.config->vocabulary.size);
+  saved.special_ids = special_ids_in(config, saved.config->vocabulary.size);
   saved.generation_config = std::make_shared<const Json>(std::move(config));
 }
 
@@ -37,7 +37,7 @@ void inherit_chat_templates(std::unique_ptr<Tokenizer>& given, const Tokenizer& 
   given = load_tokenizer(std::move(files));
 }
 
-/// Megatron's WordPiece appends a decoder's marks and sentinels, for which BERT needs no rows.
+/// Megatron's WordPiece appends a decoder's special tokens, for which BERT needs no rows.
 int64_t ids_in_use(const Tokenizer& tokenizer, Objective objective) {
   int64_t count = tokenizer.size();
   if (!predicts_in_place(objective)) return count;
@@ -163,25 +163,25 @@ std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
 
 SpecialTokenIds special_token_ids(const SavedModel& saved, const Tokenizer* tokenizer) {
   const TokenRoles roles = tokenizer != nullptr ? tokenizer->roles() : TokenRoles();
-  const bool has_new_end = roles.eos && std::ranges::count(saved.marks.eods, *roles.eos) == 0;
+  const bool has_new_end = roles.eos && std::ranges::count(saved.special_ids.eods, *roles.eos) == 0;
   // Every target of T5 and BART ends with the tokenizer's token, so training unlearns any other.
   const bool was_retrained = saved.is_checkpoint && has_source(saved.objective()) && has_new_end;
-  SpecialTokenIds marks = was_retrained ? SpecialTokenIds() : saved.marks;
-  if (!marks.pad) marks.pad = saved.config->vocabulary.padding_id;
+  SpecialTokenIds ids = was_retrained ? SpecialTokenIds() : saved.special_ids;
+  if (!ids.pad) ids.pad = saved.config->vocabulary.padding_id;
   const auto is_known = [&](std::optional<int32_t> id) {
     return id && *id < saved.config->vocabulary.size;
   };
-  if (!marks.bos && is_known(roles.bos)) marks.bos = roles.bos;
-  if (has_new_end && is_known(roles.eos) && (marks.eods.empty() || saved.is_checkpoint))
-    marks.eods.push_back(*roles.eos);
-  // Only these families are trained on padded samples there.
-  if (!marks.pad && !packs_documents(saved.objective()) && is_known(roles.pad))
-    marks.pad = roles.pad;
+  if (!ids.bos && is_known(roles.bos)) ids.bos = roles.bos;
+  if (has_new_end && is_known(roles.eos) && (ids.eods.empty() || saved.is_checkpoint))
+    ids.eods.push_back(*roles.eos);
+  // transformers trains only these families on padded samples.
+  if (!ids.pad && !packs_documents(saved.objective()) && is_known(roles.pad))
+    ids.pad = roles.pad;
   if (const auto start = roles.decoder_start(); has_source(saved.objective()) && is_known(start)) {
-    if (marks.decoder_start.empty() || (saved.is_checkpoint && marks.decoder_start[0] != *start))
-      marks.decoder_start = {*start};
+    if (ids.decoder_start.empty() || (saved.is_checkpoint && ids.decoder_start[0] != *start))
+      ids.decoder_start = {*start};
   }
-  return marks;
+  return ids;
 }
 
 TemplateTokens input_template(const SavedModel& saved, const Tokenizer& tokenizer) {

@@ -24,9 +24,9 @@ struct SavedModel {
   /// Gives null if the model has no tokenizer, and refuses one that is damaged or not supported.
   std::function<std::unique_ptr<Tokenizer>()> load_tokenizer;
 
-  /// That of the Hugging Face folder which the model is, or from which its run started. Else null.
+  /// Of the Hugging Face folder, or of the one that the checkpoint's run started from. Else null.
   std::shared_ptr<const Json> generation_config;
-  SpecialTokenIds marks;  ///< As far as that names them.
+  SpecialTokenIds special_ids;  ///< Those that the generation config names.
 
   /// The sequence length of training, which only a checkpoint knows.
   std::optional<int64_t> seq_length;
@@ -60,12 +60,13 @@ std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved);
 std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
                                             const TokenizerSettings& flags);
 
-/// The marks that came with the model, or else the tokenizer's, which may be null. A checkpoint was
-/// trained with its tokenizer's, so its end token is added and its decoder's start wins.
+/// The special tokens that came with the model, or else those of the tokenizer, which may be null. A
+/// checkpoint was trained with its tokenizer's, so that end token is added, and that decoder start
+/// takes precedence.
 SpecialTokenIds special_token_ids(const SavedModel& saved, const Tokenizer* tokenizer);
 
-/// What stood around the text that the model's first stack read in training. Where that is not
-/// known, it is what the tokenizer adds.
+/// The special tokens before and after the model's input text in training. Where they are not known,
+/// they are those that the tokenizer adds.
 TemplateTokens input_template(const SavedModel& saved, const Tokenizer& tokenizer);
 
 /// Refuses `length` positions if the model's learned table has fewer, and warns if another kind of

@@ -42,7 +42,7 @@ DataSettings data_settings(const SavedModel& saved, const Tokenizer* tokenizer,
     data.tokenizer_fingerprint = tokenizer->stamp().fingerprint;
     data.roles = tokenizer->roles();
   }
-  if (!data.eod && !saved.marks.eods.empty()) data.eod = saved.marks.eods.front();
+  if (!data.eod && !saved.special_ids.eods.empty()) data.eod = saved.special_ids.eods.front();
   return data;
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 using TokenIds = std::vector<int32_t>;
 
-/// Python also counts the four separators of ASCII.
+/// Python also takes ASCII's four separator characters for white space.
 bool is_python_space(std::string_view character) {
   return is_space(character) || (character[0] >= '\x1c' && character[0] <= '\x1f');
 }
@@ -143,7 +143,7 @@ class TaskReader {
 
   /// Every token is a target once. The last window has as much context as fits.
   void add_text(const std::string& text) {
-    TokenIds ids = encode_with_marks(text);
+    TokenIds ids = encode_with_special_tokens(text);
     ids.insert(ids.begin(), prefix());
     for (int64_t first = 1; first < std::ssize(ids); first += model_.seq_length) {
       const int64_t end = std::min(first + model_.seq_length, std::ssize(ids));
@@ -163,9 +163,9 @@ class TaskReader {
     const std::string whole = std::string(context) + continuation;
     while (!context.empty() && is_python_space(last_character(context)))
       context.remove_suffix(last_character(context).size());
-    TokenIds ids = encode_with_marks(context);
+    TokenIds ids = encode_with_special_tokens(context);
     TokenIds targets =
-        has_encoder_ ? encode(whole.substr(context.size())) : encode_with_marks(whole);
+        has_encoder_ ? encode(whole.substr(context.size())) : encode_with_special_tokens(whole);
     if (!has_encoder_)
       targets.erase(targets.begin(), targets.begin() + std::min(ids.size(), targets.size()));
     if (ids.empty()) ids = {prefix()};
@@ -202,8 +202,8 @@ class TaskReader {
     return ids;
   }
 
-  /// With what the tokenizer adds, unless the text spells out its own start.
-  TokenIds encode_with_marks(std::string_view text) const {
+  /// A text that spells out its own begin token gets none.
+  TokenIds encode_with_special_tokens(std::string_view text) const {
     TokenIds ids = encode(text);
     if (!ids.empty() && ids.front() == prefix_) return ids;
     ids.insert(ids.begin(), tokenizer_.prefix_ids().begin(), tokenizer_.prefix_ids().end());

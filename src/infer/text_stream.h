@@ -24,10 +24,10 @@ class TextStream {
   std::string take(size_t end);
 
   const Tokenizer& tokenizer_;
-  std::vector<int32_t>
-      ids_;           // The latest, so that a token costs the same however many came before.
-  std::string text_;  // Theirs.
-  size_t taken_;
+  // Only the latest ids are kept, so that a token costs the same however many came before.
+  std::vector<int32_t> ids_;
+  std::string text_;  // Decoded from `ids_`.
+  size_t taken_;      // The bytes of it that have been returned, or belong to the prompt.
 };
 
 }  // namespace megalith

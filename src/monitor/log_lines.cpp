@@ -109,8 +109,8 @@ std::string diagnosis_lines(const DiagnosisRecord& record) {
       fmt::format("diagnosis of step {}: {}\n  first layer that went wrong: {} ({})",
                   record.norms.iteration, record.problem, record.fault.layer, record.fault.finding);
   if (record.samples.empty()) return text;
-  for (const char* lead = "\n  samples with the highest loss:";
-       const auto& [sample, loss] : record.samples)
+  const char* lead = "\n  samples with the highest loss:";
+  for (const auto& [sample, loss] : record.samples)  // abs() keeps a NaN from printing as "-nan".
     text += fmt::format("{} {} ({:.3g})", std::exchange(lead, ","), sample, std::abs(loss));
   if (record.non_finite_samples > std::ssize(record.samples))
     text += fmt::format("; {} samples in all are not finite", record.non_finite_samples);

@@ -79,10 +79,6 @@ void Monitor::add(const JobTimes& times) {
   if (settings_.logs(iteration_)) print(timer_lines(settings_.timers, times));
 }
 
-void Monitor::end_training() {
-  if (!has_logged_ && iteration_ > start_.position.iteration) print(line_.take());
-}
-
 void Monitor::add(const LayerNormsRecord& record) {
   if (metrics_) metrics_->add(record);
   if (record.iteration == iteration_) dashboards_->add(record);
@@ -91,6 +87,10 @@ void Monitor::add(const LayerNormsRecord& record) {
 void Monitor::add(const DiagnosisRecord& record) {
   print(diagnosis_lines(record));
   if (metrics_) metrics_->add(record);
+}
+
+void Monitor::end_training() {
+  if (!has_logged_ && iteration_ > start_.position.iteration) print(line_.take());
 }
 
 void Monitor::end(RunStatus status, std::string_view reason) {

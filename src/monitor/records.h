@@ -122,8 +122,8 @@ struct RunInfo {
   int64_t parameters = 0;
   bool is_fp16 = false;
   std::vector<double> momentums;  ///< The optimizer's two betas, or its one momentum.
-  double flops_per_token_and_key =
-      0;  ///< Attention's part of `flops_per_token`, over `seq_length`.
+  /// Attention's part of `flops_per_token`, divided by `seq_length`.
+  double flops_per_token_and_key = 0;
 
   int64_t seq_length_in(const IterationRecord& record) const {
     return record.curriculum_length.value_or(seq_length);

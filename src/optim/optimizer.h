@@ -3,7 +3,7 @@
 // the norm, and then runs the same kernels on the host.
 #pragma once
 
-#include <span>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -16,9 +16,9 @@ namespace megalith {
 
 class Optimizer {
  public:
-  /// Keeps a reference to `offload`, which Muon does not support. The state has
-  /// the type of the master weights. Only Adam takes bf16 ones; `seed` drives their stochastic
-  /// rounding. With `is_reproducible`, no norm depends on how the units are sharded.
+  /// Keeps a reference to `offload`, which Muon does not support. The state has the type of the
+  /// master weights. Only Adam takes bf16 ones; `seed` drives their stochastic rounding. With
+  /// `is_reproducible`, no norm depends on how the units are sharded.
   Optimizer(Device& device, Mesh& mesh, std::vector<Shard> shards,
             const OptimizerSettings& settings, OffloadStore* offload = nullptr, uint64_t seed = 0,
             bool is_reproducible = false);

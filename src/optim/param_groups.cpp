@@ -84,7 +84,8 @@ void ParamGroups::visit(const Accesses& accesses,
                         const std::function<void(const ParamGroup&)>& visitor,
                         const std::function<bool(const Unit&)>& wanted) const {
   const auto run = [&](const ParamGroup& part) {
-    accesses.master == Access::kUpdate ? update(part, visitor) : visitor(part);
+    if (accesses.master == Access::kUpdate) return update(part, visitor);
+    visitor(part);
   };
   std::vector<ShardWithState> offloaded;
   for (const ParamGroup& group : groups_) {

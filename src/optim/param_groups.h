@@ -35,7 +35,8 @@ struct ParamGroup {
 /// Muon updates the hidden weight matrices, and leaves embeddings and vectors to Adam.
 bool is_muon_matrix(const Parameter& parameter);
 
-/// Gets a part of a shard that has just been updated, and in fp32 its old weights minus the new.
+/// Called with a part of a shard that has just been updated, and its old minus its new weights in
+/// fp32.
 using UpdateObserver = std::function<void(const Shard& part, const Tensor& change)>;
 
 /// All groups of a rank, on the device or offloaded. Only Muon has more than one per shard.
@@ -63,7 +64,7 @@ class ParamGroups {
   /// that updates them goes through this too.
   void update(const ParamGroup& group, const std::function<void(const ParamGroup&)>& change) const;
 
-  /// Null for none.
+  /// A null observer turns this off.
   void observe_updates(UpdateObserver observer) { observer_ = std::move(observer); }
 
   /// A small tensor of the device, in memory that update_device() can use: itself, or a copy.

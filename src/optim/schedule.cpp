@@ -10,7 +10,7 @@ namespace {
 /// From 1 at 0 to 0 at 1.
 double half_cosine(double done) { return 0.5 * (std::cos(std::numbers::pi * done) + 1); }
 
-/// Likewise.
+/// The remaining fraction of a decay: also from 1 at 0 to 0 at 1.
 double shape_left(DecayShape shape, double done) {
   done = std::clamp(done, 0.0, 1.0);
   if (shape == DecayShape::kExponential) return 2 * std::pow(0.5, done) - 1;

@@ -110,20 +110,14 @@ class HistoryBuilder {
     if (event.empty()) return add_step(reading_of(line, history_.keys));
     if (event == "validation") return add_validation(line);
     if (event == "test") return add_evaluation(history_.tests, line);
-    if (event == "corpus_validation") {
+    if (event == "corpus_validation")
       return add_evaluation(history_.corpora[text_field(line, "corpus")], line);
-    }
     if (event == "task") return add_scores(line);
     if (event == "layer_norms") return add_layer_norms(line);
-    if (event == "diagnosis")
-      history_.diagnoses[iteration_field(line, "iteration")] = diagnosis_of(line);
+    if (event == "diagnosis") return add_diagnosis(line);
     if (event == "restart") return add_restart(line);
+    if (event == "end") return add_end(line);
     if (event == "spike") spike_ = describe_spike(line);
-    if (event == "end") {
-      spike_.clear();
-      history_.status = text_field(line, "status");
-      history_.reason = text_field(line, "reason");
-    }
   }
 
   History take() { return std::move(history_); }
@@ -152,7 +146,7 @@ class HistoryBuilder {
     const int64_t iteration = iteration_field(line, "iteration");
     for (const auto& [key, value] : line) {
       if (key == "iteration" || key == "items" || key.ends_with("_perplexity")) continue;
-      // A file that has been through a table has every line's keys, with null for the others'.
+      // A file that pandas has rewritten has all keys on every line, most of them null.
       if (!value.is_number()) continue;
       put(history_.scores[{text_field(line, "task"), std::string(key)}],
           {.iteration = iteration, .values = {number_field(line, key)}});
@@ -194,6 +188,16 @@ class HistoryBuilder {
     } else {
       readings.insert(place, reading);
     }
+  }
+
+  void add_diagnosis(Fields line) {
+    history_.diagnoses[iteration_field(line, "iteration")] = diagnosis_of(line);
+  }
+
+  void add_end(Fields line) {
+    spike_.clear();
+    history_.status = text_field(line, "status");
+    history_.reason = text_field(line, "reason");
   }
 
   void add_restart(Fields line) {

@@ -18,7 +18,7 @@ namespace megalith {
 Json digest_of(const History& history, int64_t max_points);
 
 /// To each digest whose metrics file lies in its --save folder, adds the `settings` in which it
-/// differs from another. One that went on from another's checkpoint also gets a `branch`.
+/// differs from another. A run that resumed another's checkpoint also gets a `branch`.
 void add_settings_and_parents(Json& runs, const std::vector<Path>& metrics_files);
 
 /// `runs` is a list of digests from digest_of(), each with a `name`. Whatever text they hold is

@@ -70,7 +70,7 @@ int64_t first_iteration(const Json& digest) {
              : steps.at(steps.contains("first") ? "first" : "iteration")[0].get<int64_t>();
 }
 
-/// Whether `child` went on from the checkpoint that `parent` had at that iteration.
+/// Whether `child` resumed the checkpoint that `parent` had at that iteration.
 bool branches_at(const Lineage& child, const Lineage& parent, int64_t iteration) {
   return std::ranges::any_of(child.ancestors, [&](const CheckpointId& id) {
     return id.iteration == iteration && parent.descends_from({parent.run, id});

@@ -72,7 +72,7 @@ void audit_copies(TensorMemory& memory, World& world, std::span<const PlacedTens
        other.value_or(first));
 }
 
-// Only the names in doubt travel, which are usually none.
+// The ranks exchange only the names that some rank has not used, which are usually none.
 void report_unused_parameters(World& world, std::span<const Shard> shards, int64_t iterations) {
   Names used;
   Names unused;

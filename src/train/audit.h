@@ -14,12 +14,8 @@ namespace megalith {
 /// of one that differs. Each tensor is one contiguous piece, as Shard::list() gives them.
 void audit_copies(TensorMemory& memory, World& world, std::span<const PlacedTensor> tensors);
 
-/// A parameter without a gradient is updated as if that were zero, and harms nothing. One that
-/// never has one is still worth a word: it is an idle expert, or a part that the data does not
-/// reach.
-///
-/// Names the parameters that no rank has given a gradient in the `iterations` since it started. All
-/// ranks call it together.
+/// Warns about the parameters that no rank has given a gradient in the job's `iterations`, such as
+/// an idle expert's. They are updated as if their gradient were zero. All ranks call it together.
 void report_unused_parameters(World& world, std::span<const Shard> shards, int64_t iterations);
 
 }  // namespace megalith

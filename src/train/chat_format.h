@@ -1,4 +1,4 @@
-// Makes a run's checkpoints remember how its conversations were rendered.
+// Stores the chat template of a run's conversations in its checkpoints.
 #pragma once
 
 #include "data/dataset.h"

@@ -68,7 +68,7 @@ std::optional<std::vector<TaskRecord>> Evaluator::score_tasks(int64_t iteration)
     heartbeat_.enter(Activity::kEvaluation, iteration);
     std::optional<TaskRecord> record =
         score_task(task, trainer_.engine(), mesh_, sizes_.micro * seq_length_, must_stop);
-    trainer_.timers().take();  // They count training alone.
+    trainer_.timers().take();  // The timers cover only training.
     if (!record) return std::nullopt;
     records.emplace_back(std::move(*record)).iteration = iteration;
   }

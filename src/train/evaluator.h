@@ -16,18 +16,18 @@
 
 namespace megalith {
 
-/// Also notes how the stream differs from the one that stood at `position`.
+/// Continues a split from `position`, and prints how its data has changed since that was saved.
 std::unique_ptr<BatchLoader> open_batches(const Dataset& dataset, Split split,
                                           const DataPosition& position, const BatchSizes& sizes,
                                           int64_t data_rank, int64_t iteration = 0);
 
 class Evaluator {
  public:
-  /// It refers to all of these, but of the job only to its tasks.
+  /// Keeps references to the job's tasks and to the other arguments.
   Evaluator(const Job& job, const Dataset& dataset, Mesh& mesh, Trainer& trainer,
             StepSync& step_sync);
 
-  /// The run stands at `progress` now. In the `megatron` order, the next validation begins there.
+  /// Call after a rollback. In the `megatron` order, the next validation begins at `progress`.
   void go_to(const Progress& progress);
 
   /// In the `stream` order each call reads the same samples, and an iteration is reported once. In
@@ -39,8 +39,8 @@ class Evaluator {
   bool validate(Progress& progress, bool is_final, Reporter& reporter);
   bool test(int64_t iteration, Reporter& reporter);
 
-  /// Over the same samples at each call. Nothing if the split is not evaluated, or after an urgent
-  /// stop.
+  /// Evaluates the same samples at each call. Returns nothing if the split is not evaluated, or after
+  /// an urgent stop.
   std::optional<EvaluationRecord> first_batches(Split split, int64_t iteration);
 
  private:
@@ -52,7 +52,7 @@ class Evaluator {
   bool validate_split(Progress& progress, bool is_final, Reporter& reporter);
   std::optional<std::vector<TaskRecord>> score_tasks(int64_t iteration);
 
-  /// Fills in the record's losses and samples, and returns where the batches stand afterwards.
+  /// Fills in the record's losses and samples, and returns the data position after them.
   std::optional<DataPosition> measure(BatchLoader& loader, int64_t batches,
                                       EvaluationRecord& record);
   std::optional<DataPosition> measure(const OpenStream& open, int64_t batches,

@@ -1,7 +1,7 @@
 // What a run's checkpoints hold of its frozen parameters beyond what training needs: the fp32
 // values that 16-bit weights were rounded from, and the optimizer state from before they were
-// frozen. It waits in host memory, so that a later job can unfreeze them as if they had never been
-// frozen.
+// frozen. Both are kept in host memory, so that a later job can unfreeze the parameters without any
+// loss.
 #pragma once
 
 #include <set>

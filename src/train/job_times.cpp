@@ -18,7 +18,7 @@ PhaseTimes times_from_bytes(const std::string& bytes) {
   return times;
 }
 
-/// Of each phase, the time that `choose` prefers among those of all ranks.
+/// Reduces each phase's time over all ranks with `choose`.
 template <class Choose>
 PhaseTimes choose_times(World& world, const PhaseTimes& own, Choose choose) {
   const auto combine = [&](const std::string& lower, const std::string& higher) {

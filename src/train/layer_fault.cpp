@@ -14,26 +14,25 @@ namespace {
 constexpr double kNotableJump = 3;
 
 /// Without earlier norms: how much larger a layer's output must be than that of the layer before.
-constexpr double kNotableGain = 10;
+constexpr double kNotableRatio = 10;
 
-auto is_not_finite(LayerNorms::Kind kind) {
-  return
-      [kind](const LayerNorms& layer) { return !std::isfinite(layer.values.at(kind).value_or(0)); };
+bool is_finite_norm(const LayerNorms& layer, LayerNorms::Kind kind) {
+  return std::isfinite(layer.values.at(kind).value_or(0));
 }
 
 std::optional<LayerFault> first_not_finite(std::span<const LayerNorms> layers, double loss) {
   const auto fault = [](const LayerNorms& layer, const std::string& finding) {
-    const bool has_bad_weights = is_not_finite(LayerNorms::kWeight)(layer);
+    const bool has_bad_weights = !is_finite_norm(layer, LayerNorms::kWeight);
     return LayerFault{layer.name,
                       finding + (has_bad_weights ? ", nor is the norm of its weights" : "")};
   };
   for (const LayerNorms& layer : layers) {
-    if (is_not_finite(LayerNorms::kActivation)(layer))
+    if (!is_finite_norm(layer, LayerNorms::kActivation))
       return fault(layer, "its output is not finite");
     if (layer.name == "head" && !std::isfinite(loss)) return fault(layer, "its loss is not finite");
   }
   for (const LayerNorms& layer : std::views::reverse(layers)) {
-    if (is_not_finite(LayerNorms::kGradient)(layer))
+    if (!is_finite_norm(layer, LayerNorms::kGradient))
       return fault(layer, "its gradient is not finite");
   }
   return std::nullopt;
@@ -61,12 +60,12 @@ std::optional<LayerFault> largest_jump(std::span<const LayerNorms> layers,
   return fault;
 }
 
-std::optional<LayerFault> largest_gain(std::span<const LayerNorms> layers) {
+std::optional<LayerFault> largest_ratio(std::span<const LayerNorms> layers) {
   const auto output = [&](size_t i) {
     return layers[i].values[LayerNorms::kActivation].value_or(0);
   };
   std::optional<LayerFault> fault;
-  double largest = kNotableGain;
+  double largest = kNotableRatio;
   for (size_t i = 1; i < layers.size(); ++i) {
     if (output(i - 1) == 0 || output(i) / output(i - 1) <= largest) continue;
     largest = output(i) / output(i - 1);
@@ -83,7 +82,7 @@ std::optional<LayerFault> largest_gain(std::span<const LayerNorms> layers) {
 LayerFault find_layer_fault(std::span<const LayerNorms> layers, const LayerNormsRecord& usual,
                             double loss, bool is_loss_spike) {
   std::optional<LayerFault> fault = first_not_finite(layers, loss);
-  if (!fault && usual.layers.empty()) fault = largest_gain(layers);
+  if (!fault && usual.layers.empty()) fault = largest_ratio(layers);
   if (!fault) fault = largest_jump(layers, usual, LayerNorms::kActivation);
   if (fault) return *fault;
   fault = largest_jump(layers, usual, LayerNorms::kGradient);

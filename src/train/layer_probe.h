@@ -23,14 +23,14 @@ class LayerProbe {
     bool samples = false;  ///< The host then waits for each micro-batch.
   };
 
-  /// It refers to all three.
+  /// Keeps references to all arguments.
   LayerProbe(Mesh& mesh, Engine& engine, Optimizer& optimizer);
 
   /// Call it again to start over.
   void begin(Extras extras);
   void end(double loss_scale);
 
-  /// Where the head is to leave its losses; null unless samples are measured.
+  /// Where the head writes the loss of each token; null unless samples are measured.
   TokenLosses* token_losses() { return extras_.samples ? &token_losses_ : nullptr; }
 
   /// For --reproducible-sums; null unless weights are measured.

@@ -55,10 +55,10 @@ void Progress::set_frozen(const std::string& tensor, bool is_frozen) {
 
 Update Progress::next_update(const Recipe& recipe, const LossScaling& scaling) const {
   return {.number = applied_updates + 1,
-          .learning_rate = recipe.rate(schedule),
+          .learning_rate = recipe.learning_rate(schedule),
           .loss_scale = loss_scale ? loss_scale->value : scaling.initial,
           .weight_decay = recipe.weight_decay.at(schedule),
-          .decoupled_lr = recipe.decoupled_rate(schedule)};
+          .decoupled_lr = recipe.decoupled_lr(schedule)};
 }
 
 void Progress::advance(const GlobalBatch& batch, const Recipe& recipe, const LossScaling& scaling,
@@ -97,7 +97,7 @@ Json to_json(const Progress& progress) {
             {"schedule_tokens", progress.schedule.tokens},
             {"tokens_in_warmup", progress.schedule.tokens_in_warmup},
             {"skips", progress.skips},
-            {"owes_validation", progress.owes_validation},
+            {"owes_validation", progress.is_validation_pending},
             {"training_data", to_json(progress.training_data)},
             {"validation_data", to_json(progress.validation_data)}};
   if (const auto& scale = progress.loss_scale) {
@@ -130,7 +130,7 @@ Progress progress_from(const Json& json, std::string_view source) try {
                     .skips = count("skips"),
                     .training_data = data_position_from_json(json.at("training_data"), source),
                     .validation_data = data_position_from_json(json.at("validation_data"), source)};
-  progress.owes_validation = json.value("owes_validation", false);
+  progress.is_validation_pending = json.value("owes_validation", false);
   progress.schedule = {.iterations = count("schedule_iterations", progress.applied_updates),
                        .samples = count("applied_samples"),
                        .tokens = count("schedule_tokens", progress.consumed_tokens),

@@ -43,7 +43,7 @@ struct Progress {
   std::optional<LossScale> loss_scale;  ///< Only with dynamic loss scaling.
   DataPosition training_data;
   DataPosition validation_data;
-  bool owes_validation = false;  ///< A stop interrupted this iteration's validation.
+  bool is_validation_pending = false;  ///< A stop interrupted this iteration's validation.
   std::vector<SkippedBatches> spikes;
   SpikeDetector spike_detector;
   /// The iterations of the checkpoints that a rollback may need, oldest first. Others in the folder

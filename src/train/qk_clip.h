@@ -14,7 +14,7 @@ namespace megalith {
 
 class QkClip {
  public:
-  /// It refers to the model, and refuses one whose logits it could not change.
+  /// Keeps a reference to the model, and refuses one whose logits it could not change.
   QkClip(Device& device, Mesh& mesh, const Model& model, const QkClipSettings& settings);
 
   /// Clears and returns the tensor for Losses::largest_logits.

@@ -153,17 +153,17 @@ void read_stored_value(const Json& stored, Value& value, std::string_view key,
 
 }  // namespace
 
-double Recipe::rate(const SchedulePosition& position) const {
+double Recipe::learning_rate(const SchedulePosition& position) const {
   if (sweep) return sweep->learning_rate(position);
   if (cooldown) return cooldown->start_lr * cooldown->factor(position);
   return follows_deepspeed() ? deepspeed_schedule.learning_rate(position)
                              : schedule.learning_rate(position);
 }
 
-double Recipe::decoupled_rate(const SchedulePosition& position) const {
-  if (!decoupled) return rate(position);
+double Recipe::decoupled_lr(const SchedulePosition& position) const {
+  if (!decoupled) return learning_rate(position);
   const double ratio = schedule.max_lr > 0 ? decoupled->max_lr / schedule.max_lr : 0;
-  if (sweep) return ratio * rate(position);
+  if (sweep) return ratio * learning_rate(position);
   if (cooldown) return cooldown->start_decoupled_lr * cooldown->factor(position);
   LrSchedule own = schedule;
   own.max_lr = decoupled->max_lr;

@@ -34,8 +34,8 @@ struct Recipe {
   bool follows_deepspeed() const {
     return deepspeed_schedule.kind != DeepSpeedSchedule::Kind::kNone;
   }
-  double rate(const SchedulePosition& position) const;
-  double decoupled_rate(const SchedulePosition& position) const;
+  double learning_rate(const SchedulePosition& position) const;
+  double decoupled_lr(const SchedulePosition& position) const;
 };
 
 /// Which recipe a resumed run follows where its flags and its checkpoint differ.

@@ -1,6 +1,7 @@
 #include "train/run.h"
 
 #include <fmt/format.h>
+
 #include <chrono>
 #include <csignal>
 #include <functional>
@@ -20,6 +21,14 @@
 namespace megalith {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+/// The run fails when Progress::skips reaches this.
+constexpr int64_t kMaxSkips = 20;
+
+/// Parameters with no gradient after this many steps are reported.
+constexpr int64_t kUnusedParameterSteps = 100;
+
 /// Hosts may have different copies of a data list or a tokenizer. A different copy of a token file
 /// is noticed when it is opened.
 Dataset open_dataset(World& world, const DataSettings& settings, const DataPosition& saved) {
@@ -33,14 +42,6 @@ Dataset open_dataset(World& world, const DataSettings& settings, const DataPosit
   return Dataset(settings, saved, std::bind_front(&World::share_work, &world));
 }
 
-using Clock = std::chrono::steady_clock;
-
-/// The run fails when Progress::skips reaches this.
-constexpr int64_t kMaxSkips = 20;
-
-/// Parameters with no gradient after this many steps are reported.
-constexpr int64_t kUnusedParameterSteps = 100;
-
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
@@ -50,6 +51,14 @@ Failure too_many_skips(const Progress& progress, DType precision) {
                          "{}; try a lower --lr{}",
                          progress.skips, progress.iteration,
                          precision == DType::kF16 ? ", a lower loss scale, or --bf16" : "")};
+}
+
+void print_parameter_counts(const Model& model) {
+  fmt::print(" > number of parameters: {}\n", model.parameter_count());
+  if (model.mtp_parameters > 0)
+    fmt::print(" > further parameters for multi-token prediction: {}\n", model.mtp_parameters);
+  if (const int64_t adapters = model.lora_parameter_count(); adapters > 0)
+    fmt::print(" > parameters in LoRA adapters: {}\n", adapters);
 }
 
 std::unique_ptr<TrafficLog> log_traffic(World& world, Device& device, const Job& job) {
@@ -74,11 +83,7 @@ Run::Run(World& world, Device& device, Job job, std::optional<SaveFolder> save_f
   for (const std::string& warning : dataset_.warnings()) note("warning: {}", warning);
   if (!job_.loop.skips_training) open_training_data();
   world.together([&] { adopt_chat_format(dataset_, job_); });
-  fmt::print(" > number of parameters: {}\n", trainer_.model().parameter_count());
-  if (const int64_t more = trainer_.model().mtp_parameters; more > 0)
-    fmt::print(" > further parameters for multi-token prediction: {}\n", more);
-  if (const int64_t adapters = trainer_.model().lora_parameter_count(); adapters > 0)
-    fmt::print(" > parameters in LoRA adapters: {}\n", adapters);
+  print_parameter_counts(trainer_.model());
   load_start(mesh_, job_.start, job_.trainer.seed, trainer_);
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);
@@ -98,7 +103,7 @@ void Run::start() {
   fetch_batch();
   is_training_ = !step_sync_.stop() || job_.loop.is_over(progress_);
   if (!is_training_) return;
-  validate_if_owed();
+  validate_if_pending();
   if (needs_rollback_checkpoint(progress_)) save_again();
 }
 
@@ -113,8 +118,8 @@ std::optional<IterationRecord> Run::step() {
   }
   const int64_t iteration = progress_.iteration;
   if (is_due(iteration, loop.audit_interval)) audit();
-  progress_.owes_validation = is_due(iteration, loop.evaluation_interval);
-  validate_if_owed();
+  progress_.is_validation_pending = is_due(iteration, loop.evaluation_interval);
+  validate_if_pending();
   if (is_due(iteration, loop.save_interval) || needs_rollback_checkpoint(progress_)) begin_save();
   return record;
 }
@@ -123,7 +128,7 @@ RunStatus Run::finish() {
   const bool has_trained = job_.loop.skips_training || end_training();
   if (lr_finder_) lr_finder_->finish();
   if (updates_ > 0 && updates_ < kUnusedParameterSteps) report_unused();
-  if (has_trained && evaluator_.validate(progress_, true, *reporter_) &&
+  if (has_trained && evaluator_.validate(progress_, /*is_final=*/true, *reporter_) &&
       evaluator_.test(progress_.iteration, *reporter_) && !job_.leaves_run_paused) {
     reporter_->end(RunStatus::kFinished);
     return RunStatus::kFinished;
@@ -158,7 +163,7 @@ std::string Run::pause_reason() const {
 /// False if the run pauses. Either way its state is saved.
 bool Run::end_training() {
   if (!is_training_) return false;
-  const bool is_done = job_.loop.is_over(progress_) && !progress_.owes_validation;
+  const bool is_done = job_.loop.is_over(progress_) && !progress_.is_validation_pending;
   reporter_->end_training();
   if (is_done) reporter_->milestone("after training is done");
   save();
@@ -178,9 +183,9 @@ StepSync::Work Run::fetch_batch(StepSync::Work work) {
     batch_ = &batches_->next();
   };
   work.is_saving = saver_->is_busy();
-  StepSync::Answer answer = step_sync_.call(progress_.iteration, fetch, work);
-  batch_failure_ = std::move(answer.failure);
-  return answer.work;
+  StepSync::Result result = step_sync_.call(progress_.iteration, fetch, work);
+  batch_failure_ = std::move(result.failure);
+  return result.work;
 }
 
 IterationRecord Run::iterate() {
@@ -245,27 +250,27 @@ IterationRecord Run::train_on(const GlobalBatch& batch) {
 
 /// An interrupted validation stays pending, also in the checkpoint, and the next job starts with
 /// it.
-void Run::validate_if_owed() {
-  if (progress_.owes_validation)
-    progress_.owes_validation = !evaluator_.validate(progress_, false, *reporter_);
+void Run::validate_if_pending() {
+  if (progress_.is_validation_pending)
+    progress_.is_validation_pending = !evaluator_.validate(progress_, /*is_final=*/false, *reporter_);
 }
 
 void Run::roll_back(const Spike& spike) {
   saver_->finish(*reporter_);
-  Rollback back = plan_rollback(world_, job_, progress_, spike);
-  reporter_->add(back.record);
-  load_start(mesh_, back.start, job_.trainer.seed, trainer_);
-  saver_->roll_back_to(*back.start.lineage);
-  progress_ = std::exchange(back.start, {}).progress;
+  Rollback rollback = plan_rollback(world_, job_, progress_, spike);
+  reporter_->add(rollback.record);
+  load_start(mesh_, rollback.start, job_.trainer.seed, trainer_);
+  saver_->roll_back_to(*rollback.start.lineage);
+  progress_ = std::exchange(rollback.start, {}).progress;
   progress_.start(job_.loss_scaling);
   tuning_.resume(progress_.tuned_gemms);
   stop_rules_.restart_at(progress_.iteration);
   save_again();
-  saver_->discard(back.abandoned);
+  saver_->discard(rollback.abandoned);
   open_training_data();
   evaluator_.go_to(progress_);
   fetch_batch();
-  validate_if_owed();
+  validate_if_pending();
 }
 
 /// Adds what only a checkpoint needs. Each rank has tracked the cursors of a share of the files.

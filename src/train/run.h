@@ -51,7 +51,7 @@ class Run {
   StepSync::Work fetch_batch(StepSync::Work work = {});
   IterationRecord iterate();
   IterationRecord train_on(const GlobalBatch& batch);
-  void validate_if_owed();
+  void validate_if_pending();
   void roll_back(const Spike& spike);
   void complete_progress();
   void save();

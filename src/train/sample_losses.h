@@ -12,7 +12,7 @@ namespace megalith {
 
 class SampleLosses {
  public:
-  /// Takes what the head has left for a micro-batch, and waits for the device.
+  /// Adds the head's token losses of a micro-batch, and waits for the device.
   void add(Device& device, const Mesh& mesh, const Batch& batch, const TokenLosses& tokens);
 
   struct Highest {

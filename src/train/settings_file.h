@@ -11,7 +11,7 @@ namespace megalith {
 
 inline constexpr const char* kSettingsFileName = "settings.txt";
 
-/// Between Megatron's two rules, one line for each setting that is set, with its source.
+/// One line for each setting that is set, with its source, between Megatron's two rows of dashes.
 std::string settings_text(const std::vector<Setting>& settings);
 
 /// Replaces only an earlier job's file. A failure is a warning, since checkpoints hold the same.

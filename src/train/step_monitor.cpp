@@ -21,7 +21,7 @@ constexpr size_t kRecentValues = 20;
 constexpr double kUsualChanges = 6;
 
 /// Once a model has memorised its data, its loss and gradient norm vary by large factors near 0.
-constexpr double kSmallestRise = 0.1;
+constexpr double kSmallestSpike = 0.1;
 
 /// The usual norms are measured often while they still change quickly.
 int64_t steps_to_next_reference(int64_t steps) { return std::clamp<int64_t>(steps / 4, 4, 100); }
@@ -41,7 +41,7 @@ double StepMonitor::RecentValues::limit() const {
   for (size_t i = 1; i < values_.size(); ++i)
     changes.push_back(std::abs(values_[i] - values_[i - 1]));
   const double noise = kUsualChanges * median_of_last(changes, changes.size());
-  return std::max(factor_ * usual(), usual() + std::max(noise, kSmallestRise));
+  return std::max(factor_ * usual(), usual() + std::max(noise, kSmallestSpike));
 }
 
 StepResult StepMonitor::step(const GlobalBatch& batch, const Update& update,
@@ -56,7 +56,7 @@ StepResult StepMonitor::step(const GlobalBatch& batch, const Update& update,
 
   std::optional<StepResult> first;
   const auto repeats = [&](const StepResult& result) {
-    const bool is_new_fault = is_fault(result, progress) && !follows_fault_ && allowance_ >= 1;
+    const bool is_new_fault = is_fault(result, progress) && !follows_fault_ && budget_ >= 1;
     if (!result.is_withheld && !is_new_fault) return false;
     first = result;
     probe.begin({.weights = true, .samples = true});
@@ -87,7 +87,7 @@ void StepMonitor::report(Reporter& reporter) {
 /// A spike that causes a rollback is always diagnosed. Of others in a row, only the first is.
 SpikeLimits StepMonitor::limits_for(const Progress& progress) const {
   const SpikeLimits rollback = progress.spike_detector.limits(job_.loop.spike_rule);
-  if (follows_spike_ || allowance_ < 1) return rollback;
+  if (follows_spike_ || budget_ < 1) return rollback;
   return {std::min(rollback.loss, losses_.limit()), std::min(rollback.norm, norms_.limit())};
 }
 
@@ -99,7 +99,7 @@ bool StepMonitor::is_fault(const StepResult& result, const Progress& progress) c
 }
 
 void StepMonitor::remember(const StepResult& result, const Progress& progress) {
-  allowance_ = std::min(allowance_ + 1 / kStepsToEarnOne, kMostInARow);
+  budget_ = std::min(budget_ + 1 / kStepsPerDiagnosis, kMaxBudget);
   follows_fault_ = is_fault(result, progress);
   if (result.skipped) return;
   follows_spike_ = result.losses.lm() > losses_.limit() || result.gradient_norm > norms_.limit();
@@ -107,26 +107,30 @@ void StepMonitor::remember(const StepResult& result, const Progress& progress) {
   norms_.add(result.gradient_norm);
 }
 
+/// `first` is the step that went wrong, and `result` its repetition.
+std::string StepMonitor::describe_problem(const StepResult& first, const StepResult& result,
+                                          bool is_loss_spike, const Progress& progress) const {
+  if (!first.is_withheld) {
+    return fmt::format(
+        "the {} is not finite{}", std::isfinite(first.losses.total()) ? "gradient" : "loss",
+        result.skipped ? ""
+                       : ", but it was when the step ran again, which suggests faulty hardware");
+  }
+  const RecentValues& recent = is_loss_spike ? losses_ : norms_;
+  const SpikeDetector& stored = progress.spike_detector;
+  const std::vector<double>& older = is_loss_spike ? stored.losses : stored.norms;
+  return fmt::format("{} spiked to {:.3g}, from about {:.3g}",
+                     is_loss_spike ? "lm_loss" : "grad_norm",
+                     is_loss_spike ? result.losses.lm() : result.gradient_norm,
+                     older.empty() ? recent.usual() : median_of_last(older, kValuesInMedian));
+}
+
 void StepMonitor::diagnose(const GlobalBatch& batch, const LayerNormsRecord& norms,
                            const StepResult& first, const StepResult& result,
                            const SpikeLimits& limits, const Progress& progress) {
-  allowance_ = std::max(allowance_ - 1, 0.0);
+  budget_ = std::max(budget_ - 1, 0.0);
   const double loss = result.losses.lm();
   const bool is_loss_spike = loss > limits.loss;
-  std::string problem =
-      std::isfinite(first.losses.total()) ? "the gradient is not finite" : "the loss is not finite";
-  if (first.is_withheld) {
-    const RecentValues& recent = is_loss_spike ? losses_ : norms_;
-    const SpikeDetector& stored = progress.spike_detector;
-    const std::vector<double>& older = is_loss_spike ? stored.losses : stored.norms;
-    problem = fmt::format("{} spiked to {:.3g}, from about {:.3g}",
-                          is_loss_spike ? "lm_loss" : "grad_norm",
-                          is_loss_spike ? loss : result.gradient_norm,
-                          older.empty() ? recent.usual() : median_of_last(older, kValuesInMedian));
-  } else if (!result.skipped) {
-    problem += ", but it was when the step ran again, which suggests faulty hardware";
-  }
-
   const LayerProbe& probe = trainer_.probe();
   LayerNormsRecord usual{reference_iteration_};
   if (reference_iteration_ > 0) usual.layers = probe.read_kept();
@@ -135,7 +139,7 @@ void StepMonitor::diagnose(const GlobalBatch& batch, const LayerNormsRecord& nor
   std::vector<int64_t> numbers(samples.size());
   std::ranges::transform(samples, numbers.begin(), &SampleLoss::sample);
   diagnosis_ = {.norms = norms,
-                .problem = problem,
+                .problem = describe_problem(first, result, is_loss_spike, progress),
                 .fault = find_layer_fault(norms.layers, usual, loss, is_loss_spike),
                 .samples = samples,
                 .non_finite_samples = non_finite,

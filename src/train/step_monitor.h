@@ -17,7 +17,7 @@ namespace megalith {
 
 class StepMonitor {
  public:
-  /// It refers to all three.
+  /// Keeps references to all arguments.
   StepMonitor(Mesh& mesh, const Job& job, Trainer& trainer)
       : mesh_(mesh), job_(job), trainer_(trainer) {}
 
@@ -47,19 +47,22 @@ class StepMonitor {
   SpikeLimits limits_for(const Progress& progress) const;
   bool is_fault(const StepResult& result, const Progress& progress) const;
   void remember(const StepResult& result, const Progress& progress);
+  std::string describe_problem(const StepResult& first, const StepResult& result,
+                               bool is_loss_spike, const Progress& progress) const;
   void diagnose(const GlobalBatch& batch, const LayerNormsRecord& norms, const StepResult& first,
                 const StepResult& result, const SpikeLimits& limits, const Progress& progress);
 
-  /// Each diagnosis costs a step. A job may make a few in a row, and earns more as it goes.
-  static constexpr double kMostInARow = 5;
-  static constexpr double kStepsToEarnOne = 100;
+  /// Each diagnosis costs a step, so they are rate-limited: each takes 1 from a budget that slowly
+  /// refills.
+  static constexpr double kMaxBudget = 5;
+  static constexpr double kStepsPerDiagnosis = 100;
 
   Mesh& mesh_;
   const Job& job_;
   Trainer& trainer_;
   RecentValues losses_{1.25};
   RecentValues norms_{4};
-  double allowance_ = kMostInARow;
+  double budget_ = kMaxBudget;
   bool follows_spike_ = false;
   bool follows_fault_ = false;
   int64_t steps_ = 0;

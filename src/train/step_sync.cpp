@@ -7,7 +7,7 @@
 
 namespace megalith {
 
-StepSync::Answer StepSync::call(int64_t iteration, const std::function<void()>& action,
+StepSync::Result StepSync::call(int64_t iteration, const std::function<void()>& action,
                                 const Work& work) {
   const Failure failure = attempt(action);
   const std::optional<Stop> stop = rules_.check(iteration);

@@ -23,13 +23,14 @@ class StepSync {
     bool is_saving = false;
   };
 
-  struct Answer {
+  struct Result {
     Failure failure;  ///< The first that `action` threw on any rank.
     Work work;        ///< Summed over all ranks.
   };
 
-  /// All ranks call it together, after `iteration` iterations.
-  Answer call(int64_t iteration, const std::function<void()>& action, const Work& work);
+  /// Runs `action` on this rank, and then synchronizes. All ranks call it together, after
+  /// `iteration` iterations.
+  Result call(int64_t iteration, const std::function<void()>& action, const Work& work);
   Failure call(int64_t iteration, const std::function<void()>& action) {
     return call(iteration, action, {}).failure;
   }

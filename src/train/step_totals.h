@@ -31,7 +31,7 @@ struct LossSums {
 
 class StepTotals {
  public:
-  /// It refers to the model.
+  /// Keeps references to the device, the mesh and the model.
   StepTotals(Device& device, Mesh& mesh, const Model& model, bool is_reproducible = false);
 
   /// Clears the sums, and weighs every target of the global batch the same, however it is split.
@@ -47,14 +47,15 @@ class StepTotals {
 
   void sum_over_ranks();
 
-  /// After that: makes the squared norm minus infinity if the step is a spike.
+  // The rest must follow sum_over_ranks().
+
+  /// Makes the squared norm minus infinity if the step is a spike.
   void mark_spike(const SpikeLimits& limits, double loss_scale);
 
-  /// After that: fp64 [1, 1].
+  /// fp64 [1, 1].
   Tensor squared_norm() const { return sums_.column_range(0, 1); }
 
-  /// After that: whether a gradient was finite, but too large for fixed point. Waits for the
-  /// device.
+  /// Whether a gradient was finite, but too large for fixed point. Waits for the device.
   bool needs_wider_range() const;
 
   struct Totals {

@@ -81,9 +81,10 @@ StepResult Trainer::step(const GlobalBatch& batch, const Update& update, const S
     result = run_and_update(batch, update, checks.limits);
     if (result.skipped && checks.repeats && checks.repeats(result))
       result = run_and_update(batch, update, {});
-    if (!result.skipped) update_expert_biases(result.losses);
-    if (qk_clip_ && !result.skipped) clip_attention(result);
-    if (!result.skipped) optimizer_.average().update();
+    if (result.skipped) return;
+    update_expert_biases(result.losses);
+    if (qk_clip_) clip_attention(result);
+    optimizer_.average().update();
   });
   return result;
 }
@@ -91,7 +92,7 @@ StepResult Trainer::step(const GlobalBatch& batch, const Update& update, const S
 LossSums Trainer::evaluate(const GlobalBatch& batch) {
   engine_.evaluate(batch.micro_batches, totals_.start(batch));
   totals_.sum_over_ranks();
-  timers().take();  // They count training alone.
+  timers().take();  // The timers cover only training.
   return totals_.read().losses;
 }
 

@@ -33,7 +33,7 @@ Cooldown to_cooldown(const CooldownFlags& flags, const Recipe& before, const Pro
       progress.iteration >= begun->last_iteration - begun->iterations) {
     return *begun;
   }
-  const double lr = before.rate(progress.schedule);
+  const double lr = before.learning_rate(progress.schedule);
   if (lr <= flags.min_lr) {
     refuse(
         "--cooldown-iters needs a learning rate above --cooldown-min-lr {}, and the checkpoint has "
@@ -45,14 +45,14 @@ Cooldown to_cooldown(const CooldownFlags& flags, const Recipe& before, const Pro
           .last_iteration = progress.iteration + *flags.iterations,
           .shape = flags.shape,
           .start_lr = lr,
-          .start_decoupled_lr = before.decoupled_rate(progress.schedule),
+          .start_decoupled_lr = before.decoupled_lr(progress.schedule),
           .min_lr = flags.min_lr};
 }
 
 void check_lr_jump(const CooldownFlags& flags, const Recipe& before, const Recipe& after,
                    const Progress& progress) {
-  const double from = before.rate(progress.schedule);
-  const double to = after.rate(progress.schedule);
+  const double from = before.learning_rate(progress.schedule);
+  const double to = after.learning_rate(progress.schedule);
   if (std::max(from, to) <= kLrJump * std::min(from, to)) return;
   const std::string jump =
       fmt::format("the learning rate {} from {:.3g} to {:.3g} in one step after iteration {}",

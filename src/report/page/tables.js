@@ -34,7 +34,7 @@ function showSummary(runs) {
     ["Peak memory", "peak_memory_bytes", bytes],
     ...ifAny(["Skipped", "skipped", whole]),
     ...ifAny(["Restarts", "restarts", whole]),
-    ...ifAny(["Roll-backs", "rollbacks", whole]),
+    ...ifAny(["Rollbacks", "rollbacks", whole]),
   ];
   const rows = runs.map((run) => {
     const { summary, parent, branch } = run;

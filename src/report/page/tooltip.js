@@ -25,7 +25,7 @@ function eventsOf({ seams, diagnoses, branch, parent }) {
   const restart = ({ kind, after_iteration: iteration, reached, reason }) => {
     const place = `after iteration ${whole(iteration)}` + (reached > iteration ? `, back from ${whole(reached)}` : "");
     const cause = kind === "rollback" ? reason : reason && `the job before: ${reason}`;
-    return { kind, iteration, title: kind === "rollback" ? "Roll-back" : "Restart", details: cause ? [place, cause] : [place] };
+    return { kind, iteration, title: kind === "rollback" ? "Rollback" : "Restart", details: cause ? [place, cause] : [place] };
   };
   const diagnosis = ({ iteration, problem, layer, finding }) => {
     const details = [`iteration ${whole(iteration)}: ${problem}`, `${layer}: ${finding}`];

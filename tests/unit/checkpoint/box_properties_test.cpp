@@ -75,7 +75,7 @@ TEST(BoxProperty, TheTilesThatAnIndexFindsCoverAnyBoxOnce) {
   });
 }
 
-TEST(BoxProperty, AnyChangeToAPlaceOrAReachInAnIndexIsNoticed) {
+TEST(BoxProperty, AnyChangeToABoxOrItsMaxRowEndIsNoticed) {
   for_seeds(1000, [](Dice& dice) {
     std::vector<IndexedBox> tiles = random_tiles(dice);
     auto& [box, holder, max_row_end, offset, type] = tiles[dice.between(0, std::ssize(tiles) - 1)];

@@ -166,7 +166,7 @@ TEST(Tiling, AgreesWithCountingEachElement) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   const auto below = [&](int64_t limit) { return static_cast<int64_t>(random() % limit); };
   int tilings = 0;
-  for (int write_test = 0; write_test < 20000; ++write_test) {
+  for (int trial = 0; trial < 20000; ++trial) {
     std::vector<IndexedBox> boxes(below(5));
     std::vector<int> counts(6);
     for (IndexedBox& entry : boxes) {
