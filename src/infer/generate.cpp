@@ -175,7 +175,8 @@ class Generator {
   }
 
   bool reads_key(const Json& line, std::string_view key) const {
-    if (key == "max_new_tokens" || key == "seed") return true;
+    if (key == "seed") return true;
+    if (key == "max_new_tokens") return !mask_;
     return is_conversation(line) ? std::ranges::count(kConversationKeys, key) > 0 : key == "prompt";
   }
 

@@ -100,6 +100,12 @@ def test_encoders_give_each_prompt_the_text_that_it_gets_alone(tmp_path, make):
         assert [line["text"] for line in printed_lines(done)] == alone
 
 
+def test_bert_reports_a_lines_max_new_tokens(tmp_path):
+    file = write_json_lines(tmp_path / "prompts.jsonl", [{"prompt": "[MASK]", "max_new_tokens": 3}])
+    request = ["generate", "--load", saved(bert_t5_bart.bert(), tmp_path), "--prompts", file]
+    assert "printed again: max_new_tokens" in run(request, bert_t5_bart.TOKENIZER).stderr
+
+
 def test_a_sample_depends_only_on_its_prompt_and_seed(tmp_path):
     folder = saved(random_models.llama(), tmp_path)
     flags = [*NUMBERS, "--temperature", 1.5, "--top-p", 0.9, "--repetition-penalty", 1.5]
