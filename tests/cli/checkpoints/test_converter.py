@@ -10,7 +10,9 @@ import sys
 import pytest
 import torch
 
+from support.checkpoint_files import contents
 from support.converter import archive, convert, rewrite, unpacked
+from support.planning import plan
 from support.program import MEGALITH, ROOT, refused, run
 from support.training import Log, assembled, latest, to_argv, weights
 
@@ -57,8 +59,8 @@ def test_converted_run_continues_like_pytorch(tmp_path, case, inside, converting
 def test_the_converted_run_keeps_its_precision(tmp_path, case, precision):
     convert(unpacked(case, tmp_path), tmp_path / "new")
     data = ["--data-path", GOLDEN / "corpus_c_text_sentence"]
-    flags = list(to_argv(RUN, GPT, data, "--load", tmp_path / "new", "--device cpu --json"))
-    assert json.loads(run("plan", flags).stdout)["settings"]["run"]["precision"] == precision
+    report = plan(RUN, GPT, data, "--load", tmp_path / "new", "--device cpu")
+    assert report["settings"]["run"]["precision"] == precision
 
 
 def test_counters_and_the_loss_scale_survive_an_overflow(tmp_path):
@@ -113,7 +115,7 @@ sys.exit(convert_checkpoint.main(sys.argv[1:]))"""
 def test_ctrl_c_leaves_only_the_earlier_conversion(tmp_path):
     old, new = unpacked("megatron-fp16", tmp_path), tmp_path / "new"
     convert(old, new)
-    before = {path: path.read_bytes() for path in new.rglob("*") if path.is_file()}
+    before = contents(new)
     done = subprocess.run(
         [sys.executable, "-c", INTERRUPTED, old, new, "--megalith", MEGALITH],
         cwd=ROOT / "tools",
@@ -123,7 +125,7 @@ def test_ctrl_c_leaves_only_the_earlier_conversion(tmp_path):
         timeout=300,
     )
     assert done.returncode == 128 + signal.SIGINT and "Traceback" not in done.stderr
-    assert {path: path.read_bytes() for path in new.rglob("*") if path.is_file()} == before
+    assert contents(new) == before
     assert not list(new.glob("*.partial"))
 
 

@@ -5,6 +5,7 @@ import struct
 
 import pytest
 
+from support.checkpoint_files import flip
 from support.program import ROOT, refused, run
 from support.token_files import write_tokens
 from support.training import GPT2, latest, weights
@@ -28,8 +29,7 @@ def test_a_checkpoint_is_described_and_each_damaged_file_is_named(trainer, tmp_p
 
     names = ["optimizer-00000.safetensors", "weights-00000.safetensors", "weights.index"]
     flipped, cut, lost = (latest(folder) / name for name in names)
-    content = flipped.read_bytes()
-    flipped.write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    flip(flipped)
     cut.write_bytes(cut.read_bytes()[:-4])
     lost.unlink()
     refused("inspect", folder, naming=[flipped, cut, lost])

@@ -17,6 +17,7 @@ from support.checkpoint_files import (
     STORED,
     TRACKER,
     contents,
+    flip,
     folders,
     names,
     remove,
@@ -140,12 +141,6 @@ def unbroken(tmp_path_factory, corpus):
 @pytest.fixture
 def folder(unbroken, tmp_path):
     return shutil.copytree(unbroken[0] / "run", tmp_path / "run")
-
-
-def flip(path):
-    data = bytearray(path.read_bytes())
-    data[re.search(rb"\w", data[len(data) // 2 :]).start() + len(data) // 2] ^= 1
-    path.write_bytes(data)
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,9 @@
 import json
 
 import pytest
-import torch
 
 from support import bert_t5_bart, random_models, ranks
-from support.inference import IDS, NUMBERS, edit_json, generate, saved, write_json_lines
+from support.inference import IDS, NUMBERS, edit_json, generate, greedy, numbers, saved, write_json_lines
 from support.program import refused, run
 from support.small_tokenizers import BOS, EOS, SIZE, TURN_END, save_tokenizer
 from support.training import EOD
@@ -48,28 +47,18 @@ DECODERS = {
 }
 
 
-def numbers(ids):
-    return " ".join(map(str, ids))
-
-
 def printed_lines(done):
     return [json.loads(line) for line in done.stdout.split("\n")[:-1]]
-
-
-@torch.no_grad()
-def greedy(model, prompt, count):
-    """Without a cache, and without stopping."""
-    ids = list(prompt)
-    for _ in range(count):
-        ids.append(model(torch.tensor([ids])).logits[0, -1].argmax().item())
-    return ids[len(prompt) :]
 
 
 @pytest.mark.parametrize("name", DECODERS)
 def test_each_prompt_gets_the_text_of_transformers(tmp_path, name):
     model = DECODERS[name]()
     prompts = [IDS[3 * i : 3 * i + length].tolist() for i, (length, _) in enumerate(LENGTHS)]
-    texts = [greedy(model, ids, count) for ids, (_, count) in zip(prompts, LENGTHS, strict=True)]
+    texts = [
+        greedy(model, ids, count)[length:]
+        for ids, (length, count) in zip(prompts, LENGTHS, strict=True)
+    ]
     end = texts[0][5]
     edit_json(saved(model, tmp_path) / "generation_config.json", eos_token_id=end)
     lines, expected = [], []

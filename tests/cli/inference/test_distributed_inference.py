@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 from support import ranks
+from support.checkpoint_files import flip
+from support.inference import NUMBERS
 from support.program import run
 from support.token_files import write_tokens
-from support.training import DEFAULTS, EOD, GPT2, LLAMA, VOCABULARY, latest, to_argv
+from support.training import DEFAULTS, GPT2, LLAMA, VOCABULARY, latest, to_argv
 
 TENSOR = "--tensor-model-parallel-size 2"
 PIPELINE = "--pipeline-model-parallel-size 2"
 ULYSSES = "--ds-sequence-parallel-size 2"
-NUMBERS = f"--tokenizer-type NullTokenizer --vocab-size {EOD}"
 
 # Many short micro-batches, files that end in the middle of a sample, and an uneven last round.
 LENGTHS = [500, 2, 131]
@@ -87,7 +88,5 @@ def test_one_process_uses_the_checkpoint_of_many_ranks(folders, files, score, tm
 def test_all_ranks_refuse_a_file_that_one_finds_damaged(folders, files, tmp_path):
     copy = shutil.copytree(latest(folders[1]), tmp_path / "copy")
     path = copy / "weights-00000.safetensors"
-    content = bytearray(path.read_bytes())
-    content[-1] ^= 1
-    path.write_bytes(content)
+    flip(path)
     ranks.refused(3, scoring(copy, files), naming=[path.name, "checksum"])

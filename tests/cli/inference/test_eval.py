@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from support import random_models
+from support.checkpoint_files import flip
 from support.inference import IDS, edit_json, evaluate, export, load_strict, saved, summed_loss
 from support.program import refused, run
 from support.token_files import preprocess_ids, write_tokens
@@ -77,9 +78,7 @@ def test_a_checkpoint_is_scored_at_its_length_without_dropout_or_optimizer(train
 def test_a_damaged_checkpoint_is_named(trainer, tmp_path, data):
     trainer.train(GPT2, "--train-iters 1", saving(tmp_path / "runs"))
     weights = latest(tmp_path / "runs") / "weights-00000.safetensors"
-    damaged = bytearray(weights.read_bytes())
-    damaged[len(damaged) // 2] ^= 1
-    weights.write_bytes(damaged)
+    flip(weights)
     refused("eval", "--load", tmp_path / "runs", "--data-path", data, naming=[weights, "checksum"])
 
 

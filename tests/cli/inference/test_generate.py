@@ -9,23 +9,10 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from support import random_models
-from support.inference import IDS, NUMBERS, edit_json, generate, saved
+from support.inference import IDS, NUMBERS, edit_json, generate, greedy, numbers, saved
 from support.program import refused, run
 from support.tokenization import LLAMA_OPTIONS, gpt2_flags, model_flags, train_foreign_model
 from support.training import EOD, VOCABULARY
-
-
-def numbers(ids):
-    return " ".join(map(str, ids))
-
-
-@torch.no_grad()
-def greedy(model, ids, count):
-    """Runs the whole sequence again for every token, with no cache, and never stops early."""
-    ids = list(ids)
-    for _ in range(count):
-        ids.append(model(torch.tensor([ids])).logits[0, -1].argmax().item())
-    return ids
 
 
 def favouring(ids, **changes):

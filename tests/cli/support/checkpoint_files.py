@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import re
 
 from support.program import ROOT
 from support.training import DROPOUT, LLAMA, latest
@@ -29,6 +30,13 @@ def contents(folder):
 
 def truncate(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def flip(path):
+    """Changes one bit near the middle, and leaves a JSON file valid."""
+    data = bytearray(path.read_bytes())
+    data[re.search(rb"\w", data[len(data) // 2 :]).start() + len(data) // 2] ^= 1
+    path.write_bytes(data)
 
 
 def remove(path):

@@ -53,6 +53,19 @@ def assert_same_loss(folder, model):
     assert ours == pytest.approx(summed_loss(model, IDS, len(IDS)) / (len(IDS) - 1), abs=2e-6)
 
 
+def numbers(ids):
+    return " ".join(map(str, ids))
+
+
+@torch.no_grad()
+def greedy(model, ids, count):
+    """Runs the whole sequence again for every token, with no cache, and never stops early."""
+    ids = list(ids)
+    for _ in range(count):
+        ids.append(model(torch.tensor([ids])).logits[0, -1].argmax().item())
+    return ids
+
+
 def generate(folder, prompt, count, *flags):
     """Greedy, unless the flags say otherwise."""
     request = ["--prompt", prompt, "--max-new-tokens", count, "--temperature", 0]

@@ -7,7 +7,8 @@ import torch
 from safetensors.torch import load_file
 
 from support.layouts import TIED_LLAMA
-from support.program import ROOT, run
+from support.planning import plan
+from support.program import ROOT
 from support.training import (
     DROPOUT,
     GPT2,
@@ -16,7 +17,6 @@ from support.training import (
     latest,
     saving,
     stored_bytes,
-    to_argv,
     weights,
 )
 
@@ -116,14 +116,13 @@ def test_unsupported_combinations_are_refused(trainer, flags, naming):
 
 def test_aurora_7b_fits_on_one_80_gb_gpu(tmp_path):
     jobs = ROOT / "tests" / "data" / "jobs"
-    job = """@aurora-7b.args --vocab-size 32000 --world-size 1 --device cuda --json
+    job = """@aurora-7b.args --vocab-size 32000 --world-size 1 --device cuda
         --tensor-model-parallel-size 1 --deepspeed_config"""
     config = json.loads((jobs / "aurora-7b.json").read_text()) | {"gradient_accumulation_steps": 4}
     (tmp_path / "one.json").write_text(json.dumps(config))
 
     def peak(*flags):
-        printed = run("plan", list(to_argv(job, tmp_path / "one.json", flags)), cwd=jobs).stdout
-        return json.loads(printed)["peak_memory_bytes"]
+        return plan(job, tmp_path / "one.json", flags, cwd=jobs)["peak_memory_bytes"]
 
     lean, usual = peak("--bf16-optimizer-state"), peak()
     assert lean < 80e9 < usual

@@ -7,7 +7,7 @@ import torch
 
 from support.bert_t5_bart import BART, BERT, ORIGINAL_BERT, T5, sentence_trainer
 from support.layouts import SGD, Layout, each_layout, weights_after
-from support.program import run
+from support.planning import plan
 from support.reference_fp8 import loss_of
 from support.training import DROPOUT, GPT2, LLAMA, saving, stored_bytes, weights
 
@@ -137,9 +137,9 @@ def test_weights_are_cast_once_for_each_update_unless_zero_drops_them(trainer):
 def test_the_plan_counts_its_memory(trainer, micro_batches):
     job = [LLAMA, SMALL, FP8, "--train-iters 2 --threads 1 --device cpu"]
     job += [f"--micro-batch-size 2 --global-batch-size {2 * micro_batches}"]
-    plan = json.loads(run("plan", trainer.arguments(job, "--world-size 1 --json")).stdout)
+    planned = plan(trainer.arguments(job, "--world-size 1"))["peak_memory_bytes"]
     measured = trainer.train(job).column("peak_memory_bytes")[-1]
-    assert plan["peak_memory_bytes"] == pytest.approx(measured, abs=1024)
+    assert planned == pytest.approx(measured, abs=1024)
 
 
 def test_the_search_splits_the_mlp_only_into_widths_that_fp8_supports(trainer):
@@ -147,8 +147,8 @@ def test_the_search_splits_the_mlp_only_into_widths_that_fp8_supports(trainer):
     job = [LLAMA, SMALL, FP8, "--seq-length 32 --num-layers 1 --global-batch-size 1"]
 
     def offers_tensor_split(width):
-        flags = f"--ffn-hidden-size {width} --world-size 2 --device cpu --search --json"
-        layouts = json.loads(run("plan", trainer.arguments(job, flags)).stdout)["layouts"]
+        flags = f"--ffn-hidden-size {width} --world-size 2 --device cpu --search"
+        layouts = plan(trainer.arguments(job, flags))["layouts"]
         return any("--tensor-model-parallel-size" in x["flags"] for x in layouts)
 
     assert offers_tensor_split(96)

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from support.layouts import ONE_SGD_STEP
 from support.reference_training import Schedule
 from support.token_files import write_tokens
 from support.training import LLAMA, each_family, saving, weights
@@ -59,9 +60,8 @@ def test_gradients_are_summed_in_fp32(trainer, tmp_path):
 
     def updated(flags):
         folder = tmp_path / f"saved_{trainer.runs}"
-        sgd = "--optimizer sgd --lr 1 --clip-grad 0 --weight-decay 0 --train-iters 1"
         job = [LLAMA, "--bf16 --num-layers 1 --micro-batch-size 1 --data-path", one_sample]
-        trainer.train(job, sgd, flags, saving(folder))
+        trainer.train(job, ONE_SGD_STEP, flags, saving(folder))
         return weights(folder)
 
     start = updated("--lr 0")

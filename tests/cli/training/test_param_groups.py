@@ -1,13 +1,12 @@
 """--param-group and --decoupled-lr, against PyTorch's parameter groups and across jobs."""
 
-import json
 from dataclasses import dataclass, replace
 
 import pytest
 import torch
 
 from support.layouts import SGD, Layout, assert_matches_one_process
-from support.program import run
+from support.planning import plan
 from support.reference_decoder import ReferenceDecoder
 from support.reference_training import Recipe, Schedule
 from support.training import GPT2, Log, assembled, resuming, saving, stored_bytes, weights
@@ -177,8 +176,7 @@ def test_layouts_give_the_run_of_one_process(trainer, layout, flags):
 
 def test_frozen_parameters_take_no_memory_for_training(trainer):
     def peak(*flags):
-        report = run("plan", "--json", trainer.arguments(MODEL, "--device cpu", flags)).stdout
-        return json.loads(report)["peak_memory_bytes"]
+        return plan(trainer.arguments(MODEL, "--device cpu", flags))["peak_memory_bytes"]
 
     head_alone = "--param-group *:frozen --param-group head.*:trained"
     assert peak(head_alone) < peak() - 12 * 20_000
