@@ -61,7 +61,8 @@ Stages Pruning::stages() {
           {[this] { return !chosen_.empty(); }, [this] { remove_rest(); }}};
 }
 
-/// Those before the latest. Old milestones are left out, since they are neither counted nor removed.
+/// Those before the latest. Old milestones are left out, since they are neither counted nor
+/// removed.
 std::vector<int64_t> Pruning::list_checkpoints_with_parts() const {
   const std::set<int64_t> iterations = list_iterations(save_);
   const int64_t latest = read_tracker(save_, iterations).value_or(0);

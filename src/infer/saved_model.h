@@ -60,13 +60,13 @@ std::unique_ptr<Tokenizer> supported_tokenizer(const SavedModel& saved);
 std::unique_ptr<Tokenizer> choose_tokenizer(const SavedModel& saved,
                                             const TokenizerSettings& flags);
 
-/// The special tokens that came with the model, or else those of the tokenizer, which may be null. A
-/// checkpoint was trained with its tokenizer's, so that end token is added, and that decoder start
-/// takes precedence.
+/// The special tokens that came with the model, or else those of the tokenizer, which may be null.
+/// A checkpoint was trained with its tokenizer's, so that end token is added, and that decoder
+/// start takes precedence.
 SpecialTokenIds special_token_ids(const SavedModel& saved, const Tokenizer* tokenizer);
 
-/// The special tokens before and after the model's input text in training. Where they are not known,
-/// they are those that the tokenizer adds.
+/// The special tokens before and after the model's input text in training. Where they are not
+/// known, they are those that the tokenizer adds.
 TemplateTokens input_template(const SavedModel& saved, const Tokenizer& tokenizer);
 
 /// Refuses `length` positions if the model's learned table has fewer, and warns if another kind of

@@ -39,8 +39,8 @@ class Evaluator {
   bool validate(Progress& progress, bool is_final, Reporter& reporter);
   bool test(int64_t iteration, Reporter& reporter);
 
-  /// Evaluates the same samples at each call. Returns nothing if the split is not evaluated, or after
-  /// an urgent stop.
+  /// Evaluates the same samples at each call. Returns nothing if the split is not evaluated, or
+  /// after an urgent stop.
   std::optional<EvaluationRecord> first_batches(Split split, int64_t iteration);
 
  private:

@@ -252,7 +252,8 @@ IterationRecord Run::train_on(const GlobalBatch& batch) {
 /// it.
 void Run::validate_if_pending() {
   if (progress_.is_validation_pending)
-    progress_.is_validation_pending = !evaluator_.validate(progress_, /*is_final=*/false, *reporter_);
+    progress_.is_validation_pending =
+        !evaluator_.validate(progress_, /*is_final=*/false, *reporter_);
 }
 
 void Run::roll_back(const Spike& spike) {
