@@ -106,7 +106,8 @@ void complete_settings(Options& options, const SavedModel& saved, GenerateFlags&
   if (settings.prompts_file.empty())
     options.report_ignored({"--micro-batch-size"}, "without --prompts");
   if (predicts_in_place(saved.objective()))
-    options.report_ignored({"--eos-token-id", "--repetition-penalty"}, "with BERT");
+    options.report_ignored({"--max-new-tokens", "--eos-token-id", "--repetition-penalty"},
+                           "with BERT");
   if (!flags.is_chat)
     return options.report_ignored({"--system-prompt", "--chat-template"}, "without --chat");
   settings.chat = flags.chat;

@@ -89,10 +89,11 @@ def test_encoders_give_each_prompt_the_text_that_it_gets_alone(tmp_path, make):
         assert [line["text"] for line in printed_lines(done)] == alone
 
 
-def test_bert_reports_a_lines_max_new_tokens(tmp_path):
+def test_max_new_tokens_is_reported_as_having_no_effect_on_bert(tmp_path):
     file = write_json_lines(tmp_path / "prompts.jsonl", [{"prompt": "[MASK]", "max_new_tokens": 3}])
     request = ["generate", "--load", saved(bert_t5_bart.bert(), tmp_path), "--prompts", file]
-    assert "printed again: max_new_tokens" in run(request, bert_t5_bart.TOKENIZER).stderr
+    notes = run(request, bert_t5_bart.TOKENIZER, "--max-new-tokens", 3).stderr
+    assert "with BERT: --max-new-tokens" in notes and "printed again: max_new_tokens" in notes
 
 
 def test_a_sample_depends_only_on_its_prompt_and_seed(tmp_path):
