@@ -174,7 +174,7 @@ SpecialTokenIds special_token_ids(const SavedModel& saved, const Tokenizer* toke
   if (!ids.bos && is_known(roles.bos)) ids.bos = roles.bos;
   if (has_new_end && is_known(roles.eos) && (ids.eods.empty() || saved.is_checkpoint))
     ids.eods.push_back(*roles.eos);
-  // transformers trains only these families on padded samples.
+  // A model that packs its documents needs no pad token.
   if (!ids.pad && !packs_documents(saved.objective()) && is_known(roles.pad)) ids.pad = roles.pad;
   if (const auto start = roles.decoder_start(); has_source(saved.objective()) && is_known(start)) {
     if (ids.decoder_start.empty() || (saved.is_checkpoint && ids.decoder_start[0] != *start))
