@@ -5,7 +5,16 @@ import json
 import pytest
 
 from support import bert_t5_bart, random_models, ranks
-from support.inference import IDS, NUMBERS, edit_json, generate, greedy, numbers, saved, write_json_lines
+from support.inference import (
+    IDS,
+    NUMBERS,
+    edit_json,
+    generate,
+    greedy,
+    numbers,
+    saved,
+    write_json_lines,
+)
 from support.program import refused, run
 from support.small_tokenizers import BOS, EOS, SIZE, TURN_END, save_tokenizer
 from support.training import EOD

@@ -137,8 +137,12 @@ def test_a_pause_at_the_spike_keeps_the_record_and_no_later_checkpoint(trainer, 
 
 def test_a_checkpoint_of_an_abandoned_branch_is_no_rollback_target(trainer, tmp_path):
     job, folder = spiking(trainer, 14), tmp_path / "run"
-    trainer.train(job, DETECTION, resuming(folder, 4), "--train-range-to-skip 9 9 --exit-interval 10")
-    log = trainer.train(job, DETECTION, resuming(folder, 4), "--load-tag 8 --no-train-range-to-skip")
+    trainer.train(
+        job, DETECTION, resuming(folder, 4), "--train-range-to-skip 9 9 --exit-interval 10"
+    )
+    log = trainer.train(
+        job, DETECTION, resuming(folder, 4), "--load-tag 8 --no-train-range-to-skip"
+    )
     assert went_back_to(log) == [8] and 10 in saved(folder)
     assert stored_bytes(folder) == skipping(trainer, job, "12 14")[1]
 
