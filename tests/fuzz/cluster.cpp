@@ -9,6 +9,7 @@
 #include "cluster/time_limit.h"
 #include "fuzz/fuzz.h"
 #include "monitor/metrics_file.h"
+#include "monitor/sink.h"
 #include "monitor/tensorboard_events.h"
 #include "report/report.h"
 
