@@ -16,11 +16,11 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from contenders import FORTUNES, OURS, Contest
+from workload import FORTUNES, OURS, Workload
 from measure import WARM_UP_STEPS, Measurement, warm_step_seconds
 from report import describe_setup, median_and_spread
 from shapes import CLIP, LEARNING_RATE, WEIGHT_DECAY
-from tournament import compete, parse_with_common_flags, positive
+from harness import run_rounds, parse_with_common_flags, positive
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 TEMPLATE = Path(__file__).resolve().parents[1] / "examples" / "chat_template.jinja"
@@ -30,7 +30,7 @@ NO_TARGET = -100
 
 
 @dataclass(frozen=True)
-class ChatContest(Contest):
+class ChatWorkload(Workload):
     model: str
     length: int
     compiles: bool
@@ -97,12 +97,12 @@ class ChatResult:
         return f"| `{self.tuning}` | {self.engine} | {speed} | {figures} |"
 
 
-def summarize(contest: ChatContest, rounds: dict[str, list[Measurement]]) -> list[ChatResult]:
-    speeds = {engine: list(map(contest.tokens_per_second, runs)) for engine, runs in rounds.items()}
+def summarize(workload: ChatWorkload, rounds: dict[str, list[Measurement]]) -> list[ChatResult]:
+    speeds = {engine: list(map(workload.tokens_per_second, runs)) for engine, runs in rounds.items()}
     to_beat = max(median(speeds[engine]) for engine in rounds if engine != OURS)
     return [
         ChatResult(
-            contest.name,
+            workload.name,
             engine,
             speeds[engine],
             max(run.peak_resident_bytes for run in runs),
@@ -134,9 +134,9 @@ def main() -> None:
     for name in arguments.tunings:
         with tempfile.TemporaryDirectory() as folder:
             options = arguments.model, arguments.seq_length, arguments.compile
-            contest = ChatContest(name, program, threads, Path(folder), *options)
-            runs = compete(contest, arguments.steps or TIMED_STEPS, arguments.rounds)
-            results += summarize(contest, runs)
+            workload = ChatWorkload(name, program, threads, Path(folder), *options)
+            runs = run_rounds(workload, arguments.steps or TIMED_STEPS, arguments.rounds)
+            results += summarize(workload, runs)
     if arguments.json:
         print(json.dumps({**setup, "results": [asdict(result) for result in results]}, indent=2))
         return

@@ -15,10 +15,10 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from contenders import Contest
+from workload import Workload
 from report import Result, describe_setup, markdown, summarize
 from shapes import CPU_SHAPES
-from tournament import compete, parse_with_common_flags
+from harness import run_rounds, parse_with_common_flags
 
 DEFAULT_SHAPES = ["llama", "gpt2", "bert", "tiny"]
 
@@ -48,8 +48,8 @@ def main() -> None:
     results: list[Result] = []
     for name in CPU_SHAPES if "all" in arguments.shapes else arguments.shapes:
         with tempfile.TemporaryDirectory() as folder:
-            contest = Contest(name, program, threads, Path(folder))
-            results += summarize(name, compete(contest, arguments.steps, arguments.rounds))
+            workload = Workload(name, program, threads, Path(folder))
+            results += summarize(name, run_rounds(workload, arguments.steps, arguments.rounds))
     if arguments.json:
         print(json.dumps({**setup, "results": [asdict(result) for result in results]}, indent=2))
     else:

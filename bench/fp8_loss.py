@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from contenders import FORTUNES, call, train_flags
+from workload import FORTUNES, call, train_flags
 from shapes import SHAPES
-from tournament import add_program_flag, positive
+from harness import add_program_flag, positive
 
 RUNS = {"bf16": [], "FP8": ["--fp8"], "bf16, another seed": ["--seed=7"]}
 STRETCHES = 6

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from contenders import FORTUNES, OURS
-from tournament import add_program_flag, positive
+from workload import FORTUNES, OURS
+from harness import add_program_flag, positive
 
 PEER = "transformers"
 SUMMARY = re.compile(r"generated (\d+) tokens in ([\d.]+) s")

@@ -24,9 +24,9 @@ from typing import Any
 
 from measure import WARM_UP_STEPS, measure
 from report import describe_processor
-from scaling import RankContest
+from scaling import RankWorkload
 from shapes import CPU_SHAPES, SHAPES
-from tournament import parse_with_common_flags
+from harness import parse_with_common_flags
 
 COMMUNICATION_TO_COMPUTATION = 0.5
 TENSOR = "--tensor-model-parallel-size 2"
@@ -72,29 +72,29 @@ class Result:
 
 @dataclass(frozen=True)
 class Bench:
-    contest: RankContest
+    workload: RankWorkload
     steps: int
 
     def flags(self, name: str) -> list[str]:
-        batch = self.contest.shape.batch
+        batch = self.workload.shape.batch
         layout = LAYOUTS[name].flags.format(half=batch // 2)
         return [*layout.split(), f"--global-batch-size={batch}"]
 
     def step_seconds(self, name: str, link_gb_per_s: float | None = None) -> float:
         print(f"{name}, {'slowed' if link_gb_per_s else 'unslowed'}", file=sys.stderr)
         link = f"MEGALITH_SLOW_LINK={link_gb_per_s or ''}"
-        command = [link, *self.contest.our_command(self.steps), *self.flags(name)]
-        return measure(self.contest.on_ranks(["env", *command])).step_seconds
+        command = [link, *self.workload.our_command(self.steps), *self.flags(name)]
+        return measure(self.workload.on_ranks(["env", *command])).step_seconds
 
     def plan(self, *flags: str) -> Any:
-        job = self.contest.our_flags(self.steps)
-        command = [str(self.contest.program), "plan", *job, "--threads=1", "--json", *flags]
+        job = self.workload.our_flags(self.steps)
+        command = [str(self.workload.program), "plan", *job, "--threads=1", "--json", *flags]
         return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
     def gemm_tflops(self) -> float:
         """With both cores busy, since they share a cache and the memory."""
-        half = f"--micro-batch-size={self.contest.shape.batch // 2}"
-        plain = measure(self.contest.on_ranks([*self.contest.our_command(self.steps), half]))
+        half = f"--micro-batch-size={self.workload.shape.batch // 2}"
+        plain = measure(self.workload.on_ranks([*self.workload.our_command(self.steps), half]))
         report = self.plan(half, "--world-size=2", "--gemm-tflops=1e6")
         in_gemms = plain.step_seconds - report["prediction"]["compute_seconds"]
         return float(report["stages"][0]["flops"] / in_gemms / 1e12)
@@ -163,9 +163,9 @@ def main() -> None:
     shape = SHAPES[arguments.shape]
     steps = WARM_UP_STEPS + (arguments.steps or shape.steps)
     with tempfile.TemporaryDirectory() as folder:
-        contest = RankContest(arguments.shape, arguments.megalith.resolve(), 1, Path(folder), cores)
-        contest.write_data(steps)
-        results = Bench(contest, steps).run(arguments.layouts, arguments.rounds)
+        workload = RankWorkload(arguments.shape, arguments.megalith.resolve(), 1, Path(folder), cores)
+        workload.write_data(steps)
+        results = Bench(workload, steps).run(arguments.layouts, arguments.rounds)
     if arguments.json:
         print(json.dumps([asdict(one) | {"hidden": one.hidden} for one in results], indent=2))
     else:

@@ -17,11 +17,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from contenders import FORTUNES, call, train_flags
+from workload import FORTUNES, call, train_flags
 from fp8_loss import write_tokens
 from matplotlib import figure, rc_context
 from shapes import SHAPES
-from tournament import add_program_flag, positive
+from harness import add_program_flag, positive
 
 COMMON = """--untie-embeddings-and-output-weights --lr-decay-style linear --lr-warmup-fraction 0.1
     --adam-beta2 0.95 --muonadamw-beta2 0.95 --weight-decay 0.1 --split 90,5,5"""

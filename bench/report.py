@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from contenders import OURS
+from workload import OURS
 from measure import Measurement
 from shapes import SHAPES
 

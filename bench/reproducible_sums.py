@@ -14,15 +14,15 @@ from pathlib import Path
 from statistics import median
 
 from measure import Measurement
-from scaling import RankContest, parse_with_ranks
+from scaling import RankWorkload, parse_with_ranks
 from shapes import CPU_SHAPES
-from tournament import compete, positive
+from harness import run_rounds, positive
 
 MODE = "--reproducible-sums"
 
 
 @dataclass(frozen=True)
-class SumsContest(RankContest):
+class SumsWorkload(RankWorkload):
     micro_batches: int = 1
     bf16: bool = False
 
@@ -92,7 +92,7 @@ def main() -> None:
     arguments = parse_arguments()
     cores = sorted(os.sched_getaffinity(0))[: arguments.ranks]
     with tempfile.TemporaryDirectory() as folder:
-        contest = SumsContest(
+        workload = SumsWorkload(
             arguments.shape,
             arguments.megalith.resolve(),
             1,
@@ -101,7 +101,7 @@ def main() -> None:
             micro_batches=arguments.micro_batches,
             bf16=arguments.bf16,
         )
-        runs = compete(contest, arguments.steps, arguments.rounds)
+        runs = run_rounds(workload, arguments.steps, arguments.rounds)
     layouts = [name for name in runs if not name.endswith(MODE)]
     results = [summarize(name, runs[name], runs[f"{name} {MODE}"]) for name in layouts]
     if arguments.json:
@@ -109,7 +109,7 @@ def main() -> None:
     else:
         precision = "bf16" if arguments.bf16 else "fp32"
         heading = (
-            f"{arguments.micro_batches} micro-batches per rank in {precision}: {contest.shape}."
+            f"{arguments.micro_batches} micro-batches per rank in {precision}: {workload.shape}."
         )
         print(markdown(heading, results))
 

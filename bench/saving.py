@@ -18,11 +18,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 
-from contenders import Contest
+from workload import Workload
 from measure import STEP_LINE, WARM_UP_STEPS
 from report import describe_processor
 from shapes import SHAPES
-from tournament import add_program_flag, positive
+from harness import add_program_flag, positive
 
 
 @dataclass
@@ -130,9 +130,9 @@ def main() -> None:
     steps = (arguments.saves + 2) * arguments.interval - 1
     background, blocking, copies = Timings(), Timings(), []
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-        contest = Contest(arguments.shape, arguments.megalith.resolve(), cores, Path(folder))
-        contest.write_data(steps)
-        command = contest.our_command(steps)
+        workload = Workload(arguments.shape, arguments.megalith.resolve(), cores, Path(folder))
+        workload.write_data(steps)
+        command = workload.our_command(steps)
         command += [f"--save-interval={arguments.interval}", "--keep-last=1"]
         for number in range(1, arguments.rounds + 1):
             print(f"round {number} of {arguments.rounds}", file=sys.stderr)

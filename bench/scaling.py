@@ -16,19 +16,19 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from contenders import OURS, Contest
+from workload import OURS, Workload
 from measure import Measurement
 from report import describe_setup, median_and_spread
 from shapes import SHAPES
-from tournament import MPIEXEC, compete, parse_with_common_flags, positive
+from harness import MPIEXEC, run_rounds, parse_with_common_flags, positive
 
 ALONE = f"{OURS}, one rank"
 
 
 @dataclass(frozen=True)
-class RankContest(Contest):
+class RankWorkload(Workload):
     cores: list[int]
-    has_rivals: bool = True
+    has_baselines: bool = True
 
     def write_data(self, steps: int) -> None:
         super().write_data(steps * len(self.cores))
@@ -48,14 +48,14 @@ class RankContest(Contest):
             return self.on_ranks([*self.our_command(steps), f"--zero-stage={stage}"])
 
         def torch(*flags: str) -> list[str]:
-            meeting = f"--meeting={self.folder / uuid.uuid4().hex}"
-            return self.on_ranks([*self.torch_command("torch_ranks.py", steps), meeting, *flags])
+            rendezvous = f"--rendezvous={self.folder / uuid.uuid4().hex}"
+            return self.on_ranks([*self.torch_command("torch_ranks.py", steps), rendezvous, *flags])
 
         commands = {
             ALONE: self.pinned(0, self.our_command(steps)),
             **{f"{OURS}, ZeRO-{stage}": ours(stage) for stage in (0, 1, 3)},
         }
-        if not self.has_rivals:
+        if not self.has_baselines:
             return commands
         return commands | {
             "PyTorch DDP, eager": torch(),
@@ -76,15 +76,15 @@ class Result:
         return median(self.tokens_per_second_by_round)
 
 
-def summarize(contest: RankContest, engine: str, runs: list[Measurement]) -> Result:
-    ranks = 1 if engine == ALONE else len(contest.cores)
-    speeds = [ranks * contest.shape.tokens / run.step_seconds for run in runs]
+def summarize(workload: RankWorkload, engine: str, runs: list[Measurement]) -> Result:
+    ranks = 1 if engine == ALONE else len(workload.cores)
+    speeds = [ranks * workload.shape.tokens / run.step_seconds for run in runs]
     return Result(engine, ranks, speeds, max(run.peak_resident_bytes for run in runs))
 
 
 def markdown(setup: dict[str, str | int], results: list[Result]) -> str:
-    rivals = ", PyTorch {torch} and DeepSpeed {deepspeed}" if "deepspeed" in setup else ""
-    heading = "Megalith {megalith}" + rivals + " in fp32 on {processor}. "
+    baselines = ", PyTorch {torch} and DeepSpeed {deepspeed}" if "deepspeed" in setup else ""
+    heading = "Megalith {megalith}" + baselines + " in fp32 on {processor}. "
     heading += "Rounds: {rounds}. Each rank: one core; {shape}."
     alone = next(result for result in results if result.engine == ALONE)
     others = [result.speed for result in results if not result.engine.startswith(OURS)]
@@ -129,13 +129,13 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0))[: arguments.ranks]
     setup = describe_setup(program, arguments.rounds)
     setup["shape"] = str(SHAPES[arguments.shape])
-    has_rivals = not arguments.only_megalith
-    if has_rivals:
+    has_baselines = not arguments.only_megalith
+    if has_baselines:
         setup["deepspeed"] = version("deepspeed")
     with tempfile.TemporaryDirectory() as folder:
-        contest = RankContest(arguments.shape, program, 1, Path(folder), cores, has_rivals)
-        rounds = compete(contest, arguments.steps, arguments.rounds)
-    results = [summarize(contest, engine, runs) for engine, runs in rounds.items()]
+        workload = RankWorkload(arguments.shape, program, 1, Path(folder), cores, has_baselines)
+        rounds = run_rounds(workload, arguments.steps, arguments.rounds)
+    results = [summarize(workload, engine, runs) for engine, runs in rounds.items()]
     if arguments.json:
         print(json.dumps({**setup, "results": [asdict(result) for result in results]}, indent=2))
     else:

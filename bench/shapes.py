@@ -1,4 +1,4 @@
-"""The models and batches that the benchmark trains, and the settings that all contenders share."""
+"""The models and batches that the benchmark trains, and the settings that all engines share."""
 
 from dataclasses import dataclass, replace
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Kills a training job again and again, and checks that it ends with the bits of an unbroken run.
+"""Kills a training job again and again, and checks that it ends with the bits of an uninterrupted run.
 
 The job saves every step with --keep-last 1. Each kill is a SIGKILL to all its processes, aimed at
 a phase that is drawn at random; what the folder then holds tells where it landed. A step runs
@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tournament import MPIEXEC, add_program_flag, positive
+from harness import MPIEXEC, add_program_flag, positive
 
 PHASES = ["start-up", "step", "write", "commit", "prune"]
 JOB = """--num-layers 2 --hidden-size 32 --num-attention-heads 4 --max-position-embeddings 16
@@ -34,7 +34,7 @@ LAYOUTS = {1: "", 4: "--pipeline-model-parallel-size 2 --zero-stage 1"}
 TIMINGS = {"elapsed_ms", "tokens_per_second", "peak_memory_bytes"}
 TRACKER = "latest_checkpointed_iteration.txt"
 ENDLESS = 10**6
-PATIENCE_SECONDS = 300
+TIMEOUT_SECONDS = 300
 POLL_SECONDS = 0.0002
 STEPS_TO_AIM = 4
 """A phase that is not seen in so many steps was too short, and the kill comes anyway."""
@@ -44,9 +44,9 @@ class SoakError(Exception):
     pass
 
 
-def require(holds: bool, complaint: str) -> None:
+def require(holds: bool, problem: str) -> None:
     if not holds:
-        raise SoakError(complaint)
+        raise SoakError(problem)
 
 
 def adopt_orphans() -> None:
@@ -104,7 +104,7 @@ class Job:
             )
 
     def finish(self, iterations: int, *flags: str) -> None:
-        status = self.start(iterations, *flags).wait(PATIENCE_SECONDS)
+        status = self.start(iterations, *flags).wait(TIMEOUT_SECONDS)
         require(status == 0, f"the job ended with status {status}\n{self.log.read_text()}")
 
     def latest(self) -> int:
@@ -130,7 +130,7 @@ class Job:
         return [{key: line[key] for key in line.keys() - TIMINGS} for line in lines]
 
 
-class Life:
+class Attempt:
     """One start of the job, up to its kill."""
 
     def __init__(self, job: Job, flags: list[str]) -> None:
@@ -162,7 +162,7 @@ class Life:
         return "prune" if has_older and latest > self.first else "step"
 
     def pause(self) -> None:
-        if self.process.poll() is not None or self.age() > PATIENCE_SECONDS:
+        if self.process.poll() is not None or self.age() > TIMEOUT_SECONDS:
             raise SoakError(f"the job ended or hung by itself\n{self.job.log.read_text()}")
         time.sleep(POLL_SECONDS)
 
@@ -194,7 +194,7 @@ class Life:
         return self.phase_of_save() if self.is_training() else "start-up"
 
 
-def check_metrics(lines: list[dict[str, Any]], unbroken: list[dict[str, Any]]) -> None:
+def check_metrics(lines: list[dict[str, Any]], uninterrupted: list[dict[str, Any]]) -> None:
     """Every line has parsed. None is missing or differs, and the run goes back only at a mark."""
     iteration = 0
     for line in lines:
@@ -208,7 +208,7 @@ def check_metrics(lines: list[dict[str, Any]], unbroken: list[dict[str, Any]]) -
             )
     results, expected = (
         {json.dumps(line, sort_keys=True) for line in log if "lm_loss" in line}
-        for log in (lines, unbroken)
+        for log in (lines, uninterrupted)
     )
     require(results == expected, f"these metrics differ: {sorted(results ^ expected)[:4]}")
     require(lines[-1].get("status") == "finished", f"the last line is {lines[-1]}")
@@ -230,7 +230,7 @@ def soak(arguments: argparse.Namespace, ranks: int, folder: Path) -> str:
     command = [*arguments.mpiexec.split(), "-n", str(ranks)] if ranks > 1 else []
     command += [str(program), "train", *JOB.split(), *LAYOUTS[ranks].split(), *arguments.flags]
     command += [f"--data-path={write_tokens(program, folder)}"]
-    killed, unbroken = Job(command, folder / "killed"), Job(command, folder / "unbroken")
+    killed, uninterrupted = Job(command, folder / "killed"), Job(command, folder / "uninterrupted")
     saving = ["--save-interval=1", "--keep-last=1"]
 
     generator = random.Random(arguments.seed)
@@ -239,15 +239,15 @@ def soak(arguments: argparse.Namespace, ranks: int, folder: Path) -> str:
     landed: Counter[str] = Counter()
     start_up_seconds = 0.0
     for aim in aims:
-        life = Life(killed, saving)
-        landed[life.kill(aim, generator, start_up_seconds)] += 1
-        start_up_seconds = life.start_up_seconds or start_up_seconds
+        attempt = Attempt(killed, saving)
+        landed[attempt.kill(aim, generator, start_up_seconds)] += 1
+        start_up_seconds = attempt.start_up_seconds or start_up_seconds
 
     iterations = killed.latest() + STEPS_TO_AIM + 1
     killed.finish(iterations, *saving)
-    unbroken.finish(iterations)
-    require(killed.state() == unbroken.state(), "the last checkpoint is not the unbroken run's")
-    check_metrics(killed.metrics(), unbroken.metrics())
+    uninterrupted.finish(iterations)
+    require(killed.state() == uninterrupted.state(), "the last checkpoint is not the uninterrupted run's")
+    check_metrics(killed.metrics(), uninterrupted.metrics())
     names = {TRACKER, "latest_checkpoint_lineage.json", f"iter_{iterations:07}"}
     names |= {"metrics.jsonl", "settings.txt"}
     require(killed.names() == names, f"the folder holds {sorted(killed.names())}")

@@ -42,13 +42,13 @@ def deepspeed_step(model: Bert | Decoder, stage: int) -> Step:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--meeting", type=Path, required=True, help="a new file, for all ranks")
+    parser.add_argument("--rendezvous", type=Path, required=True, help="a new file, for all ranks")
     parser.add_argument("--zero-stage", type=int, help="DeepSpeed at this stage, in place of DDP")
     arguments = parser.parse_args()
 
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    distributed.init_process_group("gloo", arguments.meeting.as_uri(), rank=rank, world_size=ranks)
+    distributed.init_process_group("gloo", arguments.rendezvous.as_uri(), rank=rank, world_size=ranks)
     model, stage = make_model(arguments), arguments.zero_stage
     train(deepspeed_step(model, stage) if stage else ddp_step(model), arguments, rank, ranks)
     distributed.destroy_process_group()

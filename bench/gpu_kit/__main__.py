@@ -14,7 +14,7 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
-from tournament import positive
+from harness import positive
 
 from .machine import CORES, KIT, Gpu, NoGpu, describe_host, library_path
 from .parts import all_parts, choose

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from contenders import OURS, train_flags
+from workload import OURS, train_flags
 from measure import PARAMETER_COUNT, STEP_LINE, WARM_UP_STEPS, warm_step_seconds
 from shapes import GPU_SHAPES, SHAPES, Shape
 

@@ -4,7 +4,7 @@ import math
 import statistics
 from dataclasses import replace
 
-from contenders import train_flags
+from workload import train_flags
 from shapes import GPU_SHAPES
 
 from .corpora import random_tokens

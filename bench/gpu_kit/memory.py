@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from contenders import train_flags
+from workload import train_flags
 from measure import STEP_LINE
 from shapes import GPU_SHAPES
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from contenders import train_flags
+from workload import train_flags
 from shapes import PARITY_SHAPES
 
 from .corpora import chains, fortune_files

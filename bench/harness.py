@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from contenders import Contest
+from workload import Workload
 from measure import WARM_UP_STEPS, Measurement, measure
 
 # Lets Open MPI run in a container, and count hardware threads as cores. MPICH needs neither.
@@ -40,17 +40,17 @@ def parse_with_common_flags(parser: argparse.ArgumentParser) -> argparse.Namespa
     return parser.parse_args()
 
 
-def compete(contest: Contest, timed_steps: int | None, rounds: int) -> dict[str, list[Measurement]]:
-    steps = WARM_UP_STEPS + (timed_steps or contest.shape.steps)
-    contest.write_data(steps)
-    print(f"{contest.name}: filling caches", file=sys.stderr)
-    counts = {engine: measure(line).parameters for engine, line in contest.commands(1).items()}
+def run_rounds(workload: Workload, timed_steps: int | None, rounds: int) -> dict[str, list[Measurement]]:
+    steps = WARM_UP_STEPS + (timed_steps or workload.shape.steps)
+    workload.write_data(steps)
+    print(f"{workload.name}: filling caches", file=sys.stderr)
+    counts = {engine: measure(line).parameters for engine, line in workload.commands(1).items()}
     if len(set(counts.values())) != 1:
         sys.exit(f"The engines built models of different sizes: {counts}")
 
     runs: dict[str, list[Measurement]] = {}
     for number in range(1, rounds + 1):
-        for engine, command in contest.commands(steps).items():
-            print(f"{contest.name}: round {number} of {rounds}, {engine}", file=sys.stderr)
+        for engine, command in workload.commands(steps).items():
+            print(f"{workload.name}: round {number} of {rounds}, {engine}", file=sys.stderr)
             runs.setdefault(engine, []).append(measure(command))
     return runs

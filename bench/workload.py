@@ -68,7 +68,7 @@ def train_flags(shape: Shape) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Workload:
     """One shape, with its data in a scratch folder."""
 
     name: str
