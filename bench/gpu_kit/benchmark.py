@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from workload import OURS, train_flags
 from measure import PARAMETER_COUNT, STEP_LINE, WARM_UP_STEPS, warm_step_seconds
 from shapes import GPU_SHAPES, SHAPES, Shape
+from workload import OURS, train_flags
 
 from .corpora import real_text
 from .losses import disagreements, read_losses
@@ -81,12 +81,9 @@ class Benchmark:
         return [train_flags(shape), self.data, batch, steps, "--bf16 --device", task.device]
 
     def start_pytorch(self, task: Task, mode: str) -> Process:
-        """Returns once it has compiled, and waits for its turn."""
-        name, steps, count = (
-            shape_name(task, self.name),
-            self.steps(task),
-            task.session.micro_batches,
-        )
+        """Returns the process once it has compiled. It then waits for a line on its input."""
+        name = shape_name(task, self.name)
+        steps, count = self.steps(task), task.session.micro_batches
         if not self.samples:
             samples = steps * count * self.shape(task).batch
             printed = task.megalith("samples", self.our_job(task), "--count", samples).stdout
@@ -178,17 +175,16 @@ class Benchmark:
         task.note("shape", str(self.shape(task)))
         task.note("micro_batches", task.session.micro_batches)
         share = task.session.micro_batches**0.5
-        turns: list[tuple[str, Callable[[Task, str, str], None], str, float]] = [
+        # Each run has an engine, a method, that method's flags or mode, and its share of the time.
+        runs: list[tuple[str, Callable[[Task, str, str], None], str, float]] = [
             (f"{OURS} {flags}".strip(), self.time_megalith, flags, share / 3)
             for flags in FLOORS[self.name]
             if task.has_fp8 or "--fp8" not in flags
         ]
-        turns.insert(1, (PEER, self.time_pytorch, "default", share))
+        runs.insert(1, (PEER, self.time_pytorch, "default", share))
         if task.session.autotunes:
-            turns.append(
-                (AUTOTUNED_PEER, self.time_pytorch, "max-autotune-no-cudagraphs", math.inf)
-            )
-        for engine, time_it, setting, time_share in turns:
+            runs.append((AUTOTUNED_PEER, self.time_pytorch, "max-autotune-no-cudagraphs", math.inf))
+        for engine, time_it, setting, time_share in runs:
             try:
                 with task.case(engine, time_share):
                     time_it(task, engine, setting)
@@ -198,7 +194,7 @@ class Benchmark:
         task.problems += wrong_losses(self.engines)
 
     def measure_fast(self, task: Task) -> None:
-        """Beside what measure() has found, or else beside a new run with the default flags."""
+        """Times FAST_FLAGS, and first the default flags if measure() has not."""
         runs = {} if OURS in self.engines else {OURS: ""}
         runs[f"{OURS} {FAST_FLAGS}"] = FAST_FLAGS
         for engine, flags in runs.items():
@@ -223,7 +219,7 @@ def wrong_losses(engines: dict[str, Figures]) -> Iterator[str]:
 
 
 def with_ratios(found: dict[str, Figures]) -> dict[str, Figures]:
-    """Against the fastest and the leanest of PyTorch's runs. Its best includes autotuning."""
+    """Against PyTorch's best speed and least memory. They are provisional without autotuning."""
     peers = [found[name] for name in (PEER, AUTOTUNED_PEER) if name in found]
     speed = max((peer["tokens_per_second"] for peer in peers), default=0)
     memory = min((peer.get("allocated_bytes", 0) for peer in peers), default=0)

@@ -4,8 +4,8 @@ import math
 import statistics
 from dataclasses import replace
 
-from workload import train_flags
 from shapes import GPU_SHAPES
+from workload import train_flags
 
 from .corpora import random_tokens
 from .small_jobs import DEFAULTS, VOCABULARY

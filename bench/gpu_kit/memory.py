@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from workload import train_flags
 from measure import STEP_LINE
 from shapes import GPU_SHAPES
+from workload import train_flags
 
 from .corpora import real_text
 from .machine import MIB, PROGRAM, used_gpu_bytes

@@ -40,7 +40,7 @@ copy_program "$tests/comm_test" comm_test
 copy_program "$mpiexec" mpiexec
 copy_program "${mpiexec%/*}/hydra_pmi_proxy" hydra_pmi_proxy
 strip "$kit"/bin/*
-# The old kind of search path comes before LD_LIBRARY_PATH, where a site may have another MPI.
+# Unlike RUNPATH, RPATH comes before LD_LIBRARY_PATH, where a site may have another MPI.
 for file in "$kit"/bin/* "$kit"/lib/*; do
   patchelf --remove-rpath "$file"
   # shellcheck disable=SC2016

@@ -56,7 +56,7 @@ class Process:
             self._child.stdin.write(b"\n")
 
     def follow(self, check_time: Callable[[], None]) -> Iterator[str]:
-        """The lines not yet given, until the process ends or `check_time` raises."""
+        """Yields the lines not yet yielded, until the process ends or `check_time` raises."""
         has_ended = False
         while True:
             while self._lines_given < len(self.lines):
@@ -65,7 +65,7 @@ class Process:
             if has_ended:
                 return
             check_time()
-            # Its own children may keep the pipe open, so the end of the output is no sign.
+            # Its own children may keep the pipe open, so this cannot wait for the end of the file.
             has_exited = self.status is not None
             has_ended = not self._read(0 if has_exited else POLL_SECONDS) and has_exited
 
@@ -84,7 +84,7 @@ class Process:
         return bool(piece)
 
     def stop(self) -> None:
-        """With all its children. One that is stuck in the driver is left behind."""
+        """Kills it and its children. One that is stuck in the driver is left behind."""
         with suppress(ProcessLookupError):
             os.killpg(self.pid, signal.SIGKILL)
         with suppress(subprocess.TimeoutExpired):

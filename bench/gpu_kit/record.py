@@ -7,17 +7,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-PASSED, FAILED, RUNNING, UNFINISHED, NOT_RUN = (
-    "passed",
-    "failed",
-    "running",
-    "unfinished",
-    "not run",
-)
+PASSED = "passed"
+FAILED = "failed"
+RUNNING = "running"
+UNFINISHED = "unfinished"
+NOT_RUN = "not run"
 
 
 class OtherRecord(Exception):
-    pass
+    """The folder has a record that this run must not add to."""
 
 
 def without_nan(value: Any) -> Any:
@@ -41,6 +39,9 @@ class Record:
         self._lock = threading.Lock()
         if self.path.exists():
             self.parts |= self._earlier_parts()
+        for part in self.parts.values():
+            if part["status"] == RUNNING:
+                part |= {"status": UNFINISHED, "reason": "the kit was killed"}
 
     def _earlier_parts(self) -> dict[str, dict[str, Any]]:
         try:

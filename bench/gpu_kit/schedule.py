@@ -24,7 +24,7 @@ def attempt(task: Task, part: Part) -> tuple[str, str]:
         outcome = NOT_RUN, str(lack)
     except Exception as error:
         task.session.record.log(f"==== {part.name}\n{traceback.format_exc()}")
-        task.problems.append(f"the kit met {error!r}")
+        task.problems.append(f"the kit itself raised {error!r}")
     finally:
         task.stop_processes()
     return (FAILED, "; ".join(task.problems)) if task.problems else outcome

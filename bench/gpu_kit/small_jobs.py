@@ -2,8 +2,8 @@
 
 import shutil
 
-from workload import train_flags
 from shapes import PARITY_SHAPES
+from workload import train_flags
 
 from .corpora import chains, fortune_files
 from .machine import KIT

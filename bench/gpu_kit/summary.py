@@ -3,6 +3,8 @@
 import textwrap
 from typing import Any
 
+from workload import OURS
+
 from .record import FAILED, NOT_RUN, PASSED, UNFINISHED
 
 Parts = dict[str, dict[str, Any]]
@@ -34,7 +36,7 @@ def benchmark_lines(parts: Parts) -> list[str]:
         rows += [engine_row(name, engine, figures) for engine, figures in engines.items()]
         if any(figures["is_provisional"] for figures in engines.values()):
             notes = [PROVISIONAL]
-        if profile := engines.get("Megalith", {}).get("profile"):
+        if profile := engines.get(OURS, {}).get("profile"):
             profiles.append(f"{name:<18}{slowest_kernels(profile)}")
     if not rows:
         return []

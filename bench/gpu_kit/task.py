@@ -87,7 +87,7 @@ class Task:
         self.allow(1)
 
     def allow(self, share: float) -> None:
-        """From now on, so much of --part-seconds may pass before the work counts as hung."""
+        """Restarts the timeout, at this multiple of --part-seconds."""
         self._seconds = share * self.session.part_seconds
         self._deadline = time.monotonic() + self._seconds
 
@@ -98,7 +98,7 @@ class Task:
 
     @contextmanager
     def case(self, name: str, share: float | None = None) -> Iterator[str]:
-        """A failure inside is kept, and the part goes on. With a `share` it has its own time."""
+        """Records a failure inside it, and lets the part go on. `share` goes to allow()."""
         if share:
             self.allow(share)
         try:
@@ -148,7 +148,7 @@ class Task:
         require(largest <= most, f"{label} differs by {largest:.1e}, more than {most:.1e}")
 
     def stop_processes(self) -> None:
-        """And logs what they printed."""
+        """Kills those that still run, and logs what each has printed."""
         while self.processes:
             process = self.processes.pop(0)
             most = LOGGED_ON_SUCCESS if process.status == 0 else LOGGED_ON_FAILURE

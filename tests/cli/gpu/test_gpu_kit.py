@@ -209,6 +209,15 @@ def test_a_wrong_loss_curve_meets_no_speed_floor(monkeypatch):
             read_losses(lines)
 
 
+def test_the_part_in_which_an_earlier_run_was_killed_is_unfinished(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    from gpu_kit.record import RUNNING, Record
+    from gpu_kit.summary import summary
+
+    Record(tmp_path, {}, ["parity"]).reset("parity", RUNNING)
+    assert summary(Record(tmp_path, {}, ["parity"]).parts) == "Unfinished (1): parity"
+
+
 def test_without_a_gpu_there_is_no_record(kit, tmp_path):
     assert "--device cpu" in run(kit, tmp_path, status=2, CUDA_VISIBLE_DEVICES="")
     assert not any(tmp_path.iterdir())
