@@ -16,11 +16,11 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from workload import FORTUNES, OURS, Workload
+from harness import parse_with_common_flags, positive, run_rounds
 from measure import WARM_UP_STEPS, Measurement, warm_step_seconds
 from report import describe_setup, median_and_spread
 from shapes import CLIP, LEARNING_RATE, WEIGHT_DECAY
-from harness import run_rounds, parse_with_common_flags, positive
+from workload import FORTUNES, OURS, Workload
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 TEMPLATE = Path(__file__).resolve().parents[1] / "examples" / "chat_template.jinja"
@@ -98,7 +98,9 @@ class ChatResult:
 
 
 def summarize(workload: ChatWorkload, rounds: dict[str, list[Measurement]]) -> list[ChatResult]:
-    speeds = {engine: list(map(workload.tokens_per_second, runs)) for engine, runs in rounds.items()}
+    speeds = {
+        engine: list(map(workload.tokens_per_second, runs)) for engine, runs in rounds.items()
+    }
     to_beat = max(median(speeds[engine]) for engine in rounds if engine != OURS)
     return [
         ChatResult(

@@ -15,10 +15,10 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from workload import Workload
+from harness import parse_with_common_flags, run_rounds
 from report import Result, describe_setup, markdown, summarize
 from shapes import CPU_SHAPES
-from harness import run_rounds, parse_with_common_flags
+from workload import Workload
 
 DEFAULT_SHAPES = ["llama", "gpt2", "bert", "tiny"]
 

@@ -220,7 +220,7 @@ def parse_flags() -> argparse.Namespace:
     parser.add_argument("--input", type=Path, nargs="+", help=f"default: the text of {PACKAGES}")
     parser.add_argument("--megabytes", type=float, default=64, help="of text, at most")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--rounds", type=int, default=5, help="the median of so many counts")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each engine")
     parser.add_argument(
         "--program", type=Path, default=Path(__file__).parents[1] / "build/megalith"
     )

@@ -9,16 +9,16 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from workload import FORTUNES, call, train_flags
-from shapes import SHAPES
 from harness import add_program_flag, positive
+from shapes import SHAPES
+from workload import FORTUNES, call, train_flags
 
 RUNS = {"bf16": [], "FP8": ["--fp8"], "bf16, another seed": ["--seed=7"]}
 STRETCHES = 6
 
 
 def write_tokens(arguments: argparse.Namespace, folder: Path) -> Path:
-    """With a tokenizer of the text's own, since a machine with a GPU may have no other."""
+    """Trains a tokenizer on the text first, since a machine with a GPU may have no network."""
     fortunes = [path for path in sorted(FORTUNES.glob("*")) if not path.suffix]
     reading = ["--input", *(arguments.text or [*fortunes, "--document-separator=%"])]
     model = folder / "tokenizer.model"

@@ -62,9 +62,8 @@ void compare() {
     return x;
   };
   fmt::print("GFLOP/s on {}, ours / oneDNN\n\n", device.description());
-  fmt::print(
-      "| Tokens, outputs, inputs | Forward | Input gradient | Weight gradient "
-      "|\n|---|---|---|---|\n");
+  fmt::print("| Tokens, outputs, inputs | Forward | Input gradient | Weight gradient |\n");
+  fmt::print("|---|---|---|---|\n");
   for (const auto& [tokens, outputs, inputs] : kLayers) {
     const Tensor x = random({tokens, inputs});
     const Tensor weight = random({outputs, inputs});

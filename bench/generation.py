@@ -9,7 +9,6 @@ import argparse
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,8 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from workload import FORTUNES, OURS
 from harness import add_program_flag, positive
+from measure import watch
+from workload import FORTUNES, OURS, download
 
 PEER = "transformers"
 SUMMARY = re.compile(r"generated (\d+) tokens in ([\d.]+) s")
@@ -56,17 +56,10 @@ def generate_in_transformers(model_name: str, prompts_file: Path, new_tokens: in
     print(f"generated {tokens} tokens in {seconds:.3f} s", file=sys.stderr)
 
 
-def watch(command: list[str]) -> Generation:
-    child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert child.stdout
-    output = child.stdout.read()
-    _, status, usage = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
-    summary = SUMMARY.search(output)
-    if child.returncode != 0 or not summary:
-        sys.exit(f"{' '.join(command)}\n{output}\nThis run failed (status {child.returncode}).")
-    texts = [json.loads(line)["text"] for line in output.split("\n") if line.startswith("{")]
-    return Generation(texts, int(summary[1]) / float(summary[2]), usage.ru_maxrss * 1024)
+def measure(command: list[str]) -> Generation:
+    output, summary = watch(command, SUMMARY)
+    texts = [json.loads(line)["text"] for _, line in output.lines if line.startswith("{")]
+    return Generation(texts, int(summary[1]) / float(summary[2]), output.peak_resident_bytes)
 
 
 def write_prompts(path: Path, count: int) -> None:
@@ -94,9 +87,7 @@ def main() -> None:
     if arguments.peer:
         return generate_in_transformers(model, arguments.peer, new_tokens)
     if not Path(model).is_dir():
-        hub = Path(sys.executable).with_name("hf")
-        files = ["--include=*.json", "--include=*.safetensors", "--exclude=*/*"]
-        subprocess.check_output([hub, "download", "--quiet", model, *files])
+        download(model, "--include=*.json", "--include=*.safetensors", "--exclude=*/*")
 
     threads = len(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
@@ -106,7 +97,7 @@ def main() -> None:
         ours += [f"--max-new-tokens={new_tokens}", f"--micro-batch-size={arguments.prompts}"]
         ours += ["--temperature=0", "--device=cpu", f"--threads={threads}"]
         peer = [sys.executable, __file__, *sys.argv[1:], f"--peer={prompts}"]
-        rounds = [{OURS: watch(ours), PEER: watch(peer)} for _ in range(arguments.rounds)]
+        rounds = [{OURS: measure(ours), PEER: measure(peer)} for _ in range(arguments.rounds)]
 
     speeds = {name: [runs[name].tokens_per_second for runs in rounds] for name in (OURS, PEER)}
     print(f"{model}, {arguments.prompts} prompts, {new_tokens} new tokens, {threads} threads\n")

@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from workload import Workload
 from measure import WARM_UP_STEPS, Measurement, measure
+from workload import Workload
 
 # Lets Open MPI run in a container, and count hardware threads as cores. MPICH needs neither.
 MPIEXEC = """env OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -40,7 +40,9 @@ def parse_with_common_flags(parser: argparse.ArgumentParser) -> argparse.Namespa
     return parser.parse_args()
 
 
-def run_rounds(workload: Workload, timed_steps: int | None, rounds: int) -> dict[str, list[Measurement]]:
+def run_rounds(
+    workload: Workload, timed_steps: int | None, rounds: int
+) -> dict[str, list[Measurement]]:
     steps = WARM_UP_STEPS + (timed_steps or workload.shape.steps)
     workload.write_data(steps)
     print(f"{workload.name}: filling caches", file=sys.stderr)

@@ -34,7 +34,19 @@ class Measurement:
         return statistics.median(warm_step_seconds(self.step_ends))
 
 
-def measure(command: list[str]) -> Measurement:
+@dataclass(frozen=True)
+class Output:
+    lines: list[tuple[float, str]]
+    """Of both streams, each with the seconds since the launch at which it came."""
+    peak_resident_bytes: int
+
+    @property
+    def text(self) -> str:
+        return "".join(line for _, line in self.lines)
+
+
+def watch(command: list[str], expected: re.Pattern[str]) -> tuple[Output, re.Match[str]]:
+    """Runs a command. If that fails or does not print `expected`, this program exits too."""
     launch = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert child.stdout
@@ -42,12 +54,18 @@ def measure(command: list[str]) -> Measurement:
     _, status, usage = os.wait4(child.pid, 0)
     child.returncode = os.waitstatus_to_exitcode(status)
 
-    output = "".join(line for _, line in lines)
-    count = PARAMETER_COUNT.search(output)
-    if child.returncode != 0 or not count:
-        sys.exit(f"{' '.join(command)}\n{output}\nThis run failed (status {child.returncode}).")
+    output = Output(lines, usage.ru_maxrss * 1024)
+    found = expected.search(output.text)
+    if child.returncode != 0 or not found:
+        failure = f"This run failed (status {child.returncode})."
+        sys.exit(f"{' '.join(command)}\n{output.text}\n{failure}")
+    return output, found
+
+
+def measure(command: list[str]) -> Measurement:
+    output, count = watch(command, PARAMETER_COUNT)
     return Measurement(
         parameters=int(count[1]),
-        step_ends=[seconds for seconds, line in lines if STEP_LINE.match(line)],
-        peak_resident_bytes=usage.ru_maxrss * 1024,
+        step_ends=[seconds for seconds, line in output.lines if STEP_LINE.match(line)],
+        peak_resident_bytes=output.peak_resident_bytes,
     )

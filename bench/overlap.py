@@ -22,11 +22,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from harness import parse_with_common_flags
 from measure import WARM_UP_STEPS, measure
 from report import describe_processor
 from scaling import RankWorkload
 from shapes import CPU_SHAPES, SHAPES
-from harness import parse_with_common_flags
 
 COMMUNICATION_TO_COMPUTATION = 0.5
 TENSOR = "--tensor-model-parallel-size 2"
@@ -163,7 +163,9 @@ def main() -> None:
     shape = SHAPES[arguments.shape]
     steps = WARM_UP_STEPS + (arguments.steps or shape.steps)
     with tempfile.TemporaryDirectory() as folder:
-        workload = RankWorkload(arguments.shape, arguments.megalith.resolve(), 1, Path(folder), cores)
+        workload = RankWorkload(
+            arguments.shape, arguments.megalith.resolve(), 1, Path(folder), cores
+        )
         workload.write_data(steps)
         results = Bench(workload, steps).run(arguments.layouts, arguments.rounds)
     if arguments.json:

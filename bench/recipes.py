@@ -17,11 +17,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 
-from workload import FORTUNES, call, train_flags
 from fp8_loss import write_tokens
+from harness import add_program_flag, positive
 from matplotlib import figure, rc_context
 from shapes import SHAPES
-from harness import add_program_flag, positive
+from workload import FORTUNES, call, train_flags
 
 COMMON = """--untie-embeddings-and-output-weights --lr-decay-style linear --lr-warmup-fraction 0.1
     --adam-beta2 0.95 --muonadamw-beta2 0.95 --weight-decay 0.1 --split 90,5,5"""
@@ -85,22 +85,22 @@ class Trials:
         print(f"{new:.4f} against {old:.4f}: {recipe}", flush=True)
         return new < old
 
-    def tune_rate(self, best: Recipe) -> Recipe:
-        """Ends at a rate that is better than both half of it and twice it."""
+    def tune_lr(self, best: Recipe) -> Recipe:
+        """Ends at a learning rate that is better than both half of it and twice it."""
         for factor in (2, 0.5):
             while self.is_better(moved := replace(best, lr=best.lr * factor), than=best):
                 best = moved
         return best
 
     def tune(self, start: Recipe, settings: list[list[str]]) -> Recipe:
-        best = self.tune_rate(start)
+        best = self.tune_lr(start)
         for changes in settings:
             before = best
             for change in changes:
                 if not self.is_better(changed := before.with_flags(change), than=best):
                     break
                 best = changed
-        return self.tune_rate(best)
+        return self.tune_lr(best)
 
 
 def write_shuffled_fortunes(path: Path) -> Path:

@@ -9,9 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
-from workload import OURS
 from measure import Measurement
 from shapes import SHAPES
+from workload import OURS
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from statistics import median
 
+from harness import positive, run_rounds
 from measure import Measurement
 from scaling import RankWorkload, parse_with_ranks
 from shapes import CPU_SHAPES
-from harness import run_rounds, positive
 
 MODE = "--reproducible-sums"
 

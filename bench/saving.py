@@ -2,15 +2,14 @@
 
 The stall is the time from one step's log line to the next, less the next step's own time. The two
 kinds of save take turns with one plain copy of a checkpoint's bytes: one thread, between buffers
-that are already resident. A job's first background save also takes its buffer, and is shown apart.
-The steps beside a write are compared with the same job's other steps.
+that are already resident. A job's first background save also allocates its buffer, so it has its
+own row. The steps that overlap with a write are compared with the same job's other steps.
 """
 
 import argparse
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,11 +17,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 
-from workload import Workload
-from measure import STEP_LINE, WARM_UP_STEPS
+from harness import add_program_flag, positive
+from measure import STEP_LINE, WARM_UP_STEPS, watch
 from report import describe_processor
 from shapes import SHAPES
-from harness import add_program_flag, positive
+from workload import Workload
 
 
 @dataclass
@@ -37,20 +36,15 @@ class Timings:
 
 def train(command: list[str], save: Path, timings: Timings) -> int:
     """Adds one job's times, and returns the bytes of its checkpoint."""
-    with subprocess.Popen(
-        [*command, f"--save={save}"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as job:
-        assert job.stdout
-        lines = [(time.perf_counter(), line) for line in job.stdout]
-    output = "".join(line for _, line in lines)
-    if job.returncode != 0 or "saving checkpoints synchronously" in output:
-        sys.exit(f"{' '.join(command)}\n{output}\nThis run failed, or could not save as asked.")
+    output, _ = watch([*command, f"--save={save}"], STEP_LINE)
+    if "saving checkpoints synchronously" in output.text:
+        sys.exit(f"{output.text}\nThis run could not save in the background.")
     records = map(json.loads, (save / "metrics.jsonl").read_text().splitlines())
     steps = iter([record["elapsed_ms"] / 1000 for record in records if "event" not in record])
 
     stalls, done, last_end = [], 0, 0.0
     began = is_under_way = is_beside = False
-    for now, line in lines:
+    for now, line in output.lines:
         if line.startswith("saving checkpoint"):
             began = is_under_way = True
         elif "successfully saved" in line:

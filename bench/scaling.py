@@ -16,11 +16,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
-from workload import OURS, Workload
+from harness import MPIEXEC, parse_with_common_flags, positive, run_rounds
 from measure import Measurement
 from report import describe_setup, median_and_spread
 from shapes import SHAPES
-from harness import MPIEXEC, run_rounds, parse_with_common_flags, positive
+from workload import OURS, Workload
 
 ALONE = f"{OURS}, one rank"
 

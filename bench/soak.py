@@ -1,4 +1,4 @@
-"""Kills a training job again and again, and checks that it ends with the bits of an uninterrupted run.
+"""Kills a training job many times, and checks that it ends with the bits of an uninterrupted run.
 
 The job saves every step with --keep-last 1. Each kill is a SIGKILL to all its processes, aimed at
 a phase that is drawn at random; what the folder then holds tells where it landed. A step runs
@@ -246,7 +246,7 @@ def soak(arguments: argparse.Namespace, ranks: int, folder: Path) -> str:
     iterations = killed.latest() + STEPS_TO_AIM + 1
     killed.finish(iterations, *saving)
     uninterrupted.finish(iterations)
-    require(killed.state() == uninterrupted.state(), "the last checkpoint is not the uninterrupted run's")
+    require(killed.state() == uninterrupted.state(), "the last checkpoints of the two runs differ")
     check_metrics(killed.metrics(), uninterrupted.metrics())
     names = {TRACKER, "latest_checkpoint_lineage.json", f"iter_{iterations:07}"}
     names |= {"metrics.jsonl", "settings.txt"}
@@ -259,7 +259,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=positive, default=200, help="for each job (default: 200)")
     parser.add_argument("--ranks", type=int, nargs="+", choices=LAYOUTS, default=[*LAYOUTS])
-    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the aims")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the kills")
     parser.add_argument("--folder", help="a folder on the file system to test (default: TMPDIR)")
     parser.add_argument("--mpiexec", default=MPIEXEC, help="the launcher, with its flags")
     parser.add_argument("flags", nargs="*", help="more flags for train, after --")

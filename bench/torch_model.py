@@ -39,8 +39,8 @@ def make_norm(shape: Shape) -> nn.Module:
 class Rotary(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        speeds = 10000 ** (-torch.arange(0, shape.rotary_size, 2) / shape.rotary_size)
-        angles = torch.outer(torch.arange(shape.length), speeds)[:, None]
+        frequencies = 10000 ** (-torch.arange(0, shape.rotary_size, 2) / shape.rotary_size)
+        angles = torch.outer(torch.arange(shape.length), frequencies)[:, None]
         self.cos = nn.Buffer(torch.cat([angles.cos(), angles.cos()], -1))
         self.sin = nn.Buffer(torch.cat([-angles.sin(), angles.sin()], -1))
 

@@ -48,7 +48,9 @@ def main() -> None:
 
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    distributed.init_process_group("gloo", arguments.rendezvous.as_uri(), rank=rank, world_size=ranks)
+    distributed.init_process_group(
+        "gloo", arguments.rendezvous.as_uri(), rank=rank, world_size=ranks
+    )
     model, stage = make_model(arguments), arguments.zero_stage
     train(deepspeed_step(model, stage) if stage else ddp_step(model), arguments, rank, ranks)
     distributed.destroy_process_group()

@@ -41,6 +41,12 @@ def call(program: Path, *argv: object, output: TextIO | int = subprocess.DEVNULL
         sys.exit(done.stderr)
 
 
+def download(model: str, *arguments: str) -> None:
+    """Runs `hf download` in another process, since this one must stay small."""
+    hub = Path(sys.executable).with_name("hf")
+    subprocess.check_output([hub, "download", "--quiet", model, *arguments])
+
+
 def deepseek_flags(shape: Shape) -> str:
     return f"""--multi-latent-attention --q-lora-rank {shape.latent} --kv-lora-rank {shape.latent}
         --qk-head-dim {shape.head_size} --qk-pos-emb-head-dim {shape.rotary_size}
@@ -87,25 +93,19 @@ class Workload:
     def write_data(self, steps: int) -> None:
         """A token file for us, and for PyTorch the samples that we draw from it."""
         if self.shape.family == "BERT":
-            self.write_sentences(steps)
+            self.write_sentences()
         else:
             self.write_random_tokens(steps)
         count = steps * self.samples_per_update
         self.write_output(["samples", *self.our_flags(steps), "--count", count], "samples.jsonl")
 
-    def write_documents(self, steps: int) -> list[str]:
-        """Writes BERT's vocab.txt. Each collection of fortunes is one long document, which leaves
-        little padding."""
-        hub = Path(sys.executable).with_name("hf")
-        argv = ["google-bert/bert-base-uncased", "vocab.txt", f"--local-dir={self.folder}"]
-        subprocess.check_output([hub, "download", "--quiet", *argv])
-        names = ["computers", "literature", "people", "politics", "science", "work"]
-        return [(FORTUNES / name).read_text().replace("\n%\n", "\n\n") for name in names]
-
-    def write_sentences(self, steps: int) -> None:
+    def write_sentences(self) -> None:
+        """Each collection of fortunes is one long document, which leaves little padding."""
+        download("google-bert/bert-base-uncased", "vocab.txt", f"--local-dir={self.folder}")
         text = self.folder / "prose.jsonl"
         with text.open("w") as file:
-            for document in self.write_documents(steps):
+            for name in ["computers", "literature", "people", "politics", "science", "work"]:
+                document = (FORTUNES / name).read_text().replace("\n%\n", "\n\n")
                 print(json.dumps({"text": document}), file=file)
         preprocess = ["preprocess", "--input", text, "--output-prefix", self.folder / "prose"]
         preprocess += ["--vocab-file", self.folder / "vocab.txt", "--split-sentences"]
