@@ -97,7 +97,7 @@ def has_qkv_in_blocks(args: Fields, asked: str | None) -> bool:
 
 
 def fitted(parameter: WholeParameter, key: str, shape: list[int]) -> torch.Tensor:
-    """In our shape, where a vector is one row and a vocabulary has no padding."""
+    """Reads a tensor in our shape, where a vector is one row and a vocabulary has no padding."""
     tensor = parameter.read(key)
     if parameter.is_padded:
         tensor = tensor[: shape[0] if tensor.dim() > 1 else shape[1]]
@@ -109,8 +109,8 @@ def fitted(parameter: WholeParameter, key: str, shape: list[int]) -> torch.Tenso
 def send_tensors(
     shapes: Shapes, parameters: dict[str, WholeParameter], divisors: dict[str, int], pipe: IO[bytes]
 ) -> None:
-    """For each key of `divisors` in turn, that tensor of every parameter."""
-    for name in sorted(shapes.keys() ^ parameters.keys()):
+    """For each key of `divisors` in turn, writes that tensor of every parameter."""
+    if name := min(shapes.keys() ^ parameters.keys(), default=None):
         if name in shapes:
             raise Refusal(f"the checkpoint has nothing for the model's parameter {name}")
         raise Refusal(f"the model of the run's `args` has no place for {parameters[name].old_name}")
@@ -138,9 +138,8 @@ def run_writer(command: list[str], send: Callable[[Shapes, IO[bytes]], None]) ->
         try:
             with contextlib.suppress(BrokenPipeError), writer.stdin:
                 if line := writer.stdout.readline():
-                    send(
-                        {entry["name"]: entry["shape"] for entry in json.loads(line)}, writer.stdin
-                    )
+                    shapes = {entry["name"]: entry["shape"] for entry in json.loads(line)}
+                    send(shapes, writer.stdin)
         finally:
             writer.stdout.read()
             writer.stdout.close()

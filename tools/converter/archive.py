@@ -43,7 +43,7 @@ class Stored:
         offset = self.offset + first * self.dtype.itemsize
         return Stored(self.path, offset, self.dtype, (count,), (1,))
 
-    def run(self, first: int, count: int) -> torch.Tensor:
+    def read_flat(self, first: int, count: int) -> torch.Tensor:
         """Consecutive elements as they lie in the file."""
         data = torch.empty(count * self.dtype.itemsize, dtype=torch.uint8)
         with self.path.open("rb") as file:
@@ -54,7 +54,7 @@ class Stored:
 
     def read(self) -> torch.Tensor:
         last = sum((size - 1) * step for size, step in zip(self.shape, self.strides, strict=True))
-        return self.run(0, last + 1).as_strided(self.shape, self.strides)
+        return self.read_flat(0, last + 1).as_strided(self.shape, self.strides)
 
 
 class StandIn:
@@ -88,7 +88,7 @@ def _simplified(value: Any, path: Path) -> Any:
         return value
     if not isinstance(value.state, dict):
         return value.state
-    # Objects among the attributes stay closed, since they may refer to each other.
+    # Objects among the attributes are not expanded, since they may refer to each other.
     return {
         key: _simplified(item, path) if isinstance(item, torch.Tensor) else item
         for key, item in value.state.items()
@@ -122,5 +122,5 @@ def load(path: Path) -> Any:
             return _simplified(torch.load(path, map_location="cpu", weights_only=True), path)
     except Exception as error:
         # PyTorch wraps the reason in advice to load the file unsafely.
-        reason = str(error.__context__ or error).splitlines()[0]
+        reason = str(error.__context__ or error).partition("\n")[0] or type(error).__name__
         raise Refusal(f"{path} is damaged, or holds more than plain data: {reason}") from error

@@ -28,8 +28,8 @@ def _read_zero(state: Fields, partitions: list[Fields]) -> tuple[Parameters, Opt
     gaps = partitions[0].get("param_alignment_paddings")
     parameters: Parameters = {}
     for group, shapes in enumerate(state["param_shapes"]):
-        runs = [group_tensors(partition, group) for partition in partitions]
-        buffers = {key: FlatBuffer([run[key] for run in runs]) for key in runs[0]}
+        slices = [group_tensors(partition, group) for partition in partitions]
+        buffers = {key: FlatBuffer([own[key] for own in slices]) for key in slices[0]}
         parameters |= cut_buffers(buffers, shapes, gaps[group] if gaps else ())
     return parameters, optimizer_facts(partitions[0], partitions[0]["base_optimizer_state"])
 

@@ -85,7 +85,7 @@ class WholeParameter:
     old_name: str
     shards: list[Parameter]
     join: Join
-    is_less_one: bool  # A norm weight under --apply-layernorm-1p.
+    is_zero_centered: bool  # A norm's weight that --apply-layernorm-1p stores less 1.
 
     @property
     def is_padded(self) -> bool:
@@ -96,7 +96,7 @@ class WholeParameter:
             raise Refusal(f"the checkpoint has no {key} for {self.old_name}")
         shards = self.shards[:1] if self.join is _copied else self.shards
         whole = self.join([shard[key].read() for shard in shards])
-        return whole.float() + 1 if self.is_less_one and key == WEIGHTS else whole
+        return whole.float() + 1 if self.is_zero_centered and key == WEIGHTS else whole
 
 
 def _plain_name(name: str) -> str:
@@ -142,7 +142,7 @@ def _in_mixture(name: str) -> tuple[str, str] | None:
     return ("", name.removeprefix("mlp.")) if name.startswith("mlp.mlp.") else None
 
 
-def _is_less_one(args: Fields, old_name: str, ours: str) -> bool:
+def _is_zero_centered(args: Fields, old_name: str, ours: str) -> bool:
     """Upstream gives the flag neither to RMSNorm, BERT's head nor the pipeline's final norm."""
     return (
         bool(args.get("apply_layernorm_1p"))
@@ -191,7 +191,7 @@ def name_parameters(old: OldCheckpoint, qkv_in_blocks: bool) -> dict[str, WholeP
             if stack == "decoder" and module == "post_attention_layernorm":
                 ours = "cross_attention_norm"
             ours = prefix + _with_ending(ours, kind)
-            is_less_one = _is_less_one(old.args, old_name, ours)
+            is_zero_centered = _is_zero_centered(old.args, old_name, ours)
             shards = [rank[old_name] for rank in holders]
-            named.setdefault(ours, WholeParameter(old_name, shards, join, is_less_one))
+            named.setdefault(ours, WholeParameter(old_name, shards, join, is_zero_centered))
     return named

@@ -50,8 +50,7 @@ class OldCheckpoint:
 def read_header(path: Path) -> Fields:
     """Refuses a run whose model cannot be converted, whatever its other files hold."""
     header: Fields = load(path)
-    args = header.get("args")
-    if not isinstance(args, dict):
+    if not isinstance(header, dict) or not isinstance(header.get("args"), dict):
         raise Refusal(f"{path} has no `args`, so Megatron-DeepSpeed did not write it")
     if (version := header.get("checkpoint_version", 0)) < 2:
         raise Refusal(f"{path} has checkpoint_version {version}; only 2 and later are converted")
@@ -73,13 +72,13 @@ class FlatBuffer:
     def __post_init__(self) -> None:
         self.starts = [0, *itertools.accumulate(part.size for part in self.parts)]
 
-    def run(self, first: int, count: int) -> torch.Tensor:
+    def read_flat(self, first: int, count: int) -> torch.Tensor:
         pieces = []
         end = first + count
         while first < end:
             index = bisect.bisect_right(self.starts, first) - 1
             length = min(end, self.starts[index + 1]) - first
-            pieces.append(self.parts[index].run(first - self.starts[index], length))
+            pieces.append(self.parts[index].read_flat(first - self.starts[index], length))
             first += length
         return torch.cat(pieces)
 
@@ -91,7 +90,7 @@ class FlatSlice:
     shape: Sequence[int]
 
     def read(self) -> torch.Tensor:
-        return self.buffer.run(self.first, math.prod(self.shape)).view(*self.shape)
+        return self.buffer.read_flat(self.first, math.prod(self.shape)).view(*self.shape)
 
 
 def cut_buffers(
@@ -132,7 +131,7 @@ def read_count(value: Any) -> int | None:
 
 
 def optimizer_facts(wrapper: Fields, inner: Fields) -> OptimizerFacts:
-    """Of a PyTorch optimizer's state, and of the one around it that keeps the master weights."""
+    """`inner` is a PyTorch optimizer's state, and `wrapper` that of the one with the masters."""
     group = inner["param_groups"][0]
     first: Fields = next(iter(inner["state"].values()), {})
     scaler = wrapper.get("loss_scaler") or wrapper.get("grad_scaler") or wrapper
@@ -143,7 +142,7 @@ def optimizer_facts(wrapper: Fields, inner: Fields) -> OptimizerFacts:
 
 
 def tensors_in(state: Fields) -> dict[str, Stored]:
-    """Of an optimizer's state for one tensor."""
+    """The moments and the like in an optimizer's state for one parameter or flat buffer."""
     return {
         key: value for key, value in state.items() if isinstance(value, Stored) and key != "step"
     }

@@ -213,12 +213,12 @@ def _progress(old: OldCheckpoint) -> Fields:
     samples = args.get("consumed_train_samples", 0)
     tokens = header.get("tokens", samples * args["seq_length"])
     updates = old.optimizer.updates if old.optimizer else None
+    if updates is None:
+        updates = iteration - header.get("skipped_steps", 0)
     progress = {
         "iteration": iteration,
         "consumed_tokens": tokens,
-        "applied_updates": iteration - header.get("skipped_steps", 0)
-        if updates is None
-        else updates,
+        "applied_updates": updates,
         "applied_samples": scheduler.get("num_steps", samples),
         "schedule_tokens": scheduler.get("num_tokens", tokens),
         "tokens_in_warmup": scheduler.get("lr_warmup_tokens") or 0,

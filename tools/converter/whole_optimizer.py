@@ -65,9 +65,9 @@ def _from_group(
 
 def _beginning(tensor: Readable, count: int) -> torch.Tensor:
     if isinstance(tensor, FlatSlice):
-        return tensor.buffer.run(tensor.first, count)
+        return tensor.buffer.read_flat(tensor.first, count)
     assert isinstance(tensor, Stored)
-    return tensor.run(0, count)
+    return tensor.read_flat(0, count)
 
 
 def check_masters(parameters: Parameters, weights: dict[str, Stored]) -> None:
@@ -76,8 +76,9 @@ def check_masters(parameters: Parameters, weights: dict[str, Stored]) -> None:
             raise _mismatch(weights, name)
         count = min(weight.size, COMPARED_VALUES)
         master = _beginning(parameters[name][WEIGHTS], count).float()
+        rounded = weight.read_flat(0, count).float()
         # Some optimizers truncate the master weights where others round them.
-        if not master.allclose(weight.run(0, count).float(), rtol=1e-2, atol=1e-7, equal_nan=True):
+        if not master.allclose(rounded, rtol=1e-2, atol=1e-7, equal_nan=True):
             raise _mismatch({name: weight}, name)
 
 

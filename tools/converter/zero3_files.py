@@ -41,7 +41,7 @@ class _Sharded:
     shape: Sequence[int]
 
     def read(self) -> torch.Tensor:
-        padded = torch.cat([buffer.run(self.first, self.length) for buffer in self.replicas])
+        padded = torch.cat([buffer.read_flat(self.first, self.length) for buffer in self.replicas])
         return padded[: math.prod(self.shape)].view(*self.shape)
 
 

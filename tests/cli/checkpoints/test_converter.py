@@ -188,6 +188,8 @@ def test_corruption_is_reported_and_nothing_is_written(tmp_path):
     assert f"{first} is damaged" in convert(old, new, status=2)
     (folder / "layer_02-model_00-model_states.pt").unlink()
     assert "layer_*-model_00-model_states.pt" in convert(old, new, status=2)
+    torch.save([1, 2], folder / "mp_rank_00_model_states.pt")
+    assert "has no `args`" in convert(old, new, status=2)
     assert "holds no" in convert(tmp_path, new, status=2)
     assert not new.exists()
 
