@@ -15,7 +15,7 @@ namespace megalith {
 /// The words of a command line, without the program and the command.
 using Flags = std::vector<std::string>;
 
-/// The numbers of one line of the metrics file, by their keys. A truth is 1 or 0.
+/// The numbers of one line of the metrics file, by their keys. A Boolean is 1 or 0.
 using Metrics = std::map<std::string, double>;
 
 /// `megalith train`, one step at a time. Under mpiexec or srun all ranks make the same calls, from
@@ -26,18 +26,18 @@ class [[gnu::visibility("default")]] Training {
   Training(Training&& other) noexcept;
   Training& operator=(Training&& other) noexcept;
 
-  /// Calls finish() if that is still to do, unless an exception is on its way.
+  /// Calls finish() if that is still to do, unless an exception is propagating.
   ~Training();
 
-  /// One iteration, with the logs, the validation and the save that are due after it. Nothing once
-  /// training is over, or a flag makes it pause.
+  /// Runs one iteration, with the logs, the validation and the save that are due after it. Returns
+  /// nothing once training is over, or a flag makes it pause.
   std::optional<Metrics> step();
 
-  /// On the first --eval-iters batches of the validation split, which are the same at each call. It
-  /// changes nothing in the run.
+  /// Scores the first --eval-iters batches of the validation split, which are the same at each
+  /// call. It changes nothing in the run.
   Metrics evaluate();
 
-  /// Returns the checkpoint's folder once it is whole. It needs --save.
+  /// Saves, and returns the checkpoint's folder once it is whole. It needs --save.
   std::string save();
 
   /// Saves, makes the last evaluations if training is over, and ends the logs. False for a run that

@@ -1,6 +1,7 @@
 """The commands other than `train`."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from ._flags import Flags, Option, to_words
 from ._training import world_size
 
 BAD_INPUT = 2
-ERROR_PREFIX = "megalith: error: "
+ERROR_PREFIX = re.compile(r"(?:megalith|convert_checkpoint): error: ")
 
 
 def generate(flags: Flags = (), /, **options: Option) -> str:
@@ -31,7 +32,7 @@ def run(command: str, flags: Flags = (), /, **options: Option) -> str:
     Its notes go to standard error when it has ended. It cannot run under mpiexec.
     """
     if world_size() > 1:
-        raise ValueError(f"a rank cannot start another process of Megalith; run {command} apart")
+        raise ValueError(f"run() cannot be called on a rank; run {command} outside mpiexec or srun")
     with subprocess.Popen(
         [PROGRAM, command, *to_words(flags, options)],
         stdout=subprocess.PIPE,
@@ -46,9 +47,10 @@ def run(command: str, flags: Flags = (), /, **options: Option) -> str:
             process.send_signal(signal.SIGINT)  # It then saves, or removes its partial files.
             process.communicate()
             raise
-    notes, _, error = messages.partition(ERROR_PREFIX)
-    sys.stderr.write(notes)
     if process.returncode == 0:
+        sys.stderr.write(messages)
         return output
+    notes, *error = ERROR_PREFIX.split(messages, maxsplit=1)
+    sys.stderr.write(notes)
     kind = ValueError if process.returncode == BAD_INPUT else RuntimeError
-    raise kind(error.strip() or f"{command} ended with status {process.returncode}")
+    raise kind("".join(error).strip() or f"{command} ended with status {process.returncode}")

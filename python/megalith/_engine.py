@@ -20,12 +20,12 @@ finally:
     if _limits_spinning:
         del os.environ["GOMP_SPINCOUNT"]
 
-# Beside the module, which `pip install --editable` puts apart from this file.
+# Relative to the module, which `pip install --editable` puts in another folder than this file.
 PROGRAM = Path(core.__file__).absolute().parent / "bin" / "megalith"
 
 
 def program_environment() -> dict[str, str]:
-    """The engine prefers pip's MPI, so its mpiexec comes first, also in an inactive environment."""
+    """Puts pip's mpiexec first on the PATH, since the engine prefers pip's MPI library."""
     # The package is in PREFIX/lib/python3.N/site-packages.
     scripts = Path(os.path.normpath(PROGRAM / "../../../../../../bin"))
     if not (scripts / "mpiexec").exists():

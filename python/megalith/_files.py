@@ -30,7 +30,7 @@ class Tensors(Mapping[str, "NDArray[np.float32]"]):
         self._shapes = stored.shapes()
 
     def shape(self, name: str) -> tuple[int, int]:
-        """Reads nothing."""
+        """The rows and columns of a tensor, which it does not read."""
         return self._shapes[name]
 
     def read(self, name: str, rows: slice = ALL, columns: slice = ALL) -> NDArray[np.float32]:
@@ -67,12 +67,12 @@ def load_weights(path: str | os.PathLike[str], *, verify: bool = False) -> Tenso
 
     It checks the files' sizes. `verify` also checks their checksums, which reads all of them.
     """
-    return Tensors(core.CheckpointTensors(os.fsencode(path), False, verify))
+    return Tensors(core.CheckpointTensors(os.fsencode(path), of_optimizer=False, verifies=verify))
 
 
 def load_optimizer_state(path: str | os.PathLike[str], *, verify: bool = False) -> Tensors:
-    """The same for the optimizer's state, such as Adam's moments."""
-    return Tensors(core.CheckpointTensors(os.fsencode(path), True, verify))
+    """Like `load_weights`, for the optimizer's state, such as Adam's moments."""
+    return Tensors(core.CheckpointTensors(os.fsencode(path), of_optimizer=True, verifies=verify))
 
 
 class Documents(Sequence["NDArray[np.int64]"]):

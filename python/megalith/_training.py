@@ -96,7 +96,10 @@ class Training:
 
 
 def rank() -> int:
-    """The first call of this, `world_size` or `Training` waits for all ranks."""
+    """This process's rank, which is 0 without a launcher.
+
+    The first call of this, `world_size` or `Training` waits for all ranks.
+    """
     return core.rank_and_world_size()[0]
 
 
@@ -111,7 +114,7 @@ def _parse(line: str) -> Metrics:
 
 
 def _flush_output() -> None:
-    """Keeps what the caller prints in order with the log. A run outlives the reader of that."""
+    """Keeps what the caller prints in order with the log. A closed pipe must not end the run."""
     if sys.stdout is not None:
         with contextlib.suppress(OSError, ValueError):
             sys.stdout.flush()

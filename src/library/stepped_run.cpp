@@ -71,8 +71,8 @@ SteppedRun::SteppedRun(std::span<const std::string> flags) {
 void SteppedRun::drive(const std::function<void(Run&)>& action) {
   if (!is_open()) refuse_ended_run();
   run_collectively([&](World& /*world*/) {
-    // As locals, these are destroyed during stack unwinding. Only then do the run's pending
-    // transfers not wait for ranks that may never respond.
+    // As locals, these are destroyed during stack unwinding. At any other time, the run's pending
+    // transfers would wait for ranks that may never respond.
     std::unique_ptr<Device> device = std::move(device_);
     std::unique_ptr<Run> run = std::move(run_);
     try {

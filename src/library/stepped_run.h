@@ -15,6 +15,7 @@
 
 namespace megalith {
 
+/// Runs `action`, and turns what it throws into those two types.
 template <class Action>
 auto translate_exceptions(const Action& action) try {
   return action();

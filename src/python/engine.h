@@ -22,8 +22,8 @@ namespace megalith::python {
 
 using Flags = std::vector<std::string>;
 
-/// The caller numbers its runs from 1, alike on all ranks. So it can end one even if an interrupt
-/// came just as open_run() returned.
+/// The caller numbers its runs from 1, alike on all ranks. It can therefore finish one even if an
+/// interrupt came just as open_run() returned.
 using RunNumber = int64_t;
 
 void open_run(RunNumber run, const Flags& flags, bool is_quiet);

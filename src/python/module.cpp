@@ -67,7 +67,7 @@ Flags to_flags(const nb::list& words) {
   return flags;
 }
 
-/// A signal handler has raised. It is no std::exception, so that the engine lets it through.
+/// A signal handler has raised. It is not a std::exception, so that the engine lets it through.
 struct Interrupted {};
 
 nb::bytes generate_text(const nb::list& words) {
@@ -129,11 +129,13 @@ using Array = nb::ndarray<Element, nb::ndim<kDimensions>, nb::c_contig, nb::devi
 
 void bind_files(nb::module_& module) {
   nb::class_<CheckpointTensors>(module, "CheckpointTensors")
-      .def("__init__",
-           [](CheckpointTensors* self, const nb::bytes& path, bool of_optimizer, bool verifies) {
-             const std::string folder = to_string(path);
-             long_call([&] { new (self) CheckpointTensors(folder, of_optimizer, verifies); });
-           })
+      .def(
+          "__init__",
+          [](CheckpointTensors* self, const nb::bytes& path, bool of_optimizer, bool verifies) {
+            const std::string folder = to_string(path);
+            long_call([&] { new (self) CheckpointTensors(folder, of_optimizer, verifies); });
+          },
+          nb::arg("path"), nb::arg("of_optimizer"), nb::arg("verifies"))
       .def("shapes", &CheckpointTensors::shapes)
       .def("read", [](const CheckpointTensors& self, const std::string& name, MatrixSize corner,
                       const Array<float, 2>& out) {

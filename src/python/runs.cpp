@@ -33,7 +33,8 @@ class LogScope {
   std::FILE* before_ = stdout;
 };
 
-/// In place of a run's number, from a rank whose process exits.
+// Besides a run's number, a rank can ask to finish no run, or say that its process exits.
+constexpr RunNumber kNoRun = 0;
 constexpr RunNumber kExiting = INT64_MAX;
 
 struct OpenRun {
@@ -44,24 +45,25 @@ struct OpenRun {
 struct OpenRuns {
   std::mutex mutex;  ///< For the shared World too.
   std::map<RunNumber, OpenRun> by_number;
-  RunNumber wanted = 0;  ///< The latest answer.
+  RunNumber wanted = kNoRun;  ///< The result of the latest poll.
 
   bool is_open(RunNumber run) const {
     const auto found = by_number.find(run);
     return found != by_number.end() && found->second.run->is_open();
   }
 
-  void ask(RunNumber own) {
+  /// Collective: takes the largest request of any rank. Once one has exited, it cannot ask again.
+  void poll(RunNumber own) {
     if (wanted != kExiting) run_collectively([&](World& world) { wanted = world.max(own); });
   }
 
-  /// Finishes the runs that any rank wants to, of which this rank's is `own`, or none for 0.
+  /// Finishes the runs that any rank wants to, of which this rank's is `own`.
   /// Returns the result of finishing `watched` as soon as that is among them.
   std::optional<bool> finish_wanted(RunNumber own, RunNumber watched) {
     while (true) {
-      ask(own);
+      poll(own);
       if (wanted == kExiting) throw std::runtime_error("another rank has exited");
-      if (wanted == 0) return std::nullopt;
+      if (wanted == kNoRun) return std::nullopt;
       const auto entry = by_number.extract(wanted);
       if (!entry) throw std::runtime_error("the ranks do not have the same runs open");
       const LogScope log(entry.mapped().is_quiet);
@@ -81,7 +83,7 @@ auto call_run(RunNumber number, Method method) {
   OpenRuns& runs = open_runs();
   const std::scoped_lock lock(runs.mutex);
   if (!runs.is_open(number)) refuse_ended_run();
-  if (runs.finish_wanted(0, number).has_value())
+  if (runs.finish_wanted(kNoRun, number).has_value())
     throw std::runtime_error("another rank has finished this run, so all ranks have");
   const OpenRun& open = runs.by_number.at(number);
   const LogScope log(open.is_quiet);
@@ -97,7 +99,7 @@ std::string text_of(const nlohmann::ordered_json& line) {
 void open_run(RunNumber run, const Flags& flags, bool is_quiet) {
   OpenRuns& runs = open_runs();
   const std::scoped_lock lock(runs.mutex);
-  runs.finish_wanted(0, 0);
+  runs.finish_wanted(kNoRun, kNoRun);
   const LogScope log(is_quiet);
   runs.by_number.emplace(run, OpenRun{std::make_unique<SteppedRun>(flags), is_quiet});
 }
@@ -132,7 +134,7 @@ std::pair<int, int> rank_and_world_size() {
 void leave(const std::string& error) {
   const std::scoped_lock lock(open_runs().mutex);
   open_runs().by_number.clear();
-  if (error.empty() && is_shared_world_usable()) open_runs().ask(kExiting);
+  if (error.empty() && is_shared_world_usable()) open_runs().poll(kExiting);
   leave_shared_world(error);
 }
 

@@ -61,6 +61,8 @@ def test_convert_uses_the_wheels_python(installed, tmp_path):
     old = unpacked("megatron-fp16", tmp_path)
     ranks.launch([installed.program, "convert", old, tmp_path / "new"], env=PLAIN)
     assert json.loads(run("inspect", tmp_path / "new", "--json").stdout)["optimizer_state"]
+    failed = installed.run('megalith.run("convert", "absent new")', status=1, cwd=tmp_path)
+    assert "ValueError: absent is not a folder" in failed.stderr
 
 
 def test_the_plain_program_says_what_convert_needs(tmp_path):
@@ -125,10 +127,8 @@ def test_pip_installs_from_git(installed, trainer):
     url = repository(trainer.folder / "repository")
     environment.pip("install", url, *settings_of_build(), timeout=3600)
     assert_trains_like_the_program(environment, trainer, 2)
-    assert (
-        environment.result("report(len(list(megalith.Training(flags))))", *trainer.arguments(JOB))
-        == 3
-    )
+    code = "report(len(list(megalith.Training(flags))))"
+    assert environment.result(code, *trainer.arguments(JOB)) == 3
 
 
 def test_all_that_a_build_lacks_is_named_at_once(tmp_path):
