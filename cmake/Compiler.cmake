@@ -17,7 +17,7 @@ set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 # Most of a file's compile time goes into the headers that all files share, so each library is
-# compiled as one. Names that are local to a file must therefore be unique in its folder.
+# compiled as one. Names that are local to a file must therefore be unique in its layer.
 option(CMAKE_UNITY_BUILD "Compile each library as one file; without it an edit rebuilds sooner" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 

@@ -1,7 +1,7 @@
 # Finds the CUDA toolkit and cuDNN. MEGALITH_CUDNN says whether attention can use the latter.
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Machine code for Ampere and Hopper, and PTX that the driver compiles for later cards.
+  # Machine code for Ampere and Hopper, and PTX that the driver compiles for later GPUs.
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to compile for")
 endif()
 enable_language(CUDA)

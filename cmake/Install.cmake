@@ -11,8 +11,8 @@ set_target_properties(megalith_to_install PROPERTIES OUTPUT_NAME megalith
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/to_install)
 add_dependencies(megalith megalith_to_install)
 
-# The tarball brings the libraries along, in this folder. The old kind of search path also serves
-# their own needs, and the new kind does not.
+# The tarball brings the libraries along, in this folder. RPATH (--disable-new-dtags) also finds
+# their own dependencies, whereas RUNPATH does not.
 set(bundle ${CMAKE_INSTALL_LIBDIR}/megalith)
 set_target_properties(megalith_to_install PROPERTIES INSTALL_RPATH "$ORIGIN/../${bundle}")
 set_target_properties(megalith_library PROPERTIES INSTALL_RPATH "$ORIGIN/megalith")
@@ -22,7 +22,7 @@ foreach(target megalith megalith_to_install megalith_library)
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
 endforeach()
 
-# The old kind also comes before LD_LIBRARY_PATH, with which users replace the cuBLASLt, cuDNN and
+# RPATH also comes before LD_LIBRARY_PATH, with which users replace the cuBLASLt, cuDNN and
 # NCCL that the program loads. So the toolkit's folder stays out; what we link from it is static.
 if(TARGET CUDA::toolkit)
   set_target_properties(CUDA::toolkit PROPERTIES INTERFACE_LINK_DIRECTORIES "")
@@ -35,7 +35,7 @@ install(DIRECTORY include/ TYPE INCLUDE)
 install(DIRECTORY examples tools DESTINATION ${CMAKE_INSTALL_DATADIR}/megalith
         USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs TYPE DOC)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/megalith)
 install(EXPORT megalith NAMESPACE megalith:: FILE megalith-config.cmake DESTINATION ${package})

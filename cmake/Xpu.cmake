@@ -8,8 +8,8 @@ find_program(SYCL_COMPILER icpx REQUIRED)
 file(REAL_PATH ${SYCL_COMPILER} compiler)
 cmake_path(SET compiler_root NORMALIZE ${compiler}/../..)
 
-# oneapi_library(name root header libraries...) A library is a name, or that and a file's name for
-# Intel's Python packages, as in dnnl:libdnnl.so.3.
+# oneapi_library(name root header libraries...) makes one such target. Intel's Python packages have
+# only versioned files, so a library's name may be followed by its file's, as in dnnl:libdnnl.so.3.
 function(oneapi_library name root header)
   set(where HINTS ${root} ${ONEAPI_LIBRARIES} NO_DEFAULT_PATH REQUIRED)
   find_path(${name}_INCLUDE_DIR ${header} ${where} PATH_SUFFIXES include)

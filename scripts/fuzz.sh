@@ -7,7 +7,7 @@ source "$(dirname "$0")/common.sh"
 
 # The sources whose string literals make the dictionary of each subject.
 declare -A sources=(
-  [cluster]="src/cluster/launch/host_list.cpp src/cluster/preemption.cpp src/monitor/metrics_*.cpp src/report/history.*"
+  [cluster]="src/cluster/launch/host_list.cpp src/cluster/time_limit.cpp src/monitor/metrics_*.cpp src/report/history.*"
   [models]="src/checkpoint/*.cpp src/hugging_face/*.cpp src/models/*.cpp src/models/*/*.cpp src/train/progress.cpp src/train/recipe.cpp"
   [settings]="src/config/*.cpp src/config/*/*.cpp src/base/json.cpp"
   [text]="src/text/corpus/*_reader.cpp src/text/corpus/sentences.cpp src/text/corpus/input_files.cpp src/base/unicode.cpp"

@@ -27,7 +27,7 @@ set(guided ${checks} -fsanitize=fuzzer-no-link)
 foreach(layer base data text checkpoint hugging_face models config report)
   target_compile_options(megalith_${layer} PRIVATE ${guided})
 endforeach()
-foreach(file cluster/launch/host_list cluster/preemption
+foreach(file cluster/launch/host_list cluster/time_limit
              monitor/tensorboard_events monitor/file_sinks monitor/metrics_file train/progress
              train/recipe)
   string(REGEX MATCH "^[a-z_]+" layer ${file})
