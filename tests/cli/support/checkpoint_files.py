@@ -1,8 +1,9 @@
 """Lists, corrupts and edits the files of a --save folder."""
 
-import ctypes
 import json
 import re
+
+import xxhash
 
 from support.program import ROOT
 from support.training import DROPOUT, LLAMA, latest
@@ -44,14 +45,10 @@ def remove(path):
 
 
 def rewrite_manifest(folder, edit):
-    """Edits the latest manifest, and recomputes its checksum with the program's own library."""
+    """Edits the latest manifest, and recomputes its checksum."""
     path = latest(folder) / "manifest.json"
     manifest = json.loads(path.read_text())
     del manifest["checksum"]
     edit(manifest)
     line = json.dumps(manifest, separators=(",", ":"), sort_keys=True, ensure_ascii=False).encode()
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
-    xxh3.restype = ctypes.c_uint64
-    path.write_text(
-        json.dumps(manifest | {"checksum": f"{xxh3(line, ctypes.c_size_t(len(line))):016x}"})
-    )
+    path.write_text(json.dumps(manifest | {"checksum": xxhash.xxh3_64_hexdigest(line)}))

@@ -69,7 +69,7 @@ def qwen3_next(**changes):
         if name.endswith("A_log"):  # Some heads remember past a chunk of 64 tokens.
             parameter.data += torch.linspace(-5, 1, len(parameter))
         if name.endswith("norm.weight") and "linear_attn" not in name:
-            parameter.data -= 0.9  # The gain is 1 + w.
+            parameter.data -= 0.9  # The norm multiplies by 1 + w.
         if "conv1d" in name:
             parameter.data *= 4
     return model

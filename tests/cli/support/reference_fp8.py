@@ -1,7 +1,7 @@
 """A decoder of one block in PyTorch that rounds wherever --bf16 --fp8 stores a tensor.
 
 A difference in bf16's last place can move a number by a whole step of FP8, so a reference that
-kept fp32 between its products would be about as far from ours as one without FP8.
+kept fp32 between its GEMMs would be about as far from ours as one without FP8.
 """
 
 from functools import partial
