@@ -8,7 +8,7 @@ source "$(dirname "$0")/common.sh"
 if [[ -z ${MOLECULES:-} ]]; then
   MOLECULES=$out/molecules.smi
   printf '%s\n' {C,CC,CO,N,F,Cl,Br,'CC(C)','CN(C)','N#C'}{c1ccc,c1cnc,c1ncc}'('{C,CC,CO,OC,N,'C(=O)O','C(=O)N','NC(=O)'}{C,CC,CCO,CCN,CCCl,C2CC2,c2ccccc2,c2ccco2}')'{cc1,cn1,'c(F)c1'} |
-    shuf --random-source="$megalith" >"$MOLECULES"
+    shuf --random-source=<(seq 99999) >"$MOLECULES"
 fi
 "$megalith" preprocess --input "$MOLECULES" --tokenizer-type SmilesTokenizer \
   --output-prefix "$out/corpus"

@@ -73,7 +73,7 @@ else
   own_environment >build-xpu/env.sh
   # shellcheck source=/dev/null
   source build-xpu/env.sh
-  # MPI's compiler wrapper would ask for a kind of search path that Intel's libraries cannot use.
+  # MPI's compiler wrapper would ask for a RUNPATH, which Intel's libraries cannot use.
   xpu=("-DONEAPI_LIBRARIES=$own/libraries"
     -DMPI_CXX_LIB_NAMES=mpi "-DMPI_CXX_COMPILER_INCLUDE_DIRS=$own/libraries/include"
     "-DMPI_mpi_LIBRARY=$own/libraries/lib/libmpi.so")

@@ -20,7 +20,7 @@ first_comment() { sed '/\*\//q' "$1"; }
 
 add_package_of() {
   local path owner
-  path=$(realpath "$1")
+  path=$(realpath --canonicalize-missing "$1")
   if ! owner=$(dpkg-query --search "$path" 2>/dev/null || dpkg-query --search "${path#/usr}" 2>/dev/null); then
     echo "$1 is from no Debian package, so add its licence before you pass the wheel on." >&2
     return
