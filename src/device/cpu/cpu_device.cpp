@@ -2,18 +2,18 @@
 
 #include <omp.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <optional>
 #include <vector>
 
 #ifdef __SSE__
-#include <unistd.h>
 #include <xmmintrin.h>
-#include <cstdlib>
-#include <filesystem>
 #endif
 
 #include "base/error.h"
