@@ -40,6 +40,10 @@ class Device : public TensorMemory {
 
   virtual Hardware hardware() const { return {.kind = kind_, .memory_bytes = capacity_bytes()}; }
 
+  /// CUDA has a current GPU for each thread. Call this before using the device from a thread that
+  /// did not open it, or after other code may have chosen another GPU.
+  virtual void make_current() {}
+
   /// Whether it has instructions that multiply FP8.
   virtual bool has_fp8() const { return false; }
 

@@ -76,6 +76,7 @@ void SteppedRun::drive(const std::function<void(Run&)>& action) {
     std::unique_ptr<Device> device = std::move(device_);
     std::unique_ptr<Run> run = std::move(run_);
     try {
+      device->make_current();
       action(*run);
     } catch (const std::exception& error) {
       run->report_failure(error);

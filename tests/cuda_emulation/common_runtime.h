@@ -9,10 +9,16 @@
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name,misc-definitions-in-headers)
 
 cudaError_t cudaGetLastError() { return cudaSuccess; }
-cudaError_t cudaSetDevice(int /*device*/) { return cudaSuccess; }
+
+static thread_local int gpu_of_thread = 0;
+
+cudaError_t cudaSetDevice(int device) {
+  gpu_of_thread = device;
+  return cudaSuccess;
+}
 
 cudaError_t cudaGetDevice(int* device) {
-  *device = 0;
+  *device = gpu_of_thread;
   return cudaSuccess;
 }
 

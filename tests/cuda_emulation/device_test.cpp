@@ -2,7 +2,9 @@
 #include <gtest/gtest.h>
 
 #include <numeric>
+#include <thread>
 
+#include "device/cuda/runtime.h"
 #include "device/open.h"
 #include "device/stopwatch.h"
 #include "kernels/copy.h"
@@ -33,6 +35,16 @@ TEST(CudaDevice, IsChosenUnlessItIsHidden) {
   unsetenv("CUDA_VISIBLE_DEVICES");
   EXPECT_EQ(open_device({}).device->kind(), DeviceKind::kCuda);
   EXPECT_EQ(open_device({DeviceKind::kCpu}).device->kind(), DeviceKind::kCpu);
+}
+
+TEST(CudaDevice, CanBeMadeCurrentInAnotherThread) {
+  machine() = {.gpus = 2};
+  const auto device = open_device({.kind = DeviceKind::kCuda, .local_rank = 1}).device;
+  std::thread([&] {
+    EXPECT_EQ(current_gpu(), 0);
+    device->make_current();
+    EXPECT_EQ(current_gpu(), 1);
+  }).join();
 }
 
 TEST(CudaDevice, NamesWhatIsMissingOrTooOld) {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "device/cuda/cublas.h"
 #include "device/cuda/cudnn.h"
+#include "device/cuda/memory.h"
 
 namespace megalith {
 namespace {
@@ -45,6 +46,8 @@ CudaDevice::CudaDevice(const cudaDeviceProp& properties, const DeviceSettings& s
 // Queued work still uses the staging ring and the libraries' plans.
 CudaDevice::~CudaDevice() { queue().drain(); }
 
+void CudaDevice::make_current() { check_cuda(cudaSetDevice(number_), "select the GPU"); }
+
 GemmTuner* CudaDevice::gemm_tuner() { return &cublas_->tuner(); }
 
 std::string CudaDevice::description() const {
@@ -52,10 +55,8 @@ std::string CudaDevice::description() const {
 }
 
 std::string CudaDevice::pci_address() const {
-  int gpu = 0;
-  check_cuda(cudaGetDevice(&gpu), "get the GPU's PCI address");
   std::array<char, 32> address{};
-  check_cuda(cudaDeviceGetPCIBusId(address.data(), address.size(), gpu),
+  check_cuda(cudaDeviceGetPCIBusId(address.data(), address.size(), number_),
              "get the GPU's PCI address");
   return address.data();
 }

@@ -1,8 +1,6 @@
 // An NVIDIA GPU as a device.
 #pragma once
 
-#include <functional>
-
 #include "device/cuda/cuda_queue.h"
 #include "device/gpu/gpu_device.h"
 #include "device/open.h"
@@ -20,6 +18,7 @@ class CudaDevice final : public GpuDevice {
 
   std::string description() const override;
   std::string pci_address() const override;
+  void make_current() override;
   bool has_fp8() const override { return hardware_.capability >= kAda; }
   GemmTuner* gemm_tuner() override;
 
@@ -33,6 +32,7 @@ class CudaDevice final : public GpuDevice {
   Cudnn* cudnn() { return cudnn_.get(); }
 
  private:
+  int number_ = current_gpu();
   std::string name_;
   int beside_collectives_;
   std::unique_ptr<Cublas> cublas_;
@@ -41,18 +41,5 @@ class CudaDevice final : public GpuDevice {
 };
 
 inline CudaDevice& as_cuda(Device& device) { return static_cast<CudaDevice&>(device); }
-
-struct GpuMemory {
-  int64_t free_bytes = 0;
-  int64_t total_bytes = 0;
-};
-
-/// Of this thread's GPU.
-GpuMemory gpu_memory();
-
-/// The arenas of this thread's GPU. Each is one range of virtual addresses that grows without
-/// moving, so a dry run predicts the reserved memory to the byte. `held` returns what both have
-/// reserved, for the out-of-memory message.
-Arenas gpu_arenas(const std::function<int64_t()>& held);
 
 }  // namespace megalith

@@ -1,4 +1,4 @@
-#include "device/cuda/cuda_device.h"
+#include "device/cuda/memory.h"
 
 #include <cuda.h>
 
@@ -9,6 +9,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "device/cuda/runtime.h"
+#include "device/gpu/gpu_device.h"
 
 namespace megalith {
 namespace {
@@ -49,12 +50,6 @@ void* driver_function(const char* name) {
 void check_driver(CUresult status, const char* action) {
   // The runtime numbers its errors as the driver does.
   check_cuda(static_cast<cudaError_t>(status), action);
-}
-
-int current_gpu() {
-  int number = 0;
-  check_cuda(cudaGetDevice(&number), "find the current GPU");
-  return number;
 }
 
 /// Some virtual GPUs lack it.
@@ -139,8 +134,7 @@ GpuMemory gpu_memory() {
 }
 
 Arenas gpu_arenas(const std::function<int64_t()>& held) {
-  // compute-sanitizer knows the bounds of what cudaMalloc gives, but not of the tensors in an
-  // arena.
+  // compute-sanitizer knows the bounds of each cudaMalloc, but not of the tensors in an arena.
   if (!env_string("MEGALITH_SEPARATE_TENSORS").empty()) return arena_of_chunks(held, 0);
   if (!has_virtual_memory()) return arena_of_chunks(held, 512 * kMiB);
   const auto arena = [&] { return std::make_unique<Arena>(std::make_unique<GpuRange>(held)); };

@@ -56,6 +56,12 @@ void check_cuda(cudaError_t status, const char* action) {
   fail("CUDA cannot {}: {}{}", action, cudaGetErrorString(status), advice_for(status));
 }
 
+int current_gpu() {
+  int number = 0;
+  check_cuda(cudaGetDevice(&number), "find the current GPU");
+  return number;
+}
+
 Owned<cudaStream_t> create_stream() {
   cudaStream_t stream = nullptr;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");

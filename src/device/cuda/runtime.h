@@ -13,14 +13,17 @@ namespace megalith {
 
 inline constexpr int kCudaMajorVersion = CUDART_VERSION / 1000;
 
-/// Throws "cannot <action>: ..." unless all is well.
+/// Throws "CUDA cannot <action>: ..." for any status but success.
 void check_cuda(cudaError_t status, const char* action);
+
+/// The number of this thread's GPU.
+int current_gpu();
 
 /// A handle of a C library, with the function that destroys it.
 template <class Handle, class Status = cudaError_t>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>;
 
-/// One that does not wait for the default stream.
+/// The stream does not synchronize with the default stream.
 Owned<cudaStream_t> create_stream();
 Owned<cudaEvent_t> create_event(unsigned flags = cudaEventDisableTiming);
 

@@ -30,12 +30,11 @@ Launcher launcher_for([[maybe_unused]] int device) {
 
 bool try_cutlass(const GemmTable& table, void* workspace, int64_t workspace_bytes,
                  cudaStream_t stream) {
-  CutlassLaunch launch = {table, workspace, workspace_bytes, stream};
-  check_cuda(cudaGetDevice(&launch.device), "find the current GPU");
+  CutlassLaunch launch = {table, workspace, workspace_bytes, stream, current_gpu()};
   const Launcher launcher = launcher_for(launch.device);
   if (launcher == nullptr) return false;
   launch.multiprocessors = attribute_of(launch.device, cudaDevAttrMultiProcessorCount);
-  cudaGetLastError();  // Or CUTLASS would take an error that was dealt with for its own.
+  cudaGetLastError();  // Clears any handled error, which CUTLASS would report as its own.
   if (const char* failure = launcher(launch))
     fail("cannot launch CUTLASS's grouped GEMM: {}", failure);
   return true;
