@@ -1,7 +1,6 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "base/error.h"
 #include "device/cpu/cpu_device.h"
@@ -74,14 +73,6 @@ void take_workspace(DryDevice& device, const Pass& pass, const AttentionBackward
 }
 
 }  // namespace
-
-Segments Segments::upload(Device& device, std::vector<int64_t> offsets) {
-  Segments segments{device.indices(offsets)};
-  for (size_t i = 1; i < offsets.size(); ++i)
-    segments.longest = std::max(segments.longest, offsets[i] - offsets[i - 1]);
-  segments.host_offsets = std::make_shared<const std::vector<int64_t>>(std::move(offsets));
-  return segments;
-}
 
 void AttentionOperands::check() const {
   expect(is_real_view(q) && is_view(k, q.type(), v.shape()) && is_view(v, q.type(), k.shape()),

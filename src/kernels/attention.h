@@ -7,25 +7,13 @@
 #pragma once
 
 #include <cmath>
-#include <memory>
-#include <vector>
 
 #include "base/host_device.h"
 #include "kernels/dropout.h"
 #include "kernels/launch.h"
+#include "kernels/segments.h"
 
 namespace megalith {
-
-/// Consecutive, non-empty token ranges that cover all rows: FlashAttention's cu_seqlens.
-struct Segments {
-  Tensor offsets;  ///< int64 [count + 1, 1]
-  std::shared_ptr<const std::vector<int64_t>> host_offsets;
-  int64_t longest = 0;  ///< In tokens.
-
-  static Segments upload(Device& device, std::vector<int64_t> offsets);
-
-  int64_t count() const { return offsets.rows() - 1; }
-};
 
 /// Which keys of its segment a query attends to.
 struct AttentionMask {

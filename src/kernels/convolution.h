@@ -2,8 +2,8 @@
 // out[t] = silu(sum over j of weight[j] * x[t - (taps - 1) + j]), with zeros before the segment.
 #pragma once
 
-#include "base/host_device.h"
-#include "kernels/attention.h"
+#include "kernels/launch.h"
+#include "kernels/segments.h"
 
 namespace megalith {
 
@@ -29,32 +29,6 @@ struct CausalConvolutionBackward {
   Destination weight_gradient;  ///< Optional; may have a stride.
 
   MEGALITH_KERNEL;
-};
-
-/// Finds a token's segment, from the offsets on the device.
-struct SegmentFinder {
-  explicit SegmentFinder(const Segments& segments)
-      : offsets(segments.offsets.data<int64_t>()), count(segments.count()) {}
-
-  MEGALITH_HOST_DEVICE int64_t tokens_before(int64_t token) const {
-    return token - offsets[segment_of(token)];
-  }
-
-  MEGALITH_HOST_DEVICE int64_t tokens_after(int64_t token) const {
-    return offsets[segment_of(token) + 1] - token - 1;
-  }
-
-  MEGALITH_HOST_DEVICE int64_t segment_of(int64_t token) const {
-    int64_t segment = 0;
-    for (int64_t past = count; past - segment > 1;) {
-      const int64_t middle = (segment + past) / 2;
-      (offsets[middle] <= token ? segment : past) = middle;
-    }
-    return segment;
-  }
-
-  const int64_t* offsets;
-  int64_t count;
 };
 
 }  // namespace megalith

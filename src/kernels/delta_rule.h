@@ -9,7 +9,8 @@
 #pragma once
 
 #include "base/host_device.h"
-#include "kernels/attention.h"
+#include "kernels/launch.h"
+#include "kernels/segments.h"
 
 namespace megalith {
 

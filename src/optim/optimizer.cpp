@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/hash.h"
+#include "kernels/bf16_adam.h"
 #include "kernels/sum.h"
 #include "kernels/update.h"
 #include "optim/lamb.h"

@@ -1,4 +1,4 @@
-#include "kernels/update.h"
+#include "kernels/bf16_adam.h"
 
 #include <algorithm>
 #include <array>
