@@ -8,25 +8,16 @@
 
 #include <hwy/foreach_target.h>
 
-#include "kernels/cpu/vectors-inl.h"
+#include "kernels/cpu/sigmoid-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE {
 namespace {
 
-/// The forward pass ignores the derivative, and the compiler then removes its computation.
-struct ValueAndDerivative {
-  Floats value;
-  Floats derivative;
-};
-
-/// x * sigmoid(u), given du/dx. It takes e^-|u|, which cannot overflow.
+/// x * sigmoid(u), given du/dx.
 HWY_INLINE ValueAndDerivative times_sigmoid(Floats x, Floats u, Floats u_derivative) {
-  const Floats small = exponential(hn::Neg(hn::Abs(u)));
-  const Floats upper = splat(1) / (splat(1) + small);
-  const Floats lower = small * upper;
-  const Floats sigmoid = hn::IfThenElse(u < splat(0), lower, upper);
-  return {x * sigmoid, hn::MulAdd(upper * lower * x, u_derivative, sigmoid)};
+  const ValueAndDerivative sigmoid = sigmoid_at(u);
+  return {x * sigmoid.value, hn::MulAdd(sigmoid.derivative * x, u_derivative, sigmoid.value)};
 }
 
 // 0.5 (1 + tanh(u)) = sigmoid(2u), with u = sqrt(2 / pi) (x + 0.044715 x^3).

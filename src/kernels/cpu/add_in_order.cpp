@@ -20,8 +20,7 @@ void add_floats(std::span<std::byte* const> terms, std::byte* sum, DType type, i
   for (int64_t first = 0; first < count; first += kBlock) {
     const int64_t length = std::min(kBlock, count - first);
     const auto block_of = [&](std::byte* data) HWY_ATTR {
-      const std::shared_ptr<std::byte> unowned(std::shared_ptr<std::byte>(), data);
-      return Row(Tensor(unowned, type, {1, count}), 0, first, length);
+      return Row(Tensor::borrow(data, type, {1, count}), 0, first, length);
     };
     block_of(terms.front()).widen_to(total, round_up(length, kLanes));
     for (std::byte* term : terms.subspan(1, terms.size() - 2)) {

@@ -38,11 +38,8 @@ void add_sinks_backward(CpuDevice& device, const AddSinksBackward& call) {
     for (int64_t head = 0; head < sinks.size(); ++head) {
       const Row out(call.out, query, head * size, size);
       const Row gradient(call.out_gradient, query, head * size, size);
-      Floats dot = splat(0);
-      for (int64_t i = 0; i < size; i += kLanes)
-        dot = hn::MulAdd(out.load(i), gradient.load(i), dot);
       *call.terms.data<float>(query, head) =
-          -std::exp(sinks.get(head) - *call.lse.data<float>(query, head)) * sum_of(dot);
+          -std::exp(sinks.get(head) - *call.lse.data<float>(query, head)) * dot(out, gradient);
     }
   });
 }

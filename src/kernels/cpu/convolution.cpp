@@ -35,18 +35,19 @@ void convolve(CpuDevice& device, const ConvolutionOperands& operands, const Tens
 }
 
 void convolution(CpuDevice& device, const CausalConvolution& call) {
-  convolve(device, call.operands, call.operands.x, false,
+  convolve(device, call.operands, call.operands.x, /*looks_ahead=*/false,
            [&](int64_t token, int64_t i, Floats sum)
                HWY_ATTR { Row(call.out, token).store(i, silu_at(sum).value); });
 }
 
 void convolution_backward(CpuDevice& device, const CausalConvolutionBackward& call) {
   const ConvolutionOperands& operands = call.operands;
-  convolve(device, operands, operands.x, false, [&](int64_t token, int64_t i, Floats sum) HWY_ATTR {
-    const Row gradient(call.out_gradient, token);
-    gradient.store(i, gradient.load(i) * silu_at(sum).slope);
-  });
-  convolve(device, operands, call.out_gradient, true,
+  convolve(device, operands, operands.x, /*looks_ahead=*/false,
+           [&](int64_t token, int64_t i, Floats sum) HWY_ATTR {
+             const Row gradient(call.out_gradient, token);
+             gradient.store(i, gradient.load(i) * silu_at(sum).derivative);
+           });
+  convolve(device, operands, call.out_gradient, /*looks_ahead=*/true,
            [&](int64_t token, int64_t i, Floats sum)
                HWY_ATTR { Row(call.x_gradient, token).store(i, sum); });
 

@@ -61,12 +61,8 @@ struct OneThread {
 
   static void dot_rows(float* out, const View& a, const View& b, Write write = Write::kOverwrite) {
     for (int i = 0; i < a.rows; ++i) {
-      const Row left(&a(i), a.columns);
-      const Row right(&b(i), a.columns);
-      Floats sum = splat(0);
-      for (int64_t j = 0; j < a.columns; j += kLanes)
-        sum = hn::MulAdd(left.load(j), right.load(j), sum);
-      out[i] = write == Write::kAdd ? out[i] + sum_of(sum) : sum_of(sum);
+      const float sum = dot(Row(&a(i), a.columns), Row(&b(i), a.columns));
+      out[i] = write == Write::kAdd ? out[i] + sum : sum;
     }
   }
 

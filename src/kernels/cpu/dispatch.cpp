@@ -41,12 +41,6 @@ void unpermute_tokens(CpuDevice& device, const UnpermuteTokens& call) {
   });
 }
 
-float dot(const Row& a, const Row& b) {
-  Floats sum = splat(0);
-  for (int64_t i = 0; i < a.size(); i += kLanes) sum = hn::MulAdd(a.load(i), b.load(i), sum);
-  return sum_of(sum);
-}
-
 void permute_tokens(CpuDevice& device, const PermuteTokens& call) {
   for_rows(device, call.x.shape(), [&](int64_t token) HWY_ATTR {
     const Row x(call.x, token);

@@ -12,7 +12,7 @@ HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE ValueAndSlope factor_at(GateKind kind, Floats gate) {
+HWY_INLINE ValueAndDerivative factor_at(GateKind kind, Floats gate) {
   return kind == GateKind::kSilu ? silu_at(gate) : sigmoid_at(gate);
 }
 
@@ -34,10 +34,10 @@ void gate_backward(CpuDevice& device, const GateBackward& call) {
     const Row x_gradient(call.x_gradient, token);
     const Row gate_gradient(call.gate_gradient, token);
     for (int64_t i = 0; i < x.size(); i += kLanes) {
-      const ValueAndSlope factor = factor_at(call.kind, gate.load(i));
+      const ValueAndDerivative factor = factor_at(call.kind, gate.load(i));
       const Floats gradient = out_gradient.load(i);
       x_gradient.store(i, gradient * factor.value);
-      gate_gradient.store(i, gradient * x.load(i) * factor.slope);
+      gate_gradient.store(i, gradient * x.load(i) * factor.derivative);
     }
   });
 }

@@ -39,8 +39,8 @@ void norm(CpuDevice& device, const Norm& call) {
     const float scale = 1 / std::sqrt(variance_of(x, mean) + call.epsilon);
     for (int64_t i = 0; i < x.size(); i += kLanes) {
       const Floats normed = (x.load(i) - splat(mean)) * splat(scale);
-      const Floats gain = weight.load(i) + splat(call.weight_offset);
-      out.store(i, hn::MulAdd(normed, gain, bias ? bias.load(i) : splat(0)));
+      const Floats factor = weight.load(i) + splat(call.weight_offset);
+      out.store(i, hn::MulAdd(normed, factor, bias ? bias.load(i) : splat(0)));
     }
     *call.statistics.data<float>(token, 0) = mean;
     *call.statistics.data<float>(token, 1) = scale;

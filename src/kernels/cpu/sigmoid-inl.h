@@ -11,21 +11,23 @@
 HWY_BEFORE_NAMESPACE();
 namespace megalith::HWY_NAMESPACE {
 
-struct ValueAndSlope {
+/// A forward pass ignores the derivative, and the compiler then removes its computation.
+struct ValueAndDerivative {
   Floats value;
-  Floats slope;
+  Floats derivative;
 };
 
-HWY_INLINE ValueAndSlope sigmoid_at(Floats x) {
+/// It computes e^-|x|, which cannot overflow.
+HWY_INLINE ValueAndDerivative sigmoid_at(Floats x) {
   const Floats odds = exponential(hn::Neg(hn::Abs(x)));
   const Floats upper = splat(1) / (splat(1) + odds);
   const Floats lower = odds * upper;
   return {hn::IfThenElse(x < splat(0), lower, upper), upper * lower};
 }
 
-HWY_INLINE ValueAndSlope silu_at(Floats x) {
-  const ValueAndSlope sigmoid = sigmoid_at(x);
-  return {x * sigmoid.value, hn::MulAdd(x, sigmoid.slope, sigmoid.value)};
+HWY_INLINE ValueAndDerivative silu_at(Floats x) {
+  const ValueAndDerivative sigmoid = sigmoid_at(x);
+  return {x * sigmoid.value, hn::MulAdd(x, sigmoid.derivative, sigmoid.value)};
 }
 
 }  // namespace megalith::HWY_NAMESPACE

@@ -161,6 +161,12 @@ class Row {
   int64_t size_ = 0;
 };
 
+HWY_INLINE float dot(const Row& a, const Row& b) {
+  Floats sum = splat(0);
+  for (int64_t i = 0; i < a.size(); i += kLanes) sum = hn::MulAdd(a.load(i), b.load(i), sum);
+  return sum_of(sum);
+}
+
 /// Enough work for a task to outweigh handing it out.
 inline constexpr int64_t kTaskElements = 16384;
 

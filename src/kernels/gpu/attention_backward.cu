@@ -46,11 +46,7 @@ void write_out_dots(GpuDevice& device, const BackwardView<T>& view) {
     const int64_t head = task % dots.columns;
     const Matrix<T> a = out.column_range(head * head_size, head_size);
     const Matrix<T> b = gradient.column_range(head * head_size, head_size);
-    float total = 0;
-    for (int64_t at = 0; at < head_size; at += kGroup) {
-      total += sum(a.load(token, at) * b.load(token, at));
-    }
-    dots.at(token, head) = total;
+    dots.at(token, head) = dot_of_rows(a, b, token);
   });
 }
 

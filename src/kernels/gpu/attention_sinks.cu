@@ -36,9 +36,7 @@ void add_sinks_backward(GpuDevice& device, const AddSinksBackward& kernel) {
   const auto* lse = kernel.lse.data<float>();
   auto* terms = kernel.terms.data<float>();
   for_each_thread(device, out.rows, [=] __device__(int64_t row) {
-    float dot = 0;
-    for (int64_t at = 0; at < out.columns; at += kGroup)
-      dot += sum(out.load(row, at) * gradient.load(row, at));
+    const float dot = dot_of_rows(out, gradient, row);
     terms[row] = -expf(static_cast<float>(sinks.at(0, row % sinks.columns)) - lse[row]) * dot;
   });
 }

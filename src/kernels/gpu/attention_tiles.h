@@ -44,11 +44,6 @@ void with_tiles(const AttentionOperands& operands, const Body& body) {
 }
 
 template <class Number>
-__device__ Number larger(Number a, Number b) {
-  return b > a ? b : a;
-}
-
-template <class Number>
 __device__ Number clamped(Number x, Number least, Number most) {
   return smaller(larger(x, least), most);
 }

@@ -52,7 +52,7 @@ struct TapTerms {
 
 template <class T>
 void convolution(GpuDevice& device, const CausalConvolution& call) {
-  const Convolver<T> convolve = convolver<T>(call.operands, call.operands.x, false);
+  const Convolver<T> convolve = convolver<T>(call.operands, call.operands.x, /*looks_ahead=*/false);
   const auto out = matrix<T>(call.out);
   for_each_group(device, call.out.shape(), [=] __device__(int64_t token, int64_t column) {
     out.store(token, column, silu_of(convolve(token, column)));
@@ -62,14 +62,15 @@ void convolution(GpuDevice& device, const CausalConvolution& call) {
 template <class T>
 void convolution_backward(GpuDevice& device, const CausalConvolutionBackward& call) {
   const Shape shape = call.out_gradient.shape();
-  const Convolver<T> convolve = convolver<T>(call.operands, call.operands.x, false);
+  const Convolver<T> convolve = convolver<T>(call.operands, call.operands.x, /*looks_ahead=*/false);
   const auto gradient = matrix<T>(call.out_gradient);
   for_each_group(device, shape, [=] __device__(int64_t token, int64_t column) {
-    const Group slope = silu_slope(convolve(token, column));
-    gradient.store(token, column, gradient.load(token, column) * slope);
+    const Group derivative = silu_derivative(convolve(token, column));
+    gradient.store(token, column, gradient.load(token, column) * derivative);
   });
 
-  const Convolver<T> convolve_ahead = convolver<T>(call.operands, call.out_gradient, true);
+  const Convolver<T> convolve_ahead =
+      convolver<T>(call.operands, call.out_gradient, /*looks_ahead=*/true);
   const auto x_gradient = matrix<T>(call.x_gradient);
   for_each_group(device, shape, [=] __device__(int64_t token, int64_t column) {
     x_gradient.store(token, column, convolve_ahead(token, column));

@@ -13,13 +13,12 @@ using namespace gpu;
 // it can in shared memory: all of GPT-2's in a 16-bit type. A longer row gets a block so large that
 // a multiprocessor has only one, so that the rest of it is still in L2.
 constexpr int kMaxKeptBytes = kMaxSharedBytes - 512;
-constexpr int kMaxThreads = 1024;
 
 Grid grid_for(const Tensor& logits) {
   const bool is_long = logits.columns() * size_of(logits.type()) > kMaxKeptBytes;
   const int64_t threads = round_up(divide_up(logits.columns(), kGroup), kWarp);
-  return {logits.rows(),
-          static_cast<int>(std::min<int64_t>(threads, is_long ? kMaxThreads : kMaxThreads / 2))};
+  return {logits.rows(), static_cast<int>(std::min<int64_t>(
+                             threads, is_long ? kMaxBlockThreads : kMaxBlockThreads / 2))};
 }
 
 /// Calls `use(column, fetch(column))` for this thread's share of the groups of a row that its block
@@ -41,8 +40,6 @@ __device__ void share_row(int64_t columns, const Fetch& fetch, const Use& use) {
     }
   }
 }
-
-__device__ float fast_exp(float x) { return fast_exp2(x * kLog2OfE); }
 
 template <class T>
 struct Labelled {
@@ -85,7 +82,8 @@ struct Labelled {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads) summarise(Labelled<T> in, LogitSummary* summaries) {
+__global__ void __launch_bounds__(kMaxBlockThreads)
+    summarise(Labelled<T> in, LogitSummary* summaries) {
   const int64_t token = block_in_grid();
   const LogitSummary summary = in.labels[token] < 0 ? LogitSummary{} : in.summarise(token);
   if (thread_in_block() == 0) summaries[token] = summary;
@@ -144,7 +142,7 @@ __device__ void write_gradient(const Labelled<T>& in, const Matrix<T>& padded, i
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMaxThreads)
+__global__ void __launch_bounds__(kMaxBlockThreads)
     cross_entropy(Labelled<T> in, Matrix<T> padded, const LogitSummary* summaries, int64_t ranks,
                   GradientFactors factors, TokenLosses out) {
   const int64_t token = block_in_grid();

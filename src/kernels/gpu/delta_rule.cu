@@ -141,11 +141,11 @@ void launch_delta_tasks(GpuDevice& device, const DeltaCall& call, int64_t tasks_
 }  // namespace
 
 void DeltaRule::run(GpuDevice& device) const {
-  launch_delta_tasks<false>(device, DeltaCall(*this), operands.heads.values);
+  launch_delta_tasks</*kIsBackward=*/false>(device, DeltaCall(*this), operands.heads.values);
 }
 
 void DeltaRuleBackward::run(GpuDevice& device) const {
-  launch_delta_tasks<true>(device, DeltaCall(*this), operands.heads.keys);
+  launch_delta_tasks</*kIsBackward=*/true>(device, DeltaCall(*this), operands.heads.keys);
 }
 
 }  // namespace megalith

@@ -7,13 +7,11 @@ namespace {
 
 using namespace gpu;
 
-/// There is only one block for each expert, so it is as large as can be.
-constexpr int kAssignThreads = 1024;
-constexpr int kAssignWarps = kAssignThreads / kWarp;
+constexpr int kAssignWarps = kMaxBlockThreads / kWarp;
 
 /// A block takes one expert, and each of its warps a run of the choices, which it reads twice: to
 /// count the expert's, and then to number them.
-__global__ void __launch_bounds__(kAssignThreads)
+__global__ void __launch_bounds__(kMaxBlockThreads)
     assign_expert_rows(const int64_t* choices, int64_t size, int64_t rows_per_expert,
                        int64_t* row_map, int64_t* offsets) {
   MEGALITH_SHARED(int64_t[kAssignWarps], counts);
@@ -45,7 +43,7 @@ __global__ void __launch_bounds__(kAssignThreads)
     if (chosen == expert) row_map[i] = row_index;
   }
 
-  if (offsets == nullptr || thread_in_block() != kAssignThreads - 1) return;
+  if (offsets == nullptr || thread_in_block() != kMaxBlockThreads - 1) return;
   if (expert == 0) offsets[0] = 0;
   offsets[expert + 1] = rows_per_expert > 0 ? (expert + 1) * rows_per_expert : next;
 }
@@ -95,7 +93,7 @@ void permute_tokens(GpuDevice& device, const PermuteTokens& kernel) {
 }  // namespace
 
 void AssignExpertRows::run(GpuDevice& device) const {
-  launch_grid<assign_expert_rows>(device, {experts, kAssignThreads}, choices.data<int64_t>(),
+  launch_grid<assign_expert_rows>(device, {experts, kMaxBlockThreads}, choices.data<int64_t>(),
                                   choices.size(), rows_per_expert, row_map.data<int64_t>(),
                                   offsets.data<int64_t>());
 }

@@ -7,18 +7,14 @@ namespace {
 
 using namespace gpu;
 
-constexpr int kScaleThreads = 1024;
-
-__global__ void __launch_bounds__(kScaleThreads)
+__global__ void __launch_bounds__(kMaxBlockThreads)
     find_scale(const uint32_t* magnitudes, int64_t count, DType type, float* scale) {
   uint32_t largest = 0;
-  for (int64_t i = thread_in_block(); i < count; i += kScaleThreads)
-    largest = Larger{}(largest, magnitudes[i]);
-  largest = reduce_block(largest, Larger{});
+  for (int64_t i = thread_in_block(); i < count; i += kMaxBlockThreads)
+    largest = larger(largest, magnitudes[i]);
+  largest = reduce_block(largest, Maximum{});
   if (thread_in_block() > 0) return;
-  float magnitude = 0;
-  memcpy(&magnitude, &largest, sizeof magnitude);
-  *scale = fp8_scale(magnitude_bits(through_bf16(magnitude)), type);
+  *scale = fp8_scale(magnitude_bits(through_bf16(same_bits<float>(largest))), type);
 }
 
 struct StoredSource {
@@ -48,7 +44,7 @@ struct SumCodes {
 
 void gpu::write_fp8_scale(GpuDevice& device, const uint32_t* magnitudes, int64_t count,
                           const Fp8Matrix& out) {
-  launch_grid<find_scale>(device, {1, kScaleThreads}, magnitudes, count, out.type(),
+  launch_grid<find_scale>(device, {1, kMaxBlockThreads}, magnitudes, count, out.type(),
                           out.scale.data<float>());
 }
 

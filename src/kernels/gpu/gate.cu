@@ -31,9 +31,9 @@ void gate_backward(GpuDevice& device, const GateBackward& call) {
   for_each_group(device, call.x.shape(), [=] __device__(int64_t row, int64_t column) {
     const Group g = gate.load(row, column);
     const Group gradient = out_gradient.load(row, column);
-    const Group slope = is_silu ? silu_slope(g) : sigmoid_slope(g);
+    const Group derivative = is_silu ? silu_derivative(g) : sigmoid_derivative(g);
     x_gradient.store(row, column, gradient * (is_silu ? silu_of(g) : sigmoid_of(g)));
-    gate_gradient.store(row, column, gradient * x.load(row, column) * slope);
+    gate_gradient.store(row, column, gradient * x.load(row, column) * derivative);
   });
 }
 

@@ -49,8 +49,6 @@ struct LogitRows {
   }
 };
 
-__device__ float power_of_e(float x) { return fast_exp2(x * kLog2OfE); }
-
 template <class T>
 __global__ void __launch_bounds__(kBlockThreads)
     summarise_divergence(LogitRows<T> in, DivergenceSummary* summaries) {
@@ -66,9 +64,9 @@ __global__ void __launch_bounds__(kBlockThreads)
     in.for_classes(token, [&](float teacher, float student) {
       const float t = in.scaled(teacher, own.teacher_largest);
       const float s = in.scaled(student, own.student_largest);
-      own.teacher_sum += power_of_e(t);
-      own.student_sum += power_of_e(s);
-      own.difference += power_of_e(t) * (t - s);
+      own.teacher_sum += fast_exp(t);
+      own.student_sum += fast_exp(s);
+      own.difference += fast_exp(t) * (t - s);
     });
     own.teacher_sum = reduce_block(own.teacher_sum, Plus{});
     own.student_sum = reduce_block(own.student_sum, Plus{});
@@ -101,8 +99,8 @@ __global__ void __launch_bounds__(kBlockThreads)
   const float on_student = weight / whole.student_sum;
   const CapFunction cap = factors.cap;
   const auto gradient_of = [&](float teacher, float student) {
-    const float gradient = power_of_e(in.scaled(student, whole.student_largest)) * on_student -
-                           power_of_e(in.scaled(teacher, whole.teacher_largest)) * on_teacher;
+    const float gradient = fast_exp(in.scaled(student, whole.student_largest)) * on_student -
+                           fast_exp(in.scaled(teacher, whole.teacher_largest)) * on_teacher;
     return cap ? gradient * cap.derivative(student) : gradient;
   };
   in.walk(token, in.student.columns, [&](int64_t column, const Group& t, const Group& s) {

@@ -25,6 +25,7 @@ namespace megalith::gpu {
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xffffffff;
 inline constexpr int kBlockThreads = 256;
+inline constexpr int kMaxBlockThreads = 1024;
 
 /// Grids and blocks have one dimension, and a block is a whole number of warps.
 struct Grid {

@@ -29,6 +29,13 @@ __device__ Number smaller(Number a, Number b) {
   return b < a ? b : a;
 }
 
+template <class Number>
+__device__ Number larger(Number a, Number b) {
+  return b > a ? b : a;
+}
+
+__device__ inline float fast_exp(float x) { return fast_exp2(x * kLog2OfE); }
+
 __host__ __device__ inline bool is_vector_aligned(const void* address) {
   return reinterpret_cast<uintptr_t>(address) % kVectorBytes == 0;
 }
@@ -209,6 +216,15 @@ struct Matrix {
     return column + kGroup <= columns && is_vector_aligned(address);
   }
 };
+
+/// The dot product of one row of `a` and the same row of `b`, computed by one thread.
+template <class T>
+__device__ float dot_of_rows(const Matrix<T>& a, const Matrix<T>& b, int64_t row) {
+  float total = 0;
+  for (int64_t at = 0; at < a.columns; at += kGroup)
+    total += sum(a.load(row, at) * b.load(row, at));
+  return total;
+}
 
 template <class T>
 Matrix<T> matrix(const Tensor& tensor) {

@@ -16,7 +16,7 @@ struct Statistics {
 
 /// The weight plus its offset, and zeros past the end of the row.
 template <class T>
-__device__ Group load_gain(const Matrix<T>& weight, int64_t column, float offset) {
+__device__ Group load_weight(const Matrix<T>& weight, int64_t column, float offset) {
   return weight.load(0, column, -offset) - (-offset);
 }
 
@@ -59,7 +59,7 @@ struct Normalizer {
 
   __device__ Group out(int64_t token, int64_t column, Statistics of) const {
     const Group scaled =
-        (x.load(token, column) - of.mean) * of.scale * load_gain(weight, column, weight_offset);
+        (x.load(token, column) - of.mean) * of.scale * load_weight(weight, column, weight_offset);
     return bias ? scaled + bias.load(0, column) : scaled;
   }
 };
@@ -145,12 +145,11 @@ struct NormGradient {
   }
 };
 
-constexpr int kMaxRowThreads = 1024;
-
 /// All three gradients from one reading. A block takes a slab, a row at a time, and a thread keeps
 /// one group of the row in its registers.
 template <class T>
-__global__ void __launch_bounds__(kMaxRowThreads) norm_backward(NormGradient<T> norm, Slabs slabs) {
+__global__ void __launch_bounds__(kMaxBlockThreads)
+    norm_backward(NormGradient<T> norm, Slabs slabs) {
   const int64_t slab = block_in_grid();
   const int64_t column = int64_t{kGroup} * thread_in_block();
   const bool has_group = column < norm.x.columns;
@@ -183,14 +182,14 @@ void write_wide_x_gradient(GpuDevice& device, const NormGradient<T>& norm) {
     walk_row(norm.x.columns, [&](int64_t column) {
       const auto fetched = norm.fetch(token, column);
       const Group g =
-          fetched.out_gradient.unpack() * load_gain(norm.weight, column, norm.weight_offset);
+          fetched.out_gradient.unpack() * load_weight(norm.weight, column, norm.weight_offset);
       row_sums = Plus{}(row_sums, norm.row_terms(g, fetched.normalized()));
     });
     row_sums = reduce_lanes(row_sums, Plus{});
     walk_row(norm.x.columns, [&](int64_t column) {
       const auto fetched = norm.fetch(token, column);
       const Group g =
-          fetched.out_gradient.unpack() * load_gain(norm.weight, column, norm.weight_offset);
+          fetched.out_gradient.unpack() * load_weight(norm.weight, column, norm.weight_offset);
       const Group result = norm.of_x(g, fetched.normalized(), row_sums, fetched.statistics.scale);
       norm.x_gradient.write(token, column, result, norm.adds);
     });
@@ -203,7 +202,7 @@ void normalize_backward(GpuDevice& device, const NormBackward& kernel) {
   const Shape shape = kernel.x.shape();
   const ColumnSums sums = {kernel.weight_gradient, kernel.bias_gradient};
   const int64_t threads = round_up(divide_up(shape.columns, kGroup), kWarp);
-  if (threads > kMaxRowThreads) {
+  if (threads > kMaxBlockThreads) {
     walk_matrix(device, shape, norm, sums);
     return write_wide_x_gradient(device, norm);
   }

@@ -20,6 +20,7 @@ struct Plus {
 
 struct Maximum {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+  __device__ uint32_t operator()(uint32_t a, uint32_t b) const { return larger(a, b); }
 };
 
 /// The value of the lane whose number differs in these bits.

@@ -1,4 +1,5 @@
-// Where choices are counted, a block takes one expert and reads them all, which needs no atomics.
+// To count choices without atomics, each expert has one block of the largest size, which reads all
+// of them.
 #include "kernels/route.h"
 
 #include "kernels/gpu/reduce.h"
@@ -9,15 +10,12 @@ namespace {
 
 using namespace gpu;
 
-/// There is only one block for each expert, so it is as large as can be.
-constexpr int kCountingThreads = 1024;
-
 /// Combines `term(i)` for all the indices below `size`, for all the threads of a block.
 template <class Term, class Operation>
 __device__ auto reduce_terms(int64_t size, Operation combine, const Term& term) {
   decltype(term(0)) total = 0;
 #pragma unroll 4
-  for (int64_t i = thread_in_block(); i < size; i += kCountingThreads)
+  for (int64_t i = thread_in_block(); i < size; i += kMaxBlockThreads)
     total = combine(total, term(i));
   return reduce_block(total, combine);
 }
@@ -26,7 +24,7 @@ struct BitwiseOr {
   __device__ uint64_t operator()(uint64_t a, uint64_t b) const { return a | b; }
 };
 
-__global__ void __launch_bounds__(kCountingThreads)
+__global__ void __launch_bounds__(kMaxBlockThreads)
     count_tokens(Matrix<int64_t> choices, double* counts, bool adds) {
   const int64_t expert = block_in_grid();
   const int64_t count = reduce_terms(choices.rows, Plus{}, [&](int64_t token) {
@@ -40,7 +38,7 @@ __global__ void __launch_bounds__(kCountingThreads)
 
 /// Finds, one bit at a time, a limit below which each expert has exactly `capacity` keys. The first
 /// key over capacity would do, so bits that are set in none of its keys are skipped.
-__global__ void __launch_bounds__(kCountingThreads)
+__global__ void __launch_bounds__(kMaxBlockThreads)
     find_limits(const int64_t* choices, const uint64_t* keys, int64_t size, int64_t capacity,
                 uint64_t* limits) {
   const int64_t expert = block_in_grid();
@@ -74,7 +72,7 @@ void drop_over_capacity(GpuDevice& device, const DropOverCapacity& kernel) {
   uint64_t* limits = keys + size;
   const per_token::DropKey key_of(kernel);
   for_each_thread(device, size, [=] __device__(int64_t i) { keys[i] = key_of(i); });
-  launch_grid<find_limits>(device, {kernel.experts, kCountingThreads}, choices, keys, size,
+  launch_grid<find_limits>(device, {kernel.experts, kMaxBlockThreads}, choices, keys, size,
                            kernel.capacity, limits);
   for_each_thread(device, size, [=] __device__(int64_t i) {
     if (choices[i] != kDropped && keys[i] >= limits[choices[i]]) choices[i] = kDropped;
@@ -92,7 +90,7 @@ void RouterZLoss::run(GpuDevice& device) const {
 }
 
 void CountTokensPerExpert::run(GpuDevice& device) const {
-  launch_grid<count_tokens>(device, {counts.tensor.size(), kCountingThreads},
+  launch_grid<count_tokens>(device, {counts.tensor.size(), kMaxBlockThreads},
                             matrix<int64_t>(choices), counts.tensor.data<double>(), counts.adds());
 }
 

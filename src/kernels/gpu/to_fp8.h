@@ -30,10 +30,6 @@ uint64_t encode(const Group& x, float factor, Fp8Kind kind);
 Group decode(uint64_t codes, Fp8Kind kind);
 #endif
 
-struct Larger {
-  __device__ uint32_t operator()(uint32_t a, uint32_t b) const { return a < b ? b : a; }
-};
-
 __device__ inline float through_bf16(float x) { return static_cast<float>(static_cast<Bf16>(x)); }
 
 /// The largest magnitude_bits() along a row of each part, for all the lanes of its warp.
@@ -43,10 +39,10 @@ __device__ uint32_t largest_in_row(int64_t columns, const RowSource& source) {
   walk_row(columns, [&](int64_t column) {
     const auto parts = source(column);
     for (const Group& group : parts.of) {
-      for (const float x : group.values) largest = Larger{}(largest, magnitude_bits(x));
+      for (const float x : group.values) largest = larger(largest, magnitude_bits(x));
     }
   });
-  return reduce_lanes(largest, Larger{});
+  return reduce_lanes(largest, Maximum{});
 }
 
 /// Writes the scale that suits the largest of so many magnitudes.

@@ -154,10 +154,7 @@ class OnednnPass {
       const int64_t first = (first_head + i / length % heads) * width;
       const Matrix<T> a = out.column_range(first, width);
       const Matrix<T> b = gradient.column_range(first, width);
-      float total = 0;
-      for (int64_t at = 0; at < width; at += kGroup)
-        total += sum(a.load(token, at) * b.load(token, at));
-      dots[i] = total;
+      dots[i] = dot_of_rows(a, b, token);
     });
   }
 
