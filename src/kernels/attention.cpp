@@ -41,26 +41,30 @@ int64_t own_gpu_workspace(const AttentionBackward& pass) {
   return operands.lse.bytes() + tiles * pass.bias_gradient.tensor.bytes();
 }
 
+/// Also records why the vendor's library would not be used.
+void take_workspace_for(DryDevice& device, const AttentionBackward& pass,
+                        const AttentionProblem& problem) {
+  if (device.kind() == DeviceKind::kXpu) {
+    const OnednnRoute route = route_to_onednn(device.hardware(), problem);
+    device.workspace(route.fallback.empty() ? route.workspace_bytes : own_gpu_workspace(pass));
+    if (!route.fallback.empty()) device.attention_fallback() = route.fallback;
+    return;
+  }
+  const CudnnRoute route = route_to_cudnn(device.hardware(), problem);
+  const bool uses_cudnn = pass.out_gradient ? route.has_backward : route.has_forward;
+  device.workspace(uses_cudnn ? route.workspace_bytes : own_gpu_workspace(pass));
+  if (!route.has_backward) device.attention_fallback() = route.fallback;
+}
+
+/// Without gradients, `pass` is the forward pass.
 void take_gpu_workspace(DryDevice& device, const AttentionBackward& pass) {
-  const auto take = [&](const AttentionProblem& problem) {
-    if (device.kind() == DeviceKind::kXpu) {
-      const OnednnRoute route = route_to_onednn(device.hardware(), problem);
-      device.workspace(route.fallback.empty() ? route.workspace_bytes : own_gpu_workspace(pass));
-      if (!route.fallback.empty()) device.attention_fallback() = route.fallback;
-      return;
-    }
-    const CudnnRoute route = route_attention(device.hardware(), problem);
-    const bool uses_cudnn = pass.out_gradient ? route.has_backward : route.has_forward;
-    device.workspace(uses_cudnn ? route.workspace_bytes : own_gpu_workspace(pass));
-    if (!route.has_backward) device.attention_fallback() = route.fallback;
-  };
   AttentionProblem problem = problem_of(pass.operands);
-  take(problem);
+  take_workspace_for(device, pass, problem);
   if (!device.has_ragged_batches()) return;
   // The longest sequences may be too long for cuDNN; shorter ones then need the most workspace.
   problem.is_ragged = true;
   do {
-    take(problem);
+    take_workspace_for(device, pass, problem);
     problem.longest_queries = divide_up(problem.longest_queries, 2);
     problem.longest_keys = divide_up(problem.longest_keys, 2);
   } while (std::min(problem.longest_queries, problem.longest_keys) >= kMinLibraryLength);

@@ -147,7 +147,7 @@ CallSize call_size(const AttentionProblem& problem, int64_t sequences, int64_t r
 
 }  // namespace
 
-CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& problem) {
+CudnnRoute route_to_cudnn(const Hardware& gpu, const AttentionProblem& problem) {
   CudnnRoute route{.fallback = reason_against_forward(gpu, problem)};
   if (!route.fallback.empty()) return route;
   choose_backward(gpu, problem, route);

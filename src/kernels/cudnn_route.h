@@ -25,7 +25,7 @@ struct CudnnRoute {
   int64_t workspace_bytes = 0;  ///< Enough for any one call.
 };
 
-CudnnRoute route_attention(const Hardware& gpu, const AttentionProblem& problem);
+CudnnRoute route_to_cudnn(const Hardware& gpu, const AttentionProblem& problem);
 
 /// One call of cuDNN.
 struct CudnnPart {

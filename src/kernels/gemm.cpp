@@ -12,7 +12,7 @@ using namespace operand_rules;
 
 namespace {
 
-void check_ending(const Gemm& call) {
+void check_epilogue(const Gemm& call) {
   const Tensor& c = call.c.tensor;
   expect(!call.bias || spans(call.bias, c.type(), c), "Gemm's bias is one row of its result");
   expect(!call.residual || (is_view(call.residual, c.type(), c.shape()) && !call.c.adds()),
@@ -41,7 +41,7 @@ void Gemm::check() const {
              is_view(b, a.type(), transpose_b ? Shape{n, k} : Shape{k, n}),
          "Gemm multiplies [m, k] by [k, n] of one type");
   expect(out == a.type() || out == kF32, "Gemm writes its operands' type or fp32");
-  check_ending(*this);
+  check_epilogue(*this);
 }
 
 void run_together(DryDevice& device, std::span<const Gemm> calls) {
@@ -74,7 +74,7 @@ void Fp8Gemm::check() const {
          "Fp8Gemm's operands are FP8 with a scale, and not both E5M2");
   expect(c.tensor.type() == kBF16 || (c.tensor.type() == kF32 && !bias),
          "Fp8Gemm writes bf16, or fp32 without a bias");
-  check_ending(gemm);
+  check_epilogue(gemm);
 }
 
 void Fp8Gemm::run(DryDevice& device) const {

@@ -10,7 +10,7 @@ using namespace operand_rules;
 
 namespace {
 
-bool agrees_but_for_out(const Norm& call) {
+bool inputs_and_statistics_agree(const Norm& call) {
   const Tensor& x = call.x;
   return is_real(x) && spans(call.weight, x.type(), x) &&
          (!call.bias || is_like(call.bias, call.weight)) &&
@@ -27,14 +27,15 @@ void normalise_then_cast(Cpu& device, Norm norm, const Fp8Matrix& out) {
 }  // namespace
 
 void Norm::check() const {
-  expect(agrees_but_for_out(*this) && is_like(out, x), "Norm's operands agree");
+  expect(inputs_and_statistics_agree(*this) && is_like(out, x), "Norm's operands agree");
 }
 
 void Norm::run(DryDevice& device) const { device.count_launch(bytes(x, out)); }
 
 void NormToFp8::check() const {
-  expect(agrees_but_for_out(norm) && norm.x.type() == kBF16 && out.has_shape(norm.x.shape()),
-         "NormToFp8's operands agree");
+  expect(
+      inputs_and_statistics_agree(norm) && norm.x.type() == kBF16 && out.has_shape(norm.x.shape()),
+      "NormToFp8's operands agree");
 }
 
 void NormToFp8::run(CpuDevice& device) const { normalise_then_cast(device, norm, out); }

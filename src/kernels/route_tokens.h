@@ -179,10 +179,10 @@ class ZLoss {
     const float most = largest(logits, logits_.width());
     float sum = 0;
     for (int64_t e = 0; e < logits_.width(); ++e) sum += expf(logits[e] - most);
-    const float log_sum = most + logf(sum);
-    *terms_[token] = is_real ? factor_ * log_sum * log_sum : 0;
+    const float lse = most + logf(sum);
+    *terms_[token] = is_real ? factor_ * lse * lse : 0;
     if (!logit_gradient_) return;
-    const float slope = *weight_[0] * 2 * factor_ * log_sum / sum;
+    const float slope = *weight_[0] * 2 * factor_ * lse / sum;
     for (int64_t e = 0; e < logits_.width(); ++e)
       logit_gradient_[token][e] = is_real ? slope * expf(logits[e] - most) : 0;
   }

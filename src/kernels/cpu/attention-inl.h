@@ -12,6 +12,7 @@
 
 #include <limits>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "kernels/attention.h"
@@ -34,13 +35,16 @@ inline HWY_NOINLINE void multiply(Shape shape, const PanelGemm& gemm) {
   multiply_panel<8, 1>(in_registers, 0, shape.rows);
 }
 
+enum class AttentionPass { kForward, kBackward };
+
 /// A task's scratch memory. Rows of `width` floats are heads padded to whole panels.
 struct Scratch {
-  Scratch(const AttentionOperands& operands, bool backward, float* memory)
+  /// With null `memory`, it only computes its size.
+  Scratch(const AttentionOperands& operands, AttentionPass pass, float* memory)
       : width(round_up(operands.head_size, std::max<int64_t>(kPanel, 4))) {
     const auto take = [&](int64_t floats) {
-      size += round_up(floats, 16);
-      return memory == nullptr ? nullptr : memory + size - round_up(floats, 16);
+      const int64_t start = std::exchange(size, size + round_up(floats, 16));
+      return memory == nullptr ? nullptr : memory + start;
     };
     const int64_t all_keys = operands.key_segments.longest * width;
     const int64_t leads = operands.query_segments.longest + operands.key_segments.longest + kPanel;
@@ -52,7 +56,7 @@ struct Scratch {
     scores = take(kKeyBlock * kPanel);
     if (operands.dropout) factors = take(kKeyBlock * kPanel);
     if (operands.has_bias()) biases = take(leads);
-    if (!backward) return;
+    if (pass == AttentionPass::kForward) return;
     key_gradients = take(all_keys);
     value_gradients = take(all_keys);
     out_gradients = take(width * kPanel);
@@ -70,13 +74,13 @@ struct Scratch {
   float* rows;                       // [kPanel, width]: queries or results, one to a row.
   float* scores;                     // [kKeyBlock, kPanel]
   float* factors = nullptr;          // [kKeyBlock, kPanel], of dropout.
-  float* biases = nullptr;           // A UnrolledBias.
+  float* biases = nullptr;           // An UnrolledBias.
   float* key_gradients = nullptr;    // [keys, width]
   float* value_gradients = nullptr;  // [keys, width]
   float* out_gradients = nullptr;    // [head_size, kPanel]
   float* gradient_rows = nullptr;    // [kPanel, width]: the same, one query to a row.
   float* score_gradients = nullptr;  // [kKeyBlock, kPanel]
-  float* bias_gradients = nullptr;   // A UnrolledBias.
+  float* bias_gradients = nullptr;   // An UnrolledBias.
 };
 
 /// Up to kPanel consecutive queries of one head.
@@ -120,7 +124,7 @@ class HeadGroup {
   const Scratch& scratch() const { return scratch_; }
   const Box& key_box() const { return key_box_; }
   int64_t segment() const { return segment_; }
-  UnrolledBias line_in(float* memory) const {
+  UnrolledBias unrolled_in(float* memory) const {
     return {memory, queries_, key_box_.shape.rows, kPanel};
   }
 
@@ -128,8 +132,8 @@ class HeadGroup {
   void for_heads(const Body& body) const {
     const int64_t heads = in_.heads() / in_.key_value_heads();
     for (int64_t head = group_ * heads; head < (group_ + 1) * heads; ++head) {
-      if (in_.relative_bias) line_in(scratch_.biases).unroll(in_.relative_bias, head);
-      if (in_.alibi) line_in(scratch_.biases).unroll(in_.alibi, head);
+      if (in_.relative_bias) unrolled_in(scratch_.biases).unroll(in_.relative_bias, head);
+      if (in_.alibi) unrolled_in(scratch_.biases).unroll(in_.alibi, head);
       body(head);
     }
   }
@@ -216,7 +220,7 @@ class HeadGroup {
   void score(const Queries& queries, Keys keys) const {
     const int64_t lead = queries.own_key - keys.first;
     dot_keys(scratch_.keys, queries, keys, scratch_.queries, scratch_.scores,
-             in_.has_bias() ? line_in(scratch_.biases).at(lead) : nullptr);
+             in_.has_bias() ? unrolled_in(scratch_.biases).at(lead) : nullptr);
     if (in_.cap > 0) cap_scores(queries, keys);
     if (in_.mask.is_causal) {
       for (int64_t key = std::max<int64_t>(0, lead + 1); key < keys.count; ++key)
@@ -306,8 +310,8 @@ inline int64_t head_groups(const AttentionOperands& operands) {
 }
 
 inline int64_t scratch_bytes(const CpuDevice& device, const AttentionOperands& operands,
-                             bool backward) {
-  return device.scratch_bytes(head_groups(operands), Scratch(operands, backward, nullptr).size);
+                             AttentionPass pass) {
+  return device.scratch_bytes(head_groups(operands), Scratch(operands, pass, nullptr).size);
 }
 
 /// Threads finish together if the last tasks are the smallest.
@@ -323,14 +327,14 @@ inline std::vector<int64_t> largest_first(const AttentionOperands& operands) {
 }
 
 template <class Body>
-void for_head_groups(CpuDevice& device, const AttentionOperands& operands, bool backward,
+void for_head_groups(CpuDevice& device, const AttentionOperands& operands, AttentionPass pass,
                      const Body& body) {
   const std::vector<int64_t> segments = largest_first(operands);
   const int64_t groups = operands.key_value_heads();
-  device.run_tasks(head_groups(operands), Scratch(operands, backward, nullptr).size,
+  device.run_tasks(head_groups(operands), Scratch(operands, pass, nullptr).size,
                    [&](int64_t task, float* memory) HWY_ATTR {
                      body(HeadGroup(operands, segments[task / groups], task % groups,
-                                    Scratch(operands, backward, memory)));
+                                    Scratch(operands, pass, memory)));
                    });
 }
 

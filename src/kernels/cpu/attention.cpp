@@ -83,7 +83,7 @@ void attend(const HeadGroup& group, const Queries& queries) {
 }
 
 void attend_by_head(CpuDevice& device, const AttentionOperands& operands) {
-  for_head_groups(device, operands, false, [](const HeadGroup& group) HWY_ATTR {
+  for_head_groups(device, operands, AttentionPass::kForward, [](const HeadGroup& group) HWY_ATTR {
     group.for_heads([&](int64_t head) HWY_ATTR {
       group.for_queries(head, [&](const Queries& queries) HWY_ATTR { attend(group, queries); });
     });
@@ -113,10 +113,11 @@ void attend_with_heads_as_queries(CpuDevice& device, const AttentionOperands& al
                                 .out = heads_of(all.out, size),
                                 .lse = heads_of(all.lse, 1),
                                 .cap = all.cap};
-    const HeadGroup group(own, 0, 0, Scratch(all, false, memory));
+    const HeadGroup group(own, 0, 0, Scratch(all, AttentionPass::kForward, memory));
     group.for_queries(0, [&](const Queries& queries) HWY_ATTR { attend(group, queries); });
   };
-  device.run_tasks(all.key_value_heads(), Scratch(all, false, nullptr).size, attend_group);
+  device.run_tasks(all.key_value_heads(), Scratch(all, AttentionPass::kForward, nullptr).size,
+                   attend_group);
 }
 
 void attention(CpuDevice& device, const Attention& call) {
@@ -127,7 +128,7 @@ void attention(CpuDevice& device, const Attention& call) {
 }
 
 int64_t forward_workspace(const CpuDevice& device, const Attention& call) {
-  return scratch_bytes(device, call.operands, false);
+  return scratch_bytes(device, call.operands, AttentionPass::kForward);
 }
 
 }  // namespace
@@ -148,14 +149,14 @@ void MergeAttention::run(CpuDevice& device) const {
   const int64_t head_size = out.columns() / lse.columns();
   device.run_tasks(out.rows(), 0, [&](int64_t query, float* /*scratch*/) {
     for (int64_t head = 0; head < lse.columns(); ++head) {
-      float& log_sum = *lse.data<float>(query, head);
+      float& own = *lse.data<float>(query, head);
       const float other = *other_lse.data<float>(query, head);
-      const float share = 1 / (1 + std::exp(other - log_sum));
-      const float other_share = 1 / (1 + std::exp(log_sum - other));
+      const float share = 1 / (1 + std::exp(other - own));
+      const float other_share = 1 / (1 + std::exp(own - other));
       auto* sums = out.data<float>(query, head * head_size);
       const auto* terms = other_out.data<float>(query, head * head_size);
       for (int64_t i = 0; i < head_size; ++i) sums[i] = share * sums[i] + other_share * terms[i];
-      log_sum = std::max(log_sum, other) + std::log1p(std::exp(-std::abs(log_sum - other)));
+      own = std::max(own, other) + std::log1p(std::exp(-std::abs(own - other)));
     }
   });
 }

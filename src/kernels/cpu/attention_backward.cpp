@@ -28,7 +28,7 @@ class BackwardTask {
         group_(group),
         scratch_(group.scratch()),
         size_(call.operands.head_size),
-        bias_line_(group.line_in(scratch_.bias_gradients)) {}
+        bias_gradients_(group.unrolled_in(scratch_.bias_gradients)) {}
 
   void run(float* bias_parts) const {
     const int64_t floats = group_.key_box().shape.rows * scratch_.width;
@@ -36,12 +36,12 @@ class BackwardTask {
     std::fill_n(scratch_.value_gradients, floats, 0.0F);
     const Tensor& bias = call_.bias_gradient.tensor;
     group_.for_heads([&](int64_t head) HWY_ATTR {
-      if (bias) bias_line_.clear();
+      if (bias) bias_gradients_.clear();
       group_.for_queries(head, [&](const Queries& queries) HWY_ATTR { attend(queries); });
       if (!bias) return;
-      // The line holds the gradients of q · k, which is scaled on its way into the scores.
-      bias_line_.fold(bias_parts + group_.segment() * bias.size() + head * bias.rows(), bias.rows(),
-                      1 / call_.operands.scale);
+      // They were summed as gradients of q · k, which include the scale.
+      bias_gradients_.fold(bias_parts + group_.segment() * bias.size() + head * bias.rows(),
+                           bias.rows(), 1 / call_.operands.scale);
     });
     group_.scatter(scratch_.key_gradients, call_.k_gradient, group_.key_box());
     group_.scatter(scratch_.value_gradients, call_.v_gradient, group_.key_box());
@@ -90,7 +90,7 @@ class BackwardTask {
 
   /// Turns the scores into weights, and the weights' gradients into those of q · k.
   template <bool kIsCapped>
-  HWY_INLINE void weigh(Keys keys, int64_t lane, Floats log_sum, Floats mean) const {
+  HWY_INLINE void weigh(Keys keys, int64_t lane, Floats lse, Floats mean) const {
     float* scores = scratch_.scores + lane;
     float* gradients = scratch_.score_gradients + lane;
     const float* factors = scratch_.factors;
@@ -98,7 +98,7 @@ class BackwardTask {
     const float cap = call_.operands.cap;
     for (int64_t i = 0; i < keys.count * kPanel; i += kPanel) {
       const Floats score = load(scores + i);
-      const Floats weight = exponential(score - log_sum);
+      const Floats weight = exponential(score - lse);
       const Floats slope = kIsCapped ? scale * soft_cap_derivative(score, cap) : scale;
       const Floats factor = factors != nullptr ? load(factors + lane + i) : splat(1);
       store(weight * factor, scores + i);
@@ -108,7 +108,7 @@ class BackwardTask {
 
   /// Neighbouring keys add to vectors that overlap, and would wait for each other's stores.
   HWY_INLINE void add_to_bias(const Queries& queries, Keys keys, int64_t lane) const {
-    float* sums = bias_line_.at(queries.own_key - keys.first + lane);
+    float* sums = bias_gradients_.at(queries.own_key - keys.first + lane);
     const float* gradients = scratch_.score_gradients + lane;
     for (int64_t first = 0; first < kLanes; ++first) {
       for (int64_t key = first; key < keys.count; key += kLanes) {
@@ -139,7 +139,7 @@ class BackwardTask {
   const HeadGroup& group_;
   const Scratch& scratch_;
   int64_t size_;
-  UnrolledBias bias_line_;
+  UnrolledBias bias_gradients_;
 };
 
 void sum_bias_parts(CpuDevice& device, const AttentionBackward& call, float* parts) {
@@ -158,16 +158,18 @@ void sum_bias_parts(CpuDevice& device, const AttentionBackward& call, float* par
 }
 
 int64_t backward_workspace(const CpuDevice& device, const AttentionBackward& call) {
-  return scratch_bytes(device, call.operands, true) + bias_part_floats(call) * size_of(DType::kF32);
+  return scratch_bytes(device, call.operands, AttentionPass::kBackward) +
+         bias_part_floats(call) * size_of(DType::kF32);
 }
 
 void attention_backward(CpuDevice& device, const AttentionBackward& call) {
   // The parts lie behind the tasks' scratch memory.
-  float* bias_parts = static_cast<float*>(device.workspace(backward_workspace(device, call))) +
-                      scratch_bytes(device, call.operands, true) / size_of(DType::kF32);
-  for_head_groups(device, call.operands, true, [&](const HeadGroup& group) HWY_ATTR {
-    BackwardTask(call, group).run(bias_parts);
-  });
+  float* bias_parts =
+      static_cast<float*>(device.workspace(backward_workspace(device, call))) +
+      scratch_bytes(device, call.operands, AttentionPass::kBackward) / size_of(DType::kF32);
+  for_head_groups(device, call.operands, AttentionPass::kBackward,
+                  [&](const HeadGroup& group)
+                      HWY_ATTR { BackwardTask(call, group).run(bias_parts); });
   if (call.bias_gradient.tensor) sum_bias_parts(device, call, bias_parts);
 }
 

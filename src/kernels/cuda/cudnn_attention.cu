@@ -145,16 +145,16 @@ void run_parts(CudaDevice& device, const AttentionBackward& pass, const CudnnRou
   const auto bytes_of_words = [](int64_t words) { return round_up(4 * words, Arena::kAlignment); };
   for (const CudnnPart& part : parts) {
     const CudnnAttention call = call_of(pass, route, part);
-    const int64_t sums_bytes = bytes_of_words((call.splits_lse ? 2 : 1) * call.lse_size());
-    const int64_t own_bytes = sums_bytes + bytes_of_words(kTableRows * call.table_stride());
+    const int64_t lse_bytes = bytes_of_words((call.splits_lse ? 2 : 1) * call.lse_size());
+    const int64_t own_bytes = lse_bytes + bytes_of_words(kTableRows * call.table_stride());
     auto* workspace = static_cast<std::byte*>(device.workspace(std::max(
         route.workspace_bytes, own_bytes + device.cudnn()->prepare(call).workspace_bytes)));
-    auto* sums = reinterpret_cast<float*>(workspace);
-    auto* table = reinterpret_cast<int32_t*>(workspace + sums_bytes);
+    auto* lse = reinterpret_cast<float*>(workspace);
+    auto* table = reinterpret_cast<int32_t*>(workspace + lse_bytes);
     if (call.is_ragged || operands.dropout) write_table(device, operands, part, call, table);
-    if (call.is_backward()) exchange_lse(device, operands, part, call, sums);
-    device.cudnn()->run(call, sums, table, workspace + own_bytes);
-    if (!call.is_backward()) exchange_lse(device, operands, part, call, sums);
+    if (call.is_backward()) exchange_lse(device, operands, part, call, lse);
+    device.cudnn()->run(call, lse, table, workspace + own_bytes);
+    if (!call.is_backward()) exchange_lse(device, operands, part, call, lse);
   }
 }
 
@@ -163,7 +163,7 @@ void run_parts(CudaDevice& device, const AttentionBackward& pass, const CudnnRou
 std::string gpu::try_library_attention(GpuDevice& device, const AttentionBackward& pass) {
   CudaDevice& cuda = as_cuda(device);
   const AttentionOperands& operands = pass.operands;
-  const CudnnRoute route = route_attention(cuda.hardware(), problem_of(operands));
+  const CudnnRoute route = route_to_cudnn(cuda.hardware(), problem_of(operands));
   if (!(pass.out_gradient ? route.has_backward : route.has_forward)) return route.fallback;
   const std::vector<CudnnPart> parts = split_attention(cuda.hardware(), operands, route);
   if (operands.dropout) {
