@@ -41,7 +41,7 @@ void Arena::add_chunk(int64_t bytes) {
 }
 
 std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
-  if (chunk_bytes_ == 0) return allocate_apart(std::max<int64_t>(bytes, 1));
+  if (chunk_bytes_ == 0) return allocate_uncached(std::max<int64_t>(bytes, 1));
   bytes = round_up(std::max<int64_t>(bytes, 1), kAlignment);
   auto gap = std::ranges::find_if(gaps_, [&](const Span& span) { return span.bytes >= bytes; });
   if (gap == gaps_.end()) {
@@ -58,7 +58,7 @@ std::shared_ptr<std::byte> Arena::allocate(int64_t bytes) {
   return {chunks_[block.chunk].get() + block.offset, [this, block](std::byte*) { release(block); }};
 }
 
-std::shared_ptr<std::byte> Arena::allocate_apart(int64_t bytes) {
+std::shared_ptr<std::byte> Arena::allocate_uncached(int64_t bytes) {
   const std::shared_ptr<std::byte> block = reserve_(bytes);
   use_.reserved = use_.allocated += bytes;
   use_.peak = std::max(use_.peak, use_.allocated);

@@ -40,7 +40,7 @@ class Arena {
  public:
   static constexpr int64_t kAlignment = 256;
 
-  /// Takes that many aligned bytes from the system, or throws.
+  /// Allocates aligned memory from the system, or throws.
   using Reserve = std::function<std::shared_ptr<std::byte>(int64_t bytes)>;
 
   /// With `chunk_bytes` 0 nothing is cached: each block is allocated from the system at its exact
@@ -56,7 +56,7 @@ class Arena {
   /// The block is freed with its last owner, which must not outlive the arena.
   std::shared_ptr<std::byte> allocate(int64_t bytes);
 
-  /// Has that much from the system on return: in the range, or else with one more chunk.
+  /// Raises the reserved memory to at least `bytes`, by extending the range or adding one chunk.
   void reserve(int64_t bytes);
 
   const MemoryUse& use() const { return use_; }
@@ -68,7 +68,7 @@ class Arena {
     int64_t bytes;
   };
 
-  std::shared_ptr<std::byte> allocate_apart(int64_t bytes);
+  std::shared_ptr<std::byte> allocate_uncached(int64_t bytes);
   void add_chunk(int64_t bytes);
   void release(const Span& block);
 

@@ -69,7 +69,7 @@ class Device : public TensorMemory {
 
   MemoryUse memory() const;
 
-  /// Puts work at the end of the queue, without running its steps yet.
+  /// Runs any work that is already postponed, and postpones this instead.
   void postpone(PostponedWork work);
 
   /// Removes and returns the postponed work, if `result` is its result.
@@ -79,7 +79,7 @@ class Device : public TensorMemory {
   /// code that reads a tensor in another way needs to call it.
   void run_postponed();
 
-  /// After a failure.
+  /// Discards the postponed work after a failure.
   void drop_postponed() { postponed_ = {}; }
 
   /// Whether collectives run beside the kernels that follow. A GPU's GEMMs then leave room for
@@ -87,7 +87,7 @@ class Device : public TensorMemory {
   bool overlaps_collectives() const { return overlaps_collectives_; }
   void set_overlaps_collectives(bool overlaps) { overlaps_collectives_ = overlaps; }
 
-  /// Null unless it is being profiled.
+  /// Null unless the device is being profiled.
   Profile* profile() const { return profile_; }
 
  protected:

@@ -1,5 +1,5 @@
 // The properties that decide which kernels a device runs and how much memory a job takes. A real
-// device reports them and a dry device imitates them, so this header includes no vendor's.
+// device reports them and a dry device imitates them, so this needs no vendor header.
 #pragma once
 
 #include <string_view>
@@ -10,7 +10,7 @@ namespace megalith {
 
 enum class DeviceKind { kCpu, kCuda, kXpu };
 
-/// Its word for --device.
+/// The value of --device that selects it.
 constexpr std::string_view name_of(DeviceKind kind) {
   return kind == DeviceKind::kCpu ? "cpu" : kind == DeviceKind::kCuda ? "cuda" : "xpu";
 }
@@ -26,7 +26,7 @@ inline constexpr int kAda = 89;
 inline constexpr int kHopper = 90;
 inline constexpr int kBlackwell = 100;
 
-/// For a GPU's GEMM library. It is what NVIDIA recommends for Hopper.
+/// The workspace of a GPU's GEMM library, of the size that NVIDIA recommends for Hopper.
 inline constexpr int64_t kGemmWorkspaceBytes = 32 * kMiB;
 
 // Allowances for a process's GPU memory outside its tensors. The libraries load their code lazily,

@@ -66,7 +66,7 @@ class HostLink {
 
   const MemoryUse& memory() const { return arena_.use(); }
 
-  /// Since the start.
+  /// Totals since the link was made.
   const HostTraffic& traffic() const { return traffic_; }
 
  protected:

@@ -1,6 +1,6 @@
 // Work that computes a tensor a chunk of rows at a time, and that has yet to be queued on its
-// device. Whoever treats each row of that tensor by itself may take the steps over, and interleave
-// them with its own. Anyone else has them run first, as if they had never been postponed.
+// device. An op that processes that tensor's rows independently may take the steps over, and
+// interleave them with its own. For any other op they run first, as if never postponed.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,7 @@ struct PostponedWork {
   explicit operator bool() const { return chunks > 0; }
 };
 
-/// No tensor for no tensor.
+/// Null if `x` is null.
 inline Tensor rows_of_chunk(const Tensor& x, const Share& chunk) {
   if (!x) return {};
   const Extent rows = chunk.of(x.rows());

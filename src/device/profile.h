@@ -37,7 +37,7 @@ class Profile {
     bool has_range_ = false;
   };
 
-  /// It adds to `rows`.
+  /// Its measurements are added to `rows`.
   Profile(Device& device, Rows& rows);
   Profile(const Profile&) = delete;
   Profile& operator=(const Profile&) = delete;

@@ -37,7 +37,7 @@ class Tensor {
   /// Whether no other tensor shares the storage, so that it may be overwritten.
   bool is_sole_owner() const { return storage_.use_count() == 1; }
 
-  /// The address of an element on the device; null for no tensor.
+  /// The address of an element on the device; null for a null tensor.
   template <class T = void>
   T* data(int64_t row = 0, int64_t column = 0) const {
     void* address = data_ + (row * stride_ + column) * element_bytes_;

@@ -13,7 +13,7 @@ struct SyclDevice {
 
   Kind kind = kDiscreteGpu;
   bool is_level_zero = true;  ///< OpenCL may list the same GPUs again.
-  /// Under Level Zero's COMPOSITE hierarchy a root device is a card, with its tiles as sub-devices.
+  /// Under Level Zero's COMPOSITE hierarchy a root device is a GPU, with its tiles as sub-devices.
   /// Under FLAT it is a tile, and has none.
   int sub_devices = 0;
 };

@@ -27,7 +27,7 @@ struct AttentionMask {
 /// ALiBi: the bias is minus the head's slope times the distance between the query and the key.
 struct Alibi {
   int64_t heads = 0;       ///< In the whole model, since the slopes depend on it; 0 for no ALiBi.
-  int64_t first_head = 0;  ///< The number among them of the operands' first head.
+  int64_t first_head = 0;  ///< The model's index of the operands' first head.
   int64_t gap = 0;         ///< By how many positions the last query follows the last key.
 
   MEGALITH_HOST_DEVICE explicit operator bool() const { return heads > 0; }

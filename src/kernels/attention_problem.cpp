@@ -11,8 +11,8 @@ AttentionProblem problem_of(const AttentionOperands& operands) {
   const auto& [q, k, v] = std::tie(operands.q, operands.k, operands.v);
   const Segments& queries = operands.query_segments;
   const Segments& keys = operands.key_segments;
-  // Without a causal mask, equal lengths that are not round are a coincidence, and not worth a
-  // plan.
+  // Without a causal mask, equal lengths that are not round are a coincidence. They count as
+  // ragged, so that the library does not compile a plan for each such length.
   const auto is_ragged = [&](const Segments& segments, const Tensor& x) {
     return segments.count() * segments.longest != x.rows() ||
            (!operands.mask.is_causal && segments.longest % kRoundLength != 0);

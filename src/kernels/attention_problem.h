@@ -1,4 +1,4 @@
-// What the choice between a vendor's attention library and our own kernels goes by.
+// The facts that decide between a vendor's attention library and our own kernels.
 #pragma once
 
 #include "device/hardware.h"
@@ -27,7 +27,8 @@ struct AttentionProblem {
   bool has_cap = false;
   bool has_window_edge = false;  ///< A window without a causal mask.
   bool has_alibi = false;
-  bool has_other_slopes = false;  ///< Than those of a causal model with just these heads.
+  /// Whether ALiBi differs from that of a causal model with only these heads.
+  bool has_other_slopes = false;
   bool finds_largest_scores = false;
 };
 
@@ -37,7 +38,7 @@ AttentionProblem problem_of(const AttentionOperands& operands);
 /// free memory instead would make the split, and so the bits, differ from run to run.
 int64_t usual_workspace_bytes(const Hardware& gpu);
 
-/// The size of the fewest equal parts of `number` that are at most `most`, or else 1.
+/// The largest divisor of `number` that is at most `most`; 1 if `most` is 0.
 int64_t divisor_up_to(int64_t number, int64_t most);
 
 }  // namespace megalith

@@ -38,7 +38,7 @@ class HeadCost {
   HeadCost(const Hardware& gpu, const AttentionProblem& problem, CudnnBackward backward)
       : gpu_(gpu), problem_(problem), backward_(backward) {}
 
-  /// The length of a call whose longest sequence has so many tokens.
+  /// The length that cuDNN is given for a call whose longest sequence has `length` tokens.
   int64_t padded(int64_t length) const {
     return problem_.is_ragged ? power_of_two_from(std::max(length, kCudnnTile)) : length;
   }
@@ -136,7 +136,7 @@ struct CallSize {
   int64_t heads = 0;
 };
 
-/// The largest call within `room` pairs of a sequence and a head. Sequences of equal length are
+/// The largest call with at most `room` (sequence, head) pairs. Sequences of equal length are
 /// split into equal calls, so that they share one plan.
 CallSize call_size(const AttentionProblem& problem, int64_t sequences, int64_t room) {
   const int64_t heads = divisor_up_to(problem.key_value_heads, room);

@@ -41,7 +41,7 @@ struct View {
   int64_t row_step;
   int64_t column_step;
 
-  /// Not of a transposed view.
+  /// The view must not be transposed.
   MEGALITH_HOST_DEVICE float& operator()(int i, int j = 0) const { return data[i * row_step + j]; }
 
   MEGALITH_HOST_DEVICE View transposed() const {
@@ -59,10 +59,10 @@ struct View {
 
 /// The matrices of one chunk. The first two are in the same place for every chunk.
 struct Scratch {
-  /// Of every row: the widest panel of a CPU's GEMM.
+  /// Rows are padded to a multiple of this, the widest panel of a CPU's GEMM.
   static constexpr int kAlignment = 32;
 
-  /// Without a `first`, it only finds its size.
+  /// With a null `first`, it only computes its size.
   MEGALITH_HOST_DEVICE Scratch(float* first, const DeltaHeads& heads, int count)
       : start(first),
         tokens(count),
@@ -99,7 +99,7 @@ struct Scratch {
   View gates = take(tokens, 2);
   View log_rate = take(1, 1);
   View step_bias = take(1, 1);
-  float* q_factor = vector(tokens);  ///< By which it was normalised.
+  float* q_factor = vector(tokens);  ///< The factors that normalised the rows of q.
   float* k_factor = vector(tokens);
   float* beta = vector(tokens);
   float* log_alpha = vector(tokens);
@@ -297,8 +297,8 @@ class Chunk : Scratch {
     Team::store(u_gradient, call_.qkv_gradient, first_, v_column_);
   }
 
-  /// Starts the gradients of Q and K. Leaves those of log g in `read_terms`, of log D[last] in
-  /// `write_terms`, and the terms of that of log g[last] over g[last] in `kept_terms`.
+  /// Starts the gradients of Q and K. Leaves the gradient of log g in `read_terms`, and that of
+  /// log D[last] in `write_terms`. The sum of `kept_terms` is the gradient of g[last] through S'.
   MEGALITH_IN_TEAM void backward_through_state() const {
     Team::for_each(out, [&](int i, int j) {  // Now the gradients of Q · S and K · S.
       out(i, j) *= from_start[i];
@@ -322,8 +322,8 @@ class Chunk : Scratch {
     Team::multiply(state_gradient, k.transposed(), u_gradient, Write::kAdd);
   }
 
-  /// The gradient of a token's log alpha is the sum of those of the logarithms of the products that
-  /// contain it. Nothing is subtracted, so it stays accurate however strong the decay is.
+  /// A token's log alpha is a term of several entries of log D and log g, so its gradient is the
+  /// sum of theirs. Nothing is subtracted, so it stays accurate however strong the decay is.
   MEGALITH_IN_TEAM void store_gates_gradient() const {
     Team::for_each(tokens, [&](int i) {  // scores(i, m) becomes row i's share of token m's.
       float sum = read_terms[i];
@@ -367,7 +367,7 @@ class Chunk : Scratch {
   int64_t v_column_;
 };
 
-/// Zeros unless the operand is there and `applies`.
+/// Loads a head's state if `applies` and the operand is present, and otherwise zeros.
 template <class Team>
 MEGALITH_IN_TEAM void load_state(const View& state, const typename Team::Operand& from,
                                  int64_t head, bool applies) {

@@ -21,7 +21,7 @@ bool is_like_values(const Tensor& x, const DeltaRuleOperands& operands) {
   return is(x, operands.qkv.type(), {operands.qkv.rows(), operands.heads.value_width()});
 }
 
-/// Of the forward pass: three GEMMs with the state, and four with the pairs of a chunk's tokens.
+/// The forward pass has three GEMMs with the state, and four with the pairs of a chunk's tokens.
 double delta_rule_flops(const DeltaRuleOperands& operands) {
   const DeltaHeads& heads = operands.heads;
   const int64_t chunk = std::min<int64_t>(kDeltaChunk, operands.segments.longest);

@@ -29,15 +29,15 @@ struct DeltaHeads {
   int64_t qkv_width() const { return keys * group_width(); }
   int64_t value_width() const { return values * value_size; }
 
-  /// Those of one of so many ranks.
+  /// The heads that each of `ranks` ranks holds.
   DeltaHeads split(int64_t ranks) const {
     return {keys / ranks, values / ranks, key_size, value_size};
   }
 
-  /// Of every value head's state, one under another.
+  /// The states of all value heads, stacked by rows.
   Shape state_shape() const { return {values * key_size, value_size}; }
 
-  /// Of the states that the backward pass keeps between chunks: those of one head in each group.
+  /// The states that the backward pass keeps between chunks, for one head of each group at a time.
   Shape chunk_states_shape(int64_t tokens) const {
     return {(tokens / kDeltaChunk + 1) * keys * key_size, value_size};
   }

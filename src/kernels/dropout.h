@@ -76,8 +76,8 @@ struct Dropout {
   Tensor x;         ///< [tokens, features]
   Tensor residual;  ///< Optional.
   Tensor out;       ///< May be x.
-  /// Optional: the SumColumns of out. In the backward pass, that is for the bias before the
-  /// dropout.
+  /// Optional: the SumColumns of out. In the backward pass, that is the gradient of the bias that
+  /// was added before the dropout.
   Destination bias_gradient;
 
   MEGALITH_KERNEL;

@@ -14,18 +14,18 @@ namespace megalith {
 /// Contiguous matrices of one shape at a fixed stride in a buffer, such as the weights of a rank's
 /// experts. The elements between them are neither read nor written.
 struct MatrixStack {
-  Tensor flat;  ///< [1, elements], from the start of the first matrix. None for no stack.
+  Tensor flat;  ///< [1, elements], from the start of the first matrix. Null for no stack.
   Shape shape;
   int64_t count = 0;
   int64_t stride = 0;  ///< Elements from one matrix to the next.
 
   explicit operator bool() const { return static_cast<bool>(flat); }
 
-  /// No tensor if there is no stack.
+  /// Null if there is no stack.
   Tensor operator[](int64_t i) const { return flat ? flat.view(shape, i * stride) : Tensor(); }
 };
 
-/// As Destination.
+/// A Destination for each matrix of a stack.
 struct StackDestination {
   MatrixStack stack;
   Write write = Write::kOverwrite;

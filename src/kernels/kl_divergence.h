@@ -49,8 +49,8 @@ struct DivergenceSummary {
 struct PairedLogits {
   Tensor teacher;       ///< [tokens, padded classes]
   Tensor student;       ///< Likewise.
-  int64_t classes = 0;  ///< The columns from here on never count. It may be 0.
-  Tensor labels;        ///< Nor do the tokens whose label is negative.
+  int64_t classes = 0;  ///< Later columns are padding, and are ignored. It may be 0.
+  Tensor labels;        ///< Tokens whose label is negative are ignored too.
   float temperature = 1;
 };
 
@@ -67,7 +67,7 @@ struct SummariseDivergence {
 /// Writes each token's divergence over all ranks' classes, with the same bits on every rank.
 ///
 /// With a `weight`, the teacher's logits are replaced by the gradient of weight * sum(losses) with
-/// respect to the student's. Losses and gradients are 0 for whatever does not count.
+/// respect to the student's. Losses and gradients are 0 for whatever is ignored.
 struct KlDivergence {
   PairedLogits logits;
   Tensor summaries;      ///< fp32 [ranks * tokens, kColumns], one rank after another.

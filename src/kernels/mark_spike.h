@@ -1,4 +1,4 @@
-// Withholds the update of a step that is a spike, without the host waiting to decide it.
+// Withholds the update of a step that is a spike, without making the host wait for the norm.
 #pragma once
 
 #include <cfloat>

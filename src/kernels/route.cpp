@@ -11,7 +11,7 @@ namespace {
 
 bool is_floats(const Tensor& x) { return is(x, kF32, x.shape()); }
 
-/// Some experts for each row of `x`.
+/// Whether `choices` has a row for each row of `x`, and at most as many columns.
 bool chooses_among(const Tensor& choices, const Tensor& x) {
   return is(choices, kI64, {x.rows(), choices.columns()}) && choices.columns() <= x.columns();
 }

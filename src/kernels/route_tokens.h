@@ -107,7 +107,7 @@ class TopK {
     return group_size_ > 1 ? first + second : first;
   }
 
-  /// A bit for each.
+  /// The chosen groups, as a bit mask.
   MEGALITH_HOST_DEVICE uint64_t best_groups(int64_t token) const {
     float scores[RouterChoice::kMaxGroups];
     for (int64_t group = 0; group < rule_.groups; ++group)

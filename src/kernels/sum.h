@@ -33,7 +33,7 @@ struct SumAll {
   bool squares = false;
   Tensor total;  ///< fp64 [1, 1], or an exact sum.
 
-  /// What the devices run in its place for an exact sum.
+  /// The kernel that runs instead if the total is an exact sum.
   std::optional<AddExactly> exactly() const;
 
   MEGALITH_KERNEL;

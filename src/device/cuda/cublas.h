@@ -21,7 +21,7 @@ class Cublas {
   /// no algorithm for the GEMM.
   [[nodiscard]] virtual bool try_multiply(const CublasGemm& gemm, void* workspace) = 0;
 
-  /// Throws in that case.
+  /// Throws if the library has no algorithm for the GEMM.
   void multiply(const CublasGemm& gemm, void* workspace);
 
   virtual GemmTuner& tuner() = 0;

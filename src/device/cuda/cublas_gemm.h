@@ -23,7 +23,7 @@ struct CublasGemm {
   bool is_in_place() const { return addend.data() == out.data(); }
 };
 
-/// Zeros for no matrix.
+/// All zeros for an absent operand.
 struct MatrixForm {
   DType type = DType::kF32;
   int64_t rows = 0;
@@ -38,7 +38,7 @@ struct MatrixForm {
 struct GemmForm {
   MatrixForm a, b, addend, bias, out;
   bool transpose_a, transpose_b;
-  int multiprocessors = 0;  ///< That it may use; 0 for all.
+  int multiprocessors = 0;  ///< How many the GEMM may use; 0 for all.
 
   auto operator<=>(const GemmForm&) const = default;
 

@@ -12,7 +12,7 @@
 namespace megalith {
 namespace {
 
-/// As many as NCCL may take for weights and gradients.
+/// The multiprocessors that NCCL may occupy while it gathers weights or reduces gradients.
 constexpr int64_t kUsualSmMargin = 16;
 
 /// A margin never takes more than half of a small GPU.

@@ -25,8 +25,8 @@ void* cudnn_dlhandle = nullptr;
 
 namespace detail {
 
-/// Hides ::dlopen from the front end. That tries the runtimes of both CUDA 12 and 13, and gives up
-/// on a machine that has the two; this way it finds just the one that we were built with.
+/// Hides ::dlopen from the front end. The front end tries the runtimes of CUDA 12 and 13, and
+/// gives up on a machine that has both. This lets it find only the one that we were built with.
 static void* dlopen(std::string_view name, int /*flags*/) {
   const std::string ours = fmt::format("libcudart.so.{}", megalith::kCudaMajorVersion);
   if (name.starts_with("libcudart") && name != ours) return nullptr;
@@ -40,8 +40,8 @@ namespace graph {
 /// Whether the graph that this thread is building asks for CudnnBackward::kOrdered.
 static thread_local bool orders_its_sums = false;
 
-/// Hides the front end's function of this name. Its only switch for that mode is a variable of the
-/// environment, which a program with threads cannot safely set.
+/// Hides the front end's function of this name. Its only switch for that mode is an environment
+/// variable, which a program with threads cannot safely set.
 static const char* get_environment(const char* name) {
   if (std::string_view(name) != "CUDNN_FRONTEND_ATTN_DP_WORKSPACE_LIMIT") return std::getenv(name);
   return orders_its_sums ? "0" : "-1";
@@ -68,7 +68,7 @@ constexpr int64_t kDenominatorsUid = 2;
 int64_t uid_of_tensor(int role) { return 100 + role; }
 int64_t uid_of_table_row(int row) { return 200 + row; }
 
-/// All that a graph knows about a call.
+/// Everything about a call that its graph depends on: the key of the cache of graphs.
 std::vector<int64_t> form_of(const CudnnAttention& call) {
   std::vector<int64_t> form = {static_cast<int64_t>(call.tensors[kQ].type()),
                                call.sequences,

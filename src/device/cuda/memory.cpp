@@ -52,7 +52,7 @@ void check_driver(CUresult status, const char* action) {
   check_cuda(static_cast<cudaError_t>(status), action);
 }
 
-/// Some virtual GPUs lack it.
+/// Some virtual GPUs lack CUDA's virtual memory management.
 bool has_virtual_memory() {
   int has = 0;
   check_driver(MEGALITH_DRIVER(cuDeviceGetAttribute)(

@@ -26,7 +26,7 @@ class GpuDevice : public Device {
   /// Empty if it is unknown.
   virtual std::string pci_address() const = 0;
 
-  /// Tells it from the host's other GPUs and tiles.
+  /// Unique among the host's GPUs and tiles.
   virtual std::string identifier() const { return pci_address(); }
 
   /// Whether it is SYCL's CPU device, which runs a GPU's code for testing.
@@ -35,7 +35,7 @@ class GpuDevice : public Device {
   /// Pinned memory, and a queue for each of the GPU's two copy engines.
   std::unique_ptr<HostLink> make_link();
 
-  /// Times with events in the queue.
+  /// A stopwatch that records events in the queue.
   std::unique_ptr<Stopwatch> make_stopwatch();
 
  protected:

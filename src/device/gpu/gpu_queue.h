@@ -48,7 +48,7 @@ class GpuQueue {
   /// Blocks the host until all queued work is done.
   virtual void synchronize() = 0;
 
-  /// The same for destructors.
+  /// Like synchronize(), but it reports no error, so destructors can call it.
   virtual void drain() noexcept = 0;
 };
 

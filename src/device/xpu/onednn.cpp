@@ -53,7 +53,7 @@ class GraphScratch {
   std::vector<Tensor> overflow_;
 };
 
-/// Empty for no tensor.
+/// Empty for a null tensor.
 memory::desc describe(const Tensor& x, bool is_transposed = false) {
   using enum memory::data_type;
   if (!x) return {};
@@ -84,7 +84,7 @@ class SyclOnednn final : public Onednn {
       form.insert(form.end(),
                   {static_cast<int64_t>(x->type()), x->rows(), x->columns(), x->stride()});
     }
-    // Ragged batches bring new shapes without end.
+    // Bounds the cache, since ragged batches keep producing new shapes.
     if (matmuls_.size() >= kMaxMatmulPlans) matmuls_.clear();
     const auto [entry, is_new] = matmuls_.try_emplace(std::move(form));
     if (is_new) entry->second = plan_matmul(gemm, bias, residual);
@@ -134,11 +134,11 @@ class SyclOnednn final : public Onednn {
 
   std::optional<MatmulPlan> plan_matmul(const XpuGemm& gemm, const Tensor& bias,
                                         const Tensor& residual) const {
-    dnnl::post_ops ending;
-    if (residual) ending.append_binary(dnnl::algorithm::binary_add, describe(residual));
-    if (gemm.adds) ending.append_sum();
+    dnnl::post_ops epilogue;
+    if (residual) epilogue.append_binary(dnnl::algorithm::binary_add, describe(residual));
+    if (gemm.adds) epilogue.append_sum();
     dnnl::primitive_attr attributes;
-    attributes.set_post_ops(ending);
+    attributes.set_post_ops(epilogue);
     attributes.set_deterministic(true);
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     const dnnl::matmul::primitive_desc plan(engine_, describe(gemm.a, gemm.transpose_a),

@@ -140,7 +140,7 @@ class Row {
     return hn::DemoteTo(kHalfWords, hn::BitCast(hn::RebindToSigned<decltype(kWords)>(), result));
   }
 
-  // These two take copies, so that the row itself can stay in registers.
+  // These two pass a copy, so that the row itself can stay in registers.
   HWY_INLINE Floats load_slowly(int64_t at) const { return load_lanes(*this, at); }
   HWY_INLINE void store_slowly(int64_t at, Floats value) const { store_lanes(*this, at, value); }
 

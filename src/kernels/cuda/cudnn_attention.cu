@@ -13,7 +13,7 @@ using namespace gpu;
 using enum CudnnAttention::Role;
 using enum CudnnAttention::TableRow;
 
-/// cuDNN reads whole vectors.
+/// cuDNN needs every row to start on a multiple of 16 bytes.
 bool is_readable(const Tensor& tensor) {
   return !tensor || (is_vector_aligned(tensor.data()) && tensor.stride() % kGroup == 0);
 }

@@ -24,7 +24,7 @@ struct Shared {
   TilePair<T, kWidth> weights;  ///< Gradients of the output, and values.
   StepExtras extras;
   float statistics[kStatistics][kTile];  ///< Of the queries; one for each thread.
-  Step first;  ///< Of a block that owns keys, which has no registers to spare for it.
+  Step first;  ///< A block that owns keys keeps its first step here, to save registers.
 };
 
 /// Only a pass that computes the bias gradient needs this much.

@@ -46,7 +46,7 @@ struct Labelled {
   Matrix<T> logits;  ///< Without the padding.
   const int64_t* labels;
   int64_t first_class;
-  int64_t kept_columns = 0;  ///< The first so many stay in shared memory.
+  int64_t kept_columns = 0;  ///< How many leading columns stay in shared memory.
 
   template <class Kernel>
   explicit Labelled(const Kernel& kernel)

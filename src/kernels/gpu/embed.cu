@@ -33,7 +33,7 @@ __device__ Term term_of(int64_t target, int64_t source) { return target << 32 | 
 __device__ int64_t target_of(Term term) { return static_cast<int64_t>(term >> 32); }
 __device__ int64_t source_of(Term term) { return static_cast<uint32_t>(term); }
 
-/// In a sorted run.
+/// The number of terms of a sorted run that are smaller than `term`.
 __device__ int64_t count_below(const Term* run, int64_t length, Term term) {
   int64_t below = 0;
   while (below < length) {
@@ -66,7 +66,7 @@ void sort_terms(GpuDevice& device, int64_t count, Term*& terms, Term*& spare) {
   }
 }
 
-/// Sorted terms, and the matrix from which they come. A target past the table's rows is none.
+/// Sorted terms, and the matrix from which they come. Targets past the table are skipped.
 template <class T>
 struct Terms {
   Term* list;

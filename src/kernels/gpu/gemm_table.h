@@ -42,7 +42,7 @@ class GpuDevice;
 
 /// Our own kernel, for any type, size and alignment. It does not use the tensor cores, so it is
 /// only the fallback for what the library cannot run.
-/// `all_results` is the shape of all the c, one below the other, or has more rows than that.
+/// `all_results` is the shape of all the c stacked by rows. It may have more rows than they do.
 void launch_plain_gemms(GpuDevice& device, const GemmTable& table, Shape all_results);
 
 }  // namespace megalith

@@ -99,7 +99,7 @@ Matrix<float> rows_of_stack(const MatrixStack& stack) {
   return {stack.flat.data<float>(), stack.count, stack.shape.size(), stack.stride};
 }
 
-/// Few enough that they cost nothing if no group is empty.
+/// This is small, so that the launch costs little when no group is empty.
 constexpr int64_t kBlocksToZeroAGroup = 32;
 
 __global__ void zero_empty_groups(const int64_t* offsets, Matrix<float> gradients) {

@@ -9,7 +9,7 @@
 
 namespace megalith::gpu {
 
-/// Those of an Fp8Gemm; none for another GEMM.
+/// The scales of an Fp8Gemm; null for any other GEMM.
 struct GemmScales {
   Tensor a;
   Tensor b;

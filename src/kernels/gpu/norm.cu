@@ -20,7 +20,7 @@ __device__ Group load_weight(const Matrix<T>& weight, int64_t column, float offs
   return weight.load(0, column, -offset) - (-offset);
 }
 
-/// A warp takes a token, and finds it in the cache on its later passes.
+/// A warp takes a token. Its later passes read the row from the cache.
 template <class T>
 struct Normalizer {
   Matrix<T> x;
@@ -173,8 +173,7 @@ __global__ void __launch_bounds__(kMaxBlockThreads)
   if (slabs.parts() > 1) slabs.sums(1, slab, column) = Packed<float>::of(totals.of[1]);
 }
 
-/// For rows that no block can hold. A warp takes a token, and finds it in the cache the second
-/// time.
+/// For rows that no block can hold. A warp takes a token, and its second pass hits the cache.
 template <class T>
 void write_wide_x_gradient(GpuDevice& device, const NormGradient<T>& norm) {
   for_each_warp(device, norm.x.rows, [=] __device__(int64_t token) {
@@ -206,7 +205,7 @@ void normalize_backward(GpuDevice& device, const NormBackward& kernel) {
     walk_matrix(device, shape, norm, sums);
     return write_wide_x_gradient(device, norm);
   }
-  // A thread leaves two groups of sums. This many fill an H100 twice.
+  // Each thread writes two groups of sums. The limit is still enough threads to fill an H100.
   constexpr int64_t kMaxThreadsInGrid = kMaxSlabSums / kGroup / 2;
   constexpr int64_t kMinSlabRows = 8;
   const int64_t slab_rows = divide_up(shape.rows, kMaxThreadsInGrid / threads);

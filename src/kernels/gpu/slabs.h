@@ -21,13 +21,14 @@ struct ColumnSums {
   int count() const { return second.tensor ? 2 : first.tensor ? 1 : 0; }
 };
 
-/// Of all slabs together. They then fit in the GEMMs' workspace, so `plan` need not count them.
+/// The most floats that all slabs may leave. They fit in the GEMMs' workspace, so `plan` need not
+/// count them.
 inline constexpr int64_t kMaxSlabSums = kGemmWorkspaceBytes / 2 / sizeof(float);
 
 /// A row of sums for each slab, for each of the matrices that are summed.
 class Slabs {
  public:
-  /// Takes the workspace, if there is anything to sum.
+  /// Uses the workspace, if there is anything to sum.
   Slabs(GpuDevice& device, Shape shape, int64_t slab_rows, const ColumnSums& sums)
       : rows_(shape.rows),
         slab_rows_(slab_rows),
@@ -47,7 +48,7 @@ class Slabs {
     return *reinterpret_cast<Packed<float>*>(sums_ + (part * count_ + slab) * stride_ + column);
   }
 
-  /// Once all the slabs' sums are written.
+  /// Adds up the slabs' sums into `sums`, after the kernel that writes them.
   void join(GpuDevice& device, const ColumnSums& sums) const;
 
  private:

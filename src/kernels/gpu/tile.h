@@ -77,7 +77,7 @@ struct FragmentIndex {
   __device__ int column() const { return thread % kWarp % kQuad * 2 + offset(); }
 };
 
-/// Calls `body(place)` for each element that this thread holds of a result of this width. All
+/// Calls `body(index)` for each element that this thread holds of a result of this width. All
 /// the lanes of a warp must call it.
 template <int kWidth = kTile, class Body>
 __device__ __forceinline__ void for_each_element(const Body& body) {

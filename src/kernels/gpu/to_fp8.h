@@ -1,5 +1,5 @@
-// The two passes of every kernel that writes FP8. Its source gives, for a row and a column, the
-// group that starts there; or if the matrix is made of equal parts side by side, the one in each.
+// The two passes of every kernel that writes FP8. `source(row, column)` returns the group that
+// starts there. If the matrix is made of equal parts side by side, it returns a group of each part.
 #pragma once
 
 #include "base/fp8.h"
@@ -45,7 +45,7 @@ __device__ uint32_t largest_in_row(int64_t columns, const RowSource& source) {
   return reduce_lanes(largest, Maximum{});
 }
 
-/// Writes the scale that suits the largest of so many magnitudes.
+/// Writes the scale that suits the largest of the magnitudes.
 void write_fp8_scale(GpuDevice& device, const uint32_t* magnitudes, int64_t count,
                      const Fp8Matrix& out);
 

@@ -49,8 +49,8 @@ __global__ void join_shares(const Part* shares, int64_t count, Total* totals) {
   if (thread_in_block() == 0) totals[combine.total] = combine(totals[combine.total], value);
 }
 
-/// `terms(at, own)` brings the group that starts there into a thread's own kCount totals. In the
-/// end they are brought into `totals`, unless that is null. If there is a `terms.start()`, every
+/// `terms(at, own)` adds the group that starts at `at` to a thread's own kCount totals. In the end
+/// those are combined into `totals`, unless that is null. If there is a `terms.start()`, every
 /// thread calls it first. Uses the workspace.
 template <int kSums, int kCount = kSums, class Total, class Terms>
 void add_to_totals(GpuDevice& device, int64_t size, Total* totals, const Terms& terms) {

@@ -43,9 +43,9 @@ __global__ void store_step(Source source, UpdateStep* step) {
   if (thread_in_block() == 0) *step = source();
 }
 
-/// A source for each block of a pass to call. A step takes a root and three divisions in fp64, so
-/// for a vendor that keeps fp64 out of its passes, a kernel of its own finds it first. That uses
-/// the workspace, beyond the part that add_to_totals() takes.
+/// Returns the source from which each block reads the UpdateStep. Computing the step takes a root
+/// and three divisions in fp64. If the vendor's passes avoid fp64, a separate kernel stores it
+/// first, in the workspace beyond the part that add_to_totals() uses.
 template <class Source>
 auto for_blocks([[maybe_unused]] GpuDevice& device, const Source& source) {
   if constexpr (std::is_same_v<Accumulator, double>) {
@@ -59,7 +59,7 @@ auto for_blocks([[maybe_unused]] GpuDevice& device, const Source& source) {
   }
 }
 
-inline constexpr int64_t kUpdatedGroups = int64_t{4} * kBlockThreads;  ///< By each block.
+inline constexpr int64_t kUpdatedGroups = int64_t{4} * kBlockThreads;  ///< Per block.
 
 template <class Source, class Body>
 __global__ void __launch_bounds__(kBlockThreads, 3)

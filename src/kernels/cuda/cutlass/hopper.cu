@@ -21,7 +21,7 @@ using HopperCluster = cute::Shape<cute::_2, cute::_1, cute::_1>;
 using HopperSizes = cute::Shape<int32_t, int32_t, int32_t>;
 static_assert(std::bit_cast<HopperSizes>(GemmTable::Sizes{1, 2, 3}) == HopperSizes{1, 2, 3});
 
-/// A 16-bit result gets a row for each group, which is zeros if there is no array of them.
+/// The addend of a 16-bit result is each group's bias. A null array of biases stands for zeros.
 template <class Out>
 struct HopperAddend {
   using Source = void;
@@ -36,7 +36,7 @@ struct HopperAddend {
   }
 };
 
-/// An fp32 result gets a whole matrix, which is not read if its factor is 0.
+/// The addend of an fp32 result is a whole matrix, which is not read if beta is 0.
 template <>
 struct HopperAddend<float> {
   using Source = float;
