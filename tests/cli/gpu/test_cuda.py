@@ -21,6 +21,20 @@ from support.training import (
 )
 
 
+@pytest.fixture
+def emulated(trainer, monkeypatch):
+    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
+    trainer.defaults += " --device cuda"
+    return trainer
+
+
+def assert_like_the_cpu(emulated, *job, tolerance=1e-5):
+    cpu = emulated.train(job, "--device cpu")
+    gpu = emulated.train(job)
+    assert "Emulated GPU" in gpu.stderr
+    assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
+
+
 def test_a_hidden_gpu_means_the_cpu_unless_cuda_is_asked_for(trainer, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert "CUDA_VISIBLE_DEVICES names no GPU" in trainer.train(GPT2, SHORT_RUN).stderr
@@ -37,45 +51,30 @@ def test_nvidias_libraries_are_not_loaded_at_launch():
 @needs_cuda
 @pytest.mark.parametrize("model", [[GPT2, DROPOUT, EOD_FLAGS], LLAMA], ids=["gpt2", "llama"])
 @pytest.mark.parametrize(("precision", "tolerance"), [("", 1e-5), ("--bf16", 1e-2)])
-def test_the_emulated_gpu_trains_like_the_cpu(trainer, monkeypatch, model, precision, tolerance):
-    cpu = trainer.train(model, SHORT_RUN, precision, "--device cpu")
-    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
-    gpu = trainer.train(model, SHORT_RUN, precision, "--device cuda --portable-dropout")
-    assert "Emulated GPU" in gpu.stderr
-    assert gpu.curve == pytest.approx(cpu.curve, rel=tolerance)
+def test_the_emulated_gpu_trains_like_the_cpu(emulated, model, precision, tolerance):
+    job = [model, SHORT_RUN, precision, "--portable-dropout"]
+    assert_like_the_cpu(emulated, job, tolerance=tolerance)
 
 
 @needs_cuda
-def test_the_emulated_gpu_trains_a_hybrid_like_the_cpu(trainer, monkeypatch):
+def test_the_emulated_gpu_trains_a_hybrid_like_the_cpu(emulated):
     job = [LLAMA, DELTA_NET, SHORT_RUN, "--attention-output-gate --linear-attention-freq 2"]
     job += ["--num-layers 2 --linear-num-key-heads 1 --linear-num-value-heads 2"]
-    cpu = trainer.train(job, "--device cpu")
-    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
-    assert trainer.train(job, "--device cuda").curve == pytest.approx(cpu.curve, rel=1e-5)
-
-
-@pytest.fixture
-def emulated(trainer, monkeypatch):
-    monkeypatch.setattr("support.program.MEGALITH", EMULATED)
-    trainer.defaults += " --device cuda"
-    return trainer
+    assert_like_the_cpu(emulated, job)
 
 
 @needs_cuda
 def test_the_emulated_gpu_has_every_form_of_softmax(emulated):
     forms = """--use-alibi-position-embeddings --softmax-type learnable --attn-logit-softcapping 2
         --final-logit-softcapping 3 --z-loss-coeff 0.01 --qk-clip --qk-clip-threshold 1"""
-    job = [GPT2, SHORT_RUN, forms, "--init-method-std 0.2"]
-    cpu = emulated.train(job, "--device cpu")
-    assert emulated.train(job).curve == pytest.approx(cpu.curve, rel=1e-5)
+    assert_like_the_cpu(emulated, GPT2, SHORT_RUN, forms, "--init-method-std 0.2")
 
 
 @needs_cuda
 @pytest.mark.parametrize("model", [GPT2, LLAMA], ids=["gpt2", "llama"])
 def test_the_emulated_gpu_trains_in_fp8_like_the_cpu(emulated, model):
     job = [model, SHORT_RUN, "--bf16 --fp8 --num-attention-heads 2 --ffn-hidden-size 48"]
-    cpu = emulated.train(job, "--device cpu")
-    assert emulated.train(job).curve == pytest.approx(cpu.curve, rel=1e-2)
+    assert_like_the_cpu(emulated, job, tolerance=1e-2)
 
 
 @needs_cuda

@@ -12,8 +12,8 @@ namespace {
 class MockMachine : public testing::Test {
  protected:
   MockMachine() {
-    add_card("0000:01:00.0", "0x8086", "0x020000", "i40e");
-    add_card("0000:02:00.0", "0x1a03", "0x030000", "ast");
+    add_pci_device("0000:01:00.0", "0x8086", "0x020000", "i40e");
+    add_pci_device("0000:02:00.0", "0x1a03", "0x030000", "ast");
   }
 
   void add_file(const Path& path, const std::string& text = "") {
@@ -21,7 +21,8 @@ class MockMachine : public testing::Test {
     write_file(root_ / path, text + "\n");
   }
 
-  Path add_card(const char* address, const char* vendor, const char* kind, const Path& driver) {
+  Path add_pci_device(const char* address, const char* vendor, const char* kind,
+                      const Path& driver) {
     Path folder = Path("sys/bus/pci/devices") / address;
     add_file(folder / "vendor", vendor);
     add_file(folder / "class", kind);
@@ -50,52 +51,52 @@ TEST_F(MockMachine, WithoutAGpuIsAccepted) {
   EXPECT_NO_THROW(refuse_unused_gpu("/no/such/root", "", ""));
 }
 
-TEST_F(MockMachine, RefusesAnNvidiaCardOnceWeMayUseIt) {
-  add_card("0000:17:00.0", "0x10de", "0x030200", "nvidia");
+TEST_F(MockMachine, RefusesAnNvidiaGpuOnceWeMayUseIt) {
+  add_pci_device("0000:17:00.0", "0x10de", "0x030200", "nvidia");
   for (const char* node : {"dev/nvidiactl", "dev/nvidia-uvm", "dev/nvidia-fs0"}) add_file(node);
   EXPECT_NO_THROW(look());
   add_file("dev/nvidia3");
   EXPECT_TRUE(refuses({"NVIDIA", "dev/nvidia3", "the driver is too old", "--device cpu"}));
 }
 
-TEST_F(MockMachine, RefusesAnNvidiaCardWithoutItsDriver) {
-  add_card("0000:17:00.0", "0x10de", "0x030200", "vfio-pci");
-  add_card("0000:18:00.0", "0x10de", "0x060400", "pcieport");
+TEST_F(MockMachine, RefusesAnNvidiaGpuWithoutItsDriver) {
+  add_pci_device("0000:17:00.0", "0x10de", "0x030200", "vfio-pci");
+  add_pci_device("0000:18:00.0", "0x10de", "0x060400", "pcieport");
   EXPECT_NO_THROW(look());
-  add_card("0000:65:00.0", "0x10de", "0x030000", "nouveau");
+  add_pci_device("0000:65:00.0", "0x10de", "0x030000", "nouveau");
   EXPECT_TRUE(refuses({"NVIDIA", "0000:65:00.0"}));
-  add_card("0000:19:00.0", "0x10de", "0x030200", "");
+  add_pci_device("0000:19:00.0", "0x10de", "0x030200", "");
   EXPECT_TRUE(refuses({"NVIDIA", "0000:19:00.0"}));
 }
 
 TEST_F(MockMachine, RefusesAnAmdAcceleratorOnceWeMayUseIt) {
-  add_card("0000:0c:00.0", "0x1002", "0x120000", "amdgpu");
+  add_pci_device("0000:0c:00.0", "0x1002", "0x120000", "amdgpu");
   EXPECT_NO_THROW(look());
   add_file("dev/kfd");
   EXPECT_TRUE(refuses({"AMD", "0000:0c:00.0", "only NVIDIA and Intel", "--device cpu"}));
 }
 
-TEST_F(MockMachine, TellsAnAmdCardFromIntegratedGraphics) {
+TEST_F(MockMachine, TellsAnAmdGpuFromIntegratedGraphics) {
   add_file("dev/kfd");
-  add_card("0000:04:00.0", "0x1002", "0x030000", "amdgpu");
+  add_pci_device("0000:04:00.0", "0x1002", "0x030000", "amdgpu");
   EXPECT_NO_THROW(look());
-  add_file(add_card("0000:c1:00.0", "0x1002", "0x038000", "amdgpu") / "mem_info_vram_vendor");
+  add_file(add_pci_device("0000:c1:00.0", "0x1002", "0x038000", "amdgpu") / "mem_info_vram_vendor");
   EXPECT_TRUE(refuses({"AMD", "0000:c1:00.0"}));
 }
 
-TEST_F(MockMachine, TellsAnIntelCardFromIntegratedGraphics) {
-  add_file(add_card("0000:00:02.0", "0x8086", "0x030000", "i915") / "drm/renderD128");
+TEST_F(MockMachine, TellsAnIntelGpuFromIntegratedGraphics) {
+  add_file(add_pci_device("0000:00:02.0", "0x8086", "0x030000", "i915") / "drm/renderD128");
   add_file("dev/dri/renderD128");
-  add_file(add_card("0000:29:00.0", "0x8086", "0x038000", "i915") / "drm/renderD129");
+  add_file(add_pci_device("0000:29:00.0", "0x8086", "0x038000", "i915") / "drm/renderD129");
   EXPECT_NO_THROW(look());
   add_file("dev/dri/renderD129");
   EXPECT_TRUE(refuses({"Intel", "0000:29:00.0", "there is no SYCL"}));
 }
 
 TEST_F(MockMachine, CountsTheTilesOfEitherIntelDriver) {
-  const Path i915 = add_card("0000:18:00.0", "0x8086", "0x038000", "i915");
-  const Path xe = add_card("0000:42:00.0", "0x8086", "0x038000", "xe");
-  const Path single = add_card("0001:18:00.0", "0x8086", "0x038000", "i915");
+  const Path i915 = add_pci_device("0000:18:00.0", "0x8086", "0x038000", "i915");
+  const Path xe = add_pci_device("0000:42:00.0", "0x8086", "0x038000", "xe");
+  const Path single = add_pci_device("0001:18:00.0", "0x8086", "0x038000", "i915");
   int node = 128;
   for (const Path& gpu : {i915, xe, single}) {
     const std::string name = "renderD" + std::to_string(node++);

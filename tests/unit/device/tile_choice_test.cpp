@@ -9,11 +9,11 @@ namespace {
 
 constexpr SyclDevice kSyclCpu = {SyclDevice::kCpu, /*is_level_zero=*/false};
 constexpr SyclDevice kTile = {};
-constexpr SyclDevice kCard = {.sub_devices = 2};
+constexpr SyclDevice kTwoTiles = {.sub_devices = 2};
 
 TEST(TileChoice, GivesEachRankATileUnderEitherHierarchy) {
   const std::vector<SyclDevice> flat(12, kTile);
-  const std::vector<SyclDevice> composite(6, kCard);
+  const std::vector<SyclDevice> composite(6, kTwoTiles);
   for (int rank = 0; rank < 13; ++rank) {
     EXPECT_EQ(choose_tile(flat, rank, false), (TileChoice{rank % 12}));
     EXPECT_EQ(choose_tile(composite, rank, false), (TileChoice{rank % 12 / 2, rank % 2}));
@@ -23,7 +23,7 @@ TEST(TileChoice, GivesEachRankATileUnderEitherHierarchy) {
 TEST(TileChoice, FollowsAnAffinityMask) {
   // One tile for each process, as a wrapper script sets it; and the mask 0.1,1 under COMPOSITE.
   EXPECT_EQ(choose_tile(std::vector{kTile}, 7, false), (TileChoice{0}));
-  const std::vector mixed = {kTile, kCard};
+  const std::vector mixed = {kTile, kTwoTiles};
   EXPECT_EQ(choose_tile(mixed, 0, false), (TileChoice{0}));
   EXPECT_EQ(choose_tile(mixed, 2, false), (TileChoice{1, 1}));
 }

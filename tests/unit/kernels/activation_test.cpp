@@ -45,15 +45,16 @@ Matrix values(const Curve& curve, const Matrix& x) {
 
 /// By differences, so that no derivative is worked out twice in the same wrong way. The gate's
 /// error comes back multiplied by the steepness of its argument.
-Matrix slopes(const Curve& curve, const Matrix& x) {
-  return {x.shape(), [&](int64_t i, int64_t j) {
-            const double point = x(i, j).value;
-            if (curve.kind == Activation::kRelu) return Number{point > 0 ? 1.0 : 0.0};  // A corner.
-            const double step = 1e-7 * std::max(1.0, std::abs(point));
-            const double slope = (curve.at(point + step) - curve.at(point - step)) / (2 * step);
-            return Number{slope,
-                          2 * kStepError * (std::abs(slope) + 1 + std::min(std::abs(point), 8.0))};
-          }};
+Matrix derivatives(const Curve& curve, const Matrix& x) {
+  return {
+      x.shape(), [&](int64_t i, int64_t j) {
+        const double point = x(i, j).value;
+        if (curve.kind == Activation::kRelu) return Number{point > 0 ? 1.0 : 0.0};  // A corner.
+        const double step = 1e-7 * std::max(1.0, std::abs(point));
+        const double derivative = (curve.at(point + step) - curve.at(point - step)) / (2 * step);
+        return Number{derivative,
+                      2 * kStepError * (std::abs(derivative) + 1 + std::min(std::abs(point), 8.0))};
+      }};
 }
 
 class ActivationTest : public KernelTest {
@@ -63,7 +64,7 @@ class ActivationTest : public KernelTest {
     const Matrix out_gradient = random(points.shape());
     Matrix x = points;
     Matrix out = values(curve, points);
-    Matrix x_gradient = out_gradient * slopes(curve, points);
+    Matrix x_gradient = out_gradient * derivatives(curve, points);
     if (inputs_per_output(curve.kind) == 2) {
       const Matrix second_half = random(points.shape());
       x = side_by_side(points, second_half);
@@ -122,7 +123,7 @@ TEST_P(ActivationTest, ClampsBothHalvesOfQuickGeglu) {
     run(backward);
     EXPECT_TRUE(
         holds(backward.x_then_gradient,
-              side_by_side(gradient * linear * slopes(kQuickGegluCurve, below) * first_passes,
+              side_by_side(gradient * linear * derivatives(kQuickGegluCurve, below) * first_passes,
                            gradient * gate * second_passes)));
     EXPECT_TRUE(holds(backward.gradient_then_out, gate * linear));
   });

@@ -9,10 +9,8 @@
 
 namespace megalith {
 
-inline constexpr Form kIntegers = {DType::kI64};
-
-/// Different experts for each token, of which `dropped` are dropped. Nobody chooses the last expert
-/// if there are enough others.
+/// Different experts for each token, each dropped with probability `dropped`. No token chooses the
+/// last expert if there are enough others.
 inline Matrix random_choices(Shape shape, int64_t experts, double dropped = 0.2) {
   std::mt19937_64 engine(shape.size() + experts);
   const int64_t popular = std::max(experts - 1, shape.columns);

@@ -5,12 +5,12 @@
 namespace megalith {
 namespace {
 
-constexpr int64_t kReceivers = 5;
+constexpr int64_t kDispatchExperts = 5;
 
-Matrix places_of(const Matrix& choices, int64_t rows_per_expert = 0) {
+Matrix row_map_of(const Matrix& choices, int64_t rows_per_expert = 0) {
   Matrix row_map(choices.shape(), double{kDropped});
   int64_t next = 0;
-  for (int64_t expert = 0; expert < kReceivers; ++expert) {
+  for (int64_t expert = 0; expert < kDispatchExperts; ++expert) {
     if (rows_per_expert > 0) next = expert * rows_per_expert;
     for (int64_t token = 0; token < choices.rows(); ++token) {
       for (int64_t j = 0; j < choices.columns(); ++j) {
@@ -35,14 +35,14 @@ using AssignExpertRowsTest = KernelTest;
 TEST_P(AssignExpertRowsTest, SortsByExpertAndKeepsTheOrder) {
   for (const Shape shape : {Shape{1, 1}, {17, 3}, {701, 2}, {2003, 5}}) {
     for (const int64_t rows_per_expert : {int64_t{0}, shape.rows}) {
-      const Matrix choices = random_choices(shape, kReceivers);
-      const AssignExpertRows kernel{input(choices, kIntegers), kReceivers, rows_per_expert,
+      const Matrix choices = random_choices(shape, kDispatchExperts);
+      const AssignExpertRows kernel{input(choices, kIntegers), kDispatchExperts, rows_per_expert,
                                     output(shape, kIntegers),
-                                    output({kReceivers + 1, 1}, kIntegers)};
+                                    output({kDispatchExperts + 1, 1}, kIntegers)};
       run(kernel);
-      EXPECT_TRUE(holds(kernel.row_map, places_of(choices, rows_per_expert)));
+      EXPECT_TRUE(holds(kernel.row_map, row_map_of(choices, rows_per_expert)));
       Matrix offsets(kernel.offsets.shape(), 0.0);
-      for (int64_t expert = 0; expert < kReceivers; ++expert) {
+      for (int64_t expert = 0; expert < kDispatchExperts; ++expert) {
         int64_t rows = rows_per_expert;
         for (int64_t i = 0; rows_per_expert == 0 && i < shape.size(); ++i)
           rows += index_at(choices, i / shape.columns, i % shape.columns) == expert ? 1 : 0;
@@ -62,7 +62,7 @@ class DispatchTest : public KernelTest {
     for_each_shape([&](Shape shape) {
       const Shape choices = {std::min<int64_t>(shape.rows, 300), 1 + cases % 3};
       const bool has_gates = ++cases % 2 == 1;
-      body(shape.columns, places_of(random_choices(choices, kReceivers)),
+      body(shape.columns, row_map_of(random_choices(choices, kDispatchExperts)),
            has_gates ? random(choices) : Matrix(choices, 1.0), has_gates);
     });
   }

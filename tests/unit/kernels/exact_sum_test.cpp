@@ -16,13 +16,13 @@ class ExactSumTest : public KernelTest {
 
   /// The words of `sum` after adding `x`. They are small enough for a Matrix.
   Matrix added(const Matrix& sum, const Matrix& x, Terms terms, int64_t first = 0) {
-    const AddExactly add{input(x), terms, in_place(sum, {DType::kI64}), first};
+    const AddExactly add{input(x), terms, in_place(sum, kIntegers), first};
     run(add);
     return read(add.total);
   }
 
   Tensor value_of(const Matrix& sum) {
-    const RoundExactSums round{input(sum, {DType::kI64}), output({1, sum.rows()}, {DType::kF64})};
+    const RoundExactSums round{input(sum, kIntegers), output({1, sum.rows()}, {DType::kF64})};
     run(round);
     return round.values;
   }
@@ -72,7 +72,7 @@ TEST_P(ExactSumTest, IsNanAfterATermThatIsNotFinite) {
 
 TEST_P(ExactSumTest, CanBeTheTotalOfSumAll) {
   const Matrix x = random({3, 70});
-  const SumAll sum{input(x), true, in_place(empty_sum(), {DType::kI64})};
+  const SumAll sum{input(x), true, in_place(empty_sum(), kIntegers)};
   run(sum);
   EXPECT_TRUE(holds(value_of(read(sum.total)), column_sums(row_sums(x * x))));
 }

@@ -8,24 +8,11 @@
 namespace megalith {
 namespace {
 
-constexpr Form kIntegers = {DType::kI64};
-
 class FixedPointTest : public KernelTest {
  protected:
   static Matrix integers_of(const Matrix& x, double scale) {
     return {x.shape(),
             [&](int64_t i, int64_t j) { return Number{std::rint(x(i, j).value * scale)}; }};
-  }
-
-  /// The harness allows for rounding, of which there is none here.
-  bool equals(const Tensor& tensor, const Matrix& expected) {
-    const Matrix found = read(tensor);
-    for (int64_t i = 0; i < found.rows(); ++i) {
-      for (int64_t j = 0; j < found.columns(); ++j) {
-        if (found(i, j).value != expected(i, j).value) return false;
-      }
-    }
-    return true;
   }
 
   ToFixedPoint convert(const Matrix& x, const Matrix& before, Write write, float scale,

@@ -1,7 +1,5 @@
 #include "kernels/fp8.h"
 
-#include <fmt/format.h>
-
 #include "base/integers.h"
 #include "harness.h"
 #include "kernels/activation.h"
@@ -44,19 +42,6 @@ class Fp8Test : public KernelTest {
     return {output(shape, {format.type}),
             output({shape.columns, round_up(shape.rows, 16)}, {format.type}),
             output({1, 1}, kFloats)};
-  }
-
-  testing::AssertionResult equals(const Tensor& tensor, const Matrix& expected) {
-    const Matrix actual = read(tensor);
-    for (int64_t i = 0; i < actual.rows(); ++i) {
-      for (int64_t j = 0; j < actual.columns(); ++j) {
-        const double right = j < expected.columns() ? expected(i, j).value : 0;
-        if (actual(i, j).value == right) continue;
-        return testing::AssertionFailure()
-               << fmt::format("({}, {}) is {}, not {}", i, j, actual(i, j).value, right);
-      }
-    }
-    return testing::AssertionSuccess();
   }
 
   void expect_cast_of(const Matrix& x, const Format& format, const Fp8Matrix& out) {
@@ -195,12 +180,12 @@ TEST_P(Fp8Test, MultipliesAsALinearLayerDoes) {
     const Matrix expected = matmul(a, transposed(b)) * 0.125;
     const Matrix addend = random({m, n});
     const Matrix bias = random({1, n});
-    const auto multiply = [&](DType a_type, Gemm ending) {
-      ending.a = input(a, {a_type});
-      ending.b = input(b, {DType::kE4M3});
-      ending.transpose_b = true;
-      run(Fp8Gemm{ending, input(4.0, kFloats), input(0x1p-5, kFloats)});
-      return ending.c;
+    const auto multiply = [&](DType a_type, Gemm gemm) {
+      gemm.a = input(a, {a_type});
+      gemm.b = input(b, {DType::kE4M3});
+      gemm.transpose_b = true;
+      run(Fp8Gemm{gemm, input(4.0, kFloats), input(0x1p-5, kFloats)});
+      return gemm.c;
     };
     const Gemm forward{.c = {output({m, n})}, .bias = input(bias), .residual = input(addend)};
     EXPECT_TRUE(holds(multiply(DType::kE4M3, forward).tensor, expected + bias + addend));

@@ -7,7 +7,7 @@
 namespace megalith {
 namespace {
 
-struct ProductSizes {
+struct GemmSizes {
   int64_t m;
   int64_t n;
   int64_t k;
@@ -41,13 +41,13 @@ class GemmTest : public KernelTest {
     });
   }
 
-  void check_gemm(ProductSizes sizes, Form form) {
+  void check_gemm(GemmSizes sizes, Form form) {
     const Matrix a = random({sizes.m, sizes.k});
     check_gemm(a, random({sizes.k, sizes.n}), form);
   }
 
   /// Every way to finish a GEMM: with or without a bias, onto nothing, a residual or c itself.
-  void check_endings(ProductSizes sizes, Form result) {
+  void check_epilogues(GemmSizes sizes, Form result) {
     const Matrix a = random({sizes.m, sizes.k});
     const Matrix b = random({sizes.k, sizes.n});
     const Matrix bias = random({1, sizes.n});
@@ -78,8 +78,8 @@ class GemmTest : public KernelTest {
 TEST_P(GemmTest, MultipliesAFewRows) {
   align(Alignment::kUnaligned);
   for (int64_t m = 1; m <= 5; ++m) {
-    for (const ProductSizes sizes :
-         {ProductSizes{m, 1, 1}, {m, 7, 96}, {m, 127, 33}, {m, 9, 1600}, {m, 1031, 7}}) {
+    for (const GemmSizes sizes :
+         {GemmSizes{m, 1, 1}, {m, 7, 96}, {m, 127, 33}, {m, 9, 1600}, {m, 1031, 7}}) {
       check_gemm(sizes, m % 2 == 0 ? plain() : strided());
     }
   }
@@ -87,19 +87,19 @@ TEST_P(GemmTest, MultipliesAFewRows) {
 
 // A panel or two of rows, and a depth that is packed in two parts.
 TEST_P(GemmTest, MultipliesTheRowsOfABatchOfSequences) {
-  for (const ProductSizes sizes : {ProductSizes{16, 64, 300}, {31, 32, 70}, {9, 13, 4200}})
+  for (const GemmSizes sizes : {GemmSizes{16, 64, 300}, {31, 32, 70}, {9, 13, 4200}})
     check_gemm(sizes, strided());
-  check_endings({16, 64, 300}, plain());
+  check_epilogues({16, 64, 300}, plain());
 }
 
 TEST_P(GemmTest, MultipliesOddSizes) {
   for_each_alignment([&] {
-    for (const ProductSizes sizes : {ProductSizes{17, 1, 127},
-                                     {17, 96, 1},
-                                     {127, 33, 7},
-                                     {2049, 7, 17},
-                                     {7, 17, 2049},
-                                     {8, 2048, 8}}) {
+    for (const GemmSizes sizes : {GemmSizes{17, 1, 127},
+                                  {17, 96, 1},
+                                  {127, 33, 7},
+                                  {2049, 7, 17},
+                                  {7, 17, 2049},
+                                  {8, 2048, 8}}) {
       check_gemm(sizes, strided());
     }
     check_gemm({64, 96, 128}, plain());
@@ -110,18 +110,17 @@ TEST_P(GemmTest, CrossesBlocksInEveryDirection) { check_gemm({523, 531, 517}, pl
 
 TEST_P(GemmTest, AddsBiasAndResidual) {
   for_each_alignment([&] {
-    for (const ProductSizes sizes :
-         {ProductSizes{1, 40, 24}, {3, 7, 5}, {24, 72, 16}, {17, 35, 9}}) {
-      check_endings(sizes, plain());
-      check_endings(sizes, {DType::kF32, true});
+    for (const GemmSizes sizes : {GemmSizes{1, 40, 24}, {3, 7, 5}, {24, 72, 16}, {17, 35, 9}}) {
+      check_epilogues(sizes, plain());
+      check_epilogues(sizes, {DType::kF32, true});
     }
   });
 }
 
 TEST_P(GemmTest, AddsThemOnceHoweverManyBlocksThereAre) {
-  for (const ProductSizes sizes :
-       {ProductSizes{2, 9, 1100}, {3, 70, 300}, {13, 9, 1100}, {531, 9, 3}, {13, 531, 3}}) {
-    check_endings(sizes, strided());
+  for (const GemmSizes sizes :
+       {GemmSizes{2, 9, 1100}, {3, 70, 300}, {13, 9, 1100}, {531, 9, 3}, {13, 531, 3}}) {
+    check_epilogues(sizes, strided());
   }
   check_endings({70, 128, 1000}, plain());  // Whole panels, and a depth of several packed slices.
 }

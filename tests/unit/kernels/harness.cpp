@@ -237,4 +237,17 @@ testing::AssertionResult KernelTest::holds(const Destination& destination, const
          << (destination.adds() ? ", when adding" : ", when overwriting");
 }
 
+testing::AssertionResult KernelTest::equals(const Tensor& tensor, const Matrix& expected) {
+  const Matrix actual = read(tensor);
+  for (int64_t i = 0; i < actual.rows(); ++i) {
+    for (int64_t j = 0; j < actual.columns(); ++j) {
+      const double right = j < expected.columns() ? expected(i, j).value : 0;
+      if (actual(i, j).value == right) continue;
+      return testing::AssertionFailure()
+             << fmt::format("({}, {}) is {}, not {}", i, j, actual(i, j).value, right);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
 }  // namespace megalith

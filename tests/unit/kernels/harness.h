@@ -54,6 +54,7 @@ class KernelTest : public testing::TestWithParam<Setting> {
   Form plain() const { return {type()}; }
   Form strided() const { return {type(), true}; }
   static constexpr Form kFloats = {DType::kF32};
+  static constexpr Form kIntegers = {DType::kI64};
 
   /// Normal numbers that the test's type holds exactly; the same ones in every run.
   Matrix random(Shape shape, double stddev = 1, double mean = 0);
@@ -94,6 +95,9 @@ class KernelTest : public testing::TestWithParam<Setting> {
   /// The same for a destination that was made from `before` and then given `result`.
   testing::AssertionResult holds(const Destination& destination, const Matrix& before,
                                  const Matrix& result);
+
+  /// Allows for no rounding. Columns beyond those of `expected` are padding, and must be zero.
+  testing::AssertionResult equals(const Tensor& tensor, const Matrix& expected);
 
  private:
   using Bytes = std::vector<unsigned char>;

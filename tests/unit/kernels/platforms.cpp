@@ -35,7 +35,7 @@ std::vector<Platform> platforms() {
   // SYCL's CPU device stands in for an Intel GPU that is not there.
   if (built_gpu_kind() == DeviceKind::kXpu)
     all.push_back({"XPU", open_test_gpu, /*has_fp8=*/false});
-  // Left to choose, it throws for a GPU that is there but broken, which must not pass for none.
+  // This throws if there is a GPU that cannot be used, so that its tests are not silently left out.
   if (open_device({}).device->kind() == DeviceKind::kCuda) all.push_back({"CUDA", open_test_gpu});
   return all;
 }

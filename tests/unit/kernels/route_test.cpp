@@ -89,11 +89,10 @@ TEST_P(RouteTest, ChoosesTheBestExpertsForRealTokens) {
     probabilities.paste(0, 0, softmax(logits.row_range(0, real)));
     Matrix choices({tokens, top_k}, double{kDropped});
     for (int64_t token = 0; token < real; ++token) {
-      std::vector<int64_t> order(experts);
-      std::iota(order.begin(), order.end(), 0);
-      std::ranges::sort(order, {},
-                        [&](int64_t e) { return std::pair(-logits(token, e).value, e); });
-      for (int64_t j = 0; j < top_k; ++j) choices(token, j).value = static_cast<double>(order[j]);
+      std::vector<double> scores(experts);
+      for (int64_t e = 0; e < experts; ++e) scores[e] = logits(token, e).value;
+      for (int64_t j = 0; const int64_t e : best_of(scores, top_k))
+        choices(token, j++).value = static_cast<double>(e);
     }
     const RouterTopK kernel = choose(logits, top_k, real);
     EXPECT_TRUE(holds(kernel.probabilities, probabilities));
@@ -143,11 +142,11 @@ TEST_P(RouteTest, ComputesTheZLossOfRealTokens) {
   for (const Sizes& sizes : kSizes) {
     const Matrix logits = random({sizes.tokens, sizes.experts}, 3, 100);
     const int64_t real = sizes.tokens - sizes.tokens / 8;
-    const Matrix log_sum = row_log_sum_exp(logits.row_range(0, real));
+    const Matrix lse = row_log_sum_exp(logits.row_range(0, real));
     Matrix terms({sizes.tokens, 1}, 0.0);
-    terms.paste(0, 0, log_sum * log_sum * 0.25);
+    terms.paste(0, 0, lse * lse * 0.25);
     Matrix gradient(logits.shape(), 0.0);
-    gradient.paste(0, 0, softmax(logits.row_range(0, real)) * log_sum * (2 * 0.25 * 3));
+    gradient.paste(0, 0, softmax(logits.row_range(0, real)) * lse * (2 * 0.25 * 3));
     const RouterZLoss kernel{input(logits, kFloats),
                              real,
                              0.25F,

@@ -44,13 +44,13 @@ class UpdateTest : public KernelTest {
     return rounded(random({1, size}) * (0.99 * stddev), DType::kF32);
   }
 
-  State third_step(int64_t size, int64_t decayed, double gradient_deviation = 0.1) {
+  State third_step(int64_t size, int64_t decayed, double gradient_stddev = 0.1) {
     State state{{.learning_rate = 0.01F,
                  .weight_decay = 0.1F,
                  .first_correction = static_cast<float>(1 / (1 - std::pow(kBeta1, 3))),
                  .second_correction = static_cast<float>(1 / (1 - std::pow(kBeta2, 3)))},
                 decayed};
-    state.gradient = random_floats(size, gradient_deviation);
+    state.gradient = random_floats(size, gradient_stddev);
     state.squared_norm = row_sums(state.gradient * state.gradient)(0, 0).value;
     state.weights = random_floats(size, 0.02);
     state.first_moment = random_floats(size, 0.03);
@@ -314,7 +314,7 @@ TEST_P(UpdateTest, LambAddsToTheNormsOfItsTensor) {
   check_lamb_moments(scaled, false);
 }
 
-TEST_P(UpdateTest, LambLimitsItsTrustAndHasNoneToLimitWithoutANorm) {
+TEST_P(UpdateTest, LambClampsItsTrustRatioWhichIsOneIfANormIsZero) {
   for_each_alignment([&] {
     check_lamb(third_step(2049, 2049), {9, 4}, 1.5, false);
     check_lamb(third_step(17, 0), {1, 1e4}, 0.125, true);
