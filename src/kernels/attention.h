@@ -72,6 +72,9 @@ struct AttentionOperands {
   /// Optional, like lse. The forward pass raises each element to the largest score of that softmax.
   /// The backward pass does not read it, but needs it to choose the same library.
   Tensor largest_scores;
+  /// Whether k and v are a KV cache, even one that holds only the queries' own tokens. A GPU's
+  /// library would compile a plan for each length of prompt, so our own kernel runs instead.
+  bool reads_cache = false;
 
   bool has_bias() const { return relative_bias || alibi; }
   int64_t heads() const { return q.columns() / head_size; }

@@ -30,7 +30,7 @@ AttentionProblem problem_of(const AttentionOperands& operands) {
           .is_ragged = is_ragged(queries, q) || is_ragged(keys, k),
           .has_dropout = static_cast<bool>(operands.dropout),
           .has_bias = static_cast<bool>(operands.relative_bias),
-          .has_cache = operands.mask.is_causal && q.rows() != k.rows(),
+          .has_cache = operands.reads_cache || (operands.mask.is_causal && q.rows() != k.rows()),
           .has_cap = operands.cap > 0,
           .has_window_edge = !operands.mask.is_causal && operands.mask.window > 0,
           .has_alibi = static_cast<bool>(operands.alibi),

@@ -28,6 +28,7 @@ struct AttentionJob {
   Alibi alibi;
   float cap = 0;
   bool finds_largest_scores = false;
+  bool reads_cache = false;
 };
 
 struct Passes {
@@ -72,7 +73,8 @@ Passes attend(AttentionJob job) {
       .lse = gpu->empty_like(largest),
       .alibi = job.alibi,
       .cap = job.cap,
-      .largest_scores = job.finds_largest_scores ? largest : Tensor()};
+      .largest_scores = job.finds_largest_scores ? largest : Tensor(),
+      .reads_cache = job.reads_cache};
   const AttentionBackward backward = {operands, operands.out, random(4), random(2), random(2)};
   launch(*gpu, Attention{operands});
   launch(*gpu, backward);
@@ -111,6 +113,11 @@ TEST(CudnnCalls, TakeOnlyTheFormsOfSoftmaxThatCudnnHas) {
   // cuDNN derives the slopes from the heads of a call.
   EXPECT_EQ(attend({.lengths = one, .alibi = {8}}).calls, Counts{});
   EXPECT_EQ(attend({.lengths = one, .workspace_bytes = kHeadBytes, .alibi = {4}}).calls, Counts{});
+}
+
+TEST(CudnnCalls, LeaveAPromptThatFillsAKvCacheToOurKernel) {
+  EXPECT_EQ(attend({.lengths = {77}}).calls, (Counts{1, 1}));
+  EXPECT_EQ(attend({.lengths = {77}, .reads_cache = true}).calls, Counts{});
 }
 
 TEST(CudnnCalls, TakeUnequalLengthsBackwardsOnAmpereOnlyWithAtomics) {

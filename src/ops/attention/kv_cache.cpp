@@ -29,6 +29,7 @@ void KvCache::forward(Device& device, const AttentionSite& site, AttentionOperan
   operands.k = all.k;
   operands.v = all.v;
   operands.key_segments = all.segments;
+  operands.reads_cache = true;
   AttentionStrategy::forward(device, site, operands);
 }
 
