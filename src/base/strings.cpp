@@ -66,14 +66,14 @@ std::optional<int> misspellings(NameWords typed, const NameWords& meant,
 
 }  // namespace
 
-std::string suggest(std::string_view word, const std::vector<std::string>& known) {
+std::vector<std::string> suggest(std::string_view word, const std::vector<std::string>& known) {
   std::set<std::string> vocabulary;
   for (const std::string& name : known) {
     const NameWords words = words_of_name(name);
     vocabulary.insert(words.begin(), words.end());
   }
   const NameWords typed = words_of_name(word.substr(0, 200));
-  NameWords nearest;
+  std::vector<std::string> nearest;
   int fewest = 2;
   for (const std::string& name : known) {
     const std::optional<int> count = misspellings(typed, words_of_name(name), vocabulary);
@@ -82,7 +82,12 @@ std::string suggest(std::string_view word, const std::vector<std::string>& known
     nearest.push_back(name);
     fewest = *count;
   }
-  return nearest.empty() ? "" : fmt::format("; did you mean {}?", fmt::join(nearest, " or "));
+  return nearest;
+}
+
+std::string did_you_mean(const std::vector<std::string>& names, std::string_view advice) {
+  if (names.empty()) return fmt::format("; {}", advice);
+  return fmt::format("; did you mean {}?", fmt::join(names, " or "));
 }
 
 }  // namespace megalith

@@ -9,8 +9,11 @@
 
 namespace megalith {
 
-/// "; did you mean X?" for the known name nearest to `word`, or "" if none is near.
-std::string suggest(std::string_view word, const std::vector<std::string>& known);
+/// The known names of which `word` is most likely a misspelling; empty if none is near.
+std::vector<std::string> suggest(std::string_view word, const std::vector<std::string>& known);
+
+/// The end of a message: "; did you mean X or Y?", or "; " and `advice` if there are no names.
+std::string did_you_mean(const std::vector<std::string>& names, std::string_view advice);
 
 /// Quotes an argument for a POSIX shell, like Python's shlex.quote.
 inline std::string shell_quote(std::string_view word) {

@@ -76,8 +76,7 @@ const Command& command_named(const std::string& name) {
     if (command.name == name) return command;
     names.emplace_back(command.name);
   }
-  const std::string hint = suggest(name, names);
-  refuse("unknown command {}{}", name, hint.empty() ? "; see megalith --help" : hint);
+  refuse("unknown command {}{}", name, did_you_mean(suggest(name, names), "see megalith --help"));
 }
 
 /// megalith help [COMMAND [TOPIC]]

@@ -229,11 +229,11 @@ std::string JsonSettings::hint_for(const std::string& prefix, const std::string&
   for (const std::string& path : known_) {
     if (path == prefix + last_name_of(path)) neighbours.push_back(last_name_of(path));
   }
-  if (std::string hint = suggest(key, neighbours); !hint.empty()) return hint;
+  std::vector<std::string> meant = suggest(key, neighbours);
   for (const std::string& path : known_) {
-    if (last_name_of(path) == last_name_of(key)) return fmt::format("; did you mean {}?", path);
+    if (meant.empty() && last_name_of(path) == last_name_of(key)) meant.push_back(path);
   }
-  return fmt::format("; the valid keys are {}", fmt::join(neighbours, ", "));
+  return did_you_mean(meant, fmt::format("the valid keys are {}", fmt::join(neighbours, ", ")));
 }
 
 void JsonSettings::check_known(const Json& object, const std::string& prefix) const {

@@ -105,17 +105,15 @@ Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view s
     known.push_back(flag.name);
     known.insert(known.end(), flag.aliases.begin(), flag.aliases.end());
   }
-  const std::string hint = suggest(name, known);
+  const Words meant = suggest(name, known);
   const std::string problem = fmt::format(
       "unknown {} {:.200}{}{}", name.starts_with('-') ? "flag" : "argument", name, place_of(source),
-      hint.empty() ? fmt::format("; see megalith {} --help", command_) : hint);
-  // Going on with the one flag that was meant keeps its absence from causing further problems.
-  const auto meant = std::ranges::find_if(
-      known, [&](const std::string& other) { return hint.ends_with("mean " + other + "?"); });
-  if (meant == known.end() || at(*meant).is_refused) refuse("{}", problem);
+      did_you_mean(meant, fmt::format("see megalith {} --help", command_)));
+  if (meant.size() != 1 || at(meant.front()).is_refused) refuse("{}", problem);
+  // Continuing with the one flag that was meant keeps its absence from causing further problems.
   problems_.add(problem);
-  typed_.push_back(*meant);
-  return flags_[index_of(*meant)];
+  typed_.push_back(meant.front());
+  return flags_[index_of(meant.front())];
 }
 
 /// The flag that takes this positional argument, or null. A lone "-" is a path: standard input.
