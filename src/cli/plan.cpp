@@ -31,11 +31,15 @@ Origin planned_origin(Options& options, TrainFlags& flags, int64_t ranks) {
     if (flags.origin.tokenizer.vocab_size) drop_absent_data(flags.data);
   };
   Problems problems = options.problems();
-  World world(static_cast<int>(ranks));
-  Origin origin;
-  if (!problems.empty() || !problems.check([&] { origin = find_origin(world, flags.origin); })) {
+  if (!problems.empty()) {
     problems.check(drop_data);
     refuse_job(ranks, options, flags, problems);
+  }
+  World world(static_cast<int>(ranks));
+  Origin origin;
+  if (!problems.check([&] { origin = find_origin(world, flags.origin); })) {
+    problems.check(drop_data);
+    refuse_job_without_origin(ranks, options, flags, problems);
   }
   inherit_flags(options, origin);
   drop_data();
@@ -53,11 +57,16 @@ Job checked_job(const Options& options, const TrainFlags& flags, const Origin& o
   return to_job(world, options, flags, origin);
 }
 
+Cluster cluster_for(const Job& job, const TrainFlags& flags, const ClusterFlags& cluster_flags) {
+  const Cluster cluster = to_cluster(cluster_flags, flags.device_settings(), job.trainer.precision);
+  if (flags.fp8) check_fp8_for(cluster.rank.kind);
+  return cluster;
+}
+
 Json plan_job(const Options& options, const TrainFlags& flags, const Origin& origin,
               const ClusterFlags& cluster_flags) {
   const Job job = checked_job(options, flags, origin, cluster_flags.ranks);
-  const Cluster cluster = to_cluster(cluster_flags, flags.device_settings(), job.trainer.precision);
-  if (flags.fp8) check_fp8_for(cluster.rank.kind);
+  const Cluster cluster = cluster_for(job, flags, cluster_flags);
   const auto samples =
       static_cast<double>(to_run_length(flags.batch, job.batch_sizes, job.data.seq_length).samples);
   const auto corpora =
@@ -77,8 +86,7 @@ Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& 
   flags.batch.micro_size = 1;
   flags.batch.accumulation_steps.reset();
   const Job job = checked_job(none_given, flags, origin, 1);
-  const Cluster cluster = to_cluster(cluster_flags, flags.device_settings(), job.trainer.precision);
-  if (flags.fp8) check_fp8_for(cluster.rank.kind);
+  const Cluster cluster = cluster_for(job, flags, cluster_flags);
   const std::vector<Candidate> candidates = layout_candidates(
       job.trainer, job.batch_sizes, cluster_flags.ranks, cluster.speeds.ranks_per_node);
   return search_report(search(workload_of(job), candidates, cluster), cluster);
