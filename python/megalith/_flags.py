@@ -14,20 +14,12 @@ Flags: TypeAlias = str | Sequence[Word]
 #: is `--no-bf16`, a list gives several values, and None leaves the flag out.
 Option: TypeAlias = Word | Sequence[Word] | None
 
-SPELT_WITH_UNDERSCORES = {
-    "deepspeed_config",
-    "lr_constant_plus_cooldown",
-    "lr_constant_plus_cooldown_frac",
-    "profile_steps",
-}
-
 
 def to_words(flags: Flags, options: Mapping[str, Option]) -> list[bytes]:
     """The keywords come last, and so override the flags."""
     words = [to_text(word) for word in (shlex.split(flags) if isinstance(flags, str) else flags)]
     for keyword, value in options.items():
-        name = keyword if keyword in SPELT_WITH_UNDERSCORES else keyword.replace("_", "-")
-        words += flag_words(name, value)
+        words += flag_words(keyword.replace("_", "-"), value)
     return [word.encode("utf-8", "surrogateescape") for word in words]
 
 

@@ -83,8 +83,7 @@ void take_sampling_defaults(Options& options, const SavedModel& saved) {
                        options.given("--top-p");
   if (!samples) config["temperature"] = 0;
   for (const auto& [key, value] : config.items()) {
-    std::string flag = "--" + key;
-    std::ranges::replace(flag, '_', '-');
+    const std::string flag = with_hyphens("--" + key);
     if (!is_generation_key(key) || key == "do_sample" || key.ends_with("_token_id")) continue;
     if (!options.has(flag)) {
       ignored.push_back(key);

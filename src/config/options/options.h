@@ -1,8 +1,10 @@
 // A command's option table: each flag's name, default, range and help text in one place.
 //
 // It parses as Megatron does: `--flag value` or `--flag=value`, the last of a repeated flag wins,
-// and a list takes arguments up to the next flag. `@file` expands to the arguments in that file. A
-// flag writes directly to its target, which must outlive the table and whose initial value is the
+// and a list takes arguments up to the next flag. Unlike Megatron, it also takes a flag that has
+// underscores with hyphens in their place. `@file` expands to the arguments in that file.
+//
+// A flag writes directly to its target, which must outlive the table and whose initial value is the
 // default. The table records where each value came from.
 #pragma once
 
@@ -53,6 +55,9 @@ enum class OnResume {
 
 /// `--no-bf16` for `--bf16`, and `--bias-correction` for `--no-bias-correction`.
 std::string negation_of(std::string_view flag);
+
+/// `--deepspeed-config` for `--deepspeed_config`.
+std::string with_hyphens(std::string flag);
 
 /// Sources of a Setting that are neither the command line nor a file.
 inline constexpr const char* kDefaultSource = "default";
@@ -238,6 +243,7 @@ class Options {
   std::optional<size_t> find(std::string_view name) const;
   size_t index_of(std::string_view name) const;
   const Flag& at(std::string_view name) const { return flags_[index_of(name)]; }
+  std::optional<size_t> find_typed(std::string_view name) const;
   std::optional<size_t> find_abbreviated(std::string_view name) const;
   Flag& find_or_refuse(std::string_view name, std::string_view source);
   Flag* positional_flag_for(std::string_view word);

@@ -28,6 +28,11 @@ constexpr size_t kMaxProblems = 100;
 
 }  // namespace
 
+std::string with_hyphens(std::string flag) {
+  std::ranges::replace(flag, '_', '-');
+  return flag;
+}
+
 /// The arguments that remain to be parsed.
 class Options::PendingWords {
  public:
@@ -91,8 +96,16 @@ std::optional<size_t> Options::find_abbreviated(std::string_view name) const {
   return find(matches.front());
 }
 
+std::optional<size_t> Options::find_typed(std::string_view name) const {
+  if (const std::optional<size_t> index = find(name)) return index;
+  for (size_t index = 0; index < flags_.size(); ++index) {
+    if (with_hyphens(flags_[index].name) == name) return index;
+  }
+  return find_abbreviated(name);
+}
+
 Options::Flag& Options::find_or_refuse(std::string_view name, std::string_view source) {
-  if (const auto index = has(name) ? find(name) : find_abbreviated(name)) {
+  if (const auto index = find_typed(name)) {
     Flag& flag = flags_[*index];
     if (flag.is_refused) refuse("{}{}: {}", flag.name, place_of(source), flag.help);
     typed_.emplace_back(name);

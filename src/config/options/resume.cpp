@@ -40,10 +40,11 @@ bool Options::inherits(std::string_view name) const {
 Options::Flag* Options::negated_by(std::string_view word) {
   if (has(word)) return nullptr;
   const auto found = std::ranges::find_if(flags_, [&](const Flag& flag) {
-    const bool is_own_toggle = flag.on_resume == OnResume::kPerJob && flag.arity == Arity::kNone &&
-                               flag.has_effect && !flag.is_refused;
-    return (flag.on_resume == OnResume::kInherited || is_own_toggle) &&
-           negation_of(flag.name) == word;
+    const bool is_per_job_toggle =
+        flag.on_resume == OnResume::kPerJob && flag.arity == Arity::kNone && flag.has_effect;
+    if (flag.on_resume != OnResume::kInherited && !is_per_job_toggle) return false;
+    const std::string negation = negation_of(flag.name);
+    return word == negation || word == with_hyphens(negation);
   });
   return found == flags_.end() ? nullptr : &*found;
 }

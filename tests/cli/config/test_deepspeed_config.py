@@ -270,6 +270,12 @@ def test_the_file_is_read_only_with_deepspeed(job, config):
     assert "no effect without --deepspeed: --deepspeed_config" in log.stderr
 
 
+def test_its_flag_may_have_a_hyphen(job, config):
+    _, flag, path = config({GLOBAL: 8})
+    log = job.train(USUAL, "--deepspeed", flag.replace("_", "-"), path)
+    assert log.steps[0]["consumed_samples"] == 8
+
+
 def test_the_monitor_sections(job, config, tmp_path):
     output = {"enabled": True, "output_path": str(tmp_path / "out")}
     keys = {

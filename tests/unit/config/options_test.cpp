@@ -73,6 +73,19 @@ TEST(Options, TakeAbbreviationsOnlyWhenAllowed) {
   EXPECT_EQ(Table({"--depth", "5"}).layers, 5);
 }
 
+TEST(Options, TakeHyphensInPlaceOfUnderscores) {
+  const auto parsed = [](const Options::Words& words) {
+    bool is_on = false;
+    Options options("try", "Tries.", "megalith try");
+    options.toggle("--use-opt_param", is_on, "On.");
+    options.parse(words);
+    return is_on;
+  };
+  EXPECT_TRUE(parsed({"--use-opt-param"}));
+  EXPECT_FALSE(parsed({"--use-opt_param", "--no-use-opt-param"}));
+  EXPECT_TRUE(is_refused([&] { parsed({"--use_opt_param"}); }, {"did you mean --use-opt_param?"}));
+}
+
 TEST(Options, LoseNoBareWord) {
   using Words = Options::Words;
   const auto parsed = [](auto target, const Words& words) {
