@@ -84,10 +84,8 @@ void add_precision_flags(Options& options, PrecisionFlags& flags) {
 }
 
 void add_backend_flag(Options& options, std::string& backend) {
-  std::vector<std::pair<std::string, std::string>> choices = {{"auto", ""}};
-  for (const char* name : {"nccl", "mpi", "gloo", "ccl", "xccl", "hccl"}) {
-    choices.emplace_back(name, name);
-  }
+  auto choices = as_choices({"nccl", "mpi", "gloo", "ccl", "xccl", "hccl"});
+  choices.emplace(choices.begin(), "auto", "");
   options.choice("--distributed-backend", backend, choices,
                  "The communication backend. auto uses NCCL on NVIDIA's GPUs, oneCCL (ccl or xccl) "
                  "on Intel's, and MPI otherwise. An "

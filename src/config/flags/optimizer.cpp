@@ -10,13 +10,9 @@ using enum OptimizerKind;
 void add_muon_flags(Options& options, OptimizerFlags& flags) {
   options.add("--muon-momentum", flags.muon_momentum, kFraction, "Muon's momentum.");
   options.choice("--muon-nesterov", flags.settings.is_nesterov,
-                 {{"true", true},
-                  {"false", false},
-                  {"True", true},
-                  {"False", false},
-                  {"1", true},
-                  {"0", false}},
-                 "Whether Muon uses Nesterov momentum.");
+                 {{"true", true}, {"false", false}, {"1", true}, {"0", false}},
+                 "Whether Muon uses Nesterov momentum. Without a value, it does.");
+  options.value_if_bare("--muon-nesterov", "true");
   options.add("--muon-ns-steps", flags.settings.newton_schulz_steps, {.least = 1, .most = 99},
               "Newton-Schulz steps that orthogonalise each matrix's update.");
   options.add("--muonadamw-beta1", flags.muon_beta1, kFraction,

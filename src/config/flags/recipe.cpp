@@ -41,7 +41,7 @@ void add_loss_scale_flags(Options& options, RecipeFlags& flags) {
               "The initial value of the dynamic loss scale.");
   options.add("--min-loss-scale", dynamic.minimum, kPositiveFloat,
               "The minimum value of the dynamic loss scale.");
-  options.add("--loss-scale-window", dynamic.window, kPositive,
+  options.add("--loss-scale-window", dynamic.window, {.least = 1, .allows_float = true},
               "The loss scale doubles after this many consecutive iterations without overflow.");
   options.add("--hysteresis", dynamic.hysteresis, kPositive,
               "Once this many overflows have occurred since the loss scale last doubled, each "

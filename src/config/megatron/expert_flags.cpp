@@ -1,6 +1,7 @@
 #include "config/megatron/expert_flags.h"
 
 #include <fmt/ranges.h>
+#include <strings.h>
 
 #include <algorithm>
 
@@ -10,6 +11,8 @@ namespace megalith {
 namespace {
 
 constexpr const char* kExpertLayers = "--moe-layer-freq";
+constexpr const char* kBalanceType = "--moe-router-load-balancing-type";
+constexpr const char* kBalanceWeight = "--moe-aux-loss-coeff";
 
 std::vector<int64_t> listed_expert_counts(const ExpertFlags& flags) {
   std::vector<int64_t> listed;
@@ -90,6 +93,28 @@ bool could_place_experts(const ExpertFlags& flags, const nn::MoeSettings& saved)
   return fits(own);
 }
 
+void choose_balance_loss(Options& options, const ExpertFlags& flags) {
+  const std::vector<std::string>& types = flags.balance_types;
+  const std::vector<std::string>& weights = flags.balance_weights;
+  if (types.size() <= 1 && weights.size() <= 1) return;
+  if (types.size() != weights.size()) {
+    refuse("{} needs one value for each of {}, but they have {} and {}", kBalanceWeight,
+           kBalanceType, weights.size(), types.size());
+  }
+  std::optional<size_t> chosen;
+  for (size_t i = 0; i < types.size(); ++i) {
+    const bool is_none = strcasecmp(types[i].c_str(), "none") == 0;
+    if (is_none || parse_number<double>(kBalanceWeight, weights[i]) == 0) continue;
+    if (chosen) {
+      refuse("{} {} and {} together are not supported; keep one, with its {}", kBalanceType,
+             types[*chosen], types[i], kBalanceWeight);
+    }
+    chosen = i;
+  }
+  options.replace(kBalanceType, types[chosen.value_or(0)]);
+  options.replace(kBalanceWeight, weights[chosen.value_or(0)]);
+}
+
 }  // namespace
 
 void add_expert_flags(Options& options, ExpertFlags& flags) {
@@ -114,6 +139,13 @@ void add_expert_flags(Options& options, ExpertFlags& flags) {
       if (parsed.was_typed(flag)) flags.megatron_lm_flag = flag;
     }
   });
+}
+
+void allow_lists_of_balance_losses(Options& options, ExpertFlags& flags) {
+  options.alias(kBalanceWeight, "--moe-loss-coeff");
+  options.collect_values(kBalanceType, flags.balance_types);
+  options.collect_values(kBalanceWeight, flags.balance_weights);
+  options.after_parsing([&flags](Options& parsed) { choose_balance_loss(parsed, flags); });
 }
 
 void set_expert_defaults(ExpertDefaults defaults, nn::MoeSettings& experts) {

@@ -18,6 +18,8 @@ struct ExpertFlags {
   std::string layer_pattern;
   std::optional<int64_t> top_k;  ///< Under Megatron-LM's name.
   bool is_pre_softmax = false;
+  std::vector<std::string> balance_types;
+  std::vector<std::string> balance_weights;
   std::string megatron_lm_flag;  ///< One that was given, and that Megatron-DeepSpeed lacks.
 };
 
@@ -29,6 +31,10 @@ enum class ExpertDefaults {
 };
 
 void add_expert_flags(Options& options, ExpertFlags& flags);
+
+/// Megatron-LM takes a list of load-balancing losses, with a weight for each. Options::parse() then
+/// keeps the one that is on, and refuses more. Call it once the flags of the fields are added.
+void allow_lists_of_balance_losses(Options& options, ExpertFlags& flags);
 
 /// For a new model: the first before the flags of its fields are applied, and the second after.
 void set_expert_defaults(ExpertDefaults defaults, nn::MoeSettings& experts);

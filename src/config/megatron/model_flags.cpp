@@ -119,7 +119,7 @@ void add_model_flags(Options& options, ModelFlags& flags) {
   options.section("Mixture of experts (MoE)", OnResume::kChecked);
   add_expert_flags(options, flags.experts);
   add_field_flags(options, flags, true);
-  options.alias("--moe-aux-loss-coeff", "--moe-loss-coeff");
+  allow_lists_of_balance_losses(options, flags.experts);
   options.on_resume(OnResume::kInherited,
                     {"--disable-moe-token-dropping", "--disable-moe-top2-2nd-expert-sampling"});
 }

@@ -22,13 +22,6 @@ int64_t window_of_size(std::string size) {
   return 1 + parse_number<int64_t>("--window-size", size, {.least = 0, .most = kSize.most - 1});
 }
 
-std::vector<std::pair<std::string, std::string>> as_choices(
-    std::initializer_list<const char*> words) {
-  std::vector<std::pair<std::string, std::string>> choices;
-  for (const char* word : words) choices.emplace_back(word, word);
-  return choices;
-}
-
 }  // namespace
 
 void add_position_flags(Options& options, PositionFlags& flags) {

@@ -55,29 +55,41 @@ struct Translation {
 
 using Translate = std::function<void(const Translation&)>;
 
-/// The flag takes one of `words`, or any value if there are none.
-void add_translation(Options& options, const char* flag, std::initializer_list<const char*> words,
-                     const char* help, Translate translate) {
-  const auto value = std::make_shared<std::string>();
-  std::vector<std::pair<std::string, std::string>> choices;
-  for (const char* word : words) choices.emplace_back(word, word);
-  if (choices.empty()) {
-    options.add(flag, *value, help);
+/// `target` holds the value of the flag, and must live as long as the table.
+void translate_if_given(Options& options, const char* flag, std::shared_ptr<const void> target,
+                        Translate translate) {
+  options.after_parsing(
+      [flag, target = std::move(target), translate = std::move(translate)](Options& parsed) {
+        if (parsed.given(flag)) translate({parsed, flag, to_text(parsed.setting(flag).value)});
+      });
+}
+
+/// The flag takes one of `words`, or any word if there are none.
+void add_word_translation(Options& options, const char* flag,
+                          std::initializer_list<const char*> words, const std::string& help,
+                          Translate translate) {
+  const auto word = std::make_shared<std::string>();
+  if (words.size() == 0) {
+    options.add(flag, *word, help);
   } else {
-    options.choice(flag, *value, choices, help);
+    options.choice(flag, *word, as_choices(words), help);
   }
-  options.after_parsing([flag, value, translate = std::move(translate)](Options& parsed) {
-    if (parsed.given(flag)) translate({parsed, flag, *value});
-  });
+  translate_if_given(options, flag, word, std::move(translate));
+}
+
+template <class Number>
+void add_number_translation(Options& options, const char* flag, Range range, const char* help,
+                            Translate translate) {
+  const auto number = std::make_shared<std::optional<Number>>();
+  options.add(flag, *number, range, help);
+  translate_if_given(options, flag, number, std::move(translate));
 }
 
 void add_toggle_translation(Options& options, const char* flag, const char* help,
                             Translate translate) {
   const auto is_on = std::make_shared<bool>();
   options.toggle(flag, *is_on, help);
-  options.after_parsing([flag, is_on, translate = std::move(translate)](Options& parsed) {
-    if (*is_on) translate({parsed, flag});
-  });
+  translate_if_given(options, flag, is_on, std::move(translate));
 }
 
 void add_model_translations(Options& options) {
@@ -87,13 +99,13 @@ void add_model_translations(Options& options) {
                            if (!t.options.given("--num-query-groups"))
                              t.options.set_default("--num-key-value-heads", "1", t.flag);
                          });
-  add_translation(options, "--num-query-groups", {},
+  add_number_translation<int64_t>(options, "--num-query-groups", kSize,
                   "With --group-query-attention, the same as --num-key-value-heads.",
                   [](const Translation& t) {
                     if (t.goes_with("--group-query-attention"))
                       t.set("--num-key-value-heads", t.value);
                   });
-  add_translation(
+  add_word_translation(
       options, "--glu-activation", {"swiglu", "geglu", "reglu", "liglu"},
       "BigScience's swiglu is --swiglu, with 4 times the hidden size as the default width. Its "
       "other gates are refused.",
@@ -110,7 +122,7 @@ void add_model_translations(Options& options) {
                                 fmt::to_string(4 * t.number_of("--hidden-size")), t.flag);
         }
       });
-  add_translation(options, "--fp8-format", {"hybrid", "e4m3"}, "hybrid is --fp8. e4m3 is refused.",
+  add_word_translation(options, "--fp8-format", {"hybrid", "e4m3"}, "hybrid is --fp8. e4m3 is refused.",
                   [](const Translation& t) {
                     if (t.value != "hybrid")
                       refuse("{} e4m3 is not supported; use hybrid, whose gradients are E5M2",
@@ -128,15 +140,15 @@ void add_training_translations(Options& options) {
                          });
   for (const auto& [flag, ours] :
        {std::pair{"--lion-beta1", "--adam-beta1"}, {"--lion-beta2", "--adam-beta2"}}) {
-    add_translation(options, flag, {}, "With --optimizer lion, the same as that beta of Adam.",
+    add_number_translation<double>(options, flag, kFraction, "With --optimizer lion, the same as that beta of Adam.",
                     [beta = ours](const Translation& t) {
                       if (t.text_of("--optimizer") == "lion") return t.set(beta, t.value);
                       t.options.report_ignored({t.flag}, "with this --optimizer");
                     });
   }
-  add_translation(options, "--eval-only", {"true", "1"}, "The same as --skip-train.",
+  add_word_translation(options, "--eval-only", {"true", "1"}, "The same as --skip-train.",
                   [](const Translation& t) { t.set("--skip-train"); });
-  add_translation(options, "--save-retain-interval", {},
+  add_number_translation<int64_t>(options, "--save-retain-interval", kPositive,
                   "The same as --keep-last 1 --keep-every N.", [](const Translation& t) {
                     t.set("--keep-every", t.value);
                     t.options.set_default("--keep-last", "1", t.flag);
@@ -144,22 +156,21 @@ void add_training_translations(Options& options) {
 }
 
 void add_layout_translations(Options& options) {
-  add_translation(options, "--activations-checkpoint-method", {"uniform", "block"},
+  add_word_translation(options, "--activations-checkpoint-method", {"uniform", "block"},
                   "The same as --checkpoint-activations with this --recompute-method.",
                   [](const Translation& t) {
                     t.set("--checkpoint-activations");
                     t.set("--recompute-method", t.value);
                   });
-  add_translation(
-      options, "--num-virtual-stages-per-pipeline-rank", {},
+  add_number_translation<int64_t>(
+      options, "--num-virtual-stages-per-pipeline-rank", kRankCounts,
       "Sets --num-layers-per-virtual-pipeline-stage so that each rank has this many stages.",
       [](const Translation& t) {
-        const int64_t stages = parse_number<int64_t>(t.flag, t.value, kRankCounts) *
-                               t.number_of("--pipeline-model-parallel-size");
+        const int64_t stages = t.number_of(t.flag.c_str()) * t.number_of("--pipeline-model-parallel-size");
         t.set("--num-layers-per-virtual-pipeline-stage",
               fmt::to_string(divide_up(t.number_of("--num-layers"), stages)));
       });
-  add_translation(options, "--data-parallel-sharding-strategy",
+  add_word_translation(options, "--data-parallel-sharding-strategy",
                   {"no_shard", "optim", "optim_grads", "optim_grads_params"},
                   "With --use-megatron-fsdp, --zero-stage 0, 1, 2 or 3.", [](const Translation& t) {
                     const auto stage =
@@ -187,12 +198,20 @@ void add_profile_translations(Options& options) {
     t.set("--profile_steps", fmt::format("{},{}", step("--profile-step-start", 10) + 1,
                                          step("--profile-step-end", 12)));
   };
-  add_translation(options, "--profile-step-start", {},
+  add_number_translation<int64_t>(options, "--profile-step-start", kNotNegative,
                   "--profile starts after this many steps of the job. Default with "
                   "--profile-step-end: 10.",
                   translate);
-  add_translation(options, "--profile-step-end", {},
+  add_number_translation<int64_t>(options, "--profile-step-end", kNotNegative,
                   "The last step to profile. Default with --profile-step-start: 12.", translate);
+}
+
+Translate accept_only(const std::vector<std::string>& usual, const char* advice) {
+  return [usual, advice](const Translation& t) {
+    if (std::ranges::count(usual, t.value) == 0)
+      refuse("{} {} is not supported; {}", t.flag, t.value, advice);
+    t.options.list_as_ignored(t.flag);
+  };
 }
 
 /// Flags whose usual value asks for what we do anyway. Any other is refused.
@@ -201,14 +220,12 @@ void add_fixed_values(Options& options) {
                        const char* advice) {
     const std::string help =
         fmt::format("Only {} is accepted, which has no effect.", fmt::join(usual, " or "));
-    add_translation(options, flag, {}, help.c_str(), [usual, advice](const Translation& t) {
-      if (std::ranges::count(usual, t.value) == 0)
-        refuse("{} {} is not supported; {}", t.flag, t.value, advice);
-      t.options.list_as_ignored(t.flag);
-    });
+    add_word_translation(options, flag, {}, help, accept_only(usual, advice));
   };
   add("--fp8-recipe", {"delayed", "tensorwise"}, "use tensorwise, with one scale for each tensor");
-  add("--lr-warmup-init", {"0", "0.0"}, "leave it out, or see --ds-scheduler and --warmup-min-lr");
+  add_number_translation<double>(
+      options, "--lr-warmup-init", kNotNegative, "Only 0 is accepted, which has no effect.",
+      accept_only({"0"}, "leave it out, or see --ds-scheduler and --warmup-min-lr"));
   for (const char* flag :
        {"--main-grads-dtype", "--main-params-dtype", "--exp-avg-dtype", "--exp-avg-sq-dtype"})
     add(flag, {"fp32"}, "see --bf16-optimizer-state and --grad-reduce-in-bf16");

@@ -34,22 +34,34 @@ std::string plain_number(std::string_view word) {
   return plain;
 }
 
+/// Nothing unless all of `digits` is one finite number.
+template <class Number>
+std::optional<Number> read_number(std::string_view digits) {
+  Number number{};
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc() || end != digits.end() || !std::isfinite(static_cast<double>(number)))
+    return std::nullopt;
+  return number;
+}
+
 }  // namespace
 
 template <class Number>
 Number parse_number(std::string_view flag, std::string_view word, Range range) {
-  const std::string plain = plain_number(word);
-  const std::string_view digits = plain;
-  Number number{};
-  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
-  const auto real = static_cast<double>(number);
-  if (error != std::errc() || end != digits.end() || !std::isfinite(real)) {
+  const std::string digits = plain_number(word);
+  std::optional<Number> number = read_number<Number>(digits);
+  if (!number && range.allows_float) {
+    const std::optional<double> written = read_number<double>(digits);
+    if (written) number = read_number<Number>(fmt::format("{:.17g}", *written));
+  }
+  if (!number) {
     refuse("{} takes {}, not '{}'", flag,
            std::is_integral_v<Number> ? "a whole number" : "a number", word);
   }
+  const auto real = static_cast<double>(*number);
   if (real < range.least) refuse("{} must be at least {}, not {}", flag, range.least, word);
   if (real > range.most) refuse("{} must be at most {}, not {}", flag, range.most, word);
-  return number;
+  return *number;
 }
 
 template int64_t parse_number(std::string_view, std::string_view, Range);
@@ -169,6 +181,15 @@ void Options::add_choice(std::string name, Words words, std::string help,
             .store = std::move(store),
             .value = std::move(value),
             .reset = std::move(reset)});
+}
+
+void Options::collect_values(std::string_view name, Words& values) {
+  Flag& flag = flags_[index_of(name)];
+  flag.arity = Arity::kMany;
+  flag.store = [&values, store_one = flag.store](const Words& words) {
+    for (const std::string& word : words) store_one({word});
+    values = words;
+  };
 }
 
 void Options::alias(std::string spelling, std::string_view name) {

@@ -30,6 +30,7 @@ namespace megalith {
 struct Range {
   double least = -std::numeric_limits<double>::max();
   double most = std::numeric_limits<double>::max();
+  bool allows_float = false;  ///< Whether a whole number may also be written as 1000.0 or 1e3.
 };
 
 inline constexpr Range kPositive{.least = 1};
@@ -118,6 +119,15 @@ class Options {
   /// Allows a value after the toggle `name`. parse() reports it as having no effect.
   void ignore_value(std::string_view name) { flags_[index_of(name)].ignores_value = true; }
 
+  /// The flag `name` may come without its value, which is then `word`.
+  void value_if_bare(std::string_view name, std::string word) {
+    flags_[index_of(name)].bare_value = std::move(word);
+  }
+
+  /// Allows a list after the flag `name`, which holds one value. `values` receives the list, and
+  /// the flag keeps its last item, unless a hook calls replace().
+  void collect_values(std::string_view name, Words& values);
+
   /// Positional arguments go to `name`, a path or list flag. A list accumulates them, and a path
   /// flag refuses a second one.
   void take_positional(std::string_view name) { flags_[index_of(name)].takes_positional = true; }
@@ -164,6 +174,9 @@ class Options {
 
   /// Replaces the default of a flag, which still does not count as given.
   void set_default(std::string_view name, const std::string& word, const std::string& source);
+
+  /// Changes the value of a flag, but not its source.
+  void replace(std::string_view name, const std::string& word) { at(name).store({word}); }
 
   /// Resets a flag to its default on behalf of `source`, so that it is not inherited.
   void turn_off(std::string_view name, const std::string& source);
@@ -221,6 +234,7 @@ class Options {
     bool is_refused = false;
     bool is_required = false;
     bool ignores_value = false;
+    std::string bare_value;
     bool takes_positional = false;
     Words aliases;
     std::string section;
@@ -248,6 +262,7 @@ class Options {
   Flag& find_or_refuse(std::string_view name, std::string_view source);
   Flag* positional_flag_for(std::string_view word);
   Flag* negated_by(std::string_view word);
+  Words take_values(const Flag& flag, Words words, PendingWords& pending);
   void parse_flag(PendingWords& pending, Words& paths);
   void finish_parsing();
   std::string help_on(std::string_view topic) const;
@@ -272,6 +287,14 @@ class Options {
   Problems problems_;
   bool allows_abbreviations_ = false;
 };
+
+/// For Options::choice() with a string as its target: each word stands for itself.
+inline std::vector<std::pair<std::string, std::string>> as_choices(
+    std::initializer_list<const char*> words) {
+  std::vector<std::pair<std::string, std::string>> choices;
+  for (const char* word : words) choices.emplace_back(word, word);
+  return choices;
+}
 
 /// Unwraps a flag that is required only in some uses of a command.
 template <class Value>

@@ -155,6 +155,23 @@ Problems Options::try_parse(std::span<const std::string> arguments) {
   return problems_;
 }
 
+/// The values of a flag. `words` has the one that was joined to it with "=", if any.
+Options::Words Options::take_values(const Flag& flag, Words words, PendingWords& pending) {
+  if (flag.arity == Arity::kMany) {
+    pending.take_list(words);
+    return words;
+  }
+  const bool is_optional = flag.ignores_value || !flag.bare_value.empty();
+  // A required value may start with @, as a prompt might, so no file is expanded in its place.
+  if (is_optional) pending.open_files();
+  if (words.empty() && (is_optional || flag.arity == Arity::kOne) && pending.has_value())
+    words.push_back(pending.take().text);
+  if (words.empty() && !flag.bare_value.empty()) return {flag.bare_value};
+  if (words.empty() || !flag.ignores_value) return words;
+  list_as_ignored(fmt::format("the '{}' after {}", words[0], flag.name));
+  return {};
+}
+
 /// Takes the next flag with its values.
 void Options::parse_flag(PendingWords& pending, Words& paths) {
   const auto [argument, source, level] = pending.take();
@@ -166,21 +183,7 @@ void Options::parse_flag(PendingWords& pending, Words& paths) {
   if (const Flag* negated = negated_by(argument)) return turn_off(negated->name, source);
   Flag* const taker = positional_flag_for(argument);
   Flag& flag = taker != nullptr ? *taker : find_or_refuse(name, source);
-  if (taker != nullptr) {
-    words = {argument};
-  } else if (flag.arity == Arity::kMany) {
-    pending.take_list(words);
-  }
-  if (flag.ignores_value) {
-    pending.open_files();
-    if (words.empty() && pending.has_value()) words.push_back(pending.take().text);
-    if (!words.empty()) list_as_ignored(fmt::format("the '{}' after {}", words[0], flag.name));
-    words.clear();
-  }
-  // A single value may start with @, as a prompt might, so no file is expanded here.
-  if (flag.arity == Arity::kOne && words.empty() && pending.has_value()) {
-    words.push_back(pending.take().text);
-  }
+  words = taker != nullptr ? Words{argument} : take_values(flag, std::move(words), pending);
   try {
     if (flag.arity == Arity::kNone && !words.empty()) refuse("{} takes no value", flag.name);
     if (flag.arity != Arity::kNone && words.empty()) refuse("{} needs a value", flag.name);

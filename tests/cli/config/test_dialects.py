@@ -48,6 +48,7 @@ def test_a_flag_of_megatron_lm_gives_experts_its_defaults():
 LM = "--use-mcore-models"
 NULL = "--tokenizer-type NullTokenizer"
 ROPE = "--use-rotary-position-embeddings"
+BALANCE = "--num-experts 4 --moe-router-load-balancing-type"
 SAME_RUN = {
     "--group-query-attention --num-query-groups 2": "--num-key-value-heads 2",
     "--group-query-attention": "--num-key-value-heads 1",
@@ -62,6 +63,9 @@ SAME_RUN = {
         --train-iters 3 --adam-beta1 .1 --adam-beta2 .2""",
     f"{LM} --optimizer lion": "--optimizer lion --adam-beta1 .95 --adam-beta2 .98",
     f"{LM} --num-experts 4": "--num-experts 4 --moe-router-topk 2",
+    f"{BALANCE} none seq_aux_loss aux_loss --moe-aux-loss-coeff 1 .5 0": f"""{BALANCE} seq_aux_loss
+        --moe-loss-coeff .5""",
+    "--optimizer muon --muon-nesterov false --muon-nesterov": "--optimizer muon",
     f"{NULL} --dialect megatron-lm --eod-mask-loss": f"{NULL} --vocab-size 256 --eod-mask-loss",
 }
 
@@ -80,6 +84,7 @@ SETTINGS = {
     },
     "--profile --profile-step-start 0 --profile-step-end 1": {"--profile_steps": "1,1"},
     "--save-retain-interval 5": {"--keep-last": "1", "--keep-every": "5"},
+    "--loss-scale-window 1.5e3": {"--loss-scale-window": "1500"},
     "--kill-switch-path stop": {"--kill-switch-file": "stop"},
     "--eval-only True": {"--skip-train": "true"},
 }
@@ -107,7 +112,7 @@ def test_flags_that_give_the_same_plan_as_ours(trainer, theirs, ours):
 
 def test_flags_without_effect_are_listed_and_change_nothing(trainer):
     flags = """--attention-backend fused --manual-gc --recompute-modules mlp moe --ckpt-format torch
-        --log-throughput --num-query-groups 2 --lr-warmup-init 0 --fp8-recipe delayed
+        --log-throughput --num-query-groups 2 --lr-warmup-init 0. --fp8-recipe delayed
         --pp-partition-method uniform --codecarbon-dir carbon --valid-num-workers 0"""
     log = trainer.train(TINY, flags)
     assert log.curve == trainer.train(TINY).curve
@@ -121,6 +126,8 @@ def test_refusals_give_reasons(trainer):
         "--mamba-state-dim 16": "architecture",
         "--moe-expert-capacity-factor 1": "dropless",
         "--lr-warmup-init 1e-5": "--warmup-min-lr",
+        "--loss-scale-window 1.5": "whole number",
+        "--moe-router-load-balancing-type aux_loss seq_aux_loss --moe-loss-coeff 1 2": "keep one",
         "--fp8-recipe mxfp8": "tensorwise",
         "--fp8-format e4m3": "hybrid",
         "--glu-activation reglu": "--geglu",
@@ -128,6 +135,7 @@ def test_refusals_give_reasons(trainer):
     }
     naming = [*(flags.split()[0] for flags in reasons), *reasons.values()]
     trainer.refused(TINY, list(reasons), naming=naming)
+    trainer.refused(TINY, BALANCE, "aux_loss --moe-aux-loss-coeff 1 2", naming="one value for each")
     trainer.refused(TINY, LM, NULL, "--eod-mask-loss", naming=["end-of-document", "--dialect"])
 
 
