@@ -14,6 +14,15 @@ constexpr const char* kExpertLayers = "--moe-layer-freq";
 constexpr const char* kBalanceType = "--moe-router-load-balancing-type";
 constexpr const char* kBalanceWeight = "--moe-aux-loss-coeff";
 
+/// Megatron-DeepSpeed lacks these, but here they also work with its routing, so they cannot decide.
+constexpr const char* kSignsOfMegatronLm[] = {kBalanceWeight,
+                                              kExpertLayers,
+                                              "--moe-z-loss-coeff",
+                                              "--moe-ffn-hidden-size",
+                                              "--moe-shared-expert-intermediate-size",
+                                              "--expert-model-parallel-size",
+                                              "--position-embedding-type"};
+
 std::vector<int64_t> listed_expert_counts(const ExpertFlags& flags) {
   std::vector<int64_t> listed;
   listed.reserve(flags.counts.size());
@@ -134,8 +143,8 @@ void add_expert_flags(Options& options, ExpertFlags& flags) {
                  "Weighs each chosen expert by its probability among all experts, not among the "
                  "chosen ones.");
   options.after_parsing([&flags](Options& parsed) {
-    for (const char* flag :
-         {"--moe-aux-loss-coeff", "--expert-model-parallel-size", "--position-embedding-type"}) {
+    if (std::ranges::count(flags.counts, "1") == std::ssize(flags.counts)) return;
+    for (const char* flag : kSignsOfMegatronLm) {
       if (parsed.was_typed(flag)) flags.megatron_lm_flag = flag;
     }
   });

@@ -20,7 +20,8 @@ struct ExpertFlags {
   bool is_pre_softmax = false;
   std::vector<std::string> balance_types;
   std::vector<std::string> balance_weights;
-  std::string megatron_lm_flag;  ///< One that was given, and that Megatron-DeepSpeed lacks.
+  /// In a job with experts, a flag which makes it doubtful whose defaults are meant.
+  std::string megatron_lm_flag;
 };
 
 /// Both programs have --num-experts, and mean different models by it.

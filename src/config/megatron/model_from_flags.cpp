@@ -56,8 +56,7 @@ bool has_router_flag(const ModelFlags& flags) {
 ExpertDefaults expert_defaults(const ModelFlags& flags) {
   const bool has_topk = flags.of_fields.at("--topk").integer.has_value();
   if (!has_router_flag(flags)) {
-    if (has_topk || flags.experts.counts.empty() || flags.experts.megatron_lm_flag.empty())
-      return ExpertDefaults::kDeepSpeed;
+    if (has_topk || flags.experts.megatron_lm_flag.empty()) return ExpertDefaults::kDeepSpeed;
     refuse(
         "{} is Megatron-LM's, whose experts have other defaults than Megatron-DeepSpeed's; give "
         "--moe-router-topk for the former, or --topk for the latter, or else --dialect",

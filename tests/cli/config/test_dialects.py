@@ -41,8 +41,23 @@ def test_a_flag_of_megatron_lm_gives_experts_its_defaults():
     # Megatron-DeepSpeed gives experts to every other layer.
     half = MIXTRAL_PARAMETERS - 16 * (7 * 3 * 4096 * 14336 + 8 * 4096)
     assert parameters(MIXTRAL) == parameters(MIXTRAL, mixed, "--dialect megatron-deepspeed") == half
-    unclear = list(to_argv(MIXTRAL, "--position-embedding-type rope"))
-    refused("plan", unclear, naming=["--moe-router-topk", "--topk"])
+
+
+@pytest.mark.parametrize(
+    "sign",
+    [
+        "--position-embedding-type rope",
+        "--moe-z-loss-coeff 1e-3",
+        "--moe-layer-freq 1",
+        "--moe-ffn-hidden-size 64",
+        "--moe-shared-expert-intermediate-size 64",
+    ],
+)
+def test_experts_whose_dialect_is_in_doubt_are_refused(sign):
+    naming = [sign.split()[0], "--moe-router-topk", "--topk", "--dialect"]
+    refused("plan", list(to_argv(MIXTRAL, sign)), naming=naming)
+    for answer in "--topk 1", "--dialect megatron-deepspeed", "--num-experts 1":
+        plan(MIXTRAL, sign, answer, "--num-layers 2")
 
 
 LM = "--use-mcore-models"

@@ -89,7 +89,8 @@ CHANGE_THE_RUN = {
         --moe-router-enable-expert-bias""",
     f"{USUAL} --num-experts 4 --moe-router-enable-expert-bias": """--moe-router-topk 3
         --moe-router-bias-update-rate .5""",
-    f"{USUAL} --num-experts 4 --moe-shared-expert-intermediate-size 5": "--moe-shared-expert-gate",
+    f"{USUAL} --num-experts 4 --topk 1 --moe-shared-expert-intermediate-size 5": """
+        --moe-shared-expert-gate""",
     f"{USUAL} --quick-geglu": "--activation-func-clamp-value .01 --glu-linear-offset 1",
     f"{USUAL} --ffn-hidden-size 8": "--quick-geglu",
     "--train-iters 2 --eval-iters 1 --train-data-path ../a": """--train-data-path ../b

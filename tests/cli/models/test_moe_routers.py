@@ -170,11 +170,11 @@ def test_plan_counts_the_experts_of_all_ranks(trainer):
 @pytest.mark.parametrize(
     ("flags", "counts", "top_k", "is_dropless", "balance_weight"),
     [
-        ("--moe-z-loss-coeff 0.1 --moe-router-bias-update-rate 0", [1, 4, 1, 4], 1, False, 0.1),
+        ("--moe-router-bias-update-rate 0", [1, 4, 1, 4], 1, False, 0.1),
         ("--moe-router-topk 3", [4, 4, 4, 4], 3, True, 0),
         ("--moe-router-pre-softmax --moe-layer-freq 3", [4, 1, 1, 4], 2, True, 0),
         ("--topk 3 --moe-router-score-function sigmoid", [1, 4, 1, 4], 3, True, 0.1),
-        ("--moe-layer-freq ([0]*1+[1]*3) --num-experts 2 3 4", [1, 2, 3, 4], 1, False, 0.1),
+        ("--topk 1 --moe-layer-freq ([0]*1+[1]*3) --num-experts 2 3 4", [1, 2, 3, 4], 1, False, 0.1),
     ],
 )
 def test_each_program_has_its_defaults(trainer, flags, counts, top_k, is_dropless, balance_weight):
@@ -201,7 +201,7 @@ def test_each_program_has_its_defaults(trainer, flags, counts, top_k, is_droples
     ],
 )
 def test_invalid_flags_are_refused(trainer, flags, naming):
-    trainer.refused(EXPERTS, flags, naming=naming)
+    trainer.refused(EXPERTS, "--dialect megatron-deepspeed", flags, naming=naming)
 
 
 def test_a_saved_model_keeps_its_router(trainer, tmp_path):
