@@ -9,7 +9,7 @@
 #include "config/flags/device.h"
 #include "config/flags/files.h"
 #include "config/flags/layout.h"
-#include "config/job.h"
+#include "config/inheritance.h"
 #include "infer/score.h"
 #include "monitor/log_lines.h"
 

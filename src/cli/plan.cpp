@@ -2,7 +2,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "config/flags/fp8.h"
 #include "config/flags/plan.h"
+#include "config/inheritance.h"
 #include "config/job.h"
 #include "config/options/options.h"
 #include "plan/report.h"

@@ -4,6 +4,7 @@
 
 #include "checkpoint/save_folder.h"
 #include "comm/failure.h"
+#include "config/inheritance.h"
 #include "config/job.h"
 
 namespace megalith::cli {

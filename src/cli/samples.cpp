@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "config/inheritance.h"
 #include "config/job.h"
 #include "data/order/sample_stream.h"
 

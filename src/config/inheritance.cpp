@@ -1,5 +1,4 @@
-// The flags that a resumed run inherits from its checkpoint.
-#include "config/job.h"
+#include "config/inheritance.h"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>

@@ -7,7 +7,8 @@
 
 #include "base/error.h"
 #include "checkpoint/save_folder.h"
-#include "config/flags/device.h"
+#include "config/flags/fp8.h"
+#include "config/inheritance.h"
 #include "models/hugging_face.h"
 #include "models/lora.h"
 

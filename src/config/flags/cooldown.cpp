@@ -1,8 +1,8 @@
-// The cooldown, and the check of a resumed run whose new schedule would make its learning rate
-// jump.
+#include "config/flags/cooldown.h"
+
 #include <algorithm>
 
-#include "config/flags/recipe.h"
+#include "config/flags/schedule.h"
 
 namespace megalith {
 namespace {

@@ -1,5 +1,4 @@
-// The flags for the training data: token files, blends, splits, the sample order, and the masking
-// and noise of BERT, T5 and BART.
+// The flags for the training data: token files, blends, splits and the sample order.
 #pragma once
 
 #include <array>
@@ -7,25 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "config/flags/noise.h"
 #include "config/flags/packing.h"
 #include "config/options/options.h"
 #include "data/data_settings.h"
 
 namespace megalith {
-
-/// The flags that shape the samples of BERT, T5 and BART, as they were typed.
-struct NoiseFlags {
-  std::optional<int64_t> decoder_length;
-  std::optional<double> mask_probability;
-  NoiseSettings noise{.sentence_task = SentenceTask::kOrder};
-};
-
-void add_noise_flags(Options& options, NoiseFlags& flags);
-
-/// Completes settings that have their objective, order and sequence length, and reports the flags
-/// that mean nothing for those.
-void set_noise(const Options& options, const NoiseFlags& flags, bool has_sentence_head,
-               DataSettings& data);
 
 /// The ways to give one split its own token files.
 struct SplitFlags {

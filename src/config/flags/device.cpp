@@ -29,6 +29,17 @@ void slow_down_if_asked(World& world, const Device& device, int64_t hosts) {
              slowed(world, speed)});
 }
 
+/// Opens the device, and prints which one was chosen and why.
+std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
+  OpenedDevice opened = open_device(settings);
+  note("device: {}: {}", opened.device->description(), opened.reason);
+  if (settings.fast_attention && opened.device->kind() != DeviceKind::kCuda)
+    note("no effect {}: --fast-attention", on_device(opened.device->kind()));
+  if (settings.sm_margin && opened.device->kind() != DeviceKind::kCuda)
+    note("no effect without an NVIDIA GPU: --sm-margin");
+  return std::move(opened.device);
+}
+
 }  // namespace
 
 void add_device_flags(Options& options, DeviceSettings& settings) {
@@ -56,16 +67,6 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
               "collectives overlap with them, up to half of all. Default: 16.");
   options.no_effect("--cuda-graphs", false,
                     "the host already enqueues a whole step ahead of the GPU.");
-}
-
-std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings) {
-  OpenedDevice opened = open_device(settings);
-  note("device: {}: {}", opened.device->description(), opened.reason);
-  if (settings.fast_attention && opened.device->kind() != DeviceKind::kCuda)
-    note("no effect {}: --fast-attention", on_device(opened.device->kind()));
-  if (settings.sm_margin && opened.device->kind() != DeviceKind::kCuda)
-    note("no effect without an NVIDIA GPU: --sm-margin");
-  return std::move(opened.device);
 }
 
 DType PrecisionFlags::type() const {

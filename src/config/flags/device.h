@@ -1,5 +1,4 @@
-// The flags for the device, mixed precision, FP8 and the communication backend, and opening the
-// device.
+// The flags for the device, mixed precision and the communication backend, and opening the device.
 #pragma once
 
 #include <memory>
@@ -15,9 +14,6 @@ namespace megalith {
 
 /// Adds the Device section.
 void add_device_flags(Options& options, DeviceSettings& settings);
-
-/// Opens the device, and prints to standard error which one was chosen and why.
-std::unique_ptr<Device> open_and_announce(const DeviceSettings& settings);
 
 struct PrecisionFlags {
   bool bf16 = false;
@@ -44,22 +40,5 @@ std::optional<double> early_timeout_minutes(std::span<const std::string> words);
 /// choices and stores them in `settings`. All ranks must call it before they create a Mesh.
 std::unique_ptr<Device> open_rank(World& world, DeviceSettings& settings,
                                   const std::string& backend);
-
-struct EngineSettings;
-
-/// Adds --fp8 and Megatron's related flags to the current section.
-void add_fp8_flags(Options& options, bool& fp8);
-
-/// What must divide the width of an MLP that so many tensor ranks share.
-int64_t fp8_mlp_multiple(int64_t tensor_ranks);
-
-/// Refuses a job in FP8 whose type or widths do not allow it.
-void check_fp8(const EngineSettings& settings);
-
-/// Refuses a card without FP8, and says of the CPU that it only imitates one.
-void check_fp8_on(const Device& device);
-
-/// The part of that which `plan` can know.
-void check_fp8_for(DeviceKind kind);
 
 }  // namespace megalith

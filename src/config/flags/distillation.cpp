@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "config/flags/recipe.h"
 #include "infer/saved_model.h"
 #include "models/registry.h"
 

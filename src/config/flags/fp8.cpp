@@ -1,9 +1,7 @@
-// --fp8, and Megatron's related flags.
-#include "config/flags/device.h"
+#include "config/flags/fp8.h"
 
 #include "base/error.h"
 #include "base/integers.h"
-#include "engine/engine.h"
 #include "kernels/fp8.h"
 
 namespace megalith {

@@ -1,4 +1,4 @@
-// The flags for parallelism, ZeRO, offloading, activation recomputation and FPDT.
+// The flags for parallelism, ZeRO, and offloading the weights and the optimizer.
 #pragma once
 
 #include <optional>
@@ -50,24 +50,5 @@ void report_ignored_layout_flags(const Options& options, const Layout& layout);
 
 /// Refuses an optimizer that cannot be offloaded, and reports the flags that have no effect.
 void check_offload(const Options& options, const OffloadSettings& offload, OptimizerKind kind);
-
-struct EngineSettings;
-
-struct RecomputeFlags {
-  Recomputation settings{.chunk_tokens = 65536};
-  bool fpdt = false;
-  // Megatron's other spellings.
-  bool full = false;
-  int64_t full_layers = 1;
-  bool selective = false;
-};
-
-void add_recompute_flags(Options& options, RecomputeFlags& flags);
-
-/// Why FPDT cannot run this job, in terms of its flags; null if it can.
-const char* obstacle_to_fpdt(const EngineSettings& engine);
-
-/// Sets `engine.layout.recomputation`. The rest of `engine` must already be set.
-void set_recomputation(const Options& options, const RecomputeFlags& flags, EngineSettings& engine);
 
 }  // namespace megalith

@@ -1,5 +1,4 @@
-// The flags that shape the samples of BERT, T5 and BART.
-#include "config/flags/data.h"
+#include "config/flags/noise.h"
 
 #include "base/error.h"
 

@@ -1,4 +1,4 @@
-#include "config/flags/recipe.h"
+#include "config/flags/optimizer.h"
 
 #include "base/error.h"
 

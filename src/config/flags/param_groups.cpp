@@ -1,4 +1,5 @@
-// How each parameter is updated, from --param-group, --decoupled-lr, LoRA and muP.
+#include "config/flags/param_groups.h"
+
 #include <fmt/ranges.h>
 #include <fnmatch.h>
 
@@ -6,7 +7,6 @@
 #include <cmath>
 #include <ranges>
 
-#include "config/flags/recipe.h"
 #include "device/dry_device.h"
 #include "models/lora.h"
 #include "models/registry.h"

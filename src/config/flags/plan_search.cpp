@@ -5,8 +5,9 @@
 
 #include "base/integers.h"
 #include "comm/failure.h"
-#include "config/flags/device.h"
+#include "config/flags/fp8.h"
 #include "config/flags/layout.h"
+#include "config/flags/recompute.h"
 
 namespace megalith {
 namespace {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "config/flags/param_groups.h"
 
 namespace megalith {
 namespace {

@@ -1,8 +1,6 @@
-// The flags for activation recomputation (gradient checkpointing), activation offloading and FPDT.
-#include "config/flags/layout.h"
+#include "config/flags/recompute.h"
 
 #include "base/error.h"
-#include "engine/engine.h"
 
 namespace megalith {
 namespace {

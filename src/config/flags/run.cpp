@@ -1,6 +1,7 @@
 #include "config/flags/run.h"
 
 #include "base/error.h"
+#include "config/flags/monitor.h"
 
 namespace megalith {
 namespace {

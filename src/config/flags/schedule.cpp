@@ -1,4 +1,6 @@
-#include "config/flags/recipe.h"
+#include "config/flags/schedule.h"
+
+#include <cmath>
 
 #include "base/error.h"
 

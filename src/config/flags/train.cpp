@@ -1,6 +1,7 @@
 #include "config/flags/train.h"
 
 #include "config/flags/files.h"
+#include "config/flags/fp8.h"
 #include "config/megatron/dialects.h"
 
 namespace megalith {

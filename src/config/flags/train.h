@@ -9,6 +9,7 @@
 #include "config/flags/distillation.h"
 #include "config/flags/layout.h"
 #include "config/flags/recipe.h"
+#include "config/flags/recompute.h"
 #include "config/flags/run.h"
 #include "config/flags/sums.h"
 #include "config/megatron/model_flags.h"

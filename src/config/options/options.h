@@ -41,6 +41,10 @@ inline constexpr Range kFraction{.least = 0, .most = 1};
 inline constexpr Range kSize{.least = 1, .most = 1 << 30};
 inline constexpr Range kRankCounts{.least = 1, .most = 1 << 20};
 
+/// Far above any practical value, but representable in fp32.
+inline constexpr Range kNonNegativeFloat{.least = 0, .most = 1e30};
+inline constexpr Range kPositiveFloat{.least = 1e-30, .most = 1e30};
+
 /// What happens to a flag that is omitted when a run is resumed.
 enum class OnResume {
   /// It keeps the run's value (config/job.h). `--no-FLAG` takes it back to its default.
