@@ -83,11 +83,11 @@ void add_megatron_flags(Options& options, std::string& dataset_impl) {
   options.section("Accepted for compatibility with Megatron");
   options.choice<std::string>("--dataset-impl", dataset_impl, {{"mmap", "mmap"}},
                               "The older formats, lazy and cached, are not written.");
-  options.no_effect("--partitions", true,
+  options.no_effect("--partitions", Arity::kOne,
                     "--workers does the work, and documents keep their order.");
-  options.no_effect("--lang", true, "one set of rules splits sentences in every language.");
-  options.no_effect("--seq-length", true, "no text is truncated.");
-  options.no_effect("--trust-remote-code", false, "tokenizer code is never executed.");
+  options.no_effect("--lang", Arity::kOne, "one set of rules splits sentences in every language.");
+  options.no_effect("--seq-length", Arity::kOne, "no text is truncated.");
+  options.no_effect("--trust-remote-code", Arity::kNone, "tokenizer code is never executed.");
 }
 
 /// `--repair PREFIX` is short for `--repair --input PREFIX`.

@@ -76,6 +76,11 @@ std::vector<std::string> target_texts(const Tokenizer& tokenizer, const Ids& lab
   return texts;
 }
 
+void add_texts(const Tokenizer& tokenizer, const HostBatch& sample, Json& line) {
+  line["text"] = decoded(tokenizer, inputs_of(sample));
+  if (!sample.source.tokens.empty()) line["decoder_text"] = decoded(tokenizer, sample.tokens);
+}
+
 }  // namespace
 
 void run_samples(Arguments arguments) {
@@ -126,10 +131,7 @@ void run_samples(Arguments arguments) {
         line["position_ids"] = padded(sample.positions, settings.seq_length, 0);
       if (has_conversations && wants_text)
         line["targets"] = target_texts(*origin.tokenizer, sample.labels);
-      if (wants_text) line["text"] = decoded(*origin.tokenizer, inputs_of(sample));
-      if (wants_text && !sample.source.tokens.empty()) {
-        line["decoder_text"] = decoded(*origin.tokenizer, sample.tokens);
-      }
+      if (wants_text) add_texts(*origin.tokenizer, sample, line);
       fmt::print("{}\n", to_json_line(line));
     }
   }

@@ -138,7 +138,7 @@ class Checks {
       const bool passed = passes_on_all_ranks(check_all_types(ring, kind),
                                               fmt::format("{} gave wrong values", name));
       const std::vector<double> speeds = all_gather(
-          measure_bandwidth(ring, device_, kind, DType::kF32, (is_gpu() ? 256 : 16) * kMiB));
+          measure_bandwidth(ring, device_, kind, DType::kF32, (is_real_gpu() ? 256 : 16) * kMiB));
       const double least = std::ranges::min(speeds);
       report_.json["collectives"].push_back(
           {{"name", name}, {"ok", passed}, {"bytes_per_second", least}});
@@ -149,9 +149,9 @@ class Checks {
 
   void compare_ranks() {
     report_.section("Ranks");
-    const DType type = is_gpu() ? DType::kBF16 : DType::kF32;
+    const DType type = is_real_gpu() ? DType::kBF16 : DType::kF32;
     const std::vector<double> flops =
-        all_gather(measure_flops(device_, type, is_gpu() ? 8192 : 512));
+        all_gather(measure_flops(device_, type, is_real_gpu() ? 8192 : 512));
     const std::vector<std::string> devices = world_.exchange(device_.description());
     const std::vector<std::string> cores = world_.exchange(core_ranges(allowed_cores()));
     for (int rank = 0; rank < world_.size(); ++rank) {
@@ -166,10 +166,10 @@ class Checks {
     for (const int rank : find_slow(flops, kSlowCompute)) {
       report_slow(rank, fmt::format("runs GEMMs at {:.0f} GFLOP/s", flops[rank] / kGiga));
     }
-    compare_links(false);
-    compare_links(true);
+    compare_links(/*across_hosts=*/false);
+    compare_links(/*across_hosts=*/true);
     if (report_.json["slow_ranks"].empty()) report_.line("slow", "none");
-    if (is_gpu() && world_.size() > 1) check_placement(as_gpu(device_));
+    if (is_real_gpu() && world_.size() > 1) check_placement(as_gpu(device_));
   }
 
   void check_precisions() {
@@ -187,7 +187,7 @@ class Checks {
     report_.section("Fast paths of the GPU, against plain ones (relative difference)");
     if (!device_.is_gpu()) return report_.line("none", "the device is the CPU");
     check_fast_paths(
-        settings, seq_length.value_or(is_gpu() ? 16384 : 128), [&](const FastPathResult& path) {
+        settings, seq_length.value_or(is_real_gpu() ? 16384 : 128), [&](const FastPathResult& path) {
           const double largest = std::ranges::max(all_gather(path.difference));
           const bool is_used = std::ranges::max(all_gather(path.is_used ? 1 : 0)) > 0;
           const bool passed = passes_on_all_ranks(
@@ -222,8 +222,8 @@ class Checks {
 
   static std::string_view verdict(bool passed) { return passed ? "ok" : "FAILED"; }
 
-  /// SYCL's CPU device gets a CPU's sizes.
-  bool is_gpu() const { return device_.is_gpu() && !as_gpu(device_).runs_on_cpu(); }
+  /// False for SYCL's CPU device, which is too slow for a GPU's problem sizes.
+  bool is_real_gpu() const { return device_.is_gpu() && !as_gpu(device_).runs_on_cpu(); }
 
   bool check_all_types(Group& ring, Collective kind) {
     bool passed = true;

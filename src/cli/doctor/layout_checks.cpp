@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+
 #include "models/registry.h"
 
 namespace megalith {
@@ -51,6 +52,20 @@ GlobalBatch synthetic_batch(const Mesh& mesh, int64_t update, int64_t samples, i
   return batch;
 }
 
+/// `make_batch(mesh, update)` gives this rank's samples.
+std::vector<StepResult> train_briefly(World& world, Device& device, const EngineSettings& settings,
+                                      const auto& make_batch) {
+  Mesh mesh(world, device, settings.layout.mesh);
+  Trainer trainer(device, mesh, settings, {});
+  trainer.weights().initialise(kSeed);
+  std::vector<StepResult> steps;
+  for (int64_t update = 1; update <= kUpdates; ++update) {
+    const GlobalBatch batch = make_batch(mesh, update);
+    steps.push_back(trainer.step(batch, {.number = update, .learning_rate = 1e-3}));
+  }
+  return steps;
+}
+
 }  // namespace
 
 std::vector<TrialLayout> trial_layouts(int64_t ranks) {
@@ -86,16 +101,9 @@ std::vector<StepResult> run_trial(World& world, Device& device, const Layout& la
                                   DType precision) {
   EngineSettings settings = tiny_model(parts_for(ranks), layout);
   settings.precision = precision;
-  Mesh mesh(world, device, layout.mesh);
-  Trainer trainer(device, mesh, settings, {});
-  trainer.weights().initialise(kSeed);
-  std::vector<StepResult> steps;
-  for (int64_t update = 1; update <= kUpdates; ++update) {
-    const GlobalBatch batch =
-        synthetic_batch(mesh, update, kMicroBatches * ranks, settings.seq_length);
-    steps.push_back(trainer.step(batch, {.number = update, .learning_rate = 1e-3}));
-  }
-  return steps;
+  return train_briefly(world, device, settings, [&](const Mesh& mesh, int64_t update) {
+    return synthetic_batch(mesh, update, kMicroBatches * ranks, settings.seq_length);
+  });
 }
 
 std::vector<StepResult> run_expert_trial(Device& device) {
@@ -113,15 +121,9 @@ std::vector<StepResult> run_expert_trial(Device& device) {
   const EngineSettings settings = {
       .model = std::move(model), .precision = DType::kBF16, .seq_length = 32, .seed = kSeed};
   World alone;
-  Mesh mesh(alone, device, settings.layout.mesh);
-  Trainer trainer(device, mesh, settings, {});
-  trainer.weights().initialise(kSeed);
-  const GlobalBatch batch = synthetic_batch(mesh, 0, 4 * kMicroBatches, settings.seq_length);
-  std::vector<StepResult> steps;
-  for (int64_t update = 1; update <= kUpdates; ++update) {
-    steps.push_back(trainer.step(batch, {.number = update, .learning_rate = 1e-3}));
-  }
-  return steps;
+  return train_briefly(alone, device, settings, [&](const Mesh& mesh, int64_t /*update*/) {
+    return synthetic_batch(mesh, 0, 4 * kMicroBatches, settings.seq_length);
+  });
 }
 
 double difference(const std::vector<StepResult>& steps, const std::vector<StepResult>& reference) {

@@ -178,10 +178,10 @@ void add_data_flags(Options& options, DataFlags& flags) {
                  "Masks the loss at end-of-document tokens, where the target is the next "
                  "document's first token.");
   add_reset_flags(options, flags.eod_rules);
-  options.no_effect("--data-impl", true, "token files are always memory-mapped.");
-  options.no_effect("--num-workers", true, "one thread prefetches the batches.");
-  options.no_effect("--mmap-warmup", false, "token files are read on demand.");
-  options.no_effect("--data-cache-path", true, "the sample order needs no index files.");
+  options.no_effect("--data-impl", Arity::kOne, "token files are always memory-mapped.");
+  options.no_effect("--num-workers", Arity::kOne, "one thread prefetches the batches.");
+  options.no_effect("--mmap-warmup", Arity::kNone, "token files are read on demand.");
+  options.no_effect("--data-cache-path", Arity::kOne, "the sample order needs no index files.");
   add_packing_flags(options, flags.packing);
   add_noise_flags(options, flags.noise);
 }

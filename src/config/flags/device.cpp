@@ -65,7 +65,7 @@ void add_device_flags(Options& options, DeviceSettings& settings) {
   options.add("--sm-margin", settings.sm_margin, {.least = 0, .most = 1024},
               "On an NVIDIA GPU, the multiprocessors (SMs) that GEMMs leave to NCCL while its "
               "collectives overlap with them, up to half of all. Default: 16.");
-  options.no_effect("--cuda-graphs", false,
+  options.no_effect("--cuda-graphs", Arity::kNone,
                     "the host already enqueues a whole step ahead of the GPU.");
 }
 

@@ -13,7 +13,7 @@ void add_fp8_flags(Options& options, bool& fp8) {
   options.alias("--fp8-hybrid", "--fp8");
   for (const char* name :
        {"--fp8-margin", "--fp8-interval", "--fp8-amax-history-len", "--fp8-amax-compute-algo"}) {
-    options.no_effect(name, true, "each scale comes from its tensor's present values.");
+    options.no_effect(name, Arity::kOne, "each scale comes from its tensor's present values.");
   }
   for (const char* name : {"--fp8-e4m3", "--no-fp8-wgrad"})
     options.refused(name, "use --fp8, whose gradients are always E5M2");

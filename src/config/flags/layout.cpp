@@ -69,6 +69,13 @@ void check_pipeline(const LayoutFlags& flags, const ModelConfig& model, int64_t 
   }
 }
 
+/// `most` limits the sizes that are suggested.
+void check_divides_replicas(const char* flag, int64_t size, int64_t replicas, int64_t most) {
+  if (replicas % size == 0) return;
+  refuse("{} {} must divide the number of ranks divided by the tensor and pipeline sizes, {}; "
+         "try {}", flag, size, replicas, divisors_of(replicas, most));
+}
+
 /// The experts need not divide evenly, but each rank needs at least one in every MoE layer.
 int64_t expert_ranks(const LayoutFlags& flags, const nn::MoeSettings& experts, int64_t replicas) {
   if (!experts.any()) return 1;
@@ -77,12 +84,7 @@ int64_t expert_ranks(const LayoutFlags& flags, const nn::MoeSettings& experts, i
     refuse("{} {} must not be above --num-experts {}; try {}", kExperts, flags.experts, fewest,
            divisors_of(replicas, fewest));
   }
-  if (replicas % flags.experts != 0) {
-    refuse(
-        "{} {} must divide the number of ranks divided by the tensor and pipeline sizes, {}; try "
-        "{}",
-        kExperts, flags.experts, replicas, divisors_of(replicas, fewest));
-  }
+  check_divides_replicas(kExperts, flags.experts, replicas, fewest);
   return flags.experts;
 }
 
@@ -99,12 +101,7 @@ int64_t check_teacher_divides(const LayoutFlags& flags, const ModelConfig& teach
 /// For MeshShape::shards. A job that has shrunk below the shard size shards over all its replicas.
 int64_t shard_ranks(const LayoutFlags& flags, int64_t replicas) {
   if (flags.shards.value_or(replicas) >= replicas) return 0;
-  if (replicas % *flags.shards != 0) {
-    refuse(
-        "{} {} must divide the number of ranks divided by the tensor and pipeline sizes, {}; try "
-        "{}",
-        kShards, *flags.shards, replicas, divisors_of(replicas, replicas));
-  }
+  check_divides_replicas(kShards, *flags.shards, replicas, replicas);
   return *flags.shards;
 }
 
@@ -222,13 +219,13 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
   options.toggle("--use-distributed-optimizer", flags.distributed_optimizer,
                  "The same as --zero-stage 1.");
   add_offload_flags(options, flags);
-  options.no_effect("--enable-expert-tensor-parallelism", false,
+  options.no_effect("--enable-expert-tensor-parallelism", Arity::kNone,
                     "tensor parallelism always splits the experts too.");
   options.no_effect(
-      "--find-unused-parameters", false,
+      "--find-unused-parameters", Arity::kNone,
       "unused parameters are always allowed, and those that never get a gradient are reported.");
   for (const char* name : {"--cp-comm-type", "--hierarchical-context-parallel-sizes"}) {
-    options.no_effect_list(name, fmt::format("context parallelism always sends keys and values "
+    options.no_effect(name, Arity::kMany, fmt::format("context parallelism always sends keys and values "
                                              "point to point; {} adds an all-to-all of heads.",
                                              kUlysses));
   }

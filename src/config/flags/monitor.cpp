@@ -29,10 +29,9 @@ void add_log_flags(Options& options, MonitorSettings& flags) {
   options.add("--log-layer-norms-interval", flags.layer_norms_interval, kPositive,
               "Iterations between measurements of each layer's weight, gradient, update and "
               "activation norms, for the metrics file, the dashboards and the report.");
-  options.toggle("--no-step-diagnosis", flags.diagnoses_steps,
+  options.toggle_off("--no-step-diagnosis", flags.diagnoses_steps,
                  "Does not run a spike or a non-finite step again to name its first faulty layer "
-                 "and its samples with the highest loss.",
-                 false);
+                 "and its samples with the highest loss.");
   options.choice("--tflops-formula", flags.flops_formula,
                  {{"gqa-fixed", kGqaFixed}, {"old", kOld}, {"lm", kLm}},
                  "The formula for the logged TFLOPs: Megatron-DeepSpeed's current one, its older "
@@ -77,7 +76,7 @@ void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
               "Writes TensorBoard event files with Megatron's tags to this folder.");
   options.add("--tensorboard-log-interval", flags.interval, kPositive,
               "Iterations between data points, also for Weights & Biases.");
-  options.no_effect("--tensorboard-queue-size", true, "events are written as they happen.");
+  options.no_effect("--tensorboard-queue-size", Arity::kOne, "events are written as they happen.");
   options.toggle("--log-timers-to-tensorboard", flags.has_timers,
                  "Adds the timers and the time per iteration.");
   options.toggle("--log-batch-size-to-tensorboard", flags.has_batch_size, "Adds the batch size.");
@@ -88,10 +87,10 @@ void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
                  "Adds the perplexity of each evaluation.");
   options.toggle("--log-optimizer-states-to-tensorboard", flags.has_optimizer_states,
                  "Adds norms of the weights and of the optimizer's moments.");
-  options.toggle("--no-log-loss-scale-to-tensorboard", flags.has_loss_scale,
-                 "Leaves out the loss scale.", false);
-  options.toggle("--no-log-learnig-rate-to-tensorboard", flags.has_learning_rate,
-                 "Leaves out the learning rate. The spelling is Megatron's.", false);
+  options.toggle_off("--no-log-loss-scale-to-tensorboard", flags.has_loss_scale,
+                 "Leaves out the loss scale.");
+  options.toggle_off("--no-log-learnig-rate-to-tensorboard", flags.has_learning_rate,
+                 "Leaves out the learning rate. The spelling is Megatron's.");
 }
 
 void add_wandb_flags(Options& options, WandbSettings& flags) {

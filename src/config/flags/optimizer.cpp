@@ -38,7 +38,7 @@ void add_sophia_flags(Options& options, OptimizerFlags& flags) {
   options.add("--sophiag-beta1", flags.sophia_beta1, kFraction,
               "The decay rate of sophiag's momentum.");
   for (const char* name : {"--sophiag-beta2", "--sophiag-rho"})
-    options.no_effect(name, true, "as in ALCF's fork, sophiag never estimates its Hessian.");
+    options.no_effect(name, Arity::kOne, "as in ALCF's fork, sophiag never estimates its Hessian.");
 }
 
 void report_ignored_flags(const Options& options, const OptimizerFlags::Choice& choice) {
@@ -103,8 +103,8 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
                   {"apex.sgd", {kSgd}},
                   {"sophiag", {.kind = kLion, .is_sophia = true}},
                   {"ds.fusedlamb", {kLamb}},
-                  {"ipex.lamb", {kLamb, true}},
-                  {"ipex.fusedlamb", {kLamb, true}}},
+                  {"ipex.lamb", {.kind = kLamb, .is_intels = true}},
+                  {"ipex.fusedlamb", {.kind = kLamb, .is_intels = true}}},
                  "The optimizer. All Adam variants use decoupled weight decay (AdamW), and all "
                  "LAMB variants use DeepSpeed's formula. sophiag is Lion with both betas set to "
                  "--sophiag-beta1, as in ALCF's fork. muonclip is muon with --qk-clip.");
@@ -120,8 +120,8 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
               "Adagrad. Default: 1e-8, or 1e-10 in Adagrad.");
   options.toggle("--adam-l2-decay", settings.has_l2_decay,
                  "Adam adds the weight decay to the gradient, as torch.optim.Adam does.");
-  options.toggle("--no-bias-correction", settings.corrects_bias,
-                 "Disables bias correction in Adam and LAMB.", false);
+  options.toggle_off("--no-bias-correction", settings.corrects_bias,
+                 "Disables bias correction in Adam and LAMB.");
   options.toggle("--bf16-optimizer-state", flags.has_bf16_state,
                  "With --bf16, Adam keeps its moments in bf16, has no fp32 master weights, and "
                  "uses stochastic rounding. This takes 10 bytes per parameter instead of 18.");

@@ -70,8 +70,8 @@ void add_packing_flags(Options& options, PackingFlags& flags) {
   options.add("--fim-prefix-token", flags.prefix_token, "The name or id of FIM's first marker.");
   options.add("--fim-suffix-token", flags.suffix_token, "That of the marker before the suffix.");
   options.add("--fim-middle-token", flags.middle_token, "That of the marker after the suffix.");
-  options.no_effect("--fim-pad-token", true, "FIM cuts between tokens, so it never needs padding.");
-  options.no_effect("--fim-eod-token", true, "FIM uses the tokenizer's end-of-document token.");
+  options.no_effect("--fim-pad-token", Arity::kOne, "FIM cuts between tokens, so it never needs padding.");
+  options.no_effect("--fim-eod-token", Arity::kOne, "FIM uses the tokenizer's end-of-document token.");
   for (const char* flag : {"--fim-split-sample", "--fim-fragment-rate", "--fim-no-prefix"})
     options.refused(flag, "this is not supported; FIM applies to whole documents");
 }

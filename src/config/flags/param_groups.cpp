@@ -102,6 +102,24 @@ void check_groups(const std::vector<GroupFlag>& groups, const std::vector<std::s
   }
 }
 
+/// Records which parameters are frozen, and whether a LoRA run also trains its base model.
+void set_frozen(const std::vector<GroupFlag>& groups, Job& job) {
+  const std::vector<std::string> names = parameter_names(job.trainer);
+  check_groups(groups, names);
+  const bool has_lora = job.trainer.model->lora.is_on();
+  bool trains_any = false;
+  bool trains_base = false;
+  for (const std::string& name : names) {
+    const bool is_trained = !is_frozen(merge_groups(groups, name), name, has_lora);
+    job.start.progress.set_frozen(name, !is_trained);
+    trains_any |= is_trained;
+    trains_base |= is_trained && !nn::is_lora_parameter(name);
+  }
+  if (!trains_any)
+    refuse("--param-group freezes every parameter; add a group such as 'head.*:trained'");
+  if (has_lora && trains_base) job.trainer.model = with_changed_base(*job.trainer.model);
+}
+
 }  // namespace
 
 void add_param_group_flag(Options& options, std::vector<std::string>& groups) {
@@ -115,27 +133,14 @@ void add_param_group_flag(Options& options, std::vector<std::string>& groups) {
 void set_update_rules(const std::vector<std::string>& texts, Job& job) {
   std::vector<GroupFlag> groups;
   std::ranges::transform(texts, std::back_inserter(groups), parse_group);
-  Progress& progress = job.start.progress;
+  const Progress& progress = job.start.progress;
   const bool has_lora = job.trainer.model->lora.is_on();
   if (has_lora && job.recipe.optimizer.qk_clip.is_on) {
     refuse(
         "--qk-clip and --optimizer muonclip scale weights that --lora-rank freezes; leave out "
         "--qk-clip, and use --optimizer muon in place of muonclip");
   }
-  if (has_lora || !groups.empty() || !progress.frozen_since.empty()) {
-    const std::vector<std::string> names = parameter_names(job.trainer);
-    check_groups(groups, names);
-    for (const std::string& name : names)
-      progress.set_frozen(name, is_frozen(merge_groups(groups, name), name, has_lora));
-    if (std::ranges::all_of(names,
-                            [&](const auto& name) { return progress.frozen_since.contains(name); }))
-      refuse("--param-group freezes every parameter; add a group such as 'head.*:trained'");
-    const auto is_trained_base = [&](const std::string& name) {
-      return !nn::is_lora_parameter(name) && !progress.frozen_since.contains(name);
-    };
-    if (has_lora && std::ranges::any_of(names, is_trained_base))
-      job.trainer.model = with_changed_base(*job.trainer.model);
-  }
+  if (has_lora || !groups.empty() || !progress.frozen_since.empty()) set_frozen(groups, job);
   const OptimizerKind optimizer = job.recipe.optimizer.kind;
   const double width = job.trainer.model->mup.width_multiplier(job.trainer.model->hidden);
   if (width != 1 && optimizer == OptimizerKind::kLamb)

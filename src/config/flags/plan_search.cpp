@@ -51,8 +51,13 @@ std::vector<LayoutFlags> meshes(const ModelConfig& model, int64_t ranks) {
            std::gcd(ranks, heads), std::min(model.narrowest_mlp().width, model.vocabulary.size))) {
     for (const int64_t ulysses : divisors(std::gcd(ranks, heads) / tensor, heads)) {
       for (const int64_t pipeline : divisors(ranks / tensor / ulysses, model.blocks())) {
-        for (const int64_t holders : divisors(ranks / tensor / pipeline, experts))
-          found.emplace_back(LayoutFlags{tensor, pipeline, ulysses, tensor > 1}).experts = holders;
+        for (const int64_t expert_size : divisors(ranks / tensor / pipeline, experts)) {
+          found.push_back({.tensor = tensor,
+                           .pipeline = pipeline,
+                           .ulysses = ulysses,
+                           .sequence_parallel = tensor > 1,
+                           .experts = expert_size});
+        }
       }
     }
   }

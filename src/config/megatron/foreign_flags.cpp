@@ -305,42 +305,44 @@ constexpr FlagGroup kRefused[] = {
      "--mask-factor --iter-per-epoch"},
 };
 
-/// Calls `visit(flag, suffix, reason)`.
-template <class Visit>
-void for_flags(std::span<const FlagGroup> groups, const Visit& visit) {
+struct ListedFlag {
+  std::string name;
+  Arity arity;
+  const char* reason;
+};
+
+std::vector<ListedFlag> flags_in(std::span<const FlagGroup> groups) {
+  std::vector<ListedFlag> flags;
   for (const FlagGroup& group : groups) {
     std::istringstream words(group.flags);
     for (std::string word; words >> word;) {
-      const size_t end = std::min(word.find_first_of("=."), word.size());
-      visit(word.substr(0, end), word.substr(end), group.reason);
+      Arity arity = Arity::kNone;
+      if (word.ends_with('=')) arity = Arity::kOne;
+      if (word.ends_with("...")) arity = Arity::kMany;
+      flags.push_back({word.substr(0, word.find_first_of("=.")), arity, group.reason});
     }
   }
+  return flags;
 }
 
 }  // namespace
 
 void add_unused_megatron_flags(Options& options) {
-  const auto add = [&](const std::string& flag, const std::string& suffix, const char* reason) {
-    if (suffix == "...") return options.no_effect_list(flag, reason);
-    options.no_effect(flag, suffix == "=", reason);
-  };
   options.section("Accepted from Megatron-DeepSpeed");
-  for_flags(kWithoutEffect, add);
+  for (const auto& [name, arity, reason] : flags_in(kWithoutEffect))
+    options.no_effect(name, arity, reason);
   options.ignore_value("--lazy-mpu-init");  // It has one in the forks, but not in Megatron-LM.
   options.section("Accepted from Megatron-LM");
-  for_flags(kMegatronLmWithoutEffect, add);
-  for_flags(kRefused, [&](const std::string& flag, const std::string&, const char* reason) {
-    options.refused(flag, reason);
-  });
+  for (const auto& [name, arity, reason] : flags_in(kMegatronLmWithoutEffect))
+    options.no_effect(name, arity, reason);
+  for (const ListedFlag& flag : flags_in(kRefused)) options.refused(flag.name, flag.reason);
 }
 
 std::optional<std::string> typed_unused_megatron_lm_flag(const Options& options) {
-  std::optional<std::string> found;
-  for_flags(kMegatronLmWithoutEffect,
-            [&](const std::string& flag, const std::string&, const char*) {
-              if (!found && options.was_typed(flag)) found = flag;
-            });
-  return found;
+  for (const ListedFlag& flag : flags_in(kMegatronLmWithoutEffect)) {
+    if (options.was_typed(flag.name)) return flag.name;
+  }
+  return std::nullopt;
 }
 
 }  // namespace megalith

@@ -23,12 +23,15 @@ void add_field_flag(Options& options, const Field& field, const FieldFlag& flag,
   options.add(flag.name, typed.number, range, flag.help);
 }
 
+bool is_expert_field(const Field& field) { return field.key.starts_with("experts/"); }
+
 /// Those of all models, each once.
-void add_field_flags(Options& options, ModelFlags& flags, bool of_experts) {
+void add_field_flags(Options& options, ModelFlags& flags,
+                     const std::function<bool(const Field&)>& is_wanted) {
   for (const ModelDefinition& definition : model_definitions()) {
     const std::unique_ptr<ModelConfig> model = definition.create(definition.forms.front());
     for (const Field& field : model->fields()) {
-      if (field.key.starts_with("experts/") != of_experts) continue;
+      if (!is_wanted(field)) continue;
       for (const FieldFlag& flag : field.flags) {
         if (!options.has(flag.name))
           add_field_flag(options, field, flag, flags.of_fields[flag.name]);
@@ -59,16 +62,16 @@ void add_registry_flags(Options& options, ModelFlags& flags) {
 }
 
 void add_flags_without_effect(Options& options) {
-  options.no_effect("--deepspeed_transformer_kernel", false, "the kernels are always fused.");
+  options.no_effect("--deepspeed_transformer_kernel", Arity::kNone, "the kernels are always fused.");
   for (const char* flag : {"--gelu_checkpoint", "--attention_dropout_checkpoint"})
-    options.no_effect(flag, false, "that value is always recomputed, and never kept.");
-  options.no_effect("--normalize_invertible", false,
+    options.no_effect(flag, Arity::kNone, "that value is always recomputed, and never kept.");
+  options.no_effect("--normalize_invertible", Arity::kNone,
                     "a norm keeps its input; see --recompute-granularity.");
-  options.no_effect("--stochastic_mode", false, "runs repeat bit for bit; see --fast-attention.");
+  options.no_effect("--stochastic_mode", Arity::kNone, "runs repeat bit for bit; see --fast-attention.");
   options.no_effect(
-      "--apply-layernorm-1p", false,
+      "--apply-layernorm-1p", Arity::kNone,
       "it only changes how norm weights are stored; see --layernorm-zero-centered-gamma.");
-  options.no_effect("--pipeline-model-parallel-split-rank", true,
+  options.no_effect("--pipeline-model-parallel-split-rank", Arity::kOne,
                     "the blocks of both stacks are split evenly among the stages.");
 }
 
@@ -107,7 +110,7 @@ SettingValue flag_value(const Field& field, const FieldFlag& flag, int64_t layer
 void add_model_flags(Options& options, ModelFlags& flags) {
   options.section("Model (a loaded model gives its own architecture)", OnResume::kChecked);
   add_registry_flags(options, flags);
-  add_field_flags(options, flags, false);
+  add_field_flags(options, flags, std::not_fn(is_expert_field));
   options.add("--encoder-num-layers", flags.encoder_layers, kPositive, "The same as --num-layers.");
   add_position_flags(options, flags.positions);
   options.toggle("--no-bias-gelu-fusion", flags.unfused_gelu,
@@ -118,7 +121,7 @@ void add_model_flags(Options& options, ModelFlags& flags) {
 
   options.section("Mixture of experts (MoE)", OnResume::kChecked);
   add_expert_flags(options, flags.experts);
-  add_field_flags(options, flags, true);
+  add_field_flags(options, flags, is_expert_field);
   allow_lists_of_balance_losses(options, flags.experts);
   options.on_resume(OnResume::kInherited,
                     {"--disable-moe-token-dropping", "--disable-moe-top2-2nd-expert-sampling"});

@@ -75,7 +75,7 @@ void Options::section(std::string title, std::optional<OnResume> rule) {
   section_rule_ = rule.value_or(usual_rule_);
 }
 
-void Options::toggle(std::string name, bool& target, std::string help, bool value) {
+void Options::add_toggle(std::string name, bool& target, bool value, std::string help) {
   add_flag({.name = std::move(name),
             .arity = Arity::kNone,
             .help = std::move(help),
@@ -197,19 +197,14 @@ void Options::alias(std::string spelling, std::string_view name) {
   flags_[index_of(name)].aliases.push_back(std::move(spelling));
 }
 
-void Options::no_effect(std::string name, bool takes_value, std::string reason) {
+void Options::no_effect(std::string name, Arity arity, std::string reason) {
+  const char* placeholder = arity == Arity::kMany ? "X..." : "X";
   add_flag({.name = std::move(name),
-            .arity = takes_value ? Arity::kOne : Arity::kNone,
-            .placeholder = takes_value ? "X" : "",
+            .arity = arity,
+            .placeholder = arity == Arity::kNone ? "" : placeholder,
             .help = std::move(reason),
             .store = [](const Words&) {},
             .has_effect = false});
-}
-
-void Options::no_effect_list(std::string name, std::string reason) {
-  no_effect(std::move(name), true, std::move(reason));
-  flags_.back().arity = Arity::kMany;
-  flags_.back().placeholder = "X...";
 }
 
 void Options::refused(std::string name, std::string reason) {

@@ -45,6 +45,9 @@ inline constexpr Range kRankCounts{.least = 1, .most = 1 << 20};
 inline constexpr Range kNonNegativeFloat{.least = 0, .most = 1e30};
 inline constexpr Range kPositiveFloat{.least = 1e-30, .most = 1e30};
 
+/// How many values follow a flag.
+enum class Arity { kNone, kOne, kMany };
+
 /// What happens to a flag that is omitted when a run is resumed.
 enum class OnResume {
   /// It keeps the run's value (config/job.h). `--no-FLAG` takes it back to its default.
@@ -94,8 +97,15 @@ class Options {
   /// inherited.
   void alternatives(std::initializer_list<std::string_view> names);
 
-  /// A flag without a value, which stores `value`.
-  void toggle(std::string name, bool& target, std::string help, bool value = true);
+  /// A flag without a value, which sets the target.
+  void toggle(std::string name, bool& target, std::string help) {
+    add_toggle(std::move(name), target, true, std::move(help));
+  }
+
+  /// One that clears it, such as --no-save-optim.
+  void toggle_off(std::string name, bool& target, std::string help) {
+    add_toggle(std::move(name), target, false, std::move(help));
+  }
 
   /// `target` is an int64_t or a double, or an optional of either.
   template <class Target>
@@ -140,10 +150,7 @@ class Options {
   void alias(std::string spelling, std::string_view name);
 
   /// A Megatron flag that is accepted, and that parse() reports as having no effect.
-  void no_effect(std::string name, bool takes_value, std::string reason);
-
-  /// The same for a flag that takes one or more values.
-  void no_effect_list(std::string name, std::string reason);
+  void no_effect(std::string name, Arity arity, std::string reason);
 
   /// A known but unsupported flag, which parse() refuses with `reason`. A name that ends with
   /// "*" stands for all undeclared flags that start with the rest of it.
@@ -166,7 +173,7 @@ class Options {
   /// its earlier value. It still refuses a flag file that it cannot read.
   Problems try_parse(std::span<const std::string> arguments);
 
-  /// A hook adds to these, if it can go on after a problem.
+  /// A hook that can continue after a problem adds it to these.
   Problems& problems() { return problems_; }
 
   /// Gives a flag its value from `source` ("KEY in FILE"); a toggle takes "true" or "false".
@@ -204,6 +211,7 @@ class Options {
   bool has(std::string_view name) const { return find(name).has_value(); }
 
   std::vector<std::string_view> names_in(std::string_view section) const;
+
   /// Whether the command line, a flag file or set() gave this flag.
   bool given(std::string_view name) const { return at(name).was_given; }
 
@@ -221,7 +229,6 @@ class Options {
   std::string help(std::string_view topic = {}) const;
 
  private:
-  enum class Arity { kNone, kOne, kMany };
   class PendingWords;
 
   struct Flag {
@@ -254,6 +261,7 @@ class Options {
     return [&target, first = target] { target = first; };
   }
 
+  void add_toggle(std::string name, bool& target, bool value, std::string help);
   void add_choice(std::string name, Words words, std::string help,
                   std::function<void(size_t)> choose, std::function<bool(size_t)> is_chosen,
                   std::function<void()> reset);

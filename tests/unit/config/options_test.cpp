@@ -19,7 +19,7 @@ struct Table {
   explicit Table(const std::vector<std::string>& arguments) {
     options.add("--num-layers", layers, kPositive, "Layers.");
     options.add("--lr", rate, {}, "Rate.");
-    options.toggle("--no-bias", bias, "No bias.", false);
+    options.toggle_off("--no-bias", bias, "No bias.");
     options.choice("--style", style, {{"flat", 0}, {"steep", 1}}, "Style.");
     options.add("--data-path", paths, "Paths.");
     options.alias("--depth", "--num-layers");
