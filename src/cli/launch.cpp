@@ -2,6 +2,7 @@
 // With --max-restarts it stays as the launcher's parent, and forwards both.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -102,7 +103,7 @@ std::vector<std::string> with_flag_files(Arguments command) {
 DeviceKind device_of(Arguments command) {
   const std::optional<std::string> word = typed_value(with_flag_files(command), "--device");
   for (const DeviceKind kind : {DeviceKind::kCpu, DeviceKind::kCuda, DeviceKind::kXpu}) {
-    if (word == name_of(kind)) return kind;
+    if (word && strcasecmp(word->c_str(), std::string(name_of(kind)).c_str()) == 0) return kind;
   }
   return built_gpu_kind().value_or(DeviceKind::kCuda);
 }

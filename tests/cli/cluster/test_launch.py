@@ -86,6 +86,7 @@ def test_this_machine_gets_a_rank_for_each_gpu(site):
     assert site.line() == ""
     assert site.line(CUDA_VISIBLE_DEVICES="0,1,3").startswith("mpiexec -n 3 ")
     assert site.line(command=["train", "--device", "cpu"], CUDA_VISIBLE_DEVICES="0,1") == ""
+    assert site.line(command=["train", "--device", "CPU"], CUDA_VISIBLE_DEVICES="0,1") == ""
     (site.folder / "job.args").write_text("--device cuda @inner.args")
     (site.folder / "inner.args").write_text("--device=cpu")
     for command, ranks_started in (["@job.args"], "1"), (["@job.args", "--device", "auto"], "2"):
