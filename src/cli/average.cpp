@@ -54,7 +54,7 @@ std::vector<Path> paths_of_models(const std::vector<std::string>& names,
   return paths;
 }
 
-/// They add up to 1.
+/// The results add up to 1.
 std::vector<double> normalised_weights(const std::vector<std::string>& words, size_t models) {
   if (!words.empty() && words.size() != models)
     refuse("--weights needs a number for each of the {} models, not {}", models, words.size());
@@ -133,7 +133,7 @@ Json training_record_of(const SavedModel& model) {
   return {{"progress", to_json(Progress())}, {"generation_config", *model.generation_config}};
 }
 
-/// The checkpoints of a run that goes on from an average do not count as one.
+/// The checkpoints of a run that continues from an average do not count as averages.
 bool holds_only_averages(const Path& folder) {
   const std::set<int64_t> iterations = saved_iterations(folder);
   return !iterations.empty() && std::ranges::all_of(iterations, [&](int64_t iteration) {
@@ -166,7 +166,7 @@ Path write_average(World& world, const OutputPlace& output, std::span<const Save
   const int64_t iteration = iteration_of_model(first);
   Json training = training_record_of(first);
   training[kAveragedKey] = record;
-  // It has the token that ends a turn of that tokenizer's template.
+  // The tokenizer's generation config names the token that ends a turn of its chat template.
   if (owner != nullptr && owner->generation_config)
     training["generation_config"] = *owner->generation_config;
   const Lineage lineage{.run = new_lineage_id(), .id = {new_lineage_id(), iteration}};

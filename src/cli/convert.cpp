@@ -22,7 +22,7 @@ void show_convert_help(const std::string& request) {
       "megalith convert old/checkpoints checkpoints");
   bool is_set = false;
   std::string word;
-  options.toggle("--weights-only", is_set, "Leave out the optimizer's state.");
+  options.toggle("--weights-only", is_set, "Leaves out the optimizer state.");
   options.add("--qkv-layout", word,
               "Whether a shard's fused rows go by key/value group (groups, the default), or are "
               "all queries, all keys and all values (blocks), as after December 2024.");
@@ -30,7 +30,7 @@ void show_convert_help(const std::string& request) {
               "exact, which export needs, or another of train's values. Default: those that the "
               "model was trained with.");
   options.toggle("--match-summed-gradients", is_set,
-                 "Where DeepSpeed's pipeline engine summed its micro-batches, rescale the moments, "
+                 "Where DeepSpeed's pipeline engine summed its micro-batches, rescales the moments, "
                  "the clipping limit and epsilon, so that the run makes the same updates.");
   options.parse({&request, 1});
 }

@@ -92,7 +92,7 @@ void run_eval(Arguments arguments, World& world) {
   options.add("--tasks", task_paths,
               "Task files in JSON Lines: multiple choice (context, choices, answer), last words "
               "(context, target), or texts for bits per byte (text).");
-  options.toggle("--json", as_json, "Print one JSON object.");
+  options.toggle("--json", as_json, "Prints one JSON object.");
   add_sample_flags(options, settings);
   add_device_flags(options, device);
   add_backend_flag(options, backend);

@@ -159,7 +159,7 @@ void run_inspect(Arguments arguments) {
   options.add("--vocab-size", vocabulary, kPositive,
               "Checks that all token ids are below this. Default: the size of the file's "
               "tokenizer, if known.");
-  options.toggle("--json", as_json, "Print one JSON object.");
+  options.toggle("--json", as_json, "Prints one JSON object.");
   options.parse(arguments);
   if (path.empty()) refuse("inspect needs the path of a checkpoint or a token file");
   if (path.filename() == kManifestFile) path = std::filesystem::absolute(path).parent_path();

@@ -50,17 +50,17 @@ void add_launch_flags(Options& options, LaunchFlags& flags) {
   options.add("--launcher-args", flags.launcher_args,
               "Extra arguments for the launcher, separated by spaces.");
   options.add("--max-restarts", flags.restarts.max_restarts, kNotNegative,
-              "Restart a failed train from its last checkpoint, at most this many times. It needs "
+              "Restarts a failed train from its last checkpoint, at most this many times. It needs "
               "--save.");
   options.add("--spare-nodes", flags.request.spare_hosts, kNotNegative,
-              "Start no ranks on this many hosts, so that a restart can use them in place of hosts "
+              "Starts no ranks on this many hosts, so that a restart can use them in place of hosts "
               "that it has lost.");
   options.add("--min-ranks", flags.restarts.min_ranks, kRankCounts,
-              "Without a spare, a restart that has lost hosts may go on with as few ranks as this. "
+              "Without a spare, a restart that has lost hosts may use as few ranks as this. "
               "Default: 1 with train's --reproducible-sums, and otherwise all of them.");
-  options.toggle("--dry-run", flags.is_dry_run, "Print the command line, and start nothing.");
+  options.toggle("--dry-run", flags.is_dry_run, "Prints the command line, and starts nothing.");
   options.toggle("--count-ranks", flags.only_counts,
-                 "Print the number of ranks, and start nothing.");
+                 "Prints the number of ranks, and starts nothing.");
 }
 
 /// Removes launch's own flags from the front. Each is joined to its value, which may look like a
@@ -99,7 +99,7 @@ std::vector<std::string> with_flag_files(Arguments command) {
   return words;
 }
 
-/// The kind of device whose number decides that of the ranks.
+/// The kind of device that is counted to find the default number of ranks.
 DeviceKind device_of(Arguments command) {
   const std::optional<std::string> word = typed_value(with_flag_files(command), "--device");
   for (const DeviceKind kind : {DeviceKind::kCpu, DeviceKind::kCuda, DeviceKind::kXpu}) {

@@ -107,7 +107,7 @@ std::string plan_output(Arguments arguments) {
       "    --global-batch-size 512 --device cuda --world-size 64 --search");
   bool as_json = false;
   bool searches = false;
-  options.toggle("--json", as_json, "Print one JSON object.");
+  options.toggle("--json", as_json, "Prints one JSON object.");
   options.toggle(
       "--search", searches,
       "Lists the fastest layouts that fit in memory, each with its flags for parallelism, "

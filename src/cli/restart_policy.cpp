@@ -51,8 +51,8 @@ SmallerJob shrink_job(ParsedTrain& train, int64_t first_ranks, std::optional<int
   for (int64_t copies = max_ranks / per_copy; copies * per_copy >= min_ranks.value_or(1);
        --copies) {
     const Failure misfit = attempt([&] {
-      to_batch_sizes(batch, copies,
-                     job.data.seq_length);  // This is cheap, and rules out most sizes.
+      // This is cheap, and rules out most sizes.
+      to_batch_sizes(batch, copies, job.data.seq_length);
       World world(static_cast<int>(copies * per_copy));
       to_job(world, train.options, train.flags, origin);
     });

@@ -67,7 +67,7 @@ std::string decoded(const Tokenizer& tokenizer, const Ids& ids) {
   return tokenizer.decode(std::vector<int32_t>(ids.begin(), ids.end()));
 }
 
-/// Each run of labels.
+/// The text of each unbroken run of labels.
 std::vector<std::string> target_texts(const Tokenizer& tokenizer, const Ids& labels) {
   std::vector<std::string> texts;
   for (auto run : labels | std::views::split(kNoLabel)) {
@@ -99,7 +99,7 @@ void run_samples(Arguments arguments) {
               "that the run would use.");
   options.toggle("--text", wants_text,
                  "Adds each sample's decoded inputs as `text`, a decoder's as `decoder_text`, and "
-                 "the learnt parts of conversations as `targets`.");
+                 "the parts of conversations that have a loss as `targets`.");
   options.require({"--count"});
   TrainFlags flags;
   add_train_flags(options, flags);

@@ -1,16 +1,16 @@
 // The final value of each flag in a job, and its source.
 #include "config/job.h"
 
-#include "config/megatron/model_flags.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "config/megatron/model_flags.h"
+
 namespace megalith {
 namespace {
 
-/// Lays final values over the table's. Those that differ get this resolver's source.
+/// Replaces a setting by its final value. One that changes gets this resolver's source.
 class Resolver {
  public:
   Resolver(std::vector<Setting>& settings, std::string source)
@@ -72,7 +72,7 @@ void resolve_run(const Resolver& resolve, const Job& job) {
   if (job.tokenizer) resolve("--tokenizer-type", job.tokenizer->files().type);
 }
 
-/// What several flags decide together has a phrase for its name, with those flags in brackets.
+/// A setting that several flags decide together is named by a phrase, with those flags in brackets.
 void resolve_recipe(const Resolver& resolve, const Options& options, const Job& job) {
   for (const auto& [name, value, source] : recipe_settings(job.recipe)) {
     if (name == "--decoupled-min-lr" && !job.recipe.schedule.decays()) continue;
@@ -113,7 +113,7 @@ std::vector<Setting> effective_settings(const Options& options, const Origin& or
   // Later jobs inherit this length, as they would have inherited the one that it replaces.
   if (job.recipe.cooldown && has_value(options, "--train-iters"))
     Resolver(settings, "--cooldown-iters")("--train-iters", job.loop.iterations);
-  // They also inherit this very checkpoint, even if the teacher's own run goes on.
+  // They also inherit this very checkpoint, even if the teacher's own run continues.
   if (const Path& teacher = job.start.teacher_folder; !teacher.empty())
     Resolver(settings, options.setting("--load-teacher").source)("--load-teacher",
                                                                  teacher.string());

@@ -157,7 +157,7 @@ void generate_from_flags(World& world, std::span<const std::string> arguments,
   add_device_flags(options, flags.device);
   add_precision_flags(options, flags.precision);
   options.add("--tensor-model-parallel-size", flags.tensor_ranks, kRankCounts,
-              "Splits the model among the ranks of the job, which must be so many.");
+              "The tensor-parallel size. It must equal the number of ranks.");
   add_backend_flag(options, flags.backend);
   add_tokenizer_flags(options, flags.tokenizer);
   options.parse(arguments);

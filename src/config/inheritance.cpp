@@ -90,8 +90,8 @@ void add_model_changes(const Checkpoint& checkpoint, const ModelConfig& model, C
   }
 }
 
-/// These change only the rounding, so no run inherits them, but this one has asked to keep its
-/// bits.
+/// These flags change only the rounding, so they are not inherited. But a run with
+/// --reproducible-sums expects to keep its bits.
 void warn_about_other_rounding(const Checkpoint& checkpoint, const Job& job) {
   constexpr std::string_view kFlags[] = {
       "--micro-batch-size",          "--tensor-model-parallel-size",

@@ -37,7 +37,7 @@ std::optional<Path> checkpoint_to_load(World& world, const OriginFlags& flags) {
   return checkpoint;
 }
 
-/// The counters of a run are its place in the data, and the optimizer's.
+/// --no-load-optim drops the optimizer's counters, and --reset-iteration the position in the data.
 void resume(const OriginFlags& flags, const Checkpoint& checkpoint, Origin& origin) {
   const Progress saved =
       progress_from(checkpoint.training().value("progress", Json()), checkpoint.folder().string());
@@ -58,15 +58,15 @@ void resume(const OriginFlags& flags, const Checkpoint& checkpoint, Origin& orig
   origin.progress.training_data = place.training_data;
   origin.progress.validation_data = place.validation_data;
   origin.progress.spikes = place.spikes;
-  // A roll-back must not undo what these two flags do.
+  // A rollback must not undo what these two flags do.
   if (flags.drops_optimizer || flags.resets_iteration) {
     origin.progress.spike_detector = {};
     origin.progress.rollback_checkpoints.clear();
   }
 }
 
-/// False unless --load is a --save folder from which the run goes on at the latest checkpoint.
-/// Those who name a checkpoint, or take its weights for a new run, want that one or none.
+/// Resumes from the newest undamaged checkpoint, if --load is a --save folder that has one. It
+/// returns false with --load-tag or --finetune, which must not fall back to an older checkpoint.
 bool resume_latest(World& world, const OriginFlags& flags, Origin& origin) {
   if (flags.load.empty() || flags.finetune || !flags.load_tag.empty()) return false;
   Recovery recovery;
@@ -130,8 +130,8 @@ void add_origin_flags(Options& options, OriginFlags& flags) {
               "Resumes from a --save folder or one checkpoint. The run's own --save folder may "
               "still be empty.");
   options.toggle("--resume", flags.resumes,
-                 "Goes on from --save if that holds a checkpoint. The flags that say where to "
-                 "start then count for the first job alone.");
+                 "Resumes from the --save folder if it holds a checkpoint. Flags such as --load and "
+                 "--finetune then apply only to the run's first job.");
   options.add("--load-tag", flags.load_tag, kLoadTagHelp);
   options.toggle("--exit-on-missing-checkpoint", flags.needs_checkpoint,
                  "Refuses a --load folder without a checkpoint even if it is the --save folder.");

@@ -37,12 +37,12 @@ struct OriginFlags {
 struct Origin {
   std::optional<SavedModel> model;
   std::optional<SavedModel> architecture;      ///< Of a new model, from --model-config.
-  std::optional<Checkpoint> resumed;           ///< The model's own checkpoint, if its run goes on.
-  std::optional<Checkpoint> optimizer;         ///< The same, if its optimizer and schedule go on.
-  Progress progress;                           ///< Zero, but for what goes on.
+  std::optional<Checkpoint> resumed;           ///< The model's checkpoint, if its run resumes.
+  std::optional<Checkpoint> optimizer;         ///< The same, if its optimizer is loaded.
+  Progress progress;                           ///< Zero, except for the counters that resume.
   std::shared_ptr<const Tokenizer> tokenizer;  ///< Optional.
   int64_t vocabulary = 0;
-  std::vector<Damage> damage;  ///< What was passed over on the way to the checkpoint.
+  std::vector<Damage> damage;  ///< Of the newer checkpoints that were skipped.
 
   /// Whichever of the two describes the model; null if only the flags do.
   const SavedModel* described() const {
@@ -54,10 +54,10 @@ void add_origin_flags(Options& options, OriginFlags& flags);
 
 /// A checkpoint under --load comes first, then --init-from or --model-config. A --load without a
 /// checkpoint is refused unless it is the --save folder, so that one command line can start a run
-/// and resume it. A run that resumes passes over damaged checkpoints, unless it names one.
+/// and resume it. A run that resumes skips damaged checkpoints, unless it names one.
 Origin find_origin(World& world, const OriginFlags& flags);
 
-/// Says which of the flags mean nothing for this start.
+/// Reports the flags that have no effect with this origin.
 void report_ignored_origin_flags(const Options& options, const Origin& origin);
 
 /// Refuses a --save folder that holds checkpoints which this run does not continue.

@@ -79,7 +79,7 @@ void continue_metrics(std::string_view input) {
 }
 
 void plot_metrics(std::string_view input) {
-  if (!input.starts_with('{')) return;  // Packed files are the subject "text".
+  if (!input.starts_with('{')) return;  // The subject "text" covers compressed files.
   put("metrics.jsonl", input);
   LineReader lines("metrics.jsonl");
   digest_of(read_history(lines, "metrics.jsonl"), 2);

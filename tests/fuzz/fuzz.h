@@ -31,7 +31,7 @@ Subject tokenizer_parsers();
 /// By the names that scripts/fuzz.sh takes.
 const std::map<std::string, Subject>& subjects();
 
-/// Those of all its parsers, each after its key.
+/// The seeds of all its parsers, each prefixed with its parser's key.
 Inputs seeds_of(const Subject& subject);
 
 /// The message if the input is refused, and otherwise nothing. Other exceptions pass.
@@ -41,7 +41,7 @@ std::string refusal_of(const Subject& subject, std::string_view input);
 /// bytes rarely make those.
 std::string with_odd_value(std::string input, uint32_t seed);
 
-/// Several files travel in one input, each after a line with "@@" and its name.
+/// One input can hold several files, each after a line with "@@" and its name.
 using Files = std::map<std::string, std::string>;
 
 std::string joined(const Files& files);
@@ -49,7 +49,7 @@ std::string joined(const Files& files);
 /// Leaves out any whose name could lead out of the folder.
 Files files_in(std::string_view input);
 
-/// Without syncing.
+/// Writes files, without syncing them.
 void put(const std::string& name, std::string_view bytes);
 void put(const Files& files);
 

@@ -182,12 +182,12 @@ Inputs model_folder_seeds() {
   Inputs seeds;
   for (const std::string& config : config_seeds()) {
     put(kModelConfigFile, config);
-    std::vector<TensorHeader> headings;
+    std::vector<TensorHeader> headers;
     for (const MappedTensor& tensor : map_tensors(*read_model_config("."))) {
-      if (!tensor.parts.empty()) headings.push_back({tensor.key, DType::kBF16, tensor.extents});
+      if (!tensor.parts.empty()) headers.push_back({tensor.key, DType::kBF16, tensor.extents});
     }
-    SafetensorsWriter writer("part", headings);
-    for (const TensorHeader& heading : headings) writer.write(std::string(heading.bytes(), '0'));
+    SafetensorsWriter writer("part", headers);
+    for (const TensorHeader& header : headers) writer.write(std::string(header.bytes(), '0'));
     writer.commit();
     const bool has_index = seeds.size() % 2 == 0;
     Files files = {

@@ -51,6 +51,8 @@ Inputs flag_seeds() {
       ("@small --step-batch-size-schedule 0:8 1K:16 --curriculum-schedule fixed_root "
        "--curriculum-min-seq-length 8 --curriculum-iters 5 --no-train-iters --train-samples 99 "
        "--no-data-path --train-weighted-split-paths 't: 1 0:0.5 a, 2 0:1 b' --use-mcore-models"),
+      ("@small --num-experts 4 --moe-router-load-balancing-type none seq_aux_loss "
+       "--moe-aux-loss-coeff 0 0.1 --loss-scale-window 1e3 --muon-nesterov"),
       "@small --model bert --mask-prob 0.2 --optimizer lamb --lr-warmup-fraction 0.1",
       "@small --model t5 --decoder-seq-length 16 --ds-sequence-parallel-size 1"};
 }

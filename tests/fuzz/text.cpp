@@ -1,4 +1,4 @@
-// The readers of text: encodings, packing, lines, JSON Lines, CSV, molecules and sentences.
+// The readers of text: encodings, compression, lines, JSON Lines, CSV, molecules and sentences.
 #include <array>
 
 #include "base/error.h"
@@ -10,8 +10,8 @@
 namespace megalith::fuzz {
 namespace {
 
-/// A few packed bytes may rightly ask for gigabytes of text, or of zstd's window.
-bool is_cheap_to_unpack(std::string_view bytes, const std::string& path) {
+/// A few compressed bytes may rightly ask for gigabytes of text, or of zstd's window.
+bool is_cheap_to_decompress(std::string_view bytes, const std::string& path) {
   constexpr std::string_view kZstdMark = "\xB5\x2F\xFD";
   for (size_t at = 0; (at = bytes.find(kZstdMark, at)) != std::string_view::npos; ++at) {
     if (at + 4 >= bytes.size()) break;
@@ -35,7 +35,7 @@ void read_documents(std::string_view input) {
                                 .separator = choice / 12 % 2 == 1 ? "%" : "",
                                 .max_document_bytes = 64};
   put("corpus", input.substr(1));
-  if (!is_cheap_to_unpack(input, "corpus")) return;
+  if (!is_cheap_to_decompress(input, "corpus")) return;
   RecordReader reader(settings);
   RecordParser parser(settings.json_keys);
   while (std::optional<Record> record = reader.next()) {
@@ -105,7 +105,7 @@ Inputs json_array_seeds() { return {"[\r\n {\"a\": [{}, \"}\\\"\\\\\"]},\n{}]\n"
 
 void read_sentences(std::string_view input) {
   const std::string text = repair_utf8(input);
-  expect(is_utf8(text) && (text == input || !is_utf8(input)), "a repair mends only damage");
+  expect(is_utf8(text) && (text == input || !is_utf8(input)), "a repair changes only invalid text");
   const auto without_spaces = [](std::string_view spaced) {
     std::string kept;
     for_each_character(spaced, [&](std::string_view one) { kept += is_space(one) ? "" : one; });

@@ -1,5 +1,5 @@
 // The files of every kind of tokenizer, and encoding, decoding and export with what they built.
-// The text to encode travels as one more file.
+// The text to encode is one more file of the input.
 #include <algorithm>
 #include <array>
 #include <protozero/pbf_writer.hpp>

@@ -45,7 +45,7 @@ struct FastPathResult {
   bool is_right() const { return difference <= tolerance; }
 };
 
-/// The libraries get no shorter sequences.
+/// Shorter sequences never reach the attention libraries.
 inline constexpr int64_t kShortestFastPathSequence = 64;
 
 /// Opens the GPU of `settings` and calls `report` with each result. Every GPU runs the same cases

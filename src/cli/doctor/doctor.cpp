@@ -327,14 +327,13 @@ void run_doctor(Arguments arguments, World& world) {
   Options options(
       "doctor",
       "Says what is built in and what works here. On a GPU it checks each fast path against a "
-      "plain one. On several ranks it checks and times "
-      "every collective, looks for slow ranks, and trains a tiny model on several layouts.",
+      "plain one. On several ranks it checks and times every collective, looks for slow ranks, and trains a tiny model on several layouts.",
       "mpiexec -n 8 megalith doctor");
   bool as_json = false;
   DoctorSettings settings;
-  options.toggle("--json", as_json, "Print one JSON object.");
+  options.toggle("--json", as_json, "Prints one JSON object.");
   options.toggle("--only-fast-paths", settings.only_fast_paths,
-                 "Leave out every check but that of a GPU's fast paths.");
+                 "Checks only a GPU's fast paths.");
   options.add("--seq-length", settings.seq_length,
               {.least = kShortestFastPathSequence, .most = 131072},
               "The longest sequence with which a GPU's attention is checked. Default: 16384.");

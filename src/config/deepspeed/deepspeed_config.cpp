@@ -1,5 +1,4 @@
 // Maps the keys of DeepSpeed's JSON config onto flags, and lists the keys that have no effect.
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -17,10 +16,10 @@ std::string lower_case(std::string word) {
   return word;
 }
 
-/// Maps a key that, if `is_against_rival`, contradicts a second flag too.
-void map_beside(JsonSettings& json, const char* key, const char* flag, const char* rival,
-                bool is_against_rival) {
-  if (is_against_rival && json.word(key) && json.is_typed(rival)) return json.yield_to(key, rival);
+/// Maps a key onto `flag`. If `excludes_rival`, it also conflicts with the flag `rival`.
+void map_unless_rival(JsonSettings& json, const char* key, const char* flag, const char* rival,
+                bool excludes_rival) {
+  if (excludes_rival && json.word(key) && json.is_typed(rival)) return json.yield_to(key, rival);
   json.map(key, flag);
 }
 
@@ -119,14 +118,14 @@ void read_scheduler(JsonSettings& json) {
   json.section("scheduler");
   // Without the override, a scheduler's keys win over Megatron's flags for the same things.
   const bool flags_win = json.is_overridable();
-  map_beside(json, "type", "--ds-scheduler", "--lr-decay-style", flags_win);
+  map_unless_rival(json, "type", "--ds-scheduler", "--lr-decay-style", flags_win);
   const bool decays_linearly = json.word("type") == "WarmupDecayLR";
   json.section("scheduler.params");
   json.map("warmup_min_lr", "--warmup-min-lr");
-  map_beside(json, "warmup_max_lr", "--warmup-max-lr", "--lr", flags_win);
+  map_unless_rival(json, "warmup_max_lr", "--warmup-max-lr", "--lr", flags_win);
   if (decays_linearly && !(flags_win && json.is_typed("--lr")))
     json.set_default("warmup_max_lr", "--warmup-max-lr", "1e-3");
-  map_beside(json, "warmup_num_steps", "--warmup-num-steps", "--lr-warmup-iters", flags_win);
+  map_unless_rival(json, "warmup_num_steps", "--warmup-num-steps", "--lr-warmup-iters", flags_win);
   json.map("warmup_type", "--warmup-type");
   json.map("total_num_steps", "--total-num-steps");
   json.map("warmup_min_ratio", "--warmup-min-ratio");
@@ -179,7 +178,7 @@ void read_offload(JsonSettings& json, const char* section, const char* flag) {
   } else {
     const bool needs_other_stage = std::string_view(flag) == "--offload-param" &&
                                    to_text(json.options().setting("--zero-stage").value) != "3";
-    map_beside(json, "device", flag, "--zero-stage", needs_other_stage);
+    map_unless_rival(json, "device", flag, "--zero-stage", needs_other_stage);
   }
   json.ignore({"ratio", "pin_memory", "buffer_count", "buffer_size", "max_in_cpu", "pipeline_read",
                "pipeline_write", "fast_init", "super_offload", "cpuadam_cores_perc"});
@@ -208,7 +207,7 @@ void skip_zero_tuning(JsonSettings& json) {
                "stage3_gather_fp16_weights_on_model_save"});
 }
 
-/// DeepSpeed reads these keys only in stage 3. A size of 1 turns hpZ off, and one below 1 MiCS.
+/// DeepSpeed reads these keys only in stage 3. hpZ is off at a size of 1, and MiCS below 1.
 void read_hybrid_sharding(JsonSettings& json) {
   json.section("zero_optimization");
   json.only_if(to_text(json.options().setting("--zero-stage").value) == "3");
@@ -227,7 +226,7 @@ void read_zero(JsonSettings& json) {
   if (const char* key = "zero_optimization"; json.holds_boolean(key))  // The legacy boolean form.
     return json.set(key, "--zero-stage", json.boolean(key) == true ? "1" : "0");
   json.section("zero_optimization");
-  map_beside(json, "stage", "--zero-stage", "--use-distributed-optimizer",
+  map_unless_rival(json, "stage", "--zero-stage", "--use-distributed-optimizer",
              json.word("stage") != "1");
   for (const auto& [key, flag] : {std::pair{"cpu_offload", "--offload-optimizer"},
                                   {"cpu_offload_param", "--offload-param"},

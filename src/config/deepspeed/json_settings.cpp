@@ -243,8 +243,9 @@ void JsonSettings::check_known(const Json& object, const std::string& prefix) co
     if (key.find('.') != std::string::npos || !known_.contains(path)) {
       options_.problems().add(
           fmt::format("unknown key {} in {}{}", path, file_, hint_for(prefix, key)));
-    } else if (sections_.contains(path))
+    } else if (sections_.contains(path)) {
       check_known(value, path + ".");
+    }
   }
 }
 

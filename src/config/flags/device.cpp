@@ -89,8 +89,7 @@ void add_backend_flag(Options& options, std::string& backend) {
   choices.emplace(choices.begin(), "auto", "");
   options.choice("--distributed-backend", backend, choices,
                  "The communication backend. auto uses NCCL on NVIDIA's GPUs, oneCCL (ccl or xccl) "
-                 "on Intel's, and MPI otherwise. An "
-                 "unavailable backend is treated as auto.");
+                 "on Intel's, and MPI otherwise. An unavailable backend is treated as auto.");
 }
 
 void add_timeout_flag(Options& options, double& minutes) {

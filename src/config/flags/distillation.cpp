@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* kTeacherFlag = "--load-teacher";
 
-/// For a resumed run, a --save folder stands for the checkpoint in it that has taught so far.
+/// For a resumed run, a --save folder stands for the checkpoint in it that was the teacher so far.
 Path teacher_path(const Path& named, const std::optional<Checkpoint>& resumed) {
   if (!resumed) return named;
   const Json stored =
@@ -61,10 +61,10 @@ bool names_its_tokens(const Tokenizer* tokenizer) {
 
 std::string first_difference(const Tokenizer& teacher, const Tokenizer& student) {
   for (int32_t id = 0; id < std::min(teacher.size(), student.size()); ++id) {
-    const std::string taught = teacher.decode({&id, 1});
-    const std::string learnt = student.decode({&id, 1});
-    if (taught != learnt)
-      return fmt::format("id {} is '{}' there, and '{}' for the student", id, taught, learnt);
+    const std::string of_teacher = teacher.decode({&id, 1});
+    const std::string of_student = student.decode({&id, 1});
+    if (of_teacher != of_student)
+      return fmt::format("id {} is '{}' there, and '{}' for the student", id, of_teacher, of_student);
   }
   return fmt::format("its tokenizer has {} tokens, and the student's has {} that are not the same",
                      teacher.size(), student.size());
@@ -123,9 +123,9 @@ void add_distillation_flags(Options& options, DistillationFlags& flags) {
               "may have any architecture, but needs the student's tokens.");
   options.add("--kd-temp", settings.temperature, {.least = 1e-3, .most = 1e3},
               "The temperature T of both softmaxes.");
-  options.add("--kd-beta-ce", settings.weight, kNonNegativeFloat, "The weight B of that loss.");
+  options.add("--kd-beta-ce", settings.weight, kNonNegativeFloat, "The weight B of the distillation loss.");
   options.add("--kd-alpha-ce", settings.label_weight, kNonNegativeFloat,
-              "The weight of the language-modelling loss beside it; 0 learns from the teacher "
+              "The weight of the language-modelling loss; 0 learns from the teacher "
               "alone. lm_loss is logged without this weight.");
   options.add("--num-layers-teacher", flags.layers, kSize,
               "Checks the teacher's number of layers.");

@@ -28,7 +28,7 @@ void add_load_tag_flag(Options& options, Path& folder);
 /// A tag is global_step200, global_step200_universal, iter_0000200 or 200.
 Path tagged_checkpoint(const Path& save, const std::string& tag);
 
-/// For use_ema().
+/// Adds --use-ema, which asks for use_ema().
 void add_ema_flag(Options& options, bool& uses_ema);
 
 void add_overwrite_flag(Options& options, bool& overwrites);

@@ -7,7 +7,6 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "config/flags/files.h"
-#include "monitor/sink.h"
 
 namespace megalith {
 namespace {

@@ -53,8 +53,8 @@ void add_noise_flags(Options& options, NoiseFlags& flags) {
               "The decoder's maximum sequence length. Default: --seq-length.");
   options.add(
       "--mask-prob", flags.mask_probability, kFraction,
-      "The fraction of tokens that is masked. Default: 0.15. With --masking megamolbart, the "
-      "chance that a span starts at a token. Default: 0.1.");
+      "The fraction of tokens that is masked or, with --masking megamolbart, the probability that "
+      "a span starts at a token. Default: 0.15, or 0.1 with megamolbart.");
   options.choice(
       "--masking", flags.noise.masking,
       {{"span", Masking::kSpan},
@@ -72,7 +72,7 @@ void add_noise_flags(Options& options, NoiseFlags& flags) {
                  "The sentence head tells whether two segments were swapped, or whether the second "
                  "comes from another document. --bert-no-binary-head gives neither.");
   options.add("--delete-mask-prob", flags.noise.delete_probability, kFraction,
-              "The chance that a span of BART's leaves no mask behind.");
+              "The probability that BART deletes a span without leaving a mask token.");
   options.add("--span-lambda", flags.noise.mean_span, {.least = 0.1, .most = 100},
               "The mean length of MegaMolBART's spans, in tokens.");
 }

@@ -180,7 +180,7 @@ void add_fallbacks(const LayoutFlags& flags, EngineSettings engine, int64_t batc
   }
 }
 
-/// Each choice, with every way of offloading that its ZeRO stage allows.
+/// Each candidate, with every way of offloading that its ZeRO stage allows.
 std::vector<Candidate> with_offloadings(std::span<const Candidate> candidates) {
   std::vector<Candidate> out;
   int first_fallback = 0;

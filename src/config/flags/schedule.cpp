@@ -36,7 +36,7 @@ void add_megatron_lm_flags(Options& options, ScheduleFlags& flags) {
   options.add("--decoupled-lr", flags.decoupled_peak, kNonNegativeFloat,
               "A separate peak learning rate for the word embeddings and the output head.");
   options.add("--decoupled-min-lr", flags.decoupled_floor, kNonNegativeFloat,
-              "Their learning rate at the end of the decay. Default: --min-lr.");
+              "The value of --decoupled-lr at the end of the decay. Default: --min-lr.");
   options.on_resume(OnResume::kInherited, {"--decoupled-lr", "--decoupled-min-lr"});
 }
 
@@ -45,7 +45,7 @@ void add_alcf_flags(Options& options, ScheduleFlags& flags) {
       "--lr_constant_plus_cooldown", flags.cools_down,
       "Ends the constant schedule with a 1 - sqrt(x) cooldown to --min-lr (warmup-stable-decay).");
   options.add("--lr_constant_plus_cooldown_frac", flags.cooldown_fraction, kFraction,
-              "The length of that cooldown, as a fraction of the decay period.");
+              "The length of --lr_constant_plus_cooldown, as a fraction of the decay period.");
   options.add("--constant-lr", flags.plateau.lr, kNonNegativeFloat,
               "The learning rate of the constant phase of the infinite schedules.");
   options.add(

@@ -10,7 +10,7 @@ constexpr const char* kReproducibleFlag = "--reproducible-sums";
 constexpr const char* kBf16SumsFlag = "--grad-reduce-in-bf16";
 
 void check_reproducible(const Options& options, const SumFlags& flags, const Job& job) {
-  if (flags.travel_in_bf16) {
+  if (flags.are_sent_in_bf16) {
     refuse(
         "{} rounds each rank's partial sum, so it contradicts {}; leave one out, or on a resumed "
         "run turn it off with {} or {}",
@@ -41,7 +41,7 @@ void add_sum_flags(Options& options, SumFlags& flags) {
                  "Gives the same bits on any number of data-parallel ranks and at any ZeRO stage, "
                  "for one micro-batch size, by summing gradients in 64-bit fixed point. It implies "
                  "--portable-dropout.");
-  options.toggle(kBf16SumsFlag, flags.travel_in_bf16,
+  options.toggle(kBf16SumsFlag, flags.are_sent_in_bf16,
                  "Sends gradients between the replicas in bf16, which halves their traffic. Each "
                  "rank still accumulates them in fp32.");
 }
@@ -52,7 +52,7 @@ void set_sums(const Options& options, const SumFlags& flags, Job& job) {
     check_reproducible(options, flags, job);
     job.trainer.sums = GradientSums::kReproducible;
     job.batch_sizes.is_round_robin = mesh.experts > 1;
-  } else if (flags.travel_in_bf16) {
+  } else if (flags.are_sent_in_bf16) {
     job.trainer.sums = GradientSums::kBf16;
     if (mesh.replicas() == 1)
       options.report_ignored({kBf16SumsFlag}, "with one copy of the weights");

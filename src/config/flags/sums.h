@@ -8,7 +8,7 @@ namespace megalith {
 
 struct SumFlags {
   bool are_reproducible = false;
-  bool travel_in_bf16 = false;
+  bool are_sent_in_bf16 = false;
 };
 
 /// Adds them to the current section.

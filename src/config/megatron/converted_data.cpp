@@ -74,8 +74,7 @@ Json describe_converted_data(const Options& options, DataFlags flags, const Mode
   if (!flags.list.empty() && !std::filesystem::exists(flags.list, ignored)) {
     note(
         "the old run's --data-file-list {} does not exist, so the resumed run's token files will "
-        "not "
-        "be checked against it; give the converter that flag if the list has moved",
+        "not be checked against it; give the converter that flag if the list has moved",
         flags.list.string());
     flags.list.clear();
     flags.paths.clear();

@@ -32,7 +32,7 @@ std::optional<std::string> first_typed(const Options& options,
   return std::nullopt;
 }
 
-/// The names that we have taken from Megatron-LM for flags of our own prove nothing.
+/// A flag that marks the job as Megatron-LM's. The names that our own flags took from it do not.
 std::optional<std::string> megatron_lm_sign(const Options& options) {
   if (auto flag = typed_unused_megatron_lm_flag(options)) return flag;
   std::istringstream names(kTranslatedMegatronLmFlags);

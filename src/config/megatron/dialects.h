@@ -11,13 +11,13 @@ namespace megalith {
 
 struct TrainFlags;
 
-/// Those that Options::parse() turns into our flags. Add them after ours, and before the JSON's.
+/// The flags that Options::parse() turns into ours. Add them after ours, and before the JSON's.
 void add_translated_flags(Options& options);
 
 /// --dialect. Options::parse() then gives a Megatron-LM job the defaults of that program.
 void add_dialect_flag(Options& options, TrainFlags& flags);
 
-/// Those that have no effect or are refused.
+/// The flags that have no effect or are refused.
 void add_unused_megatron_flags(Options& options);
 
 /// A typed flag that only Megatron-LM has, and that has no effect here.

@@ -11,7 +11,7 @@
 
 namespace megalith {
 
-/// As they were typed.
+/// The flags' values as they were typed.
 struct ExpertFlags {
   std::vector<std::string> counts;
   std::optional<int64_t> interval;
@@ -37,8 +37,10 @@ void add_expert_flags(Options& options, ExpertFlags& flags);
 /// keeps the one that is on, and refuses more. Call it once the flags of the fields are added.
 void allow_lists_of_balance_losses(Options& options, ExpertFlags& flags);
 
-/// For a new model: the first before the flags of its fields are applied, and the second after.
+/// For a new model, before the flags of its fields are applied.
 void set_expert_defaults(ExpertDefaults defaults, nn::MoeSettings& experts);
+
+/// For a new model, after those flags.
 void derive_experts(const ExpertFlags& flags, ExpertDefaults defaults, int64_t blocks,
                     nn::MoeSettings& experts);
 

@@ -53,12 +53,12 @@ void add_registry_flags(Options& options, ModelFlags& flags) {
     for (const std::string_view form : definition.forms) add_once(forms, form);
   }
   options.choice("--model", flags.family, families,
-                 "The family, which decides the samples and the loss. Llama is gpt with the flags "
+                 "The model family, which decides the samples and the loss. Llama is gpt with the flags "
                  "below. Default: gpt.");
   options.choice("--model-form", flags.form, forms,
-                 "The layers. Megatron builds every family from GPT-2's blocks, and the original "
-                 "forms are those of the papers and of Hugging Face. Any other form is named after "
-                 "its model. Default: megatron, but original for bart.");
+                 "The variant of the architecture. megatron builds every family from GPT-2's "
+                 "blocks, and original follows the papers and Hugging Face. Any other form is named "
+                 "after its model. Default: megatron, but original for bart.");
 }
 
 void add_flags_without_effect(Options& options) {
@@ -116,7 +116,7 @@ void add_model_flags(Options& options, ModelFlags& flags) {
   options.toggle("--no-bias-gelu-fusion", flags.unfused_gelu,
                  "As in Megatron, the exact GELU in place of its tanh approximation.");
   options.toggle("--openai-gelu", flags.openai_gelu,
-                 "The tanh approximation, despite that flag or --disable-bias-linear.");
+                 "The tanh approximation of GELU, even with --no-bias-gelu-fusion or --disable-bias-linear.");
   add_flags_without_effect(options);
 
   options.section("Mixture of experts (MoE)", OnResume::kChecked);
@@ -163,7 +163,7 @@ std::vector<Setting> model_settings(const ModelConfig& model) {
     if (!field.applies()) continue;
     const bool is_default = field.get() == defaults.at(field.key).get();
     for (const FieldFlag& flag : field.flags) {
-      // A form's own way to train is not the work of a flag.
+      // A training toggle that is the form's default must not be recorded as given.
       if (flag.is_toggle() && is_default && field.change == Change::kFreely) continue;
       const SettingValue value = flag_value(field, flag, model.layers);
       if (value != SettingValue())

@@ -1,4 +1,4 @@
-// The flags of other programs that say what one of ours says.
+// The flags of other programs that are translated into ours.
 #include "config/megatron/dialects.h"
 
 #include <fmt/format.h>
@@ -78,7 +78,7 @@ void add_word_translation(Options& options, const char* flag,
 }
 
 template <class Number>
-void add_number_translation(Options& options, const char* flag, Range range, const char* help,
+void add_number_translation(Options& options, const char* flag, Range range, const std::string& help,
                             Translate translate) {
   const auto number = std::make_shared<std::optional<Number>>();
   options.add(flag, *number, range, help);
@@ -140,7 +140,7 @@ void add_training_translations(Options& options) {
                          });
   for (const auto& [flag, ours] :
        {std::pair{"--lion-beta1", "--adam-beta1"}, {"--lion-beta2", "--adam-beta2"}}) {
-    add_number_translation<double>(options, flag, kFraction, "With --optimizer lion, the same as that beta of Adam.",
+    add_number_translation<double>(options, flag, kFraction, fmt::format("With --optimizer lion, the same as {}.", ours),
                     [beta = ours](const Translation& t) {
                       if (t.text_of("--optimizer") == "lion") return t.set(beta, t.value);
                       t.options.report_ignored({t.flag}, "with this --optimizer");

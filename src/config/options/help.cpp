@@ -85,7 +85,7 @@ std::string Options::description_of(const Flag& flag) {
   if (!text.ends_with('.')) text += '.';
   if (!flag.aliases.empty()) text += fmt::format(" Also spelt {}.", fmt::join(flag.aliases, ", "));
   if (flag.on_resume == OnResume::kInherited && flag.arity == Arity::kNone)
-    text += fmt::format(" {} turns it off.", negation_of(flag.name));
+    text += fmt::format(" {} undoes it.", negation_of(flag.name));
   if (flag.is_required) return text + " Required.";
   return flag.default_text.empty() ? text : fmt::format("{} Default: {}.", text, flag.default_text);
 }

@@ -120,7 +120,7 @@ void Options::add(std::string name, std::string& target, std::string help) {
 
 void Options::add(std::string name, Path& target, std::string help) {
   auto store = [&target, name](const Words& words) {
-    // Usually an unset shell variable; going on without the path could lose a run.
+    // Usually an unset shell variable; continuing without the path could lose a run.
     if (words[0].empty()) refuse("{} was given an empty path", name);
     target = words[0];
   };

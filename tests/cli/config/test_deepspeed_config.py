@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from support.program import ROOT, refused, run
+from support.aurora_job import JOBS
+from support.program import refused, run
 from support.training import GPT2, latest, saving
 
-JOBS = ROOT / "tests" / "data" / "jobs"
 SMALL = f"{GPT2} --num-layers 1 --seq-length 8 --split 1 --eval-iters 0 --train-iters 3"
 USUAL = "--micro-batch-size 2 --lr 1e-3"
 OVERRIDE = "--override-deepspeed-config"

@@ -16,7 +16,7 @@ from test_flags import files as files
 
 from support.inference import evaluate
 from support.program import command, refused, run
-from support.training import DELTA_NET, GPT2, Log, latest, results, resuming, saving, to_argv
+from support.training import DELTA_NET, EOD_FLAGS, GPT2, Log, latest, results, resuming, saving, to_argv
 
 ROTARY = f"{USUAL} --use-rotary-position-embeddings"
 T5 = f"{WORDPIECE} --model t5 --vocab-extra-ids 20 --vocab-size 82"
@@ -190,11 +190,10 @@ def test_a_flag_that_is_per_job_changes_no_result(work):
 
 
 SMALL = f"{GPT2} --num-layers 1 --threads 1 --train-iters 4 --lr-decay-style constant"
-MASKS = "--eod-mask-loss --reset-attention-mask --reset-position-ids"
 
 
 def paused(trainer, *flags):
-    """Trains for two iterations, and gives the flags that go on from there."""
+    """Trains for two iterations, and returns the flags that resume from there."""
     trainer.train(SMALL, flags, "--exit-interval 2", saving(trainer.folder / "run"))
     return [SMALL, "--load", trainer.folder / "run"]
 
@@ -205,7 +204,7 @@ def changes(log):
 
 def test_a_change_must_be_explicit_is_reported_and_persists(trainer, tmp_path):
     job = [SMALL, "--exit-interval 1", resuming(tmp_path / "run")]
-    trainer.train(job, MASKS, "--bf16")
+    trainer.train(job, EOD_FLAGS, "--bf16")
     kept = trainer.train(job)
     assert "inherited from the checkpoint: --bf16 --eod-mask-loss" in kept.stderr
     assert changes(kept) == []
@@ -217,17 +216,17 @@ def test_a_change_must_be_explicit_is_reported_and_persists(trainer, tmp_path):
     ]
     assert changes(trainer.train(job, "--hidden-dropout 0.5")) == []
     settings = manifest_of(tmp_path / "run")["training"]["settings"]
-    assert [flag for flag in ["--bf16", *MASKS.split()] if settings[flag]["value"]] == [
-        "--reset-attention-mask",
+    assert [flag for flag in ["--bf16", *EOD_FLAGS.split()] if settings[flag]["value"]] == [
         "--reset-position-ids",
+        "--reset-attention-mask",
     ]
 
 
 def test_the_same_command_line_resumes_without_notices(trainer, tmp_path):
-    job = [SMALL, MASKS, "--bf16 --no-bf16 --exit-interval 2", resuming(tmp_path / "run")]
+    job = [SMALL, EOD_FLAGS, "--bf16 --no-bf16 --exit-interval 2", resuming(tmp_path / "run")]
     first, second = trainer.train(job), trainer.train(job)
     assert "inherited" not in second.stderr and changes(second) == []
-    assert results(first, second) == results(trainer.train(SMALL, MASKS))
+    assert results(first, second) == results(trainer.train(SMALL, EOD_FLAGS))
 
 
 @pytest.mark.parametrize(
@@ -292,13 +291,13 @@ def test_another_number_of_ranks_keeps_the_global_batch(trainer):
 
 
 def test_samples_and_plan_inherit_as_train_does(trainer):
-    job = paused(trainer, MASKS, "--bf16")
+    job = paused(trainer, EOD_FLAGS, "--bf16")
     assert trainer.samples(job, "--count 8") == trainer.samples(
-        SMALL, MASKS, "--start 16 --count 8"
+        SMALL, EOD_FLAGS, "--start 16 --count 8"
     )
     resumed, fresh = (
         json.loads(run("plan", "--json", trainer.arguments(flags, "--device cpu")).stdout)
-        for flags in (job, [SMALL, MASKS, "--bf16"])
+        for flags in (job, [SMALL, EOD_FLAGS, "--bf16"])
     )
     assert resumed["stages"] == fresh["stages"]
 
@@ -311,7 +310,7 @@ def test_finetune_starts_a_new_run_and_lists_the_flags_it_drops(trainer):
 
 
 def test_eval_keeps_the_masks_of_the_run(trainer, tmp_path):
-    paused(trainer, MASKS, "--bf16")
+    paused(trainer, EOD_FLAGS, "--bf16")
     scored = tmp_path / "run", trainer.corpus
     kept = evaluate(*scored)
     assert kept == evaluate(*scored, "--reset-attention-mask", "--reset-position-ids")

@@ -11,7 +11,7 @@ import pytest
 
 from support.program import ROOT, refused, run
 from support.token_files import write_tokens
-from support.training import GPT2, Log, to_argv
+from support.training import GPT2, TIMINGS, Log, to_argv
 
 MEGATRON = ROOT / "tests" / "data" / "megatron"
 BASE = f"""{GPT2} --num-layers 2 --hidden-size 16 --num-attention-heads 2 --seq-length 8
@@ -223,10 +223,9 @@ def outcome(files, *flags):
     """All that a run leaves, but for times and the list of its settings."""
     done = start(files, "train", flags, "--metrics-file metrics")
     work = files / "work"
-    timed = {"elapsed_ms", "tokens_per_second", "peak_memory_bytes"}
     lines = Log.read(work / "metrics").lines
     return (
-        [{key: line[key] for key in line.keys() - timed} for line in lines],
+        [{key: line[key] for key in line.keys() - TIMINGS} for line in lines],
         re.findall(r"number of parameters: \d+", done.stdout),
         re.sub(r"[\d.\s]+", " ", done.stdout.split("end of arguments")[1]),
         sorted(path.relative_to(work) for path in work.rglob("*.safetensors")),
