@@ -217,7 +217,7 @@ std::vector<Candidate> layout_candidates(const EngineSettings& engine, const Bat
         add_candidates(flags, layout, batch_unit(batch), candidates);
         add_fallbacks(flags,
                       {.model = engine.model,
-                       .seq_length = model.max_positions,
+                       .seq_length = engine.seq_length,
                        .layout = layout,
                        .distillation = engine.distillation},
                       batch_unit(batch), candidates);

@@ -170,6 +170,11 @@ def test_the_search_offloads_only_when_nothing_else_fits(length, gibibytes, reso
         assert report[key] == best[key]
 
 
+def test_the_search_offers_fpdt_if_a_window_spans_the_sequence():
+    window = f"--sliding-window {2**18} --max-position-embeddings {2**19}"
+    assert OFFLOAD in plan_of(2**18, window, "--search --memory-gib 64")["layouts"][0]["flags"]
+
+
 def test_planned_memory_matches_the_run(trainer):
     job = [LLAMA, chunks(24), OFFLOAD, "--device cpu --threads 1 --train-iters 2"]
     measured = trainer.train(job).column("peak_memory_bytes")[-1]
