@@ -44,11 +44,9 @@ FimSettings to_fim_settings(const PackingFlags& flags, const Tokenizer* tokenize
   return fim;
 }
 
-/// The path may name the .bin or the .idx. Errors are left to the opening of the file.
+/// Errors are left to the opening of the file.
 bool has_loss_mask(const WeightedPath& path) {
-  const Path extension = path.prefix.extension();
-  const bool names_a_part = extension == ".bin" || extension == ".idx";
-  const Path prefix = names_a_part ? Path(path.prefix).replace_extension() : path.prefix;
+  const Path prefix = without_token_extension(path.prefix);
   std::error_code ignored;
   return std::filesystem::exists(index_path(loss_mask_prefix(prefix)), ignored);
 }

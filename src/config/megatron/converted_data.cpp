@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "data/files/token_format.h"
 
 namespace megalith {
 namespace {
@@ -14,9 +15,7 @@ constexpr const char* kTrainingFilesKey = "token files";
 
 /// As a line of --data-file-list, without the folder.
 std::string list_line_of(const WeightedPath& path) {
-  const Path extension = path.prefix.extension();
-  std::string line =
-      extension == ".idx" || extension == ".bin" ? path.prefix.stem() : path.prefix.filename();
+  std::string line = without_token_extension(path.prefix).filename();
   if (path.weight) line = fmt::format("{} {}", *path.weight, line);
   return path.group.empty() ? line : fmt::format("{} {}", line, path.group);
 }

@@ -33,6 +33,12 @@ inline Path tokens_path(const Path& prefix) { return prefix.string() + ".bin"; }
 inline Path index_path(const Path& prefix) { return prefix.string() + ".idx"; }
 inline Path stamp_path(const Path& prefix) { return prefix.string() + ".stamp.json"; }
 
+/// A user may name a token file by its prefix, its .bin or its .idx.
+inline Path without_token_extension(Path path) {
+  if (path.extension() == ".bin" || path.extension() == ".idx") path.replace_extension();
+  return path;
+}
+
 /// Conversations have a second token file with the same sequences, which is 1 where a token is
 /// learnt and 0 elsewhere.
 inline Path loss_mask_prefix(const Path& prefix) { return prefix.string() + ".loss_mask"; }

@@ -84,8 +84,7 @@ Path without_extensions(Path path) {
 
 Path find_token_prefix(const Path& given) {
   if (is_present(index_path(given))) return given;
-  const bool names_a_part = given.extension() == ".bin" || given.extension() == ".idx";
-  Path prefix = names_a_part ? Path(given).replace_extension() : given;
+  Path prefix = without_token_extension(given);
   if (is_present(index_path(prefix))) return prefix;
   for (const Path& whole :
        {document_prefix(prefix), Path(prefix.string() + "_messages_document")}) {
