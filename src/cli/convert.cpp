@@ -29,9 +29,10 @@ void show_convert_help(const std::string& request) {
   options.add("--rotary-angles", word,
               "exact, which export needs, or another of train's values. Default: those that the "
               "model was trained with.");
-  options.toggle("--match-summed-gradients", is_set,
-                 "Where DeepSpeed's pipeline engine summed its micro-batches, rescales the moments, "
-                 "the clipping limit and epsilon, so that the run makes the same updates.");
+  options.toggle(
+      "--match-summed-gradients", is_set,
+      "Where DeepSpeed's pipeline engine summed its micro-batches, rescales the moments, "
+      "the clipping limit and epsilon, so that the run makes the same updates.");
   options.parse({&request, 1});
 }
 

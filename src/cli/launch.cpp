@@ -52,9 +52,10 @@ void add_launch_flags(Options& options, LaunchFlags& flags) {
   options.add("--max-restarts", flags.restarts.max_restarts, kNotNegative,
               "Restarts a failed train from its last checkpoint, at most this many times. It needs "
               "--save.");
-  options.add("--spare-nodes", flags.request.spare_hosts, kNotNegative,
-              "Starts no ranks on this many hosts, so that a restart can use them in place of hosts "
-              "that it has lost.");
+  options.add(
+      "--spare-nodes", flags.request.spare_hosts, kNotNegative,
+      "Starts no ranks on this many hosts, so that a restart can use them in place of hosts "
+      "that it has lost.");
   options.add("--min-ranks", flags.restarts.min_ranks, kRankCounts,
               "Without a spare, a restart that has lost hosts may use as few ranks as this. "
               "Default: 1 with train's --reproducible-sums, and otherwise all of them.");

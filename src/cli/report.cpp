@@ -29,7 +29,8 @@ bool is_report(std::string_view page) {
          page.substr(0, 4096).find("<title>Megalith report</title>") != std::string_view::npos;
 }
 
-/// More points than a screen has pixels, unless there are so many runs that the page would be large.
+/// More points than a screen has pixels, unless there are so many runs that the page would be
+/// large.
 int64_t default_points(int64_t runs) { return std::clamp<int64_t>(32768 / runs, 512, 4096); }
 
 Json digest_of_file(const Path& file, int64_t most_points) {

@@ -15,13 +15,13 @@ namespace megalith {
 Job to_job(World& world, const Options& options, const TrainFlags& flags, const Origin& origin,
            Problems problems = {});
 
-/// For flags that did not parse: refuses with `problems` and whatever else is wrong with the job. It
-/// involves no other rank, and verifies no checkpoint.
+/// For flags that did not parse: refuses with `problems` and whatever else is wrong with the job.
+/// It involves no other rank, and verifies no checkpoint.
 [[noreturn]] void refuse_job(int64_t ranks, Options& options, const TrainFlags& flags,
                              Problems problems);
 
-/// The same after find_origin() has refused. If the architecture was to come from the missing model,
-/// it refuses with `problems` alone.
+/// The same after find_origin() has refused. If the architecture was to come from the missing
+/// model, it refuses with `problems` alone.
 [[noreturn]] void refuse_job_without_origin(int64_t ranks, const Options& options,
                                             const TrainFlags& flags, const Problems& problems);
 

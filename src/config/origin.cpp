@@ -129,9 +129,10 @@ void add_origin_flags(Options& options, OriginFlags& flags) {
   options.add("--load", flags.load,
               "Resumes from a --save folder or one checkpoint. The run's own --save folder may "
               "still be empty.");
-  options.toggle("--resume", flags.resumes,
-                 "Resumes from the --save folder if it holds a checkpoint. Flags such as --load and "
-                 "--finetune then apply only to the run's first job.");
+  options.toggle(
+      "--resume", flags.resumes,
+      "Resumes from the --save folder if it holds a checkpoint. Flags such as --load and "
+      "--finetune then apply only to the run's first job.");
   options.add("--load-tag", flags.load_tag, kLoadTagHelp);
   options.toggle("--exit-on-missing-checkpoint", flags.needs_checkpoint,
                  "Refuses a --load folder without a checkpoint even if it is the --save folder.");

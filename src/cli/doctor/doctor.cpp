@@ -187,7 +187,8 @@ class Checks {
     report_.section("Fast paths of the GPU, against plain ones (relative difference)");
     if (!device_.is_gpu()) return report_.line("none", "the device is the CPU");
     check_fast_paths(
-        settings, seq_length.value_or(is_real_gpu() ? 16384 : 128), [&](const FastPathResult& path) {
+        settings, seq_length.value_or(is_real_gpu() ? 16384 : 128),
+        [&](const FastPathResult& path) {
           const double largest = std::ranges::max(all_gather(path.difference));
           const bool is_used = std::ranges::max(all_gather(path.is_used ? 1 : 0)) > 0;
           const bool passed = passes_on_all_ranks(
@@ -327,13 +328,13 @@ void run_doctor(Arguments arguments, World& world) {
   Options options(
       "doctor",
       "Says what is built in and what works here. On a GPU it checks each fast path against a "
-      "plain one. On several ranks it checks and times every collective, looks for slow ranks, and trains a tiny model on several layouts.",
+      "plain one. On several ranks it checks and times every collective, looks for slow ranks, and "
+      "trains a tiny model on several layouts.",
       "mpiexec -n 8 megalith doctor");
   bool as_json = false;
   DoctorSettings settings;
   options.toggle("--json", as_json, "Prints one JSON object.");
-  options.toggle("--only-fast-paths", settings.only_fast_paths,
-                 "Checks only a GPU's fast paths.");
+  options.toggle("--only-fast-paths", settings.only_fast_paths, "Checks only a GPU's fast paths.");
   options.add("--seq-length", settings.seq_length,
               {.least = kShortestFastPathSequence, .most = 131072},
               "The longest sequence with which a GPU's attention is checked. Default: 16384.");

@@ -333,7 +333,8 @@ void check_fast_paths(DeviceSettings settings, int64_t seq_length,
   const char* library = fast->kind() == DeviceKind::kXpu ? "oneMKL or oneDNN" : "cuBLASLt";
   report({"GEMMs in bf16", library, gemm_error(/*in_fp8=*/false), kGemmTolerance});
   const bool has_fp8 = fast->has_fp8();
-  report({"GEMMs in FP8", library, has_fp8 ? gemm_error(/*in_fp8=*/true) : 0, kFp8GemmTolerance, has_fp8});
+  report({"GEMMs in FP8", library, has_fp8 ? gemm_error(/*in_fp8=*/true) : 0, kFp8GemmTolerance,
+          has_fp8});
   report({"experts", "the grouped GEMM", difference(run_expert_trial(*fast), run_expert_trial(cpu)),
           kExpertsTolerance});
 }

@@ -18,7 +18,7 @@ std::string lower_case(std::string word) {
 
 /// Maps a key onto `flag`. If `excludes_rival`, it also conflicts with the flag `rival`.
 void map_unless_rival(JsonSettings& json, const char* key, const char* flag, const char* rival,
-                bool excludes_rival) {
+                      bool excludes_rival) {
   if (excludes_rival && json.word(key) && json.is_typed(rival)) return json.yield_to(key, rival);
   json.map(key, flag);
 }
@@ -227,7 +227,7 @@ void read_zero(JsonSettings& json) {
     return json.set(key, "--zero-stage", json.boolean(key) == true ? "1" : "0");
   json.section("zero_optimization");
   map_unless_rival(json, "stage", "--zero-stage", "--use-distributed-optimizer",
-             json.word("stage") != "1");
+                   json.word("stage") != "1");
   for (const auto& [key, flag] : {std::pair{"cpu_offload", "--offload-optimizer"},
                                   {"cpu_offload_param", "--offload-param"},
                                   {"cpu_offload_params", "--offload-param"}}) {

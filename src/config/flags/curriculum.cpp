@@ -69,15 +69,18 @@ void add_curriculum_flags(Options& options, CurriculumFlags& flags) {
                  "schedules. Validation always has the full length.");
   options.add(kShortest, flags.shortest, kSize,
               "The length from which fixed_linear and fixed_root start.");
-  options.add(kLongest, flags.longest, kSize, "The final length of fixed_linear and fixed_root. Default: --seq-length.");
-  options.add(kGrowthIterations, flags.iterations, kSize, "The iteration at which fixed_linear and fixed_root reach their final length.");
+  options.add(kLongest, flags.longest, kSize,
+              "The final length of fixed_linear and fixed_root. Default: --seq-length.");
+  options.add(kGrowthIterations, flags.iterations, kSize,
+              "The iteration at which fixed_linear and fixed_root reach their final length.");
   options.add(kLengthStep, flags.multiple, kSize,
               "fixed_linear and fixed_root round each length down to a multiple of this.");
   options.add(kRootDegree, flags.root_degree, {.least = 0.1, .most = 100},
               "With fixed_root, the length grows with this root of the iteration.");
   options.add(kLengths, flags.lengths, "The lengths of fixed_discrete, as in 128,512,2048.");
-  options.add(kLastIterations, flags.last_iterations,
-              "With fixed_discrete, the last iteration of each length but the final one, as in 1000,5000.");
+  options.add(
+      kLastIterations, flags.last_iterations,
+      "With fixed_discrete, the last iteration of each length but the final one, as in 1000,5000.");
   options.choice(
       kMethod, flags.method,
       {{"truncate", Curriculum::Method::kTruncate}, {"reshape", Curriculum::Method::kReshape}},

@@ -64,7 +64,8 @@ std::string first_difference(const Tokenizer& teacher, const Tokenizer& student)
     const std::string of_teacher = teacher.decode({&id, 1});
     const std::string of_student = student.decode({&id, 1});
     if (of_teacher != of_student)
-      return fmt::format("id {} is '{}' there, and '{}' for the student", id, of_teacher, of_student);
+      return fmt::format("id {} is '{}' there, and '{}' for the student", id, of_teacher,
+                         of_student);
   }
   return fmt::format("its tokenizer has {} tokens, and the student's has {} that are not the same",
                      teacher.size(), student.size());
@@ -123,7 +124,8 @@ void add_distillation_flags(Options& options, DistillationFlags& flags) {
               "may have any architecture, but needs the student's tokens.");
   options.add("--kd-temp", settings.temperature, {.least = 1e-3, .most = 1e3},
               "The temperature T of both softmaxes.");
-  options.add("--kd-beta-ce", settings.weight, kNonNegativeFloat, "The weight B of the distillation loss.");
+  options.add("--kd-beta-ce", settings.weight, kNonNegativeFloat,
+              "The weight B of the distillation loss.");
   options.add("--kd-alpha-ce", settings.label_weight, kNonNegativeFloat,
               "The weight of the language-modelling loss; 0 learns from the teacher "
               "alone. lm_loss is logged without this weight.");

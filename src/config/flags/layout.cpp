@@ -72,8 +72,10 @@ void check_pipeline(const LayoutFlags& flags, const ModelConfig& model, int64_t 
 /// `most` limits the sizes that are suggested.
 void check_divides_replicas(const char* flag, int64_t size, int64_t replicas, int64_t most) {
   if (replicas % size == 0) return;
-  refuse("{} {} must divide the number of ranks divided by the tensor and pipeline sizes, {}; "
-         "try {}", flag, size, replicas, divisors_of(replicas, most));
+  refuse(
+      "{} {} must divide the number of ranks divided by the tensor and pipeline sizes, {}; "
+      "try {}",
+      flag, size, replicas, divisors_of(replicas, most));
 }
 
 /// The experts need not divide evenly, but each rank needs at least one in every MoE layer.
@@ -225,9 +227,10 @@ void add_layout_flags(Options& options, LayoutFlags& flags) {
       "--find-unused-parameters", Arity::kNone,
       "unused parameters are always allowed, and those that never get a gradient are reported.");
   for (const char* name : {"--cp-comm-type", "--hierarchical-context-parallel-sizes"}) {
-    options.no_effect(name, Arity::kMany, fmt::format("context parallelism always sends keys and values "
-                                             "point to point; {} adds an all-to-all of heads.",
-                                             kUlysses));
+    options.no_effect(name, Arity::kMany,
+                      fmt::format("context parallelism always sends keys and values "
+                                  "point to point; {} adds an all-to-all of heads.",
+                                  kUlysses));
   }
   options.refused("--model-parallel-size", fmt::format("use {}", kTensor));
 }

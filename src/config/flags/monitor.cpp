@@ -28,9 +28,10 @@ void add_log_flags(Options& options, MonitorSettings& flags) {
   options.add("--log-layer-norms-interval", flags.layer_norms_interval, kPositive,
               "Iterations between measurements of each layer's weight, gradient, update and "
               "activation norms, for the metrics file, the dashboards and the report.");
-  options.toggle_off("--no-step-diagnosis", flags.diagnoses_steps,
-                 "Does not run a spike or a non-finite step again to name its first faulty layer "
-                 "and its samples with the highest loss.");
+  options.toggle_off(
+      "--no-step-diagnosis", flags.diagnoses_steps,
+      "Does not run a spike or a non-finite step again to name its first faulty layer "
+      "and its samples with the highest loss.");
   options.choice("--tflops-formula", flags.flops_formula,
                  {{"gqa-fixed", kGqaFixed}, {"old", kOld}, {"lm", kLm}},
                  "The formula for the logged TFLOPs: Megatron-DeepSpeed's current one, its older "
@@ -87,9 +88,9 @@ void add_tensorboard_flags(Options& options, TensorBoardSettings& flags) {
   options.toggle("--log-optimizer-states-to-tensorboard", flags.has_optimizer_states,
                  "Adds norms of the weights and of the optimizer's moments.");
   options.toggle_off("--no-log-loss-scale-to-tensorboard", flags.has_loss_scale,
-                 "Leaves out the loss scale.");
+                     "Leaves out the loss scale.");
   options.toggle_off("--no-log-learnig-rate-to-tensorboard", flags.has_learning_rate,
-                 "Leaves out the learning rate. The spelling is Megatron's.");
+                     "Leaves out the learning rate. The spelling is Megatron's.");
 }
 
 void add_wandb_flags(Options& options, WandbSettings& flags) {

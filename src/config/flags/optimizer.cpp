@@ -121,7 +121,7 @@ void add_optimizer_flags(Options& options, OptimizerFlags& flags) {
   options.toggle("--adam-l2-decay", settings.has_l2_decay,
                  "Adam adds the weight decay to the gradient, as torch.optim.Adam does.");
   options.toggle_off("--no-bias-correction", settings.corrects_bias,
-                 "Disables bias correction in Adam and LAMB.");
+                     "Disables bias correction in Adam and LAMB.");
   options.toggle("--bf16-optimizer-state", flags.has_bf16_state,
                  "With --bf16, Adam keeps its moments in bf16, has no fp32 master weights, and "
                  "uses stochastic rounding. This takes 10 bytes per parameter instead of 18.");

@@ -65,11 +65,16 @@ void add_packing_flags(Options& options, PackingFlags& flags) {
   options.add("--fim-rate", flags.fim_rate, kFraction, "The fraction of documents with FIM.");
   options.add("--fim-spm-rate", flags.spm_rate, kFraction,
               "The fraction of FIM documents whose suffix comes before their prefix.");
-  options.add("--fim-prefix-token", flags.prefix_token, "The name or id of the token that starts a FIM document.");
-  options.add("--fim-suffix-token", flags.suffix_token, "The name or id of the token before the suffix.");
-  options.add("--fim-middle-token", flags.middle_token, "The name or id of the token after the suffix.");
-  options.no_effect("--fim-pad-token", Arity::kOne, "FIM cuts between tokens, so it never needs padding.");
-  options.no_effect("--fim-eod-token", Arity::kOne, "FIM uses the tokenizer's end-of-document token.");
+  options.add("--fim-prefix-token", flags.prefix_token,
+              "The name or id of the token that starts a FIM document.");
+  options.add("--fim-suffix-token", flags.suffix_token,
+              "The name or id of the token before the suffix.");
+  options.add("--fim-middle-token", flags.middle_token,
+              "The name or id of the token after the suffix.");
+  options.no_effect("--fim-pad-token", Arity::kOne,
+                    "FIM cuts between tokens, so it never needs padding.");
+  options.no_effect("--fim-eod-token", Arity::kOne,
+                    "FIM uses the tokenizer's end-of-document token.");
   for (const char* flag : {"--fim-split-sample", "--fim-fragment-rate", "--fim-no-prefix"})
     options.refused(flag, "this is not supported; FIM applies to whole documents");
 }

@@ -27,8 +27,8 @@ struct RankSpecs {
 constexpr RankSpecs kA100Specs{79, 220, 17, 1500, 200, 20, kAmpere};
 constexpr RankSpecs kH100Specs{79, 620, 45, 2600, 360, 40, kHopper};
 
-/// One tile of an Aurora node's six GPUs, from ALCF's measurements under load. A tile has Xe Links of
-/// 15 GB/s to five others, and the node has eight network ports.
+/// One tile of an Aurora node's six GPUs, from ALCF's measurements under load. A tile has Xe Links
+/// of 15 GB/s to five others, and the node has eight network ports.
 constexpr RankSpecs kMax1550Specs{63, 220, 21, 1000, 75, 15, 0, 12};
 
 DeviceKind kind_of(const ClusterFlags& flags, const DeviceSettings& settings) {

@@ -15,11 +15,12 @@ void add_save_and_eval_flags(Options& options, RunFlags& flags) {
   options.add("--keep-every", flags.loop.retention.every, kPositive,
               "With --keep-last, also keeps checkpoints whose iteration is a multiple of this.");
   options.toggle_off("--no-save-optim", flags.loop.saves_optimizer,
-                 "Leaves the optimizer state out of checkpoints.");
+                     "Leaves the optimizer state out of checkpoints.");
   options.toggle_off(
       "--no-async-save", flags.loop.saves_in_background,
       "Saves checkpoints synchronously, which avoids a copy of the state in host memory.");
-  options.no_effect("--async-save", Arity::kNone, "checkpoints are saved asynchronously by default.");
+  options.no_effect("--async-save", Arity::kNone,
+                    "checkpoints are saved asynchronously by default.");
   options.add("--audit-interval", flags.loop.audit_interval, kPositive,
               "Iterations between checks that all replicas of each tensor are bitwise identical.");
   options.add("--eval-interval", flags.loop.evaluation_interval, kPositive,
@@ -159,8 +160,9 @@ void add_run_flags(Options& options, RunFlags& flags) {
   options.section("Start-up", OnResume::kPerJob);
   options.toggle("--print-settings", flags.prints_settings,
                  "Prints every setting with its source, not only those that were given.");
-  options.toggle_off("--skip-memory-check", flags.checks_memory,
-                 "Starts the job even if the memory estimate says that it will run out of memory.");
+  options.toggle_off(
+      "--skip-memory-check", flags.checks_memory,
+      "Starts the job even if the memory estimate says that it will run out of memory.");
   options.section("Learning rate finder", OnResume::kPerJob);
   options.toggle("--lr-finder", flags.finds_lr,
                  "In place of the run, raises the learning rate from 1e-6 to 1 over a tenth of its "

@@ -52,22 +52,26 @@ void add_registry_flags(Options& options, ModelFlags& flags) {
     add_once(families, definition.family);
     for (const std::string_view form : definition.forms) add_once(forms, form);
   }
-  options.choice("--model", flags.family, families,
-                 "The model family, which decides the samples and the loss. Llama is gpt with the flags "
-                 "below. Default: gpt.");
-  options.choice("--model-form", flags.form, forms,
-                 "The variant of the architecture. megatron builds every family from GPT-2's "
-                 "blocks, and original follows the papers and Hugging Face. Any other form is named "
-                 "after its model. Default: megatron, but original for bart.");
+  options.choice(
+      "--model", flags.family, families,
+      "The model family, which decides the samples and the loss. Llama is gpt with the flags "
+      "below. Default: gpt.");
+  options.choice(
+      "--model-form", flags.form, forms,
+      "The variant of the architecture. megatron builds every family from GPT-2's "
+      "blocks, and original follows the papers and Hugging Face. Any other form is named "
+      "after its model. Default: megatron, but original for bart.");
 }
 
 void add_flags_without_effect(Options& options) {
-  options.no_effect("--deepspeed_transformer_kernel", Arity::kNone, "the kernels are always fused.");
+  options.no_effect("--deepspeed_transformer_kernel", Arity::kNone,
+                    "the kernels are always fused.");
   for (const char* flag : {"--gelu_checkpoint", "--attention_dropout_checkpoint"})
     options.no_effect(flag, Arity::kNone, "that value is always recomputed, and never kept.");
   options.no_effect("--normalize_invertible", Arity::kNone,
                     "a norm keeps its input; see --recompute-granularity.");
-  options.no_effect("--stochastic_mode", Arity::kNone, "runs repeat bit for bit; see --fast-attention.");
+  options.no_effect("--stochastic_mode", Arity::kNone,
+                    "runs repeat bit for bit; see --fast-attention.");
   options.no_effect(
       "--apply-layernorm-1p", Arity::kNone,
       "it only changes how norm weights are stored; see --layernorm-zero-centered-gamma.");
@@ -115,8 +119,9 @@ void add_model_flags(Options& options, ModelFlags& flags) {
   add_position_flags(options, flags.positions);
   options.toggle("--no-bias-gelu-fusion", flags.unfused_gelu,
                  "As in Megatron, the exact GELU in place of its tanh approximation.");
-  options.toggle("--openai-gelu", flags.openai_gelu,
-                 "The tanh approximation of GELU, even with --no-bias-gelu-fusion or --disable-bias-linear.");
+  options.toggle(
+      "--openai-gelu", flags.openai_gelu,
+      "The tanh approximation of GELU, even with --no-bias-gelu-fusion or --disable-bias-linear.");
   add_flags_without_effect(options);
 
   options.section("Mixture of experts (MoE)", OnResume::kChecked);

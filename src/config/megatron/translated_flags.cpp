@@ -78,8 +78,8 @@ void add_word_translation(Options& options, const char* flag,
 }
 
 template <class Number>
-void add_number_translation(Options& options, const char* flag, Range range, const std::string& help,
-                            Translate translate) {
+void add_number_translation(Options& options, const char* flag, Range range,
+                            const std::string& help, Translate translate) {
   const auto number = std::make_shared<std::optional<Number>>();
   options.add(flag, *number, range, help);
   translate_if_given(options, flag, number, std::move(translate));
@@ -99,12 +99,11 @@ void add_model_translations(Options& options) {
                            if (!t.options.given("--num-query-groups"))
                              t.options.set_default("--num-key-value-heads", "1", t.flag);
                          });
-  add_number_translation<int64_t>(options, "--num-query-groups", kSize,
-                  "With --group-query-attention, the same as --num-key-value-heads.",
-                  [](const Translation& t) {
-                    if (t.goes_with("--group-query-attention"))
-                      t.set("--num-key-value-heads", t.value);
-                  });
+  add_number_translation<int64_t>(
+      options, "--num-query-groups", kSize,
+      "With --group-query-attention, the same as --num-key-value-heads.", [](const Translation& t) {
+        if (t.goes_with("--group-query-attention")) t.set("--num-key-value-heads", t.value);
+      });
   add_word_translation(
       options, "--glu-activation", {"swiglu", "geglu", "reglu", "liglu"},
       "BigScience's swiglu is --swiglu, with 4 times the hidden size as the default width. Its "
@@ -122,13 +121,13 @@ void add_model_translations(Options& options) {
                                 fmt::to_string(4 * t.number_of("--hidden-size")), t.flag);
         }
       });
-  add_word_translation(options, "--fp8-format", {"hybrid", "e4m3"}, "hybrid is --fp8. e4m3 is refused.",
-                  [](const Translation& t) {
-                    if (t.value != "hybrid")
-                      refuse("{} e4m3 is not supported; use hybrid, whose gradients are E5M2",
-                             t.flag);
-                    t.set("--fp8");
-                  });
+  add_word_translation(options, "--fp8-format", {"hybrid", "e4m3"},
+                       "hybrid is --fp8. e4m3 is refused.", [](const Translation& t) {
+                         if (t.value != "hybrid")
+                           refuse("{} e4m3 is not supported; use hybrid, whose gradients are E5M2",
+                                  t.flag);
+                         t.set("--fp8");
+                       });
 }
 
 void add_training_translations(Options& options) {
@@ -140,44 +139,47 @@ void add_training_translations(Options& options) {
                          });
   for (const auto& [flag, ours] :
        {std::pair{"--lion-beta1", "--adam-beta1"}, {"--lion-beta2", "--adam-beta2"}}) {
-    add_number_translation<double>(options, flag, kFraction, fmt::format("With --optimizer lion, the same as {}.", ours),
-                    [beta = ours](const Translation& t) {
-                      if (t.text_of("--optimizer") == "lion") return t.set(beta, t.value);
-                      t.options.report_ignored({t.flag}, "with this --optimizer");
-                    });
+    add_number_translation<double>(options, flag, kFraction,
+                                   fmt::format("With --optimizer lion, the same as {}.", ours),
+                                   [beta = ours](const Translation& t) {
+                                     if (t.text_of("--optimizer") == "lion")
+                                       return t.set(beta, t.value);
+                                     t.options.report_ignored({t.flag}, "with this --optimizer");
+                                   });
   }
   add_word_translation(options, "--eval-only", {"true", "1"}, "The same as --skip-train.",
-                  [](const Translation& t) { t.set("--skip-train"); });
+                       [](const Translation& t) { t.set("--skip-train"); });
   add_number_translation<int64_t>(options, "--save-retain-interval", kPositive,
-                  "The same as --keep-last 1 --keep-every N.", [](const Translation& t) {
-                    t.set("--keep-every", t.value);
-                    t.options.set_default("--keep-last", "1", t.flag);
-                  });
+                                  "The same as --keep-last 1 --keep-every N.",
+                                  [](const Translation& t) {
+                                    t.set("--keep-every", t.value);
+                                    t.options.set_default("--keep-last", "1", t.flag);
+                                  });
 }
 
 void add_layout_translations(Options& options) {
   add_word_translation(options, "--activations-checkpoint-method", {"uniform", "block"},
-                  "The same as --checkpoint-activations with this --recompute-method.",
-                  [](const Translation& t) {
-                    t.set("--checkpoint-activations");
-                    t.set("--recompute-method", t.value);
-                  });
+                       "The same as --checkpoint-activations with this --recompute-method.",
+                       [](const Translation& t) {
+                         t.set("--checkpoint-activations");
+                         t.set("--recompute-method", t.value);
+                       });
   add_number_translation<int64_t>(
       options, "--num-virtual-stages-per-pipeline-rank", kRankCounts,
       "Sets --num-layers-per-virtual-pipeline-stage so that each rank has this many stages.",
       [](const Translation& t) {
-        const int64_t stages = t.number_of(t.flag.c_str()) * t.number_of("--pipeline-model-parallel-size");
+        const int64_t stages =
+            t.number_of(t.flag.c_str()) * t.number_of("--pipeline-model-parallel-size");
         t.set("--num-layers-per-virtual-pipeline-stage",
               fmt::to_string(divide_up(t.number_of("--num-layers"), stages)));
       });
-  add_word_translation(options, "--data-parallel-sharding-strategy",
-                  {"no_shard", "optim", "optim_grads", "optim_grads_params"},
-                  "With --use-megatron-fsdp, --zero-stage 0, 1, 2 or 3.", [](const Translation& t) {
-                    const auto stage =
-                        t.value == "no_shard" ? 0 : 1 + std::ranges::count(t.value, '_');
-                    if (t.goes_with("--use-megatron-fsdp"))
-                      t.set("--zero-stage", fmt::to_string(stage));
-                  });
+  add_word_translation(
+      options, "--data-parallel-sharding-strategy",
+      {"no_shard", "optim", "optim_grads", "optim_grads_params"},
+      "With --use-megatron-fsdp, --zero-stage 0, 1, 2 or 3.", [](const Translation& t) {
+        const auto stage = t.value == "no_shard" ? 0 : 1 + std::ranges::count(t.value, '_');
+        if (t.goes_with("--use-megatron-fsdp")) t.set("--zero-stage", fmt::to_string(stage));
+      });
   add_toggle_translation(options, "--use-megatron-fsdp",
                          "Makes --zero-stage 3 the default, even with --use-distributed-optimizer.",
                          [](const Translation& t) {
@@ -199,11 +201,12 @@ void add_profile_translations(Options& options) {
                                          step("--profile-step-end", 12)));
   };
   add_number_translation<int64_t>(options, "--profile-step-start", kNotNegative,
-                  "--profile starts after this many steps of the job. Default with "
-                  "--profile-step-end: 10.",
-                  translate);
-  add_number_translation<int64_t>(options, "--profile-step-end", kNotNegative,
-                  "The last step to profile. Default with --profile-step-start: 12.", translate);
+                                  "--profile starts after this many steps of the job. Default with "
+                                  "--profile-step-end: 10.",
+                                  translate);
+  add_number_translation<int64_t>(
+      options, "--profile-step-end", kNotNegative,
+      "The last step to profile. Default with --profile-step-start: 12.", translate);
 }
 
 Translate accept_only(const std::vector<std::string>& usual, const char* advice) {

@@ -16,7 +16,17 @@ from test_flags import files as files
 
 from support.inference import evaluate
 from support.program import command, refused, run
-from support.training import DELTA_NET, EOD_FLAGS, GPT2, Log, latest, results, resuming, saving, to_argv
+from support.training import (
+    DELTA_NET,
+    EOD_FLAGS,
+    GPT2,
+    Log,
+    latest,
+    results,
+    resuming,
+    saving,
+    to_argv,
+)
 
 ROTARY = f"{USUAL} --use-rotary-position-embeddings"
 T5 = f"{WORDPIECE} --model t5 --vocab-extra-ids 20 --vocab-size 82"

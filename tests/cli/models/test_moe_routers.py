@@ -174,7 +174,13 @@ def test_plan_counts_the_experts_of_all_ranks(trainer):
         ("--moe-router-topk 3", [4, 4, 4, 4], 3, True, 0),
         ("--moe-router-pre-softmax --moe-layer-freq 3", [4, 1, 1, 4], 2, True, 0),
         ("--topk 3 --moe-router-score-function sigmoid", [1, 4, 1, 4], 3, True, 0.1),
-        ("--topk 1 --moe-layer-freq ([0]*1+[1]*3) --num-experts 2 3 4", [1, 2, 3, 4], 1, False, 0.1),
+        (
+            "--topk 1 --moe-layer-freq ([0]*1+[1]*3) --num-experts 2 3 4",
+            [1, 2, 3, 4],
+            1,
+            False,
+            0.1,
+        ),
     ],
 )
 def test_each_program_has_its_defaults(trainer, flags, counts, top_k, is_dropless, balance_weight):
