@@ -41,8 +41,7 @@ Path find_converter(const Path& program) {
   // In an installed prefix or the Python package, and then in the checkout above a build folder.
   for (const char* folder : {"share/megalith/tools", "tools"}) {
     const Path script = prefix / folder / "convert_checkpoint.py";
-    std::error_code ignored;
-    if (std::filesystem::exists(script, ignored)) return script;
+    if (is_present(script)) return script;
   }
   fail(
       "the converter is not in {}; install the whole of Megalith with pip or cmake --install, or "

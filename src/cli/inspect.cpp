@@ -167,8 +167,7 @@ void run_inspect(Arguments arguments) {
   Summary summary;
   std::error_code ignored;
   try {
-    if (std::filesystem::is_directory(path, ignored) &&
-        !std::filesystem::exists(index_path(path), ignored)) {
+    if (std::filesystem::is_directory(path, ignored) && !is_present(index_path(path))) {
       options.report_ignored({"--vocab-size"}, "for a checkpoint");
       inspect_saved_run(path, summary);
     } else {

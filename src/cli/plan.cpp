@@ -12,15 +12,10 @@
 namespace megalith::cli {
 namespace {
 
-bool is_absent(const Path& path) {
-  std::error_code ignored;
-  return !path.empty() && !std::filesystem::exists(path, ignored);
-}
-
 void drop_absent_tokenizer(TokenizerSettings& tokenizer) {
   if (!tokenizer.vocab_size) return;
   for (const Path& file : {tokenizer.model, tokenizer.vocab_file}) {
-    if (!is_absent(file)) continue;
+    if (file.empty() || is_present(file)) continue;
     note("{} does not exist; using --vocab-size instead of the tokenizer", file.string());
     tokenizer = {.vocab_size = tokenizer.vocab_size};
   }

@@ -17,7 +17,7 @@ namespace {
 Path metrics_file_of(const Path& input) {
   std::error_code ignored;
   if (!std::filesystem::is_directory(input, ignored)) return input;
-  if (!std::filesystem::exists(input / kMetricsFileName, ignored)) {
+  if (!is_present(input / kMetricsFileName)) {
     refuse("{} holds no {}; give a --save folder or a metrics file", input.string(),
            kMetricsFileName);
   }

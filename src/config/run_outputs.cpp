@@ -28,7 +28,7 @@ class RunOutputs {
              path.string());
     }
     // A dangling symlink is fine, since nothing would be overwritten.
-    if (!std::filesystem::exists(path, ignored)) return path;
+    if (!is_present(path)) return path;
     return claim_output({flag, path, overwrites_}, kind);
   }
 

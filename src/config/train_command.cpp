@@ -49,9 +49,7 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
   // Read before a checkpoint is mapped, since the mapping uses address space only during loading.
   const std::vector<MemoryLimit> limits = memory_limits();
   std::optional<SaveFolder> save_folder;
-  std::error_code ignored;
-  if (world.first_rank_where(world.is_first() &&
-                             std::filesystem::exists(flags.origin.save, ignored))) {
+  if (world.first_rank_where(world.is_first() && is_present(flags.origin.save))) {
     save_folder.emplace(world, flags.origin.save);
   }
   Job job = checked_job(world, options, flags);

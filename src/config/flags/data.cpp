@@ -140,19 +140,14 @@ void add_order_flags(Options& options, DataFlags& flags) {
                  "The stream order is always cyclic, and the megatron order is always single.");
 }
 
-bool is_absent(const Path& path) {
-  std::error_code ignored;
-  return !std::filesystem::exists(path, ignored);
-}
-
 std::optional<Path> find_absent_file(const DataFlags& flags) {
-  if (!flags.list.empty() && is_absent(flags.list)) return flags.list;
+  if (!flags.list.empty() && !is_present(flags.list)) return flags.list;
   for (const SplitFlags& split : flags.splits) {
     const bool is_read = flags.list.empty() && flags.paths.empty() && !split.file_of_groups.empty();
-    if (is_read && is_absent(split.file_of_groups)) return split.file_of_groups;
+    if (is_read && !is_present(split.file_of_groups)) return split.file_of_groups;
   }
   for (const WeightedPath& path : paths_of(flags)) {
-    if (is_absent(index_path(path.prefix)) && is_absent(path.prefix))
+    if (!is_present(index_path(path.prefix)) && !is_present(path.prefix))
       return index_path(path.prefix);
   }
   return std::nullopt;

@@ -22,7 +22,7 @@ Path teacher_path(const Path& named, const std::optional<Checkpoint>& resumed) {
   const Path kept = stored.get<std::string>();
   std::error_code ignored;
   const bool is_there = std::filesystem::equivalent(kept.parent_path(), named, ignored) &&
-                        std::filesystem::exists(kept / kManifestFile, ignored);
+                        is_present(kept / kManifestFile);
   return is_there ? kept : named;
 }
 

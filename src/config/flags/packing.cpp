@@ -47,8 +47,7 @@ FimSettings to_fim_settings(const PackingFlags& flags, const Tokenizer* tokenize
 /// Errors are left to the opening of the file.
 bool has_loss_mask(const WeightedPath& path) {
   const Path prefix = without_token_extension(path.prefix);
-  std::error_code ignored;
-  return std::filesystem::exists(index_path(loss_mask_prefix(prefix)), ignored);
+  return is_present(index_path(loss_mask_prefix(prefix)));
 }
 
 }  // namespace

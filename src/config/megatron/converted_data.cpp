@@ -69,8 +69,7 @@ std::string describe_change(const std::string& key, const Json& before, const Js
 }  // namespace
 
 Json describe_converted_data(const Options& options, DataFlags flags, const ModelConfig& model) {
-  std::error_code ignored;
-  if (!flags.list.empty() && !std::filesystem::exists(flags.list, ignored)) {
+  if (!flags.list.empty() && !is_present(flags.list)) {
     note(
         "the old run's --data-file-list {} does not exist, so the resumed run's token files will "
         "not be checked against it; give the converter that flag if the list has moved",
