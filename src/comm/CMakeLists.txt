@@ -9,7 +9,7 @@ endif()
 
 # megalith_mpi_part(name library) compiles the code that depends on which MPI a program links.
 function(megalith_mpi_part name library)
-  set(sources mpi_link.cpp mpi_world.cpp progress.cpp tree_transfer.cpp)
+  set(sources direct_transfer.cpp mpi_link.cpp mpi_world.cpp progress.cpp tree_transfer.cpp)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/mpi/)
   add_library(${name} OBJECT ${sources})
   target_link_libraries(${name} PUBLIC megalith_comm PRIVATE ${library})

@@ -23,7 +23,7 @@ enum class GroupUse {
 struct GroupPlace {
   int size = 1;
   int rank = 0;
-  int color = 0;  ///< Its first member's rank in the job, which identifies the group.
+  int first_rank = 0;  ///< Its first member's rank in the job, which identifies the group.
   GroupUse use = GroupUse::kExposed;
   int stride = 1;  ///< Between its members' ranks in the job.
 };

@@ -1,12 +1,6 @@
 #include "comm/mpi/mpi_link.h"
 
-#include <algorithm>
-#include <cstring>
 #include <utility>
-
-#include "base/integers.h"
-#include "comm/mpi/requests.h"
-#include "kernels/sum.h"
 
 namespace megalith {
 namespace {
@@ -17,148 +11,22 @@ constexpr int kMaxDirectRanks = 8;
 // MPI guarantees 32767 tags. The lanes use the first, and collectives cycle through the rest.
 constexpr int kCollectiveTags = 32767 - kMessageLanes;
 
-class MpiTransfer final : public Transfer, MpiProgress::Task {
+class MpiTransfer final : public Transfer {
  public:
-  MpiTransfer(MpiProgress& progress, const Peers& peers, const Message& message, int tag)
-      : progress_(progress),
-        peers_(peers),
-        type_(message.from.type()),
-        from_(bytes_of(message.from)),
-        to_(bytes_of(message.to)),
-        part_bytes_(part_bytes_of(message, peers.size())),
-        sends_(peers, tag),
-        receives_(peers, tag) {
-    const auto lock = progress_.lock();
-    begin(message);
-    progress_.add(*this);
+  /// It needs the MPI lock.
+  MpiTransfer(MpiProgress& progress, std::unique_ptr<TransferTask> task)
+      : progress_(progress), task_(std::move(task)) {
+    progress_.add(*task_);
   }
   MpiTransfer(const MpiTransfer&) = delete;
   MpiTransfer& operator=(const MpiTransfer&) = delete;
-  ~MpiTransfer() override { progress_.abandon(*this); }
+  ~MpiTransfer() override { progress_.abandon(*task_); }
 
-  void wait() override { progress_.finish(*this); }
+  void wait() override { progress_.finish(*task_); }
 
  private:
-  void begin(const Message& message) {
-    switch (message.kind) {
-      case Collective::kSend:
-        return send(from_, message.peer);
-      case Collective::kReceive:
-        return receive(to_, message.peer);
-      case Collective::kAllGather:
-        return gather(from_);
-      case Collective::kAllToAll:
-        return all_to_all(message);
-      case Collective::kReduceScatter:
-        return reduce(to_);
-      case Collective::kAllReduce:
-        must_gather_ = true;
-        return reduce(part(to_, peers_.own()));
-    }
-  }
-
-  Advance advance() override {
-    bool progressed = receives_.advance();
-    while (receives_.are_complete() && !sum_left_.empty()) {
-      add_chunk();
-      receive_chunk();
-      receives_.advance();
-    }
-    progressed |= sends_.advance();
-    if (!receives_.are_complete() || !sends_.are_complete()) {
-      return progressed ? Advance::kSome : Advance::kNone;
-    }
-    if (!std::exchange(must_gather_, false)) return Advance::kFinished;
-    gather(part(to_, peers_.own()));
-    return Advance::kSome;
-  }
-
-  void gather(Bytes own) {
-    for_others([&](int peer) { receive(part(to_, peer), peer); });
-    for_others([&](int peer) { send(own, peer); });
-    keep(own);
-  }
-
-  void all_to_all(const Message& message) {
-    const auto bytes = [&](Bytes whole, const PeerSlice& slice) {
-      return whole.subspan(slice.elements.first * size_of(type_),
-                           slice.elements.count * size_of(type_));
-    };
-    for (const PeerSlice& slice : message.received) {
-      if (slice.peer != peers_.own()) receive(bytes(to_, slice), slice.peer);
-    }
-    for_others([&](int peer) {
-      for (const PeerSlice& slice : message.sent) {
-        if (slice.peer == peer) send(bytes(from_, slice), peer);
-      }
-    });
-    auto place = message.received.begin();
-    for (const PeerSlice& slice : message.sent) {
-      if (slice.peer != peers_.own()) continue;
-      while (place->peer != peers_.own()) ++place;
-      std::ranges::copy(bytes(from_, slice), bytes(to_, *place++).begin());
-    }
-  }
-
-  void keep(Bytes own) {
-    std::byte* place = part(to_, peers_.own()).data();
-    if (place != own.data() && !own.empty()) std::memcpy(place, own.data(), own.size());
-  }
-
-  /// Starts to make `sum` the sum of every rank's part for this one.
-  void reduce(Bytes sum) {
-    sum_left_ = sum;
-    own_term_ = part(from_, peers_.own()).data();
-    slot_bytes_ = round_up(std::ssize(next_chunk()), Arena::kAlignment);
-    if (!sum.empty()) slots_ = progress_.scratch().allocate(slot_bytes_ * peers_.size());
-    terms_.resize(peers_.size());
-    for_others([&](int peer) { terms_[peer] = slot(peer); });
-    receive_chunk();
-    for_others([&](int peer) { send(part(from_, peer), peer); });
-  }
-
-  void receive_chunk() {
-    for_others([&](int peer) { receive({slot(peer), next_chunk().size()}, peer); });
-  }
-
-  void add_chunk() {
-    const Bytes chunk = next_chunk();
-    terms_[peers_.own()] = own_term_;
-    add_in_order(terms_, chunk.data(), type_, std::ssize(chunk) / size_of(type_));
-    own_term_ += chunk.size();
-    sum_left_ = sum_left_.subspan(chunk.size());
-    if (sum_left_.empty()) slots_.reset();
-  }
-
-  void send(Bytes bytes, int peer) { sends_.post(MPI_Isend, bytes, peer); }
-  void receive(Bytes bytes, int peer) { receives_.post(MPI_Irecv, bytes, peer); }
-
-  /// Each rank starts with its neighbour, so that they do not all contact the same peer first.
-  template <class Visit>
-  void for_others(const Visit& visit) const {
-    for (int step = 1; step < peers_.size(); ++step) visit((peers_.own() + step) % peers_.size());
-  }
-
-  Bytes part(Bytes whole, int rank) const { return clip(whole, rank * part_bytes_, part_bytes_); }
-  Bytes next_chunk() const { return clip(sum_left_, 0, kChunkBytes); }
-  std::byte* slot(int peer) const { return slots_.get() + peer * slot_bytes_; }
-
   MpiProgress& progress_;
-  const Peers& peers_;
-  DType type_;
-  Bytes from_;
-  Bytes to_;
-  int64_t part_bytes_;
-  Requests sends_;
-  Requests receives_;
-
-  // A reduction's terms arrive one chunk at a time, in a slot for each rank.
-  Bytes sum_left_;
-  std::byte* own_term_ = nullptr;
-  std::shared_ptr<std::byte> slots_;
-  int64_t slot_bytes_ = 0;
-  std::vector<std::byte*> terms_;
-  bool must_gather_ = false;
+  std::unique_ptr<TransferTask> task_;
 };
 
 }  // namespace
@@ -172,11 +40,12 @@ std::unique_ptr<Transfer> MpiLink::start(const Message& message) {
   const int tag = is_point_to_point(message)
                       ? message.lane
                       : kMessageLanes + static_cast<int>(collectives_++ % kCollectiveTags);
-  if (peers_.size() > kMaxDirectRanks && !is_point_to_point(message) &&
-      message.kind != Collective::kAllToAll) {
-    return start_tree_transfer(progress_, peers_, message, tag);
-  }
-  return std::make_unique<MpiTransfer>(progress_, peers_, message, tag);
+  const bool uses_tree = peers_.size() > kMaxDirectRanks && !is_point_to_point(message) &&
+                         message.kind != Collective::kAllToAll;
+  const auto start_task = uses_tree ? start_tree_transfer : start_direct_transfer;
+  const auto lock = progress_.lock();
+  return std::make_unique<MpiTransfer>(progress_,
+                                       start_task(progress_.scratch(), peers_, message, tag));
 }
 
 }  // namespace megalith

@@ -43,14 +43,16 @@ class MpiProgress {
   using Lock = std::unique_lock<std::timed_mutex>;
   Lock lock() { return Lock(mutex_); }
 
-  /// The result is false if the lock is not free within 100 ms.
+  /// The result does not own the lock if that is not free within 100 ms.
   Lock try_lock();
 
   /// How long a failed rank waits to see whether the others have failed too.
   Clock::time_point failure_deadline() const;
 
-  /// Advances the task from now on, until it has finished.
+  /// Advances the task from now on, until it has finished. It needs the lock.
   void add(Task& task);
+
+  /// Waits until the task has finished.
   void finish(const Task& task);
 
   /// For a task that is dropped after a failure. If it cannot be finished soon, MPI is left

@@ -8,39 +8,25 @@
 #include <cstring>
 #include <utility>
 
-#include "comm/mpi/requests.h"
+#include "comm/mpi/transfer_task.h"
 #include "kernels/sum.h"
 
 namespace megalith {
 namespace {
 
-class TreeTransfer final : public Transfer, MpiProgress::Task {
+class TreeTransfer final : public TransferTask {
  public:
-  TreeTransfer(MpiProgress& progress, const Peers& peers, const Message& message, int tag)
-      : progress_(progress),
-        peers_(peers),
-        type_(message.from.type()),
-        from_(bytes_of(message.from)),
-        to_(bytes_of(message.to)),
-        part_bytes_(part_bytes_of(message, peers.size())),
+  TreeTransfer(Arena& scratch, const Peers& peers, const Message& message, int tag)
+      : TransferTask(scratch, peers, message, tag),
         whole_bytes_(std::max(std::ssize(from_), std::ssize(to_))),
         gathers_(message.kind != Collective::kReduceScatter),
-        is_halving_(message.kind != Collective::kAllGather),
-        sends_(peers, tag),
-        receives_(peers, tag) {
-    const auto lock = progress_.lock();
+        is_halving_(message.kind != Collective::kAllGather) {
     if (is_halving_) {
       start_halving(peers.size());
     } else {
-      keep(from_.data());
+      store_own_part(from_.data());
     }
-    progress_.add(*this);
   }
-  TreeTransfer(const TreeTransfer&) = delete;
-  TreeTransfer& operator=(const TreeTransfer&) = delete;
-  ~TreeTransfer() override { progress_.abandon(*this); }
-
-  void wait() override { progress_.finish(*this); }
 
  private:
   /// Consecutive bytes of some parts.
@@ -54,8 +40,7 @@ class TreeTransfer final : public Transfer, MpiProgress::Task {
     for (bool progressed = false;; progressed = true) {
       progressed |= receives_.advance();
       progressed |= sends_.advance();
-      if (!receives_.are_complete() || !sends_.are_complete())
-        return progressed ? Advance::kSome : Advance::kNone;
+      if (has_messages_in_flight()) return progressed ? Advance::kSome : Advance::kNone;
       if (is_halving_) {
         end_halving();
       } else if (gathers_ && held_ < peers_.size()) {
@@ -71,7 +56,7 @@ class TreeTransfer final : public Transfer, MpiProgress::Task {
   void start_halving(int held) {
     held_ = held;
     const int kept = half_of(held);
-    next_sums_ = progress_.scratch().allocate(std::max<int64_t>(distance_to(kept), 1));
+    next_sums_ = scratch_.allocate(std::max<int64_t>(distance_to(kept), 1));
     for (const Run& run : runs_of(0, held - kept))
       receives_.post(MPI_Irecv, {next_sums_.get() + run.in_sums, run.size}, peer_at(-kept));
     for (const Run& run : runs_of(kept, held))
@@ -88,7 +73,7 @@ class TreeTransfer final : public Transfer, MpiProgress::Task {
       std::memcpy(next_sums_.get() + run.in_sums, partial_sums(run), run.size);
     sums_ = std::move(next_sums_);
     if (kept > 1) return start_halving(kept);
-    keep(sums_.get());
+    store_own_part(sums_.get());
     sums_.reset();
     is_halving_ = false;
     held_ = 1;
@@ -104,7 +89,7 @@ class TreeTransfer final : public Transfer, MpiProgress::Task {
   }
 
   /// Copies this rank's finished part to the output.
-  void keep(const std::byte* own) {
+  void store_own_part(const std::byte* own) {
     for (const Run& run : runs_of(0, 1)) {
       std::byte* place = to_.data() + (gathers_ ? run.in_tensor : 0);
       if (place != own) std::memcpy(place, own, run.size);
@@ -123,12 +108,13 @@ class TreeTransfer final : public Transfer, MpiProgress::Task {
     return runs;
   }
 
-  /// Of a rank's part in the whole tensor, which is repeated for numbers beyond the last rank.
+  /// The offset of a rank's part. Beyond the last rank, it counts on into a repeat of the tensor.
   int64_t start_of(int rank) const {
     return rank / peers_.size() * whole_bytes_ +
            std::min(rank % peers_.size() * part_bytes_, whole_bytes_);
   }
 
+  /// The bytes from this rank's own part to the one that it numbers `part`.
   int64_t distance_to(int part) const {
     return start_of(peers_.own() + part) - start_of(peers_.own());
   }
@@ -139,17 +125,9 @@ class TreeTransfer final : public Transfer, MpiProgress::Task {
     return sums_ ? sums_.get() + run.in_sums : from_.data() + run.in_tensor;
   }
 
-  MpiProgress& progress_;
-  const Peers& peers_;
-  DType type_;
-  Bytes from_;
-  Bytes to_;
-  int64_t part_bytes_;
   int64_t whole_bytes_;
   bool gathers_;
   bool is_halving_;
-  Requests sends_;
-  Requests receives_;
   int held_ = 1;
   std::shared_ptr<std::byte> sums_;  // Null in the first round, which reads the input.
   std::shared_ptr<std::byte> next_sums_;
@@ -157,9 +135,9 @@ class TreeTransfer final : public Transfer, MpiProgress::Task {
 
 }  // namespace
 
-std::unique_ptr<Transfer> start_tree_transfer(MpiProgress& progress, const Peers& peers,
-                                              const Message& message, int tag) {
-  return std::make_unique<TreeTransfer>(progress, peers, message, tag);
+std::unique_ptr<TransferTask> start_tree_transfer(Arena& scratch, const Peers& peers,
+                                                  const Message& message, int tag) {
+  return std::make_unique<TreeTransfer>(scratch, peers, message, tag);
 }
 
 }  // namespace megalith

@@ -1,7 +1,6 @@
 // Collectives between GPUs, ordered with the device's work by events and never by the host.
 //
-// Only the root communicator, of all ranks, is initialized from an id. The others are split from
-// it.
+// The root communicator, of all ranks, is initialized from an id. The others are split from it.
 //
 // NCCL runs a communicator's operations in order, and a send ends only when it is received. So each
 // route has a communicator of two ranks to itself. NCCL also connects two ranks at their first
@@ -74,7 +73,7 @@ class NcclLink final : public Link {
       : root_(std::move(root)),
         device_(device),
         place_(place),
-        collectives_(device.stream(), root_->communicator(), place.color, place.rank,
+        collectives_(device.stream(), root_->communicator(), place.first_rank, place.rank,
                      max_nccl_ctas(place.use)) {}
 
   void open_routes() override {

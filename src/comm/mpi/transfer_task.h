@@ -1,14 +1,26 @@
-// The point-to-point messages of one transfer. Every call needs the MPI lock.
+// The point-to-point messages of one transfer, and the two algorithms that post them. Every call
+// needs the MPI lock.
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "base/integers.h"
-#include "comm/mpi/mpi_link.h"
+#include "comm/link.h"
+#include "comm/mpi/progress.h"
 
 namespace megalith {
+
+struct Peers {
+  MPI_Comm communicator = MPI_COMM_NULL;  ///< For this link alone.
+  GroupPlace place;
+
+  int size() const { return place.size; }
+  int own() const { return place.rank; }
+  int rank_of(int member) const { return place.first_rank + member * place.stride; }
+};
 
 using Bytes = std::span<std::byte>;
 
@@ -69,5 +81,41 @@ class Requests {
   std::vector<MPI_Request> requests_;
   size_t completed_ = 0;
 };
+
+/// What the algorithms share. Each posts its first messages as it is constructed.
+class TransferTask : public MpiProgress::Task {
+ protected:
+  TransferTask(Arena& scratch, const Peers& peers, const Message& message, int tag)
+      : scratch_(scratch),
+        peers_(peers),
+        type_(message.from.type()),
+        from_(bytes_of(message.from)),
+        to_(bytes_of(message.to)),
+        part_bytes_(part_bytes_of(message, peers.size())),
+        sends_(peers, tag),
+        receives_(peers, tag) {}
+
+  bool has_messages_in_flight() const {
+    return !receives_.are_complete() || !sends_.are_complete();
+  }
+
+  Arena& scratch_;
+  const Peers& peers_;
+  DType type_;
+  Bytes from_;
+  Bytes to_;
+  int64_t part_bytes_;
+  Requests sends_;
+  Requests receives_;
+};
+
+/// Starts a transfer of any kind, in which each rank talks directly to every other.
+std::unique_ptr<TransferTask> start_direct_transfer(Arena& scratch, const Peers& peers,
+                                                    const Message& message, int tag);
+
+/// Starts an all-reduce, an all-gather or a reduce-scatter whose messages grow only with the
+/// logarithm of the ranks. Partial sums are rounded to the tensor's type in each round.
+std::unique_ptr<TransferTask> start_tree_transfer(Arena& scratch, const Peers& peers,
+                                                  const Message& message, int tag);
 
 }  // namespace megalith
