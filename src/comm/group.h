@@ -37,10 +37,10 @@ struct Traffic {
 
 class Group {
  public:
-  /// Without a link it only counts traffic, which is all that a dry run needs.
+  /// Without a link it moves no data, as in a dry run.
   Group(Device& device, int size, int rank, std::unique_ptr<Link> link);
 
-  /// For a dry run that also keeps time.
+  /// Replaces the link, so that a test can watch the messages.
   void use(std::unique_ptr<Link> link) { link_ = std::move(link); }
 
   int size() const { return size_; }
@@ -57,7 +57,8 @@ class Group {
   /// The i-th equal part of `from` goes to rank i, and the i-th of `to` comes from it.
   Pending all_to_all(const Tensor& from, const Tensor& to);
 
-  /// The same with slices of any size. Sender and receiver must agree on the sizes.
+  /// The same with slices of any size. Sender and receiver must agree on the sizes. Elements of
+  /// `to` that no slice covers are undefined afterwards.
   Pending all_to_all(const Tensor& from, std::vector<PeerSlice> sent, const Tensor& to,
                      std::vector<PeerSlice> received);
 
@@ -75,7 +76,7 @@ class Group {
   int size_;
   int rank_;
   std::unique_ptr<Link> link_;
-  std::array<Traffic, 6> traffic_{};
+  std::array<Traffic, kCollectiveKinds> traffic_{};
 };
 
 }  // namespace megalith

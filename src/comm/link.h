@@ -1,8 +1,9 @@
-// The interface that a back end (MPI, NCCL) implements for one process group.
+// The interface that a back end (MPI, NCCL, oneCCL) implements for one process group.
 #pragma once
 
 #include <array>
 #include <memory>
+#include <string_view>
 #include <vector>
 
 #include "base/share.h"
@@ -25,10 +26,13 @@ struct GroupPlace {
   int rank = 0;
   int first_rank = 0;  ///< Its first member's rank in the job, which identifies the group.
   GroupUse use = GroupUse::kExposed;
-  int stride = 1;  ///< Between its members' ranks in the job.
+  int stride = 1;         ///< Between its members' ranks in the job.
+  std::string_view name;  ///< As `plan` reports it.
 };
 
 enum class Collective { kAllReduce, kAllGather, kReduceScatter, kAllToAll, kSend, kReceive };
+
+inline constexpr size_t kCollectiveKinds = 6;
 
 /// The name in DeepSpeed's logs.
 inline const char* collective_name(Collective kind) {
@@ -60,6 +64,9 @@ inline bool is_point_to_point(const Message& message) {
 }
 
 /// Messages between two ranks arrive in order within a lane, and lanes never wait for each other.
+inline constexpr int kForwardLane = 0;
+inline constexpr int kBackwardLane = 1;
+inline constexpr int kTiedWeightsLane = 2;
 inline constexpr int kMessageLanes = 3;
 
 struct Route {
@@ -71,16 +78,16 @@ struct Route {
   bool operator==(const Route&) const = default;
 };
 
-/// The only routes that a point-to-point message may take: lane 0 to the next rank of a ring, lane
-/// 1 to the previous rank, and lane 2 between the first and the last.
+/// The only routes that a point-to-point message may take: forward to the next rank of a ring,
+/// backward to the previous one, and for tied weights between the first and the last.
 inline std::vector<Route> pipeline_routes(int size) {
   if (size == 1) return {};
-  std::vector<Route> routes = {{2, 0, size - 1}, {2, size - 1, 0}};
+  std::vector<Route> routes = {{kTiedWeightsLane, 0, size - 1}, {kTiedWeightsLane, size - 1, 0}};
   // Even pairs come before odd ones, so that consecutive routes can be opened in parallel.
   for (const int first : {0, 1}) {
     for (int rank = first; rank < size; rank += 2) {
       const int next = (rank + 1) % size;
-      routes.insert(routes.end(), {{0, rank, next}, {1, next, rank}});
+      routes.insert(routes.end(), {{kForwardLane, rank, next}, {kBackwardLane, next, rank}});
     }
   }
   return routes;

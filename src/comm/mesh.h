@@ -25,8 +25,7 @@ struct MeshShape {
   int64_t ranks() const { return tensor * replicas() * pipeline; }
 };
 
-/// The two groups into which hybrid sharding splits a set of replicas. Without it, each has one
-/// rank.
+/// The two groups into which hybrid sharding splits the replicas. Without it, each has one rank.
 struct HybridGroups {
   Group shards;  ///< Neighbours, which hold one copy of the training state between them.
   Group copies;  ///< The ranks that hold the same shard.
@@ -52,12 +51,12 @@ class Mesh {
   Group context;
   Group replicas;  ///< The sequence, context and data axes: the ranks with the same weights.
   Group pipeline;  ///< The only one that sends and receives.
-  Group all;
-  Group experts;  ///< Neighbouring replicas, which split each block's experts.
+  Group experts;   ///< Neighbouring replicas, which split each block's experts.
   /// The replicas with the same experts, if there is an expert axis but no hybrid sharding.
   Group expert_replicas;
   HybridGroups hybrid;
   HybridGroups expert_hybrid;  ///< Of the replicas with the same experts.
+  Group all;
 };
 
 }  // namespace megalith

@@ -180,8 +180,8 @@ void run(Group& group, Collective kind, const Tensor& from, const Tensor& to) {
   if (kind == Collective::kReduceScatter) group.reduce_scatter(from, to.view(part)).wait();
   if (kind == Collective::kAllToAll) group.all_to_all(from, to).wait();
   if (kind == Collective::kSend) {
-    const Pending sent = group.send(from, (group.rank() + 1) % group.size(), 0);
-    group.receive(to, (group.rank() + group.size() - 1) % group.size(), 0).wait();
+    const Pending sent = group.send(from, (group.rank() + 1) % group.size(), kForwardLane);
+    group.receive(to, (group.rank() + group.size() - 1) % group.size(), kForwardLane).wait();
   }
 }
 

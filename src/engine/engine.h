@@ -111,7 +111,7 @@ class Engine {
     TeacherHead teacher_head;       // Only during the forward task.
   };
 
-  enum Lane { kActivations, kGradients };
+  enum Lane { kActivations = kForwardLane, kGradients = kBackwardLane };
 
   void run(const ScheduleOfStage& schedule, std::span<const HostBatch> micro_batches,
            const PassSettings& settings);

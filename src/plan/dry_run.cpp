@@ -5,88 +5,16 @@
 #include <utility>
 
 #include "base/error.h"
-#include "comm/nccl/limits.h"
 #include "data/objectives/objective.h"
 
 namespace megalith {
 namespace {
 
-/// Each token takes 40 bytes of host memory.
-constexpr int64_t kMostTokensInPass = 1 << 26;
-
-constexpr std::pair<Collective, std::string_view> kCollectives[] = {
-    {Collective::kAllReduce, "all_reduce"},
-    {Collective::kAllGather, "all_gather"},
-    {Collective::kReduceScatter, "reduce_scatter"},
-    {Collective::kAllToAll, "all_to_all"},
-    {Collective::kSend, "send"}};
-
-/// Adds up the GPU memory that NCCL would use for a mesh's process groups.
-class DryWorld final : public World {
- public:
-  using World::World;
-
-  std::unique_ptr<Link> connect(Device& /*device*/, const GroupPlace& place) override {
-    nccl_bytes_ += nccl_bytes(place);
-    return nullptr;
-  }
-
-  int64_t transport_bytes() const { return size() > 1 ? kRootCommunicatorBytes + nccl_bytes_ : 0; }
-
- private:
-  int64_t nccl_bytes_ = 0;
-};
+/// A dry run builds real micro-batches, which take host memory.
+constexpr int64_t kMaxTokensInFlight = 1 << 26;
 
 bool has_ragged_batches(const DataSettings& samples) {
   return !packs_documents(samples.objective) || samples.eod_rules.reset_attention;
-}
-
-struct DryGroup {
-  std::string_view name;
-  Group& group;
-  int64_t step;  ///< From one of its ranks to the next.
-  const DryLink* link = nullptr;
-};
-
-std::vector<DryGroup> groups_of(Mesh& mesh) {
-  const int64_t tensor = mesh.tensor.size();
-  const int64_t expert_step = tensor * mesh.experts.size();
-  return {
-      {"tensor", mesh.tensor, 1},
-      {"sequence", mesh.sequence, tensor},
-      {"context", mesh.context, tensor * mesh.sequence.size()},
-      {"replicas", mesh.replicas, tensor},
-      {"pipeline", mesh.pipeline, mesh.all.size() / mesh.pipeline.size()},
-      {"experts", mesh.experts, tensor},
-      {"expert_replicas", mesh.expert_replicas, expert_step},
-      {"shards", mesh.hybrid.shards, tensor},
-      {"shard_copies", mesh.hybrid.copies, tensor * mesh.hybrid.shards.size()},
-      {"expert_shards", mesh.expert_hybrid.shards, expert_step},
-      {"expert_copies", mesh.expert_hybrid.copies, expert_step * mesh.expert_hybrid.shards.size()},
-      {"all", mesh.all, 1}};
-}
-
-void keep_time(DryGroup& of, DryClock& clock, const Layout& layout) {
-  const int64_t node = clock.speeds.ranks_per_node;
-  const bool is_within_node =
-      layout.mesh.ranks() <= node || node % (of.step * of.group.size()) == 0;
-  const bool separates_gathers = layout.gathers_while_reducing() && of.name != "tensor";
-  auto link = std::make_unique<DryLink>(clock, of.group.size(), is_within_node, separates_gathers);
-  of.link = link.get();
-  of.group.use(std::move(link));
-}
-
-Costs costs_so_far(const DryDevice& device, std::span<const DryGroup> groups) {
-  Costs costs{device.cost()};
-  for (const auto& [name, group, step, link] : groups) {
-    for (const auto& [kind, collective] : kCollectives) {
-      const auto [calls, bytes] = group.traffic(kind);
-      costs.flows.push_back({name, collective, static_cast<double>(calls),
-                             static_cast<double>(bytes),
-                             link != nullptr ? link->time(kind) : TrafficTime()});
-    }
-  }
-  return costs;
 }
 
 /// Applies `formula` to each pair of counts.
@@ -99,8 +27,8 @@ Costs combine(Costs a, const Costs& b, const Formula& formula) {
     const TrafficCost& other = b.flows.at(i);
     flow.calls = formula(flow.calls, other.calls);
     flow.bytes = formula(flow.bytes, other.bytes);
-    flow.time = {formula(flow.time.seconds, other.time.seconds),
-                 formula(flow.time.exposed, other.time.exposed)};
+    flow.seconds = formula(flow.seconds, other.seconds);
+    flow.exposed_seconds = formula(flow.exposed_seconds, other.exposed_seconds);
   }
   return a;
 }
@@ -171,27 +99,22 @@ DryRun DryRunner::run(const Workload& workload, int64_t stage) {
   const MeshShape& shape = layout.mesh;
   const int64_t wanted = workload.micro_batches();
   const int64_t several = std::min(wanted, micro_batches_to_fill(layout));
-  if (workload.micro_batch_size * workload.engine.seq_length > kMostTokensInPass / several) {
+  if (workload.micro_batch_size * workload.engine.seq_length > kMaxTokensInFlight / several) {
     refuse(
         "--micro-batch-size {} times --seq-length {} is too large to plan: the {} micro-batches "
         "in flight may hold at most {} tokens",
-        workload.micro_batch_size, workload.engine.seq_length, several, kMostTokensInPass);
+        workload.micro_batch_size, workload.engine.seq_length, several, kMaxTokensInFlight);
   }
 
   DryDevice device(hardware_, has_ragged_batches(workload.samples));
   DryWorld world(static_cast<int>(shape.ranks()),
-                 static_cast<int>(stage * shape.ranks() / shape.pipeline));
-  DryClock clock{device, speeds_.value_or(Speeds())};
+                 static_cast<int>(stage * shape.ranks() / shape.pipeline), device, speeds_);
   Mesh mesh(world, device, shape, layout.gathers_while_reducing());
-  std::vector<DryGroup> groups = groups_of(mesh);
-  for (DryGroup& group : groups) {
-    if (speeds_ && group.group.size() > 1) keep_time(group, clock, layout);
-  }
   Trainer trainer(device, mesh, workload.engine, workload.optimizer);
   const auto costs_of_update = [&](int64_t micro_batches) {
-    const Costs before = costs_so_far(device, groups);
+    const Costs before{device.cost(), world.traffic()};
     update(trainer, workload, micro_batches);
-    return combine(costs_so_far(device, groups), before, std::minus());
+    return combine({device.cost(), world.traffic()}, before, std::minus());
   };
 
   // Cost is linear in the number of micro-batches, so two steps are enough to extrapolate. But a

@@ -1,14 +1,13 @@
 // Runs the real trainer on the dry-run device as one rank of a job, and counts its memory, FLOPs
-// and communication, and how long it would wait for that.
+// and communication, and how long it would wait for other ranks.
 #pragma once
 
 #include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "plan/dry_link.h"
+#include "plan/dry_world.h"
 #include "train/trainer.h"
 
 namespace megalith {
@@ -26,15 +25,6 @@ struct Workload {
 
   /// On each rank.
   int64_t micro_batches() const { return global_batch_size / mesh().data / micro_batch_size; }
-};
-
-/// One rank's traffic for one kind of collective in one process group.
-struct TrafficCost {
-  std::string_view group;
-  std::string_view collective;
-  double calls = 0;
-  double bytes = 0;
-  TrafficTime time;
 };
 
 struct Costs {
@@ -72,7 +62,7 @@ struct DryRun {
 /// All workloads given to one DryRunner must have the same sequence length.
 class DryRunner {
  public:
-  /// Without speeds, traffic takes no time.
+  /// Without speeds, it counts no traffic.
   explicit DryRunner(const Hardware& hardware, const std::optional<Speeds>& speeds = std::nullopt)
       : hardware_(hardware), speeds_(speeds) {}
 

@@ -21,7 +21,7 @@ double end_of(const std::vector<std::vector<TimedTask>>& timeline) {
   return end;
 }
 
-bool is_between_stages(const TrafficCost& flow) { return flow.collective == "send"; }
+bool is_between_stages(const TrafficCost& flow) { return flow.kind == Collective::kSend; }
 
 std::vector<StagePace> paces_of(const Plan& plan, const Speeds& speeds) {
   const PipelineShape shape = plan.workload.engine.layout.pipeline();
@@ -30,7 +30,7 @@ std::vector<StagePace> paces_of(const Plan& plan, const Speeds& speeds) {
     const Costs& costs = plan.stages[stage].micro_batch;
     double sending = 0;
     for (const TrafficCost& flow : costs.flows)
-      sending += is_between_stages(flow) ? flow.time.seconds : 0;
+      sending += is_between_stages(flow) ? flow.seconds : 0;
     const int64_t messages = 2 * shape.chunks - (stage == 0 || stage + 1 == shape.stages ? 1 : 0);
     paces.push_back(
         {time_of(costs, speeds).total() / static_cast<double>(kTicksPerChunk * shape.chunks),
@@ -65,8 +65,8 @@ double exposed_between_stages(const Plan& plan, const Speeds& speeds) {
 StepTime time_of(const Costs& costs, const Speeds& speeds) {
   StepTime time{.compute = speeds.seconds_of(costs.work)};
   for (const TrafficCost& flow : costs.flows) {
-    time.communication += flow.time.exposed;
-    time.hidden += flow.time.seconds - flow.time.exposed;
+    time.communication += flow.exposed_seconds;
+    time.hidden += flow.seconds - flow.exposed_seconds;
   }
   time.hidden = std::max(time.hidden, 0.0);
   return time;
@@ -116,7 +116,7 @@ Plan make_plan(DryRunner& dry_runner, const Workload& workload, const Speeds& sp
   const double between_stages = mesh.pipeline > 1 ? exposed_between_stages(plan, speeds) : 0;
   for (DryRun& rank : plan.stages) {
     for (TrafficCost& flow : rank.update.flows) {
-      if (is_between_stages(flow) && flow.calls > 0) flow.time.exposed += between_stages;
+      if (is_between_stages(flow) && flow.calls > 0) flow.exposed_seconds += between_stages;
     }
     plan.time = std::ranges::max(plan.time, time_of(rank.update, speeds), {}, &StepTime::total);
   }

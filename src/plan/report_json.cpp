@@ -49,11 +49,11 @@ Json to_json(const DryRun& rank) {
   for (const TrafficCost& flow : rank.update.flows) {
     if (flow.calls == 0) continue;
     traffic.push_back({{"group", flow.group},
-                       {"collective", flow.collective},
+                       {"collective", collective_name(flow.kind)},
                        {"calls", std::llround(flow.calls)},
                        {"bytes", std::llround(flow.bytes)},
-                       {"seconds", flow.time.seconds},
-                       {"exposed_seconds", flow.time.exposed}});
+                       {"seconds", flow.seconds},
+                       {"exposed_seconds", flow.exposed_seconds}});
   }
   const RankMemory& memory = rank.memory;
   return {{"peak_memory_bytes", memory.peak},

@@ -8,7 +8,6 @@
 namespace megalith {
 namespace {
 
-constexpr int kTiedWeightsLane = 2;
 constexpr size_t kReductionsInFlight = 2;
 
 template <class Item>
