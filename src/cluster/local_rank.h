@@ -1,5 +1,4 @@
-// This rank's index among the ranks of its host, its share of the host's cores, and its CPU
-// affinity.
+// This rank's index among the ranks of its host, its share of their cores, and its CPU affinity.
 #pragma once
 
 #include <cstdint>
@@ -31,8 +30,8 @@ LocalRank divide_cores(std::span<const std::vector<int>> allowed, int own, int q
 /// below `local.cores`, as when all GPUs in use are on one socket. Every rank calls it.
 void bind_near_gpu(World& world, const LocalRank& local, const std::string& pci_address);
 
-/// What is wrong with a rank's place, for `doctor`; empty if nothing is. The last argument has the
-/// cores near its GPU, or none if they are unknown.
+/// For `doctor`: says if a rank shares its GPU or runs far from it, and is otherwise empty.
+/// `near_gpu` is empty if those cores are unknown.
 std::string misplacement(int64_t ranks_on_its_gpu, const std::vector<int>& cores,
                          const std::vector<int>& near_gpu);
 

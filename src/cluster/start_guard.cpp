@@ -21,8 +21,7 @@ namespace {
 
 constexpr const char* kTimeoutVariable = "MEGALITH_START_TIMEOUT";
 
-/// Hydra gives a job no name, but its ranks on one host all have a socket to the same proxy
-/// process.
+/// Hydra gives a job no name, but its ranks on one host all have a socket to the same proxy.
 std::string hydra_job() {
   ucred peer{};
   socklen_t size = sizeof peer;

@@ -11,8 +11,7 @@
 
 namespace megalith {
 
-/// The seconds allowed for MPI_Init or MPI_Finalize. Neither shows progress, so this is at
-/// least 10.
+/// The seconds allowed for MPI_Init or MPI_Finalize: at least 10, since neither shows progress.
 double mpi_init_timeout(const Heartbeat& heartbeat);
 
 /// Guards MPI_Init, which hangs if a rank is never started, and may hang if one is started twice.

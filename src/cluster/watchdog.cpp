@@ -139,7 +139,7 @@ void Watchdog::check_for_faults() {
     return fmt::format("{} for {:g} s", fault, limit);
   };
   if (const std::string fault = heartbeat_.transport_fault(); !fault.empty())
-    report_fault(own_, fault, false);
+    report_fault(own_, fault, /*is_timeout=*/false);
   if (const Neighbour* silent = silent_for(limit)) {
     report_fault(*silent, lasting("is frozen, dead or unreachable: it has been silent"));
   }
@@ -163,7 +163,8 @@ void Watchdog::report_fault(const RankOnHost& at_fault, const std::string& fault
   std::string message =
       with_activity(fmt::format("rank {} on {} {}", at_fault.rank, at_fault.host, fault), during);
   if (is_timeout && !during.empty()) message += "; --distributed-timeout-minutes sets this limit";
-  report({1, message}, at_fault.rank == 0 && own_.rank != 0 ? 1 : 0);
+  const int printing_rank = at_fault.rank == 0 && own_.rank != 0 ? 1 : 0;
+  report({1, message}, printing_rank);
 }
 
 void Watchdog::report(const Failure& failure, int printing_rank) {

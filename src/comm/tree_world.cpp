@@ -11,7 +11,7 @@
 namespace megalith {
 namespace {
 
-/// A text behind its length, so that several can be concatenated.
+/// Prefixes a text with its length, so that several can be concatenated.
 std::string framed(std::string_view text) {
   const uint64_t length = text.size();
   return std::string(reinterpret_cast<const char*>(&length), sizeof length).append(text);

@@ -1,5 +1,5 @@
-// A model of a rank's network port, which tells when each transfer ends. `plan` predicts with it,
-// and the slowed link of the benchmarks keeps to it. Times are in seconds.
+// A model of a rank's network port, which tells when each transfer ends. It is used by `plan`, and
+// by the slowed link of the benchmarks. Times are in seconds.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +21,7 @@ struct WireSpeed {
 /// One direction of a port. It carries one thing at a time.
 class Wire {
  public:
-  /// Takes the first `seconds` from `ready` on that no earlier call has taken. Returns their end.
+  /// Occupies the first `seconds` of free time after `ready`, and returns when they end.
   double carry(double ready, double seconds);
 
  private:

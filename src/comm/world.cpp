@@ -75,7 +75,7 @@ std::vector<std::string> World::share_work(int64_t count, const IndexedWork& wor
   return results;
 }
 
-/// Such numbers have the order of their bits.
+/// Non-negative doubles have the same order as their bits, read as integers.
 void World::maximize_non_negative(std::span<double> numbers) {
   std::vector<int64_t> bits(numbers.size());
   std::ranges::transform(numbers, bits.begin(), [](double x) { return std::bit_cast<int64_t>(x); });

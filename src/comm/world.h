@@ -34,7 +34,7 @@ struct Transport {
 /// Joins the texts of two neighbouring ranges of ranks. It must be associative.
 using Combine = std::function<std::string(std::string lower, const std::string& higher)>;
 
-/// Each with the rank that it is for.
+/// Pairs of a destination rank and a text.
 using AddressedTexts = std::set<std::pair<int, std::string>>;
 
 using IndexedWork = std::function<std::string(int64_t item)>;

@@ -30,7 +30,7 @@ std::span<std::byte> blocks_of(const Tensor& tensor) {
   return {tensor.data<std::byte>(), static_cast<size_t>(round_up(tensor.bytes(), kBlock))};
 }
 
-std::future<void> nothing() {
+std::future<void> already_done() {
   return std::async(std::launch::deferred, [] {});
 }
 
@@ -53,11 +53,11 @@ Tensor Disk::zeros(DType type, int64_t size) {
 void Disk::open() { file_.emplace(folder_, std::max(bytes_, kBlock)); }
 
 std::future<void> Disk::read(const Tensor& stored, const Tensor& to) {
-  return file_ ? file_->read(offset_of(stored), blocks_of(to)) : nothing();
+  return file_ ? file_->read(offset_of(stored), blocks_of(to)) : already_done();
 }
 
 std::future<void> Disk::write(const Tensor& from, const Tensor& stored) {
-  return file_ ? file_->write(offset_of(stored), blocks_of(from)) : nothing();
+  return file_ ? file_->write(offset_of(stored), blocks_of(from)) : already_done();
 }
 
 /// Calls `visit(file, offset, blocks, part, done)` for each run of file blocks that the tensor

@@ -46,12 +46,12 @@ class SpillFile::Ring {
 
   ~Ring() {
     if (!is_open_) return;
-    while (under_way_ > 0 && collect()) {
+    while (in_flight_ > 0 && collect()) {
     }
     io_uring_queue_exit(&ring_);
   }
 
-  bool has_room() const { return is_open_ && under_way_ < kEntries; }
+  bool has_room() const { return is_open_ && in_flight_ < kEntries; }
 
   /// A ticket for bytes_done(), or a negative error.
   int64_t submit(int descriptor, const Request& request) {
@@ -63,7 +63,7 @@ class SpillFile::Ring {
     int status = -EINTR;
     while (status == -EINTR) status = io_uring_submit(&ring_);
     if (status < 0) return status;
-    ++under_way_;
+    ++in_flight_;
     return tickets_;
   }
 
@@ -83,14 +83,14 @@ class SpillFile::Ring {
     if (const int status = io_uring_wait_cqe(&ring_, &entry); status < 0) return status == -EINTR;
     done_[static_cast<int64_t>(entry->user_data)] = std::max(entry->res, 0);
     io_uring_cqe_seen(&ring_, entry);
-    --under_way_;
+    --in_flight_;
     return true;
   }
 
   io_uring ring_{};
   bool is_open_;
   int64_t tickets_ = 0;
-  int under_way_ = 0;
+  int in_flight_ = 0;
   std::map<int64_t, int64_t> done_;
 };
 
@@ -112,11 +112,11 @@ SpillFile::~SpillFile() {
 }
 
 std::future<void> SpillFile::read(int64_t offset, std::span<std::byte> to) {
-  return start({false, offset, to});
+  return start({.writes = false, .offset = offset, .memory = to});
 }
 
 std::future<void> SpillFile::write(int64_t offset, std::span<std::byte> from) {
-  return start({true, offset, from});
+  return start({.writes = true, .offset = offset, .memory = from});
 }
 
 std::future<void> SpillFile::start(const Request& request) {

@@ -25,9 +25,9 @@ enum class ParameterRole {
 struct UpdateRule {
   bool has_decoupled_lr = false;
   double lr_scale = 1;
-  double epsilon_scale = 1;            ///< Adam's.
+  double epsilon_scale = 1;            ///< It scales Adam's epsilon.
   std::optional<double> weight_decay;  ///< Unlike the run's, it applies to vectors too.
-  int64_t missed_updates = 0;          ///< While it was frozen. Bias correction leaves them out.
+  int64_t missed_updates = 0;          ///< Those while it was frozen. Bias correction omits them.
 
   auto operator<=>(const UpdateRule&) const = default;
 };
@@ -46,7 +46,7 @@ struct ParameterSpec {
   bool is_table = false;  ///< A row for each token, position or expert. Muon leaves these to Adam.
 };
 
-/// Gives a parameter its rule, or nothing to freeze it.
+/// Returns a parameter's rule, or nullopt to freeze it.
 using UpdateRules = std::function<std::optional<UpdateRule>(const ParameterSpec&)>;
 
 class Parameter {
@@ -66,7 +66,7 @@ class Parameter {
   /// is no tensor unless the parameter is trained.
   Destination gradient();
 
-  /// Whether it has ever had one on this rank.
+  /// Whether it has ever had a gradient on this rank.
   bool was_used() const { return was_used_; }
 
   /// Where it starts in a flat buffer of its unit.
@@ -85,7 +85,7 @@ class Parameter {
   bool was_used_ = false;
 };
 
-/// For a parameter that a model may not have: no tensor then.
+/// For a parameter that a model may not have. The tensor is empty if the pointer is null.
 inline Tensor value_of(const Parameter* optional) {
   return optional != nullptr ? optional->value() : Tensor();
 }

@@ -19,7 +19,7 @@ class ParameterStack {
   /// Where the next term of all their gradients goes, which is zero for an idle expert.
   StackDestination gradient() const;
 
-  /// Says that a member's term was, or may have been, more than that zero.
+  /// Records that a member got, or may have got, a gradient that is not zero.
   void mark_used(size_t member) const;
 
  private:

@@ -17,8 +17,8 @@ namespace megalith {
 struct Piece {
   Box global;
   Box local;
-  bool is_copy =
-      false;  ///< A replica of another tensor-parallel rank's, which saves and counts it.
+  /// Another tensor-parallel rank holds the same box, and is the one that saves and counts it.
+  bool is_copy = false;
 };
 
 /// Some rows or columns of a global tensor.
@@ -39,10 +39,10 @@ struct Placement {
 
   static Placement whole(Shape shape, bool is_copy = false);
 
-  /// These bands one under another, padded to a multiple of rows.
+  /// Stacks the bands, and pads the number of rows to a multiple of `row_multiple`.
   static Placement rows(Shape global, const std::vector<Band>& bands, int64_t row_multiple = 1);
 
-  /// Rows and columns swapped: of one band of rows, or of a single column.
+  /// Swaps rows and columns. The placement must have one band of rows, or a single column.
   Placement transposed() const;
 };
 

@@ -33,10 +33,10 @@ struct ShardBox {
 struct Shard {
   const Unit* unit = nullptr;
   Extent held;            ///< In the unit's flat buffer. The tensors below are [1, held.count].
-  Extent owned;           ///< Within what is held; apart from the pieces that are copies.
+  Extent owned;           ///< A part of `held`. Pieces that are copies are never owned.
   bool is_whole = false;  ///< Whether every replica holds the whole unit, as without ZeRO.
   Tensor master;          ///< The most precise weights that are kept.
-  Tensor rounded;         ///< The weights in the compute type, if that is another.
+  Tensor rounded;         ///< The compute weights. Empty if `master` serves as those.
   Tensor gradient;        ///< Summed over all passes and ranks by the time of an update.
 
   /// How many leading elements decay.
@@ -54,15 +54,15 @@ struct Shard {
   /// How many elements are owned, without padding.
   int64_t owned_count() const;
 
-  /// They cover all that it holds or owns, without padding.
+  /// The boxes that it holds or owns, without padding.
   std::vector<ShardBox> boxes(Holding holding) const;
 
   /// Appends the boxes that lie in a buffer like `master`, named `<parameter><suffix>`.
   void list(const Tensor& flat, std::string_view suffix, Holding holding,
             std::vector<PlacedTensor>& out) const;
 
-  /// Sets the master weights to initial values, which depend on the seed, the parameter's name and
-  /// the place in its global tensor alone.
+  /// Sets the master weights to initial values, which depend only on the seed, the parameter's name
+  /// and the position in its global tensor.
   void initialise(Device& device, uint64_t seed) const;
 };
 

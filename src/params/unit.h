@@ -44,15 +44,15 @@ class Unit {
   /// Whether that buffer exists.
   bool has_gradient() const { return static_cast<bool>(gradient_); }
 
-  /// That buffer, with zeros for whatever got no gradient. The next terms start a new sum: in the
-  /// same buffer if `keep`, or else in one that is taken only when they come.
+  /// Returns that buffer, with zeros for parameters that got no gradient. The next gradient starts
+  /// a new sum: in the same buffer if `keep`, or else in one that is allocated then.
   Tensor finish_gradient(bool keep);
 
-  /// In the compute type. Whoever runs the unit's layer puts them here for that time.
+  /// In the compute type. They are here only while the unit's layer runs (zero/weights.h).
   Tensor weights;
   Fp8Weights fp8_weights;
 
-  /// Whether the other expert-parallel ranks have other parameters in its place.
+  /// If so, each expert-parallel rank has different parameters in this unit.
   bool holds_experts = false;
 
   ParameterRole role = ParameterRole::kTrained;  ///< Of all its parameters.

@@ -1,4 +1,4 @@
-// How a run is spread over its ranks. It changes the speed and the memory, never the run.
+// How a run is spread over its ranks. It changes the speed and the memory, not the results.
 #pragma once
 
 #include "comm/mesh.h"
@@ -19,20 +19,20 @@ struct Recomputation {
   Method method = Method::kUniform;
   int64_t layers = 1;
 
-  /// FPDT: a block runs on so many tokens at a time, and recomputes them likewise. 0 for all.
+  /// FPDT: a block runs and is recomputed on this many tokens at a time. 0 turns that off.
   int64_t chunk_tokens = 0;
-  bool offloads_chunks = false;  ///< What their attention keeps waits in host memory.
+  bool offloads_chunks = false;  ///< FPDT keeps what attention saves in host memory.
 
-  // Of the inputs that are kept, whether of whole blocks or of chunks.
-  bool offloads = false;    ///< They wait in host memory.
-  bool partitions = false;  ///< They are split over a tensor axis that does not shard tokens.
+  // These two apply to the saved inputs of blocks or chunks.
+  bool offloads = false;    ///< They are kept in host memory.
+  bool partitions = false;  ///< They are split among the tensor-parallel ranks.
 };
 
 struct Layout {
   MeshShape mesh;
   bool sequence_parallel = false;  ///< Megatron's sequence parallelism; only with a tensor axis.
   int64_t zero_stage = 0;          ///< Above 0 only with more than one replica.
-  int64_t chunks = 1;  ///< Of the model on each pipeline stage; more than one interleave.
+  int64_t chunks = 1;  ///< Virtual stages per pipeline stage. More than one interleaves them.
   bool zero_bubble = false;
   Recomputation recomputation;
   OffloadSettings offload;

@@ -38,13 +38,13 @@ class TaskList {
 std::vector<Task> training_schedule(const PipelineShape& shape, int64_t stage,
                                     int64_t micro_batches) {
   const int64_t later_stages = shape.stages - 1 - stage;
-  const int64_t head_start =
+  const int64_t warm_up =
       (shape.slack() > 0 ? 2 : 1) * later_stages + (shape.chunks - 1) * shape.stages;
   TaskList list(shape, micro_batches);
-  for (int64_t pass = 0; pass < list.passes() + head_start + stage; ++pass) {
+  for (int64_t pass = 0; pass < list.passes() + warm_up + stage; ++pass) {
     list.add(kForward, pass);
-    list.add(kBackward, pass - head_start);
-    if (shape.defers_weights(stage)) list.add(kWeightGradients, pass - head_start - stage);
+    list.add(kBackward, pass - warm_up);
+    if (shape.defers_weights(stage)) list.add(kWeightGradients, pass - warm_up - stage);
   }
   return list.tasks;
 }

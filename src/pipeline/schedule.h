@@ -1,8 +1,8 @@
-// The order in which one pipeline stage works, as data. One stage alone is a pipeline too.
+// A pipeline stage's schedule, as a list of tasks. A job without a pipeline has a single stage.
 //
 // The model is cut into stages * chunks pieces, dealt to the stages in turn. A stage starts with as
 // many forward passes as it takes for the first gradient to come back, and then alternates (1F1B).
-// The zero-bubble form (ZB-H1) puts stage s's weight gradients off by s passes: they then fill the
+// The zero-bubble form (ZB-H1) defers stage s's weight gradients by s passes, so that they fill the
 // time in which the last gradients travel to the first stage.
 //
 // In plain 1F1B a stage needs each message as soon as it is sent, so nothing can hide its transfer.
@@ -15,7 +15,7 @@
 namespace megalith {
 
 struct Task {
-  /// Those that post receives come from with_receives() (pipeline/timeline.h).
+  /// The two kinds that post receives are added by with_receives() (pipeline/timeline.h).
   enum class Kind { kForward, kBackward, kWeightGradients, kReceiveActivations, kReceiveGradients };
 
   Kind kind = Kind::kForward;

@@ -10,13 +10,13 @@ namespace {
 
 using enum Task::Kind;
 
-class TimelinePlayer {
+class PipelineSimulator {
  public:
-  TimelinePlayer(const PipelineShape& shape, int64_t micro_batches,
-                 const std::vector<StagePace>& paces)
+  PipelineSimulator(const PipelineShape& shape, int64_t micro_batches,
+                    const std::vector<StageTimes>& times)
       : timeline(shape.stages),
         shape_(shape),
-        paces_(paces),
+        times_(times),
         progress_(micro_batches),
         posted_(2 * micro_batches * shape.stages * shape.chunks),
         wires_(shape.stages) {}
@@ -24,7 +24,7 @@ class TimelinePlayer {
   /// False if the task's input has not been sent yet.
   bool add(int64_t stage, const Task& task) {
     double start = timeline[stage].empty() ? 0 : timeline[stage].back().end;
-    double length = paces_[stage].tick;
+    double length = times_[stage].tick;
     if (task.kind == kReceiveActivations || task.kind == kReceiveGradients) {
       posted(stage, task) = start;
       length = 0;
@@ -33,7 +33,7 @@ class TimelinePlayer {
       if (last.passes != pass_of(stage, task)) return false;
       if (last.passes > 0 && last.stage != stage) {
         const double ready = std::max(last.end, posted(stage, task));
-        start = std::max(start, wires_[stage].carry(ready, paces_[last.stage].message));
+        start = std::max(start, wires_[stage].carry(ready, times_[last.stage].message));
       }
       if (task.kind == kBackward && !shape_.defers_weights(stage)) length *= 2;
       last = {last.passes + 1, stage, start + length};
@@ -64,13 +64,13 @@ class TimelinePlayer {
   }
 
   PipelineShape shape_;
-  const std::vector<StagePace>& paces_;
+  const std::vector<StageTimes>& times_;
   std::vector<Progress> progress_;
   std::vector<double> posted_;
   std::vector<Wire> wires_;
 };
 
-/// A stage's tasks and receives, each at the end of the task itself or of the one that sends.
+/// A stage's tasks in the order of their ends. A receive goes at the end of the task that sends.
 std::vector<Task> in_order_of_ends(const PipelineShape& shape, int64_t stage,
                                    const std::vector<std::vector<TimedTask>>& timeline) {
   using Placed = std::pair<std::pair<double, int64_t>, Task>;
@@ -93,15 +93,16 @@ std::vector<Task> in_order_of_ends(const PipelineShape& shape, int64_t stage,
 
 }  // namespace
 
-std::vector<std::vector<TimedTask>> play(const PipelineShape& shape, int64_t micro_batches,
-                                         const ScheduleOfStage& schedule,
-                                         const std::vector<StagePace>& paces) {
+std::vector<std::vector<TimedTask>> simulate_pipeline(const PipelineShape& shape,
+                                                      int64_t micro_batches,
+                                                      const ScheduleOfStage& schedule,
+                                                      const std::vector<StageTimes>& times) {
   std::vector<std::vector<Task>> tasks(shape.stages);
   for (int64_t stage = 0; stage < shape.stages; ++stage) tasks[stage] = schedule(stage);
-  TimelinePlayer player(shape, micro_batches, paces);
+  PipelineSimulator simulator(shape, micro_batches, times);
   const auto run_next_task = [&](int64_t stage) {
-    const size_t next = player.timeline[stage].size();
-    return next < tasks[stage].size() && player.add(stage, tasks[stage][next]);
+    const size_t next = simulator.timeline[stage].size();
+    return next < tasks[stage].size() && simulator.add(stage, tasks[stage][next]);
   };
   for (bool has_moved = true; has_moved;) {
     has_moved = false;
@@ -109,16 +110,15 @@ std::vector<std::vector<TimedTask>> play(const PipelineShape& shape, int64_t mic
       while (run_next_task(stage)) has_moved = true;
     }
   }
-  return std::move(player.timeline);
+  return std::move(simulator.timeline);
 }
 
 ScheduleOfStage with_receives(const PipelineShape& shape, int64_t micro_batches,
                               const ScheduleOfStage& schedule) {
   if (shape.stages == 1) return schedule;
-  const std::vector<StagePace> paces(shape.stages, {.message = shape.slack()});
-  return [shape, timeline = play(shape, micro_batches, schedule, paces)](int64_t stage) {
-    return in_order_of_ends(shape, stage, timeline);
-  };
+  const std::vector<StageTimes> times(shape.stages, {.message = shape.slack()});
+  return [shape, timeline = simulate_pipeline(shape, micro_batches, schedule, times)](
+             int64_t stage) { return in_order_of_ends(shape, stage, timeline); };
 }
 
 }  // namespace megalith

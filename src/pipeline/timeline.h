@@ -1,4 +1,4 @@
-// The schedules of all stages, played against each other. A forward pass of a chunk takes one tick,
+// Simulates the schedules of all stages together. A forward pass of a chunk takes one tick,
 // and so does each half of its backward pass.
 #pragma once
 
@@ -15,21 +15,21 @@ struct TimedTask {
 };
 
 /// A stage's times, in any unit.
-struct StagePace {
+struct StageTimes {
   double tick = 1;
-  double message = 0;  ///< That it sends. Messages to one stage take turns.
+  double message = 0;  ///< For each that it sends. A stage receives one message at a time.
 };
 
 using ScheduleOfStage = std::function<std::vector<Task>(int64_t stage)>;
 
-/// Each stage's tasks, every one as early as its input allows. If a schedule has tasks that post
-/// its receives, no message starts before its own. There is a pace for each stage.
-std::vector<std::vector<TimedTask>> play(const PipelineShape& shape, int64_t micro_batches,
-                                         const ScheduleOfStage& schedule,
-                                         const std::vector<StagePace>& paces);
+/// Returns each stage's tasks, every one as early as its input allows. If a schedule has tasks that
+/// post receives, a message starts only after its receive. `times` has an entry for each stage.
+std::vector<std::vector<TimedTask>> simulate_pipeline(const PipelineShape& shape,
+                                                      int64_t micro_batches,
+                                                      const ScheduleOfStage& schedule,
+                                                      const std::vector<StageTimes>& times);
 
-/// The schedules with tasks that post each receive ahead, so that its transfer overlaps with a
-/// pass.
+/// Adds tasks that post each receive ahead, so that its transfer overlaps with a pass.
 ///
 /// A GPU may wait for all its streams at any launch, as when it loads a kernel, and so for the
 /// other side of every send and receive that it has posted. To rule out a deadlock, all stages'

@@ -46,8 +46,7 @@ std::map<std::string, Demand> demands_on_host(World& world, int64_t own_bytes,
   return demands;
 }
 
-const char* advice(const RankMemory& memory, bool is_for_offloaded) {
-  if (is_for_offloaded) return "try --offload-optimizer nvme or more hosts";
+const char* advice_for(const RankMemory& memory) {
   if (2 * (memory.activations + memory.workspace) > memory.peak)
     return "try a smaller --micro-batch-size or --recompute-granularity full";
   return "try more ranks with a higher --zero-stage, --offload-optimizer, or a lower --num-layers "
@@ -67,7 +66,7 @@ std::string other_memory_text(const RankMemory& memory) {
 }
 
 void require_within(const MemoryLimit& limit, const Demand& demand, const RankMemory& memory,
-                    bool is_for_offloaded) {
+                    const char* advice) {
   if (demand.bytes <= static_cast<double>(limit.bytes)) return;
   const auto needed = static_cast<int64_t>(std::min(demand.bytes, 0x1p62));
   refuse(
@@ -80,7 +79,7 @@ void require_within(const MemoryLimit& limit, const Demand& demand, const RankMe
       mebibytes(needed), limit.name, mebibytes(limit.bytes), mebibytes(memory.peak),
       mebibytes(memory.weights), mebibytes(memory.master_weights), mebibytes(memory.gradients),
       mebibytes(memory.optimizer_state), mebibytes(memory.activations), mebibytes(memory.workspace),
-      other_memory_text(memory), advice(memory, is_for_offloaded));
+      other_memory_text(memory), advice);
 }
 
 }  // namespace
@@ -100,10 +99,13 @@ DryRun require_fit(World& world, const Workload& workload, const Hardware& hardw
   const auto alone = [](int64_t bytes) { return Demand{1, static_cast<double>(bytes)}; };
   world.together([&] {
     if (is_gpu)
-      require_within({"its GPU", hardware.memory_bytes}, alone(memory.on_device()), memory, false);
+      require_within({"its GPU", hardware.memory_bytes}, alone(memory.on_device()), memory,
+                     advice_for(memory));
+    const char* advice = 2 * memory.host > on_host ? "try --offload-optimizer nvme or more hosts"
+                                                   : advice_for(memory);
     for (const MemoryLimit& limit : limits) {
       require_within(limit, limit.is_shared ? demands.at(limit.name) : alone(on_host), memory,
-                     2 * memory.host > on_host);
+                     advice);
     }
   });
   return rank;

@@ -23,41 +23,41 @@ double end_of(const std::vector<std::vector<TimedTask>>& timeline) {
 
 bool is_between_stages(const TrafficCost& flow) { return flow.kind == Collective::kSend; }
 
-std::vector<StagePace> paces_of(const Plan& plan, const Speeds& speeds) {
+std::vector<StageTimes> stage_times_of(const Plan& plan, const Speeds& speeds) {
   const PipelineShape shape = plan.workload.engine.layout.pipeline();
-  std::vector<StagePace> paces;
+  std::vector<StageTimes> times;
   for (int64_t stage = 0; stage < shape.stages; ++stage) {
     const Costs& costs = plan.stages[stage].micro_batch;
     double sending = 0;
     for (const TrafficCost& flow : costs.flows)
       sending += is_between_stages(flow) ? flow.seconds : 0;
     const int64_t messages = 2 * shape.chunks - (stage == 0 || stage + 1 == shape.stages ? 1 : 0);
-    paces.push_back(
+    times.push_back(
         {time_of(costs, speeds).total() / static_cast<double>(kTicksPerChunk * shape.chunks),
          sending / static_cast<double>(messages)});
   }
-  return paces;
+  return times;
 }
 
 /// How much longer a step takes than it would with instant messages between its stages.
 double exposed_between_stages(const Plan& plan, const Speeds& speeds) {
   const PipelineShape shape = plan.workload.engine.layout.pipeline();
-  const std::vector<StagePace> paces = paces_of(plan, speeds);
-  std::vector<StagePace> instant = paces;
-  for (StagePace& pace : instant) pace.message = 0;
+  const std::vector<StageTimes> times = stage_times_of(plan, speeds);
+  std::vector<StageTimes> instant = times;
+  for (StageTimes& stage : instant) stage.message = 0;
   const auto exposed = [&](int64_t count) {
     const ScheduleOfStage schedule = with_receives(shape, count, schedule_for(shape, count));
-    return end_of(play(shape, count, schedule, paces)) -
-           end_of(play(shape, count, schedule, instant));
+    return end_of(simulate_pipeline(shape, count, schedule, times)) -
+           end_of(simulate_pipeline(shape, count, schedule, instant));
   };
   // Once the pipeline is full, each further micro-batch adds the same.
   const int64_t wanted = plan.workload.micro_batches();
   const int64_t round = 8 * shape.stages;
-  const int64_t played = std::min(wanted, 2 * round + wanted % shape.stages);
-  const double so_far = exposed(played);
-  if (played == wanted) return so_far;
-  const double rounds_left = static_cast<double>(wanted - played) / static_cast<double>(round);
-  return so_far + rounds_left * std::max(so_far - exposed(played - round), 0.0);
+  const int64_t simulated = std::min(wanted, 2 * round + wanted % shape.stages);
+  const double so_far = exposed(simulated);
+  if (simulated == wanted) return so_far;
+  const double rounds_left = static_cast<double>(wanted - simulated) / static_cast<double>(round);
+  return so_far + rounds_left * std::max(so_far - exposed(simulated - round), 0.0);
 }
 
 }  // namespace
@@ -75,10 +75,11 @@ StepTime time_of(const Costs& costs, const Speeds& speeds) {
 double idle_micro_batches(const Layout& layout, int64_t micro_batches) {
   const PipelineShape shape = layout.pipeline();
   // Beyond this, more micro-batches do not change the idle time.
-  const int64_t played = std::min(micro_batches, 3 * shape.stages + micro_batches % shape.stages);
-  const double end = end_of(
-      play(shape, played, schedule_for(shape, played), std::vector<StagePace>(shape.stages)));
-  return end / static_cast<double>(kTicksPerChunk * layout.chunks) - static_cast<double>(played);
+  const int64_t simulated =
+      std::min(micro_batches, 3 * shape.stages + micro_batches % shape.stages);
+  const double end = end_of(simulate_pipeline(shape, simulated, schedule_for(shape, simulated),
+                                              std::vector<StageTimes>(shape.stages)));
+  return end / static_cast<double>(kTicksPerChunk * layout.chunks) - static_cast<double>(simulated);
 }
 
 Workload workload_of(const Job& job) {

@@ -58,8 +58,7 @@ struct CorpusUse {
   double epochs = 0;
 };
 
-/// The epochs of each corpus in a run of `samples`. Opens and validates the files as training
-/// would.
+/// The epochs of each corpus in a run of `samples`. It validates the files as training would.
 std::vector<CorpusUse> corpus_uses(const DataSettings& settings, double samples);
 
 }  // namespace megalith

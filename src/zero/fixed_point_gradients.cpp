@@ -9,8 +9,8 @@
 namespace megalith {
 namespace {
 
-// Of the unscaled gradient. The first range has steps of 4e-15, far below Adam's epsilon, and holds
-// a micro-batch's mean gradient up to 8192, over the number of ranks that share the micro-batch.
+// These apply to the unscaled gradient. The first range has steps of 4e-15, far below Adam's
+// epsilon. It holds a micro-batch's mean gradient up to 8192, divided by the ranks that share it.
 constexpr int kFractionBits = 48;
 constexpr int kBitsPerRange = 24;
 

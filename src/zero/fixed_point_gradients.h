@@ -16,14 +16,14 @@ class FixedPointGradients {
   /// The first range holds the gradient of any healthy step. The last holds any with a finite norm.
   static constexpr int kRanges = 4;
 
-  /// Gets each fp32 gradient before it is rounded, which makes zeros of what is not finite.
+  /// Sees each fp32 gradient before the rounding, which turns non-finite values into zeros.
   using TermObserver = std::function<void(const Unit&, const Tensor&)>;
 
   struct Step {
     double loss_scale = 1;
     int64_t micro_batches = 1;  ///< On each rank.
     int range = 0;              ///< Each is wider and coarser than the one before.
-    Tensor overflow;            ///< These two as in ToFixedPoint.
+    Tensor overflow;            ///< This and the next are outputs of ToFixedPoint.
     Tensor non_finite;
     TermObserver observer;  ///< Optional.
   };

@@ -17,8 +17,8 @@ Item take_oldest(std::deque<Item>& queue) {
   return oldest;
 }
 
-/// Such ranks' units may differ in size. But all copies of a shard must start its all-reduce at the
-/// same point, or they could deadlock, so no size may decide when a reduction is completed.
+/// The copies of a shard may then have expert units of different sizes. They must still start each
+/// all-reduce at the same point, or they could deadlock, so sizes must not decide when to wait.
 bool copies_have_other_experts(const Mesh& mesh) {
   return mesh.is_hybrid && mesh.hybrid.shards.size() % mesh.experts.size() != 0;
 }
@@ -57,14 +57,15 @@ Reducer::Reducer(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
   for (size_t i = 0; i < units.size(); ++i) {
     const Unit& unit = *units[i].unit;
     const Tensor& sum = weights.gradient_sum(unit);
-    targets_[&unit] = {.shard = &weights.shards()[i],
+    const Shard& shard = weights.shards()[i];
+    targets_[&unit] = {.shard = &shard,
                        .sum = sum,
-                       .keeps_whole = sum && zero_stage_of(mesh, unit, settings.stage) < 2,
+                       .keeps_whole = sum && (shard.is_whole || settings.stage < 2),
                        .is_tied = units[i].tied_stage.has_value()};
-    // The half leaves room for a small unit beside a large one, which would else be waited for.
+    // The extra half lets a small unit's reduction start without waiting for a large one's.
     if (sum && !copies_have_other_experts(mesh)) {
-      most_bytes_in_flight_ =
-          std::max(most_bytes_in_flight_, unit.size() * size_of(DType::kF32) * 3 / 2);
+      max_bytes_in_flight_ =
+          std::max(max_bytes_in_flight_, unit.size() * size_of(DType::kF32) * 3 / 2);
     }
   }
 }
@@ -105,9 +106,9 @@ void Reducer::start(Unit& unit, bool is_last) {
       .is_last = is_last,
       .bytes = target.keeps_whole ? 0 : whole.bytes()};
   if (group.size() == 1) return accumulate(std::move(reduction));
-  // The older one goes on beside the next unit's backward pass, unless that takes too much memory.
+  // The older one overlaps with the next unit's backward pass, unless that takes too much memory.
   if (!within_groups_.empty() &&
-      within_groups_.front().bytes + reduction.bytes > most_bytes_in_flight_) {
+      within_groups_.front().bytes + reduction.bytes > max_bytes_in_flight_) {
     accumulate(take_oldest(within_groups_));
   }
   within_groups_.push_back(std::move(reduction));
@@ -120,7 +121,8 @@ Tensor Reducer::for_sending(const Tensor& gradient, const Group& group) {
   return rounded;
 }
 
-/// A result that will only be added to a sum stays in `whole`. Any other must not keep that alive.
+/// The output of a reduce-scatter. It is a part of `whole` only if it will be added to a sum and
+/// dropped, since a part that is kept would keep the whole buffer alive.
 Tensor Reducer::place_for_shard(const Tensor& whole, const Target& target, Write write) {
   const Extent& held = target.shard->held;
   if (target.sum && write == Write::kAdd) return whole.view({1, held.count}, held.first);
@@ -163,6 +165,7 @@ void Reducer::store(Reduction reduction) {
   if (offloader_ && !target.is_tied) offloader_->start(gradient, *target.shard, reduction.write);
 }
 
+/// Sums over the tensor-parallel ranks what each has only a part of (Placement::partial).
 void Reducer::sum_partial(const Unit& unit, const Tensor& gradient) {
   int64_t size = 0;
   for (const Parameter& parameter : unit.parameters())

@@ -1,5 +1,5 @@
-// Sums gradients over ranks, a unit at a time while the backward pass goes on, into the shards. All
-// ranks of a stage reduce the same units in the same order, whatever got a gradient.
+// Reduces gradients into the shards, one unit at a time, overlapped with the backward pass. All
+// ranks of a stage reduce the same units in the same order, even those that got no gradient.
 //
 // A gradient is first reduced within its shard group. With hybrid sharding, the step's sum is then
 // all-reduced among the shard's copies. Two reductions of each kind can be in flight.
@@ -25,8 +25,8 @@ class Reducer {
   FixedPointGradients* fixed_point() { return fixed_point_ ? &*fixed_point_ : nullptr; }
 
   /// A micro-batch has written these units' gradients. Stages 0 and 1 let them accumulate until the
-  /// last one; the others reduce them each time, and free the whole buffer. So does a
-  /// unit whose gradient does not accumulate on the device.
+  /// last one. Stages 2 and 3 reduce them each time and free the whole buffer, as does any stage
+  /// if the gradients do not accumulate on the device.
   void reduce(std::span<Unit* const> units, bool is_last_micro_batch);
 
   /// A task of the schedule is over, and the next may belong to another micro-batch.
@@ -50,7 +50,7 @@ class Reducer {
     Target* target = nullptr;
     Write write = Write::kOverwrite;
     bool is_last = false;
-    int64_t bytes = 0;  // Of the buffer that exists only for it.
+    int64_t bytes = 0;  // Of the temporary buffer that it keeps alive.
   };
 
   void start(Unit& unit, bool is_last);
@@ -65,7 +65,7 @@ class Reducer {
   Mesh& mesh_;
   std::span<const HeldUnit> units_;
   bool sends_bf16_;
-  int64_t most_bytes_in_flight_ = 0;
+  int64_t max_bytes_in_flight_ = 0;
   std::map<const Unit*, Target> targets_;
   std::deque<Reduction> within_groups_;  // Both with the oldest first.
   std::deque<Reduction> among_copies_;

@@ -52,14 +52,10 @@ bool accumulates_on_device(const HeldUnit& held, const OffloadSettings& tiers) {
 
 }  // namespace
 
-int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage) {
-  return shard_group_of(mesh, unit).size() > 1 ? stage : 0;
-}
-
 Weights::Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
                  const ZeroSettings& settings)
     : device_(device), mesh_(mesh), settings_(settings), offload_(settings.offload) {
-  for (const HeldUnit& held : units) shards_.push_back(allocate(held, settings));
+  for (const HeldUnit& held : units) shards_.push_back(allocate(held));
 }
 
 double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
@@ -67,32 +63,33 @@ double Weights::bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
   const OffloadSettings tiers = tiers_of(settings.offload);
   double bytes = 0;
   for (const HeldUnit& held : units) {
-    const Group& replicas = shard_group_of(mesh, *held.unit);
-    const auto copies = [&](int64_t sharded_from) {
+    const Unit& unit = *held.unit;
+    const Group& replicas = shard_group_of(mesh, unit);
+    // How many parts a rank holds of what is sharded from that stage on.
+    const auto parts = [&](int64_t sharded_from) {
       return settings.stage < sharded_from ? replicas.size() : 1;
     };
-    const Unit& unit = *held.unit;
     int64_t bytes_each =
-        tier == tiers.parameters ? size_of(compute_type(unit, settings)) * copies(3) : 0;
+        tier == tiers.parameters ? size_of(compute_type(unit, settings)) * parts(3) : 0;
     if (const auto master = master_type(unit, settings); master && tier == tiers.optimizer)
-      bytes_each += size_of(*master) * copies(1);
+      bytes_each += size_of(*master) * parts(1);
     if (is_trained(unit, settings)) {
       const int64_t with_optimizer =
           size_of(settings.master_type) * state_buffers + (tiers.any() ? size_of(DType::kF32) : 0);
-      if (tier == tiers.optimizer) bytes_each += with_optimizer * copies(1);
+      if (tier == tiers.optimizer) bytes_each += with_optimizer * parts(1);
       if (tier == MemoryTier::kDevice && accumulates_on_device(held, tiers))
         bytes_each +=
-            size_of(DType::kF32) * copies(settings.sums == GradientSums::kReproducible ? 1 : 2);
+            size_of(DType::kF32) * parts(settings.sums == GradientSums::kReproducible ? 1 : 2);
     }
-    bytes += static_cast<double>(part_size(*held.unit, replicas)) * static_cast<double>(bytes_each);
+    bytes += static_cast<double>(part_size(unit, replicas)) * static_cast<double>(bytes_each);
   }
   return bytes;
 }
 
-Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
+Shard Weights::allocate(const HeldUnit& held) {
   Unit& unit = *held.unit;
   const Group& replicas = shard_group_of(mesh_, unit);
-  const int64_t stage = zero_stage_of(mesh_, unit, settings.stage);
+  const int64_t stage = replicas.size() > 1 ? settings_.stage : 0;
   const int64_t count = part_size(unit, replicas);
   const Extent part{replicas.rank() * count, count};
   const Extent all{0, replicas.size() * count};
@@ -103,7 +100,7 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
               .is_whole = stage == 0};
 
   const OffloadSettings tiers = tiers_of(offload_);
-  const DType type = compute_type(unit, settings);
+  const DType type = compute_type(unit, settings_);
   Buffers& buffers = buffers_[&unit];
   buffers.stage = stage;
   buffers.is_resident = stage < 3 && tiers.parameters == MemoryTier::kDevice;
@@ -113,15 +110,15 @@ Shard Weights::allocate(const HeldUnit& held, const ZeroSettings& settings) {
   buffers.part = buffers.is_resident ? within(buffers.whole, shard.held)
                                      : zeros(tiers.parameters, type, count);
   shard.master = buffers.part;
-  if (const std::optional<DType> master = master_type(unit, settings)) {
+  if (const std::optional<DType> master = master_type(unit, settings_)) {
     shard.rounded = buffers.part;
     shard.master = zeros(tiers.optimizer, *master, shard.held.count);
   }
-  if (!is_trained(unit, settings)) return shard;
+  if (!is_trained(unit, settings_)) return shard;
 
   unit.accept_gradients(device_, all.count);
   if (accumulates_on_device(held, tiers)) {
-    const bool is_in_place = stage < 2 && settings.sums != GradientSums::kReproducible;
+    const bool is_in_place = stage < 2 && settings_.sums != GradientSums::kReproducible;
     buffers.gradient_sum = is_in_place ? within(unit.gradient(), shard.held)
                                        : flat_zeros(device_, DType::kF32, shard.held.count);
   }
@@ -172,7 +169,7 @@ void Weights::change(const Unit& unit, const std::function<void(Device&, const S
   if (shard != shards_.end()) set_masters(edit, {&*shard, 1});
 }
 
-/// Without `set` they stay as they are. The compute weights follow.
+/// Calls `set`, if there is one, and then rounds the master weights into the compute weights.
 void Weights::set_masters(const std::function<void(Device&, const Shard&)>& set,
                           std::span<const Shard> shards) {
   const auto visit = [&](Device& device, const Shard& shard) {
@@ -208,7 +205,7 @@ void Weights::prefetch(std::span<Unit* const> units) {
       buffers.whole =
           device_.empty(buffers.part.type(), {1, buffers.part.size() * replicas.size()});
     }
-    if (offload_ == nullptr || offload_->settings().parameters == MemoryTier::kDevice) {
+    if (tiers_of(offload_).parameters == MemoryTier::kDevice) {
       buffers.gathering = replicas.all_gather(buffers.part, buffers.whole);
     } else {
       const Extent own = replicas.share().of(buffers.whole.size());

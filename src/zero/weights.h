@@ -1,4 +1,4 @@
-// The weights of the units that this rank runs, and what ZeRO shards of them over the replicas:
+// The weights of the units that this rank runs. ZeRO shards them over the replicas:
 //
 //   stage   optimizer state and master weights   gradients   compute weights
 //   0       whole                                whole       whole
@@ -16,8 +16,8 @@
 //
 // A unit's copies in FP8 last until its compute weights change or are dropped.
 //
-// With offloading, the shards' buffers lie in its tiers. Compute weights that are offloaded come
-// and go as in stage 3, on a lone rank too.
+// With offloading, the shards' buffers are in host memory or on the disk. Offloaded compute weights
+// are fetched and dropped as in stage 3, even on a single rank.
 #pragma once
 
 #include <functional>
@@ -54,16 +54,13 @@ struct ZeroSettings {
   GradientSums sums = GradientSums::kFp32;
 };
 
-/// The stage that applies to a unit. There is nothing to shard in a shard group of one rank.
-int64_t zero_stage_of(Mesh& mesh, const Unit& unit, int64_t stage);
-
 class Weights {
  public:
   /// They are zero until they are initialised or loaded.
   Weights(Device& device, Mesh& mesh, std::span<const HeldUnit> units,
           const ZeroSettings& settings);
 
-  /// What the constructor would take in a tier, with `state_buffers` more of an optimizer's.
+  /// What the constructor would allocate in a tier, plus an optimizer with `state_buffers`.
   static double bytes_needed(Mesh& mesh, std::span<const HeldUnit> units,
                              const ZeroSettings& settings, int64_t state_buffers, MemoryTier tier);
 
@@ -76,7 +73,7 @@ class Weights {
   std::vector<Shard> trained_shards() const;
 
   /// Where a shard's fp32 gradient is summed on the device: the shard's own gradient, unless that
-  /// is offloaded. None if each term leaves the device.
+  /// is offloaded. Empty if each micro-batch's gradient is offloaded at once.
   const Tensor& gradient_sum(const Unit& unit) const { return buffers_.at(&unit).gradient_sum; }
 
   /// Uploads and downloads the master weights and the optimizer's state.
@@ -89,7 +86,7 @@ class Weights {
   /// The master weights. Call round() after writing to them.
   std::vector<PlacedTensor> list(Holding holding) const;
 
-  /// Makes the compute weights follow master weights that were set from outside.
+  /// Rounds the master weights into the compute weights.
   void round();
 
   /// Changes a parameter of the role kState, which is a vector, if this pipeline stage holds it.
@@ -100,7 +97,7 @@ class Weights {
   /// it. Offloaded ones come in parts.
   void change(const Unit& unit, const std::function<void(Device&, const Shard&)>& edit);
 
-  /// Says that each rank has changed its own part of the trained weights, as an optimizer does.
+  /// Marks the gathered weights as stale, after each rank has updated its own part of them.
   void invalidate();
 
   /// Starts gathering units that will soon be acquired.
@@ -112,7 +109,7 @@ class Weights {
 
  private:
   struct Buffers {
-    int64_t stage = 0;
+    int64_t stage = 0;  // It is 0 in a shard group of one rank.
     bool is_resident = true;
     Tensor part;   // This rank's compute weights.
     Tensor whole;  // Unless they are resident, only while they are in use.
@@ -128,7 +125,7 @@ class Weights {
     }
   };
 
-  Shard allocate(const HeldUnit& held, const ZeroSettings& settings);
+  Shard allocate(const HeldUnit& held);
   Tensor zeros(MemoryTier tier, DType type, int64_t size);
   void set_masters(const std::function<void(Device&, const Shard&)>& set,
                    std::span<const Shard> shards);

@@ -1,4 +1,4 @@
-// The real NCCL, as far as one card allows: it refuses two ranks on one, and a Group of one rank
+// The real NCCL, as far as one GPU allows: it refuses two ranks on one, and a Group of one rank
 // never reaches its link. This needs a GPU, so it is disabled until the GPU kit asks for it.
 #include <gtest/gtest.h>
 

@@ -12,8 +12,8 @@
 namespace megalith {
 namespace {
 
-std::vector<float> start_values(const std::string& name, const Placement& placement,
-                                uint64_t seed) {
+std::vector<float> initial_values(const std::string& name, const Placement& placement,
+                                  uint64_t seed) {
   CpuDevice device(1);
   Unit unit;
   const Parameter* parameter = unit.add({name, placement, {.stddev = 1}});
@@ -24,14 +24,14 @@ std::vector<float> start_values(const std::string& name, const Placement& placem
   return values_of(device, parameter->within(shard.master));
 }
 
-TEST(Unit, StartValuesDependOnSeedNameAndGlobalPlaceAlone) {
+TEST(Unit, InitialValuesDependOnlyOnSeedNameAndGlobalPosition) {
   const Placement whole = Placement::whole({3, 5});
-  const std::vector<float> all = start_values("a", whole, 1);
-  EXPECT_NE(start_values("b", whole, 1), all);
-  EXPECT_NE(start_values("a", whole, 2), all);
+  const std::vector<float> all = initial_values("a", whole, 1);
+  EXPECT_NE(initial_values("b", whole, 1), all);
+  EXPECT_NE(initial_values("a", whole, 2), all);
 
   const Placement corner{{3, 5}, {3, 2}, {{{1, 3, {2, 2}}, {0, 0, {2, 2}}}}};
-  EXPECT_EQ(start_values("a", corner, 1),
+  EXPECT_EQ(initial_values("a", corner, 1),
             (std::vector<float>{all[8], all[9], all[13], all[14], 0, 0}));
 }
 
@@ -44,9 +44,9 @@ TEST(Unit, AParameterWithoutAGradientGetsZerosNotTheLastStep) {
   EXPECT_FALSE(first.adds());
   EXPECT_TRUE(parameter->gradient().adds());
   launch(device, Fill{first.tensor, 7});
-  unit.finish_gradient(true);
+  unit.finish_gradient(/*keep=*/true);
   EXPECT_EQ(values_of(device, first.tensor), (std::vector<float>{7, 7}));
-  unit.finish_gradient(true);
+  unit.finish_gradient(/*keep=*/true);
   EXPECT_EQ(values_of(device, first.tensor), (std::vector<float>{0, 0}));
 }
 

@@ -179,8 +179,8 @@ TEST(Schedule, SurvivesAGpuThatWaitsForAllItsStreams) {
 double further_ticks(const PipelineShape& shape, double message) {
   const auto end_of = [&](int64_t count) {
     const auto plain = [&](int64_t stage) { return training_schedule(shape, stage, count); };
-    const std::vector<StagePace> paces(shape.stages, {.message = message});
-    return play(shape, count, with_receives(shape, count, plain), paces)[0].back().end;
+    const std::vector<StageTimes> times(shape.stages, {.message = message});
+    return simulate_pipeline(shape, count, with_receives(shape, count, plain), times)[0].back().end;
   };
   return end_of(48) - end_of(24);
 }
