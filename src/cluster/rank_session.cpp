@@ -26,23 +26,26 @@ struct DetectedLaunch {
   bool may_have_others = false;
 };
 
+DetectedLaunch from_size(const char* size) { return {size, env_int(size) > 1, env_int(size) > 1}; }
+DetectedLaunch from_rank(const char* rank) { return {rank, env_int(rank) > 0, true}; }
+
+/// The innermost launcher comes first, since ranks inherit the variables of any around it.
 DetectedLaunch detect_launch() {
-  // The innermost launcher comes first. Slurm sets its count only in a job step, not a batch
-  // script.
-  for (const char* size :
-       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    if (has_env(size)) return {size, env_int(size) > 1, env_int(size) > 1};
+  for (const char* size : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"}) {
+    if (has_env(size)) return from_size(size);
   }
-  // Other launchers give only the rank.
-  for (const char* rank : {"PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID"}) {
-    if (has_env(rank)) return {rank, env_int(rank) > 0, true};
+  if (has_env("PMI_ID")) return from_rank("PMI_ID");  // Hydra with -pmi-port.
+  // Slurm sets this only in a job step, not in a batch script.
+  if (has_env("SLURM_STEP_NUM_TASKS")) return from_size("SLURM_STEP_NUM_TASKS");
+  for (const char* rank : {"PMIX_RANK", "PMI_RANK", "PALS_RANKID"}) {
+    if (has_env(rank)) return from_rank(rank);
   }
-  if (env_int("SLURM_PROCID") > 0) return {"SLURM_PROCID", true, true};
+  if (env_int("SLURM_PROCID") > 0) return from_rank("SLURM_PROCID");
   return {};
 }
 
 std::string_view rank_from_launcher() {
-  for (const char* rank : {"PMIX_RANK", "PALS_RANKID", "PMI_RANK", "SLURM_PROCID"}) {
+  for (const char* rank : {"PMIX_RANK", "PALS_RANKID", "PMI_RANK", "PMI_ID", "SLURM_PROCID"}) {
     if (has_env(rank)) return env_string(rank);
   }
   return {};

@@ -39,7 +39,8 @@ std::string job_name() {
   }
   if (has_env("PALS_APID")) return std::string(env_string("PALS_APID"));
   std::string name = hydra_job();
-  if (!has_env("SLURM_STEP_ID") || (name.empty() && has_env("PMI_RANK"))) return name;
+  const bool is_unnamed_pmi_job = name.empty() && (has_env("PMI_RANK") || has_env("PMI_ID"));
+  if (!has_env("SLURM_STEP_ID") || is_unnamed_pmi_job) return name;
   return fmt::format("{} {}.{}", name, env_string("SLURM_JOB_ID"), env_string("SLURM_STEP_ID"));
 }
 

@@ -70,6 +70,14 @@ def test_one_job_of_the_right_size_forms_without_ssh(hosts, mpi):
     assert len(list(hosts[0].glob("run/iter_*"))) == 1 and not ssh.with_suffix(".used").exists()
 
 
+@pytest.mark.parametrize("proxies", ["1", "2"])
+def test_hydras_ranks_are_not_mistaken_for_the_slurm_step_of_their_proxy(hosts, proxies):
+    """With -pmi-port, they have only PMI_ID of their own."""
+    step = {"SLURM_STEP_ID": "0", "SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": proxies}
+    argv = ranks.command(2, "train", TINY, mpi="mpich", launcher_flags=["-pmi-port"])
+    assert "ranks: 2 on 1 host" in ranks.launch(argv, env=os.environ | step, cwd=hosts[0]).stderr
+
+
 def test_torchrun_under_another_launcher_is_refused():
     environment = {**os.environ, "TORCHELASTIC_RUN_ID": "none", "LOCAL_WORLD_SIZE": "4"}
     assert "not by torchrun" in ranks.run(2, "train", status=2, env=environment).stderr
