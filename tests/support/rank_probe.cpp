@@ -1,5 +1,4 @@
-// Plays one scene on real ranks, for tests/cli/cluster/test_mpi.py and test_watchdog.py:
-// rank_probe SCENE
+// rank_probe SCENARIO: runs one scenario on real ranks, for the tests in tests/cli/cluster.
 #include <fmt/ranges.h>
 
 #include <array>
@@ -29,7 +28,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// By default the largest part is more than one piece of fp32, and more than two of fp64.
+/// By default the largest part is more than one MPI message in fp32, and more than two in fp64.
 void check_group(Group& group, Device& device, int64_t largest_part = 140001) {
   for (const Collective kind : kCollectives) {
     for (const DType type : {DType::kF32, DType::kBF16, DType::kF16, DType::kF64}) {
@@ -58,7 +57,7 @@ void tree_collectives(Mesh& mesh, Device& device) {
   fmt::print("{} result\n", results.size());
 }
 
-/// The way of a GPU's tensors without NCCL.
+/// As a GPU's tensors travel without NCCL.
 void staged_collectives(Mesh& direct, Device& device) {
   direct.world.use({.wrapper = host_staging(reserve_host_memory)});
   Mesh mesh(direct.world, device, {.pipeline = direct.world.size()});
@@ -140,7 +139,7 @@ void keep_busy(std::chrono::milliseconds time) {
   while (std::chrono::steady_clock::now() < end) std::this_thread::sleep_for(5ms);
 }
 
-/// Rank 4 stops first, and the news must climb two levels of the watchdog's tree.
+/// Rank 4 stops first, and its idle time must travel up two levels of the watchdog's tree.
 void deadlock(Mesh& mesh, Device& device) {
   Heartbeat& heartbeat = mesh.world.heartbeat();
   heartbeat.set_timeout(0.05);
@@ -192,7 +191,7 @@ void gpu_affinity(Mesh& mesh, Device& /*device*/) {
   fmt::print("{}\n", fmt::join(world.exchange(cores), " "));
 }
 
-const std::map<std::string, void (*)(Mesh&, Device&)> kScenes = {
+const std::map<std::string, void (*)(Mesh&, Device&)> kScenarios = {
     {"collectives", collectives},
     {"tree_collectives", tree_collectives},
     {"staged_collectives", staged_collectives},
@@ -221,7 +220,7 @@ int main(int count, char** words) {
     session.join();
     CpuDevice device(1);
     Mesh mesh(session.world(), device, {.pipeline = session.world().size()});
-    kScenes.at(words[count - 1])(mesh, device);
+    kScenarios.at(words[count - 1])(mesh, device);
   });
   return session.finish(failure);
 }

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 from support import program, ranks
+from support.emulated_gpu import EMULATED, needs_cuda
 from support.ranks import with_each_mpi
 
 DOCTOR = ["doctor", "--device", "cpu"]
 COLLECTIVES = ["all_reduce", "all_gather", "reduce_scatter", "all_to_all", "send_receive"]
 LIBRARIES = {"openmpi": "Open MPI", "mpich": "MPICH"}
 TWO_HOSTS = Path(__file__).with_name("two_hosts.sh")
-EMULATED = program.MEGALITH.parent / "tests" / "cuda_emulation" / "megalith_emulated"
 
 
 def healthy(done):
@@ -49,8 +49,6 @@ def test_a_device_that_cannot_be_opened_is_part_of_the_report():
 
 def fast_paths(monkeypatch, faults=""):
     """The report, and what the doctor printed to standard error."""
-    if b"libcublasLt" not in program.MEGALITH.read_bytes():
-        pytest.skip("this build has no CUDA")
     monkeypatch.setattr("support.program.MEGALITH", EMULATED)
     monkeypatch.setenv("EMULATED_FAULTS", faults)
     flags = ["--device", "cuda", "--only-fast-paths", "--seq-length", 80, "--json"]
@@ -58,6 +56,7 @@ def fast_paths(monkeypatch, faults=""):
     return json.loads(done.stdout), done.stderr
 
 
+@needs_cuda
 def test_correct_fast_paths_pass_and_are_all_used(monkeypatch):
     report, _ = fast_paths(monkeypatch)
     names = " ".join(path["name"] for path in report["fast_paths"])
@@ -66,6 +65,7 @@ def test_correct_fast_paths_pass_and_are_all_used(monkeypatch):
     assert [path["name"] for path in report["fast_paths"] if not path["used"]] == []
 
 
+@needs_cuda
 @pytest.mark.parametrize(
     ("faults", "signs"),
     [

@@ -4,9 +4,8 @@ import os
 
 import pytest
 
-from support import program, ranks
+from support import ranks
 
-PROBE = program.MEGALITH.parent / "tests" / "rank_probe"
 
 pytestmark = pytest.mark.skipif(not os.sched_getaffinity(0) >= {0, 1}, reason="needs cores 0 and 1")
 
@@ -36,7 +35,7 @@ def cores_of_ranks(tmp_path, buses, cores="0,1"):
         {socket(0)}{socket(1)}</object></topology>"""
     )
     variables = {"PROBE_TOPOLOGY": str(tmp_path / "machine.xml"), "PROBE_BUSES": buses}
-    *launcher, probe = ranks.command(len(buses), path=PROBE)
+    *launcher, probe = ranks.command(len(buses), path=ranks.PROBE)
     command = [*launcher, "taskset", "--cpu-list", cores, probe, "gpu_affinity"]
     return ranks.launch(command, env=os.environ | variables).stdout.split()
 

@@ -10,6 +10,7 @@ from itertools import pairwise
 import pytest
 
 from support import program, ranks
+from support.scripts import write_script
 
 SCRIPT = program.ROOT / "examples" / "aurora_gpt_7b.sh"
 SMALL = {"NLAYERS": "2", "HIDDEN": "16", "NHEADS": "4", "NUM_KV_HEAD": "2", "SEQ": "16"}
@@ -33,18 +34,13 @@ echo "{\\"event\\":\\"end\\",\\"status\\":\\"$ENDING\\"}" >> "${CKPT_DIR:-.}/met
 [ "$ENDING" != failed ]"""
 
 
-def install(folder, name, body):
-    (folder / name).write_text(f"#!/bin/sh\n{body}\n")
-    (folder / name).chmod(0o755)
-
-
 @pytest.fixture
 def submit(tmp_path):
     """Runs the script around stand-ins, and gives the values of its flags."""
-    install(tmp_path, "megalith", MEGALITH)
-    install(tmp_path, "qstat", f"rm busy 2>/dev/null && exit 1\ncat <<'END'\n{QSTAT}END")
+    write_script(tmp_path / "megalith", MEGALITH)
+    write_script(tmp_path / "qstat", f"rm busy 2>/dev/null && exit 1\ncat <<'END'\n{QSTAT}END")
     for name in ["qsub", "scontrol"]:
-        install(tmp_path, name, 'echo "$*" > resubmitted; cat > next.sh')
+        write_script(tmp_path / name, 'echo "$*" > resubmitted; cat > next.sh')
     usual = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "MEGALITH": "megalith"}
     usual |= {"DATA_FILE_LIST": "dolma.txt", "CKPT_DIR": "run", "ENDING": "finished"}
 

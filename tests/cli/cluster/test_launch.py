@@ -14,6 +14,7 @@ import pytest
 
 from support import program, ranks
 from support.ranks import with_each_mpi
+from support.scripts import write_script
 
 VERSIONS = {
     "openmpi": "mpirun (Open MPI) 5.0.3",
@@ -54,8 +55,7 @@ class Site:
 
     def install(self, kind, name="mpiexec", body="printf '%s\\0' \"$@\""):
         answer = f"[ \"$1\" = --version ] && echo '{VERSIONS.get(kind)}' && exit"
-        (self.folder / name).write_text(f"#!/bin/sh\n{answer}\n{body}\n")
-        (self.folder / name).chmod(0o755)
+        write_script(self.folder / name, f"{answer}\n{body}")
         mpi = "openmpi" if kind == "openmpi" else "mpich"
         self.program = ranks.linked_with(mpi, program.MEGALITH)
 
@@ -288,12 +288,8 @@ def test_arguments_survive_quoting_when_run_and_when_printed(site):
         *AWKWARD,
     ]
     line = site.run("--dry-run", *argv).stdout
-    assert (
-        ranks.launch(["sh", "-c", line], env=site.variables, cwd=site.folder).stdout.split("\0")[
-            :-1
-        ]
-        == given
-    )
+    rerun = ranks.launch(["sh", "-c", line], env=site.variables, cwd=site.folder)
+    assert rerun.stdout.split("\0")[:-1] == given
     assert not (site.folder / "made").exists()
     assert "--flag=:" in site.refusal("-n", 2, "train", "--wandb-exp-name", ":")
     assert "needs a command" in site.refusal("-n", 2)

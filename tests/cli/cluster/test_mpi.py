@@ -8,11 +8,10 @@ import pytest
 from support import program, ranks
 from support.ranks import with_each_mpi
 
-PROBE = program.MEGALITH.parent / "tests" / "rank_probe"
 
 
-def probe(count, scene, mpi):
-    return ranks.run(count, scene, mpi=mpi, path=PROBE)
+def probe(count, scenario, mpi):
+    return ranks.run(count, scenario, mpi=mpi, path=ranks.PROBE)
 
 
 @with_each_mpi
@@ -58,13 +57,13 @@ def test_a_bad_flag_is_reported_once(mpi):
 
 @with_each_mpi
 def test_a_failure_of_all_ranks_is_reported_once_with_transfers_in_flight(mpi):
-    message = ranks.refused(3, "all_fail_in_flight", naming=[], status=1, mpi=mpi, path=PROBE)
+    message = ranks.refused(3, "all_fail_in_flight", naming=[], status=1, mpi=mpi, path=ranks.PROBE)
     assert message.startswith("the planted failure\n")
 
 
 @with_each_mpi
 @pytest.mark.parametrize(
-    ("scene", "status"),
+    ("scenario", "status"),
     [
         ("one_fails_while_others_wait", 2),
         ("one_fails_in_flight", 1),
@@ -72,9 +71,9 @@ def test_a_failure_of_all_ranks_is_reported_once_with_transfers_in_flight(mpi):
         ("one_fails_together", 2),
     ],
 )
-def test_a_failure_of_one_rank_names_it_and_ends_the_job(scene, status, mpi):
+def test_a_failure_of_one_rank_names_it_and_ends_the_job(scenario, status, mpi):
     naming = f"rank 1 on {socket.gethostname()}: the planted failure"
-    ranks.refused(3, scene, naming=naming, status=status, mpi=mpi, path=PROBE)
+    ranks.refused(3, scenario, naming=naming, status=status, mpi=mpi, path=ranks.PROBE)
 
 
 def test_a_command_for_one_process_runs_once(tmp_path):

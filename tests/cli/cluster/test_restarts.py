@@ -9,6 +9,7 @@ import pytest
 
 from support import program, ranks
 from support.background_jobs import started
+from support.scripts import write_script
 from support.training import DROPOUT, LLAMA, Log, saving, stored_bytes
 
 SMALL = [LLAMA, DROPOUT, "--num-layers 1 --threads 1 --device cpu --log-interval 1"]
@@ -23,12 +24,11 @@ def launching(trainer, *flags, count=2, restarts=2, mpi="openmpi"):
 
 def stand_in(trainer, body, *flags, status):
     """Runs `body` as mpiexec. Returns the messages of launch, and the arguments of each start."""
-    launcher = trainer.folder / "launcher"
-    launcher.write_text(f"""#!/bin/sh
+    script = f"""
         [ "$1" = --version ] && echo 'mpirun (Open MPI) 5.0.3' && exit
         printf '%s\\n' "$*"
-        {body}""")
-    launcher.chmod(0o755)
+        {body}"""
+    launcher = write_script(trainer.folder / "launcher", script)
     line = [ranks.linked_with("openmpi", program.MEGALITH), "launch", "--launcher", launcher]
     line += ["--max-restarts", "2", "train", *trainer.arguments(SMALL, flags)]
     done = ranks.launch(line, status=status)
@@ -74,13 +74,13 @@ def losing(trainer, lost, *flags, hosts=6, launch="", dead="exit 1", status=0):
     """
     folder = trainer.folder
     (folder / "hosts").write_text("".join(f"h{number} slots=2\n" for number in range(hosts)))
-    (folder / "launcher").write_text(f"""#!/bin/bash
+    script = f"""
         [[ $1 == --version ]] && echo 'mpirun (Open MPI) 5.0.3' && exit
         [[ $* == *' train '* ]] && echo "$*" || echo >> probes
         [[ $* =~ h({lost}): ]] || exit 0
         [[ $* == *' train '* ]] && exit 1
-        {dead}""")
-    (folder / "launcher").chmod(0o755)
+        {dead}"""
+    write_script(folder / "launcher", script, shell="/bin/bash")
     line = [ranks.linked_with("openmpi", program.MEGALITH), "launch", "--launcher", "./launcher"]
     line += ["--hostfile", "hosts", "--max-restarts", "1", *launch.split(), "train"]
     line += trainer.arguments(SMALL, "--save run --micro-batch-size 1", flags)

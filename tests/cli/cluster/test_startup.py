@@ -11,6 +11,7 @@ import pytest
 
 from support import program, ranks
 from support.ranks import with_each_mpi
+from support.scripts import write_script
 from support.token_files import write_tokens
 
 TINY = shlex.split("""--num-layers 1 --hidden-size 8 --num-attention-heads 2 --vocab-size 9
@@ -62,8 +63,7 @@ def test_variables_without_mpi_never_give_a_job_of_one_rank(hosts, launcher, ran
 @with_each_mpi
 def test_one_job_of_the_right_size_forms_without_ssh(hosts, mpi):
     ssh = hosts[1] / "ssh"
-    ssh.write_text(f"#!/bin/sh\ntouch {ssh}.used\nexit 1\n")
-    ssh.chmod(0o755)
+    write_script(ssh, f"touch {ssh}.used; exit 1")
     environment = {**os.environ, "PATH": f"{hosts[1]}:{os.environ['PATH']}", "WORLD_SIZE": "3"}
     argv = [str(ranks.linked_with(mpi, program.MEGALITH)), "launch", "-n", "3", "train", *TINY]
     assert "ranks: 3 on 1 host" in ranks.launch(argv, env=environment, cwd=hosts[0]).stderr

@@ -3,26 +3,20 @@
 import os
 import re
 import signal
-import subprocess
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from support import ranks
-from support.background_jobs import eventually
+from support.background_jobs import eventually, started
 from support.program import command, run
-from support.training import DROPOUT, LLAMA, Log, latest, resuming, saving, stored_bytes, weights
+from support.scripts import write_script
+from support.training import DROPOUT, LLAMA, Log, latest, results, resuming, saving, stored_bytes
 
 SMALL = [LLAMA, DROPOUT, "--num-layers 1 --threads 1 --lr-decay-style constant"]
 ENDLESS = [SMALL, "--train-iters 1000000 --log-interval 1"]
 DATE = r"\] datetime: \d{4}-\d\d-\d\d \d\d:\d\d:\d\d\n"
-RESULTS = ["event", "iteration", "lm_loss", "grad_norm", "learning_rate", "consumed_samples"]
-
-
-def results(log):
-    return [[line.get(key) for key in RESULTS] for line in log.lines if "lm_loss" in line]
 
 
 def metrics(folder):
@@ -33,43 +27,14 @@ def saved_iteration(folder):
     return int(latest(folder).name.removeprefix("iter_"))
 
 
-class Job:
-    """A run in the background, whose ranks leave their process numbers in files."""
-
-    def __init__(self, process, folder):
-        self.process = process
-        self.folder = folder
-
-    def wait_for(self, text):
-        assert any(text in line for line in self.process.stdout), f"no line had {text!r}"
-
-    def signal(self, number, rank):
-        os.kill(int((self.folder / f"rank{rank}.pid").read_text()), number)
-
-    def finish(self):
-        printed = self.process.communicate(timeout=120)[0]
-        assert self.process.returncode == 0, printed
-        return printed
-
-
-@contextmanager
 def running(trainer, *flags, count=1):
-    noting = ["sh", "-c", 'echo $$ > "rank${OMPI_COMM_WORLD_RANK:-0}.pid"; exec "$@"', "sh"]
-    line = command("train", trainer.arguments(flags))
-    launcher = ranks.command(count)[:-1] if count > 1 else []
-    line[0] = str(ranks.linked_with("openmpi", ranks.program.MEGALITH).resolve())
-    with subprocess.Popen(
-        [*launcher, *noting, *line],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        encoding="utf-8",
-        cwd=trainer.folder,
-        env=ranks.SETTINGS | os.environ,
-    ) as process:
-        try:
-            yield Job(process, trainer.folder)
-        finally:
-            process.terminate()
+    arguments = ["train", trainer.arguments(flags)]
+    line = command(*arguments) if count == 1 else ranks.command(count, *arguments)
+    return started(line, trainer.folder)
+
+
+def assert_exits_cleanly(job):
+    assert job.finish() == 0, job.log
 
 
 def assert_resumes_unchanged(trainer, job, folder, count=1):
@@ -80,7 +45,7 @@ def assert_resumes_unchanged(trainer, job, folder, count=1):
     job = [job, "--exit-interval", stopped + 2]
     resumed = trainer.train(job, resuming(folder), ranks=count)
     whole = trainer.train(job, saving(folder.with_name("whole")), ranks=count)
-    assert results(metrics(folder)) + results(resumed) == results(whole)
+    assert results(metrics(folder), resumed) == results(whole)
     assert stored_bytes(folder) == stored_bytes(folder.with_name("whole"))
 
 
@@ -101,8 +66,8 @@ def test_a_signal_saves_and_pauses(trainer, tmp_path, name, flag, count, targets
     with running(trainer, ENDLESS, flag, saving(folder), often, count=count) as job:
         job.wait_for(moment)
         for rank in targets:
-            job.signal(signal.Signals[name], rank)
-        job.finish()
+            os.kill(job.rank(rank) if count > 1 else job.process.pid, signal.Signals[name])
+        assert_exits_cleanly(job)
     assert metrics(folder).lines[-1]["reason"] == f"exiting program after receiving {name}."
     assert_resumes_unchanged(trainer, ENDLESS, folder, count)
 
@@ -114,8 +79,8 @@ def test_a_signal_during_the_start_pauses(trainer, tmp_path, name):
     os.mkfifo(tmp_path / "slow.args")
     with running(trainer, ENDLESS, resuming(folder), "@slow.args") as job:
         with (tmp_path / "slow.args").open("w"):
-            job.signal(signal.Signals[name], rank=0)
-        job.finish()
+            job.process.send_signal(signal.Signals[name])
+        assert_exits_cleanly(job)
     assert metrics(folder).lines[-1]["reason"] == f"exiting program after receiving {name}."
     assert saved_iteration(folder) == 2
 
@@ -139,8 +104,9 @@ def test_a_validation_interrupted_by_a_signal_is_rerun(trainer, tmp_path):
     with running(trainer, flags, saving(folder), "--eval-iters 100000000", count=2) as job:
         job.wait_for(f" iteration {2:8}/")
         time.sleep(0.2)
-        job.signal(signal.SIGTERM, rank=1)
-        assert re.search(r"\[exiting program after receiving SIGTERM\." + DATE, job.finish())
+        os.kill(job.rank(1), signal.SIGTERM)
+        assert_exits_cleanly(job)
+    assert re.search(r"\[exiting program after receiving SIGTERM\." + DATE, job.log)
     assert saved_iteration(folder) == 2
     assert metrics(folder).events("validation") == []
     assert_resumes_unchanged(trainer, flags, folder, count=2)
@@ -151,8 +117,8 @@ def test_a_signal_in_the_final_evaluation_pauses(trainer, tmp_path):
     flags = [SMALL, "--split 8,1,1", resuming(folder)]
     with running(trainer, flags, "--eval-iters 100000000") as job:
         job.wait_for("successfully saved")
-        job.signal(signal.SIGUSR1, rank=0)
-        job.finish()
+        job.process.send_signal(signal.SIGUSR1)
+        assert_exits_cleanly(job)
     assert metrics(folder).lines[-1]["status"] == "paused"
     events = [line["event"] for line in trainer.train(flags, "--eval-iters 1").lines]
     assert events == ["validation", "test", "end"]
@@ -164,7 +130,7 @@ def test_the_kill_switch_pauses_a_run_and_keeps_it_paused(trainer, tmp_path):
     with running(trainer, flags) as job:
         job.wait_for(" iteration ")
         switch.touch()
-        job.finish()
+        assert_exits_cleanly(job)
     message = f"Detected kill switch at {switch}, iteration={saved_iteration(folder)}. Exiting"
     assert metrics(folder).lines[-1]["reason"] == message
     again = trainer.train(flags)
@@ -177,7 +143,7 @@ def test_a_stop_condition_that_differs_by_rank_stops_all_at_one_step(trainer, tm
     with running(trainer, ENDLESS, saving(tmp_path / "run"), cause, count=2) as job:
         job.wait_for(" iteration ")
         (tmp_path / "stop").touch()
-        job.finish()
+        assert_exits_cleanly(job)
     assert_resumes_unchanged(trainer, ENDLESS, tmp_path / "run", count=2)
 
 
@@ -187,10 +153,10 @@ def test_a_second_ctrl_c_ends_a_run_that_cannot_pause(trainer, tmp_path):
         job.wait_for("end of arguments")
         status = Path(f"/proc/{job.process.pid}/status")
         eventually(lambda: "(sleeping)" in status.read_text())  # It has begun to open the pipe.
-        job.signal(signal.SIGINT, rank=0)
+        job.process.send_signal(signal.SIGINT)
         time.sleep(2)
         assert job.process.poll() is None
-        job.signal(signal.SIGINT, rank=0)
+        job.process.send_signal(signal.SIGINT)
         assert job.process.wait(60) == -signal.SIGINT
 
 
@@ -205,8 +171,7 @@ def test_the_steps_after_an_iteration_come_in_megatrons_order(trainer, tmp_path)
 
 def scheduler(folder, name, answer):
     """An environment in which the program of that name prints `answer`."""
-    (folder / name).write_text(f"#!/bin/sh\ncat <<'END'\n{answer}\nEND\n")
-    (folder / name).chmod(0o755)
+    write_script(folder / name, f"cat <<'END'\n{answer}\nEND")
     return os.environ | {"PATH": f"{folder}:{os.environ['PATH']}"}
 
 
@@ -249,56 +214,8 @@ def test_the_remaining_time_comes_from_the_scheduler(
 
 def test_a_slow_qstat_is_asked_again(trainer, tmp_path):
     environment = scheduler(tmp_path, "answer", QSTAT) | {"PBS_JOBID": "7.server"}
-    (tmp_path / "qstat").write_text(
-        "#!/bin/sh\n[ -e asked ] && exec answer\n: > asked; sleep 600\n"
-    )
-    (tmp_path / "qstat").chmod(0o755)
+    write_script(tmp_path / "qstat", "[ -e asked ] && exec answer; : > asked; sleep 600")
     flags = trainer.arguments(ENDLESS, saving(tmp_path / "run"), "--exit-margin-in-mins 2000")
     done = run("train", flags, env=environment, cwd=tmp_path)
     assert re.search(r"qstat did not report.*qstat leaves this job 5[12]\.", done.stderr, re.DOTALL)
     assert "exiting program before the job's time limit" in done.stdout
-
-
-def test_a_skipped_range_advances_data_and_schedule_and_changes_no_weight(trainer, tmp_path):
-    job = [SMALL, "--lr-decay-style linear --log-interval 5 --train-range-to-skip 3 4 9 9"]
-    plain = trainer.train(job, "--train-range-to-skip 11 11")
-    for stop in 2, 4:
-        trainer.train(job, saving(tmp_path / str(stop)), "--exit-interval", stop)
-    assert stored_bytes(tmp_path / "2") == stored_bytes(tmp_path / "4")
-
-    log = trainer.train(job)
-    assert [step["iteration"] for step in log.steps if step["skipped"]] == [3, 4, 9]
-    assert log.steps[2]["lm_loss"] is None
-    for key in "learning_rate", "consumed_samples", "consumed_tokens":
-        assert log.column(key) == plain.column(key)
-    counts = re.findall(r"skipped iterations: +(\d+) \| number of nan iterations: +0", log.stdout)
-    assert counts == ["2", "1"]
-
-
-@pytest.mark.parametrize("numbers", ["3", "5 4", "0 2"])
-def test_an_invalid_skip_range_is_refused(trainer, numbers):
-    trainer.refused(SMALL, "--train-range-to-skip", numbers, naming="--train-range-to-skip")
-
-
-def test_skip_train_only_evaluates(trainer, tmp_path):
-    job = [SMALL, "--split 8,1,1 --eval-iters 2", resuming(tmp_path / "run")]
-    trained = trainer.train(job)
-    log = trainer.train(job, "--skip-train --train-iters 20")
-    assert log.lines == trained.lines[-3:]
-    assert saved_iteration(tmp_path / "run") == 10
-
-
-def test_train_tokens_end_a_run_early(trainer):
-    log = trainer.train(SMALL, "--train-tokens 700")
-    assert log.column("consumed_tokens") == [256, 512, 768]
-    assert log.lines[-1]["status"] == "finished"
-
-
-def test_no_save_optim_stores_only_the_weights(trainer, tmp_path):
-    trainer.train(SMALL, saving(tmp_path / "all"))
-    trainer.train(SMALL, saving(tmp_path / "less"), "--no-save-optim")
-    assert stored_bytes(tmp_path / "less").items() < stored_bytes(tmp_path / "all").items()
-    assert weights(tmp_path / "less")
-    more = [SMALL, "--train-iters 11 --override-opt_param-scheduler --load", tmp_path / "less"]
-    trainer.refused(more, naming="--no-load-optim")
-    assert trainer.train(more, "--no-load-optim").column("iteration") == [11]

@@ -13,11 +13,10 @@ from pathlib import Path
 
 import pytest
 
-from support import program, ranks
+from support import ranks
 from support.background_jobs import eventually, started
 from support.training import Log, to_argv
 
-PROBE = program.MEGALITH.parent / "tests" / "rank_probe"
 HOST = socket.gethostname()
 TIMEOUT_SECONDS = 2.4
 JOB = f"""train --num-layers 1 --hidden-size 32 --num-attention-heads 2 --vocab-size 257
@@ -179,10 +178,10 @@ def test_a_job_suspended_for_longer_than_the_timeout_continues(hosts):
 
 
 def test_slow_work_is_not_a_hang():
-    assert ranks.run(4, "slow_work", path=PROBE).stdout == "4\n"
+    assert ranks.run(4, "slow_work", path=ranks.PROBE).stdout == "4\n"
 
 
-@pytest.mark.parametrize(("scene", "rank"), [("deadlock", "4"), ("spin_on_a_gpu", r"\d")])
-def test_a_deadlock_ends_the_job(scene, rank):
-    message = ranks.refused(6, scene, naming="step of iteration 7", status=1, path=PROBE)
+@pytest.mark.parametrize(("scenario", "rank"), [("deadlock", "4"), ("spin_on_a_gpu", r"\d")])
+def test_a_deadlock_ends_the_job(scenario, rank):
+    message = ranks.refused(6, scenario, naming="step of iteration 7", status=1, path=ranks.PROBE)
     assert re.match(rf"rank {rank} on \S+ was the first to stop", message)

@@ -5,7 +5,7 @@ import pytest
 from support.bert_t5_bart import ORIGINAL_T5, sentence_trainer
 from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
 from support.layouts import ONE_PROCESS, Layout, assert_same_curves
-from support.planning import AURORA, plan
+from support.planning import AURORA, measured_and_planned, plan
 from support.program import peak_resident_bytes
 from support.token_files import preprocess_ids
 from support.training import DROPOUT, EOD, EOD_FLAGS, GPT2, LLAMA, Log, saving, stored_bytes
@@ -158,12 +158,12 @@ def test_256k_tokens_fit_on_one_gpu():
 
 
 @pytest.mark.parametrize(
-    ("length", "gibibytes", "resort"),
+    ("length", "gibibytes", "fallback"),
     [(2**16, 76, []), (2**17, 58, [IN_CPU]), (2**18, 64, [OFFLOAD]), (2**18, 48, [OFFLOAD])],
 )
-def test_the_search_offloads_only_when_nothing_else_fits(length, gibibytes, resort):
+def test_the_search_offloads_only_when_nothing_else_fits(length, gibibytes, fallback):
     best = plan_of(length, "--search --memory-gib", gibibytes)["layouts"][0]
-    assert [flag for flag in (IN_CPU, OFFLOAD) if flag in best["flags"]] == resort
+    assert [flag for flag in (IN_CPU, OFFLOAD) if flag in best["flags"]] == fallback
     report = plan_of(length, "--memory-gib", gibibytes, best["flags"])
     assert report["fits"]
     for key in ("peak_memory_bytes", "host_memory_bytes", "prediction"):
@@ -176,9 +176,7 @@ def test_the_search_offers_fpdt_if_a_window_spans_the_sequence():
 
 
 def test_planned_memory_matches_the_run(trainer):
-    job = [LLAMA, chunks(24), OFFLOAD, "--device cpu --threads 1 --train-iters 2"]
-    measured = trainer.train(job).column("peak_memory_bytes")[-1]
-    expected = plan(trainer.arguments(job), "--world-size 1")["peak_memory_bytes"]
+    measured, expected = measured_and_planned(trainer, 1, LLAMA, chunks(24), OFFLOAD)
     assert measured == pytest.approx(expected, rel=0.01)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from support.emulated_gpu import EMULATED, SHORT_RUN, needs_cuda
 from support.layouts import ONE_PROCESS, Layout, assert_same_curves, weights_after
-from support.planning import AURORA, plan
+from support.planning import AURORA, measured_and_planned, plan
 from support.program import peak_resident_bytes, run
 from support.training import DROPOUT, GPT2, LLAMA, saving, stored_bytes
 
@@ -210,9 +210,7 @@ def test_deepspeeds_keys_are_the_flags(trainer, offload, disk, tmp_path):
 
 @pytest.mark.parametrize("mode", ["cpu", "nvme,nvme"])
 def test_planned_memory_matches_the_run(trainer, offload, mode):
-    job = [LLAMA, offload(mode), "--device cpu --threads 1 --train-iters 2"]
-    measured = trainer.train(job).column("peak_memory_bytes")[-1]
-    expected = plan(trainer.arguments(job), "--world-size 1")["peak_memory_bytes"]
+    measured, expected = measured_and_planned(trainer, 1, LLAMA, offload(mode))
     assert measured == pytest.approx(expected, rel=0.01)
 
 

@@ -77,7 +77,7 @@ def test_each_kind_of_sharding_frees_the_expected_memory(trainer):
     model = f"{LLAMA} --num-layers 12 --hidden-size 256 --bf16 --micro-batch-size 1 --seq-length 8"
     parameters = plan(trainer.arguments(model, "--device cpu"))["parameters"]
     # Two whole blocks of weights and of gradients, and one part that has been reduced.
-    under_way = (2 * 2 + 2 * 4 + 4 / 2) * parameters / 12
+    in_flight = (2 * 2 + 2 * 4 + 4 / 2) * parameters / 12
     peaks = []
     # Bytes for each parameter on two ranks: weights 2, gradients 4, masters and moments 12.
     for flags, promised in {
@@ -89,7 +89,7 @@ def test_each_kind_of_sharding_frees_the_expected_memory(trainer):
         f"{PIPELINE} 2": (2 + 4 + 12) / 2,
     }.items():
         measured, planned = measured_and_planned(trainer, 2, model, "--global-batch-size 4", flags)
-        assert 0 <= measured - promised * parameters < under_way + 2 * MIB, flags
+        assert 0 <= measured - promised * parameters < in_flight + 2 * MIB, flags
         assert planned == pytest.approx(measured, rel=0.05), flags
         peaks.append(measured)
     assert peaks[0] > peaks[1] > peaks[2] > peaks[3]
@@ -178,12 +178,12 @@ def test_the_predicted_time_follows_from_the_stated_speeds():
     for neighbours, link in [(4, 50e9), (2, 5e9)]:
         report = plan_round(TENSOR, 4, speeds, links, "--ranks-per-node", neighbours)
         (rank,) = report["stages"]
-        talk = sum(flow["bytes"] for flow in rank["traffic"]) / link
+        on_wire = sum(flow["bytes"] for flow in rank["traffic"]) / link
         exposed = sum(flow["exposed_seconds"] for flow in rank["traffic"])
-        assert talk / 2 < exposed < talk  # The micro-batch is too small for chunks.
+        assert on_wire / 2 < exposed < on_wire  # The micro-batch is too small for chunks.
         seconds = rank["flops"] / 100e12 + rank["kernel_bytes"] / 1000e9 + exposed
         assert report["prediction"]["step_seconds"] == pytest.approx(seconds)
-        assert report["prediction"]["hidden_communication_seconds"] == pytest.approx(talk - exposed)
+        assert report["prediction"]["hidden_communication_seconds"] == pytest.approx(on_wire - exposed)
 
 
 def test_aurora_needs_less_than_upstream_took(tmp_path):

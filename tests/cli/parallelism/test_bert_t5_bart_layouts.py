@@ -1,14 +1,12 @@
 """BERT, T5 and BART on each kind of layout, with recomputation, mixed precision and resuming."""
 
-import json
-
 import pytest
 
 from support.bert_t5_bart import BART, BERT, ORIGINAL_BERT, ORIGINAL_T5, T5, sentence_trainer
 from support.inference import evaluate
-from support.layouts import Layout, assert_matches_one_process, assert_same_curves, each_layout
-from support.program import run
-from support.training import DROPOUT, LLAMA, saving, stored_bytes
+from support.layouts import Layout, assert_same_curves
+from support.planning import plan
+from support.training import DROPOUT, saving, stored_bytes
 
 JOB = f"{DROPOUT} --micro-batch-size 2 --split 8,2 --eval-iters 1 --eval-interval 5"
 FAMILIES = {
@@ -44,12 +42,6 @@ def test_layouts_match_one_process(sentences, family):
             assert log.column("sop_loss") == pytest.approx(alone.column("sop_loss"), rel=1e-5)
 
 
-@each_layout(Layout(tensor=4, sequence_parallel=True), Layout(ulysses=2, pipeline=2))
-def test_sliding_window_and_qk_layernorm_match_one_process(trainer, layout):
-    flags = "--qk-layernorm --add-qkv-bias --sliding-window 5"
-    assert_matches_one_process(trainer, layout, LLAMA, DROPOUT, flags)
-
-
 @each_family
 def test_recomputation_is_bitwise_exact(sentences, family):
     plain = sentences.train(family, JOB).curve
@@ -71,9 +63,9 @@ def test_mixed_precision_tracks_fp32_and_resumes_exactly(sentences, tmp_path, fa
 @each_family
 def test_plan_bounds_the_memory_and_eval_scores_the_model(sentences, tmp_path, family):
     log = sentences.train(family, JOB, "--train-iters 60 --lr 3e-3", saving(tmp_path / "run"))
-    plan = json.loads(run("plan", sentences.arguments(family, JOB, "--world-size 1 --json")).stdout)
-    assert f"number of parameters: {plan['parameters']}\n" in log.stdout
-    assert 0.7 < max(log.column("peak_memory_bytes")) / plan["peak_memory_bytes"] < 1.05
+    report = plan(sentences.arguments(family, JOB), "--world-size 1")
+    assert f"number of parameters: {report['parameters']}\n" in log.stdout
+    assert 0.7 < max(log.column("peak_memory_bytes")) / report["peak_memory_bytes"] < 1.05
 
     one, many = (
         evaluate(tmp_path / "run", sentences.corpus, "--micro-batch-size", n) for n in (1, 7)

@@ -24,6 +24,7 @@ ZERO_STAGES = [Layout(data=2, zero=stage) for stage in range(4)]
     Layout(tensor=2, sequence_parallel=True, pipeline=2, data=2),
 )
 def test_replicas_stay_identical_under_hard_clipping(trainer, layout):
+    """Layout.train audits the replicas after each update, and fails if they differ."""
     job = [GPT2, DROPOUT, "--num-layers 2 --clip-grad 0.01 --train-iters 50"]
     assert len(layout.train(trainer, job).steps) == 50
 

@@ -41,8 +41,7 @@ IN_BF16 = "--grad-reduce-in-bf16"
     ids=lambda value: str(value) if isinstance(value, Layout) else "",
 )
 def test_hybrid_sharding_matches_one_process(trainer, job, layout):
-    found = layout.train(trainer, job)
-    assert_same_curves(found, trainer.train(job))
+    assert_matches_one_process(trainer, layout, job)
 
 
 def test_checkpoints_move_between_shard_sizes(trainer):

@@ -16,7 +16,7 @@ from support.layouts import (
     assert_matches_one_process,
     each_layout,
 )
-from support.training import GPT2, LLAMA, each_family
+from support.training import DROPOUT, GPT2, LLAMA, each_family
 
 TENSOR = "--tensor-model-parallel-size"
 PIPELINE = "--pipeline-model-parallel-size"
@@ -95,6 +95,12 @@ def test_fewer_tokens_than_ranks(trainer, layout):
 def test_mixed_on_8_and_12_ranks(trainer, family, layout):
     job = [family, UNEVEN, VALIDATION, "--recompute-granularity full"]
     assert_matches_one_process(trainer, layout, job)
+
+
+@each_layout(Layout(tensor=4, sequence_parallel=True), Layout(ulysses=2, pipeline=2))
+def test_sliding_window_and_qk_layernorm_match_one_process(trainer, layout):
+    flags = "--qk-layernorm --add-qkv-bias --sliding-window 5"
+    assert_matches_one_process(trainer, layout, LLAMA, DROPOUT, flags)
 
 
 def test_batch_size_rampup(trainer):

@@ -79,10 +79,8 @@ def test_it_holds_beside_other_parallelism_of_a_fixed_size(trainer, job, fixed):
 def test_it_holds_through_overflows_of_the_loss_scale(trainer):
     job = [TIED, "--fp16 --initial-loss-scale 16777216 --hysteresis 1 --train-iters 8"]
     segments = [(Layout(data=3, zero=2), 5), (Layout(data=2), 8)]
-    assert set(assert_same_run(trainer, job, ONE_PROCESS, segments).column("skipped")) == {
-        False,
-        True,
-    }
+    log = assert_same_run(trainer, job, ONE_PROCESS, segments)
+    assert set(log.column("skipped")) == {False, True}
 
 
 def test_it_holds_with_a_growing_batch(trainer):

@@ -7,14 +7,14 @@ from support.training import LLAMA, VOCABULARY
 
 LAYERS, HIDDEN, MLP = 16, 128, 512
 # Almost all of this job's memory goes with the parameters.
-WEIGHTY = f"""{LLAMA} --num-layers {LAYERS} --hidden-size {HIDDEN} --ffn-hidden-size {MLP}
+MANY_PARAMETERS = f"""{LLAMA} --num-layers {LAYERS} --hidden-size {HIDDEN} --ffn-hidden-size {MLP}
     --num-key-value-heads 8 --seq-length 2 --micro-batch-size 1 --train-iters 2"""
 BLOCK = HIDDEN * (4 * HIDDEN + 3 * MLP + 2)
 EMBEDDING = VOCABULARY * HIDDEN
 PARAMETERS = LAYERS * BLOCK + 2 * EMBEDDING + HIDDEN
 ALIGNMENT = 2**16  # Ample for rounding each shard up to whole cache lines.
 # And almost all of this one's with the tokens.
-LENGTHY = f"""{LLAMA} --num-layers 8 --hidden-size 32 --ffn-hidden-size 64 --num-key-value-heads 8
+MANY_TOKENS = f"""{LLAMA} --num-layers 8 --hidden-size 32 --ffn-hidden-size 64 --num-key-value-heads 8
     --seq-length 128 --micro-batch-size 16 --global-batch-size 16 --train-iters 1"""
 
 
@@ -28,7 +28,7 @@ def peak(trainer, layout, *job):
 )
 def test_each_zero_stage(trainer, precision, weight, state):
     gradient, ranks = 4, 4
-    rest = peak(trainer, ONE_PROCESS, WEIGHTY, precision) - (weight + gradient + state) * PARAMETERS
+    rest = peak(trainer, ONE_PROCESS, MANY_PARAMETERS, precision) - (weight + gradient + state) * PARAMETERS
     # Bytes that are kept for each parameter, and at most in flight for each one of a block: one
     # block is in use while the next travels.
     promises = [
@@ -38,25 +38,25 @@ def test_each_zero_stage(trainer, precision, weight, state):
         ((weight + gradient + state) / ranks, 2 * (weight + gradient) + gradient / ranks),
     ]
     for stage, (kept, in_flight) in enumerate(promises):
-        found = peak(trainer, Layout(data=ranks, zero=stage), WEIGHTY, precision)
+        found = peak(trainer, Layout(data=ranks, zero=stage), MANY_PARAMETERS, precision)
         assert 0 < found - kept * PARAMETERS <= in_flight * BLOCK + rest + ALIGNMENT, stage
 
 
 def test_tensor_and_pipeline_parallelism_shard_the_parameters(trainer):
-    rest = peak(trainer, ONE_PROCESS, WEIGHTY) - 16 * PARAMETERS
+    rest = peak(trainer, ONE_PROCESS, MANY_PARAMETERS) - 16 * PARAMETERS
     assert 0 < rest < PARAMETERS
     for layout, held in [
         (Layout(tensor=4), PARAMETERS / 4),
         (Layout(pipeline=4), LAYERS / 4 * BLOCK + EMBEDDING),
         (Layout(tensor=2, pipeline=2), PARAMETERS / 4),
     ]:
-        assert 16 * held < peak(trainer, layout, WEIGHTY) < 1.02 * 16 * held + rest, layout
+        assert 16 * held < peak(trainer, layout, MANY_PARAMETERS) < 1.02 * 16 * held + rest, layout
 
 
 def test_sequence_parallelism_shards_the_activations(trainer):
     def growth(layout):
         double = "--micro-batch-size 32 --global-batch-size 32"
-        return peak(trainer, layout, LENGTHY, double) - peak(trainer, layout, LENGTHY)
+        return peak(trainer, layout, MANY_TOKENS, double) - peak(trainer, layout, MANY_TOKENS)
 
     alone = growth(ONE_PROCESS)
     assert growth(Layout(tensor=2, sequence_parallel=True)) == pytest.approx(alone / 2, rel=0.05)
@@ -68,5 +68,5 @@ def test_sequence_parallelism_shards_the_activations(trainer):
 @pytest.mark.parametrize("zero_bubble", [False, True])
 def test_a_full_pipeline_needs_no_more_for_more_micro_batches(trainer, zero_bubble):
     layout = Layout(pipeline=2, zero_bubble=zero_bubble)
-    job = [LENGTHY, "--micro-batch-size 2 --global-batch-size"]
+    job = [MANY_TOKENS, "--micro-batch-size 2 --global-batch-size"]
     assert peak(trainer, layout, job, 48) == pytest.approx(peak(trainer, layout, job, 16), rel=0.01)

@@ -10,6 +10,7 @@ import pytest
 
 from support import program
 
+PROBE = program.MEGALITH.parent / "tests" / "rank_probe"  # See tests/support/rank_probe.cpp.
 MPIS = ["openmpi", "mpich"]
 
 # For a test with an argument `mpi`.

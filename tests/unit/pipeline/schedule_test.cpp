@@ -16,12 +16,12 @@ namespace {
 
 using enum Task::Kind;
 
-/// Plays all the stages against each other. A message moves only while its receiver asks for it,
-/// and a stage with too many sends in flight waits. Forward, backward and weight gradients each
-/// take one unit of time.
-class Playback {
+/// Simulates the stages, independently of timeline.h. A message moves only while its receiver asks
+/// for it, and a stage with too many sends in flight waits. Forward, backward and weight gradients
+/// each take one unit of time.
+class Simulation {
  public:
-  Playback(const PipelineShape& shape, int64_t micro_batches, bool trains) : shape_(shape) {
+  Simulation(const PipelineShape& shape, int64_t micro_batches, bool trains) : shape_(shape) {
     for (int64_t stage = 0; stage < shape.stages; ++stage) {
       stages_.push_back({trains ? training_schedule(shape, stage, micro_batches)
                                 : inference_schedule(shape, micro_batches)});
@@ -103,10 +103,10 @@ TEST(Schedule, NeverDeadlocksOrMixesUpMessages) {
     for (int64_t chunks = 1; chunks <= (stages > 1 ? 4 : 1); ++chunks) {
       for (int64_t count = 1; count <= 3 * stages + 1; ++count) {
         SCOPED_TRACE(testing::Message() << stages << " stages, " << chunks << " chunks, " << count);
-        ASSERT_TRUE(Playback({stages, chunks}, count, false).finish());
+        ASSERT_TRUE(Simulation({stages, chunks}, count, /*trains=*/false).finish());
         for (const int form : {0, 1, 2, 3}) {
           const PipelineShape shape{stages, chunks, form % 2 == 1, form >= 2};
-          ASSERT_TRUE(Playback(shape, count, true).finish());
+          ASSERT_TRUE(Simulation(shape, count, /*trains=*/true).finish());
           expect_each_task_once_and_in_order(shape, stages - 1, count);
         }
       }
@@ -187,20 +187,20 @@ double further_ticks(const PipelineShape& shape, double message) {
 
 TEST(Schedule, PostsReceivesSoEarlyThatMessagesWithinItsSlackCostNothing) {
   EXPECT_EQ(further_ticks({2, 1}, 1), 24 * (3 + 1)) << "plain 1F1B has no slack";
-  EXPECT_EQ(further_ticks({2, 1, false, true}, 1.5), 24 * 3);
-  EXPECT_EQ(further_ticks({4, 1, false, true}, 1), 24 * 3);
+  EXPECT_EQ(further_ticks({.stages = 2, .is_eager = true}, 1.5), 24 * 3);
+  EXPECT_EQ(further_ticks({.stages = 4, .is_eager = true}, 1), 24 * 3);
   EXPECT_EQ(further_ticks({2, 2}, 1), 24 * 6);
   EXPECT_EQ(further_ticks({4, 2}, 1), 24 * 6);
 }
 
 TEST(Schedule, HasTheBubblesOfThePapers) {
   const auto idle_time = [](const PipelineShape& shape) {
-    return Playback(shape, 16, true).finish().value() - 3 * shape.chunks * 16;
+    return Simulation(shape, 16, /*trains=*/true).finish().value() - 3 * shape.chunks * 16;
   };
   EXPECT_EQ(idle_time({4, 1}), 3 * (4 - 1));
-  EXPECT_EQ(idle_time({4, 1, false, true}), 3 * (4 - 1));
+  EXPECT_EQ(idle_time({.stages = 4, .is_eager = true}), 3 * (4 - 1));
   EXPECT_EQ(idle_time({4, 2}), 3 * (4 - 1)) << "in passes of chunks that are half the size";
-  EXPECT_EQ(idle_time({4, 1, true}), 4 - 1) << "a third of 1F1B's";
+  EXPECT_EQ(idle_time({.stages = 4, .zero_bubble = true}), 4 - 1) << "a third of 1F1B's";
 }
 
 }  // namespace
