@@ -6,7 +6,6 @@ import pytest
 
 from support import ranks
 
-
 pytestmark = pytest.mark.skipif(not os.sched_getaffinity(0) >= {0, 1}, reason="needs cores 0 and 1")
 
 

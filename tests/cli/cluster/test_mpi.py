@@ -9,7 +9,6 @@ from support import program, ranks
 from support.ranks import with_each_mpi
 
 
-
 def probe(count, scenario, mpi):
     return ranks.run(count, scenario, mpi=mpi, path=ranks.PROBE)
 

@@ -183,7 +183,9 @@ def test_the_predicted_time_follows_from_the_stated_speeds():
         assert on_wire / 2 < exposed < on_wire  # The micro-batch is too small for chunks.
         seconds = rank["flops"] / 100e12 + rank["kernel_bytes"] / 1000e9 + exposed
         assert report["prediction"]["step_seconds"] == pytest.approx(seconds)
-        assert report["prediction"]["hidden_communication_seconds"] == pytest.approx(on_wire - exposed)
+        assert report["prediction"]["hidden_communication_seconds"] == pytest.approx(
+            on_wire - exposed
+        )
 
 
 def test_aurora_needs_less_than_upstream_took(tmp_path):

@@ -14,8 +14,8 @@ EMBEDDING = VOCABULARY * HIDDEN
 PARAMETERS = LAYERS * BLOCK + 2 * EMBEDDING + HIDDEN
 ALIGNMENT = 2**16  # Ample for rounding each shard up to whole cache lines.
 # And almost all of this one's with the tokens.
-MANY_TOKENS = f"""{LLAMA} --num-layers 8 --hidden-size 32 --ffn-hidden-size 64 --num-key-value-heads 8
-    --seq-length 128 --micro-batch-size 16 --global-batch-size 16 --train-iters 1"""
+MANY_TOKENS = f"""{LLAMA} --num-layers 8 --hidden-size 32 --ffn-hidden-size 64 --train-iters 1
+    --num-key-value-heads 8 --seq-length 128 --micro-batch-size 16 --global-batch-size 16"""
 
 
 def peak(trainer, layout, *job):
@@ -28,7 +28,10 @@ def peak(trainer, layout, *job):
 )
 def test_each_zero_stage(trainer, precision, weight, state):
     gradient, ranks = 4, 4
-    rest = peak(trainer, ONE_PROCESS, MANY_PARAMETERS, precision) - (weight + gradient + state) * PARAMETERS
+    rest = (
+        peak(trainer, ONE_PROCESS, MANY_PARAMETERS, precision)
+        - (weight + gradient + state) * PARAMETERS
+    )
     # Bytes that are kept for each parameter, and at most in flight for each one of a block: one
     # block is in use while the next travels.
     promises = [
