@@ -68,10 +68,9 @@ def test_a_misspelt_flag_is_not_also_missing():
 
 
 @pytest.mark.parametrize("command", ["train", "plan"])
-def test_a_tokenizer_that_is_refused_is_read_once(command):
+def test_a_model_that_is_refused_is_read_once(command):
     """A second reading would find the pipe empty, and report that too."""
-    tokenizer = ["--tokenizer-type", "GPT2BPETokenizer", "--merge-file", "/dev/null"]
-    done = run(command, JOB, tokenizer, "--vocab-file", "/dev/stdin", input='{"a": x}', status=2)
+    done = run(command, JOB, "--model-config", "/dev/stdin", input='{"a": x}', status=2)
     assert "/dev/stdin" in done.stderr and "problems" not in done.stderr
 
 
