@@ -136,18 +136,25 @@ PeftAdapter to_peft_adapter(const ModelConfig& config, std::span<const MappedTen
   std::vector<std::string> adapted;
   std::set<std::string> other_names;
   bool is_transposed = false;
+  bool has_mtp = false;
   for (const MappedTensor& tensor : base_tensors) {
     if (!tensor.key.ends_with(kWeightSuffix) || tensor.parts.empty()) continue;
     const std::string module = tensor.key.substr(0, tensor.key.size() - kWeightSuffix.size());
     const TensorPart& first = tensor.parts.front();
-    // transformers builds no layers of multi-token prediction.
-    if (!all.contains(first.name) || first.name.starts_with("mtp.")) {
+    const bool is_of_mtp = first.name.starts_with("mtp.");
+    has_mtp |= is_of_mtp;
+    if (!all.contains(first.name) || is_of_mtp) {
       other_names.insert(last_name_of(module));
       continue;
     }
     map_lora_pair(tensor, module, all, tensors);
     adapted.push_back(module);
     is_transposed = first.is_transposed;
+  }
+  if (has_mtp) {
+    note(
+        "transformers runs no multi-token prediction, so the adapters of those layers are left "
+        "out; an export without --adapter keeps them");
   }
   Json json = {{"peft_type", "LORA"},
                {"task_type", peft_task_type(config.task().objective)},

@@ -22,7 +22,7 @@ from support.layouts import (
 from support.planning import measured_and_planned, plan, sent
 from support.program import refused, run
 from support.random_models import bloom, gpt2, llama, llama_like, qwen3_next, starting_from
-from support.reference_deepseek import deepseek
+from support.reference_deepseek import WithMtp, deepseek
 from support.reference_training import TOLERANCE, Recipe, assert_trains_alike
 from support.training import (
     DROPOUT,
@@ -240,6 +240,14 @@ def test_exports_replace_each_other_but_not_what_peft_saved(trainer, tmp_path):
     with_adapter(base, folder).save_pretrained(folder)
     flags = ["--load", tmp_path / "untrained", "--output", folder, "--adapter"]
     refused("export", flags, naming="--overwrite")
+
+
+def test_an_adapter_says_that_it_leaves_out_multi_token_prediction(trainer, tmp_path):
+    start = starting_from(WithMtp(1), tmp_path)
+    trainer.train(start, LORA, "--train-iters 1", saving(tmp_path / "run"))
+    request = ["export", "--load", tmp_path / "run", "--output", tmp_path / "out"]
+    assert "multi-token prediction" not in run(request).stderr
+    assert "multi-token prediction" in run(request, "--adapter").stderr
 
 
 def test_what_cannot_work_is_refused(trainer, tmp_path):
