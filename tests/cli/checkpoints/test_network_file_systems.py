@@ -4,7 +4,7 @@ import pytest
 
 from support import preloading, ranks
 from support.background_jobs import started
-from support.checkpoint_files import SMALL, folders, names, resuming
+from support.checkpoint_files import SMALL, folders, names, save_and_load
 from support.program import error_naming
 from support.token_files import write_tokens
 
@@ -12,7 +12,7 @@ from support.token_files import write_tokens
 @pytest.fixture
 def job(trainer, tmp_path):
     def line(flags, count=1, **variables):
-        arguments = trainer.arguments(SMALL, resuming(tmp_path / "run"), flags)
+        arguments = trainer.arguments(SMALL, save_and_load(tmp_path / "run"), flags)
         return preloading.command(
             count, tmp_path, ["simulated_hosts"], "train", arguments, **variables
         )

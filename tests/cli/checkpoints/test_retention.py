@@ -18,8 +18,8 @@ from support.checkpoint_files import (
     folders,
     names,
     remove,
-    resuming,
     rewrite_manifest,
+    save_and_load,
     truncate,
 )
 from support.program import ROOT, command, error_naming, run
@@ -41,14 +41,14 @@ def forget_lineage(folder):
 @pytest.fixture
 def folder(trainer, tmp_path):
     """A run that has saved iterations 1, 2 and 3."""
-    trainer.train(SMALL, "--train-iters 3 --save-interval 1", resuming(tmp_path / "run"))
+    trainer.train(SMALL, "--train-iters 3 --save-interval 1", save_and_load(tmp_path / "run"))
     return tmp_path / "run"
 
 
 def test_a_checkpoint_records_its_run_and_its_parent(trainer, folder, tmp_path):
     own, parent = lineage(folder / "iter_0000001")
     assert parent is None and lineage(folder) == (own, 2)
-    trainer.train(SMALL, "--train-iters 5 --load-tag 1", resuming(folder))
+    trainer.train(SMALL, "--train-iters 5 --load-tag 1", save_and_load(folder))
     assert lineage(folder) == (own, 1)
     trainer.train(SMALL, "--train-iters 6 --load", folder, "--save", tmp_path / "branch")
     branch, parent = lineage(tmp_path / "branch")
@@ -85,17 +85,17 @@ def test_another_runs_checkpoint_is_neither_pruned_nor_a_fallback(trainer, folde
     (folder / TRACKER).write_text("3")
     shutil.rmtree(folder / "iter_0000003")
     shutil.copytree(folder / "iter_0000002", tmp_path / "kept")
-    trainer.refused(SMALL, resuming(folder), naming=["another run", folder / "iter_0000002"])
+    trainer.refused(SMALL, save_and_load(folder), naming=["another run", folder / "iter_0000002"])
 
     shutil.rmtree(folder / "iter_0000002")
-    trainer.train(SMALL, "--train-iters 3", resuming(folder))
+    trainer.train(SMALL, "--train-iters 3", save_and_load(folder))
     shutil.copytree(tmp_path / "kept", folder / "iter_0000002")
-    trainer.train(SMALL, "--train-iters 4 --keep-last 1", resuming(folder))
+    trainer.train(SMALL, "--train-iters 4 --keep-last 1", save_and_load(folder))
     assert names(folder) == folders(2, 4)
 
 
 def test_keep_last_counts_only_ancestors(trainer, folder):
-    job = [SMALL, NEW_BRANCH, "--load-tag 1 --exit-interval 4", resuming(folder)]
+    job = [SMALL, NEW_BRANCH, "--load-tag 1 --exit-interval 4", save_and_load(folder)]
     trainer.train(job, "--keep-last 2")
     assert names(folder) == folders(2, 4)
 
@@ -113,7 +113,7 @@ def test_keep_last_counts_only_ancestors(trainer, folder):
     ids=["weights", "manifest", "folder", "tracker"],
 )
 def test_a_corrupt_checkpoint_falls_back_to_an_ancestor(trainer, folder, harm):
-    job = [SMALL, NEW_BRANCH, resuming(folder)]
+    job = [SMALL, NEW_BRANCH, save_and_load(folder)]
     expected = trainer.train(SMALL, NEW_BRANCH, "--load-tag 1 --load", folder)
     trainer.train(job, "--load-tag 1 --exit-interval 4")
     assert names(folder) == folders(1, 2, 3, 4)
@@ -125,7 +125,7 @@ def test_a_stored_checkpoint_counts_as_an_ancestor(tmp_path):
     stored = STORED / "version-1"
     folder = shutil.copytree(stored, tmp_path / "run")
     flags = [*(stored / "flags.txt").read_text().split(), "--data-path", STORED / "counting"]
-    job = ["train", *flags, *resuming(folder), "--save-interval", 1, "--keep-last", 2]
+    job = ["train", *flags, *save_and_load(folder), "--save-interval", 1, "--keep-last", 2]
     run(job, "--exit-interval", 4)
     assert names(folder) == folders(3, 4)
     truncate(latest(folder) / "weights-00000.safetensors")
@@ -147,7 +147,7 @@ def test_pruning_deletes_only_what_a_save_wrote(trainer, folder):
     run("export", "--load", old, "--output", old / "hf")
     (old / "notes.txt").write_text("the best so far")
     own = {path: data for path, data in contents(old).items() if "hf" in path.parts[-2:]}
-    job = [SMALL, "--keep-last 1", resuming(folder)]
+    job = [SMALL, "--keep-last 1", save_and_load(folder)]
     for iterations in 4, 5:
         trainer.train(job, "--train-iters", iterations)
     assert sorted(os.listdir(old)) == ["hf", "notes.txt", "pruned.txt"]
@@ -161,7 +161,7 @@ def test_overwriting_a_checkpoint_deletes_no_other_file(trainer, folder, is_dama
     if is_damaged:
         truncate(latest(folder) / "manifest.json")
     start = "" if is_damaged else "--load-tag 2"
-    log = trainer.train(SMALL, start, "--keep-last 9", resuming(folder), "--train-iters 3")
+    log = trainer.train(SMALL, start, "--keep-last 9", save_and_load(folder), "--train-iters 3")
     kept = folder / "files_from_iter_0000003"
     assert str(kept) in log.stderr
     assert contents(kept) == {kept / "notes.txt": b"mine"}
@@ -183,7 +183,7 @@ def test_a_linked_checkpoint_is_resumed_and_left_alone(trainer, folder, tmp_path
 
 def test_a_moved_save_folder_is_recreated_with_its_lock(trainer, tmp_path):
     folder, moved = tmp_path / "run", tmp_path / "moved"
-    job = [SMALL, "--train-iters 10000000 --keep-last 1 --log-interval 1", resuming(folder)]
+    job = [SMALL, "--train-iters 10000000 --keep-last 1 --log-interval 1", save_and_load(folder)]
     line = command("train", trainer.arguments(job, "--save-interval 400"))
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True) as first:
         try:
@@ -193,7 +193,7 @@ def test_a_moved_save_folder_is_recreated_with_its_lock(trainer, tmp_path):
             while not (folder / TRACKER).exists():
                 assert first.stdout.readline()
             for place in folder, moved:
-                second = run("train", trainer.arguments(job, resuming(place)), status=2)
+                second = run("train", trainer.arguments(job, save_and_load(place)), status=2)
                 error_naming(second.stderr, "another job")
         finally:
             first.terminate()
@@ -208,7 +208,7 @@ def test_skip_train_leaves_a_paused_run_paused(trainer, tmp_path):
     def status_after(*flags):
         run(
             "train",
-            trainer.arguments(SMALL, "--train-iters 2 --split 9,1", resuming(folder), flags),
+            trainer.arguments(SMALL, "--train-iters 2 --split 9,1", save_and_load(folder), flags),
         )
         return Log.read(folder / "metrics.jsonl").lines[-1]["status"]
 
@@ -223,7 +223,7 @@ def test_skip_train_leaves_a_paused_run_paused(trainer, tmp_path):
 
 def test_data_path_replaces_the_files_of_every_split(tmp_path):
     flags = (STORED / "version-1" / "flags.txt").read_text().split()
-    job = ["train", *flags, *resuming(tmp_path / "run"), "--exit-interval", 1]
+    job = ["train", *flags, *save_and_load(tmp_path / "run"), "--exit-interval", 1]
     tokens = STORED / "counting"
     run(job, "--train-data-path", tokens, "--valid-data-path", tokens)
     said = run(job, "--data-path", tokens, "--split", "1,0,0").stderr.splitlines()
@@ -235,7 +235,7 @@ def test_a_touched_token_file_pauses_the_run(tmp_path):
         shutil.copy(STORED / f"counting{suffix}", tmp_path)
     folder = tmp_path / "run"
     flags = (STORED / "version-1" / "flags.txt").read_text().split()
-    job = ["train", *flags, *resuming(folder), "--data-path", tmp_path / "counting"]
+    job = ["train", *flags, *save_and_load(folder), "--data-path", tmp_path / "counting"]
     job += ["--train-iters", 10**7, "--log-interval", 1]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command(job), **pipes) as first:
@@ -272,7 +272,7 @@ def failing(tmp_path_factory):
     "name", ["iter_0000003/manifest.json", "iter_0000003/weights-00000.safetensors", TRACKER]
 )
 def test_a_transient_read_error_is_not_corruption(trainer, folder, failing, name):
-    job = trainer.arguments(SMALL, "--train-iters 4", resuming(folder))
+    job = trainer.arguments(SMALL, "--train-iters 4", save_and_load(folder))
     done = run("train", job, env=failing(folder / name, 1))
     assert "made a read fail" in done.stderr and "warning" not in done.stderr
     assert Log.read(folder / "metrics.jsonl").column("iteration") == [4]
@@ -280,7 +280,9 @@ def test_a_transient_read_error_is_not_corruption(trainer, folder, failing, name
 
 def test_a_persistent_read_error_names_the_host_and_changes_nothing(trainer, folder, failing):
     before, path = contents(folder), latest(folder) / "manifest.json"
-    done = run("train", trainer.arguments(SMALL, resuming(folder)), status=1, env=failing(path, 99))
+    done = run(
+        "train", trainer.arguments(SMALL, save_and_load(folder)), status=1, env=failing(path, 99)
+    )
     error_naming(done.stderr, [path, socket.gethostname().split(".")[0], "Input/output error"])
     assert contents(folder) == before
 

@@ -21,7 +21,7 @@ from support.checkpoint_files import (
     folders,
     names,
     remove,
-    resuming,
+    save_and_load,
     truncate,
 )
 from support.program import MEGALITH, ROOT, refused, run
@@ -48,7 +48,11 @@ def test_async_saves_are_identical_to_blocking_saves(trainer, tmp_path, count):
 
 def test_a_commit_does_not_wait_for_the_next_save(trainer, tmp_path):
     job = [SMALL, "--train-iters 100000 --save-interval 5000 --train-range-to-skip 1 4999"]
-    job += ["--log-interval 1000 --kill-switch-file", tmp_path / "stop", resuming(tmp_path / "run")]
+    job += [
+        "--log-interval 1000 --kill-switch-file",
+        tmp_path / "stop",
+        save_and_load(tmp_path / "run"),
+    ]
     line = ranks.command(2, "train", trainer.arguments(job))
     environment = ranks.SETTINGS | os.environ
     with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=environment) as launcher:
@@ -61,7 +65,7 @@ def test_a_commit_does_not_wait_for_the_next_save(trainer, tmp_path):
 
 def test_offloaded_state_is_streamed_with_one_notice(trainer, tmp_path):
     job = [SMALL, "--train-iters 3 --save-interval 1 --zero-stage 1 --offload-optimizer cpu"]
-    log = trainer.train(job, resuming(tmp_path / "run"))
+    log = trainer.train(job, save_and_load(tmp_path / "run"))
     assert log.stderr.count("saving checkpoints synchronously: the state is offloaded") == 1
     assert names(tmp_path / "run") == folders(1, 2, 3)
 
@@ -69,7 +73,12 @@ def test_offloaded_state_is_streamed_with_one_notice(trainer, tmp_path):
 @pytest.mark.parametrize("flag", ["", "--no-async-save"], ids=["background", "blocking"])
 def test_a_full_disk_ends_the_run_and_leaves_the_earlier_checkpoint(trainer, tmp_path, flag):
     folder = tmp_path / "run"
-    job = [SMALL, flag, "--train-iters 5000 --save-interval 1000 --keep-last 1", resuming(folder)]
+    job = [
+        SMALL,
+        flag,
+        "--train-iters 5000 --save-interval 1000 --keep-last 1",
+        save_and_load(folder),
+    ]
     trainer.train(job, "--exit-interval 1")
     before = contents(folder)
     room = (latest(folder) / "optimizer-00000.safetensors").stat().st_size - 1
@@ -91,7 +100,7 @@ def test_a_full_disk_ends_the_run_and_leaves_the_earlier_checkpoint(trainer, tmp
 @each_count
 def test_a_failing_run_still_commits_its_pending_save(trainer, tmp_path, count):
     job = [SMALL, "--fp16 --loss-scale 1e30 --train-iters 30 --save-interval 19"]
-    log = trainer.train(job, resuming(tmp_path / "run"), status=1, ranks=count)
+    log = trainer.train(job, save_and_load(tmp_path / "run"), status=1, ranks=count)
     assert "not finite in 20 iterations" in log.lines[-1]["reason"]
     assert names(tmp_path / "run") == folders(19)
     assert latest(tmp_path / "run").name == "iter_0000019"
@@ -103,7 +112,7 @@ def test_overflow_at_the_minimum_loss_scale_still_commits_the_pending_save(
 ):
     scale = ["--initial-loss-scale", 2**32, "--min-loss-scale", 2**30, "--hysteresis 1"]
     job = [SMALL, "--fp16 --loss-scale-rule deepspeed --save-interval 2", scale]
-    log = trainer.train(job, resuming(tmp_path / "run"), status=1, ranks=count)
+    log = trainer.train(job, save_and_load(tmp_path / "run"), status=1, ranks=count)
     assert "minimum loss scale" in log.lines[-1]["reason"]
     assert names(tmp_path / "run") == folders(2)
 
@@ -117,7 +126,8 @@ def test_too_little_disk_space_is_refused_at_startup(trainer, tmp_path):
     told = re.search(r"warning: .* for 1000000000 more checkpoints of (\S+) KiB", log.stderr)
     assert float(told[1]) * 1024 == pytest.approx(size, rel=0.01)
     assert (
-        " free" not in trainer.train(job, "--exit-interval 2 --keep-last 3", resuming(deep)).stderr
+        " free"
+        not in trainer.train(job, "--exit-interval 2 --keep-last 3", save_and_load(deep)).stderr
     )
 
 
@@ -163,7 +173,7 @@ def test_resuming_falls_back_past_a_corrupt_checkpoint(
 ):
     path = next(latest(folder).glob(name))
     harm(path)
-    job = [SMALL, "--train-iters 6 --save-interval 2", resuming(folder)]
+    job = [SMALL, "--train-iters 6 --save-interval 2", save_and_load(folder)]
     log = trainer.train(job, ranks=count)
 
     assert str(path) in log.stderr
@@ -181,14 +191,14 @@ def test_resuming_falls_back_past_a_corrupt_checkpoint(
 @pytest.mark.parametrize("text", ["", "\0\0", "four", "5"])
 def test_a_bad_tracker_file_falls_back_to_the_highest_iteration(trainer, folder, text):
     (folder / TRACKER).write_text(text)
-    log = trainer.train(SMALL, "--train-iters 4", resuming(folder))
+    log = trainer.train(SMALL, "--train-iters 4", save_and_load(folder))
     assert TRACKER in log.events("damaged_checkpoint")[0]["problem"]
     assert log.lines[-1]["after_iteration"] == 4
     assert (folder / TRACKER).read_text() == "4"
 
 
 def test_pruning_does_not_count_a_damaged_checkpoint(trainer, folder):
-    job = [SMALL, "--keep-last 2", resuming(folder)]
+    job = [SMALL, "--keep-last 2", save_and_load(folder)]
     flip(latest(folder) / "weights-00000.safetensors")
     trainer.train(job, "--train-iters 5")
     assert names(folder) == folders(2, 5)
@@ -218,14 +228,14 @@ def test_with_no_intact_checkpoint_the_run_is_refused(trainer, folder):
     paths = [folder / name / "optimizer-00000.safetensors" for name in folders(2, 4)]
     for path in paths:
         truncate(path)
-    trainer.refused(SMALL, resuming(folder), naming=["no checkpoint", *paths])
+    trainer.refused(SMALL, save_and_load(folder), naming=["no checkpoint", *paths])
     assert trainer.train(SMALL, "--train-iters 5 --no-load-optim --load", folder).steps
 
 
 def test_a_newer_format_is_refused_and_not_skipped(trainer, folder):
     path = latest(folder) / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
-    trainer.refused(SMALL, resuming(folder), naming=[path, "format version 3", "newer"])
+    trainer.refused(SMALL, save_and_load(folder), naming=[path, "format version 3", "newer"])
 
 
 STEP = b'{"iteration":1,"lm_loss":5.5}'
@@ -244,7 +254,7 @@ STEP = b'{"iteration":1,"lm_loss":5.5}'
 )
 def test_the_metrics_file_is_repaired(trainer, folder, left, kept):
     (folder / "metrics.jsonl").write_bytes(left)
-    run("train", trainer.arguments(SMALL, "--train-iters 5", resuming(folder)))
+    run("train", trainer.arguments(SMALL, "--train-iters 5", save_and_load(folder)))
     lines = Log.read(folder / "metrics.jsonl").lines
     assert lines[: kept + 1] == [json.loads(STEP)] * kept + [
         {"event": "restart", "after_iteration": 4}

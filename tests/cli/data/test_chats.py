@@ -25,9 +25,9 @@ from support.chats import (
     preprocess_chats,
     template_flag,
     without_generation_blocks,
-    write_chats,
 )
 from support.inference import evaluate, export, load_strict
+from support.json_lines import write_json_lines
 from support.layouts import SGD, Layout, assert_matches_one_process
 from support.program import needs_arrow, refused, run
 from support.random_models import gpt2, llama, starting_from
@@ -231,11 +231,11 @@ def test_every_form_of_a_conversation_gives_the_same_files(tmp_path, chatml):
         alpaca | {"history": turns[:1]},
     ]
     expected = files_of(preprocess_chats(tmp_path / "usual", [usual] * len(forms), chatml))
-    lines = write_chats(tmp_path / "forms.jsonl", forms).read_text()
+    lines = write_json_lines(tmp_path / "forms.jsonl", forms).read_text()
     (tmp_path / "windows.txt").write_bytes((lines + "\n").replace("\n", "\r\n").encode("utf-16"))
     (tmp_path / "array.json").write_text(json.dumps(forms, indent=2), encoding="utf-8-sig")
     (tmp_path / "array.gz").write_bytes(gzip.compress(json.dumps(forms).encode()))
-    write_chats(tmp_path / "named.jsonl", [{"chosen": sharegpt, "messages": []}] * len(forms))
+    write_json_lines(tmp_path / "named.jsonl", [{"chosen": sharegpt, "messages": []}] * len(forms))
     inputs = [["forms.jsonl"], ["windows.txt"], ["array.json"], ["array.gz"]]
     inputs.append(["named.jsonl", "--json-keys", "chosen"])
     for given in inputs:
@@ -296,7 +296,7 @@ def test_the_output_does_not_depend_on_the_workers(tmp_path, chatml):
 
 def test_each_file_gets_its_own_mask_and_a_lost_one_is_made_again(tmp_path, chatml):
     for name in "ab":
-        write_chats(tmp_path / f"{name}.jsonl", CHATS)
+        write_json_lines(tmp_path / f"{name}.jsonl", CHATS)
     flags = ["--chat", "--per-file", "--input", "?.jsonl", "--output-prefix", "out", *chatml]
     first = run("preprocess", flags, cwd=tmp_path, env=WITH_JINJA).stdout
     assert f"2 files, {2 * len(CHATS)} conversations" in first
@@ -324,7 +324,7 @@ def test_each_file_gets_its_own_mask_and_a_lost_one_is_made_again(tmp_path, chat
     ],
 )
 def test_a_bad_conversation_is_named_and_nothing_is_written(tmp_path, vocabularies, record, reason):
-    source = write_chats(tmp_path / "chats.jsonl", [CHATS[0], record, CHATS[1]])
+    source = write_json_lines(tmp_path / "chats.jsonl", [CHATS[0], record, CHATS[1]])
     flags = ["--chat", "--input", source, "--output-prefix", tmp_path / "out"]
     flags += vocabularies["bytes"][1] + template_flag(tmp_path, TEMPLATES["gemma"])
     refused("preprocess", flags, naming=["chats.jsonl, line 2", reason], env=WITH_JINJA)
@@ -335,7 +335,7 @@ def test_a_bad_conversation_is_named_and_nothing_is_written(tmp_path, vocabulari
 
 
 def test_what_else_can_go_wrong_is_named(tmp_path, vocabularies):
-    write_chats(tmp_path / "a.jsonl", CHATS)
+    write_json_lines(tmp_path / "a.jsonl", CHATS)
     (tmp_path / "cut.json").write_text(json.dumps(CHATS)[:-1])
     (tmp_path / "jinja2.py").write_text("__version__ = '3.1.2'; ext = nodes = sandbox = None")
     flags = ["--chat", "--output-prefix", "out", *vocabularies["bytes"][1], "--input"]

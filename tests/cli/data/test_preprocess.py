@@ -10,8 +10,9 @@ import subprocess
 import pytest
 from tokenizers import Tokenizer
 
+from support.json_lines import write_texts
 from support.program import command, refused, run
-from support.tokenization import fortunes, gpt2_flags, gpt2_folder, read_documents, write_jsonl
+from support.tokenization import fortunes, gpt2_flags, gpt2_folder, read_documents
 
 NULL = ["--tokenizer-type", "NullTokenizer", "--vocab-size", 99]
 EOD = 99
@@ -157,7 +158,7 @@ def test_broken_bytes_in_plain_text_are_replaced_and_reported(tmp_path):
 
 
 def test_sentences_share_one_eod_token(tmp_path):
-    source = write_jsonl(tmp_path / "a.jsonl", ["", "Dr. Who left.\n\nWhy? Ask him."])
+    source = write_texts(tmp_path / "a.jsonl", ["", "Dr. Who left.\n\nWhy? Ask him."])
     start = ["preprocess", "--input", source, "--output-prefix", tmp_path / "out", *gpt2_flags()]
     run(start, "--split-sentences", "--append-eod", "--partitions", 1, "--dataset-impl", "mmap")
     assert texts_written(tmp_path, "sentence") == [[], ["Dr. Who left.", "Why?", "Ask him."]]

@@ -15,9 +15,10 @@ import string
 import pytest
 
 from support import ranks
+from support.json_lines import write_json_lines, write_texts
 from support.manual import PAGES, shell_blocks, text_of
 from support.program import ROOT, run
-from support.tokenization import fortunes, write_jsonl
+from support.tokenization import fortunes
 from support.training import to_argv
 
 COMMAND = re.compile(r"(?m)^(?:mpiexec -n (\d+) )?(?:build/)?megalith (.*)")
@@ -75,9 +76,9 @@ def new_path(folder, name):
 
 def make_texts(folder):
     for name, lines in JSON_FILES.items():
-        new_path(folder, name).write_text("".join(json.dumps(line) + "\n" for line in lines))
-    write_jsonl(folder / "long.jsonl", fortunes("love") * 32)  # For a sequence of 262,144 tokens.
-    corpus = write_jsonl(folder / "corpus.jsonl", fortunes("love"))
+        write_json_lines(new_path(folder, name), lines)
+    write_texts(folder / "long.jsonl", fortunes("love") * 32)  # For a sequence of 262,144 tokens.
+    corpus = write_texts(folder / "corpus.jsonl", fortunes("love"))
     for name in "books", "web":
         new_path(folder, f"dolma/{name}/0.json.gz").write_bytes(gzip.compress(corpus.read_bytes()))
     letters = [prefix + letter for letter in string.ascii_lowercase for prefix in ["", "##"]]

@@ -12,8 +12,9 @@ import transformers
 from huggingface_hub import snapshot_download
 
 from support import ranks
+from support.json_lines import write_texts
 from support.program import MEGALITH, ROOT, run
-from support.tokenization import fortunes, write_jsonl
+from support.tokenization import fortunes
 from support.training import Log
 
 EXAMPLES = ROOT / "examples"
@@ -66,7 +67,7 @@ def recipe(name, *arguments, status=0, cwd=None, **variables):
 def text(tmp_path_factory):
     """A folder with two files of text, and with a tokenizer as Llama's folders have it."""
     folder = tmp_path_factory.mktemp("my text")
-    files = [write_jsonl(folder / f"{name}.jsonl", fortunes(name)) for name in ["pets", "love"]]
+    files = [write_texts(folder / f"{name}.jsonl", fortunes(name)) for name in ["pets", "love"]]
     run("tokenizer", "--input", files, "--vocab-size", 400, "--output", folder / "tokenizer.model")
     return folder
 
@@ -110,7 +111,7 @@ def test_it_pauses_resumes_exports_and_is_continued(tmp_path, text, name):
     for key in SAME_SETTINGS[name].split():
         assert getattr(config, key) == getattr(PUBLISHED[name], key), key
 
-    mine = write_jsonl(tmp_path / "mine.jsonl", [line[:16] for line in fortunes("work")[:20]])
+    mine = write_texts(tmp_path / "mine.jsonl", [line[:16] for line in fortunes("work")[:20]])
     recipe("continue_model", tmp_path / "further", mine, tmp_path / "exported", *SHORT_RUN)
     log = Log.read(tmp_path / "further" / "model" / "metrics.jsonl")
     assert log.steps[0]["lm_loss"] < untrained - 0.3

@@ -13,8 +13,8 @@ from support.inference import (
     greedy,
     numbers,
     saved,
-    write_json_lines,
 )
+from support.json_lines import write_json_lines
 from support.program import refused, run
 from support.small_tokenizers import BOS, EOS, SIZE, TURN_END, save_tokenizer
 from support.training import EOD
@@ -181,7 +181,7 @@ def test_chats_equal_those_of_transformers(tmp_path):
 
     lines = [{"prompt": "Who is there?"}, {"messages": messages[:-1]}]
     lines += [{"prompt": word} for word in ["one", "two", "three", "four", "five", "six"]]
-    file = write_json_lines(tmp_path / "prompts.jsonl", lines)
+    file = write_json_lines(tmp_path / "prompts.jsonl", lines, ensure_ascii=False)
     results = printed_lines(ranks.run(2, chat.request, "--prompts", file, TENSOR))
     expected = [chat.reply(line.get("messages") or [user(line["prompt"])]) for line in lines]
     assert [line["text"] for line in results] == expected

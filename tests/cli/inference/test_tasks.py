@@ -16,7 +16,8 @@ from lm_eval.tasks import TaskManager
 
 from support import bert_t5_bart, random_models, ranks
 from support.dashboards import approx_fp32, charts
-from support.inference import NUMBERS, saved, write_json_lines
+from support.inference import NUMBERS, saved
+from support.json_lines import write_json_lines
 from support.program import ROOT, refused, run
 from support.small_tokenizers import BOS, EOS, SIZE, save_tokenizer
 from support.tokenization import fortunes

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 
 from support.dashboards import LOSS, approx_fp32, charts, csv_rows, optimizer_states, texts
-from support.inference import NUMBERS, write_json_lines
+from support.inference import NUMBERS
+from support.json_lines import write_json_lines
 from support.token_files import write_tokens
 from support.training import DROPOUT, LLAMA, saving, stored_bytes
 

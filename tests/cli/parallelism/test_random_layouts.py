@@ -18,7 +18,7 @@ import pytest
 
 from support import program, ranks
 from support.chats import NUMBERS_TEMPLATE, chat, preprocess_chats, template_flag
-from support.inference import write_json_lines
+from support.json_lines import write_json_lines
 from support.random_jobs import (
     ID_TOKENIZER,
     Layout,

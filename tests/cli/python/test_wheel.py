@@ -11,8 +11,9 @@ import sys
 import zipfile
 
 from support import ranks
-from support.chats import NUMBERS_TEMPLATE, chat, write_chats
+from support.chats import NUMBERS_TEMPLATE, chat
 from support.converter import unpacked
+from support.json_lines import write_json_lines
 from support.program import ROOT, error_naming, run
 from support.training import LLAMA, Log, saving, stored_bytes, to_argv
 from support.wheel import Environment, built_wheel
@@ -88,7 +89,7 @@ def test_side_processes_use_the_wheels_python(installed, trainer):
     assert list(trainer.folder.glob("**/offline-run-*/*.wandb"))
 
     (trainer.folder / "chat.jinja").write_text(NUMBERS_TEMPLATE)
-    write_chats(trainer.folder / "chats.jsonl", [chat("7 8", "9")])
+    write_json_lines(trainer.folder / "chats.jsonl", [chat("7 8", "9")])
     code = """
         megalith.run("preprocess", flags, chat=True, input="chats.jsonl", output_prefix="chats")
         report(megalith.load_documents("chats_messages_document")[0].tolist())"""

@@ -1,11 +1,11 @@
 """Preprocesses conversations. The templates are model-written, in the forms of published ones."""
 
-import json
 import os
 import re
 import sys
 from pathlib import Path
 
+from support.json_lines import write_json_lines
 from support.program import run
 
 # The tests' own Python has jinja2.
@@ -115,14 +115,9 @@ def chat(*texts, system=None):
     return {"messages": [{"role": "system", "content": system}] * bool(system) + turns}
 
 
-def write_chats(path, records):
-    path.write_text("".join(json.dumps(record) + "\n" for record in records))
-    return path
-
-
 def preprocess_chats(prefix, records, *flags):
     """Returns the prefix for --data-path."""
-    source = write_chats(prefix.with_suffix(".jsonl"), records)
+    source = write_json_lines(prefix.with_suffix(".jsonl"), records)
     run(
         "preprocess", "--chat", "--input", source, "--output-prefix", prefix, *flags, env=WITH_JINJA
     )

@@ -13,7 +13,8 @@ TRACKER = "latest_checkpointed_iteration.txt"
 STORED = ROOT / "tests" / "data" / "checkpoints"
 
 
-def resuming(folder):
+def save_and_load(folder):
+    """Unlike resuming(), it leaves --save-interval to the caller."""
     return ["--save", folder, "--load", folder]
 
 

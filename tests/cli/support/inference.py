@@ -25,11 +25,6 @@ def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def write_json_lines(path, objects):
-    path.write_text("".join(json.dumps(one, ensure_ascii=False) + "\n" for one in objects))
-    return path
-
-
 def evaluate(folder, data, *flags):
     return json.loads(run("eval", "--load", folder, "--data-path", data, "--json", *flags).stdout)
 

@@ -1,10 +1,10 @@
 """Makes token files from lists of ids."""
 
-import json
 import struct
 
 import numpy as np
 
+from support.json_lines import write_texts
 from support.program import run
 
 ID_TYPES = {np.uint16: 8, np.int32: 4}
@@ -51,8 +51,7 @@ def write_list(path, rows):
 
 
 def preprocess_texts(prefix, texts, flags):
-    source = prefix.with_suffix(".jsonl")
-    source.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    source = write_texts(prefix.with_suffix(".jsonl"), texts)
     run("preprocess", "--input", source, "--output-prefix", prefix, flags)
     return prefix.with_name(prefix.name + "_text_document")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import sentencepiece
 from huggingface_hub import snapshot_download
 
+from support.json_lines import write_texts
 from support.program import MEGALITH, run
 
 FORTUNES = Path("/usr/share/games/fortunes")
@@ -51,11 +52,6 @@ def trial_texts():
     return HARD_TEXTS + english + ["".join(chance.choices(bits, k=8)) for _ in range(400)]
 
 
-def write_jsonl(path, texts):
-    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
-    return path
-
-
 def read_documents(prefix):
     """Megatron's .bin and .idx, read by their specification: documents of sequences of ids."""
     index = Path(f"{prefix}.idx").read_bytes()
@@ -75,7 +71,7 @@ def read_documents(prefix):
 
 def encode(folder, texts, *flags):
     """The ids that `preprocess` gives each text."""
-    source = write_jsonl(folder / "texts.jsonl", texts)
+    source = write_texts(folder / "texts.jsonl", texts)
     run("preprocess", "--input", source, "--output-prefix", folder / "ids", *flags)
     documents = read_documents(folder / "ids_text_document")
     return [[token for sequence in document for token in sequence] for document in documents]

@@ -11,6 +11,7 @@ from sentencepiece import SentencePieceProcessor
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
 
+from support.json_lines import write_texts
 from support.program import command, refused, run
 from support.random_tokenizers import LLAMA3_WORDS, QWEN_WORDS
 from support.tokenization import (
@@ -28,7 +29,6 @@ from support.tokenization import (
     stamp,
     train_foreign_model,
     trial_texts,
-    write_jsonl,
 )
 
 TEXTS = trial_texts()
@@ -226,7 +226,7 @@ def test_added_tokens_widen_the_ids(tmp_path):
 
 
 def refuse_tokenizer(folder, *flags, naming):
-    source = write_jsonl(folder / "texts.jsonl", ["text"])
+    source = write_texts(folder / "texts.jsonl", ["text"])
     refused(
         "preprocess", "--input", source, "--output-prefix", folder / "ids", *flags, naming=naming
     )
@@ -282,7 +282,7 @@ def test_what_an_older_oniguruma_gets_wrong_is_right_or_refused(tmp_path, expres
     reference.pre_tokenizer = pre.Split(Regex(expression), "removed", invert=True)
     reference.save(str(tmp_path / "tokenizer.json"))
     flags = model_flags("HFTokenizer", tmp_path)
-    source = write_jsonl(tmp_path / "texts.jsonl", [text])
+    source = write_texts(tmp_path / "texts.jsonl", [text])
     argv = command("preprocess", "--input", source, "--output-prefix", tmp_path / "ids", flags)
     errors = subprocess.run(argv, capture_output=True, text=True, check=False).stderr
     if "build with 6.9.10 or later" not in errors:

@@ -5,8 +5,9 @@ import re
 import pytest
 from sentencepiece import SentencePieceProcessor
 
+from support.json_lines import write_texts
 from support.program import refused, run
-from support.tokenization import FORTUNES, fortunes, trial_texts, write_jsonl
+from support.tokenization import FORTUNES, fortunes, trial_texts
 
 SCIENCE = ["--input", FORTUNES / "science", "--document-separator", "%"]
 
@@ -24,7 +25,7 @@ def test_the_model_is_lossless_and_the_only_file(tmp_path):
 
 
 def test_the_same_documents_give_the_same_bytes(tmp_path):
-    lines = write_jsonl(tmp_path / "science.jsonl", fortunes("science"))
+    lines = write_texts(tmp_path / "science.jsonl", fortunes("science"))
     flags = ["--vocab-size", 500, "--sample-bytes", 70_000]
     summary = run("tokenizer", SCIENCE, flags, "--output", tmp_path / "a").stdout
     run("tokenizer", "--input", lines, flags, "--output", tmp_path / "b")
@@ -71,6 +72,6 @@ def test_skipping_every_line_is_named_as_the_cause(tmp_path):
 
 
 def test_the_input_is_not_overwritten(tmp_path):
-    text = write_jsonl(tmp_path / "text", ["precious"])
+    text = write_texts(tmp_path / "text", ["precious"])
     refused("tokenizer", "--input", text, "--vocab-size", 300, "--output", text, naming="--output")
     assert "precious" in text.read_text()
