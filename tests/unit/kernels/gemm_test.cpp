@@ -122,7 +122,7 @@ TEST_P(GemmTest, AddsThemOnceHoweverManyBlocksThereAre) {
        {GemmSizes{2, 9, 1100}, {3, 70, 300}, {13, 9, 1100}, {531, 9, 3}, {13, 531, 3}}) {
     check_epilogues(sizes, strided());
   }
-  check_endings({70, 128, 1000}, plain());  // Whole panels, and a depth of several packed slices.
+  check_epilogues({70, 128, 1000}, plain());  // Whole panels, and several packed slices.
 }
 
 TEST_P(GemmTest, KeepsInfinityAndNanInTheirRowsAndColumns) {
