@@ -73,16 +73,16 @@ Json plan_job(const Options& options, const TrainFlags& flags, const Origin& ori
                      corpora);
 }
 
-Json search_layouts(TrainFlags flags, const Origin& origin, const ClusterFlags& cluster_flags) {
+Json search_layouts(Options& options, TrainFlags flags, const Origin& origin,
+                    const ClusterFlags& cluster_flags) {
   if (!flags.batch.global_size) refuse("--search needs --global-batch-size, which it holds fixed");
-  // The job is validated on one rank. An empty option table keeps that from reporting the layout
-  // flags as having no effect.
-  Options none_given("plan", "", "");
-  add_train_flags(none_given, flags);
+  // The job is validated on one rank, where many flags that matter to the search have no effect.
+  options.stop_reporting_ignored();
   flags.layout = {};
+  flags.recompute = {};
   flags.batch.micro_size = 1;
   flags.batch.accumulation_steps.reset();
-  const Job job = checked_job(none_given, flags, origin, 1);
+  const Job job = checked_job(options, flags, origin, 1);
   const Cluster cluster = cluster_for(job, flags, cluster_flags);
   const std::vector<Candidate> candidates = layout_candidates(
       job.trainer, job.batch_sizes, cluster_flags.ranks, cluster.speeds.ranks_per_node);
@@ -116,7 +116,7 @@ std::string plan_output(Arguments arguments) {
 
   const Json report = with_sources(options, [&] {
     const Origin origin = planned_origin(options, flags, cluster.ranks);
-    return searches ? search_layouts(flags, origin, cluster)
+    return searches ? search_layouts(options, flags, origin, cluster)
                     : plan_job(options, flags, origin, cluster);
   });
   if (as_json) return to_json_line(report) + "\n";

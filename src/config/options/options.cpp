@@ -258,7 +258,7 @@ void Options::report_ignored(const std::vector<std::string_view>& names,
   for (const std::string_view name : names) {
     if (given(name)) ignored.push_back(label_of(at(name)));
   }
-  if (!ignored.empty() && problems_.empty())
+  if (reports_ignored_ && !ignored.empty() && problems_.empty())
     note("no effect {}: {}", when, fmt::join(ignored, " "));
 }
 

@@ -218,6 +218,9 @@ class Options {
   /// Reports those of these flags that were given as having no effect `when` ("without --fp16").
   void report_ignored(const std::vector<std::string_view>& names, std::string_view when) const;
 
+  /// Makes report_ignored() silent, for a caller that checks another job than the one given.
+  void stop_reporting_ignored() { reports_ignored_ = false; }
+
   /// Appends to `message` the source of each flag that it mentions and that the user did not type.
   std::string with_sources(std::string_view message) const;
 
@@ -298,6 +301,7 @@ class Options {
   Words ignored_settings_;
   Problems problems_;
   bool allows_abbreviations_ = false;
+  bool reports_ignored_ = true;
 };
 
 /// For Options::choice() with a string as its target: each word stands for itself.

@@ -260,6 +260,16 @@ def test_the_search_finds_the_best_of_all_layouts_on_two_ranks():
     assert best["flags"] in run("plan", list(to_argv(job, "--search"))).stdout
 
 
+def test_the_search_checks_all_flags_but_those_that_it_chooses():
+    job = [ROUND, "--num-layers 1 --num-experts 2 --expert-interval 1 --search"]
+    job += ["--global-batch-size 1"]
+    unfit = f"--ds-sequence-parallel-fpdt {TENSOR} 3 --sequence-parallel"
+    done = run("plan", list(to_argv(job, unfit)))
+    assert done.stdout == run("plan", list(to_argv(job))).stdout and "no effect" not in done.stderr
+    contradiction = ["--reproducible-sums", "--fast-attention"]
+    refused("plan", list(to_argv(job, contradiction)), naming=contradiction)
+
+
 @pytest.mark.parametrize(
     ("flags", "naming"),
     [
