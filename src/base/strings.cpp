@@ -66,6 +66,16 @@ std::optional<int> misspellings(NameWords typed, const NameWords& meant,
 
 }  // namespace
 
+std::string grouped(int64_t number) {
+  std::string digits = std::to_string(number);
+  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  return digits;
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", grouped(count), noun, count == 1 ? "" : "s");
+}
+
 std::vector<std::string> suggest(std::string_view word, const std::vector<std::string>& known) {
   std::set<std::string> vocabulary;
   for (const std::string& name : known) {

@@ -3,11 +3,18 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace megalith {
+
+/// As 1,234,567.
+std::string grouped(int64_t number);
+
+/// As "1 rank" or "2,048 ranks".
+std::string counted(int64_t count, std::string_view noun);
 
 /// The known names of which `word` is most likely a misspelling; empty if none is near.
 std::vector<std::string> suggest(std::string_view word, const std::vector<std::string>& known);

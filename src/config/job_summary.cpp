@@ -4,15 +4,12 @@
 
 #include <algorithm>
 
+#include "base/strings.h"
 #include "plan/report.h"
 #include "train/settings_file.h"
 
 namespace megalith {
 namespace {
-
-std::string counted(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", grouped(count), noun, count == 1 ? "" : "s");
-}
 
 std::string model_summary(const Job& job, const std::optional<DryRun>& rank) {
   const ModelConfig& model = *job.trainer.model;

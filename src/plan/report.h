@@ -10,9 +10,6 @@
 
 namespace megalith {
 
-/// As 1,234,567.
-std::string grouped(int64_t number);
-
 /// Formats bytes as MiB without the unit: "17,399" or "7.37".
 std::string mebibytes(int64_t bytes);
 

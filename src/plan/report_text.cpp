@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/integers.h"
+#include "base/strings.h"
 #include "plan/report.h"
 
 namespace megalith {
@@ -130,12 +131,6 @@ std::string prediction_text(const Json& prediction) {
 }
 
 }  // namespace
-
-std::string grouped(int64_t number) {
-  std::string digits = std::to_string(number);
-  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
-  return digits;
-}
 
 std::string mebibytes(int64_t bytes) {
   if (bytes >= 100 * kMiB) return grouped(divide_up(bytes, kMiB));

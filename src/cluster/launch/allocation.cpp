@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/machine.h"
+#include "base/strings.h"
 #include "cluster/launch/host_list.h"
 #include "cluster/time_limit.h"
 #include "device/accelerators.h"
@@ -99,10 +100,6 @@ int64_t total_ranks(std::span<const HostRanks> hosts) {
   int64_t sum = 0;
   for (const HostRanks& host : hosts) sum += host.ranks;
   return sum;
-}
-
-std::string counted(int64_t count, std::string_view thing) {
-  return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
 }
 
 }  // namespace
