@@ -8,7 +8,7 @@ source "$(dirname "$0")/common.sh"
 
 texts=()
 for path in "$@"; do
-  [[ $path == /* ]] || path=$start/$path
+  [[ -z $path || $path == /* ]] || path=$start/$path
   [[ -e $path ]] || { echo "$0: there is no file or folder $path" >&2 && exit 2; }
   if [[ -d $path ]]; then
     mapfile -d '' -O "${#texts[@]}" texts < <(

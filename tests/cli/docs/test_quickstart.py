@@ -24,6 +24,10 @@ def test_a_missing_text_is_looked_for_in_the_callers_folder(tmp_path):
     assert str(tmp_path / "absent.txt") in done.stderr
 
 
+def test_an_empty_argument_is_not_the_callers_folder(tmp_path):
+    assert "no file or folder" in ranks.launch([SCRIPT, ""], status=2, cwd=tmp_path).stderr
+
+
 def test_it_learns_english_and_ends_with_text_and_a_report():
     done = subprocess.run([SCRIPT], capture_output=True, encoding="utf-8", timeout=1800)
     assert done.returncode == 0, done.stdout + done.stderr
