@@ -68,8 +68,9 @@ Json plan_job(const Options& options, const TrainFlags& flags, const Origin& ori
       static_cast<double>(to_run_length(flags.batch, job.batch_sizes, job.data.seq_length).samples);
   const auto corpora =
       job.data.paths.empty() ? std::vector<CorpusUse>() : corpus_uses(job.data, samples);
+  World alone;
   DryRunner dry_runner(cluster.rank, cluster.speeds);
-  return plan_report(job, make_plan(dry_runner, workload_of(job), cluster.speeds), cluster,
+  return plan_report(job, make_plan(dry_runner, workload_of(alone, job), cluster.speeds), cluster,
                      corpora);
 }
 
@@ -86,7 +87,8 @@ Json search_layouts(Options& options, TrainFlags flags, const Origin& origin,
   const Cluster cluster = cluster_for(job, flags, cluster_flags);
   const std::vector<Candidate> candidates = layout_candidates(
       job.trainer, job.batch_sizes, cluster_flags.ranks, cluster.speeds.ranks_per_node);
-  return search_report(search(workload_of(job), candidates, cluster), cluster);
+  World alone;
+  return search_report(search(workload_of(alone, job), candidates, cluster), cluster);
 }
 
 }  // namespace

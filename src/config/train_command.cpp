@@ -63,7 +63,8 @@ ReadyJob ready_job(World& world, Options& options, const TrainFlags& flags,
   if (flags.run.checks_memory && !job.loop.is_over(job.start.progress)) {
     Hardware hardware = device->hardware();
     hardware.threads = static_cast<int>(chosen.threads);
-    const DryRun& rank = dry_run.emplace(require_fit(world, workload_of(job), hardware, limits));
+    const DryRun& rank =
+        dry_run.emplace(require_fit(world, workload_of(world, job), hardware, limits));
     if (!rank.attention_fallback.empty()) device->note_attention_fallback(rank.attention_fallback);
     // Reserving all memory now keeps another process from taking it days into the run.
     world.together([&] { device->reserve(rank.memory.reserved, rank.memory.workspace); });

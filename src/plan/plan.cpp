@@ -60,6 +60,14 @@ double exposed_between_stages(const Plan& plan, const Speeds& speeds) {
   return so_far + rounds_left * std::max(so_far - exposed(simulated - round), 0.0);
 }
 
+/// Whether any token file has a loss mask. Each rank looks at its share of them.
+bool has_conversations(World& world, std::span<const WeightedPath> paths) {
+  const Extent own = Share{world.rank(), world.size()}.of(std::ssize(paths));
+  const bool is_among_own = std::ranges::any_of(paths.subspan(own.first, own.count), has_loss_mask,
+                                                &WeightedPath::prefix);
+  return world.sum(is_among_own ? 1 : 0) > 0;
+}
+
 }  // namespace
 
 StepTime time_of(const Costs& costs, const Speeds& speeds) {
@@ -82,11 +90,10 @@ double idle_micro_batches(const Layout& layout, int64_t micro_batches) {
   return end / static_cast<double>(kTicksPerChunk * layout.chunks) - static_cast<double>(simulated);
 }
 
-Workload workload_of(const Job& job) {
+Workload workload_of(World& world, const Job& job) {
   const DataSettings& data = job.data;
   EodRules rules = data.eod_rules;
-  rules.reset_attention |=
-      std::ranges::any_of(data.paths, is_named_as_chats, &WeightedPath::prefix);
+  rules.reset_attention |= has_conversations(world, data.paths);
   // Reshaping gives a sample several segments, as document masking does.
   if (const std::optional<Curriculum>& curriculum = job.batch_sizes.curriculum)
     rules.reset_attention |= curriculum->method == Curriculum::Method::kReshape;

@@ -46,7 +46,8 @@ struct Plan {
   StepTime time;                   ///< The slowest stage's time plus the bubble.
 };
 
-Workload workload_of(const Job& job);
+/// All ranks must call it, since they divide the job's token files to look for conversations.
+Workload workload_of(World& world, const Job& job);
 
 /// `dry_runner` has the same speeds.
 Plan make_plan(DryRunner& dry_runner, const Workload& workload, const Speeds& speeds);

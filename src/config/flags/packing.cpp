@@ -44,12 +44,6 @@ FimSettings to_fim_settings(const PackingFlags& flags, const Tokenizer* tokenize
   return fim;
 }
 
-/// Errors are left to the opening of the file.
-bool has_loss_mask(const WeightedPath& path) {
-  const Path prefix = without_token_extension(path.prefix);
-  return is_present(index_path(loss_mask_prefix(prefix)));
-}
-
 }  // namespace
 
 void add_packing_flags(Options& options, PackingFlags& flags) {
@@ -82,7 +76,7 @@ void report_ignored_for_conversations(const Options& options,
                                       const std::vector<std::string_view>& names,
                                       std::span<const WeightedPath> paths) {
   if (std::ranges::none_of(names, [&](auto name) { return options.given(name); })) return;
-  if (!paths.empty() && std::ranges::all_of(paths, has_loss_mask))
+  if (!paths.empty() && std::ranges::all_of(paths, has_loss_mask, &WeightedPath::prefix))
     options.report_ignored(names, "on conversations, which are always whole and kept apart");
 }
 

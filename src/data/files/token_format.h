@@ -43,6 +43,11 @@ inline Path without_token_extension(Path path) {
 /// learnt and 0 elsewhere.
 inline Path loss_mask_prefix(const Path& prefix) { return prefix.string() + ".loss_mask"; }
 
+/// It opens nothing, so a damaged mask is reported only when the token file is opened.
+inline bool has_loss_mask(const Path& name) {
+  return is_present(index_path(loss_mask_prefix(without_token_extension(name))));
+}
+
 /// Whether `preprocess --chat` gives such a name. It proves nothing, since files can be renamed.
 inline bool is_named_as_chats(const Path& prefix) {
   return prefix.filename().string().find("_messages_document") != std::string::npos;

@@ -29,6 +29,7 @@ from support.chats import (
 from support.inference import evaluate, export, load_strict
 from support.json_lines import write_json_lines
 from support.layouts import SGD, Layout, assert_matches_one_process
+from support.planning import plan
 from support.program import needs_arrow, refused, run
 from support.random_models import gpt2, llama, starting_from
 from support.reference_training import TOLERANCE, Recipe
@@ -516,6 +517,14 @@ def test_flags_for_plain_text_are_reported_unless_a_blend_has_some(tuner, vocabu
     base_model(tuner, vocabularies)
     scoring = ["--load", tuner.folder / "start", "--data-path", f"{tuner.corpus}.bin"]
     assert f"kept apart: {resets}" in run("eval", scoring, resets.split()).stderr
+
+
+def test_renamed_conversations_are_planned_with_document_masks(tuner, tmp_path):
+    for path in tuner.corpus.parent.glob(f"{tuner.corpus.name}.*"):
+        shutil.copy(path, tmp_path / path.name.replace(tuner.corpus.name, "renamed"))
+    job = tuner.arguments(TINY, "--data-path", tmp_path / "renamed.bin")
+    report = plan(job, "--gpu max1550 --bf16 --attention-dropout 0 --hidden-size 128")
+    assert "one fixed length" in report["attention_fallback"]
 
 
 def test_conversations_without_their_own_mask_are_refused(tuner, tmp_path):
