@@ -3,6 +3,7 @@
 # Installs Apache Arrow from conda-forge (300 MB) where CMake looks for it, so that the next build
 # reads Parquet. Nothing outside that folder uses it. Exits with status 3 if micromamba is missing.
 set -euo pipefail
+[[ ${1:-} != --help && ${1:-} != -h ]] || exec sed -n '2,4s/^# //p' "$0"
 
 version=25.0.0
 target=$(realpath --canonicalize-missing "${1:-$(dirname "$0")/../build}/arrow")

@@ -3,6 +3,7 @@
 # Puts the headers of cuDNN's front end and of CUTLASS where CMake looks for them. NVIDIA publishes
 # them in Python wheels, so this needs pip; nothing is installed.
 set -euo pipefail
+[[ ${1:-} != --help && ${1:-} != -h ]] || exec sed -n '2,4s/^# //p' "$0"
 
 build=${1:-$(dirname "$0")/../build}
 scratch=$(mktemp -d)
