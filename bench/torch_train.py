@@ -61,16 +61,8 @@ def make_model(
     return model
 
 
-def update(model: nn.Module, optimizer: torch.optim.Optimizer) -> Tensor:
-    """Returns the gradient's norm before clipping."""
-    norm = torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP, foreach=True)
-    optimizer.step()
-    optimizer.zero_grad()
-    return norm
-
-
 def fused_update(model: nn.Module, optimizer: torch.optim.Optimizer) -> Tensor:
-    """As update(), but AdamW's kernel clips, which saves a pass over the gradients."""
+    """Returns the gradient's norm. AdamW's kernel clips, which saves a pass over the gradients."""
     gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
     norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
     # GradScaler hands its divisor to a fused optimizer in the same way.
@@ -90,7 +82,7 @@ def plain_step(model: nn.Module) -> Step:
     def step(batch: Batch) -> Tensor:
         loss = model(*batch)
         loss.backward()
-        update(model, optimizer)
+        fused_update(model, optimizer)
         return torch.detach(loss)
 
     return step
