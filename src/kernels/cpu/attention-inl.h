@@ -314,7 +314,7 @@ inline int64_t scratch_bytes(const CpuDevice& device, const AttentionOperands& o
   return device.scratch_bytes(head_groups(operands), Scratch(operands, pass, nullptr).size);
 }
 
-/// Threads finish together if the last tasks are the smallest.
+/// Threads finish together if each ends on small tasks.
 inline std::vector<int64_t> largest_first(const AttentionOperands& operands) {
   const auto* queries = operands.query_segments.offsets.data<int64_t>();
   const auto* keys = operands.key_segments.offsets.data<int64_t>();

@@ -26,7 +26,8 @@ namespace {
 
 constexpr int kTileRows = kHas32Registers ? 12 : 6;
 constexpr int64_t kSliceDepth = 256;
-constexpr int64_t kBlockColumns = kLanes >= 16 ? 512 : 320;  // About half of the L2 cache.
+constexpr int64_t kBlockColumns = kLanes >= 16 ? 512 : 320;   // About half of the L2 cache.
+constexpr int64_t kStagedColumns = kLanes >= 16 ? 512 : 256;  // Where c takes scratch memory too.
 constexpr int64_t kMaxPackedSlices = 3;
 constexpr int64_t kBlockRows = 1536;
 constexpr int64_t kStripRows = int64_t{8} * kTileRows;  // Of a, prefetched and packed at a time.
@@ -123,7 +124,8 @@ class BlockGemm {
   }
 
   static int64_t max_columns(const Gemm& call) {
-    return kBlockColumns / kPanel / packed_slices(call) * kPanel;
+    const int64_t columns = is_staged(call.c.tensor) ? kStagedColumns : kBlockColumns;
+    return columns / kPanel / packed_slices(call) * kPanel;
   }
 
   BlockGemm(const Gemm& call, const Box& block, float* scratch)
