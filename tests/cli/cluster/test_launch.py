@@ -196,8 +196,10 @@ def test_gpu_ranks_are_left_to_bind_themselves_near_their_gpus(site, kind, endin
 @pytest.fixture
 def aurora(site):
     """Runs the program where /sys and /dev show six Intel GPUs, three each near cores 0 and 1."""
-    if os.geteuid() != 0 or not os.sched_getaffinity(0) >= {0, 1}:
-        pytest.skip("needs root, and cores 0 and 1")
+    if not os.sched_getaffinity(0) >= {0, 1}:
+        pytest.skip("needs cores 0 and 1")
+    if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode != 0:
+        pytest.skip("cannot make a mount namespace")
     files = {"dev/null": ""}
     for gpu in range(6):
         own = {"vendor": "0x8086", "class": "0x038000", "local_cpulist": str(gpu // 3)}
