@@ -65,8 +65,7 @@ bool is_earlier_export(const Path& folder) {
     const auto read = [&](const char* name) {
       return parse_json(read_settings_file(folder / name), "");
     };
-    std::error_code ignored;
-    const bool is_adapter = !fs::exists(folder / kModelConfigFile, ignored);
+    const bool is_adapter = !is_present(folder / kModelConfigFile);
     if (is_adapter && read(kAdapterConfigFile).contains("peft_version")) return false;
     const Json config = read(is_adapter ? kAdapterListFile : kModelConfigFile);
     return !config.contains("transformers_version") &&

@@ -59,9 +59,8 @@ bool is_generation_key(std::string_view key) {
 }
 
 Json read_generation_config(const Path& folder) {
-  std::error_code ignored;
   const Path path = folder / kGenerationConfigFile;
-  const bool has_file = std::filesystem::exists(path, ignored);
+  const bool has_file = is_present(path);
   Json generation = has_file ? read_json_object(path) : Json::object();
   // These say how the file was made, which is no longer true of ours.
   for (const char* key : {"_from_model_config", "_commit_hash", "transformers_version"})

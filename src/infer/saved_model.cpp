@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "checkpoint/save_folder.h"
 #include "hugging_face/weight_files.h"
 #include "models/hugging_face.h"
@@ -81,12 +82,12 @@ SavedModel open_model(World& world, const Path& path, std::string_view flag) {
         flag, path.string());
   }
   // A --save folder may hold a DeepSpeed config.json, and a model's folder some manifest.json.
-  const bool has_config = std::filesystem::exists(path / kModelConfigFile, ignored);
+  const bool has_config = is_present(path / kModelConfigFile);
   const std::optional<Path> checkpoint = find_checkpoint(world, path);
   if (checkpoint && !(has_config && *checkpoint == path))
     return open_checkpoint(world, Checkpoint(*checkpoint));
   if (has_config) return open_hugging_face(path);
-  if (std::filesystem::exists(path / kAdapterConfigFile, ignored)) {
+  if (is_present(path / kAdapterConfigFile)) {
     refuse("{} {} is a PEFT adapter, not a whole model; give its run, or the merged model", flag,
            path.string());
   }
@@ -110,8 +111,7 @@ void use_ema(World& world, SavedModel& saved) {
 
 SavedModel open_architecture(const Path& path, bool takes_tokenizer) {
   std::error_code ignored;
-  const std::optional<Path> place =
-      std::filesystem::exists(path, ignored) ? path : find_in_hub_cache(path.string());
+  const std::optional<Path> place = is_present(path) ? path : find_in_hub_cache(path.string());
   if (!place) {
     refuse(
         "--model-config {0}: there is no such file or folder, and nothing is ever downloaded; `hf "

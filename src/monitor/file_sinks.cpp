@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/machine.h"
 #include "monitor/tensorboard_events.h"
 
@@ -25,9 +26,9 @@ constexpr const char* kOwnerFile = ".megalith-run";
 
 /// Empty if the folder has no owner, or if the owner's --save folder is gone.
 Path owner_of(const Path& folder) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(folder / kOwnerFile, ignored)) return {};
+  if (!is_present(folder / kOwnerFile)) return {};
   const Path owner = read_file(folder / kOwnerFile);
+  std::error_code ignored;
   return std::filesystem::canonical(owner, ignored);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "cluster/stop_signals.h"
 
 namespace megalith {
@@ -46,9 +47,7 @@ std::optional<Stop> StopRules::check(int64_t iteration) const {
     if (is_due(iteration, loop_.exit_interval))
       return Stop{kInterval, fmt::format("exiting program at iteration {}", iteration)};
   }
-  std::error_code ignored;
-  if (is_rank_0_ && !loop_.kill_switch.empty() &&
-      std::filesystem::exists(loop_.kill_switch, ignored)) {
+  if (is_rank_0_ && !loop_.kill_switch.empty() && is_present(loop_.kill_switch)) {
     return Stop{kKillSwitch, fmt::format("Detected kill switch at {}, iteration={}. Exiting",
                                          loop_.kill_switch.string(), iteration)};
   }
